@@ -1,0 +1,175 @@
+"""A private, temporary PostgreSQL cluster running the working tree's pushidx.
+
+The demo, the tests and the benchmarks all get their servers here.  PG_CONFIG picks the PostgreSQL.
+"""
+
+import os
+import pwd
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
+
+from staging import TMP, pg_config, staged_bindir
+
+Connection = psycopg.Connection[Any]
+
+PORT = "5432"  # only names the socket, in a directory of the cluster's own
+DEFAULTS = {
+    "listen_addresses": "",
+    "port": PORT,
+    "fsync": "off",
+    "max_prepared_transactions": "20",
+    "max_replication_slots": "20",
+    "max_worker_processes": "24",
+    "log_line_prefix": "%m [%p] %b: ",
+}
+PRELOAD = {"shared_preload_libraries": "pushidx", "wal_level": "logical"}
+
+# libpq's variables are meant for the user's own servers, and could lead a client to one of them.
+for _name in [name for name in os.environ if re.match("PG[A-Z]", name)]:
+    del os.environ[_name]
+
+
+class Cluster:
+    """Entering creates and starts the cluster; leaving stops and removes it."""
+
+    def __init__(self, settings: dict[str, str] | None = None, *, preload: bool = True,
+                 initdb_args: Sequence[str] = ()) -> None:
+        self.version = int(re.findall(r"\d+", pg_config("--version"))[0])
+        self._settings = DEFAULTS | (PRELOAD if preload else {}) | (settings or {})
+        self._initdb_args = initdb_args
+        self._bindir = staged_bindir()
+        self._owner = _server_user()
+
+    def __enter__(self) -> "Cluster":
+        self.directory = Path(tempfile.mkdtemp(prefix="pushidx-cluster-", dir=TMP))
+        self.datadir = self.directory / "data"
+        self._logfile = self.directory / "server.log"
+        try:
+            self._create()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # An impatient second Ctrl-C must not leave a server behind.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            self.stop("immediate")
+        finally:
+            shutil.rmtree(self.directory, ignore_errors=True)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def start(self) -> None:
+        self._run("pg_ctl", "start", "-D", self.datadir, "-l", self._logfile)
+
+    def stop(self, mode: str = "fast") -> None:
+        """Stop the server, if it is running."""
+        if self._run("pg_ctl", "status", "-D", self.datadir, check=False):
+            self._run("pg_ctl", "stop", "-D", self.datadir, "-m", mode)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def dsn(self, dbname: str = "postgres", user: str = "postgres") -> str:
+        return make_conninfo(host=str(self.directory), port=PORT, dbname=dbname, user=user)
+
+    def environment(self) -> dict[str, str]:
+        """The environment in which psql and its kin connect to this cluster."""
+        return dict(os.environ, PGHOST=str(self.directory), PGPORT=PORT, PGUSER="postgres")
+
+    def connect(self, dbname: str = "postgres", user: str = "postgres",
+                **kwargs: Any) -> Connection:
+        kwargs.setdefault("autocommit", True)
+        return psycopg.connect(self.dsn(dbname, user), **kwargs)
+
+    def configure(self, settings: dict[str, str | None]) -> None:
+        """Set each setting, or reset it if None, and return once the server has reloaded."""
+        def loaded_at() -> Any:
+            with self.connect() as fresh:
+                return value(fresh, "SELECT pg_conf_load_time()")
+
+        before = loaded_at()
+        with self.connect() as conn:
+            for name, setting in settings.items():
+                conn.execute(sql.SQL("ALTER SYSTEM SET {} TO {}").format(
+                    sql.Identifier(name), sql.DEFAULT if setting is None else setting))
+            conn.execute("SELECT pg_reload_conf()")
+        # The postmaster signals all its children before it starts another.
+        wait_until(lambda: loaded_at() != before, "the server to reload its settings")
+
+    def log(self) -> str:
+        return self._logfile.read_text(errors="replace") if self._logfile.exists() else ""
+
+    def bin(self, name: str) -> Path:
+        return self._bindir / name
+
+    def _create(self) -> None:
+        if self._owner:
+            os.chown(self.directory, self._owner.pw_uid, self._owner.pw_gid)
+        self._run("initdb", "-D", self.datadir, "--username=postgres", "--auth=trust", "--no-sync",
+                  "--no-locale", "--encoding=UTF8", *self._initdb_args)
+        settings = {"unix_socket_directories": str(self.directory)} | self._settings
+        with open(self.datadir / "postgresql.conf", "a") as conf:
+            for name, setting in settings.items():
+                quoted = str(setting).replace("\\", "\\\\").replace("'", "''")
+                conf.write(f"{name} = '{quoted}'\n")
+
+    def _run(self, program: str, *args: str | Path, check: bool = True) -> bool:
+        """Run one of the server's programs as its user, and say whether it succeeded."""
+        identity: dict[str, Any] = {}
+        if self._owner:
+            identity = dict(user=self._owner.pw_uid, group=self._owner.pw_gid, extra_groups=[])
+        done = subprocess.run([self.bin(program), *args], cwd=self.directory, text=True,
+                              stdin=subprocess.DEVNULL, capture_output=True, **identity)
+        if check and done.returncode != 0:
+            raise RuntimeError(f"{program} failed:\n{done.stderr}{self.log()[-4000:]}")
+        return done.returncode == 0
+
+
+def _server_user() -> pwd.struct_passwd | None:
+    """Whom to run the server as, if not as ourselves: it refuses to run as root."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        return pwd.getpwnam("postgres")
+    except KeyError:
+        return pwd.getpwnam("nobody")
+
+
+def value(conn: Connection, query: str, params: Sequence[Any] | None = None) -> Any:
+    """The first column of the query's first row, or None if there is no row."""
+    row = conn.execute(query, params).fetchone()
+    return None if row is None else row[0]
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.01)
+
+
+def run_program(main: Callable[[], int]) -> NoReturn:
+    """Run a program that uses clusters, so that they go even if a signal ends it."""
+    for signum in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signum, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,0 +1,109 @@
+"""Builds the working tree and stages it in a private mirror of a PostgreSQL installation.
+
+The server finds extensions relative to its own executable.  So the mirror holds a copy of that
+executable, pushidx's files, and links to everything else; the installation is never written to.
+"""
+
+import atexit
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parent.parent
+
+# Not TMPDIR: the server's user must be able to reach it, and a socket's path must be short.
+TMP = Path("/tmp")
+
+
+@functools.cache
+def pg_config_program() -> str:
+    """PG_CONFIG if it is set, else Debian's, else the one on PATH."""
+    name = os.environ.get("PG_CONFIG") or shutil.which("/usr/bin/pg_config") or "pg_config"
+    found = shutil.which(name)
+    if found is None:
+        raise SystemExit(f"{name} not found: set PG_CONFIG to the pg_config of PostgreSQL 15 to 18")
+    return os.path.abspath(found)
+
+
+@functools.cache
+def pg_config(*options: str) -> str:
+    return subprocess.check_output([pg_config_program(), *options], text=True).strip()
+
+
+@functools.cache
+def staged_bindir() -> Path:
+    """The mirror's programs.  It is made once, and serves this process and all that it starts."""
+    if "PUSHIDX_STAGE" not in os.environ:
+        stage = Path(tempfile.mkdtemp(prefix="pushidx-stage-", dir=TMP))
+        atexit.register(shutil.rmtree, stage, ignore_errors=True)
+        _install(stage)
+        _mirror(stage)
+        subprocess.run(["chmod", "-R", "a+rX", stage], check=True)
+        os.environ["PUSHIDX_STAGE"] = str(stage)
+    return Path(os.environ["PUSHIDX_STAGE"] + pg_config("--bindir"))
+
+
+def _build_directory() -> Path:
+    """A lasting directory for each user, source tree, server and set of compiler flags."""
+    parent = TMP / f"pushidx-build-{os.geteuid()}"
+    parent.mkdir(mode=0o700, exist_ok=True)
+    if parent.lstat().st_uid != os.geteuid():
+        raise SystemExit(f"{parent} belongs to another user")
+    identity = repr((SOURCE, pg_config(), os.environ.get("COPT")))
+    build = parent / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    build.mkdir(exist_ok=True)
+    return build
+
+
+def _install(stage: Path) -> None:
+    build = _build_directory()
+    # A conda environment keeps its compiler beside the server.
+    env = dict(os.environ, MAKEFLAGS="", PATH=f"{os.environ['PATH']}:{pg_config('--bindir')}")
+    with open(build / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # By way of a link, because make cannot cope with spaces in the tree's path.
+        if not (build / "tree").is_symlink():
+            (build / "tree").symlink_to(SOURCE)
+        made = subprocess.run(
+            ["make", "-s", f"-j{os.cpu_count() or 1}", "-f", "tree/Makefile", "install",
+             f"PG_CONFIG={pg_config_program()}", f"DESTDIR={stage}"],
+            cwd=build, env=env)
+    if made.returncode != 0:
+        raise RuntimeError("could not build pushidx")
+
+
+def _mirror(stage: Path) -> None:
+    def staged(directory: Path) -> Path:
+        return stage / directory.relative_to("/")
+
+    bindir, libdir, pkglibdir, sharedir = (
+        Path(pg_config(f"--{name}")) for name in ("bindir", "libdir", "pkglibdir", "sharedir"))
+
+    # A link would be resolved, and lead these two back to the installation.
+    staged(bindir).mkdir(parents=True, exist_ok=True)
+    for program in ("postgres", "pg_ctl"):
+        shutil.copy(bindir / program, staged(bindir))
+    for directory in (pkglibdir, sharedir):
+        _repoint(staged(bindir) / "postgres", directory, staged(directory))
+
+    for directory in (bindir, libdir, pkglibdir, sharedir, sharedir / "extension"):
+        staged(directory).mkdir(parents=True, exist_ok=True)
+    for directory in (bindir, libdir, pkglibdir, sharedir, sharedir / "extension"):
+        for entry in directory.iterdir():
+            if not entry.name.startswith("pushidx") and not os.path.lexists(staged(entry)):
+                staged(entry).symlink_to(entry)
+
+
+def _repoint(executable: Path, old: Path, new: Path) -> None:
+    """Move a compiled-in directory of a conda build, the way conda did when it installed it.
+
+    Such a build cannot find its files relative to itself, but has room after each path.
+    """
+    if (Path(pg_config("--bindir")).parent / "conda-meta").is_dir():
+        padded = bytes(old).ljust(len(bytes(new)) + 1, b"\0")
+        executable.write_bytes(executable.read_bytes().replace(padded, bytes(new) + b"\0"))

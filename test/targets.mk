@@ -1,0 +1,17 @@
+# Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
+# Each installs the Debian packages it lacks.  ARGS is passed on to the program.
+
+STANDALONE = demo shell test bench lint format
+.PHONY: $(STANDALONE)
+
+# Debian's Python packages belong to this interpreter, which need not be the first on PATH.
+PYTHON3 ?= $(firstword $(wildcard /usr/bin/python3) python3)
+export PYTHON3
+
+demo shell test bench:
+	@$(here)test/packages.sh $@
+	@PYTHONPATH=$(here)test exec $(PYTHON3) -B -m $(if $(filter test,$@),suites,$@) $(ARGS)
+
+lint format:
+	@$(here)test/packages.sh lint
+	@$(here).ci/$@
