@@ -20,7 +20,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from staging import TMP, pg_config, staged_bindir
+from staging import pg_config, stage_directory
 
 Connection = psycopg.Connection[Any]
 
@@ -49,11 +49,11 @@ class Cluster:
         self.version = int(re.findall(r"\d+", pg_config("--version"))[0])
         self._settings = DEFAULTS | (PRELOAD if preload else {}) | (settings or {})
         self._initdb_args = initdb_args
-        self._bindir = staged_bindir()
+        self._stage = stage_directory()
         self._owner = _server_user()
 
     def __enter__(self) -> "Cluster":
-        self.directory = Path(tempfile.mkdtemp(prefix="pushidx-cluster-", dir=TMP))
+        self.directory = Path(tempfile.mkdtemp(prefix="cluster-", dir=self._stage))
         self.datadir = self.directory / "data"
         self._logfile = self.directory / "server.log"
         try:
@@ -116,7 +116,7 @@ class Cluster:
         return self._logfile.read_text(errors="replace") if self._logfile.exists() else ""
 
     def bin(self, name: str) -> Path:
-        return self._bindir / name
+        return self._stage / pg_config("--bindir").lstrip("/") / name
 
     def _create(self) -> None:
         if self._owner:

@@ -5,13 +5,16 @@ executable, pushidx's files, and links to everything else; the installation is n
 """
 
 import atexit
+import contextlib
 import fcntl
 import functools
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent
@@ -35,17 +38,28 @@ def pg_config(*options: str) -> str:
     return subprocess.check_output([pg_config_program(), *options], text=True).strip()
 
 
-@functools.cache
-def staged_bindir() -> Path:
-    """The mirror's programs.  It is made once, and serves this process and all that it starts."""
+def stage_directory() -> Path:
+    """The mirror's root.  It is made once, and serves this process and all that it starts."""
     if "PUSHIDX_STAGE" not in os.environ:
-        stage = Path(tempfile.mkdtemp(prefix="pushidx-stage-", dir=TMP))
-        atexit.register(shutil.rmtree, stage, ignore_errors=True)
+        stage = Path(tempfile.mkdtemp(prefix="pushidx-", dir=TMP))
+        atexit.register(_remove, stage)
         _install(stage)
         _mirror(stage)
         subprocess.run(["chmod", "-R", "a+rX", stage], check=True)
         os.environ["PUSHIDX_STAGE"] = str(stage)
-    return Path(os.environ["PUSHIDX_STAGE"] + pg_config("--bindir"))
+    return Path(os.environ["PUSHIDX_STAGE"])
+
+
+def _remove(stage: Path) -> None:
+    """Remove the mirror, and any cluster that a killed test process left running in it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for pidfile in stage.glob("*/data/postmaster.pid"):
+        with contextlib.suppress(OSError, IndexError):
+            os.kill(int(pidfile.read_text().split()[0]), signal.SIGQUIT)
+            deadline = time.monotonic() + 10
+            while pidfile.exists() and time.monotonic() < deadline:
+                time.sleep(0.05)
+    shutil.rmtree(stage, ignore_errors=True)
 
 
 def _build_directory() -> Path:
@@ -83,17 +97,17 @@ def _mirror(stage: Path) -> None:
 
     bindir, libdir, pkglibdir, sharedir = (
         Path(pg_config(f"--{name}")) for name in ("bindir", "libdir", "pkglibdir", "sharedir"))
+    directories = (bindir, libdir, pkglibdir, sharedir, sharedir / "extension")
+    for directory in directories:
+        staged(directory).mkdir(parents=True, exist_ok=True)
 
     # A link would be resolved, and lead these two back to the installation.
-    staged(bindir).mkdir(parents=True, exist_ok=True)
     for program in ("postgres", "pg_ctl"):
         shutil.copy(bindir / program, staged(bindir))
     for directory in (pkglibdir, sharedir):
         _repoint(staged(bindir) / "postgres", directory, staged(directory))
 
-    for directory in (bindir, libdir, pkglibdir, sharedir, sharedir / "extension"):
-        staged(directory).mkdir(parents=True, exist_ok=True)
-    for directory in (bindir, libdir, pkglibdir, sharedir, sharedir / "extension"):
+    for directory in directories:
         for entry in directory.iterdir():
             if not entry.name.startswith("pushidx") and not os.path.lexists(staged(entry)):
                 staged(entry).symlink_to(entry)

@@ -8,10 +8,13 @@ STANDALONE = demo shell test bench lint format
 PYTHON3 ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export PYTHON3
 
-demo shell test bench:
-	@$(here)test/packages.sh $@
-	@PYTHONPATH=$(here)test exec $(PYTHON3) -B -m $(if $(filter test,$@),suites,$@) $(ARGS)
+run = $(here)test/packages.sh $@ && PYTHONPATH=$(here)test exec $(PYTHON3) -B -u -m
+
+demo shell bench:
+	@$(run) $@ $(ARGS)
+
+test:
+	@$(run) suites $(ARGS)
 
 lint format:
-	@$(here)test/packages.sh lint
-	@$(here).ci/$@
+	@$(here)test/packages.sh lint && $(here).ci/$@ $(ARGS)

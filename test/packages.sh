@@ -1,0 +1,91 @@
+#!/bin/sh
+# Usage: packages.sh demo|shell|test|bench|lint ...
+#
+# Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
+# says what is missing and installs it; elsewhere it only says.
+set -eu
+
+python=${PYTHON3:-/usr/bin/python3}
+missing=
+
+# need PACKAGE COMMAND...: the package is missing if the command fails.
+need() {
+    package=$1
+    shift
+    "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+give_up() {
+    echo "$1" >&2
+    exit 1
+}
+
+# The same choice as staging.py makes.
+pg_config=${PG_CONFIG:-$(command -v /usr/bin/pg_config || echo pg_config)}
+pg_path() {
+    "$pg_config" "--$1" 2>/dev/null || echo /nonexistent
+}
+
+need gcc command -v cc
+need libc6-dev sh -c 'echo "#include <stdio.h>" | cc -E -'
+need make command -v make
+need python3-psycopg "$python" -c 'import psycopg'
+# A server that PG_CONFIG names is the caller's to provide.  NN stands for the major version.
+if [ -z "${PG_CONFIG:-}" ]; then
+    need postgresql-NN test -x "$(pg_path bindir)/initdb"
+    need postgresql-server-dev-NN test -f "$(pg_path includedir-server)/postgres.h"
+fi
+
+for target; do
+    case $target in
+    test)
+        need python3-pytest "$python" -c 'import pytest'
+        need python3-pytest-timeout "$python" -c 'import pytest_timeout'
+        need python3-pytest-xdist "$python" -c 'import xdist'
+        ;;
+    bench)
+        [ -n "${PG_CONFIG:-}" ] ||
+            need postgresql-NN-wal2json test -f "$(pg_path pkglibdir)/wal2json.so"
+        ;;
+    lint)
+        need clang-format-14 command -v clang-format-14
+        need clang-tidy-14 command -v clang-tidy-14
+        need flake8 "$python" -c 'import flake8'
+        need mypy "$python" -c 'import mypy'
+        need shellcheck command -v shellcheck
+        ;;
+    esac
+done
+
+[ -n "$missing" ] || exit 0
+
+if ! command -v apt-get >/dev/null || [ ! -f /etc/debian_version ]; then
+    give_up "Please install your system's equivalents of these Debian packages:$missing
+NN is a PostgreSQL version from 15 to 18; set PG_CONFIG if its pg_config is not on PATH."
+fi
+
+# The newest PostgreSQL installed, which is the one Debian's pg_config picks; else apt's default.
+major_version() {
+    for program in /usr/lib/postgresql/*/bin/pg_config; do
+        [ -x "$program" ] && echo "$program" | cut -d/ -f5
+    done | sort -n | tail -n 1 | grep . ||
+        apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p'
+}
+
+missing_packages() {
+    major=$(major_version)
+    echo "$missing" | sed "s/NN/${major:-NN}/g"
+}
+
+echo "These Debian packages are missing, and will now be installed with apt-get:$(missing_packages)"
+if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+    give_up "That takes root, and there is no sudo: please install them, then try again."
+fi
+as_root apt-get update -qq || echo "Going on with the package lists at hand." >&2
+# shellcheck disable=SC2046  # one argument for each package
+as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends $(missing_packages) >/dev/null
