@@ -1,0 +1,1 @@
+"""make bench: pushidx beside its peers.  docs/benchmarks.md describes the method."""
