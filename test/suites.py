@@ -52,11 +52,10 @@ def installcheck(tests: list[Path], without: str, output: Path) -> Counter[str]:
 def scenarios(options: list[str], output: Path) -> Counter[str]:
     report = output / "scenario.xml"
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "test/scenario", "-q", "-n2", "--timeout=240",
-         "-p", "no:cacheprovider", f"--junitxml={report}", *options],
+        [sys.executable, "-m", "pytest", "test/scenario", "-q", "-n2", f"--junitxml={report}",
+         *options],
         cwd=SOURCE, stdin=subprocess.DEVNULL,
-        env=dict(os.environ, PG_CONFIG=pg_config_program(), PYTHONPATH=str(SOURCE / "test"),
-                 PYTHONDONTWRITEBYTECODE="1"))
+        env=dict(os.environ, PG_CONFIG=pg_config_program(), PYTHONDONTWRITEBYTECODE="1"))
 
     tally: Counter[str] = Counter()
     for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
