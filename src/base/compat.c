@@ -1,0 +1,206 @@
+/*
+ * compat.c
+ *	  Everything that differs between PostgreSQL 15, 16, 17 and 18.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_publication.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "replication/slot.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/acl.h"
+#include "utils/syscache.h"
+#include "utils/wait_event.h"
+
+#include "base/compat.h"
+
+static RangeTableHook range_table_hook;
+static ExecutorCheckPerms_hook_type next_check_perms;
+
+#if PG_VERSION_NUM >= 160000
+static bool
+check_perms(List *rtable, List *perminfos, bool report)
+{
+	range_table_hook(rtable);
+	return next_check_perms == NULL || next_check_perms(rtable, perminfos, report);
+}
+#else
+static bool
+check_perms(List *rtable, bool report)
+{
+	range_table_hook(rtable);
+	return next_check_perms == NULL || next_check_perms(rtable, report);
+}
+#endif
+
+void
+compat_hook_range_tables(RangeTableHook hook)
+{
+	range_table_hook = hook;
+	next_check_perms = ExecutorCheckPerms_hook;
+	ExecutorCheckPerms_hook = check_perms;
+}
+
+void
+compat_adopt_range_table(Query *query, ParseState *pstate)
+{
+	query->rtable = pstate->p_rtable;
+#if PG_VERSION_NUM >= 160000
+	query->rteperminfos = pstate->p_rteperminfos;
+#endif
+}
+
+void
+compat_executor_run(QueryDesc *query)
+{
+#if PG_VERSION_NUM >= 180000
+	ExecutorRun(query, ForwardScanDirection, 0);
+#else
+	ExecutorRun(query, ForwardScanDirection, 0, true);
+#endif
+}
+
+/* Is this a part of an SQL/JSON call that is no expression by itself? */
+bool
+compat_is_json_clause(Node *node)
+{
+#if PG_VERSION_NUM >= 170000
+	return IsA(node, JsonValueExpr) || IsA(node, JsonBehavior) || IsA(node, JsonFormat) ||
+		   IsA(node, JsonReturning);
+#elif PG_VERSION_NUM >= 160000
+	return IsA(node, JsonValueExpr) || IsA(node, JsonFormat) || IsA(node, JsonReturning);
+#else
+	return false;
+#endif
+}
+
+/* Is this an SQL/JSON call, which feeds any CaseTestExpr in its coercion itself? */
+bool
+compat_is_json_call(Node *node)
+{
+#if PG_VERSION_NUM >= 160000
+	return IsA(node, JsonConstructorExpr);
+#else
+	return false;
+#endif
+}
+
+/* Does the current user own this table, database or extension? */
+bool
+compat_owns(Oid catalog, Oid object)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_ownercheck(catalog, object, GetUserId());
+#else
+	if (catalog == DatabaseRelationId)
+		return pg_database_ownercheck(object, GetUserId());
+	if (catalog == ExtensionRelationId)
+		return pg_extension_ownercheck(object, GetUserId());
+	Assert(catalog == RelationRelationId);
+	return pg_class_ownercheck(object, GetUserId());
+#endif
+}
+
+bool
+compat_may_create_databases(void)
+{
+#if PG_VERSION_NUM >= 160000
+	return have_createdb_privilege();
+#else
+	HeapTuple tuple = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+
+	return superuser() ||
+		   (HeapTupleIsValid(tuple) && ((Form_pg_authid) GETSTRUCT(tuple))->rolcreatedb);
+#endif
+}
+
+bool
+compat_may_use_schema(Oid schema, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_aclcheck(NamespaceRelationId, schema, role, ACL_USAGE) == ACLCHECK_OK;
+#else
+	return pg_namespace_aclcheck(schema, role, ACL_USAGE) == ACLCHECK_OK;
+#endif
+}
+
+/* The expression behind a virtual generated column; NULL for any other. */
+Node *
+compat_virtual_column(Relation rel, AttrNumber attnum)
+{
+#if PG_VERSION_NUM >= 180000
+	Form_pg_attribute attr = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+
+	if (!attr->attisdropped && attr->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+		return build_generation_expression(rel, attnum);
+#endif
+	return NULL;
+}
+
+/* Do the table's publications cover its replica identity, as UPDATE demands? */
+bool
+compat_publications_allow_writes(Relation rel)
+{
+	PublicationDesc desc;
+
+	RelationBuildPublicationDesc(rel, &desc);
+#if PG_VERSION_NUM >= 180000
+	if (!desc.gencols_valid_for_update || !desc.gencols_valid_for_delete)
+		return false;
+#endif
+	return desc.cols_valid_for_update && desc.cols_valid_for_delete;
+}
+
+void
+compat_create_temporary_slot(const char *name)
+{
+#if PG_VERSION_NUM >= 170000
+	ReplicationSlotCreate(name, true, RS_TEMPORARY, false, false, false);
+#else
+	ReplicationSlotCreate(name, true, RS_TEMPORARY, false);
+#endif
+}
+
+/* The catalog as of the last commit that was decoded. */
+Snapshot
+compat_builder_snapshot(SnapBuild *builder)
+{
+#if PG_VERSION_NUM >= 160000
+	return SnapBuildGetOrBuildSnapshot(builder);
+#else
+	return SnapBuildGetOrBuildSnapshot(builder, InvalidTransactionId);
+#endif
+}
+
+#if PG_VERSION_NUM >= 170000
+#define CHANGE_TUPLE(field) (field)
+#else
+#define CHANGE_TUPLE(field) ((field) != NULL ? &(field)->tuple : NULL)
+#endif
+
+HeapTuple
+compat_old_tuple(ReorderBufferChange *change)
+{
+	return CHANGE_TUPLE(change->data.tp.oldtuple);
+}
+
+HeapTuple
+compat_new_tuple(ReorderBufferChange *change)
+{
+	return CHANGE_TUPLE(change->data.tp.newtuple);
+}
+
+uint32
+compat_wait_event(const char *name)
+{
+#if PG_VERSION_NUM >= 170000
+	return WaitEventExtensionNew(name);
+#else
+	return PG_WAIT_EXTENSION;
+#endif
+}

@@ -1,0 +1,47 @@
+/*
+ * compat.h
+ *	  Everything that differs between PostgreSQL 15, 16, 17 and 18.
+ */
+#ifndef PUSHIDX_COMPAT_H
+#define PUSHIDX_COMPAT_H
+
+#include "executor/executor.h"
+#include "parser/parse_node.h"
+#include "replication/reorderbuffer.h"
+#include "replication/snapbuild.h"
+#include "utils/rel.h"
+
+#if PG_VERSION_NUM < 150000
+#error "pushidx needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+/* Called with the range table of each statement that is about to run. */
+typedef void (*RangeTableHook)(List *rtable);
+
+extern void compat_hook_range_tables(RangeTableHook hook);
+extern void compat_adopt_range_table(Query *query, ParseState *pstate);
+extern void compat_executor_run(QueryDesc *query);
+
+extern bool compat_is_json_clause(Node *node);
+extern bool compat_is_json_call(Node *node);
+
+extern bool compat_owns(Oid catalog, Oid object);
+extern bool compat_may_create_databases(void);
+extern bool compat_may_use_schema(Oid schema, Oid role);
+
+extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
+extern bool compat_publications_allow_writes(Relation rel);
+
+extern void compat_create_temporary_slot(const char *name);
+extern Snapshot compat_builder_snapshot(SnapBuild *builder);
+extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
+extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
+
+/* A wait event for pg_stat_activity; before 17 they all read "Extension". */
+extern uint32 compat_wait_event(const char *name);
+
+#endif /* PUSHIDX_COMPAT_H */

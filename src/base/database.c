@@ -1,0 +1,256 @@
+/*
+ * database.c
+ *	  What the processes of one database share, and how they talk to its decoder.
+ *
+ * The entries are in fixed shared memory, so that a committing writer can wake
+ * the decoder without mapping anything.  An entry is freed only with its
+ * database, and so outlives every backend that knows it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/database.h"
+#include "base/settings.h"
+
+/* How long a transaction with an XID waits for a decoder that may be waiting for it. */
+#define STARTUP_GRACE_MS 500
+
+typedef struct DatabaseArray
+{
+	LWLock lock; /* held to claim an entry */
+	Latch *volatile launcher;
+	volatile int count; /* entries that have ever been used */
+	Database entries[FLEXIBLE_ARRAY_MEMBER];
+} DatabaseArray;
+
+Database *database;
+static DatabaseArray *databases;
+
+Size
+database_shmem_size(void)
+{
+	return offsetof(DatabaseArray, entries) + setting_max_databases * sizeof(Database);
+}
+
+void
+database_shmem_startup(void)
+{
+	bool found;
+
+	databases = ShmemInitStruct("pushidx databases", database_shmem_size(), &found);
+	if (found)
+		return;
+
+	memset(databases, 0, database_shmem_size());
+	shmem_init_lock(&databases->lock, TRANCHE_DATABASE);
+	for (int i = 0; i < setting_max_databases; i++)
+	{
+		Database *db = &databases->entries[i];
+
+		shmem_init_lock(&db->lock, TRANCHE_DATABASE);
+		SpinLockInit(&db->mutex);
+		ConditionVariableInit(&db->progress);
+		pg_atomic_init_u64(&db->commit_lsn, 0);
+		pg_atomic_init_u64(&db->tickets, 0);
+		pg_atomic_init_u64(&db->served, 0);
+		pg_atomic_init_u64(&db->routed_lsn, 0);
+		pg_atomic_init_u64(&db->changes, 0);
+		pg_atomic_init_u64(&db->candidates, 0);
+		pg_atomic_init_u64(&db->events, 0);
+	}
+}
+
+int
+database_count(void)
+{
+	return databases->count;
+}
+
+Database *
+database_at(int index)
+{
+	return &databases->entries[index];
+}
+
+Database *
+database_find(Oid oid)
+{
+	for (int i = 0; i < databases->count; i++)
+		if (databases->entries[i].oid == oid)
+			return &databases->entries[i];
+	return NULL;
+}
+
+/* Set "database", claiming an entry if this is the first use. */
+void
+database_attach(void)
+{
+	Database *db;
+
+	shmem_attach();
+	if (database != NULL)
+		return;
+
+	LWLockAcquire(&databases->lock, LW_EXCLUSIVE);
+	if ((db = database_find(MyDatabaseId)) == NULL && (db = database_find(InvalidOid)) == NULL &&
+		databases->count < setting_max_databases)
+		db = &databases->entries[databases->count++];
+	if (db != NULL)
+		db->oid = MyDatabaseId;
+	LWLockRelease(&databases->lock);
+
+	if (db == NULL)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("too many databases use live queries"),
+						errhint("Raise pushidx.max_databases, and restart the server.")));
+	database = db;
+}
+
+/* Attach, and raise an error unless this server can run a decoder. */
+void
+database_require_decoding(void)
+{
+	database_attach();
+	if (RecoveryInProgress())
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("live queries cannot run on a standby"),
+						errhint("Connect to the primary.")));
+	if (wal_level < WAL_LEVEL_LOGICAL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("live queries need wal_level = logical"),
+						errhint("SELECT * FROM pushidx.check_setup() says what to change.")));
+}
+
+/* Give up the entry of a dropped database, once its heap memory is freed. */
+void
+database_free(Database *db)
+{
+	SpinLockAcquire(&db->mutex);
+	db->status = (DecoderStatus){DECODER_ABSENT};
+	SpinLockRelease(&db->mutex);
+	pg_atomic_write_u64(&db->changes, 0);
+	pg_atomic_write_u64(&db->candidates, 0);
+	pg_atomic_write_u64(&db->events, 0);
+
+	LWLockAcquire(&databases->lock, LW_EXCLUSIVE);
+	db->oid = InvalidOid;
+	LWLockRelease(&databases->lock);
+}
+
+DecoderStatus
+database_status(Database *db)
+{
+	DecoderStatus status;
+
+	SpinLockAcquire(&db->mutex);
+	status = db->status;
+	SpinLockRelease(&db->mutex);
+	return status;
+}
+
+void
+database_set_error(Database *db, const char *message)
+{
+	char clipped[sizeof(db->status.last_error)] = {0};
+
+	memcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1));
+	SpinLockAcquire(&db->mutex);
+	memcpy(db->status.last_error, clipped, sizeof(clipped));
+	db->status.failures++;
+	SpinLockRelease(&db->mutex);
+}
+
+void
+database_set_launcher(Latch *latch)
+{
+	databases->launcher = latch;
+}
+
+void
+database_wake_launcher(void)
+{
+	Latch *latch = databases->launcher;
+
+	if (latch != NULL)
+		SetLatch(latch);
+}
+
+void
+database_demand_decoder(void)
+{
+	bool absent;
+
+	SpinLockAcquire(&database->mutex);
+	database->status.demand++;
+	absent = database->status.state == DECODER_ABSENT;
+	SpinLockRelease(&database->mutex);
+	if (absent)
+		database_wake_launcher();
+}
+
+/* Tell the decoder, if there is one, of a commit that has just become visible. */
+void
+database_note_commit(XLogRecPtr end)
+{
+	Database *db = database != NULL ? database : database_find(MyDatabaseId);
+	Latch *latch = db != NULL ? db->latch : NULL;
+	uint64 known;
+
+	if (latch == NULL)
+		return;
+	known = pg_atomic_read_u64(&db->commit_lsn);
+	while (known < end && !pg_atomic_compare_exchange_u64(&db->commit_lsn, &known, end))
+		;
+	SetLatch(latch);
+}
+
+/* Ask for a round of chores.  With no decoder, the launcher does those it can. */
+uint64
+database_take_ticket(Database *db)
+{
+	uint64 ticket = pg_atomic_add_fetch_u64(&db->tickets, 1);
+	Latch *latch = db->latch;
+
+	if (latch != NULL)
+		SetLatch(latch);
+	else
+		database_wake_launcher();
+	return ticket;
+}
+
+/*
+ * Wait for a ticket to be served.  Returns false at the deadline, or as soon as it
+ * is plain that it will not be: no decoder is coming, or one is making its slot
+ * and so waits for our own transaction, where the deadlock detector cannot see it.
+ */
+bool
+database_await(uint64 ticket, TimestampTz deadline)
+{
+	TimestampTz patience = deadline;
+	uint32 wait_event = compat_wait_event("PushidxSync");
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
+
+	ConditionVariablePrepareToSleep(&database->progress);
+	for (;;)
+	{
+		DecoderStatus status = database_status(database);
+		TimestampTz until = status.state < DECODER_RUNNING ? Min(patience, deadline) : deadline;
+		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until);
+
+		if (pg_atomic_read_u64(&database->served) >= ticket || left <= 0 ||
+			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)))
+			break;
+		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
+	}
+	ConditionVariableCancelSleep();
+	return pg_atomic_read_u64(&database->served) >= ticket;
+}

@@ -1,0 +1,104 @@
+/*
+ * database.h
+ *	  What the processes of one database share, and how they talk to its decoder.
+ *
+ * A backend asks for attention by taking a ticket.  The decoder then routes all
+ * the WAL that had been written, does its chores, and marks the ticket served.
+ * That is the whole of sync(), and the way a cut is asked for.
+ *
+ * A backend that needs a decoder raises "demand".  The launcher keeps one running
+ * until a decoder has found nothing to watch and left with that demand "met".
+ */
+#ifndef PUSHIDX_DATABASE_H
+#define PUSHIDX_DATABASE_H
+
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "storage/condition_variable.h"
+#include "storage/latch.h"
+
+#include "base/shmem.h"
+
+typedef enum DecoderState
+{
+	DECODER_ABSENT,
+	DECODER_STARTING, /* making its slot, which waits for open transactions */
+	DECODER_RUNNING,
+	DECODER_PAUSED
+} DecoderState;
+
+typedef struct DecoderStatus
+{
+	DecoderState state;
+	int pid;
+	uint64 demand;
+	uint64 met;
+	int failures;	/* in a row; the launcher waits longer after each */
+	int holds;		/* commands that need the database to themselves */
+	bool suspended; /* by drop_slot() */
+	bool dropped;	/* the database is gone; the launcher cleans up */
+	char last_error[256];
+} DecoderStatus;
+
+/* Lock order: Database.lock, then a Queue.lock.  Never two databases at once. */
+typedef struct Database
+{
+	Oid oid; /* invalid in a free entry */
+
+	LWLock lock;		  /* protects all that the next two lead to, but for queues */
+	dsa_pointer channels; /* ChannelDirectory, made on first use */
+	dsa_pointer registry; /* Registry, likewise */
+
+	slock_t mutex; /* protects status */
+	DecoderStatus status;
+
+	Latch *volatile latch;		 /* the decoder's, or NULL */
+	pg_atomic_uint64 commit_lsn; /* end of the last commit here */
+	pg_atomic_uint64 tickets;
+	pg_atomic_uint64 served;
+	ConditionVariable progress; /* "served" rose, or the decoder came or went */
+
+	/* Written by the decoder alone. */
+	pg_atomic_uint64 routed_lsn;
+	pg_atomic_uint64 changes;
+	pg_atomic_uint64 candidates;
+	pg_atomic_uint64 events;
+} Database;
+
+/* The database this process works on.  Only the launcher ever changes it. */
+extern Database *database;
+
+extern Size database_shmem_size(void);
+extern void database_shmem_startup(void);
+
+extern void database_attach(void);
+extern void database_require_decoding(void);
+extern Database *database_find(Oid oid);
+extern int database_count(void);
+extern Database *database_at(int index);
+extern void database_free(Database *db);
+
+extern DecoderStatus database_status(Database *db);
+extern void database_set_error(Database *db, const char *message);
+
+extern void database_set_launcher(Latch *latch);
+extern void database_wake_launcher(void);
+extern void database_demand_decoder(void);
+extern void database_note_commit(XLogRecPtr end);
+extern uint64 database_take_ticket(Database *db);
+extern bool database_await(uint64 ticket, TimestampTz deadline);
+
+static inline bool
+database_wants_decoder(const DecoderStatus *status)
+{
+	return status->demand != status->met && !status->suspended && !status->dropped;
+}
+
+/* Add to one of the decoder's counters. */
+static inline void
+database_tally(pg_atomic_uint64 *counter, uint64 amount)
+{
+	pg_atomic_write_u64(counter, pg_atomic_read_u64(counter) + amount);
+}
+
+#endif /* PUSHIDX_DATABASE_H */

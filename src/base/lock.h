@@ -1,0 +1,45 @@
+/*
+ * lock.h
+ *	  Exclusive heavyweight locks on pushidx's own objects.
+ *
+ * They show as advisory locks, in a key space that SQL's functions cannot reach.
+ */
+#ifndef PUSHIDX_LOCK_H
+#define PUSHIDX_LOCK_H
+
+#include "miscadmin.h"
+#include "storage/lock.h"
+
+typedef enum LockSpace
+{
+	LOCK_CHANNEL_NAME = 0x7001, /* to make or drop a channel */
+	LOCK_BOUND_VALUES			/* to look for a subscription's value, and add it */
+} LockSpace;
+
+static inline LOCKTAG
+lock_tag(LockSpace space, uint64 key)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_ADVISORY(tag, MyDatabaseId, key >> 32, (uint32) key, space);
+	return tag;
+}
+
+/* It is held until the transaction ends, unless released. */
+static inline void
+lock_acquire(LockSpace space, uint64 key)
+{
+	LOCKTAG tag = lock_tag(space, key);
+
+	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+static inline void
+lock_release(LockSpace space, uint64 key)
+{
+	LOCKTAG tag = lock_tag(space, key);
+
+	(void) LockRelease(&tag, ExclusiveLock, false);
+}
+
+#endif /* PUSHIDX_LOCK_H */

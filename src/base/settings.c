@@ -1,0 +1,70 @@
+/*
+ * settings.c
+ *	  The pushidx.* settings.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "base/fault.h"
+#include "base/settings.h"
+
+#define MB 1024
+#define GB (1024 * MB)
+
+int setting_max_databases = 100;
+int setting_max_memory = 1 * GB;
+int setting_max_spool = 10 * GB;
+int setting_max_lag = 20 * GB;
+int setting_channel_buffer = 64 * MB;
+int setting_max_subscriptions = 2000000;
+int setting_max_scan_subscriptions = 10000;
+int setting_filter_timeout = 1000;
+bool setting_flush_async_commits = true;
+
+/* The variable's initial value is the setting's default. */
+static void
+define_limit(const char *name, const char *description, int *variable, int minimum,
+			 GucContext context, int unit)
+{
+	DefineCustomIntVariable(name, description, NULL, variable, *variable, minimum, INT_MAX, context,
+							unit, NULL, NULL, NULL);
+}
+
+void
+settings_init(void)
+{
+	/* It sizes the fixed shared memory, which only a preloaded library has. */
+	if (process_shared_preload_libraries_in_progress)
+		DefineCustomIntVariable(
+			"pushidx.max_databases", "Sets the number of databases that can use live queries.",
+			NULL, &setting_max_databases, 100, 1, 10000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+
+	define_limit("pushidx.max_memory", "Sets the shared memory for subscriptions and events.",
+				 &setting_max_memory, 1 * MB, PGC_SIGHUP, GUC_UNIT_KB);
+	define_limit("pushidx.max_spool", "Sets the disk space for loaded rows that are unread.",
+				 &setting_max_spool, 64, PGC_SIGHUP, GUC_UNIT_KB);
+	define_limit("pushidx.max_lag", "Sets the retained WAL at which a decoder gives up its slot.",
+				 &setting_max_lag, 1 * MB, PGC_SIGHUP, GUC_UNIT_KB);
+	define_limit("pushidx.channel_buffer", "Sets the memory for one channel's unread events.",
+				 &setting_channel_buffer, 64, PGC_SIGHUP, GUC_UNIT_KB);
+	define_limit("pushidx.max_subscriptions", "Sets the number of subscriptions for each owner.",
+				 &setting_max_subscriptions, 0, PGC_SUSET, 0);
+	define_limit("pushidx.max_scan_subscriptions",
+				 "Sets the number of subscriptions without a guard for each owner.",
+				 &setting_max_scan_subscriptions, 0, PGC_SUSET, 0);
+	define_limit("pushidx.filter_timeout",
+				 "Sets the time that one owner's filters may spend on one change.",
+				 &setting_filter_timeout, 1, PGC_SIGHUP, GUC_UNIT_MS);
+
+	DefineCustomBoolVariable("pushidx.flush_async_commits",
+							 "Makes the decoder flush asynchronous commits itself.",
+							 "When off, their events can be up to a second late.",
+							 &setting_flush_async_commits, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
+
+	fault_init();
+	MarkGUCPrefixReserved("pushidx");
+}

@@ -1,0 +1,26 @@
+/*
+ * settings.h
+ *	  The pushidx.* settings.  Sizes are in kilobytes, times in milliseconds.
+ */
+#ifndef PUSHIDX_SETTINGS_H
+#define PUSHIDX_SETTINGS_H
+
+extern int setting_max_databases;
+extern int setting_max_memory;
+extern int setting_max_spool;
+extern int setting_max_lag;
+extern int setting_channel_buffer;
+extern int setting_max_subscriptions;
+extern int setting_max_scan_subscriptions;
+extern int setting_filter_timeout;
+extern bool setting_flush_async_commits;
+
+static inline int64
+setting_bytes(int kilobytes)
+{
+	return (int64) kilobytes * 1024;
+}
+
+extern void settings_init(void);
+
+#endif /* PUSHIDX_SETTINGS_H */

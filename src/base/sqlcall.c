@@ -1,0 +1,123 @@
+/*
+ * sqlcall.c
+ *	  Arguments and results of SQL-callable functions.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "funcapi.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+
+/* About 30,000 years: as good as for ever, and safe to add to a timestamp. */
+#define MAX_MICROSECONDS 1e18
+
+void
+arg_require(FunctionCallInfo fcinfo, int n, const char *name)
+{
+	if (PG_ARGISNULL(n))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("argument \"%s\" must not be null", name),
+						errhint("Give it a value, or leave it out if it has a default.")));
+}
+
+/* A text argument, or NULL. */
+char *
+arg_string(FunctionCallInfo fcinfo, int n)
+{
+	return PG_ARGISNULL(n) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(n));
+}
+
+/* The text form of each element of an array, or NULL for a NULL one. */
+List *
+arg_strings(FunctionCallInfo fcinfo, int n, const char *name)
+{
+	List *strings = NIL;
+	ArrayType *array;
+	ArrayIterator iterator;
+	Oid output;
+	bool varlena;
+	Datum value;
+	bool isnull;
+
+	if (PG_ARGISNULL(n))
+		return NIL;
+	array = PG_GETARG_ARRAYTYPE_P(n);
+	if (ARR_NDIM(array) > 1)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("argument \"%s\" must have one dimension", name),
+				 errhint("Give an element that is an array as text, as in ARRAY['{1,2}'].")));
+
+	getTypeOutputInfo(ARR_ELEMTYPE(array), &output, &varlena);
+	iterator = array_create_iterator(array, 0, NULL);
+	while (array_iterate(iterator, &value, &isnull))
+		strings = lappend(strings, isnull ? NULL : OidOutputFunctionCall(output, value));
+	return strings;
+}
+
+/* An interval that is not negative. */
+int64
+arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name)
+{
+	Interval *interval;
+	double length;
+
+	arg_require(fcinfo, n, name);
+	interval = PG_GETARG_INTERVAL_P(n);
+	length = (double) interval->time +
+			 ((double) interval->month * DAYS_PER_MONTH + interval->day) * USECS_PER_DAY;
+	if (length < 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("argument \"%s\" must not be negative", name),
+						errhint("Give a length of time, such as '5s'.")));
+	return (int64) Min(length, MAX_MICROSECONDS);
+}
+
+void
+result_add_string(ResultRow *row, const char *string)
+{
+	result_add_if(row, string != NULL, string != NULL ? CStringGetTextDatum(string) : 0);
+}
+
+void
+result_add_strings(ResultRow *row, List *strings)
+{
+	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	ListCell *cell;
+
+	foreach(cell, strings)
+		accumArrayResult(array, lfirst(cell) != NULL ? CStringGetTextDatum(lfirst(cell)) : 0,
+						 lfirst(cell) == NULL, TEXTOID, CurrentMemoryContext);
+	result_add(row, makeMdArrayResult(array, strings != NIL ? 1 : 0, &array->nelems, (int[]){1},
+									  CurrentMemoryContext, false));
+}
+
+/* Add the row to the result that InitMaterializedSRF() began. */
+void
+result_emit(FunctionCallInfo fcinfo, ResultRow *row)
+{
+	ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+
+	if (row->ncolumns != result->setDesc->natts)
+		elog(ERROR, "pushidx's library and SQL definitions do not match");
+	tuplestore_putvalues(result->setResult, result->setDesc, row->values, row->nulls);
+	row->ncolumns = 0;
+}
+
+/* A bigint[]. */
+Datum
+result_id_array(const int64 *ids, int nids)
+{
+	Datum *elements = palloc(nids * sizeof(Datum));
+
+	for (int i = 0; i < nids; i++)
+		elements[i] = Int64GetDatum(ids[i]);
+	return PointerGetDatum(
+		construct_array(elements, nids, INT8OID, sizeof(int64), FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+}

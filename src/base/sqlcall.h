@@ -1,0 +1,47 @@
+/*
+ * sqlcall.h
+ *	  Arguments and results of SQL-callable functions.
+ */
+#ifndef PUSHIDX_SQLCALL_H
+#define PUSHIDX_SQLCALL_H
+
+#include "fmgr.h"
+#include "nodes/pg_list.h"
+
+#define EXTENSION_SCHEMA "pushidx"
+
+extern void arg_require(FunctionCallInfo fcinfo, int n, const char *name);
+extern char *arg_string(FunctionCallInfo fcinfo, int n);
+extern List *arg_strings(FunctionCallInfo fcinfo, int n, const char *name);
+extern int64 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name);
+
+/* A row of a materialized result, built from left to right. */
+#define MAX_RESULT_COLUMNS 16
+
+typedef struct ResultRow
+{
+	int ncolumns;
+	Datum values[MAX_RESULT_COLUMNS];
+	bool nulls[MAX_RESULT_COLUMNS];
+} ResultRow;
+
+static inline void
+result_add_if(ResultRow *row, bool present, Datum value)
+{
+	row->values[row->ncolumns] = value;
+	row->nulls[row->ncolumns++] = !present;
+}
+
+static inline void
+result_add(ResultRow *row, Datum value)
+{
+	result_add_if(row, true, value);
+}
+
+extern void result_add_string(ResultRow *row, const char *string);
+extern void result_add_strings(ResultRow *row, List *strings);
+extern void result_emit(FunctionCallInfo fcinfo, ResultRow *row);
+
+extern Datum result_id_array(const int64 *ids, int nids);
+
+#endif /* PUSHIDX_SQLCALL_H */

@@ -1,0 +1,19 @@
+/*
+ * wal.h
+ *	  Reading the server's own WAL.
+ */
+#ifndef PUSHIDX_WAL_H
+#define PUSHIDX_WAL_H
+
+#include "access/xact.h"
+#include "access/xlogreader.h"
+
+/* Reads pages without ever polling; see wal_read(). */
+extern XLogReaderRoutine wal_reader_routine;
+
+extern XLogRecPtr wal_end(void);
+extern void wal_read(XLogReaderState *reader);
+extern bool wal_parse_commit(XLogReaderState *reader, TransactionId *xid,
+							 xl_xact_parsed_commit *commit);
+
+#endif /* PUSHIDX_WAL_H */
