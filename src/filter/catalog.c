@@ -1,0 +1,293 @@
+/*
+ * catalog.c
+ *	  Questions about types and functions, and noticing when the answers change.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_enum.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "parser/parse_coerce.h"
+#include "utils/fmgroids.h"
+#include "utils/hsearch.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/syscache.h"
+
+#include "filter/catalog.h"
+
+typedef struct TrackedRelation
+{
+	Oid relid;
+	uint64 changed_at;
+} TrackedRelation;
+
+static HTAB *tracked;
+static uint64 now = 1;
+static uint64 all_changed_at = 1;
+
+static void
+note_other_change(Datum arg, int cache, uint32 hash)
+{
+	all_changed_at = ++now;
+}
+
+static void
+note_relation_change(Datum arg, Oid relid)
+{
+	TrackedRelation *entry;
+
+	if (!OidIsValid(relid))
+		all_changed_at = ++now;
+	else if ((entry = hash_search(tracked, &relid, HASH_FIND, NULL)) != NULL)
+		entry->changed_at = ++now;
+}
+
+uint64
+catalog_clock(void)
+{
+	static const int caches[] = {AUTHOID,	  AUTHMEMROLEMEM, CASTSOURCETARGET, COLLOID,
+								 DATABASEOID, ENUMOID,		  NAMESPACEOID,		PROCOID};
+
+	if (tracked == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(TrackedRelation)};
+
+		tracked = hash_create("pushidx relations", 64, &control, HASH_ELEM | HASH_BLOBS);
+		CacheRegisterRelcacheCallback(note_relation_change, 0);
+		for (size_t i = 0; i < lengthof(caches); i++)
+			CacheRegisterSyscacheCallback(caches[i], note_other_change, 0);
+	}
+	return now;
+}
+
+/* Call this before reading about the relation, lest a change slip in between. */
+void
+catalog_track(Oid relid)
+{
+	TrackedRelation *entry;
+	bool found;
+
+	(void) catalog_clock();
+	entry = hash_search(tracked, &relid, HASH_ENTER, &found);
+	if (!found)
+		entry->changed_at = 0;
+}
+
+bool
+catalog_changed_since(uint64 time, List *relids)
+{
+	ListCell *cell;
+
+	if (time == now)
+		return false;
+	if (time < all_changed_at)
+		return true;
+	foreach(cell, relids)
+	{
+		TrackedRelation *entry = hash_search(tracked, &lfirst_oid(cell), HASH_FIND, NULL);
+
+		if (time < entry->changed_at)
+			return true;
+	}
+	return false;
+}
+
+uint64
+digest_add_string(uint64 digest, const char *string)
+{
+	return digest_add(digest,
+					  hash_bytes_extended((const unsigned char *) string, strlen(string), 0));
+}
+
+/* The typcache would lock the relation, which can be a table. */
+static TupleDesc
+copy_fields(Oid relid)
+{
+	Relation rel;
+	TupleDesc fields;
+
+	catalog_track(relid);
+	rel = RelationIdGetRelation(relid);
+	if (rel == NULL)
+		elog(ERROR, "could not open relation with OID %u", relid);
+	fields = CreateTupleDescCopy(RelationGetDescr(rel));
+	RelationClose(rel);
+	return fields;
+}
+
+/* Add to a list of OIDs this type and each one that it is built from. */
+List *
+catalog_types_within(List *types, Oid type)
+{
+	check_stack_depth();
+	if (!OidIsValid(type) || list_member_oid(types, type))
+		return types;
+	types = lappend_oid(types, type);
+
+	switch (get_typtype(type))
+	{
+		case TYPTYPE_DOMAIN:
+			return catalog_types_within(types, getBaseType(type));
+		case TYPTYPE_RANGE:
+			return catalog_types_within(types, get_range_subtype(type));
+		case TYPTYPE_MULTIRANGE:
+			return catalog_types_within(types, get_multirange_range(type));
+		case TYPTYPE_COMPOSITE:
+		{
+			TupleDesc fields = copy_fields(get_typ_typrelid(type));
+
+			for (int i = 0; i < fields->natts; i++)
+				types = catalog_types_within(types, TupleDescAttr(fields, i)->atttypid);
+			return types;
+		}
+		default:
+			return catalog_types_within(types, get_element_type(type));
+	}
+}
+
+/* Is there a row type anywhere in it? */
+bool
+catalog_type_has_fields(Oid type)
+{
+	ListCell *cell;
+
+	foreach(cell, catalog_types_within(NIL, type))
+		if (type_is_rowtype(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+/* The user's cast that to_json() may call for this type, if there is one. */
+Oid
+catalog_json_cast(Oid type)
+{
+	Oid function;
+
+	if (type >= FirstNormalObjectId && get_typtype(type) != TYPTYPE_DOMAIN &&
+		find_coercion_pathway(JSONOID, type, COERCION_EXPLICIT, &function) == COERCION_PATH_FUNC)
+		return function;
+	return InvalidOid;
+}
+
+/* Stands for one version of a catalog row.  Summing these makes order irrelevant. */
+static uint64
+row_version(Oid oid, HeapTuple tuple)
+{
+	return hash_mix((uint64) oid << 32 | HeapTupleHeaderGetRawXmin(tuple->t_data));
+}
+
+static uint64
+labels_digest(Oid type)
+{
+	Relation rel = table_open(EnumRelationId, AccessShareLock);
+	uint64 digest = 0;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_enum_enumtypid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(type));
+	scan = systable_beginscan(rel, EnumTypIdLabelIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		digest += row_version(((Form_pg_enum) GETSTRUCT(tuple))->oid, tuple);
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return digest;
+}
+
+/* Covers all that decides how a value of the type looks in JSON. */
+uint64
+catalog_type_digest(Oid type)
+{
+	uint64 digest = 0;
+	ListCell *cell;
+
+	foreach(cell, catalog_types_within(NIL, type))
+	{
+		Oid part = lfirst_oid(cell);
+		Oid relid = get_typ_typrelid(part);
+		Oid cast = catalog_json_cast(part);
+
+		digest = digest_add(digest_add(digest, part), cast);
+		if (OidIsValid(cast))
+			digest = digest_add(digest, catalog_procedural_digest());
+		if (type_is_enum(part))
+			digest = digest_add(digest, labels_digest(part));
+		if (OidIsValid(relid))
+		{
+			TupleDesc fields = copy_fields(relid);
+
+			for (int i = 0; i < fields->natts; i++)
+				digest = digest_add_string(digest, NameStr(TupleDescAttr(fields, i)->attname));
+		}
+	}
+	return digest;
+}
+
+static bool
+is_procedural(HeapTuple tuple)
+{
+	Oid language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
+
+	return language != INTERNALlanguageId && language != ClanguageId;
+}
+
+bool
+catalog_function_is_procedural(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	bool procedural;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	procedural = is_procedural(tuple);
+	ReleaseSysCache(tuple);
+	return procedural;
+}
+
+/*
+ * Covers every function that users have written.  The server does not record which
+ * functions a body calls, so code that runs one has to depend on them all.
+ */
+uint64
+catalog_procedural_digest(void)
+{
+	static uint64 digest;
+	static uint64 computed_at;
+	uint64 start = catalog_clock();
+	uint64 sum = 0;
+	Relation rel;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!catalog_changed_since(computed_at, NIL))
+		return digest;
+
+	rel = table_open(ProcedureRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_proc_oid, BTGreaterEqualStrategyNumber, F_OIDGE,
+				ObjectIdGetDatum(FirstNormalObjectId));
+	scan = systable_beginscan(rel, ProcedureOidIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_proc function = (Form_pg_proc) GETSTRUCT(tuple);
+
+		if (is_procedural(tuple) && !isAnyTempNamespace(function->pronamespace))
+			sum += row_version(function->oid, tuple);
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+
+	digest = sum;
+	computed_at = start;
+	return digest;
+}

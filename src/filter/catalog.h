@@ -1,0 +1,46 @@
+/*
+ * catalog.h
+ *	  Questions about types and functions, and noticing when the answers change.
+ *
+ * None of these locks a user's table, and all work under a historic snapshot.  A
+ * digest is a hash that changes whenever what it covers does.
+ */
+#ifndef PUSHIDX_CATALOG_H
+#define PUSHIDX_CATALOG_H
+
+#include "access/transam.h"
+#include "nodes/pg_list.h"
+
+#include "base/shared_map.h"
+
+static inline bool
+catalog_is_builtin(Oid object)
+{
+	return object < FirstUnpinnedObjectId;
+}
+
+static inline uint64
+digest_add(uint64 digest, uint64 value)
+{
+	return hash_mix(digest + 1) ^ value;
+}
+
+extern uint64 digest_add_string(uint64 digest, const char *string);
+
+extern List *catalog_types_within(List *types, Oid type);
+extern bool catalog_type_has_fields(Oid type);
+extern Oid catalog_json_cast(Oid type);
+extern uint64 catalog_type_digest(Oid type);
+
+extern bool catalog_function_is_procedural(Oid function);
+extern uint64 catalog_procedural_digest(void);
+
+/*
+ * A clock that ticks when a role, function, cast or enum may have changed, or a
+ * relation that someone has asked to track.
+ */
+extern uint64 catalog_clock(void);
+extern void catalog_track(Oid relid);
+extern bool catalog_changed_since(uint64 time, List *relids);
+
+#endif /* PUSHIDX_CATALOG_H */

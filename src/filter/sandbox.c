@@ -1,0 +1,286 @@
+/*
+ * sandbox.c
+ *	  Running what subscribers wrote in a process that is not theirs.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "storage/lock.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+#include "utils/timeout.h"
+
+#include "base/compat.h"
+#include "filter/sandbox.h"
+
+static const char default_path[] = "\"$user\", public";
+
+static const char *const pinned_settings[][2] = {
+	{"TimeZone", "UTC"},		   {"DateStyle", "ISO, MDY"}, {"IntervalStyle", "postgres"},
+	{"extra_float_digits", "1"},   {"bytea_output", "hex"},	  {"quote_all_identifiers", "off"},
+	{"search_path", default_path},
+};
+
+static bool dedicated; /* is this process there only to run sandboxed code? */
+static bool inside;
+static bool tables_forbidden;
+static Oid table_touched; /* remembered, as the code can catch our error */
+static const char *current_path;
+
+static TimeoutId timer = MAX_TIMEOUTS;
+static bool clock_running;
+static volatile sig_atomic_t clock_expired;
+
+void
+sandbox_refuse_table(const char *table)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a function in the filter reads table \"%s\"", table),
+					errdetail("Changes to that table would go unnoticed."),
+					errhint("Read the values first, and pass them as parameters or bind them.")));
+}
+
+static void
+check_table_touched(void)
+{
+	Oid relid = table_touched;
+
+	if (OidIsValid(relid))
+		sandbox_refuse_table(get_rel_name(relid));
+}
+
+static void
+check_range_table(List *rtable)
+{
+	ListCell *cell;
+
+	if (!tables_forbidden)
+		return;
+	foreach(cell, rtable)
+	{
+		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
+
+		if (entry->rtekind == RTE_RELATION)
+			table_touched = entry->relid;
+	}
+	check_table_touched();
+}
+
+static void
+expire_clock(void)
+{
+	clock_expired = true;
+	QueryCancelPending = true;
+	InterruptPending = true;
+	SetLatch(MyLatch);
+}
+
+/* PL/pgSQL can catch the cancel.  Each time it does, cancel it again. */
+static void
+repeat_cancel(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB && clock_running && clock_expired)
+		expire_clock();
+}
+
+void
+sandbox_init(void)
+{
+	compat_hook_range_tables(check_range_table);
+	RegisterSubXactCallback(repeat_cancel, NULL);
+}
+
+void
+sandbox_start_clock(int milliseconds)
+{
+	if (timer == MAX_TIMEOUTS)
+		timer = RegisterTimeout(USER_TIMEOUT, expire_clock);
+	clock_running = true;
+	enable_timeout_after(timer, milliseconds);
+}
+
+/* Also raises the errors that the timed code swallowed or outran. */
+void
+sandbox_stop_clock(void)
+{
+	disable_timeout(timer, false);
+	if (clock_expired)
+		ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED), errmsg("filter timed out")));
+	check_table_touched();
+	clock_running = false;
+}
+
+void
+sandbox_allow_tables(bool allow)
+{
+	tables_forbidden = !allow;
+}
+
+void
+sandbox_become(Persona persona)
+{
+	const char *path = persona.search_path != NULL ? persona.search_path : default_path;
+
+	SetUserIdAndSecContext(persona.role,
+						   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	if (path != current_path)
+	{
+		(void) set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+								 true, 0, false);
+		current_path = path;
+	}
+}
+
+static void
+set_inside(bool value)
+{
+	inside = tables_forbidden = value;
+	table_touched = InvalidOid;
+	current_path = default_path;
+}
+
+/*
+ * Is this error the process's own trouble, rather than the sandboxed code's?  A
+ * client's cancel always is.  So is a failure of locks or resources, unless timed
+ * code was running: that may raise any SQLSTATE it likes.
+ */
+static bool
+is_foreign_error(const ErrorData *error)
+{
+	if (clock_expired)
+		return false;
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED && error->funcname != NULL &&
+		strcmp(error->funcname, "ProcessInterrupts") == 0)
+		return !dedicated;
+	if (clock_running || dedicated)
+		return false;
+	switch (ERRCODE_TO_CATEGORY(error->sqlerrcode))
+	{
+		case ERRCODE_TRANSACTION_ROLLBACK:
+		case ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE:
+		case ERRCODE_SYSTEM_ERROR:
+			return true;
+		default:
+			return false;
+	}
+}
+
+Failure
+sandbox_run(Persona persona, SandboxBody body, void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+	Failure failure = {0};
+	bool foreign;
+
+	sandbox_refuse_entry();
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		set_inside(true);
+		if (HistoricSnapshotActive())
+			PushActiveSnapshot(GetCatalogSnapshot(InvalidOid));
+		EnterParallelMode();
+		sandbox_become(persona);
+		body(arg);
+		check_table_touched();
+		ExitParallelMode();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+
+	if (clock_running)
+		disable_timeout(timer, false);
+	foreign = error != NULL && is_foreign_error(error);
+	failure.timed_out = clock_expired;
+	if (clock_expired)
+		QueryCancelPending = false;
+	clock_running = false;
+	clock_expired = false;
+	set_inside(false);
+
+	/* Rolling back restores the role, the settings and the snapshot, and drops locks. */
+	RollbackAndReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	if (dedicated)
+		LockReleaseSession(USER_LOCKMETHOD);
+
+	if (foreign)
+		ReThrowError(error);
+	if (error != NULL)
+	{
+		failure.sqlerrcode = error->sqlerrcode;
+		failure.message = failure.timed_out ? "pushidx.filter_timeout has passed" : error->message;
+	}
+	return failure;
+}
+
+void
+sandbox_run_inline(SandboxBody body, void *arg)
+{
+	bool was_read_only = XactReadOnly;
+
+	sandbox_refuse_entry();
+	PG_TRY();
+	{
+		set_inside(true);
+		XactReadOnly = true;
+		body(arg);
+		check_table_touched();
+	}
+	PG_FINALLY();
+	{
+		XactReadOnly = was_read_only;
+		set_inside(false);
+	}
+	PG_END_TRY();
+}
+
+void
+sandbox_refuse_entry(void)
+{
+	if (inside)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a filter cannot call pushidx's own functions"),
+						errhint("Call the function first, and pass its result as a parameter.")));
+}
+
+static void
+pin_settings(GucSource source, GucAction action)
+{
+	for (size_t i = 0; i < lengthof(pinned_settings); i++)
+		(void) set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_USERSET, source,
+								 action, true, 0, false);
+
+	/* What a stored amount of money means depends on this, so it keeps the server's value. */
+	(void) set_config_option("lc_monetary", NULL, PGC_USERSET, PGC_S_SESSION, action, true, 0,
+							 false);
+}
+
+int
+sandbox_pin_settings(void)
+{
+	int level = NewGUCNestLevel();
+
+	pin_settings(PGC_S_SESSION, GUC_ACTION_SAVE);
+	return level;
+}
+
+void
+sandbox_dedicate_process(void)
+{
+	pin_settings(PGC_S_OVERRIDE, GUC_ACTION_SET);
+	dedicated = true;
+}

@@ -1,0 +1,62 @@
+/*
+ * sandbox.h
+ *	  Running what subscribers wrote in a process that is not theirs.
+ *
+ * IMMUTABLE is only a label, so code in the sandbox is held to it: it runs as its
+ * subscriber in a security-restricted operation, in parallel mode, which forbids
+ * writes, and with every table out of bounds.  A subtransaction contains its
+ * errors and a timer its loops.
+ */
+#ifndef PUSHIDX_SANDBOX_H
+#define PUSHIDX_SANDBOX_H
+
+#include "catalog/pg_authid.h"
+
+/* Who runs built-in code that serves many subscribers: a role with no powers. */
+#define SANDBOX_NOBODY ROLE_PG_DATABASE_OWNER
+
+/* Who the code runs as. */
+typedef struct Persona
+{
+	Oid role;
+	const char *search_path; /* NULL if the code looks up no names */
+} Persona;
+
+typedef struct Failure
+{
+	char *message; /* NULL if all went well */
+	int sqlerrcode;
+	bool timed_out;
+} Failure;
+
+typedef void (*SandboxBody)(void *arg);
+
+extern void sandbox_init(void);
+
+/*
+ * Run the body, which allocates in the caller's context, and report how it went.
+ * The caller has pinned the settings.
+ */
+extern Failure sandbox_run(Persona persona, SandboxBody body, void *arg);
+
+/* For use inside a body. */
+extern void sandbox_become(Persona persona);
+extern void sandbox_start_clock(int milliseconds);
+extern void sandbox_stop_clock(void);
+extern void sandbox_allow_tables(bool allow);
+
+/* Run the body as the current user, with no writes and no tables.  Errors pass through. */
+extern void sandbox_run_inline(SandboxBody body, void *arg);
+
+/* Raise an error if called from sandboxed code. */
+extern void sandbox_refuse_entry(void);
+
+extern void sandbox_refuse_table(const char *table);
+
+/* Give the settings that shape values' text their defaults, until AtEOXact_GUC(level). */
+extern int sandbox_pin_settings(void);
+
+/* For the decoder: pin them for good, and blame every error on the sandboxed code. */
+extern void sandbox_dedicate_process(void);
+
+#endif /* PUSHIDX_SANDBOX_H */

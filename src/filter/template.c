@@ -1,0 +1,237 @@
+/*
+ * template.c
+ *	  All that a subscription asks for, except its constants and its channel.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "base/compat.h"
+#include "base/pack.h"
+#include "filter/catalog.h"
+#include "filter/template.h"
+#include "filter/tree.h"
+
+static void
+choose_bind_operator(Template *template, Form_pg_attribute column)
+{
+	Trust trust;
+
+	template->bind_operator =
+		lookup_type_cache(getBaseType(column->atttypid), TYPECACHE_EQ_OPR)->eq_opr;
+	if (!OidIsValid(template->bind_operator))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot bind on column \"%s\"", NameStr(column->attname)),
+				 errdetail("Type %s has no equality operator.", format_type_be(column->atttypid)),
+				 errhint("Bind on another column.")));
+	trust = trust_function(get_opcode(template->bind_operator), column->attcollation,
+						   OidIsValid(column->attcollation));
+	template->trust = Max(template->trust, trust);
+}
+
+static uint32
+append_string(StringInfo buffer, const char *string)
+{
+	uint32 offset = buffer->len;
+
+	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+	return offset;
+}
+
+Template *
+template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,
+			   StringInfo constants)
+{
+	Bitmapset *filtered = tree_columns(tree);
+	Template head;
+	StringInfoData buffer;
+
+	memset(&head, 0, sizeof(head));
+	head.relid = table->relid;
+	head.subscriber = GetUserId();
+	head.trust = trust_expression(tree);
+	head.initial = options->initial;
+	head.all_columns = options->all_columns;
+	head.bind_on = options->bind_on;
+	if (head.bind_on != 0)
+		choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
+
+	initStringInfo(&buffer);
+	appendStringInfoSpaces(&buffer, offsetof(Template, columns));
+	for (AttrNumber attnum = 1; attnum <= table->desc->natts; attnum++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
+		TemplateColumn column = {attnum, 0, attr->atttypid, attr->atttypmod, attr->attcollation};
+
+		column.uses = (bms_is_member(attnum, filtered) ? USE_FILTER : 0) |
+					  (bms_is_member(attnum, options->payload) ? USE_PAYLOAD : 0) |
+					  (bms_is_member(attnum, options->split_on) ? USE_SPLIT : 0) |
+					  (attnum == options->bind_on ? USE_BIND : 0);
+		if (column.uses == 0)
+			continue;
+		appendBinaryStringInfo(&buffer, (char *) &column, sizeof(column));
+		head.ncolumns++;
+	}
+
+	tree = tree_lift_constants(tree, constants, &head.nconstants);
+	head.tree_offset = append_string(&buffer, tree_to_text(tree));
+	if (head.trust == TRUST_PROCEDURAL)
+		head.search_path_offset = append_string(&buffer, namespace_search_path);
+	pack_align(&buffer);
+
+	head.size = buffer.len;
+	memcpy(buffer.data, &head, offsetof(Template, columns));
+	return (Template *) buffer.data;
+}
+
+Template *
+template_copy(const Template *template)
+{
+	return memcpy(palloc(template->size), template, template->size);
+}
+
+/* The filter, with parameters in place of its constants. */
+Node *
+template_tree(const Template *template)
+{
+	return stringToNode((const char *) template + template->tree_offset);
+}
+
+Persona
+template_persona(const Template *template)
+{
+	const char *search_path = (const char *) template + template->search_path_offset;
+
+	return (Persona){template->subscriber, template->search_path_offset > 0 ? search_path : NULL};
+}
+
+/* The attnums that are named for any of these uses. */
+Bitmapset *
+template_columns(const Template *template, int uses)
+{
+	Bitmapset *columns = NULL;
+
+	for (int i = 0; i < template->ncolumns; i++)
+		if (template->columns[i].uses & uses)
+			columns = bms_add_member(columns, template->columns[i].attnum);
+	return columns;
+}
+
+/* The attnums that events carry. */
+Bitmapset *
+template_payload(const Template *template, const TableInfo *table)
+{
+	Bitmapset *columns = bms_add_members(template_columns(template, USE_PAYLOAD), table->key);
+
+	for (int i = 0; template->all_columns && i < table->desc->natts; i++)
+		if (!TupleDescAttr(table->desc, i)->attisdropped)
+			columns = bms_add_member(columns, i + 1);
+	return columns;
+}
+
+Bitmapset *
+template_columns_read(const Template *template, const TableInfo *table)
+{
+	return bms_join(template_payload(template, table), template_columns(template, USE_ANY));
+}
+
+static Problem
+check_columns(const Template *template, const TableInfo *table)
+{
+	for (int i = 0; i < template->ncolumns; i++)
+	{
+		const TemplateColumn *was = &template->columns[i];
+		Form_pg_attribute is;
+
+		if (was->attnum > table->desc->natts ||
+			(is = TupleDescAttr(table->desc, was->attnum - 1))->attisdropped)
+			return (Problem){"a column that the subscription uses has been dropped",
+							 "Subscribe again.", ERRCODE_UNDEFINED_COLUMN};
+		if (is->atttypid != was->type || is->atttypmod != was->typmod ||
+			is->attcollation != was->collation)
+			return (Problem){
+				psprintf("the type of column \"%s\" has changed", NameStr(is->attname)),
+				"Subscribe again.", ERRCODE_DATATYPE_MISMATCH};
+	}
+	return (Problem){NULL};
+}
+
+static Problem
+check_privileges(const Template *template, const TableInfo *table)
+{
+	Oid role = template->subscriber;
+	Bitmapset *columns;
+	int attnum = -1;
+
+	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
+		return (Problem){"the subscriber's role has been dropped", "Subscribe as another role.",
+						 ERRCODE_INSUFFICIENT_PRIVILEGE, true};
+	if (!compat_may_use_schema(table->schema, role))
+		return (Problem){
+			psprintf("permission denied for schema %s", get_namespace_name(table->schema)),
+			"The subscriber needs USAGE on the table's schema.", ERRCODE_INSUFFICIENT_PRIVILEGE,
+			true};
+	if (pg_class_aclcheck(table->relid, role, ACL_SELECT) == ACLCHECK_OK)
+		return (Problem){NULL};
+
+	columns = template_columns_read(template, table);
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		if (pg_attribute_aclcheck(table->relid, attnum, role, ACL_SELECT) != ACLCHECK_OK)
+			return (Problem){psprintf("permission denied for column \"%s\" of table \"%s\"",
+									  NameStr(TupleDescAttr(table->desc, attnum - 1)->attname),
+									  table->name),
+							 "The subscriber needs SELECT on the primary key and on each column "
+							 "that is filtered, split on or sent.",
+							 ERRCODE_INSUFFICIENT_PRIVILEGE, true};
+	return (Problem){NULL};
+}
+
+Problem
+template_check(const Template *template, const TableInfo *table)
+{
+	Problem problem = table->problem;
+
+	if (problem.message == NULL && !table->identity_is_full)
+		problem = (Problem){psprintf("table \"%s\" has lost REPLICA IDENTITY FULL", table->name),
+							"Have its owner call pushidx.watch() again.",
+							ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
+	if (problem.message == NULL)
+		problem = check_columns(template, table);
+	if (problem.message == NULL)
+		problem = check_privileges(template, table);
+	if (problem.message == NULL &&
+		check_enable_rls(table->relid, template->subscriber, true) == RLS_ENABLED)
+		problem = (Problem){psprintf("row-level security applies to table \"%s\"", table->name),
+							"Subscribe as a role that bypasses it, with a filter that does the "
+							"policies' work.",
+							ERRCODE_FEATURE_NOT_SUPPORTED, true};
+	return problem;
+}
+
+uint64
+template_digest(const Template *template, const TableInfo *table)
+{
+	Bitmapset *columns = template_columns_read(template, table);
+	Bitmapset *payload = template_payload(template, table);
+	uint64 digest = table->digest;
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	{
+		digest = digest_add(digest, table->columns[attnum - 1].digest);
+		if (bms_is_member(attnum, payload))
+			digest =
+				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
+	}
+	if (template->trust == TRUST_PROCEDURAL)
+		digest = digest_add(digest, catalog_procedural_digest());
+	return digest;
+}

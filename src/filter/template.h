@@ -1,0 +1,76 @@
+/*
+ * template.h
+ *	  All that a subscription asks for, except its constants and its channel.
+ *
+ * A template is flat and has no padding of chance content, so it can be copied and
+ * interned by its bytes.  It lives in memory only and is never stored.
+ */
+#ifndef PUSHIDX_TEMPLATE_H
+#define PUSHIDX_TEMPLATE_H
+
+#include "executor/tuptable.h"
+#include "lib/stringinfo.h"
+
+#include "filter/table.h"
+
+/* The ways in which a template uses a column. */
+#define USE_FILTER 0x01
+#define USE_PAYLOAD 0x02
+#define USE_SPLIT 0x04
+#define USE_BIND 0x08
+#define USE_ANY 0x0F
+
+/* A column as it was when the subscription was made. */
+typedef struct TemplateColumn
+{
+	AttrNumber attnum;
+	uint16 uses;
+	Oid type;
+	int32 typmod;
+	Oid collation;
+} TemplateColumn;
+
+typedef struct Template
+{
+	uint32 size;
+	Oid relid;
+	Oid subscriber;
+	Trust trust;		/* of the filter and the bind_on comparison */
+	bool initial;		/* does it load rows? */
+	bool all_columns;	/* is every column, present or future, in the payload? */
+	AttrNumber bind_on; /* zero if there is none */
+	Oid bind_operator;
+	int nconstants;
+	uint32 tree_offset;
+	uint32 search_path_offset; /* zero unless the filter is procedural */
+	int ncolumns;
+	TemplateColumn columns[FLEXIBLE_ARRAY_MEMBER];
+} Template;
+
+typedef struct TemplateOptions
+{
+	bool initial;
+	bool all_columns;
+	Bitmapset *payload;
+	Bitmapset *split_on;
+	AttrNumber bind_on;
+} TemplateOptions;
+
+/* For the current user.  The tree is folded; its constants are packed into the buffer. */
+extern Template *template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,
+								StringInfo constants);
+
+extern Template *template_copy(const Template *template);
+extern Node *template_tree(const Template *template);
+extern Persona template_persona(const Template *template);
+extern Bitmapset *template_columns(const Template *template, int uses);
+extern Bitmapset *template_payload(const Template *template, const TableInfo *table);
+extern Bitmapset *template_columns_read(const Template *template, const TableInfo *table);
+
+/* Can the template be served from the table as it now is? */
+extern Problem template_check(const Template *template, const TableInfo *table);
+
+/* If so: a digest that changes whenever what was sent so far may no longer hold. */
+extern uint64 template_digest(const Template *template, const TableInfo *table);
+
+#endif /* PUSHIDX_TEMPLATE_H */

@@ -1,0 +1,192 @@
+/*
+ * trust.c
+ *	  How much care it takes to evaluate an expression or to print a type.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_collation.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "filter/catalog.h"
+#include "filter/trust.h"
+
+/* A larger tree takes long enough to be charged to its owner. */
+#define MAX_SAFE_NODES 100
+
+typedef struct TrustWalk
+{
+	Trust trust;
+	int nodes;
+	Oid collation;	 /* that the current node's function is called with */
+	bool collatable; /* whether it needs one */
+} TrustWalk;
+
+static bool
+cannot_fail(Oid function)
+{
+	switch (function)
+	{
+		case F_NUMERIC_EQ:
+		case F_NUMERIC_NE:
+		case F_NUMERIC_LT:
+		case F_NUMERIC_LE:
+		case F_NUMERIC_GT:
+		case F_NUMERIC_GE:
+		case F_ENUM_EQ:
+		case F_ENUM_NE:
+			return true;
+		default:
+			return get_func_leakproof(function);
+	}
+}
+
+Trust
+trust_function(Oid function, Oid collation, bool collatable)
+{
+	if (!catalog_is_builtin(function))
+		return catalog_function_is_procedural(function) ? TRUST_PROCEDURAL : TRUST_EXTENSION;
+
+	/* Comparing text raises an error if its collation is undecided or has been dropped. */
+	if (collatable && collation != DEFAULT_COLLATION_OID && collation != C_COLLATION_OID)
+		return TRUST_BUILTIN;
+	return cannot_fail(function) ? TRUST_SAFE : TRUST_BUILTIN;
+}
+
+static bool
+visit_function(Oid function, void *context)
+{
+	TrustWalk *walk = context;
+	Trust trust = trust_function(function, walk->collation, walk->collatable);
+
+	walk->trust = Max(walk->trust, trust);
+	return false;
+}
+
+static bool
+is_collatable(Node *node, void *context)
+{
+	return node != NULL && !IsA(node, List) && type_is_collatable(exprType(node));
+}
+
+static bool
+visit_node(Node *node, void *context)
+{
+	TrustWalk *walk = context;
+	Trust trust = TRUST_SAFE;
+
+	if (node == NULL)
+		return false;
+	walk->collatable = false;
+	switch (nodeTag(node))
+	{
+		case T_List:
+		case T_Var:
+		case T_Const:
+		case T_Param:
+		case T_BoolExpr:
+		case T_BooleanTest:
+		case T_RelabelType:
+		case T_CoalesceExpr:
+			break;
+		case T_NullTest:
+			trust = ((NullTest *) node)->argisrow ? TRUST_BUILTIN : TRUST_SAFE;
+			break;
+		case T_OpExpr:
+		case T_DistinctExpr:
+		case T_ScalarArrayOpExpr:
+		case T_FuncExpr:
+			walk->collation = exprInputCollation(node);
+			walk->collatable = expression_tree_walker(node, is_collatable, NULL);
+			break;
+		case T_CoerceToDomain:
+			trust = TRUST_PROCEDURAL;
+			break;
+		default:
+			trust = TRUST_BUILTIN;
+			break;
+	}
+	if (++walk->nodes > MAX_SAFE_NODES)
+		trust = Max(trust, TRUST_BUILTIN);
+	walk->trust = Max(walk->trust, trust);
+	(void) check_functions_in_node(node, visit_function, walk);
+	return expression_tree_walker(node, visit_node, walk);
+}
+
+Trust
+trust_expression(Node *expr)
+{
+	TrustWalk walk = {TRUST_SAFE};
+
+	(void) visit_node(expr, &walk);
+	return walk.trust;
+}
+
+static Trust
+trust_one_type(Oid type)
+{
+	if (OidIsValid(catalog_json_cast(type)))
+		return TRUST_PROCEDURAL;
+	switch (type)
+	{
+		case BOOLOID:
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+		case FLOAT4OID:
+		case FLOAT8OID:
+		case NUMERICOID:
+		case TEXTOID:
+		case VARCHAROID:
+		case BPCHAROID:
+		case BYTEAOID:
+		case UUIDOID:
+		case JSONOID:
+		case DATEOID:
+		case TIMEOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+		case INTERVALOID:
+			return TRUST_SAFE;
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGOPERATOROID:
+		case REGOPEROID:
+		case REGPROCEDUREOID:
+		case REGPROCOID:
+		case REGTYPEOID:
+			return TRUST_EXTENSION; /* how a name prints depends on who asks */
+		default:
+			break;
+	}
+	if (type_is_enum(type) || get_typtype(type) == TYPTYPE_DOMAIN)
+		return TRUST_SAFE;
+	return catalog_is_builtin(type) ? TRUST_BUILTIN : TRUST_EXTENSION;
+}
+
+/* The care that to_json() needs for a value of this type that was not TOASTed. */
+Trust
+trust_json_output(Oid type)
+{
+	Trust most = TRUST_SAFE;
+	ListCell *cell;
+
+	foreach(cell, catalog_types_within(NIL, type))
+	{
+		Trust trust = trust_one_type(lfirst_oid(cell));
+
+		most = Max(most, trust);
+	}
+	return most;
+}
+
+Persona
+trust_persona(Trust trust, Oid subscriber, const char *search_path)
+{
+	return (Persona){trust >= TRUST_EXTENSION ? subscriber : SANDBOX_NOBODY,
+					 trust == TRUST_PROCEDURAL ? search_path : NULL};
+}

@@ -1,0 +1,26 @@
+/*
+ * trust.h
+ *	  How much care it takes to evaluate an expression or to print a type.
+ */
+#ifndef PUSHIDX_TRUST_H
+#define PUSHIDX_TRUST_H
+
+#include "nodes/pg_list.h"
+
+#include "filter/sandbox.h"
+
+/* In rising order of care, so that Max() combines two. */
+typedef enum Trust
+{
+	TRUST_SAFE,		 /* can neither fail nor take long: needs no sandbox */
+	TRUST_BUILTIN,	 /* can fail, but does the same for every role */
+	TRUST_EXTENSION, /* compiled code that is not the server's: runs as the subscriber */
+	TRUST_PROCEDURAL /* users' own code, which may call any function by name */
+} Trust;
+
+extern Trust trust_function(Oid function, Oid collation, bool collatable);
+extern Trust trust_expression(Node *expr);
+extern Trust trust_json_output(Oid type);
+extern Persona trust_persona(Trust trust, Oid subscriber, const char *search_path);
+
+#endif /* PUSHIDX_TRUST_H */

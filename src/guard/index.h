@@ -1,0 +1,70 @@
+/*
+ * index.h
+ *	  The guard index of one table: from a key to the subscriptions under it.
+ *
+ * A subscription is a member of one bucket for each key of its guard and each of its
+ * bound values.  The scan set is the bucket GUARD_SCAN_KEY, and a guard that never
+ * holds has no members at all.  Insertion and removal take constant time and are
+ * exact inverses: buckets, shapes and split keys go with their last user.
+ *
+ * A zeroed GuardIndex is empty, and the caller locks.
+ */
+#ifndef PUSHIDX_GUARD_INDEX_H
+#define PUSHIDX_GUARD_INDEX_H
+
+#include "base/intern.h"
+#include "base/shared_list.h"
+#include "guard/guard.h"
+
+/* Part of its owner's allocation, so that indexing it allocates nothing. */
+typedef struct GuardMember
+{
+	SharedLink link; /* within its bucket */
+	uint64 key;
+	dsa_pointer owner;
+} GuardMember;
+
+typedef struct GuardIndex
+{
+	SharedMap buckets;	  /* key -> first member */
+	SharedMap split_keys; /* attnum -> subscriptions that split on it */
+	InternTable shapes;
+	int expression_shapes;
+} GuardIndex;
+
+extern Size guard_index_bytes(const GuardIndex *index);
+extern Size guard_index_growth(const GuardIndex *index, const Guard *guard);
+extern bool guard_index_admits(const GuardIndex *index, const Guard *guard);
+
+extern void guard_index_reserve(GuardIndex *index, int nmembers);
+extern void guard_index_insert(GuardIndex *index, dsa_pointer member, uint64 key,
+							   dsa_pointer owner);
+extern void guard_index_remove(GuardIndex *index, dsa_pointer member);
+
+/* The first member of a bucket, or NULL; then each of the others. */
+static inline GuardMember *
+guard_index_probe(const GuardIndex *index, uint64 key)
+{
+	return shmem_address(shared_map_get(&index->buckets, key));
+}
+
+static inline GuardMember *
+guard_index_next(const GuardMember *member)
+{
+	return shmem_address(member->link.next);
+}
+
+extern dsa_pointer guard_index_acquire_shape(GuardIndex *index, const Shape *shape);
+extern void guard_index_release_shape(GuardIndex *index, dsa_pointer shape);
+
+static inline const Shape *
+guard_index_shape(dsa_pointer shape)
+{
+	return intern_data(shmem_address(shape));
+}
+
+extern void guard_index_count_split_keys(GuardIndex *index, const Template *template, int delta);
+extern Bitmapset *guard_index_split_keys(const GuardIndex *index);
+extern List *guard_index_copy_shapes(const GuardIndex *index);
+
+#endif /* PUSHIDX_GUARD_INDEX_H */
