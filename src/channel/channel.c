@@ -1,0 +1,148 @@
+/*
+ * channel.c
+ *	  Channels in shared memory, and a database's directory of them.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "channel/channel.h"
+
+/*
+ * A name's seq must never restart, though nothing of a channel survives the server.
+ * So it starts from the clock, running faster than events can be read; this keeps
+ * it exact in a double until 2071.
+ */
+#define SEQS_PER_MICROSECOND 4
+
+static ChannelDirectory *
+directory(void)
+{
+	return shmem_address(database->channels);
+}
+
+uint64
+channel_name_hash(const char *name)
+{
+	return hash_bytes_extended((const unsigned char *) name, strlen(name), 0);
+}
+
+/* Every channel of a database, closed ones too. */
+SharedList *
+channel_list(Database *db)
+{
+	static SharedList none;
+
+	return DsaPointerIsValid(db->channels)
+			   ? &((ChannelDirectory *) shmem_address(db->channels))->channels
+			   : &none;
+}
+
+/* The open channels of this name, uncommitted ones included. */
+List *
+channel_find(const char *name)
+{
+	List *channels = NIL;
+
+	if (directory() == NULL)
+		return NIL;
+	for (SharedMapEntry *entry = shared_map_find(&directory()->names, channel_name_hash(name));
+		 entry != NULL; entry = shared_map_find_next(&directory()->names, entry))
+	{
+		Channel *channel = shmem_address(entry->value);
+
+		if (strcmp(NameStr(channel->name), name) == 0)
+			channels = lappend(channels, channel);
+	}
+	return channels;
+}
+
+/* The name is NULL for a connection's own channel. */
+Channel *
+channel_make(const char *name, Oid owner, int64 idle_timeout)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	dsa_pointer pointer;
+	Channel *channel;
+
+	if (directory() == NULL)
+	{
+		database->channels = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(ChannelDirectory));
+		shared_list_init(&directory()->channels, offsetof(Channel, link));
+	}
+	shmem_require_room(sizeof(Channel));
+	if (name != NULL)
+		shared_map_reserve(&directory()->names, 1);
+
+	pointer = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(Channel));
+	channel = shmem_address(pointer);
+	channel->self = pointer;
+	channel->owner = owner;
+	channel->last_read = now;
+	channel->idle_timeout = idle_timeout;
+	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
+	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
+	queue_init(&channel->queue,
+			   name != NULL ? Max(now * SEQS_PER_MICROSECOND, directory()->highest_seq + 1) : 0);
+
+	shared_list_push_tail(&directory()->channels, pointer);
+	if (name != NULL)
+	{
+		namestrcpy(&channel->name, name);
+		shared_map_insert(&directory()->names, channel_name_hash(name), pointer);
+	}
+	return channel;
+}
+
+void
+channel_close(Channel *channel)
+{
+	if (channel->closed)
+		return;
+	channel->closed = true;
+	if (channel_is_named(channel))
+	{
+		directory()->highest_seq = Max(directory()->highest_seq, channel->queue.issued_seq);
+		shared_map_delete(&directory()->names, channel_name_hash(NameStr(channel->name)),
+						  channel->self);
+	}
+	ConditionVariableBroadcast(&channel->queue.changed);
+}
+
+bool
+channel_is_idle(const Channel *channel, TimestampTz now)
+{
+	return channel_is_named(channel) && channel->maker == 0 && channel->reader == 0 &&
+		   now - channel->last_read > channel->idle_timeout;
+}
+
+/* Free what is left of a load, and let the next one begin. */
+void
+channel_clear_load(Channel *channel)
+{
+	shmem_free_parcel(&channel->load.order);
+	shmem_free_parcel(&channel->load.failures);
+	spool_delete(&channel->load.spool);
+	channel->load.state = LOAD_IDLE;
+}
+
+void
+channel_free(Channel *channel)
+{
+	Assert(channel->closed && channel_subscriptions(channel) == 0);
+	channel_clear_load(channel);
+	queue_destroy(&channel->queue);
+	shared_list_delete(&directory()->channels, channel->self);
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, channel->self, sizeof(Channel));
+}
+
+/* For a database that has been dropped, after all its channels. */
+void
+channel_free_directory(void)
+{
+	if (directory() != NULL)
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, database->channels, sizeof(ChannelDirectory));
+	database->channels = InvalidDsaPointer;
+}

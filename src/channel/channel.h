@@ -1,0 +1,102 @@
+/*
+ * channel.h
+ *	  Channels in shared memory, and a database's directory of them.
+ *
+ * Database.lock protects a channel, except for its queue.  A closed channel has no
+ * name and takes no readers.  It is freed, by the decoder or failing that the
+ * launcher, once its subscriptions are gone and no transaction has it pinned.
+ */
+#ifndef PUSHIDX_CHANNEL_H
+#define PUSHIDX_CHANNEL_H
+
+#include "base/database.h"
+#include "base/shared_list.h"
+#include "base/shared_map.h"
+#include "channel/queue.h"
+
+/* One cut serves this many tables. */
+#define MAX_CUT_TABLES 32
+
+/* The reader and the decoder take turns; live/load.c tells the story. */
+typedef enum LoadState
+{
+	LOAD_IDLE,
+	LOAD_REQUESTED, /* the decoder is to cut */
+	LOAD_CUT,		/* the reader is to load */
+	LOAD_FAILED		/* the decoder is to clean up */
+} LoadState;
+
+typedef struct ChannelLoad
+{
+	LoadState state;
+	uint64 ticket;
+	int ntables;
+	Oid tables[MAX_CUT_TABLES]; /* that the reader has locked */
+	Moment cut;
+	Parcel order;	 /* what to load */
+	Parcel failures; /* events for those that were not loaded; none means all */
+	Spool spool;	 /* the rows of the others */
+} ChannelLoad;
+
+typedef struct Channel
+{
+	dsa_pointer self;
+	SharedLink link;
+	NameData name; /* empty for a connection's own */
+	Oid owner;
+	int maker; /* PID, until the transaction that made it commits */
+	bool closed;
+	int pins;
+
+	int reader; /* PID of the transaction that is reading */
+	TimestampTz last_read;
+	int64 idle_timeout;		   /* in microseconds */
+	TimestampTz awaited_until; /* nonzero while a commit's work may not have been routed */
+
+	SharedList due;		/* subscriptions that wait for rows to be loaded */
+	SharedList settled; /* the others */
+	ChannelLoad load;
+
+	/* Written by the decoder alone, without the lock. */
+	bool touched;	 /* it is to be published */
+	bool overflowed; /* its events were discarded, and it has not been reset yet */
+	int64 resets;
+
+	Queue queue;
+} Channel;
+
+typedef struct ChannelDirectory
+{
+	SharedList channels;
+	SharedMap names;   /* by hash; two have one name while it is being replaced */
+	int64 highest_seq; /* of closed channels */
+} ChannelDirectory;
+
+/* Subscriptions start with their link in a channel's lists. */
+#define CHANNEL_LINK_OFFSET 0
+
+/* All of these need Database.lock; exclusively, if they change anything. */
+extern SharedList *channel_list(Database *db);
+extern List *channel_find(const char *name);
+extern Channel *channel_make(const char *name, Oid owner, int64 idle_timeout);
+extern void channel_close(Channel *channel);
+extern bool channel_is_idle(const Channel *channel, TimestampTz now);
+extern void channel_clear_load(Channel *channel);
+extern void channel_free(Channel *channel);
+extern void channel_free_directory(void);
+
+extern uint64 channel_name_hash(const char *name);
+
+static inline bool
+channel_is_named(const Channel *channel)
+{
+	return NameStr(channel->name)[0] != '\0';
+}
+
+static inline int64
+channel_subscriptions(const Channel *channel)
+{
+	return (int64) channel->due.count + channel->settled.count;
+}
+
+#endif /* PUSHIDX_CHANNEL_H */

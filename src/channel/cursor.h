@@ -1,0 +1,23 @@
+/*
+ * cursor.h
+ *	  Reading a queue, spools included.  Reading consumes nothing.
+ *
+ * The caller is the channel's one reader.  A cursor is stale once the writer has
+ * discarded the queue; a zeroed one always is.
+ */
+#ifndef PUSHIDX_CURSOR_H
+#define PUSHIDX_CURSOR_H
+
+#include "channel/queue.h"
+
+typedef void (*EventSink)(int64 seq, const Event *event, void *arg);
+
+/* Where to go on from for a client that has seen this seq, or an error. */
+extern QueueCursor cursor_after(Queue *queue, int64 seq);
+
+/* Pass on up to "limit" events; a stale cursor starts at the head.  Returns their number. */
+extern int64 cursor_read(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void *arg);
+
+extern bool cursor_has_events(Queue *queue, const QueueCursor *cursor);
+
+#endif /* PUSHIDX_CURSOR_H */

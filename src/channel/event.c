@@ -1,0 +1,145 @@
+/*
+ * event.c
+ *	  Events, and the flat records that queues and spools keep them in.
+ */
+#include "postgres.h"
+
+#include "channel/event.h"
+
+static const char *const op_names[] = {
+	[EVENT_REMOVE] = "remove", [EVENT_EDIT] = "edit",	[EVENT_ADD] = "add",
+	[EVENT_RESET] = "reset",   [EVENT_READY] = "ready", [EVENT_END] = "end",
+};
+
+static const char *const cause_names[] = {
+	[CAUSE_NONE] = NULL,		   [CAUSE_INSERT] = "insert",	[CAUSE_UPDATE] = "update",
+	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		[CAUSE_OVERFLOW] = "overflow",
+	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	[CAUSE_ACCESS] = "access",
+	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch", [CAUSE_EXPIRED] = "expired",
+	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart",
+};
+
+const char *
+event_op_name(EventOp op)
+{
+	return op_names[op];
+}
+
+const char *
+event_cause_name(EventCause cause)
+{
+	return cause_names[cause];
+}
+
+Size
+event_size(const Event *event)
+{
+	Size size = offsetof(EventRecord, ids) + event->nids * sizeof(int64);
+
+	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
+		size += event->texts[i].length;
+	return MAXALIGN(size);
+}
+
+/* The record has room for event_size() bytes. */
+void
+event_write(const Event *event, EventRecord *record)
+{
+	Size size = event_size(event);
+	char *text = (char *) &record->ids[event->nids];
+
+	/* Leave no stale bytes in the padding, which may go to disk. */
+	memset(record, 0, offsetof(EventRecord, moment));
+	memset((char *) record + size - MAXIMUM_ALIGNOF, 0, MAXIMUM_ALIGNOF);
+
+	record->size = size;
+	record->op = event->op;
+	record->cause = event->cause;
+	record->last_in_xact = event->last_in_xact;
+	record->relid = event->relid;
+	record->nids = event->nids;
+	record->moment = event->moment;
+	for (int i = 0; i < event->nids; i++)
+		record->ids[i] = event->ids[i];
+	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
+	{
+		record->lengths[i] = event->texts[i].length;
+		if (record->lengths[i] > 0)
+			memcpy(text, event->texts[i].data, record->lengths[i]);
+		text += record->lengths[i];
+	}
+}
+
+void
+event_append(const Event *event, StringInfo buffer)
+{
+	Size size = event_size(event);
+
+	enlargeStringInfo(buffer, size);
+	event_write(event, (EventRecord *) (buffer->data + buffer->len));
+	buffer->len += size;
+}
+
+/* The result points into the record. */
+Event
+event_read(EventRecord *record)
+{
+	const char *text = (const char *) &record->ids[record->nids];
+	Event event = {.op = record->op,
+				   .cause = record->cause,
+				   .last_in_xact = record->last_in_xact,
+				   .relid = record->relid,
+				   .moment = record->moment,
+				   .nids = record->nids,
+				   .ids = record->ids};
+
+	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
+	{
+		if (record->lengths[i] > 0)
+			event.texts[i] = (EventText){text, record->lengths[i]};
+		text += record->lengths[i];
+	}
+	return event;
+}
+
+/* An event that owns its parts. */
+Event *
+event_copy(const EventRecord *record)
+{
+	Event *event = palloc(MAXALIGN(sizeof(Event)) + record->size);
+
+	*event = event_read(memcpy((char *) event + MAXALIGN(sizeof(Event)), record, record->size));
+	return event;
+}
+
+int
+event_compare_ids(const void *a, const void *b)
+{
+	return (*(const int64 *) a > *(const int64 *) b) - (*(const int64 *) a < *(const int64 *) b);
+}
+
+/* Take these subscriptions, ascending, out of a list of Events; drop any left with none. */
+List *
+events_strike(List *events, const int64 *ids, int nids, bool rows_only)
+{
+	List *kept = NIL;
+	ListCell *cell;
+
+	foreach(cell, events)
+	{
+		Event *event = lfirst(cell);
+		int left = 0;
+
+		for (int i = 0; i < event->nids; i++)
+			if ((rows_only && !event_op_is_row(event->op)) ||
+				bsearch(&event->ids[i], ids, nids, sizeof(int64), event_compare_ids) == NULL)
+				event->ids[left++] = event->ids[i];
+		event->nids = left;
+
+		if (left > 0)
+			kept = lappend(kept, event);
+		else if (event->last_in_xact && kept != NIL)
+			((Event *) llast(kept))->last_in_xact = true;
+	}
+	return kept;
+}

@@ -1,0 +1,118 @@
+/*
+ * event.h
+ *	  Events, and the flat records that queues and spools keep them in.
+ */
+#ifndef PUSHIDX_EVENT_H
+#define PUSHIDX_EVENT_H
+
+#include "access/transam.h"
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "lib/stringinfo.h"
+#include "nodes/pg_list.h"
+
+/* Those due to one subscription at one moment are sent in this order. */
+typedef enum EventOp
+{
+	EVENT_REMOVE,
+	EVENT_EDIT,
+	EVENT_ADD,
+	EVENT_RESET,
+	EVENT_READY,
+	EVENT_END,
+	EVENT_LOAD /* never delivered: stands in a queue for a spool's events */
+} EventOp;
+
+typedef enum EventCause
+{
+	CAUSE_NONE,
+	CAUSE_INSERT,
+	CAUSE_UPDATE,
+	CAUSE_DELETE,
+	CAUSE_LOAD,
+	CAUSE_OVERFLOW,
+	CAUSE_TRUNCATE,
+	CAUSE_SCHEMA,
+	CAUSE_ACCESS,
+	CAUSE_ERROR,
+	CAUSE_UNWATCH,
+	CAUSE_EXPIRED,
+	CAUSE_RESEND,
+	CAUSE_RESTART
+} EventCause;
+
+typedef enum EventField
+{
+	FIELD_KEY,
+	FIELD_NEW,
+	FIELD_OLD,
+	FIELD_DETAIL
+} EventField;
+
+#define NUM_EVENT_FIELDS (FIELD_DETAIL + 1)
+
+/* Where in the history of the database an event belongs. */
+typedef struct Moment
+{
+	XLogRecPtr lsn;
+	FullTransactionId xid; /* invalid unless it is a commit */
+	TimestampTz time;
+} Moment;
+
+typedef struct EventText
+{
+	const char *data; /* NULL for SQL's NULL */
+	uint32 length;
+} EventText;
+
+/* An event whose parts lie elsewhere. */
+typedef struct Event
+{
+	EventOp op;
+	EventCause cause;
+	bool last_in_xact;
+	Oid relid;
+	Moment moment;
+	int nids;
+	int64 *ids; /* ascending */
+	EventText texts[NUM_EVENT_FIELDS];
+} Event;
+
+typedef struct EventRecord
+{
+	uint32 size; /* of the whole record, aligned */
+	uint8 op;
+	uint8 cause;
+	bool last_in_xact;
+	Oid relid;
+	uint32 nids;
+	Moment moment;
+	uint32 lengths[NUM_EVENT_FIELDS];
+	int64 ids[FLEXIBLE_ARRAY_MEMBER]; /* the texts follow */
+} EventRecord;
+
+static inline bool
+event_op_is_row(EventOp op)
+{
+	return op <= EVENT_ADD;
+}
+
+static inline EventText
+event_text(const char *string)
+{
+	return (EventText){string, string != NULL ? strlen(string) : 0};
+}
+
+extern Size event_size(const Event *event);
+extern void event_write(const Event *event, EventRecord *record);
+extern void event_append(const Event *event, StringInfo buffer);
+extern Event event_read(EventRecord *record);
+extern Event *event_copy(const EventRecord *record);
+
+extern int event_compare_ids(const void *a, const void *b);
+extern List *events_strike(List *events, const int64 *ids, int nids, bool rows_only);
+
+extern const char *event_op_name(EventOp op);
+extern const char *event_cause_name(EventCause cause);
+
+#endif /* PUSHIDX_EVENT_H */

@@ -1,0 +1,308 @@
+/*
+ * queue.c
+ *	  A channel's unread events, in shared memory: adding and removing records.
+ */
+#include "postgres.h"
+
+#include "channel/queue.h"
+
+/* Blocks double from the first size to the second; a larger record gets its own. */
+#define MIN_BLOCK_SIZE 512
+#define MAX_BLOCK_SIZE 8192
+
+static const QueuePosition nowhere = {InvalidDsaPointer};
+
+static Size
+block_size(const QueueBlock *block)
+{
+	return offsetof(QueueBlock, records) + block->capacity;
+}
+
+static dsa_pointer
+make_block(Size size)
+{
+	dsa_pointer pointer = shmem_alloc(ACCOUNT_QUEUES, size);
+
+	*(QueueBlock *) shmem_address(pointer) =
+		(QueueBlock){.capacity = size - offsetof(QueueBlock, records)};
+	return pointer;
+}
+
+/* Free the chain from one block up to another, or to its end. */
+static void
+free_blocks(dsa_pointer from, dsa_pointer until)
+{
+	while (from != until)
+	{
+		QueueBlock *block = shmem_address(from);
+		dsa_pointer next = block->next;
+
+		shmem_free(ACCOUNT_QUEUES, from, block_size(block));
+		from = next;
+	}
+}
+
+static EventRecord *
+record_at(QueuePosition position)
+{
+	return (EventRecord *) (((QueueBlock *) shmem_address(position.block))->records +
+							position.offset);
+}
+
+static QueuePosition
+tail_position(const Queue *queue)
+{
+	return (QueuePosition){queue->tail, ((QueueBlock *) shmem_address(queue->tail))->used};
+}
+
+static pg_atomic_uint64 *
+byte_counter(Queue *queue, EventOp op)
+{
+	return event_op_is_row(op) ? &queue->row_bytes : &queue->notice_bytes;
+}
+
+/* Steps to the next block if need be, but only when there is a record to return. */
+EventRecord *
+queue_peek(QueuePosition *position, QueuePosition limit)
+{
+	QueuePosition at = *position;
+
+	while (at.block != limit.block)
+	{
+		QueueBlock *block = shmem_address(at.block);
+
+		if (at.offset < block->used)
+			break;
+		at = (QueuePosition){block->next, 0};
+	}
+	if (at.block == limit.block && at.offset >= limit.offset)
+		return NULL;
+	*position = at;
+	return record_at(at);
+}
+
+/*
+ * Write off the records of a stretch, whose blocks are about to go, and delete its
+ * spools.  Returns copies of the events whose op is in the mask.
+ */
+static List *
+release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op_mask)
+{
+	List *events = NIL;
+	int64 row_bytes = 0;
+	int64 notice_bytes = 0;
+	EventRecord *record;
+
+	for (; (record = queue_peek(&from, until)) != NULL; from.offset += record->size)
+	{
+		if (record->op == EVENT_LOAD)
+			spool_delete(queue_record_spool(record));
+		else if (op_mask & (1 << record->op))
+			events = lappend(events, event_copy(record));
+		*(event_op_is_row(record->op) ? &row_bytes : &notice_bytes) += record->size;
+	}
+	pg_atomic_sub_fetch_u64(&queue->row_bytes, row_bytes);
+	pg_atomic_sub_fetch_u64(&queue->notice_bytes, notice_bytes);
+	return events;
+}
+
+/* Remove all from a position on. */
+static List *
+cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
+{
+	List *events = release_records(queue, to, tail_position(queue), op_mask);
+	QueueBlock *block = shmem_address(to.block);
+
+	free_blocks(block->next, InvalidDsaPointer);
+	block->next = InvalidDsaPointer;
+	block->used = to.offset;
+	queue->tail = to.block;
+	queue->last_staged = nowhere;
+	queue->staged_events = 0;
+	return events;
+}
+
+/* The queue is zeroed.  Its first event will have the seq after this one. */
+void
+queue_init(Queue *queue, int64 first_seq)
+{
+	ConditionVariableInit(&queue->changed);
+	pg_atomic_init_u64(&queue->row_bytes, 0);
+	pg_atomic_init_u64(&queue->notice_bytes, 0);
+	shmem_init_lock(&queue->lock, TRANCHE_QUEUE);
+
+	queue->tail = make_block(MIN_BLOCK_SIZE);
+	queue->published = tail_position(queue);
+	queue->head = (QueueCursor){.generation = 1, .position = queue->published, .seq = first_seq};
+	queue->first_seq = queue->consumed_seq = queue->issued_seq = first_seq;
+}
+
+void
+queue_destroy(Queue *queue)
+{
+	(void) cut_back(queue, queue->head.position, 0);
+	free_blocks(queue->tail, InvalidDsaPointer);
+}
+
+QueueUsage
+queue_usage(Queue *queue)
+{
+	QueueUsage usage = {0};
+	QueuePosition position;
+	EventRecord *oldest;
+
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	position = queue->head.position;
+	if ((oldest = queue_peek(&position, queue->published)) != NULL)
+		usage.oldest_at = oldest->moment.time;
+	usage.events = queue->backlog;
+	usage.bytes = pg_atomic_read_u64(&queue->row_bytes) + pg_atomic_read_u64(&queue->notice_bytes);
+	LWLockRelease(&queue->lock);
+	return usage;
+}
+
+void
+queue_stage(Queue *queue, const Event *event)
+{
+	Size size = event_size(event);
+	QueueBlock *block = shmem_address(queue->tail);
+
+	if (block->capacity - block->used < size)
+	{
+		block->next = make_block(
+			Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE), offsetof(QueueBlock, records) + size));
+		queue->tail = block->next;
+		block = shmem_address(queue->tail);
+	}
+	event_write(event, (EventRecord *) (block->records + block->used));
+	queue->last_staged = (QueuePosition){queue->tail, block->used};
+	queue->staged_events++;
+	block->used += size;
+	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
+}
+
+void
+queue_stage_all(Queue *queue, List *events)
+{
+	ListCell *cell;
+
+	foreach(cell, events)
+		queue_stage(queue, lfirst(cell));
+}
+
+/* A spool with no file makes an open load, which must be the last thing staged. */
+void
+queue_stage_load(Queue *queue, Moment moment, const Spool *spool)
+{
+	Event event = {.op = EVENT_LOAD, .moment = moment};
+
+	event.texts[FIELD_KEY] = (EventText){(const char *) spool, sizeof(Spool)};
+	queue_stage(queue, &event);
+	queue->staged_events += spool->nevents - 1;
+}
+
+/* Let the reader see what is staged, and wake it even if that is nothing. */
+void
+queue_publish(Queue *queue)
+{
+	if (DsaPointerIsValid(queue->last_staged.block))
+	{
+		EventRecord *last = record_at(queue->last_staged);
+
+		last->last_in_xact = true;
+		LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+		if (last->op == EVENT_LOAD && queue_record_spool(last)->id == 0)
+			queue->open_load = queue->last_staged;
+		queue->published = tail_position(queue);
+		queue->backlog += queue->staged_events;
+		LWLockRelease(&queue->lock);
+		queue->last_staged = nowhere;
+		queue->staged_events = 0;
+	}
+	ConditionVariableBroadcast(&queue->changed);
+}
+
+List *
+queue_take_staged(Queue *queue)
+{
+	return cut_back(queue, queue->published, PG_UINT32_MAX);
+}
+
+/* Take back the open load and all behind it.  False if it has been discarded. */
+bool
+queue_take_from_load(Queue *queue, List **events)
+{
+	bool is_open;
+
+	Assert(queue->staged_events == 0);
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	is_open = DsaPointerIsValid(queue->open_load.block);
+	if (is_open)
+	{
+		*events = cut_back(queue, queue->open_load, PG_UINT32_MAX);
+		queue->backlog -= list_length(*events);
+		queue->published = queue->open_load;
+		queue->open_load = nowhere;
+	}
+	LWLockRelease(&queue->lock);
+	return is_open;
+}
+
+/* Throw away all but the "end" events, which nothing could send again. */
+void
+queue_discard(Queue *queue)
+{
+	dsa_pointer fresh = make_block(MIN_BLOCK_SIZE);
+	List *ends;
+	ListCell *cell;
+
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	ends = cut_back(queue, queue->head.position, 1 << EVENT_END);
+	free_blocks(queue->tail, InvalidDsaPointer);
+	queue->tail = fresh;
+	queue->published = tail_position(queue);
+	queue->open_load = nowhere;
+	queue->backlog = 0;
+	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
+	LWLockRelease(&queue->lock);
+
+	foreach(cell, ends)
+		((Event *) lfirst(cell))->last_in_xact = true;
+	queue_stage_all(queue, ends);
+	queue_publish(queue);
+	list_free_deep(ends);
+}
+
+/* Hand a spool to the open load.  False if that has been discarded. */
+bool
+queue_fill_load(Queue *queue, const Spool *spool)
+{
+	bool is_open;
+
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	is_open = DsaPointerIsValid(queue->open_load.block);
+	if (is_open)
+	{
+		*queue_record_spool(record_at(queue->open_load)) = *spool;
+		queue->backlog += spool->nevents;
+		queue->open_load = nowhere;
+	}
+	LWLockRelease(&queue->lock);
+	return is_open;
+}
+
+/* Forget all before the cursor.  Never raises an error, as it runs at commit. */
+void
+queue_consume(Queue *queue, const QueueCursor *cursor)
+{
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	queue->consumed_seq = Max(queue->consumed_seq, cursor->seq);
+	if (cursor->generation == queue->head.generation && cursor->seq > queue->head.seq)
+	{
+		(void) release_records(queue, queue->head.position, cursor->position, 0);
+		free_blocks(queue->head.position.block, cursor->position.block);
+		queue->backlog -= cursor->seq - queue->head.seq;
+		queue->head = *cursor;
+	}
+	LWLockRelease(&queue->lock);
+}
