@@ -1,0 +1,56 @@
+/*
+ * batch.h
+ *	  What a transaction does to subscriptions, on its way to the decoder.
+ *
+ * Just before it commits, a backend files its steps in shared memory under its XID.
+ * The decoder finds them there when it reads the commit record, so they take effect
+ * at exactly that point of the WAL, and there is no message that anyone could forge.
+ */
+#ifndef PUSHIDX_BATCH_H
+#define PUSHIDX_BATCH_H
+
+#include "live/registry.h"
+
+typedef enum StepKind
+{
+	STEP_SUBSCRIBE,
+	STEP_UNSUBSCRIBE,
+	STEP_BIND,
+	STEP_UNBIND,
+	STEP_RESEND,
+	STEP_WATCH,
+	STEP_UNWATCH /* of every table, if the OID is invalid */
+} StepKind;
+
+typedef struct Step
+{
+	StepKind kind;
+	SubTransactionId subid;
+	int64 subject;		 /* a subscription's id, or a table's OID */
+	dsa_pointer binding; /* good for as long as the subscription is there */
+} Step;
+
+typedef struct Batch
+{
+	dsa_pointer self;
+	TransactionId xid;
+	uint64 serial; /* batches that depend on each other are in this order */
+	int64 nsteps;
+	int64 applied; /* by the decoder, which may be stopped half way */
+	Step steps[FLEXIBLE_ARRAY_MEMBER];
+} Batch;
+
+/* For a backend.  After reserving, one step can be added with a lock held. */
+extern void batch_reserve(void);
+extern void batch_add(StepKind kind, int64 subject, dsa_pointer binding);
+extern bool batch_forbids_prepare(void);
+extern void batch_file(void);
+extern bool batch_commit(void);
+extern void batch_abort(SubTransactionId subid);
+
+/* For the decoder, or whoever cleans up after a database.  They take the lock. */
+extern Batch *batch_find(TransactionId xid);
+extern List *batch_list_xids(void);
+extern void batch_free(Batch *batch);
+
+#endif /* PUSHIDX_BATCH_H */

@@ -1,0 +1,109 @@
+/*
+ * candidate.c
+ *	  Collecting the subscriptions that the guard index offers for a change.
+ */
+#include "postgres.h"
+
+#include "lib/qunique.h"
+
+#include "live/candidate.h"
+
+static void
+add(Candidates *candidates, Subscription *sub, Binding *binding)
+{
+	if (!candidates->wanted(sub, binding))
+		return;
+	if (candidates->count == candidates->capacity)
+	{
+		Size size = (candidates->capacity = Max(candidates->capacity * 2, 8)) * sizeof(Candidate);
+
+		candidates->items =
+			candidates->items == NULL ? palloc(size) : repalloc_huge(candidates->items, size);
+	}
+	candidates->items[candidates->count++] = (Candidate){sub, binding};
+}
+
+void
+candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key)
+{
+	int before = candidates->count;
+
+	for (GuardMember *member = guard_index_probe(&table->guards, key); member != NULL;
+		 member = guard_index_next(member))
+	{
+		Subscription *sub = shmem_address(member->owner);
+
+		/* One that binds has no members of its own. */
+		add(candidates, sub, sub->nmembers == 0 ? (Binding *) member : NULL);
+	}
+	candidates->sources += candidates->count > before;
+}
+
+static void
+add_template(Candidates *candidates, const SharedTemplate *template)
+{
+	shared_list_foreach(pointer, &template->subscriptions)
+	{
+		Subscription *sub = shmem_address(pointer);
+
+		if (sub->nmembers > 0)
+			add(candidates, sub, NULL);
+		shared_list_foreach(binding, &sub->bindings)
+			add(candidates, sub, shmem_address(binding));
+	}
+}
+
+/* Everyone with a guard of this shape: for a row that the shape has no answer for. */
+void
+candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape)
+{
+	SharedMapEntry *entry;
+	uint32 position = 0;
+
+	while ((entry = shared_map_iterate(&table->templates.objects, &position)) != NULL)
+	{
+		SharedTemplate *template = shmem_address(entry->value);
+		int nshapes;
+		const dsa_pointer *shapes = shared_template_shapes(template, &nshapes);
+
+		for (int i = 0; i < nshapes; i++)
+			if (shapes[i] == shape)
+				add_template(candidates, template);
+	}
+	candidates->sources++;
+}
+
+static int
+compare_candidates(const void *x, const void *y)
+{
+	const Candidate *a = x;
+	const Candidate *b = y;
+
+	if (a->sub != b->sub)
+		return (uintptr_t) a->sub < (uintptr_t) b->sub ? -1 : 1;
+	if (a->binding != b->binding)
+		return (uintptr_t) a->binding < (uintptr_t) b->binding ? -1 : 1;
+	return 0;
+}
+
+/* Nobody is twice in one bucket, but they can be in several. */
+void
+candidates_make_unique(Candidates *candidates)
+{
+	if (candidates->sources <= 1 || candidates->count <= 1)
+		return;
+	qsort(candidates->items, candidates->count, sizeof(Candidate), compare_candidates);
+	candidates->count =
+		qunique(candidates->items, candidates->count, sizeof(Candidate), compare_candidates);
+}
+
+void
+candidate_evaluate(Candidate *candidate, Filter *filter, TupleTableSlot *const *rows)
+{
+	for (int version = 0; version < NUM_VERSIONS; version++)
+		candidate->accepts[version] =
+			rows[version] != NULL &&
+			(candidate->binding == NULL ||
+			 filter_value_is_bound(filter, binding_value(candidate->binding), rows[version])) &&
+			filter_accepts(filter, subscription_constants(candidate->sub), rows[version]);
+}

@@ -1,0 +1,45 @@
+/*
+ * candidate.h
+ *	  Collecting the subscriptions that the guard index offers for a change.
+ *
+ * Adding needs Database.lock.  Only the decoder may use the pointers after that.
+ */
+#ifndef PUSHIDX_CANDIDATE_H
+#define PUSHIDX_CANDIDATE_H
+
+#include "filter/filter.h"
+#include "live/binding.h"
+
+/* A change has one or both of these versions of a row. */
+typedef enum Version
+{
+	VERSION_OLD,
+	VERSION_NEW
+} Version;
+
+#define NUM_VERSIONS (VERSION_NEW + 1)
+
+typedef struct Candidate
+{
+	Subscription *sub;
+	Binding *binding; /* the bound value that it was found by, if any */
+	bool accepts[NUM_VERSIONS];
+} Candidate;
+
+typedef struct Candidates
+{
+	bool (*wanted)(const Subscription *sub, const Binding *binding);
+	Candidate *items; /* in the memory context of the first addition */
+	int count;
+	int capacity;
+	int sources; /* probes that added any */
+} Candidates;
+
+extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key);
+extern void candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape);
+extern void candidates_make_unique(Candidates *candidates);
+
+/* Run the exact filter on each version that there is, and set "accepts". */
+extern void candidate_evaluate(Candidate *candidate, Filter *filter, TupleTableSlot *const *rows);
+
+#endif /* PUSHIDX_CANDIDATE_H */

@@ -1,0 +1,187 @@
+/*
+ * match.c
+ *	  Finding the subscriptions whose filter accepts a version of a changed row.
+ *
+ * Hash, lock, copy, unlock, evaluate: no user's code ever runs under the lock.  What is
+ * TRUST_SAFE runs directly, and all else is gathered into trials.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "filter/trial.h"
+#include "live/notice.h"
+#include "live/route.h"
+
+/* With more constants than this, even a safe filter is slow enough to be timed. */
+#define MAX_UNTIMED_CONSTANTS 1024
+
+static bool
+is_routed(const Subscription *sub, const Binding *binding)
+{
+	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
+}
+
+static void
+compute_keys(void *subject, void *arg)
+{
+	RoutedShape *shape = subject;
+	const Change *change = arg;
+
+	for (int version = 0; version < NUM_VERSIONS; version++)
+		shape->has_key[version] =
+			change->rows[version] != NULL &&
+			shape_key(shape->compiled, change->rows[version], &shape->keys[version]);
+}
+
+/* It is part of their filters, and would hold up every later change as well. */
+static void
+end_shape(RoutedTable *table, RoutedShape *shape, Failure failure)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->templates)
+	{
+		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
+
+		if (list_member_ptr(template->shapes, shape))
+			notice_end_all(routed_template_subscriptions(template), CAUSE_ERROR, failure.message);
+	}
+}
+
+/* Give each shape its keys, and return those that have no answer for this row. */
+static List *
+compute_shapes(Change *change)
+{
+	List *unanswered = NIL;
+	List *trials = NIL;
+	dlist_iter iter;
+	ListCell *cell;
+
+	dlist_foreach(iter, &change->table->shapes)
+	{
+		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
+
+		shape->has_key[VERSION_OLD] = shape->has_key[VERSION_NEW] = false;
+		if (shape->compiled == NULL)
+			unanswered = lappend(unanswered, shape);
+		else if (shape->shape->trust == TRUST_SAFE)
+			compute_keys(shape, change);
+		else
+			trials = trial_add(trials, shape, shape_persona(shape->shape), shape->shape->role);
+	}
+
+	/* An error is not theirs to hear: another clause may keep their filter from reaching it. */
+	trial_run_all(trials, compute_keys, change);
+	foreach(cell, trials)
+	{
+		Trial *trial = lfirst(cell);
+
+		if (trial->failure.timed_out)
+			end_shape(change->table, trial->subject, trial->failure);
+		else if (trial->failure.message != NULL)
+			unanswered = lappend(unanswered, trial->subject);
+	}
+	return unanswered;
+}
+
+static Candidates
+find_candidates(Change *change)
+{
+	LiveTable *table = change->table->shared;
+	List *unanswered = compute_shapes(change);
+	Candidates candidates = {is_routed};
+	dlist_iter iter;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (table->scans > 0)
+		candidates_add_bucket(&candidates, table, GUARD_SCAN_KEY);
+	dlist_foreach(iter, &change->table->shapes)
+	{
+		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
+
+		if (shape->has_key[VERSION_OLD])
+			candidates_add_bucket(&candidates, table, shape->keys[VERSION_OLD]);
+		if (shape->has_key[VERSION_NEW] &&
+			(!shape->has_key[VERSION_OLD] || shape->keys[VERSION_OLD] != shape->keys[VERSION_NEW]))
+			candidates_add_bucket(&candidates, table, shape->keys[VERSION_NEW]);
+	}
+	foreach(cell, unanswered)
+		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);
+	LWLockRelease(&database->lock);
+
+	candidates_make_unique(&candidates);
+	return candidates;
+}
+
+static void
+evaluate(void *subject, void *arg)
+{
+	Candidate *candidate = subject;
+
+	candidate_evaluate(candidate, routed_template(candidate->sub)->filter, ((Change *) arg)->rows);
+}
+
+#ifdef USE_ASSERT_CHECKING
+/* Check the guard index against brute force, where that is safe and cheap. */
+static void
+assert_none_missed(Change *change, const Candidates *candidates)
+{
+	ListCell *cell;
+
+	if (change->table->shared->subscriptions > 200)
+		return;
+	foreach(cell, routed_table_subscriptions(change->table))
+	{
+		Candidate skipped = {lfirst(cell)};
+		bool found = false;
+
+		for (int i = 0; i < candidates->count && !found; i++)
+			found = candidates->items[i].sub == skipped.sub;
+		if (found || skipped.sub->state != SUBSCRIPTION_LIVE ||
+			subscription_template(skipped.sub)->trust != TRUST_SAFE ||
+			subscription_template(skipped.sub)->bind_on != 0)
+			continue;
+		evaluate(&skipped, change);
+		Assert(!skipped.accepts[VERSION_OLD] && !skipped.accepts[VERSION_NEW]);
+	}
+}
+#endif
+
+Candidates
+match_change(Change *change)
+{
+	Candidates candidates = find_candidates(change);
+	List *trials = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < candidates.count; i++)
+	{
+		Candidate *candidate = &candidates.items[i];
+		const Template *template = subscription_template(candidate->sub);
+
+		CHECK_FOR_INTERRUPTS();
+		if (template->trust == TRUST_SAFE &&
+			candidate->sub->constants_size <= MAX_UNTIMED_CONSTANTS)
+			evaluate(candidate, change);
+		else
+			trials = trial_add(trials, candidate, template_persona(template),
+							   subscription_channel(candidate->sub)->owner);
+	}
+
+	trial_run_all(trials, evaluate, change);
+	foreach(cell, trials)
+	{
+		Trial *trial = lfirst(cell);
+
+		if (trial->failure.message != NULL)
+			notice_end(((Candidate *) trial->subject)->sub, notice_failure_cause(trial->failure),
+					   trial->failure.message);
+	}
+
+#ifdef USE_ASSERT_CHECKING
+	assert_none_missed(change, &candidates);
+#endif
+	return candidates;
+}

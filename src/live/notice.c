@@ -1,0 +1,286 @@
+/*
+ * notice.c
+ *	  The decoder's changes to a subscription's state, and the events that tell of them.
+ */
+#include "postgres.h"
+
+#include "lib/qunique.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "live/expiry.h"
+#include "live/notice.h"
+#include "live/outbox.h"
+#include "live/routed.h"
+
+#define MAX_DETAIL_LENGTH 1000
+
+typedef struct Notice
+{
+	Subscription *sub;
+	Oid relid;
+	EventOp op;
+	EventCause cause;
+	const char *detail;
+} Notice;
+
+/* All of this is emptied by each flush. */
+static MemoryContext context;
+static List *notices;
+static List *retired;
+static const char *last_detail;
+
+EventCause
+notice_failure_cause(Failure failure)
+{
+	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ? CAUSE_ACCESS : CAUSE_ERROR;
+}
+
+/* A copy of a length that is fit for an event. */
+const char *
+notice_clip(const char *detail)
+{
+	return pnstrdup(detail, pg_mbcliplen(detail, strlen(detail), MAX_DETAIL_LENGTH));
+}
+
+static MemoryContext
+enter_context(void)
+{
+	if (context == NULL)
+		context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx notices", ALLOCSET_DEFAULT_SIZES);
+	return MemoryContextSwitchTo(context);
+}
+
+static void
+add_notice(Subscription *sub, EventOp op, EventCause cause, const char *detail)
+{
+	MemoryContext caller = enter_context();
+	Notice *notice = palloc(sizeof(Notice));
+
+	if (detail != NULL && (last_detail == NULL || strcmp(detail, last_detail) != 0))
+		last_detail = notice_clip(detail);
+	*notice = (Notice){sub, subscription_template(sub)->relid, op, cause,
+					   detail != NULL ? last_detail : NULL};
+	notices = lappend(notices, notice);
+	outbox_touch(subscription_channel(sub));
+	MemoryContextSwitchTo(caller);
+}
+
+void
+notice_ready(Subscription *sub)
+{
+	add_notice(sub, EVENT_READY, CAUSE_NONE, NULL);
+}
+
+void
+notice_await_load(Subscription *sub)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	sub->state = SUBSCRIPTION_LOADING;
+	binding_settle_all(sub);
+	subscription_set_due(sub, true);
+	LWLockRelease(&database->lock);
+	outbox_touch(subscription_channel(sub));
+}
+
+void
+notice_reset(Subscription *sub, EventCause cause, const char *detail)
+{
+	if (sub->state == SUBSCRIPTION_ENDING)
+		return;
+	sub->reset_owed = true;
+	add_notice(sub, EVENT_RESET, cause, detail);
+	if (subscription_template(sub)->initial)
+		notice_await_load(sub);
+	else
+	{
+		sub->state = SUBSCRIPTION_SKIPPING;
+		notice_ready(sub);
+	}
+}
+
+void
+notice_retire(Subscription *sub)
+{
+	MemoryContext caller;
+
+	if (sub->state == SUBSCRIPTION_ENDING)
+		return;
+	sub->state = SUBSCRIPTION_ENDING;
+	caller = enter_context();
+	retired = lappend(retired, sub);
+	MemoryContextSwitchTo(caller);
+}
+
+void
+notice_end(Subscription *sub, EventCause cause, const char *detail)
+{
+	if (sub->state != SUBSCRIPTION_ENDING)
+		add_notice(sub, EVENT_END, cause, detail);
+	notice_retire(sub);
+}
+
+void
+notice_reset_all(List *subs, EventCause cause, const char *detail)
+{
+	ListCell *cell;
+
+	foreach(cell, subs)
+		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_LIVE)
+			notice_reset(lfirst(cell), cause, detail);
+}
+
+void
+notice_end_all(List *subs, EventCause cause, const char *detail)
+{
+	ListCell *cell;
+
+	foreach(cell, subs)
+		notice_end(lfirst(cell), cause, detail);
+}
+
+/* Even those that are loading: the reset that they were due may have been discarded. */
+static void
+reset_overflowed(Channel *channel)
+{
+	ListCell *cell;
+
+	foreach(cell, registry_channel_subscriptions(channel))
+		notice_reset(lfirst(cell), CAUSE_OVERFLOW,
+					 "the channel's unread events outgrew pushidx.channel_buffer, or were the "
+					 "most when pushidx.max_memory was full");
+}
+
+/* Zero for notices that share an event. */
+static int
+compare_events(const Notice *a, const Notice *b)
+{
+	if (a->sub->channel != b->sub->channel)
+		return a->sub->channel < b->sub->channel ? -1 : 1;
+	if (a->op != b->op)
+		return (int) a->op - (int) b->op;
+	if (a->relid != b->relid)
+		return a->relid < b->relid ? -1 : 1;
+	if (a->cause != b->cause)
+		return (int) a->cause - (int) b->cause;
+	return a->detail == b->detail ? 0 : strcmp(a->detail, b->detail);
+}
+
+static int
+compare_notices(const ListCell *x, const ListCell *y)
+{
+	const Notice *a = lfirst(x);
+	const Notice *b = lfirst(y);
+	int result = compare_events(a, b);
+
+	return result != 0 ? result : event_compare_ids(&a->sub->id, &b->sub->id);
+}
+
+static Notice *
+notice_at(int index)
+{
+	return list_nth(notices, index);
+}
+
+/* Take the staged rows of those that are reset or ended out of their channel. */
+static void
+withdraw_rows(Channel *channel, int first, int end, int64 *ids)
+{
+	int nids = 0;
+
+	if (channel->queue.staged_events == 0)
+		return;
+	for (int i = first; i < end; i++)
+		if (notice_at(i)->op != EVENT_READY)
+			ids[nids++] = notice_at(i)->sub->id;
+	if (nids == 0)
+		return;
+	qsort(ids, nids, sizeof(int64), event_compare_ids);
+	queue_stage_all(&channel->queue,
+					events_strike(queue_take_staged(&channel->queue), ids, nids, true));
+}
+
+/* Stage a run of notices, all of one channel. */
+static void
+stage_notices(int first, int end, Moment moment)
+{
+	Channel *channel = subscription_channel(notice_at(first)->sub);
+	int64 *ids = palloc((end - first) * sizeof(int64));
+
+	withdraw_rows(channel, first, end, ids);
+	for (int next = first; next < end;)
+	{
+		const Notice *notice = notice_at(next);
+		Event event = {notice->op, notice->cause, false, notice->relid, moment, 0, ids};
+
+		for (; next < end && compare_events(notice, notice_at(next)) == 0; next++)
+		{
+			Subscription *sub = notice_at(next)->sub;
+
+			if (sub->state == SUBSCRIPTION_SKIPPING)
+				sub->state = SUBSCRIPTION_LIVE;
+			if (sub->state != SUBSCRIPTION_ENDING || notice->op == EVENT_END)
+				ids[event.nids++] = sub->id;
+		}
+		event.nids = qunique(ids, event.nids, sizeof(int64), event_compare_ids);
+		event.texts[FIELD_DETAIL] = event_text(notice->detail);
+		if (event.nids > 0)
+			outbox_stage_notice(channel, &event);
+	}
+}
+
+static void
+stage_all_notices(Moment moment)
+{
+	int first = 0;
+
+	list_sort(notices, compare_notices);
+	for (int end = 1; end <= list_length(notices); end++)
+	{
+		if (end < list_length(notices) &&
+			notice_at(end)->sub->channel == notice_at(first)->sub->channel)
+			continue;
+		stage_notices(first, end, moment);
+		first = end;
+	}
+}
+
+void
+notice_flush(Moment moment)
+{
+	MemoryContext caller = enter_context();
+	ListCell *cell;
+
+	/* Stopping half way could free a subscription whose "end" was never published. */
+	HOLD_INTERRUPTS();
+	foreach(cell, outbox_channels())
+	{
+		Channel *channel = lfirst(cell);
+
+		if (notices != NIL)
+			outbox_limit_notices(channel);
+		if (channel->overflowed)
+			reset_overflowed(channel);
+	}
+	stage_all_notices(moment);
+	outbox_publish();
+
+	foreach(cell, notices)
+		((Notice *) lfirst(cell))->sub->reset_owed = false;
+	foreach(cell, retired)
+	{
+		expiry_forget(lfirst(cell));
+		routed_release(lfirst(cell));
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		registry_remove(lfirst(cell));
+		LWLockRelease(&database->lock);
+	}
+	RESUME_INTERRUPTS();
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(context);
+	notices = retired = NIL;
+	last_detail = NULL;
+}

@@ -1,0 +1,25 @@
+/*
+ * outbox.h
+ *	  The decoder's staging of one transaction's events, within the limits on memory.
+ *
+ * A channel that is too far behind overflows: its events are discarded, it takes no
+ * more rows from this transaction, and the router then resets its subscriptions.
+ */
+#ifndef PUSHIDX_OUTBOX_H
+#define PUSHIDX_OUTBOX_H
+
+#include "channel/channel.h"
+
+extern void outbox_stage_row(Channel *channel, const Event *event);
+extern void outbox_stage_notice(Channel *channel, const Event *event);
+extern void outbox_touch(Channel *channel);
+
+/* Overflow the channels that pushidx.max_memory, or a pile of notices, calls for. */
+extern void outbox_shed(void);
+extern void outbox_limit_notices(Channel *channel);
+
+/* The channels that are to be published.  The list is good until then. */
+extern List *outbox_channels(void);
+extern void outbox_publish(void);
+
+#endif /* PUSHIDX_OUTBOX_H */

@@ -1,0 +1,197 @@
+/*
+ * payload.c
+ *	  Writing a row's columns, and its key, as JSON objects.
+ *
+ * to_json() looks its argument's type up on every call, so the commonest types are
+ * written here and only the rest go through it.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/json.h"
+#include "utils/lsyscache.h"
+#include "utils/numeric.h"
+
+#include "base/compat.h"
+#include "live/payload.h"
+
+/* An edit's key and two versions must fit in one allocation together. */
+#define MAX_ROW_JSON (256 * 1024 * 1024)
+
+typedef struct PayloadColumn
+{
+	int index; /* attnum - 1 */
+	Oid type;  /* without domains; ANYENUMOID for an enum that has no cast to json */
+	bool is_key;
+	char *label; /* the quoted name and a colon */
+	int label_length;
+	FmgrInfo to_json;
+} PayloadColumn;
+
+struct Payload
+{
+	int ncolumns;
+	PayloadColumn columns[FLEXIBLE_ARRAY_MEMBER];
+};
+
+Trust
+payload_trust(const TableInfo *table, const Bitmapset *columns)
+{
+	Trust trust = TRUST_SAFE;
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		trust = Max(trust, table->columns[attnum - 1].json_trust);
+	return trust;
+}
+
+Payload *
+payload_compile(const TableInfo *table, const Bitmapset *columns)
+{
+	Payload *payload =
+		palloc0(offsetof(Payload, columns) + bms_num_members(columns) * sizeof(PayloadColumn));
+	StringInfoData label;
+	int attnum = -1;
+
+	initStringInfo(&label);
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	{
+		Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
+		PayloadColumn *column = &payload->columns[payload->ncolumns++];
+		Oid type = getBaseType(attr->atttypid);
+		bool is_plain_enum =
+			type_is_enum(type) && table->columns[attnum - 1].json_trust == TRUST_SAFE;
+
+		column->index = attnum - 1;
+		column->type = is_plain_enum ? ANYENUMOID : type;
+		column->is_key = bms_is_member(attnum, table->key);
+
+		resetStringInfo(&label);
+		escape_json(&label, NameStr(attr->attname));
+		appendStringInfoChar(&label, ':');
+		column->label = pstrdup(label.data);
+		column->label_length = label.len;
+
+		fmgr_info(F_TO_JSON, &column->to_json);
+		fmgr_info_set_expr((Node *) makeFuncExpr(F_TO_JSON, JSONOID,
+												 list_make1(makeNullConst(type, -1, InvalidOid)),
+												 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL),
+						   &column->to_json);
+	}
+	pfree(label.data);
+	return payload;
+}
+
+static void
+write_integer(StringInfo out, int64 value)
+{
+	enlargeStringInfo(out, MAXINT8LEN + 1);
+	out->len += pg_lltoa(value, out->data + out->len);
+}
+
+static void
+write_text(StringInfo out, const text *value)
+{
+	const unsigned char *bytes = (const unsigned char *) VARDATA_ANY(value);
+	int length = VARSIZE_ANY_EXHDR(value);
+	bool needs_escapes = false;
+
+	for (int i = 0; i < length; i++)
+		needs_escapes |= bytes[i] < ' ' || bytes[i] == '"' || bytes[i] == '\\';
+	if (needs_escapes)
+	{
+		escape_json(out, text_to_cstring(value));
+		return;
+	}
+	appendStringInfoCharMacro(out, '"');
+	appendBinaryStringInfo(out, (const char *) bytes, length);
+	appendStringInfoCharMacro(out, '"');
+}
+
+static void
+write_numeric(StringInfo out, Datum value)
+{
+	Numeric number = DatumGetNumeric(value);
+	char *digits = DatumGetCString(DirectFunctionCall1(numeric_out, NumericGetDatum(number)));
+
+	if (numeric_is_nan(number) || numeric_is_inf(number))
+		escape_json(out, digits);
+	else
+		appendStringInfoString(out, digits);
+}
+
+static void
+write_value(StringInfo out, PayloadColumn *column, Datum value)
+{
+	text *json;
+
+	switch (column->type)
+	{
+		case BOOLOID:
+			appendStringInfoString(out, DatumGetBool(value) ? "true" : "false");
+			break;
+		case INT2OID:
+			write_integer(out, DatumGetInt16(value));
+			break;
+		case INT4OID:
+			write_integer(out, DatumGetInt32(value));
+			break;
+		case INT8OID:
+			write_integer(out, DatumGetInt64(value));
+			break;
+		case NUMERICOID:
+			write_numeric(out, value);
+			break;
+		case TEXTOID:
+		case VARCHAROID:
+		case BPCHAROID:
+			write_text(out, DatumGetTextPP(value));
+			break;
+		case ANYENUMOID:
+			escape_json(out, DatumGetCString(DirectFunctionCall1(enum_out, value)));
+			break;
+		default:
+			json = DatumGetTextPP(FunctionCall1(&column->to_json, value));
+			appendBinaryStringInfo(out, VARDATA_ANY(json), VARSIZE_ANY_EXHDR(json));
+			break;
+	}
+}
+
+RowJson
+payload_encode(Payload *payload, const Datum *values, const bool *isnull)
+{
+	StringInfoData row;
+	StringInfoData key;
+
+	initStringInfo(&row);
+	initStringInfo(&key);
+	for (int i = 0; i < payload->ncolumns; i++)
+	{
+		PayloadColumn *column = &payload->columns[i];
+		int start = row.len + 1;
+
+		appendStringInfoCharMacro(&row, i == 0 ? '{' : ',');
+		appendBinaryStringInfo(&row, column->label, column->label_length);
+		if (isnull[column->index])
+			appendStringInfoString(&row, "null");
+		else
+			write_value(&row, column, values[column->index]);
+
+		if (column->is_key)
+		{
+			appendStringInfoCharMacro(&key, key.len == 0 ? '{' : ',');
+			appendBinaryStringInfo(&key, row.data + start, row.len - start);
+		}
+	}
+	appendStringInfoCharMacro(&row, '}');
+	appendStringInfoCharMacro(&key, '}');
+
+	if (row.len > MAX_ROW_JSON)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("a row takes more than 256 MB as JSON")));
+	return (RowJson){{key.data, key.len}, {row.data, row.len}};
+}

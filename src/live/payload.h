@@ -1,0 +1,28 @@
+/*
+ * payload.h
+ *	  Writing a row's columns, and its key, as JSON objects.
+ *
+ * The text is what to_json() gives for the same columns.  Settings must be pinned,
+ * and the sandbox is needed unless the payload is TRUST_SAFE and the row is small.
+ */
+#ifndef PUSHIDX_PAYLOAD_H
+#define PUSHIDX_PAYLOAD_H
+
+#include "channel/event.h"
+#include "filter/table.h"
+
+typedef struct Payload Payload;
+
+typedef struct RowJson
+{
+	EventText key;
+	EventText row;
+} RowJson;
+
+extern Trust payload_trust(const TableInfo *table, const Bitmapset *columns);
+extern Payload *payload_compile(const TableInfo *table, const Bitmapset *columns);
+
+/* The arrays are indexed by attnum - 1.  The result is in the current context. */
+extern RowJson payload_encode(Payload *payload, const Datum *values, const bool *isnull);
+
+#endif /* PUSHIDX_PAYLOAD_H */

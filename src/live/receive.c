@@ -1,0 +1,213 @@
+/*
+ * receive.c
+ *	  receive(): waiting for a channel's events, and returning them.
+ */
+#include "postgres.h"
+
+#include "funcapi.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+#include "utils/xid8.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+#include "channel/cursor.h"
+#include "channel/session.h"
+#include "live/load.h"
+#include "live/transaction.h"
+
+/* A sleeping call holds a snapshot, which holds VACUUM back. */
+#define MAX_TIMEOUT (60 * USECS_PER_SEC)
+
+/* How long to wait for a cut while other events are ready to go. */
+#define BUSY_PATIENCE_MS 500
+
+/* How often to try again for rows that could not be loaded. */
+#define LOAD_RETRY_MS 50
+
+typedef struct Reply
+{
+	FunctionCallInfo fcinfo;
+	MemoryContext row_context;
+} Reply;
+
+/* The part of a channel that decides whether its reader should act or sleep. */
+typedef struct Outlook
+{
+	bool closed;
+	bool rows_due;
+	bool load_failed;
+	TimestampTz awaited_until;
+} Outlook;
+
+PG_FUNCTION_INFO_V1(pushidx_receive);
+
+static void
+add_text(ResultRow *row, EventText text)
+{
+	result_add_if(
+		row, text.data != NULL,
+		text.data != NULL ? PointerGetDatum(cstring_to_text_with_len(text.data, text.length)) : 0);
+}
+
+static void
+emit_event(int64 seq, const Event *event, void *arg)
+{
+	Reply *reply = arg;
+	MemoryContext caller = MemoryContextSwitchTo(reply->row_context);
+	bool is_commit = FullTransactionIdIsValid(event->moment.xid);
+	ResultRow row;
+
+	row.ncolumns = 0;
+	result_add(&row, Int64GetDatum(seq));
+	result_add(&row, result_id_array(event->ids, event->nids));
+	result_add_string(&row, event_op_name(event->op));
+	result_add_string(&row, event_cause_name(event->cause));
+	result_add(&row, ObjectIdGetDatum(event->relid));
+	add_text(&row, event->texts[FIELD_KEY]);
+	add_text(&row, event->texts[FIELD_NEW]);
+	add_text(&row, event->texts[FIELD_OLD]);
+	result_add(&row, LSNGetDatum(event->moment.lsn));
+	result_add_if(&row, is_commit, FullTransactionIdGetDatum(event->moment.xid));
+	result_add_if(&row, is_commit, TimestampTzGetDatum(event->moment.time));
+	result_add(&row, BoolGetDatum(event->last_in_xact));
+	add_text(&row, event->texts[FIELD_DETAIL]);
+	result_emit(reply->fcinfo, &row);
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(reply->row_context);
+}
+
+static Outlook
+look_at(Channel *channel)
+{
+	Outlook outlook;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	outlook = (Outlook){channel->closed, channel->due.count > 0, channel->load.state == LOAD_FAILED,
+						channel->awaited_until};
+	LWLockRelease(&database->lock);
+	if (outlook.closed)
+		session_report_missing(NameStr(channel->name));
+	return outlook;
+}
+
+/*
+ * Sleep until the channel may have changed.  The first call only starts listening, so
+ * the caller looks again before any real sleep.  False once the deadline has passed.
+ */
+static bool
+sleep_on(Channel *channel, TimestampTz deadline, long longest)
+{
+	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+	if (left <= 0)
+		return false;
+	(void) ConditionVariableTimedSleep(&channel->queue.changed, Min(left, longest),
+									   compat_wait_event("PushidxReceive"));
+	return true;
+}
+
+static bool
+become_reader(Channel *channel, TimestampTz deadline)
+{
+	while (!session_try_read(channel))
+	{
+		(void) look_at(channel);
+		if (!sleep_on(channel, deadline, LONG_MAX))
+			return false;
+	}
+	return true;
+}
+
+/* Let the decoder reach subscriptions that have committed, so that their rows are due. */
+static void
+await_commits(Channel *channel, TimestampTz until)
+{
+	(void) database_await(database_take_ticket(database), until);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (channel->awaited_until == until)
+		channel->awaited_until = 0;
+	LWLockRelease(&database->lock);
+}
+
+/* Bring in what counts as waiting but is not queued yet.  True if some of it is stuck. */
+static bool
+gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
+{
+	Outlook outlook = look_at(channel);
+	TimestampTz now;
+	bool busy;
+
+	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.load_failed)
+		return false;
+	now = GetCurrentTimestamp();
+	busy = cursor_has_events(&channel->queue, cursor);
+	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
+					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
+
+	if (outlook.awaited_until != 0 && !busy)
+		await_commits(channel, outlook.awaited_until);
+	else if (outlook.load_failed)
+		(void) database_await(database_take_ticket(database), deadline);
+
+	outlook = look_at(channel);
+	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));
+}
+
+static void
+read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadline, Reply *reply)
+{
+	for (;;)
+	{
+		bool stuck = gather(channel, cursor, deadline);
+
+		if (cursor_read(&channel->queue, cursor, limit, emit_event, reply) > 0)
+			return;
+
+		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
+		if (stuck)
+			ConditionVariablePrepareToSleep(&channel->queue.changed);
+		if (!sleep_on(channel, deadline, stuck ? LOAD_RETRY_MS : LONG_MAX))
+			return;
+	}
+}
+
+Datum
+pushidx_receive(PG_FUNCTION_ARGS)
+{
+	Reply reply = {fcinfo};
+	Channel *channel;
+	int64 timeout;
+	TimestampTz deadline;
+
+	live_enter_decoding();
+	arg_require(fcinfo, 1, "max_events");
+	if (PG_GETARG_INT32(1) < 1)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("argument \"max_events\" must be at least 1"),
+						errhint("Leave it out to receive up to 1000 events.")));
+	timeout = arg_microseconds(fcinfo, 2, "timeout");
+	deadline = GetCurrentTimestamp() + Min(timeout, MAX_TIMEOUT);
+
+	channel = session_open_to_read(arg_string(fcinfo, 0));
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	reply.row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
+
+	if (become_reader(channel, deadline))
+	{
+		bool has_after = !PG_ARGISNULL(3);
+		QueueCursor start =
+			has_after ? cursor_after(&channel->queue, PG_GETARG_INT64(3)) : session_cursor(channel);
+		QueueCursor end = start;
+
+		read_events(channel, &end, PG_GETARG_INT32(1), deadline, &reply);
+		session_set_cursor(channel, has_after ? &start : &end);
+	}
+	ConditionVariableCancelSleep();
+	MemoryContextDelete(reply.row_context);
+	return (Datum) 0;
+}

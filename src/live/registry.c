@@ -1,0 +1,429 @@
+/*
+ * registry.c
+ *	  A database's subscriptions, in shared memory.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "commands/sequence.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+
+#include "base/settings.h"
+#include "base/sqlcall.h"
+#include "base/wal.h"
+#include "channel/session.h"
+#include "live/binding.h"
+#include "live/registry.h"
+
+/* The increment of pushidx.subscription_ids. */
+#define ID_BLOCK 1024
+
+/* Each parameter's text follows one of these; a zero byte ends the list. */
+#define PARAM_IS_TEXT 't'
+#define PARAM_IS_NULL 'n'
+
+StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
+				 "channels must find their link in a subscription");
+
+/* NULL if nobody has called registry_attach() in this database. */
+Registry *
+registry_get(void)
+{
+	return shmem_address(database->registry);
+}
+
+void
+registry_attach(void)
+{
+	database_attach();
+	if (DsaPointerIsValid(database->registry))
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (!DsaPointerIsValid(database->registry))
+		database->registry = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(Registry));
+	LWLockRelease(&database->lock);
+}
+
+/* For a database that has been dropped, after all its subscriptions and batches. */
+void
+registry_free(void)
+{
+	if (DsaPointerIsValid(database->registry))
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, database->registry, sizeof(Registry));
+	database->registry = InvalidDsaPointer;
+}
+
+/* Like LISTEN, subscribing is allowed in a read-only transaction. */
+static int64
+take_id_block(void)
+{
+	Oid sequence =
+		RangeVarGetRelid(makeRangeVar(EXTENSION_SCHEMA, "subscription_ids", -1), NoLock, false);
+	bool was_read_only = XactReadOnly;
+	volatile int64 start = 0;
+
+	PG_TRY();
+	{
+		XactReadOnly = false;
+		start = nextval_internal(sequence, false);
+	}
+	PG_FINALLY();
+	{
+		XactReadOnly = was_read_only;
+	}
+	PG_END_TRY();
+
+	/* A crash must not hand the block out again. */
+	XLogFlush(wal_end());
+	return start;
+}
+
+/* Ids rise for as long as the server runs, even if the sequence is made anew. */
+int64
+registry_take_id(void)
+{
+	Registry *registry = registry_get();
+	int64 block = 0;
+	int64 id = 0;
+
+	for (;;)
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if (registry->next_id == registry->id_limit && block > 0 && block >= registry->id_limit)
+		{
+			registry->next_id = block;
+			registry->id_limit = block + ID_BLOCK;
+		}
+		if (registry->next_id < registry->id_limit)
+			id = registry->next_id++;
+		LWLockRelease(&database->lock);
+		if (id != 0)
+			return id;
+		CHECK_FOR_INTERRUPTS();
+		block = take_id_block();
+	}
+}
+
+LiveTable *
+registry_find_table(Oid relid)
+{
+	return shmem_address(shared_map_get(&registry_get()->tables, relid));
+}
+
+Subscription *
+registry_find(int64 id)
+{
+	return shmem_address(shared_map_get(&registry_get()->subscriptions, id));
+}
+
+Subscription *
+registry_find_locking(int64 id)
+{
+	Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	sub = registry_find(id);
+	LWLockRelease(&database->lock);
+	return sub;
+}
+
+/* Add those that are not pending to a list. */
+List *
+registry_append_active(List *subs, const SharedList *list)
+{
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, list)
+	{
+		Subscription *sub = shmem_address(pointer);
+
+		if (sub->state != SUBSCRIPTION_PENDING)
+			subs = lappend(subs, sub);
+	}
+	LWLockRelease(&database->lock);
+	return subs;
+}
+
+List *
+registry_channel_subscriptions(const Channel *channel)
+{
+	return registry_append_active(registry_append_active(NIL, &channel->due), &channel->settled);
+}
+
+/* Clear the pointers into the memory of a decoder that has gone. */
+void
+registry_forget_routing(void)
+{
+	SharedMapEntry *entry;
+	uint32 position = 0;
+
+	while ((entry = shared_map_iterate(&registry_get()->subscriptions, &position)) != NULL)
+		subscription_shared_template(shmem_address(entry->value))->routed = NULL;
+}
+
+/* All the shared memory of a table's subscriptions, with their share of the id map. */
+Size
+registry_table_bytes(const LiveTable *table)
+{
+	const SharedMap *ids = &registry_get()->subscriptions;
+
+	return shmem_footprint(sizeof(LiveTable)) + table->bytes + guard_index_bytes(&table->guards) +
+		   intern_bytes(&table->templates) + intern_bytes(&table->filters) +
+		   shared_map_bytes(&table->bindings) +
+		   shared_map_bytes(ids) * table->subscriptions / Max(ids->count, 1);
+}
+
+static uint64
+quota_key(Oid owner, bool scan)
+{
+	return (uint64) owner << 1 | scan;
+}
+
+/* Count a subscription in, or out, of everything that counts them. */
+static void
+tally(const Subscription *sub, int delta)
+{
+	LiveTable *table = subscription_table(sub);
+	Oid owner = subscription_channel(sub)->owner;
+
+	table->subscriptions += delta;
+	table->size += delta * (int64) sub->nmembers;
+	table->scans += sub->scan ? delta : 0;
+	table->bytes += delta * shmem_footprint(sub->size);
+	guard_index_count_split_keys(&table->guards, subscription_template(sub), delta);
+	shared_map_count(&registry_get()->quotas, quota_key(owner, false), delta);
+	if (sub->scan)
+		shared_map_count(&registry_get()->quotas, quota_key(owner, true), delta);
+}
+
+static void
+check_limits(const SubscriptionRequest *request, Size size)
+{
+	static const LiveTable empty;
+	Registry *registry = registry_get();
+	const LiveTable *table = registry_find_table(request->template->relid);
+	Oid owner = request->channel->owner;
+
+	if (shared_map_get(&registry->quotas, quota_key(owner, false)) >= setting_max_subscriptions)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the channel's owner has too many subscriptions"),
+						errhint("Remove some, or raise pushidx.max_subscriptions (now %d).",
+								setting_max_subscriptions)));
+	if (guard_is_scan(request->guard) &&
+		shared_map_get(&registry->quotas, quota_key(owner, true)) >= setting_max_scan_subscriptions)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the channel's owner has too many subscriptions without a guard"),
+						errdetail("Each of them is evaluated for every change to its table."),
+						errhint("Add an equality to the filter, or raise "
+								"pushidx.max_scan_subscriptions (now %d).",
+								setting_max_scan_subscriptions)));
+
+	if (table == NULL)
+		table = &empty;
+	shmem_require_room(
+		size + sizeof(LiveTable) + shared_map_growth(&registry->subscriptions, 1) +
+		guard_index_growth(&table->guards, request->guard) +
+		intern_growth(&table->templates, request->template->size) +
+		intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0));
+}
+
+static dsa_pointer
+acquire_table(Oid relid)
+{
+	dsa_pointer pointer = shared_map_get(&registry_get()->tables, relid);
+
+	if (!DsaPointerIsValid(pointer))
+	{
+		pointer = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(LiveTable));
+		((LiveTable *) shmem_address(pointer))->relid = relid;
+		shared_map_insert(&registry_get()->tables, relid, pointer);
+	}
+	return pointer;
+}
+
+static void
+release_shapes(LiveTable *table, const SharedTemplate *shared)
+{
+	int nshapes;
+	const dsa_pointer *shapes = shared_template_shapes(shared, &nshapes);
+
+	for (int i = 0; i < nshapes; i++)
+		guard_index_release_shape(&table->guards, shapes[i]);
+}
+
+/* A template holds one reference to each of its shapes, however many share it. */
+static dsa_pointer
+acquire_template(const Template *template, const Guard *guard)
+{
+	dsa_pointer table_pointer = acquire_table(template->relid);
+	LiveTable *table = shmem_address(table_pointer);
+	StringInfoData bytes;
+	dsa_pointer pointer;
+	SharedTemplate *shared;
+	ListCell *cell;
+
+	initStringInfo(&bytes);
+	appendBinaryStringInfo(&bytes, (const char *) template, template->size);
+	foreach(cell, guard->shapes)
+	{
+		pointer = guard_index_acquire_shape(&table->guards, lfirst(cell));
+		appendBinaryStringInfo(&bytes, (const char *) &pointer, sizeof(pointer));
+	}
+
+	pointer = intern_acquire(&table->templates, sizeof(SharedTemplate), bytes.data, bytes.len);
+	shared = shmem_address(pointer);
+	if (shared->interned.refcount > 1)
+		release_shapes(table, shared);
+	else
+	{
+		shared->table = table_pointer;
+		shared_list_init(&shared->subscriptions, offsetof(Subscription, in_template));
+	}
+	return pointer;
+}
+
+/* All that follows a subscription's members. */
+static StringInfoData
+build_tail(const SubscriptionRequest *request)
+{
+	StringInfoData tail;
+	ListCell *cell;
+
+	initStringInfo(&tail);
+	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
+	appendStringInfo(&tail, "%s%c", request->guard->text, '\0');
+	foreach(cell, request->params)
+	{
+		const char *param = lfirst(cell);
+
+		appendStringInfo(&tail, "%c%s%c", param != NULL ? PARAM_IS_TEXT : PARAM_IS_NULL,
+						 param != NULL ? param : "", '\0');
+	}
+	appendStringInfoChar(&tail, '\0');
+	return tail;
+}
+
+/* Local copies of the parameters as they were given. */
+List *
+subscription_params(const Subscription *sub)
+{
+	List *params = NIL;
+	const char *next = subscription_guard_text(sub);
+
+	while (*(next += strlen(next) + 1) != '\0')
+		params = lappend(params, *next == PARAM_IS_TEXT ? pstrdup(next + 1) : NULL);
+	return params;
+}
+
+static dsa_pointer
+member_pointer(const Subscription *sub, uint32 index)
+{
+	return sub->self + offsetof(Subscription, members) + index * sizeof(GuardMember);
+}
+
+/* Add a pending subscription.  If a limit refuses it, nothing has changed. */
+void
+registry_add(const SubscriptionRequest *request)
+{
+	const Guard *guard = request->guard;
+	StringInfoData tail = build_tail(request);
+	Size size =
+		offsetof(Subscription, members) + guard->nkeys * sizeof(GuardMember) + (Size) tail.len;
+	dsa_pointer template;
+	dsa_pointer pointer;
+	Subscription *sub;
+	LiveTable *table;
+
+	check_limits(request, size);
+	template = acquire_template(request->template, guard);
+	table = registry_find_table(request->template->relid);
+
+	/* Allocate all that is large before linking anything. */
+	shared_map_reserve(&registry_get()->subscriptions, 1);
+	guard_index_reserve(&table->guards, guard->nkeys);
+	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, size);
+	sub = shmem_address(pointer);
+	*sub = (Subscription){.id = request->id,
+						  .self = pointer,
+						  .template = template,
+						  .channel = request->channel->self,
+						  .expires_at = request->expires_at,
+						  .bound_base = guard->bound_base,
+						  .maker = MyProcPid,
+						  .nmembers = guard->nkeys,
+						  .constants_size = request->constants->len,
+						  .size = size,
+						  .state = SUBSCRIPTION_PENDING,
+						  .scan = guard_is_scan(guard)};
+	shared_list_init(&sub->bindings, offsetof(Binding, link));
+	memcpy(&sub->members[guard->nkeys], tail.data, tail.len);
+	if (request->filter != NULL)
+		sub->filter = intern_acquire(&table->filters, sizeof(Interned), request->filter,
+									 strlen(request->filter) + 1);
+	tally(sub, 1);
+
+	for (int i = 0; i < guard->nkeys; i++)
+		guard_index_insert(&table->guards, member_pointer(sub, i), guard->keys[i], pointer);
+	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
+	shared_list_push_tail(&request->channel->settled, pointer);
+	shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
+}
+
+static SharedList *
+channel_list_of(const Subscription *sub)
+{
+	Channel *channel = subscription_channel(sub);
+
+	return sub->due ? &channel->due : &channel->settled;
+}
+
+/* The exact inverse of registry_add(). */
+void
+registry_remove(Subscription *sub)
+{
+	SharedTemplate *shared = subscription_shared_template(sub);
+	dsa_pointer table_pointer = shared->table;
+	LiveTable *table = shmem_address(table_pointer);
+
+	shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
+	shared_list_delete(channel_list_of(sub), sub->self);
+	shared_list_delete(&shared->subscriptions, sub->self);
+	for (uint32 i = 0; i < sub->nmembers; i++)
+		guard_index_remove(&table->guards, member_pointer(sub, i));
+	binding_free_all(sub);
+	tally(sub, -1);
+
+	if (DsaPointerIsValid(sub->filter))
+		intern_release(&table->filters, sub->filter);
+	if (shared->interned.refcount == 1)
+		release_shapes(table, shared);
+	intern_release(&table->templates, sub->template);
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->self, sub->size);
+
+	if (table->subscriptions == 0)
+	{
+		shared_map_delete(&registry_get()->tables, table->relid, table_pointer);
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, table_pointer, sizeof(LiveTable));
+	}
+}
+
+void
+subscription_set_due(Subscription *sub, bool due)
+{
+	if (sub->due == due)
+		return;
+	shared_list_delete(channel_list_of(sub), sub->self);
+	sub->due = due;
+	shared_list_push_tail(channel_list_of(sub), sub->self);
+}
+
+/* Does it exist, as far as this transaction can tell? */
+bool
+subscription_is_visible(const Subscription *sub)
+{
+	return (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
+		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
+		   session_sees(subscription_channel(sub));
+}

@@ -1,0 +1,173 @@
+/*
+ * registry.h
+ *	  A database's subscriptions, in shared memory.
+ *
+ * A backend adds a subscription, pending and already indexed, and removes it again if
+ * its transaction aborts.  From the commit on it is the decoder's: nobody else changes
+ * its state or frees it, so the decoder may use it without the lock.  Everyone else
+ * finds it by id, under Database.lock, and copies what they need.
+ *
+ * Unless it says otherwise, a function here needs that lock; exclusively, if it
+ * changes anything.
+ */
+#ifndef PUSHIDX_REGISTRY_H
+#define PUSHIDX_REGISTRY_H
+
+#include "channel/channel.h"
+#include "guard/index.h"
+
+typedef struct Registry
+{
+	SharedMap subscriptions; /* by id */
+	SharedMap tables;		 /* LiveTables by OID */
+	SharedMap quotas;		 /* how many subscriptions each owner has */
+	SharedMap batches;		 /* by XID */
+	int64 next_id;
+	int64 id_limit; /* the end of the block taken from the sequence */
+} Registry;
+
+/* A table that has subscriptions. */
+typedef struct LiveTable
+{
+	Oid relid;
+	GuardIndex guards;
+	InternTable templates;
+	InternTable filters; /* their text, for the view */
+	SharedMap bindings;	 /* by a hash of subscription and key */
+	int64 subscriptions;
+	int64 size;	 /* as guard_stats counts it */
+	int64 scans; /* subscriptions in the scan set */
+	Size bytes;	 /* of subscriptions and bindings */
+} LiveTable;
+
+/* Its interned bytes are a Template, then pointers to the shapes of its guards. */
+typedef struct SharedTemplate
+{
+	Interned interned;
+	dsa_pointer table;
+	SharedList subscriptions;
+	struct RoutedTemplate *routed; /* in the decoder's memory, and for it alone */
+} SharedTemplate;
+
+typedef enum SubscriptionState
+{
+	SUBSCRIPTION_PENDING, /* its commit has not been decoded */
+	SUBSCRIPTION_LOADING, /* gets nothing until the next cut */
+	SUBSCRIPTION_LIVE,
+	SUBSCRIPTION_SKIPPING, /* gets nothing until this transaction's reset is sent */
+	SUBSCRIPTION_ENDING	   /* is freed once this transaction's events are published */
+} SubscriptionState;
+
+/* In Subscription.remover: an unsubscribe has committed. */
+#define REMOVED (-1)
+
+typedef struct Subscription
+{
+	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
+	SharedLink in_template;
+	int64 id;
+	dsa_pointer self;
+	dsa_pointer template;
+	dsa_pointer channel;
+	dsa_pointer filter;
+	TimestampTz expires_at;
+	SharedList bindings; /* those that have changed come first */
+	uint64 bound_base;	 /* see Guard */
+	int maker;			 /* PID, until it commits */
+	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVED */
+	uint32 nmembers;
+	uint32 constants_size;
+	uint32 size;
+	uint8 state;
+	bool due; /* which of its channel's lists it is in */
+	bool scan;
+	bool reset_owed; /* its reset has been decided on, but not published */
+	GuardMember members[FLEXIBLE_ARRAY_MEMBER];
+
+	/* Then its packed constants, its guard's text, and its parameters' texts. */
+} Subscription;
+
+typedef struct SubscriptionRequest
+{
+	int64 id;
+	Channel *channel;
+	Template *template;
+	Guard *guard;
+	StringInfo constants;
+	const char *filter; /* may be NULL */
+	List *params;
+	TimestampTz expires_at;
+} SubscriptionRequest;
+
+static inline const Template *
+shared_template_spec(const SharedTemplate *shared)
+{
+	return intern_data(&shared->interned);
+}
+
+static inline const dsa_pointer *
+shared_template_shapes(const SharedTemplate *shared, int *count)
+{
+	const Template *template = shared_template_spec(shared);
+
+	*count = (shared->interned.data_size - template->size) / sizeof(dsa_pointer);
+	return (const dsa_pointer *) ((const char *) template + template->size);
+}
+
+static inline SharedTemplate *
+subscription_shared_template(const Subscription *sub)
+{
+	return shmem_address(sub->template);
+}
+
+static inline const Template *
+subscription_template(const Subscription *sub)
+{
+	return shared_template_spec(subscription_shared_template(sub));
+}
+
+static inline LiveTable *
+subscription_table(const Subscription *sub)
+{
+	return shmem_address(subscription_shared_template(sub)->table);
+}
+
+static inline Channel *
+subscription_channel(const Subscription *sub)
+{
+	return shmem_address(sub->channel);
+}
+
+static inline const char *
+subscription_constants(const Subscription *sub)
+{
+	return (const char *) &sub->members[sub->nmembers];
+}
+
+static inline const char *
+subscription_guard_text(const Subscription *sub)
+{
+	return subscription_constants(sub) + sub->constants_size;
+}
+
+/* These take the lock themselves.  The last three are for whoever may free subscriptions. */
+extern void registry_attach(void);
+extern int64 registry_take_id(void);
+extern Subscription *registry_find_locking(int64 id);
+extern List *registry_append_active(List *subs, const SharedList *list);
+extern List *registry_channel_subscriptions(const Channel *channel);
+
+extern Registry *registry_get(void);
+extern LiveTable *registry_find_table(Oid relid);
+extern Subscription *registry_find(int64 id);
+extern Size registry_table_bytes(const LiveTable *table);
+extern void registry_forget_routing(void);
+extern void registry_free(void);
+
+extern void registry_add(const SubscriptionRequest *request);
+extern void registry_remove(Subscription *sub);
+extern void subscription_set_due(Subscription *sub, bool due);
+extern bool subscription_is_visible(const Subscription *sub);
+extern List *subscription_params(const Subscription *sub);
+
+#endif /* PUSHIDX_REGISTRY_H */

@@ -1,0 +1,26 @@
+/*
+ * route.h
+ *	  The hot path: from one change to the events that it makes.
+ */
+#ifndef PUSHIDX_ROUTE_H
+#define PUSHIDX_ROUTE_H
+
+#include "live/routed.h"
+
+typedef struct Change
+{
+	RoutedTable *table;
+	EventCause cause;
+	Moment moment;
+	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that there is not */
+	bool is_large;						/* so large that encoding it may fail */
+	int8 *column_changes;				/* route.c's memo */
+} Change;
+
+/* Allocates freely in the current context. */
+extern void route_change(Change *change);
+
+/* match.c: the candidates, with "accepts" set. */
+extern Candidates match_change(Change *change);
+
+#endif /* PUSHIDX_ROUTE_H */

@@ -1,0 +1,365 @@
+/*
+ * routed.c
+ *	  The decoder's own, executable view of the tables that have subscriptions.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "base/settings.h"
+#include "live/notice.h"
+#include "live/routed.h"
+
+dlist_head routed_tables = DLIST_STATIC_INIT(routed_tables);
+uint64 routed_generation;
+
+/* What a compiling step in the sandbox works on. */
+typedef struct Compilation
+{
+	const TableInfo *table;
+	const void *source;
+	void *result;
+} Compilation;
+
+static MemoryContext
+make_context(void)
+{
+	return AllocSetContextCreate(TopMemoryContext, "pushidx routing", ALLOCSET_SMALL_SIZES);
+}
+
+/* Planning evaluates functions of constants, so even compiling can raise or loop. */
+static void
+compile_filter(void *arg)
+{
+	Compilation *job = arg;
+
+	sandbox_start_clock(setting_filter_timeout);
+	job->result = filter_compile(job->source, job->table);
+	sandbox_stop_clock();
+}
+
+static void
+compile_shape(void *arg)
+{
+	Compilation *job = arg;
+
+	sandbox_start_clock(setting_filter_timeout);
+	job->result = shape_compile(job->source, job->table);
+	sandbox_stop_clock();
+}
+
+static void
+compile_expression(void *arg)
+{
+	Compilation *job = arg;
+
+	job->result = expression_compile(copyObjectImpl(job->source));
+}
+
+/* NULL if it fails. */
+static void *
+compile(SandboxBody body, Persona persona, const void *source, const RoutedTable *table,
+		Failure *failure)
+{
+	Compilation job = {table->info, source};
+
+	*failure = sandbox_run(persona, body, &job);
+	return failure->message == NULL ? job.result : NULL;
+}
+
+/* Allocate a part in a context of its own, and switch to that. */
+static void *
+begin_part(dlist_head *list, Size size)
+{
+	RoutedPart *part;
+
+	MemoryContextSwitchTo(make_context());
+	part = palloc0(size);
+	part->refcount = 1;
+	dlist_push_tail(list, &part->node);
+	return part;
+}
+
+static void
+release_part(RoutedPart *part)
+{
+	if (--part->refcount > 0)
+		return;
+	dlist_delete(&part->node);
+	MemoryContextDelete(GetMemoryChunkContext(part));
+}
+
+static RoutedShape *
+acquire_shape(RoutedTable *table, dsa_pointer pointer)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	RoutedShape *shape;
+	Failure failure;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->shapes)
+	{
+		shape = dlist_container(RoutedShape, part.node, iter.cur);
+		if (shape->pointer == pointer)
+		{
+			shape->part.refcount++;
+			return shape;
+		}
+	}
+	shape = begin_part(&table->shapes, sizeof(RoutedShape));
+	shape->pointer = pointer;
+	shape->shape = guard_index_shape(pointer);
+	shape->compiled =
+		compile(compile_shape, shape_persona(shape->shape), shape->shape, table, &failure);
+	MemoryContextSwitchTo(caller);
+	return shape;
+}
+
+static RoutedPayload *
+acquire_payload(RoutedTable *table, const Template *template)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Bitmapset *columns = template_payload(template, table->info);
+	Trust trust = payload_trust(table->info, columns);
+	Oid role = trust_persona(trust, template->subscriber, NULL).role;
+	RoutedPayload *payload;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->payloads)
+	{
+		payload = dlist_container(RoutedPayload, part.node, iter.cur);
+		if (payload->role == role && bms_equal(payload->columns, columns))
+		{
+			payload->part.refcount++;
+			return payload;
+		}
+	}
+	payload = begin_part(&table->payloads, sizeof(RoutedPayload));
+	payload->columns = bms_copy(columns);
+	payload->trust = trust;
+	payload->role = role;
+	payload->encoder = payload_compile(table->info, columns);
+	MemoryContextSwitchTo(caller);
+	return payload;
+}
+
+static void
+unprepare_template(RoutedTemplate *template)
+{
+	ListCell *cell;
+
+	if (template->payload != NULL)
+		release_part(&template->payload->part);
+	foreach(cell, template->shapes)
+		release_part(lfirst(cell));
+	template->payload = NULL;
+	template->shapes = NIL;
+	template->end_cause = CAUSE_NONE;
+	MemoryContextReset(template->context);
+}
+
+/* Make the template executable, or set its end_cause. */
+static void
+prepare_template(RoutedTemplate *template)
+{
+	MemoryContext caller = MemoryContextSwitchTo(template->context);
+	RoutedTable *table = template->table;
+	Problem problem = template_check(template->spec, table->info);
+	Failure failure = {0};
+	int nshapes;
+	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
+
+	if (problem.message == NULL)
+		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,
+								   table, &failure);
+
+	if (problem.message != NULL)
+	{
+		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
+		template->end_detail = problem.message;
+	}
+	else if (failure.message != NULL)
+	{
+		template->end_cause = notice_failure_cause(failure);
+		template->end_detail = failure.message;
+	}
+	else
+	{
+		template->digest = template_digest(template->spec, table->info);
+		template->split_columns = template_columns(template->spec, USE_SPLIT);
+		template->payload = acquire_payload(table, template->spec);
+		for (int i = 0; i < nshapes; i++)
+			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+describe_table(RoutedTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(table->context);
+	TableInfo *info;
+
+	MemoryContextReset(table->context);
+	table->info = info = table_describe(table->relid);
+	table->virtual_columns = NIL;
+	routed_generation++;
+
+	for (int version = 0; version < NUM_VERSIONS && info->desc != NULL; version++)
+		table->rows[version] =
+			ExecStoreAllNullTuple(MakeSingleTupleTableSlot(info->desc, &TTSOpsVirtual));
+
+	for (int i = 0; info->desc != NULL && i < info->desc->natts; i++)
+	{
+		VirtualColumn *column;
+		Failure failure;
+
+		if (info->columns[i].virtual_expr == NULL)
+			continue;
+		column = palloc(sizeof(VirtualColumn));
+		column->attnum = i + 1;
+		column->state = compile(compile_expression, (Persona){SANDBOX_NOBODY},
+								info->columns[i].virtual_expr, table, &failure);
+		table->virtual_columns = lappend(table->virtual_columns, column);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static RoutedTable *
+find_or_make_table(LiveTable *shared)
+{
+	RoutedTable *table;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &routed_tables)
+		if ((table = dlist_container(RoutedTable, node, iter.cur))->shared == shared)
+			return table;
+
+	table = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTable));
+	table->relid = shared->relid;
+	table->shared = shared;
+	table->context = make_context();
+	dlist_init(&table->templates);
+	dlist_init(&table->shapes);
+	dlist_init(&table->payloads);
+	dlist_push_tail(&routed_tables, &table->node);
+	describe_table(table);
+	return table;
+}
+
+static void
+copy_split_keys(RoutedTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	bms_free(table->split_keys);
+	LWLockAcquire(&database->lock, LW_SHARED);
+	table->split_keys = guard_index_split_keys(&table->shared->guards);
+	LWLockRelease(&database->lock);
+	MemoryContextSwitchTo(caller);
+}
+
+RoutedTemplate *
+routed_acquire(Subscription *sub)
+{
+	SharedTemplate *shared = subscription_shared_template(sub);
+	RoutedTemplate *template = shared->routed;
+
+	if (template == NULL)
+	{
+		template = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTemplate));
+		template->table = find_or_make_table(subscription_table(sub));
+		template->shared = shared;
+		template->spec = shared_template_spec(shared);
+		template->context = make_context();
+		dlist_push_tail(&template->table->templates, &template->node);
+		shared->routed = template;
+		prepare_template(template);
+		copy_split_keys(template->table);
+	}
+	template->subscriptions++;
+	return template;
+}
+
+/* The subscription is about to be removed from the registry. */
+void
+routed_release(Subscription *sub)
+{
+	RoutedTemplate *template = routed_template(sub);
+	RoutedTable *table = template->table;
+
+	if (--template->subscriptions > 0)
+		return;
+	unprepare_template(template);
+	template->shared->routed = NULL;
+	dlist_delete(&template->node);
+	MemoryContextDelete(template->context);
+	pfree(template);
+
+	if (!dlist_is_empty(&table->templates))
+		return;
+	dlist_delete(&table->node);
+	MemoryContextDelete(table->context);
+	bms_free(table->split_keys);
+	pfree(table);
+	routed_generation++;
+}
+
+List *
+routed_template_subscriptions(const RoutedTemplate *template)
+{
+	return registry_append_active(NIL, &template->shared->subscriptions);
+}
+
+List *
+routed_table_subscriptions(RoutedTable *table)
+{
+	List *subs = NIL;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->templates)
+		subs = registry_append_active(
+			subs, &dlist_container(RoutedTemplate, node, iter.cur)->shared->subscriptions);
+	return subs;
+}
+
+static void
+review_table(RoutedTable *table)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->templates)
+		unprepare_template(dlist_container(RoutedTemplate, node, iter.cur));
+	describe_table(table);
+
+	dlist_foreach(iter, &table->templates)
+	{
+		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
+		uint64 digest = template->digest;
+
+		CHECK_FOR_INTERRUPTS();
+		prepare_template(template);
+		if (template->end_cause != CAUSE_NONE)
+			notice_end_all(routed_template_subscriptions(template), template->end_cause,
+						   template->end_detail);
+		else if (template->digest != digest)
+			notice_reset_all(routed_template_subscriptions(template), CAUSE_SCHEMA,
+							 "the table, or a type or function that is used with it, has changed");
+	}
+}
+
+/* Reset or end the subscriptions that changes to the catalog have outdated. */
+void
+routed_review(void)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &routed_tables)
+	{
+		RoutedTable *table = dlist_container(RoutedTable, node, iter.cur);
+
+		if (table_is_outdated(table->info))
+			review_table(table);
+	}
+}

@@ -1,0 +1,111 @@
+/*
+ * routed.h
+ *	  The decoder's own, executable view of the tables that have subscriptions.
+ *
+ * It is built and reviewed only between decoded transactions, under the catalog as of
+ * the last commit.  Each object is there for as long as a subscription needs it.
+ */
+#ifndef PUSHIDX_ROUTED_H
+#define PUSHIDX_ROUTED_H
+
+#include "lib/ilist.h"
+
+#include "live/candidate.h"
+#include "live/payload.h"
+
+typedef struct RoutedTable
+{
+	dlist_node node;
+	Oid relid;
+	LiveTable *shared;
+	dlist_head templates;
+	dlist_head shapes;
+	dlist_head payloads;
+	Bitmapset *split_keys; /* a superset of those that its templates have */
+	EventCause gap;		   /* why this transaction's changes are not the whole story */
+	MemoryContext context; /* of all that follows */
+	TableInfo *info;
+	TupleTableSlot *rows[NUM_VERSIONS];
+	List *virtual_columns;
+} RoutedTable;
+
+typedef struct VirtualColumn
+{
+	AttrNumber attnum;
+	ExprState *state; /* NULL if it cannot be computed */
+} VirtualColumn;
+
+/* How shapes and payloads begin.  Each lives in its own memory context. */
+typedef struct RoutedPart
+{
+	dlist_node node;
+	int refcount;
+} RoutedPart;
+
+typedef struct RoutedShape
+{
+	RoutedPart part;
+	dsa_pointer pointer;
+	const Shape *shape;
+	CompiledShape *compiled; /* NULL if it cannot be computed */
+
+	/* For the current change. */
+	bool has_key[NUM_VERSIONS];
+	uint64 keys[NUM_VERSIONS];
+} RoutedShape;
+
+/* One for each set of columns, so that a row is encoded once however many get it. */
+typedef struct RoutedPayload
+{
+	RoutedPart part;
+	Bitmapset *columns;
+	Trust trust;
+	Oid role;
+	Payload *encoder;
+
+	/* For the change with this serial. */
+	uint64 serial;
+	bool needs[NUM_VERSIONS];
+	RowJson json[NUM_VERSIONS];
+	Failure failure;
+} RoutedPayload;
+
+typedef struct RoutedTemplate
+{
+	dlist_node node;
+	RoutedTable *table;
+	SharedTemplate *shared;
+	const Template *spec;
+	int64 subscriptions;
+	uint64 digest;
+	MemoryContext context; /* of all that follows */
+	EventCause end_cause;  /* if it cannot be served */
+	const char *end_detail;
+	Filter *filter;
+	Bitmapset *split_columns;
+	RoutedPayload *payload;
+	List *shapes;
+} RoutedTemplate;
+
+extern dlist_head routed_tables;
+
+/* Rises when a table comes, goes or is described again. */
+extern uint64 routed_generation;
+
+static inline RoutedTemplate *
+routed_template(const Subscription *sub)
+{
+	return subscription_shared_template(sub)->routed;
+}
+
+/* These two need a transaction and the historic snapshot. */
+extern RoutedTemplate *routed_acquire(Subscription *sub);
+extern void routed_review(void);
+
+extern void routed_release(Subscription *sub);
+
+/* Those that the decoder has taken over. */
+extern List *routed_template_subscriptions(const RoutedTemplate *template);
+extern List *routed_table_subscriptions(RoutedTable *table);
+
+#endif /* PUSHIDX_ROUTED_H */

@@ -1,0 +1,30 @@
+/*
+ * router.h
+ *	  What the decoder does between changes: at its start, at each commit, and when asked.
+ *
+ * A "catalog" is a historic snapshot as of the last commit that was decoded.  All of
+ * these allocate freely in the current context, and leave nothing staged.
+ */
+#ifndef PUSHIDX_ROUTER_H
+#define PUSHIDX_ROUTER_H
+
+#include "utils/snapshot.h"
+
+#include "live/batch.h"
+
+/* Take over what earlier decoders left, and the batches that committed before now. */
+extern void router_start(Snapshot catalog, Moment moment, List *batches);
+
+/* End the subscriptions that had expired by this moment. */
+extern void router_expire(Moment moment);
+
+/* A transaction's changes have been routed.  The batch is its own, or NULL. */
+extern void router_commit(Snapshot catalog, Moment moment, Batch *batch);
+
+/* All the WAL that was written before this ticket and this time has been routed. */
+extern void router_do_chores(uint64 ticket, Moment moment);
+
+/* Set when the list of watched tables may have changed; the decoder clears it. */
+extern bool router_watches_changed;
+
+#endif /* PUSHIDX_ROUTER_H */

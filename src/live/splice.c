@@ -1,0 +1,188 @@
+/*
+ * splice.c
+ *	  The decoder's side of a load; load.c tells the whole story.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "live/binding.h"
+#include "live/notice.h"
+#include "live/order.h"
+#include "live/splice.h"
+
+/* These bound one call of receive(), and what is lost if it is cancelled. */
+#define MAX_CUT_SUBSCRIPTIONS 10000
+#define MAX_CUT_CONSTANTS (16 * 1024 * 1024)
+
+static List *
+choose_due(Channel *channel)
+{
+	const ChannelLoad *load = &channel->load;
+	List *subs = NIL;
+	int64 bytes = 0;
+
+	shared_list_foreach(pointer, &channel->due)
+	{
+		Subscription *sub = shmem_address(pointer);
+		int i = 0;
+
+		while (i < load->ntables && load->tables[i] != subscription_template(sub)->relid)
+			i++;
+		if (i == load->ntables)
+			continue;
+		subs = lappend(subs, sub);
+		bytes += sub->constants_size;
+		if (list_length(subs) == MAX_CUT_SUBSCRIPTIONS || bytes > (int64) MAX_CUT_CONSTANTS)
+			break;
+	}
+	return subs;
+}
+
+/* With the lock held, so that the reader cannot withdraw half way. */
+static void
+cut(Channel *channel, Moment moment)
+{
+	List *subs = choose_due(channel);
+	ListCell *cell;
+
+	if (subs == NIL)
+	{
+		channel->load.state = LOAD_IDLE;
+		return;
+	}
+	channel->load.order = order_write(subs);
+	queue_stage_load(&channel->queue, moment, &(Spool){0});
+	queue_publish(&channel->queue);
+	channel->load.cut = moment;
+	channel->load.state = LOAD_CUT;
+
+	foreach(cell, subs)
+	{
+		Subscription *sub = lfirst(cell);
+
+		sub->state = SUBSCRIPTION_LIVE;
+		binding_settle_all(sub);
+		subscription_set_due(sub, false);
+	}
+}
+
+/* The events that say what became of those that were not loaded. */
+static List *
+read_failures(const ChannelLoad *load)
+{
+	List *events = NIL;
+	ListCell *cell;
+
+	for (Size offset = 0; offset < load->failures.size;)
+	{
+		EventRecord *record =
+			(EventRecord *) ((char *) shmem_address(load->failures.data) + offset);
+
+		events = lappend(events, event_copy(record));
+		offset += record->size;
+	}
+	if (events != NIL)
+		return events;
+
+	foreach(cell, order_read(load->order))
+	{
+		const OrderItem *item = lfirst(cell);
+		Event *event = palloc(sizeof(Event));
+
+		*event = (Event){EVENT_RESET, CAUSE_ERROR, false,	 item->template->relid,
+						 load->cut,	  item->nids,  item->ids};
+		event->texts[FIELD_DETAIL] = event_text("the load was interrupted");
+		events = lappend(events, event);
+	}
+	return events;
+}
+
+/* Give up on the subscriptions that failed in one way, and strike them from later events. */
+static List *
+abandon(List *failures, EventOp op, List *later)
+{
+	StringInfoData buffer;
+	ListCell *cell;
+	int64 *ids;
+	int nids;
+
+	initStringInfo(&buffer);
+	foreach(cell, failures)
+	{
+		const Event *event = lfirst(cell);
+
+		if (event->op == op)
+			appendBinaryStringInfo(&buffer, (char *) event->ids, event->nids * sizeof(int64));
+	}
+	ids = (int64 *) buffer.data;
+	nids = buffer.len / sizeof(int64);
+	qsort(ids, nids, sizeof(int64), event_compare_ids);
+
+	for (int i = 0; i < nids; i++)
+	{
+		Subscription *sub = registry_find_locking(ids[i]);
+
+		if (sub != NULL && op == EVENT_END)
+			notice_retire(sub);
+		else if (sub != NULL)
+			notice_await_load(sub);
+	}
+	return events_strike(later, ids, nids, op != EVENT_END);
+}
+
+static void
+settle(Channel *channel)
+{
+	ChannelLoad *load = &channel->load;
+	List *failures = read_failures(load);
+	List *later;
+	ListCell *cell;
+
+	/* If the channel has overflowed since the cut, they have all been reset anyway. */
+	if (queue_take_from_load(&channel->queue, &later))
+	{
+		later = abandon(failures, EVENT_END, abandon(failures, EVENT_RESET, later));
+		foreach(cell, failures)
+			channel->resets += ((Event *) lfirst(cell))->op == EVENT_RESET;
+
+		queue_stage_all(&channel->queue, failures);
+		if (load->spool.nevents > 0)
+		{
+			queue_stage_load(&channel->queue, load->cut, &load->spool);
+			load->spool = (Spool){0};
+		}
+		queue_publish(&channel->queue);
+		queue_stage_all(&channel->queue, later);
+	}
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel_clear_load(channel);
+	LWLockRelease(&database->lock);
+	queue_publish(&channel->queue);
+}
+
+void
+splice_serve(uint64 ticket, Moment moment)
+{
+	List *failed = NIL;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (channel->load.state == LOAD_REQUESTED && channel->load.ticket <= ticket)
+			cut(channel, moment);
+		else if (channel->load.state == LOAD_FAILED)
+			failed = lappend(failed, channel);
+	}
+	LWLockRelease(&database->lock);
+
+	HOLD_INTERRUPTS();
+	foreach(cell, failed)
+		settle(lfirst(cell));
+	notice_flush(moment);
+	RESUME_INTERRUPTS();
+}

@@ -1,0 +1,104 @@
+/*
+ * transaction.c
+ *	  Where live queries meet a backend's transactions.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "utils/timestamp.h"
+
+#include "channel/session.h"
+#include "filter/sandbox.h"
+#include "live/batch.h"
+#include "live/load.h"
+#include "live/transaction.h"
+
+static TimestampTz own_work_awaited_until;
+
+void
+live_enter(void)
+{
+	sandbox_refuse_entry();
+	registry_attach();
+}
+
+void
+live_enter_decoding(void)
+{
+	live_enter();
+	database_require_decoding();
+}
+
+void
+live_await_own_work(void)
+{
+	if (own_work_awaited_until != 0 &&
+		database_await(database_take_ticket(database), own_work_awaited_until))
+		own_work_awaited_until = 0;
+}
+
+static void
+at_commit(void)
+{
+	if (batch_commit())
+	{
+		own_work_awaited_until =
+			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+		database_demand_decoder();
+	}
+	session_commit(own_work_awaited_until);
+
+	/* All that an ordinary writer pays for pushidx. */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		database_note_commit(XactLastCommitEnd);
+}
+
+static void
+at_abort(SubTransactionId subid)
+{
+	load_abort(subid);
+	batch_abort(subid);
+	session_abort(subid);
+}
+
+static void
+on_transaction(XactEvent event, void *arg)
+{
+	switch (event)
+	{
+		case XACT_EVENT_PRE_PREPARE:
+			if (session_uses_channels() || batch_forbids_prepare())
+				ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+								errmsg("cannot PREPARE a transaction that has used a channel or "
+									   "changed subscriptions"),
+								errhint("Do that in a transaction of its own.")));
+			break;
+		case XACT_EVENT_PRE_COMMIT:
+			batch_file();
+			break;
+		case XACT_EVENT_COMMIT:
+			at_commit();
+			break;
+		case XACT_EVENT_PREPARE:
+		case XACT_EVENT_ABORT:
+			at_abort(TopSubTransactionId);
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+on_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
+{
+	if (event == SUBXACT_EVENT_ABORT_SUB)
+		at_abort(subid);
+}
+
+void
+transaction_init(void)
+{
+	RegisterXactCallback(on_transaction, NULL);
+	RegisterSubXactCallback(on_subtransaction, NULL);
+}

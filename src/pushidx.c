@@ -1,0 +1,65 @@
+/*
+ * pushidx.c
+ *	  Wires the parts together when the library is loaded.
+ *
+ * docs/architecture.md says what the parts are.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#include "base/database.h"
+#include "base/settings.h"
+#include "filter/sandbox.h"
+#include "live/transaction.h"
+#include "worker/hooks.h"
+#include "worker/launcher.h"
+
+PG_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+static shmem_request_hook_type next_shmem_request;
+static shmem_startup_hook_type next_shmem_startup;
+
+static void
+request_shmem(void)
+{
+	if (next_shmem_request != NULL)
+		next_shmem_request();
+	RequestAddinShmemSpace(shmem_size());
+	RequestAddinShmemSpace(database_shmem_size());
+}
+
+static void
+start_shmem(void)
+{
+	if (next_shmem_startup != NULL)
+		next_shmem_startup();
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	shmem_startup();
+	database_shmem_startup();
+	LWLockRelease(AddinShmemInitLock);
+}
+
+void
+_PG_init(void)
+{
+	settings_init();
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+
+	next_shmem_request = shmem_request_hook;
+	shmem_request_hook = request_shmem;
+	next_shmem_startup = shmem_startup_hook;
+	shmem_startup_hook = start_shmem;
+
+	sandbox_init();
+	transaction_init();
+	hooks_init();
+	if (!IsBinaryUpgrade)
+		launcher_register();
+}

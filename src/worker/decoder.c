@@ -1,0 +1,297 @@
+/*
+ * decoder.c
+ *	  The background worker that decodes one database's WAL and routes its changes.
+ *
+ * It works in rounds.  A writer's commit wakes it for a round that reads the WAL up to
+ * that commit.  A ticket, or once a second the clock, calls for a round that reads all
+ * there is and then does the chores.  This file is the process and its rounds; stream.c
+ * reads the WAL.
+ *
+ * A decoder that stops, for whatever reason, takes its temporary slot with it, and the
+ * next one resets every subscription.  So no error needs handling here.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/backend_status.h"
+#include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "base/settings.h"
+#include "base/wal.h"
+#include "live/expiry.h"
+#include "live/routed.h"
+#include "live/router.h"
+#include "live/watch.h"
+#include "worker/decoder.h"
+#include "worker/stream.h"
+
+#define CHORES_INTERVAL_MS 1000
+
+/* Having run for this long, a decoder counts as recovered from earlier failures. */
+#define RECOVERY_TIME_MS 10000
+
+/* Settings that a DBA may have meant for sessions, and what a decoder needs instead. */
+static const char *const overridden_settings[][2] = {
+	{"default_transaction_isolation", "read committed"},
+	{"lock_timeout", "0"},
+	{"transaction_timeout", "0"},
+	{"output_plugin_libraries", "pushidx"},
+};
+
+/* What was last found out about the list of watched tables, and the demand before that. */
+static bool any_watched;
+static uint64 demand_seen;
+
+/* Set on the way out, if that is because there is nothing to do. */
+static bool finished;
+static uint64 last_ticket;
+
+static emit_log_hook_type next_emit_log;
+
+static void
+record_error(ErrorData *error)
+{
+	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
+		database_set_error(database, error->message);
+	if (next_emit_log != NULL)
+		next_emit_log(error);
+}
+
+static void
+set_state(DecoderState state)
+{
+	SpinLockAcquire(&database->mutex);
+	database->status.state = state;
+	SpinLockRelease(&database->mutex);
+	ConditionVariableBroadcast(&database->progress);
+}
+
+/* Runs after the slot has been dropped, so whoever waits for us finds it gone. */
+static void
+sign_off(int code, Datum arg)
+{
+	database->latch = NULL;
+	SpinLockAcquire(&database->mutex);
+	database->status.pid = 0;
+	database->status.state = DECODER_ABSENT;
+	if (finished)
+	{
+		database->status.met = demand_seen;
+		database->status.failures = 0;
+	}
+	SpinLockRelease(&database->mutex);
+
+	if (finished)
+		pg_atomic_write_u64(&database->served, last_ticket);
+	ConditionVariableBroadcast(&database->progress);
+	database_wake_launcher();
+}
+
+static bool
+sign_on(Oid oid)
+{
+	DecoderStatus *status;
+	bool needed;
+
+	if ((database = database_find(oid)) == NULL)
+		return false;
+	status = &database->status;
+
+	SpinLockAcquire(&database->mutex);
+	needed = status->pid == 0 && status->holds == 0 && database_wants_decoder(status);
+	if (needed)
+	{
+		status->pid = MyProcPid;
+		status->state = DECODER_STARTING;
+	}
+	SpinLockRelease(&database->mutex);
+
+	if (needed)
+		on_shmem_exit(sign_off, 0);
+	return needed;
+}
+
+static void
+connect_to_database(void)
+{
+	next_emit_log = emit_log_hook;
+	emit_log_hook = record_error;
+	BackgroundWorkerInitializeConnectionByOid(database->oid, InvalidOid, 0);
+	database->latch = MyLatch;
+
+	StartTransactionCommand();
+	for (size_t i = 0; i < lengthof(overridden_settings); i++)
+		if (GetConfigOption(overridden_settings[i][0], true, false) != NULL)
+			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
+							PGC_S_OVERRIDE);
+	sandbox_dedicate_process();
+	registry_attach();
+	CommitTransactionCommand();
+}
+
+/*
+ * The one ordinary transaction that a decoder runs.  It sees today's catalog, so the
+ * caches must not carry anything into it or out of it.
+ */
+static void
+look_for_watches(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	router_watches_changed = false;
+	demand_seen = database_status(database).demand;
+
+	StartTransactionCommand();
+	InvalidateSystemCaches();
+	any_watched = watch_exists();
+	CommitTransactionCommand();
+	InvalidateSystemCaches();
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+finish(uint64 ticket)
+{
+	finished = true;
+	last_ticket = ticket;
+	proc_exit(0);
+}
+
+static void
+do_chores(uint64 ticket, TimestampTz now)
+{
+	do
+	{
+		if (router_watches_changed)
+			look_for_watches();
+		stream_route(wal_end());
+	} while (router_watches_changed);
+
+	router_do_chores(ticket, (Moment){.lsn = stream_position(), .time = now});
+	if (!any_watched && dlist_is_empty(&routed_tables))
+		finish(ticket);
+
+	pg_atomic_write_u64(&database->served, ticket);
+	ConditionVariableBroadcast(&database->progress);
+}
+
+static void
+do_timed_chores(TimestampTz now)
+{
+	stream_advance_slot();
+	if (TimestampDifferenceExceeds(MyStartTimestamp, now, RECOVERY_TIME_MS))
+	{
+		SpinLockAcquire(&database->mutex);
+		database->status.failures = 0;
+		SpinLockRelease(&database->mutex);
+	}
+}
+
+static void
+handle_interrupts(void)
+{
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
+	if (fault_is_set(FAULT_PAUSE_DECODER))
+	{
+		set_state(DECODER_PAUSED);
+		fault_pause(FAULT_PAUSE_DECODER);
+		set_state(DECODER_RUNNING);
+	}
+}
+
+/* How far a round that a writer has asked for should read. */
+static XLogRecPtr
+last_commit(void)
+{
+	XLogRecPtr end = pg_atomic_read_u64(&database->commit_lsn);
+	XLogRecPtr flushed;
+
+	if (setting_flush_async_commits)
+		return end;
+	flushed = GetFlushRecPtr(NULL);
+	return Min(end, flushed);
+}
+
+static void
+run_rounds(void)
+{
+	MemoryContext context =
+		AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
+	uint32 wait_event = compat_wait_event("PushidxDecoderMain");
+	TimestampTz next_timed = 0;
+
+	for (;;)
+	{
+		TimestampTz now;
+		uint64 ticket;
+
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		ResetLatch(MyLatch);
+		handle_interrupts();
+
+		/* Both before the end of WAL is looked up, which must not be older than either. */
+		now = GetCurrentTimestamp();
+		ticket = pg_atomic_read_u64(&database->tickets);
+		pg_read_barrier();
+
+		if (ticket != pg_atomic_read_u64(&database->served) || router_watches_changed ||
+			now >= Min(next_timed, expiry_next()))
+			do_chores(ticket, now);
+		else
+			stream_route(last_commit());
+
+		if (now >= next_timed)
+		{
+			do_timed_chores(now);
+			next_timed = TimestampTzPlusMilliseconds(now, CHORES_INTERVAL_MS);
+		}
+
+		/* A wait for a lock during the round may have used up a wake-up. */
+		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
+			last_commit() > stream_position() || ConfigReloadPending)
+			continue;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 TimestampDifferenceMilliseconds(now, Min(next_timed, expiry_next())),
+						 wait_event);
+	}
+}
+
+void
+pushidx_decoder_main(Datum arg)
+{
+	uint64 ticket;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGINT, SIG_IGN);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	if (!sign_on(DatumGetObjectId(arg)))
+		return;
+	connect_to_database();
+
+	ticket = pg_atomic_read_u64(&database->tickets);
+	look_for_watches();
+	if (!any_watched && registry_get()->subscriptions.count == 0 && batch_list_xids() == NIL)
+		finish(ticket);
+
+	pgstat_report_activity(STATE_RUNNING, "routing changes");
+	stream_start();
+	set_state(DECODER_RUNNING);
+	run_rounds();
+}

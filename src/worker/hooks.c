@@ -1,0 +1,161 @@
+/*
+ * hooks.c
+ *	  Taking part in the utility commands that concern live queries.
+ *
+ * Dropping, copying, renaming or moving a database needs it to be free of connections, so
+ * its decoder is held off until the command's transaction ends.  That resets its
+ * subscriptions, and so is done only for a role that may run the command.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "channel/session.h"
+#include "live/watch.h"
+#include "worker/hooks.h"
+#include "worker/launcher.h"
+
+static ProcessUtility_hook_type next_process_utility;
+static object_access_hook_type next_object_access;
+
+static Database *held;
+static bool held_to_drop;
+
+static void
+hold_decoder(Oid oid, bool to_drop)
+{
+	Database *db = database_find(oid);
+
+	if (db == NULL || held != NULL || oid == MyDatabaseId)
+		return;
+	SpinLockAcquire(&db->mutex);
+	db->status.holds++;
+	SpinLockRelease(&db->mutex);
+	held = db;
+	held_to_drop = to_drop;
+	launcher_stop_decoder(db);
+}
+
+static void
+release_decoder(XactEvent event, void *arg)
+{
+	if (held == NULL ||
+		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+		return;
+	SpinLockAcquire(&held->mutex);
+	held->status.holds--;
+	held->status.dropped |= held_to_drop && event == XACT_EVENT_COMMIT;
+	SpinLockRelease(&held->mutex);
+	held = NULL;
+	database_wake_launcher();
+}
+
+static const char *
+find_option(List *options, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, options)
+	{
+		DefElem *option = lfirst_node(DefElem, cell);
+
+		if (strcmp(option->defname, name) == 0 && option->arg != NULL)
+			return defGetString(option);
+	}
+	return NULL;
+}
+
+static bool
+may_copy_template(Oid oid)
+{
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(oid));
+	bool is_template;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
+	ReleaseSysCache(tuple);
+	return is_template && compat_may_create_databases();
+}
+
+static void
+hold_for_statement(Node *statement)
+{
+	const char *name = NULL;
+	Oid oid;
+
+	if (IsA(statement, CreatedbStmt))
+	{
+		name = find_option(((CreatedbStmt *) statement)->options, "template");
+		if (name == NULL)
+			name = "template1";
+	}
+	else if (IsA(statement, RenameStmt) &&
+			 ((RenameStmt *) statement)->renameType == OBJECT_DATABASE)
+		name = ((RenameStmt *) statement)->subname;
+	else if (IsA(statement, AlterDatabaseStmt) &&
+			 find_option(((AlterDatabaseStmt *) statement)->options, "tablespace") != NULL)
+		name = ((AlterDatabaseStmt *) statement)->dbname;
+
+	if (name != NULL && OidIsValid(oid = get_database_oid(name, true)) &&
+		(compat_owns(DatabaseRelationId, oid) ||
+		 (IsA(statement, CreatedbStmt) && may_copy_template(oid))))
+		hold_decoder(oid, false);
+}
+
+static void
+process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
+{
+	Node *statement = plan->utilityStmt;
+	bool commits_prepared = IsA(statement, TransactionStmt) &&
+							((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED;
+	bool discards_all =
+		IsA(statement, DiscardStmt) && ((DiscardStmt *) statement)->target == DISCARD_ALL;
+
+	hold_for_statement(statement);
+	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
+		plan, text, read_only_tree, context, params, environment, dest, completion);
+
+	/* No transaction callback tells of this commit. */
+	if (commits_prepared)
+		database_note_commit(XactLastRecEnd);
+	if (discards_all)
+		session_close_own_channel();
+}
+
+/* For a drop, this comes after the check of privileges. */
+static void
+object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)
+{
+	if (next_object_access != NULL)
+		next_object_access(access, catalog, oid, subid, arg);
+	if (access != OAT_DROP)
+		return;
+	if (catalog == DatabaseRelationId)
+		hold_decoder(oid, true);
+	else if (catalog == ExtensionRelationId && oid == get_extension_oid("pushidx", true))
+		watch_forget_all();
+}
+
+void
+hooks_init(void)
+{
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	next_object_access = object_access_hook;
+	object_access_hook = object_access;
+	RegisterXactCallback(release_decoder, NULL);
+}

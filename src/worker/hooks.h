@@ -1,0 +1,10 @@
+/*
+ * hooks.h
+ *	  Taking part in the utility commands that concern live queries.
+ */
+#ifndef PUSHIDX_HOOKS_H
+#define PUSHIDX_HOOKS_H
+
+extern void hooks_init(void);
+
+#endif /* PUSHIDX_HOOKS_H */

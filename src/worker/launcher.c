@@ -1,0 +1,295 @@
+/*
+ * launcher.c
+ *	  The background worker that starts decoders and looks after databases without one.
+ *
+ * It cannot read any database's tables.  So when it starts, it sends a short-lived scout
+ * into each in turn, which demands a decoder if something there is watched.  From then
+ * on the demand comes from backends.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "live/reap.h"
+#include "live/watch.h"
+#include "worker/launcher.h"
+#include "worker/slot.h"
+
+#define LAUNCHER_RESTART_SECONDS 1
+#define PATROL_INTERVAL_MS 1000
+
+/* The wait after a decoder's failure doubles each time, from 100 ms to about 6 s. */
+#define FIRST_RETRY_MS 50
+#define MAX_RETRY_DOUBLINGS 7
+
+/* The launcher's notes on one entry of the array of databases. */
+typedef struct Post
+{
+	BackgroundWorkerHandle *worker;
+	TimestampTz started_at;
+} Post;
+
+static BackgroundWorker
+describe_worker(const char *type, const char *function)
+{
+	BackgroundWorker worker = {
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "pushidx",
+	};
+
+	strlcpy(worker.bgw_type, type, sizeof(worker.bgw_type));
+	strlcpy(worker.bgw_name, type, sizeof(worker.bgw_name));
+	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
+	return worker;
+}
+
+void
+launcher_register(void)
+{
+	BackgroundWorker worker = describe_worker("pushidx launcher", "pushidx_launcher_main");
+
+	worker.bgw_restart_time = LAUNCHER_RESTART_SECONDS;
+	RegisterBackgroundWorker(&worker);
+}
+
+/* NULL if max_worker_processes is used up. */
+static BackgroundWorkerHandle *
+start_worker(const char *type, const char *function, Oid database_oid)
+{
+	BackgroundWorker worker = describe_worker(type, function);
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	BackgroundWorkerHandle *handle = NULL;
+
+	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
+	worker.bgw_notify_pid = MyProcPid;
+	(void) RegisterDynamicBackgroundWorker(&worker, &handle);
+	MemoryContextSwitchTo(caller);
+	return handle;
+}
+
+/* Forgets the handle once the worker has stopped. */
+static bool
+is_running(BackgroundWorkerHandle **handle)
+{
+	pid_t pid;
+
+	if (*handle != NULL && GetBackgroundWorkerPid(*handle, &pid) == BGWH_STOPPED)
+	{
+		pfree(*handle);
+		*handle = NULL;
+	}
+	return *handle != NULL;
+}
+
+void
+launcher_stop_decoder(Database *db)
+{
+	uint32 wait_event = compat_wait_event("PushidxStop");
+	DecoderStatus status;
+
+	ConditionVariablePrepareToSleep(&db->progress);
+	while ((status = database_status(db)).state != DECODER_ABSENT)
+	{
+		(void) kill(status.pid, SIGTERM);
+		ConditionVariableSleep(&db->progress, wait_event);
+	}
+	ConditionVariableCancelSleep();
+}
+
+/* A decoder that is stuck cannot do this for itself. */
+static void
+enforce_max_lag(const DecoderStatus *status)
+{
+	static const char message[] = "gave up the slot, which retained more WAL than pushidx.max_lag";
+
+	if (slot_retained_bytes(database->oid) <= setting_bytes(setting_max_lag))
+		return;
+	ereport(LOG, (errmsg("pushidx decoder for database %u %s", database->oid, message)));
+	database_set_error(database, message);
+	(void) kill(status->pid, SIGTERM);
+}
+
+/* Stand in for the decoder, keeping one from signing on meanwhile. */
+static void
+tidy_up(void)
+{
+	DecoderStatus *status = &database->status;
+	bool vacant;
+	bool dropped;
+
+	SpinLockAcquire(&database->mutex);
+	if ((vacant = status->state == DECODER_ABSENT))
+		status->pid = MyProcPid;
+	dropped = status->dropped;
+	SpinLockRelease(&database->mutex);
+	if (!vacant)
+		return;
+
+	if (dropped)
+	{
+		reap_database();
+		database_free(database);
+		return;
+	}
+	reap_without_decoder();
+	SpinLockAcquire(&database->mutex);
+	status->pid = 0;
+	SpinLockRelease(&database->mutex);
+}
+
+/* Returns how many milliseconds may pass before the next visit. */
+static long
+visit(Post *post)
+{
+	DecoderStatus status = database_status(database);
+	TimestampTz now = GetCurrentTimestamp();
+	long delay = 0;
+
+	if (status.state != DECODER_ABSENT)
+	{
+		enforce_max_lag(&status);
+		return PATROL_INTERVAL_MS;
+	}
+	if (is_running(&post->worker))
+		return PATROL_INTERVAL_MS;
+
+	tidy_up();
+	if (!database_wants_decoder(&status) || status.holds > 0 || wal_level < WAL_LEVEL_LOGICAL)
+		return PATROL_INTERVAL_MS;
+
+	if (status.failures > 0)
+		delay = TimestampDifferenceMilliseconds(
+			now,
+			TimestampTzPlusMilliseconds(
+				post->started_at, FIRST_RETRY_MS << Min(status.failures, MAX_RETRY_DOUBLINGS)));
+	if (delay > 0)
+		return Min(delay, PATROL_INTERVAL_MS);
+
+	post->started_at = now;
+	post->worker = start_worker("pushidx decoder", "pushidx_decoder_main", database->oid);
+	if (post->worker == NULL)
+		database_set_error(database, "no background worker is free; raise max_worker_processes");
+	return PATROL_INTERVAL_MS;
+}
+
+/* Templates are left out, since a connection would get in CREATE DATABASE's way. */
+static List *
+list_databases(void)
+{
+	List *oids = NIL;
+	Relation rel;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	StartTransactionCommand();
+	(void) GetTransactionSnapshot();
+	rel = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(rel, 0, NULL);
+	MemoryContextSwitchTo(TopMemoryContext);
+	while (HeapTupleIsValid(tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+		if (form->datallowconn && !form->datistemplate && !database_is_invalid_form(form))
+			oids = lappend_oid(oids, form->oid);
+	}
+	table_endscan(scan);
+	table_close(rel, AccessShareLock);
+	CommitTransactionCommand();
+	return oids;
+}
+
+void
+pushidx_scout_main(Datum arg)
+{
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
+
+	StartTransactionCommand();
+	if (watch_exists())
+	{
+		database_attach();
+		database_demand_decoder();
+	}
+	CommitTransactionCommand();
+}
+
+static void
+sign_off(int code, Datum arg)
+{
+	database_set_launcher(NULL);
+}
+
+void
+pushidx_launcher_main(Datum arg)
+{
+	Post *posts;
+	List *unscouted;
+	BackgroundWorkerHandle *scout = NULL;
+	MemoryContext context;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	shmem_attach();
+	on_shmem_exit(sign_off, 0);
+	database_set_launcher(MyLatch);
+
+	posts = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Post));
+	unscouted = wal_level >= WAL_LEVEL_LOGICAL ? list_databases() : NIL;
+	context = AllocSetContextCreate(TopMemoryContext, "pushidx patrol", ALLOCSET_DEFAULT_SIZES);
+
+	while (!ShutdownRequestPending)
+	{
+		long timeout = PATROL_INTERVAL_MS;
+
+		MemoryContextSwitchTo(context);
+		MemoryContextReset(context);
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+
+		for (int i = 0; i < database_count(); i++)
+		{
+			long next = OidIsValid((database = database_at(i))->oid) ? visit(&posts[i]) : timeout;
+
+			timeout = Min(timeout, next);
+		}
+		if (unscouted != NIL && !is_running(&scout) &&
+			(scout = start_worker("pushidx scout", "pushidx_scout_main", llast_oid(unscouted))) !=
+				NULL)
+			unscouted = list_delete_last(unscouted);
+
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
+						 compat_wait_event("PushidxLauncherMain"));
+		ResetLatch(MyLatch);
+	}
+
+	/* Any other code than 0 has the postmaster restart us, unless it is shutting down. */
+	proc_exit(1);
+}

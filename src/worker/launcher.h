@@ -1,0 +1,18 @@
+/*
+ * launcher.h
+ *	  The background worker that starts decoders and looks after databases without one.
+ */
+#ifndef PUSHIDX_LAUNCHER_H
+#define PUSHIDX_LAUNCHER_H
+
+#include "base/database.h"
+
+extern void launcher_register(void);
+
+/* Stop a database's decoder, and wait until it and its slot are gone. */
+extern void launcher_stop_decoder(Database *db);
+
+extern PGDLLEXPORT void pushidx_launcher_main(Datum arg);
+extern PGDLLEXPORT void pushidx_scout_main(Datum arg);
+
+#endif /* PUSHIDX_LAUNCHER_H */

@@ -1,0 +1,128 @@
+/*
+ * plugin.c
+ *	  The output plugin: it writes no output, but hands each change to the router.
+ *
+ * The server replays a change under the catalog of the time when it was written.  But it
+ * takes effect at its commit, and a long transaction may meanwhile have seen a function
+ * replaced or an enum's label renamed, with the subscriptions reset and loaded anew.  So
+ * we route under other transactions' catalog changes as of the commit, and the
+ * transaction's own as of the change.  Its locks have kept others from altering the table.
+ */
+#include "postgres.h"
+
+#include "replication/output_plugin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "live/change.h"
+#include "live/router.h"
+#include "live/watch.h"
+#include "worker/plugin.h"
+
+extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
+
+static bool permitted;
+static Moment commit;
+static SnapshotData others; /* the catalog just before the commit; only its XIDs count */
+static uint32 others_capacity;
+
+void
+plugin_permit(void)
+{
+	permitted = true;
+}
+
+void
+plugin_expect_commit(LogicalDecodingContext *decoding, Moment moment)
+{
+	Snapshot catalog = compat_builder_snapshot(decoding->snapshot_builder);
+
+	/* The builder frees its snapshot if this transaction has changed the catalog. */
+	if (catalog->xcnt >= others_capacity)
+	{
+		if (others.xip != NULL)
+			pfree(others.xip);
+		others_capacity = catalog->xcnt * 2 + 1;
+		others.xip = MemoryContextAlloc(TopMemoryContext, others_capacity * sizeof(TransactionId));
+	}
+	memcpy(others.xip, catalog->xip, catalog->xcnt * sizeof(TransactionId));
+	others.xcnt = catalog->xcnt;
+	others.xmin = catalog->xmin;
+	others.xmax = catalog->xmax;
+	commit = moment;
+}
+
+static EventCause
+cause_of(const ReorderBufferChange *change)
+{
+	if (change->action == REORDER_BUFFER_CHANGE_INSERT)
+		return CAUSE_INSERT;
+	return change->action == REORDER_BUFFER_CHANGE_UPDATE ? CAUSE_UPDATE : CAUSE_DELETE;
+}
+
+static void
+on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
+		  ReorderBufferChange *change)
+{
+	Leaf *leaf = change_find_leaf(RelationGetRelid(rel));
+	Snapshot at_change;
+	SnapshotData at_commit;
+
+	if (leaf == NULL)
+	{
+		/* A user's table of that name costs no more than a needless look. */
+		if (strcmp(RelationGetRelationName(rel), WATCHED_TABLE) == 0)
+			router_watches_changed = true;
+		return;
+	}
+
+	at_change = GetCatalogSnapshot(InvalidOid);
+	at_commit = others;
+	at_commit.snapshot_type = at_change->snapshot_type;
+	at_commit.subxip = at_change->subxip;
+	at_commit.subxcnt = at_change->subxcnt;
+	at_commit.curcid = at_change->curcid;
+
+	SetupHistoricSnapshot(&at_commit, txn->tuplecid_hash);
+	change_route(leaf, rel, cause_of(change), compat_old_tuple(change), compat_new_tuple(change),
+				 commit);
+	SetupHistoricSnapshot(at_change, txn->tuplecid_hash);
+}
+
+static void
+on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int nrelations,
+			Relation relations[], ReorderBufferChange *change)
+{
+	for (int i = 0; i < nrelations; i++)
+	{
+		Leaf *leaf = change_find_leaf(RelationGetRelid(relations[i]));
+
+		if (leaf != NULL)
+			change_truncate(leaf);
+	}
+}
+
+/* The server demands these two, but stream.c sees more commits than they would. */
+static void
+on_begin(LogicalDecodingContext *decoding, ReorderBufferTXN *txn)
+{
+}
+
+static void
+on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr lsn)
+{
+}
+
+void
+_PG_output_plugin_init(OutputPluginCallbacks *callbacks)
+{
+	if (!permitted)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("the pushidx output plugin is for its own decoder only"),
+						errhint("Use pushidx.subscribe() and pushidx.receive().")));
+	callbacks->begin_cb = on_begin;
+	callbacks->change_cb = on_change;
+	callbacks->truncate_cb = on_truncate;
+	callbacks->commit_cb = on_commit;
+}

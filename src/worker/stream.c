@@ -1,0 +1,184 @@
+/*
+ * stream.c
+ *	  The decoder's way through the WAL, commit by commit.
+ *
+ * The server's reorder buffer replays a transaction's changes when it is given the commit
+ * record.  We look at that record first, to wait until the transaction is visible, and
+ * again afterwards, to publish its events.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "replication/decode.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "base/wal.h"
+#include "live/router.h"
+#include "worker/plugin.h"
+#include "worker/slot.h"
+#include "worker/stream.h"
+
+/* While catching up, let go of WAL each time this much has been read. */
+#define ADVANCE_INTERVAL (16 * 1024 * 1024)
+
+static LogicalDecodingContext *decoding;
+static MemoryContext commit_context;
+static XLogRecPtr advanced_to;
+
+/* Until the router has started, commits only add to the batches that it will adopt. */
+static bool routing;
+static List *early_batches;
+
+/* A transaction's lock on its own XID outlasts the moment when it becomes visible. */
+static void
+wait_for_transaction(TransactionId xid)
+{
+	LOCKTAG tag;
+
+	/* Not XactLockTableWait(): it can consult pg_subtrans, which a slot does not retain. */
+	SET_LOCKTAG_TRANSACTION(tag, xid);
+	(void) LockAcquire(&tag, ShareLock, true, false);
+	(void) LockRelease(&tag, ShareLock, true);
+}
+
+/*
+ * The visibility gate.  A commit record is written before its transaction is visible, and
+ * under synchronous replication long before.  Routing it early would tell of a row that
+ * nobody can read yet, and would let a cut pass a commit that its snapshot cannot see.
+ */
+static void
+pass_gate(TransactionId xid, bool prepared)
+{
+	if ((prepared || BackendXidGetPid(xid) != 0) && !fault_is_set(FAULT_SKIP_GATE))
+		wait_for_transaction(xid);
+}
+
+static void
+adopt_later(Batch *batch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (batch != NULL)
+		early_batches = list_append_unique_ptr(early_batches, batch);
+	MemoryContextSwitchTo(caller);
+}
+
+/* "later" is an XID that was yet to be assigned after this one. */
+static FullTransactionId
+widen_xid(TransactionId xid, FullTransactionId later)
+{
+	return FullTransactionIdFromU64(U64FromFullTransactionId(later) -
+									(uint32) (XidFromFullTransactionId(later) - xid));
+}
+
+static void
+process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, FullTransactionId next_xid)
+{
+	XLogReaderState *reader = decoding->reader;
+	Moment moment = {reader->EndRecPtr, widen_xid(xid, next_xid), commit->xact_time};
+	Batch *batch = NULL;
+
+	if (commit->dbId == MyDatabaseId)
+	{
+		pass_gate(xid, TransactionIdIsValid(commit->twophase_xid));
+		batch = batch_find(xid);
+	}
+	if (!routing)
+	{
+		adopt_later(batch);
+		LogicalDecodingProcessRecord(decoding, reader);
+		return;
+	}
+
+	MemoryContextSwitchTo(commit_context);
+	router_expire((Moment){.lsn = reader->ReadRecPtr, .time = moment.time});
+
+	MemoryContextSwitchTo(decoding->context);
+	plugin_expect_commit(decoding, moment);
+	LogicalDecodingProcessRecord(decoding, reader);
+	MemoryContextSwitchTo(commit_context);
+
+	/* Another database's commit can matter too: it may have changed a role. */
+	router_commit(compat_builder_snapshot(decoding->snapshot_builder), moment, batch);
+	MemoryContextReset(commit_context);
+}
+
+void
+stream_route(XLogRecPtr until)
+{
+	XLogReaderState *reader = decoding->reader;
+	MemoryContext caller = CurrentMemoryContext;
+	FullTransactionId next_xid;
+
+	if (reader->EndRecPtr >= until)
+		return;
+	next_xid = ReadNextFullTransactionId();
+	while (reader->EndRecPtr < until)
+	{
+		TransactionId xid;
+		xl_xact_parsed_commit commit;
+
+		CHECK_FOR_INTERRUPTS();
+
+		/* Reading and decoding allocate lasting buffers as they go. */
+		MemoryContextSwitchTo(decoding->context);
+		wal_read(reader);
+		if (wal_parse_commit(reader, &xid, &commit))
+			process_commit(xid, &commit, next_xid);
+		else
+			LogicalDecodingProcessRecord(decoding, reader);
+
+		pg_atomic_write_u64(&database->routed_lsn, reader->EndRecPtr);
+		if (routing && reader->EndRecPtr - advanced_to >= (XLogRecPtr) ADVANCE_INTERVAL)
+			stream_advance_slot();
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+XLogRecPtr
+stream_position(void)
+{
+	return decoding->reader->EndRecPtr;
+}
+
+void
+stream_advance_slot(void)
+{
+	advanced_to = stream_position();
+	slot_advance(advanced_to);
+}
+
+void
+stream_start(void)
+{
+	ListCell *cell;
+
+	MemoryContextSwitchTo(TopMemoryContext);
+	commit_context =
+		AllocSetContextCreate(TopMemoryContext, "pushidx commit", ALLOCSET_DEFAULT_SIZES);
+	plugin_permit();
+	decoding = slot_create();
+
+	/*
+	 * We shall never read the commit of some batches that are filed by now.  Those still
+	 * there when their transaction is over have committed, before the present end of WAL.
+	 */
+	foreach(cell, batch_list_xids())
+	{
+		wait_for_transaction(lfirst_oid(cell));
+		adopt_later(batch_find(lfirst_oid(cell)));
+	}
+	stream_route(wal_end());
+
+	MemoryContextSwitchTo(commit_context);
+	router_start(compat_builder_snapshot(decoding->snapshot_builder),
+				 (Moment){.lsn = stream_position(), .time = GetCurrentTimestamp()}, early_batches);
+	list_free(early_batches);
+	routing = true;
+}
