@@ -1,5 +1,6 @@
 """make demo: follows one live query, then 100,000 of them under pgbench, and checks the results."""
 
+import gc
 import json
 import statistics
 import sys
@@ -149,6 +150,7 @@ def count_wrong_folds(conn: Connection, folds: Folds, tenants: dict[int, int]) -
 
 def follow_many_queries(cluster: Cluster, writer: Connection, client: Connection) -> bool:
     print(bold(f"\n2. {SUBSCRIPTIONS:,} live queries\n"))
+    gc.disable()  # its pauses over so many rows would pass for latency
     folds = Folds(client)
     tenants = subscribe_tenants(writer, folds)
 
