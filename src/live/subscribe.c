@@ -53,11 +53,10 @@ find_column(const TableInfo *table, const char *name, const char *argument)
 	if (name != NULL && strlen(name) < NAMEDATALEN)
 		attnum = get_attnum(table->relid, name);
 	if (attnum <= 0)
-		ereport(ERROR,
-				(errcode(name != NULL ? ERRCODE_UNDEFINED_COLUMN : ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("column \"%s\" in argument \"%s\" does not exist in table \"%s\"",
-						name != NULL ? name : "NULL", argument, table->name),
-				 errhint("Give each name exactly as it is stored, without quotes.")));
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("column \"%s\" in argument \"%s\" does not exist in table \"%s\"",
+							   name != NULL ? name : "NULL", argument, table->name),
+						errhint("Give each name exactly as it is stored, without quotes.")));
 	return attnum;
 }
 
