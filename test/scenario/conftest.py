@@ -1,0 +1,189 @@
+"""Fixtures: one server for each pytest process, and a new database for each test."""
+
+import itertools
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import pytest
+
+from cluster import Cluster
+
+pytest.register_assert_rewrite("client")
+from client import Session, until  # noqa: E402
+
+SETTINGS = {
+    "autovacuum": "off",
+    "log_line_prefix": "%m [%p] <%b> %e ",
+    "logical_decoding_work_mem": "1MB",
+    "timezone": "UTC",
+    # A session that turns synchronous_commit on now waits between its commit record and
+    # becoming visible, until it is cancelled.
+    "synchronous_standby_names": "nobody",
+    "synchronous_commit": "local",
+}
+ROLES = "alice", "bob", "staff"
+TROUBLE = re.compile(r"""
+    terminated\ by\ signal | TRAP: | PANIC: | \ XX00\d\ (ERROR|FATAL):
+    | WARNING:.*(leak|not\ closed|still\ |non-empty|in\ alloc|past\ chunk|own\ a\ lock)
+    | <pushidx[^>]*>\ (?!57P01)\w+\ (ERROR|FATAL):
+""", re.VERBOSE)
+numbers = itertools.count()
+
+
+class Database(Session):
+    """A superuser's session in a new database, and the means to disturb the server around it."""
+
+    def __init__(self, server, options=""):
+        self.server, self.name = server, f"test_{next(numbers)}"
+        self.sessions, self.changed, self.tolerated = [], set(), []
+        self.threads = ThreadPoolExecutor(16)
+        self.outside(f"CREATE DATABASE {self.name} {options}")
+        self.reconnect()
+        self.sql("CREATE EXTENSION pushidx")
+        self.oid = self.value("SELECT oid FROM pg_database WHERE datname = current_database()")
+
+    def open(self, user="postgres", dbname=None):
+        return self.server.connect(dbname or self.name, user, client_encoding="utf8")
+
+    def reconnect(self):
+        super().__init__(self.open(), Session(self.open()))
+
+    def connect(self, user="postgres", dbname=None):
+        self.sessions.append(Session(self.open(user, dbname), None if dbname else self.oracle))
+        return self.sessions[-1]
+
+    def disconnect(self):
+        for session in (self, self.oracle, *self.sessions):
+            session.conn.close()
+
+    def outside(self, query, *args):
+        """Run a statement from another database."""
+        with closing(self.open(dbname="postgres")) as conn:
+            return Session(conn).sql(query, *args)
+
+    def spawn(self, function, *args, **named):
+        return self.threads.submit(function, *args, **named)
+
+    def configure(self, **settings):
+        """Change pushidx's reloadable settings until the test ends."""
+        settings = {f"pushidx.{name}": value for name, value in settings.items()}
+        self.changed |= settings.keys()
+        self.server.configure(settings)
+
+    def await_wait(self, session, event):
+        until(lambda: self.oracle.value("""SELECT %s IN (wait_event, wait_event_type)
+            FROM pg_stat_activity WHERE pid = %s""", event, session.pid))
+
+    def decoder(self, state="running"):
+        """Wait for the decoder to be in a state, and return its row of pushidx.workers."""
+        return until(lambda: self.oracle.sql(
+            "SELECT * FROM pushidx.workers WHERE kind = 'decoder' AND state = %s", state))[0]
+
+    def terminate(self, pid):
+        assert self.oracle.value("SELECT pg_terminate_backend(%s, 30000)", pid)
+
+    def slots(self):
+        return self.outside("SELECT * FROM pg_replication_slots WHERE slot_name = %s",
+                            f"pushidx_{self.oid}")
+
+    def memory(self):
+        return self.oracle.rows_from("memory_usage")[0]
+
+    def stats(self, tbl):
+        return self.oracle.sql("SELECT * FROM pushidx.guard_stats WHERE tbl = %s::regclass", tbl)[0]
+
+    def subscribed(self):
+        return self.oracle.column("SELECT id FROM pushidx.subscriptions ORDER BY id")
+
+    @contextmanager
+    def paused_decoder(self):
+        self.call("sync")
+        self.configure(faults="pause_decoder")
+        yield self.decoder("paused")
+        self.configure(faults=None)
+
+    @contextmanager
+    def paused_load(self, reader, channel=None):
+        """Hold the reader's next receive() between its cut and its rows; yield its future."""
+        self.call("sync")
+        self.configure(faults="pause_load")
+        future = self.spawn(reader.receive, channel)
+        self.await_wait(reader, "PgSleep")
+        yield future
+        self.configure(faults=None)
+        future.exception()
+
+    @contextmanager
+    def held_commit(self, statement):
+        """Keep a transaction invisible although its commit record is flushed."""
+        writer = self.connect()
+        writer.sql("SET synchronous_commit = on")
+        future = self.spawn(writer.sql, statement)
+        self.await_wait(writer, "SyncRep")
+        yield
+        writer.conn.cancel()
+        future.result()
+
+    def drop(self):
+        if self.changed:
+            self.server.configure(dict.fromkeys(self.changed))
+        self.outside("""SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
+            WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+            AND (state <> 'idle' OR wait_event <> 'ClientRead')""")
+        self.threads.shutdown()
+        self.disconnect()
+        for gid, in self.outside("SELECT gid FROM pg_prepared_xacts"):
+            with closing(self.open()) as conn:
+                conn.execute(f"ROLLBACK PREPARED '{gid}'")
+        self.outside(f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
+
+
+@contextmanager
+def database(server, options=""):
+    """A database whose test fails if the server logs trouble meanwhile."""
+    start = len(server.log())
+    db = Database(server, options)
+    try:
+        yield db
+    finally:
+        try:
+            db.drop()
+        finally:
+            trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)
+                       and not any(text in line for text in db.tolerated)]
+            assert not trouble, "\n".join(trouble)
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Cluster(SETTINGS) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def db(server, request):
+    """Parametrise it indirectly to give options to CREATE DATABASE."""
+    with closing(server.connect()) as conn:
+        conn.execute("".join(f"DROP ROLE IF EXISTS {r}; CREATE ROLE {r} LOGIN;" for r in ROLES))
+    with database(server, getattr(request, "param", "")) as db:
+        yield db
+
+
+@pytest.fixture
+def private_db(request):
+    """A database on a server of its own; the parameter holds the arguments of Cluster."""
+    arguments = dict(request.param)
+    with Cluster({**SETTINGS, **arguments.pop("settings", {})}, **arguments) as cluster:
+        with database(cluster) as db:
+            yield db
+
+
+@pytest.fixture
+def orders(db):
+    """A watched table of three rows, with its decoder running."""
+    db.sql("""
+        CREATE TABLE orders (id int PRIMARY KEY, tenant int, status text, amount int);
+        INSERT INTO orders VALUES (1, 1, 'open', 10), (2, 1, 'closed', 20), (3, 2, 'open', 30);
+        SELECT pushidx.watch('orders')""")
+    db.call("sync")
