@@ -68,7 +68,7 @@ class Cluster:
         # An impatient second Ctrl-C must not leave a server behind.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
         try:
-            self.stop("immediate")
+            self._run("pg_ctl", "stop", "-D", self.datadir, "-m", "immediate", check=False)
         finally:
             shutil.rmtree(self.directory, ignore_errors=True)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -55,7 +55,8 @@ def _remove(stage: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for pidfile in stage.glob("*/data/postmaster.pid"):
         with contextlib.suppress(OSError, IndexError):
-            os.kill(int(pidfile.read_text().split()[0]), signal.SIGQUIT)
+            # A single-user server, as initdb runs, writes its PID negated.
+            os.kill(abs(int(pidfile.read_text().split()[0])), signal.SIGQUIT)
             deadline = time.monotonic() + 10
             while pidfile.exists() and time.monotonic() < deadline:
                 time.sleep(0.05)
