@@ -155,14 +155,13 @@ def follow_many_queries(cluster: Cluster, writer: Connection, client: Connection
     tenants = subscribe_tenants(writer, folds)
 
     print(f"\npgbench now updates random orders, one a transaction, for {SECONDS} s at each pace.")
-    for title, options in ((f"Paced at {PACED_RATE}/s", [f"--rate={PACED_RATE}"]),
-                           ("Flat out", ["--client=2"])):
-        commits, seconds = follow_pgbench(cluster, folds, *options)
-        percentiles = statistics.quantiles(folds.latencies, n=100)
-        print(f"  {title + ':':<16}" + bold(
-            f"{commits / seconds:>6,.0f} commits/s, {len(folds.latencies) / seconds:>6,.0f} "
-            f"events/s; commit to client p50 {percentiles[49] * 1000:.2f} ms, "
-            f"p99 {percentiles[98] * 1000:.2f} ms"))
+    follow_pgbench(cluster, folds, f"--rate={PACED_RATE}")
+    percentiles = statistics.quantiles(folds.latencies, n=100)
+    print(f"  At {PACED_RATE} commits/s, from commit to client: "
+          + bold(f"p50 {percentiles[49] * 1000:.2f} ms, p99 {percentiles[98] * 1000:.2f} ms"))
+    commits, seconds = follow_pgbench(cluster, folds, "--client=2")
+    print("  Flat out, until the last event was folded: " + bold(
+        f"{commits / seconds:,.0f} commits/s, {len(folds.latencies) / seconds:,.0f} events/s"))
     print("The writers, the server and this Python client share the machine, and fsync is off.\n"
           "\"make bench\" measures pushidx's own limits, beside its peers'.")
 
