@@ -73,19 +73,18 @@ major_version() {
     for program in /usr/lib/postgresql/*/bin/pg_config; do
         [ -x "$program" ] && echo "$program" | cut -d/ -f5
     done | sort -n | tail -n 1 | grep . ||
-        apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p'
+        apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p'
 }
 
-missing_packages() {
-    major=$(major_version)
-    echo "$missing" | sed "s/NN/${major:-NN}/g"
-}
-
-echo "These Debian packages are missing, and will now be installed with apt-get:$(missing_packages)"
 if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
-    give_up "That takes root, and there is no sudo: please install them, then try again."
+    give_up "There is no sudo here.  Please have root install these packages:$missing
+NN is a PostgreSQL version from 15 to 18."
 fi
-as_root apt-get update -qq || echo "Going on with the package lists at hand." >&2
-# shellcheck disable=SC2046  # one argument for each package
-as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends $(missing_packages) >/dev/null
+
+echo "Some Debian packages are missing.  Updating apt's lists."
+as_root apt-get update -qq || echo "Going on with the lists at hand." >&2
+missing=$(echo "$missing" | sed "s/NN/$(major_version)/g")
+echo "Installing with apt-get, which may take a few minutes:$missing"
+# shellcheck disable=SC2086  # one argument for each package
+report=$(as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -q --no-install-recommends $missing 2>&1) || give_up "$report"
