@@ -337,11 +337,15 @@ AS $$
     ), checks (item, ok, advice) AS (VALUES
         ('shared_preload_libraries',
          EXISTS (SELECT FROM pg_settings WHERE name = 'pushidx.max_databases'),
-         (SELECT format('ALTER SYSTEM SET shared_preload_libraries = %s; -- then restart the server',
-                        concat_ws(', ', string_agg(quote_literal(btrim(library, ' "')), ', '),
-                                  quote_literal('pushidx')))
-            FROM pg_settings, string_to_table(setting, ',') library
-           WHERE name = 'shared_preload_libraries')),
+         coalesce(
+             (SELECT format(
+                         'ALTER SYSTEM SET shared_preload_libraries = %s; -- then restart the server',
+                         array_to_string(
+                             ARRAY(SELECT quote_literal(btrim(library, ' "'))
+                                     FROM string_to_table(setting, ',') library)
+                                 || quote_literal('pushidx'), ', '))
+                FROM pg_settings WHERE name = 'shared_preload_libraries'),
+             'Have a superuser add pushidx to shared_preload_libraries, and restart the server.')),
         ('wal_level',
          current_setting('wal_level') = 'logical',
          'ALTER SYSTEM SET wal_level = logical; -- then restart the server'),

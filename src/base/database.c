@@ -160,7 +160,7 @@ database_set_error(Database *db, const char *message)
 {
 	char clipped[sizeof(db->status.last_error)] = {0};
 
-	memcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1));
+	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&db->mutex);
 	memcpy(db->status.last_error, clipped, sizeof(clipped));
 	db->status.failures++;

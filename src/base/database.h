@@ -35,6 +35,7 @@ typedef struct DecoderStatus
 	uint64 met;
 	int failures;	/* in a row; the launcher waits longer after each */
 	int holds;		/* commands that need the database to themselves */
+	bool starved;	/* the last decoder failed for want of memory or disk */
 	bool suspended; /* by drop_slot() */
 	bool dropped;	/* the database is gone; the launcher cleans up */
 	char last_error[256];

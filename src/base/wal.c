@@ -57,6 +57,15 @@ wal_end(void)
 	return insert;
 }
 
+/* Where the record after this end begins. */
+XLogRecPtr
+wal_next_record(XLogRecPtr end)
+{
+	if (XLogSegmentOffset(end, wal_segment_size) == 0)
+		return end + SizeOfXLogLongPHD;
+	return end % XLOG_BLCKSZ == 0 ? end + SizeOfXLogShortPHD : end;
+}
+
 /* Read the next record, which the caller knows to exist. */
 void
 wal_read(XLogReaderState *reader)

@@ -12,6 +12,7 @@
 extern XLogReaderRoutine wal_reader_routine;
 
 extern XLogRecPtr wal_end(void);
+extern XLogRecPtr wal_next_record(XLogRecPtr end);
 extern void wal_read(XLogReaderState *reader);
 extern bool wal_parse_commit(XLogReaderState *reader, TransactionId *xid,
 							 xl_xact_parsed_commit *commit);

@@ -96,7 +96,10 @@ release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op
 	for (; (record = queue_peek(&from, until)) != NULL; from.offset += record->size)
 	{
 		if (record->op == EVENT_LOAD)
+		{
+			pg_atomic_sub_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
 			spool_delete(queue_record_spool(record));
+		}
 		else if (op_mask & (1 << record->op))
 			events = lappend(events, event_copy(record));
 		*(event_op_is_row(record->op) ? &row_bytes : &notice_bytes) += record->size;
@@ -129,6 +132,7 @@ queue_init(Queue *queue, int64 first_seq)
 	ConditionVariableInit(&queue->changed);
 	pg_atomic_init_u64(&queue->row_bytes, 0);
 	pg_atomic_init_u64(&queue->notice_bytes, 0);
+	pg_atomic_init_u64(&queue->spool_bytes, 0);
 	shmem_init_lock(&queue->lock, TRANCHE_QUEUE);
 
 	queue->tail = make_block(MIN_BLOCK_SIZE);
@@ -161,6 +165,16 @@ queue_usage(Queue *queue)
 	return usage;
 }
 
+static QueueBlock *
+add_block(Queue *queue, Size size)
+{
+	dsa_pointer pointer = make_block(size);
+
+	((QueueBlock *) shmem_address(queue->tail))->next = pointer;
+	queue->tail = pointer;
+	return shmem_address(pointer);
+}
+
 void
 queue_stage(Queue *queue, const Event *event)
 {
@@ -168,17 +182,17 @@ queue_stage(Queue *queue, const Event *event)
 	QueueBlock *block = shmem_address(queue->tail);
 
 	if (block->capacity - block->used < size)
-	{
-		block->next = make_block(
-			Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE), offsetof(QueueBlock, records) + size));
-		queue->tail = block->next;
-		block = shmem_address(queue->tail);
-	}
+		block = add_block(queue, Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE),
+									 offsetof(QueueBlock, records) + size));
 	event_write(event, (EventRecord *) (block->records + block->used));
 	queue->last_staged = (QueuePosition){queue->tail, block->used};
 	queue->staged_events++;
 	block->used += size;
 	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
+
+	/* The last block stays when all is read, so it must not be a large one. */
+	if (block_size(block) > MAX_BLOCK_SIZE)
+		(void) add_block(queue, MIN_BLOCK_SIZE);
 }
 
 void
@@ -199,6 +213,7 @@ queue_stage_load(Queue *queue, Moment moment, const Spool *spool)
 	event.texts[FIELD_KEY] = (EventText){(const char *) spool, sizeof(Spool)};
 	queue_stage(queue, &event);
 	queue->staged_events += spool->nevents - 1;
+	pg_atomic_add_fetch_u64(&queue->spool_bytes, spool->size);
 }
 
 /* Let the reader see what is staged, and wake it even if that is nothing. */
@@ -248,22 +263,42 @@ queue_take_from_load(Queue *queue, List **events)
 	return is_open;
 }
 
+/* Move the head past blocks that have no more records for it. */
+static void
+free_read_blocks(Queue *queue)
+{
+	QueuePosition *head = &queue->head.position;
+	QueueBlock *block;
+
+	while (head->block != queue->published.block &&
+		   head->offset == (block = shmem_address(head->block))->used)
+	{
+		dsa_pointer next = block->next;
+
+		free_blocks(head->block, next);
+		*head = (QueuePosition){next, 0};
+	}
+}
+
 /* Throw away all but the "end" events, which nothing could send again. */
 void
 queue_discard(Queue *queue)
 {
-	dsa_pointer fresh = make_block(MIN_BLOCK_SIZE);
+
 	List *ends;
 	ListCell *cell;
 
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
 	ends = cut_back(queue, queue->head.position, 1 << EVENT_END);
-	free_blocks(queue->tail, InvalidDsaPointer);
-	queue->tail = fresh;
-	queue->published = tail_position(queue);
+	queue->published = queue->head.position;
 	queue->open_load = nowhere;
 	queue->backlog = 0;
 	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
+
+	/* Only now allocate: memory may be what is lacking. */
+	(void) add_block(queue, MIN_BLOCK_SIZE);
+	queue->published = tail_position(queue);
+	free_read_blocks(queue);
 	LWLockRelease(&queue->lock);
 
 	foreach(cell, ends)
@@ -285,6 +320,7 @@ queue_fill_load(Queue *queue, const Spool *spool)
 	{
 		*queue_record_spool(record_at(queue->open_load)) = *spool;
 		queue->backlog += spool->nevents;
+		pg_atomic_add_fetch_u64(&queue->spool_bytes, spool->size);
 		queue->open_load = nowhere;
 	}
 	LWLockRelease(&queue->lock);
@@ -303,6 +339,7 @@ queue_consume(Queue *queue, const QueueCursor *cursor)
 		free_blocks(queue->head.position.block, cursor->position.block);
 		queue->backlog -= cursor->seq - queue->head.seq;
 		queue->head = *cursor;
+		free_read_blocks(queue);
 	}
 	LWLockRelease(&queue->lock);
 }

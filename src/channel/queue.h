@@ -49,6 +49,7 @@ typedef struct Queue
 	ConditionVariable changed; /* there is something new for a reader */
 	pg_atomic_uint64 row_bytes;
 	pg_atomic_uint64 notice_bytes; /* of every other record */
+	pg_atomic_uint64 spool_bytes;
 
 	LWLock lock; /* protects the fields of this group */
 	QueueCursor head;

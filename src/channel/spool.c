@@ -13,8 +13,8 @@
 #include "storage/fd.h"
 #include "utils/memutils.h"
 
+#include "base/database.h"
 #include "base/settings.h"
-#include "base/shmem.h"
 #include "channel/spool.h"
 
 #define SPOOL_DIRECTORY "base/" PG_TEMP_FILES_DIR
@@ -60,18 +60,24 @@ spool_create(Spool *spool)
 	return open_file(spool, PG_BINARY_W);
 }
 
-/* After an error, the spool must be rewound or deleted. */
+/*
+ * At pushidx.max_spool, decoders discard the spools that have lain unread longest.  To give
+ * them time, writers go on up to twice that.  After an error, rewind or delete the spool.
+ */
 void
 spool_write(Spool *spool, FILE *file, const Event *event)
 {
-	Size size = event_size(event);
+	int64 limit = setting_bytes(setting_max_spool);
+	int64 size = event_size(event);
+	int64 total = shmem_charge(ACCOUNT_SPOOL, size);
 	EventRecord *record;
 
 	spool->size += size;
-	if (shmem_charge(ACCOUNT_SPOOL, size) > setting_bytes(setting_max_spool) &&
-		event_op_is_row(event->op))
+	if (event_op_is_row(event->op) && (spool->size > limit || total > 2 * limit))
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("its rows do not fit in pushidx.max_spool")));
+	if (total > limit && total - size <= limit)
+		(void) database_take_ticket(database);
 
 	record = palloc(size);
 	event_write(event, record);

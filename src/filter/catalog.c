@@ -179,8 +179,8 @@ catalog_json_cast(Oid type)
 }
 
 /* Stands for one version of a catalog row.  Summing these makes order irrelevant. */
-static uint64
-row_version(Oid oid, HeapTuple tuple)
+uint64
+catalog_row_version(Oid oid, HeapTuple tuple)
 {
 	return hash_mix((uint64) oid << 32 | HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
@@ -198,7 +198,7 @@ labels_digest(Oid type)
 				ObjectIdGetDatum(type));
 	scan = systable_beginscan(rel, EnumTypIdLabelIndexId, true, NULL, 1, &key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		digest += row_version(((Form_pg_enum) GETSTRUCT(tuple))->oid, tuple);
+		digest += catalog_row_version(((Form_pg_enum) GETSTRUCT(tuple))->oid, tuple);
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
 	return digest;
@@ -282,7 +282,7 @@ catalog_procedural_digest(void)
 		Form_pg_proc function = (Form_pg_proc) GETSTRUCT(tuple);
 
 		if (is_procedural(tuple) && !isAnyTempNamespace(function->pronamespace))
-			sum += row_version(function->oid, tuple);
+			sum += catalog_row_version(function->oid, tuple);
 	}
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);

@@ -8,6 +8,7 @@
 #ifndef PUSHIDX_CATALOG_H
 #define PUSHIDX_CATALOG_H
 
+#include "access/htup.h"
 #include "access/transam.h"
 #include "nodes/pg_list.h"
 
@@ -26,6 +27,7 @@ digest_add(uint64 digest, uint64 value)
 }
 
 extern uint64 digest_add_string(uint64 digest, const char *string);
+extern uint64 catalog_row_version(Oid oid, HeapTuple tuple);
 
 extern List *catalog_types_within(List *types, Oid type);
 extern bool catalog_type_has_fields(Oid type);

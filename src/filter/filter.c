@@ -5,12 +5,16 @@
 #include "postgres.h"
 
 #include "executor/executor.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "base/pack.h"
 #include "filter/filter.h"
+#include "filter/tree.h"
 
 struct Filter
 {
@@ -37,10 +41,51 @@ shared_context(void)
 	return econtext;
 }
 
+static bool
+fixes_row_layout(Node *node, void *context)
+{
+	return node != NULL && (tree_node_fixes_row_layout(node) ||
+							expression_tree_walker(node, fixes_row_layout, context));
+}
+
+/* Inline SQL functions, unless that compiles in the layout of a type that we do not track. */
+static Expr *
+plan_expression(Node *expr)
+{
+	Expr *inlined = expression_planner((Expr *) expr);
+
+	if (!fixes_row_layout((Node *) inlined, NULL))
+		return inlined;
+	fix_opfuncids(expr);
+	return (Expr *) expr;
+}
+
+/* As a scan would: the cheapest first, and equals in the order they were written. */
+static List *
+order_clauses(List *clauses)
+{
+	List *ordered = NIL;
+	Cost *costs = palloc(list_length(clauses) * sizeof(Cost));
+	ListCell *cell;
+
+	foreach(cell, clauses)
+	{
+		int at = list_length(ordered);
+		QualCost cost;
+
+		cost_qual_eval_node(&cost, lfirst(cell), NULL);
+		for (; at > 0 && costs[at - 1] > cost.per_tuple; at--)
+			costs[at] = costs[at - 1];
+		costs[at] = cost.per_tuple;
+		ordered = list_insert_nth(ordered, at, lfirst(cell));
+	}
+	return ordered;
+}
+
 ExprState *
 expression_compile(Node *expr)
 {
-	return ExecInitExpr(expression_planner((Expr *) expr), NULL);
+	return ExecInitExpr(plan_expression(expr), NULL);
 }
 
 Datum
@@ -63,7 +108,7 @@ filter_compile(const Template *template, const TableInfo *table)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a function in the filter is no longer immutable")));
 
-	filter->state = expression_compile(tree);
+	filter->state = ExecInitQual(order_clauses(make_ands_implicit(plan_expression(tree))), NULL);
 	filter->nconstants = template->nconstants;
 	filter->constants = palloc0(template->nconstants * sizeof(ParamExecData));
 	filter->bind_on = template->bind_on;
@@ -79,16 +124,15 @@ bool
 filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 {
 	ExprContext *econtext = shared_context();
-	bool isnull;
-	Datum result;
+	bool accepts;
 
 	for (int i = 0; i < filter->nconstants; i++)
 		filter->constants[i].value = pack_next(&constants);
 	econtext->ecxt_param_exec_vals = filter->constants;
 	econtext->ecxt_scantuple = row;
-	result = ExecEvalExprSwitchContext(filter->state, econtext, &isnull);
+	accepts = ExecQual(filter->state, econtext);
 	ResetExprContext(econtext);
-	return !isnull && DatumGetBool(result);
+	return accepts;
 }
 
 /* Does the row's bind_on column equal this value? */

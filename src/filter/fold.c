@@ -12,6 +12,8 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parser.h"
@@ -124,6 +126,63 @@ stands_alone(Node *node)
 	return get_typtype(exprType(node)) != TYPTYPE_PSEUDO;
 }
 
+static Node *freeze(Node *node, void *context);
+
+static bool
+is_constant(Node *node, bool truth)
+{
+	return IsA(node, Const) && !((Const *) node)->constisnull &&
+		   DatumGetBool(((Const *) node)->constvalue) == truth;
+}
+
+/* Do not evaluate what the executor would never reach: it is free to raise an error. */
+static Node *
+freeze_junction(BoolExpr *junction, Folding *folding)
+{
+	List *args = NIL;
+	ListCell *cell;
+
+	foreach(cell, junction->args)
+	{
+		args = lappend(args, freeze(lfirst(cell), folding));
+		if (is_constant(llast(args), junction->boolop == OR_EXPR))
+			return llast(args);
+	}
+	return (Node *) makeBoolExpr(junction->boolop, args, -1);
+}
+
+static Node *
+freeze_case(CaseExpr *choice, Folding *folding)
+{
+	ListCell *cell;
+
+	choice = copyObject(choice);
+	choice->arg = (Expr *) freeze((Node *) choice->arg, folding);
+	foreach(cell, choice->args)
+	{
+		CaseWhen *when = lfirst(cell);
+
+		when->expr = (Expr *) freeze((Node *) when->expr, folding);
+		if (IsA(when->expr, Const) && !is_constant((Node *) when->expr, true))
+			continue;
+		when->result = (Expr *) freeze((Node *) when->result, folding);
+		if (IsA(when->expr, Const))
+			return (Node *) choice; /* simplify() will drop the rest */
+	}
+	choice->defresult = (Expr *) freeze((Node *) choice->defresult, folding);
+	return (Node *) choice;
+}
+
+static Node *
+freeze_parts(Node *node, Folding *folding)
+{
+	if (is_andclause(node) || is_orclause(node))
+		return freeze_junction((BoolExpr *) node, folding);
+	if (IsA(node, CaseExpr))
+		return freeze_case((CaseExpr *) node, folding);
+	return expression_tree_mutator(node, freeze, folding);
+}
+
 static Node *
 freeze(Node *node, void *context)
 {
@@ -132,8 +191,9 @@ freeze(Node *node, void *context)
 
 	if (node == NULL)
 		return NULL;
+	check_stack_depth();
 	if (!stands_alone(node))
-		return expression_tree_mutator(node, freeze, context);
+		return freeze_parts(node, folding);
 
 	inlined = expression_planner((Expr *) node);
 	(void) check_frozen_node((Node *) inlined, folding);
@@ -236,7 +296,7 @@ collect_column_types(Node *node, void *context)
 
 /* Only a column stops ALTER TYPE from changing a row type under a value that we hold. */
 static void
-check_constant(Oid type, Node *tree)
+check_row_value(Oid type, Node *tree)
 {
 	List *column_types = NIL;
 	ListCell *cell;
@@ -244,10 +304,11 @@ check_constant(Oid type, Node *tree)
 	(void) collect_column_types(tree, &column_types);
 	foreach(cell, catalog_types_within(NIL, type))
 		if (type_is_rowtype(lfirst_oid(cell)) && !list_member_oid(column_types, lfirst_oid(cell)))
-			ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-							errmsg("a filter cannot hold a value of type %s", format_type_be(type)),
-							errdetail("A row value must have the type of a column in the filter."),
-							errhint("Compare the fields one by one.")));
+			ereport(ERROR,
+					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					 errmsg("a filter cannot hold a value of type %s", format_type_be(type)),
+					 errdetail("A row value must have the type of a column in the filter."),
+					 errhint("Cast it to the column's type, or compare the fields one by one.")));
 }
 
 static bool
@@ -255,9 +316,8 @@ check_row_node(Node *node, void *tree)
 {
 	if (node == NULL)
 		return false;
-	if (IsA(node, Const) && !((Const *) node)->constisnull &&
-		catalog_type_has_fields(exprType(node)))
-		check_constant(exprType(node), tree);
+	if (tree_node_fixes_row_layout(node))
+		check_row_value(exprType(node), tree);
 	(void) check_functions_in_node(node, check_row_function, NULL);
 	return expression_tree_walker(node, check_row_node, tree);
 }

@@ -54,7 +54,27 @@ read_expression(const char *filter)
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 
-/* Runs before analysis, which would lock a subquery's tables. */
+static void
+refuse_subquery(const Parsing *parsing, Node *node)
+{
+	if (IsA(node, SubLink))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("subqueries are not supported in filters"),
+				 errhint("Run the subquery first, and pass its values as parameters or bind them."),
+				 parser_errposition(parsing->pstate, ((SubLink *) node)->location)));
+}
+
+static void
+refuse_row_reference(const Parsing *parsing, Node *node)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a filter cannot use system columns or the whole row"),
+					errhint("Name the table's own columns."),
+					parser_errposition(parsing->pstate, exprLocation(node))));
+}
+
+/* Runs before analysis, which would lock a subquery's tables and never expects a bare "*". */
 static bool
 check_raw_node(Node *node, void *context)
 {
@@ -62,12 +82,9 @@ check_raw_node(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	if (IsA(node, SubLink))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("subqueries are not supported in filters"),
-				 errhint("Run the subquery first, and pass its values as parameters or bind them."),
-				 parser_errposition(parsing->pstate, ((SubLink *) node)->location)));
+	refuse_subquery(parsing, node);
+	if (IsA(node, ColumnRef) && IsA(linitial(((ColumnRef *) node)->fields), A_Star))
+		refuse_row_reference(parsing, node);
 	if (IsA(node, ParamRef))
 		parsing->highest_param = Max(parsing->highest_param, ((ParamRef *) node)->number);
 	return raw_expression_tree_walker(node, check_raw_node, context);
@@ -98,10 +115,10 @@ supply_params(Node *node, void *context)
 	if (IsA(node, Param))
 		return read_param((Param *) node, list_nth(parsing->params, ((Param *) node)->paramid - 1));
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("a filter cannot use system columns or the whole row"),
-						errhint("Name the table's own columns."),
-						parser_errposition(parsing->pstate, ((Var *) node)->location)));
+		refuse_row_reference(parsing, node);
+
+	/* Analysis makes some of its own, as for JSON_ARRAY(SELECT ...). */
+	refuse_subquery(parsing, node);
 	return expression_tree_mutator(node, supply_params, context);
 }
 

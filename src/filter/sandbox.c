@@ -231,8 +231,15 @@ void
 sandbox_run_inline(SandboxBody body, void *arg)
 {
 	bool was_read_only = XactReadOnly;
+	int level;
+	Oid user;
+	int restrictions;
 
+	/* After an error, the abort puts the role and the settings back. */
 	sandbox_refuse_entry();
+	GetUserIdAndSecContext(&user, &restrictions);
+	SetUserIdAndSecContext(user, restrictions | SECURITY_RESTRICTED_OPERATION);
+	level = NewGUCNestLevel();
 	PG_TRY();
 	{
 		set_inside(true);
@@ -246,6 +253,8 @@ sandbox_run_inline(SandboxBody body, void *arg)
 		set_inside(false);
 	}
 	PG_END_TRY();
+	AtEOXact_GUC(false, level);
+	SetUserIdAndSecContext(user, restrictions);
 }
 
 void

@@ -12,8 +12,8 @@
 
 #include "catalog/pg_authid.h"
 
-/* Who runs built-in code that serves many subscribers: a role with no powers. */
-#define SANDBOX_NOBODY ROLE_PG_DATABASE_OWNER
+/* Who runs built-in code that no subscriber wrote: a role that can read no data. */
+#define SANDBOX_NOBODY ROLE_PG_STAT_SCAN_TABLES
 
 /* Who the code runs as. */
 typedef struct Persona

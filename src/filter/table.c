@@ -42,7 +42,7 @@ refuse(TableInfo *table, const char *message, const char *hint)
 
 /* A partition stops counting when its concurrent detach begins. */
 static List *
-find_children(Oid parent)
+find_children(Oid parent, uint64 *digest)
 {
 	Relation rel = table_open(InheritsRelationId, AccessShareLock);
 	List *children = NIL;
@@ -57,8 +57,12 @@ find_children(Oid parent)
 	{
 		Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(tuple);
 
-		if (!link->inhdetachpending)
-			children = lappend_oid(children, link->inhrelid);
+		if (link->inhdetachpending)
+			continue;
+		children = lappend_oid(children, link->inhrelid);
+
+		/* One that was detached and attached again may have been changed in between. */
+		*digest += catalog_row_version(link->inhrelid, tuple);
 	}
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
@@ -81,7 +85,7 @@ describe_member(TableInfo *table, Oid relid)
 		return;
 	member = (Form_pg_class) GETSTRUCT(tuple);
 	name = NameStr(member->relname);
-	children = find_children(relid);
+	children = find_children(relid, &table->digest);
 
 	/* A rewrite changes values with no row events, but it always makes a new file. */
 	table->members = lappend_oid(table->members, relid);
@@ -130,6 +134,9 @@ describe_key(TableInfo *table)
 				   "Make the primary key NOT DEFERRABLE.");
 		for (int i = 0; i < index->indnkeyatts; i++)
 			table->key = bms_add_member(table->key, index->indkey.values[i]);
+
+		/* Not its columns: between dropping a key and adding it again, keys can collide. */
+		table->digest = digest_add(table->digest, index->indexrelid);
 	}
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
@@ -137,7 +144,6 @@ describe_key(TableInfo *table)
 	if (table->key == NULL)
 		refuse(table, psprintf("table \"%s\" has no primary key", table->name),
 			   "Add a primary key; events name their row by it.");
-	table->digest = digest_add(table->digest, bms_hash_value(table->key));
 }
 
 static void

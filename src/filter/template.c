@@ -66,7 +66,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Template, columns));
-	for (AttrNumber attnum = 1; attnum <= table->desc->natts; attnum++)
+	for (int attnum = 1; attnum <= table->desc->natts; attnum++)
 	{
 		Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
 		TemplateColumn column = {attnum, 0, attr->atttypid, attr->atttypmod, attr->attcollation};
@@ -226,7 +226,7 @@ template_digest(const Template *template, const TableInfo *table)
 
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 	{
-		digest = digest_add(digest, table->columns[attnum - 1].digest);
+		digest = digest_add(digest_add(digest, attnum), table->columns[attnum - 1].digest);
 		if (bms_is_member(attnum, payload))
 			digest =
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));

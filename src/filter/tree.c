@@ -8,7 +8,9 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
+#include "base/compat.h"
 #include "base/pack.h"
+#include "filter/catalog.h"
 #include "filter/tree.h"
 
 typedef struct Lifting
@@ -26,6 +28,9 @@ lift(Node *node, void *context)
 
 	if (node == NULL)
 		return NULL;
+	/* An SQL/JSON call is immutable only if the planner can see its path and its clauses. */
+	if (compat_is_json_clause(node) || (IsA(node, Const) && constant->consttype == JSONPATHOID))
+		return node;
 	if (!IsA(node, Const) || constant->constisnull)
 		return expression_tree_mutator(node, lift, context);
 
@@ -82,6 +87,16 @@ tree_lower_constants(Node *tree, const char *values, int count)
 	return lower(tree, datums);
 }
 
+/* Is it a value, or a way to build one, that ALTER TYPE on a row type would outdate? */
+bool
+tree_node_fixes_row_layout(Node *node)
+{
+	if (IsA(node, RowExpr))
+		return exprType(node) != RECORDOID;
+	return IsA(node, Const) && !((Const *) node)->constisnull &&
+		   catalog_type_has_fields(exprType(node));
+}
+
 static bool
 collect_columns(Node *node, void *context)
 {
@@ -113,6 +128,7 @@ tree_to_text(const void *tree)
 {
 	static const char label[] = " :location ";
 	char *text = nodeToString(tree);
+	size_t rest;
 	const char *from = text;
 	char *to = text;
 	const char *field;
@@ -128,6 +144,7 @@ tree_to_text(const void *tree)
 		if (digits > 0)
 			*to++ = '0';
 	}
-	memmove(to, from, strlen(from) + 1);
+	rest = strlen(from) + 1;
+	memmove(to, from, rest);
 	return text;
 }

@@ -23,6 +23,7 @@ extern Node *tree_fold(Node *tree);
 extern Node *tree_lift_constants(Node *tree, StringInfo values, int *count);
 extern Node *tree_lower_constants(Node *tree, const char *values, int count);
 extern Bitmapset *tree_columns(Node *tree);
+extern bool tree_node_fixes_row_layout(Node *node);
 extern char *tree_to_text(const void *tree);
 
 #endif /* PUSHIDX_TREE_H */

@@ -101,11 +101,22 @@ visit_node(Node *node, void *context)
 			walk->collation = exprInputCollation(node);
 			walk->collatable = expression_tree_walker(node, is_collatable, NULL);
 			break;
-		case T_CoerceToDomain:
-			trust = TRUST_PROCEDURAL;
+		case T_ArrayCoerceExpr:
+		case T_ArrayExpr:
+		case T_CaseExpr:
+		case T_CaseTestExpr:
+		case T_CoerceViaIO:
+		case T_FieldSelect:
+		case T_MinMaxExpr:
+		case T_NullIfExpr:
+		case T_RowCompareExpr:
+		case T_RowExpr:
+		case T_SubscriptingRef:
+			trust = TRUST_BUILTIN;
 			break;
 		default:
-			trust = TRUST_BUILTIN;
+			/* It may reach a user's code that the tree does not show: a cast, a domain's check. */
+			trust = TRUST_PROCEDURAL;
 			break;
 	}
 	if (++walk->nodes > MAX_SAFE_NODES)
@@ -182,11 +193,4 @@ trust_json_output(Oid type)
 		most = Max(most, trust);
 	}
 	return most;
-}
-
-Persona
-trust_persona(Trust trust, Oid subscriber, const char *search_path)
-{
-	return (Persona){trust >= TRUST_EXTENSION ? subscriber : SANDBOX_NOBODY,
-					 trust == TRUST_PROCEDURAL ? search_path : NULL};
 }

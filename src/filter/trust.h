@@ -21,6 +21,5 @@ typedef enum Trust
 extern Trust trust_function(Oid function, Oid collation, bool collatable);
 extern Trust trust_expression(Node *expr);
 extern Trust trust_json_output(Oid type);
-extern Persona trust_persona(Trust trust, Oid subscriber, const char *search_path);
 
 #endif /* PUSHIDX_TRUST_H */

@@ -63,6 +63,11 @@ is_hashable(Oid type, Oid collation)
 	if (type_is_collatable(type) && !OidIsValid(collation))
 		return false;
 
+	/* The hash of a name takes no notice of its collation. */
+	if (OidIsValid(collation) && !get_collation_isdeterministic(collation) &&
+		list_member_oid(catalog_types_within(NIL, type), NAMEOID))
+		return false;
+
 	/* A row's hash changes when its type gains a field, which would strand our keys. */
 	if (catalog_type_has_fields(type))
 		return false;
@@ -127,7 +132,8 @@ make_equality(Node *expr, int side, Oid operator, Oid collation, const Operands 
 	Oid functions[2];
 	Equality *equality;
 
-	if (!find_hash_functions(operator, functions) || !is_hashable(exprType(expr), collation))
+	if (!find_hash_functions(operator, functions) || !is_hashable(exprType(expr), collation) ||
+		(operands->count > 0 && !is_hashable(operands->type, collation)))
 		return NULL;
 
 	equality = palloc(sizeof(Equality));

@@ -4,11 +4,14 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "guard/index.h"
 
 /*
  * Every shape is computed for every change.  Columns make few shapes, but a filter
  * like "price * $1 = 10" makes a new one each time, and would slow the whole table.
+ * So each role may have only this many.
  */
 #define MAX_EXPRESSION_SHAPES 100
 
@@ -16,7 +19,7 @@ Size
 guard_index_bytes(const GuardIndex *index)
 {
 	return shared_map_bytes(&index->buckets) + shared_map_bytes(&index->split_keys) +
-		   intern_bytes(&index->shapes);
+		   shared_map_bytes(&index->expression_shapes) + intern_bytes(&index->shapes);
 }
 
 /* The most memory that indexing this guard can take, apart from its members. */
@@ -34,7 +37,7 @@ guard_index_growth(const GuardIndex *index, const Guard *guard)
 bool
 guard_index_admits(const GuardIndex *index, const Guard *guard)
 {
-	int count = index->expression_shapes;
+	uint64 count = shared_map_get(&index->expression_shapes, GetUserId());
 	ListCell *cell;
 
 	foreach(cell, guard->shapes)
@@ -95,7 +98,7 @@ guard_index_acquire_shape(GuardIndex *index, const Shape *shape)
 	dsa_pointer pointer = intern_acquire(&index->shapes, sizeof(Interned), shape, shape->size);
 
 	if (shape->has_expressions && ((Interned *) shmem_address(pointer))->refcount == 1)
-		index->expression_shapes++;
+		shared_map_count(&index->expression_shapes, shape->role, 1);
 	return pointer;
 }
 
@@ -104,7 +107,7 @@ guard_index_release_shape(GuardIndex *index, dsa_pointer shape)
 {
 	if (guard_index_shape(shape)->has_expressions &&
 		((Interned *) shmem_address(shape))->refcount == 1)
-		index->expression_shapes--;
+		shared_map_count(&index->expression_shapes, guard_index_shape(shape)->role, -1);
 	intern_release(&index->shapes, shape);
 }
 

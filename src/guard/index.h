@@ -29,7 +29,7 @@ typedef struct GuardIndex
 	SharedMap buckets;	  /* key -> first member */
 	SharedMap split_keys; /* attnum -> subscriptions that split on it */
 	InternTable shapes;
-	int expression_shapes;
+	SharedMap expression_shapes; /* role -> how many it has */
 } GuardIndex;
 
 extern Size guard_index_bytes(const GuardIndex *index);

@@ -100,7 +100,8 @@ shape_build(List *parts)
 		head.has_expressions |= !IsA(part->expr, Var);
 		nodes = lappend(nodes, part_to_nodes(part));
 	}
-	head.role = trust_persona(head.trust, GetUserId(), NULL).role;
+	/* Only what costs next to nothing is shared between roles; the rest is on its role's time. */
+	head.role = head.trust == TRUST_SAFE && !head.has_expressions ? SANDBOX_NOBODY : GetUserId();
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Shape, parts));
@@ -130,8 +131,9 @@ shape_columns(const Shape *shape)
 Persona
 shape_persona(const Shape *shape)
 {
-	return trust_persona(shape->trust, shape->role,
-						 (const char *) shape + shape->search_path_offset);
+	const char *search_path = (const char *) shape + shape->search_path_offset;
+
+	return (Persona){shape->role, shape->search_path_offset > 0 ? search_path : NULL};
 }
 
 static bool

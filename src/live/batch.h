@@ -36,7 +36,8 @@ typedef struct Batch
 	TransactionId xid;
 	uint64 serial; /* batches that depend on each other are in this order */
 	int64 nsteps;
-	int64 applied; /* by the decoder, which may be stopped half way */
+	int64 applied;			/* by the decoder, which may be stopped half way */
+	TimestampTz adopted_at; /* when the last decoder to adopt it started */
 	Step steps[FLEXIBLE_ARRAY_MEMBER];
 } Batch;
 

@@ -36,7 +36,7 @@ append_commits(StringInfo xids, StringInfo subxids, XLogRecPtr from, XLogRecPtr 
 		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory")));
 	PG_TRY();
 	{
-		for (XLogBeginRead(reader, from); reader->EndRecPtr < until;)
+		for (XLogBeginRead(reader, wal_next_record(from)); reader->EndRecPtr < until;)
 		{
 			TransactionId xid;
 			xl_xact_parsed_commit commit;

@@ -25,6 +25,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/settings.h"
 #include "live/cut.h"
 #include "live/fetch.h"
 #include "live/load.h"
@@ -54,29 +55,45 @@ list_due_tables(Channel *channel)
 	return relids;
 }
 
-/*
- * Lock a table and its partitions, adding them to the list, or return false: waiting
- * would hold up the channel's other events.  If our own transaction has truncated or
- * rewritten one, we could not read its committed rows at all.
- */
 static bool
-try_lock_table(Oid relid, List **locked)
+try_lock(Oid relid, List **locked)
 {
-	const TableInfo *table;
-	ListCell *cell;
-
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
 		return false;
 	*locked = lappend_oid(*locked, relid);
+	return true;
+}
 
-	table = table_describe_cached(relid);
-	foreach(cell, table->members)
-	{
-		if (CheckRelationOidLockedByMe(lfirst_oid(cell), AccessExclusiveLock, false) ||
-			!ConditionalLockRelationOid(lfirst_oid(cell), AccessShareLock))
+/* If our own transaction has truncated or rewritten it, its committed rows are out of reach. */
+static bool
+try_lock_member(Oid relid, List **locked)
+{
+	List *indexes;
+	Relation rel;
+	ListCell *cell;
+
+	if (CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false) || !try_lock(relid, locked) ||
+		(rel = RelationIdGetRelation(relid)) == NULL)
+		return false;
+	indexes = RelationGetIndexList(rel);
+	RelationClose(rel);
+	foreach(cell, indexes)
+		if (!try_lock(lfirst_oid(cell), locked))
 			return false;
-		*locked = lappend_oid(*locked, lfirst_oid(cell));
-	}
+	return true;
+}
+
+/* Lock all that the planner will, or return false: waiting would hold up other events. */
+static bool
+try_lock_table(Oid relid, List **locked)
+{
+	ListCell *cell;
+
+	if (!try_lock(relid, locked))
+		return false;
+	foreach(cell, table_describe_cached(relid)->members)
+		if (!try_lock_member(lfirst_oid(cell), locked))
+			return false;
 	return true;
 }
 
@@ -149,7 +166,11 @@ load_item(const OrderItem *item, const FetchTarget *target, StringInfo failures)
 	}
 	else if (failure.message != NULL)
 	{
-		event.op = EVENT_END;
+		/* Rows that would have fitted by themselves get another try. */
+		bool crowded = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED &&
+					   target->spool->size - before.size <= setting_bytes(setting_max_spool);
+
+		event.op = crowded ? EVENT_RESET : EVENT_END;
 		event.cause = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED
 						  ? CAUSE_OVERFLOW
 						  : notice_failure_cause(failure);

@@ -148,9 +148,9 @@ reset_overflowed(Channel *channel)
 	ListCell *cell;
 
 	foreach(cell, registry_channel_subscriptions(channel))
-		notice_reset(lfirst(cell), CAUSE_OVERFLOW,
-					 "the channel's unread events outgrew pushidx.channel_buffer, or were the "
-					 "most when pushidx.max_memory was full");
+		notice_reset(
+			lfirst(cell), CAUSE_OVERFLOW,
+			"the channel's unread events outgrew pushidx.channel_buffer, or had to make room under pushidx.max_memory or pushidx.max_spool");
 }
 
 /* Zero for notices that share an event. */
@@ -231,11 +231,32 @@ stage_notices(int first, int end, Moment moment)
 	}
 }
 
+/* An error's text can quote a row, and the same transaction may have revoked access to it. */
+static void
+prefer_review_verdicts(void)
+{
+	ListCell *cell;
+
+	foreach(cell, notices)
+	{
+		Notice *notice = lfirst(cell);
+		const RoutedTemplate *template = routed_template(notice->sub);
+
+		if (notice->op == EVENT_END && notice->cause != CAUSE_UNWATCH &&
+			template->end_cause != CAUSE_NONE)
+		{
+			notice->cause = template->end_cause;
+			notice->detail = template->end_detail;
+		}
+	}
+}
+
 static void
 stage_all_notices(Moment moment)
 {
 	int first = 0;
 
+	prefer_review_verdicts();
 	list_sort(notices, compare_notices);
 	for (int end = 1; end <= list_length(notices); end++)
 	{

@@ -30,8 +30,8 @@ outbox_touch(Channel *channel)
 	channel->touched = true;
 }
 
-static void
-overflow(Channel *channel)
+void
+outbox_overflow(Channel *channel)
 {
 	outbox_touch(channel);
 	channel->overflowed = true;
@@ -103,15 +103,43 @@ shed(void)
 			break;
 		if (largest == NULL)
 			return false;
-		overflow(largest);
+		outbox_overflow(largest);
 	}
 	return true;
+}
+
+/* The channel with a spool whose reader has been away longest. */
+static Channel *
+stalest_spool(void)
+{
+	Channel *stalest = NULL;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (pg_atomic_read_u64(&channel->queue.spool_bytes) > 0 &&
+			channel->load.state == LOAD_IDLE &&
+			(stalest == NULL || channel->last_read < stalest->last_read))
+			stalest = channel;
+	}
+	LWLockRelease(&database->lock);
+	return stalest;
 }
 
 void
 outbox_shed(void)
 {
+	Channel *channel;
+
 	(void) shed();
+
+	/* A spool that is alone stays, even if its "ready" has tipped it over the limit. */
+	while (shmem_usage(ACCOUNT_SPOOL) > setting_bytes(setting_max_spool) &&
+		   (channel = stalest_spool()) != NULL &&
+		   (int64) pg_atomic_read_u64(&channel->queue.spool_bytes) < shmem_usage(ACCOUNT_SPOOL))
+		outbox_overflow(channel);
 }
 
 void
@@ -120,7 +148,7 @@ outbox_stage_row(Channel *channel, const Event *event)
 	if (!channel->overflowed &&
 		(row_bytes(channel) + (int64) event_size(event) > setting_bytes(setting_channel_buffer) ||
 		 !shed()))
-		overflow(channel);
+		outbox_overflow(channel);
 	if (channel->overflowed)
 		return;
 	outbox_touch(channel);
@@ -144,7 +172,7 @@ outbox_limit_notices(Channel *channel)
 	if ((int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
 		setting_bytes(setting_channel_buffer) +
 			channel_subscriptions(channel) * NOTICE_BYTES_PER_SUBSCRIPTION)
-		overflow(channel);
+		outbox_overflow(channel);
 }
 
 List *

@@ -13,8 +13,9 @@
 extern void outbox_stage_row(Channel *channel, const Event *event);
 extern void outbox_stage_notice(Channel *channel, const Event *event);
 extern void outbox_touch(Channel *channel);
+extern void outbox_overflow(Channel *channel);
 
-/* Overflow the channels that pushidx.max_memory, or a pile of notices, calls for. */
+/* Overflow the channels that the limits on memory and disk, or a pile of notices, call for. */
 extern void outbox_shed(void);
 extern void outbox_limit_notices(Channel *channel);
 

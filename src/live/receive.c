@@ -145,6 +145,10 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 		return false;
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
+
+	/* One load at a time on disk. */
+	if (busy && pg_atomic_read_u64(&channel->queue.spool_bytes) > 0)
+		return false;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
 					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
 

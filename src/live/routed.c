@@ -122,7 +122,7 @@ acquire_payload(RoutedTable *table, const Template *template)
 	MemoryContext caller = CurrentMemoryContext;
 	Bitmapset *columns = template_payload(template, table->info);
 	Trust trust = payload_trust(table->info, columns);
-	Oid role = trust_persona(trust, template->subscriber, NULL).role;
+	Oid role = trust >= TRUST_EXTENSION ? template->subscriber : SANDBOX_NOBODY;
 	RoutedPayload *payload;
 	dlist_iter iter;
 
@@ -179,10 +179,16 @@ prepare_template(RoutedTemplate *template)
 		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
 		template->end_detail = problem.message;
 	}
+	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR)
+	{
+		template->end_cause = CAUSE_SCHEMA;
+		template->end_detail =
+			psprintf("something that the filter uses is gone: %s", failure.message);
+	}
 	else if (failure.message != NULL)
 	{
 		template->end_cause = notice_failure_cause(failure);
-		template->end_detail = failure.message;
+		template->end_detail = notice_clip(failure.message);
 	}
 	else
 	{

@@ -202,6 +202,10 @@ recover_channels(void)
 		list_free_deep(queue_take_staged(&channel->queue));
 		channel->touched = false;
 		outbox_touch(channel);
+
+		/* Else we would only fail again, as the last decoder did. */
+		if (database_status(database).starved)
+			outbox_overflow(channel);
 		subs = list_concat(subs, registry_channel_subscriptions(channel));
 	}
 	return subs;

@@ -12,6 +12,7 @@
 
 #include "base/sqlcall.h"
 #include "channel/session.h"
+#include "filter/filter.h"
 #include "filter/tree.h"
 #include "live/batch.h"
 #include "live/transaction.h"
@@ -86,6 +87,12 @@ read_options(const TableInfo *table, FunctionCallInfo fcinfo)
 	return options;
 }
 
+static void
+compile_filter(void *template)
+{
+	(void) filter_compile(template, table_describe_cached(((Template *) template)->relid));
+}
+
 /* Returns false, having done nothing, if the table has no room for the guard's shapes. */
 static bool
 try_register(const SubscriptionRequest *request)
@@ -135,6 +142,10 @@ pushidx_subscribe(PG_FUNCTION_ARGS)
 	initStringInfo(&constants);
 	request.template = template_build(table, tree, &options, &constants);
 	problem_raise(template_check(request.template, table));
+
+	/* Raise now what the decoder would, such as a function that we may not execute. */
+	if (request.template->trust != TRUST_SAFE)
+		sandbox_run_inline(compile_filter, request.template);
 
 	request.id = registry_take_id();
 	request.guard = guard_choose(tree, request.template, table, true);

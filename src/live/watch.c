@@ -28,6 +28,8 @@
 #include "live/transaction.h"
 #include "live/watch.h"
 
+#define WATCHED_TABLE "watched"
+
 /* A column that can hold more than this is likely to be TOASTed. */
 #define WIDE_COLUMN_BYTES 2000
 
@@ -40,6 +42,13 @@ static Oid
 watched_table(void)
 {
 	return get_relname_relid(WATCHED_TABLE, get_namespace_oid(EXTENSION_SCHEMA, true));
+}
+
+bool
+watch_is_list(Relation rel)
+{
+	return strcmp(RelationGetRelationName(rel), WATCHED_TABLE) == 0 &&
+		   RelationGetRelid(rel) == watched_table();
 }
 
 /* Is there a row for this table, or if it is invalid for any, as of now? */

@@ -5,7 +5,10 @@
 #ifndef PUSHIDX_WATCH_H
 #define PUSHIDX_WATCH_H
 
-#define WATCHED_TABLE "watched"
+#include "utils/relcache.h"
+
+/* Is this the table that lists them? */
+extern bool watch_is_list(Relation rel);
 
 /* These read a table, so the decoder may call them only between its transactions. */
 extern bool watch_exists(void);

@@ -63,6 +63,14 @@ record_error(ErrorData *error)
 {
 	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
 		database_set_error(database, error->message);
+	if (error->elevel >= ERROR &&
+		(error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
+		 (error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0)))
+	{
+		SpinLockAcquire(&database->mutex);
+		database->status.starved = true;
+		SpinLockRelease(&database->mutex);
+	}
 	if (next_emit_log != NULL)
 		next_emit_log(error);
 }
@@ -72,6 +80,7 @@ set_state(DecoderState state)
 {
 	SpinLockAcquire(&database->mutex);
 	database->status.state = state;
+	database->status.starved = false;
 	SpinLockRelease(&database->mutex);
 	ConditionVariableBroadcast(&database->progress);
 }

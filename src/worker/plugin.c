@@ -71,9 +71,7 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 
 	if (leaf == NULL)
 	{
-		/* A user's table of that name costs no more than a needless look. */
-		if (strcmp(RelationGetRelationName(rel), WATCHED_TABLE) == 0)
-			router_watches_changed = true;
+		router_watches_changed |= watch_is_list(rel);
 		return;
 	}
 

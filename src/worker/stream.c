@@ -64,8 +64,11 @@ adopt_later(Batch *batch)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	if (batch != NULL)
-		early_batches = list_append_unique_ptr(early_batches, batch);
+	if (batch != NULL && batch->adopted_at != MyStartTimestamp)
+	{
+		batch->adopted_at = MyStartTimestamp;
+		early_batches = lappend(early_batches, batch);
+	}
 	MemoryContextSwitchTo(caller);
 }
 
