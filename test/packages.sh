@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|bench|lint ...
+# Usage: packages.sh demo|shell|test|bench|bench-vector|lint ...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -43,6 +43,7 @@ fi
 for target; do
     case $target in
     test)
+        need python3-numpy "$python" -c 'import numpy'
         need python3-pytest "$python" -c 'import pytest'
         need python3-pytest-timeout "$python" -c 'import pytest_timeout'
         need python3-pytest-xdist "$python" -c 'import xdist'
@@ -51,7 +52,14 @@ for target; do
         [ -n "${PG_CONFIG:-}" ] ||
             need postgresql-NN-wal2json test -f "$(pg_path pkglibdir)/wal2json.so"
         ;;
+    bench-vector)
+        need python3-numpy "$python" -c 'import numpy'
+        need python3-venv "$python" -c 'import ensurepip'
+        need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
+        need wordnet-base test -f /usr/share/wordnet/data.noun
+        ;;
     lint)
+        need python3-numpy "$python" -c 'import numpy'
         need clang-format-14 command -v clang-format-14
         need clang-tidy-14 command -v clang-tidy-14
         need flake8 "$python" -c 'import flake8'

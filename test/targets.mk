@@ -1,7 +1,7 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell test bench lint format
+STANDALONE = demo shell test bench bench-vector lint format
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -10,8 +10,16 @@ export PYTHON3
 
 run = $(here)test/packages.sh $@ && PYTHONPATH=$(here)test exec $(PYTHON3) -B -u -m
 
-demo shell bench:
+demo shell:
 	@$(run) $@ $(ARGS)
+
+# The two benchmarks take different options.
+bench:
+	@$(run) $@ $(ARGS)
+	@$(if $(ARGS),,$(MAKE) -s -f $(here)Makefile bench-vector)
+
+bench-vector:
+	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && $(run) bench.vector $(ARGS)
 
 test:
 	@$(run) suites $(ARGS)
