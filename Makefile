@@ -6,10 +6,10 @@ files = $(sort $(patsubst $(here)%,%,$(wildcard $(addprefix $(here),$(1)))))
 
 MODULE_big = pushidx
 OBJS := $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
-PGFILEDESC = "pushidx - live queries"
+PGFILEDESC = "pushidx - live queries and vector search"
 
-EXTENSION = pushidx
-DATA = sql/install/pushidx--0.1.0.sql
+EXTENSION = pushidx sql/install/pushidx_pgvector
+DATA = sql/install/pushidx--0.1.0.sql sql/install/pushidx_pgvector--0.1.0.sql
 
 # The server must preload pushidx and have wal_level = logical.
 REGRESS := $(basename $(notdir $(call files,sql/*.sql)))
@@ -18,6 +18,9 @@ ISOLATION := $(basename $(notdir $(call files,test/isolation/specs/*.spec)))
 ISOLATION_OPTS = --inputdir=$(srcdir)/test/isolation
 
 PG_CPPFLAGS = -I$(srcdir)/src
+
+# A fused multiply-add rounds differently, and an index must be the same on every machine.
+PG_CFLAGS = -ffp-contract=off -fno-math-errno
 EXTRA_CLEAN = $(OBJS:.o=.d)
 
 # Nothing here gains from JIT inlining, and bitcode would make clang a build dependency.
@@ -43,6 +46,8 @@ vpath %.control $(srcdir)
 $(OBJS): %.o: %.c $(here)Makefile
 	@$(MKDIR_P) $(@D)
 	$(CC) $(CFLAGS) $(CPPFLAGS) -MMD -MP -c -o $@ $<
+
+$(filter src/metric/%,$(OBJS)): CFLAGS += -O3
 
 -include $(OBJS:.o=.d)
 endif

@@ -10,7 +10,9 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
+#include "utils/guc.h"
 
+#include "am/am.h"
 #include "base/database.h"
 #include "base/settings.h"
 #include "filter/sandbox.h"
@@ -49,6 +51,8 @@ void
 _PG_init(void)
 {
 	settings_init();
+	am_init();
+	MarkGUCPrefixReserved("pushidx");
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 

@@ -4,16 +4,20 @@
  */
 #include "postgres.h"
 
+#include "access/relscan.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_publication.h"
 #include "commands/dbcommands.h"
+#include "commands/vacuum.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
 #include "rewrite/rewriteHandler.h"
+#include "storage/bufmgr.h"
 #include "utils/acl.h"
+#include "utils/guc_tables.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
 
@@ -193,6 +197,65 @@ HeapTuple
 compat_new_tuple(ReorderBufferChange *change)
 {
 	return CHANGE_TUPLE(change->data.tp.newtuple);
+}
+
+bool
+compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer)
+{
+#if PG_VERSION_NUM >= 160000
+	return ReadRecentBuffer(rel->rd_locator, MAIN_FORKNUM, block, buffer);
+#else
+	return ReadRecentBuffer(rel->rd_node, MAIN_FORKNUM, block, buffer);
+#endif
+}
+
+/* Keep a column's values from being given short headers. */
+void
+compat_store_plainly(TupleDesc desc, AttrNumber attnum)
+{
+	TupleDescAttr(desc, attnum - 1)->attstorage = TYPSTORAGE_PLAIN;
+#if PG_VERSION_NUM >= 180000
+	populate_compact_attribute(desc, attnum - 1);
+#endif
+}
+
+void
+compat_vacuum_delay(void)
+{
+#if PG_VERSION_NUM >= 180000
+	vacuum_delay_point(false);
+#else
+	vacuum_delay_point();
+#endif
+}
+
+void
+compat_count_index_search(IndexScanDesc scan)
+{
+#if PG_VERSION_NUM >= 180000
+	if (scan->instrument != NULL)
+		scan->instrument->nsearches++;
+#endif
+}
+
+/* Has anyone given this setting a value?  Its library need not be loaded. */
+bool
+compat_setting_was_set(const char *name)
+{
+	struct config_generic *setting = NULL;
+
+#if PG_VERSION_NUM >= 160000
+	setting = find_option(name, false, true, ERROR);
+#else
+	struct config_generic **all = get_guc_variables();
+
+	if (GetConfigOption(name, true, false) == NULL)
+		return false;
+	for (int i = 0; i < GetNumConfigOptions() && setting == NULL; i++)
+		if (all[i]->name[0] == name[0] && strcmp(all[i]->name, name) == 0)
+			setting = all[i];
+#endif
+	return setting != NULL && setting->source != PGC_S_DEFAULT;
 }
 
 uint32

@@ -5,6 +5,7 @@
 #ifndef PUSHIDX_COMPAT_H
 #define PUSHIDX_COMPAT_H
 
+#include "access/genam.h"
 #include "executor/executor.h"
 #include "parser/parse_node.h"
 #include "replication/reorderbuffer.h"
@@ -17,6 +18,10 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#endif
+#if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
 #endif
 
 /* Called with the range table of each statement that is about to run. */
@@ -40,6 +45,12 @@ extern void compat_create_temporary_slot(const char *name);
 extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
+
+extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);
+extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);
+extern void compat_vacuum_delay(void);
+extern void compat_count_index_search(IndexScanDesc scan);
+extern bool compat_setting_was_set(const char *name);
 
 /* A wait event for pg_stat_activity; before 17 they all read "Extension". */
 extern uint32 compat_wait_event(const char *name);

@@ -1,6 +1,6 @@
 /*
  * lock.h
- *	  Exclusive heavyweight locks on pushidx's own objects.
+ *	  Heavyweight locks on pushidx's own objects.
  *
  * They show as advisory locks, in a key space that SQL's functions cannot reach.
  */
@@ -9,11 +9,15 @@
 
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "utils/rel.h"
 
 typedef enum LockSpace
 {
 	LOCK_CHANNEL_NAME = 0x7001, /* to make or drop a channel */
-	LOCK_BOUND_VALUES			/* to look for a subscription's value, and add it */
+	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
+	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
+	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
+	LOCK_INDEX_LIST				/* to change one of its lists */
 } LockSpace;
 
 static inline LOCKTAG
@@ -40,6 +44,22 @@ lock_release(LockSpace space, uint64 key)
 	LOCKTAG tag = lock_tag(space, key);
 
 	(void) LockRelease(&tag, ExclusiveLock, false);
+}
+
+static inline void
+lock_relation_part(Relation rel, LockSpace space, uint32 part, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(space, (uint64) RelationGetRelid(rel) << 32 | part);
+
+	(void) LockAcquire(&tag, mode, false, false);
+}
+
+static inline void
+unlock_relation_part(Relation rel, LockSpace space, uint32 part, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(space, (uint64) RelationGetRelid(rel) << 32 | part);
+
+	(void) LockRelease(&tag, mode, false);
 }
 
 #endif /* PUSHIDX_LOCK_H */

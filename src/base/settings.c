@@ -9,11 +9,16 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
 
 #define MB 1024
 #define GB (1024 * MB)
+
+#define DEFAULT_EF_SEARCH 64
+#define MAX_EF_SEARCH 10000
+#define MAX_PROBES 32768
 
 int setting_max_databases = 100;
 int setting_max_memory = 1 * GB;
@@ -24,6 +29,9 @@ int setting_max_subscriptions = 2000000;
 int setting_max_scan_subscriptions = 10000;
 int setting_filter_timeout = 1000;
 bool setting_flush_async_commits = true;
+bool setting_exact = false;
+static int ef_search = 0;
+static int probes = 0;
 
 /* The variable's initial value is the setting's default. */
 static void
@@ -32,6 +40,31 @@ define_limit(const char *name, const char *description, int *variable, int minim
 {
 	DefineCustomIntVariable(name, description, NULL, variable, *variable, minimum, INT_MAX, context,
 							unit, NULL, NULL, NULL);
+}
+
+static int
+own_or_borrowed(int own, const char *name, int maximum)
+{
+	int value;
+
+	if (own > 0 || !compat_setting_was_set(name) ||
+		!parse_int(GetConfigOption(name, false, false), &value, 0, NULL))
+		return own;
+	return Max(Min(value, maximum), 0);
+}
+
+int
+setting_effective_ef_search(void)
+{
+	int value = own_or_borrowed(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
+
+	return value > 0 ? value : DEFAULT_EF_SEARCH;
+}
+
+int
+setting_effective_probes(void)
+{
+	return own_or_borrowed(probes, "ivfflat.probes", MAX_PROBES);
 }
 
 void
@@ -65,6 +98,16 @@ settings_init(void)
 							 "When off, their events can be up to a second late.",
 							 &setting_flush_async_commits, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 
+	DefineCustomIntVariable("pushidx.ef_search",
+							"Sets how many near vectors an hnsw search keeps in view.",
+							"Zero means hnsw.ef_search if that is set, and otherwise 64.",
+							&ef_search, 0, 0, MAX_EF_SEARCH, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"pushidx.probes", "Sets how many lists an ivf search scans.",
+		"Zero means ivfflat.probes if that is set, and otherwise an eighth of them.", &probes, 0, 0,
+		MAX_PROBES, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomBoolVariable("pushidx.exact", "Makes every vector search exact.", NULL,
+							 &setting_exact, false, PGC_USERSET, 0, NULL, NULL, NULL);
+
 	fault_init();
-	MarkGUCPrefixReserved("pushidx");
 }

@@ -14,6 +14,11 @@ extern int setting_max_subscriptions;
 extern int setting_max_scan_subscriptions;
 extern int setting_filter_timeout;
 extern bool setting_flush_async_commits;
+extern bool setting_exact;
+
+/* Ours, or if that is unset pgvector's; or else a default, which for probes is zero. */
+extern int setting_effective_ef_search(void);
+extern int setting_effective_probes(void);
 
 static inline int64
 setting_bytes(int kilobytes)

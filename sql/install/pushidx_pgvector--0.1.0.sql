@@ -1,0 +1,55 @@
+\echo Use "CREATE EXTENSION pushidx_pgvector CASCADE" to load this file. \quit
+
+-- The classes have pgvector's own names and operators, so only USING changes in CREATE INDEX.
+DO $$
+DECLARE
+    home pg_catalog.regnamespace := (SELECT extnamespace FROM pg_catalog.pg_extension
+                                      WHERE extname OPERATOR(pg_catalog.=) 'vector');
+    type text;
+    metric record;
+BEGIN
+    FOREACH type IN ARRAY '{vector,halfvec}'::text[] LOOP
+        EXECUTE pg_catalog.format($sql$
+            CREATE FUNCTION pushidx.similar(a %1$s.%2$s, b %1$s.%2$s, min float8) RETURNS boolean
+                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 SUPPORT pushidx.similar_support
+                AS 'MODULE_PATHNAME', 'pushidx_similar';
+            COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, %1$s.%2$s, float8)
+                IS 'is the cosine at least min? false for a zero vector';
+
+            CREATE FUNCTION pushidx.similar(a %1$s.%2$s, b text, min float8) RETURNS boolean
+                LANGUAGE sql IMMUTABLE PARALLEL SAFE
+                RETURN pushidx.similar(a, b::%1$s.%2$s, min);
+            COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, text, float8)
+                IS 'the same, for an untyped query';
+
+            CREATE FUNCTION pushidx.ball(centre %1$s.%2$s, radius float8) RETURNS bytea
+                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_ball';
+            COMMENT ON FUNCTION pushidx.ball(%1$s.%2$s, float8)
+                IS 'internal: a bound on distance, as one value';
+
+            CREATE FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) RETURNS boolean
+                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_in_ball';
+            COMMENT ON FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) IS 'internal: never called';
+
+            CREATE OPERATOR pushidx.<@> (LEFTARG = %1$s.%2$s, RIGHTARG = bytea,
+                FUNCTION = pushidx.in_ball);
+            COMMENT ON OPERATOR pushidx.<@> (%1$s.%2$s, bytea)
+                IS 'internal: the planner''s index condition';
+        $sql$, home, type);
+
+        FOR metric IN
+            SELECT * FROM (VALUES (1, '<->', 'l2'), (2, '<=>', 'cosine'), (3, '<#>', 'ip'))
+                AS m (strategy, operator, name)
+        LOOP
+            EXECUTE pg_catalog.format($sql$
+                CREATE OPERATOR CLASS @extschema@.%2$s_%5$s_ops FOR TYPE %1$s.%2$s USING pushidx AS
+                    OPERATOR %3$s %1$s.%4$s (%1$s.%2$s, %1$s.%2$s)
+                        FOR ORDER BY pg_catalog.float_ops,
+                    OPERATOR 4 pushidx.<@> (%1$s.%2$s, bytea);
+                COMMENT ON OPERATOR CLASS @extschema@.%2$s_%5$s_ops USING pushidx
+                    IS 'search by %4$s';
+            $sql$, home, type, metric.strategy, metric.operator, metric.name);
+        END LOOP;
+    END LOOP;
+END
+$$;

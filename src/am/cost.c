@@ -1,0 +1,60 @@
+/*
+ * cost.c
+ *	  What the planner is told that a search costs.
+ *
+ * A sequential scan is charged nothing for detoasting its vectors, which is most of its work, and
+ * pgvector's operators are priced like an integer comparison.  To be weighed fairly against
+ * that, comparing two codes is priced like one too.
+ */
+#include "postgres.h"
+
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+
+#include "am/am.h"
+#include "base/ball.h"
+#include "base/settings.h"
+
+/* In comparisons: a graph's first round, for each of ef_search; and each row after that. */
+#define COMPARISONS_PER_EF 15
+#define COMPARISONS_PER_ROW 4
+
+static Cost
+cost_sweep(const IndexOptInfo *index)
+{
+	return (Max(index->tuples, 0) + 100) * cpu_operator_cost;
+}
+
+void
+cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
+				Selectivity *selectivity, double *correlation, double *pages)
+{
+	IndexOptInfo *index = path->indexinfo;
+
+	*selectivity =
+		clauselist_selectivity(root, index->indpred, index->rel->relid, JOIN_INNER, NULL);
+	if (path->indexclauses != NIL)
+		*selectivity *= BALL_SELECTIVITY;
+	*startup = cost_sweep(index);
+	*total = *startup + *selectivity * index->rel->tuples *
+							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
+	*correlation = 0;
+	*pages = index->pages;
+}
+
+/* Always less than the index scan of the same rows, so that it is preferred to that. */
+void
+cost_nearest(PlannerInfo *root, IndexOptInfo *index, Path *path)
+{
+	RelOptInfo *rel = index->rel;
+	double rows = Max(index->tuples, 1);
+	Cost first_round = setting_effective_ef_search() * COMPARISONS_PER_EF * cpu_operator_cost;
+	Cost per_row =
+		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
+
+	path->rows = rel->rows;
+	path->startup_cost = Min(first_round, cost_sweep(index) / 2) + rel->baserestrictcost.startup;
+	path->total_cost = path->startup_cost + rows * per_row +
+					   rel->rows * rel->reltarget->cost.per_tuple +
+					   index_pages_fetched(rows, rel->pages, 0, root) * random_page_cost;
+}

@@ -1,0 +1,93 @@
+/*
+ * opened.c
+ *	  An index that an SQL function was given, opened for a caller who may read its contents.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/xlog.h"
+#include "catalog/index.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+#include "am/am.h"
+#include "am/opened.h"
+
+static void
+refuse_index(Oid oid, const char *hint)
+{
+	const char *name = get_rel_name(oid);
+
+	ereport(ERROR,
+			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			 errmsg("\"%s\" is not a pushidx index that can be read", name != NULL ? name : "?"),
+			 errhint("%s", hint)));
+}
+
+/* Has the caller SELECT on every column that the index, or its predicate, is made from? */
+static bool
+may_read_columns(Relation index, Oid heap)
+{
+	Bitmapset *columns = NULL;
+	int member = -1;
+
+	if (pg_class_aclcheck(heap, GetUserId(), ACL_SELECT) == ACLCHECK_OK)
+		return true;
+	if (index->rd_index->indkey.values[0] != 0)
+		columns = bms_make_singleton(index->rd_index->indkey.values[0] -
+									 FirstLowInvalidHeapAttributeNumber);
+	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
+	pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &columns);
+
+	while ((member = bms_next_member(columns, member)) >= 0)
+	{
+		AttrNumber attnum = member + FirstLowInvalidHeapAttributeNumber;
+
+		if (attnum == 0 ||
+			pg_attribute_aclcheck(heap, attnum, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+			return false;
+	}
+	return columns != NULL;
+}
+
+Opened
+opened_begin(FunctionCallInfo fcinfo)
+{
+	Oid oid = PG_GETARG_OID(0);
+	Oid heap = IndexGetRelation(oid, true);
+	Opened opened;
+
+	if (!OidIsValid(heap) || get_rel_relkind(oid) != RELKIND_INDEX)
+		refuse_index(oid, "Name an index made USING pushidx; of a partitioned one, a partition's.");
+	opened.heap = table_open(heap, AccessShareLock);
+	opened.index = index_open(oid, AccessShareLock);
+	if (opened.index->rd_indam->ambeginscan != scan_begin)
+		refuse_index(oid, "Name an index made USING pushidx.");
+	if (!opened.index->rd_index->indisvalid || RELATION_IS_OTHER_TEMP(opened.index) ||
+		(RecoveryInProgress() && !RelationIsPermanent(opened.index)))
+		refuse_index(oid, "It is invalid, another session's, or unlogged on a standby.");
+
+	if (!may_read_columns(opened.index, heap))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("permission denied for index %s", RelationGetRelationName(opened.index)),
+				 errhint("It takes SELECT on the columns that are indexed.")));
+	if (check_enable_rls(heap, InvalidOid, true) == RLS_ENABLED)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("row-level security hides rows of table \"%s\"",
+							   RelationGetRelationName(opened.heap)),
+						errhint("Query the table itself, or use a role that bypasses it.")));
+	opened.side = side_open(opened.index, false);
+	return opened;
+}
+
+void
+opened_end(Opened opened)
+{
+	index_close(opened.index, NoLock);
+	table_close(opened.heap, NoLock);
+}

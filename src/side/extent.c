@@ -1,0 +1,218 @@
+/*
+ * extent.c
+ *	  The store's metapage, and the growth of its areas.
+ */
+#include "postgres.h"
+
+#include "access/generic_xlog.h"
+#include "access/xloginsert.h"
+#include "miscadmin.h"
+
+#include "base/lock.h"
+#include "side/page.h"
+
+/*
+ * An area grows by this share of itself.  So the extents of two areas of 2 TB still fit in the
+ * metapage, while no insert has to extend the file by much.
+ */
+#define GROWTH_DIVISOR 32
+#define MIN_GROWTH_PAGES 8
+
+typedef struct Extent
+{
+	BlockNumber block;
+	uint32 size; /* pages << AREA_BITS | area */
+} Extent;
+
+#define AREA_BITS 3
+#define MAX_EXTENT_PAGES (PG_UINT32_MAX >> AREA_BITS)
+#define MAX_EXTENTS ((PAGE_CAPACITY - sizeof(Meta)) / sizeof(Extent))
+
+void
+store_report_damage(const Store *store, const char *what, uint32 slot)
+{
+	ereport(ERROR, (errcode(ERRCODE_INDEX_CORRUPTED),
+					errmsg("index \"%s\" is damaged", RelationGetRelationName(store->rel)),
+					errdetail_internal("%s: %u.", what, slot), errhint("REINDEX it.")));
+}
+
+/* Append an empty page, or the metapage.  The caller keeps others from extending. */
+static BlockNumber
+append_page(Relation rel, ForkNumber fork, const Meta *meta, bool log)
+{
+	Buffer buffer = ReadBufferExtended(rel, fork, P_NEW, RBM_ZERO_AND_LOCK, NULL);
+	BlockNumber block = BufferGetBlockNumber(buffer);
+	Page page = BufferGetPage(buffer);
+
+	START_CRIT_SECTION();
+	PageInit(page, BLCKSZ, 0);
+	if (meta != NULL)
+	{
+		*(Meta *) PageGetContents(page) = *meta;
+		page_mark_used(page);
+	}
+	MarkBufferDirty(buffer);
+	if (log)
+		log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+	UnlockReleaseBuffer(buffer);
+	return block;
+}
+
+void
+store_create(Relation rel, ForkNumber fork, const Meta *meta)
+{
+	if (append_page(rel, fork, meta, fork == INIT_FORKNUM) != META_BLOCK)
+		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
+}
+
+static void
+compute_capacity(AreaMap *map)
+{
+	uint64 slots = map->slot_size > 0 ? (uint64) map->pages / map->span * map->per_page : 0;
+
+	map->capacity = Min(slots, NO_SLOT);
+}
+
+/* Extents are only ever added, so we go on from the last one we know. */
+static void
+map_extents(Store *store, const Extent *extents, uint32 known)
+{
+	for (uint32 i = known; i < store->meta.nextents; i++)
+	{
+		uint32 area = extents[i].size & ((1 << AREA_BITS) - 1);
+		AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
+
+		if (area >= NUM_AREAS || extents[i].block == META_BLOCK)
+			store_report_damage(store, "Bad extent", i);
+		if (map->nruns % 8 == 0)
+			map->runs = map->runs == NULL ? MemoryContextAlloc(store->context, 8 * sizeof(Run))
+										  : repalloc(map->runs, (map->nruns + 8) * sizeof(Run));
+		map->runs[map->nruns++] = (Run){map->pages, extents[i].block};
+		map->pages += extents[i].size >> AREA_BITS;
+		compute_capacity(map);
+	}
+}
+
+void
+store_refresh(Store *store)
+{
+	Buffer buffer = ReadBuffer(store->rel, META_BLOCK);
+	const Meta *meta = (const Meta *) PageGetContents(BufferGetPage(buffer));
+	uint32 known = store->meta.nextents;
+
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	if (meta->magic != STORE_MAGIC || meta->nextents > MAX_EXTENTS)
+		store_report_damage(store, "Bad metapage in block", META_BLOCK);
+	if (meta->version != STORE_VERSION)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("index \"%s\" has format version %u, and this pushidx reads version %d",
+						RelationGetRelationName(store->rel), meta->version, STORE_VERSION),
+				 errhint("REINDEX it.")));
+	store->meta = *meta;
+	map_extents(store, (const Extent *) (meta + 1), known);
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+store_open(Store *store, Relation rel, bool building)
+{
+	*store = (Store){.rel = rel, .context = CurrentMemoryContext, .building = building};
+	store->hint_salt = RelationGetRelid(rel) * 0x9E3779B1;
+	store_refresh(store);
+}
+
+void
+store_set_slot_size(Store *store, Area area, Size size)
+{
+	AreaMap *map = &store->areas[area];
+
+	map->slot_size = MAXALIGN(size);
+	map->span = (map->slot_size + PAGE_CAPACITY - 1) / PAGE_CAPACITY;
+	map->per_page = Max(PAGE_CAPACITY / map->slot_size, 1);
+	if (map->span > 1)
+		map->copy = MemoryContextAlloc(store->context, map->slot_size);
+	compute_capacity(map);
+}
+
+PageEdit
+store_edit_meta(Store *store)
+{
+	return page_edit(store, META_BLOCK);
+}
+
+/* A crash before the extent is listed leaves its pages unused, and does no other harm. */
+static void
+add_extent(Store *store, Area area, uint64 pages)
+{
+	bool log = !store->building && RelationNeedsWAL(store->rel);
+	Extent extent = {InvalidBlockNumber, pages << AREA_BITS | area};
+	PageEdit edit;
+	Meta *meta;
+
+	if (store->meta.nextents == MAX_EXTENTS || pages > MAX_EXTENT_PAGES)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" cannot grow any further",
+							   RelationGetRelationName(store->rel)),
+						errhint("REINDEX it, or partition the table.")));
+	for (uint64 i = 0; i < pages; i++)
+	{
+		BlockNumber block = append_page(store->rel, MAIN_FORKNUM, NULL, log);
+
+		extent.block = Min(extent.block, block);
+		CHECK_FOR_INTERRUPTS();
+	}
+
+	edit = store_edit_meta(store);
+	meta = (Meta *) edit.data;
+	((Extent *) (meta + 1))[meta->nextents++] = extent;
+	store_commit(edit);
+	store_refresh(store);
+}
+
+/* Make the area hold at least this many slots.  The caller holds no page. */
+void
+store_reserve(Store *store, Area area, uint64 slots)
+{
+	AreaMap *map = &store->areas[area];
+
+	if (slots <= map->capacity)
+		return;
+	if (slots >= NO_SLOT)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" cannot hold more than 4 billion vectors",
+							   RelationGetRelationName(store->rel)),
+						errhint("Partition the table.")));
+
+	lock_relation_part(store->rel, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+	store_refresh(store);
+	if (slots > map->capacity)
+	{
+		uint64 pages = (slots + map->per_page - 1) / map->per_page * map->span - map->pages;
+
+		if (map->pages > 0)
+			pages = Max(pages, Max(map->pages / GROWTH_DIVISOR, MIN_GROWTH_PAGES));
+		add_extent(store, area, pages);
+	}
+	unlock_relation_part(store->rel, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+}
+
+/* Move the image into its pages, which have stayed empty. */
+void
+store_write_image(Store *store)
+{
+	for (BlockNumber i = 0; i < store->image_pages; i++)
+	{
+		Buffer buffer = ReadBuffer(store->rel, store->image_start + i);
+		Page page = BufferGetPage(buffer);
+
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		memcpy(PageGetContents(page), store->image + (Size) i * BLCKSZ, PAGE_CAPACITY);
+		page_mark_used(page);
+		MarkBufferDirty(buffer);
+		UnlockReleaseBuffer(buffer);
+		CHECK_FOR_INTERRUPTS();
+	}
+	store->image_pages = 0;
+}

@@ -1,0 +1,199 @@
+/*
+ * feed.c
+ *	  What every method's build has in common: its input, its centre and its memory.
+ *
+ * Of maintenance_work_mem, the sort gets a quarter.  The rest is for fitting, and then for the
+ * image.  Memory decides how fast a build is, and never what it builds.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/xloginsert.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "commands/progress.h"
+#include "executor/tuptable.h"
+#include "miscadmin.h"
+#include "utils/backend_progress.h"
+
+#include "base/compat.h"
+#include "side/feed.h"
+
+#define CENTRE_SAMPLES 63
+
+/* The sort's second column. */
+typedef struct FedVector
+{
+	int32 header;
+	ItemPointerData tid;
+	float values[FLEXIBLE_ARRAY_MEMBER];
+} FedVector;
+
+Feed *
+feed_begin(void)
+{
+	Feed *feed = palloc0(sizeof(Feed));
+	TupleDesc desc = CreateTemplateTupleDesc(2);
+	AttrNumber key = 1;
+	Oid operator= Int8LessOperator;
+	Oid collation = InvalidOid;
+	bool nulls_first = false;
+
+	TupleDescInitEntry(desc, 1, "hash", INT8OID, -1, 0);
+	TupleDescInitEntry(desc, 2, "vector", BYTEAOID, -1, 0);
+
+	/* A short header would leave the floats unaligned. */
+	compat_store_plainly(desc, 2);
+	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	feed->sort = tuplesort_begin_heap(desc, 1, &key, &operator, & collation, &nulls_first,
+									  maintenance_work_mem / 4, NULL, TUPLESORT_RANDOMACCESS);
+	build_enter_phase(PHASE_SCANNING, 0);
+	return feed;
+}
+
+void
+feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
+{
+	Size size = offsetof(FedVector, values) + vector.dims * sizeof(float);
+	FedVector *fed;
+	uint64 hash;
+
+	if (feed->dims == 0)
+		feed->dims = vector.dims;
+	vector_require_dims(vector.dims, feed->dims);
+	if (side_is_odd(side, vector))
+	{
+		side_insert(side, tid, &vector);
+		return;
+	}
+
+	fed = palloc0(size);
+	SET_VARSIZE(fed, size);
+	fed->tid = *tid;
+	memcpy(fed->values, vector.values, vector.dims * sizeof(float));
+	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
+
+	ExecClearTuple(feed->in);
+	feed->in->tts_values[0] = Int64GetDatum(hash >> 2 | (uint64) !live << 62);
+	feed->in->tts_values[1] = PointerGetDatum(fed);
+	feed->in->tts_isnull[0] = feed->in->tts_isnull[1] = false;
+	tuplesort_puttupleslot(feed->sort, ExecStoreVirtualTuple(feed->in));
+	feed->count++;
+	feed->live += live;
+}
+
+void
+feed_rewind(Feed *feed)
+{
+	tuplesort_rescan(feed->sort);
+}
+
+const float *
+feed_next(Feed *feed, ItemPointer tid)
+{
+	const FedVector *fed;
+
+	CHECK_FOR_INTERRUPTS();
+	if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
+		return NULL;
+	slot_getallattrs(feed->out);
+	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
+	fed = (const FedVector *) DatumGetPointer(feed->out->tts_values[1]);
+	*tid = fed->tid;
+	return fed->values;
+}
+
+void
+build_enter_phase(BuildPhase phase, int64 steps)
+{
+	const int which[] = {PROGRESS_CREATEIDX_SUBPHASE, PROGRESS_CREATEIDX_TUPLES_TOTAL,
+						 PROGRESS_CREATEIDX_TUPLES_DONE};
+	const int64 values[] = {phase, steps, 0};
+
+	pgstat_progress_update_multi_param(lengthof(which), which, values);
+}
+
+void
+build_report_progress(int64 steps)
+{
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, steps);
+}
+
+Size
+build_image_size(SideIndex *side, BlockNumber start)
+{
+	Size allowed = (Size) maintenance_work_mem * 1024 / 8 * 5 / BLCKSZ;
+	Size wanted = RelationGetNumberOfBlocks(side->store.rel) - start;
+
+	return Min(allowed, wanted) * BLCKSZ;
+}
+
+void
+build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size)
+{
+	side->store.image = image;
+	side->store.image_start = start;
+	side->store.image_pages = size / BLCKSZ;
+}
+
+static int
+compare_floats(const void *a, const void *b)
+{
+	return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
+}
+
+/* The median of each element: a few huge vectors would drag a mean away from all the others. */
+static void
+choose_centre(Feed *feed, SideIndex *side)
+{
+	Size count = Min(feed->live, CENTRE_SAMPLES);
+	float *samples = palloc(feed->dims * count * sizeof(float));
+	float *centre = palloc0(feed->dims * sizeof(float));
+	ItemPointerData tid;
+
+	for (Size n = 0; n < count; n++)
+	{
+		const float *vector = feed_next(feed, &tid);
+		double norm = side->space.metric == METRIC_COSINE
+						  ? sqrt(distance_dot(vector, vector, feed->dims))
+						  : 1;
+
+		for (int i = 0; i < feed->dims; i++)
+			samples[i * count + n] = (float) (vector[i] / norm) + 0.0F;
+	}
+	for (int i = 0; i < feed->dims && count > 0; i++)
+	{
+		qsort(&samples[i * count], count, sizeof(float), compare_floats);
+		centre[i] = samples[i * count + count / 2];
+	}
+	side_fix_space(side, feed->dims, centre);
+	pfree(samples);
+}
+
+void
+feed_build(Feed *feed, SideIndex *side, int lists)
+{
+	Relation index = side->store.rel;
+	PageEdit edit;
+
+	tuplesort_performsort(feed->sort);
+	if (feed->dims > 0)
+		choose_centre(feed, side);
+	if (feed->count > 0)
+	{
+		feed_rewind(feed);
+		side->method->build(side, feed, lists);
+	}
+	ExecClearTuple(feed->out);
+	tuplesort_end(feed->sort);
+
+	build_enter_phase(PHASE_WRITING, 0);
+	store_write_image(&side->store);
+	edit = store_edit_meta(&side->store);
+	((Meta *) edit.data)->fitted = feed->count;
+	store_commit(edit);
+	if (RelationNeedsWAL(index))
+		log_newpage_range(index, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(index), true);
+}

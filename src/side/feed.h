@@ -1,0 +1,54 @@
+/*
+ * feed.h
+ *	  A build's vectors, in an order that depends on nothing but the seed and their contents.
+ *
+ * The order is that of their hashes, so any prefix is a random sample, and equal vectors are
+ * neighbours.  Those of rows that are dead to new transactions come last.
+ */
+#ifndef PUSHIDX_FEED_H
+#define PUSHIDX_FEED_H
+
+#include "utils/tuplesort.h"
+
+#include "side/side.h"
+
+struct Feed
+{
+	Tuplesortstate *sort;
+	TupleTableSlot *in;
+	TupleTableSlot *out;
+	int dims;
+	int64 count;
+	int64 live;
+	uint64 hash; /* of the vector last read */
+};
+
+/* The phases that pg_stat_progress_create_index shows; 1 is the server's own. */
+typedef enum BuildPhase
+{
+	PHASE_SCANNING = 2,
+	PHASE_FITTING,
+	PHASE_STORING,
+	PHASE_LINKING,
+	PHASE_WRITING
+} BuildPhase;
+
+extern Feed *feed_begin(void);
+extern void feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live);
+
+/* Build the index from all that was added, and log it. */
+extern void feed_build(Feed *feed, SideIndex *side, int lists);
+
+/* For the methods.  A vector lasts until the next call. */
+extern void feed_rewind(Feed *feed);
+extern const float *feed_next(Feed *feed, ItemPointer tid);
+
+/* Report a phase with so many steps, or progress within it. */
+extern void build_enter_phase(BuildPhase phase, int64 steps);
+extern void build_report_progress(int64 steps);
+
+/* The size of an image for the pages from this one on, and attaching one of zeroes. */
+extern Size build_image_size(SideIndex *side, BlockNumber start);
+extern void build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size);
+
+#endif /* PUSHIDX_FEED_H */

@@ -1,0 +1,310 @@
+/*
+ * graph.c
+ *	  The hnsw method's graph: walking it, and choosing links.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "side/graph.h"
+
+/* A search visits about this many nodes for each that it keeps. */
+#define VISITS_PER_WIDTH 12
+
+/* How much of a neighbour is asked for early.  The CPU sees the pattern and fetches the rest. */
+#define PREFETCH_BYTES 1024
+
+Size
+graph_links_size(const SideIndex *side)
+{
+	return offsetof(Links, slots) + 2 * (Size) side->store.meta.m * sizeof(uint32);
+}
+
+Graph *
+graph_begin(SideIndex *side, int widest_beam)
+{
+	Graph *graph = palloc0(sizeof(Graph));
+
+	graph->side = side;
+	graph->max_links = 2 * (int) side->store.meta.m;
+	graph->links_size = graph_links_size(side);
+	graph->beam.items = palloc(widest_beam * sizeof(Scored));
+	slot_set_init(&graph->visited, widest_beam * VISITS_PER_WIDTH);
+	return graph;
+}
+
+NodeKind
+graph_read_links(Graph *graph, uint32 slot, Links *links)
+{
+	struct
+	{
+		SideNode node;
+		Links links;
+	} head;
+
+	store_read(&graph->side->store, AREA_NODES, slot, 0, &head,
+			   sizeof(SideNode) + graph->links_size);
+	if (head.links.count > (uint32) graph->max_links)
+		store_report_damage(&graph->side->store, "Too many links in node", slot);
+	links->next = head.node.kind != NODE_FREE ? head.links.next : NO_SLOT;
+	links->count = head.node.kind != NODE_FREE ? head.links.count : 0;
+	memcpy(links->slots, head.links.slots, links->count * sizeof(uint32));
+	return head.node.kind;
+}
+
+bool
+graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new)
+{
+	PageEdit edit = store_edit(&graph->side->store, AREA_NODES, slot);
+	Links *links = node_own_part((SideNode *) edit.data);
+
+	if (links->count != old->count ||
+		memcmp(links->slots, old->slots, old->count * sizeof(uint32)) != 0)
+	{
+		store_cancel(edit);
+		return false;
+	}
+	links->count = new->count;
+	memcpy(links->slots, new->slots, new->count * sizeof(uint32));
+	store_commit(edit);
+	return true;
+}
+
+/* Change a chain of copies.  Nothing more is hung from a node once it is doomed. */
+bool
+graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
+{
+	PageEdit edit = store_edit(&graph->side->store, AREA_NODES, slot);
+	SideNode *node = (SideNode *) edit.data;
+	Links *links = node_own_part(node);
+
+	if (links->next != old || (node->kind != NODE_PLAIN && node->kind != NODE_COPY))
+	{
+		store_cancel(edit);
+		return false;
+	}
+	links->next = new;
+	store_commit(edit);
+	return true;
+}
+
+/* Returns the position that the node took in the list, or -1. */
+static inline int
+consider(SideIndex *side, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list)
+{
+	View view = store_view(&side->store, AREA_NODES, slot);
+	const SideNode *node = (const SideNode *) view.data;
+	int position = -1;
+
+	if (node->level == level &&
+		(node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED)))
+	{
+		Code code = node_code(side, node);
+		double score = node_score(side, held, &code, slot);
+
+		if (shortlist_admits(list, score))
+			position = shortlist_add(list, score, slot);
+	}
+	store_release(view);
+	return position;
+}
+
+bool
+graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list)
+{
+	return consider(graph->side, held, slot, level, false, list) >= 0;
+}
+
+/* Follow one node's links.  Returns the best position that a neighbour took. */
+static int
+expand(Graph *graph, HeldCode *held, uint32 slot, int level)
+{
+	Store *store = &graph->side->store;
+	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
+	int best = INT_MAX;
+	int fresh = 0;
+	Links links;
+
+	(void) graph_read_links(graph, slot, &links);
+	for (uint32 i = 0; i < links.count; i++)
+	{
+		if (!slot_set_add(&graph->visited, links.slots[i]))
+			continue;
+		store_prefetch(store, AREA_NODES, links.slots[i], length);
+		links.slots[fresh++] = links.slots[i];
+	}
+	for (int i = 0; i < fresh; i++)
+	{
+		int position = consider(graph->side, held, links.slots[i], level, true, &graph->beam);
+
+		if (position >= 0)
+			best = Min(best, position);
+	}
+	return best;
+}
+
+void
+graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
+{
+	Shortlist *beam = &graph->beam;
+
+	beam->count = 0;
+	beam->capacity = width;
+	if (graph->visited.count > 0)
+		slot_set_clear(&graph->visited);
+	(void) slot_set_add(&graph->visited, foothold.slot);
+	if (!graph_offer(graph, held, foothold.slot, foothold.level, beam) &&
+		slot_set_add(&graph->visited, foothold.fallback))
+		(void) graph_offer(graph, held, foothold.fallback, foothold.level, beam);
+
+	for (int next = 0; next < beam->count;)
+	{
+		int best;
+
+		if (beam->items[next].expanded)
+		{
+			next++;
+			continue;
+		}
+		beam->items[next].expanded = true;
+		best = expand(graph, held, beam->items[next].slot, foothold.level);
+		next = Min(next + 1, best);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+uint32
+graph_read_next(Graph *graph, uint32 slot)
+{
+	uint32 below;
+
+	store_read(&graph->side->store, AREA_NODES, slot, sizeof(SideNode) + offsetof(Links, next),
+			   &below, sizeof(below));
+	return below;
+}
+
+Foothold
+graph_step_down(Graph *graph, Foothold foothold)
+{
+	uint32 fallback = graph_read_next(graph, foothold.fallback);
+	uint32 slot =
+		graph->beam.count > 0 ? graph_read_next(graph, graph->beam.items[0].slot) : NO_SLOT;
+
+	return (Foothold){slot != NO_SLOT ? slot : fallback, fallback, foothold.level - 1};
+}
+
+/* Walk greedily through the levels above this one. */
+Foothold
+graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level)
+{
+	while (foothold.level > level)
+	{
+		graph_search(graph, held, foothold, 1);
+		foothold = graph_step_down(graph, foothold);
+	}
+	return foothold;
+}
+
+static void
+make_room_to_choose(Graph *graph)
+{
+	MemoryContext caller;
+
+	if (graph->kept != NULL)
+		return;
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(graph));
+	graph->kept = palloc(graph->max_links * sizeof(HeldCode));
+	for (int i = 0; i < graph->max_links; i++)
+		graph->kept[i].code = code_make(graph->side);
+	graph->owner.code = code_make(graph->side);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Is it nearer to one that is already linked than to the node itself? */
+static bool
+is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkept)
+{
+	Code code = node_code(graph->side, node);
+
+	for (int i = 0; i < nkept; i++)
+		if (node_score(graph->side, &graph->kept[i], &code, candidate->slot) < candidate->score)
+			return true;
+	return false;
+}
+
+/* Links should point in different directions, or a search could not leave a cluster. */
+void
+graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
+{
+	SideIndex *side = graph->side;
+	uint32 covered[MAX_LINKS];
+	int ncovered = 0;
+	int count = 0;
+
+	make_room_to_choose(graph);
+	for (int i = 0; i < candidates->count && count < graph->max_links; i++)
+	{
+		const Scored *candidate = &candidates->items[i];
+		View view = store_view(&side->store, AREA_NODES, candidate->slot);
+		const SideNode *node = (const SideNode *) view.data;
+
+		if (node->kind == NODE_PLAIN && !is_covered(graph, node, candidate, count))
+		{
+			held_copy(side, &graph->kept[count], node, candidate->slot);
+			links->slots[count++] = candidate->slot;
+		}
+		else if (node->kind == NODE_PLAIN && ncovered < graph->max_links)
+			covered[ncovered++] = candidate->slot;
+		store_release(view);
+	}
+
+	/* One near or long vector can cover all the others, and a node needs more ways out. */
+	for (int i = 0; i < ncovered && count < graph->max_links / 4; i++)
+		links->slots[count++] = covered[i];
+	links->count = count;
+}
+
+void
+graph_link(Graph *graph, uint32 from, uint32 to, int level)
+{
+	Scored items[MAX_LINKS + 1];
+	Links old;
+	Links new;
+
+	do
+	{
+		Shortlist candidates = {items, 0, lengthof(items)};
+
+		if (graph_read_links(graph, from, &old) != NODE_PLAIN)
+			return;
+		for (uint32 i = 0; i < old.count; i++)
+			if ((new.slots[i] = old.slots[i]) == to)
+				return;
+		if (old.count < (uint32) graph->max_links)
+		{
+			new.slots[old.count] = to;
+			new.count = old.count + 1;
+			continue;
+		}
+
+		make_room_to_choose(graph);
+		held_load(graph->side, &graph->owner, from);
+		for (uint32 i = 0; i < old.count; i++)
+			store_prefetch(&graph->side->store, AREA_NODES, old.slots[i], 256);
+		for (uint32 i = 0; i <= old.count; i++)
+			(void) graph_offer(graph, &graph->owner, i < old.count ? old.slots[i] : to, level,
+							   &candidates);
+		graph_choose(graph, &candidates, &new);
+	} while (!graph_replace_links(graph, from, &old, &new));
+}
+
+void
+graph_set_entry(Store *store, uint32 slot, int level)
+{
+	PageEdit edit = store_edit_meta(store);
+
+	((Meta *) edit.data)->entry = slot;
+	((Meta *) edit.data)->entry_level = level;
+	store_commit(edit);
+}

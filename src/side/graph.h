@@ -1,0 +1,80 @@
+/*
+ * graph.h
+ *	  The hnsw method's graph (Malkov and Yashunin, 2016): walking it, and choosing links.
+ *
+ * Each level is a graph of its own nodes.  A vector that reaches level 2 has three nodes with
+ * the same code, a tower, of which only the lowest has its TID.  Links are only ever replaced
+ * whole, under their node's page lock, and only if they are as they were read.
+ */
+#ifndef PUSHIDX_GRAPH_H
+#define PUSHIDX_GRAPH_H
+
+#include "side/side.h"
+#include "side/slot_set.h"
+
+#define MAX_LINKS (2 * MAX_M)
+#define MAX_LEVEL 31
+
+/* The method's part of a node, which has room for 2 * m links. */
+typedef struct Links
+{
+	uint32 next; /* at level 0 the next copy, or NO_SLOT; above it, the node below */
+	uint32 count;
+	uint32 slots[MAX_LINKS];
+} Links;
+
+/* A workspace, good for any number of operations. */
+typedef struct Graph
+{
+	SideIndex *side;
+	int max_links;
+	Size links_size;
+	SlotSet visited;
+	Shortlist beam; /* the nearest nodes that the last search found */
+	HeldCode *kept; /* for graph_choose() */
+	HeldCode owner; /* for graph_link() */
+} Graph;
+
+extern Size graph_links_size(const SideIndex *side);
+extern Graph *graph_begin(SideIndex *side, int widest_beam);
+
+/* Returns the node's kind.  The links of a copy or a free slot read as none. */
+extern NodeKind graph_read_links(Graph *graph, uint32 slot, Links *links);
+extern uint32 graph_read_next(Graph *graph, uint32 slot);
+extern void graph_set_entry(Store *store, uint32 slot, int level);
+extern bool graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new);
+extern bool graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new);
+
+/* Where a search of some level starts. */
+typedef struct Foothold
+{
+	uint32 slot;
+	uint32 fallback; /* the entry's own tower, which VACUUM never removes */
+	int level;
+} Foothold;
+
+static inline Foothold
+graph_entry(uint32 slot, int level)
+{
+	return (Foothold){slot, slot, level};
+}
+
+/* Fill the beam from the foothold's level; go a level down from the best that was found. */
+extern void graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width);
+extern Foothold graph_step_down(Graph *graph, Foothold foothold);
+extern Foothold graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level);
+
+/* Choose links among candidates that are in order of score. */
+extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
+
+/* Score a node of this level against a code, and offer it; false if it is no such node. */
+extern bool graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list);
+
+/* Link one node to another, if that is among the best links it can have. */
+extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
+
+/* hnsw_build.c and hnsw_vacuum.c */
+extern void hnsw_build(SideIndex *side, Feed *feed, int lists);
+extern void hnsw_reclaim(SideIndex *side);
+
+#endif /* PUSHIDX_GRAPH_H */

@@ -1,0 +1,66 @@
+/*
+ * ivf.h
+ *	  The ivf method: each vector is in the list of its nearest centroid.
+ *
+ * A list is a chain of blocks, and block b holds the signs of nodes 32b to 32b + 31.  A search
+ * scans the signs of the nearest lists, and compares only the nodes that look promising.  Until
+ * it is fitted, an index has no lists and keeps its nodes as "exact" does.
+ */
+#ifndef PUSHIDX_IVF_H
+#define PUSHIDX_IVF_H
+
+#include "metric/signs.h"
+#include "side/side.h"
+
+/* A slot of AREA_LISTS, followed by the centroid's high and low bytes. */
+typedef struct IvfList
+{
+	uint8 in_use;
+	uint8 unused[7];
+	uint32 head;
+	uint32 fill; /* the blocks before this one are full */
+	Coarse coarse;
+	Fine fine;
+} IvfList;
+
+/* A slot of AREA_BLOCKS, followed by a SignBlock. */
+typedef struct IvfBlock
+{
+	uint8 in_use;
+	uint8 unused[3];
+	uint32 list;
+	uint32 next;
+	uint32 members; /* a bit for each position that is taken */
+} IvfBlock;
+
+static inline Code
+ivf_centroid(const SideIndex *side, const IvfList *list)
+{
+	int8 *high = (int8 *) (list + 1);
+
+	return (Code){list->coarse, list->fine, high, high + side->space.width};
+}
+
+/* Between two whole codes, as L2 ranks them. */
+static inline double
+ivf_separation(int width, const Code *a, const Code *b)
+{
+	double score = code_score(METRIC_L2, width, a, b);
+
+	if (unlikely(code_score_is_blurred(METRIC_L2, score, &a->coarse, &b->coarse)))
+		return code_fine_score(METRIC_L2, width, a, b);
+	return score;
+}
+
+/* The list that a node is in, or -1. */
+extern int ivf_list_of(SideIndex *side, uint32 slot);
+
+/* ivf_fit.c: up to "*count" centroids for the feed's live vectors. */
+extern Code *ivf_fit(SideIndex *side, Feed *feed, int *count);
+extern int ivf_nearest(const SideIndex *side, const Code *centroids, int count, const Code *code);
+
+/* ivf_search.c */
+extern int ivf_search(SideIndex *side, const Target *target, int count, int probes, Scored *found);
+extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);
+
+#endif /* PUSHIDX_IVF_H */

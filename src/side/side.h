@@ -1,0 +1,209 @@
+/*
+ * side.h
+ *	  Side indexes: three ways to find near vectors, behind one interface.
+ *
+ * Every method keeps each vector as a node, with its row's TID and its code, so any of them
+ * can be swept for an exact answer.  "exact" is no more than that; "hnsw" links the nodes, and
+ * "ivf" files them under centroids.
+ *
+ * A reader may follow a stale link to a slot that has been freed and used again.  That is
+ * harmless: a node holds its TID and code together, and a row that was indexed after the
+ * reader's snapshot was taken is invisible to it.
+ */
+#ifndef PUSHIDX_SIDE_H
+#define PUSHIDX_SIDE_H
+
+#include "access/genam.h"
+
+#include "base/vector.h"
+#include "metric/code.h"
+#include "side/store.h"
+
+/* Stored. */
+typedef enum MethodId
+{
+	METHOD_HNSW,
+	METHOD_IVF,
+	METHOD_EXACT
+} MethodId;
+
+#define NUM_METHODS (METHOD_EXACT + 1)
+#define MAX_M 100
+#define MAX_EF_CONSTRUCTION 1000
+#define MAX_LISTS 32768
+
+typedef enum NodeKind
+{
+	NODE_FREE,
+	NODE_PLAIN,
+	NODE_COPY,	/* hnsw: has no links, and hangs from a node with the same code */
+	NODE_DOOMED /* hnsw: VACUUM is taking it out of the graph */
+} NodeKind;
+
+/* A slot of AREA_NODES.  The method's own part follows, and then the high bytes. */
+typedef struct SideNode
+{
+	uint8 kind;
+	uint8 level;
+	ItemPointerData tid; /* invalid if it stands for no row */
+	Coarse coarse;
+} SideNode;
+
+/* A slot of AREA_DETAILS. */
+typedef struct Details
+{
+	Fine fine;
+	double norm; /* of the vector as it was given */
+	int8 low[FLEXIBLE_ARRAY_MEMBER];
+} Details;
+
+typedef enum OddKind
+{
+	ODD_FREE,
+	ODD_ZERO, /* a zero vector under cosine, whose distances are NaN */
+	ODD_NULL
+} OddKind;
+
+/* A slot of AREA_ODD_ROWS. */
+typedef struct OddRow
+{
+	uint8 kind;
+	uint8 unused;
+	ItemPointerData tid;
+} OddRow;
+
+/* A vector on its way in: the contents of its two slots. */
+typedef struct Entry
+{
+	SideNode *node;
+	Details *details;
+	Code code; /* points into them */
+	uint64 hash;
+} Entry;
+
+/* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
+typedef struct HeldCode
+{
+	Code code;
+	uint32 lacks_low; /* the node's slot, or NO_SLOT once the code is whole */
+} HeldCode;
+
+typedef struct Scored
+{
+	double score;
+	uint32 slot;
+	bool expanded; /* hnsw: have its links been followed? */
+} Scored;
+
+typedef struct SideIndex SideIndex;
+typedef struct Feed Feed;
+
+typedef struct SideMethod
+{
+	const char *name;
+	bool rotates;
+
+	/* Size the method's own areas, and return the size of its part of a node. */
+	Size (*lay_out)(SideIndex *side);
+	void (*build)(SideIndex *side, Feed *feed, int lists);
+	void (*insert)(SideIndex *side, Entry *entry);
+
+	/*
+	 * Write to "found" the slots of up to "count" near nodes, in order, and return their number.
+	 * NULL for a method that can only be swept.
+	 */
+	int (*search)(SideIndex *side, const Target *target, int count, int probes, Scored *found);
+
+	/* Free the nodes that have lost their TID. */
+	void (*reclaim)(SideIndex *side);
+} SideMethod;
+
+struct SideIndex
+{
+	Store store;
+	const SideMethod *method;
+	VectorFormat format;
+	Space space;	  /* with no dimensions until the index has had a vector */
+	Size code_offset; /* in a node */
+	int64 comparisons;
+};
+
+extern const SideMethod *const side_methods[NUM_METHODS];
+extern const SideMethod exact_method;
+extern const SideMethod hnsw_method;
+extern const SideMethod ivf_method;
+
+/* side.c */
+extern SideIndex *side_open(Relation index, bool building);
+extern Vector side_read_vector(const SideIndex *side, Datum datum);
+extern bool side_is_odd(const SideIndex *side, Vector vector);
+extern void side_fix_space(SideIndex *side, int dims, const float *centre);
+extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
+
+/* node.c */
+extern Entry *entry_make(const SideIndex *side);
+extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector);
+extern void entry_load(SideIndex *side, Entry *entry, uint32 slot);
+extern void node_reserve(SideIndex *side, uint64 count);
+extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
+extern uint32 node_add(SideIndex *side, const Entry *entry);
+extern SideNode node_read(SideIndex *side, uint32 slot);
+extern void node_free(SideIndex *side, uint32 slot);
+extern Code code_make(const SideIndex *side);
+extern void held_copy(const SideIndex *side, HeldCode *held, const SideNode *node, uint32 slot);
+extern void held_load(SideIndex *side, HeldCode *held, uint32 slot);
+extern void held_complete(SideIndex *side, HeldCode *held);
+extern double node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot);
+
+static inline void *
+node_own_part(const SideNode *node)
+{
+	return (char *) node + sizeof(SideNode);
+}
+
+/* Its coarse code, where it lies. */
+static inline Code
+node_code(const SideIndex *side, const SideNode *node)
+{
+	return (Code){.coarse = node->coarse, .high = (int8 *) node + side->code_offset};
+}
+
+/* The score against a node's coarse code, or its fine one if they are too close to tell. */
+static inline double
+node_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
+{
+	Metric metric = side->space.metric;
+	double score = code_score(metric, side->space.width, &held->code, code);
+
+	side->comparisons++;
+	if (unlikely(code_score_is_blurred(metric, score, &held->code.coarse, &code->coarse)))
+		return node_fine_score(side, held, code, slot);
+	return score;
+}
+
+/* The best so many of what it is offered, in order. */
+typedef struct Shortlist
+{
+	Scored *items;
+	int count;
+	int capacity;
+} Shortlist;
+
+static inline bool
+shortlist_admits(const Shortlist *list, double score)
+{
+	return list->count < list->capacity || score < list->items[list->count - 1].score;
+}
+
+extern int shortlist_add(Shortlist *list, double score, uint32 slot);
+
+/* Call a function for each slot of an area that is in use, holding its page, until it says stop. */
+typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
+extern void side_walk(SideIndex *side, Area area, uint32 from, SlotVisitor visit, void *arg);
+
+/* vacuum.c */
+extern void side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
+							 IndexBulkDeleteResult *stats);
+extern void side_reclaim_slots(SideIndex *side);
+
+#endif /* PUSHIDX_SIDE_H */

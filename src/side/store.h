@@ -1,0 +1,143 @@
+/*
+ * store.h
+ *	  An index's pages, as a few growable arrays of fixed-size slots.
+ *
+ * Block 0 is the metapage.  It lists the extents, runs of pages that each belong to one area,
+ * so a slot's place follows from its number by arithmetic.  Pages never change their area,
+ * and a slot whose first byte is zero is free.
+ *
+ * A slot that is too large for a page spans several.  Its first page is read first and written
+ * last, so a reader that finds the slot in use also finds the rest of it.
+ *
+ * Every change is a generic WAL record, except during a build, which logs all pages at its end.
+ * Nobody holds a page while waiting for one of an earlier area, or holds the metapage
+ * exclusively while waiting for anything.
+ */
+#ifndef PUSHIDX_STORE_H
+#define PUSHIDX_STORE_H
+
+#include "storage/bufmgr.h"
+#include "utils/rel.h"
+
+typedef enum Area
+{
+	AREA_BLOCKS,   /* ivf: the signs of 32 nodes */
+	AREA_LISTS,	   /* ivf: centroids */
+	AREA_NODES,	   /* coarse codes, and whatever a search needs beside them */
+	AREA_DETAILS,  /* the rest of each node */
+	AREA_ODD_ROWS, /* rows that have no place among the vectors */
+	AREA_CENTRE
+} Area;
+
+#define NUM_AREAS (AREA_CENTRE + 1)
+
+#define NO_SLOT PG_UINT32_MAX
+
+#define STORE_MAGIC 0x50555348
+#define STORE_VERSION 1
+
+/* The metapage starts with this.  The extents follow. */
+typedef struct Meta
+{
+	uint32 magic;
+	uint32 version;
+	uint64 seed;
+	uint16 method;
+	uint16 metric;
+	uint32 m;
+	uint32 ef_construction;
+	uint32 dims;  /* zero until the first vector */
+	uint32 lists; /* zero unless it is a fitted ivf index */
+	uint32 entry; /* hnsw: a node of the highest level, or NO_SLOT */
+	uint32 entry_level;
+	uint32 nextents;
+	int64 fitted;				 /* vectors at the last fit */
+	int64 removed;				 /* by VACUUM since */
+	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
+} Meta;
+
+typedef struct Run
+{
+	uint32 first_page; /* within the area */
+	BlockNumber block;
+} Run;
+
+typedef struct AreaMap
+{
+	uint32 slot_size;
+	uint32 per_page; /* 1 if a slot spans pages */
+	uint32 span;
+	uint32 pages;
+	uint32 capacity; /* in slots */
+	int nruns;
+	Run *runs;
+	char *copy; /* of the slot that is viewed, if it spans pages */
+} AreaMap;
+
+typedef struct Store
+{
+	Relation rel;
+	MemoryContext context;
+	Meta meta; /* as last read */
+	AreaMap areas[NUM_AREAS];
+	uint32 hint_salt;
+
+	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
+	bool building;
+	char *image;
+	BlockNumber image_start;
+	BlockNumber image_pages;
+} Store;
+
+/* A slot that is held still for reading, with any that follow it on its page. */
+typedef struct View
+{
+	const char *data;
+	Buffer buffer;
+} View;
+
+/* A change to one page, which holds it exclusively. */
+typedef struct PageEdit
+{
+	char *data;
+	Buffer buffer;
+	struct GenericXLogState *log;
+} PageEdit;
+
+extern void store_create(Relation rel, ForkNumber fork, const Meta *meta);
+extern void store_open(Store *store, Relation rel, bool building);
+extern void store_refresh(Store *store);
+extern void store_set_slot_size(Store *store, Area area, Size size);
+extern void store_report_damage(const Store *store, const char *what, uint32 slot);
+
+extern void store_reserve(Store *store, Area area, uint64 slots);
+extern void store_write_image(Store *store);
+
+extern void store_prefetch(Store *store, Area area, uint32 slot, Size length);
+extern View store_view(Store *store, Area area, uint32 slot);
+extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
+
+static inline void
+store_release(View view)
+{
+	if (BufferIsValid(view.buffer))
+		UnlockReleaseBuffer(view.buffer);
+}
+
+/* An edit's data is the start of the slot, as far as it lies on its first page. */
+extern PageEdit store_edit(Store *store, Area area, uint32 slot);
+extern PageEdit store_edit_meta(Store *store);
+extern void store_commit(PageEdit edit);
+extern void store_cancel(PageEdit edit);
+
+/* Write a whole slot, by itself or to finish an edit of it. */
+extern void store_write(Store *store, Area area, uint32 slot, const void *data);
+extern void store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit,
+							  const void *data);
+
+/* Begin to edit a free slot; false if the area has none. */
+extern bool store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit);
+extern void store_skip_used(Store *store, Area area, uint32 count);
+extern void store_note_free(Store *store, Area area, uint32 slot);
+
+#endif /* PUSHIDX_STORE_H */

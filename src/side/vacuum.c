@@ -1,0 +1,139 @@
+/*
+ * vacuum.c
+ *	  Taking dead rows out of a side index.
+ *
+ * First their nodes lose their TIDs, which is all that the heap needs.  Such a node still shows
+ * the way in a graph, until the method reclaims it at the end of the VACUUM, or of a later one.
+ */
+#include "postgres.h"
+
+#include "commands/vacuum.h"
+
+#include "base/compat.h"
+#include "side/side.h"
+
+/* Both kinds of slot keep their TID here. */
+#define TID_OFFSET offsetof(SideNode, tid)
+StaticAssertDecl(offsetof(OddRow, tid) == TID_OFFSET, "TIDs must lie at one offset");
+
+typedef struct Removal
+{
+	IndexBulkDeleteCallback is_dead; /* NULL to count only */
+	void *arg;
+	int64 removed;
+	int64 kept;
+	uint32 first_removed;
+} Removal;
+
+static bool
+is_doomed(const Removal *removal, const char *data)
+{
+	ItemPointer tid = (ItemPointer) (data + TID_OFFSET);
+
+	return *data != 0 && ItemPointerIsValid(tid) && removal->is_dead != NULL &&
+		   removal->is_dead(tid, removal->arg);
+}
+
+/* Only VACUUM removes a TID, so those found dead are still there when we come to edit. */
+static void
+remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal, bool *dead)
+{
+	const AreaMap *map = &side->store.areas[area];
+	View view = store_view(&side->store, area, first);
+	bool any = false;
+	PageEdit edit;
+
+	for (uint32 i = 0; i < map->per_page; i++)
+	{
+		const char *data = view.data + (Size) i * map->slot_size;
+
+		dead[i] = is_doomed(removal, data);
+		any |= dead[i];
+		removal->kept +=
+			!dead[i] && *data != 0 && ItemPointerIsValid((ItemPointer) (data + TID_OFFSET));
+	}
+	store_release(view);
+	if (!any)
+		return;
+
+	edit = store_edit(&side->store, area, first);
+	for (uint32 i = 0; i < map->per_page; i++)
+	{
+		char *data = edit.data + (Size) i * map->slot_size;
+
+		if (!dead[i])
+			continue;
+		ItemPointerSetInvalid((ItemPointer) (data + TID_OFFSET));
+		if (area == AREA_ODD_ROWS)
+			((OddRow *) data)->kind = ODD_FREE;
+		removal->removed++;
+	}
+	store_commit(edit);
+	removal->first_removed = Min(removal->first_removed, first);
+}
+
+static Removal
+remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, void *arg)
+{
+	const AreaMap *map = &side->store.areas[area];
+	Removal removal = {is_dead, arg, .first_removed = NO_SLOT};
+	bool *dead = palloc(map->per_page * sizeof(bool));
+
+	for (uint32 first = 0; first < map->capacity; first += map->per_page)
+	{
+		compat_vacuum_delay();
+		remove_from_page(side, area, first, &removal, dead);
+	}
+	pfree(dead);
+	return removal;
+}
+
+void
+side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
+				 IndexBulkDeleteResult *stats)
+{
+	Removal nodes = remove_from_area(side, AREA_NODES, is_dead, arg);
+	Removal odd = remove_from_area(side, AREA_ODD_ROWS, is_dead, arg);
+
+	stats->num_index_tuples = (double) (nodes.kept + odd.kept);
+	stats->tuples_removed += (double) (nodes.removed + odd.removed);
+	if (odd.removed > 0)
+		store_note_free(&side->store, AREA_ODD_ROWS, odd.first_removed);
+	if (nodes.removed > 0)
+	{
+		PageEdit edit = store_edit_meta(&side->store);
+
+		((Meta *) edit.data)->removed += nodes.removed;
+		store_commit(edit);
+	}
+}
+
+static bool
+find_rowless(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	if (ItemPointerIsValid(&((const SideNode *) data)->tid))
+		return true;
+	*(uint32 *) arg = slot;
+	return false;
+}
+
+/* For an index in which nothing refers to a node. */
+void
+side_reclaim_slots(SideIndex *side)
+{
+	uint32 first = NO_SLOT;
+	uint32 slot;
+
+	for (uint32 from = 0;; from = slot + 1)
+	{
+		slot = NO_SLOT;
+		side_walk(side, AREA_NODES, from, find_rowless, &slot);
+		if (slot == NO_SLOT)
+			break;
+		node_free(side, slot);
+		first = Min(first, slot);
+		compat_vacuum_delay();
+	}
+	if (first != NO_SLOT)
+		store_note_free(&side->store, AREA_NODES, first);
+}
