@@ -9,6 +9,7 @@ import pytest
 
 from cluster import Cluster
 
+pytest_plugins = ["vectors"]
 pytest.register_assert_rewrite("client")
 from client import Session, until  # noqa: E402
 

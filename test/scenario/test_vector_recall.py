@@ -1,0 +1,174 @@
+"""Recall against numpy, and what must equal a sequential scan, on ordinary and awkward data."""
+
+import math
+
+import numpy as np
+import pytest
+
+from vectors import (OPERATORS, approximate_methods, distances, every_method, every_metric, literal,
+                     ordinary)
+
+ROWS, QUERIES = 1500, 20
+KINDS = ["ordinary", "clustered", "far", "mixed rows", "mixed columns", "duplicates", "1", "2", "3"]
+
+
+def generate(kind):
+    """The rows and the queries of one kind of data."""
+    rng, count = np.random.RandomState(1), ROWS + QUERIES
+    vectors = ordinary(count, int(kind) if kind.isdigit() else 33)
+    if kind == "clustered":
+        vectors = vectors / 20 + 3 * rng.randn(25, 33)[rng.randint(25, size=count)]
+    elif kind == "far":
+        vectors += 1000
+    elif kind == "mixed rows":
+        vectors *= 10 ** rng.uniform(-3, 3, (count, 1))
+    elif kind == "mixed columns":
+        vectors *= 10 ** rng.uniform(-3, 3, 33)
+    elif kind == "duplicates":
+        vectors[:ROWS] = vectors[rng.zipf(1.2, ROWS) % 300]
+    return np.split(vectors.astype("f4"), [ROWS])
+
+
+@every_method
+@every_metric
+@pytest.mark.parametrize("kind", KINDS)
+def test_recall(vdb, kind, metric, method):
+    base, queries = generate(kind)
+    recalls = {}
+    for built in (ROWS, ROWS // 2, 0):
+        vdb.table(base[:built])
+        vdb.index(method, metric)
+        vdb.insert(base[built:], range(built, ROWS))
+        recalls[built] = vdb.recall(metric, base, queries)
+        vdb.sql("DROP TABLE t")
+    assert min(recalls.values()) >= (1 if method == "exact" else 0.9), recalls
+
+
+@every_method
+@every_metric
+def test_exact_searches_equal_a_sequential_scan(vdb, metric, method):
+    for kind in ("clustered", "far", "mixed rows", "duplicates", "2"):
+        base, queries = generate(kind)
+        vdb.table(base[:400])
+        vdb.index(method, metric)
+        vdb.insert(base[400:600], range(400, 600))
+        vdb.sql("SET pushidx.ef_search = 1; SET pushidx.probes = 1")
+        distance = f"v {OPERATORS[metric]} {literal(queries[0])}"
+        ids = vdb.nearest("t", distance, None, recall=1)
+        with vdb.settings({"pushidx.exact": "on"}):
+            vdb.nearest("t", distance, 50, recall=1)
+
+        # Thresholds that are a row's very distance, and its neighbours among the floats.
+        conditions = []
+        for id in ids[0], ids[40]:
+            at = vdb.value(f"SELECT {distance} FROM t WHERE id = {id}")
+            conditions += [f"{distance} < '{at!r}'", f"{distance} <= '{at!r}'",
+                           f"'{math.nextafter(at, math.inf)!r}' > ({distance})"]
+            if metric == "cosine":
+                for least in math.nextafter(1 - at, -2), 1 - at, math.nextafter(1 - at, 2):
+                    conditions.append(f"pushidx.similar(v, {literal(queries[0])}, '{least!r}')")
+        for condition in conditions:
+            query = f"SELECT id FROM t WHERE {condition} ORDER BY id"
+            assert vdb.indexed(query) == vdb.scanned(query), (kind, condition)
+        vdb.sql("DROP TABLE t")
+
+
+@every_metric
+def test_operators_agree_with_numpy(vdb, metric):
+    for dims in (1, 7, 8, 9, 31, 64, 65, 1000):
+        base = ordinary(20, dims)
+        vdb.table(base)
+        found = vdb.column(f"SELECT v {OPERATORS[metric]} {literal(base[0])} FROM t ORDER BY id")
+        assert found == pytest.approx(distances(metric, base, base[0]), rel=1e-5, abs=1e-6)
+        vdb.sql("DROP TABLE t")
+
+
+@every_method
+@every_metric
+def test_extreme_magnitudes(vdb, metric, method):
+    for scale in (1e-42, 1e-25, 1e25, 1e37):
+        base = ordinary(301, 8) * np.float32(scale)
+        vdb.table(base[:200])
+        vdb.index(method, metric)
+        vdb.insert(base[200:300], range(200, 300))
+        distance = f"v {OPERATORS[metric]} {literal(base[300])}"
+        vdb.nearest("t", distance, None, recall=1)
+        vdb.nearest("t", distance, recall=1 if method == "exact" else 0.5)
+        vdb.sql("DROP TABLE t")
+
+
+@every_method
+def test_index_conditions(vdb, method):
+    base = ordinary(8000, 8)
+    vdb.table(base)
+    vdb.sql("INSERT INTO t VALUES (-1, NULL), (-2, array_fill(0, '{8}'))")
+    vdb.index(method, "cosine")
+    q, other = literal(base[0]), literal(base[1])
+    radius = float(np.sort(distances("cosine", base, base[0]))[4999:5001].mean())
+    for plan in ("enable_indexscan", "enable_bitmapscan"):
+        with vdb.settings({plan: "off"}):
+            assert len(vdb.indexed(f"SELECT id FROM t WHERE v <=> {q} < {radius}")) == 5000
+            assert len(vdb.indexed(f"""SELECT id FROM t
+                                       WHERE pushidx.similar(v, {q}, {1 - radius})""")) == 5000
+
+    for condition in (f"pushidx.similar({q}, v, 0.9)", f"pushidx.similar(v, {q}, -1)",
+                      f"pushidx.similar(v, {q}, 1)", f"pushidx.similar(v, {q}, 'NaN')",
+                      f"pushidx.similar(v, {literal(base[0] * 0)}, -1)",
+                      f"pushidx.similar(v, {q}, (SELECT NULL::float8))",
+                      f"pushidx.similar(v, {q}, 0.5) AND v <=> {other} < 0.5",
+                      f"{other} <=> v < 0.01", f"v <=> {q} < -1",
+                      f"v <=> {q} < 'Infinity'", f"v <=> {q} < 'NaN'", f"v <=> {q} <= 'NaN'"):
+        query = f"SELECT count(*), sum(id) FROM t WHERE {condition}"
+        assert vdb.indexed(query) == vdb.scanned(query), condition
+
+    either = f"SELECT id FROM t WHERE v <=> {q} < 0.01 OR v <=> {other} < 0.01 ORDER BY id"
+    assert vdb.sql(either) == vdb.scanned(either)
+    join = """SELECT a.id AS a, b.id AS b FROM t b, (SELECT * FROM t WHERE id < 3 OFFSET 0) a
+              WHERE pushidx.similar(a.v, b.v, 0.95) ORDER BY 1, 2"""
+    assert vdb.indexed(join) == vdb.scanned(join)
+    vdb.nearest(f"t WHERE pushidx.similar(v, {other}, 0.8)", f"v <=> {q}", 20)
+
+
+@pytest.mark.parametrize("method, ours, theirs, low", [
+    ("hnsw", "pushidx.ef_search", "hnsw.ef_search", 10),
+    ("ivf", "pushidx.probes", "ivfflat.probes", 1),
+])
+def test_settings_buy_recall(vdb, method, ours, theirs, low):
+    base, queries = np.split(np.random.RandomState(0).randn(5030, 48).astype("f4"), [5000])
+    vdb.table(base)
+    vdb.index(method)
+
+    def recall(settings):
+        with vdb.settings(settings):
+            return vdb.recall("l2", base, queries)
+
+    poor, good = recall({ours: low}), recall({ours: 400})
+    assert poor < 0.9 and good >= 0.99
+    assert recall({theirs: low}) == recall({ours: low, theirs: 400}) == poor
+    assert recall({theirs: 400}) == good
+    assert recall({ours: low, "pushidx.exact": "on"}) == 1
+
+    with vdb.settings({ours: low}):
+        assert 0 < vdb.call("recall", "t_v", 10, 30) < 0.95
+    with vdb.settings({ours: 400}):
+        assert 0.98 <= vdb.call("recall", "t_v", k=5, samples=20) <= 1
+
+
+@approximate_methods
+def test_recall_holds_and_growth_stops_under_churn(vdb, method):
+    rng, rows = np.random.RandomState(0), 3000
+    base, ids, sizes = ordinary(rows), np.arange(rows), []
+    vdb.table(base)
+    vdb.index(method)
+    queries = ordinary(50, seed=99)
+    before = vdb.recall("l2", base, queries)
+    for turn in range(1, 11):
+        gone = rng.choice(rows, rows // 5, replace=False)
+        vdb.sql("DELETE FROM t WHERE id = ANY(%s)", ids[gone].tolist())
+        vdb.sql("VACUUM t")
+        base[gone], ids[gone] = ordinary(len(gone), seed=turn), turn * rows + gone
+        vdb.insert(base[gone], ids[gone])
+        sizes.append(vdb.size())
+    assert vdb.recall("l2", base, queries, ids) >= max(0.95, before - 0.03)
+    assert vdb.info().vectors == rows
+    assert sizes[-1] <= 1.05 * sizes[4], sizes
