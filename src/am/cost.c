@@ -25,6 +25,26 @@ cost_sweep(const IndexOptInfo *index)
 	return (Max(index->tuples, 0) + 100) * cpu_operator_cost;
 }
 
+/* The planner takes more for granted than a scan of ours can do, and has no way to be told. */
+static void
+narrow_path(IndexPath *path, Cost *total)
+{
+	/* It orders by one distance only. */
+	if (list_length(path->indexorderbys) > 1)
+	{
+		path->indexorderbys = list_make1(linitial(path->indexorderbys));
+		path->indexorderbycols = list_make1_int(0);
+		path->path.pathkeys = list_make1(linitial(path->path.pathkeys));
+	}
+
+	/* It keeps no pin to hold VACUUM off, so even count(*) has to visit the heap. */
+	if (path->path.pathtype == T_IndexOnlyScan)
+	{
+		path->path.pathtype = T_IndexScan;
+		*total += path->indexinfo->rel->pages * random_page_cost;
+	}
+}
+
 void
 cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
 				Selectivity *selectivity, double *correlation, double *pages)
@@ -38,6 +58,7 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*startup = cost_sweep(index);
 	*total = *startup + *selectivity * index->rel->tuples *
 							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
+	narrow_path(path, total);
 	*correlation = 0;
 	*pages = index->pages;
 }

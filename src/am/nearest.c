@@ -7,6 +7,7 @@
 #include "access/tableam.h"
 #include "commands/explain.h"
 #include "executor/executor.h"
+#include "pgstat.h"
 #include "utils/memutils.h"
 #include "utils/lsyscache.h"
 
@@ -85,6 +86,7 @@ start_search(NearestState *state)
 	int64 count = no_count ? PG_INT64_MAX : DatumGetInt64(limit);
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 
+	pgstat_count_index_scan(state->index);
 	state->ranking =
 		ranking_begin(&setup, query, no_query,
 					  Min(count, PG_INT32_MAX) * private_value(state, NEAREST_ROWS_PER_RESULT),
@@ -105,8 +107,10 @@ execute(CustomScanState *node)
 	ResetExprContext(econtext);
 	if (state->ranking == NULL)
 		start_search(state);
-	if (!ranking_next(state->ranking))
+	if (!ranking_next(state->ranking, NULL))
 		return NULL;
+	pgstat_count_index_tuples(state->index, 1);
+	pgstat_count_heap_fetch(state->index);
 	econtext->ecxt_scantuple = node->ss.ss_ScanTupleSlot;
 	return node->ss.ps.ps_ProjInfo != NULL ? ExecProject(node->ss.ps.ps_ProjInfo)
 										   : econtext->ecxt_scantuple;

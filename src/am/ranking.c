@@ -11,7 +11,6 @@
 #include "executor/executor.h"
 #include "lib/pairingheap.h"
 #include "miscadmin.h"
-#include "pgstat.h"
 #include "storage/predicate.h"
 #include "utils/lsyscache.h"
 
@@ -20,8 +19,9 @@
 typedef struct Contender
 {
 	pairingheap_node node;
-	Neighbor neighbor; /* once accepted, with the TID of the row's visible version */
+	Neighbor neighbor;
 	bool accepted;
+	ItemPointerData version; /* of the row that is visible, once it is accepted */
 } Contender;
 
 struct Ranking
@@ -79,8 +79,14 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->fetch = table_index_fetch_begin(setup->heap);
 
 	PredicateLockRelation(setup->index, setup->snapshot);
-	pgstat_count_index_scan(setup->index);
+
 	return ranking;
+}
+
+Search *
+ranking_search(const Ranking *ranking)
+{
+	return ranking->search;
 }
 
 static void
@@ -104,7 +110,7 @@ static bool
 fetch_row(Ranking *ranking, Contender *contender)
 {
 	const RankingSetup *setup = &ranking->setup;
-	ItemPointer tid = &contender->neighbor.tid;
+	ItemPointer tid = &contender->version;
 	bool again = false;
 
 	if (contender->accepted)
@@ -114,13 +120,13 @@ fetch_row(Ranking *ranking, Contender *contender)
 			elog(ERROR, "a visible row has vanished");
 		return true;
 	}
-	pgstat_count_index_tuples(setup->index, 1);
+	*tid = contender->neighbor.tid;
 	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, NULL))
 	{
 		ExecClearTuple(setup->slot);
 		return false;
 	}
-	pgstat_count_heap_fetch(setup->index);
+
 	*tid = setup->slot->tts_tid;
 	contender->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
 	return contender->accepted;
@@ -236,12 +242,14 @@ take_nearest(Ranking *ranking)
 }
 
 bool
-ranking_next(Ranking *ranking)
+ranking_next(Ranking *ranking, ItemPointer indexed)
 {
 	Contender *nearest = take_nearest(ranking);
 
 	if (nearest == NULL)
 		return false;
+	if (indexed != NULL)
+		*indexed = nearest->neighbor.tid;
 	pfree(nearest);
 	return true;
 }

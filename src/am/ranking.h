@@ -38,8 +38,14 @@ typedef struct RankingCounts
 extern Ranking *ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 							  bool exact);
 
-/* After an approximate round, a nearer row than one that was returned may still turn up. */
-extern bool ranking_next(Ranking *ranking);
+/* To add fences to, before the first row. */
+extern Search *ranking_search(const Ranking *ranking);
+
+/*
+ * Put the next row in the slot, and if asked tell the TID that it is indexed under.  After an
+ * approximate round, a nearer row than one that was returned may still turn up.
+ */
+extern bool ranking_next(Ranking *ranking, ItemPointer indexed);
 
 /* Before the first ranking_next(): return only so many rows, and those strictly in order. */
 extern void ranking_limit(Ranking *ranking, int64 count);

@@ -87,7 +87,7 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	ranking_limit(ranking, k);
-	while (ranking_next(ranking) && ranking_distance(ranking, &distance))
+	while (ranking_next(ranking, NULL) && ranking_distance(ranking, &distance))
 	{
 		ResultRow row = {0};
 
@@ -145,7 +145,7 @@ search_distances(const RankingSetup *setup, Datum query, ItemPointerData own, in
 	int count = 0;
 
 	ranking_limit(ranking, k + 1);
-	while (count < k && ranking_next(ranking) && ranking_distance(ranking, &distances[count]))
+	while (count < k && ranking_next(ranking, NULL) && ranking_distance(ranking, &distances[count]))
 		count += !ItemPointerEquals(&own, &setup->slot->tts_tid);
 	ranking_end(ranking, NULL);
 	return count;

@@ -2,25 +2,27 @@
  * scan.c
  *	  Index and bitmap scans, which are exact.
  *
- * Rows come in order of a lower bound on their distance, and the executor computes the true one
- * and holds each row back until none can come before it.
+ * We put rows in their true order ourselves.  The executor could do it from lower bounds, but
+ * its queue forgets a row's TID, which FOR UPDATE and ctid need.
  */
 #include "postgres.h"
 
 #include "access/relscan.h"
+#include "access/tableam.h"
 #include "pgstat.h"
-#include "utils/float.h"
 #include "utils/memutils.h"
 
 #include "am/am.h"
+#include "am/ranking.h"
 #include "base/compat.h"
-#include "side/search.h"
 
 typedef struct ExactScan
 {
 	MemoryContext context;
 	Search *search; /* NULL until the first row is asked for */
 	bool finished;
+	Ranking *ranking; /* if order matters; else we take the rounds as they come */
+	TupleTableSlot *slot;
 	Round round;
 	int next;
 } ExactScan;
@@ -39,6 +41,18 @@ scan_begin(Relation index, int nkeys, int norderbys)
 	return scan;
 }
 
+static void
+forget_search(ExactScan *state)
+{
+	if (state->ranking != NULL)
+	{
+		ranking_end(state->ranking, NULL);
+		ExecDropSingleTupleTableSlot(state->slot);
+	}
+	MemoryContextReset(state->context);
+	*state = (ExactScan){state->context};
+}
+
 void
 scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
 {
@@ -48,14 +62,20 @@ scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int 
 		memmove(scan->keyData, keys, scan->numberOfKeys * sizeof(ScanKeyData));
 	if (orderbys != NULL && scan->numberOfOrderBys > 0)
 		memmove(scan->orderByData, orderbys, scan->numberOfOrderBys * sizeof(ScanKeyData));
-	MemoryContextReset(state->context);
-	*state = (ExactScan){state->context};
+	forget_search(state);
 }
 
-static bool
-has_query(IndexScanDesc scan)
+static Search *
+start_ranking(IndexScanDesc scan)
 {
-	return scan->numberOfOrderBys > 0 && !(scan->orderByData->sk_flags & SK_ISNULL);
+	ExactScan *state = scan->opaque;
+	RankingSetup setup = {scan->heapRelation, scan->indexRelation, scan->xs_snapshot,
+						  table_slot_create(scan->heapRelation, NULL)};
+
+	state->slot = setup.slot;
+	state->ranking = ranking_begin(&setup, scan->orderByData->sk_argument,
+								   scan->orderByData->sk_flags & SK_ISNULL, 0, true);
+	return ranking_search(state->ranking);
 }
 
 static void
@@ -63,14 +83,13 @@ start_search(IndexScanDesc scan)
 {
 	ExactScan *state = scan->opaque;
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
-	SideIndex *side = side_open(scan->indexRelation, false);
-	Vector query = {0};
 
 	pgstat_count_index_scan(scan->indexRelation);
 	compat_count_index_search(scan);
-	if (has_query(scan))
-		query = side_read_vector(side, scan->orderByData->sk_argument);
-	state->search = search_begin(side, has_query(scan) ? &query : NULL, 0, true);
+	if (scan->numberOfOrderBys > 0)
+		state->search = start_ranking(scan);
+	else
+		state->search = search_begin(side_open(scan->indexRelation, false), NULL, 0, true);
 
 	for (int i = 0; i < scan->numberOfKeys; i++)
 	{
@@ -82,66 +101,49 @@ start_search(IndexScanDesc scan)
 	MemoryContextSwitchTo(caller);
 }
 
-static const Neighbor *
-next_neighbor(IndexScanDesc scan)
+static bool
+next_tid(IndexScanDesc scan, ItemPointer tid)
 {
 	ExactScan *state = scan->opaque;
 
 	if (state->search == NULL)
 		start_search(scan);
+	if (state->ranking != NULL)
+		return !state->finished && ranking_next(state->ranking, tid);
+
 	while (!state->finished && state->next == state->round.count)
 	{
 		state->finished = !search_next(state->search, &state->round);
 		state->next = 0;
 	}
-	return state->finished ? NULL : &state->round.items[state->next++];
+	if (!state->finished)
+		*tid = state->round.items[state->next++].tid;
+	return !state->finished;
 }
 
+/* The plan keeps the condition that a ball came from as a filter, so nothing is rechecked. */
 bool
 scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 {
-	const Neighbor *neighbor = next_neighbor(scan);
-	ExactScan *state = scan->opaque;
-
-	if (neighbor == NULL)
-		return false;
-	scan->xs_heaptid = neighbor->tid;
-
-	/* The plan keeps the condition that a ball came from, as a filter. */
-	scan->xs_recheck = false;
-	scan->xs_recheckorderby = scan->numberOfOrderBys > 0;
-
-	/* Of any further distance we know nothing. */
-	for (int i = 0; i < scan->numberOfOrderBys; i++)
-	{
-		scan->xs_orderbyvals[i] = Float8GetDatum(-get_float8_infinity());
-		scan->xs_orderbynulls[i] = false;
-	}
-	if (scan->numberOfOrderBys > 0)
-	{
-		bool is_nan = neighbor->odd == ODD_ZERO || state->search->target == NULL;
-
-		scan->xs_orderbyvals[0] =
-			Float8GetDatum(is_nan ? get_float8_nan() : neighbor->bounds.lower);
-		scan->xs_orderbynulls[0] = neighbor->odd == ODD_NULL || !has_query(scan);
-	}
-	return true;
+	scan->xs_recheck = scan->xs_recheckorderby = false;
+	return next_tid(scan, &scan->xs_heaptid);
 }
 
 int64
 scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 {
-	const Neighbor *neighbor;
+	ItemPointerData tid;
 	int64 count = 0;
 
-	for (; (neighbor = next_neighbor(scan)) != NULL; count++)
-		tbm_add_tuples(bitmap, unconstify(ItemPointerData *, &neighbor->tid), 1, true);
+	for (; next_tid(scan, &tid); count++)
+		tbm_add_tuples(bitmap, &tid, 1, true);
 	return count;
 }
 
 void
 scan_end(IndexScanDesc scan)
 {
+	forget_search(scan->opaque);
 	MemoryContextDelete(((ExactScan *) scan->opaque)->context);
 	pfree(scan->opaque);
 }
