@@ -10,14 +10,15 @@ from pathlib import Path
 from bench import vector_data
 from bench.vector_measure import (BUILD, DEFAULT_RATE, DEFAULT_RECALL, HNSW, INSERTS, IVF,
                                   PEER_HNSW, PEER_IVF, SIZE, VACUUM, VACUUM_HALF, Result, measure,
-                                  measure_exact, measure_floor, rate_at)
+                                  measure_exact, measure_floor, rate_at, touch_buffers)
 from bench.vector_plot import plot
 from cluster import Cluster, run_program, value
 from staging import SOURCE, pg_config
 
 SETTINGS = {
-    "shared_buffers": "2GB",
-    "maintenance_work_mem": "2GB",
+    "shared_buffers": "1GB",
+    # Holds pgvector's graph.  More would only slow its build, which allocates all of it first.
+    "maintenance_work_mem": "400MB",
     "work_mem": "256MB",
     # One core a query, and no background work during a measurement.
     "max_parallel_workers_per_gather": "0",
@@ -158,6 +159,7 @@ def main() -> int:
         peer = value(conn, "SELECT extversion FROM pg_extension WHERE extname = 'vector'")
         print(f"{pg_config('--version')}, pgvector {peer}; {platform.machine()}, "
               f"{os.cpu_count()} cores; processes a build: {args.workers + 1}")
+        touch_buffers(cluster, args.scale)
         for data in data_sets:
             results = run_data_set(cluster, data, args.only or [*CONTENDERS, "exact"])
             rows, dims = data.base.shape

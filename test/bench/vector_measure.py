@@ -101,6 +101,14 @@ def load_table(cluster: Cluster, data: DataSet, storage: str = "EXTERNAL") -> No
         conn.execute("CHECKPOINT")
 
 
+def touch_buffers(cluster: Cluster, scale: float) -> None:
+    """Memory is slow the first time it is used, which must not count against the first index."""
+    with cluster.connect() as conn:
+        conn.execute(f"""CREATE UNLOGGED TABLE filler (page text) WITH (fillfactor = 10);
+            INSERT INTO filler SELECT repeat('x', 900) FROM generate_series(1, {80_000 * scale});
+            DROP TABLE filler""")
+
+
 def timed(client: Client, statement: str) -> float:
     start = time.perf_counter()
     client.execute(statement)
