@@ -11,6 +11,7 @@ from typing import Any
 from cluster import Cluster, Connection, run_program, value
 from pgbench import pgbench
 from staging import pg_config
+from vector_demo import search_vectors
 
 SUBSCRIPTIONS = 100_000
 PACED_RATE = 500
@@ -179,6 +180,8 @@ def main() -> int:
             follow_one_query(writer, client)
         with cluster.connect() as client:
             correct = follow_many_queries(cluster, writer, client)
+        print(bold("\n3. Vector search\n"))
+        correct &= search_vectors(writer, lambda statement: show("writer", writer, statement))
     print("\nThe cluster is gone.  \"make shell\" gives you psql on a new one.")
     return 0 if correct else 1
 
