@@ -3,8 +3,9 @@
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
+import psycopg
 import pytest
 
 from cluster import Cluster
@@ -128,15 +129,21 @@ class Database(Session):
     def drop(self):
         if self.changed:
             self.server.configure(dict.fromkeys(self.changed))
-        self.outside("""SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity
-            WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
-            AND (state <> 'idle' OR wait_event <> 'ClientRead')""")
+        self.outside("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()""")
         self.threads.shutdown()
         self.disconnect()
         for gid, in self.outside("SELECT gid FROM pg_prepared_xacts"):
             with closing(self.open()) as conn:
                 conn.execute(f"ROLLBACK PREPARED '{gid}'")
-        self.outside(f"DROP DATABASE IF EXISTS {self.name} WITH (FORCE)")
+        until(lambda: len(self.outside("""SELECT FROM pg_stat_activity
+                                          WHERE backend_type = 'client backend'""")) == 1)
+        self.outside(f"DROP DATABASE IF EXISTS {self.name}")
+
+
+def accepts_connections(server):
+    with suppress(psycopg.OperationalError), server.connect():
+        return True
 
 
 @contextmanager
@@ -148,6 +155,7 @@ def database(server, options=""):
         yield db
     finally:
         try:
+            until(lambda: accepts_connections(server))    # a crash should fail one test only
             db.drop()
         finally:
             trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)
@@ -158,16 +166,26 @@ def database(server, options=""):
 @pytest.fixture(scope="session")
 def server():
     with Cluster(SETTINGS) as cluster:
+        with cluster.connect() as conn:
+            conn.execute("CREATE EXTENSION pushidx")
         yield cluster
 
 
 @pytest.fixture
 def db(server, request):
-    """Parametrise it indirectly to give options to CREATE DATABASE."""
-    with closing(server.connect()) as conn:
+    """Whatever the test does, dropping its database must give back all memory, spools and slots.
+
+    Parametrise it indirectly to give options to CREATE DATABASE.
+    """
+    held = "SELECT *, ARRAY(SELECT slot_name FROM pg_replication_slots) FROM pushidx.memory_usage()"
+    with server.connect() as conn:
         conn.execute("".join(f"DROP ROLE IF EXISTS {r}; CREATE ROLE {r} LOGIN;" for r in ROLES))
+        before = conn.execute(held).fetchall()
     with database(server, getattr(request, "param", "")) as db:
         yield db
+    with suppress(TimeoutError):
+        until(lambda: db.outside(held) == before, timeout=10)
+    assert db.outside(held) == before
 
 
 @pytest.fixture

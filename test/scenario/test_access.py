@@ -90,6 +90,7 @@ LOSSES = {
     "membership": ("GRANT SELECT ON orders TO staff; GRANT staff TO alice",
                    "REVOKE staff FROM alice"),
     "predefined role": ("GRANT pg_read_all_data TO alice", "REVOKE pg_read_all_data FROM alice"),
+    "schema": ("GRANT SELECT ON orders TO alice", "REVOKE USAGE ON SCHEMA public FROM PUBLIC"),
     "superuser": ("ALTER ROLE alice SUPERUSER", "ALTER ROLE alice NOSUPERUSER"),
     "ownership": ("ALTER TABLE orders OWNER TO alice", "ALTER TABLE orders OWNER TO bob"),
     "row security": ("GRANT SELECT ON orders TO alice", POLICY),

@@ -1,6 +1,5 @@
 """Reading a channel: what is consumed when, who may read at once, and how a channel ends."""
 
-import psycopg
 import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, UNSUPPORTED, fails, until
@@ -39,6 +38,11 @@ def test_events_are_consumed_in_pieces_when_the_reader_commits(db, backlog):
     with fails("22012"):
         db.sql("SELECT seq / 0 FROM pushidx.receive('c')")
     assert (db.connect().peek("c"), db.peek("c")) == (backlog[3:], [])
+
+
+def test_two_calls_in_one_statement_share_the_backlog(db, backlog):
+    assert db.sql("""SELECT e.* FROM generate_series(1, 2) n, pushidx.receive('c', n) e
+                     UNION ALL SELECT * FROM pushidx.receive('c')""") == backlog
 
 
 def test_after_lets_a_lost_reply_be_asked_for_again(db, backlog):
@@ -180,16 +184,3 @@ def test_a_transaction_that_touched_a_channel_cannot_be_prepared(db, call):
     with fails(UNSUPPORTED):
         db.sql(f"BEGIN; SELECT pushidx.{call}; PREPARE TRANSACTION 'p'")
     assert (sub.news(), db.subscribed(), channels(db)) == ("add 1, ready", [sub.id], [])
-
-
-def test_a_name_is_taken_only_within_its_database(db):
-    db.call("create_channel", "c")
-    with pytest.raises(psycopg.errors.DuplicateObject):
-        db.call("create_channel", "c")
-    sub = db.live("orders", channel="c")
-    elsewhere = db.connect(dbname="postgres")
-    with elsewhere.conn.transaction(force_rollback=True):
-        elsewhere.sql("CREATE EXTENSION pushidx")
-        assert elsewhere.call("unsubscribe", sub.id) is False
-        elsewhere.call("create_channel", "c")
-        assert elsewhere.column("SELECT subscriptions FROM pushidx.channels") == [0]

@@ -130,13 +130,15 @@ def test_what_cannot_be_kept_true_is_refused(db):
             AS 'SELECT EXISTS (SELECT FROM public.members WHERE tenant = n)';
         CREATE FUNCTION moody(n int) RETURNS boolean STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN n > 0; END';
+        CREATE FUNCTION pg_temp.fleeting(n int) RETURNS boolean IMMUTABLE RETURN n > 0;
         CREATE FUNCTION mine() RETURNS int STABLE LANGUAGE sql AS 'SELECT min(tenant) FROM members';
         CREATE FUNCTION yours() RETURNS int STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN (SELECT min(tenant) FROM public.members); END'""")
     for filter, name in [
         ("tenant IN (SELECT tenant FROM members)", ""), ("EXISTS (SELECT FROM members)", ""),
-        ("is_member(tenant)", "member"), ("tenant = mine()", "m"), ("tenant = yours()", ""),
+        ("is_member(tenant)", "member"), ("tenant = mine()", "mine"), ("tenant = yours()", ""),
         ("moody(tenant)", "moody"), ("amount > random()", "random"),
+        ("pg_temp.fleeting(tenant)", "fleeting"),
         ("orders IS NOT NULL", ""), ("xmin = '1'", ""), ("status::timestamptz > '2024-01-01'", ""),
     ]:
         with fails(UNSUPPORTED, name):

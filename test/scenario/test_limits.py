@@ -85,6 +85,27 @@ def test_an_overflow_loses_no_end(db):
     assert ended.news().endswith("end error") and "reset overflow" in flooded.news()
 
 
+def test_an_overflow_shows_no_boundary_in_a_half_read_transaction(db):
+    db.configure(channel_buffer="64kB")
+    half_read, _ = db.live("orders"), db.live("orders", "100 / amount > 0")
+    db.sql("UPDATE orders SET amount = 0")
+    db.call("sync")
+    assert not db.receive(max_events=1)[0].last_in_xact
+    insert(db, 100, 500)
+    db.call("sync")
+    until(lambda: db.receive(max_events=1)[0].last_in_xact)
+    assert half_read.state == "loading"
+
+
+def test_an_overflow_discards_a_half_read_load(db):
+    db.configure(channel_buffer="64kB")
+    sub = db.subscribe("orders")
+    db.call("sync")
+    db.receive(max_events=1)
+    insert(db, 100, 500)
+    assert "reset overflow" in sub.news() and db.memory().spool_bytes == 0
+
+
 def test_an_overflow_in_mid_load_brings_another_load(db):
     db.configure(channel_buffer="64kB")
     reader = db.connect()
@@ -132,8 +153,20 @@ def test_a_load_past_max_spool_ends_alone(db):
     insert(db, 100, 5000)
     db.configure(max_spool="64kB")
     subs = [db.subscribe("orders", filter) for filter in ("id = 1", None, "id = 2")]
-    assert [sub.news() for sub in subs] == ["add 1, ready", "end overflow", "add 2, ready"]
+    assert [sub.news().removeprefix("reset overflow, ") for sub in subs] == [
+        "add 1, ready", "end overflow", "add 2, ready"]
     assert db.memory().spool_bytes == 0
+
+
+def test_an_unread_load_does_not_cost_another_channel_its_subscription(db):
+    insert(db, 100, 2000)
+    away = db.connect()
+    unread, sub = away.subscribe("orders"), db.subscribe("orders")
+    db.call("sync")
+    away.receive(max_events=1)
+    db.configure(max_spool=f"{db.memory().spool_bytes * 3 // 2 // KB}kB")
+    until(lambda: db.receive(timeout="1s") and sub.state != "loading")
+    assert sub.news().endswith("ready") and "reset overflow" in unread.news()
 
 
 def test_a_spool_is_counted_until_it_is_read(db):

@@ -94,6 +94,17 @@ def test_a_load_is_served_by_an_index(db):
     assert (by_filter.news(), by_value.news()) == ("add 7, ready", "add 8, add 9, ready")
 
 
+def test_a_load_keeps_its_cut_where_the_planner_would_go_parallel(db):
+    db.sql("INSERT INTO orders SELECT generate_series(4, 20000); ANALYZE orders")
+    reader = db.connect()
+    reader.sql("""SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
+                  SET min_parallel_table_scan_size = 0; SET parallel_leader_participation = off""")
+    sub = reader.subscribe("orders", "tenant = 1")
+    with db.paused_load(reader):
+        db.sql("DELETE FROM orders WHERE id = 1")
+    assert sub.news() == "add 1, add 2, ready, remove 1"
+
+
 def test_changes_in_mid_load_follow_it_and_vacuum_takes_none_of_its_rows(db):
     reader = db.connect()
     sub = reader.subscribe("orders")

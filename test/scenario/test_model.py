@@ -11,6 +11,7 @@ import itertools
 import random
 import threading
 from collections import Counter, defaultdict
+from contextlib import suppress
 
 import pytest
 from psycopg import errors
@@ -135,7 +136,7 @@ class Run:
             session.sql(ending)
             if ending.startswith("COMMIT"):
                 self.tally.update(commits=1, prepared=prepare, held=synchronous_commit == "on",
-                                  overflowed=any("CALL" in step for step in steps))
+                                  nested=any("CALL" in step for step in steps))
 
     def release(self, rng, session):
         """Let each held commit become visible after a random while."""
@@ -154,14 +155,16 @@ class Run:
                 if self.done.wait(0.01):
                     return
             session.sql(statement)
-            self.tally["disturbed"] += 1
 
     def follow(self, rng, client):
         while self.going():
             for _ in range(rng.randint(0, 3)):
                 client.act(rng)
+            if client.channel and "error" in self.quota and rng.random() < 0.3:
+                client.read_in_vain(rng.randint(1, 20))
             events = client.read(max_events=rng.choice([7, 1000, 1000, 1000]), timeout="20ms")
             self.tally["loads"] += len({e.lsn for e in events if e.op == "ready"})
+            self.tally.update({e.cause for e in events if e.op == "reset"})
 
 
 class Client:
@@ -197,9 +200,20 @@ class Client:
             self.bindings[sub.id].append((before, set(sub.bound)))
 
     def read(self, **options):
-        events = self.session.peek(self.channel, **options)
+        events = self.session.peek(self.channel, after=self.after(), **options)
         self.events += events
         return events
+
+    def after(self):
+        """A named channel is read with acknowledgements, the connection's own without."""
+        return self.channel and (self.events[-1].seq if self.events else 0)
+
+    def read_in_vain(self, milliseconds):
+        """Either the call is cancelled, perhaps in mid-load, or its reply is lost."""
+        with suppress(errors.QueryCanceled):
+            self.session.sql("SET LOCAL statement_timeout = %s; "
+                             "SELECT pushidx.receive(%s, after => %s)",
+                             milliseconds, self.channel, self.after())
 
 
 class History:
@@ -241,7 +255,7 @@ class Replay(Fold):
         self.accepted = {n for n, in db.prepared(
             f"SELECT n FROM versions WHERE {sub.filter or 'true'}", sub.params)}
         self.bound = self.at = None
-        self.open = False       # amid the events of a transaction or a load
+        self.open = None        # the LSN of the transaction or load whose events are arriving
         self.comparisons = 0
 
     def expected(self, index):
@@ -267,6 +281,7 @@ class Replay(Fold):
             self.compare(self.at + 1, self.history.index(position))
 
     def apply(self, event):
+        require(event.op == "reset" or self.open in (None, event.lsn), "no boundary", event)
         if event.op in ROW_OPS and event.cause != "load":
             require(self.history.xids.get(lsn(event.lsn)) == event.xid, "no such commit", event)
             self.pass_silent_commits(lsn(event.lsn) - 1)
@@ -274,7 +289,7 @@ class Replay(Fold):
             require(self.sub.strict, "a load in spite of initial => false", event)
             self.pass_silent_commits(lsn(event.lsn))
         super().apply(event)
-        self.open = event.op in ROW_OPS
+        self.open = event.lsn if event.op in ROW_OPS else None
         if event.op == "ready":
             self.bound = [values for since, values in self.bindings if since < lsn(event.lsn)][-1]
             index = self.history.index(lsn(event.lsn))
@@ -283,45 +298,54 @@ class Replay(Fold):
             self.compare(index, index)
 
     def end_transaction(self, event):
-        if self.open and self.state == "ready" and event.cause != "load":
-            self.open = False
+        if self.open == event.lsn:
+            self.open = None
             self.compare(*[self.history.index(lsn(event.lsn))] * 2)
+
+
+def check_succession(previous, event):
+    require(event.seq > previous.seq, "seq does not rise", previous, event)
+    if previous.op in ROW_OPS and event.op in ROW_OPS:
+        same = (previous.lsn, previous.xid) == (event.lsn, event.xid)
+        require(previous.last_in_xact != same, "last_in_xact is wrong", previous, event)
 
 
 def verify(db, history, client, resets):
     """Replay a client's events; return how many times a fold was compared with its query."""
     replays = {id: Replay(db, history, sub, client.bindings[id])
                for id, sub in client.session.subscriptions.items()}
-    for previous, event in zip([None, *client.events], client.events):
-        require(event.op != "end" and (event.op != "reset" or event.cause in resets),
-                "no reason for this", event)
-        if previous:
-            require(event.seq > previous.seq, "seq does not rise", previous, event)
-            if previous.op in ROW_OPS and event.op in ROW_OPS:
-                same = (previous.lsn, previous.xid) == (event.lsn, event.xid)
-                require(previous.last_in_xact != same, "last_in_xact is wrong", previous, event)
-        for id in event.subscriptions:
-            replays[id].apply(event)
-        if event.last_in_xact and event.xid:
-            for replay in replays.values():
-                replay.end_transaction(event)
+    for n, event in enumerate(client.events):
+        try:
+            require(event.op != "end" and (event.op != "reset" or event.cause in resets),
+                    "no reason for this", event)
+            if n > 0:
+                check_succession(client.events[n - 1], event)
+            for id in event.subscriptions:
+                replays[id].apply(event)
+            if event.last_in_xact and event.xid:
+                for replay in replays.values():
+                    replay.end_transaction(event)
+        except Mismatch:
+            for e in client.events[max(0, n - 30):n + 10]:
+                print(">" if e is event else " ", *e[:4], e.key, e.lsn, e.xid, e.last_in_xact)
+            raise
     for sub in client.active:
         replay = replays[sub.id]
-        require((replay.state, replay.open, replay.bound) == ("ready", False, set(sub.bound)),
+        require((replay.state, replay.open, replay.bound) == ("ready", None, set(sub.bound)),
                 "not up to date at the end", sub.id, replay.state, replay.open, replay.bound)
         replay.pass_silent_commits(history.lsns[-1])
     return sum(replay.comparisons for replay in replays.values())
 
 
-def run_model(db, seed, faults=None, disturbances=("VACUUM (TRUNCATE off) items",), resets=(),
-              **quota):
+def run_model(db, seed, faults=None, disturbances=("VACUUM (TRUNCATE off) items",), **resets):
+    """The keyword arguments name the causes of reset to expect, and how many of each."""
     db.sql(SCHEMA)
     db.sql("SELECT pg_create_logical_replication_slot('oracle', 'test_decoding', true)")
     db.sql(f"INSERT INTO items SELECT i, i % {ROOMS}, 'red', i FROM generate_series(1, 90) i")
     db.call("sync")
     db.configure(faults=faults)
 
-    quota = {"commits": 600, "loads": 80, "held": 15, "prepared": 30, "overflowed": 30, **quota}
+    quota = {"commits": 600, "loads": 80, "held": 15, "prepared": 30, "nested": 30, **resets}
     run = Run(db, seed, quota)
     clients = [Client(db.connect(), None), Client(db.connect(), "gateway")]
     releaser = run.start("releaser", run.release, db.connect())
@@ -353,10 +377,17 @@ def test_folds_equal_their_queries_at_every_commit(db, seed, faults):
 def test_folds_stay_right_through_truncates_and_decoder_restarts(db):
     terminate = "SELECT pg_terminate_backend(pid) FROM pushidx.workers WHERE kind = 'decoder'"
     assert run_model(db, 5, None, ["TRUNCATE items", "TRUNCATE items", terminate],
-                     resets={"truncate", "restart", "error"}, disturbed=6) > 500
+                     truncate=4, restart=4, error=0) > 500
+
+
+def test_folds_stay_right_through_overflows_rewrites_and_cancelled_loads(db):
+    db.configure(channel_buffer="64kB")
+    flood = "UPDATE items SET note = repeat('x', 500); UPDATE items SET note = NULL"
+    rewrite = "ALTER TABLE items ALTER note TYPE text USING note || ''"
+    assert run_model(db, 6, "slow_cut", [flood, rewrite], overflow=4, schema=4, error=4) > 500
 
 
 @pytest.mark.parametrize("faults", ["skip_gate", "skip_cut,slow_cut"])
 def test_the_model_notices_a_broken_gate_or_cut(db, faults):
     with pytest.raises(Mismatch, match="differ|not what was held"):
-        run_model(db, 6, faults)
+        run_model(db, 7, faults)

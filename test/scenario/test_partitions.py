@@ -133,3 +133,33 @@ def test_an_unlogged_partition_is_never_passed_over_in_silence(db, sub):
         db.call("watch", "parts")
     db.sql(f"{unlogged}; INSERT INTO parts VALUES (50, 1)")
     assert sub.news() == "end schema"
+
+
+def test_a_partition_made_while_event_triggers_are_off_is_not_missed(db, sub):
+    db.sql("""SET session_replication_role = replica;
+              CREATE TABLE parts_new PARTITION OF parts DEFAULT;
+              INSERT INTO parts VALUES (50, 1)""")
+    assert "add 50" in sub.news()
+    db.sql("UPDATE parts_new SET tenant = 2")
+    assert sub.news() == "remove 50"
+
+
+def test_a_partition_is_gone_as_soon_as_its_detach_is_pending(db, sub):
+    old_reader, detacher = db.connect(), db.connect()
+    old_reader.sql("BEGIN; SELECT FROM parts")
+    detach = db.spawn(detacher.sql, "ALTER TABLE parts DETACH PARTITION parts_low CONCURRENTLY")
+    db.await_wait(detacher, "Lock")
+    assert sub.news() == "reset schema, add 11, add 21, ready"
+    db.sql("UPDATE parts_low SET note = 'x'; UPDATE parts_high_a SET note = 'x'")
+    assert sub.news() == "edit 11"
+    old_reader.sql("COMMIT")
+    detach.result()
+    assert sub.news() in ("", "reset schema, add 11, add 21, ready")
+
+
+def test_privileges_are_those_on_the_parent(db):
+    db.sql("""GRANT SELECT (id, tenant) ON parts TO alice;
+              ALTER TABLE parts_low ENABLE ROW LEVEL SECURITY""")
+    sub = db.connect("alice").live("parts", columns=["tenant"])
+    db.sql("UPDATE parts SET tenant = 3 WHERE id = 1")
+    assert sub.news() == "edit 1"

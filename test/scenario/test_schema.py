@@ -24,7 +24,8 @@ def tables(db):
                         mood mood DEFAULT 'calm', sizes size[] DEFAULT '{"(1,2)"}');
         INSERT INTO t VALUES (1, 10), (2, 20);
         CREATE TABLE other (id int PRIMARY KEY);
-        SELECT pushidx.watch('t'), pushidx.watch('other')""")
+        SELECT pushidx.watch('t'); SELECT pushidx.watch('other')""")
+    db.call("sync")
 
 
 def migrate(db, ddl, with_writes):
@@ -52,6 +53,8 @@ with_and_without_writes = pytest.mark.parametrize("with_writes", [False, True],
     (ALL, "ALTER TYPE mood RENAME VALUE 'calm' TO 'serene'", "schema"),
     (ALL, "ALTER TYPE size RENAME ATTRIBUTE w TO width", "schema"),
     (ALL, "ALTER TYPE size ADD ATTRIBUTE d int", "schema"),
+    (ALL, """CREATE FUNCTION spell(mood) RETURNS json IMMUTABLE RETURN '0'::json;
+             CREATE CAST (mood AS json) WITH FUNCTION spell""", "schema"),
     (BIG, REPLACE_BIG, "schema"),
     ({"filter": "outer_big(amount)"}, REPLACE_BIG, "schema"),
     ({"filter": "small(amount)"},
@@ -88,6 +91,7 @@ def test_reset(db, query, ddl, cause, with_writes):
     ({"bind_on": "note"}, "ALTER TABLE t DROP note", "schema", True),
     (MOODY, "DROP TYPE mood CASCADE", "schema", True),
     (BIG, "DROP FUNCTION big", "schema", True),
+    (BIG, "ALTER FUNCTION big VOLATILE", "schema", True),
 ], ids=lambda value: value[:60] if isinstance(value, str) else "")
 def test_end(db, query, ddl, cause, spares_others, with_writes):
     sub, bystander = db.live("t", **query), db.live("other")
@@ -135,6 +139,17 @@ def test_a_subscription_follows_its_table_and_columns_through_renames(db):
     assert sub.news() == "reset schema, add 2, ready"
     db.sql("INSERT INTO t VALUES (3, 20); INSERT INTO s.u VALUES (4, 20), (5, 0)")
     assert sub.news() == "add 4"
+
+
+def test_constants_and_bound_values_follow_their_enum_value_through_a_rename(db):
+    filtered, bound = db.live("t", "mood = $1", ["calm"]), db.live("t", bind_on="mood")
+    bound.bind("calm")
+    assert bound.news() == "add 1, add 2, ready"
+    db.sql("""ALTER TYPE mood RENAME VALUE 'calm' TO 'serene';
+              ALTER TYPE mood RENAME VALUE 'cross' TO 'calm';
+              INSERT INTO t VALUES (3, 0, '', 'calm')""")
+    filtered.params, bound.bound = ["serene"], {"serene"}
+    assert (filtered.news(), bound.news()) == ("reset schema, add 1, add 2, ready",) * 2
 
 
 def test_another_primary_key_is_never_passed_over_in_silence(db):

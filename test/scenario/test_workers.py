@@ -58,17 +58,19 @@ def test_the_slot_goes_with_the_last_watch_and_comes_back(db, orders, statement,
 
 
 def test_drop_extension_leaves_nothing_behind(db, orders):
-    before = db.memory()
     db.call("create_channel", "c")
-    db.live("orders"), db.subscribe("orders", channel="c")
+    before = db.memory()
+    own, _ = db.live("orders"), db.subscribe("orders", channel="c")
     db.receive("c", max_events=1, timeout="30s")
     db.sql("BEGIN; DROP EXTENSION pushidx; ROLLBACK")
     assert len(db.subscribed()) == 2
     db.sql("DROP EXTENSION pushidx")
     await_nothing_left(db)
     db.sql("UPDATE orders SET amount = 0; ALTER TABLE orders ADD x int; CREATE EXTENSION pushidx")
+    assert own.news() == "end unwatch"
+    db.sql("DISCARD ALL")
     assert db.sql("SELECT FROM pushidx.channels UNION ALL SELECT FROM pushidx.guard_stats") == []
-    assert all(now <= then for now, then in zip(db.memory(), before))
+    until(lambda: all(now <= then for now, then in zip(db.memory(), before)))
 
 
 @pytest.mark.parametrize("dbname", [None, "postgres"], ids=["other table", "other database"])
@@ -209,19 +211,13 @@ def test_the_server_stops_while_the_decoder_waits_at_the_gate(db, orders):
 
 
 def test_drop_database_leaves_nothing_behind(db):
-    def memory():
-        with closing(db.open(dbname="postgres")) as conn, conn.transaction(force_rollback=True):
-            conn.execute("CREATE EXTENSION pushidx")
-            return conn.execute("SELECT * FROM pushidx.memory_usage()").fetchone()
-
-    before = memory()
+    """The fixture checks the memory and the spools."""
     db.sql(f"{TABLE}; SELECT pushidx.watch('t'), pushidx.create_channel('c')")
     db.subscribe("t", channel="c")
     db.receive("c", max_events=1, timeout="30s")
     db.disconnect()
     db.outside(f"DROP DATABASE {db.name}")
     assert (db.slots(), workers(db)) == ([], [])
-    until(lambda: memory() == before)
 
 
 def test_a_drop_database_that_fails_loses_no_subscription(db, orders):
@@ -247,14 +243,16 @@ def test_the_decoder_makes_way_for_alter_database(db, orders, statements):
 
 
 def test_a_copy_of_the_database_is_watched_apart_from_it(db, orders):
-    """Both have a table of the same OID."""
+    """Both have a table of the same OID, and a channel of the same name."""
     db.disconnect()
     db.outside(f"CREATE DATABASE {db.name}_copy TEMPLATE {db.name}")
     try:
         db.reconnect()
         with closing(db.open(dbname=f"{db.name}_copy")) as conn:
             copy = Session(conn)
-            subs = db.live("orders"), copy.live("orders")
+            db.call("create_channel", "c"), copy.call("create_channel", "c")
+            subs = db.live("orders", channel="c"), copy.live("orders", channel="c")
+            assert copy.column("SELECT id FROM pushidx.subscriptions") == [subs[1].id]
             db.sql("DELETE FROM orders WHERE id = 1")
             copy.sql("DELETE FROM orders WHERE id = 2")
             assert [sub.news() for sub in subs] == ["remove 1", "remove 2"]
