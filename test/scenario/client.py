@@ -182,11 +182,8 @@ class Session:
             notice.message_primary, notice.message_detail, notice.message_hint)))))
 
     def sql(self, query, *args):
-        """Return the rows of the last statement, if it has any."""
         cursor = psycopg.ClientCursor(self.conn, row_factory=namedtuple_row)
         cursor.execute(query, args or None)
-        while cursor.nextset():
-            pass
         return cursor.fetchall() if cursor.rownumber is not None else None
 
     def column(self, query, *args):

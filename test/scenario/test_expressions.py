@@ -26,7 +26,7 @@ def test_a_branch_that_is_never_reached_is_not_evaluated(db, filter):
 
 
 def test_a_name_under_a_nondeterministic_collation(db):
-    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not db.has_icu():
         pytest.skip("this server has no ICU")
     db.sql("""CREATE COLLATION ci (provider = icu, locale = 'und-u-ks-level2',
                                    deterministic = false);

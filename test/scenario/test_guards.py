@@ -38,9 +38,8 @@ EXPRESSIONS = [
 
 def create_zoo(db):
     """A column of each type. The collation ignores case, if the server was built with ICU."""
-    icu = db.value("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'")
     loose = "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
-    db.sql("CREATE COLLATION loose " + (loose if icu else 'FROM "C"'))
+    db.sql("CREATE COLLATION loose " + (loose if db.has_icu() else 'FROM "C"'))
     db.sql(f"""CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('calm', 'cross');
         CREATE DOMAIN loose AS text COLLATE loose; CREATE DOMAIN ints AS int[];
         CREATE TABLE zoo (id int PRIMARY KEY, {', '.join(f'c_{t} {t}' for t in VALUES)});

@@ -161,7 +161,7 @@ class Run:
             for _ in range(rng.randint(0, 3)):
                 client.act(rng)
             if client.channel and "error" in self.quota and rng.random() < 0.3:
-                client.read_in_vain(rng.randint(1, 20))
+                client.read_in_vain(rng.uniform(0, 0.02))
             events = client.read(max_events=rng.choice([7, 1000, 1000, 1000]), timeout="20ms")
             self.tally["loads"] += len({e.lsn for e in events if e.op == "ready"})
             self.tally.update({e.cause for e in events if e.op == "reset"})
@@ -208,12 +208,14 @@ class Client:
         """A named channel is read with acknowledgements, the connection's own without."""
         return self.channel and (self.events[-1].seq if self.events else 0)
 
-    def read_in_vain(self, milliseconds):
+    def read_in_vain(self, seconds):
         """Either the call is cancelled, perhaps in mid-load, or its reply is lost."""
+        cancel = threading.Timer(seconds, self.session.conn.cancel)
+        cancel.start()
         with suppress(errors.QueryCanceled):
-            self.session.sql("SET LOCAL statement_timeout = %s; "
-                             "SELECT pushidx.receive(%s, after => %s)",
-                             milliseconds, self.channel, self.after())
+            self.session.peek(self.channel, after=self.after())
+        cancel.cancel()
+        cancel.join()
 
 
 class History:
@@ -338,7 +340,10 @@ def verify(db, history, client, resets):
 
 
 def run_model(db, seed, faults=None, disturbances=("VACUUM (TRUNCATE off) items",), **resets):
-    """The keyword arguments name the causes of reset to expect, and how many of each."""
+    """The keywords name the causes of reset to allow, and how many of each to wait for.
+
+    Allowing "error" also makes one client cancel some of its reads.
+    """
     db.sql(SCHEMA)
     db.sql("SELECT pg_create_logical_replication_slot('oracle', 'test_decoding', true)")
     db.sql(f"INSERT INTO items SELECT i, i % {ROOMS}, 'red', i FROM generate_series(1, 90) i")

@@ -133,6 +133,15 @@ def test_a_terminated_decoder_comes_back_and_resets(db, orders):
     assert [s.news() for s in (sub, bound, changes)] == ["remove 3"] * 3
 
 
+def test_a_decoder_terminated_at_the_gate_loses_no_commit(db, orders):
+    sub, decoder = db.live("orders"), db.decoder()
+    with db.held_commit("DELETE FROM orders WHERE id = 1"):
+        db.await_wait(decoder, "Lock")
+        db.terminate(decoder.pid)
+        db.decoder("starting")
+    assert sub.news() == "reset restart, add 2, add 3, ready"
+
+
 def test_ddl_that_no_decoder_saw_still_ends_subscriptions(db, orders):
     db.sql(f"{TABLE}; SELECT pushidx.watch('t'); GRANT SELECT ON orders TO alice")
     subs = [db.live("t"), db.live("orders", "amount > 0"), db.connect("alice").live("orders"),
