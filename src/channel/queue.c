@@ -280,7 +280,10 @@ free_read_blocks(Queue *queue)
 	}
 }
 
-/* Throw away all but the "end" events, which nothing could send again. */
+/*
+ * Throw away all but the "end" events, which nothing could send again.  They are left staged:
+ * the reader may hold half a transaction, and must see no boundary before its reset.
+ */
 void
 queue_discard(Queue *queue)
 {
@@ -302,9 +305,8 @@ queue_discard(Queue *queue)
 	LWLockRelease(&queue->lock);
 
 	foreach(cell, ends)
-		((Event *) lfirst(cell))->last_in_xact = true;
+		((Event *) lfirst(cell))->last_in_xact = false;
 	queue_stage_all(queue, ends);
-	queue_publish(queue);
 	list_free_deep(ends);
 }
 

@@ -105,7 +105,7 @@ filter_compile(const Template *template, const TableInfo *table)
 
 	/* A function may have lost its label since the subscription was made. */
 	if (contain_mutable_functions(tree))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 						errmsg("a function in the filter is no longer immutable")));
 
 	filter->state = ExecInitQual(order_clauses(make_ands_implicit(plan_expression(tree))), NULL);

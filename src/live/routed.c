@@ -179,11 +179,12 @@ prepare_template(RoutedTemplate *template)
 		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
 		template->end_detail = problem.message;
 	}
-	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR)
+	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR ||
+			 failure.sqlerrcode == ERRCODE_INVALID_OBJECT_DEFINITION)
 	{
 		template->end_cause = CAUSE_SCHEMA;
 		template->end_detail =
-			psprintf("something that the filter uses is gone: %s", failure.message);
+			psprintf("something that the filter uses has changed: %s", failure.message);
 	}
 	else if (failure.message != NULL)
 	{

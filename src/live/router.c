@@ -198,8 +198,11 @@ recover_channels(void)
 	foreach(cell, channels)
 	{
 		Channel *channel = lfirst(cell);
+		ListCell *staged;
 
-		list_free_deep(queue_take_staged(&channel->queue));
+		foreach(staged, queue_take_staged(&channel->queue))
+			if (((Event *) lfirst(staged))->op == EVENT_END)
+				queue_stage(&channel->queue, lfirst(staged));
 		channel->touched = false;
 		outbox_touch(channel);
 

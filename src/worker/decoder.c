@@ -17,6 +17,7 @@
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/backend_status.h"
 #include "utils/guc.h"
@@ -130,12 +131,22 @@ sign_on(Oid oid)
 	return needed;
 }
 
+/* We wait for locks outside any transaction, so no abort would release one on our way out. */
+static void
+release_locks(int code, Datum arg)
+{
+	AbortOutOfAnyTransaction();
+	LockErrorCleanup();
+	LockReleaseAll(DEFAULT_LOCKMETHOD, true);
+}
+
 static void
 connect_to_database(void)
 {
 	next_emit_log = emit_log_hook;
 	emit_log_hook = record_error;
 	BackgroundWorkerInitializeConnectionByOid(database->oid, InvalidOid, 0);
+	before_shmem_exit(release_locks, 0);
 	database->latch = MyLatch;
 
 	StartTransactionCommand();
