@@ -23,6 +23,20 @@ add(Candidates *candidates, Subscription *sub, Binding *binding)
 	candidates->items[candidates->count++] = (Candidate){sub, binding};
 }
 
+/*
+ * Among many subscriptions, each is out of the CPU's cache.  Most have one member, with their
+ * fields just before it and their constants just after; ask for all of that at once.
+ */
+static inline void
+prefetch_around(const GuardMember *member)
+{
+	const char *start = (const char *) member - offsetof(Subscription, members);
+
+	for (Size offset = offsetof(Subscription, id); offset < sizeof(Subscription) + 128;
+		 offset += 64)
+		__builtin_prefetch(start + offset);
+}
+
 void
 candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key)
 {
@@ -31,7 +45,10 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 	for (GuardMember *member = guard_index_probe(&table->guards, key); member != NULL;
 		 member = guard_index_next(member))
 	{
-		Subscription *sub = shmem_address(member->owner);
+		Subscription *sub;
+
+		prefetch_around(member);
+		sub = shmem_address(member->owner);
 
 		/* One that binds has no members of its own. */
 		add(candidates, sub, sub->nmembers == 0 ? (Binding *) member : NULL);
