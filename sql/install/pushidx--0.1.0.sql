@@ -420,7 +420,7 @@ COMMENT ON FUNCTION pushidx.ball IS 'internal: a bound on distance, as one value
 
 CREATE FUNCTION pushidx.in_ball(real[], bytea) RETURNS boolean
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_in_ball';
-COMMENT ON FUNCTION pushidx.in_ball IS 'internal: never called';
+COMMENT ON FUNCTION pushidx.in_ball IS 'internal: always true';
 
 CREATE OPERATOR pushidx.<@> (LEFTARG = real[], RIGHTARG = bytea, FUNCTION = pushidx.in_ball);
 COMMENT ON OPERATOR pushidx.<@> (real[], bytea) IS 'internal: the planner''s index condition';

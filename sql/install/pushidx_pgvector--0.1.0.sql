@@ -29,7 +29,7 @@ BEGIN
 
             CREATE FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) RETURNS boolean
                 LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_in_ball';
-            COMMENT ON FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) IS 'internal: never called';
+            COMMENT ON FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) IS 'internal: always true';
 
             CREATE OPERATOR pushidx.<@> (LEFTARG = %1$s.%2$s, RIGHTARG = bytea,
                 FUNCTION = pushidx.in_ball);

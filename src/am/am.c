@@ -133,14 +133,11 @@ bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDelete
 static IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {
-	SideIndex *side;
-
-	if (info->analyze_only || stats == NULL)
+	if (info->analyze_only)
 		return stats;
-	side = side_open(info->index, false);
-	if (side->space.dims > 0)
-		side->method->reclaim(side);
-	stats->num_pages = RelationGetNumberOfBlocks(info->index);
+	side_reclaim(side_open(info->index, false));
+	if (stats != NULL)
+		stats->num_pages = RelationGetNumberOfBlocks(info->index);
 	return stats;
 }
 

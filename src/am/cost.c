@@ -8,12 +8,14 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
 #include "am/am.h"
 #include "base/ball.h"
 #include "base/settings.h"
+#include "side/search.h"
 
 /* In comparisons: a graph's first round, for each of ef_search; and each row after that. */
 #define COMPARISONS_PER_EF 15
@@ -58,6 +60,10 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*startup = cost_sweep(index);
 	*total = *startup + *selectivity * index->rel->tuples *
 							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
+	/* In order, one sweep yields only as many rows as fit in work_mem. */
+	if (path->indexorderbys != NIL)
+		*total += *startup * *selectivity * index->rel->tuples * 2 * sizeof(Neighbor) /
+				  (work_mem * 1024.0);
 	narrow_path(path, total);
 	*correlation = 0;
 	*pages = index->pages;

@@ -76,8 +76,8 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	int64 zeroes = 0;
 	int64 inserted;
 
-	side_walk(side, AREA_NODES, 0, count_node, &nodes);
-	side_walk(side, AREA_ODD_ROWS, 0, count_zero, &zeroes);
+	side_walk(side, AREA_NODES, 0, 1, count_node, &nodes);
+	side_walk(side, AREA_ODD_ROWS, 0, 1, count_zero, &zeroes);
 
 	/* Inserts follow from the other counts, so no inserter has to stop and count itself. */
 	inserted = is_graph && meta->fitted >= SETTLED_GRAPH
@@ -181,8 +181,8 @@ pushidx_vector_info(PG_FUNCTION_ARGS)
 	int list = -1;
 	ResultRow row = {0};
 
-	side_walk(side, AREA_NODES, 0, find_node, &node);
-	side_walk(side, AREA_ODD_ROWS, 0, find_zero, &zero);
+	side_walk(side, AREA_NODES, 0, 1, find_node, &node);
+	side_walk(side, AREA_ODD_ROWS, 0, 1, find_zero, &zero);
 	is_node = node.slot != NO_SLOT;
 	is_member = is_node || zero.slot != NO_SLOT;
 	if (is_node)
@@ -227,7 +227,7 @@ pushidx_centroids(PG_FUNCTION_ARGS)
 	Datum *elements = palloc(side->space.dims * sizeof(Datum));
 
 	InitMaterializedSRF(fcinfo, 0);
-	side_walk(side, AREA_BLOCKS, 0, count_members, members);
+	side_walk(side, AREA_BLOCKS, 0, 1, count_members, members);
 	for (uint32 list = 0; list < lists; list++)
 	{
 		View view = store_view(&side->store, AREA_LISTS, list);

@@ -11,8 +11,11 @@
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
+#include "utils/syscache.h"
 
 #include "am/am.h"
 #include "am/opened.h"
@@ -28,6 +31,16 @@ refuse_index(Oid oid, const char *hint)
 			 errhint("%s", hint)));
 }
 
+/* The relcache's copy has its constants folded, which would run the owner's code as the caller. */
+static Node *
+stored_tree(Relation index, AttrNumber column)
+{
+	bool isnull;
+	Datum tree = SysCacheGetAttr(INDEXRELID, index->rd_indextuple, column, &isnull);
+
+	return isnull ? NULL : stringToNode(TextDatumGetCString(tree));
+}
+
 /* Has the caller SELECT on every column that the index, or its predicate, is made from? */
 static bool
 may_read_columns(Relation index, Oid heap)
@@ -40,8 +53,8 @@ may_read_columns(Relation index, Oid heap)
 	if (index->rd_index->indkey.values[0] != 0)
 		columns = bms_make_singleton(index->rd_index->indkey.values[0] -
 									 FirstLowInvalidHeapAttributeNumber);
-	pull_varattnos((Node *) RelationGetIndexExpressions(index), 1, &columns);
-	pull_varattnos((Node *) RelationGetIndexPredicate(index), 1, &columns);
+	pull_varattnos(stored_tree(index, Anum_pg_index_indexprs), 1, &columns);
+	pull_varattnos(stored_tree(index, Anum_pg_index_indpred), 1, &columns);
 
 	while ((member = bms_next_member(columns, member)) >= 0)
 	{
@@ -59,7 +72,7 @@ opened_begin(FunctionCallInfo fcinfo)
 {
 	Oid oid = PG_GETARG_OID(0);
 	Oid heap = IndexGetRelation(oid, true);
-	Opened opened;
+	Opened opened = {0};
 
 	if (!OidIsValid(heap) || get_rel_relkind(oid) != RELKIND_INDEX)
 		refuse_index(oid, "Name an index made USING pushidx; of a partitioned one, a partition's.");
@@ -86,8 +99,22 @@ opened_begin(FunctionCallInfo fcinfo)
 }
 
 void
+opened_become_owner(Opened *opened)
+{
+	GetUserIdAndSecContext(&opened->caller, &opened->restrictions);
+	SetUserIdAndSecContext(opened->heap->rd_rel->relowner,
+						   opened->restrictions | SECURITY_RESTRICTED_OPERATION);
+	opened->settings_level = NewGUCNestLevel();
+}
+
+void
 opened_end(Opened opened)
 {
+	if (opened.settings_level > 0)
+	{
+		AtEOXact_GUC(false, opened.settings_level);
+		SetUserIdAndSecContext(opened.caller, opened.restrictions);
+	}
 	index_close(opened.index, NoLock);
 	table_close(opened.heap, NoLock);
 }

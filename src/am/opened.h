@@ -14,10 +14,17 @@ typedef struct Opened
 	Relation heap;
 	Relation index;
 	SideIndex *side;
+
+	/* To go back to; the level is zero if the role is still the caller's. */
+	Oid caller;
+	int restrictions;
+	int settings_level;
 } Opened;
 
 /* The index is the first argument. */
 extern Opened opened_begin(FunctionCallInfo fcinfo);
+/* Before evaluating the index's expression, which is its owner's code. */
+extern void opened_become_owner(Opened *opened);
 extern void opened_end(Opened opened);
 
 #endif /* PUSHIDX_OPENED_H */

@@ -34,6 +34,9 @@
 /* A selective filter makes the first round wider, up to this many times. */
 #define MAX_ROWS_PER_RESULT 1000
 
+/* A round of just the expected width would fall short every other time. */
+#define LUCK_MARGIN 1.4
+
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static create_upper_paths_hook_type next_create_upper_paths;
 
@@ -48,6 +51,16 @@ static bool
 can_evaluate_twice(Node *expr)
 {
 	return !contain_volatile_functions(expr) && !contain_subplans(expr);
+}
+
+/* min() is planned as a subquery with LIMIT 1, which its user did not write and we never finish. */
+static bool
+stands_for_min(const PlannerInfo *root)
+{
+	const TargetEntry *first = linitial(root->processed_tlist);
+
+	return root->parent_root != NULL && root->parent_root->parse->hasAggs &&
+		   first->resname != NULL && strcmp(first->resname, "agg_target") == 0;
 }
 
 /* Does the query want just its first few rows by one expression, with nothing in between? */
@@ -69,7 +82,7 @@ wants_first_rows(PlannerInfo *root)
 
 	/* If the distance were equal to something else, a merge join might rely on its order. */
 	key = linitial(query->sortClause);
-	return key->sortop == Float8LessOperator && !key->nulls_first &&
+	return key->sortop == Float8LessOperator && !stands_for_min(root) && !key->nulls_first &&
 		   linitial_node(PathKey, root->sort_pathkeys)->pk_eclass->ec_sources == NIL &&
 		   can_evaluate_twice(query->limitCount) && can_evaluate_twice(query->limitOffset);
 }
@@ -217,16 +230,36 @@ plan_nearest(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, 
 
 static const CustomPathMethods nearest_path_methods = {"PushidxNearest", plan_nearest};
 
+/* An outer join's clause is not among its class's sources, but a merge join can use it too. */
+static bool
+is_joined_on_key(PlannerInfo *root)
+{
+	EquivalenceClass *class = linitial_node(PathKey, root->sort_pathkeys)->pk_eclass;
+	ListCell *cell;
+
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+	{
+		foreach(cell, root->simple_rel_array[i] != NULL ? root->simple_rel_array[i]->joininfo : NIL)
+		{
+			RestrictInfo *clause = lfirst(cell);
+
+			if (clause->left_ec == class || clause->right_ec == class)
+				return true;
+		}
+	}
+	return false;
+}
+
 static void
 add_nearest_path(PlannerInfo *root, IndexOptInfo *index)
 {
 	RelOptInfo *rel = index->rel;
 	Node *query = match_sort_key(root, index);
 	double rows_per_result =
-		Min(clamp_row_est(index->tuples / Max(rel->rows, 1)), MAX_ROWS_PER_RESULT);
+		Min(clamp_row_est(LUCK_MARGIN * index->tuples / Max(rel->rows, 1)), MAX_ROWS_PER_RESULT);
 	CustomPath *path;
 
-	if (query == NULL)
+	if (query == NULL || is_joined_on_key(root))
 		return;
 	path = makeNode(CustomPath);
 	path->path.pathtype = T_CustomScan;

@@ -56,7 +56,7 @@ make_setup(Opened opened)
 }
 
 /* Cast the argument, which may be of any type or an untyped literal, to the index's. */
-static Datum
+static Const *
 read_query(FunctionCallInfo fcinfo, Oid wanted)
 {
 	Oid type = get_fn_expr_argtype(fcinfo->flinfo, 1);
@@ -72,7 +72,7 @@ read_query(FunctionCallInfo fcinfo, Oid wanted)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("type %s is not a vector", format_type_be(type)),
 						errhint("Pass a value of type %s.", format_type_be(wanted))));
-	return ((Const *) evaluate_expr((Expr *) expr, wanted, -1, InvalidOid))->constvalue;
+	return (Const *) evaluate_expr((Expr *) expr, wanted, -1, InvalidOid);
 }
 
 Datum
@@ -81,11 +81,13 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 	int k = count_argument(fcinfo, 2, "k", 0, INT_MAX);
 	Opened opened = opened_begin(fcinfo);
 	RankingSetup setup = make_setup(opened);
-	Ranking *ranking = ranking_begin(&setup, read_query(fcinfo, opened.index->rd_opcintype[0]),
-									 false, k, setting_exact);
+	Const *query = read_query(fcinfo, opened.index->rd_opcintype[0]);
+	Ranking *ranking;
 	double distance;
 
 	InitMaterializedSRF(fcinfo, 0);
+	opened_become_owner(&opened);
+	ranking = ranking_begin(&setup, query->constvalue, query->constisnull, k, setting_exact);
 	ranking_limit(ranking, k);
 	while (ranking_next(ranking, NULL) && ranking_distance(ranking, &distance))
 	{
@@ -167,8 +169,9 @@ pushidx_recall(PG_FUNCTION_ARGS)
 	int64 wanted = 0;
 	int64 hits = 0;
 
+	opened_become_owner(&opened);
 	pg_prng_seed(&reservoir.random, opened.side->space.seed);
-	side_walk(opened.side, AREA_NODES, 0, sample_node, &reservoir);
+	side_walk(opened.side, AREA_NODES, 0, 1, sample_node, &reservoir);
 	for (int i = 0; i < Min(reservoir.seen, samples); i++)
 	{
 		Datum query;

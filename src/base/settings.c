@@ -104,8 +104,8 @@ settings_init(void)
 							&ef_search, 0, 0, MAX_EF_SEARCH, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"pushidx.probes", "Sets how many lists an ivf search scans.",
-		"Zero means ivfflat.probes if that is set, and otherwise an eighth of them.", &probes, 0, 0,
-		MAX_PROBES, PGC_USERSET, 0, NULL, NULL, NULL);
+		"Zero means ivfflat.probes if that is set, and otherwise an eighth of them, or 16.",
+		&probes, 0, 0, MAX_PROBES, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("pushidx.exact", "Makes every vector search exact.", NULL,
 							 &setting_exact, false, PGC_USERSET, 0, NULL, NULL, NULL);
 

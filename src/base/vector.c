@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "access/htup_details.h"
@@ -111,7 +112,7 @@ vector_require_finite(Vector vector)
 	int bad = 0;
 
 	for (int i = 0; i < vector.dims; i++)
-		bad |= !isfinite(vector.values[i]);
+		bad |= !(fabsf(vector.values[i]) <= FLT_MAX);
 	if (bad)
 		ereport(ERROR, (errcode(ERRCODE_DATA_EXCEPTION),
 						errmsg("a vector must not have NaN or infinite elements"),

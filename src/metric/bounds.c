@@ -11,7 +11,7 @@
 #include "metric/code.h"
 
 /* Stopping to look at a checkpoint pays only after about this many elements. */
-#define CHECKPOINT_SPACING 128
+#define CHECKPOINT_SPACING 192
 
 /* A code's length, and how far it can be from its vector. */
 typedef struct Reach
@@ -136,11 +136,12 @@ code_bounds_early(const Space *space, const Target *target, const Code *code,
 	for (int i = 1; i < NUM_CHECKPOINTS; i++)
 	{
 		int start = i * space->dims / NUM_CHECKPOINTS;
-		double rest = a_norm * target->checkpoints.shares[i] * b_norm * checkpoints->shares[i];
+		double rest;
 		double least;
 
 		if (start - done < CHECKPOINT_SPACING)
 			continue;
+		rest = a_norm * target->checkpoints.shares[i] * b_norm * checkpoints->shares[i];
 		dot += kernel->dot(target->code.high + done, code->high + done, start - done);
 		done = start;
 		least = least_distance(space, a_norm, b_norm,

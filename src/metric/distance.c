@@ -62,15 +62,22 @@ uint64_t
 distance_hash(Metric metric, uint64_t seed, const float *vector, int dims)
 {
 	double factor = metric == METRIC_COSINE ? 1 / sqrt(distance_dot(vector, vector, dims)) : 1;
+	uint64_t lanes[LANES];
 	uint64_t hash = 0;
 
+	for (int lane = 0; lane < LANES; lane++)
+		lanes[lane] = seed_draw(seed, lane);
 	for (int i = 0; i < dims; i++)
 	{
 		float element = (float) (vector[i] * factor) + 0.0F; /* makes -0 into 0 */
 		uint32_t bits;
+		uint64_t mixed;
 
 		memcpy(&bits, &element, sizeof(bits));
-		hash += seed_draw(seed, (uint64_t) i << 32 | bits);
+		mixed = (lanes[i % LANES] ^ bits) * UINT64_C(0x9E3779B97F4A7C15);
+		lanes[i % LANES] = mixed ^ mixed >> 32;
 	}
+	for (int lane = 0; lane < LANES; lane++)
+		hash = seed_draw(hash, lanes[lane]);
 	return hash;
 }

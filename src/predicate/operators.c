@@ -141,13 +141,12 @@ pushidx_ball(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(ball);
 }
 
-/* The planner keeps the condition that a ball came from, and only that is ever evaluated. */
+/*
+ * "May lie in".  It is evaluated when a row is rechecked after a concurrent update, and can pass
+ * everything, since the plan keeps the condition that the ball came from.
+ */
 Datum
 pushidx_in_ball(PG_FUNCTION_ARGS)
 {
-	ereport(ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("operator <@> is for the planner's use"),
-			 errhint("Write the condition with pushidx.similar(), or as distance < radius.")));
-	PG_RETURN_NULL();
+	PG_RETURN_BOOL(true);
 }

@@ -12,8 +12,9 @@
 /* A search visits about this many nodes for each that it keeps. */
 #define VISITS_PER_WIDTH 12
 
-/* How much of a neighbour is asked for early.  The CPU sees the pattern and fetches the rest. */
+/* A search waits on memory.  It asks for this much of a node, this many nodes early. */
 #define PREFETCH_BYTES 1024
+#define PREFETCH_AHEAD 3
 
 Size
 graph_links_size(const SideIndex *side)
@@ -30,6 +31,7 @@ graph_begin(SideIndex *side, int widest_beam)
 	graph->max_links = 2 * (int) side->store.meta.m;
 	graph->links_size = graph_links_size(side);
 	graph->beam.items = palloc(widest_beam * sizeof(Scored));
+	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
 	slot_set_init(&graph->visited, widest_beam * VISITS_PER_WIDTH);
 	return graph;
 }
@@ -89,40 +91,56 @@ graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
 	return true;
 }
 
-/* Returns the position that the node took in the list, or -1. */
-static inline int
-consider(SideIndex *side, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list)
+/* Add a node of this level to a list that admits it, and tell its score. */
+static inline bool
+consider(SideIndex *side, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list,
+		 double *score)
 {
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
-	int position = -1;
+	bool admitted = false;
 
 	if (node->level == level &&
 		(node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED)))
 	{
 		Code code = node_code(side, node);
-		double score = node_score(side, held, &code, slot);
 
-		if (shortlist_admits(list, score))
-			position = shortlist_add(list, score, slot);
+		*score = node_score(side, held, &code, slot);
+		admitted = shortlist_admits(list, *score);
 	}
 	store_release(view);
-	return position;
+	if (admitted)
+		shortlist_add(list, *score, slot);
+	return admitted;
 }
 
-bool
+void
 graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list)
 {
-	return consider(graph->side, held, slot, level, false, list) >= 0;
+	double score;
+
+	(void) consider(graph->side, held, slot, level, false, list, &score);
 }
 
-/* Follow one node's links.  Returns the best position that a neighbour took. */
-static int
-expand(Graph *graph, HeldCode *held, uint32 slot, int level)
+/* A node that enters the beam also joins the frontier, whose scores are negated. */
+static inline void
+visit(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed)
+{
+	Shortlist *frontier = &graph->frontier;
+	double score;
+
+	if (!consider(graph->side, held, slot, level, even_doomed, &graph->beam, &score))
+		return;
+	if (frontier->count == frontier->capacity)
+		frontier->items = repalloc(frontier->items, (frontier->capacity *= 2) * sizeof(Scored));
+	shortlist_add(frontier, -score, slot);
+}
+
+static void
+follow_links(Graph *graph, HeldCode *held, uint32 slot, int level)
 {
 	Store *store = &graph->side->store;
 	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
-	int best = INT_MAX;
 	int fresh = 0;
 	Links links;
 
@@ -131,17 +149,15 @@ expand(Graph *graph, HeldCode *held, uint32 slot, int level)
 	{
 		if (!slot_set_add(&graph->visited, links.slots[i]))
 			continue;
-		store_prefetch(store, AREA_NODES, links.slots[i], length);
+		store_prefetch(store, AREA_NODES, links.slots[i], fresh < PREFETCH_AHEAD ? length : 1);
 		links.slots[fresh++] = links.slots[i];
 	}
 	for (int i = 0; i < fresh; i++)
 	{
-		int position = consider(graph->side, held, links.slots[i], level, true, &graph->beam);
-
-		if (position >= 0)
-			best = Min(best, position);
+		if (i + PREFETCH_AHEAD < fresh)
+			store_prefetch(store, AREA_NODES, links.slots[i + PREFETCH_AHEAD], length);
+		visit(graph, held, links.slots[i], level, true);
 	}
-	return best;
 }
 
 void
@@ -149,29 +165,29 @@ graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
 {
 	Shortlist *beam = &graph->beam;
 
-	beam->count = 0;
+	beam->count = graph->frontier.count = 0;
 	beam->capacity = width;
+	/* A reader's entry may be a former one, whose tower has gone. */
+	if (foothold.slot == NO_SLOT)
+		return;
 	if (graph->visited.count > 0)
 		slot_set_clear(&graph->visited);
 	(void) slot_set_add(&graph->visited, foothold.slot);
-	if (!graph_offer(graph, held, foothold.slot, foothold.level, beam) &&
+	visit(graph, held, foothold.slot, foothold.level, false);
+	if (beam->count == 0 && foothold.fallback != NO_SLOT &&
 		slot_set_add(&graph->visited, foothold.fallback))
-		(void) graph_offer(graph, held, foothold.fallback, foothold.level, beam);
+		visit(graph, held, foothold.fallback, foothold.level, false);
 
-	for (int next = 0; next < beam->count;)
+	while (graph->frontier.count > 0)
 	{
-		int best;
+		Scored nearest = shortlist_pop_worst(&graph->frontier);
 
-		if (beam->items[next].expanded)
-		{
-			next++;
-			continue;
-		}
-		beam->items[next].expanded = true;
-		best = expand(graph, held, beam->items[next].slot, foothold.level);
-		next = Min(next + 1, best);
+		if (beam->count == width && -nearest.score > beam->items[0].score)
+			break;
+		follow_links(graph, held, nearest.slot, foothold.level);
 		CHECK_FOR_INTERRUPTS();
 	}
+	shortlist_sort(beam);
 }
 
 uint32
@@ -187,7 +203,8 @@ graph_read_next(Graph *graph, uint32 slot)
 Foothold
 graph_step_down(Graph *graph, Foothold foothold)
 {
-	uint32 fallback = graph_read_next(graph, foothold.fallback);
+	uint32 fallback =
+		foothold.fallback != NO_SLOT ? graph_read_next(graph, foothold.fallback) : NO_SLOT;
 	uint32 slot =
 		graph->beam.count > 0 ? graph_read_next(graph, graph->beam.items[0].slot) : NO_SLOT;
 
@@ -293,8 +310,9 @@ graph_link(Graph *graph, uint32 from, uint32 to, int level)
 		for (uint32 i = 0; i < old.count; i++)
 			store_prefetch(&graph->side->store, AREA_NODES, old.slots[i], 256);
 		for (uint32 i = 0; i <= old.count; i++)
-			(void) graph_offer(graph, &graph->owner, i < old.count ? old.slots[i] : to, level,
-							   &candidates);
+			graph_offer(graph, &graph->owner, i < old.count ? old.slots[i] : to, level,
+						&candidates);
+		shortlist_sort(&candidates);
 		graph_choose(graph, &candidates, &new);
 	} while (!graph_replace_links(graph, from, &old, &new));
 }

@@ -30,9 +30,10 @@ typedef struct Graph
 	int max_links;
 	Size links_size;
 	SlotSet visited;
-	Shortlist beam; /* the nearest nodes that the last search found */
-	HeldCode *kept; /* for graph_choose() */
-	HeldCode owner; /* for graph_link() */
+	Shortlist beam;		/* the nearest nodes that the last search found, in order */
+	Shortlist frontier; /* nodes whose links it had yet to follow */
+	HeldCode *kept;		/* for graph_choose() */
+	HeldCode owner;		/* for graph_link() */
 } Graph;
 
 extern Size graph_links_size(const SideIndex *side);
@@ -67,8 +68,8 @@ extern Foothold graph_descend(Graph *graph, HeldCode *held, Foothold foothold, i
 /* Choose links among candidates that are in order of score. */
 extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
 
-/* Score a node of this level against a code, and offer it; false if it is no such node. */
-extern bool graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list);
+/* Score a node of this level against a code, and offer it to a list. */
+extern void graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list);
 
 /* Link one node to another, if that is among the best links it can have. */
 extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);

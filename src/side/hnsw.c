@@ -37,6 +37,8 @@ search(SideIndex *side, const Target *target, int count, int probes, Scored *fou
 	{
 		Scored item = graph->beam.items[i];
 
+		if (i + 4 < graph->beam.count)
+			store_prefetch(&side->store, AREA_NODES, graph->beam.items[i + 4].slot, 1);
 		do
 		{
 			list.items[list.count++] = item;

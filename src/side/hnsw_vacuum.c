@@ -159,7 +159,7 @@ gather_candidates(Reclaiming *work, uint32 slot, int level)
 			if (!slot_set_add(&graph->visited, links.slots[j]))
 				continue;
 			if (!is_going(work, links.slots[j]))
-				(void) graph_offer(graph, &work->held, links.slots[j], level, &work->candidates);
+				graph_offer(graph, &work->held, links.slots[j], level, &work->candidates);
 			else if (queued < CANDIDATE_FACTOR * graph->max_links)
 				queue[queued++] = links.slots[j];
 		}
@@ -187,7 +187,7 @@ search_candidates(Reclaiming *work, uint32 slot, int level)
 		uint32 found = i < graph->beam.count ? graph->beam.items[i].slot : foothold.fallback;
 
 		if (slot_set_add(&graph->visited, found))
-			(void) graph_offer(graph, &work->held, found, level, &work->candidates);
+			graph_offer(graph, &work->held, found, level, &work->candidates);
 	}
 }
 
@@ -222,6 +222,7 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		gather_candidates(work, slot, node.level);
 		if (work->candidates.count < graph->max_links / 4)
 			search_candidates(work, slot, node.level);
+		shortlist_sort(&work->candidates);
 		graph_choose(graph, &work->candidates, &new);
 
 		/* A sound link may be the only way to its node, so it stays while there is room. */

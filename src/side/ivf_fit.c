@@ -10,8 +10,8 @@
 #include "side/feed.h"
 #include "side/ivf.h"
 
-#define SAMPLES_PER_LIST 40
-#define ITERATIONS 8
+#define SAMPLES_PER_LIST 32
+#define ITERATIONS 6
 
 /* The codes that fit in memory are kept.  The others are encoded again in each pass. */
 typedef struct Sample

@@ -39,7 +39,7 @@ rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 					   : ivf_separation(width, ranking->code, &centroid);
 
 	if (shortlist_admits(ranking->lists, score))
-		(void) shortlist_add(ranking->lists, score, slot);
+		shortlist_add(ranking->lists, score, slot);
 	return true;
 }
 
@@ -48,7 +48,8 @@ ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *list
 {
 	Ranking ranking = {code, metric, lists};
 
-	side_walk(side, AREA_LISTS, 0, rank_list, &ranking);
+	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &ranking);
+	shortlist_sort(lists);
 	side->comparisons += side->store.meta.lists;
 	if (lists->count == 0)
 		store_report_damage(&side->store, "No centroid for list", 0);
@@ -66,7 +67,7 @@ compare_node(ListScan *scan, uint32 slot)
 		double score = node_score(scan->side, &scan->target, &code, slot);
 
 		if (shortlist_admits(&scan->found, score))
-			(void) shortlist_add(&scan->found, score, slot);
+			shortlist_add(&scan->found, score, slot);
 	}
 	store_release(view);
 }
@@ -82,7 +83,7 @@ scan_block(ListScan *scan, uint32 number, double centroid_score)
 	int promising[BLOCK_VECTORS];
 	int count = 0;
 
-	store_prefetch(store, AREA_BLOCKS, block.next, Min(store->areas[AREA_BLOCKS].slot_size, 4096));
+	store_prefetch(store, AREA_BLOCKS, block.next, store->areas[AREA_BLOCKS].slot_size);
 	signs_guess(&scan->side->space, (const SignBlock *) (view.data + sizeof(IvfBlock)),
 				&scan->tables, &scan->target.code, centroid_score, guesses);
 	store_release(view);
@@ -126,7 +127,8 @@ int
 ivf_search(SideIndex *side, const Target *target, int count, int probes, Scored *found)
 {
 	int nlists = side->store.meta.lists;
-	Shortlist lists = {palloc(nlists * sizeof(Scored)), 0, Min(nlists, 2 * (int64) probes + 8)};
+	int ranked = Min(nlists, 2 * probes + 8);
+	Shortlist lists = {palloc(ranked * sizeof(Scored)), 0, ranked};
 	ListScan scan = {
 		side, {target->code, NO_SLOT}, {palloc(signs_size(side->space.width))}, {found, 0, count}};
 
@@ -135,5 +137,6 @@ ivf_search(SideIndex *side, const Target *target, int count, int probes, Scored 
 	for (int i = 0;
 		 i < lists.count && (i < probes || scan.scanned < (int64) count * MIN_SCANNED_FACTOR); i++)
 		scan_list(&scan, lists.items[i].slot);
+	shortlist_sort(&scan.found);
 	return scan.found.count;
 }

@@ -161,25 +161,3 @@ node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
 	store_release(view);
 	return score;
 }
-
-/* After its equals, and in place of the last if the list is full.  Returns its position. */
-int
-shortlist_add(Shortlist *list, double score, uint32 slot)
-{
-	int low = 0;
-
-	if (list->count == list->capacity)
-		list->count--;
-	for (int high = list->count; low < high;)
-	{
-		int middle = (low + high) / 2;
-
-		if (list->items[middle].score <= score)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	memmove(&list->items[low + 1], &list->items[low], (list->count++ - low) * sizeof(Scored));
-	list->items[low] = (Scored){score, slot};
-	return low;
-}

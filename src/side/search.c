@@ -12,17 +12,17 @@
 #include "base/settings.h"
 #include "side/search.h"
 
-#define WIDENING 4
+#define WIDENING 3
 
 /* Finding one more node costs about as much as sweeping this many. */
-#define NODES_PER_FIND 24
-#define MAX_APPROXIMATE 20000
+#define NODES_PER_FIND 10
+#define MAX_APPROXIMATE 100000
 
 #define MIN_SWEEP_SIZE 512
 
 /* With pushidx.probes unset, a search for ten rows scans this share of the lists. */
 #define DEFAULT_PROBE_DIVISOR 8
-#define MIN_DEFAULT_PROBES 8
+#define MIN_DEFAULT_PROBES 16
 
 enum
 {
@@ -133,7 +133,7 @@ search_approximately(Search *search, Round *round)
 	int64 wanted = search->wanted;
 	bool is_graph = side->method == &hnsw_method;
 	int64 least = is_graph ? setting_effective_ef_search() : 16;
-	int64 count = wanted + (is_graph && search->rounds == 1 && wanted <= 16 ? 0 : wanted / 2);
+	int64 count = wanted + (is_graph && search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
 	int nfound;
 	int passed;
@@ -147,10 +147,15 @@ search_approximately(Search *search, Round *round)
 								  is_graph ? 0 : choose_probes(side, wanted), found);
 
 	/* Of what was found, the far end is the least reliable, and waits for a wider search. */
-	passed = Min(nfound, 2 * wanted + 8);
+	passed = Min(nfound, wanted + wanted / 4 + 12);
 	*round = (Round){palloc(passed * sizeof(Neighbor)), 0, false, -INFINITY};
 	for (int i = 0; i < passed; i++)
+	{
+		if (i + 2 < passed)
+			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
+						   side->code_offset + side->space.width);
 		add_found(search, found[i].slot, round, i < wanted);
+	}
 	search->wanted = wanted * WIDENING;
 	return true;
 }

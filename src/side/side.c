@@ -171,7 +171,7 @@ side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 }
 
 void
-side_walk(SideIndex *side, Area area, uint32 from, SlotVisitor visit, void *arg)
+side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit, void *arg)
 {
 	const AreaMap *map = &side->store.areas[area];
 	bool more = true;
@@ -181,9 +181,10 @@ side_walk(SideIndex *side, Area area, uint32 from, SlotVisitor visit, void *arg)
 		View view = store_view(&side->store, area, slot);
 		const char *data = view.data;
 
-		store_prefetch(&side->store, area, slot + map->per_page, 256);
 		do
 		{
+			/* The next page is somewhere else in memory, where the CPU would not think to look. */
+			store_prefetch(&side->store, area, slot + map->per_page, Min(map->slot_size, length));
 			more = *data == 0 || visit(side, slot, data, arg);
 			data += map->slot_size;
 		} while (++slot % map->per_page != 0 && more);

@@ -17,6 +17,7 @@
 
 #include "base/vector.h"
 #include "metric/code.h"
+#include "side/shortlist.h"
 #include "side/store.h"
 
 /* Stored. */
@@ -87,13 +88,6 @@ typedef struct HeldCode
 	Code code;
 	uint32 lacks_low; /* the node's slot, or NO_SLOT once the code is whole */
 } HeldCode;
-
-typedef struct Scored
-{
-	double score;
-	uint32 slot;
-	bool expanded; /* hnsw: have its links been followed? */
-} Scored;
 
 typedef struct SideIndex SideIndex;
 typedef struct Feed Feed;
@@ -181,29 +175,18 @@ node_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
 	return score;
 }
 
-/* The best so many of what it is offered, in order. */
-typedef struct Shortlist
-{
-	Scored *items;
-	int count;
-	int capacity;
-} Shortlist;
-
-static inline bool
-shortlist_admits(const Shortlist *list, double score)
-{
-	return list->count < list->capacity || score < list->items[list->count - 1].score;
-}
-
-extern int shortlist_add(Shortlist *list, double score, uint32 slot);
-
-/* Call a function for each slot of an area that is in use, holding its page, until it says stop. */
+/*
+ * Call a function for each slot of an area that is in use, holding its page, until it says
+ * stop.  It is expected to read about "length" bytes of each.
+ */
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
-extern void side_walk(SideIndex *side, Area area, uint32 from, SlotVisitor visit, void *arg);
+extern void side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
+					  void *arg);
 
 /* vacuum.c */
 extern void side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
 							 IndexBulkDeleteResult *stats);
+extern void side_reclaim(SideIndex *side);
 extern void side_reclaim_slots(SideIndex *side);
 
 #endif /* PUSHIDX_SIDE_H */

@@ -18,7 +18,7 @@
 #define NUM_HINTS (1 << 18)
 
 /* A guess does not count as a use of the buffer; now and then we look up, so that it stays. */
-#define LOOKUP_INTERVAL 32
+#define LOOKUP_INTERVAL 128
 
 /* An inserter moves the area's hint once it has had to pass this many full pages. */
 #define HINT_LAG_PAGES 4
@@ -121,7 +121,7 @@ store_prefetch(Store *store, Area area, uint32 slot, Size length)
 		__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
 		data = PageGetContents(BufferGetPage(buffer));
 	}
-	for (Size offset = 0; offset < length; offset += 64)
+	for (Size offset = 0; offset < Min(length, PAGE_CAPACITY); offset += 64)
 		__builtin_prefetch(data + place.offset + offset);
 }
 

@@ -53,6 +53,7 @@ typedef struct Meta
 	uint32 nextents;
 	int64 fitted;				 /* vectors at the last fit */
 	int64 removed;				 /* by VACUUM since */
+	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 } Meta;
 

@@ -124,7 +124,7 @@ sweep_nodes(Search *search, int size, Round *round)
 
 	round->items = palloc(2 * (Size) size * sizeof(Neighbor));
 	side_walk(search->side, AREA_NODES, search->target == NULL ? search->last_slot + 1 : 0,
-			  visit_node, &sweep);
+			  search->side->code_offset + search->side->space.width, visit_node, &sweep);
 	search->sweeps += search->target != NULL || search->last_slot < 0;
 	keep_nearest(&sweep);
 	is_last = finish_round(&sweep);
@@ -154,6 +154,6 @@ sweep_odd_rows(Search *search, OddKind kind, int size, Round *round)
 	Sweep sweep = {search, round, size, INFINITY, kind};
 
 	round->items = palloc(size * sizeof(Neighbor));
-	side_walk(search->side, AREA_ODD_ROWS, search->last_slot + 1, visit_odd_row, &sweep);
+	side_walk(search->side, AREA_ODD_ROWS, search->last_slot + 1, 1, visit_odd_row, &sweep);
 	return finish_round(&sweep);
 }

@@ -108,6 +108,21 @@ side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
 	}
 }
 
+/* Free what has been removed, also by a VACUUM that did not get this far. */
+void
+side_reclaim(SideIndex *side)
+{
+	int64 removed = side->store.meta.removed;
+	PageEdit edit;
+
+	if (side->store.meta.reclaimed == removed)
+		return;
+	side->method->reclaim(side);
+	edit = store_edit_meta(&side->store);
+	((Meta *) edit.data)->reclaimed = removed;
+	store_commit(edit);
+}
+
 static bool
 find_rowless(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -127,7 +142,7 @@ side_reclaim_slots(SideIndex *side)
 	for (uint32 from = 0;; from = slot + 1)
 	{
 		slot = NO_SLOT;
-		side_walk(side, AREA_NODES, from, find_rowless, &slot);
+		side_walk(side, AREA_NODES, from, 1, find_rowless, &slot);
 		if (slot == NO_SLOT)
 			break;
 		node_free(side, slot);

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from client import until
 from vectors import OPERATORS, approximate_methods, every_method, every_metric, literal, ordinary
 
 BASE = ordinary(3000, 16)
@@ -299,3 +300,45 @@ def test_the_planner_counts_toasted_vectors(vdb):
     q = literal(ordinary(1, 512, seed=1)[0])
     assert "t_v" in vdb.plan(f"SELECT * FROM t ORDER BY v <=> {q} LIMIT 5")
     assert "t_v" in vdb.plan(f"SELECT * FROM t WHERE pushidx.similar(v, {q}, 0.9)")
+
+
+def test_min_is_exact(db):
+    with db.settings({"pushidx.probes": "1", "pushidx.ef_search": "1"}):
+        for query in ordinary(30, 16, seed=2):
+            select = f"SELECT min(v <-> {literal(query)}) FROM t"
+            assert db.sql(select) == db.scanned(select)
+
+
+def test_an_outer_join_on_the_distance_is_not_merged_with_an_approximate_order(db):
+    db.sql(f"CREATE TEMP TABLE u AS SELECT id, {DISTANCE} AS d FROM t")
+    with db.settings({"enable_hashjoin": "off", "enable_nestloop": "off", "pushidx.probes": "1"}):
+        query = f"""SELECT t.id, u.id AS twin FROM t LEFT JOIN u ON u.d = ({DISTANCE})
+                    ORDER BY {DISTANCE} LIMIT 200"""
+        assert "PushidxNearest" not in db.plan(query)
+        assert db.sql(query) == db.scanned(query)
+    db.sql("DROP TABLE u")
+
+
+def test_a_radius_is_rechecked_after_a_concurrent_update(db):
+    update = f"UPDATE t SET id = id + 10000 WHERE v <-> {literal(BASE[0])} < 0.001 RETURNING id"
+    first, second = db.connect(), db.connect()
+    second.sql("SET enable_seqscan = off; SET enable_bitmapscan = off")
+    first.sql("BEGIN")
+    once = first.value(update)
+    waiting = db.threads.submit(second.value, update)
+    until(lambda: db.value("SELECT pg_blocking_pids(%s)", second.pid))
+    first.sql("COMMIT")
+    assert waiting.result() == once + 10000
+
+
+def test_an_index_expression_runs_as_its_owner(vdb):
+    vdb.table(BASE[:50])
+    vdb.sql("""CREATE FUNCTION telltale(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql
+                   AS 'BEGIN RAISE NOTICE ''%'', current_user; RETURN v; END';
+               CREATE INDEX t_v ON t USING pushidx (telltale(v));
+               ALTER TABLE t OWNER TO pg_monitor""")
+    vdb.notices.clear()
+    assert vdb.call("recall", "t_v") == 1
+    assert len(vdb.rows_from("vector_candidates", "t_v", Q.strip("'"), 3)) == 3
+    assert set(vdb.notices) == {"pg_monitor"}
+    vdb.sql("DROP FUNCTION telltale CASCADE")
