@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|bench|bench-vector|lint ...
+# Usage: packages.sh demo|shell|test|bench|bench-vector|lint|arm ...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -57,6 +57,11 @@ for target; do
         need python3-venv "$python" -c 'import ensurepip'
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
         need wordnet-base test -f /usr/share/wordnet/data.noun
+        ;;
+    arm)
+        need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+        need libc6-dev-arm64-cross test -f /usr/aarch64-linux-gnu/lib/libc.a
+        need qemu-user command -v qemu-aarch64
         ;;
     lint)
         need python3-numpy "$python" -c 'import numpy'

@@ -135,7 +135,7 @@ tree_to_text(const void *tree)
 
 	while ((field = strstr(from, label)) != NULL)
 	{
-		size_t kept = field - from + strlen(label);
+		size_t kept = field - from + sizeof(label) - 1;
 		size_t digits = strspn(from + kept, "-0123456789");
 
 		memmove(to, from, kept);
