@@ -18,7 +18,7 @@ StaticAssertDecl(offsetof(OddRow, tid) == TID_OFFSET, "TIDs must lie at one offs
 
 typedef struct Removal
 {
-	IndexBulkDeleteCallback is_dead; /* NULL to count only */
+	IndexBulkDeleteCallback is_dead;
 	void *arg;
 	int64 removed;
 	int64 kept;
@@ -26,17 +26,20 @@ typedef struct Removal
 } Removal;
 
 static bool
-is_doomed(const Removal *removal, const char *data)
+has_row(const char *data)
 {
-	ItemPointer tid = (ItemPointer) (data + TID_OFFSET);
-
-	return *data != 0 && ItemPointerIsValid(tid) && removal->is_dead != NULL &&
-		   removal->is_dead(tid, removal->arg);
+	return *data != 0 && ItemPointerIsValid((ItemPointer) (data + TID_OFFSET));
 }
 
-/* Only VACUUM removes a TID, so those found dead are still there when we come to edit. */
+static bool
+has_dead_row(const Removal *removal, const char *data)
+{
+	return has_row(data) && removal->is_dead((ItemPointer) (data + TID_OFFSET), removal->arg);
+}
+
+/* Look before editing, as most pages have nothing dead; then look again, holding the page. */
 static void
-remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal, bool *dead)
+remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
 {
 	const AreaMap *map = &side->store.areas[area];
 	View view = store_view(&side->store, area, first);
@@ -47,10 +50,10 @@ remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal, boo
 	{
 		const char *data = view.data + (Size) i * map->slot_size;
 
-		dead[i] = is_doomed(removal, data);
-		any |= dead[i];
-		removal->kept +=
-			!dead[i] && *data != 0 && ItemPointerIsValid((ItemPointer) (data + TID_OFFSET));
+		if (has_dead_row(removal, data))
+			any = true;
+		else
+			removal->kept += has_row(data);
 	}
 	store_release(view);
 	if (!any)
@@ -61,7 +64,7 @@ remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal, boo
 	{
 		char *data = edit.data + (Size) i * map->slot_size;
 
-		if (!dead[i])
+		if (!has_dead_row(removal, data))
 			continue;
 		ItemPointerSetInvalid((ItemPointer) (data + TID_OFFSET));
 		if (area == AREA_ODD_ROWS)
@@ -77,14 +80,12 @@ remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, vo
 {
 	const AreaMap *map = &side->store.areas[area];
 	Removal removal = {is_dead, arg, .first_removed = NO_SLOT};
-	bool *dead = palloc(map->per_page * sizeof(bool));
 
 	for (uint32 first = 0; first < map->capacity; first += map->per_page)
 	{
 		compat_vacuum_delay();
-		remove_from_page(side, area, first, &removal, dead);
+		remove_from_page(side, area, first, &removal);
 	}
-	pfree(dead);
 	return removal;
 }
 

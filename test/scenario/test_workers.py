@@ -173,6 +173,7 @@ def test_drop_slot_stops_routing_until_the_next_watch(db, orders):
 
 def test_the_decoder_reports_why_it_has_no_slot_and_keeps_trying(db):
     db.tolerated.append("all replication slots are in use")
+    until(lambda: not db.sql("SELECT FROM pg_replication_slots"))
     hog = db.connect()
     hog.sql("""SELECT pg_create_physical_replication_slot('hog' || n, temporary => true)
                FROM generate_series(1, current_setting('max_replication_slots')::int) n""")
