@@ -10,9 +10,6 @@
 #include "common/pg_prng.h"
 #include "executor/executor.h"
 #include "funcapi.h"
-#include "nodes/makefuncs.h"
-#include "optimizer/optimizer.h"
-#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/lsyscache.h"
@@ -60,19 +57,13 @@ static Const *
 read_query(FunctionCallInfo fcinfo, Oid wanted)
 {
 	Oid type = get_fn_expr_argtype(fcinfo->flinfo, 1);
-	int16 typlen;
-	bool typbyval;
-	Node *expr;
+	Const *query = arg_cast(PG_GETARG_DATUM(1), type, wanted, COERCION_EXPLICIT);
 
-	get_typlenbyval(type, &typlen, &typbyval);
-	expr = (Node *) makeConst(type, -1, InvalidOid, typlen, PG_GETARG_DATUM(1), false, typbyval);
-	expr = coerce_to_target_type(NULL, expr, type, wanted, -1, COERCION_EXPLICIT,
-								 COERCE_EXPLICIT_CAST, -1);
-	if (expr == NULL)
+	if (query == NULL)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("type %s is not a vector", format_type_be(type)),
 						errhint("Pass a value of type %s.", format_type_be(wanted))));
-	return (Const *) evaluate_expr((Expr *) expr, wanted, -1, InvalidOid);
+	return query;
 }
 
 Datum

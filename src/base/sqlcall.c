@@ -6,6 +6,10 @@
 
 #include "catalog/pg_type.h"
 #include "funcapi.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -77,6 +81,22 @@ arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name)
 						errmsg("argument \"%s\" must not be negative", name),
 						errhint("Give a length of time, such as '5s'.")));
 	return (int64) Min(length, MAX_MICROSECONDS);
+}
+
+Const *
+arg_cast(Datum value, Oid from, Oid to, CoercionContext context)
+{
+	int16 typlen;
+	bool typbyval;
+	Node *expr;
+
+	get_typlenbyval(from, &typlen, &typbyval);
+	expr = (Node *) makeConst(from, -1, get_typcollation(from), typlen, value, false, typbyval);
+	expr = coerce_to_target_type(NULL, expr, from, to, -1, context, COERCE_IMPLICIT_CAST, -1);
+	if (expr == NULL)
+		return NULL;
+	assign_expr_collations(NULL, expr);
+	return (Const *) evaluate_expr((Expr *) expr, to, -1, InvalidOid);
 }
 
 void

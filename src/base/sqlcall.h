@@ -6,7 +6,7 @@
 #define PUSHIDX_SQLCALL_H
 
 #include "fmgr.h"
-#include "nodes/pg_list.h"
+#include "nodes/primnodes.h"
 
 #define EXTENSION_SCHEMA "pushidx"
 
@@ -14,6 +14,9 @@ extern void arg_require(FunctionCallInfo fcinfo, int n, const char *name);
 extern char *arg_string(FunctionCallInfo fcinfo, int n);
 extern List *arg_strings(FunctionCallInfo fcinfo, int n, const char *name);
 extern int64 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name);
+
+/* A value that is not NULL, cast with no typmod; NULL if there is no such cast. */
+extern Const *arg_cast(Datum value, Oid from, Oid to, CoercionContext context);
 
 /* A row of a materialized result, built from left to right. */
 #define MAX_RESULT_COLUMNS 16

@@ -63,8 +63,8 @@ shape_make_part(PartKind kind, Node *expr, Oid hash_function, Oid collation)
 	return part;
 }
 
-Trust
-shape_part_trust(const ShapePart *part)
+static Trust
+part_trust(const ShapePart *part)
 {
 	Trust trust = trust_expression(part->expr);
 
@@ -94,7 +94,7 @@ shape_build(List *parts)
 	foreach(cell, parts)
 	{
 		ShapePart *part = lfirst(cell);
-		Trust trust = shape_part_trust(part);
+		Trust trust = part_trust(part);
 
 		head.trust = Max(head.trust, trust);
 		head.has_expressions |= !IsA(part->expr, Var);

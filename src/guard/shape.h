@@ -48,7 +48,6 @@ typedef struct Shape
 typedef struct CompiledShape CompiledShape;
 
 extern ShapePart *shape_make_part(PartKind kind, Node *expr, Oid hash_function, Oid collation);
-extern Trust shape_part_trust(const ShapePart *part);
 extern uint64 shape_part_share(const ShapePart *part, uint64 hash);
 
 /* For the current user, from ShapeParts in order of id. */

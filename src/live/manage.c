@@ -5,10 +5,6 @@
 #include "postgres.h"
 
 #include "access/relation.h"
-#include "nodes/makefuncs.h"
-#include "optimizer/optimizer.h"
-#include "parser/parse_coerce.h"
-#include "parser/parse_collate.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -109,9 +105,7 @@ pushidx_resend(PG_FUNCTION_ARGS)
 static Datum
 coerce_value(Datum value, Oid from, Oid to)
 {
-	int16 typlen;
-	bool typbyval;
-	Node *expr;
+	const Const *cast;
 	Oid function;
 	Oid ioparam;
 	bool varlena;
@@ -119,19 +113,9 @@ coerce_value(Datum value, Oid from, Oid to)
 
 	if (from == to)
 		return value;
-	get_typlenbyval(from, &typlen, &typbyval);
-	expr = (Node *) makeConst(from, -1, get_typcollation(from), typlen, value, false, typbyval);
-	expr = coerce_to_target_type(NULL, expr, from, to, -1, COERCION_ASSIGNMENT,
-								 COERCE_IMPLICIT_CAST, -1);
-	if (expr != NULL)
-	{
-		Const *result;
-
-		assign_expr_collations(NULL, expr);
-		result = (Const *) evaluate_expr((Expr *) expr, to, -1, InvalidOid);
-		if (!result->constisnull)
-			return result->constvalue;
-	}
+	cast = arg_cast(value, from, to, COERCION_ASSIGNMENT);
+	if (cast != NULL && !cast->constisnull)
+		return cast->constvalue;
 
 	getTypeOutputInfo(from, &function, &varlena);
 	text = OidOutputFunctionCall(function, value);

@@ -56,6 +56,7 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 {
 	Subscription *sub = registry_find(id);
 	Channel *channel;
+	List *params;
 
 	if (sub == NULL || !subscription_is_visible(sub))
 		return false;
@@ -68,8 +69,10 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
 	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
 														  : NULL);
-	result_add_strings(row, subscription_params(sub));
-	row->nulls[row->ncolumns - 1] = subscription_params(sub) == NIL;
+	if ((params = subscription_params(sub)) != NIL)
+		result_add_strings(row, params);
+	else
+		result_add_if(row, false, 0);
 	result_add_string(row, subscription_guard_text(sub));
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
 	result_add_string(row, state_name(sub));

@@ -60,6 +60,15 @@ graph_entry(uint32 slot, int level)
 	return (Foothold){slot, slot, level};
 }
 
+/* The entry that the metapage names. */
+static inline Foothold
+graph_top(const Graph *graph)
+{
+	const Meta *meta = &graph->side->store.meta;
+
+	return graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
+}
+
 /* Fill the beam from the foothold's level; go a level down from the best that was found. */
 extern void graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width);
 extern Foothold graph_step_down(Graph *graph, Foothold foothold);

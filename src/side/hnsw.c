@@ -20,18 +20,14 @@ lay_out(SideIndex *side)
 static int
 search(SideIndex *side, const Target *target, int count, int probes, Scored *found)
 {
-	const Meta *meta = &side->store.meta;
 	HeldCode held = {target->code, NO_SLOT};
 	Shortlist list = {found, 0, count};
 	Graph *graph;
 
-	if (meta->entry == NO_SLOT)
+	if (side->store.meta.entry == NO_SLOT)
 		return 0;
 	graph = graph_begin(side, count);
-	graph_search(
-		graph, &held,
-		graph_descend(graph, &held, graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL)), 0),
-		count);
+	graph_search(graph, &held, graph_descend(graph, &held, graph_top(graph), 0), count);
 
 	for (int i = 0; i < graph->beam.count && list.count < count; i++)
 	{
@@ -126,7 +122,7 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 {
 	const Meta *meta = &graph->side->store.meta;
 	HeldCode held = {entry->code, NO_SLOT};
-	Foothold foothold = graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
+	Foothold foothold = graph_top(graph);
 
 	if (meta->entry == NO_SLOT)
 		return;

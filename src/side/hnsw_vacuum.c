@@ -174,8 +174,7 @@ search_candidates(Reclaiming *work, uint32 slot, int level)
 {
 	Graph *graph = work->graph;
 	const Meta *meta = &graph->side->store.meta;
-	Foothold foothold = graph_descend(
-		graph, &work->held, graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL)), level);
+	Foothold foothold = graph_descend(graph, &work->held, graph_top(graph), level);
 
 	graph_search(graph, &work->held, foothold, meta->ef_construction);
 	slot_set_clear(&graph->visited);
@@ -255,8 +254,7 @@ hnsw_reclaim(SideIndex *side)
 	work.graph = graph_begin(side, store->meta.ef_construction);
 	work.capacity = store->areas[AREA_NODES].capacity;
 	work.going = palloc_extended(work.capacity / 8 + 1, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-	work.spared =
-		foot_of_tower(work.graph, store->meta.entry, Min(store->meta.entry_level, MAX_LEVEL));
+	work.spared = foot_of_tower(work.graph, store->meta.entry, graph_top(work.graph).level);
 	work.held.code = code_make(side);
 	work.candidates.capacity = CANDIDATE_FACTOR * work.graph->max_links;
 	work.candidates.items = palloc(work.candidates.capacity * sizeof(Scored));
