@@ -9,7 +9,8 @@ OBJS := $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
 PGFILEDESC = "pushidx - live queries and vector search"
 
 EXTENSION = pushidx sql/install/pushidx_pgvector
-DATA = sql/install/pushidx--0.1.0.sql sql/install/pushidx_pgvector--0.1.0.sql
+DATA = sql/install/pushidx_pgvector--0.1.0.sql
+DATA_built = pushidx--0.1.0.sql
 
 # The server must preload pushidx and have wal_level = logical.
 REGRESS := $(basename $(notdir $(call files,sql/*.sql)))
@@ -48,6 +49,9 @@ $(OBJS): %.o: %.c $(here)Makefile
 	$(CC) $(CFLAGS) $(CPPFLAGS) -MMD -MP -c -o $@ $<
 
 $(filter src/metric/%,$(OBJS)): CFLAGS += -O3
+
+pushidx--0.1.0.sql: $(addprefix $(here),$(call files,sql/install/parts/*.sql))
+	cat $^ >$@
 
 -include $(OBJS:.o=.d)
 endif

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <signal.h>
+
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
@@ -12,45 +14,15 @@
 
 #include "base/fault.h"
 
-static const char *const fault_names[] = {
-	[FAULT_SKIP_GATE] = "skip_gate",		 [FAULT_SKIP_CUT] = "skip_cut",
-	[FAULT_SLOW_CUT] = "slow_cut",			 [FAULT_PAUSE_LOAD] = "pause_load",
-	[FAULT_PAUSE_DECODER] = "pause_decoder",
-};
-
-int fault_mask;
+bool fault_armed;
 static char *fault_list;
-
-/* The mask for a list of names, or -1.  An assign hook may not allocate. */
-static int
-parse_faults(const char *list)
-{
-	int mask = 0;
-
-	for (list += strspn(list, ", "); *list != '\0'; list += strspn(list, ", "))
-	{
-		size_t length = strcspn(list, ", ");
-		size_t i = 0;
-
-		while (strlen(fault_names[i]) != length || strncmp(fault_names[i], list, length) != 0)
-			if (++i == lengthof(fault_names))
-				return -1;
-		mask |= 1 << i;
-		list += length;
-	}
-	return mask;
-}
-
-static bool
-check_faults(char **value, void **extra, GucSource source)
-{
-	return parse_faults(*value) >= 0;
-}
+static long visits; /* to points that fail or crash, since the setting changed */
 
 static void
 assign_faults(const char *value, void *extra)
 {
-	fault_mask = parse_faults(value);
+	fault_armed = value[0] != '\0';
+	visits = 0;
 }
 
 void
@@ -58,14 +30,48 @@ fault_init(void)
 {
 	DefineCustomStringVariable("pushidx.faults", "Breaks pushidx on purpose, for its tests.", NULL,
 							   &fault_list, "", PGC_SIGHUP, GUC_NOT_IN_SAMPLE | GUC_SUPERUSER_ONLY,
-							   check_faults, assign_faults, NULL);
+							   NULL, assign_faults, NULL);
 }
 
-/* Wait for as long as the fault is set. */
-void
-fault_pause(Fault fault)
+/* The N of a listed word, which is 1 if it has none; or 0.  May be called in a critical section. */
+static long
+find_word(const char *action, const char *point)
 {
-	while (fault_is_set(fault))
+	char word[NAMEDATALEN];
+	size_t length = snprintf(word, sizeof(word), "%s%s", action, point);
+
+	for (const char *next = fault_list; *next != '\0'; next += strcspn(next, ", "))
+	{
+		next += strspn(next, ", ");
+		if (strcspn(next, ":, ") == length && strncmp(next, word, length) == 0)
+			return next[length] == ':' ? strtol(next + length + 1, NULL, 10) : 1;
+	}
+	return 0;
+}
+
+bool
+fault_is_listed(const char *word)
+{
+	return find_word("", word) > 0;
+}
+
+static bool
+is_due(const char *action, const char *point)
+{
+	long nth = find_word(action, point);
+
+	return nth > 0 && ++visits >= nth;
+}
+
+void
+fault_reach(const char *point)
+{
+	if (is_due("crash_", point))
+		(void) kill(MyProcPid, SIGKILL);
+	if (is_due("fail_", point))
+		elog(ERROR, "fault point \"%s\" was reached", point);
+
+	while (find_word("pause_", point) > 0)
 	{
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1000,
 						 WAIT_EVENT_PG_SLEEP);

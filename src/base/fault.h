@@ -1,28 +1,31 @@
 /*
  * fault.h
  *	  Fault points, which tests switch on through pushidx.faults.
+ *
+ * The setting is a list of words.  For a point named P, "pause_P" waits there until the word is
+ * taken away, "fail_P" raises an error, and "crash_P" kills the process.  The last two may end
+ * in ":N", to act on the Nth time that a process gets there.  docs/testing.md lists the points.
  */
 #ifndef PUSHIDX_FAULT_H
 #define PUSHIDX_FAULT_H
 
-typedef enum Fault
-{
-	FAULT_SKIP_GATE,	/* route a commit before it is visible */
-	FAULT_SKIP_CUT,		/* load under a snapshot later than the cut */
-	FAULT_SLOW_CUT,		/* let commits in between a cut and its snapshot */
-	FAULT_PAUSE_LOAD,	/* stop between a cut and its rows */
-	FAULT_PAUSE_DECODER /* read no WAL */
-} Fault;
-
-extern int fault_mask;
-
-static inline bool
-fault_is_set(Fault fault)
-{
-	return unlikely(fault_mask & (1 << fault));
-}
+extern bool fault_armed;
 
 extern void fault_init(void);
-extern void fault_pause(Fault fault);
+extern bool fault_is_listed(const char *word);
+extern void fault_reach(const char *point);
+
+static inline bool
+fault_is_set(const char *word)
+{
+	return unlikely(fault_armed) && fault_is_listed(word);
+}
+
+static inline void
+fault_point(const char *point)
+{
+	if (unlikely(fault_armed))
+		fault_reach(point);
+}
 
 #endif /* PUSHIDX_FAULT_H */

@@ -63,7 +63,7 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	StringInfoData xids;
 	StringInfoData subxids;
 
-	if (fault_is_set(FAULT_SLOW_CUT) || fault_is_set(FAULT_SKIP_CUT))
+	if (fault_is_set("slow_cut") || fault_is_set("skip_cut"))
 		pg_usleep(SLOW_CUT_MICROSECONDS);
 
 	snapshot = *GetLatestSnapshot();
@@ -71,7 +71,7 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	initStringInfo(&subxids);
 	append_xids(&xids, snapshot.xip, snapshot.xcnt);
 	append_xids(&subxids, snapshot.subxip, snapshot.subxcnt);
-	if (!fault_is_set(FAULT_SKIP_CUT))
+	if (!fault_is_set("skip_cut"))
 		append_commits(&xids, &subxids, cut, wal_end());
 
 	snapshot.xmin = before->xmin;

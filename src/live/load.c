@@ -222,7 +222,7 @@ run_order(Channel *channel, Snapshot before, StringInfo failures)
 	ListCell *cell;
 	int level;
 
-	fault_pause(FAULT_PAUSE_LOAD);
+	fault_point("load");
 	target.file = spool_create(&spool);
 	level = sandbox_pin_settings();
 	foreach(cell, order_read(channel->load.order))

@@ -226,10 +226,10 @@ handle_interrupts(void)
 		ConfigReloadPending = false;
 		ProcessConfigFile(PGC_SIGHUP);
 	}
-	if (fault_is_set(FAULT_PAUSE_DECODER))
+	if (fault_is_set("pause_decoder"))
 	{
 		set_state(DECODER_PAUSED);
-		fault_pause(FAULT_PAUSE_DECODER);
+		fault_point("decoder");
 		set_state(DECODER_RUNNING);
 	}
 }

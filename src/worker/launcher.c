@@ -17,7 +17,6 @@
 #include "catalog/pg_database.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "tcop/tcopprot.h"
@@ -32,6 +31,7 @@
 #include "live/watch.h"
 #include "worker/launcher.h"
 #include "worker/slot.h"
+#include "worker/spawn.h"
 
 #define LAUNCHER_RESTART_SECONDS 1
 #define PATROL_INTERVAL_MS 1000
@@ -47,58 +47,13 @@ typedef struct Post
 	TimestampTz started_at;
 } Post;
 
-static BackgroundWorker
-describe_worker(const char *type, const char *function)
-{
-	BackgroundWorker worker = {
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "pushidx",
-	};
-
-	strlcpy(worker.bgw_type, type, sizeof(worker.bgw_type));
-	strlcpy(worker.bgw_name, type, sizeof(worker.bgw_name));
-	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
-	return worker;
-}
-
 void
 launcher_register(void)
 {
-	BackgroundWorker worker = describe_worker("pushidx launcher", "pushidx_launcher_main");
+	BackgroundWorker worker = spawn_describe("pushidx launcher", "pushidx_launcher_main");
 
 	worker.bgw_restart_time = LAUNCHER_RESTART_SECONDS;
 	RegisterBackgroundWorker(&worker);
-}
-
-/* NULL if max_worker_processes is used up. */
-static BackgroundWorkerHandle *
-start_worker(const char *type, const char *function, Oid database_oid)
-{
-	BackgroundWorker worker = describe_worker(type, function);
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	BackgroundWorkerHandle *handle = NULL;
-
-	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
-	worker.bgw_notify_pid = MyProcPid;
-	(void) RegisterDynamicBackgroundWorker(&worker, &handle);
-	MemoryContextSwitchTo(caller);
-	return handle;
-}
-
-/* Forgets the handle once the worker has stopped. */
-static bool
-is_running(BackgroundWorkerHandle **handle)
-{
-	pid_t pid;
-
-	if (*handle != NULL && GetBackgroundWorkerPid(*handle, &pid) == BGWH_STOPPED)
-	{
-		pfree(*handle);
-		*handle = NULL;
-	}
-	return *handle != NULL;
 }
 
 void
@@ -170,7 +125,7 @@ visit(Post *post)
 		enforce_max_lag(&status);
 		return PATROL_INTERVAL_MS;
 	}
-	if (is_running(&post->worker))
+	if (spawn_is_running(&post->worker))
 		return PATROL_INTERVAL_MS;
 
 	tidy_up();
@@ -186,7 +141,7 @@ visit(Post *post)
 		return Min(delay, PATROL_INTERVAL_MS);
 
 	post->started_at = now;
-	post->worker = start_worker("pushidx decoder", "pushidx_decoder_main", database->oid);
+	post->worker = spawn_worker("pushidx decoder", "pushidx_decoder_main", database->oid, 0);
 	if (post->worker == NULL)
 		database_set_error(database, "no background worker is free; raise max_worker_processes");
 	return PATROL_INTERVAL_MS;
@@ -280,9 +235,9 @@ pushidx_launcher_main(Datum arg)
 
 			timeout = Min(timeout, next);
 		}
-		if (unscouted != NIL && !is_running(&scout) &&
-			(scout = start_worker("pushidx scout", "pushidx_scout_main", llast_oid(unscouted))) !=
-				NULL)
+		if (unscouted != NIL && !spawn_is_running(&scout) &&
+			(scout = spawn_worker("pushidx scout", "pushidx_scout_main", llast_oid(unscouted),
+								  0)) != NULL)
 			unscouted = list_delete_last(unscouted);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,

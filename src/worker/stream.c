@@ -55,7 +55,7 @@ wait_for_transaction(TransactionId xid)
 static void
 pass_gate(TransactionId xid, bool prepared)
 {
-	if ((prepared || BackendXidGetPid(xid) != 0) && !fault_is_set(FAULT_SKIP_GATE))
+	if ((prepared || BackendXidGetPid(xid) != 0) && !fault_is_set("skip_gate"))
 		wait_for_transaction(xid);
 }
 

@@ -1,0 +1,63 @@
+/*
+ * spawn.c
+ *	  Starting background workers.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "worker/spawn.h"
+
+BackgroundWorker
+spawn_describe(const char *type, const char *function)
+{
+	BackgroundWorker worker = {
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "pushidx",
+	};
+
+	strlcpy(worker.bgw_type, type, sizeof(worker.bgw_type));
+	strlcpy(worker.bgw_name, type, sizeof(worker.bgw_name));
+	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
+	return worker;
+}
+
+BackgroundWorkerHandle *
+spawn_worker(const char *type, const char *function, Oid database_oid, int64 task)
+{
+	BackgroundWorker worker = spawn_describe(type, function);
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	BackgroundWorkerHandle *handle = NULL;
+
+	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
+	memcpy(worker.bgw_extra, &task, sizeof(task));
+	worker.bgw_notify_pid = MyProcPid;
+	(void) RegisterDynamicBackgroundWorker(&worker, &handle);
+	MemoryContextSwitchTo(caller);
+	return handle;
+}
+
+int64
+spawn_task(void)
+{
+	int64 task;
+
+	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
+	return task;
+}
+
+bool
+spawn_is_running(BackgroundWorkerHandle **handle)
+{
+	pid_t pid;
+
+	if (*handle != NULL && GetBackgroundWorkerPid(*handle, &pid) == BGWH_STOPPED)
+	{
+		pfree(*handle);
+		*handle = NULL;
+	}
+	return *handle != NULL;
+}
