@@ -1,0 +1,146 @@
+/*
+ * near.c
+ *	  Distances on the Earth: distance_km() and near().
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/namespace.h"
+#include "catalog/pg_type.h"
+#include "nodes/value.h"
+#include "utils/float.h"
+
+#include "predicate/near.h"
+#include "predicate/support.h"
+
+#define EARTH_RADIUS_KM 6371.0088
+
+/* A region's radius is this many radians too large, which is more than rounding takes: 6 cm. */
+#define ANGLE_SLACK 1e-8
+
+PG_FUNCTION_INFO_V1(pushidx_distance_km);
+PG_FUNCTION_INFO_V1(pushidx_near);
+PG_FUNCTION_INFO_V1(pushidx_near_box);
+PG_FUNCTION_INFO_V1(pushidx_near_support);
+
+bool
+near_is_on_globe(const Point *point)
+{
+	return fabs(point->x) <= 180 && fabs(point->y) <= 90;
+}
+
+/* A point that is not finite is nowhere.  Any other that is off the globe is a mistake. */
+static bool
+is_somewhere(const Point *point)
+{
+	if (!isfinite(point->x) || !isfinite(point->y))
+		return false;
+	if (!near_is_on_globe(point))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("point (%g,%g) is not on the globe", point->x, point->y),
+				 errhint("Give the longitude first, from -180 to 180, and then the latitude, "
+						 "from -90 to 90.")));
+	return true;
+}
+
+static inline double
+squared(double value)
+{
+	return value * value;
+}
+
+/* Exactly zero at a right angle, so that all the longitudes of a pole are one place. */
+static double
+cosine(double degrees)
+{
+	return sin((90 - fabs(degrees)) * RADIANS_PER_DEGREE);
+}
+
+/*
+ * The haversine formula.  Its complement is the haversine of the way to the antipode, and is
+ * computed as such, which keeps far distances as precise as near ones.
+ */
+static double
+distance_km(const Point *a, const Point *b)
+{
+	double across = fabs(a->x - b->x);
+	double parallels;
+	double there;
+	double back;
+
+	if (!is_somewhere(a) || !is_somewhere(b))
+		return get_float8_nan();
+	across = Min(across, 360 - across) / 2;
+	parallels = cosine(a->y) * cosine(b->y);
+	there = squared(sin(fabs(a->y - b->y) / 2 * RADIANS_PER_DEGREE)) +
+			parallels * squared(sin(across * RADIANS_PER_DEGREE));
+	back = squared(sin(fabs(a->y + b->y) / 2 * RADIANS_PER_DEGREE)) +
+		   parallels * squared(cosine(across));
+	return 2 * EARTH_RADIUS_KM * atan2(sqrt(there), sqrt(back));
+}
+
+Datum
+pushidx_distance_km(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_FLOAT8(distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)));
+}
+
+Datum
+pushidx_near(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)) <= PG_GETARG_FLOAT8(2));
+}
+
+bool
+near_region(const Point *centre, double km, Region *region)
+{
+	double angle = km / EARTH_RADIUS_KM + ANGLE_SLACK;
+	double height = angle / RADIANS_PER_DEGREE;
+	double width;
+
+	if (!is_somewhere(centre) || !(km >= 0))
+		return false;
+	*region = (Region){-180, 180, Max(centre->y - height, -90), Min(centre->y + height, 90)};
+
+	/* Around a pole lie all longitudes.  Elsewhere, two meridians touch the circle. */
+	if (region->south == -90 || region->north == 90)
+		return true;
+	width = asin(Min(sin(angle) / cosine(centre->y) * (1 + 1e-12), 1)) / RADIANS_PER_DEGREE;
+	region->west = centre->x - width + (centre->x - width <= -180 ? 360 : 0);
+	region->east = centre->x + width - (centre->x + width >= 180 ? 360 : 0);
+	return true;
+}
+
+/* An index scan takes one box, so across the date line it is the whole band of latitudes. */
+Datum
+pushidx_near_box(PG_FUNCTION_ARGS)
+{
+	BOX *box = palloc(sizeof(BOX));
+	Region region;
+
+	if (!near_region(PG_GETARG_POINT_P(0), PG_GETARG_FLOAT8(1), &region))
+		PG_RETURN_NULL();
+	box->low = (Point){region.west <= region.east ? region.west : -180, region.south};
+	box->high = (Point){region.west <= region.east ? region.east : 180, region.north};
+	PG_RETURN_BOX_P(box);
+}
+
+static List *
+imply(const Match *match)
+{
+	Oid inside =
+		OpernameGetOprid(list_make2(makeString("pg_catalog"), makeString("<@")), POINTOID, BOXOID);
+	Node *box = support_call(match, "near_box", BOXOID, list_make2(match->other, match->threshold));
+
+	return list_make1(support_condition(match, inside, box));
+}
+
+Datum
+pushidx_near_support(PG_FUNCTION_ARGS)
+{
+	static const Predicate near = {imply, 0.001};
+
+	PG_RETURN_POINTER(support_answer(&near, (Node *) PG_GETARG_POINTER(0)));
+}

@@ -1,0 +1,153 @@
+/*
+ * support.c
+ *	  The planner support that overlap(), within() and near() have in common.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
+#include "nodes/supportnodes.h"
+#include "optimizer/optimizer.h"
+#include "utils/catcache.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "predicate/support.h"
+
+/* The function of this name, which is not overloaded, in the schema of another. */
+static Oid
+find_sibling(Oid function, const char *name)
+{
+	Oid schema = get_func_namespace(function);
+	CatCList *namesakes = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	Oid found = InvalidOid;
+
+	for (int i = 0; i < namesakes->n_members; i++)
+	{
+		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&namesakes->members[i]->tuple);
+
+		if (form->pronamespace == schema && form->prolang == ClanguageId)
+			found = form->oid;
+	}
+	ReleaseSysCacheList(namesakes);
+	if (!OidIsValid(found))
+		elog(ERROR, "function pushidx.%s is missing", name);
+	return found;
+}
+
+Node *
+support_call(const Match *match, const char *name, Oid type, List *args)
+{
+	Oid collation = type_is_collatable(type) ? match->collation : InvalidOid;
+	Node *call = (Node *) makeFuncExpr(find_sibling(match->function, name), type, args, collation,
+									   match->collation, COERCE_EXPLICIT_CALL);
+	ListCell *cell;
+
+	foreach(cell, args)
+		if (!IsA(lfirst(cell), Const))
+			return call;
+	return eval_const_expressions(NULL, call);
+}
+
+Expr *
+support_condition(const Match *match, Oid operator, Node * value)
+{
+	return make_opclause(operator, BOOLOID, false, (Expr *) match->column, (Expr *) value,
+						 InvalidOid, match->collation);
+}
+
+static Match
+match_from(Oid function, Oid collation, List *args, int side)
+{
+	return (Match){function, collation, list_nth(args, side), list_nth(args, 1 - side),
+				   lthird(args)};
+}
+
+static Node *
+simplify(const Predicate *predicate, const FuncExpr *call)
+{
+	List *args = list_copy(call->args);
+	FuncExpr *simpler;
+
+	for (int side = 0; side < 2; side++)
+		if (contain_var_clause(list_nth(args, side)))
+			lfirst(list_nth_cell(args, side)) = predicate->uncast(list_nth(args, side));
+	if (linitial(args) == linitial(call->args) && lsecond(args) == lsecond(call->args))
+		return NULL;
+
+	simpler = memcpy(palloc(sizeof(FuncExpr)), call, sizeof(FuncExpr));
+	simpler->funcid = find_sibling(call->funcid, predicate->uncast_function);
+	simpler->args = args;
+	return (Node *) simpler;
+}
+
+/* All deterministic collations agree on equality, which is all that is asked of text. */
+static bool
+collations_agree(Oid a, Oid b)
+{
+	return a == b || (OidIsValid(a) && OidIsValid(b) && get_collation_isdeterministic(a) &&
+					  get_collation_isdeterministic(b));
+}
+
+static List *
+index_conditions(const Predicate *predicate, SupportRequestIndexCondition *request)
+{
+	FuncExpr *call = (FuncExpr *) request->node;
+	List *conditions;
+	Match match;
+	ListCell *cell;
+
+	if (!IsA(call, FuncExpr) || request->indexarg > 1 ||
+		!collations_agree(call->inputcollid, request->indexcollation))
+		return NIL;
+	match = match_from(call->funcid, request->indexcollation, call->args, request->indexarg);
+	if (!is_pseudo_constant_for_index(request->root, match.other, request->index) ||
+		!is_pseudo_constant_for_index(request->root, match.threshold, request->index))
+		return NIL;
+
+	conditions = predicate->imply(&match);
+	foreach(cell, conditions)
+		if (!op_in_opfamily(lfirst_node(OpExpr, cell)->opno, request->opfamily))
+			return NIL;
+	request->lossy = true;
+	return conditions;
+}
+
+static Selectivity
+estimate(const Predicate *predicate, const SupportRequestSelectivity *request)
+{
+	for (int side = 0; side < 2 && !request->is_join; side++)
+	{
+		Match match = match_from(request->funcid, request->inputcollid, request->args, side);
+		List *conditions;
+
+		if (contain_var_clause(match.other) || contain_var_clause(match.threshold))
+			continue;
+		if ((conditions = predicate->imply(&match)) != NIL)
+			return clauselist_selectivity(request->root, conditions, request->varRelid,
+										  request->jointype, request->sjinfo);
+	}
+	return predicate->selectivity;
+}
+
+Node *
+support_answer(const Predicate *predicate, Node *request)
+{
+	if (IsA(request, SupportRequestSimplify) && predicate->uncast != NULL)
+		return simplify(predicate, ((SupportRequestSimplify *) request)->fcall);
+	if (IsA(request, SupportRequestIndexCondition))
+		return (Node *) index_conditions(predicate, (SupportRequestIndexCondition *) request);
+	if (IsA(request, SupportRequestSelectivity))
+	{
+		SupportRequestSelectivity *asked = (SupportRequestSelectivity *) request;
+
+		asked->selectivity = estimate(predicate, asked);
+		return request;
+	}
+	return NULL;
+}

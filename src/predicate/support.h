@@ -1,0 +1,43 @@
+/*
+ * support.h
+ *	  The planner support that overlap(), within() and near() have in common.
+ *
+ * Each is a function of two operands, in either order, and a threshold.  Each implies some
+ * ordinary conditions on one operand, which an index can use and the planner can estimate.
+ */
+#ifndef PUSHIDX_SUPPORT_H
+#define PUSHIDX_SUPPORT_H
+
+#include "nodes/primnodes.h"
+
+/* A call of a predicate, seen from one of its operands. */
+typedef struct Match
+{
+	Oid function;
+	Oid collation;
+	Node *column;
+	Node *other;
+	Node *threshold;
+} Match;
+
+typedef struct Predicate
+{
+	List *(*imply)(const Match *match); /* OpExprs with the column on their left */
+	double selectivity;					/* where there is no constant to go by */
+
+	/*
+	 * A cast that the parser put around a column would hide it from its indexes.  This gives
+	 * the operand without such a cast, for the function named to do the work of.  May be NULL.
+	 */
+	Node *(*uncast)(Node *operand);
+	const char *uncast_function;
+} Predicate;
+
+/* The answer to one of the planner's requests, or NULL. */
+extern Node *support_answer(const Predicate *predicate, Node *request);
+
+/* A call of one of our internal functions, or its result if the arguments are constants. */
+extern Node *support_call(const Match *match, const char *name, Oid type, List *args);
+extern Expr *support_condition(const Match *match, Oid operator, Node * value);
+
+#endif /* PUSHIDX_SUPPORT_H */
