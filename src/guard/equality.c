@@ -1,6 +1,6 @@
 /*
  * equality.c
- *	  Recognising the clauses that an equality guard can stand for.
+ *	  Equality guards: the value's hash goes into the key.
  */
 #include "postgres.h"
 
@@ -8,35 +8,25 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_amop.h"
 #include "catalog/pg_operator.h"
-#include "mb/pg_wchar.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/catcache.h"
 #include "utils/lsyscache.h"
-#include "utils/ruleutils.h"
 #include "utils/syscache.h"
-#include "utils/typcache.h"
 
 #include "filter/catalog.h"
+#include "guard/clause.h"
 #include "guard/equality.h"
 
-/* How much of a guard its text shows. */
-#define MAX_VALUES_SHOWN 10
-#define MAX_VALUE_LENGTH 64
-
-/* The values that an expression is compared with; NULLs are left out. */
-typedef struct Operands
-{
-	Oid type;
-	int count;
-	Datum *values;
-} Operands;
-
-/* Find the extended hash functions for an operator's left and right sides. */
 static bool
-find_hash_functions(Oid operator, Oid functions[2])
+is_usable(Oid function)
+{
+	return OidIsValid(function) &&
+		   (catalog_is_builtin(function) || !catalog_function_is_procedural(function));
+}
+
+bool
+equality_find_hashes(Oid operator, Oid functions[2])
 {
 	CatCList *families = SearchSysCacheList1(AMOPOPID, ObjectIdGetDatum(operator));
 	bool found = false;
@@ -51,145 +41,38 @@ find_hash_functions(Oid operator, Oid functions[2])
 		for (int side = 0; side < 2; side++)
 			functions[side] =
 				get_opfamily_proc(entry->amopfamily, types[side], types[side], HASHEXTENDED_PROC);
-		found = OidIsValid(functions[0]) && OidIsValid(functions[1]);
+		found = is_usable(functions[0]) && is_usable(functions[1]);
 	}
 	ReleaseSysCacheList(families);
 	return found && op_strict(operator);
 }
 
-static bool
-is_hashable(Oid type, Oid collation)
-{
-	if (type_is_collatable(type) && !OidIsValid(collation))
-		return false;
-
-	/* The hash of a name takes no notice of its collation. */
-	if (OidIsValid(collation) && !get_collation_isdeterministic(collation) &&
-		list_member_oid(catalog_types_within(NIL, type), NAMEOID))
-		return false;
-
-	/* A row's hash changes when its type gains a field, which would strand our keys. */
-	if (catalog_type_has_fields(type))
-		return false;
-	return OidIsValid(lookup_type_cache(type, TYPECACHE_HASH_EXTENDED_PROC)->hash_extended_proc);
-}
-
-static uint64
-hash_value(Oid function, Oid collation, Datum value)
-{
-	return DatumGetUInt64(OidFunctionCall2Coll(function, collation, value, UInt64GetDatum(0)));
-}
-
-static const char *
-describe_expression(Node *expr, const TableInfo *table)
-{
-	if (IsA(expr, Var))
-		return quote_identifier(
-			NameStr(TupleDescAttr(table->desc, ((Var *) expr)->varattno - 1)->attname));
-	return deparse_expression(expr, deparse_context_for(table->name, table->relid), false, false);
-}
-
-static const char *
-describe_value(Oid type, Datum value)
-{
-	Oid output;
-	bool varlena;
-	char category;
-	bool preferred;
-	char *text;
-
-	if (type == BOOLOID)
-		return DatumGetBool(value) ? "true" : "false";
-	getTypeOutputInfo(type, &output, &varlena);
-	get_type_category_preferred(type, &category, &preferred);
-	text = OidOutputFunctionCall(output, value);
-	if (strlen(text) > MAX_VALUE_LENGTH)
-		text = psprintf("%.*s...", pg_mbcliplen(text, strlen(text), MAX_VALUE_LENGTH), text);
-	return category == TYPCATEGORY_NUMERIC ? text : quote_literal_cstr(text);
-}
-
-static char *
-describe(const ShapePart *part, const Operands *operands, const TableInfo *table)
-{
-	StringInfoData text;
-
-	initStringInfo(&text);
-	appendStringInfo(&text, "%s %s", describe_expression(part->expr, table),
-					 operands->count == 1 ? "= " : "IN (");
-	for (int i = 0; i < Min(operands->count, MAX_VALUES_SHOWN); i++)
-		appendStringInfo(&text, "%s%s", i > 0 ? ", " : "",
-						 describe_value(operands->type, operands->values[i]));
-	if (operands->count != 1)
-		appendStringInfoString(&text, operands->count > MAX_VALUES_SHOWN ? ", ...)" : ")");
-	return text.data;
-}
-
-/* "expr" is on the given side of the operator: 0 for left, 1 for right. */
-static Equality *
-make_equality(Node *expr, int side, Oid operator, Oid collation, const Operands *operands,
-			  const TableInfo *table)
+static Cover *
+from_operands(const Call *call, Operands operands, const TableInfo *table)
 {
 	Oid functions[2];
-	Equality *equality;
+	ShapePart *part;
+	uint64 *hashes;
+	const Check *instead = NULL;
+	Cover *cover;
 
-	if (!find_hash_functions(operator, functions) || !is_hashable(exprType(expr), collation) ||
-		(operands->count > 0 && !is_hashable(operands->type, collation)))
+	if (!equality_find_hashes(call->operator, functions) ||
+		!part_can_hash(exprType(call->expr), call->collation) ||
+		(operands.count > 0 && operands.type != exprType(call->expr) &&
+		 !part_can_hash(operands.type, call->collation)))
 		return NULL;
 
-	equality = palloc(sizeof(Equality));
-	equality->part = shape_make_part(PART_EQUAL, expr, functions[side], collation);
-	equality->nvalues = operands->count;
-	equality->hashes = palloc(operands->count * sizeof(uint64));
-	for (int i = 0; i < operands->count; i++)
-		equality->hashes[i] = hash_value(functions[1 - side], collation, operands->values[i]);
-	equality->text = describe(equality->part, operands, table);
-	return equality;
+	part = part_make(call->expr, (ShapePart){PART_EQUAL, functions[call->side], call->collation});
+	hashes = clause_hashes(&operands, functions[1 - call->side], call->collation);
+	if (operands.count > 1)
+		instead = check_make(part, bound_quorum(hashes, operands.count, 1, 0), 1);
+	cover =
+		cover_hashes(part, hashes, operands.count, NULL, describe_equality(part, &operands, table));
+	cover->instead = instead;
+	return cover;
 }
 
-static Equality *
-from_operator(OpExpr *clause, const TableInfo *table)
-{
-	int side;
-	Const *constant;
-
-	if (list_length(clause->args) != 2)
-		return NULL;
-	side = IsA(linitial(clause->args), Const) ? 1 : 0;
-	constant = list_nth(clause->args, 1 - side);
-	if (!IsA(constant, Const))
-		return NULL;
-	return make_equality(
-		list_nth(clause->args, side), side, clause->opno, clause->inputcollid,
-		&(Operands){constant->consttype, constant->constisnull ? 0 : 1, &constant->constvalue},
-		table);
-}
-
-static Equality *
-from_list(ScalarArrayOpExpr *clause, const TableInfo *table)
-{
-	Const *constant = lsecond(clause->args);
-	Operands operands = {0};
-
-	if (!clause->useOr || !IsA(constant, Const))
-		return NULL;
-	if (!constant->constisnull)
-	{
-		ArrayType *array = DatumGetArrayTypeP(constant->constvalue);
-		ArrayIterator iterator = array_create_iterator(array, 0, NULL);
-		Datum value;
-		bool isnull;
-
-		operands.type = ARR_ELEMTYPE(array);
-		operands.values = palloc(ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) * sizeof(Datum));
-		while (array_iterate(iterator, &value, &isnull))
-			if (!isnull)
-				operands.values[operands.count++] = value;
-	}
-	return make_equality(linitial(clause->args), 0, clause->opno, clause->inputcollid, &operands,
-						 table);
-}
-
-static Equality *
+static Cover *
 from_boolean(Node *expr, bool truth, const TableInfo *table)
 {
 	Datum value = BoolGetDatum(truth);
@@ -198,34 +81,32 @@ from_boolean(Node *expr, bool truth, const TableInfo *table)
 		expr = (Node *) ((RelabelType *) expr)->arg;
 	if (!IsA(expr, Var))
 		return NULL;
-	return make_equality(expr, 0, BooleanEqualOperator, InvalidOid, &(Operands){BOOLOID, 1, &value},
-						 table);
+	return from_operands(&(Call){.operator= BooleanEqualOperator, .expr = expr},
+						 (Operands){BOOLOID, 1, &value}, table);
 }
 
-static Equality *
+static Cover *
 from_null_test(NullTest *clause, const TableInfo *table)
 {
-	Equality *equality;
+	ShapePart *part;
+	uint64 hash = 0;
 
 	if (clause->nulltesttype != IS_NULL || clause->argisrow)
 		return NULL;
-	equality = palloc(sizeof(Equality));
-	equality->part = shape_make_part(PART_IS_NULL, (Node *) clause->arg, InvalidOid, InvalidOid);
-	equality->nvalues = 1;
-	equality->hashes = palloc0(sizeof(uint64));
-	equality->text = psprintf("%s IS NULL", describe_expression(equality->part->expr, table));
-	return equality;
+	part = part_make((Node *) clause->arg, (ShapePart){PART_IS_NULL});
+	return cover_hashes(part, &hash, 1, NULL, psprintf("%s IS NULL", describe_part(part, table)));
 }
 
-Equality *
+Cover *
 equality_recognize(Node *clause, const TableInfo *table)
 {
 	BooleanTest *test = (BooleanTest *) clause;
+	Call call;
 
-	if (IsA(clause, OpExpr))
-		return from_operator((OpExpr *) clause, table);
-	if (IsA(clause, ScalarArrayOpExpr))
-		return from_list((ScalarArrayOpExpr *) clause, table);
+	if (IsA(clause, OpExpr) && clause_read_call(clause, &call))
+		return from_operands(&call, clause_operand(call.constant), table);
+	if (clause_read_any(clause, &call) && call.side == 0)
+		return from_operands(&call, clause_elements(call.constant), table);
 	if (IsA(clause, NullTest))
 		return from_null_test((NullTest *) clause, table);
 	if (IsA(clause, BooleanTest) &&
@@ -243,16 +124,19 @@ equality_bound_part(Form_pg_attribute column, Oid operator)
 								 column->attcollation, 0);
 	Oid functions[2];
 
-	if (find_hash_functions(operator, functions) &&
-		is_hashable(column->atttypid, column->attcollation))
-		return shape_make_part(PART_EQUAL, var, functions[0], column->attcollation);
-	return shape_make_part(PART_NOT_NULL, var, InvalidOid, InvalidOid);
+	if (equality_find_hashes(operator, functions) &&
+		part_can_hash(column->atttypid, column->attcollation))
+		return part_make(var, (ShapePart){PART_EQUAL, functions[0], column->attcollation});
+	return part_make(var, (ShapePart){PART_NOT_NULL});
 }
 
 uint64
 equality_bound_share(const ShapePart *part, Datum value)
 {
-	return shape_part_share(part, part->kind == PART_EQUAL
-									  ? hash_value(part->hash_function, part->collation, value)
-									  : 0);
+	FmgrInfo hash;
+
+	if (part->kind != PART_EQUAL)
+		return part_share(part, 0);
+	fmgr_info(part->function, &hash);
+	return part_share(part, part_hash(&hash, part->collation, value));
 }

@@ -1,23 +1,14 @@
 /*
  * equality.h
- *	  Recognising the clauses that an equality guard can stand for.
+ *	  Equality guards: the value's hash goes into the key.
  */
 #ifndef PUSHIDX_EQUALITY_H
 #define PUSHIDX_EQUALITY_H
 
-#include "guard/shape.h"
+#include "guard/part.h"
 
-/* A clause that holds only where one part takes one of some values. */
-typedef struct Equality
-{
-	ShapePart *part;
-	int nvalues; /* zero if it never holds */
-	uint64 *hashes;
-	char *text; /* as users see it */
-} Equality;
-
-/* NULL if the clause is of another kind. */
-extern Equality *equality_recognize(Node *clause, const TableInfo *table);
+/* The hash functions for an equality's left and right sides.  False if it has none to use. */
+extern bool equality_find_hashes(Oid operator, Oid functions[2]);
 
 /* The part that a bind_on column's values are indexed under. */
 extern ShapePart *equality_bound_part(Form_pg_attribute column, Oid operator);

@@ -9,23 +9,36 @@
 #define PUSHIDX_GUARD_H
 
 #include "filter/template.h"
-#include "guard/shape.h"
+#include "guard/term.h"
 
 /* The bucket that every change probes. */
 #define GUARD_SCAN_KEY 0
+
+/* One place in the guard index. */
+typedef struct GuardKey
+{
+	uint64 key;
+	const Term *nested; /* what is tested under the key, or NULL if nothing is */
+	int shape;			/* its position among the guard's */
+} GuardKey;
 
 typedef struct Guard
 {
 	List *shapes;	   /* the Shapes that its keys have */
 	int nkeys;		   /* none for "never", and for a guard on bound values */
-	uint64 *keys;	   /* distinct */
+	GuardKey *keys;	   /* those that are not nested are distinct */
+	List *endpoints;   /* of its ranges on ladders */
 	uint64 bound_base; /* a bound value's key is this plus its share */
 	char *text;
 } Guard;
 
 /*
  * The tree is the template's, folded, before its constants were lifted.  Without
- * "use_expressions", only plain columns are considered.
+ * "use_expressions", only plain columns are considered, and no code but the server's and a
+ * superuser's will see the rows.
+ *
+ * Call it without Database.lock, and soon before the guard is indexed: what others index in
+ * between can make a range on a ladder wider than it need be.
  */
 extern Guard *guard_choose(Node *tree, const Template *template, const TableInfo *table,
 						   bool use_expressions);

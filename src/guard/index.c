@@ -15,20 +15,50 @@
  */
 #define MAX_EXPRESSION_SHAPES 100
 
+/* No allocation is at an odd address. */
+#define NESTED_MARK ((dsa_pointer) 1)
+
+/* The shape says how to read the nest, so it is matched exactly, and not by a hash. */
+typedef struct KeyedNest
+{
+	uint64 hash;
+	dsa_pointer shape;
+	Nest nest;
+} KeyedNest;
+
 Size
 guard_index_bytes(const GuardIndex *index)
 {
 	return shared_map_bytes(&index->buckets) + shared_map_bytes(&index->split_keys) +
-		   shared_map_bytes(&index->expression_shapes) + intern_bytes(&index->shapes);
+		   shared_map_bytes(&index->expression_shapes) + intern_bytes(&index->shapes) +
+		   shared_map_bytes(&index->nests) + index->nest_bytes + ladder_bytes(&index->ladders);
 }
 
-/* The most memory that indexing this guard can take, apart from its members. */
+static int
+count_nested(const Guard *guard)
+{
+	int count = 0;
+
+	for (int i = 0; i < guard->nkeys; i++)
+		count += guard->keys[i].nested != NULL;
+	return count;
+}
+
+/* About the most memory that indexing this guard can take, apart from its members. */
 Size
 guard_index_growth(const GuardIndex *index, const Guard *guard)
 {
-	Size bytes = shared_map_growth(&index->buckets, guard->nkeys);
+	int nested = count_nested(guard);
+	Size bytes = shared_map_growth(&index->buckets, guard->nkeys - nested) +
+				 shared_map_growth(&index->nests, nested) +
+				 ladder_growth(&index->ladders, guard->endpoints);
 	ListCell *cell;
 
+	for (int i = 0; i < guard->nkeys; i++)
+		if (guard->keys[i].nested != NULL)
+			bytes += sizeof(KeyedNest) +
+					 nest_entry_bytes(
+						 &((Shape *) list_nth(guard->shapes, guard->keys[i].shape))->layout);
 	foreach(cell, guard->shapes)
 		bytes += intern_growth(&index->shapes, ((Shape *) lfirst(cell))->size);
 	return bytes;
@@ -75,8 +105,8 @@ guard_index_insert(GuardIndex *index, dsa_pointer pointer, uint64 key, dsa_point
 	bucket->value = pointer;
 }
 
-void
-guard_index_remove(GuardIndex *index, dsa_pointer pointer)
+static void
+remove_from_bucket(GuardIndex *index, dsa_pointer pointer)
 {
 	GuardMember *member = shmem_address(pointer);
 	GuardMember *prev = shmem_address(member->link.prev);
@@ -90,6 +120,156 @@ guard_index_remove(GuardIndex *index, dsa_pointer pointer)
 		shared_map_find(&index->buckets, member->key)->value = member->link.next;
 	else
 		shared_map_delete(&index->buckets, member->key, pointer);
+}
+
+static uint64
+nest_hash(dsa_pointer shape, uint64 key)
+{
+	return key ^ hash_mix(shape);
+}
+
+static dsa_pointer
+find_nest(const GuardIndex *index, dsa_pointer shape, uint64 key)
+{
+	for (SharedMapEntry *entry = shared_map_find(&index->nests, nest_hash(shape, key));
+		 entry != NULL; entry = shared_map_find_next(&index->nests, entry))
+		if (((KeyedNest *) shmem_address(entry->value))->shape == shape)
+			return entry->value;
+	return InvalidDsaPointer;
+}
+
+static dsa_pointer
+find_or_make_nest(GuardIndex *index, dsa_pointer shape, uint64 key)
+{
+	dsa_pointer pointer = find_nest(index, shape, key);
+
+	if (DsaPointerIsValid(pointer))
+		return pointer;
+	shared_map_reserve(&index->nests, 1);
+	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, sizeof(KeyedNest));
+	*(KeyedNest *) shmem_address(pointer) = (KeyedNest){nest_hash(shape, key), shape};
+	shared_map_insert(&index->nests, nest_hash(shape, key), pointer);
+	index->nest_bytes += shmem_footprint(sizeof(KeyedNest));
+	return pointer;
+}
+
+static void
+free_nest_if_empty(GuardIndex *index, dsa_pointer pointer)
+{
+	KeyedNest *keyed = shmem_address(pointer);
+
+	if (keyed == NULL || keyed->nest.root.count > 0)
+		return;
+	shared_map_delete(&index->nests, keyed->hash, pointer);
+	index->nest_bytes -= shmem_footprint(sizeof(KeyedNest));
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, pointer, sizeof(KeyedNest));
+}
+
+static void
+count_rungs(GuardIndex *index, const Shape *shape, const Bound *bounds, int delta)
+{
+	const ShapePart *tested = &shape->parts[shape->nkeyed];
+
+	for (int i = 0; i < shape->layout.nbounds; i++)
+		if (tested[i].kind == PART_LADDER)
+			ladder_count_span(&index->ladders, &tested[i], bounds[i].span, delta);
+}
+
+static void
+insert_into_nest(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, dsa_pointer shape,
+				 dsa_pointer owner)
+{
+	const Term *term = key->nested;
+	dsa_pointer nest = find_or_make_nest(index, shape, key->key);
+	Bound bounds[MAX_BOUNDS] = {0};
+	uint64 order;
+
+	for (int i = 0; i < term->nchecks; i++)
+	{
+		const Check *check = term->checks[i];
+
+		bounds[i] = check->bound;
+		if (check->part->kind == PART_LADDER)
+			bounds[i].span =
+				ladder_span(check->ends[0], check->strict[0], check->ends[1], check->strict[1]);
+	}
+	order = nest_insert(&((KeyedNest *) shmem_address(nest))->nest,
+						&guard_index_shape(shape)->layout, pointer, bounds,
+						term->vector != NULL ? term->vector->sketch : NULL, &index->nest_bytes);
+	count_rungs(index, guard_index_shape(shape), bounds, 1);
+	*(GuardMember *) shmem_address(pointer) =
+		(GuardMember){.nested = {NESTED_MARK, nest, order}, .owner = owner};
+}
+
+static void
+remove_from_nest(GuardIndex *index, dsa_pointer pointer)
+{
+	const GuardMember *member = shmem_address(pointer);
+	KeyedNest *keyed = shmem_address(member->nested.nest);
+	const Shape *shape = guard_index_shape(keyed->shape);
+	Bound bounds[MAX_BOUNDS];
+
+	nest_remove(&keyed->nest, &shape->layout, (NestKey){member->nested.order, pointer}, bounds,
+				&index->nest_bytes);
+	count_rungs(index, shape, bounds, -1);
+	free_nest_if_empty(index, member->nested.nest);
+}
+
+void
+guard_index_remove(GuardIndex *index, dsa_pointer pointer)
+{
+	if (((GuardMember *) shmem_address(pointer))->nested.mark == NESTED_MARK)
+		remove_from_nest(index, pointer);
+	else
+		remove_from_bucket(index, pointer);
+}
+
+void
+guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes,
+				dsa_pointer members, dsa_pointer owner)
+{
+	volatile int done = 0;
+
+	guard_index_reserve(index, guard->nkeys - count_nested(guard));
+	PG_TRY();
+	{
+		ladder_hold(&index->ladders, guard->endpoints);
+		for (; done < guard->nkeys; done++)
+		{
+			const GuardKey *key = &guard->keys[done];
+			dsa_pointer member = members + done * sizeof(GuardMember);
+
+			if (key->nested != NULL)
+				insert_into_nest(index, member, key, shapes[key->shape], owner);
+			else
+				guard_index_insert(index, member, key->key, owner);
+		}
+	}
+	PG_CATCH();
+	{
+		const GuardKey *failed = &guard->keys[done];
+
+		free_nest_if_empty(index, find_nest(index, shapes[failed->shape], failed->key));
+		for (int i = 0; i < done; i++)
+			guard_index_remove(index, members + i * sizeof(GuardMember));
+		ladder_let_go(&index->ladders, guard->endpoints);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+	ladder_let_go(&index->ladders, guard->endpoints);
+}
+
+void
+guard_index_search(const GuardIndex *index, dsa_pointer shape, const Reading *reading,
+				   MemberList *found)
+{
+	for (int i = 0; i < reading->nkeys; i++)
+	{
+		const KeyedNest *keyed = shmem_address(find_nest(index, shape, reading_key(reading, i)));
+
+		if (keyed != NULL)
+			nest_search(&keyed->nest, &guard_index_shape(shape)->layout, reading->probe, found);
+	}
 }
 
 dsa_pointer

@@ -4,8 +4,10 @@
  *
  * A subscription is a member of one bucket for each key of its guard and each of its
  * bound values.  The scan set is the bucket GUARD_SCAN_KEY, and a guard that never
- * holds has no members at all.  Insertion and removal take constant time and are
- * exact inverses: buckets, shapes and split keys go with their last user.
+ * holds has no members at all.  A key with more to test is in a nest instead of a
+ * bucket.  Insertion and removal take constant time in a bucket and logarithmic time in
+ * a nest, and are exact inverses: buckets, nests, rungs, shapes and split keys go with
+ * their last user.
  *
  * A zeroed GuardIndex is empty, and the caller locks.
  */
@@ -15,18 +17,34 @@
 #include "base/intern.h"
 #include "base/shared_list.h"
 #include "guard/guard.h"
+#include "guard/reading.h"
 
-/* Part of its owner's allocation, so that indexing it allocates nothing. */
+/* Part of its owner's allocation, so that putting it in a bucket allocates nothing. */
 typedef struct GuardMember
 {
-	SharedLink link; /* within its bucket */
-	uint64 key;
+	union
+	{
+		struct
+		{
+			SharedLink link; /* within its bucket */
+			uint64 key;
+		};
+		struct
+		{
+			dsa_pointer mark; /* a value that no link has */
+			dsa_pointer nest;
+			uint64 order;
+		} nested;
+	};
 	dsa_pointer owner;
 } GuardMember;
 
 typedef struct GuardIndex
 {
-	SharedMap buckets;	  /* key -> first member */
+	SharedMap buckets; /* key -> first member */
+	SharedMap nests;   /* by a hash of key and shape */
+	Size nest_bytes;
+	Ladders ladders;
 	SharedMap split_keys; /* attnum -> subscriptions that split on it */
 	InternTable shapes;
 	SharedMap expression_shapes; /* role -> how many it has */
@@ -40,6 +58,17 @@ extern void guard_index_reserve(GuardIndex *index, int nmembers);
 extern void guard_index_insert(GuardIndex *index, dsa_pointer member, uint64 key,
 							   dsa_pointer owner);
 extern void guard_index_remove(GuardIndex *index, dsa_pointer member);
+
+/*
+ * Index an array of members, one for each of the guard's keys, or on an error none of them.
+ * "shapes" are those that were acquired for the guard, and must outlast the members.
+ */
+extern void guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes,
+							dsa_pointer members, dsa_pointer owner);
+
+/* Append the members that the nests have for a reading with a probe.  Some may come twice. */
+extern void guard_index_search(const GuardIndex *index, dsa_pointer shape, const Reading *reading,
+							   MemberList *found);
 
 /* The first member of a bucket, or NULL; then each of the others. */
 static inline GuardMember *

@@ -1,130 +1,98 @@
 /*
  * shape.c
- *	  The row's side of a guard: what to compute from a row to find its bucket.
+ *	  The row's side of a guard: what to compute from a row to find its subscriptions.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
-#include "nodes/nodeFuncs.h"
-#include "utils/fmgroids.h"
 
-#include "filter/catalog.h"
-#include "filter/filter.h"
 #include "filter/tree.h"
 #include "guard/shape.h"
 
-typedef struct CompiledPart
+static void
+add_to_layout(NestLayout *layout, const ShapePart *part)
 {
-	ShapePart *part;
-	int column;		  /* attnum - 1, if the part is a plain column */
-	ExprState *state; /* otherwise */
-	FmgrInfo hash;
-} CompiledPart;
-
-struct CompiledShape
-{
-	int nparts;
-	CompiledPart parts[FLEXIBLE_ARRAY_MEMBER];
-};
-
-static List *
-part_to_nodes(const ShapePart *part)
-{
-	return list_make2(list_make3_oid(part->kind, part->hash_function, part->collation), part->expr);
+	if (part->kind == PART_VECTOR)
+		layout->sketch = sketch_form(part->variant, part->dims);
+	else if (part->kind == PART_AREA)
+		layout->kinds[layout->nbounds++] = BOUND_AREA;
+	else
+		layout->kinds[layout->nbounds++] = part_is_position(part) ? BOUND_SPAN : BOUND_QUORUM;
 }
 
-static List *
-read_parts(const Shape *shape)
+static void
+append_string(StringInfo buffer, const char *string)
 {
-	List *parts = NIL;
-	ListCell *cell;
-
-	foreach(cell, (List *) stringToNode(shape->parts))
-	{
-		List *nodes = lfirst(cell);
-		List *oids = linitial(nodes);
-
-		parts = lappend(parts, shape_make_part(linitial_oid(oids), lsecond(nodes),
-											   lsecond_oid(oids), lthird_oid(oids)));
-	}
-	return parts;
-}
-
-ShapePart *
-shape_make_part(PartKind kind, Node *expr, Oid hash_function, Oid collation)
-{
-	ShapePart *part = palloc(sizeof(ShapePart));
-
-	while (IsA(expr, RelabelType))
-		expr = (Node *) ((RelabelType *) expr)->arg;
-	*part = (ShapePart){kind, expr, hash_function, collation};
-	part->id = digest_add_string(0, tree_to_text(part_to_nodes(part)));
-	return part;
-}
-
-static Trust
-part_trust(const ShapePart *part)
-{
-	Trust trust = trust_expression(part->expr);
-
-	/* Only a superuser can add a hash function; but those of containers look up others. */
-	if (part->hash_function == F_HASH_ARRAY_EXTENDED ||
-		part->hash_function == F_HASH_RANGE_EXTENDED ||
-		part->hash_function == F_HASH_MULTIRANGE_EXTENDED ||
-		(OidIsValid(part->collation) && part->collation >= FirstNormalObjectId))
-		return Max(trust, TRUST_BUILTIN);
-	return trust;
-}
-
-uint64
-shape_part_share(const ShapePart *part, uint64 hash)
-{
-	return hash_mix(part->id ^ hash);
+	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
 }
 
 Shape *
-shape_build(List *parts)
+shape_build(List *keyed, List *tested)
 {
-	Shape head = {0};
-	List *nodes = NIL;
+	List *parts = list_concat_copy(keyed, tested);
+	Shape head;
 	StringInfoData buffer;
 	ListCell *cell;
 
-	foreach(cell, parts)
-	{
-		ShapePart *part = lfirst(cell);
-		Trust trust = part_trust(part);
-
-		head.trust = Max(head.trust, trust);
-		head.has_expressions |= !IsA(part->expr, Var);
-		nodes = lappend(nodes, part_to_nodes(part));
-	}
-	/* Only what costs next to nothing is shared between roles; the rest is on its role's time. */
-	head.role = head.trust == TRUST_SAFE && !head.has_expressions ? SANDBOX_NOBODY : GetUserId();
+	memset(&head, 0, sizeof(head));
+	head.nparts = list_length(parts);
+	head.nkeyed = list_length(keyed);
+	foreach(cell, tested)
+		add_to_layout(&head.layout, lfirst(cell));
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Shape, parts));
-	appendStringInfoString(&buffer, tree_to_text(nodes));
+	foreach(cell, parts)
+	{
+		ShapePart part = *(ShapePart *) lfirst(cell);
+		Trust trust = part_trust(&part);
+
+		head.trust = Max(head.trust, trust);
+		head.has_expressions |= part.attnum == 0;
+		part.expr = NULL;
+		appendBinaryStringInfo(&buffer, (const char *) &part, sizeof(part));
+	}
+	foreach(cell, parts)
+		if (((ShapePart *) lfirst(cell))->attnum == 0)
+			append_string(&buffer, tree_to_text(((ShapePart *) lfirst(cell))->expr));
+
+	/* What no subscriber wrote is shared between roles; the rest is on its role's time. */
+	head.role = head.has_expressions ? GetUserId() : SANDBOX_NOBODY;
 	if (head.trust == TRUST_PROCEDURAL)
 	{
-		appendStringInfoChar(&buffer, '\0');
 		head.search_path_offset = buffer.len;
-		appendStringInfoString(&buffer, namespace_search_path);
+		append_string(&buffer, namespace_search_path);
 	}
-	head.size = buffer.len + 1;
+	head.size = buffer.len;
 	memcpy(buffer.data, &head, offsetof(Shape, parts));
 	return (Shape *) buffer.data;
+}
+
+List *
+shape_expressions(const Shape *shape)
+{
+	const char *text = (const char *) &shape->parts[shape->nparts];
+	List *expressions = NIL;
+
+	for (int i = 0; i < shape->nparts; i++)
+	{
+		bool is_column = shape->parts[i].attnum != 0;
+
+		expressions = lappend(expressions, is_column ? NULL : stringToNode(text));
+		text += is_column ? 0 : strlen(text) + 1;
+	}
+	return expressions;
 }
 
 Bitmapset *
 shape_columns(const Shape *shape)
 {
-	Bitmapset *columns = NULL;
-	ListCell *cell;
+	Bitmapset *columns = tree_columns((Node *) shape_expressions(shape));
 
-	foreach(cell, read_parts(shape))
-		columns = bms_join(columns, tree_columns(((ShapePart *) lfirst(cell))->expr));
+	for (int i = 0; i < shape->nparts; i++)
+		if (shape->parts[i].attnum != 0)
+			columns = bms_add_member(columns, shape->parts[i].attnum);
 	return columns;
 }
 
@@ -134,68 +102,4 @@ shape_persona(const Shape *shape)
 	const char *search_path = (const char *) shape + shape->search_path_offset;
 
 	return (Persona){shape->role, shape->search_path_offset > 0 ? search_path : NULL};
-}
-
-static bool
-reads_missing_column(Node *node, void *context)
-{
-	TupleDesc desc = context;
-	Var *var = (Var *) node;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		return var->varattno > desc->natts ||
-			   TupleDescAttr(desc, var->varattno - 1)->atttypid != var->vartype;
-	return expression_tree_walker(node, reads_missing_column, context);
-}
-
-CompiledShape *
-shape_compile(const Shape *shape, const TableInfo *table)
-{
-	List *parts = read_parts(shape);
-	CompiledShape *compiled =
-		palloc0(offsetof(CompiledShape, parts) + list_length(parts) * sizeof(CompiledPart));
-	ListCell *cell;
-
-	foreach(cell, parts)
-	{
-		ShapePart *part = lfirst(cell);
-		CompiledPart *target = &compiled->parts[compiled->nparts++];
-
-		if (reads_missing_column(part->expr, table->desc))
-			return NULL;
-		target->part = part;
-		if (IsA(part->expr, Var))
-			target->column = ((Var *) part->expr)->varattno - 1;
-		else
-			target->state = expression_compile(part->expr);
-		if (part->kind == PART_EQUAL)
-			fmgr_info(part->hash_function, &target->hash);
-	}
-	return compiled;
-}
-
-bool
-shape_key(CompiledShape *shape, TupleTableSlot *row, uint64 *key)
-{
-	*key = 0;
-	for (int i = 0; i < shape->nparts; i++)
-	{
-		CompiledPart *compiled = &shape->parts[i];
-		const ShapePart *part = compiled->part;
-		Datum value = row->tts_values[compiled->column];
-		bool isnull = row->tts_isnull[compiled->column];
-		uint64 hash = 0;
-
-		if (compiled->state != NULL)
-			value = expression_evaluate(compiled->state, row, &isnull);
-		if (isnull != (part->kind == PART_IS_NULL))
-			return false;
-		if (part->kind == PART_EQUAL)
-			hash = DatumGetUInt64(
-				FunctionCall2Coll(&compiled->hash, part->collation, value, UInt64GetDatum(0)));
-		*key += shape_part_share(part, hash);
-	}
-	return true;
 }

@@ -57,6 +57,45 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 }
 
 static void
+add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
+		   const Reading *reading)
+{
+	MemberList found = {0};
+
+	guard_index_search(&table->guards, shape, reading, &found);
+	for (Size i = 0; i < found.count; i++)
+		prefetch_around(shmem_address(found.members[i]));
+	for (Size i = 0; i < found.count; i++)
+	{
+		Subscription *sub = shmem_address(((GuardMember *) shmem_address(found.members[i]))->owner);
+
+		add(candidates, sub, NULL);
+		candidates->sources += sub->nmembers > 1;
+	}
+	candidates->sources += found.count > 0;
+}
+
+/* Those with a guard of this shape that may accept either version of the row. */
+void
+candidates_add_readings(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
+						const Reading readings[NUM_VERSIONS])
+{
+	for (int version = 0; version < NUM_VERSIONS; version++)
+	{
+		const Reading *reading = &readings[version];
+
+		if (reading->nkeys == 0 ||
+			(version == VERSION_NEW && reading_equal(&readings[VERSION_OLD], reading)))
+			continue;
+		if (reading->probe != NULL)
+			add_nested(candidates, table, shape, reading);
+		else
+			for (int i = 0; i < reading->nkeys; i++)
+				candidates_add_bucket(candidates, table, reading_key(reading, i));
+	}
+}
+
+static void
 add_template(Candidates *candidates, const SharedTemplate *template)
 {
 	shared_list_foreach(pointer, &template->subscriptions)

@@ -32,10 +32,12 @@ typedef struct Candidates
 	Candidate *items; /* in the memory context of the first addition */
 	int count;
 	int capacity;
-	int sources; /* probes that added any */
+	int sources; /* more than one if anyone may have been added twice */
 } Candidates;
 
 extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key);
+extern void candidates_add_readings(Candidates *candidates, const LiveTable *table,
+									dsa_pointer shape, const Reading readings[NUM_VERSIONS]);
 extern void candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape);
 extern void candidates_make_unique(Candidates *candidates);
 

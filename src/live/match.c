@@ -29,9 +29,7 @@ compute_keys(void *subject, void *arg)
 	const Change *change = arg;
 
 	for (int version = 0; version < NUM_VERSIONS; version++)
-		shape->has_key[version] =
-			change->rows[version] != NULL &&
-			shape_key(shape->compiled, change->rows[version], &shape->keys[version]);
+		reading_take(&shape->readings[version], shape->compiled, change->rows[version]);
 }
 
 /* It is part of their filters, and would hold up every later change as well. */
@@ -62,7 +60,7 @@ compute_shapes(Change *change)
 	{
 		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
 
-		shape->has_key[VERSION_OLD] = shape->has_key[VERSION_NEW] = false;
+		shape->readings[VERSION_OLD].nkeys = shape->readings[VERSION_NEW].nkeys = 0;
 		if (shape->compiled == NULL)
 			unanswered = lappend(unanswered, shape);
 		else if (shape->shape->trust == TRUST_SAFE)
@@ -101,11 +99,7 @@ find_candidates(Change *change)
 	{
 		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
 
-		if (shape->has_key[VERSION_OLD])
-			candidates_add_bucket(&candidates, table, shape->keys[VERSION_OLD]);
-		if (shape->has_key[VERSION_NEW] &&
-			(!shape->has_key[VERSION_OLD] || shape->keys[VERSION_OLD] != shape->keys[VERSION_NEW]))
-			candidates_add_bucket(&candidates, table, shape->keys[VERSION_NEW]);
+		candidates_add_readings(&candidates, table, shape->pointer, shape->readings);
 	}
 	foreach(cell, unanswered)
 		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);

@@ -32,8 +32,7 @@ typedef struct ProbedShape
 {
 	Shape *shape;
 	bool unanswered;
-	bool has_key[NUM_VERSIONS];
-	uint64 keys[NUM_VERSIONS];
+	Reading readings[NUM_VERSIONS];
 } ProbedShape;
 
 /* A candidate whose parts have been copied out of shared memory. */
@@ -122,14 +121,12 @@ collect(const Probe *probe, List *shapes, bool scan_set)
 	foreach(cell, table != NULL ? shapes : NIL)
 	{
 		const ProbedShape *probed = lfirst(cell);
-		const Shape *shape = probed->shape;
+		dsa_pointer shape = intern_find(&table->guards.shapes, probed->shape, probed->shape->size);
 
 		if (probed->unanswered)
-			candidates_add_shape(&candidates, table,
-								 intern_find(&table->guards.shapes, shape, shape->size));
-		for (int version = 0; version < NUM_VERSIONS; version++)
-			if (probed->has_key[version])
-				candidates_add_bucket(&candidates, table, probed->keys[version]);
+			candidates_add_shape(&candidates, table, shape);
+		else
+			candidates_add_readings(&candidates, table, shape, probed->readings);
 	}
 	candidates_make_unique(&candidates);
 	for (int i = 0; i < candidates.count; i++)
@@ -154,9 +151,7 @@ compute_keys(void *subject, void *arg)
 	CompiledShape *compiled = shape_compile(probed->shape, probe->table);
 
 	for (int version = 0; version < NUM_VERSIONS && compiled != NULL; version++)
-		probed->has_key[version] =
-			probe->rows[version] != NULL &&
-			shape_key(compiled, probe->rows[version], &probed->keys[version]);
+		reading_take(&probed->readings[version], compiled, probe->rows[version]);
 	probed->unanswered = compiled == NULL;
 }
 

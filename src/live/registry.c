@@ -15,6 +15,7 @@
 #include "base/sqlcall.h"
 #include "base/wal.h"
 #include "channel/session.h"
+#include "guard/label.h"
 #include "live/binding.h"
 #include "live/registry.h"
 
@@ -35,9 +36,18 @@ registry_get(void)
 	return shmem_address(database->registry);
 }
 
+static Ladders *
+find_ladders(Oid relid)
+{
+	LiveTable *table = registry_find_table(relid);
+
+	return table != NULL ? &table->guards.ladders : NULL;
+}
+
 void
 registry_attach(void)
 {
+	ladders_of_table = find_ladders;
 	database_attach();
 	if (DsaPointerIsValid(database->registry))
 		return;
@@ -216,7 +226,7 @@ check_limits(const SubscriptionRequest *request, Size size)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("the channel's owner has too many subscriptions without a guard"),
 						errdetail("Each of them is evaluated for every change to its table."),
-						errhint("Add an equality to the filter, or raise "
+						errhint("Add a condition that has a guard, or raise "
 								"pushidx.max_scan_subscriptions (now %d).",
 								setting_max_scan_subscriptions)));
 
@@ -293,7 +303,6 @@ build_tail(const SubscriptionRequest *request)
 
 	initStringInfo(&tail);
 	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
-	appendStringInfo(&tail, "%s%c", request->guard->text, '\0');
 	foreach(cell, request->params)
 	{
 		const char *param = lfirst(cell);
@@ -310,11 +319,17 @@ List *
 subscription_params(const Subscription *sub)
 {
 	List *params = NIL;
-	const char *next = subscription_guard_text(sub);
+	const char *next = subscription_constants(sub) + sub->constants_size;
 
-	while (*(next += strlen(next) + 1) != '\0')
+	for (; *next != '\0'; next += strlen(next) + 1)
 		params = lappend(params, *next == PARAM_IS_TEXT ? pstrdup(next + 1) : NULL);
 	return params;
+}
+
+char *
+subscription_guard_text(const Subscription *sub)
+{
+	return label_restore(intern_data(shmem_address(sub->label)), subscription_params(sub));
 }
 
 static dsa_pointer
@@ -329,6 +344,8 @@ registry_add(const SubscriptionRequest *request)
 {
 	const Guard *guard = request->guard;
 	StringInfoData tail = build_tail(request);
+	const char *label = label_abridge(guard->text, request->params);
+	int nshapes;
 	Size size =
 		offsetof(Subscription, members) + guard->nkeys * sizeof(GuardMember) + (Size) tail.len;
 	dsa_pointer template;
@@ -336,13 +353,12 @@ registry_add(const SubscriptionRequest *request)
 	Subscription *sub;
 	LiveTable *table;
 
-	check_limits(request, size);
+	check_limits(request, size + strlen(label));
 	template = acquire_template(request->template, guard);
 	table = registry_find_table(request->template->relid);
 
 	/* Allocate all that is large before linking anything. */
 	shared_map_reserve(&registry_get()->subscriptions, 1);
-	guard_index_reserve(&table->guards, guard->nkeys);
 	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, size);
 	sub = shmem_address(pointer);
 	*sub = (Subscription){.id = request->id,
@@ -362,10 +378,12 @@ registry_add(const SubscriptionRequest *request)
 	if (request->filter != NULL)
 		sub->filter = intern_acquire(&table->filters, sizeof(Interned), request->filter,
 									 strlen(request->filter) + 1);
+	sub->label = intern_acquire(&table->filters, sizeof(Interned), label, strlen(label) + 1);
+	guard_index_add(&table->guards, guard,
+					shared_template_shapes(subscription_shared_template(sub), &nshapes),
+					member_pointer(sub, 0), pointer);
 	tally(sub, 1);
 
-	for (int i = 0; i < guard->nkeys; i++)
-		guard_index_insert(&table->guards, member_pointer(sub, i), guard->keys[i], pointer);
 	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
 	shared_list_push_tail(&request->channel->settled, pointer);
 	shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
@@ -397,6 +415,7 @@ registry_remove(Subscription *sub)
 
 	if (DsaPointerIsValid(sub->filter))
 		intern_release(&table->filters, sub->filter);
+	intern_release(&table->filters, sub->label);
 	if (shared->interned.refcount == 1)
 		release_shapes(table, shared);
 	intern_release(&table->templates, sub->template);

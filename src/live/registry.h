@@ -32,7 +32,7 @@ typedef struct LiveTable
 	Oid relid;
 	GuardIndex guards;
 	InternTable templates;
-	InternTable filters; /* their text, for the view */
+	InternTable filters; /* their text and their guards', for the view */
 	SharedMap bindings;	 /* by a hash of subscription and key */
 	int64 subscriptions;
 	int64 size;	 /* as guard_stats counts it */
@@ -70,6 +70,7 @@ typedef struct Subscription
 	dsa_pointer template;
 	dsa_pointer channel;
 	dsa_pointer filter;
+	dsa_pointer label; /* its guard's text, abridged */
 	TimestampTz expires_at;
 	SharedList bindings; /* those that have changed come first */
 	uint64 bound_base;	 /* see Guard */
@@ -84,7 +85,7 @@ typedef struct Subscription
 	bool reset_owed; /* its reset has been decided on, but not published */
 	GuardMember members[FLEXIBLE_ARRAY_MEMBER];
 
-	/* Then its packed constants, its guard's text, and its parameters' texts. */
+	/* Then its packed constants, and its parameters' texts. */
 } Subscription;
 
 typedef struct SubscriptionRequest
@@ -144,12 +145,6 @@ subscription_constants(const Subscription *sub)
 	return (const char *) &sub->members[sub->nmembers];
 }
 
-static inline const char *
-subscription_guard_text(const Subscription *sub)
-{
-	return subscription_constants(sub) + sub->constants_size;
-}
-
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
 extern int64 registry_take_id(void);
@@ -169,5 +164,6 @@ extern void registry_remove(Subscription *sub);
 extern void subscription_set_due(Subscription *sub, bool due);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);
+extern char *subscription_guard_text(const Subscription *sub);
 
 #endif /* PUSHIDX_REGISTRY_H */

@@ -50,8 +50,7 @@ typedef struct RoutedShape
 	CompiledShape *compiled; /* NULL if it cannot be computed */
 
 	/* For the current change. */
-	bool has_key[NUM_VERSIONS];
-	uint64 keys[NUM_VERSIONS];
+	Reading readings[NUM_VERSIONS];
 } RoutedShape;
 
 /* One for each set of columns, so that a row is encoded once however many get it. */

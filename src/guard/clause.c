@@ -1,0 +1,289 @@
+/*
+ * clause.c
+ *	  What the recognisers of each kind of guard have in common.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/pg_type.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
+
+#include "filter/catalog.h"
+#include "guard/clause.h"
+
+/* How much of a guard its text shows. */
+#define MAX_VALUES_SHOWN 10
+#define MAX_VALUE_LENGTH 64
+
+Cover *
+cover_make(List *terms, char *text)
+{
+	Cover *cover = palloc(sizeof(Cover));
+
+	*cover = (Cover){terms, text};
+	return cover;
+}
+
+Cover *
+cover_never(void)
+{
+	return cover_make(NIL, "never");
+}
+
+Cover *
+cover_hashes(const ShapePart *part, uint64 *hashes, int count, const Check *check, char *text)
+{
+	List *terms = NIL;
+
+	count = part_sort_hashes(hashes, count);
+	for (int i = 0; i < count; i++)
+	{
+		Term *term = palloc0(sizeof(Term));
+
+		(void) term_add_hash(term, part, hashes[i]);
+		if (check != NULL)
+			(void) term_add_check(term, check);
+		terms = lappend(terms, term);
+	}
+	return cover_make(terms, text);
+}
+
+Cover *
+cover_checks(List *checks, char *text)
+{
+	List *terms = NIL;
+	ListCell *cell;
+
+	foreach(cell, checks)
+	{
+		terms = lappend(terms, palloc0(sizeof(Term)));
+		(void) term_add_check(llast(terms), lfirst(cell));
+	}
+	return cover_make(terms, text);
+}
+
+static bool
+is_value(const void *node)
+{
+	return IsA(node, Const) && !((const Const *) node)->constisnull;
+}
+
+static bool
+read_arguments(List *args, Call *call)
+{
+	if (list_length(args) != 2 && (list_length(args) != 3 || !is_value(lthird(args))))
+		return false;
+	call->side = IsA(linitial(args), Const) ? 1 : 0;
+	call->expr = list_nth(args, call->side);
+	call->constant = list_nth(args, 1 - call->side);
+	call->third = list_length(args) == 3 ? lthird(args) : NULL;
+	return IsA(call->constant, Const);
+}
+
+bool
+clause_read_call(Node *clause, Call *call)
+{
+	OpExpr *op = (OpExpr *) clause;
+	FuncExpr *function = (FuncExpr *) clause;
+
+	if (IsA(clause, OpExpr))
+	{
+		set_opfuncid(op);
+		*call = (Call){op->opfuncid, op->opno, op->inputcollid};
+		return read_arguments(op->args, call) && is_value(call->constant);
+	}
+	if (!IsA(clause, FuncExpr))
+		return false;
+	*call = (Call){function->funcid, InvalidOid, function->inputcollid};
+	return read_arguments(function->args, call) && is_value(call->constant);
+}
+
+bool
+clause_read_any(Node *clause, Call *call)
+{
+	ScalarArrayOpExpr *op = (ScalarArrayOpExpr *) clause;
+
+	if (!IsA(clause, ScalarArrayOpExpr) || !op->useOr)
+		return false;
+	*call = (Call){op->opfuncid, op->opno, op->inputcollid};
+	return read_arguments(op->args, call);
+}
+
+bool
+clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char **text)
+{
+	Call comparison;
+	Datum value;
+	bool strict;
+
+	if (!clause_read_call(clause, &comparison) || !clause_read_call(comparison.expr, call))
+		return false;
+	switch (comparison.function)
+	{
+		case F_FLOAT8LT:
+		case F_FLOAT84LT:
+		case F_FLOAT48LT:
+		case F_FLOAT8GT:
+		case F_FLOAT84GT:
+		case F_FLOAT48GT:
+			strict = true;
+			break;
+		case F_FLOAT8LE:
+		case F_FLOAT84LE:
+		case F_FLOAT48LE:
+		case F_FLOAT8GE:
+		case F_FLOAT84GE:
+		case F_FLOAT48GE:
+			strict = false;
+			break;
+		default:
+			return false;
+	}
+	if (!OidIsValid(comparison.operator) || !catalog_is_builtin(comparison.operator))
+		return false;
+
+	value = comparison.constant->constvalue;
+	*direction = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0) ? -1 : 1;
+	*limit =
+		comparison.constant->consttype == FLOAT4OID ? DatumGetFloat4(value) : DatumGetFloat8(value);
+	*text = psprintf("%c%s %s", *direction < 0 ? '<' : '>', strict ? "" : "=",
+					 describe_value(comparison.constant->consttype, value));
+	return !isnan(*limit);
+}
+
+/* Only a superuser can declare a C function, so its symbol tells more than its name could. */
+bool
+clause_calls(const Call *call, const char *library, const char *symbol)
+{
+	char *path;
+	char *name;
+	const char *file;
+
+	if (catalog_is_builtin(call->function))
+		return false;
+	fmgr_symbol(call->function, &path, &name);
+	if (path == NULL || strcmp(name, symbol) != 0)
+		return false;
+	file = last_dir_separator(path);
+	return strcmp(file != NULL ? file + 1 : path, library) == 0;
+}
+
+Operands
+clause_operand(const Const *constant)
+{
+	return (Operands){constant->consttype, constant->constisnull ? 0 : 1,
+					  unconstify(Datum *, &constant->constvalue), constant->constisnull};
+}
+
+Operands
+clause_elements(const Const *array)
+{
+	Operands operands = {get_base_element_type(array->consttype)};
+	ArrayIterator iterator;
+	ArrayType *values;
+	Datum value;
+	bool isnull;
+
+	if (array->constisnull)
+		return operands;
+	values = DatumGetArrayTypeP(array->constvalue);
+	operands.type = ARR_ELEMTYPE(values);
+	operands.values = palloc(ArrayGetNItems(ARR_NDIM(values), ARR_DIMS(values)) * sizeof(Datum));
+	iterator = array_create_iterator(values, 0, NULL);
+	while (array_iterate(iterator, &value, &isnull))
+	{
+		operands.had_nulls |= isnull;
+		if (!isnull)
+			operands.values[operands.count++] = value;
+	}
+	return operands;
+}
+
+uint64 *
+clause_hashes(const Operands *operands, Oid function, Oid collation)
+{
+	uint64 *hashes = palloc(operands->count * sizeof(uint64));
+	FmgrInfo hash;
+
+	fmgr_info(function, &hash);
+	for (int i = 0; i < operands->count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		hashes[i] = part_hash(&hash, collation, operands->values[i]);
+	}
+	return hashes;
+}
+
+const char *
+describe_part(const ShapePart *part, const TableInfo *table)
+{
+	if (part->attnum != 0)
+		return quote_identifier(NameStr(TupleDescAttr(table->desc, part->attnum - 1)->attname));
+	return deparse_expression(part->expr, deparse_context_for(table->name, table->relid), false,
+							  false);
+}
+
+const char *
+describe_value(Oid type, Datum value)
+{
+	Oid output;
+	bool varlena;
+	char category;
+	bool preferred;
+	char *text;
+
+	if (type == BOOLOID)
+		return DatumGetBool(value) ? "true" : "false";
+	getTypeOutputInfo(type, &output, &varlena);
+	get_type_category_preferred(type, &category, &preferred);
+	text = OidOutputFunctionCall(output, value);
+	if (strlen(text) > MAX_VALUE_LENGTH)
+		text = psprintf("%.*s...", pg_mbcliplen(text, strlen(text), MAX_VALUE_LENGTH), text);
+	return category == TYPCATEGORY_NUMERIC && type != MONEYOID ? text : quote_literal_cstr(text);
+}
+
+char *
+describe_equality(const ShapePart *part, const Operands *operands, const TableInfo *table)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	appendStringInfo(&text, "%s %s", describe_part(part, table),
+					 operands->count == 1 ? "= " : "IN (");
+	for (int i = 0; i < Min(operands->count, MAX_VALUES_SHOWN); i++)
+		appendStringInfo(&text, "%s%s", i > 0 ? ", " : "",
+						 describe_value(operands->type, operands->values[i]));
+	if (operands->count != 1)
+		appendStringInfoString(&text, operands->count > MAX_VALUES_SHOWN ? ", ...)" : ")");
+	return text.data;
+}
+
+char *
+describe_call(const Call *call, const ShapePart *part, const char *constant, const TableInfo *table)
+{
+	const char *sides[2];
+	const char *name;
+
+	sides[call->side] = describe_part(part, table);
+	sides[1 - call->side] =
+		constant != NULL ? constant
+						 : describe_value(call->constant->consttype, call->constant->constvalue);
+	if (OidIsValid(call->operator))
+		return psprintf("%s %s %s", sides[0], get_opname(call->operator), sides[1]);
+
+	/* The planner has put this in within()'s place. */
+	name =
+		clause_calls(call, "pushidx", "pushidx_within") ? "within" : get_func_name(call->function);
+	if (call->third == NULL)
+		return psprintf("%s(%s, %s)", name, sides[0], sides[1]);
+	return psprintf("%s(%s, %s, %s)", name, sides[0], sides[1],
+					describe_value(call->third->consttype, call->third->constvalue));
+}

@@ -1,0 +1,85 @@
+/*
+ * clause.h
+ *	  What the recognisers of each kind of guard give, and what they have in common.
+ */
+#ifndef PUSHIDX_CLAUSE_H
+#define PUSHIDX_CLAUSE_H
+
+#include "nodes/primnodes.h"
+
+#include "guard/term.h"
+
+/* Terms of which one must hold.  A NULL Cover is true, and one with no terms false. */
+typedef struct Cover
+{
+	List *terms;
+	char *text;			  /* as users see it */
+	bool is_or;			  /* does the text need parentheses inside an AND? */
+	const Check *instead; /* if not NULL, this one test can stand for all the terms */
+} Cover;
+
+/* A call or an operator with a constant for one of its first two arguments. */
+typedef struct Call
+{
+	Oid function;
+	Oid operator; /* invalid for a call */
+	Oid collation;
+	int side; /* of the expression: 0 for left, 1 for right */
+	Node *expr;
+	const Const *constant;
+	const Const *third; /* NULL if there are two arguments */
+} Call;
+
+/* The values of a constant or of an array's elements, without NULLs. */
+typedef struct Operands
+{
+	Oid type;
+	int count;
+	Datum *values;
+	bool had_nulls;
+} Operands;
+
+/* The recognisers.  Each gives NULL for a clause of another kind. */
+extern Cover *equality_recognize(Node *clause, const TableInfo *table);
+extern Cover *range_recognize(Node *clause, const TableInfo *table);
+extern Cover *element_recognize(Node *clause, const TableInfo *table);
+extern Cover *prefix_recognize(Node *clause, const TableInfo *table);
+extern Cover *proximity_recognize(Node *clause, const TableInfo *table);
+
+extern Cover *cover_make(List *terms, char *text);
+extern Cover *cover_never(void);
+
+/* A term for each distinct hash, with the check if there is one; and a term for each check. */
+extern Cover *cover_hashes(const ShapePart *part, uint64 *hashes, int count, const Check *check,
+						   char *text);
+extern Cover *cover_checks(List *checks, char *text);
+
+/* False unless the constants are there, and none is NULL. */
+extern bool clause_read_call(Node *clause, Call *call);
+
+/* For "x op ANY (y)", with a constant for either; false for ALL. */
+extern bool clause_read_any(Node *clause, Call *call);
+
+/*
+ * For a comparison of a call with a float constant, such as "distance(x, c) < 5".  The direction
+ * is -1 if the call must be at most the limit, and 1 if at least.  The text is "< 5".
+ */
+extern bool clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char **text);
+
+/* Is it this C function of a library of this name? */
+extern bool clause_calls(const Call *call, const char *library, const char *symbol);
+
+extern Operands clause_operand(const Const *constant);
+extern Operands clause_elements(const Const *array);
+extern uint64 *clause_hashes(const Operands *operands, Oid function, Oid collation);
+
+extern const char *describe_part(const ShapePart *part, const TableInfo *table);
+extern const char *describe_value(Oid type, Datum value);
+extern char *describe_equality(const ShapePart *part, const Operands *operands,
+							   const TableInfo *table);
+
+/* The call as it was written.  "constant" replaces its constant's text, unless it is NULL. */
+extern char *describe_call(const Call *call, const ShapePart *part, const char *constant,
+						   const TableInfo *table);
+
+#endif /* PUSHIDX_CLAUSE_H */
