@@ -69,6 +69,36 @@ compat_executor_run(QueryDesc *query)
 #endif
 }
 
+/* False unless the statement itself names this table or view.  The role may be invalid. */
+bool
+compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role, Bitmapset **columns)
+{
+#if PG_VERSION_NUM >= 160000
+	RTEPermissionInfo *access =
+		entry->perminfoindex > 0 ? list_nth(statement->permInfos, entry->perminfoindex - 1) : NULL;
+#else
+	RangeTblEntry *access = entry->rtekind == RTE_RELATION ? entry : NULL;
+#endif
+
+	if (access == NULL || access->requiredPerms == 0)
+		return false;
+	*role = access->checkAsUser;
+	*columns = access->selectedCols;
+	return true;
+}
+
+/* Every setting, placeholders included. */
+struct config_generic **
+compat_list_settings(int *count)
+{
+#if PG_VERSION_NUM >= 160000
+	return get_guc_variables(count);
+#else
+	*count = GetNumConfigOptions();
+	return get_guc_variables();
+#endif
+}
+
 /* Is this a part of an SQL/JSON call that is no expression by itself? */
 bool
 compat_is_json_clause(Node *node)

@@ -30,6 +30,9 @@ typedef void (*RangeTableHook)(List *rtable);
 extern void compat_hook_range_tables(RangeTableHook hook);
 extern void compat_adopt_range_table(Query *query, ParseState *pstate);
 extern void compat_executor_run(QueryDesc *query);
+extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role,
+								Bitmapset **columns);
+extern struct config_generic **compat_list_settings(int *count);
 
 extern bool compat_is_json_clause(Node *node);
 extern bool compat_is_json_call(Node *node);

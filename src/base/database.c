@@ -64,6 +64,11 @@ database_shmem_startup(void)
 		pg_atomic_init_u64(&db->changes, 0);
 		pg_atomic_init_u64(&db->candidates, 0);
 		pg_atomic_init_u64(&db->events, 0);
+		for (Job job = 0; job < NUM_JOBS; job++)
+		{
+			pg_atomic_init_u64(&db->jobs[job].demand, 0);
+			pg_atomic_init_u64(&db->jobs[job].met, 0);
+		}
 	}
 }
 
@@ -134,6 +139,12 @@ database_free(Database *db)
 {
 	SpinLockAcquire(&db->mutex);
 	db->status = (DecoderStatus){DECODER_ABSENT};
+	for (Job job = 0; job < NUM_JOBS; job++)
+	{
+		pg_atomic_write_u64(&db->jobs[job].demand, 0);
+		pg_atomic_write_u64(&db->jobs[job].met, 0);
+		db->jobs[job].status = (JobStatus){0};
+	}
 	SpinLockRelease(&db->mutex);
 	pg_atomic_write_u64(&db->changes, 0);
 	pg_atomic_write_u64(&db->candidates, 0);

@@ -41,6 +41,29 @@ typedef struct DecoderStatus
 	char last_error[256];
 } DecoderStatus;
 
+/* See job.h. */
+typedef enum Job
+{
+	JOB_RENEW
+} Job;
+
+#define NUM_JOBS (JOB_RENEW + 1)
+
+typedef struct JobStatus
+{
+	int pid;
+	int failures; /* in a row */
+	char last_error[256];
+} JobStatus;
+
+typedef struct JobPost
+{
+	pg_atomic_uint64 demand;
+	pg_atomic_uint64 met;
+	Latch *volatile latch; /* the worker's, or NULL */
+	JobStatus status;	   /* under Database.mutex */
+} JobPost;
+
 /* Lock order: Database.lock, then a Queue.lock.  Never two databases at once. */
 typedef struct Database
 {
@@ -57,7 +80,8 @@ typedef struct Database
 	pg_atomic_uint64 commit_lsn; /* end of the last commit here */
 	pg_atomic_uint64 tickets;
 	pg_atomic_uint64 served;
-	ConditionVariable progress; /* "served" rose, or the decoder came or went */
+	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
+	JobPost jobs[NUM_JOBS];
 
 	/* Written by the decoder alone. */
 	pg_atomic_uint64 routed_lsn;

@@ -9,6 +9,10 @@
 
 #include "base/pack.h"
 
+#define TAG_STRING 's'
+#define TAG_NULL 'n'
+#define TAG_END '\0'
+
 /* Pad with zeroes, so that equal contents compare equal. */
 void
 pack_align(StringInfo buffer)
@@ -33,4 +37,34 @@ pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval)
 	appendBinaryStringInfo(buffer, (const char *) &header, sizeof(header));
 	appendBinaryStringInfo(buffer, data, size);
 	pack_align(buffer);
+}
+
+void
+pack_strings(StringInfo buffer, List *strings)
+{
+	ListCell *cell;
+
+	foreach(cell, strings)
+	{
+		const char *string = lfirst(cell);
+
+		appendStringInfoChar(buffer, string != NULL ? TAG_STRING : TAG_NULL);
+		if (string != NULL)
+			appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+	}
+	appendStringInfoChar(buffer, TAG_END);
+}
+
+List *
+pack_next_strings(const char **cursor)
+{
+	List *strings = NIL;
+
+	for (char tag; (tag = *(*cursor)++) != TAG_END;)
+	{
+		strings = lappend(strings, tag == TAG_STRING ? pstrdup(*cursor) : NULL);
+		if (tag == TAG_STRING)
+			*cursor += strlen(*cursor) + 1;
+	}
+	return strings;
 }

@@ -9,12 +9,17 @@
 #define PUSHIDX_PACK_H
 
 #include "lib/stringinfo.h"
+#include "nodes/pg_list.h"
 
 /* Each value follows a word with its padded size, which is zero for a plain Datum. */
 typedef uint64 PackHeader;
 
 extern void pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval);
 extern void pack_align(StringInfo buffer);
+
+/* A list of C strings and NULLs, unaligned.  Reading makes copies. */
+extern void pack_strings(StringInfo buffer, List *strings);
+extern List *pack_next_strings(const char **cursor);
 
 /* Return the value at *cursor, and step past it. */
 static inline Datum

@@ -83,6 +83,7 @@ channel_make(const char *name, Oid owner, int64 idle_timeout)
 	channel->last_read = now;
 	channel->idle_timeout = idle_timeout;
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
+	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
 	queue_init(&channel->queue,
 			   name != NULL ? Max(now * SEQS_PER_MICROSECOND, directory()->highest_seq + 1) : 0);

@@ -54,6 +54,7 @@ typedef struct Channel
 	TimestampTz awaited_until; /* nonzero while a commit's work may not have been routed */
 
 	SharedList due;		/* subscriptions that wait for rows to be loaded */
+	SharedList stale;	/* those that wait to be renewed */
 	SharedList settled; /* the others */
 	ChannelLoad load;
 
@@ -96,7 +97,7 @@ channel_is_named(const Channel *channel)
 static inline int64
 channel_subscriptions(const Channel *channel)
 {
-	return (int64) channel->due.count + channel->settled.count;
+	return (int64) channel->due.count + channel->stale.count + channel->settled.count;
 }
 
 #endif /* PUSHIDX_CHANNEL_H */

@@ -16,7 +16,7 @@ static const char *const cause_names[] = {
 	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		[CAUSE_OVERFLOW] = "overflow",
 	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	[CAUSE_ACCESS] = "access",
 	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch", [CAUSE_EXPIRED] = "expired",
-	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart",
+	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart", [CAUSE_SUBQUERY] = "subquery",
 };
 
 const char *

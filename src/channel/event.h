@@ -38,7 +38,8 @@ typedef enum EventCause
 	CAUSE_UNWATCH,
 	CAUSE_EXPIRED,
 	CAUSE_RESEND,
-	CAUSE_RESTART
+	CAUSE_RESTART,
+	CAUSE_SUBQUERY
 } EventCause;
 
 typedef enum EventField

@@ -18,6 +18,8 @@
 
 struct Filter
 {
+	ExprState *policy; /* NULL if there is none */
+	bool policy_can_fail;
 	ExprState *state;
 	int nconstants;
 	ParamExecData *constants;
@@ -97,18 +99,29 @@ expression_evaluate(ExprState *state, TupleTableSlot *row, bool *isnull)
 	return ExecEvalExpr(state, econtext, isnull);
 }
 
-Filter *
-filter_compile(const Template *template, const TableInfo *table)
+static ExprState *
+compile_qual(Node *tree)
 {
-	Filter *filter = palloc0(sizeof(Filter));
-	Node *tree = template_tree(template);
-
 	/* A function may have lost its label since the subscription was made. */
 	if (contain_mutable_functions(tree))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 						errmsg("a function in the filter is no longer immutable")));
 
-	filter->state = ExecInitQual(order_clauses(make_ands_implicit(plan_expression(tree))), NULL);
+	return ExecInitQual(order_clauses(make_ands_implicit(plan_expression(tree))), NULL);
+}
+
+Filter *
+filter_compile(const Template *template, const TableInfo *table)
+{
+	Filter *filter = palloc0(sizeof(Filter));
+	Node *policy = template_policy(template);
+
+	if (policy != NULL)
+	{
+		filter->policy = compile_qual(policy);
+		filter->policy_can_fail = trust_expression(policy) != TRUST_SAFE;
+	}
+	filter->state = compile_qual(template_tree(template));
 	filter->nconstants = template->nconstants;
 	filter->constants = palloc0(template->nconstants * sizeof(ParamExecData));
 	filter->bind_on = template->bind_on;
@@ -120,6 +133,31 @@ filter_compile(const Template *template, const TableInfo *table)
 	return filter;
 }
 
+/* The row may be one that the policy hides, so an error of its own must not be quoted. */
+static bool
+policy_accepts(Filter *filter, ExprContext *econtext)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	volatile bool accepts = false;
+
+	if (!filter->policy_can_fail)
+		return ExecQual(filter->policy, econtext);
+	PG_TRY();
+	{
+		accepts = ExecQual(filter->policy, econtext);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(caller);
+		FlushErrorState();
+		ereport(ERROR, (errcode(ERRCODE_DATA_EXCEPTION),
+						errmsg("a policy of the table raised an error for a row")));
+	}
+	PG_END_TRY();
+	return accepts;
+}
+
+/* The filter never sees a row that the policy hides. */
 bool
 filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 {
@@ -130,7 +168,8 @@ filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 		filter->constants[i].value = pack_next(&constants);
 	econtext->ecxt_param_exec_vals = filter->constants;
 	econtext->ecxt_scantuple = row;
-	accepts = ExecQual(filter->state, econtext);
+	accepts = (filter->policy == NULL || policy_accepts(filter, econtext)) &&
+			  ExecQual(filter->state, econtext);
 	ResetExprContext(econtext);
 	return accepts;
 }

@@ -1,27 +1,25 @@
 /*
  * fold.c
- *	  Reducing a filter to an immutable function of the row, or refusing it.
+ *	  Evaluating the parts of a filter or policy that do not depend on the row.
  *
- * Whatever does not depend on the row is evaluated here, once, in the subscriber's
- * session.  Users' SQL functions that do depend on it are left as calls, to be
- * inlined by whoever runs the tree; replacing one then needs no new tree.
+ * This is done as the subscriber, in two passes over the largest such parts.  Freezing, which
+ * is for filters alone, fixes for good those that read no table.  Resolving evaluates all that
+ * is left, and is repeated whenever the result may have changed.
+ *
+ * Users' immutable SQL functions of the row are left as calls by freezing, to be inlined by
+ * whoever runs the tree; replacing one then needs no new tree.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/namespace.h"
-#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "parser/parser.h"
-#include "utils/builtins.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
-#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "filter/catalog.h"
@@ -31,7 +29,12 @@
 typedef struct Folding
 {
 	Node *tree;
-	bool froze_something;
+	bool changed;
+	Recording *recording; /* NULL while freezing */
+
+	List *frozen; /* a Const for each part, or NULL for one that reads a table */
+	bool replay;
+	int replayed;
 	bool froze_clock;
 } Folding;
 
@@ -45,11 +48,13 @@ keep_call(Oid function)
 		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
 }
 
-static Node *
-simplify(Node *tree)
+Node *
+tree_simplify(Node *tree, bool inline_all)
 {
 	Node *volatile result = NULL;
 
+	if (inline_all)
+		return eval_const_expressions(NULL, tree);
 	next_needs_fmgr_hook = needs_fmgr_hook;
 	needs_fmgr_hook = keep_call;
 	PG_TRY();
@@ -64,69 +69,73 @@ simplify(Node *tree)
 	return result;
 }
 
-static bool
-is_clock(Oid function, void *context)
+static void
+report_unrepeatable(Oid function)
 {
-	return function == F_NOW || function == F_TRANSACTION_TIMESTAMP ||
-		   function == F_STATEMENT_TIMESTAMP || function == F_CLOCK_TIMESTAMP ||
-		   function == F_TIMEOFDAY;
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					func_volatile(function) == PROVOLATILE_VOLATILE
+						? errmsg("a filter or policy cannot call volatile function %s",
+								 format_procedure(function))
+						: errmsg("changes to the result of function %s would go unnoticed",
+								 format_procedure(function)),
+					errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
 }
 
 static bool
-refuse_volatile(Oid function, void *context)
+refuse_volatile_function(Oid function, void *context)
 {
-	if (func_volatile(function) == PROVOLATILE_VOLATILE && !is_clock(function, NULL))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("a filter cannot call volatile function %s", format_procedure(function)),
-				 errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
+	if (func_volatile(function) == PROVOLATILE_VOLATILE)
+		report_unrepeatable(function);
 	return false;
 }
 
 static bool
-check_frozen_node(Node *node, void *context)
+refuse_volatile(Node *node, void *context)
 {
-	Folding *folding = context;
-
 	if (node == NULL)
 		return false;
-	(void) check_functions_in_node(node, refuse_volatile, NULL);
-	if (check_functions_in_node(node, is_clock, NULL) ||
-		(IsA(node, SQLValueFunction) && ((SQLValueFunction *) node)->type != NAMEOID))
-		folding->froze_clock = true;
-	return expression_tree_walker(node, check_frozen_node, context);
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, refuse_volatile, NULL, 0);
+	if (!reads_node_is_clock(node))
+		(void) check_functions_in_node(node, refuse_volatile_function, NULL);
+	return expression_tree_walker(node, refuse_volatile, NULL);
 }
 
-/* Does it need the row, or a value that an enclosing CASE or cast supplies? */
+/* Does it need the row, or a value that an enclosing CASE, cast or subquery supplies? */
 static bool
-needs_input(Node *node, void *context)
+needs_input(Node *node, void *within_subquery)
 {
 	if (node == NULL)
 		return false;
 	if (IsA(node, Var) || IsA(node, CaseTestExpr))
 		return true;
+	if (IsA(node, Param))
+		return within_subquery == NULL;
+	if (IsA(node, SubLink))
+		return contain_vars_of_level(node, 0) || needs_input(((SubLink *) node)->testexpr, node);
 	if (IsA(node, CaseExpr))
-		return contain_var_clause(node) || needs_input((Node *) ((CaseExpr *) node)->arg, NULL);
+		return contain_vars_of_level(node, 0) ||
+			   needs_input((Node *) ((CaseExpr *) node)->arg, within_subquery);
 	if (compat_is_json_call(node))
-		return contain_var_clause(node);
+		return contain_vars_of_level(node, 0);
 	if (IsA(node, ArrayCoerceExpr))
-		return needs_input((Node *) ((ArrayCoerceExpr *) node)->arg, NULL);
-	return expression_tree_walker(node, needs_input, NULL);
+		return needs_input((Node *) ((ArrayCoerceExpr *) node)->arg, within_subquery);
+	return expression_tree_walker(node, needs_input, within_subquery);
 }
 
 /* Can it be evaluated by itself?  Some nodes are only parts of their parent. */
 static bool
 stands_alone(Node *node)
 {
-	if (IsA(node, List) || IsA(node, CaseWhen) || IsA(node, Const) || compat_is_json_clause(node) ||
-		needs_input(node, NULL))
+	if (IsA(node, List) || IsA(node, CaseWhen) || IsA(node, Const) || IsA(node, Query) ||
+		compat_is_json_clause(node) || needs_input(node, NULL))
 		return false;
 
 	/* A value of an anonymous row type means nothing in another process. */
 	return get_typtype(exprType(node)) != TYPTYPE_PSEUDO;
 }
 
-static Node *freeze(Node *node, void *context);
+static Node *fold_node(Node *node, void *context);
 
 static bool
 is_constant(Node *node, bool truth)
@@ -137,14 +146,14 @@ is_constant(Node *node, bool truth)
 
 /* Do not evaluate what the executor would never reach: it is free to raise an error. */
 static Node *
-freeze_junction(BoolExpr *junction, Folding *folding)
+fold_junction(BoolExpr *junction, Folding *folding)
 {
 	List *args = NIL;
 	ListCell *cell;
 
 	foreach(cell, junction->args)
 	{
-		args = lappend(args, freeze(lfirst(cell), folding));
+		args = lappend(args, fold_node(lfirst(cell), folding));
 		if (is_constant(llast(args), junction->boolop == OR_EXPR))
 			return llast(args);
 	}
@@ -152,191 +161,193 @@ freeze_junction(BoolExpr *junction, Folding *folding)
 }
 
 static Node *
-freeze_case(CaseExpr *choice, Folding *folding)
+fold_case(CaseExpr *choice, Folding *folding)
 {
 	ListCell *cell;
 
 	choice = copyObject(choice);
-	choice->arg = (Expr *) freeze((Node *) choice->arg, folding);
+	choice->arg = (Expr *) fold_node((Node *) choice->arg, folding);
 	foreach(cell, choice->args)
 	{
 		CaseWhen *when = lfirst(cell);
 
-		when->expr = (Expr *) freeze((Node *) when->expr, folding);
+		when->expr = (Expr *) fold_node((Node *) when->expr, folding);
 		if (IsA(when->expr, Const) && !is_constant((Node *) when->expr, true))
 			continue;
-		when->result = (Expr *) freeze((Node *) when->result, folding);
+		when->result = (Expr *) fold_node((Node *) when->result, folding);
 		if (IsA(when->expr, Const))
-			return (Node *) choice; /* simplify() will drop the rest */
+			return (Node *) choice; /* tree_simplify() will drop the rest */
 	}
-	choice->defresult = (Expr *) freeze((Node *) choice->defresult, folding);
+	choice->defresult = (Expr *) fold_node((Node *) choice->defresult, folding);
 	return (Node *) choice;
 }
 
-static Node *
-freeze_parts(Node *node, Folding *folding)
+/* Replace the node that the argument points to.  Only here may tables be read. */
+static void
+evaluate(void *arg)
 {
-	if (is_andclause(node) || is_orclause(node))
-		return freeze_junction((BoolExpr *) node, folding);
-	if (IsA(node, CaseExpr))
-		return freeze_case((CaseExpr *) node, folding);
-	return expression_tree_mutator(node, freeze, folding);
+	Node **node = arg;
+
+	sandbox_allow_tables(true);
+	if (!stands_alone(*node))
+		*node = subquery_expand(castNode(SubLink, *node));
+	else if (checkExprHasSubLink(*node))
+		*node = subquery_evaluate(*node);
+	else
+		*node = (Node *) evaluate_expr((Expr *) *node, exprType(*node), exprTypmod(*node),
+									   exprCollation(*node));
+	sandbox_allow_tables(false);
 }
 
 static Node *
-freeze(Node *node, void *context)
+evaluate_recording(Node *node, Recording *recording)
+{
+	node = eval_const_expressions(NULL, node);
+	(void) refuse_volatile(node, NULL);
+	reads_inspect(recording, node);
+	if (!IsA(node, Const))
+		reads_record(recording, evaluate, &node);
+	return node;
+}
+
+static void
+report_changed(void)
+{
+	ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
+					errmsg("a function or type that the filter uses has changed"),
+					errhint("Subscribe again.")));
+}
+
+/* The value of a part that stands alone, or NULL if it reads a table. */
+static Const *
+freeze(Node *node, Folding *folding)
+{
+	Recording recording = {0};
+	Const *value;
+
+	if (!folding->replay)
+	{
+		value = castNode(Const, evaluate_recording(node, &recording));
+		if (recording.reads != NIL)
+			value = NULL;
+		folding->froze_clock |= value != NULL && recording.used_clock;
+		folding->frozen = lappend(folding->frozen, value);
+		return value;
+	}
+
+	if (folding->replayed == list_length(folding->frozen))
+		report_changed();
+	if ((value = list_nth(folding->frozen, folding->replayed++)) == NULL)
+		return NULL;
+	if (value->consttype != exprType(node))
+		report_changed();
+	value->consttypmod = exprTypmod(node);
+	value->constcollid = exprCollation(node);
+	return value;
+}
+
+/* Within a subquery, settings are the same each time it runs.  Only clocks need freezing. */
+static Node *
+freeze_clocks(Node *node, void *context)
+{
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Query))
+		return (Node *) query_tree_mutator((Query *) node, freeze_clocks, context, 0);
+	if (reads_node_is_clock(node) && (!IsA(node, FuncExpr) || ((FuncExpr *) node)->args == NIL))
+		return fold_node(node, context);
+	return expression_tree_mutator(node, freeze_clocks, context);
+}
+
+static Node *
+fold_node(Node *node, void *context)
 {
 	Folding *folding = context;
-	Expr *inlined;
+	Node *value = NULL;
 
 	if (node == NULL)
 		return NULL;
 	check_stack_depth();
-	if (!stands_alone(node))
-		return freeze_parts(node, folding);
+	if (folding->recording == NULL && stands_alone(node))
+		value = (Node *) freeze(node, folding);
+	else if (folding->recording != NULL && (stands_alone(node) || IsA(node, SubLink)))
+		value = fold_node(evaluate_recording(node, folding->recording), folding);
+	if (value != NULL)
+	{
+		folding->changed = true;
+		return value;
+	}
 
-	inlined = expression_planner((Expr *) node);
-	(void) check_frozen_node((Node *) inlined, folding);
-	folding->froze_something = true;
-	return (Node *) evaluate_expr(inlined, exprType(node), exprTypmod(node), exprCollation(node));
+	if (is_andclause(node) || is_orclause(node))
+		return fold_junction((BoolExpr *) node, folding);
+	if (IsA(node, CaseExpr))
+		return fold_case((CaseExpr *) node, folding);
+	if (IsA(node, Query))
+		return freeze_clocks(node, folding);
+	return expression_tree_mutator(node, fold_node, folding);
 }
 
 static void
 fold(void *arg)
 {
 	Folding *folding = arg;
+	bool resolving = folding->recording != NULL;
 
-	folding->tree = freeze(simplify(folding->tree), folding);
-	if (folding->froze_something)
-		folding->tree = simplify(folding->tree);
-}
-
-static bool
-refuse_named_table(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, RangeVar) && OidIsValid(RangeVarGetRelid((RangeVar *) node, NoLock, true)))
-		sandbox_refuse_table(((RangeVar *) node)->relname);
-	return raw_expression_tree_walker(node, refuse_named_table, NULL);
-}
-
-static bool
-refuse_parsed_table(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, refuse_parsed_table, NULL,
-								 QTW_EXAMINE_RTES_BEFORE);
-	if (!IsA(node, RangeTblEntry))
-		return expression_tree_walker(node, refuse_parsed_table, NULL);
-	if (((RangeTblEntry *) node)->rtekind == RTE_RELATION)
-		sandbox_refuse_table(get_rel_name(((RangeTblEntry *) node)->relid));
-	return false;
-}
-
-/* The sandbox would catch this later.  An SQL body lets us say so now. */
-static void
-refuse_tables_in_body(HeapTuple function)
-{
-	bool isnull;
-	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
-	ListCell *cell;
-
-	if (!isnull)
-	{
-		(void) refuse_parsed_table(stringToNode(TextDatumGetCString(body)), NULL);
-		return;
-	}
-	body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull);
-	foreach(cell, raw_parser(TextDatumGetCString(body), RAW_PARSE_DEFAULT))
-		if (IsA(lfirst_node(RawStmt, cell)->stmt, SelectStmt))
-			(void) refuse_named_table(lfirst_node(RawStmt, cell)->stmt, NULL);
-}
-
-static bool
-check_row_function(Oid function, void *context)
-{
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	Form_pg_proc form;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-	form = (Form_pg_proc) GETSTRUCT(tuple);
-
-	if (form->prolang == SQLlanguageId && !catalog_is_builtin(function))
-		refuse_tables_in_body(tuple);
-	if (form->provolatile != PROVOLATILE_IMMUTABLE)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("function %s depends on the row but is not immutable",
-							   format_procedure(function)),
-						errdetail("Its result could change while the row stays the same."),
-						errhint("Cast the other operand to the column's own type, or use an "
-								"IMMUTABLE function.")));
-	if (isAnyTempNamespace(form->pronamespace))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("function %s is temporary", format_procedure(function)),
-						errhint("Create it in an ordinary schema.")));
-	ReleaseSysCache(tuple);
-	return false;
-}
-
-static bool
-collect_column_types(Node *node, void *context)
-{
-	List **types = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		*types = catalog_types_within(*types, exprType(node));
-	return expression_tree_walker(node, collect_column_types, context);
-}
-
-/* Only a column stops ALTER TYPE from changing a row type under a value that we hold. */
-static void
-check_row_value(Oid type, Node *tree)
-{
-	List *column_types = NIL;
-	ListCell *cell;
-
-	(void) collect_column_types(tree, &column_types);
-	foreach(cell, catalog_types_within(NIL, type))
-		if (type_is_rowtype(lfirst_oid(cell)) && !list_member_oid(column_types, lfirst_oid(cell)))
-			ereport(ERROR,
-					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					 errmsg("a filter cannot hold a value of type %s", format_type_be(type)),
-					 errdetail("A row value must have the type of a column in the filter."),
-					 errhint("Cast it to the column's type, or compare the fields one by one.")));
-}
-
-static bool
-check_row_node(Node *node, void *tree)
-{
-	if (node == NULL)
-		return false;
-	if (tree_node_fixes_row_layout(node))
-		check_row_value(exprType(node), tree);
-	(void) check_functions_in_node(node, check_row_function, NULL);
-	return expression_tree_walker(node, check_row_node, tree);
+	folding->tree = fold_node(tree_simplify(folding->tree, resolving), folding);
+	if (folding->changed)
+		folding->tree = tree_simplify(folding->tree, resolving);
 }
 
 Node *
-tree_fold(Node *tree)
+tree_freeze(Node *tree, List **frozen, bool replay)
 {
-	Folding folding = {tree};
+	Folding folding = {.tree = tree, .frozen = *frozen, .replay = replay};
 
 	sandbox_run_inline(fold, &folding);
-	tree = folding.tree;
-
-	(void) check_row_node(tree, tree);
-	if (contain_mutable_functions(tree))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("what depends on the row in a filter must be immutable"),
-						errhint("Use only what an index expression could.")));
+	if (replay && folding.replayed != list_length(folding.frozen))
+		report_changed();
 	if (folding.froze_clock)
 		ereport(NOTICE, (errmsg("the filter's clock is read once, now, and does not advance"),
 						 errhint("Subscribe again to move the time window.")));
-	return tree;
+	*frozen = folding.frozen;
+	return folding.tree;
+}
+
+/* An IMMUTABLE function of constants has been evaluated, with tables out of bounds. */
+bool
+tree_is_resolved(Node *tree)
+{
+	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
+}
+
+static bool
+is_users_function(Oid function, void *context)
+{
+	return !catalog_is_builtin(function) && catalog_function_is_procedural(function);
+}
+
+static bool
+calls_functions(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, is_users_function, NULL) ||
+							expression_tree_walker(node, calls_functions, NULL));
+}
+
+Node *
+tree_resolve(Node *tree, Recording *recording)
+{
+	Folding folding = {.tree = tree, .recording = recording};
+
+	recording->used_functions |= calls_functions(tree, NULL);
+	sandbox_run_inline(fold, &folding);
+	if (OidIsValid(recording->unrepeatable))
+		report_unrepeatable(recording->unrepeatable);
+	if (recording->used_clock)
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a policy, or a view or function behind a subquery, reads the clock"),
+			 errdetail("Rows would come and go with no commit to tell of it."),
+			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
+	return folding.tree;
 }

@@ -22,7 +22,9 @@ typedef struct Parsing
 {
 	ParseState *pstate;
 	List *params;
+	List *names;
 	int highest_param;
+	Index depth; /* in subqueries */
 } Parsing;
 
 /* Make an error's position point into the filter rather than the client's statement. */
@@ -55,17 +57,6 @@ read_expression(const char *filter)
 }
 
 static void
-refuse_subquery(const Parsing *parsing, Node *node)
-{
-	if (IsA(node, SubLink))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("subqueries are not supported in filters"),
-				 errhint("Run the subquery first, and pass its values as parameters or bind them."),
-				 parser_errposition(parsing->pstate, ((SubLink *) node)->location)));
-}
-
-static void
 refuse_row_reference(const Parsing *parsing, Node *node)
 {
 	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -74,52 +65,82 @@ refuse_row_reference(const Parsing *parsing, Node *node)
 					parser_errposition(parsing->pstate, exprLocation(node))));
 }
 
-/* Runs before analysis, which would lock a subquery's tables and never expects a bare "*". */
+/* Runs before analysis, which never expects a bare "*" outside a subquery. */
 static bool
 check_raw_node(Node *node, void *context)
 {
 	Parsing *parsing = context;
+	bool is_subquery;
 
 	if (node == NULL)
 		return false;
-	refuse_subquery(parsing, node);
-	if (IsA(node, ColumnRef) && IsA(linitial(((ColumnRef *) node)->fields), A_Star))
+	if (parsing->depth == 0 && IsA(node, ColumnRef) &&
+		IsA(linitial(((ColumnRef *) node)->fields), A_Star))
 		refuse_row_reference(parsing, node);
 	if (IsA(node, ParamRef))
 		parsing->highest_param = Max(parsing->highest_param, ((ParamRef *) node)->number);
-	return raw_expression_tree_walker(node, check_raw_node, context);
+
+	is_subquery = IsA(node, SelectStmt);
+	parsing->depth += is_subquery;
+	(void) raw_expression_tree_walker(node, check_raw_node, context);
+	parsing->depth -= is_subquery;
+	return false;
 }
 
-static Node *
-read_param(const Param *param, char *text)
+/* A NULL text is SQL's NULL. */
+Const *
+tree_read_constant(Oid type, Oid collation, char *text)
 {
 	Oid input;
 	Oid ioparam;
 	int16 typlen;
 	bool typbyval;
 
-	getTypeInputInfo(param->paramtype, &input, &ioparam);
-	get_typlenbyval(param->paramtype, &typlen, &typbyval);
-	return (Node *) makeConst(param->paramtype, -1, param->paramcollid, typlen,
-							  OidInputFunctionCall(input, text, ioparam, -1), text == NULL,
-							  typbyval);
+	getTypeInputInfo(type, &input, &ioparam);
+	get_typlenbyval(type, &typlen, &typbyval);
+	return makeConst(type, -1, collation, typlen, OidInputFunctionCall(input, text, ioparam, -1),
+					 text == NULL, typbyval);
 }
 
 static Node *
 supply_params(Node *node, void *context)
 {
 	Parsing *parsing = context;
+	Param *param = (Param *) node;
 
 	if (node == NULL)
 		return NULL;
-	if (IsA(node, Param))
-		return read_param((Param *) node, list_nth(parsing->params, ((Param *) node)->paramid - 1));
-	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
+	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
+		return (Node *) tree_read_constant(param->paramtype, param->paramcollid,
+										   list_nth(parsing->params, param->paramid - 1));
+	if (IsA(node, Var) && ((Var *) node)->varattno <= 0 &&
+		((Var *) node)->varlevelsup == parsing->depth)
 		refuse_row_reference(parsing, node);
+	if (!IsA(node, Query))
+		return expression_tree_mutator(node, supply_params, context);
 
-	/* Analysis makes some of its own, as for JSON_ARRAY(SELECT ...). */
-	refuse_subquery(parsing, node);
-	return expression_tree_mutator(node, supply_params, context);
+	parsing->depth++;
+	node = (Node *) query_tree_mutator((Query *) node, supply_params, context, 0);
+	parsing->depth--;
+	return node;
+}
+
+/* Give the table and its columns the names that the filter knows them by. */
+static Alias *
+make_alias(Relation rel, List *names)
+{
+	List *columns = NIL;
+
+	if (names == NIL)
+		return NULL;
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		char *name = attnum < list_length(names) ? list_nth(names, attnum) : NULL;
+
+		if (!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+			columns = lappend(columns, makeString(name != NULL ? name : "?unused?"));
+	}
+	return makeAlias(linitial(names), columns);
 }
 
 static Node *
@@ -129,12 +150,16 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 	Query *query = makeNode(Query);
 	Oid *types = NULL;
 	int ntypes = 0;
+	ParseNamespaceItem *item;
 	Node *tree;
 
 	setup_parse_variable_parameters(pstate, &types, &ntypes);
-	addNSItemToQuery(pstate,
-					 addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true),
-					 false, true, true);
+	item = addRangeTableEntryForRelation(pstate, rel, AccessShareLock,
+										 make_alias(rel, parsing->names), true, true);
+
+	/* With an alias, schema.table.column would no longer be found. */
+	item->p_rte->alias = NULL;
+	addNSItemToQuery(pstate, item, false, true, true);
 	tree = transformWhereClause(pstate, raw, EXPR_KIND_WHERE, "filter");
 	assign_expr_collations(pstate, tree);
 
@@ -150,9 +175,9 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 
 /* A NULL filter accepts every row. */
 Node *
-tree_parse(Relation rel, const char *filter, List *params)
+tree_parse(Relation rel, const char *filter, List *params, List *names)
 {
-	Parsing parsing = {make_parsestate(NULL), params, 0};
+	Parsing parsing = {make_parsestate(NULL), params, names};
 	ErrorContextCallback callback = {error_context_stack, locate_error, NULL};
 	Node *tree;
 

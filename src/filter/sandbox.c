@@ -15,6 +15,7 @@
 #include "utils/timeout.h"
 
 #include "base/compat.h"
+#include "filter/reads.h"
 #include "filter/sandbox.h"
 
 static const char default_path[] = "\"$user\", public";
@@ -36,12 +37,15 @@ static bool clock_running;
 static volatile sig_atomic_t clock_expired;
 
 void
-sandbox_refuse_table(const char *table)
+sandbox_refuse_table(const char *table, const char *function)
 {
-	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("a function in the filter reads table \"%s\"", table),
-					errdetail("Changes to that table would go unnoticed."),
-					errhint("Read the values first, and pass them as parameters or bind them.")));
+	ereport(ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 function != NULL
+				 ? errmsg("function %s depends on the row and reads table \"%s\"", function, table)
+				 : errmsg("a function in the filter reads table \"%s\"", table),
+			 errdetail("Changes to that table would go unnoticed."),
+			 errhint("Write column IN (SELECT ...), with a STABLE function there if need be.")));
 }
 
 static void
@@ -50,7 +54,7 @@ check_table_touched(void)
 	Oid relid = table_touched;
 
 	if (OidIsValid(relid))
-		sandbox_refuse_table(get_rel_name(relid));
+		sandbox_refuse_table(get_rel_name(relid), NULL);
 }
 
 static void
@@ -92,6 +96,7 @@ sandbox_init(void)
 {
 	compat_hook_range_tables(check_range_table);
 	RegisterSubXactCallback(repeat_cancel, NULL);
+	reads_init();
 }
 
 void
@@ -169,14 +174,38 @@ is_foreign_error(const ErrorData *error)
 	}
 }
 
+bool
+sandbox_clear_clock(void)
+{
+	bool expired;
+
+	if (clock_running)
+		disable_timeout(timer, false);
+	if ((expired = clock_expired))
+		QueryCancelPending = false;
+	clock_running = false;
+	clock_expired = false;
+	return expired;
+}
+
+Failure
+sandbox_failure(const ErrorData *error, bool timed_out)
+{
+	if (error == NULL)
+		return (Failure){NULL};
+	if (timed_out)
+		return (Failure){"pushidx.filter_timeout has passed", ERRCODE_QUERY_CANCELED, true};
+	return (Failure){error->message, error->sqlerrcode};
+}
+
 Failure
 sandbox_run(Persona persona, SandboxBody body, void *arg)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
-	Failure failure = {0};
 	bool foreign;
+	bool timed_out;
 
 	sandbox_refuse_entry();
 	BeginInternalSubTransaction(NULL);
@@ -200,14 +229,8 @@ sandbox_run(Persona persona, SandboxBody body, void *arg)
 	}
 	PG_END_TRY();
 
-	if (clock_running)
-		disable_timeout(timer, false);
 	foreign = error != NULL && is_foreign_error(error);
-	failure.timed_out = clock_expired;
-	if (clock_expired)
-		QueryCancelPending = false;
-	clock_running = false;
-	clock_expired = false;
+	timed_out = sandbox_clear_clock();
 	set_inside(false);
 
 	/* Rolling back restores the role, the settings and the snapshot, and drops locks. */
@@ -219,12 +242,7 @@ sandbox_run(Persona persona, SandboxBody body, void *arg)
 
 	if (foreign)
 		ReThrowError(error);
-	if (error != NULL)
-	{
-		failure.sqlerrcode = error->sqlerrcode;
-		failure.message = failure.timed_out ? "pushidx.filter_timeout has passed" : error->message;
-	}
-	return failure;
+	return sandbox_failure(error, timed_out);
 }
 
 void

@@ -45,13 +45,18 @@ extern void sandbox_start_clock(int milliseconds);
 extern void sandbox_stop_clock(void);
 extern void sandbox_allow_tables(bool allow);
 
+/* After an error or none: stop the clock, and say whether it ran out.  Then the verdict. */
+extern bool sandbox_clear_clock(void);
+extern Failure sandbox_failure(const ErrorData *error, bool timed_out);
+
 /* Run the body as the current user, with no writes and no tables.  Errors pass through. */
 extern void sandbox_run_inline(SandboxBody body, void *arg);
 
 /* Raise an error if called from sandboxed code. */
 extern void sandbox_refuse_entry(void);
 
-extern void sandbox_refuse_table(const char *table);
+/* The function is NULL if it is not known. */
+extern void sandbox_refuse_table(const char *table, const char *function);
 
 /* Give the settings that shape values' text their defaults, until AtEOXact_GUC(level). */
 extern int sandbox_pin_settings(void);

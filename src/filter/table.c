@@ -15,6 +15,7 @@
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
+#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -22,7 +23,14 @@
 #include "base/compat.h"
 #include "filter/catalog.h"
 #include "filter/table.h"
+#include "filter/terms.h"
 #include "filter/tree.h"
+
+typedef struct CachedTable
+{
+	Oid relid;
+	TableInfo *table;
+} CachedTable;
 
 void
 problem_raise(Problem problem)
@@ -193,6 +201,8 @@ table_describe(Oid relid)
 	}
 	table->name = pstrdup(RelationGetRelationName(rel));
 	table->schema = RelationGetNamespace(rel);
+	table->is_view = rel->rd_rel->relkind == RELKIND_VIEW;
+	table->terms = terms_relation_digest(relid);
 	describe_key(table);
 	describe_columns(table, rel);
 	RelationClose(rel);
@@ -203,23 +213,32 @@ table_describe(Oid relid)
 const TableInfo *
 table_describe_cached(Oid relid)
 {
-	static TableInfo *last;
+	static HTAB *cache;
+	CachedTable *entry;
+	bool found;
 	MemoryContext context;
 	MemoryContext caller;
 	TableInfo *table;
 
-	if (last != NULL && last->relid == relid && last->members != NIL && !table_is_outdated(last))
-		return last;
+	if (cache == NULL)
+		cache = hash_create("pushidx tables", 16,
+							&(HASHCTL){.keysize = sizeof(Oid), .entrysize = sizeof(CachedTable)},
+							HASH_ELEM | HASH_BLOBS);
+	entry = hash_search(cache, &relid, HASH_ENTER, &found);
+	if (!found)
+		entry->table = NULL;
+	if (entry->table != NULL && entry->table->members != NIL && !table_is_outdated(entry->table))
+		return entry->table;
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx table", ALLOCSET_SMALL_SIZES);
 	caller = MemoryContextSwitchTo(context);
 	table = table_describe(relid);
 	MemoryContextSwitchTo(caller);
 
-	if (last != NULL)
-		MemoryContextSetParent(GetMemoryChunkContext(last), TopTransactionContext);
+	if (entry->table != NULL)
+		MemoryContextSetParent(GetMemoryChunkContext(entry->table), TopTransactionContext);
 	MemoryContextSetParent(context, CacheMemoryContext);
-	last = table;
+	entry->table = table;
 	return table;
 }
 

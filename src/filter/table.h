@@ -36,12 +36,14 @@ typedef struct TableInfo
 	Oid schema;
 	char *name;
 	Problem problem; /* if there is one, what follows may be incomplete */
+	bool is_view;
 	bool identity_is_full;
 	List *members; /* OIDs of the table and its partitions at every level */
 	TupleDesc desc;
 	TableColumn *columns; /* by attnum - 1 */
 	Bitmapset *key;		  /* attnums of the primary key */
 	uint64 digest;		  /* of the key, the members and their files */
+	uint64 terms;		  /* a digest of its policies, or of a view's definition */
 	List *tracked;		  /* relations whose change outdates all this */
 	uint64 described_at;
 } TableInfo;

@@ -17,7 +17,10 @@
 #include "base/pack.h"
 #include "filter/catalog.h"
 #include "filter/template.h"
+#include "filter/terms.h"
 #include "filter/tree.h"
+
+static uint64 current_terms(const Template *template, const TableInfo *table);
 
 static void
 choose_bind_operator(Template *template, Form_pg_attribute column)
@@ -51,13 +54,18 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 			   StringInfo constants)
 {
 	Bitmapset *filtered = tree_columns(tree);
+	Bitmapset *secured = tree_columns(options->policy);
+	List *trees = list_make2(options->policy, tree);
 	Template head;
 	StringInfoData buffer;
 
 	memset(&head, 0, sizeof(head));
 	head.relid = table->relid;
-	head.subscriber = GetUserId();
-	head.trust = trust_expression(tree);
+	head.subscriber = OidIsValid(options->role) ? options->role : GetUserId();
+	head.kind = options->kind;
+	head.terms = options->terms;
+	head.uses_functions = options->uses_functions;
+	head.trust = trust_expression((Node *) trees);
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;
 	head.bind_on = options->bind_on;
@@ -72,6 +80,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		TemplateColumn column = {attnum, 0, attr->atttypid, attr->atttypmod, attr->attcollation};
 
 		column.uses = (bms_is_member(attnum, filtered) ? USE_FILTER : 0) |
+					  (bms_is_member(attnum, secured) ? USE_POLICY : 0) |
 					  (bms_is_member(attnum, options->payload) ? USE_PAYLOAD : 0) |
 					  (bms_is_member(attnum, options->split_on) ? USE_SPLIT : 0) |
 					  (attnum == options->bind_on ? USE_BIND : 0);
@@ -81,14 +90,18 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		head.ncolumns++;
 	}
 
-	tree = tree_lift_constants(tree, constants, &head.nconstants);
-	head.tree_offset = append_string(&buffer, tree_to_text(tree));
+	trees = (List *) tree_lift_constants((Node *) trees, constants, &head.nconstants);
+	head.tree_offset = append_string(&buffer, tree_to_text(lsecond(trees)));
+	if (options->policy != NULL)
+		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));
 	if (head.trust == TRUST_PROCEDURAL)
 		head.search_path_offset = append_string(&buffer, namespace_search_path);
 	pack_align(&buffer);
 
 	head.size = buffer.len;
 	memcpy(buffer.data, &head, offsetof(Template, columns));
+	if (head.kind == TEMPLATE_SENTINEL)
+		((Template *) buffer.data)->terms = current_terms((Template *) buffer.data, table);
 	return (Template *) buffer.data;
 }
 
@@ -103,6 +116,24 @@ Node *
 template_tree(const Template *template)
 {
 	return stringToNode((const char *) template + template->tree_offset);
+}
+
+/* Likewise the policy, or NULL. */
+Node *
+template_policy(const Template *template)
+{
+	return template->policy_offset > 0
+			   ? stringToNode((const char *) template + template->policy_offset)
+			   : NULL;
+}
+
+/* Those that subscribe() takes. */
+TemplateOptions
+template_options(const Template *template)
+{
+	return (TemplateOptions){template->initial, template->all_columns,
+							 template_columns(template, USE_PAYLOAD),
+							 template_columns(template, USE_SPLIT), template->bind_on};
 }
 
 Persona
@@ -151,6 +182,9 @@ check_columns(const Template *template, const TableInfo *table)
 		const TemplateColumn *was = &template->columns[i];
 		Form_pg_attribute is;
 
+		/* A policy's column cannot change unless the policy does. */
+		if (was->uses == USE_POLICY)
+			continue;
 		if (was->attnum > table->desc->natts ||
 			(is = TupleDescAttr(table->desc, was->attnum - 1))->attisdropped)
 			return (Problem){"a column that the subscription uses has been dropped",
@@ -199,20 +233,23 @@ template_check(const Template *template, const TableInfo *table)
 {
 	Problem problem = table->problem;
 
+	if (template->kind == TEMPLATE_SENTINEL && table->is_view)
+		return (Problem){NULL};
 	if (problem.message == NULL && !table->identity_is_full)
 		problem = (Problem){psprintf("table \"%s\" has lost REPLICA IDENTITY FULL", table->name),
 							"Have its owner call pushidx.watch() again.",
 							ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
 	if (problem.message == NULL)
 		problem = check_columns(template, table);
-	if (problem.message == NULL)
+	if (problem.message == NULL && template->kind != TEMPLATE_SENTINEL)
 		problem = check_privileges(template, table);
-	if (problem.message == NULL &&
+
+	/* The claims that its policies would ask for were not kept. */
+	if (problem.message == NULL && template->kind == TEMPLATE_FIXED &&
 		check_enable_rls(table->relid, template->subscriber, true) == RLS_ENABLED)
-		problem = (Problem){psprintf("row-level security applies to table \"%s\"", table->name),
-							"Subscribe as a role that bypasses it, with a filter that does the "
-							"policies' work.",
-							ERRCODE_FEATURE_NOT_SUPPORTED, true};
+		problem =
+			(Problem){psprintf("row-level security has come to apply to table \"%s\"", table->name),
+					  "Subscribe again.", ERRCODE_INSUFFICIENT_PRIVILEGE, true};
 	return problem;
 }
 
@@ -234,4 +271,43 @@ template_digest(const Template *template, const TableInfo *table)
 	if (template->trust == TRUST_PROCEDURAL)
 		digest = digest_add(digest, catalog_procedural_digest());
 	return digest;
+}
+
+uint64
+template_terms(const TableInfo *table, Oid role, bool uses_functions)
+{
+	return digest_add(digest_add(table->terms, terms_role_digest(role)),
+					  uses_functions ? catalog_procedural_digest() : 0);
+}
+
+/* What a sentinel's role may read of its table, as a digest. */
+static uint64
+privileges_digest(const Template *template)
+{
+	uint64 digest = 0;
+	bool missing = false;
+
+	if (pg_class_aclcheck_ext(template->relid, template->subscriber, ACL_SELECT, &missing) ==
+		ACLCHECK_OK)
+		return 0;
+	for (int i = 0; i < template->ncolumns; i++)
+		digest = digest_add(digest,
+							pg_attribute_aclcheck_ext(template->relid, template->columns[i].attnum,
+													  template->subscriber, ACL_SELECT, &missing));
+	return digest_add(digest, 1);
+}
+
+static uint64
+current_terms(const Template *template, const TableInfo *table)
+{
+	uint64 terms = template_terms(table, template->subscriber, template->uses_functions);
+
+	return template->kind == TEMPLATE_SENTINEL ? digest_add(terms, privileges_digest(template))
+											   : terms;
+}
+
+bool
+template_terms_hold(const Template *template, const TableInfo *table)
+{
+	return template->kind == TEMPLATE_FIXED || template->terms == current_terms(template, table);
 }

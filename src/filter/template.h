@@ -18,7 +18,8 @@
 #define USE_PAYLOAD 0x02
 #define USE_SPLIT 0x04
 #define USE_BIND 0x08
-#define USE_ANY 0x0F
+#define USE_ANY 0x0F /* of those, which the subscriber needs privileges for */
+#define USE_POLICY 0x10
 
 /* A column as it was when the subscription was made. */
 typedef struct TemplateColumn
@@ -30,18 +31,29 @@ typedef struct TemplateColumn
 	Oid collation;
 } TemplateColumn;
 
+typedef enum TemplateKind
+{
+	TEMPLATE_FIXED,
+	TEMPLATE_RENEWABLE, /* holds the outcome of policies or subqueries */
+	TEMPLATE_SENTINEL	/* accepts the rows that a subquery read, and splits on its columns */
+} TemplateKind;
+
 typedef struct Template
 {
 	uint32 size;
 	Oid relid;
 	Oid subscriber;
-	Trust trust;		/* of the filter and the bind_on comparison */
-	bool initial;		/* does it load rows? */
-	bool all_columns;	/* is every column, present or future, in the payload? */
-	AttrNumber bind_on; /* zero if there is none */
+	TemplateKind kind;
+	uint64 terms;		 /* unless it is fixed: what template_terms() gave when it was made */
+	Trust trust;		 /* of the policy, the filter and the bind_on comparison */
+	bool uses_functions; /* do its terms include users' functions? */
+	bool initial;		 /* does it load rows? */
+	bool all_columns;	 /* is every column, present or future, in the payload? */
+	AttrNumber bind_on;	 /* zero if there is none */
 	Oid bind_operator;
 	int nconstants;
 	uint32 tree_offset;
+	uint32 policy_offset;	   /* zero unless row-level security applies */
 	uint32 search_path_offset; /* zero unless the filter is procedural */
 	int ncolumns;
 	TemplateColumn columns[FLEXIBLE_ARRAY_MEMBER];
@@ -54,14 +66,21 @@ typedef struct TemplateOptions
 	Bitmapset *payload;
 	Bitmapset *split_on;
 	AttrNumber bind_on;
+	TemplateKind kind;
+	Oid role; /* the current user, if it is invalid */
+	Node *policy;
+	uint64 terms;
+	bool uses_functions;
 } TemplateOptions;
 
-/* For the current user.  The tree is folded; its constants are packed into the buffer. */
+/* The trees are resolved; their constants are packed into the buffer. */
 extern Template *template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,
 								StringInfo constants);
 
 extern Template *template_copy(const Template *template);
 extern Node *template_tree(const Template *template);
+extern Node *template_policy(const Template *template);
+extern TemplateOptions template_options(const Template *template);
 extern Persona template_persona(const Template *template);
 extern Bitmapset *template_columns(const Template *template, int uses);
 extern Bitmapset *template_payload(const Template *template, const TableInfo *table);
@@ -72,5 +91,9 @@ extern Problem template_check(const Template *template, const TableInfo *table);
 
 /* If so: a digest that changes whenever what was sent so far may no longer hold. */
 extern uint64 template_digest(const Template *template, const TableInfo *table);
+
+/* A digest of all but rows that the outcome of a role's policies and subqueries depends on. */
+extern uint64 template_terms(const TableInfo *table, Oid role, bool uses_functions);
+extern bool template_terms_hold(const Template *template, const TableInfo *table);
 
 #endif /* PUSHIDX_TEMPLATE_H */

@@ -2,7 +2,7 @@
  * tree.h
  *	  A filter's expression tree: from SQL text to a form that subscriptions share.
  *
- * Columns are Vars of range table entry 1.  The steps are parse, fold and lift.
+ * Columns are Vars of range table entry 1.  The steps are parse, freeze, resolve, check and lift.
  */
 #ifndef PUSHIDX_TREE_H
 #define PUSHIDX_TREE_H
@@ -11,13 +11,29 @@
 #include "nodes/bitmapset.h"
 #include "utils/rel.h"
 
+#include "filter/reads.h"
+
 #define MAX_FILTER_LENGTH (1024 * 1024)
 
-/* parse.c: the parameters are C strings or NULLs, and become constants. */
-extern Node *tree_parse(Relation rel, const char *filter, List *params);
+/* parse.c: the parameters are C strings or NULLs, and become constants.  See Source for names. */
+extern Node *tree_parse(Relation rel, const char *filter, List *params, List *names);
+extern Const *tree_read_constant(Oid type, Oid collation, char *text);
 
-/* fold.c: evaluate what does not depend on the row, and refuse what is then mutable. */
-extern Node *tree_fold(Node *tree);
+/*
+ * fold.c.  Freezing evaluates what depends on neither the row nor a table, and lists the
+ * results; or with "replay", takes them from that list.  Resolving evaluates the rest.
+ */
+extern Node *tree_freeze(Node *tree, List **frozen, bool replay);
+extern bool tree_is_resolved(Node *tree);
+extern Node *tree_resolve(Node *tree, Recording *recording);
+extern Node *tree_simplify(Node *tree, bool inline_all);
+
+/* subquery.c: for an expression that does not depend on the row, and a subquery that does. */
+extern Node *subquery_evaluate(Node *expr);
+extern Node *subquery_expand(SubLink *link);
+
+/* check.c: refuse what is not an immutable function of the row. */
+extern void tree_check(Node *tree);
 
 /* tree.c */
 extern Node *tree_lift_constants(Node *tree, StringInfo values, int *count);

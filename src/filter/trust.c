@@ -6,6 +6,7 @@
 
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -193,4 +194,50 @@ trust_json_output(Oid type)
 		most = Max(most, trust);
 	}
 	return most;
+}
+
+/* Neither an error nor the time that it takes can be made to depend on a guess at a value. */
+static bool
+is_indiscreet(Oid function, void *context)
+{
+	switch (function)
+	{
+		case F_LOWER_TEXT:
+		case F_UPPER_TEXT:
+		case F_JSONB_OBJECT_FIELD:
+		case F_JSONB_OBJECT_FIELD_TEXT:
+		case F_JSONB_EXTRACT_PATH_TEXT:
+		case F_JSON_OBJECT_FIELD_TEXT:
+			return false;
+		default:
+			return trust_function(function, InvalidOid, false) != TRUST_SAFE;
+	}
+}
+
+static bool
+has_indiscreet_node(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Var) || IsA(node, Const))
+		return false;
+	if (!IsA(node, List) && !IsA(node, RelabelType) && !IsA(node, OpExpr) && !IsA(node, FuncExpr))
+		return true;
+	return check_functions_in_node(node, is_indiscreet, NULL) ||
+		   expression_tree_walker(node, has_indiscreet_node, NULL);
+}
+
+Node *
+trust_discreet_part(Node *filter)
+{
+	List *args = NIL;
+	ListCell *cell;
+
+	/* A guard computes a clause's operands, and never calls the clause's own function. */
+	if (!is_andclause(filter) && !is_orclause(filter))
+		return expression_tree_walker(filter, has_indiscreet_node, NULL)
+				   ? makeBoolConst(true, false)
+				   : filter;
+
+	foreach(cell, ((BoolExpr *) filter)->args)
+		args = lappend(args, trust_discreet_part(lfirst(cell)));
+	return (Node *) makeBoolExpr(((BoolExpr *) filter)->boolop, args, -1);
 }

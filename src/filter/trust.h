@@ -22,4 +22,7 @@ extern Trust trust_function(Oid function, Oid collation, bool collatable);
 extern Trust trust_expression(Node *expr);
 extern Trust trust_json_output(Oid type);
 
+/* A condition that the filter implies, and that may be computed for rows its author cannot see. */
+extern Node *trust_discreet_part(Node *filter);
+
 #endif /* PUSHIDX_TRUST_H */

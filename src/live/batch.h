@@ -13,7 +13,8 @@
 
 typedef enum StepKind
 {
-	STEP_SUBSCRIBE,
+	STEP_SUBSCRIBE, /* or renew, if the id is negative */
+	STEP_ABANDON,	/* it could not be renewed */
 	STEP_UNSUBSCRIBE,
 	STEP_BIND,
 	STEP_UNBIND,

@@ -223,7 +223,8 @@ give_up_column(const Change *change, AttrNumber attnum)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (bms_is_member(attnum, template_columns_read(template->spec, change->table->info)))
+		if (bms_is_member(attnum, template_columns_read(template->spec, change->table->info)) ||
+			bms_is_member(attnum, template_columns(template->spec, USE_POLICY)))
 			notice_reset_all(routed_template_subscriptions(template), CAUSE_ERROR,
 							 "a virtual generated column could not be computed for a row");
 	}

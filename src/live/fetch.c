@@ -93,8 +93,10 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	Query *query = makeNode(Query);
 	RangeTblRef *from = makeNode(RangeTblRef);
 	Bitmapset *read = template_columns_read(template, fetch->table);
-	Node *filter =
-		tree_lower_constants(template_tree(template), fetch->item->constants, template->nconstants);
+	List *trees = (List *) tree_lower_constants(
+		(Node *) list_make2(template_policy(template), template_tree(template)),
+		fetch->item->constants, template->nconstants);
+	Node *filter = lsecond(trees);
 	int attnum = -1;
 
 	from->rtindex =
@@ -102,6 +104,10 @@ make_query(const Fetch *fetch, const ValueList *bound)
 									  rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE, true)
 			->p_rtindex;
 	table_close(rel, NoLock);
+
+	/* The planner keeps the filter from the rows that these hide, as for the subscriber's own. */
+	if (linitial(trees) != NULL)
+		linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals = list_make1(linitial(trees));
 
 	while ((attnum = bms_next_member(read, attnum)) >= 0)
 	{

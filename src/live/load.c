@@ -137,6 +137,7 @@ table_as_cut(const OrderItem *item)
 	AcceptInvalidationMessages();
 	table = table_describe_cached(item->template->relid);
 	if (template_check(item->template, table).message != NULL ||
+		!template_terms_hold(item->template, table) ||
 		template_digest(item->template, table) != item->digest)
 		return NULL;
 	return table;

@@ -9,9 +9,11 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/job.h"
 #include "live/expiry.h"
 #include "live/notice.h"
 #include "live/outbox.h"
+#include "live/renewal.h"
 #include "live/routed.h"
 
 #define MAX_DETAIL_LENGTH 1000
@@ -30,11 +32,28 @@ static MemoryContext context;
 static List *notices;
 static List *retired;
 static const char *last_detail;
+static bool any_stale;
 
 EventCause
 notice_failure_cause(Failure failure)
 {
 	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ? CAUSE_ACCESS : CAUSE_ERROR;
+}
+
+/* For a source that once could be resolved, and now cannot. */
+EventCause
+notice_resolving_cause(Failure failure)
+{
+	int category = ERRCODE_TO_CATEGORY(failure.sqlerrcode);
+
+	if (failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED)
+		return CAUSE_OVERFLOW;
+	if (failure.sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE &&
+		(category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
+		 category == ERRCODE_FEATURE_NOT_SUPPORTED ||
+		 category == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE))
+		return CAUSE_SCHEMA;
+	return notice_failure_cause(failure);
 }
 
 /* A copy of a length that is fit for an event. */
@@ -74,25 +93,63 @@ notice_ready(Subscription *sub)
 	add_notice(sub, EVENT_READY, CAUSE_NONE, NULL);
 }
 
-void
-notice_await_load(Subscription *sub)
+static void
+suspend(Subscription *sub, SubscriptionState state, Place place)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	sub->state = SUBSCRIPTION_LOADING;
+	sub->state = state;
 	binding_settle_all(sub);
-	subscription_set_due(sub, true);
+	subscription_move(sub, place);
 	LWLockRelease(&database->lock);
 	outbox_touch(subscription_channel(sub));
 }
 
 void
+notice_await_load(Subscription *sub)
+{
+	if (sub->state != SUBSCRIPTION_STALE)
+		suspend(sub, SUBSCRIPTION_LOADING, PLACE_DUE);
+}
+
+void
+notice_stale(Subscription *sub, EventCause cause, const char *detail)
+{
+	Renewal *renewal = subscription_renewal(sub);
+
+	if (subscription_is_sentinel(sub))
+	{
+		sub = shmem_address(renewal->owner);
+		detail = "something that its subqueries read has changed";
+	}
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	renewal->epoch++;
+	LWLockRelease(&database->lock);
+
+	if (sub->state == SUBSCRIPTION_LIVE)
+	{
+		sub->reset_owed = true;
+		add_notice(sub, EVENT_RESET, cause, detail);
+	}
+	if (sub->state == SUBSCRIPTION_ENDING)
+		renewal->overtaken = true;
+	else if (sub->state != SUBSCRIPTION_STALE)
+		suspend(sub, SUBSCRIPTION_STALE, PLACE_STALE);
+	any_stale = true;
+}
+
+void
 notice_reset(Subscription *sub, EventCause cause, const char *detail)
 {
+	if (subscription_is_sentinel(sub))
+	{
+		notice_stale(sub, CAUSE_SUBQUERY, NULL);
+		return;
+	}
 	if (sub->state == SUBSCRIPTION_ENDING)
 		return;
 	sub->reset_owed = true;
 	add_notice(sub, EVENT_RESET, cause, detail);
-	if (subscription_template(sub)->initial)
+	if (subscription_template(sub)->initial || sub->state == SUBSCRIPTION_STALE)
 		notice_await_load(sub);
 	else
 	{
@@ -117,6 +174,13 @@ notice_retire(Subscription *sub)
 void
 notice_end(Subscription *sub, EventCause cause, const char *detail)
 {
+	if (subscription_is_sentinel(sub))
+	{
+		/* Its filter may be gone, so it must not be run again. */
+		sub->state = SUBSCRIPTION_STALE;
+		notice_stale(sub, cause == CAUSE_ACCESS ? cause : CAUSE_SUBQUERY, NULL);
+		return;
+	}
 	if (sub->state != SUBSCRIPTION_ENDING)
 		add_notice(sub, EVENT_END, cause, detail);
 	notice_retire(sub);
@@ -221,7 +285,8 @@ stage_notices(int first, int end, Moment moment)
 
 			if (sub->state == SUBSCRIPTION_SKIPPING)
 				sub->state = SUBSCRIPTION_LIVE;
-			if (sub->state != SUBSCRIPTION_ENDING || notice->op == EVENT_END)
+			if ((sub->state != SUBSCRIPTION_ENDING || notice->op == EVENT_END) &&
+				(sub->state == SUBSCRIPTION_LIVE || notice->op != EVENT_READY))
 				ids[event.nids++] = sub->id;
 		}
 		event.nids = qunique(ids, event.nids, sizeof(int64), event_compare_ids);
@@ -241,7 +306,10 @@ prefer_review_verdicts(void)
 	{
 		Notice *notice = lfirst(cell);
 		const RoutedTemplate *template = routed_template(notice->sub);
+		const Renewal *renewal = subscription_renewal(notice->sub);
 
+		if (notice->cause == CAUSE_ERROR && renewal != NULL && renewal->overtaken)
+			notice->detail = "its filter raised an error for a row that it may no longer see";
 		if (notice->op == EVENT_END && notice->cause != CAUSE_UNWATCH &&
 			template->end_cause != CAUSE_NONE)
 		{
@@ -292,12 +360,19 @@ notice_flush(Moment moment)
 		((Notice *) lfirst(cell))->sub->reset_owed = false;
 	foreach(cell, retired)
 	{
+		ListCell *sentinel;
+
 		expiry_forget(lfirst(cell));
+		foreach(sentinel, renewal_sentinels(lfirst(cell)))
+			routed_release(lfirst(sentinel));
 		routed_release(lfirst(cell));
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		registry_remove(lfirst(cell));
 		LWLockRelease(&database->lock);
 	}
+	if (any_stale)
+		(void) job_demand(JOB_RENEW);
+	any_stale = false;
 	RESUME_INTERRUPTS();
 
 	MemoryContextSwitchTo(caller);

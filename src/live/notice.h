@@ -15,6 +15,12 @@ extern void notice_ready(Subscription *sub);
 extern void notice_reset(Subscription *sub, EventCause cause, const char *detail);
 extern void notice_end(Subscription *sub, EventCause cause, const char *detail);
 
+/*
+ * A renewable subscription's constants may no longer hold; it is reset if it has any rows.  To
+ * reset or end a sentinel is to do this to its owner.
+ */
+extern void notice_stale(Subscription *sub, EventCause cause, const char *detail);
+
 /* Those that hold no rows yet are not told of a reset. */
 extern void notice_reset_all(List *subs, EventCause cause, const char *detail);
 extern void notice_end_all(List *subs, EventCause cause, const char *detail);
@@ -27,6 +33,7 @@ extern void notice_retire(Subscription *sub);
 extern void notice_flush(Moment moment);
 
 extern EventCause notice_failure_cause(Failure failure);
+extern EventCause notice_resolving_cause(Failure failure);
 extern const char *notice_clip(const char *detail);
 
 #endif /* PUSHIDX_NOTICE_H */

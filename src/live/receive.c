@@ -16,6 +16,7 @@
 #include "channel/cursor.h"
 #include "channel/session.h"
 #include "live/load.h"
+#include "live/renew.h"
 #include "live/transaction.h"
 
 /* A sleeping call holds a snapshot, which holds VACUUM back. */
@@ -38,6 +39,7 @@ typedef struct Outlook
 {
 	bool closed;
 	bool rows_due;
+	bool any_stale;
 	bool load_failed;
 	TimestampTz awaited_until;
 } Outlook;
@@ -86,8 +88,8 @@ look_at(Channel *channel)
 	Outlook outlook;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	outlook = (Outlook){channel->closed, channel->due.count > 0, channel->load.state == LOAD_FAILED,
-						channel->awaited_until};
+	outlook = (Outlook){channel->closed, channel->due.count > 0, channel->stale.count > 0,
+						channel->load.state == LOAD_FAILED, channel->awaited_until};
 	LWLockRelease(&database->lock);
 	if (outlook.closed)
 		session_report_missing(NameStr(channel->name));
@@ -141,7 +143,8 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 	TimestampTz now;
 	bool busy;
 
-	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.load_failed)
+	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.any_stale &&
+		!outlook.load_failed)
 		return false;
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
@@ -156,6 +159,9 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 		await_commits(channel, outlook.awaited_until);
 	else if (outlook.load_failed)
 		(void) database_await(database_take_ticket(database), deadline);
+
+	if (!busy && look_at(channel).any_stale)
+		(void) renew_await(deadline);
 
 	outlook = look_at(channel);
 	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));

@@ -11,19 +11,17 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 
+#include "base/pack.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "base/wal.h"
 #include "channel/session.h"
 #include "live/binding.h"
 #include "live/registry.h"
+#include "live/renewal.h"
 
 /* The increment of pushidx.subscription_ids. */
 #define ID_BLOCK 1024
-
-/* Each parameter's text follows one of these; a zero byte ends the list. */
-#define PARAM_IS_TEXT 't'
-#define PARAM_IS_NULL 'n'
 
 StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
 				 "channels must find their link in a subscription");
@@ -149,7 +147,9 @@ registry_append_active(List *subs, const SharedList *list)
 List *
 registry_channel_subscriptions(const Channel *channel)
 {
-	return registry_append_active(registry_append_active(NIL, &channel->due), &channel->settled);
+	List *subs = registry_append_active(NIL, &channel->due);
+
+	return registry_append_active(registry_append_active(subs, &channel->stale), &channel->settled);
 }
 
 /* Clear the pointers into the memory of a decoder that has gone. */
@@ -159,8 +159,15 @@ registry_forget_routing(void)
 	SharedMapEntry *entry;
 	uint32 position = 0;
 
-	while ((entry = shared_map_iterate(&registry_get()->subscriptions, &position)) != NULL)
-		subscription_shared_template(shmem_address(entry->value))->routed = NULL;
+	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
+	{
+		const SharedMap *templates =
+			&((LiveTable *) shmem_address(entry->value))->templates.objects;
+		uint32 next = 0;
+
+		while ((entry = shared_map_iterate(templates, &next)) != NULL)
+			((SharedTemplate *) shmem_address(entry->value))->routed = NULL;
+	}
 }
 
 /* All the shared memory of a table's subscriptions, with their share of the id map. */
@@ -192,6 +199,11 @@ tally(const Subscription *sub, int delta)
 	table->size += delta * (int64) sub->nmembers;
 	table->scans += sub->scan ? delta : 0;
 	table->bytes += delta * shmem_footprint(sub->size);
+	if (subscription_is_sentinel(sub))
+	{
+		table->sentinels += delta;
+		return;
+	}
 	guard_index_count_split_keys(&table->guards, subscription_template(sub), delta);
 	shared_map_count(&registry_get()->quotas, quota_key(owner, false), delta);
 	if (sub->scan)
@@ -199,11 +211,9 @@ tally(const Subscription *sub, int delta)
 }
 
 static void
-check_limits(const SubscriptionRequest *request, Size size)
+check_quotas(const SubscriptionRequest *request)
 {
-	static const LiveTable empty;
 	Registry *registry = registry_get();
-	const LiveTable *table = registry_find_table(request->template->relid);
 	Oid owner = request->channel->owner;
 
 	if (shared_map_get(&registry->quotas, quota_key(owner, false)) >= setting_max_subscriptions)
@@ -219,7 +229,17 @@ check_limits(const SubscriptionRequest *request, Size size)
 						errhint("Add an equality to the filter, or raise "
 								"pushidx.max_scan_subscriptions (now %d).",
 								setting_max_scan_subscriptions)));
+}
 
+static void
+check_limits(const SubscriptionRequest *request, Size size)
+{
+	static const LiveTable empty;
+	Registry *registry = registry_get();
+	const LiveTable *table = registry_find_table(request->template->relid);
+
+	if (!request->admitted)
+		check_quotas(request);
 	if (table == NULL)
 		table = &empty;
 	shmem_require_room(
@@ -289,19 +309,11 @@ static StringInfoData
 build_tail(const SubscriptionRequest *request)
 {
 	StringInfoData tail;
-	ListCell *cell;
 
 	initStringInfo(&tail);
 	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
 	appendStringInfo(&tail, "%s%c", request->guard->text, '\0');
-	foreach(cell, request->params)
-	{
-		const char *param = lfirst(cell);
-
-		appendStringInfo(&tail, "%c%s%c", param != NULL ? PARAM_IS_TEXT : PARAM_IS_NULL,
-						 param != NULL ? param : "", '\0');
-	}
-	appendStringInfoChar(&tail, '\0');
+	pack_strings(&tail, request->params);
 	return tail;
 }
 
@@ -309,12 +321,10 @@ build_tail(const SubscriptionRequest *request)
 List *
 subscription_params(const Subscription *sub)
 {
-	List *params = NIL;
 	const char *next = subscription_guard_text(sub);
 
-	while (*(next += strlen(next) + 1) != '\0')
-		params = lappend(params, *next == PARAM_IS_TEXT ? pstrdup(next + 1) : NULL);
-	return params;
+	next += strlen(next) + 1;
+	return pack_next_strings(&next);
 }
 
 static dsa_pointer
@@ -324,7 +334,7 @@ member_pointer(const Subscription *sub, uint32 index)
 }
 
 /* Add a pending subscription.  If a limit refuses it, nothing has changed. */
-void
+Subscription *
 registry_add(const SubscriptionRequest *request)
 {
 	const Guard *guard = request->guard;
@@ -367,8 +377,14 @@ registry_add(const SubscriptionRequest *request)
 	for (int i = 0; i < guard->nkeys; i++)
 		guard_index_insert(&table->guards, member_pointer(sub, i), guard->keys[i], pointer);
 	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
-	shared_list_push_tail(&request->channel->settled, pointer);
-	shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
+
+	/* A sentinel is reached through its owner. */
+	if (!subscription_is_sentinel(sub))
+	{
+		shared_list_push_tail(&request->channel->settled, pointer);
+		shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
+	}
+	return sub;
 }
 
 static SharedList *
@@ -376,7 +392,9 @@ channel_list_of(const Subscription *sub)
 {
 	Channel *channel = subscription_channel(sub);
 
-	return sub->due ? &channel->due : &channel->settled;
+	if (sub->place == PLACE_STALE)
+		return &channel->stale;
+	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
 }
 
 /* The exact inverse of registry_add(). */
@@ -387,8 +405,12 @@ registry_remove(Subscription *sub)
 	dsa_pointer table_pointer = shared->table;
 	LiveTable *table = shmem_address(table_pointer);
 
-	shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
-	shared_list_delete(channel_list_of(sub), sub->self);
+	if (!subscription_is_sentinel(sub))
+	{
+		renewal_free(sub);
+		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
+		shared_list_delete(channel_list_of(sub), sub->self);
+	}
 	shared_list_delete(&shared->subscriptions, sub->self);
 	for (uint32 i = 0; i < sub->nmembers; i++)
 		guard_index_remove(&table->guards, member_pointer(sub, i));
@@ -409,13 +431,32 @@ registry_remove(Subscription *sub)
 	}
 }
 
+/* Exchange their ids, and hand the bound values over.  The old one is then to be removed. */
 void
-subscription_set_due(Subscription *sub, bool due)
+registry_replace(Subscription *sub, Subscription *successor)
 {
-	if (sub->due == due)
+	SharedMap *ids = &registry_get()->subscriptions;
+
+	shared_map_find(ids, sub->id)->value = successor->self;
+	shared_map_find(ids, successor->id)->value = sub->self;
+	successor->id = sub->id;
+	sub->id = -sub->id;
+	successor->maker = 0;
+	successor->remover = sub->remover;
+
+	successor->bindings = sub->bindings;
+	shared_list_init(&sub->bindings, offsetof(Binding, link));
+	shared_list_foreach(binding, &successor->bindings)
+		((Binding *) shmem_address(binding))->member.owner = successor->self;
+}
+
+void
+subscription_move(Subscription *sub, Place place)
+{
+	if (sub->place == place)
 		return;
 	shared_list_delete(channel_list_of(sub), sub->self);
-	sub->due = due;
+	sub->place = place;
 	shared_list_push_tail(channel_list_of(sub), sub->self);
 }
 
@@ -423,7 +464,7 @@ subscription_set_due(Subscription *sub, bool due)
 bool
 subscription_is_visible(const Subscription *sub)
 {
-	return (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
+	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
 		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
 		   session_sees(subscription_channel(sub));
 }

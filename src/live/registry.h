@@ -35,9 +35,10 @@ typedef struct LiveTable
 	InternTable filters; /* their text, for the view */
 	SharedMap bindings;	 /* by a hash of subscription and key */
 	int64 subscriptions;
-	int64 size;	 /* as guard_stats counts it */
-	int64 scans; /* subscriptions in the scan set */
-	Size bytes;	 /* of subscriptions and bindings */
+	int64 sentinels; /* among them */
+	int64 size;		 /* as guard_stats counts it */
+	int64 scans;	 /* subscriptions in the scan set */
+	Size bytes;		 /* of subscriptions and bindings */
 } LiveTable;
 
 /* Its interned bytes are a Template, then pointers to the shapes of its guards. */
@@ -53,10 +54,19 @@ typedef enum SubscriptionState
 {
 	SUBSCRIPTION_PENDING, /* its commit has not been decoded */
 	SUBSCRIPTION_LOADING, /* gets nothing until the next cut */
+	SUBSCRIPTION_STALE,	  /* gets nothing until it has been renewed */
 	SUBSCRIPTION_LIVE,
 	SUBSCRIPTION_SKIPPING, /* gets nothing until this transaction's reset is sent */
 	SUBSCRIPTION_ENDING	   /* is freed once this transaction's events are published */
 } SubscriptionState;
+
+/* Which of its channel's lists a subscription is in. */
+typedef enum Place
+{
+	PLACE_SETTLED,
+	PLACE_DUE,
+	PLACE_STALE
+} Place;
 
 /* In Subscription.remover: an unsubscribe has committed. */
 #define REMOVED (-1)
@@ -65,11 +75,12 @@ typedef struct Subscription
 {
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
-	int64 id;
+	int64 id; /* negative for a successor, and zero for a sentinel */
 	dsa_pointer self;
 	dsa_pointer template;
 	dsa_pointer channel;
 	dsa_pointer filter;
+	dsa_pointer renewal; /* unless its template is fixed */
 	TimestampTz expires_at;
 	SharedList bindings; /* those that have changed come first */
 	uint64 bound_base;	 /* see Guard */
@@ -79,7 +90,7 @@ typedef struct Subscription
 	uint32 constants_size;
 	uint32 size;
 	uint8 state;
-	bool due; /* which of its channel's lists it is in */
+	uint8 place;
 	bool scan;
 	bool reset_owed; /* its reset has been decided on, but not published */
 	GuardMember members[FLEXIBLE_ARRAY_MEMBER];
@@ -97,6 +108,7 @@ typedef struct SubscriptionRequest
 	const char *filter; /* may be NULL */
 	List *params;
 	TimestampTz expires_at;
+	bool admitted; /* earlier, so that no quota applies */
 } SubscriptionRequest;
 
 static inline const Template *
@@ -164,9 +176,10 @@ extern Size registry_table_bytes(const LiveTable *table);
 extern void registry_forget_routing(void);
 extern void registry_free(void);
 
-extern void registry_add(const SubscriptionRequest *request);
+extern Subscription *registry_add(const SubscriptionRequest *request);
 extern void registry_remove(Subscription *sub);
-extern void subscription_set_due(Subscription *sub, bool due);
+extern void registry_replace(Subscription *sub, Subscription *successor);
+extern void subscription_move(Subscription *sub, Place place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);
 

@@ -113,6 +113,15 @@ add_hit(Hits *hits, Subscription *sub, RoutedPayload *payload, EventOp op)
 	hits->items[hits->count++] = (Hit){sub->channel, op, payload, sub->id, sub};
 }
 
+static void
+check_sentinel(Change *change, const Candidate *candidate)
+{
+	if (candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
+		(candidate->accepts[VERSION_OLD] &&
+		 any_changed(change, routed_template(candidate->sub)->split_columns)))
+		notice_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
+}
+
 static Hits
 collect_hits(Change *change, const Candidates *candidates)
 {
@@ -132,6 +141,11 @@ collect_hits(Change *change, const Candidates *candidates)
 
 		if (sub->state != SUBSCRIPTION_LIVE)
 			continue;
+		if (template->payload == NULL)
+		{
+			check_sentinel(change, candidate);
+			continue;
+		}
 		if (candidate->accepts[VERSION_OLD] && candidate->accepts[VERSION_NEW] && !key_changed &&
 			!(may_split && any_changed(change, template->split_columns)) &&
 			!(candidate->binding != NULL && column_changed(change, template->spec->bind_on)))

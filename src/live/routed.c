@@ -156,6 +156,7 @@ unprepare_template(RoutedTemplate *template)
 	template->payload = NULL;
 	template->shapes = NIL;
 	template->end_cause = CAUSE_NONE;
+	template->outdated = false;
 	MemoryContextReset(template->context);
 }
 
@@ -170,7 +171,9 @@ prepare_template(RoutedTemplate *template)
 	int nshapes;
 	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
 
-	if (problem.message == NULL)
+	template->outdated =
+		problem.message == NULL && !template_terms_hold(template->spec, table->info);
+	if (problem.message == NULL && !template->outdated)
 		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,
 								   table, &failure);
 
@@ -191,11 +194,12 @@ prepare_template(RoutedTemplate *template)
 		template->end_cause = notice_failure_cause(failure);
 		template->end_detail = notice_clip(failure.message);
 	}
-	else
+	else if (!template->outdated)
 	{
 		template->digest = template_digest(template->spec, table->info);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
-		template->payload = acquire_payload(table, template->spec);
+		if (template->spec->kind != TEMPLATE_SENTINEL)
+			template->payload = acquire_payload(table, template->spec);
 		for (int i = 0; i < nshapes; i++)
 			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
 	}
@@ -331,6 +335,21 @@ routed_table_subscriptions(RoutedTable *table)
 	return subs;
 }
 
+bool
+routed_admit(Subscription *sub)
+{
+	const RoutedTemplate *template = routed_template(sub);
+
+	if (template->end_cause != CAUSE_NONE)
+		notice_end(sub, template->end_cause, template->end_detail);
+	else if (template->outdated && template->spec->kind == TEMPLATE_SENTINEL)
+		notice_end(sub, CAUSE_ACCESS, NULL);
+	else if (template->outdated)
+		notice_stale(sub, CAUSE_ACCESS,
+					 "a policy, a role or a function that it depends on has changed");
+	return template->end_cause == CAUSE_NONE && !template->outdated;
+}
+
 static void
 review_table(RoutedTable *table)
 {
@@ -344,12 +363,15 @@ review_table(RoutedTable *table)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 		uint64 digest = template->digest;
+		ListCell *cell;
 
 		CHECK_FOR_INTERRUPTS();
 		prepare_template(template);
-		if (template->end_cause != CAUSE_NONE)
-			notice_end_all(routed_template_subscriptions(template), template->end_cause,
-						   template->end_detail);
+		if (template->end_cause != CAUSE_NONE || template->outdated)
+		{
+			foreach(cell, routed_template_subscriptions(template))
+				(void) routed_admit(lfirst(cell));
+		}
 		else if (template->digest != digest)
 			notice_reset_all(routed_template_subscriptions(template), CAUSE_SCHEMA,
 							 "the table, or a type or function that is used with it, has changed");

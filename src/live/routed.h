@@ -81,9 +81,10 @@ typedef struct RoutedTemplate
 	MemoryContext context; /* of all that follows */
 	EventCause end_cause;  /* if it cannot be served */
 	const char *end_detail;
+	bool outdated; /* its terms have changed; then it is not compiled either */
 	Filter *filter;
 	Bitmapset *split_columns;
-	RoutedPayload *payload;
+	RoutedPayload *payload; /* NULL for a sentinel */
 	List *shapes;
 } RoutedTemplate;
 
@@ -103,6 +104,9 @@ extern RoutedTemplate *routed_acquire(Subscription *sub);
 extern void routed_review(void);
 
 extern void routed_release(Subscription *sub);
+
+/* End the subscription or make it stale, if its template cannot be served.  False if so. */
+extern bool routed_admit(Subscription *sub);
 
 /* Those that the decoder has taken over. */
 extern List *routed_template_subscriptions(const RoutedTemplate *template);

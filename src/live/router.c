@@ -14,6 +14,7 @@
 #include "live/notice.h"
 #include "live/outbox.h"
 #include "live/reap.h"
+#include "live/renewal.h"
 #include "live/router.h"
 #include "live/splice.h"
 
@@ -44,31 +45,95 @@ leave_catalog(void)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Begin to route for a subscription.  False if it has to end instead. */
+/* Begin to route for a subscription.  False if it has ended or gone stale instead. */
 static bool
 take_over(Subscription *sub)
 {
-	RoutedTemplate *template = routed_acquire(sub);
+	bool admitted;
+	ListCell *cell;
 
+	(void) routed_acquire(sub);
 	expiry_remember(sub);
-	if (template->end_cause != CAUSE_NONE)
-		notice_end(sub, template->end_cause, template->end_detail);
-	return template->end_cause == CAUSE_NONE;
+	admitted = routed_admit(sub);
+	foreach(cell, renewal_sentinels(sub))
+	{
+		((Subscription *) lfirst(cell))->state = SUBSCRIPTION_LIVE;
+		(void) routed_acquire(lfirst(cell));
+		admitted &= routed_admit(lfirst(cell));
+	}
+	return admitted;
 }
 
+/* "confirmed" says that its subqueries are known to have the results that it holds. */
 static void
-activate(Subscription *sub)
+activate(Subscription *sub, bool confirmed)
 {
 	sub->maker = 0;
 	if (!take_over(sub))
 		return;
-	if (subscription_template(sub)->initial)
+	if (!confirmed && renewal_sentinels(sub) != NIL)
+		notice_stale(sub, CAUSE_NONE, NULL);
+	else if (subscription_template(sub)->initial)
 		notice_await_load(sub);
 	else
 	{
 		sub->state = SUBSCRIPTION_LIVE;
 		notice_ready(sub);
 	}
+}
+
+/* Have the old version's sentinels vouched for the successor?  See renew.c. */
+static bool
+is_confirmed(const Subscription *sub, const Subscription *successor)
+{
+	const Renewal *old = subscription_renewal(sub);
+	const Renewal *new = subscription_renewal(successor);
+	ListCell *cell;
+
+	foreach(cell, renewal_sentinels(sub))
+		if (((Subscription *) lfirst(cell))->state != SUBSCRIPTION_LIVE)
+			return false;
+	return old->sentinels_digest == new->sentinels_digest && old->epoch == new->epoch;
+}
+
+static void
+succeed(Subscription *successor)
+{
+	Subscription *sub = registry_find_locking(-successor->id);
+	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE;
+
+	/* A starting decoder can have a reset for the old one that is yet to go out. */
+	if (wanted && sub->reset_owed)
+		wanted = false;
+	if (wanted)
+		expiry_forget(sub);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (wanted)
+		registry_replace(sub, successor);
+	else
+		registry_remove(successor);
+	LWLockRelease(&database->lock);
+	if (!wanted)
+		return;
+
+	activate(successor, is_confirmed(sub, successor));
+	notice_retire(sub);
+}
+
+static void
+abandon(Subscription *sub)
+{
+	const Renewal *renewal = subscription_renewal(sub);
+	const char *detail = NULL;
+	Failure failure = {0};
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (DsaPointerIsValid(renewal->failure.data))
+		detail = pstrdup(shmem_address(renewal->failure.data));
+	failure.sqlerrcode = renewal->sqlerrcode;
+	LWLockRelease(&database->lock);
+	if (detail != NULL)
+		notice_end(sub, notice_resolving_cause(failure), detail);
 }
 
 static void
@@ -80,7 +145,7 @@ rebind(Subscription *sub, Binding *binding, int delta)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	changed = binding_apply(sub, binding, delta);
 	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
-		subscription_set_due(sub, true);
+		subscription_move(sub, PLACE_DUE);
 	else if (changed)
 		binding_settle_all(sub);
 	LWLockRelease(&database->lock);
@@ -121,8 +186,12 @@ apply_step(const Step *step)
 
 	if ((sub = registry_find_locking(step->subject)) == NULL)
 		return;
-	if (step->kind == STEP_SUBSCRIBE)
-		activate(sub);
+	if (step->kind == STEP_SUBSCRIBE && sub->id < 0)
+		succeed(sub);
+	else if (step->kind == STEP_SUBSCRIBE)
+		activate(sub, false);
+	else if (step->kind == STEP_ABANDON)
+		abandon(sub);
 	else if (step->kind == STEP_UNSUBSCRIBE)
 		notice_retire(sub);
 	else if (step->kind == STEP_RESEND)
@@ -218,19 +287,23 @@ static void
 recover_subscription(Subscription *sub)
 {
 	SubscriptionState was = sub->state;
+	bool owed = sub->reset_owed;
 
 	/* The old decoder's notice was lost with it, and is sent anew. */
-	if (was == SUBSCRIPTION_ENDING)
+	if (was == SUBSCRIPTION_ENDING || was == SUBSCRIPTION_SKIPPING)
 		sub->state = SUBSCRIPTION_LIVE;
-	if (!take_over(sub))
-		return;
-	if (was == SUBSCRIPTION_ENDING && sub->remover == REMOVED)
+	(void) take_over(sub);
+	if (was == SUBSCRIPTION_ENDING && (sub->remover == REMOVED || sub->id < 0))
 		notice_retire(sub);
 	else if (was == SUBSCRIPTION_ENDING)
 		notice_end(sub, CAUSE_RESTART, "it ended just as the decoder stopped");
-	else if (was != SUBSCRIPTION_LOADING || sub->reset_owed)
+	else if (sub->state == SUBSCRIPTION_LIVE || owed)
 		notice_reset(sub, CAUSE_RESTART,
 					 "routing was interrupted, and changes may have been missed");
+
+	/* So may changes to what its subqueries read. */
+	if (sub->state == SUBSCRIPTION_STALE || renewal_sentinels(sub) != NIL)
+		notice_stale(sub, CAUSE_NONE, NULL);
 }
 
 static int

@@ -63,7 +63,7 @@ cut(Channel *channel, Moment moment)
 
 		sub->state = SUBSCRIPTION_LIVE;
 		binding_settle_all(sub);
-		subscription_set_due(sub, false);
+		subscription_move(sub, PLACE_SETTLED);
 	}
 }
 

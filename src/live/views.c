@@ -47,7 +47,7 @@ state_name(const Subscription *sub)
 {
 	if (sub->state == SUBSCRIPTION_PENDING)
 		return "pending";
-	return sub->due ? "loading" : "live";
+	return sub->place == PLACE_SETTLED ? "live" : "loading";
 }
 
 /* Returns false, or else the row and who may see it. */
@@ -215,7 +215,7 @@ pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 	foreach(cell, shapes)
 		guarded = bms_join(guarded, shape_columns(lfirst(cell)));
 
-	result_add(&row, Int64GetDatum(stats.subscriptions));
+	result_add(&row, Int64GetDatum(stats.subscriptions - stats.sentinels));
 	result_add(&row, Int64GetDatum(stats.size));
 	result_add(&row, Int64GetDatum(stats.scans));
 	result_add(&row, Int32GetDatum(bms_num_members(guarded)));

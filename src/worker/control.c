@@ -14,14 +14,24 @@
 
 #include "base/sqlcall.h"
 #include "base/wal.h"
+#include "live/renew.h"
 #include "live/transaction.h"
 #include "live/watch.h"
+#include "worker/crew.h"
 #include "worker/launcher.h"
 #include "worker/slot.h"
 
 PG_FUNCTION_INFO_V1(pushidx_sync);
 PG_FUNCTION_INFO_V1(pushidx_drop_slot);
 PG_FUNCTION_INFO_V1(pushidx_list_workers);
+
+static void
+report_timeout(Job job)
+{
+	ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED),
+					errmsg("timed out waiting for the %s", crew_name(job)),
+					errhint("See pushidx.workers and pushidx.check_setup().")));
+}
 
 Datum
 pushidx_sync(PG_FUNCTION_ARGS)
@@ -35,7 +45,11 @@ pushidx_sync(PG_FUNCTION_ARGS)
 	if ((watched = watch_exists()))
 		database_demand_decoder();
 	if (database_await(database_take_ticket(database), deadline))
+	{
+		if (!renew_await(deadline))
+			report_timeout(JOB_RENEW);
 		PG_RETURN_VOID();
+	}
 
 	status = database_status(database);
 	if (status.suspended && watched)
@@ -77,6 +91,35 @@ pushidx_drop_slot(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* An error's text could quote a row. */
+static void
+add_error(ResultRow *row, const char *message)
+{
+	if (message[0] == '\0')
+		result_add_string(row, NULL);
+	else
+		result_add_string(row, has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)
+								   ? message
+								   : "<insufficient privilege>");
+}
+
+static void
+describe_job(FunctionCallInfo fcinfo, Job job)
+{
+	JobStatus status = job_status(job);
+	ResultRow row = {0};
+
+	if (status.pid == 0 && !job_is_due(job))
+		return;
+	result_add_string(&row, crew_name(job));
+	result_add_if(&row, status.pid != 0, Int32GetDatum(status.pid));
+	result_add_string(&row, status.pid != 0 ? "running" : "waiting");
+	for (int counter = 0; counter < 5; counter++)
+		result_add_if(&row, false, 0);
+	add_error(&row, status.last_error);
+	result_emit(fcinfo, &row);
+}
+
 Datum
 pushidx_list_workers(PG_FUNCTION_ARGS)
 {
@@ -111,13 +154,10 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 	result_add(&row, Int64GetDatum(pg_atomic_read_u64(&database->candidates)));
 	result_add(&row, Int64GetDatum(pg_atomic_read_u64(&database->events)));
 
-	/* An error's text could quote a row. */
-	if (status.last_error[0] == '\0')
-		result_add_string(&row, NULL);
-	else
-		result_add_string(&row, has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)
-									? status.last_error
-									: "<insufficient privilege>");
+	add_error(&row, status.last_error);
 	result_emit(fcinfo, &row);
+
+	for (Job job = 0; job < NUM_JOBS; job++)
+		describe_job(fcinfo, job);
 	return (Datum) 0;
 }

@@ -33,21 +33,18 @@
 #include "live/routed.h"
 #include "live/router.h"
 #include "live/watch.h"
+#include "worker/crew.h"
 #include "worker/decoder.h"
+#include "worker/spawn.h"
 #include "worker/stream.h"
 
 #define CHORES_INTERVAL_MS 1000
 
+/* How often to try again to start a worker. */
+#define CREW_INTERVAL_MS 50
+
 /* Having run for this long, a decoder counts as recovered from earlier failures. */
 #define RECOVERY_TIME_MS 10000
-
-/* Settings that a DBA may have meant for sessions, and what a decoder needs instead. */
-static const char *const overridden_settings[][2] = {
-	{"default_transaction_isolation", "read committed"},
-	{"lock_timeout", "0"},
-	{"transaction_timeout", "0"},
-	{"output_plugin_libraries", "pushidx"},
-};
 
 /* What was last found out about the list of watched tables, and the demand before that. */
 static bool any_watched;
@@ -145,15 +142,11 @@ connect_to_database(void)
 {
 	next_emit_log = emit_log_hook;
 	emit_log_hook = record_error;
-	BackgroundWorkerInitializeConnectionByOid(database->oid, InvalidOid, 0);
+	spawn_connect(database->oid);
 	before_shmem_exit(release_locks, 0);
 	database->latch = MyLatch;
 
 	StartTransactionCommand();
-	for (size_t i = 0; i < lengthof(overridden_settings); i++)
-		if (GetConfigOption(overridden_settings[i][0], true, false) != NULL)
-			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
-							PGC_S_OVERRIDE);
 	sandbox_dedicate_process();
 	registry_attach();
 	CommitTransactionCommand();
@@ -258,6 +251,7 @@ run_rounds(void)
 	for (;;)
 	{
 		TimestampTz now;
+		TimestampTz wake_at;
 		uint64 ticket;
 
 		MemoryContextSwitchTo(context);
@@ -282,13 +276,16 @@ run_rounds(void)
 			next_timed = TimestampTzPlusMilliseconds(now, CHORES_INTERVAL_MS);
 		}
 
+		wake_at = Min(next_timed, expiry_next());
+		if (crew_tend())
+			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, CREW_INTERVAL_MS));
+
 		/* A wait for a lock during the round may have used up a wake-up. */
 		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
 			last_commit() > stream_position() || ConfigReloadPending)
 			continue;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 TimestampDifferenceMilliseconds(now, Min(next_timed, expiry_next())),
-						 wait_event);
+						 TimestampDifferenceMilliseconds(now, wake_at), wait_event);
 	}
 }
 

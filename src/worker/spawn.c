@@ -4,10 +4,22 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "worker/spawn.h"
+
+/* Settings that a DBA may have meant for sessions, and what a worker needs instead. */
+static const char *const overridden_settings[][2] = {
+	{"default_transaction_isolation", "read committed"},
+	{"default_transaction_read_only", "off"},
+	{"row_security", "on"},
+	{"lock_timeout", "0"},
+	{"transaction_timeout", "0"},
+	{"output_plugin_libraries", "pushidx"},
+};
 
 BackgroundWorker
 spawn_describe(const char *type, const char *function)
@@ -47,6 +59,18 @@ spawn_task(void)
 
 	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
 	return task;
+}
+
+void
+spawn_connect(Oid database_oid)
+{
+	BackgroundWorkerInitializeConnectionByOid(database_oid, InvalidOid, 0);
+	StartTransactionCommand();
+	for (size_t i = 0; i < lengthof(overridden_settings); i++)
+		if (GetConfigOption(overridden_settings[i][0], true, false) != NULL)
+			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
+							PGC_S_OVERRIDE);
+	CommitTransactionCommand();
 }
 
 bool

@@ -16,7 +16,10 @@ extern BackgroundWorker spawn_describe(const char *type, const char *function);
  */
 extern BackgroundWorkerHandle *spawn_worker(const char *type, const char *function,
 											Oid database_oid, int64 task);
+
+/* For the worker.  It connects as a superuser, and undoes settings that were meant for sessions. */
 extern int64 spawn_task(void);
+extern void spawn_connect(Oid database_oid);
 
 /* Forgets the handle once the worker has stopped. */
 extern bool spawn_is_running(BackgroundWorkerHandle **handle);

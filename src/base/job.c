@@ -1,0 +1,87 @@
+/*
+ * job.c
+ *	  Asking a database's other workers for a round of their work.
+ */
+#include "postgres.h"
+
+#include "mb/pg_wchar.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/job.h"
+
+uint64
+job_demand(Job job)
+{
+	JobPost *post = &database->jobs[job];
+	uint64 demand = pg_atomic_add_fetch_u64(&post->demand, 1);
+	Latch *latch = post->latch;
+
+	if (latch == NULL)
+		latch = database->latch;
+	if (latch != NULL)
+		SetLatch(latch);
+	else
+		database_demand_decoder();
+	return demand;
+}
+
+bool
+job_is_due(Job job)
+{
+	JobPost *post = &database->jobs[job];
+
+	return pg_atomic_read_u64(&post->met) != pg_atomic_read_u64(&post->demand);
+}
+
+bool
+job_await(Job job, uint64 demand, TimestampTz deadline)
+{
+	JobPost *post = &database->jobs[job];
+	uint32 wait_event = compat_wait_event("PushidxSync");
+	long left;
+
+	ConditionVariablePrepareToSleep(&database->progress);
+	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended &&
+		   (left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
+		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
+	ConditionVariableCancelSleep();
+	return pg_atomic_read_u64(&post->met) >= demand;
+}
+
+void
+job_meet(Job job, uint64 demand)
+{
+	JobPost *post = &database->jobs[job];
+
+	SpinLockAcquire(&database->mutex);
+	post->status.failures = 0;
+	if (demand > pg_atomic_read_u64(&post->met))
+		pg_atomic_write_u64(&post->met, demand);
+	SpinLockRelease(&database->mutex);
+	ConditionVariableBroadcast(&database->progress);
+}
+
+void
+job_set_error(Job job, const char *message)
+{
+	JobStatus *status = &database->jobs[job].status;
+	char clipped[sizeof(status->last_error)] = {0};
+
+	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
+	SpinLockAcquire(&database->mutex);
+	memcpy(status->last_error, clipped, sizeof(clipped));
+	status->failures++;
+	SpinLockRelease(&database->mutex);
+}
+
+JobStatus
+job_status(Job job)
+{
+	JobStatus status;
+
+	SpinLockAcquire(&database->mutex);
+	status = database->jobs[job].status;
+	SpinLockRelease(&database->mutex);
+	return status;
+}

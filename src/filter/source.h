@@ -1,0 +1,48 @@
+/*
+ * source.h
+ *	  A filter as its subscriber gave it, with all that is needed to read it again elsewhere.
+ *
+ * A subscription with a policy or a subquery is "renewable": its source is resolved anew
+ * whenever they may have changed.  A durable one is stored as its source.
+ */
+#ifndef PUSHIDX_SOURCE_H
+#define PUSHIDX_SOURCE_H
+
+#include "lib/stringinfo.h"
+
+#include "filter/table.h"
+
+/* The lists hold C strings, or NULLs. */
+typedef struct Source
+{
+	const char *filter;
+	List *params;
+
+	/* Unless "saved", source_resolve() and source_save() fill these in. */
+	bool saved;
+	bool renewable;
+	List *names;  /* of the table, then by attnum of each column that the filter names */
+	List *frozen; /* the type and value of each part that was evaluated once */
+	List *claims;
+} Source;
+
+/* A source as it stands for the current user, under the active snapshot. */
+typedef struct Resolution
+{
+	Node *policy; /* NULL unless row-level security applies */
+	Node *filter;
+	List *reads;
+	List *frozen; /* as Consts */
+	bool renewable;
+	bool uses_functions;
+	uint64 terms; /* as template_terms() gives them, from before anything was evaluated */
+} Resolution;
+
+extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
+extern void source_save(Source *source, const Resolution *resolution);
+
+/* All but the filter and its parameters, as flat bytes. */
+extern void source_pack(const Source *source, StringInfo buffer);
+extern void source_unpack(Source *source, const char *bytes);
+
+#endif /* PUSHIDX_SOURCE_H */

@@ -1,0 +1,239 @@
+/*
+ * enrol.c
+ *	  From a subscription's source to its place in the guard index.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/acl.h"
+#include "utils/lsyscache.h"
+#include "utils/resowner.h"
+
+#include "base/settings.h"
+#include "filter/catalog.h"
+#include "filter/claims.h"
+#include "filter/filter.h"
+#include "filter/reads.h"
+#include "filter/tree.h"
+#include "live/batch.h"
+#include "live/enrol.h"
+#include "live/renewal.h"
+#include "live/watch.h"
+
+const TableInfo *
+enrol_open(Oid relid, Relation *rel)
+{
+	const TableInfo *table;
+
+	/* The columns are checked later.  This keeps strangers from locking the table. */
+	if (get_rel_name(relid) == NULL)
+		table_report_missing(relid);
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
+		pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ANY) != ACLCHECK_OK)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for table %s", get_rel_name(relid)),
+						errhint("The subscriber needs SELECT on it.")));
+
+	table = table_lock(relid, rel);
+	watch_require(relid);
+	problem_raise(table->problem);
+	return table;
+}
+
+static uint64
+digest_bytes(uint64 digest, const void *data, int size)
+{
+	return digest_add(digest, hash_bytes_extended(data, size, 0));
+}
+
+static void
+build(Enrolment *enrolment, const TableInfo *table, Node *tree)
+{
+	SubscriptionRequest *request = &enrolment->request;
+
+	enrolment->table = table;
+	request->constants = makeStringInfo();
+	request->template = template_build(table, tree, &enrolment->options, request->constants);
+	problem_raise(template_check(request->template, table));
+
+	/* Decoders see to changes of the catalog; a fixed template's text is thus of no account. */
+	enrolment->digest = digest_bytes(0, request->constants->data, request->constants->len);
+	if (request->template->kind != TEMPLATE_FIXED)
+		enrolment->digest =
+			digest_bytes(enrolment->digest, request->template, request->template->size);
+}
+
+static Enrolment *
+prepare_sentinel(const Read *read, Channel *channel)
+{
+	Enrolment *sentinel = palloc0(sizeof(Enrolment));
+	Relation rel;
+	const TableInfo *table = table_lock(read->relid, &rel);
+
+	relation_close(rel, NoLock);
+	if (table->is_view)
+		sentinel->guarded = makeBoolConst(false, false);
+	else
+	{
+		problem_raise(table->problem);
+		watch_require(read->relid);
+		sentinel->guarded = tree_simplify((Node *) make_orclause(read->conditions), false);
+	}
+	sentinel->request =
+		(SubscriptionRequest){.channel = channel, .expires_at = DT_NOEND, .admitted = true};
+	sentinel->options =
+		(TemplateOptions){.split_on = read->columns, .kind = TEMPLATE_SENTINEL, .role = read->role};
+	build(sentinel, table, sentinel->guarded);
+	return sentinel;
+}
+
+static void
+compile_filter(void *arg)
+{
+	const Enrolment *enrolment = arg;
+
+	(void) filter_compile(enrolment->request.template, enrolment->table);
+}
+
+/* Guards are computed for every row, before any policy. */
+static Node *
+guarded_part(const Enrolment *enrolment)
+{
+	const Resolution *resolution = &enrolment->resolution;
+
+	/* The keys of its bound values must stay the same when it is renewed. */
+	if (resolution->renewable && enrolment->options.bind_on != 0)
+		return makeBoolConst(true, false);
+	if (resolution->policy == NULL)
+		return resolution->filter;
+	return (Node *) make_andclause(
+		list_concat_copy(make_ands_implicit((Expr *) resolution->policy),
+						 make_ands_implicit((Expr *) trust_discreet_part(resolution->filter))));
+}
+
+void
+enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
+{
+	Resolution *resolution = &enrolment->resolution;
+	TemplateOptions *options = &enrolment->options;
+	ListCell *cell;
+
+	*resolution = source_resolve(&enrolment->source, rel, table);
+	options->kind = resolution->renewable ? TEMPLATE_RENEWABLE : TEMPLATE_FIXED;
+	options->policy = resolution->policy;
+	options->terms = resolution->terms;
+	options->uses_functions = resolution->uses_functions;
+	build(enrolment, table, resolution->filter);
+	enrolment->guarded = guarded_part(enrolment);
+
+	/* Raise now what the decoder would, such as a function that we may not execute. */
+	if (enrolment->request.template->trust != TRUST_SAFE)
+		sandbox_run_inline(compile_filter, enrolment);
+
+	foreach(cell, resolution->reads)
+	{
+		Enrolment *sentinel = prepare_sentinel(lfirst(cell), enrolment->request.channel);
+
+		enrolment->sentinels = lappend(enrolment->sentinels, sentinel);
+		enrolment->sentinels_digest += sentinel->digest;
+	}
+	enrolment->digest += enrolment->sentinels_digest;
+}
+
+/* Returns with the lock held, once the table has room for the shapes of the request's guard. */
+static void
+choose_guard_and_lock(Enrolment *enrolment)
+{
+	SubscriptionRequest *request = &enrolment->request;
+
+	for (bool use_expressions = true;; use_expressions = false)
+	{
+		LiveTable *table;
+
+		request->guard =
+			guard_choose(enrolment->guarded, request->template, enrolment->table, use_expressions);
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		table = registry_find_table(request->template->relid);
+		if (table == NULL || guard_index_admits(&table->guards, request->guard))
+			return;
+		LWLockRelease(&database->lock);
+	}
+}
+
+void
+enrol_register(Enrolment *enrolment)
+{
+	Renewal renewal = {.digest = enrolment->digest,
+					   .sentinels_digest = enrolment->sentinels_digest,
+					   .epoch = enrolment->epoch,
+					   .nsentinels = list_length(enrolment->sentinels)};
+	StringInfoData source;
+	Subscription *sub;
+	ListCell *cell;
+
+	if (enrolment->resolution.renewable)
+	{
+		initStringInfo(&source);
+		source_pack(&enrolment->source, &source);
+	}
+	enrolment->request.filter = enrolment->source.filter;
+	enrolment->request.params = enrolment->source.params;
+
+	batch_reserve();
+	choose_guard_and_lock(enrolment);
+	sub = registry_add(&enrolment->request);
+	batch_add(STEP_SUBSCRIBE, sub->id, InvalidDsaPointer);
+	if (enrolment->resolution.renewable)
+		renewal_attach(sub, &renewal, &source);
+	LWLockRelease(&database->lock);
+
+	foreach(cell, enrolment->sentinels)
+	{
+		Enrolment *sentinel = lfirst(cell);
+
+		choose_guard_and_lock(sentinel);
+		renewal_add_sentinel(sub, registry_add(&sentinel->request));
+		LWLockRelease(&database->lock);
+	}
+}
+
+Failure
+enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+	bool timed_out;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		int level = claims_assume(claims, subscriber);
+
+		sandbox_start_clock(setting_filter_timeout);
+		body(arg);
+		sandbox_stop_clock();
+		claims_resign(level);
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+	}
+	PG_END_TRY();
+
+	timed_out = sandbox_clear_clock();
+	if (error != NULL)
+		RollbackAndReleaseCurrentSubTransaction();
+	else
+		ReleaseCurrentSubTransaction();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return sandbox_failure(error, timed_out);
+}

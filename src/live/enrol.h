@@ -1,0 +1,50 @@
+/*
+ * enrol.h
+ *	  From a subscription's source to its place in the guard index.
+ *
+ * Subscribing, renewing and restoring all come this way, as the subscriber.
+ */
+#ifndef PUSHIDX_ENROL_H
+#define PUSHIDX_ENROL_H
+
+#include "filter/source.h"
+#include "live/registry.h"
+
+typedef struct Enrolment
+{
+	/* The caller sets these, and in the request the id, the channel and the expiry. */
+	SubscriptionRequest request;
+	Source source;
+	TemplateOptions options;
+	uint64 epoch;
+
+	Resolution resolution;
+	uint64 digest; /* equal on one server only if the source resolved to the same */
+
+	const TableInfo *table;
+	Node *guarded; /* what the guard may be chosen from */
+	List *sentinels;
+	uint64 sentinels_digest;
+} Enrolment;
+
+/* Lock a watched table until the transaction ends, and describe it. */
+extern const TableInfo *enrol_open(Oid relid, Relation *rel);
+
+/* Resolve and check the source.  This runs the subscriber's code, and changes nothing. */
+extern void enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table);
+
+/* Add it as pending, with a step that removes it again if the transaction aborts. */
+extern void enrol_register(Enrolment *enrolment);
+
+/* For a worker: run the body as the subscriber, in a subtransaction that contains its errors. */
+extern Failure enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg);
+
+/* A failure that says nothing about the subscription, and calls for another try. */
+static inline bool
+enrol_was_locked_out(Failure failure)
+{
+	return failure.sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		   failure.sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED;
+}
+
+#endif /* PUSHIDX_ENROL_H */

@@ -1,0 +1,219 @@
+/*
+ * renew.c
+ *	  Resolving stale subscriptions anew.
+ *
+ * The decoder routes nothing to a stale subscription, and has told it "reset".  The renewer
+ * then resolves its source as its subscriber, and commits a "successor" under the negative of
+ * its id.  At that commit the decoder puts the one in the other's place.
+ *
+ * A subquery's result is good from there on only if no commit that its snapshot missed could
+ * have changed it.  That is so if the old version had the same sentinels, and they have been
+ * quiet since before the snapshot.  Otherwise the successor is stale too, and with its
+ * sentinels in place the next try will do.  A new subscription starts that way.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/fault.h"
+#include "channel/session.h"
+#include "filter/claims.h"
+#include "live/batch.h"
+#include "live/enrol.h"
+#include "live/notice.h"
+#include "live/renew.h"
+#include "live/renewal.h"
+#include "live/transaction.h"
+
+/* A transaction holds its tables' locks, so it is kept short. */
+#define TRANSACTION_MS 100
+
+/* Those that are stale after this many tries wait a little, and hold up no sync(). */
+#define MAX_PASSES 3
+
+typedef struct Pass
+{
+	int64 *ids;
+	int64 count;
+	int64 next;
+	List *locked_out; /* templates that a lock was refused for */
+	bool spent;
+} Pass;
+
+typedef struct Task
+{
+	Enrolment enrolment;
+	Oid relid;
+	Oid subscriber;
+	void *template; /* to tell it by; never followed */
+} Task;
+
+/* Only counts, if there is nowhere to put the ids. */
+static int64
+list_stale(int64 **ids)
+{
+	int64 count = 0;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+		count += ((Channel *) shmem_address(pointer))->stale.count;
+	if (ids != NULL)
+	{
+		int64 *next = *ids = palloc_extended(count * sizeof(int64), MCXT_ALLOC_HUGE);
+
+		shared_list_foreach(channel, channel_list(database))
+			shared_list_foreach(sub, &((Channel *) shmem_address(channel))->stale)
+				*next++ = ((Subscription *) shmem_address(sub))->id;
+	}
+	LWLockRelease(&database->lock);
+	return count;
+}
+
+/* False if it needs no successor any more. */
+static bool
+copy_task(int64 id, Task *task)
+{
+	Enrolment *enrolment = &task->enrolment;
+	Subscription *sub;
+	bool needed;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	sub = registry_find(id);
+	needed = sub != NULL && sub->state == SUBSCRIPTION_STALE && registry_find(-id) == NULL &&
+			 !subscription_channel(sub)->closed;
+	if (needed)
+	{
+		const Template *template = subscription_template(sub);
+
+		*task = (Task){.relid = template->relid,
+					   .subscriber = template->subscriber,
+					   .template = subscription_shared_template(sub)};
+		enrolment->request = (SubscriptionRequest){.id = -id,
+												   .channel = subscription_channel(sub),
+												   .expires_at = sub->expires_at,
+												   .admitted = true};
+		enrolment->options = template_options(template);
+		enrolment->epoch = subscription_renewal(sub)->epoch;
+		if (DsaPointerIsValid(sub->filter))
+			enrolment->source.filter = pstrdup(intern_data(shmem_address(sub->filter)));
+		enrolment->source.params = subscription_params(sub);
+		source_unpack(&enrolment->source, renewal_source(subscription_renewal(sub)));
+		session_pin(enrolment->request.channel);
+	}
+	LWLockRelease(&database->lock);
+	return needed;
+}
+
+static void
+make_successor(void *arg)
+{
+	Task *task = arg;
+	Relation rel;
+	const TableInfo *table = enrol_open(task->relid, &rel);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	enrol_prepare(&task->enrolment, rel, table);
+	enrol_register(&task->enrolment);
+	PopActiveSnapshot();
+	relation_close(rel, NoLock);
+}
+
+static void
+record_failure(int64 id, Failure failure)
+{
+	const char *message = notice_clip(failure.message);
+	Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((sub = registry_find(id)) != NULL)
+	{
+		Renewal *renewal = subscription_renewal(sub);
+
+		shmem_free_parcel(&renewal->failure);
+		renewal->failure = shmem_pack_parcel(message, strlen(message) + 1);
+		renewal->sqlerrcode = failure.sqlerrcode;
+	}
+	LWLockRelease(&database->lock);
+	batch_add(STEP_ABANDON, id, InvalidDsaPointer);
+}
+
+/* Returns the template, if a lock was refused. */
+static void *
+renew(int64 id, Pass *pass)
+{
+	Task task;
+	Failure failure;
+
+	if (!copy_task(id, &task) || list_member_ptr(pass->locked_out, task.template))
+		return NULL;
+	if (!claims_suit_process(task.enrolment.source.claims))
+	{
+		pass->spent = true;
+		return NULL;
+	}
+	failure = enrol_as(task.subscriber, task.enrolment.source.claims, make_successor, &task);
+	if (enrol_was_locked_out(failure))
+		return task.template;
+	if (failure.message != NULL)
+		record_failure(id, failure);
+	return NULL;
+}
+
+static void
+run_transaction(Pass *pass)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext context;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx renewal", ALLOCSET_DEFAULT_SIZES);
+	while (pass->next < pass->count &&
+		   !TimestampDifferenceExceeds(GetCurrentStatementStartTimestamp(), GetCurrentTimestamp(),
+									   TRANSACTION_MS))
+	{
+		void *locked_out;
+
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextSwitchTo(context);
+		locked_out = renew(pass->ids[pass->next++], pass);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+		if (locked_out != NULL)
+			pass->locked_out = lappend(pass->locked_out, locked_out);
+	}
+	fault_point("renew");
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
+Outcome
+renew_round(void)
+{
+	for (int passes = 0; passes < MAX_PASSES; passes++)
+	{
+		Pass pass = {0};
+
+		if ((pass.count = list_stale(&pass.ids)) == 0)
+			return OUTCOME_DONE;
+		while (pass.next < pass.count)
+			run_transaction(&pass);
+		live_await_own_work();
+		if (pass.spent)
+			return OUTCOME_SPENT;
+	}
+	return list_stale(NULL) > 0 ? OUTCOME_RETRY : OUTCOME_DONE;
+}
+
+bool
+renew_await(TimestampTz deadline)
+{
+	return (list_stale(NULL) == 0 && !job_is_due(JOB_RENEW)) ||
+		   job_await(JOB_RENEW, job_demand(JOB_RENEW), deadline);
+}

@@ -1,0 +1,226 @@
+/*
+ * crew.c
+ *	  The workers that do a decoder's jobs: starting them, and their main loop.
+ *
+ * An error ends a worker.  Its demand is then unmet, so the decoder starts another, after a
+ * pause that grows with each failure in a row.  They all stop when the decoder does.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "live/registry.h"
+#include "live/renew.h"
+#include "worker/crew.h"
+#include "worker/spawn.h"
+
+#define IDLE_MS 5000
+#define RETRY_MS 100
+
+/* The wait after a failure doubles each time, up to about 6 s. */
+#define FIRST_RESTART_MS 50
+#define MAX_DOUBLINGS 7
+
+typedef struct Role
+{
+	const char *name;
+	Outcome (*round)(void);
+	const char *lock_timeout; /* one table's lock must not hold up the work on others */
+} Role;
+
+static const Role roles[NUM_JOBS] = {
+	[JOB_RENEW] = {"renewer", renew_round, "50ms"},
+};
+
+/* The decoder's. */
+static BackgroundWorkerHandle *handles[NUM_JOBS];
+static TimestampTz started_at[NUM_JOBS];
+
+/* A worker's. */
+static Job my_job;
+static emit_log_hook_type next_emit_log;
+
+const char *
+crew_name(Job job)
+{
+	return roles[job].name;
+}
+
+static void
+dismiss(int code, Datum arg)
+{
+	for (Job job = 0; job < NUM_JOBS; job++)
+		if (handles[job] != NULL)
+			TerminateBackgroundWorker(handles[job]);
+}
+
+static void
+start(Job job)
+{
+	static bool will_dismiss;
+	JobStatus status = job_status(job);
+	TimestampTz now = GetCurrentTimestamp();
+	char type[BGW_MAXLEN];
+
+	/* That of an earlier decoder may be on its way out. */
+	if (status.pid != 0 ||
+		(status.failures > 0 &&
+		 !TimestampDifferenceExceeds(started_at[job], now,
+									 FIRST_RESTART_MS << Min(status.failures, MAX_DOUBLINGS))))
+		return;
+	if (!will_dismiss)
+		before_shmem_exit(dismiss, 0);
+	will_dismiss = true;
+
+	snprintf(type, sizeof(type), "pushidx %s", roles[job].name);
+	started_at[job] = now;
+	if ((handles[job] = spawn_worker(type, "pushidx_crew_main", MyDatabaseId, job)) == NULL)
+		job_set_error(job, "no background worker is free; raise max_worker_processes");
+}
+
+bool
+crew_tend(void)
+{
+	bool waiting = false;
+
+	for (Job job = 0; job < NUM_JOBS; job++)
+	{
+		if (!job_is_due(job) || database->jobs[job].latch != NULL ||
+			spawn_is_running(&handles[job]))
+			continue;
+		start(job);
+		waiting |= handles[job] == NULL;
+	}
+	return waiting;
+}
+
+bool
+crew_is_needed(void)
+{
+	for (Job job = 0; job < NUM_JOBS; job++)
+		if (job_is_due(job))
+			return true;
+	return false;
+}
+
+static void
+record_error(ErrorData *error)
+{
+	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
+		job_set_error(my_job, error->message);
+	if (next_emit_log != NULL)
+		next_emit_log(error);
+}
+
+static void
+sign_off(int code, Datum arg)
+{
+	Latch *decoder = database->latch;
+
+	database->jobs[my_job].latch = NULL;
+	SpinLockAcquire(&database->mutex);
+	database->jobs[my_job].status.pid = 0;
+	SpinLockRelease(&database->mutex);
+	if (decoder != NULL)
+		SetLatch(decoder);
+}
+
+/* The heap is unmapped before the server would abort, and an abort gives channels back. */
+static void
+abort_at_exit(int code, Datum arg)
+{
+	AbortOutOfAnyTransaction();
+}
+
+static bool
+sign_on(Oid oid)
+{
+	JobStatus *status;
+	bool vacant;
+
+	if ((database = database_find(oid)) == NULL)
+		return false;
+	status = &database->jobs[my_job].status;
+	SpinLockAcquire(&database->mutex);
+	if ((vacant = status->pid == 0))
+		status->pid = MyProcPid;
+	SpinLockRelease(&database->mutex);
+	if (!vacant)
+		return false;
+
+	on_shmem_exit(sign_off, 0);
+	next_emit_log = emit_log_hook;
+	emit_log_hook = record_error;
+	spawn_connect(oid);
+	before_shmem_exit(abort_at_exit, 0);
+	SetConfigOption("lock_timeout", roles[my_job].lock_timeout, PGC_SUSET, PGC_S_OVERRIDE);
+
+	/* What it writes follows from commits that have passed the gate. */
+	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	registry_attach();
+	database->jobs[my_job].latch = MyLatch;
+	return true;
+}
+
+void
+pushidx_crew_main(Datum arg)
+{
+	MemoryContext context;
+	Outcome outcome = OUTCOME_DONE;
+	TimestampTz busy_at = 0;
+
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, die);
+	BackgroundWorkerUnblockSignals();
+	my_job = spawn_task();
+	if (!sign_on(DatumGetObjectId(arg)))
+		return;
+	context = AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
+
+	for (;;)
+	{
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		if (ConfigReloadPending)
+		{
+			ConfigReloadPending = false;
+			ProcessConfigFile(PGC_SIGHUP);
+		}
+
+		if (job_is_due(my_job) || outcome != OUTCOME_DONE)
+		{
+			uint64 demand = pg_atomic_read_u64(&database->jobs[my_job].demand);
+
+			pg_read_barrier();
+			MemoryContextSwitchTo(context);
+			MemoryContextReset(context);
+			if ((outcome = roles[my_job].round()) == OUTCOME_SPENT)
+			{
+				(void) job_demand(my_job);
+				return;
+			}
+			if (outcome != OUTCOME_UNMET)
+				job_meet(my_job, demand);
+			busy_at = GetCurrentTimestamp();
+		}
+		else if (TimestampDifferenceExceeds(busy_at, GetCurrentTimestamp(), IDLE_MS))
+			return;
+
+		/* A wait during the round may have used up a wake-up. */
+		if (outcome != OUTCOME_UNMET && job_is_due(my_job))
+			continue;
+		pgstat_report_stat(false);
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 outcome == OUTCOME_DONE ? IDLE_MS : RETRY_MS,
+						 compat_wait_event("PushidxWorkerMain"));
+	}
+}
