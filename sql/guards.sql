@@ -1,6 +1,7 @@
 -- What each filter is indexed under, and how the guard index counts it.
 CREATE EXTENSION pushidx;
-CREATE TABLE items (id int PRIMARY KEY, a int, b bigint, price numeric, ok boolean, email text, data jsonb, m money);
+CREATE TABLE items (id int PRIMARY KEY, a int, b bigint, price numeric, ok boolean, email text, data jsonb, m money,
+                    tags varchar[], place point, embedding real[]);
 SELECT pushidx.watch('items');
 
 CREATE VIEW stats AS
@@ -30,18 +31,39 @@ SELECT filter, g.* FROM (VALUES
 ) f (filter), guard_of(filter) g;
 TABLE stats;
 
+SELECT filter, g.* FROM (VALUES
+    ('5 > a'), ('a > 2.5'), ('price BETWEEN 1 AND 2'), ('a NOT BETWEEN 1 AND 2'), ('a > 1 AND a < 2'),
+    ('email > ''b'' AND email <= ''b'''), ('a > 0 AND email BETWEEN ''a'' AND ''b'' AND ok'),
+    ('length(email) > 3'), ('pushidx.within(a, 10, 2)'), ('m IN (''1'', ''2'')'),
+    ('email LIKE ''ann%'''), ('starts_with(email, ''a'')'), ('email LIKE ''%.org'''),
+    ('''x'' = ANY (tags)'), ('tags @> ''{x,y}'''), ('tags && ''{x,y}'''), ('tags <@ ''{x}'''),
+    ('tags @> ''{}'''), ('tags && ''{}'''), ('pushidx.overlap(tags, ''{a,b,c,d}'', 0.75)'),
+    ('pushidx.jaccard(tags, ''{a,b}'') > 0'),
+    ('pushidx.near(place, ''(2.35,48.86)'', 5)'), ('pushidx.distance_km(place, ''(180,0)'') < 5'),
+    ('pushidx.similar(embedding, ''{1,2}'', 0.8)'), ('pushidx.similar(embedding, ARRAY[0.5, 2], 0.8)'),
+    ('embedding <=> ''{1,2}'' < 0.2'), ('a IN (1, 2) AND embedding <-> ARRAY[1, 2] <= 3'),
+    ('ok AND (price < 5 OR tags && ''{sale}'')'), ('a > 1 OR b <> 2')
+) f (filter), guard_of(filter) g;
+
+-- The text is right whatever the parameters have in common with it.
+BEGIN;
+SELECT count(pushidx.subscribe('items', 'a = $1 AND email = $2 AND b > $3', params))
+  FROM (VALUES (ARRAY['1', 'a', '11']), (ARRAY['01', E'\001''', '+1']), (ARRAY['1', '', '1'])) v (params);
+SELECT guard FROM pushidx.subscriptions;
+ROLLBACK;
+
 -- Both versions are probed; the guard may offer more than the filter accepts.
 CREATE TABLE subs (name text, id bigint);
 INSERT INTO subs VALUES
     ('a=1', pushidx.subscribe('items', 'a = 1', split_on => '{b}')),
-    ('a=1,dear', pushidx.subscribe('items', 'a = 1 AND price > 100', split_on => '{b,price}')),
+    ('a=1,dear', pushidx.subscribe('items', 'a = 1 AND price <> 1', split_on => '{b,price}')),
     ('a=2', pushidx.subscribe('items', 'a = $1', ARRAY[2])),
-    ('scan', pushidx.subscribe('items', 'b > 0')),
+    ('scan', pushidx.subscribe('items', 'b <> -1')),
     ('never', pushidx.subscribe('items', 'a = $1', ARRAY[NULL::int])),
     ('raises', pushidx.subscribe('items', 'b <> 0 AND 10 / b = 5')),
     ('bound', pushidx.subscribe('items', 'ok', bind_on => 'a'));
 CREATE FUNCTION item(a int, b bigint) RETURNS items
-    RETURN (0, a, b, 1, true, NULL, NULL, NULL)::items;
+    RETURN (0, a, b, 1, true, NULL, NULL, NULL, NULL, NULL, NULL)::items;
 CREATE FUNCTION names(ids bigint[]) RETURNS text[]
     RETURN ARRAY(SELECT name FROM subs WHERE id = ANY (ids) ORDER BY id);
 SELECT pushidx.bind(id, 2, 2, 3) FROM subs WHERE name = 'bound';

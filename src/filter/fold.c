@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -22,6 +23,7 @@
 #include "utils/regproc.h"
 
 #include "base/compat.h"
+#include "base/sqlcall.h"
 #include "filter/catalog.h"
 #include "filter/sandbox.h"
 #include "filter/tree.h"
@@ -40,11 +42,18 @@ typedef struct Folding
 
 static needs_fmgr_hook_type next_needs_fmgr_hook;
 
+/* Such as the forms of similar() that only cast their arguments, and would hide it from guards. */
+static bool
+is_ours(Oid function)
+{
+	return get_func_namespace(function) == get_namespace_oid(EXTENSION_SCHEMA, true);
+}
+
 /* The planner does not inline a function that a hook wants to see called. */
 static bool
 keep_call(Oid function)
 {
-	return !catalog_is_builtin(function) ||
+	return (!catalog_is_builtin(function) && !is_ours(function)) ||
 		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
 }
 

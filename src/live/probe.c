@@ -35,11 +35,20 @@ typedef struct ProbedShape
 	Reading readings[NUM_VERSIONS];
 } ProbedShape;
 
+/* Copied, checked and compiled once for all the candidates that share it. */
+typedef struct TemplateCopy
+{
+	Template *spec;
+	bool checked;
+	bool usable;
+	Filter *filter;
+} TemplateCopy;
+
 /* A candidate whose parts have been copied out of shared memory. */
 typedef struct Copy
 {
 	Candidate candidate;
-	Template *template;
+	TemplateCopy *template;
 	Oid owner;
 } Copy;
 
@@ -90,8 +99,17 @@ is_visible(const Subscription *sub, const Binding *binding)
 	return subscription_is_visible(sub);
 }
 
+static int
+compare_templates(const void *a, const void *b)
+{
+	dsa_pointer x = ((const Candidate *) a)->sub->template;
+	dsa_pointer y = ((const Candidate *) b)->sub->template;
+
+	return (x > y) - (x < y);
+}
+
 static Copy *
-copy_candidate(const Candidate *candidate)
+copy_candidate(const Candidate *candidate, const Copy *previous)
 {
 	const Subscription *sub = candidate->sub;
 	Copy *copy = palloc0(sizeof(Copy));
@@ -99,7 +117,13 @@ copy_candidate(const Candidate *candidate)
 	copy->candidate.sub = memcpy(palloc(sub->size), sub, sub->size);
 	if (candidate->binding != NULL)
 		copy->candidate.binding = binding_copy(candidate->binding);
-	copy->template = template_copy(subscription_template(sub));
+	if (previous != NULL && previous->candidate.sub->template == sub->template)
+		copy->template = previous->template;
+	else
+	{
+		copy->template = palloc0(sizeof(TemplateCopy));
+		copy->template->spec = template_copy(subscription_template(sub));
+	}
 	copy->owner = subscription_channel(sub)->owner;
 	return copy;
 }
@@ -129,8 +153,11 @@ collect(const Probe *probe, List *shapes, bool scan_set)
 			candidates_add_readings(&candidates, table, shape, probed->readings);
 	}
 	candidates_make_unique(&candidates);
+	if (candidates.count > 1)
+		qsort(candidates.items, candidates.count, sizeof(Candidate), compare_templates);
 	for (int i = 0; i < candidates.count; i++)
-		copies = lappend(copies, copy_candidate(&candidates.items[i]));
+		copies =
+			lappend(copies, copy_candidate(&candidates.items[i], i > 0 ? llast(copies) : NULL));
 	LWLockRelease(&database->lock);
 
 	foreach(cell, copies)
@@ -194,8 +221,23 @@ evaluate(void *subject, void *arg)
 {
 	Copy *copy = subject;
 	const Probe *probe = arg;
+	Filter *filter = copy->template->filter;
 
-	candidate_evaluate(&copy->candidate, filter_compile(copy->template, probe->table), probe->rows);
+	/* An error may leave it in a state that is of no use to the next. */
+	copy->template->filter = NULL;
+	if (filter == NULL)
+		filter = filter_compile(copy->template->spec, probe->table);
+	candidate_evaluate(&copy->candidate, filter, probe->rows);
+	copy->template->filter = filter;
+}
+
+static bool
+is_usable(TemplateCopy *template, const TableInfo *table)
+{
+	if (!template->checked)
+		template->usable = template_check(template->spec, table).message == NULL;
+	template->checked = true;
+	return template->usable;
 }
 
 static List *
@@ -211,8 +253,8 @@ keep_matches(Probe *probe, List *copies)
 		const Binding *binding = copy->candidate.binding;
 
 		if ((binding == NULL || binding->stacked + binding->binds > binding->unbinds) &&
-			template_check(copy->template, probe->table).message == NULL)
-			trials = trial_add(trials, copy, template_persona(copy->template), copy->owner);
+			is_usable(copy->template, probe->table))
+			trials = trial_add(trials, copy, template_persona(copy->template->spec), copy->owner);
 	}
 	trial_run_all(trials, evaluate, probe);
 	foreach(cell, trials)
