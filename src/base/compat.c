@@ -200,6 +200,26 @@ compat_create_temporary_slot(const char *name)
 #endif
 }
 
+void
+compat_acquire_slot(const char *name)
+{
+#if PG_VERSION_NUM >= 180000
+	ReplicationSlotAcquire(name, true, false);
+#else
+	ReplicationSlotAcquire(name, true);
+#endif
+}
+
+bool
+compat_slot_is_valid(const ReplicationSlot *slot)
+{
+#if PG_VERSION_NUM >= 160000
+	if (slot->data.invalidated != RS_INVAL_NONE)
+		return false;
+#endif
+	return !XLogRecPtrIsInvalid(slot->data.restart_lsn);
+}
+
 /* The catalog as of the last commit that was decoded. */
 Snapshot
 compat_builder_snapshot(SnapBuild *builder)

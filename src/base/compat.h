@@ -9,6 +9,7 @@
 #include "executor/executor.h"
 #include "parser/parse_node.h"
 #include "replication/reorderbuffer.h"
+#include "replication/slot.h"
 #include "replication/snapbuild.h"
 #include "utils/rel.h"
 
@@ -45,6 +46,8 @@ extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
 extern bool compat_publications_allow_writes(Relation rel);
 
 extern void compat_create_temporary_slot(const char *name);
+extern void compat_acquire_slot(const char *name);
+extern bool compat_slot_is_valid(const struct ReplicationSlot *slot);
 extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);

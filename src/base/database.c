@@ -60,6 +60,12 @@ database_shmem_startup(void)
 		pg_atomic_init_u64(&db->commit_lsn, 0);
 		pg_atomic_init_u64(&db->tickets, 0);
 		pg_atomic_init_u64(&db->served, 0);
+		for (size_t bell = 0; bell < lengthof(db->bells); bell++)
+			ConditionVariableInit(&db->bells[bell]);
+		pg_atomic_init_u64(&db->stored_lsn, 0);
+		pg_atomic_init_u64(&db->arrivals, 0);
+		pg_atomic_init_u64(&db->swept, 0);
+		pg_atomic_init_u64(&db->published_lsn, 0);
 		pg_atomic_init_u64(&db->routed_lsn, 0);
 		pg_atomic_init_u64(&db->changes, 0);
 		pg_atomic_init_u64(&db->candidates, 0);
@@ -146,6 +152,8 @@ database_free(Database *db)
 		db->jobs[job].status = (JobStatus){0};
 	}
 	SpinLockRelease(&db->mutex);
+	pg_atomic_write_u64(&db->stored_lsn, 0);
+	pg_atomic_write_u64(&db->published_lsn, 0);
 	pg_atomic_write_u64(&db->changes, 0);
 	pg_atomic_write_u64(&db->candidates, 0);
 	pg_atomic_write_u64(&db->events, 0);

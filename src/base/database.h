@@ -44,10 +44,13 @@ typedef struct DecoderStatus
 /* See job.h. */
 typedef enum Job
 {
-	JOB_RENEW
+	JOB_RESTORE,
+	JOB_RENEW,
+	JOB_LOAD,
+	JOB_APPLY
 } Job;
 
-#define NUM_JOBS (JOB_RENEW + 1)
+#define NUM_JOBS (JOB_APPLY + 1)
 
 typedef struct JobStatus
 {
@@ -82,6 +85,21 @@ typedef struct Database
 	pg_atomic_uint64 served;
 	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
 	JobPost jobs[NUM_JOBS];
+
+	/* For durable channels. */
+	ConditionVariable bells[32]; /* each for some of their readers */
+	pg_atomic_uint64 stored_lsn; /* what durable_progress says, if that can be resumed from */
+	pg_atomic_uint64 arrivals;	 /* of restored channels */
+	pg_atomic_uint64 swept;		 /* rows, since they were last vacuumed */
+	volatile bool sweep_wanted;
+	volatile int restoring_pid; /* of the session that last copied their rows in */
+
+	/*
+	 * Queues and subscriptions are as the WAL up to here has left them, so another decoder can go
+	 * on from here; unless they are "torn", by one that stopped while changing them.
+	 */
+	pg_atomic_uint64 published_lsn;
+	volatile bool torn;
 
 	/* Written by the decoder alone. */
 	pg_atomic_uint64 routed_lsn;

@@ -18,11 +18,12 @@ job_demand(Job job)
 	Latch *latch = post->latch;
 
 	if (latch == NULL)
+	{
+		database_demand_decoder();
 		latch = database->latch;
+	}
 	if (latch != NULL)
 		SetLatch(latch);
-	else
-		database_demand_decoder();
 	return demand;
 }
 
@@ -62,8 +63,9 @@ job_meet(Job job, uint64 demand)
 	ConditionVariableBroadcast(&database->progress);
 }
 
+/* It shows as the last error, but is no failure. */
 void
-job_set_error(Job job, const char *message)
+job_set_note(Job job, const char *message)
 {
 	JobStatus *status = &database->jobs[job].status;
 	char clipped[sizeof(status->last_error)] = {0};
@@ -71,7 +73,15 @@ job_set_error(Job job, const char *message)
 	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&database->mutex);
 	memcpy(status->last_error, clipped, sizeof(clipped));
-	status->failures++;
+	SpinLockRelease(&database->mutex);
+}
+
+void
+job_set_error(Job job, const char *message)
+{
+	job_set_note(job, message);
+	SpinLockAcquire(&database->mutex);
+	database->jobs[job].status.failures++;
 	SpinLockRelease(&database->mutex);
 }
 

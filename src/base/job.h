@@ -16,6 +16,7 @@ typedef enum Outcome
 {
 	OUTCOME_DONE,
 	OUTCOME_RETRY, /* done as far as can be; nobody should wait for the rest */
+	OUTCOME_AGAIN, /* there is more to do at once */
 	OUTCOME_UNMET, /* to be tried again in a while */
 	OUTCOME_SPENT  /* the rest needs a fresh process */
 } Outcome;
@@ -30,6 +31,7 @@ extern bool job_await(Job job, uint64 demand, TimestampTz deadline);
 /* For the worker, and for the decoder that could not start one. */
 extern void job_meet(Job job, uint64 demand);
 extern void job_set_error(Job job, const char *message);
+extern void job_set_note(Job job, const char *message);
 extern JobStatus job_status(Job job);
 
 #endif /* PUSHIDX_JOB_H */

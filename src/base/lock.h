@@ -15,6 +15,8 @@ typedef enum LockSpace
 {
 	LOCK_CHANNEL_NAME = 0x7001, /* to make or drop a channel */
 	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
+	LOCK_DURABLE_CHANNEL,		/* shared to use one, and exclusive to drop it */
+	LOCK_DURABLE_READER,		/* to read one */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
 	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
 	LOCK_INDEX_LIST				/* to change one of its lists */
@@ -36,6 +38,14 @@ lock_acquire(LockSpace space, uint64 key)
 	LOCKTAG tag = lock_tag(space, key);
 
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+static inline bool
+lock_try(LockSpace space, uint64 key)
+{
+	LOCKTAG tag = lock_tag(space, key);
+
+	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
 static inline void

@@ -25,6 +25,7 @@ int setting_max_memory = 1 * GB;
 int setting_max_spool = 10 * GB;
 int setting_max_lag = 20 * GB;
 int setting_channel_buffer = 64 * MB;
+int setting_durable_backlog = 10 * GB;
 int setting_max_subscriptions = 2000000;
 int setting_max_scan_subscriptions = 10000;
 int setting_filter_timeout = 1000;
@@ -84,6 +85,8 @@ settings_init(void)
 				 &setting_max_lag, 1 * MB, PGC_SIGHUP, GUC_UNIT_KB);
 	define_limit("pushidx.channel_buffer", "Sets the memory for one channel's unread events.",
 				 &setting_channel_buffer, 64, PGC_SIGHUP, GUC_UNIT_KB);
+	define_limit("pushidx.durable_backlog", "Sets the size of one durable channel's unread events.",
+				 &setting_durable_backlog, 64, PGC_SIGHUP, GUC_UNIT_KB);
 	define_limit("pushidx.max_subscriptions", "Sets the number of subscriptions for each owner.",
 				 &setting_max_subscriptions, 0, PGC_SUSET, 0);
 	define_limit("pushidx.max_scan_subscriptions",

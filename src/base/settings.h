@@ -10,6 +10,7 @@ extern int setting_max_memory;
 extern int setting_max_spool;
 extern int setting_max_lag;
 extern int setting_channel_buffer;
+extern int setting_durable_backlog;
 extern int setting_max_subscriptions;
 extern int setting_max_scan_subscriptions;
 extern int setting_filter_timeout;

@@ -18,6 +18,8 @@
 #define LARGEST_SIZE_CLASS 8192
 #define HEAP_PAGE_SIZE 4096
 
+#define NO_ROOM "out of shared memory for subscriptions and channels"
+
 typedef struct SharedState
 {
 	int tranches[NUM_TRANCHES];
@@ -185,11 +187,17 @@ shmem_require_room(Size size)
 {
 	if (shmem_usage(ACCOUNT_SUBSCRIPTIONS) + (int64) size >
 		setting_bytes(setting_max_memory) / 4 * 3)
-		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-						errmsg("out of shared memory for subscriptions and channels"),
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED), errmsg(NO_ROOM),
 						errdetail("They may take three quarters of pushidx.max_memory (%d kB).",
 								  setting_max_memory),
 						errhint("Remove some of them, or raise pushidx.max_memory.")));
+}
+
+/* Is this the message of that error? */
+bool
+shmem_refused_room(const char *message)
+{
+	return strcmp(message, NO_ROOM) == 0;
 }
 
 uint64

@@ -66,6 +66,7 @@ extern int64 shmem_charge(Account account, int64 bytes);
 extern int64 shmem_usage(Account account);
 extern int64 shmem_excess(void);
 extern void shmem_require_room(Size size);
+extern bool shmem_refused_room(const char *message);
 
 /* A number that this server has not handed out since it started. */
 extern uint64 shmem_next_serial(void);

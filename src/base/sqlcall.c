@@ -10,6 +10,7 @@
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
+#include "parser/parse_func.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -63,6 +64,28 @@ arg_strings(FunctionCallInfo fcinfo, int n, const char *name)
 	while (array_iterate(iterator, &value, &isnull))
 		strings = lappend(strings, isnull ? NULL : OidOutputFunctionCall(output, value));
 	return strings;
+}
+
+List *
+array_strings(Datum array)
+{
+	List *strings = NIL;
+	Datum *values;
+	bool *nulls;
+	int count;
+
+	deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT, &values, &nulls,
+					  &count);
+	for (int i = 0; i < count; i++)
+		strings = lappend(strings, nulls[i] ? NULL : TextDatumGetCString(values[i]));
+	return strings;
+}
+
+Oid
+sql_function(const char *name)
+{
+	return LookupFuncName(list_make2(makeString(EXTENSION_SCHEMA), makeString(pstrdup(name))), -1,
+						  NULL, false);
 }
 
 /* An interval that is not negative. */

@@ -15,11 +15,17 @@ extern char *arg_string(FunctionCallInfo fcinfo, int n);
 extern List *arg_strings(FunctionCallInfo fcinfo, int n, const char *name);
 extern int64 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name);
 
+/* The elements of a text[], as C strings or NULLs. */
+extern List *array_strings(Datum array);
+
+/* One of the install script's functions, whoever may call it. */
+extern Oid sql_function(const char *name);
+
 /* A value that is not NULL, cast with no typmod; NULL if there is no such cast. */
 extern Const *arg_cast(Datum value, Oid from, Oid to, CoercionContext context);
 
 /* A row of a materialized result, built from left to right. */
-#define MAX_RESULT_COLUMNS 16
+#define MAX_RESULT_COLUMNS 20
 
 typedef struct ResultRow
 {

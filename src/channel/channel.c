@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "base/job.h"
 #include "channel/channel.h"
 
 /*
@@ -59,9 +60,22 @@ channel_find(const char *name)
 	return channels;
 }
 
+Channel *
+channel_find_durable(int64 id)
+{
+	return directory() != NULL ? shmem_address(shared_map_get(&directory()->durables, id)) : NULL;
+}
+
+/* Those that are open, uncommitted ones included. */
+int
+channel_count_durable(void)
+{
+	return directory() != NULL ? directory()->durables.count : 0;
+}
+
 /* The name is NULL for a connection's own channel. */
 Channel *
-channel_make(const char *name, Oid owner, int64 idle_timeout)
+channel_make(const char *name, Oid owner, const ChannelOptions *options)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	dsa_pointer pointer;
@@ -75,13 +89,16 @@ channel_make(const char *name, Oid owner, int64 idle_timeout)
 	shmem_require_room(sizeof(Channel));
 	if (name != NULL)
 		shared_map_reserve(&directory()->names, 1);
+	if (options->durable_id != 0)
+		shared_map_reserve(&directory()->durables, 1);
 
 	pointer = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(Channel));
 	channel = shmem_address(pointer);
 	channel->self = pointer;
 	channel->owner = owner;
-	channel->last_read = now;
-	channel->idle_timeout = idle_timeout;
+	channel->options = *options;
+	channel->last_read = channel->durable.last_read = now;
+	channel->durable.stored_lsn = pg_atomic_read_u64(&database->published_lsn);
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
@@ -94,6 +111,8 @@ channel_make(const char *name, Oid owner, int64 idle_timeout)
 		namestrcpy(&channel->name, name);
 		shared_map_insert(&directory()->names, channel_name_hash(name), pointer);
 	}
+	if (channel_is_durable(channel))
+		shared_map_insert(&directory()->durables, options->durable_id, pointer);
 	return channel;
 }
 
@@ -109,14 +128,21 @@ channel_close(Channel *channel)
 		shared_map_delete(&directory()->names, channel_name_hash(NameStr(channel->name)),
 						  channel->self);
 	}
+	if (channel_is_durable(channel))
+	{
+		shared_map_delete(&directory()->durables, channel->options.durable_id, channel->self);
+		ConditionVariableBroadcast(durable_bell(channel->options.durable_id));
+		database->sweep_wanted = true;
+		(void) job_demand(JOB_APPLY);
+	}
 	ConditionVariableBroadcast(&channel->queue.changed);
 }
 
 bool
 channel_is_idle(const Channel *channel, TimestampTz now)
 {
-	return channel_is_named(channel) && channel->maker == 0 && channel->reader == 0 &&
-		   now - channel->last_read > channel->idle_timeout;
+	return channel_is_named(channel) && !channel_is_durable(channel) && channel->maker == 0 &&
+		   channel->reader == 0 && now - channel->last_read > channel->options.idle_timeout;
 }
 
 /* Free what is left of a load, and let the next one begin. */

@@ -38,30 +38,56 @@ typedef struct ChannelLoad
 	Spool spool;	 /* the rows of the others */
 } ChannelLoad;
 
+typedef struct ChannelOptions
+{
+	int64 durable_id; /* zero unless it is durable */
+	bool notify;
+	int64 idle_timeout; /* in microseconds; zero for none */
+} ChannelOptions;
+
+/* What shared memory knows of a durable channel's tables. */
+typedef struct DurableNotes
+{
+	bool dormant;		   /* restored, and yet to be woken by the decoder */
+	XLogRecPtr resume_at;  /* where; invalid if it has to be reset */
+	XLogRecPtr stored_lsn; /* all its events up to here have been stored */
+	int64 stored_bytes;	   /* running totals, whose difference is its backlog */
+	int64 released_bytes;
+	bool awaits_reader;		  /* it has overflowed, and nothing is loaded until someone reads */
+	TimestampTz wanted_until; /* the applier is to give the loader a turn */
+	TimestampTz last_read;	  /* by a user */
+} DurableNotes;
+
+/* In Channel.maker. */
+#define RESTORER (-1)
+
 typedef struct Channel
 {
 	dsa_pointer self;
 	SharedLink link;
 	NameData name; /* empty for a connection's own */
 	Oid owner;
+	ChannelOptions options;
 	int maker; /* PID, until the transaction that made it commits */
 	bool closed;
 	int pins;
 
 	int reader; /* PID of the transaction that is reading */
 	TimestampTz last_read;
-	int64 idle_timeout;		   /* in microseconds */
 	TimestampTz awaited_until; /* nonzero while a commit's work may not have been routed */
 
 	SharedList due;		/* subscriptions that wait for rows to be loaded */
 	SharedList stale;	/* those that wait to be renewed */
 	SharedList settled; /* the others */
 	ChannelLoad load;
+	DurableNotes durable;
+	volatile uint64 rung; /* the rings that the applier has sent NOTIFY for */
 
 	/* Written by the decoder alone, without the lock. */
 	bool touched;	 /* it is to be published */
 	bool overflowed; /* its events were discarded, and it has not been reset yet */
 	int64 resets;
+	volatile uint64 rings;
 
 	Queue queue;
 } Channel;
@@ -69,8 +95,9 @@ typedef struct Channel
 typedef struct ChannelDirectory
 {
 	SharedList channels;
-	SharedMap names;   /* by hash; two have one name while it is being replaced */
-	int64 highest_seq; /* of closed channels */
+	SharedMap names;	/* by hash; two have one name while it is being replaced */
+	SharedMap durables; /* by id */
+	int64 highest_seq;	/* of closed channels */
 } ChannelDirectory;
 
 /* Subscriptions start with their link in a channel's lists. */
@@ -79,7 +106,8 @@ typedef struct ChannelDirectory
 /* All of these need Database.lock; exclusively, if they change anything. */
 extern SharedList *channel_list(Database *db);
 extern List *channel_find(const char *name);
-extern Channel *channel_make(const char *name, Oid owner, int64 idle_timeout);
+extern Channel *channel_find_durable(int64 id);
+extern Channel *channel_make(const char *name, Oid owner, const ChannelOptions *options);
 extern void channel_close(Channel *channel);
 extern bool channel_is_idle(const Channel *channel, TimestampTz now);
 extern void channel_clear_load(Channel *channel);
@@ -87,11 +115,25 @@ extern void channel_free(Channel *channel);
 extern void channel_free_directory(void);
 
 extern uint64 channel_name_hash(const char *name);
+extern int channel_count_durable(void);
+
+static inline bool
+channel_is_durable(const Channel *channel)
+{
+	return channel->options.durable_id != 0;
+}
 
 static inline bool
 channel_is_named(const Channel *channel)
 {
 	return NameStr(channel->name)[0] != '\0';
+}
+
+/* Broadcast when a durable channel's events have been stored, or it is dropped. */
+static inline ConditionVariable *
+durable_bell(int64 id)
+{
+	return &database->bells[id % lengthof(database->bells)];
 }
 
 static inline int64

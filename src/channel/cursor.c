@@ -17,8 +17,9 @@ typedef struct Reading
 {
 	Queue *queue;
 	QueueCursor *cursor;
-	int64 left;		/* events that may still be passed on */
-	EventSink sink; /* NULL to skip them */
+	int64 left;		  /* events that may still be passed on */
+	bool to_boundary; /* stop after a transaction's last */
+	EventSink sink;	  /* NULL to skip them */
 	void *arg;
 	StringInfoData buffer;
 } Reading;
@@ -27,7 +28,7 @@ static void
 deliver(Reading *reading, EventRecord *record)
 {
 	reading->cursor->seq++;
-	reading->left--;
+	reading->left = reading->to_boundary && record->last_in_xact ? 0 : reading->left - 1;
 	if (reading->sink != NULL)
 	{
 		Event event = event_read(record);
@@ -83,6 +84,8 @@ read_some(Reading *reading)
 		appendBinaryStringInfo(buffer, (char *) record, record->size);
 		position->offset += record->size;
 		copied++;
+		if (reading->to_boundary && record->last_in_xact)
+			break;
 	}
 	if (copied == 0 && record != NULL)
 	{
@@ -99,16 +102,29 @@ read_some(Reading *reading)
 	return copied > 0;
 }
 
+/* A negative limit stands for the end of a transaction. */
 static int64
 advance(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void *arg)
 {
-	Reading reading = {queue, cursor, limit, sink, arg};
+	Reading reading = {queue, cursor, limit < 0 ? PG_INT64_MAX : limit, limit < 0, sink, arg};
+	int64 start = cursor->seq;
 
 	initStringInfo(&reading.buffer);
 	while (reading.left > 0 && read_some(&reading))
 		CHECK_FOR_INTERRUPTS();
 	pfree(reading.buffer.data);
-	return limit - reading.left;
+	return cursor->seq - start;
+}
+
+void
+cursor_check_after(int64 seq, int64 consumed, int64 issued)
+{
+	if (seq < consumed || seq > issued)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						seq > issued ? errmsg("\"after\" is not a seq that this channel has issued")
+									 : errmsg("\"after\" is older than the events that are kept"),
+						errhint("Pass the seq of the last event you received.  If events are lost, "
+								"call pushidx.resend() and read on without \"after\".")));
 }
 
 QueueCursor
@@ -126,12 +142,7 @@ cursor_after(Queue *queue, int64 seq)
 
 	if (seq == 0)
 		seq = queue->first_seq;
-	if (seq < consumed || seq > issued)
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						seq > issued ? errmsg("\"after\" is not a seq that this channel has issued")
-									 : errmsg("\"after\" is older than the events that are kept"),
-						errhint("Pass the seq of the last event you received.  If events are lost, "
-								"call pushidx.resend() and read on without \"after\".")));
+	cursor_check_after(seq, consumed, issued);
 
 	/* If what followed it has been discarded, a reset at the head says so. */
 	if (seq >= cursor.seq)
@@ -161,6 +172,12 @@ cursor_read(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void
 		queue->head.seq = queue->issued_seq;
 	LWLockRelease(&queue->lock);
 	return count;
+}
+
+int64
+cursor_read_transaction(Queue *queue, QueueCursor *cursor, EventSink sink, void *arg)
+{
+	return cursor_read(queue, cursor, -1, sink, arg);
 }
 
 bool

@@ -4,6 +4,11 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+#include "utils/xid8.h"
+
 #include "channel/event.h"
 
 static const char *const op_names[] = {
@@ -118,9 +123,9 @@ event_compare_ids(const void *a, const void *b)
 	return (*(const int64 *) a > *(const int64 *) b) - (*(const int64 *) a < *(const int64 *) b);
 }
 
-/* Take these subscriptions, ascending, out of a list of Events; drop any left with none. */
+/* Take subscriptions out of a list of Events, and drop any that is left with none. */
 List *
-events_strike(List *events, const int64 *ids, int nids, bool rows_only)
+events_strike(List *events, const Strike *strike)
 {
 	List *kept = NIL;
 	ListCell *cell;
@@ -128,18 +133,50 @@ events_strike(List *events, const int64 *ids, int nids, bool rows_only)
 	foreach(cell, events)
 	{
 		Event *event = lfirst(cell);
+		bool spared =
+			event->moment.lsn < strike->since ||
+			!(strike->rows_only ? event_op_is_row(event->op) : event_op_is_delivered(event->op));
 		int left = 0;
 
 		for (int i = 0; i < event->nids; i++)
-			if ((rows_only && !event_op_is_row(event->op)) ||
-				bsearch(&event->ids[i], ids, nids, sizeof(int64), event_compare_ids) == NULL)
+			if (spared ||
+				(strike->ids != NULL && bsearch(&event->ids[i], strike->ids, strike->nids,
+												sizeof(int64), event_compare_ids) == NULL))
 				event->ids[left++] = event->ids[i];
 		event->nids = left;
 
-		if (left > 0)
+		if (spared || left > 0)
 			kept = lappend(kept, event);
 		else if (event->last_in_xact && kept != NIL)
 			((Event *) llast(kept))->last_in_xact = true;
 	}
 	return kept;
+}
+
+static void
+add_text(ResultRow *row, EventText text)
+{
+	result_add_if(
+		row, text.data != NULL,
+		text.data != NULL ? PointerGetDatum(cstring_to_text_with_len(text.data, text.length)) : 0);
+}
+
+void
+event_to_row(int64 seq, const Event *event, ResultRow *row)
+{
+	bool is_commit = FullTransactionIdIsValid(event->moment.xid);
+
+	result_add(row, Int64GetDatum(seq));
+	result_add(row, result_id_array(event->ids, event->nids));
+	result_add_string(row, event_op_name(event->op));
+	result_add_string(row, event_cause_name(event->cause));
+	result_add(row, ObjectIdGetDatum(event->relid));
+	add_text(row, event->texts[FIELD_KEY]);
+	add_text(row, event->texts[FIELD_NEW]);
+	add_text(row, event->texts[FIELD_OLD]);
+	result_add(row, LSNGetDatum(event->moment.lsn));
+	result_add_if(row, is_commit, FullTransactionIdGetDatum(event->moment.xid));
+	result_add_if(row, is_commit, TimestampTzGetDatum(event->moment.time));
+	result_add(row, BoolGetDatum(event->last_in_xact));
+	add_text(row, event->texts[FIELD_DETAIL]);
 }

@@ -11,6 +11,8 @@
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
+#include "base/sqlcall.h"
+
 /* Those due to one subscription at one moment are sent in this order. */
 typedef enum EventOp
 {
@@ -20,7 +22,15 @@ typedef enum EventOp
 	EVENT_RESET,
 	EVENT_READY,
 	EVENT_END,
-	EVENT_LOAD /* never delivered: stands in a queue for a spool's events */
+
+	/* The rest are never delivered. */
+	EVENT_LOAD, /* stands in a queue for a spool's events */
+
+	/* These tell whoever stores a durable channel what else has happened to it. */
+	EVENT_STEPS,	 /* the steps of a transaction, whose XID is the id, have been taken */
+	EVENT_REBINDING, /* the subscriptions are owed rows for their bound values */
+	EVENT_RENEWED,	 /* the subscription has a new digest, which is the moment's time */
+	EVENT_DISCARD	 /* the unread events are to go */
 } EventOp;
 
 typedef enum EventCause
@@ -98,6 +108,12 @@ event_op_is_row(EventOp op)
 	return op <= EVENT_ADD;
 }
 
+static inline bool
+event_op_is_delivered(EventOp op)
+{
+	return op <= EVENT_END;
+}
+
 static inline EventText
 event_text(const char *string)
 {
@@ -111,7 +127,20 @@ extern Event event_read(EventRecord *record);
 extern Event *event_copy(const EventRecord *record);
 
 extern int event_compare_ids(const void *a, const void *b);
-extern List *events_strike(List *events, const int64 *ids, int nids, bool rows_only);
+
+/* Whom to take out of which events. */
+typedef struct Strike
+{
+	const int64 *ids; /* ascending; NULL for everyone */
+	int nids;
+	bool rows_only;
+	XLogRecPtr since;
+} Strike;
+
+extern List *events_strike(List *events, const Strike *strike);
+
+/* Add the columns of pushidx.event. */
+extern void event_to_row(int64 seq, const Event *event, ResultRow *row);
 
 extern const char *event_op_name(EventOp op);
 extern const char *event_cause_name(EventCause cause);

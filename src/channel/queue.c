@@ -55,6 +55,13 @@ tail_position(const Queue *queue)
 	return (QueuePosition){queue->tail, ((QueueBlock *) shmem_address(queue->tail))->used};
 }
 
+/* How many events it stands for. */
+static int64
+record_weight(EventRecord *record)
+{
+	return record->op == EVENT_LOAD ? queue_record_spool(record)->nevents : 1;
+}
+
 static pg_atomic_uint64 *
 byte_counter(Queue *queue, EventOp op)
 {
@@ -82,8 +89,8 @@ queue_peek(QueuePosition *position, QueuePosition limit)
 }
 
 /*
- * Write off the records of a stretch, whose blocks are about to go, and delete its
- * spools.  Returns copies of the events whose op is in the mask.
+ * Write off the records of a stretch, whose blocks are about to go, and return
+ * copies of the events whose op is in the mask.  Other spools are deleted.
  */
 static List *
 release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op_mask)
@@ -96,12 +103,11 @@ release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op
 	for (; (record = queue_peek(&from, until)) != NULL; from.offset += record->size)
 	{
 		if (record->op == EVENT_LOAD)
-		{
 			pg_atomic_sub_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
-			spool_delete(queue_record_spool(record));
-		}
-		else if (op_mask & (1 << record->op))
+		if (op_mask & (1 << record->op))
 			events = lappend(events, event_copy(record));
+		else if (record->op == EVENT_LOAD)
+			spool_delete(queue_record_spool(record));
 		*(event_op_is_row(record->op) ? &row_bytes : &notice_bytes) += record->size;
 	}
 	pg_atomic_sub_fetch_u64(&queue->row_bytes, row_bytes);
@@ -121,7 +127,7 @@ cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
 	block->used = to.offset;
 	queue->tail = to.block;
 	queue->last_staged = nowhere;
-	queue->staged_events = 0;
+	queue->staged_events = queue->staged_bytes = 0;
 	return events;
 }
 
@@ -186,7 +192,11 @@ queue_stage(Queue *queue, const Event *event)
 									 offsetof(QueueBlock, records) + size));
 	event_write(event, (EventRecord *) (block->records + block->used));
 	queue->last_staged = (QueuePosition){queue->tail, block->used};
-	queue->staged_events++;
+	queue->staged_events += record_weight(record_at(queue->last_staged));
+	queue->staged_bytes += size;
+	if (event->op == EVENT_LOAD)
+		pg_atomic_add_fetch_u64(&queue->spool_bytes,
+								queue_record_spool(record_at(queue->last_staged))->size);
 	block->used += size;
 	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
 
@@ -212,8 +222,14 @@ queue_stage_load(Queue *queue, Moment moment, const Spool *spool)
 
 	event.texts[FIELD_KEY] = (EventText){(const char *) spool, sizeof(Spool)};
 	queue_stage(queue, &event);
-	queue->staged_events += spool->nevents - 1;
-	pg_atomic_add_fetch_u64(&queue->spool_bytes, spool->size);
+}
+
+/* End a transaction, without publishing it yet. */
+void
+queue_seal(Queue *queue)
+{
+	if (DsaPointerIsValid(queue->last_staged.block))
+		record_at(queue->last_staged)->last_in_xact = true;
 }
 
 /* Let the reader see what is staged, and wake it even if that is nothing. */
@@ -232,7 +248,7 @@ queue_publish(Queue *queue)
 		queue->backlog += queue->staged_events;
 		LWLockRelease(&queue->lock);
 		queue->last_staged = nowhere;
-		queue->staged_events = 0;
+		queue->staged_events = queue->staged_bytes = 0;
 	}
 	ConditionVariableBroadcast(&queue->changed);
 }
@@ -254,8 +270,12 @@ queue_take_from_load(Queue *queue, List **events)
 	is_open = DsaPointerIsValid(queue->open_load.block);
 	if (is_open)
 	{
-		*events = cut_back(queue, queue->open_load, PG_UINT32_MAX);
-		queue->backlog -= list_length(*events);
+		QueuePosition at = queue->open_load;
+		EventRecord *record;
+
+		for (; (record = queue_peek(&at, queue->published)) != NULL; at.offset += record->size)
+			queue->backlog -= record_weight(record);
+		*events = list_delete_first(cut_back(queue, queue->open_load, PG_UINT32_MAX));
 		queue->published = queue->open_load;
 		queue->open_load = nowhere;
 	}
@@ -287,7 +307,6 @@ free_read_blocks(Queue *queue)
 void
 queue_discard(Queue *queue)
 {
-
 	List *ends;
 	ListCell *cell;
 

@@ -64,6 +64,7 @@ typedef struct Queue
 	dsa_pointer tail;
 	QueuePosition last_staged; /* its block is invalid if nothing is staged */
 	int64 staged_events;
+	int64 staged_bytes; /* in memory */
 } Queue;
 
 typedef struct QueueUsage
@@ -77,10 +78,11 @@ extern QueueUsage queue_usage(Queue *queue);
 extern void queue_init(Queue *queue, int64 first_seq);
 extern void queue_destroy(Queue *queue);
 
-/* For the writer.  What is taken back is a list of Events, to be staged again or lost. */
+/* For the writer.  What is taken back is a list of Events, with any spools. */
 extern void queue_stage(Queue *queue, const Event *event);
 extern void queue_stage_all(Queue *queue, List *events);
 extern void queue_stage_load(Queue *queue, Moment moment, const Spool *spool);
+extern void queue_seal(Queue *queue);
 extern void queue_publish(Queue *queue);
 extern List *queue_take_staged(Queue *queue);
 extern bool queue_take_from_load(Queue *queue, List **events);

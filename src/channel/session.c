@@ -79,19 +79,38 @@ session_sees(const Channel *channel)
 }
 
 static Channel *
-find_named(const char *name)
+look_up(const char *name)
 {
-	Channel *found = NULL;
 	ListCell *cell;
 
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	foreach(cell, channel_find(name))
 		if (session_sees(lfirst(cell)))
-			found = lfirst(cell);
-	if (found != NULL)
+			return lfirst(cell);
+	return NULL;
+}
+
+static Channel *
+find_named(const char *name)
+{
+	Channel *found;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((found = look_up(name)) != NULL)
 		session_pin(found);
 	LWLockRelease(&database->lock);
 	return found;
+}
+
+bool
+session_knows(const char *name, int64 *durable_id)
+{
+	Channel *found;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	found = look_up(name);
+	*durable_id = found != NULL ? found->options.durable_id : 0;
+	LWLockRelease(&database->lock);
+	return found != NULL;
 }
 
 void
@@ -124,7 +143,7 @@ open_own(void)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (own_channel == NULL)
-		own_channel = channel_make(NULL, GetSessionUserId(), 0);
+		own_channel = channel_make(NULL, GetSessionUserId(), &(ChannelOptions){0});
 	session_pin(own_channel);
 	if (channel_subscriptions(own_channel) == 0 && own_channel->queue.backlog == 0)
 	{
@@ -138,10 +157,12 @@ open_own(void)
 void
 session_report_missing(const char *name)
 {
-	ereport(ERROR,
-			(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("channel \"%s\" does not exist", name),
-			 errhint("Make it with pushidx.create_channel().  A channel also goes when it "
-					 "is left unread, and when the server stops.")));
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("channel \"%s\" does not exist", name),
+		 errhint(
+			 "Make it with pushidx.create_channel().  Unless it is durable, a channel also goes when it "
+			 "is left unread, and when the server stops.")));
 }
 
 static Channel *
@@ -154,13 +175,12 @@ open_channel(const char *name)
 	return channel;
 }
 
-static void
-refuse_access(const Channel *channel)
+void
+session_refuse_access(const char *name)
 {
 	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					channel_is_named(channel)
-						? errmsg("permission denied for channel \"%s\"", NameStr(channel->name))
-						: errmsg("permission denied for this connection's channel"),
+					name != NULL ? errmsg("permission denied for channel \"%s\"", name)
+								 : errmsg("permission denied for this connection's channel"),
 					errhint("Use it as a role with the privileges of its owner.")));
 }
 
@@ -186,7 +206,7 @@ session_open_to_read(const char *name)
 	Channel *channel = open_channel(name);
 
 	if (!session_may_manage(channel->self, channel->owner))
-		refuse_access(channel);
+		session_refuse_access(name);
 	return channel;
 }
 
@@ -204,12 +224,12 @@ session_open_to_subscribe(const char *name)
 	}
 	else if (!has_privs_of_role(GetUserId(), channel->owner) &&
 			 !has_privs_of_role(GetSessionUserId(), channel->owner))
-		refuse_access(channel);
+		session_refuse_access(name);
 	return channel;
 }
 
-void
-session_create_channel(const char *name, int64 idle_timeout, bool if_not_exists)
+Channel *
+session_create_channel(const char *name, const ChannelOptions *options, bool if_not_exists)
 {
 	Channel *channel;
 
@@ -221,23 +241,31 @@ session_create_channel(const char *name, int64 idle_timeout, bool if_not_exists)
 							errmsg("channel \"%s\" already exists", name),
 							errhint("Pass if_not_exists => true, or drop it first.")));
 		if (!session_may_manage(channel->self, channel->owner))
-			refuse_access(channel);
-		return;
+			session_refuse_access(name);
+		return NULL;
 	}
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel = channel_make(name, GetUserId(), idle_timeout);
+	channel = channel_make(name, GetUserId(), options);
 	session_pin(channel);
 	channel->maker = MyProcPid;
 	find_use(channel)->made_in = GetCurrentSubTransactionId();
 	LWLockRelease(&database->lock);
+	return channel;
 }
 
-void
-session_drop_channel(const char *name)
+Channel *
+session_open_to_drop(const char *name)
 {
 	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
-	find_use(session_open_to_read(name))->dropped_in = GetCurrentSubTransactionId();
+	return session_open_to_read(name);
+}
+
+/* It is pinned. */
+void
+session_drop(Channel *channel)
+{
+	find_use(channel)->dropped_in = GetCurrentSubTransactionId();
 }
 
 /* For DROP EXTENSION. */
@@ -249,10 +277,10 @@ session_drop_named_channels(void)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (!channel_is_named(channel) || !session_sees(channel))
+		if (!channel_is_named(channel) || !(session_sees(channel) || channel->maker == RESTORER))
 			continue;
 		session_pin(channel);
-		find_use(channel)->dropped_in = GetCurrentSubTransactionId();
+		session_drop(channel);
 	}
 	LWLockRelease(&database->lock);
 }

@@ -13,11 +13,19 @@
 /* A NULL name is the connection's own channel.  Each checks the caller's privileges. */
 extern Channel *session_open_to_read(const char *name);
 extern Channel *session_open_to_subscribe(const char *name);
-extern void session_create_channel(const char *name, int64 idle_timeout, bool if_not_exists);
-extern void session_drop_channel(const char *name);
+extern Channel *session_open_to_drop(const char *name);
+
+/* NULL if it exists already, and may. */
+extern Channel *session_create_channel(const char *name, const ChannelOptions *options,
+									   bool if_not_exists);
+extern void session_drop(Channel *channel);
 extern void session_drop_named_channels(void);
 extern void session_close_own_channel(void);
 extern void session_report_missing(const char *name);
+extern void session_refuse_access(const char *name);
+
+/* Is there such a channel in memory?  The id is zero unless it is durable.  Pins nothing. */
+extern bool session_knows(const char *name, int64 *durable_id);
 
 /* With Database.lock held; exclusively to pin. */
 extern bool session_sees(const Channel *channel);

@@ -1,6 +1,6 @@
 /*
  * spool.h
- *	  A file of event records: the rows of a load, until they have been read.
+ *	  A file of event records: the rows of a load, or a spill, until they have been read.
  *
  * One backend writes a spool, any may read it, and whoever takes it off a queue
  * deletes it.  The server's own clean-up removes those that a crash leaves.

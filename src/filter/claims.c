@@ -15,10 +15,15 @@
 
 #define SESSION_USER "session_authorization"
 
-static const char *const parsing_settings[] = {
-	"search_path",			 "TimeZone",	"DateStyle",
-	"IntervalStyle",		 "array_nulls", "standard_conforming_strings",
-	"transform_null_equals",
+/* One that has the value given here is left out, since durable subscriptions each store theirs. */
+static const char *const parsing_settings[][2] = {
+	{"search_path", "\"$user\", public"},
+	{"TimeZone", "Etc/UTC"},
+	{"DateStyle", "ISO, MDY"},
+	{"IntervalStyle", "postgres"},
+	{"array_nulls", "on"},
+	{"standard_conforming_strings", "on"},
+	{"transform_null_equals", "off"},
 };
 
 /* The first two come first, since the session user decides what else may be set. */
@@ -34,14 +39,19 @@ append_setting(List *claims, const char *name)
 	return lappend(lappend(claims, pstrdup(name)), pstrdup(value != NULL ? value : ""));
 }
 
-/* What the server or the database sets, every process has; and it may be a secret. */
+static bool
+is_custom(const struct config_generic *setting)
+{
+	return (setting->flags & GUC_CUSTOM_PLACEHOLDER) != 0;
+}
+
+/* A library's setting counts too, if the session or its role has given it a value. */
 static bool
 is_claim(const struct config_generic *setting)
 {
-	if (setting->flags & GUC_CUSTOM_PLACEHOLDER)
-		return setting->source == PGC_S_DEFAULT || setting->source > PGC_S_DATABASE;
-	return setting->source > PGC_S_DATABASE && setting->context == PGC_USERSET &&
-		   strchr(setting->name, GUC_QUALIFIER_SEPARATOR) != NULL;
+	return is_custom(setting) ||
+		   (setting->source > PGC_S_DATABASE && setting->context == PGC_USERSET &&
+			strchr(setting->name, GUC_QUALIFIER_SEPARATOR) != NULL);
 }
 
 List *
@@ -54,7 +64,9 @@ claims_capture(bool all)
 	for (size_t i = 0; all && i < lengthof(session_settings); i++)
 		claims = append_setting(claims, session_settings[i]);
 	for (size_t i = 0; i < lengthof(parsing_settings); i++)
-		claims = append_setting(claims, parsing_settings[i]);
+		if (strcmp(GetConfigOption(parsing_settings[i][0], false, false), parsing_settings[i][1]) !=
+			0)
+			claims = append_setting(claims, parsing_settings[i][0]);
 	if (!all)
 		return claims;
 
@@ -74,19 +86,33 @@ find_claim(List *claims, const char *name)
 	return NULL;
 }
 
-bool
-claims_suit_process(List *claims)
+/* The custom settings that this process has, and the subscriber had not. */
+static List *
+list_strangers(List *claims)
 {
+	List *strangers = NIL;
 	struct config_generic **settings;
 	int count;
 
 	/* Then nothing will be evaluated that could ask. */
 	if (find_claim(claims, SESSION_USER) == NULL)
-		return true;
+		return NIL;
 
 	settings = compat_list_settings(&count);
 	for (int i = 0; i < count; i++)
-		if (is_claim(settings[i]) && find_claim(claims, settings[i]->name) == NULL)
+		if (is_custom(settings[i]) && find_claim(claims, settings[i]->name) == NULL)
+			strangers = lappend(strangers, settings[i]);
+	return strangers;
+}
+
+bool
+claims_suit_process(List *claims)
+{
+	ListCell *cell;
+
+	/* One that has since been given a default is in a fresh process too. */
+	foreach(cell, list_strangers(claims))
+		if (((struct config_generic *) lfirst(cell))->source == PGC_S_DEFAULT)
 			return false;
 	return true;
 }
@@ -105,6 +131,7 @@ claims_assume(List *claims, Oid role)
 	int level = NewGUCNestLevel();
 	const char *session_user = find_claim(claims, SESSION_USER);
 	const char *set_role = find_claim(claims, "role");
+	ListCell *cell;
 
 	/* The worker's own session user is a superuser, whom no policy must take them for. */
 	if (session_user != NULL && !apply(SESSION_USER, session_user))
@@ -113,9 +140,15 @@ claims_assume(List *claims, Oid role)
 		(void) apply("role", set_role);
 
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+		if (strcmp(GetConfigOption(parsing_settings[i][0], false, false), parsing_settings[i][1]) !=
+			0)
+			(void) apply(parsing_settings[i][0], parsing_settings[i][1]);
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
 		if (list_nth(claims, i + 1) != session_user && list_nth(claims, i + 1) != set_role)
 			(void) apply(list_nth(claims, i), list_nth(claims, i + 1));
+	foreach(cell, list_strangers(claims))
+		(void) apply(((struct config_generic *) lfirst(cell))->name, "");
 	return level;
 }
 

@@ -94,6 +94,10 @@ refuse_volatile(Node *node, void *context)
 {
 	if (node == NULL)
 		return false;
+	if (IsA(node, TableSampleClause) || (IsA(node, Query) && ((Query *) node)->rowMarks != NIL))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a subquery cannot sample or lock rows"),
+						errhint("Leave out TABLESAMPLE and FOR UPDATE.")));
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, refuse_volatile, NULL, 0);
 	if (!reads_node_is_clock(node))

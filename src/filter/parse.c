@@ -102,6 +102,35 @@ tree_read_constant(Oid type, Oid collation, char *text)
 					 text == NULL, typbyval);
 }
 
+/* The location, which is otherwise of no use, says which parameter it was. */
+static Node *
+read_param(int number, Oid type, Oid collation, List *params)
+{
+	Const *constant = tree_read_constant(type, collation, list_nth(params, number - 1));
+
+	constant->location = -1 - number;
+	return (Node *) constant;
+}
+
+static Node *
+replace_param(Node *node, void *params)
+{
+	Const *constant = (Const *) node;
+
+	if (node != NULL && IsA(node, Const) && constant->location < -1 &&
+		-1 - constant->location <= list_length(params))
+		return read_param(-1 - constant->location, constant->consttype, constant->constcollid,
+						  params);
+	return expression_tree_mutator(node, replace_param, params);
+}
+
+/* Read other values for the parameters that folding has left as they were. */
+Node *
+tree_replace_params(Node *tree, List *params)
+{
+	return replace_param(tree, params);
+}
+
 static Node *
 supply_params(Node *node, void *context)
 {
@@ -111,8 +140,7 @@ supply_params(Node *node, void *context)
 	if (node == NULL)
 		return NULL;
 	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
-		return (Node *) tree_read_constant(param->paramtype, param->paramcollid,
-										   list_nth(parsing->params, param->paramid - 1));
+		return read_param(param->paramid, param->paramtype, param->paramcollid, parsing->params);
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0 &&
 		((Var *) node)->varlevelsup == parsing->depth)
 		refuse_row_reference(parsing, node);

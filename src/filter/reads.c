@@ -200,19 +200,28 @@ note_start(QueryDesc *query)
  * only if it keeps to the rows that they can see.
  */
 static bool
-would_reveal(const Read *read, bool complete)
+would_reveal(const Read *read, bool complete, bool alone)
 {
-	return GetUserId() == current->author &&
-		   (read->role != current->author ||
-			(!complete && check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED));
+	if (GetUserId() != current->author)
+		return false;
+
+	/* Through a view, a join can hide rows too. */
+	if (read->role != current->author)
+		return !complete || !alone;
+	return !complete && check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED;
 }
 
 static void
 note_end(QueryDesc *query)
 {
 	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	int ntables = 0;
+	ListCell *cell;
 
 	reads_inspect(current, (Node *) scans_expressions(query));
+	foreach(cell, uses)
+		ntables += ((Use *) lfirst(cell))->query == query &&
+				   get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
 
 	/* Working out conditions can run statements, which lengthens the list. */
 	for (int i = 0; i < list_length(uses); i++)
@@ -224,7 +233,7 @@ note_end(QueryDesc *query)
 			continue;
 		use->query = NULL;
 		use->read.conditions = scans_conditions(query, use->rtindex, &complete);
-		if (would_reveal(&use->read, complete))
+		if (would_reveal(&use->read, complete, ntables == 1))
 			use->read.conditions = NIL;
 	}
 	MemoryContextSwitchTo(caller);

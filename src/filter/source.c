@@ -20,6 +20,14 @@
 #include "filter/terms.h"
 #include "filter/tree.h"
 
+void
+source_name_column(List **names, AttrNumber attnum, char *name)
+{
+	while (list_length(*names) <= attnum)
+		*names = lappend(*names, NULL);
+	lfirst(list_nth_cell(*names, attnum)) = name;
+}
+
 static List *
 list_names(Node *tree, const TableInfo *table)
 {
@@ -30,11 +38,8 @@ list_names(Node *tree, const TableInfo *table)
 	{
 		int attnum = lfirst_node(Var, cell)->varattno;
 
-		while (list_length(names) <= attnum)
-			names = lappend(names, NULL);
-		if (attnum > 0)
-			lfirst(list_nth_cell(names, attnum)) =
-				pstrdup(NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
+		source_name_column(&names, attnum,
+						   pstrdup(NameStr(TupleDescAttr(table->desc, attnum - 1)->attname)));
 	}
 	return names;
 }

@@ -39,6 +39,7 @@ typedef struct Resolution
 } Resolution;
 
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
+extern void source_name_column(List **names, AttrNumber attnum, char *name);
 extern void source_save(Source *source, const Resolution *resolution);
 
 /* All but the filter and its parameters, as flat bytes. */

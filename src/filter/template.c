@@ -297,13 +297,29 @@ privileges_digest(const Template *template)
 	return digest_add(digest, 1);
 }
 
+/* A subquery or function may have found the table and its columns by their names. */
+static uint64
+names_digest(const Template *template, const TableInfo *table)
+{
+	const char *schema = get_namespace_name(table->schema);
+	uint64 digest =
+		digest_add_string(digest_add_string(0, schema != NULL ? schema : ""), table->name);
+
+	for (int i = 0; i < template->ncolumns && !table->is_view; i++)
+		digest = digest_add_string(
+			digest, NameStr(TupleDescAttr(table->desc, template->columns[i].attnum - 1)->attname));
+	return digest;
+}
+
 static uint64
 current_terms(const Template *template, const TableInfo *table)
 {
 	uint64 terms = template_terms(table, template->subscriber, template->uses_functions);
 
-	return template->kind == TEMPLATE_SENTINEL ? digest_add(terms, privileges_digest(template))
-											   : terms;
+	if (template->kind != TEMPLATE_SENTINEL)
+		return terms;
+	return digest_add(digest_add(terms, privileges_digest(template)),
+					  names_digest(template, table));
 }
 
 bool

@@ -17,6 +17,7 @@
 
 /* parse.c: the parameters are C strings or NULLs, and become constants.  See Source for names. */
 extern Node *tree_parse(Relation rel, const char *filter, List *params, List *names);
+extern Node *tree_replace_params(Node *tree, List *params);
 extern Const *tree_read_constant(Oid type, Oid collation, char *text);
 
 /*

@@ -44,10 +44,22 @@ batch_reserve(void)
 }
 
 void
-batch_add(StepKind kind, int64 subject, dsa_pointer binding)
+batch_add(StepKind kind, int64 subject, uint64 object)
 {
 	batch_reserve();
-	steps[nsteps++] = (Step){kind, GetCurrentSubTransactionId(), subject, binding};
+	steps[nsteps++] = (Step){kind, GetCurrentSubTransactionId(), subject, object};
+}
+
+/* Once will mostly do.  A step that is still there outlasts all that are added after it. */
+void
+batch_add_store(int64 channel, int64 xid)
+{
+	static int64 last;
+
+	if (last < nsteps && steps[last].kind == STEP_STORE && steps[last].subject == channel)
+		return;
+	last = nsteps;
+	batch_add(STEP_STORE, channel, xid);
 }
 
 /* A watch is rows in a table, and only wakes the decoder.  All else lives in memory. */
@@ -80,6 +92,76 @@ batch_file(void)
 	LWLockRelease(&database->lock);
 }
 
+static int
+compare_refiled(const ListCell *x, const ListCell *y)
+{
+	const RefiledStep *a = lfirst(x);
+	const RefiledStep *b = lfirst(y);
+
+	if (a->xid != b->xid)
+		return a->xid < b->xid ? -1 : 1;
+	return a->step.subid < b->step.subid ? -1 : 1;
+}
+
+/* A batch of what is filed under a step's XID, and of it and those after it with that XID. */
+static Batch *
+extend_batch(List *refiled, int *next)
+{
+	TransactionId xid = ((RefiledStep *) list_nth(refiled, *next))->xid;
+	Batch *old = shmem_address(shared_map_get(&registry_get()->batches, xid));
+	int64 count = old != NULL ? old->nsteps : 0;
+	int end = *next;
+	dsa_pointer pointer;
+	Batch *batch;
+
+	while (end < list_length(refiled) && ((RefiledStep *) list_nth(refiled, end))->xid == xid)
+		end++;
+	pointer = shmem_alloc(ACCOUNT_QUEUES, batch_size(count + end - *next));
+	batch = shmem_address(pointer);
+	*batch = (Batch){pointer, xid, 0, count};
+	if (old != NULL)
+		memcpy(batch->steps, old->steps, count * sizeof(Step));
+	for (; *next < end; ++*next)
+		batch->steps[batch->nsteps++] = ((RefiledStep *) list_nth(refiled, *next))->step;
+	return batch;
+}
+
+void
+batch_refile(List *refiled)
+{
+	SharedMap *map = &registry_get()->batches;
+	List *batches = NIL;
+	ListCell *cell;
+
+	/* They have no subtransaction, so that field can keep the sort stable. */
+	foreach(cell, refiled)
+		((RefiledStep *) lfirst(cell))->step.subid = foreach_current_index(cell);
+	list_sort(refiled, compare_refiled);
+
+	/* Allocate first: an error undoes the subscriptions that they point to. */
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	for (int next = 0; next < list_length(refiled);)
+		batches = lappend(batches, extend_batch(refiled, &next));
+	if (batches != NIL)
+		shared_map_reserve(map, list_length(batches));
+	foreach(cell, batches)
+	{
+		Batch *batch = lfirst(cell);
+		SharedMapEntry *entry = shared_map_find(map, batch->xid);
+		Batch *old = entry != NULL ? shmem_address(entry->value) : NULL;
+
+		if (old == NULL)
+			shared_map_insert(map, batch->xid, batch->self);
+		else
+		{
+			entry->value = batch->self;
+			shmem_free(ACCOUNT_QUEUES, old->self, batch_size(old->nsteps));
+		}
+	}
+	nsteps = 0;
+	LWLockRelease(&database->lock);
+}
+
 /* Show others the transaction's work, which the decoder may not reach for a while. */
 static void
 commit_step(const Step *step, Subscription *sub)
@@ -98,7 +180,7 @@ undo_step(const Step *step, Subscription *sub)
 	else if (step->kind == STEP_UNSUBSCRIBE && sub->remover == MyProcPid)
 		sub->remover = 0;
 	else if (step->kind == STEP_BIND || step->kind == STEP_UNBIND)
-		binding_cancel(sub, shmem_address(step->binding), step->kind == STEP_BIND ? 1 : -1);
+		binding_cancel(sub, shmem_address(step->object), step->kind == STEP_BIND ? 1 : -1);
 }
 
 /* Pop the steps of this subtransaction and later ones, and finish each. */
@@ -110,7 +192,7 @@ finish_steps(SubTransactionId subid, void (*finish)(const Step *, Subscription *
 		const Step *step = &steps[--nsteps];
 		Subscription *sub;
 
-		if (step->kind == STEP_WATCH || step->kind == STEP_UNWATCH)
+		if (!step_is_on_subscription(step))
 			continue;
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		if ((sub = registry_find(step->subject)) != NULL)

@@ -19,6 +19,7 @@ typedef enum StepKind
 	STEP_BIND,
 	STEP_UNBIND,
 	STEP_RESEND,
+	STEP_STORE, /* the subject is a durable channel that has rows in durable_steps */
 	STEP_WATCH,
 	STEP_UNWATCH /* of every table, if the OID is invalid */
 } StepKind;
@@ -27,9 +28,15 @@ typedef struct Step
 {
 	StepKind kind;
 	SubTransactionId subid;
-	int64 subject;		 /* a subscription's id, or a table's OID */
-	dsa_pointer binding; /* good for as long as the subscription is there */
+	int64 subject; /* a subscription's id, or a table's OID */
+	uint64 object; /* a Binding, good while the subscription is there; or the XID to store */
 } Step;
+
+static inline bool
+step_is_on_subscription(const Step *step)
+{
+	return step->kind < STEP_STORE;
+}
 
 typedef struct Batch
 {
@@ -42,13 +49,23 @@ typedef struct Batch
 	Step steps[FLEXIBLE_ARRAY_MEMBER];
 } Batch;
 
+typedef struct RefiledStep
+{
+	TransactionId xid;
+	Step step;
+} RefiledStep;
+
 /* For a backend.  After reserving, one step can be added with a lock held. */
 extern void batch_reserve(void);
-extern void batch_add(StepKind kind, int64 subject, dsa_pointer binding);
+extern void batch_add(StepKind kind, int64 subject, uint64 object);
+extern void batch_add_store(int64 channel, int64 xid);
 extern bool batch_forbids_prepare(void);
 extern void batch_file(void);
 extern bool batch_commit(void);
 extern void batch_abort(SubTransactionId subid);
+
+/* For the restorer: let the transaction's own steps stand, and file these of earlier ones. */
+extern void batch_refile(List *refiled);
 
 /* For the decoder, or whoever cleans up after a database.  They take the lock. */
 extern Batch *batch_find(TransactionId xid);

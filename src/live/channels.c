@@ -4,8 +4,13 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "base/sqlcall.h"
+#include "channel/durable.h"
 #include "channel/session.h"
+#include "live/registry.h"
+#include "live/restore.h"
 #include "live/transaction.h"
 
 #define DEFAULT_IDLE_TIMEOUT (10 * USECS_PER_MINUTE)
@@ -13,21 +18,13 @@
 PG_FUNCTION_INFO_V1(pushidx_create_channel);
 PG_FUNCTION_INFO_V1(pushidx_drop_channel);
 
-static void
-refuse_option(FunctionCallInfo fcinfo, int n, const char *name)
-{
-	arg_require(fcinfo, n, name);
-	if (PG_GETARG_BOOL(n))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("channels with %s => true are not supported", name),
-						errhint("Leave it out, and wait for events in pushidx.receive().")));
-}
-
 Datum
 pushidx_create_channel(PG_FUNCTION_ARGS)
 {
-	int64 idle_timeout = DEFAULT_IDLE_TIMEOUT;
+	ChannelOptions options = {0};
+	Channel *channel;
 	char *name;
+	bool durable;
 
 	live_enter_decoding();
 	arg_require(fcinfo, 0, "name");
@@ -36,23 +33,44 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a channel's name must have 1 to %d bytes", NAMEDATALEN - 1),
 						errhint("Choose another name.")));
-	refuse_option(fcinfo, 1, "durable");
-	refuse_option(fcinfo, 2, "notify");
-	if (!PG_ARGISNULL(3) && (idle_timeout = arg_microseconds(fcinfo, 3, "idle_timeout")) == 0)
+	arg_require(fcinfo, 1, "durable");
+	arg_require(fcinfo, 2, "notify");
+	durable = PG_GETARG_BOOL(1);
+	options.notify = PG_GETARG_BOOL(2);
+	options.idle_timeout = durable ? 0 : DEFAULT_IDLE_TIMEOUT;
+	if (!PG_ARGISNULL(3) &&
+		(options.idle_timeout = arg_microseconds(fcinfo, 3, "idle_timeout")) == 0)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("argument \"idle_timeout\" must not be zero"),
 						errhint("Give a long time for a channel that should not expire.")));
 	arg_require(fcinfo, 4, "if_not_exists");
 
-	session_create_channel(name, idle_timeout, PG_GETARG_BOOL(4));
+	restore_require_for(name);
+	if (durable)
+	{
+		PreventCommandIfReadOnly("a change to a durable channel");
+		restore_require();
+		options.durable_id = registry_take_id();
+	}
+	if ((channel = session_create_channel(name, &options, PG_GETARG_BOOL(4))) != NULL && durable)
+		durable_create(channel);
 	PG_RETURN_VOID();
 }
 
 Datum
 pushidx_drop_channel(PG_FUNCTION_ARGS)
 {
+	Channel *channel;
+
 	live_enter();
 	arg_require(fcinfo, 0, "name");
-	session_drop_channel(arg_string(fcinfo, 0));
+	restore_require_for(arg_string(fcinfo, 0));
+	channel = session_open_to_drop(arg_string(fcinfo, 0));
+	if (channel_is_durable(channel))
+	{
+		PreventCommandIfReadOnly("a change to a durable channel");
+		durable_drop(channel->options.durable_id);
+	}
+	session_drop(channel);
 	PG_RETURN_VOID();
 }

@@ -60,11 +60,9 @@ build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 	request->template = template_build(table, tree, &enrolment->options, request->constants);
 	problem_raise(template_check(request->template, table));
 
-	/* Decoders see to changes of the catalog; a fixed template's text is thus of no account. */
-	enrolment->digest = digest_bytes(0, request->constants->data, request->constants->len);
-	if (request->template->kind != TEMPLATE_FIXED)
-		enrolment->digest =
-			digest_bytes(enrolment->digest, request->template, request->template->size);
+	enrolment->template_digest = digest_bytes(0, request->template, request->template->size);
+	enrolment->digest =
+		digest_bytes(enrolment->template_digest, request->constants->data, request->constants->len);
 }
 
 static Enrolment *
@@ -129,6 +127,8 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 	options->uses_functions = resolution->uses_functions;
 	build(enrolment, table, resolution->filter);
 	enrolment->guarded = guarded_part(enrolment);
+	enrolment->sentinels = NIL;
+	enrolment->sentinels_digest = 0;
 
 	/* Raise now what the decoder would, such as a function that we may not execute. */
 	if (enrolment->request.template->trust != TRUST_SAFE)
@@ -142,6 +142,23 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 		enrolment->sentinels_digest += sentinel->digest;
 	}
 	enrolment->digest += enrolment->sentinels_digest;
+}
+
+bool
+enrol_repeat(Enrolment *enrolment, uint64 digest)
+{
+	StringInfo constants = enrolment->request.constants;
+	Node *tree;
+	int count;
+
+	if (constants == NULL || enrolment->resolution.renewable || enrolment->source.frozen != NIL)
+		return false;
+	tree = tree_replace_params(enrolment->resolution.filter, enrolment->source.params);
+	resetStringInfo(constants);
+	(void) tree_lift_constants(tree, constants, &count);
+	enrolment->guarded = tree;
+	enrolment->digest = digest_bytes(enrolment->template_digest, constants->data, constants->len);
+	return enrolment->digest == digest;
 }
 
 /* Returns with the lock held, once the table has room for the shapes of the request's guard. */
@@ -164,7 +181,7 @@ choose_guard_and_lock(Enrolment *enrolment)
 	}
 }
 
-void
+Subscription *
 enrol_register(Enrolment *enrolment)
 {
 	Renewal renewal = {.digest = enrolment->digest,
@@ -199,6 +216,7 @@ enrol_register(Enrolment *enrolment)
 		renewal_add_sentinel(sub, registry_add(&sentinel->request));
 		LWLockRelease(&database->lock);
 	}
+	return sub;
 }
 
 Failure

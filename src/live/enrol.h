@@ -23,6 +23,7 @@ typedef struct Enrolment
 
 	const TableInfo *table;
 	Node *guarded; /* what the guard may be chosen from */
+	uint64 template_digest;
 	List *sentinels;
 	uint64 sentinels_digest;
 } Enrolment;
@@ -33,8 +34,14 @@ extern const TableInfo *enrol_open(Oid relid, Relation *rel);
 /* Resolve and check the source.  This runs the subscriber's code, and changes nothing. */
 extern void enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table);
 
+/*
+ * A shortcut for one that has been prepared, and whose source now has other parameters.  It
+ * works if putting those in place of the old gives the digest that is expected.
+ */
+extern bool enrol_repeat(Enrolment *enrolment, uint64 digest);
+
 /* Add it as pending, with a step that removes it again if the transaction aborts. */
-extern void enrol_register(Enrolment *enrolment);
+extern Subscription *enrol_register(Enrolment *enrolment);
 
 /* For a worker: run the body as the subscriber, in a subtransaction that contains its errors. */
 extern Failure enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg);

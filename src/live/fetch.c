@@ -238,6 +238,9 @@ fetch_item(const OrderItem *item, const TableInfo *table, const FetchTarget *tar
 {
 	Fetch fetch = {*None_Receiver, item, table, target};
 
+	/* Such a one waits for a cut only for its "ready", after a durable channel's overflow. */
+	if (!item->template->initial)
+		return (Failure){NULL};
 	fetch.receiver.receiveSlot = spool_row;
 	fetch.columns = template_payload(item->template, table);
 	fetch.payload = payload_compile(table, fetch.columns);

@@ -176,8 +176,7 @@ match_change(Change *change)
 		Trial *trial = lfirst(cell);
 
 		if (trial->failure.message != NULL)
-			notice_end(((Candidate *) trial->subject)->sub, notice_failure_cause(trial->failure),
-					   trial->failure.message);
+			notice_fail(((Candidate *) trial->subject)->sub, trial->failure);
 	}
 
 #ifdef USE_ASSERT_CHECKING

@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "base/job.h"
+#include "channel/spill.h"
 #include "live/expiry.h"
 #include "live/notice.h"
 #include "live/outbox.h"
@@ -30,6 +31,7 @@ typedef struct Notice
 /* All of this is emptied by each flush. */
 static MemoryContext context;
 static List *notices;
+static List *failures; /* Notices that are yet to be judged */
 static List *retired;
 static const char *last_detail;
 static bool any_stale;
@@ -78,6 +80,7 @@ add_notice(Subscription *sub, EventOp op, EventCause cause, const char *detail)
 	MemoryContext caller = enter_context();
 	Notice *notice = palloc(sizeof(Notice));
 
+	database->torn = true;
 	if (detail != NULL && (last_detail == NULL || strcmp(detail, last_detail) != 0))
 		last_detail = notice_clip(detail);
 	*notice = (Notice){sub, subscription_template(sub)->relid, op, cause,
@@ -97,6 +100,7 @@ static void
 suspend(Subscription *sub, SubscriptionState state, Place place)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	database->torn = true;
 	sub->state = state;
 	binding_settle_all(sub);
 	subscription_move(sub, place);
@@ -125,14 +129,13 @@ notice_stale(Subscription *sub, EventCause cause, const char *detail)
 	renewal->epoch++;
 	LWLockRelease(&database->lock);
 
-	if (sub->state == SUBSCRIPTION_LIVE)
+	if (sub->state == SUBSCRIPTION_LIVE ||
+		(sub->state == SUBSCRIPTION_SKIPPING && !sub->reset_owed))
 	{
 		sub->reset_owed = true;
 		add_notice(sub, EVENT_RESET, cause, detail);
 	}
-	if (sub->state == SUBSCRIPTION_ENDING)
-		renewal->overtaken = true;
-	else if (sub->state != SUBSCRIPTION_STALE)
+	if (sub->state != SUBSCRIPTION_ENDING && sub->state != SUBSCRIPTION_STALE)
 		suspend(sub, SUBSCRIPTION_STALE, PLACE_STALE);
 	any_stale = true;
 }
@@ -149,7 +152,8 @@ notice_reset(Subscription *sub, EventCause cause, const char *detail)
 		return;
 	sub->reset_owed = true;
 	add_notice(sub, EVENT_RESET, cause, detail);
-	if (subscription_template(sub)->initial || sub->state == SUBSCRIPTION_STALE)
+	if (subscription_template(sub)->initial || sub->state < SUBSCRIPTION_LIVE ||
+		(cause == CAUSE_OVERFLOW && channel_is_durable(subscription_channel(sub))))
 		notice_await_load(sub);
 	else
 	{
@@ -165,6 +169,7 @@ notice_retire(Subscription *sub)
 
 	if (sub->state == SUBSCRIPTION_ENDING)
 		return;
+	database->torn = true;
 	sub->state = SUBSCRIPTION_ENDING;
 	caller = enter_context();
 	retired = lappend(retired, sub);
@@ -184,6 +189,42 @@ notice_end(Subscription *sub, EventCause cause, const char *detail)
 	if (sub->state != SUBSCRIPTION_ENDING)
 		add_notice(sub, EVENT_END, cause, detail);
 	notice_retire(sub);
+}
+
+void
+notice_fail(Subscription *sub, Failure failure)
+{
+	MemoryContext caller;
+	Notice *notice;
+
+	if (subscription_is_sentinel(sub))
+		notice_end(sub, CAUSE_ERROR, NULL);
+	if (sub->state != SUBSCRIPTION_LIVE)
+		return;
+	database->torn = true;
+	sub->state = SUBSCRIPTION_SKIPPING;
+
+	caller = enter_context();
+	notice = palloc(sizeof(Notice));
+	*notice = (Notice){
+		.sub = sub, .cause = notice_failure_cause(failure), .detail = notice_clip(failure.message)};
+	failures = lappend(failures, notice);
+	MemoryContextSwitchTo(caller);
+}
+
+/* The same transaction may have hidden the row, and then not even that it failed may be told. */
+static void
+judge_failures(void)
+{
+	ListCell *cell;
+
+	foreach(cell, failures)
+	{
+		const Notice *notice = lfirst(cell);
+
+		if (notice->sub->state != SUBSCRIPTION_STALE)
+			notice_end(notice->sub, notice->cause, notice->detail);
+	}
 }
 
 void
@@ -214,7 +255,10 @@ reset_overflowed(Channel *channel)
 	foreach(cell, registry_channel_subscriptions(channel))
 		notice_reset(
 			lfirst(cell), CAUSE_OVERFLOW,
-			"the channel's unread events outgrew pushidx.channel_buffer, or had to make room under pushidx.max_memory or pushidx.max_spool");
+			channel_is_durable(channel)
+				? "the channel's unread events outgrew pushidx.durable_backlog or pushidx.max_spool"
+				: "the channel's unread events outgrew pushidx.channel_buffer, or had to make room "
+				  "under pushidx.max_memory or pushidx.max_spool");
 }
 
 /* Zero for notices that share an event. */
@@ -250,7 +294,7 @@ notice_at(int index)
 
 /* Take the staged rows of those that are reset or ended out of their channel. */
 static void
-withdraw_rows(Channel *channel, int first, int end, int64 *ids)
+withdraw_rows(Channel *channel, int first, int end, int64 *ids, Moment moment)
 {
 	int nids = 0;
 
@@ -262,8 +306,8 @@ withdraw_rows(Channel *channel, int first, int end, int64 *ids)
 	if (nids == 0)
 		return;
 	qsort(ids, nids, sizeof(int64), event_compare_ids);
-	queue_stage_all(&channel->queue,
-					events_strike(queue_take_staged(&channel->queue), ids, nids, true));
+	queue_stage_all(&channel->queue, spill_strike(queue_take_staged(&channel->queue),
+												  &(Strike){ids, nids, true, moment.lsn}));
 }
 
 /* Stage a run of notices, all of one channel. */
@@ -273,7 +317,7 @@ stage_notices(int first, int end, Moment moment)
 	Channel *channel = subscription_channel(notice_at(first)->sub);
 	int64 *ids = palloc((end - first) * sizeof(int64));
 
-	withdraw_rows(channel, first, end, ids);
+	withdraw_rows(channel, first, end, ids, moment);
 	for (int next = first; next < end;)
 	{
 		const Notice *notice = notice_at(next);
@@ -296,35 +340,11 @@ stage_notices(int first, int end, Moment moment)
 	}
 }
 
-/* An error's text can quote a row, and the same transaction may have revoked access to it. */
-static void
-prefer_review_verdicts(void)
-{
-	ListCell *cell;
-
-	foreach(cell, notices)
-	{
-		Notice *notice = lfirst(cell);
-		const RoutedTemplate *template = routed_template(notice->sub);
-		const Renewal *renewal = subscription_renewal(notice->sub);
-
-		if (notice->cause == CAUSE_ERROR && renewal != NULL && renewal->overtaken)
-			notice->detail = "its filter raised an error for a row that it may no longer see";
-		if (notice->op == EVENT_END && notice->cause != CAUSE_UNWATCH &&
-			template->end_cause != CAUSE_NONE)
-		{
-			notice->cause = template->end_cause;
-			notice->detail = template->end_detail;
-		}
-	}
-}
-
 static void
 stage_all_notices(Moment moment)
 {
 	int first = 0;
 
-	prefer_review_verdicts();
 	list_sort(notices, compare_notices);
 	for (int end = 1; end <= list_length(notices); end++)
 	{
@@ -344,6 +364,9 @@ notice_flush(Moment moment)
 
 	/* Stopping half way could free a subscription whose "end" was never published. */
 	HOLD_INTERRUPTS();
+	judge_failures();
+	if (outbox_channels() != NIL)
+		database->torn = true;
 	foreach(cell, outbox_channels())
 	{
 		Channel *channel = lfirst(cell);
@@ -354,7 +377,7 @@ notice_flush(Moment moment)
 			reset_overflowed(channel);
 	}
 	stage_all_notices(moment);
-	outbox_publish();
+	outbox_publish(moment);
 
 	foreach(cell, notices)
 		((Notice *) lfirst(cell))->sub->reset_owed = false;
@@ -373,10 +396,11 @@ notice_flush(Moment moment)
 	if (any_stale)
 		(void) job_demand(JOB_RENEW);
 	any_stale = false;
+	database->torn = outbox_channels() != NIL;
 	RESUME_INTERRUPTS();
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(context);
-	notices = retired = NIL;
+	notices = failures = retired = NIL;
 	last_detail = NULL;
 }

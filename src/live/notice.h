@@ -21,6 +21,9 @@ extern void notice_end(Subscription *sub, EventCause cause, const char *detail);
  */
 extern void notice_stale(Subscription *sub, EventCause cause, const char *detail);
 
+/* Its code has failed on a row.  It ends, unless the rest of the transaction hides the row. */
+extern void notice_fail(Subscription *sub, Failure failure);
+
 /* Those that hold no rows yet are not told of a reset. */
 extern void notice_reset_all(List *subs, EventCause cause, const char *detail);
 extern void notice_end_all(List *subs, EventCause cause, const char *detail);

@@ -7,13 +7,18 @@
 #include "utils/memutils.h"
 
 #include "base/settings.h"
+#include "channel/spill.h"
 #include "live/outbox.h"
+#include "live/settle.h"
 
 /* While another database's decoder sheds its backlog, ours may overshoot by this share. */
 #define OVERSHOOT_DIVISOR 8
 
 /* Room for one subscription's part in a reset and a ready, beyond the channel's buffer. */
 #define NOTICE_BYTES_PER_SUBSCRIPTION 32
+
+/* A durable channel's events go to disk in files of at least this size. */
+#define MIN_SPILL_BYTES (1024 * 1024)
 
 static List *touched;
 
@@ -34,8 +39,10 @@ void
 outbox_overflow(Channel *channel)
 {
 	outbox_touch(channel);
+	database->torn = true;
 	channel->overflowed = true;
-	queue_discard(&channel->queue);
+	if (!channel_is_durable(channel))
+		queue_discard(&channel->queue);
 }
 
 static int64
@@ -56,7 +63,7 @@ largest_backlog(Database *db, int64 *bytes)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (row_bytes(channel) > *bytes)
+		if (row_bytes(channel) > *bytes && !channel_is_durable(channel))
 		{
 			largest = channel;
 			*bytes = row_bytes(channel);
@@ -120,7 +127,7 @@ stalest_spool(void)
 		Channel *channel = shmem_address(pointer);
 
 		if (pg_atomic_read_u64(&channel->queue.spool_bytes) > 0 &&
-			channel->load.state == LOAD_IDLE &&
+			channel->load.state == LOAD_IDLE && !channel_is_durable(channel) &&
 			(stalest == NULL || channel->last_read < stalest->last_read))
 			stalest = channel;
 	}
@@ -142,12 +149,68 @@ outbox_shed(void)
 		outbox_overflow(channel);
 }
 
+/* Is the applier so far behind that this durable channel's events belong on disk? */
+static bool
+is_crowded(Channel *channel)
+{
+	return row_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
+			   setting_bytes(setting_channel_buffer) ||
+		   shmem_excess() > 0;
+}
+
+static bool
+has_spill_room(const Channel *channel)
+{
+	return shmem_usage(ACCOUNT_SPOOL) + channel->queue.staged_bytes <
+		   setting_bytes(setting_max_spool);
+}
+
+static bool
+is_worth_spilling(const Channel *channel)
+{
+	return channel->queue.staged_bytes >=
+		   Max(MIN_SPILL_BYTES, setting_bytes(setting_channel_buffer) / 4);
+}
+
+static void
+make_durable_room(Channel *channel, const Event *event)
+{
+	DurableNotes *notes = &channel->durable;
+	int64 backlog = notes->stored_bytes - notes->released_bytes + row_bytes(channel) +
+					pg_atomic_read_u64(&channel->queue.spool_bytes);
+
+	if (backlog + (int64) event_size(event) > setting_bytes(setting_durable_backlog))
+	{
+		outbox_overflow(channel);
+		outbox_stage_record(channel, EVENT_DISCARD, 0, event->moment);
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		notes->awaits_reader = true;
+		LWLockRelease(&database->lock);
+	}
+	else if (is_crowded(channel) && !has_spill_room(channel))
+		outbox_overflow(channel);
+	else if (is_worth_spilling(channel) && is_crowded(channel))
+		spill_staged(&channel->queue);
+}
+
+void
+outbox_stage_record(Channel *channel, EventOp op, int64 subject, Moment moment)
+{
+	if (!channel_is_durable(channel))
+		return;
+	outbox_touch(channel);
+	queue_stage(&channel->queue,
+				&(Event){.op = op, .moment = moment, .nids = subject != 0, .ids = &subject});
+}
+
 void
 outbox_stage_row(Channel *channel, const Event *event)
 {
-	if (!channel->overflowed &&
-		(row_bytes(channel) + (int64) event_size(event) > setting_bytes(setting_channel_buffer) ||
-		 !shed()))
+	if (!channel->overflowed && channel_is_durable(channel))
+		make_durable_room(channel, event);
+	else if (!channel->overflowed && (row_bytes(channel) + (int64) event_size(event) >
+										  setting_bytes(setting_channel_buffer) ||
+									  !shed()))
 		outbox_overflow(channel);
 	if (channel->overflowed)
 		return;
@@ -169,9 +232,10 @@ outbox_stage_notice(Channel *channel, const Event *event)
 void
 outbox_limit_notices(Channel *channel)
 {
-	if ((int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
-		setting_bytes(setting_channel_buffer) +
-			channel_subscriptions(channel) * NOTICE_BYTES_PER_SUBSCRIPTION)
+	if (!channel_is_durable(channel) &&
+		(int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
+			setting_bytes(setting_channel_buffer) +
+				channel_subscriptions(channel) * NOTICE_BYTES_PER_SUBSCRIPTION)
 		outbox_overflow(channel);
 }
 
@@ -181,19 +245,61 @@ outbox_channels(void)
 	return touched;
 }
 
-void
-outbox_publish(void)
+/* False if its events are to stay staged, until they are enough for a file. */
+static bool
+release(Channel *channel, Moment moment)
 {
+	if (!channel_is_durable(channel) || !is_crowded(channel) || !has_spill_room(channel))
+		return true;
+	queue_seal(&channel->queue);
+	if (FullTransactionIdIsValid(moment.xid) && !is_worth_spilling(channel))
+		return false;
+	spill_staged(&channel->queue);
+	return true;
+}
+
+void
+outbox_publish(Moment moment)
+{
+	int held = 0;
+	bool apply = false;
+	bool load = false;
 	ListCell *cell;
 
 	foreach(cell, touched)
 	{
 		Channel *channel = lfirst(cell);
+		bool news = channel->queue.staged_events > 0;
 
+		channel->overflowed = false;
+		if (!release(channel, moment))
+		{
+			list_nth_cell(touched, held++)->ptr_value = channel;
+			continue;
+		}
 		queue_publish(&channel->queue);
 		channel->touched = false;
-		channel->overflowed = false;
+
+		if (channel->options.notify && !channel_is_durable(channel) &&
+			(news || channel->due.count > 0))
+		{
+			channel->rings++;
+			apply = true;
+		}
+		apply |= channel_is_durable(channel) && news;
+		load |= channel_awaits_loader(channel);
 	}
-	list_free(touched);
-	touched = NIL;
+
+	if (held == 0)
+		list_free(touched);
+	touched = held > 0 ? list_truncate(touched, held) : NIL;
+
+	/* The applier takes a channel that it then finds empty to be stored up to here. */
+	pg_write_barrier();
+	if (touched == NIL)
+		pg_atomic_write_u64(&database->published_lsn, moment.lsn);
+	if (apply)
+		(void) job_demand(JOB_APPLY);
+	if (load)
+		(void) job_demand(JOB_LOAD);
 }

@@ -3,7 +3,8 @@
  *	  The decoder's staging of one transaction's events, within the limits on memory.
  *
  * A channel that is too far behind overflows: its events are discarded, it takes no
- * more rows from this transaction, and the router then resets its subscriptions.
+ * more rows from this transaction, and the router then resets its subscriptions.  For a
+ * durable channel the applier may be behind, and then its events are spilled to disk.
  */
 #ifndef PUSHIDX_OUTBOX_H
 #define PUSHIDX_OUTBOX_H
@@ -12,6 +13,9 @@
 
 extern void outbox_stage_row(Channel *channel, const Event *event);
 extern void outbox_stage_notice(Channel *channel, const Event *event);
+
+/* One of the records that are never delivered, if the channel is durable. */
+extern void outbox_stage_record(Channel *channel, EventOp op, int64 subject, Moment moment);
 extern void outbox_touch(Channel *channel);
 extern void outbox_overflow(Channel *channel);
 
@@ -21,6 +25,6 @@ extern void outbox_limit_notices(Channel *channel);
 
 /* The channels that are to be published.  The list is good until then. */
 extern List *outbox_channels(void);
-extern void outbox_publish(void);
+extern void outbox_publish(Moment moment);
 
 #endif /* PUSHIDX_OUTBOX_H */

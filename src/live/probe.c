@@ -19,6 +19,7 @@
 #include "channel/session.h"
 #include "filter/trial.h"
 #include "live/candidate.h"
+#include "live/restore.h"
 #include "live/transaction.h"
 #include "live/watch.h"
 
@@ -76,6 +77,7 @@ begin_probe(FunctionCallInfo fcinfo)
 						errmsg("type %s is not the row type of a table", format_type_be(type)),
 						errhint("Pass a row of a watched table, or cast to its type.")));
 	watch_require(relid);
+	restore_await_briefly();
 	live_await_own_work();
 
 	probe.table = table_lock(relid, &rel);

@@ -23,6 +23,8 @@ reap_find_orphans(TimestampTz now)
 
 		if (channel_is_idle(channel, now))
 			channel_close(channel);
+		if (channel->closed && channel->durable.dormant)
+			pg_atomic_add_fetch_u64(&database->arrivals, 1);
 		if (channel->closed)
 			closed = lappend(closed, channel);
 	}

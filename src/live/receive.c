@@ -5,18 +5,16 @@
 #include "postgres.h"
 
 #include "funcapi.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
-#include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
-#include "utils/xid8.h"
 
 #include "base/compat.h"
 #include "base/sqlcall.h"
 #include "channel/cursor.h"
 #include "channel/session.h"
+#include "live/collect.h"
 #include "live/load.h"
-#include "live/renew.h"
+#include "live/settle.h"
 #include "live/transaction.h"
 
 /* A sleeping call holds a snapshot, which holds VACUUM back. */
@@ -47,37 +45,32 @@ typedef struct Outlook
 PG_FUNCTION_INFO_V1(pushidx_receive);
 
 static void
-add_text(ResultRow *row, EventText text)
-{
-	result_add_if(
-		row, text.data != NULL,
-		text.data != NULL ? PointerGetDatum(cstring_to_text_with_len(text.data, text.length)) : 0);
-}
-
-static void
 emit_event(int64 seq, const Event *event, void *arg)
 {
 	Reply *reply = arg;
 	MemoryContext caller = MemoryContextSwitchTo(reply->row_context);
-	bool is_commit = FullTransactionIdIsValid(event->moment.xid);
 	ResultRow row;
 
 	row.ncolumns = 0;
-	result_add(&row, Int64GetDatum(seq));
-	result_add(&row, result_id_array(event->ids, event->nids));
-	result_add_string(&row, event_op_name(event->op));
-	result_add_string(&row, event_cause_name(event->cause));
-	result_add(&row, ObjectIdGetDatum(event->relid));
-	add_text(&row, event->texts[FIELD_KEY]);
-	add_text(&row, event->texts[FIELD_NEW]);
-	add_text(&row, event->texts[FIELD_OLD]);
-	result_add(&row, LSNGetDatum(event->moment.lsn));
-	result_add_if(&row, is_commit, FullTransactionIdGetDatum(event->moment.xid));
-	result_add_if(&row, is_commit, TimestampTzGetDatum(event->moment.time));
-	result_add(&row, BoolGetDatum(event->last_in_xact));
-	add_text(&row, event->texts[FIELD_DETAIL]);
+	event_to_row(seq, event, &row);
 	result_emit(reply->fcinfo, &row);
 
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(reply->row_context);
+}
+
+static void
+emit_row(ResultRow *event, void *arg)
+{
+	Reply *reply = arg;
+	MemoryContext caller = MemoryContextSwitchTo(reply->row_context);
+
+	/* The stored row may be swept and vacuumed before the result is sent. */
+	for (int i = 0; i < event->ncolumns; i++)
+		if (!event->nulls[i] &&
+			TupleDescAttr(((ReturnSetInfo *) reply->fcinfo->resultinfo)->setDesc, i)->attlen == -1)
+			event->values[i] = PointerGetDatum(PG_DETOAST_DATUM_PACKED(event->values[i]));
+	result_emit(reply->fcinfo, event);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(reply->row_context);
 }
@@ -161,7 +154,7 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 		(void) database_await(database_take_ticket(database), deadline);
 
 	if (!busy && look_at(channel).any_stale)
-		(void) renew_await(deadline);
+		(void) settle_job(JOB_RENEW, deadline);
 
 	outlook = look_at(channel);
 	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));
@@ -185,11 +178,29 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 	}
 }
 
+static void
+read_memory(Channel *channel, int limit, TimestampTz deadline, const int64 *after, Reply *reply)
+{
+	QueueCursor start;
+	QueueCursor end;
+
+	/* It has been made since we looked, and its queue is not for us to read. */
+	if (channel_is_durable(channel))
+		session_report_missing(NameStr(channel->name));
+	if (!become_reader(channel, deadline))
+		return;
+	end = start = after != NULL ? cursor_after(&channel->queue, *after) : session_cursor(channel);
+	read_events(channel, &end, limit, deadline, reply);
+	session_set_cursor(channel, after != NULL ? &start : &end);
+}
+
 Datum
 pushidx_receive(PG_FUNCTION_ARGS)
 {
 	Reply reply = {fcinfo};
-	Channel *channel;
+	int64 seq = PG_ARGISNULL(3) ? 0 : PG_GETARG_INT64(3);
+	const int64 *after = PG_ARGISNULL(3) ? NULL : &seq;
+	DurableChannel *durable;
 	int64 timeout;
 	TimestampTz deadline;
 
@@ -202,21 +213,15 @@ pushidx_receive(PG_FUNCTION_ARGS)
 	timeout = arg_microseconds(fcinfo, 2, "timeout");
 	deadline = GetCurrentTimestamp() + Min(timeout, MAX_TIMEOUT);
 
-	channel = session_open_to_read(arg_string(fcinfo, 0));
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 	reply.row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
 
-	if (become_reader(channel, deadline))
-	{
-		bool has_after = !PG_ARGISNULL(3);
-		QueueCursor start =
-			has_after ? cursor_after(&channel->queue, PG_GETARG_INT64(3)) : session_cursor(channel);
-		QueueCursor end = start;
-
-		read_events(channel, &end, PG_GETARG_INT32(1), deadline, &reply);
-		session_set_cursor(channel, has_after ? &start : &end);
-	}
+	if ((durable = collect_find(arg_string(fcinfo, 0))) != NULL)
+		collect_events(durable, PG_GETARG_INT32(1), deadline, after, emit_row, &reply);
+	else
+		read_memory(session_open_to_read(arg_string(fcinfo, 0)), PG_GETARG_INT32(1), deadline,
+					after, &reply);
 	ConditionVariableCancelSleep();
 	MemoryContextDelete(reply.row_context);
 	return (Datum) 0;

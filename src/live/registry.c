@@ -105,6 +105,15 @@ registry_take_id(void)
 	}
 }
 
+/* A restore has set the sequence, and may have brought ids that are in the block. */
+void
+registry_drop_id_block(void)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	registry_get()->next_id = registry_get()->id_limit;
+	LWLockRelease(&database->lock);
+}
+
 LiveTable *
 registry_find_table(Oid relid)
 {
@@ -128,7 +137,7 @@ registry_find_locking(int64 id)
 	return sub;
 }
 
-/* Add those that are not pending to a list. */
+/* Add those that the decoder has taken over to a list. */
 List *
 registry_append_active(List *subs, const SharedList *list)
 {
@@ -137,7 +146,7 @@ registry_append_active(List *subs, const SharedList *list)
 	{
 		Subscription *sub = shmem_address(pointer);
 
-		if (sub->state != SUBSCRIPTION_PENDING)
+		if (sub->state > SUBSCRIPTION_DORMANT)
 			subs = lappend(subs, sub);
 	}
 	LWLockRelease(&database->lock);

@@ -53,6 +53,7 @@ typedef struct SharedTemplate
 typedef enum SubscriptionState
 {
 	SUBSCRIPTION_PENDING, /* its commit has not been decoded */
+	SUBSCRIPTION_DORMANT, /* restored, and yet to be woken with its channel */
 	SUBSCRIPTION_LOADING, /* gets nothing until the next cut */
 	SUBSCRIPTION_STALE,	  /* gets nothing until it has been renewed */
 	SUBSCRIPTION_LIVE,
@@ -165,6 +166,7 @@ subscription_guard_text(const Subscription *sub)
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
 extern int64 registry_take_id(void);
+extern void registry_drop_id_block(void);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);

@@ -41,7 +41,7 @@ typedef struct Pass
 	int64 *ids;
 	int64 count;
 	int64 next;
-	List *locked_out; /* templates that a lock was refused for */
+	List *locked_out; /* the Task.tables that a lock was refused for */
 	bool spent;
 } Pass;
 
@@ -50,7 +50,7 @@ typedef struct Task
 	Enrolment enrolment;
 	Oid relid;
 	Oid subscriber;
-	void *template; /* to tell it by; never followed */
+	int tables; /* a hash of those that it needs */
 } Task;
 
 /* Only counts, if there is nowhere to put the ids. */
@@ -81,6 +81,7 @@ copy_task(int64 id, Task *task)
 	Enrolment *enrolment = &task->enrolment;
 	Subscription *sub;
 	bool needed;
+	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	sub = registry_find(id);
@@ -92,7 +93,9 @@ copy_task(int64 id, Task *task)
 
 		*task = (Task){.relid = template->relid,
 					   .subscriber = template->subscriber,
-					   .template = subscription_shared_template(sub)};
+					   .tables = hash_mix(template->relid)};
+		foreach(cell, renewal_sentinels(sub))
+			task->tables ^= hash_mix(task->tables ^ subscription_template(lfirst(cell))->relid);
 		enrolment->request = (SubscriptionRequest){.id = -id,
 												   .channel = subscription_channel(sub),
 												   .expires_at = sub->expires_at,
@@ -118,7 +121,7 @@ make_successor(void *arg)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	enrol_prepare(&task->enrolment, rel, table);
-	enrol_register(&task->enrolment);
+	(void) enrol_register(&task->enrolment);
 	PopActiveSnapshot();
 	relation_close(rel, NoLock);
 }
@@ -142,26 +145,26 @@ record_failure(int64 id, Failure failure)
 	batch_add(STEP_ABANDON, id, InvalidDsaPointer);
 }
 
-/* Returns the template, if a lock was refused. */
-static void *
+/* Returns its tables' hash, if a lock was refused. */
+static int
 renew(int64 id, Pass *pass)
 {
 	Task task;
 	Failure failure;
 
-	if (!copy_task(id, &task) || list_member_ptr(pass->locked_out, task.template))
-		return NULL;
+	if (!copy_task(id, &task) || list_member_int(pass->locked_out, task.tables))
+		return 0;
 	if (!claims_suit_process(task.enrolment.source.claims))
 	{
 		pass->spent = true;
-		return NULL;
+		return 0;
 	}
 	failure = enrol_as(task.subscriber, task.enrolment.source.claims, make_successor, &task);
 	if (enrol_was_locked_out(failure))
-		return task.template;
+		return task.tables;
 	if (failure.message != NULL)
 		record_failure(id, failure);
-	return NULL;
+	return 0;
 }
 
 static void
@@ -178,15 +181,15 @@ run_transaction(Pass *pass)
 		   !TimestampDifferenceExceeds(GetCurrentStatementStartTimestamp(), GetCurrentTimestamp(),
 									   TRANSACTION_MS))
 	{
-		void *locked_out;
+		int locked_out;
 
 		CHECK_FOR_INTERRUPTS();
 		MemoryContextSwitchTo(context);
 		locked_out = renew(pass->ids[pass->next++], pass);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
-		if (locked_out != NULL)
-			pass->locked_out = lappend(pass->locked_out, locked_out);
+		if (locked_out != 0)
+			pass->locked_out = lappend_int(pass->locked_out, locked_out);
 	}
 	fault_point("renew");
 	CommitTransactionCommand();
@@ -209,11 +212,4 @@ renew_round(void)
 			return OUTCOME_SPENT;
 	}
 	return list_stale(NULL) > 0 ? OUTCOME_RETRY : OUTCOME_DONE;
-}
-
-bool
-renew_await(TimestampTz deadline)
-{
-	return (list_stale(NULL) == 0 && !job_is_due(JOB_RENEW)) ||
-		   job_await(JOB_RENEW, job_demand(JOB_RENEW), deadline);
 }

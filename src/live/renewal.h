@@ -22,7 +22,6 @@ typedef struct Renewal
 	/* Rises whenever it is found stale.  A successor starts with what its maker saw. */
 	uint64 epoch;
 
-	bool overtaken; /* it went stale in the transaction that ended it */
 	Parcel failure; /* the message, if it could not be renewed */
 	int sqlerrcode;
 	int nsentinels;

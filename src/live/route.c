@@ -207,8 +207,7 @@ stage_event(const Change *change, const Hit *hits, int count, int64 *ids)
 	if (payload->failure.message != NULL)
 	{
 		for (int i = 0; i < count; i++)
-			notice_end(hits[i].sub, notice_failure_cause(payload->failure),
-					   payload->failure.message);
+			notice_fail(hits[i].sub, payload->failure);
 		return;
 	}
 	for (int i = 0; i < count; i++)

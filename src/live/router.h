@@ -15,14 +15,17 @@
 /* Take over what earlier decoders left, and the batches that committed before now. */
 extern void router_start(Snapshot catalog, Moment moment, List *batches);
 
-/* End the subscriptions that had expired by this moment. */
-extern void router_expire(Moment moment);
+/* Instead: go on from where an earlier decoder, or the stored channels, stopped. */
+extern void router_resume(Snapshot catalog, Moment moment);
+
+/* Wake the channels, and end the subscriptions, that were waiting for this moment. */
+extern void router_reach(Snapshot catalog, Moment moment);
 
 /* A transaction's changes have been routed.  The batch is its own, or NULL. */
 extern void router_commit(Snapshot catalog, Moment moment, Batch *batch);
 
 /* All the WAL that was written before this ticket and this time has been routed. */
-extern void router_do_chores(uint64 ticket, Moment moment);
+extern void router_do_chores(Snapshot catalog, uint64 ticket, Moment moment);
 
 /* Set when the list of watched tables may have changed; the decoder clears it. */
 extern bool router_watches_changed;

@@ -6,9 +6,12 @@
 
 #include "miscadmin.h"
 
+#include "base/job.h"
+#include "channel/spill.h"
 #include "live/binding.h"
 #include "live/notice.h"
 #include "live/order.h"
+#include "live/outbox.h"
 #include "live/splice.h"
 
 /* These bound one call of receive(), and what is lost if it is cancelled. */
@@ -128,7 +131,7 @@ abandon(List *failures, EventOp op, List *later)
 		else if (sub != NULL)
 			notice_await_load(sub);
 	}
-	return events_strike(later, ids, nids, op != EVENT_END);
+	return nids > 0 ? spill_strike(later, &(Strike){ids, nids, op != EVENT_END}) : later;
 }
 
 static void
@@ -154,12 +157,15 @@ settle(Channel *channel)
 		}
 		queue_publish(&channel->queue);
 		queue_stage_all(&channel->queue, later);
+		queue_publish(&channel->queue);
 	}
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	channel_clear_load(channel);
 	LWLockRelease(&database->lock);
-	queue_publish(&channel->queue);
+	outbox_touch(channel);
+	if (channel_is_durable(channel))
+		(void) job_demand(JOB_APPLY);
 }
 
 void

@@ -11,6 +11,8 @@
 #include "base/sqlcall.h"
 #include "channel/session.h"
 #include "live/enrol.h"
+#include "live/record.h"
+#include "live/restore.h"
 #include "live/transaction.h"
 
 enum
@@ -84,16 +86,21 @@ pushidx_subscribe(PG_FUNCTION_ARGS)
 	request->expires_at =
 		PG_ARGISNULL(ARG_EXPIRES_AT) ? DT_NOEND : PG_GETARG_TIMESTAMPTZ(ARG_EXPIRES_AT);
 
+	restore_require_for(arg_string(fcinfo, ARG_CHANNEL));
+
 	/* The lock is kept, so nobody else alters or unwatches the table before we commit. */
 	table = enrol_open(PG_GETARG_OID(ARG_TBL), &rel);
 	request->channel = session_open_to_subscribe(arg_string(fcinfo, ARG_CHANNEL));
+	record_begin(request->channel);
 	enrolment.options = read_options(table, fcinfo);
 	enrol_prepare(&enrolment, rel, table);
-	if (enrolment.resolution.renewable)
+	if (enrolment.resolution.renewable || channel_is_durable(request->channel))
 		source_save(&enrolment.source, &enrolment.resolution);
 
 	request->id = registry_take_id();
-	enrol_register(&enrolment);
+	(void) enrol_register(&enrolment);
+	if (channel_is_durable(request->channel))
+		record_subscription(&enrolment);
 	session_await_commit(request->channel);
 
 	relation_close(rel, NoLock);

@@ -6,12 +6,15 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "channel/session.h"
+#include "channel/stored.h"
 #include "filter/sandbox.h"
 #include "live/batch.h"
 #include "live/load.h"
+#include "live/restore.h"
 #include "live/transaction.h"
 
 static TimestampTz own_work_awaited_until;
@@ -38,6 +41,28 @@ live_await_own_work(void)
 		own_work_awaited_until = 0;
 }
 
+bool
+live_begin_work(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetCurrentStatementStartTimestamp();
+	StartTransactionCommand();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	MemoryContextSwitchTo(caller);
+	return stored_lock_extension();
+}
+
+void
+live_commit_work(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PopActiveSnapshot();
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
 static void
 at_commit(void)
 {
@@ -48,6 +73,7 @@ at_commit(void)
 		database_demand_decoder();
 	}
 	session_commit(own_work_awaited_until);
+	restore_end_transaction(true);
 
 	/* All that an ordinary writer pays for pushidx. */
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
@@ -82,6 +108,7 @@ on_transaction(XactEvent event, void *arg)
 			break;
 		case XACT_EVENT_PREPARE:
 		case XACT_EVENT_ABORT:
+			restore_end_transaction(event == XACT_EVENT_PREPARE);
 			at_abort(TopSubTransactionId);
 			break;
 		default:

@@ -19,6 +19,10 @@ extern void transaction_init(void);
 extern void live_enter(void);
 extern void live_enter_decoding(void);
 
+/* A worker's transaction, which leaves the memory context alone.  False if pushidx is gone. */
+extern bool live_begin_work(void);
+extern void live_commit_work(void);
+
 /* Wait until the decoder has caught up with this session's own subscription work. */
 extern void live_await_own_work(void);
 

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -15,8 +16,10 @@
 #include "utils/timestamp.h"
 
 #include "base/sqlcall.h"
+#include "channel/durable.h"
 #include "channel/session.h"
 #include "live/registry.h"
+#include "live/restore.h"
 #include "live/transaction.h"
 
 typedef struct ChannelSummary
@@ -27,6 +30,7 @@ typedef struct ChannelSummary
 	int64 subscriptions;
 	int64 resets;
 	QueueUsage usage;
+	bool durable;
 } ChannelSummary;
 
 PG_FUNCTION_INFO_V1(pushidx_list_subscriptions);
@@ -38,6 +42,7 @@ static void
 begin_view(FunctionCallInfo fcinfo)
 {
 	live_enter();
+	restore_await_briefly();
 	live_await_own_work();
 	InitMaterializedSRF(fcinfo, 0);
 }
@@ -138,7 +143,7 @@ summarize_channels(void)
 		Channel *channel = shmem_address(pointer);
 		ChannelSummary *summary;
 
-		if (!session_sees(channel))
+		if (!session_sees(channel) || channel_is_durable(channel))
 			continue;
 		summary = palloc(sizeof(ChannelSummary));
 		*summary = (ChannelSummary){
@@ -151,13 +156,41 @@ summarize_channels(void)
 	return summaries;
 }
 
+static List *
+summarize_durable_channels(void)
+{
+	List *summaries = NIL;
+	ListCell *cell;
+
+	foreach(cell, RecoveryInProgress() ? NIL : durable_list(0, NULL))
+	{
+		const DurableChannel *stored = lfirst(cell);
+		int64 id = stored->options.durable_id;
+		ChannelSummary *summary = palloc(sizeof(ChannelSummary));
+		DurableState state;
+		Channel *channel;
+
+		if (!durable_state(id, &state))
+			continue;
+		*summary = (ChannelSummary){
+			InvalidDsaPointer,		   stored->name, stored->owner, 0, state.resets,
+			durable_usage(id, &state), true};
+		LWLockAcquire(&database->lock, LW_SHARED);
+		if ((channel = channel_find_durable(id)) != NULL)
+			summary->subscriptions = channel_subscriptions(channel);
+		LWLockRelease(&database->lock);
+		summaries = lappend(summaries, summary);
+	}
+	return summaries;
+}
+
 Datum
 pushidx_list_channels(PG_FUNCTION_ARGS)
 {
 	ListCell *cell;
 
 	begin_view(fcinfo);
-	foreach(cell, summarize_channels())
+	foreach(cell, list_concat(summarize_channels(), summarize_durable_channels()))
 	{
 		const ChannelSummary *channel = lfirst(cell);
 		ResultRow row = {0};
@@ -166,7 +199,7 @@ pushidx_list_channels(PG_FUNCTION_ARGS)
 			continue;
 		result_add_string(&row, channel->name);
 		result_add(&row, ObjectIdGetDatum(channel->owner));
-		result_add(&row, BoolGetDatum(false));
+		result_add(&row, BoolGetDatum(channel->durable));
 		result_add(&row, Int64GetDatum(channel->subscriptions));
 		result_add(&row, Int64GetDatum(channel->usage.events));
 		result_add(&row, Int64GetDatum(channel->usage.bytes));

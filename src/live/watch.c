@@ -11,11 +11,9 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
-#include "catalog/pg_type.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
-#include "parser/parse_func.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -100,11 +98,7 @@ watch_require(Oid relid)
 static bool
 call_internal(char *name, Oid relid)
 {
-	Oid argtype = REGCLASSOID;
-	Oid function = LookupFuncName(list_make2(makeString(EXTENSION_SCHEMA), makeString(name)), 1,
-								  &argtype, false);
-
-	return DatumGetBool(OidFunctionCall1(function, ObjectIdGetDatum(relid)));
+	return DatumGetBool(OidFunctionCall1(sql_function(name), ObjectIdGetDatum(relid)));
 }
 
 /* Check before locking, so that strangers cannot hold a table up, and again after. */

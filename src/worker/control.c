@@ -14,7 +14,8 @@
 
 #include "base/sqlcall.h"
 #include "base/wal.h"
-#include "live/renew.h"
+#include "live/restore.h"
+#include "live/settle.h"
 #include "live/transaction.h"
 #include "live/watch.h"
 #include "worker/crew.h"
@@ -38,16 +39,19 @@ pushidx_sync(PG_FUNCTION_ARGS)
 {
 	TimestampTz deadline;
 	bool watched;
+	Job late;
 	DecoderStatus status;
 
 	live_enter_decoding();
 	deadline = GetCurrentTimestamp() + arg_microseconds(fcinfo, 0, "timeout");
 	if ((watched = watch_exists()))
 		database_demand_decoder();
+	if (!restore_await(deadline) && !database_status(database).suspended)
+		report_timeout(JOB_RESTORE);
 	if (database_await(database_take_ticket(database), deadline))
 	{
-		if (!renew_await(deadline))
-			report_timeout(JOB_RENEW);
+		if (!settle_jobs(deadline, &late))
+			report_timeout(late);
 		PG_RETURN_VOID();
 	}
 
@@ -88,6 +92,7 @@ pushidx_drop_slot(PG_FUNCTION_ARGS)
 	database->status.suspended = true;
 	SpinLockRelease(&database->mutex);
 	launcher_stop_decoder(database);
+	slot_drop(MyDatabaseId);
 	PG_RETURN_VOID();
 }
 

@@ -20,7 +20,10 @@
 #include "base/compat.h"
 #include "live/registry.h"
 #include "live/renew.h"
+#include "live/restore.h"
+#include "worker/applier.h"
 #include "worker/crew.h"
+#include "worker/slot.h"
 #include "worker/spawn.h"
 
 #define IDLE_MS 5000
@@ -37,7 +40,16 @@ typedef struct Role
 	const char *lock_timeout; /* one table's lock must not hold up the work on others */
 } Role;
 
+static Outcome
+restorer_round(void)
+{
+	return restore_round(slot_resumable_from(MyDatabaseId));
+}
+
 static const Role roles[NUM_JOBS] = {
+	[JOB_RESTORE] = {"restorer", restorer_round, "50ms"},
+	[JOB_LOAD] = {"loader", loader_round, "0"},
+	[JOB_APPLY] = {"applier", applier_round, "0"},
 	[JOB_RENEW] = {"renewer", renew_round, "50ms"},
 };
 
@@ -130,6 +142,8 @@ sign_off(int code, Datum arg)
 	SpinLockAcquire(&database->mutex);
 	database->jobs[my_job].status.pid = 0;
 	SpinLockRelease(&database->mutex);
+	if (job_is_due(my_job))
+		database_demand_decoder();
 	if (decoder != NULL)
 		SetLatch(decoder);
 }
@@ -208,15 +222,16 @@ pushidx_crew_main(Datum arg)
 				(void) job_demand(my_job);
 				return;
 			}
-			if (outcome != OUTCOME_UNMET)
+			if (outcome <= OUTCOME_RETRY)
 				job_meet(my_job, demand);
 			busy_at = GetCurrentTimestamp();
 		}
-		else if (TimestampDifferenceExceeds(busy_at, GetCurrentTimestamp(), IDLE_MS))
+		else if (my_job == JOB_RESTORE ||
+				 TimestampDifferenceExceeds(busy_at, GetCurrentTimestamp(), IDLE_MS))
 			return;
 
 		/* A wait during the round may have used up a wake-up. */
-		if (outcome != OUTCOME_UNMET && job_is_due(my_job))
+		if (outcome != OUTCOME_UNMET && (job_is_due(my_job) || my_job == JOB_RESTORE))
 			continue;
 		pgstat_report_stat(false);
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,

@@ -7,8 +7,8 @@
  * there is and then does the chores.  This file is the process and its rounds; stream.c
  * reads the WAL.
  *
- * A decoder that stops, for whatever reason, takes its temporary slot with it, and the
- * next one resets every subscription.  So no error needs handling here.
+ * No error needs handling here.  The next decoder goes on where this one stopped, if the slot
+ * was kept and nothing was left half done, and otherwise resets every subscription.
  */
 #include "postgres.h"
 
@@ -30,11 +30,13 @@
 #include "base/settings.h"
 #include "base/wal.h"
 #include "live/expiry.h"
+#include "live/restore.h"
 #include "live/routed.h"
 #include "live/router.h"
 #include "live/watch.h"
 #include "worker/crew.h"
 #include "worker/decoder.h"
+#include "worker/slot.h"
 #include "worker/spawn.h"
 #include "worker/stream.h"
 
@@ -42,6 +44,9 @@
 
 /* How often to try again to start a worker. */
 #define CREW_INTERVAL_MS 50
+
+/* After so many failures in a row, the WAL that causes them is skipped. */
+#define MAX_RESUMES 3
 
 /* Having run for this long, a decoder counts as recovered from earlier failures. */
 #define RECOVERY_TIME_MS 10000
@@ -60,7 +65,11 @@ static void
 record_error(ErrorData *error)
 {
 	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
+	{
 		database_set_error(database, error->message);
+		if (database_status(database).failures >= MAX_RESUMES)
+			database->torn = true;
+	}
 	if (error->elevel >= ERROR &&
 		(error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
 		 (error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0)))
@@ -167,6 +176,7 @@ look_for_watches(void)
 	StartTransactionCommand();
 	InvalidateSystemCaches();
 	any_watched = watch_exists();
+	(void) restore_is_due();
 	CommitTransactionCommand();
 	InvalidateSystemCaches();
 	MemoryContextSwitchTo(caller);
@@ -181,6 +191,13 @@ finish(uint64 ticket)
 }
 
 static void
+serve(uint64 ticket)
+{
+	pg_atomic_write_u64(&database->served, ticket);
+	ConditionVariableBroadcast(&database->progress);
+}
+
+static void
 do_chores(uint64 ticket, TimestampTz now)
 {
 	do
@@ -190,18 +207,21 @@ do_chores(uint64 ticket, TimestampTz now)
 		stream_route(wal_end());
 	} while (router_watches_changed);
 
-	router_do_chores(ticket, (Moment){.lsn = stream_position(), .time = now});
-	if (!any_watched && dlist_is_empty(&routed_tables))
+	stream_do_chores(ticket, now);
+	if (!any_watched && dlist_is_empty(&routed_tables) && !crew_is_needed())
+	{
+		slot_keep(false);
 		finish(ticket);
-
-	pg_atomic_write_u64(&database->served, ticket);
-	ConditionVariableBroadcast(&database->progress);
+	}
+	serve(ticket);
 }
 
 static void
 do_timed_chores(TimestampTz now)
 {
 	stream_advance_slot();
+	if (any_watched && channel_count_durable() > 0)
+		(void) job_demand(JOB_APPLY);
 	if (TimestampDifferenceExceeds(MyStartTimestamp, now, RECOVERY_TIME_MS))
 	{
 		SpinLockAcquire(&database->mutex);
@@ -289,11 +309,43 @@ run_rounds(void)
 	}
 }
 
+/*
+ * Returns once there is something to route, and all that a kept slot is for has been restored.
+ * Until then we are here only for the other workers.
+ */
+static void
+await_work(void)
+{
+	for (;;)
+	{
+		uint64 ticket = pg_atomic_read_u64(&database->tickets);
+		bool kept;
+
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		look_for_watches();
+		kept = !XLogRecPtrIsInvalid(slot_resumable_from(MyDatabaseId));
+		if (kept ? restore_is_done() || database->torn
+				 : any_watched || registry_get()->subscriptions.count > 0 ||
+					   batch_list_xids() != NIL)
+			return;
+		if (!kept && !crew_is_needed())
+		{
+			slot_drop(MyDatabaseId);
+			finish(ticket);
+		}
+		if (!kept)
+			serve(ticket);
+
+		(void) crew_tend();
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, CREW_INTERVAL_MS,
+						 compat_wait_event("PushidxDecoderMain"));
+	}
+}
+
 void
 pushidx_decoder_main(Datum arg)
 {
-	uint64 ticket;
-
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGINT, SIG_IGN);
 	pqsignal(SIGTERM, die);
@@ -302,12 +354,10 @@ pushidx_decoder_main(Datum arg)
 		return;
 	connect_to_database();
 
-	ticket = pg_atomic_read_u64(&database->tickets);
-	look_for_watches();
-	if (!any_watched && registry_get()->subscriptions.count == 0 && batch_list_xids() == NIL)
-		finish(ticket);
+	await_work();
 
 	pgstat_report_activity(STATE_RUNNING, "routing changes");
+	(void) crew_tend();
 	stream_start();
 	set_state(DECODER_RUNNING);
 	run_rounds();

@@ -27,6 +27,7 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "channel/durable.h"
 #include "live/reap.h"
 #include "live/watch.h"
 #include "worker/launcher.h"
@@ -81,7 +82,11 @@ enforce_max_lag(const DecoderStatus *status)
 		return;
 	ereport(LOG, (errmsg("pushidx decoder for database %u %s", database->oid, message)));
 	database_set_error(database, message);
-	(void) kill(status->pid, SIGTERM);
+	database->torn = true;
+	if (status->state != DECODER_ABSENT)
+		(void) kill(status->pid, SIGTERM);
+	else
+		slot_drop(database->oid);
 }
 
 /* Stand in for the decoder, keeping one from signing on meanwhile. */
@@ -120,12 +125,8 @@ visit(Post *post)
 	TimestampTz now = GetCurrentTimestamp();
 	long delay = 0;
 
-	if (status.state != DECODER_ABSENT)
-	{
-		enforce_max_lag(&status);
-		return PATROL_INTERVAL_MS;
-	}
-	if (spawn_is_running(&post->worker))
+	enforce_max_lag(&status);
+	if (status.state != DECODER_ABSENT || spawn_is_running(&post->worker))
 		return PATROL_INTERVAL_MS;
 
 	tidy_up();
@@ -182,7 +183,7 @@ pushidx_scout_main(Datum arg)
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
 
 	StartTransactionCommand();
-	if (watch_exists())
+	if (watch_exists() || durable_any_exist() || slot_retained_bytes(MyDatabaseId) >= 0)
 	{
 		database_attach();
 		database_demand_decoder();

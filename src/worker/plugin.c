@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "replication/origin.h"
 #include "replication/output_plugin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -101,6 +102,13 @@ on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int nrelati
 	}
 }
 
+/* The applier's rows are of no interest, and there are many. */
+static bool
+is_own_work(LogicalDecodingContext *decoding, RepOriginId origin)
+{
+	return origin == DoNotReplicateId;
+}
+
 /* The server demands these two, but stream.c sees more commits than they would. */
 static void
 on_begin(LogicalDecodingContext *decoding, ReorderBufferTXN *txn)
@@ -123,4 +131,5 @@ _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 	callbacks->change_cb = on_change;
 	callbacks->truncate_cb = on_truncate;
 	callbacks->commit_cb = on_commit;
+	callbacks->filter_by_origin_cb = is_own_work;
 }

@@ -1,6 +1,6 @@
 /*
  * slot.c
- *	  A decoder's replication slot, which is temporary and goes when the decoder does.
+ *	  A decoder's replication slot.
  */
 #include "postgres.h"
 
@@ -12,6 +12,8 @@
 #include "utils/inval.h"
 
 #include "base/compat.h"
+#include "base/database.h"
+#include "base/fault.h"
 #include "base/settings.h"
 #include "base/wal.h"
 #include "worker/slot.h"
@@ -28,6 +30,36 @@ slot_name(Oid database_oid)
 	return name;
 }
 
+/* A copy, with "in_use" false if there is no such slot. */
+static ReplicationSlot
+copy_slot(Oid database_oid)
+{
+	NameData name = slot_name(database_oid);
+	ReplicationSlot copy = {0};
+	ReplicationSlot *slot;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	if ((slot = SearchNamedReplicationSlot(NameStr(name), false)) != NULL)
+	{
+		SpinLockAcquire(&slot->mutex);
+		copy = *slot;
+		SpinLockRelease(&slot->mutex);
+	}
+	LWLockRelease(ReplicationSlotControlLock);
+	return copy;
+}
+
+static LogicalDecodingContext *
+start_reading(void)
+{
+	LogicalDecodingContext *decoding =
+		CreateDecodingContext(InvalidXLogRecPtr, NIL, false, &wal_reader_routine, NULL, NULL, NULL);
+
+	XLogBeginRead(decoding->reader, MyReplicationSlot->data.restart_lsn);
+	InvalidateSystemCaches();
+	return decoding;
+}
+
 LogicalDecodingContext *
 slot_create(void)
 {
@@ -35,6 +67,7 @@ slot_create(void)
 	LogicalDecodingContext *decoding;
 
 	CheckLogicalDecodingRequirements();
+	slot_drop(MyDatabaseId);
 	compat_create_temporary_slot(NameStr(name));
 
 	/* Finding the start waits for WAL that is yet to be written, as only the stock reader can. */
@@ -46,39 +79,77 @@ slot_create(void)
 	DecodingContextFindStartpoint(decoding);
 	FreeDecodingContext(decoding);
 
-	decoding =
-		CreateDecodingContext(InvalidXLogRecPtr, NIL, false, &wal_reader_routine, NULL, NULL, NULL);
-	XLogBeginRead(decoding->reader, MyReplicationSlot->data.restart_lsn);
-	InvalidateSystemCaches();
-	return decoding;
+	return start_reading();
+}
+
+LogicalDecodingContext *
+slot_resume(void)
+{
+	NameData name = slot_name(MyDatabaseId);
+
+	CheckLogicalDecodingRequirements();
+	compat_acquire_slot(NameStr(name));
+	return start_reading();
+}
+
+static bool
+is_kept(void)
+{
+	return MyReplicationSlot->data.persistency == RS_PERSISTENT;
+}
+
+void
+slot_keep(bool keep)
+{
+	if (keep == is_kept())
+		return;
+	SpinLockAcquire(&MyReplicationSlot->mutex);
+	MyReplicationSlot->data.persistency = keep ? RS_PERSISTENT : RS_TEMPORARY;
+	SpinLockRelease(&MyReplicationSlot->mutex);
+	ReplicationSlotMarkDirty();
+	ReplicationSlotSave();
 }
 
 void
 slot_advance(XLogRecPtr routed)
 {
+	if (is_kept())
+		routed = Min(routed, pg_atomic_read_u64(&database->stored_lsn));
 	if (routed <= MyReplicationSlot->data.confirmed_flush)
 		return;
 	LogicalConfirmReceivedLocation(routed);
+	fault_point("slot");
 
 	/* A slot moves only to a record of running transactions; those come 15 seconds apart. */
 	if (slot_retained_bytes(MyDatabaseId) > setting_bytes(setting_max_lag) / HURRY_DIVISOR)
 		(void) LogStandbySnapshot();
 }
 
+XLogRecPtr
+slot_resumable_from(Oid database_oid)
+{
+	ReplicationSlot slot = copy_slot(database_oid);
+
+	if (!slot.in_use || slot.data.persistency != RS_PERSISTENT ||
+		slot.data.database != database_oid || strcmp(NameStr(slot.data.plugin), "pushidx") != 0 ||
+		!compat_slot_is_valid(&slot))
+		return InvalidXLogRecPtr;
+	return slot.data.confirmed_flush;
+}
+
+void
+slot_drop(Oid database_oid)
+{
+	ReplicationSlot slot = copy_slot(database_oid);
+
+	if (slot.in_use && slot.active_pid == 0 && slot.data.database == database_oid)
+		ReplicationSlotDrop(NameStr(slot.data.name), true);
+}
+
 int64
 slot_retained_bytes(Oid database_oid)
 {
-	NameData name = slot_name(database_oid);
-	XLogRecPtr restart = InvalidXLogRecPtr;
-	ReplicationSlot *slot;
+	XLogRecPtr restart = copy_slot(database_oid).data.restart_lsn;
 
-	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
-	if ((slot = SearchNamedReplicationSlot(NameStr(name), false)) != NULL)
-	{
-		SpinLockAcquire(&slot->mutex);
-		restart = slot->data.restart_lsn;
-		SpinLockRelease(&slot->mutex);
-	}
-	LWLockRelease(ReplicationSlotControlLock);
 	return XLogRecPtrIsInvalid(restart) ? -1 : (int64) (GetXLogInsertRecPtr() - restart);
 }

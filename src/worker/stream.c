@@ -19,6 +19,7 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/wal.h"
+#include "live/restore.h"
 #include "live/router.h"
 #include "worker/plugin.h"
 #include "worker/slot.h"
@@ -33,6 +34,7 @@ static XLogRecPtr advanced_to;
 
 /* Until the router has started, commits only add to the batches that it will adopt. */
 static bool routing;
+static bool resuming; /* then it has none to adopt */
 static List *early_batches;
 
 /* A transaction's lock on its own XID outlasts the moment when it becomes visible. */
@@ -64,12 +66,21 @@ adopt_later(Batch *batch)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	if (batch != NULL && batch->adopted_at != MyStartTimestamp)
+	if (batch != NULL && !resuming && batch->adopted_at != MyStartTimestamp)
 	{
 		batch->adopted_at = MyStartTimestamp;
 		early_batches = lappend(early_batches, batch);
 	}
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+keep_slot_if_needed(void)
+{
+	if (channel_count_durable() > 0)
+		slot_keep(true);
+	else if (restore_is_done())
+		slot_keep(false);
 }
 
 /* "later" is an XID that was yet to be assigned after this one. */
@@ -100,7 +111,10 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, FullTrans
 	}
 
 	MemoryContextSwitchTo(commit_context);
-	router_expire((Moment){.lsn = reader->ReadRecPtr, .time = moment.time});
+	if (batch != NULL)
+		keep_slot_if_needed();
+	router_reach(compat_builder_snapshot(decoding->snapshot_builder),
+				 (Moment){.lsn = reader->ReadRecPtr, .time = moment.time});
 
 	MemoryContextSwitchTo(decoding->context);
 	plugin_expect_commit(decoding, moment);
@@ -158,14 +172,43 @@ stream_advance_slot(void)
 }
 
 void
-stream_start(void)
+stream_do_chores(uint64 ticket, TimestampTz now)
+{
+	keep_slot_if_needed();
+	router_do_chores(compat_builder_snapshot(decoding->snapshot_builder), ticket,
+					 (Moment){.lsn = stream_position(), .time = now});
+}
+
+/* Where the last decoder stopped, or after a restart the applier; if the slot reaches there. */
+static XLogRecPtr
+find_resume_point(void)
+{
+	XLogRecPtr earliest = slot_resumable_from(MyDatabaseId);
+	XLogRecPtr point = pg_atomic_read_u64(&database->published_lsn);
+
+	if (XLogRecPtrIsInvalid(point))
+		point = pg_atomic_read_u64(&database->stored_lsn);
+	return database->torn || XLogRecPtrIsInvalid(earliest) || point < earliest ? InvalidXLogRecPtr
+																			   : point;
+}
+
+static void
+resume(XLogRecPtr point)
+{
+	resuming = true;
+	decoding = slot_resume();
+	stream_route(point);
+	MemoryContextSwitchTo(commit_context);
+	router_resume(compat_builder_snapshot(decoding->snapshot_builder),
+				  (Moment){.lsn = stream_position(), .time = GetCurrentTimestamp()});
+}
+
+static void
+start_afresh(void)
 {
 	ListCell *cell;
 
-	MemoryContextSwitchTo(TopMemoryContext);
-	commit_context =
-		AllocSetContextCreate(TopMemoryContext, "pushidx commit", ALLOCSET_DEFAULT_SIZES);
-	plugin_permit();
+	database->torn = true;
 	decoding = slot_create();
 
 	/*
@@ -180,8 +223,24 @@ stream_start(void)
 	stream_route(wal_end());
 
 	MemoryContextSwitchTo(commit_context);
+	keep_slot_if_needed();
 	router_start(compat_builder_snapshot(decoding->snapshot_builder),
 				 (Moment){.lsn = stream_position(), .time = GetCurrentTimestamp()}, early_batches);
 	list_free(early_batches);
+}
+
+void
+stream_start(void)
+{
+	XLogRecPtr point = find_resume_point();
+
+	MemoryContextSwitchTo(TopMemoryContext);
+	commit_context =
+		AllocSetContextCreate(TopMemoryContext, "pushidx commit", ALLOCSET_DEFAULT_SIZES);
+	plugin_permit();
+	if (XLogRecPtrIsInvalid(point))
+		start_afresh();
+	else
+		resume(point);
 	routing = true;
 }

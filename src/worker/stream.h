@@ -6,8 +6,9 @@
 #define PUSHIDX_STREAM_H
 
 #include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
 
-/* Make the slot, which waits for open transactions, and start the router. */
+/* Start the router, on the slot that was kept or on a new one, which waits for transactions. */
 extern void stream_start(void);
 
 /* Route every record that begins before this point, which must have been inserted. */
@@ -17,5 +18,6 @@ extern void stream_route(XLogRecPtr until);
 extern XLogRecPtr stream_position(void);
 
 extern void stream_advance_slot(void);
+extern void stream_do_chores(uint64 ticket, TimestampTz now);
 
 #endif /* PUSHIDX_STREAM_H */

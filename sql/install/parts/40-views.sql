@@ -56,8 +56,10 @@ COMMENT ON FUNCTION pushidx.drop_slot IS
 CREATE FUNCTION pushidx.check_setup() RETURNS TABLE (item text, ok boolean, advice text)
     LANGUAGE sql SET search_path = pg_catalog, pg_temp
 AS $$
-    WITH decoder AS (
-        SELECT * FROM pushidx.workers WHERE kind = 'decoder'
+    WITH workers AS (
+        SELECT * FROM pushidx.workers
+    ), decoder AS (
+        SELECT * FROM workers WHERE kind = 'decoder'
     ), slots AS (
         SELECT count(*) AS others
           FROM pg_replication_slots
@@ -83,7 +85,7 @@ AS $$
                 (SELECT others + 4 FROM slots))),
         ('max_worker_processes',
          current_setting('max_worker_processes')::integer >= 3 AND NOT EXISTS (
-             SELECT FROM decoder WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'),
+             SELECT FROM workers WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'),
          format('ALTER SYSTEM SET max_worker_processes = %s; -- then restart the server',
                 current_setting('max_worker_processes')::integer + 4)),
         ('primary',
@@ -100,7 +102,10 @@ AS $$
                           ELSE 'It is not running: ' || last_error END
                 FROM decoder),
              (SELECT format('SELECT pushidx.watch(%L); -- starts it, once all else is in order', tbl)
-                FROM pushidx.watched LIMIT 1)))
+                FROM pushidx.watched LIMIT 1))),
+        ('durable channels',
+         NOT EXISTS (SELECT FROM workers WHERE kind = 'restorer' AND last_error IS NOT NULL),
+         (SELECT 'They are not in memory yet: ' || last_error FROM workers WHERE kind = 'restorer'))
     )
     SELECT item, ok, CASE WHEN NOT ok THEN advice END FROM checks
 $$;

@@ -68,7 +68,13 @@ CREATE EVENT TRIGGER pushidx_before_drop_extension ON ddl_command_start
     EXECUTE FUNCTION pushidx.before_drop_extension();
 COMMENT ON EVENT TRIGGER pushidx_before_drop_extension IS 'see pushidx.before_drop_extension()';
 
+CREATE EVENT TRIGGER pushidx_follow_renames ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE')
+    EXECUTE FUNCTION pushidx.follow_renames();
+COMMENT ON EVENT TRIGGER pushidx_follow_renames IS 'see pushidx.follow_renames()';
+
 -- Also under session_replication_role = replica.
+ALTER EVENT TRIGGER pushidx_follow_renames ENABLE ALWAYS;
 ALTER EVENT TRIGGER pushidx_follow_partitions ENABLE ALWAYS;
 ALTER EVENT TRIGGER pushidx_forget_dropped ENABLE ALWAYS;
 ALTER EVENT TRIGGER pushidx_before_drop_extension ENABLE ALWAYS;

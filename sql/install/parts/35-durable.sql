@@ -1,0 +1,170 @@
+--
+-- Durable channels.  The C code knows these tables' columns by position, and finds rows by the
+-- leading columns of their primary keys.  Each table has one kind of writer at a time, so none
+-- waits for another.  Only superusers and pg_read_all_data can read them, as pg_dump must.
+--
+
+CREATE TABLE pushidx.durable_channels (
+    id bigint PRIMARY KEY,
+    format smallint NOT NULL,
+    name text NOT NULL UNIQUE,
+    owner regrole NOT NULL,
+    notify boolean NOT NULL,
+    idle_microseconds bigint,
+    first_seq bigint NOT NULL
+);
+COMMENT ON TABLE pushidx.durable_channels IS
+    'internal: durable channels; "format" covers a channel''s rows in the other tables too';
+
+CREATE TABLE pushidx.durable_cursors (
+    channel bigint PRIMARY KEY,
+    seq bigint NOT NULL,
+    bytes bigint NOT NULL
+) WITH (fillfactor = 20);
+COMMENT ON TABLE pushidx.durable_cursors IS 'internal: how far each channel has been consumed';
+
+CREATE TABLE pushidx.durable_tails (
+    channel bigint PRIMARY KEY,
+    seq bigint NOT NULL,
+    bytes bigint NOT NULL,
+    discarded_seq bigint NOT NULL,
+    discarded_bytes bigint NOT NULL,
+    resets bigint NOT NULL,
+    origin bigint NOT NULL,
+    lsn pg_lsn NOT NULL
+) WITH (fillfactor = 20);
+COMMENT ON TABLE pushidx.durable_tails IS
+    'internal: how far each channel has been stored, and from which server''s WAL';
+
+CREATE TABLE pushidx.durable_events (
+    channel bigint,
+    seq bigint,
+    subscriptions bigint[] NOT NULL,
+    op text NOT NULL,
+    cause text,
+    tbl regclass NOT NULL,
+    key json,
+    new json,
+    old json,
+    lsn pg_lsn NOT NULL,
+    xid xid8,
+    committed_at timestamptz,
+    last_in_xact boolean NOT NULL,
+    detail text,
+    bytes bigint NOT NULL,
+    stored_at timestamptz NOT NULL,
+    PRIMARY KEY (channel, seq)
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
+COMMENT ON TABLE pushidx.durable_events IS
+    'internal: events, until a moment after they are consumed; "bytes" is a running total';
+
+CREATE TABLE pushidx.durable_subscriptions (
+    channel bigint,
+    id bigint,
+    ready boolean NOT NULL,
+    digest bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    params text[],
+    frozen text[],
+    tbl regclass NOT NULL,
+    subscriber regrole NOT NULL,
+    renewable boolean NOT NULL,
+    initial boolean NOT NULL,
+    filter text,
+    names_then text[] NOT NULL,
+    names_now text[],
+    columns text[],
+    split_on text[],
+    bind_on text,
+    claims text[],
+    PRIMARY KEY (channel, id)
+);
+COMMENT ON TABLE pushidx.durable_subscriptions IS
+    'internal: subscriptions as their text, with the settings that it was read under';
+
+CREATE TABLE pushidx.durable_bindings (
+    channel bigint,
+    subscription bigint,
+    hash bigint,
+    xid bigint,
+    position bigint,
+    value text NOT NULL,
+    PRIMARY KEY (channel, subscription, hash, xid, position)
+);
+COMMENT ON TABLE pushidx.durable_bindings IS 'internal: a row for each bind that stands';
+
+CREATE TABLE pushidx.durable_steps (
+    channel bigint,
+    xid bigint,
+    position bigint,
+    subscription bigint NOT NULL,
+    kind "char" NOT NULL,
+    value text,
+    PRIMARY KEY (channel, xid, position)
+);
+COMMENT ON TABLE pushidx.durable_steps IS
+    'internal: calls of subscribe(), bind() and the like that a channel''s tail has yet to pass';
+
+CREATE TABLE pushidx.durable_progress (
+    origin bigint PRIMARY KEY,
+    lsn pg_lsn NOT NULL
+);
+COMMENT ON TABLE pushidx.durable_progress IS
+    'internal: the point of the WAL that all channels have been stored up to; never dumped';
+
+SELECT pg_catalog.pg_extension_config_dump('pushidx.durable_channels', '');
+SELECT pg_catalog.pg_extension_config_dump(
+           t, 'WHERE channel IN (SELECT id FROM pushidx.durable_channels)')
+  FROM pg_catalog.unnest('{pushidx.durable_cursors, pushidx.durable_tails, pushidx.durable_events,
+                           pushidx.durable_subscriptions, pushidx.durable_bindings,
+                           pushidx.durable_steps}'::regclass[]) t;
+
+-- pushidx's own writes fire no triggers, so this one tells of a restore.
+CREATE FUNCTION pushidx.notice_restore() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_notice_restore';
+COMMENT ON FUNCTION pushidx.notice_restore IS 'internal: has restored channels brought to life';
+
+CREATE TRIGGER notice_restore AFTER INSERT ON pushidx.durable_channels
+    EXECUTE FUNCTION pushidx.notice_restore();
+ALTER TABLE pushidx.durable_channels ENABLE ALWAYS TRIGGER notice_restore;
+
+-- A restore adds primary keys and policies after the rows.
+CREATE FUNCTION pushidx.restore_is_under_way() RETURNS boolean
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT EXISTS (SELECT FROM pg_stat_activity
+                    WHERE datname = current_database() AND application_name = 'pg_restore')
+        OR NOT EXISTS (SELECT FROM pushidx.durable_progress)
+           AND EXISTS (SELECT FROM pushidx.watched w
+                        WHERE NOT EXISTS (SELECT FROM pg_index
+                                           WHERE indrelid = w.tbl AND indisprimary AND indisvalid)
+                          AND w.tbl IN (SELECT oid FROM pg_class)
+                          AND w.tbl IN (SELECT tbl FROM pushidx.durable_subscriptions))
+$$;
+COMMENT ON FUNCTION pushidx.restore_is_under_way IS 'internal: is the schema still incomplete?';
+
+CREATE FUNCTION pushidx.record_rename(root regclass, old text, new text) RETURNS void
+    LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+    UPDATE pushidx.durable_subscriptions
+       SET names_now = array_replace(names_now, $2, $3),
+           columns = array_replace(columns, $2, $3),
+           split_on = array_replace(split_on, $2, $3),
+           bind_on = CASE bind_on WHEN $2 THEN $3 ELSE bind_on END
+     WHERE tbl IN (SELECT m FROM pushidx.members(ARRAY[root::oid]) m
+                    WHERE m IN (SELECT tbl::oid FROM pushidx.watched))
+       AND $2 = ANY (names_now || columns || split_on || bind_on)
+$$;
+COMMENT ON FUNCTION pushidx.record_rename IS
+    'internal: keeps stored subscriptions attached to a renamed column';
+
+CREATE FUNCTION pushidx.follow_renames() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_follow_renames';
+COMMENT ON FUNCTION pushidx.follow_renames IS 'internal: calls record_rename()';
+
+REVOKE EXECUTE ON FUNCTION
+    pushidx.notice_restore, pushidx.restore_is_under_way, pushidx.record_rename,
+    pushidx.follow_renames
+    FROM PUBLIC;
+
+

@@ -1,0 +1,295 @@
+/*
+ * store.c
+ *	  Moving a durable channel's events from its queue to its tables.
+ */
+#include "postgres.h"
+
+#include "commands/async.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+
+#include "channel/cursor.h"
+#include "channel/session.h"
+#include "channel/store.h"
+
+typedef struct Storing
+{
+	int64 id;
+	ResultRow tail;
+	bool dropped; /* then records are only consumed */
+	StoredWriter events;
+	TimestampTz now;
+
+	/* An event is written once the next record shows whether it ends its transaction. */
+	ResultRow held;
+	MemoryContext held_context;
+	MemoryContext scratch;
+	bool at_boundary;
+	Stored result;
+} Storing;
+
+static void
+add_to_tail(Storing *storing, int column, int64 amount)
+{
+	storing->tail.values[column] = Int64GetDatum(stored_int(&storing->tail, column) + amount);
+}
+
+static void
+write_held(Storing *storing)
+{
+	if (storing->held.ncolumns == 0)
+		return;
+	stored_write(&storing->events, &storing->held);
+	storing->held.ncolumns = 0;
+	MemoryContextReset(storing->held_context);
+}
+
+static void
+hold_event(Storing *storing, const Event *event)
+{
+	MemoryContext caller;
+
+	write_held(storing);
+	add_to_tail(storing, TAIL_SEQ, 1);
+	add_to_tail(storing, TAIL_BYTES, event_size(event));
+	add_to_tail(storing, TAIL_RESETS, event->op == EVENT_RESET);
+	storing->result.events++;
+
+	caller = MemoryContextSwitchTo(storing->held_context);
+	result_add(&storing->held, Int64GetDatum(storing->id));
+	event_to_row(stored_int(&storing->tail, TAIL_SEQ), event, &storing->held);
+	result_add(&storing->held, storing->tail.values[TAIL_BYTES]);
+	result_add(&storing->held, TimestampTzGetDatum(storing->now));
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+set_column(int64 id, int64 subscription, int column, Datum value)
+{
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false);
+	if (stored_next(&scan) && scan.row.values[column] != value)
+	{
+		scan.row.values[column] = value;
+		stored_update(&scan);
+	}
+	stored_end(&scan);
+}
+
+static void
+remove_subscription(int64 id, int64 subscription)
+{
+	(void) stored_delete_all(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, 1);
+	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
+}
+
+static bool
+has_subscription(int64 id, int64 subscription)
+{
+	StoredScan scan;
+	bool found;
+
+	stored_begin(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false);
+	found = stored_next(&scan);
+	stored_end(&scan);
+	return found;
+}
+
+/* Equal values have one text, that of the first to be bound. */
+static void
+apply_bind(int64 id, const ResultRow *step, bool bind)
+{
+	char *value = TextDatumGetCString(step->values[CALL_VALUE]);
+	int64 keys[] = {id, stored_int(step, CALL_SUBSCRIPTION), 0};
+	StoredScan scan;
+
+	/* Not the server's hash function, whose results depend on the byte order. */
+	for (const unsigned char *next = (unsigned char *) value; *next != '\0'; next++)
+		keys[2] = (int64) hash_mix(keys[2] + *next);
+
+	if (bind && has_subscription(id, keys[1]))
+		stored_insert(STORED_BINDINGS,
+					  &(ResultRow){NUM_BOUND_COLUMNS,
+								   {Int64GetDatum(id), Int64GetDatum(keys[1]),
+									Int64GetDatum(keys[2]), step->values[CALL_XID],
+									step->values[CALL_POSITION], CStringGetTextDatum(value)}});
+	if (bind)
+		return;
+
+	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
+	while (stored_next(&scan))
+	{
+		if (strcmp(TextDatumGetCString(scan.row.values[BOUND_VALUE]), value) != 0)
+			continue;
+		stored_delete(&scan);
+		break;
+	}
+	stored_end(&scan);
+}
+
+void
+store_apply_steps(int64 id, int64 xid)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx step", ALLOCSET_DEFAULT_SIZES);
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, xid != 0 ? 2 : 1, false);
+	while (stored_next(&scan))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		char kind = DatumGetChar(scan.row.values[CALL_KIND]);
+
+		if (kind == CALL_UNSUBSCRIBE)
+			remove_subscription(id, stored_int(&scan.row, CALL_SUBSCRIPTION));
+		else if (kind == CALL_BIND || kind == CALL_UNBIND)
+			apply_bind(id, &scan.row, kind == CALL_BIND);
+		stored_delete(&scan);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	stored_end(&scan);
+	MemoryContextDelete(scratch);
+}
+
+static void
+apply_effect(Storing *storing, const Event *event, int index)
+{
+	int64 subject = event->ids[index];
+
+	if (event->op == EVENT_END)
+		remove_subscription(storing->id, subject);
+	else if (event->op == EVENT_STEPS)
+		store_apply_steps(storing->id, subject);
+	else if (event->op == EVENT_RENEWED)
+		set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(event->moment.time));
+	else
+		set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
+}
+
+static void
+store_record(int64 seq, const Event *event, void *arg)
+{
+	Storing *storing = arg;
+
+	storing->at_boundary = event->last_in_xact;
+	storing->result.lsn = event->moment.lsn;
+	if (storing->dropped)
+		return;
+
+	if (event_op_is_delivered(event->op))
+		hold_event(storing, event);
+	if (event->op == EVENT_DISCARD)
+	{
+		storing->tail.values[TAIL_DISCARDED_SEQ] = storing->tail.values[TAIL_SEQ];
+		storing->tail.values[TAIL_DISCARDED_BYTES] = storing->tail.values[TAIL_BYTES];
+	}
+	for (int i = 0; !event_op_is_row(event->op) && i < event->nids; i++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(storing->scratch);
+
+		apply_effect(storing, event, i);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(storing->scratch);
+	}
+	if (event->last_in_xact)
+	{
+		storing->held.values[ROW_LAST_IN_XACT] = BoolGetDatum(true);
+		write_held(storing);
+	}
+}
+
+static void
+begin_storing(Storing *storing, int64 id)
+{
+	*storing = (Storing){.id = id, .now = GetCurrentTimestamp(), .at_boundary = true};
+	storing->dropped = !stored_get(STORED_TAILS, id, &storing->tail);
+	storing->events = stored_open(STORED_EVENTS);
+	storing->held_context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
+	storing->scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx effect", ALLOCSET_DEFAULT_SIZES);
+}
+
+static void
+end_storing(Storing *storing)
+{
+	StoredScan scan;
+
+	write_held(storing);
+	stored_close(&storing->events);
+	MemoryContextDelete(storing->held_context);
+	MemoryContextDelete(storing->scratch);
+	if (storing->dropped)
+		return;
+
+	/* If it has been dropped and swept meanwhile, our rows must not stay behind. */
+	stored_begin(&scan, STORED_TAILS, &storing->id, 1, false);
+	if (!stored_next(&scan))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("a channel was dropped while its events were stored")));
+	scan.row = storing->tail;
+	stored_update(&scan);
+	stored_end(&scan);
+	storing->result.tail_bytes = stored_int(&storing->tail, TAIL_BYTES);
+	storing->result.discarded_bytes = stored_int(&storing->tail, TAIL_DISCARDED_BYTES);
+}
+
+Stored
+store_channel(Channel *channel, int64 enough)
+{
+	QueueCursor cursor = session_cursor(channel);
+	Storing storing;
+
+	if (!cursor_has_events(&channel->queue, &cursor))
+		return (Stored){channel, .drained = true};
+
+	begin_storing(&storing, channel->options.durable_id);
+	(void) cursor_read(&channel->queue, &cursor, enough, store_record, &storing);
+	while (!storing.at_boundary &&
+		   cursor_read_transaction(&channel->queue, &cursor, store_record, &storing) > 0)
+		;
+	session_set_cursor(channel, &cursor);
+
+	storing.tail.values[TAIL_ORIGIN] = Int64GetDatum(durable_origin());
+	storing.tail.values[TAIL_LSN] = LSNGetDatum(storing.result.lsn);
+	end_storing(&storing);
+	if (channel->options.notify && storing.result.events > 0)
+		Async_Notify(NameStr(channel->name), "");
+
+	storing.result.channel = channel;
+	storing.result.drained = !cursor_has_events(&channel->queue, &cursor);
+	return storing.result;
+}
+
+void
+store_announce(int64 id, const Stored *stored)
+{
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		DurableNotes *notes = &channel->durable;
+
+		notes->stored_bytes = Max(notes->stored_bytes, stored->tail_bytes);
+		notes->released_bytes = Max(notes->released_bytes, stored->discarded_bytes);
+		notes->stored_lsn = Max(notes->stored_lsn, stored->lsn);
+	}
+	LWLockRelease(&database->lock);
+	if (stored->events > 0)
+		ConditionVariableBroadcast(durable_bell(id));
+}
+
+void
+store_end(int64 id, const Event *event)
+{
+	Storing storing;
+
+	begin_storing(&storing, id);
+	store_record(0, event, &storing);
+	end_storing(&storing);
+}

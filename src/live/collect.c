@@ -1,0 +1,147 @@
+/*
+ * collect.c
+ *	  receive() on a durable channel.
+ *
+ * Consuming is an update of the channel's cursor, and so commits or rolls back with whatever
+ * else the reader does.  Nothing in shared memory is pinned, so that can be prepared too.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "channel/session.h"
+#include "live/collect.h"
+#include "live/restore.h"
+#include "live/settle.h"
+#include "live/transaction.h"
+
+/* Nothing rings when the reader before us commits. */
+#define TURN_INTERVAL_MS 10
+
+/* Nor for certain when a channel that is not in memory is dropped. */
+#define WAIT_INTERVAL_MS 1000
+
+DurableChannel *
+collect_find(const char *name)
+{
+	int64 id = 0;
+	List *found;
+
+	if (name == NULL || (session_knows(name, &id) && id == 0) ||
+		(found = durable_list(id, name)) == NIL)
+		return NULL;
+	if (!has_privs_of_role(GetUserId(), ((DurableChannel *) linitial(found))->owner))
+		session_refuse_access(name);
+	return linitial(found);
+}
+
+/* Note that it has a reader.  Returns whether events are on their way to its tables. */
+static bool
+check_in(int64 id)
+{
+	Channel *channel;
+	bool coming = true;
+	bool load = false;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		load = channel->durable.awaits_reader;
+		channel->durable.awaits_reader = false;
+		channel->durable.last_read = GetCurrentTimestamp();
+		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
+				 channel->stale.count > 0 || channel->durable.dormant || channel->queue.backlog > 0;
+	}
+	LWLockRelease(&database->lock);
+	if (load)
+		(void) job_demand(JOB_LOAD);
+	return coming;
+}
+
+static void
+await_events(int64 id, TimestampTz deadline)
+{
+	Channel *channel;
+	TimestampTz awaited_until = 0;
+	Job late;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((channel = channel_find_durable(id)) != NULL)
+		awaited_until = channel->awaited_until;
+	LWLockRelease(&database->lock);
+
+	deadline =
+		Max(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
+	if (!restore_await(deadline) || !database_await(database_take_ticket(database), deadline) ||
+		!settle_jobs(deadline, &late))
+		return;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL && channel->awaited_until == awaited_until)
+		channel->awaited_until = 0;
+	LWLockRelease(&database->lock);
+}
+
+static bool
+sleep_on(int64 id, TimestampTz deadline, long longest)
+{
+	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+	if (left > 0)
+		(void) ConditionVariableTimedSleep(durable_bell(id), Min(left, longest),
+										   compat_wait_event("PushidxReceive"));
+	return left > 0;
+}
+
+static DurableState
+read_state(const DurableChannel *channel)
+{
+	DurableState state;
+
+	if (durable_list(channel->options.durable_id, NULL) == NIL ||
+		!durable_state(channel->options.durable_id, &state))
+		session_report_missing(channel->name);
+	return state;
+}
+
+void
+collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
+			   RowSink sink, void *arg)
+{
+	int64 id = channel->options.durable_id;
+	DurableState state;
+	DurablePosition start;
+	DurablePosition end;
+	bool coming;
+
+	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
+	while (!durable_try_read(id))
+		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
+			return;
+
+	coming = check_in(id);
+	state = read_state(channel);
+	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
+	while (durable_read(id, &end, limit, sink, arg) == 0)
+	{
+		if (coming)
+			await_events(id, deadline);
+		else if (!sleep_on(id, deadline, WAIT_INTERVAL_MS))
+			break;
+		coming = false;
+		(void) check_in(id);
+		(void) read_state(channel);
+	}
+
+	if (after != NULL)
+		end = start;
+	if (end.seq > state.consumed.seq)
+	{
+		durable_consume(id, end);
+		fault_point("consume");
+	}
+}

@@ -1,0 +1,23 @@
+/*
+ * record.h
+ *	  A durable subscription's rows: writing them in its maker's transaction, and reading them.
+ */
+#ifndef PUSHIDX_RECORD_H
+#define PUSHIDX_RECORD_H
+
+#include "channel/stored.h"
+#include "live/enrol.h"
+
+/* Before a step on a durable channel: may the transaction write, and is it still there? */
+extern void record_begin(Channel *channel);
+
+/* The kind is one of CALL_*.  Nothing is done unless the channel is durable. */
+extern void record_step(Channel *channel, char kind, int64 subscription, const char *value);
+extern void record_subscription(const Enrolment *enrolment);
+
+/* The parts of a row that subscriptions of one form share. */
+extern bool record_same_form(const ResultRow *a, const ResultRow *b);
+extern void record_read_form(const ResultRow *row, const TableInfo *table, Enrolment *enrolment);
+extern List *record_strings(const ResultRow *row, int column);
+
+#endif /* PUSHIDX_RECORD_H */

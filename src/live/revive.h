@@ -1,0 +1,26 @@
+/*
+ * revive.h
+ *	  Bringing a dormant channel's stored subscriptions back to shared memory.
+ */
+#ifndef PUSHIDX_REVIVE_H
+#define PUSHIDX_REVIVE_H
+
+#include "utils/hsearch.h"
+
+#include "base/job.h"
+#include "channel/channel.h"
+
+typedef struct Revival
+{
+	Channel *channel;
+	Outcome outcome; /* other than done, if some had to be left */
+	int64 last_id;
+	HTAB *steps; /* those that the channel's tail has not passed, by subscription */
+	List *xids;	 /* of those steps, as pointers */
+} Revival;
+
+/* Each needs a transaction.  The second returns whether there are more. */
+extern void revive_begin(Revival *revival);
+extern bool revive_some(Revival *revival);
+
+#endif /* PUSHIDX_REVIVE_H */

@@ -1,0 +1,155 @@
+/*
+ * loader.c
+ *	  Loading the rows of durable channels' subscriptions, and vacuuming their tables.
+ *
+ * Either can take long, so the applier does neither.  While it loads for a channel, the loader
+ * is its reader, and stores its events.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "commands/vacuum.h"
+#include "nodes/makefuncs.h"
+#include "replication/origin.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "channel/session.h"
+#include "channel/store.h"
+#include "live/load.h"
+#include "live/settle.h"
+#include "live/transaction.h"
+#include "worker/applier.h"
+
+/* Autovacuum comes once a minute, which is a gigabyte of events at full speed. */
+#define VACUUM_AFTER_ROWS 100000
+
+#define TURN_MS 1000
+
+void
+loader_count_swept(int64 rows)
+{
+	if (rows > 0 && pg_atomic_add_fetch_u64(&database->swept, rows) >= VACUUM_AFTER_ROWS)
+		(void) job_demand(JOB_LOAD);
+}
+
+static void
+vacuum_events(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	VacuumStmt *statement = makeNode(VacuumStmt);
+
+	pg_atomic_write_u64(&database->swept, 0);
+	statement->is_vacuumcmd = true;
+	statement->options = list_make3(makeDefElem("skip_locked", NULL, -1),
+									makeDefElem("truncate", (Node *) makeString("off"), -1),
+									makeDefElem("parallel", (Node *) makeInteger(0), -1));
+	statement->rels = list_make1(
+		makeVacuumRelation(makeRangeVar(EXTENSION_SCHEMA, "durable_events", -1), InvalidOid, NIL));
+
+	/* VACUUM commits, and keeps its own state under the portal. */
+	StartTransactionCommand();
+	PortalContext = caller;
+	if (OidIsValid(stored_relid(STORED_EVENTS)))
+		ExecVacuum(make_parsestate(NULL), statement, true);
+	PortalContext = NULL;
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
+}
+
+/* Returns how many of its subscriptions are due.  With "channel", it is pinned if any are. */
+static int64
+count_due(int64 id, Channel **pinned)
+{
+	Channel *channel;
+	int64 count = 0;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL && channel_awaits_loader(channel))
+		count = channel->due.count;
+	if (count > 0 && pinned != NULL)
+	{
+		session_pin(*pinned = channel);
+		channel->durable.wanted_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TURN_MS);
+	}
+	LWLockRelease(&database->lock);
+	return count;
+}
+
+static void
+become_reader(Channel *channel)
+{
+	while (!session_try_read(channel))
+		(void) ConditionVariableTimedSleep(&channel->queue.changed, TURN_MS,
+										   compat_wait_event("PushidxReceive"));
+	ConditionVariableCancelSleep();
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel->durable.wanted_until = 0;
+	LWLockRelease(&database->lock);
+}
+
+/* One cut's worth.  False if nothing could be loaded. */
+static bool
+load_some(int64 id)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+	Channel *channel = NULL;
+	Stored stored = {0};
+	bool loaded = false;
+
+	if (live_begin_work() && count_due(id, &channel) > 0)
+	{
+		become_reader(channel);
+		if (channel->load.state != LOAD_IDLE)
+			(void) database_await(database_take_ticket(database), deadline);
+		loaded = channel->load.state == LOAD_IDLE && load_due_rows(channel, deadline);
+		stored = store_channel(channel, channel->queue.backlog + 1);
+		fault_point("stored");
+	}
+	live_commit_work();
+	store_announce(id, &stored);
+	(void) job_demand(JOB_APPLY);
+	return loaded;
+}
+
+static List *
+list_channels(void)
+{
+	List *ids = NIL;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (channel_awaits_loader(channel))
+			ids = lappend(
+				ids, memcpy(palloc(sizeof(int64)), &channel->options.durable_id, sizeof(int64)));
+	}
+	LWLockRelease(&database->lock);
+	return ids;
+}
+
+Outcome
+loader_round(void)
+{
+	ListCell *cell;
+
+	replorigin_session_origin = DoNotReplicateId;
+	foreach(cell, list_channels())
+	{
+		int64 id = *(int64 *) lfirst(cell);
+		int64 due = count_due(id, NULL);
+
+		/* For as long as that gets us anywhere. */
+		for (int64 before = PG_INT64_MAX; due > 0 && due < before && load_some(id);
+			 due = count_due(id, NULL))
+			before = due;
+	}
+	if (pg_atomic_read_u64(&database->swept) >= VACUUM_AFTER_ROWS)
+		vacuum_events();
+	return list_channels() != NIL ? OUTCOME_RETRY : OUTCOME_DONE;
+}
