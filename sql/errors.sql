@@ -30,7 +30,7 @@ SELECT outcome(format('pushidx.watch(%L)', name))
 SELECT outcome($$pushidx.subscribe('t')$$);
 SELECT pushidx.watch('t');
 
--- A filter is one immutable expression over the row.
+-- A filter is one immutable expression over the row, whose subqueries read watched tables.
 CREATE FUNCTION counted() RETURNS bigint STABLE LANGUAGE plpgsql
     AS 'BEGIN RETURN (SELECT count(*) FROM keyless); END';
 CREATE FUNCTION listed(int) RETURNS boolean IMMUTABLE LANGUAGE sql
@@ -39,6 +39,8 @@ SELECT outcome(format('pushidx.subscribe(%L, %L)', 't', filter)) FROM (VALUES
     (''), ('true; DROP TABLE t'), ('true) OR (true'), ('true FROM keyless'), ('true, true'),
     ('true ORDER BY 1'), ('n'), ('nope = 1'), ('count(*) > 0'), ('n = $1'),
     ('n IN (SELECT id FROM keyless)'), ('n = counted()'), ('listed(n)'),
+    ('EXISTS (SELECT FROM t other WHERE other.n < t.n)'),
+    ('n IN (SELECT id FROM t WHERE at > now())'), ('n IN (SELECT id FROM t FOR UPDATE)'),
     ('ctid IS NULL'), ('t IS NULL'), ('n < random()'), ('at::date = ''2020-01-01''')
 ) f (filter);
 SELECT split_part(outcome($$pushidx.subscribe('t', 'true' || repeat(' ', 1024 * 1024))$$), E'\n', 2);

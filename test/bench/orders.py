@@ -24,13 +24,13 @@ def subscribe_tenants(conn: Connection, tenants: int) -> float:
                  " initial => false)) FROM generate_series(1, %s::int) n", [tenants])
     conn.execute("SELECT pushidx.sync()")
     seconds = time.perf_counter() - start
-    _await_ready(conn, tenants)
+    await_ready(conn, tenants)
     return seconds
 
 
 def subscribe_to_everything(conn: Connection) -> None:
     conn.execute("SELECT pushidx.subscribe('orders', initial => false)")
-    _await_ready(conn, 1)
+    await_ready(conn, 1)
 
 
 def unsubscribe_all(conn: Connection) -> None:
@@ -40,7 +40,7 @@ def unsubscribe_all(conn: Connection) -> None:
         pass
 
 
-def _await_ready(conn: Connection, subscriptions: int) -> None:
+def await_ready(conn: Connection, subscriptions: int) -> None:
     while subscriptions > 0:
         events = conn.execute("SELECT op, cardinality(subscriptions)"
                               " FROM pushidx.receive(timeout => '30s')").fetchall()

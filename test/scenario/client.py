@@ -102,6 +102,7 @@ class Subscription(Fold):
         self.session, self.id, self.tbl, self.filter, self.params = session, id, tbl, filter, params
         self.columns, self.bind_on = options.get("columns"), options.get("bind_on")
         self.channel = options.get("channel")
+        self.oracle = None      # whose query to compare with, if not the session's oracle's
         self.bound = Counter()
         self.unread, self.events = [], []
 
@@ -125,7 +126,7 @@ class Subscription(Fold):
 
     def query(self):
         """The rows that plain SQL returns for this subscription now."""
-        oracle = self.session.oracle
+        oracle = self.oracle or self.session.oracle
         columns = "*"
         if self.columns is not None:
             key = oracle.column("""SELECT attname FROM pg_index JOIN pg_attribute

@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import NOT_ALLOWED, UNSUPPORTED, fails
+from client import NOT_ALLOWED, fails
 
 pytestmark = pytest.mark.usefixtures("orders")
 
@@ -164,15 +164,6 @@ def test_a_dropped_subscriber_gets_nothing_more(db):
     db.outside("DROP ROLE bob")
     db.sql(SECRET)
     assert_lost_access(sub)
-
-
-def test_row_security_is_refused_where_it_applies(db, alice, bob):
-    db.sql(f"GRANT SELECT ON orders TO alice; ALTER TABLE orders OWNER TO bob; {POLICY}")
-    for setting in ("on", "off"):
-        alice.sql(f"SET row_security = {setting}")
-        with fails(UNSUPPORTED, "orders"):
-            alice.subscribe("orders")
-    assert bob.subscribe("orders").news() == "add 1, add 2, add 3, ready"
 
 
 def test_a_channel_and_its_subscriptions_belong_to_their_owner(db, alice, bob):

@@ -44,8 +44,9 @@ def test_sql_json(db):
     sub = db.live("docs", "json_exists(j, '$.s') AND json_value(j, '$.n' RETURNING int) = 1")
     db.sql("""INSERT INTO docs VALUES (1, '{"s": 0, "n": 1}'), (2, '{"n": 1}')""")
     assert sub.news() == "add 1"
-    with fails(UNSUPPORTED, "subqueries"):
-        db.subscribe("docs", "json_array(SELECT id FROM orders) IS NULL")
+    sub = db.live("docs", "j -> 'n' <@ json_array(SELECT id FROM orders RETURNING jsonb)")
+    db.sql("DELETE FROM orders WHERE id = 1")
+    assert sub.news() == "reset subquery, ready"
 
 
 def test_a_row_of_a_type_that_no_column_has_is_refused(db):

@@ -125,18 +125,10 @@ def test_a_cast_to_json_that_raises_ends_only_those_that_send_the_column(db):
 
 
 def test_what_cannot_be_kept_true_is_refused(db):
-    db.sql("""CREATE TABLE members (tenant int PRIMARY KEY);
-        CREATE FUNCTION is_member(n int) RETURNS boolean IMMUTABLE LANGUAGE sql
-            AS 'SELECT EXISTS (SELECT FROM public.members WHERE tenant = n)';
-        CREATE FUNCTION moody(n int) RETURNS boolean STABLE LANGUAGE plpgsql
+    db.sql("""CREATE FUNCTION moody(n int) RETURNS boolean STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN n > 0; END';
-        CREATE FUNCTION pg_temp.fleeting(n int) RETURNS boolean IMMUTABLE RETURN n > 0;
-        CREATE FUNCTION mine() RETURNS int STABLE LANGUAGE sql AS 'SELECT min(tenant) FROM members';
-        CREATE FUNCTION yours() RETURNS int STABLE LANGUAGE plpgsql
-            AS 'BEGIN RETURN (SELECT min(tenant) FROM public.members); END'""")
+        CREATE FUNCTION pg_temp.fleeting(n int) RETURNS boolean IMMUTABLE RETURN n > 0""")
     for filter, name in [
-        ("tenant IN (SELECT tenant FROM members)", ""), ("EXISTS (SELECT FROM members)", ""),
-        ("is_member(tenant)", "member"), ("tenant = mine()", "mine"), ("tenant = yours()", ""),
         ("moody(tenant)", "moody"), ("amount > random()", "random"),
         ("pg_temp.fleeting(tenant)", "fleeting"),
         ("orders IS NOT NULL", ""), ("xmin = '1'", ""), ("status::timestamptz > '2024-01-01'", ""),
