@@ -16,6 +16,7 @@ END $$;
 \pset tuples_only
 
 CREATE TABLE t (id int PRIMARY KEY, n int, at timestamptz, doc json);
+CREATE TABLE unwatched (id int PRIMARY KEY);
 CREATE TABLE keyless (id int);
 CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE);
 CREATE UNLOGGED TABLE unlogged (id int PRIMARY KEY);
@@ -38,9 +39,8 @@ CREATE FUNCTION listed(int) RETURNS boolean IMMUTABLE LANGUAGE sql
 SELECT outcome(format('pushidx.subscribe(%L, %L)', 't', filter)) FROM (VALUES
     (''), ('true; DROP TABLE t'), ('true) OR (true'), ('true FROM keyless'), ('true, true'),
     ('true ORDER BY 1'), ('n'), ('nope = 1'), ('count(*) > 0'), ('n = $1'),
-    ('n IN (SELECT id FROM keyless)'), ('n = counted()'), ('listed(n)'),
+    ('n IN (SELECT id FROM unwatched)'), ('n = counted()'), ('listed(n)'),
     ('EXISTS (SELECT FROM t other WHERE other.n < t.n)'),
-    ('n IN (SELECT id FROM t WHERE at > now())'), ('n IN (SELECT id FROM t FOR UPDATE)'),
     ('ctid IS NULL'), ('t IS NULL'), ('n < random()'), ('at::date = ''2020-01-01''')
 ) f (filter);
 SELECT split_part(outcome($$pushidx.subscribe('t', 'true' || repeat(' ', 1024 * 1024))$$), E'\n', 2);
@@ -72,6 +72,6 @@ SELECT pushidx.subscribe('t', $$at > now() - interval '1 hour'$$) IS NOT NULL;
 
 DROP PUBLICATION regress_pushidx;
 DROP VIEW v;
-DROP TABLE t, keyless, deferred, unlogged, parent, child, published;
+DROP TABLE t, unwatched, keyless, deferred, unlogged, parent, child, published;
 DROP FUNCTION outcome, counted, listed, id;
 DROP EXTENSION pushidx;

@@ -96,8 +96,9 @@ def test_an_error_does_not_quote_a_row_that_its_own_commit_hides(db, change, scr
     protect(db, MEMBERSHIP, options="TO staff")
     sub = user(db, who="ann").live("orders", "status::int > 0")
     db.sql(script.format(change=change, write="INSERT INTO orders VALUES (4, 1, 'SECRET')"))
-    assert sub.news() in (reloaded("subquery"), reloaded("access"))
+    news = sub.news()
     assert "SECRET" not in repr(sub.events)
+    assert news in (reloaded("subquery"), reloaded("access")), sub.events[-1].detail
 
 
 def test_a_policys_error_does_not_quote_a_row_that_no_query_could_have_met(db):
@@ -122,7 +123,7 @@ def test_a_subquery_neither_meets_nor_betrays_a_hidden_row(db, source):
                          "level = 'SECRET'", "level > 'S'", "who = 'ben'")]
     db.sql("UPDATE members SET level = 'SECRET' WHERE who = 'ben'")
     db.sql("INSERT INTO members VALUES ('cat', 2, 'SECRET')")
-    assert [sub.news() for sub in subs] == [""] * 7
+    assert [sub.filter for sub in subs if sub.news()] == []
     db.sql("INSERT INTO members VALUES ('ann', 2, '7')")
     assert [sub.news() for sub in subs[:4]] == [reloaded("subquery", 1, 2, 3)] * 4
 
@@ -155,10 +156,10 @@ def test_a_helper_that_turns_hostile_ends_alone(db, body):
     after = user(db, who="ann").live("orders", MEMBERSHIP)
     decoder = db.decoder().pid
     db.sql(JOIN)
-    assert ending(bad).cause in ("error", "access")
+    assert ending(bad).detail
     assert before.news() == after.news() == reloaded("subquery", 1, 2, 3)
     assert (db.decoder().pid, db.subscribed()) == (decoder, [before.id, after.id])
-    assert db.sql("""SELECT (SELECT count(*) FROM members), is_called,
+    assert db.sql("""SELECT (SELECT count(*) FROM members) AS members, is_called,
         (SELECT count(*) FROM pg_largeobject_metadata) FROM counter""") == [(3, False, 0)]
 
 

@@ -261,7 +261,8 @@ def test_new_terms_take_effect_at_their_commit(db, case, script):
         db.sql(TOUCH)
     assert sub.news().removeprefix("edit 1, ") == reloaded("access", *ids)
     db.sql(TOUCH)
-    assert sub.news() == ", ".join(f"edit {id}" for id in ids)
+    sub.news()
+    assert sorted((e.op, e.key["id"]) for e in sub.events) == [("edit", id) for id in ids]
 
 
 @pytest.mark.parametrize("case", ["leave a role", "join a restricted role", "pg_has_role"])

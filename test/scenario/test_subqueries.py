@@ -1,11 +1,12 @@
 """Subqueries stay live, in filters and in policies alike."""
 
+import random
 from contextlib import suppress
 
 import psycopg
 import pytest
 
-from client import NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, fails, until
+from client import NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, canonical, fails, until
 from tenancy import (JOIN, LEAVE, ME, MEMBERSHIP, MINE, create_members, ending, guard,
                      paused_renewer, protect, refusal, reloaded, user)
 
@@ -333,6 +334,68 @@ def test_a_subquery_of_two_tables(db, subquery, plan):
         assert (sub.state, list(sub.rows)) == ("ready", [(id,) for id in ids])
 
 
+PLANS = {
+    "sequential": "enable_indexscan enable_bitmapscan", "index": "enable_seqscan enable_bitmapscan",
+    "bitmap": "enable_seqscan enable_indexscan", "merge": "enable_hashjoin enable_nestloop",
+}
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_no_plan_hides_what_a_subquery_depends_on(db, plan):
+    """Random changes, under subqueries that reach their rows in as many ways as there are."""
+    db.sql("".join(f"ALTER DATABASE {db.name} SET {name} = off;" for name in PLANS[plan].split()))
+    db.sql(f"""ALTER DATABASE {db.name} SET plan_cache_mode = force_generic_plan;
+        CREATE INDEX ON members (who, tenant); CREATE INDEX ON members (tenant DESC);
+        CREATE INDEX ON members (lower(level)); CREATE INDEX ON members (id) WHERE level = 'Open';
+        INSERT INTO orders SELECT n + 10, n FROM generate_series(0, 9) n;
+        CREATE FUNCTION each_of(VARIADIC names text[]) RETURNS SETOF int STABLE LANGUAGE plpgsql
+        AS $$ DECLARE name text; BEGIN FOREACH name IN ARRAY names LOOP
+            RETURN QUERY SELECT tenant FROM members WHERE who = name;
+        END LOOP; END $$;
+        CREATE FUNCTION top(name text) RETURNS int STABLE LANGUAGE sql
+            AS 'SELECT max(tenant) FROM members WHERE who = name';
+        CREATE FUNCTION first() RETURNS int STABLE LANGUAGE plpgsql AS $$ DECLARE m members; BEGIN
+            FOR m IN SELECT * FROM members ORDER BY id LOOP
+                IF m.level = 'open' THEN RETURN m.tenant; END IF;
+            END LOOP; RETURN NULL;
+        END $$""")
+    session = user(db, "postgres")
+    subs = [session.live("orders", f"tenant IN (SELECT {subquery})") for subquery in [
+        "count(*) FROM members", "min(tenant) FROM members", "count(note) FROM members",
+        "tenant FROM members WHERE who IN ('ann', 'cat') OR tenant = 3",
+        "tenant FROM members WHERE (who, tenant) > ('ben', 2)",
+        "tenant FROM members WHERE who LIKE 'a%' AND tenant IS NOT NULL",
+        "tenant FROM members WHERE lower(level) = 'open'",
+        "id % 10 FROM members WHERE level = 'Open'",
+        "tenant FROM members m WHERE to_jsonb(m) ->> 'note' = 'x'",
+        "tenant FROM members ORDER BY note, id LIMIT 2",
+        "count(*) FILTER (WHERE note = 'x') FROM members GROUP BY who",
+        "rank() OVER (PARTITION BY who ORDER BY level) FROM members",
+        "tenant FROM members EXCEPT SELECT tenant FROM members WHERE who = 'ann'",
+        "a.tenant FROM members a LEFT JOIN members b ON b.tenant = a.tenant AND b.who = 'cat'"
+        " WHERE b.id IS NULL",
+        "b.tenant FROM members a JOIN members b USING (level) WHERE a.who = 'ann' AND a.id < b.id",
+        "tenant FROM members WHERE who = (SELECT max(who) FROM members WHERE note = 'x')",
+        "tenant FROM members WHERE EXISTS (SELECT FROM members WHERE who = 'cat')",
+        "(SELECT max(tenant) FROM members WHERE who = n) FROM unnest('{ann,cat}'::text[]) n",
+        "top(n) FROM unnest('{ann,cat}'::text[]) n", "top(who) FROM members WHERE note = 'x'",
+        "each_of('ann', 'cat')", "first()",
+    ]]
+    rng = random.Random(plan)
+    for _ in range(25):
+        values = {"who": rng.choice(["ann", "ben", "cat"]), "tenant": rng.randrange(6),
+                  "level": rng.choice(["open", "Open", "shut"]), "note": rng.choice(["x", None])}
+        column = rng.choice(list(values))
+        one = f"id = (SELECT id FROM members ORDER BY md5(id || '{rng.random()}') LIMIT 1)"
+        update = f"UPDATE members SET {column} = {db.literals([values[column]])} WHERE {one}"
+        db.sql(rng.choice([f"INSERT INTO members VALUES ({db.literals(values.values())})",
+                           update, update, f"DELETE FROM members WHERE {one} AND id > 2"]))
+        session.drain()
+        for sub in subs:
+            assert sub.state == "ready", sub.unread[-1]
+            assert canonical(sub.rows.values()) == canonical(sub.query()), sub.filter
+
+
 def test_the_policies_of_the_table_that_is_read_apply(db):
     db.sql(f"{HELPERS}; {JOIN}; UPDATE members SET level = 'hidden' WHERE tenant = 2")
     protect(db, "level = 'open'", "members")
@@ -424,6 +487,17 @@ def test_names_and_literals_keep_their_meaning_when_evaluated_again(db):
     assert [sub.news() for sub in subs] == [reloaded("subquery", 3)] * 3
 
 
+def test_a_clock_in_the_filters_own_subquery_stays_frozen(db):
+    db.sql("ALTER TABLE members ADD until timestamptz")
+    db.notices.clear()
+    with db.conn.transaction():
+        sub = db.subscribe("orders", "tenant IN (SELECT tenant FROM members WHERE until > now())")
+        sub.filter = sub.filter.replace("now()", f"'{db.value('SELECT now()')}'")
+    assert (sub.news(), len(db.notices)) == ("ready", 1)
+    db.sql("UPDATE members SET until = now() WHERE who = 'ben'")
+    assert sub.news() == reloaded("subquery", 3)
+
+
 def test_a_partitioned_table_behind_a_subquery(db):
     db.sql("""DROP TABLE members;
         CREATE TABLE members (who text, tenant int, PRIMARY KEY (who, tenant))
@@ -472,7 +546,7 @@ def test_subqueries_that_cannot_be_kept_true_are_refused(db):
                    "status IN (SELECT rolname FROM pg_roles)",
                    "tenant IN (SELECT pid FROM pg_stat_activity)"]
     unsupported = [
-        f"tenant IN ({MINE} AND until > now())", "tenant IN (TABLE current)",
+        "tenant IN (TABLE current)",
         "tenant = ANY (unexpired())", f"tenant IN ({MINE} AND random() < 2)",
         "tenant IN (SELECT fickle())", "is_member(tenant)", "mislabelled(tenant)",
         "EXISTS (SELECT FROM members m WHERE m.tenant < orders.tenant)",
