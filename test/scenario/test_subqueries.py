@@ -345,6 +345,7 @@ def test_no_plan_hides_what_a_subquery_depends_on(db, plan):
     """Random changes, under subqueries that reach their rows in as many ways as there are."""
     db.sql("".join(f"ALTER DATABASE {db.name} SET {name} = off;" for name in PLANS[plan].split()))
     db.sql(f"""ALTER DATABASE {db.name} SET plan_cache_mode = force_generic_plan;
+        ALTER DATABASE {db.name} SET jit = off;
         CREATE INDEX ON members (who, tenant); CREATE INDEX ON members (tenant DESC);
         CREATE INDEX ON members (lower(level)); CREATE INDEX ON members (id) WHERE level = 'Open';
         INSERT INTO orders SELECT n + 10, n FROM generate_series(0, 9) n;
