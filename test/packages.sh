@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|bench|bench-vector|lint|arm ...
+# Usage: packages.sh demo|shell|test|bench|bench-vector|bench-guards|lint|arm ...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -56,6 +56,11 @@ for target; do
         need python3-numpy "$python" -c 'import numpy'
         need python3-venv "$python" -c 'import ensurepip'
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
+        need wordnet-base test -f /usr/share/wordnet/data.noun
+        ;;
+    bench-guards)
+        need python3-numpy "$python" -c 'import numpy'
+        need python3-venv "$python" -c 'import ensurepip'
         need wordnet-base test -f /usr/share/wordnet/data.noun
         ;;
     arm)

@@ -1,7 +1,7 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell test bench bench-vector lint format
+STANDALONE = demo shell test bench bench-vector bench-guards lint format
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -20,6 +20,9 @@ bench:
 
 bench-vector:
 	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && $(run) bench.vector $(ARGS)
+
+bench-guards:
+	@$(run) bench.searches $(ARGS)
 
 test:
 	@$(run) suites $(ARGS)

@@ -40,4 +40,11 @@ extern List *shape_expressions(const Shape *shape);
 extern Bitmapset *shape_columns(const Shape *shape);
 extern Persona shape_persona(const Shape *shape);
 
+/* Whose time computing it spends.  Reading a column is nobody's doing, and is not timed. */
+static inline Oid
+shape_owner(const Shape *shape)
+{
+	return shape->has_expressions ? shape->role : InvalidOid;
+}
+
 #endif /* PUSHIDX_SHAPE_H */

@@ -66,7 +66,8 @@ compute_shapes(Change *change)
 		else if (shape->shape->trust == TRUST_SAFE)
 			compute_keys(shape, change);
 		else
-			trials = trial_add(trials, shape, shape_persona(shape->shape), shape->shape->role);
+			trials =
+				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
 	}
 
 	/* An error is not theirs to hear: another clause may keep their filter from reaching it. */

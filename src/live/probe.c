@@ -212,7 +212,7 @@ find_candidates(Probe *probe)
 		if (shape->trust >= TRUST_EXTENSION && collect(probe, list_make1(probed), false) == NIL)
 			continue;
 		probed_shapes = lappend(probed_shapes, probed);
-		trials = trial_add(trials, probed, shape_persona(shape), shape->role);
+		trials = trial_add(trials, probed, shape_persona(shape), shape_owner(shape));
 	}
 	trial_run_all(trials, compute_keys, probe);
 	return collect(probe, probed_shapes, true);

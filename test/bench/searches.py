@@ -1,6 +1,7 @@
 """Saved searches: what a new row costs with guards, scanned, and from a trigger on a table."""
 
 import argparse
+import itertools
 import os
 import platform
 import statistics
@@ -23,6 +24,8 @@ VECTOR_CHANGES = 200
 SCANNED_CHANGES = 10
 ROUNDS = 3
 SIMILARITY = 0.8
+RANGES = 100_000
+ORDERS = {"sorted": "n, n + 5", "nested": "n, 9000000 - n", "identical": "1, 2"}
 
 SETTINGS = {
     "shared_buffers": "2GB",
@@ -191,11 +194,33 @@ def compare_vectors(count: int, data: str) -> None:
     show("bytes a subscription, scanned", scan_size)
 
 
+def compare_orders(count: int) -> None:
+    """A logarithmic index costs much the same for each of ten times as many."""
+    counts = count // 10, count
+    print(f"\n| µs to subscribe / unsubscribe a range | among {counts[0]:,} | among {count:,} |"
+          "\n|---|--:|--:|")
+    with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
+        conn.execute("""CREATE EXTENSION pushidx; CREATE TABLE t (id int PRIMARY KEY, word text);
+                        SELECT pushidx.watch('t')""")
+        conn.execute("SELECT pushidx.sync()")
+        for column, (order, ends) in itertools.product(("id", "word"), ORDERS.items()):
+            cells = []
+            for size in counts:
+                adding = subscribe(conn, "t", {f"{column} BETWEEN $1 AND $2": (
+                    f"SELECT ARRAY[{ends}] FROM generate_series(1000001, {1000000 + size}) n")}, False)
+                start = time.perf_counter()
+                conn.execute("SELECT count(pushidx.unsubscribe(id)) FROM pushidx.subscriptions")
+                conn.execute("SELECT pushidx.sync('10min')")
+                cells.append(f"{adding * 1e6 / size:.0f} / "
+                             f"{(time.perf_counter() - start) * 1e6 / size:.1f}")
+            print(f"| {'integers' if column == 'id' else 'text'}, {order} | {' | '.join(cells)} |")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench-guards ARGS=")
     parser.add_argument("--scale", type=float, default=1,
                         help=f"multiplies the subscriptions; 1 is {SEARCHES:,} searches")
-    parser.add_argument("--only", choices=["searches", "vectors"])
+    parser.add_argument("--only", choices=["searches", "vectors", "ranges"])
     parser.add_argument("--data", choices=["wordnet", "random"], default="wordnet",
                         help="the vectors; wordnet downloads a model the first time")
     parser.add_argument("--no-statistics", action="store_true",
@@ -206,10 +231,12 @@ def main() -> int:
 
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores; "
           f"scale {args.scale:g}")
-    if args.only != "vectors":
+    if args.only in (None, "searches"):
         compare_searches(int(SEARCHES * args.scale), not args.no_statistics)
-    if args.only != "searches":
+    if args.only in (None, "vectors"):
         compare_vectors(int(EMBEDDINGS * args.scale), args.data)
+    if args.only in (None, "ranges"):
+        compare_orders(int(RANGES * args.scale))
     return 0
 
 
