@@ -85,7 +85,7 @@ Oid
 sql_function(const char *name)
 {
 	return LookupFuncName(list_make2(makeString(EXTENSION_SCHEMA), makeString(pstrdup(name))), -1,
-						  NULL, false);
+						  &(Oid){InvalidOid}, false);
 }
 
 /* An interval that is not negative. */

@@ -113,11 +113,17 @@ COMMENT ON TABLE pushidx.durable_progress IS
     'internal: the point of the WAL that all channels have been stored up to; never dumped';
 
 SELECT pg_catalog.pg_extension_config_dump('pushidx.durable_channels', '');
-SELECT pg_catalog.pg_extension_config_dump(
-           t, 'WHERE channel IN (SELECT id FROM pushidx.durable_channels)')
-  FROM pg_catalog.unnest('{pushidx.durable_cursors, pushidx.durable_tails, pushidx.durable_events,
-                           pushidx.durable_subscriptions, pushidx.durable_bindings,
-                           pushidx.durable_steps}'::regclass[]) t;
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{cursors,tails,events,subscriptions,bindings,steps}'::text[] LOOP
+        PERFORM pg_catalog.pg_extension_config_dump(
+            pg_catalog.format('pushidx.durable_%s', name)::regclass,
+            'WHERE channel IN (SELECT id FROM pushidx.durable_channels)');
+    END LOOP;
+END
+$$;
 
 -- pushidx's own writes fire no triggers, so this one tells of a restore.
 CREATE FUNCTION pushidx.notice_restore() RETURNS trigger
@@ -144,8 +150,9 @@ $$;
 COMMENT ON FUNCTION pushidx.restore_is_under_way IS 'internal: is the schema still incomplete?';
 
 CREATE FUNCTION pushidx.record_rename(root regclass, old text, new text) RETURNS void
-    LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
+BEGIN
     UPDATE pushidx.durable_subscriptions
        SET names_now = array_replace(names_now, $2, $3),
            columns = array_replace(columns, $2, $3),
@@ -153,7 +160,8 @@ AS $$
            bind_on = CASE bind_on WHEN $2 THEN $3 ELSE bind_on END
      WHERE tbl IN (SELECT m FROM pushidx.members(ARRAY[root::oid]) m
                     WHERE m IN (SELECT tbl::oid FROM pushidx.watched))
-       AND $2 = ANY (names_now || columns || split_on || bind_on)
+       AND $2 = ANY (names_now || columns || split_on || bind_on);
+END
 $$;
 COMMENT ON FUNCTION pushidx.record_rename IS
     'internal: keeps stored subscriptions attached to a renamed column';
