@@ -18,7 +18,7 @@ ALLOWED: dict[str, set[str]] = {
     "guard": {"filter", "predicate", "metric"},
     "channel": set(),
     "live": {"guard", "filter", "channel"},
-    "rule": {"live", "channel"},
+    "rule": {"live", "channel", "filter"},
 }
 ALLOWED["worker"] = set(ALLOWED)
 

@@ -47,10 +47,22 @@ typedef enum Job
 	JOB_RESTORE,
 	JOB_RENEW,
 	JOB_LOAD,
-	JOB_APPLY
+	JOB_APPLY,
+	JOB_RULES /* the first of a pool */
 } Job;
 
-#define NUM_JOBS (JOB_APPLY + 1)
+#define MAX_RULE_WORKERS 8
+#define NUM_JOBS (JOB_RULES + MAX_RULE_WORKERS)
+
+/* What a rule worker is doing; see rule/roster.h. */
+typedef struct RuleDesk
+{
+	volatile int pid; /* zero unless it has claimed a rule */
+	int64 channel;	  /* the rule's */
+	volatile bool slow;
+	volatile bool called_off;
+	volatile float progress; /* of a rebuild; else negative */
+} RuleDesk;
 
 typedef struct JobStatus
 {
@@ -85,6 +97,7 @@ typedef struct Database
 	pg_atomic_uint64 served;
 	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
 	JobPost jobs[NUM_JOBS];
+	RuleDesk desks[MAX_RULE_WORKERS]; /* claimed under "lock" */
 
 	/* For durable channels. */
 	ConditionVariable bells[32]; /* each for some of their readers */

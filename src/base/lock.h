@@ -17,6 +17,7 @@ typedef enum LockSpace
 	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
 	LOCK_DURABLE_CHANNEL,		/* shared to use one, and exclusive to drop it */
 	LOCK_DURABLE_READER,		/* to read one */
+	LOCK_RULE_NAME,				/* to make, rebuild or drop a rule */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
 	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
 	LOCK_INDEX_LIST				/* to change one of its lists */

@@ -56,6 +56,8 @@ typedef struct DurableNotes
 	bool awaits_reader;		  /* it has overflowed, and nothing is loaded until someone reads */
 	TimestampTz wanted_until; /* the applier is to give the loader a turn */
 	TimestampTz last_read;	  /* by a user */
+	uint64 rule_demand;		  /* if it is a rule's; see rule/roster.h */
+	uint64 rule_met;
 } DurableNotes;
 
 /* In Channel.maker. */

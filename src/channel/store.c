@@ -278,6 +278,7 @@ store_announce(int64 id, const Stored *stored)
 		notes->stored_bytes = Max(notes->stored_bytes, stored->tail_bytes);
 		notes->released_bytes = Max(notes->released_bytes, stored->discarded_bytes);
 		notes->stored_lsn = Max(notes->stored_lsn, stored->lsn);
+		notes->rule_demand++;
 	}
 	LWLockRelease(&database->lock);
 	if (stored->events > 0)

@@ -34,6 +34,7 @@ static const struct
 	[STORED_BINDINGS] = {"durable_bindings", NUM_BOUND_COLUMNS},
 	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
 	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
+	[STORED_RULES] = {"rule_records", NUM_RULE_COLUMNS},
 };
 
 bool

@@ -28,8 +28,8 @@ typedef struct Parsing
 } Parsing;
 
 /* Make an error's position point into the filter rather than the client's statement. */
-static void
-locate_error(void *filter)
+void
+tree_locate_error(void *filter)
 {
 	int position = geterrposition();
 
@@ -41,8 +41,9 @@ locate_error(void *filter)
 	}
 }
 
-static Node *
-read_expression(const char *filter)
+/* NULL unless the text is one expression. */
+Node *
+tree_read_expression(const char *filter)
 {
 	RawStmt *raw = linitial_node(RawStmt, raw_parser(filter, RAW_PARSE_PLPGSQL_EXPR));
 	SelectStmt *select = castNode(SelectStmt, raw->stmt);
@@ -51,9 +52,19 @@ read_expression(const char *filter)
 	bare->targetList = select->targetList;
 	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
 		linitial_node(ResTarget, select->targetList)->name != NULL)
+		return NULL;
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+static Node *
+read_expression(const char *filter)
+{
+	Node *expr = tree_read_expression(filter);
+
+	if (expr == NULL)
 		ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
 						errhint("Write what would follow WHERE, and nothing more.")));
-	return linitial_node(ResTarget, select->targetList)->val;
+	return expr;
 }
 
 static void
@@ -206,7 +217,7 @@ Node *
 tree_parse(Relation rel, const char *filter, List *params, List *names)
 {
 	Parsing parsing = {make_parsestate(NULL), params, names};
-	ErrorContextCallback callback = {error_context_stack, locate_error, NULL};
+	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
 	Node *tree;
 
 	if (filter == NULL)

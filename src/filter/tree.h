@@ -17,6 +17,8 @@
 
 /* parse.c: the parameters are C strings or NULLs, and become constants.  See Source for names. */
 extern Node *tree_parse(Relation rel, const char *filter, List *params, List *names);
+extern Node *tree_read_expression(const char *filter);
+extern void tree_locate_error(void *filter);
 extern Node *tree_replace_params(Node *tree, List *params);
 extern Const *tree_read_constant(Oid type, Oid collation, char *text);
 

@@ -23,6 +23,7 @@
 #include "channel/sweep.h"
 #include "live/restore.h"
 #include "live/transaction.h"
+#include "rule/roster.h"
 #include "worker/applier.h"
 
 /* For one channel in one transaction, give or take a transaction of the writers'. */
@@ -251,6 +252,7 @@ applier_round(void)
 	replorigin_session_origin = DoNotReplicateId;
 	fault_point("applier");
 	behind = store_all();
+	roster_tend();
 	unswept = sweep();
 	if (behind || unswept)
 		(void) job_demand(JOB_APPLY);

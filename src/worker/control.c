@@ -18,6 +18,7 @@
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "live/watch.h"
+#include "rule/roster.h"
 #include "worker/crew.h"
 #include "worker/launcher.h"
 #include "worker/slot.h"
@@ -31,7 +32,8 @@ report_timeout(Job job)
 {
 	ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED),
 					errmsg("timed out waiting for the %s", crew_name(job)),
-					errhint("See pushidx.workers and pushidx.check_setup().")));
+					job == JOB_RULES ? errhint("See pushidx.rules and pushidx.workers.")
+									 : errhint("See pushidx.workers and pushidx.check_setup().")));
 }
 
 Datum
@@ -50,7 +52,7 @@ pushidx_sync(PG_FUNCTION_ARGS)
 		report_timeout(JOB_RESTORE);
 	if (database_await(database_take_ticket(database), deadline))
 	{
-		if (!settle_jobs(deadline, &late))
+		if (!settle_jobs(deadline, &late) || !roster_settle(deadline, &late))
 			report_timeout(late);
 		PG_RETURN_VOID();
 	}

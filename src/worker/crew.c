@@ -23,6 +23,7 @@
 #include "live/restore.h"
 #include "worker/applier.h"
 #include "worker/crew.h"
+#include "worker/ruler.h"
 #include "worker/slot.h"
 #include "worker/spawn.h"
 
@@ -46,12 +47,19 @@ restorer_round(void)
 	return restore_round(slot_resumable_from(MyDatabaseId));
 }
 
-static const Role roles[NUM_JOBS] = {
+static const Role roles[] = {
 	[JOB_RESTORE] = {"restorer", restorer_round, "50ms"},
 	[JOB_LOAD] = {"loader", loader_round, "0"},
 	[JOB_APPLY] = {"applier", applier_round, "0"},
 	[JOB_RENEW] = {"renewer", renew_round, "50ms"},
+	[JOB_RULES] = {"rule worker", ruler_round, "1s"},
 };
+
+static const Role *
+role_of(Job job)
+{
+	return &roles[Min(job, JOB_RULES)];
+}
 
 /* The decoder's. */
 static BackgroundWorkerHandle *handles[NUM_JOBS];
@@ -64,7 +72,7 @@ static emit_log_hook_type next_emit_log;
 const char *
 crew_name(Job job)
 {
-	return roles[job].name;
+	return role_of(job)->name;
 }
 
 static void
@@ -93,7 +101,7 @@ start(Job job)
 		before_shmem_exit(dismiss, 0);
 	will_dismiss = true;
 
-	snprintf(type, sizeof(type), "pushidx %s", roles[job].name);
+	snprintf(type, sizeof(type), "pushidx %s", role_of(job)->name);
 	started_at[job] = now;
 	if ((handles[job] = spawn_worker(type, "pushidx_crew_main", MyDatabaseId, job)) == NULL)
 		job_set_error(job, "no background worker is free; raise max_worker_processes");
@@ -176,7 +184,7 @@ sign_on(Oid oid)
 	emit_log_hook = record_error;
 	spawn_connect(oid);
 	before_shmem_exit(abort_at_exit, 0);
-	SetConfigOption("lock_timeout", roles[my_job].lock_timeout, PGC_SUSET, PGC_S_OVERRIDE);
+	SetConfigOption("lock_timeout", role_of(my_job)->lock_timeout, PGC_SUSET, PGC_S_OVERRIDE);
 
 	/* What it writes follows from commits that have passed the gate. */
 	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
@@ -217,7 +225,7 @@ pushidx_crew_main(Datum arg)
 			pg_read_barrier();
 			MemoryContextSwitchTo(context);
 			MemoryContextReset(context);
-			if ((outcome = roles[my_job].round()) == OUTCOME_SPENT)
+			if ((outcome = role_of(my_job)->round()) == OUTCOME_SPENT)
 			{
 				(void) job_demand(my_job);
 				return;

@@ -1,0 +1,296 @@
+--
+-- Rules: making, watching over and forgetting them.
+--
+-- A rule is a table, a durable channel, and a view of all its candidate pairs.  The view is the
+-- only copy of its expressions.  So the server follows renames for us, refuses to drop or retype
+-- what they use, and pg_dump writes them out as text.
+--
+
+-- The C code knows these columns by position.
+CREATE TABLE pushidx.rule_records (
+    channel bigint PRIMARY KEY,
+    format smallint NOT NULL,
+    name text NOT NULL UNIQUE,
+    tbl regclass NOT NULL,
+    definition regclass,
+    src regclass,
+    dst regclass,
+    top_k integer,
+    approximate boolean NOT NULL,
+    max_pairs bigint NOT NULL,
+    depth integer NOT NULL,
+    subscriptions bigint[] NOT NULL,
+    seq bigint,
+    stamp text,
+    pairs bigint NOT NULL,
+    rebuilt_at timestamptz,
+    last_error text
+) WITH (fillfactor = 20);
+COMMENT ON TABLE pushidx.rule_records IS
+    'internal: rules, each with the last event that its table reflects';
+SELECT pg_catalog.pg_extension_config_dump('pushidx.rule_records', '');
+
+-- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
+-- event; it is rebuilt when that does.  Nothing here locks a user's table.
+CREATE VIEW pushidx.rule_health AS
+SELECT r.channel,
+       CASE WHEN r.format <> 1
+            THEN 'it was made by a later version of pushidx'
+            WHEN v.oid IS NULL OR t.oid IS NULL
+            THEN 'its definition, or something that it uses, has been dropped'
+            WHEN c.id IS NULL
+            THEN 'its channel has been dropped'
+            WHEN r.subscriptions <> ARRAY(SELECT id FROM pushidx.durable_subscriptions
+                                           WHERE channel = r.channel ORDER BY id)
+            THEN coalesce((SELECT detail FROM pushidx.durable_events
+                            WHERE channel = r.channel AND op = 'end' LIMIT 1),
+                          'its channel''s subscriptions have been changed')
+            WHEN t.relowner <> v.relowner
+            THEN pg_catalog.format('table "%s" and view "%s" have different owners',
+                                   t.relname::text, v.relname::text)
+            WHEN t.relowner <> c.owner::oid
+            THEN 'its table has a new owner'
+            WHEN t.relispartition OR t.relpersistence <> 'p'
+            THEN 'its table has become a partition, or unlogged'
+            WHEN EXISTS (SELECT attnum, attname, atttypid, atttypmod, attcollation
+                           FROM pg_attribute WHERE attrelid = v.oid AND attnum > 0
+                         EXCEPT
+                         SELECT attnum, attname, atttypid, atttypmod, attcollation
+                           FROM pg_attribute WHERE attrelid = t.oid)
+            THEN pg_catalog.format('table "%s" no longer has the columns of view "%s"',
+                                   t.relname::text, v.relname::text)
+            WHEN g.tgenabled IS DISTINCT FROM 'A'
+            THEN 'the trigger that protects its table has been dropped or disabled'
+       END AS problem,
+       ARRAY[t.relfilenode::text, g.xmin::text, functions.versions::text, fits.files::text]::text
+           AS stamp
+  FROM pushidx.rule_records r
+  LEFT JOIN pg_class t ON t.oid = r.tbl::oid
+  LEFT JOIN pg_class v ON v.oid = r.definition::oid
+  LEFT JOIN pg_trigger g ON g.tgrelid = t.oid AND g.tgname = 'pushidx_rule'
+  LEFT JOIN pushidx.durable_channels c ON c.id = r.channel,
+  -- The server does not record what a function's body calls, so go by the names in it.
+  LATERAL (
+      WITH RECURSIVE called (function) AS (
+          SELECT coalesce(o.oprcode::oid, d.refobjid)
+            FROM pg_rewrite w
+            JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass::oid AND d.objid = w.oid
+            LEFT JOIN pg_operator o
+              ON d.refclassid = 'pg_operator'::regclass::oid AND o.oid = d.refobjid
+           WHERE w.ev_class = v.oid AND (o.oid IS NOT NULL
+                                         OR d.refclassid = 'pg_proc'::regclass::oid)
+          UNION
+          SELECT callee.oid
+            FROM called,
+                 LATERAL (SELECT lower(coalesce(pg_get_function_sqlbody(oid), prosrc)) AS body
+                            FROM pg_proc WHERE oid = function AND probin IS NULL OFFSET 0) caller,
+                 pg_proc callee
+           WHERE callee.oid >= 16384::oid AND strpos(body, lower(callee.proname::text)) > 0
+      )
+      SELECT ARRAY(SELECT (SELECT xmin FROM pg_proc WHERE oid = function)
+                     FROM called ORDER BY function) AS versions
+  ) functions,
+  LATERAL (
+      SELECT ARRAY(SELECT x.relfilenode
+                     FROM pg_index i
+                     JOIN pg_class x ON x.oid = i.indexrelid
+                     JOIN pg_am a ON a.oid = x.relam
+                    WHERE r.approximate AND a.amname = 'pushidx' AND i.indisvalid
+                      AND (i.indrelid = r.dst::oid OR pg_partition_root(i.indrelid::regclass) = r.dst)
+                    ORDER BY 1) AS files
+  ) fits;
+COMMENT ON VIEW pushidx.rule_health IS 'internal: what the catalogs say about each rule';
+
+CREATE FUNCTION pushidx.rule_activity(
+    channel bigint, OUT attended boolean, OUT progress float8
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_activity';
+COMMENT ON FUNCTION pushidx.rule_activity IS
+    'internal: are a rule''s changes being routed, and how far has its rebuild got?';
+
+CREATE VIEW pushidx.rules WITH (security_barrier) AS
+SELECT r.name, r.src, r.dst,
+       CASE WHEN r.last_error IS NOT NULL OR h.problem IS NOT NULL THEN 'failed'
+            WHEN a.progress IS NOT NULL OR r.stamp IS DISTINCT FROM h.stamp THEN 'building'
+            WHEN NOT a.attended THEN 'waiting'
+            WHEN next.lsn IS NOT NULL THEN 'behind'
+            ELSE 'current'
+       END AS state,
+       r.pairs,
+       CASE WHEN r.last_error IS NULL AND a.attended
+            THEN greatest(pg_current_wal_insert_lsn() - next.lsn, 0::numeric)::bigint
+       END AS lag_bytes,
+       CASE WHEN pg_has_role(t.relowner, 'USAGE'::text) THEN coalesce(r.last_error, h.problem)
+       END AS last_error,
+       a.progress, r.rebuilt_at, r.tbl, r.definition, t.relowner::regrole AS owner,
+       r.top_k, r.approximate, r.max_pairs
+  FROM pushidx.rule_records r
+  JOIN pg_class t ON t.oid = r.tbl::oid
+  JOIN pushidx.rule_health h USING (channel)
+ CROSS JOIN pushidx.rule_activity(r.channel) a
+  LEFT JOIN LATERAL (SELECT lsn FROM pushidx.durable_events
+                      WHERE channel = r.channel AND seq > coalesce(r.seq, 0::bigint)
+                      ORDER BY seq LIMIT 1) next ON true
+ WHERE pg_has_role(t.relowner, 'USAGE'::text)
+    OR has_table_privilege(t.oid, 'SELECT'::text) AND NOT row_security_active(t.oid);
+COMMENT ON VIEW pushidx.rules IS 'the rules whose tables you own or may read';
+GRANT SELECT ON pushidx.rules TO PUBLIC;
+
+CREATE FUNCTION pushidx.create_rule(
+    name text,
+    src regclass,
+    dst regclass,
+    predicate text DEFAULT NULL,
+    distance text DEFAULT NULL,
+    top_k integer DEFAULT NULL,
+    approximate boolean DEFAULT false,
+    max_pairs bigint DEFAULT 10000000
+) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_create_rule';
+COMMENT ON FUNCTION pushidx.create_rule IS
+    'makes a table of the matches between two tables, and keeps it current';
+
+CREATE FUNCTION pushidx.rebuild_rule(name text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rebuild_rule';
+COMMENT ON FUNCTION pushidx.rebuild_rule IS 'has a rule worked out afresh; restarts a failed one';
+
+CREATE FUNCTION pushidx.drop_rule(name text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_drop_rule';
+COMMENT ON FUNCTION pushidx.drop_rule IS 'drops a rule with its table';
+
+CREATE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refuse_rule_write';
+COMMENT ON FUNCTION pushidx.refuse_rule_write IS 'internal: lets only a rule write to its table';
+
+-- The next two run as the rule's owner.  The expressions have been checked and deparsed.
+CREATE FUNCTION pushidx.rule_make(
+    tbl text, definition text, src regclass, dst regclass, predicate text, distance text
+) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF src = dst THEN
+        predicate := format('(%s) AND NOT (%s)', predicate,
+                            pushidx.rule_spell(src, 'src.{column} {=} dst.{column}', ' AND '));
+    END IF;
+    EXECUTE format('CREATE VIEW %s WITH (security_invoker) AS '
+                   'SELECT %s, %s, CAST(%s AS float8) AS distance FROM %s src, %s dst WHERE %s',
+                   definition, pushidx.rule_spell(src, 'src.{column} AS {src_column}'),
+                   pushidx.rule_spell(dst, 'dst.{column} AS {dst_column}'),
+                   distance, src, dst, predicate);
+    EXECUTE format('COMMENT ON VIEW %s IS %L', definition,
+                   'the candidate pairs of a rule; see pushidx.rules');
+    EXECUTE format('CREATE TABLE %s AS TABLE %s WITH NO DATA', tbl, definition);
+    EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s, %s)', tbl,
+                   pushidx.rule_spell(src, '{src_column}'),
+                   pushidx.rule_spell(dst, '{dst_column}'));
+END
+$$;
+COMMENT ON FUNCTION pushidx.rule_make IS 'internal: makes a rule''s view and table';
+
+-- With split_on and no columns, an event is sent when a column in use changes, and has only a key.
+CREATE FUNCTION pushidx.rule_subscribe(
+    tbl regclass, definition regclass, src regclass, dst regclass, channel text
+) RETURNS bigint[]
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    side regclass;
+    ids bigint[];
+BEGIN
+    PERFORM pushidx.create_channel(channel, durable => true);
+    FOREACH side IN ARRAY ARRAY[src, dst] LOOP
+        IF row_security_active(side) THEN
+            RAISE EXCEPTION 'row-level security hides rows of table % from role %',
+                side, current_user USING ERRCODE = 'feature_not_supported',
+                HINT = 'Make the rule as a role that sees every row, and put policies on its table.';
+        END IF;
+        ids := ids || pushidx.subscribe(side, channel => channel, initial => false, columns => '{}',
+                                        split_on => pushidx.rule_columns(definition, side));
+    END LOOP;
+
+    -- This checks the privileges on its functions.
+    EXECUTE format('TABLE %s LIMIT 0', definition);
+    EXECUTE format('CREATE OR REPLACE TRIGGER pushidx_rule '
+                   'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
+                   'EXECUTE FUNCTION pushidx.refuse_rule_write()', tbl);
+    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER pushidx_rule', tbl);
+    RETURN ARRAY(SELECT unnest(ids) ORDER BY 1);
+END
+$$;
+COMMENT ON FUNCTION pushidx.rule_subscribe IS
+    'internal: gives a rule a new channel, and protects its table';
+
+CREATE FUNCTION pushidx.rule_drop_channel(id bigint) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    PERFORM pushidx.drop_channel(c.name) FROM pushidx.durable_channels c WHERE c.id = $1;
+EXCEPTION WHEN object_not_in_prerequisite_state OR undefined_object THEN
+    -- This server is not set up for live queries, so the channel is not in memory.
+    DELETE FROM pushidx.durable_channels c WHERE c.id = $1;
+END
+$$;
+COMMENT ON FUNCTION pushidx.rule_drop_channel IS 'internal: drops a rule''s channel, if it has one';
+
+CREATE FUNCTION pushidx.follow_rules() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    dropped oid[];
+    rule record;
+BEGIN
+    IF TG_EVENT = 'ddl_command_end' THEN
+        FOR rule IN
+            SELECT r.name, r.definition
+              FROM pg_event_trigger_ddl_commands() d
+              LEFT JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid
+              JOIN pushidx.rule_records r ON r.definition = coalesce(w.ev_class, d.objid)
+        LOOP
+            RAISE EXCEPTION 'cannot replace view %, which defines rule "%"',
+                rule.definition, rule.name USING ERRCODE = 'feature_not_supported',
+                HINT = 'Call pushidx.drop_rule(), and then pushidx.create_rule().';
+        END LOOP;
+        RETURN;
+    END IF;
+
+    dropped := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
+                      WHERE object_type IN ('table', 'view') AND NOT is_temporary);
+    IF cardinality(dropped) = 0 THEN
+        RETURN;
+    END IF;
+    FOR rule IN
+        UPDATE pushidx.rule_records
+           SET last_error = 'its definition, or something that it uses, has been dropped',
+               definition = CASE WHEN definition <> ALL (dropped) THEN definition END,
+               src = CASE WHEN src <> ALL (dropped) THEN src END,
+               dst = CASE WHEN dst <> ALL (dropped) THEN dst END
+         WHERE ARRAY[tbl, definition, src, dst]::oid[] && dropped
+        RETURNING *
+    LOOP
+        PERFORM pushidx.rule_drop_channel(rule.channel);
+        CONTINUE WHEN rule.tbl <> ALL (dropped);
+        DELETE FROM pushidx.rule_records WHERE channel = rule.channel;
+        IF rule.definition IS NOT NULL THEN
+            EXECUTE format('DROP VIEW %s', rule.definition);
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION pushidx.follow_rules IS
+    'internal: a rule goes with its table, and fails without its definition';
+
+REVOKE EXECUTE ON FUNCTION
+    pushidx.rule_make, pushidx.rule_subscribe, pushidx.rule_drop_channel, pushidx.follow_rules
+    FROM PUBLIC;
+
+CREATE EVENT TRIGGER pushidx_forget_rules ON sql_drop
+    EXECUTE FUNCTION pushidx.follow_rules();
+COMMENT ON EVENT TRIGGER pushidx_forget_rules IS 'see pushidx.follow_rules()';
+
+CREATE EVENT TRIGGER pushidx_protect_rules ON ddl_command_end
+    WHEN TAG IN ('CREATE VIEW', 'CREATE RULE')
+    EXECUTE FUNCTION pushidx.follow_rules();
+COMMENT ON EVENT TRIGGER pushidx_protect_rules IS 'see pushidx.follow_rules()';
+
+ALTER EVENT TRIGGER pushidx_forget_rules ENABLE ALWAYS;
+ALTER EVENT TRIGGER pushidx_protect_rules ENABLE ALWAYS;

@@ -1,0 +1,294 @@
+/*
+ * commands.c
+ *	  create_rule(), rebuild_rule() and drop_rule().
+ *
+ * None of them fills a table.  A new channel's "ready" has a worker do that, and so the fill
+ * starts after the last change that will not be an event.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "commands/defrem.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "base/lock.h"
+#include "channel/durable.h"
+#include "live/enrol.h"
+#include "live/restore.h"
+#include "live/transaction.h"
+#include "rule/advice.h"
+#include "rule/roster.h"
+
+/* How long to keep calling a worker off, before queueing behind it. */
+#define CALL_OFF_TRIES 50
+#define CALL_OFF_PAUSE_US 10000
+
+enum
+{
+	ARG_NAME,
+	ARG_SRC,
+	ARG_DST,
+	ARG_PREDICATE,
+	ARG_DISTANCE,
+	ARG_TOP_K,
+	ARG_APPROXIMATE,
+	ARG_MAX_PAIRS
+};
+
+PG_FUNCTION_INFO_V1(pushidx_create_rule);
+PG_FUNCTION_INFO_V1(pushidx_rebuild_rule);
+PG_FUNCTION_INFO_V1(pushidx_drop_rule);
+
+static void
+refuse_argument(const char *message, const char *hint)
+{
+	ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg_internal("%s", message),
+					errhint("%s", hint)));
+}
+
+static Rule *
+find_named(const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, rule_list())
+		if (strcmp(((Rule *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static Rule
+read_arguments(FunctionCallInfo fcinfo)
+{
+	Rule rule = {.depth = 1};
+
+	arg_require(fcinfo, ARG_NAME, "name");
+	arg_require(fcinfo, ARG_SRC, "src");
+	arg_require(fcinfo, ARG_DST, "dst");
+	arg_require(fcinfo, ARG_APPROXIMATE, "approximate");
+	arg_require(fcinfo, ARG_MAX_PAIRS, "max_pairs");
+	rule.name = arg_string(fcinfo, ARG_NAME);
+	rule.src = PG_GETARG_OID(ARG_SRC);
+	rule.dst = PG_GETARG_OID(ARG_DST);
+	rule.approximate = PG_GETARG_BOOL(ARG_APPROXIMATE);
+
+	if (rule.name[0] == '\0' || strlen(rule.name) >= NAMEDATALEN)
+		refuse_argument(psprintf("a rule's name must have 1 to %d bytes", NAMEDATALEN - 1),
+						"It is also the name of its table.");
+	if (!PG_ARGISNULL(ARG_TOP_K) && (rule.top_k = PG_GETARG_INT32(ARG_TOP_K)) < 1)
+		refuse_argument("argument \"top_k\" must be at least 1",
+						"Leave it out to keep every match.");
+	if ((rule.max_pairs = PG_GETARG_INT64(ARG_MAX_PAIRS)) < 1)
+		refuse_argument("argument \"max_pairs\" must be at least 1",
+						"Leave it out to allow 10,000,000 pairs.");
+	if (rule.approximate && (rule.top_k == 0 || PG_ARGISNULL(ARG_DISTANCE)))
+		refuse_argument("an approximate rule needs \"distance\" and \"top_k\"",
+						"Only a search for the nearest rows can be approximate.");
+	return rule;
+}
+
+/* Also finds its depth. */
+static void
+check_tables(Rule *rule)
+{
+	Oid tables[] = {rule->src, rule->dst};
+	ListCell *cell;
+
+	for (size_t i = 0; i < lengthof(tables); i++)
+	{
+		Relation rel;
+
+		(void) enrol_open(tables[i], &rel);
+		relation_close(rel, NoLock);
+	}
+	foreach(cell, rule_list())
+	{
+		const Rule *other = lfirst(cell);
+
+		if (other->tbl == rule->src || other->tbl == rule->dst)
+			rule->depth = Max(rule->depth, other->depth + 1);
+	}
+}
+
+static Oid
+choose_schema(const char *name)
+{
+	RangeVar *target = makeRangeVar(NULL, (char *) name, -1);
+	Oid schema = RangeVarGetAndCheckCreationNamespace(target, NoLock, NULL);
+
+	if (target->relpersistence == RELPERSISTENCE_TEMP)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a rule's table cannot be temporary"),
+						errhint("Put another schema first in search_path.")));
+
+	/* As its table is new, a rule can read neither itself nor any rule that reads it. */
+	if (find_named(name) != NULL || OidIsValid(get_relname_relid(name, schema)))
+		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_TABLE),
+						errmsg("a rule or relation named \"%s\" already exists", name),
+						errhint("A rule makes a new table of its own name; choose another.")));
+	return schema;
+}
+
+static void
+make_relations(Rule *rule, Oid schema, const Definition *definition)
+{
+	char *view = ChooseRelationName(rule->name, NULL, "definition", schema, false);
+	ResultRow call = {0};
+
+	result_add_string(&call, quote_qualified_identifier(get_namespace_name(schema), rule->name));
+	result_add_string(&call, quote_qualified_identifier(get_namespace_name(schema), view));
+	result_add(&call, ObjectIdGetDatum(rule->src));
+	result_add(&call, ObjectIdGetDatum(rule->dst));
+	result_add_string(&call, definition_deparse(definition, definition->predicate, true));
+	result_add_string(&call, definition_deparse(definition, definition->distance, true));
+	(void) rule_call("rule_make", &call);
+	CommandCounterIncrement();
+	rule->tbl = get_relname_relid(rule->name, schema);
+	rule->definition = get_relname_relid(view, schema);
+}
+
+/* As its owner, give it a channel, and record it as due to be built. */
+static void
+start(Rule *rule)
+{
+	char *channel = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
+	Oid caller;
+	int restrictions;
+
+	GetUserIdAndSecContext(&caller, &restrictions);
+	SetUserIdAndSecContext(rule_owner(rule), restrictions | SECURITY_LOCAL_USERID_CHANGE |
+												 SECURITY_RESTRICTED_OPERATION);
+	(void) definition_read(rule->definition);
+	rule->subscriptions =
+		rule_call("rule_subscribe",
+				  &(ResultRow){5,
+							   {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
+								ObjectIdGetDatum(rule->src), ObjectIdGetDatum(rule->dst),
+								CStringGetTextDatum(channel)}});
+	SetUserIdAndSecContext(caller, restrictions);
+
+	rule->channel = ((DurableChannel *) linitial(durable_list(0, channel)))->options.durable_id;
+	rule->seq = 0;
+	rule->stamp = rule->last_error = NULL;
+	rule_save(rule);
+}
+
+Datum
+pushidx_create_rule(PG_FUNCTION_ARGS)
+{
+	Rule rule;
+	Definition definition;
+	Oid schema;
+	int level;
+
+	live_enter_decoding();
+	PreventCommandIfReadOnly("pushidx.create_rule()");
+	rule = read_arguments(fcinfo);
+	restore_require();
+	lock_acquire(LOCK_RULE_NAME, channel_name_hash(rule.name));
+	schema = choose_schema(rule.name);
+	check_tables(&rule);
+	definition = definition_parse(rule.src, rule.dst, arg_string(fcinfo, ARG_PREDICATE),
+								  arg_string(fcinfo, ARG_DISTANCE));
+
+	level = rule_pin_settings();
+	make_relations(&rule, schema, &definition);
+	start(&rule);
+	advice_give(&rule, &definition);
+	AtEOXact_GUC(false, level);
+	PG_RETURN_VOID();
+}
+
+static Rule *
+find_own(const char *name)
+{
+	Rule *rule = find_named(name);
+
+	if (rule == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("rule \"%s\" does not exist", name),
+				 errhint("pushidx.rules lists those that do.")));
+	if (!has_privs_of_role(GetUserId(), rule_owner(rule)))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("must be owner of rule \"%s\"", name),
+						errhint("A rule belongs to the owner of its table.")));
+	return rule;
+}
+
+/* Lock a rule, without waiting for work on it that is about to be thrown away. */
+static Rule *
+open_own(FunctionCallInfo fcinfo)
+{
+	Rule *rule;
+
+	arg_require(fcinfo, ARG_NAME, "name");
+	rule = find_own(arg_string(fcinfo, ARG_NAME));
+	lock_acquire(LOCK_RULE_NAME, channel_name_hash(rule->name));
+	rule = find_own(rule->name);
+	if (!OidIsValid(rule->definition))
+		return rule;
+
+	for (int i = 0; i < CALL_OFF_TRIES && !ConditionalLockRelationOid(rule->definition, RULE_LOCK);
+		 i++)
+	{
+		roster_call_off(rule->channel);
+		pg_usleep(CALL_OFF_PAUSE_US);
+		CHECK_FOR_INTERRUPTS();
+	}
+	LockRelationOid(rule->definition, RULE_LOCK);
+	return find_own(rule->name);
+}
+
+Datum
+pushidx_rebuild_rule(PG_FUNCTION_ARGS)
+{
+	Rule *rule;
+	int level;
+
+	live_enter_decoding();
+	PreventCommandIfReadOnly("pushidx.rebuild_rule()");
+	restore_require();
+	rule = open_own(fcinfo);
+	if (!OidIsValid(rule->definition))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("rule \"%s\" has lost its definition", rule->name),
+						errhint("Drop the rule, and create it again.")));
+
+	level = rule_pin_settings();
+	rule_drop_channel(rule);
+	rule_erase(rule);
+	start(rule);
+	AtEOXact_GUC(false, level);
+	PG_RETURN_VOID();
+}
+
+/* pushidx.follow_rules() does the rest. */
+Datum
+pushidx_drop_rule(PG_FUNCTION_ARGS)
+{
+	Rule *rule;
+
+	PreventCommandIfReadOnly("pushidx.drop_rule()");
+	rule = open_own(fcinfo);
+	LockRelationOid(rule->tbl, AccessExclusiveLock);
+	rule = find_own(rule->name);
+	SPI_connect();
+	(void) SPI_execute(
+		psprintf("DROP TABLE %s",
+				 quote_qualified_identifier(get_namespace_name(get_rel_namespace(rule->tbl)),
+											get_rel_name(rule->tbl))),
+		false, 0);
+	SPI_finish();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,228 @@
+/*
+ * definition.c
+ *	  A rule's expressions: from a user's text, from its view, and back to text.
+ *
+ * A user's text is read as one expression and never pasted into a statement.  What is pasted is
+ * the server's own spelling of the tree.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_expr.h"
+#include "parser/parse_relation.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/ruleutils.h"
+#include "utils/syscache.h"
+
+#include "filter/tree.h"
+#include "rule/definition.h"
+
+static const char *const aliases[] = {[SIDE_SRC] = "src", [SIDE_DST] = "dst"};
+
+static bool
+is_not_plain(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, SubLink) || (IsA(node, Var) && ((Var *) node)->varattno <= 0))
+		return true;
+	return expression_tree_walker(node, is_not_plain, context);
+}
+
+static void
+check_expression(Node *expr, const char *what)
+{
+	if (is_not_plain(expr, NULL))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("a rule's %s cannot use subqueries, system columns or whole rows", what),
+				 errhint("Name columns of src and dst, as in src.city = dst.city.")));
+	if (contain_mutable_functions((Node *) expression_planner((Expr *) copyObject(expr))))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a rule's %s must be immutable", what),
+						errhint("Use only IMMUTABLE functions and casts.  Keep anything else, "
+								"such as the time, in a column.")));
+}
+
+/* A key reaches a rule in an event, where its JSON must be its text. */
+static void
+check_key_type(Relation rel, AttrNumber attnum)
+{
+	Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+	Oid type = getBaseType(column->atttypid);
+
+	if (type == JSONBOID || type_is_array(type) || type_is_rowtype(type) ||
+		SearchSysCacheExists2(CASTSOURCETARGET, ObjectIdGetDatum(type), ObjectIdGetDatum(JSONOID)))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a rule cannot use table \"%s\", whose key has a column of type %s",
+							   RelationGetRelationName(rel), format_type_be(column->atttypid)),
+						errhint("Give the table a primary key of scalar columns.")));
+}
+
+/* The primary key's columns, in its order. */
+static List *
+key_columns(Oid relid)
+{
+	Relation rel = relation_open(relid, AccessShareLock);
+	List *columns = NIL;
+	ListCell *cell;
+
+	foreach(cell, RelationGetIndexList(rel))
+	{
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index = HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
+
+		for (int i = 0; index != NULL && index->indisprimary && i < index->indnkeyatts; i++)
+		{
+			check_key_type(rel, index->indkey.values[i]);
+			columns = lappend_int(columns, index->indkey.values[i]);
+		}
+	}
+	relation_close(rel, NoLock);
+	return columns;
+}
+
+/* The grammar allows one here, and analysis never expects it. */
+static bool
+is_star(Node *raw)
+{
+	return IsA(raw, ColumnRef) && IsA(linitial(((ColumnRef *) raw)->fields), A_Star);
+}
+
+static Node *
+parse_expression(ParseState *pstate, const char *text, const char *what, Oid type)
+{
+	ErrorContextCallback callback = {error_context_stack, tree_locate_error, (char *) text};
+	Node *expr;
+
+	if (strlen(text) > MAX_FILTER_LENGTH)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("a rule's %s can be at most 1 MB long", what),
+						errhint("Move some of it into a function or a column.")));
+	error_context_stack = &callback;
+	pstate->p_sourcetext = text;
+	if ((expr = tree_read_expression(text)) == NULL || is_star(expr))
+		ereport(ERROR,
+				(errcode(ERRCODE_SYNTAX_ERROR), errmsg("a rule's %s must be one expression", what),
+				 errhint("Write it over the columns of src and dst, with no SELECT or FROM.")));
+	expr = transformExpr(pstate, expr, EXPR_KIND_WHERE);
+	expr = coerce_to_specific_type(pstate, expr, type, what);
+	assign_expr_collations(pstate, expr);
+	error_context_stack = callback.previous;
+
+	check_expression(expr, what);
+	return expr;
+}
+
+Definition
+definition_parse(Oid src, Oid dst, const char *predicate, const char *distance)
+{
+	Definition definition = {.varnos = {1, 2}, .tables = {src, dst}};
+	ParseState *pstate = make_parsestate(NULL);
+
+	for (RuleSide side = SIDE_SRC; side <= SIDE_DST; side++)
+	{
+		Relation rel = relation_open(definition.tables[side], AccessShareLock);
+
+		(void) key_columns(definition.tables[side]);
+		addNSItemToQuery(pstate,
+						 addRangeTableEntryForRelation(pstate, rel, AccessShareLock,
+													   makeAlias(aliases[side], NIL), true, true),
+						 true, true, true);
+		relation_close(rel, NoLock);
+	}
+	definition.rtable = pstate->p_rtable;
+	definition.predicate =
+		parse_expression(pstate, predicate != NULL ? predicate : "true", "predicate", BOOLOID);
+	definition.distance =
+		parse_expression(pstate, distance != NULL ? distance : "NULL", "distance", FLOAT8OID);
+	return definition;
+}
+
+/* The view's columns must still be the keys of src and of dst, and then the distance. */
+static void
+check_keys(const Definition *definition, List *targets)
+{
+	int next = 0;
+
+	for (RuleSide side = SIDE_SRC; side <= SIDE_DST; side++)
+	{
+		List *columns = NIL;
+
+		for (; next < list_length(targets) - 1; next++)
+		{
+			Var *var = (Var *) list_nth_node(TargetEntry, targets, next)->expr;
+
+			if (!IsA(var, Var) || var->varno != definition->varnos[side])
+				break;
+			columns = lappend_int(columns, var->varattno);
+		}
+		if (columns == NIL || !equal(columns, key_columns(definition->tables[side])))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("the primary key of table \"%s\" has changed",
+								   get_rel_name(definition->tables[side])),
+							errhint("Drop the rule, and create it again.")));
+	}
+}
+
+static bool
+find_table(const Query *query, RuleSide side, Definition *definition)
+{
+	RangeTblRef *ref = list_nth(query->jointree->fromlist, side);
+
+	if (!IsA(ref, RangeTblRef) || rt_fetch(ref->rtindex, query->rtable)->rtekind != RTE_RELATION)
+		return false;
+	definition->varnos[side] = ref->rtindex;
+	definition->tables[side] = rt_fetch(ref->rtindex, query->rtable)->relid;
+	return true;
+}
+
+Definition
+definition_read(Oid view)
+{
+	Relation rel = relation_open(view, AccessShareLock);
+	Query *query = rel->rd_rel->relkind == RELKIND_VIEW ? copyObject(get_view_query(rel)) : NULL;
+	Definition definition = {0};
+
+	relation_close(rel, NoLock);
+	if (query == NULL || query->targetList == NIL || query->jointree->quals == NULL ||
+		query->hasAggs || query->hasWindowFuncs || query->hasTargetSRFs ||
+		query->groupClause != NIL || query->groupingSets != NIL ||
+		list_length(query->jointree->fromlist) != 2 || !find_table(query, SIDE_SRC, &definition) ||
+		!find_table(query, SIDE_DST, &definition))
+		ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+						errmsg("\"%s\" is not a rule's definition", get_rel_name(view))));
+	AcquireRewriteLocks(query, false, false);
+
+	definition.rtable = query->rtable;
+	definition.predicate = query->jointree->quals;
+	definition.distance = (Node *) llast_node(TargetEntry, query->targetList)->expr;
+	check_keys(&definition, query->targetList);
+	check_expression(definition.predicate, "predicate");
+	check_expression(definition.distance, "distance");
+	return definition;
+}
+
+char *
+definition_deparse(const Definition *definition, Node *expr, bool qualified)
+{
+	PlannedStmt statement = {.rtable = definition->rtable};
+	List *names = NIL;
+
+	for (int varno = 1; varno <= list_length(definition->rtable); varno++)
+		names = lappend(
+			names, (char *) aliases[varno == definition->varnos[SIDE_SRC] ? SIDE_SRC : SIDE_DST]);
+	return deparse_expression(expr, deparse_context_for_plan_tree(&statement, names), qualified,
+							  qualified);
+}

@@ -1,0 +1,248 @@
+/*
+ * pass.c
+ *	  One pass over a rule: from its channel's events to its table, in the caller's transaction.
+ *
+ * A pass takes all the events that were stored when it began, so it ends at a writer's commit.
+ * It consumes them in the transaction that writes the pairs, and a crash undoes both.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/trigger.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "base/fault.h"
+#include "channel/durable.h"
+#include "filter/claims.h"
+#include "live/collect.h"
+#include "rule/pass.h"
+#include "rule/refresh.h"
+
+#define BATCH_EVENTS 10000
+
+/* Less work than this, in searches, is never worth a rebuild. */
+#define MIN_REBUILD_WORK 2000
+
+typedef struct Pass
+{
+	Rule *rule;
+	DurableChannel *channel;
+	bool rebuild;  /* then events are only consumed */
+	RuleKeys keys; /* of one batch */
+	int64 work;
+} Pass;
+
+/* The table that this process may write to. */
+static Oid own_table;
+
+PG_FUNCTION_INFO_V1(pushidx_refuse_rule_write);
+
+/* A copy of the table, as on a logical subscriber, has the trigger and no rule. */
+Datum
+pushidx_refuse_rule_write(PG_FUNCTION_ARGS)
+{
+	Oid relid;
+	ListCell *cell;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by trigger manager");
+	relid = RelationGetRelid(((TriggerData *) fcinfo->context)->tg_relation);
+	foreach(cell, relid == own_table ? NIL : rule_list())
+		if (((Rule *) lfirst(cell))->tbl == relid)
+			ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
+							errmsg("cannot change the table of rule \"%s\"",
+								   ((Rule *) lfirst(cell))->name),
+							errhint("Change the tables that it matches, and it will follow.")));
+	return PointerGetDatum(NULL);
+}
+
+bool
+pass_lock(Rule **rule)
+{
+	if (!ConditionalLockRelationOid((*rule)->definition, RULE_LOCK) ||
+		!durable_try_read((*rule)->channel))
+		return false;
+	*rule = rule_find((*rule)->channel);
+	return true;
+}
+
+/* To wait would tie a worker up. */
+static void
+lock_table(Oid relid, LOCKMODE mode)
+{
+	if (!ConditionalLockRelationOid(relid, mode))
+		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("a rule's table is locked")));
+}
+
+static void
+stop(const char *reason)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", reason)));
+}
+
+/* Returns its stamp. */
+static char *
+check_health(const Rule *rule)
+{
+	static SPIPlanPtr plan;
+	char *problem;
+
+	if (plan == NULL)
+	{
+		SPIPlanPtr fresh =
+			SPI_prepare_cursor("SELECT problem, stamp FROM pushidx.rule_health WHERE channel = $1",
+							   1, (Oid[]){INT8OID}, CURSOR_OPT_GENERIC_PLAN);
+
+		SPI_keepplan(fresh);
+		plan = fresh;
+	}
+	if (SPI_execute_plan(plan, (Datum[]){Int64GetDatum(rule->channel)}, NULL, false, 0) < 0 ||
+		SPI_processed != 1)
+		elog(ERROR, "could not look rule \"%s\" up", rule->name);
+	if ((problem = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1)) != NULL)
+		stop(problem);
+	return SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2);
+}
+
+static void
+note_event(ResultRow *event, void *arg)
+{
+	Pass *pass = arg;
+	Oid relid = DatumGetObjectId(event->values[ROW_TBL - ROW_SEQ]);
+	char *op = TextDatumGetCString(event->values[ROW_OP - ROW_SEQ]);
+	void *key;
+
+	pass->rule->seq = stored_int(event, 0);
+	if (strcmp(op, event_op_name(EVENT_END)) == 0)
+		stop(event->nulls[ROW_DETAIL - ROW_SEQ]
+				 ? "its subscription has ended"
+				 : TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
+
+	/* It is "reset" or "ready", which come after a gap. */
+	pass->rebuild |= event->nulls[ROW_KEY - ROW_SEQ];
+	if (pass->rebuild)
+		return;
+
+	key = PG_DETOAST_DATUM_COPY(event->values[ROW_KEY - ROW_SEQ]);
+	if (relid == pass->rule->src)
+		pass->keys.src = lappend(pass->keys.src, key);
+	if (relid == pass->rule->dst)
+		pass->keys.dst = lappend(pass->keys.dst, key);
+}
+
+/* A rebuild searches once for each src row, and a dst row is in about top_k lists. */
+static bool
+rebuild_is_cheaper(Pass *pass)
+{
+	pass->work += list_length(pass->keys.src) +
+				  (int64) list_length(pass->keys.dst) * Max(pass->rule->top_k, 1);
+	return pass->work > MIN_REBUILD_WORK && !refresh_src_exceeds(pass->rule, pass->work);
+}
+
+static void
+follow_events(Pass *pass, int64 tail)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx batch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	int64 before = -1;
+
+	while (pass->rule->seq < tail && pass->rule->seq > before)
+	{
+		before = pass->rule->seq;
+		pass->keys = (RuleKeys){0};
+		collect_events(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, note_event,
+					   pass);
+		if (!pass->rebuild && !(pass->rebuild = rebuild_is_cheaper(pass)))
+			refresh_keys(pass->rule, pass->keys);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	if (pass->work > MIN_REBUILD_WORK)
+		statements_forget(pass->rule);
+}
+
+static int
+become_owner(const Rule *rule)
+{
+	Oid owner = rule_owner(rule);
+	int level =
+		claims_assume(list_make2("session_authorization", GetUserNameFromId(owner, false)), owner);
+
+	(void) rule_pin_settings();
+
+	/* Then a policy that would hide a row is an error. */
+	rule_set("row_security", "off");
+	if (!rule->approximate)
+		rule_set("pushidx.exact", "on");
+	return level;
+}
+
+static bool
+has_changed(const Rule *rule, const char *stamp)
+{
+	return rule->stamp == NULL || strcmp(stamp, rule->stamp) != 0;
+}
+
+static void
+update(Pass *pass, const DurableState *state, RuleDesk *desk)
+{
+	Rule *rule = pass->rule;
+	int level;
+
+	lock_table(rule->tbl, RowExclusiveLock);
+	lock_table(rule->src, AccessShareLock);
+	lock_table(rule->dst, AccessShareLock);
+	if (!statements_are_fresh(rule) || state->tail.seq == rule->seq)
+	{
+		char *stamp = check_health(rule);
+
+		pass->rebuild = has_changed(rule, stamp);
+		rule->stamp = stamp;
+	}
+
+	/* It is new, or somebody else has read its events. */
+	pass->rebuild |= state->consumed.seq != rule->seq;
+
+	level = become_owner(rule);
+	own_table = rule->tbl;
+	rule->seq = state->consumed.seq;
+	follow_events(pass, state->tail.seq);
+	if (pass->rebuild)
+		refresh_all(rule, desk);
+	refresh_check_size(rule, rule->pairs);
+	fault_point("rule");
+	own_table = InvalidOid;
+	claims_resign(level);
+	rule_save(rule);
+}
+
+void
+pass_run(Rule *rule, RuleDesk *desk)
+{
+	List *channels = durable_list(rule->channel, NULL);
+	Pass pass = {rule};
+	DurableState state;
+
+	if (channels == NIL || !durable_state(rule->channel, &state))
+		stop("its channel has been dropped");
+	pass.channel = linitial(channels);
+
+	/* Changes are not followed until its first "ready". */
+	if (state.tail.seq == pass.channel->first_seq)
+		return;
+
+	SPI_connect();
+	if (state.tail.seq != rule->seq || state.consumed.seq != rule->seq ||
+		has_changed(rule, check_health(rule)))
+		update(&pass, &state, desk);
+	SPI_finish();
+}

@@ -1,0 +1,17 @@
+/*
+ * pass.h
+ *	  One pass over a rule: from its channel's events to its table, in the caller's transaction.
+ */
+#ifndef PUSHIDX_PASS_H
+#define PUSHIDX_PASS_H
+
+#include "base/database.h"
+#include "rule/rule.h"
+
+/* Lock it without waiting, and read its record again.  False if it is to be tried later. */
+extern bool pass_lock(Rule **rule);
+
+/* An error leaves the rule to be failed by the caller. */
+extern void pass_run(Rule *rule, RuleDesk *desk);
+
+#endif /* PUSHIDX_PASS_H */

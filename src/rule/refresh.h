@@ -1,0 +1,21 @@
+/*
+ * refresh.h
+ *	  Putting a rule's table right, for some keys or for all.
+ *
+ * The caller is as statements.h says.  Both keep rule->pairs true, and write only differences.
+ */
+#ifndef PUSHIDX_REFRESH_H
+#define PUSHIDX_REFRESH_H
+
+#include "base/database.h"
+#include "rule/statements.h"
+
+/* The table may have too many pairs for a while; refresh_check_size() is for the end. */
+extern void refresh_keys(Rule *rule, RuleKeys keys);
+extern void refresh_all(Rule *rule, RuleDesk *desk);
+extern void refresh_check_size(const Rule *rule, int64 pairs);
+
+/* Does src have more rows than this? */
+extern bool refresh_src_exceeds(const Rule *rule, int64 rows);
+
+#endif /* PUSHIDX_REFRESH_H */

@@ -1,0 +1,45 @@
+/*
+ * statements.h
+ *	  Running the statements of a rule's upkeep, which pushidx.rule_statements() writes.
+ *
+ * The caller is connected to SPI, has locked the rule's tables, and is its owner.  Text and plans
+ * are kept between passes, until the catalogs change or the tables may have grown.
+ */
+#ifndef PUSHIDX_STATEMENTS_H
+#define PUSHIDX_STATEMENTS_H
+
+#include "utils/portal.h"
+
+#include "rule/rule.h"
+
+typedef enum RuleStatement
+{
+	REFRESH_SRC,	/* put the src rows' pairs right; gives how many they have, and the gain */
+	REFRESH_DST,	/* the same for the dst rows, in a rule with no top_k */
+	LIST_AFFECTED,	/* with top_k: the src rows, and those whose pairs the dst rows may change */
+	LIST_SRC,		/* every src row */
+	FILL_SRC,		/* add the pairs of src rows that have none */
+	REMOVE_ORPHANS, /* remove the pairs whose src row is gone */
+	COUNT_SRC,
+	COUNT_PAIRS,
+	INDEX_PAIRS /* index them by dst, unless they are */
+} RuleStatement;
+
+#define NUM_STATEMENTS (INDEX_PAIRS + 1)
+
+/* Lists of keys, as the json Datums of events. */
+typedef struct RuleKeys
+{
+	List *src;
+	List *dst;
+} RuleKeys;
+
+/* Are its statements at hand, and so the catalogs as they were when those were written? */
+extern bool statements_are_fresh(const Rule *rule);
+extern void statements_forget(const Rule *rule);
+
+/* Each has a snapshot of its own.  The first leaves its result to SPI. */
+extern void statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit);
+extern Portal statement_open(const Rule *rule, RuleStatement statement, RuleKeys keys);
+
+#endif /* PUSHIDX_STATEMENTS_H */
