@@ -60,7 +60,7 @@ SELECT regexp_replace(outcome('pushidx.' || call), 'subscription \d+', 'subscrip
     ('bind(0, 1)'), ('resend(0)'), ('unsubscribe(NULL)'), ('candidates(1)'),
     ($$receive('nope')$$), ('receive(max_events => 0)'), ($$receive(timeout => '-1s')$$),
     ('receive(after => 1000000)'), ($$create_channel('')$$), ($$create_channel(repeat('x', 64))$$),
-    ($$create_channel('c', durable => true)$$), ($$create_channel('c', idle_timeout => '0')$$),
+    ($$create_channel('c', durable => NULL)$$), ($$create_channel('c', idle_timeout => '0')$$),
     ($$create_channel('c'), pushidx.create_channel('c')$$), ($$drop_channel('c')$$)
 ) c (call);
 SELECT subscriptions, size FROM pushidx.guard_stats;

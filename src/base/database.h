@@ -85,6 +85,7 @@ typedef struct Database
 	pg_atomic_uint64 served;
 	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
 	JobPost jobs[NUM_JOBS];
+	int64 renew_first; /* a subscription that the last renewer had to leave */
 
 	/* For durable channels. */
 	ConditionVariable bells[32]; /* each for some of their readers */

@@ -24,6 +24,12 @@ directory(void)
 	return shmem_address(database->channels);
 }
 
+int64
+channel_fresh_seq(void)
+{
+	return GetCurrentTimestamp() * SEQS_PER_MICROSECOND;
+}
+
 uint64
 channel_name_hash(const char *name)
 {
@@ -103,7 +109,7 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
 	queue_init(&channel->queue,
-			   name != NULL ? Max(now * SEQS_PER_MICROSECOND, directory()->highest_seq + 1) : 0);
+			   name != NULL ? Max(channel_fresh_seq(), directory()->highest_seq + 1) : 0);
 
 	shared_list_push_tail(&directory()->channels, pointer);
 	if (name != NULL)

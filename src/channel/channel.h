@@ -117,6 +117,9 @@ extern void channel_free_directory(void);
 extern uint64 channel_name_hash(const char *name);
 extern int channel_count_durable(void);
 
+/* Higher than any seq that has been issued so far, on whatever server. */
+extern int64 channel_fresh_seq(void);
+
 static inline bool
 channel_is_durable(const Channel *channel)
 {

@@ -95,7 +95,7 @@ durable_create(const Channel *channel)
 					 {[CHANNEL_IDLE] = options->idle_timeout == 0}});
 	stored_insert(STORED_CURSORS, &(ResultRow){NUM_CURSOR_COLUMNS, {id, seq, zero}});
 	stored_insert(STORED_TAILS, &(ResultRow){NUM_TAIL_COLUMNS,
-											 {id, seq, zero, seq, zero, zero,
+											 {id, seq, zero, seq, zero, zero, zero,
 											  Int64GetDatum(durable_origin()), LSNGetDatum(0)}});
 }
 
@@ -128,6 +128,7 @@ durable_state(int64 id, DurableState *state)
 		{stored_int(&cursor, CURSOR_SEQ), stored_int(&cursor, CURSOR_BYTES)},
 		{stored_int(&tail, TAIL_DISCARDED_SEQ), stored_int(&tail, TAIL_DISCARDED_BYTES)},
 		{stored_int(&tail, TAIL_SEQ), stored_int(&tail, TAIL_BYTES)},
+		stored_int(&tail, TAIL_EVENTS),
 		stored_int(&tail, TAIL_RESETS)};
 	return true;
 }
@@ -136,14 +137,14 @@ QueueUsage
 durable_usage(int64 id, const DurableState *state)
 {
 	DurablePosition released = durable_released(state);
-	QueueUsage usage = {state->tail.seq - released.seq, state->tail.bytes - released.bytes};
+	QueueUsage usage = {0};
 	StoredScan scan;
 
 	stored_begin(&scan, STORED_EVENTS, (int64[]){id, released.seq}, 2, true);
-	if (stored_next(&scan))
-		usage.oldest_at = DatumGetTimestampTz(scan.row.values[ROW_STORED_AT]);
-	else
-		usage = (QueueUsage){0};
+	if (stored_next(&scan) && stored_int(&scan.row, ROW_SEQ) <= state->tail.seq)
+		usage = (QueueUsage){state->events - stored_int(&scan.row, ROW_EVENTS) + 1,
+							 state->tail.bytes - released.bytes,
+							 DatumGetTimestampTz(scan.row.values[ROW_STORED_AT])};
 	stored_end(&scan);
 	return usage;
 }

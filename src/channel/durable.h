@@ -31,6 +31,7 @@ typedef struct DurableState
 	DurablePosition consumed;
 	DurablePosition discarded; /* up to here, only "end" events are delivered */
 	DurablePosition tail;
+	int64 events; /* ever stored; seq can have gaps */
 	int64 resets;
 } DurableState;
 

@@ -53,6 +53,7 @@ hold_event(Storing *storing, const Event *event)
 
 	write_held(storing);
 	add_to_tail(storing, TAIL_SEQ, 1);
+	add_to_tail(storing, TAIL_EVENTS, 1);
 	add_to_tail(storing, TAIL_BYTES, event_size(event));
 	add_to_tail(storing, TAIL_RESETS, event->op == EVENT_RESET);
 	storing->result.events++;
@@ -61,6 +62,7 @@ hold_event(Storing *storing, const Event *event)
 	result_add(&storing->held, Int64GetDatum(storing->id));
 	event_to_row(stored_int(&storing->tail, TAIL_SEQ), event, &storing->held);
 	result_add(&storing->held, storing->tail.values[TAIL_BYTES]);
+	result_add(&storing->held, storing->tail.values[TAIL_EVENTS]);
 	result_add(&storing->held, TimestampTzGetDatum(storing->now));
 	MemoryContextSwitchTo(caller);
 }

@@ -234,7 +234,9 @@ note_end(QueryDesc *query)
 		use->query = NULL;
 		use->read.conditions = scans_conditions(query, use->rtindex, &complete);
 		if (would_reveal(&use->read, complete, ntables == 1))
-			use->read.conditions = NIL;
+			use->read.conditions = use->read.role == current->author
+									   ? scans_policy_conditions(query, use->read.relid)
+									   : NIL;
 	}
 	MemoryContextSwitchTo(caller);
 }

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
@@ -18,6 +19,7 @@
 
 #include "base/compat.h"
 #include "filter/scans.h"
+#include "filter/terms.h"
 #include "filter/tree.h"
 #include "filter/trust.h"
 
@@ -246,4 +248,16 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 		conditions = list_append_unique(conditions, make_condition(clauses, &survey, complete));
 	}
 	return conditions;
+}
+
+List *
+scans_policy_conditions(QueryDesc *query, Oid relid)
+{
+	Relation rel = table_open(relid, NoLock);
+	Node *policy = terms_policy(rel);
+	Survey survey = {.query = query, .table = relid, .scanned = relid};
+	bool complete;
+
+	table_close(rel, NoLock);
+	return list_make1(make_condition(make_ands_implicit((Expr *) policy), &survey, &complete));
 }

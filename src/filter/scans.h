@@ -13,6 +13,9 @@
  */
 extern List *scans_conditions(QueryDesc *query, Index rtindex, bool *complete);
 
+/* Likewise, what the current user's policies alone say of a table's rows. */
+extern List *scans_policy_conditions(QueryDesc *query, Oid relid);
+
 /* The expressions that the plan evaluates. */
 extern List *scans_expressions(QueryDesc *query);
 

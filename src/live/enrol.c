@@ -61,6 +61,10 @@ build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 	problem_raise(template_check(request->template, table));
 
 	enrolment->template_digest = digest_bytes(0, request->template, request->template->size);
+
+	/* Stored bound values are text too, whose meaning can change with their type. */
+	if (enrolment->options.bind_on != 0)
+		enrolment->template_digest += table->columns[enrolment->options.bind_on - 1].digest;
 	enrolment->digest =
 		digest_bytes(enrolment->template_digest, request->constants->data, request->constants->len);
 }

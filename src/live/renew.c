@@ -156,6 +156,8 @@ renew(int64 id, Pass *pass)
 		return 0;
 	if (!claims_suit_process(task.enrolment.source.claims))
 	{
+		if (!pass->spent)
+			database->renew_first = id;
 		pass->spent = true;
 		return 0;
 	}
@@ -205,6 +207,15 @@ renew_round(void)
 
 		if ((pass.count = list_stale(&pass.ids)) == 0)
 			return OUTCOME_DONE;
+
+		/* Else one that is locked out could spoil every process for the rest. */
+		for (int64 i = 1; i < pass.count; i++)
+		{
+			if (pass.ids[i] != database->renew_first)
+				continue;
+			pass.ids[i] = pass.ids[0];
+			pass.ids[0] = database->renew_first;
+		}
 		while (pass.next < pass.count)
 			run_transaction(&pass);
 		live_await_own_work();

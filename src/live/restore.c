@@ -183,6 +183,11 @@ find_resume_point(int64 id, XLogRecPtr progress)
 	if (!XLogRecPtrIsInvalid(progress) && stored_int(&tail, TAIL_ORIGIN) == durable_origin())
 		return Max(progress, DatumGetLSN(tail.values[TAIL_LSN]));
 
+	/* The server that it was copied from may have gone on, and its readers with it. */
+	if (stored_int(&tail, TAIL_ORIGIN) != durable_origin())
+		tail.values[TAIL_SEQ] =
+			Int64GetDatum(Max(stored_int(&tail, TAIL_SEQ), channel_fresh_seq()));
+
 	/* This stands until its resets have been stored. */
 	tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
 	stored_put(STORED_TAILS, &tail);

@@ -22,6 +22,8 @@
 #include "worker/launcher.h"
 #include "worker/slot.h"
 
+#define START_PATIENCE_MS 200
+
 PG_FUNCTION_INFO_V1(pushidx_sync);
 PG_FUNCTION_INFO_V1(pushidx_drop_slot);
 PG_FUNCTION_INFO_V1(pushidx_list_workers);
@@ -144,6 +146,15 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 	live_enter();
 	live_await_own_work();
+
+	/* With no worker free, not even the launcher's scout has been here. */
+	if (database_status(database).demand == 0 && wal_level >= WAL_LEVEL_LOGICAL && watch_exists())
+	{
+		database_demand_decoder();
+		(void) database_await(
+			database_take_ticket(database),
+			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), START_PATIENCE_MS));
+	}
 	status = database_status(database);
 	if (status.state == DECODER_ABSENT && !database_wants_decoder(&status))
 		return (Datum) 0;

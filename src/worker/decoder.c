@@ -245,6 +245,8 @@ handle_interrupts(void)
 		fault_point("decoder");
 		set_state(DECODER_RUNNING);
 	}
+	else
+		fault_point("decoder");
 }
 
 /* How far a round that a writer has asked for should read. */

@@ -120,7 +120,7 @@ def test_a_subquery_neither_meets_nor_betrays_a_hidden_row(db, source):
     alice = user(db, who="ann")
     subs = [alice.live("orders", f"tenant IN (SELECT tenant FROM {source} WHERE {test})")
             for test in ("shout(level) = '7'", "level::int = 7", "stall(level)", "level === '7'",
-                         "level = 'SECRET'", "level > 'S'", "who = 'ben'")]
+                         "level = 'SECRET'", "level > 'S'", "who > 'b'")]
     db.sql("UPDATE members SET level = 'SECRET' WHERE who = 'ben'")
     db.sql("INSERT INTO members VALUES ('cat', 2, 'SECRET')")
     assert [sub.filter for sub in subs if sub.news()] == []

@@ -190,7 +190,8 @@ def test_a_subscription_does_not_take_on_the_databases_later_settings(db):
     sub = user(db).live("orders")
     db.sql(f"ALTER DATABASE {db.name} SET app.tenant = 2")
     db.sql(f"ALTER POLICY p ON orders USING ({CLAIMED})")
-    assert sub.news() == reloaded("access")
+    # No process can be without the setting any more, so it reads as empty, and the cast fails.
+    assert sub.news() == "reset access, end error"
 
 
 def test_a_gateway_keeps_its_users_apart(db):

@@ -29,6 +29,7 @@ CREATE TABLE pushidx.durable_tails (
     bytes bigint NOT NULL,
     discarded_seq bigint NOT NULL,
     discarded_bytes bigint NOT NULL,
+    events bigint NOT NULL,
     resets bigint NOT NULL,
     origin bigint NOT NULL,
     lsn pg_lsn NOT NULL
@@ -52,11 +53,12 @@ CREATE TABLE pushidx.durable_events (
     last_in_xact boolean NOT NULL,
     detail text,
     bytes bigint NOT NULL,
+    events bigint NOT NULL,
     stored_at timestamptz NOT NULL,
     PRIMARY KEY (channel, seq)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 COMMENT ON TABLE pushidx.durable_events IS
-    'internal: events, until a moment after they are consumed; "bytes" is a running total';
+    'internal: events, until a moment after they are consumed; "bytes" and "events" are running totals';
 
 CREATE TABLE pushidx.durable_subscriptions (
     channel bigint,
