@@ -136,6 +136,7 @@ def compare_searches(count: int, analyze: bool) -> None:
         show(f"bytes a search, {account}", memory[account], "at most", 500)
     show("subscriptions/s", count / subscribing, "at least", 50_000)
     show("rows/s into the trigger's tables", count / peer.insert_seconds)
+    show("or else, time to subscribe / to insert", subscribing / peer.insert_seconds, "at most", 5)
 
 
 def random_embeddings(count: int) -> tuple[Array, Array]:
@@ -164,7 +165,8 @@ def compare_vectors(count: int, data: str) -> None:
     else:
         loaded = vector_data.load(data)
         wanted, new = loaded.base[:count], loaded.queries[:VECTOR_CHANGES]
-    print(f"\n| {len(wanted):,} `similar` at {SIMILARITY}, {data} | measured | goal |\n|---|--:|---|")
+    print(f"\n| {len(wanted):,} `similar` at {SIMILARITY}, {data} | measured | goal |")
+    print("|---|--:|---|")
 
     unit, new_unit = (v / np.linalg.norm(v.astype(np.float64), axis=1, keepdims=True)
                       for v in (wanted, new))
@@ -206,8 +208,8 @@ def compare_orders(count: int) -> None:
         for column, (order, ends) in itertools.product(("id", "word"), ORDERS.items()):
             cells = []
             for size in counts:
-                adding = subscribe(conn, "t", {f"{column} BETWEEN $1 AND $2": (
-                    f"SELECT ARRAY[{ends}] FROM generate_series(1000001, {1000000 + size}) n")}, False)
+                params = f"SELECT ARRAY[{ends}] FROM generate_series(1000001, {1000000 + size}) n"
+                adding = subscribe(conn, "t", {f"{column} BETWEEN $1 AND $2": params}, False)
                 start = time.perf_counter()
                 conn.execute("SELECT count(pushidx.unsubscribe(id)) FROM pushidx.subscriptions")
                 conn.execute("SELECT pushidx.sync('10min')")

@@ -54,8 +54,8 @@ EXPRESSIONS = [("lower(c_text)", "text"), ('c_loose COLLATE "C"', "text"), ("-c_
 
 def create_zoo(db):
     icu = db.has_icu()
-    db.sql("CREATE COLLATION loose " + (
-        "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)" if icu else 'FROM "C"'))
+    loose = "(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"
+    db.sql("CREATE COLLATION loose " + (loose if icu else 'FROM "C"'))
     db.sql(f"""CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('calm', 'cross');
         CREATE DOMAIN loose AS text COLLATE loose;
         CREATE DOMAIN english AS text COLLATE "{'en-x-icu' if icu else 'POSIX'}";
@@ -95,8 +95,8 @@ class Filters:
         return self.fill([
             "{x} < {c}", "{x} <= {c}", "{c} < {x}", "{x} >= {c}", "{x} BETWEEN {c} AND {c}",
             "({x} > {c} AND {x} < {c} AND {x} >= {c})", "{x} NOT BETWEEN {c} AND {c}", "{x} = {c}",
-            "{x} IS NULL", "{x} = {c}" if slots["c"][0][0] == "_" else "{x} = ANY (ARRAY[{c}, {c}])"],
-            **slots)
+            "{x} = {c}" if slots["c"][0][0] == "_" else "{x} = ANY (ARRAY[{c}, {c}])",
+            "{x} IS NULL"], **slots)
 
     def within(self):
         type = self.rng.choice(NUMBERS + ["date", "timestamp", "timestamptz"])
@@ -108,9 +108,10 @@ class Filters:
     def element(self):
         type = self.rng.choice(sum(SET_FAMILIES, []))
         if self.rng.random() < 0.4:
-            return self.fill(["pushidx.overlap({x}, {c}, {t})", "pushidx.overlap({c}, {x}, {t})",
-                              "pushidx.jaccard({x}, {c}) > {t}", "{t} <= pushidx.jaccard({x}, {c})"],
-                             t=("float8", THRESHOLDS["float8"][:7]), **self.pair(type, SET_FAMILIES))
+            return self.fill([
+                "pushidx.overlap({x}, {c}, {t})", "pushidx.overlap({c}, {x}, {t})",
+                "pushidx.jaccard({x}, {c}) > {t}", "{t} <= pushidx.jaccard({x}, {c})"],
+                t=("float8", THRESHOLDS["float8"][:7]), **self.pair(type, SET_FAMILIES))
         one = (self.pair(type, SET_FAMILIES)["c"][0][1:], ["a", "B"] if "cit" in type else INTEGERS)
         return self.fill(["{x} @> {c}", "{c} <@ {x}", "{x} <@ {c}", "{x} && {c}", "{c} && {x}",
                           "{e} = ANY ({x})", "{e} = ALL ({x})", "{e} < ANY ({x})"],
@@ -132,7 +133,8 @@ class Filters:
             t=("float8", THRESHOLDS["float8"]))
 
     def expression(self, depth):
-        shape = self.rng.choice(["atom"] * 4 + ["AND"] * 3 + ["OR"] * 2 + ["NOT"] if depth else ["atom"])
+        shapes = ["atom"] * 4 + ["AND"] * 3 + ["OR"] * 2 + ["NOT"]
+        shape = self.rng.choice(shapes) if depth else "atom"
         if shape == "atom":
             return self.rng.choice([self.comparison] * 4 + [self.element] * 2 + [
                 self.within, self.prefix, self.proximity, self.proximity])()
@@ -217,8 +219,9 @@ def test_intervals_in_any_order_are_found_exactly_and_leave_nothing(db, spelling
     db.live("t", "v = NULL")
     before = db.stats("t"), db.memory().subscription_bytes
     for name, ends in INTERVALS.items():
-        db.sql(f"""CREATE TABLE s AS SELECT n, low, high, pushidx.subscribe('t', 'v >= $1 AND v < $2',
-                       ARRAY[{spelling.format('low')}, {spelling.format('high + 1')}], initial => false) id
+        params = f"ARRAY[{spelling.format('low')}, {spelling.format('high + 1')}]"
+        db.sql(f"""CREATE TABLE s AS SELECT n, low, high,
+                       pushidx.subscribe('t', 'v >= $1 AND v < $2', {params}, initial => false) id
                    FROM generate_series(1, 1500) n, LATERAL (SELECT {ends}) e (low, high)""")
         for leaving in ("hashint4(n) % 3 = 0", "n BETWEEN 100 AND 1400", "true"):
             assert db.column("""SELECT id FROM t WHERE pushidx.candidates(t) <> ARRAY(
@@ -261,7 +264,8 @@ def test_rungs_come_and_go_while_rows_are_routed(db):
 def test_areas_hold_at_the_poles_and_the_date_line(db):
     rng = random.Random(4)
     points = [str((rng.choice([-180, 180, 179.9, -179.9, rng.uniform(-180, 180)]),
-                   rng.choice([-90, 90, 89.9, -88, 0, 70, rng.uniform(-90, 90)]))) for _ in range(80)]
+                   rng.choice([-90, 90, 89.9, -88, 0, 70, rng.uniform(-90, 90)])))
+              for _ in range(80)]
     db.sql("""CREATE TABLE t (id serial PRIMARY KEY, p point); SELECT pushidx.watch('t');
               INSERT INTO t (p) SELECT unnest(%s::point[])""", points)
     subs = []
@@ -329,7 +333,7 @@ def guard_of(db, filter):
 @pytest.mark.parametrize("partitioned", [False, True])
 def test_and_goes_by_the_statistics(db, partitioned):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, status text, a int, b numeric, tags text[])" + (
-        " PARTITION BY HASH (id); CREATE TABLE p PARTITION OF t FOR VALUES WITH (modulus 1, remainder 0)"
+        " PARTITION BY RANGE (id); CREATE TABLE p PARTITION OF t DEFAULT"
         if partitioned else ""))
     db.sql("""SELECT pushidx.watch('t');
         INSERT INTO t SELECT n, CASE n % 500 WHEN 0 THEN 'held' ELSE 'open' END, n, n % 100,
@@ -367,8 +371,8 @@ def test_an_operator_class_of_procedural_functions_gives_no_guard(db):
         CREATE OPERATOR CLASS hashed DEFAULT FOR TYPE point USING hash AS
             OPERATOR 1 =, FUNCTION 1 h(point), FUNCTION 2 h(point, int8);
         CREATE TABLE t (id int PRIMARY KEY, p point, ps point[]); SELECT pushidx.watch('t')""")
-    for filter in ["p < '(1,1)'", "p = '(1,1)'", "ps = ARRAY[point(1, 1)]", "point(1, 1) = ANY (ps)",
-                   "ps < ARRAY[point(1, 1)]", "ps && ARRAY[point(1, 1)]"]:
+    for filter in ["p < '(1,1)'", "p = '(1,1)'", "ps = ARRAY[point(1, 1)]",
+                   "point(1, 1) = ANY (ps)", "ps < ARRAY[point(1, 1)]", "ps && ARRAY[point(1, 1)]"]:
         assert guard_of(db, filter) == ("scan", 1), filter
 
 
