@@ -28,6 +28,19 @@ SELECT index, method, dims, vectors, lists, has_graph, drift
 SELECT to_hex(seed) FROM pushidx.index_info('by_product');
 SELECT dims, norm, checkpoints::real[] FROM pushidx.vector_info('by_product', '(0,2)');
 
+-- An index keeps its identity through a saved state, and loses its drift in a refit.
+INSERT INTO points VALUES ('south', '{0,-1}');
+SELECT pushidx.export_state('by_length', 'lengths');
+CREATE INDEX adopter ON points USING pushidx (v real_l2_ops) WITH (lists = 2, state = 'lengths');
+SELECT adopted, drift, pushidx.fingerprint('adopter') = pushidx.fingerprint('by_length') AS same
+  FROM pushidx.index_info('adopter');
+CALL pushidx.refit('adopter');
+SELECT adopted, drift, pushidx.check_index('adopter') FROM pushidx.index_info('adopter');
+CREATE INDEX unsuited ON points USING pushidx (v) WITH (state = 'lengths');
+BEGIN;
+CALL pushidx.refit('adopter');
+ROLLBACK;
+
 INSERT INTO points VALUES ('up', '{0,0,1}');
 INSERT INTO points VALUES ('lost', '{NaN,1}');
 CREATE INDEX ON points USING pushidx (v) WITH (method = hnsw, lists = 2);

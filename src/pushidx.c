@@ -14,6 +14,7 @@
 
 #include "am/am.h"
 #include "base/database.h"
+#include "base/refit_board.h"
 #include "base/settings.h"
 #include "filter/sandbox.h"
 #include "live/transaction.h"
@@ -34,6 +35,7 @@ request_shmem(void)
 		next_shmem_request();
 	RequestAddinShmemSpace(shmem_size());
 	RequestAddinShmemSpace(database_shmem_size());
+	refit_board_request();
 }
 
 static void
@@ -44,6 +46,7 @@ start_shmem(void)
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	shmem_startup();
 	database_shmem_startup();
+	refit_board_startup();
 	LWLockRelease(AddinShmemInitLock);
 }
 

@@ -1,105 +1,30 @@
 /*
  * am.c
- *	  The access method's handler, and its routines that write.
+ *	  The access method's handler, its routines that write, and finding its indexes.
  */
 #include "postgres.h"
 
-#include "access/tableam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/index.h"
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "commands/vacuum.h"
-#include "nodes/execnodes.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "am/am.h"
+#include "am/drift.h"
 #include "am/nearest.h"
-#include "side/feed.h"
 
-typedef struct Building
-{
-	SideIndex *side;
-	Feed *feed;
-	MemoryContext row_context;
-	double rows;
-} Building;
+#define AM_NAME "pushidx"
 
 static char *kernel_name;
 
 PG_FUNCTION_INFO_V1(pushidx_handler);
-
-static void
-build_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
-{
-	Building *building = arg;
-	MemoryContext caller = MemoryContextSwitchTo(building->row_context);
-
-	if (isnull[0])
-		side_insert(building->side, tid, NULL);
-	else
-		feed_add(building->feed, building->side, tid, side_read_vector(building->side, values[0]),
-				 live);
-	building->rows++;
-	MemoryContextSwitchTo(caller);
-	MemoryContextReset(building->row_context);
-}
-
-static IndexBuildResult *
-build(Relation heap, Relation index, IndexInfo *info)
-{
-	IndexBuildResult *result = palloc(sizeof(IndexBuildResult));
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx build", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	Meta meta = options_initial_meta(index, info->ii_Concurrent);
-	Building building = {0};
-
-	store_create(index, MAIN_FORKNUM, &meta);
-	building.side = side_open(index, true);
-	building.feed = feed_begin();
-	building.row_context =
-		AllocSetContextCreate(context, "pushidx build row", ALLOCSET_DEFAULT_SIZES);
-
-	/* The scan leaves expression states of its own in "info", which outlives us. */
-	MemoryContextSwitchTo(caller);
-	result->heap_tuples =
-		table_index_build_scan(heap, index, info, true, true, build_row, &building, NULL);
-	result->index_tuples = building.rows;
-
-	MemoryContextSwitchTo(context);
-	feed_build(building.feed, building.side, options_lists(index));
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(context);
-	return result;
-}
-
-static void
-build_empty(Relation index)
-{
-	Meta meta = options_initial_meta(index, false);
-
-	store_create(index, INIT_FORKNUM, &meta);
-}
-
-static char *
-phase_name(int64 phase)
-{
-	switch (phase)
-	{
-		case PHASE_SCANNING:
-			return "scanning table";
-		case PHASE_FITTING:
-			return "fitting centroids";
-		case PHASE_STORING:
-			return "storing vectors";
-		case PHASE_LINKING:
-			return "linking graph";
-		case PHASE_WRITING:
-			return "writing pages";
-		default:
-			return "initializing";
-	}
-}
 
 static bool
 insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation heap,
@@ -114,6 +39,8 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	if (!isnull[0])
 		vector = side_read_vector(side, values[0]);
 	side_insert(side, tid, isnull[0] ? NULL : &vector);
+	if (!isnull[0])
+		drift_notice(side, 1);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return false;
@@ -133,9 +60,13 @@ bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDelete
 static IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {
+	SideIndex *side;
+
 	if (info->analyze_only)
 		return stats;
-	side_reclaim(side_open(info->index, false));
+	side = side_open(info->index, false);
+	drift_notice(side, 0);
+	side_reclaim(side);
 	if (stats != NULL)
 		stats->num_pages = RelationGetNumberOfBlocks(info->index);
 	return stats;
@@ -164,9 +95,9 @@ pushidx_handler(PG_FUNCTION_ARGS)
 
 	routine->amparallelvacuumoptions = VACUUM_OPTION_PARALLEL_BULKDEL;
 
-	routine->ambuild = build;
-	routine->ambuildempty = build_empty;
-	routine->ambuildphasename = phase_name;
+	routine->ambuild = build_index;
+	routine->ambuildempty = build_empty_index;
+	routine->ambuildphasename = build_phase_name;
 	routine->aminsert = insert;
 	routine->ambulkdelete = bulk_delete;
 	routine->amvacuumcleanup = vacuum_cleanup;
@@ -179,6 +110,55 @@ pushidx_handler(PG_FUNCTION_ARGS)
 	routine->amgetbitmap = scan_get_bitmap;
 	routine->amendscan = scan_end;
 	PG_RETURN_POINTER(routine);
+}
+
+bool
+am_owns_index(Oid relation)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+	Oid am;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
+	ReleaseSysCache(tuple);
+	return OidIsValid(am) && am == get_am_oid(AM_NAME, true);
+}
+
+List *
+am_list_indexes(Oid heap)
+{
+	Oid am = get_am_oid(AM_NAME, true);
+	List *indexes = NIL;
+	Relation catalog;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple tuple;
+
+	if (!OidIsValid(am))
+		return NIL;
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(heap));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, OidIsValid(heap), &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Oid index = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+		HeapTuple class = SearchSysCache1(RELOID, ObjectIdGetDatum(index));
+		Form_pg_class form;
+
+		if (!HeapTupleIsValid(class))
+			continue;
+		form = (Form_pg_class) GETSTRUCT(class);
+		if (form->relam == am && form->relkind == RELKIND_INDEX &&
+			form->relpersistence != RELPERSISTENCE_TEMP)
+			indexes = lappend_oid(indexes, index);
+		ReleaseSysCache(class);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	list_sort(indexes, list_oid_cmp);
+	return indexes;
 }
 
 static bool

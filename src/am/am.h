@@ -11,15 +11,29 @@
 #include "access/amapi.h"
 #include "nodes/pathnodes.h"
 
-#include "side/side.h"
+#include "side/state.h"
 
 extern void am_init(void);
+extern bool am_owns_index(Oid relation);
+
+/* The lasting pushidx indexes of a table, or given InvalidOid of all; valid or not, by OID. */
+extern List *am_list_indexes(Oid heap);
+
+/* build.c */
+extern IndexBuildResult *build_index(Relation heap, Relation index, struct IndexInfo *info);
+extern void build_empty_index(Relation index);
+extern char *build_phase_name(int64 phase);
+
+/* seed.c */
+extern uint64 seed_of_index(Relation heap, Relation index, bool concurrent);
 
 /* options.c */
 extern void options_init(void);
 extern bytea *options_parse(Datum reloptions, bool validate);
-extern Meta options_initial_meta(Relation index, bool concurrent);
-extern int options_lists(Relation index);
+extern Meta options_initial_meta(Relation index, uint64 default_seed);
+extern double options_drift_limit(Relation index, int64 fitted);
+extern const char *options_state(Relation index);
+extern const char *options_conflict(Relation index, const StateHeader *header);
 
 /* scan.c */
 extern IndexScanDesc scan_begin(Relation index, int nkeys, int norderbys);
@@ -28,6 +42,7 @@ extern void scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey or
 extern bool scan_get_tuple(IndexScanDesc scan, ScanDirection direction);
 extern int64 scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap);
 extern void scan_end(IndexScanDesc scan);
+extern SideIndex *scan_open_side(Relation index, Snapshot snapshot);
 
 /* cost.c */
 extern void cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,

@@ -1,6 +1,6 @@
 /*
  * inspect.c
- *	  index_info(), vector_info() and centroids(): what a side index holds.
+ *	  index_info(), fingerprint(), vector_info() and centroids(): what a side index holds.
  */
 #include "postgres.h"
 
@@ -8,15 +8,13 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "am/opened.h"
 #include "base/sqlcall.h"
 #include "side/graph.h"
 #include "side/ivf.h"
-
-/* Below this many vectors at its fit, a graph's inserts count as drift. */
-#define SETTLED_GRAPH 1000
 
 typedef struct Lookup
 {
@@ -25,6 +23,7 @@ typedef struct Lookup
 } Lookup;
 
 PG_FUNCTION_INFO_V1(pushidx_index_info);
+PG_FUNCTION_INFO_V1(pushidx_fingerprint);
 PG_FUNCTION_INFO_V1(pushidx_vector_info);
 PG_FUNCTION_INFO_V1(pushidx_centroids);
 
@@ -50,50 +49,36 @@ make_record(FunctionCallInfo fcinfo, ResultRow *row)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row->values, row->nulls));
 }
 
-static bool
-count_node(SideIndex *side, uint32 slot, const void *data, void *count)
-{
-	*(int64 *) count += ItemPointerIsValid(&((const SideNode *) data)->tid);
-	return true;
-}
-
-static bool
-count_zero(SideIndex *side, uint32 slot, const void *data, void *count)
-{
-	*(int64 *) count += ((const OddRow *) data)->kind == ODD_ZERO;
-	return true;
-}
-
 Datum
 pushidx_index_info(PG_FUNCTION_ARGS)
 {
 	Opened opened = opened_begin(fcinfo);
 	SideIndex *side = opened.side;
 	const Meta *meta = &side->store.meta;
-	bool is_graph = side->method == &hnsw_method;
+	int64 vectors = side_count_vectors(side);
 	ResultRow row = {0};
-	int64 nodes = 0;
-	int64 zeroes = 0;
-	int64 inserted;
-
-	side_walk(side, AREA_NODES, 0, 1, count_node, &nodes);
-	side_walk(side, AREA_ODD_ROWS, 0, 1, count_zero, &zeroes);
-
-	/* Inserts follow from the other counts, so no inserter has to stop and count itself. */
-	inserted = is_graph && meta->fitted >= SETTLED_GRAPH
-				   ? 0
-				   : Max(nodes + meta->removed - meta->fitted, 0);
 
 	result_add_string(&row, side->method->name);
 	result_add_if(&row, meta->dims > 0, Int32GetDatum(meta->dims));
-	result_add(&row, Int64GetDatum(nodes + zeroes));
+	result_add(&row, Int64GetDatum(vectors));
 	result_add(&row, Int32GetDatum(meta->lists));
-	result_add(&row, BoolGetDatum(is_graph && nodes > 0));
-	result_add(&row, Int64GetDatum(inserted + meta->removed));
+	result_add(&row, BoolGetDatum(meta->entry != NO_SLOT &&
+								  vectors > side_count_odd_rows(side, ODD_ZERO)));
+	result_add(&row, Int64GetDatum(side_drifting_inserts(side, vectors) + meta->removed));
 	result_add(&row, Int64GetDatum(meta->seed));
-	result_add(&row, BoolGetDatum(false));
+	result_add(&row, BoolGetDatum(meta->adopted));
 	opened_end(opened);
 	return make_record(fcinfo, &row);
+}
+
+Datum
+pushidx_fingerprint(PG_FUNCTION_ARGS)
+{
+	Opened opened = opened_begin(fcinfo);
+	uint64 digest = side_fingerprint(opened.side);
+
+	opened_end(opened);
+	PG_RETURN_TEXT_P(cstring_to_text(psprintf("%016llx", (unsigned long long) digest)));
 }
 
 /* A row that has had a HOT update is indexed under the TID that it first had. */

@@ -19,16 +19,25 @@
 
 #include "am/am.h"
 #include "am/opened.h"
+#include "am/refit.h"
+#include "base/compat.h"
 
-static void
-refuse_index(Oid oid, const char *hint)
+void
+opened_refuse(Oid oid, const char *hint)
 {
 	const char *name = get_rel_name(oid);
 
 	ereport(ERROR,
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			 errmsg("\"%s\" is not a pushidx index that can be read", name != NULL ? name : "?"),
+			 errmsg("\"%s\" is not a pushidx index that can be used", name != NULL ? name : "?"),
 			 errhint("%s", hint)));
+}
+
+void
+opened_require_owner(Oid index)
+{
+	if (!compat_owns(RelationRelationId, index))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(index));
 }
 
 /* The relcache's copy has its constants folded, which would run the owner's code as the caller. */
@@ -75,14 +84,22 @@ opened_begin(FunctionCallInfo fcinfo)
 	Opened opened = {0};
 
 	if (!OidIsValid(heap) || get_rel_relkind(oid) != RELKIND_INDEX)
-		refuse_index(oid, "Name an index made USING pushidx; of a partitioned one, a partition's.");
+		opened_refuse(oid,
+					  "Name an index made USING pushidx; of a partitioned one, a partition's.");
 	opened.heap = table_open(heap, AccessShareLock);
 	opened.index = index_open(oid, AccessShareLock);
+
+	/* A refit may have ended since the caller's statement looked the name up. */
+	if (!opened.index->rd_index->indisvalid && OidIsValid(refit_successor(oid)))
+	{
+		index_close(opened.index, AccessShareLock);
+		opened.index = index_open(oid = refit_successor(oid), AccessShareLock);
+	}
 	if (opened.index->rd_indam->ambeginscan != scan_begin)
-		refuse_index(oid, "Name an index made USING pushidx.");
+		opened_refuse(oid, "Name an index made USING pushidx.");
 	if (!opened.index->rd_index->indisvalid || RELATION_IS_OTHER_TEMP(opened.index) ||
 		(RecoveryInProgress() && !RelationIsPermanent(opened.index)))
-		refuse_index(oid, "It is invalid, another session's, or unlogged on a standby.");
+		opened_refuse(oid, "It is invalid, another session's, or unlogged on a standby.");
 
 	if (!may_read_columns(opened.index, heap))
 		ereport(ERROR,
@@ -105,6 +122,7 @@ opened_become_owner(Opened *opened)
 	SetUserIdAndSecContext(opened->heap->rd_rel->relowner,
 						   opened->restrictions | SECURITY_RESTRICTED_OPERATION);
 	opened->settings_level = NewGUCNestLevel();
+	compat_restrict_search_path();
 }
 
 void

@@ -21,6 +21,9 @@ typedef struct Opened
 	int settings_level;
 } Opened;
 
+extern void opened_refuse(Oid oid, const char *hint);
+extern void opened_require_owner(Oid index);
+
 /* The index is the first argument. */
 extern Opened opened_begin(FunctionCallInfo fcinfo);
 /* Before evaluating the index's expression, which is its owner's code. */

@@ -1,8 +1,10 @@
 /*
  * options.c
- *	  An index's options.  They are read when it is built, and it keeps to those.
+ *	  An index's options.  It keeps to those that it was built with, but for the ones on drift.
  */
 #include "postgres.h"
+
+#include <math.h>
 
 #include "access/reloptions.h"
 #include "utils/lsyscache.h"
@@ -12,8 +14,11 @@
 
 #define DEFAULT_M 16
 #define DEFAULT_EF_CONSTRUCTION 64
+#define DEFAULT_DRIFT_THRESHOLD 256
+#define DEFAULT_DRIFT_SCALE_FACTOR 0.5
+#define MAX_DRIFT_SCALE_FACTOR 1e6
 
-/* Zero stands for an option that was not given. */
+/* But for the last two, zero stands for an option that was not given. */
 typedef struct Options
 {
 	int32 header;
@@ -21,7 +26,10 @@ typedef struct Options
 	int m;
 	int ef_construction;
 	int lists;
-	int seed; /* the offset of its text */
+	int seed;  /* the offset of its text */
+	int state; /* likewise */
+	int drift_threshold;
+	double drift_scale_factor;
 } Options;
 
 static relopt_kind kind;
@@ -42,6 +50,13 @@ options_init(void)
 	add_int_reloption(kind, "lists", "Number of centroids", 0, 1, MAX_LISTS, AccessExclusiveLock);
 	add_string_reloption(kind, "seed", "Text that all random choices follow from", NULL, NULL,
 						 AccessExclusiveLock);
+	add_string_reloption(kind, "state", "Saved state that a build adopts instead of fitting", NULL,
+						 NULL, AccessExclusiveLock);
+	add_int_reloption(kind, "drift_threshold", "Drift that any index may have, or -1 for no refits",
+					  DEFAULT_DRIFT_THRESHOLD, -1, INT_MAX, ShareUpdateExclusiveLock);
+	add_real_reloption(kind, "drift_scale_factor", "Further drift for each vector at the last fit",
+					   DEFAULT_DRIFT_SCALE_FACTOR, 0, MAX_DRIFT_SCALE_FACTOR,
+					   ShareUpdateExclusiveLock);
 }
 
 static MethodId
@@ -71,6 +86,9 @@ options_parse(Datum reloptions, bool validate)
 		{"ef_construction", RELOPT_TYPE_INT, offsetof(Options, ef_construction)},
 		{"lists", RELOPT_TYPE_INT, offsetof(Options, lists)},
 		{"seed", RELOPT_TYPE_STRING, offsetof(Options, seed)},
+		{"state", RELOPT_TYPE_STRING, offsetof(Options, state)},
+		{"drift_threshold", RELOPT_TYPE_INT, offsetof(Options, drift_threshold)},
+		{"drift_scale_factor", RELOPT_TYPE_REAL, offsetof(Options, drift_scale_factor)},
 	};
 	Options *options =
 		build_reloptions(reloptions, validate, kind, sizeof(Options), table, lengthof(table));
@@ -87,28 +105,57 @@ options_parse(Datum reloptions, bool validate)
 static const Options *
 options_of(Relation index)
 {
-	static const Options none = {.method = -1};
+	static const Options none = {.method = -1,
+								 .drift_threshold = DEFAULT_DRIFT_THRESHOLD,
+								 .drift_scale_factor = DEFAULT_DRIFT_SCALE_FACTOR};
 
 	return index->rd_options != NULL ? (const Options *) index->rd_options : &none;
 }
 
-int
-options_lists(Relation index)
+/* The most drift that brings no refit.  0.29 times 100 is to be 29, and not a hair less. */
+double
+options_drift_limit(Relation index, int64 fitted)
 {
-	return options_of(index)->lists;
+	const Options *options = options_of(index);
+
+	if (options->drift_threshold < 0)
+		return INFINITY;
+	return options->drift_threshold + options->drift_scale_factor * (double) fitted * (1 + 1e-15);
 }
 
-/* REINDEX CONCURRENTLY builds under the index's name plus "_ccnew", and perhaps a number. */
 static const char *
-lasting_name(Relation index, bool concurrent)
+text_of(const Options *options, int offset)
 {
-	char *name = pstrdup(RelationGetRelationName(index));
-	char *suffix = strrchr(name, '_');
+	return offset > 0 ? (const char *) options + offset : NULL;
+}
 
-	if (concurrent && suffix != NULL && strncmp(suffix, "_ccnew", 6) == 0 &&
-		suffix[6 + strspn(suffix + 6, "0123456789")] == '\0')
-		*suffix = '\0';
-	return name;
+const char *
+options_state(Relation index)
+{
+	return text_of(options_of(index), options_of(index)->state);
+}
+
+static bool
+conflicts(int given, uint32 saved)
+{
+	return given > 0 && (uint32) given != saved;
+}
+
+/* The name of an option that was given, and that a state does not have; or NULL. */
+const char *
+options_conflict(Relation index, const StateHeader *header)
+{
+	const Options *options = options_of(index);
+
+	if (options->seed > 0 && seed_from_text(text_of(options, options->seed)) != header->seed)
+		return "seed";
+	if (conflicts(options->m, header->m))
+		return "m";
+	if (conflicts(options->ef_construction, header->ef_construction))
+		return "ef_construction";
+	if (conflicts(options->lists, header->lists_asked) && conflicts(options->lists, header->lists))
+		return "lists";
+	return NULL;
 }
 
 static Metric
@@ -124,19 +171,19 @@ metric_of(Relation index)
 }
 
 Meta
-options_initial_meta(Relation index, bool concurrent)
+options_initial_meta(Relation index, uint64 default_seed)
 {
 	const Options *options = options_of(index);
-	const char *seed = options->seed > 0 ? (const char *) options + options->seed
-										 : lasting_name(index, concurrent);
+	const char *seed = text_of(options, options->seed);
 
 	return (Meta){.magic = STORE_MAGIC,
 				  .version = STORE_VERSION,
-				  .seed = seed_from_text(seed),
+				  .seed = seed != NULL ? seed_from_text(seed) : default_seed,
 				  .method = method_of(options),
 				  .metric = metric_of(index),
 				  .m = options->m > 0 ? options->m : DEFAULT_M,
 				  .ef_construction = options->ef_construction > 0 ? options->ef_construction
 																  : DEFAULT_EF_CONSTRUCTION,
+				  .lists_asked = options->lists,
 				  .entry = NO_SLOT};
 }

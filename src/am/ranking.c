@@ -14,6 +14,7 @@
 #include "storage/predicate.h"
 #include "utils/lsyscache.h"
 
+#include "am/am.h"
 #include "am/ranking.h"
 
 typedef struct Contender
@@ -61,7 +62,7 @@ Ranking *
 ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted, bool exact)
 {
 	Ranking *ranking = palloc0(sizeof(Ranking));
-	SideIndex *side = side_open(setup->index, false);
+	SideIndex *side = scan_open_side(setup->index, setup->snapshot);
 	Vector vector = {0};
 
 	if (!isnull)

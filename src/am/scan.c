@@ -7,10 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/tableam.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "am/am.h"
 #include "am/ranking.h"
@@ -26,6 +28,25 @@ typedef struct ExactScan
 	Round round;
 	int next;
 } ExactScan;
+
+/*
+ * A concurrent build leaves out rows that are dead, and waits for the snapshots that could still
+ * see them.  It cannot wait for those on a standby.
+ */
+SideIndex *
+scan_open_side(Relation index, Snapshot snapshot)
+{
+	SideIndex *side = side_open(index, false);
+
+	if (side->store.meta.concurrent && IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery &&
+		XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("index \"%s\" was rebuilt after this transaction's snapshot was taken",
+						RelationGetRelationName(index)),
+				 errhint("Run the transaction again.")));
+	return side;
+}
 
 IndexScanDesc
 scan_begin(Relation index, int nkeys, int norderbys)
@@ -89,7 +110,8 @@ start_search(IndexScanDesc scan)
 	if (scan->numberOfOrderBys > 0)
 		state->search = start_ranking(scan);
 	else
-		state->search = search_begin(side_open(scan->indexRelation, false), NULL, 0, true);
+		state->search =
+			search_begin(scan_open_side(scan->indexRelation, scan->xs_snapshot), NULL, 0, true);
 
 	for (int i = 0; i < scan->numberOfKeys; i++)
 	{

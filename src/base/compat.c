@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/relscan.h"
+#include "catalog/index.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
@@ -18,6 +19,7 @@
 #include "storage/bufmgr.h"
 #include "utils/acl.h"
 #include "utils/guc_tables.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
 
@@ -216,6 +218,27 @@ compat_store_plainly(TupleDesc desc, AttrNumber attnum)
 	TupleDescAttr(desc, attnum - 1)->attstorage = TYPSTORAGE_PLAIN;
 #if PG_VERSION_NUM >= 180000
 	populate_compact_attribute(desc, attnum - 1);
+#endif
+}
+
+void
+compat_reindex(Oid index)
+{
+	ReindexParams params = {REINDEXOPT_REPORT_PROGRESS};
+
+#if PG_VERSION_NUM >= 170000
+	reindex_index(NULL, index, false, get_rel_persistence(index), &params);
+#else
+	reindex_index(index, false, get_rel_persistence(index), &params);
+#endif
+}
+
+/* As the server does for its own maintenance commands. */
+void
+compat_restrict_search_path(void)
+{
+#if PG_VERSION_NUM >= 170000
+	RestrictSearchPath();
 #endif
 }
 

@@ -48,6 +48,8 @@ extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
 
 extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);
+extern void compat_reindex(Oid index);
+extern void compat_restrict_search_path(void);
 extern void compat_vacuum_delay(void);
 extern void compat_count_index_search(IndexScanDesc scan);
 extern bool compat_setting_was_set(const char *name);

@@ -15,6 +15,7 @@ typedef enum LockSpace
 {
 	LOCK_CHANNEL_NAME = 0x7001, /* to make or drop a channel */
 	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
+	LOCK_STATE_NAME,			/* to save a side index's state */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
 	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
 	LOCK_INDEX_LIST				/* to change one of its lists */

@@ -28,6 +28,7 @@ int setting_channel_buffer = 64 * MB;
 int setting_max_subscriptions = 2000000;
 int setting_max_scan_subscriptions = 10000;
 int setting_filter_timeout = 1000;
+int setting_max_refit_workers = 2;
 bool setting_flush_async_commits = true;
 bool setting_exact = false;
 static int ef_search = 0;
@@ -98,6 +99,9 @@ settings_init(void)
 							 "When off, their events can be up to a second late.",
 							 &setting_flush_async_commits, true, PGC_SIGHUP, 0, NULL, NULL, NULL);
 
+	define_limit("pushidx.max_refit_workers",
+				 "Sets the number of databases whose indexes are refitted at once.",
+				 &setting_max_refit_workers, 0, PGC_SIGHUP, 0);
 	DefineCustomIntVariable("pushidx.ef_search",
 							"Sets how many near vectors an hnsw search keeps in view.",
 							"Zero means hnsw.ef_search if that is set, and otherwise 64.",

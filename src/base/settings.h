@@ -13,6 +13,7 @@ extern int setting_channel_buffer;
 extern int setting_max_subscriptions;
 extern int setting_max_scan_subscriptions;
 extern int setting_filter_timeout;
+extern int setting_max_refit_workers;
 extern bool setting_flush_async_commits;
 extern bool setting_exact;
 

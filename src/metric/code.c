@@ -39,6 +39,21 @@ largest_magnitude(const float *values, int count)
 	return result;
 }
 
+/* Fill in what follows from the bytes. */
+static void
+measure(int width, Code *code)
+{
+	double low_squares =
+		kernel->dot(code->low, code->low, width) / ((double) LOW_STEPS * LOW_STEPS);
+
+	code->coarse.squares = kernel->dot(code->high, code->high, width);
+	code->fine.squares = code->coarse.squares +
+						 2.0 * kernel->dot(code->high, code->low, width) / LOW_STEPS + low_squares;
+	code->fine.error =
+		sqrt(width) / (2 * LOW_STEPS) * ROUND_UP + sqrt(code->fine.squares) * ROTATION_ERROR;
+	code->coarse.error = (float) ((sqrt(low_squares) + code->fine.error) * ROUND_UP);
+}
+
 /* Encode the scratch vector, whose elements are in this unit and are not tiny. */
 static void
 quantize(const Space *space, double unit, Code *code)
@@ -49,7 +64,6 @@ quantize(const Space *space, double unit, Code *code)
 	int width = space->width;
 	float most = largest_magnitude(values, width);
 	float factor = most > 0 ? 127 / most : 0;
-	double low_squares;
 
 	for (int i = 0; i < width; i++)
 	{
@@ -60,14 +74,8 @@ quantize(const Space *space, double unit, Code *code)
 		low[i] = (int8_t) (int) (((value - whole) * LOW_STEPS + ROUNDER) - ROUNDER);
 	}
 
-	low_squares = kernel->dot(low, low, width) / ((double) LOW_STEPS * LOW_STEPS);
 	code->coarse.scale = most > 0 ? unit / factor : 0;
-	code->coarse.squares = kernel->dot(high, high, width);
-	code->fine.squares =
-		code->coarse.squares + 2.0 * kernel->dot(high, low, width) / LOW_STEPS + low_squares;
-	code->fine.error =
-		sqrt(width) / (2 * LOW_STEPS) * ROUND_UP + sqrt(code->fine.squares) * ROTATION_ERROR;
-	code->coarse.error = (float) ((sqrt(low_squares) + code->fine.error) * ROUND_UP);
+	measure(width, code);
 }
 
 static void
@@ -110,7 +118,8 @@ code_encode_target(const Space *space, const float *vector, Target *target)
 
 	encode(space, vector, stays ? NULL : space->centre, &target->code);
 	target->offset = stays ? -distance_dot(vector, space->centre, space->dims) : 0;
-	code_checkpoints(vector, space->dims, &target->checkpoints);
+	if (space->centre == NULL)
+		code_checkpoints(vector, space->dims, &target->checkpoints);
 }
 
 void
@@ -170,4 +179,18 @@ code_equal(int width, const Code *a, const Code *b)
 {
 	return a->coarse.scale == b->coarse.scale && memcmp(a->high, b->high, width) == 0 &&
 		   memcmp(a->low, b->low, width) == 0;
+}
+
+bool
+code_is_sound(int width, const Code *code)
+{
+	Code measured = *code;
+
+	if (!(code->coarse.scale >= 0 && code->coarse.scale <= MAX_SCALE) ||
+		memchr(code->high, INT8_MIN, width) != NULL || memchr(code->low, INT8_MIN, width) != NULL)
+		return false;
+	measure(width, &measured);
+	return measured.coarse.squares == code->coarse.squares &&
+		   measured.coarse.error == code->coarse.error &&
+		   measured.fine.squares == code->fine.squares && measured.fine.error == code->fine.error;
 }

@@ -16,6 +16,9 @@
 #define LOW_STEPS 254
 #define NUM_CHECKPOINTS 8
 
+/* More than any vector of floats needs. */
+#define MAX_SCALE 1e45
+
 typedef struct Space
 {
 	Metric metric;
@@ -61,8 +64,8 @@ typedef struct Checkpoints
 typedef struct Target
 {
 	Code code;
-	double offset; /* the part of an inner product that the centre accounts for */
-	Checkpoints checkpoints;
+	double offset;			 /* the part of an inner product that the centre accounts for */
+	Checkpoints checkpoints; /* in a space with no centre */
 } Target;
 
 typedef struct Bounds
@@ -113,6 +116,9 @@ code_score_is_blurred(Metric metric, double score, const Coarse *a, const Coarse
 
 extern double code_fine_score(Metric metric, int width, const Code *a, const Code *b);
 extern bool code_equal(int width, const Code *a, const Code *b);
+
+/* Could encoding have produced it? */
+extern bool code_is_sound(int width, const Code *code);
 
 /* Bounds on what the distance operator returns. */
 extern Bounds code_bounds(const Space *space, const Target *target, const Code *code);

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "side/feed.h"
+#include "side/state.h"
 
 static Size
 lay_out(SideIndex *side)
@@ -16,7 +17,7 @@ lay_out(SideIndex *side)
 }
 
 static void
-build(SideIndex *side, Feed *feed, int lists)
+build(SideIndex *side, Feed *feed)
 {
 	Entry *entry = entry_make(side);
 	const float *vector;
@@ -34,9 +35,33 @@ build(SideIndex *side, Feed *feed, int lists)
 }
 
 static void
-insert(SideIndex *side, Entry *entry)
+insert(SideIndex *side, Entry *entry, const float *vector)
 {
 	(void) node_add(side, entry);
 }
 
-const SideMethod exact_method = {"exact", false, lay_out, build, insert, NULL, side_reclaim_slots};
+static void
+annotate(const SideIndex *side, SideNode *node, const float *vector)
+{
+	code_checkpoints(vector, side->space.dims, node_own_part(node));
+}
+
+static Bounds
+bound(const SideIndex *side, const Target *target, const SideNode *node, double limit)
+{
+	Code code = node_code(side, node);
+
+	return code_bounds_early(&side->space, target, &code, node_own_part(node), limit);
+}
+
+const SideMethod exact_method = {
+	.name = "exact",
+	.settles_at = PG_INT64_MAX,
+	.state = &plain_state_method,
+	.lay_out = lay_out,
+	.build = build,
+	.insert = insert,
+	.reclaim = side_reclaim_slots,
+	.annotate = annotate,
+	.bound = bound,
+};

@@ -7,7 +7,9 @@
 #include "access/generic_xlog.h"
 #include "access/xloginsert.h"
 #include "miscadmin.h"
+#include "port/pg_crc32c.h"
 
+#include "base/fault.h"
 #include "base/lock.h"
 #include "side/page.h"
 
@@ -29,11 +31,34 @@ typedef struct Extent
 #define MAX_EXTENTS ((PAGE_CAPACITY - sizeof(Meta)) / sizeof(Extent))
 
 void
-store_report_damage(const Store *store, const char *what, uint32 slot)
+store_report_damage(const Store *store, BlockNumber block, const char *format, ...)
 {
-	ereport(ERROR, (errcode(ERRCODE_INDEX_CORRUPTED),
-					errmsg("index \"%s\" is damaged", RelationGetRelationName(store->rel)),
-					errdetail_internal("%s: %u.", what, slot), errhint("REINDEX it.")));
+	const char *name = RelationGetRelationName(store->rel);
+	char detail[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void) vsnprintf(detail, sizeof(detail), format, arguments);
+	va_end(arguments);
+	ereport(ERROR,
+			(errcode(ERRCODE_INDEX_CORRUPTED),
+			 BlockNumberIsValid(block) ? errmsg("index \"%s\" is damaged in block %u", name, block)
+									   : errmsg("index \"%s\" is damaged", name),
+			 errdetail_internal("%s", detail), errhint("REINDEX it.")));
+}
+
+/* Every size and address follows from the metapage, so it is checked even if no other page is. */
+uint32
+page_meta_checksum(const Meta *meta)
+{
+	Size start = offsetof(Meta, checksum) + sizeof(meta->checksum);
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, (const char *) meta + start,
+				sizeof(Meta) - start + meta->nextents * sizeof(Extent));
+	FIN_CRC32C(crc);
+	return crc;
 }
 
 /* Append an empty page, or the metapage.  The caller keeps others from extending. */
@@ -48,7 +73,10 @@ append_page(Relation rel, ForkNumber fork, const Meta *meta, bool log)
 	PageInit(page, BLCKSZ, 0);
 	if (meta != NULL)
 	{
-		*(Meta *) PageGetContents(page) = *meta;
+		Meta *stored = (Meta *) PageGetContents(page);
+
+		*stored = *meta;
+		stored->checksum = page_meta_checksum(stored);
 		page_mark_used(page);
 	}
 	MarkBufferDirty(buffer);
@@ -84,12 +112,13 @@ map_extents(Store *store, const Extent *extents, uint32 known)
 		AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
 
 		if (area >= NUM_AREAS || extents[i].block == META_BLOCK)
-			store_report_damage(store, "Bad extent", i);
+			store_report_damage(store, META_BLOCK, "Extent %u is impossible.", i);
 		if (map->nruns % 8 == 0)
 			map->runs = map->runs == NULL ? MemoryContextAlloc(store->context, 8 * sizeof(Run))
 										  : repalloc(map->runs, (map->nruns + 8) * sizeof(Run));
 		map->runs[map->nruns++] = (Run){map->pages, extents[i].block};
 		map->pages += extents[i].size >> AREA_BITS;
+		store->end = extents[i].block + (extents[i].size >> AREA_BITS);
 		compute_capacity(map);
 	}
 }
@@ -102,14 +131,16 @@ store_refresh(Store *store)
 	uint32 known = store->meta.nextents;
 
 	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-	if (meta->magic != STORE_MAGIC || meta->nextents > MAX_EXTENTS)
-		store_report_damage(store, "Bad metapage in block", META_BLOCK);
+	if (meta->magic != STORE_MAGIC)
+		store_report_damage(store, META_BLOCK, "It is not a metapage.");
 	if (meta->version != STORE_VERSION)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				 errmsg("index \"%s\" has format version %u, and this pushidx reads version %d",
 						RelationGetRelationName(store->rel), meta->version, STORE_VERSION),
 				 errhint("REINDEX it.")));
+	if (meta->nextents > MAX_EXTENTS || meta->checksum != page_meta_checksum(meta))
+		store_report_damage(store, META_BLOCK, "The metapage does not match its checksum.");
 	store->meta = *meta;
 	map_extents(store, (const Extent *) (meta + 1), known);
 	UnlockReleaseBuffer(buffer);
@@ -139,7 +170,45 @@ store_set_slot_size(Store *store, Area area, Size size)
 PageEdit
 store_edit_meta(Store *store)
 {
-	return page_edit(store, META_BLOCK);
+	PageEdit edit = page_edit(store, META_BLOCK);
+
+	edit.meta = (Meta *) edit.data;
+	return edit;
+}
+
+static void
+require_whole_file(Store *store)
+{
+	BlockNumber blocks = RelationGetNumberOfBlocks(store->rel);
+
+	if (blocks < store->end)
+		store_report_damage(store, blocks, "The file ends there, and should have %u blocks.",
+							store->end);
+}
+
+void
+store_check_pages(Store *store)
+{
+	require_whole_file(store);
+	for (int area = 0; area < NUM_AREAS; area++)
+	{
+		const AreaMap *map = &store->areas[area];
+
+		for (int i = 0; i < map->nruns; i++)
+		{
+			uint32 end = i + 1 < map->nruns ? map->runs[i + 1].first_page : map->pages;
+
+			for (uint32 page = 0; page < end - map->runs[i].first_page; page++)
+			{
+				Buffer buffer = ReadBuffer(store->rel, map->runs[i].block + page);
+
+				LockBuffer(buffer, BUFFER_LOCK_SHARE);
+				page_require_written(store, buffer);
+				UnlockReleaseBuffer(buffer);
+				CHECK_FOR_INTERRUPTS();
+			}
+		}
+	}
 }
 
 /* A crash before the extent is listed leaves its pages unused, and does no other harm. */
@@ -149,8 +218,9 @@ add_extent(Store *store, Area area, uint64 pages)
 	bool log = !store->building && RelationNeedsWAL(store->rel);
 	Extent extent = {InvalidBlockNumber, pages << AREA_BITS | area};
 	PageEdit edit;
-	Meta *meta;
 
+	/* Or two areas would come to share pages. */
+	require_whole_file(store);
 	if (store->meta.nextents == MAX_EXTENTS || pages > MAX_EXTENT_PAGES)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 						errmsg("index \"%s\" cannot grow any further",
@@ -164,9 +234,9 @@ add_extent(Store *store, Area area, uint64 pages)
 		CHECK_FOR_INTERRUPTS();
 	}
 
+	fault_point("index_extend");
 	edit = store_edit_meta(store);
-	meta = (Meta *) edit.data;
-	((Extent *) (meta + 1))[meta->nextents++] = extent;
+	((Extent *) (edit.meta + 1))[edit.meta->nextents++] = extent;
 	store_commit(edit);
 	store_refresh(store);
 }

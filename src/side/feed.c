@@ -16,39 +16,38 @@
 #include "executor/tuptable.h"
 #include "miscadmin.h"
 #include "utils/backend_progress.h"
+#include "utils/memutils.h"
+#include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/fault.h"
 #include "side/feed.h"
 
 #define CENTRE_SAMPLES 63
-
-/* The sort's second column. */
-typedef struct FedVector
-{
-	int32 header;
-	ItemPointerData tid;
-	float values[FLEXIBLE_ARRAY_MEMBER];
-} FedVector;
 
 Feed *
 feed_begin(void)
 {
 	Feed *feed = palloc0(sizeof(Feed));
-	TupleDesc desc = CreateTemplateTupleDesc(2);
-	AttrNumber key = 1;
-	Oid operator= Int8LessOperator;
-	Oid collation = InvalidOid;
-	bool nulls_first = false;
+	TupleDesc desc = CreateTemplateTupleDesc(3);
+
+	/* Under cosine, unequal vectors can share a hash. */
+	AttrNumber keys[] = {1, 2};
+	Oid operators[] = {Int8LessOperator, lookup_type_cache(BYTEAOID, TYPECACHE_LT_OPR)->lt_opr};
+	Oid collations[] = {InvalidOid, InvalidOid};
+	bool nulls_first[] = {false, false};
 
 	TupleDescInitEntry(desc, 1, "hash", INT8OID, -1, 0);
 	TupleDescInitEntry(desc, 2, "vector", BYTEAOID, -1, 0);
+	TupleDescInitEntry(desc, 3, "tid", TIDOID, -1, 0);
 
 	/* A short header would leave the floats unaligned. */
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort = tuplesort_begin_heap(desc, 1, &key, &operator, & collation, &nulls_first,
-									  maintenance_work_mem / 4, NULL, TUPLESORT_RANDOMACCESS);
+	feed->sort =
+		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
+							 maintenance_work_mem / 4, NULL, TUPLESORT_RANDOMACCESS);
 	build_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
@@ -56,8 +55,8 @@ feed_begin(void)
 void
 feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
 {
-	Size size = offsetof(FedVector, values) + vector.dims * sizeof(float);
-	FedVector *fed;
+	Size size = VARHDRSZ + vector.dims * sizeof(float);
+	bytea *values;
 	uint64 hash;
 
 	if (feed->dims == 0)
@@ -66,19 +65,20 @@ feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
 	if (side_is_odd(side, vector))
 	{
 		side_insert(side, tid, &vector);
+		feed->zeroes++;
 		return;
 	}
 
-	fed = palloc0(size);
-	SET_VARSIZE(fed, size);
-	fed->tid = *tid;
-	memcpy(fed->values, vector.values, vector.dims * sizeof(float));
+	values = palloc(size);
+	SET_VARSIZE(values, size);
+	memcpy(VARDATA(values), vector.values, vector.dims * sizeof(float));
 	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
 
 	ExecClearTuple(feed->in);
 	feed->in->tts_values[0] = Int64GetDatum(hash >> 2 | (uint64) !live << 62);
-	feed->in->tts_values[1] = PointerGetDatum(fed);
-	feed->in->tts_isnull[0] = feed->in->tts_isnull[1] = false;
+	feed->in->tts_values[1] = PointerGetDatum(values);
+	feed->in->tts_values[2] = PointerGetDatum(tid);
+	memset(feed->in->tts_isnull, 0, 3 * sizeof(bool));
 	tuplesort_puttupleslot(feed->sort, ExecStoreVirtualTuple(feed->in));
 	feed->count++;
 	feed->live += live;
@@ -93,16 +93,13 @@ feed_rewind(Feed *feed)
 const float *
 feed_next(Feed *feed, ItemPointer tid)
 {
-	const FedVector *fed;
-
 	CHECK_FOR_INTERRUPTS();
 	if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
 		return NULL;
 	slot_getallattrs(feed->out);
 	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
-	fed = (const FedVector *) DatumGetPointer(feed->out->tts_values[1]);
-	*tid = fed->tid;
-	return fed->values;
+	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);
+	return (const float *) VARDATA(DatumGetPointer(feed->out->tts_values[1]));
 }
 
 void
@@ -172,10 +169,16 @@ choose_centre(Feed *feed, SideIndex *side)
 	pfree(samples);
 }
 
-void
-feed_build(Feed *feed, SideIndex *side, int lists)
+static void
+end_feed(Feed *feed)
 {
-	Relation index = side->store.rel;
+	ExecClearTuple(feed->out);
+	tuplesort_end(feed->sort);
+}
+
+void
+feed_fit(Feed *feed, SideIndex *side)
+{
 	PageEdit edit;
 
 	tuplesort_performsort(feed->sort);
@@ -184,16 +187,46 @@ feed_build(Feed *feed, SideIndex *side, int lists)
 	if (feed->count > 0)
 	{
 		feed_rewind(feed);
-		side->method->build(side, feed, lists);
+		side->method->build(side, feed);
 	}
-	ExecClearTuple(feed->out);
-	tuplesort_end(feed->sort);
+	end_feed(feed);
+
+	edit = store_edit_meta(&side->store);
+	edit.meta->fitted = feed->count + feed->zeroes;
+	store_commit(edit);
+}
+
+void
+feed_insert(Feed *feed, SideIndex *side)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
+	Vector vector = {feed->dims};
+	ItemPointerData tid;
+
+	tuplesort_performsort(feed->sort);
+	build_enter_phase(PHASE_STORING, feed->count);
+	for (int64 done = 1; (vector.values = feed_next(feed, &tid)) != NULL; done++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(context);
+
+		side_insert(side, &tid, &vector);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(context);
+		build_report_progress(done);
+	}
+	end_feed(feed);
+}
+
+void
+build_finish(SideIndex *side)
+{
+	Relation index = side->store.rel;
 
 	build_enter_phase(PHASE_WRITING, 0);
 	store_write_image(&side->store);
-	edit = store_edit_meta(&side->store);
-	((Meta *) edit.data)->fitted = feed->count;
-	store_commit(edit);
+	fault_point("build_stored");
 	if (RelationNeedsWAL(index))
 		log_newpage_range(index, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(index), true);
+	fault_point("build_logged");
 }

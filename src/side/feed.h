@@ -20,7 +20,8 @@ struct Feed
 	int dims;
 	int64 count;
 	int64 live;
-	uint64 hash; /* of the vector last read */
+	int64 zeroes; /* under cosine; they are in the index already, and not in the count */
+	uint64 hash;  /* of the vector last read */
 };
 
 /* The phases that pg_stat_progress_create_index shows; 1 is the server's own. */
@@ -36,8 +37,12 @@ typedef enum BuildPhase
 extern Feed *feed_begin(void);
 extern void feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live);
 
-/* Build the index from all that was added, and log it. */
-extern void feed_build(Feed *feed, SideIndex *side, int lists);
+/* End the feed: fit an empty index to all that was added, or insert it into one that is fitted. */
+extern void feed_fit(Feed *feed, SideIndex *side);
+extern void feed_insert(Feed *feed, SideIndex *side);
+
+/* Log the whole index. */
+extern void build_finish(SideIndex *side);
 
 /* For the methods.  A vector lasts until the next call. */
 extern void feed_rewind(Feed *feed);

@@ -48,7 +48,7 @@ graph_read_links(Graph *graph, uint32 slot, Links *links)
 	store_read(&graph->side->store, AREA_NODES, slot, 0, &head,
 			   sizeof(SideNode) + graph->links_size);
 	if (head.links.count > (uint32) graph->max_links)
-		store_report_damage(&graph->side->store, "Too many links in node", slot);
+		side_report_damage(graph->side, AREA_NODES, slot, "Node %u has too many links.", slot);
 	links->next = head.node.kind != NODE_FREE ? head.links.next : NO_SLOT;
 	links->count = head.node.kind != NODE_FREE ? head.links.count : 0;
 	memcpy(links->slots, head.links.slots, links->count * sizeof(uint32));
@@ -322,7 +322,7 @@ graph_set_entry(Store *store, uint32 slot, int level)
 {
 	PageEdit edit = store_edit_meta(store);
 
-	((Meta *) edit.data)->entry = slot;
-	((Meta *) edit.data)->entry_level = level;
+	edit.meta->entry = slot;
+	edit.meta->entry_level = level;
 	store_commit(edit);
 }

@@ -83,8 +83,11 @@ extern void graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Sh
 /* Link one node to another, if that is among the best links it can have. */
 extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
 
-/* hnsw_build.c and hnsw_vacuum.c */
-extern void hnsw_build(SideIndex *side, Feed *feed, int lists);
+/* hnsw_build.c, hnsw_vacuum.c, hnsw_check.c and hnsw_state.c */
+extern void hnsw_build(SideIndex *side, Feed *feed);
 extern void hnsw_reclaim(SideIndex *side);
+extern void hnsw_check(SideIndex *side, Checking *checking);
+extern uint64 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
+extern const StateMethod hnsw_state_method;
 
 #endif /* PUSHIDX_GRAPH_H */

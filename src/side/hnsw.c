@@ -7,9 +7,14 @@
  */
 #include "postgres.h"
 
+#include "base/fault.h"
 #include "base/lock.h"
+#include "base/settings.h"
 #include "metric/hash.h"
 #include "side/graph.h"
+
+/* A graph that began smaller than this has a poor centre, and is worth building again. */
+#define SETTLED_GRAPH 1000
 
 static Size
 lay_out(SideIndex *side)
@@ -18,7 +23,13 @@ lay_out(SideIndex *side)
 }
 
 static int
-search(SideIndex *side, const Target *target, int count, int probes, Scored *found)
+breadth(const SideIndex *side)
+{
+	return setting_effective_ef_search();
+}
+
+static int
+search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {
 	HeldCode held = {target->code, NO_SLOT};
 	Shortlist list = {found, 0, count};
@@ -46,9 +57,10 @@ search(SideIndex *side, const Target *target, int count, int probes, Scored *fou
 
 /* Each level has one vector in m of the level below. */
 static int
-choose_level(const SideIndex *side, const Entry *entry)
+choose_level(const SideIndex *side, const float *vector)
 {
-	uint64 draw = seed_draw(entry->hash, 0);
+	const Space *space = &side->space;
+	uint64 draw = seed_draw(distance_hash(space->metric, space->seed, vector, space->dims), 0);
 	uint64 limit = PG_UINT64_MAX;
 	int level = 0;
 
@@ -157,7 +169,10 @@ add_tower(Graph *graph, Entry *entry, int top, Links *tower)
 			ItemPointerSetInvalid(&entry->node->tid);
 		slot = node_add(graph->side, entry);
 		for (uint32 i = 0; i < tower[level].count; i++)
+		{
 			graph_link(graph, tower[level].slots[i], slot, level);
+			fault_point("insert_link");
+		}
 	}
 	return slot;
 }
@@ -169,10 +184,10 @@ raises_entry(const Meta *meta, int level)
 }
 
 static void
-insert(SideIndex *side, Entry *entry)
+insert(SideIndex *side, Entry *entry, const float *vector)
 {
 	Store *store = &side->store;
-	int top = choose_level(side, entry);
+	int top = choose_level(side, vector);
 	LOCKMODE mode = raises_entry(&store->meta, top) ? ExclusiveLock : ShareLock;
 	Graph *graph = graph_begin(side, store->meta.ef_construction);
 	Links *tower = palloc0((top + 1) * sizeof(Links));
@@ -189,9 +204,25 @@ insert(SideIndex *side, Entry *entry)
 		uint32 slot = add_tower(graph, entry, top, tower);
 
 		if (raises_entry(&store->meta, top))
+		{
+			fault_point("insert_entry");
 			graph_set_entry(store, slot, top);
+		}
 	}
 	unlock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, mode);
 }
 
-const SideMethod hnsw_method = {"hnsw", true, lay_out, hnsw_build, insert, search, hnsw_reclaim};
+const SideMethod hnsw_method = {
+	.name = "hnsw",
+	.rotates = true,
+	.settles_at = SETTLED_GRAPH,
+	.state = &hnsw_state_method,
+	.lay_out = lay_out,
+	.build = hnsw_build,
+	.insert = insert,
+	.reclaim = hnsw_reclaim,
+	.breadth = breadth,
+	.search = search,
+	.fingerprint = hnsw_fingerprint,
+	.check = hnsw_check,
+};

@@ -235,7 +235,7 @@ choose_workers(SideIndex *side, const Feed *feed)
 }
 
 void
-hnsw_build(SideIndex *side, Feed *feed, int lists)
+hnsw_build(SideIndex *side, Feed *feed)
 {
 	Relation index = side->store.rel;
 	BlockNumber start = RelationGetNumberOfBlocks(index);

@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "base/compat.h"
+#include "base/fault.h"
 #include "base/lock.h"
 #include "side/graph.h"
 
@@ -25,7 +26,7 @@ typedef struct Reclaiming
 	Graph *graph;
 	uint32 capacity; /* slots past this are newer than anything we could free */
 	uint8 *going;	 /* a bit for each slot that is to be freed */
-	uint32 first_going;
+	bool any_going;
 	uint32 spared; /* the foot of the entry's tower */
 	HeldCode held;
 	Shortlist candidates;
@@ -41,7 +42,7 @@ static void
 mark_going(Reclaiming *work, uint32 slot)
 {
 	work->going[slot / 8] |= 1 << slot % 8;
-	work->first_going = Min(work->first_going, slot);
+	work->any_going = true;
 }
 
 static void
@@ -92,7 +93,8 @@ unhook_dead_copies(Reclaiming *work, uint32 original)
 	for (uint64 steps = 0; (next = graph_read_next(graph, previous)) != NO_SLOT; steps++)
 	{
 		if (steps > 2 * (uint64) graph->side->store.areas[AREA_NODES].capacity)
-			store_report_damage(&graph->side->store, "Endless chain of copies from node", original);
+			side_report_damage(graph->side, AREA_NODES, previous,
+							   "The copies of node %u have no end.", original);
 		if (is_going(work, next))
 			(void) graph_replace_next(graph, previous, next, graph_read_next(graph, next));
 		else
@@ -115,6 +117,7 @@ doom(Reclaiming *work, uint32 slot)
 	node->kind = NODE_DOOMED;
 	store_commit(edit);
 	mark_going(work, slot);
+	fault_point("vacuum_doom");
 }
 
 static void
@@ -230,6 +233,7 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 				new.slots[new.count++] = old.slots[i];
 	} while (!graph_replace_links(graph, slot, &old, &new));
 
+	fault_point("vacuum_repair");
 	for (uint32 i = 0; i < new.count; i++)
 		if (!has_link(&old, new.slots[i]))
 			graph_link(graph, new.slots[i], slot, node.level);
@@ -246,7 +250,7 @@ void
 hnsw_reclaim(SideIndex *side)
 {
 	Store *store = &side->store;
-	Reclaiming work = {.first_going = NO_SLOT};
+	Reclaiming work = {0};
 
 	outwait_inserters(side);
 	if (store->meta.entry == NO_SLOT)
@@ -261,14 +265,15 @@ hnsw_reclaim(SideIndex *side)
 
 	for_each_slot(&work, work.capacity, find_dead_copy);
 	for_each_slot(&work, store->areas[AREA_NODES].capacity, doom_foot);
-	if (work.first_going == NO_SLOT)
-		return;
-	for_each_slot(&work, work.capacity, doom_tower);
+	if (work.any_going)
+	{
+		for_each_slot(&work, work.capacity, doom_tower);
 
-	outwait_inserters(side);
-	for_each_slot(&work, store->areas[AREA_NODES].capacity, repair);
+		outwait_inserters(side);
+		for_each_slot(&work, store->areas[AREA_NODES].capacity, repair);
 
-	outwait_inserters(side);
-	for_each_slot(&work, work.capacity, free_if_going);
-	store_note_free(store, AREA_NODES, work.first_going);
+		outwait_inserters(side);
+		for_each_slot(&work, work.capacity, free_if_going);
+	}
+	store_rewind_hint(store, AREA_NODES);
 }

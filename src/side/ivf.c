@@ -13,20 +13,15 @@
 #include "port/pg_bitutils.h"
 
 #include "base/compat.h"
+#include "base/fault.h"
 #include "base/lock.h"
 #include "side/feed.h"
 #include "side/ivf.h"
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
-/* Room to add a vector in. */
-typedef struct Filing
-{
-	SideIndex *side;
-	IvfList *list;
-	IvfBlock *block;
-	double *work;
-} Filing;
+/* A search keeps at least this many nodes. */
+#define BREADTH 16
 
 static Size
 lay_out(SideIndex *side)
@@ -39,8 +34,8 @@ lay_out(SideIndex *side)
 	return 0;
 }
 
-static Filing
-begin_filing(SideIndex *side)
+Filing
+ivf_begin_filing(SideIndex *side)
 {
 	return (Filing){side, palloc0(side->store.areas[AREA_LISTS].slot_size),
 					palloc0(side->store.areas[AREA_BLOCKS].slot_size),
@@ -90,12 +85,13 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 	for (uint32 steps = 0; (head = read_block_head(store, number)).members == ALL_MEMBERS; steps++)
 	{
 		if (steps > store->areas[AREA_BLOCKS].capacity)
-			store_report_damage(store, "Endless list", list);
+			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
 		if (head.next == NO_SLOT)
 		{
 			PageEdit edit;
 
 			head.next = add_block(side, list);
+			fault_point("insert_block");
 			edit = store_edit(store, AREA_BLOCKS, number);
 			((IvfBlock *) edit.data)->next = head.next;
 			store_commit(edit);
@@ -107,8 +103,8 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 	return number;
 }
 
-static void
-file_entry(Filing *filing, uint32 list, const Entry *entry)
+void
+ivf_file_entry(Filing *filing, uint32 list, const Entry *entry)
 {
 	SideIndex *side = filing->side;
 	Store *store = &side->store;
@@ -124,6 +120,7 @@ file_entry(Filing *filing, uint32 list, const Entry *entry)
 	store_read(store, AREA_BLOCKS, number, 0, filing->block, store->areas[AREA_BLOCKS].slot_size);
 	position = pg_rightmost_one_pos32(~filing->block->members);
 	node_write(side, number * BLOCK_VECTORS + position, entry);
+	fault_point("insert_node");
 
 	filing->block->members |= 1U << position;
 	signs_encode(&side->space, &entry->code, &centroid, filing->work,
@@ -132,7 +129,7 @@ file_entry(Filing *filing, uint32 list, const Entry *entry)
 }
 
 static void
-insert(SideIndex *side, Entry *entry)
+insert(SideIndex *side, Entry *entry, const float *vector)
 {
 	Scored nearest;
 	Shortlist lists = {&nearest, 0, 1};
@@ -143,67 +140,69 @@ insert(SideIndex *side, Entry *entry)
 		(void) node_add(side, entry);
 		return;
 	}
-	filing = begin_filing(side);
+	filing = ivf_begin_filing(side);
 	ivf_rank_lists(side, &entry->code, METRIC_L2, &lists);
 	lock_relation_part(side->store.rel, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
-	file_entry(&filing, nearest.slot, entry);
+	ivf_file_entry(&filing, nearest.slot, entry);
 	unlock_relation_part(side->store.rel, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 }
 
-static void
-write_lists(Filing *filing, const Code *centroids, int count)
+void
+ivf_reserve(SideIndex *side, uint32 lists, int64 vectors)
 {
-	SideIndex *side = filing->side;
-	Code stored = ivf_centroid(side, filing->list);
+	uint64 blocks = vectors / BLOCK_VECTORS + lists;
 	PageEdit edit;
 
-	for (int list = 0; list < count; list++)
-	{
-		uint32 block = add_block(side, list);
-
-		*filing->list =
-			(IvfList){true, {0}, block, block, centroids[list].coarse, centroids[list].fine};
-		memcpy(stored.high, centroids[list].high, side->space.width);
-		memcpy(stored.low, centroids[list].low, side->space.width);
-		store_write(&side->store, AREA_LISTS, list, filing->list);
-	}
+	store_reserve(&side->store, AREA_LISTS, lists);
+	store_reserve(&side->store, AREA_BLOCKS, blocks);
+	node_reserve(side, blocks * BLOCK_VECTORS);
 	edit = store_edit_meta(&side->store);
-	((Meta *) edit.data)->lists = side->store.meta.lists = count;
+	edit.meta->lists = side->store.meta.lists = lists;
 	store_commit(edit);
 }
 
-static void
-build(SideIndex *side, Feed *feed, int lists)
+void
+ivf_add_list(Filing *filing, uint32 list, const Code *centroid)
 {
+	SideIndex *side = filing->side;
+	Code stored = ivf_centroid(side, filing->list);
+	uint32 block = add_block(side, list);
 
-	Filing filing = begin_filing(side);
+	*filing->list = (IvfList){true, {0}, block, block, centroid->coarse, centroid->fine};
+	memcpy(stored.high, centroid->high, side->space.width);
+	memcpy(stored.low, centroid->low, side->space.width);
+	store_write(&side->store, AREA_LISTS, list, filing->list);
+}
+
+static void
+build(SideIndex *side, Feed *feed)
+{
+	int lists = (int) side->store.meta.lists_asked;
+	Filing filing = ivf_begin_filing(side);
 	Entry *entry = entry_make(side);
 	Code *centroids;
-	uint64 blocks;
 	const float *vector;
 	ItemPointerData tid;
 
 	if (feed->live == 0)
 	{
-		exact_method.build(side, feed, lists);
+		exact_method.build(side, feed);
 		return;
 	}
 	lists = lists > 0 ? Min(lists, feed->live)
 					  : Min((int) (sqrt((double) feed->live) + 0.5), MAX_LISTS);
 	centroids = ivf_fit(side, feed, &lists);
 
-	blocks = feed->count / BLOCK_VECTORS + lists;
-	store_reserve(&side->store, AREA_LISTS, lists);
-	store_reserve(&side->store, AREA_BLOCKS, blocks);
-	node_reserve(side, blocks * BLOCK_VECTORS);
-	write_lists(&filing, centroids, lists);
+	ivf_reserve(side, lists, feed->count);
+	for (int list = 0; list < lists; list++)
+		ivf_add_list(&filing, list, &centroids[list]);
 
 	build_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed);
 	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);
-		file_entry(&filing, ivf_nearest(side, centroids, lists, &entry->code), entry);
+		ivf_file_entry(&filing, ivf_nearest(side, centroids, lists, &entry->code), entry);
 		build_report_progress(done);
 	}
 }
@@ -232,6 +231,7 @@ reclaim_block(SideIndex *side, uint32 number, uint32 members)
 
 		((IvfBlock *) edit.data)->members = kept;
 		store_commit(edit);
+		fault_point("vacuum_free");
 	}
 	return kept != ALL_MEMBERS;
 }
@@ -251,7 +251,7 @@ reclaim_list(SideIndex *side, uint32 list)
 		IvfBlock head;
 
 		if (steps > store->areas[AREA_BLOCKS].capacity)
-			store_report_damage(store, "Endless list", list);
+			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
 		compat_vacuum_delay();
 
 		lock_relation_part(store->rel, LOCK_INDEX_LIST, list, ExclusiveLock);
@@ -284,4 +284,23 @@ ivf_list_of(SideIndex *side, uint32 slot)
 	return (int) read_block_head(&side->store, slot / BLOCK_VECTORS).list;
 }
 
-const SideMethod ivf_method = {"ivf", true, lay_out, build, insert, ivf_search, reclaim};
+static int
+breadth(const SideIndex *side)
+{
+	return side->store.meta.lists > 0 ? BREADTH : 0;
+}
+
+const SideMethod ivf_method = {
+	.name = "ivf",
+	.rotates = true,
+	.settles_at = PG_INT64_MAX,
+	.state = &ivf_state_method,
+	.lay_out = lay_out,
+	.build = build,
+	.insert = insert,
+	.reclaim = reclaim,
+	.breadth = breadth,
+	.search = ivf_search,
+	.fingerprint = ivf_fingerprint,
+	.check = ivf_check,
+};

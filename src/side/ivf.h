@@ -52,6 +52,22 @@ ivf_separation(int width, const Code *a, const Code *b)
 	return score;
 }
 
+/* Room to add a vector in. */
+typedef struct Filing
+{
+	SideIndex *side;
+	IvfList *list;
+	IvfBlock *block;
+	double *work;
+} Filing;
+
+extern Filing ivf_begin_filing(SideIndex *side);
+extern void ivf_file_entry(Filing *filing, uint32 list, const Entry *entry);
+
+/* For a build: make room for so many lists and vectors, and then add each list in turn. */
+extern void ivf_reserve(SideIndex *side, uint32 lists, int64 vectors);
+extern void ivf_add_list(Filing *filing, uint32 list, const Code *centroid);
+
 /* The list that a node is in, or -1. */
 extern int ivf_list_of(SideIndex *side, uint32 slot);
 
@@ -59,8 +75,14 @@ extern int ivf_list_of(SideIndex *side, uint32 slot);
 extern Code *ivf_fit(SideIndex *side, Feed *feed, int *count);
 extern int ivf_nearest(const SideIndex *side, const Code *centroids, int count, const Code *code);
 
+/* ivf_check.c and ivf_state.c */
+extern void ivf_check(SideIndex *side, Checking *checking);
+extern uint64 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
+extern const StateMethod ivf_state_method;
+
 /* ivf_search.c */
-extern int ivf_search(SideIndex *side, const Target *target, int count, int probes, Scored *found);
+extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count,
+					  Scored *found);
 extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);
 
 #endif /* PUSHIDX_IVF_H */

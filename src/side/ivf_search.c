@@ -7,10 +7,15 @@
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
+#include "base/settings.h"
 #include "side/ivf.h"
 
 /* More lists are scanned, whatever the setting, until so many times the wanted were seen. */
 #define MIN_SCANNED_FACTOR 4
+
+/* With pushidx.probes unset, a search for ten rows scans this share of the lists. */
+#define DEFAULT_PROBE_DIVISOR 8
+#define MIN_DEFAULT_PROBES 16
 
 typedef struct Ranking
 {
@@ -52,7 +57,7 @@ ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *list
 	shortlist_sort(lists);
 	side->comparisons += side->store.meta.lists;
 	if (lists->count == 0)
-		store_report_damage(&side->store, "No centroid for list", 0);
+		side_report_damage(side, AREA_LISTS, 0, "There is no centroid.");
 }
 
 static void
@@ -117,15 +122,29 @@ scan_list(ListScan *scan, uint32 list)
 	for (uint32 steps = 0; block != NO_SLOT; steps++)
 	{
 		if (steps > side->store.areas[AREA_BLOCKS].capacity)
-			store_report_damage(&side->store, "Endless list", list);
+			side_report_damage(side, AREA_BLOCKS, block, "List %u has no end.", list);
 		block = scan_block(scan, block, score);
 		CHECK_FOR_INTERRUPTS();
 	}
 }
 
-int
-ivf_search(SideIndex *side, const Target *target, int count, int probes, Scored *found)
+/* Far neighbours lie in more lists than near ones do. */
+static int
+choose_probes(const SideIndex *side, int64 wanted)
 {
+	int64 probes = setting_effective_probes();
+
+	if (probes == 0)
+		probes = Max(side->store.meta.lists / DEFAULT_PROBE_DIVISOR, MIN_DEFAULT_PROBES);
+	for (; wanted > 20; wanted /= 4)
+		probes += (probes + 1) / 2;
+	return Min(probes, side->store.meta.lists);
+}
+
+int
+ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
+{
+	int probes = choose_probes(side, wanted);
 	int nlists = side->store.meta.lists;
 	int ranked = Min(nlists, 2 * probes + 8);
 	Shortlist lists = {palloc(ranked * sizeof(Scored)), 0, ranked};

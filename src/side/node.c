@@ -4,8 +4,11 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
+
 #include <math.h>
 
+#include "base/fault.h"
 #include "side/side.h"
 
 Entry *
@@ -20,7 +23,7 @@ entry_make(const SideIndex *side)
 	return entry;
 }
 
-/* All but the hash, and the method's own part unless that is the checkpoints. */
+/* The method's own part is left alone, unless it follows from the vector. */
 void
 entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector)
 {
@@ -28,8 +31,8 @@ entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *ve
 	*entry->node = (SideNode){NODE_PLAIN, 0, *tid, entry->code.coarse};
 	entry->details->fine = entry->code.fine;
 	entry->details->norm = sqrt(distance_dot(vector, vector, side->space.dims));
-	if (side->method == &exact_method)
-		code_checkpoints(vector, side->space.dims, node_own_part(entry->node));
+	if (side->method->annotate != NULL)
+		side->method->annotate(side, entry->node, vector);
 }
 
 void
@@ -80,7 +83,9 @@ node_add(SideIndex *side, const Entry *entry)
 			break;
 	}
 	store_write(store, AREA_DETAILS, slot, entry->details);
+	fault_point("insert_details");
 	store_commit_slot(store, AREA_NODES, slot, edit, entry->node);
+	fault_point("insert_node");
 	return slot;
 }
 
@@ -100,6 +105,7 @@ node_free(SideIndex *side, uint32 slot)
 
 	((SideNode *) edit.data)->kind = NODE_FREE;
 	store_commit(edit);
+	fault_point("vacuum_free");
 }
 
 /* Room for a code. */
@@ -109,6 +115,30 @@ code_make(const SideIndex *side)
 	int8 *bytes = palloc(2 * (Size) side->space.width);
 
 	return (Code){.high = bytes, .low = bytes + side->space.width};
+}
+
+/* Stands for the vector wherever it is, in this index or one with the same centre and seed. */
+uint64
+code_digest(const SideIndex *side, const Code *code)
+{
+	uint64 digest;
+
+	memcpy(&digest, &code->coarse.scale, sizeof(digest));
+	digest = hash_bytes_extended((const unsigned char *) code->high, side->space.width, digest);
+	return hash_bytes_extended((const unsigned char *) code->low, side->space.width, digest);
+}
+
+uint64
+node_digest(SideIndex *side, uint32 slot, const SideNode *node)
+{
+	View view = store_view(&side->store, AREA_DETAILS, slot);
+	Code code = node_code(side, node);
+	uint64 digest;
+
+	code.low = ((Details *) view.data)->low;
+	digest = code_digest(side, &code);
+	store_release(view);
+	return digest;
 }
 
 void

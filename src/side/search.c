@@ -9,7 +9,6 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "base/settings.h"
 #include "side/search.h"
 
 #define WIDENING 3
@@ -19,10 +18,6 @@
 #define MAX_APPROXIMATE 100000
 
 #define MIN_SWEEP_SIZE 512
-
-/* With pushidx.probes unset, a search for ten rows scans this share of the lists. */
-#define DEFAULT_PROBE_DIVISOR 8
-#define MIN_DEFAULT_PROBES 16
 
 enum
 {
@@ -61,7 +56,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 		make_target(side, *query, search->target);
 	}
 	if (exact || search->target == NULL || side->method->search == NULL ||
-		(side->method == &ivf_method && side->store.meta.lists == 0))
+		side->method->breadth(side) == 0)
 		search->stage = STAGE_SWEEP;
 	return search;
 }
@@ -92,19 +87,6 @@ search_add_fence(Search *search, const Ball *ball)
 	search->fences = lappend(search->fences, fence);
 }
 
-/* Far neighbours lie in more lists than near ones do. */
-static int
-choose_probes(const SideIndex *side, int64 wanted)
-{
-	int64 probes = setting_effective_probes();
-
-	if (probes == 0)
-		probes = Max(side->store.meta.lists / DEFAULT_PROBE_DIVISOR, MIN_DEFAULT_PROBES);
-	for (; wanted > 20; wanted /= 4)
-		probes += (probes + 1) / 2;
-	return Min(probes, side->store.meta.lists);
-}
-
 static void
 add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 {
@@ -131,9 +113,8 @@ search_approximately(Search *search, Round *round)
 {
 	SideIndex *side = search->side;
 	int64 wanted = search->wanted;
-	bool is_graph = side->method == &hnsw_method;
-	int64 least = is_graph ? setting_effective_ef_search() : 16;
-	int64 count = wanted + (is_graph && search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
+	int64 least = side->method->breadth(side);
+	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
 	int nfound;
 	int passed;
@@ -143,8 +124,7 @@ search_approximately(Search *search, Round *round)
 		return false;
 	count = Max(count, least);
 	found = palloc(count * sizeof(Scored));
-	nfound = side->method->search(side, search->target, count,
-								  is_graph ? 0 : choose_probes(side, wanted), found);
+	nfound = side->method->search(side, search->target, wanted, count, found);
 
 	/* Of what was found, the far end is the least reliable, and waits for a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);
@@ -189,6 +169,21 @@ run_stage(Search *search, Round *round)
 	}
 }
 
+/* The table would take the last block number as an order to grow. */
+static void
+require_addresses(SideIndex *side, const Round *round)
+{
+	for (int i = 0; i < round->count; i++)
+	{
+		Neighbor item = round->items[i];
+
+		if (!ItemPointerIsValid(&item.tid) ||
+			!BlockNumberIsValid(ItemPointerGetBlockNumber(&item.tid)))
+			side_report_damage(side, item.odd ? AREA_ODD_ROWS : AREA_NODES, item.slot,
+							   "Slot %u has an impossible TID.", item.slot);
+	}
+}
+
 bool
 search_next(Search *search, Round *round)
 {
@@ -209,6 +204,7 @@ search_next(Search *search, Round *round)
 		}
 	}
 	MemoryContextSwitchTo(caller);
+	require_addresses(search->side, round);
 	return round->count > 0 || swept;
 }
 

@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 
+#include "base/fault.h"
 #include "base/lock.h"
 #include "side/side.h"
 
@@ -57,7 +58,7 @@ side_open(Relation index, bool building)
 	if (meta->method >= NUM_METHODS || meta->metric < METRIC_L2 || meta->metric > METRIC_IP ||
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
 		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION)
-		store_report_damage(&side->store, "Bad metapage in block", 0);
+		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 
 	side->method = side_methods[meta->method];
 	side->format = vector_format(index->rd_opcintype[0]);
@@ -116,8 +117,9 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 		store_reserve(store, AREA_CENTRE, 1);
 		store_write(store, AREA_CENTRE, 0, side->space.scratch);
 
+		fault_point("index_centre");
 		edit = store_edit_meta(store);
-		((Meta *) edit.data)->dims = store->meta.dims = dims;
+		edit.meta->dims = store->meta.dims = dims;
 		store_commit(edit);
 	}
 	unlock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
@@ -166,8 +168,7 @@ side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 	}
 	entry = entry_make(side);
 	entry_fill(side, entry, tid, vector->values);
-	entry->hash = distance_hash(side->space.metric, side->space.seed, vector->values, vector->dims);
-	side->method->insert(side, entry);
+	side->method->insert(side, entry, vector->values);
 }
 
 void

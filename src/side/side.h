@@ -8,7 +8,9 @@
  *
  * A reader may follow a stale link to a slot that has been freed and used again.  That is
  * harmless: a node holds its TID and code together, and a row that was indexed after the
- * reader's snapshot was taken is invisible to it.
+ * reader's snapshot was taken is invisible to it.  So is one that has taken over a dead row's
+ * TID.  Readers take no lock that VACUUM waits for, so a standby needs nothing more: the heap's
+ * own records cancel any query that could still see a row before its node is touched.
  */
 #ifndef PUSHIDX_SIDE_H
 #define PUSHIDX_SIDE_H
@@ -79,7 +81,6 @@ typedef struct Entry
 	SideNode *node;
 	Details *details;
 	Code code; /* points into them */
-	uint64 hash;
 } Entry;
 
 /* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
@@ -92,24 +93,44 @@ typedef struct HeldCode
 typedef struct SideIndex SideIndex;
 typedef struct Feed Feed;
 
+typedef struct Checking Checking;
+typedef struct StateMethod StateMethod;
+
+/* The functions from "annotate" on are NULL in a method that has nothing to do there. */
 typedef struct SideMethod
 {
 	const char *name;
 	bool rotates;
+	int64 settles_at; /* inserts count as drift if the fit saw fewer vectors than this */
+	const StateMethod *state;
 
 	/* Size the method's own areas, and return the size of its part of a node. */
 	Size (*lay_out)(SideIndex *side);
-	void (*build)(SideIndex *side, Feed *feed, int lists);
-	void (*insert)(SideIndex *side, Entry *entry);
-
-	/*
-	 * Write to "found" the slots of up to "count" near nodes, in order, and return their number.
-	 * NULL for a method that can only be swept.
-	 */
-	int (*search)(SideIndex *side, const Target *target, int count, int probes, Scored *found);
+	void (*build)(SideIndex *side, Feed *feed);
+	void (*insert)(SideIndex *side, Entry *entry, const float *vector);
 
 	/* Free the nodes that have lost their TID. */
 	void (*reclaim)(SideIndex *side);
+
+	/* Fill its part of a node from the vector, and use that to give up early past a limit. */
+	void (*annotate)(const SideIndex *side, SideNode *node, const float *vector);
+	Bounds (*bound)(const SideIndex *side, const Target *target, const SideNode *node,
+					double limit);
+
+	/* The fewest nodes that a search should ask for; zero if the index can only be swept. */
+	int (*breadth)(const SideIndex *side);
+
+	/*
+	 * For the sake of "wanted" rows, write to "found" the slots of up to "count" near nodes, in
+	 * order, and return their number.
+	 */
+	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found);
+
+	/* Its share of the fingerprint, given the digest of each of the first so many slots. */
+	uint64 (*fingerprint)(SideIndex *side, const uint64 *digests, uint32 count);
+
+	/* Report damage to its own structure, and note which nodes have their place in it. */
+	void (*check)(SideIndex *side, Checking *checking);
 } SideMethod;
 
 struct SideIndex
@@ -143,7 +164,9 @@ extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
 extern uint32 node_add(SideIndex *side, const Entry *entry);
 extern SideNode node_read(SideIndex *side, uint32 slot);
 extern void node_free(SideIndex *side, uint32 slot);
+extern uint64 node_digest(SideIndex *side, uint32 slot, const SideNode *node);
 extern Code code_make(const SideIndex *side);
+extern uint64 code_digest(const SideIndex *side, const Code *code);
 extern void held_copy(const SideIndex *side, HeldCode *held, const SideNode *node, uint32 slot);
 extern void held_load(SideIndex *side, HeldCode *held, uint32 slot);
 extern void held_complete(SideIndex *side, HeldCode *held);
@@ -182,6 +205,19 @@ node_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
 extern void side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
 					  void *arg);
+
+/* Raise an error about a slot, naming its block. */
+#define side_report_damage(side, area, slot, ...)                                                  \
+	store_report_damage(&(side)->store, store_block_of(&(side)->store, area, slot), __VA_ARGS__)
+
+/* census.c */
+extern int64 side_count_odd_rows(SideIndex *side, OddKind kind);
+extern int64 side_count_vectors(SideIndex *side);
+extern int64 side_most_vectors(const SideIndex *side);
+extern int64 side_drifting_inserts(const SideIndex *side, int64 vectors);
+
+/* fingerprint.c */
+extern uint64 side_fingerprint(SideIndex *side);
 
 /* vacuum.c */
 extern void side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,

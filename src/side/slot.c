@@ -75,16 +75,27 @@ place_of(const AreaMap *map, uint32 slot, uint32 part)
 }
 
 /* A link may lead into an extent that is newer than our map. */
+bool
+store_has_slot(Store *store, Area area, uint32 slot)
+{
+	if (slot >= store->areas[area].capacity)
+		store_refresh(store);
+	return slot < store->areas[area].capacity;
+}
+
 static inline Place
 locate(Store *store, Area area, uint32 slot, uint32 part)
 {
-	if (unlikely(slot >= store->areas[area].capacity))
-	{
-		store_refresh(store);
-		if (slot >= store->areas[area].capacity)
-			store_report_damage(store, "Link to a missing slot", slot);
-	}
+	if (unlikely(slot >= store->areas[area].capacity) && !store_has_slot(store, area, slot))
+		store_report_damage(store, InvalidBlockNumber,
+							"A link leads to slot %u, which does not exist.", slot);
 	return place_of(&store->areas[area], slot, part);
+}
+
+BlockNumber
+store_block_of(Store *store, Area area, uint32 slot)
+{
+	return locate(store, area, slot, 0).block;
 }
 
 static inline View
@@ -97,6 +108,10 @@ view_place(Store *store, Place place)
 		view.buffer = pin(store, place.block);
 		LockBuffer(view.buffer, BUFFER_LOCK_SHARE);
 		view.data = PageGetContents(BufferGetPage(view.buffer));
+
+		/* A zeroed page would pass for free slots.  Its header is a cache miss away. */
+		if (unlikely(view.data[place.offset] == 0))
+			page_require_written(store, view.buffer);
 	}
 	view.data += place.offset;
 	return view;
@@ -153,14 +168,20 @@ store_view(Store *store, Area area, uint32 slot)
 	return (View){map->copy, InvalidBuffer};
 }
 
+/* As far as it lies on its first page.  Holding that keeps the slot in use, or free. */
+View
+store_view_start(Store *store, Area area, uint32 slot)
+{
+	return view_place(store, locate(store, area, slot, 0));
+}
+
 static PageEdit
 edit_locked(Store *store, Buffer buffer)
 {
 	PageEdit edit = {.buffer = buffer};
 	Page page = BufferGetPage(buffer);
 
-	if (PageIsNew(page))
-		store_report_damage(store, "Zeroed page in block", BufferGetBlockNumber(buffer));
+	page_require_written(store, buffer);
 	if (!store->building)
 	{
 		edit.log = GenericXLogStart(store->rel);
@@ -193,19 +214,32 @@ store_edit(Store *store, Area area, uint32 slot)
 	return edit;
 }
 
+/* So that a count and what it counts change in one record.  Not for a build. */
+void
+store_include_meta(Store *store, PageEdit *edit)
+{
+	edit->second = pin(store, META_BLOCK);
+	LockBuffer(edit->second, BUFFER_LOCK_EXCLUSIVE);
+	edit->meta = (Meta *) PageGetContents(GenericXLogRegisterBuffer(edit->log, edit->second, 0));
+}
+
 void
 store_commit(PageEdit edit)
 {
 	if (!BufferIsValid(edit.buffer))
 		return;
+	if (edit.meta != NULL)
+		edit.meta->checksum = page_meta_checksum(edit.meta);
 	if (edit.log != NULL)
 		(void) GenericXLogFinish(edit.log);
 	else
 		MarkBufferDirty(edit.buffer);
+	if (BufferIsValid(edit.second))
+		UnlockReleaseBuffer(edit.second);
 	UnlockReleaseBuffer(edit.buffer);
 }
 
-/* Nothing has been changed. */
+/* Nothing has been changed, or included. */
 void
 store_cancel(PageEdit edit)
 {
@@ -239,30 +273,36 @@ store_write(Store *store, Area area, uint32 slot, const void *data)
 	store_commit_slot(store, area, slot, store_edit(store, area, slot), data);
 }
 
-/* Unless VACUUM has moved it back since we looked. */
+/* We saw no free slot before this one; that still holds unless VACUUM has freed some since. */
 static void
-advance_hint(Store *store, Area area, uint32 from, uint32 to)
+advance_hint(Store *store, Area area, uint32 rewinds, uint32 to)
 {
 	PageEdit edit = store_edit_meta(store);
-	uint32 *hint = &((Meta *) edit.data)->free_from[area];
 
-	if (*hint == from)
-		*hint = to;
-	store->meta.free_from[area] = *hint;
+	if (edit.meta->rewinds == rewinds)
+		edit.meta->free_from[area] = Max(edit.meta->free_from[area], to);
+	store->meta.free_from[area] = edit.meta->free_from[area];
+	store->meta.rewinds = edit.meta->rewinds;
 	store_commit(edit);
 }
 
-/* The first free slot from this one on, on its page; or NO_SLOT. */
+/* The first free slot from this one on, or the capacity. */
 static uint32
-find_free_on_page(const AreaMap *map, const char *data, uint32 slot)
+find_free(Store *store, const AreaMap *map, uint32 slot)
 {
-	do
+	bool found = false;
+
+	while (!found && slot < map->capacity)
 	{
-		if (*data == 0)
-			return slot;
-		data += map->slot_size;
-	} while (++slot % map->per_page != 0);
-	return NO_SLOT;
+		View view = view_place(store, place_of(map, slot, 0));
+		const char *data = view.data;
+
+		while (!(found = *data == 0) && ++slot % map->per_page != 0)
+			data += map->slot_size;
+		store_release(view);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return slot;
 }
 
 /* Inserters write to the metapage only now and then, so they do not queue for it. */
@@ -271,24 +311,12 @@ store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit)
 {
 	AreaMap *map = &store->areas[area];
 	uint32 hint = store->meta.free_from[area];
+	uint32 rewinds = store->meta.rewinds;
 
-	for (uint32 next = hint; next < map->capacity;)
+	for (*slot = hint; (*slot = find_free(store, map, *slot)) < map->capacity;)
 	{
-		View view = view_place(store, place_of(map, next, 0));
-
-		*slot = find_free_on_page(map, view.data, next);
-		store_release(view);
-		CHECK_FOR_INTERRUPTS();
-		if (*slot == NO_SLOT)
-		{
-			next += map->per_page - next % map->per_page;
-			continue;
-		}
-		if ((next - hint) / map->per_page >= HINT_LAG_PAGES)
-		{
-			advance_hint(store, area, hint, next);
-			hint = next;
-		}
+		if ((*slot - hint) / map->per_page >= HINT_LAG_PAGES)
+			advance_hint(store, area, rewinds, hint = *slot);
 		*edit = store_edit(store, area, *slot);
 		if (*edit->data == 0)
 			return true;
@@ -297,14 +325,15 @@ store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit)
 	return false;
 }
 
-/* Let inserters find free slots from this one on. */
+/* Let inserters find the slots that have been freed, also by a VACUUM that was cut short. */
 void
-store_note_free(Store *store, Area area, uint32 slot)
+store_rewind_hint(Store *store, Area area)
 {
+	uint32 first = find_free(store, &store->areas[area], 0);
 	PageEdit edit = store_edit_meta(store);
-	uint32 *hint = &((Meta *) edit.data)->free_from[area];
 
-	*hint = Min(*hint, slot);
+	edit.meta->free_from[area] = Min(edit.meta->free_from[area], first);
+	edit.meta->rewinds++;
 	store_commit(edit);
 }
 
@@ -312,5 +341,5 @@ store_note_free(Store *store, Area area, uint32 slot)
 void
 store_skip_used(Store *store, Area area, uint32 count)
 {
-	advance_hint(store, area, 0, count);
+	advance_hint(store, area, store->meta.rewinds, count);
 }

@@ -11,7 +11,7 @@
  *
  * Every change is a generic WAL record, except during a build, which logs all pages at its end.
  * Nobody holds a page while waiting for one of an earlier area, or holds the metapage
- * exclusively while waiting for anything.
+ * exclusively while waiting for anything.  The metapage has a checksum of its own.
  */
 #ifndef PUSHIDX_STORE_H
 #define PUSHIDX_STORE_H
@@ -33,28 +33,34 @@ typedef enum Area
 
 #define NO_SLOT PG_UINT32_MAX
 
+#define META_BLOCK 0
 #define STORE_MAGIC 0x50555348
-#define STORE_VERSION 1
+#define STORE_VERSION 2
 
 /* The metapage starts with this.  The extents follow. */
 typedef struct Meta
 {
 	uint32 magic;
 	uint32 version;
+	uint32 checksum; /* of all that follows, and the extents */
+	bool adopted;	 /* it was built from a saved state */
+	bool concurrent; /* its build left out rows that older snapshots could see */
 	uint64 seed;
 	uint16 method;
 	uint16 metric;
 	uint32 m;
 	uint32 ef_construction;
-	uint32 dims;  /* zero until the first vector */
-	uint32 lists; /* zero unless it is a fitted ivf index */
-	uint32 entry; /* hnsw: a node of the highest level, or NO_SLOT */
+	uint32 lists_asked; /* zero if the number was left to the build */
+	uint32 dims;		/* zero until the first vector */
+	uint32 lists;		/* zero unless it is a fitted ivf index */
+	uint32 entry;		/* hnsw: a node of the highest level, or NO_SLOT */
 	uint32 entry_level;
 	uint32 nextents;
 	int64 fitted;				 /* vectors at the last fit */
 	int64 removed;				 /* by VACUUM since */
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
+	uint32 rewinds;				 /* how often VACUUM has set a hint */
 } Meta;
 
 typedef struct Run
@@ -81,6 +87,7 @@ typedef struct Store
 	MemoryContext context;
 	Meta meta; /* as last read */
 	AreaMap areas[NUM_AREAS];
+	BlockNumber end; /* of the last extent */
 	uint32 hint_salt;
 
 	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
@@ -97,11 +104,13 @@ typedef struct View
 	Buffer buffer;
 } View;
 
-/* A change to one page, which holds it exclusively. */
+/* A change to one page, and perhaps the metapage too, which holds them exclusively. */
 typedef struct PageEdit
 {
 	char *data;
 	Buffer buffer;
+	Buffer second; /* the metapage, if it was included */
+	Meta *meta;	   /* if the metapage is either of them */
 	struct GenericXLogState *log;
 } PageEdit;
 
@@ -109,13 +118,20 @@ extern void store_create(Relation rel, ForkNumber fork, const Meta *meta);
 extern void store_open(Store *store, Relation rel, bool building);
 extern void store_refresh(Store *store);
 extern void store_set_slot_size(Store *store, Area area, Size size);
-extern void store_report_damage(const Store *store, const char *what, uint32 slot);
+extern void store_check_pages(Store *store);
+
+/* The block is InvalidBlockNumber if it is not known. */
+extern void store_report_damage(const Store *store, BlockNumber block, const char *format, ...)
+	pg_attribute_printf(3, 4) __attribute__((noreturn));
+extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 
 extern void store_reserve(Store *store, Area area, uint64 slots);
 extern void store_write_image(Store *store);
 
+extern bool store_has_slot(Store *store, Area area, uint32 slot);
 extern void store_prefetch(Store *store, Area area, uint32 slot, Size length);
 extern View store_view(Store *store, Area area, uint32 slot);
+extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
 
 static inline void
@@ -128,6 +144,7 @@ store_release(View view)
 /* An edit's data is the start of the slot, as far as it lies on its first page. */
 extern PageEdit store_edit(Store *store, Area area, uint32 slot);
 extern PageEdit store_edit_meta(Store *store);
+extern void store_include_meta(Store *store, PageEdit *edit);
 extern void store_commit(PageEdit edit);
 extern void store_cancel(PageEdit edit);
 
@@ -139,6 +156,6 @@ extern void store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edi
 /* Begin to edit a free slot; false if the area has none. */
 extern bool store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit);
 extern void store_skip_used(Store *store, Area area, uint32 count);
-extern void store_note_free(Store *store, Area area, uint32 slot);
+extern void store_rewind_hint(Store *store, Area area);
 
 #endif /* PUSHIDX_STORE_H */

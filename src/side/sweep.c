@@ -53,8 +53,8 @@ bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 	Code code = node_code(side, node);
 
 	side->comparisons++;
-	if (side->method == &exact_method)
-		return code_bounds_early(&side->space, target, &code, node_own_part(node), limit);
+	if (side->method->bound != NULL)
+		return side->method->bound(side, target, node, limit);
 	return code_bounds(&side->space, target, &code);
 }
 
@@ -90,9 +90,14 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 		return round->count < sweep->size;
 	}
 
-	/* Slots come in order, so one that only ties with the limit is past it. */
 	neighbor.bounds = bound(side, search->target, node, sweep->limit);
 	neighbor.precision = PRECISION_COARSE;
+
+	/* It would have no place in the order, and come again in every sweep. */
+	if (unlikely(!isfinite(neighbor.bounds.lower)))
+		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
+
+	/* Slots come in order, so one that only ties with the limit is past it. */
 	if (neighbor.bounds.lower >= sweep->limit || neighbor.bounds.lower < search->last_lower ||
 		(neighbor.bounds.lower == search->last_lower && slot <= search->last_slot))
 		return true;

@@ -10,6 +10,7 @@
 #include "commands/vacuum.h"
 
 #include "base/compat.h"
+#include "base/fault.h"
 #include "side/side.h"
 
 /* Both kinds of slot keep their TID here. */
@@ -22,7 +23,6 @@ typedef struct Removal
 	void *arg;
 	int64 removed;
 	int64 kept;
-	uint32 first_removed;
 } Removal;
 
 static bool
@@ -44,6 +44,7 @@ remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
 	const AreaMap *map = &side->store.areas[area];
 	View view = store_view(&side->store, area, first);
 	bool any = false;
+	int vectors = 0;
 	PageEdit edit;
 
 	for (uint32 i = 0; i < map->per_page; i++)
@@ -67,19 +68,22 @@ remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
 		if (!has_dead_row(removal, data))
 			continue;
 		ItemPointerSetInvalid((ItemPointer) (data + TID_OFFSET));
+		vectors += area == AREA_NODES || ((OddRow *) data)->kind == ODD_ZERO;
 		if (area == AREA_ODD_ROWS)
 			((OddRow *) data)->kind = ODD_FREE;
 		removal->removed++;
 	}
+	store_include_meta(&side->store, &edit);
+	edit.meta->removed += vectors;
 	store_commit(edit);
-	removal->first_removed = Min(removal->first_removed, first);
+	fault_point("vacuum_remove");
 }
 
 static Removal
 remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, void *arg)
 {
 	const AreaMap *map = &side->store.areas[area];
-	Removal removal = {is_dead, arg, .first_removed = NO_SLOT};
+	Removal removal = {is_dead, arg};
 
 	for (uint32 first = 0; first < map->capacity; first += map->per_page)
 	{
@@ -98,15 +102,8 @@ side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
 
 	stats->num_index_tuples = (double) (nodes.kept + odd.kept);
 	stats->tuples_removed += (double) (nodes.removed + odd.removed);
-	if (odd.removed > 0)
-		store_note_free(&side->store, AREA_ODD_ROWS, odd.first_removed);
-	if (nodes.removed > 0)
-	{
-		PageEdit edit = store_edit_meta(&side->store);
-
-		((Meta *) edit.data)->removed += nodes.removed;
-		store_commit(edit);
-	}
+	if (side->store.areas[AREA_ODD_ROWS].capacity > 0)
+		store_rewind_hint(&side->store, AREA_ODD_ROWS);
 }
 
 /* Free what has been removed, also by a VACUUM that did not get this far. */
@@ -119,8 +116,9 @@ side_reclaim(SideIndex *side)
 	if (side->store.meta.reclaimed == removed)
 		return;
 	side->method->reclaim(side);
+	fault_point("vacuum_finish");
 	edit = store_edit_meta(&side->store);
-	((Meta *) edit.data)->reclaimed = removed;
+	edit.meta->reclaimed = removed;
 	store_commit(edit);
 }
 
@@ -137,7 +135,6 @@ find_rowless(SideIndex *side, uint32 slot, const void *data, void *arg)
 void
 side_reclaim_slots(SideIndex *side)
 {
-	uint32 first = NO_SLOT;
 	uint32 slot;
 
 	for (uint32 from = 0;; from = slot + 1)
@@ -147,9 +144,7 @@ side_reclaim_slots(SideIndex *side)
 		if (slot == NO_SLOT)
 			break;
 		node_free(side, slot);
-		first = Min(first, slot);
 		compat_vacuum_delay();
 	}
-	if (first != NO_SLOT)
-		store_note_free(&side->store, AREA_NODES, first);
+	store_rewind_hint(&side->store, AREA_NODES);
 }

@@ -17,6 +17,7 @@
 #include "live/transaction.h"
 #include "live/watch.h"
 #include "worker/launcher.h"
+#include "worker/refitter.h"
 #include "worker/slot.h"
 
 PG_FUNCTION_INFO_V1(pushidx_sync);
@@ -94,6 +95,7 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	if (!shmem_is_preloaded() || RecoveryInProgress())
 		return (Datum) 0;
+	refit_list_worker(fcinfo);
 	live_enter();
 	live_await_own_work();
 	status = database_status(database);

@@ -1,9 +1,9 @@
 /*
  * hooks.c
- *	  Taking part in the utility commands that concern live queries.
+ *	  Taking part in the utility commands that concern the background workers.
  *
  * Dropping, copying, renaming or moving a database needs it to be free of connections, so
- * its decoder is held off until the command's transaction ends.  That resets its
+ * its workers are held off until the command's transaction ends.  That resets its
  * subscriptions, and so is done only for a role that may run the command.
  */
 #include "postgres.h"
@@ -20,11 +20,13 @@
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
+#include "am/am.h"
 #include "base/compat.h"
 #include "channel/session.h"
 #include "live/watch.h"
 #include "worker/hooks.h"
 #include "worker/launcher.h"
+#include "worker/refitter.h"
 
 static ProcessUtility_hook_type next_process_utility;
 static object_access_hook_type next_object_access;
@@ -111,7 +113,10 @@ hold_for_statement(Node *statement)
 	if (name != NULL && OidIsValid(oid = get_database_oid(name, true)) &&
 		(compat_owns(DatabaseRelationId, oid) ||
 		 (IsA(statement, CreatedbStmt) && may_copy_template(oid))))
+	{
+		refit_hold(oid, false);
 		hold_decoder(oid, false);
+	}
 }
 
 static void
@@ -142,10 +147,17 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 {
 	if (next_object_access != NULL)
 		next_object_access(access, catalog, oid, subid, arg);
+
+	/* The index's limit on drift may have fallen. */
+	if (access == OAT_POST_ALTER && catalog == RelationRelationId && am_owns_index(oid))
+		refit_demand();
 	if (access != OAT_DROP)
 		return;
 	if (catalog == DatabaseRelationId)
+	{
+		refit_hold(oid, true);
 		hold_decoder(oid, true);
+	}
 	else if (catalog == ExtensionRelationId && oid == get_extension_oid("pushidx", true))
 		watch_forget_all();
 }

@@ -1,10 +1,10 @@
 /*
  * launcher.c
- *	  The background worker that starts decoders and looks after databases without one.
+ *	  The background worker that starts the others, and looks after databases without a decoder.
  *
  * It cannot read any database's tables.  So when it starts, it sends a short-lived scout
- * into each in turn, which demands a decoder if something there is watched.  From then
- * on the demand comes from backends.
+ * into each in turn, which demands a decoder if something there is watched, and a refit
+ * worker if it has side indexes.  From then on the demand comes from backends.
  */
 #include "postgres.h"
 
@@ -25,11 +25,13 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "am/am.h"
 #include "base/compat.h"
 #include "base/settings.h"
 #include "live/reap.h"
 #include "live/watch.h"
 #include "worker/launcher.h"
+#include "worker/refitter.h"
 #include "worker/slot.h"
 #include "worker/spawn.h"
 
@@ -182,7 +184,9 @@ pushidx_scout_main(Datum arg)
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid, 0);
 
 	StartTransactionCommand();
-	if (watch_exists())
+	if (am_list_indexes(InvalidOid) != NIL)
+		refit_demand();
+	if (wal_level >= WAL_LEVEL_LOGICAL && watch_exists())
 	{
 		database_attach();
 		database_demand_decoder();
@@ -213,12 +217,12 @@ pushidx_launcher_main(Datum arg)
 	database_set_launcher(MyLatch);
 
 	posts = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Post));
-	unscouted = wal_level >= WAL_LEVEL_LOGICAL ? list_databases() : NIL;
+	unscouted = list_databases();
 	context = AllocSetContextCreate(TopMemoryContext, "pushidx patrol", ALLOCSET_DEFAULT_SIZES);
 
 	while (!ShutdownRequestPending)
 	{
-		long timeout = PATROL_INTERVAL_MS;
+		long timeout;
 
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
@@ -229,12 +233,16 @@ pushidx_launcher_main(Datum arg)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 
+		timeout = refit_patrol();
+		timeout = Min(timeout, PATROL_INTERVAL_MS);
 		for (int i = 0; i < database_count(); i++)
 		{
 			long next = OidIsValid((database = database_at(i))->oid) ? visit(&posts[i]) : timeout;
 
 			timeout = Min(timeout, next);
 		}
+		if (unscouted == NIL && refit_posts_overflowed())
+			unscouted = list_databases();
 		if (unscouted != NIL && !spawn_is_running(&scout) &&
 			(scout = spawn_worker("pushidx scout", "pushidx_scout_main", llast_oid(unscouted),
 								  0)) != NULL)

@@ -1,6 +1,6 @@
 /*
  * launcher.h
- *	  The background worker that starts decoders and looks after databases without one.
+ *	  The background worker that starts the others, and looks after databases without a decoder.
  */
 #ifndef PUSHIDX_LAUNCHER_H
 #define PUSHIDX_LAUNCHER_H

@@ -1,0 +1,215 @@
+/*
+ * refit_patrol.c
+ *	  Starting refit workers, making them give way, and showing them.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "utils/acl.h"
+#include "utils/array.h"
+#include "utils/fmgrprotos.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "base/database.h"
+#include "base/settings.h"
+#include "base/sqlcall.h"
+#include "worker/refitter.h"
+#include "worker/spawn.h"
+
+/*
+ * The server's own way of cancelling autovacuum waits out deadlock_timeout.  By then a writer that
+ * the refit is waiting for, and that has gone on to ANALYZE, would be taken for deadlocked.
+ */
+#define GIVE_WAY_MS 25
+
+/* Between one worker of a database and the next. */
+#define MIN_INTERVAL_MS 200
+
+/* The launcher's notes on one post. */
+typedef struct Shift
+{
+	BackgroundWorkerHandle *worker;
+	TimestampTz started_at;
+} Shift;
+
+static RefitPost *held;
+static bool held_to_drop;
+
+static bool
+is_blocked_by(int waiter, int pid)
+{
+	ArrayType *array =
+		DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(waiter)));
+
+	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)); i++)
+		if (((int32 *) ARR_DATA_PTR(array))[i] == pid)
+			return true;
+	return false;
+}
+
+/* An unlocked glance picks the sessions that are worth asking the lock manager about. */
+static bool
+is_in_the_way(const RefitPost *post)
+{
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
+	{
+		const volatile PGPROC *proc = &ProcGlobal->allProcs[i];
+
+		if (proc->wait_event_info == (PG_WAIT_LOCK | LOCKTAG_RELATION) &&
+			proc->databaseId == post->database && is_blocked_by(proc->pid, post->pid))
+			return true;
+	}
+	return false;
+}
+
+static void
+start_worker(RefitPost *post, Shift *shift, Oid database_oid)
+{
+	shift->started_at = GetCurrentTimestamp();
+	shift->worker = spawn_worker("pushidx refit", "pushidx_refitter_main", database_oid, 0);
+	if (shift->worker != NULL)
+		return;
+	refit_posts_lock();
+	strlcpy(post->last_error, "no background worker is free; raise max_worker_processes",
+			sizeof(post->last_error));
+	refit_posts_unlock();
+}
+
+/* Returns a copy of the post, after giving it up if it has no more use. */
+static RefitPost
+review(RefitPost *post, Shift *shift)
+{
+	bool is_starting = spawn_is_running(&shift->worker);
+	RefitPost seen;
+
+	refit_posts_lock();
+	seen = *post;
+	if (!is_starting && post->pid == 0 && post->holds == 0 &&
+		(post->dropped || (post->due_at == DT_NOEND && post->last_error[0] == '\0')))
+		post->database = InvalidOid;
+	refit_posts_unlock();
+	if (OidIsValid(seen.database) && seen.dropped)
+		gauge_forget(seen.database, NIL);
+	return seen;
+}
+
+long
+refit_patrol(void)
+{
+	static Shift *shifts;
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz next = TimestampTzPlusMilliseconds(now, INT_MAX);
+	int longest_waiting = -1;
+	Oid waiting_database = InvalidOid;
+	int workers = 0;
+
+	if (shifts == NULL)
+		shifts = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Shift));
+	for (int i = 0; i < setting_max_databases; i++)
+	{
+		RefitPost post;
+		TimestampTz due_at;
+
+		if (!OidIsValid(refit_post_at(i)->database))
+			continue;
+		post = review(refit_post_at(i), &shifts[i]);
+		due_at =
+			Max(post.due_at, TimestampTzPlusMilliseconds(shifts[i].started_at, MIN_INTERVAL_MS));
+		if (post.pid != 0 || shifts[i].worker != NULL)
+		{
+			if (post.pid != 0 && is_in_the_way(&post))
+				(void) kill(post.pid, SIGINT);
+			workers++;
+			next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
+		}
+		else if (post.holds > 0 || post.dropped)
+			continue;
+		else if (due_at > now)
+			next = Min(next, due_at);
+		else if (longest_waiting < 0 || shifts[i].started_at < shifts[longest_waiting].started_at)
+		{
+			longest_waiting = i;
+			waiting_database = post.database;
+		}
+	}
+	if (longest_waiting >= 0 && workers < setting_max_refit_workers)
+	{
+		start_worker(refit_post_at(longest_waiting), &shifts[longest_waiting], waiting_database);
+		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
+	}
+	return TimestampDifferenceMilliseconds(now, next);
+}
+
+static void
+release_hold(XactEvent event, void *arg)
+{
+	if (held == NULL ||
+		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
+		return;
+	refit_posts_lock();
+	held->holds--;
+	held->dropped |= held_to_drop && event == XACT_EVENT_COMMIT;
+	refit_posts_unlock();
+	held = NULL;
+	database_wake_launcher();
+}
+
+/* The command itself waits a little for the worker to be gone. */
+void
+refit_hold(Oid database_oid, bool to_drop)
+{
+	static bool registered;
+
+	if (held != NULL)
+		return;
+	if (!registered)
+		RegisterXactCallback(release_hold, NULL);
+	registered = true;
+
+	refit_posts_lock();
+	if ((held = refit_post_find(database_oid, true)) != NULL)
+	{
+		held->holds++;
+		held_to_drop = to_drop;
+		if (held->pid != 0)
+			(void) kill(held->pid, SIGTERM);
+	}
+	refit_posts_unlock();
+}
+
+void
+refit_list_worker(FunctionCallInfo fcinfo)
+{
+	RefitPost post = {.due_at = DT_NOEND};
+	const RefitPost *shared;
+	ResultRow row = {0};
+
+	refit_posts_lock();
+	if ((shared = refit_post_find(MyDatabaseId, false)) != NULL)
+		post = *shared;
+	refit_posts_unlock();
+	if (post.pid == 0 && post.due_at == DT_NOEND && post.last_error[0] == '\0')
+		return;
+
+	result_add_string(&row, "refit");
+	result_add_if(&row, post.pid != 0, Int32GetDatum(post.pid));
+	result_add_string(&row, post.refitting ? "running" : post.pid != 0 ? "starting" : "waiting");
+
+	/* From lag_bytes to events, the columns are the decoder's. */
+	for (int i = 0; i < 5; i++)
+		result_add_if(&row, false, 0);
+	if (post.last_error[0] == '\0')
+		result_add_string(&row, NULL);
+	else
+		result_add_string(&row, has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)
+									? post.last_error
+									: "<insufficient privilege>");
+	result_emit(fcinfo, &row);
+}

@@ -1,0 +1,289 @@
+/*
+ * refitter.c
+ *	  The background worker that refits a database's indexes.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "executor/spi.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "storage/lmgr.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "am/am.h"
+#include "am/drift.h"
+#include "am/refit.h"
+#include "worker/refitter.h"
+
+/* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */
+#define FIRST_RETRY_MS 250
+#define MAX_BUSY_DOUBLINGS 7
+#define MAX_FAILED_DOUBLINGS 12
+
+/* What is left to later workers. */
+typedef struct Undone
+{
+	bool busy; /* something could not be locked, or we were stopped */
+	TimestampTz retry_at;
+	bool failing;
+} Undone;
+
+static RefitPost *post;
+static Undone undone = {true, DT_NOEND, true};
+
+static TimestampTz
+after_delay(TimestampTz start, int doublings)
+{
+	return TimestampTzPlusMilliseconds(start, (int64) FIRST_RETRY_MS << doublings);
+}
+
+static void
+sign_off(int code, Datum arg)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	refit_posts_lock();
+	post->pid = 0;
+	post->refitting = false;
+	post->due_at = Min(post->due_at, undone.retry_at);
+	if (undone.busy || code != 0)
+	{
+		post->due_at = Min(post->due_at, after_delay(now, post->delays));
+		post->delays = Min(post->delays + 1, MAX_BUSY_DOUBLINGS);
+	}
+	else
+		post->delays = 0;
+	if (!undone.failing && code == 0)
+		post->last_error[0] = '\0';
+	refit_posts_unlock();
+}
+
+/* A demand that comes after this is for the next worker. */
+static bool
+sign_on(Oid database_oid)
+{
+	bool welcome;
+
+	refit_posts_lock();
+	post = refit_post_find(database_oid, false);
+	if ((welcome = post != NULL && post->pid == 0 && post->holds == 0 && !post->dropped))
+	{
+		post->pid = MyProcPid;
+		post->due_at = DT_NOEND;
+	}
+	refit_posts_unlock();
+	return welcome;
+}
+
+static void
+report(bool refitting, const char *activity)
+{
+	refit_posts_lock();
+	post->refitting = refitting;
+	refit_posts_unlock();
+	SetCurrentStatementStartTimestamp();
+	pgstat_report_activity(STATE_RUNNING, activity);
+}
+
+static bool
+try_lock(Oid heap, Oid index, LOCKMODE mode)
+{
+	bool locked = ConditionalLockRelationOid(heap, mode) && ConditionalLockRelationOid(index, mode);
+
+	undone.busy |= !locked;
+	return locked;
+}
+
+static bool
+is_resting(Relation index)
+{
+	Reading reading = gauge_read(index, 0);
+	TimestampTz until = after_delay(reading.failed_at, Min(reading.failures, MAX_FAILED_DOUBLINGS));
+
+	if (reading.failures == 0 || until <= GetCurrentTimestamp())
+		return false;
+	undone.retry_at = Min(undone.retry_at, until);
+	undone.failing = true;
+	return true;
+}
+
+/* If it is due, this returns with the locks that a refit needs. */
+static bool
+is_due(Oid heap, Relation index)
+{
+	bool due = false;
+	SideIndex *side;
+
+	if (!index->rd_index->indisvalid)
+		return false;
+	side = side_open(index, false);
+	if (drift_may_be_due(side))
+	{
+		if (!try_lock(heap, RelationGetRelid(index), ShareUpdateExclusiveLock))
+			return false;
+		due = drift_is_due(side);
+	}
+	if (!due && gauge_read(index, 0).failures > 0)
+		gauge_note_outcome(RelationGetRelid(index), false);
+	return due;
+}
+
+static void
+tend(Oid oid)
+{
+	Oid heap = IndexGetRelation(oid, true);
+	Relation index;
+	char *name;
+	bool is_leftover;
+	bool has_work;
+
+	if (!OidIsValid(heap) || !try_lock(heap, oid, AccessShareLock) ||
+		(name = get_rel_name(oid)) == NULL)
+		return;
+	index = index_open(oid, NoLock);
+	is_leftover = refit_is_leftover(oid);
+	has_work = !is_resting(index) &&
+			   (is_leftover ? try_lock(heap, oid, ShareUpdateExclusiveLock) : is_due(heap, index));
+
+	/* Another session's refit may have ended before we had the locks. */
+	has_work &= strcmp(name, RelationGetRelationName(index)) == 0;
+	index_close(index, NoLock);
+	if (!has_work)
+		return;
+
+	report(true, psprintf("%s index %s", is_leftover ? "dropping" : "refitting", name));
+	if (is_leftover)
+		refit_drop_leftover(heap, oid);
+	else
+	{
+		refit_index(heap, oid);
+		ereport(LOG, (errmsg("pushidx refitted index \"%s\"", name)));
+	}
+}
+
+static void
+recover(Oid index, const char *name)
+{
+	ErrorData *error = CopyErrorData();
+	char *message = psprintf("index \"%s\": %s", name, error->message);
+
+	HOLD_INTERRUPTS();
+	if (error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+	{
+		message = psprintf("index \"%s\": gave way to another session", name);
+		ereport(LOG, (errmsg("pushidx put off the refit of %s", message)));
+	}
+	else
+		EmitErrorReport();
+	AbortOutOfAnyTransaction();
+	FlushErrorState();
+	QueryCancelPending = false; /* the launcher goes on asking until the locks are gone */
+	RESUME_INTERRUPTS();
+
+	gauge_note_outcome(index, true);
+	refit_posts_lock();
+	strlcpy(post->last_error, message,
+			pg_mbcliplen(message, (int) strlen(message), sizeof(post->last_error) - 1) + 1);
+	refit_posts_unlock();
+
+	/* The next worker drops what this has left, and finds when to try again. */
+	undone.busy = undone.failing = true;
+}
+
+static void
+name_index(void *name)
+{
+	errcontext("automatic refit of index \"%s\"", (char *) name);
+}
+
+/* One index's error does not keep the others from their refits. */
+static void
+tend_safely(Oid index)
+{
+	char name[NAMEDATALEN] = "";
+
+	PG_TRY();
+	{
+		ErrorContextCallback context = {error_context_stack, name_index, name};
+		const char *found;
+
+		StartTransactionCommand();
+		SPI_connect_ext(SPI_OPT_NONATOMIC);
+		if ((found = get_rel_name(index)) != NULL)
+			strlcpy(name, found, sizeof(name));
+		error_context_stack = &context;
+		tend(index);
+		error_context_stack = context.previous;
+		SPI_finish();
+		CommitTransactionCommand();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(PortalContext);
+		recover(index, name);
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(TopMemoryContext);
+	MemoryContextReset(PortalContext);
+	report(false, "looking at indexes");
+}
+
+/* The database's own settings are meant for its users' queries. */
+static void
+pin_settings(void)
+{
+	static const char *const settings[][2] = {
+		{"search_path", ""},
+		{"default_transaction_isolation", "read committed"},
+		{"default_transaction_read_only", "off"},
+		{"lock_timeout", "0"},
+		{"transaction_timeout", "0"},
+		{"zero_damaged_pages", "off"},
+		{"max_parallel_maintenance_workers", "0"},
+	};
+
+	for (size_t i = 0; i < lengthof(settings); i++)
+		if (GetConfigOption(settings[i][0], true, false) != NULL)
+			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void
+pushidx_refitter_main(Datum arg)
+{
+	List *indexes;
+	ListCell *cell;
+
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	if (!sign_on(DatumGetObjectId(arg)))
+		return;
+	on_shmem_exit(sign_off, 0);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
+											  BGWORKER_BYPASS_ALLOWCONN);
+	pin_settings();
+
+	/* SPI keeps here what must last through commits. */
+	PortalContext =
+		AllocSetContextCreate(TopMemoryContext, "pushidx refit", ALLOCSET_DEFAULT_SIZES);
+
+	StartTransactionCommand();
+	MemoryContextSwitchTo(TopMemoryContext);
+	indexes = am_list_indexes(InvalidOid);
+	CommitTransactionCommand();
+	gauge_forget(MyDatabaseId, indexes);
+
+	undone.busy = undone.failing = false;
+	foreach(cell, indexes)
+		tend_safely(lfirst_oid(cell));
+}

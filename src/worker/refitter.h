@@ -1,0 +1,27 @@
+/*
+ * refitter.h
+ *	  The background worker that refits a database's indexes, and the launcher's care of it.
+ *
+ * A worker looks at each pushidx index once, and leaves.  Like autovacuum's, it takes no lock that
+ * it would have to wait for, and gives way to any session that waits for one of its own.
+ */
+#ifndef PUSHIDX_REFITTER_H
+#define PUSHIDX_REFITTER_H
+
+#include "fmgr.h"
+
+#include "base/refit_board.h"
+
+/* refitter.c */
+extern PGDLLEXPORT void pushidx_refitter_main(Datum arg);
+
+/* refit_patrol.c: the launcher's round.  Returns how many milliseconds may pass before the next. */
+extern long refit_patrol(void);
+
+/* Keep the worker out of a database until this transaction ends. */
+extern void refit_hold(Oid database_oid, bool to_drop);
+
+/* Add this database's row to the workers view, if it has one. */
+extern void refit_list_worker(FunctionCallInfo fcinfo);
+
+#endif /* PUSHIDX_REFITTER_H */
