@@ -10,7 +10,7 @@ import pytest
 
 from client import fails, until
 from vectors import (METHODS, Vectors, approximate_methods, every_method, literal, ordinary,
-                     vector_cluster, vector_session)
+                     repeat_until, vector_cluster, vector_session)
 
 BASE = ordinary(2000)
 QUERIES = ordinary(20, seed=1)
@@ -19,6 +19,7 @@ DISTANCE = f"v <-> {literal(QUERIES[0])}"
 
 def assert_sound(db, distance=DISTANCE):
     """The index holds each row once, and searches still work."""
+    db.verify()
     db.nearest("t", distance, None, recall=1)
     db.nearest("t", distance, 30)
 
@@ -46,6 +47,8 @@ def test_partial_and_expression_indexes(vdb, method):
                 CREATE INDEX t_head ON t USING pushidx ((v[1:4])) WITH (method = {method})""")
     vdb.insert(BASE[1000:], range(1000, 2000))
     assert vdb.info().vectors == 1000
+    vdb.verify()
+    vdb.verify("t_head")
     vdb.nearest("t WHERE id % 2 = 0", DISTANCE, 50)
     vdb.nearest("t WHERE id % 2 = 0 AND id % 30 = 0", DISTANCE, 50)
     with vdb.settings({"enable_seqscan": "off"}):
@@ -67,6 +70,7 @@ def test_wide_vectors(vdb, dims, method):
     vdb.sql("VACUUM t")
     vdb.insert(base[50:], range(50, 80))
     assert vdb.info()[1:3] == (dims, 60)
+    vdb.verify()
     assert vdb.recall("cosine", base[20:], queries, range(20, 80)) >= 0.9
 
 
@@ -122,7 +126,7 @@ def test_builds_are_deterministic(vdb, method):
         vdb.insert(base[order], order)
         with vdb.settings({"max_parallel_maintenance_workers": 3} | settings):
             vdb.index(method, "cosine", f"seed = '{seed}'")
-        return vdb.structure()
+        return *vdb.structure(), vdb.fingerprint()
 
     first = build()
     assert any(neighbors or cluster for _, cluster, neighbors in first[1])
@@ -131,7 +135,7 @@ def test_builds_are_deterministic(vdb, method):
         "memory": build(maintenance_work_mem="1MB") == first,
         "workers": build(workers=2, maintenance_work_mem="256MB") == first,
         "kernel": build(**{"pushidx.kernel": "portable"}) == first,
-        "another seed differs": build(seed="two") != first,
+        "another seed differs": build(seed="two")[2] != first[2],
     }
     assert all(same.values()), same
 
@@ -143,6 +147,43 @@ def test_the_default_seed_survives_reindex_concurrently(vdb, method):
     before = vdb.info().seed, vdb.structure()
     vdb.sql("REINDEX INDEX CONCURRENTLY t_v")
     assert (vdb.info().seed, vdb.structure()) == before
+
+
+@every_method
+def test_the_fingerprint_follows_the_vectors_and_not_their_rows(vdb, method):
+    """Under cosine, multiples of a vector are all but equal; any of them may come first."""
+    base = np.vstack([BASE[:100] * factor for factor in (1, 1, 3, 7, 0)])
+
+    def build(order):
+        vdb.sql("DROP TABLE IF EXISTS t")
+        vdb.table(base[order])
+        vdb.index(method, "cosine")
+        return vdb.fingerprint()
+
+    seen = {build(np.random.RandomState(seed).permutation(500)) for seed in range(3)}
+    assert len(seen) == 1
+    for change in ("INSERT INTO t SELECT * FROM t WHERE v[1] <> 0 LIMIT 1",
+                   "UPDATE t SET v[1] = 1 WHERE id = 7", "DELETE FROM t WHERE v[1] = 0"):
+        vdb.sql(change)
+        vdb.sql("VACUUM (INDEX_CLEANUP ON) t")
+        seen.add(vdb.fingerprint())
+    assert len(seen) == 4
+
+
+def test_long_names_keep_their_seeds(vdb):
+    names = ["x" * 62 + end for end in "ab"] + ["ü" * 31, "t_ccnew"]
+    vdb.table(BASE[:50])
+    for name in names:
+        vdb.sql(f'CREATE INDEX CONCURRENTLY "{name}" ON t USING pushidx (v)')
+
+    def seeds():
+        return [vdb.rows_from("index_info", f'"{name}"')[0].seed for name in names]
+
+    before = seeds()
+    for what in ("TABLE t", f"INDEX CONCURRENTLY {names[1]}", "TABLE CONCURRENTLY t",
+                 f"INDEX CONCURRENTLY {names[0]}", "TABLE CONCURRENTLY t"):
+        vdb.sql(f"REINDEX {what}")
+        assert seeds() == before
 
 
 def watch_build(db, method, sample):
@@ -191,13 +232,6 @@ def test_a_build_can_be_cancelled(vdb):
         vdb.sql("CREATE INDEX ON t USING pushidx (v) WITH (ef_construction = 500)")
 
 
-def repeat_until(stop, step):
-    turn = 0
-    while not stop.is_set():
-        step(turn)
-        turn += 1
-
-
 @every_method
 @pytest.mark.parametrize("start", ["built", "empty", "concurrently"])
 def test_inserts_deletes_and_vacuum_at_once(vdb, start, method):
@@ -222,7 +256,7 @@ def test_inserts_deletes_and_vacuum_at_once(vdb, start, method):
             for row in rows[:1]:
                 assert len(set(rows)) == len(rows) == (min(15, row.total) if limit else row.total)
 
-    reader, cleaner = vdb.connect(), vdb.connect()
+    reader, cleaner, checker = vdb.connect(), vdb.connect(), vdb.connect()
     reader.sql("SET enable_seqscan = off; SET enable_sort = off")
     writers = [vdb.threads.submit(write, vdb.connect(), number) for number in (1, 2, 3)]
     others = []
@@ -230,7 +264,8 @@ def test_inserts_deletes_and_vacuum_at_once(vdb, start, method):
         if start == "concurrently":
             vdb.index(method, how="CONCURRENTLY")
         others = [vdb.threads.submit(repeat_until, stop, step)
-                  for step in (search, lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON) t"))]
+                  for step in (search, lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON) t"),
+                               lambda _: checker.verify())]
         for writer in writers:
             writer.result()
     finally:
@@ -255,7 +290,7 @@ def test_recovery():
         db.sql(f"ALTER TABLE {name} RENAME TO t; ALTER INDEX {name}_v RENAME TO t_v")
         distance = f"v <-> {literal(wide[0])}" if "wide" in name else DISTANCE
         assert_sound(db, distance)
-        found = db.info(), db.structure(), db.nearest("t", distance)
+        found = db.info(), db.structure(), db.fingerprint(), db.nearest("t", distance)
         db.sql(f"ALTER TABLE t RENAME TO {name}; ALTER INDEX t_v RENAME TO {name}_v")
         return found
 

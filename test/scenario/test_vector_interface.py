@@ -15,7 +15,8 @@ BAD_VECTORS = {
     "'{{1},{2},{3}}'": "dimension", "array_fill(1::real, '{16001}')": "dimension",
 }
 CALLS = ["index_info('t_v')", "centroids('t_v')", "vector_info('t_v', '(0,1)')",
-         f"vector_candidates('t_v', {Q}::real[], 3)", "recall('t_v', 3, 3)"]
+         f"vector_candidates('t_v', {Q}::real[], 3)", "recall('t_v', 3, 3)",
+         "fingerprint('t_v')", "check_index('t_v')"]
 
 
 def refused(db, statement, naming="", codes=("22", "54000")):
@@ -65,7 +66,8 @@ def test_options(vdb):
     create = "CREATE INDEX t_v ON t USING pushidx"
     for options in ("method = 'tree'", "m = 0", "m = 100000", "m = 'x'", "ef_construction = 0",
                     "lists = -1", "lists = 2000000000", "colour = 1", "method = 'hnsw', lists = 5",
-                    "method = 'exact', lists = 5"):
+                    "method = 'exact', lists = 5", "drift_threshold = -2",
+                    "drift_scale_factor = -0.1", "drift_scale_factor = 'NaN'"):
         refused(vdb, f"{create} (v) WITH ({options})", codes="22023")
     for statement in (f"{create} (v, v)", f"{create} (v) INCLUDE (id)", f"{create} (v DESC)",
                       "CREATE UNIQUE INDEX ON t USING pushidx (v)"):
@@ -212,4 +214,5 @@ def test_pgvector(vdb, type, method):
                 assert vdb.sql(query) == vdb.scanned(query)
         assert len(vdb.sql(f"SELECT pushidx.vector_candidates('t_v', {q}::{type}, 5)")) == 5
         refused(vdb, f"SELECT id FROM t ORDER BY v {operator} '[1,2]' LIMIT 1", "dimension")
+        vdb.verify()
         vdb.sql("DROP INDEX t_v; DELETE FROM t WHERE id NOT BETWEEN 0 AND 999")

@@ -1,14 +1,16 @@
 """Fixtures, data and oracles for the vector index, on a server that does not preload pushidx."""
 
 import math
+import os
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
-from client import Session
+from client import Session, until
 from cluster import Cluster
 from conftest import TROUBLE
 
@@ -21,6 +23,7 @@ SETTINGS = {
     "log_min_error_statement": "panic",
     "shared_buffers": "256MB",
 }
+TORTURE = bool(os.environ.get("PUSHIDX_TORTURE"))
 every_method = pytest.mark.parametrize("method", METHODS)
 every_metric = pytest.mark.parametrize("metric", OPERATORS)
 approximate_methods = pytest.mark.parametrize("method", ["hnsw", "ivf"])
@@ -57,13 +60,19 @@ def rank(distance):
 class Vectors(Session):
     """A superuser's session. Its usual table is t(id, v), and the usual index is t_v."""
 
-    def __init__(self, server):
-        super().__init__(server.connect())
+    def __init__(self, server, dbname="postgres"):
+        super().__init__(server.connect(dbname))
+        self.warnings, self.tolerated = [], []  # the latter may be in the server's log
+        self.conn.add_notice_handler(self.note)
         self.server, self.others, self.threads = server, [], ThreadPoolExecutor(8)
         self.assigned = {}  # by settings()
 
-    def connect(self):
-        self.others.append(Vectors(self.server))
+    def note(self, notice):
+        if notice.severity == "WARNING":
+            self.warnings.append(f"{notice.message_primary}. {notice.message_detail}")
+
+    def connect(self, server=None, dbname="postgres"):
+        self.others.append(Vectors(server or self.server, dbname))
         return self.others[-1]
 
     def close(self):
@@ -96,6 +105,12 @@ class Vectors(Session):
 
     def info(self):
         return self.rows_from("index_info", "t_v")[0]
+
+    def fingerprint(self, index="t_v"):
+        return self.call("fingerprint", index)
+
+    def verify(self, index="t_v"):
+        self.call("check_index", index)
 
     def size(self):
         return self.value("SELECT pg_relation_size('t_v')")
@@ -186,10 +201,41 @@ def vector_session(server):
         yield session
     finally:
         session.close()
-        trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)]
+        trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)
+                   and not any(text in line for text in session.tolerated)]
         if trouble:
             server.restart()  # so that a crash fails one test only
         assert not trouble, "\n".join(trouble)
+
+
+@contextmanager
+def fault(server, word):
+    server.configure({"pushidx.faults": word})
+    try:
+        yield
+    finally:
+        server.configure({"pushidx.faults": None})
+
+
+def repeat_until(stop, step):
+    turn = 0
+    while not stop.is_set():
+        step(turn)
+        turn += 1
+    return turn
+
+
+@contextmanager
+def meanwhile(db, *steps):
+    """Repeat each step in a thread of its own.  Yields an until() that ends if a step fails."""
+    stop = threading.Event()
+    futures = [db.threads.submit(repeat_until, stop, step) for step in steps]
+    try:
+        yield lambda condition, **options: until(
+            lambda: condition() or any(future.done() for future in futures), **options)
+    finally:
+        stop.set()
+    assert all([future.result() for future in futures])
 
 
 @contextmanager

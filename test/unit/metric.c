@@ -163,6 +163,11 @@ test_bounds(Metric metric, int dims, bool centred)
 	code_checkpoints(a, dims, &checkpoints);
 	distance = true_distance(metric, a, b, dims);
 
+	CHECK(code_is_sound(width, &code));
+	code.high[0] ^= 1;
+	CHECK(!code_is_sound(width, &code));
+	code.high[0] ^= 1;
+
 	CHECK(contains(code_bounds(&space, &target, &code), distance));
 	CHECK(contains(code_fine_bounds(&space, &target, &code), distance));
 	if (!centred)

@@ -1,0 +1,305 @@
+"""Crashes, standbys and damaged files."""
+
+import itertools
+import random
+import re
+import struct
+import time
+from contextlib import closing, suppress
+
+import numpy as np
+import psycopg
+import pytest
+
+from client import fails, until
+from cluster import Standby
+from conftest import TROUBLE
+from vectors import (METHODS, TORTURE, Vectors, fault, literal, meanwhile, ordinary,
+                     vector_cluster, vector_session)
+
+BASE = ordinary(3000, 16)
+DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
+PAGE, HEADER = 8192, 24
+
+INSERT = "INSERT INTO t SELECT id + 1000, v[2:] || n::real FROM t, generate_series(1, 9) n"
+FIRST = "INSERT INTO empty SELECT * FROM t"
+VACUUM = "VACUUM (INDEX_CLEANUP ON) t"
+POINTS = [
+    ("index_centre", FIRST, METHODS), ("index_extend", INSERT, METHODS),
+    ("insert_details", INSERT, ["hnsw", "exact"]), ("insert_node", INSERT, METHODS),
+    ("insert_block", INSERT, ["ivf"]), ("insert_link", INSERT, ["hnsw"]),
+    ("insert_entry", FIRST, ["hnsw"]), ("vacuum_remove", VACUUM, METHODS),
+    ("vacuum_doom", VACUUM, ["hnsw"]), ("vacuum_repair", VACUUM, ["hnsw"]),
+    ("vacuum_free", VACUUM, METHODS), ("vacuum_finish", VACUUM, METHODS),
+    ("build_stored", "REINDEX INDEX t_v", METHODS), ("build_logged", "REINDEX INDEX t_v", METHODS),
+]
+
+
+@pytest.fixture(scope="module")
+def checked_server():
+    """Redo compares each page that it makes with the one that the server had written."""
+    settings = {"wal_consistency_checking": "generic", "max_wal_size": "4GB",
+                "wal_keep_size": "1GB", "shared_buffers": "32MB"}
+    with vector_cluster(settings) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cdb(checked_server):
+    with vector_session(checked_server) as session:
+        session.tolerated.append("terminated by signal 9")
+        yield session
+
+
+def enter(db, method, server=None):
+    """A new session whose t is the one in this method's schema."""
+    session = db.connect(server)
+    session.sql(f"SET search_path = {method}, ext")
+    return session
+
+
+def create(db, method, vectors):
+    db.sql(f"DROP SCHEMA IF EXISTS {method} CASCADE; CREATE SCHEMA {method}")
+    session = enter(db, method)
+    session.table(vectors)
+    session.index(method)
+    return session
+
+
+def assert_whole(session):
+    session.verify()
+    session.nearest("t", DISTANCE, None, recall=1)
+    session.nearest("t", DISTANCE)
+
+
+@pytest.mark.parametrize("point, statement, methods", POINTS, ids=[row[0] for row in POINTS])
+def test_a_crash_at_each_point(cdb, point, statement, methods):
+    sessions = [create(cdb, method, np.vstack([BASE[:200], BASE[:20]])) for method in methods]
+    for session, method in zip(sessions, methods):
+        session.sql(f"""CREATE TABLE empty (LIKE t); DELETE FROM t WHERE id % 3 = 0;
+                        CREATE INDEX empty_v ON empty USING pushidx (v) WITH (method = {method})""")
+    with fault(cdb.server, f"pause_{point}"):
+        for session in sessions:
+            cdb.threads.submit(session.sql, statement)
+        until(lambda: len(methods) == cdb.value("""SELECT count(*) FROM pg_stat_activity
+                                                   WHERE wait_event = 'PgSleep'"""))
+        cdb.sql("CREATE TABLE flushed ()")  # so that recovery gets as far as they did
+        cdb.server.crash(sessions[0].pid)
+
+    for method in methods:
+        session = enter(cdb, method)
+        assert_whole(session)
+        session.verify("empty_v")
+        session.sql(VACUUM)
+        session.sql(f"{FIRST}; INSERT INTO t SELECT -id, v FROM t WHERE id < 30")
+        session.sql("VACUUM (INDEX_CLEANUP ON) empty")
+        assert_whole(session)
+        session.verify("empty_v")
+        assert session.info().vectors == 146 + 20
+
+
+def churn(session, committed, numbers):
+    """A step that adds ten rows, some of them copies, and takes out older ones."""
+    def step(turn):
+        first = 1000 + 10 * next(numbers)
+        session.insert(BASE[first // 2 % 2990:][:10], range(first, first + 10))
+        committed.append(first)
+        session.sql("DELETE FROM t WHERE id BETWEEN 200 AND %s", first - 300)
+    return step
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(1800)
+def test_crashes_at_random_moments(cdb):
+    rng, numbers = random.Random(0), {method: itertools.count() for method in METHODS}
+    for method in METHODS:
+        create(cdb, method, BASE[:300])
+
+    def run(step):
+        with suppress(psycopg.OperationalError):
+            for turn in itertools.count():
+                step(turn)
+
+    for _ in range(100 if TORTURE else 2):
+        committed = {method: [] for method in METHODS}
+        writers = [enter(cdb, method) for method in METHODS]
+        steps = [churn(writer, committed[method], numbers[method])
+                 for writer, method in zip(writers, METHODS)]
+        steps += [lambda _, cleaner=enter(cdb, method): cleaner.sql(VACUUM) for method in METHODS]
+        futures = [cdb.threads.submit(run, step) for step in steps]
+        until(lambda: all(committed.values()))
+        time.sleep(rng.random() / 3)
+        cdb.server.crash(rng.choice(writers).pid)
+        for future in futures:
+            future.result()
+        for method in METHODS:
+            session, last = enter(cdb, method), committed[method][-1]
+            assert_whole(session)
+            assert {*range(last, last + 10)} <= {
+                row.id for row in session.indexed(f"SELECT id FROM t ORDER BY {DISTANCE}")}
+            session.conn.close()
+
+
+@pytest.fixture
+def standby(cdb):
+    with Standby(cdb.server) as server:
+        yield server
+        assert not TROUBLE.search(server.log())
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(1800)
+def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
+    """Slots and TIDs are used again all the while.  A conflict may cancel a query, no more."""
+    standby.configure({"max_standby_streaming_delay": "100ms"})
+    for method in METHODS:
+        writer, cleaner = create(cdb, method, BASE[:300]), enter(cdb, method)
+        standby.catch_up()
+        answers, committed = [], []
+
+        def read(turn):
+            try:
+                with closing(Vectors(standby)) as reader:
+                    reader.sql(f"SET search_path = {method}, ext")
+                    reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+                    assert_whole(reader)
+                answers.append(turn)
+            except psycopg.OperationalError as error:
+                assert re.search("conflict with recovery|connection", str(error))
+
+        enough = 1000 if TORTURE else 10
+        with meanwhile(cdb, churn(writer, committed, itertools.count()), read,
+                       lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON, TRUNCATE off) t")) as wait:
+            wait(lambda: len(answers) > enough and len(committed) > 3 * enough, timeout=2 * enough)
+        standby.catch_up()
+        replica = enter(cdb, method, standby)
+        assert (replica.fingerprint(), replica.info()) == (writer.fingerprint(), writer.info())
+        assert_whole(replica)
+
+
+def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby):
+    """The scan holds entries of dead rows, whose slots and TIDs then go to the nearest rows."""
+    for method in METHODS:
+        writer = create(cdb, method, BASE[:600])
+        writer.sql("DELETE FROM t WHERE id >= 300")  # replay waits for a pin on a page it prunes
+        standby.catch_up()
+        reader, query = enter(cdb, method, standby), f"SELECT id FROM t ORDER BY {DISTANCE}"
+        truth = reader.scanned(query)
+        with reader.settings({"enable_seqscan": "off"}), reader.conn.transaction():
+            reader.sql(f"DECLARE scan CURSOR FOR {query}")
+            rows = reader.sql("FETCH 3 scan")
+            writer.sql("VACUUM (TRUNCATE off) t")
+            assert writer.info().vectors == 300
+            writer.insert(BASE[0] + 0.5 + BASE[:300] / 1000, range(1000, 1300))
+            standby.catch_up()
+            assert rows + reader.sql("FETCH ALL scan") == truth
+
+    # A refit leaves out rows that a standby's older snapshot can see.
+    standby.configure({"hot_standby_feedback": "on"})
+    until(lambda: cdb.value("SELECT backend_xmin FROM pg_stat_replication"))
+    with fails("40001", "was rebuilt"), reader.conn.transaction():
+        reader.sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        writer.sql("DELETE FROM t WHERE id = 0")
+        writer.sql("CALL pushidx.refit('t_v')")
+        standby.catch_up()
+        reader.indexed(query)
+    assert_whole(enter(cdb, method, standby))
+    for statement in ("CALL pushidx.refit('t_v')", "SELECT pushidx.export_state('t_v', 'x')"):
+        with fails("25006"):
+            reader.sql(statement)
+
+
+def spoil(rng, kind, data):
+    """Damage an index file at a byte that is in use, and return the block."""
+    used = np.flatnonzero(np.frombuffer(data, "u1"))
+    used = used[used % PAGE >= HEADER]
+    block = rng.choice(sorted({*(used // PAGE).tolist()}))
+    at, start = int(rng.choice(used[used // PAGE == block])), block * PAGE
+    if kind == "flip":
+        data[at] ^= 1 << rng.randrange(8)
+    elif kind == "noise":
+        for _ in range(200):
+            data[start + rng.randrange(HEADER, PAGE)] = rng.choice([0, 1, 2, 127, 255])
+    elif kind == "words":
+        for at in range(start + HEADER, start + PAGE, 4):
+            if rng.random() < 0.05:
+                data[at:at + 4] = struct.pack("=I", rng.choice([0, 1, 50, 2 ** 32 - 1, 0x7FF80000]))
+    elif kind == "header":
+        data[start + rng.randrange(10, 20)] ^= 1 << rng.randrange(8)
+    elif kind == "zero":
+        data[start:start + PAGE] = bytes(PAGE)
+    else:
+        del data[at:]
+    return block
+
+
+@pytest.mark.torture
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("seed", range(40 if TORTURE else 1))
+def test_damaged_files(cdb, seed):
+    """Each case has a table of its own, so that one restart serves them all."""
+    rng, cases = random.Random(seed), []
+    cdb.tolerated.append(" ERROR:")
+    cdb.table(np.vstack([BASE[:150], BASE[:10]]))
+    cdb.sql("INSERT INTO t VALUES (-1, NULL)")
+    kinds = "flip", "flip", "flip", "noise", "words", "header", "zero", "cut"
+    for number, (method, kind) in enumerate(itertools.product(METHODS, kinds)):
+        cdb.sql(f"""CREATE TABLE t{number} AS TABLE t; CREATE INDEX i{number} ON t{number}
+                    USING pushidx (v real_l2_ops) WITH (method = {method})""")
+        cases.append((number, kind, cdb.value(f"SELECT pg_relation_filepath('i{number}')")))
+    truth = cdb.scanned(f"SELECT {DISTANCE} FROM t ORDER BY 1")
+
+    cdb.server.stop()
+    blocks = []
+    for _, kind, path in cases:
+        data = bytearray((cdb.server.datadir / path).read_bytes())
+        blocks.append(spoil(rng, kind, data))
+        (cdb.server.datadir / path).write_bytes(data)
+    cdb.server.start()
+
+    db = cdb.connect()
+    db.sql("""SET enable_seqscan = off; SET statement_timeout = '20s';
+              SET ignore_checksum_failure = on""")  # as where there are no checksums
+    for (number, kind, _), block in zip(cases, blocks):
+        table, index = f"t{number}", f"'i{number}'"
+        search = f"SELECT {DISTANCE} FROM {table} ORDER BY 1"
+        try:
+            db.verify(f"i{number}")
+        except psycopg.Error as error:
+            assert error.sqlstate in ("XX001", "XX002") and re.search(r"blocks? \d", str(error))
+            assert kind != "zero" or f"block {block}" in str(error)
+        else:
+            assert kind not in ("zero", "cut") and db.sql(search) == truth
+        for statement in (
+                search, f"{search} LIMIT 5", f"SELECT id FROM {table} WHERE {DISTANCE} < 9",
+                f"SELECT pushidx.fingerprint({index}), pushidx.index_info({index})",
+                f"SELECT pushidx.centroids({index}), pushidx.vector_info({index}, '(0,1)')",
+                f"SELECT pushidx.export_state({index}, 'damaged')",
+                f"INSERT INTO {table} SELECT id, v[2:] || 1::real FROM t WHERE id BETWEEN 0 AND 50",
+                f"DELETE FROM {table} WHERE id % 2 = 0", f"VACUUM {table}"):
+            try:
+                db.sql(statement)
+            except psycopg.Error as error:
+                assert not db.conn.closed and error.sqlstate != "57014", (statement, error)
+        db.sql(f"REINDEX INDEX i{number}")
+        db.verify(f"i{number}")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_check_index_compares_with_the_table(vdb, method):
+    vdb.table(BASE[:100])
+    vdb.sql("""CREATE FUNCTION f(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql
+               AS 'BEGIN RETURN v; END'""")
+    vdb.sql(f"CREATE INDEX t_v ON t USING pushidx (f(v)) WITH (method = {method})")
+    vdb.sql("UPDATE t SET id = -id WHERE id % 10 = 0")
+    vdb.tolerated.append("XX002")
+    redefine = """CREATE OR REPLACE FUNCTION f(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql
+                  AS 'BEGIN RETURN %s; END'"""
+    ready = "UPDATE pg_index SET indisready = %s WHERE indexrelid = 't_v'::regclass;"
+    for change, naming in (
+            (redefine % "v[2:] || v[1]", "code of another vector"), (redefine % "NULL", "NULL"),
+            (f"{ready % 'false'} INSERT INTO t TABLE t LIMIT 1; {ready % 'true'}", "lacks row")):
+        vdb.verify()
+        with fails("XX002", naming), vdb.conn.transaction():
+            vdb.sql(change)
+            vdb.verify()
