@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import vector_data
+from bench import vector_data, vector_upkeep
 from bench.vector_measure import (BUILD, DEFAULT_RATE, DEFAULT_RECALL, HNSW, INSERTS, IVF,
                                   PEER_HNSW, PEER_IVF, SIZE, VACUUM, VACUUM_HALF, Result, measure,
                                   measure_exact, measure_floor, rate_at, touch_buffers)
@@ -130,6 +130,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="just this index")
     parser.add_argument("--ours", dest="only", action="store_const", const=["hnsw", "ivf", "exact"],
                         help="leave out pgvector's indexes")
+    parser.add_argument("--upkeep", action="store_true",
+                        help="just saved states, refits, checks and waits on drift")
     parser.add_argument("--scale", type=float, default=1, help="the share of the rows to use")
     parser.add_argument("--workers", type=int, default=(os.cpu_count() or 1) - 1,
                         help="parallel workers of a build (default: one for each further core)")
@@ -140,7 +142,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if not 0.02 <= args.scale <= 1:
         parser.error("--scale must be from 0.02 to 1")
-    if not (args.plot or args.data or args.only or args.set or args.scale < 1):
+    if not (args.plot or args.upkeep or args.data or args.only or args.set or args.scale < 1):
         args.plot = SOURCE / "docs/recall.svg"
     return args
 
@@ -160,7 +162,7 @@ def main() -> int:
         print(f"{pg_config('--version')}, pgvector {peer}; {platform.machine()}, "
               f"{os.cpu_count()} cores; processes a build: {args.workers + 1}")
         touch_buffers(cluster, args.scale)
-        for data in data_sets:
+        for data in [] if args.upkeep else data_sets:
             results = run_data_set(cluster, data, args.only or [*CONTENDERS, "exact"])
             rows, dims = data.base.shape
             title = f"{TITLES[data.name]}, {rows:,} × {dims}, {data.metric.replace('l2', 'L2')}"
@@ -169,8 +171,12 @@ def main() -> int:
             print_figures(results)
             print_targets(data.name, results)
             panels[title] = {name: result.curve for name, result in results.items() if result.curve}
+        for data in [] if args.only else data_sets:
+            vector_upkeep.print_states(cluster, data)
+    if not args.only:
+        vector_upkeep.print_waits(settings)
 
-    if args.plot and all(panels.values()):
+    if args.plot and panels and all(panels.values()):
         args.plot.write_text(plot(panels), encoding="utf-8")
         print(f"\nThe plot is in {args.plot}", file=sys.stderr)
     return 0
