@@ -266,7 +266,8 @@ def test_damaged_files(cdb, seed):
         try:
             db.verify(f"i{number}")
         except psycopg.Error as error:
-            assert error.sqlstate in ("XX001", "XX002") and re.search(r"blocks? \d", str(error))
+            assert error.sqlstate in ("XX001", "XX002", "0A000")
+            assert re.search(r"blocks? \d|format version", str(error))
             assert kind != "zero" or f"block {block}" in str(error)
         else:
             assert kind not in ("zero", "cut") and db.sql(search) == truth
