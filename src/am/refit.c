@@ -35,6 +35,7 @@
 #define RETIRED_PREFIX "pushidx_refit_old_"
 
 #define REFIT_LOCK ShareUpdateExclusiveLock
+#define GRACE_MS 100
 
 typedef struct Refit
 {
@@ -182,6 +183,21 @@ outwait_snapshots(TransactionId limit, int phase)
 	SPI_commit();
 }
 
+/*
+ * A statement may have turned the index's name into an OID, and have yet to lock anything.  It has
+ * a snapshot to wait for, but for a moment between parsing and running; so we let a moment pass.
+ */
+static void
+outwait_statements(TransactionId swap)
+{
+	for (int slept = 0; slept < GRACE_MS; slept += 10)
+	{
+		pg_usleep(10 * 1000L);
+		CHECK_FOR_INTERRUPTS();
+	}
+	outwait_snapshots(swap, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+}
+
 /* Nobody may have it open when its flags fall, or when it goes. */
 static void
 drop_index(Oid heap, Oid index)
@@ -312,8 +328,7 @@ refit_index(Oid heap, Oid index)
 	end_step();
 	fault_point("refit_swapped");
 
-	/* A statement may have turned the index's name into an OID, and have yet to lock anything. */
-	outwait_snapshots(limit, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+	outwait_statements(limit);
 	drop_index(heap, index);
 
 	keep_locked(refit.stand_in, false);
