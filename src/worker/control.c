@@ -21,6 +21,7 @@
 #include "rule/roster.h"
 #include "worker/crew.h"
 #include "worker/launcher.h"
+#include "worker/refitter.h"
 #include "worker/slot.h"
 
 #define START_PATIENCE_MS 200
@@ -146,6 +147,7 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	if (!shmem_is_preloaded() || RecoveryInProgress())
 		return (Datum) 0;
+	refit_list_worker(fcinfo);
 	live_enter();
 	live_await_own_work();
 

@@ -2,14 +2,12 @@
 
 import os
 import random
-import signal
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from client import until
-from conftest import accepts_connections
 
 ROUNDS = 60 if os.environ.get("PUSHIDX_TORTURE") else 8
 
@@ -113,11 +111,8 @@ def churn(db, rng, changes, kinds=("insert", "insert", "update", "update", "reke
 
 def crash(db, pid):
     """kill -9 one of the server's processes, and wait for recovery."""
-    starts = db.server.log().count("ready to accept")
     db.tolerated.append("terminated by signal 9")
-    os.kill(pid, signal.SIGKILL)
-    until(lambda: db.server.log().count("ready to accept") > starts)
-    until(lambda: accepts_connections(db.server))
+    db.server.crash(pid)
     db.disconnect()
     db.reconnect()
 
@@ -215,9 +210,6 @@ def test_approximate_rule_keeps_its_recall(private_db, dst):
         check()
 
     built = db.value("SELECT rebuilt_at FROM pushidx.rules")
-    if db.value("SELECT to_regproc('pushidx.refit') IS NOT NULL"):
-        db.sql(f"CALL pushidx.refit('{dst}_v')")
-    else:
-        db.sql(f"REINDEX INDEX CONCURRENTLY {dst}_v")
+    db.sql(f"CALL pushidx.refit('{dst}_v')")
     until(lambda: db.value("SELECT rebuilt_at FROM pushidx.rules") > built)
     check()
