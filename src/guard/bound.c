@@ -98,7 +98,7 @@ bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 		bound->span =
 			(Span){Min(bound->span.low, other->span.low), Max(bound->span.high, other->span.high)};
 	else if (kind == BOUND_AREA)
-		bound->area = (Area){
+		bound->area = (AreaBound){
 			{Min(bound->area.low.x, other->area.low.x), Min(bound->area.low.y, other->area.low.y)},
 			{Max(bound->area.high.x, other->area.high.x),
 			 Max(bound->area.high.y, other->area.high.y)}};
@@ -113,7 +113,7 @@ bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 uint64
 bound_order(BoundKind kind, const Bound *bound)
 {
-	const Area *area = &bound->area;
+	const AreaBound *area = &bound->area;
 	uint32 width;
 	uint32 height;
 	uint64 order;

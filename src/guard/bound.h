@@ -27,11 +27,11 @@ typedef struct Spot
 	uint32 y;
 } Spot;
 
-typedef struct Area
+typedef struct AreaBound
 {
 	Spot low;
 	Spot high;
-} Area;
+} AreaBound;
 
 /* A hash is cut down to one of this many marks, or in a larger set to one bit of a mask. */
 #define NUM_MARKS 4096
@@ -63,7 +63,7 @@ typedef struct Marks
 typedef union Bound
 {
 	Span span;
-	Area area;
+	AreaBound area;
 	Quorum quorum;
 } Bound;
 

@@ -260,7 +260,7 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 }
 
 void
-guard_index_search(const GuardIndex *index, dsa_pointer shape, const Reading *reading,
+guard_index_search(const GuardIndex *index, dsa_pointer shape, const ShapeReading *reading,
 				   MemberList *found)
 {
 	for (int i = 0; i < reading->nkeys; i++)

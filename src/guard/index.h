@@ -67,8 +67,8 @@ extern void guard_index_add(GuardIndex *index, const Guard *guard, const dsa_poi
 							dsa_pointer members, dsa_pointer owner);
 
 /* Append the members that the nests have for a reading with a probe.  Some may come twice. */
-extern void guard_index_search(const GuardIndex *index, dsa_pointer shape, const Reading *reading,
-							   MemberList *found);
+extern void guard_index_search(const GuardIndex *index, dsa_pointer shape,
+							   const ShapeReading *reading, MemberList *found);
 
 /* The first member of a bucket, or NULL; then each of the others. */
 static inline GuardMember *

@@ -35,7 +35,7 @@ static const struct
 static Check *
 check_area(const ShapePart *part, const Region *region, double west, double east, double km)
 {
-	Area area = {bound_spot(west, region->south), bound_spot(east, region->north)};
+	AreaBound area = {bound_spot(west, region->south), bound_spot(east, region->north)};
 
 	return check_make(part, (Bound){.area = area}, Min(pow(km / COUNTRY_KM, 2), 1));
 }

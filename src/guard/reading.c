@@ -183,7 +183,7 @@ hash_all(CompiledPart *compiled, Datum value)
 
 /* Returns how many keys there are. */
 static inline int
-read_keys(Reading *reading, CompiledShape *shape, TupleTableSlot *row)
+read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
 	Hashes many = {1};
 	uint64 key = 0;
@@ -248,7 +248,7 @@ read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void
 }
 
 static bool
-read_probe(Reading *reading, CompiledShape *shape, TupleTableSlot *row)
+read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
 	reading->size_of_values = shape->size_of_values;
 	reading->probe = palloc0(sizeof(NestProbe) + shape->size_of_values);
@@ -270,7 +270,7 @@ read_probe(Reading *reading, CompiledShape *shape, TupleTableSlot *row)
 
 /* The row may be NULL.  If this raises an error, the reading has no keys. */
 void
-reading_take(Reading *reading, CompiledShape *shape, TupleTableSlot *row)
+reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
 	int nkeys;
 
@@ -283,7 +283,7 @@ reading_take(Reading *reading, CompiledShape *shape, TupleTableSlot *row)
 }
 
 bool
-reading_equal(const Reading *a, const Reading *b)
+reading_equal(const ShapeReading *a, const ShapeReading *b)
 {
 	if (a->nkeys != b->nkeys)
 		return false;

@@ -15,27 +15,27 @@
 typedef struct CompiledShape CompiledShape;
 
 /* What it points to is in the memory context that it was taken in. */
-typedef struct Reading
+typedef struct ShapeReading
 {
 	int nkeys;			 /* zero if no guard of this shape can accept the row */
 	uint64 key;			 /* if there is one */
 	const uint64 *keys;	 /* if there are more; distinct */
 	NestProbe *probe;	 /* NULL if the shape has only a key */
 	Size size_of_values; /* that the probe points to, which follow it */
-} Reading;
+} ShapeReading;
 
 /*
  * Unless the shape is TRUST_SAFE, these belong in the sandbox, and both must be called without
  * Database.lock.  Compiling gives NULL if the table no longer has the columns.
  */
 extern CompiledShape *shape_compile(const Shape *shape, const TableInfo *table);
-extern void reading_take(Reading *reading, CompiledShape *shape, TupleTableSlot *row);
+extern void reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row);
 
 /* Would two readings of one shape find the same? */
-extern bool reading_equal(const Reading *a, const Reading *b);
+extern bool reading_equal(const ShapeReading *a, const ShapeReading *b);
 
 static inline uint64
-reading_key(const Reading *reading, int index)
+reading_key(const ShapeReading *reading, int index)
 {
 	return reading->nkeys == 1 ? reading->key : reading->keys[index];
 }

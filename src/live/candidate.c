@@ -58,7 +58,7 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 
 static void
 add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
-		   const Reading *reading)
+		   const ShapeReading *reading)
 {
 	MemberList found = {0};
 
@@ -78,11 +78,11 @@ add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
 /* Those with a guard of this shape that may accept either version of the row. */
 void
 candidates_add_readings(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
-						const Reading readings[NUM_VERSIONS])
+						const ShapeReading readings[NUM_VERSIONS])
 {
 	for (int version = 0; version < NUM_VERSIONS; version++)
 	{
-		const Reading *reading = &readings[version];
+		const ShapeReading *reading = &readings[version];
 
 		if (reading->nkeys == 0 ||
 			(version == VERSION_NEW && reading_equal(&readings[VERSION_OLD], reading)))

@@ -37,7 +37,7 @@ typedef struct Candidates
 
 extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key);
 extern void candidates_add_readings(Candidates *candidates, const LiveTable *table,
-									dsa_pointer shape, const Reading readings[NUM_VERSIONS]);
+									dsa_pointer shape, const ShapeReading readings[NUM_VERSIONS]);
 extern void candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape);
 extern void candidates_make_unique(Candidates *candidates);
 

@@ -33,7 +33,7 @@ typedef struct ProbedShape
 {
 	Shape *shape;
 	bool unanswered;
-	Reading readings[NUM_VERSIONS];
+	ShapeReading readings[NUM_VERSIONS];
 } ProbedShape;
 
 /* Copied, checked and compiled once for all the candidates that share it. */

@@ -50,7 +50,7 @@ typedef struct RoutedShape
 	CompiledShape *compiled; /* NULL if it cannot be computed */
 
 	/* For the current change. */
-	Reading readings[NUM_VERSIONS];
+	ShapeReading readings[NUM_VERSIONS];
 } RoutedShape;
 
 /* One for each set of columns, so that a row is encoded once however many get it. */
