@@ -16,7 +16,6 @@ typedef enum Outcome
 {
 	OUTCOME_DONE,
 	OUTCOME_RETRY, /* done as far as can be; nobody should wait for the rest */
-	OUTCOME_AGAIN, /* there is more to do at once */
 	OUTCOME_UNMET, /* to be tried again in a while */
 	OUTCOME_SPENT  /* the rest needs a fresh process */
 } Outcome;

@@ -7,6 +7,7 @@
 #include "port/pg_bitutils.h"
 #include "storage/shmem.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/settings.h"
 #include "base/shmem.h"
@@ -17,6 +18,8 @@
 /* DSA serves larger requests in whole pages. */
 #define LARGEST_SIZE_CLASS 8192
 #define HEAP_PAGE_SIZE 4096
+
+#define SERIALS_PER_MICROSECOND 16
 
 #define NO_ROOM "out of shared memory for subscriptions and channels"
 
@@ -62,7 +65,7 @@ shmem_startup(void)
 			shared->tranches[i] = LWLockNewTrancheId();
 		for (int i = 0; i < NUM_ACCOUNTS; i++)
 			pg_atomic_init_u64(&shared->usage[i], 0);
-		pg_atomic_init_u64(&shared->serial, 1);
+		pg_atomic_init_u64(&shared->serial, GetCurrentTimestamp() * SERIALS_PER_MICROSECOND);
 
 		area = dsa_create_in_place(first_segment(), FIRST_SEGMENT_SIZE,
 								   shared->tranches[TRANCHE_HEAP], NULL);

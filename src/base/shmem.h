@@ -68,7 +68,7 @@ extern int64 shmem_excess(void);
 extern void shmem_require_room(Size size);
 extern bool shmem_refused_room(const char *message);
 
-/* A number that this server has not handed out since it started. */
+/* A number that rises, from one start of the server to the next too. */
 extern uint64 shmem_next_serial(void);
 
 #endif /* PUSHIDX_SHMEM_H */

@@ -53,7 +53,8 @@ typedef struct DurableNotes
 	XLogRecPtr stored_lsn; /* all its events up to here have been stored */
 	int64 stored_bytes;	   /* running totals, whose difference is its backlog */
 	int64 released_bytes;
-	bool awaits_reader;		  /* it has overflowed, and nothing is loaded until someone reads */
+	int64 loaded_bytes; /* at the end of the last load, which must get its chance to be read */
+	bool awaits_reader; /* it has overflowed, and nothing is loaded until someone reads */
 	TimestampTz wanted_until; /* the applier is to give the loader a turn */
 	TimestampTz last_read;	  /* by a user */
 } DurableNotes;

@@ -99,12 +99,16 @@ durable_create(const Channel *channel)
 											  Int64GetDatum(durable_origin()), LSNGetDatum(0)}});
 }
 
-/* The applier sweeps the rest away. */
+/* The step has the applier sweep the rest away. */
 void
 durable_drop(int64 id)
 {
 	lock_acquire(LOCK_DURABLE_CHANNEL, id);
-	(void) stored_delete_all(STORED_CHANNELS, &id, 1, 1);
+	if (stored_delete_all(STORED_CHANNELS, &id, 1, 1) > 0)
+		stored_insert(STORED_STEPS,
+					  &(ResultRow){NUM_CALL_COLUMNS,
+								   {Int64GetDatum(id), [CALL_KIND] = CharGetDatum(CALL_DROP)},
+								   {[CALL_VALUE] = true}});
 }
 
 bool

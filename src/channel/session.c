@@ -254,13 +254,6 @@ session_create_channel(const char *name, const ChannelOptions *options, bool if_
 	return channel;
 }
 
-Channel *
-session_open_to_drop(const char *name)
-{
-	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
-	return session_open_to_read(name);
-}
-
 /* It is pinned. */
 void
 session_drop(Channel *channel)

@@ -13,7 +13,6 @@
 /* A NULL name is the connection's own channel.  Each checks the caller's privileges. */
 extern Channel *session_open_to_read(const char *name);
 extern Channel *session_open_to_subscribe(const char *name);
-extern Channel *session_open_to_drop(const char *name);
 
 /* NULL if it exists already, and may. */
 extern Channel *session_create_channel(const char *name, const ChannelOptions *options,

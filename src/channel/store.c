@@ -132,29 +132,67 @@ apply_bind(int64 id, const ResultRow *step, bool bind)
 	stored_end(&scan);
 }
 
-void
-store_apply_steps(int64 id, int64 xid)
+static void
+apply_step(int64 id, const ResultRow *step)
+{
+	char kind = DatumGetChar(step->values[CALL_KIND]);
+
+	if (kind == CALL_UNSUBSCRIBE)
+		remove_subscription(id, stored_int(step, CALL_SUBSCRIPTION));
+	else if (kind == CALL_BIND || kind == CALL_UNBIND)
+		apply_bind(id, step, kind == CALL_BIND);
+}
+
+static void
+apply_transaction(int64 id, int64 xid)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx step", ALLOCSET_DEFAULT_SIZES);
 	StoredScan scan;
 
-	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, xid != 0 ? 2 : 1, false);
+	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, 2, false);
 	while (stored_next(&scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		char kind = DatumGetChar(scan.row.values[CALL_KIND]);
 
-		if (kind == CALL_UNSUBSCRIBE)
-			remove_subscription(id, stored_int(&scan.row, CALL_SUBSCRIPTION));
-		else if (kind == CALL_BIND || kind == CALL_UNBIND)
-			apply_bind(id, &scan.row, kind == CALL_BIND);
+		apply_step(id, &scan.row);
 		stored_delete(&scan);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
 	stored_end(&scan);
 	MemoryContextDelete(scratch);
+}
+
+/* Of a transaction's XID and its last step's position. */
+static int
+compare_transactions(const ListCell *a, const ListCell *b)
+{
+	return event_compare_ids((int64 *) lfirst(a) + 1, (int64 *) lfirst(b) + 1);
+}
+
+/* The order of their commits is lost, and that of their last steps is the nearest thing. */
+void
+store_apply_steps(int64 id)
+{
+	List *transactions = NIL;
+	int64 *last = NULL;
+	StoredScan scan;
+	ListCell *cell;
+
+	stored_begin(&scan, STORED_STEPS, &id, 1, false);
+	while (stored_next(&scan))
+	{
+		if (last == NULL || last[0] != stored_int(&scan.row, CALL_XID))
+			transactions = lappend(transactions, last = palloc(2 * sizeof(int64)));
+		last[0] = stored_int(&scan.row, CALL_XID);
+		last[1] = stored_int(&scan.row, CALL_POSITION);
+	}
+	stored_end(&scan);
+
+	list_sort(transactions, compare_transactions);
+	foreach(cell, transactions)
+		apply_transaction(id, *(int64 *) lfirst(cell));
 }
 
 static void
@@ -165,7 +203,7 @@ apply_effect(Storing *storing, const Event *event, int index)
 	if (event->op == EVENT_END)
 		remove_subscription(storing->id, subject);
 	else if (event->op == EVENT_STEPS)
-		store_apply_steps(storing->id, subject);
+		apply_transaction(storing->id, subject);
 	else if (event->op == EVENT_RENEWED)
 		set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(event->moment.time));
 	else
@@ -287,7 +325,7 @@ store_announce(int64 id, const Stored *stored)
 }
 
 void
-store_end(int64 id, const Event *event)
+store_event(int64 id, const Event *event)
 {
 	Storing storing;
 

@@ -26,8 +26,8 @@ extern Stored store_channel(Channel *channel, int64 enough);
 /* Tell the decoder and the readers, once that has committed.  The id outlasts the channel. */
 extern void store_announce(int64 id, const Stored *stored);
 
-/* For the restorer, which leaves the tail's LSN alone.  An XID of zero stands for all. */
-extern void store_end(int64 id, const Event *event);
-extern void store_apply_steps(int64 id, int64 xid);
+/* For the restorer, which leaves the tail's LSN alone. */
+extern void store_event(int64 id, const Event *event);
+extern void store_apply_steps(int64 id);
 
 #endif /* PUSHIDX_STORE_H */

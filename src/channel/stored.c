@@ -33,6 +33,7 @@ static const struct
 	[STORED_SUBSCRIPTIONS] = {"durable_subscriptions", NUM_SUB_COLUMNS},
 	[STORED_BINDINGS] = {"durable_bindings", NUM_BOUND_COLUMNS},
 	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
+	[STORED_RENAMES] = {"durable_renames", NUM_RENAME_COLUMNS},
 	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
 };
 

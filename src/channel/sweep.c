@@ -8,10 +8,12 @@
 #include "postgres.h"
 
 #include "utils/hsearch.h"
+#include "utils/timestamp.h"
 
-#include "base/lock.h"
 #include "channel/durable.h"
 #include "channel/sweep.h"
+
+#define READER_GRACE_MS 2000
 
 /* How far this process has got with a channel.  It does not outlive a failed transaction. */
 typedef struct Swept
@@ -69,29 +71,44 @@ sweep_live(int64 id, const DurableState *state, int64 limit)
 	swept->discarded = Max(swept->discarded, state->consumed.seq);
 	count += sweep_events(id, &swept->discarded, state->discarded.seq, true, limit - count);
 
-	/* With a reader at work, its own figure is the better one. */
-	if (!lock_try(LOCK_DURABLE_READER, id))
-		return count;
+	/* For a while after a reader has been, its own figure is the better one. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if ((channel = channel_find_durable(id)) != NULL)
+	if ((channel = channel_find_durable(id)) != NULL &&
+		TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
+								   READER_GRACE_MS))
 		channel->durable.released_bytes = durable_released(state).bytes;
 	LWLockRelease(&database->lock);
-	lock_release(LOCK_DURABLE_READER, id);
 	return count;
 }
 
-/* The tail goes last, as it is what leads here. */
+/* A tail with no channel need not be that: a restore may be about to bring the channel. */
+static bool
+is_dropped(int64 id)
+{
+	StoredScan scan;
+	bool dropped;
+
+	stored_begin(&scan, STORED_STEPS, (int64[]){id, 0}, 2, false);
+	dropped = stored_next(&scan);
+	stored_end(&scan);
+	return dropped;
+}
+
 static int64
 sweep_dropped(int64 id, int64 limit)
 {
-	static const StoredTable tables[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS,
-										 STORED_STEPS,	STORED_CURSORS,		  STORED_TAILS};
+	static const StoredTable bulky[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS};
+	static const StoredTable rest[] = {STORED_STEPS, STORED_CURSORS, STORED_TAILS};
 	int64 count = 0;
 
 	if (!durable_try_read(id))
 		return 0;
-	for (size_t i = 0; i < lengthof(tables) && count < limit; i++)
-		count += stored_delete_all(tables[i], &id, 1, limit - count);
+	for (size_t i = 0; i < lengthof(bulky); i++)
+		count += stored_delete_all(bulky[i], &id, 1, limit - count);
+
+	/* These are what leads here, so they go last, and together. */
+	for (size_t i = 0; i < lengthof(rest) && count < limit; i++)
+		(void) stored_delete_all(rest[i], &id, 1, PG_INT64_MAX);
 	(void) find_marks(id, HASH_REMOVE);
 	return count;
 }
@@ -108,11 +125,10 @@ sweep_channels(int64 limit)
 		int64 id = stored_int(&scan.row, TAIL_CHANNEL);
 		DurableState state;
 
-		/* A restore may have brought the tail, and not yet the channel. */
-		if (durable_list(id, NULL) != NIL)
-			count += durable_state(id, &state) ? sweep_live(id, &state, limit - count) : 0;
-		else if (stored_int(&scan.row, TAIL_ORIGIN) == durable_origin())
+		if (is_dropped(id))
 			count += sweep_dropped(id, limit - count);
+		else if (durable_state(id, &state))
+			count += sweep_live(id, &state, limit - count);
 	}
 	stored_end(&scan);
 	return count;

@@ -76,7 +76,7 @@ report_unrepeatable(Oid function)
 					func_volatile(function) == PROVOLATILE_VOLATILE
 						? errmsg("a filter or policy cannot call volatile function %s",
 								 format_procedure(function))
-						: errmsg("changes to the result of function %s would go unnoticed",
+						: errmsg("the result of function %s cannot be kept true",
 								 format_procedure(function)),
 					errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
 }
@@ -100,7 +100,7 @@ refuse_volatile(Node *node, void *context)
 						errhint("Leave out TABLESAMPLE and FOR UPDATE.")));
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, refuse_volatile, NULL, 0);
-	if (!reads_node_is_clock(node))
+	if (!calls_node_is_clock(node))
 		(void) check_functions_in_node(node, refuse_volatile_function, NULL);
 	return expression_tree_walker(node, refuse_volatile, NULL);
 }
@@ -208,7 +208,7 @@ evaluate_recording(Node *node, Recording *recording)
 {
 	node = eval_const_expressions(NULL, node);
 	(void) refuse_volatile(node, NULL);
-	reads_inspect(recording, node);
+	calls_note_tree(&recording->calls, node);
 	if (!IsA(node, Const))
 		reads_record(recording, evaluate, &node);
 	return node;
@@ -234,7 +234,7 @@ freeze(Node *node, Folding *folding)
 		value = castNode(Const, evaluate_recording(node, &recording));
 		if (recording.reads != NIL)
 			value = NULL;
-		folding->froze_clock |= value != NULL && recording.used_clock;
+		folding->froze_clock |= value != NULL && recording.calls.clock;
 		folding->frozen = lappend(folding->frozen, value);
 		return value;
 	}
@@ -258,7 +258,7 @@ freeze_clocks(Node *node, void *context)
 		return NULL;
 	if (IsA(node, Query))
 		return (Node *) query_tree_mutator((Query *) node, freeze_clocks, context, 0);
-	if (reads_node_is_clock(node) && (!IsA(node, FuncExpr) || ((FuncExpr *) node)->args == NIL))
+	if (calls_node_is_clock(node) && (!IsA(node, FuncExpr) || ((FuncExpr *) node)->args == NIL))
 		return fold_node(node, context);
 	return expression_tree_mutator(node, freeze_clocks, context);
 }
@@ -342,11 +342,12 @@ tree_resolve(Node *tree, Recording *recording)
 {
 	Folding folding = {.tree = tree, .recording = recording};
 
-	recording->used_functions |= calls_functions(tree, NULL);
+	if (calls_functions(tree, NULL))
+		recording->calls.uses |= USES_FUNCTIONS;
 	sandbox_run_inline(fold, &folding);
-	if (OidIsValid(recording->unrepeatable))
-		report_unrepeatable(recording->unrepeatable);
-	if (recording->used_clock)
+	if (OidIsValid(recording->calls.unrepeatable))
+		report_unrepeatable(recording->calls.unrepeatable);
+	if (recording->calls.clock)
 		ereport(
 			ERROR,
 			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

@@ -10,22 +10,15 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/objectaccess.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rowsecurity.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/formatting.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
-#include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "filter/catalog.h"
 #include "filter/reads.h"
 #include "filter/scans.h"
 
@@ -35,8 +28,10 @@
 /* One entry of a running statement's range table. */
 typedef struct Use
 {
-	QueryDesc *query; /* NULL once it has ended */
+	QueryDesc *query;
 	Index rtindex;
+	Oid user;
+	int settings_level;
 	Read read;
 } Use;
 
@@ -47,121 +42,105 @@ static object_access_hook_type next_object_access;
 static Recording *current;
 static List *uses;
 
-static bool
-is_clock(Oid function, void *context)
+static void
+add_column(Read *read, Relation rel, int attnum)
 {
-	return function == F_NOW || function == F_TRANSACTION_TIMESTAMP ||
-		   function == F_STATEMENT_TIMESTAMP || function == F_CLOCK_TIMESTAMP ||
-		   function == F_TIMEOFDAY || function == F_AGE_TIMESTAMP || function == F_AGE_TIMESTAMPTZ;
-}
-
-bool
-reads_node_is_clock(Node *node)
-{
-	if (IsA(node, SQLValueFunction))
-		return ((SQLValueFunction *) node)->type != NAMEOID;
-	return check_functions_in_node(node, is_clock, NULL);
-}
-
-/* PL/pgSQL evaluates these key words where no hook can see them. */
-static bool
-names_clock(HeapTuple function)
-{
-	static const char *const words[] = {"current_date", "current_time", "current_timestamp",
-										"localtime", "localtimestamp"};
-	static const char letters[] = "abcdefghijklmnopqrstuvwxyz0123456789_";
-	bool isnull;
-	char *body =
-		TextDatumGetCString(SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
-
-	for (body = asc_tolower(body, strlen(body)); *body != '\0'; body += strcspn(body, letters))
-	{
-		size_t length = strspn(body, letters);
-
-		for (size_t i = 0; i < lengthof(words); i++)
-			if (strlen(words[i]) == length && strncmp(body, words[i], length) == 0)
-				return true;
-		body += length;
-	}
-	return false;
-}
-
-static bool
-is_unrepeatable(Form_pg_proc function)
-{
-	const char *name = NameStr(function->proname);
-
-	if (function->oid == F_SET_CONFIG || function->oid == F_PG_SLEEP)
-		return false;
-	return function->provolatile == PROVOLATILE_VOLATILE ||
-		   (strncmp(name, "has_", 4) == 0 && strstr(name, "_privilege") != NULL);
-}
-
-static bool
-note_function(Oid function, void *context)
-{
-	Recording *recording = context;
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	Form_pg_proc form;
-
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	form = (Form_pg_proc) GETSTRUCT(tuple);
-	if (is_clock(function, NULL))
-		recording->used_clock = true;
-	else if (catalog_is_builtin(function) && is_unrepeatable(form))
-		recording->unrepeatable = function;
-	else if (!catalog_is_builtin(function) && catalog_function_is_procedural(function))
-	{
-		recording->used_functions = true;
-		recording->used_clock |= form->prolang != SQLlanguageId && names_clock(tuple);
-	}
-	ReleaseSysCache(tuple);
-	return false;
-}
-
-static bool
-inspect_node(Node *node, void *context)
-{
-	Recording *recording = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, inspect_node, context, 0);
-	recording->used_clock |= reads_node_is_clock(node);
-	(void) check_functions_in_node(node, note_function, recording);
-	return expression_tree_walker(node, inspect_node, context);
-}
-
-void
-reads_inspect(Recording *recording, Node *tree)
-{
-	(void) inspect_node(tree, recording);
+	if (attnum < 0 && attnum != TableOidAttributeNumber)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a subquery reads a system column of table \"%s\"",
+							   RelationGetRelationName(rel)),
+						errhint("Use the table's own columns.")));
+	if (attnum > 0)
+		read->columns = bms_add_member(read->columns, attnum);
+	read->whole_row |= attnum == 0;
 }
 
 /* The columns that a statement selects, and those that the table's policies look at. */
-static Bitmapset *
-columns_read(Oid relid, const Bitmapset *selected)
+static void
+find_columns(Read *read, const Bitmapset *selected)
 {
-	Relation rel = table_open(relid, AccessShareLock);
-	Bitmapset *columns = NULL;
+	Relation rel = table_open(read->relid, AccessShareLock);
 	int member = -1;
 	ListCell *policy;
 	ListCell *cell;
 
 	while ((member = bms_next_member(selected, member)) >= 0)
-		columns = bms_add_member(columns, Max(member + FirstLowInvalidHeapAttributeNumber, 0));
+		add_column(read, rel, member + FirstLowInvalidHeapAttributeNumber);
 	foreach(policy, rel->rd_rsdesc != NULL ? rel->rd_rsdesc->policies : NIL)
 		foreach(cell, pull_vars_of_level((Node *) ((RowSecurityPolicy *) lfirst(policy))->qual, 0))
-			columns = bms_add_member(columns, Max(lfirst_node(Var, cell)->varattno, 0));
+			add_column(read, rel, Max(lfirst_node(Var, cell)->varattno, 0));
 
-	/* Zero stands for the whole row, or a system column. */
-	for (int i = 0; bms_is_member(0, columns) && i < RelationGetNumberOfAttributes(rel); i++)
+	for (int i = 0; read->whole_row && i < RelationGetNumberOfAttributes(rel); i++)
 		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
-			columns = bms_add_member(columns, i + 1);
+			add_column(read, rel, i + 1);
 	table_close(rel, NoLock);
-	return bms_del_member(columns, 0);
+}
+
+/* A recording has one Read for each table and role. */
+static Read *
+find_read(Recording *recording, const Read *like)
+{
+	Read *read;
+	ListCell *cell;
+
+	foreach(cell, recording->reads)
+		if ((read = lfirst(cell))->relid == like->relid && read->role == like->role)
+			return read;
+	read = palloc(sizeof(Read));
+	*read = (Read){like->relid, like->role};
+	recording->reads = lappend(recording->reads, read);
+	return read;
+}
+
+static bool
+is_unconditional(const Read *read)
+{
+	const Const *first = read->conditions != NIL ? linitial(read->conditions) : NULL;
+
+	return first != NULL && IsA(first, Const) && DatumGetBool(first->constvalue);
+}
+
+static void
+merge(Recording *recording, const Read *more)
+{
+	Read *read = find_read(recording, more);
+	Node *always = makeBoolConst(true, false);
+
+	read->columns = bms_add_members(read->columns, more->columns);
+	read->whole_row |= more->whole_row;
+	if (is_unconditional(read))
+		return;
+	read->conditions = list_concat_unique(read->conditions, more->conditions);
+	if (more->conditions == NIL || list_length(read->conditions) > MAX_CONDITIONS ||
+		list_member(more->conditions, always))
+		read->conditions = list_make1(always);
+}
+
+/* It differs inside a function that has a SET clause. */
+static int
+settings_level(void)
+{
+	int level = NewGUCNestLevel();
+
+	AtEOXact_GUC(true, level);
+	return level;
+}
+
+/* Take a statement's entries out of the list. */
+static List *
+take_uses(const QueryDesc *query)
+{
+	List *taken = NIL;
+	ListCell *cell;
+
+	foreach(cell, uses)
+	{
+		if (((Use *) lfirst(cell))->query != query)
+			continue;
+		taken = lappend(taken, lfirst(cell));
+		uses = foreach_delete_current(uses, cell);
+	}
+	return taken;
 }
 
 static void
@@ -171,11 +150,11 @@ note_start(QueryDesc *query)
 	ListCell *cell;
 
 	/* One that failed may have lain at the same address. */
-	foreach(cell, uses)
-		if (((Use *) lfirst(cell))->query == query)
-			((Use *) lfirst(cell))->query = NULL;
+	foreach(cell, take_uses(query))
+		merge(current, &((Use *) lfirst(cell))->read);
 
-	current->used_functions |= query->plannedstmt->invalItems != NIL;
+	if (query->plannedstmt->invalItems != NIL)
+		current->calls.uses |= USES_FUNCTIONS;
 	foreach(cell, query->plannedstmt->rtable)
 	{
 		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
@@ -188,11 +167,21 @@ note_start(QueryDesc *query)
 		use = palloc(sizeof(Use));
 		*use = (Use){query,
 					 foreach_current_index(cell) + 1,
-					 {entry->relid, OidIsValid(role) ? role : GetUserId(),
-					  columns_read(entry->relid, selected)}};
+					 GetUserId(),
+					 settings_level(),
+					 {entry->relid, OidIsValid(role) ? role : GetUserId()}};
+		find_columns(&use->read, selected);
 		uses = lappend(uses, use);
 	}
 	MemoryContextSwitchTo(caller);
+
+	/* What a parallel worker's functions read, we would not see. */
+	if (query->plannedstmt->parallelModeNeeded)
+	{
+		query->plannedstmt =
+			memcpy(palloc(sizeof(PlannedStmt)), query->plannedstmt, sizeof(PlannedStmt));
+		query->plannedstmt->parallelModeNeeded = false;
+	}
 }
 
 /*
@@ -211,33 +200,42 @@ would_reveal(const Read *read, bool complete, bool alone)
 	return !complete && check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED;
 }
 
+static List *
+find_conditions(const Use *use, bool alone)
+{
+	const Read *read = &use->read;
+	List *conditions;
+	bool complete;
+
+	/* They are worked out under the present settings, which must be those of the run. */
+	if (use->user != GetUserId() || use->settings_level != settings_level() ||
+		current->calls.sets_config || is_unconditional(find_read(current, read)))
+		return NIL;
+	conditions = scans_conditions(use->query, use->rtindex, &complete);
+	if (!would_reveal(read, complete, alone))
+		return conditions;
+	return read->role == current->author ? scans_policy_conditions(use->query, read->relid) : NIL;
+}
+
 static void
 note_end(QueryDesc *query)
 {
 	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	List *ended = take_uses(query);
 	int ntables = 0;
 	ListCell *cell;
 
-	reads_inspect(current, (Node *) scans_expressions(query));
-	foreach(cell, uses)
-		ntables += ((Use *) lfirst(cell))->query == query &&
-				   get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
-
-	/* Working out conditions can run statements, which lengthens the list. */
-	for (int i = 0; i < list_length(uses); i++)
+	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
+	foreach(cell, ended)
+		ntables += get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
+	foreach(cell, ended)
 	{
-		Use *use = list_nth(uses, i);
-		bool complete;
+		Use *use = lfirst(cell);
 
-		if (use->query != query)
-			continue;
-		use->query = NULL;
-		use->read.conditions = scans_conditions(query, use->rtindex, &complete);
-		if (would_reveal(&use->read, complete, ntables == 1))
-			use->read.conditions = use->read.role == current->author
-									   ? scans_policy_conditions(query, use->read.relid)
-									   : NIL;
+		use->read.conditions = find_conditions(use, ntables == 1);
+		merge(current, &use->read);
 	}
+	list_free_deep(ended);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -263,7 +261,12 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	if (next_object_access != NULL)
 		next_object_access(access, catalog, oid, subid, arg);
 	if (current != NULL && access == OAT_FUNCTION_EXECUTE)
-		(void) note_function(oid, current);
+	{
+		MemoryContext caller = MemoryContextSwitchTo(current->context);
+
+		calls_note_function(&current->calls, oid);
+		MemoryContextSwitchTo(caller);
+	}
 }
 
 void
@@ -275,31 +278,6 @@ reads_init(void)
 	ExecutorEnd_hook = executor_end;
 	next_object_access = object_access_hook;
 	object_access_hook = object_access;
-}
-
-/* A recording has one Read for each table and role. */
-static void
-merge(Recording *recording, const Read *more)
-{
-	Node *always = makeBoolConst(true, false);
-	Read *read = NULL;
-	ListCell *cell;
-
-	foreach(cell, recording->reads)
-		if (((Read *) lfirst(cell))->relid == more->relid &&
-			((Read *) lfirst(cell))->role == more->role)
-			read = lfirst(cell);
-	if (read == NULL)
-	{
-		read = palloc(sizeof(Read));
-		*read = (Read){more->relid, more->role};
-		recording->reads = lappend(recording->reads, read);
-	}
-	read->columns = bms_add_members(read->columns, more->columns);
-	read->conditions = list_concat_unique(read->conditions, more->conditions);
-	if (more->conditions == NIL || list_length(read->conditions) > MAX_CONDITIONS ||
-		list_member(read->conditions, always))
-		read->conditions = list_make1(always);
 }
 
 void

@@ -11,12 +11,15 @@
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 
+#include "filter/calls.h"
+
 /* No change to other rows or columns of this table or view can alter the result. */
 typedef struct Read
 {
 	Oid relid;
 	Oid role; /* whose privileges it was read with */
 	Bitmapset *columns;
+	bool whole_row;	  /* so that a column which is added counts too */
 	List *conditions; /* a row that matters meets one of them */
 } Read;
 
@@ -25,9 +28,7 @@ typedef struct Recording
 	Oid author; /* the subscriber, if they wrote what is evaluated */
 
 	List *reads;
-	bool used_clock;
-	bool used_functions; /* users' own */
-	Oid unrepeatable;	 /* a function whose result can change unnoticed */
+	Calls calls;
 	MemoryContext context;
 } Recording;
 
@@ -35,9 +36,5 @@ extern void reads_init(void);
 
 /* Run the body, adding to the recording in the current memory context. */
 extern void reads_record(Recording *recording, void (*body)(void *arg), void *arg);
-
-/* Add what a tree shows before it is evaluated, or inlined. */
-extern void reads_inspect(Recording *recording, Node *tree);
-extern bool reads_node_is_clock(Node *node);
 
 #endif /* PUSHIDX_READS_H */

@@ -224,6 +224,27 @@ make_condition(List *clauses, Survey *survey, bool *complete)
 	return (Node *) make_ands_explicit(kept);
 }
 
+/* Does the node keep rows out by a condition that is in no scan's clauses? */
+static bool
+hides_condition(Plan *plan)
+{
+	Oid index = InvalidOid;
+
+	if (IsA(plan, IndexScan))
+		index = ((IndexScan *) plan)->indexid;
+	else if (IsA(plan, IndexOnlyScan))
+		index = ((IndexOnlyScan *) plan)->indexid;
+	if (OidIsValid(index))
+	{
+		Relation rel = index_open(index, NoLock);
+		bool partial = RelationGetIndexPredicate(rel) != NIL;
+
+		index_close(rel, NoLock);
+		return partial;
+	}
+	return IsA(plan, Result) && ((Result *) plan)->resconstantqual != NULL;
+}
+
 List *
 scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 {
@@ -240,6 +261,7 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 		Index scanned;
 		List *clauses = scan_clauses(plan, &scanned);
 
+		*complete &= !hides_condition(plan);
 		if (scanned == 0 || !belongs_to(statement, scanned, rtindex))
 			continue;
 		survey.scanned = rt_fetch(scanned, statement->rtable)->relid;

@@ -16,9 +16,15 @@
 #include "base/pack.h"
 #include "filter/claims.h"
 #include "filter/source.h"
-#include "filter/template.h"
 #include "filter/terms.h"
 #include "filter/tree.h"
+
+typedef struct Reading
+{
+	const Source *source;
+	Relation rel;
+	Resolution *result;
+} Reading;
 
 void
 source_name_column(List **names, AttrNumber attnum, char *name)
@@ -97,6 +103,19 @@ read_frozen(List *texts)
 	return constants;
 }
 
+/* Reading a value can run a domain's checks. */
+static void
+read_source(void *arg)
+{
+	const Reading *reading = arg;
+	const Source *source = reading->source;
+
+	reading->result->filter =
+		tree_parse(reading->rel, source->filter, source->params, source->names);
+	if (source->frozen != NIL)
+		reading->result->frozen = read_frozen(source->frozen);
+}
+
 static void
 refuse_new_terms(const TableInfo *table)
 {
@@ -110,22 +129,20 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 {
 	Resolution result = {.renewable = source->renewable};
 	Recording recording = {0};
-	uint64 terms[2] = {0};
+	Terms terms = {0};
+	Reading reading = {source, rel, &result};
 	bool has_subqueries;
 
 	/* Should the terms change while we work, they must be the older, and so be found wanting. */
 	if (!source->saved || source->renewable)
 	{
-		terms[false] = template_terms(table, GetUserId(), false);
-		terms[true] = template_terms(table, GetUserId(), true);
+		terms = terms_read(table, GetUserId(), USES_FUNCTIONS | USES_ROLES);
 		AcceptInvalidationMessages();
 	}
 
-	result.filter = tree_parse(rel, source->filter, source->params, source->names);
+	sandbox_run_inline(read_source, &reading);
 	if (!source->saved)
 		source->names = list_names(result.filter, table);
-	else if (source->frozen != NIL)
-		result.frozen = read_frozen(source->frozen);
 	result.filter = tree_freeze(result.filter, &result.frozen, source->saved);
 	result.policy = terms_policy(rel);
 
@@ -143,8 +160,8 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	tree_check(result.filter);
 
 	result.reads = recording.reads;
-	result.uses_functions = recording.used_functions;
-	result.terms = result.renewable ? terms[recording.used_functions] : 0;
+	result.uses = recording.calls.uses;
+	result.terms = result.renewable ? terms_digest(terms, result.uses) : 0;
 	return result;
 }
 

@@ -34,8 +34,8 @@ typedef struct Resolution
 	List *reads;
 	List *frozen; /* as Consts */
 	bool renewable;
-	bool uses_functions;
-	uint64 terms; /* as template_terms() gives them, from before anything was evaluated */
+	int uses;
+	uint64 terms; /* their digest, from before anything was evaluated */
 } Resolution;
 
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);

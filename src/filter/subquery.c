@@ -195,6 +195,9 @@ untie_clause(Correlation *correlation, Node *clause)
 		return clause;
 	}
 
+	/* A part of it is about to be taken away from the WITH that it may refer to. */
+	if (correlation->query->cteList != NIL && checkExprHasSubLink(clause))
+		refuse_correlation();
 	if (is_outer(clause))
 	{
 		BooleanTest *test = makeNode(BooleanTest);

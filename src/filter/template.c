@@ -64,7 +64,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.subscriber = OidIsValid(options->role) ? options->role : GetUserId();
 	head.kind = options->kind;
 	head.terms = options->terms;
-	head.uses_functions = options->uses_functions;
+	head.uses = options->uses;
 	head.trust = trust_expression((Node *) trees);
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;
@@ -273,13 +273,6 @@ template_digest(const Template *template, const TableInfo *table)
 	return digest;
 }
 
-uint64
-template_terms(const TableInfo *table, Oid role, bool uses_functions)
-{
-	return digest_add(digest_add(table->terms, terms_role_digest(role)),
-					  uses_functions ? catalog_procedural_digest() : 0);
-}
-
 /* What a sentinel's role may read of its table, as a digest. */
 static uint64
 privileges_digest(const Template *template)
@@ -308,16 +301,18 @@ names_digest(const Template *template, const TableInfo *table)
 	for (int i = 0; i < template->ncolumns && !table->is_view; i++)
 		digest = digest_add_string(
 			digest, NameStr(TupleDescAttr(table->desc, template->columns[i].attnum - 1)->attname));
-	return digest;
+	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
 }
 
 static uint64
 current_terms(const Template *template, const TableInfo *table)
 {
-	uint64 terms = template_terms(table, template->subscriber, template->uses_functions);
+	uint64 terms =
+		terms_digest(terms_read(table, template->subscriber, template->uses), template->uses);
 
 	if (template->kind != TEMPLATE_SENTINEL)
 		return terms;
+	terms = digest_add(terms, compat_may_use_schema(table->schema, template->subscriber));
 	return digest_add(digest_add(terms, privileges_digest(template)),
 					  names_digest(template, table));
 }

@@ -44,12 +44,12 @@ typedef struct Template
 	Oid relid;
 	Oid subscriber;
 	TemplateKind kind;
-	uint64 terms;		 /* unless it is fixed: what template_terms() gave when it was made */
-	Trust trust;		 /* of the policy, the filter and the bind_on comparison */
-	bool uses_functions; /* do its terms include users' functions? */
-	bool initial;		 /* does it load rows? */
-	bool all_columns;	 /* is every column, present or future, in the payload? */
-	AttrNumber bind_on;	 /* zero if there is none */
+	uint64 terms;		/* unless it is fixed: their digest when it was made */
+	Trust trust;		/* of the policy, the filter and the bind_on comparison */
+	int uses;			/* USES_FUNCTIONS and the like */
+	bool initial;		/* does it load rows? */
+	bool all_columns;	/* is every column, present or future, in the payload? */
+	AttrNumber bind_on; /* zero if there is none */
 	Oid bind_operator;
 	int nconstants;
 	uint32 tree_offset;
@@ -70,7 +70,7 @@ typedef struct TemplateOptions
 	Oid role; /* the current user, if it is invalid */
 	Node *policy;
 	uint64 terms;
-	bool uses_functions;
+	int uses;
 } TemplateOptions;
 
 /* The trees are resolved; their constants are packed into the buffer. */
@@ -92,8 +92,7 @@ extern Problem template_check(const Template *template, const TableInfo *table);
 /* If so: a digest that changes whenever what was sent so far may no longer hold. */
 extern uint64 template_digest(const Template *template, const TableInfo *table);
 
-/* A digest of all but rows that the outcome of a role's policies and subqueries depends on. */
-extern uint64 template_terms(const TableInfo *table, Oid role, bool uses_functions);
+/* Are the policies, roles and functions that it was resolved under still the same? */
 extern bool template_terms_hold(const Template *template, const TableInfo *table);
 
 #endif /* PUSHIDX_TEMPLATE_H */

@@ -21,6 +21,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "filter/calls.h"
 #include "filter/catalog.h"
 #include "filter/terms.h"
 
@@ -120,8 +121,8 @@ database_owner(void)
 }
 
 /* Covers the role, and each that it is a member of. */
-uint64
-terms_role_digest(Oid role)
+static uint64
+role_digest(Oid role)
 {
 	List *roles = list_make1_oid(role);
 	uint64 digest = 0;
@@ -145,4 +146,54 @@ terms_role_digest(Oid role)
 	digest = digest_add(digest, list_member_oid(roles, database_owner()));
 	list_free(roles);
 	return digest;
+}
+
+/* Covers what pg_has_role() can say of any two roles. */
+static uint64
+all_roles_digest(void)
+{
+	static uint64 digest;
+	static uint64 computed_at;
+	uint64 start = catalog_clock();
+	uint64 sum;
+	Relation rel;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!catalog_changed_since(computed_at, NIL))
+		return digest;
+
+	sum = database_owner();
+	rel = table_open(AuthIdRelationId, AccessShareLock);
+	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		sum += attributes_digest(((Form_pg_authid) GETSTRUCT(tuple))->oid);
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+
+	rel = table_open(AuthMemRelationId, AccessShareLock);
+	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		sum += catalog_row_version(((Form_pg_auth_members) GETSTRUCT(tuple))->roleid, tuple);
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+
+	computed_at = start;
+	return digest = sum;
+}
+
+/* Only the parts that "uses" may call for. */
+Terms
+terms_read(const TableInfo *table, Oid role, int uses)
+{
+	return (Terms){digest_add(table->terms, role_digest(role)),
+				   (uses & USES_FUNCTIONS) ? catalog_procedural_digest() : 0,
+				   (uses & USES_ROLES) ? all_roles_digest() : 0};
+}
+
+uint64
+terms_digest(Terms terms, int uses)
+{
+	return digest_add(digest_add(terms.own, (uses & USES_FUNCTIONS) ? terms.functions : 0),
+					  (uses & USES_ROLES) ? terms.roles : 0);
 }

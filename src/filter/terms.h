@@ -7,11 +7,22 @@
 
 #include "utils/rel.h"
 
+#include "filter/table.h"
+
+/* Digests of all but rows that the outcome of policies and subqueries can depend on. */
+typedef struct Terms
+{
+	uint64 own; /* of the table and the role */
+	uint64 functions;
+	uint64 roles;
+} Terms;
+
 /* What row-level security adds to the current user's SELECT; NULL if it does not apply. */
 extern Node *terms_policy(Relation rel);
 
-/* These two lock no user's table, and work under a historic snapshot. */
+/* These lock no user's table, and work under a historic snapshot. */
 extern uint64 terms_relation_digest(Oid relid);
-extern uint64 terms_role_digest(Oid role);
+extern Terms terms_read(const TableInfo *table, Oid role, int uses);
+extern uint64 terms_digest(Terms terms, int uses);
 
 #endif /* PUSHIDX_TERMS_H */

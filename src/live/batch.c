@@ -118,11 +118,16 @@ extend_batch(List *refiled, int *next)
 		end++;
 	pointer = shmem_alloc(ACCOUNT_QUEUES, batch_size(count + end - *next));
 	batch = shmem_address(pointer);
-	*batch = (Batch){pointer, xid, 0, count};
+	*batch = (Batch){pointer, xid, old != NULL ? old->serial : 0, count};
 	if (old != NULL)
 		memcpy(batch->steps, old->steps, count * sizeof(Step));
 	for (; *next < end; ++*next)
-		batch->steps[batch->nsteps++] = ((RefiledStep *) list_nth(refiled, *next))->step;
+	{
+		const RefiledStep *step = list_nth(refiled, *next);
+
+		batch->steps[batch->nsteps++] = step->step;
+		batch->serial = Max(batch->serial, step->serial);
+	}
 	return batch;
 }
 

@@ -52,6 +52,7 @@ typedef struct Batch
 typedef struct RefiledStep
 {
 	TransactionId xid;
+	uint64 serial;
 	Step step;
 } RefiledStep;
 

@@ -6,9 +6,11 @@
 
 #include "miscadmin.h"
 
+#include "base/lock.h"
 #include "base/sqlcall.h"
 #include "channel/durable.h"
 #include "channel/session.h"
+#include "live/collect.h"
 #include "live/registry.h"
 #include "live/restore.h"
 #include "live/transaction.h"
@@ -57,20 +59,36 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-Datum
-pushidx_drop_channel(PG_FUNCTION_ARGS)
+/* It need not have been restored to memory, and may be what holds the restorer up. */
+static void
+drop_durable(int64 id)
 {
 	Channel *channel;
 
+	PreventCommandIfReadOnly("a change to a durable channel");
+	durable_drop(id);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		session_pin(channel);
+		session_drop(channel);
+	}
+	LWLockRelease(&database->lock);
+}
+
+Datum
+pushidx_drop_channel(PG_FUNCTION_ARGS)
+{
+	const DurableChannel *stored;
+	char *name;
+
 	live_enter();
 	arg_require(fcinfo, 0, "name");
-	restore_require_for(arg_string(fcinfo, 0));
-	channel = session_open_to_drop(arg_string(fcinfo, 0));
-	if (channel_is_durable(channel))
-	{
-		PreventCommandIfReadOnly("a change to a durable channel");
-		durable_drop(channel->options.durable_id);
-	}
-	session_drop(channel);
+	name = arg_string(fcinfo, 0);
+	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
+	if ((stored = collect_find(name)) != NULL)
+		drop_durable(stored->options.durable_id);
+	else
+		session_drop(session_open_to_read(name));
 	PG_RETURN_VOID();
 }

@@ -6,11 +6,14 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "commands/prepare.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/portal.h"
 #include "utils/resowner.h"
 
 #include "base/settings.h"
@@ -87,8 +90,10 @@ prepare_sentinel(const Read *read, Channel *channel)
 	}
 	sentinel->request =
 		(SubscriptionRequest){.channel = channel, .expires_at = DT_NOEND, .admitted = true};
-	sentinel->options =
-		(TemplateOptions){.split_on = read->columns, .kind = TEMPLATE_SENTINEL, .role = read->role};
+	sentinel->options = (TemplateOptions){.all_columns = read->whole_row,
+										  .split_on = read->columns,
+										  .kind = TEMPLATE_SENTINEL,
+										  .role = read->role};
 	build(sentinel, table, sentinel->guarded);
 	return sentinel;
 }
@@ -128,7 +133,7 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 	options->kind = resolution->renewable ? TEMPLATE_RENEWABLE : TEMPLATE_FIXED;
 	options->policy = resolution->policy;
 	options->terms = resolution->terms;
-	options->uses_functions = resolution->uses_functions;
+	options->uses = resolution->uses;
 	build(enrolment, table, resolution->filter);
 	enrolment->guarded = guarded_part(enrolment);
 	enrolment->sentinels = NIL;
@@ -148,19 +153,26 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 	enrolment->digest += enrolment->sentinels_digest;
 }
 
+static void
+replace_params(void *arg)
+{
+	Enrolment *enrolment = arg;
+
+	enrolment->guarded =
+		tree_replace_params(enrolment->resolution.filter, enrolment->source.params);
+}
+
 bool
 enrol_repeat(Enrolment *enrolment, uint64 digest)
 {
 	StringInfo constants = enrolment->request.constants;
-	Node *tree;
 	int count;
 
 	if (constants == NULL || enrolment->resolution.renewable || enrolment->source.frozen != NIL)
 		return false;
-	tree = tree_replace_params(enrolment->resolution.filter, enrolment->source.params);
+	sandbox_run_inline(replace_params, enrolment);
 	resetStringInfo(constants);
-	(void) tree_lift_constants(tree, constants, &count);
-	enrolment->guarded = tree;
+	(void) tree_lift_constants(enrolment->guarded, constants, &count);
 	enrolment->digest = digest_bytes(enrolment->template_digest, constants->data, constants->len);
 	return enrolment->digest == digest;
 }
@@ -237,8 +249,10 @@ enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	{
 		int level = claims_assume(claims, subscriber);
 
+		XactReadOnly = true;
 		sandbox_start_clock(setting_filter_timeout);
 		body(arg);
+		PortalHashTableDeleteAll();
 		sandbox_stop_clock();
 		claims_resign(level);
 	}
@@ -250,6 +264,9 @@ enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	}
 	PG_END_TRY();
 
+	/* Nothing of one subscriber's may be left for the next to find. */
+	DropAllPreparedStatements();
+	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
 	if (error != NULL)
 		RollbackAndReleaseCurrentSubTransaction();

@@ -176,8 +176,8 @@ static void
 make_durable_room(Channel *channel, const Event *event)
 {
 	DurableNotes *notes = &channel->durable;
-	int64 backlog = notes->stored_bytes - notes->released_bytes + row_bytes(channel) +
-					pg_atomic_read_u64(&channel->queue.spool_bytes);
+	int64 backlog =
+		notes->stored_bytes - Max(notes->released_bytes, notes->loaded_bytes) + row_bytes(channel);
 
 	if (backlog + (int64) event_size(event) > setting_bytes(setting_durable_backlog))
 	{

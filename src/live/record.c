@@ -2,14 +2,12 @@
  * record.c
  *	  A durable subscription's rows: writing them in its maker's transaction, and reading them.
  *
- * They are text, so that they mean the same after a dump and restore.  A filter goes on calling
- * a column by the name that it had; the name that it has now is kept beside that.
+ * They are text, so that they mean the same after a dump and restore.  Columns go by the names
+ * that they had then; rename.c knows what has become of those.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/namespace.h"
-#include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
@@ -20,8 +18,7 @@
 #include "channel/session.h"
 #include "live/batch.h"
 #include "live/record.h"
-
-PG_FUNCTION_INFO_V1(pushidx_follow_renames);
+#include "live/rename.h"
 
 void
 record_begin(Channel *channel)
@@ -104,7 +101,6 @@ record_subscription(const Enrolment *enrolment)
 	result_add(&row, BoolGetDatum(options->initial));
 	result_add_string(&row, source->filter);
 	add_list(&row, names);
-	add_list(&row, list_copy_tail(names, 1));
 	if (options->all_columns)
 		add_list(&row, NIL);
 	else
@@ -135,10 +131,12 @@ record_strings(const ResultRow *row, int column)
 }
 
 static AttrNumber
-find_column(const TableInfo *table, const char *name)
+find_column(const TableInfo *table, List *renames, const char *name)
 {
-	AttrNumber attnum = name != NULL ? get_attnum(table->relid, name) : InvalidAttrNumber;
+	AttrNumber attnum = InvalidAttrNumber;
 
+	if (name != NULL)
+		attnum = get_attnum(table->relid, rename_follow(renames, table->relid, name));
 	if (attnum <= 0)
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_COLUMN),
 						errmsg("a column that the subscription uses has been dropped")));
@@ -146,60 +144,40 @@ find_column(const TableInfo *table, const char *name)
 }
 
 static Bitmapset *
-find_columns(const TableInfo *table, List *names)
+find_columns(const TableInfo *table, List *renames, List *names)
 {
 	Bitmapset *columns = NULL;
 	ListCell *cell;
 
 	foreach(cell, names)
-		columns = bms_add_member(columns, find_column(table, lfirst(cell)));
+		columns = bms_add_member(columns, find_column(table, renames, lfirst(cell)));
 	return columns;
 }
 
 void
-record_read_form(const ResultRow *row, const TableInfo *table, Enrolment *enrolment)
+record_read_form(const ResultRow *row, const TableInfo *table, List *renames, Enrolment *enrolment)
 {
-	List *then = record_strings(row, SUB_NAMES_THEN);
-	List *now = record_strings(row, SUB_NAMES_NOW);
+	List *names = record_strings(row, SUB_NAMES);
 	Source *source = &enrolment->source;
 	ListCell *cell;
 
-	if (list_length(then) != list_length(now) + 1 || linitial(then) == NULL)
+	if (names == NIL || linitial(names) == NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_DATA_CORRUPTED), errmsg("a stored subscription is damaged")));
 	*source = (Source){.saved = true,
 					   .renewable = DatumGetBool(row->values[SUB_RENEWABLE]),
-					   .names = list_make1(linitial(then)),
+					   .names = list_make1(linitial(names)),
 					   .claims = record_strings(row, SUB_CLAIMS)};
 	if (!row->nulls[SUB_FILTER])
 		source->filter = TextDatumGetCString(row->values[SUB_FILTER]);
-	foreach(cell, now)
-		source_name_column(&source->names, find_column(table, lfirst(cell)),
-						   list_nth(then, foreach_current_index(cell) + 1));
+	for_each_from(cell, names, 1)
+		source_name_column(&source->names, find_column(table, renames, lfirst(cell)), lfirst(cell));
 
 	enrolment->options =
 		(TemplateOptions){DatumGetBool(row->values[SUB_INITIAL]), row->nulls[SUB_COLUMNS],
-						  find_columns(table, record_strings(row, SUB_COLUMNS)),
-						  find_columns(table, record_strings(row, SUB_SPLIT_ON))};
+						  find_columns(table, renames, record_strings(row, SUB_COLUMNS)),
+						  find_columns(table, renames, record_strings(row, SUB_SPLIT_ON))};
 	if (!row->nulls[SUB_BIND_ON])
 		enrolment->options.bind_on =
-			find_column(table, TextDatumGetCString(row->values[SUB_BIND_ON]));
-}
-
-/* An event trigger. */
-Datum
-pushidx_follow_renames(PG_FUNCTION_ARGS)
-{
-	RenameStmt *rename;
-	Oid relid;
-
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by event trigger manager");
-	rename = (RenameStmt *) ((EventTriggerData *) fcinfo->context)->parsetree;
-	if (IsA(rename, RenameStmt) && rename->renameType == OBJECT_COLUMN &&
-		OidIsValid(relid = RangeVarGetRelid(rename->relation, NoLock, true)))
-		(void) OidFunctionCall3(sql_function("record_rename"), ObjectIdGetDatum(relid),
-								CStringGetTextDatum(rename->subname),
-								CStringGetTextDatum(rename->newname));
-	PG_RETURN_VOID();
+			find_column(table, renames, TextDatumGetCString(row->values[SUB_BIND_ON]));
 }

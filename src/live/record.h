@@ -17,7 +17,8 @@ extern void record_subscription(const Enrolment *enrolment);
 
 /* The parts of a row that subscriptions of one form share. */
 extern bool record_same_form(const ResultRow *a, const ResultRow *b);
-extern void record_read_form(const ResultRow *row, const TableInfo *table, Enrolment *enrolment);
+extern void record_read_form(const ResultRow *row, const TableInfo *table, List *renames,
+							 Enrolment *enrolment);
 extern List *record_strings(const ResultRow *row, int column);
 
 #endif /* PUSHIDX_RECORD_H */

@@ -83,10 +83,14 @@ take_id_block(void)
 int64
 registry_take_id(void)
 {
-	Registry *registry = registry_get();
+	Registry *registry;
 	int64 block = 0;
 	int64 id = 0;
 
+	if (!shmem_is_preloaded())
+		return take_id_block();
+	registry_attach();
+	registry = registry_get();
 	for (;;)
 	{
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);

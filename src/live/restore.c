@@ -191,7 +191,7 @@ find_resume_point(int64 id, XLogRecPtr progress)
 	/* This stands until its resets have been stored. */
 	tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
 	stored_put(STORED_TAILS, &tail);
-	store_apply_steps(id, 0);
+	store_apply_steps(id);
 	return InvalidXLogRecPtr;
 }
 
@@ -211,13 +211,18 @@ make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
 }
 
 static void
-reveal(Channel *channel, const DurableState *state)
+reveal(int64 id, const DurableState *state)
 {
+	Channel *channel;
+
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel->durable.stored_bytes = state->tail.bytes;
-	channel->durable.released_bytes = durable_released(state).bytes;
-	channel->durable.last_read = GetCurrentTimestamp();
-	channel->maker = 0;
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		channel->durable.stored_bytes = state->tail.bytes;
+		channel->durable.released_bytes = durable_released(state).bytes;
+		channel->durable.last_read = GetCurrentTimestamp();
+		channel->maker = 0;
+	}
 	pg_atomic_add_fetch_u64(&database->arrivals, 1);
 	LWLockRelease(&database->lock);
 	(void) database_take_ticket(database);
@@ -239,7 +244,7 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	while (exists && revive_some(&revival))
 	{
 		live_commit_work();
-		exists = live_begin_work();
+		exists = live_begin_work() && durable_hold(id);
 	}
 	if (exists && durable_state(id, &state) && stored->options.notify &&
 		state.tail.seq > state.consumed.seq)
@@ -248,7 +253,7 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	live_commit_work();
 
 	if (exists && revival.outcome == OUTCOME_DONE)
-		reveal(revival.channel, &state);
+		reveal(id, &state);
 	return revival.outcome;
 }
 

@@ -23,6 +23,7 @@
 #include "live/bind.h"
 #include "live/notice.h"
 #include "live/record.h"
+#include "live/rename.h"
 #include "live/revive.h"
 
 /* Rows of one form share a subtransaction, up to this many. */
@@ -34,6 +35,7 @@
 typedef struct StoredStep
 {
 	int64 xid;
+	int64 position;
 	char kind;
 	char *value;
 } StoredStep;
@@ -70,24 +72,26 @@ revive_begin(Revival *revival)
 		bool found;
 		StepsEntry *entry = hash_search(revival->steps, &subscription, HASH_ENTER, &found);
 
-		*step =
-			(StoredStep){stored_int(&scan.row, CALL_XID), DatumGetChar(scan.row.values[CALL_KIND])};
+		*step = (StoredStep){stored_int(&scan.row, CALL_XID), stored_int(&scan.row, CALL_POSITION),
+							 DatumGetChar(scan.row.values[CALL_KIND])};
 		if (!scan.row.nulls[CALL_VALUE])
 			step->value = TextDatumGetCString(scan.row.values[CALL_VALUE]);
 		entry->steps = lappend(found ? entry->steps : NIL, step);
-		if (revival->xids == NIL || *(int64 *) llast(revival->xids) != step->xid)
-			revival->xids = lappend(revival->xids, &step->xid);
+		if (revival->transactions == NIL ||
+			((StoredStep *) llast(revival->transactions))->xid != step->xid)
+			revival->transactions = lappend(revival->transactions, step);
 	}
 	stored_end(&scan);
 }
 
 static List *
-refile(List *refiled, int64 xid, StepKind kind, int64 subject, uint64 object)
+refile(List *refiled, const StoredStep *stored, StepKind kind, int64 subject, uint64 object)
 {
 	RefiledStep *step = palloc(sizeof(RefiledStep));
 
-	*step =
-		(RefiledStep){(TransactionId) xid, {.kind = kind, .subject = subject, .object = object}};
+	*step = (RefiledStep){(TransactionId) stored->xid,
+						  stored->position,
+						  {.kind = kind, .subject = subject, .object = object}};
 	return lappend(refiled, step);
 }
 
@@ -132,7 +136,7 @@ revive_steps(RowGroup *group, const Enrolment *enrolment, Subscription *sub)
 		pending |= kind == STEP_SUBSCRIBE;
 		if (kind == STEP_UNSUBSCRIBE)
 			sub->remover = REMOVED;
-		group->refiled = refile(group->refiled, step->xid, kind, sub->id, binding);
+		group->refiled = refile(group->refiled, step, kind, sub->id, binding);
 	}
 	return pending;
 }
@@ -175,12 +179,15 @@ revive_rows(void *arg)
 {
 	RowGroup *group = arg;
 	Enrolment enrolment = {.request = {.channel = group->revival->channel, .admitted = true}};
+	int64 until = PG_INT64_MAX;
 	Relation rel;
 	const TableInfo *table =
 		enrol_open(DatumGetObjectId(((ResultRow *) linitial(group->rows))->values[SUB_TBL]), &rel);
 	ListCell *cell;
 
-	record_read_form(linitial(group->rows), table, &enrolment);
+	record_read_form(linitial(group->rows), table,
+					 rename_list_since(stored_int(linitial(group->rows), SUB_ID), &until),
+					 &enrolment);
 	foreach(cell, group->rows)
 	{
 		if (registry_find_locking(stored_int(lfirst(cell), SUB_ID)) != NULL)
@@ -211,13 +218,17 @@ static void
 record_end(const ResultRow *row, XLogRecPtr lsn, Failure failure)
 {
 	int64 id = stored_int(row, SUB_ID);
-	Event event = {EVENT_END, notice_resolving_cause(failure),
-				   true,	  DatumGetObjectId(row->values[SUB_TBL]),
-				   {lsn},	  1,
-				   &id};
+	Event event = {
+		EVENT_RESET, CAUSE_RESTART, false, DatumGetObjectId(row->values[SUB_TBL]), {lsn}, 1, &id};
 
+	event.texts[FIELD_DETAIL] = event_text("its last changes may have been missed");
+	store_event(stored_int(row, SUB_CHANNEL), &event);
+
+	event.op = EVENT_END;
+	event.cause = notice_resolving_cause(failure);
+	event.last_in_xact = true;
 	event.texts[FIELD_DETAIL] = event_text(notice_clip(failure.message));
-	store_end(stored_int(row, SUB_CHANNEL), &event);
+	store_event(stored_int(row, SUB_CHANNEL), &event);
 }
 
 /* Trouble of the server's own is no reason to end a subscription. */
@@ -276,23 +287,28 @@ is_revived(const Revival *revival, int64 id)
 	return revived;
 }
 
-/* Copies of the next rows, for as long as they have one form.  False at the end. */
+/* Copies of the next rows, for as long as they have one form and no rename between.  False at the
+ * end. */
 static bool
 read_group(Revival *revival, List **rows)
 {
+	int64 until = PG_INT64_MAX;
 	bool more = true;
 	StoredScan scan;
 
 	stored_begin(&scan, STORED_SUBSCRIPTIONS,
 				 (int64[]){revival->channel->options.durable_id, revival->last_id}, 2, true);
 	while (list_length(*rows) < GROUP_SIZE && (more = stored_next(&scan)) &&
-		   (*rows == NIL || record_same_form(linitial(*rows), &scan.row)))
+		   (*rows == NIL || (stored_int(&scan.row, SUB_ID) < until &&
+							 record_same_form(linitial(*rows), &scan.row))))
 	{
 		ResultRow *row;
 
 		revival->last_id = stored_int(&scan.row, SUB_ID);
 		if (is_revived(revival, revival->last_id))
 			continue;
+		if (*rows == NIL)
+			(void) rename_list_since(revival->last_id, &until);
 		row = palloc(sizeof(ResultRow));
 		heap_deform_tuple(heap_copytuple(scan.tuple), RelationGetDescr(scan.rel), row->values,
 						  row->nulls);
@@ -326,9 +342,9 @@ revive_some(Revival *revival)
 	}
 
 	/* Filing one twice does no harm. */
-	foreach(cell, more ? NIL : revival->xids)
-		refiled = refile(refiled, *(int64 *) lfirst(cell), STEP_STORE,
-						 revival->channel->options.durable_id, *(int64 *) lfirst(cell));
+	foreach(cell, more ? NIL : revival->transactions)
+		refiled = refile(refiled, lfirst(cell), STEP_STORE, revival->channel->options.durable_id,
+						 ((StoredStep *) lfirst(cell))->xid);
 	batch_refile(refiled);
 	MemoryContextSwitchTo(caller);
 	return more;

@@ -15,8 +15,8 @@ typedef struct Revival
 	Channel *channel;
 	Outcome outcome; /* other than done, if some had to be left */
 	int64 last_id;
-	HTAB *steps; /* those that the channel's tail has not passed, by subscription */
-	List *xids;	 /* of those steps, as pointers */
+	HTAB *steps;		/* those that the channel's tail has not passed, by subscription */
+	List *transactions; /* the first of those steps in each */
 } Revival;
 
 /* Each needs a transaction.  The second returns whether there are more. */

@@ -106,11 +106,7 @@ compare_batches(const ListCell *a, const ListCell *b)
 	uint64 first = ((Batch *) lfirst(a))->serial;
 	uint64 second = ((Batch *) lfirst(b))->serial;
 
-	/* Those that have been filed again after a restart have no serial. */
-	if (first == second)
-		return TransactionIdPrecedes(((Batch *) lfirst(a))->xid, ((Batch *) lfirst(b))->xid) ? -1
-																							 : 1;
-	return first < second ? -1 : 1;
+	return (first > second) - (first < second);
 }
 
 void

@@ -4,7 +4,12 @@
  */
 #include "postgres.h"
 
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
 #include "live/settle.h"
+
+#define STORE_INTERVAL_MS 10
 
 static bool
 has_work(Job job)
@@ -33,10 +38,49 @@ settle_job(Job job, TimestampTz deadline)
 	return !has_work(job) || job_await(job, job_demand(job), deadline);
 }
 
+static bool
+is_stored(XLogRecPtr lsn)
+{
+	bool stored = true;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		const Channel *channel = shmem_address(pointer);
+
+		if (channel_is_durable(channel) && !channel->closed && !channel->durable.dormant)
+			stored &= channel->durable.stored_lsn >= lsn;
+	}
+	LWLockRelease(&database->lock);
+	return stored;
+}
+
+/* One round may not do: it stores only so much, and passes over a channel that the loader has. */
+static bool
+settle_stores(TimestampTz deadline)
+{
+	XLogRecPtr published = pg_atomic_read_u64(&database->published_lsn);
+
+	while (settle_job(JOB_APPLY, deadline))
+	{
+		if (is_stored(published))
+			return true;
+		ConditionVariablePrepareToSleep(&database->progress);
+		(void) ConditionVariableTimedSleep(&database->progress, STORE_INTERVAL_MS,
+										   compat_wait_event("PushidxSync"));
+		ConditionVariableCancelSleep();
+		if (GetCurrentTimestamp() >= deadline)
+			break;
+	}
+	return false;
+}
+
 /* Each makes work for the next. */
 bool
 settle_jobs(TimestampTz deadline, Job *late)
 {
-	return settle_job(*late = JOB_RENEW, deadline) && settle_job(*late = JOB_LOAD, deadline) &&
-		   settle_job(*late = JOB_APPLY, deadline);
+	if (!settle_job(*late = JOB_RENEW, deadline) || !settle_job(*late = JOB_LOAD, deadline))
+		return false;
+	*late = JOB_APPLY;
+	return settle_stores(deadline);
 }

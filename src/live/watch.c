@@ -80,13 +80,19 @@ watch_exists(void)
 	return watched == watched_table() && has_row(watched, InvalidOid);
 }
 
-void
-watch_require(Oid relid)
+bool
+watch_has(Oid relid)
 {
 	Oid watched = watched_table();
 
 	LockRelationOid(watched, AccessShareLock);
-	if (!has_row(watched, relid))
+	return has_row(watched, relid);
+}
+
+void
+watch_require(Oid relid)
+{
+	if (!watch_has(relid))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("table \"%s\" is not watched", get_rel_name(relid)),
 						errhint("Have its owner run SELECT pushidx.watch(%s).",

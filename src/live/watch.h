@@ -12,6 +12,7 @@ extern bool watch_is_list(Relation rel);
 
 /* These read a table, so the decoder may call them only between its transactions. */
 extern bool watch_exists(void);
+extern bool watch_has(Oid relid);
 extern void watch_require(Oid relid);
 
 /* The extension is being dropped: end every subscription, and drop named channels. */

@@ -48,7 +48,7 @@ typedef struct Round
 	XLogRecPtr published; /* as the round began */
 	XLogRecPtr progress;  /* how far all channels are stored, once it has committed */
 	List *visits;
-	bool behind; /* is there more to store from before it began? */
+	bool behind; /* is there more to store? */
 } Round;
 
 static void
@@ -107,7 +107,7 @@ serve(Round *round, Visit *visit)
 		visit->stored = store_channel(channel, ENOUGH_EVENTS);
 	if (visit->stored.drained)
 		visit->stored.lsn = Max(visit->stored.lsn, round->published);
-	round->behind |= visit->stored.channel != NULL && visit->stored.lsn < round->published;
+	round->behind |= visit->stored.channel != NULL && !visit->stored.drained;
 	round->progress = Min(round->progress, Max(visit->stored.lsn, channel->durable.stored_lsn));
 }
 
@@ -254,5 +254,5 @@ applier_round(void)
 	unswept = sweep();
 	if (behind || unswept)
 		(void) job_demand(JOB_APPLY);
-	return behind ? OUTCOME_AGAIN : OUTCOME_DONE;
+	return OUTCOME_DONE;
 }

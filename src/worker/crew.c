@@ -59,6 +59,7 @@ static TimestampTz started_at[NUM_JOBS];
 
 /* A worker's. */
 static Job my_job;
+static Outcome outcome; /* of its last round */
 static emit_log_hook_type next_emit_log;
 
 const char *
@@ -136,16 +137,12 @@ record_error(ErrorData *error)
 static void
 sign_off(int code, Datum arg)
 {
-	Latch *decoder = database->latch;
-
 	database->jobs[my_job].latch = NULL;
 	SpinLockAcquire(&database->mutex);
 	database->jobs[my_job].status.pid = 0;
 	SpinLockRelease(&database->mutex);
-	if (job_is_due(my_job))
-		database_demand_decoder();
-	if (decoder != NULL)
-		SetLatch(decoder);
+	if (outcome != OUTCOME_DONE || job_is_due(my_job))
+		(void) job_demand(my_job);
 }
 
 /* The heap is unmapped before the server would abort, and an abort gives channels back. */
@@ -189,7 +186,6 @@ void
 pushidx_crew_main(Datum arg)
 {
 	MemoryContext context;
-	Outcome outcome = OUTCOME_DONE;
 	TimestampTz busy_at = 0;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
@@ -218,10 +214,7 @@ pushidx_crew_main(Datum arg)
 			MemoryContextSwitchTo(context);
 			MemoryContextReset(context);
 			if ((outcome = roles[my_job].round()) == OUTCOME_SPENT)
-			{
-				(void) job_demand(my_job);
 				return;
-			}
 			if (outcome <= OUTCOME_RETRY)
 				job_meet(my_job, demand);
 			busy_at = GetCurrentTimestamp();

@@ -45,6 +45,9 @@
 /* How often to try again to start a worker. */
 #define CREW_INTERVAL_MS 50
 
+/* After this long, durable channels are reset rather than others kept waiting. */
+#define RESTORER_PATIENCE_MS 20000
+
 /* After so many failures in a row, the WAL that causes them is skipped. */
 #define MAX_RESUMES 3
 
@@ -311,6 +314,26 @@ run_rounds(void)
 	}
 }
 
+/* Is the restorer stuck, while channels in memory wait for us too? */
+static bool
+is_out_of_patience(void)
+{
+	bool waited_for = false;
+
+	if (job_status(JOB_RESTORE).last_error[0] == '\0' ||
+		!TimestampDifferenceExceeds(MyStartTimestamp, GetCurrentTimestamp(), RESTORER_PATIENCE_MS))
+		return false;
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		const Channel *channel = shmem_address(pointer);
+
+		waited_for |= !channel_is_durable(channel) && channel_subscriptions(channel) > 0;
+	}
+	LWLockRelease(&database->lock);
+	return waited_for;
+}
+
 /*
  * Returns once there is something to route, and all that a kept slot is for has been restored.
  * Until then we are here only for the other workers.
@@ -327,6 +350,8 @@ await_work(void)
 		CHECK_FOR_INTERRUPTS();
 		look_for_watches();
 		kept = !XLogRecPtrIsInvalid(slot_resumable_from(MyDatabaseId));
+		if (kept && !restore_is_done() && is_out_of_patience())
+			database->torn = true;
 		if (kept ? restore_is_done() || database->torn
 				 : any_watched || registry_get()->subscriptions.count > 0 ||
 					   batch_list_xids() != NIL)

@@ -237,6 +237,7 @@ pushidx_launcher_main(Datum arg)
 
 		timeout = refit_patrol();
 		timeout = Min(timeout, PATROL_INTERVAL_MS);
+		slot_drop_abandoned();
 		for (int i = 0; i < database_count(); i++)
 		{
 			long next = OidIsValid((database = database_at(i))->oid) ? visit(&posts[i]) : timeout;

@@ -17,6 +17,7 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/settings.h"
 #include "channel/session.h"
 #include "channel/store.h"
 #include "live/load.h"
@@ -91,6 +92,25 @@ become_reader(Channel *channel)
 	LWLockRelease(&database->lock);
 }
 
+/* A load is never discarded for its own size, but no other follows until it is being read. */
+static void
+note_load(int64 id, const Stored *stored)
+{
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (stored->events > 0 && (channel = channel_find_durable(id)) != NULL)
+	{
+		DurableNotes *notes = &channel->durable;
+
+		notes->loaded_bytes = stored->tail_bytes;
+		notes->awaits_reader |=
+			stored->tail_bytes - Max(notes->released_bytes, stored->discarded_bytes) >
+			setting_bytes(setting_durable_backlog);
+	}
+	LWLockRelease(&database->lock);
+}
+
 /* One cut's worth.  False if nothing could be loaded. */
 static bool
 load_some(int64 id)
@@ -110,6 +130,7 @@ load_some(int64 id)
 		fault_point("stored");
 	}
 	live_commit_work();
+	note_load(id, &stored);
 	store_announce(id, &stored);
 	(void) job_demand(JOB_APPLY);
 	return loaded;

@@ -146,6 +146,21 @@ slot_drop(Oid database_oid)
 		ReplicationSlotDrop(NameStr(slot.data.name), true);
 }
 
+void
+slot_drop_abandoned(void)
+{
+	/* A look without the lock will do: the rest goes by name. */
+	for (int i = 0; i < max_replication_slots; i++)
+	{
+		const ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
+		Oid oid = slot->data.database;
+
+		if (slot->in_use && OidIsValid(oid) && database_find(oid) == NULL &&
+			slot_retained_bytes(oid) > setting_bytes(setting_max_lag))
+			slot_drop(oid);
+	}
+}
+
 int64
 slot_retained_bytes(Oid database_oid)
 {

@@ -22,6 +22,9 @@ extern XLogRecPtr slot_resumable_from(Oid database_oid);
 /* Drop a kept slot, if no process has it. */
 extern void slot_drop(Oid database_oid);
 
+/* Hold those of databases that have no entry in shared memory to pushidx.max_lag. */
+extern void slot_drop_abandoned(void);
+
 /* The WAL that a database's slot retains, or -1 if it has none. */
 extern int64 slot_retained_bytes(Oid database_oid);
 

@@ -91,8 +91,10 @@ widen_xid(TransactionId xid, FullTransactionId later)
 									(uint32) (XidFromFullTransactionId(later) - xid));
 }
 
+/* "before" is the end of the previous record, which a page header can part from this one. */
 static void
-process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, FullTransactionId next_xid)
+process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPtr before,
+			   FullTransactionId next_xid)
 {
 	XLogReaderState *reader = decoding->reader;
 	Moment moment = {reader->EndRecPtr, widen_xid(xid, next_xid), commit->xact_time};
@@ -114,7 +116,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, FullTrans
 	if (batch != NULL)
 		keep_slot_if_needed();
 	router_reach(compat_builder_snapshot(decoding->snapshot_builder),
-				 (Moment){.lsn = reader->ReadRecPtr, .time = moment.time});
+				 (Moment){.lsn = before, .time = moment.time});
 
 	MemoryContextSwitchTo(decoding->context);
 	plugin_expect_commit(decoding, moment);
@@ -140,6 +142,7 @@ stream_route(XLogRecPtr until)
 	{
 		TransactionId xid;
 		xl_xact_parsed_commit commit;
+		XLogRecPtr before = reader->EndRecPtr;
 
 		CHECK_FOR_INTERRUPTS();
 
@@ -147,7 +150,7 @@ stream_route(XLogRecPtr until)
 		MemoryContextSwitchTo(decoding->context);
 		wal_read(reader);
 		if (wal_parse_commit(reader, &xid, &commit))
-			process_commit(xid, &commit, next_xid);
+			process_commit(xid, &commit, before, next_xid);
 		else
 			LogicalDecodingProcessRecord(decoding, reader);
 

@@ -73,8 +73,7 @@ CREATE TABLE pushidx.durable_subscriptions (
     renewable boolean NOT NULL,
     initial boolean NOT NULL,
     filter text,
-    names_then text[] NOT NULL,
-    names_now text[],
+    names text[] NOT NULL,
     columns text[],
     split_on text[],
     bind_on text,
@@ -107,6 +106,15 @@ CREATE TABLE pushidx.durable_steps (
 COMMENT ON TABLE pushidx.durable_steps IS
     'internal: calls of subscribe(), bind() and the like that a channel''s tail has yet to pass';
 
+CREATE TABLE pushidx.durable_renames (
+    id bigint PRIMARY KEY,
+    tbl regclass NOT NULL,
+    old_name text NOT NULL,
+    new_name text NOT NULL
+);
+COMMENT ON TABLE pushidx.durable_renames IS
+    'internal: columns that were renamed after the subscriptions with lower ids were made';
+
 CREATE TABLE pushidx.durable_progress (
     origin bigint PRIMARY KEY,
     lsn pg_lsn NOT NULL
@@ -114,15 +122,23 @@ CREATE TABLE pushidx.durable_progress (
 COMMENT ON TABLE pushidx.durable_progress IS
     'internal: the point of the WAL that all channels have been stored up to; never dumped';
 
-SELECT pg_catalog.pg_extension_config_dump('pushidx.durable_channels', '');
+-- A role or table that has been dropped would be dumped as an OID, and restored as a stranger.
 DO $$
 DECLARE
-    name text;
+    owned constant text := 'owner IN (SELECT oid FROM pg_catalog.pg_roles)';
+    kept constant text := 'channel IN (SELECT id FROM pushidx.durable_channels WHERE ' || owned || ')';
+    present constant text := 'tbl IN (SELECT oid FROM pg_catalog.pg_class)';
+    part record;
 BEGIN
-    FOREACH name IN ARRAY '{cursors,tails,events,subscriptions,bindings,steps}'::text[] LOOP
+    FOR part IN
+        SELECT * FROM (VALUES
+            ('channels', owned), ('cursors', kept), ('tails', kept), ('events', kept),
+            ('subscriptions', kept || ' AND ' || present
+                                   || ' AND subscriber IN (SELECT oid FROM pg_catalog.pg_roles)'),
+            ('bindings', kept), ('steps', kept), ('renames', present)) AS p (name, condition)
+    LOOP
         PERFORM pg_catalog.pg_extension_config_dump(
-            pg_catalog.format('pushidx.durable_%s', name)::regclass,
-            'WHERE channel IN (SELECT id FROM pushidx.durable_channels)');
+            pg_catalog.format('pushidx.durable_%s', part.name)::regclass, 'WHERE ' || part.condition);
     END LOOP;
 END
 $$;
@@ -140,41 +156,23 @@ ALTER TABLE pushidx.durable_channels ENABLE ALWAYS TRIGGER notice_restore;
 CREATE FUNCTION pushidx.restore_is_under_way() RETURNS boolean
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT EXISTS (SELECT FROM pg_stat_activity
-                    WHERE datname = current_database() AND application_name = 'pg_restore')
-        OR NOT EXISTS (SELECT FROM pushidx.durable_progress)
-           AND EXISTS (SELECT FROM pushidx.watched w
-                        WHERE NOT EXISTS (SELECT FROM pg_index
-                                           WHERE indrelid = w.tbl AND indisprimary AND indisvalid)
-                          AND w.tbl IN (SELECT oid FROM pg_class)
-                          AND w.tbl IN (SELECT tbl FROM pushidx.durable_subscriptions))
+    SELECT NOT EXISTS (SELECT FROM pushidx.durable_progress) AND (
+               EXISTS (SELECT FROM pg_stat_activity
+                        WHERE datname = current_database() AND application_name = 'pg_restore')
+               OR EXISTS (SELECT FROM pushidx.watched w
+                           WHERE NOT EXISTS (SELECT FROM pg_index
+                                              WHERE indrelid = w.tbl AND indisprimary AND indisvalid)
+                             AND w.tbl IN (SELECT oid FROM pg_class)
+                             AND w.tbl IN (SELECT tbl FROM pushidx.durable_subscriptions)))
 $$;
 COMMENT ON FUNCTION pushidx.restore_is_under_way IS 'internal: is the schema still incomplete?';
 
-CREATE FUNCTION pushidx.record_rename(root regclass, old text, new text) RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-AS $$
-BEGIN
-    UPDATE pushidx.durable_subscriptions
-       SET names_now = array_replace(names_now, $2, $3),
-           columns = array_replace(columns, $2, $3),
-           split_on = array_replace(split_on, $2, $3),
-           bind_on = CASE bind_on WHEN $2 THEN $3 ELSE bind_on END
-     WHERE tbl IN (SELECT m FROM pushidx.members(ARRAY[root::oid]) m
-                    WHERE m IN (SELECT tbl::oid FROM pushidx.watched))
-       AND $2 = ANY (names_now || columns || split_on || bind_on);
-END
-$$;
-COMMENT ON FUNCTION pushidx.record_rename IS
-    'internal: keeps stored subscriptions attached to a renamed column';
-
 CREATE FUNCTION pushidx.follow_renames() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_follow_renames';
-COMMENT ON FUNCTION pushidx.follow_renames IS 'internal: calls record_rename()';
+COMMENT ON FUNCTION pushidx.follow_renames IS 'internal: keeps durable_renames';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.notice_restore, pushidx.restore_is_under_way, pushidx.record_rename,
-    pushidx.follow_renames
+    pushidx.notice_restore, pushidx.restore_is_under_way, pushidx.follow_renames
     FROM PUBLIC;
 
 

@@ -38,6 +38,7 @@ BEGIN
     IF cardinality(dropped) > 0 THEN
         DELETE FROM pushidx.watched WHERE tbl = ANY (dropped);
         DELETE FROM pushidx.saved_identities WHERE rel = ANY (dropped);
+        DELETE FROM pushidx.durable_renames WHERE tbl = ANY (dropped);
     END IF;
 END
 $$;
