@@ -85,6 +85,15 @@ class Cluster:
         self.stop()
         self.start()
 
+    def crash(self, pid: int) -> None:
+        """Kill one of the server's processes with SIGKILL, and wait for the recovery to end."""
+        def starts() -> int:
+            return self.log().count("database system is ready to accept")
+
+        before = starts()
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: starts() > before, "the server to recover")
+
     def dsn(self, dbname: str = "postgres", user: str = "postgres") -> str:
         return make_conninfo(host=str(self.directory), port=PORT, dbname=dbname, user=user)
 
@@ -121,13 +130,16 @@ class Cluster:
     def _create(self) -> None:
         if self._owner:
             os.chown(self.directory, self._owner.pw_uid, self._owner.pw_gid)
-        self._run("initdb", "-D", self.datadir, "--username=postgres", "--auth=trust", "--no-sync",
-                  "--no-locale", "--encoding=UTF8", *self._initdb_args)
+        self._fill_datadir()
         settings = {"unix_socket_directories": str(self.directory)} | self._settings
         with open(self.datadir / "postgresql.conf", "a") as conf:
             for name, setting in settings.items():
                 quoted = str(setting).replace("\\", "\\\\").replace("'", "''")
                 conf.write(f"{name} = '{quoted}'\n")
+
+    def _fill_datadir(self) -> None:
+        self._run("initdb", "-D", self.datadir, "--username=postgres", "--auth=trust", "--no-sync",
+                  "--no-locale", "--encoding=UTF8", *self._initdb_args)
 
     def _run(self, program: str, *args: str | Path, check: bool = True) -> bool:
         """Run one of the server's programs as its user, and say whether it succeeded."""
@@ -139,6 +151,26 @@ class Cluster:
         if check and done.returncode != 0:
             raise RuntimeError(f"{program} failed:\n{done.stderr}{self.log()[-4000:]}")
         return done.returncode == 0
+
+
+class Standby(Cluster):
+    """A hot standby that streams from a running cluster, and starts with its settings."""
+
+    def __init__(self, primary: Cluster, settings: dict[str, str] | None = None) -> None:
+        super().__init__(primary._settings | (settings or {}), preload=False)
+        self._primary = primary
+
+    def catch_up(self) -> None:
+        """Wait until it has replayed all that the primary has done so far."""
+        with self._primary.connect() as primary, self.connect() as conn:
+            # Its commit flushes whatever came before it.
+            end = value(primary, "SELECT pg_logical_emit_message(true, 'test', '')")
+            wait_until(lambda: value(conn, "SELECT pg_last_wal_replay_lsn() > %s", [end]),
+                       "the standby to catch up")
+
+    def _fill_datadir(self) -> None:
+        self._run("pg_basebackup", "-D", self.datadir, "-d", self._primary.dsn(), "--no-sync",
+                  "--checkpoint=fast", "--write-recovery-conf", "--no-manifest")
 
 
 def _server_user() -> pwd.struct_passwd | None:

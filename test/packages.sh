@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|bench|bench-vector|lint|arm ...
+# Usage: packages.sh demo|shell|test|torture|bench|bench-vector|lint|arm ...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -42,7 +42,8 @@ fi
 
 for target; do
     case $target in
-    test)
+    test | torture)
+        need pgbouncer env PATH="$PATH:/usr/sbin" pgbouncer --version
         need python3-numpy "$python" -c 'import numpy'
         need python3-pytest "$python" -c 'import pytest'
         need python3-pytest-timeout "$python" -c 'import pytest_timeout'

@@ -1,7 +1,7 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell test bench bench-vector lint format
+STANDALONE = demo shell test torture bench bench-vector lint format
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -23,6 +23,9 @@ bench-vector:
 
 test:
 	@$(run) suites $(ARGS)
+
+torture:
+	@export PUSHIDX_TORTURE=1 && $(run) suites --only scenario -m torture $(ARGS)
 
 lint format:
 	@$(here)test/packages.sh lint && $(here).ci/$@ $(ARGS)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psycopg
 import pytest
@@ -11,7 +11,7 @@ import pytest
 from cluster import Cluster
 
 pytest_plugins = ["vectors"]
-pytest.register_assert_rewrite("client")
+pytest.register_assert_rewrite("client", "outages")
 from client import Session, until  # noqa: E402
 
 SETTINGS = {
@@ -31,6 +31,10 @@ TROUBLE = re.compile(r"""
     | <pushidx[^>]*>\ (?!57P01)\w+\ (ERROR|FATAL):
 """, re.VERBOSE)
 numbers = itertools.count()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "torture: runs in full under make torture")
 
 
 class Database(Session):
@@ -150,6 +154,12 @@ def accepts_connections(server):
         return True
 
 
+def assert_no_trouble(log, tolerated=()):
+    trouble = [line for line in log.splitlines()
+               if TROUBLE.search(line) and not any(text in line for text in tolerated)]
+    assert not trouble, "\n".join(trouble)
+
+
 @contextmanager
 def database(server, options=""):
     """A database whose test fails if the server logs trouble meanwhile."""
@@ -162,9 +172,7 @@ def database(server, options=""):
             until(lambda: accepts_connections(server))    # a crash should fail one test only
             db.drop()
         finally:
-            trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)
-                       and not any(text in line for text in db.tolerated)]
-            assert not trouble, "\n".join(trouble)
+            assert_no_trouble(server.log()[start:], db.tolerated)
 
 
 @pytest.fixture(scope="session")
@@ -202,6 +210,18 @@ def private_db(request):
 
 
 @pytest.fixture
+def launch():
+    """Starts a further server, which lasts until the test ends and must log no trouble either."""
+    with ExitStack() as stack:
+        def enter(cluster):
+            stack.enter_context(cluster)
+            stack.callback(lambda: assert_no_trouble(cluster.log()))
+            return cluster
+
+        yield enter
+
+
+@pytest.fixture
 def orders(db):
     """A watched table of three rows, with its decoder running."""
     db.sql("""
@@ -209,3 +229,9 @@ def orders(db):
         INSERT INTO orders VALUES (1, 1, 'open', 10), (2, 1, 'closed', 20), (3, 2, 'open', 30);
         SELECT pushidx.watch('orders')""")
     db.call("sync")
+
+
+@pytest.fixture
+def durable(db, orders):
+    """The durable channel c."""
+    db.call("create_channel", "c", durable=True)

@@ -1,5 +1,7 @@
 """Reading a channel: what is consumed when, who may read at once, and how a channel ends."""
 
+from functools import partial
+
 import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, UNSUPPORTED, fails, until
@@ -7,10 +9,16 @@ from client import BAD_ARGUMENT, NO_SUCH_OBJECT, UNSUPPORTED, fails, until
 pytestmark = pytest.mark.usefixtures("orders")
 
 
+@pytest.fixture(params=[False, True], ids=["named", "durable"])
+def create(db, request):
+    """Makes channels of each kind in turn."""
+    return partial(db.call, "create_channel", durable=request.param)
+
+
 @pytest.fixture(params=["load", "changes"])
-def backlog(db, request):
+def backlog(db, create, request):
     """Channel c with four events waiting, from a load or from a transaction."""
-    db.call("create_channel", "c")
+    create("c")
     if request.param == "load":
         db.subscribe("orders", channel="c")
     else:
@@ -74,8 +82,8 @@ def test_one_transaction_reads_at_a_time(db, backlog, finish, first_unread):
     assert waiting.result(timeout=30) == backlog[first_unread:]
 
 
-def test_competing_readers_get_each_event_once(db):
-    db.call("create_channel", "c")
+def test_competing_readers_get_each_event_once(db, create):
+    create("c")
     db.live("orders", channel="c")
     keys = []
 
@@ -91,8 +99,8 @@ def test_competing_readers_get_each_event_once(db):
     assert sorted(keys) == list(range(100, 400))
 
 
-def test_a_sleeping_reader_loads_what_another_session_subscribes_to(db):
-    db.call("create_channel", "c")
+def test_a_sleeping_reader_loads_what_another_session_subscribes_to(db, create):
+    create("c")
     reader = db.connect()
     events = db.spawn(reader.peek, "c", timeout="60s")
     db.await_wait(reader, "Extension")
@@ -100,26 +108,27 @@ def test_a_sleeping_reader_loads_what_another_session_subscribes_to(db):
     assert [event.op for event in events.result(timeout=30)] == ["add", "ready"]
 
 
-def test_the_view_shows_the_backlog(db):
-    db.call("create_channel", "c")
+def test_the_view_shows_the_backlog(db, create):
+    create("c")
     sub = db.live("orders", channel="c")
     view = "SELECT * FROM pushidx.channels WHERE name = 'c'"
     db.sql("UPDATE orders SET amount = 0")
     db.call("sync")
     full, = db.sql(view)
-    assert (full.owner, full.durable, full.subscriptions, full.backlog) == ("postgres", False, 1, 3)
+    assert (full.owner, full.subscriptions, full.backlog) == ("postgres", 1, 3)
+    assert full.durable == create.keywords["durable"]
     assert full.backlog_bytes > 0 and full.oldest_at
     assert sub.news() == "edit 1, edit 2, edit 3"
     assert [(c.backlog, c.backlog_bytes, c.oldest_at) for c in db.sql(view)] == [(0, 0, None)]
 
 
-def test_a_named_channel_outlives_its_connection_and_takes_its_subscriptions_along(db):
+def test_a_channel_outlives_its_connection_and_takes_its_subscriptions_along(db, create):
     maker = db.connect()
-    maker.call("create_channel", "c")
+    maker.call("create_channel", "c", **create.keywords)
     sub = maker.live("orders", channel="c")
     db.terminate(maker.pid)
     db.sql("DELETE FROM orders WHERE id = 1")
-    db.call("create_channel", "c", if_not_exists=True)
+    create("c", if_not_exists=True)
     db.call("sync")
     assert [(e.subscriptions, e.op) for e in db.peek("c")] == [([sub.id], "remove")]
     db.call("drop_channel", "c")
@@ -131,8 +140,8 @@ def test_a_named_channel_outlives_its_connection_and_takes_its_subscriptions_alo
 
 def test_seq_never_restarts_under_one_name(db):
     seqs = []
-    for _ in range(3):
-        db.call("create_channel", "c")
+    for durable in (False, False, True, True, False):
+        db.call("create_channel", "c", durable=durable)
         seqs += [event.seq for event in db.live("orders", channel="c").events]
         if len(seqs) > 4:
             with fails(BAD_ARGUMENT):
@@ -141,23 +150,23 @@ def test_seq_never_restarts_under_one_name(db):
     assert seqs == sorted(set(seqs))
 
 
-def test_a_rollback_undoes_creating_and_dropping(db):
-    db.call("create_channel", "kept")
+def test_a_rollback_undoes_creating_and_dropping(db, create):
+    create("kept")
     sub = db.live("orders", channel="kept")
     with db.conn.transaction(force_rollback=True):
-        db.call("create_channel", "undone")
+        create("undone")
         db.subscribe("orders", channel="undone")
         db.call("drop_channel", "kept")
     db.sql("DELETE FROM orders WHERE id = 1")
     assert (channels(db), db.subscribed(), sub.news()) == (["kept"], [sub.id], "remove 1")
 
 
-def test_an_unread_channel_goes_and_one_being_read_stays(db):
+def test_an_unread_channel_goes_and_one_being_read_stays(db, create):
     reader = db.connect()
-    db.call("create_channel", "read", idle_timeout="1s")
+    create("read", idle_timeout="1s")
     events = db.spawn(reader.peek, "read", timeout="60s")
     db.await_wait(reader, "Extension")
-    db.call("create_channel", "unread", idle_timeout="1s")
+    create("unread", idle_timeout="1s")
     db.subscribe("orders", channel="unread")
     until(lambda: channels(db) == ["read"] and not db.subscribed())
     with fails(NO_SUCH_OBJECT):

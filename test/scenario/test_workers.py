@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, NOT_SET_UP, Session, fails, lsn, until
+from outages import after_reset, live, restart
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)"
 
@@ -304,3 +305,50 @@ def test_a_server_that_is_not_set_up_says_what_mends_it(private_db, missing):
     assert all(db.column("SELECT ok FROM pushidx.check_setup()"))
     db.call("watch", "t")
     assert_routes(db, "t")
+
+
+def mend(db, item):
+    """Wait for check_setup() to find fault with an item, and take its advice."""
+    advice, = until(lambda: db.column(
+        "SELECT advice FROM pushidx.check_setup() WHERE NOT ok AND item = %s", item))
+    db.changed.add(item)
+    db.sql(advice[advice.index("ALTER SYSTEM"):].split(";")[0])
+    restart(db)
+
+
+@pytest.mark.parametrize("room", [2, 3], ids=["for no decoder", "for a decoder only"])
+def test_a_lack_of_worker_slots_shows_and_costs_no_durable_event(db, durable, room):
+    """The server's own launcher and pushidx's take two."""
+    sub = live(db, initial=False)
+    restart(db, max_worker_processes=room)
+    try:
+        db.sql("INSERT INTO orders VALUES (4)")
+        until(lambda: db.sql("""SELECT FROM pushidx.workers
+                                WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'"""))
+        mend(db, "max_worker_processes")
+        assert sub.news() == "add 4" and all(db.column("SELECT ok FROM pushidx.check_setup()"))
+    finally:
+        restart(db, max_worker_processes=None)
+
+
+def test_a_lack_of_replication_slots_shows_and_then_brings_reset(db, durable):
+    db.tolerated.append("all replication slots are in use")
+    sub, hog = live(db), db.connect()
+    db.call("drop_slot")
+    hog.sql("""SELECT pg_create_physical_replication_slot('hog' || n, temporary => true)
+               FROM generate_series(1, current_setting('max_replication_slots')::int) n""")
+    db.sql("DELETE FROM orders WHERE id = 1; SELECT pushidx.watch('orders')")
+    assert "slots" in until(lambda: db.decoder("waiting").last_error)
+    assert not db.value("SELECT ok FROM pushidx.check_setup() WHERE item = 'max_replication_slots'")
+    hog.sql("SELECT pg_drop_replication_slot('hog1')")
+    assert after_reset(sub) == "add 2, add 3, ready"
+
+
+def test_the_first_durable_channel_needs_no_spare_slot_and_resets_nobody(db, orders):
+    kept, hog = db.live("orders"), db.connect()
+    hog.sql("""SELECT pg_create_physical_replication_slot('hog' || n, temporary => true)
+               FROM generate_series(2, current_setting('max_replication_slots')::int) n""")
+    db.call("create_channel", "c", durable=True)
+    stored = live(db)
+    db.sql("DELETE FROM orders WHERE id = 1")
+    assert (kept.news(), stored.news()) == ("remove 1", "remove 1")

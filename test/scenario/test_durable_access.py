@@ -1,0 +1,158 @@
+"""Policies, subqueries and privileges of durable subscriptions, through crashes and restores."""
+
+import pytest
+
+from client import NOT_ALLOWED, fails
+from outages import (after_reset, await_pause, crash, dump_and_restore, insert, live, pause,
+                     since_reset, subscribe)
+
+pytestmark = pytest.mark.usefixtures("durable")
+
+MINE = "tenant IN (SELECT tenant FROM members WHERE who = {})"
+CLAIM = "current_setting('app.who', true)"
+SECRET = "INSERT INTO orders VALUES (9, {}, 'secret'); DELETE FROM orders WHERE id = 9"
+points = pytest.mark.parametrize("point", ["decoder", "applier"])
+
+
+@pytest.fixture(autouse=True)
+def policy(db, orders):
+    db.sql(f"""CREATE TABLE members (who text, tenant int, PRIMARY KEY (who, tenant));
+               INSERT INTO members VALUES ('ann', 1), ('ben', 2); SELECT pushidx.watch('members');
+               GRANT SELECT ON orders, members TO staff; GRANT staff TO alice;
+               ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
+               CREATE POLICY p ON orders USING ({MINE.format(CLAIM)})""")
+
+
+def on_behalf_of(db, who, **options):
+    """Subscribe as a gateway does, and have the fold checked against what the policy means."""
+    with db.conn.transaction():
+        db.sql("SET LOCAL ROLE alice; SELECT set_config('app.who', %s, true)", who)
+        sub = subscribe(db, **options)
+    sub.filter = MINE.format(f"'{who}'")
+    assert sub.news().endswith("ready")
+    return sub
+
+
+def assert_no_secret(sub):
+    assert "secret" not in str(sub.events)
+
+
+@pytest.mark.parametrize("point", [None, "decoder", "applier"])
+def test_a_crash_brings_no_reset_if_the_terms_are_the_same(db, point):
+    ann, ben = on_behalf_of(db, "ann"), on_behalf_of(db, "ben", initial=False)
+    filtered = live(db, MINE.format("'ann'"))
+    if point:
+        pause(db, point)
+    insert(db, 4), insert(db, 5, tenant=2)
+    db.sql("INSERT INTO members VALUES ('cy', 1)")
+    crash(db)
+    insert(db, 6), insert(db, 7, tenant=2)
+    assert [s.news() for s in (ann, ben, filtered)] == [
+        "add 4, add 6", "add 5, add 7", "add 4, add 6"]
+    db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
+    assert after_reset(ann) == after_reset(filtered) == "add 3, add 5, add 7, ready"
+    assert ben.news() == ""
+
+
+def test_renewed_terms_are_the_ones_restored(db):
+    ann = on_behalf_of(db, "ann")
+    db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
+    assert after_reset(ann) == "add 3, ready"
+    crash(db)
+    insert(db, 4), insert(db, 5, tenant=2)
+    assert ann.news() == "add 5"
+
+
+LOSSES = {
+    "membership": ("DELETE FROM members WHERE who = 'ann'",
+                   "INSERT INTO members VALUES ('ann', 1)"),
+    "policy": ("CREATE POLICY no ON orders AS RESTRICTIVE USING (false)",
+               "DROP POLICY no ON orders"),
+    "grant": ("REVOKE SELECT ON orders FROM staff", "GRANT SELECT ON orders TO staff"),
+    "role": ("REVOKE staff FROM alice", "GRANT staff TO alice"),
+}
+
+
+@points
+@pytest.mark.parametrize("regained", [False, True], ids=["lost", "lost and regained"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_replay_shows_nothing_written_while_access_was_lost(db, point, loss, regained):
+    ann = on_behalf_of(db, "ann", initial=False)
+    pause(db, point)
+    insert(db, 4)
+    await_pause(db)
+    db.sql(LOSSES[loss][0])
+    db.sql(SECRET.format(1))
+    if regained:
+        db.sql(LOSSES[loss][1])
+    crash(db)
+    assert since_reset(ann).endswith(("ready", "end access"))
+    assert_no_secret(ann)
+    insert(db, 5)
+    assert ann.news() == "add 5" * (regained and ann.state == "ready")
+
+
+@points
+@pytest.mark.parametrize("gain", ["INSERT INTO members VALUES ('ann', 2)",
+                                  "ALTER TABLE orders DISABLE ROW LEVEL SECURITY"])
+def test_replay_shows_nothing_written_before_access_was_gained(db, point, gain):
+    ann = on_behalf_of(db, "ann")
+    pause(db, point)
+    db.sql(SECRET.format(2))
+    db.sql(gain)
+    crash(db)
+    ann.filter = None
+    assert after_reset(ann) == "add 1, add 2, add 3, ready"
+    assert_no_secret(ann)
+
+
+def test_a_crash_in_mid_renewal_leaves_no_old_terms_in_force(db):
+    ann = on_behalf_of(db, "ann")
+    pause(db, "renew")
+    db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
+    await_pause(db)
+    db.sql("CHECKPOINT")
+    crash(db)
+    db.sql(SECRET.format(1))
+    assert after_reset(ann) == "add 3, ready"
+    assert_no_secret(ann)
+
+
+def test_terms_that_changed_while_there_was_no_slot_apply(db):
+    ann = on_behalf_of(db, "ann")
+    db.call("drop_slot")
+    db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
+    crash(db)
+    db.sql(SECRET.format(1))
+    assert after_reset(ann) == "add 3, ready"
+    assert_no_secret(ann)
+
+
+@pytest.mark.parametrize("outage", [crash, dump_and_restore])
+def test_owners_subscribers_and_claims_are_kept(db, outage):
+    ann, ben = on_behalf_of(db, "ann"), on_behalf_of(db, "ben")
+    db.connect("bob").call("create_channel", "his", durable=True)
+    db.sql("ALTER ROLE alice RENAME TO carol; CREATE ROLE alice SUPERUSER")
+    try:
+        outage(db)
+        ann.news(), ben.news()
+        db.sql("UPDATE members SET tenant = 3 - tenant")
+        assert (after_reset(ann), after_reset(ben)) == ("add 3, ready", "add 1, add 2, ready")
+        assert db.column("SELECT subscriber::text FROM pushidx.subscriptions") == ["carol"] * 2
+    finally:
+        db.outside("DROP ROLE alice; ALTER ROLE carol RENAME TO alice")
+    bob = db.connect("bob")
+    assert bob.peek("his") == []
+    with fails(NOT_ALLOWED):
+        bob.peek("c")
+
+
+@pytest.mark.parametrize("outage", [crash, dump_and_restore])
+def test_a_new_role_does_not_inherit_from_a_dropped_one_of_its_name(db, outage):
+    ann = on_behalf_of(db, "ann")
+    db.sql("SET ROLE alice; SELECT pushidx.create_channel('hers', durable => true); RESET ROLE")
+    db.call("drop_slot")
+    db.sql("DROP ROLE alice; CREATE ROLE alice LOGIN IN ROLE staff")
+    outage(db)
+    assert since_reset(ann) == "end access"
+    assert db.connect("alice").sql("SELECT FROM pushidx.channels WHERE durable") == []
