@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from client import Session, until
 from cluster import Cluster, Standby
 
+TORTURE = os.environ.get("PUSHIDX_TORTURE") == "1"
 ROWS = "add 1, add 2, add 3, ready"
 
 

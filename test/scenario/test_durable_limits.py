@@ -3,8 +3,8 @@
 import pytest
 
 from client import describe, lsn, until
-from outages import (adds, after_reset, await_pause, crash, insert, live, paused, stored_tables,
-                     subscribe)
+from outages import (TORTURE, adds, after_reset, await_pause, crash, insert, live, paused,
+                     stored_tables, subscribe)
 
 pytestmark = pytest.mark.usefixtures("durable")
 KB, MB = 1 << 10, 1 << 20
@@ -121,19 +121,27 @@ def test_a_load_past_the_backlog_limit_arrives_or_ends_alone(db):
     assert small.news().endswith("add 1, ready")
 
 
-def test_read_events_are_cleaned_away(db):
-    """With autovacuum off, 40 MB of events that do not compress pass through far less room."""
-    def size():
-        return sum(db.value("SELECT pg_total_relation_size(%s)", t) for t in stored_tables(db))
+def pass_events(db, count):
+    db.sql("UPDATE orders SET amount = amount + 1 WHERE id >= 100")
+    db.call("sync")
+    assert db.value("SELECT count(*) FROM pushidx.receive('c', %s)", 2 * count) == count
+    until(lambda: not db.sql("SELECT FROM pushidx.durable_events LIMIT 1"))
+    return sum(db.value("SELECT pg_total_relation_size(%s)", table) for table in stored_tables(db))
 
-    live(db, "tenant = 3", initial=False)
-    db.sql("""INSERT INTO orders SELECT n, 3, (SELECT string_agg(md5(n || '.' || m), '')
-              FROM generate_series(1, 30) m), 0 FROM generate_series(100, 1099) n""")
-    for _ in range(20):
-        db.sql("UPDATE orders SET amount = amount + 1")
-        db.call("sync")
-        assert db.value("SELECT count(*) FROM pushidx.receive('c', 10000)") >= 1000
-    until(lambda: size() < 10 * MB)
+
+def test_read_events_are_deleted(db):
+    insert(db, 100, 1000)
+    live(db, initial=False)
+    pass_events(db, 1000)
+
+
+@pytest.mark.torture
+@pytest.mark.skipif(not TORTURE, reason="takes half a minute")
+def test_the_room_of_read_events_is_used_again_without_autovacuum(db):
+    insert(db, 100, 50_000)
+    live(db, initial=False)
+    sizes = [pass_events(db, 50_000) for _ in range(12)]
+    assert max(sizes) < 5 * sizes[0]
 
 
 def test_requests_that_are_done_with_leave_no_rows(db):

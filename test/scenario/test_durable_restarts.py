@@ -243,26 +243,58 @@ def test_what_was_frozen_stays_frozen(db, outage):
 
 
 @outages
-def test_subscriptions_follow_renames(db, outage):
-    db.sql("""CREATE TYPE mood AS ENUM ('calm', 'wild');
-              ALTER TABLE orders DROP status, ADD mood mood DEFAULT 'calm'""")
-    subs = [live(db, "tenant = 1"), live(db, "mood = $1", ["calm"]), live(db, columns=["amount"]),
-            live(db, split_on=["amount"]), live(db, bind_on="tenant"), live(db, bind_on="mood")]
-    subs[4].bind(1), subs[5].bind("calm")
+def test_subscriptions_follow_renamed_tables_and_columns(db, outage):
+    db.sql("ALTER TABLE orders DROP status")
+    subs = [live(db, "tenant = 1"), live(db, columns=["amount"]), live(db, split_on=["amount"]),
+            live(db, bind_on="tenant")]
+    subs[3].bind(1)
     db.drain("c")
     db.sql("""ALTER TABLE orders RENAME tenant TO spare; ALTER TABLE orders RENAME amount TO tenant;
               ALTER TABLE orders RENAME spare TO amount; ALTER TABLE orders RENAME TO sales;
-              ALTER TYPE mood RENAME VALUE 'calm' TO 'still';
-              ALTER TYPE mood RENAME VALUE 'wild' TO 'calm';
-              CREATE TABLE orders (id int PRIMARY KEY, tenant int, amount int, mood mood)""")
+              CREATE TABLE orders (id int PRIMARY KEY, tenant int, amount int)""")
     for sub in subs:
         sub.tbl = "sales"
-        sub.resend()
-    subs[0].filter, subs[1].params, subs[2].columns = "amount = 1", ["still"], ["tenant"]
-    subs[4].bind_on, subs[5].bound = "amount", {"still": 1}
+    subs[0].filter, subs[1].columns, subs[3].bind_on = "amount = 1", ["tenant"], "amount"
     assert survives(db, outage, subs, """UPDATE sales SET tenant = 1 WHERE id = 3;
-        INSERT INTO sales VALUES (4, 1, 2, 'calm'); INSERT INTO orders VALUES (5, 1, 1)""") == [
-        "add 4", "edit 3", "edit 3, add 4", "remove 3, add 3, add 4", "add 4", "edit 3"]
+        INSERT INTO sales VALUES (4, 1, 2); INSERT INTO orders VALUES (5, 1, 1)""") == [
+        "add 4", "edit 3, add 4", "remove 3, add 3, add 4", "add 4"]
+
+
+@outages
+@pytest.mark.parametrize("renames, filter, meaning", [
+    ("""ALTER TYPE mood RENAME VALUE 'calm' TO 'still';
+        ALTER TYPE mood RENAME VALUE 'wild' TO 'calm' """, "mood = 'calm'", "mood = 'still'"),
+    ("""ALTER FUNCTION big RENAME TO large;
+        CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN false""",
+     "big(amount)", "large(amount)"),
+], ids=["enum label", "function"])
+def test_a_name_that_has_passed_to_another_never_changes_the_meaning(db, outage, renames, filter,
+                                                                     meaning):
+    db.sql("""CREATE TYPE mood AS ENUM ('calm', 'wild');
+        ALTER TABLE orders ADD mood mood DEFAULT 'calm';
+        CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN n > 0""")
+    sub = live(db, filter)
+    db.sql(renames)
+    sub.filter = meaning
+    sub.news()
+    outage(db)
+    insert(db, 4)
+    sub.news()
+    assert (4,) in sub.rows or (sub.state, sub.events[-1].cause) == ("end", "schema")
+
+
+@outages
+def test_a_bound_enum_value_never_becomes_another(db, outage):
+    db.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE orders ADD mood mood DEFAULT 'calm'")
+    sub = live(db, bind_on="mood")
+    sub.bind("calm")
+    sub.news()
+    db.sql("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'; ALTER TYPE mood ADD VALUE 'calm'")
+    sub.bound = {"still"}
+    outage(db)
+    insert(db, 4)
+    sub.news()
+    assert (4,) in sub.rows or (sub.state, sub.events[-1].cause) == ("end", "schema")
 
 
 @pytest.mark.parametrize("point", ["decoder", "applier"])

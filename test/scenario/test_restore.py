@@ -32,7 +32,7 @@ class Before:
 
     def check(self, session):
         """The old events come first, then a reset, and then changes flow."""
-        assert session.peek("c", len(self.unread), after=self.read[0].seq) == self.unread
+        assert session.peek("c", after=self.read[0].seq)[:len(self.unread)] == self.unread
         assert [after_reset(sub) for sub in self.subs] == [
             ALL_FOUR, "ready", "add 1, add 2, add 4, ready"]
         for sub in self.subs:

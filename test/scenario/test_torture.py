@@ -7,6 +7,7 @@ import os
 import random
 import signal
 import threading
+import time
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from itertools import groupby
@@ -15,14 +16,13 @@ import psycopg
 import pytest
 
 from client import ROW_OPS, Fold, Session, canonical, until
-from outages import reconnect, signal_postmaster, write_setting
+from outages import TORTURE, reconnect, signal_postmaster, write_setting
 
 VICTIMS = ["client backend", "pushidx decoder", "pushidx applier", "postmaster"]
 POINTS = ["decoder", "published", "slot", "applier", "stored", "applied", "load", "restore",
           "consume"]
-FULL = os.environ.get("PUSHIDX_TORTURE") == "1"
-SEEDS = range(10 if FULL else 1)
-ROUNDS = 20 if FULL else len(VICTIMS + POINTS)
+SEEDS = range(10 if TORTURE else 1)
+ROUNDS = 20 if TORTURE else len(VICTIMS + POINTS)
 WRITERS = 2
 
 SCHEMA = """
@@ -140,7 +140,7 @@ class Killer:
         self.db, self.server, self.rng, self.clients = db, db.server, rng, clients
 
     def until(self, condition):
-        return until(lambda: self.clients.check() and condition(), timeout=60)
+        return until(lambda: self.clients.check() and condition(), timeout=20)
 
     def ask(self, query, *args):
         """The first column, or nothing if the server is down."""
@@ -245,11 +245,12 @@ def test_each_event_arrives_exactly_once(private_db, seed):
     try:
         killer = Killer(db, rng, clients)
         for target in targets:
-            print(target)
+            print(target, time.time())
             killer.round(target)
     finally:
         write_setting(db.server, "pushidx.faults", None)
         clients.stop()
+        open(f"/tmp/w/t5b-torture{seed}.log", "w").write(db.server.log())
 
     db.server.restart()
     reconnect(db)
