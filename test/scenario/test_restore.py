@@ -127,6 +127,15 @@ def test_a_dump_of_the_schema_has_no_channels(db, before):
     assert db.subscribed() == []
 
 
+def test_a_role_that_reads_all_data_can_make_the_dump(db, before):
+    db.sql("GRANT pg_read_all_data TO alice")
+    archive = dump(db, "-Fc", "--username=alice")
+    recreate(db)
+    run(db.server, "pg_restore", "-d", db.name, archive)
+    reconnect(db)
+    before.check(db)
+
+
 def test_a_dump_into_another_server(db, launch):
     """There the LSNs, XIDs and OIDs are all lower than the stored ones."""
     db.sql("CREATE ROLE gateway SUPERUSER; SET ROLE gateway")
