@@ -109,7 +109,7 @@ class Clients:
 
     def fetch(self, session, timeout="0"):
         return session.peek("cursor", timeout=timeout,
-                            after=self.followed[-1].seq if self.followed else None)
+                            after=self.followed[-1].seq if self.followed else 0)
 
     def ask(self, session, rng):
         """Make a request, and note it in the same transaction."""
@@ -183,7 +183,13 @@ class Killer:
         if point == "restore":
             self.kill("client backend")
             before += 1
-        self.until(lambda: self.crashes() > before)
+
+        def crashed():
+            with suppress(TimeoutError):
+                return until(lambda: self.crashes() > before, timeout=2)
+            signal_postmaster(self.server)      # a worker that is just starting can miss a reload
+
+        self.until(crashed)
         self.set_faults(None)
 
     def round(self, target):
