@@ -3,8 +3,8 @@
 import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, describe, fails, until
-from outages import (ROWS, adds, await_pause, crash, dump_and_restore, insert, live, pause,
-                     reconnect, restart, since_reset, subscribe, take_over)
+from outages import (ROWS, adds, after_reset, await_pause, crash, dump_and_restore, insert, live,
+                     pause, reconnect, restart, since_reset, subscribe, take_over)
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -261,40 +261,29 @@ def test_subscriptions_follow_renamed_tables_and_columns(db, outage):
 
 
 @outages
-@pytest.mark.parametrize("renames, filter, meaning", [
-    ("""ALTER TYPE mood RENAME VALUE 'calm' TO 'still';
-        ALTER TYPE mood RENAME VALUE 'wild' TO 'calm' """, "mood = 'calm'", "mood = 'still'"),
-    ("""ALTER FUNCTION big RENAME TO large;
-        CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN false""",
-     "big(amount)", "large(amount)"),
-], ids=["enum label", "function"])
-def test_a_name_that_has_passed_to_another_never_changes_the_meaning(db, outage, renames, filter,
-                                                                     meaning):
-    db.sql("""CREATE TYPE mood AS ENUM ('calm', 'wild');
-        ALTER TABLE orders ADD mood mood DEFAULT 'calm';
-        CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN n > 0""")
-    sub = live(db, filter)
-    db.sql(renames)
-    sub.filter = meaning
-    sub.news()
+@pytest.mark.parametrize("reused", [True, False], ids=["name reused", "name gone"])
+def test_a_text_that_has_come_to_mean_something_else_is_reset_or_ended(db, outage, reused):
+    """Stored text is read under the names of the day."""
+    db.sql("""CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE orders ADD mood mood DEFAULT 'calm';
+              CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN n > 0""")
+    subs = live(db, "mood = $1", ["calm"]), live(db, "big(amount)"), live(db, bind_on="mood")
+    subs[2].bind("calm")
+    db.drain("c")
+    db.sql("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'; ALTER FUNCTION big RENAME TO large")
+    if reused:
+        db.sql("""ALTER TYPE mood ADD VALUE 'calm';
+                  CREATE FUNCTION big(n int) RETURNS bool IMMUTABLE RETURN n = 4""")
+    db.drain("c")
+    for sub in subs:
+        sub.unread.clear()
     outage(db)
-    insert(db, 4)
-    sub.news()
-    assert (4,) in sub.rows or (sub.state, sub.events[-1].cause) == ("end", "schema")
-
-
-@outages
-def test_a_bound_enum_value_never_becomes_another(db, outage):
-    db.sql("CREATE TYPE mood AS ENUM ('calm'); ALTER TABLE orders ADD mood mood DEFAULT 'calm'")
-    sub = live(db, bind_on="mood")
-    sub.bind("calm")
-    sub.news()
-    db.sql("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'; ALTER TYPE mood ADD VALUE 'calm'")
-    sub.bound = {"still"}
-    outage(db)
-    insert(db, 4)
-    sub.news()
-    assert (4,) in sub.rows or (sub.state, sub.events[-1].cause) == ("end", "schema")
+    db.call("sync")
+    if reused:
+        assert [after_reset(sub) for sub in subs] == ["ready"] * 3
+        db.sql("INSERT INTO orders VALUES (4, 1, '', 4, 'calm'), (5, 1, '', 5, 'still')")
+        assert [sub.news() for sub in subs] == ["add 4"] * 3
+    else:
+        assert [since_reset(sub).split()[0] for sub in subs] == ["end"] * 3
 
 
 @pytest.mark.parametrize("point", ["decoder", "applier"])

@@ -208,6 +208,7 @@ def test_max_lag(db, before):
 
 
 def test_a_slot_that_the_server_invalidates(db, before):
+    db.tolerated.append("already exists")   # the checkpointer may hold the old slot a moment longer
     db.changed.add("max_slot_wal_keep_size")
     db.server.configure({"max_slot_wal_keep_size": "1MB"})
     start = len(db.server.log())

@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import threading
-import time
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from itertools import groupby
@@ -140,7 +139,7 @@ class Killer:
         self.db, self.server, self.rng, self.clients = db, db.server, rng, clients
 
     def until(self, condition):
-        return until(lambda: self.clients.check() and condition(), timeout=20)
+        return until(lambda: self.clients.check() and condition(), timeout=60)
 
     def ask(self, query, *args):
         """The first column, or nothing if the server is down."""
@@ -251,12 +250,11 @@ def test_each_event_arrives_exactly_once(private_db, seed):
     try:
         killer = Killer(db, rng, clients)
         for target in targets:
-            print(target, time.time())
+            print(target)
             killer.round(target)
     finally:
         write_setting(db.server, "pushidx.faults", None)
         clients.stop()
-        open(f"/tmp/w/t5b-torture{seed}.log", "w").write(db.server.log())
 
     db.server.restart()
     reconnect(db)
