@@ -114,6 +114,7 @@ class Cluster:
 
         before = loaded_at()
         with self.connect() as conn:
+            conn.execute("LOAD 'pushidx'")  # or its settings are unknown, if it is not preloaded
             for name, setting in settings.items():
                 conn.execute(sql.SQL("ALTER SYSTEM SET {} TO {}").format(
                     sql.Identifier(name), sql.DEFAULT if setting is None else setting))
