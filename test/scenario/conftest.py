@@ -33,10 +33,6 @@ TROUBLE = re.compile(r"""
 numbers = itertools.count()
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "torture: runs in full under make torture")
-
-
 class Database(Session):
     """A superuser's session in a new database, and the means to disturb the server around it."""
 

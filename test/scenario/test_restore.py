@@ -128,7 +128,7 @@ def test_a_dump_of_the_schema_has_no_channels(db, before):
 
 
 def test_a_role_that_reads_all_data_can_make_the_dump(db, before):
-    db.sql("GRANT pg_read_all_data TO alice")
+    db.sql("GRANT pg_read_all_data TO alice; ALTER ROLE alice BYPASSRLS")
     archive = dump(db, "-Fc", "--username=alice")
     recreate(db)
     run(db.server, "pg_restore", "-d", db.name, archive)
