@@ -54,7 +54,8 @@ check_in(int64 id)
 		channel->durable.awaits_reader = false;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
-				 channel->stale.count > 0 || channel->durable.dormant || channel->queue.backlog > 0;
+				 channel->stale.count > 0 || channel->durable.dormant ||
+				 channel->queue.backlog > 0 || channel->reader != 0;
 	}
 	LWLockRelease(&database->lock);
 	if (load)

@@ -70,6 +70,7 @@ router_reach(Snapshot catalog, Moment moment)
 		return;
 	end_expired(moment.time);
 	notice_flush(moment);
+	fault_point("expired");
 }
 
 void

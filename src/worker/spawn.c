@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "postmaster/interrupt.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
@@ -71,6 +72,9 @@ spawn_connect(Oid database_oid)
 			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
 							PGC_S_OVERRIDE);
 	CommitTransactionCommand();
+
+	/* The server ignores a reload until a worker has set its own handler. */
+	ConfigReloadPending = true;
 }
 
 bool

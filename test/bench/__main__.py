@@ -7,7 +7,7 @@ import statistics
 import sys
 from collections import defaultdict
 
-from bench import footprint, latency, orders, throughput
+from bench import durable, footprint, latency, orders, policies, throughput
 from bench.orders import Figures
 from cluster import Cluster, run_program
 from staging import pg_config
@@ -35,16 +35,30 @@ MEMORY = "Bytes a subscription"
 SUBSCRIBING = "Subscriptions/s"
 IDLE = "Idle CPU, % of a core"
 
+SIZES = ("1-row transactions", "100-row transactions")
 MANY = "pushidx, a subscription a tenant"
 ONE = "pushidx, one subscription"
 
 
-def run_round(scale: float) -> dict[str, Figures]:
-    """Every measure once, on one new server."""
+def make_backlogs(scale: float) -> tuple[int, list[throughput.Backlog]]:
     tenants = max(100, int(SUBSCRIPTIONS * scale))
+    return tenants, [throughput.Backlog(tenants, max(1, int(CHANGES * scale) // rows), rows)
+                     for rows in (1, 100)]
+
+
+def measure_policies(scale: float) -> dict[str, Figures]:
+    tenants, backlogs = make_backlogs(scale)
+    with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
+        conn.execute("CREATE EXTENSION pushidx")
+        orders.create_table(conn, tenants)
+        conn.execute("SELECT pushidx.watch('orders')")
+        rates, subscribing = policies.measure(cluster, conn, tenants, backlogs)
+    return {RATES: rates, SUBSCRIBING: subscribing}
+
+
+def measure_routing(scale: float) -> dict[str, Figures]:
+    tenants, backlogs = make_backlogs(scale)
     commits = max(100, int(PACED_COMMITS * scale))
-    backlogs = [throughput.Backlog(tenants, max(1, int(CHANGES * scale) // rows), rows)
-                for rows in (1, 100)]
     figures: dict[str, Figures] = {RATES: {}}
 
     with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
@@ -91,14 +105,27 @@ def print_figures(rounds: list[dict[str, Figures]]) -> dict[str, Figures]:
     return medians
 
 
-def print_targets(medians: dict[str, Figures]) -> None:
-    def target(what: str, figure: float, bound: str, limit: float) -> None:
-        met = figure >= limit if bound == "at least" else figure <= limit
-        print(f"| {what} | {bound} {limit} | {number(figure)} | {'met' if met else 'MISSED'} |")
+def target(what: str, figure: float, bound: str, limit: float) -> None:
+    met = figure >= limit if bound == "at least" else figure <= limit
+    print(f"| {what} | {bound} {limit} | {number(figure)} | {'met' if met else 'MISSED'} |")
 
+
+def judge_policies(medians: dict[str, Figures]) -> None:
     rates = medians[RATES]
-    print("\n| Target | goal | measured | |\n|---|---|--:|---|")
-    for size in ("1-row transactions", "100-row transactions"):
+    for name in policies.POLICIES:
+        for size in SIZES:
+            target(f"rate with {name} / with filters, {size}",
+                   rates[f"{name}, {size}"] / rates[f"{policies.FILTERS}, {size}"], "at least", 0.8)
+
+
+def judge_durable(medians: dict[str, Figures]) -> None:
+    for row in durable.targets(medians):
+        target(*row)
+
+
+def judge_routing(medians: dict[str, Figures]) -> None:
+    rates = medians[RATES]
+    for size in SIZES:
         ours = rates[f"{MANY}, {size}"]
         wal2json = [rate for name, rate in rates.items()
                     if name.startswith("wal2json") and name.endswith(f", {size}")]
@@ -116,23 +143,35 @@ def print_targets(medians: dict[str, Figures]) -> None:
     target("idle decoder, % of a core", medians[IDLE]["decoder"], "at most", 0.1)
 
 
+# How to measure each once, on a new server, and how to judge the medians.
+PARTS = {
+    "routing": (measure_routing, judge_routing),
+    "policies": (measure_policies, judge_policies),
+    "durable": (lambda scale: durable.measure(SETTINGS, scale), judge_durable),
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("--rounds", type=int, default=5, help="how often to repeat (default 5)")
     parser.add_argument("--scale", type=float, default=1,
                         help=f"multiplies every size; 1 is {SUBSCRIPTIONS:,} subscriptions")
+    parser.add_argument("--only", choices=PARTS, action="append", help="run just this part")
     args = parser.parse_args()
     if args.rounds < 1 or args.scale <= 0:
         parser.error("--rounds and --scale must be positive")
 
-    rounds = []
-    for count in range(1, args.rounds + 1):
-        print(f"Round {count} of {args.rounds}", file=sys.stderr)
-        rounds.append(run_round(args.scale))
-
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores; "
           f"scale {args.scale:g}; {args.rounds} rounds")
-    print_targets(print_figures(rounds))
+    for part in args.only or PARTS:
+        measure, judge = PARTS[part]
+        rounds = []
+        for count in range(1, args.rounds + 1):
+            print(f"{part}: round {count} of {args.rounds}", file=sys.stderr)
+            rounds.append(measure(args.scale))
+        medians = print_figures(rounds)
+        print("\n| Target | goal | measured | |\n|---|---|--:|---|")
+        judge(medians)
     return 0
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, describe, fails, until
 from outages import (ROWS, adds, after_reset, await_pause, crash, dump_and_restore, insert, live,
-                     pause, reconnect, restart, since_reset, subscribe, take_over)
+                     pause, reconnect, restart, since_reset, stored_tables, subscribe, take_over,
+                     worker)
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -372,3 +373,60 @@ def test_several_databases_come_back_side_by_side(db):
     finally:
         for name in names:
             db.outside(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
+def test_a_decoder_resumes_before_a_commit_that_begins_a_wal_page(db):
+    sub = live(db, initial=False)
+    pause(db, "decoder")
+    db.value("SELECT pushidx.subscribe('orders', expires_at => clock_timestamp() + '50ms')")
+    db.sql("BEGIN; INSERT INTO orders VALUES (10); SELECT pg_sleep(0.05), pg_switch_wal(); COMMIT")
+    db.configure(faults="pause_expired")
+    until(lambda: db.oracle.value("""SELECT state = 'running' FROM pushidx.workers
+                                     WHERE kind = 'decoder'"""))
+    db.terminate(await_pause(db))
+    db.configure(faults=None)
+    assert sub.news() == "add 10"
+
+
+def test_steps_that_were_never_decoded_keep_their_order(db):
+    sub = live(db, bind_on="tenant")
+    older = db.connect()
+    db.call("drop_slot")
+    older.sql("BEGIN; SELECT pg_current_xact_id()")
+    db.call("bind", sub.id, 2)
+    older.call("unbind", sub.id, 2)
+    older.sql("COMMIT")
+    restart(db)
+    assert after_reset(sub) == "ready"
+
+
+def test_an_open_rename_holds_up_no_channel(db):
+    db.sql("CREATE TABLE other (id int PRIMARY KEY); SELECT pushidx.watch('other')")
+    sub, renamer = live(db, "tenant = 1"), db.connect()
+    other = db.live("other", channel="c")
+    renamer.sql("BEGIN; ALTER TABLE orders RENAME tenant TO client")
+    sub.unsubscribe()
+    db.sql("INSERT INTO other VALUES (1)")
+    assert other.news() == "add 1"
+
+
+def test_a_channel_can_be_dropped_before_it_is_restored(db):
+    live(db)
+    restart(db, faults="pause_restore")
+    await_pause(db)
+    dropping = db.spawn(db.connect().call, "drop_channel", "c")
+    db.configure(faults=None)
+    dropping.result()
+    until(lambda: not any(db.value(f"SELECT count(*) FROM {table}")
+                          for table in stored_tables(db) if "progress" not in table))
+
+
+def test_a_loader_that_stops_while_it_is_locked_out_is_replaced(db):
+    db.sql("CREATE INDEX blocker ON orders (tenant)")
+    locker = db.connect()
+    locker.sql("BEGIN; REINDEX INDEX blocker")
+    subscribe(db)
+    db.call("sync")
+    db.terminate(worker(db, "loader"))
+    locker.sql("COMMIT")
+    until(lambda: db.value("SELECT count(*) FROM pushidx.durable_events") == 4)

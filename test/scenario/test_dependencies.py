@@ -1,0 +1,97 @@
+"""What a policy or subquery depends on is noticed, however it is reached; or else refused."""
+
+import pytest
+
+from client import UNSUPPORTED
+from tenancy import JOIN, MINE, create_members, protect, refusal, reloaded, user
+
+
+@pytest.fixture(autouse=True)
+def members(db, orders):
+    create_members(db)
+
+
+def helper(db, name, body, declare="", options=""):
+    db.sql(f"""CREATE FUNCTION {name}() RETURNS int STABLE {options} LANGUAGE plpgsql
+               AS $$ DECLARE {declare} BEGIN {body} END $$""")
+
+
+def test_a_cursor_does_not_outlive_a_renewal(db):
+    helper(db, "first", "OPEN c; FETCH c INTO t; RETURN t;", f"c CURSOR FOR {MINE}; t int;")
+    subs = [user(db, who=who).live("orders", "tenant = first()") for who in ("ann", "ben")]
+    db.sql("UPDATE members SET tenant = 3 - tenant")
+    assert [sub.news() for sub in subs] == [reloaded("subquery", 3), reloaded("subquery", 1, 2)]
+
+
+def test_another_roles_memberships_count_if_they_are_asked_about(db):
+    db.sql("GRANT staff TO bob")
+    protect(db, "pg_has_role('bob', 'staff', 'member')")
+    sub = user(db).live("orders")
+    db.sql("REVOKE staff FROM bob; INSERT INTO orders VALUES (4, 1)")
+    assert sub.news() == reloaded("access")
+
+
+@pytest.mark.parametrize("source", ["members", "gated"])
+def test_a_reset_confirms_no_guess_at_a_hidden_row(db, source):
+    """The partial index and the one-time filter each take the hiding condition out of the scan."""
+    db.sql("""CREATE INDEX ON members (tenant) WHERE level = 'open';
+              CREATE VIEW gated WITH (security_barrier)
+                  AS SELECT * FROM members WHERE current_user = 'boss';
+              GRANT SELECT ON gated TO alice""")
+    db.sql(f"ALTER DATABASE {db.name} SET enable_seqscan = off")
+    protect(db, "level = 'open'", "members")
+    alice = user(db)
+    wrong, right = (alice.live("orders", f"EXISTS (SELECT FROM {source} WHERE tenant = {guess})")
+                    for guess in (5, 6))
+    db.sql("INSERT INTO members VALUES ('cat', 6, 'hidden')")
+    assert wrong.news() == right.news()
+
+
+def test_what_a_parallel_plan_reads_is_recorded(db):
+    db.sql("""CREATE TABLE switch (lit bool PRIMARY KEY); INSERT INTO switch VALUES (true);
+              SELECT pushidx.watch('switch');
+              CREATE FUNCTION is_lit(int) RETURNS bool STABLE PARALLEL SAFE LANGUAGE sql
+                  AS 'SELECT lit FROM switch';
+              CREATE FUNCTION lit() RETURNS SETOF int STABLE LANGUAGE plpgsql
+                  SET parallel_setup_cost = 0 SET parallel_tuple_cost = 0
+                  SET min_parallel_table_scan_size = 0 SET parallel_leader_participation = off
+                  AS 'BEGIN RETURN QUERY SELECT tenant FROM members WHERE is_lit(id); END'""")
+    sub = db.live("orders", "tenant IN (SELECT lit())")
+    db.sql("UPDATE switch SET lit = false")
+    assert sub.news() == reloaded("subquery")
+
+
+def test_a_function_that_is_cut_short_is_judged_by_its_own_settings(db):
+    db.sql(f"""CREATE FUNCTION anns() RETURNS SETOF int STABLE SET app.who = 'ann' LANGUAGE sql
+               AS $$ {MINE} $$""")
+    sub = user(db, who="ben").live("orders", "tenant = (SELECT anns() LIMIT 1)")
+    db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
+    assert sub.news() == reloaded("subquery", 3)
+
+
+def test_a_whole_row_includes_columns_that_are_added(db):
+    sub = db.live("orders", """tenant IN (SELECT tenant FROM members m
+                                          WHERE to_jsonb(m)->>'banned' IS NULL)""")
+    db.sql("ALTER TABLE members ADD banned bool")
+    sub.news()
+    db.sql("UPDATE members SET banned = true WHERE who = 'ann'")
+    assert sub.news() == reloaded("subquery", 3)
+
+
+@pytest.mark.parametrize("filter", [
+    "tenant IN (SELECT tenant FROM members WHERE id = pg_backend_pid())",
+    "tenant IN (SELECT tenant FROM members WHERE inet_client_addr() IS NULL)",
+    "tenant IN (SELECT tenant FROM members WHERE xmin::text <> '')",
+    "tenant = timed()",
+    "EXISTS (WITH m AS (TABLE members) SELECT FROM members WHERE amount IN (SELECT id FROM m))",
+])
+def test_what_a_renewal_could_not_repeat_is_refused(db, filter):
+    helper(db, "timed", "t := now(); RETURN (SELECT min(id) FROM members);", "t timestamptz;")
+    assert refusal(db, "orders", filter) == UNSUPPORTED
+
+
+def test_a_domains_check_cannot_write(db):
+    db.sql(f"""CREATE FUNCTION writes(int) RETURNS bool LANGUAGE sql AS $$ {JOIN}; SELECT true $$;
+               CREATE DOMAIN sly AS int CHECK (writes(VALUE))""")
+    with pytest.raises(Exception, match="read-only|reads table"):
+        db.subscribe("orders", "tenant = $1::sly", [1])
