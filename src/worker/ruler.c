@@ -64,10 +64,19 @@ leave_desk(int code, Datum arg)
 static void
 set_up(void)
 {
+	MemoryContext caller = CurrentMemoryContext;
+
 	desk = &database->desks[spawn_task() - JOB_RULES];
 	before_shmem_exit(leave_desk, 0);
 	slow_timer = RegisterTimeout(USER_TIMEOUT, report_slow);
 	pqsignal(SIGINT, cancel_pass);
+
+	/* A worker starts with no value for this, and so none to go back to after a pass. */
+	StartTransactionCommand();
+	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
+					PGC_USERSET, PGC_S_SESSION);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(caller);
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION);
 
 	/* Statements are planned once and run often, but would be compiled each time. */
@@ -179,6 +188,6 @@ ruler_round(void)
 
 	/* Nobody is called for a rule while it has a worker. */
 	if (outcome == OUTCOME_DONE && roster_list_due() != NIL)
-		return OUTCOME_AGAIN;
+		(void) job_demand((Job) spawn_task());
 	return outcome;
 }

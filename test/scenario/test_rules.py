@@ -217,7 +217,7 @@ def test_a_fill_shows_its_progress_and_misses_no_change(db):
     assert status(db).state == "building" and db.sql("TABLE r") == []
     db.sql("UPDATE b SET n = 4 - n; DELETE FROM a WHERE id IN (2, 600)")
     db.configure(faults=None)
-    assert pairs(db) == db.sql("SELECT a.id, b.id FROM a JOIN b USING (n) ORDER BY 1, 2")
+    assert pairs(db) == db.sql("SELECT a.id, b.id AS other FROM a JOIN b USING (n) ORDER BY 1, 2")
     assert status(db).progress is None
 
 
