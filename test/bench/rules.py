@@ -26,7 +26,7 @@ TABLE = """
     CREATE TABLE {name} AS
     SELECT id, (random() * {rows})::int AS n,
            point(random() * sqrt({rows}) / 10, random() * sqrt({rows}) / 10 - 15) AS p,
-           ARRAY(SELECT (random() * {rows} / 4)::int FROM generate_series(id, id + 3)) AS tags
+           ARRAY(SELECT (random() * {rows})::int FROM generate_series(id, id + 3)) AS tags
       FROM generate_series(1, {rows}) id;
     ALTER TABLE {name} ADD PRIMARY KEY (id);
     CREATE INDEX ON {name} (n);
@@ -78,14 +78,15 @@ def fill(conn: Connection, *arguments: object) -> float:
 
 
 def reflect(conn: Connection, change: Callable[[], str]) -> float:
-    """Median seconds from a change's commit until a subscriber to the rule's table has it."""
+    """Median seconds from sending a change until a subscriber to the rule's table has it."""
     conn.execute("SELECT pushidx.sync('1h')")
     samples = []
     for _ in range(CHANGES):
         conn.execute("SELECT FROM pushidx.receive(max_events => 1000000)")
-        conn.execute(change())
+        statement = change()
         start = time.perf_counter()
-        if value(conn, "SELECT count(*) FROM pushidx.receive(timeout => '2s')"):
+        conn.execute(statement)
+        if value(conn, "SELECT count(*) FROM pushidx.receive(timeout => '500ms')"):
             samples.append(time.perf_counter() - start)
         conn.execute("SELECT pushidx.sync()")
     return statistics.median(samples)
@@ -124,7 +125,7 @@ def measure_exact(conn: Connection, case: Case, rows: int) -> dict[str, float]:
     figures["a src change, ms"] = 1000 * reflect(conn, lambda: move("a"))
     figures["a dst change, ms"] = 1000 * reflect(conn, lambda: move("b"))
     conn.execute(f"""UPDATE b SET {case.column} = a.{case.column} FROM a
-                      WHERE a.id = b.id AND b.id <= 100""")
+                      WHERE a.id = b.id AND b.id % {rows // 100} = 0""")
     figures["100 dst rows and sync(), ms"] = 1000 * timed(conn, "SELECT pushidx.sync('1h')")
     conn.execute("SELECT pushidx.drop_rule('r'); DROP MATERIALIZED VIEW peer")
     return figures
@@ -166,7 +167,7 @@ def run_approximate(cluster: Cluster, conn: Connection, scale: float, sample: fl
         wanted = {pair for pair in truth if pair[0] < share}
         return len(wanted & set(conn.execute(f"SELECT src_id, dst_id FROM {tbl}"))) / len(wanted)
 
-    conn.execute("CREATE EXTENSION pushidx_pgvector CASCADE")
+    conn.execute("CREATE EXTENSION pushidx_pgvector CASCADE; DROP TABLE IF EXISTS a, b")
     load_table(cluster, data)
     conn.execute("ALTER TABLE items ADD PRIMARY KEY (id); SELECT pushidx.watch('items')")
     conn.execute("CREATE INDEX peer_index ON items USING hnsw (embedding vector_cosine_ops)")

@@ -263,6 +263,34 @@ def test_keys_are_compared_as_their_tables_compare_them(db):
         ("a", 'B"'), ('B"', "a"), ("c", "a")]
 
 
+@pytest.mark.parametrize("predicate, index", [
+    ("pushidx.within(src.n, dst.n, 1)", "n"), ("pushidx.overlap(src.tags, dst.words, 1)", "tags"),
+    ("pushidx.near(src.p, dst.p, 1)", "p"), ("(src.v <=> dst.v) < 0.001", "v")])
+def test_upkeep_uses_the_indexes_that_are_advised(db, predicate, index):
+    def scans():
+        db.sql("SELECT pg_terminate_backend(pid, 9000) FROM pushidx.workers WHERE kind ~ 'rule'")
+        return db.value("SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 't'")
+
+    db.sql("""CREATE TABLE t AS
+                  SELECT id, id * 5 AS n, ARRAY[id::varchar] AS tags, ARRAY[id::text] AS words,
+                         point(id % 100, id / 100) AS p, ARRAY[sin(id), cos(id), sin(id * id)]::real[] AS v
+                    FROM generate_series(1, 2000) id;
+              ALTER TABLE t ADD PRIMARY KEY (id); SELECT pushidx.watch('t'); ANALYZE t""")
+    with db.conn.transaction(force_rollback=True):
+        db.call("create_rule", "r", "t", "t", predicate)
+    advice = [notice.partition(": ")[2] for notice in db.notices if "needs an index" in notice]
+    assert f"({index});" in advice[0]
+    db.sql(" ".join(advice) + "SELECT pg_stat_force_next_flush()")
+    db.notices.clear()
+    db.call("create_rule", "r", "t", "t", predicate)
+    db.call("sync")
+    before = scans()
+    db.sql("UPDATE t SET n = 7, tags = '{9}', p = '(1,1)', v = '{1,1,1}' WHERE id = 1")
+    db.call("sync")
+    assert db.notices == [] and status(db).pairs > 0
+    assert scans() - before < 2000
+
+
 def test_an_exact_rule_shuns_another_extensions_index(db):
     if not db.value("SELECT count(*) FROM pg_available_extensions WHERE name = 'vector'"):
         pytest.skip("needs pgvector")
