@@ -98,7 +98,7 @@ typedef struct Database
 	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
 	JobPost jobs[NUM_JOBS];
 	RuleDesk desks[MAX_RULE_WORKERS]; /* claimed under "lock" */
-	int64 renew_first; /* a subscription that the last renewer had to leave */
+	int64 renew_first;				  /* a subscription that the last renewer had to leave */
 
 	/* For durable channels. */
 	ConditionVariable bells[32]; /* each for some of their readers */

@@ -16,6 +16,7 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -172,10 +173,14 @@ advice_give(const Rule *rule, const Definition *definition)
 Datum
 pushidx_rule_parts(PG_FUNCTION_ARGS)
 {
-	Definition definition = definition_read(PG_GETARG_OID(0));
+	Oid view = PG_GETARG_OID(0);
+	Definition definition;
 	ResultRow row = {0};
 	TupleDesc desc;
 
+	if (pg_class_aclcheck(view, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_VIEW, get_rel_name(view));
+	definition = definition_read(view);
 	result_add(&row, ObjectIdGetDatum(definition.tables[SIDE_SRC]));
 	result_add(&row, ObjectIdGetDatum(definition.tables[SIDE_DST]));
 	result_add_string(&row, definition_deparse(&definition, definition.predicate, true));

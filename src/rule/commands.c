@@ -260,7 +260,7 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("pushidx.rebuild_rule()");
 	restore_require();
 	rule = open_own(fcinfo);
-	if (!OidIsValid(rule->definition))
+	if (!OidIsValid(rule->definition) || !OidIsValid(rule_owner(rule)))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("rule \"%s\" has lost its definition", rule->name),
 						errhint("Drop the rule, and create it again.")));
@@ -273,22 +273,27 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* pushidx.follow_rules() does the rest. */
 Datum
 pushidx_drop_rule(PG_FUNCTION_ARGS)
 {
 	Rule *rule;
+	char *table;
 
 	PreventCommandIfReadOnly("pushidx.drop_rule()");
 	rule = open_own(fcinfo);
 	LockRelationOid(rule->tbl, AccessExclusiveLock);
-	rule = find_own(rule->name);
-	SPI_connect();
-	(void) SPI_execute(
-		psprintf("DROP TABLE %s",
-				 quote_qualified_identifier(get_namespace_name(get_rel_namespace(rule->tbl)),
-											get_rel_name(rule->tbl))),
-		false, 0);
-	SPI_finish();
+	if ((table = get_rel_name(rule->tbl)) != NULL)
+	{
+		char *schema = get_namespace_name(get_rel_namespace(rule->tbl));
+
+		SPI_connect();
+		(void) SPI_execute(psprintf("DROP TABLE %s", quote_qualified_identifier(schema, table)),
+						   false, 0);
+		SPI_finish();
+	}
+
+	/* pushidx.follow_rules() has done this and more, unless event triggers are off. */
+	rule_drop_channel(rule);
+	rule_erase(rule);
 	PG_RETURN_VOID();
 }

@@ -116,7 +116,7 @@ def measure_exact(conn: Connection, case: Case, rows: int) -> dict[str, float]:
         conn, "ALTER TABLE peer ADD PRIMARY KEY (src_id, dst_id)", "CREATE INDEX ON peer (dst_id)")
     conn.execute(f"DROP TABLE peer; CREATE MATERIALIZED VIEW peer AS {case.join()} WITH NO DATA")
     figures["REFRESH, s"] = timed(conn, "REFRESH MATERIALIZED VIEW peer")
-    figures["first fill, s"] = fill(conn, "a", "b", case.predicate, case.distance, case.top_k, False)
+    figures["first fill, s"] = fill(conn, "a", "b", *case[2:], False)
     if value(conn, "(TABLE r EXCEPT TABLE peer) UNION ALL (TABLE peer EXCEPT TABLE r)") is not None:
         raise RuntimeError("the rule's table differs from the join")
     figures["pairs"] = value(conn, "SELECT pairs FROM pushidx.rules")

@@ -11,6 +11,8 @@ from client import until
 
 ROUNDS = 60 if os.environ.get("PUSHIDX_TORTURE") else 8
 
+pytestmark = pytest.mark.torture
+
 SIMILAR = "pushidx.similar(src.v, dst.v, 0.8)"
 OVERLAP = "pushidx.overlap(src.tags, dst.tags, 0.5)"
 WITHIN = "pushidx.within(src.n, dst.n, 2)"

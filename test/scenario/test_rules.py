@@ -12,7 +12,8 @@ PAIRS = [(1, 1), (2, 2), (3, 3)]
 
 def make_tables(session):
     session.sql("""
-        CREATE TABLE a (id int PRIMARY KEY, n int, note text); CREATE TABLE b (LIKE a INCLUDING ALL);
+        CREATE TABLE a (id int PRIMARY KEY, n int, note text);
+        CREATE TABLE b (LIKE a INCLUDING ALL);
         INSERT INTO a SELECT i, i FROM generate_series(1, 3) i; INSERT INTO b TABLE a;
         SELECT pushidx.watch('a'), pushidx.watch('b')""")
 
@@ -75,11 +76,14 @@ def test_a_failed_rule_keeps_its_table_until_it_is_rebuilt(db, alice, harm, reas
 def test_renames_are_followed(alice):
     built = status(alice).rebuilt_at
     alice.sql("""ALTER TABLE a RENAME TO dst; ALTER TABLE r RENAME TO "R {src}";
-                 ALTER FUNCTION gap RENAME TO "it's"; ALTER TABLE b ADD COLUMN more int""")
+                 ALTER TABLE b ADD COLUMN more int""")
     alice.sql("UPDATE dst SET n = 2 WHERE id = 1")
     assert pairs(alice, '"R {src}"') == [(1, 2), (2, 2), (3, 3)]
-    assert status(alice).rebuilt_at >= built
+    assert status(alice).rebuilt_at == built
     alice.sql('ALTER TABLE b RENAME n TO "{n}"; ALTER TABLE b RENAME id TO n')
+    alice.call("sync")
+    assert status(alice).rebuilt_at > built     # as events that wait name the key in the old way
+    alice.sql('''ALTER FUNCTION gap RENAME TO "it's"''')
     alice.sql('UPDATE b SET "{n}" = 2 WHERE n = 1')
     assert pairs(alice, '"R {src}"') == [(1, 1), (1, 2), (2, 1), (2, 2), (3, 3)]
 
@@ -273,7 +277,8 @@ def test_upkeep_uses_the_indexes_that_are_advised(db, predicate, index):
 
     db.sql("""CREATE TABLE t AS
                   SELECT id, id * 5 AS n, ARRAY[id::varchar] AS tags, ARRAY[id::text] AS words,
-                         point(id % 100, id / 100) AS p, ARRAY[sin(id), cos(id), sin(id * id)]::real[] AS v
+                         point(id % 100, id / 100) AS p,
+                         ARRAY[sin(id), cos(id), sin(id * id)]::real[] AS v
                     FROM generate_series(1, 2000) id;
               ALTER TABLE t ADD PRIMARY KEY (id); SELECT pushidx.watch('t'); ANALYZE t""")
     with db.conn.transaction(force_rollback=True):
