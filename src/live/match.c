@@ -29,9 +29,7 @@ compute_keys(void *subject, void *arg)
 	const Change *change = arg;
 
 	for (int version = 0; version < NUM_VERSIONS; version++)
-		shape->has_key[version] =
-			change->rows[version] != NULL &&
-			shape_key(shape->compiled, change->rows[version], &shape->keys[version]);
+		reading_take(&shape->readings[version], shape->compiled, change->rows[version]);
 }
 
 /* It is part of their filters, and would hold up every later change as well. */
@@ -62,13 +60,14 @@ compute_shapes(Change *change)
 	{
 		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
 
-		shape->has_key[VERSION_OLD] = shape->has_key[VERSION_NEW] = false;
+		shape->readings[VERSION_OLD].nkeys = shape->readings[VERSION_NEW].nkeys = 0;
 		if (shape->compiled == NULL)
 			unanswered = lappend(unanswered, shape);
 		else if (shape->shape->trust == TRUST_SAFE)
 			compute_keys(shape, change);
 		else
-			trials = trial_add(trials, shape, shape_persona(shape->shape), shape->shape->role);
+			trials =
+				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
 	}
 
 	/* An error is not theirs to hear: another clause may keep their filter from reaching it. */
@@ -101,11 +100,7 @@ find_candidates(Change *change)
 	{
 		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
 
-		if (shape->has_key[VERSION_OLD])
-			candidates_add_bucket(&candidates, table, shape->keys[VERSION_OLD]);
-		if (shape->has_key[VERSION_NEW] &&
-			(!shape->has_key[VERSION_OLD] || shape->keys[VERSION_OLD] != shape->keys[VERSION_NEW]))
-			candidates_add_bucket(&candidates, table, shape->keys[VERSION_NEW]);
+		candidates_add_readings(&candidates, table, shape->pointer, shape->readings);
 	}
 	foreach(cell, unanswered)
 		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);

@@ -32,7 +32,7 @@ typedef struct LiveTable
 	Oid relid;
 	GuardIndex guards;
 	InternTable templates;
-	InternTable filters; /* their text, for the view */
+	InternTable filters; /* their text and their guards', for the view */
 	SharedMap bindings;	 /* by a hash of subscription and key */
 	int64 subscriptions;
 	int64 sentinels; /* among them */
@@ -81,6 +81,7 @@ typedef struct Subscription
 	dsa_pointer template;
 	dsa_pointer channel;
 	dsa_pointer filter;
+	dsa_pointer label;	 /* its guard's text, abridged */
 	dsa_pointer renewal; /* unless its template is fixed */
 	TimestampTz expires_at;
 	SharedList bindings; /* those that have changed come first */
@@ -96,7 +97,7 @@ typedef struct Subscription
 	bool reset_owed; /* its reset has been decided on, but not published */
 	GuardMember members[FLEXIBLE_ARRAY_MEMBER];
 
-	/* Then its packed constants, its guard's text, and its parameters' texts. */
+	/* Then its packed constants, and its parameters' texts. */
 } Subscription;
 
 typedef struct SubscriptionRequest
@@ -157,12 +158,6 @@ subscription_constants(const Subscription *sub)
 	return (const char *) &sub->members[sub->nmembers];
 }
 
-static inline const char *
-subscription_guard_text(const Subscription *sub)
-{
-	return subscription_constants(sub) + sub->constants_size;
-}
-
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
 extern int64 registry_take_id(void);
@@ -184,5 +179,6 @@ extern void registry_replace(Subscription *sub, Subscription *successor);
 extern void subscription_move(Subscription *sub, Place place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);
+extern char *subscription_guard_text(const Subscription *sub);
 
 #endif /* PUSHIDX_REGISTRY_H */

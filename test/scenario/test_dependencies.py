@@ -18,9 +18,15 @@ def helper(db, name, body, declare="", options=""):
 
 def test_a_cursor_does_not_outlive_a_renewal(db):
     helper(db, "first", "OPEN c; FETCH c INTO t; RETURN t;", f"c CURSOR FOR {MINE}; t int;")
-    subs = [user(db, who=who).live("orders", "tenant = first()") for who in ("ann", "ben")]
+    protect(db, "tenant = first()")
+    sessions = [user(db, who=who) for who in ("ann", "ben")]
+    for session in sessions:
+        session.sql("SELECT pushidx.subscribe('orders')")
+    db.call("sync")
     db.sql("UPDATE members SET tenant = 3 - tenant")
-    assert [sub.news() for sub in subs] == [reloaded("subquery", 3), reloaded("subquery", 1, 2)]
+    db.call("sync")
+    assert db.column("SELECT guard FROM pushidx.subscriptions ORDER BY id") == [
+        "tenant = 2", "tenant = 1"]
 
 
 def test_another_roles_memberships_count_if_they_are_asked_about(db):

@@ -154,5 +154,7 @@ def test_a_new_role_does_not_inherit_from_a_dropped_one_of_its_name(db, outage):
     db.call("drop_slot")
     db.sql("DROP ROLE alice; CREATE ROLE alice LOGIN IN ROLE staff")
     outage(db)
-    assert since_reset(ann) == "end access"
+    # A dump leaves it out, since the role's OID could be another's where it is restored.
+    assert since_reset(ann) == ("end access" if outage is crash else "")
+    assert ann.id not in db.subscribed()
     assert db.connect("alice").sql("SELECT FROM pushidx.channels WHERE durable") == []
