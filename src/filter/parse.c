@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_clause.h"
@@ -14,8 +15,11 @@
 #include "parser/parse_param.h"
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
+#include "base/stamp.h"
 #include "filter/tree.h"
 
 typedef struct Parsing
@@ -26,6 +30,17 @@ typedef struct Parsing
 	int highest_param;
 	Index depth; /* in subqueries */
 } Parsing;
+
+/* The last filter, analysed, with its parameters still to be read. */
+static struct
+{
+	MemoryContext context;
+	uint64 stamp;
+	Oid relid;
+	int nparams;
+	char *filter;
+	Node *tree;
+} last;
 
 /* Make an error's position point into the filter rather than the client's statement. */
 static void
@@ -198,7 +213,43 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 			ereport(ERROR, (errcode(ERRCODE_INDETERMINATE_DATATYPE),
 							errmsg("could not determine data type of parameter $%d", i + 1),
 							errhint("Use it in the filter with a cast, as in $%d::text.", i + 1)));
-	return supply_params(tree, parsing);
+	return tree;
+}
+
+/* Was a literal read in a way that may depend on a setting, such as the time zone? */
+static bool
+has_unsteady_literal(Node *node, void *context)
+{
+	Oid input;
+	Oid ioparam;
+
+	if (node == NULL)
+		return false;
+	if (!IsA(node, Const))
+		return expression_tree_walker(node, has_unsteady_literal, NULL);
+	getTypeInputInfo(exprType(node), &input, &ioparam);
+	return func_volatile(input) != PROVOLATILE_IMMUTABLE;
+}
+
+static void
+remember(uint64 stamp, Oid relid, const char *filter, int nparams, Node *tree)
+{
+	MemoryContext caller;
+
+	if (nparams == 0 || checkExprHasSubLink(tree) || has_unsteady_literal(tree, NULL))
+		return;
+	if (last.context == NULL)
+		last.context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx last filter", ALLOCSET_SMALL_SIZES);
+	last.stamp = 0;
+	MemoryContextReset(last.context);
+	caller = MemoryContextSwitchTo(last.context);
+	last.filter = pstrdup(filter);
+	last.tree = copyObject(tree);
+	MemoryContextSwitchTo(caller);
+	last.relid = relid;
+	last.nparams = nparams;
+	last.stamp = stamp;
 }
 
 /* A NULL filter accepts every row. */
@@ -207,6 +258,7 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 {
 	Parsing parsing = {make_parsestate(NULL), params, names};
 	ErrorContextCallback callback = {error_context_stack, locate_error, NULL};
+	uint64 stamp = stamp_now();
 	Node *tree;
 
 	if (filter == NULL)
@@ -220,15 +272,24 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 	error_context_stack = &callback;
 	parsing.pstate->p_sourcetext = filter;
 
-	tree = read_expression(filter);
-	(void) check_raw_node(tree, &parsing);
-	if (parsing.highest_param != list_length(params))
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("wrong number of parameters for the filter"),
-						errdetail("It uses %d, and params has %d.", parsing.highest_param,
-								  list_length(params)),
-						errhint("Give one element of params for each $n.")));
-	tree = analyze(&parsing, rel, tree);
+	if (names == NIL && last.stamp == stamp && last.relid == RelationGetRelid(rel) &&
+		last.nparams == list_length(params) && strcmp(last.filter, filter) == 0)
+		tree = copyObject(last.tree);
+	else
+	{
+		tree = read_expression(filter);
+		(void) check_raw_node(tree, &parsing);
+		if (parsing.highest_param != list_length(params))
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("wrong number of parameters for the filter"),
+							errdetail("It uses %d, and params has %d.", parsing.highest_param,
+									  list_length(params)),
+							errhint("Give one element of params for each $n.")));
+		tree = analyze(&parsing, rel, tree);
+		if (names == NIL)
+			remember(stamp, RelationGetRelid(rel), filter, list_length(params), tree);
+	}
+	tree = supply_params(tree, &parsing);
 
 	error_context_stack = callback.previous;
 	free_parsestate(parsing.pstate);

@@ -9,6 +9,7 @@
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
@@ -47,6 +48,29 @@ append_string(StringInfo buffer, const char *string)
 
 	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
 	return offset;
+}
+
+/* Comparing a small tree with the last takes a fraction of the time that writing it out does. */
+static const char *
+write_lifted(Node *tree)
+{
+	static MemoryContext context;
+	static Node *last_tree;
+	static char *last_text;
+	MemoryContext caller;
+
+	if (last_text != NULL && equal(tree, last_tree))
+		return last_text;
+	if (context == NULL)
+		context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx last tree", ALLOCSET_SMALL_SIZES);
+	last_text = NULL;
+	MemoryContextReset(context);
+	caller = MemoryContextSwitchTo(context);
+	last_tree = copyObject(tree);
+	last_text = tree_to_text(tree);
+	MemoryContextSwitchTo(caller);
+	return last_text;
 }
 
 Template *
@@ -91,7 +115,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	}
 
 	trees = (List *) tree_lift_constants((Node *) trees, constants, &head.nconstants);
-	head.tree_offset = append_string(&buffer, tree_to_text(lsecond(trees)));
+	head.tree_offset = append_string(&buffer, write_lifted(lsecond(trees)));
 	if (options->policy != NULL)
 		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));
 	if (head.trust == TRUST_PROCEDURAL)

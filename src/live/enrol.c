@@ -17,6 +17,7 @@
 #include "utils/resowner.h"
 
 #include "base/settings.h"
+#include "base/stamp.h"
 #include "filter/catalog.h"
 #include "filter/claims.h"
 #include "filter/filter.h"
@@ -30,7 +31,9 @@
 const TableInfo *
 enrol_open(Oid relid, Relation *rel)
 {
+	static uint64 watched;
 	const TableInfo *table;
+	uint64 attempt;
 
 	/* The columns are checked later.  This keeps strangers from locking the table. */
 	if (get_rel_name(relid) == NULL)
@@ -42,7 +45,11 @@ enrol_open(Oid relid, Relation *rel)
 						errhint("The subscriber needs SELECT on it.")));
 
 	table = table_lock(relid, rel);
-	watch_require(relid);
+
+	/* With the table locked, only this transaction can unwatch it. */
+	if ((attempt = digest_add(stamp_now(), hash_mix(relid))) != watched)
+		watch_require(relid);
+	watched = attempt;
 	problem_raise(table->problem);
 	return table;
 }
@@ -106,6 +113,17 @@ compile_filter(void *arg)
 	(void) filter_compile(enrolment->request.template, enrolment->table);
 }
 
+static void
+try_compiling(Enrolment *enrolment)
+{
+	static uint64 passed;
+	uint64 attempt = digest_add(stamp_now(), enrolment->template_digest);
+
+	if (attempt != passed)
+		sandbox_run_inline(compile_filter, enrolment);
+	passed = attempt;
+}
+
 /* Guards are computed for every row, before any policy. */
 static Node *
 guarded_part(const Enrolment *enrolment)
@@ -141,7 +159,7 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 
 	/* Raise now what the decoder would, such as a function that we may not execute. */
 	if (enrolment->request.template->trust != TRUST_SAFE)
-		sandbox_run_inline(compile_filter, enrolment);
+		try_compiling(enrolment);
 
 	foreach(cell, resolution->reads)
 	{

@@ -3,6 +3,7 @@
 import os
 import select
 import shutil
+import socket
 import subprocess
 from contextlib import ExitStack
 
@@ -46,9 +47,13 @@ def pooled(db, request):
             prepare_threshold=None), db.oracle))
         return db.sessions[-1]
 
+    def listens():
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(directory / f".s.PGSQL.{PORT}")) == 0
+
     with subprocess.Popen([program, "-q", config], user=owner.st_uid, group=owner.st_gid) as pooler:
         try:
-            until((directory / f".s.PGSQL.{PORT}").exists)
+            until(listens)
             with ExitStack() as open_transactions:
                 for _ in range(BACKENDS):
                     open_transactions.enter_context(connect().conn.transaction())
