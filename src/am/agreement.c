@@ -150,7 +150,7 @@ pushidx_check_index(PG_FUNCTION_ARGS)
 
 	/* This makes the scan go by the snapshot, and it ends the scan itself. */
 	opened_become_owner(&opened);
-	info = BuildIndexInfo(opened.index);
+	info = opened_describe(opened.index);
 	info->ii_Concurrent = true;
 	(void) table_index_build_scan(
 		opened.heap, opened.index, info, true, false, compare_row, comparison,

@@ -9,6 +9,7 @@
 #include "access/xlog.h"
 #include "catalog/index.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -27,10 +28,14 @@ opened_refuse(Oid oid, const char *hint)
 {
 	const char *name = get_rel_name(oid);
 
+	if (name == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("there is no index with OID %u", oid),
+				 errhint("A refit gives an index a new OID.  Look its name up again; in a view, "
+						 "write 'name'::text::regclass.")));
 	ereport(ERROR,
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			 errmsg("\"%s\" is not a pushidx index that can be used", name != NULL ? name : "?"),
-			 errhint("%s", hint)));
+			 errmsg("\"%s\" is not a pushidx index that can be used", name), errhint("%s", hint)));
 }
 
 void
@@ -123,6 +128,22 @@ opened_become_owner(Opened *opened)
 						   opened->restrictions | SECURITY_RESTRICTED_OPERATION);
 	opened->settings_level = NewGUCNestLevel();
 	compat_restrict_search_path();
+
+	/* Or a mere reader would choose which functions the owner's code calls. */
+	if (!has_privs_of_role(opened->caller, opened->heap->rd_rel->relowner))
+		(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_SAVE, true, 0, false);
+}
+
+/* In the relcache's trees, SQL functions may have been inlined under the caller's search_path. */
+IndexInfo *
+opened_describe(Relation index)
+{
+	IndexInfo *info = BuildIndexInfo(index);
+
+	info->ii_Expressions = (List *) stored_tree(index, Anum_pg_index_indexprs);
+	info->ii_Predicate = make_ands_implicit((Expr *) stored_tree(index, Anum_pg_index_indpred));
+	return info;
 }
 
 void

@@ -26,8 +26,11 @@ extern void opened_require_owner(Oid index);
 
 /* The index is the first argument. */
 extern Opened opened_begin(FunctionCallInfo fcinfo);
-/* Before evaluating the index's expression, which is its owner's code. */
-extern void opened_become_owner(Opened *opened);
 extern void opened_end(Opened opened);
+
+/* An index's expression and predicate are its owner's code.  Call these two, in turn, to run them.
+ */
+extern void opened_become_owner(Opened *opened);
+extern struct IndexInfo *opened_describe(Relation index);
 
 #endif /* PUSHIDX_OPENED_H */

@@ -51,7 +51,7 @@ options_init(void)
 	add_string_reloption(kind, "seed", "Text that all random choices follow from", NULL, NULL,
 						 AccessExclusiveLock);
 	add_string_reloption(kind, "state", "Saved state that a build adopts instead of fitting", NULL,
-						 NULL, AccessExclusiveLock);
+						 NULL, ShareUpdateExclusiveLock);
 	add_int_reloption(kind, "drift_threshold", "Drift that any index may have, or -1 for no refits",
 					  DEFAULT_DRIFT_THRESHOLD, -1, INT_MAX, ShareUpdateExclusiveLock);
 	add_real_reloption(kind, "drift_scale_factor", "Further drift for each vector at the last fit",

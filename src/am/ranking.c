@@ -141,7 +141,8 @@ prepare_operator(Ranking *ranking)
 	Oid type = index->rd_opcintype[0];
 
 	ranking->estate = CreateExecutorState();
-	ranking->index_info = BuildIndexInfo(index);
+	ranking->index_info =
+		ranking->setup.describe != NULL ? ranking->setup.describe(index) : BuildIndexInfo(index);
 	fmgr_info(get_opcode(get_opfamily_member(index->rd_opfamily[0], type, type,
 											 ranking->search->side->space.metric)),
 			  &ranking->operator);

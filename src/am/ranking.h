@@ -24,6 +24,9 @@ typedef struct RankingSetup
 	/* Called once for a row, which is in the slot.  NULL to accept all. */
 	bool (*accepts)(void *arg);
 	void *arg;
+
+	/* Gives the expression to evaluate.  NULL for BuildIndexInfo(). */
+	struct IndexInfo *(*describe)(Relation index);
 } RankingSetup;
 
 typedef struct RankingCounts

@@ -49,7 +49,7 @@ static RankingSetup
 make_setup(Opened opened)
 {
 	return (RankingSetup){opened.heap, opened.index, GetActiveSnapshot(),
-						  table_slot_create(opened.heap, NULL)};
+						  table_slot_create(opened.heap, NULL), .describe = opened_describe};
 }
 
 /* Cast the argument, which may be of any type or an untyped literal, to the index's. */
@@ -121,7 +121,7 @@ fetch_vector(const RankingSetup *setup, ItemPointerData tid, Datum *vector)
 
 	GetPerTupleExprContext(estate)->ecxt_scantuple = setup->slot;
 	if (table_index_fetch_tuple(fetch, &tid, setup->snapshot, setup->slot, &again, NULL))
-		FormIndexDatum(BuildIndexInfo(setup->index), setup->slot, estate, vector, &isnull);
+		FormIndexDatum(opened_describe(setup->index), setup->slot, estate, vector, &isnull);
 	if (!isnull)
 		*vector = PointerGetDatum(PG_DETOAST_DATUM_COPY(*vector));
 	FreeExecutorState(estate);

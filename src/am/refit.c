@@ -1,6 +1,6 @@
 /*
  * refit.c
- *	  Fitting an index afresh beside its readers and writers, and the refit() procedure.
+ *	  Fitting an index afresh beside its readers and writers, and clearing up after that.
  */
 #include "postgres.h"
 
@@ -8,33 +8,30 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/index.h"
-#include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
 #include "commands/progress.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
-#include "tcop/utility.h"
 #include "utils/backend_progress.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "am/am.h"
 #include "am/opened.h"
 #include "am/refit.h"
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/refit_board.h"
-#include "base/sqlcall.h"
 
-/* Followed by the OID of the index that it stands in for, or that has taken over from it. */
+/* Each is followed by a number.  A retired index has the OID of the one that took over. */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
 
-#define REFIT_LOCK ShareUpdateExclusiveLock
 #define GRACE_MS 100
 
 typedef struct Refit
@@ -46,19 +43,8 @@ typedef struct Refit
 	bool is_plain; /* it has no expression or predicate, and so reads no other table */
 } Refit;
 
-/* An index that was asked for, whose OID another refit may change before we have its lock. */
-typedef struct Wanted
-{
-	Oid heap;
-	Oid index;
-	Oid schema;
-	char *name;
-} Wanted;
-
 /* While the server has the access method build it. */
 static const Refit *building;
-
-PG_FUNCTION_INFO_V1(pushidx_refit);
 
 static Oid
 oid_in_name(const char *name, const char *prefix)
@@ -79,6 +65,23 @@ has_reserved_name(Oid index)
 							OidIsValid(oid_in_name(name, RETIRED_PREFIX)));
 }
 
+/* As it is stored: the relcache would fold its constants, and so run the owner's code. */
+static Node *
+predicate_of(Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Node *predicate;
+	Datum stored;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", index);
+	stored = SysCacheGetAttr(INDEXRELID, tuple, Anum_pg_index_indpred, &isnull);
+	predicate = isnull ? NULL : stringToNode(TextDatumGetCString(stored));
+	ReleaseSysCache(tuple);
+	return predicate;
+}
+
 static bool
 are_alike(Oid a, Oid b)
 {
@@ -87,27 +90,33 @@ are_alike(Oid a, Oid b)
 	/* An expression may be TOASTed. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	alike = get_index_column_opclass(a, 1) == get_index_column_opclass(b, 1) &&
-			strcmp(pg_get_indexdef_columns(a, false), pg_get_indexdef_columns(b, false)) == 0;
+			strcmp(pg_get_indexdef_columns(a, false), pg_get_indexdef_columns(b, false)) == 0 &&
+			equal(predicate_of(a), predicate_of(b));
 	PopActiveSnapshot();
 	return alike;
 }
 
 /*
  * A dump that ran beside a refit can have the index under its retired name, and no other.  So a
- * valid one counts only if the table has another like it.
+ * valid one counts only if the table has another that does its work.  And CREATE INDEX on a
+ * partitioned table attaches any index that fits, even a leftover, which is then the user's.
  */
 bool
 refit_is_leftover(Oid index)
 {
 	ListCell *cell;
 
-	if (!has_reserved_name(index))
+	if (!has_reserved_name(index) || get_rel_relispartition(index))
 		return false;
 	if (!get_index_isvalid(index))
 		return true;
 	foreach(cell, am_list_indexes(IndexGetRelation(index, false)))
-		if (!has_reserved_name(lfirst_oid(cell)) && are_alike(index, lfirst_oid(cell)))
+	{
+		Oid other = lfirst_oid(cell);
+
+		if (!has_reserved_name(other) && get_index_isvalid(other) && are_alike(index, other))
 			return true;
+	}
 	return false;
 }
 
@@ -186,16 +195,17 @@ outwait_snapshots(TransactionId limit, int phase)
 /*
  * A statement may have turned the index's name into an OID, and have yet to lock anything.  It has
  * a snapshot to wait for, but for a moment between parsing and running; so we let a moment pass.
+ * The snapshot that it runs with may be newer than the swap.
  */
 static void
-outwait_statements(TransactionId swap)
+outwait_statements(void)
 {
 	for (int slept = 0; slept < GRACE_MS; slept += 10)
 	{
 		pg_usleep(10 * 1000L);
 		CHECK_FOR_INTERRUPTS();
 	}
-	outwait_snapshots(swap, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+	outwait_snapshots(ReadNextTransactionId(), PROGRESS_CREATEIDX_PHASE_WAIT_4);
 }
 
 /* Nobody may have it open when its flags fall, or when it goes. */
@@ -249,6 +259,19 @@ build_stand_in(const Refit *refit)
 	PG_END_TRY();
 }
 
+/* An earlier stand-in may have become the user's, name and all. */
+static char *
+name_stand_in(Relation index)
+{
+	for (Oid number = RelationGetRelid(index);; number++)
+	{
+		char *name = psprintf(STAND_IN_PREFIX "%u", number);
+
+		if (!OidIsValid(get_relname_relid(name, RelationGetNamespace(index))))
+			return name;
+	}
+}
+
 static void
 create_stand_in(Refit *refit)
 {
@@ -267,7 +290,7 @@ create_stand_in(Refit *refit)
 	opened_become_owner(&opened);
 	refit->stand_in = index_concurrently_create_copy(opened.heap, refit->index,
 													 opened.index->rd_rel->reltablespace,
-													 psprintf(STAND_IN_PREFIX "%u", refit->index));
+													 name_stand_in(opened.index));
 	opened_end(opened);
 }
 
@@ -324,11 +347,10 @@ refit_index(Oid heap, Oid index)
 	begin_step();
 	index_concurrently_swap(refit.stand_in, index, psprintf(RETIRED_PREFIX "%u", refit.stand_in));
 	CacheInvalidateRelcacheByRelid(heap);
-	limit = GetTopTransactionId();
 	end_step();
 	fault_point("refit_swapped");
 
-	outwait_statements(limit);
+	outwait_statements();
 	drop_index(heap, index);
 
 	keep_locked(refit.stand_in, false);
@@ -337,8 +359,7 @@ refit_index(Oid heap, Oid index)
 	pgstat_progress_end_command();
 }
 
-/* No other session can be using it. */
-static void
+void
 refit_temporary(Oid heap, Oid index)
 {
 	Refit refit = {heap, index, index};
@@ -347,108 +368,4 @@ refit_temporary(Oid heap, Oid index)
 	refit.seed = side_open(rel, false)->space.seed;
 	index_close(rel, NoLock);
 	build_stand_in(&refit);
-}
-
-/* It locks the table before the index, as every command does. */
-static void
-require_refittable(Oid index)
-{
-	Oid heap = IndexGetRelation(index, true);
-	Relation rel;
-
-	if (!OidIsValid(heap))
-		opened_refuse(index, "Name an index made USING pushidx.");
-	opened_require_owner(index);
-	LockRelationOid(heap, AccessShareLock);
-	rel = index_open(index, AccessShareLock);
-	if (!am_owns_index(index))
-		opened_refuse(index, "Name an index made USING pushidx.");
-	if (RELATION_IS_OTHER_TEMP(rel) ||
-		(rel->rd_rel->relkind == RELKIND_INDEX && !OidIsValid(refit_successor(index)) &&
-		 (!rel->rd_index->indisvalid || refit_is_leftover(index))))
-		opened_refuse(index, "It is invalid, or another session's.");
-	index_close(rel, NoLock);
-}
-
-/* The index itself, or those of a partitioned one's partitions. */
-static List *
-list_wanted(Oid index)
-{
-	List *all = NIL;
-	ListCell *cell;
-
-	require_refittable(index);
-	foreach(cell, find_all_inheritors(index, NoLock, NULL))
-	{
-		Oid member = lfirst_oid(cell);
-		Wanted *wanted;
-
-		if (get_rel_relkind(member) != RELKIND_INDEX)
-			continue;
-		require_refittable(member);
-		if (OidIsValid(refit_successor(member)))
-			member = refit_successor(member);
-		wanted = palloc(sizeof(Wanted));
-		*wanted = (Wanted){IndexGetRelation(member, false), member, get_rel_namespace(member),
-						   get_rel_name(member)};
-		all = lappend(all, wanted);
-	}
-	return all;
-}
-
-/* We wait with no snapshot, which another refit of the table would wait for in turn. */
-static void
-refit_wanted(const Wanted *wanted)
-{
-	Oid index = wanted->index;
-
-	SPI_commit();
-	LockRelationOid(wanted->heap, REFIT_LOCK);
-	if (get_rel_name(index) == NULL || refit_is_leftover(index))
-		index = get_relname_relid(wanted->name, wanted->schema);
-	if (IndexGetRelation(index, true) != wanted->heap)
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
-						errmsg("index \"%s\" was dropped before its refit began", wanted->name)));
-	LockRelationOid(index, REFIT_LOCK);
-	require_refittable(index);
-
-	/* If we are stopped, a worker will clear up. */
-	PG_TRY();
-	{
-		refit_index(wanted->heap, index);
-	}
-	PG_CATCH();
-	{
-		refit_demand();
-		PG_RE_THROW();
-	}
-	PG_END_TRY();
-}
-
-Datum
-pushidx_refit(PG_FUNCTION_ARGS)
-{
-	bool is_atomic = fcinfo->context == NULL || castNode(CallContext, fcinfo->context)->atomic ||
-					 IsSubTransaction();
-	ListCell *cell;
-
-	arg_require(fcinfo, 0, "index");
-	PreventCommandIfReadOnly("pushidx.refit()");
-	SPI_connect_ext(is_atomic ? 0 : SPI_OPT_NONATOMIC);
-	foreach(cell, list_wanted(PG_GETARG_OID(0)))
-	{
-		const Wanted *wanted = lfirst(cell);
-
-		if (get_rel_persistence(wanted->index) == RELPERSISTENCE_TEMP)
-			refit_temporary(wanted->heap, wanted->index);
-		else if (!is_atomic)
-			refit_wanted(wanted);
-		else
-			ereport(ERROR,
-					(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-					 errmsg("pushidx.refit() cannot run inside a transaction block or a function"),
-					 errhint("It commits as it goes; CALL it as a statement by itself.")));
-	}
-	SPI_finish();
-	PG_RETURN_VOID();
 }

@@ -13,12 +13,17 @@
 
 #include "utils/relcache.h"
 
+#define REFIT_LOCK ShareUpdateExclusiveLock
+
 /*
- * These two commit several times.  The caller has ShareUpdateExclusiveLock on the table and the
+ * These two commit several times.  The caller has REFIT_LOCK on the table and the
  * index, has no snapshot, and is connected to SPI non-atomically.
  */
 extern void refit_index(Oid heap, Oid index);
 extern void refit_drop_leftover(Oid heap, Oid index);
+
+/* In place, as no other session can be using it. */
+extern void refit_temporary(Oid heap, Oid index);
 
 /* The caller has locked the table. */
 extern bool refit_is_leftover(Oid index);

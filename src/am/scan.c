@@ -11,6 +11,7 @@
 #include "access/relscan.h"
 #include "access/tableam.h"
 #include "pgstat.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -30,21 +31,33 @@ typedef struct ExactScan
 } ExactScan;
 
 /*
- * A concurrent build leaves out rows that are dead, and waits for the snapshots that could still
- * see them.  It cannot wait for those on a standby.
+ * A concurrent build leaves out rows that are dead, and a retired index stops getting new ones.
+ * The primary first waits for the transactions that would miss them, but cannot for a standby's.
  */
+static bool
+may_lack_rows(const SideIndex *side, Snapshot snapshot)
+{
+	Relation index = side->store.rel;
+
+	/* A transaction that needs no new lock would never hear that the index was retired. */
+	AcceptInvalidationMessages();
+
+	/* Is its last change of state one that the snapshot does not see? */
+	if (XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
+		return index->rd_index->indisvalid && side->store.meta.concurrent;
+	return !index->rd_index->indisready;
+}
+
 SideIndex *
 scan_open_side(Relation index, Snapshot snapshot)
 {
 	SideIndex *side = side_open(index, false);
 
-	if (side->store.meta.concurrent && IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery &&
-		XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
-		ereport(ERROR,
-				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				 errmsg("index \"%s\" was rebuilt after this transaction's snapshot was taken",
-						RelationGetRelationName(index)),
-				 errhint("Run the transaction again.")));
+	if (IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery && may_lack_rows(side, snapshot))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("index \"%s\" was rebuilt on the primary during this transaction",
+							   RelationGetRelationName(index)),
+						errhint("Run the transaction again.")));
 	return side;
 }
 

@@ -129,7 +129,7 @@ is_due(Oid heap, Relation index)
 	side = side_open(index, false);
 	if (drift_may_be_due(side))
 	{
-		if (!try_lock(heap, RelationGetRelid(index), ShareUpdateExclusiveLock))
+		if (!try_lock(heap, RelationGetRelid(index), REFIT_LOCK))
 			return false;
 		due = drift_is_due(side);
 	}
@@ -152,8 +152,8 @@ tend(Oid oid)
 		return;
 	index = index_open(oid, NoLock);
 	is_leftover = refit_is_leftover(oid);
-	has_work = !is_resting(index) &&
-			   (is_leftover ? try_lock(heap, oid, ShareUpdateExclusiveLock) : is_due(heap, index));
+	has_work =
+		!is_resting(index) && (is_leftover ? try_lock(heap, oid, REFIT_LOCK) : is_due(heap, index));
 
 	/* Another session's refit may have ended before we had the locks. */
 	has_work &= strcmp(name, RelationGetRelationName(index)) == 0;

@@ -209,6 +209,26 @@ def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby)
             reader.sql(statement)
 
 
+def test_a_standbys_transaction_does_not_go_on_with_a_retired_index(cdb, standby):
+    """It has all its locks, so nothing makes it hear that the index gets no more rows."""
+    writer = create(cdb, "exact", BASE[:50])
+    standby.catch_up()
+    reader, caller = enter(cdb, "exact", standby), enter(cdb, "exact")
+    reader.sql("SET enable_seqscan = off")
+    reader.sql(f"PREPARE nearest AS SELECT id FROM t ORDER BY {DISTANCE} LIMIT 1")
+    with fault(cdb.server, "pause_refit_dead"):
+        with fails("40001", "was rebuilt"), reader.conn.transaction():
+            for _ in range(2):
+                reader.sql("EXECUTE nearest")
+            call = cdb.threads.submit(caller.sql, "CALL pushidx.refit('t_v')")
+            until(lambda: cdb.sql("SELECT FROM pg_index WHERE NOT indislive"))
+            writer.insert(BASE[:1] + 0.5, [-1])
+            standby.catch_up()
+            assert reader.value("EXECUTE nearest") == -1
+        assert reader.value("EXECUTE nearest") == -1
+    call.result()
+
+
 def spoil(rng, kind, data):
     """Damage an index file at a byte that is in use, and return the block."""
     used = np.flatnonzero(np.frombuffer(data, "u1"))

@@ -176,6 +176,26 @@ def test_expressions_run_as_the_owner_and_restricted(rdb):
     assert identity(rdb) != before
 
 
+@pytest.mark.parametrize("body", ["plpgsql AS 'BEGIN RETURN array_append(v, 0::real); END'",
+                                  "sql AS 'SELECT array_append(v, 0::real)'"],
+                         ids=["called", "inlined"])
+def test_a_readers_search_path_does_not_reach_the_owners_code(vdb, body):
+    """Planning a query leaves the index's expression, with SQL functions inlined, in a cache."""
+    vdb.table(BASE[:20, :2])
+    vdb.sql(f"""CREATE FUNCTION padded(v real[]) RETURNS real[] IMMUTABLE LANGUAGE {body};
+                CREATE INDEX t_v ON t USING pushidx (padded(v)) WHERE padded(v) IS NOT NULL;
+                GRANT SELECT ON t TO alice; GRANT CREATE ON SCHEMA public TO alice""")
+    search = "SELECT * FROM pushidx.vector_candidates('t_v', '{1,2,3}'::real[], 5)"
+    truth = vdb.sql(search)
+    alice = vdb.connect()
+    alice.sql("""SET ROLE alice;
+                 CREATE FUNCTION array_append(real[], real) RETURNS real[] IMMUTABLE
+                     LANGUAGE plpgsql AS $$ BEGIN RAISE 'run as %', current_user; END $$""")
+    alice.sql("SELECT FROM t")
+    alice.verify()
+    assert alice.sql(search) == truth and alice.call("recall", "t_v") == 1
+
+
 def test_refits_at_once_take_turns(vdb):
     vdb.table(BASE[:1000])
     vdb.index("ivf")
@@ -183,6 +203,29 @@ def test_refits_at_once_take_turns(vdb):
     for call in calls:
         call.result()
     assert indexes(vdb) == [("t_v", True)]
+
+
+def test_a_statement_that_has_the_old_oid_is_waited_for(vdb):
+    """As when it is parsed before the swap, and gets its snapshot after."""
+    make_due(vdb)
+    query = f"""SELECT (pushidx.index_info({identity(vdb)}::oid)).drift
+                FROM pg_advisory_xact_lock(1)"""
+    caller, reader = vdb.connect(), vdb.connect()
+
+    def waits(session, event):
+        return vdb.sql("SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = %s",
+                       session.pid, event)
+
+    vdb.sql("SELECT pg_advisory_lock(1)")
+    with fault(vdb.server, "pause_refit_swapped"):
+        call = vdb.threads.submit(caller.sql, "CALL pushidx.refit('t_v')")
+        until(lambda: waits(caller, "PgSleep"))
+        drift = vdb.threads.submit(reader.value, query)
+        until(lambda: waits(reader, "advisory"))
+    until(lambda: call.done() or waits(caller, "virtualxid"))
+    vdb.sql("SELECT pg_advisory_unlock(1)")
+    assert drift.result() == 0
+    call.result()
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -203,6 +246,7 @@ def test_a_refit_comes_past_the_threshold_and_not_at_it(rdb, method):
     rdb.index(method, options="drift_threshold = 11, drift_scale_factor = 0.29")
     before = identity(rdb)
     rdb.insert(BASE[100:130], range(100, 130))
+    settle(rdb)  # a worker's snapshot would keep the rows from VACUUM
     rdb.sql("DELETE FROM t WHERE id < 10")
     rdb.sql("VACUUM t")
     settle(rdb)
@@ -335,6 +379,34 @@ def test_a_tables_only_index_is_not_taken_for_a_leftover(rdb):
                ALTER INDEX t_v RENAME TO pushidx_refit_old_1""")
     settle(rdb)
     assert indexes(rdb) == [("other", True), ("pushidx_refit_old_1", True)]
+
+
+def test_only_a_valid_twin_makes_a_valid_index_a_leftover(vdb):
+    vdb.table(BASE[:20])
+    vdb.sql("""CREATE INDEX pushidx_refit_old_1 ON t USING pushidx (v) WHERE id < 5;
+               CREATE INDEX pushidx_refit_old_2 ON t USING pushidx (v) WHERE id > 5;
+               CREATE INDEX pushidx_refit_old_3 ON t USING pushidx (v);
+               CREATE INDEX t_v ON t USING pushidx (v) WHERE id > 5;
+               CREATE INDEX broken ON t USING pushidx (v);
+               UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'broken'::regclass""")
+    vdb.sql("CALL pushidx.refit('t_v')")
+    assert [name for name, _ in indexes(vdb)] == [
+        "broken", "pushidx_refit_old_1", "pushidx_refit_old_3", "t_v"]
+
+
+def test_a_stand_in_that_a_partitioned_index_has_taken_is_kept(vdb):
+    """CREATE INDEX attaches any index of a partition that is like it, even an invalid one."""
+    vdb.tolerated.append("fault point")
+    vdb.table(BASE[:20])
+    vdb.sql("""CREATE TABLE p (LIKE t) PARTITION BY LIST (id);
+               ALTER TABLE p ATTACH PARTITION t DEFAULT; CREATE INDEX ON p USING pushidx (v)""")
+    with fault(vdb.server, "fail_refit_built"), fails("XX000", "fault point"):
+        vdb.sql("CALL pushidx.refit('t_v_idx')")
+    vdb.sql("CREATE INDEX second ON p USING pushidx (v)")
+    taken = vdb.value("SELECT relid::text FROM pg_partition_tree('second') WHERE isleaf")
+    vdb.sql(f"REINDEX INDEX {taken}")
+    vdb.sql("CALL pushidx.refit('t_v_idx')")
+    assert sorted(indexes(vdb)) == sorted([(taken, True), ("t_v_idx", True)])
 
 
 def test_a_failed_refit_shows_and_is_retried_and_holds_up_no_other(rdb):

@@ -223,6 +223,19 @@ def test_dump_and_restore(vdb, runs, tmp_path):
     vdb.sql("DROP DATABASE restored")
 
 
+def test_a_dump_by_another_role_has_its_own_states(vdb):
+    vdb.table(BASE[:10])
+    vdb.index("ivf")
+    export(vdb, "not_hers")
+    vdb.sql("ALTER TABLE t OWNER TO alice")
+    export(vdb, "her_own")
+    dump = subprocess.run([vdb.server.bin("pg_dump"), "--role=alice", "--enable-row-security",
+                           "--exclude-table-data=pushidx.durable_*", "postgres"],
+                          capture_output=True, text=True, env=vdb.server.environment())
+    assert (dump.returncode, dump.stderr) == (0, "")
+    assert "her_own\talice" in dump.stdout and "not_hers" not in dump.stdout
+
+
 def crc_table():
     table = np.arange(256, dtype="u4")
     for _ in range(8):
