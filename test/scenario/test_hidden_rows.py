@@ -130,6 +130,8 @@ def test_a_subquery_neither_meets_nor_betrays_a_hidden_row(db, source):
 
 def turncoat(db, body):
     """A filter whose helper behaves until Ann joins tenant 2, and then runs the body."""
+    # With a comment before each parenthesis, its calls are not seen and refused at once.
+    body = body.replace("(", "/**/(")
     db.sql(f"""CREATE FUNCTION turncoat() RETURNS int[] STABLE LANGUAGE plpgsql AS $f$ BEGIN
                    IF 2 IN ({MINE}) THEN {body}; END IF;
                    RETURN ARRAY({MINE});
