@@ -192,7 +192,8 @@ def run_approximate(cluster: Cluster, conn: Connection, scale: float, sample: fl
     for name, figure in figures.items():
         print(f"| {name} | {number(figure)} |")
     return [target("approximate: LATERAL join on pgvector / first fill",
-                   figures["LATERAL join on pgvector, s"] / figures["first fill, s"], "at least", 3),
+                   figures["LATERAL join on pgvector, s"] / figures["first fill, s"],
+                   "at least", 3),
             target("approximate: first fill / an insert",
                    1000 * figures["first fill, s"] / figures["an insert, ms"], "at least", 1000)]
 

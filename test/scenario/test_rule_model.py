@@ -42,7 +42,8 @@ class Rule(NamedTuple):
                                   row_number() OVER (PARTITION BY {src} ORDER BY {distance}, {dst})
                              FROM {self.src} src, {self.dst} dst
                             WHERE ({self.predicate or 'true'})
-                              AND ({self.src != self.dst} OR ROW({src})::text <> ROW({dst})::text)) pairs
+                              AND ({self.src != self.dst}
+                                   OR ROW({src})::text <> ROW({dst})::text)) pairs
              WHERE row_number <= {self.top_k or 'row_number'}"""))
 
     def check(self, db):

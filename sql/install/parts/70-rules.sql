@@ -96,7 +96,8 @@ SELECT r.channel,
                      JOIN pg_class x ON x.oid = i.indexrelid
                      JOIN pg_am a ON a.oid = x.relam
                     WHERE r.approximate AND a.amname = 'pushidx' AND i.indisvalid
-                      AND (i.indrelid = r.dst::oid OR pg_partition_root(i.indrelid::regclass) = r.dst)
+                      AND coalesce(pg_partition_root(i.indrelid::regclass)::oid, i.indrelid)
+                          IN (r.dst::oid, pg_partition_root(r.dst)::oid)
                     ORDER BY 1) AS files
   ) fits;
 COMMENT ON VIEW pushidx.rule_health IS 'internal: what the catalogs say about each rule';
@@ -202,7 +203,7 @@ BEGIN
         IF row_security_active(side) THEN
             RAISE EXCEPTION 'row-level security hides rows of table % from role %',
                 side, current_user USING ERRCODE = 'feature_not_supported',
-                HINT = 'Make the rule as a role that sees every row, and put policies on its table.';
+                HINT = 'Make the rule as a role that sees every row; its table can have policies.';
         END IF;
         ids := ids || pushidx.subscribe(side, channel => channel, initial => false, columns => '{}',
                                         split_on => pushidx.rule_columns(definition, side));

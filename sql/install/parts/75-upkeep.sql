@@ -127,7 +127,8 @@ DECLARE
           FROM pg_index i
           JOIN pg_opclass c ON c.oid = i.indclass[0]
           JOIN pg_am a ON a.oid = c.opcmethod
-         WHERE (i.indrelid = rule.dst OR pg_partition_root(i.indrelid) = rule.dst)
+         WHERE (i.indrelid = rule.dst
+                OR i.indrelid IN (SELECT relid FROM pg_partition_tree(rule.dst)))
            AND c.opcfamily IN (SELECT amopfamily FROM pg_amop WHERE amoppurpose = 'o'));
     searching boolean := approximate AND rule.dst_is_ordered;
     parts jsonb := jsonb_build_object(
@@ -175,7 +176,8 @@ BEGIN
             THEN '{all_of_dst} ORDER BY {distance} + 0, {dst_key} LIMIT {top_k}'
             -- Before PostgreSQL 17, these are not used if there is a second sort key.
             WHEN rule.dst_is_ordered AND 'pushidx' <> ALL (orderings)
-            THEN 'SELECT * FROM ({all_of_dst} ORDER BY distance FETCH FIRST {top_k} ROWS WITH TIES) d
+            THEN 'SELECT *
+                    FROM ({all_of_dst} ORDER BY distance FETCH FIRST {top_k} ROWS WITH TIES) d
                    ORDER BY distance, {dst_names} LIMIT {top_k}'
             ELSE '{all_of_dst} ORDER BY distance, {dst_key} LIMIT {top_k}' END),
         ('all_of_src',
@@ -195,13 +197,15 @@ BEGIN
                 SELECT keys.*, pair.tid
                   FROM (SELECT *, true AS wanted FROM fresh) keys
                   FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}
-                 WHERE (wanted IS NULL OR tid IS NULL OR keys.distance IS DISTINCT FROM pair.distance)
+                 WHERE (wanted IS NULL OR tid IS NULL
+                        OR keys.distance IS DISTINCT FROM pair.distance)
                    AND (SELECT count(*) FROM fresh) < $3),
             removed AS (
                 DELETE FROM ONLY {table}
                  WHERE ctid = ANY (ARRAY(SELECT tid FROM diff WHERE wanted IS NULL)) RETURNING 1),
             added AS (
-                INSERT INTO {table} ({names}) SELECT {names} FROM diff WHERE tid IS NULL RETURNING 1),
+                INSERT INTO {table} ({names})
+                SELECT {names} FROM diff WHERE tid IS NULL RETURNING 1),
             moved AS (
                 INSERT INTO {table} ({names})
                 SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL
