@@ -290,7 +290,7 @@ def test_upkeep_uses_the_indexes_that_are_advised(db, predicate, index):
     db.call("create_rule", "r", "t", "t", predicate)
     db.call("sync")
     before = scans()
-    db.sql("UPDATE t SET n = 7, tags = '{9}', p = '(1,1)', v = '{1,1,1}' WHERE id = 1")
+    db.sql("UPDATE t SET n = 11, tags = '{9}', p = '(1,1)', v = '{1,1,1}' WHERE id = 1")
     db.call("sync")
     assert db.notices == [] and status(db).pairs > 0
     assert scans() - before < 2000
