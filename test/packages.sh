@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|torture|bench|bench-vector|bench-guards|lint|arm ...
+# Usage: packages.sh demo|shell|test|torture|bench|bench-vector|bench-guards|bench-rules|lint|arm ...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -53,7 +53,7 @@ for target; do
         [ -n "${PG_CONFIG:-}" ] ||
             need postgresql-NN-wal2json test -f "$(pg_path pkglibdir)/wal2json.so"
         ;;
-    bench-vector)
+    bench-vector | bench-rules)
         need python3-numpy "$python" -c 'import numpy'
         need python3-venv "$python" -c 'import ensurepip'
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist

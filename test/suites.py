@@ -51,8 +51,9 @@ def installcheck(tests: list[Path], without: str, output: Path) -> Counter[str]:
 
 def scenarios(options: list[str], output: Path) -> Counter[str]:
     report = output / "scenario.xml"
+    # More workers than a small machine has cores, since scenarios spend much time waiting.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "test/scenario", "-q", "-n2", f"--junitxml={report}",
+        [sys.executable, "-m", "pytest", "test/scenario", "-q", "-n4", f"--junitxml={report}",
          *options],
         cwd=SOURCE, stdin=subprocess.DEVNULL,
         env=dict(os.environ, PG_CONFIG=pg_config_program(), PYTHONDONTWRITEBYTECODE="1"))

@@ -1,7 +1,7 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell test torture bench bench-vector bench-guards lint format
+STANDALONE = demo shell test torture bench bench-vector bench-guards bench-rules lint format
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -18,8 +18,9 @@ bench:
 	@$(run) $@ $(ARGS)
 	@$(if $(ARGS),,$(MAKE) -s -f $(here)Makefile bench-vector)
 
-bench-vector:
-	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && $(run) bench.vector $(ARGS)
+bench-vector bench-rules:
+	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && \
+		$(run) $(subst -,.,$@) $(ARGS)
 
 bench-guards:
 	@$(run) bench.searches $(ARGS)

@@ -71,6 +71,10 @@ spawn_connect(Oid database_oid)
 		if (GetConfigOption(overridden_settings[i][0], true, false) != NULL)
 			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
 							PGC_S_OVERRIDE);
+
+	/* A worker starts with no value for this, and so none to go back to after another's. */
+	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
+					PGC_USERSET, PGC_S_SESSION);
 	CommitTransactionCommand();
 
 	/* The server ignores a reload until a worker has set its own handler. */

@@ -308,7 +308,8 @@ def test_recall_returns_after_the_data_moves(rdb):
         with rdb.conn.transaction():
             rdb.sql("DELETE FROM t")
             rdb.insert(moved)
-        until(lambda: rdb.sql("VACUUM (TRUNCATE off) t") or rdb.info().vectors == 3000)
+        until(lambda: rdb.sql("VACUUM (TRUNCATE off, INDEX_CLEANUP on) t")
+              or rdb.info().vectors == 3000)
         _, stale_pages = measure()
         rdb.sql("ALTER INDEX t_v RESET (drift_threshold)")
         assert_refitted(rdb)
