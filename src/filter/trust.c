@@ -6,6 +6,7 @@
 
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
+#include "fmgr.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/fmgroids.h"
@@ -196,6 +197,35 @@ trust_json_output(Oid type)
 	return most;
 }
 
+/*
+ * A guard on "measure(x, constant) < limit" reads x alone.  Where it has to compute the measure,
+ * that takes a pass over the two values, and nobody hears of an error.  Only a superuser can
+ * declare a C function, so its symbol tells more than its name could.
+ */
+static bool
+is_measure(Oid function)
+{
+	static const char *const symbols[] = {"pushidx_cosine_distance",
+										  "pushidx_distance_km",
+										  "pushidx_jaccard",
+										  "pushidx_l2_distance",
+										  "pushidx_negative_inner_product",
+										  "cosine_distance",
+										  "l2_distance",
+										  "vector_negative_inner_product",
+										  "halfvec_cosine_distance",
+										  "halfvec_l2_distance",
+										  "halfvec_negative_inner_product"};
+	char *library;
+	char *symbol;
+
+	fmgr_symbol(function, &library, &symbol);
+	for (size_t i = 0; library != NULL && i < lengthof(symbols); i++)
+		if (strcmp(symbol, symbols[i]) == 0)
+			return true;
+	return false;
+}
+
 /* Neither an error nor the time that it takes can be made to depend on a guess at a value. */
 static bool
 is_indiscreet(Oid function, void *context)
@@ -210,16 +240,18 @@ is_indiscreet(Oid function, void *context)
 		case F_JSON_OBJECT_FIELD_TEXT:
 			return false;
 		default:
-			return trust_function(function, InvalidOid, false) != TRUST_SAFE;
+			return trust_function(function, InvalidOid, false) != TRUST_SAFE &&
+				   !is_measure(function);
 	}
 }
 
 static bool
 has_indiscreet_node(Node *node, void *context)
 {
-	if (node == NULL || IsA(node, Var) || IsA(node, Const))
+	if (node == NULL || IsA(node, Var) || IsA(node, Const) || IsA(node, CaseTestExpr))
 		return false;
-	if (!IsA(node, List) && !IsA(node, RelabelType) && !IsA(node, OpExpr) && !IsA(node, FuncExpr))
+	if (!IsA(node, List) && !IsA(node, RelabelType) && !IsA(node, ArrayCoerceExpr) &&
+		!IsA(node, OpExpr) && !IsA(node, FuncExpr))
 		return true;
 	return check_functions_in_node(node, is_indiscreet, NULL) ||
 		   expression_tree_walker(node, has_indiscreet_node, NULL);

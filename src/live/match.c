@@ -32,7 +32,10 @@ compute_keys(void *subject, void *arg)
 		reading_take(&shape->readings[version], shape->compiled, change->rows[version]);
 }
 
-/* It is part of their filters, and would hold up every later change as well. */
+/*
+ * It is part of their filters, and would hold up every later change as well.  But a policy may
+ * hide this row, so those under one are left to their filters, which run after it.
+ */
 static void
 end_shape(RoutedTable *table, RoutedShape *shape, Failure failure)
 {
@@ -42,7 +45,7 @@ end_shape(RoutedTable *table, RoutedShape *shape, Failure failure)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (list_member_ptr(template->shapes, shape))
+		if (template->spec->policy_offset == 0 && list_member_ptr(template->shapes, shape))
 			notice_end_all(routed_template_subscriptions(template), CAUSE_ERROR, failure.message);
 	}
 }
@@ -78,7 +81,7 @@ compute_shapes(Change *change)
 
 		if (trial->failure.timed_out)
 			end_shape(change->table, trial->subject, trial->failure);
-		else if (trial->failure.message != NULL)
+		if (trial->failure.message != NULL)
 			unanswered = lappend(unanswered, trial->subject);
 	}
 	return unanswered;

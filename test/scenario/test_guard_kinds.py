@@ -390,6 +390,23 @@ def test_guards_nest_under_a_policy(db):
     assert sub.news() == "add 1"
 
 
+def test_distances_and_cast_arrays_have_guards_under_a_policy(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, v real[], p point, tags varchar[]);
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; GRANT SELECT ON t TO alice;
+        CREATE POLICY odd ON t USING (id % 2 <> 0); SELECT pushidx.watch('t')""")
+    alice = db.connect("alice")
+    alice.oracle = alice
+    subs = [alice.live("t", filter, columns=[]) for filter in (
+        "v <=> '{1,0}' < 0.1", "v <-> '{1,0}' < 0.1", "-0.9 > v <#> '{1,0}'",
+        "pushidx.distance_km(p, '(0,0)') < 5", "pushidx.jaccard(tags, '{a}') >= 0.5",
+        "'a' = ANY (tags)")]
+    assert db.stats("t").scan == 0
+    db.sql("""INSERT INTO t VALUES (1, '{1,0}', '(0,0)', '{a}'), (2, '{1,0,0}', '(0,91)', '{a}'),
+                                   (3, '{0,1}', '(1,1)', '{b}'), (4, '{NULL,1}', NULL, NULL)""")
+    assert [sub.news() for sub in subs] == ["add 1"] * 6
+    assert db.value("SELECT pushidx.candidates(t) FROM t WHERE id = 3") == []
+
+
 def test_a_ladder_survives_a_new_enum_label_and_a_new_column_type(db):
     db.sql("""CREATE TYPE size AS ENUM ('s', 'l'); CREATE TABLE t (id int PRIMARY KEY, v size);
               SELECT pushidx.watch('t')""")

@@ -71,6 +71,16 @@ def test_a_guard_of_an_exempt_role_is_not_run_for_one_that_is_confined(db):
     assert "SECRET" in ending(his).detail and hers.news() == "add 5"
 
 
+def test_a_guard_that_is_slow_for_a_hidden_row_ends_nothing(db):
+    protect(db, CLAIMED)
+    sub = user(db, tenant=1).live("orders", "lower(upper(" * 50 + "status" + "))" * 50 + " = 'x'")
+    db.configure(filter_timeout="100ms")
+    db.sql("INSERT INTO orders VALUES (4, 2, repeat('é', 1000000)), (5, 1, 'X')")
+    assert sub.news() == "add 5"
+    db.sql("UPDATE orders SET tenant = 1 WHERE id = 4")
+    assert sub.news() == "end error"
+
+
 def test_a_cast_to_json_never_meets_a_hidden_row(db):
     db.sql("""CREATE TYPE mood AS ENUM ('calm', 'SECRET');
         CREATE FUNCTION spell(mood) RETURNS json IMMUTABLE LANGUAGE plpgsql
