@@ -298,6 +298,7 @@ pushidx_within_upper(PG_FUNCTION_ARGS)
 	return return_limit(fcinfo, 1);
 }
 
+/* A cast to real is one that an inlined function has left, and it rounds. */
 static Node *
 uncast(Node *operand)
 {
@@ -305,7 +306,7 @@ uncast(Node *operand)
 
 	if (IsA(cast, FuncExpr) && cast->funcformat == COERCE_IMPLICIT_CAST &&
 		cast->funcid < FirstUnpinnedObjectId && list_length(cast->args) == 1 &&
-		kind_of(cast->funcresulttype) <= KIND_FLOAT &&
+		kind_of(cast->funcresulttype) <= KIND_FLOAT && cast->funcresulttype != FLOAT4OID &&
 		kind_of(getBaseType(exprType(linitial(cast->args)))) <= KIND_FLOAT)
 		return linitial(cast->args);
 	return operand;
