@@ -215,7 +215,7 @@ cover_and(List *clauses, const Choice *choice)
 
 		if (cover != NULL && cover->terms == NIL)
 			return cover;
-		if (cover != NULL && is_simple_equality(cover))
+		if (cover != NULL && !choice->frugal && is_simple_equality(cover))
 			result = result != NULL ? multiply(result, cover) : cover;
 		else if (cover != NULL)
 			factors = add_factor(factors, cover);
@@ -229,7 +229,7 @@ cover_and(List *clauses, const Choice *choice)
 	}
 	list_sort(factors, compare_factors);
 
-	foreach(cell, list_truncate(factors, MAX_FACTORS))
+	foreach(cell, list_truncate(factors, choice->frugal ? 1 : MAX_FACTORS))
 	{
 		Cover *cover = ((Factor *) lfirst(cell))->cover;
 
@@ -267,13 +267,13 @@ cover_or(List *clauses, const Choice *choice)
 
 /* All the terms of one clause are on one part. */
 static bool
-is_on_column(const Cover *cover)
+is_on_basic_part(const Cover *cover)
 {
 	const Term *term = linitial(cover->terms);
 
 	if (term->nparts > 0)
-		return term->parts[0]->attnum != 0;
-	return (term->nchecks > 0 ? term->checks[0] : term->vector)->part->attnum != 0;
+		return part_is_basic(term->parts[0]);
+	return term->nchecks > 0 && part_is_basic(term->checks[0]->part);
 }
 
 Cover *
@@ -294,7 +294,7 @@ cover_clause(Node *clause, const Choice *choice)
 	for (size_t i = 0; cover == NULL && i < (choice->only_equalities ? 1 : lengthof(recognizers));
 		 i++)
 		cover = recognizers[i](clause, choice->table);
-	if (cover == NULL || cover->terms == NIL || choice->use_expressions || is_on_column(cover))
+	if (cover == NULL || cover->terms == NIL || !choice->frugal || is_on_basic_part(cover))
 		return cover;
 	return NULL;
 }

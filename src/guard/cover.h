@@ -10,7 +10,7 @@
 typedef struct Choice
 {
 	const TableInfo *table;
-	bool use_expressions;
+	bool frugal; /* must each term be on one basic part? */
 	bool only_equalities;
 } Choice;
 

@@ -95,7 +95,7 @@ make_part(const Call *call, Oid function)
 	return part_make(call->expr,
 					 (ShapePart){PART_ELEMENT,
 								 OidIsValid(function) ? function : own_hash_function(type),
-								 call->collation, type});
+								 call->collation, getBaseType(type)});
 }
 
 static Cover *

@@ -107,15 +107,16 @@ index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, O
 }
 
 Guard *
-guard_choose(Node *tree, const Template *template, const TableInfo *table, bool use_expressions)
+guard_choose(Node *tree, const Template *template, const TableInfo *table, bool use_rations)
 {
 	Guard *guard = palloc0(sizeof(Guard));
-	Choice choice = {table, use_expressions, .only_equalities = template->bind_on != 0};
+	Choice choice = {table, .frugal = !use_rations, .only_equalities = template->bind_on != 0};
 	Cover *cover = cover_clause(tree, &choice);
 
 	if (template->bind_on != 0)
 	{
-		index_bound_values(guard, cover, TupleDescAttr(table->desc, template->bind_on - 1),
+		index_bound_values(guard, use_rations ? cover : NULL,
+						   TupleDescAttr(table->desc, template->bind_on - 1),
 						   template->bind_operator);
 		return guard;
 	}

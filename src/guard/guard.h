@@ -34,14 +34,13 @@ typedef struct Guard
 
 /*
  * The tree is the template's, folded, before its constants were lifted.  Without
- * "use_expressions", only plain columns are considered, and no code but the server's and a
- * superuser's will see the rows.
+ * "use_rations", each AND goes by one clause on a column, so the guard index is sure to admit it.
  *
  * Call it without Database.lock, and soon before the guard is indexed: what others index in
  * between can make a range on a ladder wider than it need be.
  */
 extern Guard *guard_choose(Node *tree, const Template *template, const TableInfo *table,
-						   bool use_expressions);
+						   bool use_rations);
 
 static inline bool
 guard_is_scan(const Guard *guard)

@@ -9,11 +9,18 @@
 #include "guard/index.h"
 
 /*
- * Every shape is computed for every change.  Columns make few shapes, but a filter
- * like "price * $1 = 10" makes a new one each time, and would slow the whole table.
- * So each role may have only this many.
+ * Every shape is computed for every change.  A filter like "price * $1 = 10" makes a new one each
+ * time, and there is no end to the combinations of columns, collations and vectors' lengths.  So
+ * each role may bring only so many to a table.
  */
-#define MAX_EXPRESSION_SHAPES 100
+static const uint64 rations[NUM_RATIONS] = {
+	[RATION_NONE] = PG_UINT64_MAX, [RATION_COLUMNS] = 1000, [RATION_EXPRESSIONS] = 100};
+
+typedef struct SharedShape
+{
+	Interned interned;
+	Oid maker; /* whose ration it comes out of, whoever uses it later */
+} SharedShape;
 
 /* No allocation is at an odd address. */
 #define NESTED_MARK ((dsa_pointer) 1)
@@ -30,7 +37,7 @@ Size
 guard_index_bytes(const GuardIndex *index)
 {
 	return shared_map_bytes(&index->buckets) + shared_map_bytes(&index->split_keys) +
-		   shared_map_bytes(&index->expression_shapes) + intern_bytes(&index->shapes) +
+		   shared_map_bytes(&index->rations) + intern_bytes(&index->shapes) +
 		   shared_map_bytes(&index->nests) + index->nest_bytes + ladder_bytes(&index->ladders);
 }
 
@@ -64,21 +71,29 @@ guard_index_growth(const GuardIndex *index, const Guard *guard)
 	return bytes;
 }
 
+static uint64
+ration_key(Oid role, const Shape *shape)
+{
+	return (uint64) role * NUM_RATIONS + shape->ration;
+}
+
+/* Has the current user room for the guard's new shapes? */
 bool
 guard_index_admits(const GuardIndex *index, const Guard *guard)
 {
-	uint64 count = shared_map_get(&index->expression_shapes, GetUserId());
+	uint64 added[NUM_RATIONS] = {0};
 	ListCell *cell;
 
 	foreach(cell, guard->shapes)
 	{
 		const Shape *shape = lfirst(cell);
+		uint64 taken = shared_map_get(&index->rations, ration_key(GetUserId(), shape));
 
-		if (shape->has_expressions &&
-			!DsaPointerIsValid(intern_find(&index->shapes, shape, shape->size)))
-			count++;
+		if (!DsaPointerIsValid(intern_find(&index->shapes, shape, shape->size)) &&
+			taken + ++added[shape->ration] > rations[shape->ration])
+			return false;
 	}
-	return count <= MAX_EXPRESSION_SHAPES;
+	return true;
 }
 
 /* After this, that many insertions cannot fail. */
@@ -275,20 +290,26 @@ guard_index_search(const GuardIndex *index, dsa_pointer shape, const ShapeReadin
 dsa_pointer
 guard_index_acquire_shape(GuardIndex *index, const Shape *shape)
 {
-	dsa_pointer pointer = intern_acquire(&index->shapes, sizeof(Interned), shape, shape->size);
+	dsa_pointer pointer = intern_acquire(&index->shapes, sizeof(SharedShape), shape, shape->size);
+	SharedShape *shared = shmem_address(pointer);
 
-	if (shape->has_expressions && ((Interned *) shmem_address(pointer))->refcount == 1)
-		shared_map_count(&index->expression_shapes, shape->role, 1);
+	if (shared->interned.refcount == 1 && shape->ration != RATION_NONE)
+	{
+		shared->maker = GetUserId();
+		shared_map_count(&index->rations, ration_key(shared->maker, shape), 1);
+	}
 	return pointer;
 }
 
 void
-guard_index_release_shape(GuardIndex *index, dsa_pointer shape)
+guard_index_release_shape(GuardIndex *index, dsa_pointer pointer)
 {
-	if (guard_index_shape(shape)->has_expressions &&
-		((Interned *) shmem_address(shape))->refcount == 1)
-		shared_map_count(&index->expression_shapes, guard_index_shape(shape)->role, -1);
-	intern_release(&index->shapes, shape);
+	const SharedShape *shared = shmem_address(pointer);
+	const Shape *shape = guard_index_shape(pointer);
+
+	if (shared->interned.refcount == 1 && shape->ration != RATION_NONE)
+		shared_map_count(&index->rations, ration_key(shared->maker, shape), -1);
+	intern_release(&index->shapes, pointer);
 }
 
 /* Local copies of all the shapes. */

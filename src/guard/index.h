@@ -47,7 +47,7 @@ typedef struct GuardIndex
 	Ladders ladders;
 	SharedMap split_keys; /* attnum -> subscriptions that split on it */
 	InternTable shapes;
-	SharedMap expression_shapes; /* role -> how many it has */
+	SharedMap rations; /* role and Ration -> how many shapes it has brought */
 } GuardIndex;
 
 extern Size guard_index_bytes(const GuardIndex *index);
@@ -84,7 +84,7 @@ guard_index_next(const GuardMember *member)
 }
 
 extern dsa_pointer guard_index_acquire_shape(GuardIndex *index, const Shape *shape);
-extern void guard_index_release_shape(GuardIndex *index, dsa_pointer shape);
+extern void guard_index_release_shape(GuardIndex *index, dsa_pointer pointer);
 
 static inline const Shape *
 guard_index_shape(dsa_pointer shape)

@@ -62,6 +62,13 @@ part_trust(const ShapePart *part)
 	return trust;
 }
 
+bool
+part_is_basic(const ShapePart *part)
+{
+	return part->attnum != 0 && part->kind != PART_VECTOR &&
+		   (!OidIsValid(part->collation) || part->collation == exprCollation(part->expr));
+}
+
 static bool
 is_compiled(Oid function)
 {

@@ -38,6 +38,7 @@ shape_build(List *keyed, List *tested)
 	memset(&head, 0, sizeof(head));
 	head.nparts = list_length(parts);
 	head.nkeyed = list_length(keyed);
+	head.ration = list_length(tested) > 1 ? RATION_COLUMNS : RATION_NONE;
 	foreach(cell, tested)
 		add_to_layout(&head.layout, lfirst(cell));
 
@@ -49,7 +50,10 @@ shape_build(List *keyed, List *tested)
 		Trust trust = part_trust(&part);
 
 		head.trust = Max(head.trust, trust);
-		head.has_expressions |= part.attnum == 0;
+		if (part.attnum == 0)
+			head.ration = RATION_EXPRESSIONS;
+		else if (!part_is_basic(&part) || part.id != ((ShapePart *) linitial(parts))->id)
+			head.ration = Max(head.ration, RATION_COLUMNS);
 		part.expr = NULL;
 		appendBinaryStringInfo(&buffer, (const char *) &part, sizeof(part));
 	}
@@ -58,7 +62,7 @@ shape_build(List *keyed, List *tested)
 			append_string(&buffer, tree_to_text(((ShapePart *) lfirst(cell))->expr));
 
 	/* What no subscriber wrote is shared between roles; the rest is on its role's time. */
-	head.role = head.has_expressions ? GetUserId() : SANDBOX_NOBODY;
+	head.role = head.ration == RATION_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
 	if (head.trust == TRUST_PROCEDURAL)
 	{
 		head.search_path_offset = buffer.len;

@@ -17,13 +17,23 @@
 #include "guard/nest.h"
 #include "guard/part.h"
 
+/* Which of its role's limits a shape counts towards. */
+typedef enum Ration
+{
+	RATION_NONE, /* it has one basic part, as a key or a test or both */
+	RATION_COLUMNS,
+	RATION_EXPRESSIONS /* some part is more than a column */
+} Ration;
+
+#define NUM_RATIONS (RATION_EXPRESSIONS + 1)
+
 /* Flat, to be interned by its bytes.  The text of each expression follows the parts. */
 typedef struct Shape
 {
 	uint32 size;
 	Trust trust;
-	Oid role;				   /* that its expressions run as */
-	uint32 has_expressions;	   /* a boolean: is any part more than a column? */
+	Oid role; /* that its expressions run as */
+	Ration ration;
 	uint32 search_path_offset; /* zero unless it is procedural */
 	int32 nparts;
 	int32 nkeyed;
@@ -44,7 +54,7 @@ extern Persona shape_persona(const Shape *shape);
 static inline Oid
 shape_owner(const Shape *shape)
 {
-	return shape->has_expressions ? shape->role : InvalidOid;
+	return shape->ration == RATION_EXPRESSIONS ? shape->role : InvalidOid;
 }
 
 #endif /* PUSHIDX_SHAPE_H */

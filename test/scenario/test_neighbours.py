@@ -48,6 +48,29 @@ def test_guard_expressions_are_rationed_for_each_role(db):
     assert bob.column("SELECT guard FROM pushidx.subscriptions") == ["lower(status) = 'open'"]
 
 
+def test_shapes_on_columns_are_rationed_for_each_role(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, a int, word text, v real[]);
+              GRANT SELECT ON t TO alice, bob; SELECT pushidx.watch('t')""")
+    alice, bob = db.connect("alice"), db.connect("bob")
+
+    def guard(session, filter, **options):
+        sub = session.subscribe("t", filter, **options)
+        return session.value("SELECT guard FROM pushidx.subscriptions WHERE id = %s", sub.id)
+
+    ids = alice.column("""SELECT pushidx.subscribe('t', 'pushidx.similar(v, $1::real[], 0.5)',
+        ARRAY[array_fill(1, ARRAY[n])::text], initial => false) FROM generate_series(1, 1001) n""")
+    assert db.stats("t").scan == 1
+    both = "word = 'x' AND a > 1 AND a < 5"
+    assert guard(alice, both) == "word = 'x'"
+    assert guard(alice, both.replace("word", 'word COLLATE "C"')) == "a > 1 AND a < 5"
+    assert guard(alice, "a = 1", bind_on="word") == "word = ANY (bound)"
+    assert guard(bob, both) == guard(alice, both) == both
+    assert len(alice.value("SELECT pushidx.matches((1, 2, 'x', NULL)::t)")) == 3
+    alice.call("unsubscribe", ids[0])
+    db.call("sync")
+    assert guard(alice, "word = 'x' AND id > 1") == "word = 'x' AND id > 1"
+
+
 def test_a_hidden_cast_runs_as_the_subscriber(db):
     if db.server.version < 16:
         pytest.skip("JSON_ARRAY came in 16")
