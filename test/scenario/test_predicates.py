@@ -104,6 +104,14 @@ def test_overlap_follows_the_collation_and_not_an_index_under_another(db):
     assert indexed(db, query.format('COLLATE "und-x-icu"'), "words_index") == [(1,)]
 
 
+def test_within_keeps_a_cast_that_rounds(db):
+    db.sql("""CREATE FUNCTION same(x real) RETURNS real IMMUTABLE RETURN x;
+        CREATE TABLE t (id int PRIMARY KEY); SELECT pushidx.watch('t')""")
+    sub = db.live("t", "pushidx.within(same(id), 16777216, 0)")
+    db.sql("INSERT INTO t VALUES (16777217), (16777218)")
+    assert sub.news() == "add 16777217"
+
+
 def chord_km(a, b):
     """By way of the straight line through the Earth, which the extension does not use."""
     def unit(lon, lat):
