@@ -278,13 +278,19 @@ void
 guard_index_search(const GuardIndex *index, dsa_pointer shape, const ShapeReading *reading,
 				   MemberList *found)
 {
+	NestQueue queue = {0};
+
 	for (int i = 0; i < reading->nkeys; i++)
 	{
 		const KeyedNest *keyed = shmem_address(find_nest(index, shape, reading_key(reading, i)));
 
 		if (keyed != NULL)
-			nest_search(&keyed->nest, &guard_index_shape(shape)->layout, reading->probe, found);
+			nest_enqueue(&queue, keyed->nest);
 	}
+	if (queue.count == 0)
+		return;
+	nest_search(&queue, &guard_index_shape(shape)->layout, reading->probe, found);
+	pfree(queue.nests);
 }
 
 dsa_pointer

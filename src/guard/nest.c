@@ -13,6 +13,8 @@
 #define NODE_ENTRIES 32
 #define MIN_ENTRIES (NODE_ENTRIES / 4)
 
+#define PREFETCHED_NODES 4
+
 /* In a leaf, a sketch's head follows.  Elsewhere a NestNode does, whose least key this has. */
 typedef struct Entry
 {
@@ -349,72 +351,104 @@ append_member(MemberList *list, dsa_pointer member)
 	list->members[list->count++] = member;
 }
 
-/* The positions of the entries whose bounds admit the row.  A bound at a time needs no branches. */
+/* Narrow the selection by one bound.  With a constant kind, the loop has no branches. */
+static pg_attribute_always_inline int
+select_by_bound(BoundKind kind, const char *bounds, Size stride, const void *value,
+				uint32 *restrict selected, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		uint32 index = selected[i];
+
+		selected[kept] = index;
+		kept += bound_admits(kind, (const Bound *) (bounds + index * stride), value);
+	}
+	return kept;
+}
+
+/* The positions of the entries whose bounds admit the row. */
 static int
 select_entries(const Level *level, const char *entries, int count, const NestProbe *probe,
-			   uint8 selected[NODE_ENTRIES])
+			   uint32 selected[NODE_ENTRIES])
 {
-	for (int i = 0; i < count; i++)
+	Size stride = level->entry_size;
+
+	for (int i = 0; i < NODE_ENTRIES; i++)
 		selected[i] = i;
 	for (int b = 0; b < level->layout->nbounds; b++)
 	{
-		BoundKind kind = level->layout->kinds[b];
-		int kept = 0;
+		const char *bounds = (const char *) &((const Entry *) entries)->bounds[b];
+		const void *value = probe->values[b];
 
-		for (int i = 0; i < count; i++)
-		{
-			const Entry *entry = (const Entry *) (entries + selected[i] * level->entry_size);
-
-			selected[kept] = selected[i];
-			kept += bound_admits(kind, &entry->bounds[b], probe->values[b]);
-		}
-		count = kept;
+		if (level->layout->kinds[b] == BOUND_SPAN)
+			count = select_by_bound(BOUND_SPAN, bounds, stride, value, selected, count);
+		else if (level->layout->kinds[b] == BOUND_AREA)
+			count = select_by_bound(BOUND_AREA, bounds, stride, value, selected, count);
+		else if (level->height == 0) /* quorums have no useful summary */
+			count = select_by_bound(BOUND_QUORUM, bounds, stride, value, selected, count);
 	}
 	return count;
 }
 
-static void
-prefetch_node(const Level *level, const NestNode *node)
+void
+nest_enqueue(NestQueue *queue, Nest nest)
 {
-	const char *entries = shmem_address(node->entries);
+	if (queue->count == queue->capacity)
+	{
+		Size size = (queue->capacity = Max(queue->capacity * 2, 32)) * sizeof(Nest);
 
-	for (Size offset = 0; offset < Min(node->count * level->entry_size, BLCKSZ); offset += 64)
-		__builtin_prefetch(entries + offset);
+		queue->nests = queue->nests == NULL ? palloc(size) : repalloc_huge(queue->nests, size);
+	}
+	queue->nests[queue->count++] = nest;
 }
 
 static void
-search_node(const Level *level, const NestNode *node, const NestProbe *probe, MemberList *found)
+prefetch_root(Nest nest, const NestLayout *layout)
 {
-	const char *entries = shmem_address(node->entries);
-	const int8 *tails = (const int8 *) entries + node->capacity * level->entry_size;
-	uint8 selected[NODE_ENTRIES];
-	int count = select_entries(level, entries, node->count, probe, selected);
-	Level below = level->height > 0 ? level_below(level) : *level;
+	const char *entries = shmem_address(nest.root.entries);
+	Size size = Min(nest.root.count * level_at(layout, nest.height, NULL).entry_size, BLCKSZ);
+
+	for (Size offset = 0; offset < size; offset += 64)
+		__builtin_prefetch(entries + offset);
+}
+
+/* What lies below an inner entry is a nest too, and joins the queue. */
+static void
+search_root(Nest nest, const NestLayout *layout, const NestProbe *probe, NestQueue *queue,
+			MemberList *found)
+{
+	Level level = level_at(layout, nest.height, NULL);
+	const char *entries = shmem_address(nest.root.entries);
+	const int8 *tails = (const int8 *) entries + nest.root.capacity * level.entry_size;
+	uint32 selected[NODE_ENTRIES];
+	int count = select_entries(&level, entries, nest.root.count, probe, selected);
 
 	for (int i = 0; i < count; i++)
 	{
-		const char *entry = entries + selected[i] * level->entry_size;
-		const void *rest = entry + level->common_size;
+		const char *entry = entries + selected[i] * level.entry_size;
+		const void *rest = entry + level.common_size;
 
-		if (level->height > 0)
-		{
-			if (i + 1 < count)
-				prefetch_node(&below, child_at(level, node, selected[i + 1]));
-			search_node(&below, rest, probe, found);
-		}
+		if (nest.height > 0)
+			nest_enqueue(queue, (Nest){*(const NestNode *) rest, nest.height - 1});
 		else if (probe->sketch == NULL ||
-				 sketch_admits(&level->layout->sketch, rest, tails + selected[i] * level->tail_size,
+				 sketch_admits(&layout->sketch, rest, tails + selected[i] * level.tail_size,
 							   probe->sketch))
 			append_member(found, ((const Entry *) entry)->key.member);
 	}
 }
 
+/* Most of the time goes to waiting for memory.  Breadth first, the next few nodes are known. */
 void
-nest_search(const Nest *nest, const NestLayout *layout, const NestProbe *probe, MemberList *found)
+nest_search(NestQueue *queue, const NestLayout *layout, const NestProbe *probe, MemberList *found)
 {
-	Level level = level_at(layout, nest->height, NULL);
-
-	search_node(&level, &nest->root, probe, found);
+	for (Size next = 0, fetched = 0; next < queue->count; next++)
+	{
+		while (fetched < Min(queue->count, next + PREFETCHED_NODES))
+			prefetch_root(queue->nests[fetched++], layout);
+		search_root(queue->nests[next], layout, probe, queue, found);
+	}
 }
 
 Size

@@ -62,11 +62,13 @@ typedef struct MemberList
 	Size capacity;
 } MemberList;
 
-static inline bool
-nest_layout_is_empty(const NestLayout *layout)
+/* Likewise, of the nests of one layout that are to be searched. */
+typedef struct NestQueue
 {
-	return layout->nbounds == 0 && layout->sketch.dims == 0;
-}
+	Nest *nests;
+	Size count;
+	Size capacity;
+} NestQueue;
 
 /* Both keep *bytes up to date.  Insertion returns the entry's order, and removal its bounds. */
 extern uint64 nest_insert(Nest *nest, const NestLayout *layout, dsa_pointer member,
@@ -74,8 +76,10 @@ extern uint64 nest_insert(Nest *nest, const NestLayout *layout, dsa_pointer memb
 extern void nest_remove(Nest *nest, const NestLayout *layout, NestKey key, Bound *bounds,
 						Size *bytes);
 
-/* Append the members of the entries that admit the row. */
-extern void nest_search(const Nest *nest, const NestLayout *layout, const NestProbe *probe,
+extern void nest_enqueue(NestQueue *queue, Nest nest);
+
+/* Append the members of the entries that admit the row.  This uses up the queue. */
+extern void nest_search(NestQueue *queue, const NestLayout *layout, const NestProbe *probe,
 						MemberList *found);
 
 /* The most that an entry takes, on average. */

@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "lib/qunique.h"
+#include "port/pg_bitutils.h"
 
 #include "live/candidate.h"
 
@@ -129,28 +129,35 @@ candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer
 	candidates->sources++;
 }
 
-static int
-compare_candidates(const void *x, const void *y)
-{
-	const Candidate *a = x;
-	const Candidate *b = y;
-
-	if (a->sub != b->sub)
-		return (uintptr_t) a->sub < (uintptr_t) b->sub ? -1 : 1;
-	if (a->binding != b->binding)
-		return (uintptr_t) a->binding < (uintptr_t) b->binding ? -1 : 1;
-	return 0;
-}
-
 /* Nobody is twice in one bucket, but they can be in several. */
 void
 candidates_make_unique(Candidates *candidates)
 {
+	Candidate *items = candidates->items;
+	int kept = 0;
+	Size mask;
+	int *slots; /* a hash table of positions among the kept, counted from one */
+
 	if (candidates->sources <= 1 || candidates->count <= 1)
 		return;
-	qsort(candidates->items, candidates->count, sizeof(Candidate), compare_candidates);
-	candidates->count =
-		qunique(candidates->items, candidates->count, sizeof(Candidate), compare_candidates);
+	mask = pg_nextpower2_64((uint64) candidates->count * 4) - 1;
+	slots = palloc_extended((mask + 1) * sizeof(int), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	for (int i = 0; i < candidates->count; i++)
+	{
+		Candidate item = items[i];
+		Size slot = hash_mix((uintptr_t) item.sub + (uintptr_t) item.binding) & mask;
+
+		while (slots[slot] != 0 && (items[slots[slot] - 1].sub != item.sub ||
+									items[slots[slot] - 1].binding != item.binding))
+			slot = (slot + 1) & mask;
+		if (slots[slot] == 0)
+		{
+			items[kept++] = item;
+			slots[slot] = kept;
+		}
+	}
+	candidates->count = kept;
+	pfree(slots);
 }
 
 void
