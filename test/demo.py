@@ -10,6 +10,7 @@ from typing import Any
 
 from cluster import Cluster, Connection, run_program, value
 from pgbench import pgbench
+from rule_demo import follow_a_rule
 from staging import pg_config
 from vector_demo import search_vectors
 
@@ -182,6 +183,9 @@ def main() -> int:
             correct = follow_many_queries(cluster, writer, client)
         print(bold("\n3. Vector search\n"))
         correct &= search_vectors(writer, lambda statement: show("writer", writer, statement))
+        print(bold("\n4. A rule\n"))
+        with cluster.connect() as client:
+            correct &= follow_a_rule(writer, client, show, show_events)
     print("\nThe cluster is gone.  \"make shell\" gives you psql on a new one.")
     return 0 if correct else 1
 

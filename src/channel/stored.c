@@ -35,6 +35,7 @@ static const struct
 	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
 	[STORED_RENAMES] = {"durable_renames", NUM_RENAME_COLUMNS},
 	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
+	[STORED_RULES] = {"rule_records", NUM_RULE_COLUMNS},
 };
 
 bool
