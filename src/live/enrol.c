@@ -201,12 +201,12 @@ choose_guard_and_lock(Enrolment *enrolment)
 {
 	SubscriptionRequest *request = &enrolment->request;
 
-	for (bool use_expressions = true;; use_expressions = false)
+	for (bool use_rations = true;; use_rations = false)
 	{
 		LiveTable *table;
 
 		request->guard =
-			guard_choose(enrolment->guarded, request->template, enrolment->table, use_expressions);
+			guard_choose(enrolment->guarded, request->template, enrolment->table, use_rations);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		table = registry_find_table(request->template->relid);
 		if (table == NULL || guard_index_admits(&table->guards, request->guard))

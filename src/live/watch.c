@@ -153,9 +153,14 @@ Datum
 pushidx_watch(PG_FUNCTION_ARGS)
 {
 	const TableInfo *table;
+	LOCKMODE mode;
 
 	live_enter_decoding();
-	table = table_describe(lock_own_table(fcinfo, ShareUpdateExclusiveLock));
+	arg_require(fcinfo, 0, "tbl");
+
+	/* Setting the identity needs the strongest lock, and to upgrade to that invites deadlock. */
+	mode = watch_has(PG_GETARG_OID(0)) ? ShareUpdateExclusiveLock : AccessExclusiveLock;
+	table = table_describe(lock_own_table(fcinfo, mode));
 	problem_raise(table->problem);
 	if (call_internal("record_watch", table->relid))
 		report_cost(table);

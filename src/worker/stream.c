@@ -53,11 +53,15 @@ wait_for_transaction(TransactionId xid)
  * The visibility gate.  A commit record is written before its transaction is visible, and
  * under synchronous replication long before.  Routing it early would tell of a row that
  * nobody can read yet, and would let a cut pass a commit that its snapshot cannot see.
+ *
+ * One that has changed the catalog is visible a moment before it has told others' caches.
  */
 static void
-pass_gate(TransactionId xid, bool prepared)
+pass_gate(TransactionId xid, const xl_xact_parsed_commit *commit)
 {
-	if ((prepared || BackendXidGetPid(xid) != 0) && !fault_is_set("skip_gate"))
+	if ((TransactionIdIsValid(commit->twophase_xid) || commit->nmsgs > 0 ||
+		 BackendXidGetPid(xid) != 0) &&
+		!fault_is_set("skip_gate"))
 		wait_for_transaction(xid);
 }
 
@@ -102,7 +106,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 
 	if (commit->dbId == MyDatabaseId)
 	{
-		pass_gate(xid, TransactionIdIsValid(commit->twophase_xid));
+		pass_gate(xid, commit);
 		batch = batch_find(xid);
 	}
 	if (!routing)

@@ -278,6 +278,7 @@ def run_model(db, seed, faults=None, restarts=0):
     return comparisons
 
 
+@pytest.mark.torture
 @pytest.mark.parametrize("seed", range(30 if os.environ.get("PUSHIDX_TORTURE") else 1))
 @pytest.mark.parametrize("faults, restarts", [(None, 0), ("slow_cut", 0), (None, 3)])
 def test_subscribers_get_what_their_own_queries_return(db, seed, faults, restarts):

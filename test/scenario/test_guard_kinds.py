@@ -167,6 +167,7 @@ def check_against_sql(db, table, subs):
     return offered, sum(map(len, accepted.values()))
 
 
+@pytest.mark.torture
 @pytest.mark.parametrize("seed", range(60 if os.environ.get("PUSHIDX_TORTURE") else 2))
 def test_random_trees_against_plain_sql(db, seed):
     create_zoo(db)

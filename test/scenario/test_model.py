@@ -4,6 +4,7 @@ import pytest
 
 from client import Mismatch
 from model import SCHEMA, Client, History, Replay, Run, start_history, verify
+from outages import TORTURE
 
 
 def replay(db, history, sub, bindings):
@@ -33,7 +34,9 @@ def run_model(db, seed, faults=None, disturbances=("VACUUM (TRUNCATE off) items"
     return comparisons
 
 
-@pytest.mark.parametrize("seed, faults", [(1, None), (2, None), (3, "slow_cut"), (4, "slow_cut")])
+@pytest.mark.torture
+@pytest.mark.parametrize("seed, faults", [
+    (seed, "slow_cut" if seed % 2 == 0 else None) for seed in range(1, 21 if TORTURE else 3)])
 def test_folds_equal_their_queries_at_every_commit(db, seed, faults):
     assert run_model(db, seed, faults) > 1000
 

@@ -230,7 +230,7 @@ def test_a_dump_by_another_role_has_its_own_states(vdb):
     vdb.sql("ALTER TABLE t OWNER TO alice")
     export(vdb, "her_own")
     dump = subprocess.run([vdb.server.bin("pg_dump"), "--role=alice", "--enable-row-security",
-                           "--exclude-table-data=pushidx.durable_*", "postgres"],
+                           "--exclude-table-data=pushidx.(durable|rule)_*", "postgres"],
                           capture_output=True, text=True, env=vdb.server.environment())
     assert (dump.returncode, dump.stderr) == (0, "")
     assert "her_own\talice" in dump.stdout and "not_hers" not in dump.stdout
