@@ -163,6 +163,7 @@ static void
 start(Rule *rule)
 {
 	char *channel = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
+	List *channels;
 	Oid caller;
 	int restrictions;
 
@@ -178,7 +179,12 @@ start(Rule *rule)
 								CStringGetTextDatum(channel)}});
 	SetUserIdAndSecContext(caller, restrictions);
 
-	rule->channel = ((DurableChannel *) linitial(durable_list(0, channel)))->options.durable_id;
+	/* Planning its definition has run the owner's functions. */
+	if ((channels = durable_list(0, channel)) == NIL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("the channel of rule \"%s\" has been dropped", rule->name),
+						errhint("A rule's functions must not have side effects.")));
+	rule->channel = ((DurableChannel *) linitial(channels))->options.durable_id;
 	rule->seq = 0;
 	rule->stamp = rule->last_error = NULL;
 	rule_save(rule);

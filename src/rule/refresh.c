@@ -79,6 +79,8 @@ write_listed(Rule *rule, Portal cursor, RuleStatement statement, RuleDesk *desk,
 	int64 done = 0;
 	int64 pairs = 0;
 
+	/* The owner's functions can find it in pg_cursors, and must not close it. */
+	PinPortal(cursor);
 	for (int chunk = FIRST_CHUNK;;)
 	{
 		TimestampTz started_at = GetCurrentTimestamp();
@@ -109,6 +111,7 @@ write_listed(Rule *rule, Portal cursor, RuleStatement statement, RuleDesk *desk,
 		if (!TimestampDifferenceExceeds(started_at, GetCurrentTimestamp(), CHUNK_MS))
 			chunk = Min(chunk * 2, MAX_CHUNK);
 	}
+	UnpinPortal(cursor);
 	SPI_cursor_close(cursor);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
