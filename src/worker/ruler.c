@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/sequence.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/ipc.h"
@@ -113,14 +114,22 @@ try_pass(Rule rule)
 		ReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(context);
 	CurrentResourceOwner = owner;
+
+	/* The next rule may be another role's. */
+	LockReleaseSession(USER_LOCKMETHOD);
+	ResetSequenceCaches();
 	return error;
 }
 
+/* A procedural language can raise any SQLSTATE, and would raise it on every try. */
 static bool
 is_passing(const ErrorData *error)
 {
-	return desk->called_off || error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-		   ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
+	if (desk->called_off)
+		return true;
+	return strcmp(error->domain, PG_TEXTDOMAIN("postgres")) == 0 &&
+		   (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+			ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK);
 }
 
 static void
