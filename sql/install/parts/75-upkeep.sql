@@ -151,6 +151,7 @@ BEGIN
                        ('as_event', '{pair} AS {column}', ', '),
                        ('of_pair', 'pair.{pair}', ', '),
                        ('of_keys', 'keys.{pair}', ', '),
+                       ('excluded', 'excluded.{pair}', ', '),
                        ('is_keys', '@.{column} {=} keys.{pair}', ' AND '),
                        ('pair_is_keys', 'pair.{pair} {=} keys.{pair}', ' AND '))
                    w (word, template, glue)
@@ -191,14 +192,17 @@ BEGIN
                          FROM keys JOIN {dst} dst ON {dst_is_keys}, LATERAL ({in_src}) found'),
         ('names', '{src_names}, {dst_names}, distance'),
 
-        -- Given what is "fresh" and what is "held", write the difference.
+        -- Given what is "fresh" and what is "held", write the difference.  Equal keys can differ,
+        -- as 1.0 and 1.00 do.
         ('write', $$
             diff AS MATERIALIZED (
                 SELECT keys.*, pair.tid
                   FROM (SELECT *, true AS wanted FROM fresh) keys
                   FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}
                  WHERE (wanted IS NULL OR tid IS NULL
-                        OR keys.distance IS DISTINCT FROM pair.distance)
+                        OR keys.distance IS DISTINCT FROM pair.distance
+                        OR record_image_ne(ROW({src_of_keys}, {dst_of_keys}),
+                                           ROW({src_of_pair}, {dst_of_pair})))
                    AND (SELECT count(*) FROM fresh) < $3),
             removed AS (
                 DELETE FROM ONLY {table}
@@ -210,7 +214,7 @@ BEGIN
                 INSERT INTO {table} ({names})
                 SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL
                     ON CONFLICT ({src_names}, {dst_names})
-                    DO UPDATE SET distance = excluded.distance)
+                    DO UPDATE SET ({names}) = ({src_excluded}, {dst_excluded}, excluded.distance))
             SELECT (SELECT count(*) FROM fresh),
                    (SELECT count(*) FROM added) - (SELECT count(*) FROM removed)$$),
         ('held', 'SELECT pair.ctid AS tid, {src_of_pair}, {dst_of_pair}, pair.distance
