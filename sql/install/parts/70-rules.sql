@@ -52,6 +52,10 @@ SELECT r.channel,
             THEN 'its table has a new owner'
             WHEN t.relispartition OR t.relpersistence <> 'p'
             THEN 'its table has become a partition, or unlogged'
+            -- A write through a parent would not fire the trigger.
+            WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid)
+                 OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.oid)
+            THEN 'its table inherits from another, or another from it'
             WHEN EXISTS (SELECT attnum, attname, atttypid, atttypmod, attcollation
                            FROM pg_attribute WHERE attrelid = v.oid AND attnum > 0
                          EXCEPT
