@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from client import CANCELED, NO_SUCH_OBJECT, NOT_ALLOWED, UNSUPPORTED, fails, until
+from client import CANCELED, NO_SUCH_OBJECT, NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, fails, until
 
 PAIRS = [(1, 1), (2, 2), (3, 3)]
 
@@ -55,6 +55,7 @@ def status(session, rule="r"):
      "ALTER TABLE b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (id)"),
     ("ALTER TABLE r RENAME distance TO d", "columns", "ALTER TABLE r RENAME d TO distance"),
     ("ALTER TABLE r DISABLE TRIGGER pushidx_rule", "trigger", "SELECT"),
+    ("CREATE TABLE p (); ALTER TABLE r INHERIT p", "inherits", "ALTER TABLE r NO INHERIT p"),
     ("SELECT pushidx.drop_channel(name) FROM pushidx.channels", "channel", "SELECT"),
     ("SELECT pushidx.unsubscribe(max(id)) FROM pushidx.subscriptions", "subscriptions", "SELECT"),
 ])
@@ -135,6 +136,38 @@ def test_it_runs_as_its_owner_restricted(db, alice):
             FOR EACH ROW EXECUTE FUNCTION spy()""")
     alice.call("rebuild_rule", "r")
     assert len(pairs(alice)) == 4 and "deferred" in status(alice).last_error
+
+
+def on_insert(session, body):
+    """Have the worker run some PL/pgSQL in a rebuild of r that adds a pair."""
+    session.sql(f"""
+        CREATE FUNCTION hook() RETURNS trigger LANGUAGE plpgsql
+            AS $$ DECLARE c refcursor; BEGIN {body}; RETURN NULL; END $$;
+        CREATE TRIGGER hook AFTER INSERT ON r FOR EACH ROW EXECUTE FUNCTION hook();
+        INSERT INTO a VALUES (4, 1); SELECT pushidx.rebuild_rule('r')""")
+    session.call("sync", "10s")
+
+
+@pytest.mark.parametrize("body, reason", [
+    ("FOR c IN SELECT min(name) FROM pg_cursors LOOP CLOSE c; END LOOP", "pinned"),
+    ("RAISE serialization_failure", "serialization_failure")])
+def test_a_function_that_misbehaves_fails_its_rule(alice, body, reason):
+    on_insert(alice, body)
+    assert pairs(alice) == PAIRS and reason in status(alice).last_error
+
+
+def test_a_pass_leaves_no_lock_in_its_worker(alice):
+    on_insert(alice, "PERFORM pg_advisory_lock(7)")
+    assert len(pairs(alice)) == 4 and alice.value("SELECT pg_try_advisory_lock(7)")
+
+
+def test_a_function_cannot_drop_the_channel_of_a_new_rule(alice):
+    alice.sql("""CREATE FUNCTION sweep() RETURNS bool LANGUAGE sql
+                     AS 'SELECT pushidx.drop_channel(name) FROM pushidx.channels; SELECT true';
+                 CREATE FUNCTION folded() RETURNS bool IMMUTABLE LANGUAGE plpgsql
+                     AS 'BEGIN RETURN public.sweep(); END'""")
+    with fails(NOT_SET_UP, "channel"):
+        alice.call("create_rule", "s", "a", "b", "folded()")
 
 
 def test_privileges(db, alice):
@@ -265,6 +298,18 @@ def test_keys_are_compared_as_their_tables_compare_them(db):
         db.call("sync")
     assert db.sql('SELECT "src_Name", "dst_Name" FROM r ORDER BY 1') == [
         ("a", 'B"'), ('B"', "a"), ("c", "a")]
+
+
+@pytest.mark.parametrize("top_k", [None, 1])
+def test_a_key_that_changes_to_an_equal_one_is_followed(db, top_k):
+    db.sql("""CREATE TABLE t (id numeric PRIMARY KEY); INSERT INTO t VALUES (1.0), (2.0);
+              SELECT pushidx.watch('t')""")
+    db.call("create_rule", "r", "t", "t", top_k=top_k)
+    db.call("sync")
+    db.sql("UPDATE t SET id = 1.00 WHERE id = 1")
+    db.call("sync")
+    assert db.column("SELECT r::text FROM r ORDER BY src_id") == ["(1.00,2.0,)", "(2.0,1.00,)"]
+    assert status(db).pairs == 2
 
 
 @pytest.mark.parametrize("predicate, index", [
