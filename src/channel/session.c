@@ -222,8 +222,10 @@ session_open_to_subscribe(const char *name)
 		own_subscribers = list_append_unique_oid(own_subscribers, GetUserId());
 		MemoryContextSwitchTo(caller);
 	}
-	else if (!has_privs_of_role(GetUserId(), channel->owner) &&
-			 !has_privs_of_role(GetSessionUserId(), channel->owner))
+
+	/* Code that a session runs on another's behalf, as maintenance does, is not the session's. */
+	if (channel != own_channel && !has_privs_of_role(GetUserId(), channel->owner) &&
+		(InSecurityRestrictedOperation() || !has_privs_of_role(GetSessionUserId(), channel->owner)))
 		session_refuse_access(name);
 	return channel;
 }
