@@ -65,19 +65,11 @@ leave_desk(int code, Datum arg)
 static void
 set_up(void)
 {
-	MemoryContext caller = CurrentMemoryContext;
-
 	desk = &database->desks[spawn_task() - JOB_RULES];
 	before_shmem_exit(leave_desk, 0);
 	slow_timer = RegisterTimeout(USER_TIMEOUT, report_slow);
 	pqsignal(SIGINT, cancel_pass);
 
-	/* A worker starts with no value for this, and so none to go back to after a pass. */
-	StartTransactionCommand();
-	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
-					PGC_USERSET, PGC_S_SESSION);
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION);
 
 	/* Statements are planned once and run often, but would be compiled each time. */
