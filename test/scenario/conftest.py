@@ -19,6 +19,7 @@ SETTINGS = {
     "log_line_prefix": "%m [%p] <%b> %e ",
     "logical_decoding_work_mem": "1MB",
     "timezone": "UTC",
+    "wal_init_zero": "off",
     # A session that turns synchronous_commit on now waits between its commit record and
     # becoming visible, until it is cancelled.
     "synchronous_standby_names": "nobody",

@@ -3,8 +3,8 @@
 import pytest
 
 from client import NOT_ALLOWED, fails
-from outages import (after_reset, await_pause, crash, dump_and_restore, insert, live, pause,
-                     since_reset, subscribe)
+from outages import (TORTURE, after_reset, await_pause, crash, dump_and_restore, insert, live,
+                     pause, since_reset, subscribe)
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -73,7 +73,8 @@ LOSSES = {
 }
 
 
-@points
+@pytest.mark.torture
+@pytest.mark.parametrize("point", ["decoder", "applier"] if TORTURE else ["decoder"])
 @pytest.mark.parametrize("regained", [False, True], ids=["lost", "lost and regained"])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_replay_shows_nothing_written_while_access_was_lost(db, point, loss, regained):

@@ -3,9 +3,9 @@
 import pytest
 
 from client import BAD_ARGUMENT, NO_SUCH_OBJECT, describe, fails, until
-from outages import (ROWS, adds, after_reset, await_pause, crash, dump_and_restore, insert, live,
-                     pause, reconnect, restart, since_reset, stored_tables, subscribe, take_over,
-                     worker)
+from outages import (ROWS, TORTURE, adds, after_reset, await_pause, crash, dump_and_restore,
+                     insert, live, pause, reconnect, restart, since_reset, stored_tables, subscribe,
+                     take_over, worker)
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -287,7 +287,8 @@ def test_a_text_that_has_come_to_mean_something_else_is_reset_or_ended(db, outag
         assert [since_reset(sub).split()[0] for sub in subs] == ["end"] * 3
 
 
-@pytest.mark.parametrize("point", ["decoder", "applier"])
+@pytest.mark.torture
+@pytest.mark.parametrize("point", ["decoder", "applier"] if TORTURE else ["decoder"])
 @pytest.mark.parametrize("ddl, last", [
     ("TRUNCATE orders", "reset"), ("ALTER TABLE orders ADD x int DEFAULT 1", "reset"),
     ("ALTER TABLE orders ALTER status TYPE text USING 'new'", "reset"),
