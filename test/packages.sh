@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh demo|shell|test|torture|bench|bench-vector|bench-guards|bench-rules|lint|arm ...
+# Usage: packages.sh TARGET...
 #
 # Makes sure that the machine has what these make targets need.  On Debian and its derivatives it
 # says what is missing and installs it; elsewhere it only says.
@@ -42,12 +42,30 @@ fi
 
 for target; do
     case $target in
-    test | torture)
+    test* | torture)
         need pgbouncer env PATH="$PATH:/usr/sbin" pgbouncer --version
         need python3-numpy "$python" -c 'import numpy'
         need python3-pytest "$python" -c 'import pytest'
         need python3-pytest-timeout "$python" -c 'import pytest_timeout'
         need python3-pytest-xdist "$python" -c 'import xdist'
+        ;;
+    esac
+    case $target in
+    web | test-examples)
+        need python3-aiohttp "$python" -c 'import aiohttp'
+        ;;
+    esac
+    case $target in
+    test-examples)
+        need chromium command -v chromium
+        need chromium-driver command -v chromedriver
+        need python3-selenium "$python" -c 'import selenium'
+        need python3-asyncpg "$python" -c 'import asyncpg'
+        need python3-venv "$python" -c 'import ensurepip'
+        need nodejs command -v node
+        need node-pg test -d /usr/share/nodejs/pg
+        need default-jdk-headless command -v javac
+        need libpostgresql-jdbc-java test -f /usr/share/java/postgresql.jar
         ;;
     bench)
         [ -n "${PG_CONFIG:-}" ] ||

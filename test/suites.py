@@ -15,6 +15,8 @@ from cluster import Cluster, run_program
 from staging import SOURCE, pg_config, pg_config_program, stage_directory
 
 SUITES = ("regress", "isolation", "scenario")
+# Folders of test/scenario that need more than a server, and run only when they are named.
+EXTRA_SUITES = ("examples", "packages")
 INSTALLCHECK_SECONDS = 240
 
 # How pg_regress reports a pass: up to PostgreSQL 15, and since.
@@ -49,12 +51,11 @@ def installcheck(tests: list[Path], without: str, output: Path) -> Counter[str]:
                    failed=max(len(tests) - passed, int(done.returncode != 0 or bool(crashes))))
 
 
-def scenarios(options: list[str], output: Path) -> Counter[str]:
-    report = output / "scenario.xml"
+def scenarios(folder: Path, options: list[str], output: Path) -> Counter[str]:
+    report = output / f"{folder.name}.xml"
     # More workers than a small machine has cores, since scenarios spend much time waiting.
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "test/scenario", "-q", "-n4", f"--junitxml={report}",
-         *options],
+        [sys.executable, "-m", "pytest", folder, "-q", "-n4", f"--junitxml={report}", *options],
         cwd=SOURCE, stdin=subprocess.DEVNULL,
         env=dict(os.environ, PG_CONFIG=pg_config_program(), PYTHONDONTWRITEBYTECODE="1"))
 
@@ -76,13 +77,15 @@ def run_suite(suite: str, pytest_options: list[str], output: Path) -> Counter[st
     if suite == "isolation":
         specs = list(SOURCE.glob("test/isolation/specs/*.spec"))
         return installcheck(specs, "REGRESS", output / suite)
-    return scenarios(pytest_options, output)
+    folder = Path("test/scenario", suite if suite in EXTRA_SUITES else "")
+    return scenarios(folder, pytest_options, output)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make test ARGS=", allow_abbrev=False,
                                      epilog="Other options go to pytest.")
-    parser.add_argument("--only", choices=SUITES, action="append", help="run just this suite")
+    parser.add_argument("--only", choices=SUITES + EXTRA_SUITES, action="append",
+                        help="run just this suite")
     args, pytest_options = parser.parse_known_args()
 
     # Stage now, so that every suite and every pytest worker runs the same build.

@@ -1,7 +1,8 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell test torture bench bench-vector bench-guards bench-rules lint format
+STANDALONE = demo shell web test test-examples test-packages torture \
+	bench bench-vector bench-guards bench-rules lint format
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -10,7 +11,7 @@ export PYTHON3
 
 run = $(here)test/packages.sh $@ && PYTHONPATH=$(here)test exec $(PYTHON3) -B -u -m
 
-demo shell:
+demo shell web:
 	@$(run) $@ $(ARGS)
 
 # The two benchmarks take different options.
@@ -27,6 +28,9 @@ bench-guards:
 
 test:
 	@$(run) suites $(ARGS)
+
+test-examples test-packages:
+	@$(run) suites --only $(@:test-%=%) $(ARGS)
 
 torture:
 	@export PUSHIDX_TORTURE=1 && $(run) suites --only scenario -m torture $(ARGS)
