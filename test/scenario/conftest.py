@@ -25,6 +25,8 @@ SETTINGS = {
     "synchronous_standby_names": "nobody",
     "synchronous_commit": "local",
 }
+# Copying a database that has the extension costs a quarter of creating it in each.
+READY_MADE = "TEMPLATE ready_made STRATEGY file_copy"
 ROLES = "alice", "bob", "staff"
 TROUBLE = re.compile(r"""
     terminated\ by\ signal | TRAP: | PANIC: | \ XX00\d\ (ERROR|FATAL):
@@ -37,13 +39,14 @@ numbers = itertools.count()
 class Database(Session):
     """A superuser's session in a new database, and the means to disturb the server around it."""
 
-    def __init__(self, server, options=""):
+    def __init__(self, server, options):
         self.server, self.name = server, f"test_{next(numbers)}"
         self.sessions, self.changed, self.tolerated = [], set(), []
         self.threads = ThreadPoolExecutor(16)
         self.outside(f"CREATE DATABASE {self.name} {options}")
         self.reconnect()
-        self.sql("CREATE EXTENSION pushidx")
+        if options != READY_MADE:
+            self.sql("CREATE EXTENSION pushidx")
         self.oid = self.value("SELECT oid FROM pg_database WHERE datname = current_database()")
 
     def open(self, user="postgres", dbname=None):
@@ -177,6 +180,8 @@ def server():
     with Cluster(SETTINGS) as cluster:
         with cluster.connect() as conn:
             conn.execute("CREATE EXTENSION pushidx")
+        with cluster.connect("template1") as conn:
+            conn.execute("CREATE DATABASE ready_made TEMPLATE postgres ALLOW_CONNECTIONS false")
         yield cluster
 
 
@@ -190,7 +195,7 @@ def db(server, request):
     with server.connect() as conn:
         conn.execute("".join(f"DROP ROLE IF EXISTS {r}; CREATE ROLE {r} LOGIN;" for r in ROLES))
         before = conn.execute(held).fetchall()
-    with database(server, getattr(request, "param", "")) as db:
+    with database(server, getattr(request, "param", READY_MADE)) as db:
         yield db
     with suppress(TimeoutError):
         until(lambda: db.outside(held) == before, timeout=10)
