@@ -51,8 +51,9 @@ def gateway(dsn: str, *options: str, **popen: Any) -> Iterator[tuple[subprocess.
                 process.kill()
 
 
-def colleagues(conn: Connection) -> Iterator[None]:
+def colleagues(conn: Connection, rng: random.Random) -> Iterator[None]:
     """Make one change at each step, to any ticket but those that a visitor has opened."""
+    conn.execute("SELECT setseed(%s)", [rng.random()])
     last_sample = value(conn, "SELECT max(id) FROM tickets")
     for team, title, body in itertools.cycle(ARRIVALS):
         with conn.transaction():
@@ -65,7 +66,7 @@ def colleagues(conn: Connection) -> Iterator[None]:
                                 SELECT id FROM tickets WHERE status <> %(status)s
                                 AND (id <= %(last)s OR author = 'support')
                                 ORDER BY random() LIMIT 1)""",
-                         {"status": random.choice(["open", "active", "done"]), "last": last_sample})
+                         {"status": rng.choice(["open", "active", "done"]), "last": last_sample})
             yield
 
 
@@ -76,7 +77,7 @@ def main() -> int:
         with gateway(cluster.dsn(user="web_gateway"), "--demo", *sys.argv[1:]) as (process, url):
             print(f"\n    {url}\n\nTo be a second person, open it in a private window too.\n"
                   f"To write by hand: {cluster.bin('psql')} '{cluster.dsn()}'")
-            for _ in colleagues(conn):
+            for _ in colleagues(conn, random.Random()):
                 time.sleep(2)
                 if process.poll() is not None:
                     break

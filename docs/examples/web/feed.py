@@ -45,7 +45,7 @@ class Feed:
         if stream is None or (stream.session, stream.query) != (session, query):
             return None
         with suppress(ValueError):
-            if stream.reaches(int(number)):
+            if stream.continues_from(int(number)):
                 return stream, int(number)
         self._discard(stream)
         return None

@@ -44,7 +44,7 @@ SIMILAR = """
     SELECT id::text, team, title, status, 1 - distance AS similarity
     FROM (SELECT *, embedding <=> (SELECT embedding FROM tickets WHERE id = %(id)s) AS distance
           FROM tickets WHERE id <> %(id)s ORDER BY distance LIMIT 4) nearest
-    WHERE distance < 0.8 ORDER BY distance"""
+    WHERE distance < 0.75 ORDER BY distance"""
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 

@@ -11,7 +11,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,11 +93,11 @@ class Stream:
             self._forgotten += 1
         if self._browser:
             self._browser.wake.set()
-            if not self.reaches(self._browser.position):
+            if self._browser.position < self._forgotten:
                 self.hang_up()  # too slow; when it calls again it gets a new stream
 
-    def reaches(self, position: int) -> bool:
-        return self._forgotten <= position <= self._count
+    def continues_from(self, position: int) -> bool:
+        return self._forgotten <= position <= (self._count - 1 if self.ended else self._count)
 
     @contextmanager
     def attach(self, transport: asyncio.Transport, position: int) -> Iterator[Browser]:
@@ -129,8 +129,9 @@ class Stream:
                 if self.ended:
                     break
                 browser.wake.clear()
-                with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(browser.wake.wait(), HEARTBEAT_SECONDS)
+                alarm = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, browser.wake.set)
+                await browser.wake.wait()
+                alarm.cancel()
 
     @property
     def _count(self) -> int:

@@ -79,6 +79,7 @@ class Reader:
     def __init__(self, desk, cookie, **filter):
         self.desk, self.cookie, self.filter = desk, cookie, filter
         self.rows, self.state, self.last_id = {}, None, None
+        self.teams = set()  # of all the rows that it was ever sent
         self.open()
 
     def open(self):
@@ -123,9 +124,11 @@ class Reader:
         if op in ("add", "edit", "remove"):
             id = event["key"]["id"]
             require((id in self.rows) == (op != "add"), "gap or duplicate", event)
-            self.rows[id] = event.get("new")
             if op == "remove":
                 del self.rows[id]
+            else:
+                self.rows[id] = event["new"]
+                self.teams.add(event["new"]["team"])
         else:
             self.state = op
             if op == "reset":

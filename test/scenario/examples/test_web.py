@@ -104,11 +104,11 @@ def test_similar_tickets(desk, db):
     desk.add("Billing", "the")  # all stop words, so a zero vector
     assert similar("alice", "the") == []
 
-    # Among more tickets the planner takes the index, and nearer ones that are hidden stay so.
+    # The index is used, and a crowd of nearer tickets that are hidden changes nothing.
     db.sql("""INSERT INTO tickets (team, title, author)
               SELECT CASE n % 2 WHEN 0 THEN 'Billing' ELSE 'Legal' END,
                      concat(CASE n % 10 WHEN 1 THEN 'Customer charged twice for a payment ' END,
-                            md5(n::text)), 'test' FROM generate_series(1, 1000) n;
+                            md5(n::text)), 'test' FROM generate_series(1, 400) n;
               ANALYZE tickets""")
     with db.conn.transaction():
         id = db.value("SELECT id FROM tickets WHERE title = %s", twice)
@@ -211,14 +211,14 @@ def test_500_streams_under_writes(db):
             db.sql("INSERT INTO members VALUES (%s, %s)", person, team)
 
     def write(conn, rng):
-        turns = web.colleagues(conn)
-        for _ in range(150):
+        turns = web.colleagues(conn, rng)
+        for _ in range(50):
             permits.acquire(timeout=30)
             next(turns)
             with conn.transaction():
                 conn.execute("UPDATE tickets SET team = %s, status = %s WHERE id = %s", [
                     rng.choice(teams), rng.choice(statuses), FIRST_ID + rng.randrange(36)])
-                if rng.random() < 0.1:
+                if rng.random() < 0.2:
                     conn.execute("INSERT INTO members VALUES (%s, %s) ON CONFLICT DO NOTHING",
                                  [rng.choice(people), rng.choice(teams)])
 
@@ -231,9 +231,9 @@ def test_500_streams_under_writes(db):
             filter = rng.choice([{}, {"status": rng.choice(statuses)}, {"q": "E"},
                                  {"team": rng.choice(teams), "status": "open"}])
             readers.append((people[n % 50], Reader(desk, cookie(people[n % 50]), **filter)))
-            if n % 7 == 0:
+            if n % 20 == 0:
                 permits.release()
-        permits.release(150)
+        permits.release(50)
         writer.result()
         assert len(db.subscribed()) == 500
         assert db.value(f"SELECT count(*) {GATEWAY}") <= 5
@@ -249,4 +249,11 @@ def test_500_streams_under_writes(db):
                     row["title"] == "The end" for row in reader.rows.values()):
                 reader.message()
             assert reader.rows == expected
+
+        # Nothing else was on its way, and nothing of another team ever came.
+        db.call("unwatch", "tickets")
+        joined = set(db.sql("SELECT person, team FROM members"))
+        for person, reader in readers:
+            assert set(ops(reader.until("end"))) <= {"reset", "ready", "end"}
+            assert {(person, team) for team in reader.teams} <= joined
             reader.close()

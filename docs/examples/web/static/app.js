@@ -56,7 +56,8 @@ async function start() {
 async function checkTeams() {
   const session = await api("GET", "session").catch(() => null);
   const shown = [...add.team.options].map((option) => option.value);
-  if (session && JSON.stringify(session.teams) !== JSON.stringify(shown)) start();
+  if (!session) return;
+  if (session.person !== person || JSON.stringify(session.teams) !== JSON.stringify(shown)) start();
 }
 
 function retry() {
