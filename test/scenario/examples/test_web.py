@@ -160,7 +160,7 @@ def test_streams_end_and_leave_nothing(db):
     install(db)
     with running(db, "--linger", "0.2") as desk:
         staying, leaving, signing_out = (live(desk, "alice") for _ in range(3))
-        expiring = Reader(desk, cookie("bob", seconds=2))
+        expiring = Reader(desk, cookie("bob", seconds=3))
         leaving.close()
         desk.request("DELETE", "/api/session", signing_out.cookie)
         assert signing_out.until("end")[-1]["cause"] == "signed_out"

@@ -138,7 +138,7 @@ def test_two_people(db, driver):
     with closing(Relay()) as relay:
         # Two host names give one browser two jars of cookies.
         urls = [f"http://{host}:{relay.port}" for host in ("127.0.0.1", "localhost")]
-        with running(db, "--demo", *(f"--origin={url}" for url in urls)) as desk:
+        with running(db, "--demo", "--linger=180", *(f"--origin={url}" for url in urls)) as desk:
             relay.start(desk.port)
             alice, bob = Page(driver, desk, urls[0], "alice"), Page(driver, desk, urls[1], "bob")
             assert set(alice.texts("#tickets .team")) == {"Billing", "Platform"}
@@ -267,6 +267,7 @@ def losing_access(db, alice, bob):
     until(lambda: "Billing" not in alice.driver.page_source)
     assert "charged" not in alice.driver.page_source
 
+    until(lambda: not any(bob.each("#tickets li", "e.getAnimations().length")))  # highlights fade
     bob.find("#sign-out").click()
     until(bob.find("#welcome").is_displayed)
     assert bob.texts("#tickets li") == []

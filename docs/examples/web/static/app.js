@@ -134,7 +134,7 @@ function reconcile(list, template, rows, fill) {
   }
   let next = list.firstElementChild;
   for (const row of rows) {
-    const item = items.get(row.id) ?? template.content.firstElementChild.cloneNode(true);
+    const item = items.get(row.id) ?? document.importNode(template.content.firstElementChild, true);
     item.dataset.id = row.id;
     $(".title", item).textContent = row.title;
     $(".status", item).textContent = $(".status", item).dataset.status = row.status;
