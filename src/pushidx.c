@@ -18,6 +18,7 @@
 #include "base/settings.h"
 #include "filter/sandbox.h"
 #include "live/transaction.h"
+#include "worker/hold.h"
 #include "worker/hooks.h"
 #include "worker/launcher.h"
 
@@ -66,6 +67,7 @@ _PG_init(void)
 
 	sandbox_init();
 	transaction_init();
+	hold_init();
 	hooks_init();
 	if (!IsBinaryUpgrade)
 		launcher_register();

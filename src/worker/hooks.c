@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
@@ -22,46 +21,14 @@
 
 #include "am/am.h"
 #include "base/compat.h"
+#include "base/refit_board.h"
 #include "channel/session.h"
 #include "live/watch.h"
+#include "worker/hold.h"
 #include "worker/hooks.h"
-#include "worker/launcher.h"
-#include "worker/refitter.h"
 
 static ProcessUtility_hook_type next_process_utility;
 static object_access_hook_type next_object_access;
-
-static Database *held;
-static bool held_to_drop;
-
-static void
-hold_decoder(Oid oid, bool to_drop)
-{
-	Database *db = database_find(oid);
-
-	if (db == NULL || held != NULL || oid == MyDatabaseId)
-		return;
-	SpinLockAcquire(&db->mutex);
-	db->status.holds++;
-	SpinLockRelease(&db->mutex);
-	held = db;
-	held_to_drop = to_drop;
-	launcher_stop_decoder(db);
-}
-
-static void
-release_decoder(XactEvent event, void *arg)
-{
-	if (held == NULL ||
-		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
-		return;
-	SpinLockAcquire(&held->mutex);
-	held->status.holds--;
-	held->status.dropped |= held_to_drop && event == XACT_EVENT_COMMIT;
-	SpinLockRelease(&held->mutex);
-	held = NULL;
-	database_wake_launcher();
-}
 
 static const char *
 find_option(List *options, const char *name)
@@ -113,10 +80,7 @@ hold_for_statement(Node *statement)
 	if (name != NULL && OidIsValid(oid = get_database_oid(name, true)) &&
 		(compat_owns(DatabaseRelationId, oid) ||
 		 (IsA(statement, CreatedbStmt) && may_copy_template(oid))))
-	{
-		refit_hold(oid, false);
-		hold_decoder(oid, false);
-	}
+		hold_workers(oid, false);
 }
 
 static void
@@ -154,10 +118,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	if (access != OAT_DROP)
 		return;
 	if (catalog == DatabaseRelationId)
-	{
-		refit_hold(oid, true);
-		hold_decoder(oid, true);
-	}
+		hold_workers(oid, true);
 	else if (catalog == ExtensionRelationId && oid == get_extension_oid("pushidx", true))
 		watch_forget_all();
 }
@@ -169,5 +130,4 @@ hooks_init(void)
 	ProcessUtility_hook = process_utility;
 	next_object_access = object_access_hook;
 	object_access_hook = object_access;
-	RegisterXactCallback(release_decoder, NULL);
 }

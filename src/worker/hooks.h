@@ -1,6 +1,6 @@
 /*
  * hooks.h
- *	  Taking part in the utility commands that concern live queries.
+ *	  Taking part in the utility commands that concern the background workers.
  */
 #ifndef PUSHIDX_HOOKS_H
 #define PUSHIDX_HOOKS_H

@@ -6,7 +6,6 @@
 
 #include <signal.h>
 
-#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
@@ -38,9 +37,6 @@ typedef struct Shift
 	BackgroundWorkerHandle *worker;
 	TimestampTz started_at;
 } Shift;
-
-static RefitPost *held;
-static bool held_to_drop;
 
 static bool
 is_blocked_by(int waiter, int pid)
@@ -145,43 +141,6 @@ refit_patrol(void)
 		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
 	}
 	return TimestampDifferenceMilliseconds(now, next);
-}
-
-static void
-release_hold(XactEvent event, void *arg)
-{
-	if (held == NULL ||
-		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
-		return;
-	refit_posts_lock();
-	held->holds--;
-	held->dropped |= held_to_drop && event == XACT_EVENT_COMMIT;
-	refit_posts_unlock();
-	held = NULL;
-	database_wake_launcher();
-}
-
-/* The command itself waits a little for the worker to be gone. */
-void
-refit_hold(Oid database_oid, bool to_drop)
-{
-	static bool registered;
-
-	if (held != NULL)
-		return;
-	if (!registered)
-		RegisterXactCallback(release_hold, NULL);
-	registered = true;
-
-	refit_posts_lock();
-	if ((held = refit_post_find(database_oid, true)) != NULL)
-	{
-		held->holds++;
-		held_to_drop = to_drop;
-		if (held->pid != 0)
-			(void) kill(held->pid, SIGTERM);
-	}
-	refit_posts_unlock();
 }
 
 void

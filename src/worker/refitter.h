@@ -18,9 +18,6 @@ extern PGDLLEXPORT void pushidx_refitter_main(Datum arg);
 /* refit_patrol.c: the launcher's round.  Returns how many milliseconds may pass before the next. */
 extern long refit_patrol(void);
 
-/* Keep the worker out of a database until this transaction ends. */
-extern void refit_hold(Oid database_oid, bool to_drop);
-
 /* Add this database's row to the workers view, if it has one. */
 extern void refit_list_worker(FunctionCallInfo fcinfo);
 

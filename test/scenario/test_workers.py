@@ -253,6 +253,23 @@ def test_the_decoder_makes_way_for_alter_database(db, orders, statements):
     assert_routes(db)
 
 
+def test_two_decoders_make_way_for_a_swap_of_names(db, orders):
+    other = f"{db.name}_other"
+    db.outside(f"CREATE DATABASE {other}")
+    try:
+        with closing(db.open(dbname=other)) as conn:
+            Session(conn).sql(f"CREATE EXTENSION pushidx; {TABLE}; SELECT pushidx.watch('t')")
+            Session(conn).call("sync")
+        db.disconnect()
+        db.outside(f"""ALTER DATABASE {db.name} RENAME TO swapping;
+                       ALTER DATABASE {other} RENAME TO {db.name};
+                       ALTER DATABASE swapping RENAME TO {other}""")
+        db.reconnect()
+        assert_routes(db, "t")
+    finally:
+        db.outside(f"DROP DATABASE {other} WITH (FORCE)")
+
+
 def test_a_copy_of_the_database_is_watched_apart_from_it(db, orders):
     """Both have a table of the same OID, and a channel of the same name."""
     db.disconnect()
