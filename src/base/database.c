@@ -10,7 +10,6 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
@@ -177,11 +176,10 @@ database_status(Database *db)
 void
 database_set_error(Database *db, const char *message)
 {
-	char clipped[sizeof(db->status.last_error)] = {0};
+	LastError error = last_error_make(message);
 
-	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&db->mutex);
-	memcpy(db->status.last_error, clipped, sizeof(clipped));
+	db->status.last_error = error;
 	db->status.failures++;
 	SpinLockRelease(&db->mutex);
 }

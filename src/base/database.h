@@ -17,6 +17,7 @@
 #include "storage/condition_variable.h"
 #include "storage/latch.h"
 
+#include "base/last_error.h"
 #include "base/shmem.h"
 
 typedef enum DecoderState
@@ -38,7 +39,7 @@ typedef struct DecoderStatus
 	bool starved;	/* the last decoder failed for want of memory or disk */
 	bool suspended; /* by drop_slot() */
 	bool dropped;	/* the database is gone; the launcher cleans up */
-	char last_error[256];
+	LastError last_error;
 } DecoderStatus;
 
 /* See job.h. */
@@ -68,7 +69,7 @@ typedef struct JobStatus
 {
 	int pid;
 	int failures; /* in a row */
-	char last_error[256];
+	LastError last_error;
 } JobStatus;
 
 typedef struct JobPost

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -67,12 +66,10 @@ job_meet(Job job, uint64 demand)
 void
 job_set_note(Job job, const char *message)
 {
-	JobStatus *status = &database->jobs[job].status;
-	char clipped[sizeof(status->last_error)] = {0};
+	LastError error = last_error_make(message);
 
-	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&database->mutex);
-	memcpy(status->last_error, clipped, sizeof(clipped));
+	database->jobs[job].status.last_error = error;
 	SpinLockRelease(&database->mutex);
 }
 

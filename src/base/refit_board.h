@@ -16,6 +16,8 @@
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"
 
+#include "base/last_error.h"
+
 typedef struct RefitPost
 {
 	Oid database; /* invalid in a free post */
@@ -25,7 +27,7 @@ typedef struct RefitPost
 	int delays;			/* workers in a row that left something to the next */
 	int holds;			/* commands that need the database to themselves */
 	bool dropped;
-	char last_error[256];
+	LastError last_error;
 } RefitPost;
 
 /* All that can be known of an index without reading it. */

@@ -318,9 +318,10 @@ run_rounds(void)
 static bool
 is_out_of_patience(void)
 {
+	JobStatus restorer = job_status(JOB_RESTORE);
 	bool waited_for = false;
 
-	if (job_status(JOB_RESTORE).last_error[0] == '\0' ||
+	if (!last_error_is_set(&restorer.last_error) ||
 		!TimestampDifferenceExceeds(MyStartTimestamp, GetCurrentTimestamp(), RESTORER_PATIENCE_MS))
 		return false;
 	LWLockAcquire(&database->lock, LW_SHARED);

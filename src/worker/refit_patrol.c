@@ -1,24 +1,20 @@
 /*
  * refit_patrol.c
- *	  Starting refit workers, making them give way, and showing them.
+ *	  Starting refit workers, and making them give way.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
-#include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "storage/proc.h"
-#include "utils/acl.h"
 #include "utils/array.h"
 #include "utils/fmgrprotos.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
-#include "base/database.h"
 #include "base/settings.h"
-#include "base/sqlcall.h"
 #include "worker/refitter.h"
 #include "worker/spawn.h"
 
@@ -73,8 +69,7 @@ start_worker(RefitPost *post, Shift *shift, Oid database_oid)
 	if (shift->worker != NULL)
 		return;
 	refit_posts_lock();
-	strlcpy(post->last_error, "no background worker is free; raise max_worker_processes",
-			sizeof(post->last_error));
+	post->last_error = last_error_make("no background worker is free; raise max_worker_processes");
 	refit_posts_unlock();
 }
 
@@ -88,7 +83,7 @@ review(RefitPost *post, Shift *shift)
 	refit_posts_lock();
 	seen = *post;
 	if (!is_starting && post->pid == 0 && post->holds == 0 &&
-		(post->dropped || (post->due_at == DT_NOEND && post->last_error[0] == '\0')))
+		(post->dropped || (post->due_at == DT_NOEND && !last_error_is_set(&post->last_error))))
 		post->database = InvalidOid;
 	refit_posts_unlock();
 	if (OidIsValid(seen.database) && seen.dropped)
@@ -141,34 +136,4 @@ refit_patrol(void)
 		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
 	}
 	return TimestampDifferenceMilliseconds(now, next);
-}
-
-void
-refit_list_worker(FunctionCallInfo fcinfo)
-{
-	RefitPost post = {.due_at = DT_NOEND};
-	const RefitPost *shared;
-	ResultRow row = {0};
-
-	refit_posts_lock();
-	if ((shared = refit_post_find(MyDatabaseId, false)) != NULL)
-		post = *shared;
-	refit_posts_unlock();
-	if (post.pid == 0 && post.due_at == DT_NOEND && post.last_error[0] == '\0')
-		return;
-
-	result_add_string(&row, "refit");
-	result_add_if(&row, post.pid != 0, Int32GetDatum(post.pid));
-	result_add_string(&row, post.refitting ? "running" : post.pid != 0 ? "starting" : "waiting");
-
-	/* From lag_bytes to events, the columns are the decoder's. */
-	for (int i = 0; i < 5; i++)
-		result_add_if(&row, false, 0);
-	if (post.last_error[0] == '\0')
-		result_add_string(&row, NULL);
-	else
-		result_add_string(&row, has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)
-									? post.last_error
-									: "<insufficient privilege>");
-	result_emit(fcinfo, &row);
 }

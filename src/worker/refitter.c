@@ -7,7 +7,6 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "executor/spi.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
@@ -64,7 +63,7 @@ sign_off(int code, Datum arg)
 	else
 		post->delays = 0;
 	if (!undone.failing && code == 0)
-		post->last_error[0] = '\0';
+		post->last_error = last_error_make("");
 	refit_posts_unlock();
 }
 
@@ -192,8 +191,7 @@ recover(Oid index, const char *name)
 
 	gauge_note_outcome(index, true);
 	refit_posts_lock();
-	strlcpy(post->last_error, message,
-			pg_mbcliplen(message, (int) strlen(message), sizeof(post->last_error) - 1) + 1);
+	post->last_error = last_error_make(message);
 	refit_posts_unlock();
 
 	/* The next worker drops what this has left, and finds when to try again. */

@@ -18,7 +18,4 @@ extern PGDLLEXPORT void pushidx_refitter_main(Datum arg);
 /* refit_patrol.c: the launcher's round.  Returns how many milliseconds may pass before the next. */
 extern long refit_patrol(void);
 
-/* Add this database's row to the workers view, if it has one. */
-extern void refit_list_worker(FunctionCallInfo fcinfo);
-
 #endif /* PUSHIDX_REFITTER_H */
