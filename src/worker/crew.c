@@ -30,10 +30,6 @@
 #define IDLE_MS 5000
 #define RETRY_MS 100
 
-/* The wait after a failure doubles each time, up to about 6 s. */
-#define FIRST_RESTART_MS 50
-#define MAX_DOUBLINGS 7
-
 typedef struct Role
 {
 	const char *name;
@@ -62,13 +58,11 @@ role_of(Job job)
 }
 
 /* The decoder's. */
-static BackgroundWorkerHandle *handles[NUM_JOBS];
-static TimestampTz started_at[NUM_JOBS];
+static Spawn spawns[NUM_JOBS];
 
 /* A worker's. */
 static Job my_job;
 static Outcome outcome; /* of its last round */
-static emit_log_hook_type next_emit_log;
 
 const char *
 crew_name(Job job)
@@ -80,8 +74,8 @@ static void
 dismiss(int code, Datum arg)
 {
 	for (Job job = 0; job < NUM_JOBS; job++)
-		if (handles[job] != NULL)
-			TerminateBackgroundWorker(handles[job]);
+		if (spawns[job].handle != NULL)
+			TerminateBackgroundWorker(spawns[job].handle);
 }
 
 static void
@@ -89,23 +83,18 @@ start(Job job)
 {
 	static bool will_dismiss;
 	JobStatus status = job_status(job);
-	TimestampTz now = GetCurrentTimestamp();
 	char type[BGW_MAXLEN];
 
 	/* That of an earlier decoder may be on its way out. */
-	if (status.pid != 0 ||
-		(status.failures > 0 &&
-		 !TimestampDifferenceExceeds(started_at[job], now,
-									 FIRST_RESTART_MS << Min(status.failures, MAX_DOUBLINGS))))
+	if (status.pid != 0 || spawn_delay(&spawns[job], status.failures) > 0)
 		return;
 	if (!will_dismiss)
 		before_shmem_exit(dismiss, 0);
 	will_dismiss = true;
 
 	snprintf(type, sizeof(type), "pushidx %s", role_of(job)->name);
-	started_at[job] = now;
-	if ((handles[job] = spawn_worker(type, "pushidx_crew_main", MyDatabaseId, job)) == NULL)
-		job_set_error(job, "no background worker is free; raise max_worker_processes");
+	if (!spawn_worker(&spawns[job], type, "pushidx_crew_main", MyDatabaseId, job))
+		job_set_error(job, NO_WORKER_FREE);
 }
 
 bool
@@ -115,11 +104,10 @@ crew_tend(void)
 
 	for (Job job = 0; job < NUM_JOBS; job++)
 	{
-		if (!job_is_due(job) || database->jobs[job].latch != NULL ||
-			spawn_is_running(&handles[job]))
+		if (!job_is_due(job) || database->jobs[job].latch != NULL || spawn_is_running(&spawns[job]))
 			continue;
 		start(job);
-		waiting |= handles[job] == NULL;
+		waiting |= spawns[job].handle == NULL;
 	}
 	return waiting;
 }
@@ -134,12 +122,9 @@ crew_is_needed(void)
 }
 
 static void
-record_error(ErrorData *error)
+record_error(const ErrorData *error)
 {
-	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
-		job_set_error(my_job, error->message);
-	if (next_emit_log != NULL)
-		next_emit_log(error);
+	job_set_error(my_job, error->message);
 }
 
 static void
@@ -177,14 +162,13 @@ sign_on(Oid oid)
 		return false;
 
 	on_shmem_exit(sign_off, 0);
-	next_emit_log = emit_log_hook;
-	emit_log_hook = record_error;
-	spawn_connect(oid);
+	spawn_watch_errors(record_error);
+	spawn_connect(oid, 0);
 	before_shmem_exit(abort_at_exit, 0);
-	SetConfigOption("lock_timeout", role_of(my_job)->lock_timeout, PGC_SUSET, PGC_S_OVERRIDE);
+	spawn_override("lock_timeout", role_of(my_job)->lock_timeout);
 
 	/* What it writes follows from commits that have passed the gate. */
-	SetConfigOption("synchronous_commit", "local", PGC_SUSET, PGC_S_OVERRIDE);
+	spawn_override("synchronous_commit", "local");
 	registry_attach();
 	database->jobs[my_job].latch = MyLatch;
 	return true;

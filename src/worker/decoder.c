@@ -62,27 +62,19 @@ static uint64 demand_seen;
 static bool finished;
 static uint64 last_ticket;
 
-static emit_log_hook_type next_emit_log;
-
 static void
-record_error(ErrorData *error)
+record_error(const ErrorData *error)
 {
-	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
-	{
-		database_set_error(database, error->message);
-		if (database_status(database).failures >= MAX_RESUMES)
-			database->torn = true;
-	}
-	if (error->elevel >= ERROR &&
-		(error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
-		 (error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0)))
+	database_set_error(database, error->message);
+	if (database_status(database).failures >= MAX_RESUMES)
+		database->torn = true;
+	if (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
+		(error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0))
 	{
 		SpinLockAcquire(&database->mutex);
 		database->status.starved = true;
 		SpinLockRelease(&database->mutex);
 	}
-	if (next_emit_log != NULL)
-		next_emit_log(error);
 }
 
 static void
@@ -152,9 +144,8 @@ release_locks(int code, Datum arg)
 static void
 connect_to_database(void)
 {
-	next_emit_log = emit_log_hook;
-	emit_log_hook = record_error;
-	spawn_connect(database->oid);
+	spawn_watch_errors(record_error);
+	spawn_connect(database->oid, 0);
 	before_shmem_exit(release_locks, 0);
 	database->latch = MyLatch;
 

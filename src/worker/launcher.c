@@ -23,7 +23,6 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/timestamp.h"
 
 #include "am/am.h"
 #include "base/compat.h"
@@ -38,17 +37,6 @@
 
 #define LAUNCHER_RESTART_SECONDS 1
 #define PATROL_INTERVAL_MS 1000
-
-/* The wait after a decoder's failure doubles each time, from 100 ms to about 6 s. */
-#define FIRST_RETRY_MS 50
-#define MAX_RETRY_DOUBLINGS 7
-
-/* The launcher's notes on one entry of the array of databases. */
-typedef struct Post
-{
-	BackgroundWorkerHandle *worker;
-	TimestampTz started_at;
-} Post;
 
 void
 launcher_register(void)
@@ -121,32 +109,23 @@ tidy_up(void)
 
 /* Returns how many milliseconds may pass before the next visit. */
 static long
-visit(Post *post)
+visit(Spawn *decoder)
 {
 	DecoderStatus status = database_status(database);
-	TimestampTz now = GetCurrentTimestamp();
-	long delay = 0;
+	long delay;
 
 	enforce_max_lag(&status);
-	if (status.state != DECODER_ABSENT || spawn_is_running(&post->worker))
+	if (status.state != DECODER_ABSENT || spawn_is_running(decoder))
 		return PATROL_INTERVAL_MS;
 
 	tidy_up();
 	if (!database_wants_decoder(&status) || status.holds > 0 || wal_level < WAL_LEVEL_LOGICAL)
 		return PATROL_INTERVAL_MS;
 
-	if (status.failures > 0)
-		delay = TimestampDifferenceMilliseconds(
-			now,
-			TimestampTzPlusMilliseconds(
-				post->started_at, FIRST_RETRY_MS << Min(status.failures, MAX_RETRY_DOUBLINGS)));
-	if (delay > 0)
+	if ((delay = spawn_delay(decoder, status.failures)) > 0)
 		return Min(delay, PATROL_INTERVAL_MS);
-
-	post->started_at = now;
-	post->worker = spawn_worker("pushidx decoder", "pushidx_decoder_main", database->oid, 0);
-	if (post->worker == NULL)
-		database_set_error(database, "no background worker is free; raise max_worker_processes");
+	if (!spawn_worker(decoder, "pushidx decoder", "pushidx_decoder_main", database->oid, 0))
+		database_set_error(database, NO_WORKER_FREE);
 	return PATROL_INTERVAL_MS;
 }
 
@@ -205,9 +184,9 @@ sign_off(int code, Datum arg)
 void
 pushidx_launcher_main(Datum arg)
 {
-	Post *posts;
+	Spawn *decoders; /* one for each entry of the array of databases */
 	List *unscouted;
-	BackgroundWorkerHandle *scout = NULL;
+	Spawn scout = {0};
 	MemoryContext context;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
@@ -218,7 +197,7 @@ pushidx_launcher_main(Datum arg)
 	on_shmem_exit(sign_off, 0);
 	database_set_launcher(MyLatch);
 
-	posts = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Post));
+	decoders = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Spawn));
 	unscouted = list_databases();
 	context = AllocSetContextCreate(TopMemoryContext, "pushidx patrol", ALLOCSET_DEFAULT_SIZES);
 
@@ -240,15 +219,15 @@ pushidx_launcher_main(Datum arg)
 		slot_drop_abandoned();
 		for (int i = 0; i < database_count(); i++)
 		{
-			long next = OidIsValid((database = database_at(i))->oid) ? visit(&posts[i]) : timeout;
+			long next =
+				OidIsValid((database = database_at(i))->oid) ? visit(&decoders[i]) : timeout;
 
 			timeout = Min(timeout, next);
 		}
 		if (unscouted == NIL && refit_posts_overflowed())
 			unscouted = list_databases();
 		if (unscouted != NIL && !spawn_is_running(&scout) &&
-			(scout = spawn_worker("pushidx scout", "pushidx_scout_main", llast_oid(unscouted),
-								  0)) != NULL)
+			spawn_worker(&scout, "pushidx scout", "pushidx_scout_main", llast_oid(unscouted), 0))
 			unscouted = list_delete_last(unscouted);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,

@@ -27,13 +27,6 @@
 /* Between one worker of a database and the next. */
 #define MIN_INTERVAL_MS 200
 
-/* The launcher's notes on one post. */
-typedef struct Shift
-{
-	BackgroundWorkerHandle *worker;
-	TimestampTz started_at;
-} Shift;
-
 static bool
 is_blocked_by(int waiter, int pid)
 {
@@ -62,22 +55,20 @@ is_in_the_way(const RefitPost *post)
 }
 
 static void
-start_worker(RefitPost *post, Shift *shift, Oid database_oid)
+start_worker(RefitPost *post, Spawn *spawn, Oid database_oid)
 {
-	shift->started_at = GetCurrentTimestamp();
-	shift->worker = spawn_worker("pushidx refit", "pushidx_refitter_main", database_oid, 0);
-	if (shift->worker != NULL)
+	if (spawn_worker(spawn, "pushidx refit", "pushidx_refitter_main", database_oid, 0))
 		return;
 	refit_posts_lock();
-	post->last_error = last_error_make("no background worker is free; raise max_worker_processes");
+	post->last_error = last_error_make(NO_WORKER_FREE);
 	refit_posts_unlock();
 }
 
 /* Returns a copy of the post, after giving it up if it has no more use. */
 static RefitPost
-review(RefitPost *post, Shift *shift)
+review(RefitPost *post, Spawn *spawn)
 {
-	bool is_starting = spawn_is_running(&shift->worker);
+	bool is_starting = spawn_is_running(spawn);
 	RefitPost seen;
 
 	refit_posts_lock();
@@ -94,15 +85,15 @@ review(RefitPost *post, Shift *shift)
 long
 refit_patrol(void)
 {
-	static Shift *shifts;
+	static Spawn *spawns; /* one for each post */
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz next = TimestampTzPlusMilliseconds(now, INT_MAX);
 	int longest_waiting = -1;
 	Oid waiting_database = InvalidOid;
 	int workers = 0;
 
-	if (shifts == NULL)
-		shifts = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Shift));
+	if (spawns == NULL)
+		spawns = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Spawn));
 	for (int i = 0; i < setting_max_databases; i++)
 	{
 		RefitPost post;
@@ -110,10 +101,10 @@ refit_patrol(void)
 
 		if (!OidIsValid(refit_post_at(i)->database))
 			continue;
-		post = review(refit_post_at(i), &shifts[i]);
+		post = review(refit_post_at(i), &spawns[i]);
 		due_at =
-			Max(post.due_at, TimestampTzPlusMilliseconds(shifts[i].started_at, MIN_INTERVAL_MS));
-		if (post.pid != 0 || shifts[i].worker != NULL)
+			Max(post.due_at, TimestampTzPlusMilliseconds(spawns[i].started_at, MIN_INTERVAL_MS));
+		if (post.pid != 0 || spawns[i].handle != NULL)
 		{
 			if (post.pid != 0 && is_in_the_way(&post))
 				(void) kill(post.pid, SIGINT);
@@ -124,7 +115,7 @@ refit_patrol(void)
 			continue;
 		else if (due_at > now)
 			next = Min(next, due_at);
-		else if (longest_waiting < 0 || shifts[i].started_at < shifts[longest_waiting].started_at)
+		else if (longest_waiting < 0 || spawns[i].started_at < spawns[longest_waiting].started_at)
 		{
 			longest_waiting = i;
 			waiting_database = post.database;
@@ -132,7 +123,7 @@ refit_patrol(void)
 	}
 	if (longest_waiting >= 0 && workers < setting_max_refit_workers)
 	{
-		start_worker(refit_post_at(longest_waiting), &shifts[longest_waiting], waiting_database);
+		start_worker(refit_post_at(longest_waiting), &spawns[longest_waiting], waiting_database);
 		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
 	}
 	return TimestampDifferenceMilliseconds(now, next);

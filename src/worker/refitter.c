@@ -9,12 +9,10 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -23,6 +21,7 @@
 #include "am/drift.h"
 #include "am/refit.h"
 #include "worker/refitter.h"
+#include "worker/spawn.h"
 
 /* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */
 #define FIRST_RETRY_MS 250
@@ -236,25 +235,6 @@ tend_safely(Oid index)
 	report(false, "looking at indexes");
 }
 
-/* The database's own settings are meant for its users' queries. */
-static void
-pin_settings(void)
-{
-	static const char *const settings[][2] = {
-		{"search_path", ""},
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"lock_timeout", "0"},
-		{"transaction_timeout", "0"},
-		{"zero_damaged_pages", "off"},
-		{"max_parallel_maintenance_workers", "0"},
-	};
-
-	for (size_t i = 0; i < lengthof(settings); i++)
-		if (GetConfigOption(settings[i][0], true, false) != NULL)
-			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
-}
-
 void
 pushidx_refitter_main(Datum arg)
 {
@@ -267,9 +247,10 @@ pushidx_refitter_main(Datum arg)
 		return;
 	on_shmem_exit(sign_off, 0);
 	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
-											  BGWORKER_BYPASS_ALLOWCONN);
-	pin_settings();
+	spawn_connect(DatumGetObjectId(arg), BGWORKER_BYPASS_ALLOWCONN);
+	spawn_override("search_path", "");
+	spawn_override("zero_damaged_pages", "off");
+	spawn_override("max_parallel_maintenance_workers", "0");
 
 	/* SPI keeps here what must last through commits. */
 	PortalContext =

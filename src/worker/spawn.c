@@ -9,8 +9,13 @@
 #include "postmaster/interrupt.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "worker/spawn.h"
+
+/* The wait after a failure doubles each time, from 100 ms to about 6 s. */
+#define FIRST_DELAY_MS 50
+#define MAX_DOUBLINGS 7
 
 /* Settings that a DBA may have meant for sessions, and what a worker needs instead. */
 static const char *const overridden_settings[][2] = {
@@ -21,6 +26,9 @@ static const char *const overridden_settings[][2] = {
 	{"transaction_timeout", "0"},
 	{"output_plugin_libraries", "pushidx"},
 };
+
+static void (*note_error)(const ErrorData *error);
+static emit_log_hook_type next_emit_log;
 
 BackgroundWorker
 spawn_describe(const char *type, const char *function)
@@ -38,19 +46,43 @@ spawn_describe(const char *type, const char *function)
 	return worker;
 }
 
-BackgroundWorkerHandle *
-spawn_worker(const char *type, const char *function, Oid database_oid, int64 task)
+bool
+spawn_worker(Spawn *spawn, const char *type, const char *function, Oid database_oid, int64 task)
 {
 	BackgroundWorker worker = spawn_describe(type, function);
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	BackgroundWorkerHandle *handle = NULL;
 
 	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
 	memcpy(worker.bgw_extra, &task, sizeof(task));
 	worker.bgw_notify_pid = MyProcPid;
-	(void) RegisterDynamicBackgroundWorker(&worker, &handle);
+	*spawn = (Spawn){.started_at = GetCurrentTimestamp()};
+	(void) RegisterDynamicBackgroundWorker(&worker, &spawn->handle);
 	MemoryContextSwitchTo(caller);
-	return handle;
+	return spawn->handle != NULL;
+}
+
+bool
+spawn_is_running(Spawn *spawn)
+{
+	pid_t pid;
+
+	if (spawn->handle != NULL && GetBackgroundWorkerPid(spawn->handle, &pid) == BGWH_STOPPED)
+	{
+		pfree(spawn->handle);
+		spawn->handle = NULL;
+	}
+	return spawn->handle != NULL;
+}
+
+long
+spawn_delay(const Spawn *spawn, int failures)
+{
+	int delay = FIRST_DELAY_MS << Min(failures, MAX_DOUBLINGS);
+
+	if (failures == 0)
+		return 0;
+	return TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+										   TimestampTzPlusMilliseconds(spawn->started_at, delay));
 }
 
 int64
@@ -62,15 +94,38 @@ spawn_task(void)
 	return task;
 }
 
-void
-spawn_connect(Oid database_oid)
+static void
+emit_log(ErrorData *error)
 {
-	BackgroundWorkerInitializeConnectionByOid(database_oid, InvalidOid, 0);
+	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
+		note_error(error);
+	if (next_emit_log != NULL)
+		next_emit_log(error);
+}
+
+void
+spawn_watch_errors(void (*note)(const ErrorData *error))
+{
+	note_error = note;
+	next_emit_log = emit_log_hook;
+	emit_log_hook = emit_log;
+}
+
+/* Not every version of the server has every setting. */
+void
+spawn_override(const char *name, const char *value)
+{
+	if (GetConfigOption(name, true, false) != NULL)
+		SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void
+spawn_connect(Oid database_oid, uint32 flags)
+{
+	BackgroundWorkerInitializeConnectionByOid(database_oid, InvalidOid, flags);
 	StartTransactionCommand();
 	for (size_t i = 0; i < lengthof(overridden_settings); i++)
-		if (GetConfigOption(overridden_settings[i][0], true, false) != NULL)
-			SetConfigOption(overridden_settings[i][0], overridden_settings[i][1], PGC_SUSET,
-							PGC_S_OVERRIDE);
+		spawn_override(overridden_settings[i][0], overridden_settings[i][1]);
 
 	/* A worker starts with no value for this, and so none to go back to after another's. */
 	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
@@ -79,17 +134,4 @@ spawn_connect(Oid database_oid)
 
 	/* The server ignores a reload until a worker has set its own handler. */
 	ConfigReloadPending = true;
-}
-
-bool
-spawn_is_running(BackgroundWorkerHandle **handle)
-{
-	pid_t pid;
-
-	if (*handle != NULL && GetBackgroundWorkerPid(*handle, &pid) == BGWH_STOPPED)
-	{
-		pfree(*handle);
-		*handle = NULL;
-	}
-	return *handle != NULL;
 }

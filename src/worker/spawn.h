@@ -5,23 +5,43 @@
 #ifndef PUSHIDX_SPAWN_H
 #define PUSHIDX_SPAWN_H
 
+#include "datatype/timestamp.h"
 #include "postmaster/bgworker.h"
+
+/* pushidx.check_setup() looks for the setting's name in it. */
+#define NO_WORKER_FREE "no background worker is free; raise max_worker_processes"
+
+/* A process's notes on a worker that it starts time and again.  Zeroed, there has been none. */
+typedef struct Spawn
+{
+	BackgroundWorkerHandle *handle; /* NULL once it is known to have stopped */
+	TimestampTz started_at;
+} Spawn;
 
 /* A worker that connects to a database once recovery is over, and is not restarted. */
 extern BackgroundWorker spawn_describe(const char *type, const char *function);
 
 /*
- * Start one for a database.  It finds "task" in its bgw_extra, and the caller's latch is set
- * when it stops.  Returns NULL if max_worker_processes is used up.
+ * Start one for a database.  The caller's latch is set when it stops.  False if
+ * max_worker_processes is used up.
  */
-extern BackgroundWorkerHandle *spawn_worker(const char *type, const char *function,
-											Oid database_oid, int64 task);
+extern bool spawn_worker(Spawn *spawn, const char *type, const char *function, Oid database_oid,
+						 int64 task);
+extern bool spawn_is_running(Spawn *spawn);
 
-/* For the worker.  It connects as a superuser, and undoes settings that were meant for sessions. */
+/* How many more milliseconds to wait before the next, after so many failures in a row. */
+extern long spawn_delay(const Spawn *spawn, int failures);
+
+/* For the worker. */
 extern int64 spawn_task(void);
-extern void spawn_connect(Oid database_oid);
 
-/* Forgets the handle once the worker has stopped. */
-extern bool spawn_is_running(BackgroundWorkerHandle **handle);
+/* Have each of its errors passed to a function, unless it says only that it was told to stop. */
+extern void spawn_watch_errors(void (*note)(const ErrorData *error));
+
+/* Connect as a superuser, and undo settings that were meant for sessions. */
+extern void spawn_connect(Oid database_oid, uint32 flags);
+
+/* Give a setting a value that no reload changes. */
+extern void spawn_override(const char *name, const char *value);
 
 #endif /* PUSHIDX_SPAWN_H */
