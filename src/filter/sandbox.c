@@ -10,13 +10,21 @@
 #include "storage/lock.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
+#include "base/attempt.h"
 #include "base/compat.h"
 #include "filter/reads.h"
 #include "filter/sandbox.h"
+
+/* The arguments of sandbox_run(). */
+typedef struct Guest
+{
+	Persona persona;
+	SandboxBody body;
+	void *arg;
+} Guest;
 
 static const char default_path[] = "\"$user\", public";
 
@@ -198,51 +206,42 @@ sandbox_failure(const ErrorData *error, bool timed_out)
 	return (Failure){error->message, error->sqlerrcode};
 }
 
+static void
+run_guest(void *arg)
+{
+	const Guest *guest = arg;
+
+	set_inside(true);
+	if (HistoricSnapshotActive())
+		PushActiveSnapshot(GetCatalogSnapshot(InvalidOid));
+	EnterParallelMode();
+	sandbox_become(guest->persona);
+	guest->body(guest->arg);
+	check_table_touched();
+	ExitParallelMode();
+}
+
 Failure
 sandbox_run(Persona persona, SandboxBody body, void *arg)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	Attempt attempt;
 	bool foreign;
 	bool timed_out;
 
 	sandbox_refuse_entry();
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		set_inside(true);
-		if (HistoricSnapshotActive())
-			PushActiveSnapshot(GetCatalogSnapshot(InvalidOid));
-		EnterParallelMode();
-		sandbox_become(persona);
-		body(arg);
-		check_table_touched();
-		ExitParallelMode();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-
-	foreign = error != NULL && is_foreign_error(error);
+	attempt = attempt_run(run_guest, &(Guest){persona, body, arg});
+	foreign = attempt.error != NULL && is_foreign_error(attempt.error);
 	timed_out = sandbox_clear_clock();
 	set_inside(false);
 
-	/* Rolling back restores the role, the settings and the snapshot, and drops locks. */
-	RollbackAndReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+	/* This restores the role, the settings and the snapshot, and drops locks. */
+	attempt_undo(&attempt);
 	if (dedicated)
 		LockReleaseSession(USER_LOCKMETHOD);
 
 	if (foreign)
-		ReThrowError(error);
-	return sandbox_failure(error, timed_out);
+		ReThrowError(attempt.error);
+	return sandbox_failure(attempt.error, timed_out);
 }
 
 void

@@ -14,8 +14,8 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
-#include "utils/resowner.h"
 
+#include "base/attempt.h"
 #include "base/settings.h"
 #include "base/stamp.h"
 #include "filter/catalog.h"
@@ -27,6 +27,15 @@
 #include "live/enrol.h"
 #include "live/renewal.h"
 #include "live/watch.h"
+
+/* The arguments of enrol_as(). */
+typedef struct Errand
+{
+	Oid subscriber;
+	List *claims;
+	SandboxBody body;
+	void *arg;
+} Errand;
 
 const TableInfo *
 enrol_open(Oid relid, Relation *rel)
@@ -253,44 +262,30 @@ enrol_register(Enrolment *enrolment)
 	return sub;
 }
 
+static void
+run_errand(void *arg)
+{
+	const Errand *errand = arg;
+	int level = claims_assume(errand->claims, errand->subscriber);
+
+	XactReadOnly = true;
+	sandbox_start_clock(setting_filter_timeout);
+	errand->body(errand->arg);
+	PortalHashTableDeleteAll();
+	sandbox_stop_clock();
+	claims_resign(level);
+}
+
 Failure
 enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	Attempt attempt = attempt_run(run_errand, &(Errand){subscriber, claims, body, arg});
 	bool timed_out;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		int level = claims_assume(claims, subscriber);
-
-		XactReadOnly = true;
-		sandbox_start_clock(setting_filter_timeout);
-		body(arg);
-		PortalHashTableDeleteAll();
-		sandbox_stop_clock();
-		claims_resign(level);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
 
 	/* Nothing of one subscriber's may be left for the next to find. */
 	DropAllPreparedStatements();
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
-	if (error != NULL)
-		RollbackAndReleaseCurrentSubTransaction();
-	else
-		ReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return sandbox_failure(error, timed_out);
+	attempt_finish(&attempt);
+	return sandbox_failure(attempt.error, timed_out);
 }

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "commands/sequence.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -15,9 +14,9 @@
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
-#include "utils/resowner.h"
 #include "utils/timeout.h"
 
+#include "base/attempt.h"
 #include "live/transaction.h"
 #include "rule/pass.h"
 #include "rule/roster.h"
@@ -76,41 +75,26 @@ set_up(void)
 	SetConfigOption("jit", "off", PGC_USERSET, PGC_S_SESSION);
 }
 
+static void
+run_pass(void *rule)
+{
+	in_pass = true;
+	pass_run(rule, desk);
+}
+
 static ErrorData *
 try_pass(Rule rule)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	Attempt attempt = attempt_run(run_pass, &rule);
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	in_pass = true;
-	PG_TRY();
-	{
-		pass_run(&rule, desk);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
 	in_pass = false;
 	QueryCancelPending = false;
-
-	if (error != NULL)
-		RollbackAndReleaseCurrentSubTransaction();
-	else
-		ReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
+	attempt_finish(&attempt);
 
 	/* The next rule may be another role's. */
 	LockReleaseSession(USER_LOCKMETHOD);
 	ResetSequenceCaches();
-	return error;
+	return attempt.error;
 }
 
 /* A procedural language can raise any SQLSTATE, and would raise it on every try. */
