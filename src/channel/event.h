@@ -24,14 +24,16 @@ typedef enum EventOp
 	EVENT_END,
 
 	/* The rest are never delivered. */
-	EVENT_LOAD, /* stands in a queue for a spool's events */
+	EVENT_LOAD, /* stands in a queue for the events of a Spool, which is the data */
 
 	/* These tell whoever stores a durable channel what else has happened to it. */
 	EVENT_STEPS,	 /* the steps of a transaction, whose XID is the id, have been taken */
 	EVENT_REBINDING, /* the subscriptions are owed rows for their bound values */
-	EVENT_RENEWED,	 /* the subscription has a new digest, which is the moment's time */
+	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */
 	EVENT_DISCARD	 /* the unread events are to go */
 } EventOp;
+
+#define NUM_EVENT_OPS (EVENT_DISCARD + 1)
 
 typedef enum EventCause
 {
@@ -52,6 +54,8 @@ typedef enum EventCause
 	CAUSE_SUBQUERY
 } EventCause;
 
+#define NUM_EVENT_CAUSES (CAUSE_SUBQUERY + 1)
+
 typedef enum EventField
 {
 	FIELD_KEY,
@@ -61,6 +65,10 @@ typedef enum EventField
 } EventField;
 
 #define NUM_EVENT_FIELDS (FIELD_DETAIL + 1)
+
+/* A record that is never delivered has no texts, and may carry a C value in the first one's place.
+ */
+#define FIELD_DATA FIELD_KEY
 
 /* Where in the history of the database an event belongs. */
 typedef struct Moment

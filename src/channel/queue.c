@@ -220,7 +220,7 @@ queue_stage_load(Queue *queue, Moment moment, const Spool *spool)
 {
 	Event event = {.op = EVENT_LOAD, .moment = moment};
 
-	event.texts[FIELD_KEY] = (EventText){(const char *) spool, sizeof(Spool)};
+	event.texts[FIELD_DATA] = (EventText){(const char *) spool, sizeof(Spool)};
 	queue_stage(queue, &event);
 }
 

@@ -11,7 +11,7 @@
 static Spool *
 spool_of(const Event *event)
 {
-	return (Spool *) event->texts[FIELD_KEY].data;
+	return (Spool *) event->texts[FIELD_DATA].data;
 }
 
 void

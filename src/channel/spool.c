@@ -136,8 +136,8 @@ spool_read(FILE *file, StringInfo buffer)
 	contents = offsetof(EventRecord, ids) + (uint64) record->nids * sizeof(int64);
 	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
 		contents += record->lengths[i];
-	if (MAXALIGN(contents) != size || record->op > EVENT_DISCARD || record->op == EVENT_LOAD ||
-		record->cause > CAUSE_SUBQUERY)
+	if (MAXALIGN(contents) != size || record->op >= NUM_EVENT_OPS || record->op == EVENT_LOAD ||
+		record->cause >= NUM_EVENT_CAUSES)
 		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 						errmsg("the file that holds a load's rows is damaged"),
 						errhint("Drop the channel, and subscribe again.")));

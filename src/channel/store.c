@@ -205,7 +205,8 @@ apply_effect(Storing *storing, const Event *event, int index)
 	else if (event->op == EVENT_STEPS)
 		apply_transaction(storing->id, subject);
 	else if (event->op == EVENT_RENEWED)
-		set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(event->moment.time));
+		set_column(storing->id, subject, SUB_DIGEST,
+				   Int64GetDatum(*(const int64 *) event->texts[FIELD_DATA].data));
 	else
 		set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
 }

@@ -100,7 +100,7 @@ compare_refiled(const ListCell *x, const ListCell *y)
 
 	if (a->xid != b->xid)
 		return a->xid < b->xid ? -1 : 1;
-	return a->step.subid < b->step.subid ? -1 : 1;
+	return a->index - b->index;
 }
 
 /* A batch of what is filed under a step's XID, and of it and those after it with that XID. */
@@ -138,9 +138,8 @@ batch_refile(List *refiled)
 	List *batches = NIL;
 	ListCell *cell;
 
-	/* They have no subtransaction, so that field can keep the sort stable. */
 	foreach(cell, refiled)
-		((RefiledStep *) lfirst(cell))->step.subid = foreach_current_index(cell);
+		((RefiledStep *) lfirst(cell))->index = foreach_current_index(cell);
 	list_sort(refiled, compare_refiled);
 
 	/* Allocate first: an error undoes the subscriptions that they point to. */

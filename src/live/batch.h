@@ -54,6 +54,7 @@ typedef struct RefiledStep
 	TransactionId xid;
 	uint64 serial;
 	Step step;
+	int index; /* batch_refile()'s, to keep its sort stable */
 } RefiledStep;
 
 /* For a backend.  After reserving, one step can be added with a lock held. */

@@ -193,14 +193,29 @@ make_durable_room(Channel *channel, const Event *event)
 		spill_staged(&channel->queue);
 }
 
-void
-outbox_stage_record(Channel *channel, EventOp op, int64 subject, Moment moment)
+static void
+stage_for_applier(Channel *channel, const Event *event)
 {
 	if (!channel_is_durable(channel))
 		return;
 	outbox_touch(channel);
-	queue_stage(&channel->queue,
-				&(Event){.op = op, .moment = moment, .nids = subject != 0, .ids = &subject});
+	queue_stage(&channel->queue, event);
+}
+
+void
+outbox_stage_record(Channel *channel, EventOp op, int64 subject, Moment moment)
+{
+	stage_for_applier(channel,
+					  &(Event){.op = op, .moment = moment, .nids = subject != 0, .ids = &subject});
+}
+
+void
+outbox_stage_digest(Channel *channel, int64 subscription, uint64 digest, Moment moment)
+{
+	Event event = {.op = EVENT_RENEWED, .moment = moment, .nids = 1, .ids = &subscription};
+
+	event.texts[FIELD_DATA] = (EventText){(const char *) &digest, sizeof(digest)};
+	stage_for_applier(channel, &event);
 }
 
 void

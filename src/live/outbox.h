@@ -16,6 +16,8 @@ extern void outbox_stage_notice(Channel *channel, const Event *event);
 
 /* One of the records that are never delivered, if the channel is durable. */
 extern void outbox_stage_record(Channel *channel, EventOp op, int64 subject, Moment moment);
+extern void outbox_stage_digest(Channel *channel, int64 subscription, uint64 digest, Moment moment);
+
 extern void outbox_touch(Channel *channel);
 extern void outbox_overflow(Channel *channel);
 

@@ -71,11 +71,10 @@ static void
 succeed(Subscription *successor, Moment moment)
 {
 	Subscription *sub = registry_find_locking(-successor->id);
-	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE;
 
 	/* A starting decoder can have a reset for the old one that is yet to go out. */
-	if (wanted && sub->reset_owed)
-		wanted = false;
+	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE && !sub->reset_owed;
+
 	if (wanted)
 		expiry_forget(sub);
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -87,8 +86,8 @@ succeed(Subscription *successor, Moment moment)
 	if (!wanted)
 		return;
 
-	moment.time = (TimestampTz) subscription_renewal(successor)->digest;
-	outbox_stage_record(subscription_channel(successor), EVENT_RENEWED, successor->id, moment);
+	outbox_stage_digest(subscription_channel(successor), successor->id,
+						subscription_renewal(successor)->digest, moment);
 	activate(successor, is_confirmed(sub, successor));
 	notice_retire(sub);
 }
