@@ -160,11 +160,13 @@ subscription_constants(const Subscription *sub)
 
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
-extern int64 registry_take_id(void);
-extern void registry_drop_id_block(void);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);
+
+/* ids.c; these take the lock too. */
+extern int64 registry_take_id(void);
+extern void registry_drop_id_block(void);
 
 extern Registry *registry_get(void);
 extern LiveTable *registry_find_table(Oid relid);
