@@ -102,10 +102,15 @@ catalog_changed_since(uint64 time, List *relids)
 }
 
 uint64
+digest_add_bytes(uint64 digest, const void *data, int size)
+{
+	return digest_add(digest, hash_bytes_extended(data, size, 0));
+}
+
+uint64
 digest_add_string(uint64 digest, const char *string)
 {
-	return digest_add(digest,
-					  hash_bytes_extended((const unsigned char *) string, strlen(string), 0));
+	return digest_add_bytes(digest, string, strlen(string));
 }
 
 /* The typcache would lock the relation, which can be a table. */
@@ -185,20 +190,20 @@ catalog_row_version(Oid oid, HeapTuple tuple)
 	return hash_mix((uint64) oid << 32 | HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
-static uint64
-labels_digest(Oid type)
+/* Covers a catalog's rows that have this OID in a column.  Their first column is their own OID. */
+uint64
+catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid)
 {
-	Relation rel = table_open(EnumRelationId, AccessShareLock);
+	Relation rel = table_open(catalog, AccessShareLock);
 	uint64 digest = 0;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
 
-	ScanKeyInit(&key, Anum_pg_enum_enumtypid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(type));
-	scan = systable_beginscan(rel, EnumTypIdLabelIndexId, true, NULL, 1, &key);
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
+	scan = systable_beginscan(rel, index, true, NULL, 1, &key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		digest += catalog_row_version(((Form_pg_enum) GETSTRUCT(tuple))->oid, tuple);
+		digest += catalog_row_version(*(Oid *) GETSTRUCT(tuple), tuple);
 	systable_endscan(scan);
 	table_close(rel, AccessShareLock);
 	return digest;
@@ -221,7 +226,8 @@ catalog_type_digest(Oid type)
 		if (OidIsValid(cast))
 			digest = digest_add(digest, catalog_procedural_digest());
 		if (type_is_enum(part))
-			digest = digest_add(digest, labels_digest(part));
+			digest = digest_add(digest, catalog_rows_digest(EnumRelationId, EnumTypIdLabelIndexId,
+															Anum_pg_enum_enumtypid, part));
 		if (OidIsValid(relid))
 		{
 			TupleDesc fields = copy_fields(relid);

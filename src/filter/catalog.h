@@ -8,6 +8,7 @@
 #ifndef PUSHIDX_CATALOG_H
 #define PUSHIDX_CATALOG_H
 
+#include "access/attnum.h"
 #include "access/htup.h"
 #include "access/transam.h"
 #include "nodes/pg_list.h"
@@ -26,8 +27,11 @@ digest_add(uint64 digest, uint64 value)
 	return hash_mix(digest + 1) ^ value;
 }
 
+extern uint64 digest_add_bytes(uint64 digest, const void *data, int size);
 extern uint64 digest_add_string(uint64 digest, const char *string);
+
 extern uint64 catalog_row_version(Oid oid, HeapTuple tuple);
+extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
 
 extern List *catalog_types_within(List *types, Oid type);
 extern bool catalog_type_has_fields(Oid type);

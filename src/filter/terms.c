@@ -16,7 +16,6 @@
 #include "parser/parse_relation.h"
 #include "rewrite/rowsecurity.h"
 #include "utils/catcache.h"
-#include "utils/fmgroids.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
@@ -48,25 +47,6 @@ terms_policy(Relation rel)
 	return (Node *) make_ands_explicit(quals);
 }
 
-/* Covers the rows that a catalog has for a relation.  Their first column is their OID. */
-static uint64
-rows_digest(Oid catalog, Oid index, AttrNumber column, Oid relid)
-{
-	Relation rel = table_open(catalog, AccessShareLock);
-	uint64 digest = 0;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
-	scan = systable_beginscan(rel, index, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		digest += catalog_row_version(*(Oid *) GETSTRUCT(tuple), tuple);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-	return digest;
-}
-
 /* Covers a table's policies and whom they apply to, or a view's definition. */
 uint64
 terms_relation_digest(Oid relid)
@@ -80,12 +60,12 @@ terms_relation_digest(Oid relid)
 	form = (Form_pg_class) GETSTRUCT(tuple);
 	if (form->relkind == RELKIND_VIEW)
 		digest = digest_add(catalog_row_version(relid, tuple),
-							rows_digest(RewriteRelationId, RewriteRelRulenameIndexId,
-										Anum_pg_rewrite_ev_class, relid));
+							catalog_rows_digest(RewriteRelationId, RewriteRelRulenameIndexId,
+												Anum_pg_rewrite_ev_class, relid));
 	else if (form->relrowsecurity)
 		digest = digest_add(digest_add(form->relowner, form->relforcerowsecurity),
-							rows_digest(PolicyRelationId, PolicyPolrelidPolnameIndexId,
-										Anum_pg_policy_polrelid, relid));
+							catalog_rows_digest(PolicyRelationId, PolicyPolrelidPolnameIndexId,
+												Anum_pg_policy_polrelid, relid));
 	ReleaseSysCache(tuple);
 	return digest;
 }

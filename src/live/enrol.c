@@ -7,7 +7,6 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "commands/prepare.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lock.h"
@@ -63,12 +62,6 @@ enrol_open(Oid relid, Relation *rel)
 	return table;
 }
 
-static uint64
-digest_bytes(uint64 digest, const void *data, int size)
-{
-	return digest_add(digest, hash_bytes_extended(data, size, 0));
-}
-
 static void
 build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 {
@@ -79,13 +72,13 @@ build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 	request->template = template_build(table, tree, &enrolment->options, request->constants);
 	problem_raise(template_check(request->template, table));
 
-	enrolment->template_digest = digest_bytes(0, request->template, request->template->size);
+	enrolment->template_digest = digest_add_bytes(0, request->template, request->template->size);
 
 	/* Stored bound values are text too, whose meaning can change with their type. */
 	if (enrolment->options.bind_on != 0)
 		enrolment->template_digest += table->columns[enrolment->options.bind_on - 1].digest;
-	enrolment->digest =
-		digest_bytes(enrolment->template_digest, request->constants->data, request->constants->len);
+	enrolment->digest = digest_add_bytes(enrolment->template_digest, request->constants->data,
+										 request->constants->len);
 }
 
 static Enrolment *
@@ -200,7 +193,8 @@ enrol_repeat(Enrolment *enrolment, uint64 digest)
 	sandbox_run_inline(replace_params, enrolment);
 	resetStringInfo(constants);
 	(void) tree_lift_constants(enrolment->guarded, constants, &count);
-	enrolment->digest = digest_bytes(enrolment->template_digest, constants->data, constants->len);
+	enrolment->digest =
+		digest_add_bytes(enrolment->template_digest, constants->data, constants->len);
 	return enrolment->digest == digest;
 }
 
