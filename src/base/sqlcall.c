@@ -141,6 +141,16 @@ result_add_strings(ResultRow *row, List *strings)
 									  CurrentMemoryContext, false));
 }
 
+/* The same, but NULL in place of an empty array. */
+void
+result_add_strings_or_null(ResultRow *row, List *strings)
+{
+	if (strings != NIL)
+		result_add_strings(row, strings);
+	else
+		result_add_if(row, false, 0);
+}
+
 /* Add the row to the result that InitMaterializedSRF() began. */
 void
 result_emit(FunctionCallInfo fcinfo, ResultRow *row)

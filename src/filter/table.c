@@ -286,3 +286,15 @@ table_has_layout(const TableInfo *table, TupleDesc desc)
 	}
 	return true;
 }
+
+/* As the catalog has them now; NULL for one that it does not have. */
+List *
+table_column_names(Oid relid, const Bitmapset *columns)
+{
+	List *names = NIL;
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		names = lappend(names, get_attname(relid, attnum, true));
+	return names;
+}

@@ -55,6 +55,7 @@ extern void table_report_missing(Oid relid);
 extern bool table_is_outdated(TableInfo *table);
 extern bool table_has_layout(const TableInfo *table, TupleDesc desc);
 
+extern List *table_column_names(Oid relid, const Bitmapset *columns);
 extern void problem_raise(Problem problem);
 
 #endif /* PUSHIDX_TABLE_H */

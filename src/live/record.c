@@ -47,32 +47,6 @@ record_step(Channel *channel, char kind, int64 subscription, const char *value)
 	batch_add_store(channel->options.durable_id, stored_int(&row, CALL_XID));
 }
 
-static void
-add_list(ResultRow *row, List *strings)
-{
-	if (strings != NIL)
-		result_add_strings(row, strings);
-	else
-		result_add_if(row, false, 0);
-}
-
-static char *
-column_name(const TableInfo *table, int attnum)
-{
-	return NameStr(TupleDescAttr(table->desc, attnum - 1)->attname);
-}
-
-static List *
-column_names(const TableInfo *table, const Bitmapset *columns)
-{
-	List *names = NIL;
-	int attnum = -1;
-
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
-		names = lappend(names, column_name(table, attnum));
-	return names;
-}
-
 void
 record_subscription(const Enrolment *enrolment)
 {
@@ -93,21 +67,22 @@ record_subscription(const Enrolment *enrolment)
 	result_add(&row, BoolGetDatum(!options->initial && enrolment->sentinels == NIL));
 	result_add(&row, Int64GetDatum(enrolment->digest));
 	result_add(&row, TimestampTzGetDatum(request->expires_at));
-	add_list(&row, source->params);
-	add_list(&row, source->frozen);
+	result_add_strings_or_null(&row, source->params);
+	result_add_strings_or_null(&row, source->frozen);
 	result_add(&row, ObjectIdGetDatum(table->relid));
 	result_add(&row, ObjectIdGetDatum(request->template->subscriber));
 	result_add(&row, BoolGetDatum(source->renewable));
 	result_add(&row, BoolGetDatum(options->initial));
 	result_add_string(&row, source->filter);
-	add_list(&row, names);
+	result_add_strings_or_null(&row, names);
 	if (options->all_columns)
-		add_list(&row, NIL);
+		result_add_if(&row, false, 0);
 	else
-		result_add_strings(&row, column_names(table, options->payload));
-	add_list(&row, column_names(table, options->split_on));
-	result_add_string(&row, options->bind_on != 0 ? column_name(table, options->bind_on) : NULL);
-	add_list(&row, source->claims);
+		result_add_strings(&row, table_column_names(table->relid, options->payload));
+	result_add_strings_or_null(&row, table_column_names(table->relid, options->split_on));
+	result_add_string(
+		&row, options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false) : NULL);
+	result_add_strings_or_null(&row, source->claims);
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
 	record_step(request->channel, CALL_SUBSCRIBE, request->id, NULL);
 }

@@ -11,7 +11,6 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -61,7 +60,6 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 {
 	Subscription *sub = registry_find(id);
 	Channel *channel;
-	List *params;
 
 	if (sub == NULL || !subscription_is_visible(sub))
 		return false;
@@ -74,10 +72,7 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
 	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
 														  : NULL);
-	if ((params = subscription_params(sub)) != NIL)
-		result_add_strings(row, params);
-	else
-		result_add_if(row, false, 0);
+	result_add_strings_or_null(row, subscription_params(sub));
 	result_add_string(row, subscription_guard_text(sub));
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
 	result_add_string(row, state_name(sub));
@@ -211,17 +206,6 @@ pushidx_list_channels(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-static List *
-column_names(Oid relid, const Bitmapset *columns)
-{
-	List *names = NIL;
-	int attnum = -1;
-
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
-		names = lappend(names, get_attname(relid, attnum, true));
-	return names;
-}
-
 /* One row, for the table that is the argument. */
 Datum
 pushidx_list_guard_stats(PG_FUNCTION_ARGS)
@@ -253,7 +237,7 @@ pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 	result_add(&row, Int64GetDatum(stats.scans));
 	result_add(&row, Int32GetDatum(bms_num_members(guarded)));
 	result_add(&row, Int32GetDatum(bms_num_members(split_keys)));
-	result_add_strings(&row, column_names(relid, split_keys));
+	result_add_strings(&row, table_column_names(relid, split_keys));
 	result_add(&row, Int64GetDatum(stats.bytes));
 	result_emit(fcinfo, &row);
 	return (Datum) 0;
