@@ -101,25 +101,36 @@ has_subscription(int64 id, int64 subscription)
 }
 
 /* Equal values have one text, that of the first to be bound. */
-static void
-apply_bind(int64 id, const ResultRow *step, bool bind)
+static int64
+hash_value(const char *value)
 {
-	char *value = TextDatumGetCString(step->values[CALL_VALUE]);
-	int64 keys[] = {id, stored_int(step, CALL_SUBSCRIPTION), 0};
-	StoredScan scan;
+	uint64 hash = 0;
 
 	/* Not the server's hash function, whose results depend on the byte order. */
-	for (const unsigned char *next = (unsigned char *) value; *next != '\0'; next++)
-		keys[2] = (int64) hash_mix(keys[2] + *next);
+	for (const unsigned char *next = (const unsigned char *) value; *next != '\0'; next++)
+		hash = hash_mix(hash + *next);
+	return (int64) hash;
+}
 
-	if (bind && has_subscription(id, keys[1]))
+static void
+apply_bind(int64 id, const ResultRow *step)
+{
+	char *value = TextDatumGetCString(step->values[CALL_VALUE]);
+
+	if (has_subscription(id, stored_int(step, CALL_SUBSCRIPTION)))
 		stored_insert(STORED_BINDINGS,
 					  &(ResultRow){NUM_BOUND_COLUMNS,
-								   {Int64GetDatum(id), Int64GetDatum(keys[1]),
-									Int64GetDatum(keys[2]), step->values[CALL_XID],
+								   {Int64GetDatum(id), step->values[CALL_SUBSCRIPTION],
+									Int64GetDatum(hash_value(value)), step->values[CALL_XID],
 									step->values[CALL_POSITION], CStringGetTextDatum(value)}});
-	if (bind)
-		return;
+}
+
+static void
+apply_unbind(int64 id, const ResultRow *step)
+{
+	char *value = TextDatumGetCString(step->values[CALL_VALUE]);
+	int64 keys[] = {id, stored_int(step, CALL_SUBSCRIPTION), hash_value(value)};
+	StoredScan scan;
 
 	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
 	while (stored_next(&scan))
@@ -139,8 +150,10 @@ apply_step(int64 id, const ResultRow *step)
 
 	if (kind == CALL_UNSUBSCRIBE)
 		remove_subscription(id, stored_int(step, CALL_SUBSCRIPTION));
-	else if (kind == CALL_BIND || kind == CALL_UNBIND)
-		apply_bind(id, step, kind == CALL_BIND);
+	else if (kind == CALL_BIND)
+		apply_bind(id, step);
+	else if (kind == CALL_UNBIND)
+		apply_unbind(id, step);
 }
 
 static void
