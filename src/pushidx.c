@@ -16,6 +16,7 @@
 #include "base/database.h"
 #include "base/refit_board.h"
 #include "base/settings.h"
+#include "filter/reads.h"
 #include "filter/sandbox.h"
 #include "live/transaction.h"
 #include "worker/hold.h"
@@ -66,6 +67,7 @@ _PG_init(void)
 	shmem_startup_hook = start_shmem;
 
 	sandbox_init();
+	reads_init();
 	transaction_init();
 	hold_init();
 	hooks_init();

@@ -30,12 +30,6 @@ event_op_name(EventOp op)
 	return op_names[op];
 }
 
-const char *
-event_cause_name(EventCause cause)
-{
-	return cause_names[cause];
-}
-
 Size
 event_size(const Event *event)
 {
@@ -169,7 +163,7 @@ event_to_row(int64 seq, const Event *event, ResultRow *row)
 	result_add(row, Int64GetDatum(seq));
 	result_add(row, result_id_array(event->ids, event->nids));
 	result_add_string(row, event_op_name(event->op));
-	result_add_string(row, event_cause_name(event->cause));
+	result_add_string(row, cause_names[event->cause]);
 	result_add(row, ObjectIdGetDatum(event->relid));
 	add_text(row, event->texts[FIELD_KEY]);
 	add_text(row, event->texts[FIELD_NEW]);

@@ -151,6 +151,5 @@ extern List *events_strike(List *events, const Strike *strike);
 extern void event_to_row(int64 seq, const Event *event, ResultRow *row);
 
 extern const char *event_op_name(EventOp op);
-extern const char *event_cause_name(EventCause cause);
 
 #endif /* PUSHIDX_EVENT_H */

@@ -1,6 +1,6 @@
 /*
  * spool.c
- *	  A file of event records: the rows of a load, until they have been read.
+ *	  A file of event records: the rows of a load, or a spill, until they have been read.
  *
  * A BufFile would not do: it belongs to one backend, or to a set that is attached
  * to a DSM segment, and a spool outlives the backend that writes it.

@@ -15,7 +15,6 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
-#include "filter/reads.h"
 #include "filter/sandbox.h"
 
 /* The arguments of sandbox_run(). */
@@ -104,7 +103,6 @@ sandbox_init(void)
 {
 	compat_hook_range_tables(check_range_table);
 	RegisterSubXactCallback(repeat_cancel, NULL);
-	reads_init();
 }
 
 void

@@ -20,6 +20,8 @@
 #include "live/step.h"
 #include "live/wake.h"
 
+bool router_watches_changed;
+
 static uint64 reviewed_at; /* by catalog_clock() */
 
 /* Reading the catalog takes a transaction, just as replaying one does. */

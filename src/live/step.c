@@ -15,8 +15,6 @@
 #include "live/step.h"
 #include "live/wake.h"
 
-bool router_watches_changed;
-
 bool
 step_take_over(Subscription *sub)
 {
