@@ -18,7 +18,7 @@ exceeds_limit(const SideIndex *side, int64 inserted)
 
 /* The index's capacity spares a large one from being counted after every restart. */
 static bool
-may_exceed_limit(const SideIndex *side, Reading reading)
+may_exceed_limit(const SideIndex *side, GaugeReading reading)
 {
 	int64 most = side_drifting_inserts(side, side_most_vectors(side));
 
@@ -28,7 +28,7 @@ may_exceed_limit(const SideIndex *side, Reading reading)
 void
 drift_notice(SideIndex *side, int64 inserted)
 {
-	Reading reading;
+	GaugeReading reading;
 
 	if (!refit_board_exists() || RelationUsesLocalBuffers(side->store.rel))
 		return;

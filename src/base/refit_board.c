@@ -121,17 +121,17 @@ refit_board_exists(void)
 	return board != NULL;
 }
 
-Reading
+GaugeReading
 gauge_read(Relation index, int64 added)
 {
 	GaugeKey key = {MyDatabaseId, RelationGetRelid(index)};
-	Reading reading = {-1};
+	GaugeReading reading = {-1};
 	Gauge *gauge;
 
 	LWLockAcquire(board->gauges_lock, LW_SHARED);
 	if ((gauge = hash_search(gauges, &key, HASH_FIND, NULL)) != NULL)
 	{
-		reading = (Reading){-1, gauge->failures, gauge->failed_at};
+		reading = (GaugeReading){-1, gauge->failures, gauge->failed_at};
 		if (gauge->filenode == index->rd_rel->relfilenode)
 			reading.inserted = (int64) pg_atomic_add_fetch_u64(&gauge->inserted, added);
 	}

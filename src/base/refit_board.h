@@ -31,19 +31,19 @@ typedef struct RefitPost
 } RefitPost;
 
 /* All that can be known of an index without reading it. */
-typedef struct Reading
+typedef struct GaugeReading
 {
 	int64 inserted; /* negative if it is unknown */
 	int failures;	/* of refits, in a row */
 	TimestampTz failed_at;
-} Reading;
+} GaugeReading;
 
 extern void refit_board_request(void);
 extern void refit_board_startup(void);
 extern bool refit_board_exists(void);
 
 /* Adds to the gauge, if there is one. */
-extern Reading gauge_read(Relation index, int64 added);
+extern GaugeReading gauge_read(Relation index, int64 added);
 
 /* Start the gauge from zero; then count, and add what was counted. */
 extern void gauge_reset(Relation index);

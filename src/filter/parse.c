@@ -19,7 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "base/stamp.h"
+#include "base/occasion.h"
 #include "filter/tree.h"
 
 typedef struct Parsing
@@ -35,7 +35,7 @@ typedef struct Parsing
 static struct
 {
 	MemoryContext context;
-	uint64 stamp;
+	uint64 occasion;
 	Oid relid;
 	int nparams;
 	char *filter;
@@ -243,7 +243,7 @@ has_unsteady_literal(Node *node, void *context)
 }
 
 static void
-remember(uint64 stamp, Oid relid, const char *filter, int nparams, Node *tree)
+remember(uint64 occasion, Oid relid, const char *filter, int nparams, Node *tree)
 {
 	MemoryContext caller;
 
@@ -252,7 +252,7 @@ remember(uint64 stamp, Oid relid, const char *filter, int nparams, Node *tree)
 	if (last.context == NULL)
 		last.context =
 			AllocSetContextCreate(TopMemoryContext, "pushidx last filter", ALLOCSET_SMALL_SIZES);
-	last.stamp = 0;
+	last.occasion = 0;
 	MemoryContextReset(last.context);
 	caller = MemoryContextSwitchTo(last.context);
 	last.filter = pstrdup(filter);
@@ -260,7 +260,7 @@ remember(uint64 stamp, Oid relid, const char *filter, int nparams, Node *tree)
 	MemoryContextSwitchTo(caller);
 	last.relid = relid;
 	last.nparams = nparams;
-	last.stamp = stamp;
+	last.occasion = occasion;
 }
 
 /* A NULL filter accepts every row. */
@@ -269,7 +269,7 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 {
 	Parsing parsing = {make_parsestate(NULL), params, names};
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
-	uint64 stamp = stamp_now();
+	uint64 occasion = occasion_now();
 	Node *tree;
 
 	if (filter == NULL)
@@ -283,7 +283,7 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 	error_context_stack = &callback;
 	parsing.pstate->p_sourcetext = filter;
 
-	if (names == NIL && last.stamp == stamp && last.relid == RelationGetRelid(rel) &&
+	if (names == NIL && last.occasion == occasion && last.relid == RelationGetRelid(rel) &&
 		last.nparams == list_length(params) && strcmp(last.filter, filter) == 0)
 		tree = copyObject(last.tree);
 	else
@@ -298,7 +298,7 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 							errhint("Give one element of params for each $n.")));
 		tree = analyze(&parsing, rel, tree);
 		if (names == NIL)
-			remember(stamp, RelationGetRelid(rel), filter, list_length(params), tree);
+			remember(occasion, RelationGetRelid(rel), filter, list_length(params), tree);
 	}
 	tree = supply_params(tree, &parsing);
 

@@ -15,8 +15,8 @@
 #include "utils/portal.h"
 
 #include "base/attempt.h"
+#include "base/occasion.h"
 #include "base/settings.h"
-#include "base/stamp.h"
 #include "filter/catalog.h"
 #include "filter/claims.h"
 #include "filter/filter.h"
@@ -55,7 +55,7 @@ enrol_open(Oid relid, Relation *rel)
 	table = table_lock(relid, rel);
 
 	/* With the table locked, only this transaction can unwatch it. */
-	if ((attempt = digest_add(stamp_now(), hash_mix(relid))) != watched)
+	if ((attempt = digest_add(occasion_now(), hash_mix(relid))) != watched)
 		watch_require(relid);
 	watched = attempt;
 	problem_raise(table->problem);
@@ -119,7 +119,7 @@ static void
 try_compiling(Enrolment *enrolment)
 {
 	static uint64 passed;
-	uint64 attempt = digest_add(stamp_now(), enrolment->template_digest);
+	uint64 attempt = digest_add(occasion_now(), enrolment->template_digest);
 
 	if (attempt != passed)
 		sandbox_run_inline(compile_filter, enrolment);

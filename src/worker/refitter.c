@@ -105,7 +105,7 @@ try_lock(Oid heap, Oid index, LOCKMODE mode)
 static bool
 is_resting(Relation index)
 {
-	Reading reading = gauge_read(index, 0);
+	GaugeReading reading = gauge_read(index, 0);
 	TimestampTz until = after_delay(reading.failed_at, Min(reading.failures, MAX_FAILED_DOUBLINGS));
 
 	if (reading.failures == 0 || until <= GetCurrentTimestamp())

@@ -1,5 +1,5 @@
 /*
- * stamp.c
+ * occasion.c
  *	  Telling that a call meets the same catalog, as the same role, as an earlier one did.
  */
 #include "postgres.h"
@@ -10,18 +10,18 @@
 #include "storage/sinval.h"
 #include "utils/memutils.h"
 
-#include "base/stamp.h"
+#include "base/occasion.h"
 
-static uint64 stamp = 1;
+static uint64 occasion = 1;
 
 static void
 note_transaction_event(XactEvent event, void *arg)
 {
-	stamp++;
+	occasion++;
 }
 
 uint64
-stamp_now(void)
+occasion_now(void)
 {
 	static bool registered;
 	static uint64 seen[5];
@@ -41,9 +41,9 @@ stamp_now(void)
 		if (seen_path != NULL)
 			pfree(seen_path);
 		seen_path = path;
-		stamp++;
+		occasion++;
 	}
-	stamp += memcmp(seen, now, sizeof(now)) != 0;
+	occasion += memcmp(seen, now, sizeof(now)) != 0;
 	memcpy(seen, now, sizeof(now));
-	return stamp;
+	return occasion;
 }

@@ -1,14 +1,14 @@
 /*
- * stamp.h
+ * occasion.h
  *	  Telling that a call meets the same catalog, as the same role, as an earlier one did.
  *
- * One statement can subscribe a million times.  A stamp holds within a statement, until it
+ * One statement can subscribe a million times.  An occasion lasts within a statement, until it
  * writes anything, hears of a change to the catalog, or takes another role or search_path.
  */
-#ifndef PUSHIDX_STAMP_H
-#define PUSHIDX_STAMP_H
+#ifndef PUSHIDX_OCCASION_H
+#define PUSHIDX_OCCASION_H
 
 /* Never zero.  Take it before the work whose result is to be kept. */
-extern uint64 stamp_now(void);
+extern uint64 occasion_now(void);
 
-#endif /* PUSHIDX_STAMP_H */
+#endif /* PUSHIDX_OCCASION_H */
