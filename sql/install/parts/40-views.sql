@@ -64,6 +64,10 @@ AS $$
         SELECT count(*) AS others
           FROM pg_replication_slots
          WHERE (plugin, database) IS DISTINCT FROM ('pushidx', current_database())
+    ), publications AS (
+        SELECT string_agg(DISTINCT quote_ident(pubname), ', ') AS names
+          FROM pg_publication_tables
+         WHERE schemaname = 'pushidx'
     ), checks (item, ok, advice) AS (VALUES
         ('shared_preload_libraries',
          EXISTS (SELECT FROM pg_settings WHERE name = 'pushidx.max_databases'),
@@ -105,7 +109,11 @@ AS $$
                 FROM pushidx.watched LIMIT 1))),
         ('durable channels',
          NOT EXISTS (SELECT FROM workers WHERE kind = 'restorer' AND last_error IS NOT NULL),
-         (SELECT 'They are not in memory yet: ' || last_error FROM workers WHERE kind = 'restorer'))
+         (SELECT 'They are not in memory yet: ' || last_error FROM workers WHERE kind = 'restorer')),
+        ('publications',
+         (SELECT names IS NULL FROM publications),
+         (SELECT 'The tables of schema pushidx describe this server only, and can stop replication. '
+                 'Name your own tables or schemas in: ' || names FROM publications))
     )
     SELECT item, ok, CASE WHEN NOT ok THEN advice END FROM checks
 $$;

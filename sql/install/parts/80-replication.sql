@@ -1,0 +1,40 @@
+--
+-- Logical replication.  Our tables describe one server's watches, channels and rules, but a
+-- publication FOR ALL TABLES takes them in, and nothing can keep a table out of one.  So it is the
+-- replica that drops their rows, which would otherwise pass for its own channels' events.
+--
+
+-- A restore may run under session_replication_role = replica too, but has no origin.
+CREATE FUNCTION pushidx.ignore_replicated() RETURNS trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF pg_replication_origin_session_is_setup() THEN
+        RETURN NULL;
+    END IF;
+    RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
+END
+$$;
+COMMENT ON FUNCTION pushidx.ignore_replicated IS
+    'internal: keeps another server''s rows out of pushidx''s tables';
+REVOKE EXECUTE ON FUNCTION pushidx.ignore_replicated FROM PUBLIC;
+
+DO $$
+DECLARE
+    tbl regclass;
+BEGIN
+    FOR tbl IN
+        SELECT c.oid
+          FROM pg_catalog.pg_class c
+          JOIN pg_catalog.pg_depend d ON (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e')
+          JOIN pg_catalog.pg_extension e ON e.oid = d.refobjid
+         WHERE e.extname = 'pushidx' AND c.relkind = 'r'
+    LOOP
+        EXECUTE pg_catalog.format($sql$
+            CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON %1$s
+                FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
+            ALTER TABLE %1$s ENABLE REPLICA TRIGGER ignore_replicated;
+        $sql$, tbl);
+    END LOOP;
+END
+$$;
