@@ -45,6 +45,26 @@ CREATE FUNCTION pushidx.check_publications(rel regclass) RETURNS void
 COMMENT ON FUNCTION pushidx.check_publications IS
     'internal: refuses a replica identity that would break UPDATE';
 
+-- Under REPLICA IDENTITY FULL, a logical replica finds rows by their primary key.  What the
+-- publisher sends cannot be seen from here, but is likely to be what this table had.
+CREATE FUNCTION pushidx.check_subscription(rel regclass) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid IN (rel, pg_partition_root(rel)))
+       AND EXISTS (SELECT FROM pg_index sent JOIN pg_index pk USING (indrelid)
+                    WHERE indrelid = rel AND sent.indisreplident AND pk.indisprimary
+                      AND NOT sent.indkey[:sent.indnkeyatts - 1] @> pk.indkey[:pk.indnkeyatts - 1])
+    THEN
+        RAISE WARNING 'logical replication will now need the primary key of table %', rel
+            USING DETAIL = 'Its replica identity was an index that lacks a column of that key.',
+                  HINT = 'Give it REPLICA IDENTITY DEFAULT or FULL on the publisher.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pushidx.check_subscription IS
+    'internal: warns that a change of replica identity may stop replication';
+
 -- Without "insist", a table whose owner has set another identity since keeps that.
 CREATE FUNCTION pushidx.claim_identities(root regclass, insist boolean) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -76,6 +96,7 @@ BEGIN
          WHERE c.relreplident <> 'f' AND (insist OR c.oid = ANY (newcomers))
          ORDER BY m.position
     LOOP
+        PERFORM pushidx.check_subscription(member);
         EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', member);
         PERFORM pushidx.check_publications(member);
         changed := true;

@@ -50,7 +50,7 @@ COMMENT ON FUNCTION pushidx.before_drop_extension IS
     'internal: puts replica identities back before pushidx is dropped';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.members, pushidx.check_publications, pushidx.claim_identities,
+    pushidx.members, pushidx.check_publications, pushidx.check_subscription, pushidx.claim_identities,
     pushidx.release_identities, pushidx.record_watch, pushidx.record_unwatch,
     pushidx.follow_partitions, pushidx.forget_dropped, pushidx.before_drop_extension
     FROM PUBLIC;
