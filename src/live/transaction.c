@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "replication/logicalworker.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -75,8 +76,11 @@ at_commit(void)
 	session_commit(own_work_awaited_until);
 	restore_end_transaction(true);
 
-	/* All that an ordinary writer pays for pushidx. */
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	/*
+	 * All that an ordinary writer pays for pushidx.  Logical replication commits a prepared
+	 * transaction from one of its own, which has no XID.
+	 */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || IsLogicalWorker())
 		database_note_commit(XactLastCommitEnd);
 }
 
