@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "replication/logicalworker.h"
+#include "replication/origin.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -58,9 +59,13 @@ void
 live_commit_work(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	RepOriginId origin = replorigin_session_origin;
 
+	/* pgoutput looks up a commit's origin, and asserts that it is not DoNotReplicateId. */
+	replorigin_session_origin = InvalidRepOriginId;
 	PopActiveSnapshot();
 	CommitTransactionCommand();
+	replorigin_session_origin = origin;
 	MemoryContextSwitchTo(caller);
 }
 
