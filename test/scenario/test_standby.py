@@ -1,11 +1,13 @@
-"""Durable channels and a real streaming standby."""
+"""Durable channels and vector search, and a real streaming standby."""
 
+import numpy as np
 import psycopg
 import pytest
 
-from client import NOT_SET_UP, describe, until
+from client import NOT_SET_UP, describe, fails, until
 from cluster import Standby
 from outages import after_reset, insert, live, subscribe, take_over
+from vectors import METHODS, distances, literal, ordinary
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -61,3 +63,41 @@ def test_no_event_comes_before_a_stalled_standby_lets_its_commit_be_seen(db, sta
     finally:
         replica.sql("SELECT pg_wal_replay_resume()")
         db.server.configure({"synchronous_commit": None})
+
+
+def test_a_standby_searches_as_its_primary_does_and_refuses_live_queries(db, standby):
+    base, query = ordinary(240), ordinary(1, seed=1)[0]
+    rows = ", ".join(f"({id}, {literal(vector)}::real[])" for id, vector in enumerate(base))
+    for t in METHODS:
+        db.sql(f"""CREATE TABLE {t} (id int, v real[]);
+                   CREATE INDEX {t}_v ON {t} USING pushidx (v) WITH (method = {t});
+                   INSERT INTO {t} VALUES {rows}""")
+    db.call("create_rule", "peers", "orders", "orders", "src.tenant = dst.tenant")
+    db.call("sync")
+    standby.catch_up()
+    replica = take_over(standby, db)
+    replica.sql("SET enable_seqscan = off")
+    truth = distances("cosine", base, query)
+
+    for t in METHODS:
+        db.sql(f"CALL pushidx.refit('{t}_v')")
+    standby.catch_up()
+    for t in METHODS:
+        search = f"SELECT id FROM {t} ORDER BY v <=> {literal(query)} LIMIT 10"
+        assert "PushidxNearest" in "".join(replica.column(f"EXPLAIN {search}"))
+        assert replica.column(search) == np.argsort(truth)[:10].tolist()
+        assert replica.column(f"""SELECT id FROM {t} WHERE pushidx.similar(v, {literal(query)}, 0.5)
+                                  ORDER BY id""") == np.flatnonzero(truth <= 0.5).tolist()
+        for function in "index_info", "fingerprint", "recall", "check_index":
+            assert replica.rows_from(function, f"{t}_v") == db.rows_from(function, f"{t}_v")
+    assert replica.sql("SELECT src_id, dst_id FROM peers ORDER BY 1") == [(1, 2), (2, 1)]
+    assert replica.column("SELECT name FROM pushidx.rules") == ["peers"]
+
+    for statement in "CALL pushidx.refit('ivf_v')", "SELECT pushidx.export_state('ivf_v', 's')":
+        with fails("25006"):
+            replica.sql(statement)
+    for call in ("watch('orders')", "subscribe('orders')", "receive()", "receive('c')", "sync()",
+                 "create_channel('d')", "create_rule('r', 'orders', 'orders')"):
+        with fails(NOT_SET_UP, "cannot run on a standby"):
+            replica.sql(f"SELECT pushidx.{call}")
+    assert "primary" in replica.column("SELECT item FROM pushidx.check_setup() WHERE NOT ok")
