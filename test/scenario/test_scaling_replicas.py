@@ -15,6 +15,7 @@ from scaling import blocks
 from vectors import distances, literal, ordinary
 
 REPLICA = SETTINGS | {
+    "jit": "off",
     "max_logical_replication_workers": "12",
     "max_sync_workers_per_subscription": "8",
     "max_worker_processes": "32",
