@@ -7,6 +7,8 @@ DECLARE
                                       WHERE extname OPERATOR(pg_catalog.=) 'vector');
     type text;
     metric record;
+    other text;
+    arrays text[] := '{real[],float8[],numeric[],smallint[],integer[],bigint[]}';
 BEGIN
     FOREACH type IN ARRAY '{vector,halfvec}'::text[] LOOP
         EXECUTE pg_catalog.format($sql$
@@ -37,9 +39,23 @@ BEGIN
                 IS 'internal: the planner''s index condition';
         $sql$, home, type);
 
+        -- Drivers send a list of numbers as an array.  Left alone, the server would cast the column
+        -- to real[] to meet it, and no index would serve; these cast the array instead.
+        FOREACH other IN ARRAY arrays LOOP
+            EXECUTE pg_catalog.format($sql$
+                CREATE FUNCTION pushidx.similar(a %1$s.%2$s, b %3$s, min float8) RETURNS boolean
+                    LANGUAGE sql IMMUTABLE PARALLEL SAFE
+                    RETURN pushidx.similar(a, b::real[]::%1$s.%2$s, min);
+                COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, %3$s, float8)
+                    IS 'the same, for a query that is an array';
+            $sql$, home, type, other);
+        END LOOP;
+
         FOR metric IN
-            SELECT * FROM (VALUES (1, '<->', 'l2'), (2, '<=>', 'cosine'), (3, '<#>', 'ip'))
-                AS m (strategy, operator, name)
+            SELECT * FROM (VALUES (1, '<->', 'l2', 'l2_distance'),
+                                  (2, '<=>', 'cosine', 'cosine_distance'),
+                                  (3, '<#>', 'ip', 'negative_inner_product'))
+                AS m (strategy, operator, name, function)
         LOOP
             EXECUTE pg_catalog.format($sql$
                 CREATE OPERATOR CLASS @extschema@.%2$s_%5$s_ops FOR TYPE %1$s.%2$s USING pushidx AS
@@ -49,6 +65,28 @@ BEGIN
                 COMMENT ON OPERATOR CLASS @extschema@.%2$s_%5$s_ops USING pushidx
                     IS 'search by %4$s';
             $sql$, home, type, metric.strategy, metric.operator, metric.name);
+
+            FOREACH other IN ARRAY arrays LOOP
+                EXECUTE pg_catalog.format($sql$
+                    CREATE FUNCTION pushidx.%4$s(%1$s.%2$s, %5$s) RETURNS float8
+                        LANGUAGE sql IMMUTABLE PARALLEL SAFE
+                        RETURN $1 OPERATOR(%1$s.%3$s) $2::real[]::%1$s.%2$s;
+                    COMMENT ON FUNCTION pushidx.%4$s(%1$s.%2$s, %5$s)
+                        IS 'pgvector''s %3$s, for a query that is an array';
+                    CREATE OPERATOR @extschema@.%3$s (LEFTARG = %1$s.%2$s, RIGHTARG = %5$s,
+                        FUNCTION = pushidx.%4$s);
+                    COMMENT ON OPERATOR @extschema@.%3$s (%1$s.%2$s, %5$s) IS 'see pushidx.%4$s()';
+
+                    CREATE FUNCTION pushidx.%4$s(%5$s, %1$s.%2$s) RETURNS float8
+                        LANGUAGE sql IMMUTABLE PARALLEL SAFE
+                        RETURN $1::real[]::%1$s.%2$s OPERATOR(%1$s.%3$s) $2;
+                    COMMENT ON FUNCTION pushidx.%4$s(%5$s, %1$s.%2$s)
+                        IS 'pgvector''s %3$s, for a query that is an array';
+                    CREATE OPERATOR @extschema@.%3$s (LEFTARG = %5$s, RIGHTARG = %1$s.%2$s,
+                        FUNCTION = pushidx.%4$s);
+                    COMMENT ON OPERATOR @extschema@.%3$s (%5$s, %1$s.%2$s) IS 'see pushidx.%4$s()';
+                $sql$, home, type, metric.operator, metric.function, other);
+            END LOOP;
         END LOOP;
     END LOOP;
 END

@@ -45,7 +45,6 @@ CREATE OPERATOR pushidx.<@> (LEFTARG = real[], RIGHTARG = bytea, FUNCTION = push
 COMMENT ON OPERATOR pushidx.<@> (real[], bytea) IS 'internal: the planner''s index condition';
 
 -- A query vector of another type is cast to real[] by an SQL function, which the planner inlines.
--- An untyped one goes to real[] for an operator, but to text for a function.
 DO $$
 DECLARE
     metric record;
@@ -82,18 +81,27 @@ BEGIN
             END LOOP;
         END LOOP;
     END LOOP;
+END
+$$;
 
-    FOREACH other IN ARRAY '{float8[],numeric[],smallint[],integer[],bigint[],text}'::text[] LOOP
-        FOREACH pair SLICE 1 IN ARRAY ARRAY[['real[]', other], [other, 'real[]'], [other, other]]
-        LOOP
-            EXECUTE pg_catalog.format($sql$
-                CREATE FUNCTION pushidx.similar(a %1$s, b %2$s, min float8) RETURNS boolean
-                    LANGUAGE sql %3$s PARALLEL SAFE
-                    RETURN pushidx.similar(a::real[], b::real[], min);
-                COMMENT ON FUNCTION pushidx.similar(%1$s, %2$s, float8)
-                    IS 'the same, cast to real[]';
-            $sql$, pair[1], pair[2], CASE other WHEN 'text' THEN 'STABLE' ELSE 'IMMUTABLE' END);
-        END LOOP;
+-- Likewise for similar().  None of these names real[], so that beside a real[] an untyped parameter
+-- is a real[] too, as drivers that ask for its type expect.  The first row catches what no implicit
+-- cast takes to real[]; the second settles calls that would then be ambiguous.
+DO $$
+DECLARE
+    pair text[];
+BEGIN
+    FOREACH pair SLICE 1 IN ARRAY '{
+        {anyarray,anycompatiblearray}, {anyarray,text}, {text,anyarray}, {text,text},
+        {numeric[],numeric[]}, {smallint[],smallint[]}, {integer[],integer[]}, {bigint[],bigint[]}
+    }'::text[]
+    LOOP
+        EXECUTE pg_catalog.format($sql$
+            CREATE FUNCTION pushidx.similar(a %1$s, b %2$s, min float8) RETURNS boolean
+                LANGUAGE sql %3$s PARALLEL SAFE
+                AS 'SELECT pushidx.similar($1::real[], $2::real[], $3)';
+            COMMENT ON FUNCTION pushidx.similar(%1$s, %2$s, float8) IS 'the same, cast to real[]';
+        $sql$, pair[1], pair[2], CASE WHEN 'text' = ANY (pair) THEN 'STABLE' ELSE 'IMMUTABLE' END);
     END LOOP;
 END
 $$;
