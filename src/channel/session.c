@@ -287,6 +287,12 @@ session_await_commit(Channel *channel)
 }
 
 bool
+session_awaits_commit(const Channel *channel)
+{
+	return find_use(channel)->awaited;
+}
+
+bool
 session_try_read(Channel *channel)
 {
 	ChannelUse *use = find_use(channel);

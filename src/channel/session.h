@@ -35,6 +35,7 @@ extern bool session_may_manage(dsa_pointer channel, Oid owner);
 
 /* Readers of this pinned channel should wait for the transaction's work to be routed. */
 extern void session_await_commit(Channel *channel);
+extern bool session_awaits_commit(const Channel *channel);
 
 /* Become the channel's reader, if it has none.  Then: how far commit will consume. */
 extern bool session_try_read(Channel *channel);

@@ -160,15 +160,28 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));
 }
 
+/* The usual cause is a driver that opens a transaction unasked, and then nothing ever comes. */
+static void
+warn_of_open_transaction(void)
+{
+	ereport(WARNING,
+			(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			 errmsg("waiting for events in the transaction that asked for them"),
+			 errdetail("Changes to subscriptions take effect when their transaction commits."),
+			 errhint("Commit before calling pushidx.receive(), or turn autocommit on.")));
+}
+
 static void
 read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadline, Reply *reply)
 {
-	for (;;)
+	for (bool first = true;; first = false)
 	{
 		bool stuck = gather(channel, cursor, deadline);
 
 		if (cursor_read(&channel->queue, cursor, limit, emit_event, reply) > 0)
 			return;
+		if (first && session_awaits_commit(channel) && GetCurrentTimestamp() < deadline)
+			warn_of_open_transaction();
 
 		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
 		if (stuck)
