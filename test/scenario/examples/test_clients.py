@@ -56,6 +56,8 @@ def server():
     with LoopbackCluster() as cluster:
         with cluster.connect() as conn:
             conn.execute(f"CREATE EXTENSION pushidx; CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'")
+        with cluster.connect("template1") as conn:
+            conn.execute("CREATE DATABASE ready_made TEMPLATE postgres ALLOW_CONNECTIONS false")
         yield cluster
 
 
