@@ -6,6 +6,8 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "replication/logicalworker.h"
+#include "replication/origin.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -57,9 +59,13 @@ void
 live_commit_work(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	RepOriginId origin = replorigin_session_origin;
 
+	/* pgoutput looks up a commit's origin, and asserts that it is not DoNotReplicateId. */
+	replorigin_session_origin = InvalidRepOriginId;
 	PopActiveSnapshot();
 	CommitTransactionCommand();
+	replorigin_session_origin = origin;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -75,8 +81,11 @@ at_commit(void)
 	session_commit(own_work_awaited_until);
 	restore_end_transaction(true);
 
-	/* All that an ordinary writer pays for pushidx. */
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+	/*
+	 * All that an ordinary writer pays for pushidx.  Logical replication commits a prepared
+	 * transaction from one of its own, which has no XID.
+	 */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || IsLogicalWorker())
 		database_note_commit(XactLastCommitEnd);
 }
 
