@@ -82,6 +82,9 @@ for target; do
         need python3-venv "$python" -c 'import ensurepip'
         need wordnet-base test -f /usr/share/wordnet/data.noun
         ;;
+    bench-growth)
+        need python3-numpy "$python" -c 'import numpy'
+        ;;
     arm)
         need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
         need libc6-dev-arm64-cross test -f /usr/aarch64-linux-gnu/lib/libc.a

@@ -3,6 +3,7 @@
 
 STANDALONE = demo shell web test test-examples test-packages torture \
 	bench bench-vector bench-guards bench-rules lint format
+STANDALONE += bench-growth soak
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -19,12 +20,15 @@ bench:
 	@$(run) $@ $(ARGS)
 	@$(if $(ARGS),,$(MAKE) -s -f $(here)Makefile bench-vector)
 
-bench-vector bench-rules:
+bench-vector bench-rules bench-growth:
 	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && \
 		$(run) $(subst -,.,$@) $(ARGS)
 
 bench-guards:
 	@$(run) bench.searches $(ARGS)
+
+soak:
+	@$(run) bench.soak $(ARGS)
 
 test:
 	@$(run) suites $(ARGS)
