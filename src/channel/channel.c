@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "common/int.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
@@ -17,6 +18,8 @@
  * it exact in a double until 2071.
  */
 #define SEQS_PER_MICROSECOND 4
+
+static SharedList none;
 
 static ChannelDirectory *
 directory(void)
@@ -36,15 +39,46 @@ channel_name_hash(const char *name)
 	return hash_bytes_extended((const unsigned char *) name, strlen(name), 0);
 }
 
+static void
+make_directory(void)
+{
+	database->channels = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(ChannelDirectory));
+	shared_list_init(&directory()->channels, offsetof(Channel, link));
+	for (Agenda agenda = 0; agenda < NUM_AGENDAS; agenda++)
+		shared_list_init(&directory()->agendas[agenda],
+						 offsetof(Channel, agenda_links) + agenda * sizeof(SharedLink));
+}
+
 /* Every channel of a database, closed ones too. */
 SharedList *
 channel_list(Database *db)
 {
-	static SharedList none;
-
 	return DsaPointerIsValid(db->channels)
 			   ? &((ChannelDirectory *) shmem_address(db->channels))->channels
 			   : &none;
+}
+
+SharedList *
+channel_agenda(Agenda agenda)
+{
+	return directory() != NULL ? &directory()->agendas[agenda] : &none;
+}
+
+void
+channel_set_agenda(Channel *channel, Agenda agenda, bool on)
+{
+	if (channel->on_agenda[agenda] == on)
+		return;
+	channel->on_agenda[agenda] = on;
+	if (on)
+		shared_list_push_tail(channel_agenda(agenda), channel->self);
+	else
+		shared_list_delete(channel_agenda(agenda), channel->self);
+
+	/* Until now it had nothing to store. */
+	if (on && agenda == AGENDA_APPLY)
+		channel->durable.stored_lsn =
+			Max(channel->durable.stored_lsn, pg_atomic_read_u64(&database->published_lsn));
 }
 
 /* The open channels of this name, uncommitted ones included. */
@@ -79,6 +113,16 @@ channel_count_durable(void)
 	return directory() != NULL ? directory()->durables.count : 0;
 }
 
+/* Note the earliest time at which it can turn idle, if it was last in use at "since". */
+static void
+expect_idle(const Channel *channel, TimestampTz since)
+{
+	TimestampTz at;
+
+	if (!pg_add_s64_overflow(since, channel->options.idle_timeout, &at))
+		directory()->next_idle = Min(directory()->next_idle, at);
+}
+
 /* The name is NULL for a connection's own channel. */
 Channel *
 channel_make(const char *name, Oid owner, const ChannelOptions *options)
@@ -88,10 +132,7 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	Channel *channel;
 
 	if (directory() == NULL)
-	{
-		database->channels = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(ChannelDirectory));
-		shared_list_init(&directory()->channels, offsetof(Channel, link));
-	}
+		make_directory();
 	shmem_require_room(sizeof(Channel));
 	if (name != NULL)
 		shared_map_reserve(&directory()->names, 1);
@@ -104,7 +145,6 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	channel->owner = owner;
 	channel->options = *options;
 	channel->last_read = channel->durable.last_read = now;
-	channel->durable.stored_lsn = pg_atomic_read_u64(&database->published_lsn);
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
@@ -118,7 +158,14 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 		shared_map_insert(&directory()->names, channel_name_hash(name), pointer);
 	}
 	if (channel_is_durable(channel))
+	{
 		shared_map_insert(&directory()->durables, options->durable_id, pointer);
+		channel_set_agenda(
+			channel, AGENDA_RULES,
+			strncmp(NameStr(channel->name), RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0);
+	}
+	else if (name != NULL)
+		expect_idle(channel, now);
 	return channel;
 }
 
@@ -128,6 +175,7 @@ channel_close(Channel *channel)
 	if (channel->closed)
 		return;
 	channel->closed = true;
+	channel_set_agenda(channel, AGENDA_CLOSED, true);
 	if (channel_is_named(channel))
 	{
 		directory()->highest_seq = Max(directory()->highest_seq, channel->queue.issued_seq);
@@ -144,11 +192,26 @@ channel_close(Channel *channel)
 	ConditionVariableBroadcast(&channel->queue.changed);
 }
 
-bool
-channel_is_idle(const Channel *channel, TimestampTz now)
+/* Close the named channels in memory that have been unread for too long. */
+void
+channel_close_idle(TimestampTz now)
 {
-	return channel_is_named(channel) && !channel_is_durable(channel) && channel->maker == 0 &&
-		   channel->reader == 0 && now - channel->last_read > channel->options.idle_timeout;
+	if (directory() == NULL || now <= directory()->next_idle)
+		return;
+	directory()->next_idle = DT_NOEND;
+	shared_list_foreach(pointer, &directory()->channels)
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (channel->closed || !channel_is_named(channel) || channel_is_durable(channel))
+			continue;
+		if (channel->maker != 0 || channel->reader != 0)
+			expect_idle(channel, now);
+		else if (now - channel->last_read > channel->options.idle_timeout)
+			channel_close(channel);
+		else
+			expect_idle(channel, channel->last_read);
+	}
 }
 
 /* Free what is left of a load, and let the next one begin. */
@@ -167,6 +230,8 @@ channel_free(Channel *channel)
 	Assert(channel->closed && channel_subscriptions(channel) == 0);
 	channel_clear_load(channel);
 	queue_destroy(&channel->queue);
+	for (Agenda agenda = 0; agenda < NUM_AGENDAS; agenda++)
+		channel_set_agenda(channel, agenda, false);
 	shared_list_delete(&directory()->channels, channel->self);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, channel->self, sizeof(Channel));
 }

@@ -5,6 +5,9 @@
  * Database.lock protects a channel, except for its queue.  A closed channel has no
  * name and takes no readers.  It is freed, by the decoder or failing that the
  * launcher, once its subscriptions are gone and no transaction has it pinned.
+ *
+ * Most channels have nothing for a worker to do.  So each kind of work has an agenda, a list of
+ * the channels that may need it, and no commit or ticket costs a walk over them all.
  */
 #ifndef PUSHIDX_CHANNEL_H
 #define PUSHIDX_CHANNEL_H
@@ -50,7 +53,7 @@ typedef struct DurableNotes
 {
 	bool dormant;		   /* restored, and yet to be woken by the decoder */
 	XLogRecPtr resume_at;  /* where; invalid if it has to be reset */
-	XLogRecPtr stored_lsn; /* all its events up to here have been stored */
+	XLogRecPtr stored_lsn; /* how far it is stored, while it is on AGENDA_APPLY */
 	int64 stored_bytes;	   /* running totals, whose difference is its backlog */
 	int64 released_bytes;
 	int64 loaded_bytes; /* at the end of the last load, which must get its chance to be read */
@@ -60,6 +63,21 @@ typedef struct DurableNotes
 	uint64 rule_demand;		  /* if it is a rule's; see rule/roster.h */
 	uint64 rule_met;
 } DurableNotes;
+
+typedef enum Agenda
+{
+	AGENDA_CLOSED,
+	AGENDA_CUT,	  /* its load may not be idle */
+	AGENDA_DUE,	  /* it has such subscriptions */
+	AGENDA_STALE, /* likewise */
+	AGENDA_APPLY, /* it may have to be rung or stored; if not, it is stored as far as published */
+	AGENDA_SWEEP, /* its stored events were consumed or discarded of late */
+	AGENDA_RULES, /* it is durable, and named as a rule's */
+	NUM_AGENDAS
+} Agenda;
+
+/* What the names of rules' channels begin with. */
+#define RULE_CHANNEL_PREFIX "pushidx rule "
 
 /* In Channel.maker. */
 #define RESTORER (-1)
@@ -93,11 +111,16 @@ typedef struct Channel
 	volatile uint64 rings;
 
 	Queue queue;
+
+	bool on_agenda[NUM_AGENDAS];
+	SharedLink agenda_links[NUM_AGENDAS];
 } Channel;
 
 typedef struct ChannelDirectory
 {
 	SharedList channels;
+	SharedList agendas[NUM_AGENDAS];
+	TimestampTz next_idle; /* no channel in memory outlasts its idle_timeout before then */
 	SharedMap names;	/* by hash; two have one name while it is being replaced */
 	SharedMap durables; /* by id */
 	int64 highest_seq;	/* of closed channels */
@@ -108,11 +131,13 @@ typedef struct ChannelDirectory
 
 /* All of these need Database.lock; exclusively, if they change anything. */
 extern SharedList *channel_list(Database *db);
+extern SharedList *channel_agenda(Agenda agenda);
+extern void channel_set_agenda(Channel *channel, Agenda agenda, bool on);
 extern List *channel_find(const char *name);
 extern Channel *channel_find_durable(int64 id);
 extern Channel *channel_make(const char *name, Oid owner, const ChannelOptions *options);
 extern void channel_close(Channel *channel);
-extern bool channel_is_idle(const Channel *channel, TimestampTz now);
+extern void channel_close_idle(TimestampTz now);
 extern void channel_clear_load(Channel *channel);
 extern void channel_free(Channel *channel);
 extern void channel_free_directory(void);

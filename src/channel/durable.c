@@ -224,6 +224,9 @@ durable_consume(int64 id, DurablePosition position)
 	/* Should we roll back, the next sweep puts this right. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
+	{
 		channel->durable.released_bytes = Max(channel->durable.released_bytes, position.bytes);
+		channel_set_agenda(channel, AGENDA_SWEEP, true);
+	}
 	LWLockRelease(&database->lock);
 }

@@ -315,6 +315,8 @@ store_announce(int64 id, const Stored *stored)
 	{
 		DurableNotes *notes = &channel->durable;
 
+		if (stored->discarded_bytes > notes->released_bytes)
+			channel_set_agenda(channel, AGENDA_SWEEP, true);
 		notes->stored_bytes = Max(notes->stored_bytes, stored->tail_bytes);
 		notes->released_bytes = Max(notes->released_bytes, stored->discarded_bytes);
 		notes->stored_lsn = Max(notes->stored_lsn, stored->lsn);

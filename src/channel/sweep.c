@@ -14,6 +14,7 @@
 #include "channel/sweep.h"
 
 #define READER_GRACE_MS 2000
+#define TURNS_PER_SWEEP 16
 
 /* How far this process has got with a channel.  It does not outlive a failed transaction. */
 typedef struct Swept
@@ -62,26 +63,49 @@ sweep_events(int64 id, int64 *mark, int64 until, bool keep_ends, int64 limit)
 }
 
 static int64
-sweep_live(int64 id, const DurableState *state, int64 limit)
+sweep_live(int64 id, int64 limit)
 {
-	Swept *swept = find_marks(id, HASH_ENTER);
-	int64 count = sweep_events(id, &swept->consumed, state->consumed.seq, false, limit);
+	DurableState state;
+	Swept *swept;
 	Channel *channel;
+	int64 count;
 
-	swept->discarded = Max(swept->discarded, state->consumed.seq);
-	count += sweep_events(id, &swept->discarded, state->discarded.seq, true, limit - count);
+	if (!durable_state(id, &state))
+		return 0;
+	swept = find_marks(id, HASH_ENTER);
+	count = sweep_events(id, &swept->consumed, state.consumed.seq, false, limit);
+	swept->discarded = Max(swept->discarded, state.consumed.seq);
+	count += sweep_events(id, &swept->discarded, state.discarded.seq, true, limit - count);
 
-	/* For a while after a reader has been, its own figure is the better one. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if ((channel = channel_find_durable(id)) != NULL &&
-		TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
-								   READER_GRACE_MS))
-		channel->durable.released_bytes = durable_released(state).bytes;
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		/* For a while after a reader has been, it may commit, and its own figure is the better. */
+		bool in_use = !TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
+												  READER_GRACE_MS);
+
+		if (!in_use)
+			channel->durable.released_bytes = durable_released(&state).bytes;
+		if (count >= limit || !in_use)
+			channel_set_agenda(channel, AGENDA_SWEEP, count >= limit);
+	}
 	LWLockRelease(&database->lock);
 	return count;
 }
 
-/* A tail with no channel need not be that: a restore may be about to bring the channel. */
+/* The lowest id above this one that has rows in the table, or zero. */
+static int64
+next_channel(StoredTable table, int64 id)
+{
+	StoredScan scan;
+
+	stored_begin(&scan, table, &id, 1, true);
+	id = stored_next(&scan) ? stored_int(&scan.row, 0) : 0;
+	stored_end(&scan);
+	return id;
+}
+
+/* It takes both the step and the tail: a restore may be about to bring the rest. */
 static bool
 is_dropped(int64 id)
 {
@@ -91,7 +115,7 @@ is_dropped(int64 id)
 	stored_begin(&scan, STORED_STEPS, (int64[]){id, 0}, 2, false);
 	dropped = stored_next(&scan);
 	stored_end(&scan);
-	return dropped;
+	return dropped && stored_get(STORED_TAILS, id, &(ResultRow){0});
 }
 
 static int64
@@ -113,23 +137,57 @@ sweep_dropped(int64 id, int64 limit)
 	return count;
 }
 
+/* Few channels have steps at any one time. */
+static int64
+sweep_all_dropped(int64 limit)
+{
+	int64 count = 0;
+
+	for (int64 id = 0; count < limit && (id = next_channel(STORED_STEPS, id)) != 0;)
+		if (is_dropped(id))
+			count += sweep_dropped(id, limit - count);
+	return count;
+}
+
+static int64
+sweep_agenda(int64 limit)
+{
+	int64 count = 0;
+	int64 *ids;
+	int nids = 0;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	ids = palloc(channel_agenda(AGENDA_SWEEP)->count * sizeof(int64));
+	shared_list_foreach(pointer, channel_agenda(AGENDA_SWEEP))
+		ids[nids++] = ((Channel *) shmem_address(pointer))->options.durable_id;
+	LWLockRelease(&database->lock);
+
+	for (int i = 0; i < nids && count < limit; i++)
+		count += sweep_live(ids[i], limit - count);
+	return count;
+}
+
+/* Nothing tells of a reader that commits long after it has read, so each channel gets a turn. */
+static int64
+sweep_in_turn(int64 limit)
+{
+	static int64 last;
+	int64 count = 0;
+
+	for (int i = 0; i < TURNS_PER_SWEEP && count < limit; i++)
+	{
+		if ((last = next_channel(STORED_TAILS, last)) == 0)
+			break;
+		count += sweep_live(last, limit - count);
+	}
+	return count;
+}
+
 int64
 sweep_channels(int64 limit)
 {
-	int64 count = 0;
-	StoredScan scan;
+	int64 count = sweep_all_dropped(limit);
 
-	stored_begin(&scan, STORED_TAILS, NULL, 0, false);
-	while (count < limit && stored_next(&scan))
-	{
-		int64 id = stored_int(&scan.row, TAIL_CHANNEL);
-		DurableState state;
-
-		if (is_dropped(id))
-			count += sweep_dropped(id, limit - count);
-		else if (durable_state(id, &state))
-			count += sweep_live(id, &state, limit - count);
-	}
-	stored_end(&scan);
-	return count;
+	count += sweep_agenda(limit - count);
+	return count + sweep_in_turn(limit - count);
 }

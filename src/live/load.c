@@ -19,6 +19,7 @@
 #include "access/xact.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
+#include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -39,6 +40,10 @@ static Spool spool;
 static List *
 list_due_tables(Channel *channel)
 {
+	HASHCTL control = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Oid), .hcxt = CurrentMemoryContext};
+	HTAB *seen =
+		hash_create("pushidx due tables", 8, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	List *relids = NIL;
 	dsa_pointer last_template = InvalidDsaPointer;
 
@@ -46,9 +51,12 @@ list_due_tables(Channel *channel)
 	shared_list_foreach(pointer, &channel->due)
 	{
 		Subscription *sub = shmem_address(pointer);
+		bool found = true;
 
 		if (sub->template != last_template)
-			relids = list_append_unique_oid(relids, subscription_template(sub)->relid);
+			(void) hash_search(seen, &subscription_template(sub)->relid, HASH_ENTER, &found);
+		if (!found)
+			relids = lappend_oid(relids, subscription_template(sub)->relid);
 		last_template = sub->template;
 	}
 	LWLockRelease(&database->lock);
@@ -107,6 +115,7 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	load->state = LOAD_REQUESTED;
+	channel_set_agenda(channel, AGENDA_CUT, true);
 	load->ticket = database_take_ticket(database);
 	load->ntables = 0;
 	foreach(cell, relids)

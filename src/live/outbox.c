@@ -258,6 +258,15 @@ release(Channel *channel, Moment moment)
 	return true;
 }
 
+/* Only once its events are published, or the applier might find none and take it off again. */
+static void
+hand_to_applier(Channel *channel)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel_set_agenda(channel, AGENDA_APPLY, true);
+	LWLockRelease(&database->lock);
+}
+
 void
 outbox_publish(Moment moment)
 {
@@ -286,6 +295,8 @@ outbox_publish(Moment moment)
 			channel->rings++;
 			apply = true;
 		}
+		if (channel_is_durable(channel) || channel->rings != channel->rung)
+			hand_to_applier(channel);
 		apply |= channel_is_durable(channel) && news;
 		load |= channel_awaits_loader(channel);
 	}

@@ -17,16 +17,14 @@ reap_find_orphans(TimestampTz now)
 	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	channel_close_idle(now);
+	shared_list_foreach(pointer, channel_agenda(AGENDA_CLOSED))
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (channel_is_idle(channel, now))
-			channel_close(channel);
-		if (channel->closed && channel->durable.dormant)
+		if (channel->durable.dormant)
 			pg_atomic_add_fetch_u64(&database->arrivals, 1);
-		if (channel->closed)
-			closed = lappend(closed, channel);
+		closed = lappend(closed, channel);
 	}
 	LWLockRelease(&database->lock);
 
@@ -39,11 +37,11 @@ void
 reap_channels(void)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_CLOSED))
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (channel->closed && channel->pins == 0 && channel_subscriptions(channel) == 0)
+		if (channel->pins == 0 && channel_subscriptions(channel) == 0)
 			channel_free(channel);
 	}
 	LWLockRelease(&database->lock);

@@ -427,6 +427,13 @@ channel_list_of(const Subscription *sub)
 	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
 }
 
+static void
+update_agendas(Channel *channel)
+{
+	channel_set_agenda(channel, AGENDA_DUE, channel->due.count > 0);
+	channel_set_agenda(channel, AGENDA_STALE, channel->stale.count > 0);
+}
+
 /* The exact inverse of registry_add(). */
 void
 registry_remove(Subscription *sub)
@@ -440,6 +447,7 @@ registry_remove(Subscription *sub)
 		renewal_free(sub);
 		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
 		shared_list_delete(channel_list_of(sub), sub->self);
+		update_agendas(subscription_channel(sub));
 	}
 	shared_list_delete(&shared->subscriptions, sub->self);
 	for (uint32 i = 0; i < sub->nmembers; i++)
@@ -489,6 +497,7 @@ subscription_move(Subscription *sub, Place place)
 	shared_list_delete(channel_list_of(sub), sub->self);
 	sub->place = place;
 	shared_list_push_tail(channel_list_of(sub), sub->self);
+	update_agendas(subscription_channel(sub));
 }
 
 /* Does it exist, as far as this transaction can tell? */

@@ -60,13 +60,13 @@ list_stale(int64 **ids)
 	int64 count = 0;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_STALE))
 		count += ((Channel *) shmem_address(pointer))->stale.count;
 	if (ids != NULL)
 	{
 		int64 *next = *ids = palloc_extended(count * sizeof(int64), MCXT_ALLOC_HUGE);
 
-		shared_list_foreach(channel, channel_list(database))
+		shared_list_foreach(channel, channel_agenda(AGENDA_STALE))
 			shared_list_foreach(sub, &((Channel *) shmem_address(channel))->stale)
 				*next++ = ((Subscription *) shmem_address(sub))->id;
 	}

@@ -204,6 +204,7 @@ make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
 	if ((channel = channel_find_durable(stored->options.durable_id)) == NULL)
 		channel = channel_make(stored->name, stored->owner, &stored->options);
 	channel->maker = RESTORER;
+	channel_set_agenda(channel, AGENDA_APPLY, true);
 	channel->durable =
 		(DurableNotes){.dormant = true, .resume_at = resume_at, .stored_lsn = resume_at};
 	LWLockRelease(&database->lock);

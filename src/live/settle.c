@@ -17,17 +17,13 @@ has_work(Job job)
 	bool found = job_is_due(job);
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
-	{
-		const Channel *channel = shmem_address(pointer);
-
-		if (job == JOB_RENEW)
-			found |= channel->stale.count > 0;
-		else if (job == JOB_LOAD)
-			found |= channel_awaits_loader(channel);
-		else
-			found |= channel_is_durable(channel) && !channel->closed;
-	}
+	if (job == JOB_RENEW)
+		found |= channel_agenda(AGENDA_STALE)->count > 0;
+	else if (job == JOB_LOAD)
+		shared_list_foreach(pointer, channel_agenda(AGENDA_DUE))
+			found |= channel_awaits_loader(shmem_address(pointer));
+	else
+		found |= channel_count_durable() > 0;
 	LWLockRelease(&database->lock);
 	return found;
 }
@@ -44,7 +40,7 @@ is_stored(XLogRecPtr lsn)
 	bool stored = true;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_APPLY))
 	{
 		const Channel *channel = shmem_address(pointer);
 

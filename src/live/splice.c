@@ -55,6 +55,8 @@ cut(Channel *channel, Moment moment)
 		return;
 	}
 	channel->load.order = order_write(subs);
+	if (channel_is_durable(channel))
+		channel_set_agenda(channel, AGENDA_APPLY, true);
 	queue_stage_load(&channel->queue, moment, &(Spool){0});
 	queue_publish(&channel->queue);
 	channel->load.cut = moment;
@@ -175,7 +177,7 @@ splice_serve(uint64 ticket, Moment moment)
 	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_CUT))
 	{
 		Channel *channel = shmem_address(pointer);
 
@@ -183,6 +185,7 @@ splice_serve(uint64 ticket, Moment moment)
 			cut(channel, moment);
 		else if (channel->load.state == LOAD_FAILED)
 			failed = lappend(failed, channel);
+		channel_set_agenda(channel, AGENDA_CUT, channel->load.state != LOAD_IDLE);
 	}
 	LWLockRelease(&database->lock);
 

@@ -37,9 +37,7 @@ PG_FUNCTION_INFO_V1(pushidx_rule_activity);
 static bool
 serves_rule(const Channel *channel)
 {
-	return channel != NULL && channel_is_durable(channel) && !channel->closed &&
-		   channel->maker == 0 &&
-		   strncmp(NameStr(channel->name), RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
+	return channel != NULL && channel->on_agenda[AGENDA_RULES] && !channel->closed && channel->maker == 0;
 }
 
 /* With Database.lock held. */
@@ -74,7 +72,7 @@ roster_list_due(void)
 	List *due = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_RULES))
 	{
 		if (needs_worker(shmem_address(pointer)))
 			due = lappend(due, &copy_demand(shmem_address(pointer))->channel);
@@ -89,7 +87,7 @@ demand_all(void)
 	List *demands = NIL;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_RULES))
 	{
 		Channel *channel = shmem_address(pointer);
 

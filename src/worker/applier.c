@@ -62,34 +62,38 @@ add_visit(Round *round, Channel *channel)
 	round->visits = lappend(round->visits, visit);
 }
 
+/* A load takes events back and forth, so its queue may only seem to be empty. */
+static bool
+is_out_of_reach(const Channel *channel, TimestampTz now)
+{
+	return channel_is_durable(channel) &&
+		   (channel->durable.dormant || channel->reader != 0 || channel->load.state != LOAD_IDLE ||
+			channel->durable.wanted_until > now);
+}
+
+static bool
+has_news(Channel *channel)
+{
+	return channel_is_durable(channel) ? cursor_has_events(&channel->queue, &(QueueCursor){0})
+									   : channel->rings != channel->rung;
+}
+
 static void
 find_work(Round *round)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_APPLY))
 	{
 		Channel *channel = shmem_address(pointer);
-		DurableNotes *notes = &channel->durable;
 
-		if (channel->closed)
-			continue;
-		if (!channel_is_durable(channel))
-		{
-			if (channel->rings != channel->rung)
-				add_visit(round, channel);
-			continue;
-		}
-
-		/* A load takes events back and forth, so its queue may only seem to be empty. */
-		if (notes->dormant || channel->reader != 0 || channel->load.state != LOAD_IDLE ||
-			notes->wanted_until > now)
-			round->progress = Min(round->progress, notes->stored_lsn);
-		else if (cursor_has_events(&channel->queue, &(QueueCursor){0}))
+		if (!channel->closed && is_out_of_reach(channel, now))
+			round->progress = Min(round->progress, channel->durable.stored_lsn);
+		else if (!channel->closed && has_news(channel))
 			add_visit(round, channel);
 		else
-			notes->stored_lsn = Max(notes->stored_lsn, round->published);
+			channel_set_agenda(channel, AGENDA_APPLY, false);
 	}
 	LWLockRelease(&database->lock);
 }

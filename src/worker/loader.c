@@ -142,7 +142,7 @@ list_channels(void)
 	List *ids = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_DUE))
 	{
 		Channel *channel = shmem_address(pointer);
 
