@@ -48,6 +48,7 @@ typedef enum Job
 	JOB_RENEW,
 	JOB_LOAD,
 	JOB_APPLY,
+	JOB_VACUUM,
 	JOB_RULES /* the first of a pool */
 } Job;
 

@@ -242,7 +242,7 @@ sweep(void)
 		count = sweep_channels(SWEEP_ROWS);
 	}
 	live_commit_work();
-	loader_count_swept(count);
+	vacuumer_count_swept(count);
 	return more = count >= SWEEP_ROWS;
 }
 

@@ -1,6 +1,6 @@
 /*
  * applier.h
- *	  The workers that read durable channels' queues: the applier and the loader.
+ *	  The workers that keep durable channels' tables: the applier, the loader and the vacuumer.
  */
 #ifndef PUSHIDX_APPLIER_H
 #define PUSHIDX_APPLIER_H
@@ -11,6 +11,9 @@ extern Outcome applier_round(void);
 
 /* loader.c */
 extern Outcome loader_round(void);
-extern void loader_count_swept(int64 rows);
+
+/* vacuumer.c */
+extern Outcome vacuumer_round(void);
+extern void vacuumer_count_swept(int64 rows);
 
 #endif /* PUSHIDX_APPLIER_H */

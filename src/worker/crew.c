@@ -51,6 +51,7 @@ static const Role roles[] = {
 	[JOB_RESTORE] = {"restorer", restorer_round, "50ms"},
 	[JOB_LOAD] = {"loader", loader_round, "0"},
 	[JOB_APPLY] = {"applier", applier_round, "0"},
+	[JOB_VACUUM] = {"vacuumer", vacuumer_round, "0"},
 	[JOB_RENEW] = {"renewer", renew_round, "50ms"},
 	[JOB_RULES] = {"rule worker", ruler_round, "1s"},
 };

@@ -1,18 +1,13 @@
 /*
  * loader.c
- *	  Loading the rows of durable channels' subscriptions, and vacuuming their tables.
+ *	  Loading the rows of durable channels' subscriptions.
  *
- * Either can take long, so the applier does neither.  While it loads for a channel, the loader
+ * That can take long, so the applier does not do it.  While it loads for a channel, the loader
  * is its reader, and stores its events.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "commands/vacuum.h"
-#include "nodes/makefuncs.h"
 #include "replication/origin.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -25,41 +20,7 @@
 #include "live/transaction.h"
 #include "worker/applier.h"
 
-/* Autovacuum comes once a minute, which is a gigabyte of events at full speed. */
-#define VACUUM_AFTER_ROWS 100000
-
 #define TURN_MS 1000
-
-void
-loader_count_swept(int64 rows)
-{
-	if (rows > 0 && pg_atomic_add_fetch_u64(&database->swept, rows) >= VACUUM_AFTER_ROWS)
-		(void) job_demand(JOB_LOAD);
-}
-
-static void
-vacuum_events(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	VacuumStmt *statement = makeNode(VacuumStmt);
-
-	pg_atomic_write_u64(&database->swept, 0);
-	statement->is_vacuumcmd = true;
-	statement->options = list_make3(makeDefElem("skip_locked", NULL, -1),
-									makeDefElem("truncate", (Node *) makeString("off"), -1),
-									makeDefElem("parallel", (Node *) makeInteger(0), -1));
-	statement->rels = list_make1(
-		makeVacuumRelation(makeRangeVar(EXTENSION_SCHEMA, "durable_events", -1), InvalidOid, NIL));
-
-	/* VACUUM commits, and keeps its own state under the portal. */
-	StartTransactionCommand();
-	PortalContext = caller;
-	if (OidIsValid(stored_relid(STORED_EVENTS)))
-		ExecVacuum(make_parsestate(NULL), statement, true);
-	PortalContext = NULL;
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
-}
 
 /* Returns how many of its subscriptions are due.  With "channel", it is pinned if any are. */
 static int64
@@ -170,7 +131,5 @@ loader_round(void)
 			 due = count_due(id, NULL))
 			before = due;
 	}
-	if (pg_atomic_read_u64(&database->swept) >= VACUUM_AFTER_ROWS)
-		vacuum_events();
 	return list_channels() != NIL ? OUTCOME_RETRY : OUTCOME_DONE;
 }

@@ -31,9 +31,8 @@ def main() -> int:
 
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores")
     start = time.monotonic()
-    for name, case in growth_live.CASES.items():
-        if chosen & {name, "live"}:
-            growth_live.compare(case, args.scale)
+    if cases := [case for name, case in growth_live.CASES.items() if chosen & {name, "live"}]:
+        growth_live.compare(cases, args.scale)
     for name, sizes in VECTORS.items():
         if name in chosen:
             growth_vector.compare(*((round(rows * args.scale), dims) for rows, dims in sizes))

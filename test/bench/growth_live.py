@@ -12,12 +12,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from bench.growth_meter import (MB, children, cpu_seconds, dynamic_shared_bytes, print_growth,
-                                private_bytes)
+                                private_bytes, server_cpu_seconds)
 from bench.libpq import Client
 from bench.orders import Figures
 from cluster import Cluster
 
-SETTINGS = {"autovacuum": "off", "jit": "off", "max_locks_per_transaction": "256"}
+SETTINGS = {"autovacuum": "off", "jit": "off", "max_connections": "1100"}
+DATABASE = "growth"
 COMMITS = 400
 BUSY_CHANGES = 5000
 REPEATS = 10
@@ -73,7 +74,7 @@ class Trial:
         self.ids: list[int] = []
 
     def connect(self) -> Client:
-        client = self.stack.enter_context(closing(Client(self.cluster.dsn())))
+        client = self.stack.enter_context(closing(Client(self.cluster.dsn(DATABASE))))
         client.execute("SET client_min_messages = warning")
         return client
 
@@ -200,7 +201,7 @@ class Trial:
             self.admin, self.readers = self.connect(), [self.connect()]
             self.sync()
             self.figures["a restart of the server, for each, µs"] = (
-                1e6 * cpu_seconds(self.workers()) / self.size)
+                1e6 * server_cpu_seconds(self.cluster) / self.size)
             return
         with self.metered("a restart of the decoder and the reload, for each", self.size):
             self.admin.execute("SELECT pg_terminate_backend(pid, 60000) FROM pushidx.workers"
@@ -218,8 +219,11 @@ class Trial:
                     self.admin.execute(f"SELECT pushidx.drop_channel('c{n}')")
 
 
-def measure(case: Case, size: int, connections: int) -> Figures:
-    with Cluster(SETTINGS | {"max_connections": str(connections)}) as cluster, ExitStack() as stack:
+def measure(cluster: Cluster, case: Case, size: int) -> Figures:
+    """In a new database, on a server that has just started."""
+    with ExitStack() as stack:
+        with cluster.connect() as conn:
+            conn.execute(f"CREATE DATABASE {DATABASE}")
         trial = Trial(cluster, case, size, stack)
         trial.set_up()
         trial.measure_commits()
@@ -227,12 +231,16 @@ def measure(case: Case, size: int, connections: int) -> Figures:
         trial.measure_rest()
         trial.measure_restart()
         trial.tear_down()
-        return trial.figures
+    with cluster.connect() as conn:
+        conn.execute(f"DROP DATABASE {DATABASE} WITH (FORCE)")
+    cluster.restart()
+    return trial.figures
 
 
-def compare(case: Case, scale: float) -> None:
-    usual = round(case.usual * scale)
+def compare(cases: list[Case], scale: float) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    connections = 100 + 10 * usual * case.many_connections
-    print_growth(case.title, {f"{size:,}": measure(case, size, connections)
-                              for size in (usual, 10 * usual)})
+    with Cluster(SETTINGS) as cluster:
+        for case in cases:
+            usual = round(case.usual * scale)
+            print_growth(case.title, {f"{size:,}": measure(cluster, case, size)
+                                      for size in (usual, 10 * usual)})

@@ -1,6 +1,7 @@
 """What the kernel says that processes have used, and a table of it at two sizes.  Linux only."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,6 +33,12 @@ def cpu_seconds(pids: Iterable[int]) -> float:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             total += int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
     return total / 1e9
+
+
+def server_cpu_seconds(cluster: Cluster) -> float:
+    """Since its start.  The postmaster inherits the time of those that have gone, in ticks."""
+    fields = Path(f"/proc/{postmaster(cluster)}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[13:15])) / os.sysconf("SC_CLK_TCK") + cpu_seconds(children(cluster))
 
 
 def private_bytes(pid: int) -> int:

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from bench.growth_meter import MB, cpu_seconds, dynamic_shared_bytes, number, private_bytes
+from bench.growth_meter import MB, dynamic_shared_bytes, number, private_bytes, server_cpu_seconds
 from bench.soak_actors import CHECKS, SCHEMA, Actor, Reader, make_actors
 from cluster import Cluster, Connection, run_program, value
 from staging import pg_config
@@ -43,7 +43,7 @@ UNION ALL SELECT 'index ' || relname, pg_relation_size(oid) FROM pg_class
     WHERE relname IN ('docs_hnsw', 'clips_ivf', 'clips_hnsw')
 """
 WORKERS = """SELECT backend_type, pid FROM pg_stat_activity WHERE backend_type ~ '^pushidx'
-             AND backend_type !~ 'refit|scout|restorer'"""
+             AND backend_type !~ 'refit|scout|restorer|vacuumer'"""
 TROUBLE = re.compile(r"terminated by signal|TRAP:|PANIC:|WARNING:|pushidx [a-z ]+: (ERROR|FATAL):"
                      r"(?!  (terminating|canceling))")
 
@@ -115,14 +115,6 @@ def judge(samples: Samples) -> list[str]:
     return growing
 
 
-def server_cpu(cluster: Cluster, conn: Connection) -> float:
-    """With that of the processes that have gone, which the postmaster inherits."""
-    postmaster = (cluster.datadir / "postmaster.pid").read_text().split()[0]
-    with open(f"/proc/{postmaster}/stat") as stat:
-        gone = sum(map(int, stat.read().split()[15:17])) / os.sysconf("SC_CLK_TCK")
-    return gone + cpu_seconds(pid for pid, in conn.execute("SELECT pid FROM pg_stat_activity"))
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make soak ARGS=")
     parser.add_argument("--minutes", type=float, default=20,
@@ -151,7 +143,7 @@ def main() -> int:
         print("\nSteps: " + ", ".join(f"{actor.name} {actor.steps:,}" for actor in actors))
         print(f"{sum(len(reader.folds) for reader in readers)} folds equal their queries, after "
               f"{sum(reader.events for reader in readers):,} events.  The server used "
-              f"{server_cpu(cluster, conn) / seconds:.2f} of a core, and the clients "
+              f"{server_cpu_seconds(cluster) / seconds:.2f} of a core, and the clients "
               f"{time.process_time() / seconds:.2f}.")
     print("\n".join(f"FAILED: {failure}" for failure in failures) or "Passed.")
     return 1 if failures else 0
