@@ -184,11 +184,11 @@ registry_forget_routing(void)
 
 	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
 	{
-		const SharedMap *templates =
-			&((LiveTable *) shmem_address(entry->value))->templates.objects;
+		LiveTable *table = shmem_address(entry->value);
 		uint32 next = 0;
 
-		while ((entry = shared_map_iterate(templates, &next)) != NULL)
+		table->routed = NULL;
+		while ((entry = shared_map_iterate(&table->templates.objects, &next)) != NULL)
 			((SharedTemplate *) shmem_address(entry->value))->routed = NULL;
 	}
 }

@@ -39,6 +39,8 @@ typedef struct LiveTable
 	int64 size;		 /* as guard_stats counts it */
 	int64 scans;	 /* subscriptions in the scan set */
 	Size bytes;		 /* of subscriptions and bindings */
+
+	struct RoutedTable *routed; /* in the decoder's memory, and for it alone */
 } LiveTable;
 
 /* Its interned bytes are a Template, then pointers to the shapes of its guards. */

@@ -153,18 +153,31 @@ unprepare_template(RoutedTemplate *template)
 		release_part(&template->payload->part);
 	foreach(cell, template->shapes)
 		release_part(lfirst(cell));
+	list_free(template->shapes);
+	bms_free(template->split_columns);
 	template->payload = NULL;
 	template->shapes = NIL;
+	template->split_columns = NULL;
+
+	/*
+	 * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it
+	 * but built-in operators and columns, so it is good for as long as the template is.
+	 */
+	if (template->spec->trust != TRUST_SAFE || template->end_cause != CAUSE_NONE ||
+		template->outdated)
+	{
+		template->filter = NULL;
+		MemoryContextReset(template->context);
+	}
 	template->end_cause = CAUSE_NONE;
 	template->outdated = false;
-	MemoryContextReset(template->context);
 }
 
 /* Make the template executable, or set its end_cause. */
 static void
 prepare_template(RoutedTemplate *template)
 {
-	MemoryContext caller = MemoryContextSwitchTo(template->context);
+	MemoryContext caller = CurrentMemoryContext;
 	RoutedTable *table = template->table;
 	Problem problem = template_check(template->spec, table->info);
 	Failure failure = {0};
@@ -173,14 +186,15 @@ prepare_template(RoutedTemplate *template)
 
 	template->outdated =
 		problem.message == NULL && !template_terms_hold(template->spec, table->info);
-	if (problem.message == NULL && !template->outdated)
+	MemoryContextSwitchTo(template->context);
+	if (problem.message == NULL && !template->outdated && template->filter == NULL)
 		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,
 								   table, &failure);
 
 	if (problem.message != NULL)
 	{
 		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
-		template->end_detail = problem.message;
+		template->end_detail = pstrdup(problem.message);
 	}
 	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR ||
 			 failure.sqlerrcode == ERRCODE_INVALID_OBJECT_DEFINITION)
@@ -196,12 +210,15 @@ prepare_template(RoutedTemplate *template)
 	}
 	else if (!template->outdated)
 	{
-		template->digest = template_digest(template->spec, table->info);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
-		if (template->spec->kind != TEMPLATE_SENTINEL)
-			template->payload = acquire_payload(table, template->spec);
 		for (int i = 0; i < nshapes; i++)
 			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
+
+		/* These leave garbage, and the context may outlast many reviews. */
+		MemoryContextSwitchTo(caller);
+		template->digest = template_digest(template->spec, table->info);
+		if (template->spec->kind != TEMPLATE_SENTINEL)
+			template->payload = acquire_payload(table, template->spec);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -240,14 +257,11 @@ describe_table(RoutedTable *table)
 static RoutedTable *
 find_or_make_table(LiveTable *shared)
 {
-	RoutedTable *table;
-	dlist_iter iter;
+	RoutedTable *table = shared->routed;
 
-	dlist_foreach(iter, &routed_tables)
-		if ((table = dlist_container(RoutedTable, node, iter.cur))->shared == shared)
-			return table;
-
-	table = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTable));
+	if (table != NULL)
+		return table;
+	shared->routed = table = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTable));
 	table->relid = shared->relid;
 	table->shared = shared;
 	table->context = make_context();
@@ -310,6 +324,7 @@ routed_release(Subscription *sub)
 
 	if (!dlist_is_empty(&table->templates))
 		return;
+	table->shared->routed = NULL;
 	dlist_delete(&table->node);
 	MemoryContextDelete(table->context);
 	bms_free(table->split_keys);

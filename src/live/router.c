@@ -88,8 +88,11 @@ router_commit(Snapshot catalog, Moment moment, Batch *batch)
 			if (batch->steps[i].kind == STEP_UNWATCH)
 				step_unwatch(batch->steps[i].subject);
 
-		reviewed_at = catalog_clock();
-		routed_review();
+		if (reviewed_at != catalog_clock())
+		{
+			reviewed_at = catalog_clock();
+			routed_review();
+		}
 		if (batch != NULL)
 			step_apply_batch(batch, moment);
 		end_expired(moment.time);

@@ -37,7 +37,8 @@ PG_FUNCTION_INFO_V1(pushidx_rule_activity);
 static bool
 serves_rule(const Channel *channel)
 {
-	return channel != NULL && channel->on_agenda[AGENDA_RULES] && !channel->closed && channel->maker == 0;
+	return channel != NULL && channel->on_agenda[AGENDA_RULES] && !channel->closed &&
+		   channel->maker == 0;
 }
 
 /* With Database.lock held. */

@@ -37,7 +37,7 @@ def by_form(n: int) -> str:
     return " AND ".join([f"tenant = {n}", *(CONDITIONS[int(digit)] for digit in f"{n:04}")])
 
 
-def by_guard(n: int) -> str:
+def by_shape(n: int) -> str:
     return f"tenant # {n} = 0"
 
 
@@ -49,6 +49,7 @@ class Case:
     many_connections: bool = False
     channel: str | None = None  # create_channel's further arguments, if each has a named one
     filter: Callable[[int], str] = by_constant
+    one_row: bool = False  # for filters that no index serves, each of which would read all rows
 
 
 CASES = {
@@ -58,7 +59,8 @@ CASES = {
     "durable": Case("Durable channels with `notify`", channel="durable => true, notify => true"),
     "constants": Case("Filters that differ in a constant", 1000),
     "forms": Case("Filters that differ in form", 1000, filter=by_form),
-    "guards": Case("Filters whose guards differ in their expression", 1000, filter=by_guard),
+    "shapes": Case("Filters that differ in their guard's shape", 1000, filter=by_shape,
+                   one_row=True),
 }
 
 
@@ -124,11 +126,12 @@ class Trial:
 
     def set_up(self) -> None:
         self.admin.execute("CREATE EXTENSION pushidx")
+        last = 0 if self.case.one_row else self.size - 1
         for first, table in enumerate(self.tables):
             self.admin.execute(f"""CREATE TABLE {table} (id int PRIMARY KEY, tenant int, amount int)
                     WITH (fillfactor = 50);
                 INSERT INTO {table} SELECT n, n, 1000000
-                FROM generate_series({first}, {self.size - 1}, {len(self.tables)}) n""")
+                FROM generate_series({first}, {last}, {len(self.tables)}) n""")
         if not self.case.many_tables:
             self.admin.execute("CREATE INDEX ON t0 (tenant); ANALYZE t0")
         with self.metered("`watch`", len(self.tables)):
@@ -155,8 +158,7 @@ class Trial:
                 latencies.append(time.perf_counter() - start)
         self.figures["its median latency, µs"] = 1e6 * statistics.median(latencies)
 
-        # Where each change must meet every filter, these would take minutes.
-        if self.case.filter is not by_guard:
+        if not self.case.one_row:
             rounds = max(BUSY_CHANGES // self.size, 1)
             with self.metered("a change, in commits for all", rounds * self.size):
                 for _ in range(rounds):
