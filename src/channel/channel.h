@@ -57,7 +57,7 @@ typedef struct DurableNotes
 	int64 stored_bytes;	   /* running totals, whose difference is its backlog */
 	int64 released_bytes;
 	int64 loaded_bytes; /* at the end of the last load, which must get its chance to be read */
-	bool awaits_reader; /* it has overflowed, and nothing is loaded until someone reads */
+	bool awaits_reader; /* it has overflowed, and nothing is loaded until a reader catches up */
 	TimestampTz wanted_until; /* the applier is to give the loader a turn */
 	TimestampTz last_read;	  /* by a user */
 	uint64 rule_demand;		  /* if it is a rule's; see rule/roster.h */

@@ -13,6 +13,7 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/settings.h"
 #include "channel/session.h"
 #include "live/collect.h"
 #include "live/restore.h"
@@ -39,9 +40,12 @@ collect_find(const char *name)
 	return linitial(found);
 }
 
-/* Note that it has a reader.  Returns whether events are on their way to its tables. */
+/*
+ * Note that it has a reader, with so many bytes left to read.  One that takes only a little each
+ * time must not let load after load pile up.  Returns whether events are on their way.
+ */
 static bool
-check_in(int64 id)
+check_in(int64 id, int64 unread_bytes)
 {
 	Channel *channel;
 	bool coming = true;
@@ -50,8 +54,10 @@ check_in(int64 id)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
 	{
-		load = channel->durable.awaits_reader;
-		channel->durable.awaits_reader = false;
+		load = channel->durable.awaits_reader &&
+			   unread_bytes <= setting_bytes(setting_durable_backlog);
+		if (load)
+			channel->durable.awaits_reader = false;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
 				 channel->stale.count > 0 || channel->durable.dormant ||
@@ -124,9 +130,9 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
 			return;
 
-	coming = check_in(id);
 	state = read_state(channel);
 	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
+	coming = check_in(id, state.tail.bytes - Max(start.bytes, state.discarded.bytes));
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
 		if (coming)
@@ -134,7 +140,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 		else if (!sleep_on(id, deadline, WAIT_INTERVAL_MS))
 			break;
 		coming = false;
-		(void) check_in(id);
+		(void) check_in(id, 0);
 		(void) read_state(channel);
 	}
 

@@ -121,6 +121,19 @@ def test_a_load_past_the_backlog_limit_arrives_or_ends_alone(db):
     assert small.news().endswith("add 1, ready")
 
 
+def test_a_reader_that_only_nibbles_does_not_let_loads_pile_up(db):
+    db.configure(durable_backlog="64kB")
+    insert(db, 100, 300, width=300)
+    sub = subscribe(db)
+    for _ in range(4):
+        db.call("sync")
+        assert len(db.receive("c", max_events=1)) == 1
+        sub.resend()
+    db.call("sync")
+    assert channel(db).backlog < 2 * 300
+    assert after_reset(sub) == f"add 1, add 2, add 3, {adds(100, 300)}, ready"
+
+
 def pass_events(db, count):
     db.sql("UPDATE orders SET amount = amount + 1 WHERE id >= 100")
     db.call("sync")
