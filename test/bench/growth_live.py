@@ -142,7 +142,8 @@ class Trial:
         if self.case.channel:
             with self.metered("`create_channel`", self.size):
                 for n in range(self.size):
-                    self.admin.execute(f"SELECT pushidx.create_channel('c{n}', {self.case.channel})")
+                    self.admin.execute(
+                        f"SELECT pushidx.create_channel('c{n}', {self.case.channel})")
         with self.metered("`subscribe`", self.size):
             self.ids = [self.subscribe(n) for n in range(self.size)]
         with self.metered("first load", self.size):
@@ -177,7 +178,7 @@ class Trial:
                 self.reader(0).execute(f"SELECT pushidx.unsubscribe({extra})")
         for name, statement in (
                 ("an unrelated `CREATE TABLE`", "CREATE TABLE other{} (id int)"),
-                ("an unrelated `CREATE FUNCTION`", "CREATE FUNCTION other{}() RETURNS int RETURN 1"),
+                ("an unrelated `CREATE FUNCTION`", "CREATE FUNCTION f{}() RETURNS int RETURN 1"),
                 ("`ALTER TABLE` of a watched one", "ALTER TABLE t0 SET (fillfactor = 5{})")):
             with self.metered(name, REPEATS):
                 for n in range(REPEATS):

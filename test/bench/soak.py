@@ -125,7 +125,7 @@ def main() -> int:
 
     with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
         conn.execute(SCHEMA)
-        conn.execute("SELECT pushidx.sync()")
+        conn.execute("SELECT pushidx.sync('5min')")
         actors = make_actors(cluster)
         print(f"{pg_config('--version')}; soaking for {seconds / 60:g} minutes.")
         try:
@@ -135,6 +135,7 @@ def main() -> int:
         except Exception:
             print(cluster.log()[-4000:], file=sys.stderr)
             raise
+        conn.execute("SELECT pushidx.sync('5min')")
         failures += [f"{count} {what}" for what, query in CHECKS.items()
                      if (count := value(conn, query))]
         failures += filter(TROUBLE.search, cluster.log().splitlines())

@@ -234,9 +234,11 @@ class Reader(Actor):
         if self.table == "orders" and self.random.random() < 0.3:
             fold.bound = Counter()
         self.become(fold.who)
-        self.folds[value(self.conn, """SELECT pushidx.subscribe(%s, %s, channel => %s,
-                bind_on => %s, expires_at => now() + '1 day')""", [
-            fold.table, fold.filter, self.channel, None if fold.bound is None else "tenant"])] = fold
+        bind_on = None if fold.bound is None else "tenant"
+        made = value(self.conn, "SELECT pushidx.subscribe(%s, %s, channel => %s, bind_on => %s,"
+                     " expires_at => now() + '1 day')",
+                     [fold.table, fold.filter, self.channel, bind_on])
+        self.folds[made] = fold
 
     def churn(self) -> None:
         chosen, fold = self.random.choice(list(self.folds.items()))
@@ -253,8 +255,9 @@ class Reader(Actor):
             self.subscribe()
 
     def read(self, limit: int = 10000) -> int:
-        events = self.conn.execute("SELECT subscriptions, op, key, old, new"
-                                   " FROM pushidx.receive(%s, %s)", [self.channel, limit]).fetchall()
+        events = self.conn.execute(
+            "SELECT subscriptions, op, key, old, new FROM pushidx.receive(%s, %s)",
+            [self.channel, limit]).fetchall()
         for ids, *event in events:
             for fold in filter(None, map(self.folds.get, ids)):
                 fold.apply(*event)

@@ -31,7 +31,8 @@ def test_a_sweep_passes_over_idle_channels(db):
         sweep(db)
     assert stored_events(db) == 0
     db.terminate(worker(db, "applier"))     # which reports its statistics
-    assert 0 < db.value("SELECT pg_stat_get_numscans('pushidx.durable_cursors_pkey'::regclass)") < 1000
+    scans = db.value("SELECT pg_stat_get_numscans('pushidx.durable_cursors_pkey'::regclass)")
+    assert 0 < scans < 1000
 
 
 def test_events_whose_reader_commits_unnoticed_are_swept_in_turn(db):
