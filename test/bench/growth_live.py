@@ -20,9 +20,9 @@ from cluster import Cluster
 SETTINGS = {"autovacuum": "off", "jit": "off", "max_connections": "1100"}
 DATABASE = "growth"
 COMMITS = 400
-BUSY_CHANGES = 5000
+BUSY_CHANGES = 3000
 REPEATS = 10
-IDLE_SECONDS = 2
+IDLE_SECONDS = 1
 
 # All are true of every row, and none can be a guard.
 CONDITIONS = [f"amount {operator} {column}" for operator in (">", ">=", "<>", "IS DISTINCT FROM")
