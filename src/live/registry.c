@@ -110,11 +110,11 @@ registry_forget_routing(void)
 
 	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
 	{
-		const SharedMap *templates =
-			&((LiveTable *) shmem_address(entry->value))->templates.objects;
+		LiveTable *table = shmem_address(entry->value);
 		uint32 next = 0;
 
-		while ((entry = shared_map_iterate(templates, &next)) != NULL)
+		table->routed = NULL;
+		while ((entry = shared_map_iterate(&table->templates.objects, &next)) != NULL)
 			((SharedTemplate *) shmem_address(entry->value))->routed = NULL;
 	}
 }
@@ -353,6 +353,13 @@ channel_list_of(const Subscription *sub)
 	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
 }
 
+static void
+update_agendas(Channel *channel)
+{
+	channel_set_agenda(channel, AGENDA_DUE, channel->due.count > 0);
+	channel_set_agenda(channel, AGENDA_STALE, channel->stale.count > 0);
+}
+
 /* The exact inverse of registry_add(). */
 void
 registry_remove(Subscription *sub)
@@ -366,6 +373,7 @@ registry_remove(Subscription *sub)
 		renewal_free(sub);
 		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
 		shared_list_delete(channel_list_of(sub), sub->self);
+		update_agendas(subscription_channel(sub));
 	}
 	shared_list_delete(&shared->subscriptions, sub->self);
 	for (uint32 i = 0; i < sub->nmembers; i++)
@@ -415,6 +423,7 @@ subscription_move(Subscription *sub, Place place)
 	shared_list_delete(channel_list_of(sub), sub->self);
 	sub->place = place;
 	shared_list_push_tail(channel_list_of(sub), sub->self);
+	update_agendas(subscription_channel(sub));
 }
 
 /* Does it exist, as far as this transaction can tell? */
