@@ -5,8 +5,9 @@ Each is measured beside what the server needs for the same rows without pushidx.
 
 import time
 
-from bench import orders
+from bench import orders, throughput
 from bench.orders import Figures
+from bench.samples import Report, Samples, Target
 from cluster import Cluster, Connection, value, wait_until
 
 # At scale 1.
@@ -21,25 +22,21 @@ COPYING = "COPY of their table"
 SIZES = (1, 100)
 
 
-def measure(settings: dict[str, str], scale: float) -> dict[str, Figures]:
-    """Every measure once, on a new server that really flushes its WAL."""
-    with Cluster(settings | {"fsync": "on"}) as cluster:
-        with cluster.connect() as conn:
-            conn.execute("CREATE EXTENSION pushidx")
-            events = max(1000, int(EVENTS * scale)) // 100 * 100
-            orders.create_table(conn, 0)
-            conn.execute("SELECT pushidx.watch('orders')")
-            delivery = _delivery(cluster, conn, events)
-        return {DELIVERY: delivery, START: _start(cluster, max(100, int(SUBSCRIPTIONS * scale)))}
+def measure(scale: float, rounds: int) -> Report:
+    """Every measure once, as each is long, on a server that really flushes its WAL."""
+    with orders.server({"fsync": "on"}) as (cluster, conn):
+        orders.create_table(conn, 0)
+        orders.watch(conn)
+        rates = Samples().add(_delivery(cluster, conn, max(1000, int(EVENTS * scale)) // 100 * 100))
+        conn.close()
+        seconds = Samples().add(_start(cluster, max(100, int(SUBSCRIPTIONS * scale))))
 
-
-def targets(medians: dict[str, Figures]) -> list[tuple[str, float, str, float]]:
-    """What, the figure, "at least" or "at most", and the limit."""
-    rates, seconds = medians[DELIVERY], medians[START]
-    floor = round(min(50_000, rates[BULK] / 2))
-    return [*((f"durable events/s, {rows}-row transactions",
-               rates[f"stored, {rows}-row transactions"], "at least", floor) for rows in SIZES),
-            ("restoring subscriptions / COPY", seconds[RESTORING] / seconds[COPYING], "at most", 5)]
+    floor = min(50_000, rates[BULK][0] / 2)
+    return Report(
+        {DELIVERY: rates, START: seconds},
+        [*(Target(f"durable events/s, {rows}-row transactions",
+                  rates[f"stored, {rows}-row transactions"], "at least", floor) for rows in SIZES),
+         Target("restoring subscriptions / COPY", seconds.over(RESTORING, COPYING), "at most", 5)])
 
 
 def _delivery(cluster: Cluster, conn: Connection, events: int) -> Figures:
@@ -49,13 +46,9 @@ def _delivery(cluster: Cluster, conn: Connection, events: int) -> Figures:
     conn.execute("SELECT FROM pushidx.receive('c')")
     figures = {}
     for number, rows in enumerate(SIZES):
-        cluster.configure({"pushidx.faults": "pause_decoder"})
-        wait_until(lambda: value(conn, "SELECT state = 'paused' FROM pushidx.workers"
-                                       " WHERE kind = 'decoder'"), "the decoder to pause")
+        throughput.pause_decoder(cluster, conn)
         _write(conn, number * events, events, rows)
-        conn.execute("ALTER SYSTEM RESET pushidx.faults")
-        figures[f"stored, {rows}-row transactions"] = events / _timed(
-            conn, "SELECT pg_reload_conf()", "SELECT pushidx.sync('10min')")
+        figures[f"stored, {rows}-row transactions"] = events / throughput.time_decoder(conn)
         if BULK not in figures:
             figures[BULK] = events / _time_bulk_insert(conn, events)
         figures[f"read and consumed, {rows}-row transactions"] = events / _time_drain(conn, events)

@@ -17,7 +17,8 @@ def memory(conn: Connection) -> Figures:
     def dynamic_shared(field: str) -> int:
         return 1024 * sum(map(int, re.findall(_DSM_MAPPING.format(field), smaps)))
 
-    private = re.findall(r"RssAnon:\s+(\d+) kB", _decoder_file(conn, "status").read_text())
+    status = Path(f"/proc/{_decoder_pid(conn)}/status").read_text()
+    private = re.findall(r"RssAnon:\s+(\d+) kB", status)
     return {
         "guard_stats.bytes": float(value(conn, "SELECT sum(bytes) FROM pushidx.guard_stats")),
         "shared memory touched": dynamic_shared("Rss"),
@@ -26,17 +27,17 @@ def memory(conn: Connection) -> Figures:
     }
 
 
-def idle_cpu(conn: Connection, seconds: float) -> Figures:
-    schedstat = _decoder_file(conn, "schedstat")
-
-    def cpu_seconds() -> float:
-        return int(schedstat.read_text().split()[0]) / 1e9
-
-    before = cpu_seconds()
+def idle_cpu(conn: Connection, seconds: float) -> float:
+    """The decoder's, in percent of a core."""
+    pid = _decoder_pid(conn)
+    before = cpu_seconds(pid)
     time.sleep(seconds)
-    return {"decoder": 100 * (cpu_seconds() - before) / seconds}
+    return 100 * (cpu_seconds(pid) - before) / seconds
 
 
-def _decoder_file(conn: Connection, name: str) -> Path:
-    pid = value(conn, "SELECT pid FROM pushidx.workers WHERE kind = 'decoder'")
-    return Path(f"/proc/{pid}/{name}")
+def cpu_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def _decoder_pid(conn: Connection) -> int:
+    return int(value(conn, "SELECT pid FROM pushidx.workers WHERE kind = 'decoder'"))
