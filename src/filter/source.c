@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/pack.h"
+#include "filter/catalog.h"
 #include "filter/claims.h"
 #include "filter/source.h"
 #include "filter/terms.h"
@@ -124,6 +125,15 @@ refuse_new_terms(const TableInfo *table)
 					errhint("Subscribe again.")));
 }
 
+static Terms
+read_terms(const TableInfo *table)
+{
+	Terms terms = terms_read(table, GetUserId(), USES_FUNCTIONS | USES_ROLES);
+
+	AcceptInvalidationMessages();
+	return terms;
+}
+
 Resolution
 source_resolve(Source *source, Relation rel, const TableInfo *table)
 {
@@ -131,14 +141,12 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	Recording recording = {0};
 	Terms terms = {0};
 	Reading reading = {source, rel, &result};
+	uint64 started_at = catalog_clock();
 	bool has_subqueries;
 
 	/* Should the terms change while we work, they must be the older, and so be found wanting. */
-	if (!source->saved || source->renewable)
-	{
-		terms = terms_read(table, GetUserId(), USES_FUNCTIONS | USES_ROLES);
-		AcceptInvalidationMessages();
-	}
+	if (source->renewable)
+		terms = read_terms(table);
 
 	sandbox_run_inline(read_source, &reading);
 	if (!source->saved)
@@ -150,6 +158,14 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	result.renewable |= result.policy != NULL || has_subqueries;
 	if (result.policy != NULL && source->saved && !source->renewable)
 		refuse_new_terms(table);
+
+	/* Few new ones need terms.  If it is too late for the older, no others may pass for them. */
+	if (result.renewable && !source->renewable)
+	{
+		terms = read_terms(table);
+		if (catalog_changed_since(started_at, NIL))
+			terms = (Terms){0};
+	}
 
 	if (result.policy != NULL)
 		result.policy = tree_resolve(result.policy, &recording);
