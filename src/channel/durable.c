@@ -121,15 +121,27 @@ durable_hold(int64 id)
 }
 
 bool
-durable_state(int64 id, DurableState *state)
+durable_consumed(int64 id, DurablePosition *position)
 {
 	ResultRow cursor;
+
+	if (!stored_get(STORED_CURSORS, id, &cursor))
+		return false;
+	*position =
+		(DurablePosition){stored_int(&cursor, CURSOR_SEQ), stored_int(&cursor, CURSOR_BYTES)};
+	return true;
+}
+
+bool
+durable_state(int64 id, DurableState *state)
+{
+	DurablePosition consumed;
 	ResultRow tail;
 
-	if (!stored_get(STORED_CURSORS, id, &cursor) || !stored_get(STORED_TAILS, id, &tail))
+	if (!durable_consumed(id, &consumed) || !stored_get(STORED_TAILS, id, &tail))
 		return false;
 	*state = (DurableState){
-		{stored_int(&cursor, CURSOR_SEQ), stored_int(&cursor, CURSOR_BYTES)},
+		consumed,
 		{stored_int(&tail, TAIL_DISCARDED_SEQ), stored_int(&tail, TAIL_DISCARDED_BYTES)},
 		{stored_int(&tail, TAIL_SEQ), stored_int(&tail, TAIL_BYTES)},
 		stored_int(&tail, TAIL_EVENTS),
@@ -183,19 +195,20 @@ durable_is_end(const ResultRow *event)
 int64
 durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, void *arg)
 {
-	DurableState now = {0};
 	int64 count = 0;
+	int64 discarded;
+	ResultRow tail;
 	StoredScan scan;
 
 	/* The scan must not miss events that were swept for a discard that we do not know of. */
 	stored_begin(&scan, STORED_EVENTS, (int64[]){id, position->seq}, 2, true);
-	(void) durable_state(id, &now);
+	discarded = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_DISCARDED_SEQ) : 0;
 	while (count < limit && stored_next(&scan))
 	{
 		ResultRow event = {ROW_BYTES - ROW_SEQ};
 
 		/* The reader may hold half a transaction, and must see no boundary before its reset. */
-		if (stored_int(&scan.row, ROW_SEQ) <= now.discarded.seq)
+		if (stored_int(&scan.row, ROW_SEQ) <= discarded)
 		{
 			if (!durable_is_end(&scan.row))
 				continue;

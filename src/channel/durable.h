@@ -50,6 +50,7 @@ extern void durable_drop(int64 id);
 extern bool durable_hold(int64 id);
 
 /* False if it has been dropped. */
+extern bool durable_consumed(int64 id, DurablePosition *position);
 extern bool durable_state(int64 id, DurableState *state);
 extern QueueUsage durable_usage(int64 id, const DurableState *state);
 

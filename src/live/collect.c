@@ -98,15 +98,24 @@ sleep_on(int64 id, TimestampTz deadline, long longest)
 	return left > 0;
 }
 
-static DurableState
-read_state(const DurableChannel *channel)
+/* After a wait, in which it may have been dropped. */
+static void
+require_channel(const DurableChannel *channel)
 {
-	DurableState state;
-
-	if (durable_list(channel->options.durable_id, NULL) == NIL ||
-		!durable_state(channel->options.durable_id, &state))
+	if (durable_list(channel->options.durable_id, NULL) == NIL)
 		session_report_missing(channel->name);
-	return state;
+}
+
+static bool
+become_reader(const DurableChannel *channel, TimestampTz deadline)
+{
+	while (!durable_try_read(channel->options.durable_id))
+	{
+		if (!sleep_on(channel->options.durable_id, deadline, TURN_INTERVAL_MS))
+			return false;
+		require_channel(channel);
+	}
+	return true;
 }
 
 void
@@ -120,12 +129,12 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 	bool coming;
 
 	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
-	while (!durable_try_read(id))
-		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
-			return;
+	if (!become_reader(channel, deadline))
+		return;
 
 	coming = check_in(id);
-	state = read_state(channel);
+	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
+		session_report_missing(channel->name);
 	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
@@ -135,7 +144,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 			break;
 		coming = false;
 		(void) check_in(id);
-		(void) read_state(channel);
+		require_channel(channel);
 	}
 
 	if (after != NULL)
