@@ -24,6 +24,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
@@ -47,6 +48,15 @@
 
 /* After this long, durable channels are reset rather than others kept waiting. */
 #define RESTORER_PATIENCE_MS 20000
+
+/*
+ * Waking us costs a writer a system call, and each round wakes readers.  So while commits come
+ * faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, we nap
+ * between rounds where no latch reaches us.
+ */
+#define BUSY_INTERVAL_US 500
+#define BUSY_LEAD_US 10000
+#define NAP_US 1000
 
 /* After so many failures in a row, the WAL that causes them is skipped. */
 #define MAX_RESUMES 3
@@ -265,6 +275,16 @@ last_commit(void)
 	return Min(end, flushed);
 }
 
+static bool
+writers_are_busy(TimestampTz now)
+{
+	static TimestampTz paced; /* when the commits so far would have come, at that pace */
+
+	paced = Max(paced, now) + stream_take_commit_count() * BUSY_INTERVAL_US;
+	paced = Min(paced, now + (int64) 2 * BUSY_LEAD_US);
+	return paced > now + BUSY_LEAD_US;
+}
+
 static void
 run_rounds(void)
 {
@@ -307,7 +327,15 @@ run_rounds(void)
 
 		/* A wait for a lock during the round may have used up a wake-up. */
 		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
-			last_commit() > stream_position() || ConfigReloadPending)
+			ConfigReloadPending)
+			continue;
+		if (writers_are_busy(now))
+		{
+			pgstat_report_wait_start(wait_event);
+			pg_usleep(NAP_US);
+			pgstat_report_wait_end();
+		}
+		if (last_commit() > stream_position())
 			continue;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 						 TimestampDifferenceMilliseconds(now, wake_at), wait_event);

@@ -31,6 +31,7 @@
 static LogicalDecodingContext *decoding;
 static MemoryContext commit_context;
 static XLogRecPtr advanced_to;
+static int64 commit_count; /* in this database */
 
 /* Until the router has started, commits only add to the batches that it will adopt. */
 static bool routing;
@@ -108,6 +109,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 	{
 		pass_gate(xid, commit);
 		batch = batch_find(xid);
+		commit_count++;
 	}
 	if (!routing)
 	{
@@ -169,6 +171,15 @@ XLogRecPtr
 stream_position(void)
 {
 	return decoding->reader->EndRecPtr;
+}
+
+int64
+stream_take_commit_count(void)
+{
+	int64 count = commit_count;
+
+	commit_count = 0;
+	return count;
 }
 
 void

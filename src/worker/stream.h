@@ -17,6 +17,9 @@ extern void stream_route(XLogRecPtr until);
 /* The end of the last record that was read. */
 extern XLogRecPtr stream_position(void);
 
+/* How many of this database's commits have been read since the last call. */
+extern int64 stream_take_commit_count(void);
+
 extern void stream_advance_slot(void);
 extern void stream_do_chores(uint64 ticket, TimestampTz now);
 
