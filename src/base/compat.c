@@ -251,6 +251,17 @@ compat_new_tuple(ReorderBufferChange *change)
 	return CHANGE_TUPLE(change->data.tp.newtuple);
 }
 
+/* Both are changes of rows. */
+bool
+compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b)
+{
+#if PG_VERSION_NUM >= 160000
+	return RelFileLocatorEquals(a->data.tp.rlocator, b->data.tp.rlocator);
+#else
+	return RelFileNodeEquals(a->data.tp.relnode, b->data.tp.relnode);
+#endif
+}
+
 bool
 compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer)
 {

@@ -51,6 +51,7 @@ extern bool compat_slot_is_valid(const struct ReplicationSlot *slot);
 extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
+extern bool compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b);
 
 extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);

@@ -52,4 +52,30 @@ hash_mix(uint64 value)
 	return value ^ (value >> 32);
 }
 
+/* Where a map's entries were.  It needs no lock, since prefetching a freed address is harmless. */
+typedef struct SharedMapHint
+{
+	const SharedMapEntry *slots;
+	uint32 mask;
+} SharedMapHint;
+
+static inline SharedMapHint
+shared_map_hint(const SharedMap *map)
+{
+	return (SharedMapHint){shmem_address(map->slots), map->capacity - 1};
+}
+
+/*
+ * Start bringing a key's entry into the CPU's cache, and the next line, where a probe often runs
+ * on.  Unless this is inlined at once, GCC takes it to have no effect and drops the call.
+ */
+static pg_attribute_always_inline void
+shared_map_prefetch(SharedMapHint hint, uint64 key)
+{
+	if (hint.slots == NULL)
+		return;
+	__builtin_prefetch(&hint.slots[hash_mix(key) & hint.mask]);
+	__builtin_prefetch(&hint.slots[(hash_mix(key) + 3) & hint.mask]);
+}
+
 #endif /* PUSHIDX_SHARED_MAP_H */

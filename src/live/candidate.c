@@ -23,20 +23,6 @@ add(Candidates *candidates, Subscription *sub, Binding *binding)
 	candidates->items[candidates->count++] = (Candidate){sub, binding};
 }
 
-/*
- * Among many subscriptions, each is out of the CPU's cache.  Most have one member, with their
- * fields just before it and their constants just after; ask for all of that at once.
- */
-static inline void
-prefetch_around(const GuardMember *member)
-{
-	const char *start = (const char *) member - offsetof(Subscription, members);
-
-	for (Size offset = offsetof(Subscription, id); offset < sizeof(Subscription) + 128;
-		 offset += 64)
-		__builtin_prefetch(start + offset);
-}
-
 void
 candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key)
 {
@@ -47,7 +33,7 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 	{
 		Subscription *sub;
 
-		prefetch_around(member);
+		candidate_prefetch(member);
 		sub = shmem_address(member->owner);
 
 		/* One that binds has no members of its own. */
@@ -64,7 +50,7 @@ add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
 
 	guard_index_search(&table->guards, shape, reading, &found);
 	for (Size i = 0; i < found.count; i++)
-		prefetch_around(shmem_address(found.members[i]));
+		candidate_prefetch(shmem_address(found.members[i]));
 	for (Size i = 0; i < found.count; i++)
 	{
 		Subscription *sub = shmem_address(((GuardMember *) shmem_address(found.members[i]))->owner);

@@ -35,6 +35,20 @@ typedef struct Candidates
 	int sources; /* more than one if anyone may have been added twice */
 } Candidates;
 
+/*
+ * Among many subscriptions, each is out of the CPU's cache.  Most have one member, with their
+ * fields just before it and their constants just after; ask for all of that at once.
+ */
+static pg_attribute_always_inline void
+candidate_prefetch(const GuardMember *member)
+{
+	const char *start =
+		(const char *) member - (offsetof(Subscription, members) - offsetof(Subscription, id));
+
+	for (Size offset = 0; offset <= 128; offset += 64)
+		__builtin_prefetch(start + offset);
+}
+
 extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key);
 extern void candidates_add_readings(Candidates *candidates, const LiveTable *table,
 									dsa_pointer shape, const ShapeReading readings[NUM_VERSIONS]);

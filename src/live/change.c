@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "port/pg_bitutils.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
@@ -18,6 +19,9 @@
 #include "live/change.h"
 #include "live/notice.h"
 #include "live/route.h"
+
+/* Kept from one change to the next, so that few go to the kernel for more. */
+#define CHANGE_MEMORY ((Size) 512 * 1024)
 
 /* One of the routed tables that a leaf belongs to. */
 typedef struct Ancestor
@@ -38,6 +42,7 @@ struct Leaf
 static MemoryContext leaves_context;
 static HTAB *leaves;
 static uint64 leaves_generation;
+static Leaf *last_leaf; /* that was found */
 static MemoryContext change_context;
 static bool any_gaps;
 
@@ -69,10 +74,11 @@ rebuild_leaves(void)
 	{
 		leaves_context =
 			AllocSetContextCreate(TopMemoryContext, "pushidx leaves", ALLOCSET_DEFAULT_SIZES);
-		change_context =
-			AllocSetContextCreate(TopMemoryContext, "pushidx change", ALLOCSET_DEFAULT_SIZES);
+		change_context = AllocSetContextCreate(TopMemoryContext, "pushidx change", CHANGE_MEMORY,
+											   CHANGE_MEMORY, ALLOCSET_DEFAULT_MAXSIZE);
 	}
 	MemoryContextReset(leaves_context);
+	last_leaf = NULL;
 	caller = MemoryContextSwitchTo(leaves_context);
 	control.hcxt = leaves_context;
 	leaves = hash_create("pushidx leaves", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -87,7 +93,9 @@ change_find_leaf(Oid relid)
 {
 	if (leaves == NULL || leaves_generation != routed_generation)
 		rebuild_leaves();
-	return hash_search(leaves, &relid, HASH_FIND, NULL);
+	if (last_leaf == NULL || last_leaf->relid != relid)
+		last_leaf = hash_search(leaves, &relid, HASH_FIND, NULL);
+	return last_leaf;
 }
 
 static AttrNumber
@@ -140,6 +148,12 @@ map_columns(Ancestor *ancestor, Relation leaf)
 	}
 	ancestor->checked_at = usable ? now : 0;
 	return usable;
+}
+
+static bool
+is_readable(Ancestor *ancestor, Relation leaf)
+{
+	return leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL && map_columns(ancestor, leaf);
 }
 
 static void
@@ -254,7 +268,7 @@ read_rows(Change *change, Ancestor *ancestor, Relation rel, HeapTuple const *tup
 {
 	bool wanted[NUM_VERSIONS] = {change->cause != CAUSE_INSERT, change->cause != CAUSE_DELETE};
 
-	if (rel->rd_rel->relreplident != REPLICA_IDENTITY_FULL || !map_columns(ancestor, rel))
+	if (!is_readable(ancestor, rel))
 		return false;
 	for (int version = 0; version < NUM_VERSIONS; version++)
 	{
@@ -280,6 +294,45 @@ leave_gap(RoutedTable *table, EventCause cause)
 	if (table->gap == CAUSE_NONE)
 		table->gap = cause;
 	any_gaps = true;
+}
+
+bool
+change_can_sift(const Leaf *leaf)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+	{
+		const RoutedTable *table = ((Ancestor *) lfirst(cell))->table;
+
+		if (table->gap != CAUSE_NONE || !sieve_suits(table))
+			return false;
+	}
+	return true;
+}
+
+uint32
+change_sift(Leaf *leaf, Relation rel, const Run *run)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context);
+	uint32 all = PG_UINT32_MAX >> (32 - run->count);
+	uint32 wanted = 0;
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+	{
+		Ancestor *ancestor = lfirst(cell);
+
+		wanted |=
+			is_readable(ancestor, rel)
+				? sieve_sift(ancestor->table, run, RelationGetDescr(rel), ancestor->leaf_attnums)
+				: all;
+	}
+	database_tally(&database->changes,
+				   (uint64) pg_popcount32(all & ~wanted) * list_length(leaf->ancestors));
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(change_context);
+	return wanted;
 }
 
 void

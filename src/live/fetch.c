@@ -179,7 +179,7 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 	caller = MemoryContextSwitchTo(fetch->row_context);
 	if (fetch->time_payload)
 		sandbox_start_clock(setting_filter_timeout);
-	json = payload_encode(fetch->payload, fetch->values, fetch->isnull);
+	json = payload_encode(fetch->payload, fetch->values, fetch->isnull, NULL);
 	if (fetch->time_payload)
 		sandbox_stop_clock();
 

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/datum.h"
 
 #include "filter/trial.h"
 #include "live/notice.h"
@@ -15,6 +16,53 @@
 
 /* With more constants than this, even a safe filter is slow enough to be timed. */
 #define MAX_UNTIMED_CONSTANTS 1024
+
+/* Values of Change.column_changes; zero is "not compared yet". */
+#define COLUMN_SAME 1
+#define COLUMN_CHANGED 2
+
+bool
+match_column_changed(Change *change, AttrNumber attnum)
+{
+	TupleTableSlot *old = change->rows[VERSION_OLD];
+	TupleTableSlot *new = change->rows[VERSION_NEW];
+	int i = attnum - 1;
+	Form_pg_attribute column;
+
+	if (old->tts_isnull[i] || new->tts_isnull[i])
+		return old->tts_isnull[i] != new->tts_isnull[i];
+	if (old->tts_values[i] == new->tts_values[i])
+		return false;
+	if ((column = TupleDescAttr(new->tts_tupleDescriptor, i))->attbyval)
+		return !datum_image_eq(old->tts_values[i], new->tts_values[i], true, column->attlen);
+
+	if (change->column_changes == NULL)
+		change->column_changes = palloc0(new->tts_tupleDescriptor->natts);
+	if (change->column_changes[i] == 0)
+		change->column_changes[i] =
+			datum_image_eq(old->tts_values[i], new->tts_values[i], false, column->attlen)
+				? COLUMN_SAME
+				: COLUMN_CHANGED;
+	return change->column_changes[i] == COLUMN_CHANGED;
+}
+
+bool
+match_any_changed(Change *change, const Bitmapset *columns)
+{
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		if (match_column_changed(change, attnum))
+			return true;
+	return false;
+}
+
+/* Then what is computed from these columns of one version holds for both. */
+static bool
+leaves_alone(Change *change, const Bitmapset *columns)
+{
+	return change->cause == CAUSE_UPDATE && !match_any_changed(change, columns);
+}
 
 static bool
 is_routed(const Subscription *sub, const Binding *binding)
@@ -26,10 +74,11 @@ static void
 compute_keys(void *subject, void *arg)
 {
 	RoutedShape *shape = subject;
-	const Change *change = arg;
+	Change *change = arg;
 
-	for (int version = 0; version < NUM_VERSIONS; version++)
-		reading_take(&shape->readings[version], shape->compiled, change->rows[version]);
+	if (!leaves_alone(change, shape->columns))
+		reading_take(&shape->readings[VERSION_OLD], shape->compiled, change->rows[VERSION_OLD]);
+	reading_take(&shape->readings[VERSION_NEW], shape->compiled, change->rows[VERSION_NEW]);
 }
 
 /*
@@ -117,8 +166,35 @@ static void
 evaluate(void *subject, void *arg)
 {
 	Candidate *candidate = subject;
+	Change *change = arg;
+	const RoutedTemplate *template = routed_template(candidate->sub);
 
-	candidate_evaluate(candidate, routed_template(candidate->sub)->filter, ((Change *) arg)->rows);
+	if (!leaves_alone(change, template->filter_columns))
+	{
+		candidate_evaluate(candidate, template->filter, change->rows);
+		return;
+	}
+	candidate_evaluate(candidate, template->filter,
+					   (TupleTableSlot *[NUM_VERSIONS]){[VERSION_NEW] = change->rows[VERSION_NEW]});
+	candidate->accepts[VERSION_OLD] = candidate->accepts[VERSION_NEW];
+}
+
+/* Many who follow one thing have the very same filter, and lie side by side in its bucket. */
+static inline bool
+has_same_filter(const Candidate *a, const Candidate *b)
+{
+	const uintptr_t *ours = (const uintptr_t *) subscription_constants(a->sub);
+	const uintptr_t *theirs = (const uintptr_t *) subscription_constants(b->sub);
+
+	if (a->sub->template != b->sub->template || a->binding != NULL ||
+		a->sub->constants_size != b->sub->constants_size)
+		return false;
+
+	/* Packed values are aligned, and too short for memcmp() to pay. */
+	for (Size i = 0; i < a->sub->constants_size / sizeof(uintptr_t); i++)
+		if (ours[i] != theirs[i])
+			return false;
+	return true;
 }
 
 #ifdef USE_ASSERT_CHECKING
@@ -151,18 +227,28 @@ Candidates
 match_change(Change *change)
 {
 	Candidates candidates = find_candidates(change);
+	const Candidate *evaluated = NULL;
 	List *trials = NIL;
 	ListCell *cell;
 
 	for (int i = 0; i < candidates.count; i++)
 	{
 		Candidate *candidate = &candidates.items[i];
-		const Template *template = subscription_template(candidate->sub);
+		const Template *template;
 
+		if (evaluated != NULL && has_same_filter(candidate, evaluated))
+		{
+			memcpy(candidate->accepts, evaluated->accepts, sizeof(candidate->accepts));
+			continue;
+		}
 		CHECK_FOR_INTERRUPTS();
+		template = subscription_template(candidate->sub);
 		if (template->trust == TRUST_SAFE &&
 			candidate->sub->constants_size <= MAX_UNTIMED_CONSTANTS)
+		{
 			evaluate(candidate, change);
+			evaluated = candidate;
+		}
 		else
 			trials = trial_add(trials, candidate, template_persona(template),
 							   subscription_channel(candidate->sub)->owner);

@@ -11,6 +11,7 @@
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
@@ -29,7 +30,11 @@ typedef struct PayloadColumn
 	bool is_key;
 	char *label; /* the quoted name and a colon */
 	int label_length;
+	int16 typlen;
+	bool typbyval;
 	FmgrInfo to_json;
+	int start; /* of its label and value, in the row that was encoded last */
+	int length;
 } PayloadColumn;
 
 struct Payload
@@ -68,6 +73,8 @@ payload_compile(const TableInfo *table, const Bitmapset *columns)
 
 		column->index = attnum - 1;
 		column->type = is_plain_enum ? ANYENUMOID : type;
+		column->typlen = attr->attlen;
+		column->typbyval = attr->attbyval;
 		column->is_key = bms_is_member(attnum, table->key);
 
 		resetStringInfo(&label);
@@ -86,30 +93,58 @@ payload_compile(const TableInfo *table, const Bitmapset *columns)
 	return payload;
 }
 
+/* Most pieces are a few bytes, for which the server's own functions cost more than the copy. */
+static inline char *
+make_room(StringInfo out, int length)
+{
+	if (unlikely(length >= out->maxlen - out->len))
+		enlargeStringInfo(out, length);
+	return out->data + out->len;
+}
+
+static inline void
+write_bytes(StringInfo out, const char *bytes, int length)
+{
+	memcpy(make_room(out, length), bytes, length);
+	out->len += length;
+}
+
 static void
 write_integer(StringInfo out, int64 value)
 {
-	enlargeStringInfo(out, MAXINT8LEN + 1);
-	out->len += pg_lltoa(value, out->data + out->len);
+	char *digits = make_room(out, MAXINT8LEN);
+
+	out->len += pg_lltoa(value, digits);
+}
+
+static inline bool
+any_needs_escape(const char *bytes, int length)
+{
+	uint8 found = 0;
+
+	for (int i = 0; i < length; i++)
+		found |= ((uint8) bytes[i] < ' ') | (bytes[i] == '"') | (bytes[i] == '\\');
+	return found != 0;
 }
 
 static void
 write_text(StringInfo out, const text *value)
 {
-	const unsigned char *bytes = (const unsigned char *) VARDATA_ANY(value);
+	const char *bytes = VARDATA_ANY(value);
 	int length = VARSIZE_ANY_EXHDR(value);
-	bool needs_escapes = false;
+	int plain = 0;
 
-	for (int i = 0; i < length; i++)
-		needs_escapes |= bytes[i] < ' ' || bytes[i] == '"' || bytes[i] == '\\';
-	if (needs_escapes)
+	/* The compiler makes vector instructions of a loop whose length it knows. */
+	while (length - plain >= 16 && !any_needs_escape(bytes + plain, 16))
+		plain += 16;
+	if (any_needs_escape(bytes + plain, Min(length - plain, 16)))
 	{
 		escape_json(out, text_to_cstring(value));
 		return;
 	}
-	appendStringInfoCharMacro(out, '"');
-	appendBinaryStringInfo(out, (const char *) bytes, length);
-	appendStringInfoCharMacro(out, '"');
+	write_bytes(out, "\"", 1);
+	write_bytes(out, bytes, length);
+	write_bytes(out, "\"", 1);
 }
 
 static void
@@ -161,8 +196,19 @@ write_value(StringInfo out, PayloadColumn *column, Datum value)
 	}
 }
 
+static inline bool
+is_unchanged(const PayloadColumn *column, const Datum *values, const EncodedRow *last)
+{
+	int i = column->index;
+
+	if (last == NULL || last->isnull[i])
+		return false;
+	return values[i] == last->values[i] ||
+		   (!column->typbyval && datumIsEqual(values[i], last->values[i], false, column->typlen));
+}
+
 RowJson
-payload_encode(Payload *payload, const Datum *values, const bool *isnull)
+payload_encode(Payload *payload, const Datum *values, const bool *isnull, const EncodedRow *last)
 {
 	StringInfoData row;
 	StringInfoData key;
@@ -174,21 +220,28 @@ payload_encode(Payload *payload, const Datum *values, const bool *isnull)
 		PayloadColumn *column = &payload->columns[i];
 		int start = row.len + 1;
 
-		appendStringInfoCharMacro(&row, i == 0 ? '{' : ',');
-		appendBinaryStringInfo(&row, column->label, column->label_length);
-		if (isnull[column->index])
-			appendStringInfoString(&row, "null");
+		write_bytes(&row, i == 0 ? "{" : ",", 1);
+		if (!isnull[column->index] && is_unchanged(column, values, last))
+			write_bytes(&row, last->json + column->start, column->length);
 		else
-			write_value(&row, column, values[column->index]);
+		{
+			write_bytes(&row, column->label, column->label_length);
+			if (isnull[column->index])
+				write_bytes(&row, "null", 4);
+			else
+				write_value(&row, column, values[column->index]);
+		}
+		column->start = start;
+		column->length = row.len - start;
 
 		if (column->is_key)
 		{
-			appendStringInfoCharMacro(&key, key.len == 0 ? '{' : ',');
-			appendBinaryStringInfo(&key, row.data + start, row.len - start);
+			write_bytes(&key, key.len == 0 ? "{" : ",", 1);
+			write_bytes(&key, row.data + start, column->length);
 		}
 	}
-	appendStringInfoCharMacro(&row, '}');
-	appendStringInfoCharMacro(&key, '}');
+	write_bytes(&row, "}", 1);
+	write_bytes(&key, "}", 1);
 
 	if (row.len > MAX_ROW_JSON)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),

@@ -19,10 +19,23 @@ typedef struct RowJson
 	EventText row;
 } RowJson;
 
+/* A row, and what payload_encode() made of it. */
+typedef struct EncodedRow
+{
+	const Datum *values;
+	const bool *isnull;
+	const char *json;
+} EncodedRow;
+
 extern Trust payload_trust(const TableInfo *table, const Bitmapset *columns);
 extern Payload *payload_compile(const TableInfo *table, const Bitmapset *columns);
 
-/* The arrays are indexed by attnum - 1.  The result is in the current context. */
-extern RowJson payload_encode(Payload *payload, const Datum *values, const bool *isnull);
+/*
+ * The arrays are indexed by attnum - 1.  The result is in the current context, and has no
+ * terminators.  "last" is NULL, or the row of this payload's previous call, whose text is
+ * taken for the values that are the same.
+ */
+extern RowJson payload_encode(Payload *payload, const Datum *values, const bool *isnull,
+							  const EncodedRow *last);
 
 #endif /* PUSHIDX_PAYLOAD_H */

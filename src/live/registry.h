@@ -76,10 +76,7 @@ typedef struct Subscription
 {
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
-	int64 id; /* negative for a successor, and zero for a sentinel */
 	dsa_pointer self;
-	dsa_pointer template;
-	dsa_pointer channel;
 	dsa_pointer filter;
 	dsa_pointer label;	 /* its guard's text, abridged */
 	dsa_pointer renewal; /* unless its template is fixed */
@@ -88,6 +85,11 @@ typedef struct Subscription
 	uint64 bound_base;	 /* see Guard */
 	int maker;			 /* PID, until it commits */
 	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVED */
+
+	/* Routing reads only from here on. */
+	int64 id; /* negative for a successor, and zero for a sentinel */
+	dsa_pointer template;
+	dsa_pointer channel;
 	uint32 nmembers;
 	uint32 constants_size;
 	uint32 size;

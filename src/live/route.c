@@ -2,115 +2,112 @@
  * route.c
  *	  The hot path: from one change to the events that it makes.
  *
- * Each subscription that the change matters to yields a hit, or two if it is split.  The
- * row is encoded once for each payload, and hits that agree on channel, op and payload
- * become one event.
+ * Each subscription that the change matters to is due an event, or two if it is split.  The row
+ * is encoded once for each payload, and those who agree on channel, op and payload share an event.
  */
 #include "postgres.h"
 
-#include "utils/datum.h"
+#include "utils/memutils.h"
 
 #include "filter/trial.h"
 #include "live/notice.h"
 #include "live/outbox.h"
 #include "live/route.h"
 
-typedef struct Hit
+#define NUM_ROW_OPS (EVENT_ADD + 1)
+
+/* What the subscriptions that share an event have in common. */
+typedef struct Address
 {
 	dsa_pointer channel;
-	EventOp op;
 	RoutedPayload *payload;
-	int64 id;
-	Subscription *sub;
-} Hit;
+	EventOp op;
+} Address;
 
-typedef struct Hits
+/* An event in the making. */
+typedef struct Audience
 {
-	Hit *items;
+	Address address;
+	struct Audience *next; /* of the same op */
+	int64 *ids;
 	int count;
+	int capacity;
+	int64 first_ids[4];
+} Audience;
+
+typedef struct Audiences
+{
+	Audience *by_op[NUM_ROW_OPS];
 	uint64 serial;	/* of the change */
 	List *payloads; /* that any of them needs */
-} Hits;
+} Audiences;
 
-/* Values of Change.column_changes; zero is "not compared yet". */
-#define COLUMN_SAME 1
-#define COLUMN_CHANGED 2
-
-static bool
-same_event(const Hit *a, const Hit *b)
+typedef struct AudienceEntry
 {
-	return a->channel == b->channel && a->op == b->op && a->payload == b->payload;
-}
+	Address *address; /* which begins an Audience */
+	char status;
+} AudienceEntry;
 
-static inline int
-compare_hits(const Hit *a, const Hit *b)
-{
-	if (a->channel != b->channel)
-		return a->channel < b->channel ? -1 : 1;
-	if (a->op != b->op)
-		return (int) a->op - (int) b->op;
-	if (a->payload != b->payload)
-		return (uintptr_t) a->payload < (uintptr_t) b->payload ? -1 : 1;
-	return (a->id > b->id) - (a->id < b->id);
-}
+#define SH_PREFIX directory
+#define SH_ELEMENT_TYPE AudienceEntry
+#define SH_KEY_TYPE Address *
+#define SH_KEY address
+#define SH_HASH_KEY(table, key) hash_mix((key)->channel + (uintptr_t) (key)->payload + (key)->op)
+#define SH_EQUAL(table, a, b)                                                                      \
+	((a)->channel == (b)->channel && (a)->payload == (b)->payload && (a)->op == (b)->op)
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
 
-#define ST_SORT sort_hits
-#define ST_ELEMENT_TYPE Hit
-#define ST_COMPARE(a, b) compare_hits(a, b)
+#define ST_SORT sort_ids
+#define ST_ELEMENT_TYPE int64
+#define ST_COMPARE(a, b) ((*(a) > *(b)) - (*(a) < *(b)))
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* By binary image, so that 1.0 to 1.00 is a change, and NULL to NULL is none. */
-static bool
-column_changed(Change *change, AttrNumber attnum)
-{
-	TupleTableSlot *old = change->rows[VERSION_OLD];
-	TupleTableSlot *new = change->rows[VERSION_NEW];
-	TupleDesc desc = new->tts_tupleDescriptor;
-	int i = attnum - 1;
+/* Of the current change's audiences; empty between changes. */
+static directory_hash *directory;
 
-	/* The split keys can name a column whose addition we have yet to decode. */
-	if (attnum > desc->natts || TupleDescAttr(desc, i)->attisdropped)
-		return false;
-	if (change->column_changes == NULL)
-		change->column_changes = palloc0(desc->natts);
-	if (change->column_changes[i] == 0)
+static Audience *
+make_audience(Audiences *audiences, dsa_pointer channel, RoutedPayload *payload, EventOp op)
+{
+	Audience *audience = palloc(sizeof(Audience));
+	bool found;
+
+	if (payload->serial != audiences->serial)
 	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-		bool same = old->tts_isnull[i] == new->tts_isnull[i] &&
-					(new->tts_isnull[i] || datum_image_eq(old->tts_values[i], new->tts_values[i],
-														  column->attbyval, column->attlen));
-
-		change->column_changes[i] = same ? COLUMN_SAME : COLUMN_CHANGED;
-	}
-	return change->column_changes[i] == COLUMN_CHANGED;
-}
-
-static bool
-any_changed(Change *change, const Bitmapset *columns)
-{
-	int attnum = -1;
-
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
-		if (column_changed(change, attnum))
-			return true;
-	return false;
-}
-
-static void
-add_hit(Hits *hits, Subscription *sub, RoutedPayload *payload, EventOp op)
-{
-	if (payload->serial != hits->serial)
-	{
-		payload->serial = hits->serial;
+		payload->serial = audiences->serial;
 		payload->needs[VERSION_OLD] = payload->needs[VERSION_NEW] = false;
 		payload->failure.message = NULL;
-		hits->payloads = lappend(hits->payloads, payload);
+		audiences->payloads = lappend(audiences->payloads, payload);
 	}
 	payload->needs[VERSION_OLD] |= op != EVENT_ADD;
 	payload->needs[VERSION_NEW] |= op != EVENT_REMOVE;
-	hits->items[hits->count++] = (Hit){sub->channel, op, payload, sub->id, sub};
+
+	*audience = (Audience){.address = {channel, payload, op},
+						   .next = audiences->by_op[op],
+						   .ids = audience->first_ids,
+						   .capacity = lengthof(audience->first_ids)};
+	(void) directory_insert(directory, &audience->address, &found);
+	return audiences->by_op[op] = audience;
+}
+
+static inline void
+join_audience(Audiences *audiences, const Subscription *sub, RoutedPayload *payload, EventOp op)
+{
+	AudienceEntry *entry = directory_lookup(directory, &(Address){sub->channel, payload, op});
+	Audience *audience = entry != NULL ? (Audience *) entry->address
+									   : make_audience(audiences, sub->channel, payload, op);
+
+	if (audience->count == audience->capacity)
+	{
+		audience->capacity *= 2;
+		audience->ids = memcpy(palloc(audience->capacity * sizeof(int64)), audience->ids,
+							   audience->count * sizeof(int64));
+	}
+	audience->ids[audience->count++] = sub->id;
 }
 
 static void
@@ -118,48 +115,69 @@ check_sentinel(Change *change, const Candidate *candidate)
 {
 	if (candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
 		(candidate->accepts[VERSION_OLD] &&
-		 any_changed(change, routed_template(candidate->sub)->split_columns)))
+		 match_any_changed(change, routed_template(candidate->sub)->split_columns)))
 		notice_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
 }
 
-static Hits
-collect_hits(Change *change, const Candidates *candidates)
+/* A bit for each op that the candidate is due. */
+static int
+choose_ops(Change *change, const Candidate *candidate, const RoutedTemplate *template)
+{
+	if (candidate->accepts[VERSION_OLD] && candidate->accepts[VERSION_NEW] &&
+		!match_any_changed(change, change->table->info->key) &&
+		!match_any_changed(change, template->split_columns) &&
+		!(candidate->binding != NULL && match_column_changed(change, template->spec->bind_on)))
+		return match_any_changed(change, template->payload->columns) << EVENT_EDIT;
+	return candidate->accepts[VERSION_OLD] << EVENT_REMOVE | candidate->accepts[VERSION_NEW]
+																 << EVENT_ADD;
+}
+
+/* All that choose_ops() goes by. */
+static inline bool
+is_due_the_same(const Candidate *a, const Candidate *b)
+{
+	return a->sub->template == b->sub->template &&
+		   memcmp(a->accepts, b->accepts, sizeof(a->accepts)) == 0;
+}
+
+static Audiences
+gather_audiences(Change *change, const Candidates *candidates)
 {
 	static uint64 serial;
-	RoutedTable *table = change->table;
-	bool is_update = change->cause == CAUSE_UPDATE;
-	bool key_changed = is_update && any_changed(change, table->info->key);
-	bool may_split = is_update && any_changed(change, table->split_keys);
-	Hits hits = {.serial = ++serial};
+	Audiences audiences = {.serial = ++serial};
+	const Candidate *chosen_for = NULL;
+	RoutedPayload *payload = NULL;
+	int ops = 0;
 
-	hits.items = palloc_extended((Size) candidates->count * 2 * sizeof(Hit), MCXT_ALLOC_HUGE);
-	for (int i = 0; i < candidates->count; i++)
+	if (directory == NULL)
+		directory = directory_create(TopMemoryContext, 1024, NULL);
+
+	/* A bucket has its newest first, so this way most ids come in order. */
+	for (int i = candidates->count - 1; i >= 0; i--)
 	{
 		const Candidate *candidate = &candidates->items[i];
-		Subscription *sub = candidate->sub;
-		RoutedTemplate *template = routed_template(sub);
+		const Subscription *sub = candidate->sub;
 
 		if (sub->state != SUBSCRIPTION_LIVE)
 			continue;
-		if (template->payload == NULL)
+		if (chosen_for == NULL || !is_due_the_same(candidate, chosen_for))
 		{
-			check_sentinel(change, candidate);
-			continue;
+			const RoutedTemplate *template = routed_template(sub);
+
+			if (template->payload == NULL)
+			{
+				check_sentinel(change, candidate);
+				continue;
+			}
+			payload = template->payload;
+			ops = choose_ops(change, candidate, template);
+			chosen_for = candidate;
 		}
-		if (candidate->accepts[VERSION_OLD] && candidate->accepts[VERSION_NEW] && !key_changed &&
-			!(may_split && any_changed(change, template->split_columns)) &&
-			!(candidate->binding != NULL && column_changed(change, template->spec->bind_on)))
-		{
-			if (any_changed(change, template->payload->columns))
-				add_hit(&hits, sub, template->payload, EVENT_EDIT);
-			continue;
-		}
-		if (candidate->accepts[VERSION_OLD])
-			add_hit(&hits, sub, template->payload, EVENT_REMOVE);
-		if (candidate->accepts[VERSION_NEW])
-			add_hit(&hits, sub, template->payload, EVENT_ADD);
+		for (EventOp op = 0; op < NUM_ROW_OPS; op++)
+			if (ops & 1 << op)
+				join_audience(&audiences, sub, payload, op);
 	}
-	return hits;
+	return audiences;
 }
 
 static void
@@ -167,12 +185,20 @@ encode(void *subject, void *arg)
 {
 	RoutedPayload *payload = subject;
 	const Change *change = arg;
+	const TupleTableSlot *old = change->rows[VERSION_OLD];
+	const TupleTableSlot *new = change->rows[VERSION_NEW];
+	EncodedRow last;
 
-	for (int version = 0; version < NUM_VERSIONS; version++)
-		if (payload->needs[version])
-			payload->json[version] =
-				payload_encode(payload->encoder, change->rows[version]->tts_values,
-							   change->rows[version]->tts_isnull);
+	if (payload->needs[VERSION_OLD])
+	{
+		payload->json[VERSION_OLD] =
+			payload_encode(payload->encoder, old->tts_values, old->tts_isnull, NULL);
+		last = (EncodedRow){old->tts_values, old->tts_isnull, payload->json[VERSION_OLD].row.data};
+	}
+	if (payload->needs[VERSION_NEW])
+		payload->json[VERSION_NEW] =
+			payload_encode(payload->encoder, new->tts_values, new->tts_isnull,
+						   payload->needs[VERSION_OLD] ? &last : NULL);
 }
 
 static void
@@ -198,51 +224,52 @@ encode_payloads(Change *change, List *payloads)
 }
 
 static void
-stage_event(const Change *change, const Hit *hits, int count, int64 *ids)
+stage_event(const Change *change, const Audience *audience)
 {
-	const RoutedPayload *payload = hits->payload;
-	Event event = {hits->op,	   change->cause, false, change->table->relid,
-				   change->moment, count,		  ids};
+	const RoutedPayload *payload = audience->address.payload;
+	Event event = {.op = audience->address.op,
+				   .cause = change->cause,
+				   .relid = change->table->relid,
+				   .moment = change->moment,
+				   .nids = audience->count,
+				   .ids = audience->ids};
 
 	if (payload->failure.message != NULL)
 	{
-		for (int i = 0; i < count; i++)
-			notice_fail(hits[i].sub, payload->failure);
+		for (int i = 0; i < event.nids; i++)
+			notice_fail(registry_find_locking(event.ids[i]), payload->failure);
 		return;
 	}
-	for (int i = 0; i < count; i++)
-		ids[i] = hits[i].id;
+	if (event.nids > 1)
+		sort_ids(event.ids, event.nids);
 	event.texts[FIELD_KEY] =
 		payload->json[event.op == EVENT_REMOVE ? VERSION_OLD : VERSION_NEW].key;
 	if (event.op != EVENT_ADD)
 		event.texts[FIELD_OLD] = payload->json[VERSION_OLD].row;
 	if (event.op != EVENT_REMOVE)
 		event.texts[FIELD_NEW] = payload->json[VERSION_NEW].row;
-	outbox_stage_row(shmem_address(hits->channel), &event);
+	outbox_stage_row(shmem_address(audience->address.channel), &event);
 }
 
 void
 route_change(Change *change)
 {
 	Candidates candidates = match_change(change);
-	Hits hits;
-	int64 *ids;
+	Audiences audiences;
 
 	database_tally(&database->changes, 1);
 	database_tally(&database->candidates, candidates.count);
 	if (candidates.count == 0)
 		return;
 
-	hits = collect_hits(change, &candidates);
-	encode_payloads(change, hits.payloads);
-	sort_hits(hits.items, hits.count);
-
-	ids = palloc(hits.count * sizeof(int64));
-	for (int first = 0, end = 1; end <= hits.count; end++)
+	audiences = gather_audiences(change, &candidates);
+	encode_payloads(change, audiences.payloads);
+	for (EventOp op = 0; op < NUM_ROW_OPS; op++)
 	{
-		if (end < hits.count && same_event(&hits.items[first], &hits.items[end]))
-			continue;
-		stage_event(change, &hits.items[first], end - first, ids);
-		first = end;
+		for (Audience *audience = audiences.by_op[op]; audience != NULL; audience = audience->next)
+		{
+			stage_event(change, audience);
+			directory_delete(directory, &audience->address);
+		}
 	}
 }

@@ -14,7 +14,7 @@ typedef struct Change
 	Moment moment;
 	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that there is not */
 	bool is_large;						/* so large that encoding it may fail */
-	int8 *column_changes;				/* route.c's memo */
+	int8 *column_changes;				/* match.c's memo */
 } Change;
 
 /* Allocates freely in the current context. */
@@ -22,5 +22,9 @@ extern void route_change(Change *change);
 
 /* match.c: the candidates, with "accepts" set. */
 extern Candidates match_change(Change *change);
+
+/* For an update.  By binary image, so that 1.0 to 1.00 is a change, and NULL to NULL is none. */
+extern bool match_column_changed(Change *change, AttrNumber attnum);
+extern bool match_any_changed(Change *change, const Bitmapset *columns);
 
 #endif /* PUSHIDX_ROUTE_H */

@@ -110,6 +110,7 @@ acquire_shape(RoutedTable *table, dsa_pointer pointer)
 	shape = begin_part(&table->shapes, sizeof(RoutedShape));
 	shape->pointer = pointer;
 	shape->shape = guard_index_shape(pointer);
+	shape->columns = shape_columns(shape->shape);
 	shape->compiled =
 		compile(compile_shape, shape_persona(shape->shape), shape->shape, table, &failure);
 	MemoryContextSwitchTo(caller);
@@ -197,6 +198,8 @@ prepare_template(RoutedTemplate *template)
 	else if (!template->outdated)
 	{
 		template->digest = template_digest(template->spec, table->info);
+		template->filter_columns =
+			template_columns(template->spec, USE_POLICY | USE_FILTER | USE_BIND);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
 		if (template->spec->kind != TEMPLATE_SENTINEL)
 			template->payload = acquire_payload(table, template->spec);
@@ -259,18 +262,6 @@ find_or_make_table(LiveTable *shared)
 	return table;
 }
 
-static void
-copy_split_keys(RoutedTable *table)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-	bms_free(table->split_keys);
-	LWLockAcquire(&database->lock, LW_SHARED);
-	table->split_keys = guard_index_split_keys(&table->shared->guards);
-	LWLockRelease(&database->lock);
-	MemoryContextSwitchTo(caller);
-}
-
 RoutedTemplate *
 routed_acquire(Subscription *sub)
 {
@@ -287,7 +278,6 @@ routed_acquire(Subscription *sub)
 		dlist_push_tail(&template->table->templates, &template->node);
 		shared->routed = template;
 		prepare_template(template);
-		copy_split_keys(template->table);
 	}
 	template->subscriptions++;
 	return template;
@@ -312,7 +302,6 @@ routed_release(Subscription *sub)
 		return;
 	dlist_delete(&table->node);
 	MemoryContextDelete(table->context);
-	bms_free(table->split_keys);
 	pfree(table);
 	routed_generation++;
 }

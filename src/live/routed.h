@@ -21,7 +21,6 @@ typedef struct RoutedTable
 	dlist_head templates;
 	dlist_head shapes;
 	dlist_head payloads;
-	Bitmapset *split_keys; /* a superset of those that its templates have */
 	EventCause gap;		   /* why this transaction's changes are not the whole story */
 	MemoryContext context; /* of all that follows */
 	TableInfo *info;
@@ -47,6 +46,7 @@ typedef struct RoutedShape
 	RoutedPart part;
 	dsa_pointer pointer;
 	const Shape *shape;
+	Bitmapset *columns;
 	CompiledShape *compiled; /* NULL if it cannot be computed */
 
 	/* For the current change. */
@@ -82,6 +82,7 @@ typedef struct RoutedTemplate
 	const char *end_detail;
 	bool outdated; /* its terms have changed; then it is not compiled either */
 	Filter *filter;
+	Bitmapset *filter_columns; /* all that decide whether it accepts a row */
 	Bitmapset *split_columns;
 	RoutedPayload *payload; /* NULL for a sentinel */
 	List *shapes;
