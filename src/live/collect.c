@@ -40,32 +40,52 @@ collect_find(const char *name)
 	return linitial(found);
 }
 
+/* A reader that takes only a little each time must not let load after load pile up. */
+static void
+allow_load(int64 id, DurablePosition position)
+{
+	DurableState state;
+	Channel *channel;
+
+	if (!durable_state(id, &state) ||
+		state.tail.bytes - Max(position.bytes, state.discarded.bytes) >
+			setting_bytes(setting_durable_backlog))
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+		channel->durable.awaits_reader = false;
+	LWLockRelease(&database->lock);
+	(void) job_demand(JOB_LOAD);
+}
+
 /*
- * Note that it has a reader, with so many bytes left to read.  One that takes only a little each
- * time must not let load after load pile up.  Returns whether events are on their way.
+ * Note that it has a reader, at this position, or raise an error if it has been dropped.  Returns
+ * whether events are on their way to its tables.
  */
 static bool
-check_in(int64 id, int64 unread_bytes)
+check_in(const DurableChannel *stored, DurablePosition position)
 {
+	int64 id = stored->options.durable_id;
 	Channel *channel;
 	bool coming = true;
-	bool load = false;
+	bool awaited = false;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
 	{
-		load = channel->durable.awaits_reader &&
-			   unread_bytes <= setting_bytes(setting_durable_backlog);
-		if (load)
-			channel->durable.awaits_reader = false;
+		awaited = channel->durable.awaits_reader;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
 				 channel->stale.count > 0 || channel->durable.dormant ||
 				 channel->queue.backlog > 0 || channel->reader != 0;
 	}
 	LWLockRelease(&database->lock);
-	if (load)
-		(void) job_demand(JOB_LOAD);
+
+	/* The sweep of a dropped one goes in pieces, and what is left of its events has gaps. */
+	if (channel == NULL && durable_list(id, NULL) == NIL)
+		session_report_missing(stored->name);
+	if (awaited)
+		allow_load(id, position);
 	return coming;
 }
 
@@ -104,17 +124,6 @@ sleep_on(int64 id, TimestampTz deadline, long longest)
 	return left > 0;
 }
 
-static DurableState
-read_state(const DurableChannel *channel)
-{
-	DurableState state;
-
-	if (durable_list(channel->options.durable_id, NULL) == NIL ||
-		!durable_state(channel->options.durable_id, &state))
-		session_report_missing(channel->name);
-	return state;
-}
-
 void
 collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
 			   RowSink sink, void *arg)
@@ -130,9 +139,10 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
 			return;
 
-	state = read_state(channel);
+	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
+		session_report_missing(channel->name);
 	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
-	coming = check_in(id, state.tail.bytes - Max(start.bytes, state.discarded.bytes));
+	coming = check_in(channel, start);
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
 		if (coming)
@@ -140,8 +150,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 		else if (!sleep_on(id, deadline, WAIT_INTERVAL_MS))
 			break;
 		coming = false;
-		(void) check_in(id, 0);
-		(void) read_state(channel);
+		(void) check_in(channel, start);
 	}
 
 	if (after != NULL)

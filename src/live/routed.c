@@ -110,6 +110,7 @@ acquire_shape(RoutedTable *table, dsa_pointer pointer)
 	shape = begin_part(&table->shapes, sizeof(RoutedShape));
 	shape->pointer = pointer;
 	shape->shape = guard_index_shape(pointer);
+	shape->columns = shape_columns(shape->shape);
 	shape->compiled =
 		compile(compile_shape, shape_persona(shape->shape), shape->shape, table, &failure);
 	MemoryContextSwitchTo(caller);
@@ -154,10 +155,11 @@ unprepare_template(RoutedTemplate *template)
 	foreach(cell, template->shapes)
 		release_part(lfirst(cell));
 	list_free(template->shapes);
+	bms_free(template->filter_columns);
 	bms_free(template->split_columns);
 	template->payload = NULL;
 	template->shapes = NIL;
-	template->split_columns = NULL;
+	template->filter_columns = template->split_columns = NULL;
 
 	/*
 	 * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it
@@ -210,6 +212,8 @@ prepare_template(RoutedTemplate *template)
 	}
 	else if (!template->outdated)
 	{
+		template->filter_columns =
+			template_columns(template->spec, USE_POLICY | USE_FILTER | USE_BIND);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
 		for (int i = 0; i < nshapes; i++)
 			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
@@ -273,18 +277,6 @@ find_or_make_table(LiveTable *shared)
 	return table;
 }
 
-static void
-copy_split_keys(RoutedTable *table)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-	bms_free(table->split_keys);
-	LWLockAcquire(&database->lock, LW_SHARED);
-	table->split_keys = guard_index_split_keys(&table->shared->guards);
-	LWLockRelease(&database->lock);
-	MemoryContextSwitchTo(caller);
-}
-
 RoutedTemplate *
 routed_acquire(Subscription *sub)
 {
@@ -301,7 +293,6 @@ routed_acquire(Subscription *sub)
 		dlist_push_tail(&template->table->templates, &template->node);
 		shared->routed = template;
 		prepare_template(template);
-		copy_split_keys(template->table);
 	}
 	template->subscriptions++;
 	return template;
@@ -327,7 +318,6 @@ routed_release(Subscription *sub)
 	table->shared->routed = NULL;
 	dlist_delete(&table->node);
 	MemoryContextDelete(table->context);
-	bms_free(table->split_keys);
 	pfree(table);
 	routed_generation++;
 }
