@@ -14,9 +14,9 @@
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/database.h"
 #include "base/settings.h"
+#include "base/wait.h"
 
 /* How long a transaction with an XID waits for a decoder that may be waiting for it. */
 #define STARTUP_GRACE_MS 500
@@ -251,7 +251,6 @@ bool
 database_await(uint64 ticket, TimestampTz deadline)
 {
 	TimestampTz patience = deadline;
-	uint32 wait_event = compat_wait_event("PushidxSync");
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
@@ -261,12 +260,11 @@ database_await(uint64 ticket, TimestampTz deadline)
 	{
 		DecoderStatus status = database_status(database);
 		TimestampTz until = status.state < DECODER_RUNNING ? Min(patience, deadline) : deadline;
-		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until);
 
-		if (pg_atomic_read_u64(&database->served) >= ticket || left <= 0 ||
-			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)))
+		if (pg_atomic_read_u64(&database->served) >= ticket ||
+			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)) ||
+			!wait_on(&database->progress, until, LONG_MAX, WAIT_SYNC))
 			break;
-		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
 	}
 	ConditionVariableCancelSleep();
 	return pg_atomic_read_u64(&database->served) >= ticket;

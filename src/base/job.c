@@ -6,8 +6,8 @@
 
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/job.h"
+#include "base/wait.h"
 
 uint64
 job_demand(Job job)
@@ -38,13 +38,11 @@ bool
 job_await(Job job, uint64 demand, TimestampTz deadline)
 {
 	JobPost *post = &database->jobs[job];
-	uint32 wait_event = compat_wait_event("PushidxSync");
-	long left;
 
 	ConditionVariablePrepareToSleep(&database->progress);
-	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended &&
-		   (left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
-		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
+	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended)
+		if (!wait_on(&database->progress, deadline, LONG_MAX, WAIT_SYNC))
+			break;
 	ConditionVariableCancelSleep();
 	return pg_atomic_read_u64(&post->met) >= demand;
 }

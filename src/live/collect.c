@@ -11,9 +11,9 @@
 #include "utils/acl.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
+#include "base/wait.h"
 #include "channel/session.h"
 #include "live/collect.h"
 #include "live/restore.h"
@@ -113,17 +113,6 @@ await_events(int64 id, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 }
 
-static bool
-sleep_on(int64 id, TimestampTz deadline, long longest)
-{
-	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-	if (left > 0)
-		(void) ConditionVariableTimedSleep(durable_bell(id), Min(left, longest),
-										   compat_wait_event("PushidxReceive"));
-	return left > 0;
-}
-
 void
 collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
 			   RowSink sink, void *arg)
@@ -136,7 +125,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 
 	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
 	while (!durable_try_read(id))
-		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
+		if (!wait_on(durable_bell(id), deadline, TURN_INTERVAL_MS, WAIT_RECEIVE))
 			return;
 
 	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
@@ -147,7 +136,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 	{
 		if (coming)
 			await_events(id, deadline);
-		else if (!sleep_on(id, deadline, WAIT_INTERVAL_MS))
+		else if (!wait_on(durable_bell(id), deadline, WAIT_INTERVAL_MS, WAIT_RECEIVE))
 			break;
 		coming = false;
 		(void) check_in(channel, start);

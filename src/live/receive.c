@@ -8,8 +8,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/sqlcall.h"
+#include "base/wait.h"
 #include "channel/cursor.h"
 #include "channel/session.h"
 #include "live/collect.h"
@@ -89,29 +89,13 @@ look_at(Channel *channel)
 	return outlook;
 }
 
-/*
- * Sleep until the channel may have changed.  The first call only starts listening, so
- * the caller looks again before any real sleep.  False once the deadline has passed.
- */
-static bool
-sleep_on(Channel *channel, TimestampTz deadline, long longest)
-{
-	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-	if (left <= 0)
-		return false;
-	(void) ConditionVariableTimedSleep(&channel->queue.changed, Min(left, longest),
-									   compat_wait_event("PushidxReceive"));
-	return true;
-}
-
 static bool
 become_reader(Channel *channel, TimestampTz deadline)
 {
 	while (!session_try_read(channel))
 	{
 		(void) look_at(channel);
-		if (!sleep_on(channel, deadline, LONG_MAX))
+		if (!wait_on(&channel->queue.changed, deadline, LONG_MAX, WAIT_RECEIVE))
 			return false;
 	}
 	return true;
@@ -186,7 +170,8 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
 		if (stuck)
 			ConditionVariablePrepareToSleep(&channel->queue.changed);
-		if (!sleep_on(channel, deadline, stuck ? LOAD_RETRY_MS : LONG_MAX))
+		if (!wait_on(&channel->queue.changed, deadline, stuck ? LOAD_RETRY_MS : LONG_MAX,
+					 WAIT_RECEIVE))
 			return;
 	}
 }

@@ -6,7 +6,7 @@
 
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
+#include "base/wait.h"
 #include "live/settle.h"
 
 #define STORE_INTERVAL_MS 10
@@ -62,8 +62,7 @@ settle_stores(TimestampTz deadline)
 		if (is_stored(published))
 			return true;
 		ConditionVariablePrepareToSleep(&database->progress);
-		(void) ConditionVariableTimedSleep(&database->progress, STORE_INTERVAL_MS,
-										   compat_wait_event("PushidxSync"));
+		(void) wait_on(&database->progress, deadline, STORE_INTERVAL_MS, WAIT_SYNC);
 		ConditionVariableCancelSleep();
 		if (GetCurrentTimestamp() >= deadline)
 			break;

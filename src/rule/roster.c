@@ -13,7 +13,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
+#include "base/wait.h"
 #include "channel/session.h"
 #include "live/settle.h"
 #include "live/transaction.h"
@@ -148,16 +148,14 @@ static bool
 await_demands(List *demands, TimestampTz deadline)
 {
 	int next = 0;
-	long left = 1;
 
 	ConditionVariablePrepareToSleep(&database->progress);
-	while (next < list_length(demands) && left > 0)
+	while (next < list_length(demands))
 	{
 		if (is_met(list_nth(demands, next)))
 			next++;
-		else if ((left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
-			(void) ConditionVariableTimedSleep(&database->progress, Min(left, WAIT_INTERVAL_MS),
-											   compat_wait_event("PushidxSync"));
+		else if (!wait_on(&database->progress, deadline, WAIT_INTERVAL_MS, WAIT_SYNC))
+			break;
 	}
 	ConditionVariableCancelSleep();
 	return next == list_length(demands);

@@ -10,9 +10,9 @@
 #include "replication/origin.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
+#include "base/wait.h"
 #include "channel/session.h"
 #include "channel/store.h"
 #include "live/load.h"
@@ -46,7 +46,7 @@ become_reader(Channel *channel)
 {
 	while (!session_try_read(channel))
 		(void) ConditionVariableTimedSleep(&channel->queue.changed, TURN_MS,
-										   compat_wait_event("PushidxReceive"));
+										   compat_wait_event(WAIT_RECEIVE));
 	ConditionVariableCancelSleep();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	channel->durable.wanted_until = 0;

@@ -1,0 +1,35 @@
+/*
+ * wait.h
+ *	  Sleeping on a condition variable, with a deadline.
+ */
+#ifndef PUSHIDX_WAIT_H
+#define PUSHIDX_WAIT_H
+
+#include <limits.h>
+
+#include "storage/condition_variable.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+
+/* The names of wait events. */
+#define WAIT_RECEIVE "PushidxReceive"
+#define WAIT_SYNC "PushidxSync"
+
+/*
+ * Sleep until it is signalled, but for "longest" milliseconds at most.  False, with no sleep, once
+ * the deadline has passed.  Unless the caller has prepared to sleep, the first call only starts
+ * listening, so the caller looks again before any real sleep.
+ */
+static inline bool
+wait_on(ConditionVariable *variable, TimestampTz deadline, long longest, const char *event)
+{
+	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+
+	if (left <= 0)
+		return false;
+	(void) ConditionVariableTimedSleep(variable, Min(left, longest), compat_wait_event(event));
+	return true;
+}
+
+#endif /* PUSHIDX_WAIT_H */
