@@ -27,7 +27,7 @@ typedef struct Storing
 	MemoryContext held_context;
 	MemoryContext scratch;
 	bool at_boundary;
-	Stored result;
+	StoreResult result;
 } Storing;
 
 static void
@@ -292,14 +292,14 @@ end_storing(Storing *storing)
 	storing->result.discarded_bytes = stored_int(&storing->tail, TAIL_DISCARDED_BYTES);
 }
 
-Stored
+StoreResult
 store_channel(Channel *channel, int64 enough)
 {
 	QueueCursor cursor = session_cursor(channel);
 	Storing storing;
 
 	if (!cursor_has_events(&channel->queue, &cursor))
-		return (Stored){channel, .drained = true};
+		return (StoreResult){channel, .drained = true};
 
 	begin_storing(&storing, channel->options.durable_id);
 	(void) cursor_read(&channel->queue, &cursor, enough, store_record, &storing);
@@ -320,7 +320,7 @@ store_channel(Channel *channel, int64 enough)
 }
 
 void
-store_announce(int64 id, const Stored *stored)
+store_announce(int64 id, const StoreResult *stored)
 {
 	Channel *channel;
 

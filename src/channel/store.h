@@ -10,7 +10,7 @@
 
 #include "channel/durable.h"
 
-typedef struct Stored
+typedef struct StoreResult
 {
 	Channel *channel;
 	int64 events;
@@ -18,13 +18,13 @@ typedef struct Stored
 	int64 discarded_bytes;
 	XLogRecPtr lsn; /* of the last record, if there was any */
 	bool drained;
-} Stored;
+} StoreResult;
 
 /* Store whole transactions, and stop at the first boundary after "enough" records. */
-extern Stored store_channel(Channel *channel, int64 enough);
+extern StoreResult store_channel(Channel *channel, int64 enough);
 
 /* Tell the decoder and the readers, once that has committed.  The id outlasts the channel. */
-extern void store_announce(int64 id, const Stored *stored);
+extern void store_announce(int64 id, const StoreResult *stored);
 
 /* For the restorer, which leaves the tail's LSN alone. */
 extern void store_event(int64 id, const Event *event);

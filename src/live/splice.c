@@ -105,7 +105,7 @@ read_failures(const ChannelLoad *load)
 
 /* Give up on the subscriptions that failed in one way, and strike them from later events. */
 static List *
-abandon(List *failures, EventOp op, List *later)
+give_up(List *failures, EventOp op, List *later)
 {
 	StringInfoData buffer;
 	ListCell *cell;
@@ -137,7 +137,7 @@ abandon(List *failures, EventOp op, List *later)
 }
 
 static void
-settle(Channel *channel)
+recover_load(Channel *channel)
 {
 	ChannelLoad *load = &channel->load;
 	List *failures = read_failures(load);
@@ -147,7 +147,7 @@ settle(Channel *channel)
 	/* If the channel has overflowed since the cut, they have all been reset anyway. */
 	if (queue_take_from_load(&channel->queue, &later))
 	{
-		later = abandon(failures, EVENT_END, abandon(failures, EVENT_RESET, later));
+		later = give_up(failures, EVENT_END, give_up(failures, EVENT_RESET, later));
 		foreach(cell, failures)
 			channel->resets += ((Event *) lfirst(cell))->op == EVENT_RESET;
 
@@ -191,7 +191,7 @@ splice_serve(uint64 ticket, Moment moment)
 
 	HOLD_INTERRUPTS();
 	foreach(cell, failed)
-		settle(lfirst(cell));
+		recover_load(lfirst(cell));
 	notice_flush(moment);
 	RESUME_INTERRUPTS();
 }

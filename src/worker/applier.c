@@ -41,7 +41,7 @@ typedef struct Visit
 	Channel *channel; /* pinned, until the commit */
 	int64 id;
 	uint64 rings;
-	Stored stored;
+	StoreResult stored;
 } Visit;
 
 typedef struct Round

@@ -55,7 +55,7 @@ become_reader(Channel *channel)
 
 /* A load is never discarded for its own size, but no other follows until it is being read. */
 static void
-note_load(int64 id, const Stored *stored)
+note_load(int64 id, const StoreResult *stored)
 {
 	Channel *channel;
 
@@ -78,7 +78,7 @@ load_some(int64 id)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
 	Channel *channel = NULL;
-	Stored stored = {0};
+	StoreResult stored = {0};
 	bool loaded = false;
 
 	if (live_begin_work() && count_due(id, &channel) > 0)
