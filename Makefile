@@ -21,11 +21,15 @@ ISOLATION_OPTS = --inputdir=$(srcdir)/test/isolation
 PG_CPPFLAGS = -I$(srcdir)/src
 
 # A fused multiply-add rounds differently, and an index must be the same on every machine.
-PG_CFLAGS = -ffp-contract=off -fno-math-errno
+float_flags = -ffp-contract=off -fno-math-errno
+PG_CFLAGS = $(float_flags)
 EXTRA_CLEAN = $(OBJS:.o=.d)
 
-# Nothing here gains from JIT inlining, and bitcode would make clang a build dependency.
-override with_llvm = no
+# Bitcode for the JIT is built if the server's clang and LLVM are here, which PGXS takes for granted.
+ifneq ($(origin with_llvm),command line)
+override with_llvm = $(if $(and $(wildcard $(LLVM_BINPATH)/llvm-lto), \
+	$(shell command -v $(firstword $(CLANG)) 2>/dev/null)),yes,no)
+endif
 
 .DEFAULT_GOAL := all
 include $(here)test/targets.mk
@@ -49,6 +53,10 @@ $(OBJS): %.o: %.c $(here)Makefile
 	$(CC) $(CFLAGS) $(CPPFLAGS) -MMD -MP -c -o $@ $<
 
 $(filter src/metric/%,$(OBJS)): CFLAGS += -O3
+
+# By way of the object, bitcode depends on the same headers.
+$(OBJS:.o=.bc): %.bc: %.c %.o
+	$(COMPILE.c.bc) $(float_flags) -o $@ $<
 
 pushidx--0.1.0.sql: $(addprefix $(here),$(call files,sql/install/parts/*.sql))
 	cat $^ >$@

@@ -20,7 +20,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from staging import pg_config, stage_directory
+from staging import Mirror, default_mirror
 
 Connection = psycopg.Connection[Any]
 
@@ -45,11 +45,12 @@ class Cluster:
     """Entering creates and starts the cluster; leaving stops and removes it."""
 
     def __init__(self, settings: dict[str, str] | None = None, *, preload: bool = True,
-                 initdb_args: Sequence[str] = ()) -> None:
-        self.version = int(re.findall(r"\d+", pg_config("--version"))[0])
+                 initdb_args: Sequence[str] = (), mirror: Mirror | None = None) -> None:
+        self.mirror = mirror or default_mirror()
+        self.version = self.mirror.version
         self._settings = DEFAULTS | (PRELOAD if preload else {}) | (settings or {})
         self._initdb_args = initdb_args
-        self._stage = stage_directory()
+        self._stage = self.mirror.root
         self._owner = _server_user()
 
     def __enter__(self) -> "Cluster":
@@ -126,7 +127,7 @@ class Cluster:
         return self._logfile.read_text(errors="replace") if self._logfile.exists() else ""
 
     def bin(self, name: str) -> Path:
-        return self._stage / pg_config("--bindir").lstrip("/") / name
+        return self.mirror.directory("bindir") / name
 
     def _create(self) -> None:
         if self._owner:
@@ -150,7 +151,8 @@ class Cluster:
         done = subprocess.run([self.bin(program), *args], cwd=self.directory, text=True,
                               stdin=subprocess.DEVNULL, capture_output=True, **identity)
         if check and done.returncode != 0:
-            raise RuntimeError(f"{program} failed:\n{done.stderr}{self.log()[-4000:]}")
+            raise RuntimeError(f"{program} failed:\n{done.stdout[-2000:]}{done.stderr}"
+                               f"{self.log()[-4000:]}")
         return done.returncode == 0
 
 
@@ -158,7 +160,7 @@ class Standby(Cluster):
     """A hot standby that streams from a running cluster, and starts with its settings."""
 
     def __init__(self, primary: Cluster, settings: dict[str, str] | None = None) -> None:
-        super().__init__(primary._settings | (settings or {}), preload=False)
+        super().__init__(primary._settings | (settings or {}), preload=False, mirror=primary.mirror)
         self._primary = primary
 
     def catch_up(self) -> None:

@@ -33,7 +33,7 @@ pg_path() {
 need gcc command -v cc
 need libc6-dev sh -c 'echo "#include <stdio.h>" | cc -E -'
 need make command -v make
-need python3-psycopg "$python" -c 'import psycopg'
+[ "$*" = deb ] || need python3-psycopg "$python" -c 'import psycopg'
 # A server that PG_CONFIG names is the caller's to provide.  NN stands for the major version.
 if [ -z "${PG_CONFIG:-}" ]; then
     need postgresql-NN test -x "$(pg_path bindir)/initdb"
@@ -56,6 +56,26 @@ for target; do
         ;;
     esac
     case $target in
+    deb | test-packages)
+        need dpkg-dev command -v dpkg-shlibdeps
+        ;;
+    esac
+    case $target in
+    test-packages)
+        need git command -v git
+        need unzip command -v unzip
+        ;;
+    test-assert)
+        need valgrind test -f /usr/include/valgrind/memcheck.h
+        need bison command -v bison
+        need flex command -v flex
+        need bzip2 command -v bzip2
+        need perl perl -MFindBin -e 1
+        need pkg-config command -v pkg-config
+        need libicu-dev pkg-config icu-uc
+        need liblz4-dev pkg-config liblz4
+        need zlib1g-dev pkg-config zlib
+        ;;
     test-examples)
         need chromium command -v chromium
         need chromium-driver command -v chromedriver

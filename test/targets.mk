@@ -1,8 +1,8 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell web test test-examples test-packages torture \
-	bench bench-vector bench-guards bench-rules lint format
+STANDALONE = demo shell web test test-all test-assert test-examples test-packages torture \
+	bench bench-vector bench-guards bench-rules lint format dist deb
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -20,7 +20,7 @@ bench:
 	@$(if $(ARGS),,$(MAKE) -s -f $(here)Makefile bench-vector)
 
 bench-vector bench-rules:
-	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/pg18.sh)} && export PG_CONFIG && \
+	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/server.sh 18)} && export PG_CONFIG && \
 		$(run) $(subst -,.,$@) $(ARGS)
 
 bench-guards:
@@ -29,11 +29,23 @@ bench-guards:
 test:
 	@$(run) suites $(ARGS)
 
+test-all:
+	@$(run) suites $(addprefix --server=,15 16 17 18) $(ARGS)
+
+test-assert:
+	@$(run) suites --server=assert $(ARGS)
+
 test-examples test-packages:
 	@$(run) suites --only $(@:test-%=%) $(ARGS)
 
 torture:
 	@export PUSHIDX_TORTURE=1 && $(run) suites --only scenario -m torture $(ARGS)
+
+dist:
+	@$(here).packaging/dist
+
+deb:
+	@$(here)test/packages.sh $@ && $(here).packaging/deb
 
 lint format:
 	@$(here)test/packages.sh lint && $(here).ci/$@ $(ARGS)

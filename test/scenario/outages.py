@@ -164,14 +164,18 @@ class Backup(Standby):
 
 
 class Upgraded(Cluster):
-    """Made by pg_upgrade from a server that is stopped."""
+    """Made by pg_upgrade from a server that is stopped. `mirror` has the new version."""
 
-    def __init__(self, origin):
-        super().__init__(origin._settings)
-        self.origin = origin
+    def __init__(self, origin, mirror=None, options=()):
+        mirror = mirror or origin.mirror
+        # The two must agree on checksums, which are the default from 18 on.
+        checksums = ["--no-data-checksums"] if origin.version < 18 <= mirror.version else []
+        super().__init__(origin._settings, initdb_args=checksums, mirror=mirror)
+        self.origin, self.options = origin, options
 
     def _create(self):
         super()._create()
-        programs = self.bin("postgres").parent
-        self._run("pg_upgrade", "-b", programs, "-B", programs, "-d", self.origin.datadir,
-                  "-D", self.datadir, "--socketdir", self.directory, "-U", "postgres", "--no-sync")
+        self._run("pg_upgrade", "-b", self.origin.mirror.directory("bindir"),
+                  "-B", self.mirror.directory("bindir"), "-d", self.origin.datadir,
+                  "-D", self.datadir, "--socketdir", self.directory, "-U", "postgres", "--no-sync",
+                  *self.options)

@@ -1,0 +1,147 @@
+"""pg_upgrade to 18 keeps vector indexes, durable channels and rules."""
+
+from functools import cache
+
+import pytest
+
+from client import Session, describe, until
+from cluster import Cluster
+from outages import Upgraded, adopt, after_reset, insert, live
+from staging import pg_config_of, stage
+
+pytestmark = pytest.mark.timeout(600)   # the first test of each version builds for it
+
+METHODS = "hnsw", "ivf", "exact"
+SCHEMA = """
+    CREATE EXTENSION pushidx;
+    CREATE TABLE orders (id int PRIMARY KEY, tenant int, status text, amount int);
+    INSERT INTO orders VALUES (1, 1, 'open', 10), (2, 1, 'closed', 20), (3, 2, 'open', 30);
+    CREATE TABLE items (id int PRIMARY KEY, v real[]);
+    SELECT setseed(0.5);
+    INSERT INTO items SELECT n, ARRAY(SELECT random() FROM generate_series(n, n + 7))
+        FROM generate_series(1, 300) n;
+    SELECT pushidx.watch('orders'), pushidx.watch('items')"""
+MATCHES = """
+    SELECT o.id, i.id FROM orders o,
+        LATERAL (SELECT id FROM items WHERE id % 3 = o.tenant
+                 ORDER BY abs(id - o.amount), id LIMIT 2) i ORDER BY 1, 2"""
+
+
+@cache
+def mirror(version):
+    return stage(pg_config_of(str(version)))
+
+
+class Application:
+    """A database with an index of each method, a rule, and a channel that has an unread event."""
+
+    def __init__(self, server):
+        self.db = db = Session(server.connect())
+        db.sql(SCHEMA)
+        for method in METHODS:
+            db.sql(f"""CREATE TABLE {method} AS TABLE items;
+                CREATE INDEX {method}_idx ON {method} USING pushidx (v real_l2_ops)
+                    WITH (method = {method});
+                INSERT INTO {method} SELECT -id, v[2:] || v[1] FROM items WHERE id <= 20""")
+        db.call("create_rule", "fits", "orders", "items", predicate="dst.id % 3 = src.tenant",
+                distance="abs(dst.id - src.amount)", top_k=2)
+        db.call("create_channel", "c", durable=True)
+        self.sub = live(db, "tenant = $1", [1])
+        insert(db, 4)
+        db.call("sync")
+        with db.conn.transaction(force_rollback=True):
+            self.unread = db.peek("c")
+        assert describe(self.unread) == "add 4"
+        self.indexes = self.inspect_indexes()
+
+    def inspect_indexes(self):
+        self.db.sql("SET enable_seqscan = off")
+        found = []
+        for method in METHODS:
+            self.db.call("check_index", f"{method}_idx")
+            search = f"SELECT id FROM {method} ORDER BY v <-> array_fill(0.5::real, '{{8}}') LIMIT 9"
+            assert f"{method}_idx" in str(self.db.column(f"EXPLAIN {search}"))
+            found.append((self.db.call("fingerprint", f"{method}_idx"), self.db.column(search)))
+        self.db.sql("RESET enable_seqscan")
+        return found
+
+    def connect(self, server):
+        self.db.conn.close()
+        self.db = adopt(Session(server.connect()), [self.sub])
+        return self.db
+
+    def check_rule(self):
+        self.db.call("sync")
+        assert self.db.sql("SELECT src_id, dst_id FROM fits ORDER BY 1, 2") == self.db.sql(MATCHES)
+        assert self.db.column("SELECT state FROM pushidx.rules") == ["current"]
+
+    def check(self, server):
+        """All is there on the new server, and goes on from there, through a crash too."""
+        db = self.connect(server)
+        assert db.conn.info.server_version // 10000 == 18
+        assert self.inspect_indexes() == self.indexes
+        with db.conn.transaction(force_rollback=True):
+            assert db.peek("c")[:1] == self.unread
+        assert after_reset(self.sub) == "add 1, add 2, add 4, ready"
+        assert describe(self.sub.events).startswith("add 4, reset")
+        self.check_rule()
+
+        for method in METHODS:
+            db.sql(f"INSERT INTO {method} VALUES (1000, array_fill(0.5::real, '{{8}}'))")
+            db.sql(f"DELETE FROM {method} WHERE id BETWEEN 1 AND 50")
+            db.sql(f"VACUUM {method}")
+        assert [ids[0] for _, ids in self.inspect_indexes()] == [1000] * 3
+        insert(db, 5)
+        db.sql("DELETE FROM items WHERE id = 10")
+        server.stop("immediate")
+        server.start()
+        db = self.connect(server)
+        assert self.sub.news() == "add 5"
+        self.check_rule()
+        assert all(db.column("SELECT ok FROM pushidx.check_setup()"))
+        assert db.value("SELECT count(*) FROM pg_replication_slots") == 1
+
+
+@pytest.mark.parametrize("version, options", [(15, []), (17, ["--link"])], ids=["15", "17"])
+def test_the_documented_steps(launch, version, options):
+    old = launch(Cluster(mirror=mirror(version)))
+    application = Application(old)
+    application.db.call("drop_slot")
+    old.stop()
+    application.check(launch(Upgraded(old, mirror(18), options)))
+
+
+def test_a_forgotten_slot_stays_behind_on_15(launch):
+    old = launch(Cluster(mirror=mirror(15)))
+    application = Application(old)
+    old.stop()
+    application.check(launch(Upgraded(old, mirror(18))))
+
+
+def test_a_forgotten_slot_that_is_behind_stops_the_check_on_17(launch):
+    old = launch(Cluster(mirror=mirror(17)))
+    application = Application(old)
+    old.configure({"pushidx.faults": "pause_decoder"})
+    until(lambda: application.db.sql("SELECT FROM pushidx.workers WHERE state = 'paused'"))
+    application.db.sql("CREATE TABLE later AS SELECT 1")
+    old.stop()
+    with pytest.raises(RuntimeError, match="logical replication slots that cannot be upgraded"):
+        launch(Upgraded(old, mirror(18), ["--link"]))
+
+    old.start()
+    old.configure({"pushidx.faults": None})
+    application.connect(old).call("drop_slot")
+    old.stop()
+    application.check(launch(Upgraded(old, mirror(18))))
+
+
+def test_a_forgotten_slot_that_has_caught_up_is_migrated_from_17(launch):
+    old = launch(Cluster({"autovacuum": "off"}, mirror=mirror(17)))
+    application = Application(old)
+    # Whether the decoder gets to the end before a shutdown is up to chance, so do it by hand.
+    old.configure({"max_worker_processes": "0"})
+    old.restart()
+    application.connect(old).sql("""SELECT pg_replication_slot_advance(slot_name,
+        pg_logical_emit_message(false, 'test', '', flush => true)) FROM pg_replication_slots""")
+    old.stop()
+    application.check(launch(Upgraded(old, mirror(18))))
