@@ -166,11 +166,11 @@ class Backup(Standby):
 class Upgraded(Cluster):
     """Made by pg_upgrade from a server that is stopped. `mirror` has the new version."""
 
-    def __init__(self, origin, mirror=None, options=()):
+    def __init__(self, origin, mirror=None, options=(), settings=None):
         mirror = mirror or origin.mirror
         # The two must agree on checksums, which are the default from 18 on.
         checksums = ["--no-data-checksums"] if origin.version < 18 <= mirror.version else []
-        super().__init__(origin._settings, initdb_args=checksums, mirror=mirror)
+        super().__init__(origin._settings | (settings or {}), initdb_args=checksums, mirror=mirror)
         self.origin, self.options = origin, options
 
     def _create(self):
@@ -179,3 +179,8 @@ class Upgraded(Cluster):
                   "-B", self.mirror.directory("bindir"), "-d", self.origin.datadir,
                   "-D", self.datadir, "--socketdir", self.directory, "-U", "postgres", "--no-sync",
                   *self.options)
+
+    def log(self):
+        """If pg_upgrade has failed, it has left the log of the servers that it ran."""
+        left = self.datadir.glob("pg_upgrade_output.d/*/log/pg_upgrade_server.log")
+        return "".join(path.read_text() for path in left) + super().log()

@@ -148,9 +148,10 @@ def test_the_package_installs(package, packaged, launch, tmp_path):
 
     run("dpkg-deb", "-R", package, tmp_path / "raw")
     sums = dict(line.split()[::-1] for line in (tmp_path / "raw/DEBIAN/md5sums").open())
-    assert sums == {f"usr/{path}": hashlib.md5((packaged.root / "usr" / path).read_bytes()).hexdigest()
-                    for path in files(tmp_path / "raw/usr")}
-    assert files(tmp_path / "raw/usr/share/doc" / name) >= {
+    usr = tmp_path / "raw/usr"
+    assert sums == {f"usr/{path}": hashlib.md5((usr / path).read_bytes()).hexdigest()
+                    for path in files(usr)}
+    assert files(usr / "share/doc" / name) >= {
         *map(Path, ("copyright", "changelog.Debian.gz", "README.md", "docs/install.md"))}
     check_main_job(launch(Cluster(mirror=packaged)))
 
@@ -160,7 +161,7 @@ def test_no_package_is_made_for_a_server_that_is_not_debians(unpack):
                                     cwd=unpack(), fails=True)
 
 
-def test_inlined_bitcode_gives_the_same_results(packaged, launch):
+def test_the_jit_imports_the_bitcode_and_gives_the_same_results(packaged, launch):
     server = launch(Cluster({"jit": "off"}, mirror=packaged))
     db = Session(server.connect())
     db.sql("""CREATE EXTENSION pushidx; SELECT setseed(0.5);
@@ -179,11 +180,18 @@ def test_inlined_bitcode_gives_the_same_results(packaged, launch):
               SET jit_optimize_above_cost = 0; SET jit_dump_bitcode = on""")
     assert db.conn.execute(query).fetchall() == interpreted
 
-    # The plan says only that inlining was tried. The code that the JIT ran shows what came of it.
-    makefile = (packaged.directory("pkglibdir") / "pgxs/src/Makefile.global").read_text()
-    llvm = Path(re.search("^LLVM_BINPATH = (.*)", makefile, re.MULTILINE)[1])
-    dump, = server.datadir.glob("*.optimized.bc")
-    assert "@atan2" in run(llvm / "llvm-dis", dump, "-o", "-")
+    # The plan says only that inlining was tried. The dump shows what the JIT took from the bitcode.
+    library = packaged.directory("pkglibdir")
+    llvm = re.search("^LLVM_BINPATH = (.*)", (library / "pgxs/src/Makefile.global").read_text(),
+                     re.MULTILINE)[1]
+
+    def disassemble(module):
+        return run(f"{llvm}/llvm-dis", module, "-o", "-")
+
+    dump, = server.datadir.glob("*[0-9].bc")
+    imported = re.findall(r"^define .* @(pushidx_\w+)\(", disassemble(dump), re.MULTILINE)
+    assert {"pushidx_l2_distance", "pushidx_distance_km"} <= set(imported)
     # A fused multiply-add gives other results only on some processors, so look for the cause.
-    for module in (packaged.directory("pkglibdir") / "bitcode/pushidx").rglob("*.bc"):
-        assert "llvm.fmuladd" not in run(llvm / "llvm-dis", module, "-o", "-"), module
+    for module in ("metric/distance.bc", "predicate/near.bc"):
+        code = disassemble(library / "bitcode/pushidx/src" / module)
+        assert " fmul " in code and "llvm.fmuladd" not in code

@@ -22,7 +22,7 @@ SCHEMA = """
         FROM generate_series(1, 300) n;
     SELECT pushidx.watch('orders'), pushidx.watch('items')"""
 MATCHES = """
-    SELECT o.id, i.id FROM orders o,
+    SELECT o.id src_id, i.id dst_id FROM orders o,
         LATERAL (SELECT id FROM items WHERE id % 3 = o.tenant
                  ORDER BY abs(id - o.amount), id LIMIT 2) i ORDER BY 1, 2"""
 
@@ -53,6 +53,8 @@ class Application:
             self.unread = db.peek("c")
         assert describe(self.unread) == "add 4"
         self.indexes = self.inspect_indexes()
+        # 15.20 gives columns an option that 18.6 does not know, so that no such table upgrades.
+        db.sql("UPDATE pg_attribute SET attoptions = NULL WHERE attoptions::text ~ 'pg_attver'")
 
     def inspect_indexes(self):
         self.db.sql("SET enable_seqscan = off")
@@ -144,4 +146,5 @@ def test_a_forgotten_slot_that_has_caught_up_is_migrated_from_17(launch):
     application.connect(old).sql("""SELECT pg_replication_slot_advance(slot_name,
         pg_logical_emit_message(false, 'test', '', flush => true)) FROM pg_replication_slots""")
     old.stop()
-    application.check(launch(Upgraded(old, mirror(18))))
+    allowed = {"output_plugin_libraries": "pushidx"}
+    application.check(launch(Upgraded(old, mirror(18), settings=allowed)))
