@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "replication/origin.h"
 #include "replication/output_plugin.h"
 #include "utils/memutils.h"
@@ -123,7 +124,8 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 void
 _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 {
-	if (!permitted)
+	/* pg_upgrade makes a migrated slot anew, which decodes nothing, when it is too late to fail. */
+	if (!permitted && !IsBinaryUpgrade)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("the pushidx output plugin is for its own decoder only"),
 						errhint("Use pushidx.subscribe() and pushidx.receive().")));
