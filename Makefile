@@ -25,7 +25,7 @@ float_flags = -ffp-contract=off -fno-math-errno
 PG_CFLAGS = $(float_flags)
 EXTRA_CLEAN = $(OBJS:.o=.d)
 
-# Bitcode for the JIT is built if the server's clang and LLVM are here, which PGXS takes for granted.
+# Build bitcode only if the server's clang and LLVM are here, which PGXS takes for granted.
 ifneq ($(origin with_llvm),command line)
 override with_llvm = $(if $(and $(wildcard $(LLVM_BINPATH)/llvm-lto), \
 	$(shell command -v $(firstword $(CLANG)) 2>/dev/null)),yes,no)
