@@ -51,7 +51,7 @@ for target; do
         ;;
     esac
     case $target in
-    web | test-examples)
+    web | test-examples | lint)
         need python3-aiohttp "$python" -c 'import aiohttp'
         ;;
     esac
@@ -83,7 +83,6 @@ for target; do
         need python3-asyncpg "$python" -c 'import asyncpg'
         need python3-venv "$python" -c 'import ensurepip'
         need nodejs command -v node
-        need node-pg test -d /usr/share/nodejs/pg
         need default-jdk-headless command -v javac
         need libpostgresql-jdbc-java test -f /usr/share/java/postgresql.jar
         ;;
