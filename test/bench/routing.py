@@ -32,15 +32,15 @@ def measure(scale: float, rounds: int) -> Report:
         idle = footprint.idle_cpu(conn, max(1, IDLE_SECONDS * scale))
 
         installed = throughput.prepare_peers(conn)
-        cases = {MANY: ("orders", range(1, tenants + 1), [p for p in installed if p != DECODING]),
-                 ONE: ("twin", range(1, tenants + 1), []),
-                 NONE: ("orders", range(tenants + 1, tenants + strangers + 1), [DECODING])}
+        peers = {MANY: [peer for peer in installed if peer != DECODING], NONE: [DECODING]}
+        cases = {MANY: ("orders", range(1, tenants + 1)), ONE: ("twin", range(1, tenants + 1)),
+                 NONE: ("orders", range(tenants + 1, tenants + strangers + 1))}
         rates = {rows: Samples() for rows in SIZES}
         for rows, changes in SIZES.items():
             backlogs = {case: Backlog(table, ids, rows, changes * scale)
-                        for case, (table, ids, _) in cases.items()}
+                        for case, (table, ids) in cases.items()}
             for case in turns(list(cases), rounds):
-                figures = throughput.route(cluster, conn, backlogs[case], cases[case][2])
+                figures = throughput.route(cluster, conn, backlogs[case], peers.get(case, []))
                 drained = throughput.drain(conn, 0 if case == NONE else backlogs[case].changes)
                 if case == MANY:
                     figures[DRAINED] = drained
