@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
@@ -191,14 +192,20 @@ pushidx_overlap_keys(PG_FUNCTION_ARGS)
 		construct_array(set.values, count, type, entry->typlen, entry->typbyval, entry->typalign));
 }
 
+/* Take off a cast that can neither fail nor cut an element short, written out or not. */
 static Node *
 uncast(Node *operand)
 {
 	ArrayCoerceExpr *cast = (ArrayCoerceExpr *) operand;
+	Oid source;
+	Oid target;
 
-	if (IsA(cast, ArrayCoerceExpr) && cast->coerceformat == COERCE_IMPLICIT_CAST &&
-		widest_type(get_element_type(exprType((Node *) cast->arg))) ==
-			widest_type(get_element_type(cast->resulttype)))
+	if (!IsA(cast, ArrayCoerceExpr) || cast->resulttypmod != -1)
+		return operand;
+	source = get_element_type(exprType((Node *) cast->arg));
+	target = get_element_type(cast->resulttype);
+	if (widest_type(source) == widest_type(target) &&
+		can_coerce_type(1, &source, &target, COERCION_IMPLICIT))
 		return (Node *) cast->arg;
 	return operand;
 }

@@ -26,7 +26,7 @@ typedef struct Predicate
 	double selectivity;					/* where there is no constant to go by */
 
 	/*
-	 * A cast that the parser put around a column would hide it from its indexes.  This gives
+	 * A cast that only widens a column would hide it from its indexes.  This gives
 	 * the operand without such a cast, for the function named to do the work of.  May be NULL.
 	 */
 	Node *(*uncast)(Node *operand);

@@ -17,6 +17,7 @@
 #include "common/int.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
 #include "utils/lsyscache.h"
@@ -298,18 +299,27 @@ pushidx_within_upper(PG_FUNCTION_ARGS)
 	return return_limit(fcinfo, 1);
 }
 
-/* A cast to real is one that an inlined function has left, and it rounds. */
+/*
+ * Take off a cast that the parser could have added, whether or not it is written out, as it is in
+ * a restored view.  One to real is among those, but it rounds.
+ */
 static Node *
 uncast(Node *operand)
 {
 	FuncExpr *cast = (FuncExpr *) operand;
+	Oid source;
+	Oid implicit;
 
-	if (IsA(cast, FuncExpr) && cast->funcformat == COERCE_IMPLICIT_CAST &&
-		cast->funcid < FirstUnpinnedObjectId && list_length(cast->args) == 1 &&
-		kind_of(cast->funcresulttype) <= KIND_FLOAT && cast->funcresulttype != FLOAT4OID &&
-		kind_of(getBaseType(exprType(linitial(cast->args)))) <= KIND_FLOAT)
-		return linitial(cast->args);
-	return operand;
+	if (!IsA(cast, FuncExpr) || cast->funcid >= FirstUnpinnedObjectId ||
+		list_length(cast->args) != 1)
+		return operand;
+	source = getBaseType(exprType(linitial(cast->args)));
+	if (kind_of(source) > KIND_FLOAT || kind_of(cast->funcresulttype) > KIND_FLOAT ||
+		cast->funcresulttype == FLOAT4OID ||
+		find_coercion_pathway(cast->funcresulttype, source, COERCION_IMPLICIT, &implicit) !=
+			COERCION_PATH_FUNC)
+		return operand;
+	return cast->funcid == implicit ? linitial(cast->args) : operand;
 }
 
 static Expr *

@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "nodes/supportnodes.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -59,8 +60,8 @@ need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid 
 			!reads_only(definition, 1 - side, list_nth(args, 1 - i)))
 			continue;
 
-		/* The planner sees through these. */
-		if (IsA(key, RelabelType) || (predicate != NULL && IsA(strip_implicit_coercions(key), Var)))
+		/* The planner sees through this. */
+		if (IsA(key, RelabelType))
 			key = strip_implicit_coercions(key);
 		result_add(&call, ObjectIdGetDatum(definition->tables[side]));
 		result_add_string(&call, definition_deparse(definition, key, false));
@@ -83,6 +84,19 @@ need_of_operator(const Definition *definition, RuleSide side, Node *expr)
 		return (Need){0};
 	return need_of_comparison(definition, side, ((OpExpr *) expr)->args, ((OpExpr *) expr)->opno,
 							  NULL);
+}
+
+/* A match predicate's arguments, without the casts that it has the planner take off. */
+static List *
+planned_arguments(FuncExpr *call)
+{
+	SupportRequestSimplify request = {T_SupportRequestSimplify, .fcall = call};
+	Oid support = get_func_support(call->funcid);
+	Node *simpler = NULL;
+
+	if (OidIsValid(support))
+		simpler = (Node *) DatumGetPointer(OidFunctionCall1(support, PointerGetDatum(&request)));
+	return (simpler != NULL ? castNode(FuncExpr, simpler) : call)->args;
 }
 
 static Need need_of_predicate(const Definition *definition, RuleSide side, Node *expr);
@@ -117,7 +131,7 @@ need_of_predicate(const Definition *definition, RuleSide side, Node *expr)
 		return need_of_list(definition, side, ((BoolExpr *) expr)->args, is_orclause(expr));
 	if (IsA(expr, FuncExpr) && get_func_namespace(((FuncExpr *) expr)->funcid) ==
 								   get_namespace_oid(EXTENSION_SCHEMA, false))
-		return need_of_comparison(definition, side, ((FuncExpr *) expr)->args, InvalidOid,
+		return need_of_comparison(definition, side, planned_arguments((FuncExpr *) expr), InvalidOid,
 								  get_func_name(((FuncExpr *) expr)->funcid));
 
 	/* "distance < radius", which only a pushidx index serves. */

@@ -9,7 +9,6 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -26,7 +25,6 @@
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
 
-#include "base/sqlcall.h"
 #include "filter/tree.h"
 #include "rule/definition.h"
 
@@ -178,47 +176,6 @@ check_keys(const Definition *definition, List *targets)
 	}
 }
 
-/* The operand without its cast to "type", if the parser would put that cast back. */
-static Node *
-without_cast(Node *operand, Oid type)
-{
-	Node *bare = NULL;
-
-	if (IsA(operand, ArrayCoerceExpr))
-		bare = (Node *) ((ArrayCoerceExpr *) operand)->arg;
-	else if (IsA(operand, FuncExpr) && ((FuncExpr *) operand)->funcformat == COERCE_EXPLICIT_CAST &&
-			 list_length(((FuncExpr *) operand)->args) == 1)
-		bare = linitial(((FuncExpr *) operand)->args);
-	if (bare == NULL || exprType(operand) != type || exprTypmod(operand) != -1 ||
-		!can_coerce_type(1, &(Oid){exprType(bare)}, &type, COERCION_IMPLICIT))
-		return operand;
-	return bare;
-}
-
-/*
- * Deparsing spells a function's implicit casts out, and the planner finds an index only under an
- * implicit one.  So take off those that another argument's type will bring back.
- */
-static bool
-unspell_casts(Node *node, void *context)
-{
-	FuncExpr *call = (FuncExpr *) node;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, FuncExpr) && list_length(call->args) == 3 &&
-		get_func_namespace(call->funcid) == get_namespace_oid(EXTENSION_SCHEMA, false))
-	{
-		bool is_within = strcmp(get_func_name(call->funcid), "within") == 0;
-
-		for (int i = 0; i < 2 && (is_within || strcmp(get_func_name(call->funcid), "overlap") == 0);
-			 i++)
-			lfirst(list_nth_cell(call->args, i)) = without_cast(
-				list_nth(call->args, i), exprType(list_nth(call->args, is_within ? 2 : 1 - i)));
-	}
-	return expression_tree_walker(node, unspell_casts, context);
-}
-
 static bool
 find_table(const Query *query, RuleSide side, Definition *definition)
 {
@@ -254,7 +211,6 @@ definition_read(Oid view)
 	check_keys(&definition, query->targetList);
 	check_expression(definition.predicate, "predicate");
 	check_expression(definition.distance, "distance");
-	(void) unspell_casts(definition.predicate, NULL);
 	return definition;
 }
 

@@ -112,6 +112,17 @@ def test_within_keeps_a_cast_that_rounds(db):
     assert sub.news() == "add 16777217"
 
 
+def test_casts_that_change_a_value_are_kept(db):
+    db.sql("""CREATE TABLE t AS SELECT 1.4 AS x, '{abc}'::text[] AS words, '{70000}'::int[] AS codes;
+              CREATE FUNCTION whole(numeric) RETURNS int8 IMMUTABLE LANGUAGE sql AS 'SELECT $1'""")
+    assert db.sql("""SELECT pushidx.within(x::int8, 1::int8, 0::int8) AS written,
+                            pushidx.within(whole(x), 1::int8, 0::int8) AS inlined,
+                            pushidx.overlap(words::varchar(2)[], '{ab}', 1) FROM t""") == [
+        (True, True, True)]
+    with fails("22003"):
+        db.sql("SELECT pushidx.overlap(codes::int2[], '{1}', 1) FROM t")
+
+
 def chord_km(a, b):
     """By way of the straight line through the Earth, which the extension does not use."""
     def unit(lon, lat):
@@ -158,6 +169,10 @@ def test_drivers_parameters_and_default_costs_lead_to_the_indexes(db):
             ("", "overlap(tags, $1, $2)", "'{t7,t9}', 0.5", [7, 9]),
             ("(text[])", "overlap($1, tags, 0.5)", "'{t7}'", [7]),
             ("(int8[])", "overlap(codes, $1, 0.5)", "'{7,4294967305}'", [7]),
+            # As a restored view or a rule spells them.
+            ("", "within(n::float8, $1, $2)", "7, 1", [6, 7, 8]),
+            ("", "overlap(tags::text[], $1, 1)", "'{t7}'", [7]),
+            ("", "overlap(codes::int8[], $1, 1)", "'{7}'", [7]),
             ("", "near($1, place, $2)", "'(0.07,0)', 1.2", [6, 7, 8]),
         ]:
             db.sql(f"PREPARE q {types} AS SELECT n FROM l WHERE pushidx.{call}")
