@@ -10,6 +10,7 @@
 #include "base/sqlcall.h"
 #include "channel/durable.h"
 #include "channel/session.h"
+#include "live/channels.h"
 #include "live/collect.h"
 #include "live/registry.h"
 #include "live/restore.h"
@@ -20,11 +21,35 @@
 PG_FUNCTION_INFO_V1(pushidx_create_channel);
 PG_FUNCTION_INFO_V1(pushidx_drop_channel);
 
+static void
+create(const char *name, ChannelOptions options, bool durable, bool if_not_exists)
+{
+	Channel *channel;
+
+	restore_require_for(name);
+	if (durable)
+	{
+		PreventCommandIfReadOnly("a change to a durable channel");
+		restore_require();
+		options.durable_id = registry_take_id();
+	}
+	if ((channel = session_create_channel(name, &options, if_not_exists)) != NULL && durable)
+		durable_create(channel);
+}
+
+char *
+channels_create_for_rule(void)
+{
+	char *name = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
+
+	create(name, (ChannelOptions){0}, true, false);
+	return name;
+}
+
 Datum
 pushidx_create_channel(PG_FUNCTION_ARGS)
 {
 	ChannelOptions options = {0};
-	Channel *channel;
 	char *name;
 	bool durable;
 
@@ -34,6 +59,11 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a channel's name must have 1 to %d bytes", NAMEDATALEN - 1),
+						errhint("Choose another name.")));
+	if (strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("channel names that begin with \"%s\" are reserved for rules",
+							   RULE_CHANNEL_PREFIX),
 						errhint("Choose another name.")));
 	arg_require(fcinfo, 1, "durable");
 	arg_require(fcinfo, 2, "notify");
@@ -47,15 +77,7 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 						errhint("Give a long time for a channel that should not expire.")));
 	arg_require(fcinfo, 4, "if_not_exists");
 
-	restore_require_for(name);
-	if (durable)
-	{
-		PreventCommandIfReadOnly("a change to a durable channel");
-		restore_require();
-		options.durable_id = registry_take_id();
-	}
-	if ((channel = session_create_channel(name, &options, PG_GETARG_BOOL(4))) != NULL && durable)
-		durable_create(channel);
+	create(name, options, durable, PG_GETARG_BOOL(4));
 	PG_RETURN_VOID();
 }
 

@@ -24,6 +24,7 @@
 #include "base/compat.h"
 #include "base/lock.h"
 #include "channel/durable.h"
+#include "live/channels.h"
 #include "live/enrol.h"
 #include "live/restore.h"
 #include "live/transaction.h"
@@ -162,7 +163,7 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 static void
 start(Rule *rule)
 {
-	char *channel = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
+	char *channel;
 	List *channels;
 	Oid caller;
 	int restrictions;
@@ -171,6 +172,7 @@ start(Rule *rule)
 	SetUserIdAndSecContext(rule_owner(rule), restrictions | SECURITY_LOCAL_USERID_CHANGE |
 												 SECURITY_RESTRICTED_OPERATION);
 	(void) definition_read(rule->definition);
+	channel = channels_create_for_rule();
 	rule->subscriptions =
 		rule_call("rule_subscribe",
 				  &(ResultRow){5,

@@ -15,6 +15,7 @@
 
 #include "base/compat.h"
 #include "channel/session.h"
+#include "live/channels.h"
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "rule/roster.h"

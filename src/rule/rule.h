@@ -14,9 +14,6 @@
 
 #define RULE_LOCK ShareUpdateExclusiveLock
 
-/* What the names of rules' channels begin with. */
-#define RULE_CHANNEL_PREFIX "pushidx rule "
-
 typedef struct Rule
 {
 	int64 channel; /* its durable id; each rebuild_rule() brings a new one */

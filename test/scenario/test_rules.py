@@ -170,6 +170,12 @@ def test_a_function_cannot_drop_the_channel_of_a_new_rule(alice):
         alice.call("create_rule", "s", "a", "b", "folded()")
 
 
+@pytest.mark.parametrize("durable", [False, True])
+def test_the_names_of_rules_channels_are_reserved(db, durable):
+    with fails("22023", "reserved"):
+        db.call("create_channel", "pushidx rule 1000", durable=durable)
+
+
 def test_privileges(db, alice):
     bob = db.connect("bob")
     assert bob.sql("TABLE pushidx.rules") == []

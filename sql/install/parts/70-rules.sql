@@ -202,7 +202,6 @@ DECLARE
     side regclass;
     ids bigint[];
 BEGIN
-    PERFORM pushidx.create_channel(channel, durable => true);
     FOREACH side IN ARRAY ARRAY[src, dst] LOOP
         IF row_security_active(side) THEN
             RAISE EXCEPTION 'row-level security hides rows of table % from role %',
@@ -223,7 +222,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION pushidx.rule_subscribe IS
-    'internal: gives a rule a new channel, and protects its table';
+    'internal: subscribes a rule''s new channel, and protects its table';
 
 CREATE FUNCTION pushidx.rule_drop_channel(id bigint) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp

@@ -1,0 +1,14 @@
+/*
+ * channels.h
+ *	  Making a channel under a name that create_channel() refuses.
+ */
+#ifndef PUSHIDX_CHANNELS_H
+#define PUSHIDX_CHANNELS_H
+
+/* What the names of rules' channels begin with, and no others. */
+#define RULE_CHANNEL_PREFIX "pushidx rule "
+
+/* A durable channel of the current user's.  Returns its name. */
+extern char *channels_create_for_rule(void);
+
+#endif /* PUSHIDX_CHANNELS_H */
