@@ -98,6 +98,19 @@ def test_what_changes_without_an_event_causes_a_rebuild(alice):
     until(lambda: alice.sql("SELECT src_id, dst_id FROM r ORDER BY 1") == [(1, 2), (2, 3)])
 
 
+def test_an_operator_in_a_functions_body_is_followed(alice):
+    operator = "CREATE OPERATOR ### (LEFTARG = int, RIGHTARG = int, FUNCTION = {})"
+    alice.sql(f"""CREATE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 1 - $2;
+                  {operator.format("int4mi")};
+                  CREATE OR REPLACE FUNCTION inner_gap(int, int) RETURNS int IMMUTABLE
+                      LANGUAGE sql AS 'SELECT $1 OPERATOR(public.###) $2'""")
+    assert pairs(alice) == PAIRS
+    alice.sql(f"DROP OPERATOR ### (int, int); {operator.format('apart')}")
+    assert pairs(alice) == [(1, 2), (2, 3)]
+    alice.sql("CREATE OR REPLACE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 2 - $2")
+    assert pairs(alice) == [(1, 3)]
+
+
 def test_events_that_its_owner_takes_are_made_up_for(db, alice):
     with alice.conn.transaction():
         channel = alice.value("SELECT name FROM pushidx.channels")

@@ -73,10 +73,10 @@ SELECT r.channel,
   LEFT JOIN pg_class v ON v.oid = r.definition::oid
   LEFT JOIN pg_trigger g ON g.tgrelid = t.oid AND g.tgname = 'pushidx_rule'
   LEFT JOIN pushidx.durable_channels c ON c.id = r.channel,
-  -- The server does not record what a function's body calls, so go by the names in it.
+  -- The server does not record what a function's body uses, so go by the names in it.
   LATERAL (
-      WITH RECURSIVE called (function) AS (
-          SELECT coalesce(o.oprcode::oid, d.refobjid)
+      WITH RECURSIVE called (function, operator) AS (
+          SELECT coalesce(o.oprcode::oid, d.refobjid), NULL::oid
             FROM pg_rewrite w
             JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass::oid AND d.objid = w.oid
             LEFT JOIN pg_operator o
@@ -84,15 +84,18 @@ SELECT r.channel,
            WHERE w.ev_class = v.oid AND (o.oid IS NOT NULL
                                          OR d.refclassid = 'pg_proc'::regclass::oid)
           UNION
-          SELECT callee.oid
+          SELECT callee.function, callee.operator
             FROM called,
                  LATERAL (SELECT lower(coalesce(pg_get_function_sqlbody(oid), prosrc)) AS body
                             FROM pg_proc WHERE oid = function AND probin IS NULL OFFSET 0) caller,
-                 pg_proc callee
-           WHERE callee.oid >= 16384::oid AND strpos(body, lower(callee.proname::text)) > 0
+                 (SELECT proname, oid, NULL::oid FROM pg_proc WHERE oid >= 16384::oid
+                  UNION ALL
+                  SELECT oprname, oprcode::oid, oid FROM pg_operator WHERE oid >= 16384::oid
+                 ) callee (name, function, operator)
+           WHERE strpos(body, lower(callee.name::text)) > 0
       )
-      SELECT ARRAY(SELECT (SELECT xmin FROM pg_proc WHERE oid = function)
-                     FROM called ORDER BY function) AS versions
+      SELECT ARRAY(SELECT concat(operator, ':', (SELECT xmin FROM pg_proc WHERE oid = function))
+                     FROM called ORDER BY function, operator) AS versions
   ) functions,
   LATERAL (
       SELECT ARRAY(SELECT x.relfilenode
