@@ -218,7 +218,7 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 	follow_events(pass, state->tail.seq);
 	if (pass->rebuild)
 		refresh_all(rule, desk);
-	refresh_check_size(rule, rule->pairs);
+	rule_check_size(rule, rule->pairs);
 	fault_point("rule");
 	own_table = InvalidOid;
 	claims_resign(level);

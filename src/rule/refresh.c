@@ -16,6 +16,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "rule/fill.h"
 #include "rule/refresh.h"
 
 /* Statements take ever more src rows, up to this many, or until one takes this long. */
@@ -46,15 +47,6 @@ refresh_src_exceeds(const Rule *rule, int64 rows)
 	return count_rows(rule, COUNT_SRC, rows + 1) > rows;
 }
 
-void
-refresh_check_size(const Rule *rule, int64 pairs)
-{
-	if (pairs > rule->max_pairs)
-		ereport(ERROR,
-				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-				 errmsg("it has more than max_pairs (" INT64_FORMAT ") pairs", rule->max_pairs)));
-}
-
 /* Returns how many pairs these rows have. */
 static int64
 write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
@@ -62,16 +54,16 @@ write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
 	int64 pairs;
 
 	statement_run(rule, statement, keys, Min(rule->max_pairs, PG_INT64_MAX - 1) + 1);
-	pairs = statement == FILL_SRC ? (int64) SPI_processed : result_number(1);
-	rule->pairs += statement == FILL_SRC ? pairs : result_number(2);
+	pairs = result_number(1);
+	rule->pairs += result_number(2);
 	SPI_freetuptable(SPI_tuptable);
-	refresh_check_size(rule, pairs);
+	rule_check_size(rule, pairs);
 	return pairs;
 }
 
 /* For each src key that the cursor gives.  With a desk, there are "total" of them. */
 static void
-write_listed(Rule *rule, Portal cursor, RuleStatement statement, RuleDesk *desk, int64 total)
+write_listed(Rule *rule, Portal cursor, RuleDesk *desk, int64 total)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx chunk", ALLOCSET_DEFAULT_SIZES);
@@ -97,8 +89,8 @@ write_listed(Rule *rule, Portal cursor, RuleStatement statement, RuleDesk *desk,
 						PG_DETOAST_DATUM(SPI_getbinval(rows->vals[i], rows->tupdesc, 1, &isnull)));
 		if (keys.src == NIL)
 			break;
-		pairs += write_pairs(rule, statement, keys);
-		refresh_check_size(rule, pairs);
+		pairs += write_pairs(rule, REFRESH_SRC, keys);
+		rule_check_size(rule, pairs);
 		done += list_length(keys.src);
 		SPI_freetuptable(rows);
 		MemoryContextReset(context);
@@ -122,7 +114,7 @@ refresh_keys(Rule *rule, RuleKeys keys)
 {
 	if (rule->top_k != 0 && keys.dst != NIL)
 	{
-		write_listed(rule, statement_open(rule, LIST_AFFECTED, keys), REFRESH_SRC, NULL, 0);
+		write_listed(rule, statement_open(rule, LIST_AFFECTED, keys), NULL, 0);
 		return;
 	}
 	if (keys.src != NIL)
@@ -141,11 +133,11 @@ refresh_all(Rule *rule, RuleDesk *desk)
 	total = count_rows(rule, COUNT_SRC, PG_INT64_MAX);
 	statement_run(rule, REMOVE_ORPHANS, (RuleKeys){0}, 0);
 	rule->pairs = count_rows(rule, COUNT_PAIRS, PG_INT64_MAX);
-	write_listed(rule, statement_open(rule, LIST_SRC, (RuleKeys){0}),
-				 rule->pairs == 0 ? FILL_SRC : REFRESH_SRC, desk, total);
-
-	/* It is quicker to build than to fill. */
-	statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
+	if (rule->pairs > 0 || !fill_table(rule, desk, total))
+	{
+		write_listed(rule, statement_open(rule, LIST_SRC, (RuleKeys){0}), desk, total);
+		statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
+	}
 	statements_forget(rule);
 	rule->rebuilt_at = GetCurrentTimestamp();
 }

@@ -10,10 +10,9 @@
 #include "base/database.h"
 #include "rule/statements.h"
 
-/* The table may have too many pairs for a while; refresh_check_size() is for the end. */
+/* The table may have too many pairs for a while; rule_check_size() is for the end. */
 extern void refresh_keys(Rule *rule, RuleKeys keys);
 extern void refresh_all(Rule *rule, RuleDesk *desk);
-extern void refresh_check_size(const Rule *rule, int64 pairs);
 
 /* Does src have more rows than this? */
 extern bool refresh_src_exceeds(const Rule *rule, int64 rows);

@@ -145,6 +145,15 @@ rule_owner(const Rule *rule)
 	return owner;
 }
 
+void
+rule_check_size(const Rule *rule, int64 pairs)
+{
+	if (pairs > rule->max_pairs)
+		ereport(ERROR,
+				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				 errmsg("it has more than max_pairs (" INT64_FORMAT ") pairs", rule->max_pairs)));
+}
+
 Datum
 rule_call(const char *function, const ResultRow *arguments)
 {

@@ -41,6 +41,7 @@ extern void rule_erase(const Rule *rule);
 extern void rule_drop_channel(const Rule *rule);
 
 extern Oid rule_owner(const Rule *rule);
+extern void rule_check_size(const Rule *rule, int64 pairs);
 
 /* Call one of the install script's functions.  Zero stands for a NULL result. */
 extern Datum rule_call(const char *function, const ResultRow *arguments);

@@ -139,7 +139,7 @@ key_array(List *keys)
 		construct_array(values, list_length(keys), JSONOID, -1, false, TYPALIGN_INT));
 }
 
-/* SPI leaves us in a context of its own, so these two go back to the caller's. */
+/* SPI leaves us in a context of its own, so these three go back to the caller's. */
 void
 statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit)
 {
@@ -160,4 +160,15 @@ statement_open(const Rule *rule, RuleStatement statement, RuleKeys keys)
 
 	MemoryContextSwitchTo(caller);
 	return cursor;
+}
+
+void
+statement_send(const Rule *rule, RuleStatement statement, DestReceiver *receiver)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	SPIExecuteOptions options = {.dest = receiver};
+
+	if (SPI_execute_plan_extended(plan_of(rule, statement), &options) < 0)
+		elog(ERROR, "could not run a rule's statement");
+	MemoryContextSwitchTo(caller);
 }

@@ -8,6 +8,7 @@
 #ifndef PUSHIDX_STATEMENTS_H
 #define PUSHIDX_STATEMENTS_H
 
+#include "tcop/dest.h"
 #include "utils/portal.h"
 
 #include "rule/rule.h"
@@ -18,7 +19,7 @@ typedef enum RuleStatement
 	REFRESH_DST,	/* the same for the dst rows, in a rule with no top_k */
 	LIST_AFFECTED,	/* with top_k: the src rows, and those whose pairs the dst rows may change */
 	LIST_SRC,		/* every src row */
-	FILL_SRC,		/* add the pairs of src rows that have none */
+	LIST_PAIRS,		/* every pair, as the table should have it */
 	REMOVE_ORPHANS, /* remove the pairs whose src row is gone */
 	COUNT_SRC,
 	COUNT_PAIRS,
@@ -41,5 +42,8 @@ extern void statements_forget(const Rule *rule);
 /* Each has a snapshot of its own.  The first leaves its result to SPI. */
 extern void statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit);
 extern Portal statement_open(const Rule *rule, RuleStatement statement, RuleKeys keys);
+
+/* For one that takes neither keys nor a limit. */
+extern void statement_send(const Rule *rule, RuleStatement statement, DestReceiver *receiver);
 
 #endif /* PUSHIDX_STATEMENTS_H */

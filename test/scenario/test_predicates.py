@@ -6,6 +6,8 @@ import random
 
 import pytest
 
+from client import fails
+
 INTEGERS = ["0", "1", "-1", "3", "32767", "-32768"]
 FRACTIONS = INTEGERS + ["0.1", "0.3", "2.5", "-0", "1e-30", "1e30", "NaN", "Infinity", "-Infinity"]
 NUMBERS = {

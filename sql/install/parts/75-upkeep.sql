@@ -111,6 +111,10 @@ CREATE FUNCTION pushidx.rule_parts(
 COMMENT ON FUNCTION pushidx.rule_parts IS
     'internal: a rule''s expressions; can an index serve its predicate, or its distance?';
 
+CREATE FUNCTION pushidx.rule_count_row() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rule_count_row';
+COMMENT ON FUNCTION pushidx.rule_count_row IS 'internal: a rule''s fill has reached another row';
+
 -- In the order of RuleStatement, which says what each does.  $1 and $2 are the keys of changed src
 -- and dst rows, as events have them, and $3 is a limit.  Each works out the present truth, so it
 -- does not matter what the change was, nor how often it is told of.
@@ -135,6 +139,8 @@ DECLARE
         'table', tbl, 'src', rule.src, 'dst', rule.dst, 'top_k', top_k,
         'predicate', rule.predicate, 'distance', rule.distance,
         'reach', greatest(200, 30 * top_k::bigint),
+        'src_columns', (SELECT string_agg(format('src.%I', name), ', ')
+                          FROM unnest(pushidx.rule_columns(definition, rule.src)) name),
         'dst_columns', (SELECT string_agg(format('dst.%I', name), ', ')
                           FROM unnest(pushidx.rule_columns(definition, rule.dst)) name));
     part record;
@@ -191,6 +197,13 @@ BEGIN
         ('dst_pairs', 'SELECT {dst_output}, found.*
                          FROM keys JOIN {dst} dst ON {dst_is_keys}, LATERAL ({in_src}) found'),
         ('names', '{src_names}, {dst_names}, distance'),
+
+        -- Every pair.  Where it can be, src is read just once, so that its count shows progress.
+        ('counted_src', 'SELECT {src_columns} FROM {src} src WHERE pushidx.rule_count_row()'
+                        || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END),
+        ('all_pairs', 'SELECT {src_output}, found.* FROM ({counted_src}) src, LATERAL ('
+                      || CASE WHEN top_k IS NULL THEN '{all_of_dst}' ELSE '{in_dst}' END
+                      || ') found'),
 
         -- Given what is "fresh" and what is "held", write the difference.  Equal keys can differ,
         -- as 1.0 and 1.00 do.
@@ -277,8 +290,7 @@ BEGIN
                           UNION SELECT {src_names} FROM ({held} ON {dst_pair_is_keys}) held
                           UNION SELECT * FROM ({entered}) entered) affected) event$$,
         'SELECT to_json(event.*) FROM (SELECT {src_key} FROM {src} src) event',
-        $$WITH keys AS (SELECT {src_from_json} FROM unnest($1) key)
-          INSERT INTO {table} ({names}) {src_pairs} LIMIT $3$$,
+        '{all_pairs}',
         $$DELETE FROM ONLY {table} keys
            WHERE NOT EXISTS (SELECT FROM {src} src WHERE {src_is_keys})$$,
         'SELECT count(*) FROM (SELECT FROM {src} LIMIT $3) rows',

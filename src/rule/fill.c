@@ -1,0 +1,220 @@
+/*
+ * fill.c
+ *	  Filling a rule's empty table in bulk.
+ *
+ * One statement lists the pairs.  They go into the heap a page at a time, as in COPY, and the
+ * indexes are brought up to date afterwards.  Nobody else can see the rows in between.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/pg_am.h"
+#include "commands/trigger.h"
+#include "storage/lmgr.h"
+#include "utils/memutils.h"
+#include "utils/rls.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "rule/fill.h"
+#include "rule/statements.h"
+
+#define BATCH_PAIRS 1000
+#define PROGRESS_ROWS 64
+
+/* With fewer, to build an index afresh saves too little to keep readers waiting for. */
+#define MIN_SORTED_PAIRS 10000
+
+typedef struct Filler
+{
+	DestReceiver receiver;
+	Rule *rule;
+	Relation rel;
+	BulkInsertState bulk;
+	MemoryContext scratch;
+	int count;
+	TupleTableSlot *slots[BATCH_PAIRS];
+} Filler;
+
+typedef struct Indexing
+{
+	Relation rel;
+	IndexInfo *info;
+} Indexing;
+
+/* Of the fill in this process, if it has a desk. */
+static struct Progress
+{
+	RuleDesk *desk;
+	int64 total;
+	int64 done;
+} progress;
+
+PG_FUNCTION_INFO_V1(pushidx_rule_count_row);
+
+Datum
+pushidx_rule_count_row(PG_FUNCTION_ARGS)
+{
+	if (progress.desk != NULL && ++progress.done % PROGRESS_ROWS == 0)
+	{
+		progress.desk->progress = (float) progress.done / (float) Max(progress.total, progress.done);
+		fault_point("rebuild");
+	}
+	PG_RETURN_BOOL(true);
+}
+
+static bool
+is_plain_index(Oid oid)
+{
+	Relation index = index_open(oid, RowExclusiveLock);
+	bool plain = index->rd_rel->relam == BTREE_AM_OID && index->rd_index->indisvalid &&
+				 index->rd_index->indimmediate && !index->rd_index->indisexclusion;
+
+	index_close(index, NoLock);
+	return plain;
+}
+
+/* pushidx.rule_health has seen to it that the rule's own columns and trigger are there. */
+static bool
+is_plain_table(Relation rel, List *indexes)
+{
+	TupleDesc desc = RelationGetDescr(rel);
+	Form_pg_attribute last = TupleDescAttr(desc, desc->natts - 1);
+	ListCell *cell;
+
+	foreach(cell, indexes)
+		if (!is_plain_index(lfirst_oid(cell)))
+			return false;
+	return strcmp(NameStr(last->attname), "distance") == 0 && !last->attnotnull &&
+		   (desc->constr == NULL || desc->constr->num_check == 0) && rel->rd_rules == NULL &&
+		   rel->trigdesc != NULL && rel->trigdesc->numtriggers == 1 &&
+		   check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
+}
+
+static void
+begin_pairs(DestReceiver *self, int operation, TupleDesc given)
+{
+	TupleDesc desc = RelationGetDescr(((Filler *) self)->rel);
+
+	for (int i = 0; i < desc->natts; i++)
+		if (given->natts != desc->natts ||
+			TupleDescAttr(given, i)->atttypid != TupleDescAttr(desc, i)->atttypid)
+			elog(ERROR, "a rule's pairs do not fit its table");
+}
+
+static void
+flush_pairs(DestReceiver *self)
+{
+	Filler *filler = (Filler *) self;
+	MemoryContext caller = MemoryContextSwitchTo(filler->scratch);
+
+	table_multi_insert(filler->rel, filler->slots, filler->count, GetCurrentCommandId(true), 0,
+					   filler->bulk);
+	filler->count = 0;
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(filler->scratch);
+}
+
+static bool
+receive_pair(TupleTableSlot *pair, DestReceiver *self)
+{
+	Filler *filler = (Filler *) self;
+
+	rule_check_size(filler->rule, ++filler->rule->pairs);
+	ExecCopySlot(filler->slots[filler->count++], pair);
+	if (filler->count == BATCH_PAIRS)
+		flush_pairs(self);
+	return true;
+}
+
+static void
+fill_heap(Rule *rule, Relation rel)
+{
+	Filler filler = {
+		{receive_pair, begin_pairs, flush_pairs, .mydest = DestTransientRel},
+		rule,
+		rel,
+		GetBulkInsertState(),
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx fill", ALLOCSET_DEFAULT_SIZES)};
+
+	/* A copy is not reference-counted, which for so many slots would be slow. */
+	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(rel));
+
+	for (int i = 0; i < BATCH_PAIRS; i++)
+		filler.slots[i] = MakeSingleTupleTableSlot(desc, table_slot_callbacks(rel));
+	statement_send(rule, LIST_PAIRS, &filler.receiver);
+	for (int i = 0; i < BATCH_PAIRS; i++)
+		ExecDropSingleTupleTableSlot(filler.slots[i]);
+	MemoryContextDelete(filler.scratch);
+	FreeBulkInsertState(filler.bulk);
+	table_finish_bulk_insert(rel, 0);
+}
+
+/* The table was empty, so the live rows are just the new ones. */
+static void
+insert_entry(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
+{
+	const Indexing *indexing = arg;
+
+	if (alive)
+		(void) index_insert(index, values, nulls, tid, indexing->rel,
+							indexing->info->ii_Unique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO, false,
+							indexing->info);
+}
+
+/* Sorting is three times as quick as inserting, but needs locks that we will not wait for. */
+static void
+update_index(const Rule *rule, Oid oid)
+{
+	Indexing indexing;
+	Relation index;
+
+	if (rule->pairs >= MIN_SORTED_PAIRS && ConditionalLockRelationOid(rule->tbl, ShareLock) &&
+		ConditionalLockRelationOid(oid, AccessExclusiveLock))
+	{
+		compat_reindex(oid);
+		CommandCounterIncrement();
+		return;
+	}
+	index = index_open(oid, NoLock);
+	indexing = (Indexing){table_open(rule->tbl, NoLock), BuildIndexInfo(index)};
+	(void) table_index_build_scan(indexing.rel, index, indexing.info, false, false, insert_entry,
+								  &indexing, NULL);
+	table_close(indexing.rel, NoLock);
+	index_close(index, NoLock);
+}
+
+bool
+fill_table(Rule *rule, RuleDesk *desk, int64 rows)
+{
+	Relation rel = table_open(rule->tbl, NoLock);
+	List *indexes = RelationGetIndexList(rel);
+	ListCell *cell;
+
+	if (!is_plain_table(rel, indexes))
+	{
+		table_close(rel, NoLock);
+		return false;
+	}
+	progress = (struct Progress){desk, rows};
+	PG_TRY();
+	{
+		fill_heap(rule, rel);
+	}
+	PG_FINALLY();
+	{
+		progress.desk = NULL;
+	}
+	PG_END_TRY();
+	table_close(rel, NoLock);
+
+	/* This comes first, as it keeps no reader waiting. */
+	statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
+	foreach(cell, indexes)
+		update_index(rule, lfirst_oid(cell));
+	return true;
+}
