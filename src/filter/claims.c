@@ -152,6 +152,17 @@ claims_assume(List *claims, Oid role)
 	return level;
 }
 
+int
+claims_assume_role(Oid role)
+{
+	int level = NewGUCNestLevel();
+
+	(void) set_config_option(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	return level;
+}
+
 void
 claims_resign(int level)
 {

@@ -20,6 +20,7 @@ extern bool claims_suit_process(List *claims);
 
 /* Become the role, with these settings.  For a worker; an abort also puts all back. */
 extern int claims_assume(List *claims, Oid role);
+extern int claims_assume_role(Oid role); /* as the session user too, and with no settings */
 extern void claims_resign(int level);
 
 #endif /* PUSHIDX_CLAIMS_H */

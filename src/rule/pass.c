@@ -173,9 +173,7 @@ follow_events(Pass *pass, int64 tail)
 static int
 become_owner(const Rule *rule)
 {
-	Oid owner = rule_owner(rule);
-	int level =
-		claims_assume(list_make2("session_authorization", GetUserNameFromId(owner, false)), owner);
+	int level = claims_assume_role(rule_owner(rule));
 
 	(void) rule_pin_settings();
 
