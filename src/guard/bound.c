@@ -11,6 +11,9 @@
 
 #define MASK_BITS (MASK_WORDS * 32)
 
+/* Of an area's order, what its size leaves. */
+#define CURVE_BITS 60
+
 /* A step is about a centimetre. */
 Spot
 bound_spot(double longitude, double latitude)
@@ -106,25 +109,71 @@ bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 		bound->quorum = (Quorum){0};
 }
 
+static uint64
+span_middle(Span span)
+{
+	return span.low + (span.high - span.low) / 2;
+}
+
+/* The same order in fewer bits.  As in a float, numbers near zero keep the most detail. */
+static uint64
+shorten_position(uint64 position, int bits)
+{
+	const uint64 zero = UINT64CONST(1) << 63;
+	uint64 magnitude = position >= zero ? position - zero : zero - 1 - position;
+	int exponent = pg_leftmost_one_pos64(magnitude | 1);
+	uint64 rank = (uint64) exponent << 57 | magnitude << (63 - exponent) << 1 >> 7;
+
+	return bits == 0 ? 0 : (position >= zero ? zero + rank : zero - 1 - rank) >> (64 - bits);
+}
+
+/* How far along a Hilbert curve the spot's square is, of those that this many halvings give. */
+static uint64
+curve_position(Spot spot, int halvings)
+{
+	uint64 position = 0;
+
+	for (int bit = 31; bit > 31 - halvings; bit--)
+	{
+		uint32 east = spot.x >> bit & 1;
+		uint32 north = spot.y >> bit & 1;
+
+		position = position << 2 | (3 * east ^ north);
+		if (!north)
+			spot = east ? (Spot){~spot.y, ~spot.x} : (Spot){spot.y, spot.x};
+	}
+	return position;
+}
+
 /*
  * Spans go by their middles, which sorts those that are open at one end by the other.  Areas go
- * by their size, to within a factor of four, and then along a Z-shaped curve.
+ * by their size, to within a factor of four, and then along a curve.  Those that are closer than
+ * their size admit much the same whatever their order, so a span, if there is one, sorts them.
  */
 uint64
-bound_order(BoundKind kind, const Bound *bound)
+bound_order(const BoundKind *kinds, const Bound *bounds, int count)
 {
-	const AreaBound *area = &bound->area;
-	uint32 width;
-	uint32 height;
-	uint64 order;
+	const AreaBound *area = &bounds[0].area;
+	Spot size;
+	uint64 scale;
+	uint64 rest = 0;
+	int halvings = CURVE_BITS / 2;
+	int span = 0;
 
-	if (kind != BOUND_AREA)
-		return kind == BOUND_SPAN ? bound->span.low + (bound->span.high - bound->span.low) / 2 : 0;
-	width = area->high.x - area->low.x;
-	height = area->high.y - area->low.y;
-	order = pg_leftmost_one_pos32(width | height | 1) / 2;
-	for (int bit = 31; bit >= 2; bit--)
-		order = order << 2 | ((area->low.x + width / 2) >> bit & 1) << 1 |
-				((area->low.y + height / 2) >> bit & 1);
-	return order;
+	while (span < count && kinds[span] != BOUND_SPAN)
+		span++;
+	if (count == 0 || kinds[0] != BOUND_AREA)
+		return count > 0 && span == 0 ? span_middle(bounds[0].span) : 0;
+
+	size = (Spot){area->high.x - area->low.x, area->high.y - area->low.y};
+	scale = pg_leftmost_one_pos32(size.x | size.y | 1) / 2;
+	if (span < count)
+	{
+		halvings = CURVE_BITS / 2 - 2 * (int) scale;
+		rest = shorten_position(span_middle(bounds[span].span), CURVE_BITS - 2 * halvings);
+	}
+	return scale << CURVE_BITS |
+		   curve_position((Spot){area->low.x + size.x / 2, area->low.y + size.y / 2}, halvings)
+			   << (CURVE_BITS - 2 * halvings) |
+		   rest;
 }

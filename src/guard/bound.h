@@ -80,8 +80,8 @@ extern bool bound_has_quorum(const Quorum *quorum, const Marks *marks);
 /* Make a bound admit all that another does. */
 extern void bound_widen(BoundKind kind, Bound *bound, const Bound *other);
 
-/* A number by which to sort bounds, so that neighbours admit much the same. */
-extern uint64 bound_order(BoundKind kind, const Bound *bound);
+/* A number by which to sort guards with these bounds, so that neighbours admit much the same. */
+extern uint64 bound_order(const BoundKind *kinds, const Bound *bounds, int count);
 
 static inline bool
 bound_admits(BoundKind kind, const Bound *bound, const void *value)

@@ -274,23 +274,47 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 	ladder_let_go(&index->ladders, guard->endpoints);
 }
 
+/* Each step waits for memory, so it is taken for all the keys before the next is for any. */
 void
-guard_index_search(const GuardIndex *index, dsa_pointer shape, const ShapeReading *reading,
-				   MemberList *found)
+guard_index_search(const GuardIndex *index, const List *questions, MemberList *found)
 {
 	NestQueue queue = {0};
+	uint64 *hashes;
+	Size count = 0;
+	ListCell *cell;
 
-	for (int i = 0; i < reading->nkeys; i++)
+	foreach(cell, questions)
+		count += ((NestQuestion *) lfirst(cell))->reading->nkeys;
+	hashes = palloc_extended(count * sizeof(uint64), MCXT_ALLOC_HUGE);
+	count = 0;
+	foreach(cell, questions)
 	{
-		const KeyedNest *keyed = shmem_address(find_nest(index, shape, reading_key(reading, i)));
+		const NestQuestion *question = lfirst(cell);
 
-		if (keyed != NULL)
-			nest_enqueue(&queue, keyed->nest);
+		for (int i = 0; i < question->reading->nkeys; i++)
+			hashes[count + i] = nest_hash(question->shape, reading_key(question->reading, i));
+		shared_map_prefetch(&index->nests, &hashes[count], question->reading->nkeys);
+		count += question->reading->nkeys;
 	}
-	if (queue.count == 0)
-		return;
-	nest_search(&queue, &guard_index_shape(shape)->layout, reading->probe, found);
-	pfree(queue.nests);
+	for (Size i = 0; i < count; i++)
+		__builtin_prefetch(shmem_address(shared_map_get(&index->nests, hashes[i])));
+	pfree(hashes);
+
+	foreach(cell, questions)
+	{
+		const NestQuestion *question = lfirst(cell);
+		const NestLayout *layout = &guard_index_shape(question->shape)->layout;
+
+		for (int i = 0; i < question->reading->nkeys; i++)
+		{
+			const KeyedNest *keyed =
+				shmem_address(find_nest(index, question->shape, reading_key(question->reading, i)));
+
+			if (keyed != NULL)
+				nest_enqueue(&queue, keyed->nest, layout, question->reading->probe);
+		}
+	}
+	nest_search(&queue, found);
 }
 
 dsa_pointer

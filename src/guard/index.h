@@ -50,6 +50,12 @@ typedef struct GuardIndex
 	SharedMap rations; /* role and Ration -> how many shapes it has brought */
 } GuardIndex;
 
+typedef struct NestQuestion
+{
+	dsa_pointer shape;
+	const ShapeReading *reading; /* one with a probe */
+} NestQuestion;
+
 extern Size guard_index_bytes(const GuardIndex *index);
 extern Size guard_index_growth(const GuardIndex *index, const Guard *guard);
 extern bool guard_index_admits(const GuardIndex *index, const Guard *guard);
@@ -66,9 +72,8 @@ extern void guard_index_remove(GuardIndex *index, dsa_pointer member);
 extern void guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes,
 							dsa_pointer members, dsa_pointer owner);
 
-/* Append the members that the nests have for a reading with a probe.  Some may come twice. */
-extern void guard_index_search(const GuardIndex *index, dsa_pointer shape,
-							   const ShapeReading *reading, MemberList *found);
+/* Append the members that the nests have for a List of NestQuestions.  Some may come twice. */
+extern void guard_index_search(const GuardIndex *index, const List *questions, MemberList *found);
 
 /* The first member of a bucket, or NULL; then each of the others. */
 static inline GuardMember *

@@ -241,7 +241,7 @@ uint64
 nest_insert(Nest *nest, const NestLayout *layout, dsa_pointer member, const Bound *bounds,
 			const Sketch *sketch, Size *bytes)
 {
-	NestKey key = {layout->nbounds > 0 ? bound_order(layout->kinds[0], &bounds[0]) : 0, member};
+	NestKey key = {bound_order(layout->kinds, bounds, layout->nbounds), member};
 	NestNode *node = &nest->root;
 	Level level;
 	Entry *entry;
@@ -393,62 +393,67 @@ select_entries(const Level *level, const char *entries, int count, const NestPro
 }
 
 void
-nest_enqueue(NestQueue *queue, Nest nest)
+nest_enqueue(NestQueue *queue, Nest nest, const NestLayout *layout, const NestProbe *probe)
 {
+	const char *entries = shmem_address(nest.root.entries);
+
 	if (queue->count == queue->capacity)
 	{
-		Size size = (queue->capacity = Max(queue->capacity * 2, 32)) * sizeof(Nest);
+		Size size = (queue->capacity = Max(queue->capacity * 2, 64)) * sizeof(NestVisit);
 
-		queue->nests = queue->nests == NULL ? palloc(size) : repalloc_huge(queue->nests, size);
+		queue->visits = queue->visits == NULL ? palloc(size) : repalloc_huge(queue->visits, size);
 	}
-	queue->nests[queue->count++] = nest;
+	queue->visits[queue->count++] =
+		(NestVisit){entries, nest.root.count, nest.root.capacity, nest.height, layout, probe};
+	__builtin_prefetch(entries);
 }
 
 static void
-prefetch_root(Nest nest, const NestLayout *layout)
+prefetch_node(const NestVisit *visit)
 {
-	const char *entries = shmem_address(nest.root.entries);
-	Size size = Min(nest.root.count * level_at(layout, nest.height, NULL).entry_size, BLCKSZ);
+	Size size = Min(visit->count * level_at(visit->layout, visit->height, NULL).entry_size, BLCKSZ);
 
 	for (Size offset = 0; offset < size; offset += 64)
-		__builtin_prefetch(entries + offset);
+		__builtin_prefetch(visit->entries + offset);
 }
 
 /* What lies below an inner entry is a nest too, and joins the queue. */
 static void
-search_root(Nest nest, const NestLayout *layout, const NestProbe *probe, NestQueue *queue,
-			MemberList *found)
+search_node(NestVisit visit, NestQueue *queue, MemberList *found)
 {
-	Level level = level_at(layout, nest.height, NULL);
-	const char *entries = shmem_address(nest.root.entries);
-	const int8 *tails = (const int8 *) entries + nest.root.capacity * level.entry_size;
+	Level level = level_at(visit.layout, visit.height, NULL);
+	const int8 *tails = (const int8 *) visit.entries + visit.capacity * level.entry_size;
 	uint32 selected[NODE_ENTRIES];
-	int count = select_entries(&level, entries, nest.root.count, probe, selected);
+	int count = select_entries(&level, visit.entries, visit.count, visit.probe, selected);
 
 	for (int i = 0; i < count; i++)
 	{
-		const char *entry = entries + selected[i] * level.entry_size;
+		const char *entry = visit.entries + selected[i] * level.entry_size;
 		const void *rest = entry + level.common_size;
 
-		if (nest.height > 0)
-			nest_enqueue(queue, (Nest){*(const NestNode *) rest, nest.height - 1});
-		else if (probe->sketch == NULL ||
-				 sketch_admits(&layout->sketch, rest, tails + selected[i] * level.tail_size,
-							   probe->sketch))
+		if (visit.height > 0)
+			nest_enqueue(queue, (Nest){*(const NestNode *) rest, visit.height - 1}, visit.layout,
+						 visit.probe);
+		else if (visit.probe->sketch == NULL ||
+				 sketch_admits(&visit.layout->sketch, rest, tails + selected[i] * level.tail_size,
+							   visit.probe->sketch))
 			append_member(found, ((const Entry *) entry)->key.member);
 	}
 }
 
 /* Most of the time goes to waiting for memory.  Breadth first, the next few nodes are known. */
 void
-nest_search(NestQueue *queue, const NestLayout *layout, const NestProbe *probe, MemberList *found)
+nest_search(NestQueue *queue, MemberList *found)
 {
 	for (Size next = 0, fetched = 0; next < queue->count; next++)
 	{
 		while (fetched < Min(queue->count, next + PREFETCHED_NODES))
-			prefetch_root(queue->nests[fetched++], layout);
-		search_root(queue->nests[next], layout, probe, queue, found);
+			prefetch_node(&queue->visits[fetched++]);
+		search_node(queue->visits[next], queue, found);
 	}
+	if (queue->visits != NULL)
+		pfree(queue->visits);
+	*queue = (NestQueue){0};
 }
 
 Size

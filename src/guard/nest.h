@@ -62,10 +62,20 @@ typedef struct MemberList
 	Size capacity;
 } MemberList;
 
-/* Likewise, of the nests of one layout that are to be searched. */
+typedef struct NestVisit
+{
+	const char *entries;
+	uint32 count;
+	uint16 capacity;
+	uint16 height;
+	const NestLayout *layout;
+	const NestProbe *probe;
+} NestVisit;
+
+/* Likewise, of the nodes that are to be searched. */
 typedef struct NestQueue
 {
-	Nest *nests;
+	NestVisit *visits;
 	Size count;
 	Size capacity;
 } NestQueue;
@@ -76,11 +86,13 @@ extern uint64 nest_insert(Nest *nest, const NestLayout *layout, dsa_pointer memb
 extern void nest_remove(Nest *nest, const NestLayout *layout, NestKey key, Bound *bounds,
 						Size *bytes);
 
-extern void nest_enqueue(NestQueue *queue, Nest nest);
-
-/* Append the members of the entries that admit the row.  This uses up the queue. */
-extern void nest_search(NestQueue *queue, const NestLayout *layout, const NestProbe *probe,
-						MemberList *found);
+/*
+ * Queue any number of nests, and then append the members of their entries that admit the row.
+ * That empties the queue.  The waits for memory overlap, so the more at once the better.
+ */
+extern void nest_enqueue(NestQueue *queue, Nest nest, const NestLayout *layout,
+						 const NestProbe *probe);
+extern void nest_search(NestQueue *queue, MemberList *found);
 
 /* The most that an entry takes, on average. */
 extern Size nest_entry_bytes(const NestLayout *layout);

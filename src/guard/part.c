@@ -137,16 +137,23 @@ part_hash_prefixes(const char *bytes, int length, uint64 hashes[MAX_PREFIX_BYTES
 	return length;
 }
 
-static int
+static inline int
 compare_hashes(const void *a, const void *b)
 {
 	return (*(const uint64 *) a > *(const uint64 *) b) -
 		   (*(const uint64 *) a < *(const uint64 *) b);
 }
 
+#define ST_SORT sort_hashes
+#define ST_ELEMENT_TYPE uint64
+#define ST_COMPARE(a, b) compare_hashes(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
 int
 part_sort_hashes(uint64 *hashes, int count)
 {
-	qsort(hashes, count, sizeof(uint64), compare_hashes);
+	sort_hashes(hashes, count);
 	return qunique(hashes, count, sizeof(uint64), compare_hashes);
 }

@@ -57,12 +57,24 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 }
 
 static void
-add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
-		   const ShapeReading *reading)
+ask_nests(Candidates *candidates, dsa_pointer shape, const ShapeReading *reading)
+{
+	NestQuestion *question = palloc(sizeof(NestQuestion));
+
+	*question = (NestQuestion){shape, reading};
+	candidates->questions = lappend(candidates->questions, question);
+	candidates->sources++;
+}
+
+void
+candidates_add_nested(Candidates *candidates, const LiveTable *table)
 {
 	MemberList found = {0};
 
-	guard_index_search(&table->guards, shape, reading, &found);
+	if (candidates->questions == NIL)
+		return;
+	guard_index_search(&table->guards, candidates->questions, &found);
+	candidates->questions = NIL;
 	for (Size i = 0; i < found.count; i++)
 		prefetch_around(shmem_address(found.members[i]));
 	for (Size i = 0; i < found.count; i++)
@@ -72,7 +84,6 @@ add_nested(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
 		add(candidates, sub, NULL);
 		candidates->sources += sub->nmembers > 1;
 	}
-	candidates->sources += found.count > 0;
 }
 
 /* Those with a guard of this shape that may accept either version of the row. */
@@ -88,7 +99,7 @@ candidates_add_readings(Candidates *candidates, const LiveTable *table, dsa_poin
 			(version == VERSION_NEW && reading_equal(&readings[VERSION_OLD], reading)))
 			continue;
 		if (reading->probe != NULL)
-			add_nested(candidates, table, shape, reading);
+			ask_nests(candidates, shape, reading);
 		else
 			for (int i = 0; i < reading->nkeys; i++)
 				candidates_add_bucket(candidates, table, reading_key(reading, i));

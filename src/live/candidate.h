@@ -29,6 +29,7 @@ typedef struct Candidate
 typedef struct Candidates
 {
 	bool (*wanted)(const Subscription *sub, const Binding *binding);
+	List *questions;  /* that wait for candidates_add_nested() */
 	Candidate *items; /* in the memory context of the first addition */
 	int count;
 	int capacity;
@@ -39,6 +40,9 @@ extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table
 extern void candidates_add_readings(Candidates *candidates, const LiveTable *table,
 									dsa_pointer shape, const ShapeReading readings[NUM_VERSIONS]);
 extern void candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape);
+
+/* This must follow the last readings, whose nests it searches all at once. */
+extern void candidates_add_nested(Candidates *candidates, const LiveTable *table);
 extern void candidates_make_unique(Candidates *candidates);
 
 /* Run the exact filter on each version that there is, and set "accepts". */

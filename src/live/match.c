@@ -105,6 +105,7 @@ find_candidates(Change *change)
 
 		candidates_add_readings(&candidates, table, shape->pointer, shape->readings);
 	}
+	candidates_add_nested(&candidates, table);
 	foreach(cell, unanswered)
 		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);
 	LWLockRelease(&database->lock);

@@ -154,6 +154,7 @@ collect(const Probe *probe, List *shapes, bool scan_set)
 		else
 			candidates_add_readings(&candidates, table, shape, probed->readings);
 	}
+	candidates_add_nested(&candidates, table);
 	candidates_make_unique(&candidates);
 	if (candidates.count > 1)
 		qsort(candidates.items, candidates.count, sizeof(Candidate), compare_templates);
