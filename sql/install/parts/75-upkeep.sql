@@ -206,30 +206,28 @@ BEGIN
                       || ') found'),
 
         -- Given what is "fresh" and what is "held", write the difference.  Equal keys can differ,
-        -- as 1.0 and 1.00 do.
+        -- as 1.0 and 1.00 do.  If the limit was reached, the rule is about to fail.
         ('write', $$
             diff AS MATERIALIZED (
-                SELECT keys.*, pair.tid
+                SELECT keys.*, pair.tid,
+                       keys.distance IS DISTINCT FROM pair.distance
+                       OR record_image_ne(ROW({src_of_keys}, {dst_of_keys}),
+                                          ROW({src_of_pair}, {dst_of_pair})) AS differs
                   FROM (SELECT *, true AS wanted FROM fresh) keys
-                  FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}
-                 WHERE (wanted IS NULL OR tid IS NULL
-                        OR keys.distance IS DISTINCT FROM pair.distance
-                        OR record_image_ne(ROW({src_of_keys}, {dst_of_keys}),
-                                           ROW({src_of_pair}, {dst_of_pair})))
-                   AND (SELECT count(*) FROM fresh) < $3),
+                  FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}),
             removed AS (
                 DELETE FROM ONLY {table}
-                 WHERE ctid = ANY (ARRAY(SELECT tid FROM diff WHERE wanted IS NULL)) RETURNING 1),
+                 WHERE ctid = ANY (ARRAY(SELECT tid FROM diff WHERE wanted IS NULL))),
             added AS (
                 INSERT INTO {table} ({names})
-                SELECT {names} FROM diff WHERE tid IS NULL RETURNING 1),
+                SELECT {names} FROM diff
+                 WHERE tid IS NULL AND NOT EXISTS (SELECT FROM fresh OFFSET $3 - 1)),
             moved AS (
                 INSERT INTO {table} ({names})
-                SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL
+                SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL AND differs
                     ON CONFLICT ({src_names}, {dst_names})
                     DO UPDATE SET ({names}) = ({src_excluded}, {dst_excluded}, excluded.distance))
-            SELECT (SELECT count(*) FROM fresh),
-                   (SELECT count(*) FROM added) - (SELECT count(*) FROM removed)$$),
+            SELECT count(wanted), count(wanted) - count(tid) FROM diff$$),
         ('held', 'SELECT pair.ctid AS tid, {src_of_pair}, {dst_of_pair}, pair.distance
                     FROM keys JOIN ONLY {table} pair'),
 
