@@ -131,8 +131,8 @@ need_of_predicate(const Definition *definition, RuleSide side, Node *expr)
 		return need_of_list(definition, side, ((BoolExpr *) expr)->args, is_orclause(expr));
 	if (IsA(expr, FuncExpr) && get_func_namespace(((FuncExpr *) expr)->funcid) ==
 								   get_namespace_oid(EXTENSION_SCHEMA, false))
-		return need_of_comparison(definition, side, planned_arguments((FuncExpr *) expr), InvalidOid,
-								  get_func_name(((FuncExpr *) expr)->funcid));
+		return need_of_comparison(definition, side, planned_arguments((FuncExpr *) expr),
+								  InvalidOid, get_func_name(((FuncExpr *) expr)->funcid));
 
 	/* "distance < radius", which only a pushidx index serves. */
 	if (IsA(expr, OpExpr) && (get_opcode(((OpExpr *) expr)->opno) == F_FLOAT8LT ||

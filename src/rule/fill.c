@@ -61,7 +61,8 @@ pushidx_rule_count_row(PG_FUNCTION_ARGS)
 {
 	if (progress.desk != NULL && ++progress.done % PROGRESS_ROWS == 0)
 	{
-		progress.desk->progress = (float) progress.done / (float) Max(progress.total, progress.done);
+		progress.desk->progress =
+			(float) progress.done / (float) Max(progress.total, progress.done);
 		fault_point("rebuild");
 	}
 	PG_RETURN_BOOL(true);

@@ -115,7 +115,7 @@ def test_within_keeps_a_cast_that_rounds(db):
 
 
 def test_casts_that_change_a_value_are_kept(db):
-    db.sql("""CREATE TABLE t AS SELECT 1.4 AS x, '{abc}'::text[] AS words, '{70000}'::int[] AS codes;
+    db.sql("""CREATE TABLE t AS SELECT 1.4 x, '{abc}'::text[] words, '{70000}'::int[] codes;
               CREATE FUNCTION whole(numeric) RETURNS int8 IMMUTABLE LANGUAGE sql AS 'SELECT $1'""")
     assert db.sql("""SELECT pushidx.within(x::int8, 1::int8, 0::int8) AS written,
                             pushidx.within(whole(x), 1::int8, 0::int8) AS inlined,

@@ -277,6 +277,49 @@ def test_a_fill_shows_its_progress_and_misses_no_change(db):
     assert status(db).progress is None
 
 
+@pytest.mark.parametrize("read", [False, True])
+def test_a_large_fill_leaves_whole_indexes_and_waits_for_no_reader(db, read):
+    def key_file():
+        return db.value("SELECT pg_relation_filenode('r_pkey')")
+
+    make_tables(db)
+    db.sql("""INSERT INTO a SELECT i, 0 FROM generate_series(4, 103) i;
+              INSERT INTO b SELECT * FROM a WHERE n = 0; CREATE EXTENSION amcheck""")
+    db.configure(faults="pause_applier")
+    db.call("create_rule", "r", "a", "b", "src.n = dst.n", "src.id - dst.id")
+    db.sql("CREATE INDEX ON r (abs(distance)) WHERE src_id > 1; SELECT pushidx.watch('r')")
+    db.subscribe("r", "src_id = 4", initial=False)
+    assert [event.op for event in until(db.receive)] == ["ready"]
+    before, reader = key_file(), db.connect()
+    with reader.conn.transaction():
+        assert not read or reader.sql("TABLE r") == []
+        db.configure(faults=None)
+        assert len(pairs(db)) == status(db).pairs == 10003
+    assert (key_file() == before) == read
+    assert [event.op for event in db.receive()] == ["add"] * 100
+    assert len(db.sql("SELECT bt_index_parent_check(indexrelid, heapallindexed => true)"
+                      " FROM pg_index WHERE indrelid = 'r'::regclass")) == 3
+
+
+@pytest.mark.parametrize("addition, outcome", [
+    ("ALTER TABLE r ADD more int DEFAULT 7", 7),
+    ("ALTER TABLE r ADD CHECK (src_id < 3)", "check constraint"),
+    ("ALTER TABLE r ALTER distance SET NOT NULL", "not-null"),
+    ("ALTER TABLE r ADD UNIQUE (dst_id)", "duplicate key"),
+    ("ALTER TABLE r ADD EXCLUDE (dst_id WITH =)", "exclusion"),
+    ("ALTER TABLE r ADD FOREIGN KEY (dst_id) REFERENCES r_parent", "foreign key")])
+def test_a_fill_heeds_what_its_table_has_been_given(db, addition, outcome):
+    make_tables(db)
+    with db.conn.transaction():
+        db.call("create_rule", "r", "a", "b", max_pairs=9)
+        db.sql(f"CREATE TABLE r_parent (id int PRIMARY KEY); {addition}")
+    db.call("sync")
+    if outcome == 7:
+        assert db.column("SELECT more FROM r") == [7] * 9
+    else:
+        assert outcome in status(db).last_error and db.sql("TABLE r") == []
+
+
 def test_sync_waits_for_a_chain_under_continuous_writes(db):
     make_tables(db)
     db.call("create_rule", "r1", "a", "b", "dst.id = 1", "src.n")
