@@ -20,6 +20,7 @@ from staging import pg_config
 ROWS = 100_000
 CHANGES = 40
 RECALL_SAMPLES = 1000
+PEER_SHARE = 20  # pgvector's join is timed on one row in so many, and scaled up
 
 # The density is the same at every size, so a row has as many matches in a small table.
 TABLE = """
@@ -155,28 +156,26 @@ def run_exact(conn: Connection, rows: int) -> list[str]:
     return targets
 
 
-def run_approximate(cluster: Cluster, conn: Connection, scale: float, sample: float) -> list[str]:
+def run_approximate(cluster: Cluster, conn: Connection, scale: float) -> list[str]:
     data = vector_data.load("wordnet", scale)
     rows = len(data.base)
-    checked = np.arange(0, rows, max(1, rows // RECALL_SAMPLES))
+    checked = np.arange(0, rows, PEER_SHARE * max(1, rows // RECALL_SAMPLES // PEER_SHARE))
     unit = data.base / np.linalg.norm(data.base, axis=1, keepdims=True)
     truth = {(int(id), int(other)) for id in checked
              for other in np.argpartition(-(unit @ unit[id]), 10)[:11] if other != id}
 
-    def recall(tbl: str, share: int = rows) -> float:
-        wanted = {pair for pair in truth if pair[0] < share}
-        return len(wanted & set(conn.execute(f"SELECT src_id, dst_id FROM {tbl}"))) / len(wanted)
+    def recall(tbl: str) -> float:
+        return len(truth & set(conn.execute(f"SELECT src_id, dst_id FROM {tbl}"))) / len(truth)
 
     conn.execute("CREATE EXTENSION pushidx_pgvector CASCADE; DROP TABLE IF EXISTS a, b")
     load_table(cluster, data)
     conn.execute("ALTER TABLE items ADD PRIMARY KEY (id); SELECT pushidx.watch('items')")
     conn.execute("CREATE INDEX peer_index ON items USING hnsw (embedding vector_cosine_ops)")
-    share = int(rows * sample)
-    figures = {"LATERAL join on pgvector, s": timed(conn, f"""
+    figures = {"LATERAL join on pgvector, s": PEER_SHARE * timed(conn, f"""
         CREATE TABLE peer AS SELECT src.id AS src_id, found.* FROM items src, LATERAL (
             SELECT dst.id AS dst_id, dst.embedding <=> src.embedding AS distance FROM items dst
-             WHERE dst.id <> src.id ORDER BY 2 LIMIT 10) found WHERE src.id < {share}""") / sample}
-    figures["its recall"] = recall("peer", share)
+             WHERE dst.id <> src.id ORDER BY 2 LIMIT 10) found WHERE src.id % {PEER_SHARE} = 0""")}
+    figures["its recall"] = recall("peer")
 
     conn.execute("""DROP INDEX peer_index;
                     CREATE INDEX ON items USING pushidx (embedding vector_cosine_ops)""")
@@ -203,11 +202,9 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help=f"1 is {ROWS:,} rows a side")
     parser.add_argument("--only", choices=("exact", "approximate"),
                         help="approximate needs pgvector and the vector benchmark's data")
-    parser.add_argument("--peer-sample", type=float, default=1,
-                        help="time pgvector's join on this share of the rows, and scale that up")
     args = parser.parse_args()
-    if not 0.01 <= args.scale <= 1 or not 0.01 <= args.peer_sample <= 1:
-        parser.error("--scale and --peer-sample must be between 0.01 and 1")
+    if not 0.01 <= args.scale <= 1:
+        parser.error("--scale must be between 0.01 and 1")
 
     random.seed(0)
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores")
@@ -217,7 +214,7 @@ def main() -> int:
         if args.only != "approximate":
             targets += run_exact(conn, int(ROWS * args.scale))
         if args.only != "exact":
-            targets += run_approximate(cluster, conn, args.scale, args.peer_sample)
+            targets += run_approximate(cluster, conn, args.scale)
     print("\n| Target | goal | measured | |\n|---|---|--:|---|", *targets, sep="\n")
     return 0
 

@@ -18,13 +18,14 @@ from staging import pg_config
 # At scale 1.
 SEARCHES = 1_000_000
 EMBEDDINGS = 100_000
+RANGES = 50_000
+CHANGES = 5000
 
-CHANGES = 2000
 VECTOR_CHANGES = 200
 SCANNED_CHANGES = 10
+SCANNED_SHARE = 10  # a scan is timed on one subscription in so many, and scaled up
 ROUNDS = 3
 SIMILARITY = 0.8
-RANGES = 100_000
 ORDERS = {"sorted": "n, n + 5", "nested": "n, 9000000 - n", "identical": "1, 2"}
 
 SETTINGS = {
@@ -36,7 +37,7 @@ SETTINGS = {
     "jit": "off",
     "pushidx.max_memory": "4GB",
     "pushidx.channel_buffer": "512MB",
-    "pushidx.max_scan_subscriptions": str(2 * SEARCHES),
+    "pushidx.max_scan_subscriptions": str(SEARCHES),
     "pushidx.filter_timeout": "1min",
 }
 
@@ -106,30 +107,33 @@ def require_equal(what: str, ours: float, expected: float) -> None:
         raise RuntimeError(f"{ours} matches a change, but {what} has {expected}")
 
 
-def compare_searches(count: int, analyze: bool) -> None:
+def compare_searches(count: int, changes: int, analyze: bool) -> None:
     print(f"\n| {count:,} saved searches | measured | goal |\n|---|--:|---|")
-    with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
-        listings.create(conn, count, CHANGES, analyze)
-        before = footprint.memory(conn)
-        subscribing = subscribe(conn, "listings", listings.SEARCHES, False)
-        memory = {name: (after - before[name]) / count
-                  for name, after in footprint.memory(conn).items()}
-        ours = route(cluster, conn, "listings", CHANGES)
-        conn.execute("SELECT pushidx.unwatch('listings')")
-        peer = listings.measure_trigger(conn, CHANGES, ROUNDS)
-        require_equal("the trigger", ours.matches, peer.matches)
-    with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
-        listings.create(conn, count, CHANGES, analyze)
-        subscribe(conn, "listings", listings.SEARCHES, True)
-        scanned = route(cluster, conn, "listings", SCANNED_CHANGES)
+    with Cluster(SETTINGS) as cluster:
+        with cluster.connect() as conn:
+            listings.create(conn, count, changes, analyze)
+            before = footprint.memory(conn)
+            subscribing = subscribe(conn, "listings", listings.SEARCHES, False)
+            memory = {name: (after - before[name]) / count
+                      for name, after in footprint.memory(conn).items()}
+            ours = route(cluster, conn, "listings", changes)
+            conn.execute("SELECT pushidx.unwatch('listings')")
+            conn.execute("SELECT pushidx.sync('10min')")
+            peer = listings.measure_trigger(conn, changes, ROUNDS)
+            require_equal("the trigger", ours.matches, peer.matches)
+        with cluster.connect() as conn:
+            conn.execute("SELECT pushidx.watch('listings')")
+            subscribe(conn, "listings", {text: f"{params} AND id <= {count // SCANNED_SHARE}"
+                                         for text, params in listings.SEARCHES.items()}, True)
+            scanned = SCANNED_SHARE * route(cluster, conn, "listings", SCANNED_CHANGES).microseconds
 
     show("matches a change", ours.matches)
     show("candidates a change", ours.candidates, "at most", 3 * ours.matches + 20)
     show("µs a change, guards", ours.microseconds)
-    show("µs a change, scanned", scanned.microseconds)
+    show("µs a change, scanned", scanned)
     for name, microseconds in peer.microseconds.items():
         show(f"µs a change, trigger with {name}", microseconds)
-    show("scanned / guards", scanned.microseconds / ours.microseconds, "at least", 1000)
+    show("scanned / guards", scanned / ours.microseconds, "at least", 1000)
     show("the better trigger / guards", min(peer.microseconds.values()) / ours.microseconds,
          "at least", 10)
     for account in ("guard_stats.bytes", "shared memory touched"):
@@ -170,28 +174,34 @@ def compare_vectors(count: int, data: str) -> None:
 
     unit, new_unit = (v / np.linalg.norm(v.astype(np.float64), axis=1, keepdims=True)
                       for v in (wanted, new))
-    expected = (new_unit @ unit.T >= SIMILARITY).sum(axis=1)
-    searches = {f"pushidx.similar(embedding, $1::real[], {SIMILARITY})":
-                "SELECT ARRAY[embedding::text] FROM wanted"}
+    similar = new_unit @ unit.T >= SIMILARITY
+    text = f"pushidx.similar(embedding, $1::real[], {SIMILARITY})"
     routings = []
-    for scanned, changes in ((False, VECTOR_CHANGES), (True, SCANNED_CHANGES)):
-        with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
+    with Cluster(SETTINGS) as cluster:
+        with cluster.connect() as conn:
             store_vectors(conn, "wanted", wanted)
             store_vectors(conn, "new_posts", new)
             conn.execute("""CREATE EXTENSION pushidx;
-                CREATE TABLE posts (n int, embedding real[], id serial PRIMARY KEY);
-                SELECT pushidx.watch('posts')""")
-            subscribe(conn, "posts", searches, scanned)
-            size = value(conn, "SELECT bytes / subscriptions FROM pushidx.guard_stats")
-            routings.append((route(cluster, conn, "posts", changes), size))
-            require_equal("numpy", routings[-1][0].matches, expected[:changes].mean())
+                CREATE TABLE posts (n int, embedding real[], id serial PRIMARY KEY)""")
+        for scanned, used, changes in ((False, len(wanted), VECTOR_CHANGES),
+                                       (True, len(wanted) // SCANNED_SHARE, SCANNED_CHANGES)):
+            with cluster.connect() as conn:
+                conn.execute("SELECT pushidx.watch('posts')")
+                params = f"SELECT ARRAY[embedding::text] FROM wanted WHERE n <= {used}"
+                subscribe(conn, "posts", {text: params}, scanned)
+                size = value(conn, "SELECT bytes / subscriptions FROM pushidx.guard_stats")
+                routings.append((route(cluster, conn, "posts", changes), size))
+                require_equal("numpy", routings[-1][0].matches,
+                              similar[:changes, :used].sum() / changes)
+                conn.execute("SELECT pushidx.unwatch('posts')")
+                conn.execute("SELECT pushidx.sync('10min')")
 
     (ours, size), (scan, scan_size) = routings
     show("matches in 100 changes", 100 * ours.matches)
     show("candidates in 100 changes", 100 * ours.candidates)
     show("µs a change, guards", ours.microseconds)
-    show("µs a change, scanned", scan.microseconds)
-    show("scanned / guards", scan.microseconds / ours.microseconds, "at least", 10)
+    show("µs a change, scanned", SCANNED_SHARE * scan.microseconds)
+    show("scanned / guards", SCANNED_SHARE * scan.microseconds / ours.microseconds, "at least", 10)
     show("bytes a subscription, guards", size)
     show("bytes a subscription, scanned", scan_size)
 
@@ -234,7 +244,8 @@ def main() -> int:
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores; "
           f"scale {args.scale:g}")
     if args.only in (None, "searches"):
-        compare_searches(int(SEARCHES * args.scale), not args.no_statistics)
+        compare_searches(int(SEARCHES * args.scale), max(int(CHANGES * args.scale), 500),
+                         not args.no_statistics)
     if args.only in (None, "vectors"):
         compare_vectors(int(EMBEDDINGS * args.scale), args.data)
     if args.only in (None, "ranges"):
