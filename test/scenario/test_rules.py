@@ -127,6 +127,11 @@ def test_unrelated_changes_cause_no_work(db, alice):
     assert pairs(alice) == PAIRS and db.value(record) == before
 
 
+def test_the_view_of_rules_is_too_cheap_to_be_compiled(db):
+    plan = db.value("EXPLAIN (FORMAT json) TABLE pushidx.rules")[0]["Plan"]
+    assert plan["Total Cost"] < db.value("SELECT current_setting('jit_above_cost')::float8")
+
+
 def test_it_runs_as_its_owner_restricted(db, alice):
     alice.sql("""
         CREATE TABLE seen (who text);
