@@ -128,8 +128,8 @@ def test_unrelated_changes_cause_no_work(db, alice):
 
 
 def test_the_view_of_rules_is_too_cheap_to_be_compiled(db):
-    plan = db.value("EXPLAIN (FORMAT json) TABLE pushidx.rules")[0]["Plan"]
-    assert plan["Total Cost"] < db.value("SELECT current_setting('jit_above_cost')::float8")
+    cost = db.column("EXPLAIN TABLE pushidx.rules")[0].partition("..")[2].split()[0]
+    assert float(cost) < float(db.value("SHOW jit_above_cost"))
 
 
 def test_it_runs_as_its_owner_restricted(db, alice):
