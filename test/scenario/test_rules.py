@@ -98,6 +98,19 @@ def test_what_changes_without_an_event_causes_a_rebuild(alice):
     until(lambda: alice.sql("SELECT src_id, dst_id FROM r ORDER BY 1") == [(1, 2), (2, 3)])
 
 
+def test_an_operator_in_a_functions_body_is_followed(alice):
+    operator = "CREATE OPERATOR ### (LEFTARG = int, RIGHTARG = int, FUNCTION = {})"
+    alice.sql(f"""CREATE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 1 - $2;
+                  {operator.format("int4mi")};
+                  CREATE OR REPLACE FUNCTION inner_gap(int, int) RETURNS int IMMUTABLE
+                      LANGUAGE sql AS 'SELECT $1 OPERATOR(public.###) $2'""")
+    assert pairs(alice) == PAIRS
+    alice.sql(f"DROP OPERATOR ### (int, int); {operator.format('apart')}")
+    assert pairs(alice) == [(1, 2), (2, 3)]
+    alice.sql("CREATE OR REPLACE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 2 - $2")
+    assert pairs(alice) == [(1, 3)]
+
+
 def test_events_that_its_owner_takes_are_made_up_for(db, alice):
     with alice.conn.transaction():
         channel = alice.value("SELECT name FROM pushidx.channels")
@@ -112,6 +125,11 @@ def test_unrelated_changes_cause_no_work(db, alice):
     before = db.value(record)
     alice.sql("UPDATE a SET note = 'x'; CREATE INDEX ON a (n); CREATE TABLE other (); ANALYZE a")
     assert pairs(alice) == PAIRS and db.value(record) == before
+
+
+def test_the_view_of_rules_is_too_cheap_to_be_compiled(db):
+    cost = db.column("EXPLAIN TABLE pushidx.rules")[0].partition("..")[2].split()[0]
+    assert float(cost) < float(db.value("SHOW jit_above_cost"))
 
 
 def test_it_runs_as_its_owner_restricted(db, alice):
@@ -168,6 +186,12 @@ def test_a_function_cannot_drop_the_channel_of_a_new_rule(alice):
                      AS 'BEGIN RETURN public.sweep(); END'""")
     with fails(NOT_SET_UP, "channel"):
         alice.call("create_rule", "s", "a", "b", "folded()")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_the_names_of_rules_channels_are_reserved(db, durable):
+    with fails("22023", "reserved"):
+        db.call("create_channel", "pushidx rule 1000", durable=durable)
 
 
 def test_privileges(db, alice):
@@ -256,6 +280,49 @@ def test_a_fill_shows_its_progress_and_misses_no_change(db):
     db.configure(faults=None)
     assert pairs(db) == db.sql("SELECT a.id, b.id AS other FROM a JOIN b USING (n) ORDER BY 1, 2")
     assert status(db).progress is None
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_a_large_fill_leaves_whole_indexes_and_waits_for_no_reader(db, read):
+    def key_file():
+        return db.value("SELECT pg_relation_filenode('r_pkey')")
+
+    make_tables(db)
+    db.sql("""INSERT INTO a SELECT i, 0 FROM generate_series(4, 103) i;
+              INSERT INTO b SELECT * FROM a WHERE n = 0; CREATE EXTENSION amcheck""")
+    db.configure(faults="pause_applier")
+    db.call("create_rule", "r", "a", "b", "src.n = dst.n", "src.id - dst.id")
+    db.sql("CREATE INDEX ON r (abs(distance)) WHERE src_id > 1; SELECT pushidx.watch('r')")
+    db.subscribe("r", "src_id = 4", initial=False)
+    assert [event.op for event in until(db.receive)] == ["ready"]
+    before, reader = key_file(), db.connect()
+    with reader.conn.transaction():
+        assert not read or reader.sql("TABLE r") == []
+        db.configure(faults=None)
+        assert len(pairs(db)) == status(db).pairs == 10003
+    assert (key_file() == before) == read
+    assert [event.op for event in db.receive()] == ["add"] * 100
+    assert len(db.sql("SELECT bt_index_parent_check(indexrelid, heapallindexed => true)"
+                      " FROM pg_index WHERE indrelid = 'r'::regclass")) == 3
+
+
+@pytest.mark.parametrize("addition, outcome", [
+    ("ALTER TABLE r ADD more int DEFAULT 7", 7),
+    ("ALTER TABLE r ADD CHECK (src_id < 3)", "check constraint"),
+    ("ALTER TABLE r ALTER distance SET NOT NULL", "not-null"),
+    ("ALTER TABLE r ADD UNIQUE (dst_id)", "duplicate key"),
+    ("ALTER TABLE r ADD EXCLUDE (dst_id WITH =)", "exclusion"),
+    ("ALTER TABLE r ADD FOREIGN KEY (dst_id) REFERENCES r_parent", "foreign key")])
+def test_a_fill_heeds_what_its_table_has_been_given(db, addition, outcome):
+    make_tables(db)
+    with db.conn.transaction():
+        db.call("create_rule", "r", "a", "b", max_pairs=9)
+        db.sql(f"CREATE TABLE r_parent (id int PRIMARY KEY); {addition}")
+    db.call("sync")
+    if outcome == 7:
+        assert db.column("SELECT more FROM r") == [7] * 9
+    else:
+        assert outcome in status(db).last_error and db.sql("TABLE r") == []
 
 
 def test_sync_waits_for_a_chain_under_continuous_writes(db):
