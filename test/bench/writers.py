@@ -15,7 +15,7 @@ from pgbench import pgbench
 
 WRITERS = 8
 SECONDS = 0.15  # of one turn
-TURNS = 4  # in one round
+TURNS = 4  # in one round at scale 1
 PLAIN = "wal_level = logical alone"
 
 SCRIPT = r"""
@@ -95,7 +95,7 @@ def measure(scale: float, rounds: int) -> Report:
                 contender.cluster.configure({"fsync": fsync})
                 contender.take_turn()  # to warm up
             mode = f"fsync {fsync}"
-            for name in turns(list(contenders), rounds * TURNS):
+            for name in turns(list(contenders), rounds * max(1, round(TURNS * scale))):
                 rate, cost = contenders[name].take_turn()
                 rates.add({f"{mode}: {name}": rate})
                 costs.add({f"{mode}: {name}": cost})
