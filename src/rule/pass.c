@@ -173,9 +173,7 @@ follow_events(Pass *pass, int64 tail)
 static int
 become_owner(const Rule *rule)
 {
-	Oid owner = rule_owner(rule);
-	int level =
-		claims_assume(list_make2("session_authorization", GetUserNameFromId(owner, false)), owner);
+	int level = claims_assume_role(rule_owner(rule));
 
 	(void) rule_pin_settings();
 
@@ -218,7 +216,7 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 	follow_events(pass, state->tail.seq);
 	if (pass->rebuild)
 		refresh_all(rule, desk);
-	refresh_check_size(rule, rule->pairs);
+	rule_check_size(rule, rule->pairs);
 	fault_point("rule");
 	own_table = InvalidOid;
 	claims_resign(level);

@@ -111,6 +111,10 @@ CREATE FUNCTION pushidx.rule_parts(
 COMMENT ON FUNCTION pushidx.rule_parts IS
     'internal: a rule''s expressions; can an index serve its predicate, or its distance?';
 
+CREATE FUNCTION pushidx.rule_count_row() RETURNS boolean
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rule_count_row';
+COMMENT ON FUNCTION pushidx.rule_count_row IS 'internal: a rule''s fill has reached another row';
+
 -- In the order of RuleStatement, which says what each does.  $1 and $2 are the keys of changed src
 -- and dst rows, as events have them, and $3 is a limit.  Each works out the present truth, so it
 -- does not matter what the change was, nor how often it is told of.
@@ -135,6 +139,8 @@ DECLARE
         'table', tbl, 'src', rule.src, 'dst', rule.dst, 'top_k', top_k,
         'predicate', rule.predicate, 'distance', rule.distance,
         'reach', greatest(200, 30 * top_k::bigint),
+        'src_columns', (SELECT string_agg(format('src.%I', name), ', ')
+                          FROM unnest(pushidx.rule_columns(definition, rule.src)) name),
         'dst_columns', (SELECT string_agg(format('dst.%I', name), ', ')
                           FROM unnest(pushidx.rule_columns(definition, rule.dst)) name));
     part record;
@@ -192,31 +198,36 @@ BEGIN
                          FROM keys JOIN {dst} dst ON {dst_is_keys}, LATERAL ({in_src}) found'),
         ('names', '{src_names}, {dst_names}, distance'),
 
+        -- Every pair.  Where it can be, src is read just once, so that its count shows progress.
+        ('counted_src', 'SELECT {src_columns} FROM {src} src WHERE pushidx.rule_count_row()'
+                        || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END),
+        ('all_pairs', 'SELECT {src_output}, found.* FROM ({counted_src}) src, LATERAL ('
+                      || CASE WHEN top_k IS NULL THEN '{all_of_dst}' ELSE '{in_dst}' END
+                      || ') found'),
+
         -- Given what is "fresh" and what is "held", write the difference.  Equal keys can differ,
-        -- as 1.0 and 1.00 do.
+        -- as 1.0 and 1.00 do.  If the limit was reached, the rule is about to fail.
         ('write', $$
             diff AS MATERIALIZED (
-                SELECT keys.*, pair.tid
+                SELECT keys.*, pair.tid,
+                       keys.distance IS DISTINCT FROM pair.distance
+                       OR record_image_ne(ROW({src_of_keys}, {dst_of_keys}),
+                                          ROW({src_of_pair}, {dst_of_pair})) AS differs
                   FROM (SELECT *, true AS wanted FROM fresh) keys
-                  FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}
-                 WHERE (wanted IS NULL OR tid IS NULL
-                        OR keys.distance IS DISTINCT FROM pair.distance
-                        OR record_image_ne(ROW({src_of_keys}, {dst_of_keys}),
-                                           ROW({src_of_pair}, {dst_of_pair})))
-                   AND (SELECT count(*) FROM fresh) < $3),
+                  FULL JOIN held pair ON {src_pair_is_keys} AND {dst_pair_is_keys}),
             removed AS (
                 DELETE FROM ONLY {table}
-                 WHERE ctid = ANY (ARRAY(SELECT tid FROM diff WHERE wanted IS NULL)) RETURNING 1),
+                 WHERE ctid = ANY (ARRAY(SELECT tid FROM diff WHERE wanted IS NULL))),
             added AS (
                 INSERT INTO {table} ({names})
-                SELECT {names} FROM diff WHERE tid IS NULL RETURNING 1),
+                SELECT {names} FROM diff
+                 WHERE tid IS NULL AND NOT EXISTS (SELECT FROM fresh OFFSET $3 - 1)),
             moved AS (
                 INSERT INTO {table} ({names})
-                SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL
+                SELECT {names} FROM diff WHERE wanted AND tid IS NOT NULL AND differs
                     ON CONFLICT ({src_names}, {dst_names})
                     DO UPDATE SET ({names}) = ({src_excluded}, {dst_excluded}, excluded.distance))
-            SELECT (SELECT count(*) FROM fresh),
-                   (SELECT count(*) FROM added) - (SELECT count(*) FROM removed)$$),
+            SELECT count(wanted), count(wanted) - count(tid) FROM diff$$),
         ('held', 'SELECT pair.ctid AS tid, {src_of_pair}, {dst_of_pair}, pair.distance
                     FROM keys JOIN ONLY {table} pair'),
 
@@ -277,8 +288,7 @@ BEGIN
                           UNION SELECT {src_names} FROM ({held} ON {dst_pair_is_keys}) held
                           UNION SELECT * FROM ({entered}) entered) affected) event$$,
         'SELECT to_json(event.*) FROM (SELECT {src_key} FROM {src} src) event',
-        $$WITH keys AS (SELECT {src_from_json} FROM unnest($1) key)
-          INSERT INTO {table} ({names}) {src_pairs} LIMIT $3$$,
+        '{all_pairs}',
         $$DELETE FROM ONLY {table} keys
            WHERE NOT EXISTS (SELECT FROM {src} src WHERE {src_is_keys})$$,
         'SELECT count(*) FROM (SELECT FROM {src} LIMIT $3) rows',
