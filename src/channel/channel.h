@@ -76,7 +76,7 @@ typedef enum Agenda
 	NUM_AGENDAS
 } Agenda;
 
-/* What the names of rules' channels begin with. */
+/* What the names of rules' channels begin with, and no others. */
 #define RULE_CHANNEL_PREFIX "pushidx rule "
 
 /* In Channel.maker. */

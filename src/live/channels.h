@@ -5,9 +5,6 @@
 #ifndef PUSHIDX_CHANNELS_H
 #define PUSHIDX_CHANNELS_H
 
-/* What the names of rules' channels begin with, and no others. */
-#define RULE_CHANNEL_PREFIX "pushidx rule "
-
 /* A durable channel of the current user's.  Returns its name. */
 extern char *channels_create_for_rule(void);
 

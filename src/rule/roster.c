@@ -15,7 +15,6 @@
 
 #include "base/wait.h"
 #include "channel/session.h"
-#include "live/channels.h"
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "rule/roster.h"
