@@ -81,22 +81,6 @@ shared_map_find(const SharedMap *map, uint64 key)
 	return probe(map, shmem_address(map->slots), home_slot(map, key), key);
 }
 
-/* Start bringing these keys' entries into the CPU's cache. */
-void
-shared_map_prefetch(const SharedMap *map, const uint64 *keys, int nkeys)
-{
-	const SharedMapEntry *slots = shmem_address(map->slots);
-
-	for (int i = 0; i < nkeys && slots != NULL; i++)
-	{
-		uint32 slot = home_slot(map, keys[i]);
-
-		/* A probe often runs on into the next line. */
-		__builtin_prefetch(&slots[slot]);
-		__builtin_prefetch(&slots[(slot + 3) & (map->capacity - 1)]);
-	}
-}
-
 /* The next entry with the same key. */
 SharedMapEntry *
 shared_map_find_next(const SharedMap *map, SharedMapEntry *entry)

@@ -27,7 +27,6 @@ typedef struct SharedMap
 /* Entries move when the map changes, so a pointer to one lasts until then. */
 extern SharedMapEntry *shared_map_find(const SharedMap *map, uint64 key);
 extern SharedMapEntry *shared_map_find_next(const SharedMap *map, SharedMapEntry *entry);
-extern void shared_map_prefetch(const SharedMap *map, const uint64 *keys, int nkeys);
 
 /* Each entry in turn, from *position = 0 until the result is NULL. */
 extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position);
