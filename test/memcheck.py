@@ -4,10 +4,15 @@ import shlex
 from pathlib import Path
 
 from cluster import Cluster
+from staging import Mirror
 
 
 class Memchecked(Cluster):
     """It needs the server of "server.sh assert", which tells Valgrind about palloc and buffers."""
+
+    def __init__(self, *, mirror: Mirror) -> None:
+        # A new process takes seconds to reach its first filter.
+        super().__init__({"pushidx.filter_timeout": "5min"}, mirror=mirror)
 
     def start(self) -> None:
         suppressions = Path(self.mirror.config("--bindir")).parent / "valgrind.supp"
