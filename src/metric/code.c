@@ -78,6 +78,24 @@ quantize(const Space *space, double unit, Code *code)
 	measure(width, code);
 }
 
+/* Of the vector, scaled and moved.  The sums are independent, so that they vectorise. */
+static double
+squares_from(const float *vector, double factor, const float *centre, int dims)
+{
+	double lanes[8] = {0};
+	double sum = 0;
+	int i = 0;
+
+	for (; i + 8 <= dims; i += 8, vector += 8, centre += 8)
+		for (int j = 0; j < 8; j++)
+			lanes[j] += (vector[j] * factor - centre[j]) * (vector[j] * factor - centre[j]);
+	for (int j = 0; j < dims - i; j++)
+		sum += (vector[j] * factor - centre[j]) * (vector[j] * factor - centre[j]);
+	for (int j = 0; j < 8; j++)
+		sum += lanes[j];
+	return sum;
+}
+
 static void
 encode(const Space *space, const float *vector, const float *centre, Code *code)
 {
@@ -85,16 +103,11 @@ encode(const Space *space, const float *vector, const float *centre, Code *code)
 	int dims = space->dims;
 	double factor =
 		space->metric == METRIC_COSINE ? 1 / sqrt(distance_dot(vector, vector, dims)) : 1;
-	double squares = 0;
-	double unit;
+	double squares = centre != NULL ? squares_from(vector, factor, centre, dims)
+									: distance_dot(vector, vector, dims) * factor * factor;
 
 	/* Bring the length to 1, so that no float overflows or underflows on the way. */
-	if (centre == NULL)
-		squares = distance_dot(vector, vector, dims) * factor * factor;
-	else
-		for (int i = 0; i < dims; i++)
-			squares += (vector[i] * factor - centre[i]) * (vector[i] * factor - centre[i]);
-	unit = squares > 0 ? sqrt(squares) : 1;
+	double unit = squares > 0 ? sqrt(squares) : 1;
 
 	for (int i = 0; i < dims; i++)
 		values[i] = (float) ((vector[i] * factor - (centre != NULL ? centre[i] : 0)) * (1 / unit));

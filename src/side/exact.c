@@ -25,6 +25,7 @@ build(SideIndex *side, Feed *feed)
 
 	node_reserve(side, feed->count);
 	build_enter_phase(PHASE_STORING, feed->count);
+	feed_rewind(feed, true);
 	for (uint32 slot = 0; (vector = feed_next(feed, &tid)) != NULL; slot++)
 	{
 		entry_fill(side, entry, &tid, vector);

@@ -162,6 +162,7 @@ store_set_slot_size(Store *store, Area area, Size size)
 	map->slot_size = MAXALIGN(size);
 	map->span = (map->slot_size + PAGE_CAPACITY - 1) / PAGE_CAPACITY;
 	map->per_page = Max(PAGE_CAPACITY / map->slot_size, 1);
+	map->per_page_inverse = 1.0 / map->per_page;
 	if (map->span > 1)
 		map->copy = MemoryContextAlloc(store->context, map->slot_size);
 	compute_capacity(map);

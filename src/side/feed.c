@@ -2,8 +2,9 @@
  * feed.c
  *	  What every method's build has in common: its input, its centre and its memory.
  *
- * Of maintenance_work_mem, the sort gets a quarter.  The rest is for fitting, and then for the
- * image.  Memory decides how fast a build is, and never what it builds.
+ * Of maintenance_work_mem, the sort gets a quarter and the sample a 16th.  The rest is for
+ * fitting, and then for the image.
+ *  Memory decides how fast a build is, and never what it builds.
  */
 #include "postgres.h"
 
@@ -47,7 +48,8 @@ feed_begin(void)
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
 	feed->sort =
 		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
-							 maintenance_work_mem / 4, NULL, TUPLESORT_RANDOMACCESS);
+							 maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
+	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
 	build_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
@@ -75,7 +77,7 @@ feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
 	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
 
 	ExecClearTuple(feed->in);
-	feed->in->tts_values[0] = Int64GetDatum(hash >> 2 | (uint64) !live << 62);
+	feed->in->tts_values[0] = Int64GetDatum(hash >> 2 | (live ? 0 : FEED_HASH_RANGE));
 	feed->in->tts_values[1] = PointerGetDatum(values);
 	feed->in->tts_values[2] = PointerGetDatum(tid);
 	memset(feed->in->tts_isnull, 0, 3 * sizeof(bool));
@@ -84,18 +86,26 @@ feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
 	feed->live += live;
 }
 
+/* A sort that could itself be read again would write every vector out once more. */
 void
-feed_rewind(Feed *feed)
+feed_rewind(Feed *feed, bool is_last)
 {
-	tuplesort_rescan(feed->sort);
+	tuplestore_rescan(feed->sample);
+	feed->sampling = !is_last;
 }
 
 const float *
 feed_next(Feed *feed, ItemPointer tid)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
-		return NULL;
+	if (tuplestore_ateof(feed->sample) ||
+		!tuplestore_gettupleslot(feed->sample, true, false, feed->out))
+	{
+		if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
+			return NULL;
+		if (feed->sampling)
+			tuplestore_puttupleslot(feed->sample, feed->out);
+	}
 	slot_getallattrs(feed->out);
 	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
 	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);
@@ -119,12 +129,11 @@ build_report_progress(int64 steps)
 }
 
 Size
-build_image_size(SideIndex *side, BlockNumber start)
+build_image_size(Size pages)
 {
 	Size allowed = (Size) maintenance_work_mem * 1024 / 8 * 5 / BLCKSZ;
-	Size wanted = RelationGetNumberOfBlocks(side->store.rel) - start;
 
-	return Min(allowed, wanted) * BLCKSZ;
+	return Min(allowed, pages) * BLCKSZ;
 }
 
 void
@@ -150,6 +159,7 @@ choose_centre(Feed *feed, SideIndex *side)
 	float *centre = palloc0(feed->dims * sizeof(float));
 	ItemPointerData tid;
 
+	feed_rewind(feed, false);
 	for (Size n = 0; n < count; n++)
 	{
 		const float *vector = feed_next(feed, &tid);
@@ -173,6 +183,7 @@ static void
 end_feed(Feed *feed)
 {
 	ExecClearTuple(feed->out);
+	tuplestore_end(feed->sample);
 	tuplesort_end(feed->sort);
 }
 
@@ -185,10 +196,7 @@ feed_fit(Feed *feed, SideIndex *side)
 	if (feed->dims > 0)
 		choose_centre(feed, side);
 	if (feed->count > 0)
-	{
-		feed_rewind(feed);
 		side->method->build(side, feed);
-	}
 	end_feed(feed);
 
 	edit = store_edit_meta(&side->store);

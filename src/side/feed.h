@@ -9,12 +9,18 @@
 #define PUSHIDX_FEED_H
 
 #include "utils/tuplesort.h"
+#include "utils/tuplestore.h"
 
 #include "side/side.h"
+
+/* The hashes of live rows are spread evenly below this. */
+#define FEED_HASH_RANGE (UINT64CONST(1) << 62)
 
 struct Feed
 {
 	Tuplesortstate *sort;
+	Tuplestorestate *sample; /* the first vectors, to be read again */
+	bool sampling;			 /* are more being added to it? */
 	TupleTableSlot *in;
 	TupleTableSlot *out;
 	int dims;
@@ -44,16 +50,19 @@ extern void feed_insert(Feed *feed, SideIndex *side);
 /* Log the whole index. */
 extern void build_finish(SideIndex *side);
 
-/* For the methods.  A vector lasts until the next call. */
-extern void feed_rewind(Feed *feed);
+/*
+ * For the methods.  A vector lasts until the next call.  All that is read before the last
+ * rewind has to be stored, so it should be no more than a sample.
+ */
+extern void feed_rewind(Feed *feed, bool is_last);
 extern const float *feed_next(Feed *feed, ItemPointer tid);
 
 /* Report a phase with so many steps, or progress within it. */
 extern void build_enter_phase(BuildPhase phase, int64 steps);
 extern void build_report_progress(int64 steps);
 
-/* The size of an image for the pages from this one on, and attaching one of zeroes. */
-extern Size build_image_size(SideIndex *side, BlockNumber start);
+/* The size of an image for up to so many pages, and attaching one of zeroes. */
+extern Size build_image_size(Size pages);
 extern void build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size);
 
 #endif /* PUSHIDX_FEED_H */

@@ -2,11 +2,18 @@
  * hnsw_build.c
  *	  Building a graph that is the same however many processes work on it.
  *
- * The nodes are stored first, in the feed's random order; each level above is then a copy of
- * the first mth of the one below.  The levels are linked from the top down, in batches of two
- * steps.  In the first, each node of the batch chooses its links among the earlier batches,
- * which stand still.  In the second, each of those gets its links back, in order of their slots.
- * Within a step no two processes write one node, or read what another writes.
+ * The nodes are stored in the feed's random order; each level above is a copy of the first mth of
+ * the one below.  The levels are linked from the top down, in batches of three steps:
+ *
+ * 1. Each node of the batch finds its way down through the levels above.
+ * 2. It chooses its links among the earlier batches, which stand still.
+ * 3. Each of those gets its links back.
+ *
+ * Within a step no two processes write one node, or read what another writes.  The last two take
+ * the nodes in order of their ways down, so that each search finds most of what it visits in the
+ * CPU's cache, where those of its neighbours left it.
+ *
+ * Workers begin as soon as the upper levels are stored.  The leader joins them when all are.
  */
 #include "postgres.h"
 
@@ -14,6 +21,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/barrier.h"
+#include "storage/condition_variable.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
@@ -21,11 +29,25 @@
 #include "side/graph.h"
 
 /* A batch's nodes cannot find each other, so it stays a small share of those before it. */
-#define BATCH_DIVISOR 32
-#define MAX_BATCH 512
+#define BATCH_DIVISOR 16
+#define MAX_BATCH 32768
+
+/* A process claims up to this many nodes of a batch at a time. */
+#define MAX_CLAIM 16
+
+/* The leader tells the workers each time it has stored this many more. */
+#define STORED_INTERVAL 256
 
 #define MIN_PARALLEL_VECTORS 2000
 #define SHARED_KEY 1
+
+enum
+{
+	STEP_ROUTE,
+	STEP_CHOOSE,
+	STEP_LINK_BACK,
+	NUM_STEPS
+};
 
 typedef struct Level
 {
@@ -34,72 +56,124 @@ typedef struct Level
 	uint32 promoted_end; /* the nodes before this have one above them */
 } Level;
 
+/* A node of the batch, and where its search starts. */
+typedef struct Route
+{
+	uint64 way; /* the low bits of the last nodes that it came down by */
+	uint32 slot;
+	uint32 start;
+} Route;
+
+/* The image follows the routes. */
 typedef struct SharedBuild
 {
 	Oid index;
 
 	int nlevels;
 	Level levels[MAX_LEVEL + 1];
-	uint32 shares; /* that the second step is divided into */
+	uint32 processes; /* at most */
+	uint32 largest_batch;
 	BlockNumber image_start;
 	Size image_size;
 
+	pg_atomic_uint32 stored; /* nodes of level 0 */
+	ConditionVariable stored_more;
 	Barrier barrier;			 /* its phase counts the steps */
-	pg_atomic_uint32 claimed[3]; /* tasks, by step modulo 3 */
-	char image[FLEXIBLE_ARRAY_MEMBER];
+	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks, of each step */
+	Route routes[FLEXIBLE_ARRAY_MEMBER];
 } SharedBuild;
 
-typedef struct Batch
+/* A process's own state. */
+typedef struct Linker
 {
-	int level;
+	SharedBuild *shared;
+	Graph *graph;
+	HeldCode held;
+	int level; /* of the batch */
 	uint32 first;
 	uint32 end;
-} Batch;
+	Route *routes; /* in order */
+} Linker;
+
+/* The leader's progress through the feed. */
+typedef struct Storing
+{
+	Feed *feed;
+	Graph *graph;
+	Entry *entry;
+	uint32 count;
+	uint64 last_hash;
+} Storing;
 
 extern PGDLLEXPORT void pushidx_build_main(dsm_segment *segment, shm_toc *toc);
 
-/* Returns the number of distinct vectors. */
-static uint32
-store_vectors(SideIndex *side, Feed *feed)
+static inline int
+compare_routes(const Route *a, const Route *b)
 {
-	Graph *graph = graph_begin(side, 1);
-	Entry *entry = entry_make(side);
-	uint32 distinct = 0;
-	uint64 last_hash = 0;
-	const float *vector;
-	ItemPointerData tid;
+	if (a->way != b->way)
+		return a->way < b->way ? -1 : 1;
+	return (a->slot > b->slot) - (a->slot < b->slot);
+}
 
-	build_enter_phase(PHASE_STORING, feed->count);
-	for (uint32 slot = 0; (vector = feed_next(feed, &tid)) != NULL; slot++)
+#define ST_SORT sort_routes
+#define ST_ELEMENT_TYPE Route
+#define ST_COMPARE(a, b) compare_routes(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
+static bool
+store_vector(SideIndex *side, Storing *storing)
+{
+	Entry *entry = storing->entry;
+	uint32 slot = storing->count++;
+	ItemPointerData tid;
+	const float *vector = feed_next(storing->feed, &tid);
+
+	entry_fill(side, entry, &tid, vector);
+	((Links *) node_own_part(entry->node))->next = NO_SLOT;
+	if (slot > 0 && storing->feed->hash == storing->last_hash)
 	{
-		entry_fill(side, entry, &tid, vector);
-		((Links *) node_own_part(entry->node))->next = NO_SLOT;
-		if (slot > 0 && feed->hash == last_hash)
-		{
-			entry->node->kind = NODE_COPY;
-			(void) graph_replace_next(graph, slot - 1, NO_SLOT, slot);
-		}
-		else
-			distinct++;
-		node_write(side, slot, entry);
-		last_hash = feed->hash;
-		build_report_progress(slot + 1);
+		entry->node->kind = NODE_COPY;
+		(void) graph_replace_next(storing->graph, slot - 1, NO_SLOT, slot);
 	}
-	return distinct;
+	node_write(side, slot, entry);
+	storing->last_hash = storing->feed->hash;
+	build_report_progress(storing->count);
+	return entry->node->kind == NODE_PLAIN;
+}
+
+/* Store those that reach level 1, which their hashes tell, and return their number. */
+static uint32
+store_promoted(SideIndex *side, Storing *storing)
+{
+	uint32 m = side->store.meta.m;
+	uint32 promoted = 0;
+
+	while (promoted < storing->feed->count / m && storing->count < storing->feed->count)
+	{
+		bool is_distinct = store_vector(side, storing);
+
+		if (storing->last_hash >= FEED_HASH_RANGE / m)
+			break;
+		promoted += is_distinct;
+	}
+	return promoted;
 }
 
 static void
-store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 distinct)
+store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 promoted)
 {
 	Entry *entry = entry_make(side);
 	Level *level = &shared->levels[0];
 
 	*level = (Level){0, count, count};
-	for (shared->nlevels = 1; (distinct /= side->store.meta.m) > 0; shared->nlevels++, level++)
+	for (shared->nlevels = 1; promoted > 0; shared->nlevels++, level++)
 	{
 		uint32 below = level->first;
 
-		level[1] = (Level){level->end, level->end + distinct, level->end + distinct};
+		level[1] = (Level){level->end, level->end + promoted, level->end + promoted};
 		for (uint32 slot = level[1].first; slot < level[1].end; slot++)
 		{
 			while (node_read(side, below).kind == NODE_COPY)
@@ -109,103 +183,191 @@ store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 di
 			ItemPointerSetInvalid(&entry->node->tid);
 			((Links *) node_own_part(entry->node))->next = below++;
 			node_write(side, slot, entry);
+			CHECK_FOR_INTERRUPTS();
 		}
 		level->promoted_end = below;
+		promoted /= side->store.meta.m;
 	}
 	store_skip_used(&side->store, AREA_NODES, level->end);
 	graph_set_entry(&side->store, level->first, shared->nlevels - 1);
 }
 
+static void
+store_rest(SideIndex *side, SharedBuild *shared, Storing *storing)
+{
+	do
+	{
+		for (int i = 0; i < STORED_INTERVAL && storing->count < storing->feed->count; i++)
+			(void) store_vector(side, storing);
+		(void) pg_atomic_exchange_u32(&shared->stored, storing->count);
+		ConditionVariableBroadcast(&shared->stored_more);
+	} while (storing->count < storing->feed->count);
+}
+
+static void
+await_stored(SharedBuild *shared, uint32 count, uint32 wait_event)
+{
+	while (pg_atomic_read_u32(&shared->stored) < count)
+		ConditionVariableSleep(&shared->stored_more, wait_event);
+	ConditionVariableCancelSleep();
+	pg_read_barrier();
+}
+
+static uint32
+batch_size(uint32 earlier)
+{
+	return Min(earlier / BATCH_DIVISOR + 1, MAX_BATCH);
+}
+
 /* Step to the next batch.  A level's first node needs no linking. */
 static bool
-next_batch(const SharedBuild *shared, Batch *batch)
+next_batch(Linker *linker)
 {
-	const Level *level = &shared->levels[batch->level];
-	uint32 size;
+	const Level *level = &linker->shared->levels[linker->level];
+	uint32 end;
 
-	while (batch->end == level->end)
+	while (linker->end == level->end)
 	{
-		if (batch->level-- == 0)
+		if (linker->level-- == 0)
 			return false;
-		batch->end = (--level)->first + 1;
+		linker->end = (--level)->first + 1;
 	}
-	size = Min((batch->end - level->first) / BATCH_DIVISOR + 1, MAX_BATCH);
-	batch->first = batch->end;
-	batch->end = Min(batch->first + size,
-					 batch->first < level->promoted_end ? level->promoted_end : level->end);
+	linker->first = linker->end;
+	end = linker->first < level->promoted_end ? level->promoted_end : level->end;
+	linker->end += Min(batch_size(linker->first - level->first), end - linker->first);
 	return true;
 }
 
-static void
-choose_links(Graph *graph, const SharedBuild *shared, const Batch *batch, uint32 slot,
-			 HeldCode *held)
+static Route
+find_route(Linker *linker, uint32 slot)
 {
-	const Level *level = &shared->levels[batch->level];
-	Foothold foothold = graph_entry(level->first, batch->level);
-	Links none;
-	Links links;
+	const SharedBuild *shared = linker->shared;
+	const Level *level = &shared->levels[linker->level];
+	Foothold foothold = graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
+	uint64 way = 0;
 
-	if (graph_read_links(graph, slot, &none) == NODE_COPY)
-		return;
-	held_load(graph->side, held, slot);
+	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
+		return (Route){0, slot, NO_SLOT};
 
 	/* The levels above are of use once all that they lead down to is linked. */
-	if (batch->first >= level->promoted_end)
-		foothold = graph_descend(
-			graph, held,
-			graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1),
-			batch->level);
-	graph_search(graph, held, foothold, graph->side->store.meta.ef_construction);
-	graph_choose(graph, &graph->beam, &links);
-	(void) graph_replace_links(graph, slot, &none, &links);
+	if (slot < level->promoted_end)
+		return (Route){0, slot, level->first};
+	held_load(linker->graph->side, &linker->held, slot);
+	while (foothold.level > linker->level)
+	{
+		foothold = graph_descend(linker->graph, &linker->held, foothold, foothold.level - 1);
+		way = way << 12 | (foothold.slot & 0xFFF);
+	}
+	return (Route){way, slot, foothold.slot};
 }
 
 static void
-link_back(Graph *graph, const Batch *batch, uint32 share, uint32 shares)
+choose_links(Linker *linker, Route route)
 {
+	Graph *graph = linker->graph;
+	Links none;
 	Links links;
 
-	for (uint32 slot = batch->first; slot < batch->end; slot++)
+	if (route.start == NO_SLOT)
+		return;
+	held_load(graph->side, &linker->held, route.slot);
+	graph_search(graph, &linker->held, graph_entry(route.start, linker->level),
+				 graph->side->store.meta.ef_construction);
+	graph_choose(graph, &graph->beam, &links);
+	none.count = 0;
+	(void) graph_replace_links(graph, route.slot, &none, &links);
+}
+
+/* Give the batch's links back to a share of the earlier nodes. */
+static void
+link_back(Linker *linker, uint32 share, uint32 shares)
+{
+	Graph *graph = linker->graph;
+
+	for (uint32 n = 0; n < linker->end - linker->first; n++)
 	{
+		uint32 slot = linker->routes[n].slot;
+		uint32 count = 0;
+		Links links;
+
 		(void) graph_read_links(graph, slot, &links);
 		for (uint32 i = 0; i < links.count; i++)
 			if (links.slots[i] % shares == share)
-				graph_link(graph, links.slots[i], slot, batch->level);
+				links.slots[count++] = links.slots[i];
+		for (uint32 i = 0; i < count; i++)
+			store_prefetch(&graph->side->store, AREA_NODES, links.slots[i],
+						   graph->side->code_offset);
+		for (uint32 i = 0; i < count; i++)
+			graph_link(graph, links.slots[i], slot, linker->level);
 		CHECK_FOR_INTERRUPTS();
 	}
+}
+
+static void
+run_step(Linker *linker, int step)
+{
+	SharedBuild *shared = linker->shared;
+	uint32 size = linker->end - linker->first;
+	uint32 shares = shared->processes > 1 ? 2 * shared->processes : 1;
+	uint32 tasks = step == STEP_LINK_BACK ? shares : size;
+	uint32 claim = Min(tasks / (32 * shared->processes) + 1, MAX_CLAIM);
+	uint32 first;
+
+	/* Each sorts for itself, which takes less than waiting for one another would. */
+	if (step != STEP_ROUTE)
+		sort_routes(memcpy(linker->routes, shared->routes, size * sizeof(Route)), size);
+	while ((first = pg_atomic_fetch_add_u32(&shared->claimed[step], claim)) < tasks)
+	{
+		for (uint32 task = first; task < Min(first + claim, tasks); task++)
+		{
+			if (step == STEP_ROUTE)
+				shared->routes[task] = find_route(linker, linker->first + task);
+			else if (step == STEP_CHOOSE)
+				choose_links(linker, linker->routes[task]);
+			else
+				link_back(linker, task, tasks);
+		}
+	}
+	pg_atomic_write_u32(&shared->claimed[(step + 1) % NUM_STEPS], 0);
 }
 
 /* Every participant runs this.  One that comes late skips the steps that are done. */
 static void
 link_levels(SideIndex *side, SharedBuild *shared)
 {
-	Graph *graph = graph_begin(side, side->store.meta.ef_construction);
-	HeldCode held = {code_make(side)};
-	Batch batch = {shared->nlevels - 1, 0, shared->levels[shared->nlevels - 1].first + 1};
-	int joined = BarrierAttach(&shared->barrier);
+	Linker linker = {.shared = shared,
+					 .graph = graph_begin(side, side->store.meta.ef_construction),
+					 .held = {code_make(side)},
+					 .level = shared->nlevels - 1,
+					 .end = shared->levels[shared->nlevels - 1].first + 1,
+					 .routes = palloc(shared->largest_batch * sizeof(Route))};
 	uint32 wait_event = compat_wait_event("PushidxBuild");
+	int missed = BarrierAttach(&shared->barrier);
 	int64 linked = 0;
 
-	for (int step = 0; step % 2 == 1 || next_batch(shared, &batch); step++)
+	while (next_batch(&linker))
 	{
-		uint32 tasks = step % 2 == 0 ? batch.end - batch.first : shared->shares;
-		uint32 task;
-
-		if (step < joined)
-			continue;
-		while ((task = pg_atomic_fetch_add_u32(&shared->claimed[step % 3], 1)) < tasks)
+		if (linker.level == 0)
+			await_stored(shared, linker.end, wait_event);
+		for (int step = 0; step < NUM_STEPS; step++)
 		{
-			if (step % 2 == 0)
-				choose_links(graph, shared, &batch, batch.first + task, &held);
-			else
-				link_back(graph, &batch, task, tasks);
+			if (missed-- > 0)
+				continue;
+			run_step(&linker, step);
+			(void) BarrierArriveAndWait(&shared->barrier, wait_event);
 		}
-		pg_atomic_write_u32(&shared->claimed[(step + 1) % 3], 0);
-		(void) BarrierArriveAndWait(&shared->barrier, wait_event);
-		if (step % 2 == 1 && !IsParallelWorker())
-			build_report_progress(linked += batch.end - batch.first);
+		if (!IsParallelWorker())
+			build_report_progress(linked += linker.end - linker.first);
 	}
 	(void) BarrierDetach(&shared->barrier);
+}
+
+static void
+attach_image(SideIndex *side, SharedBuild *shared)
+{
+	build_attach_image(side, shared->image_start,
+					   (char *) CACHELINEALIGN(shared->routes + shared->largest_batch),
+					   shared->image_size);
 }
 
 void
@@ -215,8 +377,7 @@ pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 	Relation index = index_open(shared->index, RowExclusiveLock);
 	SideIndex *side = side_open(index, true);
 
-	build_attach_image(side, shared->image_start, (char *) CACHELINEALIGN(shared->image),
-					   shared->image_size);
+	attach_image(side, shared);
 	link_levels(side, shared);
 	index_close(index, RowExclusiveLock);
 }
@@ -241,13 +402,16 @@ hnsw_build(SideIndex *side, Feed *feed)
 	BlockNumber start = RelationGetNumberOfBlocks(index);
 	int workers = choose_workers(side, feed);
 	ParallelContext *parallel = NULL;
+	Storing storing = {feed, graph_begin(side, 1), entry_make(side)};
+	uint32 largest_batch = batch_size(feed->count);
 	SharedBuild *shared;
 	Size image_size;
 	Size size;
 
+	/* Linking hardly ever reads the details, so the image is of the nodes alone. */
 	node_reserve(side, feed->count + feed->count / (side->store.meta.m - 1));
-	image_size = build_image_size(side, start);
-	size = sizeof(SharedBuild) + PG_CACHE_LINE_SIZE + image_size;
+	image_size = build_image_size(side->store.areas[AREA_NODES].pages);
+	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)
 	{
 		EnterParallelMode();
@@ -262,18 +426,25 @@ hnsw_build(SideIndex *side, Feed *feed)
 		shared = palloc_extended(size, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 
 	*shared = (SharedBuild){.index = RelationGetRelid(index),
-							.shares = workers > 0 ? 4 * (workers + 1) : 1,
+							.processes = workers + 1,
+.largest_batch = largest_batch,
 							.image_start = start,
 							.image_size = image_size};
 	BarrierInit(&shared->barrier, 0);
 	for (size_t i = 0; i < lengthof(shared->claimed); i++)
 		pg_atomic_init_u32(&shared->claimed[i], 0);
-	build_attach_image(side, start, (char *) CACHELINEALIGN(shared->image), image_size);
-	store_upper_levels(side, shared, feed->count, store_vectors(side, feed));
+	pg_atomic_init_u32(&shared->stored, 0);
+	ConditionVariableInit(&shared->stored_more);
+	attach_image(side, shared);
 
-	build_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
+	build_enter_phase(PHASE_STORING, feed->count);
+	feed_rewind(feed, true);
+	store_upper_levels(side, shared, feed->count, store_promoted(side, &storing));
 	if (parallel != NULL)
 		LaunchParallelWorkers(parallel);
+	store_rest(side, shared, &storing);
+
+	build_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
 	link_levels(side, shared);
 
 	if (parallel != NULL)

@@ -198,7 +198,7 @@ build(SideIndex *side, Feed *feed)
 		ivf_add_list(&filing, list, &centroids[list]);
 
 	build_enter_phase(PHASE_STORING, feed->count);
-	feed_rewind(feed);
+	feed_rewind(feed, true);
 	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);

@@ -70,7 +70,7 @@ choose_starts(SideIndex *side, Feed *feed, Code *centroids, int count)
 	uint64 last_hash = 0;
 	int chosen = 0;
 
-	feed_rewind(feed);
+	feed_rewind(feed, false);
 	for (int64 n = 0; n < feed->live && chosen < count; n++)
 	{
 		ItemPointerData tid;
@@ -94,7 +94,7 @@ iterate(Sample *sample, Code *centroids, int count, double *sums, int64 *members
 
 	memset(sums, 0, count * width * sizeof(double));
 	memset(members, 0, count * sizeof(int64));
-	feed_rewind(sample->feed);
+	feed_rewind(sample->feed, false);
 	for (int64 n = 0; n < sample->count; n++)
 	{
 		const Code *code = sample_next(sample, n);
@@ -119,7 +119,7 @@ ivf_fit(SideIndex *side, Feed *feed, int *count)
 	int64 width = side->space.width;
 	int64 code_size = 4 * width + (int64) sizeof(Code); /* as palloc may round it */
 	int64 needed = *count * (code_size + width * (int64) sizeof(double));
-	int64 spare = (int64) maintenance_work_mem * 1024 / 4 * 3 - needed;
+	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * 11 - needed;
 	Sample sample = {side, feed, Min(feed->live, (int64) *count * SAMPLES_PER_LIST)};
 	Code *centroids = palloc(*count * sizeof(Code));
 	MemoryContext context =
@@ -131,7 +131,7 @@ ivf_fit(SideIndex *side, Feed *feed, int *count)
 	if (spare < 0)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", *count,
-							   (int) (needed / 3 * 4 >> 20) + 1),
+							   (int) (needed / 11 * 16 >> 20) + 1),
 						errhint("Raise it, or ask for fewer lists.")));
 	*count = choose_starts(side, feed, centroids, *count);
 

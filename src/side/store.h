@@ -73,6 +73,7 @@ typedef struct AreaMap
 {
 	uint32 slot_size;
 	uint32 per_page; /* 1 if a slot spans pages */
+	double per_page_inverse;
 	uint32 span;
 	uint32 pages;
 	uint32 capacity; /* in slots */
