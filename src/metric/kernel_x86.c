@@ -40,25 +40,32 @@ fold_halves(__m256i sums)
 	return _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
 }
 
+static inline AVX2 __m256i
+products(const int8_t *a, const int8_t *b)
+{
+	__m256i left = load(a);
+
+	return _mm256_madd_epi16(
+		_mm256_maddubs_epi16(_mm256_abs_epi8(left), _mm256_sign_epi8(load(b), left)),
+		_mm256_set1_epi16(1));
+}
+
 static AVX2 int32_t
 dot_avx2(const int8_t *a, const int8_t *b, int count)
 {
 	__m256i sums = _mm256_setzero_si256();
 	__m128i total;
-	int i = 0;
 
-	for (; i + 32 <= count; i += 32)
-	{
-		__m256i left = load(a + i);
-		__m256i pairs =
-			_mm256_maddubs_epi16(_mm256_abs_epi8(left), _mm256_sign_epi8(load(b + i), left));
-
-		sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-	}
+	for (; count >= 128; count -= 128, a += 128, b += 128)
+		sums = _mm256_add_epi32(
+			_mm256_add_epi32(sums, _mm256_add_epi32(products(a, b), products(a + 32, b + 32))),
+			_mm256_add_epi32(products(a + 64, b + 64), products(a + 96, b + 96)));
+	for (; count >= 32; count -= 32, a += 32, b += 32)
+		sums = _mm256_add_epi32(sums, products(a, b));
 	total = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-	total = _mm_hadd_epi32(total, total);
-	return _mm_cvtsi128_si32(_mm_hadd_epi32(total, total)) +
-		   (i < count ? kernel_portable.dot(a + i, b + i, count - i) : 0);
+	total = _mm_add_epi32(total, _mm_unpackhi_epi64(total, total));
+	return _mm_cvtsi128_si32(total) + _mm_extract_epi32(total, 1) +
+		   (count > 0 ? kernel_portable.dot(a, b, count) : 0);
 }
 
 /*

@@ -29,6 +29,7 @@ graph_begin(SideIndex *side, int widest_beam)
 
 	graph->side = side;
 	graph->max_links = 2 * (int) side->store.meta.m;
+	graph->patience = INT_MAX;
 	graph->links_size = graph_links_size(side);
 	graph->beam.items = palloc(widest_beam * sizeof(Scored));
 	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
@@ -93,9 +94,10 @@ graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
 
 /* Add a node of this level to a list that admits it, and tell its score. */
 static inline bool
-consider(SideIndex *side, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list,
+consider(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list,
 		 double *score)
 {
+	SideIndex *side = graph->side;
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
 	bool admitted = false;
@@ -107,6 +109,7 @@ consider(SideIndex *side, HeldCode *held, uint32 slot, int level, bool even_doom
 
 		*score = node_score(side, held, &code, slot);
 		admitted = shortlist_admits(list, *score);
+		graph->met_copies |= level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
 	}
 	store_release(view);
 	if (admitted)
@@ -119,7 +122,7 @@ graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *lis
 {
 	double score;
 
-	(void) consider(graph->side, held, slot, level, false, list, &score);
+	(void) consider(graph, held, slot, level, false, list, &score);
 }
 
 /* A node that enters the beam also joins the frontier, whose scores are negated. */
@@ -129,7 +132,7 @@ visit(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed)
 	Shortlist *frontier = &graph->frontier;
 	double score;
 
-	if (!consider(graph->side, held, slot, level, even_doomed, &graph->beam, &score))
+	if (!consider(graph, held, slot, level, even_doomed, &graph->beam, &score))
 		return;
 	if (frontier->count == frontier->capacity)
 		frontier->items = repalloc(frontier->items, (frontier->capacity *= 2) * sizeof(Scored));
@@ -178,11 +181,11 @@ graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
 		slot_set_add(&graph->visited, foothold.fallback))
 		visit(graph, held, foothold.fallback, foothold.level, false);
 
-	while (graph->frontier.count > 0)
+	for (int followed = 0; graph->frontier.count > 0; followed++)
 	{
 		Scored nearest = shortlist_pop_worst(&graph->frontier);
 
-		if (beam->count == width && -nearest.score > beam->items[0].score)
+		if (beam->count == width && (-nearest.score > beam->items[0].score || followed >= graph->patience))
 			break;
 		follow_links(graph, held, nearest.slot, foothold.level);
 		CHECK_FOR_INTERRUPTS();

@@ -29,6 +29,8 @@ typedef struct Graph
 	SideIndex *side;
 	int max_links;
 	Size links_size;
+	int patience; /* with its beam full, a search follows no more nodes than this */
+	bool met_copies; /* has a search seen a node that has any? */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
 	Shortlist frontier; /* nodes whose links it had yet to follow */

@@ -16,6 +16,9 @@
 /* A graph that began smaller than this has a poor centre, and is worth building again. */
 #define SETTLED_GRAPH 1000
 
+/* From this ef_search on, a search follows every node that it keeps. */
+#define PATIENT_EF 64
+
 static Size
 lay_out(SideIndex *side)
 {
@@ -28,6 +31,15 @@ breadth(const SideIndex *side)
 	return setting_effective_ef_search();
 }
 
+/* A search for many rows is wider than ef_search, which then says how soon it may give up. */
+static int
+patience(int count)
+{
+	int ef = setting_effective_ef_search();
+
+	return ef < PATIENT_EF && ef < count ? PATIENT_EF + count * ef / PATIENT_EF : INT_MAX;
+}
+
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {
@@ -38,18 +50,17 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	if (side->store.meta.entry == NO_SLOT)
 		return 0;
 	graph = graph_begin(side, count);
+	graph->patience = patience(count);
 	graph_search(graph, &held, graph_descend(graph, &held, graph_top(graph), 0), count);
 
 	for (int i = 0; i < graph->beam.count && list.count < count; i++)
 	{
 		Scored item = graph->beam.items[i];
 
-		if (i + 4 < graph->beam.count)
-			store_prefetch(&side->store, AREA_NODES, graph->beam.items[i + 4].slot, 1);
 		do
 		{
 			list.items[list.count++] = item;
-			item.slot = graph_read_next(graph, item.slot);
+			item.slot = graph->met_copies ? graph_read_next(graph, item.slot) : NO_SLOT;
 		} while (item.slot != NO_SLOT && list.count < count);
 	}
 	return list.count;

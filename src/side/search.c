@@ -11,7 +11,8 @@
 
 #include "side/search.h"
 
-#define WIDENING 3
+#define WIDENING 2
+#define SWEEP_WIDENING 3
 
 /* Finding one more node costs about as much as sweeping this many. */
 #define NODES_PER_FIND 10
@@ -147,7 +148,7 @@ sweep_size(Search *search)
 		Min((int64) work_mem * 1024, (int64) MaxAllocSize) / (2 * (int64) sizeof(Neighbor));
 	int64 size = Min(Max(2 * search->wanted, MIN_SWEEP_SIZE), limit);
 
-	search->wanted = size * WIDENING;
+	search->wanted = size * SWEEP_WIDENING;
 	return size;
 }
 

@@ -2,7 +2,7 @@
  * search.h
  *	  All the rows of a side index, each once, in rounds from near to far.
  *
- * An approximate search asks its method for a few nodes, then for three times as many, and at last
+ * An approximate search asks its method for a few nodes, then for twice as many, and at last
  * sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero vectors
  * and then NULLs come at the very end.
  */
