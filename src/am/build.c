@@ -89,10 +89,12 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Building building = {.context = context};
 	uint64 seed;
-	bool is_refit = refit_is_building(index, &seed);
+	Oid replaces = InvalidOid;
+	bool is_refit = refit_is_building(index, &seed, &replaces);
 	Meta meta = options_initial_meta(
 		index, is_refit ? seed : seed_of_index(heap, index, info->ii_Concurrent));
 
+	meta.replaces = replaces;
 	meta.concurrent = info->ii_Concurrent;
 	store_create(index, MAIN_FORKNUM, &meta);
 	building.side = side_open(index, true);

@@ -84,7 +84,7 @@ may_read_columns(Relation index, Oid heap)
 Opened
 opened_begin(FunctionCallInfo fcinfo)
 {
-	Oid oid = PG_GETARG_OID(0);
+	Oid oid = refit_follow(PG_GETARG_OID(0));
 	Oid heap = IndexGetRelation(oid, true);
 	Opened opened = {0};
 

@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/dependency.h"
 #include "catalog/index.h"
 #include "commands/defrem.h"
@@ -31,8 +32,6 @@
 /* Each is followed by a number.  A retired index has the OID of the one that took over. */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
-
-#define GRACE_MS 100
 
 typedef struct Refit
 {
@@ -130,12 +129,54 @@ refit_successor(Oid index)
 																			  : InvalidOid;
 }
 
+/* An index that somebody holds exclusively is passed over: it may be any user's. */
+static bool
+has_replaced(Oid index, Oid gone)
+{
+	bool replaced = false;
+
+	if (!ConditionalLockRelationOid(index, AccessShareLock))
+		return false;
+	if (am_owns_index(index) && get_index_isvalid(index) &&
+		(!RecoveryInProgress() || get_rel_persistence(index) == RELPERSISTENCE_PERMANENT))
+	{
+		Relation rel = index_open(index, NoLock);
+
+		replaced = side_open(rel, false)->store.meta.replaces == gone;
+		index_close(rel, NoLock);
+	}
+	UnlockRelationOid(index, AccessShareLock);
+	return replaced;
+}
+
+Oid
+refit_follow(Oid index)
+{
+	Oid heap;
+	ListCell *cell;
+
+	AcceptInvalidationMessages();
+	heap = IndexGetRelation(index, true);
+	if (OidIsValid(heap))
+	{
+		LockRelationOid(heap, AccessShareLock);
+		LockRelationOid(index, AccessShareLock);
+	}
+	if (!OidIsValid(index) || get_rel_name(index) != NULL)
+		return index;
+	foreach(cell, am_list_indexes(heap))
+		if (has_replaced(lfirst_oid(cell), index))
+			return refit_follow(lfirst_oid(cell));
+	return index;
+}
+
 bool
-refit_is_building(Relation index, uint64 *seed)
+refit_is_building(Relation index, uint64 *seed, Oid *replaces)
 {
 	if (building == NULL || building->stand_in != RelationGetRelid(index))
 		return false;
 	*seed = building->seed;
+	*replaces = building->index;
 	return true;
 }
 
@@ -190,22 +231,6 @@ outwait_snapshots(TransactionId limit, int phase)
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_PHASE, phase);
 	WaitForOlderSnapshots(limit, true);
 	SPI_commit();
-}
-
-/*
- * A statement may have turned the index's name into an OID, and have yet to lock anything.  It has
- * a snapshot to wait for, but for a moment between parsing and running; so we let a moment pass.
- * The snapshot that it runs with may be newer than the swap.
- */
-static void
-outwait_statements(void)
-{
-	for (int slept = 0; slept < GRACE_MS; slept += 10)
-	{
-		pg_usleep(10 * 1000L);
-		CHECK_FOR_INTERRUPTS();
-	}
-	outwait_snapshots(ReadNextTransactionId(), PROGRESS_CREATEIDX_PHASE_WAIT_4);
 }
 
 /* Nobody may have it open when its flags fall, or when it goes. */
@@ -350,7 +375,8 @@ refit_index(Oid heap, Oid index)
 	end_step();
 	fault_point("refit_swapped");
 
-	outwait_statements();
+	/* An OID is followed through one refit only, so no statement may span two. */
+	outwait_snapshots(ReadNextTransactionId(), PROGRESS_CREATEIDX_PHASE_WAIT_4);
 	drop_index(heap, index);
 
 	keep_locked(refit.stand_in, false);

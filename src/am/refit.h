@@ -31,7 +31,13 @@ extern bool refit_is_leftover(Oid index);
 /* The index that has taken over from a retired one; or InvalidOid. */
 extern Oid refit_successor(Oid index);
 
-/* Is this build a refit?  If so, tell the seed that the index had. */
-extern bool refit_is_building(Relation index, uint64 *seed);
+/*
+ * A name becomes an OID without a lock, and perhaps from a stale cache.  Lock that index and its
+ * table; or if a refit has dropped it since, the one that took over.  Any other OID is returned.
+ */
+extern Oid refit_follow(Oid index);
+
+/* Is this build a refit?  If so, tell the seed and the OID that the index had. */
+extern bool refit_is_building(Relation index, uint64 *seed, Oid *replaces);
 
 #endif /* PUSHIDX_REFIT_H */

@@ -115,7 +115,7 @@ pushidx_refit(PG_FUNCTION_ARGS)
 	arg_require(fcinfo, 0, "index");
 	PreventCommandIfReadOnly("pushidx.refit()");
 	SPI_connect_ext(is_atomic ? 0 : SPI_OPT_NONATOMIC);
-	foreach(cell, list_wanted(PG_GETARG_OID(0)))
+	foreach(cell, list_wanted(refit_follow(PG_GETARG_OID(0))))
 	{
 		const Wanted *wanted = lfirst(cell);
 

@@ -35,7 +35,7 @@ typedef enum Area
 
 #define META_BLOCK 0
 #define STORE_MAGIC 0x50555348
-#define STORE_VERSION 2
+#define STORE_VERSION 3
 
 /* The metapage starts with this.  The extents follow. */
 typedef struct Meta
@@ -61,6 +61,7 @@ typedef struct Meta
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;				 /* how often VACUUM has set a hint */
+	Oid replaces; /* the index that a refit made it for */
 } Meta;
 
 typedef struct Run

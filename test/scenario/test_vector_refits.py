@@ -205,6 +205,21 @@ def test_refits_at_once_take_turns(vdb):
     assert indexes(vdb) == [("t_v", True)]
 
 
+def test_the_old_oid_is_followed_through_one_refit(vdb):
+    """A transaction that takes no new lock goes on turning the name into it."""
+    make_due(vdb)
+    old, reader = identity(vdb), vdb.connect()
+    reader.sql("BEGIN")
+    assert identity(reader) == old
+    vdb.sql("CALL pushidx.refit('t_v')")
+    assert reader.info().drift == 0
+    reader.sql("COMMIT")
+    assert vdb.value(f"SELECT pushidx.fingerprint({old}::oid)") == vdb.fingerprint()
+    vdb.sql(f"CALL pushidx.refit({old}::oid)")
+    with fails("42809", "no index with OID"):
+        vdb.sql(f"SELECT pushidx.fingerprint({old}::oid)")
+
+
 def test_a_statement_that_has_the_old_oid_is_waited_for(vdb):
     """As when it is parsed before the swap, and gets its snapshot after."""
     make_due(vdb)
