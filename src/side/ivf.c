@@ -180,7 +180,7 @@ build(SideIndex *side, Feed *feed)
 	int lists = (int) side->store.meta.lists_asked;
 	Filing filing = ivf_begin_filing(side);
 	Entry *entry = entry_make(side);
-	Code *centroids;
+	Centroids centroids;
 	const float *vector;
 	ItemPointerData tid;
 
@@ -191,18 +191,18 @@ build(SideIndex *side, Feed *feed)
 	}
 	lists = lists > 0 ? Min(lists, feed->live)
 					  : Min((int) (sqrt((double) feed->live) + 0.5), MAX_LISTS);
-	centroids = ivf_fit(side, feed, &lists);
+	centroids = ivf_fit(side, feed, lists);
 
-	ivf_reserve(side, lists, feed->count);
-	for (int list = 0; list < lists; list++)
-		ivf_add_list(&filing, list, &centroids[list]);
+	ivf_reserve(side, centroids.count, feed->count);
+	for (int list = 0; list < centroids.count; list++)
+		ivf_add_list(&filing, list, &centroids.codes[list]);
 
 	build_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);
-		ivf_file_entry(&filing, ivf_nearest(side, centroids, lists, &entry->code), entry);
+		ivf_file_entry(&filing, ivf_nearest(side, &centroids, &entry->code), entry);
 		build_report_progress(done);
 	}
 }

@@ -71,9 +71,16 @@ extern void ivf_add_list(Filing *filing, uint32 list, const Code *centroid);
 /* The list that a node is in, or -1. */
 extern int ivf_list_of(SideIndex *side, uint32 slot);
 
-/* ivf_fit.c: up to "*count" centroids for the feed's live vectors. */
-extern Code *ivf_fit(SideIndex *side, Feed *feed, int *count);
-extern int ivf_nearest(const SideIndex *side, const Code *centroids, int count, const Code *code);
+typedef struct Centroids
+{
+	int count;
+	Code *codes;
+	double *reaches; /* of each pair, a quarter of their separation; or NULL */
+} Centroids;
+
+/* ivf_fit.c: up to so many centroids for the feed's live vectors. */
+extern Centroids ivf_fit(SideIndex *side, Feed *feed, int count);
+extern int ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code);
 
 /* ivf_check.c and ivf_state.c */
 extern void ivf_check(SideIndex *side, Checking *checking);

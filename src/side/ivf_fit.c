@@ -44,16 +44,20 @@ sample_next(Sample *sample, int64 n)
 	return code;
 }
 
+/* A vector less than half the way from one centroid to another need not be compared with that. */
 int
-ivf_nearest(const SideIndex *side, const Code *centroids, int count, const Code *code)
+ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 {
-	double least = ivf_separation(side->space.width, code, &centroids[0]);
+	double least = ivf_separation(side->space.width, code, &centroids->codes[0]);
 	int nearest = 0;
 
-	for (int i = 1; i < count; i++)
+	for (int i = 1; i < centroids->count; i++)
 	{
-		double score = ivf_separation(side->space.width, code, &centroids[i]);
+		double score;
 
+		if (centroids->reaches != NULL && least < centroids->reaches[nearest * centroids->count + i])
+			continue;
+		score = ivf_separation(side->space.width, code, &centroids->codes[i]);
 		if (score < least)
 		{
 			least = score;
@@ -61,6 +65,21 @@ ivf_nearest(const SideIndex *side, const Code *centroids, int count, const Code 
 		}
 	}
 	return nearest;
+}
+
+/* Of each centroid and those after it, which is all that ivf_nearest() asks for. */
+static void
+measure_reaches(const SideIndex *side, Centroids *centroids)
+{
+	const Code *codes = centroids->codes;
+
+	for (int i = 0; i < centroids->count && centroids->reaches != NULL; i++)
+	{
+		for (int j = i + 1; j < centroids->count; j++)
+			centroids->reaches[i * centroids->count + j] =
+				ivf_separation(side->space.width, &codes[i], &codes[j]) / 4;
+		CHECK_FOR_INTERRUPTS();
+	}
 }
 
 /* The first distinct vectors, which are as good as random.  Returns how many there are. */
@@ -87,8 +106,9 @@ choose_starts(SideIndex *side, Feed *feed, Code *centroids, int count)
 
 /* Move each centroid to the mean of the samples that are nearest to it, if there are any. */
 static void
-iterate(Sample *sample, Code *centroids, int count, double *sums, int64 *members)
+iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
 {
+	int count = centroids->count;
 	const Space *space = &sample->side->space;
 	Size width = space->width;
 
@@ -98,7 +118,7 @@ iterate(Sample *sample, Code *centroids, int count, double *sums, int64 *members
 	for (int64 n = 0; n < sample->count; n++)
 	{
 		const Code *code = sample_next(sample, n);
-		int list = ivf_nearest(sample->side, centroids, count, code);
+		int list = ivf_nearest(sample->side, centroids, code);
 
 		code_add_to_point(space, code, 1, sums + list * width);
 		members[list]++;
@@ -108,20 +128,24 @@ iterate(Sample *sample, Code *centroids, int count, double *sums, int64 *members
 	{
 		if (members[list] == 0)
 			continue;
-		code_from_point(space, sums + list * width, &centroids[list]);
-		centroids[list].coarse.scale /= (double) members[list];
+		code_from_point(space, sums + list * width, &centroids->codes[list]);
+		centroids->codes[list].coarse.scale /= (double) members[list];
 	}
+	measure_reaches(sample->side, centroids);
 }
 
-Code *
-ivf_fit(SideIndex *side, Feed *feed, int *count)
+Centroids
+ivf_fit(SideIndex *side, Feed *feed, int count)
 {
 	int64 width = side->space.width;
 	int64 code_size = 4 * width + (int64) sizeof(Code); /* as palloc may round it */
-	int64 needed = *count * (code_size + width * (int64) sizeof(double));
+
+	/* With few elements for the lists, the table would be large and save little. */
+	int64 reaches_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
+	int64 needed = count * (code_size + width * (int64) sizeof(double)) + reaches_size;
 	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * 11 - needed;
-	Sample sample = {side, feed, Min(feed->live, (int64) *count * SAMPLES_PER_LIST)};
-	Code *centroids = palloc(*count * sizeof(Code));
+	Sample sample = {side, feed, Min(feed->live, (int64) count * SAMPLES_PER_LIST)};
+	Centroids centroids = {0, palloc(count * sizeof(Code))};
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx fit", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller;
@@ -130,14 +154,17 @@ ivf_fit(SideIndex *side, Feed *feed, int *count)
 
 	if (spare < 0)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", *count,
+						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", count,
 							   (int) (needed / 11 * 16 >> 20) + 1),
 						errhint("Raise it, or ask for fewer lists.")));
-	*count = choose_starts(side, feed, centroids, *count);
+	centroids.count = choose_starts(side, feed, centroids.codes, count);
+	if (reaches_size > 0)
+		centroids.reaches = palloc_extended(reaches_size, MCXT_ALLOC_HUGE);
+	measure_reaches(side, &centroids);
 
 	caller = MemoryContextSwitchTo(context);
-	sums = palloc_extended(*count * width * sizeof(double), MCXT_ALLOC_HUGE);
-	members = palloc(*count * sizeof(int64));
+	sums = palloc_extended(count * width * sizeof(double), MCXT_ALLOC_HUGE);
+	members = palloc(count * sizeof(int64));
 	sample.room = Min(sample.count, spare / code_size);
 	sample.codes = palloc(sample.room * sizeof(Code));
 	sample.spare = code_make(side);
@@ -145,7 +172,7 @@ ivf_fit(SideIndex *side, Feed *feed, int *count)
 	build_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
 	for (int i = 0; i < ITERATIONS; i++)
 	{
-		iterate(&sample, centroids, *count, sums, members);
+		iterate(&sample, &centroids, sums, members);
 		build_report_progress((i + 1) * sample.count);
 	}
 	MemoryContextSwitchTo(caller);

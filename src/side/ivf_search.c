@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <math.h>
+
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
@@ -13,8 +15,8 @@
 /* More lists are scanned, whatever the setting, until so many times the wanted were seen. */
 #define MIN_SCANNED_FACTOR 4
 
-/* With pushidx.probes unset, a search for ten rows scans this share of the lists. */
-#define DEFAULT_PROBE_DIVISOR 8
+/* With pushidx.probes unset, a search for ten rows scans so many times the root of the lists. */
+#define DEFAULT_PROBE_FACTOR 3
 #define MIN_DEFAULT_PROBES 16
 
 typedef struct Ranking
@@ -135,7 +137,7 @@ choose_probes(const SideIndex *side, int64 wanted)
 	int64 probes = setting_effective_probes();
 
 	if (probes == 0)
-		probes = Max(side->store.meta.lists / DEFAULT_PROBE_DIVISOR, MIN_DEFAULT_PROBES);
+		probes = Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
 	for (; wanted > 20; wanted /= 4)
 		probes += (probes + 1) / 2;
 	return Min(probes, side->store.meta.lists);
