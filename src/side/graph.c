@@ -14,7 +14,10 @@
 
 /* A search waits on memory.  It asks for this much of a node, this many nodes early. */
 #define PREFETCH_BYTES 1024
-#define PREFETCH_AHEAD 3
+#define PREFETCH_AHEAD 2
+
+/* Once it has followed so many nodes it is near its goal, and saves waits by taking two at once. */
+#define PAIRING_FROM 8
 
 Size
 graph_links_size(const SideIndex *side)
@@ -92,22 +95,20 @@ graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
 	return true;
 }
 
-/* Add a node of this level to a list that admits it, and tell its score. */
-static inline bool
-consider(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed, Shortlist *list,
-		 double *score)
+/* Add a node of this level to a list that admits it, and tell its score.  Releases the view. */
+static pg_attribute_always_inline bool
+consider(Graph *graph, HeldCode *held, uint32 slot, View view, int level, bool even_doomed,
+		 Shortlist *list, double *score)
 {
-	SideIndex *side = graph->side;
-	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
 	bool admitted = false;
 
 	if (node->level == level &&
 		(node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED)))
 	{
-		Code code = node_code(side, node);
+		Code code = node_code(graph->side, node);
 
-		*score = node_score(side, held, &code, slot);
+		*score = node_score(graph->side, held, &code, slot);
 		admitted = shortlist_admits(list, *score);
 		graph->met_copies |= level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
 	}
@@ -117,22 +118,28 @@ consider(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed,
 	return admitted;
 }
 
+static inline View
+view_node(Graph *graph, uint32 slot)
+{
+	return store_view(&graph->side->store, AREA_NODES, slot);
+}
+
 void
 graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list)
 {
 	double score;
 
-	(void) consider(graph, held, slot, level, false, list, &score);
+	(void) consider(graph, held, slot, view_node(graph, slot), level, false, list, &score);
 }
 
 /* A node that enters the beam also joins the frontier, whose scores are negated. */
-static inline void
-visit(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed)
+static pg_attribute_always_inline void
+visit(Graph *graph, HeldCode *held, uint32 slot, View view, int level, bool even_doomed)
 {
 	Shortlist *frontier = &graph->frontier;
 	double score;
 
-	if (!consider(graph, held, slot, level, even_doomed, &graph->beam, &score))
+	if (!consider(graph, held, slot, view, level, even_doomed, &graph->beam, &score))
 		return;
 	if (frontier->count == frontier->capacity)
 		frontier->items = repalloc(frontier->items, (frontier->capacity *= 2) * sizeof(Scored));
@@ -140,27 +147,58 @@ visit(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed)
 }
 
 static void
-follow_links(Graph *graph, HeldCode *held, uint32 slot, int level)
+visit_start(Graph *graph, HeldCode *held, uint32 slot, int level)
+{
+	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot))
+		visit(graph, held, slot, view_node(graph, slot), level, false);
+}
+
+static void
+visit_all(Graph *graph, HeldCode *held, const uint32 *slots, int count, int level)
 {
 	Store *store = &graph->side->store;
 	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
-	int fresh = 0;
+	Glimpse glimpses[2 * MAX_LINKS];
+
+	for (int i = 0; i < count; i++)
+	{
+		glimpses[i] = store_glimpse(store, AREA_NODES, slots[i]);
+		glimpse_prefetch(glimpses[i], 1);
+	}
+	for (int i = -PREFETCH_AHEAD; i < count; i++)
+	{
+		if (i + PREFETCH_AHEAD < count)
+			glimpse_prefetch(glimpses[i + PREFETCH_AHEAD], length);
+		if (i >= 0)
+			visit(graph, held, slots[i],
+				  glimpses[i].is_view ? (View){glimpses[i].data} : view_node(graph, slots[i]),
+				  level, true);
+	}
+}
+
+/* Is there a node in the beam whose links have not been followed? */
+static inline bool
+may_go_on(const Graph *graph)
+{
+	return graph->frontier.count > 0 &&
+		   (graph->beam.count < graph->beam.capacity ||
+			-graph->frontier.items[0].score <= graph->beam.items[0].score);
+}
+
+/* Write where the nearest such leads that is new, and return how many those are. */
+static int
+follow_nearest(Graph *graph, uint32 *fresh)
+{
+	int count = 0;
 	Links links;
 
-	(void) graph_read_links(graph, slot, &links);
+	(void) graph_read_links(graph, shortlist_pop_worst(&graph->frontier).slot, &links);
 	for (uint32 i = 0; i < links.count; i++)
 	{
-		if (!slot_set_add(&graph->visited, links.slots[i]))
-			continue;
-		store_prefetch(store, AREA_NODES, links.slots[i], fresh < PREFETCH_AHEAD ? length : 1);
-		links.slots[fresh++] = links.slots[i];
+		fresh[count] = links.slots[i];
+		count += slot_set_add(&graph->visited, links.slots[i]);
 	}
-	for (int i = 0; i < fresh; i++)
-	{
-		if (i + PREFETCH_AHEAD < fresh)
-			store_prefetch(store, AREA_NODES, links.slots[i + PREFETCH_AHEAD], length);
-		visit(graph, held, links.slots[i], level, true);
-	}
+	return count;
 }
 
 void
@@ -175,19 +213,21 @@ graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
 		return;
 	if (graph->visited.count > 0)
 		slot_set_clear(&graph->visited);
-	(void) slot_set_add(&graph->visited, foothold.slot);
-	visit(graph, held, foothold.slot, foothold.level, false);
-	if (beam->count == 0 && foothold.fallback != NO_SLOT &&
-		slot_set_add(&graph->visited, foothold.fallback))
-		visit(graph, held, foothold.fallback, foothold.level, false);
+	visit_start(graph, held, foothold.slot, foothold.level);
+	if (beam->count == 0)
+		visit_start(graph, held, foothold.fallback, foothold.level);
 
-	for (int followed = 0; graph->frontier.count > 0; followed++)
+	for (int followed = 0; may_go_on(graph) && (beam->count < width || followed < graph->patience);)
 	{
-		Scored nearest = shortlist_pop_worst(&graph->frontier);
+		uint32 fresh[2 * MAX_LINKS];
+		int count = follow_nearest(graph, fresh);
 
-		if (beam->count == width && (-nearest.score > beam->items[0].score || followed >= graph->patience))
-			break;
-		follow_links(graph, held, nearest.slot, foothold.level);
+		if (++followed >= PAIRING_FROM && may_go_on(graph))
+		{
+			count += follow_nearest(graph, fresh + count);
+			followed++;
+		}
+		visit_all(graph, held, fresh, count, foothold.level);
 		CHECK_FOR_INTERRUPTS();
 	}
 	shortlist_sort(beam);

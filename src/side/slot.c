@@ -119,27 +119,23 @@ view_place(Store *store, Place place)
 	return view;
 }
 
-/* Start the slot on its way into the CPU's cache, if we can guess where it is. */
-void
-store_prefetch(Store *store, Area area, uint32 slot, Size length)
+Glimpse
+store_glimpse(Store *store, Area area, uint32 slot)
 {
+	const AreaMap *map = &store->areas[area];
 	Place place;
-	const char *data;
+	const char *page;
+	Buffer buffer;
 
-	if (slot >= store->areas[area].capacity)
-		return;
-	place = place_of(&store->areas[area], slot, 0);
-	if ((data = image_page(store, place.block)) == NULL)
-	{
-		Buffer buffer = *hint_for(store, place.block);
-
-		if (buffer <= 0)
-			return;
-		__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
-		data = PageGetContents(BufferGetPage(buffer));
-	}
-	for (Size offset = 0; offset < Min(length, PAGE_CAPACITY); offset += 64)
-		__builtin_prefetch(data + place.offset + offset);
+	if (slot >= map->capacity)
+		return (Glimpse){NULL};
+	place = place_of(map, slot, 0);
+	if ((page = image_page(store, place.block)) != NULL)
+		return (Glimpse){page + place.offset, map->span == 1};
+	if ((buffer = *hint_for(store, place.block)) <= 0)
+		return (Glimpse){NULL};
+	__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset};
 }
 
 void

@@ -18,14 +18,14 @@ extern void slot_set_init(SlotSet *set, uint32 expected);
 extern void slot_set_clear(SlotSet *set);
 extern void slot_set_grow(SlotSet *set);
 
-/* The slot's cell, or else the free one where it belongs. */
+/* The slot's cell, or else the free one where it belongs.  No branch tells which it is. */
 static inline uint32 *
 slot_set_cell(const SlotSet *set, uint32 slot)
 {
 	Size mask = ((Size) 1 << set->bits) - 1;
 	Size cell = (slot * UINT64CONST(0x9E3779B97F4A7C15)) >> (64 - set->bits);
 
-	while (set->cells[cell] != NO_SLOT && set->cells[cell] != slot)
+	while (Min(set->cells[cell] ^ NO_SLOT, set->cells[cell] ^ slot) != 0)
 		cell = (cell + 1) & mask;
 	return &set->cells[cell];
 }
@@ -41,13 +41,13 @@ static inline bool
 slot_set_add(SlotSet *set, uint32 slot)
 {
 	uint32 *cell = slot_set_cell(set, slot);
+	bool is_new = *cell != slot;
 
-	if (*cell == slot)
-		return false;
 	*cell = slot;
-	if (unlikely(++set->count >> (set->bits - 1) != 0))
+	set->count += is_new;
+	if (unlikely(set->count >> (set->bits - 1) != 0))
 		slot_set_grow(set);
-	return true;
+	return is_new;
 }
 
 #endif /* PUSHIDX_SLOT_SET_H */

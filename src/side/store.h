@@ -106,6 +106,13 @@ typedef struct View
 	Buffer buffer;
 } View;
 
+/* Where a slot probably starts; NULL if there is no telling. */
+typedef struct Glimpse
+{
+	const char *data;
+	bool is_view; /* is it certainly there, whole and still?  If not, it is only to prefetch */
+} Glimpse;
+
 /* A change to one page, and perhaps the metapage too, which holds them exclusively. */
 typedef struct PageEdit
 {
@@ -131,10 +138,24 @@ extern void store_reserve(Store *store, Area area, uint64 slots);
 extern void store_write_image(Store *store);
 
 extern bool store_has_slot(Store *store, Area area, uint32 slot);
-extern void store_prefetch(Store *store, Area area, uint32 slot, Size length);
+extern Glimpse store_glimpse(Store *store, Area area, uint32 slot);
 extern View store_view(Store *store, Area area, uint32 slot);
 extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
+
+/* Start so many bytes on their way into the CPU's cache. */
+static inline void
+glimpse_prefetch(Glimpse glimpse, Size length)
+{
+	for (Size offset = 0; glimpse.data != NULL && offset < Min(length, BLCKSZ); offset += 64)
+		__builtin_prefetch(glimpse.data + offset);
+}
+
+static inline void
+store_prefetch(Store *store, Area area, uint32 slot, Size length)
+{
+	glimpse_prefetch(store_glimpse(store, area, slot), length);
+}
 
 static inline void
 store_release(View view)
