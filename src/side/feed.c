@@ -94,18 +94,30 @@ feed_rewind(Feed *feed, bool is_last)
 	feed->sampling = !is_last;
 }
 
+static bool
+read_tuple(Feed *feed)
+{
+	if (!tuplestore_ateof(feed->sample) &&
+		tuplestore_gettupleslot(feed->sample, true, false, feed->out))
+		return true;
+	if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
+		return false;
+	if (feed->sampling)
+		tuplestore_puttupleslot(feed->sample, feed->out);
+	return true;
+}
+
 const float *
 feed_next(Feed *feed, ItemPointer tid)
 {
+	/* The slot frees a tuple that came from a file, perhaps after the caller's context has gone. */
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(feed));
+	bool found = read_tuple(feed);
+
+	MemoryContextSwitchTo(caller);
 	CHECK_FOR_INTERRUPTS();
-	if (tuplestore_ateof(feed->sample) ||
-		!tuplestore_gettupleslot(feed->sample, true, false, feed->out))
-	{
-		if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
-			return NULL;
-		if (feed->sampling)
-			tuplestore_puttupleslot(feed->sample, feed->out);
-	}
+	if (!found)
+		return NULL;
 	slot_getallattrs(feed->out);
 	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
 	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);

@@ -30,7 +30,7 @@
 
 /* A batch's nodes cannot find each other, so it stays a small share of those before it. */
 #define BATCH_DIVISOR 16
-#define MAX_BATCH 32768
+#define MAX_BATCH 16384
 
 /* A process claims up to this many nodes of a batch at a time. */
 #define MAX_CLAIM 16

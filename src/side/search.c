@@ -18,6 +18,9 @@
 #define NODES_PER_FIND 10
 #define MAX_APPROXIMATE 100000
 
+/* Putting so few rows in order takes the details of nearly all. */
+#define MAX_PREFETCHED_DETAILS 32
+
 #define MIN_SWEEP_SIZE 512
 
 enum
@@ -135,6 +138,9 @@ search_approximately(Search *search, Round *round)
 		if (i + 2 < passed)
 			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
 						   side->code_offset + side->space.width);
+		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS)
+			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
+						   side->store.areas[AREA_DETAILS].slot_size);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
 	search->wanted = wanted * WIDENING;

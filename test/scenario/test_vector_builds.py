@@ -134,6 +134,7 @@ def test_builds_are_deterministic(vdb, method):
         "row order": build(np.random.RandomState(0).permutation(3000)) == first,
         "memory": build(maintenance_work_mem="1MB") == first,
         "workers": build(workers=2, maintenance_work_mem="256MB") == first,
+        "workers, little memory": build(workers=1, maintenance_work_mem="1MB") == first,
         "kernel": build(**{"pushidx.kernel": "portable"}) == first,
         "another seed differs": build(seed="two")[2] != first[2],
     }
