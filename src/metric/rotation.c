@@ -17,8 +17,11 @@
 /* Four floats, which every processor that we know of keeps in one register. */
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-#define SIGN(bits, n) ((bits) & 1 << (n) ? -1.0F : 1.0F)
-#define SIGNS(bits) {SIGN(bits, 0), SIGN(bits, 1), SIGN(bits, 2), SIGN(bits, 3)}
+#define SIGN(bits, n) ((bits) &1 << (n) ? -1.0F : 1.0F)
+#define SIGNS(bits)                                                                                \
+	{                                                                                              \
+		SIGN(bits, 0), SIGN(bits, 1), SIGN(bits, 2), SIGN(bits, 3)                                 \
+	}
 #define FOUR_SIGNS(bits) SIGNS(bits), SIGNS((bits) + 1), SIGNS((bits) + 2), SIGNS((bits) + 3)
 
 static const Quad signs[16] = {FOUR_SIGNS(0), FOUR_SIGNS(4), FOUR_SIGNS(8), FOUR_SIGNS(12)};

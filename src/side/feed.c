@@ -46,9 +46,8 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort =
-		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
-							 maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
+	feed->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
+									  nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
 	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
 	build_enter_phase(PHASE_SCANNING, 0);
 	return feed;

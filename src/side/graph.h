@@ -29,7 +29,7 @@ typedef struct Graph
 	SideIndex *side;
 	int max_links;
 	Size links_size;
-	int patience; /* with its beam full, a search follows no more nodes than this */
+	int patience;	 /* with its beam full, a search follows no more nodes than this */
 	bool met_copies; /* has a search seen a node that has any? */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */

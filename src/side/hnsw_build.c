@@ -78,7 +78,7 @@ typedef struct SharedBuild
 
 	pg_atomic_uint32 stored; /* nodes of level 0 */
 	ConditionVariable stored_more;
-	Barrier barrier;			 /* its phase counts the steps */
+	Barrier barrier;					 /* its phase counts the steps */
 	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks, of each step */
 	Route routes[FLEXIBLE_ARRAY_MEMBER];
 } SharedBuild;
@@ -427,7 +427,7 @@ hnsw_build(SideIndex *side, Feed *feed)
 
 	*shared = (SharedBuild){.index = RelationGetRelid(index),
 							.processes = workers + 1,
-.largest_batch = largest_batch,
+							.largest_batch = largest_batch,
 							.image_start = start,
 							.image_size = image_size};
 	BarrierInit(&shared->barrier, 0);

@@ -55,7 +55,8 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 	{
 		double score;
 
-		if (centroids->reaches != NULL && least < centroids->reaches[nearest * centroids->count + i])
+		if (centroids->reaches != NULL &&
+			least < centroids->reaches[nearest * centroids->count + i])
 			continue;
 		score = ivf_separation(side->space.width, code, &centroids->codes[i]);
 		if (score < least)

@@ -137,7 +137,8 @@ choose_probes(const SideIndex *side, int64 wanted)
 	int64 probes = setting_effective_probes();
 
 	if (probes == 0)
-		probes = Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
+		probes =
+			Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
 	for (; wanted > 20; wanted /= 4)
 		probes += (probes + 1) / 2;
 	return Min(probes, side->store.meta.lists);

@@ -61,7 +61,7 @@ typedef struct Meta
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;				 /* how often VACUUM has set a hint */
-	Oid replaces; /* the index that a refit made it for */
+	Oid replaces;				 /* the index that a refit made it for */
 } Meta;
 
 typedef struct Run

@@ -5,12 +5,15 @@ import os
 import platform
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bench import vector_data, vector_upkeep
 from bench.vector_measure import (BUILD, DEFAULT_RATE, DEFAULT_RECALL, HNSW, INSERTS, IVF,
-                                  PEER_HNSW, PEER_IVF, SIZE, VACUUM, VACUUM_HALF, Result, measure,
-                                  measure_exact, measure_floor, rate_at, touch_buffers)
+                                  LONE_BUILD, PEER_HNSW, PEER_IVF, SIZE, VACUUM, VACUUM_HALF,
+                                  Result, measure, measure_exact, measure_floor, rate_at,
+                                  touch_buffers)
 from bench.vector_plot import plot
 from cluster import Cluster, run_program, value
 from staging import SOURCE, pg_config
@@ -28,13 +31,21 @@ SETTINGS = {
     "max_wal_size": "8GB",
 }
 TITLES = {"fashion": "Fashion-MNIST", "wordnet": "WordNet glosses"}
-CONTENDERS = {"hnsw": HNSW, "ivf": IVF, "pgvector-hnsw": PEER_HNSW, "pgvector-ivfflat": PEER_IVF}
+CONTENDERS = {"hnsw": HNSW, "pgvector-hnsw": PEER_HNSW, "ivf": IVF, "pgvector-ivfflat": PEER_IVF}
 EXACT, SEQUENTIAL = "pushidx exact", "sequential scan"
 RECALLS = (0.95, 0.99)
 RATES = [f"queries/s at recall {recall}" for recall in RECALLS]
 FILTERED = [f"1% filter, queries/s at recall {recall}" for recall in RECALLS]
 
 Results = dict[str, Result]
+
+
+class Target(NamedTuple):
+    what: str
+    ours: str
+    figure: float
+    goal: float
+    at_most: bool = False
 
 
 def number(figure: float | None) -> str:
@@ -52,10 +63,12 @@ def interpolate(result: Result) -> None:
 
 def print_figures(results: Results) -> None:
     print(f"\n| | {' | '.join(results)} |\n|---|{'--:|' * len(results)}")
-    for name in (*RATES, DEFAULT_RECALL, DEFAULT_RATE, *FILTERED, BUILD, SIZE, INSERTS, VACUUM,
-                 VACUUM_HALF):
+    for name in (*RATES, DEFAULT_RECALL, DEFAULT_RATE, *FILTERED, BUILD, LONE_BUILD, SIZE, INSERTS,
+                 VACUUM, VACUUM_HALF):
         print(f"| {name} | {' | '.join(number(r.figures.get(name)) for r in results.values())} |")
 
+
+def print_sweeps(results: Results) -> None:
     print("\n| Sweep | setting: recall, queries/s |\n|---|---|")
     for name, result in results.items():
         for label, curve in ((name, result.curve), (f"{name}, 1% filter", result.filtered)):
@@ -64,62 +77,77 @@ def print_figures(results: Results) -> None:
                 print(f"| {label} | {'; '.join(points)} |")
 
 
-def print_targets(data: str, results: Results) -> None:
-    def show(what: str, figure: float | None, goal: float, at_most: bool = False) -> None:
-        met = figure is not None and (figure <= goal if at_most else figure >= goal)
-        print(f"| {what} | at {'most' if at_most else 'least'} {goal:g} "
-              f"| {number(figure) or 'recall not reached'} | {'met' if met else 'MISSED'} |")
+def peer_figure(peer: Result, name: str) -> float:
+    """A peer that never reaches a recall is credited with its rate at the best it does."""
+    curve = peer.filtered if name in FILTERED else peer.curve
+    return peer.figures.get(name) or max(curve, key=lambda point: point.recall).rate
 
-    def peer_figure(peer: str, name: str) -> float:
-        """A peer that never reaches a recall is credited with its rate at the best it does."""
-        result = results[peer]
-        curve = result.filtered if name in FILTERED else result.curve
-        return result.figures.get(name) or max(curve, key=lambda point: point.recall).rate
 
-    def target(ours: str, name: str, goal: float, *peers: str) -> None:
-        if not results.keys() >= {ours, *peers}:
-            return
-        peer = max(peers, key=lambda peer: peer_figure(peer, name))
-        figure = results[ours].figures.get(name)
-        ratio = figure and figure / peer_figure(peer, name)
-        if ratio and name in (BUILD, VACUUM):
-            show(f"{ours}: {name.removesuffix(', s')}, times as fast as {peer}", 1 / ratio, goal)
-        else:
-            show(f"{ours}: {name} / {peer}'s", ratio, goal, at_most=name == SIZE)
+def list_targets(data: str, results: Results) -> Iterator[Target]:
+    def against(ours: str, name: str, goal: float, *peers: str) -> Iterator[Target]:
+        if results.keys() >= {ours, *peers}:
+            # ivf builds in one process whatever it is allowed.
+            figure = results[ours].figures.get(BUILD if (ours, name) == (ivf, LONE_BUILD) else name)
+            ratio = (figure or 0) / max(peer_figure(results[peer], name) for peer in peers)
+            what = name.removesuffix(", s").removesuffix(", MB")
+            whom = peers[0] if len(peers) == 1 else "the faster of pgvector's"
+            if name in (BUILD, LONE_BUILD, VACUUM):
+                yield Target(f"{what}, times as fast as {whom}", ours, 1 / ratio, goal)
+            else:
+                yield Target(f"{what}, over {whom}", ours, ratio, goal, at_most=name == SIZE)
 
-    print("\n| Target | goal | measured | |\n|---|---|--:|---|")
-    hnsw, ivfflat = PEER_HNSW.name, PEER_IVF.name
-    for ours in (HNSW.name, IVF.name):
+    hnsw, ivf, graph, ivfflat = HNSW.name, IVF.name, PEER_HNSW.name, PEER_IVF.name
+    for name, goal in zip(RATES, (3, 4)):
+        yield from against(hnsw, name, goal, graph)
+        if data == "fashion":
+            yield from against(ivf, name, 3, graph)
+        yield from against(ivf, name, 10, ivfflat)
+    if data == "fashion" and results.keys() >= {hnsw, ivf}:
+        best = max(hnsw, ivf, key=lambda ours: results[ours].figures.get(RATES[-1], 0))
+        for target in against(best, RATES[-1], 5, graph):
+            yield target._replace(what=f"the best method's {target.what}")
+    for ours in (hnsw, ivf):
+        for name in FILTERED:
+            yield from against(ours, name, 3, graph, ivfflat)
+        for name in (BUILD, LONE_BUILD):
+            yield from against(ours, name, 5 if ours == hnsw else 10, graph)
         if ours not in results:
             continue
-        graph, figures = ours == HNSW.name, results[ours].figures
-        for name in RATES:
-            if graph or data == "fashion":
-                target(ours, name, 3, hnsw)
-            if not graph:
-                target(ours, name, 10, ivfflat)
-        for name in FILTERED:
-            target(ours, name, 3, hnsw, ivfflat)
-        target(ours, BUILD, 4 if graph else 10, hnsw)
-        target(ours, SIZE, 0.6, hnsw)
-        target(ours, INSERTS, 3 if graph else 1, hnsw if graph else ivfflat)
-        target(ours, VACUUM, 5, hnsw)
-        show(f"{ours}: VACUUM after deleting half / its build",
-             figures[VACUUM_HALF] / figures[BUILD], 1, at_most=True)
-        show(f"{ours}: {DEFAULT_RECALL}", figures[DEFAULT_RECALL], 0.95)
-    target(EXACT, DEFAULT_RATE, 4, SEQUENTIAL)
+        figures = results[ours].figures
+        if ours == hnsw:
+            yield Target("build, times as fast as in one process", ours,
+                         figures[LONE_BUILD] / figures[BUILD], 1.6)
+        yield from against(ours, SIZE, 0.6, graph)
+        yield from against(ours, INSERTS, *((3, graph) if ours == hnsw else (1, ivfflat)))
+        yield from against(ours, VACUUM, 5, graph)
+        yield Target("VACUUM after deleting half, over its build", ours,
+                     figures[VACUUM_HALF] / figures[BUILD], 1, at_most=True)
+        yield Target(DEFAULT_RECALL, ours, figures[DEFAULT_RECALL], 0.95)
+    yield from against(EXACT, DEFAULT_RATE, 4, SEQUENTIAL)
+
+
+def print_targets(data: str, results: Results) -> None:
+    methods = (HNSW.name, IVF.name, EXACT)
+    rows: dict[str, dict[str, str]] = {}
+    for what, ours, figure, goal, at_most in list_targets(data, results):
+        met = figure <= goal if at_most else figure >= goal
+        rows.setdefault(what, {})[ours] = (f"{number(figure)} ({'≤' if at_most else '≥'} {goal:g})"
+                                           + ("" if met else " MISSED"))
+    print(f"\n| Measured (target) | {' | '.join(methods)} |\n|---|{'--:|' * len(methods)}")
+    for what, cells in rows.items():
+        print(f"| {what} | {' | '.join(cells.get(method, '') for method in methods)} |")
 
 
 def run_data_set(cluster: Cluster, data: vector_data.DataSet, chosen: list[str]) -> Results:
+    start = time.monotonic()
+    contenders = [contender for key, contender in CONTENDERS.items() if key in chosen]
     results = {}
-    for key in chosen:
-        start = time.monotonic()
-        if key == "exact":
-            results[EXACT], results[SEQUENTIAL] = measure_exact(cluster, data)
-        else:
-            results[CONTENDERS[key].name] = result = measure(cluster, data, CONTENDERS[key])
-            interpolate(result)
-        print(f"{data.name}, {key}: measured in {time.monotonic() - start:.0f} s", file=sys.stderr)
+    for contender, result in zip(contenders, measure(cluster, data, contenders)):
+        interpolate(result)
+        results[contender.name] = result
+    if "exact" in chosen:
+        results[EXACT], results[SEQUENTIAL] = measure_exact(cluster, data)
+    print(f"{data.name}: measured in {time.monotonic() - start:.0f} s", file=sys.stderr)
     return results
 
 
@@ -132,6 +160,7 @@ def parse_arguments() -> argparse.Namespace:
                         help="leave out pgvector's indexes")
     parser.add_argument("--upkeep", action="store_true",
                         help="just saved states, refits, checks and waits on drift")
+    parser.add_argument("--sweeps", action="store_true", help="print every point of the curves")
     parser.add_argument("--scale", type=float, default=1, help="the share of the rows to use")
     parser.add_argument("--workers", type=int, default=(os.cpu_count() or 1) - 1,
                         help="parallel workers of a build (default: one for each further core)")
@@ -152,7 +181,8 @@ def main() -> int:
     if not Path(pg_config("--sharedir"), "extension/vector.control").exists():
         raise SystemExit("The server that PG_CONFIG names lacks pgvector.  Unset it to get one.")
     data_sets = [vector_data.load(name, args.scale) for name in args.data or TITLES]
-    settings = SETTINGS | {"max_parallel_maintenance_workers": str(args.workers)}
+    settings = SETTINGS | {"shared_buffers": "2GB",  # for four tables and their indexes
+                           "max_parallel_maintenance_workers": str(args.workers)}
     settings |= {name: to for name, _, to in (setting.partition("=") for setting in args.set)}
 
     panels = {}
@@ -170,10 +200,12 @@ def main() -> int:
                   f"{number(measure_floor(cluster, data))} times a second.")
             print_figures(results)
             print_targets(data.name, results)
+            if args.sweeps:
+                print_sweeps(results)
             panels[title] = {name: result.curve for name, result in results.items() if result.curve}
-        for data in [] if args.only else data_sets:
+        for data in data_sets if args.upkeep else []:
             vector_upkeep.print_states(cluster, data)
-    if not args.only:
+    if args.upkeep:
         vector_upkeep.print_waits(settings)
 
     if args.plot and panels and all(panels.values()):

@@ -1,11 +1,13 @@
-"""Measures one index at a time, each on a freshly loaded table."""
+"""Measures indexes in turns, each on a table of its own, so that a slow spell hits them all."""
 
 import math
 import statistics
 import struct
 import time
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +23,11 @@ ENOUGH_RECALL = 0.992  # ends a sweep
 POINT_SECONDS = 0.4  # a point's queries are repeated for at least this long
 FILTERED_QUERIES = 100
 EXACT_QUERIES = 40
+PEER_VACUUM_SECONDS = 6  # it is stopped then, and credited with that time
 
 # The names of the figures.
 BUILD, SIZE, INSERTS = "build, s", "size, MB", "single-row inserts/s"
+LONE_BUILD = "build in one process, s"
 VACUUM, VACUUM_HALF = "VACUUM after deleting 1%, s", "VACUUM after deleting half, s"
 DEFAULT_RECALL, DEFAULT_RATE = "recall at default settings", "queries/s at default settings"
 
@@ -52,7 +56,7 @@ PEER_HNSW = Contender(
     "SET hnsw.iterative_scan = relaxed_order; SET hnsw.max_scan_tuples = 1000000")
 PEER_IVF = Contender(
     "pgvector ivfflat", "ivfflat", "lists = {lists}", "ivfflat.probes", PROBES,
-    "SET ivfflat.iterative_scan = relaxed_order", queries=300)
+    "SET ivfflat.iterative_scan = relaxed_order", queries=200)
 
 
 @dataclass
@@ -81,7 +85,8 @@ def encode(vectors: Array) -> list[bytes]:
             for vector in vectors]
 
 
-def load_table(cluster: Cluster, data: DataSet, storage: str = "EXTERNAL") -> None:
+def load_table(cluster: Cluster, data: DataSet, storage: str = "EXTERNAL",
+               schema: str = "public") -> None:
     """Make items(id, tag, embedding); each tag is on 1% of the rows."""
     count, dims = data.base.shape
     rows = np.zeros(count, [("columns", ">i2"), ("numbers", ">i4", 5), ("dims", ">i2", 2),
@@ -89,7 +94,7 @@ def load_table(cluster: Cluster, data: DataSet, storage: str = "EXTERNAL") -> No
     rows["columns"], rows["dims"], rows["vector"] = 3, (dims, 0), data.base
     rows["numbers"] = [(4, row, 4, row % 100, 4 + 4 * dims) for row in range(count)]
     with cluster.connect() as conn:
-        conn.execute(f"""DROP TABLE IF EXISTS items;
+        conn.execute(f"""SET search_path = {schema}, public; DROP TABLE IF EXISTS {schema}.items;
             CREATE TABLE items (id int, tag int, embedding vector({dims}) STORAGE {storage})
                 WITH (parallel_workers = 32)""")
         with conn.cursor().copy("COPY items FROM STDIN (FORMAT binary)") as copy:
@@ -105,7 +110,7 @@ def touch_buffers(cluster: Cluster, scale: float) -> None:
     """Memory is slow the first time it is used, which must not count against the first index."""
     with cluster.connect() as conn:
         conn.execute(f"""CREATE UNLOGGED TABLE filler (page text) WITH (fillfactor = 10);
-            INSERT INTO filler SELECT repeat('x', 900) FROM generate_series(1, {80_000 * scale});
+            INSERT INTO filler SELECT repeat('x', 900) FROM generate_series(1, {200_000 * scale});
             DROP TABLE filler""")
 
 
@@ -135,14 +140,17 @@ def search(client: Client, data: DataSet, truth: Array, where: str = "",
 
 
 def sweep(client: Client, contender: Contender, data: DataSet, truth: Array,
-          where: str = "") -> list[Point]:
-    curve = []
+          where: str = "") -> Iterator[Point]:
     for setting in contender.sweep:
         client.execute(f"SET {contender.setting} = {setting}")
-        curve.append(Point(setting, *search(client, data, truth, where)))
-        if curve[-1].recall >= ENOUGH_RECALL:
+        point = Point(setting, *search(client, data, truth, where))
+        yield point
+        if point.recall >= ENOUGH_RECALL:
             break
-    return curve
+
+
+def take_turns(sweeps: Sequence[Iterator[Point]]) -> list[list[Point]]:
+    return [[point for point in curve if point] for curve in zip(*zip_longest(*sweeps))]
 
 
 def build(client: Client, data: DataSet, using: str, options: str) -> dict[str, float]:
@@ -153,32 +161,65 @@ def build(client: Client, data: DataSet, using: str, options: str) -> dict[str, 
     return {BUILD: seconds, SIZE: int(size) / 1e6}
 
 
-def measure(cluster: Cluster, data: DataSet, contender: Contender) -> Result:
-    load_table(cluster, data)
-    with closing(Client(cluster.dsn())) as client:
-        options = contender.options.format(lists=round(math.sqrt(len(data.base))))
-        figures = build(client, data, contender.using, options)
+def measure_writes(client: Client, data: DataSet, contender: Contender) -> dict[str, float]:
+    client.execute("PREPARE put (vector) AS INSERT INTO items VALUES (-1, -1, $1)")
+    figures = {INSERTS: client.repeat("put", encode(data.queries))[0]}
 
-        client.execute("SET enable_seqscan = off")
-        truth = data.truth[:contender.queries]
-        search(client, data, truth)  # maps the shared buffers into this backend
-        figures[DEFAULT_RECALL], figures[DEFAULT_RATE] = search(client, data, truth)
-        curve = sweep(client, contender, data, truth)
-
-        client.execute(contender.filtering)
-        truth = 100 * nearest(data.base[::100], data.queries[:FILTERED_QUERIES], data.metric)
-        filtered = sweep(client, contender, data, truth, "WHERE tag = 0")
-
-        client.execute("RESET ALL; PREPARE put (vector) AS INSERT INTO items VALUES (-1, -1, $1)")
-        figures[INSERTS], _ = client.repeat("put", encode(data.queries))
-
+    client.execute("DELETE FROM items WHERE tag = 1")
+    if contender.using != "pushidx":
+        client.execute(f"SET statement_timeout = '{PEER_VACUUM_SECONDS}s'")
+    try:
         # Left to itself, VACUUM may skip the indexes when so few rows are dead.
-        client.execute("DELETE FROM items WHERE tag = 1")
         figures[VACUUM] = timed(client, "VACUUM (INDEX_CLEANUP ON) items")
-        if contender.using == "pushidx":
-            client.execute("DELETE FROM items WHERE tag >= 50")
-            figures[VACUUM_HALF] = timed(client, "VACUUM (PROCESS_TOAST false) items")
-    return Result(figures, curve, filtered)
+    except RuntimeError as error:
+        if "statement timeout" not in str(error):
+            raise
+        figures[VACUUM] = PEER_VACUUM_SECONDS
+    if contender.using == "pushidx":
+        client.execute("DELETE FROM items WHERE tag >= 50")
+        figures[VACUUM_HALF] = timed(client, "VACUUM (PROCESS_TOAST false) items")
+    return figures
+
+
+def measure(cluster: Cluster, data: DataSet, contenders: Sequence[Contender]) -> list[Result]:
+    with ExitStack() as stack, cluster.connect() as conn:
+        trials = []
+        for number, contender in enumerate(contenders):
+            conn.execute(f"CREATE SCHEMA trial{number}")
+            load_table(cluster, data, schema=f"trial{number}")
+            client = stack.enter_context(closing(Client(cluster.dsn())))
+            client.execute(f"SET search_path = trial{number}, public; SET enable_seqscan = off")
+            trials.append((contender, client, Result()))
+
+        for contender, client, result in trials:
+            if contender in (HNSW, PEER_HNSW):
+                client.execute("BEGIN; SET LOCAL max_parallel_maintenance_workers = 0")
+                result.figures[LONE_BUILD] = build(client, data, contender.using,
+                                                   contender.options)[BUILD]
+                client.execute("ROLLBACK")
+        for contender, client, result in reversed(trials):
+            client.execute("CHECKPOINT")
+            options = contender.options.format(lists=round(math.sqrt(len(data.base))))
+            result.figures |= build(client, data, contender.using, options)
+
+        for contender, client, result in trials:
+            truth = data.truth[:contender.queries]
+            search(client, data, truth)  # maps the shared buffers into this backend
+            result.figures |= zip((DEFAULT_RECALL, DEFAULT_RATE), search(client, data, truth))
+        curves = take_turns([sweep(client, contender, data, data.truth[:contender.queries])
+                             for contender, client, _ in trials])
+
+        for contender, client, _ in trials:
+            client.execute(contender.filtering)
+        truth = 100 * nearest(data.base[::100], data.queries[:FILTERED_QUERIES], data.metric)
+        filtered = take_turns([sweep(client, contender, data, truth, "WHERE tag = 0")
+                               for contender, client, _ in trials])
+
+        for number, (contender, client, result) in enumerate(trials):
+            result.curve, result.filtered = curves[number], filtered[number]
+            result.figures |= measure_writes(client, data, contender)
+            conn.execute(f"DROP SCHEMA trial{number} CASCADE")
+    return [result for _, _, result in trials]
 
 
 def measure_exact(cluster: Cluster, data: DataSet) -> tuple[Result, Result]:
@@ -193,7 +234,9 @@ def measure_exact(cluster: Cluster, data: DataSet) -> tuple[Result, Result]:
         sequential = rate("Seq Scan")
         exact = build(client, data, "pushidx", "method = 'exact'")
         client.execute("SET enable_seqscan = off")
-        return Result(exact | rate("items_index")), Result(sequential)
+        exact |= rate("items_index")
+        client.execute("DROP TABLE items")
+        return Result(exact), Result(sequential)
 
 
 def measure_floor(cluster: Cluster, data: DataSet) -> float:
