@@ -17,7 +17,7 @@
 /* Four floats, which every processor that we know of keeps in one register. */
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-#define SIGN(bits, n) ((bits) &1 << (n) ? -1.0F : 1.0F)
+#define SIGN(bits, n) (((bits) >> (n)) % 2 ? -1.0F : 1.0F)
 #define SIGNS(bits)                                                                                \
 	{                                                                                              \
 		SIGN(bits, 0), SIGN(bits, 1), SIGN(bits, 2), SIGN(bits, 3)                                 \
