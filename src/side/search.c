@@ -11,11 +11,15 @@
 
 #include "side/search.h"
 
-#define WIDENING 3
+#define WIDENING 2
+#define SWEEP_WIDENING 3
 
 /* Finding one more node costs about as much as sweeping this many. */
 #define NODES_PER_FIND 10
 #define MAX_APPROXIMATE 100000
+
+/* Putting so few rows in order takes the details of nearly all. */
+#define MAX_PREFETCHED_DETAILS 32
 
 #define MIN_SWEEP_SIZE 512
 
@@ -134,6 +138,9 @@ search_approximately(Search *search, Round *round)
 		if (i + 2 < passed)
 			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
 						   side->code_offset + side->space.width);
+		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS)
+			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
+						   side->store.areas[AREA_DETAILS].slot_size);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
 	search->wanted = wanted * WIDENING;
@@ -147,7 +154,7 @@ sweep_size(Search *search)
 		Min((int64) work_mem * 1024, (int64) MaxAllocSize) / (2 * (int64) sizeof(Neighbor));
 	int64 size = Min(Max(2 * search->wanted, MIN_SWEEP_SIZE), limit);
 
-	search->wanted = size * WIDENING;
+	search->wanted = size * SWEEP_WIDENING;
 	return size;
 }
 

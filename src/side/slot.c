@@ -61,7 +61,9 @@ image_page(const Store *store, BlockNumber block)
 static inline Place
 place_of(const AreaMap *map, uint32 slot, uint32 part)
 {
-	uint32 page = slot / map->per_page * map->span + part;
+	/* This is slot / per_page, exactly; dividing takes a quarter as long as comparing codes. */
+	uint32 group = (uint32) ((slot + 0.5) * map->per_page_inverse);
+	uint32 page = group * map->span + part;
 	int low = 0;
 
 	for (int high = map->nruns; high - low > 1;)
@@ -71,7 +73,7 @@ place_of(const AreaMap *map, uint32 slot, uint32 part)
 		*(map->runs[middle].first_page <= page ? &low : &high) = middle;
 	}
 	return (Place){map->runs[low].block + page - map->runs[low].first_page,
-				   slot % map->per_page * map->slot_size};
+				   (slot - group * map->per_page) * map->slot_size};
 }
 
 /* A link may lead into an extent that is newer than our map. */
@@ -117,27 +119,23 @@ view_place(Store *store, Place place)
 	return view;
 }
 
-/* Start the slot on its way into the CPU's cache, if we can guess where it is. */
-void
-store_prefetch(Store *store, Area area, uint32 slot, Size length)
+Glimpse
+store_glimpse(Store *store, Area area, uint32 slot)
 {
+	const AreaMap *map = &store->areas[area];
 	Place place;
-	const char *data;
+	const char *page;
+	Buffer buffer;
 
-	if (slot >= store->areas[area].capacity)
-		return;
-	place = place_of(&store->areas[area], slot, 0);
-	if ((data = image_page(store, place.block)) == NULL)
-	{
-		Buffer buffer = *hint_for(store, place.block);
-
-		if (buffer <= 0)
-			return;
-		__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
-		data = PageGetContents(BufferGetPage(buffer));
-	}
-	for (Size offset = 0; offset < Min(length, PAGE_CAPACITY); offset += 64)
-		__builtin_prefetch(data + place.offset + offset);
+	if (slot >= map->capacity)
+		return (Glimpse){NULL};
+	place = place_of(map, slot, 0);
+	if ((page = image_page(store, place.block)) != NULL)
+		return (Glimpse){page + place.offset, map->span == 1};
+	if ((buffer = *hint_for(store, place.block)) <= 0)
+		return (Glimpse){NULL};
+	__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
+	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset};
 }
 
 void

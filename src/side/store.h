@@ -35,7 +35,7 @@ typedef enum Area
 
 #define META_BLOCK 0
 #define STORE_MAGIC 0x50555348
-#define STORE_VERSION 2
+#define STORE_VERSION 3
 
 /* The metapage starts with this.  The extents follow. */
 typedef struct Meta
@@ -61,6 +61,7 @@ typedef struct Meta
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;				 /* how often VACUUM has set a hint */
+	Oid replaces;				 /* the index that a refit made it for */
 } Meta;
 
 typedef struct Run
@@ -73,6 +74,7 @@ typedef struct AreaMap
 {
 	uint32 slot_size;
 	uint32 per_page; /* 1 if a slot spans pages */
+	double per_page_inverse;
 	uint32 span;
 	uint32 pages;
 	uint32 capacity; /* in slots */
@@ -104,6 +106,13 @@ typedef struct View
 	Buffer buffer;
 } View;
 
+/* Where a slot probably starts; NULL if there is no telling. */
+typedef struct Glimpse
+{
+	const char *data;
+	bool is_view; /* is it certainly there, whole and still?  If not, it is only to prefetch */
+} Glimpse;
+
 /* A change to one page, and perhaps the metapage too, which holds them exclusively. */
 typedef struct PageEdit
 {
@@ -129,10 +138,24 @@ extern void store_reserve(Store *store, Area area, uint64 slots);
 extern void store_write_image(Store *store);
 
 extern bool store_has_slot(Store *store, Area area, uint32 slot);
-extern void store_prefetch(Store *store, Area area, uint32 slot, Size length);
+extern Glimpse store_glimpse(Store *store, Area area, uint32 slot);
 extern View store_view(Store *store, Area area, uint32 slot);
 extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
+
+/* Start so many bytes on their way into the CPU's cache. */
+static inline void
+glimpse_prefetch(Glimpse glimpse, Size length)
+{
+	for (Size offset = 0; glimpse.data != NULL && offset < Min(length, BLCKSZ); offset += 64)
+		__builtin_prefetch(glimpse.data + offset);
+}
+
+static inline void
+store_prefetch(Store *store, Area area, uint32 slot, Size length)
+{
+	glimpse_prefetch(store_glimpse(store, area, slot), length);
+}
 
 static inline void
 store_release(View view)
