@@ -75,7 +75,7 @@ cost_nearest(PlannerInfo *root, IndexOptInfo *index, Path *path)
 {
 	RelOptInfo *rel = index->rel;
 	double rows = Max(index->tuples, 1);
-	Cost first_round = setting_effective_ef_search() * COMPARISONS_PER_EF * cpu_operator_cost;
+	Cost first_round = setting_effective_ef_search(rows) * COMPARISONS_PER_EF * cpu_operator_cost;
 	Cost per_row =
 		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include <limits.h>
+#include <math.h>
 
 #include "miscadmin.h"
 #include "utils/guc.h"
@@ -16,7 +17,10 @@
 #define MB 1024
 #define GB (1024 * MB)
 
+/* Past this many vectors, the default grows as their fourth root, which holds recall level. */
 #define DEFAULT_EF_SEARCH 64
+#define DEFAULT_EF_VECTORS 100000
+
 #define MAX_EF_SEARCH 10000
 #define MAX_PROBES 32768
 
@@ -56,11 +60,13 @@ own_or_borrowed(int own, const char *name, int maximum)
 }
 
 int
-setting_effective_ef_search(void)
+setting_effective_ef_search(double vectors)
 {
 	int value = own_or_borrowed(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
 
-	return value > 0 ? value : DEFAULT_EF_SEARCH;
+	if (value > 0)
+		return value;
+	return (int) (DEFAULT_EF_SEARCH * sqrt(sqrt(Max(vectors / DEFAULT_EF_VECTORS, 1))));
 }
 
 int
@@ -105,13 +111,13 @@ settings_init(void)
 	define_limit("pushidx.max_refit_workers",
 				 "Sets the number of databases whose indexes are refitted at once.",
 				 &setting_max_refit_workers, 0, PGC_SIGHUP, 0);
-	DefineCustomIntVariable("pushidx.ef_search",
-							"Sets how many near vectors an hnsw search keeps in view.",
-							"Zero means hnsw.ef_search if that is set, and otherwise 64.",
-							&ef_search, 0, 0, MAX_EF_SEARCH, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"pushidx.ef_search", "Sets how many near vectors an hnsw search keeps in view.",
+		"Zero means hnsw.ef_search if that is set, and otherwise 64, or more in a large index.",
+		&ef_search, 0, 0, MAX_EF_SEARCH, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"pushidx.probes", "Sets how many lists an ivf search scans.",
-		"Zero means ivfflat.probes if that is set, and otherwise an eighth of them, or 16.",
+		"Zero means ivfflat.probes if that is set, and otherwise 3 times their square root.",
 		&probes, 0, 0, MAX_PROBES, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomBoolVariable("pushidx.exact", "Makes every vector search exact.", NULL,
 							 &setting_exact, false, PGC_USERSET, 0, NULL, NULL, NULL);

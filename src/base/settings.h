@@ -19,7 +19,7 @@ extern bool setting_flush_async_commits;
 extern bool setting_exact;
 
 /* Ours, or if that is unset pgvector's; or else a default, which for probes is zero. */
-extern int setting_effective_ef_search(void);
+extern int setting_effective_ef_search(double vectors);
 extern int setting_effective_probes(void);
 
 static inline int64

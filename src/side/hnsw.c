@@ -28,14 +28,13 @@ lay_out(SideIndex *side)
 static int
 breadth(const SideIndex *side)
 {
-	return setting_effective_ef_search();
+	return setting_effective_ef_search(side->store.areas[AREA_NODES].capacity);
 }
 
 /* A search for many rows is wider than ef_search, which then says how soon it may give up. */
 static int
-patience(int count)
+patience(int ef, int count)
 {
-	int ef = setting_effective_ef_search();
 
 	return ef < PATIENT_EF && ef < count ? PATIENT_EF + count * ef / PATIENT_EF : INT_MAX;
 }
@@ -50,7 +49,7 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	if (side->store.meta.entry == NO_SLOT)
 		return 0;
 	graph = graph_begin(side, count);
-	graph->patience = patience(count);
+	graph->patience = patience(breadth(side), count);
 	graph_search(graph, &held, graph_descend(graph, &held, graph_top(graph), 0), count);
 
 	for (int i = 0; i < graph->beam.count && list.count < count; i++)

@@ -1,6 +1,7 @@
 """Recall against numpy, and what must equal a sequential scan, on ordinary and awkward data."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -152,6 +153,17 @@ def test_settings_buy_recall(vdb, method, ours, theirs, low):
         assert 0 < vdb.call("recall", "t_v", 10, 30) < 0.95
     with vdb.settings({ours: 400}):
         assert 0.98 <= vdb.call("recall", "t_v", k=5, samples=20) <= 1
+
+
+def test_a_large_graph_is_searched_more_widely(vdb):
+    def compared(ef_search):
+        with vdb.settings({"pushidx.ef_search": ef_search}):
+            plan = vdb.plan("SELECT id FROM t ORDER BY v <-> '{0,0,0}' LIMIT 10", "ANALYZE")
+        return int(re.search(r"Codes Compared: (\d+)", plan)[1])
+
+    vdb.table(np.random.RandomState(0).randn(150000, 3).astype("f4"))
+    vdb.index("hnsw", options="m = 4, ef_construction = 8")
+    assert compared(64) < compared(0) < compared(80)
 
 
 @approximate_methods
