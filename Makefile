@@ -23,13 +23,14 @@ PG_CPPFLAGS = -I$(srcdir)/src
 # A fused multiply-add rounds differently, and an index must be the same on every machine.
 float_flags = -ffp-contract=off -fno-math-errno
 PG_CFLAGS = $(float_flags)
-EXTRA_CLEAN = $(OBJS:.o=.d)
+EXTRA_CLEAN = $(OBJS:.o=.d) $(inlinable:.o=.bc)
 
-# Build bitcode only if the server's clang and LLVM are here, which PGXS takes for granted.
-ifneq ($(origin with_llvm),command line)
-override with_llvm = $(if $(and $(wildcard $(LLVM_BINPATH)/llvm-lto), \
-	$(shell command -v $(firstword $(CLANG)) 2>/dev/null)),yes,no)
-endif
+# Code that the JIT inlines can call only what the library exports, which from PostgreSQL 16 on is
+# next to nothing.  So PGXS, which would offer it every file, is left out of this.
+inlinable = $(addprefix src/predicate/,near.o overlap.o within.o)
+exported = $(inlinable) src/predicate/support.o
+llvm_wanted := $(or $(with_llvm),yes)
+override with_llvm = no
 
 .DEFAULT_GOAL := all
 include $(here)test/targets.mk
@@ -54,12 +55,30 @@ $(OBJS): %.o: %.c $(here)Makefile
 
 $(filter src/metric/%,$(OBJS)): CFLAGS += -O3
 
-# By way of the object, bitcode depends on the same headers.
-$(OBJS:.o=.bc): %.bc: %.c %.o
-	$(COMPILE.c.bc) $(float_flags) -o $@ $<
-
 pushidx--0.1.0.sql: $(addprefix $(here),$(call files,sql/install/parts/*.sql))
 	cat $^ >$@
+
+# Bitcode takes the server's own clang and LLVM, which need not be here.
+llvm_found := $(and $(wildcard $(LLVM_BINPATH)/llvm-lto), \
+	$(shell command -v $(firstword $(CLANG)) 2>/dev/null))
+ifneq ($(and $(filter yes,$(llvm_wanted)),$(llvm_found)),)
+all: $(inlinable:.o=.bc)
+install: install-bitcode
+endif
+uninstall: uninstall-bitcode
+
+$(exported): CFLAGS += -fvisibility=default
+
+# By way of the object, bitcode depends on the same headers.
+$(inlinable:.o=.bc): %.bc: %.c %.o
+	$(COMPILE.c.bc) $(float_flags) -o $@ $<
+
+.PHONY: install-bitcode uninstall-bitcode
+install-bitcode: $(inlinable:.o=.bc)
+	$(call install_llvm_module,$(MODULE_big),$(inlinable))
+
+uninstall-bitcode:
+	$(call uninstall_llvm_module,$(MODULE_big))
 
 -include $(OBJS:.o=.d)
 endif

@@ -1,35 +1,20 @@
-"""From the archive, the Debian package or a clone, pushidx installs and does its main job."""
+"""From the archive or the Debian package, pushidx installs and does its main job."""
 
 import hashlib
 import json
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
-import numpy
 import pytest
 
 from client import Session
 from cluster import Cluster
-from staging import SOURCE, pg_config_of, stage
+from installing import INLINABLE, QUICKLY, check_main_job, commit_working_tree, run
+from staging import pg_config_of, stage
 
 pytestmark = pytest.mark.timeout(600)   # most of them compile pushidx
 
 DEBIAN = "/usr/bin/pg_config"
-# The package is built as it ships. For the others, what the compiler makes is not the point.
-QUICKLY = "COPT=-O0 -g0"
-
-
-def run(*command, cwd=None, fails=False):
-    """Run a command with none of the settings that the suite was started with."""
-    env = {name: value for name, value in os.environ.items()
-           if not name.startswith(("GIT_", "MAKE", "PG_CONFIG", "DEB"))}
-    done = subprocess.run(command, cwd=cwd, env=env | {"GIT_CONFIG_GLOBAL": os.devnull}, text=True,
-                          stdin=subprocess.DEVNULL, capture_output=True)
-    assert bool(done.returncode) == fails, done.stdout + done.stderr
-    return done.stderr if fails else done.stdout
 
 
 def files(directory):
@@ -37,19 +22,9 @@ def files(directory):
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree as a commit, in a repository of its own."""
-    path = tmp_path_factory.mktemp("repository") / "pushidx"
-    shutil.copytree(SOURCE, path, ignore=shutil.ignore_patterns(".git"))
-    run("git", "init", cwd=path)
-    run("git", "add", ".", cwd=path)
-    run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test", cwd=path)
-    return path
-
-
-@pytest.fixture(scope="module")
-def unpack(repository, tmp_path_factory):
+def unpack(tmp_path_factory):
     """Unpacks the archive in a new place, and returns its only folder."""
+    repository = commit_working_tree(tmp_path_factory.mktemp("repository"))
     archive = repository / run("make", "-s", "dist", cwd=repository).strip()
     assert run("git", "status", "--porcelain", cwd=repository) == ""
 
@@ -75,25 +50,6 @@ def package(unpack):
 @pytest.fixture(scope="module")
 def packaged(package):
     return stage(DEBIAN, lambda mirror: run("dpkg-deb", "-x", package, mirror.root))
-
-
-def check_main_job(server):
-    db = Session(server.connect())
-    db.sql("CREATE EXTENSION pushidx; CREATE TABLE items (id int PRIMARY KEY, v real[])")
-    vectors = numpy.random.default_rng(1).normal(size=(200, 16)).astype("f4")
-    db.conn.cursor().executemany("INSERT INTO items VALUES (%s, %s)", enumerate(vectors.tolist()))
-
-    db.sql("CREATE INDEX ON items USING pushidx (v real_l2_ops); SET enable_seqscan = off")
-    search = "SELECT id FROM items ORDER BY v <-> %s::real[] LIMIT 5"
-    assert "items_v_idx" in str(db.column(f"EXPLAIN {search}", vectors[7].tolist()))
-    nearest = numpy.linalg.norm(vectors - vectors[7], axis=1).argsort()[:5]
-    assert db.column(search, vectors[7].tolist()) == nearest.tolist()
-
-    db.call("watch", "items")
-    sub = db.live("items", "id < $1", [3], columns=["id"])
-    db.sql("DELETE FROM items WHERE id IN (1, 100); INSERT INTO items VALUES (-1)")
-    assert sub.news() == "remove 1, add -1"
-    assert all(db.column("SELECT ok FROM pushidx.check_setup()"))
 
 
 def test_the_archive_describes_itself(unpack):
@@ -126,16 +82,6 @@ def test_the_archive_builds_in_place_without_clang(unpack, launch):
         assert files(tree) == sources
 
     check_main_job(launch(Cluster(mirror=stage(DEBIAN, install))))
-
-
-def test_a_clone_builds_in_another_directory(repository, tmp_path, launch):
-    clone, build = tmp_path / "clone", tmp_path / "build"
-    run("git", "clone", repository.as_uri(), clone)
-    build.mkdir()
-    mirror = stage(pg_config_of("18"), lambda mirror: mirror.make(
-        "-f", clone / "Makefile", f"VPATH={clone}", "install", QUICKLY, cwd=build))
-    assert run("git", "status", "--porcelain", "--ignored", cwd=clone) == ""
-    check_main_job(launch(Cluster(mirror=mirror)))
 
 
 def test_the_package_installs(package, packaged, launch, tmp_path):
@@ -190,8 +136,9 @@ def test_the_jit_imports_the_bitcode_and_gives_the_same_results(packaged, launch
 
     dump, = server.datadir.glob("*[0-9].bc")
     imported = re.findall(r"^define .* @(pushidx_\w+)\(", disassemble(dump), re.MULTILINE)
-    assert {"pushidx_l2_distance", "pushidx_distance_km"} <= set(imported)
+    assert "pushidx_distance_km" in imported
+    bitcode = library / "bitcode/pushidx"
+    assert files(bitcode) == {Path(f"{module}.bc") for module in INLINABLE}
     # A fused multiply-add gives other results only on some processors, so look for the cause.
-    for module in ("metric/distance.bc", "predicate/near.bc"):
-        code = disassemble(library / "bitcode/pushidx/src" / module)
-        assert " fmul " in code and "llvm.fmuladd" not in code
+    code = disassemble(bitcode / "src/predicate/near.bc")
+    assert " fmul " in code and "llvm.fmuladd" not in code

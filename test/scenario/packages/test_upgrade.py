@@ -1,4 +1,7 @@
-"""pg_upgrade to 18 keeps vector indexes, durable channels and rules."""
+"""pg_upgrade to 18 keeps vector indexes, durable channels and rules.
+
+The build for 17 is also the test of building from a clone, which spares a compilation.
+"""
 
 from functools import cache
 
@@ -6,12 +9,14 @@ import pytest
 
 from client import Session, describe, until
 from cluster import Cluster
+from installing import INLINABLE, QUICKLY, check_main_job, commit_working_tree, run
 from outages import Upgraded, adopt, after_reset, insert, live
 from staging import pg_config_of, stage
 
 pytestmark = pytest.mark.timeout(600)   # the first test of each version builds for it
 
 METHODS = "hnsw", "ivf", "exact"
+MIDDLE = "array_fill(0.5::real, '{8}')"
 SCHEMA = """
     CREATE EXTENSION pushidx;
     CREATE TABLE orders (id int PRIMARY KEY, tenant int, status text, amount int);
@@ -30,6 +35,21 @@ MATCHES = """
 @cache
 def mirror(version):
     return stage(pg_config_of(str(version)))
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    """A directory to build in, with a clone in its folder "tree"."""
+    path = tmp_path_factory.mktemp("build")
+    repository = commit_working_tree(tmp_path_factory.mktemp("repository"))
+    run("git", "clone", repository.as_uri(), path / "tree")
+    return path
+
+
+@pytest.fixture(scope="module")
+def seventeen(build):
+    return stage(pg_config_of("17"), lambda mirror: mirror.make(
+        "-f", "tree/Makefile", "VPATH=tree/", "install", QUICKLY, cwd=build))
 
 
 class Application:
@@ -61,7 +81,7 @@ class Application:
         found = []
         for method in METHODS:
             self.db.call("check_index", f"{method}_idx")
-            search = f"SELECT id FROM {method} ORDER BY v <-> array_fill(0.5::real, '{{8}}') LIMIT 9"
+            search = f"SELECT id FROM {method} ORDER BY v <-> {MIDDLE} LIMIT 9"
             assert f"{method}_idx" in str(self.db.column(f"EXPLAIN {search}"))
             found.append((self.db.call("fingerprint", f"{method}_idx"), self.db.column(search)))
         self.db.sql("RESET enable_seqscan")
@@ -89,7 +109,7 @@ class Application:
         self.check_rule()
 
         for method in METHODS:
-            db.sql(f"INSERT INTO {method} VALUES (1000, array_fill(0.5::real, '{{8}}'))")
+            db.sql(f"INSERT INTO {method} VALUES (1000, {MIDDLE})")
             db.sql(f"DELETE FROM {method} WHERE id BETWEEN 1 AND 50")
             db.sql(f"VACUUM {method}")
         assert [ids[0] for _, ids in self.inspect_indexes()] == [1000] * 3
@@ -104,9 +124,25 @@ class Application:
         assert db.value("SELECT count(*) FROM pg_replication_slots") == 1
 
 
+def test_a_clone_builds_in_another_directory(build, seventeen, launch):
+    assert run("git", "status", "--porcelain", "--ignored", cwd=build / "tree") == ""
+    check_main_job(launch(Cluster(mirror=seventeen)))
+
+
+def test_what_inlined_code_may_call_is_exported(build, seventeen):
+    """From 16 on a library hides its symbols, and the JIT cannot link to one that is hidden."""
+    def symbols(*arguments):
+        return set(run("nm", "--format=just-symbols", *arguments, cwd=build).split())
+
+    needed = symbols("--extern-only", *(f"{module}.o" for module in INLINABLE))
+    hidden = symbols("--defined-only", "pushidx.so") - symbols("--dynamic", "pushidx.so")
+    assert "support_call" in needed and "distance_l2" in hidden
+    assert needed & hidden <= {"_GLOBAL_OFFSET_TABLE_"}
+
+
 @pytest.mark.parametrize("version, options", [(15, []), (17, ["--link"])], ids=["15", "17"])
-def test_the_documented_steps(launch, version, options):
-    old = launch(Cluster(mirror=mirror(version)))
+def test_the_documented_steps(launch, seventeen, version, options):
+    old = launch(Cluster(mirror=seventeen if version == 17 else mirror(version)))
     application = Application(old)
     application.db.call("drop_slot")
     old.stop()
@@ -120,8 +156,8 @@ def test_a_forgotten_slot_stays_behind_on_15(launch):
     application.check(launch(Upgraded(old, mirror(18))))
 
 
-def test_a_forgotten_slot_that_is_behind_stops_the_check_on_17(launch):
-    old = launch(Cluster(mirror=mirror(17)))
+def test_a_forgotten_slot_that_is_behind_stops_the_check_on_17(launch, seventeen):
+    old = launch(Cluster(mirror=seventeen))
     application = Application(old)
     old.configure({"pushidx.faults": "pause_decoder"})
     until(lambda: application.db.sql("SELECT FROM pushidx.workers WHERE state = 'paused'"))
@@ -137,8 +173,8 @@ def test_a_forgotten_slot_that_is_behind_stops_the_check_on_17(launch):
     application.check(launch(Upgraded(old, mirror(18))))
 
 
-def test_a_forgotten_slot_that_has_caught_up_is_migrated_from_17(launch):
-    old = launch(Cluster({"autovacuum": "off"}, mirror=mirror(17)))
+def test_a_forgotten_slot_that_has_caught_up_is_migrated_from_17(launch, seventeen):
+    old = launch(Cluster({"autovacuum": "off"}, mirror=seventeen))
     application = Application(old)
     # Whether the decoder gets to the end before a shutdown is up to chance, so do it by hand.
     old.configure({"max_worker_processes": "0"})
