@@ -291,15 +291,40 @@ def test_a_replica_keeps_its_own_state_when_all_tables_are_published(db, replica
            AND oid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = 'ignore_replicated')
         """) == []
 
-    # A restore can take the replica's role too, and must lose nothing.
-    with replica.conn.transaction(force_rollback=True):
-        replica.sql("SET LOCAL session_replication_role = replica")
-        assert replica.sql("INSERT INTO pushidx.watched VALUES ('t') RETURNING 1")
-        assert replica.sql("DELETE FROM pushidx.watched WHERE tbl = 't'::regclass RETURNING 1")
+    # What a trigger asks for while replication applies a row is the replica's own.
+    replica.sql("""
+        CREATE FUNCTION watch_t() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM pushidx.watch('public.t'); RETURN NULL; END $$;
+        CREATE TRIGGER watch_t AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION watch_t();
+        ALTER TABLE orders ENABLE REPLICA TRIGGER watch_t""")
+    db.sql("INSERT INTO orders VALUES (3, 0)")
+    replicas.catch_up(replica)
+    assert replica.column("SELECT tbl::text FROM pushidx.watched ORDER BY 1") == ["orders", "t"]
 
     # What check_setup() warns of.
     db.connect("bob").call("create_channel", "e", durable=True)
     until(lambda: 'role "bob" does not exist' in replica.server.log())
+
+
+def test_a_session_that_acts_as_a_replica_loses_nothing(db):
+    """CDC tools take that role and an origin.  The workers get the role from the database."""
+    db.sql(f"""{ORDERS}; ALTER DATABASE {db.name} SET session_replication_role = replica;
+               SELECT pg_replication_origin_create('{db.name}')""")
+    tool = db.connect()
+    tool.sql("SELECT pg_replication_origin_session_setup(%s)", db.name)
+    tool.call("watch", "orders")
+    tool.call("create_rule", "clash", "orders", "orders", "src.amount = dst.amount")
+    tool.call("create_channel", "c", durable=True)
+    sub = tool.live("orders", channel="c")
+    tool.sql("INSERT INTO orders VALUES (1, 1), (2, 1)")
+    assert sub.news() == "add 1, add 2"
+    assert db.sql("SELECT src_id, dst_id FROM clash ORDER BY 1") == [(1, 2), (2, 1)]
+
+    tool.sql("DROP TABLE clash; SELECT pushidx.drop_channel('c'), pushidx.unwatch('orders')")
+    for table in "watched", "rules", "durable_channels":
+        assert db.sql(f"TABLE pushidx.{table}") == []
+    tool.sql("SELECT pg_replication_origin_session_reset()")
+    tool.sql("SELECT pg_replication_origin_drop(%s)", db.name)
 
 
 def test_a_rules_table_replicates_to_a_table_but_not_to_a_rule(db, replicas):

@@ -4,12 +4,15 @@
 -- replica that drops their rows, which would otherwise pass for its own channels' events.
 --
 
--- A restore may run under session_replication_role = replica too, but has no origin.
+-- Neither the replica's role nor an origin tells: a restore or a CDC tool can have both, and what
+-- it asks of pushidx must stand.  So must what a replica's own trigger asks, one level down.
 CREATE FUNCTION pushidx.ignore_replicated() RETURNS trigger
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF pg_replication_origin_session_is_setup() THEN
+    IF pg_trigger_depth() = 1
+       AND EXISTS (SELECT FROM pg_stat_get_subscription(NULL) WHERE pid = pg_backend_pid())
+    THEN
         RETURN NULL;
     END IF;
     RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
