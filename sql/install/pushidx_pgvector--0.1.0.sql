@@ -5,9 +5,14 @@ DO $$
 DECLARE
     home pg_catalog.regnamespace := (SELECT extnamespace FROM pg_catalog.pg_extension
                                       WHERE extname OPERATOR(pg_catalog.=) 'vector');
+    array_home pg_catalog.regnamespace := (SELECT extnamespace FROM pg_catalog.pg_extension
+                                            WHERE extname OPERATOR(pg_catalog.=) 'pushidx');
     type text;
     metric record;
+    pair record;
+    own text;
     other text;
+    others text[];
     arrays text[] := '{real[],float8[],numeric[],smallint[],integer[],bigint[]}';
 BEGIN
     FOREACH type IN ARRAY '{vector,halfvec}'::text[] LOOP
@@ -22,6 +27,12 @@ BEGIN
                 LANGUAGE sql IMMUTABLE PARALLEL SAFE
                 RETURN pushidx.similar(a, b::%1$s.%2$s, min);
             COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, text, float8)
+                IS 'the same, for an untyped query';
+
+            CREATE FUNCTION pushidx.similar(a text, b %1$s.%2$s, min float8) RETURNS boolean
+                LANGUAGE sql IMMUTABLE PARALLEL SAFE
+                RETURN pushidx.similar(a::%1$s.%2$s, b, min);
+            COMMENT ON FUNCTION pushidx.similar(text, %1$s.%2$s, float8)
                 IS 'the same, for an untyped query';
 
             CREATE FUNCTION pushidx.ball(centre %1$s.%2$s, radius float8) RETURNS bytea
@@ -41,13 +52,17 @@ BEGIN
 
         -- Drivers send a list of numbers as an array.  Left alone, the server would cast the column
         -- to real[] to meet it, and no index would serve; these cast the array instead.
-        FOREACH other IN ARRAY arrays LOOP
+        -- A vector is implicitly cast to both halfvec and real[], so that too must be settled.
+        own := pg_catalog.format('%s.%s', home, type);
+        others := CASE type WHEN 'vector' THEN arrays
+                  ELSE pg_catalog.array_append(arrays, pg_catalog.format('%s.vector', home)) END;
+        FOREACH other IN ARRAY others LOOP
             EXECUTE pg_catalog.format($sql$
                 CREATE FUNCTION pushidx.similar(a %1$s.%2$s, b %3$s, min float8) RETURNS boolean
                     LANGUAGE sql IMMUTABLE PARALLEL SAFE
                     RETURN pushidx.similar(a, b::real[]::%1$s.%2$s, min);
                 COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, %3$s, float8)
-                    IS 'the same, for a query that is an array';
+                    IS 'the same, for a query of another type';
             $sql$, home, type, other);
         END LOOP;
 
@@ -66,28 +81,39 @@ BEGIN
                     IS 'search by %4$s';
             $sql$, home, type, metric.strategy, metric.operator, metric.name);
 
-            FOREACH other IN ARRAY arrays LOOP
+            -- But a real[] to the left of a vector is likelier to be the column.
+            FOR pair IN
+                SELECT a, b, CASE WHEN a = ANY (arrays) THEN '::real[]' END AS a_cast,
+                       CASE WHEN b = ANY (arrays) THEN '::real[]' END AS b_cast,
+                       CASE WHEN as_arrays THEN 'real[]' ELSE own END AS common,
+                       CASE WHEN as_arrays THEN array_home ELSE home END AS schema
+                  FROM pg_catalog.unnest(others) o,
+                       LATERAL (VALUES (own, o, false), (o, own, o = 'real[]' AND type = 'vector'))
+                           AS p (a, b, as_arrays)
+            LOOP
                 EXECUTE pg_catalog.format($sql$
-                    CREATE FUNCTION pushidx.%4$s(%1$s.%2$s, %5$s) RETURNS float8
+                    CREATE FUNCTION pushidx.%4$s(%5$s, %6$s) RETURNS float8
                         LANGUAGE sql IMMUTABLE PARALLEL SAFE
-                        RETURN $1 OPERATOR(%1$s.%3$s) $2::real[]::%1$s.%2$s;
-                    COMMENT ON FUNCTION pushidx.%4$s(%1$s.%2$s, %5$s)
-                        IS 'pgvector''s %3$s, for a query that is an array';
-                    CREATE OPERATOR @extschema@.%3$s (LEFTARG = %1$s.%2$s, RIGHTARG = %5$s,
+                        RETURN $1%7$s::%2$s OPERATOR(%1$s.%3$s) $2%8$s::%2$s;
+                    COMMENT ON FUNCTION pushidx.%4$s(%5$s, %6$s)
+                        IS '%3$s, of both cast to %2$s';
+                    CREATE OPERATOR @extschema@.%3$s (LEFTARG = %5$s, RIGHTARG = %6$s,
                         FUNCTION = pushidx.%4$s);
-                    COMMENT ON OPERATOR @extschema@.%3$s (%1$s.%2$s, %5$s) IS 'see pushidx.%4$s()';
-
-                    CREATE FUNCTION pushidx.%4$s(%5$s, %1$s.%2$s) RETURNS float8
-                        LANGUAGE sql IMMUTABLE PARALLEL SAFE
-                        RETURN $1::real[]::%1$s.%2$s OPERATOR(%1$s.%3$s) $2;
-                    COMMENT ON FUNCTION pushidx.%4$s(%5$s, %1$s.%2$s)
-                        IS 'pgvector''s %3$s, for a query that is an array';
-                    CREATE OPERATOR @extschema@.%3$s (LEFTARG = %5$s, RIGHTARG = %1$s.%2$s,
-                        FUNCTION = pushidx.%4$s);
-                    COMMENT ON OPERATOR @extschema@.%3$s (%5$s, %1$s.%2$s) IS 'see pushidx.%4$s()';
-                $sql$, home, type, metric.operator, metric.function, other);
+                    COMMENT ON OPERATOR @extschema@.%3$s (%5$s, %6$s) IS 'see pushidx.%4$s()';
+                $sql$, pair.schema, pair.common, metric.operator, metric.function,
+                       pair.a, pair.b, pair.a_cast, pair.b_cast);
             END LOOP;
         END LOOP;
+    END LOOP;
+
+    -- An untyped first argument beside an array has just become ambiguous.
+    FOREACH other IN ARRAY arrays LOOP
+        EXECUTE pg_catalog.format($sql$
+            CREATE FUNCTION pushidx.similar(a text, b %1$s, min float8) RETURNS boolean
+                LANGUAGE sql STABLE PARALLEL SAFE
+                RETURN pushidx.similar(a::real[], b::real[], min);
+            COMMENT ON FUNCTION pushidx.similar(text, %1$s, float8) IS 'the same, cast to real[]';
+        $sql$, other);
     END LOOP;
 END
 $$;
