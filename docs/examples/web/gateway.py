@@ -214,6 +214,12 @@ def is_loopback(host: str | None) -> bool:
     return False
 
 
+def local_origins(host: str, port: int) -> list[str]:
+    """As a browser writes them, which is without the default port."""
+    hosts = ["localhost", "127.0.0.1", *filter(is_loopback, [host])]
+    return [f"http://{name}:{port}".removesuffix(":80") for name in hosts]
+
+
 def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(epilog="GATEWAY_SECRET holds the key that signs sessions.")
     parser.add_argument("--dsn", default="user=web_gateway", help="a libpq connection string")
@@ -241,8 +247,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
 async def serve(options: argparse.Namespace) -> None:
     listener = socket.create_server((options.host, options.port))
     port = listener.getsockname()[1]
-    origins = options.origin or [f"http://127.0.0.1:{port}", f"http://localhost:{port}"]
-    gateway = Gateway(options, origins)
+    gateway = Gateway(options, options.origin or local_origins(options.host, port))
     runner = web.AppRunner(gateway.application(), access_log=None)
     await runner.setup()
     await web.SockSite(runner, listener, backlog=1024).start()

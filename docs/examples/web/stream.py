@@ -68,8 +68,6 @@ class Stream:
             return
         if op in ("reset", "end"):
             self._pending, self._pending_bytes = [], 0
-        if op in ("reset", "ready"):
-            self._loading = op == "reset"
         self._pending.append(event)
         self._pending_bytes += len(event) + 1
         if op == "end":
@@ -78,6 +76,8 @@ class Stream:
         elif self._pending_bytes > MESSAGE_BYTES:
             # After one outsize transaction, a new stream will do.  An outsize result would recur.
             self.end("too_large" if self._loading else "overflow")
+        elif op in ("reset", "ready"):
+            self._loading = op == "reset"
 
     def end(self, cause: str) -> None:
         self.add("end", json.dumps({"op": "end", "cause": cause}))

@@ -11,15 +11,16 @@ import web
 from client import NOT_ALLOWED, fails, until
 from desk import FIRST_ID, SECRET, Reader, cookie, install, ops, running
 
-import gateway  # desk has put it on the path
+import gateway  # desk has put these on the path
+import stream
 
 GATEWAY = "FROM pg_stat_activity WHERE usename = 'web_gateway'"
 
 
 @pytest.fixture
-def desk(db, request):
+def desk(db):
     install(db)
-    with running(db, *getattr(request, "param", ())) as desk:
+    with running(db, "--linger", "600") as desk:
         yield desk
 
 
@@ -89,6 +90,29 @@ def test_unsafe_options_are_refused(arguments, complaint, monkeypatch, capsys):
     assert complaint in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_the_address_that_is_printed_is_an_origin():
+    assert "http://127.0.0.2:8080" in gateway.local_origins("127.0.0.2", 8080)
+    assert gateway.local_origins("0.0.0.0", 80) == ["http://localhost", "http://127.0.0.1"]
+
+
+def test_a_reset_or_an_end_takes_back_half_a_transaction():
+    def sent(*events, size=1):
+        fed = stream.Stream(None, None)
+        for op in events:
+            if op == "commit":
+                fed.commit()
+            else:
+                fed.add(op, json.dumps({"op": op, "cause": "x" * size if op == "add" else None}))
+        last = json.loads(fed._log[-1].split(b"data: ")[1])
+        return [event["cause"] if event["op"] == "end" else event["op"] for event in last]
+
+    assert sent("ready", "commit", "add") == ["ready"]
+    assert sent("ready", "commit", "add", "reset", "commit") == ["reset"]
+    assert sent("ready", "commit", "add", "end", "add", "commit") == [None]
+    # Only "ready" takes this load over the limit, and asking again would be no use.
+    assert sent("add", "ready", size=stream.MESSAGE_BYTES - 40) == ["too_large"]
+
+
 def test_similar_tickets(desk, db):
     def similar(person, title):
         id = db.value("SELECT id FROM tickets WHERE title = %s", title)
@@ -126,9 +150,8 @@ def test_streams_resume(desk, db):
 
     # What was missed is sent, one message for each transaction, and nothing else.
     reader.close()
-    with db.conn.transaction():
-        for n in range(1100):  # more than one receive() returns
-            desk.add("Platform", f"Ticket {n}")
+    db.sql("""INSERT INTO tickets (team, title, author)  -- more than one receive() returns
+              SELECT 'Platform', 'Ticket ' || n, 'test' FROM generate_series(1, 1100) n""")
     db.sql("DELETE FROM tickets WHERE author = 'test'")
     reader.open()
     assert ops(reader.message()) == ["add"] * 1100
