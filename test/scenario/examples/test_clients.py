@@ -91,8 +91,8 @@ def unpack_node_pg(root):
 
 def make_venv(venv):
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", "-r", REQUIREMENTS],
-                   check=True)
+    subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", "--no-compile",
+                    "-r", REQUIREMENTS], check=True)
 
 
 def node():

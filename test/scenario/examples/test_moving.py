@@ -45,7 +45,9 @@ def test_from_pgvector_and_back(db, pgvector):
 
     def check_pgvector():
         assert "items_hnsw" in plan(db, search("category < 5"))
-        assert db.column(search()) == scanned(db, search())
+        with db.conn.transaction():
+            db.sql("SET LOCAL hnsw.ef_search = 1000")    # its graph differs from build to build
+            assert db.column(search()) == scanned(db, search())
         assert len(db.column(search("category < 5"))) < 10
         assert len(db.column(search(limit=100))) == 40
 
