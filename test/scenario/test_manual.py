@@ -53,8 +53,7 @@ def test_the_links_lead_somewhere():
 def test_the_reference_names_all_that_a_user_can_reach(db):
     names = db.column("""
         SELECT proname FROM pg_proc
-        WHERE pronamespace = 'pushidx'::regnamespace AND oid NOT IN (SELECT oprcode FROM pg_operator)
-          AND obj_description(oid) NOT ILIKE 'internal%' AND 'internal'::regtype <> ALL (proargtypes)
+        WHERE pronamespace = 'pushidx'::regnamespace AND NOT obj_description(oid) ^@ 'internal:'
         UNION SELECT unnest(ARRAY[relname, attname])
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
         WHERE relnamespace = 'pushidx'::regnamespace AND relkind IN ('v', 'c') AND attnum > 0
