@@ -14,9 +14,6 @@
 
 #define RULE_LOCK ShareUpdateExclusiveLock
 
-/* What the names of rules' channels begin with. */
-#define RULE_CHANNEL_PREFIX "pushidx rule "
-
 typedef struct Rule
 {
 	int64 channel; /* its durable id; each rebuild_rule() brings a new one */
@@ -44,6 +41,7 @@ extern void rule_erase(const Rule *rule);
 extern void rule_drop_channel(const Rule *rule);
 
 extern Oid rule_owner(const Rule *rule);
+extern void rule_check_size(const Rule *rule, int64 pairs);
 
 /* Call one of the install script's functions.  Zero stands for a NULL result. */
 extern Datum rule_call(const char *function, const ResultRow *arguments);

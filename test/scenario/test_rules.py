@@ -98,6 +98,19 @@ def test_what_changes_without_an_event_causes_a_rebuild(alice):
     until(lambda: alice.sql("SELECT src_id, dst_id FROM r ORDER BY 1") == [(1, 2), (2, 3)])
 
 
+def test_an_operator_in_a_functions_body_is_followed(alice):
+    operator = "CREATE OPERATOR ### (LEFTARG = int, RIGHTARG = int, FUNCTION = {})"
+    alice.sql(f"""CREATE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 1 - $2;
+                  {operator.format("int4mi")};
+                  CREATE OR REPLACE FUNCTION inner_gap(int, int) RETURNS int IMMUTABLE
+                      LANGUAGE sql AS 'SELECT $1 OPERATOR(public.###) $2'""")
+    assert pairs(alice) == PAIRS
+    alice.sql(f"DROP OPERATOR ### (int, int); {operator.format('apart')}")
+    assert pairs(alice) == [(1, 2), (2, 3)]
+    alice.sql("CREATE OR REPLACE FUNCTION apart(int, int) RETURNS int IMMUTABLE RETURN $1 + 2 - $2")
+    assert pairs(alice) == [(1, 3)]
+
+
 def test_events_that_its_owner_takes_are_made_up_for(db, alice):
     with alice.conn.transaction():
         channel = alice.value("SELECT name FROM pushidx.channels")
@@ -168,6 +181,12 @@ def test_a_function_cannot_drop_the_channel_of_a_new_rule(alice):
                      AS 'BEGIN RETURN public.sweep(); END'""")
     with fails(NOT_SET_UP, "channel"):
         alice.call("create_rule", "s", "a", "b", "folded()")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+def test_the_names_of_rules_channels_are_reserved(db, durable):
+    with fails("22023", "reserved"):
+        db.call("create_channel", "pushidx rule 1000", durable=durable)
 
 
 def test_privileges(db, alice):
