@@ -46,9 +46,8 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort =
-		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
-							 maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
+	feed->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
+									  nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
 	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
 	build_enter_phase(PHASE_SCANNING, 0);
 	return feed;
@@ -94,12 +93,23 @@ feed_rewind(Feed *feed, bool is_last)
 	feed->sampling = !is_last;
 }
 
+/* A tuple that is read from a file lasts as long as the slot, which will free it. */
+static bool
+read_sample(Feed *feed)
+{
+	MemoryContext caller = MemoryContextSwitchTo(feed->out->tts_mcxt);
+	bool found = !tuplestore_ateof(feed->sample) &&
+				 tuplestore_gettupleslot(feed->sample, true, false, feed->out);
+
+	MemoryContextSwitchTo(caller);
+	return found;
+}
+
 const float *
 feed_next(Feed *feed, ItemPointer tid)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (tuplestore_ateof(feed->sample) ||
-		!tuplestore_gettupleslot(feed->sample, true, false, feed->out))
+	if (!read_sample(feed))
 	{
 		if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
 			return NULL;
