@@ -7,21 +7,14 @@
 #include <math.h>
 
 #include "catalog/pg_type.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/ruleutils.h"
 
 #include "filter/catalog.h"
 #include "guard/clause.h"
-
-/* How much of a guard its text shows. */
-#define MAX_VALUES_SHOWN 10
-#define MAX_VALUE_LENGTH 64
 
 Cover *
 cover_make(List *terms, char *text)
@@ -118,11 +111,10 @@ clause_read_any(Node *clause, Call *call)
 }
 
 bool
-clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char **text)
+clause_read_limit(Node *clause, Call *call, Limit *limit)
 {
 	Call comparison;
 	Datum value;
-	bool strict;
 
 	if (!clause_read_call(clause, &comparison) || !clause_read_call(comparison.expr, call))
 		return false;
@@ -134,7 +126,7 @@ clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char 
 		case F_FLOAT8GT:
 		case F_FLOAT84GT:
 		case F_FLOAT48GT:
-			strict = true;
+			limit->strict = true;
 			break;
 		case F_FLOAT8LE:
 		case F_FLOAT84LE:
@@ -142,7 +134,7 @@ clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char 
 		case F_FLOAT8GE:
 		case F_FLOAT84GE:
 		case F_FLOAT48GE:
-			strict = false;
+			limit->strict = false;
 			break;
 		default:
 			return false;
@@ -151,12 +143,11 @@ clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char 
 		return false;
 
 	value = comparison.constant->constvalue;
-	*direction = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0) ? -1 : 1;
-	*limit =
+	limit->is_upper = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0);
+	limit->value =
 		comparison.constant->consttype == FLOAT4OID ? DatumGetFloat4(value) : DatumGetFloat8(value);
-	*text = psprintf("%c%s %s", *direction < 0 ? '<' : '>', strict ? "" : "=",
-					 describe_value(comparison.constant->consttype, value));
-	return !isnan(*limit);
+	limit->constant = comparison.constant;
+	return !isnan(limit->value);
 }
 
 /* Only a superuser can declare a C function, so its symbol tells more than its name could. */
@@ -220,70 +211,4 @@ clause_hashes(const Operands *operands, Oid function, Oid collation)
 		hashes[i] = part_hash(&hash, collation, operands->values[i]);
 	}
 	return hashes;
-}
-
-const char *
-describe_part(const ShapePart *part, const TableInfo *table)
-{
-	if (part->attnum != 0)
-		return quote_identifier(NameStr(TupleDescAttr(table->desc, part->attnum - 1)->attname));
-	return deparse_expression(part->expr, deparse_context_for(table->name, table->relid), false,
-							  false);
-}
-
-const char *
-describe_value(Oid type, Datum value)
-{
-	Oid output;
-	bool varlena;
-	char category;
-	bool preferred;
-	char *text;
-
-	if (type == BOOLOID)
-		return DatumGetBool(value) ? "true" : "false";
-	getTypeOutputInfo(type, &output, &varlena);
-	get_type_category_preferred(type, &category, &preferred);
-	text = OidOutputFunctionCall(output, value);
-	if (strlen(text) > MAX_VALUE_LENGTH)
-		text = psprintf("%.*s...", pg_mbcliplen(text, strlen(text), MAX_VALUE_LENGTH), text);
-	return category == TYPCATEGORY_NUMERIC && type != MONEYOID ? text : quote_literal_cstr(text);
-}
-
-char *
-describe_equality(const ShapePart *part, const Operands *operands, const TableInfo *table)
-{
-	StringInfoData text;
-
-	initStringInfo(&text);
-	appendStringInfo(&text, "%s %s", describe_part(part, table),
-					 operands->count == 1 ? "= " : "IN (");
-	for (int i = 0; i < Min(operands->count, MAX_VALUES_SHOWN); i++)
-		appendStringInfo(&text, "%s%s", i > 0 ? ", " : "",
-						 describe_value(operands->type, operands->values[i]));
-	if (operands->count != 1)
-		appendStringInfoString(&text, operands->count > MAX_VALUES_SHOWN ? ", ...)" : ")");
-	return text.data;
-}
-
-char *
-describe_call(const Call *call, const ShapePart *part, const char *constant, const TableInfo *table)
-{
-	const char *sides[2];
-	const char *name;
-
-	sides[call->side] = describe_part(part, table);
-	sides[1 - call->side] =
-		constant != NULL ? constant
-						 : describe_value(call->constant->consttype, call->constant->constvalue);
-	if (OidIsValid(call->operator))
-		return psprintf("%s %s %s", sides[0], get_opname(call->operator), sides[1]);
-
-	/* The planner has put this in within()'s place. */
-	name =
-		clause_calls(call, "pushidx", "pushidx_within") ? "within" : get_func_name(call->function);
-	if (call->third == NULL)
-		return psprintf("%s(%s, %s)", name, sides[0], sides[1]);
-	return psprintf("%s(%s, %s, %s)", name, sides[0], sides[1],
-					describe_value(call->third->consttype, call->third->constvalue));
 }

@@ -30,6 +30,15 @@ typedef struct Call
 	const Const *third; /* NULL if there are two arguments */
 } Call;
 
+/* The "< 5" of "distance(x, c) < 5". */
+typedef struct Limit
+{
+	bool is_upper;
+	bool strict;
+	double value;
+	const Const *constant;
+} Limit;
+
 /* The values of a constant or of an array's elements, without NULLs. */
 typedef struct Operands
 {
@@ -60,11 +69,8 @@ extern bool clause_read_call(Node *clause, Call *call);
 /* For "x op ANY (y)", with a constant for either; false for ALL. */
 extern bool clause_read_any(Node *clause, Call *call);
 
-/*
- * For a comparison of a call with a float constant, such as "distance(x, c) < 5".  The direction
- * is -1 if the call must be at most the limit, and 1 if at least.  The text is "< 5".
- */
-extern bool clause_read_limit(Node *clause, Call *call, int *direction, double *limit, char **text);
+/* For a comparison of a call with a float constant that is not NaN. */
+extern bool clause_read_limit(Node *clause, Call *call, Limit *limit);
 
 /* Is it this C function of a library of this name? */
 extern bool clause_calls(const Call *call, const char *library, const char *symbol);
@@ -72,14 +78,5 @@ extern bool clause_calls(const Call *call, const char *library, const char *symb
 extern Operands clause_operand(const Const *constant);
 extern Operands clause_elements(const Const *array);
 extern uint64 *clause_hashes(const Operands *operands, Oid function, Oid collation);
-
-extern const char *describe_part(const ShapePart *part, const TableInfo *table);
-extern const char *describe_value(Oid type, Datum value);
-extern char *describe_equality(const ShapePart *part, const Operands *operands,
-							   const TableInfo *table);
-
-/* The call as it was written.  "constant" replaces its constant's text, unless it is NULL. */
-extern char *describe_call(const Call *call, const ShapePart *part, const char *constant,
-						   const TableInfo *table);
 
 #endif /* PUSHIDX_CLAUSE_H */

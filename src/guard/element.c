@@ -16,6 +16,7 @@
 #include "utils/typcache.h"
 
 #include "guard/clause.h"
+#include "guard/describe.h"
 #include "guard/equality.h"
 #include "guard/statistics.h"
 #include "predicate/overlap.h"
@@ -137,7 +138,7 @@ from_operator(const Call *call, bool needs_all, const TableInfo *table)
 
 /* The union has all of our values, so at least that share of them must be in the row. */
 static Cover *
-from_jaccard(const Call *call, double least, const char *comparison, const TableInfo *table)
+from_jaccard(const Call *call, double least, const Limit *limit, const TableInfo *table)
 {
 	Demand demand = {make_part(call, InvalidOid), .jaccard = Max(least, 0)};
 	ElementSet set;
@@ -156,8 +157,7 @@ from_jaccard(const Call *call, double least, const char *comparison, const Table
 	demand.needed = Max((int) ceil(demand.jaccard * set.count * (1 - 1e-12)), 1);
 
 	text = describe_call(call, demand.part, NULL, table);
-	return cover_demand(demand, comparison != NULL ? psprintf("%s %s", text, comparison) : text,
-						table);
+	return cover_demand(demand, limit != NULL ? describe_limit(text, limit) : text, table);
 }
 
 /* The intarray extension has operators of its own, which then take over for integer[]. */
@@ -171,16 +171,14 @@ Cover *
 element_recognize(Node *clause, const TableInfo *table)
 {
 	Call call;
-	int direction;
-	double limit;
-	char *comparison;
+	Limit limit;
 
 	if (clause_read_any(clause, &call))
 		return call.side == 1 ? from_any(&call, table) : NULL;
-	if (clause_read_limit(clause, &call, &direction, &limit, &comparison) && direction > 0 &&
+	if (clause_read_limit(clause, &call, &limit) && !limit.is_upper &&
 		clause_calls(&call, "pushidx", "pushidx_jaccard") &&
-		(limit > 0 || (limit == 0 && comparison[1] != '=')))
-		return from_jaccard(&call, limit, comparison, table);
+		(limit.value > 0 || (limit.value == 0 && limit.strict)))
+		return from_jaccard(&call, limit.value, &limit, table);
 	if (!clause_read_call(clause, &call))
 		return NULL;
 	if (call.third != NULL && clause_calls(&call, "pushidx", "pushidx_overlap"))

@@ -16,6 +16,7 @@
 
 #include "filter/catalog.h"
 #include "guard/clause.h"
+#include "guard/describe.h"
 #include "guard/equality.h"
 
 static bool

@@ -13,6 +13,7 @@
 
 #include "base/compat.h"
 #include "guard/clause.h"
+#include "guard/describe.h"
 
 /* How the row's string is stored, or InvalidOid if the call is of another kind. */
 static Oid

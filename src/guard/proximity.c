@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "guard/clause.h"
+#include "guard/describe.h"
 #include "predicate/near.h"
 
 /* Points have no statistics.  They are taken to be spread over a country of this radius. */
@@ -102,15 +103,13 @@ proximity_recognize(Node *clause, const TableInfo *table)
 {
 	Call call;
 	Cover *cover;
-	int direction;
-	double limit;
-	char *comparison;
+	Limit limit;
 
-	if (clause_read_limit(clause, &call, &direction, &limit, &comparison))
+	if (clause_read_limit(clause, &call, &limit))
 	{
-		if (direction > 0 || (cover = from_distance(&call, limit, table)) == NULL)
+		if (!limit.is_upper || (cover = from_distance(&call, limit.value, table)) == NULL)
 			return NULL;
-		cover->text = psprintf("%s %s", cover->text, comparison);
+		cover->text = describe_limit(cover->text, &limit);
 		return cover;
 	}
 	if (!clause_read_call(clause, &call) || call.third == NULL)

@@ -15,6 +15,7 @@
 
 #include "filter/catalog.h"
 #include "guard/clause.h"
+#include "guard/describe.h"
 #include "guard/ordinal.h"
 #include "guard/statistics.h"
 #include "predicate/within.h"
