@@ -121,20 +121,20 @@ guard_choose(Node *tree, const Template *template, const TableInfo *table, bool 
 		return guard;
 	}
 
-	/* With too many shapes, its equalities alone may have fewer. */
-	while (cover != NULL && !index_terms(guard, cover, table))
+	if (cover != NULL)
 	{
-		bool tried = choice.only_equalities;
+		if (index_terms(guard, cover, table))
+			return guard;
 
+		/* It has too many shapes.  Its equalities alone may have fewer. */
 		choice.only_equalities = true;
-		cover = tried ? NULL : cover_clause(tree, &choice);
+		if ((cover = cover_clause(tree, &choice)) != NULL && index_terms(guard, cover, table))
+			return guard;
 	}
-	if (cover == NULL)
-	{
-		guard->nkeys = 1;
-		guard->keys = palloc(sizeof(GuardKey));
-		guard->keys[0] = (GuardKey){GUARD_SCAN_KEY};
-		guard->text = "scan";
-	}
+
+	guard->nkeys = 1;
+	guard->keys = palloc(sizeof(GuardKey));
+	guard->keys[0] = (GuardKey){GUARD_SCAN_KEY};
+	guard->text = "scan";
 	return guard;
 }
