@@ -14,17 +14,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "filter/catalog.h"
 #include "guard/clause.h"
 #include "guard/describe.h"
 #include "guard/equality.h"
-
-static bool
-is_usable(Oid function)
-{
-	return OidIsValid(function) &&
-		   (catalog_is_builtin(function) || !catalog_function_is_procedural(function));
-}
 
 bool
 equality_find_hashes(Oid operator, Oid functions[2])
@@ -42,7 +34,8 @@ equality_find_hashes(Oid operator, Oid functions[2])
 		for (int side = 0; side < 2; side++)
 			functions[side] =
 				get_opfamily_proc(entry->amopfamily, types[side], types[side], HASHEXTENDED_PROC);
-		found = is_usable(functions[0]) && is_usable(functions[1]);
+		found = OidIsValid(functions[0]) && part_can_call(functions[0]) &&
+				OidIsValid(functions[1]) && part_can_call(functions[1]);
 	}
 	ReleaseSysCacheList(families);
 	return found && op_strict(operator);

@@ -69,8 +69,8 @@ part_is_basic(const ShapePart *part)
 		   (!OidIsValid(part->collation) || part->collation == exprCollation(part->expr));
 }
 
-static bool
-is_compiled(Oid function)
+bool
+part_can_call(Oid function)
 {
 	return catalog_is_builtin(function) || !catalog_function_is_procedural(function);
 }
@@ -96,8 +96,8 @@ has_support(Oid type, Oid collation, int support)
 		TypeCacheEntry *entry = lookup_type_cache(lfirst_oid(cell), support | TYPECACHE_RANGE_INFO);
 		Oid function = hashing ? entry->hash_extended_proc : entry->cmp_proc;
 
-		if ((cell == list_head(types) && !OidIsValid(function)) || !is_compiled(function) ||
-			!is_compiled(entry->rng_cmp_proc_finfo.fn_oid))
+		if ((cell == list_head(types) && !OidIsValid(function)) || !part_can_call(function) ||
+			!part_can_call(entry->rng_cmp_proc_finfo.fn_oid))
 			return false;
 
 		/* The hash of a name takes no notice of its collation. */

@@ -55,6 +55,9 @@ extern Trust part_trust(const ShapePart *part);
 /* Is it one of the few ways to read a column as it is, in its own collation? */
 extern bool part_is_basic(const ShapePart *part);
 
+/* Is it compiled code, which may run outside the sandbox? */
+extern bool part_can_call(Oid function);
+
 /* Can values of the type be hashed, or compared, for as long as a guard lives? */
 extern bool part_can_hash(Oid type, Oid collation);
 extern bool part_can_compare(Oid type, Oid collation);
