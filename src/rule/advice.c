@@ -23,6 +23,7 @@
 #include "utils/lsyscache.h"
 
 #include "rule/advice.h"
+#include "rule/script.h"
 
 typedef struct Need
 {
@@ -68,7 +69,7 @@ need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid 
 		result_add(&call, ObjectIdGetDatum(getBaseType(exprType(key))));
 		result_add(&call, ObjectIdGetDatum(i == 0 ? operator : get_commutator(operator)));
 		result_add_string(&call, predicate);
-		if ((result = rule_call("rule_index", &call)) == 0)
+		if ((result = script_call("rule_index", &call)) == 0)
 			break;
 		statement = TextDatumGetCString(result);
 		return statement[0] == '\0' ? (Need){true}

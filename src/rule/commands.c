@@ -30,6 +30,7 @@
 #include "live/transaction.h"
 #include "rule/advice.h"
 #include "rule/roster.h"
+#include "rule/script.h"
 
 /* How long to keep calling a worker off, before queueing behind it. */
 #define CALL_OFF_TRIES 50
@@ -153,7 +154,7 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 	result_add(&call, ObjectIdGetDatum(rule->dst));
 	result_add_string(&call, definition_deparse(definition, definition->predicate, true));
 	result_add_string(&call, definition_deparse(definition, definition->distance, true));
-	(void) rule_call("rule_make", &call);
+	(void) script_call("rule_make", &call);
 	CommandCounterIncrement();
 	rule->tbl = get_relname_relid(rule->name, schema);
 	rule->definition = get_relname_relid(view, schema);
@@ -174,11 +175,11 @@ start(Rule *rule)
 	(void) definition_read(rule->definition);
 	channel = channels_create_for_rule();
 	rule->subscriptions =
-		rule_call("rule_subscribe",
-				  &(ResultRow){5,
-							   {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
-								ObjectIdGetDatum(rule->src), ObjectIdGetDatum(rule->dst),
-								CStringGetTextDatum(channel)}});
+		script_call("rule_subscribe",
+					&(ResultRow){5,
+								 {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
+								  ObjectIdGetDatum(rule->src), ObjectIdGetDatum(rule->dst),
+								  CStringGetTextDatum(channel)}});
 	SetUserIdAndSecContext(caller, restrictions);
 
 	/* Planning its definition has run the owner's functions. */
@@ -210,7 +211,7 @@ pushidx_create_rule(PG_FUNCTION_ARGS)
 	definition = definition_parse(rule.src, rule.dst, arg_string(fcinfo, ARG_PREDICATE),
 								  arg_string(fcinfo, ARG_DISTANCE));
 
-	level = rule_pin_settings();
+	level = script_pin_settings();
 	make_relations(&rule, schema, &definition);
 	start(&rule);
 	advice_give(&rule, &definition);
@@ -273,7 +274,7 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 						errmsg("rule \"%s\" has lost its definition", rule->name),
 						errhint("Drop the rule, and create it again.")));
 
-	level = rule_pin_settings();
+	level = script_pin_settings();
 	rule_drop_channel(rule);
 	rule_erase(rule);
 	start(rule);

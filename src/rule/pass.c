@@ -24,6 +24,7 @@
 #include "live/collect.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"
+#include "rule/script.h"
 
 #define BATCH_EVENTS 10000
 
@@ -175,12 +176,12 @@ become_owner(const Rule *rule)
 {
 	int level = claims_assume_role(rule_owner(rule));
 
-	(void) rule_pin_settings();
+	(void) script_pin_settings();
 
 	/* Then a policy that would hide a row is an error. */
-	rule_set("row_security", "off");
+	script_set("row_security", "off");
 	if (!rule->approximate)
-		rule_set("pushidx.exact", "on");
+		script_set("pushidx.exact", "on");
 	return level;
 }
 

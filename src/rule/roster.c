@@ -18,6 +18,7 @@
 #include "live/channels.h"
 #include "live/settle.h"
 #include "live/transaction.h"
+#include "rule/epoch.h"
 #include "rule/roster.h"
 #include "rule/rule.h"
 
@@ -125,7 +126,7 @@ void
 roster_tend(void)
 {
 	static uint64 changes_seen;
-	uint64 changes = rule_catalog_epoch() + pg_atomic_read_u64(&database->arrivals);
+	uint64 changes = epoch_current() + pg_atomic_read_u64(&database->arrivals);
 
 	if (changes != changes_seen)
 		(void) demand_all();

@@ -1,26 +1,21 @@
 /*
  * rule.c
- *	  A rule's record, and what the other files here need of the install script and the catalogs.
+ *	  A rule's record.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_collation.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
-#include "utils/inval.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "channel/stored.h"
-#include "filter/sandbox.h"
 #include "rule/rule.h"
+#include "rule/script.h"
 
 /* pushidx.rule_health fails a rule of any other. */
 #define RULE_RECORD_FORMAT 1
-
-static uint64 epoch;
 
 static Datum
 value_or_zero(const ResultRow *row, int column)
@@ -128,7 +123,7 @@ rule_erase(const Rule *rule)
 void
 rule_drop_channel(const Rule *rule)
 {
-	(void) rule_call("rule_drop_channel", &(ResultRow){1, {Int64GetDatum(rule->channel)}});
+	(void) script_call("rule_drop_channel", &(ResultRow){1, {Int64GetDatum(rule->channel)}});
 }
 
 /* Invalid if its table is gone. */
@@ -152,66 +147,4 @@ rule_check_size(const Rule *rule, int64 pairs)
 		ereport(ERROR,
 				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				 errmsg("it has more than max_pairs (" INT64_FORMAT ") pairs", rule->max_pairs)));
-}
-
-Datum
-rule_call(const char *function, const ResultRow *arguments)
-{
-	LOCAL_FCINFO(call, MAX_RESULT_COLUMNS);
-	FmgrInfo info;
-	Datum result;
-
-	fmgr_info(sql_function(function), &info);
-	InitFunctionCallInfoData(*call, &info, arguments->ncolumns, DEFAULT_COLLATION_OID, NULL, NULL);
-	for (int i = 0; i < arguments->ncolumns; i++)
-		call->args[i] = (NullableDatum){arguments->values[i], arguments->nulls[i]};
-	result = FunctionCallInvoke(call);
-	return call->isnull ? 0 : result;
-}
-
-void
-rule_set(const char *name, const char *value)
-{
-	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-							 false);
-}
-
-int
-rule_pin_settings(void)
-{
-	int level = sandbox_pin_settings();
-
-	rule_set("search_path", "pg_catalog, pg_temp");
-	rule_set("array_nulls", "on");
-	rule_set("standard_conforming_strings", "on");
-	rule_set("transform_null_equals", "off");
-	return level;
-}
-
-static void
-note_relation_change(Datum arg, Oid relid)
-{
-	epoch++;
-}
-
-static void
-note_catalog_change(Datum arg, int cache, uint32 hash)
-{
-	epoch++;
-}
-
-uint64
-rule_catalog_epoch(void)
-{
-	static const int caches[] = {PROCOID, OPEROID, TYPEOID,		   ENUMOID,
-								 COLLOID, AUTHOID, AUTHMEMROLEMEM, NAMESPACEOID};
-
-	if (epoch == 0)
-	{
-		epoch++;
-		CacheRegisterRelcacheCallback(note_relation_change, 0);
-		for (size_t i = 0; i < lengthof(caches); i++)
-			CacheRegisterSyscacheCallback(caches[i], note_catalog_change, 0);
-	}
-	return epoch;
 }

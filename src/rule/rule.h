@@ -1,6 +1,6 @@
 /*
  * rule.h
- *	  A rule's record, and what the other files here need of the install script and the catalogs.
+ *	  A rule's record.
  *
  * Records are read as of now.  Whoever changes one holds RULE_LOCK on the rule's definition.
  */
@@ -42,15 +42,5 @@ extern void rule_drop_channel(const Rule *rule);
 
 extern Oid rule_owner(const Rule *rule);
 extern void rule_check_size(const Rule *rule, int64 pairs);
-
-/* Call one of the install script's functions.  Zero stands for a NULL result. */
-extern Datum rule_call(const char *function, const ResultRow *arguments);
-
-/* The settings that a rule's text is written and run under, until AtEOXact_GUC(level). */
-extern int rule_pin_settings(void);
-extern void rule_set(const char *name, const char *value);
-
-/* It changes whenever this process learns of a change to a table, function or role. */
-extern uint64 rule_catalog_epoch(void);
 
 #endif /* PUSHIDX_RULE_H */

@@ -10,6 +10,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "rule/epoch.h"
+#include "rule/script.h"
 #include "rule/statements.h"
 
 /* A plan that suited a small table must not be kept while it grows. */
@@ -66,7 +68,7 @@ statements_are_fresh(const Rule *rule)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	epoch = rule_catalog_epoch();
+	epoch = epoch_current();
 	for (int i = list_length(all_prepared) - 1; i >= 0; i--)
 	{
 		Prepared *prepared = list_nth(all_prepared, i);
@@ -82,11 +84,11 @@ static Prepared *
 write_statements(const Rule *rule)
 {
 	List *texts = array_strings(
-		rule_call("rule_statements",
-				  &(ResultRow){4,
-							   {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
-								Int32GetDatum(rule->top_k), BoolGetDatum(rule->approximate)},
-							   {[2] = rule->top_k == 0}}));
+		script_call("rule_statements",
+					&(ResultRow){4,
+								 {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
+								  Int32GetDatum(rule->top_k), BoolGetDatum(rule->approximate)},
+								 {[2] = rule->top_k == 0}}));
 	MemoryContext context;
 	MemoryContext caller;
 	Prepared *prepared;
