@@ -38,17 +38,6 @@ make_array(Datum *elements, int count, Oid type)
 	return PointerGetDatum(construct_array(elements, count, type, typlen, typbyval, typalign));
 }
 
-static Datum
-make_record(FunctionCallInfo fcinfo, ResultRow *row)
-{
-	TupleDesc desc;
-
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != row->ncolumns)
-		elog(ERROR, "pushidx's library and SQL definitions do not match");
-	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row->values, row->nulls));
-}
-
 Datum
 pushidx_index_info(PG_FUNCTION_ARGS)
 {
@@ -68,7 +57,7 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	result_add(&row, Int64GetDatum(meta->seed));
 	result_add(&row, BoolGetDatum(meta->adopted));
 	opened_end(opened);
-	return make_record(fcinfo, &row);
+	return result_record(fcinfo, &row);
 }
 
 Datum
@@ -188,7 +177,7 @@ pushidx_vector_info(PG_FUNCTION_ARGS)
 	else
 		result_add_if(&row, false, 0);
 	opened_end(opened);
-	return make_record(fcinfo, &row);
+	return result_record(fcinfo, &row);
 }
 
 static bool

@@ -153,6 +153,18 @@ result_emit(FunctionCallInfo fcinfo, ResultRow *row)
 	row->ncolumns = 0;
 }
 
+/* The row as the result of a function with OUT arguments. */
+Datum
+result_record(FunctionCallInfo fcinfo, ResultRow *row)
+{
+	TupleDesc desc;
+
+	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
+		desc->natts != row->ncolumns)
+		elog(ERROR, "pushidx's library and SQL definitions do not match");
+	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row->values, row->nulls));
+}
+
 /* A bigint[]. */
 Datum
 result_id_array(const int64 *ids, int nids)

@@ -50,6 +50,7 @@ result_add(ResultRow *row, Datum value)
 extern void result_add_string(ResultRow *row, const char *string);
 extern void result_add_strings(ResultRow *row, List *strings);
 extern void result_emit(FunctionCallInfo fcinfo, ResultRow *row);
+extern Datum result_record(FunctionCallInfo fcinfo, ResultRow *row);
 
 extern Datum result_id_array(const int64 *ids, int nids);
 

@@ -8,10 +8,8 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "funcapi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -191,7 +189,6 @@ pushidx_rule_parts(PG_FUNCTION_ARGS)
 	Oid view = PG_GETARG_OID(0);
 	Definition definition;
 	ResultRow row = {0};
-	TupleDesc desc;
 
 	if (pg_class_aclcheck(view, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_VIEW, get_rel_name(view));
@@ -206,9 +203,5 @@ pushidx_rule_parts(PG_FUNCTION_ARGS)
 	for (RuleSide side = SIDE_SRC; side <= SIDE_DST; side++)
 		result_add(&row,
 				   BoolGetDatum(need_of_operator(&definition, side, definition.distance).served));
-
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != row.ncolumns)
-		elog(ERROR, "pushidx's library and SQL definitions do not match");
-	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, row.values, row.nulls)));
+	return result_record(fcinfo, &row);
 }

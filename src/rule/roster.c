@@ -7,9 +7,7 @@
 #include <math.h>
 #include <signal.h>
 
-#include "access/htup_details.h"
 #include "access/xlog.h"
-#include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
@@ -247,28 +245,25 @@ roster_call_off(int64 channel)
 Datum
 pushidx_rule_activity(PG_FUNCTION_ARGS)
 {
-	Datum values[2] = {BoolGetDatum(false)};
-	bool nulls[2] = {false, true};
-	TupleDesc desc;
+	bool attended = false;
+	float progress = -1;
+	ResultRow row = {0};
 
 	if (shmem_is_preloaded() && !RecoveryInProgress())
 	{
 		Channel *channel;
 		RuleDesk *desk;
-		float progress;
 
 		live_enter();
 		LWLockAcquire(&database->lock, LW_SHARED);
 		channel = channel_find_durable(PG_GETARG_INT64(0));
-		values[0] = BoolGetDatum(channel != NULL && !channel->durable.dormant &&
-								 database_status(database).state == DECODER_RUNNING);
-		progress = (desk = find_desk(PG_GETARG_INT64(0))) != NULL ? desk->progress : -1;
+		attended = channel != NULL && !channel->durable.dormant &&
+				   database_status(database).state == DECODER_RUNNING;
+		if ((desk = find_desk(PG_GETARG_INT64(0))) != NULL)
+			progress = desk->progress;
 		LWLockRelease(&database->lock);
-		values[1] = Float8GetDatum(round(progress * 1000.0) / 1000);
-		nulls[1] = progress < 0;
 	}
-	if (get_call_result_type(fcinfo, NULL, &desc) != TYPEFUNC_COMPOSITE ||
-		desc->natts != lengthof(values))
-		elog(ERROR, "pushidx's library and SQL definitions do not match");
-	PG_RETURN_DATUM(HeapTupleGetDatum(heap_form_tuple(desc, values, nulls)));
+	result_add(&row, BoolGetDatum(attended));
+	result_add_if(&row, progress >= 0, Float8GetDatum(round(progress * 1000.0) / 1000));
+	return result_record(fcinfo, &row);
 }
