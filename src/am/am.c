@@ -19,6 +19,7 @@
 #include "am/am.h"
 #include "am/drift.h"
 #include "am/nearest.h"
+#include "side/progress.h"
 
 #define AM_NAME "pushidx"
 
@@ -97,7 +98,7 @@ pushidx_handler(PG_FUNCTION_ARGS)
 
 	routine->ambuild = build_index;
 	routine->ambuildempty = build_empty_index;
-	routine->ambuildphasename = build_phase_name;
+	routine->ambuildphasename = progress_phase_name;
 	routine->aminsert = insert;
 	routine->ambulkdelete = bulk_delete;
 	routine->amvacuumcleanup = vacuum_cleanup;

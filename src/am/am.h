@@ -22,7 +22,6 @@ extern List *am_list_indexes(Oid heap);
 /* build.c */
 extern IndexBuildResult *build_index(Relation heap, Relation index, struct IndexInfo *info);
 extern void build_empty_index(Relation index);
-extern char *build_phase_name(int64 phase);
 
 /* seed.c */
 extern uint64 seed_of_index(Relation heap, Relation index, bool concurrent);

@@ -124,23 +124,3 @@ build_empty_index(Relation index)
 
 	store_create(index, INIT_FORKNUM, &meta);
 }
-
-char *
-build_phase_name(int64 phase)
-{
-	switch (phase)
-	{
-		case PHASE_SCANNING:
-			return "scanning table";
-		case PHASE_FITTING:
-			return "fitting centroids";
-		case PHASE_STORING:
-			return "storing vectors";
-		case PHASE_LINKING:
-			return "linking graph";
-		case PHASE_WRITING:
-			return "writing pages";
-		default:
-			return "initializing";
-	}
-}

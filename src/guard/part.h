@@ -55,7 +55,7 @@ extern Trust part_trust(const ShapePart *part);
 /* Is it one of the few ways to read a column as it is, in its own collation? */
 extern bool part_is_basic(const ShapePart *part);
 
-/* Is it compiled code, which may run outside the sandbox? */
+/* Is it compiled code, which only a superuser can install? */
 extern bool part_can_call(Oid function);
 
 /* Can values of the type be hashed, or compared, for as long as a guard lives? */

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "side/feed.h"
+#include "side/progress.h"
 #include "side/state.h"
 
 static Size
@@ -24,13 +25,13 @@ build(SideIndex *side, Feed *feed)
 	ItemPointerData tid;
 
 	node_reserve(side, feed->count);
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	for (uint32 slot = 0; (vector = feed_next(feed, &tid)) != NULL; slot++)
 	{
 		entry_fill(side, entry, &tid, vector);
 		node_write(side, slot, entry);
-		build_report_progress(slot + 1);
+		progress_report(slot + 1);
 	}
 	store_skip_used(&side->store, AREA_NODES, feed->count);
 }

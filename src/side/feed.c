@@ -13,16 +13,15 @@
 #include "access/xloginsert.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
-#include "commands/progress.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
-#include "utils/backend_progress.h"
 #include "utils/memutils.h"
 #include "utils/typcache.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
 #include "side/feed.h"
+#include "side/progress.h"
 
 #define CENTRE_SAMPLES 63
 
@@ -49,7 +48,7 @@ feed_begin(void)
 	feed->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
 									  nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
 	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
-	build_enter_phase(PHASE_SCANNING, 0);
+	progress_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
 
@@ -120,22 +119,6 @@ feed_next(Feed *feed, ItemPointer tid)
 	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
 	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);
 	return (const float *) VARDATA(DatumGetPointer(feed->out->tts_values[1]));
-}
-
-void
-build_enter_phase(BuildPhase phase, int64 steps)
-{
-	const int which[] = {PROGRESS_CREATEIDX_SUBPHASE, PROGRESS_CREATEIDX_TUPLES_TOTAL,
-						 PROGRESS_CREATEIDX_TUPLES_DONE};
-	const int64 values[] = {phase, steps, 0};
-
-	pgstat_progress_update_multi_param(lengthof(which), which, values);
-}
-
-void
-build_report_progress(int64 steps)
-{
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, steps);
 }
 
 Size
@@ -223,7 +206,7 @@ feed_insert(Feed *feed, SideIndex *side)
 	ItemPointerData tid;
 
 	tuplesort_performsort(feed->sort);
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	for (int64 done = 1; (vector.values = feed_next(feed, &tid)) != NULL; done++)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
@@ -231,7 +214,7 @@ feed_insert(Feed *feed, SideIndex *side)
 		side_insert(side, &tid, &vector);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
-		build_report_progress(done);
+		progress_report(done);
 	}
 	end_feed(feed);
 }
@@ -241,7 +224,7 @@ build_finish(SideIndex *side)
 {
 	Relation index = side->store.rel;
 
-	build_enter_phase(PHASE_WRITING, 0);
+	progress_enter_phase(PHASE_WRITING, 0);
 	store_write_image(&side->store);
 	fault_point("build_stored");
 	if (RelationNeedsWAL(index))

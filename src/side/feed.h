@@ -30,16 +30,6 @@ struct Feed
 	uint64 hash;  /* of the vector last read */
 };
 
-/* The phases that pg_stat_progress_create_index shows; 1 is the server's own. */
-typedef enum BuildPhase
-{
-	PHASE_SCANNING = 2,
-	PHASE_FITTING,
-	PHASE_STORING,
-	PHASE_LINKING,
-	PHASE_WRITING
-} BuildPhase;
-
 extern Feed *feed_begin(void);
 extern void feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live);
 
@@ -56,10 +46,6 @@ extern void build_finish(SideIndex *side);
  */
 extern void feed_rewind(Feed *feed, bool is_last);
 extern const float *feed_next(Feed *feed, ItemPointer tid);
-
-/* Report a phase with so many steps, or progress within it. */
-extern void build_enter_phase(BuildPhase phase, int64 steps);
-extern void build_report_progress(int64 steps);
 
 /* The size of an image for up to so many pages, and attaching one of zeroes. */
 extern Size build_image_size(Size pages);

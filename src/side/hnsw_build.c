@@ -78,7 +78,7 @@ typedef struct SharedBuild
 
 	pg_atomic_uint32 stored; /* nodes of level 0 */
 	ConditionVariable stored_more;
-	Barrier barrier;			 /* its phase counts the steps */
+	Barrier barrier;					 /* its phase counts the steps */
 	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks, of each step */
 	Route routes[FLEXIBLE_ARRAY_MEMBER];
 } SharedBuild;
@@ -121,6 +121,7 @@ compare_routes(const Route *a, const Route *b)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
+#include "side/progress.h"
 
 /* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
 static bool
@@ -140,7 +141,7 @@ store_vector(SideIndex *side, Storing *storing)
 	}
 	node_write(side, slot, entry);
 	storing->last_hash = storing->feed->hash;
-	build_report_progress(storing->count);
+	progress_report(storing->count);
 	return entry->node->kind == NODE_PLAIN;
 }
 
@@ -357,7 +358,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 			(void) BarrierArriveAndWait(&shared->barrier, wait_event);
 		}
 		if (!IsParallelWorker())
-			build_report_progress(linked += linker.end - linker.first);
+			progress_report(linked += linker.end - linker.first);
 	}
 	(void) BarrierDetach(&shared->barrier);
 }
@@ -427,7 +428,7 @@ hnsw_build(SideIndex *side, Feed *feed)
 
 	*shared = (SharedBuild){.index = RelationGetRelid(index),
 							.processes = workers + 1,
-.largest_batch = largest_batch,
+							.largest_batch = largest_batch,
 							.image_start = start,
 							.image_size = image_size};
 	BarrierInit(&shared->barrier, 0);
@@ -437,14 +438,14 @@ hnsw_build(SideIndex *side, Feed *feed)
 	ConditionVariableInit(&shared->stored_more);
 	attach_image(side, shared);
 
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	store_upper_levels(side, shared, feed->count, store_promoted(side, &storing));
 	if (parallel != NULL)
 		LaunchParallelWorkers(parallel);
 	store_rest(side, shared, &storing);
 
-	build_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
+	progress_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
 	link_levels(side, shared);
 
 	if (parallel != NULL)

@@ -17,6 +17,7 @@
 #include "base/lock.h"
 #include "side/feed.h"
 #include "side/ivf.h"
+#include "side/progress.h"
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
@@ -197,13 +198,13 @@ build(SideIndex *side, Feed *feed)
 	for (int list = 0; list < centroids.count; list++)
 		ivf_add_list(&filing, list, &centroids.codes[list]);
 
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);
 		ivf_file_entry(&filing, ivf_nearest(side, &centroids, &entry->code), entry);
-		build_report_progress(done);
+		progress_report(done);
 	}
 }
 

@@ -9,6 +9,7 @@
 
 #include "side/feed.h"
 #include "side/ivf.h"
+#include "side/progress.h"
 
 #define SAMPLES_PER_LIST 32
 #define ITERATIONS 6
@@ -55,7 +56,8 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 	{
 		double score;
 
-		if (centroids->reaches != NULL && least < centroids->reaches[nearest * centroids->count + i])
+		if (centroids->reaches != NULL &&
+			least < centroids->reaches[nearest * centroids->count + i])
 			continue;
 		score = ivf_separation(side->space.width, code, &centroids->codes[i]);
 		if (score < least)
@@ -169,11 +171,11 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	sample.codes = palloc(sample.room * sizeof(Code));
 	sample.spare = code_make(side);
 
-	build_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
+	progress_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
 	for (int i = 0; i < ITERATIONS; i++)
 	{
 		iterate(&sample, &centroids, sums, members);
-		build_report_progress((i + 1) * sample.count);
+		progress_report((i + 1) * sample.count);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
