@@ -12,6 +12,7 @@
 #include "am/drift.h"
 #include "am/refit.h"
 #include "am/states.h"
+#include "side/progress.h"
 
 typedef struct Building
 {
@@ -77,7 +78,8 @@ finish(Building *building)
 		store_refresh(&building->side->store);
 		drift_notice(building->side, 0);
 	}
-	build_finish(building->side);
+	progress_enter_phase(PHASE_WRITING, 0);
+	store_finish_build(&building->side->store);
 }
 
 IndexBuildResult *

@@ -1,6 +1,6 @@
 /*
  * extent.c
- *	  The store's metapage, and the growth of its areas.
+ *	  The store's file: its metapage, the growth of its areas, and writing out a build.
  */
 #include "postgres.h"
 
@@ -269,6 +269,15 @@ store_reserve(Store *store, Area area, uint64 slots)
 	unlock_relation_part(store->rel, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
 }
 
+/* Keep so many bytes of the blocks from "start" on, which are empty, in this zeroed memory. */
+void
+store_attach_image(Store *store, BlockNumber start, char *image, Size size)
+{
+	store->image = image;
+	store->image_start = start;
+	store->image_pages = size / BLCKSZ;
+}
+
 /* Move the image into its pages, which have stayed empty. */
 void
 store_write_image(Store *store)
@@ -286,4 +295,15 @@ store_write_image(Store *store)
 		CHECK_FOR_INTERRUPTS();
 	}
 	store->image_pages = 0;
+}
+
+/* Log the whole index, as nothing of it has been. */
+void
+store_finish_build(Store *store)
+{
+	store_write_image(store);
+	fault_point("build_stored");
+	if (RelationNeedsWAL(store->rel))
+		log_newpage_range(store->rel, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(store->rel), true);
+	fault_point("build_logged");
 }

@@ -1,16 +1,11 @@
 /*
  * feed.c
- *	  What every method's build has in common: its input, its centre and its memory.
- *
- * Of maintenance_work_mem, the sort gets a quarter and the sample a 16th.  The rest is for
- * fitting, and then for the image.
- *  Memory decides how fast a build is, and never what it builds.
+ *	  A build's vectors: sorting them, finding their centre, and handing them to the method.
  */
 #include "postgres.h"
 
 #include <math.h>
 
-#include "access/xloginsert.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
@@ -19,7 +14,6 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
-#include "base/fault.h"
 #include "side/feed.h"
 #include "side/progress.h"
 
@@ -45,9 +39,11 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
-									  nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
-	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
+	feed->sort = tuplesort_begin_heap(
+		desc, lengthof(keys), keys, operators, collations, nulls_first,
+		(int) ((int64) maintenance_work_mem * FEED_SORT_SHARE / 16), NULL, TUPLESORT_NONE);
+	feed->sample =
+		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * FEED_SAMPLE_SHARE);
 	progress_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
@@ -119,22 +115,6 @@ feed_next(Feed *feed, ItemPointer tid)
 	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
 	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);
 	return (const float *) VARDATA(DatumGetPointer(feed->out->tts_values[1]));
-}
-
-Size
-build_image_size(Size pages)
-{
-	Size allowed = (Size) maintenance_work_mem * 1024 / 8 * 5 / BLCKSZ;
-
-	return Min(allowed, pages) * BLCKSZ;
-}
-
-void
-build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size)
-{
-	side->store.image = image;
-	side->store.image_start = start;
-	side->store.image_pages = size / BLCKSZ;
 }
 
 static int
@@ -217,17 +197,4 @@ feed_insert(Feed *feed, SideIndex *side)
 		progress_report(done);
 	}
 	end_feed(feed);
-}
-
-void
-build_finish(SideIndex *side)
-{
-	Relation index = side->store.rel;
-
-	progress_enter_phase(PHASE_WRITING, 0);
-	store_write_image(&side->store);
-	fault_point("build_stored");
-	if (RelationNeedsWAL(index))
-		log_newpage_range(index, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(index), true);
-	fault_point("build_logged");
 }

@@ -4,6 +4,8 @@
  *
  * The order is that of their hashes, so any prefix is a random sample, and equal vectors are
  * neighbours.  Those of rows that are dead to new transactions come last.
+ *
+ * Memory decides how fast a build is, and never what it builds.
  */
 #ifndef PUSHIDX_FEED_H
 #define PUSHIDX_FEED_H
@@ -12,6 +14,11 @@
 #include "utils/tuplestore.h"
 
 #include "side/side.h"
+
+/* In sixteenths of maintenance_work_mem.  A method has the rest, to fit in or for its image. */
+#define FEED_SORT_SHARE 4
+#define FEED_SAMPLE_SHARE 1
+#define METHOD_SHARE (16 - FEED_SORT_SHARE - FEED_SAMPLE_SHARE)
 
 /* The hashes of live rows are spread evenly below this. */
 #define FEED_HASH_RANGE (UINT64CONST(1) << 62)
@@ -37,18 +44,11 @@ extern void feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector
 extern void feed_fit(Feed *feed, SideIndex *side);
 extern void feed_insert(Feed *feed, SideIndex *side);
 
-/* Log the whole index. */
-extern void build_finish(SideIndex *side);
-
 /*
  * For the methods.  A vector lasts until the next call.  All that is read before the last
  * rewind has to be stored, so it should be no more than a sample.
  */
 extern void feed_rewind(Feed *feed, bool is_last);
 extern const float *feed_next(Feed *feed, ItemPointer tid);
-
-/* The size of an image for up to so many pages, and attaching one of zeroes. */
-extern Size build_image_size(Size pages);
-extern void build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size);
 
 #endif /* PUSHIDX_FEED_H */

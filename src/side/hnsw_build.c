@@ -366,7 +366,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 static void
 attach_image(SideIndex *side, SharedBuild *shared)
 {
-	build_attach_image(side, shared->image_start,
+	store_attach_image(&side->store, shared->image_start,
 					   (char *) CACHELINEALIGN(shared->routes + shared->largest_batch),
 					   shared->image_size);
 }
@@ -396,6 +396,16 @@ choose_workers(SideIndex *side, const Feed *feed)
 	return Min(workers, max_parallel_maintenance_workers);
 }
 
+/* Linking hardly ever reads the details, so it is of the nodes alone.  A share is left to link in.
+ */
+static Size
+choose_image_size(const SideIndex *side)
+{
+	Size allowed = (Size) maintenance_work_mem * 1024 / 16 * (METHOD_SHARE - 1) / BLCKSZ;
+
+	return Min(allowed, side->store.areas[AREA_NODES].pages) * BLCKSZ;
+}
+
 void
 hnsw_build(SideIndex *side, Feed *feed)
 {
@@ -409,9 +419,8 @@ hnsw_build(SideIndex *side, Feed *feed)
 	Size image_size;
 	Size size;
 
-	/* Linking hardly ever reads the details, so the image is of the nodes alone. */
 	node_reserve(side, feed->count + feed->count / (side->store.meta.m - 1));
-	image_size = build_image_size(side->store.areas[AREA_NODES].pages);
+	image_size = choose_image_size(side);
 	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)
 	{

@@ -145,7 +145,7 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	/* With few elements for the lists, the table would be large and save little. */
 	int64 reaches_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
 	int64 needed = count * (code_size + width * (int64) sizeof(double)) + reaches_size;
-	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * 11 - needed;
+	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
 	Sample sample = {side, feed, Min(feed->live, (int64) count * SAMPLES_PER_LIST)};
 	Centroids centroids = {0, palloc(count * sizeof(Code))};
 	MemoryContext context =
@@ -157,7 +157,7 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	if (spare < 0)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", count,
-							   (int) (needed / 11 * 16 >> 20) + 1),
+							   (int) (needed / METHOD_SHARE * 16 >> 20) + 1),
 						errhint("Raise it, or ask for fewer lists.")));
 	centroids.count = choose_starts(side, feed, centroids.codes, count);
 	if (reaches_size > 0)

@@ -61,7 +61,7 @@ typedef struct Meta
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;				 /* how often VACUUM has set a hint */
-	Oid replaces; /* the index that a refit made it for */
+	Oid replaces;				 /* the index that a refit made it for */
 } Meta;
 
 typedef struct Run
@@ -128,7 +128,11 @@ extern void store_report_damage(const Store *store, BlockNumber block, const cha
 extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 
 extern void store_reserve(Store *store, Area area, uint64 slots);
+
+/* For a build. */
+extern void store_attach_image(Store *store, BlockNumber start, char *image, Size size);
 extern void store_write_image(Store *store);
+extern void store_finish_build(Store *store);
 
 extern bool store_has_slot(Store *store, Area area, uint32 slot);
 extern void store_prefetch(Store *store, Area area, uint32 slot, Size length);
