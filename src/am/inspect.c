@@ -137,7 +137,7 @@ describe_links(SideIndex *side, uint32 slot)
 
 		tids[count] = node.tid;
 		elements[count] = PointerGetDatum(&tids[count]);
-		count += node.kind != NODE_FREE && ItemPointerIsValid(&node.tid);
+		count += node_has_row(&node);
 	}
 	return make_array(elements, count, TIDOID);
 }

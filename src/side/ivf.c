@@ -222,9 +222,8 @@ reclaim_block(SideIndex *side, uint32 number, uint32 members)
 		if (!(members & 1U << i))
 			continue;
 		node = node_read(side, slot);
-		if (node.kind != NODE_FREE && ItemPointerIsValid(&node.tid))
-			continue;
-		kept &= ~(1U << i);
+		if (!node_has_row(&node))
+			kept &= ~(1U << i);
 	}
 	if (kept != members)
 	{

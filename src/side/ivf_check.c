@@ -111,7 +111,7 @@ ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count)
 	{
 		SideNode node = node_read(side, slot);
 
-		if (node.kind != NODE_FREE && ItemPointerIsValid(&node.tid))
+		if (node_has_row(&node))
 			sum += seed_draw(digests[slot], ivf_list_of(side, slot));
 		CHECK_FOR_INTERRUPTS();
 	}

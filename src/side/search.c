@@ -95,7 +95,7 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
 
-	if (node->kind != NODE_FREE && ItemPointerIsValid(&node->tid))
+	if (node_has_row(node))
 	{
 		Code code = node_code(side, node);
 		Bounds bounds = code_bounds(&side->space, search->target, &code);

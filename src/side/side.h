@@ -172,6 +172,12 @@ extern void held_load(SideIndex *side, HeldCode *held, uint32 slot);
 extern void held_complete(SideIndex *side, HeldCode *held);
 extern double node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot);
 
+static inline bool
+node_has_row(const SideNode *node)
+{
+	return node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
+}
+
 static inline void *
 node_own_part(const SideNode *node)
 {

@@ -44,7 +44,7 @@ state_write_row(SideIndex *side, Stream *stream, uint32 slot, uint32 place)
 {
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
-	bool has_row = node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
+	bool has_row = node_has_row(node);
 	SavedRow row = {has_row ? node_digest(side, slot, node) : 0, place};
 
 	store_release(view);
