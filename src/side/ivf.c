@@ -85,8 +85,7 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 
 	for (uint32 steps = 0; (head = read_block_head(store, number)).members == ALL_MEMBERS; steps++)
 	{
-		if (steps > store->areas[AREA_BLOCKS].capacity)
-			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
+		ivf_require_end(side, list, number, steps);
 		if (head.next == NO_SLOT)
 		{
 			PageEdit edit;
@@ -250,8 +249,7 @@ reclaim_list(SideIndex *side, uint32 list)
 	{
 		IvfBlock head;
 
-		if (steps > store->areas[AREA_BLOCKS].capacity)
-			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
+		ivf_require_end(side, list, number, steps);
 		compat_vacuum_delay();
 
 		lock_relation_part(store->rel, LOCK_INDEX_LIST, list, ExclusiveLock);

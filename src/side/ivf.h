@@ -52,6 +52,14 @@ ivf_separation(int width, const Code *a, const Code *b)
 	return score;
 }
 
+/* For whoever follows a list, and has come to this block in so many steps. */
+static inline void
+ivf_require_end(SideIndex *side, uint32 list, uint32 block, uint32 steps)
+{
+	if (steps > side->store.areas[AREA_BLOCKS].capacity)
+		side_report_damage(side, AREA_BLOCKS, block, "List %u has no end.", list);
+}
+
 /* Room to add a vector in. */
 typedef struct Filing
 {

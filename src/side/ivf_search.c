@@ -123,8 +123,7 @@ scan_list(ListScan *scan, uint32 list)
 	store_release(view);
 	for (uint32 steps = 0; block != NO_SLOT; steps++)
 	{
-		if (steps > side->store.areas[AREA_BLOCKS].capacity)
-			side_report_damage(side, AREA_BLOCKS, block, "List %u has no end.", list);
+		ivf_require_end(side, list, block, steps);
 		block = scan_block(scan, block, score);
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -137,7 +136,8 @@ choose_probes(const SideIndex *side, int64 wanted)
 	int64 probes = setting_effective_probes();
 
 	if (probes == 0)
-		probes = Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
+		probes =
+			Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
 	for (; wanted > 20; wanted /= 4)
 		probes += (probes + 1) / 2;
 	return Min(probes, side->store.meta.lists);
