@@ -14,6 +14,8 @@
 #include "side/state.h"
 
 extern void am_init(void);
+
+/* lookup.c */
 extern bool am_owns_index(Oid relation);
 
 /* The lasting pushidx indexes of a table, or given InvalidOid of all; valid or not, by OID. */

@@ -20,7 +20,7 @@
 Oid
 ball_distance_operator(const IndexOptInfo *index, int metric)
 {
-	if (!index->amcanorderbyop || index->relam != get_index_am_oid("pushidx", true))
+	if (!index->amcanorderbyop || index->relam != get_index_am_oid(AM_NAME, true))
 		return InvalidOid;
 	return get_opfamily_member(index->opfamily[0], index->opcintype[0], index->opcintype[0],
 							   metric);

@@ -5,6 +5,8 @@
 #ifndef PUSHIDX_VECTOR_H
 #define PUSHIDX_VECTOR_H
 
+#define AM_NAME "pushidx"
+
 #define MAX_VECTOR_DIMS 16000
 
 /* The strategy of "vector <@> ball", through which distances become index conditions. */

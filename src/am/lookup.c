@@ -1,0 +1,64 @@
+/*
+ * lookup.c
+ *	  Finding pushidx indexes in the catalogs.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_index.h"
+#include "commands/defrem.h"
+#include "utils/fmgroids.h"
+#include "utils/syscache.h"
+
+#include "am/am.h"
+
+bool
+am_owns_index(Oid relation)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+	Oid am;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
+	ReleaseSysCache(tuple);
+	return OidIsValid(am) && am == get_am_oid(AM_NAME, true);
+}
+
+List *
+am_list_indexes(Oid heap)
+{
+	Oid am = get_am_oid(AM_NAME, true);
+	List *indexes = NIL;
+	Relation catalog;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple tuple;
+
+	if (!OidIsValid(am))
+		return NIL;
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(heap));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, OidIsValid(heap), &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Oid index = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+		HeapTuple class = SearchSysCache1(RELOID, ObjectIdGetDatum(index));
+		Form_pg_class form;
+
+		if (!HeapTupleIsValid(class))
+			continue;
+		form = (Form_pg_class) GETSTRUCT(class);
+		if (form->relam == am && form->relkind == RELKIND_INDEX &&
+			form->relpersistence != RELPERSISTENCE_TEMP)
+			indexes = lappend_oid(indexes, index);
+		ReleaseSysCache(class);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	list_sort(indexes, list_oid_cmp);
+	return indexes;
+}
