@@ -4,7 +4,7 @@
 --
 
 -- What is put in is not searched again, so it may be a user's text.
-CREATE FUNCTION pushidx.rule_fill(template text, parts jsonb) RETURNS text
+CREATE FUNCTION pushidx.rule_expand(template text, parts jsonb) RETURNS text
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -12,7 +12,7 @@ BEGIN
               FROM string_to_table(replace(template, '}', '{'), '{') WITH ORDINALITY p (piece, n));
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_fill IS 'internal: replaces each {word} in a template';
+COMMENT ON FUNCTION pushidx.rule_expand IS 'internal: replaces each {word} in a template';
 
 -- A pair's columns are the definition's, after "skip" of them.
 CREATE FUNCTION pushidx.rule_spell(
@@ -23,7 +23,7 @@ CREATE FUNCTION pushidx.rule_spell(
 AS $$
 BEGIN
     RETURN (
-        SELECT string_agg(pushidx.rule_fill(template, jsonb_build_object(
+        SELECT string_agg(pushidx.rule_expand(template, jsonb_build_object(
                    'column', quote_ident(a.attname),
                    'src_column', quote_ident(('src_' || a.attname)::name),
                    'dst_column', quote_ident(('dst_' || a.attname)::name),
@@ -47,7 +47,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION pushidx.rule_spell IS
-    'internal: fills a template for each column of a table''s key';
+    'internal: expands a template for each column of a table''s key';
 
 CREATE FUNCTION pushidx.rule_columns(definition regclass, tbl regclass) RETURNS text[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
@@ -273,10 +273,10 @@ BEGIN
             ELSE 'SELECT {src_names} FROM ({best} OFFSET 0) keys WHERE {enters}' END)
     ) p (word, template)
     LOOP
-        parts := parts || jsonb_build_object(part.word, pushidx.rule_fill(part.template, parts));
+        parts := parts || jsonb_build_object(part.word, pushidx.rule_expand(part.template, parts));
     END LOOP;
 
-    RETURN ARRAY(SELECT pushidx.rule_fill(template, parts) FROM unnest(ARRAY[
+    RETURN ARRAY(SELECT pushidx.rule_expand(template, parts) FROM unnest(ARRAY[
         $$WITH keys AS MATERIALIZED ({src_keys}), fresh AS MATERIALIZED ({src_pairs} LIMIT $3),
                held AS ({held} ON {src_pair_is_keys}), {write}$$,
         $$WITH keys AS MATERIALIZED ({dst_keys}), fresh AS MATERIALIZED ({dst_pairs} LIMIT $3),
