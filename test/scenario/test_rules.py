@@ -217,6 +217,17 @@ def test_privileges(db, alice):
     assert db.column("SELECT owner FROM pushidx.rules") == ["bob"]
 
 
+def test_no_view_is_costly_enough_to_be_compiled(db):
+    threshold = db.value("SELECT boot_val::float8 FROM pg_settings WHERE name = 'jit_above_cost'")
+    queries = dict(db.sql("""
+        SELECT viewname, definition FROM pg_views WHERE schemaname = 'pushidx'
+        UNION ALL SELECT proname, prosrc FROM pg_proc WHERE oid = 'pushidx.check_setup'::regproc"""))
+    costs = {name: db.value(f"EXPLAIN (FORMAT json) {query}")[0]["Plan"]["Total Cost"]
+             for name, query in queries.items()}
+    assert {"rules", "check_setup"} <= costs.keys()
+    assert max(costs.values()) < threshold, costs
+
+
 def test_commands_are_transactional(db, alice):
     with alice.conn.transaction(force_rollback=True):
         alice.call("create_rule", "s", "a", "b")

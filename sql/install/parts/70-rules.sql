@@ -30,6 +30,39 @@ COMMENT ON TABLE pushidx.rule_records IS
     'internal: rules, each with the last event that its table reflects';
 SELECT pg_catalog.pg_extension_config_dump('pushidx.rule_records', '');
 
+-- The server does not record what a function's body uses, so go by the names in it.  The planner
+-- takes this for thousands of times the work that it is, and would compile any query it was in.
+CREATE FUNCTION pushidx.rule_versions(definition oid) RETURNS text[]
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE called (function, operator) AS (
+            SELECT coalesce(o.oprcode::oid, d.refobjid), NULL::oid
+              FROM pg_rewrite w
+              JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
+              LEFT JOIN pg_operator o
+                ON d.refclassid = 'pg_operator'::regclass AND o.oid = d.refobjid
+             WHERE w.ev_class = definition
+               AND (o.oid IS NOT NULL OR d.refclassid = 'pg_proc'::regclass)
+            UNION
+            SELECT callee.function, callee.operator
+              FROM called,
+                   LATERAL (SELECT lower(coalesce(pg_get_function_sqlbody(oid), prosrc)) AS body
+                              FROM pg_proc WHERE oid = function AND probin IS NULL OFFSET 0) caller,
+                   (SELECT proname, oid, NULL::oid FROM pg_proc WHERE oid >= 16384
+                    UNION ALL
+                    SELECT oprname, oprcode::oid, oid FROM pg_operator WHERE oid >= 16384
+                   ) callee (name, function, operator)
+             WHERE strpos(body, lower(callee.name::text)) > 0
+        )
+        SELECT concat(operator, ':', (SELECT xmin FROM pg_proc WHERE oid = function))
+          FROM called ORDER BY function, operator);
+END
+$$;
+COMMENT ON FUNCTION pushidx.rule_versions IS
+    'internal: the versions of the functions and operators that a rule''s view may call';
+
 -- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
 -- event; it is rebuilt when that does.  Nothing here locks a user's table.
 CREATE VIEW pushidx.rule_health AS
@@ -69,37 +102,13 @@ SELECT r.channel,
             WHEN g.tgenabled IS DISTINCT FROM 'A'
             THEN 'the trigger that protects its table has been dropped or disabled'
        END AS problem,
-       ARRAY[t.relfilenode::text, g.xmin::text, functions.versions::text, fits.files::text]::text
-           AS stamp
+       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_versions(v.oid)::text,
+             fits.files::text]::text AS stamp
   FROM pushidx.rule_records r
   LEFT JOIN pg_class t ON t.oid = r.tbl::oid
   LEFT JOIN pg_class v ON v.oid = r.definition::oid
   LEFT JOIN pg_trigger g ON g.tgrelid = t.oid AND g.tgname = 'pushidx_rule'
   LEFT JOIN pushidx.durable_channels c ON c.id = r.channel,
-  -- The server does not record what a function's body uses, so go by the names in it.
-  LATERAL (
-      WITH RECURSIVE called (function, operator) AS (
-          SELECT coalesce(o.oprcode::oid, d.refobjid), NULL::oid
-            FROM pg_rewrite w
-            JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass::oid AND d.objid = w.oid
-            LEFT JOIN pg_operator o
-              ON d.refclassid = 'pg_operator'::regclass::oid AND o.oid = d.refobjid
-           WHERE w.ev_class = v.oid AND (o.oid IS NOT NULL
-                                         OR d.refclassid = 'pg_proc'::regclass::oid)
-          UNION
-          SELECT callee.function, callee.operator
-            FROM called,
-                 LATERAL (SELECT lower(coalesce(pg_get_function_sqlbody(oid), prosrc)) AS body
-                            FROM pg_proc WHERE oid = function AND probin IS NULL OFFSET 0) caller,
-                 (SELECT proname, oid, NULL::oid FROM pg_proc WHERE oid >= 16384::oid
-                  UNION ALL
-                  SELECT oprname, oprcode::oid, oid FROM pg_operator WHERE oid >= 16384::oid
-                 ) callee (name, function, operator)
-           WHERE strpos(body, lower(callee.name::text)) > 0
-      )
-      SELECT ARRAY(SELECT concat(operator, ':', (SELECT xmin FROM pg_proc WHERE oid = function))
-                     FROM called ORDER BY function, operator) AS versions
-  ) functions,
   LATERAL (
       SELECT ARRAY(SELECT x.relfilenode
                      FROM pg_index i
