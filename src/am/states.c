@@ -200,12 +200,11 @@ is_suitable(const SavedState *state, const Adoption *adoption, const Meta *meta)
 	if (header->dims == 0)
 		return warn_unsuitable(state, "It is from an index that had no vectors.");
 
-	/* The feed has the other quarter. */
-	if (adoption_memory(adoption) / 1024 <= (Size) maintenance_work_mem / 4 * 3)
+	if (adoption_memory(adoption) / 1024 <= (Size) maintenance_work_mem / 16 * ADOPTION_SHARE)
 		return true;
 	warn(state, ERRCODE_CONFIGURATION_LIMIT_EXCEEDED, "is too large",
 		 psprintf("Adopting it needs a maintenance_work_mem of %d MB.",
-				  (int) (adoption_memory(adoption) / 3 * 4 >> 20) + 1),
+				  (int) (adoption_memory(adoption) / ADOPTION_SHARE * 16 >> 20) + 1),
 		 "Raise it, and build the index again.");
 	return false;
 }

@@ -39,9 +39,9 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort = tuplesort_begin_heap(
-		desc, lengthof(keys), keys, operators, collations, nulls_first,
-		(int) ((int64) maintenance_work_mem * FEED_SORT_SHARE / 16), NULL, TUPLESORT_NONE);
+	feed->sort =
+		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
+							 maintenance_work_mem / 16 * FEED_SORT_SHARE, NULL, TUPLESORT_NONE);
 	feed->sample =
 		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * FEED_SAMPLE_SHARE);
 	progress_enter_phase(PHASE_SCANNING, 0);

@@ -15,10 +15,14 @@
 
 #include "side/side.h"
 
-/* In sixteenths of maintenance_work_mem.  A method has the rest, to fit in or for its image. */
+/*
+ * In sixteenths of maintenance_work_mem.  A method has the rest, to fit in or for its image; and
+ * adopting a state takes no sample.
+ */
 #define FEED_SORT_SHARE 4
 #define FEED_SAMPLE_SHARE 1
 #define METHOD_SHARE (16 - FEED_SORT_SHARE - FEED_SAMPLE_SHARE)
+#define ADOPTION_SHARE (16 - FEED_SORT_SHARE)
 
 /* The hashes of live rows are spread evenly below this. */
 #define FEED_HASH_RANGE (UINT64CONST(1) << 62)
