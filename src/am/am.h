@@ -21,6 +21,12 @@ extern bool am_owns_index(Oid relation);
 /* The lasting pushidx indexes of a table, or given InvalidOid of all; valid or not, by OID. */
 extern List *am_list_indexes(Oid heap);
 
+/*
+ * Its expressions or predicate, from that column of pg_index.  The relcache would fold their
+ * constants, and so run the owner's code as the caller.
+ */
+extern Node *am_stored_tree(Oid index, AttrNumber column);
+
 /* build.c */
 extern IndexBuildResult *build_index(Relation heap, Relation index, struct IndexInfo *info);
 extern void build_empty_index(Relation index);

@@ -1,6 +1,6 @@
 /*
  * lookup.c
- *	  Finding pushidx indexes in the catalogs.
+ *	  What the catalogs say of pushidx indexes.
  */
 #include "postgres.h"
 
@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "catalog/pg_index.h"
 #include "commands/defrem.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
@@ -61,4 +62,20 @@ am_list_indexes(Oid heap)
 	table_close(catalog, AccessShareLock);
 	list_sort(indexes, list_oid_cmp);
 	return indexes;
+}
+
+Node *
+am_stored_tree(Oid index, AttrNumber column)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Node *tree;
+	Datum stored;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", index);
+	stored = SysCacheGetAttr(INDEXRELID, tuple, column, &isnull);
+	tree = isnull ? NULL : stringToNode(TextDatumGetCString(stored));
+	ReleaseSysCache(tuple);
+	return tree;
 }

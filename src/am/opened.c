@@ -12,11 +12,9 @@
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
-#include "utils/syscache.h"
 
 #include "am/am.h"
 #include "am/opened.h"
@@ -45,16 +43,6 @@ opened_require_owner(Oid index)
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_INDEX, get_rel_name(index));
 }
 
-/* The relcache's copy has its constants folded, which would run the owner's code as the caller. */
-static Node *
-stored_tree(Relation index, AttrNumber column)
-{
-	bool isnull;
-	Datum tree = SysCacheGetAttr(INDEXRELID, index->rd_indextuple, column, &isnull);
-
-	return isnull ? NULL : stringToNode(TextDatumGetCString(tree));
-}
-
 /* Has the caller SELECT on every column that the index, or its predicate, is made from? */
 static bool
 may_read_columns(Relation index, Oid heap)
@@ -67,8 +55,8 @@ may_read_columns(Relation index, Oid heap)
 	if (index->rd_index->indkey.values[0] != 0)
 		columns = bms_make_singleton(index->rd_index->indkey.values[0] -
 									 FirstLowInvalidHeapAttributeNumber);
-	pull_varattnos(stored_tree(index, Anum_pg_index_indexprs), 1, &columns);
-	pull_varattnos(stored_tree(index, Anum_pg_index_indpred), 1, &columns);
+	pull_varattnos(am_stored_tree(RelationGetRelid(index), Anum_pg_index_indexprs), 1, &columns);
+	pull_varattnos(am_stored_tree(RelationGetRelid(index), Anum_pg_index_indpred), 1, &columns);
 
 	while ((member = bms_next_member(columns, member)) >= 0)
 	{
@@ -141,8 +129,9 @@ opened_describe(Relation index)
 {
 	IndexInfo *info = BuildIndexInfo(index);
 
-	info->ii_Expressions = (List *) stored_tree(index, Anum_pg_index_indexprs);
-	info->ii_Predicate = make_ands_implicit((Expr *) stored_tree(index, Anum_pg_index_indpred));
+	info->ii_Expressions = (List *) am_stored_tree(RelationGetRelid(index), Anum_pg_index_indexprs);
+	info->ii_Predicate =
+		make_ands_implicit((Expr *) am_stored_tree(RelationGetRelid(index), Anum_pg_index_indpred));
 	return info;
 }
 

@@ -64,23 +64,6 @@ has_reserved_name(Oid index)
 							OidIsValid(oid_in_name(name, RETIRED_PREFIX)));
 }
 
-/* As it is stored: the relcache would fold its constants, and so run the owner's code. */
-static Node *
-predicate_of(Oid index)
-{
-	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
-	Node *predicate;
-	Datum stored;
-	bool isnull;
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for index %u", index);
-	stored = SysCacheGetAttr(INDEXRELID, tuple, Anum_pg_index_indpred, &isnull);
-	predicate = isnull ? NULL : stringToNode(TextDatumGetCString(stored));
-	ReleaseSysCache(tuple);
-	return predicate;
-}
-
 static bool
 are_alike(Oid a, Oid b)
 {
@@ -88,9 +71,10 @@ are_alike(Oid a, Oid b)
 
 	/* An expression may be TOASTed. */
 	PushActiveSnapshot(GetTransactionSnapshot());
-	alike = get_index_column_opclass(a, 1) == get_index_column_opclass(b, 1) &&
-			strcmp(pg_get_indexdef_columns(a, false), pg_get_indexdef_columns(b, false)) == 0 &&
-			equal(predicate_of(a), predicate_of(b));
+	alike =
+		get_index_column_opclass(a, 1) == get_index_column_opclass(b, 1) &&
+		strcmp(pg_get_indexdef_columns(a, false), pg_get_indexdef_columns(b, false)) == 0 &&
+		equal(am_stored_tree(a, Anum_pg_index_indpred), am_stored_tree(b, Anum_pg_index_indpred));
 	PopActiveSnapshot();
 	return alike;
 }
