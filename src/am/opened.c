@@ -18,7 +18,7 @@
 
 #include "am/am.h"
 #include "am/opened.h"
-#include "am/refit.h"
+#include "am/refit_names.h"
 #include "base/compat.h"
 
 void

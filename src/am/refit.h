@@ -11,7 +11,7 @@
 #ifndef PUSHIDX_REFIT_H
 #define PUSHIDX_REFIT_H
 
-#include "utils/relcache.h"
+#include "am/refit_names.h"
 
 #define REFIT_LOCK ShareUpdateExclusiveLock
 
@@ -24,18 +24,6 @@ extern void refit_drop_leftover(Oid heap, Oid index);
 
 /* In place, as no other session can be using it. */
 extern void refit_temporary(Oid heap, Oid index);
-
-/* The caller has locked the table. */
-extern bool refit_is_leftover(Oid index);
-
-/* The index that has taken over from a retired one; or InvalidOid. */
-extern Oid refit_successor(Oid index);
-
-/*
- * A name becomes an OID without a lock, and perhaps from a stale cache.  Lock that index and its
- * table; or if a refit has dropped it since, the one that took over.  Any other OID is returned.
- */
-extern Oid refit_follow(Oid index);
 
 /* Is this build a refit?  If so, tell the seed and the OID that the index had. */
 extern bool refit_is_building(Relation index, uint64 *seed, Oid *replaces);
