@@ -19,12 +19,12 @@
 #define DEFAULT_PROBE_FACTOR 3
 #define MIN_DEFAULT_PROBES 16
 
-typedef struct Ranking
+typedef struct ListChoice
 {
 	const Code *code;
 	Metric metric;
 	Shortlist *lists;
-} Ranking;
+} ListChoice;
 
 typedef struct ListScan
 {
@@ -38,24 +38,24 @@ typedef struct ListScan
 static bool
 rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	Ranking *ranking = arg;
+	ListChoice *choice = arg;
 	Code centroid = ivf_centroid(side, data);
 	int width = side->space.width;
-	double score = ranking->metric == METRIC_IP
-					   ? code_score(METRIC_IP, width, ranking->code, &centroid)
-					   : ivf_separation(width, ranking->code, &centroid);
+	double score = choice->metric == METRIC_IP
+					   ? code_score(METRIC_IP, width, choice->code, &centroid)
+					   : ivf_separation(width, choice->code, &centroid);
 
-	if (shortlist_admits(ranking->lists, score))
-		shortlist_add(ranking->lists, score, slot);
+	if (shortlist_admits(choice->lists, score))
+		shortlist_add(choice->lists, score, slot);
 	return true;
 }
 
 void
 ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists)
 {
-	Ranking ranking = {code, metric, lists};
+	ListChoice choice = {code, metric, lists};
 
-	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &ranking);
+	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &choice);
 	shortlist_sort(lists);
 	side->comparisons += side->store.meta.lists;
 	if (lists->count == 0)

@@ -1,6 +1,6 @@
 /*
  * side.c
- *	  Opening a side index, and adding a row to it.
+ *	  Opening a side index, adding a row to it, and walking its slots.
  */
 #include "postgres.h"
 
