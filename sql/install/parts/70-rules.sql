@@ -30,9 +30,9 @@ COMMENT ON TABLE pushidx.rule_records IS
     'internal: rules, each with the last event that its table reflects';
 SELECT pg_catalog.pg_extension_config_dump('pushidx.rule_records', '');
 
--- The server does not record what a function's body uses, so go by the names in it.  The planner
--- takes this for thousands of times the work that it is, and would compile any query it was in.
-CREATE FUNCTION pushidx.rule_versions(definition oid) RETURNS text[]
+-- The server does not record what a function's body uses, so go by the names in it.  As a part of
+-- the view below, this query's estimated cost would have every reader compile it with JIT.
+CREATE FUNCTION pushidx.rule_function_versions(definition oid) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 BEGIN
@@ -57,11 +57,11 @@ BEGIN
              WHERE strpos(body, lower(callee.name::text)) > 0
         )
         SELECT concat(operator, ':', (SELECT xmin FROM pg_proc WHERE oid = function))
-          FROM called ORDER BY function, operator);
+          FROM called ORDER BY function, operator)::text;
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_versions IS
-    'internal: the versions of the functions and operators that a rule''s view may call';
+COMMENT ON FUNCTION pushidx.rule_function_versions IS
+    'internal: changes with any function or operator that a rule may use';
 
 -- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
 -- event; it is rebuilt when that does.  Nothing here locks a user's table.
@@ -89,9 +89,6 @@ SELECT r.channel,
             WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid)
                  OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.oid)
             THEN 'its table inherits from another, or another from it'
-            -- Nor would one by logical replication.
-            WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = t.oid)
-            THEN 'its table is subscribed to a publication'
             WHEN EXISTS (SELECT attnum, attname, atttypid, atttypmod, attcollation
                            FROM pg_attribute WHERE attrelid = v.oid AND attnum > 0
                          EXCEPT
@@ -102,7 +99,7 @@ SELECT r.channel,
             WHEN g.tgenabled IS DISTINCT FROM 'A'
             THEN 'the trigger that protects its table has been dropped or disabled'
        END AS problem,
-       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_versions(v.oid)::text,
+       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_function_versions(v.oid),
              fits.files::text]::text AS stamp
   FROM pushidx.rule_records r
   LEFT JOIN pg_class t ON t.oid = r.tbl::oid
