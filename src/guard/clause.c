@@ -111,7 +111,7 @@ clause_read_any(Node *clause, Call *call)
 }
 
 bool
-clause_read_limit(Node *clause, Call *call, Limit *limit)
+clause_read_threshold(Node *clause, Call *call, Threshold *threshold)
 {
 	Call comparison;
 	Datum value;
@@ -126,7 +126,7 @@ clause_read_limit(Node *clause, Call *call, Limit *limit)
 		case F_FLOAT8GT:
 		case F_FLOAT84GT:
 		case F_FLOAT48GT:
-			limit->strict = true;
+			threshold->strict = true;
 			break;
 		case F_FLOAT8LE:
 		case F_FLOAT84LE:
@@ -134,7 +134,7 @@ clause_read_limit(Node *clause, Call *call, Limit *limit)
 		case F_FLOAT8GE:
 		case F_FLOAT84GE:
 		case F_FLOAT48GE:
-			limit->strict = false;
+			threshold->strict = false;
 			break;
 		default:
 			return false;
@@ -143,11 +143,11 @@ clause_read_limit(Node *clause, Call *call, Limit *limit)
 		return false;
 
 	value = comparison.constant->constvalue;
-	limit->is_upper = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0);
-	limit->value =
+	threshold->is_upper = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0);
+	threshold->value =
 		comparison.constant->consttype == FLOAT4OID ? DatumGetFloat4(value) : DatumGetFloat8(value);
-	limit->constant = comparison.constant;
-	return !isnan(limit->value);
+	threshold->constant = comparison.constant;
+	return !isnan(threshold->value);
 }
 
 /* Only a superuser can declare a C function, so its symbol tells more than its name could. */

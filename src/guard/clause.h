@@ -31,13 +31,13 @@ typedef struct Call
 } Call;
 
 /* The "< 5" of "distance(x, c) < 5". */
-typedef struct Limit
+typedef struct Threshold
 {
 	bool is_upper;
 	bool strict;
 	double value;
 	const Const *constant;
-} Limit;
+} Threshold;
 
 /* The values of a constant or of an array's elements, without NULLs. */
 typedef struct Operands
@@ -70,7 +70,7 @@ extern bool clause_read_call(Node *clause, Call *call);
 extern bool clause_read_any(Node *clause, Call *call);
 
 /* For a comparison of a call with a float constant that is not NaN. */
-extern bool clause_read_limit(Node *clause, Call *call, Limit *limit);
+extern bool clause_read_threshold(Node *clause, Call *call, Threshold *threshold);
 
 /* Is it this C function of a library of this name? */
 extern bool clause_calls(const Call *call, const char *library, const char *symbol);

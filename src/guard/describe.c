@@ -83,8 +83,9 @@ describe_call(const Call *call, const ShapePart *part, const char *constant, con
 }
 
 char *
-describe_limit(const char *call, const Limit *limit)
+describe_threshold(const char *call, const Threshold *threshold)
 {
-	return psprintf("%s %c%s %s", call, limit->is_upper ? '<' : '>', limit->strict ? "" : "=",
-					describe_value(limit->constant->consttype, limit->constant->constvalue));
+	return psprintf(
+		"%s %c%s %s", call, threshold->is_upper ? '<' : '>', threshold->strict ? "" : "=",
+		describe_value(threshold->constant->consttype, threshold->constant->constvalue));
 }

@@ -15,6 +15,6 @@ extern char *describe_equality(const ShapePart *part, const Operands *operands,
 /* The call as it was written.  "constant" replaces its constant's text, unless it is NULL. */
 extern char *describe_call(const Call *call, const ShapePart *part, const char *constant,
 						   const TableInfo *table);
-extern char *describe_limit(const char *call, const Limit *limit);
+extern char *describe_threshold(const char *call, const Threshold *threshold);
 
 #endif /* PUSHIDX_DESCRIBE_H */

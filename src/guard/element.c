@@ -138,7 +138,7 @@ from_operator(const Call *call, bool needs_all, const TableInfo *table)
 
 /* The union has all of our values, so at least that share of them must be in the row. */
 static Cover *
-from_jaccard(const Call *call, double least, const Limit *limit, const TableInfo *table)
+from_jaccard(const Call *call, double least, const Threshold *threshold, const TableInfo *table)
 {
 	Demand demand = {make_part(call, InvalidOid), .jaccard = Max(least, 0)};
 	ElementSet set;
@@ -157,7 +157,8 @@ from_jaccard(const Call *call, double least, const Limit *limit, const TableInfo
 	demand.needed = Max((int) ceil(demand.jaccard * set.count * (1 - 1e-12)), 1);
 
 	text = describe_call(call, demand.part, NULL, table);
-	return cover_demand(demand, limit != NULL ? describe_limit(text, limit) : text, table);
+	return cover_demand(demand, threshold != NULL ? describe_threshold(text, threshold) : text,
+						table);
 }
 
 /* The intarray extension has operators of its own, which then take over for integer[]. */
@@ -171,14 +172,14 @@ Cover *
 element_recognize(Node *clause, const TableInfo *table)
 {
 	Call call;
-	Limit limit;
+	Threshold threshold;
 
 	if (clause_read_any(clause, &call))
 		return call.side == 1 ? from_any(&call, table) : NULL;
-	if (clause_read_limit(clause, &call, &limit) && !limit.is_upper &&
+	if (clause_read_threshold(clause, &call, &threshold) && !threshold.is_upper &&
 		clause_calls(&call, "pushidx", "pushidx_jaccard") &&
-		(limit.value > 0 || (limit.value == 0 && limit.strict)))
-		return from_jaccard(&call, limit.value, &limit, table);
+		(threshold.value > 0 || (threshold.value == 0 && threshold.strict)))
+		return from_jaccard(&call, threshold.value, &threshold, table);
 	if (!clause_read_call(clause, &call))
 		return NULL;
 	if (call.third != NULL && clause_calls(&call, "pushidx", "pushidx_overlap"))

@@ -103,13 +103,13 @@ proximity_recognize(Node *clause, const TableInfo *table)
 {
 	Call call;
 	Cover *cover;
-	Limit limit;
+	Threshold threshold;
 
-	if (clause_read_limit(clause, &call, &limit))
+	if (clause_read_threshold(clause, &call, &threshold))
 	{
-		if (!limit.is_upper || (cover = from_distance(&call, limit.value, table)) == NULL)
+		if (!threshold.is_upper || (cover = from_distance(&call, threshold.value, table)) == NULL)
 			return NULL;
-		cover->text = describe_limit(cover->text, &limit);
+		cover->text = describe_threshold(cover->text, &threshold);
 		return cover;
 	}
 	if (!clause_read_call(clause, &call) || call.third == NULL)
