@@ -7,6 +7,7 @@
 #include "access/xlog.h"
 #include "catalog/index.h"
 #include "storage/lmgr.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
