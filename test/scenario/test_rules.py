@@ -222,7 +222,7 @@ def test_no_view_is_costly_enough_to_be_compiled(db):
     queries = dict(db.sql("""
         SELECT viewname, definition FROM pg_views WHERE schemaname = 'pushidx'
         UNION ALL SELECT proname, prosrc FROM pg_proc WHERE oid = 'pushidx.check_setup'::regproc"""))
-    costs = {name: db.value(f"EXPLAIN (FORMAT json) {query}")[0]["Plan"]["Total Cost"]
+    costs = {name: float(db.column(f"EXPLAIN {query}")[0].partition("..")[2].split()[0])
              for name, query in queries.items()}
     assert {"rules", "check_setup"} <= costs.keys()
     assert max(costs.values()) < threshold, costs
