@@ -150,7 +150,7 @@ void
 store_open(Store *store, Relation rel, bool building)
 {
 	*store = (Store){.rel = rel, .context = CurrentMemoryContext, .building = building};
-	store->hint_salt = RelationGetRelid(rel) * 0x9E3779B1;
+	store->guess_salt = RelationGetRelid(rel) * 0x9E3779B1;
 	store_refresh(store);
 }
 

@@ -15,7 +15,7 @@
  * Looking a page up in the shared hash table costs more than comparing a vector does.  So each
  * backend remembers the buffer where it last found a page, and the server checks the guess.
  */
-#define NUM_HINTS (1 << 18)
+#define NUM_GUESSES (1 << 18)
 
 /* A guess does not count as a use of the buffer; now and then we look up, so that it stays. */
 #define LOOKUP_INTERVAL 128
@@ -29,24 +29,24 @@ typedef struct Place
 	uint32 offset;
 } Place;
 
-static Buffer hints[NUM_HINTS];
+static Buffer guesses[NUM_GUESSES];
 
 static inline Buffer *
-hint_for(const Store *store, BlockNumber block)
+guess_for(const Store *store, BlockNumber block)
 {
-	return &hints[(store->hint_salt + block) % NUM_HINTS];
+	return &guesses[(store->guess_salt + block) % NUM_GUESSES];
 }
 
 static Buffer
 pin(Store *store, BlockNumber block)
 {
 	static uint32 calls;
-	Buffer *hint = hint_for(store, block);
+	Buffer *guess = guess_for(store, block);
 
-	if (*hint <= 0 || ++calls % LOOKUP_INTERVAL == 0 || RelationUsesLocalBuffers(store->rel) ||
-		!compat_pin_recent_buffer(store->rel, block, *hint))
-		*hint = ReadBuffer(store->rel, block);
-	return *hint;
+	if (*guess <= 0 || ++calls % LOOKUP_INTERVAL == 0 || RelationUsesLocalBuffers(store->rel) ||
+		!compat_pin_recent_buffer(store->rel, block, *guess))
+		*guess = ReadBuffer(store->rel, block);
+	return *guess;
 }
 
 static inline char *
@@ -132,7 +132,7 @@ store_glimpse(Store *store, Area area, uint32 slot)
 	place = place_of(map, slot, 0);
 	if ((page = image_page(store, place.block)) != NULL)
 		return (Glimpse){page + place.offset, map->span == 1};
-	if ((buffer = *hint_for(store, place.block)) <= 0)
+	if ((buffer = *guess_for(store, place.block)) <= 0)
 		return (Glimpse){NULL};
 	__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
 	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset};

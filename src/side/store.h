@@ -90,7 +90,7 @@ typedef struct Store
 	Meta meta; /* as last read */
 	AreaMap areas[NUM_AREAS];
 	BlockNumber end; /* of the last extent */
-	uint32 hint_salt;
+	uint32 guess_salt;
 
 	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
 	bool building;
