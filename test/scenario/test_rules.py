@@ -221,7 +221,8 @@ def test_no_view_is_costly_enough_to_be_compiled(db):
     threshold = db.value("SELECT boot_val::float8 FROM pg_settings WHERE name = 'jit_above_cost'")
     queries = dict(db.sql("""
         SELECT viewname, definition FROM pg_views WHERE schemaname = 'pushidx'
-        UNION ALL SELECT proname, prosrc FROM pg_proc WHERE oid = 'pushidx.check_setup'::regproc"""))
+        UNION ALL
+        SELECT proname, prosrc FROM pg_proc WHERE oid = 'pushidx.check_setup'::regproc"""))
     costs = {name: float(db.column(f"EXPLAIN {query}")[0].partition("..")[2].split()[0])
              for name, query in queries.items()}
     assert {"rules", "check_setup"} <= costs.keys()
