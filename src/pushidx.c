@@ -16,8 +16,10 @@
 #include "base/database.h"
 #include "base/refit_board.h"
 #include "base/settings.h"
+#include "filter/reads.h"
 #include "filter/sandbox.h"
 #include "live/transaction.h"
+#include "worker/hold.h"
 #include "worker/hooks.h"
 #include "worker/launcher.h"
 
@@ -65,7 +67,9 @@ _PG_init(void)
 	shmem_startup_hook = start_shmem;
 
 	sandbox_init();
+	reads_init();
 	transaction_init();
+	hold_init();
 	hooks_init();
 	if (!IsBinaryUpgrade)
 		launcher_register();

@@ -10,14 +10,13 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/shmem.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/database.h"
 #include "base/settings.h"
+#include "base/wait.h"
 
 /* How long a transaction with an XID waits for a decoder that may be waiting for it. */
 #define STARTUP_GRACE_MS 500
@@ -177,11 +176,10 @@ database_status(Database *db)
 void
 database_set_error(Database *db, const char *message)
 {
-	char clipped[sizeof(db->status.last_error)] = {0};
+	LastError error = last_error_make(message);
 
-	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&db->mutex);
-	memcpy(db->status.last_error, clipped, sizeof(clipped));
+	db->status.last_error = error;
 	db->status.failures++;
 	SpinLockRelease(&db->mutex);
 }
@@ -253,7 +251,6 @@ bool
 database_await(uint64 ticket, TimestampTz deadline)
 {
 	TimestampTz patience = deadline;
-	uint32 wait_event = compat_wait_event("PushidxSync");
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
 		patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
@@ -263,12 +260,11 @@ database_await(uint64 ticket, TimestampTz deadline)
 	{
 		DecoderStatus status = database_status(database);
 		TimestampTz until = status.state < DECODER_RUNNING ? Min(patience, deadline) : deadline;
-		long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until);
 
-		if (pg_atomic_read_u64(&database->served) >= ticket || left <= 0 ||
-			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)))
+		if (pg_atomic_read_u64(&database->served) >= ticket ||
+			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)) ||
+			!wait_on(&database->progress, until, LONG_MAX, WAIT_SYNC))
 			break;
-		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
 	}
 	ConditionVariableCancelSleep();
 	return pg_atomic_read_u64(&database->served) >= ticket;

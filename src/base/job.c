@@ -4,11 +4,10 @@
  */
 #include "postgres.h"
 
-#include "mb/pg_wchar.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/job.h"
+#include "base/wait.h"
 
 uint64
 job_demand(Job job)
@@ -39,13 +38,11 @@ bool
 job_await(Job job, uint64 demand, TimestampTz deadline)
 {
 	JobPost *post = &database->jobs[job];
-	uint32 wait_event = compat_wait_event("PushidxSync");
-	long left;
 
 	ConditionVariablePrepareToSleep(&database->progress);
-	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended &&
-		   (left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
-		(void) ConditionVariableTimedSleep(&database->progress, left, wait_event);
+	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended)
+		if (!wait_on(&database->progress, deadline, LONG_MAX, WAIT_SYNC))
+			break;
 	ConditionVariableCancelSleep();
 	return pg_atomic_read_u64(&post->met) >= demand;
 }
@@ -67,12 +64,10 @@ job_meet(Job job, uint64 demand)
 void
 job_set_note(Job job, const char *message)
 {
-	JobStatus *status = &database->jobs[job].status;
-	char clipped[sizeof(status->last_error)] = {0};
+	LastError error = last_error_make(message);
 
-	strlcpy(clipped, message, pg_mbcliplen(message, strlen(message), sizeof(clipped) - 1) + 1);
 	SpinLockAcquire(&database->mutex);
-	memcpy(status->last_error, clipped, sizeof(clipped));
+	database->jobs[job].status.last_error = error;
 	SpinLockRelease(&database->mutex);
 }
 

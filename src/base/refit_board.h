@@ -16,6 +16,8 @@
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"
 
+#include "base/last_error.h"
+
 typedef struct RefitPost
 {
 	Oid database; /* invalid in a free post */
@@ -25,23 +27,23 @@ typedef struct RefitPost
 	int delays;			/* workers in a row that left something to the next */
 	int holds;			/* commands that need the database to themselves */
 	bool dropped;
-	char last_error[256];
+	LastError last_error;
 } RefitPost;
 
 /* All that can be known of an index without reading it. */
-typedef struct Reading
+typedef struct GaugeReading
 {
 	int64 inserted; /* negative if it is unknown */
 	int failures;	/* of refits, in a row */
 	TimestampTz failed_at;
-} Reading;
+} GaugeReading;
 
 extern void refit_board_request(void);
 extern void refit_board_startup(void);
 extern bool refit_board_exists(void);
 
 /* Adds to the gauge, if there is one. */
-extern Reading gauge_read(Relation index, int64 added);
+extern GaugeReading gauge_read(Relation index, int64 added);
 
 /* Start the gauge from zero; then count, and add what was counted. */
 extern void gauge_reset(Relation index);

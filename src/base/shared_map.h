@@ -27,7 +27,6 @@ typedef struct SharedMap
 /* Entries move when the map changes, so a pointer to one lasts until then. */
 extern SharedMapEntry *shared_map_find(const SharedMap *map, uint64 key);
 extern SharedMapEntry *shared_map_find_next(const SharedMap *map, SharedMapEntry *entry);
-extern void shared_map_prefetch(const SharedMap *map, const uint64 *keys, int nkeys);
 
 /* Each entry in turn, from *position = 0 until the result is NULL. */
 extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position);
@@ -51,6 +50,32 @@ hash_mix(uint64 value)
 	value = (value ^ (value >> 32)) * UINT64CONST(0x9E3779B97F4A7C15);
 	value = (value ^ (value >> 29)) * UINT64CONST(0xBF58476D1CE4E5B9);
 	return value ^ (value >> 32);
+}
+
+/* Where a map's entries were.  It needs no lock, since prefetching a freed address is harmless. */
+typedef struct SharedMapHint
+{
+	const SharedMapEntry *slots;
+	uint32 mask;
+} SharedMapHint;
+
+static inline SharedMapHint
+shared_map_hint(const SharedMap *map)
+{
+	return (SharedMapHint){shmem_address(map->slots), map->capacity - 1};
+}
+
+/*
+ * Start bringing a key's entry into the CPU's cache, and the next line, where a probe often runs
+ * on.  Unless this is inlined at once, GCC takes it to have no effect and drops the call.
+ */
+static pg_attribute_always_inline void
+shared_map_prefetch(SharedMapHint hint, uint64 key)
+{
+	if (hint.slots == NULL)
+		return;
+	__builtin_prefetch(&hint.slots[hash_mix(key) & hint.mask]);
+	__builtin_prefetch(&hint.slots[(hash_mix(key) + 3) & hint.mask]);
 }
 
 #endif /* PUSHIDX_SHARED_MAP_H */

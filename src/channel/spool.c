@@ -1,6 +1,6 @@
 /*
  * spool.c
- *	  A file of event records: the rows of a load, until they have been read.
+ *	  A file of event records: the rows of a load, or a spill, until they have been read.
  *
  * A BufFile would not do: it belongs to one backend, or to a set that is attached
  * to a DSM segment, and a spool outlives the backend that writes it.
@@ -136,8 +136,8 @@ spool_read(FILE *file, StringInfo buffer)
 	contents = offsetof(EventRecord, ids) + (uint64) record->nids * sizeof(int64);
 	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
 		contents += record->lengths[i];
-	if (MAXALIGN(contents) != size || record->op > EVENT_DISCARD || record->op == EVENT_LOAD ||
-		record->cause > CAUSE_SUBQUERY)
+	if (MAXALIGN(contents) != size || record->op >= NUM_EVENT_OPS || record->op == EVENT_LOAD ||
+		record->cause >= NUM_EVENT_CAUSES)
 		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 						errmsg("the file that holds a load's rows is damaged"),
 						errhint("Drop the channel, and subscribe again.")));

@@ -11,8 +11,9 @@
 #include "utils/acl.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
+#include "base/settings.h"
+#include "base/wait.h"
 #include "channel/session.h"
 #include "live/collect.h"
 #include "live/restore.h"
@@ -39,27 +40,52 @@ collect_find(const char *name)
 	return linitial(found);
 }
 
-/* Note that it has a reader.  Returns whether events are on their way to its tables. */
-static bool
-check_in(int64 id)
+/* A reader that takes only a little each time must not let load after load pile up. */
+static void
+allow_load(int64 id, DurablePosition position)
 {
+	DurableState state;
+	Channel *channel;
+
+	if (!durable_state(id, &state) ||
+		state.tail.bytes - Max(position.bytes, state.discarded.bytes) >
+			setting_bytes(setting_durable_backlog))
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+		channel->durable.awaits_reader = false;
+	LWLockRelease(&database->lock);
+	(void) job_demand(JOB_LOAD);
+}
+
+/*
+ * Note that it has a reader, at this position, or raise an error if it has been dropped.  Returns
+ * whether events are on their way to its tables.
+ */
+static bool
+check_in(const DurableChannel *stored, DurablePosition position)
+{
+	int64 id = stored->options.durable_id;
 	Channel *channel;
 	bool coming = true;
-	bool load = false;
+	bool awaited = false;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
 	{
-		load = channel->durable.awaits_reader;
-		channel->durable.awaits_reader = false;
+		awaited = channel->durable.awaits_reader;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
 				 channel->stale.count > 0 || channel->durable.dormant ||
 				 channel->queue.backlog > 0 || channel->reader != 0;
 	}
 	LWLockRelease(&database->lock);
-	if (load)
-		(void) job_demand(JOB_LOAD);
+
+	/* The sweep of a dropped one goes in pieces, and what is left of its events has gaps. */
+	if (channel == NULL && durable_list(id, NULL) == NIL)
+		session_report_missing(stored->name);
+	if (awaited)
+		allow_load(id, position);
 	return coming;
 }
 
@@ -87,28 +113,6 @@ await_events(int64 id, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 }
 
-static bool
-sleep_on(int64 id, TimestampTz deadline, long longest)
-{
-	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-	if (left > 0)
-		(void) ConditionVariableTimedSleep(durable_bell(id), Min(left, longest),
-										   compat_wait_event("PushidxReceive"));
-	return left > 0;
-}
-
-static DurableState
-read_state(const DurableChannel *channel)
-{
-	DurableState state;
-
-	if (durable_list(channel->options.durable_id, NULL) == NIL ||
-		!durable_state(channel->options.durable_id, &state))
-		session_report_missing(channel->name);
-	return state;
-}
-
 void
 collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
 			   RowSink sink, void *arg)
@@ -121,21 +125,21 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 
 	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
 	while (!durable_try_read(id))
-		if (!sleep_on(id, deadline, TURN_INTERVAL_MS))
+		if (!wait_on(durable_bell(id), deadline, TURN_INTERVAL_MS, WAIT_RECEIVE))
 			return;
 
-	coming = check_in(id);
-	state = read_state(channel);
+	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
+		session_report_missing(channel->name);
 	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
+	coming = check_in(channel, start);
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
 		if (coming)
 			await_events(id, deadline);
-		else if (!sleep_on(id, deadline, WAIT_INTERVAL_MS))
+		else if (!wait_on(durable_bell(id), deadline, WAIT_INTERVAL_MS, WAIT_RECEIVE))
 			break;
 		coming = false;
-		(void) check_in(id);
-		(void) read_state(channel);
+		(void) check_in(channel, start);
 	}
 
 	if (after != NULL)

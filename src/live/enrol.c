@@ -7,17 +7,16 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "commands/prepare.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/portal.h"
-#include "utils/resowner.h"
 
+#include "base/attempt.h"
+#include "base/occasion.h"
 #include "base/settings.h"
-#include "base/stamp.h"
 #include "filter/catalog.h"
 #include "filter/claims.h"
 #include "filter/filter.h"
@@ -27,6 +26,15 @@
 #include "live/enrol.h"
 #include "live/renewal.h"
 #include "live/watch.h"
+
+/* The arguments of enrol_as(). */
+typedef struct Errand
+{
+	Oid subscriber;
+	List *claims;
+	SandboxBody body;
+	void *arg;
+} Errand;
 
 const TableInfo *
 enrol_open(Oid relid, Relation *rel)
@@ -47,17 +55,11 @@ enrol_open(Oid relid, Relation *rel)
 	table = table_lock(relid, rel);
 
 	/* With the table locked, only this transaction can unwatch it. */
-	if ((attempt = digest_add(stamp_now(), hash_mix(relid))) != watched)
+	if ((attempt = digest_add(occasion_now(), hash_mix(relid))) != watched)
 		watch_require(relid);
 	watched = attempt;
 	problem_raise(table->problem);
 	return table;
-}
-
-static uint64
-digest_bytes(uint64 digest, const void *data, int size)
-{
-	return digest_add(digest, hash_bytes_extended(data, size, 0));
 }
 
 static void
@@ -70,13 +72,13 @@ build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 	request->template = template_build(table, tree, &enrolment->options, request->constants);
 	problem_raise(template_check(request->template, table));
 
-	enrolment->template_digest = digest_bytes(0, request->template, request->template->size);
+	enrolment->template_digest = digest_add_bytes(0, request->template, request->template->size);
 
 	/* Stored bound values are text too, whose meaning can change with their type. */
 	if (enrolment->options.bind_on != 0)
 		enrolment->template_digest += table->columns[enrolment->options.bind_on - 1].digest;
-	enrolment->digest =
-		digest_bytes(enrolment->template_digest, request->constants->data, request->constants->len);
+	enrolment->digest = digest_add_bytes(enrolment->template_digest, request->constants->data,
+										 request->constants->len);
 }
 
 static Enrolment *
@@ -117,7 +119,7 @@ static void
 try_compiling(Enrolment *enrolment)
 {
 	static uint64 passed;
-	uint64 attempt = digest_add(stamp_now(), enrolment->template_digest);
+	uint64 attempt = digest_add(occasion_now(), enrolment->template_digest);
 
 	if (attempt != passed)
 		sandbox_run_inline(compile_filter, enrolment);
@@ -191,7 +193,8 @@ enrol_repeat(Enrolment *enrolment, uint64 digest)
 	sandbox_run_inline(replace_params, enrolment);
 	resetStringInfo(constants);
 	(void) tree_lift_constants(enrolment->guarded, constants, &count);
-	enrolment->digest = digest_bytes(enrolment->template_digest, constants->data, constants->len);
+	enrolment->digest =
+		digest_add_bytes(enrolment->template_digest, constants->data, constants->len);
 	return enrolment->digest == digest;
 }
 
@@ -253,44 +256,30 @@ enrol_register(Enrolment *enrolment)
 	return sub;
 }
 
+static void
+run_errand(void *arg)
+{
+	const Errand *errand = arg;
+	int level = claims_assume(errand->claims, errand->subscriber);
+
+	XactReadOnly = true;
+	sandbox_start_clock(setting_filter_timeout);
+	errand->body(errand->arg);
+	PortalHashTableDeleteAll();
+	sandbox_stop_clock();
+	claims_resign(level);
+}
+
 Failure
 enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
+	Attempt attempt = attempt_run(run_errand, &(Errand){subscriber, claims, body, arg});
 	bool timed_out;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		int level = claims_assume(claims, subscriber);
-
-		XactReadOnly = true;
-		sandbox_start_clock(setting_filter_timeout);
-		body(arg);
-		PortalHashTableDeleteAll();
-		sandbox_stop_clock();
-		claims_resign(level);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
 
 	/* Nothing of one subscriber's may be left for the next to find. */
 	DropAllPreparedStatements();
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
-	if (error != NULL)
-		RollbackAndReleaseCurrentSubTransaction();
-	else
-		ReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return sandbox_failure(error, timed_out);
+	attempt_finish(&attempt);
+	return sandbox_failure(attempt.error, timed_out);
 }

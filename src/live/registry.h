@@ -39,6 +39,8 @@ typedef struct LiveTable
 	int64 size;		 /* as guard_stats counts it */
 	int64 scans;	 /* subscriptions in the scan set */
 	Size bytes;		 /* of subscriptions and bindings */
+
+	struct RoutedTable *routed; /* in the decoder's memory, and for it alone */
 } LiveTable;
 
 /* Its interned bytes are a Template, then pointers to the shapes of its guards. */
@@ -76,10 +78,7 @@ typedef struct Subscription
 {
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
-	int64 id; /* negative for a successor, and zero for a sentinel */
 	dsa_pointer self;
-	dsa_pointer template;
-	dsa_pointer channel;
 	dsa_pointer filter;
 	dsa_pointer label;	 /* its guard's text, abridged */
 	dsa_pointer renewal; /* unless its template is fixed */
@@ -88,6 +87,11 @@ typedef struct Subscription
 	uint64 bound_base;	 /* see Guard */
 	int maker;			 /* PID, until it commits */
 	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVED */
+
+	/* Routing reads only from here on. */
+	int64 id; /* negative for a successor, and zero for a sentinel */
+	dsa_pointer template;
+	dsa_pointer channel;
 	uint32 nmembers;
 	uint32 constants_size;
 	uint32 size;
@@ -160,11 +164,13 @@ subscription_constants(const Subscription *sub)
 
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
-extern int64 registry_take_id(void);
-extern void registry_drop_id_block(void);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);
+
+/* ids.c; these take the lock too. */
+extern int64 registry_take_id(void);
+extern void registry_drop_id_block(void);
 
 extern Registry *registry_get(void);
 extern LiveTable *registry_find_table(Oid relid);

@@ -110,6 +110,7 @@ acquire_shape(RoutedTable *table, dsa_pointer pointer)
 	shape = begin_part(&table->shapes, sizeof(RoutedShape));
 	shape->pointer = pointer;
 	shape->shape = guard_index_shape(pointer);
+	shape->columns = shape_columns(shape->shape);
 	shape->compiled =
 		compile(compile_shape, shape_persona(shape->shape), shape->shape, table, &failure);
 	MemoryContextSwitchTo(caller);
@@ -153,18 +154,32 @@ unprepare_template(RoutedTemplate *template)
 		release_part(&template->payload->part);
 	foreach(cell, template->shapes)
 		release_part(lfirst(cell));
+	list_free(template->shapes);
+	bms_free(template->filter_columns);
+	bms_free(template->split_columns);
 	template->payload = NULL;
 	template->shapes = NIL;
+	template->filter_columns = template->split_columns = NULL;
+
+	/*
+	 * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it
+	 * but built-in operators and columns, so it is good for as long as the template is.
+	 */
+	if (template->spec->trust != TRUST_SAFE || template->end_cause != CAUSE_NONE ||
+		template->outdated)
+	{
+		template->filter = NULL;
+		MemoryContextReset(template->context);
+	}
 	template->end_cause = CAUSE_NONE;
 	template->outdated = false;
-	MemoryContextReset(template->context);
 }
 
 /* Make the template executable, or set its end_cause. */
 static void
 prepare_template(RoutedTemplate *template)
 {
-	MemoryContext caller = MemoryContextSwitchTo(template->context);
+	MemoryContext caller = CurrentMemoryContext;
 	RoutedTable *table = template->table;
 	Problem problem = template_check(template->spec, table->info);
 	Failure failure = {0};
@@ -173,14 +188,15 @@ prepare_template(RoutedTemplate *template)
 
 	template->outdated =
 		problem.message == NULL && !template_terms_hold(template->spec, table->info);
-	if (problem.message == NULL && !template->outdated)
+	MemoryContextSwitchTo(template->context);
+	if (problem.message == NULL && !template->outdated && template->filter == NULL)
 		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,
 								   table, &failure);
 
 	if (problem.message != NULL)
 	{
 		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
-		template->end_detail = problem.message;
+		template->end_detail = pstrdup(problem.message);
 	}
 	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR ||
 			 failure.sqlerrcode == ERRCODE_INVALID_OBJECT_DEFINITION)
@@ -196,12 +212,17 @@ prepare_template(RoutedTemplate *template)
 	}
 	else if (!template->outdated)
 	{
-		template->digest = template_digest(template->spec, table->info);
+		template->filter_columns =
+			template_columns(template->spec, USE_POLICY | USE_FILTER | USE_BIND);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
-		if (template->spec->kind != TEMPLATE_SENTINEL)
-			template->payload = acquire_payload(table, template->spec);
 		for (int i = 0; i < nshapes; i++)
 			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
+
+		/* These leave garbage, and the context may outlast many reviews. */
+		MemoryContextSwitchTo(caller);
+		template->digest = template_digest(template->spec, table->info);
+		if (template->spec->kind != TEMPLATE_SENTINEL)
+			template->payload = acquire_payload(table, template->spec);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -240,14 +261,11 @@ describe_table(RoutedTable *table)
 static RoutedTable *
 find_or_make_table(LiveTable *shared)
 {
-	RoutedTable *table;
-	dlist_iter iter;
+	RoutedTable *table = shared->routed;
 
-	dlist_foreach(iter, &routed_tables)
-		if ((table = dlist_container(RoutedTable, node, iter.cur))->shared == shared)
-			return table;
-
-	table = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTable));
+	if (table != NULL)
+		return table;
+	shared->routed = table = MemoryContextAllocZero(TopMemoryContext, sizeof(RoutedTable));
 	table->relid = shared->relid;
 	table->shared = shared;
 	table->context = make_context();
@@ -257,18 +275,6 @@ find_or_make_table(LiveTable *shared)
 	dlist_push_tail(&routed_tables, &table->node);
 	describe_table(table);
 	return table;
-}
-
-static void
-copy_split_keys(RoutedTable *table)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-
-	bms_free(table->split_keys);
-	LWLockAcquire(&database->lock, LW_SHARED);
-	table->split_keys = guard_index_split_keys(&table->shared->guards);
-	LWLockRelease(&database->lock);
-	MemoryContextSwitchTo(caller);
 }
 
 RoutedTemplate *
@@ -287,7 +293,6 @@ routed_acquire(Subscription *sub)
 		dlist_push_tail(&template->table->templates, &template->node);
 		shared->routed = template;
 		prepare_template(template);
-		copy_split_keys(template->table);
 	}
 	template->subscriptions++;
 	return template;
@@ -310,9 +315,9 @@ routed_release(Subscription *sub)
 
 	if (!dlist_is_empty(&table->templates))
 		return;
+	table->shared->routed = NULL;
 	dlist_delete(&table->node);
 	MemoryContextDelete(table->context);
-	bms_free(table->split_keys);
 	pfree(table);
 	routed_generation++;
 }

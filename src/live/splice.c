@@ -55,6 +55,8 @@ cut(Channel *channel, Moment moment)
 		return;
 	}
 	channel->load.order = order_write(subs);
+	if (channel_is_durable(channel))
+		channel_set_agenda(channel, AGENDA_APPLY, true);
 	queue_stage_load(&channel->queue, moment, &(Spool){0});
 	queue_publish(&channel->queue);
 	channel->load.cut = moment;
@@ -103,7 +105,7 @@ read_failures(const ChannelLoad *load)
 
 /* Give up on the subscriptions that failed in one way, and strike them from later events. */
 static List *
-abandon(List *failures, EventOp op, List *later)
+give_up(List *failures, EventOp op, List *later)
 {
 	StringInfoData buffer;
 	ListCell *cell;
@@ -135,7 +137,7 @@ abandon(List *failures, EventOp op, List *later)
 }
 
 static void
-settle(Channel *channel)
+recover_load(Channel *channel)
 {
 	ChannelLoad *load = &channel->load;
 	List *failures = read_failures(load);
@@ -145,7 +147,7 @@ settle(Channel *channel)
 	/* If the channel has overflowed since the cut, they have all been reset anyway. */
 	if (queue_take_from_load(&channel->queue, &later))
 	{
-		later = abandon(failures, EVENT_END, abandon(failures, EVENT_RESET, later));
+		later = give_up(failures, EVENT_END, give_up(failures, EVENT_RESET, later));
 		foreach(cell, failures)
 			channel->resets += ((Event *) lfirst(cell))->op == EVENT_RESET;
 
@@ -175,7 +177,7 @@ splice_serve(uint64 ticket, Moment moment)
 	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_CUT))
 	{
 		Channel *channel = shmem_address(pointer);
 
@@ -183,12 +185,13 @@ splice_serve(uint64 ticket, Moment moment)
 			cut(channel, moment);
 		else if (channel->load.state == LOAD_FAILED)
 			failed = lappend(failed, channel);
+		channel_set_agenda(channel, AGENDA_CUT, channel->load.state != LOAD_IDLE);
 	}
 	LWLockRelease(&database->lock);
 
 	HOLD_INTERRUPTS();
 	foreach(cell, failed)
-		settle(lfirst(cell));
+		recover_load(lfirst(cell));
 	notice_flush(moment);
 	RESUME_INTERRUPTS();
 }

@@ -11,9 +11,8 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
+#include "base/wait.h"
 #include "channel/session.h"
-#include "live/channels.h"
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "rule/epoch.h"
@@ -37,9 +36,8 @@ PG_FUNCTION_INFO_V1(pushidx_rule_activity);
 static bool
 serves_rule(const Channel *channel)
 {
-	return channel != NULL && channel_is_durable(channel) && !channel->closed &&
-		   channel->maker == 0 &&
-		   strncmp(NameStr(channel->name), RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
+	return channel != NULL && channel->on_agenda[AGENDA_RULES] && !channel->closed &&
+		   channel->maker == 0;
 }
 
 /* With Database.lock held. */
@@ -74,7 +72,7 @@ roster_list_due(void)
 	List *due = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_RULES))
 	{
 		if (needs_worker(shmem_address(pointer)))
 			due = lappend(due, &copy_demand(shmem_address(pointer))->channel);
@@ -89,7 +87,7 @@ demand_all(void)
 	List *demands = NIL;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_RULES))
 	{
 		Channel *channel = shmem_address(pointer);
 
@@ -149,16 +147,14 @@ static bool
 await_demands(List *demands, TimestampTz deadline)
 {
 	int next = 0;
-	long left = 1;
 
 	ConditionVariablePrepareToSleep(&database->progress);
-	while (next < list_length(demands) && left > 0)
+	while (next < list_length(demands))
 	{
 		if (is_met(list_nth(demands, next)))
 			next++;
-		else if ((left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline)) > 0)
-			(void) ConditionVariableTimedSleep(&database->progress, Min(left, WAIT_INTERVAL_MS),
-											   compat_wait_event("PushidxSync"));
+		else if (!wait_on(&database->progress, deadline, WAIT_INTERVAL_MS, WAIT_SYNC))
+			break;
 	}
 	ConditionVariableCancelSleep();
 	return next == list_length(demands);

@@ -24,6 +24,7 @@
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
@@ -48,6 +49,15 @@
 /* After this long, durable channels are reset rather than others kept waiting. */
 #define RESTORER_PATIENCE_MS 20000
 
+/*
+ * Waking us costs a writer a system call, and each round wakes readers.  So while commits come
+ * faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, we nap
+ * between rounds where no latch reaches us.
+ */
+#define BUSY_INTERVAL_US 500
+#define BUSY_LEAD_US 10000
+#define NAP_US 1000
+
 /* After so many failures in a row, the WAL that causes them is skipped. */
 #define MAX_RESUMES 3
 
@@ -62,27 +72,19 @@ static uint64 demand_seen;
 static bool finished;
 static uint64 last_ticket;
 
-static emit_log_hook_type next_emit_log;
-
 static void
-record_error(ErrorData *error)
+record_error(const ErrorData *error)
 {
-	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
-	{
-		database_set_error(database, error->message);
-		if (database_status(database).failures >= MAX_RESUMES)
-			database->torn = true;
-	}
-	if (error->elevel >= ERROR &&
-		(error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
-		 (error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0)))
+	database_set_error(database, error->message);
+	if (database_status(database).failures >= MAX_RESUMES)
+		database->torn = true;
+	if (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
+		(error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0))
 	{
 		SpinLockAcquire(&database->mutex);
 		database->status.starved = true;
 		SpinLockRelease(&database->mutex);
 	}
-	if (next_emit_log != NULL)
-		next_emit_log(error);
 }
 
 static void
@@ -152,9 +154,8 @@ release_locks(int code, Datum arg)
 static void
 connect_to_database(void)
 {
-	next_emit_log = emit_log_hook;
-	emit_log_hook = record_error;
-	spawn_connect(database->oid);
+	spawn_watch_errors(record_error);
+	spawn_connect(database->oid, 0);
 	before_shmem_exit(release_locks, 0);
 	database->latch = MyLatch;
 
@@ -265,6 +266,16 @@ last_commit(void)
 	return Min(end, flushed);
 }
 
+static bool
+writers_are_busy(TimestampTz now)
+{
+	static TimestampTz paced; /* when the commits so far would have come, at that pace */
+
+	paced = Max(paced, now) + stream_take_commit_count() * BUSY_INTERVAL_US;
+	paced = Min(paced, now + (int64) 2 * BUSY_LEAD_US);
+	return paced > now + BUSY_LEAD_US;
+}
+
 static void
 run_rounds(void)
 {
@@ -307,7 +318,15 @@ run_rounds(void)
 
 		/* A wait for a lock during the round may have used up a wake-up. */
 		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
-			last_commit() > stream_position() || ConfigReloadPending)
+			ConfigReloadPending)
+			continue;
+		if (writers_are_busy(now))
+		{
+			pgstat_report_wait_start(wait_event);
+			pg_usleep(NAP_US);
+			pgstat_report_wait_end();
+		}
+		if (last_commit() > stream_position())
 			continue;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
 						 TimestampDifferenceMilliseconds(now, wake_at), wait_event);
@@ -318,9 +337,10 @@ run_rounds(void)
 static bool
 is_out_of_patience(void)
 {
+	JobStatus restorer = job_status(JOB_RESTORE);
 	bool waited_for = false;
 
-	if (job_status(JOB_RESTORE).last_error[0] == '\0' ||
+	if (!last_error_is_set(&restorer.last_error) ||
 		!TimestampDifferenceExceeds(MyStartTimestamp, GetCurrentTimestamp(), RESTORER_PATIENCE_MS))
 		return false;
 	LWLockAcquire(&database->lock, LW_SHARED);

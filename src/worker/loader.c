@@ -1,23 +1,18 @@
 /*
  * loader.c
- *	  Loading the rows of durable channels' subscriptions, and vacuuming their tables.
+ *	  Loading the rows of durable channels' subscriptions.
  *
- * Either can take long, so the applier does neither.  While it loads for a channel, the loader
+ * That can take long, so the applier does not do it.  While it loads for a channel, the loader
  * is its reader, and stores its events.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "commands/vacuum.h"
-#include "nodes/makefuncs.h"
 #include "replication/origin.h"
-#include "utils/memutils.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
+#include "base/wait.h"
 #include "channel/session.h"
 #include "channel/store.h"
 #include "live/load.h"
@@ -25,41 +20,7 @@
 #include "live/transaction.h"
 #include "worker/applier.h"
 
-/* Autovacuum comes once a minute, which is a gigabyte of events at full speed. */
-#define VACUUM_AFTER_ROWS 100000
-
 #define TURN_MS 1000
-
-void
-loader_count_swept(int64 rows)
-{
-	if (rows > 0 && pg_atomic_add_fetch_u64(&database->swept, rows) >= VACUUM_AFTER_ROWS)
-		(void) job_demand(JOB_LOAD);
-}
-
-static void
-vacuum_events(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	VacuumStmt *statement = makeNode(VacuumStmt);
-
-	pg_atomic_write_u64(&database->swept, 0);
-	statement->is_vacuumcmd = true;
-	statement->options = list_make3(makeDefElem("skip_locked", NULL, -1),
-									makeDefElem("truncate", (Node *) makeString("off"), -1),
-									makeDefElem("parallel", (Node *) makeInteger(0), -1));
-	statement->rels = list_make1(
-		makeVacuumRelation(makeRangeVar(EXTENSION_SCHEMA, "durable_events", -1), InvalidOid, NIL));
-
-	/* VACUUM commits, and keeps its own state under the portal. */
-	StartTransactionCommand();
-	PortalContext = caller;
-	if (OidIsValid(stored_relid(STORED_EVENTS)))
-		ExecVacuum(make_parsestate(NULL), statement, true);
-	PortalContext = NULL;
-	CommitTransactionCommand();
-	MemoryContextSwitchTo(caller);
-}
 
 /* Returns how many of its subscriptions are due.  With "channel", it is pinned if any are. */
 static int64
@@ -85,7 +46,7 @@ become_reader(Channel *channel)
 {
 	while (!session_try_read(channel))
 		(void) ConditionVariableTimedSleep(&channel->queue.changed, TURN_MS,
-										   compat_wait_event("PushidxReceive"));
+										   compat_wait_event(WAIT_RECEIVE));
 	ConditionVariableCancelSleep();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	channel->durable.wanted_until = 0;
@@ -94,7 +55,7 @@ become_reader(Channel *channel)
 
 /* A load is never discarded for its own size, but no other follows until it is being read. */
 static void
-note_load(int64 id, const Stored *stored)
+note_load(int64 id, const StoreResult *stored)
 {
 	Channel *channel;
 
@@ -117,7 +78,7 @@ load_some(int64 id)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
 	Channel *channel = NULL;
-	Stored stored = {0};
+	StoreResult stored = {0};
 	bool loaded = false;
 
 	if (live_begin_work() && count_due(id, &channel) > 0)
@@ -142,7 +103,7 @@ list_channels(void)
 	List *ids = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	shared_list_foreach(pointer, channel_agenda(AGENDA_DUE))
 	{
 		Channel *channel = shmem_address(pointer);
 
@@ -170,7 +131,5 @@ loader_round(void)
 			 due = count_due(id, NULL))
 			before = due;
 	}
-	if (pg_atomic_read_u64(&database->swept) >= VACUUM_AFTER_ROWS)
-		vacuum_events();
 	return list_channels() != NIL ? OUTCOME_RETRY : OUTCOME_DONE;
 }

@@ -7,15 +7,12 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "executor/spi.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -24,6 +21,7 @@
 #include "am/drift.h"
 #include "am/refit.h"
 #include "worker/refitter.h"
+#include "worker/spawn.h"
 
 /* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */
 #define FIRST_RETRY_MS 250
@@ -64,7 +62,7 @@ sign_off(int code, Datum arg)
 	else
 		post->delays = 0;
 	if (!undone.failing && code == 0)
-		post->last_error[0] = '\0';
+		post->last_error = last_error_make("");
 	refit_posts_unlock();
 }
 
@@ -107,7 +105,7 @@ try_lock(Oid heap, Oid index, LOCKMODE mode)
 static bool
 is_resting(Relation index)
 {
-	Reading reading = gauge_read(index, 0);
+	GaugeReading reading = gauge_read(index, 0);
 	TimestampTz until = after_delay(reading.failed_at, Min(reading.failures, MAX_FAILED_DOUBLINGS));
 
 	if (reading.failures == 0 || until <= GetCurrentTimestamp())
@@ -192,8 +190,7 @@ recover(Oid index, const char *name)
 
 	gauge_note_outcome(index, true);
 	refit_posts_lock();
-	strlcpy(post->last_error, message,
-			pg_mbcliplen(message, (int) strlen(message), sizeof(post->last_error) - 1) + 1);
+	post->last_error = last_error_make(message);
 	refit_posts_unlock();
 
 	/* The next worker drops what this has left, and finds when to try again. */
@@ -238,25 +235,6 @@ tend_safely(Oid index)
 	report(false, "looking at indexes");
 }
 
-/* The database's own settings are meant for its users' queries. */
-static void
-pin_settings(void)
-{
-	static const char *const settings[][2] = {
-		{"search_path", ""},
-		{"default_transaction_isolation", "read committed"},
-		{"default_transaction_read_only", "off"},
-		{"lock_timeout", "0"},
-		{"transaction_timeout", "0"},
-		{"zero_damaged_pages", "off"},
-		{"max_parallel_maintenance_workers", "0"},
-	};
-
-	for (size_t i = 0; i < lengthof(settings); i++)
-		if (GetConfigOption(settings[i][0], true, false) != NULL)
-			SetConfigOption(settings[i][0], settings[i][1], PGC_SUSET, PGC_S_OVERRIDE);
-}
-
 void
 pushidx_refitter_main(Datum arg)
 {
@@ -269,9 +247,10 @@ pushidx_refitter_main(Datum arg)
 		return;
 	on_shmem_exit(sign_off, 0);
 	BackgroundWorkerUnblockSignals();
-	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(arg), InvalidOid,
-											  BGWORKER_BYPASS_ALLOWCONN);
-	pin_settings();
+	spawn_connect(DatumGetObjectId(arg), BGWORKER_BYPASS_ALLOWCONN);
+	spawn_override("search_path", "");
+	spawn_override("zero_damaged_pages", "off");
+	spawn_override("max_parallel_maintenance_workers", "0");
 
 	/* SPI keeps here what must last through commits. */
 	PortalContext =
