@@ -12,6 +12,7 @@
 #include "am/drift.h"
 #include "am/refit.h"
 #include "am/states.h"
+#include "side/progress.h"
 
 typedef struct Building
 {
@@ -77,7 +78,8 @@ finish(Building *building)
 		store_refresh(&building->side->store);
 		drift_notice(building->side, 0);
 	}
-	build_finish(building->side);
+	progress_enter_phase(PHASE_WRITING, 0);
+	store_finish_build(&building->side->store);
 }
 
 IndexBuildResult *
@@ -123,24 +125,4 @@ build_empty_index(Relation index)
 	Meta meta = options_initial_meta(index, side_open(index, false)->space.seed);
 
 	store_create(index, INIT_FORKNUM, &meta);
-}
-
-char *
-build_phase_name(int64 phase)
-{
-	switch (phase)
-	{
-		case PHASE_SCANNING:
-			return "scanning table";
-		case PHASE_FITTING:
-			return "fitting centroids";
-		case PHASE_STORING:
-			return "storing vectors";
-		case PHASE_LINKING:
-			return "linking graph";
-		case PHASE_WRITING:
-			return "writing pages";
-		default:
-			return "initializing";
-	}
 }

@@ -10,6 +10,7 @@
 #include "utils/lsyscache.h"
 
 #include "guard/clause.h"
+#include "guard/describe.h"
 #include "predicate/near.h"
 
 /* Points have no statistics.  They are taken to be spread over a country of this radius. */
@@ -102,15 +103,13 @@ proximity_recognize(Node *clause, const TableInfo *table)
 {
 	Call call;
 	Cover *cover;
-	int direction;
-	double limit;
-	char *comparison;
+	Threshold threshold;
 
-	if (clause_read_limit(clause, &call, &direction, &limit, &comparison))
+	if (clause_read_threshold(clause, &call, &threshold))
 	{
-		if (direction > 0 || (cover = from_distance(&call, limit, table)) == NULL)
+		if (!threshold.is_upper || (cover = from_distance(&call, threshold.value, table)) == NULL)
 			return NULL;
-		cover->text = psprintf("%s %s", cover->text, comparison);
+		cover->text = describe_threshold(cover->text, &threshold);
 		return cover;
 	}
 	if (!clause_read_call(clause, &call) || call.third == NULL)

@@ -1,28 +1,21 @@
 /*
  * feed.c
- *	  What every method's build has in common: its input, its centre and its memory.
- *
- * Of maintenance_work_mem, the sort gets a quarter and the sample a 16th.  The rest is for
- * fitting, and then for the image.
- *  Memory decides how fast a build is, and never what it builds.
+ *	  A build's vectors: sorting them, finding their centre, and handing them to the method.
  */
 #include "postgres.h"
 
 #include <math.h>
 
-#include "access/xloginsert.h"
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
-#include "commands/progress.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
-#include "utils/backend_progress.h"
 #include "utils/memutils.h"
 #include "utils/typcache.h"
 
 #include "base/compat.h"
-#include "base/fault.h"
 #include "side/feed.h"
+#include "side/progress.h"
 
 #define CENTRE_SAMPLES 63
 
@@ -46,10 +39,12 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort = tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations,
-									  nulls_first, maintenance_work_mem / 4, NULL, TUPLESORT_NONE);
-	feed->sample = tuplestore_begin_heap(false, false, maintenance_work_mem / 16);
-	build_enter_phase(PHASE_SCANNING, 0);
+	feed->sort =
+		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
+							 maintenance_work_mem / 16 * FEED_SORT_SHARE, NULL, TUPLESORT_NONE);
+	feed->sample =
+		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * FEED_SAMPLE_SHARE);
+	progress_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
 
@@ -123,38 +118,6 @@ feed_next(Feed *feed, ItemPointer tid)
 	return (const float *) VARDATA(DatumGetPointer(feed->out->tts_values[1]));
 }
 
-void
-build_enter_phase(BuildPhase phase, int64 steps)
-{
-	const int which[] = {PROGRESS_CREATEIDX_SUBPHASE, PROGRESS_CREATEIDX_TUPLES_TOTAL,
-						 PROGRESS_CREATEIDX_TUPLES_DONE};
-	const int64 values[] = {phase, steps, 0};
-
-	pgstat_progress_update_multi_param(lengthof(which), which, values);
-}
-
-void
-build_report_progress(int64 steps)
-{
-	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, steps);
-}
-
-Size
-build_image_size(Size pages)
-{
-	Size allowed = (Size) maintenance_work_mem * 1024 / 8 * 5 / BLCKSZ;
-
-	return Min(allowed, pages) * BLCKSZ;
-}
-
-void
-build_attach_image(SideIndex *side, BlockNumber start, char *image, Size size)
-{
-	side->store.image = image;
-	side->store.image_start = start;
-	side->store.image_pages = size / BLCKSZ;
-}
-
 static int
 compare_floats(const void *a, const void *b)
 {
@@ -224,7 +187,7 @@ feed_insert(Feed *feed, SideIndex *side)
 	ItemPointerData tid;
 
 	tuplesort_performsort(feed->sort);
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	for (int64 done = 1; (vector.values = feed_next(feed, &tid)) != NULL; done++)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
@@ -232,20 +195,7 @@ feed_insert(Feed *feed, SideIndex *side)
 		side_insert(side, &tid, &vector);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
-		build_report_progress(done);
+		progress_report(done);
 	}
 	end_feed(feed);
-}
-
-void
-build_finish(SideIndex *side)
-{
-	Relation index = side->store.rel;
-
-	build_enter_phase(PHASE_WRITING, 0);
-	store_write_image(&side->store);
-	fault_point("build_stored");
-	if (RelationNeedsWAL(index))
-		log_newpage_range(index, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(index), true);
-	fault_point("build_logged");
 }

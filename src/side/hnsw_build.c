@@ -121,6 +121,7 @@ compare_routes(const Route *a, const Route *b)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
+#include "side/progress.h"
 
 /* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
 static bool
@@ -140,7 +141,7 @@ store_vector(SideIndex *side, Storing *storing)
 	}
 	node_write(side, slot, entry);
 	storing->last_hash = storing->feed->hash;
-	build_report_progress(storing->count);
+	progress_report(storing->count);
 	return entry->node->kind == NODE_PLAIN;
 }
 
@@ -357,7 +358,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 			(void) BarrierArriveAndWait(&shared->barrier, wait_event);
 		}
 		if (!IsParallelWorker())
-			build_report_progress(linked += linker.end - linker.first);
+			progress_report(linked += linker.end - linker.first);
 	}
 	(void) BarrierDetach(&shared->barrier);
 }
@@ -365,7 +366,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 static void
 attach_image(SideIndex *side, SharedBuild *shared)
 {
-	build_attach_image(side, shared->image_start,
+	store_attach_image(&side->store, shared->image_start,
 					   (char *) CACHELINEALIGN(shared->routes + shared->largest_batch),
 					   shared->image_size);
 }
@@ -395,6 +396,16 @@ choose_workers(SideIndex *side, const Feed *feed)
 	return Min(workers, max_parallel_maintenance_workers);
 }
 
+/* Linking hardly ever reads the details, so it is of the nodes alone.  A share is left to link in.
+ */
+static Size
+choose_image_size(const SideIndex *side)
+{
+	Size allowed = (Size) maintenance_work_mem * 1024 / 16 * (METHOD_SHARE - 1) / BLCKSZ;
+
+	return Min(allowed, side->store.areas[AREA_NODES].pages) * BLCKSZ;
+}
+
 void
 hnsw_build(SideIndex *side, Feed *feed)
 {
@@ -408,9 +419,8 @@ hnsw_build(SideIndex *side, Feed *feed)
 	Size image_size;
 	Size size;
 
-	/* Linking hardly ever reads the details, so the image is of the nodes alone. */
 	node_reserve(side, feed->count + feed->count / (side->store.meta.m - 1));
-	image_size = build_image_size(side->store.areas[AREA_NODES].pages);
+	image_size = choose_image_size(side);
 	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)
 	{
@@ -437,14 +447,14 @@ hnsw_build(SideIndex *side, Feed *feed)
 	ConditionVariableInit(&shared->stored_more);
 	attach_image(side, shared);
 
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	store_upper_levels(side, shared, feed->count, store_promoted(side, &storing));
 	if (parallel != NULL)
 		LaunchParallelWorkers(parallel);
 	store_rest(side, shared, &storing);
 
-	build_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
+	progress_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
 	link_levels(side, shared);
 
 	if (parallel != NULL)

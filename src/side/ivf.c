@@ -17,6 +17,7 @@
 #include "base/lock.h"
 #include "side/feed.h"
 #include "side/ivf.h"
+#include "side/progress.h"
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
@@ -84,8 +85,7 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 
 	for (uint32 steps = 0; (head = read_block_head(store, number)).members == ALL_MEMBERS; steps++)
 	{
-		if (steps > store->areas[AREA_BLOCKS].capacity)
-			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
+		ivf_require_end(side, list, number, steps);
 		if (head.next == NO_SLOT)
 		{
 			PageEdit edit;
@@ -197,13 +197,13 @@ build(SideIndex *side, Feed *feed)
 	for (int list = 0; list < centroids.count; list++)
 		ivf_add_list(&filing, list, &centroids.codes[list]);
 
-	build_enter_phase(PHASE_STORING, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
 	feed_rewind(feed, true);
 	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);
 		ivf_file_entry(&filing, ivf_nearest(side, &centroids, &entry->code), entry);
-		build_report_progress(done);
+		progress_report(done);
 	}
 }
 
@@ -221,9 +221,8 @@ reclaim_block(SideIndex *side, uint32 number, uint32 members)
 		if (!(members & 1U << i))
 			continue;
 		node = node_read(side, slot);
-		if (node.kind != NODE_FREE && ItemPointerIsValid(&node.tid))
-			continue;
-		kept &= ~(1U << i);
+		if (!node_has_row(&node))
+			kept &= ~(1U << i);
 	}
 	if (kept != members)
 	{
@@ -250,8 +249,7 @@ reclaim_list(SideIndex *side, uint32 list)
 	{
 		IvfBlock head;
 
-		if (steps > store->areas[AREA_BLOCKS].capacity)
-			side_report_damage(side, AREA_BLOCKS, number, "List %u has no end.", list);
+		ivf_require_end(side, list, number, steps);
 		compat_vacuum_delay();
 
 		lock_relation_part(store->rel, LOCK_INDEX_LIST, list, ExclusiveLock);

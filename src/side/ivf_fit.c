@@ -9,6 +9,7 @@
 
 #include "side/feed.h"
 #include "side/ivf.h"
+#include "side/progress.h"
 
 #define SAMPLES_PER_LIST 32
 #define ITERATIONS 6
@@ -144,7 +145,7 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	/* With few elements for the lists, the table would be large and save little. */
 	int64 reaches_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
 	int64 needed = count * (code_size + width * (int64) sizeof(double)) + reaches_size;
-	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * 11 - needed;
+	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
 	Sample sample = {side, feed, Min(feed->live, (int64) count * SAMPLES_PER_LIST)};
 	Centroids centroids = {0, palloc(count * sizeof(Code))};
 	MemoryContext context =
@@ -156,7 +157,7 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	if (spare < 0)
 		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", count,
-							   (int) (needed / 11 * 16 >> 20) + 1),
+							   (int) (needed / METHOD_SHARE * 16 >> 20) + 1),
 						errhint("Raise it, or ask for fewer lists.")));
 	centroids.count = choose_starts(side, feed, centroids.codes, count);
 	if (reaches_size > 0)
@@ -170,11 +171,11 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 	sample.codes = palloc(sample.room * sizeof(Code));
 	sample.spare = code_make(side);
 
-	build_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
+	progress_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
 	for (int i = 0; i < ITERATIONS; i++)
 	{
 		iterate(&sample, &centroids, sums, members);
-		build_report_progress((i + 1) * sample.count);
+		progress_report((i + 1) * sample.count);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);

@@ -90,7 +90,7 @@ typedef struct Store
 	Meta meta; /* as last read */
 	AreaMap areas[NUM_AREAS];
 	BlockNumber end; /* of the last extent */
-	uint32 hint_salt;
+	uint32 guess_salt;
 
 	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
 	bool building;
@@ -135,7 +135,11 @@ extern void store_report_damage(const Store *store, BlockNumber block, const cha
 extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 
 extern void store_reserve(Store *store, Area area, uint64 slots);
+
+/* For a build. */
+extern void store_attach_image(Store *store, BlockNumber start, char *image, Size size);
 extern void store_write_image(Store *store);
+extern void store_finish_build(Store *store);
 
 extern bool store_has_slot(Store *store, Area area, uint32 slot);
 extern Glimpse store_glimpse(Store *store, Area area, uint32 slot);

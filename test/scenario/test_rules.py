@@ -127,11 +127,6 @@ def test_unrelated_changes_cause_no_work(db, alice):
     assert pairs(alice) == PAIRS and db.value(record) == before
 
 
-def test_the_view_of_rules_is_too_cheap_to_be_compiled(db):
-    cost = db.column("EXPLAIN TABLE pushidx.rules")[0].partition("..")[2].split()[0]
-    assert float(cost) < float(db.value("SHOW jit_above_cost"))
-
-
 def test_it_runs_as_its_owner_restricted(db, alice):
     alice.sql("""
         CREATE TABLE seen (who text);
@@ -220,6 +215,18 @@ def test_privileges(db, alice):
     bob.sql("DELETE FROM a WHERE id = 3")
     assert pairs(bob) == PAIRS[:2]
     assert db.column("SELECT owner FROM pushidx.rules") == ["bob"]
+
+
+def test_no_view_is_costly_enough_to_be_compiled(db):
+    threshold = db.value("SELECT boot_val::float8 FROM pg_settings WHERE name = 'jit_above_cost'")
+    queries = dict(db.sql("""
+        SELECT viewname, definition FROM pg_views WHERE schemaname = 'pushidx'
+        UNION ALL
+        SELECT proname, prosrc FROM pg_proc WHERE oid = 'pushidx.check_setup'::regproc"""))
+    costs = {name: float(db.column(f"EXPLAIN {query}")[0].partition("..")[2].split()[0])
+             for name, query in queries.items()}
+    assert {"rules", "check_setup"} <= costs.keys()
+    assert max(costs.values()) < threshold, costs
 
 
 def test_commands_are_transactional(db, alice):
