@@ -57,6 +57,7 @@ def test_the_reference_names_all_that_a_user_can_reach(db):
         UNION SELECT unnest(ARRAY[relname, attname])
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
         WHERE relnamespace = 'pushidx'::regnamespace AND relkind IN ('v', 'c') AND attnum > 0
+          AND obj_description(c.oid, 'pg_class') ^@ 'internal:' IS NOT TRUE
         UNION SELECT substr(name, 9) FROM pg_settings WHERE name ^@ 'pushidx.'""")
     code = " ".join(re.findall(r"`[^`]*`", (SOURCE / "docs/reference.md").read_text()))
     assert {"subscribe", "refit", "backlog", "ef_search"} <= set(names)
