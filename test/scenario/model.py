@@ -207,7 +207,7 @@ class Client:
     def __init__(self, session, channel):
         self.session, self.channel = session, channel
         self.active, self.events = [], []
-        self.bindings = defaultdict(lambda: [(0, set())])   # id: [(LSN before the call, values)]
+        self.bindings = defaultdict(lambda: [(None, set())])   # id: [(XID of the call, values)]
         if channel:
             session.call("create_channel", channel)
 
@@ -237,9 +237,12 @@ class Client:
                 rng.choice(self.active).unsubscribe()
         elif bindable:
             sub = rng.choice(bindable)
-            before = self.position()
-            rng.choice([sub.bind, sub.unbind])(*rng.sample(range(ROOMS), rng.randint(1, 2)))
-            self.bindings[sub.id].append((before, set(sub.bound)))
+            with self.session.conn.transaction():
+                rng.choice([sub.bind, sub.unbind])(*rng.sample(range(ROOMS), rng.randint(1, 2)))
+                # The message puts this commit in the history: a renewal's may come just before it.
+                xid = self.session.value("""SELECT pg_current_xact_id()::text
+                                            FROM pg_logical_emit_message(true, 'bind', '')""")
+            self.bindings[sub.id].append((xid, set(sub.bound)))
 
     def read(self, **options):
         events = self.session.peek(self.channel, after=self.after(), **options)
@@ -282,6 +285,7 @@ class History:
             self.lsns.append(lsn(end))
             self.tables.append(table)
             self.xids[lsn(end)] = xid
+        self.commits = {None: 0} | {xid: end for end, xid in self.xids.items()}
         assert not versions and self.lsns == sorted(self.lsns)
         assert [v.payload for _, v in sorted(self.tables[-1].items())] == db.column(
             "SELECT to_json(items) FROM items ORDER BY id")
@@ -344,7 +348,8 @@ class Replay(Fold):
         super().apply(event)
         self.open = event.lsn if event.op in ROW_OPS else None
         if event.op == "ready":
-            self.bound = [values for since, values in self.bindings if since < lsn(event.lsn)][-1]
+            self.bound = [values for xid, values in self.bindings
+                          if self.history.commits[xid] <= lsn(event.lsn)][-1]
             index = self.history.index(lsn(event.lsn))
             if not self.sub.strict:
                 self.rows = self.expected(index)
