@@ -339,6 +339,10 @@ def test_a_rules_table_replicates_to_a_table_but_not_to_a_rule(db, replicas):
                    SELECT pushidx.watch('below'); INSERT INTO beat VALUES (0)""")
     sub = replica.live("below")
     replicas.follow(replica, "TABLE orders, clash, below, beat", "copy_data = false")
+    # Its worker must know before a row comes, or both would write the same pair.
+    replica.sql("INSERT INTO orders VALUES (8, 0), (9, 0)")
+    replica.call("sync")
+    assert replica.sql("TABLE clash") == []
 
     for statement, news in (("INSERT INTO orders VALUES (1, 1), (2, 2)", "add 1 2"),
                             ("UPDATE orders SET amount = 3 WHERE id = 2", "edit 1 2"),

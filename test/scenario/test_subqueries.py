@@ -112,6 +112,7 @@ def test_a_subquerys_result_is_a_guard(db, ann):
 
 
 def test_a_result_may_be_large(db, ann):
+    db.configure(filter_timeout="1min")    # a server with assertions is slow to build long lists
     db.sql("INSERT INTO members SELECT 'ann', n FROM generate_series(3, 20000) n")
     assert ann.news() == reloaded("subquery", 1, 2)
     db.sql("INSERT INTO orders VALUES (4, 20000), (5, 20001)")
