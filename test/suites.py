@@ -113,7 +113,10 @@ def main() -> int:
                         help="run just this suite")
     parser.add_argument("--server", choices=("15", "16", "17", "18", "assert"), action="append",
                         help="run on this server of test/server.sh, instead of PG_CONFIG's")
+    parser.add_argument("--slow", action="store_true", help="include the scenarios marked slow")
     args, pytest_options = parser.parse_known_args()
+    if not args.slow:
+        pytest_options = ["-m", "not slow", *pytest_options]
 
     # All are built first, so that they run the same code even if the tree changes meanwhile.
     mirrors = [stage(pg_config_of(name)) for name in args.server or ()] or [default_mirror()]

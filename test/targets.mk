@@ -33,10 +33,10 @@ test:
 	@$(run) suites $(ARGS)
 
 test-all:
-	@$(run) suites $(addprefix --server=,15 16 17 18) $(ARGS)
+	@$(run) suites $(addprefix --server=,15 16 17 18) --slow $(ARGS)
 
 test-assert:
-	@$(run) suites --server=assert $(ARGS)
+	@$(run) suites --server=assert --slow $(ARGS)
 
 test-examples test-packages:
 	@$(run) suites --only $(@:test-%=%) $(ARGS)

@@ -96,7 +96,7 @@ def measure(cluster: Cluster, data: DataSet, method: Contender) -> Figures:
     with closing(MeteredClient(cluster)) as client:
         figures = measure_build(client, data, method)
         figures[DEFAULT_RECALL], figures[DEFAULT_RATE] = measure_defaults(client, data)
-        curve = sweep(client, method, data, data.truth)
+        curve = list(sweep(client, method, data, data.truth))
         if rate := rate_at(curve, 0.99):
             figures["queries/s at recall 0.99"] = rate
             figures[f"first `{method.setting}` tried that reaches it"] = min(

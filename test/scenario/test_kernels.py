@@ -26,6 +26,7 @@ def test_all_kernels_agree_under_the_sanitizers(tmp_path):
     assert "portable" in found and len(set(found.values())) == 1
 
 
+@pytest.mark.slow
 def test_neon_agrees_with_this_machine(tmp_path):
     if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
         pytest.skip("needs gcc-aarch64-linux-gnu and qemu-user")

@@ -240,6 +240,7 @@ def growth_within(db, pid, limit):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_a_million_rows_pass_in_bounded_memory(db):
     """Keeping as little as 32 bytes for each row would break the bounds."""
     db.configure(channel_buffer="4MB")

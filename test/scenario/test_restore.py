@@ -247,6 +247,7 @@ class TestOnAServerOfItsOwn:
     def db(self, private_db):
         return private_db
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("private_db", [{}], indirect=True)
     def test_pg_upgrade(self, db, before, launch):
         db.call("drop_slot")

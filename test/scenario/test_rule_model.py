@@ -121,7 +121,8 @@ def crash(db, pid):
 
 
 @pytest.mark.parametrize("private_db", [{}], indirect=True)
-@pytest.mark.parametrize("seed, indexed", [(1, True), (2, False)])
+@pytest.mark.parametrize("seed, indexed", [
+    (1, True), pytest.param(2, False, marks=pytest.mark.slow)])
 def test_exact_rules_equal_the_join(private_db, seed, indexed):
     db, rng = private_db, random.Random(seed)
     for tbl in "ab":
@@ -155,7 +156,7 @@ def test_exact_rules_equal_the_join(private_db, seed, indexed):
 
 
 @pytest.mark.parametrize("private_db", [{}], indirect=True)
-@pytest.mark.parametrize("dst", ["a", "b"])
+@pytest.mark.parametrize("dst", ["a", pytest.param("b", marks=pytest.mark.slow)])
 def test_approximate_rule_keeps_its_recall(private_db, dst):
     db, rng = private_db, np.random.default_rng(3)
     centres = rng.normal(size=(12, 24))

@@ -234,7 +234,8 @@ def test_a_build_can_be_cancelled(vdb):
 
 
 @every_method
-@pytest.mark.parametrize("start", ["built", "empty", "concurrently"])
+@pytest.mark.parametrize("start", [
+    "built", pytest.param("empty", marks=pytest.mark.slow), "concurrently"])
 def test_inserts_deletes_and_vacuum_at_once(vdb, start, method):
     vdb.table(BASE[:0 if start == "empty" else 1000])
     if start != "concurrently":

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from client import until
-from vectors import OPERATORS, approximate_methods, every_method, every_metric, literal, ordinary
+from vectors import OPERATORS, every_method, every_metric, literal, ordinary
 
 BASE = ordinary(3000, 16)
 Q = literal(ordinary(1, 16, seed=1)[0])
@@ -269,7 +269,7 @@ def test_query_types(vdb, metric):
     assert vdb.value("SELECT '{0.1}'::real[] <-> '{0.1}'::float8[]") == 0
 
 
-@approximate_methods
+@pytest.mark.parametrize("method", ["hnsw", pytest.param("ivf", marks=pytest.mark.slow)])
 def test_a_large_table_under_default_costs(vdb, method):
     vdb.table(ordinary(50_000, 16))
     vdb.index(method)

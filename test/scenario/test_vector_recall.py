@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from vectors import (OPERATORS, approximate_methods, distances, every_method, every_metric, literal,
-                     ordinary)
+from vectors import (METHODS, OPERATORS, approximate_methods, distances, every_method, every_metric,
+                     literal, ordinary)
 
 ROWS, QUERIES = 1500, 20
 KINDS = ["ordinary", "clustered", "far", "mixed rows", "mixed columns", "duplicates", "1", "2", "3"]
@@ -30,9 +30,11 @@ def generate(kind):
     return np.split(vectors.astype("f4"), [ROWS])
 
 
-@every_method
-@every_metric
-@pytest.mark.parametrize("kind", KINDS)
+# The third that always runs has every pair of two of these.
+@pytest.mark.parametrize("kind, metric, method", [
+    pytest.param(kind, metric, method, marks=[pytest.mark.slow] if (i + j + k) % 3 else [])
+    for i, kind in enumerate(KINDS) for j, metric in enumerate(OPERATORS)
+    for k, method in enumerate(METHODS)])
 def test_recall(vdb, kind, metric, method):
     base, queries = generate(kind)
     recalls = {}
