@@ -89,6 +89,9 @@ SELECT r.channel,
             WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid)
                  OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.oid)
             THEN 'its table inherits from another, or another from it'
+            -- Nor would one by logical replication.
+            WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = t.oid)
+            THEN 'its table is subscribed to a publication'
             WHEN EXISTS (SELECT attnum, attname, atttypid, atttypmod, attcollation
                            FROM pg_attribute WHERE attrelid = v.oid AND attnum > 0
                          EXCEPT
