@@ -109,12 +109,12 @@ class Feed:
             await asyncio.sleep(0.5)
             now = time.monotonic()
             for stream in list(self._streams.values()):
+                if stream.ended:
+                    self._release(stream)
                 if stream.in_use:
                     stream.used_at = now
                 elif now - stream.used_at > self._linger:
                     self._discard(stream)
-                elif stream.ended:
-                    self._release(stream)
             if self._unwanted and self.connected.is_set():
                 batch = list(self._unwanted)
                 try:

@@ -46,6 +46,7 @@ class Stream:
         self.subscription: int | None = None
         self.ended = False
         self.used_at = time.monotonic()
+        self._ended_at = 0.0
         self._browser: Browser | None = None
         self._loading = True
         self._pending: list[str] = []
@@ -60,7 +61,10 @@ class Stream:
 
     @property
     def in_use(self) -> bool:
-        return not (self.ended or self._browser is None or self._browser.transport.is_closing())
+        if self._browser is None or self._browser.transport.is_closing():
+            return False
+        # A browser gets a while to read the end, but one that has stalled keeps nothing.
+        return not self.ended or time.monotonic() - self._ended_at < HEARTBEAT_SECONDS
 
     def add(self, op: str, event: str) -> None:
         """Hold an event back until its transaction is complete."""
@@ -71,7 +75,7 @@ class Stream:
         self._pending.append(event)
         self._pending_bytes += len(event) + 1
         if op == "end":
-            self.ended = True
+            self.ended, self._ended_at = True, time.monotonic()
             self.commit()
         elif self._pending_bytes > MESSAGE_BYTES:
             # After one outsize transaction, a new stream will do.  An outsize result would recur.

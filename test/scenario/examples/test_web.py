@@ -4,6 +4,7 @@ import json
 import random
 import resource
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -111,6 +112,15 @@ def test_a_reset_or_an_end_takes_back_half_a_transaction():
     assert sent("ready", "commit", "add", "end", "add", "commit") == [None]
     # Only "ready" takes this load over the limit, and asking again would be no use.
     assert sent("add", "ready", size=stream.MESSAGE_BYTES - 40) == ["too_large"]
+
+
+def test_a_browser_gets_time_to_read_the_end(monkeypatch):
+    fed = stream.Stream(None, None)
+    with fed.attach(SimpleNamespace(is_closing=lambda: False), 0):
+        fed.end("expired")
+        assert fed.in_use
+        monkeypatch.setattr(stream, "HEARTBEAT_SECONDS", 0)
+        assert not fed.in_use
 
 
 def test_similar_tickets(desk, db):

@@ -103,9 +103,11 @@ class Page:
             return self.each("#tickets li", """[e.dataset.id,
                 ...[...e.querySelectorAll('.status, .title, .team')].map(e => e.textContent)]""")
 
-        with suppress(TimeoutError):
+        # Once is enough: a page may load again by itself, as when its person's teams change.
+        try:
             until(lambda: self.texts("#state") == ["Live"] and shown() == expected)
-        assert (self.texts("#state"), shown()) == (["Live"], expected)
+        except TimeoutError:
+            assert (self.texts("#state"), shown()) == (["Live"], expected)
 
     def resize(self, width, height):
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", dict(
@@ -271,4 +273,4 @@ def losing_access(db, alice, bob):
     bob.find("#sign-out").click()
     until(bob.find("#welcome").is_displayed)
     assert bob.texts("#tickets li") == []
-    assert alice.texts("#state") == ["Live"]
+    alice.settle()
