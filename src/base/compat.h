@@ -41,6 +41,7 @@ extern bool compat_is_json_call(Node *node);
 extern bool compat_owns(Oid catalog, Oid object);
 extern bool compat_may_create_databases(void);
 extern bool compat_may_use_schema(Oid schema, Oid role);
+extern bool compat_may_execute(Oid function, Oid role);
 
 extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
 extern bool compat_publications_allow_writes(Relation rel);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -12,6 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "base/compat.h"
 #include "base/pack.h"
 #include "filter/filter.h"
 #include "filter/tree.h"
@@ -21,6 +23,7 @@ struct Filter
 	ExprState *policy; /* NULL if there is none */
 	bool policy_can_fail;
 	ExprState *state;
+	List *functions; /* that either calls */
 	int nconstants;
 	ParamExecData *constants;
 	AttrNumber bind_on;
@@ -115,13 +118,15 @@ filter_compile(const Template *template, const TableInfo *table)
 {
 	Filter *filter = palloc0(sizeof(Filter));
 	Node *policy = template_policy(template);
+	Node *tree = template_tree(template);
 
+	filter->functions = tree_functions((Node *) list_make2(policy, tree));
 	if (policy != NULL)
 	{
 		filter->policy = compile_qual(policy);
 		filter->policy_can_fail = trust_expression(policy) != TRUST_SAFE;
 	}
-	filter->state = compile_qual(template_tree(template));
+	filter->state = compile_qual(tree);
 	filter->nconstants = template->nconstants;
 	filter->constants = palloc0(template->nconstants * sizeof(ParamExecData));
 	filter->bind_on = template->bind_on;
@@ -131,6 +136,18 @@ filter_compile(const Template *template, const TableInfo *table)
 		fmgr_info(get_opcode(template->bind_operator), &filter->bind_equal);
 	}
 	return filter;
+}
+
+bool
+filter_is_permitted(const Filter *filter, Oid role)
+{
+	ListCell *cell;
+
+	foreach(cell, filter->functions)
+		if (!compat_may_execute(lfirst_oid(cell), role) ||
+			func_volatile(lfirst_oid(cell)) != PROVOLATILE_IMMUTABLE)
+			return false;
+	return true;
 }
 
 /* The row may be one that the policy hides, so an error of its own must not be quoted. */

@@ -119,6 +119,34 @@ tree_columns(Node *tree)
 	return columns;
 }
 
+static bool
+collect_function(Oid function, void *context)
+{
+	List **functions = context;
+
+	*functions = list_append_unique_oid(*functions, function);
+	return false;
+}
+
+static bool
+collect_functions(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	(void) check_functions_in_node(node, collect_function, context);
+	return expression_tree_walker(node, collect_functions, context);
+}
+
+/* The OIDs of the functions that the tree calls. */
+List *
+tree_functions(Node *tree)
+{
+	List *functions = NIL;
+
+	(void) collect_functions(tree, &functions);
+	return functions;
+}
+
 /*
  * nodeToString(), but the same for trees that differ only in where their tokens
  * stood.  Spaces in names are escaped, so the field's label cannot be forged.

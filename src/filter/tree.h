@@ -42,6 +42,7 @@ extern void tree_check(Node *tree);
 extern Node *tree_lift_constants(Node *tree, StringInfo values, int *count);
 extern Node *tree_lower_constants(Node *tree, const char *values, int count);
 extern Bitmapset *tree_columns(Node *tree);
+extern List *tree_functions(Node *tree);
 extern bool tree_node_fixes_row_layout(Node *node);
 extern char *tree_to_text(const void *tree);
 

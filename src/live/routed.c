@@ -160,19 +160,17 @@ unprepare_template(RoutedTemplate *template)
 	template->payload = NULL;
 	template->shapes = NIL;
 	template->filter_columns = template->split_columns = NULL;
+}
 
-	/*
-	 * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it
-	 * but built-in operators and columns, so it is good for as long as the template is.
-	 */
-	if (template->spec->trust != TRUST_SAFE || template->end_cause != CAUSE_NONE ||
-		template->outdated)
-	{
-		template->filter = NULL;
-		MemoryContextReset(template->context);
-	}
-	template->end_cause = CAUSE_NONE;
-	template->outdated = false;
+/*
+ * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it but
+ * built-in operators and columns, so it is good for as long as its subscriber may call those.
+ */
+static bool
+can_keep_filter(const RoutedTemplate *template)
+{
+	return template->filter != NULL && template->spec->trust == TRUST_SAFE &&
+		   filter_is_permitted(template->filter, template->spec->subscriber);
 }
 
 /* Make the template executable, or set its end_cause. */
@@ -186,8 +184,14 @@ prepare_template(RoutedTemplate *template)
 	int nshapes;
 	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
 
+	template->end_cause = CAUSE_NONE;
 	template->outdated =
 		problem.message == NULL && !template_terms_hold(template->spec, table->info);
+	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
+	{
+		template->filter = NULL;
+		MemoryContextReset(template->context);
+	}
 	MemoryContextSwitchTo(template->context);
 	if (problem.message == NULL && !template->outdated && template->filter == NULL)
 		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,

@@ -63,6 +63,22 @@ def test_a_function_needs_execute(db, alice):
         alice.subscribe("orders", "f(tenant)")
 
 
+@pytest.mark.parametrize("grant, revoke", [
+    ("", "REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC"),
+    ("REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC; GRANT EXECUTE ON FUNCTION int4ge TO staff",
+     "REVOKE staff FROM alice"),
+], ids=["revoked", "membership"])
+def test_so_does_a_built_in_operator(db, alice, grant, revoke):
+    db.sql(f"GRANT SELECT ON orders TO alice; GRANT staff TO alice; {grant}")
+    hers, spared = alice.live("orders", "tenant >= 1"), alice.live("orders", "tenant = 1")
+    other = db.live("orders", "tenant >= 1")
+    db.sql(f"{revoke}; {SECRET}")
+    with fails(NOT_ALLOWED):
+        alice.sql("SELECT FROM orders WHERE tenant >= 1")
+    assert_lost_access(hers)
+    assert spared.news() == other.news() == "add 4"
+
+
 def test_functions_and_casts_run_as_the_subscriber(db, alice):
     db.sql("""GRANT SELECT ON orders TO alice; GRANT CREATE ON SCHEMA public TO alice;
         CREATE FUNCTION is_alice(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
