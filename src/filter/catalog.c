@@ -31,13 +31,24 @@ typedef struct TrackedRelation
 } TrackedRelation;
 
 static HTAB *tracked;
+static HTAB *tracked_functions; /* their hash values in the syscache */
 static uint64 now = 1;
 static uint64 all_changed_at = 1;
+static uint64 any_function_changed_at = 1;
 
 static void
 note_other_change(Datum arg, int cache, uint32 hash)
 {
 	all_changed_at = ++now;
+}
+
+/* A hash of zero means that the cache was reset. */
+static void
+note_function_change(Datum arg, int cache, uint32 hash)
+{
+	any_function_changed_at = ++now;
+	if (hash == 0 || hash_search(tracked_functions, &hash, HASH_FIND, NULL) != NULL)
+		all_changed_at = now;
 }
 
 static void
@@ -55,21 +66,25 @@ uint64
 catalog_clock(void)
 {
 	static const int caches[] = {AUTHOID,	  AUTHMEMROLEMEM, CASTSOURCETARGET, COLLOID,
-								 DATABASEOID, ENUMOID,		  NAMESPACEOID,		PROCOID};
+								 DATABASEOID, ENUMOID,		  NAMESPACEOID};
 
 	if (tracked == NULL)
 	{
 		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(TrackedRelation)};
 
+		tracked_functions =
+			hash_create("pushidx functions", 64,
+						&(HASHCTL){.keysize = sizeof(uint32), .entrysize = sizeof(uint32)},
+						HASH_ELEM | HASH_BLOBS);
 		tracked = hash_create("pushidx relations", 64, &control, HASH_ELEM | HASH_BLOBS);
 		CacheRegisterRelcacheCallback(note_relation_change, 0);
+		CacheRegisterSyscacheCallback(PROCOID, note_function_change, 0);
 		for (size_t i = 0; i < lengthof(caches); i++)
 			CacheRegisterSyscacheCallback(caches[i], note_other_change, 0);
 	}
 	return now;
 }
 
-/* Call this before reading about the relation, lest a change slip in between. */
 void
 catalog_track(Oid relid)
 {
@@ -80,6 +95,21 @@ catalog_track(Oid relid)
 	entry = hash_search(tracked, &relid, HASH_ENTER, &found);
 	if (!found)
 		entry->changed_at = 0;
+}
+
+void
+catalog_track_function(Oid function)
+{
+	uint32 hash = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
+
+	(void) catalog_clock();
+	(void) hash_search(tracked_functions, &hash, HASH_ENTER, NULL);
+}
+
+bool
+catalog_any_function_changed_since(uint64 time)
+{
+	return time < any_function_changed_at;
 }
 
 bool
@@ -276,7 +306,8 @@ catalog_procedural_digest(void)
 	SysScanDesc scan;
 	HeapTuple tuple;
 
-	if (!catalog_changed_since(computed_at, NIL))
+	if (!catalog_changed_since(computed_at, NIL) &&
+		!catalog_any_function_changed_since(computed_at))
 		return digest;
 
 	rel = table_open(ProcedureRelationId, AccessShareLock);

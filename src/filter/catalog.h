@@ -43,10 +43,14 @@ extern uint64 catalog_procedural_digest(void);
 
 /*
  * A clock that ticks when a role, function, cast or enum may have changed, or a
- * relation that someone has asked to track.
+ * relation that someone has asked to track.  Ask before reading, lest a change slip in between.
  */
 extern uint64 catalog_clock(void);
 extern void catalog_track(Oid relid);
+extern void catalog_track_function(Oid function);
+
+/* Any of those; but of relations only these, and of functions only the tracked. */
 extern bool catalog_changed_since(uint64 time, List *relids);
+extern bool catalog_any_function_changed_since(uint64 time);
 
 #endif /* PUSHIDX_CATALOG_H */

@@ -15,6 +15,7 @@
 
 #include "base/compat.h"
 #include "base/pack.h"
+#include "filter/catalog.h"
 #include "filter/filter.h"
 #include "filter/tree.h"
 
@@ -53,12 +54,24 @@ fixes_row_layout(Node *node, void *context)
 							expression_tree_walker(node, fixes_row_layout, context));
 }
 
+static void
+track_functions(Node *expr)
+{
+	ListCell *cell;
+
+	foreach(cell, tree_functions(expr))
+		catalog_track_function(lfirst_oid(cell));
+}
+
 /* Inline SQL functions, unless that compiles in the layout of a type that we do not track. */
 static Expr *
 plan_expression(Node *expr)
 {
-	Expr *inlined = expression_planner((Expr *) expr);
+	Expr *inlined;
 
+	track_functions(expr);
+	inlined = expression_planner((Expr *) expr);
+	track_functions((Node *) inlined);
 	if (!fixes_row_layout((Node *) inlined, NULL))
 		return inlined;
 	fix_opfuncids(expr);
@@ -133,6 +146,7 @@ filter_compile(const Template *template, const TableInfo *table)
 	if (template->bind_on != 0)
 	{
 		filter->bind_collation = TupleDescAttr(table->desc, template->bind_on - 1)->attcollation;
+		catalog_track_function(get_opcode(template->bind_operator));
 		fmgr_info(get_opcode(template->bind_operator), &filter->bind_equal);
 	}
 	return filter;

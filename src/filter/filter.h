@@ -2,7 +2,8 @@
  * filter.h
  *	  A template made executable: one for all the subscriptions that share it.
  *
- * Unless the template is TRUST_SAFE, both steps belong in the sandbox.
+ * Unless the template is TRUST_SAFE, both steps belong in the sandbox.  Compiling has the catalog
+ * clock track the functions that are called, though not those that their bodies call.
  */
 #ifndef PUSHIDX_FILTER_H
 #define PUSHIDX_FILTER_H

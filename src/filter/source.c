@@ -163,7 +163,8 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	if (result.renewable && !source->renewable)
 	{
 		terms = read_terms(table);
-		if (catalog_changed_since(started_at, NIL))
+		if (catalog_changed_since(started_at, NIL) ||
+			catalog_any_function_changed_since(started_at))
 			terms = (Terms){0};
 	}
 

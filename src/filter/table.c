@@ -170,6 +170,7 @@ describe_columns(TableInfo *table, Relation rel)
 			continue;
 		column->digest = catalog_type_digest(type);
 		column->json_trust = trust_json_output(type);
+		table->has_json_cast |= column->json_trust == TRUST_PROCEDURAL;
 		column->virtual_expr = compat_virtual_column(rel, i + 1);
 		if (column->virtual_expr != NULL)
 			column->digest = digest_add_string(column->digest, tree_to_text(column->virtual_expr));
@@ -263,7 +264,8 @@ table_report_missing(Oid relid)
 bool
 table_is_outdated(TableInfo *table)
 {
-	if (catalog_changed_since(table->described_at, table->tracked))
+	if (catalog_changed_since(table->described_at, table->tracked) ||
+		(table->has_json_cast && catalog_any_function_changed_since(table->described_at)))
 		return true;
 	table->described_at = catalog_clock();
 	return false;

@@ -45,6 +45,7 @@ typedef struct TableInfo
 	uint64 digest;		  /* of the key, the members and their files */
 	uint64 terms;		  /* a digest of its policies, or of a view's definition */
 	List *tracked;		  /* relations whose change outdates all this */
+	bool has_json_cast;	  /* then so does any function's */
 	uint64 described_at;
 } TableInfo;
 

@@ -11,6 +11,7 @@
 #include "executor/tuptable.h"
 #include "lib/stringinfo.h"
 
+#include "filter/calls.h"
 #include "filter/table.h"
 
 /* The ways in which a template uses a column. */
@@ -94,5 +95,12 @@ extern uint64 template_digest(const Template *template, const TableInfo *table);
 
 /* Are the policies, roles and functions that it was resolved under still the same? */
 extern bool template_terms_hold(const Template *template, const TableInfo *table);
+
+/* Do those last two answers depend on every function that users have written? */
+static inline bool
+template_depends_on_all_functions(const Template *template)
+{
+	return template->trust == TRUST_PROCEDURAL || (template->uses & USES_FUNCTIONS) != 0;
+}
 
 #endif /* PUSHIDX_TEMPLATE_H */

@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "filter/catalog.h"
 #include "filter/filter.h"
 #include "guard/ladder.h"
 #include "guard/ordinal.h"
@@ -77,7 +78,10 @@ compile_part(CompiledPart *compiled, Node *expr)
 	if (expr != NULL)
 		compiled->state = expression_compile(expr);
 	if (OidIsValid(part->function))
+	{
+		catalog_track_function(part->function);
 		fmgr_info(part->function, &compiled->function);
+	}
 	if (OidIsValid(part->type))
 		get_typlenbyvalalign(part->type, &compiled->typlen, &compiled->typbyval,
 							 &compiled->typalign);

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "base/settings.h"
+#include "filter/catalog.h"
 #include "live/notice.h"
 #include "live/routed.h"
 
@@ -294,7 +295,10 @@ routed_acquire(Subscription *sub)
 		template->shared = shared;
 		template->spec = shared_template_spec(shared);
 		template->context = make_context();
-		dlist_push_tail(&template->table->templates, &template->node);
+		if (template_depends_on_all_functions(template->spec))
+			dlist_push_head(&template->table->templates, &template->node);
+		else
+			dlist_push_tail(&template->table->templates, &template->node);
 		shared->routed = template;
 		prepare_template(template);
 	}
@@ -360,44 +364,56 @@ routed_admit(Subscription *sub)
 }
 
 static void
-review_table(RoutedTable *table)
+review_template(RoutedTemplate *template)
 {
+	uint64 digest = template->digest;
+	ListCell *cell;
+
+	CHECK_FOR_INTERRUPTS();
+	prepare_template(template);
+	if (template->end_cause != CAUSE_NONE || template->outdated)
+	{
+		foreach(cell, routed_template_subscriptions(template))
+			(void) routed_admit(lfirst(cell));
+	}
+	else if (template->digest != digest)
+		notice_reset_all(routed_template_subscriptions(template), CAUSE_SCHEMA,
+						 "the table, or a type or function that is used with it, has changed");
+}
+
+/* All are unprepared first, so that the shapes and payloads which they share are made anew. */
+static void
+review_table(RoutedTable *table, bool any_function_changed)
+{
+	bool outdated = table_is_outdated(table->info);
+	List *templates = NIL;
 	dlist_iter iter;
+	ListCell *cell;
 
-	dlist_foreach(iter, &table->templates)
-		unprepare_template(dlist_container(RoutedTemplate, node, iter.cur));
-	describe_table(table);
-
+	if (!outdated && !any_function_changed)
+		return;
 	dlist_foreach(iter, &table->templates)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
-		uint64 digest = template->digest;
-		ListCell *cell;
 
-		CHECK_FOR_INTERRUPTS();
-		prepare_template(template);
-		if (template->end_cause != CAUSE_NONE || template->outdated)
-		{
-			foreach(cell, routed_template_subscriptions(template))
-				(void) routed_admit(lfirst(cell));
-		}
-		else if (template->digest != digest)
-			notice_reset_all(routed_template_subscriptions(template), CAUSE_SCHEMA,
-							 "the table, or a type or function that is used with it, has changed");
+		if (!outdated && !template_depends_on_all_functions(template->spec))
+			break;
+		unprepare_template(template);
+		templates = lappend(templates, template);
 	}
+	if (outdated)
+		describe_table(table);
+	foreach(cell, templates)
+		review_template(lfirst(cell));
 }
 
-/* Reset or end the subscriptions that changes to the catalog have outdated. */
+/* Reset or end the subscriptions that are outdated by changes to the catalog since that time. */
 void
-routed_review(void)
+routed_review(uint64 since)
 {
+	bool any_function_changed = catalog_any_function_changed_since(since);
 	dlist_iter iter;
 
 	dlist_foreach(iter, &routed_tables)
-	{
-		RoutedTable *table = dlist_container(RoutedTable, node, iter.cur);
-
-		if (table_is_outdated(table->info))
-			review_table(table);
-	}
+		review_table(dlist_container(RoutedTable, node, iter.cur), any_function_changed);
 }

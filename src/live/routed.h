@@ -18,7 +18,7 @@ typedef struct RoutedTable
 	dlist_node node;
 	Oid relid;
 	LiveTable *shared;
-	dlist_head templates;
+	dlist_head templates; /* those that depend on all functions come first */
 	dlist_head shapes;
 	dlist_head payloads;
 	EventCause gap;		   /* why this transaction's changes are not the whole story */
@@ -101,7 +101,7 @@ routed_template(const Subscription *sub)
 
 /* These two need a transaction and the historic snapshot. */
 extern RoutedTemplate *routed_acquire(Subscription *sub);
-extern void routed_review(void);
+extern void routed_review(uint64 since);
 
 extern void routed_release(Subscription *sub);
 

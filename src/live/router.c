@@ -92,8 +92,10 @@ router_commit(Snapshot catalog, Moment moment, Batch *batch)
 
 		if (reviewed_at != catalog_clock())
 		{
+			uint64 since = reviewed_at;
+
 			reviewed_at = catalog_clock();
-			routed_review();
+			routed_review(since);
 		}
 		if (batch != NULL)
 			step_apply_batch(batch, moment);

@@ -123,6 +123,56 @@ def test_harmless_ddl_ends_nothing(db, statements):
         assert sub.news() in ("edit 2", "reset schema, add 2, ready")
 
 
+COMPILED = "CREATE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE LANGUAGE internal AS 'int4gt'"
+
+
+@pytest.mark.parametrize("ddl, news", [
+    ("DROP FUNCTION exceeds", "end schema"),
+    ("ALTER FUNCTION exceeds VOLATILE", "end schema"),
+    ("REVOKE EXECUTE ON FUNCTION exceeds FROM PUBLIC", "end access"),
+    ("CREATE FUNCTION exceeds(int, bigint) RETURNS boolean RETURN false", ""),
+])
+def test_a_compiled_function_is_followed_by_its_oid(db, ddl, news):
+    db.sql(f"{COMPILED}; GRANT SELECT ON t TO alice")
+    sub, plain = db.connect("alice").live("t", "exceeds(amount, 15)"), db.live("t", "amount > 15")
+    db.sql(ddl)
+    assert (sub.news(), plain.news()) == (news, "")
+
+
+def test_a_function_that_no_filter_names_resets_just_those_that_may_reach_it(db):
+    """The new overload is a better match for the call in the body."""
+    db.sql("""CREATE FUNCTION fits(n bigint) RETURNS boolean IMMUTABLE RETURN n > 15;
+              CREATE FUNCTION outer_fits(n int) RETURNS boolean IMMUTABLE LANGUAGE sql
+                  AS 'SELECT public.fits(n)'""")
+    subs = [db.live("t", filter) for filter in (
+        "amount > 15", "outer_fits(amount)", "amount + 1 > 15", "id > 0 AND outer_fits(amount)")]
+    db.sql("CREATE FUNCTION fits(n int) RETURNS boolean IMMUTABLE RETURN n < 15")
+    assert [sub.news() for sub in subs] == ["", "reset schema, add 1, ready"] * 2
+    db.sql("INSERT INTO t VALUES (3, 10), (4, 20)")
+    assert [sub.news() for sub in subs] == ["add 4", "add 3"] * 2
+
+
+def test_a_cast_to_json_is_followed_into_the_functions_that_it_calls(db):
+    spelling = "CREATE OR REPLACE FUNCTION spelling() RETURNS json IMMUTABLE RETURN '{}'::json"
+    db.sql(f"""{spelling.format(1)};
+               CREATE FUNCTION spell(mood) RETURNS json IMMUTABLE LANGUAGE plpgsql
+                   AS 'BEGIN RETURN public.spelling(); END';
+               CREATE CAST (mood AS json) WITH FUNCTION spell""")
+    sub, narrow = db.live("t", "id = 1"), db.live("t", "id = 1", **NARROW)
+    db.sql(spelling.format(2))
+    assert (sub.news(), narrow.news()) == ("reset schema, add 1, ready", "")
+
+
+def test_a_function_changed_among_very_many_others_is_noticed(db):
+    """So many invalidations overflow the server's queue, which resets the decoder's caches."""
+    db.sql(COMPILED)
+    named, reached = db.live("t", "exceeds(amount, 15)"), db.live("t", "outer_big(amount)")
+    with db.paused_decoder():
+        db.sql(f"""DO $$ BEGIN FOR n IN 1..2100 LOOP ALTER FUNCTION small COST 1; END LOOP; END $$;
+                   ALTER FUNCTION exceeds VOLATILE; {REPLACE_BIG}""")
+    assert (named.news(), reached.news()) == ("end schema", "reset schema, add 1, ready")
+
+
 def test_a_column_outside_the_payload_may_come_and_go(db):
     sub = db.live("t", "note = 'n'", columns=["mood"])
     db.sql("ALTER TABLE t DROP amount, ADD extra int DEFAULT 1; UPDATE t SET mood = 'cross'")
