@@ -16,53 +16,6 @@
 #include "filter/catalog.h"
 #include "guard/clause.h"
 
-Cover *
-cover_make(List *terms, char *text)
-{
-	Cover *cover = palloc(sizeof(Cover));
-
-	*cover = (Cover){terms, text};
-	return cover;
-}
-
-Cover *
-cover_never(void)
-{
-	return cover_make(NIL, "never");
-}
-
-Cover *
-cover_hashes(const ShapePart *part, uint64 *hashes, int count, const Check *check, char *text)
-{
-	List *terms = NIL;
-
-	count = part_sort_hashes(hashes, count);
-	for (int i = 0; i < count; i++)
-	{
-		Term *term = palloc0(sizeof(Term));
-
-		(void) term_add_hash(term, part, hashes[i]);
-		if (check != NULL)
-			(void) term_add_check(term, check);
-		terms = lappend(terms, term);
-	}
-	return cover_make(terms, text);
-}
-
-Cover *
-cover_checks(List *checks, char *text)
-{
-	List *terms = NIL;
-	ListCell *cell;
-
-	foreach(cell, checks)
-	{
-		terms = lappend(terms, palloc0(sizeof(Term)));
-		(void) term_add_check(llast(terms), lfirst(cell));
-	}
-	return cover_make(terms, text);
-}
-
 static bool
 is_value(const void *node)
 {

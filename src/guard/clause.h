@@ -1,22 +1,13 @@
 /*
  * clause.h
- *	  What the recognisers of each kind of guard give, and what they have in common.
+ *	  The recognisers of each kind of guard, and what they have in common.
  */
 #ifndef PUSHIDX_CLAUSE_H
 #define PUSHIDX_CLAUSE_H
 
 #include "nodes/primnodes.h"
 
-#include "guard/term.h"
-
-/* Terms of which one must hold.  A NULL Cover is true, and one with no terms false. */
-typedef struct Cover
-{
-	List *terms;
-	char *text;			  /* as users see it */
-	bool is_or;			  /* does the text need parentheses inside an AND? */
-	const Check *instead; /* if not NULL, this one test can stand for all the terms */
-} Cover;
+#include "guard/cover.h"
 
 /* A call or an operator with a constant for one of its first two arguments. */
 typedef struct Call
@@ -54,14 +45,6 @@ extern Cover *range_recognize(Node *clause, const TableInfo *table);
 extern Cover *element_recognize(Node *clause, const TableInfo *table);
 extern Cover *prefix_recognize(Node *clause, const TableInfo *table);
 extern Cover *proximity_recognize(Node *clause, const TableInfo *table);
-
-extern Cover *cover_make(List *terms, char *text);
-extern Cover *cover_never(void);
-
-/* A term for each distinct hash, with the check if there is one; and a term for each check. */
-extern Cover *cover_hashes(const ShapePart *part, uint64 *hashes, int count, const Check *check,
-						   char *text);
-extern Cover *cover_checks(List *checks, char *text);
 
 /* False unless the constants are there, and none is NULL. */
 extern bool clause_read_call(Node *clause, Call *call);
