@@ -9,19 +9,23 @@
 #ifndef PUSHIDX_BATCH_H
 #define PUSHIDX_BATCH_H
 
+#include "channel/stored.h"
 #include "live/registry.h"
 
 typedef enum StepKind
 {
-	STEP_SUBSCRIBE, /* or renew, if the id is negative */
-	STEP_ABANDON,	/* it could not be renewed */
-	STEP_UNSUBSCRIBE,
-	STEP_BIND,
-	STEP_UNBIND,
-	STEP_RESEND,
 	STEP_STORE, /* the subject is a durable channel that has rows in durable_steps */
 	STEP_WATCH,
-	STEP_UNWATCH /* of every table, if the OID is invalid */
+	STEP_UNWATCH, /* of every table, if the OID is invalid */
+
+	/* The rest are on a subscription.  A durable one's are stored as they are, but for the first.
+	 */
+	STEP_ABANDON,					 /* it could not be renewed */
+	STEP_SUBSCRIBE = CALL_SUBSCRIBE, /* or renew, if the id is negative */
+	STEP_UNSUBSCRIBE = CALL_UNSUBSCRIBE,
+	STEP_BIND = CALL_BIND,
+	STEP_UNBIND = CALL_UNBIND,
+	STEP_RESEND = CALL_RESEND
 } StepKind;
 
 typedef struct Step
@@ -35,7 +39,7 @@ typedef struct Step
 static inline bool
 step_is_on_subscription(const Step *step)
 {
-	return step->kind < STEP_STORE;
+	return step->kind > STEP_UNWATCH;
 }
 
 typedef struct Batch

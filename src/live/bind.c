@@ -102,7 +102,7 @@ record_value(const Handle *handle, Form_pg_attribute column, const char *packed,
 	getTypeOutputInfo(column->atttypid, &output, &varlena);
 	text = OidOutputFunctionCall(output, pack_next(&packed));
 	AtEOXact_GUC(false, level);
-	record_step(handle->channel, kind == STEP_BIND ? CALL_BIND : CALL_UNBIND, handle->id, text);
+	record_step(handle->channel, kind, handle->id, text);
 }
 
 static void

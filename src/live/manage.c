@@ -88,7 +88,7 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 	if (!open_subscription(fcinfo, &handle))
 		PG_RETURN_BOOL(false);
 	batch_add(STEP_UNSUBSCRIBE, handle.id, InvalidDsaPointer);
-	record_step(handle.channel, CALL_UNSUBSCRIBE, handle.id, NULL);
+	record_step(handle.channel, STEP_UNSUBSCRIBE, handle.id, NULL);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((sub = registry_find(handle.id)) != NULL && sub->remover != REMOVED)
@@ -103,6 +103,6 @@ pushidx_resend(PG_FUNCTION_ARGS)
 	Handle handle = manage_open(fcinfo);
 
 	batch_add(STEP_RESEND, handle.id, InvalidDsaPointer);
-	record_step(handle.channel, CALL_RESEND, handle.id, NULL);
+	record_step(handle.channel, STEP_RESEND, handle.id, NULL);
 	PG_RETURN_VOID();
 }

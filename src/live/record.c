@@ -31,7 +31,7 @@ record_begin(Channel *channel)
 }
 
 void
-record_step(Channel *channel, char kind, int64 subscription, const char *value)
+record_step(Channel *channel, StepKind kind, int64 subscription, const char *value)
 {
 	ResultRow row = {0};
 
@@ -41,7 +41,7 @@ record_step(Channel *channel, char kind, int64 subscription, const char *value)
 	result_add(&row, Int64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId())));
 	result_add(&row, Int64GetDatum(shmem_next_serial()));
 	result_add(&row, Int64GetDatum(subscription));
-	result_add(&row, CharGetDatum(kind));
+	result_add(&row, CharGetDatum((char) kind));
 	result_add_string(&row, value);
 	stored_insert(STORED_STEPS, &row);
 	batch_add_store(channel->options.durable_id, stored_int(&row, CALL_XID));
@@ -84,7 +84,7 @@ record_subscription(const Enrolment *enrolment)
 		&row, options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false) : NULL);
 	result_add_strings_or_null(&row, source->claims);
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
-	record_step(request->channel, CALL_SUBSCRIBE, request->id, NULL);
+	record_step(request->channel, STEP_SUBSCRIBE, request->id, NULL);
 }
 
 /* Values that are stored out of line count as different. */

@@ -5,14 +5,14 @@
 #ifndef PUSHIDX_RECORD_H
 #define PUSHIDX_RECORD_H
 
-#include "channel/stored.h"
+#include "live/batch.h"
 #include "live/enrol.h"
 
 /* Before a step on a durable channel: may the transaction write, and is it still there? */
 extern void record_begin(Channel *channel);
 
-/* The kind is one of CALL_*.  Nothing is done unless the channel is durable. */
-extern void record_step(Channel *channel, char kind, int64 subscription, const char *value);
+/* Nothing is done unless the channel is durable. */
+extern void record_step(Channel *channel, StepKind kind, int64 subscription, const char *value);
 extern void record_subscription(const Enrolment *enrolment);
 
 /* The parts of a row that subscriptions of one form share. */

@@ -36,7 +36,7 @@ typedef struct StoredStep
 {
 	int64 xid;
 	int64 position;
-	char kind;
+	StepKind kind;
 	char *value;
 } StoredStep;
 
@@ -73,7 +73,7 @@ revive_begin(Revival *revival)
 		StepsEntry *entry = hash_search(revival->steps, &subscription, HASH_ENTER, &found);
 
 		*step = (StoredStep){stored_int(&scan.row, CALL_XID), stored_int(&scan.row, CALL_POSITION),
-							 DatumGetChar(scan.row.values[CALL_KIND])};
+							 (StepKind) DatumGetChar(scan.row.values[CALL_KIND])};
 		if (!scan.row.nulls[CALL_VALUE])
 			step->value = TextDatumGetCString(scan.row.values[CALL_VALUE]);
 		entry->steps = lappend(found ? entry->steps : NIL, step);
@@ -121,18 +121,13 @@ revive_steps(RowGroup *group, const Enrolment *enrolment, Subscription *sub)
 	{
 		const StoredStep *step = lfirst(cell);
 		dsa_pointer binding = InvalidDsaPointer;
-		StepKind kind = STEP_RESEND;
+		StepKind kind = step->kind;
 
-		if (step->kind == CALL_SUBSCRIBE)
-			kind = STEP_SUBSCRIBE;
-		else if (step->kind == CALL_UNSUBSCRIBE)
-			kind = STEP_UNSUBSCRIBE;
-		else if (step->value != NULL)
-		{
-			kind = step->kind == CALL_BIND ? STEP_BIND : STEP_UNBIND;
+		if ((kind == STEP_BIND || kind == STEP_UNBIND) && step->value != NULL)
 			binding = bind_revive(&enrolment->request, enrolment->table, step->value,
 								  kind == STEP_BIND ? 1 : -1);
-		}
+		else if (kind != STEP_SUBSCRIBE && kind != STEP_UNSUBSCRIBE)
+			kind = STEP_RESEND; /* which also makes up for a damaged row */
 		pending |= kind == STEP_SUBSCRIBE;
 		if (kind == STEP_UNSUBSCRIBE)
 			sub->remover = REMOVED;
