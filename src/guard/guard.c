@@ -48,7 +48,7 @@ gather_endpoints(List *endpoints, const Term *term)
 
 /* Give the guard a key for each term, unless they have too many shapes. */
 static bool
-index_terms(Guard *guard, const Cover *cover, const TableInfo *table)
+index_terms(Guard *guard, const Cover *cover)
 {
 	const Term *examples[MAX_SHAPES];
 	int nshapes = 0;
@@ -78,7 +78,6 @@ index_terms(Guard *guard, const Cover *cover, const TableInfo *table)
 	guard->keys = keys;
 	guard->endpoints = endpoints;
 	guard->text = cover->terms != NIL ? cover->text : "never";
-	ladder_locate(table->relid, endpoints);
 	return true;
 }
 
@@ -123,12 +122,12 @@ guard_choose(Node *tree, const Template *template, const TableInfo *table, bool 
 
 	if (cover != NULL)
 	{
-		if (index_terms(guard, cover, table))
+		if (index_terms(guard, cover))
 			return guard;
 
 		/* It has too many shapes.  Its equalities alone may have fewer. */
 		choice.only_equalities = true;
-		if ((cover = cover_clause(tree, &choice)) != NULL && index_terms(guard, cover, table))
+		if ((cover = cover_clause(tree, &choice)) != NULL && index_terms(guard, cover))
 			return guard;
 	}
 

@@ -36,8 +36,8 @@ typedef struct Guard
  * The tree is the template's, folded, before its constants were lifted.  Without
  * "use_rations", each AND goes by one clause on a column, so the guard index is sure to admit it.
  *
- * Call it without Database.lock, and soon before the guard is indexed: what others index in
- * between can make a range on a ladder wider than it need be.
+ * Call it without Database.lock.  Its endpoints then need ladder_locate(), soon before the guard
+ * is indexed: what others index in between can make a range on a ladder wider than it need be.
  */
 extern Guard *guard_choose(Node *tree, const Template *template, const TableInfo *table,
 						   bool use_rations);

@@ -34,8 +34,6 @@ typedef union RungCopy
 	char bytes[sizeof(Rung) + MAX_RUNG_BYTES];
 } RungCopy;
 
-Ladders *(*ladders_of_table)(Oid relid);
-
 static uint64
 ladder_id(const ShapePart *part)
 {
@@ -223,13 +221,13 @@ ladder_compare(const Endpoint *a, const Endpoint *b)
 }
 
 static bool
-copy_between(Oid relid, const Endpoint *endpoint, RungCopy *copy)
+copy_between(LadderFinder find, Oid relid, const Endpoint *endpoint, RungCopy *copy)
 {
 	const Ladders *ladders;
 	const Rung *rung = NULL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	if ((ladders = ladders_of_table(relid)) != NULL)
+	if ((ladders = find(relid)) != NULL)
 		rung = find_between(ladders, ladder_id(endpoint->part), endpoint->below.label,
 							endpoint->above.label);
 	if (rung != NULL)
@@ -239,11 +237,11 @@ copy_between(Oid relid, const Endpoint *endpoint, RungCopy *copy)
 }
 
 static void
-search(Oid relid, Endpoint *endpoint, FmgrInfo *compare)
+search(LadderFinder find, Oid relid, Endpoint *endpoint, FmgrInfo *compare)
 {
 	RungCopy copy;
 
-	while (!endpoint->found && copy_between(relid, endpoint, &copy))
+	while (!endpoint->found && copy_between(find, relid, endpoint, &copy))
 	{
 		const char *packed = (const char *) copy.rung.value;
 		int order = DatumGetInt32(FunctionCall2Coll(compare, endpoint->part->collation,
@@ -256,11 +254,11 @@ search(Oid relid, Endpoint *endpoint, FmgrInfo *compare)
 }
 
 uint64
-ladder_position(Oid relid, const ShapePart *part, FmgrInfo *compare, Datum value)
+ladder_position(LadderFinder find, Oid relid, const ShapePart *part, FmgrInfo *compare, Datum value)
 {
 	Endpoint place = {part, value};
 
-	search(relid, &place, compare);
+	search(find, relid, &place, compare);
 	return place.below.label + !place.found;
 }
 
@@ -271,7 +269,7 @@ compare_cells(const ListCell *a, const ListCell *b)
 }
 
 void
-ladder_locate(Oid relid, List *endpoints)
+ladder_locate(LadderFinder find, Oid relid, List *endpoints)
 {
 	const Endpoint *previous = NULL;
 	ListCell *cell;
@@ -286,7 +284,7 @@ ladder_locate(Oid relid, List *endpoints)
 		previous = endpoint;
 		if (endpoint->repeats)
 			continue;
-		search(relid, endpoint, cached_comparator(endpoint->part));
+		search(find, relid, endpoint, cached_comparator(endpoint->part));
 		initStringInfo(&endpoint->packed);
 		pack_datum(&endpoint->packed, endpoint->value, type->typlen, type->typbyval);
 	}

@@ -55,14 +55,15 @@ typedef struct Endpoint
 	uint64 ceiling;
 } Endpoint;
 
-/* Finds a table's ladders under the lock, or gives NULL.  Whoever keeps them sets this. */
-extern Ladders *(*ladders_of_table)(Oid relid);
+/* Gives NULL if it has none.  They can go whenever the lock is let go, so a search asks anew. */
+typedef Ladders *(*LadderFinder)(Oid relid);
 
 /* These must be called without Database.lock. */
 extern void ladder_find_comparator(const ShapePart *part, FmgrInfo *compare);
 extern int ladder_compare(const Endpoint *a, const Endpoint *b);
-extern uint64 ladder_position(Oid relid, const ShapePart *part, FmgrInfo *compare, Datum value);
-extern void ladder_locate(Oid relid, List *endpoints); /* also sorts them */
+extern uint64 ladder_position(LadderFinder find, Oid relid, const ShapePart *part,
+							  FmgrInfo *compare, Datum value);
+extern void ladder_locate(LadderFinder find, Oid relid, List *endpoints); /* also sorts them */
 
 /*
  * These need it exclusively.  Holding keeps the endpoints' rungs there until they are let go,

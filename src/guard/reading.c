@@ -13,7 +13,6 @@
 #include "base/compat.h"
 #include "filter/catalog.h"
 #include "filter/filter.h"
-#include "guard/ladder.h"
 #include "guard/ordinal.h"
 #include "guard/reading.h"
 #include "predicate/near.h"
@@ -35,6 +34,7 @@ struct CompiledShape
 	int nkeyed;
 	int nparts;
 	Oid relid;
+	LadderFinder find_ladders;
 	SketchForm sketch;
 	Size size_of_values;
 	CompiledPart parts[FLEXIBLE_ARRAY_MEMBER];
@@ -92,13 +92,14 @@ compile_part(CompiledPart *compiled, Node *expr)
 }
 
 CompiledShape *
-shape_compile(const Shape *shape, const TableInfo *table)
+shape_compile(const Shape *shape, const TableInfo *table, LadderFinder find_ladders)
 {
 	List *expressions = shape_expressions(shape);
 	CompiledShape *compiled =
 		palloc0(offsetof(CompiledShape, parts) + shape->nparts * sizeof(CompiledPart));
 
-	*compiled = (CompiledShape){shape->nkeyed, shape->nparts, table->relid, shape->layout.sketch};
+	*compiled = (CompiledShape){shape->nkeyed, shape->nparts, table->relid, find_ladders,
+								shape->layout.sketch};
 	for (int i = 0; i < shape->nparts; i++)
 	{
 		const ShapePart *part = &shape->parts[i];
@@ -235,7 +236,8 @@ read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void
 		case PART_LADDER:
 			if (compiled->typlen == -1)
 				datum = PointerGetDatum(PG_DETOAST_DATUM_PACKED(datum));
-			*(uint64 *) value = ladder_position(shape->relid, part, &compiled->function, datum);
+			*(uint64 *) value = ladder_position(shape->find_ladders, shape->relid, part,
+												&compiled->function, datum);
 			return true;
 		case PART_AREA:
 			if (!near_is_on_globe(point = DatumGetPointP(datum)))

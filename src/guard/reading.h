@@ -10,6 +10,7 @@
 
 #include "executor/tuptable.h"
 
+#include "guard/ladder.h"
 #include "guard/shape.h"
 
 typedef struct CompiledShape CompiledShape;
@@ -28,7 +29,8 @@ typedef struct ShapeReading
  * Unless the shape is TRUST_SAFE, these belong in the sandbox, and both must be called without
  * Database.lock.  Compiling gives NULL if the table no longer has the columns.
  */
-extern CompiledShape *shape_compile(const Shape *shape, const TableInfo *table);
+extern CompiledShape *shape_compile(const Shape *shape, const TableInfo *table,
+									LadderFinder find_ladders);
 extern void reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row);
 
 /* Would two readings of one shape find the same? */

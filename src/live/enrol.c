@@ -210,6 +210,7 @@ choose_guard_and_lock(Enrolment *enrolment)
 
 		request->guard =
 			guard_choose(enrolment->guarded, request->template, enrolment->table, use_rations);
+		ladder_locate(registry_find_ladders, request->template->relid, request->guard->endpoints);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		table = registry_find_table(request->template->relid);
 		if (table == NULL || guard_index_admits(&table->guards, request->guard))

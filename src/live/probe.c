@@ -178,7 +178,7 @@ compute_keys(void *subject, void *arg)
 {
 	ProbedShape *probed = subject;
 	const Probe *probe = arg;
-	CompiledShape *compiled = shape_compile(probed->shape, probe->table);
+	CompiledShape *compiled = shape_compile(probed->shape, probe->table, registry_find_ladders);
 
 	for (int version = 0; version < NUM_VERSIONS && compiled != NULL; version++)
 		reading_take(&probed->readings[version], compiled, probe->rows[version]);

@@ -24,18 +24,9 @@ registry_get(void)
 	return shmem_address(database->registry);
 }
 
-static Ladders *
-find_ladders(Oid relid)
-{
-	LiveTable *table = registry_find_table(relid);
-
-	return table != NULL ? &table->guards.ladders : NULL;
-}
-
 void
 registry_attach(void)
 {
-	ladders_of_table = find_ladders;
 	database_attach();
 	if (DsaPointerIsValid(database->registry))
 		return;
@@ -58,6 +49,14 @@ LiveTable *
 registry_find_table(Oid relid)
 {
 	return shmem_address(shared_map_get(&registry_get()->tables, relid));
+}
+
+Ladders *
+registry_find_ladders(Oid relid)
+{
+	LiveTable *table = registry_find_table(relid);
+
+	return table != NULL ? &table->guards.ladders : NULL;
 }
 
 Subscription *

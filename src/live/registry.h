@@ -174,6 +174,7 @@ extern void registry_drop_id_block(void);
 
 extern Registry *registry_get(void);
 extern LiveTable *registry_find_table(Oid relid);
+extern Ladders *registry_find_ladders(Oid relid);
 extern Subscription *registry_find(int64 id);
 extern Size registry_table_bytes(const LiveTable *table);
 extern void registry_forget_routing(void);

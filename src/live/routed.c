@@ -46,7 +46,7 @@ compile_shape(void *arg)
 	Compilation *job = arg;
 
 	sandbox_start_clock(setting_filter_timeout);
-	job->result = shape_compile(job->source, job->table);
+	job->result = shape_compile(job->source, job->table, registry_find_ladders);
 	sandbox_stop_clock();
 }
 
