@@ -30,6 +30,7 @@
 #include "am/am.h"
 #include "am/nearest.h"
 #include "base/ball.h"
+#include "base/inequality.h"
 
 /* A selective filter makes the first round wider, up to this many times. */
 #define MAX_ROWS_PER_RESULT 1000
@@ -136,21 +137,16 @@ match_distance(IndexOptInfo *index, Node *expr, Node **column)
 static Expr *
 match_radius(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *restriction)
 {
-	OpExpr *op = (OpExpr *) restriction->clause;
-	Oid function = IsA(op, OpExpr) ? get_opcode(op->opno) : InvalidOid;
-	bool distance_first = function == F_FLOAT8LT || function == F_FLOAT8LE ||
-						  function == F_FLOAT84LT || function == F_FLOAT84LE;
+	Inequality inequality;
 	Node *column;
 	Node *centre;
 	Node *radius;
 
-	if ((!distance_first && function != F_FLOAT8GT && function != F_FLOAT8GE &&
-		 function != F_FLOAT48GT && function != F_FLOAT48GE) ||
+	if (!inequality_read((Node *) restriction->clause, &inequality) ||
 		!restriction_is_securely_promotable(restriction, index->rel) ||
-		(centre = match_distance(index, list_nth(op->args, distance_first ? 0 : 1), &column)) ==
-			NULL)
+		(centre = match_distance(index, inequality.lesser, &column)) == NULL)
 		return NULL;
-	radius = list_nth(op->args, distance_first ? 1 : 0);
+	radius = inequality.greater;
 	if (exprType(radius) == FLOAT4OID)
 		radius = (Node *) makeFuncExpr(F_FLOAT8_FLOAT4, FLOAT8OID, list_make1(radius), InvalidOid,
 									   InvalidOid, COERCE_IMPLICIT_CAST);

@@ -10,9 +10,9 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/array.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "base/inequality.h"
 #include "filter/catalog.h"
 #include "guard/clause.h"
 
@@ -66,37 +66,17 @@ clause_read_any(Node *clause, Call *call)
 bool
 clause_read_threshold(Node *clause, Call *call, Threshold *threshold)
 {
+	Inequality inequality;
 	Call comparison;
 	Datum value;
 
-	if (!clause_read_call(clause, &comparison) || !clause_read_call(comparison.expr, call))
-		return false;
-	switch (comparison.function)
-	{
-		case F_FLOAT8LT:
-		case F_FLOAT84LT:
-		case F_FLOAT48LT:
-		case F_FLOAT8GT:
-		case F_FLOAT84GT:
-		case F_FLOAT48GT:
-			threshold->strict = true;
-			break;
-		case F_FLOAT8LE:
-		case F_FLOAT84LE:
-		case F_FLOAT48LE:
-		case F_FLOAT8GE:
-		case F_FLOAT84GE:
-		case F_FLOAT48GE:
-			threshold->strict = false;
-			break;
-		default:
-			return false;
-	}
-	if (!OidIsValid(comparison.operator) || !catalog_is_builtin(comparison.operator))
+	if (!inequality_read(clause, &inequality) || !clause_read_call(clause, &comparison) ||
+		!catalog_is_builtin(comparison.operator) || !clause_read_call(comparison.expr, call))
 		return false;
 
 	value = comparison.constant->constvalue;
-	threshold->is_upper = (get_opname(comparison.operator)[0] == '<') == (comparison.side == 0);
+	threshold->is_upper = comparison.expr == inequality.lesser;
+	threshold->strict = inequality.strict;
 	threshold->value =
 		comparison.constant->consttype == FLOAT4OID ? DatumGetFloat4(value) : DatumGetFloat8(value);
 	threshold->constant = comparison.constant;
