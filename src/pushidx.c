@@ -13,8 +13,8 @@
 #include "utils/guc.h"
 
 #include "am/am.h"
+#include "am/refit_board.h"
 #include "base/database.h"
-#include "base/refit_board.h"
 #include "base/settings.h"
 #include "filter/reads.h"
 #include "filter/sandbox.h"

@@ -13,9 +13,9 @@
 #include "optimizer/optimizer.h"
 
 #include "am/am.h"
-#include "base/ball.h"
 #include "base/settings.h"
 #include "side/search.h"
+#include "vector/ball.h"
 
 /* In comparisons: a graph's first round, for each of ef_search; and each row after that. */
 #define COMPARISONS_PER_EF 15

@@ -6,7 +6,7 @@
 
 #include "am/am.h"
 #include "am/drift.h"
-#include "base/refit_board.h"
+#include "am/refit_board.h"
 
 static bool
 exceeds_limit(const SideIndex *side, int64 inserted)

@@ -29,8 +29,8 @@
 
 #include "am/am.h"
 #include "am/nearest.h"
-#include "base/ball.h"
 #include "base/inequality.h"
+#include "vector/ball.h"
 
 /* A selective filter makes the first round wider, up to this many times. */
 #define MAX_ROWS_PER_RESULT 1000

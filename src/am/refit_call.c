@@ -15,7 +15,7 @@
 #include "am/am.h"
 #include "am/opened.h"
 #include "am/refit.h"
-#include "base/refit_board.h"
+#include "am/refit_board.h"
 #include "base/sqlcall.h"
 
 /* An index that was asked for, whose OID another refit may change before we have its lock. */

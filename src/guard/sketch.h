@@ -10,8 +10,8 @@
 #ifndef PUSHIDX_SKETCH_H
 #define PUSHIDX_SKETCH_H
 
-#include "base/vector.h"
 #include "metric/distance.h"
+#include "vector/vector.h"
 
 #define SKETCH_CHECKPOINTS 2
 

@@ -15,10 +15,10 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/ball.h"
 #include "base/compat.h"
-#include "base/vector.h"
 #include "metric/distance.h"
+#include "vector/ball.h"
+#include "vector/vector.h"
 
 PG_FUNCTION_INFO_V1(pushidx_l2_distance);
 PG_FUNCTION_INFO_V1(pushidx_cosine_distance);

@@ -17,10 +17,10 @@
 
 #include "access/genam.h"
 
-#include "base/vector.h"
 #include "metric/code.h"
 #include "side/shortlist.h"
 #include "side/store.h"
+#include "vector/vector.h"
 
 /* Stored. */
 typedef enum MethodId

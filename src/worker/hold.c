@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "base/refit_board.h"
+#include "am/refit_board.h"
 #include "worker/hold.h"
 #include "worker/launcher.h"
 

@@ -20,8 +20,8 @@
 #include "utils/syscache.h"
 
 #include "am/am.h"
+#include "am/refit_board.h"
 #include "base/compat.h"
-#include "base/refit_board.h"
 #include "channel/session.h"
 #include "live/watch.h"
 #include "worker/hold.h"

@@ -10,7 +10,7 @@
 
 #include "fmgr.h"
 
-#include "base/refit_board.h"
+#include "am/refit_board.h"
 
 /* refitter.c */
 extern PGDLLEXPORT void pushidx_refitter_main(Datum arg);

@@ -11,7 +11,7 @@
 #include "utils/acl.h"
 #include "utils/timestamp.h"
 
-#include "base/refit_board.h"
+#include "am/refit_board.h"
 #include "base/sqlcall.h"
 #include "base/wal.h"
 #include "live/transaction.h"

@@ -13,9 +13,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "base/ball.h"
 #include "base/compat.h"
-#include "base/vector.h"
+#include "vector/ball.h"
+#include "vector/vector.h"
 
 Oid
 ball_distance_operator(const IndexOptInfo *index, int metric)

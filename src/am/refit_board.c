@@ -10,8 +10,8 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
+#include "am/refit_board.h"
 #include "base/database.h"
-#include "base/refit_board.h"
 #include "base/settings.h"
 
 #define TRANCHE_NAME "PushidxRefit"

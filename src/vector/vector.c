@@ -14,7 +14,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "base/vector.h"
+#include "vector/vector.h"
 
 /* How pgvector stores both its types. */
 typedef struct ForeignVector
