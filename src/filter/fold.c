@@ -333,26 +333,16 @@ tree_is_resolved(Node *tree)
 	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
 }
 
-static bool
-is_users_function(Oid function, void *context)
-{
-	return !catalog_is_builtin(function) && catalog_function_is_procedural(function);
-}
-
-static bool
-calls_functions(Node *node, void *context)
-{
-	return node != NULL && (check_functions_in_node(node, is_users_function, NULL) ||
-							expression_tree_walker(node, calls_functions, NULL));
-}
-
 Node *
 tree_resolve(Node *tree, Recording *recording)
 {
 	Folding folding = {.tree = tree, .recording = recording};
+	ListCell *cell;
 
-	if (calls_functions(tree, NULL))
-		recording->calls.uses |= USES_FUNCTIONS;
+	foreach(cell, tree_functions(tree))
+		if (!catalog_is_builtin(lfirst_oid(cell)) &&
+			catalog_function_is_procedural(lfirst_oid(cell)))
+			recording->calls.uses |= USES_FUNCTIONS;
 	sandbox_run_inline(fold, &folding);
 	if (OidIsValid(recording->calls.unrepeatable))
 		report_unrepeatable(recording->calls.unrepeatable);
