@@ -113,6 +113,9 @@ typedef struct Database
 	/*
 	 * Queues and subscriptions are as the WAL up to here has left them, so another decoder can go
 	 * on from here; unless they are "torn", by one that stopped while changing them.
+	 *
+	 * The decoder sets that before any change but the staging of rows, which the next one discards,
+	 * and only notice_flush() clears it.  It is also set to give up on resuming.
 	 */
 	pg_atomic_uint64 published_lsn;
 	volatile bool torn;
