@@ -24,7 +24,8 @@ struct Filter
 	ExprState *policy; /* NULL if there is none */
 	bool policy_can_fail;
 	ExprState *state;
-	List *functions; /* that either calls */
+	List *functions;	 /* that either calls */
+	uint64 permitted_at; /* by catalog_clock() */
 	int nconstants;
 	ParamExecData *constants;
 	AttrNumber bind_on;
@@ -133,6 +134,7 @@ filter_compile(const Template *template, const TableInfo *table)
 	Node *policy = template_policy(template);
 	Node *tree = template_tree(template);
 
+	filter->permitted_at = catalog_clock();
 	filter->functions = tree_functions((Node *) list_make2(policy, tree));
 	if (policy != NULL)
 	{
@@ -153,14 +155,18 @@ filter_compile(const Template *template, const TableInfo *table)
 }
 
 bool
-filter_is_permitted(const Filter *filter, Oid role)
+filter_is_permitted(Filter *filter, Oid role)
 {
+	uint64 now = catalog_clock();
 	ListCell *cell;
 
+	if (!catalog_changed_since(filter->permitted_at, NIL))
+		return true;
 	foreach(cell, filter->functions)
 		if (!compat_may_execute(lfirst_oid(cell), role) ||
 			func_volatile(lfirst_oid(cell)) != PROVOLATILE_IMMUTABLE)
 			return false;
+	filter->permitted_at = now;
 	return true;
 }
 

@@ -17,8 +17,8 @@ typedef struct Filter Filter;
 /* Allocates in the current context, and checks the current user's right to execute. */
 extern Filter *filter_compile(const Template *template, const TableInfo *table);
 
-/* For a TRUST_SAFE one: would compiling it as this role still succeed? */
-extern bool filter_is_permitted(const Filter *filter, Oid role);
+/* For a TRUST_SAFE one: would compiling it again, as the same role, still succeed? */
+extern bool filter_is_permitted(Filter *filter, Oid role);
 
 extern bool filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row);
 extern bool filter_value_is_bound(Filter *filter, Datum bound, TupleTableSlot *row);
