@@ -7,12 +7,10 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -22,6 +20,7 @@
 #include "channel/durable.h"
 #include "filter/claims.h"
 #include "live/collect.h"
+#include "rule/health.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"
 #include "rule/script.h"
@@ -83,37 +82,6 @@ lock_table(Oid relid, LOCKMODE mode)
 }
 
 static void
-stop(const char *reason)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", reason)));
-}
-
-/* Returns its stamp. */
-static char *
-check_health(const Rule *rule)
-{
-	static SPIPlanPtr plan;
-	char *problem;
-
-	if (plan == NULL)
-	{
-		SPIPlanPtr fresh =
-			SPI_prepare_cursor("SELECT problem, stamp FROM pushidx.rule_health WHERE channel = $1",
-							   1, (Oid[]){INT8OID}, CURSOR_OPT_GENERIC_PLAN);
-
-		SPI_keepplan(fresh);
-		plan = fresh;
-	}
-	if (SPI_execute_plan(plan, (Datum[]){Int64GetDatum(rule->channel)}, NULL, false, 0) < 0 ||
-		SPI_processed != 1)
-		elog(ERROR, "could not look rule \"%s\" up", rule->name);
-	if ((problem = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1)) != NULL)
-		stop(problem);
-	return SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2);
-}
-
-static void
 note_event(ResultRow *event, void *arg)
 {
 	Pass *pass = arg;
@@ -123,7 +91,7 @@ note_event(ResultRow *event, void *arg)
 
 	pass->rule->seq = stored_int(event, 0);
 	if (strcmp(op, event_op_name(EVENT_END)) == 0)
-		stop(event->nulls[ROW_DETAIL - ROW_SEQ]
+		health_fail(event->nulls[ROW_DETAIL - ROW_SEQ]
 				 ? "its subscription has ended"
 				 : TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
 
@@ -195,21 +163,18 @@ static void
 update(Pass *pass, const DurableState *state, RuleDesk *desk)
 {
 	Rule *rule = pass->rule;
+	char *stamp;
 	int level;
 
 	lock_table(rule->tbl, RowExclusiveLock);
 	lock_table(rule->src, AccessShareLock);
 	lock_table(rule->dst, AccessShareLock);
-	if (!statements_are_fresh(rule) || state->tail.seq == rule->seq)
-	{
-		char *stamp = check_health(rule);
+	statements_expire();
+	stamp = health_check(rule);
 
-		pass->rebuild = has_changed(rule, stamp);
-		rule->stamp = stamp;
-	}
-
-	/* It is new, or somebody else has read its events. */
-	pass->rebuild |= state->consumed.seq != rule->seq;
+	/* In the second case it is new, or somebody else has read its events. */
+	pass->rebuild = has_changed(rule, stamp) || state->consumed.seq != rule->seq;
+	rule->stamp = stamp;
 
 	level = become_owner(rule);
 	own_table = rule->tbl;
@@ -232,7 +197,7 @@ pass_run(Rule *rule, RuleDesk *desk)
 	DurableState state;
 
 	if (channels == NIL || !durable_state(rule->channel, &state))
-		stop("its channel has been dropped");
+		health_fail("its channel has been dropped");
 	pass.channel = linitial(channels);
 
 	/* Changes are not followed until its first "ready". */
@@ -241,7 +206,7 @@ pass_run(Rule *rule, RuleDesk *desk)
 
 	SPI_connect();
 	if (state.tail.seq != rule->seq || state.consumed.seq != rule->seq ||
-		has_changed(rule, check_health(rule)))
+		has_changed(rule, health_check(rule)))
 		update(&pass, &state, desk);
 	SPI_finish();
 }

@@ -29,7 +29,7 @@ typedef struct Prepared
 
 static List *all_prepared;
 
-/* As of statements_are_fresh(), after which its caller checks what they will rest on. */
+/* As of statements_expire(), after which its caller checks what they will rest on. */
 static uint64 epoch;
 
 static Prepared *
@@ -63,8 +63,8 @@ statements_forget(const Rule *rule)
 }
 
 /* This is also where those of dropped rules go. */
-bool
-statements_are_fresh(const Rule *rule)
+void
+statements_expire(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -77,7 +77,6 @@ statements_are_fresh(const Rule *rule)
 			TimestampDifferenceExceeds(prepared->written_at, now, LIFETIME_MS))
 			forget(prepared);
 	}
-	return find(rule) != NULL;
 }
 
 static Prepared *

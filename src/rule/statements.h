@@ -35,8 +35,8 @@ typedef struct RuleKeys
 	List *dst;
 } RuleKeys;
 
-/* Are its statements at hand, and so the catalogs as they were when those were written? */
-extern bool statements_are_fresh(const Rule *rule);
+/* Forget those that may be out of date.  A pass calls this before it checks the rule's health. */
+extern void statements_expire(void);
 extern void statements_forget(const Rule *rule);
 
 /* Each has a snapshot of its own.  The first leaves its result to SPI. */
