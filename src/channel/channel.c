@@ -117,10 +117,12 @@ channel_count_durable(void)
 static void
 expect_idle(const Channel *channel, TimestampTz since)
 {
+	TimestampTz *next = &directory()->next_idle[channel_is_durable(channel)];
 	TimestampTz at;
 
-	if (!pg_add_s64_overflow(since, channel->options.idle_timeout, &at))
-		directory()->next_idle = Min(directory()->next_idle, at);
+	if (channel->options.idle_timeout > 0 &&
+		!pg_add_s64_overflow(since, channel->options.idle_timeout, &at))
+		*next = Min(*next, at);
 }
 
 /* The name is NULL for a connection's own channel. */
@@ -164,8 +166,7 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 			channel, AGENDA_RULES,
 			strncmp(NameStr(channel->name), RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0);
 	}
-	else if (name != NULL)
-		expect_idle(channel, now);
+	expect_idle(channel, now);
 	return channel;
 }
 
@@ -192,26 +193,44 @@ channel_close(Channel *channel)
 	ConditionVariableBroadcast(&channel->queue.changed);
 }
 
-/* Close the named channels in memory that have been unread for too long. */
-void
-channel_close_idle(TimestampTz now)
+/* Those of one kind that have been unread for too long.  One that stays gets its time afresh. */
+List *
+channel_find_idle(bool durable, TimestampTz now)
 {
-	if (directory() == NULL || now <= directory()->next_idle)
-		return;
-	directory()->next_idle = DT_NOEND;
+	List *idle = NIL;
+
+	if (directory() == NULL || now <= directory()->next_idle[durable])
+		return NIL;
+	directory()->next_idle[durable] = DT_NOEND;
 	shared_list_foreach(pointer, &directory()->channels)
 	{
 		Channel *channel = shmem_address(pointer);
+		TimestampTz *last_read = durable ? &channel->durable.last_read : &channel->last_read;
 
-		if (channel->closed || !channel_is_named(channel) || channel_is_durable(channel))
+		if (channel->closed || channel->options.idle_timeout == 0 ||
+			channel_is_durable(channel) != durable)
 			continue;
-		if (channel->maker != 0 || channel->reader != 0)
-			expect_idle(channel, now);
-		else if (now - channel->last_read > channel->options.idle_timeout)
-			channel_close(channel);
-		else
-			expect_idle(channel, channel->last_read);
+
+		/* The reader of a durable channel's queue is only a worker. */
+		if (channel->maker != 0 || (channel->reader != 0 && !durable))
+			*last_read = now;
+		else if (now - *last_read > channel->options.idle_timeout)
+		{
+			idle = lappend(idle, channel);
+			*last_read = now;
+		}
+		expect_idle(channel, *last_read);
 	}
+	return idle;
+}
+
+void
+channel_close_idle(TimestampTz now)
+{
+	ListCell *cell;
+
+	foreach(cell, channel_find_idle(false, now))
+		channel_close(lfirst(cell));
 }
 
 /* Free what is left of a load, and let the next one begin. */

@@ -120,7 +120,7 @@ typedef struct ChannelDirectory
 {
 	SharedList channels;
 	SharedList agendas[NUM_AGENDAS];
-	TimestampTz next_idle; /* no channel in memory outlasts its idle_timeout before then */
+	TimestampTz next_idle[2]; /* by "durable": none outlasts its idle_timeout before then */
 	SharedMap names;	   /* by hash; two have one name while it is being replaced */
 	SharedMap durables;	   /* by id */
 	int64 highest_seq;	   /* of closed channels */
@@ -137,6 +137,7 @@ extern List *channel_find(const char *name);
 extern Channel *channel_find_durable(int64 id);
 extern Channel *channel_make(const char *name, Oid owner, const ChannelOptions *options);
 extern void channel_close(Channel *channel);
+extern List *channel_find_idle(bool durable, TimestampTz now);
 extern void channel_close_idle(TimestampTz now);
 extern void channel_clear_load(Channel *channel);
 extern void channel_free(Channel *channel);

@@ -378,7 +378,7 @@ session_commit(TimestampTz awaited_until)
 		if (use->made_in != InvalidSubTransactionId)
 		{
 			channel->maker = 0;
-			channel->last_read = GetCurrentTimestamp();
+			channel->last_read = channel->durable.last_read = GetCurrentTimestamp();
 		}
 		if (use->awaited)
 			channel->awaited_until = awaited_until;

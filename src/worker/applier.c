@@ -190,25 +190,16 @@ store_all(void)
 static void
 drop_idle_channels(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	List *idle = NIL;
+	List *idle;
 	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	shared_list_foreach(pointer, channel_list(database))
-	{
-		Channel *channel = shmem_address(pointer);
-
-		if (channel_is_durable(channel) && session_sees(channel) &&
-			channel->options.idle_timeout > 0 &&
-			now - channel->durable.last_read > channel->options.idle_timeout)
-		{
-			session_pin(channel);
-			idle = lappend(idle, channel);
-		}
-	}
+	idle = channel_find_idle(true, GetCurrentTimestamp());
+	foreach(cell, idle)
+		session_pin(lfirst(cell));
 	LWLockRelease(&database->lock);
 
+	/* One that is locked is in use. */
 	foreach(cell, idle)
 	{
 		Channel *channel = lfirst(cell);
