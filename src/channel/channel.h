@@ -121,9 +121,9 @@ typedef struct ChannelDirectory
 	SharedList channels;
 	SharedList agendas[NUM_AGENDAS];
 	TimestampTz next_idle[2]; /* by "durable": none outlasts its idle_timeout before then */
-	SharedMap names;	   /* by hash; two have one name while it is being replaced */
-	SharedMap durables;	   /* by id */
-	int64 highest_seq;	   /* of closed channels */
+	SharedMap names;		  /* by hash; two have one name while it is being replaced */
+	SharedMap durables;		  /* by id */
+	int64 highest_seq;		  /* of closed channels */
 } ChannelDirectory;
 
 /* Subscriptions start with their link in a channel's lists. */

@@ -92,8 +92,8 @@ note_event(ResultRow *event, void *arg)
 	pass->rule->seq = stored_int(event, 0);
 	if (strcmp(op, event_op_name(EVENT_END)) == 0)
 		health_fail(event->nulls[ROW_DETAIL - ROW_SEQ]
-				 ? "its subscription has ended"
-				 : TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
+						? "its subscription has ended"
+						: TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
 
 	/* It is "reset" or "ready", which come after a gap. */
 	pass->rebuild |= event->nulls[ROW_KEY - ROW_SEQ];
