@@ -111,7 +111,7 @@ calls_note_function(Calls *calls, Oid function)
 
 	if (!catalog_is_builtin(function))
 	{
-		if (catalog_function_is_procedural(function))
+		if (catalog_function_is_users(function))
 			calls->uses |= USES_FUNCTIONS;
 		if (catalog_function_is_procedural(function) && form->prolang != SQLlanguageId)
 			note_body(calls, tuple);

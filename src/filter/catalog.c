@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_enum.h"
 #include "catalog/pg_language.h"
@@ -15,6 +16,7 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
@@ -32,23 +34,23 @@ typedef struct TrackedRelation
 
 static HTAB *tracked;
 static HTAB *tracked_functions; /* their hash values in the syscache */
-static uint64 now = 1;
+static uint64 ticks = 1;
 static uint64 all_changed_at = 1;
 static uint64 any_function_changed_at = 1;
 
 static void
 note_other_change(Datum arg, int cache, uint32 hash)
 {
-	all_changed_at = ++now;
+	all_changed_at = ++ticks;
 }
 
 /* A hash of zero means that the cache was reset. */
 static void
 note_function_change(Datum arg, int cache, uint32 hash)
 {
-	any_function_changed_at = ++now;
+	any_function_changed_at = ++ticks;
 	if (hash == 0 || hash_search(tracked_functions, &hash, HASH_FIND, NULL) != NULL)
-		all_changed_at = now;
+		all_changed_at = ticks;
 }
 
 static void
@@ -57,9 +59,9 @@ note_relation_change(Datum arg, Oid relid)
 	TrackedRelation *entry;
 
 	if (!OidIsValid(relid))
-		all_changed_at = ++now;
+		all_changed_at = ++ticks;
 	else if ((entry = hash_search(tracked, &relid, HASH_FIND, NULL)) != NULL)
-		entry->changed_at = ++now;
+		entry->changed_at = ++ticks;
 }
 
 uint64
@@ -82,7 +84,7 @@ catalog_clock(void)
 		for (size_t i = 0; i < lengthof(caches); i++)
 			CacheRegisterSyscacheCallback(caches[i], note_other_change, 0);
 	}
-	return now;
+	return ticks;
 }
 
 void
@@ -117,7 +119,7 @@ catalog_changed_since(uint64 time, List *relids)
 {
 	ListCell *cell;
 
-	if (time == now)
+	if (time == ticks)
 		return false;
 	if (time < all_changed_at)
 		return true;
@@ -269,25 +271,44 @@ catalog_type_digest(Oid type)
 	return digest;
 }
 
-static bool
-is_procedural(HeapTuple tuple)
-{
-	Oid language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
-
-	return language != INTERNALlanguageId && language != ClanguageId;
-}
-
+/* False if it has been dropped. */
 bool
 catalog_function_is_procedural(Oid function)
 {
+	Oid language = GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function));
+
+	return OidIsValid(language) && language != INTERNALlanguageId && language != ClanguageId;
+}
+
+/* Unlike the server's functions, and an extension's compiled ones, it may be replaced any day. */
+bool
+catalog_function_is_users(Oid function)
+{
+	return !catalog_is_builtin(function) &&
+		   (catalog_function_is_procedural(function) ||
+			!OidIsValid(getExtensionOfObject(ProcedureRelationId, function)));
+}
+
+/* Covers what a compiled function runs, but not who may call it. */
+uint64
+catalog_function_digest(Oid function)
+{
+	static const AttrNumber texts[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin};
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	bool procedural;
+	uint64 digest;
 
 	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-	procedural = is_procedural(tuple);
+		return 0;
+	digest = ((Form_pg_proc) GETSTRUCT(tuple))->proisstrict;
+	for (size_t i = 0; i < lengthof(texts); i++)
+	{
+		bool isnull;
+		Datum value = SysCacheGetAttr(PROCOID, tuple, texts[i], &isnull);
+
+		digest = digest_add_string(digest, isnull ? "" : TextDatumGetCString(value));
+	}
 	ReleaseSysCache(tuple);
-	return procedural;
+	return digest;
 }
 
 /*
@@ -318,7 +339,7 @@ catalog_procedural_digest(void)
 	{
 		Form_pg_proc function = (Form_pg_proc) GETSTRUCT(tuple);
 
-		if (is_procedural(tuple) && !isAnyTempNamespace(function->pronamespace))
+		if (!isAnyTempNamespace(function->pronamespace))
 			sum += catalog_row_version(function->oid, tuple);
 	}
 	systable_endscan(scan);

@@ -39,6 +39,8 @@ extern Oid catalog_json_cast(Oid type);
 extern uint64 catalog_type_digest(Oid type);
 
 extern bool catalog_function_is_procedural(Oid function);
+extern bool catalog_function_is_users(Oid function);
+extern uint64 catalog_function_digest(Oid function);
 extern uint64 catalog_procedural_digest(void);
 
 /*

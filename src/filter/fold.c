@@ -340,8 +340,7 @@ tree_resolve(Node *tree, Recording *recording)
 	ListCell *cell;
 
 	foreach(cell, tree_functions(tree))
-		if (!catalog_is_builtin(lfirst_oid(cell)) &&
-			catalog_function_is_procedural(lfirst_oid(cell)))
+		if (catalog_function_is_users(lfirst_oid(cell)))
 			recording->calls.uses |= USES_FUNCTIONS;
 	sandbox_run_inline(fold, &folding);
 	if (OidIsValid(recording->calls.unrepeatable))

@@ -277,6 +277,34 @@ template_check(const Template *template, const TableInfo *table)
 	return problem;
 }
 
+/* Those that it is trusted with for being compiled. */
+static List *
+compiled_functions(const Template *template)
+{
+	List *functions;
+
+	if (template->trust != TRUST_EXTENSION)
+		return NIL;
+	functions =
+		tree_functions((Node *) list_make2(template_policy(template), template_tree(template)));
+	return template->bind_on != 0 ? lappend_oid(functions, get_opcode(template->bind_operator))
+								  : functions;
+}
+
+Problem
+template_check_trust(const Template *template)
+{
+	ListCell *cell;
+
+	foreach(cell, compiled_functions(template))
+		if (!catalog_is_builtin(lfirst_oid(cell)) &&
+			catalog_function_is_procedural(lfirst_oid(cell)))
+			return (Problem){psprintf("function \"%s\" has been rewritten in another language",
+									  get_func_name(lfirst_oid(cell))),
+							 "Subscribe again.", ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
+	return (Problem){NULL};
+}
+
 uint64
 template_digest(const Template *template, const TableInfo *table)
 {
@@ -284,6 +312,7 @@ template_digest(const Template *template, const TableInfo *table)
 	Bitmapset *payload = template_payload(template, table);
 	uint64 digest = table->digest;
 	int attnum = -1;
+	ListCell *cell;
 
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 	{
@@ -292,6 +321,8 @@ template_digest(const Template *template, const TableInfo *table)
 			digest =
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
 	}
+	foreach(cell, compiled_functions(template))
+		digest = digest_add(digest, catalog_function_digest(lfirst_oid(cell)));
 	if (template->trust == TRUST_PROCEDURAL)
 		digest = digest_add(digest, catalog_procedural_digest());
 	return digest;

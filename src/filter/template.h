@@ -90,6 +90,9 @@ extern Bitmapset *template_columns_read(const Template *template, const TableInf
 /* Can the template be served from the table as it now is? */
 extern Problem template_check(const Template *template, const TableInfo *table);
 
+/* And is its trust still deserved?  Only one that has been kept for a while need be asked. */
+extern Problem template_check_trust(const Template *template);
+
 /* If so: a digest that changes whenever what was sent so far may no longer hold. */
 extern uint64 template_digest(const Template *template, const TableInfo *table);
 

@@ -18,8 +18,7 @@ typedef enum StepKind
 	STEP_WATCH,
 	STEP_UNWATCH, /* of every table, if the OID is invalid */
 
-	/* The rest are on a subscription.  A durable one's are stored as they are, but for the first.
-	 */
+	/* The rest are on a subscription.  All but the first are stored, if that is durable. */
 	STEP_ABANDON,					 /* it could not be renewed */
 	STEP_SUBSCRIBE = CALL_SUBSCRIBE, /* or renew, if the id is negative */
 	STEP_UNSUBSCRIBE = CALL_UNSUBSCRIBE,
@@ -27,6 +26,10 @@ typedef enum StepKind
 	STEP_UNBIND = CALL_UNBIND,
 	STEP_RESEND = CALL_RESEND
 } StepKind;
+
+StaticAssertDecl(Min(Min(Min(CALL_SUBSCRIBE, CALL_UNSUBSCRIBE), Min(CALL_BIND, CALL_UNBIND)),
+					 CALL_RESEND) > STEP_ABANDON,
+				 "stored steps must come last");
 
 typedef struct Step
 {

@@ -35,6 +35,7 @@ record_step(Channel *channel, StepKind kind, int64 subscription, const char *val
 {
 	ResultRow row = {0};
 
+	Assert(kind > STEP_ABANDON);
 	if (!channel_is_durable(channel))
 		return;
 	result_add(&row, Int64GetDatum(channel->options.durable_id));

@@ -188,6 +188,8 @@ prepare_template(RoutedTemplate *template)
 	template->end_cause = CAUSE_NONE;
 	template->outdated =
 		problem.message == NULL && !template_terms_hold(template->spec, table->info);
+	if (problem.message == NULL && !template->outdated)
+		problem = template_check_trust(template->spec);
 	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
 	{
 		template->filter = NULL;
@@ -381,7 +383,7 @@ review_template(RoutedTemplate *template)
 						 "the table, or a type or function that is used with it, has changed");
 }
 
-/* All are unprepared first, so that the shapes and payloads which they share are made anew. */
+/* Those to review are all unprepared first, so that what they share is made anew. */
 static void
 review_table(RoutedTable *table, bool any_function_changed)
 {

@@ -56,7 +56,10 @@ ask_view(const Rule *rule)
 	return SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 2);
 }
 
-/* The one thing in the view that can change without a word to our caches. */
+/*
+ * The view also reads our own tables, which change without a word to our caches.  A pass has just
+ * read the rule's record and its channel, which leaves this.
+ */
 static bool
 has_its_subscriptions(const Rule *rule)
 {

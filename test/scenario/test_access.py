@@ -67,7 +67,8 @@ def test_a_function_needs_execute(db, alice):
     ("", "REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC"),
     ("REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC; GRANT EXECUTE ON FUNCTION int4ge TO staff",
      "REVOKE staff FROM alice"),
-], ids=["revoked", "membership"])
+    ("", "ANALYZE orders; REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC; ANALYZE orders"),
+], ids=["revoked", "membership", "among changes to the table"])
 def test_so_does_a_built_in_operator(db, alice, grant, revoke):
     db.sql(f"GRANT SELECT ON orders TO alice; GRANT staff TO alice; {grant}")
     hers, spared = alice.live("orders", "tenant >= 1"), alice.live("orders", "tenant = 1")

@@ -69,10 +69,11 @@ def test_an_idle_channel_does_not_hold_the_slot_back(db):
     assert idle.news() == "remove 1"
 
 
-def test_a_short_idle_timeout_is_kept_beside_long_ones(db):
-    db.call("create_channel", "long", idle_timeout="200000 years")
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_short_idle_timeout_is_kept_beside_long_ones(db, stored):
+    db.call("create_channel", "long", idle_timeout="200000 years", durable=stored)
     db.call("sync")
-    db.call("create_channel", "short", idle_timeout="1ms")
+    db.call("create_channel", "short", idle_timeout="1ms", durable=stored)
     until(lambda: db.call("sync") or
           db.column("SELECT name FROM pushidx.channels ORDER BY 1") == ["c", "long"])
 

@@ -58,6 +58,8 @@ def status(session, rule="r"):
     ("CREATE TABLE p (); ALTER TABLE r INHERIT p", "inherits", "ALTER TABLE r NO INHERIT p"),
     ("SELECT pushidx.drop_channel(name) FROM pushidx.channels", "channel", "SELECT"),
     ("SELECT pushidx.unsubscribe(max(id)) FROM pushidx.subscriptions", "subscriptions", "SELECT"),
+    ("SELECT pushidx.unsubscribe(max(id)) FROM pushidx.subscriptions; DELETE FROM a WHERE id = 3",
+     "subscriptions", "SELECT"),
 ])
 def test_a_failed_rule_keeps_its_table_until_it_is_rebuilt(db, alice, harm, reason, cure):
     alice.sql(harm)

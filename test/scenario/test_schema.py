@@ -123,7 +123,9 @@ def test_harmless_ddl_ends_nothing(db, statements):
         assert sub.news() in ("edit 2", "reset schema, add 2, ready")
 
 
-COMPILED = "CREATE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE LANGUAGE internal AS 'int4gt'"
+COMPILED = ("CREATE OR REPLACE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE"
+            " LANGUAGE internal AS 'int4gt'")
+RECOMPILED = COMPILED.replace("int4gt", "int4lt")
 
 
 @pytest.mark.parametrize("ddl, news", [
@@ -131,12 +133,29 @@ COMPILED = "CREATE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE LANGUAGE
     ("ALTER FUNCTION exceeds VOLATILE", "end schema"),
     ("REVOKE EXECUTE ON FUNCTION exceeds FROM PUBLIC", "end access"),
     ("CREATE FUNCTION exceeds(int, bigint) RETURNS boolean RETURN false", ""),
+    ("GRANT EXECUTE ON FUNCTION exceeds TO alice", ""),
+    (RECOMPILED, "reset schema, add 1, ready"),
+    ("ALTER FUNCTION exceeds STRICT", "reset schema, add 2, ready"),
+    ("CREATE OR REPLACE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE RETURN big($1)",
+     "end schema"),
 ])
 def test_a_compiled_function_is_followed_by_its_oid(db, ddl, news):
     db.sql(f"{COMPILED}; GRANT SELECT ON t TO alice")
     sub, plain = db.connect("alice").live("t", "exceeds(amount, 15)"), db.live("t", "amount > 15")
     db.sql(ddl)
     assert (sub.news(), plain.news()) == (news, "")
+
+
+def test_a_compiled_function_is_followed_into_bodies_and_policies(db):
+    db.sql(f"""{COMPILED}; GRANT SELECT ON t TO alice;
+               CREATE FUNCTION wrapped(n int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+                   AS 'BEGIN RETURN public.exceeds(n, 15); END';
+               ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+               CREATE POLICY folded ON t USING (exceeds(2, 1))""")
+    wrapped, hers = db.live("t", "wrapped(amount)"), db.connect("alice").live("t")
+    hers.oracle = db.connect("alice")
+    db.sql(f"{RECOMPILED}; INSERT INTO t VALUES (3, 20)")
+    assert (wrapped.news(), hers.news()) == ("reset schema, add 1, ready", "reset access, ready")
 
 
 def test_a_function_that_no_filter_names_resets_just_those_that_may_reach_it(db):
