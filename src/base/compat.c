@@ -17,6 +17,7 @@
 #include "miscadmin.h"
 #include "replication/slot.h"
 #include "rewrite/rewriteHandler.h"
+#include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/acl.h"
 #include "utils/guc_tables.h"
@@ -270,6 +271,17 @@ compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b)
 	return RelFileLocatorEquals(a->data.tp.rlocator, b->data.tp.rlocator);
 #else
 	return RelFileNodeEquals(a->data.tp.relnode, b->data.tp.relnode);
+#endif
+}
+
+/* For the relation's first block. */
+void
+compat_init_buffer_tag(BufferTag *tag, Relation rel)
+{
+#if PG_VERSION_NUM >= 160000
+	InitBufferTag(tag, &rel->rd_locator, MAIN_FORKNUM, 0);
+#else
+	INIT_BUFFERTAG(*tag, rel->rd_node, MAIN_FORKNUM, 0);
 #endif
 }
 

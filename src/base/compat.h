@@ -25,6 +25,8 @@
 #include "commands/explain_state.h"
 #endif
 
+struct buftag;
+
 /* Called with the range table of each statement that is about to run. */
 typedef void (*RangeTableHook)(List *rtable);
 
@@ -54,6 +56,7 @@ extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
 extern bool compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b);
 
+extern void compat_init_buffer_tag(struct buftag *tag, Relation rel);
 extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);
 extern void compat_reindex(Oid index);

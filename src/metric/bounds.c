@@ -115,8 +115,7 @@ least_distance(const Space *space, double a_norm, double b_norm, double product)
 	return allow_for_rounding(space, (Bounds){least, least}, size).lower;
 }
 
-/* What is left of a product after a checkpoint is at most the product of what is left of the norms.
- */
+/* After a checkpoint, the rest of a product is at most the product of the rest of the norms. */
 Bounds
 code_bounds_early(const Space *space, const Target *target, const Code *code,
 				  const Checkpoints *checkpoints, double limit)

@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "port/pg_crc32c.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
 #include "base/lock.h"
 #include "side/page.h"
@@ -151,6 +152,7 @@ store_open(Store *store, Relation rel, bool building)
 {
 	*store = (Store){.rel = rel, .context = CurrentMemoryContext, .building = building};
 	store->guess_salt = RelationGetRelid(rel) * 0x9E3779B1;
+	compat_init_buffer_tag(&store->tag, rel);
 	store_refresh(store);
 }
 

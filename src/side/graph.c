@@ -95,33 +95,42 @@ graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
 	return true;
 }
 
-/* Add a node of this level to a list that admits it, and tell its score.  Releases the view. */
-static pg_attribute_always_inline bool
-consider(Graph *graph, HeldCode *held, uint32 slot, View view, int level, bool even_doomed,
-		 Shortlist *list, double *score)
+static inline void
+note_copies(Graph *graph, const SideNode *node)
 {
-	const SideNode *node = (const SideNode *) view.data;
-	bool admitted = false;
+	graph->met_copies |= node->level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
+}
 
-	if (node->level == level &&
-		(node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED)))
+/* False unless it is a node of this level. */
+static bool
+score_by_view(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed, double *score)
+{
+	View view = store_view(&graph->side->store, AREA_NODES, slot);
+	const SideNode *node = (const SideNode *) view.data;
+	bool counts = node->level == level &&
+				  (node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED));
+
+	if (counts)
 	{
 		Code code = node_code(graph->side, node);
 
 		*score = node_score(graph->side, held, &code, slot);
-		admitted = shortlist_admits(list, *score);
-		graph->met_copies |= level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
+		note_copies(graph, node);
 	}
 	store_release(view);
-	if (admitted)
-		shortlist_add(list, *score, slot);
-	return admitted;
+	return counts;
 }
 
-static inline View
-view_node(Graph *graph, uint32 slot)
+/* False if that takes a view. */
+static inline bool
+score_by_glimpse(Graph *graph, const HeldCode *held, Glimpse glimpse, int level, double *score)
 {
-	return store_view(&graph->side->store, AREA_NODES, slot);
+	const SideNode *node = node_peek(graph->side, glimpse);
+
+	if (node == NULL || node->level != level)
+		return false;
+	note_copies(graph, node);
+	return node_peek_score(graph->side, held, glimpse, score);
 }
 
 void
@@ -129,18 +138,19 @@ graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *lis
 {
 	double score;
 
-	(void) consider(graph, held, slot, view_node(graph, slot), level, false, list, &score);
+	if (score_by_view(graph, held, slot, level, false, &score) && shortlist_admits(list, score))
+		shortlist_add(list, score, slot);
 }
 
 /* A node that enters the beam also joins the frontier, whose scores are negated. */
-static pg_attribute_always_inline void
-visit(Graph *graph, HeldCode *held, uint32 slot, View view, int level, bool even_doomed)
+static inline void
+offer_to_beam(Graph *graph, uint32 slot, double score)
 {
 	Shortlist *frontier = &graph->frontier;
-	double score;
 
-	if (!consider(graph, held, slot, view, level, even_doomed, &graph->beam, &score))
+	if (!shortlist_admits(&graph->beam, score))
 		return;
+	shortlist_add(&graph->beam, score, slot);
 	if (frontier->count == frontier->capacity)
 		frontier->items = repalloc(frontier->items, (frontier->capacity *= 2) * sizeof(Scored));
 	shortlist_add(frontier, -score, slot);
@@ -149,8 +159,11 @@ visit(Graph *graph, HeldCode *held, uint32 slot, View view, int level, bool even
 static void
 visit_start(Graph *graph, HeldCode *held, uint32 slot, int level)
 {
-	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot))
-		visit(graph, held, slot, view_node(graph, slot), level, false);
+	double score;
+
+	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot) &&
+		score_by_view(graph, held, slot, level, false, &score))
+		offer_to_beam(graph, slot, score);
 }
 
 static void
@@ -167,12 +180,13 @@ visit_all(Graph *graph, HeldCode *held, const uint32 *slots, int count, int leve
 	}
 	for (int i = -PREFETCH_AHEAD; i < count; i++)
 	{
+		double score;
+
 		if (i + PREFETCH_AHEAD < count)
 			glimpse_prefetch(glimpses[i + PREFETCH_AHEAD], length);
-		if (i >= 0)
-			visit(graph, held, slots[i],
-				  glimpses[i].is_view ? (View){glimpses[i].data} : view_node(graph, slots[i]),
-				  level, true);
+		if (i >= 0 && (score_by_glimpse(graph, held, glimpses[i], level, &score) ||
+					   score_by_view(graph, held, slots[i], level, true, &score)))
+			offer_to_beam(graph, slots[i], score);
 	}
 }
 

@@ -35,7 +35,6 @@ breadth(const SideIndex *side)
 static int
 patience(int ef, int count)
 {
-
 	return ef < PATIENT_EF && ef < count ? PATIENT_EF + count * ef / PATIENT_EF : INT_MAX;
 }
 

@@ -15,6 +15,8 @@
 #ifndef PUSHIDX_SIDE_H
 #define PUSHIDX_SIDE_H
 
+#include <math.h>
+
 #include "access/genam.h"
 
 #include "metric/code.h"
@@ -153,6 +155,7 @@ extern SideIndex *side_open(Relation index, bool building);
 extern Vector side_read_vector(const SideIndex *side, Datum datum);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
+extern void side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind);
 extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
 
 /* node.c */
@@ -202,6 +205,32 @@ node_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
 	if (unlikely(code_score_is_blurred(metric, score, &held->code.coarse, &code->coarse)))
 		return node_fine_score(side, held, code, slot);
 	return score;
+}
+
+/* The node that was glimpsed, if it seems a plain one and may be read there; else NULL. */
+static inline const SideNode *
+node_peek(const SideIndex *side, Glimpse glimpse)
+{
+	const SideNode *node = (const SideNode *) glimpse.data;
+
+	return store_may_peek(&side->store, AREA_NODES, glimpse) && node->kind == NODE_PLAIN ? node
+																						 : NULL;
+}
+
+/* Its node_score(), which confirms all that was read of it.  False if it must be viewed after all.
+ */
+static inline bool
+node_peek_score(SideIndex *side, const HeldCode *held, Glimpse glimpse, double *score)
+{
+	Metric metric = side->space.metric;
+	Code code = node_code(side, (const SideNode *) glimpse.data);
+
+	*score = code_score(metric, side->space.width, &held->code, &code);
+	if (unlikely(code_score_is_blurred(metric, *score, &held->code.coarse, &code.coarse) ||
+				 isnan(*score) || !store_confirm(&side->store, glimpse)))
+		return false;
+	side->comparisons++;
+	return true;
 }
 
 /*

@@ -6,7 +6,6 @@
 
 #include "access/generic_xlog.h"
 #include "miscadmin.h"
-#include "storage/buf_internals.h"
 
 #include "base/compat.h"
 #include "side/page.h"
@@ -20,6 +19,13 @@
 /* A guess does not count as a use of the buffer; now and then we look up, so that it stays. */
 #define LOOKUP_INTERVAL 128
 
+/* The server tells Valgrind that a buffer is out of bounds unless it is pinned. */
+#ifdef USE_VALGRIND
+#define MAY_GLIMPSE_BUFFERS false
+#else
+#define MAY_GLIMPSE_BUFFERS true
+#endif
+
 /* An inserter moves the area's hint once it has had to pass this many full pages. */
 #define HINT_LAG_PAGES 4
 
@@ -31,20 +37,24 @@ typedef struct Place
 
 static Buffer guesses[NUM_GUESSES];
 
+/* It is not positive if the page is to be looked up. */
 static inline Buffer *
 guess_for(const Store *store, BlockNumber block)
 {
-	return &guesses[(store->guess_salt + block) % NUM_GUESSES];
+	static uint32 calls;
+	Buffer *guess = &guesses[(store->guess_salt + block) % NUM_GUESSES];
+
+	if (unlikely(++calls % LOOKUP_INTERVAL == 0 || RelationUsesLocalBuffers(store->rel)))
+		*guess = InvalidBuffer;
+	return guess;
 }
 
 static Buffer
 pin(Store *store, BlockNumber block)
 {
-	static uint32 calls;
 	Buffer *guess = guess_for(store, block);
 
-	if (*guess <= 0 || ++calls % LOOKUP_INTERVAL == 0 || RelationUsesLocalBuffers(store->rel) ||
-		!compat_pin_recent_buffer(store->rel, block, *guess))
+	if (*guess <= 0 || !compat_pin_recent_buffer(store->rel, block, *guess))
 		*guess = ReadBuffer(store->rel, block);
 	return *guess;
 }
@@ -131,11 +141,11 @@ store_glimpse(Store *store, Area area, uint32 slot)
 		return (Glimpse){NULL};
 	place = place_of(map, slot, 0);
 	if ((page = image_page(store, place.block)) != NULL)
-		return (Glimpse){page + place.offset, map->span == 1};
-	if ((buffer = *guess_for(store, place.block)) <= 0)
+		return (Glimpse){page + place.offset};
+	if (!MAY_GLIMPSE_BUFFERS || (buffer = *guess_for(store, place.block)) <= 0)
 		return (Glimpse){NULL};
-	__builtin_prefetch(GetBufferDescriptor(buffer - 1), 1);
-	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset};
+	__builtin_prefetch(GetBufferDescriptor(buffer - 1));
+	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset, buffer, place.block};
 }
 
 void

@@ -16,6 +16,8 @@
 #ifndef PUSHIDX_STORE_H
 #define PUSHIDX_STORE_H
 
+#include "executor/instrument.h"
+#include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
 
@@ -91,6 +93,7 @@ typedef struct Store
 	AreaMap areas[NUM_AREAS];
 	BlockNumber end; /* of the last extent */
 	uint32 guess_salt;
+	BufferTag tag; /* of its pages in shared buffers, but for the block */
 
 	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
 	bool building;
@@ -106,11 +109,15 @@ typedef struct View
 	Buffer buffer;
 } View;
 
-/* Where a slot probably starts; NULL if there is no telling. */
+/*
+ * Where a slot probably starts; NULL if there is no telling.  Its page is neither pinned nor
+ * locked, so any bytes may be there.  See store_confirm().
+ */
 typedef struct Glimpse
 {
 	const char *data;
-	bool is_view; /* is it certainly there, whole and still?  If not, it is only to prefetch */
+	Buffer buffer; /* invalid in a build's image */
+	BlockNumber block;
 } Glimpse;
 
 /* A change to one page, and perhaps the metapage too, which holds them exclusively. */
@@ -153,6 +160,40 @@ glimpse_prefetch(Glimpse glimpse, Size length)
 {
 	for (Size offset = 0; glimpse.data != NULL && offset < Min(length, BLCKSZ); offset += 64)
 		__builtin_prefetch(glimpse.data + offset);
+}
+
+/* May the slot be read where it was glimpsed?  A build must not depend on chance. */
+static inline bool
+store_may_peek(const Store *store, Area area, Glimpse glimpse)
+{
+	return glimpse.data != NULL && store->areas[area].span == 1 &&
+		   (glimpse.buffer == InvalidBuffer || !store->building);
+}
+
+/*
+ * After such a read: does the buffer hold the slot's page?
+ *
+ * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
+ * that all searches share.  This only reads.  It does not notice a slot being rewritten, or a page
+ * that came back to its old buffer in mid-read, so what it confirms may guide a search, but must
+ * never be used as an address, stored, or returned.
+ */
+static inline bool
+store_confirm(const Store *store, Glimpse glimpse)
+{
+	BufferTag tag = store->tag;
+	BufferDesc *desc;
+
+	if (glimpse.buffer == InvalidBuffer)
+		return true;
+	desc = GetBufferDescriptor(glimpse.buffer - 1);
+	tag.blockNum = glimpse.block;
+	pg_read_barrier();
+	if (!(pg_atomic_read_u32(&desc->state) & BM_VALID) ||
+		memcmp(&desc->tag, &tag, sizeof(tag)) != 0)
+		return false;
+	pgBufferUsage.shared_blks_hit++;
+	return true;
 }
 
 static inline void

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from vectors import (METHODS, OPERATORS, approximate_methods, distances, every_method, every_metric,
-                     literal, ordinary)
+                     literal, ordinary, vector_cluster, vector_session)
 
 ROWS, QUERIES = 1500, 20
 KINDS = ["ordinary", "clustered", "far", "mixed rows", "mixed columns", "duplicates", "1", "2", "3"]
@@ -186,3 +186,16 @@ def test_recall_holds_and_growth_stops_under_churn(vdb, method):
     assert vdb.recall("l2", base, queries, ids) >= max(0.95, before - 0.03)
     assert vdb.info().vectors == rows
     assert sizes[-1] <= 1.05 * sizes[4], sizes
+
+
+def test_a_search_is_not_misled_by_buffers_that_have_changed_hands(vdb):
+    """A graph's nodes are read without pins, where they were last seen."""
+    def answers(db):
+        db.table(ordinary(2000, 256), "UNLOGGED")
+        db.index("hnsw")
+        with db.settings({"enable_seqscan": "off", "pushidx.ef_search": "10"}):
+            return [db.column(f"SELECT id FROM t ORDER BY v <-> {literal(query)} LIMIT 10")
+                    for query in ordinary(100, 256, seed=1)]
+
+    with vector_cluster({"shared_buffers": "256kB"}) as small, vector_session(small) as cramped:
+        assert answers(cramped) == answers(vdb)
