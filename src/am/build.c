@@ -4,12 +4,11 @@
  */
 #include "postgres.h"
 
-#include "access/tableam.h"
-#include "nodes/execnodes.h"
 #include "utils/memutils.h"
 
 #include "am/am.h"
 #include "am/drift.h"
+#include "am/gather.h"
 #include "am/refit.h"
 #include "am/states.h"
 #include "side/progress.h"
@@ -17,11 +16,8 @@
 typedef struct Building
 {
 	SideIndex *side;
-	Feed *feed;
 	Adoption *adoption; /* or NULL */
 	MemoryContext context;
-	MemoryContext row_context;
-	double rows;
 } Building;
 
 /* Only the first vector shows whether the state suits the table. */
@@ -39,42 +35,28 @@ begin_adoption(Building *building, int dims)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-add_vector(Building *building, ItemPointer tid, Vector vector, bool live)
-{
-	if (building->adoption != NULL && building->adoption->side == NULL)
-		begin_adoption(building, vector.dims);
-	if (building->adoption == NULL || !adoption_claim(building->adoption, tid, vector))
-		feed_add(building->feed, building->side, tid, vector, live);
-}
-
-static void
-add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
+static bool
+claim_vector(void *arg, ItemPointer tid, Vector vector)
 {
 	Building *building = arg;
-	MemoryContext caller = MemoryContextSwitchTo(building->row_context);
 
-	if (isnull[0])
-		side_insert(building->side, tid, NULL);
-	else
-		add_vector(building, tid, side_read_vector(building->side, values[0]), live);
-	building->rows++;
-	MemoryContextSwitchTo(caller);
-	MemoryContextReset(building->row_context);
+	if (building->adoption != NULL && building->adoption->side == NULL)
+		begin_adoption(building, vector.dims);
+	return building->adoption != NULL && adoption_claim(building->adoption, tid, vector);
 }
 
 static void
-finish(Building *building)
+finish(Building *building, Feed *feed)
 {
 	Adoption *adoption = building->adoption;
 
 	if (adoption == NULL)
-		feed_fit(building->feed, building->side);
+		feed_fit(feed, building->side);
 	else
 	{
 		if (adoption->side == NULL)
 			begin_adoption(building, (int) adoption->header.dims);
-		adoption_finish(adoption, building->feed);
+		adoption_finish(adoption, feed);
 		store_refresh(&building->side->store);
 		drift_notice(building->side, 0);
 	}
@@ -90,6 +72,7 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx build", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Building building = {.context = context};
+	Gathering gathering;
 	uint64 seed;
 	Oid replaces = InvalidOid;
 	bool is_refit = refit_is_building(index, &seed, &replaces);
@@ -101,18 +84,15 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	store_create(index, MAIN_FORKNUM, &meta);
 	building.side = side_open(index, true);
 	building.adoption = is_refit ? NULL : states_open(heap, index, &meta);
-	building.feed = feed_begin();
-	building.row_context =
-		AllocSetContextCreate(context, "pushidx build row", ALLOCSET_DEFAULT_SIZES);
 
-	/* The scan leaves expression states of its own in "info", which outlives us. */
-	MemoryContextSwitchTo(caller);
-	result->heap_tuples =
-		table_index_build_scan(heap, index, info, true, true, add_row, &building, NULL);
-	result->index_tuples = building.rows;
+	gathering = (Gathering){heap, info, building.side,
+							building.adoption != NULL ? claim_vector : NULL, &building};
+	progress_enter_phase(PHASE_SCANNING, 0);
+	gather_rows(&gathering);
+	finish(&building, gathering.feed);
+	gather_end(&gathering);
 
-	MemoryContextSwitchTo(context);
-	finish(&building);
+	*result = gathering.result;
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return result;

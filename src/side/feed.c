@@ -19,17 +19,21 @@
 
 #define CENTRE_SAMPLES 63
 
+/* Odd rows come before all hashes, under their negated kind. */
+#define ODD_KEY(kind) (-(int64) (kind))
+
 Feed *
-feed_begin(void)
+feed_begin(SortCoordinate coordinate, int sharers)
 {
 	Feed *feed = palloc0(sizeof(Feed));
 	TupleDesc desc = CreateTemplateTupleDesc(3);
 
 	/* Under cosine, unequal vectors can share a hash. */
-	AttrNumber keys[] = {1, 2};
-	Oid operators[] = {Int8LessOperator, lookup_type_cache(BYTEAOID, TYPECACHE_LT_OPR)->lt_opr};
-	Oid collations[] = {InvalidOid, InvalidOid};
-	bool nulls_first[] = {false, false};
+	AttrNumber keys[] = {1, 2, 3};
+	Oid operators[] = {Int8LessOperator, lookup_type_cache(BYTEAOID, TYPECACHE_LT_OPR)->lt_opr,
+					   TIDLessOperator};
+	Oid collations[lengthof(keys)] = {InvalidOid};
+	bool nulls_first[lengthof(keys)] = {false};
 
 	TupleDescInitEntry(desc, 1, "hash", INT8OID, -1, 0);
 	TupleDescInitEntry(desc, 2, "vector", BYTEAOID, -1, 0);
@@ -39,45 +43,89 @@ feed_begin(void)
 	compat_store_plainly(desc, 2);
 	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
 	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort =
-		tuplesort_begin_heap(desc, lengthof(keys), keys, operators, collations, nulls_first,
-							 maintenance_work_mem / 16 * FEED_SORT_SHARE, NULL, TUPLESORT_NONE);
+	feed->sort = tuplesort_begin_heap(
+		desc, lengthof(keys), keys, operators, collations, nulls_first,
+		maintenance_work_mem / 16 * FEED_SORT_SHARE / sharers, coordinate, TUPLESORT_NONE);
 	feed->sample =
 		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * FEED_SAMPLE_SHARE);
-	progress_enter_phase(PHASE_SCANNING, 0);
 	return feed;
 }
 
-void
-feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live)
+static void
+put(Feed *feed, int64 key, Vector vector, ItemPointer tid)
 {
 	Size size = VARHDRSZ + vector.dims * sizeof(float);
-	bytea *values;
-	uint64 hash;
+	bytea *values = palloc(size);
 
-	if (feed->dims == 0)
-		feed->dims = vector.dims;
-	vector_require_dims(vector.dims, feed->dims);
-	if (side_is_odd(side, vector))
-	{
-		side_insert(side, tid, &vector);
-		feed->zeroes++;
-		return;
-	}
-
-	values = palloc(size);
 	SET_VARSIZE(values, size);
-	memcpy(VARDATA(values), vector.values, vector.dims * sizeof(float));
-	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
-
+	if (vector.dims > 0)
+		memcpy(VARDATA(values), vector.values, vector.dims * sizeof(float));
 	ExecClearTuple(feed->in);
-	feed->in->tts_values[0] = Int64GetDatum(hash >> 2 | (live ? 0 : FEED_HASH_RANGE));
+	feed->in->tts_values[0] = Int64GetDatum(key);
 	feed->in->tts_values[1] = PointerGetDatum(values);
 	feed->in->tts_values[2] = PointerGetDatum(tid);
 	memset(feed->in->tts_isnull, 0, 3 * sizeof(bool));
 	tuplesort_puttupleslot(feed->sort, ExecStoreVirtualTuple(feed->in));
+}
+
+static void
+note_dims(Feed *feed, int dims)
+{
+	if (feed->dims == 0)
+		feed->dims = dims;
+	vector_require_dims(dims, feed->dims);
+}
+
+void
+feed_add(Feed *feed, const SideIndex *side, ItemPointer tid, Vector vector, bool live)
+{
+	uint64 hash;
+
+	note_dims(feed, vector.dims);
+	if (side_is_odd(side, vector))
+	{
+		put(feed, ODD_KEY(ODD_ZERO), (Vector){0}, tid);
+		feed->zeroes++;
+		return;
+	}
+	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
+	put(feed, (int64) (hash >> 2 | (live ? 0 : FEED_HASH_RANGE)), vector, tid);
 	feed->count++;
 	feed->live += live;
+}
+
+void
+feed_add_null(Feed *feed, ItemPointer tid)
+{
+	put(feed, ODD_KEY(ODD_NULL), (Vector){0}, tid);
+	feed->nulls++;
+}
+
+static void
+end_feed(Feed *feed)
+{
+	ExecClearTuple(feed->out);
+	tuplestore_end(feed->sample);
+	tuplesort_end(feed->sort);
+}
+
+FeedTally
+feed_hand_over(Feed *part)
+{
+	tuplesort_performsort(part->sort);
+	end_feed(part);
+	return (FeedTally){part->dims, part->count, part->live, part->zeroes, part->nulls};
+}
+
+void
+feed_take_over(Feed *feed, FeedTally part)
+{
+	if (part.dims > 0)
+		note_dims(feed, part.dims);
+	feed->count += part.count;
+	feed->live += part.live;
+	feed->zeroes += part.zeroes;
+	feed->nulls += part.nulls;
 }
 
 /* A sort that could itself be read again would write every vector out once more. */
@@ -153,12 +201,15 @@ choose_centre(Feed *feed, SideIndex *side)
 	pfree(samples);
 }
 
+/* Sort, and store the odd rows, which leaves the methods only vectors. */
 static void
-end_feed(Feed *feed)
+start_reading(Feed *feed, SideIndex *side)
 {
-	ExecClearTuple(feed->out);
-	tuplestore_end(feed->sample);
-	tuplesort_end(feed->sort);
+	ItemPointerData tid;
+
+	tuplesort_performsort(feed->sort);
+	for (int64 n = 0; n < feed->zeroes + feed->nulls && feed_next(feed, &tid) != NULL; n++)
+		side_add_odd_row(side, &tid, (int64) feed->hash == ODD_KEY(ODD_NULL) ? ODD_NULL : ODD_ZERO);
 }
 
 void
@@ -166,7 +217,7 @@ feed_fit(Feed *feed, SideIndex *side)
 {
 	PageEdit edit;
 
-	tuplesort_performsort(feed->sort);
+	start_reading(feed, side);
 	if (feed->dims > 0)
 		choose_centre(feed, side);
 	if (feed->count > 0)
@@ -186,7 +237,7 @@ feed_insert(Feed *feed, SideIndex *side)
 	Vector vector = {feed->dims};
 	ItemPointerData tid;
 
-	tuplesort_performsort(feed->sort);
+	start_reading(feed, side);
 	progress_enter_phase(PHASE_STORING, feed->count);
 	for (int64 done = 1; (vector.values = feed_next(feed, &tid)) != NULL; done++)
 	{

@@ -37,12 +37,30 @@ struct Feed
 	int dims;
 	int64 count;
 	int64 live;
-	int64 zeroes; /* under cosine; they are in the index already, and not in the count */
-	uint64 hash;  /* of the vector last read */
+	int64 zeroes; /* under cosine; these and the NULLs are not in the count */
+	int64 nulls;
+	uint64 hash; /* of the vector last read */
+	int workers; /* that the method may launch */
 };
 
-extern Feed *feed_begin(void);
-extern void feed_add(Feed *feed, SideIndex *side, ItemPointer tid, Vector vector, bool live);
+/* What a feed has counted. */
+typedef struct FeedTally
+{
+	int dims;
+	int64 count;
+	int64 live;
+	int64 zeroes;
+	int64 nulls;
+} FeedTally;
+
+/* So many feeds share the memory.  The coordinate is NULL unless the sort is a parallel one. */
+extern Feed *feed_begin(SortCoordinate coordinate, int sharers);
+extern void feed_add(Feed *feed, const SideIndex *side, ItemPointer tid, Vector vector, bool live);
+extern void feed_add_null(Feed *feed, ItemPointer tid);
+
+/* End one process's part of a parallel sort, and count that part in the leader's feed. */
+extern FeedTally feed_hand_over(Feed *part);
+extern void feed_take_over(Feed *feed, FeedTally part);
 
 /* End the feed: fit an empty index to all that was added, or insert it into one that is fitted. */
 extern void feed_fit(Feed *feed, SideIndex *side);

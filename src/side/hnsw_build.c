@@ -22,11 +22,11 @@
 #include "miscadmin.h"
 #include "storage/barrier.h"
 #include "storage/condition_variable.h"
-#include "utils/snapmgr.h"
 
 #include "base/compat.h"
 #include "side/feed.h"
 #include "side/graph.h"
+#include "side/progress.h"
 
 /* A batch's nodes cannot find each other, so it stays a small share of those before it. */
 #define BATCH_DIVISOR 16
@@ -121,7 +121,6 @@ compare_routes(const Route *a, const Route *b)
 #define ST_SCOPE static
 #define ST_DEFINE
 #include "lib/sort_template.h"
-#include "side/progress.h"
 
 /* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
 static bool
@@ -383,21 +382,7 @@ pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 	index_close(index, RowExclusiveLock);
 }
 
-static int
-choose_workers(SideIndex *side, const Feed *feed)
-{
-	Relation heap = RelationIdGetRelation(side->store.rel->rd_index->indrelid);
-	int workers = RelationGetParallelWorkers(heap, max_parallel_maintenance_workers);
-
-	RelationClose(heap);
-	if (feed->count < MIN_PARALLEL_VECTORS || RelationUsesLocalBuffers(side->store.rel) ||
-		!IsUnderPostmaster || IsInParallelMode() || !ActiveSnapshotSet())
-		return 0;
-	return Min(workers, max_parallel_maintenance_workers);
-}
-
-/* Linking hardly ever reads the details, so it is of the nodes alone.  A share is left to link in.
- */
+/* Of the nodes alone, as linking hardly ever reads the details.  A share is left to link in. */
 static Size
 choose_image_size(const SideIndex *side)
 {
@@ -411,7 +396,7 @@ hnsw_build(SideIndex *side, Feed *feed)
 {
 	Relation index = side->store.rel;
 	BlockNumber start = RelationGetNumberOfBlocks(index);
-	int workers = choose_workers(side, feed);
+	int workers = feed->count >= MIN_PARALLEL_VECTORS ? feed->workers : 0;
 	ParallelContext *parallel = NULL;
 	Storing storing = {feed, graph_begin(side, 1), entry_make(side)};
 	uint32 largest_batch = batch_size(feed->count);

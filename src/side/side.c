@@ -140,8 +140,8 @@ centre_on(SideIndex *side, Vector vector)
 	side_fix_space(side, vector.dims, centre);
 }
 
-static void
-add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
+void
+side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
 {
 	Store *store = &side->store;
 	OddRow row = {.kind = kind, .tid = *tid};
@@ -153,17 +153,17 @@ add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
 	store_commit_slot(store, AREA_ODD_ROWS, slot, edit, &row);
 }
 
-/* The vector is NULL for SQL's NULL.  A build brings only the odd ones here. */
+/* The vector is NULL for SQL's NULL. */
 void
 side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 {
 	Entry *entry;
 
-	if (vector != NULL && side->space.dims == 0 && !side->store.building)
+	if (vector != NULL && side->space.dims == 0)
 		centre_on(side, *vector);
 	if (vector == NULL || side_is_odd(side, *vector))
 	{
-		add_odd_row(side, tid, vector == NULL ? ODD_NULL : ODD_ZERO);
+		side_add_odd_row(side, tid, vector == NULL ? ODD_NULL : ODD_ZERO);
 		return;
 	}
 	entry = entry_make(side);
