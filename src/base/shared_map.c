@@ -2,17 +2,70 @@
  * shared_map.c
  *	  Open addressing with linear probing.  Deletion closes the gap it leaves,
  *	  so there are no tombstones and churn does not slow the table down.
+ *
+ * In a large table each probe misses the CPU's cache and its TLB.  So the slots are followed by
+ * summaries, a 32nd of their size, which turn most absent keys away.  Each is a one-word Bloom
+ * filter of the keys that have their homes in one group of slots.
  */
 #include "postgres.h"
 
 #include "base/shared_map.h"
 
-#define MIN_CAPACITY 8
+#define GROUP_SLOTS 8
+#define MIN_CAPACITY GROUP_SLOTS
+
+typedef uint32 Summary;
+
+static inline Size
+bytes_for(uint32 capacity)
+{
+	return capacity * sizeof(SharedMapEntry) + capacity / GROUP_SLOTS * sizeof(Summary);
+}
 
 static inline uint32
 home_slot(const SharedMap *map, uint64 key)
 {
 	return hash_mix(key) & (map->capacity - 1);
+}
+
+static inline Summary *
+summary_of(const SharedMap *map, SharedMapEntry *slots, uint32 home)
+{
+	return (Summary *) (slots + map->capacity) + home / GROUP_SLOTS;
+}
+
+/* From bits of the hash that its home does not depend on. */
+static inline Summary
+marks_of(uint64 key)
+{
+	uint64 hash = hash_mix(key);
+
+	return 1U << (hash >> 59) | 1U << (hash >> 54 & 31) | 1U << (hash >> 49 & 31);
+}
+
+static inline bool
+may_hold(const SharedMap *map, SharedMapEntry *slots, uint64 key)
+{
+	return (marks_of(key) & ~*summary_of(map, slots, home_slot(map, key))) == 0;
+}
+
+/* A group's entries lie in it, or in the run that leads out of it. */
+static void
+summarize(const SharedMap *map, SharedMapEntry *slots, uint32 home)
+{
+	uint32 first = home - home % GROUP_SLOTS;
+	Summary summary = 0;
+
+	for (uint32 slot = first;; slot++)
+	{
+		const SharedMapEntry *entry = &slots[slot & (map->capacity - 1)];
+
+		if (entry->value == 0 && slot >= first + GROUP_SLOTS - 1)
+			break;
+		if (entry->value != 0 && home_slot(map, entry->key) - first < GROUP_SLOTS)
+			summary |= marks_of(entry->key);
+	}
+	*summary_of(map, slots, home) = summary;
 }
 
 /* The least capacity that keeps this many entries under three quarters full. */
@@ -47,6 +100,7 @@ place(const SharedMap *map, SharedMapEntry *slots, SharedMapEntry entry)
 {
 	uint32 slot = home_slot(map, entry.key);
 
+	*summary_of(map, slots, slot) |= marks_of(entry.key);
 	while (slots[slot].value != 0)
 		slot = (slot + 1) & (map->capacity - 1);
 	slots[slot] = entry;
@@ -63,22 +117,44 @@ resize(SharedMap *map, uint32 capacity)
 		SharedMapEntry *entry;
 		uint32 position = 0;
 
-		resized.slots = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, capacity * sizeof(SharedMapEntry));
+		resized.slots = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, bytes_for(capacity));
 		slots = shmem_address(resized.slots);
 		while ((entry = shared_map_iterate(map, &position)) != NULL)
 			place(&resized, slots, *entry);
 	}
 	if (map->capacity > 0)
-		shmem_free(ACCOUNT_SUBSCRIPTIONS, map->slots, map->capacity * sizeof(SharedMapEntry));
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, map->slots, bytes_for(map->capacity));
 	*map = resized;
 }
 
 SharedMapEntry *
 shared_map_find(const SharedMap *map, uint64 key)
 {
-	if (map->count == 0)
+	SharedMapEntry *slots = shmem_address(map->slots);
+
+	if (map->count == 0 || !may_hold(map, slots, key))
 		return NULL;
-	return probe(map, shmem_address(map->slots), home_slot(map, key), key);
+	return probe(map, slots, home_slot(map, key), key);
+}
+
+void
+shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count)
+{
+	SharedMapEntry *slots = shmem_address(map->slots);
+
+	if (map->count == 0)
+		return;
+	for (Size i = 0; i < count; i++)
+		__builtin_prefetch(summary_of(map, slots, home_slot(map, keys[i])));
+	for (Size i = 0; i < count; i++)
+	{
+		if (!may_hold(map, slots, keys[i]))
+			continue;
+
+		/* A probe often runs on into the next cache line. */
+		__builtin_prefetch(&slots[home_slot(map, keys[i])]);
+		__builtin_prefetch(&slots[(home_slot(map, keys[i]) + 3) & (map->capacity - 1)]);
+	}
 }
 
 /* The next entry with the same key. */
@@ -145,6 +221,7 @@ shared_map_delete(SharedMap *map, uint64 key, uint64 value)
 		}
 	}
 	slots[gap].value = 0;
+	summarize(map, slots, home_slot(map, key));
 
 	if (--map->count == 0)
 		resize(map, 0);
@@ -177,7 +254,7 @@ shared_map_get(const SharedMap *map, uint64 key)
 Size
 shared_map_bytes(const SharedMap *map)
 {
-	return map->capacity * sizeof(SharedMapEntry);
+	return bytes_for(map->capacity);
 }
 
 /* How many more bytes the map takes once it holds that many more entries. */
@@ -188,5 +265,5 @@ shared_map_growth(const SharedMap *map, uint32 more)
 
 	if (count * 4 <= (uint64) map->capacity * 3)
 		return 0;
-	return capacity_for(count) * sizeof(SharedMapEntry) - shared_map_bytes(map);
+	return bytes_for(capacity_for(count)) - shared_map_bytes(map);
 }

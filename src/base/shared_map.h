@@ -2,7 +2,7 @@
  * shared_map.h
  *	  A hash table from 64-bit keys to nonzero 64-bit values, in the shared heap.
  *
- * dshash allocates for each entry and never shrinks.  This table costs 16 bytes
+ * dshash allocates for each entry and never shrinks.  This table costs 16.5 bytes
  * a slot, and gives all of them back when it empties.  A key may occur more than
  * once.  A zeroed SharedMap is empty, and the caller locks.
  */
@@ -52,30 +52,7 @@ hash_mix(uint64 value)
 	return value ^ (value >> 32);
 }
 
-/* Where a map's entries were.  It needs no lock, since prefetching a freed address is harmless. */
-typedef struct SharedMapHint
-{
-	const SharedMapEntry *slots;
-	uint32 mask;
-} SharedMapHint;
-
-static inline SharedMapHint
-shared_map_hint(const SharedMap *map)
-{
-	return (SharedMapHint){shmem_address(map->slots), map->capacity - 1};
-}
-
-/*
- * Start bringing a key's entry into the CPU's cache, and the next line, where a probe often runs
- * on.  Unless this is inlined at once, GCC takes it to have no effect and drops the call.
- */
-static pg_attribute_always_inline void
-shared_map_prefetch(SharedMapHint hint, uint64 key)
-{
-	if (hint.slots == NULL)
-		return;
-	__builtin_prefetch(&hint.slots[hash_mix(key) & hint.mask]);
-	__builtin_prefetch(&hint.slots[(hash_mix(key) + 3) & hint.mask]);
-}
+/* Start bringing these keys' entries into the CPU's cache, all at once. */
+extern void shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count);
 
 #endif /* PUSHIDX_SHARED_MAP_H */

@@ -291,12 +291,10 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 	{
 		const NestQuestion *question = lfirst(cell);
 
-		for (int i = 0; i < question->reading->nkeys; i++, count++)
-		{
-			hashes[count] = nest_hash(question->shape, reading_key(question->reading, i));
-			shared_map_prefetch(shared_map_hint(&index->nests), hashes[count]);
-		}
+		for (int i = 0; i < question->reading->nkeys; i++)
+			hashes[count++] = nest_hash(question->shape, reading_key(question->reading, i));
 	}
+	shared_map_prefetch(&index->nests, hashes, count);
 	for (Size i = 0; i < count; i++)
 		__builtin_prefetch(shmem_address(shared_map_get(&index->nests, hashes[i])));
 	pfree(hashes);

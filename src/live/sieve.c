@@ -12,7 +12,6 @@
 
 typedef struct Keys
 {
-	SharedMapHint buckets;
 	int count;
 	uint64 values[MAX_RUN * NUM_VERSIONS * MAX_SHAPES];
 	uint8 changes[MAX_RUN * NUM_VERSIONS * MAX_SHAPES]; /* the place in the run of each */
@@ -79,7 +78,6 @@ add_keys(Keys *keys, const RoutedShape *shape, TupleTableSlot *row, const Run *r
 			reading_take(&reading, shape->compiled, row);
 			if (reading.nkeys == 0)
 				continue;
-			shared_map_prefetch(keys->buckets, reading.key);
 			keys->values[keys->count] = reading.key;
 			keys->changes[keys->count++] = change;
 		}
@@ -94,9 +92,6 @@ sieve_sift(RoutedTable *table, const Run *run, TupleDesc desc, const AttrNumber 
 	dlist_iter iter;
 	Keys keys;
 
-	LWLockAcquire(&database->lock, LW_SHARED);
-	keys.buckets = shared_map_hint(&index->buckets);
-	LWLockRelease(&database->lock);
 	keys.count = 0;
 	dlist_foreach(iter, &table->shapes)
 		add_keys(&keys, dlist_container(RoutedShape, part.node, iter.cur), table->rows[VERSION_NEW],
@@ -105,6 +100,7 @@ sieve_sift(RoutedTable *table, const Run *run, TupleDesc desc, const AttrNumber 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if (table->shared->scans > 0)
 		found = PG_UINT32_MAX;
+	shared_map_prefetch(&index->buckets, keys.values, keys.count);
 	for (int i = 0; i < keys.count; i++)
 	{
 		const GuardMember *member = guard_index_probe(index, keys.values[i]);
