@@ -16,7 +16,7 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
-#include "utils/builtins.h"
+#include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
@@ -256,7 +256,7 @@ catalog_type_digest(Oid type)
 
 		digest = digest_add(digest_add(digest, part), cast);
 		if (OidIsValid(cast))
-			digest = digest_add(digest, catalog_procedural_digest());
+			digest = digest_add(digest, catalog_functions_digest());
 		if (type_is_enum(part))
 			digest = digest_add(digest, catalog_rows_digest(EnumRelationId, EnumTypIdLabelIndexId,
 															Anum_pg_enum_enumtypid, part));
@@ -289,34 +289,37 @@ catalog_function_is_users(Oid function)
 			!OidIsValid(getExtensionOfObject(ProcedureRelationId, function)));
 }
 
-/* Covers what a compiled function runs, but not who may call it. */
+/* Covers what a compiled function runs and how, but not who may call it. */
 uint64
-catalog_function_digest(Oid function)
+catalog_compiled_digest(Oid function)
 {
-	static const AttrNumber texts[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin};
+	static const AttrNumber varlenas[] = {Anum_pg_proc_prosrc, Anum_pg_proc_probin,
+										  Anum_pg_proc_proconfig};
 	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
 	uint64 digest;
 
 	if (!HeapTupleIsValid(tuple))
 		return 0;
-	digest = ((Form_pg_proc) GETSTRUCT(tuple))->proisstrict;
-	for (size_t i = 0; i < lengthof(texts); i++)
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+	digest = digest_add(form->proisstrict, form->prosecdef ? form->proowner : InvalidOid);
+	for (size_t i = 0; i < lengthof(varlenas); i++)
 	{
 		bool isnull;
-		Datum value = SysCacheGetAttr(PROCOID, tuple, texts[i], &isnull);
+		Datum value = SysCacheGetAttr(PROCOID, tuple, varlenas[i], &isnull);
 
-		digest = digest_add_string(digest, isnull ? "" : TextDatumGetCString(value));
+		digest = digest_add(digest, isnull ? 0 : datum_image_hash(value, false, -1));
 	}
 	ReleaseSysCache(tuple);
 	return digest;
 }
 
 /*
- * Covers every function that users have written.  The server does not record which
+ * Covers every function that is not built in.  The server does not record which
  * functions a body calls, so code that runs one has to depend on them all.
  */
 uint64
-catalog_procedural_digest(void)
+catalog_functions_digest(void)
 {
 	static uint64 digest;
 	static uint64 computed_at;

@@ -40,8 +40,8 @@ extern uint64 catalog_type_digest(Oid type);
 
 extern bool catalog_function_is_procedural(Oid function);
 extern bool catalog_function_is_users(Oid function);
-extern uint64 catalog_function_digest(Oid function);
-extern uint64 catalog_procedural_digest(void);
+extern uint64 catalog_compiled_digest(Oid function);
+extern uint64 catalog_functions_digest(void);
 
 /*
  * A clock that ticks when a role, function, cast or enum may have changed, or a

@@ -322,9 +322,9 @@ template_digest(const Template *template, const TableInfo *table)
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
 	}
 	foreach(cell, compiled_functions(template))
-		digest = digest_add(digest, catalog_function_digest(lfirst_oid(cell)));
+		digest = digest_add(digest, catalog_compiled_digest(lfirst_oid(cell)));
 	if (template->trust == TRUST_PROCEDURAL)
-		digest = digest_add(digest, catalog_procedural_digest());
+		digest = digest_add(digest, catalog_functions_digest());
 	return digest;
 }
 

@@ -167,7 +167,7 @@ Terms
 terms_read(const TableInfo *table, Oid role, int uses)
 {
 	return (Terms){digest_add(table->terms, role_digest(role)),
-				   (uses & USES_FUNCTIONS) ? catalog_procedural_digest() : 0,
+				   (uses & USES_FUNCTIONS) ? catalog_functions_digest() : 0,
 				   (uses & USES_ROLES) ? all_roles_digest() : 0};
 }
 

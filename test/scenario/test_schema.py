@@ -135,7 +135,8 @@ RECOMPILED = COMPILED.replace("int4gt", "int4lt")
     ("CREATE FUNCTION exceeds(int, bigint) RETURNS boolean RETURN false", ""),
     ("GRANT EXECUTE ON FUNCTION exceeds TO alice", ""),
     (RECOMPILED, "reset schema, add 1, ready"),
-    ("ALTER FUNCTION exceeds STRICT", "reset schema, add 2, ready"),
+    *((f"ALTER FUNCTION exceeds {change}", "reset schema, add 2, ready")
+      for change in ("STRICT", "SECURITY DEFINER", "SET timezone = 'Asia/Tokyo'")),
     ("CREATE OR REPLACE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE RETURN big($1)",
      "end schema"),
 ])
