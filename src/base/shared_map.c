@@ -254,7 +254,7 @@ shared_map_get(const SharedMap *map, uint64 key)
 Size
 shared_map_bytes(const SharedMap *map)
 {
-	return bytes_for(map->capacity);
+	return map->capacity > 0 ? shmem_footprint(bytes_for(map->capacity)) : 0;
 }
 
 /* How many more bytes the map takes once it holds that many more entries. */
@@ -265,5 +265,5 @@ shared_map_growth(const SharedMap *map, uint32 more)
 
 	if (count * 4 <= (uint64) map->capacity * 3)
 		return 0;
-	return bytes_for(capacity_for(count)) - shared_map_bytes(map);
+	return shmem_footprint(bytes_for(capacity_for(count))) - shared_map_bytes(map);
 }
