@@ -138,6 +138,9 @@ suits_parallel_scan(Relation heap, const IndexInfo *info)
 	PlannerInfo *root = makeNode(PlannerInfo);
 	uint64 blocks = RelationGetNumberOfBlocks(heap);
 
+	/* TRUNCATE empties the TOAST table later, and gives us stand-ins for the expressions. */
+	if (blocks == 0)
+		return false;
 	if (OidIsValid(heap->rd_rel->reltoastrelid))
 	{
 		Relation toast = table_open(heap->rd_rel->reltoastrelid, AccessShareLock);
@@ -159,9 +162,9 @@ add_chunk(ParallelContext *parallel, uint64 key, Size size)
 	return chunk;
 }
 
-/* Set the gathering's parallel context up, unless there is no shared memory to be had. */
+/* This leaves no parallel context if there is no shared memory, or no worker, to be had. */
 static void
-prepare_workers(Gathering *gathering, int workers, Snapshot snapshot)
+launch_workers(Gathering *gathering, int workers, Snapshot snapshot)
 {
 	Size shared_size = sizeof(SharedGathering) + (workers + 1) * sizeof(Share);
 	Size scan_size = table_parallelscan_estimate(gathering->heap, snapshot);
@@ -188,6 +191,9 @@ prepare_workers(Gathering *gathering, int workers, Snapshot snapshot)
 								  snapshot);
 	tuplesort_initialize_shared(add_chunk(parallel, KEY_SORT, sort_size), workers + 1,
 								parallel->seg);
+	LaunchParallelWorkers(parallel);
+	if (parallel->nworkers_launched == 0)
+		gather_end(gathering);
 }
 
 static void
@@ -195,10 +201,9 @@ read_with_workers(Gathering *gathering)
 {
 	ParallelContext *parallel = gathering->parallel;
 	SharedGathering *shared = shm_toc_lookup(parallel->toc, KEY_SHARED, false);
-	SortCoordinateData coordinate = {false, 0, shm_toc_lookup(parallel->toc, KEY_SORT, false)};
+	SortCoordinateData coordinate = {false, parallel->nworkers_launched + 1,
+									 shm_toc_lookup(parallel->toc, KEY_SORT, false)};
 
-	LaunchParallelWorkers(parallel);
-	coordinate.nParticipants = parallel->nworkers_launched + 1;
 	read_share(*gathering, parallel->toc);
 
 	/* This waits until they have exited, so that the method can have their places. */
@@ -227,7 +232,7 @@ gather_rows(Gathering *gathering)
 	{
 		if (gathering->info->ii_Concurrent)
 			snapshot = RegisterSnapshot(GetTransactionSnapshot());
-		prepare_workers(gathering, workers, snapshot != NULL ? snapshot : SnapshotAny);
+		launch_workers(gathering, workers, snapshot != NULL ? snapshot : SnapshotAny);
 	}
 	if (gathering->parallel != NULL)
 		read_with_workers(gathering);

@@ -13,7 +13,8 @@ EAGER = {"min_parallel_table_scan_size": "0", "max_parallel_maintenance_workers"
 
 def define_gate(db, safety="SAFE"):
     db.sql(f"""CREATE FUNCTION gated(v real[]) RETURNS real[] IMMUTABLE PARALLEL {safety}
-               LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN v; END'""")
+               LANGUAGE plpgsql
+               AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN v; END'""")
 
 
 def build_together(db, statement, processes=2):
