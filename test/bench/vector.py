@@ -86,8 +86,7 @@ def peer_figure(peer: Result, name: str) -> float:
 def list_targets(data: str, results: Results) -> Iterator[Target]:
     def against(ours: str, name: str, goal: float, *peers: str) -> Iterator[Target]:
         if results.keys() >= {ours, *peers}:
-            # ivf builds in one process whatever it is allowed.
-            figure = results[ours].figures.get(BUILD if (ours, name) == (ivf, LONE_BUILD) else name)
+            figure = results[ours].figures.get(name)
             ratio = (figure or 0) / max(peer_figure(results[peer], name) for peer in peers)
             what = name.removesuffix(", s").removesuffix(", MB")
             whom = peers[0] if len(peers) == 1 else "the faster of pgvector's"
@@ -138,11 +137,12 @@ def print_targets(data: str, results: Results) -> None:
         print(f"| {what} | {' | '.join(cells.get(method, '') for method in methods)} |")
 
 
-def run_data_set(cluster: Cluster, data: vector_data.DataSet, chosen: list[str]) -> Results:
+def run_data_set(cluster: Cluster, data: vector_data.DataSet, chosen: list[str],
+                 builds: int) -> Results:
     start = time.monotonic()
     contenders = [contender for key, contender in CONTENDERS.items() if key in chosen]
     results = {}
-    for contender, result in zip(contenders, measure(cluster, data, contenders)):
+    for contender, result in zip(contenders, measure(cluster, data, contenders, builds)):
         interpolate(result)
         results[contender.name] = result
     if "exact" in chosen:
@@ -161,6 +161,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--upkeep", action="store_true",
                         help="just saved states, refits, checks and waits on drift")
     parser.add_argument("--sweeps", action="store_true", help="print every point of the curves")
+    parser.add_argument("--builds", type=int, choices=range(1, 10), default=1, metavar="N",
+                        help="time each build this often, and take the median")
     parser.add_argument("--scale", type=float, default=1, help="the share of the rows to use")
     parser.add_argument("--workers", type=int, default=(os.cpu_count() or 1) - 1,
                         help="parallel workers of a build (default: one for each further core)")
@@ -193,7 +195,7 @@ def main() -> int:
               f"{os.cpu_count()} cores; processes a build: {args.workers + 1}")
         touch_buffers(cluster, args.scale)
         for data in [] if args.upkeep else data_sets:
-            results = run_data_set(cluster, data, args.only or [*CONTENDERS, "exact"])
+            results = run_data_set(cluster, data, args.only or [*CONTENDERS, "exact"], args.builds)
             rows, dims = data.base.shape
             title = f"{TITLES[data.name]}, {rows:,} × {dims}, {data.metric.replace('l2', 'L2')}"
             print(f"\n### {title}\n\nA statement that only receives the vector runs "

@@ -181,26 +181,39 @@ def measure_writes(client: Client, data: DataSet, contender: Contender) -> dict[
     return figures
 
 
-def measure(cluster: Cluster, data: DataSet, contenders: Sequence[Contender]) -> list[Result]:
+def build_all(trials: Sequence[tuple[Contender, Client, Result]],
+              data: DataSet) -> list[dict[str, float]]:
+    """Build each contender's index afresh, in one process and then in all: their figures."""
+    figures: list[dict[str, float]] = [{} for _ in trials]
+    for (contender, client, _), own in zip(trials, figures):
+        client.execute("DROP INDEX IF EXISTS items_index")
+        if contender != PEER_IVF:
+            client.execute("BEGIN; SET LOCAL max_parallel_maintenance_workers = 0")
+            own[LONE_BUILD] = build(client, data, contender.using, contender.options)[BUILD]
+            client.execute("ROLLBACK")
+    for (contender, client, _), own in reversed(list(zip(trials, figures))):
+        client.execute("CHECKPOINT")
+        options = contender.options.format(lists=round(math.sqrt(len(data.base))))
+        own |= build(client, data, contender.using, options)
+    return figures
+
+
+def measure(cluster: Cluster, data: DataSet, contenders: Sequence[Contender],
+            builds: int) -> list[Result]:
     with ExitStack() as stack, cluster.connect() as conn:
         trials = []
         for number, contender in enumerate(contenders):
             conn.execute(f"CREATE SCHEMA trial{number}")
             load_table(cluster, data, schema=f"trial{number}")
             client = stack.enter_context(closing(Client(cluster.dsn())))
-            client.execute(f"SET search_path = trial{number}, public; SET enable_seqscan = off")
+            client.execute(f"SET search_path = trial{number}, public; SET enable_seqscan = off;"
+                           " SET client_min_messages = warning")
             trials.append((contender, client, Result()))
 
-        for contender, client, result in trials:
-            if contender in (HNSW, PEER_HNSW):
-                client.execute("BEGIN; SET LOCAL max_parallel_maintenance_workers = 0")
-                result.figures[LONE_BUILD] = build(client, data, contender.using,
-                                                   contender.options)[BUILD]
-                client.execute("ROLLBACK")
-        for contender, client, result in reversed(trials):
-            client.execute("CHECKPOINT")
-            options = contender.options.format(lists=round(math.sqrt(len(data.base))))
-            result.figures |= build(client, data, contender.using, options)
+        rounds = [build_all(trials, data) for _ in range(builds)]
+        for (_, _, result), figures in zip(trials, zip(*rounds)):
+            result.figures |= {name: statistics.median(one[name] for one in figures)
+                               for name in figures[0]}
 
         for contender, client, result in trials:
             truth = data.truth[:contender.queries]
