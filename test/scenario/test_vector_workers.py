@@ -11,10 +11,10 @@ DISTANCE = f"gated(v) <=> {literal(BASE[7])}"
 EAGER = {"min_parallel_table_scan_size": "0", "max_parallel_maintenance_workers": "1"}
 
 
-def define_gate(db, safety="SAFE"):
+def define_gate(db, safety="SAFE", result="v"):
     db.sql(f"""CREATE FUNCTION gated(v real[]) RETURNS real[] IMMUTABLE PARALLEL {safety}
                LANGUAGE plpgsql
-               AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN v; END'""")
+               AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN {result}; END'""")
 
 
 def build_together(db, statement, processes=2):
@@ -60,10 +60,9 @@ def test_every_kind_of_row_arrives(vdb, how, method):
 
 
 def test_processes_must_agree_on_the_dimensions(vdb):
-    vdb.sql("""CREATE TABLE t (id int, v real[], filler char(900)) WITH (fillfactor = 10);
-               INSERT INTO t VALUES (1, '{1,2}', ''), (2, '{1,2,3}', '')""")
-    assert vdb.value("SELECT pg_relation_size('t') / current_setting('block_size')::int") == 2
-    define_gate(vdb)
+    vdb.table(BASE)
+    define_gate(vdb, result="""(SELECT CASE WHEN leader_pid IS NULL THEN v ELSE v[1:2] END
+                                FROM pg_stat_activity WHERE pid = pg_backend_pid())""")
     with fails("22000"):
         build_together(vdb, "CREATE INDEX ON t USING pushidx (gated(v))")
 
@@ -75,9 +74,9 @@ def test_an_unsafe_expression_stays_in_the_leader(vdb):
 
 
 def test_a_broken_hot_chain_is_noticed(vdb):
-    """It is in the second page, which the worker gets unless it outruns its leader."""
+    """It is in the second page, which the worker gets unless the leader reads ahead."""
     vdb.sql("""CREATE TABLE t (id int, v real[], filler char(900)) WITH (fillfactor = 10);
-               INSERT INTO t VALUES (1, '{1,2}', ''), (2, '{3,4}', '')""")
+               INSERT INTO t SELECT n, '{1,2}', '' FROM generate_series(1, 100) n""")
     define_gate(vdb)
     reader = vdb.connect()
     reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
