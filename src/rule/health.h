@@ -11,6 +11,6 @@
 extern char *health_check(const Rule *rule);
 
 /* Raise the error that fails a rule. */
-extern void health_fail(const char *reason);
+extern void health_fail(const char *reason) __attribute__((noreturn));
 
 #endif /* PUSHIDX_HEALTH_H */
