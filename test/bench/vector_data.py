@@ -12,6 +12,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,20 +42,27 @@ class DataSet:
 
 def load(name: str, scale: float = 1) -> DataSet:
     """A data set, or at a scale below 1 its first rows and queries."""
-    path, metric = CACHE / f"{name}.npz", METRICS[name]
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        base, queries = _fashion() if name == "fashion" else _wordnet()
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            partial = Path(scratch) / path.name
-            np.savez(partial, base=base, queries=queries, truth=nearest(base, queries, metric))
-            partial.rename(path)
-    with np.load(path) as cached:
-        base, queries, truth = cached["base"], cached["queries"], cached["truth"]
+    metric = METRICS[name]
+    base, queries = _cached(f"{name}-vectors", _fashion if name == "fashion" else _wordnet)
     if scale < 1:
         base, queries = base[:int(len(base) * scale)], queries[:max(50, int(QUERIES * scale))]
         truth = nearest(base, queries, metric)
+    else:
+        truth, = _cached(f"{name}-truth", lambda: [nearest(base, queries, metric)])
     return DataSet(name, metric, base, queries, truth)
+
+
+def _cached(name: str, make: Callable[[], Sequence[Array]]) -> list[Array]:
+    path = CACHE / f"{name}.npz"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        arrays = make()
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            partial = Path(scratch) / path.name
+            np.savez(partial, *arrays)
+            partial.rename(path)
+    with np.load(path) as cached:
+        return list(cached.values())
 
 
 def nearest(base: Array, queries: Array, metric: str) -> Array:
