@@ -18,6 +18,9 @@ from psycopg import errors
 from client import ROW_OPS, Fold, Mismatch, lsn, require
 
 KEYS, ROOMS = 120, 6
+# How many commits the writers may get ahead of a client.  Loads wait behind a backlog, so on a
+# slow machine a run would otherwise fall ever further short of its quota of them.
+LEAD = 40
 KINDS = "red", "Red", "green", "blue"
 
 SCHEMA = """
@@ -121,6 +124,7 @@ class Run:
     def perform(self, clients, disturbances):
         """Run to the end, and leave the clients with all their events."""
         db = self.db
+        self.caught_up_at = dict.fromkeys(clients, 0)
         releaser = self.start("releaser", self.release, db.connect())
         threads = [self.start(f"writer {n}", self.write, db.connect(), mode)
                    for n, mode in enumerate(["local", "local", "off", "on"])]
@@ -153,6 +157,9 @@ class Run:
     def write(self, rng, session, synchronous_commit):
         session.sql(f"SET synchronous_commit = {synchronous_commit}; SET lock_timeout = '20ms'")
         while self.going():
+            if self.tally["commits"] > min(self.caught_up_at.values()) + LEAD:
+                self.done.wait(0.005)
+                continue
             steps = self.next_steps(rng)
             ending = rng.choices(["COMMIT", "ROLLBACK"], [6, 1])[0]
             prepare = rng.random() < 0.2
@@ -195,7 +202,10 @@ class Run:
                 client.act(rng)
             if client.channel and "error" in self.quota and rng.random() < 0.3:
                 client.read_in_vain(rng.uniform(0, 0.02))
-            events = client.read(max_events=rng.choice([7, 1000, 1000, 1000]), timeout="20ms")
+            commits, most = self.tally["commits"], rng.choice([7, 1000, 1000, 1000])
+            events = client.read(max_events=most, timeout="20ms")
+            if len(events) < most:
+                self.caught_up_at[client] = commits
             self.tally["loads"] += len({e.lsn for e in events if e.op == "ready"})
             self.tally.update({e.cause for e in events if e.op == "reset"})
             self.tally.update(changes=sum(e.op in ROW_OPS and e.cause != "load" for e in events))
