@@ -10,7 +10,7 @@ import pytest
 
 from cluster import Cluster
 
-pytest_plugins = ["vectors"]
+pytest_plugins = ["halves", "vectors"]
 pytest.register_assert_rewrite("client", "outages")
 from client import Session, until  # noqa: E402
 
@@ -137,16 +137,18 @@ class Database(Session):
     def drop(self):
         if self.changed:
             self.server.configure(dict.fromkeys(self.changed))
-        self.outside("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-            WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()""")
+        others = """FROM pg_stat_activity
+            WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"""
+        self.outside(f"SELECT pg_terminate_backend(pid) {others}")
         self.threads.shutdown()
         self.disconnect()
-        for gid, in self.outside("SELECT gid FROM pg_prepared_xacts"):
-            with closing(self.open()) as conn:
-                conn.execute(f"ROLLBACK PREPARED '{gid}'")
-        until(lambda: len(self.outside("""SELECT FROM pg_stat_activity
-                                          WHERE backend_type = 'client backend'""")) == 1)
-        self.outside(f"DROP DATABASE IF EXISTS {self.name}")
+        with closing(self.open(dbname="postgres")) as conn:
+            outside = Session(conn)
+            for gid in outside.column("SELECT gid FROM pg_prepared_xacts"):
+                with closing(self.open()) as inside:
+                    inside.execute(f"ROLLBACK PREPARED '{gid}'")
+            until(lambda: not outside.sql(f"SELECT {others}"))
+            outside.sql(f"DROP DATABASE IF EXISTS {self.name}")
 
 
 def accepts_connections(server):
@@ -197,9 +199,10 @@ def db(server, request):
         before = conn.execute(held).fetchall()
     with database(server, getattr(request, "param", READY_MADE)) as db:
         yield db
-    with suppress(TimeoutError):
+    try:
         until(lambda: db.outside(held) == before, timeout=10)
-    assert db.outside(held) == before
+    except TimeoutError:
+        assert db.outside(held) == before
 
 
 @pytest.fixture
