@@ -15,8 +15,10 @@
 #include "commands/async.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "pgstat.h"
 #include "storage/procarray.h"
 #include "utils/pg_lsn.h"
+#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
@@ -147,14 +149,35 @@ list_missing(bool *foreign)
 	return missing;
 }
 
-/* Until a restore has added the policies, a load would bring rows that they hide. */
+/* Sees the tables as they are now, and the sessions as they are a moment later. */
+static bool
+restore_is_under_way(void)
+{
+	int pid = database->restoring_pid;
+	bool under_way;
+
+	if (pid != 0 && BackendPidGetProc(pid) != NULL)
+		return true;
+
+	pgstat_clear_snapshot();
+	PushActiveSnapshot(GetLatestSnapshot());
+	under_way = DatumGetBool(OidFunctionCall0(sql_function("restore_is_under_way")));
+	PopActiveSnapshot();
+	return under_way;
+}
+
+/*
+ * Until a restore has added the keys, subscriptions would be ended, and until it has added the
+ * policies, a load would bring rows that they hide.
+ */
 static bool
 schema_is_complete(void)
 {
-	int pid = database->restoring_pid;
+	if (restore_is_under_way())
+		return false;
 
-	return (pid == 0 || BackendPidGetProc(pid) == NULL) &&
-		   !DatumGetBool(OidFunctionCall0(sql_function("restore_is_under_way")));
+	/* A pg_restore may have left just now, with commits that the first look did not see. */
+	return !restore_is_under_way();
 }
 
 /* Where all channels had been stored up to, if the slot still has the WAL from there on. */
@@ -272,6 +295,7 @@ restore_round(XLogRecPtr slot_position)
 		missing = list_missing(&foreign);
 		progress = read_progress(slot_position);
 	}
+	fault_point("restore_listed");
 	if (foreign && !schema_is_complete())
 	{
 		outcome = OUTCOME_UNMET;

@@ -7,8 +7,8 @@ import pytest
 
 from client import NO_SUCH_OBJECT, describe, fails, lsn, until
 from cluster import Cluster
-from outages import (ROWS, Backup, Upgraded, after_reset, crash, dump, insert, live, reconnect,
-                     recreate, restart, run, subscribe, take_over)
+from outages import (ROWS, Backup, Upgraded, after_reset, await_pause, crash, dump, insert, live,
+                     reconnect, recreate, restart, run, subscribe, take_over)
 
 pytestmark = pytest.mark.usefixtures("durable")
 ALL_FOUR = "add 1, add 2, add 3, add 4, ready"
@@ -80,6 +80,49 @@ def test_a_restore_by_sections_ends_nothing_and_lets_events_be_read(db, before):
     assert db.peek("c", after=before.read[0].seq) == before.unread
     restart(db)
     run(db.server, "pg_restore", "-d", db.name, "--section=post-data", archive)
+    before.check(db)
+
+
+def restorer_waits(db):
+    """Let the restorer finish its round, and tell whether it put the channels off."""
+    db.configure(faults=None)
+    until(lambda: not db.sql("""SELECT FROM pushidx.workers
+                                WHERE kind = 'restorer' AND last_error IS NULL"""))
+    return db.column("SELECT last_error FROM pushidx.workers WHERE kind = 'restorer'") == [
+        "waiting for the restore of this database to finish"]
+
+
+def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
+    """The restorer lists the channels before the watches are in, and goes on when it is over."""
+    archive = dump(db, "-Fc")
+    recreate(db)
+    run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", archive)
+    reconnect(db)
+    db.configure(faults="pause_restore_listed")
+    with db.conn.transaction():
+        db.sql("LOCK pushidx.watched IN SHARE MODE")
+        data = db.spawn(run, db.server, "pg_restore", "-d", db.name, "--section=data", archive)
+        await_pause(db)
+    data.result()
+    until(lambda: not db.sql("""SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND application_name = 'pg_restore'"""))
+    assert restorer_waits(db)
+    run(db.server, "pg_restore", "-d", db.name, "--section=post-data", archive)
+    before.check(db)
+
+
+def test_a_section_that_begins_while_the_restorer_looks_is_waited_for(db, before):
+    """Its keys are there, but its policies may be yet to come."""
+    archive = dump(db, "-Fc")
+    recreate(db)
+    db.configure(faults="pause_restore_listed")
+    run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", "--section=data", archive)
+    reconnect(db)
+    await_pause(db)
+    restoring = db.connect()
+    restoring.sql("SET application_name = pg_restore; ALTER TABLE orders ADD PRIMARY KEY (id)")
+    assert restorer_waits(db)
+    restoring.conn.close()
     before.check(db)
 
 
