@@ -20,6 +20,7 @@
 #include "am/am.h"
 #include "am/drift.h"
 #include "am/refit.h"
+#include "base/fault.h"
 #include "worker/refitter.h"
 #include "worker/spawn.h"
 
@@ -150,11 +151,14 @@ tend(Oid oid)
 		return;
 	index = index_open(oid, NoLock);
 	is_leftover = refit_is_leftover(oid);
+	if (is_leftover)
+		fault_point("refit_judged");
 	has_work =
 		!is_resting(index) && (is_leftover ? try_lock(heap, oid, REFIT_LOCK) : is_due(heap, index));
 
-	/* Another session's refit may have ended before we had the locks. */
-	has_work &= strcmp(name, RelationGetRelationName(index)) == 0;
+	/* Before we had the locks, a refit may have ended, or a leftover have been put to use. */
+	has_work = has_work && strcmp(name, RelationGetRelationName(index)) == 0 &&
+			   refit_is_leftover(oid) == is_leftover;
 	index_close(index, NoLock);
 	if (!has_work)
 		return;

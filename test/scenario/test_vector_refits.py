@@ -397,6 +397,20 @@ def test_a_tables_only_index_is_not_taken_for_a_leftover(rdb):
     assert indexes(rdb) == [("other", True), ("pushidx_refit_old_1", True)]
 
 
+def test_a_leftover_is_judged_again_once_it_is_locked(rdb):
+    rdb.table(BASE[:100])
+    with fault(rdb.server, "pause_refit_judged"):
+        rdb.sql("""CREATE TABLE u (LIKE t);
+                   CREATE INDEX pushidx_refit_old_1 ON u USING pushidx (v);
+                   CREATE INDEX twin ON u USING pushidx (v)""")
+        rdb.index("ivf")
+        rdb.insert(BASE[100:500])  # calls for the worker
+        await_pause(rdb)
+        rdb.sql("ALTER INDEX twin RENAME TO pushidx_refit_old_2")
+    assert_refitted(rdb)
+    assert rdb.value("SELECT count(*) FROM pg_index WHERE indrelid = 'u'::regclass") == 2
+
+
 def test_only_a_valid_twin_makes_a_valid_index_a_leftover(vdb):
     vdb.table(BASE[:20])
     vdb.sql("""CREATE INDEX pushidx_refit_old_1 ON t USING pushidx (v) WHERE id < 5;
