@@ -44,6 +44,10 @@ pushidx_notice_restore(PG_FUNCTION_ARGS)
 		live_enter();
 		database->restoring_pid = MyProcPid;
 		rows_copied_in = true;
+
+		/* A row that channels long gone have left would say that this is no restore. */
+		if (channel_count_durable() == 0)
+			(void) stored_delete_all(STORED_PROGRESS, NULL, 0, PG_INT64_MAX);
 	}
 	return PointerGetDatum(NULL);
 }
@@ -161,6 +165,7 @@ restore_is_under_way(void)
 
 	pgstat_clear_snapshot();
 	PushActiveSnapshot(GetLatestSnapshot());
+	fault_point("restore_look");
 	under_way = DatumGetBool(OidFunctionCall0(sql_function("restore_is_under_way")));
 	PopActiveSnapshot();
 	return under_way;
@@ -295,7 +300,6 @@ restore_round(XLogRecPtr slot_position)
 		missing = list_missing(&foreign);
 		progress = read_progress(slot_position);
 	}
-	fault_point("restore_listed");
 	if (foreign && !schema_is_complete())
 	{
 		outcome = OUTCOME_UNMET;

@@ -86,24 +86,26 @@ def test_a_restore_by_sections_ends_nothing_and_lets_events_be_read(db, before):
 def restorer_waits(db):
     """Let the restorer finish its round, and tell whether it put the channels off."""
     db.configure(faults=None)
-    until(lambda: not db.sql("""SELECT FROM pushidx.workers
-                                WHERE kind = 'restorer' AND last_error IS NULL"""))
-    return db.column("SELECT last_error FROM pushidx.workers WHERE kind = 'restorer'") == [
-        "waiting for the restore of this database to finish"]
+    notes = "SELECT last_error FROM pushidx.workers WHERE kind = 'restorer'"
+    waiting = ["waiting for the restore of this database to finish"]
+    until(lambda: db.column(notes) in ([], waiting))
+    return db.column(notes) == waiting
+
+
+def restore_while_paused(db, archive, *sections):
+    """Leave the restorer with a snapshot, and about to look who is connected."""
+    db.configure(faults="pause_restore_look")
+    run(db.server, "pg_restore", "-d", db.name, *(f"--section={s}" for s in sections), archive)
+    reconnect(db)
+    await_pause(db)
 
 
 def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
-    """The restorer lists the channels before the watches are in, and goes on when it is over."""
-    archive = dump(db, "-Fc")
+    """The watches come last, here from a session of their own, as in a parallel restore."""
+    archive = dump(db, "-Fc", "--exclude-table-data=pushidx.watched")
     recreate(db)
-    run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", archive)
-    reconnect(db)
-    db.configure(faults="pause_restore_listed")
-    with db.conn.transaction():
-        db.sql("LOCK pushidx.watched IN SHARE MODE")
-        data = db.spawn(run, db.server, "pg_restore", "-d", db.name, "--section=data", archive)
-        await_pause(db)
-    data.result()
+    restore_while_paused(db, archive, "pre-data", "data")
+    run(db.server, "psql", "-Xc", "INSERT INTO pushidx.watched VALUES ('orders')", db.name)
     until(lambda: not db.sql("""SELECT FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'pg_restore'"""))
     assert restorer_waits(db)
@@ -111,18 +113,30 @@ def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
     before.check(db)
 
 
-def test_a_section_that_begins_while_the_restorer_looks_is_waited_for(db, before):
-    """Its keys are there, but its policies may be yet to come."""
+def test_a_restore_that_has_added_the_keys_is_waited_for(db, before):
+    """Its policies may be yet to come."""
     archive = dump(db, "-Fc")
     recreate(db)
-    db.configure(faults="pause_restore_listed")
-    run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", "--section=data", archive)
-    reconnect(db)
-    await_pause(db)
+    restore_while_paused(db, archive, "pre-data", "data")
     restoring = db.connect()
-    restoring.sql("SET application_name = pg_restore; ALTER TABLE orders ADD PRIMARY KEY (id)")
+    restoring.sql("SET application_name = pg_restore")
+    restoring.sql("ALTER TABLE orders ADD PRIMARY KEY (id)")
+    db.terminate(await_pause(db))  # the next one's snapshot has the key
+    await_pause(db)
     assert restorer_waits(db)
     restoring.conn.close()
+    before.check(db)
+
+
+def test_a_database_that_once_had_channels_waits_for_a_restore_too(db, before):
+    archive = dump(db, "-Fc")
+    recreate(db)
+    run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", archive)
+    reconnect(db)
+    db.sql("INSERT INTO pushidx.durable_progress VALUES (1, '0/1')")
+    restore_while_paused(db, archive, "data")
+    assert restorer_waits(db)
+    run(db.server, "pg_restore", "-d", db.name, "--section=post-data", archive)
     before.check(db)
 
 
