@@ -114,9 +114,14 @@ def test_an_operator_in_a_functions_body_is_followed(alice):
 
 
 def test_events_that_its_owner_takes_are_made_up_for(db, alice):
+    def takes_the_turn():
+        """She gets no rows either while the rule's worker has it."""
+        assert alice.peek(channel) == []
+        return db.sql("SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = %s", alice.pid)
+
     with alice.conn.transaction():
         channel = alice.value("SELECT name FROM pushidx.channels")
-        assert alice.peek(channel) == []
+        until(takes_the_turn)
         db.sql("DELETE FROM a WHERE id = 3")
         assert until(lambda: alice.peek(channel))[0].op == "remove"
     assert pairs(alice) == PAIRS[:2]
