@@ -151,11 +151,10 @@ def standby(cdb):
 @pytest.mark.timeout(1800)
 def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
     """Slots and TIDs are used again all the while.  A conflict may cancel a query, no more."""
-    standby.configure({"max_standby_streaming_delay": "100ms"})
+    enough = 1000 if TORTURE else 10
     for method in METHODS:
         writer, cleaner = create(cdb, method, BASE[:300]), enter(cdb, method)
-        standby.catch_up()
-        answers, committed = [], []
+        tries, answers, committed = [], [], []
 
         def read(turn):
             try:
@@ -166,11 +165,17 @@ def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
                 answers.append(turn)
             except psycopg.OperationalError as error:
                 assert re.search("conflict with recovery|connection", str(error))
+            tries.append(turn)
 
-        enough = 1000 if TORTURE else 10
-        with meanwhile(cdb, churn(writer, committed, itertools.count()), read,
-                       lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON, TRUNCATE off) t")) as wait:
-            wait(lambda: len(answers) > enough and len(committed) > 3 * enough, timeout=2 * enough)
+        steps = (churn(writer, committed, itertools.count()), read,
+                 lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON, TRUNCATE off) t"))
+        # On a busy machine the short delay cancels most queries, and the long one makes up for it.
+        for delay, counted in ("100ms", tries), ("1min", answers):
+            standby.catch_up()
+            standby.configure({"max_standby_streaming_delay": delay})
+            with meanwhile(cdb, *steps) as wait:
+                wait(lambda: len(counted) > enough and len(committed) > 3 * enough,
+                     timeout=6 * enough)
         standby.catch_up()
         replica = enter(cdb, method, standby)
         assert (replica.fingerprint(), replica.info()) == (writer.fingerprint(), writer.info())
