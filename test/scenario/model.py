@@ -200,7 +200,9 @@ class Run:
         while self.going():
             for _ in range(rng.randint(0, 3)):
                 client.act(rng)
-            if client.channel and "error" in self.quota and rng.random() < 0.3:
+            # Few cancels land in a load, so try more often while the run is short of them.
+            odds = 0.9 if self.tally["error"] < self.quota["error"] else 0.3
+            if client.channel and "error" in self.quota and rng.random() < odds:
                 client.read_in_vain(rng.uniform(0, 0.02))
             commits, most = self.tally["commits"], rng.choice([7, 1000, 1000, 1000])
             events = client.read(max_events=most, timeout="20ms")
@@ -328,10 +330,12 @@ class Replay(Fold):
     def compare(self, first, last):
         for index in range(first, last + 1):
             expected = self.expected(index)
-            wrong = {key: (self.rows.get(key), expected.get(key))
-                     for key in {*self.rows, *expected} if self.rows.get(key) != expected.get(key)}
-            require(not wrong, "(held, expected) differ", wrong, self.sub.id, self.sub.filter,
-                    self.sub.params, self.bound, f"commit at {self.history.lsns[index]:X}")
+            if self.rows != expected:
+                wrong = {key: pair for key in {*self.rows, *expected}
+                         if (pair := (self.rows.get(key), expected.get(key)))[0] != pair[1]}
+                raise Mismatch("(held, expected) differ", wrong, self.sub.id, self.sub.filter,
+                               self.sub.params, self.bound,
+                               f"commit at {self.history.lsns[index]:X}")
             self.comparisons += 1
         self.at = last
 
