@@ -8,12 +8,12 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "jit/jit.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
 #include "tcop/tcopprot.h"
 #include "utils/array.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -200,7 +200,6 @@ run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 	if (bound != NULL && bound->count == 0)
 		return;
 	plan = pg_plan_query(make_query(fetch, bound), QUERY_TEXT, 0, NULL);
-	plan->jitFlags = PGJIT_NONE;
 	query = CreateQueryDesc(plan, QUERY_TEXT, GetActiveSnapshot(), InvalidSnapshot,
 							&fetch->receiver, NULL, NULL, 0);
 	fetch->op = op;
@@ -222,6 +221,9 @@ run_queries(void *arg)
 	Fetch *fetch = arg;
 	const OrderItem *item = fetch->item;
 
+	/* As in the workers, and for the queries in a filter's functions too. */
+	(void) set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
 	PushActiveSnapshot(fetch->target->snapshot);
 	if (item->template->bind_on == 0)
 		run_query(fetch, EVENT_ADD, NULL);

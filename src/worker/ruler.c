@@ -70,9 +70,6 @@ set_up(void)
 	pqsignal(SIGINT, cancel_pass);
 
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION);
-
-	/* Statements are planned once and run often, but would be compiled each time. */
-	SetConfigOption("jit", "off", PGC_USERSET, PGC_S_SESSION);
 }
 
 static void

@@ -25,6 +25,9 @@ static const char *const overridden_settings[][2] = {
 	{"lock_timeout", "0"},
 	{"transaction_timeout", "0"},
 	{"output_plugin_libraries", "pushidx"},
+
+	/* Queries run often and would be compiled each time, some within pushidx.filter_timeout. */
+	{"jit", "off"},
 };
 
 static void (*note_error)(const ErrorData *error);

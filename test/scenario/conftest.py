@@ -73,7 +73,9 @@ class Database(Session):
 
     def configure(self, **settings):
         """Change pushidx's reloadable settings until the test ends."""
-        settings = {f"pushidx.{name}": value for name, value in settings.items()}
+        self.configure_server(**{f"pushidx.{name}": value for name, value in settings.items()})
+
+    def configure_server(self, **settings):
         self.changed |= settings.keys()
         self.server.configure(settings)
 

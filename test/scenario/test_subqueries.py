@@ -119,6 +119,33 @@ def test_a_result_may_be_large(db, ann):
     assert ann.news() == "add 4"
 
 
+@pytest.mark.undivided
+@pytest.mark.parametrize("filter", [
+    "tenant IN (SELECT dear(tenant) FROM members)", "dear(tenant) < 3", "asks_dear(tenant) < 3"])
+def test_no_time_goes_on_the_jit(db, filter):
+    """Compiling a plan that is thought costly can take all of filter_timeout."""
+    if not db.value("SELECT pg_jit_available()"):
+        pytest.skip("this server has no JIT")
+    db.sql("""CREATE FUNCTION dear(n int) RETURNS int IMMUTABLE COST 1e9 LANGUAGE plpgsql
+                  AS 'BEGIN RETURN n; END';
+              CREATE FUNCTION asks_dear(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+                  AS 'BEGIN RETURN (SELECT dear(i) FROM generate_series(n, n) i); END'""")
+    db.oracle.sql("SET jit = off")
+    db.configure_server(jit_dump_bitcode="on")
+    dumped = set(db.server.datadir.glob("*.bc"))
+
+    db.sql("SET jit = off")
+    sub = db.subscribe("orders", filter)
+    db.sql("RESET jit")
+    assert sub.news() == "add 1, add 2, add 3, ready"
+    db.sql("UPDATE members SET tenant = 3 - tenant; INSERT INTO orders VALUES (4, 1)")
+    assert "add 4" in sub.news()
+    assert set(db.server.datadir.glob("*.bc")) == dumped
+
+    db.sql("SELECT dear(tenant) FROM members")
+    assert set(db.server.datadir.glob("*.bc")) > dumped
+
+
 def test_values_are_compared_as_the_query_compares_them(db):
     db.sql("""CREATE TABLE prices (id int PRIMARY KEY, price numeric, label varchar(9), tags int[]);
               INSERT INTO prices VALUES (1, 10.00, 'closed', '{2}');
