@@ -165,11 +165,18 @@ class Standby(Cluster):
 
     def catch_up(self) -> None:
         """Wait until it has replayed all that the primary has done so far."""
-        with self._primary.connect() as primary, self.connect() as conn:
+        with self._primary.connect() as primary:
             # Its commit flushes whatever came before it.
             end = value(primary, "SELECT pg_logical_emit_message(true, 'test', '')")
-            wait_until(lambda: value(conn, "SELECT pg_last_wal_replay_lsn() > %s", [end]),
-                       "the standby to catch up")
+
+        def replayed() -> Any:
+            try:
+                with self.connect() as conn:
+                    return value(conn, "SELECT pg_last_wal_replay_lsn() > %s", [end])
+            except psycopg.errors.SerializationFailure:  # a conflict with the replay itself
+                return False
+
+        wait_until(replayed, "the standby to catch up")
 
     def _fill_datadir(self) -> None:
         self._run("pg_basebackup", "-D", self.datadir, "-d", self._primary.dsn(), "--no-sync",

@@ -171,6 +171,8 @@ def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
                  lambda _: cleaner.sql("VACUUM (INDEX_CLEANUP ON, TRUNCATE off) t"))
         # On a busy machine the short delay cancels most queries, and the long one makes up for it.
         for delay, counted in ("100ms", tries), ("1min", answers):
+            if len(counted) > enough:
+                break
             standby.catch_up()
             standby.configure({"max_standby_streaming_delay": delay})
             with meanwhile(cdb, *steps) as wait:
