@@ -28,9 +28,10 @@ typedef struct Guest
 static const char default_path[] = "\"$user\", public";
 
 static const char *const pinned_settings[][2] = {
-	{"TimeZone", "UTC"},		   {"DateStyle", "ISO, MDY"}, {"IntervalStyle", "postgres"},
-	{"extra_float_digits", "1"},   {"bytea_output", "hex"},	  {"quote_all_identifiers", "off"},
-	{"search_path", default_path},
+	{"TimeZone", "UTC"},		   {"DateStyle", "ISO, MDY"},
+	{"IntervalStyle", "postgres"}, {"extra_float_digits", "1"},
+	{"bytea_output", "hex"},	   {"quote_all_identifiers", "off"},
+	{"search_path", default_path}, {"jit", "off"},
 };
 
 static bool dedicated; /* is this process there only to run sandboxed code? */

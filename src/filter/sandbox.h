@@ -58,7 +58,10 @@ extern void sandbox_refuse_entry(void);
 /* The function is NULL if it is not known. */
 extern void sandbox_refuse_table(const char *table, const char *function);
 
-/* Give the settings that shape values' text their defaults, until AtEOXact_GUC(level). */
+/*
+ * Give the settings that shape values' text their defaults, until AtEOXact_GUC(level).  This also
+ * turns the JIT off, which could take all the time that a filter has.
+ */
 extern int sandbox_pin_settings(void);
 
 /* For the decoder: pin them for good, and blame every error on the sandboxed code. */

@@ -13,7 +13,6 @@
 #include "parser/parse_relation.h"
 #include "tcop/tcopprot.h"
 #include "utils/array.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -221,9 +220,6 @@ run_queries(void *arg)
 	Fetch *fetch = arg;
 	const OrderItem *item = fetch->item;
 
-	/* As in the workers, and for the queries in a filter's functions too. */
-	(void) set_config_option("jit", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-							 false);
 	PushActiveSnapshot(fetch->target->snapshot);
 	if (item->template->bind_on == 0)
 		run_query(fetch, EVENT_ADD, NULL);

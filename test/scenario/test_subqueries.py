@@ -140,6 +140,7 @@ def test_no_time_goes_on_the_jit(db, filter):
     assert sub.news() == "add 1, add 2, add 3, ready"
     db.sql("UPDATE members SET tenant = 3 - tenant; INSERT INTO orders VALUES (4, 1)")
     assert "add 4" in sub.news()
+    assert db.value("SELECT pushidx.matches(o) FROM orders o WHERE id = 4") == [sub.id]
     assert set(db.server.datadir.glob("*.bc")) == dumped
 
     db.sql("SELECT dear(tenant) FROM members")
