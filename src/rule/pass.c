@@ -15,6 +15,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "base/fault.h"
 #include "channel/durable.h"
@@ -166,9 +167,13 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 	char *stamp;
 	int level;
 
+	fault_point("rule_due");
 	lock_table(rule->tbl, RowExclusiveLock);
 	lock_table(rule->src, AccessShareLock);
 	lock_table(rule->dst, AccessShareLock);
+
+	/* Statements are written from the catalogs, which must be seen as they are under the locks. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 	statements_expire();
 	stamp = health_check(rule);
 
@@ -186,6 +191,7 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 	fault_point("rule");
 	own_table = InvalidOid;
 	claims_resign(level);
+	PopActiveSnapshot();
 	rule_save(rule);
 }
 

@@ -91,6 +91,16 @@ def test_renames_are_followed(alice):
     assert pairs(alice, '"R {src}"') == [(1, 1), (1, 2), (2, 1), (2, 2), (3, 3)]
 
 
+def test_a_rename_just_before_a_pass_locks_its_tables_is_followed(db, alice):
+    db.configure(faults="pause_rule_due")
+    alice.sql("UPDATE a SET n = 2 WHERE id = 1")
+    until(lambda: db.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+    alice.sql("ALTER TABLE a RENAME n TO m; ALTER TABLE b RENAME id TO key")
+    db.configure(faults=None)
+    assert pairs(alice) == [(1, 2), (2, 2), (3, 3)]
+    assert status(alice).state == "current"
+
+
 def test_what_changes_without_an_event_causes_a_rebuild(alice):
     alice.sql("""BEGIN; ALTER TABLE r DISABLE TRIGGER pushidx_rule; DELETE FROM r;
                  ALTER TABLE r ENABLE ALWAYS TRIGGER pushidx_rule; COMMIT""")
