@@ -143,6 +143,15 @@ choose_schema(const char *name)
 }
 
 static void
+run_ddl(const char *statements)
+{
+	SPI_connect();
+	if (SPI_execute(statements, false, 0) < 0)
+		elog(ERROR, "could not make or drop a rule's table");
+	SPI_finish();
+}
+
+static void
 make_relations(Rule *rule, Oid schema, const Definition *definition)
 {
 	char *view = ChooseRelationName(rule->name, NULL, "definition", schema, false);
@@ -154,10 +163,27 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 	result_add(&call, ObjectIdGetDatum(rule->dst));
 	result_add_string(&call, definition_deparse(definition, definition->predicate, true));
 	result_add_string(&call, definition_deparse(definition, definition->distance, true));
-	(void) script_call("rule_make", &call);
+	run_ddl(text_to_cstring(DatumGetTextPP(script_call("rule_ddl", &call))));
 	CommandCounterIncrement();
 	rule->tbl = get_relname_relid(rule->name, schema);
 	rule->definition = get_relname_relid(view, schema);
+}
+
+static Datum
+subscribe_sides(const Rule *rule, const char *channel)
+{
+	Datum definition = ObjectIdGetDatum(rule->definition);
+	Datum sides[] = {ObjectIdGetDatum(rule->src), ObjectIdGetDatum(rule->dst)};
+	ResultRow call = {3, {ObjectIdGetDatum(rule->tbl), definition, CStringGetTextDatum(channel)}};
+
+	for (size_t i = 0; i < lengthof(sides); i++)
+	{
+		Datum columns = script_call("rule_columns", &(ResultRow){2, {definition, sides[i]}});
+
+		result_add(&call, sides[i]);
+		result_add_if(&call, columns != 0, columns);
+	}
+	return script_call("rule_subscribe", &call);
 }
 
 /* As its owner, give it a channel, and record it as due to be built. */
@@ -174,12 +200,7 @@ start(Rule *rule)
 												 SECURITY_RESTRICTED_OPERATION);
 	(void) definition_read(rule->definition);
 	channel = channels_create_for_rule();
-	rule->subscriptions =
-		script_call("rule_subscribe",
-					&(ResultRow){5,
-								 {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
-								  ObjectIdGetDatum(rule->src), ObjectIdGetDatum(rule->dst),
-								  CStringGetTextDatum(channel)}});
+	rule->subscriptions = subscribe_sides(rule, channel);
 	SetUserIdAndSecContext(caller, restrictions);
 
 	/* Planning its definition has run the owner's functions. */
@@ -295,10 +316,7 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 	{
 		char *schema = get_namespace_name(get_rel_namespace(rule->tbl));
 
-		SPI_connect();
-		(void) SPI_execute(psprintf("DROP TABLE %s", quote_qualified_identifier(schema, table)),
-						   false, 0);
-		SPI_finish();
+		run_ddl(psprintf("DROP TABLE %s", quote_qualified_identifier(schema, table)));
 	}
 
 	/* pushidx.follow_rules() has done this and more, unless event triggers are off. */

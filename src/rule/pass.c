@@ -4,6 +4,10 @@
  *
  * A pass takes all the events that were stored when it began, so it ends at a writer's commit.
  * It consumes them in the transaction that writes the pairs, and a crash undoes both.
+ *
+ * Its statements are text, and no lock keeps a schema, function or type from being renamed, or
+ * another from taking its name.  So a pass counts, for good or ill, only if its premises still hold
+ * at its end.
  */
 #include "postgres.h"
 
@@ -13,14 +17,15 @@
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
-#include "utils/snapmgr.h"
 
 #include "base/fault.h"
 #include "channel/durable.h"
 #include "filter/claims.h"
 #include "live/collect.h"
+#include "rule/epoch.h"
 #include "rule/health.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"
@@ -42,6 +47,9 @@ typedef struct Pass
 
 /* The table that this process may write to. */
 static Oid own_table;
+
+/* Of this transaction's pass, if it has got as far as its statements. */
+static char *premises;
 
 PG_FUNCTION_INFO_V1(pushidx_refuse_rule_write);
 
@@ -160,28 +168,47 @@ has_changed(const Rule *rule, const char *stamp)
 	return rule->stamp == NULL || strcmp(stamp, rule->stamp) != 0;
 }
 
+/* Returns its stamp. */
+static char *
+open_rule(const Rule *rule)
+{
+	lock_table(rule->tbl, RowExclusiveLock);
+	lock_table(rule->src, AccessShareLock);
+	lock_table(rule->dst, AccessShareLock);
+	statements_expire();
+	return health_check(rule);
+}
+
+/* The settings are pinned afresh, since the owner's functions may have changed them. */
+static bool
+premises_hold(const Rule *rule)
+{
+	int level = become_owner(rule);
+	bool hold;
+
+	statements_expire();
+	hold = strcmp(premises, statements_premises(rule)) == 0;
+	claims_resign(level);
+	return hold;
+}
+
 static void
 update(Pass *pass, const DurableState *state, RuleDesk *desk)
 {
 	Rule *rule = pass->rule;
+	uint64 epoch = epoch_current();
 	char *stamp;
 	int level;
 
 	fault_point("rule_due");
-	lock_table(rule->tbl, RowExclusiveLock);
-	lock_table(rule->src, AccessShareLock);
-	lock_table(rule->dst, AccessShareLock);
-
-	/* Statements are written from the catalogs, which must be seen as they are under the locks. */
-	PushActiveSnapshot(GetTransactionSnapshot());
-	statements_expire();
-	stamp = health_check(rule);
+	stamp = open_rule(rule);
 
 	/* In the second case it is new, or somebody else has read its events. */
 	pass->rebuild = has_changed(rule, stamp) || state->consumed.seq != rule->seq;
 	rule->stamp = stamp;
 
 	level = become_owner(rule);
+	premises = MemoryContextStrdup(TopTransactionContext, statements_premises(rule));
 	own_table = rule->tbl;
 	rule->seq = state->consumed.seq;
 	follow_events(pass, state->tail.seq);
@@ -191,17 +218,23 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 	fault_point("rule");
 	own_table = InvalidOid;
 	claims_resign(level);
-	PopActiveSnapshot();
+
+	/* This error stands only if the change is undone with the pass; see pass_reconsider(). */
+	AcceptInvalidationMessages();
+	if (epoch_current() != epoch && !premises_hold(rule))
+		health_fail("one of its own functions or triggers has changed what it uses");
 	rule_save(rule);
 }
 
 void
 pass_run(Rule *rule, RuleDesk *desk)
 {
-	List *channels = durable_list(rule->channel, NULL);
 	Pass pass = {rule};
+	List *channels;
 	DurableState state;
 
+	premises = NULL;
+	channels = durable_list(rule->channel, NULL);
 	if (channels == NIL || !durable_state(rule->channel, &state))
 		health_fail("its channel has been dropped");
 	pass.channel = linitial(channels);
@@ -214,5 +247,18 @@ pass_run(Rule *rule, RuleDesk *desk)
 	if (state.tail.seq != rule->seq || state.consumed.seq != rule->seq ||
 		has_changed(rule, health_check(rule)))
 		update(&pass, &state, desk);
+	SPI_finish();
+}
+
+void
+pass_reconsider(const Rule *rule)
+{
+	if (premises == NULL)
+		return;
+	SPI_connect();
+	(void) open_rule(rule);
+	if (!premises_hold(rule))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("something that a rule uses has changed during its pass")));
 	SPI_finish();
 }

@@ -14,4 +14,7 @@ extern bool pass_lock(Rule **rule);
 /* An error leaves the rule to be failed by the caller. */
 extern void pass_run(Rule *rule, RuleDesk *desk);
 
+/* Once a pass has been undone by an error: raises a serialization failure if DDL may be why. */
+extern void pass_reconsider(const Rule *rule);
+
 #endif /* PUSHIDX_PASS_H */

@@ -5,11 +5,13 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "channel/durable.h"
 #include "channel/stored.h"
 #include "rule/rule.h"
 #include "rule/script.h"
@@ -124,6 +126,8 @@ void
 rule_drop_channel(const Rule *rule)
 {
 	(void) script_call("rule_drop_channel", &(ResultRow){1, {Int64GetDatum(rule->channel)}});
+	if (IsolationUsesXactSnapshot() && durable_list(rule->channel, NULL) != NIL)
+		report_old_snapshot(psprintf("rule \"%s\"", rule->name));
 }
 
 /* Invalid if its table is gone. */

@@ -6,6 +6,7 @@
 
 #include "catalog/pg_collation.h"
 #include "utils/guc.h"
+#include "utils/snapmgr.h"
 
 #include "filter/sandbox.h"
 #include "rule/script.h"
@@ -21,7 +22,9 @@ script_call(const char *function, const ResultRow *arguments)
 	InitFunctionCallInfoData(*call, &info, arguments->ncolumns, DEFAULT_COLLATION_OID, NULL, NULL);
 	for (int i = 0; i < arguments->ncolumns; i++)
 		call->args[i] = (NullableDatum){arguments->values[i], arguments->nulls[i]};
+	PushActiveSnapshot(GetLatestSnapshot());
 	result = FunctionCallInvoke(call);
+	PopActiveSnapshot();
 	return call->isnull ? 0 : result;
 }
 

@@ -106,14 +106,26 @@ write_statements(const Rule *rule)
 	return prepared;
 }
 
+static Prepared *
+find_or_write(const Rule *rule)
+{
+	Prepared *prepared = find(rule);
+
+	return prepared != NULL ? prepared : write_statements(rule);
+}
+
+const char *
+statements_premises(const Rule *rule)
+{
+	return find_or_write(rule)->texts[PREMISES];
+}
+
 static SPIPlanPtr
 plan_of(const Rule *rule, RuleStatement statement)
 {
-	Prepared *prepared = find(rule);
 	MemoryContext caller = CurrentMemoryContext;
+	Prepared *prepared = find_or_write(rule);
 
-	if (prepared == NULL)
-		prepared = write_statements(rule);
 	if (prepared->plans[statement] == NULL)
 	{
 		SPIPlanPtr plan = SPI_prepare_cursor(prepared->texts[statement], 3,

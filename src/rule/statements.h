@@ -23,10 +23,11 @@ typedef enum RuleStatement
 	REMOVE_ORPHANS, /* remove the pairs whose src row is gone */
 	COUNT_SRC,
 	COUNT_PAIRS,
-	INDEX_PAIRS /* index them by dst, unless they are */
+	INDEX_PAIRS, /* index them by dst, unless they are */
+	PREMISES	 /* not a statement; see statements_premises() */
 } RuleStatement;
 
-#define NUM_STATEMENTS (INDEX_PAIRS + 1)
+#define NUM_STATEMENTS (PREMISES + 1)
 
 /* Lists of keys, as the json Datums of events. */
 typedef struct RuleKeys
@@ -38,6 +39,9 @@ typedef struct RuleKeys
 /* Forget those that may be out of date.  A pass calls this before it checks the rule's health. */
 extern void statements_expire(void);
 extern void statements_forget(const Rule *rule);
+
+/* A text that changes with whatever they assume and their tables' locks do not hold still. */
+extern const char *statements_premises(const Rule *rule);
 
 /* Each has a snapshot of its own.  The first leaves its result to SPI. */
 extern void statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit);

@@ -79,10 +79,17 @@ run_pass(void *rule)
 	pass_run(rule, desk);
 }
 
-static ErrorData *
-try_pass(Rule rule)
+static void
+reconsider_pass(void *rule)
 {
-	Attempt attempt = attempt_run(run_pass, &rule);
+	in_pass = true;
+	pass_reconsider(rule);
+}
+
+static ErrorData *
+try_step(void (*step)(void *rule), Rule rule)
+{
+	Attempt attempt = attempt_run(step, &rule);
 
 	in_pass = false;
 	QueryCancelPending = false;
@@ -100,7 +107,7 @@ is_passing(const ErrorData *error)
 {
 	if (desk->called_off)
 		return true;
-	return strcmp(error->domain, PG_TEXTDOMAIN("postgres")) == 0 &&
+	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) == 0 &&
 		   (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
 			ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK);
 }
@@ -128,12 +135,14 @@ visit(int64 channel)
 		return true;
 
 	pgstat_report_activity(STATE_RUNNING, psprintf("keeping rule \"%s\" current", rule->name));
-	if ((error = try_pass(*rule)) == NULL)
+	if ((error = try_step(run_pass, *rule)) == NULL)
 		return true;
 	statements_forget(rule);
+	if (is_passing(error) || is_passing(try_step(reconsider_pass, *rule)))
+		return false;
 
 	/* Dropping its table changes its record too. */
-	if (is_passing(error) || !ConditionalLockRelationOid(rule->tbl, AccessShareLock))
+	if (!ConditionalLockRelationOid(rule->tbl, AccessShareLock))
 		return false;
 	fail(rule, error);
 	return true;

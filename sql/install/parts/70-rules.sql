@@ -181,50 +181,53 @@ CREATE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refuse_rule_write';
 COMMENT ON FUNCTION pushidx.refuse_rule_write IS 'internal: lets only a rule write to its table';
 
--- The next two run as the rule's owner.  The expressions have been checked and deparsed.
-CREATE FUNCTION pushidx.rule_make(
+-- The expressions have been checked and deparsed.
+CREATE FUNCTION pushidx.rule_ddl(
     tbl text, definition text, src regclass, dst regclass, predicate text, distance text
-) RETURNS void
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+) RETURNS text
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
     IF src = dst THEN
         predicate := format('(%s) AND NOT (%s)', predicate,
                             pushidx.rule_spell(src, 'src.{column} {=} dst.{column}', ' AND '));
     END IF;
-    EXECUTE format('CREATE VIEW %s WITH (security_invoker) AS '
-                   'SELECT %s, %s, CAST(%s AS float8) AS distance FROM %s src, %s dst WHERE %s',
-                   definition, pushidx.rule_spell(src, 'src.{column} AS {src_column}'),
-                   pushidx.rule_spell(dst, 'dst.{column} AS {dst_column}'),
-                   distance, src, dst, predicate);
-    EXECUTE format('COMMENT ON VIEW %s IS %L', definition,
-                   'the candidate pairs of a rule; see pushidx.rules');
-    EXECUTE format('CREATE TABLE %s AS TABLE %s WITH NO DATA', tbl, definition);
-    EXECUTE format('ALTER TABLE %s ADD PRIMARY KEY (%s, %s)', tbl,
-                   pushidx.rule_spell(src, '{src_column}'),
-                   pushidx.rule_spell(dst, '{dst_column}'));
+    RETURN format('CREATE VIEW %s WITH (security_invoker) AS '
+                  'SELECT %s, %s, CAST(%s AS float8) AS distance FROM %s src, %s dst WHERE %s;',
+                  definition, pushidx.rule_spell(src, 'src.{column} AS {src_column}'),
+                  pushidx.rule_spell(dst, 'dst.{column} AS {dst_column}'),
+                  distance, src, dst, predicate)
+        || format('COMMENT ON VIEW %s IS %L;', definition,
+                  'the candidate pairs of a rule; see pushidx.rules')
+        || format('CREATE TABLE %s AS TABLE %s WITH NO DATA;', tbl, definition)
+        || format('ALTER TABLE %s ADD PRIMARY KEY (%s, %s)', tbl,
+                  pushidx.rule_spell(src, '{src_column}'), pushidx.rule_spell(dst, '{dst_column}'));
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_make IS 'internal: makes a rule''s view and table';
+COMMENT ON FUNCTION pushidx.rule_ddl IS
+    'internal: the statements that make a rule''s view and table';
 
--- With split_on and no columns, an event is sent when a column in use changes, and has only a key.
+-- This runs as the rule's owner.  With split_on and no columns, an event is sent when a column in
+-- use changes, and has only a key.
 CREATE FUNCTION pushidx.rule_subscribe(
-    tbl regclass, definition regclass, src regclass, dst regclass, channel text
+    tbl regclass, definition regclass, channel text,
+    src regclass, src_columns text[], dst regclass, dst_columns text[]
 ) RETURNS bigint[]
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     side regclass;
+    used text[];
     ids bigint[];
 BEGIN
-    FOREACH side IN ARRAY ARRAY[src, dst] LOOP
+    FOR side, used IN VALUES (src, src_columns), (dst, dst_columns) LOOP
         IF row_security_active(side) THEN
             RAISE EXCEPTION 'row-level security hides rows of table % from role %',
                 side, current_user USING ERRCODE = 'feature_not_supported',
                 HINT = 'Make the rule as a role that sees every row; its table can have policies.';
         END IF;
         ids := ids || pushidx.subscribe(side, channel => channel, initial => false, columns => '{}',
-                                        split_on => pushidx.rule_columns(definition, side));
+                                        split_on => used);
     END LOOP;
 
     -- This checks the privileges on its functions.
@@ -299,7 +302,7 @@ COMMENT ON FUNCTION pushidx.follow_rules IS
     'internal: a rule goes with its table, and fails without its definition';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.rule_make, pushidx.rule_subscribe, pushidx.rule_drop_channel, pushidx.follow_rules
+    pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel, pushidx.follow_rules
     FROM PUBLIC;
 
 CREATE EVENT TRIGGER pushidx_forget_rules ON sql_drop

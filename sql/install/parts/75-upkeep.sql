@@ -134,6 +134,8 @@ DECLARE
          WHERE (i.indrelid = rule.dst
                 OR i.indrelid IN (SELECT relid FROM pg_partition_tree(rule.dst)))
            AND c.opcfamily IN (SELECT amopfamily FROM pg_amop WHERE amoppurpose = 'o'));
+    -- Another extension's index may be approximate.
+    wary boolean := top_k IS NOT NULL AND NOT orderings <@ '{pushidx,gist,spgist}';
     searching boolean := approximate AND rule.dst_is_ordered;
     parts jsonb := jsonb_build_object(
         'table', tbl, 'src', rule.src, 'dst', rule.dst, 'top_k', top_k,
@@ -178,8 +180,8 @@ BEGIN
             THEN '{all_of_dst}' || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END
             WHEN searching
             THEN '{all_of_dst} ORDER BY distance LIMIT {top_k}'
-            -- Another extension's index may be approximate, and does not match this sum.
-            WHEN NOT orderings <@ '{pushidx,gist,spgist}'
+            -- No index matches this sum.
+            WHEN wary
             THEN '{all_of_dst} ORDER BY {distance} + 0, {dst_key} LIMIT {top_k}'
             -- Before PostgreSQL 17, these are not used if there is a second sort key.
             WHEN rule.dst_is_ordered AND 'pushidx' <> ALL (orderings)
@@ -295,7 +297,11 @@ BEGIN
         'SELECT count(*) FROM (SELECT FROM ONLY {table} LIMIT $3) rows',
         CASE WHEN EXISTS (SELECT FROM pg_index WHERE indrelid = tbl AND indkey[0] = skip + 1
                              AND indisvalid AND indpred IS NULL)
-             THEN 'SELECT' ELSE 'CREATE INDEX ON {table} ({dst_names})' END]) template);
+             THEN 'SELECT' ELSE 'CREATE INDEX ON {table} ({dst_names})' END,
+
+        -- The premises: every name that needs no lock of ours to change, and "wary".
+        '{table} {src} {dst} {predicate} {distance} {src_from_json} {dst_from_json} '
+            '{src_is_keys} {dst_is_keys} ' || wary]) template);
 END
 $function$;
 COMMENT ON FUNCTION pushidx.rule_statements IS 'internal: the statements of a rule''s upkeep';
