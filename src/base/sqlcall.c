@@ -88,14 +88,6 @@ sql_function(const char *name)
 						  &(Oid){InvalidOid}, false);
 }
 
-void
-report_old_snapshot(const char *object)
-{
-	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-					errmsg("could not serialize access due to a concurrent change of %s", object),
-					errhint("Retry the transaction.")));
-}
-
 /* An interval that is not negative. */
 int64
 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name)

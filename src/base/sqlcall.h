@@ -21,9 +21,6 @@ extern List *array_strings(Datum array);
 /* One of the install script's functions, whoever may call it. */
 extern Oid sql_function(const char *name);
 
-/* For when one of them has missed something, because its snapshot is the transaction's. */
-extern void report_old_snapshot(const char *object);
-
 /* A value that is not NULL, cast with no typmod; NULL if there is no such cast. */
 extern Const *arg_cast(Datum value, Oid from, Oid to, CoercionContext context);
 

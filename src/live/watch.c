@@ -9,7 +9,6 @@
 #include "access/genam.h"
 #include "access/relation.h"
 #include "access/table.h"
-#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "commands/event_trigger.h"
@@ -165,8 +164,6 @@ pushidx_watch(PG_FUNCTION_ARGS)
 	problem_raise(table->problem);
 	if (call_internal("record_watch", table->relid))
 		report_cost(table);
-	if (IsolationUsesXactSnapshot() && !table_describe(table->relid)->identity_is_full)
-		report_old_snapshot(psprintf("table \"%s\"", table->name));
 
 	SpinLockAcquire(&database->mutex);
 	database->status.suspended = false;
@@ -191,8 +188,6 @@ pushidx_unwatch(PG_FUNCTION_ARGS)
 		registry_attach();
 		batch_add(STEP_UNWATCH, relid, InvalidDsaPointer);
 	}
-	if (IsolationUsesXactSnapshot() && watch_has(relid))
-		report_old_snapshot(psprintf("table \"%s\"", get_rel_name(relid)));
 	PG_RETURN_VOID();
 }
 

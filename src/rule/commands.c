@@ -167,6 +167,14 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 	CommandCounterIncrement();
 	rule->tbl = get_relname_relid(rule->name, schema);
 	rule->definition = get_relname_relid(view, schema);
+
+	/* The statements went by names, and nothing keeps a schema from taking another's. */
+	if (!OidIsValid(rule->tbl) || !OidIsValid(rule->definition) ||
+		memcmp(definition_read(rule->definition).tables, definition->tables,
+			   sizeof(definition->tables)) != 0)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("a schema was renamed while rule \"%s\" was being made", rule->name),
+						errhint("Retry the transaction.")));
 }
 
 static Datum

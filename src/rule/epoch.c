@@ -26,8 +26,9 @@ note_catalog_change(Datum arg, int cache, uint32 hash)
 uint64
 epoch_current(void)
 {
-	static const int caches[] = {PROCOID, OPEROID,		  TYPEOID,		ENUMOID,		   COLLOID,
-								 AUTHOID, AUTHMEMROLEMEM, NAMESPACEOID, SUBSCRIPTIONRELMAP};
+	static const int caches[] = {PROCOID,	  OPEROID,	 TYPEOID,			ENUMOID,
+								 COLLOID,	  AUTHOID,	 AUTHMEMROLEMEM,	NAMESPACEOID,
+								 TSCONFIGOID, TSDICTOID, SUBSCRIPTIONRELMAP};
 
 	if (epoch == 0)
 	{

@@ -5,13 +5,11 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "channel/durable.h"
 #include "channel/stored.h"
 #include "rule/rule.h"
 #include "rule/script.h"
@@ -125,9 +123,9 @@ rule_erase(const Rule *rule)
 void
 rule_drop_channel(const Rule *rule)
 {
-	(void) script_call("rule_drop_channel", &(ResultRow){1, {Int64GetDatum(rule->channel)}});
-	if (IsolationUsesXactSnapshot() && durable_list(rule->channel, NULL) != NIL)
-		report_old_snapshot(psprintf("rule \"%s\"", rule->name));
+	(void) script_call(
+		"rule_drop_channel",
+		&(ResultRow){2, {Int64GetDatum(rule->channel), ObjectIdGetDatum(rule->tbl)}});
 }
 
 /* Invalid if its table is gone. */

@@ -138,7 +138,8 @@ visit(int64 channel)
 	if ((error = try_step(run_pass, *rule)) == NULL)
 		return true;
 	statements_forget(rule);
-	if (is_passing(error) || is_passing(try_step(reconsider_pass, *rule)))
+	if (is_passing(error) || (error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
+							  is_passing(try_step(reconsider_pass, *rule))))
 		return false;
 
 	/* Dropping its table changes its record too. */

@@ -1,5 +1,6 @@
 """DDL that commits in the middle of a rule's pass, or after a caller's snapshot was taken."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -9,12 +10,15 @@ from client import fails, until
 RETRY = "40001"
 TABLES = """
     CREATE TABLE {0}.a (id int PRIMARY KEY, n int); CREATE TABLE {0}.b (LIKE {0}.a INCLUDING ALL)"""
-WATCH = "SELECT pushidx.watch('app.a'); SELECT pushidx.watch('app.b')"
+RULE = "SELECT pushidx.create_rule('r', 'app.a', 'app.b', 'src.n = dst.n')"
+WATCH_P = "SELECT pushidx.watch('p')"
+PARTITION = "CREATE TABLE p2 PARTITION OF p DEFAULT"
 
 
 @pytest.fixture(autouse=True)
 def tables(db):
-    db.sql(f"""CREATE SCHEMA app; {TABLES.format("app")}; {WATCH};
+    db.sql(f"""CREATE SCHEMA app; {TABLES.format("app")};
+               SELECT pushidx.watch('app.a'); SELECT pushidx.watch('app.b');
                INSERT INTO app.a VALUES (1, 1), (2, 2); INSERT INTO app.b TABLE app.a""")
 
 
@@ -73,7 +77,7 @@ def test_a_rename_amid_a_pass_is_followed(db, ddl):
 
 
 @pytest.mark.parametrize("body, state", [
-    ("SET quote_all_identifiers = on; GRANT USAGE ON SCHEMA app TO bob", "current"),
+    ("SET quote_all_identifiers = on; CREATE SCHEMA other", "current"),
     ("ALTER SCHEMA app RENAME TO other", "failed"),
 ], ids=["setting", "rename"])
 def test_its_own_trigger_cannot_have_a_pass_repeated_for_ever(db, body, state):
@@ -85,6 +89,45 @@ def test_its_own_trigger_cannot_have_a_pass_repeated_for_ever(db, body, state):
                INSERT INTO app.a VALUES (3, 1)""")
     db.call("sync")
     assert db.value("SELECT state FROM pushidx.rules") == state
+
+
+def test_schemas_swapped_and_swapped_back_amid_a_pass_leave_no_trace(db):
+    swap = """ALTER SCHEMA app RENAME TO t; ALTER SCHEMA next RENAME TO app;
+              ALTER SCHEMA t RENAME TO next"""
+    db.sql(f"CREATE SCHEMA next; {TABLES.format('next')}")
+    db.sql(RULE)
+    db.call("sync")
+    db.configure(faults="pause_rule")
+    with amid_a_pass(db, "INSERT INTO app.a VALUES (3, 1); INSERT INTO app.b VALUES (3, 2)"):
+        db.sql(swap)
+    until(lambda: db.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+    db.sql(swap)
+    db.configure(faults=None)
+    assert pairs(db) == [(1, 1), (2, 2), (2, 3), (3, 1)]
+
+
+def test_a_cancel_fails_a_rule_that_ddl_waits_for(db):
+    db.sql(RULE)
+    db.call("sync")
+    waiters = "SELECT pid FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
+    migration = db.connect()
+    with ThreadPoolExecutor() as pool, migration.conn.transaction():
+        with amid_a_pass(db, "INSERT INTO app.a VALUES (3, 1)"):
+            locked = pool.submit(migration.sql, "LOCK app.a")
+            until(lambda: db.sql(waiters, "app.a"))
+            db.sql("SELECT pg_cancel_backend(%s)", db.value(waiters, "gate"))
+            locked.result()
+        until(lambda: db.value("SELECT state FROM pushidx.rules") == "failed")
+
+
+def test_schemas_swapped_while_a_rule_is_made_are_noticed(db):
+    db.sql(f"""CREATE SCHEMA next; {TABLES.format("next")};
+        CREATE FUNCTION swap() RETURNS event_trigger LANGUAGE plpgsql
+            AS 'BEGIN ALTER SCHEMA app RENAME TO t; ALTER SCHEMA next RENAME TO app; END';
+        CREATE EVENT TRIGGER swap ON ddl_command_start WHEN TAG IN ('CREATE VIEW')
+            EXECUTE FUNCTION swap()""")
+    with fails(RETRY):
+        db.sql(RULE)
 
 
 def test_another_extensions_index_made_amid_a_pass_is_shunned(db):
@@ -122,28 +165,48 @@ def test_advice_knows_of_an_index_newer_than_the_snapshot(db):
     assert late.notices == []
 
 
-@pytest.mark.parametrize("function", ["rebuild_rule", "drop_rule"])
-def test_a_rule_newer_than_the_snapshot_is_left_whole(db, function):
-    create = "SELECT pushidx.create_rule('r', 'app.a', 'app.b', 'src.n = dst.n')"
-    with fails(RETRY), old_snapshot(db, create) as late:
-        late.call(function, "r")
+@pytest.mark.parametrize("before, newer, act", [
+    ("SELECT", RULE, "SELECT pushidx.rebuild_rule('r')"),
+    ("SELECT", RULE, "SELECT pushidx.drop_rule('r')"),
+    ("SELECT", RULE, "DROP TABLE r"),
+    ("SELECT", RULE, "DROP VIEW r_definition"),
+    ("SELECT", PARTITION, WATCH_P),
+    ("SELECT", "ALTER TABLE p1 REPLICA IDENTITY USING INDEX p1_pkey", WATCH_P),
+    ("SELECT", WATCH_P, PARTITION),
+    ("SELECT", WATCH_P, "SELECT pushidx.unwatch('p')"),
+    ("SELECT", WATCH_P, "DROP TABLE p"),
+    ("SELECT", WATCH_P, "DROP EXTENSION pushidx"),
+    (WATCH_P, "SELECT pushidx.watch('p1')", "SELECT pushidx.unwatch('p')"),
+    (WATCH_P, PARTITION, "SELECT pushidx.unwatch('p')"),
+])
+def test_what_would_miss_something_newer_than_its_snapshot_is_to_be_retried(db, before, newer, act):
+    db.sql(f"""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+               CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); {before}""")
+    with fails(RETRY), old_snapshot(db, newer) as late:
+        db.call("sync")
+        late.sql(act)
+    with old_snapshot(db, "CREATE TABLE other (id int PRIMARY KEY)") as late:
+        late.sql(act)
+
+
+def test_the_view_of_a_rule_newer_than_the_snapshot_cannot_be_replaced(db):
+    with fails(RETRY), old_snapshot(db, RULE) as late:
+        late.sql("""CREATE OR REPLACE VIEW r_definition AS
+            SELECT src.id AS src_id, dst.id AS dst_id, 0::float8 AS distance
+              FROM app.a src, app.b dst""")
     assert pairs(db) == [(1, 1), (2, 2)]
-    assert len(db.sql("TABLE pushidx.channels")) == 1
 
 
-def test_a_watch_misses_no_partition_newer_than_the_snapshot(db):
-    db.sql("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)")
-    with fails(RETRY), old_snapshot(db, "CREATE TABLE p1 PARTITION OF p DEFAULT") as late:
-        late.call("watch", "p")
-    with old_snapshot(db, "SELECT") as late:
-        late.call("watch", "p")
-    assert db.value("SELECT relreplident FROM pg_class WHERE relname = 'p1'") == "f"
+def test_ddl_that_concerns_no_watch_or_rule_need_not_be_retried(db):
+    with old_snapshot(db, f"""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+                              CREATE VIEW v AS SELECT 1; {RULE}""") as late:
+        late.sql(f"{PARTITION}; CREATE OR REPLACE VIEW v AS SELECT 2; DROP VIEW v; DROP TABLE p")
+    assert db.value("SELECT to_regclass('p')") is None
 
 
-def test_unwatch_misses_no_watch_newer_than_the_snapshot(db):
-    db.call("unwatch", "app.a")
-    with fails(RETRY), old_snapshot(db, WATCH) as late:
-        late.call("unwatch", "app.a")
-    with old_snapshot(db, "SELECT") as late:
-        late.call("unwatch", "app.a")
-    assert db.column("SELECT tbl::text FROM pushidx.watched") == ["app.b"]
+def test_a_transaction_sees_its_own_watches_and_rules(db):
+    with old_snapshot(db, "SELECT", "SERIALIZABLE") as late:
+        late.sql(f"""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); {WATCH_P};
+                     {PARTITION}; SELECT pushidx.unwatch('p'); {RULE};
+                     SELECT pushidx.rebuild_rule('r'); SELECT pushidx.drop_rule('r'); {RULE}""")
+    assert pairs(db) == [(1, 1), (2, 2)]

@@ -151,6 +151,7 @@ DECLARE
 BEGIN
     INSERT INTO pushidx.watched VALUES (tbl) ON CONFLICT DO NOTHING;
     is_new := FOUND;
+    PERFORM pushidx.check_snapshot(ARRAY[tbl::oid]);
     RETURN pushidx.claim_identities(tbl, insist => true) OR is_new;
 END
 $$;
@@ -162,6 +163,7 @@ AS $$
 DECLARE
     was_watched boolean;
 BEGIN
+    PERFORM pushidx.check_snapshot(ARRAY[tbl::oid]);
     DELETE FROM pushidx.watched w WHERE record_unwatch.tbl IN (w.tbl, 0);
     was_watched := FOUND;
     PERFORM pushidx.release_identities();

@@ -242,10 +242,11 @@ $$;
 COMMENT ON FUNCTION pushidx.rule_subscribe IS
     'internal: subscribes a rule''s new channel, and protects its table';
 
-CREATE FUNCTION pushidx.rule_drop_channel(id bigint) RETURNS void
+CREATE FUNCTION pushidx.rule_drop_channel(id bigint, tbl regclass) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
+    PERFORM pushidx.check_snapshot(ARRAY[tbl::oid]);
     PERFORM pushidx.drop_channel(c.name) FROM pushidx.durable_channels c WHERE c.id = $1;
 EXCEPTION WHEN object_not_in_prerequisite_state OR undefined_object THEN
     -- This server is not set up for live queries, so the channel is not in memory.
@@ -258,16 +259,17 @@ CREATE FUNCTION pushidx.follow_rules() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
+    replaced oid[];
     dropped oid[];
     rule record;
 BEGIN
     IF TG_EVENT = 'ddl_command_end' THEN
-        FOR rule IN
-            SELECT r.name, r.definition
+        replaced := ARRAY(
+            SELECT coalesce(w.ev_class, d.objid)
               FROM pg_event_trigger_ddl_commands() d
-              LEFT JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid
-              JOIN pushidx.rule_records r ON r.definition = coalesce(w.ev_class, d.objid)
-        LOOP
+              LEFT JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid);
+        PERFORM pushidx.check_snapshot(replaced);
+        FOR rule IN SELECT * FROM pushidx.rule_records WHERE definition = ANY (replaced) LOOP
             RAISE EXCEPTION 'cannot replace view %, which defines rule "%"',
                 rule.definition, rule.name USING ERRCODE = 'feature_not_supported',
                 HINT = 'Call pushidx.drop_rule(), and then pushidx.create_rule().';
@@ -280,6 +282,7 @@ BEGIN
     IF cardinality(dropped) = 0 THEN
         RETURN;
     END IF;
+    PERFORM pushidx.check_snapshot(dropped);
     FOR rule IN
         UPDATE pushidx.rule_records
            SET last_error = 'its definition, or something that it uses, has been dropped',
@@ -289,7 +292,7 @@ BEGIN
          WHERE ARRAY[tbl, definition, src, dst]::oid[] && dropped
         RETURNING *
     LOOP
-        PERFORM pushidx.rule_drop_channel(rule.channel);
+        PERFORM pushidx.rule_drop_channel(rule.channel, rule.tbl);
         CONTINUE WHEN rule.tbl <> ALL (dropped);
         DELETE FROM pushidx.rule_records WHERE channel = rule.channel;
         IF rule.definition IS NOT NULL THEN

@@ -136,6 +136,16 @@ DECLARE
            AND c.opcfamily IN (SELECT amopfamily FROM pg_amop WHERE amoppurpose = 'o'));
     -- Another extension's index may be approximate.
     wary boolean := top_k IS NOT NULL AND NOT orderings <@ '{pushidx,gist,spgist}';
+    schema_versions text := ARRAY(
+        SELECT xmin FROM pg_namespace
+         WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = tbl
+                       UNION
+                       SELECT to_regnamespace(o.schema)::oid
+                         FROM pg_rewrite w
+                         JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid,
+                              pg_identify_object(d.refclassid, d.refobjid, 0) o
+                        WHERE w.ev_class = definition)
+         ORDER BY oid);
     searching boolean := approximate AND rule.dst_is_ordered;
     parts jsonb := jsonb_build_object(
         'table', tbl, 'src', rule.src, 'dst', rule.dst, 'top_k', top_k,
@@ -299,9 +309,10 @@ BEGIN
                              AND indisvalid AND indpred IS NULL)
              THEN 'SELECT' ELSE 'CREATE INDEX ON {table} ({dst_names})' END,
 
-        -- The premises: every name that needs no lock of ours to change, and "wary".
+        -- The premises: every name that needs no lock of ours to change, and "wary".  The versions
+        -- tell of a schema that was renamed and then renamed back.
         '{table} {src} {dst} {predicate} {distance} {src_from_json} {dst_from_json} '
-            '{src_is_keys} {dst_is_keys} ' || wary]) template);
+            '{src_is_keys} {dst_is_keys} ' || wary || btrim(schema_versions, '{}')]) template);
 END
 $function$;
 COMMENT ON FUNCTION pushidx.rule_statements IS 'internal: the statements of a rule''s upkeep';

@@ -1,0 +1,43 @@
+/*
+ * isolation.c
+ *	  Keeping the install script's bookkeeping from acting on an old snapshot.
+ *
+ * The server's own DDL always sees the present catalogs.  Under REPEATABLE READ and SERIALIZABLE
+ * our SQL sees them, and our tables, as they were, and would miss a newer watch, partition or rule.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/builtins.h"
+#include "utils/snapmgr.h"
+
+#include "base/sqlcall.h"
+
+PG_FUNCTION_INFO_V1(pushidx_check_snapshot);
+
+static char *
+bookkeeping_as_of(Snapshot snapshot, Datum rels)
+{
+	Datum summary;
+
+	PushActiveSnapshot(snapshot);
+	summary = OidFunctionCall1(sql_function("bookkeeping"), rels);
+	PopActiveSnapshot();
+	return TextDatumGetCString(summary);
+}
+
+Datum
+pushidx_check_snapshot(PG_FUNCTION_ARGS)
+{
+	char *seen;
+
+	if (!IsolationUsesXactSnapshot())
+		PG_RETURN_VOID();
+	seen = bookkeeping_as_of(GetTransactionSnapshot(), PG_GETARG_DATUM(0));
+	if (strcmp(seen, bookkeeping_as_of(GetLatestSnapshot(), PG_GETARG_DATUM(0))) != 0)
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("could not serialize access due to a concurrent change of a watched "
+							   "table or a rule"),
+						errhint("Retry the transaction.")));
+	PG_RETURN_VOID();
+}
