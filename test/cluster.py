@@ -173,7 +173,9 @@ class Standby(Cluster):
             try:
                 with self.connect() as conn:
                     return value(conn, "SELECT pg_last_wal_replay_lsn() > %s", [end])
-            except psycopg.errors.SerializationFailure:  # a conflict with the replay itself
+            except psycopg.OperationalError:
+                # A conflict with the replay may end the connection without a word.  A crash would
+                # too, but that shows in the log.
                 return False
 
         wait_until(replayed, "the standby to catch up")
