@@ -10,7 +10,7 @@ PGFILEDESC = "pushidx - live queries and vector search"
 
 EXTENSION = pushidx sql/install/pushidx_pgvector
 DATA = sql/install/pushidx_pgvector--0.1.0.sql
-DATA_built = pushidx--0.1.0.sql
+DATA_built = pushidx--0.2.0.sql pushidx--0.1.0--0.2.0.sql
 
 # The server must preload pushidx and have wal_level = logical.
 REGRESS := $(basename $(notdir $(call files,sql/*.sql)))
@@ -55,7 +55,14 @@ $(OBJS): %.o: %.c $(here)Makefile
 
 $(filter src/metric/%,$(OBJS)): CFLAGS += -O3
 
-pushidx--0.1.0.sql: $(addprefix $(here),$(call files,sql/install/parts/*.sql))
+# The files of some folders of sql/install, in the order of their names; see its README.
+in_folders = $(foreach folder,$(1),$(wildcard $(here)sql/install/$(folder)/$(2)))
+script_parts = $(foreach name,$(sort $(notdir $(call in_folders,$(1),*.sql))),\
+	$(call in_folders,$(1),$(name)))
+
+pushidx--0.2.0.sql: $(call script_parts,fresh routines)
+pushidx--0.1.0--0.2.0.sql: $(call script_parts,from-0.1.0 routines)
+$(DATA_built):
 	cat $^ >$@
 
 # Bitcode takes the server's own clang and LLVM, which need not be here.

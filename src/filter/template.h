@@ -106,4 +106,15 @@ template_depends_on_all_functions(const Template *template)
 	return template->trust == TRUST_PROCEDURAL || (template->uses & USES_FUNCTIONS) != 0;
 }
 
+/*
+ * Is it sent every change of a transaction?  All others get the net effect for each key, and so
+ * never see a version of a row that no SELECT could have returned.
+ */
+static inline bool
+template_gets_each_change(const Template *template)
+{
+	return !template->initial && template->policy_offset == 0 &&
+		   template->kind != TEMPLATE_SENTINEL;
+}
+
 #endif /* PUSHIDX_TEMPLATE_H */

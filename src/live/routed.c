@@ -301,6 +301,7 @@ routed_acquire(Subscription *sub)
 			dlist_push_head(&template->table->templates, &template->node);
 		else
 			dlist_push_tail(&template->table->templates, &template->node);
+		template->table->each_change += template_gets_each_change(template->spec);
 		shared->routed = template;
 		prepare_template(template);
 	}
@@ -318,6 +319,7 @@ routed_release(Subscription *sub)
 	if (--template->subscriptions > 0)
 		return;
 	unprepare_template(template);
+	table->each_change -= template_gets_each_change(template->spec);
 	template->shared->routed = NULL;
 	dlist_delete(&template->node);
 	MemoryContextDelete(template->context);

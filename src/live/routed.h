@@ -21,6 +21,7 @@ typedef struct RoutedTable
 	dlist_head templates; /* those that depend on all functions come first */
 	dlist_head shapes;
 	dlist_head payloads;
+	int each_change;	   /* how many of the templates get each change of a transaction */
 	EventCause gap;		   /* why this transaction's changes are not the whole story */
 	MemoryContext context; /* of all that follows */
 	TableInfo *info;

@@ -11,6 +11,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/version.h"
 #include "channel/session.h"
 #include "channel/stored.h"
 #include "filter/sandbox.h"
@@ -25,6 +26,7 @@ void
 live_enter(void)
 {
 	sandbox_refuse_entry();
+	version_require_current();
 	registry_attach();
 }
 

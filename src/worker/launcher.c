@@ -27,7 +27,9 @@
 #include "am/am.h"
 #include "base/compat.h"
 #include "base/settings.h"
+#include "base/version.h"
 #include "channel/durable.h"
+#include "live/batch.h"
 #include "live/reap.h"
 #include "live/watch.h"
 #include "worker/launcher.h"
@@ -37,6 +39,8 @@
 
 #define LAUNCHER_RESTART_SECONDS 1
 #define PATROL_INTERVAL_MS 1000
+
+PG_FUNCTION_INFO_V1(pushidx_finish_update);
 
 void
 launcher_register(void)
@@ -156,6 +160,13 @@ list_databases(void)
 	return oids;
 }
 
+static bool
+needs_decoder(void)
+{
+	return wal_level >= WAL_LEVEL_LOGICAL &&
+		   (watch_exists() || durable_any_exist() || slot_retained_bytes(MyDatabaseId) >= 0);
+}
+
 void
 pushidx_scout_main(Datum arg)
 {
@@ -166,13 +177,24 @@ pushidx_scout_main(Datum arg)
 	StartTransactionCommand();
 	if (am_list_indexes(InvalidOid) != NIL)
 		refit_demand();
-	if (wal_level >= WAL_LEVEL_LOGICAL &&
-		(watch_exists() || durable_any_exist() || slot_retained_bytes(MyDatabaseId) >= 0))
+	if (!version_is_outdated() && needs_decoder())
 	{
 		database_attach();
 		database_demand_decoder();
 	}
 	CommitTransactionCommand();
+}
+
+/* The scout has passed this database over, so an update's script has its decoder started. */
+Datum
+pushidx_finish_update(PG_FUNCTION_ARGS)
+{
+	if (shmem_is_preloaded() && needs_decoder())
+	{
+		registry_attach();
+		batch_add(STEP_WATCH, InvalidOid, InvalidDsaPointer);
+	}
+	PG_RETURN_VOID();
 }
 
 static void

@@ -142,37 +142,3 @@ BEGIN
     END LOOP;
 END
 $$;
-
--- pushidx's own writes fire no triggers, so this one tells of a restore.
-CREATE FUNCTION pushidx.notice_restore() RETURNS trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_notice_restore';
-COMMENT ON FUNCTION pushidx.notice_restore IS 'internal: has restored channels brought to life';
-
-CREATE TRIGGER notice_restore AFTER INSERT ON pushidx.durable_channels
-    EXECUTE FUNCTION pushidx.notice_restore();
-ALTER TABLE pushidx.durable_channels ENABLE ALWAYS TRIGGER notice_restore;
-
--- A restore adds primary keys and policies after the rows.
-CREATE FUNCTION pushidx.restore_is_under_way() RETURNS boolean
-    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-AS $$
-    SELECT NOT EXISTS (SELECT FROM pushidx.durable_progress) AND (
-               EXISTS (SELECT FROM pg_stat_activity
-                        WHERE datname = current_database() AND application_name = 'pg_restore')
-               OR EXISTS (SELECT FROM pushidx.watched w
-                           WHERE NOT EXISTS (SELECT FROM pg_index
-                                              WHERE indrelid = w.tbl AND indisprimary AND indisvalid)
-                             AND w.tbl IN (SELECT oid FROM pg_class)
-                             AND w.tbl IN (SELECT tbl FROM pushidx.durable_subscriptions)))
-$$;
-COMMENT ON FUNCTION pushidx.restore_is_under_way IS 'internal: is the schema still incomplete?';
-
-CREATE FUNCTION pushidx.follow_renames() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_follow_renames';
-COMMENT ON FUNCTION pushidx.follow_renames IS 'internal: keeps durable_renames';
-
-REVOKE EXECUTE ON FUNCTION
-    pushidx.notice_restore, pushidx.restore_is_under_way, pushidx.follow_renames
-    FROM PUBLIC;
-
-

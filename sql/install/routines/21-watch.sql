@@ -2,30 +2,8 @@
 -- Watching tables
 --
 
-CREATE TABLE pushidx.watched (
-    tbl regclass PRIMARY KEY
-);
-COMMENT ON TABLE pushidx.watched IS 'tables that can be subscribed to; see watch()';
-
-CREATE TABLE pushidx.saved_identities (
-    rel regclass PRIMARY KEY,
-    identity "char" NOT NULL,
-    index_name name
-);
-COMMENT ON TABLE pushidx.saved_identities IS
-    'the replica identity that each watched table or partition had before';
-
--- The server hands ids out from blocks of this size.
-CREATE SEQUENCE pushidx.subscription_ids INCREMENT 1024;
-COMMENT ON SEQUENCE pushidx.subscription_ids IS 'the first id of each block of subscription ids';
-
-SELECT pg_catalog.pg_extension_config_dump('pushidx.watched', '');
-SELECT pg_catalog.pg_extension_config_dump('pushidx.saved_identities', '');
-SELECT pg_catalog.pg_extension_config_dump('pushidx.subscription_ids', '');
-GRANT SELECT ON pushidx.watched, pushidx.saved_identities, pushidx.subscription_ids TO PUBLIC;
-
 -- Unlike pg_partition_tree(), this locks nothing, and knows plain tables too.
-CREATE FUNCTION pushidx.members(roots oid[]) RETURNS SETOF oid
+CREATE OR REPLACE FUNCTION pushidx.members(roots oid[]) RETURNS SETOF oid
     LANGUAGE sql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
     WITH RECURSIVE tree (rel) AS (
@@ -40,14 +18,14 @@ AS $$
 $$;
 COMMENT ON FUNCTION pushidx.members IS 'internal: some tables and all their partitions';
 
-CREATE FUNCTION pushidx.check_publications(rel regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.check_publications(rel regclass) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_check_publications';
 COMMENT ON FUNCTION pushidx.check_publications IS
     'internal: refuses a replica identity that would break UPDATE';
 
 -- Under REPLICA IDENTITY FULL, a logical replica finds rows by their primary key.  What the
 -- publisher sends cannot be seen from here, but is likely to be what this table had.
-CREATE FUNCTION pushidx.check_subscription(rel regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.check_subscription(rel regclass) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -66,7 +44,7 @@ COMMENT ON FUNCTION pushidx.check_subscription IS
     'internal: warns that a change of replica identity may stop replication';
 
 -- Without "insist", a table whose owner has set another identity since keeps that.
-CREATE FUNCTION pushidx.claim_identities(root regclass, insist boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx.claim_identities(root regclass, insist boolean) RETURNS boolean
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -107,7 +85,7 @@ $$;
 COMMENT ON FUNCTION pushidx.claim_identities IS
     'internal: sets REPLICA IDENTITY FULL on a table and its partitions';
 
-CREATE FUNCTION pushidx.release_identities() RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.release_identities() RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -143,7 +121,7 @@ COMMENT ON FUNCTION pushidx.release_identities IS
     'internal: puts back the replica identities that no watch needs any more';
 
 -- watch() and unwatch() call these two, having checked the caller and locked the table.
-CREATE FUNCTION pushidx.record_watch(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx.record_watch(tbl regclass) RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -157,7 +135,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.record_watch IS 'internal: returns whether anything changed';
 
-CREATE FUNCTION pushidx.record_unwatch(tbl regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx.record_unwatch(tbl regclass) RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -173,11 +151,11 @@ $$;
 COMMENT ON FUNCTION pushidx.record_unwatch IS
     'internal: returns whether anything changed; 0 stands for every table';
 
-CREATE FUNCTION pushidx.watch(tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.watch(tbl regclass) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_watch';
 COMMENT ON FUNCTION pushidx.watch IS 'lets a table be subscribed to; sets REPLICA IDENTITY FULL';
 
-CREATE FUNCTION pushidx.unwatch(tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.unwatch(tbl regclass) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_unwatch';
 COMMENT ON FUNCTION pushidx.unwatch IS
     'ends a table''s subscriptions, and puts its replica identity back';

@@ -6,7 +6,7 @@
 
 -- Neither the replica's role nor an origin tells: a restore or a CDC tool can have both, and what
 -- it asks of pushidx must stand.  So must what a replica's own trigger asks, one level down.
-CREATE FUNCTION pushidx.ignore_replicated() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx.ignore_replicated() RETURNS trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -21,23 +21,3 @@ $$;
 COMMENT ON FUNCTION pushidx.ignore_replicated IS
     'internal: keeps another server''s rows out of pushidx''s tables';
 REVOKE EXECUTE ON FUNCTION pushidx.ignore_replicated FROM PUBLIC;
-
-DO $$
-DECLARE
-    tbl regclass;
-BEGIN
-    FOR tbl IN
-        SELECT c.oid
-          FROM pg_catalog.pg_class c
-          JOIN pg_catalog.pg_depend d ON (d.classid, d.objid, d.deptype) = (c.tableoid, c.oid, 'e')
-          JOIN pg_catalog.pg_extension e ON e.oid = d.refobjid
-         WHERE e.extname = 'pushidx' AND c.relkind = 'r'
-    LOOP
-        EXECUTE pg_catalog.format($sql$
-            CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON %1$s
-                FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
-            ALTER TABLE %1$s ENABLE REPLICA TRIGGER ignore_replicated;
-        $sql$, tbl);
-    END LOOP;
-END
-$$;

@@ -3,7 +3,7 @@
 --
 
 -- Zero stands for every relation.
-CREATE FUNCTION pushidx.bookkeeping(rels oid[]) RETURNS text
+CREATE OR REPLACE FUNCTION pushidx.bookkeeping(rels oid[]) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 DECLARE
@@ -26,12 +26,12 @@ $$;
 COMMENT ON FUNCTION pushidx.bookkeeping IS
     'internal: the watches, replica identities and rules that concern some relations';
 
-CREATE FUNCTION pushidx.check_snapshot(rels oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.check_snapshot(rels oid[]) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_check_snapshot';
 COMMENT ON FUNCTION pushidx.check_snapshot IS
     'internal: fails a transaction that does not see their bookkeeping as it is now';
 
-CREATE FUNCTION pushidx.follow_partitions() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION pushidx.follow_partitions() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -63,7 +63,7 @@ $$;
 COMMENT ON FUNCTION pushidx.follow_partitions IS
     'internal: keeps replica identities right as partitions come and go';
 
-CREATE FUNCTION pushidx.forget_dropped() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION pushidx.forget_dropped() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -81,39 +81,68 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.forget_dropped IS 'internal: forgets the watches of dropped tables';
 
-CREATE FUNCTION pushidx.before_drop_extension() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION pushidx.before_drop_extension() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_before_drop_extension';
 COMMENT ON FUNCTION pushidx.before_drop_extension IS
     'internal: puts replica identities back before pushidx is dropped';
+
+CREATE OR REPLACE FUNCTION pushidx.follow_renames() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_follow_renames';
+COMMENT ON FUNCTION pushidx.follow_renames IS 'internal: keeps durable_renames';
+
+CREATE OR REPLACE FUNCTION pushidx.follow_rules() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    replaced oid[];
+    dropped oid[];
+    rule record;
+BEGIN
+    IF TG_EVENT = 'ddl_command_end' THEN
+        replaced := ARRAY(
+            SELECT coalesce(w.ev_class, d.objid)
+              FROM pg_event_trigger_ddl_commands() d
+              LEFT JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid);
+        PERFORM pushidx.check_snapshot(replaced);
+        FOR rule IN SELECT * FROM pushidx.rule_records WHERE definition = ANY (replaced) LOOP
+            RAISE EXCEPTION 'cannot replace view %, which defines rule "%"',
+                rule.definition, rule.name USING ERRCODE = 'feature_not_supported',
+                HINT = 'Call pushidx.drop_rule(), and then pushidx.create_rule().';
+        END LOOP;
+        RETURN;
+    END IF;
+
+    dropped := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
+                      WHERE object_type IN ('table', 'view') AND NOT is_temporary);
+    IF cardinality(dropped) = 0 THEN
+        RETURN;
+    END IF;
+    PERFORM pushidx.check_snapshot(dropped);
+    FOR rule IN
+        UPDATE pushidx.rule_records
+           SET last_error = 'its definition, or something that it uses, has been dropped',
+               definition = CASE WHEN definition <> ALL (dropped) THEN definition END,
+               src = CASE WHEN src <> ALL (dropped) THEN src END,
+               dst = CASE WHEN dst <> ALL (dropped) THEN dst END
+         WHERE ARRAY[tbl, definition, src, dst]::oid[] && dropped
+        RETURNING *
+    LOOP
+        PERFORM pushidx.rule_drop_channel(rule.channel, rule.tbl);
+        CONTINUE WHEN rule.tbl <> ALL (dropped);
+        DELETE FROM pushidx.rule_records WHERE channel = rule.channel;
+        IF rule.definition IS NOT NULL THEN
+            EXECUTE format('DROP VIEW %s', rule.definition);
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION pushidx.follow_rules IS
+    'internal: a rule goes with its table, and fails without its definition';
 
 REVOKE EXECUTE ON FUNCTION
     pushidx.members, pushidx.check_publications, pushidx.check_subscription, pushidx.claim_identities,
     pushidx.release_identities, pushidx.record_watch, pushidx.record_unwatch,
     pushidx.bookkeeping, pushidx.check_snapshot,
-    pushidx.follow_partitions, pushidx.forget_dropped, pushidx.before_drop_extension
+    pushidx.follow_partitions, pushidx.forget_dropped, pushidx.before_drop_extension,
+    pushidx.follow_renames, pushidx.follow_rules
     FROM PUBLIC;
-
-CREATE EVENT TRIGGER pushidx_follow_partitions ON ddl_command_end
-    WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA')
-    EXECUTE FUNCTION pushidx.follow_partitions();
-COMMENT ON EVENT TRIGGER pushidx_follow_partitions IS 'see pushidx.follow_partitions()';
-
-CREATE EVENT TRIGGER pushidx_forget_dropped ON sql_drop
-    EXECUTE FUNCTION pushidx.forget_dropped();
-COMMENT ON EVENT TRIGGER pushidx_forget_dropped IS 'see pushidx.forget_dropped()';
-
-CREATE EVENT TRIGGER pushidx_before_drop_extension ON ddl_command_start
-    WHEN TAG IN ('DROP EXTENSION')
-    EXECUTE FUNCTION pushidx.before_drop_extension();
-COMMENT ON EVENT TRIGGER pushidx_before_drop_extension IS 'see pushidx.before_drop_extension()';
-
-CREATE EVENT TRIGGER pushidx_follow_renames ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE')
-    EXECUTE FUNCTION pushidx.follow_renames();
-COMMENT ON EVENT TRIGGER pushidx_follow_renames IS 'see pushidx.follow_renames()';
-
--- Also under session_replication_role = replica.
-ALTER EVENT TRIGGER pushidx_follow_renames ENABLE ALWAYS;
-ALTER EVENT TRIGGER pushidx_follow_partitions ENABLE ALWAYS;
-ALTER EVENT TRIGGER pushidx_forget_dropped ENABLE ALWAYS;
-ALTER EVENT TRIGGER pushidx_before_drop_extension ENABLE ALWAYS;

@@ -4,7 +4,7 @@
 --
 
 -- What is put in is not searched again, so it may be a user's text.
-CREATE FUNCTION pushidx.rule_expand(template text, parts jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION pushidx.rule_expand(template text, parts jsonb) RETURNS text
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -15,7 +15,7 @@ $$;
 COMMENT ON FUNCTION pushidx.rule_expand IS 'internal: replaces each {word} in a template';
 
 -- A pair's columns are the definition's, after "skip" of them.
-CREATE FUNCTION pushidx.rule_spell(
+CREATE OR REPLACE FUNCTION pushidx.rule_spell(
     tbl regclass, template text, glue text DEFAULT ', ',
     definition regclass DEFAULT NULL, skip integer DEFAULT 0
 ) RETURNS text
@@ -49,7 +49,7 @@ $$;
 COMMENT ON FUNCTION pushidx.rule_spell IS
     'internal: expands a template for each column of a table''s key';
 
-CREATE FUNCTION pushidx.rule_columns(definition regclass, tbl regclass) RETURNS text[]
+CREATE OR REPLACE FUNCTION pushidx.rule_columns(definition regclass, tbl regclass) RETURNS text[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT array_agg(DISTINCT a.attname::text)
@@ -62,7 +62,7 @@ COMMENT ON FUNCTION pushidx.rule_columns IS 'internal: the columns of a table th
 
 -- For an expression that is compared by an operator, or by one of the match predicates.  Returns
 -- NULL if no index could serve that, '' if one does, and otherwise the statement that makes one.
-CREATE FUNCTION pushidx.rule_index(
+CREATE OR REPLACE FUNCTION pushidx.rule_index(
     tbl regclass, key text, type regtype, operator oid, predicate text
 ) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -103,7 +103,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.rule_index IS 'internal: the index that a rule needs for a comparison';
 
-CREATE FUNCTION pushidx.rule_parts(
+CREATE OR REPLACE FUNCTION pushidx.rule_parts(
     definition regclass, OUT src regclass, OUT dst regclass, OUT predicate text, OUT distance text,
     OUT src_is_indexed boolean, OUT dst_is_indexed boolean,
     OUT src_is_ordered boolean, OUT dst_is_ordered boolean
@@ -111,14 +111,14 @@ CREATE FUNCTION pushidx.rule_parts(
 COMMENT ON FUNCTION pushidx.rule_parts IS
     'internal: a rule''s expressions; can an index serve its predicate, or its distance?';
 
-CREATE FUNCTION pushidx.rule_count_row() RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx.rule_count_row() RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rule_count_row';
 COMMENT ON FUNCTION pushidx.rule_count_row IS 'internal: a rule''s fill has reached another row';
 
 -- In the order of RuleStatement, which says what each does.  $1 and $2 are the keys of changed src
 -- and dst rows, as events have them, and $3 is a limit.  Each works out the present truth, so it
 -- does not matter what the change was, nor how often it is told of.
-CREATE FUNCTION pushidx.rule_statements(
+CREATE OR REPLACE FUNCTION pushidx.rule_statements(
     tbl regclass, definition regclass, top_k integer, approximate boolean
 ) RETURNS text[]
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp

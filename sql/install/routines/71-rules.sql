@@ -6,33 +6,9 @@
 -- what they use, and pg_dump writes them out as text.
 --
 
--- The C code knows these columns by position.
-CREATE TABLE pushidx.rule_records (
-    channel bigint PRIMARY KEY,
-    format smallint NOT NULL,
-    name text NOT NULL UNIQUE,
-    tbl regclass NOT NULL,
-    definition regclass,
-    src regclass,
-    dst regclass,
-    top_k integer,
-    approximate boolean NOT NULL,
-    max_pairs bigint NOT NULL,
-    depth integer NOT NULL,
-    subscriptions bigint[] NOT NULL,
-    seq bigint,
-    stamp text,
-    pairs bigint NOT NULL,
-    rebuilt_at timestamptz,
-    last_error text
-) WITH (fillfactor = 20);
-COMMENT ON TABLE pushidx.rule_records IS
-    'internal: rules, each with the last event that its table reflects';
-SELECT pg_catalog.pg_extension_config_dump('pushidx.rule_records', '');
-
 -- The server does not record what a function's body uses, so go by the names in it.  As a part of
 -- the view below, this query's estimated cost would have every reader compile it with JIT.
-CREATE FUNCTION pushidx.rule_function_versions(definition oid) RETURNS text
+CREATE OR REPLACE FUNCTION pushidx.rule_function_versions(definition oid) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 BEGIN
@@ -65,7 +41,7 @@ COMMENT ON FUNCTION pushidx.rule_function_versions IS
 
 -- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
 -- event; it is rebuilt when that does.  Nothing here locks a user's table.
-CREATE VIEW pushidx.rule_health AS
+CREATE OR REPLACE VIEW pushidx.rule_health AS
 SELECT r.channel,
        CASE WHEN r.format <> 1
             THEN 'it was made by a later version of pushidx'
@@ -121,13 +97,13 @@ SELECT r.channel,
   ) fits;
 COMMENT ON VIEW pushidx.rule_health IS 'internal: what the catalogs say about each rule';
 
-CREATE FUNCTION pushidx.rule_activity(
+CREATE OR REPLACE FUNCTION pushidx.rule_activity(
     channel bigint, OUT attended boolean, OUT progress float8
 ) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_activity';
 COMMENT ON FUNCTION pushidx.rule_activity IS
     'internal: are a rule''s changes being routed, and how far has its rebuild got?';
 
-CREATE VIEW pushidx.rules WITH (security_barrier) AS
+CREATE OR REPLACE VIEW pushidx.rules WITH (security_barrier) AS
 SELECT r.name, r.src, r.dst,
        CASE WHEN r.last_error IS NOT NULL OR h.problem IS NOT NULL THEN 'failed'
             WHEN a.progress IS NOT NULL OR r.stamp IS DISTINCT FROM h.stamp THEN 'building'
@@ -153,9 +129,8 @@ SELECT r.name, r.src, r.dst,
  WHERE pg_has_role(t.relowner, 'USAGE'::text)
     OR has_table_privilege(t.oid, 'SELECT'::text) AND NOT row_security_active(t.oid);
 COMMENT ON VIEW pushidx.rules IS 'the rules whose tables you own or may read';
-GRANT SELECT ON pushidx.rules TO PUBLIC;
 
-CREATE FUNCTION pushidx.create_rule(
+CREATE OR REPLACE FUNCTION pushidx.create_rule(
     name text,
     src regclass,
     dst regclass,
@@ -169,20 +144,20 @@ CREATE FUNCTION pushidx.create_rule(
 COMMENT ON FUNCTION pushidx.create_rule IS
     'makes a table of the matches between two tables, and keeps it current';
 
-CREATE FUNCTION pushidx.rebuild_rule(name text) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.rebuild_rule(name text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rebuild_rule';
 COMMENT ON FUNCTION pushidx.rebuild_rule IS 'has a rule worked out afresh; restarts a failed one';
 
-CREATE FUNCTION pushidx.drop_rule(name text) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.drop_rule(name text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_drop_rule';
 COMMENT ON FUNCTION pushidx.drop_rule IS 'drops a rule with its table';
 
-CREATE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refuse_rule_write';
 COMMENT ON FUNCTION pushidx.refuse_rule_write IS 'internal: lets only a rule write to its table';
 
 -- The expressions have been checked and deparsed.
-CREATE FUNCTION pushidx.rule_ddl(
+CREATE OR REPLACE FUNCTION pushidx.rule_ddl(
     tbl text, definition text, src regclass, dst regclass, predicate text, distance text
 ) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -209,7 +184,7 @@ COMMENT ON FUNCTION pushidx.rule_ddl IS
 
 -- This runs as the rule's owner.  With split_on and no columns, an event is sent when a column in
 -- use changes, and has only a key.
-CREATE FUNCTION pushidx.rule_subscribe(
+CREATE OR REPLACE FUNCTION pushidx.rule_subscribe(
     tbl regclass, definition regclass, channel text,
     src regclass, src_columns text[], dst regclass, dst_columns text[]
 ) RETURNS bigint[]
@@ -242,7 +217,7 @@ $$;
 COMMENT ON FUNCTION pushidx.rule_subscribe IS
     'internal: subscribes a rule''s new channel, and protects its table';
 
-CREATE FUNCTION pushidx.rule_drop_channel(id bigint, tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.rule_drop_channel(id bigint, tbl regclass) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -255,67 +230,6 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.rule_drop_channel IS 'internal: drops a rule''s channel, if it has one';
 
-CREATE FUNCTION pushidx.follow_rules() RETURNS event_trigger
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    replaced oid[];
-    dropped oid[];
-    rule record;
-BEGIN
-    IF TG_EVENT = 'ddl_command_end' THEN
-        replaced := ARRAY(
-            SELECT coalesce(w.ev_class, d.objid)
-              FROM pg_event_trigger_ddl_commands() d
-              LEFT JOIN pg_rewrite w ON d.classid = 'pg_rewrite'::regclass AND w.oid = d.objid);
-        PERFORM pushidx.check_snapshot(replaced);
-        FOR rule IN SELECT * FROM pushidx.rule_records WHERE definition = ANY (replaced) LOOP
-            RAISE EXCEPTION 'cannot replace view %, which defines rule "%"',
-                rule.definition, rule.name USING ERRCODE = 'feature_not_supported',
-                HINT = 'Call pushidx.drop_rule(), and then pushidx.create_rule().';
-        END LOOP;
-        RETURN;
-    END IF;
-
-    dropped := ARRAY(SELECT objid FROM pg_event_trigger_dropped_objects()
-                      WHERE object_type IN ('table', 'view') AND NOT is_temporary);
-    IF cardinality(dropped) = 0 THEN
-        RETURN;
-    END IF;
-    PERFORM pushidx.check_snapshot(dropped);
-    FOR rule IN
-        UPDATE pushidx.rule_records
-           SET last_error = 'its definition, or something that it uses, has been dropped',
-               definition = CASE WHEN definition <> ALL (dropped) THEN definition END,
-               src = CASE WHEN src <> ALL (dropped) THEN src END,
-               dst = CASE WHEN dst <> ALL (dropped) THEN dst END
-         WHERE ARRAY[tbl, definition, src, dst]::oid[] && dropped
-        RETURNING *
-    LOOP
-        PERFORM pushidx.rule_drop_channel(rule.channel, rule.tbl);
-        CONTINUE WHEN rule.tbl <> ALL (dropped);
-        DELETE FROM pushidx.rule_records WHERE channel = rule.channel;
-        IF rule.definition IS NOT NULL THEN
-            EXECUTE format('DROP VIEW %s', rule.definition);
-        END IF;
-    END LOOP;
-END
-$$;
-COMMENT ON FUNCTION pushidx.follow_rules IS
-    'internal: a rule goes with its table, and fails without its definition';
-
 REVOKE EXECUTE ON FUNCTION
-    pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel, pushidx.follow_rules
+    pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel
     FROM PUBLIC;
-
-CREATE EVENT TRIGGER pushidx_forget_rules ON sql_drop
-    EXECUTE FUNCTION pushidx.follow_rules();
-COMMENT ON EVENT TRIGGER pushidx_forget_rules IS 'see pushidx.follow_rules()';
-
-CREATE EVENT TRIGGER pushidx_protect_rules ON ddl_command_end
-    WHEN TAG IN ('CREATE VIEW', 'CREATE RULE')
-    EXECUTE FUNCTION pushidx.follow_rules();
-COMMENT ON EVENT TRIGGER pushidx_protect_rules IS 'see pushidx.follow_rules()';
-
-ALTER EVENT TRIGGER pushidx_forget_rules ENABLE ALWAYS;
-ALTER EVENT TRIGGER pushidx_protect_rules ENABLE ALWAYS;

@@ -1,0 +1,1 @@
+\echo Use "ALTER EXTENSION pushidx UPDATE" to load this file. \quit

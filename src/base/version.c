@@ -1,0 +1,65 @@
+/*
+ * version.c
+ *	  Whether this database's SQL objects are the ones that the library expects.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_extension.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+
+#include "base/version.h"
+
+/* The default_version of pushidx.control. */
+#define LIBRARY_VERSION "0.2.0"
+
+bool
+version_is_outdated(void)
+{
+	static bool known_current;
+	Relation rel;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool outdated = false;
+
+	if (known_current)
+		return false;
+	rel = table_open(ExtensionRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum("pushidx"));
+	scan = systable_beginscan(rel, ExtensionNameIndexId, true, NULL, 1, &key);
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		bool isnull;
+		Datum version =
+			heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(rel), &isnull);
+
+		outdated = strcmp(TextDatumGetCString(version), LIBRARY_VERSION) != 0;
+
+		/* Our own transaction's update may yet be rolled back. */
+		known_current = !outdated &&
+						!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data));
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return outdated;
+}
+
+void
+version_require_current(void)
+{
+	if (version_is_outdated())
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("live queries are paused until ALTER EXTENSION pushidx UPDATE has been run"),
+			 errdetail("The server has loaded version %s, and this database has another.",
+					   LIBRARY_VERSION),
+			 errhint("Run it as a superuser.  Durable channels lose nothing meanwhile.")));
+}

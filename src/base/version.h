@@ -1,0 +1,16 @@
+/*
+ * version.h
+ *	  Whether this database's SQL objects are the ones that the library expects.
+ *
+ * Between the restart that loads a new library and ALTER EXTENSION pushidx UPDATE they are not.
+ * Live queries pause meanwhile: no worker starts, and the slot keeps the WAL that durable channels
+ * will need.  Vector indexes do not depend on those objects.  Both functions need a transaction.
+ */
+#ifndef PUSHIDX_VERSION_H
+#define PUSHIDX_VERSION_H
+
+/* False if the extension is not installed. */
+extern bool version_is_outdated(void);
+extern void version_require_current(void);
+
+#endif /* PUSHIDX_VERSION_H */
