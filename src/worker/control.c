@@ -23,10 +23,13 @@ PG_FUNCTION_INFO_V1(pushidx_drop_slot);
 static void
 report_timeout(Job job)
 {
-	ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED),
-					errmsg("timed out waiting for the %s", crew_name(job)),
-					job == JOB_RULES ? errhint("See pushidx.rules and pushidx.workers.")
-									 : errhint("See pushidx.workers and pushidx.check_setup().")));
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the %s", crew_name(job)),
+		 job == JOB_RULES
+			 ? errhint(
+				   "See pushidx.rules and pushidx.workers, or pass rules => false not to wait for rules.")
+			 : errhint("See pushidx.workers and pushidx.check_setup().")));
 }
 
 Datum
@@ -39,13 +42,14 @@ pushidx_sync(PG_FUNCTION_ARGS)
 
 	live_enter_decoding();
 	deadline = GetCurrentTimestamp() + arg_microseconds(fcinfo, 0, "timeout");
+	arg_require(fcinfo, 1, "rules");
 	if ((watched = watch_exists()))
 		database_demand_decoder();
 	if (!restore_await(deadline) && !database_status(database).suspended)
 		report_timeout(JOB_RESTORE);
 	if (database_await(database_take_ticket(database), deadline))
 	{
-		if (!settle_jobs(deadline, &late) || !roster_settle(deadline, &late))
+		if (!settle_jobs(deadline, &late) || (PG_GETARG_BOOL(1) && !roster_settle(deadline, &late)))
 			report_timeout(late);
 		PG_RETURN_VOID();
 	}

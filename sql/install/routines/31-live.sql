@@ -42,7 +42,10 @@ CREATE OR REPLACE FUNCTION pushidx.receive(
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_receive';
 COMMENT ON FUNCTION pushidx.receive IS 'returns a channel''s next events, waiting for some if asked';
 
-CREATE OR REPLACE FUNCTION pushidx.sync(timeout interval DEFAULT '30s') RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.sync(
+    timeout interval DEFAULT '30s',
+    rules boolean DEFAULT true
+) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_sync';
 COMMENT ON FUNCTION pushidx.sync IS 'waits until all that has committed has been routed';
 
