@@ -1,6 +1,7 @@
 """Saved states: export_state(), WITH (state = ...), dumps, privileges and damage."""
 
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -223,17 +224,49 @@ def test_dump_and_restore(vdb, runs, tmp_path):
     vdb.sql("DROP DATABASE restored")
 
 
-def test_a_dump_by_another_role_has_its_own_states(vdb):
+def test_a_role_dumps_and_restores_its_own_states(vdb):
+    def dump(role):
+        done = subprocess.run([vdb.server.bin("pg_dump"), f"--role={role}", "--data-only",
+                               "--exclude-table-data=pushidx.(durable|rule)_*", "-Tpublic.t",
+                               "postgres"],
+                              capture_output=True, text=True, env=vdb.server.environment())
+        assert (done.returncode, done.stderr) == (0, "")
+        return re.search(r"(?ms)^COPY pushidx.dumped_states .*?;\n(.*?)^\\\.$", done.stdout)[1]
+
+    def restore(role, rows):
+        vdb.warnings.clear()
+        with vdb.settings({"role": role, "row_security": "off"}):
+            with vdb.conn.cursor().copy("COPY pushidx.dumped_states FROM STDIN") as copy:
+                copy.write(rows)
+        assert vdb.sql("TABLE pushidx.dumped_states") == []
+        return vdb.sql(states), " ".join(vdb.warnings)
+
+    states = "SELECT * FROM pushidx.index_states ORDER BY name"
     vdb.table(BASE[:10])
     vdb.index("ivf")
     export(vdb, "not_hers")
     vdb.sql("ALTER TABLE t OWNER TO alice")
-    export(vdb, "her_own")
-    dump = subprocess.run([vdb.server.bin("pg_dump"), "--role=alice", "--enable-row-security",
-                           "--exclude-table-data=pushidx.(durable|rule)_*", "postgres"],
-                          capture_output=True, text=True, env=vdb.server.environment())
-    assert (dump.returncode, dump.stderr) == (0, "")
-    assert "her_own\talice" in dump.stdout and "not_hers" not in dump.stdout
+    export(vdb)
+    both, hers, everyones = vdb.sql(states), dump("alice"), dump("postgres")
+    assert "saved\talice" in hers and "not_hers" not in hers
+
+    vdb.sql("DELETE FROM pushidx.index_states")
+    assert restore("alice", hers) == (both[1:], "")
+    restored, warning = restore("alice", everyones)
+    assert restored == both[1:] and "lack the privileges" in warning
+    restored, warning = restore("postgres", hers.replace("\talice", "\tnobody") + everyones)
+    assert restored == both and '"nobody", does not exist' in warning
+    assert adopt(vdb, "ivf") == ""
+
+    for row, code in (("'', 'alice', 0, now(), ''", "22023"),
+                      ("'x', 'alice', -1, now(), ''", "22023"),
+                      ("'x', 'alice', 0, now(), repeat('x', 5000000)::bytea", "22023"),
+                      ("'x', NULL, 0, now(), ''", "23502")):
+        with fails(code):
+            vdb.sql(f"INSERT INTO pushidx.dumped_states VALUES ({row})")
+    with fails("39P01"), vdb.conn.transaction():
+        vdb.sql("""CREATE TRIGGER misplaced BEFORE INSERT ON t FOR EACH ROW
+                       EXECUTE FUNCTION pushidx.restore_state(); INSERT INTO t VALUES (1)""")
 
 
 def crc_table():

@@ -27,14 +27,48 @@ CREATE TABLE pushidx.index_states (
 ALTER TABLE pushidx.index_states ALTER data SET STORAGE EXTERNAL;
 COMMENT ON TABLE pushidx.index_states IS 'what export_state() has saved, in parts of about 3 MB';
 
--- In another cluster, a dropped role's OID could be someone else's.
-SELECT pg_catalog.pg_extension_config_dump('pushidx.index_states',
-    'WHERE owner::pg_catalog.oid OPERATOR(pg_catalog.=) ANY (SELECT oid FROM pg_catalog.pg_roles)');
-
 ALTER TABLE pushidx.index_states ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_states ON pushidx.index_states USING (pg_catalog.pg_has_role(owner, 'USAGE'));
 COMMENT ON POLICY own_states ON pushidx.index_states IS 'a state tells of its table''s vectors';
 GRANT SELECT, DELETE ON pushidx.index_states TO PUBLIC;
+
+-- pg_dump refuses a table whose policies would hide rows from it.  So the states travel as the rows
+-- of a table that is always empty.  Its owners are text, so that a missing role costs only its own.
+CREATE TABLE pushidx.dumped_states (
+    name text,
+    owner text,
+    part integer,
+    saved_at timestamptz,
+    data bytea,
+    CONSTRAINT needs_its_trigger CHECK (false)
+);
+COMMENT ON TABLE pushidx.dumped_states IS 'internal: stands for index_states in a dump';
+GRANT SELECT, INSERT ON pushidx.dumped_states TO PUBLIC;
+
+CREATE FUNCTION pushidx.states_to_dump() RETURNS SETOF pushidx.dumped_states
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
+BEGIN
+    IF has_table_privilege('pushidx.index_states', 'SELECT') THEN
+        RETURN QUERY
+            SELECT s.name COLLATE "default", r.rolname::text COLLATE "default",
+                   s.part, s.saved_at, s.data
+              FROM pushidx.index_states s JOIN pg_roles r ON r.oid = s.owner
+             ORDER BY s.name, s.owner, s.part;
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pushidx.states_to_dump IS 'internal: the states that the caller may see';
+
+CREATE FUNCTION pushidx.restore_state() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_restore_state';
+COMMENT ON FUNCTION pushidx.restore_state IS 'internal: moves a dumped part to index_states';
+
+CREATE TRIGGER restore_state BEFORE INSERT ON pushidx.dumped_states
+    FOR EACH ROW EXECUTE FUNCTION pushidx.restore_state();
+ALTER TABLE pushidx.dumped_states ENABLE ALWAYS TRIGGER restore_state;
+
+SELECT pg_catalog.pg_extension_config_dump('pushidx.dumped_states',
+    'WHERE false UNION ALL SELECT * FROM pushidx.states_to_dump()');
 
 CREATE FUNCTION pushidx.export_state(index regclass, name text) RETURNS void
     LANGUAGE c PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'pushidx_export_state';
