@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
@@ -92,6 +93,7 @@ stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys, 
 	scan->snapshot = RegisterSnapshot(GetLatestSnapshot());
 	scan->scan =
 		systable_beginscan_ordered(scan->rel, scan->index, scan->snapshot, nkeys, conditions);
+	scan->writer = NULL;
 	scan->row.ncolumns = tables[table].ncolumns;
 }
 
@@ -105,25 +107,31 @@ stored_next(StoredScan *scan)
 	return true;
 }
 
+static TableWriter *
+scan_writer(StoredScan *scan)
+{
+	if (scan->writer == NULL)
+		scan->writer = writer_begin(scan->rel);
+	return scan->writer;
+}
+
 void
 stored_update(StoredScan *scan)
 {
-	HeapTuple tuple =
-		heap_form_tuple(RelationGetDescr(scan->rel), scan->row.values, scan->row.nulls);
-
-	CatalogTupleUpdate(scan->rel, &scan->tuple->t_self, tuple);
-	heap_freetuple(tuple);
+	writer_update(scan_writer(scan), scan->scan->slot, &scan->row);
 }
 
 void
 stored_delete(StoredScan *scan)
 {
-	CatalogTupleDelete(scan->rel, &scan->tuple->t_self);
+	writer_delete(scan_writer(scan), scan->scan->slot);
 }
 
 void
 stored_end(StoredScan *scan)
 {
+	if (scan->writer != NULL)
+		writer_end(scan->writer);
 	systable_endscan_ordered(scan->scan);
 	UnregisterSnapshot(scan->snapshot);
 	index_close(scan->index, NoLock);
@@ -155,7 +163,7 @@ stored_put(StoredTable table, const ResultRow *row)
 	if (found)
 		stored_update(&scan);
 	else
-		stored_insert(table, &scan.row);
+		writer_insert(scan_writer(&scan), row);
 	stored_end(&scan);
 }
 
@@ -177,23 +185,19 @@ stored_open(StoredTable table)
 {
 	Relation rel = open_table(table);
 
-	return (StoredWriter){rel, CatalogOpenIndexes(rel)};
+	return (StoredWriter){rel, writer_begin(rel)};
 }
 
 void
 stored_write(StoredWriter *writer, ResultRow *row)
 {
-	HeapTuple tuple = heap_form_tuple(RelationGetDescr(writer->rel), row->values, row->nulls);
-
-	Assert(row->ncolumns == RelationGetNumberOfAttributes(writer->rel));
-	CatalogTupleInsertWithInfo(writer->rel, tuple, writer->indexes);
-	heap_freetuple(tuple);
+	writer_insert(writer->writer, row);
 }
 
 void
 stored_close(StoredWriter *writer)
 {
-	CatalogCloseIndexes(writer->indexes);
+	writer_end(writer->writer);
 	table_close(writer->rel, NoLock);
 }
 

@@ -2,16 +2,15 @@
  * stored.h
  *	  The tables that durable channels are kept in.
  *
- * They are read as of now, whatever the transaction's isolation level, and without privileges,
- * policies or triggers: callers check who may do what.  The install script has their columns.
+ * They are read as of now, whatever the transaction's isolation level, and without privileges or
+ * policies: callers check who may do what.  The install script has their columns.
  */
 #ifndef PUSHIDX_STORED_H
 #define PUSHIDX_STORED_H
 
 #include "access/genam.h"
-#include "catalog/indexing.h"
 
-#include "base/sqlcall.h"
+#include "channel/writer.h"
 
 #define STORED_FORMAT 1
 
@@ -66,6 +65,7 @@ typedef struct StoredScan
 	Relation index;
 	Snapshot snapshot;
 	SysScanDesc scan;
+	TableWriter *writer; /* made at the first write */
 	HeapTuple tuple;
 	ResultRow row; /* good until the next is fetched */
 } StoredScan;
@@ -73,7 +73,7 @@ typedef struct StoredScan
 typedef struct StoredWriter
 {
 	Relation rel;
-	CatalogIndexState indexes;
+	TableWriter *writer;
 } StoredWriter;
 
 /* For a worker, before any other lock: keep DROP EXTENSION off.  False if it came first. */
