@@ -61,8 +61,12 @@ for target; do
         ;;
     esac
     case $target in
-    test-packages)
+    test-packages | test-upgrade)
         need git command -v git
+        ;;
+    esac
+    case $target in
+    test-packages)
         need unzip command -v unzip
         ;;
     test-assert)

@@ -80,7 +80,7 @@ class Mirror:
 
 
 def install_working_tree(mirror: Mirror) -> None:
-    build = _build_directory(mirror)
+    build = build_directory(SOURCE, mirror.config(), os.environ.get("COPT"))
     with open(build / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # By way of a link, because make cannot cope with spaces in the tree's path.
@@ -123,14 +123,13 @@ def _remove(root: Path) -> None:
     shutil.rmtree(root, ignore_errors=True)
 
 
-def _build_directory(mirror: Mirror) -> Path:
-    """A lasting directory for each user, source tree, server and set of compiler flags."""
+def build_directory(*identity: object) -> Path:
+    """A lasting directory of this user's, for what is built from those sources and settings."""
     parent = TMP / f"pushidx-build-{os.geteuid()}"
     parent.mkdir(mode=0o700, exist_ok=True)
     if parent.lstat().st_uid != os.geteuid():
         raise SystemExit(f"{parent} belongs to another user")
-    identity = repr((SOURCE, mirror.config(), os.environ.get("COPT")))
-    build = parent / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    build = parent / hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
     build.mkdir(exist_ok=True)
     return build
 

@@ -20,7 +20,7 @@ from staging import SOURCE, Mirror, default_mirror, pg_config_of, stage
 
 SUITES = ("regress", "isolation", "scenario")
 # Folders of test/scenario that need more than a server, and run only when they are named.
-EXTRA_SUITES = ("examples", "packages")
+EXTRA_SUITES = ("examples", "packages", "upgrade")
 # The first two again under Valgrind, which a server that is built for it runs unasked.
 VALGRIND_SUITES = ("valgrind-regress", "valgrind-isolation")
 INSTALLCHECK_SECONDS = 240
@@ -67,8 +67,8 @@ def installcheck(suite: str, mirror: Mirror, output: Path) -> Counter[str]:
 def scenarios(suite: str, mirror: Mirror, options: list[str], report: Path) -> Counter[str]:
     folder = Path("test/scenario", suite if suite in EXTRA_SUITES else "")
     # More workers than a small machine has cores, since scenarios spend much time waiting.
-    # The tests in each file of "packages" share their builds.
-    workers = ["-n2", "--dist=loadfile"] if suite == "packages" else ["-n4"]
+    # The tests in each file of "packages" share their builds, and those of "upgrade" their servers.
+    workers = {"packages": ["-n2", "--dist=loadfile"], "upgrade": ["-n0"]}.get(suite, ["-n4"])
     done = subprocess.run(
         [sys.executable, "-m", "pytest", folder, "-q", *workers, f"--junitxml={report}", *options],
         cwd=SOURCE, stdin=subprocess.DEVNULL,

@@ -1,8 +1,8 @@
 # Targets that must start on a machine with no PostgreSQL and no compiler, so do without PGXS.
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
-STANDALONE = demo shell web test test-all test-assert test-examples test-packages torture \
-	bench bench-vector bench-guards bench-rules bench-growth soak lint format dist deb
+STANDALONE = demo shell web test test-all test-assert test-examples test-packages test-upgrade \
+	torture bench bench-vector bench-guards bench-rules bench-growth soak lint format dist deb
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -38,7 +38,7 @@ test-all:
 test-assert:
 	@$(run) suites --server=assert --slow $(ARGS)
 
-test-examples test-packages:
+test-examples test-packages test-upgrade:
 	@$(run) suites --only $(@:test-%=%) $(ARGS)
 
 torture:

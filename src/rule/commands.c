@@ -23,6 +23,7 @@
 
 #include "base/compat.h"
 #include "base/lock.h"
+#include "base/version.h"
 #include "channel/durable.h"
 #include "live/channels.h"
 #include "live/enrol.h"
@@ -317,6 +318,7 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 	Rule *rule;
 	char *table;
 
+	version_require_current();
 	PreventCommandIfReadOnly("pushidx.drop_rule()");
 	rule = open_own(fcinfo);
 	LockRelationOid(rule->tbl, AccessExclusiveLock);

@@ -1,0 +1,134 @@
+"""What the last release stored carries on under the working tree, in place and from its dump."""
+
+import psycopg
+import pytest
+
+import catalog
+from client import NOT_SET_UP, fails, until
+from outages import run
+
+pytest.register_assert_rewrite("samples", "ways")
+from samples import SAMPLES  # noqa: E402
+from ways import UPDATE, WAYS, Release, create_extensions, successor, upgraded  # noqa: E402
+
+pytestmark = pytest.mark.timeout(600)   # the first test builds the release
+
+
+@pytest.fixture(scope="module")
+def release():
+    with Release() as server:
+        server.fill()
+        yield server
+
+
+@pytest.fixture(scope="module")
+def fresh(release):
+    """The catalog of a fresh install."""
+    with successor(release, in_place=False) as server, server.session() as db:
+        create_extensions(db)
+        return catalog.describe(server)
+
+
+@pytest.fixture(scope="module")
+def paused(release):
+    """The server between the restart and the update."""
+    with successor(release) as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=WAYS, ids=lambda way: way.__name__)
+def arrived(release, request):
+    with upgraded(release, request.param) as server:
+        yield server
+
+
+def test_the_catalog_is_that_of_a_fresh_install(paused, fresh):
+    with paused.session("bare") as db:
+        db.sql(UPDATE)
+        assert not db.sql("SELECT FROM pg_replication_slots WHERE database = 'bare'")
+    catalog.assert_same(catalog.describe(paused, "bare"), fresh)
+
+
+@pytest.mark.parametrize("call", [
+    "subscribe('plain')", "subscribe('plain', channel => 'plain')", "receive()", "receive('plain')",
+    "sync()", "unsubscribe(1)", "resend(1)", "bind(1, 1)", "watch('bystander')",
+    "create_channel('new')", "create_channel('new', durable => true)", "drop_channel('plain')",
+    "create_rule('new', 'plain', 'feed')", "rebuild_rule('nearest')", "drop_rule('nearest')",
+    "drop_slot()", "subscriptions", "channels", "guard_stats", "rules", "workers",
+])
+def test_live_queries_are_paused_until_the_update(paused, call):
+    with paused.session() as db, fails(NOT_SET_UP, UPDATE), db.conn.transaction():
+        db.sql(f"SELECT * FROM pushidx.{call}")
+        pytest.fail("it was not refused")
+
+
+@pytest.mark.parametrize("statement", [
+    "SELECT pushidx.unwatch('plain')", "DROP TABLE nearest", "DROP TABLE nearest_rows CASCADE",
+    "DROP EXTENSION pushidx CASCADE",
+])
+def test_what_removes_live_queries_works_or_names_the_update(paused, statement):
+    with paused.session() as db:
+        try:
+            with db.conn.transaction(force_rollback=True):
+                db.sql(statement)
+        except psycopg.errors.ObjectNotInPrerequisiteState as error:
+            assert UPDATE in str(error)
+
+
+def test_check_setup_names_the_update(paused):
+    with paused.session() as db:
+        try:
+            advice = db.column("SELECT advice FROM pushidx.check_setup() WHERE NOT ok")
+        except psycopg.errors.ObjectNotInPrerequisiteState as error:
+            advice = error
+        assert UPDATE in str(advice)
+
+
+def test_a_dump_can_be_made_before_the_update(paused):
+    assert "COPY pushidx.durable_events" in run(paused, "pg_dump")
+
+
+def test_an_update_that_is_rolled_back_changes_nothing(paused):
+    before = catalog.describe(paused)
+    with paused.session() as db:
+        with db.conn.transaction(force_rollback=True):
+            db.sql(UPDATE)
+        with fails(NOT_SET_UP, UPDATE):
+            db.call("sync")
+    catalog.assert_same(catalog.describe(paused), before)
+
+
+def test_the_update_alone_sets_live_queries_going(release):
+    """Nobody calls pushidx, and a session that was refused before the update is served after it."""
+    with successor(release) as server, server.session() as db:
+        with fails(NOT_SET_UP, UPDATE):
+            db.peek("plain")
+        server.samples["plain"].work(db)
+        written = db.value("SELECT pg_current_wal_lsn()")
+        server.update()
+        until(lambda: db.sql("SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn >= %s",
+                             written))
+        server.samples["plain"].check(db, restored=False)
+
+
+def test_a_restore_has_no_complaints(arrived):
+    assert arrived.complaints == ""
+
+
+def test_the_extension_is_whole(arrived, fresh):
+    """The samples have added objects, and changed privileges."""
+    found = catalog.describe(arrived)
+    expected = {key: lines for key, lines in fresh.items() if key[0] != "ACL"}
+    catalog.assert_same({key: found[key] for key in found.keys() & expected}, expected)
+
+
+@pytest.mark.parametrize("name", [sample.name for sample in SAMPLES])
+def test_it_carries_on(arrived, name):
+    with arrived.session() as db:
+        arrived.samples[name].check(db, arrived.restored)
+
+
+def test_nothing_is_left_to_do_by_hand(arrived):
+    with arrived.session() as db:
+        db.call("sync")
+        assert db.sql("SELECT * FROM pushidx.check_setup() WHERE NOT ok") == []

@@ -1,0 +1,184 @@
+"""The release's server with all the samples in it, and the ways from there to the working tree.
+
+To try another way, add a function to WAYS.  Each gets a new copy of what the release stored.
+"""
+
+import copy
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+from client import Session, until
+from cluster import Cluster
+from conftest import ROLES, SETTINGS, assert_no_trouble
+from outages import run, write_setting
+from release import VERSION, stage_release
+from samples import SAMPLES, add_vectors, has_pgvector
+
+UPDATE = "ALTER EXTENSION pushidx UPDATE"
+
+
+def create_roles(db):
+    db.sql("".join(f"CREATE ROLE {role} LOGIN;" for role in ROLES))
+
+
+def create_extensions(db):
+    db.sql("CREATE EXTENSION pushidx")
+    if has_pgvector(db):
+        db.sql("CREATE EXTENSION pushidx_pgvector CASCADE")
+
+
+class Release(Cluster):
+    """A server that ran the release and has stopped, with its dumps.
+
+    The database postgres has the samples, and the database bare has only the extensions.
+    """
+
+    def __init__(self):
+        super().__init__(SETTINGS, mirror=stage_release())
+        self.samples = {sample.name: sample for sample in copy.deepcopy(SAMPLES)}
+
+    def fill(self):
+        self.db = db = Session(self.connect())
+        db.sql("CREATE DATABASE bare")
+        with self.connect("bare") as bare:
+            create_extensions(Session(bare))
+        create_roles(db)
+        create_extensions(db)
+        assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'pushidx'") == VERSION
+        for sample in self.samples.values():
+            sample.create(db)
+        for sample in self.samples.values():
+            sample.store(db)
+
+        db.call("sync")
+        self.configure({"pushidx.faults": "pause_decoder"})
+        until(lambda: db.sql("SELECT FROM pushidx.workers WHERE state = 'paused'"))
+        for sample in self.samples.values():
+            sample.interrupt(db)
+        for format in "plain", "custom":
+            run(self, "pg_dump", "--no-sync", f"--format={format}", "-f", self.directory / format)
+        db.conn.close()
+        self.stop()
+        write_setting(self, "pushidx.faults", None)
+
+
+class Successor(Cluster):
+    """A server that runs the working tree, on a copy of the release's data or on none."""
+
+    def __init__(self, release, in_place, settings=None):
+        super().__init__(SETTINGS | (settings or {}))
+        self.release, self.in_place = release, in_place
+        self.restored = False
+        self.complaints = ""    # of the programs that restored it
+        # The samples' subscriptions will be given sessions of this server.
+        self.samples = copy.deepcopy(release.samples, {id(release.db): None})
+
+    def _fill_datadir(self):
+        if self.in_place:
+            subprocess.run(["cp", "-a", self.release.datadir, self.datadir], check=True)
+        else:
+            super()._fill_datadir()
+
+    @contextmanager
+    def session(self, dbname="postgres"):
+        with self.connect(dbname) as conn:
+            yield Session(conn)
+
+    def work(self):
+        with self.session() as db:
+            for sample in self.samples.values():
+                sample.work(db)
+
+    def update(self):
+        with self.session() as db:
+            db.sql(UPDATE)
+            assert db.notices == []
+
+    def restore(self, program, *arguments):
+        """An error is noted and passed over, so that the samples show what it has cost."""
+        self.restored = True
+        self.complaints += subprocess.run(
+            [self.bin(program), "--dbname=postgres", *arguments], env=self.environment(),
+            stdin=subprocess.DEVNULL, capture_output=True, text=True).stderr
+
+
+@contextmanager
+def successor(release, in_place=True, **settings):
+    with Successor(release, in_place, settings) as server:
+        if not in_place:
+            with server.session() as db:
+                create_roles(db)
+        yield server
+        assert_no_trouble(server.log())
+
+
+def in_place(start):
+    server = start()
+    server.work()
+    server.update()
+    return server
+
+
+def in_place_with_mishaps(start):
+    """An update is rolled back, a refit comes due, and the server crashes before and after."""
+    server = start()
+    with server.session() as db:
+        with db.conn.transaction(force_rollback=True):
+            db.sql(UPDATE)
+        db.sql("""CREATE TABLE drifting (id int, v real[]);
+                  CREATE INDEX drifting_idx ON drifting USING pushidx (v) WITH (method = ivf)""")
+        add_vectors(db, "drifting", 1, 400)
+        until(lambda: db.value("SELECT max(lists) FROM pushidx.index_info('drifting_idx')"))
+    server.work()
+    server.stop("immediate")
+    server.start()
+    server.update()
+    server.stop("immediate")
+    server.start()
+    return server
+
+
+def in_place_without_preloading(start):
+    server = start(shared_preload_libraries="")
+    server.work()
+    server.update()
+    server.stop()
+    write_setting(server, "shared_preload_libraries", "pushidx")
+    server.start()
+    return server
+
+
+def in_place_and_then_dumped(start):
+    origin = in_place(start)
+    run(origin, "pg_dump", "--no-sync", "-f", origin.directory / "dump")
+    server = start(in_place=False)
+    server.samples = origin.samples
+    server.restore("psql", "-Xq", "-f", origin.directory / "dump")
+    return server
+
+
+def plain_dump(start):
+    server = start(in_place=False)
+    server.restore("psql", "-Xq", "-f", server.release.directory / "plain")
+    server.work()
+    return server
+
+
+def parallel_restore(start):
+    """In two runs, as the manual advises for saved states."""
+    server = start(in_place=False)
+    archive = server.release.directory / "custom"
+    server.restore("pg_restore", "-j3", "--section=pre-data", "--section=data", archive)
+    server.restore("pg_restore", "-j3", "--section=post-data", archive)
+    server.work()
+    return server
+
+
+WAYS = [in_place, in_place_with_mishaps, in_place_without_preloading, in_place_and_then_dumped,
+        plain_dump, parallel_restore]
+
+
+@contextmanager
+def upgraded(release, way):
+    with ExitStack() as servers:
+        yield way(lambda **options: servers.enter_context(successor(release, **options)))
