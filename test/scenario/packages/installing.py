@@ -37,6 +37,8 @@ def commit_working_tree(directory):
 def check_main_job(server):
     db = Session(server.connect())
     db.sql("CREATE EXTENSION pushidx; CREATE TABLE items (id int PRIMARY KEY, v real[])")
+    assert db.sql("""SELECT FROM pg_extension_update_paths('pushidx') JOIN pg_extension
+        ON (extname, extversion) = ('pushidx', target) WHERE source = '0.1.0' AND path > ''""")
     vectors = numpy.random.default_rng(1).normal(size=(200, 16)).astype("f4")
     db.conn.cursor().executemany("INSERT INTO items VALUES (%s, %s)", enumerate(vectors.tolist()))
 

@@ -62,6 +62,7 @@ def test_the_archive_describes_itself(unpack):
     assert {name: part["version"] for name, part in meta["provides"].items()} == controls
     for part in meta["provides"].values():
         assert (tree / part["file"]).is_file() and (tree / part["docfile"]).is_file()
+    assert (tree / "CHANGELOG.md").is_file()
     assert "needs a git checkout" in run("make", "dist", cwd=tree, fails=True)
 
 
@@ -98,7 +99,8 @@ def test_the_package_installs(package, packaged, launch, tmp_path):
     assert sums == {f"usr/{path}": hashlib.md5((usr / path).read_bytes()).hexdigest()
                     for path in files(usr)}
     assert files(usr / "share/doc" / name) >= {
-        *map(Path, ("copyright", "changelog.Debian.gz", "README.md", "docs/install.md"))}
+        *map(Path, ("copyright", "changelog.gz", "changelog.Debian.gz", "CHANGELOG.md", "README.md",
+                    "docs/install.md"))}
     check_main_job(launch(Cluster(mirror=packaged)))
 
 
