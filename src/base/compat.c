@@ -263,17 +263,6 @@ compat_new_tuple(ReorderBufferChange *change)
 	return CHANGE_TUPLE(change->data.tp.newtuple);
 }
 
-/* Both are changes of rows. */
-bool
-compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b)
-{
-#if PG_VERSION_NUM >= 160000
-	return RelFileLocatorEquals(a->data.tp.rlocator, b->data.tp.rlocator);
-#else
-	return RelFileNodeEquals(a->data.tp.relnode, b->data.tp.relnode);
-#endif
-}
-
 /* For the relation's first block. */
 void
 compat_init_buffer_tag(BufferTag *tag, Relation rel)

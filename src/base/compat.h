@@ -54,7 +54,6 @@ extern bool compat_slot_is_valid(const struct ReplicationSlot *slot);
 extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
-extern bool compat_same_relation(const ReorderBufferChange *a, const ReorderBufferChange *b);
 
 extern void compat_init_buffer_tag(struct buftag *tag, Relation rel);
 extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);

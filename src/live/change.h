@@ -1,29 +1,37 @@
 /*
  * change.h
- *	  From a decoded change of a table or partition to rows of the tables it belongs to.
+ *	  From a change of a leaf's tuples to rows of the tables that it belongs to.
+ *
+ * These functions are the decoder's, and all but the last two need a leaf that has been prepared.
  */
 #ifndef PUSHIDX_CHANGE_H
 #define PUSHIDX_CHANGE_H
 
-#include "utils/rel.h"
-
+#include "live/leaf.h"
+#include "live/route.h"
 #include "live/sieve.h"
 
-/* A relation whose changes are those of one or more routed tables. */
-typedef struct Leaf Leaf;
+typedef struct LeafChange
+{
+	EventCause cause;
+	Recipients recipients;
+	HeapTuple tuples[NUM_VERSIONS]; /* NULL for a version that there is not */
+	HeapTuple replaced; /* the version just before the new one, whose TOASTed values that shares */
+} LeafChange;
 
-/* NULL if nobody has subscribed to the relation, or to a table that it is part of. */
-extern Leaf *change_find_leaf(Oid relid);
-
-/* A bit for each of these changes that has to be routed.  The others are done with. */
-extern uint32 change_sift(Leaf *leaf, Relation rel, const Run *run);
-
-/* Is it worth gathering a run for that? */
+/* Is it worth gathering a run of the leaf's changes? */
 extern bool change_can_sift(const Leaf *leaf);
 
-extern void change_route(Leaf *leaf, Relation rel, EventCause cause, HeapTuple old, HeapTuple new,
-						 Moment moment);
-extern void change_truncate(Leaf *leaf);
+/* If so: a bit for each of these changes that has to be routed. */
+extern uint32 change_sift(const Leaf *leaf, const Run *run);
+
+extern void change_route(const Leaf *leaf, const LeafChange *source, Moment commit);
+
+/* Add to the changes that pushidx.workers shows. */
+extern void change_count(const Leaf *leaf, int count);
+
+/* The leaf's rows have changed in a way that no event will tell. */
+extern void change_leave_gap(const Leaf *leaf, EventCause cause);
 
 /* Reset the subscriptions of the tables that this transaction has left a gap in. */
 extern void change_report_gaps(void);

@@ -86,15 +86,17 @@ compute_keys(void *subject, void *arg)
  * hide this row, so those under one are left to their filters, which run after it.
  */
 static void
-end_shape(RoutedTable *table, RoutedShape *shape, Failure failure)
+end_shape(const Change *change, RoutedShape *shape, Failure failure)
 {
 	dlist_iter iter;
 
-	dlist_foreach(iter, &table->templates)
+	dlist_foreach(iter, &change->table->templates)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (template->spec->policy_offset == 0 && list_member_ptr(template->shapes, shape))
+		if (template->spec->policy_offset == 0 &&
+			route_is_for(change->recipients, template->spec) &&
+			list_member_ptr(template->shapes, shape))
 			notice_end_all(routed_template_subscriptions(template), CAUSE_ERROR, failure.message);
 	}
 }
@@ -113,6 +115,8 @@ compute_shapes(Change *change)
 		RoutedShape *shape = dlist_container(RoutedShape, part.node, iter.cur);
 
 		shape->readings[VERSION_OLD].nkeys = shape->readings[VERSION_NEW].nkeys = 0;
+		if (change->recipients == TO_EACH_CHANGE && shape->each_change == 0)
+			continue;
 		if (shape->compiled == NULL)
 			unanswered = lappend(unanswered, shape);
 		else if (shape->shape->trust == TRUST_SAFE)
@@ -129,11 +133,22 @@ compute_shapes(Change *change)
 		Trial *trial = lfirst(cell);
 
 		if (trial->failure.timed_out)
-			end_shape(change->table, trial->subject, trial->failure);
+			end_shape(change, trial->subject, trial->failure);
 		if (trial->failure.message != NULL)
 			unanswered = lappend(unanswered, trial->subject);
 	}
 	return unanswered;
+}
+
+static void
+keep_recipients(Candidates *candidates, Recipients recipients)
+{
+	int kept = 0;
+
+	for (int i = 0; i < candidates->count; i++)
+		if (route_is_for(recipients, subscription_template(candidates->items[i].sub)))
+			candidates->items[kept++] = candidates->items[i];
+	candidates->count = kept;
 }
 
 static Candidates
@@ -159,6 +174,8 @@ find_candidates(Change *change)
 		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);
 	LWLockRelease(&database->lock);
 
+	if (change->recipients != TO_ALL)
+		keep_recipients(&candidates, change->recipients);
 	candidates_make_unique(&candidates);
 	return candidates;
 }
@@ -205,7 +222,7 @@ assert_none_missed(Change *change, const Candidates *candidates)
 {
 	ListCell *cell;
 
-	if (change->table->shared->subscriptions > 200)
+	if (change->table->shared->subscriptions > 200 || change->recipients != TO_ALL)
 		return;
 	foreach(cell, routed_table_subscriptions(change->table))
 	{

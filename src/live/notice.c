@@ -140,6 +140,12 @@ notice_stale(Subscription *sub, EventCause cause, const char *detail)
 	any_stale = true;
 }
 
+static bool
+is_about_ddl(EventCause cause)
+{
+	return cause == CAUSE_SCHEMA || cause == CAUSE_TRUNCATE;
+}
+
 void
 notice_reset(Subscription *sub, EventCause cause, const char *detail)
 {
@@ -157,7 +163,9 @@ notice_reset(Subscription *sub, EventCause cause, const char *detail)
 		notice_await_load(sub);
 	else
 	{
-		sub->state = SUBSCRIPTION_SKIPPING;
+		/* A feed keeps the rows of a transaction that has run DDL, and they precede its reset. */
+		if (!is_about_ddl(cause))
+			sub->state = SUBSCRIPTION_SKIPPING;
 		notice_ready(sub);
 	}
 }
@@ -233,8 +241,13 @@ notice_reset_all(List *subs, EventCause cause, const char *detail)
 	ListCell *cell;
 
 	foreach(cell, subs)
-		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_LIVE)
-			notice_reset(lfirst(cell), cause, detail);
+	{
+		Subscription *sub = lfirst(cell);
+		bool is_told = sub->reset_owed && is_about_ddl(cause);
+
+		if (sub->state == SUBSCRIPTION_LIVE && !is_told)
+			notice_reset(sub, cause, detail);
+	}
 }
 
 void
@@ -292,7 +305,7 @@ notice_at(int index)
 	return list_nth(notices, index);
 }
 
-/* Take the staged rows of those that are reset or ended out of their channel. */
+/* Take the staged rows of those that are reset or ended out of their channel, unless still live. */
 static void
 withdraw_rows(Channel *channel, int first, int end, int64 *ids, Moment moment)
 {
@@ -301,7 +314,7 @@ withdraw_rows(Channel *channel, int first, int end, int64 *ids, Moment moment)
 	if (channel->queue.staged_events == 0)
 		return;
 	for (int i = first; i < end; i++)
-		if (notice_at(i)->op != EVENT_READY)
+		if (notice_at(i)->op != EVENT_READY && notice_at(i)->sub->state != SUBSCRIPTION_LIVE)
 			ids[nids++] = notice_at(i)->sub->id;
 	if (nids == 0)
 		return;

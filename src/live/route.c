@@ -257,7 +257,6 @@ route_change(Change *change)
 	Candidates candidates = match_change(change);
 	Audiences audiences;
 
-	database_tally(&database->changes, 1);
 	database_tally(&database->candidates, candidates.count);
 	if (candidates.count == 0)
 		return;

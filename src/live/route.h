@@ -7,15 +7,31 @@
 
 #include "live/routed.h"
 
+/* The kinds of subscription that a change is routed to; see net.h. */
+typedef enum Recipients
+{
+	TO_NOBODY = 0,
+	TO_EACH_CHANGE = 1 << 0,
+	TO_NET_EFFECT = 1 << 1,
+	TO_ALL = TO_EACH_CHANGE | TO_NET_EFFECT
+} Recipients;
+
 typedef struct Change
 {
 	RoutedTable *table;
 	EventCause cause;
+	Recipients recipients;
 	Moment moment;
 	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that there is not */
 	bool is_large;						/* so large that encoding it may fail */
 	int8 *column_changes;				/* match.c's memo */
 } Change;
+
+static inline bool
+route_is_for(Recipients recipients, const Template *template)
+{
+	return recipients & (template_gets_each_change(template) ? TO_EACH_CHANGE : TO_NET_EFFECT);
+}
 
 /* Allocates freely in the current context. */
 extern void route_change(Change *change);

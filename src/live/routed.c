@@ -154,7 +154,10 @@ unprepare_template(RoutedTemplate *template)
 	if (template->payload != NULL)
 		release_part(&template->payload->part);
 	foreach(cell, template->shapes)
+	{
+		((RoutedShape *) lfirst(cell))->each_change -= template_gets_each_change(template->spec);
 		release_part(lfirst(cell));
+	}
 	list_free(template->shapes);
 	bms_free(template->filter_columns);
 	bms_free(template->split_columns);
@@ -223,7 +226,12 @@ prepare_template(RoutedTemplate *template)
 			template_columns(template->spec, USE_POLICY | USE_FILTER | USE_BIND);
 		template->split_columns = template_columns(template->spec, USE_SPLIT);
 		for (int i = 0; i < nshapes; i++)
-			template->shapes = lappend(template->shapes, acquire_shape(table, shapes[i]));
+		{
+			RoutedShape *shape = acquire_shape(table, shapes[i]);
+
+			shape->each_change += template_gets_each_change(template->spec);
+			template->shapes = lappend(template->shapes, shape);
+		}
 
 		/* These leave garbage, and the context may outlast many reviews. */
 		MemoryContextSwitchTo(caller);

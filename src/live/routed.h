@@ -49,6 +49,7 @@ typedef struct RoutedShape
 	const Shape *shape;
 	Bitmapset *columns;
 	CompiledShape *compiled; /* NULL if it cannot be computed */
+	int each_change;		 /* how many of its templates get each change of a transaction */
 
 	/* For the current change. */
 	ShapeReading readings[NUM_VERSIONS];

@@ -12,6 +12,7 @@
 #include "filter/catalog.h"
 #include "live/change.h"
 #include "live/expiry.h"
+#include "live/net.h"
 #include "live/notice.h"
 #include "live/outbox.h"
 #include "live/reap.h"
@@ -76,12 +77,12 @@ router_reach(Snapshot catalog, Moment moment)
 }
 
 void
-router_commit(Snapshot catalog, Moment moment, Batch *batch)
+router_commit(Snapshot catalog, Moment moment, Batch *batch, bool ran_ddl)
 {
 	bool published;
 
 	change_report_gaps();
-	if (batch != NULL || reviewed_at != catalog_clock())
+	if (ran_ddl || batch != NULL || reviewed_at != catalog_clock())
 	{
 		enter_catalog(catalog);
 
@@ -96,6 +97,11 @@ router_commit(Snapshot catalog, Moment moment, Batch *batch)
 
 			reviewed_at = catalog_clock();
 			routed_review(since);
+		}
+		if (ran_ddl)
+		{
+			net_route(moment);
+			change_report_gaps();
 		}
 		if (batch != NULL)
 			step_apply_batch(batch, moment);

@@ -21,8 +21,11 @@ extern void router_resume(Snapshot catalog, Moment moment);
 /* Wake the channels, and end the subscriptions, that were waiting for this moment. */
 extern void router_reach(Snapshot catalog, Moment moment);
 
-/* A transaction's changes have been routed.  The batch is its own, or NULL. */
-extern void router_commit(Snapshot catalog, Moment moment, Batch *batch);
+/*
+ * A transaction has been replayed.  The batch is its own, or NULL.  If it has run DDL, its changes
+ * are still in the journal, since they can be routed only after the review.
+ */
+extern void router_commit(Snapshot catalog, Moment moment, Batch *batch, bool ran_ddl);
 
 /* All the WAL that was written before this ticket and this time has been routed. */
 extern void router_do_chores(Snapshot catalog, uint64 ticket, Moment moment);

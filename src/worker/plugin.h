@@ -1,11 +1,9 @@
 /*
  * plugin.h
- *	  The output plugin: it writes no output, but hands each change to the router.
+ *	  The output plugin: it writes no output, but journals each change.
  */
 #ifndef PUSHIDX_PLUGIN_H
 #define PUSHIDX_PLUGIN_H
-
-#include "replication/logical.h"
 
 #include "channel/event.h"
 
@@ -13,6 +11,6 @@
 extern void plugin_permit(void);
 
 /* The next changes to be replayed are this commit's.  Until the first call, none is routed. */
-extern void plugin_expect_commit(LogicalDecodingContext *decoding, Moment moment);
+extern void plugin_expect_commit(Moment moment, bool ran_ddl);
 
 #endif /* PUSHIDX_PLUGIN_H */

@@ -104,6 +104,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 	XLogReaderState *reader = decoding->reader;
 	Moment moment = {reader->EndRecPtr, widen_xid(xid, next_xid), commit->xact_time};
 	Batch *batch = NULL;
+	bool ran_ddl = commit->dbId == MyDatabaseId && commit->nmsgs > 0;
 
 	if (commit->dbId == MyDatabaseId)
 	{
@@ -125,12 +126,12 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 				 (Moment){.lsn = before, .time = moment.time});
 
 	MemoryContextSwitchTo(decoding->context);
-	plugin_expect_commit(decoding, moment);
+	plugin_expect_commit(moment, ran_ddl);
 	LogicalDecodingProcessRecord(decoding, reader);
 	MemoryContextSwitchTo(commit_context);
 
 	/* Another database's commit can matter too: it may have changed a role. */
-	router_commit(compat_builder_snapshot(decoding->snapshot_builder), moment, batch);
+	router_commit(compat_builder_snapshot(decoding->snapshot_builder), moment, batch, ran_ddl);
 	MemoryContextReset(commit_context);
 }
 

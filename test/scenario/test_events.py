@@ -83,7 +83,7 @@ def test_a_transaction_over_two_tables_has_one_boundary(db):
     db.sql("CREATE TABLE notes (id int PRIMARY KEY); SELECT pushidx.watch('notes')")
     db.live("orders"), db.live("notes")
     db.sql("INSERT INTO orders VALUES (4); INSERT INTO notes VALUES (1); DELETE FROM orders "
-           "WHERE id = 4")
+           "WHERE id = 3")
     assert [(e.tbl, e.op, e.last_in_xact) for e in db.drain()] == [
         ("orders", "add", False), ("notes", "add", False), ("orders", "remove", True)]
 

@@ -32,8 +32,8 @@ def identities(db):
 
 
 def test_changes_in_any_partition_come_from_the_parent(db, sub):
-    db.sql("""UPDATE parts SET note = 'x'; INSERT INTO parts_low VALUES ('e', 1, 3);
-              DELETE FROM parts_high_b""")
+    db.sql("UPDATE parts SET note = 'x'")
+    db.sql("INSERT INTO parts_low VALUES ('e', 1, 3); DELETE FROM parts_high_b")
     assert sub.news() == "edit 1, edit 11, edit 21, add 3, remove 21"
     assert {(e.tbl, *(e.new or e.old)) for e in sub.events} == {("parts", "id", "tenant", "note")}
 

@@ -113,6 +113,6 @@ def test_text_is_escaped_wherever_the_character_stands(db, orders):
     db.sql(r"""INSERT INTO orders
                SELECT 10 + row_number() OVER (), 1, repeat('x', n) || c || repeat('é', m)
                  FROM generate_series(0, 33) n, unnest(ARRAY['"', '\', E'\n', E'\x1f']) c,
-                      unnest(ARRAY[0, 20]) m;
-               UPDATE orders SET tenant = NULL, amount = 1000000 WHERE id >= 10""")
+                      unnest(ARRAY[0, 20]) m""")
+    db.sql("UPDATE orders SET tenant = NULL, amount = 1000000 WHERE id >= 10")
     assert sub.news().count("edit") == 34 * 4 * 2

@@ -76,7 +76,8 @@ def test_a_key_of_several_columns_and_types(db):
               INSERT INTO t VALUES ('x', '2024-01-02', 'a', 1); SELECT pushidx.watch('t')""")
     sub = db.live("t")
     assert sub.events[0].key == {"code": "a", "day": "2024-01-02"}
-    db.sql("UPDATE t SET n = 2; UPDATE t SET day = day + 1")
+    db.sql("UPDATE t SET n = 2")
+    db.sql("UPDATE t SET day = day + 1")
     sub.news()
     assert [event.op for event in sub.events] == ["edit", "remove", "add"]
 
@@ -112,6 +113,7 @@ def test_a_toasted_value_is_carried_across_in_a_reordered_partition(db):
               ALTER TABLE t ATTACH PARTITION p DEFAULT; SELECT pushidx.watch('t')""")
     sub = db.live("t")
     db.sql("INSERT INTO t VALUES (1, 0, %s); UPDATE t SET n = 1", noise(100_000))
+    db.sql("UPDATE t SET n = 2")
     assert sub.news() == "add 1, edit 1"
 
 
@@ -127,7 +129,8 @@ def test_the_widest_table(db):
     columns = ", ".join(f"c{n} smallint DEFAULT {n}" for n in range(1599))
     db.sql(f"CREATE TABLE t ({columns}, id int PRIMARY KEY); SELECT pushidx.watch('t')")
     sub = db.live("t", "c1598 = 1598", split_on=["c1597"])
-    db.sql("INSERT INTO t (id) VALUES (1); UPDATE t SET c1597 = 0")
+    db.sql("INSERT INTO t (id) VALUES (1)")
+    db.sql("UPDATE t SET c1597 = 0")
     assert sub.news() == "add 1, remove 1, add 1"
 
 

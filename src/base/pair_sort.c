@@ -1,0 +1,114 @@
+/*
+ * pair_sort.c
+ *	  Sorting pairs of numbers, of which there are mostly a few and sometimes billions.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_operator.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "base/pair_sort.h"
+
+#define FIRST_CAPACITY 128
+
+#define ST_SORT sort_pairs
+#define ST_ELEMENT_TYPE Pair
+#define ST_COMPARE(x, y)                                                                           \
+	((x)->a != (y)->a ? ((x)->a > (y)->a) * 2 - 1 : ((x)->b > (y)->b) - ((x)->b < (y)->b))
+#define ST_CHECK_FOR_INTERRUPTS
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+static void
+add_to_tuplesort(PairSort *sort, Pair pair)
+{
+	TupleTableSlot *slot = ExecClearTuple(sort->slot);
+
+	slot->tts_values[0] = Int64GetDatum(pair.a);
+	slot->tts_values[1] = Int64GetDatum(pair.b);
+	slot->tts_isnull[0] = slot->tts_isnull[1] = false;
+	tuplesort_puttupleslot(sort->large, ExecStoreVirtualTuple(slot));
+}
+
+static void
+move_to_tuplesort(PairSort *sort)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(sort->pairs));
+	TupleDesc desc = CreateTemplateTupleDesc(2);
+
+	TupleDescInitBuiltinEntry(desc, 1, "a", INT8OID, -1, 0);
+	TupleDescInitBuiltinEntry(desc, 2, "b", INT8OID, -1, 0);
+	sort->slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	sort->large = tuplesort_begin_heap(desc, 2, (AttrNumber[]){1, 2},
+									   (Oid[]){Int8LessOperator, Int8LessOperator},
+									   (Oid[]){InvalidOid, InvalidOid}, (bool[]){false, false},
+									   maintenance_work_mem, NULL, TUPLESORT_NONE);
+	MemoryContextSwitchTo(caller);
+
+	for (Size i = 0; i < sort->count; i++)
+		add_to_tuplesort(sort, sort->pairs[i]);
+	pfree(sort->pairs);
+	sort->pairs = NULL;
+	sort->count = sort->capacity = 0;
+}
+
+static void
+make_room(PairSort *sort)
+{
+	Size capacity = Max(sort->capacity * 2, FIRST_CAPACITY);
+	Size size = capacity * sizeof(Pair);
+
+	if (size > (Size) maintenance_work_mem * 1024)
+		move_to_tuplesort(sort);
+	else
+	{
+		sort->pairs = sort->pairs == NULL ? palloc(size) : repalloc_huge(sort->pairs, size);
+		sort->capacity = capacity;
+	}
+}
+
+void
+pair_sort_add(PairSort *sort, Pair pair)
+{
+	if (sort->count == sort->capacity && sort->large == NULL)
+		make_room(sort);
+	if (sort->large != NULL)
+		add_to_tuplesort(sort, pair);
+	else
+		sort->pairs[sort->count++] = pair;
+}
+
+void
+pair_sort_perform(PairSort *sort)
+{
+	if (sort->large != NULL)
+		tuplesort_performsort(sort->large);
+	else if (sort->count > 1)
+		sort_pairs(sort->pairs, sort->count);
+}
+
+bool
+pair_sort_next(PairSort *sort, Pair *pair)
+{
+	if (sort->next < sort->count)
+	{
+		*pair = sort->pairs[sort->next++];
+		return true;
+	}
+	if (sort->large != NULL && tuplesort_gettupleslot(sort->large, true, false, sort->slot, NULL))
+	{
+		slot_getallattrs(sort->slot);
+		pair->a = DatumGetInt64(sort->slot->tts_values[0]);
+		pair->b = DatumGetInt64(sort->slot->tts_values[1]);
+		return true;
+	}
+	if (sort->large != NULL)
+		tuplesort_end(sort->large);
+	if (sort->pairs != NULL)
+		pfree(sort->pairs);
+	*sort = (PairSort){0};
+	return false;
+}
