@@ -87,6 +87,12 @@ catalog_clock(void)
 	return ticks;
 }
 
+uint64
+catalog_tick(void)
+{
+	return ++ticks;
+}
+
 void
 catalog_track(Oid relid)
 {

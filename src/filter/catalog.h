@@ -48,6 +48,7 @@ extern uint64 catalog_functions_digest(void);
  * relation that someone has asked to track.  Ask before reading, lest a change slip in between.
  */
 extern uint64 catalog_clock(void);
+extern uint64 catalog_tick(void); /* for a module that follows further changes */
 extern void catalog_track(Oid relid);
 extern void catalog_track_function(Oid function);
 

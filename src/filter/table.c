@@ -11,6 +11,7 @@
 #include "access/relation.h"
 #include "access/table.h"
 #include "catalog/catalog.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
@@ -22,6 +23,7 @@
 
 #include "base/compat.h"
 #include "filter/catalog.h"
+#include "filter/printed.h"
 #include "filter/table.h"
 #include "filter/terms.h"
 #include "filter/tree.h"
@@ -107,6 +109,10 @@ describe_member(TableInfo *table, Oid relid)
 	else if (member->relpersistence != RELPERSISTENCE_PERMANENT)
 		refuse(table, psprintf("changes to table \"%s\" are not written to WAL", name),
 			   "Watch a table that is neither temporary nor unlogged.");
+	else if (member->relkind == RELKIND_RELATION && member->relam != HEAP_TABLE_AM_OID)
+		refuse(table, psprintf("table \"%s\" does not use the heap access method", name),
+			   "Only changes to heap tables are known to be decoded.  Use ALTER TABLE ... SET "
+			   "ACCESS METHOD heap.");
 	else if (member->relkind == RELKIND_RELATION && children != NIL)
 		refuse(table, psprintf("table \"%s\" has inheritance children", name),
 			   "Watch each child, or use declarative partitioning.");
@@ -116,6 +122,32 @@ describe_member(TableInfo *table, Oid relid)
 
 	foreach(cell, children)
 		describe_member(table, lfirst_oid(cell));
+}
+
+/*
+ * Two rows could share a deferred key for a while, and a fold would lose one.  A partition's index
+ * can be deferrable although the one that it is attached to is not.
+ */
+static void
+refuse_deferrable(TableInfo *table, Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Form_pg_index form;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (!HeapTupleIsValid(tuple))
+		return;
+	form = (Form_pg_index) GETSTRUCT(tuple);
+	if (!form->indimmediate)
+		refuse(
+			table,
+			psprintf("the primary key of table \"%s\" is deferrable", get_rel_name(form->indrelid)),
+			"Make the primary key NOT DEFERRABLE.");
+	ReleaseSysCache(tuple);
+	if (get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX)
+		foreach(cell, find_children(index, &(uint64){0}))
+			refuse_deferrable(table, lfirst_oid(cell));
 }
 
 static void
@@ -135,11 +167,7 @@ describe_key(TableInfo *table)
 
 		if (!index->indisprimary || !index->indisvalid)
 			continue;
-
-		/* Two rows could share a deferred key for a while, and a fold would lose one. */
-		if (!index->indimmediate)
-			refuse(table, psprintf("the primary key of table \"%s\" is deferrable", table->name),
-				   "Make the primary key NOT DEFERRABLE.");
+		refuse_deferrable(table, index->indexrelid);
 		for (int i = 0; i < index->indnkeyatts; i++)
 			table->key = bms_add_member(table->key, index->indkey.values[i]);
 
@@ -169,6 +197,8 @@ describe_columns(TableInfo *table, Relation rel)
 		if (!OidIsValid(type))
 			continue;
 		column->digest = catalog_type_digest(type);
+		column->names = printed_names_digest(type);
+		table->prints_names |= column->names != 0;
 		column->json_trust = trust_json_output(type);
 		table->has_json_cast |= column->json_trust == TRUST_PROCEDURAL;
 		column->virtual_expr = compat_virtual_column(rel, i + 1);
@@ -265,7 +295,8 @@ bool
 table_is_outdated(TableInfo *table)
 {
 	if (catalog_changed_since(table->described_at, table->tracked) ||
-		(table->has_json_cast && catalog_any_function_changed_since(table->described_at)))
+		(table->has_json_cast && catalog_any_function_changed_since(table->described_at)) ||
+		(table->prints_names && printed_names_changed_since(table->described_at)))
 		return true;
 	table->described_at = catalog_clock();
 	return false;

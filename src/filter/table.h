@@ -26,6 +26,7 @@ typedef struct Problem
 typedef struct TableColumn
 {
 	uint64 digest;		/* of its type, and of its expression if it is virtual */
+	uint64 names;		/* a digest of the names that its values can print as, or zero */
 	Trust json_trust;	/* the care its JSON form needs */
 	Node *virtual_expr; /* NULL for a column that is stored */
 } TableColumn;
@@ -46,6 +47,7 @@ typedef struct TableInfo
 	uint64 terms;		  /* a digest of its policies, or of a view's definition */
 	List *tracked;		  /* relations whose change outdates all this */
 	bool has_json_cast;	  /* then so does any function's */
+	bool prints_names;	  /* then so does any change of those names */
 	uint64 described_at;
 } TableInfo;
 

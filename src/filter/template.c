@@ -17,6 +17,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "filter/catalog.h"
+#include "filter/printed.h"
 #include "filter/template.h"
 #include "filter/terms.h"
 #include "filter/tree.h"
@@ -309,6 +310,7 @@ uint64
 template_digest(const Template *template, const TableInfo *table)
 {
 	Bitmapset *columns = template_columns_read(template, table);
+	Bitmapset *secured = template_columns(template, USE_POLICY);
 	Bitmapset *payload = template_payload(template, table);
 	uint64 digest = table->digest;
 	int attnum = -1;
@@ -321,6 +323,12 @@ template_digest(const Template *template, const TableInfo *table)
 			digest =
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
 	}
+	for (attnum = -1; (attnum = bms_next_member(secured, attnum)) >= 0;)
+		digest = digest_add(digest, table->columns[attnum - 1].digest);
+	for (attnum = -1; (attnum = bms_next_member(payload, attnum)) >= 0;)
+		if (table->columns[attnum - 1].names != 0)
+			digest = digest_add(digest_add(digest, table->columns[attnum - 1].names),
+								printed_path_digest(template->subscriber));
 	foreach(cell, compiled_functions(template))
 		digest = digest_add(digest, catalog_compiled_digest(lfirst_oid(cell)));
 	if (template->trust == TRUST_PROCEDURAL)

@@ -93,6 +93,35 @@ payload_compile(const TableInfo *table, const Bitmapset *columns)
 	return payload;
 }
 
+static inline void
+check_size(Size size)
+{
+	if (unlikely(size > (Size) MAX_ROW_JSON))
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("a row takes more than 256 MB, as JSON or uncompressed"),
+						errhint("Leave its widest column out of the subscription's columns.")));
+}
+
+/* Refuse a row that is too large from its values' headers, before any of them is detoasted. */
+static inline void
+check_raw_size(const Payload *payload, const Datum *values, const bool *isnull)
+{
+	Size size = 0;
+
+	for (int i = 0; i < payload->ncolumns; i++)
+	{
+		const PayloadColumn *column = &payload->columns[i];
+		Datum value = values[column->index];
+
+		if (column->typlen != -1 || isnull[column->index] ||
+			(VARATT_IS_SHORT(DatumGetPointer(value)) &&
+			 !VARATT_IS_EXTERNAL(DatumGetPointer(value))))
+			continue;
+		size += toast_raw_datum_size(value) * (column->type == BYTEAOID ? 2 : 1);
+	}
+	check_size(size);
+}
+
 /* Most pieces are a few bytes, for which the server's own functions cost more than the copy. */
 static inline char *
 make_room(StringInfo out, int length)
@@ -127,6 +156,24 @@ any_needs_escape(const char *bytes, int length)
 	return found != 0;
 }
 
+/* What escape_json() would make of them, which can be six times as much. */
+static Size
+escaped_length(const char *bytes, int length)
+{
+	Size size = length;
+
+	for (int i = 0; i < length; i++)
+	{
+		char c = bytes[i];
+
+		if (c == '"' || c == '\\' || c == '\b' || c == '\f' || c == '\n' || c == '\r' || c == '\t')
+			size += 1;
+		else if ((uint8) c < ' ')
+			size += 5;
+	}
+	return size;
+}
+
 static void
 write_text(StringInfo out, const text *value)
 {
@@ -139,6 +186,8 @@ write_text(StringInfo out, const text *value)
 		plain += 16;
 	if (any_needs_escape(bytes + plain, Min(length - plain, 16)))
 	{
+		if (out->len + (Size) 6 * length > (Size) MAX_ROW_JSON)
+			check_size(out->len + escaped_length(bytes, length));
 		escape_json(out, text_to_cstring(value));
 		return;
 	}
@@ -191,6 +240,7 @@ write_value(StringInfo out, PayloadColumn *column, Datum value)
 			break;
 		default:
 			json = DatumGetTextPP(FunctionCall1(&column->to_json, value));
+			check_size(out->len + VARSIZE_ANY_EXHDR(json));
 			appendBinaryStringInfo(out, VARDATA_ANY(json), VARSIZE_ANY_EXHDR(json));
 			break;
 	}
@@ -213,6 +263,7 @@ payload_encode(Payload *payload, const Datum *values, const bool *isnull, const 
 	StringInfoData row;
 	StringInfoData key;
 
+	check_raw_size(payload, values, isnull);
 	initStringInfo(&row);
 	initStringInfo(&key);
 	for (int i = 0; i < payload->ncolumns; i++)
@@ -243,8 +294,6 @@ payload_encode(Payload *payload, const Datum *values, const bool *isnull, const 
 	write_bytes(&row, "}", 1);
 	write_bytes(&key, "}", 1);
 
-	if (row.len > MAX_ROW_JSON)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						errmsg("a row takes more than 256 MB as JSON")));
+	check_size(row.len);
 	return (RowJson){{key.data, key.len}, {row.data, row.len}};
 }
