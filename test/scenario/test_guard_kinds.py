@@ -318,7 +318,8 @@ def test_a_bad_value_is_refused_or_ends_only_those_who_meet_it(db):
     place = db.live("t", "pushidx.near(p, '(0,0)', 5)")
     one, two = (db.live("t", f"kind = {kind} AND pushidx.similar(v, ARRAY[1, 0], 0.5)")
                 for kind in (1, 2))
-    db.sql("INSERT INTO t (kind, v, p) VALUES (1, '{1,0,0}', '(0,91)'); DELETE FROM t")
+    db.sql("INSERT INTO t (kind, v, p) VALUES (1, '{1,0,0}', '(0,91)')")
+    db.sql("DELETE FROM t")
     db.sql("INSERT INTO t (kind, v, p) VALUES (2, '{1,0}', '(0,0)')")
     assert (one.news(), two.news(), place.news()) == ("end error", "add 2", "add 2")
 

@@ -111,11 +111,14 @@ def test_an_error_does_not_quote_a_row_that_its_own_commit_hides(db, change, scr
     assert news in (reloaded("subquery"), reloaded("access")), sub.events[-1].detail
 
 
-def test_a_policys_error_does_not_quote_a_row_that_no_query_could_have_met(db):
+def test_a_policys_error_does_not_quote_the_row(db):
     db.sql("UPDATE orders SET status = '7'")
     protect(db, "status::int = 7")
     sub = user(db).live("orders")
     db.sql("INSERT INTO orders VALUES (4, 1, 'SECRET'); DELETE FROM orders WHERE id = 4")
+    assert sub.news() == ""
+    db.sql("INSERT INTO orders VALUES (4, 1, 'SECRET')")
+    db.sql("DELETE FROM orders WHERE id = 4")
     assert "SECRET" not in ending(sub).detail
 
 

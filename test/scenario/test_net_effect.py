@@ -67,7 +67,8 @@ def test_a_feed_gets_each_change_only_without_a_policy(db, alice):
     plain, secured = db.live("docs", initial=False), alice.live("docs", initial=False)
     db.sql("""INSERT INTO docs VALUES (3, 1, 'draft', 'hush');
               UPDATE docs SET kind = 'secret' WHERE id = 3;
-              UPDATE docs SET body = 'hush' WHERE id = 1; UPDATE docs SET body = 'x' WHERE id = 1""")
+              UPDATE docs SET body = 'hush' WHERE id = 1;
+              UPDATE docs SET body = 'x' WHERE id = 1""")
     assert plain.news() == "add 3, edit 3, edit 1, edit 1"
     assert secured.news() == "edit 1"
     assert (secured.events[0].old["body"], secured.events[0].new["body"]) == ("one", "x")
@@ -113,7 +114,8 @@ def difference(before, after, split_on):
         if old and new and all(old[name] == new[name] for name in split_on):
             events += [(key, "edit", old, new)] * (old != new)
         else:
-            events += [(key, "remove", old, None)] * bool(old) + [(key, "add", None, new)] * bool(new)
+            events += [(key, "remove", old, None)] * bool(old)
+            events += [(key, "add", None, new)] * bool(new)
     return events
 
 
@@ -144,7 +146,7 @@ def test_a_transaction_that_outgrows_the_decoders_memory(db, docs):
     db.configure_server(maintenance_work_mem="1MB")
     sub = db.live("docs", "room = 7")
     feed = db.live("docs", "room = 7", columns=["kind"], initial=False)
-    db.sql("""INSERT INTO docs SELECT n, n % 1000, 'a', CASE WHEN n = 1007 THEN repeat('x', 9000) END
+    db.sql("""INSERT INTO docs SELECT n, n % 1000, 'a', repeat('x', 9000 * (n = 1007)::int)
                 FROM generate_series(10, 39999) n;
               UPDATE docs SET kind = 'b' WHERE id >= 10;
               DELETE FROM docs WHERE id = 2007""")
@@ -156,8 +158,8 @@ def test_a_transaction_that_outgrows_the_decoders_memory(db, docs):
 
 
 def test_a_key_that_is_stored_out_of_line(db):
-    db.sql("""CREATE TABLE t (k text PRIMARY KEY, n int); ALTER TABLE t ALTER k SET STORAGE EXTERNAL;
-              SELECT pushidx.watch('t')""")
+    db.sql("""CREATE TABLE t (k text PRIMARY KEY, n int);
+              ALTER TABLE t ALTER k SET STORAGE EXTERNAL; SELECT pushidx.watch('t')""")
     sub = db.live("t")
     db.sql("INSERT INTO t VALUES (repeat('k', 2500), 1); UPDATE t SET n = 2; UPDATE t SET n = 3")
     assert causes(sub) == [("add", "insert")]

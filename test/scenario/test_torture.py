@@ -27,7 +27,7 @@ WRITERS = 2
 SCHEMA = """
     CREATE SEQUENCE versions;
     CREATE TABLE t (id int PRIMARY KEY, tenant int, version bigint DEFAULT nextval('versions'));
-    CREATE TABLE history (xid text, old json, new json);
+    CREATE TABLE history (xid text, old json, new json, n serial);
     CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO history VALUES (pg_current_xact_id(), to_json(old), to_json(new));
         RETURN NULL;
@@ -201,6 +201,14 @@ class Killer:
         self.until(lambda: self.ask("SHOW pushidx.faults") == [""])
 
 
+def net_effect(history):
+    """For each transaction and key, the first version and the last."""
+    net = {}
+    for xid, old, new in history:
+        net.setdefault((xid, (old or new)["id"]), [xid, old, None])[2] = new
+    return list(net.values())
+
+
 def assert_exactly_once(events, history, accepts):
     """For a subscription made on the empty table: a ready, and then just the history."""
     due = [(xid, *(row if row and accepts(row) else None for row in (old, new)))
@@ -264,15 +272,17 @@ def test_each_event_arrives_exactly_once(private_db, seed):
     while events := clients.fetch(db):
         clients.followed += events
 
-    inbox, history = db.sql("SELECT * FROM inbox ORDER BY arrival"), db.sql("TABLE history")
+    inbox = db.sql("SELECT * FROM inbox ORDER BY arrival")
+    history = db.sql("SELECT xid, old, new FROM history ORDER BY n")
     assert len(history) > 10 * ROUNDS
     assert_well_formed(inbox), assert_well_formed(clients.followed)
     events = defaultdict(list)
     for event in inbox + clients.followed:
         for id in event.subscriptions:
             events[id].append(event)
-    for id in (changes, loaded, followed):
+    for id in (changes, followed):
         assert_exactly_once(events[id], history, lambda row: True)
+    assert_exactly_once(events[loaded], net_effect(history), lambda row: True)
     assert_exactly_once(events[some], history, lambda row: row["tenant"] == 1)
     results = {changes: "true", some: "tenant = 1", loaded: "true", followed: "true",
                bound: "tenant IN (TABLE bound)",

@@ -104,7 +104,8 @@ def peak_memory(pid):
     pytest.param(r"repeat(repeat(E'\001', 1000), 50000)", 50e6, marks=pytest.mark.slow),
 ])
 def test_a_row_past_the_limit_is_refused_before_it_is_written_out(db, value, size):
-    db.sql("CREATE TABLE t (id int PRIMARY KEY, body text COMPRESSION lz4); SELECT pushidx.watch('t')")
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, body text COMPRESSION lz4);
+              SELECT pushidx.watch('t')""")
     sub, narrow = db.live("t"), db.live("t", columns=[])
     db.connect().sql(f"INSERT INTO t VALUES (1, {value})")
     late = db.subscribe("t")

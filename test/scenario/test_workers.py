@@ -22,7 +22,8 @@ def await_nothing_left(db):
 
 def assert_routes(session, tbl="orders"):
     sub = session.live(tbl)
-    session.sql(f"INSERT INTO {tbl} VALUES (99); DELETE FROM {tbl} WHERE id = 99")
+    session.sql(f"INSERT INTO {tbl} VALUES (99)")
+    session.sql(f"DELETE FROM {tbl} WHERE id = 99")
     assert sub.news() == "add 99, remove 99"
 
 
