@@ -21,6 +21,9 @@
 /* How long a transaction with an XID waits for a decoder that may be waiting for it. */
 #define STARTUP_GRACE_MS 500
 
+/* A session that finds no worker this long after the last one did has met a new shortage. */
+#define SHORTAGE_GAP_MS 60000
+
 typedef struct DatabaseArray
 {
 	LWLock lock; /* held to claim an entry */
@@ -144,6 +147,7 @@ database_free(Database *db)
 {
 	SpinLockAcquire(&db->mutex);
 	db->status = (DecoderStatus){DECODER_ABSENT};
+	db->sandbox_stall = (Stall){0};
 	for (Job job = 0; job < NUM_JOBS; job++)
 	{
 		pg_atomic_write_u64(&db->jobs[job].demand, 0);
@@ -173,21 +177,64 @@ database_status(Database *db)
 	return status;
 }
 
+/* Record why there is no decoder.  A lack of workers is no failure, and delays no further try. */
 void
-database_set_error(Database *db, const char *message)
+database_set_error(Database *db, StallCause cause, const char *message)
 {
 	LastError error = last_error_make(message);
+	TimestampTz now = GetCurrentTimestamp();
+	DecoderStatus *status = &db->status;
 
 	SpinLockAcquire(&db->mutex);
-	db->status.last_error = error;
-	db->status.failures++;
+	status->last_error = error;
+	if (cause != STALL_NO_WORKER)
+	{
+		status->failures++;
+		status->relapses += status->stall.since == 0;
+		status->relapse_cause = cause;
+	}
+	stall_begin(&status->stall, now);
+	status->stall.cause = cause;
 	SpinLockRelease(&db->mutex);
+}
+
+/* Record whether a session that asked for a sandbox worker has got one. */
+void
+database_note_sandbox(bool started)
+{
+	Stall *stall = &database->sandbox_stall;
+	TimestampTz now = GetCurrentTimestamp();
+
+	SpinLockAcquire(&database->mutex);
+	if (started || now > TimestampTzPlusMilliseconds(stall->tried_at, SHORTAGE_GAP_MS))
+		stall_end(stall);
+	if (!started)
+		stall_begin(stall, now);
+	stall->tried_at = now;
+	SpinLockRelease(&database->mutex);
+}
+
+Stall
+database_sandbox_stall(void)
+{
+	Stall stall;
+
+	SpinLockAcquire(&database->mutex);
+	stall = database->sandbox_stall;
+	SpinLockRelease(&database->mutex);
+	return stall;
 }
 
 void
 database_set_launcher(Latch *latch)
 {
 	databases->launcher = latch;
+}
+
+bool
+database_has_launcher(void)
+{
+	return databases->launcher != NULL;
 }
 
 void
@@ -202,11 +249,13 @@ database_wake_launcher(void)
 void
 database_demand_decoder(void)
 {
+	TimestampTz now = GetCurrentTimestamp();
 	bool absent;
 
 	SpinLockAcquire(&database->mutex);
 	database->status.demand++;
-	absent = database->status.state == DECODER_ABSENT;
+	if ((absent = database->status.state == DECODER_ABSENT))
+		stall_begin(&database->status.stall, now);
 	SpinLockRelease(&database->mutex);
 	if (absent)
 		database_wake_launcher();

@@ -19,6 +19,7 @@
 
 #include "base/last_error.h"
 #include "base/shmem.h"
+#include "base/stall.h"
 
 typedef enum DecoderState
 {
@@ -40,6 +41,9 @@ typedef struct DecoderStatus
 	bool suspended; /* by drop_slot() */
 	bool dropped;	/* the database is gone; the launcher cleans up */
 	LastError last_error;
+	Stall stall;
+	int relapses; /* those of the failures that came after a decoder had caught up */
+	StallCause relapse_cause;
 } DecoderStatus;
 
 /* See job.h. */
@@ -71,6 +75,7 @@ typedef struct JobStatus
 	int pid;
 	int failures; /* in a row */
 	LastError last_error;
+	Stall stall;
 } JobStatus;
 
 typedef struct JobPost
@@ -90,8 +95,9 @@ typedef struct Database
 	dsa_pointer channels; /* ChannelDirectory, made on first use */
 	dsa_pointer registry; /* Registry, likewise */
 
-	slock_t mutex; /* protects status */
+	slock_t mutex; /* protects the next two */
 	DecoderStatus status;
+	Stall sandbox_stall; /* of sessions that find no worker for a sandbox */
 
 	Latch *volatile latch;		 /* the decoder's, or NULL */
 	pg_atomic_uint64 commit_lsn; /* end of the last commit here */
@@ -141,9 +147,12 @@ extern Database *database_at(int index);
 extern void database_free(Database *db);
 
 extern DecoderStatus database_status(Database *db);
-extern void database_set_error(Database *db, const char *message);
+extern void database_set_error(Database *db, StallCause cause, const char *message);
+extern void database_note_sandbox(bool started);
+extern Stall database_sandbox_stall(void);
 
 extern void database_set_launcher(Latch *latch);
+extern bool database_has_launcher(void);
 extern void database_wake_launcher(void);
 extern void database_demand_decoder(void);
 extern void database_note_commit(XLogRecPtr end);

@@ -9,6 +9,17 @@
 #include "base/job.h"
 #include "base/wait.h"
 
+const char *
+job_name(Job job)
+{
+	static const char *const names[] = {
+		[JOB_RESTORE] = "restorer", [JOB_RENEW] = "renewer",   [JOB_LOAD] = "loader",
+		[JOB_APPLY] = "applier",	[JOB_VACUUM] = "vacuumer", [JOB_RULES] = "rule worker",
+	};
+
+	return names[Min(job, JOB_RULES)];
+}
+
 uint64
 job_demand(Job job)
 {
@@ -54,6 +65,7 @@ job_meet(Job job, uint64 demand)
 
 	SpinLockAcquire(&database->mutex);
 	post->status.failures = 0;
+	stall_end(&post->status.stall);
 	if (demand > pg_atomic_read_u64(&post->met))
 		pg_atomic_write_u64(&post->met, demand);
 	SpinLockRelease(&database->mutex);
@@ -71,12 +83,18 @@ job_set_note(Job job, const char *message)
 	SpinLockRelease(&database->mutex);
 }
 
+/* Record why the job is not done.  A lack of workers is no failure, and delays no further try. */
 void
-job_set_error(Job job, const char *message)
+job_set_error(Job job, StallCause cause, const char *message)
 {
+	JobStatus *status = &database->jobs[job].status;
+	TimestampTz now = GetCurrentTimestamp();
+
 	job_set_note(job, message);
 	SpinLockAcquire(&database->mutex);
-	database->jobs[job].status.failures++;
+	status->failures += cause != STALL_NO_WORKER;
+	stall_begin(&status->stall, now);
+	status->stall.cause = cause;
 	SpinLockRelease(&database->mutex);
 }
 

@@ -4,7 +4,8 @@
  *
  * The decoder runs no ordinary transaction and waits for no lock, so what needs either is a
  * job for a worker of its own.  The decoder starts one when there is demand, and it leaves
- * when there has been none for a while.  A demand is "met" by a round that began after it.
+ * when there has been none for a while, or when its process is wanted for other work.  A demand
+ * is "met" by a round that began after it.
  */
 #ifndef PUSHIDX_JOB_H
 #define PUSHIDX_JOB_H
@@ -20,6 +21,9 @@ typedef enum Outcome
 	OUTCOME_SPENT  /* the rest needs a fresh process */
 } Outcome;
 
+/* As the workers view shows it. */
+extern const char *job_name(Job job);
+
 /* Returns the demand. */
 extern uint64 job_demand(Job job);
 extern bool job_is_due(Job job);
@@ -29,7 +33,7 @@ extern bool job_await(Job job, uint64 demand, TimestampTz deadline);
 
 /* For the worker, and for the decoder that could not start one. */
 extern void job_meet(Job job, uint64 demand);
-extern void job_set_error(Job job, const char *message);
+extern void job_set_error(Job job, StallCause cause, const char *message);
 extern void job_set_note(Job job, const char *message);
 extern JobStatus job_status(Job job);
 

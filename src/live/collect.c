@@ -19,6 +19,7 @@
 #include "live/restore.h"
 #include "live/settle.h"
 #include "live/transaction.h"
+#include "live/trouble.h"
 
 /* Nothing rings when the reader before us commits. */
 #define TURN_INTERVAL_MS 10
@@ -103,6 +104,7 @@ await_events(int64 id, TimestampTz deadline)
 
 	deadline =
 		Max(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
+	deadline = Min(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay()));
 	if (!restore_await(deadline) || !database_await(database_take_ticket(database), deadline) ||
 		!settle_jobs(deadline, &late))
 		return;
@@ -111,6 +113,17 @@ await_events(int64 id, TimestampTz deadline)
 	if ((channel = channel_find_durable(id)) != NULL && channel->awaited_until == awaited_until)
 		channel->awaited_until = 0;
 	LWLockRelease(&database->lock);
+}
+
+static void
+report_trouble(int64 id)
+{
+	Needs needs;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	needs = trouble_needs(channel_find_durable(id));
+	LWLockRelease(&database->lock);
+	trouble_raise(needs);
 }
 
 void
@@ -134,6 +147,7 @@ collect_events(const DurableChannel *channel, int limit, TimestampTz deadline, c
 	coming = check_in(channel, start);
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
+		report_trouble(id);
 		if (coming)
 			await_events(id, deadline);
 		else if (!wait_on(durable_bell(id), deadline, WAIT_INTERVAL_MS, WAIT_RECEIVE))

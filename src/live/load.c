@@ -31,6 +31,7 @@
 #include "live/fetch.h"
 #include "live/load.h"
 #include "live/notice.h"
+#include "live/trouble.h"
 
 /* The load that this backend has asked for, and must see through or give up. */
 static Channel *loading;
@@ -124,7 +125,7 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	loading_in = GetCurrentSubTransactionId();
 	LWLockRelease(&database->lock);
 
-	(void) database_await(load->ticket, deadline);
+	trouble_await_decoder(load->ticket, deadline);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	is_cut = load->state == LOAD_CUT;
@@ -274,7 +275,7 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 
 	if (failures->len > 0)
-		(void) database_await(database_take_ticket(database), deadline);
+		trouble_await_decoder(database_take_ticket(database), deadline);
 }
 
 bool

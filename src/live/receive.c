@@ -16,6 +16,7 @@
 #include "live/load.h"
 #include "live/settle.h"
 #include "live/transaction.h"
+#include "live/trouble.h"
 
 /* A sleeping call holds a snapshot, which holds VACUUM back. */
 #define MAX_TIMEOUT (60 * USECS_PER_SEC)
@@ -40,6 +41,7 @@ typedef struct Outlook
 	bool any_stale;
 	bool load_failed;
 	TimestampTz awaited_until;
+	Needs needs;
 } Outlook;
 
 PG_FUNCTION_INFO_V1(pushidx_receive);
@@ -81,8 +83,9 @@ look_at(Channel *channel)
 	Outlook outlook;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	outlook = (Outlook){channel->closed, channel->due.count > 0, channel->stale.count > 0,
-						channel->load.state == LOAD_FAILED, channel->awaited_until};
+	outlook = (Outlook){channel->closed,		  channel->due.count > 0,
+						channel->stale.count > 0, channel->load.state == LOAD_FAILED,
+						channel->awaited_until,	  trouble_needs(channel)};
 	LWLockRelease(&database->lock);
 	if (outlook.closed)
 		session_report_missing(NameStr(channel->name));
@@ -118,6 +121,7 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 {
 	Outlook outlook = look_at(channel);
 	TimestampTz now;
+	TimestampTz check_at;
 	bool busy;
 
 	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.any_stale &&
@@ -131,14 +135,15 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 		return false;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
 					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
+	check_at = TimestampTzPlusMilliseconds(now, trouble_delay());
 
 	if (outlook.awaited_until != 0 && !busy)
 		await_commits(channel, outlook.awaited_until);
 	else if (outlook.load_failed)
-		(void) database_await(database_take_ticket(database), deadline);
+		trouble_await_decoder(database_take_ticket(database), deadline);
 
 	if (!busy && look_at(channel).any_stale)
-		(void) settle_job(JOB_RENEW, deadline);
+		(void) settle_job(JOB_RENEW, Min(deadline, check_at));
 
 	outlook = look_at(channel);
 	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));
@@ -166,11 +171,12 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 			return;
 		if (first && session_awaits_commit(channel) && GetCurrentTimestamp() < deadline)
 			warn_of_open_transaction();
+		trouble_raise(look_at(channel).needs);
 
 		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
 		if (stuck)
 			ConditionVariablePrepareToSleep(&channel->queue.changed);
-		if (!wait_on(&channel->queue.changed, deadline, stuck ? LOAD_RETRY_MS : LONG_MAX,
+		if (!wait_on(&channel->queue.changed, deadline, stuck ? LOAD_RETRY_MS : trouble_delay(),
 					 WAIT_RECEIVE))
 			return;
 	}

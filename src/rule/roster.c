@@ -102,8 +102,8 @@ demand_all(void)
 }
 
 /* If the whole pool is slow, the first to finish finds what is due. */
-static void
-dispatch(void)
+void
+roster_tend(void)
 {
 	int pool = Min(Max(max_worker_processes - OTHER_WORKERS, 2), MAX_RULE_WORKERS);
 
@@ -118,16 +118,16 @@ dispatch(void)
 	}
 }
 
+/* An applier would miss the changes between its turns, and so have to assume some at each start. */
 void
-roster_tend(void)
+roster_review(void)
 {
 	static uint64 changes_seen;
 	uint64 changes = epoch_current() + pg_atomic_read_u64(&database->arrivals);
 
-	if (changes != changes_seen)
-		(void) demand_all();
+	if (changes != changes_seen && demand_all() != NIL)
+		(void) job_demand(JOB_APPLY);
 	changes_seen = changes;
-	dispatch();
 }
 
 static bool
@@ -180,7 +180,7 @@ roster_settle(TimestampTz deadline, Job *late)
 	for (int turns = demands != NIL ? longest_chain() : 0; turns > 0; turns--)
 	{
 		*late = JOB_RULES;
-		dispatch();
+		roster_tend();
 		if (!await_demands(demands, deadline) ||
 			!database_await(database_take_ticket(database), deadline) ||
 			!settle_jobs(deadline, late))

@@ -14,6 +14,10 @@
 #include "base/job.h"
 #include "nodes/pg_list.h"
 
+/* For the decoder: have every rule looked at if the catalogs have changed, or rules were restored.
+ */
+extern void roster_review(void);
+
 /* For the applier, after each round: call a worker if one is needed. */
 extern void roster_tend(void);
 

@@ -7,13 +7,13 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "base/job.h"
 #include "base/sqlcall.h"
 #include "live/restore.h"
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "live/watch.h"
 #include "rule/roster.h"
-#include "worker/crew.h"
 #include "worker/launcher.h"
 #include "worker/slot.h"
 
@@ -25,7 +25,7 @@ report_timeout(Job job)
 {
 	ereport(
 		ERROR,
-		(errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the %s", crew_name(job)),
+		(errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the %s", job_name(job)),
 		 job == JOB_RULES
 			 ? errhint(
 				   "See pushidx.rules and pushidx.workers, or pass rules => false not to wait for rules.")

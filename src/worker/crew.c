@@ -4,6 +4,9 @@
  *
  * An error ends a worker.  Its demand is then unmet, so the decoder starts another, after a
  * pause that grows with each failure in a row.  They all stop when the decoder does.
+ *
+ * While the pool is wanted, a worker leaves after its round if it has no more to do or has had its
+ * turn.  What it leaves undone is a demand, for which the decoder starts another.
  */
 #include "postgres.h"
 
@@ -18,6 +21,7 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/spawn.h"
 #include "live/registry.h"
 #include "live/renew.h"
 #include "live/restore.h"
@@ -25,14 +29,14 @@
 #include "worker/crew.h"
 #include "worker/ruler.h"
 #include "worker/slot.h"
-#include "worker/spawn.h"
 
 #define IDLE_MS 5000
 #define RETRY_MS 100
+#define TURN_MS 200
 
 typedef struct Role
 {
-	const char *name;
+	Tenure tenure;
 	Outcome (*round)(void);
 	const char *lock_timeout; /* one table's lock must not hold up the work on others */
 } Role;
@@ -44,12 +48,12 @@ restorer_round(void)
 }
 
 static const Role roles[] = {
-	[JOB_RESTORE] = {"restorer", restorer_round, "50ms"},
-	[JOB_LOAD] = {"loader", loader_round, "0"},
-	[JOB_APPLY] = {"applier", applier_round, "0"},
-	[JOB_VACUUM] = {"vacuumer", vacuumer_round, "0"},
-	[JOB_RENEW] = {"renewer", renew_round, "50ms"},
-	[JOB_RULES] = {"rule worker", ruler_round, "1s"},
+	[JOB_RESTORE] = {TENURE_BRIEF, restorer_round, "50ms"},
+	[JOB_LOAD] = {TENURE_LOAD, loader_round, "0"},
+	[JOB_APPLY] = {TENURE_BRIEF, applier_round, "0"},
+	[JOB_VACUUM] = {TENURE_LONG, vacuumer_round, "0"},
+	[JOB_RENEW] = {TENURE_BRIEF, renew_round, "50ms"},
+	[JOB_RULES] = {TENURE_LONG, ruler_round, "1s"},
 };
 
 static const Role *
@@ -64,12 +68,6 @@ static Spawn spawns[NUM_JOBS];
 /* A worker's. */
 static Job my_job;
 static Outcome outcome; /* of its last round */
-
-const char *
-crew_name(Job job)
-{
-	return role_of(job)->name;
-}
 
 static void
 dismiss(int code, Datum arg)
@@ -93,9 +91,11 @@ start(Job job)
 		before_shmem_exit(dismiss, 0);
 	will_dismiss = true;
 
-	snprintf(type, sizeof(type), "pushidx %s", role_of(job)->name);
-	if (!spawn_worker(&spawns[job], type, "pushidx_crew_main", MyDatabaseId, job))
-		job_set_error(job, NO_WORKER_FREE);
+	snprintf(type, sizeof(type), "pushidx %s", job_name(job));
+	if (!spawn_worker(&spawns[job], role_of(job)->tenure, type, "pushidx_crew_main", MyDatabaseId,
+					  job) &&
+		spawn_is_starved(&spawns[job]))
+		job_set_error(job, STALL_NO_WORKER, NO_WORKER_FREE);
 }
 
 bool
@@ -125,7 +125,7 @@ crew_is_needed(void)
 static void
 record_error(const ErrorData *error)
 {
-	job_set_error(my_job, error->message);
+	job_set_error(my_job, stall_cause_of(error), error->message);
 }
 
 static void
@@ -157,7 +157,15 @@ sign_on(Oid oid)
 	status = &database->jobs[my_job].status;
 	SpinLockAcquire(&database->mutex);
 	if ((vacant = status->pid == 0))
+	{
 		status->pid = MyProcPid;
+		status->stall.tried_at = MyStartTimestamp;
+		if (status->stall.cause == STALL_NO_WORKER)
+		{
+			stall_end(&status->stall);
+			status->last_error.message[0] = '\0';
+		}
+	}
 	SpinLockRelease(&database->mutex);
 	if (!vacant)
 		return false;
@@ -175,6 +183,33 @@ sign_on(Oid oid)
 	return true;
 }
 
+/* Is it time to leave?  "busy_at" is the end of the last round, or zero before the first. */
+static bool
+should_leave(TimestampTz busy_at)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (!job_is_due(my_job) && outcome == OUTCOME_DONE)
+		return my_job == JOB_RESTORE || TimestampDifferenceExceeds(busy_at, now, IDLE_MS) ||
+			   pool_is_wanted();
+	return busy_at != 0 && TimestampDifferenceExceeds(MyStartTimestamp, now, TURN_MS) &&
+		   pool_is_wanted();
+}
+
+/* Sleep until there is a demand, a retry is due, or the process is wanted. */
+static void
+rest(void)
+{
+	pgstat_report_stat(false);
+	if (outcome == OUTCOME_DONE)
+		ConditionVariablePrepareToSleep(pool_bell());
+	if (outcome != OUTCOME_DONE || !pool_is_wanted())
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 outcome == OUTCOME_DONE ? IDLE_MS : RETRY_MS,
+						 compat_wait_event("PushidxWorkerMain"));
+	ConditionVariableCancelSleep();
+}
+
 void
 pushidx_crew_main(Datum arg)
 {
@@ -184,6 +219,7 @@ pushidx_crew_main(Datum arg)
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGTERM, die);
 	BackgroundWorkerUnblockSignals();
+	spawn_join_pool();
 	my_job = spawn_task();
 	if (!sign_on(DatumGetObjectId(arg)))
 		return;
@@ -199,6 +235,8 @@ pushidx_crew_main(Datum arg)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 
+		if (should_leave(busy_at))
+			return;
 		if (job_is_due(my_job) || outcome != OUTCOME_DONE)
 		{
 			uint64 demand = pg_atomic_read_u64(&database->jobs[my_job].demand);
@@ -212,16 +250,9 @@ pushidx_crew_main(Datum arg)
 				job_meet(my_job, demand);
 			busy_at = GetCurrentTimestamp();
 		}
-		else if (my_job == JOB_RESTORE ||
-				 TimestampDifferenceExceeds(busy_at, GetCurrentTimestamp(), IDLE_MS))
-			return;
 
 		/* A wait during the round may have used up a wake-up. */
-		if (outcome != OUTCOME_UNMET && (job_is_due(my_job) || my_job == JOB_RESTORE))
-			continue;
-		pgstat_report_stat(false);
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 outcome == OUTCOME_DONE ? IDLE_MS : RETRY_MS,
-						 compat_wait_event("PushidxWorkerMain"));
+		if (outcome == OUTCOME_UNMET || (!job_is_due(my_job) && my_job != JOB_RESTORE))
+			rest();
 	}
 }

@@ -11,9 +11,6 @@
 extern bool crew_tend(void);
 extern bool crew_is_needed(void);
 
-/* As the workers view shows it. */
-extern const char *crew_name(Job job);
-
 extern PGDLLEXPORT void pushidx_crew_main(Datum arg);
 
 #endif /* PUSHIDX_CREW_H */

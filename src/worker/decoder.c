@@ -29,22 +29,23 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
+#include "base/spawn.h"
 #include "base/wal.h"
 #include "live/expiry.h"
 #include "live/restore.h"
 #include "live/routed.h"
 #include "live/router.h"
 #include "live/watch.h"
+#include "rule/roster.h"
 #include "worker/crew.h"
 #include "worker/decoder.h"
 #include "worker/slot.h"
-#include "worker/spawn.h"
 #include "worker/stream.h"
 
 #define CHORES_INTERVAL_MS 1000
 
-/* How often to try again to start a worker. */
-#define CREW_INTERVAL_MS 50
+/* How often to look for work before routing has begun. */
+#define IDLE_INTERVAL_MS 50
 
 /* After this long, durable channels are reset rather than others kept waiting. */
 #define RESTORER_PATIENCE_MS 20000
@@ -75,11 +76,12 @@ static uint64 last_ticket;
 static void
 record_error(const ErrorData *error)
 {
-	database_set_error(database, error->message);
+	StallCause cause = stall_cause_of(error);
+
+	database_set_error(database, cause, error->message);
 	if (database_status(database).failures >= MAX_RESUMES)
 		database->torn = true;
-	if (error->sqlerrcode == ERRCODE_OUT_OF_MEMORY || error->sqlerrcode == ERRCODE_DISK_FULL ||
-		(error->filename != NULL && strcmp(error->filename, "dsm_impl.c") == 0))
+	if (cause == STALL_NO_MEMORY || cause == STALL_NO_DISK)
 	{
 		SpinLockAcquire(&database->mutex);
 		database->status.starved = true;
@@ -101,6 +103,8 @@ set_state(DecoderState state)
 static void
 sign_off(int code, Datum arg)
 {
+	TimestampTz now = GetCurrentTimestamp();
+
 	database->latch = NULL;
 	SpinLockAcquire(&database->mutex);
 	database->status.pid = 0;
@@ -108,8 +112,11 @@ sign_off(int code, Datum arg)
 	if (finished)
 	{
 		database->status.met = demand_seen;
-		database->status.failures = 0;
+		database->status.failures = database->status.relapses = 0;
+		stall_end(&database->status.stall);
 	}
+	if (database->status.met != database->status.demand)
+		stall_begin(&database->status.stall, now);
 	SpinLockRelease(&database->mutex);
 
 	if (finished)
@@ -134,6 +141,7 @@ sign_on(Oid oid)
 	{
 		status->pid = MyProcPid;
 		status->state = DECODER_STARTING;
+		status->stall.tried_at = MyStartTimestamp;
 	}
 	SpinLockRelease(&database->mutex);
 
@@ -194,9 +202,13 @@ finish(uint64 ticket)
 	proc_exit(0);
 }
 
+/* Whoever has waited for the ticket must find the stall over. */
 static void
 serve(uint64 ticket)
 {
+	SpinLockAcquire(&database->mutex);
+	stall_end(&database->status.stall);
+	SpinLockRelease(&database->mutex);
 	pg_atomic_write_u64(&database->served, ticket);
 	ConditionVariableBroadcast(&database->progress);
 }
@@ -212,6 +224,7 @@ do_chores(uint64 ticket, TimestampTz now)
 	} while (router_watches_changed);
 
 	stream_do_chores(ticket, now);
+	roster_review();
 	if (!any_watched && dlist_is_empty(&routed_tables) && !crew_is_needed())
 	{
 		slot_keep(false);
@@ -229,7 +242,7 @@ do_timed_chores(TimestampTz now)
 	if (TimestampDifferenceExceeds(MyStartTimestamp, now, RECOVERY_TIME_MS))
 	{
 		SpinLockAcquire(&database->mutex);
-		database->status.failures = 0;
+		database->status.failures = database->status.relapses = 0;
 		SpinLockRelease(&database->mutex);
 	}
 }
@@ -314,7 +327,7 @@ run_rounds(void)
 
 		wake_at = Min(next_timed, expiry_next());
 		if (crew_tend())
-			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, CREW_INTERVAL_MS));
+			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have used up a wake-up. */
 		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
@@ -385,7 +398,7 @@ await_work(void)
 			serve(ticket);
 
 		(void) crew_tend();
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, CREW_INTERVAL_MS,
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IDLE_INTERVAL_MS,
 						 compat_wait_event("PushidxDecoderMain"));
 	}
 }

@@ -27,6 +27,7 @@
 #include "am/am.h"
 #include "base/compat.h"
 #include "base/settings.h"
+#include "base/spawn.h"
 #include "base/version.h"
 #include "channel/durable.h"
 #include "live/batch.h"
@@ -35,7 +36,6 @@
 #include "worker/launcher.h"
 #include "worker/refitter.h"
 #include "worker/slot.h"
-#include "worker/spawn.h"
 
 #define LAUNCHER_RESTART_SECONDS 1
 #define PATROL_INTERVAL_MS 1000
@@ -75,7 +75,7 @@ enforce_max_lag(const DecoderStatus *status)
 	if (slot_retained_bytes(database->oid) <= setting_bytes(setting_max_lag))
 		return;
 	ereport(LOG, (errmsg("pushidx decoder for database %u %s", database->oid, message)));
-	database_set_error(database, message);
+	database_set_error(database, STALL_ERROR, message);
 	database->torn = true;
 	if (status->state != DECODER_ABSENT)
 		(void) kill(status->pid, SIGTERM);
@@ -128,9 +128,54 @@ visit(Spawn *decoder)
 
 	if ((delay = spawn_delay(decoder, status.failures)) > 0)
 		return Min(delay, PATROL_INTERVAL_MS);
-	if (!spawn_worker(decoder, "pushidx decoder", "pushidx_decoder_main", database->oid, 0))
-		database_set_error(database, NO_WORKER_FREE);
-	return PATROL_INTERVAL_MS;
+	if (spawn_worker(decoder, TENURE_RESIDENT, "pushidx decoder", "pushidx_decoder_main",
+					 database->oid, 0))
+		return PATROL_INTERVAL_MS;
+	if (spawn_is_starved(decoder))
+		database_set_error(database, STALL_NO_WORKER, NO_WORKER_FREE);
+	return POOL_RETRY_MS;
+}
+
+/*
+ * Parallel queries take any process that is free, and do not give way.  So while some database has
+ * a decoder, at least one process is held by a worker that does.
+ */
+static void
+keep_reserve(Spawn *reserve)
+{
+	bool routing = false;
+
+	for (int i = 0; i < database_count(); i++)
+		routing |= database_status(database_at(i)).state != DECODER_ABSENT;
+	if (spawn_is_running(reserve))
+	{
+		if (!routing)
+			TerminateBackgroundWorker(reserve->handle);
+	}
+	else if (routing && !pool_is_wanted() && pool_needs_reserve())
+		(void) spawn_worker(reserve, TENURE_BRIEF, "pushidx reserve", "pushidx_reserve_main",
+							InvalidOid, 0);
+}
+
+void
+pushidx_reserve_main(Datum arg)
+{
+	pqsignal(SIGTERM, SignalHandlerForShutdownRequest);
+	BackgroundWorkerUnblockSignals();
+	spawn_join_pool();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+
+	for (;;)
+	{
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		ConditionVariablePrepareToSleep(pool_bell());
+		if (ShutdownRequestPending || pool_is_wanted())
+			break;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1,
+						 compat_wait_event("PushidxWorkerMain"));
+	}
+	ConditionVariableCancelSleep();
 }
 
 /* Templates are left out, since a connection would get in CREATE DATABASE's way. */
@@ -209,6 +254,7 @@ pushidx_launcher_main(Datum arg)
 	Spawn *decoders; /* one for each entry of the array of databases */
 	List *unscouted;
 	Spawn scout = {0};
+	Spawn reserve = {0};
 	MemoryContext context;
 
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
@@ -248,9 +294,15 @@ pushidx_launcher_main(Datum arg)
 		}
 		if (unscouted == NIL && refit_posts_overflowed())
 			unscouted = list_databases();
-		if (unscouted != NIL && !spawn_is_running(&scout) &&
-			spawn_worker(&scout, "pushidx scout", "pushidx_scout_main", llast_oid(unscouted), 0))
-			unscouted = list_delete_last(unscouted);
+		if (unscouted != NIL && !spawn_is_running(&scout))
+		{
+			if (spawn_worker(&scout, TENURE_RESIDENT, "pushidx scout", "pushidx_scout_main",
+							 llast_oid(unscouted), 0))
+				unscouted = list_delete_last(unscouted);
+			else
+				timeout = Min(timeout, POOL_RETRY_MS);
+		}
+		keep_reserve(&reserve);
 
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, timeout,
 						 compat_wait_event("PushidxLauncherMain"));

@@ -14,5 +14,6 @@ extern void launcher_stop_decoder(Database *db);
 
 extern PGDLLEXPORT void pushidx_launcher_main(Datum arg);
 extern PGDLLEXPORT void pushidx_scout_main(Datum arg);
+extern PGDLLEXPORT void pushidx_reserve_main(Datum arg);
 
 #endif /* PUSHIDX_LAUNCHER_H */

@@ -17,12 +17,12 @@
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
+#include "base/spawn.h"
 #include "live/transaction.h"
 #include "rule/pass.h"
 #include "rule/roster.h"
 #include "rule/statements.h"
 #include "worker/ruler.h"
-#include "worker/spawn.h"
 
 /* For how long a pass can keep other rules waiting. */
 #define SLOW_MS 50
@@ -41,6 +41,8 @@ report_slow(void)
 	JobPost *applier = &database->jobs[JOB_APPLY];
 	Latch *latch = applier->latch;
 
+	if (latch == NULL)
+		latch = database->latch;
 	desk->slow = true;
 	(void) pg_atomic_add_fetch_u64(&applier->demand, 1);
 	if (latch != NULL)

@@ -12,11 +12,11 @@
 #include "utils/timestamp.h"
 
 #include "am/refit_board.h"
+#include "base/job.h"
 #include "base/sqlcall.h"
 #include "base/wal.h"
 #include "live/transaction.h"
 #include "live/watch.h"
-#include "worker/crew.h"
 #include "worker/slot.h"
 
 #define START_PATIENCE_MS 200
@@ -74,7 +74,7 @@ describe_job(FunctionCallInfo fcinfo, Job job)
 	JobStatus status = job_status(job);
 
 	if (status.pid != 0 || job_is_due(job))
-		emit_worker(fcinfo, crew_name(job), status.pid, "running", &status.last_error);
+		emit_worker(fcinfo, job_name(job), status.pid, "running", &status.last_error);
 }
 
 static void

@@ -6,7 +6,8 @@ from outages import await_pause, live, pause
 
 def test_sync_can_leave_a_slow_rule_out(db, durable):
     db.call("create_rule", "r", "orders", "orders", "src.tenant = dst.tenant")
-    sub, pairs = live(db), "SELECT count(*) FROM r WHERE src_id = 3"
+    live(db)
+    pairs = "SELECT count(*) FROM r WHERE src_id = 3"
     pause(db, "rule")
     db.sql("UPDATE orders SET tenant = 1 WHERE id = 3")
     await_pause(db)

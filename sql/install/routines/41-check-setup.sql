@@ -2,6 +2,11 @@
 -- Checking the server
 --
 
+CREATE OR REPLACE FUNCTION pushidx.list_trouble() RETURNS TABLE (
+    kind text, lacks_worker boolean, advice text
+) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pushidx_list_trouble';
+COMMENT ON FUNCTION pushidx.list_trouble IS 'internal: the workers that cannot go on, and why';
+
 CREATE OR REPLACE FUNCTION pushidx.check_setup() RETURNS TABLE (item text, ok boolean, advice text)
     LANGUAGE sql SET search_path = pg_catalog, pg_temp
 AS $$
@@ -9,6 +14,8 @@ AS $$
         SELECT * FROM pushidx.workers
     ), decoder AS (
         SELECT * FROM workers WHERE kind = 'decoder'
+    ), trouble AS (
+        SELECT * FROM pushidx.list_trouble()
     ), slots AS (
         SELECT count(*) AS others
           FROM pg_replication_slots
@@ -37,8 +44,10 @@ AS $$
          format('ALTER SYSTEM SET max_replication_slots = %s; -- then restart the server',
                 (SELECT others + 4 FROM slots))),
         ('max_worker_processes',
-         current_setting('max_worker_processes')::integer >= 3 AND NOT EXISTS (
-             SELECT FROM workers WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'),
+         current_setting('max_worker_processes')::integer >= 3
+             AND NOT EXISTS (SELECT FROM trouble WHERE lacks_worker)
+             AND NOT EXISTS (SELECT FROM workers
+                              WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'),
          format('ALTER SYSTEM SET max_worker_processes = %s; -- then restart the server',
                 current_setting('max_worker_processes')::integer + 4)),
         ('primary',
@@ -46,8 +55,10 @@ AS $$
          'This server is a standby; use live queries on its primary.'),
         ('decoder',
          NOT EXISTS (SELECT FROM pushidx.watched)
-             OR EXISTS (SELECT FROM decoder WHERE state = 'running'),
+             OR EXISTS (SELECT FROM decoder WHERE state = 'running')
+                AND NOT EXISTS (SELECT FROM trouble WHERE kind = 'decoder'),
          coalesce(
+             (SELECT advice FROM trouble WHERE kind = 'decoder'),
              (SELECT CASE WHEN state = 'starting'
                           THEN 'It waits for these transactions to end: SELECT pid, xact_start '
                                'FROM pg_stat_activity WHERE backend_xid IS NOT NULL; '
@@ -56,6 +67,9 @@ AS $$
                 FROM decoder),
              (SELECT format('SELECT pushidx.watch(%L); -- starts it, once all else is in order', tbl)
                 FROM pushidx.watched LIMIT 1))),
+        ('workers',
+         NOT EXISTS (SELECT FROM trouble WHERE kind <> 'decoder'),
+         (SELECT string_agg(DISTINCT advice, '  ') FROM trouble WHERE kind <> 'decoder')),
         ('durable channels',
          NOT EXISTS (SELECT FROM workers WHERE kind = 'restorer' AND last_error IS NOT NULL),
          (SELECT 'They are not in memory yet: ' || last_error FROM workers WHERE kind = 'restorer')),

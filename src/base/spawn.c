@@ -11,11 +11,23 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "worker/spawn.h"
+#include "base/spawn.h"
 
 /* The wait after a failure doubles each time, from 100 ms to about 6 s. */
 #define FIRST_DELAY_MS 50
 #define MAX_DOUBLINGS 7
+
+#define STARVED_MS 2000
+
+/* A caller that has not asked for this long has lost its place. */
+#define PLACE_KEPT_MS 1000
+
+/* What a worker finds in bgw_extra. */
+typedef struct Extra
+{
+	int64 task;
+	Tenure tenure;
+} Extra;
 
 /* Settings that a DBA may have meant for sessions, and what a worker needs instead. */
 static const char *const overridden_settings[][2] = {
@@ -50,18 +62,33 @@ spawn_describe(const char *type, const char *function)
 }
 
 bool
-spawn_worker(Spawn *spawn, const char *type, const char *function, Oid database_oid, int64 task)
+spawn_worker(Spawn *spawn, Tenure tenure, const char *type, const char *function, Oid database_oid,
+			 int64 task)
 {
 	BackgroundWorker worker = spawn_describe(type, function);
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	TimestampTz now = GetCurrentTimestamp();
+	Extra extra = {task, tenure};
 
 	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
-	memcpy(worker.bgw_extra, &task, sizeof(task));
+	memcpy(worker.bgw_extra, &extra, sizeof(extra));
 	worker.bgw_notify_pid = MyProcPid;
-	*spawn = (Spawn){.started_at = GetCurrentTimestamp()};
-	(void) RegisterDynamicBackgroundWorker(&worker, &spawn->handle);
+	if (TimestampDifferenceExceeds(spawn->refused_at, now, PLACE_KEPT_MS))
+		spawn->wanted_since = now;
+	spawn->handle = pool_register(&worker, tenure, spawn->wanted_since);
 	MemoryContextSwitchTo(caller);
+
+	if (spawn->handle != NULL)
+		*spawn = (Spawn){spawn->handle, now};
+	else
+		spawn->refused_at = now;
 	return spawn->handle != NULL;
+}
+
+bool
+spawn_is_starved(const Spawn *spawn)
+{
+	return TimestampDifferenceExceeds(spawn->wanted_since, spawn->refused_at, STARVED_MS);
 }
 
 bool
@@ -88,13 +115,25 @@ spawn_delay(const Spawn *spawn, int failures)
 										   TimestampTzPlusMilliseconds(spawn->started_at, delay));
 }
 
+static Extra
+read_extra(void)
+{
+	Extra extra;
+
+	memcpy(&extra, MyBgworkerEntry->bgw_extra, sizeof(extra));
+	return extra;
+}
+
+void
+spawn_join_pool(void)
+{
+	pool_join(read_extra().tenure);
+}
+
 int64
 spawn_task(void)
 {
-	int64 task;
-
-	memcpy(&task, MyBgworkerEntry->bgw_extra, sizeof(task));
-	return task;
+	return read_extra().task;
 }
 
 static void
@@ -125,6 +164,7 @@ spawn_override(const char *name, const char *value)
 void
 spawn_connect(Oid database_oid, uint32 flags)
 {
+	spawn_join_pool();
 	BackgroundWorkerInitializeConnectionByOid(database_oid, InvalidOid, flags);
 	StartTransactionCommand();
 	for (size_t i = 0; i < lengthof(overridden_settings); i++)
