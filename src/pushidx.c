@@ -15,6 +15,7 @@
 #include "am/am.h"
 #include "am/refit_board.h"
 #include "base/database.h"
+#include "base/pool.h"
 #include "base/settings.h"
 #include "filter/reads.h"
 #include "filter/sandbox.h"
@@ -37,6 +38,7 @@ request_shmem(void)
 		next_shmem_request();
 	RequestAddinShmemSpace(shmem_size());
 	RequestAddinShmemSpace(database_shmem_size());
+	RequestAddinShmemSpace(pool_shmem_size());
 	refit_board_request();
 }
 
@@ -48,6 +50,7 @@ start_shmem(void)
 	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
 	shmem_startup();
 	database_shmem_startup();
+	pool_shmem_startup();
 	refit_board_startup();
 	LWLockRelease(AddinShmemInitLock);
 }

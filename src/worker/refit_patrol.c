@@ -15,8 +15,8 @@
 #include "utils/wait_event.h"
 
 #include "base/settings.h"
+#include "base/spawn.h"
 #include "worker/refitter.h"
-#include "worker/spawn.h"
 
 /*
  * The server's own way of cancelling autovacuum waits out deadlock_timeout.  By then a writer that
@@ -57,7 +57,9 @@ is_in_the_way(const RefitPost *post)
 static void
 start_worker(RefitPost *post, Spawn *spawn, Oid database_oid)
 {
-	if (spawn_worker(spawn, "pushidx refit", "pushidx_refitter_main", database_oid, 0))
+	if (spawn_worker(spawn, TENURE_LONG, "pushidx refit", "pushidx_refitter_main", database_oid,
+					 0) ||
+		!spawn_is_starved(spawn))
 		return;
 	refit_posts_lock();
 	post->last_error = last_error_make(NO_WORKER_FREE);

@@ -21,8 +21,8 @@
 #include "am/drift.h"
 #include "am/refit.h"
 #include "base/fault.h"
+#include "base/spawn.h"
 #include "worker/refitter.h"
-#include "worker/spawn.h"
 
 /* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */
 #define FIRST_RETRY_MS 250
