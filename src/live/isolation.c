@@ -3,7 +3,7 @@
  *	  Keeping the install script's bookkeeping from acting on an old snapshot.
  *
  * The server's own DDL always sees the present catalogs.  Under REPEATABLE READ and SERIALIZABLE
- * our SQL sees them, and our tables, as they were, and would miss a newer watch, partition or rule.
+ * our SQL sees them, and our tables, as they were, and would miss a newer rule.
  */
 #include "postgres.h"
 
@@ -36,8 +36,7 @@ pushidx_check_snapshot(PG_FUNCTION_ARGS)
 	seen = bookkeeping_as_of(GetTransactionSnapshot(), PG_GETARG_DATUM(0));
 	if (strcmp(seen, bookkeeping_as_of(GetLatestSnapshot(), PG_GETARG_DATUM(0))) != 0)
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("could not serialize access due to a concurrent change of a watched "
-							   "table or a rule"),
+						errmsg("could not serialize access due to a concurrent change of a rule"),
 						errhint("Retry the transaction.")));
 	PG_RETURN_VOID();
 }

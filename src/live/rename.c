@@ -4,15 +4,11 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "catalog/pg_inherits.h"
-#include "commands/event_trigger.h"
 #include "utils/builtins.h"
 
 #include "channel/durable.h"
 #include "live/registry.h"
 #include "live/rename.h"
-#include "live/watch.h"
 
 typedef struct Rename
 {
@@ -20,8 +16,6 @@ typedef struct Rename
 	char *from;
 	char *to;
 } Rename;
-
-PG_FUNCTION_INFO_V1(pushidx_follow_renames);
 
 List *
 rename_list_since(int64 subscription, int64 *until)
@@ -59,28 +53,13 @@ rename_follow(List *renames, Oid relid, const char *name)
 	return name;
 }
 
-/* An event trigger.  The table's lock keeps subscribers off it. */
-Datum
-pushidx_follow_renames(PG_FUNCTION_ARGS)
+/* The table's lock keeps subscribers off it. */
+void
+rename_record(Oid relid, const char *from, const char *to)
 {
-	RenameStmt *rename;
-	Oid relid;
-	ListCell *cell;
-
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by event trigger manager");
-	rename = (RenameStmt *) ((EventTriggerData *) fcinfo->context)->parsetree;
-	if (!IsA(rename, RenameStmt) || rename->renameType != OBJECT_COLUMN ||
-		!OidIsValid(relid = RangeVarGetRelid(rename->relation, NoLock, true)) ||
-		!durable_any_exist())
-		PG_RETURN_VOID();
-
-	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
-		if (watch_has(lfirst_oid(cell)))
-			stored_insert(STORED_RENAMES, &(ResultRow){NUM_RENAME_COLUMNS,
-													   {Int64GetDatum(registry_take_id()),
-														ObjectIdGetDatum(lfirst_oid(cell)),
-														CStringGetTextDatum(rename->subname),
-														CStringGetTextDatum(rename->newname)}});
-	PG_RETURN_VOID();
+	if (durable_any_exist())
+		stored_insert(STORED_RENAMES,
+					  &(ResultRow){NUM_RENAME_COLUMNS,
+								   {Int64GetDatum(registry_take_id()), ObjectIdGetDatum(relid),
+									CStringGetTextDatum(from), CStringGetTextDatum(to)}});
 }

@@ -10,6 +10,9 @@
 
 #include "nodes/pg_list.h"
 
+/* A column of a watched table has been renamed. */
+extern void rename_record(Oid relid, const char *from, const char *to);
+
 /* Those after a subscription was made, in order.  "until" is lowered to the first one's id. */
 extern List *rename_list_since(int64 subscription, int64 *until);
 extern const char *rename_follow(List *renames, Oid relid, const char *name);

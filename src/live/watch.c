@@ -1,92 +1,48 @@
 /*
  * watch.c
- *	  watch() and unwatch(): checking a table, and recording that it is watched.
+ *	  watch() and unwatch(): checking a table, and telling the decoder of its watch.
  *
- * The bookkeeping of replica identities is SQL, in the install script.
+ * A watch is a mark on the table; see mark.h.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/relation.h"
-#include "access/table.h"
+#include "access/xlog.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_extension.h"
-#include "commands/event_trigger.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 
-#include "base/compat.h"
+#include "base/settings.h"
 #include "base/sqlcall.h"
+#include "base/version.h"
 #include "channel/session.h"
 #include "live/batch.h"
+#include "live/identity.h"
+#include "live/mark.h"
+#include "live/publication.h"
 #include "live/transaction.h"
 #include "live/watch.h"
-
-#define WATCHED_TABLE "watched"
 
 /* A column that can hold more than this is likely to be TOASTed. */
 #define WIDE_COLUMN_BYTES 2000
 
+static Oid listened_view;
+
 PG_FUNCTION_INFO_V1(pushidx_watch);
 PG_FUNCTION_INFO_V1(pushidx_unwatch);
-PG_FUNCTION_INFO_V1(pushidx_check_publications);
-PG_FUNCTION_INFO_V1(pushidx_before_drop_extension);
 
-static Oid
-watched_table(void)
-{
-	return get_relname_relid(WATCHED_TABLE, get_namespace_oid(EXTENSION_SCHEMA, true));
-}
-
-bool
-watch_is_list(Relation rel)
-{
-	return strcmp(RelationGetRelationName(rel), WATCHED_TABLE) == 0 &&
-		   RelationGetRelid(rel) == watched_table();
-}
-
-/* Is there a row for this table, or if it is invalid for any, as of now? */
-static bool
-has_row(Oid watched, Oid relid)
-{
-	Relation rel = table_open(watched, NoLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	bool found;
-
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
-	scan = systable_beginscan(rel, linitial_oid(RelationGetIndexList(rel)), OidIsValid(relid), NULL,
-							  OidIsValid(relid) ? 1 : 0, &key);
-	found = HeapTupleIsValid(systable_getnext(scan));
-	systable_endscan(scan);
-	table_close(rel, NoLock);
-	return found;
-}
-
-/* Never waits: while the list is locked, the answer is yes. */
 bool
 watch_exists(void)
 {
-	Oid watched = watched_table();
-
-	if (!OidIsValid(watched) || !OidIsValid(get_extension_oid("pushidx", true)))
-		return false;
-	if (!ConditionalLockRelationOid(watched, AccessShareLock))
-		return true;
-	return watched == watched_table() && has_row(watched, InvalidOid);
+	return mark_list_watched(1) != NIL;
 }
 
 bool
 watch_has(Oid relid)
 {
-	Oid watched = watched_table();
-
-	LockRelationOid(watched, AccessShareLock);
-	return has_row(watched, relid);
+	return mark_find(relid, MARK_WATCH) != NULL;
 }
 
 void
@@ -100,11 +56,32 @@ watch_require(Oid relid)
 									DirectFunctionCall1(regclassout, ObjectIdGetDatum(relid)))))));
 }
 
-/* Call one of the install script's functions that users may not call themselves. */
-static bool
-call_internal(char *name, Oid relid)
+/*
+ * An invalidation of this view tells the decoder that a watch has gone.  Unlike a step, it needs no
+ * shared memory and outlives PREPARE TRANSACTION, so it cannot make a DROP TABLE fail.
+ */
+static Oid
+watched_view(void)
 {
-	return DatumGetBool(OidFunctionCall1(sql_function(name), ObjectIdGetDatum(relid)));
+	return get_relname_relid("watched", get_namespace_oid(EXTENSION_SCHEMA, true));
+}
+
+static void
+on_invalidation(Datum flag, Oid relid)
+{
+	if (OidIsValid(relid) && relid == listened_view)
+		*(bool *) DatumGetPointer(flag) = true;
+}
+
+void
+watch_listen(bool *flag)
+{
+	static bool registered;
+
+	if (!registered)
+		CacheRegisterRelcacheCallback(on_invalidation, PointerGetDatum(flag));
+	registered = true;
+	listened_view = watched_view();
 }
 
 /* Check before locking, so that strangers cannot hold a table up, and again after. */
@@ -119,10 +96,7 @@ lock_own_table(FunctionCallInfo fcinfo, LOCKMODE mode)
 	{
 		if (get_rel_name(relid) == NULL)
 			table_report_missing(relid);
-		if (!compat_owns(RelationRelationId, relid))
-			ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-							errmsg("must be owner of table %s", get_rel_name(relid)),
-							errhint("Only its owner may watch or unwatch a table.")));
+		mark_require_owner(relid);
 		if (pass == 0)
 			LockRelationOid(relid, mode);
 	}
@@ -154,22 +128,74 @@ pushidx_watch(PG_FUNCTION_ARGS)
 {
 	const TableInfo *table;
 	LOCKMODE mode;
+	bool changed;
 
 	live_enter_decoding();
+	PreventCommandIfReadOnly("pushidx.watch()");
 	arg_require(fcinfo, 0, "tbl");
 
 	/* Setting the identity needs the strongest lock, and to upgrade to that invites deadlock. */
 	mode = watch_has(PG_GETARG_OID(0)) ? ShareUpdateExclusiveLock : AccessExclusiveLock;
 	table = table_describe(lock_own_table(fcinfo, mode));
 	problem_raise(table->problem);
-	if (call_internal("record_watch", table->relid))
+
+	changed = identity_claim(table->relid, identity_is_covered(table->relid));
+	if (!watch_has(table->relid))
+	{
+		mark_add_watch(table->relid);
+		changed = true;
+	}
+	if (changed)
+	{
+		publication_lock_for_table();
+		publication_check(identity_list_covered(table->relid));
 		report_cost(table);
+	}
 
 	SpinLockAcquire(&database->mutex);
 	database->status.suspended = false;
 	SpinLockRelease(&database->mutex);
 	batch_add(STEP_WATCH, table->relid, InvalidDsaPointer);
 	PG_RETURN_VOID();
+}
+
+/* A server that cannot start a decoder for this database must restore its watches all the same. */
+void
+watch_restored(void)
+{
+	if (!shmem_is_preloaded() || wal_level < WAL_LEVEL_LOGICAL || IsBinaryUpgrade ||
+		(database_find(MyDatabaseId) == NULL && database_find(InvalidOid) == NULL &&
+		 database_count() >= setting_max_databases))
+		return;
+	registry_attach();
+	batch_add(STEP_WATCH, InvalidOid, InvalidDsaPointer);
+}
+
+/* Returns false if the database has no subscriptions to end. */
+static bool
+end_subscriptions(Oid relid)
+{
+	if (!shmem_is_preloaded() || database_find(MyDatabaseId) == NULL)
+		return false;
+	registry_attach();
+	batch_add(STEP_UNWATCH, relid, InvalidDsaPointer);
+	return true;
+}
+
+/* The decoder's review ends the subscriptions of a table that has been dropped. */
+void
+watch_removed(Oid relid, List *dropped)
+{
+	if (get_rel_name(relid) == NULL)
+	{
+		if (OidIsValid(watched_view()))
+			CacheInvalidateRelcacheByRelid(watched_view());
+	}
+	else if (!watch_has(relid))
+	{
+		identity_release(relid, dropped);
+		(void) end_subscriptions(relid);
+	}
 }
 
 /* Works without preloading too, so that a table can always be put back as it was. */
@@ -179,56 +205,19 @@ pushidx_unwatch(PG_FUNCTION_ARGS)
 	Oid relid;
 
 	sandbox_refuse_entry();
+	version_require_current();
+	PreventCommandIfReadOnly("pushidx.unwatch()");
 
 	/* The lock waits for subscribers, whose batches must come before ours. */
 	relid = lock_own_table(fcinfo, AccessExclusiveLock);
-	if (call_internal("record_unwatch", relid) && shmem_is_preloaded() &&
-		database_find(MyDatabaseId) != NULL)
-	{
-		registry_attach();
-		batch_add(STEP_UNWATCH, relid, InvalidDsaPointer);
-	}
-	PG_RETURN_VOID();
-}
-
-/* Called for each table that has just been given REPLICA IDENTITY FULL. */
-Datum
-pushidx_check_publications(PG_FUNCTION_ARGS)
-{
-	Relation rel = relation_open(PG_GETARG_OID(0), AccessShareLock);
-
-	if (!compat_publications_allow_writes(rel))
-		ereport(ERROR,
-				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("a publication leaves out columns of table \"%s\"",
-						RelationGetRelationName(rel)),
-				 errdetail("With REPLICA IDENTITY FULL, UPDATE and DELETE on it would fail."),
-				 errhint("Publish all its columns, generated ones included.")));
-	relation_close(rel, NoLock);
-	PG_RETURN_VOID();
-}
-
-/* An event trigger.  Replica identities must be put back while our tables still exist. */
-Datum
-pushidx_before_drop_extension(PG_FUNCTION_ARGS)
-{
-	DropStmt *drop;
-
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by event trigger manager");
-	drop = castNode(DropStmt, ((EventTriggerData *) fcinfo->context)->parsetree);
-	if (list_member(drop->objects, makeString("pushidx")) &&
-		compat_owns(ExtensionRelationId, get_extension_oid("pushidx", false)))
-		(void) call_internal("record_unwatch", InvalidOid);
+	if (mark_remove(relid, MARK_WATCH))
+		watch_removed(relid, NIL);
 	PG_RETURN_VOID();
 }
 
 void
 watch_forget_all(void)
 {
-	if (database_find(MyDatabaseId) == NULL)
-		return;
-	registry_attach();
-	batch_add(STEP_UNWATCH, InvalidOid, InvalidDsaPointer);
-	session_drop_named_channels();
+	if (end_subscriptions(InvalidOid))
+		session_drop_named_channels();
 }

@@ -11,10 +11,8 @@
 #include "access/xlog.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
-#include "commands/extension.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/syscache.h"
@@ -23,7 +21,6 @@
 #include "am/refit_board.h"
 #include "base/compat.h"
 #include "channel/session.h"
-#include "live/watch.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
 
@@ -115,12 +112,8 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	/* The index's limit on drift may have fallen. */
 	if (access == OAT_POST_ALTER && catalog == RelationRelationId && am_owns_index(oid))
 		refit_demand();
-	if (access != OAT_DROP)
-		return;
-	if (catalog == DatabaseRelationId)
+	if (access == OAT_DROP && catalog == DatabaseRelationId)
 		hold_workers(oid, true);
-	else if (catalog == ExtensionRelationId && oid == get_extension_oid("pushidx", true))
-		watch_forget_all();
 }
 
 void

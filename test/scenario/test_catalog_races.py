@@ -12,6 +12,7 @@ TABLES = """
     CREATE TABLE {0}.a (id int PRIMARY KEY, n int); CREATE TABLE {0}.b (LIKE {0}.a INCLUDING ALL)"""
 RULE = "SELECT pushidx.create_rule('r', 'app.a', 'app.b', 'src.n = dst.n')"
 WATCH_P = "SELECT pushidx.watch('p')"
+UNWATCH_P = "SELECT pushidx.unwatch('p')"
 PARTITION = "CREATE TABLE p2 PARTITION OF p DEFAULT"
 
 
@@ -165,28 +166,35 @@ def test_advice_knows_of_an_index_newer_than_the_snapshot(db):
     assert late.notices == []
 
 
-@pytest.mark.parametrize("before, newer, act", [
-    ("SELECT", RULE, "SELECT pushidx.rebuild_rule('r')"),
-    ("SELECT", RULE, "SELECT pushidx.drop_rule('r')"),
-    ("SELECT", RULE, "DROP TABLE r"),
-    ("SELECT", RULE, "DROP VIEW r_definition"),
-    ("SELECT", PARTITION, WATCH_P),
-    ("SELECT", "ALTER TABLE p1 REPLICA IDENTITY USING INDEX p1_pkey", WATCH_P),
-    ("SELECT", WATCH_P, PARTITION),
-    ("SELECT", WATCH_P, "SELECT pushidx.unwatch('p')"),
-    ("SELECT", WATCH_P, "DROP TABLE p"),
-    ("SELECT", WATCH_P, "DROP EXTENSION pushidx"),
-    (WATCH_P, "SELECT pushidx.watch('p1')", "SELECT pushidx.unwatch('p')"),
-    (WATCH_P, PARTITION, "SELECT pushidx.unwatch('p')"),
-])
-def test_what_would_miss_something_newer_than_its_snapshot_is_to_be_retried(db, before, newer, act):
-    db.sql(f"""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
-               CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); {before}""")
-    with fails(RETRY), old_snapshot(db, newer) as late:
+@pytest.mark.parametrize("act", [
+    "SELECT pushidx.rebuild_rule('r')", "SELECT pushidx.drop_rule('r')", "DROP TABLE r",
+    "DROP VIEW r_definition"])
+def test_what_would_miss_a_rule_newer_than_its_snapshot_is_to_be_retried(db, act):
+    with fails(RETRY), old_snapshot(db, RULE) as late:
         db.call("sync")
         late.sql(act)
     with old_snapshot(db, "CREATE TABLE other (id int PRIMARY KEY)") as late:
         late.sql(act)
+
+
+@pytest.mark.parametrize("before, newer, act, identities", [
+    ("SELECT", PARTITION, WATCH_P, "ff"),
+    ("SELECT", "ALTER TABLE p1 REPLICA IDENTITY USING INDEX p1_pkey",
+     f"{WATCH_P}; {UNWATCH_P}", "i"),
+    ("SELECT", WATCH_P, PARTITION, "ff"),
+    ("SELECT", WATCH_P, UNWATCH_P, "d"),
+    ("SELECT", WATCH_P, "DROP TABLE p", ""),
+    ("SELECT", WATCH_P, "DROP EXTENSION pushidx", "d"),
+    (WATCH_P, "SELECT pushidx.watch('p1')", UNWATCH_P, "f"),
+    (WATCH_P, PARTITION, UNWATCH_P, "dd"),
+])
+def test_watches_follow_what_is_newer_than_the_snapshot(db, before, newer, act, identities):
+    db.sql(f"""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+               CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); {before}""")
+    with old_snapshot(db, newer) as late:
+        late.sql(act)
+    assert identities == "".join(db.column(
+        "SELECT relreplident FROM pg_class WHERE relname IN ('p1', 'p2') ORDER BY relname"))
 
 
 def test_the_view_of_a_rule_newer_than_the_snapshot_cannot_be_replaced(db):

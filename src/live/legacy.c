@@ -1,0 +1,203 @@
+/*
+ * legacy.c
+ *	  Taking over the watches of version 0.1.0, which kept them in two tables.
+ *
+ * Its dumps and the update script insert those tables' rows into the views of the same names,
+ * whose triggers turn them into marks.  The replica identities have been set already.
+ *
+ * This file also has the functions that 0.1.0's event triggers call, between the restart that loads
+ * this library and the update that drops them.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/pg_extension.h"
+#include "commands/event_trigger.h"
+#include "commands/extension.h"
+#include "commands/trigger.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+#include "base/version.h"
+#include "live/legacy.h"
+#include "live/mark.h"
+#include "live/publication.h"
+#include "live/watch.h"
+
+/* The Marks that the statement's rows ask for, in TopMemoryContext. */
+static List *wanted;
+
+PG_FUNCTION_INFO_V1(pushidx_adopt_watches);
+PG_FUNCTION_INFO_V1(pushidx_check_publications);
+PG_FUNCTION_INFO_V1(pushidx_follow_renames);
+PG_FUNCTION_INFO_V1(pushidx_before_drop_extension);
+
+/* A restore is often run in the replica's role, and a view's triggers cannot be ENABLE ALWAYS. */
+int
+legacy_begin_copy(Node *statement)
+{
+	const RangeVar *target = IsA(statement, CopyStmt) ? ((CopyStmt *) statement)->relation : NULL;
+	int level;
+
+	if (target == NULL || target->schemaname == NULL ||
+		strcmp(target->schemaname, EXTENSION_SCHEMA) != 0 ||
+		(strcmp(target->relname, "watched") != 0 &&
+		 strcmp(target->relname, "saved_identities") != 0) ||
+		!superuser())
+		return 0;
+	level = NewGUCNestLevel();
+	(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
+							 GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+static bool
+is_table(Oid relid)
+{
+	char relkind = get_rel_relkind(relid);
+
+	return (relkind == RELKIND_RELATION || relkind == RELKIND_PARTITIONED_TABLE) &&
+		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP;
+}
+
+/* Version 0.1.0 kept the row of a table that was dropped while its event triggers were off. */
+static void
+remember_row(HeapTuple row, TupleDesc desc)
+{
+	char *letter = desc->natts > 1 ? SPI_getvalue(row, desc, 2) : NULL;
+	char *index = desc->natts > 1 ? SPI_getvalue(row, desc, 3) : NULL;
+	bool isnull;
+	Oid relid = DatumGetObjectId(SPI_getbinval(row, desc, 1, &isnull));
+	MemoryContext caller;
+	Mark *mark;
+
+	if (isnull || !is_table(relid) ||
+		(desc->natts > 1 && (letter == NULL || letter[0] == REPLICA_IDENTITY_DEFAULT)))
+		return;
+	mark_require_owner(relid);
+
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	mark = palloc0(sizeof(Mark) + NAMEDATALEN);
+	*mark = (Mark){letter != NULL ? MARK_IDENTITY : MARK_WATCH, .relid = relid};
+	if (letter != NULL)
+		mark->identity.kind = letter[0];
+	if (index != NULL)
+		strlcpy(mark->identity.index = (char *) (mark + 1), index, NAMEDATALEN);
+	wanted = lappend(wanted, mark);
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Lock all the tables, but hold none while waiting for another.  A parallel restore adds foreign
+ * keys meanwhile, each of which locks two tables, and a deadlock would cost a key or every watch.
+ */
+static void
+lock_wanted(void)
+{
+	int held = 0;
+
+	while (held < list_length(wanted))
+	{
+		Mark *next = list_nth(wanted, held);
+
+		if (!ConditionalLockRelationOid(next->relid, ShareUpdateExclusiveLock))
+		{
+			for (int i = 0; i < held; i++)
+				UnlockRelationOid(((Mark *) list_nth(wanted, i))->relid, ShareUpdateExclusiveLock);
+			LockRelationOid(next->relid, ShareUpdateExclusiveLock);
+			lfirst(list_nth_cell(wanted, held)) = linitial(wanted);
+			linitial(wanted) = next;
+			held = 0;
+		}
+		held++;
+	}
+}
+
+static void
+add_wanted(void)
+{
+	ListCell *cell;
+
+	lock_wanted();
+	foreach(cell, wanted)
+	{
+		const Mark *mark = lfirst(cell);
+
+		if (!is_table(mark->relid) || mark_find(mark->relid, mark->kind) != NULL)
+			continue;
+		if (mark->kind == MARK_IDENTITY)
+			mark_add_identity(mark->relid, mark->identity);
+		else
+		{
+			mark_add_watch(mark->relid);
+			watch_restored();
+		}
+	}
+}
+
+/* The trigger before an insert into one of the views, instead of each row, and after it. */
+Datum
+pushidx_adopt_watches(PG_FUNCTION_ARGS)
+{
+	TriggerData *trigger = (TriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by trigger manager");
+	if (TRIGGER_FIRED_INSTEAD(trigger->tg_event))
+	{
+		remember_row(trigger->tg_trigtuple, RelationGetDescr(trigger->tg_relation));
+		return PointerGetDatum(trigger->tg_trigtuple);
+	}
+	if (TRIGGER_FIRED_AFTER(trigger->tg_event))
+		add_wanted();
+	list_free_deep(wanted);
+	wanted = NIL;
+	return PointerGetDatum(NULL);
+}
+
+/* Any table with that identity may be watched, and have stored subscriptions. */
+void
+legacy_check_rename(Oid relid)
+{
+	Relation rel = relation_open(relid, AccessShareLock);
+
+	if (rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
+		version_require_current();
+	relation_close(rel, NoLock);
+}
+
+/* An event trigger of 0.1.0, in whose place legacy_check_rename() is called. */
+Datum
+pushidx_follow_renames(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_VOID();
+}
+
+/* The event trigger of 0.1.0 that follows partitions calls this for each new one. */
+Datum
+pushidx_check_publications(PG_FUNCTION_ARGS)
+{
+	publication_check(list_make1_oid(PG_GETARG_OID(0)));
+	PG_RETURN_VOID();
+}
+
+/* An event trigger of 0.1.0, which puts replica identities back while its tables still exist. */
+Datum
+pushidx_before_drop_extension(PG_FUNCTION_ARGS)
+{
+	DropStmt *drop;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by event trigger manager");
+	drop = castNode(DropStmt, ((EventTriggerData *) fcinfo->context)->parsetree);
+	if (list_member(drop->objects, makeString("pushidx")) &&
+		compat_owns(ExtensionRelationId, get_extension_oid("pushidx", false)))
+		(void) OidFunctionCall1(sql_function("record_unwatch"), ObjectIdGetDatum(InvalidOid));
+	PG_RETURN_VOID();
+}
