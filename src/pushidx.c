@@ -19,6 +19,7 @@
 #include "base/settings.h"
 #include "filter/reads.h"
 #include "filter/sandbox.h"
+#include "live/ddl.h"
 #include "live/transaction.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
@@ -55,15 +56,9 @@ start_shmem(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
-void
-_PG_init(void)
+static void
+init_preloaded(void)
 {
-	settings_init();
-	am_init();
-	MarkGUCPrefixReserved("pushidx");
-	if (!process_shared_preload_libraries_in_progress)
-		return;
-
 	next_shmem_request = shmem_request_hook;
 	shmem_request_hook = request_shmem;
 	next_shmem_startup = shmem_startup_hook;
@@ -76,4 +71,17 @@ _PG_init(void)
 	hooks_init();
 	if (!IsBinaryUpgrade)
 		launcher_register();
+}
+
+void
+_PG_init(void)
+{
+	settings_init();
+	am_init();
+	MarkGUCPrefixReserved("pushidx");
+	if (process_shared_preload_libraries_in_progress)
+		init_preloaded();
+
+	/* The last callback to be registered runs first, and this one adds to a transaction's batch. */
+	ddl_init();
 }

@@ -4,16 +4,19 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
-#include "parser/parse_func.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/catcache.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -81,11 +84,27 @@ array_strings(Datum array)
 	return strings;
 }
 
+/* The parser's lookup would demand that the current user may use the schema. */
 Oid
 sql_function(const char *name)
 {
-	return LookupFuncName(list_make2(makeString(EXTENSION_SCHEMA), makeString(pstrdup(name))), -1,
-						  &(Oid){InvalidOid}, false);
+	Oid schema = get_namespace_oid(EXTENSION_SCHEMA, false);
+	CatCList *namesakes = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	Oid function = InvalidOid;
+
+	for (int i = 0; i < namesakes->n_members; i++)
+	{
+		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&namesakes->members[i]->tuple);
+
+		if (form->pronamespace == schema)
+			function = form->oid;
+	}
+	ReleaseSysCacheList(namesakes);
+	if (!OidIsValid(function))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_FUNCTION),
+						errmsg("function %s.%s does not exist", EXTENSION_SCHEMA, name),
+						errhint("Run ALTER EXTENSION pushidx UPDATE.")));
+	return function;
 }
 
 /* An interval that is not negative. */

@@ -62,7 +62,7 @@ batch_add_store(int64 channel, int64 xid)
 	batch_add(STEP_STORE, channel, xid);
 }
 
-/* A watch is rows in a table, and only wakes the decoder.  All else lives in memory. */
+/* A watch is in the catalog, and its step only wakes the decoder.  All else lives in memory. */
 bool
 batch_forbids_prepare(void)
 {

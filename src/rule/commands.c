@@ -329,7 +329,7 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 		run_ddl(psprintf("DROP TABLE %s", quote_qualified_identifier(schema, table)));
 	}
 
-	/* pushidx.follow_rules() has done this and more, unless event triggers are off. */
+	/* pushidx.forget_dropped() has done this and more, unless the table was gone already. */
 	rule_drop_channel(rule);
 	rule_erase(rule);
 	PG_RETURN_VOID();

@@ -187,6 +187,7 @@ look_for_watches(void)
 
 	StartTransactionCommand();
 	InvalidateSystemCaches();
+	watch_listen(&router_watches_changed);
 	any_watched = watch_exists();
 	(void) restore_is_due();
 	CommitTransactionCommand();

@@ -18,8 +18,6 @@
 #include "live/change.h"
 #include "live/journal.h"
 #include "live/net.h"
-#include "live/router.h"
-#include "live/watch.h"
 #include "worker/plugin.h"
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
@@ -59,10 +57,10 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 	HeapTuple new = compat_new_tuple(change);
 
 	if (leaf == NULL)
-		router_watches_changed |= watch_is_list(rel);
-	else if ((cause == CAUSE_DELETE || new != NULL) &&
-			 (cause == CAUSE_INSERT ||
-			  (old != NULL && rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL)))
+		return;
+	if ((cause == CAUSE_DELETE || new != NULL) &&
+		(cause == CAUSE_INSERT ||
+		 (old != NULL && rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL)))
 		journal_append(leaf, RelationGetDescr(rel), cause, old, new);
 	else
 	{

@@ -101,11 +101,9 @@ def restore_while_paused(db, archive, *sections):
 
 
 def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
-    """The watches come last, here from a session of their own, as in a parallel restore."""
-    archive = dump(db, "-Fc", "--exclude-table-data=pushidx.watched")
+    archive = dump(db, "-Fc")
     recreate(db)
     restore_while_paused(db, archive, "pre-data", "data")
-    run(db.server, "psql", "-Xc", "INSERT INTO pushidx.watched VALUES ('orders')", db.name)
     until(lambda: not db.sql("""SELECT FROM pg_stat_activity
         WHERE datname = current_database() AND application_name = 'pg_restore'"""))
     assert restorer_waits(db)
@@ -121,6 +119,7 @@ def test_a_restore_that_has_added_the_keys_is_waited_for(db, before):
     restoring = db.connect()
     restoring.sql("SET application_name = pg_restore")
     restoring.sql("ALTER TABLE orders ADD PRIMARY KEY (id)")
+    restoring.sql("INSERT INTO pushidx.watched VALUES ('orders')")
     db.terminate(await_pause(db))  # the next one's snapshot has the key
     await_pause(db)
     assert restorer_waits(db)

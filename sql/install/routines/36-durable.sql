@@ -14,11 +14,10 @@ AS $$
     SELECT NOT EXISTS (SELECT FROM pushidx.durable_progress) AND (
                EXISTS (SELECT FROM pg_stat_activity
                         WHERE datname = current_database() AND application_name = 'pg_restore')
-               OR EXISTS (SELECT FROM pushidx.watched w
+               OR EXISTS (SELECT FROM pushidx.durable_subscriptions s
                            WHERE NOT EXISTS (SELECT FROM pg_index
-                                              WHERE indrelid = w.tbl AND indisprimary AND indisvalid)
-                             AND w.tbl IN (SELECT oid FROM pg_class)
-                             AND w.tbl IN (SELECT tbl FROM pushidx.durable_subscriptions)))
+                                              WHERE indrelid = s.tbl AND indisprimary AND indisvalid)
+                             AND s.tbl IN (SELECT oid FROM pg_class)))
 $$;
 COMMENT ON FUNCTION pushidx.restore_is_under_way IS 'internal: is the schema still incomplete?';
 
