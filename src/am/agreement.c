@@ -16,6 +16,7 @@
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
+#include "am/am.h"
 #include "am/opened.h"
 #include "side/check.h"
 
@@ -144,7 +145,8 @@ pushidx_check_index(PG_FUNCTION_ARGS)
 	comparison->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx check row", ALLOCSET_DEFAULT_SIZES);
 	begin_sort(comparison);
-	comparison->checking = check_structure(side_open(opened.index, false), add_holding, comparison);
+	comparison->checking =
+		check_structure(scan_open_side(opened.index, snapshot), add_holding, comparison);
 	tuplesort_performsort(comparison->sort);
 	advance(comparison);
 

@@ -7,6 +7,7 @@
 #include "catalog/index.h"
 #include "catalog/pg_type.h"
 #include "commands/vacuum.h"
+#include "storage/predicate.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -14,6 +15,9 @@
 #include "am/am.h"
 #include "am/drift.h"
 #include "am/nearest.h"
+#include "am/refit_mirror.h"
+#include "base/fault.h"
+#include "base/relfile.h"
 #include "side/progress.h"
 
 static char *kernel_name;
@@ -27,14 +31,19 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	SideIndex *side = side_open(index, false);
-	Vector vector = {0};
+	Oid second;
+	Oid file = mirror_find_files(index, &second);
+	SideIndex *side;
 
-	if (!isnull[0])
-		vector = side_read_vector(side, values[0]);
-	side_insert(side, tid, isnull[0] ? NULL : &vector);
+	fault_point("insert_begin");
+	side = side_add_row(index, file, tid, values[0], isnull[0]);
+	if (OidIsValid(second))
+		(void) side_add_row(index, second, tid, values[0], isnull[0]);
 	if (!isnull[0])
 		drift_notice(side, 1);
+
+	/* This must come last; see scan_open_side(). */
+	CheckForSerializableConflictIn(index, NULL, InvalidBlockNumber);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return false;
@@ -44,9 +53,12 @@ static IndexBulkDeleteResult *
 bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDeleteCallback is_dead,
 			void *arg)
 {
+	SideIndex *side = side_begin_writing(info->index, relfile_current(info->index));
+
 	if (stats == NULL)
 		stats = palloc0(sizeof(IndexBulkDeleteResult));
-	side_remove_rows(side_open(info->index, false), is_dead, arg, stats);
+	side_remove_rows(side, is_dead, arg, stats);
+	side_end_writing(side);
 	return stats;
 }
 
@@ -58,9 +70,10 @@ vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 
 	if (info->analyze_only)
 		return stats;
-	side = side_open(info->index, false);
+	side = side_begin_writing(info->index, relfile_current(info->index));
 	drift_notice(side, 0);
 	side_reclaim(side);
+	side_end_writing(side);
 	if (stats != NULL)
 		stats->num_pages = RelationGetNumberOfBlocks(info->index);
 	return stats;
@@ -86,6 +99,7 @@ pushidx_handler(PG_FUNCTION_ARGS)
 	routine->amstrategies = BALL_STRATEGY;
 	routine->amcanorderbyop = true;
 	routine->amoptionalkey = true;
+	routine->ampredlocks = true;
 
 	routine->amparallelvacuumoptions = VACUUM_OPTION_PARALLEL_BULKDEL;
 
@@ -129,4 +143,5 @@ am_init(void)
 	options_init();
 	nearest_init();
 	plan_init();
+	standby_init();
 }

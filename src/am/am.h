@@ -17,6 +17,7 @@ extern void am_init(void);
 
 /* lookup.c */
 extern bool am_owns_index(Oid relation);
+extern bool am_index_is_live(Oid index);
 
 /* The lasting pushidx indexes of a table, or given InvalidOid of all; valid or not, by OID. */
 extern List *am_list_indexes(Oid heap);
@@ -50,6 +51,10 @@ extern bool scan_get_tuple(IndexScanDesc scan, ScanDirection direction);
 extern int64 scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap);
 extern void scan_end(IndexScanDesc scan);
 extern SideIndex *scan_open_side(Relation index, Snapshot snapshot);
+
+/* standby.c */
+extern void standby_init(void);
+extern SideIndex *standby_open_side(Relation index, Snapshot snapshot);
 
 /* cost.c */
 extern void cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,

@@ -74,12 +74,10 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	Building building = {.context = context};
 	Gathering gathering;
 	uint64 seed;
-	Oid replaces = InvalidOid;
-	bool is_refit = refit_is_building(index, &seed, &replaces);
+	bool is_refit = refit_is_building(index, &seed);
 	Meta meta = options_initial_meta(
 		index, is_refit ? seed : seed_of_index(heap, index, info->ii_Concurrent));
 
-	meta.replaces = replaces;
 	meta.concurrent = info->ii_Concurrent;
 	store_create(index, MAIN_FORKNUM, &meta);
 	building.side = side_open(index, true);

@@ -48,7 +48,7 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	ResultRow row = {0};
 
 	result_add_string(&row, side->method->name);
-	result_add_if(&row, meta->dims > 0, Int32GetDatum(meta->dims));
+	result_add_if(&row, vectors > 0, Int32GetDatum(meta->dims));
 	result_add(&row, Int64GetDatum(vectors));
 	result_add(&row, Int32GetDatum(meta->lists));
 	result_add(&row, BoolGetDatum(meta->entry != NO_SLOT &&

@@ -28,6 +28,19 @@ am_owns_index(Oid relation)
 	return OidIsValid(am) && am == get_am_oid(AM_NAME, true);
 }
 
+bool
+am_index_is_live(Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	bool live;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", index);
+	live = ((Form_pg_index) GETSTRUCT(tuple))->indislive;
+	ReleaseSysCache(tuple);
+	return live;
+}
+
 List *
 am_list_indexes(Oid heap)
 {

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -18,7 +19,6 @@
 
 #include "am/am.h"
 #include "am/opened.h"
-#include "am/refit_names.h"
 #include "base/compat.h"
 
 void
@@ -29,8 +29,7 @@ opened_refuse(Oid oid, const char *hint)
 	if (name == NULL)
 		ereport(ERROR,
 				(errcode(ERRCODE_WRONG_OBJECT_TYPE), errmsg("there is no index with OID %u", oid),
-				 errhint("A refit gives an index a new OID.  Look its name up again; in a view, "
-						 "write 'name'::text::regclass.")));
+				 errhint("It may have been dropped.  Look its name up again.")));
 	ereport(ERROR,
 			(errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			 errmsg("\"%s\" is not a pushidx index that can be used", name), errhint("%s", hint)));
@@ -69,25 +68,31 @@ may_read_columns(Relation index, Oid heap)
 	return columns != NULL;
 }
 
+/* The table comes first, as in every command.  The index may be dropped while we wait for that. */
+Oid
+opened_lock(Oid index, LOCKMODE mode)
+{
+	Oid heap = IndexGetRelation(index, true);
+
+	if (!OidIsValid(heap))
+		return InvalidOid;
+	LockRelationOid(heap, mode);
+	LockRelationOid(index, mode);
+	return IndexGetRelation(index, true);
+}
+
 Opened
 opened_begin(FunctionCallInfo fcinfo)
 {
-	Oid oid = refit_follow(PG_GETARG_OID(0));
-	Oid heap = IndexGetRelation(oid, true);
+	Oid oid = PG_GETARG_OID(0);
+	Oid heap = opened_lock(oid, AccessShareLock);
 	Opened opened = {0};
 
 	if (!OidIsValid(heap) || get_rel_relkind(oid) != RELKIND_INDEX)
 		opened_refuse(oid,
 					  "Name an index made USING pushidx; of a partitioned one, a partition's.");
-	opened.heap = table_open(heap, AccessShareLock);
-	opened.index = index_open(oid, AccessShareLock);
-
-	/* A refit may have ended since the caller's statement looked the name up. */
-	if (!opened.index->rd_index->indisvalid && OidIsValid(refit_successor(oid)))
-	{
-		index_close(opened.index, AccessShareLock);
-		opened.index = index_open(oid = refit_successor(oid), AccessShareLock);
-	}
+	opened.heap = table_open(heap, NoLock);
+	opened.index = index_open(oid, NoLock);
 	if (opened.index->rd_indam->ambeginscan != scan_begin)
 		opened_refuse(oid, "Name an index made USING pushidx.");
 	if (!opened.index->rd_index->indisvalid || RELATION_IS_OTHER_TEMP(opened.index) ||

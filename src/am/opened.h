@@ -24,6 +24,9 @@ typedef struct Opened
 extern void opened_refuse(Oid oid, const char *hint);
 extern void opened_require_owner(Oid index);
 
+/* Lock an index and its table, and return the table; or InvalidOid if there is no such index. */
+extern Oid opened_lock(Oid index, LOCKMODE mode);
+
 /* The index is the first argument. */
 extern Opened opened_begin(FunctionCallInfo fcinfo);
 extern void opened_end(Opened opened);

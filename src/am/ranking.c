@@ -11,7 +11,6 @@
 #include "executor/executor.h"
 #include "lib/pairingheap.h"
 #include "miscadmin.h"
-#include "storage/predicate.h"
 #include "utils/lsyscache.h"
 
 #include "am/am.h"
@@ -68,7 +67,7 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	if (!isnull)
 	{
 		query = PointerGetDatum(PG_DETOAST_DATUM_COPY(query));
-		vector = side_read_vector(side, query);
+		vector = side_read_newcomer(side, query);
 	}
 	ranking->setup = *setup;
 	ranking->context = CurrentMemoryContext;
@@ -78,9 +77,6 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->searching = true;
 	ranking->contenders = pairingheap_allocate(compare_contenders, NULL);
 	ranking->fetch = table_index_fetch_begin(setup->heap);
-
-	PredicateLockRelation(setup->index, setup->snapshot);
-
 	return ranking;
 }
 

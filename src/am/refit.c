@@ -8,6 +8,8 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/index.h"
+#include "catalog/indexing.h"
+#include "catalog/pg_namespace.h"
 #include "commands/defrem.h"
 #include "commands/progress.h"
 #include "executor/spi.h"
@@ -17,12 +19,16 @@
 #include "utils/backend_progress.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "am/am.h"
 #include "am/opened.h"
 #include "am/refit.h"
+#include "am/refit_board.h"
+#include "am/refit_mirror.h"
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/relfile.h"
 
 typedef struct Refit
 {
@@ -37,12 +43,11 @@ typedef struct Refit
 static const Refit *building;
 
 bool
-refit_is_building(Relation index, uint64 *seed, Oid *replaces)
+refit_is_building(Relation index, uint64 *seed)
 {
 	if (building == NULL || building->stand_in != RelationGetRelid(index))
 		return false;
 	*seed = building->seed;
-	*replaces = building->index;
 	return true;
 }
 
@@ -79,13 +84,13 @@ keep_locked(Oid relation, bool keep)
 	(keep ? LockRelationIdForSession : UnlockRelationIdForSession)(&id, REFIT_LOCK);
 }
 
-/* Wait for the transactions whose lock on the table conflicts with one that we never take. */
+/* Wait for the transactions whose lock on a relation conflicts with one that we never take. */
 static void
-outwait_lockers(Oid heap, LOCKMODE mode, int phase)
+outwait_lockers(Oid relation, LOCKMODE mode, int phase)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, heap);
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_PHASE, phase);
 	WaitForLockers(tag, mode, true);
 	SPI_commit();
@@ -99,22 +104,33 @@ outwait_snapshots(TransactionId limit, int phase)
 	SPI_commit();
 }
 
-/* Nobody may have it open when its flags fall, or when it goes. */
+/* Drop a dead index, once nobody can be using its file. */
 static void
 drop_index(Oid heap, Oid index)
 {
 	ObjectAddress address = {RelationRelationId, index};
 
+	fault_point("refit_dead");
+	outwait_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_5);
+	begin_step();
+	relfile_announce_drop(relfile_as_of(index, NULL));
+	performDeletion(&address, DROP_RESTRICT,
+					PERFORM_DELETION_CONCURRENT_LOCK | PERFORM_DELETION_INTERNAL);
+	end_step();
+}
+
+/* Take a live index out of use, by the steps of DROP INDEX CONCURRENTLY. */
+static void
+retire_index(Oid heap, Oid index)
+{
+	begin_step();
+	index_set_state_flags(index, INDEX_DROP_CLEAR_VALID);
+	CacheInvalidateRelcacheByRelid(heap);
+	end_step();
+
 	outwait_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
 	begin_step();
 	index_concurrently_set_dead(heap, index);
-	end_step();
-	fault_point("refit_dead");
-
-	outwait_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_5);
-	begin_step();
-	performDeletion(&address, DROP_RESTRICT,
-					PERFORM_DELETION_CONCURRENT_LOCK | PERFORM_DELETION_INTERNAL);
 	end_step();
 }
 
@@ -123,13 +139,26 @@ refit_drop_leftover(Oid heap, Oid index)
 {
 	keep_locked(heap, true);
 	keep_locked(index, true);
-	begin_step();
-	index_set_state_flags(index, INDEX_DROP_CLEAR_VALID);
-	CacheInvalidateRelcacheByRelid(heap);
-	end_step();
+	if (am_index_is_live(index))
+		retire_index(heap, index);
 	drop_index(heap, index);
 	keep_locked(index, false);
 	keep_locked(heap, false);
+}
+
+/* The server's index_concurrently_build() would go on to mark the stand-in ready for inserts. */
+static void
+build_under_snapshot(const Refit *refit)
+{
+	Opened opened = {table_open(refit->heap, REFIT_LOCK),
+					 index_open(refit->stand_in, RowExclusiveLock)};
+	IndexInfo *info;
+
+	opened_become_owner(&opened);
+	info = BuildIndexInfo(opened.index);
+	info->ii_Concurrent = true;
+	index_build(opened.heap, opened.index, info, false, true);
+	opened_end(opened);
 }
 
 static void
@@ -141,13 +170,25 @@ build_stand_in(const Refit *refit)
 		if (refit->stand_in == refit->index)
 			compat_reindex(refit->index);
 		else
-			index_concurrently_build(refit->heap, refit->stand_in);
+			build_under_snapshot(refit);
 	}
 	PG_FINALLY();
 	{
 		building = NULL;
 	}
 	PG_END_TRY();
+}
+
+/* A dead index is left behind when its table changes schema, and must not outlive the old one. */
+static void
+mark_dead(Oid index, Oid schema)
+{
+	ObjectAddress depender = {RelationRelationId, index};
+	ObjectAddress referenced = {NamespaceRelationId, schema};
+
+	CommandCounterIncrement();
+	index_set_state_flags(index, INDEX_DROP_SET_DEAD);
+	recordDependencyOn(&depender, &referenced, DEPENDENCY_AUTO);
 }
 
 static void
@@ -169,6 +210,7 @@ create_stand_in(Refit *refit)
 	refit->stand_in = index_concurrently_create_copy(opened.heap, refit->index,
 													 opened.index->rd_rel->reltablespace,
 													 refit_name_stand_in(opened.index));
+	mark_dead(refit->stand_in, RelationGetNamespace(opened.index));
 	opened_end(opened);
 }
 
@@ -182,6 +224,35 @@ catch_up(const Refit *refit)
 	validate_index(refit->heap, refit->stand_in, snapshot);
 	UnregisterSnapshot(snapshot);
 	return limit;
+}
+
+/* Give a relation the file that a row of pg_class describes. */
+static void
+assign_file(Relation catalog, Oid relation, HeapTuple source)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relation));
+	Form_pg_class from = (Form_pg_class) GETSTRUCT(source);
+	Form_pg_class to = (Form_pg_class) GETSTRUCT(tuple);
+
+	to->relfilenode = from->relfilenode;
+	to->relpages = from->relpages;
+	to->reltuples = from->reltuples;
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+}
+
+/* Our locks keep both rows from being changed or deleted by anyone else. */
+static void
+exchange_files(const Refit *refit)
+{
+	Relation catalog = table_open(RelationRelationId, RowExclusiveLock);
+	HeapTuple index = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(refit->index));
+	HeapTuple stand_in = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(refit->stand_in));
+
+	if (!HeapTupleIsValid(index) || !HeapTupleIsValid(stand_in))
+		elog(ERROR, "cache lookup failed for index %u or %u", refit->index, refit->stand_in);
+	assign_file(catalog, refit->index, stand_in);
+	assign_file(catalog, refit->stand_in, index);
+	table_close(catalog, RowExclusiveLock);
 }
 
 static void
@@ -210,10 +281,10 @@ refit_index(Oid heap, Oid index)
 	end_step();
 	fault_point("refit_created");
 
-	outwait_lockers(heap, ShareLock, PROGRESS_CREATEIDX_PHASE_WAIT_1);
 	begin_long_step(&refit);
 	build_stand_in(&refit);
 	end_step();
+	mirror_begin(index);
 	fault_point("refit_built");
 
 	outwait_lockers(heap, ShareLock, PROGRESS_CREATEIDX_PHASE_WAIT_2);
@@ -221,16 +292,19 @@ refit_index(Oid heap, Oid index)
 	limit = catch_up(&refit);
 	end_step();
 	outwait_snapshots(limit, PROGRESS_CREATEIDX_PHASE_WAIT_3);
+	fault_point("refit_validated");
 
 	begin_step();
-	index_concurrently_swap(refit.stand_in, index, refit_name_retired(refit.stand_in));
-	CacheInvalidateRelcacheByRelid(heap);
+	exchange_files(&refit);
 	end_step();
 	fault_point("refit_swapped");
+	mirror_end(index);
+	if (refit_board_exists())
+		gauge_note_outcome(index, false);
 
-	/* An OID is followed through one refit only, so no statement may span two. */
-	outwait_snapshots(ReadNextTransactionId(), PROGRESS_CREATEIDX_PHASE_WAIT_4);
-	drop_index(heap, index);
+	/* Some functions, such as pg_prewarm(), lock an index and not its table. */
+	outwait_lockers(index, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+	drop_index(heap, refit.stand_in);
 
 	keep_locked(refit.stand_in, false);
 	keep_locked(index, false);

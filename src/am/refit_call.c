@@ -9,7 +9,6 @@
 #include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 
 #include "am/am.h"
@@ -18,36 +17,26 @@
 #include "am/refit_board.h"
 #include "base/sqlcall.h"
 
-/* An index that was asked for, whose OID another refit may change before we have its lock. */
-typedef struct Wanted
-{
-	Oid heap;
-	Oid index;
-	Oid schema;
-	char *name;
-} Wanted;
-
 PG_FUNCTION_INFO_V1(pushidx_refit);
 
-/* It locks the table before the index, as every command does. */
-static void
-require_refittable(Oid index)
+/* Lock the index and its table, and return the table. */
+static Oid
+require_refittable(Oid index, LOCKMODE mode)
 {
-	Oid heap = IndexGetRelation(index, true);
+	Oid heap;
 	Relation rel;
 
-	if (!OidIsValid(heap))
+	if (OidIsValid(IndexGetRelation(index, true)))
+		opened_require_owner(index);
+	heap = opened_lock(index, mode);
+	if (!OidIsValid(heap) || !am_owns_index(index))
 		opened_refuse(index, "Name an index made USING pushidx.");
-	opened_require_owner(index);
-	LockRelationOid(heap, AccessShareLock);
-	rel = index_open(index, AccessShareLock);
-	if (!am_owns_index(index))
-		opened_refuse(index, "Name an index made USING pushidx.");
-	if (RELATION_IS_OTHER_TEMP(rel) ||
-		(rel->rd_rel->relkind == RELKIND_INDEX && !OidIsValid(refit_successor(index)) &&
-		 (!rel->rd_index->indisvalid || refit_is_leftover(index))))
+	rel = index_open(index, NoLock);
+	if (RELATION_IS_OTHER_TEMP(rel) || (rel->rd_rel->relkind == RELKIND_INDEX &&
+										(!rel->rd_index->indisvalid || refit_is_leftover(index))))
 		opened_refuse(index, "It is invalid, or another session's.");
 	index_close(rel, NoLock);
+	return heap;
 }
 
 /* The index itself, or those of a partitioned one's partitions. */
@@ -57,45 +46,31 @@ list_wanted(Oid index)
 	List *all = NIL;
 	ListCell *cell;
 
-	require_refittable(index);
+	(void) require_refittable(index, AccessShareLock);
 	foreach(cell, find_all_inheritors(index, NoLock, NULL))
 	{
-		Oid member = lfirst_oid(cell);
-		Wanted *wanted;
-
-		if (get_rel_relkind(member) != RELKIND_INDEX)
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_INDEX)
 			continue;
-		require_refittable(member);
-		if (OidIsValid(refit_successor(member)))
-			member = refit_successor(member);
-		wanted = palloc(sizeof(Wanted));
-		*wanted = (Wanted){IndexGetRelation(member, false), member, get_rel_namespace(member),
-						   get_rel_name(member)};
-		all = lappend(all, wanted);
+		(void) require_refittable(lfirst_oid(cell), AccessShareLock);
+		all = lappend_oid(all, lfirst_oid(cell));
 	}
 	return all;
 }
 
 /* We wait with no snapshot, which another refit of the table would wait for in turn. */
 static void
-refit_wanted(const Wanted *wanted)
+refit_wanted(Oid index)
 {
-	Oid index = wanted->index;
+	Oid heap;
 
 	SPI_commit();
-	LockRelationOid(wanted->heap, REFIT_LOCK);
-	if (get_rel_name(index) == NULL || refit_is_leftover(index))
-		index = get_relname_relid(wanted->name, wanted->schema);
-	if (IndexGetRelation(index, true) != wanted->heap)
-		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
-						errmsg("index \"%s\" was dropped before its refit began", wanted->name)));
-	LockRelationOid(index, REFIT_LOCK);
-	require_refittable(index);
+	(void) opened_lock(index, REFIT_LOCK);
+	heap = require_refittable(index, REFIT_LOCK);
 
 	/* If we are stopped, a worker will clear up. */
 	PG_TRY();
 	{
-		refit_index(wanted->heap, index);
+		refit_index(heap, index);
 	}
 	PG_CATCH();
 	{
@@ -115,14 +90,14 @@ pushidx_refit(PG_FUNCTION_ARGS)
 	arg_require(fcinfo, 0, "index");
 	PreventCommandIfReadOnly("pushidx.refit()");
 	SPI_connect_ext(is_atomic ? 0 : SPI_OPT_NONATOMIC);
-	foreach(cell, list_wanted(refit_follow(PG_GETARG_OID(0))))
+	foreach(cell, list_wanted(PG_GETARG_OID(0)))
 	{
-		const Wanted *wanted = lfirst(cell);
+		Oid index = lfirst_oid(cell);
 
-		if (get_rel_persistence(wanted->index) == RELPERSISTENCE_TEMP)
-			refit_temporary(wanted->heap, wanted->index);
+		if (get_rel_name(index) != NULL && get_rel_persistence(index) == RELPERSISTENCE_TEMP)
+			refit_temporary(IndexGetRelation(index, false), index);
 		else if (!is_atomic)
-			refit_wanted(wanted);
+			refit_wanted(index);
 		else
 			ereport(ERROR,
 					(errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),

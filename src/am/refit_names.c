@@ -1,13 +1,10 @@
 /*
  * refit_names.c
- *	  Telling a refit's indexes from a user's, and finding the one that has taken over.
+ *	  Telling a refit's indexes from a user's.
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "catalog/index.h"
-#include "storage/lmgr.h"
-#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
@@ -15,7 +12,8 @@
 #include "am/am.h"
 #include "am/refit_names.h"
 
-/* Each is followed by a number.  A retired index has the OID of the one that took over. */
+/* Each is followed by a number.  Only a refit by version 0.1.0 leaves an index of the second kind.
+ */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
 
@@ -30,12 +28,6 @@ refit_name_stand_in(Relation index)
 		if (!OidIsValid(get_relname_relid(name, RelationGetNamespace(index))))
 			return name;
 	}
-}
-
-char *
-refit_name_retired(Oid successor)
-{
-	return psprintf(RETIRED_PREFIX "%u", successor);
 }
 
 static Oid
@@ -57,6 +49,18 @@ has_reserved_name(Oid index)
 							OidIsValid(oid_in_name(name, RETIRED_PREFIX)));
 }
 
+/* A refit drops the table's leftovers first, so its own stand-in is the only such index. */
+Oid
+refit_find_stand_in(Oid heap)
+{
+	ListCell *cell;
+
+	foreach(cell, am_list_indexes(heap))
+		if (has_reserved_name(lfirst_oid(cell)) && !am_index_is_live(lfirst_oid(cell)))
+			return lfirst_oid(cell);
+	return InvalidOid;
+}
+
 static bool
 are_alike(Oid a, Oid b)
 {
@@ -73,9 +77,9 @@ are_alike(Oid a, Oid b)
 }
 
 /*
- * A dump that ran beside a refit can have the index under its retired name, and no other.  So a
- * valid one counts only if the table has another that does its work.  And CREATE INDEX on a
- * partitioned table attaches any index that fits, even a leftover, which is then the user's.
+ * ALTER COLUMN ... TYPE makes a valid copy of a stand-in.  But a dump made by version 0.1.0 can
+ * have the user's own index under a reserved name, or attached to a partitioned one.  So a valid
+ * index counts only if the table has another that does its work.
  */
 bool
 refit_is_leftover(Oid index)
@@ -94,55 +98,4 @@ refit_is_leftover(Oid index)
 			return true;
 	}
 	return false;
-}
-
-Oid
-refit_successor(Oid index)
-{
-	const char *name = get_rel_name(index);
-	Oid successor = name != NULL ? oid_in_name(name, RETIRED_PREFIX) : InvalidOid;
-
-	return IndexGetRelation(successor, true) == IndexGetRelation(index, true) ? successor
-																			  : InvalidOid;
-}
-
-/* An index that somebody holds exclusively is passed over: it may be any user's. */
-static bool
-has_replaced(Oid index, Oid gone)
-{
-	bool replaced = false;
-
-	if (!ConditionalLockRelationOid(index, AccessShareLock))
-		return false;
-	if (am_owns_index(index) && get_index_isvalid(index) &&
-		(!RecoveryInProgress() || get_rel_persistence(index) == RELPERSISTENCE_PERMANENT))
-	{
-		Relation rel = index_open(index, NoLock);
-
-		replaced = side_open(rel, false)->store.meta.replaces == gone;
-		index_close(rel, NoLock);
-	}
-	UnlockRelationOid(index, AccessShareLock);
-	return replaced;
-}
-
-Oid
-refit_follow(Oid index)
-{
-	Oid heap;
-	ListCell *cell;
-
-	AcceptInvalidationMessages();
-	heap = IndexGetRelation(index, true);
-	if (OidIsValid(heap))
-	{
-		LockRelationOid(heap, AccessShareLock);
-		LockRelationOid(index, AccessShareLock);
-	}
-	if (!OidIsValid(index) || get_rel_name(index) != NULL)
-		return index;
-	foreach(cell, am_list_indexes(heap))
-		if (has_replaced(lfirst_oid(cell), index))
-			return refit_follow(lfirst_oid(cell));
-	return index;
 }

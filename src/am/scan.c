@@ -7,11 +7,10 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relscan.h"
 #include "access/tableam.h"
 #include "pgstat.h"
-#include "utils/inval.h"
+#include "storage/predicate.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -31,34 +30,17 @@ typedef struct ExactScan
 } ExactScan;
 
 /*
- * A concurrent build leaves out rows that are dead, and a retired index stops getting new ones.
- * The primary first waits for the transactions that would miss them, but cannot for a standby's.
+ * Any insert may change what a search finds, so under SERIALIZABLE it locks the whole index.  It
+ * does so before it reads the metapage, and an inserter looks for such locks after it has written.
+ * So either the search can meet the new row, or the inserter meets the lock.
  */
-static bool
-may_lack_rows(const SideIndex *side, Snapshot snapshot)
-{
-	Relation index = side->store.rel;
-
-	/* A transaction that needs no new lock would never hear that the index was retired. */
-	AcceptInvalidationMessages();
-
-	/* Is its last change of state one that the snapshot does not see? */
-	if (XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
-		return index->rd_index->indisvalid && side->store.meta.concurrent;
-	return !index->rd_index->indisready;
-}
-
 SideIndex *
 scan_open_side(Relation index, Snapshot snapshot)
 {
-	SideIndex *side = side_open(index, false);
-
-	if (IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery && may_lack_rows(side, snapshot))
-		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("index \"%s\" was rebuilt on the primary during this transaction",
-							   RelationGetRelationName(index)),
-						errhint("Run the transaction again.")));
-	return side;
+	PredicateLockRelation(index, snapshot);
+	if (IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery)
+		return standby_open_side(index, snapshot);
+	return side_open(index, false);
 }
 
 IndexScanDesc

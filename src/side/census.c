@@ -41,6 +41,23 @@ side_count_odd_rows(SideIndex *side, OddKind kind)
 	return tally.count;
 }
 
+static bool
+find_row(SideIndex *side, uint32 slot, const void *data, void *found)
+{
+	*(bool *) found = ItemPointerIsValid(&((const SideNode *) data)->tid);
+	return !*(bool *) found;
+}
+
+/* Dead rows count until VACUUM has taken them. */
+bool
+side_has_vectors(SideIndex *side)
+{
+	bool found = false;
+
+	side_walk(side, AREA_NODES, 0, 1, find_row, &found);
+	return found || side_count_odd_rows(side, ODD_ZERO) > 0;
+}
+
 /* This reads every node. */
 int64
 side_count_vectors(SideIndex *side)

@@ -9,9 +9,8 @@
 #include "miscadmin.h"
 #include "port/pg_crc32c.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
-#include "base/lock.h"
+#include "base/relfile.h"
 #include "side/page.h"
 
 /*
@@ -28,6 +27,11 @@ typedef struct Extent
 } Extent;
 
 #define AREA_BITS 3
+#define AREA_MASK ((1 << AREA_BITS) - 1)
+
+/* An extent of this size has no pages.  It retires all before it, but for those of odd rows. */
+#define RESTART_MARK AREA_MASK
+
 #define MAX_EXTENT_PAGES (PG_UINT32_MAX >> AREA_BITS)
 #define MAX_EXTENTS ((PAGE_CAPACITY - sizeof(Meta)) / sizeof(Extent))
 
@@ -62,12 +66,10 @@ page_meta_checksum(const Meta *meta)
 	return crc;
 }
 
-/* Append an empty page, or the metapage.  The caller keeps others from extending. */
-static BlockNumber
-append_page(Relation rel, ForkNumber fork, const Meta *meta, bool log)
+/* Make a locked page an empty one, or the metapage, and release it. */
+static void
+init_page(Buffer buffer, const Meta *meta, bool log)
 {
-	Buffer buffer = ReadBufferExtended(rel, fork, P_NEW, RBM_ZERO_AND_LOCK, NULL);
-	BlockNumber block = BufferGetBlockNumber(buffer);
 	Page page = BufferGetPage(buffer);
 
 	START_CRIT_SECTION();
@@ -85,14 +87,16 @@ append_page(Relation rel, ForkNumber fork, const Meta *meta, bool log)
 		log_newpage_buffer(buffer, true);
 	END_CRIT_SECTION();
 	UnlockReleaseBuffer(buffer);
-	return block;
 }
 
 void
 store_create(Relation rel, ForkNumber fork, const Meta *meta)
 {
-	if (append_page(rel, fork, meta, fork == INIT_FORKNUM) != META_BLOCK)
+	Buffer buffer = relfile_extend(rel, rel->rd_rel->relfilenode, fork);
+
+	if (BufferGetBlockNumber(buffer) != META_BLOCK)
 		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
+	init_page(buffer, meta, fork == INIT_FORKNUM);
 }
 
 static void
@@ -103,35 +107,48 @@ compute_capacity(AreaMap *map)
 	map->capacity = Min(slots, NO_SLOT);
 }
 
-/* Extents are only ever added, so we go on from the last one we know. */
 static void
-map_extents(Store *store, const Extent *extents, uint32 known)
+map_extent(Store *store, Extent extent)
 {
-	for (uint32 i = known; i < store->meta.nextents; i++)
-	{
-		uint32 area = extents[i].size & ((1 << AREA_BITS) - 1);
-		AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
+	uint32 area = extent.size & AREA_MASK;
+	AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
 
-		if (area >= NUM_AREAS || extents[i].block == META_BLOCK)
-			store_report_damage(store, META_BLOCK, "Extent %u is impossible.", i);
-		if (map->nruns % 8 == 0)
-			map->runs = map->runs == NULL ? MemoryContextAlloc(store->context, 8 * sizeof(Run))
-										  : repalloc(map->runs, (map->nruns + 8) * sizeof(Run));
-		map->runs[map->nruns++] = (Run){map->pages, extents[i].block};
-		map->pages += extents[i].size >> AREA_BITS;
-		store->end = extents[i].block + (extents[i].size >> AREA_BITS);
-		compute_capacity(map);
-	}
+	if (area >= NUM_AREAS || extent.block == META_BLOCK)
+		store_report_damage(store, META_BLOCK, "The extent at block %u is impossible.",
+							extent.block);
+	if (map->nruns % 8 == 0)
+		map->runs = map->runs == NULL ? MemoryContextAlloc(store->context, 8 * sizeof(Run))
+									  : repalloc(map->runs, (map->nruns + 8) * sizeof(Run));
+	map->runs[map->nruns++] = (Run){map->pages, extent.block};
+	map->pages += extent.size >> AREA_BITS;
+	store->end = extent.block + (extent.size >> AREA_BITS);
+	compute_capacity(map);
 }
 
-void
-store_refresh(Store *store)
+/* Extents are only ever added, so we go on from the last one we know.  False at a restart. */
+static bool
+map_extents(Store *store, const Meta *meta)
 {
-	Buffer buffer = ReadBuffer(store->rel, META_BLOCK);
-	const Meta *meta = (const Meta *) PageGetContents(BufferGetPage(buffer));
-	uint32 known = store->meta.nextents;
+	const Extent *extents = (const Extent *) (meta + 1);
 
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+	for (uint32 *known = &store->meta.nextents; *known < meta->nextents; (*known)++)
+	{
+		if (extents[*known].size == RESTART_MARK)
+			return false;
+		map_extent(store, extents[*known]);
+	}
+	return true;
+}
+
+/* The metapage, verified and locked for reading. */
+static const Meta *
+read_meta(Store *store, Buffer *buffer)
+{
+	const Meta *meta;
+
+	*buffer = relfile_read(store->rel, store->file, META_BLOCK);
+	LockBuffer(*buffer, BUFFER_LOCK_SHARE);
+	meta = (const Meta *) PageGetContents(BufferGetPage(*buffer));
 	if (meta->magic != STORE_MAGIC)
 		store_report_damage(store, META_BLOCK, "It is not a metapage.");
 	if (meta->version != STORE_VERSION)
@@ -142,18 +159,42 @@ store_refresh(Store *store)
 				 errhint("REINDEX it.")));
 	if (meta->nextents > MAX_EXTENTS || meta->checksum != page_meta_checksum(meta))
 		store_report_damage(store, META_BLOCK, "The metapage does not match its checksum.");
-	store->meta = *meta;
-	map_extents(store, (const Extent *) (meta + 1), known);
+	return meta;
+}
+
+/* Past a restart, the metapage describes other pages than ours, and only VACUUM's counts apply. */
+void
+store_refresh(Store *store)
+{
+	Buffer buffer;
+	const Meta *meta = read_meta(store, &buffer);
+
+	if (map_extents(store, meta))
+		store->meta = *meta;
+	store->meta.removed = meta->removed;
+	store->meta.reclaimed = meta->reclaimed;
 	UnlockReleaseBuffer(buffer);
 }
 
 void
-store_open(Store *store, Relation rel, bool building)
+store_open(Store *store, Relation rel, Oid file, bool building)
 {
-	*store = (Store){.rel = rel, .context = CurrentMemoryContext, .building = building};
-	store->guess_salt = RelationGetRelid(rel) * 0x9E3779B1;
-	compat_init_buffer_tag(&store->tag, rel);
-	store_refresh(store);
+	Buffer buffer;
+	const Meta *meta;
+
+	*store = (Store){.rel = rel, .file = file, .context = CurrentMemoryContext};
+	store->building = building;
+	store->end = META_BLOCK + 1;
+	store->guess_salt = file * 0x9E3779B1;
+	relfile_init_tag(rel, file, &store->tag);
+
+	meta = read_meta(store, &buffer);
+	for (; !map_extents(store, meta); store->meta.nextents++)
+		for (int area = 0; area < NUM_AREAS; area++)
+			if (area != AREA_ODD_ROWS)
+				store->areas[area] = (AreaMap){0};
+	store->meta = *meta;
+	UnlockReleaseBuffer(buffer);
 }
 
 void
@@ -179,20 +220,22 @@ store_edit_meta(Store *store)
 	return edit;
 }
 
-static void
+/* Returns its length. */
+static BlockNumber
 require_whole_file(Store *store)
 {
-	BlockNumber blocks = RelationGetNumberOfBlocks(store->rel);
+	BlockNumber blocks = relfile_count_blocks(store->rel, store->file);
 
 	if (blocks < store->end)
 		store_report_damage(store, blocks, "The file ends there, and should have %u blocks.",
 							store->end);
+	return blocks;
 }
 
 void
 store_check_pages(Store *store)
 {
-	require_whole_file(store);
+	(void) require_whole_file(store);
 	for (int area = 0; area < NUM_AREAS; area++)
 	{
 		const AreaMap *map = &store->areas[area];
@@ -203,7 +246,7 @@ store_check_pages(Store *store)
 
 			for (uint32 page = 0; page < end - map->runs[i].first_page; page++)
 			{
-				Buffer buffer = ReadBuffer(store->rel, map->runs[i].block + page);
+				Buffer buffer = relfile_read(store->rel, store->file, map->runs[i].block + page);
 
 				LockBuffer(buffer, BUFFER_LOCK_SHARE);
 				page_require_written(store, buffer);
@@ -214,26 +257,47 @@ store_check_pages(Store *store)
 	}
 }
 
-/* A crash before the extent is listed leaves its pages unused, and does no other harm. */
 static void
-add_extent(Store *store, Area area, uint64 pages)
+require_room(const Store *store, uint64 pages)
 {
-	bool log = !store->building && RelationNeedsWAL(store->rel);
-	Extent extent = {InvalidBlockNumber, pages << AREA_BITS | area};
-	PageEdit edit;
-
-	/* Or two areas would come to share pages. */
-	require_whole_file(store);
 	if (store->meta.nextents == MAX_EXTENTS || pages > MAX_EXTENT_PAGES)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 						errmsg("index \"%s\" cannot grow any further",
 							   RelationGetRelationName(store->rel)),
 						errhint("REINDEX it, or partition the table.")));
-	for (uint64 i = 0; i < pages; i++)
-	{
-		BlockNumber block = append_page(store->rel, MAIN_FORKNUM, NULL, log);
+}
 
-		extent.block = Min(extent.block, block);
+/*
+ * Make a block past the last extent an empty page.  An attempt to grow that was cut short may have
+ * left it so, or after a crash may have left it zeroed.
+ */
+static void
+prepare_page(Store *store, BlockNumber block, bool exists)
+{
+	Buffer buffer = exists ? relfile_read(store->rel, store->file, block)
+						   : relfile_extend(store->rel, store->file, MAIN_FORKNUM);
+
+	if (exists)
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+	Assert(BufferGetBlockNumber(buffer) == block);
+	if (PageIsNew(BufferGetPage(buffer)))
+		init_page(buffer, NULL, !store->building && RelationNeedsWAL(store->rel));
+	else
+		UnlockReleaseBuffer(buffer);
+}
+
+/* An extent begins where the last one ends, so no error or crash on the way leaves pages unused. */
+static void
+add_extent(Store *store, Area area, uint64 pages)
+{
+	BlockNumber blocks = require_whole_file(store);
+	Extent extent = {store->end, pages << AREA_BITS | area};
+	PageEdit edit;
+
+	require_room(store, pages);
+	for (uint64 block = extent.block; block < extent.block + pages; block++)
+	{
+		prepare_page(store, block, block < blocks);
 		CHECK_FOR_INTERRUPTS();
 	}
 
@@ -242,6 +306,26 @@ add_extent(Store *store, Area area, uint64 pages)
 	((Extent *) (edit.meta + 1))[edit.meta->nextents++] = extent;
 	store_commit(edit);
 	store_refresh(store);
+}
+
+/* It is one record.  The counts of drift go on, so that a refit comes to give the old pages back.
+ */
+void
+store_restart(Store *store)
+{
+	PageEdit edit;
+	Meta *meta;
+
+	require_room(store, 0);
+	edit = store_edit_meta(store);
+	meta = edit.meta;
+	((Extent *) (meta + 1))[meta->nextents++] = (Extent){store->end, RESTART_MARK};
+	meta->adopted = false;
+	meta->dims = meta->lists = meta->entry_level = 0;
+	meta->entry = NO_SLOT;
+	meta->reclaimed = meta->removed;
+	memset(meta->free_from, 0, sizeof(meta->free_from));
+	store_commit(edit);
 }
 
 /* Make the area hold at least this many slots.  The caller holds no page. */
@@ -258,7 +342,7 @@ store_reserve(Store *store, Area area, uint64 slots)
 							   RelationGetRelationName(store->rel)),
 						errhint("Partition the table.")));
 
-	lock_relation_part(store->rel, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+	store_lock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
 	store_refresh(store);
 	if (slots > map->capacity)
 	{
@@ -268,7 +352,7 @@ store_reserve(Store *store, Area area, uint64 slots)
 			pages = Max(pages, Max(map->pages / GROWTH_DIVISOR, MIN_GROWTH_PAGES));
 		add_extent(store, area, pages);
 	}
-	unlock_relation_part(store->rel, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+	store_unlock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
 }
 
 /* Keep so many bytes of the blocks from "start" on, which are empty, in this zeroed memory. */

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "base/fault.h"
-#include "base/lock.h"
 #include "base/settings.h"
 #include "metric/hash.h"
 #include "side/graph.h"
@@ -203,7 +202,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	uint32 original;
 
 	/* The entry only ever rises, so a shared lock cannot turn out to be too weak. */
-	lock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, mode);
+	store_lock(store->file, LOCK_INDEX_STRUCTURE, 0, mode);
 	store_refresh(store);
 	plan_tower(graph, entry, top, tower);
 	original = find_original(graph, entry);
@@ -218,7 +217,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 			graph_set_entry(store, slot, top);
 		}
 	}
-	unlock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, mode);
+	store_unlock(store->file, LOCK_INDEX_STRUCTURE, 0, mode);
 }
 
 const SideMethod hnsw_method = {

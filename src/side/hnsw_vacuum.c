@@ -15,7 +15,6 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/lock.h"
 #include "side/graph.h"
 
 /* How many candidates, and how many doomed nodes, one repair looks at; in units of 2 * m. */
@@ -62,8 +61,8 @@ for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, 
 static void
 outwait_inserters(SideIndex *side)
 {
-	lock_relation_part(side->store.rel, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
-	unlock_relation_part(side->store.rel, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_lock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_unlock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
 	store_refresh(&side->store);
 }
 

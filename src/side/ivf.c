@@ -14,7 +14,6 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/lock.h"
 #include "side/feed.h"
 #include "side/ivf.h"
 #include "side/progress.h"
@@ -142,9 +141,9 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	}
 	filing = ivf_begin_filing(side);
 	ivf_rank_lists(side, &entry->code, METRIC_L2, &lists);
-	lock_relation_part(side->store.rel, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
+	store_lock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 	ivf_file_entry(&filing, nearest.slot, entry);
-	unlock_relation_part(side->store.rel, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
+	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 }
 
 void
@@ -252,7 +251,7 @@ reclaim_list(SideIndex *side, uint32 list)
 		ivf_require_end(side, list, number, steps);
 		compat_vacuum_delay();
 
-		lock_relation_part(store->rel, LOCK_INDEX_LIST, list, ExclusiveLock);
+		store_lock(store->file, LOCK_INDEX_LIST, list, ExclusiveLock);
 		head = read_block_head(store, number);
 		if (reclaim_block(side, number, head.members) && !found_room)
 		{
@@ -260,7 +259,7 @@ reclaim_list(SideIndex *side, uint32 list)
 			if (number != stored.fill)
 				set_fill(store, list, number);
 		}
-		unlock_relation_part(store->rel, LOCK_INDEX_LIST, list, ExclusiveLock);
+		store_unlock(store->file, LOCK_INDEX_LIST, list, ExclusiveLock);
 		number = head.next;
 	}
 }

@@ -54,7 +54,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	slot_set_init(&search->returned, 0);
 
 	/* From a zero vector, as from NULL, every distance is the same. */
-	if (query != NULL && side->space.dims > 0 && !side_is_odd(side, *query))
+	if (query != NULL && side_can_compare(side, query->dims) && !side_is_odd(side, *query))
 	{
 		search->target = palloc(sizeof(Target));
 		make_target(side, *query, search->target);
@@ -74,10 +74,7 @@ search_add_fence(Search *search, const Ball *ball)
 	Fence *fence;
 
 	search->wants_nulls = false;
-	if (side->space.dims == 0)
-		return;
-	vector_require_dims(centre.dims, side->space.dims);
-	if (isnan(ball->radius))
+	if (!side_can_compare(side, centre.dims) || isnan(ball->radius))
 		return;
 	search->wants_zeroes = false;
 	if (side_is_odd(side, centre))

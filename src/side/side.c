@@ -9,7 +9,7 @@
 #include "miscadmin.h"
 
 #include "base/fault.h"
-#include "base/lock.h"
+#include "base/relfile.h"
 #include "side/side.h"
 
 const SideMethod *const side_methods[NUM_METHODS] = {
@@ -47,14 +47,20 @@ load_space(SideIndex *side)
 	space->centre_norm = sqrt(distance_dot(centre, centre, space->dims));
 }
 
-/* Nothing is cached between calls but the guesses at buffers. */
 SideIndex *
 side_open(Relation index, bool building)
+{
+	return side_open_file(index, relfile_current(index), building);
+}
+
+/* Nothing is cached between calls but the guesses at buffers. */
+SideIndex *
+side_open_file(Relation index, Oid file, bool building)
 {
 	SideIndex *side = palloc0(sizeof(SideIndex));
 	const Meta *meta = &side->store.meta;
 
-	store_open(&side->store, index, building);
+	store_open(&side->store, index, file, building);
 	if (meta->method >= NUM_METHODS || meta->metric < METRIC_L2 || meta->metric > METRIC_IP ||
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
 		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION)
@@ -68,23 +74,6 @@ side_open(Relation index, bool building)
 	if (meta->dims > 0)
 		load_space(side);
 	return side;
-}
-
-/* A vector that the index could hold, or an error. */
-Vector
-side_read_vector(const SideIndex *side, Datum datum)
-{
-	Vector vector = vector_read(datum, side->format);
-
-	if (side->space.dims > 0)
-		vector_require_dims(vector.dims, side->space.dims);
-	else if (vector.dims > MAX_VECTOR_DIMS)
-		ereport(ERROR,
-				(errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				 errmsg("an indexed vector cannot have more than %d dimensions", MAX_VECTOR_DIMS),
-				 errhint("Index an expression that gives a shorter one.")));
-	vector_require_finite(vector);
-	return vector;
 }
 
 /* Has it no distance to anything? */
@@ -105,7 +94,7 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 {
 	Store *store = &side->store;
 
-	lock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_lock(store->file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
 	store_refresh(store);
 	if (store->meta.dims == 0)
 	{
@@ -122,7 +111,7 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 		edit.meta->dims = store->meta.dims = dims;
 		store_commit(edit);
 	}
-	unlock_relation_part(store->rel, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_unlock(store->file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
 	load_space(side);
 	vector_require_dims(dims, side->space.dims);
 }

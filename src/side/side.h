@@ -152,11 +152,19 @@ extern const SideMethod ivf_method;
 
 /* side.c */
 extern SideIndex *side_open(Relation index, bool building);
-extern Vector side_read_vector(const SideIndex *side, Datum datum);
+extern SideIndex *side_open_file(Relation index, Oid file, bool building);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
 extern void side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind);
 extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
+
+/* length.c */
+extern bool side_can_compare(SideIndex *side, int dims);
+extern Vector side_read_vector(const SideIndex *side, Datum datum);
+extern Vector side_read_newcomer(SideIndex *side, Datum datum);
+extern SideIndex *side_begin_writing(Relation index, Oid file);
+extern void side_end_writing(SideIndex *side);
+extern SideIndex *side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull);
 
 /* node.c */
 extern Entry *entry_make(const SideIndex *side);
@@ -247,6 +255,7 @@ extern void side_walk(SideIndex *side, Area area, uint32 from, Size length, Slot
 
 /* census.c */
 extern int64 side_count_odd_rows(SideIndex *side, OddKind kind);
+extern bool side_has_vectors(SideIndex *side);
 extern int64 side_count_vectors(SideIndex *side);
 extern int64 side_most_vectors(const SideIndex *side);
 extern int64 side_drifting_inserts(const SideIndex *side, int64 vectors);

@@ -7,7 +7,7 @@
 #include "access/generic_xlog.h"
 #include "miscadmin.h"
 
-#include "base/compat.h"
+#include "base/relfile.h"
 #include "side/page.h"
 
 /*
@@ -54,8 +54,8 @@ pin(Store *store, BlockNumber block)
 {
 	Buffer *guess = guess_for(store, block);
 
-	if (*guess <= 0 || !compat_pin_recent_buffer(store->rel, block, *guess))
-		*guess = ReadBuffer(store->rel, block);
+	if (*guess <= 0 || !relfile_pin_recent(store->rel, store->file, block, *guess))
+		*guess = relfile_read(store->rel, store->file, block);
 	return *guess;
 }
 

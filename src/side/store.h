@@ -6,6 +6,9 @@
  * so a slot's place follows from its number by arithmetic.  Pages never change their area,
  * and a slot whose first byte is zero is free.
  *
+ * The areas that hold vectors can be restarted, so as to take vectors of another length.  Their old
+ * pages are never touched again, and a store that was opened before the restart goes on with those.
+ *
  * A slot that is too large for a page spans several.  Its first page is read first and written
  * last, so a reader that finds the slot in use also finds the rest of it.
  *
@@ -20,6 +23,8 @@
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
+
+#include "base/lock.h"
 
 typedef enum Area
 {
@@ -63,7 +68,7 @@ typedef struct Meta
 	int64 reclaimed;			 /* how many of those have had their slots freed */
 	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;				 /* how often VACUUM has set a hint */
-	Oid replaces;				 /* the index that a refit made it for */
+	uint32 unused;
 } Meta;
 
 typedef struct Run
@@ -88,6 +93,7 @@ typedef struct AreaMap
 typedef struct Store
 {
 	Relation rel;
+	Oid file; /* which a refit may take from the index; see base/relfile.h */
 	MemoryContext context;
 	Meta meta; /* as last read */
 	AreaMap areas[NUM_AREAS];
@@ -131,7 +137,7 @@ typedef struct PageEdit
 } PageEdit;
 
 extern void store_create(Relation rel, ForkNumber fork, const Meta *meta);
-extern void store_open(Store *store, Relation rel, bool building);
+extern void store_open(Store *store, Relation rel, Oid file, bool building);
 extern void store_refresh(Store *store);
 extern void store_set_slot_size(Store *store, Area area, Size size);
 extern void store_check_pages(Store *store);
@@ -142,6 +148,26 @@ extern void store_report_damage(const Store *store, BlockNumber block, const cha
 extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 
 extern void store_reserve(Store *store, Area area, uint64 slots);
+
+/* The caller keeps all other writers out, and opens the store again afterwards. */
+extern void store_restart(Store *store);
+
+/* Writers' locks go by the file, since an index has two during a refit. */
+static inline void
+store_lock(Oid file, LockSpace space, uint32 part, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(space, (uint64) file << 32 | part);
+
+	(void) LockAcquire(&tag, mode, false, false);
+}
+
+static inline void
+store_unlock(Oid file, LockSpace space, uint32 part, LOCKMODE mode)
+{
+	LOCKTAG tag = lock_tag(space, (uint64) file << 32 | part);
+
+	(void) LockRelease(&tag, mode, false);
+}
 
 /* For a build. */
 extern void store_attach_image(Store *store, BlockNumber start, char *image, Size size);

@@ -216,24 +216,50 @@ def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby)
             reader.sql(statement)
 
 
+def test_a_standbys_transactions_go_on_through_a_refit(cdb, standby):
+    """They have all their locks, so nothing makes them hear that the index has another file."""
+    writer = create(cdb, "exact", BASE[:50])
+    standby.configure({"hot_standby_feedback": "off", "max_standby_streaming_delay": "-1"})
+    until(lambda: cdb.value("SELECT backend_xmin IS NULL FROM pg_stat_replication"))
+    standby.catch_up()
+    fresh, old, newcomer = (enter(cdb, "exact", standby) for _ in range(3))
+    for reader, level in ((fresh, "READ COMMITTED"), (old, "REPEATABLE READ")):
+        reader.sql(f"""SET enable_seqscan = off; BEGIN ISOLATION LEVEL {level};
+                       PREPARE nearest AS SELECT id FROM t ORDER BY {DISTANCE} LIMIT 1""")
+        before = [reader.value("EXECUTE nearest") for _ in range(2)][-1]
+    with fault(cdb.server, "pause_refit_dead"):
+        call = cdb.threads.submit(enter(cdb, "exact").sql, "CALL pushidx.refit('t_v')")
+        until(lambda: cdb.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        writer.insert(BASE[:1] + 0.5, [-1])
+        standby.catch_up()
+        assert (fresh.value("EXECUTE nearest"), old.value("EXECUTE nearest")) == (-1, before)
+    call.result()
+
+    # The drop of the old file waits for them, and keeps nobody else waiting.
+    writer.sql("CREATE TABLE flushed ()")
+    until(lambda: newcomer.sql("SELECT FROM pg_locks WHERE NOT granted"))
+    assert newcomer.nearest("t", DISTANCE, 1) == [-1]
+    for reader in (fresh, old):
+        reader.sql("COMMIT")
+    standby.catch_up()
+    standby.configure({"max_standby_streaming_delay": None})
+    assert_whole(old)
+
+
 def test_a_standbys_transaction_does_not_go_on_with_a_retired_index(cdb, standby):
-    """It has all its locks, so nothing makes it hear that the index gets no more rows."""
     writer = create(cdb, "exact", BASE[:50])
     standby.catch_up()
-    reader, caller = enter(cdb, "exact", standby), enter(cdb, "exact")
+    reader = enter(cdb, "exact", standby)
     reader.sql("SET enable_seqscan = off")
     reader.sql(f"PREPARE nearest AS SELECT id FROM t ORDER BY {DISTANCE} LIMIT 1")
-    with fault(cdb.server, "pause_refit_dead"):
-        with fails("40001", "was rebuilt"), reader.conn.transaction():
-            for _ in range(2):
-                reader.sql("EXECUTE nearest")
-            call = cdb.threads.submit(caller.sql, "CALL pushidx.refit('t_v')")
-            until(lambda: cdb.sql("SELECT FROM pg_index WHERE NOT indislive"))
-            writer.insert(BASE[:1] + 0.5, [-1])
-            standby.catch_up()
-            assert reader.value("EXECUTE nearest") == -1
+    with fails("40001", "was rebuilt"), reader.conn.transaction():
+        for _ in range(2):
+            reader.sql("EXECUTE nearest")
+        writer.sql("""UPDATE pg_index SET indisvalid = false, indisready = false
+                      WHERE indexrelid = 't_v'::regclass""")    # as DROP INDEX CONCURRENTLY does
+        writer.insert(BASE[:1] + 0.5, [-1])
+        standby.catch_up()
         assert reader.value("EXECUTE nearest") == -1
-    call.result()
 
 
 def spoil(rng, kind, data):

@@ -1,5 +1,9 @@
 """Drift, refit(), and the worker that refits by itself."""
 
+import re
+import subprocess
+from contextlib import contextmanager
+
 import numpy as np
 import psycopg
 import pytest
@@ -29,8 +33,8 @@ def rdb(refit_server):
         yield session
 
 
-def identity(db, index="t_v"):
-    return db.value("SELECT %s::regclass::oid", index)
+def file_of(db):
+    return db.value("SELECT pg_relation_filenode('t_v')")
 
 
 def indexes(db):
@@ -104,7 +108,7 @@ def test_a_vacuum_that_fails_loses_no_drift_and_no_slots(vdb, method):
 @every_method
 @pytest.mark.parametrize("kind", ["", "UNLOGGED", "TEMPORARY"])
 def test_refit_keeps_all_but_the_drift(vdb, kind, method):
-    described = """SELECT pg_get_indexdef(oid), obj_description(oid), relowner, relpersistence
+    described = """SELECT oid, pg_get_indexdef(oid), obj_description(oid), relowner, relpersistence
                    FROM pg_class WHERE relname = 't_v'"""
     vdb.table(BASE[:0], kind)
     vdb.sql(f"""CREATE INDEX first ON t USING pushidx (v real_l2_ops)
@@ -169,11 +173,11 @@ def test_expressions_run_as_the_owner_and_restricted(rdb):
                CREATE INDEX t_v ON t USING pushidx ((guarded(v) || guarded('{1}')))""")
     rdb.verify()
     rdb.sql("CALL pushidx.refit('t_v'::regclass)")
-    before = identity(rdb)
+    before = file_of(rdb)
     rdb.sql("DELETE FROM t WHERE id < 60; ALTER INDEX t_v SET (drift_threshold = 0)")
     rdb.sql("VACUUM t")
     assert_refitted(rdb)
-    assert identity(rdb) != before
+    assert file_of(rdb) != before
 
 
 @pytest.mark.parametrize("body", ["plpgsql AS 'BEGIN RETURN array_append(v, 0::real); END'",
@@ -205,42 +209,94 @@ def test_refits_at_once_take_turns(vdb):
     assert indexes(vdb) == [("t_v", True)]
 
 
-def test_the_old_oid_is_followed_through_one_refit(vdb):
-    """A transaction that takes no new lock goes on turning the name into it."""
+@contextmanager
+def paused_refit(db, step):
+    """Hold a call of refit() at a step, and let it go on afterwards.  Yields its future."""
+    caller = db.connect()
+    with fault(db.server, f"pause_{step}"):
+        call = db.threads.submit(caller.sql, "CALL pushidx.refit('t_v')")
+        until(lambda: db.sql("SELECT FROM pg_stat_activity WHERE (pid, wait_event) = (%s, %s)",
+                             caller.pid, "PgSleep"))
+        yield call
+
+
+def test_a_view_that_names_the_index_outlives_refits(vdb):
     make_due(vdb)
-    old, reader = identity(vdb), vdb.connect()
-    reader.sql("BEGIN")
-    assert identity(reader) == old
-    vdb.sql("CALL pushidx.refit('t_v')")
-    assert reader.info().drift == 0
-    reader.sql("COMMIT")
-    assert vdb.value(f"SELECT pushidx.fingerprint({old}::oid)") == vdb.fingerprint()
-    vdb.sql(f"CALL pushidx.refit({old}::oid)")
-    with fails("42809", "no index with OID"):
-        vdb.sql(f"SELECT pushidx.fingerprint({old}::oid)")
+    vdb.sql("CREATE VIEW drift AS SELECT drift FROM pushidx.index_info('t_v'::regclass)")
+    for _ in range(2):
+        vdb.sql("CALL pushidx.refit('t_v')")
+        assert vdb.value("TABLE drift") == 0
+    assert "'t_v'::regclass" in vdb.value("SELECT pg_get_viewdef('drift')")
 
 
-def test_a_statement_that_has_the_old_oid_is_waited_for(vdb):
-    """As when it is parsed before the swap, and gets its snapshot after."""
+@pytest.mark.parametrize("step", STEPS)
+def test_no_dump_or_copy_of_the_table_has_the_stand_in(vdb, step):
     make_due(vdb)
-    query = f"""SELECT (pushidx.index_info({identity(vdb)}::oid)).drift
-                FROM pg_advisory_xact_lock(1)"""
-    caller, reader = vdb.connect(), vdb.connect()
-
-    def waits(session, event):
-        return vdb.sql("SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = %s",
-                       session.pid, event)
-
-    vdb.sql("SELECT pg_advisory_lock(1)")
-    with fault(vdb.server, "pause_refit_swapped"):
-        call = vdb.threads.submit(caller.sql, "CALL pushidx.refit('t_v')")
-        until(lambda: waits(caller, "PgSleep"))
-        drift = vdb.threads.submit(reader.value, query)
-        until(lambda: waits(reader, "advisory"))
-    until(lambda: call.done() or waits(caller, "virtualxid"))
-    vdb.sql("SELECT pg_advisory_unlock(1)")
-    assert drift.result() == 0
+    with paused_refit(vdb, step) as call:
+        dump = subprocess.run([vdb.server.bin("pg_dump"), "-s", "-tt", "postgres"], text=True,
+                              capture_output=True, env=vdb.server.environment(), check=True)
+        assert re.findall(r"CREATE INDEX (\w+)", dump.stdout) == ["t_v"]
+        vdb.sql("CREATE TABLE copy (LIKE t INCLUDING ALL)")
+        assert vdb.value("SELECT count(*) FROM pg_index WHERE indrelid = 'copy'::regclass") == 1
     call.result()
+
+
+def test_a_snapshot_from_before_the_exchange_describes_the_same_index(vdb):
+    """As pg_dump does, it lists indexes under its snapshot and asks for their present text."""
+    make_due(vdb)
+    listed = """SELECT pg_get_indexdef(indexrelid) FROM pg_index
+                WHERE indrelid = 't'::regclass AND indisvalid"""
+    before, dumper = vdb.sql(listed), vdb.connect()
+    with paused_refit(vdb, "refit_validated") as call:
+        dumper.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    call.result()
+    assert dumper.sql(listed) == before
+
+
+@every_method
+def test_scans_and_inserts_that_span_the_exchange_of_files(vdb, method):
+    vdb.table(BASE[:1500])
+    vdb.index(method)
+    query, old = f"SELECT id FROM t ORDER BY {DISTANCE}", file_of(vdb)
+    truth, reader, writer = vdb.scanned(query), vdb.connect(), vdb.connect()
+    with paused_refit(vdb, "refit_validated") as call:
+        reader.sql(f"SET enable_seqscan = off; BEGIN; DECLARE scan CURSOR FOR {query}")
+        rows = reader.sql("FETCH 3 scan")
+        writer.sql("BEGIN")
+        writer.insert(BASE[1500:1600], range(1500, 1600))
+    until(lambda: file_of(vdb) != old)
+    writer.insert(BASE[1600:1700], range(1600, 1700))
+    writer.sql("COMMIT")
+    assert reader.nearest("t", DISTANCE, None, recall=1) != [row.id for row in truth]
+    assert rows + reader.sql("FETCH ALL scan") == truth and not call.done()
+    reader.sql("COMMIT")
+    call.result()
+    assert vdb.info().vectors == 1700
+    vdb.verify()
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_stand_in_that_is_left_over_hinders_nothing(vdb, step):
+    vdb.tolerated.append("fault point")
+    make_due(vdb)
+    with fault(vdb.server, f"fail_{step}"), fails("XX000", "fault point"):
+        vdb.sql("CALL pushidx.refit('t_v')")
+    vdb.insert(BASE[500:510], range(500, 510))
+    vdb.verify()
+    vdb.sql("TRUNCATE t; INSERT INTO t VALUES (1, '{1,2}')")
+    vdb.sql("DROP INDEX CONCURRENTLY t_v")
+    assert [valid for _, valid in indexes(vdb)] == [False]
+
+
+@pytest.mark.parametrize("name", ["pushidx_refit_new_1", "pushidx_refit_old_1"])
+@pytest.mark.parametrize("flags", ["true, false", "true, true", "false, false"])
+def test_what_a_refit_of_the_first_release_left_is_dropped(vdb, flags, name):
+    make_due(vdb)
+    vdb.sql(f"""CREATE INDEX {name} ON t USING pushidx (v real_l2_ops);
+                UPDATE pg_index SET (indisvalid, indislive, indisready) = (false, {flags})
+                WHERE indexrelid = '{name}'::regclass""")
+    vdb.sql("CALL pushidx.refit('t_v')")
+    assert indexes(vdb) == [("t_v", True)]
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -259,16 +315,16 @@ def test_the_next_refit_clears_up_after_one_that_failed(vdb, step):
 def test_a_refit_comes_past_the_threshold_and_not_at_it(rdb, method):
     rdb.table(BASE[:100])
     rdb.index(method, options="drift_threshold = 11, drift_scale_factor = 0.29")
-    before = identity(rdb)
+    before = file_of(rdb)
     rdb.insert(BASE[100:130], range(100, 130))
     settle(rdb)  # a worker's snapshot would keep the rows from VACUUM
     rdb.sql("DELETE FROM t WHERE id < 10")
     rdb.sql("VACUUM t")
     settle(rdb)
-    assert (identity(rdb), rdb.info().drift) == (before, 40)
+    assert (file_of(rdb), rdb.info().drift) == (before, 40)
     rdb.insert(BASE[130:131], [130])
     assert_refitted(rdb)
-    assert identity(rdb) != before
+    assert file_of(rdb) != before
 
 
 def test_the_options_on_drift_take_effect_at_once(rdb):
@@ -347,7 +403,7 @@ def test_rows_written_during_refits_are_found(rdb, method):
         writer.sql("DELETE FROM t WHERE id = %s", 997 + turn)
 
     with meanwhile(rdb, write, lambda _: reader.verify()) as wait:
-        wait(lambda: seen.add(identity(rdb)) or len(seen) > 2)
+        wait(lambda: seen.add(file_of(rdb)) or len(seen) > 2)
     settle(rdb)
     rdb.nearest("t", DISTANCE, None, recall=1)
     rdb.verify()
@@ -424,8 +480,8 @@ def test_only_a_valid_twin_makes_a_valid_index_a_leftover(vdb):
         "broken", "pushidx_refit_old_1", "pushidx_refit_old_3", "t_v"]
 
 
-def test_a_stand_in_that_a_partitioned_index_has_taken_is_kept(vdb):
-    """CREATE INDEX attaches any index of a partition that is like it, even an invalid one."""
+def test_a_partitioned_index_does_not_take_a_stand_in(vdb):
+    """CREATE INDEX attaches any live index of a partition that is like it, even an invalid one."""
     vdb.tolerated.append("fault point")
     vdb.table(BASE[:20])
     vdb.sql("""CREATE TABLE p (LIKE t) PARTITION BY LIST (id);
@@ -433,10 +489,9 @@ def test_a_stand_in_that_a_partitioned_index_has_taken_is_kept(vdb):
     with fault(vdb.server, "fail_refit_built"), fails("XX000", "fault point"):
         vdb.sql("CALL pushidx.refit('t_v_idx')")
     vdb.sql("CREATE INDEX second ON p USING pushidx (v)")
-    taken = vdb.value("SELECT relid::text FROM pg_partition_tree('second') WHERE isleaf")
-    vdb.sql(f"REINDEX INDEX {taken}")
     vdb.sql("CALL pushidx.refit('t_v_idx')")
-    assert sorted(indexes(vdb)) == sorted([(taken, True), ("t_v_idx", True)])
+    assert indexes(vdb) == [("t_v_idx", True), ("t_v_idx1", True)]
+    assert vdb.value("SELECT indisvalid FROM pg_index WHERE indexrelid = 'second'::regclass")
 
 
 def test_a_failed_refit_shows_and_is_retried_and_holds_up_no_other(rdb):
