@@ -264,26 +264,6 @@ compat_new_tuple(ReorderBufferChange *change)
 }
 
 /* For the relation's first block. */
-void
-compat_init_buffer_tag(BufferTag *tag, Relation rel)
-{
-#if PG_VERSION_NUM >= 160000
-	InitBufferTag(tag, &rel->rd_locator, MAIN_FORKNUM, 0);
-#else
-	INIT_BUFFERTAG(*tag, rel->rd_node, MAIN_FORKNUM, 0);
-#endif
-}
-
-bool
-compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer)
-{
-#if PG_VERSION_NUM >= 160000
-	return ReadRecentBuffer(rel->rd_locator, MAIN_FORKNUM, block, buffer);
-#else
-	return ReadRecentBuffer(rel->rd_node, MAIN_FORKNUM, block, buffer);
-#endif
-}
-
 /* Keep a column's values from being given short headers. */
 void
 compat_store_plainly(TupleDesc desc, AttrNumber attnum)

@@ -25,8 +25,6 @@
 #include "commands/explain_state.h"
 #endif
 
-struct buftag;
-
 /* Called with the range table of each statement that is about to run. */
 typedef void (*RangeTableHook)(List *rtable);
 
@@ -55,8 +53,6 @@ extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
 
-extern void compat_init_buffer_tag(struct buftag *tag, Relation rel);
-extern bool compat_pin_recent_buffer(Relation rel, BlockNumber block, Buffer buffer);
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);
 extern void compat_reindex(Oid index);
 extern void compat_restrict_search_path(void);

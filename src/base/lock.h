@@ -20,6 +20,7 @@ typedef enum LockSpace
 	LOCK_RULE_NAME,				/* to make, rebuild or drop a rule */
 	LOCK_STATE_NAME,			/* to save a side index's state */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
+	LOCK_INDEX_LENGTH,			/* shared to write to it, and exclusive to change its length */
 	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
 	LOCK_INDEX_LIST				/* to change one of its lists */
 } LockSpace;
@@ -56,22 +57,6 @@ lock_release(LockSpace space, uint64 key)
 	LOCKTAG tag = lock_tag(space, key);
 
 	(void) LockRelease(&tag, ExclusiveLock, false);
-}
-
-static inline void
-lock_relation_part(Relation rel, LockSpace space, uint32 part, LOCKMODE mode)
-{
-	LOCKTAG tag = lock_tag(space, (uint64) RelationGetRelid(rel) << 32 | part);
-
-	(void) LockAcquire(&tag, mode, false, false);
-}
-
-static inline void
-unlock_relation_part(Relation rel, LockSpace space, uint32 part, LOCKMODE mode)
-{
-	LOCKTAG tag = lock_tag(space, (uint64) RelationGetRelid(rel) << 32 | part);
-
-	(void) LockRelease(&tag, mode, false);
 }
 
 #endif /* PUSHIDX_LOCK_H */
