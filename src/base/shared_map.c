@@ -106,25 +106,38 @@ place(const SharedMap *map, SharedMapEntry *slots, SharedMapEntry entry)
 	slots[slot] = entry;
 }
 
+/* Move the entries to a new allocation. */
 static void
-resize(SharedMap *map, uint32 capacity)
+move_entries(SharedMap *map, dsa_pointer pointer, uint32 capacity)
 {
-	SharedMap resized = {.capacity = capacity, .count = map->count};
+	SharedMap moved = {pointer, capacity, map->count};
+	SharedMapEntry *slots = memset(shmem_address(pointer), 0, bytes_for(capacity));
+	SharedMapEntry *entry;
+	uint32 position = 0;
 
-	if (capacity > 0)
-	{
-		SharedMapEntry *slots;
-		SharedMapEntry *entry;
-		uint32 position = 0;
+	while ((entry = shared_map_iterate(map, &position)) != NULL)
+		place(&moved, slots, *entry);
+	shared_map_clear(map);
+	*map = moved;
+}
 
-		resized.slots = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, bytes_for(capacity));
-		slots = shmem_address(resized.slots);
-		while ((entry = shared_map_iterate(map, &position)) != NULL)
-			place(&resized, slots, *entry);
-	}
+/* Deleting must not fail, so the map stays as it is if the system has no room for a smaller. */
+static void
+shrink(SharedMap *map)
+{
+	uint32 capacity = capacity_for((uint64) map->count * 2);
+	dsa_pointer pointer = shmem_try_alloc(ACCOUNT_SUBSCRIPTIONS, bytes_for(capacity));
+
+	if (DsaPointerIsValid(pointer))
+		move_entries(map, pointer, capacity);
+}
+
+void
+shared_map_clear(SharedMap *map)
+{
 	if (map->capacity > 0)
 		shmem_free(ACCOUNT_SUBSCRIPTIONS, map->slots, bytes_for(map->capacity));
-	*map = resized;
+	*map = (SharedMap){InvalidDsaPointer};
 }
 
 SharedMapEntry *
@@ -184,8 +197,12 @@ shared_map_iterate(const SharedMap *map, uint32 *position)
 void
 shared_map_reserve(SharedMap *map, uint32 more)
 {
-	if (shared_map_growth(map, more) > 0)
-		resize(map, capacity_for((uint64) map->count + more));
+	uint32 capacity;
+
+	if (shared_map_growth(map, more) == 0)
+		return;
+	capacity = capacity_for((uint64) map->count + more);
+	move_entries(map, shmem_alloc(ACCOUNT_SUBSCRIPTIONS, bytes_for(capacity)), capacity);
 }
 
 void
@@ -224,9 +241,9 @@ shared_map_delete(SharedMap *map, uint64 key, uint64 value)
 	summarize(map, slots, home_slot(map, key));
 
 	if (--map->count == 0)
-		resize(map, 0);
+		shared_map_clear(map);
 	else if (map->count < map->capacity / 8)
-		resize(map, capacity_for((uint64) map->count * 2));
+		shrink(map);
 }
 
 void

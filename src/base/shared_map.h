@@ -35,6 +35,7 @@ extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position
 extern void shared_map_reserve(SharedMap *map, uint32 more);
 extern void shared_map_insert(SharedMap *map, uint64 key, uint64 value);
 extern void shared_map_delete(SharedMap *map, uint64 key, uint64 value);
+extern void shared_map_clear(SharedMap *map);
 
 /* The map as a set of counters, each of which is there while it is positive. */
 extern void shared_map_count(SharedMap *map, uint64 key, int delta);

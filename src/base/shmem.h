@@ -1,11 +1,12 @@
 /*
  * shmem.h
- *	  The shared heap, and the accounts that hold it to pushidx.max_memory.
+ *	  The shared heap, and the accounts that hold it to its limit.
  *
+ * The limit is pushidx.max_memory, or less if the system has no room for that.
  * shmem_alloc() counts but never refuses: what must happen, such as queueing a
- * reset, must not fail for want of room.  Those who can be refused ask first,
- * with shmem_require_room(); decoders shed backlogs while there is any
- * shmem_excess().
+ * reset, must not fail for want of room.  Those who can be refused ask first (see
+ * channel/room.h) or use shmem_try_alloc(); decoders shed backlogs while there is
+ * any shmem_excess().
  */
 #ifndef PUSHIDX_SHMEM_H
 #define PUSHIDX_SHMEM_H
@@ -45,6 +46,7 @@ shmem_address(dsa_pointer pointer)
 	return dsa_get_address(shmem_heap, pointer);
 }
 
+extern dsa_pointer shmem_try_alloc(Account account, Size size);
 extern dsa_pointer shmem_alloc(Account account, Size size);
 extern dsa_pointer shmem_alloc0(Account account, Size size);
 extern void shmem_free(Account account, dsa_pointer pointer, Size size);
@@ -64,9 +66,13 @@ extern Size shmem_footprint(Size size);
 
 extern int64 shmem_charge(Account account, int64 bytes);
 extern int64 shmem_usage(Account account);
+extern int64 shmem_limit(void);
 extern int64 shmem_excess(void);
-extern void shmem_require_room(Size size);
+extern void shmem_look_at_system(void);
+extern void shmem_require_heap(Size size);
+extern void shmem_refuse_room(void);
 extern bool shmem_refused_room(const char *message);
+extern bool shmem_may_find_room(const char *message, bool freeing);
 
 /* A number that rises, from one start of the server to the next too. */
 extern uint64 shmem_next_serial(void);

@@ -125,7 +125,7 @@ expect_idle(const Channel *channel, TimestampTz since)
 		*next = Min(*next, at);
 }
 
-/* The name is NULL for a connection's own channel. */
+/* The name is NULL for a connection's own channel.  The caller sees to the owner's room. */
 Channel *
 channel_make(const char *name, Oid owner, const ChannelOptions *options)
 {
@@ -135,7 +135,6 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 
 	if (directory() == NULL)
 		make_directory();
-	shmem_require_room(sizeof(Channel));
 	if (name != NULL)
 		shared_map_reserve(&directory()->names, 1);
 	if (options->durable_id != 0)
@@ -249,6 +248,7 @@ channel_free(Channel *channel)
 	Assert(channel->closed && channel_subscriptions(channel) == 0);
 	channel_clear_load(channel);
 	queue_destroy(&channel->queue);
+	shared_map_clear(&channel->unread.last_events);
 	for (Agenda agenda = 0; agenda < NUM_AGENDAS; agenda++)
 		channel_set_agenda(channel, agenda, false);
 	shared_list_delete(&directory()->channels, channel->self);

@@ -20,6 +20,10 @@
 /* One cut serves this many tables. */
 #define MAX_CUT_TABLES 32
 
+/* Room for one subscription's part in a reset, a load and a ready, and for a few such events. */
+#define NOTICE_BYTES_PER_SUBSCRIPTION 40
+#define NOTICE_BYTES_PER_CHANNEL 4096
+
 /* The reader and the decoder take turns; live/load.c tells the story. */
 typedef enum LoadState
 {
@@ -62,7 +66,18 @@ typedef struct DurableNotes
 	TimestampTz last_read;	  /* by a user */
 	uint64 rule_demand;		  /* if it is a rule's; see rule/roster.h */
 	uint64 rule_met;
+	bool was_discarded; /* if so, its backlog is at most the bytes of rows staged since: */
+	int64 fresh_bytes;	/* the decoder counts these without the lock */
 } DurableNotes;
+
+/* See unread.h. */
+typedef struct UnreadNotes
+{
+	SharedMap last_events; /* by subscription, the position of its last stored event */
+	int64 unknown_until;   /* the events up to here have not been noted */
+	int64 noted_until;
+	int64 consumed; /* by transactions that have committed */
+} UnreadNotes;
 
 typedef enum Agenda
 {
@@ -101,12 +116,14 @@ typedef struct Channel
 	SharedList stale;	/* those that wait to be renewed */
 	SharedList settled; /* the others */
 	ChannelLoad load;
+	int64 weight; /* of its subscriptions; see room.h */
 	DurableNotes durable;
+	UnreadNotes unread;
 	volatile uint64 rung; /* the rings that the applier has sent NOTIFY for */
 
 	/* Written by the decoder alone, without the lock. */
 	bool touched;	 /* it is to be published */
-	bool overflowed; /* its events were discarded, and it has not been reset yet */
+	bool overflowed; /* its events were discarded, and it takes no rows until published */
 	int64 resets;
 	volatile uint64 rings;
 
@@ -172,6 +189,14 @@ static inline int64
 channel_subscriptions(const Channel *channel)
 {
 	return (int64) channel->due.count + channel->stale.count + channel->settled.count;
+}
+
+/* By how much its queued notices exceed those that an overflow would put in their place. */
+static inline int64
+channel_surplus_notices(Channel *channel)
+{
+	return (int64) pg_atomic_read_u64(&channel->queue.notice_bytes) - NOTICE_BYTES_PER_CHANNEL -
+		   channel_subscriptions(channel) * NOTICE_BYTES_PER_SUBSCRIPTION;
 }
 
 #endif /* PUSHIDX_CHANNEL_H */

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "lib/qunique.h"
 #include "utils/builtins.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
@@ -115,6 +116,29 @@ int
 event_compare_ids(const void *a, const void *b)
 {
 	return (*(const int64 *) a > *(const int64 *) b) - (*(const int64 *) a < *(const int64 *) b);
+}
+
+/* Add ids to a buffer of them, unless it ends in just those. */
+void
+event_add_ids(StringInfo buffer, const int64 *ids, int nids)
+{
+	int size = nids * sizeof(int64);
+
+	if (size > 0 &&
+		(size > buffer->len || memcmp(buffer->data + buffer->len - size, ids, size) != 0))
+		appendBinaryStringInfo(buffer, (const char *) ids, size);
+}
+
+/* Sort such a buffer and drop its duplicates.  Returns how many ids are left. */
+int
+event_sort_ids(StringInfo buffer)
+{
+	Size count = buffer->len / sizeof(int64);
+
+	qsort(buffer->data, count, sizeof(int64), event_compare_ids);
+	count = qunique(buffer->data, count, sizeof(int64), event_compare_ids);
+	buffer->len = count * sizeof(int64);
+	return count;
 }
 
 /* Take subscriptions out of a list of Events, and drop any that is left with none. */

@@ -24,7 +24,7 @@ typedef enum EventOp
 	EVENT_END,
 
 	/* The rest are never delivered. */
-	EVENT_LOAD, /* stands in a queue for the events of a Spool, which is the data */
+	EVENT_LOAD, /* stands in a queue for a Spool, which is the data, and names its subscriptions */
 
 	/* These tell whoever stores a durable channel what else has happened to it. */
 	EVENT_STEPS,	 /* the steps of a transaction, whose XID is the id, have been taken */
@@ -135,6 +135,8 @@ extern Event event_read(EventRecord *record);
 extern Event *event_copy(const EventRecord *record);
 
 extern int event_compare_ids(const void *a, const void *b);
+extern void event_add_ids(StringInfo buffer, const int64 *ids, int nids);
+extern int event_sort_ids(StringInfo buffer);
 
 /* Whom to take out of which events. */
 typedef struct Strike

@@ -10,6 +10,9 @@
 #define MIN_BLOCK_SIZE 512
 #define MAX_BLOCK_SIZE 8192
 
+/* A list of ids is rid of its duplicates whenever it has doubled, and grown by this much. */
+#define UNSORTED_ID_BYTES (64 * 1024)
+
 static const QueuePosition nowhere = {InvalidDsaPointer};
 
 static Size
@@ -19,13 +22,17 @@ block_size(const QueueBlock *block)
 }
 
 static dsa_pointer
-make_block(Size size)
+init_block(dsa_pointer pointer, Size size)
 {
-	dsa_pointer pointer = shmem_alloc(ACCOUNT_QUEUES, size);
-
 	*(QueueBlock *) shmem_address(pointer) =
 		(QueueBlock){.capacity = size - offsetof(QueueBlock, records)};
 	return pointer;
+}
+
+static dsa_pointer
+make_block(Size size)
+{
+	return init_block(shmem_alloc(ACCOUNT_QUEUES, size), size);
 }
 
 /* Free the chain from one block up to another, or to its end. */
@@ -131,6 +138,14 @@ cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
 	return events;
 }
 
+/* A queue always has a block, which is a cost of its channel and no part of a backlog. */
+static void
+charge_last_block(int64 sign)
+{
+	shmem_charge(ACCOUNT_QUEUES, -sign * MIN_BLOCK_SIZE);
+	shmem_charge(ACCOUNT_SUBSCRIPTIONS, sign * MIN_BLOCK_SIZE);
+}
+
 /* The queue is zeroed.  Its first event will have the seq after this one. */
 void
 queue_init(Queue *queue, int64 first_seq)
@@ -142,6 +157,7 @@ queue_init(Queue *queue, int64 first_seq)
 	shmem_init_lock(&queue->lock, TRANCHE_QUEUE);
 
 	queue->tail = make_block(MIN_BLOCK_SIZE);
+	charge_last_block(1);
 	queue->published = tail_position(queue);
 	queue->head = (QueueCursor){.generation = 1, .position = queue->published, .seq = first_seq};
 	queue->first_seq = queue->consumed_seq = queue->issued_seq = first_seq;
@@ -151,6 +167,7 @@ void
 queue_destroy(Queue *queue)
 {
 	(void) cut_back(queue, queue->head.position, 0);
+	charge_last_block(-1);
 	free_blocks(queue->tail, InvalidDsaPointer);
 }
 
@@ -172,24 +189,29 @@ queue_usage(Queue *queue)
 }
 
 static QueueBlock *
-add_block(Queue *queue, Size size)
+add_block(Queue *queue, dsa_pointer pointer)
 {
-	dsa_pointer pointer = make_block(size);
-
 	((QueueBlock *) shmem_address(queue->tail))->next = pointer;
 	queue->tail = pointer;
 	return shmem_address(pointer);
 }
 
-void
-queue_stage(Queue *queue, const Event *event)
+/* Stage an event of this size.  Returns false if the allocator had no block for it. */
+static inline bool
+stage(Queue *queue, const Event *event, Size size, dsa_pointer (*allocate)(Account, Size))
 {
-	Size size = event_size(event);
 	QueueBlock *block = shmem_address(queue->tail);
 
 	if (block->capacity - block->used < size)
-		block = add_block(queue, Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE),
-									 offsetof(QueueBlock, records) + size));
+	{
+		Size wanted =
+			Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE), offsetof(QueueBlock, records) + size);
+		dsa_pointer pointer = allocate(ACCOUNT_QUEUES, wanted);
+
+		if (!DsaPointerIsValid(pointer))
+			return false;
+		block = add_block(queue, init_block(pointer, wanted));
+	}
 	event_write(event, (EventRecord *) (block->records + block->used));
 	queue->last_staged = (QueuePosition){queue->tail, block->used};
 	queue->staged_events += record_weight(record_at(queue->last_staged));
@@ -202,7 +224,21 @@ queue_stage(Queue *queue, const Event *event)
 
 	/* The last block stays when all is read, so it must not be a large one. */
 	if (block_size(block) > MAX_BLOCK_SIZE)
-		(void) add_block(queue, MIN_BLOCK_SIZE);
+		(void) add_block(queue, make_block(MIN_BLOCK_SIZE));
+	return true;
+}
+
+void
+queue_stage(Queue *queue, const Event *event)
+{
+	(void) stage(queue, event, event_size(event), shmem_alloc);
+}
+
+/* Returns false if the system has no memory for it.  The size is its event_size(). */
+bool
+queue_try_stage(Queue *queue, const Event *event, Size size)
+{
+	return stage(queue, event, size, shmem_try_alloc);
 }
 
 void
@@ -214,11 +250,17 @@ queue_stage_all(Queue *queue, List *events)
 		queue_stage(queue, lfirst(cell));
 }
 
-/* A spool with no file makes an open load, which must be the last thing staged. */
+/*
+ * A spool with no file makes an open load, which must be the last thing staged.  The buffer has
+ * the ids of all subscriptions that the spool has events for, and gets sorted.
+ */
 void
-queue_stage_load(Queue *queue, Moment moment, const Spool *spool)
+queue_stage_load(Queue *queue, Moment moment, const Spool *spool, StringInfo ids)
 {
-	Event event = {.op = EVENT_LOAD, .moment = moment};
+	Event event = {.op = EVENT_LOAD,
+				   .moment = moment,
+				   .nids = event_sort_ids(ids),
+				   .ids = (int64 *) ids->data};
 
 	event.texts[FIELD_DATA] = (EventText){(const char *) spool, sizeof(Spool)};
 	queue_stage(queue, &event);
@@ -283,6 +325,26 @@ queue_take_from_load(Queue *queue, List **events)
 	return is_open;
 }
 
+/* Add to a buffer the ids of the subscriptions that would lose something by a discard. */
+void
+queue_list_ids(Queue *queue, StringInfo ids)
+{
+	int sort_at = UNSORTED_ID_BYTES;
+	QueuePosition at;
+	EventRecord *record;
+
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	for (at = queue->head.position; (record = queue_peek(&at, tail_position(queue))) != NULL;
+		 at.offset += record->size)
+	{
+		if (event_op_is_delivered(record->op) || record->op == EVENT_LOAD)
+			event_add_ids(ids, record->ids, record->nids);
+		if (ids->len > sort_at)
+			sort_at = event_sort_ids(ids) * sizeof(int64) * 2 + UNSORTED_ID_BYTES;
+	}
+	LWLockRelease(&queue->lock);
+}
+
 /* Move the head past blocks that have no more records for it. */
 static void
 free_read_blocks(Queue *queue)
@@ -318,7 +380,7 @@ queue_discard(Queue *queue)
 	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
 
 	/* Only now allocate: memory may be what is lacking. */
-	(void) add_block(queue, MIN_BLOCK_SIZE);
+	(void) add_block(queue, make_block(MIN_BLOCK_SIZE));
 	queue->published = tail_position(queue);
 	free_read_blocks(queue);
 	LWLockRelease(&queue->lock);
@@ -327,6 +389,23 @@ queue_discard(Queue *queue)
 		((Event *) lfirst(cell))->last_in_xact = false;
 	queue_stage_all(queue, ends);
 	list_free_deep(ends);
+}
+
+/* If all has been consumed, exchange the block that is left for one of the least size. */
+void
+queue_trim(Queue *queue)
+{
+	QueuePosition head;
+	bool empty;
+
+	if (block_size(shmem_address(queue->tail)) == MIN_BLOCK_SIZE)
+		return;
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	head = queue->head.position;
+	empty = queue_peek(&head, tail_position(queue)) == NULL;
+	LWLockRelease(&queue->lock);
+	if (empty)
+		queue_discard(queue);
 }
 
 /* Hand a spool to the open load.  False if that has been discarded. */

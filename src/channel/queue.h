@@ -80,13 +80,16 @@ extern void queue_destroy(Queue *queue);
 
 /* For the writer.  What is taken back is a list of Events, with any spools. */
 extern void queue_stage(Queue *queue, const Event *event);
+extern bool queue_try_stage(Queue *queue, const Event *event, Size size);
 extern void queue_stage_all(Queue *queue, List *events);
-extern void queue_stage_load(Queue *queue, Moment moment, const Spool *spool);
+extern void queue_stage_load(Queue *queue, Moment moment, const Spool *spool, StringInfo ids);
 extern void queue_seal(Queue *queue);
 extern void queue_publish(Queue *queue);
 extern List *queue_take_staged(Queue *queue);
 extern bool queue_take_from_load(Queue *queue, List **events);
+extern void queue_list_ids(Queue *queue, StringInfo ids);
 extern void queue_discard(Queue *queue);
+extern void queue_trim(Queue *queue);
 
 /* For the reader. */
 extern bool queue_fill_load(Queue *queue, const Spool *spool);
@@ -99,7 +102,7 @@ static inline Spool *
 queue_record_spool(EventRecord *record)
 {
 	Assert(record->op == EVENT_LOAD);
-	return (Spool *) record->ids;
+	return (Spool *) &record->ids[record->nids];
 }
 
 static inline QueuePosition

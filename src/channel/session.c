@@ -13,7 +13,9 @@
 #include "utils/timestamp.h"
 
 #include "base/lock.h"
+#include "channel/room.h"
 #include "channel/session.h"
+#include "channel/unread.h"
 
 /* A cursor as a subtransaction left it. */
 typedef struct SavedCursor
@@ -37,7 +39,18 @@ typedef struct ChannelUse
 	bool awaited;
 } ChannelUse;
 
-static HTAB *uses; /* lasts for the transaction */
+/* How far a subtransaction has consumed a durable channel, which needs no pin. */
+typedef struct Consumption
+{
+	SubTransactionId subid;
+	int64 channel_id;
+	int64 position;
+} Consumption;
+
+/* These two last for the transaction. */
+static HTAB *uses;
+static List *consumptions; /* oldest first */
+
 static Channel *own_channel;
 static List *own_subscribers; /* roles whose rows may be in the own channel */
 
@@ -143,7 +156,10 @@ open_own(void)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (own_channel == NULL)
+	{
+		room_require(GetSessionUserId(), sizeof(Channel), ROOM_NEW);
 		own_channel = channel_make(NULL, GetSessionUserId(), &(ChannelOptions){0});
+	}
 	session_pin(own_channel);
 	if (channel_subscriptions(own_channel) == 0 && own_channel->queue.backlog == 0)
 	{
@@ -248,6 +264,7 @@ session_create_channel(const char *name, const ChannelOptions *options, bool if_
 	}
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	room_require(GetUserId(), sizeof(Channel), ROOM_NEW);
 	channel = channel_make(name, GetUserId(), options);
 	session_pin(channel);
 	channel->maker = MyProcPid;
@@ -336,6 +353,35 @@ session_set_cursor(Channel *channel, const QueueCursor *cursor)
 	use->saved->cursor = *cursor;
 }
 
+void
+session_note_consumed(int64 channel_id, int64 position)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Consumption *consumption = palloc(sizeof(Consumption));
+
+	*consumption = (Consumption){GetCurrentSubTransactionId(), channel_id, position};
+	consumptions = lappend(consumptions, consumption);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+commit_consumptions(void)
+{
+	ListCell *cell;
+
+	foreach(cell, consumptions)
+	{
+		const Consumption *consumption = lfirst(cell);
+		Channel *channel;
+
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if ((channel = channel_find_durable(consumption->channel_id)) != NULL)
+			unread_note_consumed(channel, consumption->position);
+		LWLockRelease(&database->lock);
+	}
+	consumptions = NIL;
+}
+
 bool
 session_uses_channels(void)
 {
@@ -364,6 +410,7 @@ session_commit(TimestampTz awaited_until)
 	HASH_SEQ_STATUS scan;
 	ChannelUse *use;
 
+	commit_consumptions();
 	if (uses == NULL)
 		return;
 	hash_seq_init(&scan, uses);
@@ -399,6 +446,8 @@ session_abort(SubTransactionId subid)
 	HASH_SEQ_STATUS scan;
 	ChannelUse *use;
 
+	while (consumptions != NIL && ((Consumption *) llast(consumptions))->subid >= subid)
+		consumptions = list_delete_last(consumptions);
 	if (uses == NULL)
 		return;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);

@@ -42,6 +42,9 @@ extern bool session_try_read(Channel *channel);
 extern QueueCursor session_cursor(Channel *channel);
 extern void session_set_cursor(Channel *channel, const QueueCursor *cursor);
 
+/* If the transaction commits, it has consumed a durable channel this far; see unread.h. */
+extern void session_note_consumed(int64 channel_id, int64 position);
+
 extern bool session_uses_channels(void);
 extern void session_commit(TimestampTz awaited_until);
 extern void session_abort(SubTransactionId subid);

@@ -14,75 +14,106 @@ spool_of(const Event *event)
 	return (Spool *) event->texts[FIELD_DATA].data;
 }
 
-void
-spill_staged(Queue *queue)
+/* Write the events to a spool, and stage that.  Returns false if the disk refuses. */
+static bool
+stage_as_spool(Queue *queue, List *events)
+{
+	StringInfoData ids;
+	Spool spool;
+	ListCell *cell;
+
+	if (!spool_store(&spool, events))
+		return false;
+	initStringInfo(&ids);
+	foreach(cell, events)
+	{
+		const Event *event = lfirst(cell);
+
+		if (event_op_is_delivered(event->op))
+			event_add_ids(&ids, event->ids, event->nids);
+	}
+	queue_stage_load(queue, ((Event *) linitial(events))->moment, &spool, &ids);
+	pfree(ids.data);
+	return true;
+}
+
+bool
+spill_staged(Queue *queue, const Event *next)
 {
 	List *events = queue_take_staged(queue);
 	int first = list_length(events);
-	Spool spool;
-	FILE *file;
-	ListCell *cell;
+	List *spilled;
+	bool stored;
 
 	while (first > 0 && ((Event *) list_nth(events, first - 1))->op != EVENT_LOAD)
 		first--;
 	for (int i = 0; i < first; i++)
 		queue_stage(queue, list_nth(events, i));
-	if (first < list_length(events))
-	{
-		file = spool_create(&spool);
-		for_each_from(cell, events, first)
-			spool_write(&spool, file, lfirst(cell));
-		spool_close(file);
-		queue_stage_load(queue, ((Event *) list_nth(events, first))->moment, &spool);
-	}
+
+	spilled = list_copy_tail(events, first);
+	if (next != NULL)
+		spilled = lappend(spilled, unconstify(Event *, next));
+	stored = spilled == NIL || stage_as_spool(queue, spilled);
+	for (int i = first; !stored && i < list_length(events); i++)
+		queue_stage(queue, list_nth(events, i));
+
+	/* The transaction may end here, and only a record in memory can be marked as its last. */
+	if (stored && next != NULL)
+		queue_stage(queue, &(Event){.op = EVENT_STEPS, .moment = next->moment});
+	list_free(spilled);
 	list_free_deep(events);
+	return stored;
 }
 
-/* Write the spool anew.  It is of a size that has been in memory before. */
-static void
-strike_spool(Spool *spool, const Strike *strike)
+/* Read a spill back, and delete it.  It is of a size that has been in memory before. */
+static List *
+take_back(Spool *spool)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx spill", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(context);
 	FILE *file = spool_open(spool, 0);
 	List *events = NIL;
 	StringInfoData buffer;
-	ListCell *cell;
 
 	initStringInfo(&buffer);
 	for (int64 i = 0; i < spool->nevents; i++)
 		events = lappend(events, event_copy(spool_read(file, &buffer)));
 	spool_close(file);
 	spool_delete(spool);
+	return events;
+}
 
-	if ((events = events_strike(events, strike)) != NIL)
-	{
-		file = spool_create(spool);
-		foreach(cell, events)
-			spool_write(spool, file, lfirst(cell));
-		spool_close(file);
-	}
+/*
+ * Write a placeholder's spool anew, and add the placeholder to a list.  If the disk refuses, the
+ * events that are left are added instead.
+ */
+static List *
+append_struck(List *kept, Event *placeholder, const Strike *strike)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx spill", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	List *events = events_strike(take_back(spool_of(placeholder)), strike);
+	bool stored = events != NIL && spool_store(spool_of(placeholder), events);
+
 	MemoryContextSwitchTo(caller);
+	if (!stored && events != NIL)
+		return list_concat(kept, events);
 	MemoryContextDelete(context);
+	return stored ? lappend(kept, placeholder) : kept;
 }
 
 List *
 spill_strike(List *events, const Strike *strike)
 {
+	List *kept = NIL;
 	ListCell *cell;
 
 	foreach(cell, events)
 	{
-		const Event *event = lfirst(cell);
+		Event *event = lfirst(cell);
 
-		if (event->op != EVENT_LOAD)
-			continue;
-		strike_spool(spool_of(event), strike);
-		if (spool_of(event)->nevents == 0)
-			events = foreach_delete_current(events, cell);
+		kept = event->op == EVENT_LOAD ? append_struck(kept, event, strike) : lappend(kept, event);
 	}
-	return events_strike(events, strike);
+	return events_strike(kept, strike);
 }
 
 void

@@ -7,8 +7,11 @@
 
 #include "channel/queue.h"
 
-/* For the writer: move the staged events to a spool, and stage that in their place. */
-extern void spill_staged(Queue *queue);
+/*
+ * For the writer: move the staged events to a spool, with the next one unless that is NULL, and
+ * stage the spool in their place.  If the disk refuses, returns false and has changed nothing.
+ */
+extern bool spill_staged(Queue *queue, const Event *next);
 
 /* events_strike(), also within the spools of a list that has been taken back. */
 extern List *spill_strike(List *events, const Strike *strike);

@@ -9,16 +9,18 @@
 #include "base/settings.h"
 #include "channel/spill.h"
 #include "live/outbox.h"
+#include "live/overflow.h"
 #include "live/settle.h"
+#include "live/shed.h"
 
-/* While another database's decoder sheds its backlog, ours may overshoot by this share. */
-#define OVERSHOOT_DIVISOR 8
+/* A durable channel's events go to disk in files of at least this size, if the memory allows. */
+#define MIN_SPILL_BYTES (INT64CONST(1024) * 1024)
 
-/* Room for one subscription's part in a reset and a ready, beyond the channel's buffer. */
-#define NOTICE_BYTES_PER_SUBSCRIPTION 32
+/* A durable channel with no more than this in memory does not spill to make room for others. */
+#define TRIFLING_BYTES 8192
 
-/* A durable channel's events go to disk in files of at least this size. */
-#define MIN_SPILL_BYTES (1024 * 1024)
+/* Set from a failed spill until the next chores, since each try copies all that is staged. */
+static bool spill_failed;
 
 static List *touched;
 
@@ -36,13 +38,12 @@ outbox_touch(Channel *channel)
 }
 
 void
-outbox_overflow(Channel *channel)
+outbox_shed(void)
 {
-	outbox_touch(channel);
-	database->torn = true;
-	channel->overflowed = true;
-	if (!channel_is_durable(channel))
-		queue_discard(&channel->queue);
+	shmem_look_at_system();
+	shed_memory(NULL, 0);
+	shed_spools(0);
+	spill_failed = false;
 }
 
 static int64
@@ -51,146 +52,139 @@ row_bytes(Channel *channel)
 	return pg_atomic_read_u64(&channel->queue.row_bytes);
 }
 
-/* The pointer is of use only to that database's decoder. */
-static Channel *
-largest_backlog(Database *db, int64 *bytes)
+static int64
+queued_bytes(Channel *channel)
 {
-	Channel *largest = NULL;
-
-	*bytes = 0;
-	LWLockAcquire(&db->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(db))
-	{
-		Channel *channel = shmem_address(pointer);
-
-		if (row_bytes(channel) > *bytes && !channel_is_durable(channel))
-		{
-			largest = channel;
-			*bytes = row_bytes(channel);
-		}
-	}
-	LWLockRelease(&db->lock);
-	return largest;
+	return row_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.notice_bytes);
 }
 
-/* If another database has a larger backlog, have its decoder shed that. */
+/* Stage a row on a channel in memory.  Returns false if there is no room for it. */
 static bool
-delegate(int64 own_bytes)
+stage_in_memory(Channel *channel, const Event *event, int64 size)
 {
-	Database *victim = NULL;
+	int64 buffer = setting_bytes(setting_channel_buffer);
 
-	for (int i = 0; i < database_count(); i++)
+	if (unlikely(row_bytes(channel) + size > buffer || shmem_excess() + size > 0))
 	{
-		Database *db = database_at(i);
-		int64 bytes;
-
-		if (db != database && db->latch != NULL && largest_backlog(db, &bytes) != NULL &&
-			bytes > own_bytes)
-		{
-			victim = db;
-			own_bytes = bytes;
-		}
-	}
-	if (victim != NULL)
-		(void) database_take_ticket(victim);
-	return victim != NULL;
-}
-
-/* False if memory is still full, though this database has no rows left to discard. */
-static bool
-shed(void)
-{
-	while (shmem_excess() > 0)
-	{
-		int64 bytes;
-		Channel *largest = largest_backlog(database, &bytes);
-
-		if (delegate(bytes) &&
-			shmem_excess() < setting_bytes(setting_max_memory) / OVERSHOOT_DIVISOR)
-			break;
-		if (largest == NULL)
+		/* No discard would make room for such a row. */
+		if (size > Min(buffer, shmem_limit()))
 			return false;
-		outbox_overflow(largest);
+		if (row_bytes(channel) + size > buffer)
+			overflow_discard(channel);
+		else
+			shed_memory(channel, size);
 	}
-	return true;
-}
-
-/* The channel with a spool whose reader has been away longest. */
-static Channel *
-stalest_spool(void)
-{
-	Channel *stalest = NULL;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
+	while (!channel->overflowed)
 	{
-		Channel *channel = shmem_address(pointer);
-
-		if (pg_atomic_read_u64(&channel->queue.spool_bytes) > 0 &&
-			channel->load.state == LOAD_IDLE && !channel_is_durable(channel) &&
-			(stalest == NULL || channel->last_read < stalest->last_read))
-			stalest = channel;
+		if (queue_try_stage(&channel->queue, event, size))
+			return true;
+		if (!shed_for_system(channel, size))
+			break;
 	}
-	LWLockRelease(&database->lock);
-	return stalest;
+	return false;
 }
 
-void
-outbox_shed(void)
+/* How much of a durable channel's events may wait in memory for the applier. */
+static int64
+durable_buffer(void)
 {
-	Channel *channel;
+	int64 share = shmem_limit() / 4;
 
-	(void) shed();
-
-	/* A spool that is alone stays, even if its "ready" has tipped it over the limit. */
-	while (shmem_usage(ACCOUNT_SPOOL) > setting_bytes(setting_max_spool) &&
-		   (channel = stalest_spool()) != NULL &&
-		   (int64) pg_atomic_read_u64(&channel->queue.spool_bytes) < shmem_usage(ACCOUNT_SPOOL))
-		outbox_overflow(channel);
+	return Min(setting_bytes(setting_channel_buffer), share);
 }
 
-/* Is the applier so far behind that this durable channel's events belong on disk? */
+/* Is the applier so far behind that this durable channel's events, and one more, belong on disk? */
 static bool
-is_crowded(Channel *channel)
+is_crowded(Channel *channel, int64 size)
 {
-	return row_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
-			   setting_bytes(setting_channel_buffer) ||
-		   shmem_excess() > 0;
+	int64 bytes = queued_bytes(channel) + size;
+
+	return bytes > TRIFLING_BYTES && (bytes > durable_buffer() || shmem_excess() + size > 0);
 }
 
 static bool
-has_spill_room(const Channel *channel)
+is_worth_spilling(const Channel *channel, int64 size)
 {
-	return shmem_usage(ACCOUNT_SPOOL) + channel->queue.staged_bytes <
-		   setting_bytes(setting_max_spool);
+	return channel->queue.staged_bytes + size >=
+		   Min(Max(MIN_SPILL_BYTES, durable_buffer() / 4), shmem_limit() / 8);
 }
 
 static bool
-is_worth_spilling(const Channel *channel)
+has_spill_room(Channel *channel, int64 size)
 {
-	return channel->queue.staged_bytes >=
-		   Max(MIN_SPILL_BYTES, setting_bytes(setting_channel_buffer) / 4);
+	return !spill_failed && spool_has_room(pg_atomic_read_u64(&channel->queue.spool_bytes),
+										   channel->queue.staged_bytes + size);
 }
 
-static void
-make_durable_room(Channel *channel, const Event *event)
+/* Move what is staged to disk, with the next event if there is one.  Returns whether it has. */
+static bool
+spill(Channel *channel, const Event *next, int64 size)
 {
-	DurableNotes *notes = &channel->durable;
+	if (spill_failed)
+		return false;
+	(void) spool_look_at_disk();
+	if (!has_spill_room(channel, size))
+		return false;
+	spill_failed = !spill_staged(&channel->queue, next);
+	return !spill_failed;
+}
+
+/* May a crowded channel that cannot spill keep one more row in memory, at no lighter one's cost? */
+static bool
+may_stay_in_memory(Channel *channel, int64 size)
+{
+	int64 bytes = queued_bytes(channel) + size;
+
+	if (bytes > durable_buffer())
+		return shmem_excess() + size <= -shmem_limit() / 4;
+	shed_memory(channel, size);
+	return shmem_excess() + size <= (bytes <= shmem_limit() / 64 ? shmem_limit() / 4 : 0);
+}
+
+/* The bytes of unread events that count towards pushidx.durable_backlog. */
+static int64
+durable_backlog(Channel *channel)
+{
+	const DurableNotes *notes = &channel->durable;
 	int64 backlog =
 		notes->stored_bytes - Max(notes->released_bytes, notes->loaded_bytes) + row_bytes(channel);
 
-	if (backlog + (int64) event_size(event) > setting_bytes(setting_durable_backlog))
+	/* The applier may not have got to the last discard yet. */
+	return notes->was_discarded ? Min(backlog, notes->fresh_bytes) : backlog;
+}
+
+/* Stage a row on a durable channel, in memory or on disk.  Returns false if there is no room. */
+static bool
+stage_durably(Channel *channel, const Event *event, int64 size)
+{
+	if (durable_backlog(channel) + size > setting_bytes(setting_durable_backlog))
 	{
-		outbox_overflow(channel);
-		outbox_stage_record(channel, EVENT_DISCARD, 0, event->moment);
-		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-		notes->awaits_reader = true;
-		LWLockRelease(&database->lock);
+		overflow_discard_stored(channel, event->moment);
+		return false;
 	}
-	else if (is_crowded(channel) && !has_spill_room(channel))
-		outbox_overflow(channel);
-	else if (is_worth_spilling(channel) && is_crowded(channel))
-		spill_staged(&channel->queue);
+	channel->durable.fresh_bytes += size;
+
+	if (unlikely(is_crowded(channel, size)))
+	{
+		if (is_worth_spilling(channel, size) && has_spill_room(channel, size) &&
+			spill(channel, event, size))
+			return true;
+		if (!has_spill_room(channel, size) && !may_stay_in_memory(channel, size))
+		{
+			/* It is about to lose the row, so make room and try once more. */
+			shed_spools(channel->queue.staged_bytes + size);
+			spill_failed = false;
+			return spill(channel, event, size);
+		}
+	}
+	while (!queue_try_stage(&channel->queue, event, size))
+	{
+		if (spill(channel, event, size))
+			break;
+		if (!shed_for_system(channel, size))
+			return false;
+	}
+	return true;
 }
 
 static void
@@ -221,17 +215,15 @@ outbox_stage_digest(Channel *channel, int64 subscription, uint64 digest, Moment 
 void
 outbox_stage_row(Channel *channel, const Event *event)
 {
-	if (!channel->overflowed && channel_is_durable(channel))
-		make_durable_room(channel, event);
-	else if (!channel->overflowed && (row_bytes(channel) + (int64) event_size(event) >
-										  setting_bytes(setting_channel_buffer) ||
-									  !shed()))
-		outbox_overflow(channel);
-	if (channel->overflowed)
-		return;
+	int64 size = event_size(event);
+
 	outbox_touch(channel);
-	queue_stage(&channel->queue, event);
-	database_tally(&database->events, 1);
+	if (!channel->overflowed &&
+		(channel_is_durable(channel) ? stage_durably(channel, event, size)
+									 : stage_in_memory(channel, event, size)))
+		database_tally(&database->events, 1);
+	else
+		overflow_refuse(channel, event);
 }
 
 /* A notice is never refused, or its subscription would go quietly wrong. */
@@ -248,10 +240,8 @@ void
 outbox_limit_notices(Channel *channel)
 {
 	if (!channel_is_durable(channel) &&
-		(int64) pg_atomic_read_u64(&channel->queue.notice_bytes) >
-			setting_bytes(setting_channel_buffer) +
-				channel_subscriptions(channel) * NOTICE_BYTES_PER_SUBSCRIPTION)
-		outbox_overflow(channel);
+		channel_surplus_notices(channel) > setting_bytes(setting_channel_buffer))
+		overflow_discard(channel);
 }
 
 List *
@@ -264,12 +254,12 @@ outbox_channels(void)
 static bool
 release(Channel *channel, Moment moment)
 {
-	if (!channel_is_durable(channel) || !is_crowded(channel) || !has_spill_room(channel))
+	if (!channel_is_durable(channel) || !is_crowded(channel, 0) || !has_spill_room(channel, 0))
 		return true;
 	queue_seal(&channel->queue);
-	if (FullTransactionIdIsValid(moment.xid) && !is_worth_spilling(channel))
+	if (FullTransactionIdIsValid(moment.xid) && !is_worth_spilling(channel, 0))
 		return false;
-	spill_staged(&channel->queue);
+	(void) spill(channel, NULL, 0);
 	return true;
 }
 

@@ -2,9 +2,9 @@
  * outbox.h
  *	  The decoder's staging of one transaction's events, within the limits on memory.
  *
- * A channel that is too far behind overflows: its events are discarded, it takes no
- * more rows from this transaction, and the router then resets its subscriptions.  For a
- * durable channel the applier may be behind, and then its events are spilled to disk.
+ * A channel that is too far behind overflows: its events are discarded, and the
+ * subscriptions that lose some are reset.  For a durable channel the applier may be
+ * behind, and then its events are spilled to disk.
  */
 #ifndef PUSHIDX_OUTBOX_H
 #define PUSHIDX_OUTBOX_H
@@ -19,7 +19,6 @@ extern void outbox_stage_record(Channel *channel, EventOp op, int64 subject, Mom
 extern void outbox_stage_digest(Channel *channel, int64 subscription, uint64 digest, Moment moment);
 
 extern void outbox_touch(Channel *channel);
-extern void outbox_overflow(Channel *channel);
 
 /* Overflow the channels that the limits on memory and disk, or a pile of notices, call for. */
 extern void outbox_shed(void);

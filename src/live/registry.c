@@ -8,6 +8,7 @@
 
 #include "base/pack.h"
 #include "base/settings.h"
+#include "channel/room.h"
 #include "channel/session.h"
 #include "guard/label.h"
 #include "live/binding.h"
@@ -136,6 +137,29 @@ quota_key(Oid owner, bool scan)
 	return (uint64) owner << 1 | scan;
 }
 
+static int64
+interned_size(dsa_pointer pointer)
+{
+	return DsaPointerIsValid(pointer) ? ((Interned *) shmem_address(pointer))->data_size : 0;
+}
+
+/* The size of what a subscription may share with others. */
+static int64
+shared_size(const Subscription *sub)
+{
+	return interned_size(sub->template) + interned_size(sub->filter) + interned_size(sub->label);
+}
+
+/* Count an allocation that belongs to a subscription in, or out. */
+void
+registry_count_bytes(const Subscription *sub, Size size, int delta)
+{
+	int64 bytes = delta * (int64) shmem_footprint(size);
+
+	subscription_table(sub)->bytes += bytes;
+	subscription_channel(sub)->weight += bytes;
+}
+
 /* Count a subscription in, or out, of everything that counts them. */
 static void
 tally(const Subscription *sub, int delta)
@@ -146,7 +170,8 @@ tally(const Subscription *sub, int delta)
 	table->subscriptions += delta;
 	table->size += delta * (int64) sub->nmembers;
 	table->scans += sub->scan ? delta : 0;
-	table->bytes += delta * shmem_footprint(sub->size);
+	registry_count_bytes(sub, sub->size, delta);
+	subscription_channel(sub)->weight += delta * shared_size(sub);
 	if (subscription_is_sentinel(sub))
 	{
 		table->sentinels += delta;
@@ -190,11 +215,45 @@ check_limits(const SubscriptionRequest *request, Size size)
 		check_quotas(request);
 	if (table == NULL)
 		table = &empty;
-	shmem_require_room(
-		size + sizeof(LiveTable) + shared_map_growth(&registry->subscriptions, 1) +
-		guard_index_growth(&table->guards, request->guard) +
-		intern_growth(&table->templates, request->template->size) +
-		intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0));
+	size += sizeof(LiveTable) + shared_map_growth(&registry->subscriptions, 1) +
+			guard_index_growth(&table->guards, request->guard) +
+			intern_growth(&table->templates, request->template->size) +
+			intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0);
+	room_require(request->channel->owner, size, request->admitted ? ROOM_ADMITTED : ROOM_NEW);
+}
+
+/* Raise an error unless a subscription that exists may take this much more. */
+void
+registry_require_growth(const Subscription *sub, Size size)
+{
+	const Channel *channel = subscription_channel(sub);
+
+	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
+}
+
+/* The weight of what a renewal replaces. */
+static int64
+renewed_weight(const Subscription *sub)
+{
+	int64 weight = sub->size + shared_size(sub);
+	ListCell *cell;
+
+	foreach(cell, renewal_sentinels(sub))
+		weight += ((Subscription *) lfirst(cell))->size + shared_size(lfirst(cell));
+	return weight;
+}
+
+/* Raise an error if a successor is larger than what it replaces, and its owner has no room. */
+void
+registry_check_successor(const Subscription *successor)
+{
+	const Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(-successor->id)) != NULL &&
+		renewed_weight(successor) > renewed_weight(sub))
+		registry_require_growth(successor, 0);
+	LWLockRelease(&database->lock);
 }
 
 static dsa_pointer

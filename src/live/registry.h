@@ -164,6 +164,7 @@ subscription_constants(const Subscription *sub)
 
 /* These take the lock themselves.  The last three are for whoever may free subscriptions. */
 extern void registry_attach(void);
+extern void registry_check_successor(const Subscription *successor);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);
@@ -183,6 +184,8 @@ extern void registry_free(void);
 extern Subscription *registry_add(const SubscriptionRequest *request);
 extern void registry_remove(Subscription *sub);
 extern void registry_replace(Subscription *sub, Subscription *successor);
+extern void registry_require_growth(const Subscription *sub, Size size);
+extern void registry_count_bytes(const Subscription *sub, Size size, int delta);
 extern void subscription_move(Subscription *sub, Place place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);

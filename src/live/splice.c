@@ -22,6 +22,7 @@ static List *
 choose_due(Channel *channel)
 {
 	const ChannelLoad *load = &channel->load;
+	int64 max_bytes = Min((int64) MAX_CUT_CONSTANTS, shmem_limit() / 64);
 	List *subs = NIL;
 	int64 bytes = 0;
 
@@ -36,10 +37,23 @@ choose_due(Channel *channel)
 			continue;
 		subs = lappend(subs, sub);
 		bytes += sub->constants_size;
-		if (list_length(subs) == MAX_CUT_SUBSCRIPTIONS || bytes > (int64) MAX_CUT_CONSTANTS)
+		if (list_length(subs) == MAX_CUT_SUBSCRIPTIONS || bytes > max_bytes)
 			break;
 	}
 	return subs;
+}
+
+/* Stage the placeholder of the channel's load, which names the subscriptions of its order. */
+static void
+stage_placeholder(Channel *channel, const Spool *spool)
+{
+	StringInfoData ids;
+	ListCell *cell;
+
+	initStringInfo(&ids);
+	foreach(cell, order_read(channel->load.order))
+		event_add_ids(&ids, ((OrderItem *) lfirst(cell))->ids, ((OrderItem *) lfirst(cell))->nids);
+	queue_stage_load(&channel->queue, channel->load.cut, spool, &ids);
 }
 
 /* With the lock held, so that the reader cannot withdraw half way. */
@@ -57,9 +71,9 @@ cut(Channel *channel, Moment moment)
 	channel->load.order = order_write(subs);
 	if (channel_is_durable(channel))
 		channel_set_agenda(channel, AGENDA_APPLY, true);
-	queue_stage_load(&channel->queue, moment, &(Spool){0});
-	queue_publish(&channel->queue);
 	channel->load.cut = moment;
+	stage_placeholder(channel, &(Spool){0});
+	queue_publish(&channel->queue);
 	channel->load.state = LOAD_CUT;
 
 	foreach(cell, subs)
@@ -118,11 +132,10 @@ give_up(List *failures, EventOp op, List *later)
 		const Event *event = lfirst(cell);
 
 		if (event->op == op)
-			appendBinaryStringInfo(&buffer, (char *) event->ids, event->nids * sizeof(int64));
+			event_add_ids(&buffer, event->ids, event->nids);
 	}
+	nids = event_sort_ids(&buffer);
 	ids = (int64 *) buffer.data;
-	nids = buffer.len / sizeof(int64);
-	qsort(ids, nids, sizeof(int64), event_compare_ids);
 
 	for (int i = 0; i < nids; i++)
 	{
@@ -154,7 +167,7 @@ recover_load(Channel *channel)
 		queue_stage_all(&channel->queue, failures);
 		if (load->spool.nevents > 0)
 		{
-			queue_stage_load(&channel->queue, load->cut, &load->spool);
+			stage_placeholder(channel, &load->spool);
 			load->spool = (Spool){0};
 		}
 		queue_publish(&channel->queue);

@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/settings.h"
 #include "base/sqlcall.h"
 #include "channel/durable.h"
 #include "channel/session.h"
@@ -36,6 +37,7 @@ PG_FUNCTION_INFO_V1(pushidx_list_subscriptions);
 PG_FUNCTION_INFO_V1(pushidx_list_channels);
 PG_FUNCTION_INFO_V1(pushidx_list_guard_stats);
 PG_FUNCTION_INFO_V1(pushidx_memory_usage);
+PG_FUNCTION_INFO_V1(pushidx_system_memory_limit);
 
 static void
 begin_view(FunctionCallInfo fcinfo)
@@ -253,4 +255,17 @@ pushidx_memory_usage(PG_FUNCTION_ARGS)
 		result_add(&row, Int64GetDatum(shmem_usage(account)));
 	result_emit(fcinfo, &row);
 	return (Datum) 0;
+}
+
+/* This serves check_setup(), and so must work on a server that is not set up. */
+Datum
+pushidx_system_memory_limit(PG_FUNCTION_ARGS)
+{
+	if (!shmem_is_preloaded())
+		PG_RETURN_NULL();
+	shmem_attach();
+	shmem_look_at_system();
+	if (shmem_limit() == setting_bytes(setting_max_memory))
+		PG_RETURN_NULL();
+	PG_RETURN_INT64(shmem_limit());
 }
