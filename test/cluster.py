@@ -36,6 +36,10 @@ DEFAULTS = {
 }
 PRELOAD = {"shared_preload_libraries": "pushidx", "wal_level": "logical"}
 
+# In a container /dev/shm is often too small for the default, which check_setup() would report.
+if os.path.isdir("/dev/shm") and 0 < (_shm := shutil.disk_usage("/dev/shm").total) < 3 << 29:
+    PRELOAD["pushidx.max_memory"] = f"{_shm >> 21}MB"
+
 # libpq's variables are meant for the user's own servers, and could lead a client to one of them.
 for _name in [name for name in os.environ if re.match("PG[A-Z]", name)]:
     del os.environ[_name]

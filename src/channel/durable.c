@@ -14,6 +14,7 @@
 #include "base/lock.h"
 #include "channel/cursor.h"
 #include "channel/durable.h"
+#include "channel/session.h"
 
 int64
 durable_origin(void)
@@ -233,6 +234,7 @@ durable_consume(int64 id, DurablePosition position)
 	stored_put(STORED_CURSORS, &(ResultRow){NUM_CURSOR_COLUMNS,
 											{Int64GetDatum(id), Int64GetDatum(position.seq),
 											 Int64GetDatum(position.bytes)}});
+	session_note_consumed(id, position.bytes);
 
 	/* Should we roll back, the next sweep puts this right. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);

@@ -13,6 +13,7 @@
 #include "channel/cursor.h"
 #include "channel/session.h"
 #include "channel/store.h"
+#include "channel/unread.h"
 
 typedef struct Storing
 {
@@ -20,6 +21,7 @@ typedef struct Storing
 	ResultRow tail;
 	bool dropped; /* then records are only consumed */
 	StoredWriter events;
+	UnreadTally *unread;
 	TimestampTz now;
 
 	/* An event is written once the next record shows whether it ends its transaction. */
@@ -57,6 +59,7 @@ hold_event(Storing *storing, const Event *event)
 	add_to_tail(storing, TAIL_BYTES, event_size(event));
 	add_to_tail(storing, TAIL_RESETS, event->op == EVENT_RESET);
 	storing->result.events++;
+	unread_count(storing->unread, event, stored_int(&storing->tail, TAIL_BYTES));
 
 	caller = MemoryContextSwitchTo(storing->held_context);
 	result_add(&storing->held, Int64GetDatum(storing->id));
@@ -262,6 +265,7 @@ begin_storing(Storing *storing, int64 id)
 	*storing = (Storing){.id = id, .now = GetCurrentTimestamp(), .at_boundary = true};
 	storing->dropped = !stored_get(STORED_TAILS, id, &storing->tail);
 	storing->events = stored_open(STORED_EVENTS);
+	storing->unread = unread_begin();
 	storing->held_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
 	storing->scratch =
@@ -290,6 +294,7 @@ end_storing(Storing *storing)
 	stored_end(&scan);
 	storing->result.tail_bytes = stored_int(&storing->tail, TAIL_BYTES);
 	storing->result.discarded_bytes = stored_int(&storing->tail, TAIL_DISCARDED_BYTES);
+	unread_finish(storing->unread, storing->id, storing->result.tail_bytes);
 }
 
 StoreResult

@@ -12,6 +12,7 @@
 
 #include "channel/durable.h"
 #include "channel/sweep.h"
+#include "channel/unread.h"
 
 #define READER_GRACE_MS 2000
 #define TURNS_PER_SWEEP 16
@@ -84,6 +85,7 @@ sweep_live(int64 id, int64 limit)
 		bool in_use = !TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
 												  READER_GRACE_MS);
 
+		unread_note_consumed(channel, state.consumed.bytes);
 		if (!in_use)
 			channel->durable.released_bytes = durable_released(&state).bytes;
 		if (count >= limit || !in_use)

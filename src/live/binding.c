@@ -51,8 +51,8 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	dsa_pointer pointer;
 	Binding *binding;
 
-	shmem_require_room(binding_size(size) + shared_map_growth(&table->bindings, 1) +
-					   shared_map_growth(&table->guards.buckets, 1));
+	registry_require_growth(sub, binding_size(size) + shared_map_growth(&table->bindings, 1) +
+									 shared_map_growth(&table->guards.buckets, 1));
 	shared_map_reserve(&table->bindings, 1);
 	guard_index_reserve(&table->guards, 1);
 
@@ -66,7 +66,7 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	shared_map_insert(&table->bindings, map_key(sub, key), pointer);
 	shared_list_push_tail(&sub->bindings, pointer);
 	table->size += weight(binding);
-	table->bytes += shmem_footprint(binding_size(size));
+	registry_count_bytes(sub, binding_size(size), 1);
 	return binding;
 }
 
@@ -85,7 +85,7 @@ binding_free(Subscription *sub, Binding *binding)
 	Size size = binding_size(binding->value_size);
 
 	table->size -= weight(binding);
-	table->bytes -= shmem_footprint(size);
+	registry_count_bytes(sub, size, -1);
 	shared_list_delete(&sub->bindings, binding->self);
 	shared_map_delete(&table->bindings, map_key(sub, binding->member.key), binding->self);
 	guard_index_remove(&table->guards, binding->self);

@@ -229,6 +229,7 @@ run_queries(void *arg)
 		run_query(fetch, EVENT_ADD, &item->entering);
 	}
 	PopActiveSnapshot();
+	spool_flush(fetch->target->file);
 }
 
 Failure

@@ -26,7 +26,6 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
-#include "base/settings.h"
 #include "live/cut.h"
 #include "live/fetch.h"
 #include "live/load.h"
@@ -178,11 +177,10 @@ load_item(const OrderItem *item, const FetchTarget *target, StringInfo failures)
 	else if (failure.message != NULL)
 	{
 		/* Rows that would have fitted by themselves get another try. */
-		bool crowded = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED &&
-					   target->spool->size - before.size <= setting_bytes(setting_max_spool);
-
-		event.op = crowded ? EVENT_RESET : EVENT_END;
-		event.cause = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED
+		event.op =
+			spool_was_crowded(target->spool, &before, failure.sqlerrcode) ? EVENT_RESET : EVENT_END;
+		event.cause = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ||
+							  failure.sqlerrcode == ERRCODE_DISK_FULL
 						  ? CAUSE_OVERFLOW
 						  : notice_failure_cause(failure);
 		event.texts[FIELD_DETAIL] = event_text(notice_clip(failure.message));
@@ -294,7 +292,8 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 		if (list_length(relids) < MAX_CUT_TABLES && try_lock_table(lfirst_oid(cell), &locked))
 			relids = lappend_oid(relids, lfirst_oid(cell));
 
-	if (relids != NIL)
+	/* A full disk makes a load wait, as a locked table does. */
+	if (relids != NIL && spool_look_at_disk())
 	{
 		Snapshot before = RegisterSnapshot(GetLatestSnapshot());
 		StringInfoData failures;

@@ -259,21 +259,6 @@ notice_end_all(List *subs, EventCause cause, const char *detail)
 		notice_end(lfirst(cell), cause, detail);
 }
 
-/* Even those that are loading: the reset that they were due may have been discarded. */
-static void
-reset_overflowed(Channel *channel)
-{
-	ListCell *cell;
-
-	foreach(cell, registry_channel_subscriptions(channel))
-		notice_reset(
-			lfirst(cell), CAUSE_OVERFLOW,
-			channel_is_durable(channel)
-				? "the channel's unread events outgrew pushidx.durable_backlog or pushidx.max_spool"
-				: "the channel's unread events outgrew pushidx.channel_buffer, or had to make room "
-				  "under pushidx.max_memory or pushidx.max_spool");
-}
-
 /* Zero for notices that share an event. */
 static int
 compare_events(const Notice *a, const Notice *b)
@@ -381,14 +366,8 @@ notice_flush(Moment moment)
 	if (outbox_channels() != NIL)
 		database->torn = true;
 	foreach(cell, outbox_channels())
-	{
-		Channel *channel = lfirst(cell);
-
 		if (notices != NIL)
-			outbox_limit_notices(channel);
-		if (channel->overflowed)
-			reset_overflowed(channel);
-	}
+			outbox_limit_notices(lfirst(cell));
 	stage_all_notices(moment);
 	outbox_publish(moment);
 

@@ -42,6 +42,7 @@ typedef struct Pass
 	int64 count;
 	int64 next;
 	List *locked_out; /* the Task.tables that a lock was refused for */
+	bool renewed;	  /* any, whose predecessors the decoder may not have freed yet */
 	bool spent;
 } Pass;
 
@@ -121,7 +122,7 @@ make_successor(void *arg)
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 	enrol_prepare(&task->enrolment, rel, table);
-	(void) enrol_register(&task->enrolment);
+	registry_check_successor(enrol_register(&task->enrolment));
 	PopActiveSnapshot();
 	relation_close(rel, NoLock);
 }
@@ -164,7 +165,9 @@ renew(int64 id, Pass *pass)
 	failure = enrol_as(task.subscriber, task.enrolment.source.claims, make_successor, &task);
 	if (enrol_was_locked_out(failure))
 		return task.tables;
-	if (failure.message != NULL)
+	if (failure.message == NULL)
+		pass->renewed = true;
+	else if (!shmem_may_find_room(failure.message, pass->renewed))
 		record_failure(id, failure);
 	return 0;
 }

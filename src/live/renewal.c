@@ -18,14 +18,14 @@ renewal_attach(Subscription *sub, const Renewal *model, StringInfo source)
 	Size size = source_offset(model) + source->len;
 	Renewal *renewal;
 
-	shmem_require_room(size);
+	shmem_require_heap(size);
 	sub->renewal = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, size);
 	renewal = subscription_renewal(sub);
 	*renewal = *model;
 	renewal->owner = sub->self;
 	renewal->size = size;
 	memcpy((char *) renewal + source_offset(renewal), source->data, source->len);
-	subscription_table(sub)->bytes += shmem_footprint(size);
+	registry_count_bytes(sub, size, 1);
 }
 
 void
@@ -67,6 +67,6 @@ renewal_free(Subscription *sub)
 	for (int i = 0; i < renewal->nsentinels && DsaPointerIsValid(renewal->sentinels[i]); i++)
 		registry_remove(shmem_address(renewal->sentinels[i]));
 	shmem_free_parcel(&renewal->failure);
-	subscription_table(sub)->bytes -= shmem_footprint(renewal->size);
+	registry_count_bytes(sub, renewal->size, -1);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->renewal, renewal->size);
 }

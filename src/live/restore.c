@@ -249,6 +249,8 @@ reveal(int64 id, const DurableState *state)
 	{
 		channel->durable.stored_bytes = state->tail.bytes;
 		channel->durable.released_bytes = durable_released(state).bytes;
+		channel->unread.unknown_until = state->tail.bytes;
+		channel->unread.consumed = state->consumed.bytes;
 		channel->durable.last_read = GetCurrentTimestamp();
 		channel->maker = 0;
 	}

@@ -9,6 +9,7 @@
 #include "channel/spill.h"
 #include "live/notice.h"
 #include "live/outbox.h"
+#include "live/overflow.h"
 #include "live/renewal.h"
 #include "live/step.h"
 #include "live/wake.h"
@@ -54,8 +55,8 @@ recover_channel(Channel *channel, bool seamless)
 			queue_stage(&channel->queue, lfirst(cell));
 
 	/* Else we would only fail again, as the last decoder did. */
-	if (database_status(database).starved)
-		outbox_overflow(channel);
+	if (database_status(database).starved && !channel_is_durable(channel))
+		overflow_discard(channel);
 }
 
 static void

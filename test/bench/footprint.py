@@ -8,21 +8,24 @@ from bench.orders import Figures
 from cluster import Connection, value
 
 _DSM_MAPPING = r"/dev/shm/PostgreSQL\.\d+\n(?:.*\n)*?{}: +(\d+) kB"
+_FIXED_HEAP = 7 << 20  # what fits in the heap's first segment, which is not a dynamic one
 
 
 def memory(conn: Connection) -> Figures:
     """Bytes in use now.  Ask on the connection that subscribes, which touches all of them."""
     smaps = value(conn, "SELECT pg_read_file('/proc/self/smaps')")
+    fixed = min(_FIXED_HEAP, int(value(
+        conn, "SELECT subscription_bytes + queue_bytes FROM pushidx.memory_usage()")))
 
-    def dynamic_shared(field: str) -> int:
-        return 1024 * sum(map(int, re.findall(_DSM_MAPPING.format(field), smaps)))
+    def shared(field: str) -> int:
+        return fixed + 1024 * sum(map(int, re.findall(_DSM_MAPPING.format(field), smaps)))
 
     status = Path(f"/proc/{_decoder_pid(conn)}/status").read_text()
     private = re.findall(r"RssAnon:\s+(\d+) kB", status)
     return {
         "guard_stats.bytes": float(value(conn, "SELECT sum(bytes) FROM pushidx.guard_stats")),
-        "shared memory touched": dynamic_shared("Rss"),
-        "shared memory reserved": dynamic_shared("Size"),
+        "shared memory touched": shared("Rss"),
+        "shared memory reserved": shared("Size"),
         "decoder's private memory": 1024 * int(private[0]),
     }
 

@@ -50,6 +50,11 @@ AS $$
                               WHERE state = 'waiting' AND last_error ~ 'max_worker_processes'),
          format('ALTER SYSTEM SET max_worker_processes = %s; -- then restart the server',
                 current_setting('max_worker_processes')::integer + 4)),
+        ('shared memory',
+         pushidx.system_memory_limit() IS NULL,
+         format('/dev/shm has room for only %1$s MB of pushidx.max_memory.  Enlarge it (in Docker, '
+                'with --shm-size), or make do: ALTER SYSTEM SET pushidx.max_memory = ''%1$sMB''; '
+                'SELECT pg_reload_conf();', pushidx.system_memory_limit() / 1048576)),
         ('primary',
          NOT pg_is_in_recovery(),
          'This server is a standby; use live queries on its primary.'),
