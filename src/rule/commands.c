@@ -152,10 +152,19 @@ run_ddl(const char *statements)
 	SPI_finish();
 }
 
+/* Our statements go by names, and no lock keeps another object from taking one of them. */
 static void
-make_relations(Rule *rule, Oid schema, const Definition *definition)
+report_rename(const Rule *rule)
 {
-	char *view = ChooseRelationName(rule->name, NULL, "definition", schema, false);
+	ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+					errmsg("something that rule \"%s\" uses was renamed concurrently", rule->name),
+					errhint("Retry the transaction.")));
+}
+
+/* The statements that make the rule's view and table, under the names of this moment. */
+static char *
+write_ddl(const Rule *rule, Oid schema, const char *view, const Definition *definition)
+{
 	ResultRow call = {0};
 
 	result_add_string(&call, quote_qualified_identifier(get_namespace_name(schema), rule->name));
@@ -164,18 +173,25 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 	result_add(&call, ObjectIdGetDatum(rule->dst));
 	result_add_string(&call, definition_deparse(definition, definition->predicate, true));
 	result_add_string(&call, definition_deparse(definition, definition->distance, true));
-	run_ddl(text_to_cstring(DatumGetTextPP(script_call("rule_ddl", &call))));
+	return text_to_cstring(DatumGetTextPP(script_call("rule_ddl", &call)));
+}
+
+static void
+make_relations(Rule *rule, Oid schema, const Definition *definition)
+{
+	char *view = ChooseRelationName(rule->name, NULL, "definition", schema, false);
+	char *ddl = write_ddl(rule, schema, view, definition);
+
+	run_ddl(ddl);
 	CommandCounterIncrement();
 	rule->tbl = get_relname_relid(rule->name, schema);
 	rule->definition = get_relname_relid(view, schema);
 
-	/* The statements went by names, and nothing keeps a schema from taking another's. */
 	if (!OidIsValid(rule->tbl) || !OidIsValid(rule->definition) ||
 		memcmp(definition_read(rule->definition).tables, definition->tables,
-			   sizeof(definition->tables)) != 0)
-		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-						errmsg("a schema was renamed while rule \"%s\" was being made", rule->name),
-						errhint("Retry the transaction.")));
+			   sizeof(definition->tables)) != 0 ||
+		strcmp(ddl, write_ddl(rule, schema, view, definition)) != 0)
+		report_rename(rule);
 }
 
 static Datum
@@ -327,6 +343,8 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 		char *schema = get_namespace_name(get_rel_namespace(rule->tbl));
 
 		run_ddl(psprintf("DROP TABLE %s", quote_qualified_identifier(schema, table)));
+		if (get_rel_name(rule->tbl) != NULL || get_rel_name(rule->definition) != NULL)
+			report_rename(rule);
 	}
 
 	/* pushidx.forget_dropped() has done this and more, unless the table was gone already. */

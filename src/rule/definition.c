@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relation.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
@@ -19,14 +18,13 @@
 #include "parser/parse_relation.h"
 #include "parser/parsetree.h"
 #include "rewrite/rewriteHandler.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
-#include "utils/syscache.h"
 
 #include "filter/tree.h"
 #include "rule/definition.h"
+#include "rule/key.h"
 
 static const char *const aliases[] = {[SIDE_SRC] = "src", [SIDE_DST] = "dst"};
 
@@ -53,44 +51,6 @@ check_expression(Node *expr, const char *what)
 						errmsg("a rule's %s must be immutable", what),
 						errhint("Use only IMMUTABLE functions and casts.  Keep anything else, "
 								"such as the time, in a column.")));
-}
-
-/* A key reaches a rule in an event, where its JSON must be its text. */
-static void
-check_key_type(Relation rel, AttrNumber attnum)
-{
-	Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
-	Oid type = getBaseType(column->atttypid);
-
-	if (type == JSONBOID || type_is_array(type) || type_is_rowtype(type) ||
-		SearchSysCacheExists2(CASTSOURCETARGET, ObjectIdGetDatum(type), ObjectIdGetDatum(JSONOID)))
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("a rule cannot use table \"%s\", whose key has a column of type %s",
-							   RelationGetRelationName(rel), format_type_be(column->atttypid)),
-						errhint("Give the table a primary key of scalar columns.")));
-}
-
-/* The primary key's columns, in its order. */
-static List *
-key_columns(Oid relid)
-{
-	Relation rel = relation_open(relid, AccessShareLock);
-	List *columns = NIL;
-	ListCell *cell;
-
-	foreach(cell, RelationGetIndexList(rel))
-	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
-		Form_pg_index index = HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
-
-		for (int i = 0; index != NULL && index->indisprimary && i < index->indnkeyatts; i++)
-		{
-			check_key_type(rel, index->indkey.values[i]);
-			columns = lappend_int(columns, index->indkey.values[i]);
-		}
-	}
-	relation_close(rel, NoLock);
-	return columns;
 }
 
 /* The grammar allows one here, and analysis never expects it. */

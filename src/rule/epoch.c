@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "utils/inval.h"
+#include "utils/plancache.h"
 #include "utils/syscache.h"
 
 #include "rule/epoch.h"
@@ -23,12 +24,24 @@ note_catalog_change(Datum arg, int cache, uint32 hash)
 	epoch++;
 }
 
+/*
+ * The server keeps the plans of a function's statements through these changes, although a plan has
+ * resolved its names, casts and labels, and has folded its constants.  A rebuild must not use them.
+ */
+static void
+note_change_of_meaning(Datum arg, int cache, uint32 hash)
+{
+	epoch++;
+	ResetPlanCache();
+}
+
 uint64
 epoch_current(void)
 {
-	static const int caches[] = {PROCOID,	  OPEROID,	 TYPEOID,			ENUMOID,
-								 COLLOID,	  AUTHOID,	 AUTHMEMROLEMEM,	NAMESPACEOID,
-								 TSCONFIGOID, TSDICTOID, SUBSCRIPTIONRELMAP};
+	static const int caches[] = {OPEROID,		 TYPEOID,	   AUTHOID,			  DATABASEOID,
+								 AUTHMEMROLEMEM, NAMESPACEOID, SUBSCRIPTIONRELMAP};
+	static const int meanings[] = {PROCOID,		ENUMOID,   CASTSOURCETARGET, COLLOID,
+								   TSCONFIGOID, TSDICTOID, TSCONFIGMAP};
 
 	if (epoch == 0)
 	{
@@ -36,6 +49,8 @@ epoch_current(void)
 		CacheRegisterRelcacheCallback(note_relation_change, 0);
 		for (size_t i = 0; i < lengthof(caches); i++)
 			CacheRegisterSyscacheCallback(caches[i], note_catalog_change, 0);
+		for (size_t i = 0; i < lengthof(meanings); i++)
+			CacheRegisterSyscacheCallback(meanings[i], note_change_of_meaning, 0);
 	}
 	return epoch;
 }

@@ -21,6 +21,7 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "base/attempt.h"
 #include "base/fault.h"
 #include "channel/durable.h"
 #include "filter/claims.h"
@@ -50,6 +51,7 @@ static Oid own_table;
 
 /* Of this transaction's pass, if it has got as far as its statements. */
 static char *premises;
+static char *pass_stamp;
 
 PG_FUNCTION_INFO_V1(pushidx_refuse_rule_write);
 
@@ -126,6 +128,34 @@ rebuild_is_cheaper(Pass *pass)
 }
 
 static void
+refresh_batch(void *arg)
+{
+	const Pass *pass = arg;
+
+	refresh_keys(pass->rule, pass->keys);
+}
+
+/*
+ * The text of a key may have lost its meaning since its event was written, as an enum's label does
+ * by a rename.  A rebuild needs no such text, and raises the error again if it had another cause.
+ */
+static void
+refresh_batch_or_rebuild(Pass *pass)
+{
+	Attempt attempt = attempt_run(refresh_batch, pass);
+	int code;
+
+	attempt_finish(&attempt);
+	if (attempt.error == NULL)
+		return;
+	code = attempt.error->sqlerrcode;
+	if (code != ERRCODE_INVALID_TEXT_REPRESENTATION && code != ERRCODE_INVALID_SCHEMA_NAME &&
+		ERRCODE_TO_CATEGORY(code) != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION)
+		ReThrowError(attempt.error);
+	pass->rebuild = true;
+}
+
+static void
 follow_events(Pass *pass, int64 tail)
 {
 	MemoryContext context =
@@ -140,7 +170,7 @@ follow_events(Pass *pass, int64 tail)
 		collect_events(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, note_event,
 					   pass);
 		if (!pass->rebuild && !(pass->rebuild = rebuild_is_cheaper(pass)))
-			refresh_keys(pass->rule, pass->keys);
+			refresh_batch_or_rebuild(pass);
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -209,6 +239,7 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 
 	level = become_owner(rule);
 	premises = MemoryContextStrdup(TopTransactionContext, statements_premises(rule));
+	pass_stamp = MemoryContextStrdup(TopTransactionContext, stamp);
 	own_table = rule->tbl;
 	rule->seq = state->consumed.seq;
 	follow_events(pass, state->tail.seq);
@@ -256,8 +287,7 @@ pass_reconsider(const Rule *rule)
 	if (premises == NULL)
 		return;
 	SPI_connect();
-	(void) open_rule(rule);
-	if (!premises_hold(rule))
+	if (strcmp(open_rule(rule), pass_stamp) != 0 || !premises_hold(rule))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("something that a rule uses has changed during its pass")));
 	SPI_finish();

@@ -14,7 +14,18 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.rule_expand IS 'internal: replaces each {word} in a template';
 
--- A pair's columns are the definition's, after "skip" of them.
+CREATE OR REPLACE FUNCTION pushidx.rule_key_type(type oid, OUT base oid, OUT equality oid)
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_key_type';
+COMMENT ON FUNCTION pushidx.rule_key_type IS
+    'internal: the type that a key is read as, and the operator that compares it';
+
+CREATE OR REPLACE FUNCTION pushidx.rule_read_key(key text, sample anyelement) RETURNS anyelement
+    LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_rule_read_key';
+COMMENT ON FUNCTION pushidx.rule_read_key IS 'internal: the value that a key in an event stands for';
+
+-- A pair's columns are the definition's, after "skip" of them.  The word {::} casts a domain to its
+-- base type, whose values no constraint refuses, and regclass and its kin to numbers, whose text no
+-- rename changes.
 CREATE OR REPLACE FUNCTION pushidx.rule_spell(
     tbl regclass, template text, glue text DEFAULT ', ',
     definition regclass DEFAULT NULL, skip integer DEFAULT 0
@@ -29,21 +40,21 @@ BEGIN
                    'dst_column', quote_ident(('dst_' || a.attname)::name),
                    'pair', (SELECT quote_ident(attname) FROM pg_attribute
                              WHERE attrelid = definition AND attnum = skip + k.n),
-                   'from_json', format('CAST(key ->> %L AS %s)', a.attname,
-                                       format_type(a.atttypid, a.atttypmod))
+                   'from_json', format('pushidx.rule_read_key(key ->> %L, NULL::%s)', a.attname,
+                                       format_type(t.base, -1))
                        || coalesce(' COLLATE ' || nullif(a.attcollation, 0)::regcollation, ''),
-                   '=', (SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
-                           FROM pg_opclass c
-                           JOIN pg_amop m
-                             ON (m.amopfamily, m.amoplefttype, m.amoprighttype, m.amopstrategy)
-                              = (c.opcfamily, c.opcintype, c.opcintype, 3)
-                           JOIN pg_operator o ON o.oid = m.amopopr
-                          WHERE c.oid = k.class))), glue ORDER BY k.n)
+                   '::', CASE WHEN o.oprleft = 'oid'::regtype THEN '::oid'
+                              WHEN t.base <> a.atttypid THEN '::' || format_type(t.base, -1)
+                              ELSE '' END,
+                   '=', format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname))),
+                          glue ORDER BY k.n)
           FROM pg_index i,
-               unnest(i.indkey::int2[], i.indclass::oid[]) WITH ORDINALITY k (attnum, class, n),
-               pg_attribute a
+               unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, n),
+               pg_attribute a,
+               pushidx.rule_key_type(a.atttypid) t,
+               pg_operator o
          WHERE i.indrelid = tbl AND i.indisprimary AND k.n <= i.indnkeyatts
-           AND a.attrelid = tbl AND a.attnum = k.attnum);
+           AND a.attrelid = tbl AND a.attnum = k.attnum AND o.oid = t.equality);
 END
 $$;
 COMMENT ON FUNCTION pushidx.rule_spell IS
@@ -163,15 +174,15 @@ BEGIN
                    AS text
           FROM (VALUES ('src', rule.src, 0), ('dst', rule.dst, skip)) s (side, source, after),
                (VALUES ('names', '{pair}', ', '),
-                       ('key', '@.{column}', ', '),
+                       ('key', '@.{column}{::}', ', '),
                        ('output', '@.{column} AS {pair}', ', '),
                        ('from_json', '{from_json} AS {pair}', ', '),
-                       ('as_event', '{pair} AS {column}', ', '),
+                       ('as_event', '{pair}{::} AS {column}', ', '),
                        ('of_pair', 'pair.{pair}', ', '),
                        ('of_keys', 'keys.{pair}', ', '),
                        ('excluded', 'excluded.{pair}', ', '),
-                       ('is_keys', '@.{column} {=} keys.{pair}', ' AND '),
-                       ('pair_is_keys', 'pair.{pair} {=} keys.{pair}', ' AND '))
+                       ('is_keys', '@.{column}{::} {=} keys.{pair}{::}', ' AND '),
+                       ('pair_is_keys', 'pair.{pair}{::} {=} keys.{pair}{::}', ' AND '))
                    w (word, template, glue)
     LOOP
         parts := parts || jsonb_build_object(part.word, part.text);

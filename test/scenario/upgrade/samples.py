@@ -356,6 +356,10 @@ class Rule(Sample):
         db.call("create_rule", self.name, self.rows, self.rows, predicate=self.predicate,
                 distance=self.DISTANCE, **self.options)
         self.compare(db)
+        self.built = self.rebuilt_at(db)
+
+    def rebuilt_at(self, db):
+        return db.value("SELECT rebuilt_at FROM pushidx.rules WHERE name = %s", self.name)
 
     def interrupt(self, db):
         add_vectors(db, self.rows, 31, 32)
@@ -379,6 +383,7 @@ class Rule(Sample):
 
     def check(self, db, restored):
         self.compare(db)
+        assert restored or self.built in (None, self.rebuilt_at(db))
         db.sql(f"UPDATE {self.rows} SET v = {MIDDLE} WHERE id = 2")
         self.compare(db)
         with pytest.raises(Exception, match="rule"):
@@ -399,6 +404,7 @@ class FailedRule(Rule):
         assert db.sql(f"TABLE {self.name} ORDER BY 1, 2") == self.pairs
         db.sql(f"DELETE FROM {self.rows} WHERE id = 0")
         db.call("rebuild_rule", self.name)
+        self.built = None
         super().check(db, restored)
 
 
