@@ -6,39 +6,6 @@
 -- what they use, and pg_dump writes them out as text.
 --
 
--- The server does not record what a function's body uses, so go by the names in it.  As a part of
--- the view below, this query's estimated cost would have every reader compile it with JIT.
-CREATE OR REPLACE FUNCTION pushidx.rule_function_versions(definition oid) RETURNS text
-    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
-AS $$
-BEGIN
-    RETURN ARRAY(
-        WITH RECURSIVE called (function, operator) AS (
-            SELECT coalesce(o.oprcode::oid, d.refobjid), NULL::oid
-              FROM pg_rewrite w
-              JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
-              LEFT JOIN pg_operator o
-                ON d.refclassid = 'pg_operator'::regclass AND o.oid = d.refobjid
-             WHERE w.ev_class = definition
-               AND (o.oid IS NOT NULL OR d.refclassid = 'pg_proc'::regclass)
-            UNION
-            SELECT callee.function, callee.operator
-              FROM called,
-                   LATERAL (SELECT lower(coalesce(pg_get_function_sqlbody(oid), prosrc)) AS body
-                              FROM pg_proc WHERE oid = function AND probin IS NULL OFFSET 0) caller,
-                   (SELECT proname, oid, NULL::oid FROM pg_proc WHERE oid >= 16384
-                    UNION ALL
-                    SELECT oprname, oprcode::oid, oid FROM pg_operator WHERE oid >= 16384
-                   ) callee (name, function, operator)
-             WHERE strpos(body, lower(callee.name::text)) > 0
-        )
-        SELECT concat(operator, ':', (SELECT xmin FROM pg_proc WHERE oid = function))
-          FROM called ORDER BY function, operator)::text;
-END
-$$;
-COMMENT ON FUNCTION pushidx.rule_function_versions IS
-    'internal: changes with any function or operator that a rule may use';
-
 -- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
 -- event; it is rebuilt when that does.  Nothing here locks a user's table.
 CREATE OR REPLACE VIEW pushidx.rule_health AS
@@ -78,7 +45,7 @@ SELECT r.channel,
             WHEN g.tgenabled IS DISTINCT FROM 'A'
             THEN 'the trigger that protects its table has been dropped or disabled'
        END AS problem,
-       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_function_versions(v.oid),
+       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_versions(v.oid),
              fits.files::text]::text AS stamp
   FROM pushidx.rule_records r
   LEFT JOIN pg_class t ON t.oid = r.tbl::oid
@@ -165,7 +132,8 @@ AS $$
 BEGIN
     IF src = dst THEN
         predicate := format('(%s) AND NOT (%s)', predicate,
-                            pushidx.rule_spell(src, 'src.{column} {=} dst.{column}', ' AND '));
+                            pushidx.rule_spell(src, 'src.{column}{::} {=} dst.{column}{::}',
+                                               ' AND '));
     END IF;
     RETURN format('CREATE VIEW %s WITH (security_invoker) AS '
                   'SELECT %s, %s, CAST(%s AS float8) AS distance FROM %s src, %s dst WHERE %s;',
