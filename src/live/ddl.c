@@ -184,7 +184,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	uint64 before = notes_taken;
-	int guc_level = legacy_begin_copy(plan->utilityStmt);
+	int guc_level = legacy_begin_copy(&plan);
 
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);

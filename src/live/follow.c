@@ -13,7 +13,6 @@
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_publication_rel.h"
 #include "catalog/pg_rewrite.h"
@@ -30,7 +29,6 @@
 #include "base/version.h"
 #include "live/follow.h"
 #include "live/identity.h"
-#include "live/legacy.h"
 #include "live/publication.h"
 #include "live/rename.h"
 #include "live/watch.h"
@@ -81,7 +79,7 @@ follow_parent(Oid relid, Oid parent, Summary *summary)
 	summary->altered = lappend_oid(summary->altered, relid);
 	if (!identity_is_covered(parent))
 		return;
-	if (get_rel_relispartition(relid) && get_partition_parent(relid, true) == parent)
+	if (identity_find_parent(relid) == parent)
 		(void) identity_claim(relid, false);
 	else
 		identity_release(relid, NIL);
@@ -215,15 +213,22 @@ follow_notes(List *notes)
 	call_with_relations("forget_dropped", summary.dropped);
 }
 
-/* Until the extension is updated, the event triggers of its old version do the rest. */
+/*
+ * Until the extension is updated, the event triggers of its old version do all but this.  No table
+ * has a mark yet, and to record a rename that no subscription needs does no harm.
+ */
 static void
 follow_while_outdated(List *notes)
 {
 	ListCell *cell;
 
 	foreach(cell, notes)
-		if (new_column_name(lfirst(cell)) != NULL)
-			legacy_check_rename(((Note *) lfirst(cell))->object);
+	{
+		const Note *note = lfirst(cell);
+
+		if (new_column_name(note) != NULL)
+			rename_record(note->object, note->column.name, new_column_name(note));
+	}
 }
 
 /* pg_upgrade makes the objects one by one, and brings the contents of our tables itself. */

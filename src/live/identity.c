@@ -7,14 +7,16 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/relation.h"
+#include "access/table.h"
 #include "access/xact.h"
-#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
@@ -29,14 +31,38 @@ is_watched(Oid relid)
 	return mark_find(relid, MARK_WATCH) != NULL;
 }
 
-/* Here a partition counts until its concurrent detach has finished. */
+/*
+ * Here a partition counts until its concurrent detach has finished.  Unlike get_partition_parent(),
+ * this allows for an ancestor that is detached meanwhile, since those are not locked.
+ */
+Oid
+identity_find_parent(Oid relid)
+{
+	Oid parent = InvalidOid;
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!get_rel_relispartition(relid))
+		return InvalidOid;
+	catalog = table_open(InheritsRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return parent;
+}
+
 bool
 identity_is_covered(Oid relid)
 {
-	for (; !is_watched(relid); relid = get_partition_parent(relid, true))
-		if (!get_rel_relispartition(relid))
-			return false;
-	return true;
+	while (OidIsValid(relid) && !is_watched(relid))
+		relid = identity_find_parent(relid);
+	return OidIsValid(relid);
 }
 
 static List *

@@ -10,6 +10,8 @@
 
 #include "nodes/pg_list.h"
 
+/* Invalid for a table that is no partition. */
+extern Oid identity_find_parent(Oid relid);
 extern bool identity_is_covered(Oid relid);
 
 /* The OIDs of the covered tables among a table and its partitions.  This locks nothing. */

@@ -10,7 +10,9 @@
  */
 #include "postgres.h"
 
-#include "access/relation.h"
+#include <ctype.h>
+
+#include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
@@ -18,17 +20,20 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/varlena.h"
 
 #include "base/compat.h"
 #include "base/sqlcall.h"
-#include "base/version.h"
 #include "live/legacy.h"
 #include "live/mark.h"
 #include "live/publication.h"
 #include "live/watch.h"
+
+#define NAMES_VIEW "dumped_watches"
 
 /* The Marks that the statement's rows ask for, in TopMemoryContext. */
 static List *wanted;
@@ -38,19 +43,35 @@ PG_FUNCTION_INFO_V1(pushidx_check_publications);
 PG_FUNCTION_INFO_V1(pushidx_follow_renames);
 PG_FUNCTION_INFO_V1(pushidx_before_drop_extension);
 
-/* A restore is often run in the replica's role, and a view's triggers cannot be ENABLE ALWAYS. */
-int
-legacy_begin_copy(Node *statement)
+/* Is this a COPY into one of the two tables, as pg_dump writes it? */
+static bool
+is_dumped_copy(const Node *statement)
 {
-	const RangeVar *target = IsA(statement, CopyStmt) ? ((CopyStmt *) statement)->relation : NULL;
+	const CopyStmt *copy = (const CopyStmt *) statement;
+
+	return IsA(statement, CopyStmt) && copy->is_from && copy->attlist != NIL &&
+		   copy->relation->schemaname != NULL &&
+		   strcmp(copy->relation->schemaname, EXTENSION_SCHEMA) == 0 &&
+		   (strcmp(copy->relation->relname, "watched") == 0 ||
+			strcmp(copy->relation->relname, "saved_identities") == 0);
+}
+
+/*
+ * The COPY is sent to a view that takes names as text, because the input of a regclass would fail
+ * all its rows for one table that is missing.  It also leaves the replica's role, in which restores
+ * are often run, because a view's triggers cannot be ENABLE ALWAYS.
+ */
+int
+legacy_begin_copy(PlannedStmt **plan)
+{
 	int level;
 
-	if (target == NULL || target->schemaname == NULL ||
-		strcmp(target->schemaname, EXTENSION_SCHEMA) != 0 ||
-		(strcmp(target->relname, "watched") != 0 &&
-		 strcmp(target->relname, "saved_identities") != 0) ||
-		!superuser())
+	if (!is_dumped_copy((*plan)->utilityStmt) || !superuser() ||
+		!OidIsValid(get_relname_relid(NAMES_VIEW, get_namespace_oid(EXTENSION_SCHEMA, true))))
 		return 0;
+	*plan = copyObject(*plan);
+	((CopyStmt *) (*plan)->utilityStmt)->relation->relname = NAMES_VIEW;
+
 	level = NewGUCNestLevel();
 	(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
@@ -66,25 +87,53 @@ is_table(Oid relid)
 		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP;
 }
 
-/* Version 0.1.0 kept the row of a table that was dropped while its event triggers were off. */
+/* A column's text, or NULL if it is null or the view lacks it. */
+static char *
+get_column(HeapTuple row, TupleDesc desc, const char *name)
+{
+	int number = SPI_fnumber(desc, name);
+
+	return number > 0 ? SPI_getvalue(row, desc, number) : NULL;
+}
+
+/*
+ * Invalid if there is no such table.  A number stands for one that was dropped while the event
+ * triggers of 0.1.0 were off, and is not worth a warning.
+ */
+static Oid
+find_table(const char *name, MarkKind kind)
+{
+	Oid relid;
+
+	if (name == NULL || isdigit((unsigned char) name[0]))
+		return InvalidOid;
+	relid = RangeVarGetRelid(
+		makeRangeVarFromNameList(textToQualifiedNameList(cstring_to_text(name))), NoLock, true);
+	if (is_table(relid))
+		return relid;
+	if (kind == MARK_WATCH)
+		ereport(WARNING, (errcode(ERRCODE_UNDEFINED_TABLE),
+						  errmsg("table %s does not exist, so its watch is not restored", name)));
+	return InvalidOid;
+}
+
 static void
 remember_row(HeapTuple row, TupleDesc desc)
 {
-	char *letter = desc->natts > 1 ? SPI_getvalue(row, desc, 2) : NULL;
-	char *index = desc->natts > 1 ? SPI_getvalue(row, desc, 3) : NULL;
-	bool isnull;
-	Oid relid = DatumGetObjectId(SPI_getbinval(row, desc, 1, &isnull));
+	char *letter = get_column(row, desc, "identity");
+	char *index = get_column(row, desc, "index_name");
+	MarkKind kind = letter != NULL ? MARK_IDENTITY : MARK_WATCH;
+	Oid relid = find_table(get_column(row, desc, kind == MARK_WATCH ? "tbl" : "rel"), kind);
 	MemoryContext caller;
 	Mark *mark;
 
-	if (isnull || !is_table(relid) ||
-		(desc->natts > 1 && (letter == NULL || letter[0] == REPLICA_IDENTITY_DEFAULT)))
+	if (!OidIsValid(relid) || (letter != NULL && letter[0] == REPLICA_IDENTITY_DEFAULT))
 		return;
 	mark_require_owner(relid);
 
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	mark = palloc0(sizeof(Mark) + NAMEDATALEN);
-	*mark = (Mark){letter != NULL ? MARK_IDENTITY : MARK_WATCH, .relid = relid};
+	*mark = (Mark){kind, .relid = relid};
 	if (letter != NULL)
 		mark->identity.kind = letter[0];
 	if (index != NULL)
@@ -161,18 +210,7 @@ pushidx_adopt_watches(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* Any table with that identity may be watched, and have stored subscriptions. */
-void
-legacy_check_rename(Oid relid)
-{
-	Relation rel = relation_open(relid, AccessShareLock);
-
-	if (rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
-		version_require_current();
-	relation_close(rel, NoLock);
-}
-
-/* An event trigger of 0.1.0, in whose place legacy_check_rename() is called. */
+/* An event trigger of 0.1.0, whose work the hooks do before the update too. */
 Datum
 pushidx_follow_renames(PG_FUNCTION_ARGS)
 {

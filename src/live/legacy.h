@@ -5,15 +5,12 @@
 #ifndef PUSHIDX_LEGACY_H
 #define PUSHIDX_LEGACY_H
 
-#include "nodes/nodes.h"
+#include "nodes/plannodes.h"
 
 /*
- * If the statement copies rows into the views that have replaced those tables, let their triggers
- * fire.  Returns the nesting level of settings that the caller must end afterwards, or zero.
+ * If the statement copies a dump's rows into one of those tables, put another in its place. Returns
+ * the nesting level of settings that the caller must end afterwards, or zero.
  */
-extern int legacy_begin_copy(Node *statement);
-
-/* Refuses the rename of a column that cannot be recorded until the extension is updated. */
-extern void legacy_check_rename(Oid relid);
+extern int legacy_begin_copy(PlannedStmt **plan);
 
 #endif /* PUSHIDX_LEGACY_H */

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from client import NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, fails, until
-from outages import dump, reconnect, recreate, run
+from outages import Upgraded, dump, reconnect, recreate, run, take_over
 
 SCHEMA = """
     CREATE TABLE plain (id int PRIMARY KEY);
@@ -98,6 +98,23 @@ def test_a_restore_may_clean_up_first_and_disable_triggers(db, original):
     check(db, original, TABLES)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("private_db", [{}], indirect=True)
+def test_pg_upgrade_carries_them(private_db, launch):
+    db = private_db
+    db.sql(SCHEMA)
+    original = identities(db)
+    for table in TABLES:
+        db.call("watch", table)
+    db.call("drop_slot")
+    db.server.stop()
+    new = take_over(launch(Upgraded(db.server)), db)
+    db.server.start()
+    assert watched(new) == TABLES
+    new.sql("DROP EXTENSION pushidx")
+    assert identities(new) == original
+
+
 def copy(session, table, *rows):
     with session.conn.cursor().copy(f"COPY pushidx.{table} FROM STDIN") as stream:
         for row in rows:
@@ -113,7 +130,8 @@ def test_the_rows_that_version_0_1_0_dumped_become_watches(db, role):
     db.sql(f"ALTER TABLE plain DROP CONSTRAINT plain_pkey; SET session_replication_role = {role}")
     copy(db, "saved_identities (rel, identity, index_name)",
          *((table, kind, "Code" if kind == "i" else None) for table, kind in original.items()))
-    copy(db, "watched (tbl)", *([table] for table in TABLES), ["4000000000"])
+    copy(db, "watched (tbl)", *([table] for table in TABLES), ["4000000000"], ["no.such"])
+    assert db.notices == ["table no.such does not exist, so its watch is not restored"]
     assert db.value("SHOW session_replication_role") == role
     db.sql("ALTER TABLE plain ADD PRIMARY KEY (id)")
     assert db.sql("SELECT index_name FROM pushidx.saved_identities WHERE identity = 'i'") == [
@@ -126,7 +144,7 @@ def test_those_rows_deadlock_with_no_foreign_key_and_wait_for_no_writer(db):
     keys, restorer, writer = db.connect(), db.connect(), db.connect()
     writer.sql("BEGIN; INSERT INTO app.parts VALUES (1)")
     keys.sql("BEGIN; LOCK coded IN SHARE ROW EXCLUSIVE MODE")
-    copied = db.spawn(copy, restorer, "watched", ["plain"], ["coded"], ["app.parts"])
+    copied = db.spawn(copy, restorer, "watched (tbl)", ["plain"], ["coded"], ["app.parts"])
     db.await_wait(restorer, "Lock")
     keys.sql("ALTER TABLE coded ADD FOREIGN KEY (code) REFERENCES plain; COMMIT")
     copied.result()

@@ -31,9 +31,15 @@ SELECT tgrelid::regclass AS rel,
   FROM pg_catalog.pg_trigger
  WHERE tgfoid = 'pushidx.mark_identity()'::regprocedure::oid AND tgnargs > 0::smallint;
 COMMENT ON VIEW pushidx.saved_identities IS
-    'the replica identity that a watched table or partition had before, unless it was the default';
+    'internal: the replica identity that a watched table had before, unless it was the default';
 
--- In version 0.1.0 these views were tables, and its dumps copy rows into them.
+-- In version 0.1.0 these views were tables, and its dumps insert rows into them.  See
+-- src/live/legacy.c.
+CREATE OR REPLACE VIEW pushidx.dumped_watches AS
+SELECT NULL::text AS tbl, NULL::text AS rel, NULL::"char" AS identity, NULL::name AS index_name
+ WHERE false;
+COMMENT ON VIEW pushidx.dumped_watches IS 'internal: takes the watches that version 0.1.0 dumped';
+
 CREATE OR REPLACE FUNCTION pushidx.adopt_watches() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_adopt_watches';
 COMMENT ON FUNCTION pushidx.adopt_watches IS 'internal: restores the watches of version 0.1.0';
@@ -42,7 +48,7 @@ DO $$
 DECLARE
     view text;
 BEGIN
-    FOREACH view IN ARRAY '{watched,saved_identities}'::text[] LOOP
+    FOREACH view IN ARRAY '{watched,saved_identities,dumped_watches}'::text[] LOOP
         EXECUTE pg_catalog.format($sql$
             CREATE OR REPLACE TRIGGER adopt_begin BEFORE INSERT ON pushidx.%1$I
                 EXECUTE FUNCTION pushidx.adopt_watches();
