@@ -8,12 +8,16 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
+#include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
@@ -21,6 +25,7 @@
 #include "am/refit_board.h"
 #include "base/compat.h"
 #include "channel/session.h"
+#include "channel/stored.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
 
@@ -80,6 +85,26 @@ hold_for_statement(Node *statement)
 		hold_workers(oid, false);
 }
 
+/*
+ * DROP EXTENSION is to wait for our readers before it has locked anything of the users'.  Readers
+ * begin with the table of channels, so those that come later wait there and hold nothing.
+ */
+static void
+lock_for_drop(const DropStmt *drop)
+{
+	Oid extension;
+
+	if (drop->removeType != OBJECT_EXTENSION ||
+		!list_member(drop->objects, makeString("pushidx")) || XactReadOnly ||
+		!OidIsValid(extension = get_extension_oid("pushidx", true)) ||
+		!compat_owns(ExtensionRelationId, extension))
+		return;
+	LockDatabaseObject(ExtensionRelationId, extension, 0, AccessExclusiveLock);
+	for (StoredTable table = STORED_CHANNELS; table <= STORED_RULES; table++)
+		if (OidIsValid(stored_relid(table)))
+			LockRelationOid(stored_relid(table), AccessExclusiveLock);
+}
+
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
@@ -92,6 +117,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 		IsA(statement, DiscardStmt) && ((DiscardStmt *) statement)->target == DISCARD_ALL;
 
 	hold_for_statement(statement);
+	if (IsA(statement, DropStmt))
+		lock_for_drop((DropStmt *) statement);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
 
