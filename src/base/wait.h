@@ -20,16 +20,12 @@
  * Sleep until it is signalled, but for "longest" milliseconds at most.  False, with no sleep, once
  * the deadline has passed.  Unless the caller has prepared to sleep, the first call only starts
  * listening, so the caller looks again before any real sleep.
+ *
+ * A session's wait also ends, as if at the deadline, when another waits for its lock on one of
+ * pushidx's tables, or during WAIT_RECEIVE on any table.  If that is for DROP EXTENSION, it ends
+ * with an error.
  */
-static inline bool
-wait_on(ConditionVariable *variable, TimestampTz deadline, long longest, const char *event)
-{
-	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
-
-	if (left <= 0)
-		return false;
-	(void) ConditionVariableTimedSleep(variable, Min(left, longest), compat_wait_event(event));
-	return true;
-}
+extern bool wait_on(ConditionVariable *variable, TimestampTz deadline, long longest,
+					const char *event);
 
 #endif /* PUSHIDX_WAIT_H */

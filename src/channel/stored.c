@@ -61,8 +61,12 @@ static Relation
 open_table(StoredTable table)
 {
 	Oid relid = stored_relid(table);
-	Relation rel = OidIsValid(relid) ? table_open(relid, RowExclusiveLock) : NULL;
+	Relation rel = OidIsValid(relid) ? try_table_open(relid, RowExclusiveLock) : NULL;
 
+	if (rel == NULL && !OidIsValid(get_extension_oid("pushidx", true)))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("extension \"pushidx\" has been dropped"),
+						errhint("Its channels and subscriptions have ended with it.")));
 	if (rel != NULL)
 		list_free(RelationGetIndexList(rel));
 	if (rel == NULL || RelationGetNumberOfAttributes(rel) != tables[table].ncolumns ||

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "base/attempt.h"
 #include "base/wait.h"
 #include "channel/session.h"
 #include "live/settle.h"
@@ -160,14 +161,26 @@ await_demands(List *demands, TimestampTz deadline)
 	return next == list_length(demands);
 }
 
+static void
+find_longest_chain(void *arg)
+{
+	int *longest = arg;
+	ListCell *cell;
+
+	foreach(cell, rule_list())
+		*longest = Max(*longest, ((Rule *) lfirst(cell))->depth);
+}
+
+/* The rollback releases the locks on the table of rules, which must not be held during a wait. */
 static int
 longest_chain(void)
 {
 	int longest = 0;
-	ListCell *cell;
+	Attempt attempt = attempt_run(find_longest_chain, &longest);
 
-	foreach(cell, rule_list())
-		longest = Max(longest, ((Rule *) lfirst(cell))->depth);
+	attempt_undo(&attempt);
+	if (attempt.error != NULL)
+		ReThrowError(attempt.error);
 	return longest;
 }
 

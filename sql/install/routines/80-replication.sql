@@ -1,5 +1,5 @@
 --
--- Logical replication.  Our tables describe one server's watches, channels and rules, but a
+-- Logical replication.  Our tables describe one server's channels and rules, but a
 -- publication FOR ALL TABLES takes them in, and nothing can keep a table out of one.  So it is the
 -- replica that drops their rows, which would otherwise pass for its own channels' events.
 --
