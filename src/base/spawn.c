@@ -34,6 +34,8 @@ static const char *const overridden_settings[][2] = {
 	{"default_transaction_isolation", "read committed"},
 	{"default_transaction_read_only", "off"},
 	{"row_security", "on"},
+	{"gin_fuzzy_search_limit", "0"},
+	{"exit_on_error", "off"},
 	{"lock_timeout", "0"},
 	{"transaction_timeout", "0"},
 	{"output_plugin_libraries", "pushidx"},

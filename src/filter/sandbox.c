@@ -5,16 +5,22 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/pg_prng.h"
+#include "libpq/be-fsstubs.h"
 #include "miscadmin.h"
 #include "storage/latch.h"
 #include "storage/lock.h"
+#include "utils/fmgrprotos.h"
 #include "utils/guc.h"
+#include "utils/guc_tables.h"
 #include "utils/lsyscache.h"
+#include "utils/portal.h"
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "filter/catalog.h"
 #include "filter/sandbox.h"
 
 /* The arguments of sandbox_run(). */
@@ -31,14 +37,25 @@ static const char *const pinned_settings[][2] = {
 	{"TimeZone", "UTC"},		   {"DateStyle", "ISO, MDY"},
 	{"IntervalStyle", "postgres"}, {"extra_float_digits", "1"},
 	{"bytea_output", "hex"},	   {"quote_all_identifiers", "off"},
+	{"xmlbinary", "base64"},	   {"xmloption", "content"},
 	{"search_path", default_path}, {"jit", "off"},
+	{"exit_on_error", "off"},
 };
 
+/* What an amount of money or the name of a time zone means depends on these, so they keep the
+ * server's values. */
+static const char *const server_settings[] = {"lc_monetary", "timezone_abbreviations"};
+
+static bool isolated;
 static bool dedicated; /* is this process there only to run sandboxed code? */
 static bool inside;
 static bool tables_forbidden;
 static Oid table_touched; /* remembered, as the code can catch our error */
 static const char *current_path;
+
+static bool procedures_forbidden;
+static bool procedure_touched;
+static needs_fmgr_hook_type next_needs_fmgr_hook;
 
 static TimeoutId timer = MAX_TIMEOUTS;
 static bool clock_running;
@@ -82,6 +99,42 @@ check_range_table(List *rtable)
 	check_table_touched();
 }
 
+/* The server asks this before it inlines, or first calls, any function that is not built in. */
+static bool
+check_function(Oid function)
+{
+	if (procedures_forbidden && !catalog_is_builtin(function) &&
+		catalog_function_is_procedural(function))
+	{
+		procedure_touched = true;
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("function \"%s\" must not run in this session", get_func_name(function))));
+	}
+	return next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function);
+}
+
+void
+sandbox_forbid_procedures(void)
+{
+	procedures_forbidden = !isolated;
+}
+
+/*
+ * Parallel mode has kept the code from setting or preparing anything.  That leaves cursors, open
+ * large objects, advisory locks, and the seed of random().
+ */
+void
+sandbox_tidy(void)
+{
+	if (!isolated)
+		return;
+	PortalHashTableDeleteAll();
+	AtEOSubXact_LargeObject(false, GetCurrentSubTransactionId(), InvalidSubTransactionId);
+	LockReleaseSession(USER_LOCKMETHOD);
+	(void) DirectFunctionCall1(setseed, Float8GetDatum(pg_prng_double(&pg_global_prng_state)));
+}
+
 static void
 expire_clock(void)
 {
@@ -103,6 +156,8 @@ void
 sandbox_init(void)
 {
 	compat_hook_range_tables(check_range_table);
+	next_needs_fmgr_hook = needs_fmgr_hook;
+	needs_fmgr_hook = check_function;
 	RegisterSubXactCallback(repeat_cancel, NULL);
 }
 
@@ -152,6 +207,7 @@ set_inside(bool value)
 {
 	inside = tables_forbidden = value;
 	table_touched = InvalidOid;
+	procedures_forbidden = procedure_touched = false;
 	current_path = default_path;
 }
 
@@ -225,22 +281,22 @@ sandbox_run(Persona persona, SandboxBody body, void *arg)
 {
 	Attempt attempt;
 	bool foreign;
-	bool timed_out;
+	Failure failure;
 
 	sandbox_refuse_entry();
 	attempt = attempt_run(run_guest, &(Guest){persona, body, arg});
 	foreign = attempt.error != NULL && is_foreign_error(attempt.error);
-	timed_out = sandbox_clear_clock();
+	failure = sandbox_failure(attempt.error, sandbox_clear_clock());
+	failure.needs_isolation = procedure_touched;
 	set_inside(false);
 
 	/* This restores the role, the settings and the snapshot, and drops locks. */
 	attempt_undo(&attempt);
-	if (dedicated)
-		LockReleaseSession(USER_LOCKMETHOD);
+	sandbox_tidy();
 
 	if (foreign)
 		ReThrowError(attempt.error);
-	return sandbox_failure(attempt.error, timed_out);
+	return failure;
 }
 
 void
@@ -288,10 +344,9 @@ pin_settings(GucSource source, GucAction action)
 	for (size_t i = 0; i < lengthof(pinned_settings); i++)
 		(void) set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_USERSET, source,
 								 action, true, 0, false);
-
-	/* What a stored amount of money means depends on this, so it keeps the server's value. */
-	(void) set_config_option("lc_monetary", NULL, PGC_USERSET, PGC_S_SESSION, action, true, 0,
-							 false);
+	for (size_t i = 0; i < lengthof(server_settings); i++)
+		(void) set_config_option(server_settings[i], NULL, PGC_USERSET, PGC_S_SESSION, action, true,
+								 0, false);
 }
 
 int
@@ -303,9 +358,43 @@ sandbox_pin_settings(void)
 	return level;
 }
 
+/* RESET brings back what the role or the client asked for at the start, and that never changes. */
+bool
+sandbox_can_pin_settings(void)
+{
+	static bool known;
+	static bool overridden;
+	struct config_generic **settings;
+	int count;
+
+	if (known || isolated)
+		return !overridden;
+	settings = compat_list_settings(&count);
+	for (int i = 0; i < count; i++)
+		for (size_t j = 0; j < lengthof(server_settings); j++)
+			overridden |= settings[i]->reset_source > PGC_S_DATABASE &&
+						  strcmp(settings[i]->name, server_settings[j]) == 0;
+	known = true;
+	return !overridden;
+}
+
+void
+sandbox_isolate_process(void)
+{
+	if (!isolated)
+		pin_settings(PGC_S_OVERRIDE, GUC_ACTION_SET);
+	isolated = true;
+}
+
+bool
+sandbox_is_isolated(void)
+{
+	return isolated;
+}
+
 void
 sandbox_dedicate_process(void)
 {
-	pin_settings(PGC_S_OVERRIDE, GUC_ACTION_SET);
+	sandbox_isolate_process();
 	dedicated = true;
 }

@@ -6,6 +6,9 @@
  * subscriber in a security-restricted operation, in parallel mode, which forbids
  * writes, and with every table out of bounds.  A subtransaction contains its
  * errors and a timer its loops.
+ *
+ * None of that hides a session from the code.  So functions that users wrote belong in an
+ * "isolated" process, which has no session, and clears away what one run leaves before the next.
  */
 #ifndef PUSHIDX_SANDBOX_H
 #define PUSHIDX_SANDBOX_H
@@ -27,6 +30,7 @@ typedef struct Failure
 	char *message; /* NULL if all went well */
 	int sqlerrcode;
 	bool timed_out;
+	bool needs_isolation; /* it was stopped by sandbox_forbid_procedures() */
 } Failure;
 
 typedef void (*SandboxBody)(void *arg);
@@ -44,6 +48,12 @@ extern void sandbox_become(Persona persona);
 extern void sandbox_start_clock(int milliseconds);
 extern void sandbox_stop_clock(void);
 extern void sandbox_allow_tables(bool allow);
+
+/* Unless the process is isolated, fail the rest of the body before it calls a user's function. */
+extern void sandbox_forbid_procedures(void);
+
+/* In an isolated process, clear away what the code so far has left for other code to find. */
+extern void sandbox_tidy(void);
 
 /* After an error or none: stop the clock, and say whether it ran out.  Then the verdict. */
 extern bool sandbox_clear_clock(void);
@@ -64,7 +74,14 @@ extern void sandbox_refuse_table(const char *table, const char *function);
  */
 extern int sandbox_pin_settings(void);
 
-/* For the decoder: pin them for good, and blame every error on the sandboxed code. */
+/* False if this session began with its own value of a setting that must keep the server's. */
+extern bool sandbox_can_pin_settings(void);
+
+/* For a worker: pin them for good, and count as isolated. */
+extern void sandbox_isolate_process(void);
+extern bool sandbox_is_isolated(void);
+
+/* For the decoder: that, and blame every error on the sandboxed code. */
 extern void sandbox_dedicate_process(void);
 
 #endif /* PUSHIDX_SANDBOX_H */

@@ -92,6 +92,14 @@ run_timed(TrialRun *run, Trial *trial)
 		fail_costliest(run, budget);
 }
 
+/* A filter that runs users' code has a search path.  A payload's cast has only a role of its own.
+ */
+static bool
+may_leave_traces(const Trial *trial, const Trial *next)
+{
+	return trial->persona.search_path != NULL || trial->persona.role != next->persona.role;
+}
+
 static void
 run_until_failure(void *arg)
 {
@@ -106,6 +114,9 @@ run_until_failure(void *arg)
 			run_timed(run, trial);
 		else
 			run->body(trial->subject, run->arg);
+		if (run->next + 1 < list_length(run->trials) &&
+			may_leave_traces(trial, list_nth(run->trials, run->next + 1)))
+			sandbox_tidy();
 	}
 }
 

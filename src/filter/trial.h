@@ -3,7 +3,7 @@
  *	  Running many small pieces of subscribers' code for one change.
  *
  * Trials share a sandbox until one fails, so a change pays for one subtransaction
- * rather than one for each filter.  Each owner's trials share
+ * rather than one for each filter; it is tidied between them.  Each owner's trials share
  * pushidx.filter_timeout; when they overrun it, the costliest are failed.
  */
 #ifndef PUSHIDX_TRIAL_H

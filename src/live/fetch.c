@@ -13,6 +13,7 @@
 #include "parser/parse_relation.h"
 #include "tcop/tcopprot.h"
 #include "utils/array.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -20,11 +21,23 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "base/settings.h"
+#include "filter/remote.h"
 #include "filter/tree.h"
 #include "live/fetch.h"
 #include "live/payload.h"
 
 #define QUERY_TEXT "/* pushidx load */"
+
+/* The planner calls a filter's operators too, but may need a while for many partitions. */
+#define MIN_PLANNING_TIMEOUT_MS 10000
+
+/* These could make a scan miss rows.  A constraint may have been validated only since the cut. */
+static const char *const scan_settings[][2] = {
+	{"constraint_exclusion", "off"},
+	{"gin_fuzzy_search_limit", "0"},
+	{"pushidx.exact", "on"},
+	{"row_security", "on"},
+};
 
 typedef struct Fetch
 {
@@ -155,6 +168,21 @@ time_filters(PlanState *plan, void *context)
 	return planstate_tree_walker(plan, time_filters, context);
 }
 
+static void
+deliver(const FetchTarget *target, const Event *event)
+{
+	StringInfoData record;
+
+	if (target->spool != NULL)
+	{
+		spool_write(target->spool, target->file, event);
+		return;
+	}
+	initStringInfo(&record);
+	event_append(event, &record);
+	remote_send(record.data, record.len);
+}
+
 static bool
 spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 {
@@ -184,10 +212,25 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 
 	event.texts[FIELD_KEY] = json.key;
 	event.texts[fetch->op == EVENT_ADD ? FIELD_NEW : FIELD_OLD] = json.row;
-	spool_write(fetch->target->spool, fetch->target->file, &event);
+	deliver(fetch->target, &event);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(fetch->row_context);
 	return true;
+}
+
+static PlannedStmt *
+plan_query(const Fetch *fetch, const ValueList *bound)
+{
+	Query *query = make_query(fetch, bound);
+	bool timed = sandbox_is_isolated() && fetch->item->template->trust != TRUST_SAFE;
+	PlannedStmt *plan;
+
+	if (timed)
+		sandbox_start_clock(Max(setting_filter_timeout, MIN_PLANNING_TIMEOUT_MS));
+	plan = pg_plan_query(query, QUERY_TEXT, 0, NULL);
+	if (timed)
+		sandbox_stop_clock();
+	return plan;
 }
 
 static void
@@ -198,7 +241,7 @@ run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 
 	if (bound != NULL && bound->count == 0)
 		return;
-	plan = pg_plan_query(make_query(fetch, bound), QUERY_TEXT, 0, NULL);
+	plan = plan_query(fetch, bound);
 	query = CreateQueryDesc(plan, QUERY_TEXT, GetActiveSnapshot(), InvalidSnapshot,
 							&fetch->receiver, NULL, NULL, 0);
 	fetch->op = op;
@@ -220,6 +263,10 @@ run_queries(void *arg)
 	Fetch *fetch = arg;
 	const OrderItem *item = fetch->item;
 
+	sandbox_forbid_procedures();
+	for (size_t i = 0; i < lengthof(scan_settings); i++)
+		(void) set_config_option(scan_settings[i][0], scan_settings[i][1], PGC_USERSET,
+								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	PushActiveSnapshot(fetch->target->snapshot);
 	if (item->template->bind_on == 0)
 		run_query(fetch, EVENT_ADD, NULL);
@@ -229,7 +276,8 @@ run_queries(void *arg)
 		run_query(fetch, EVENT_ADD, &item->entering);
 	}
 	PopActiveSnapshot();
-	spool_flush(fetch->target->file);
+	if (fetch->target->spool != NULL)
+		spool_flush(fetch->target->file);
 }
 
 Failure

@@ -13,7 +13,7 @@ typedef struct FetchTarget
 {
 	Snapshot snapshot;
 	Moment cut;
-	Spool *spool;
+	Spool *spool; /* NULL in a sandbox worker, which sends the rows to its session */
 	FILE *file;
 } FetchTarget;
 

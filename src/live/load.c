@@ -8,7 +8,7 @@
  * 2. Between two transactions, the decoder makes the subscriptions live, queues an open
  *	  placeholder, and writes an order.  Their changes now queue up behind it.
  * 3. The reader runs their queries as of the cut, into a spool, and fills the
- *	  placeholder with that.
+ *	  placeholder with that.  A query that must not see its session goes to a worker.
  * 4. If some failed, or the reader was interrupted, the decoder fills it instead, with
  *	  their "end" or "reset" in front, and strikes their changes from what follows.
  *
@@ -26,10 +26,11 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "filter/remote.h"
 #include "live/cut.h"
-#include "live/fetch.h"
 #include "live/load.h"
 #include "live/notice.h"
+#include "live/offload.h"
 #include "live/trouble.h"
 
 /* The load that this backend has asked for, and must see through or give up. */
@@ -159,13 +160,14 @@ load_item(const OrderItem *item, const FetchTarget *target, StringInfo failures)
 	const TableInfo *table = table_as_cut(item);
 	Spool before = *target->spool;
 	Failure failure = {0};
+	bool interrupted = false;
 	Event event = {.relid = item->template->relid,
 				   .moment = target->cut,
 				   .nids = item->nids,
 				   .ids = item->ids};
 
 	if (table != NULL)
-		failure = fetch_item(item, table, target);
+		failure = offload_item(item, table, target, &interrupted);
 
 	if (table == NULL || table_as_cut(item) == NULL)
 	{
@@ -173,6 +175,12 @@ load_item(const OrderItem *item, const FetchTarget *target, StringInfo failures)
 		event.op = EVENT_RESET;
 		event.cause = CAUSE_SCHEMA;
 		event.texts[FIELD_DETAIL] = event_text("the table changed while its rows were loaded");
+	}
+	else if (interrupted)
+	{
+		event.op = EVENT_RESET;
+		event.cause = CAUSE_ERROR;
+		event.texts[FIELD_DETAIL] = event_text(failure.message);
 	}
 	else if (failure.message != NULL)
 	{
@@ -276,7 +284,7 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 		trouble_await_decoder(database_take_ticket(database), deadline);
 }
 
-bool
+LoadOutcome
 load_due_rows(Channel *channel, TimestampTz deadline)
 {
 	MemoryContext context =
@@ -285,12 +293,14 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 	TimestampTz start = GetCurrentTimestamp();
 	List *relids = NIL;
 	List *locked = NIL;
-	bool loaded = false;
+	LoadOutcome outcome = LOAD_PUT_OFF;
 	ListCell *cell;
 
 	foreach(cell, list_due_tables(channel))
 		if (list_length(relids) < MAX_CUT_TABLES && try_lock_table(lfirst_oid(cell), &locked))
 			relids = lappend_oid(relids, lfirst_oid(cell));
+	if (relids != NIL && (relids = offload_prepare(channel, relids)) == NIL)
+		outcome = LOAD_NO_WORKER;
 
 	/* A full disk makes a load wait, as a locked table does. */
 	if (relids != NIL && spool_look_at_disk())
@@ -298,9 +308,9 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 		Snapshot before = RegisterSnapshot(GetLatestSnapshot());
 		StringInfoData failures;
 
-		loaded = request_cut(channel, relids, deadline);
-		if (loaded)
+		if (request_cut(channel, relids, deadline))
 		{
+			outcome = LOAD_DONE;
 			initStringInfo(&failures);
 			run_order(channel, before, &failures);
 			finish_load(channel, &failures, deadline + (GetCurrentTimestamp() - start));
@@ -308,11 +318,12 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 		UnregisterSnapshot(before);
 	}
 
+	remote_release();
 	foreach(cell, locked)
 		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-	return loaded;
+	return outcome;
 }
 
 void

@@ -7,11 +7,18 @@
 
 #include "channel/channel.h"
 
+typedef enum LoadOutcome
+{
+	LOAD_DONE,	   /* some rows, at least */
+	LOAD_PUT_OFF,  /* by a lock, or for want of a cut */
+	LOAD_NO_WORKER /* the caller keeps its place in the pool by calling again soon */
+} LoadOutcome;
+
 /*
  * Load rows for subscriptions that are due, waiting for the decoder until the deadline.
- * False if none could be loaded.  The caller is the channel's reader.
+ * The caller is the channel's reader.
  */
-extern bool load_due_rows(Channel *channel, TimestampTz deadline);
+extern LoadOutcome load_due_rows(Channel *channel, TimestampTz deadline);
 
 /* Give up a load that began in this subtransaction or a later one. */
 extern void load_abort(SubTransactionId subid);

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/pool.h"
 #include "base/sqlcall.h"
 #include "base/wait.h"
 #include "channel/cursor.h"
@@ -115,8 +116,8 @@ await_commits(Channel *channel, TimestampTz until)
 	LWLockRelease(&database->lock);
 }
 
-/* Bring in what counts as waiting but is not queued yet.  True if some of it is stuck. */
-static bool
+/* Bring in what counts as waiting but is not queued yet, and say whether some of it is stuck. */
+static LoadOutcome
 gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 {
 	Outlook outlook = look_at(channel);
@@ -126,13 +127,13 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 
 	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.any_stale &&
 		!outlook.load_failed)
-		return false;
+		return LOAD_DONE;
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
 
 	/* One load at a time on disk. */
 	if (busy && pg_atomic_read_u64(&channel->queue.spool_bytes) > 0)
-		return false;
+		return LOAD_DONE;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
 					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
 	check_at = TimestampTzPlusMilliseconds(now, trouble_delay());
@@ -146,7 +147,9 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 		(void) settle_job(JOB_RENEW, Min(deadline, check_at));
 
 	outlook = look_at(channel);
-	return outlook.load_failed || (outlook.rows_due && !load_due_rows(channel, deadline));
+	if (outlook.load_failed)
+		return LOAD_PUT_OFF;
+	return outlook.rows_due ? load_due_rows(channel, deadline) : LOAD_DONE;
 }
 
 /* The usual cause is a driver that opens a transaction unasked, and then nothing ever comes. */
@@ -163,9 +166,13 @@ warn_of_open_transaction(void)
 static void
 read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadline, Reply *reply)
 {
+	TimestampTz patience = 0; /* for a worker, which even a call with no timeout waits for */
+
 	for (bool first = true;; first = false)
 	{
-		bool stuck = gather(channel, cursor, deadline);
+		LoadOutcome outcome = gather(channel, cursor, deadline);
+		TimestampTz until = deadline;
+		long longest = LOAD_RETRY_MS;
 
 		if (cursor_read(&channel->queue, cursor, limit, emit_event, reply) > 0)
 			return;
@@ -173,11 +180,20 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 			warn_of_open_transaction();
 		trouble_raise(look_at(channel).needs);
 
+		if (outcome == LOAD_NO_WORKER)
+		{
+			if (patience == 0)
+				patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+			until = Max(deadline, patience);
+			longest = POOL_RETRY_MS;
+		}
+
 		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
-		if (stuck)
+		if (outcome != LOAD_DONE)
 			ConditionVariablePrepareToSleep(&channel->queue.changed);
-		if (!wait_on(&channel->queue.changed, deadline, stuck ? LOAD_RETRY_MS : trouble_delay(),
-					 WAIT_RECEIVE))
+		else
+			longest = trouble_delay();
+		if (!wait_on(&channel->queue.changed, until, longest, WAIT_RECEIVE))
 			return;
 	}
 }

@@ -14,6 +14,7 @@
 #include "base/version.h"
 #include "channel/session.h"
 #include "channel/stored.h"
+#include "filter/remote.h"
 #include "filter/sandbox.h"
 #include "live/batch.h"
 #include "live/load.h"
@@ -95,6 +96,7 @@ static void
 at_abort(SubTransactionId subid)
 {
 	load_abort(subid);
+	remote_abort(subid);
 	batch_abort(subid);
 	session_abort(subid);
 }

@@ -15,6 +15,7 @@
 #include "base/wait.h"
 #include "channel/session.h"
 #include "channel/store.h"
+#include "filter/sandbox.h"
 #include "live/load.h"
 #include "live/settle.h"
 #include "live/transaction.h"
@@ -86,7 +87,7 @@ load_some(int64 id)
 		become_reader(channel);
 		if (channel->load.state != LOAD_IDLE)
 			(void) database_await(database_take_ticket(database), deadline);
-		loaded = channel->load.state == LOAD_IDLE && load_due_rows(channel, deadline);
+		loaded = channel->load.state == LOAD_IDLE && load_due_rows(channel, deadline) == LOAD_DONE;
 		stored = store_channel(channel, channel->queue.backlog + 1);
 		fault_point("stored");
 	}
@@ -120,6 +121,7 @@ loader_round(void)
 {
 	ListCell *cell;
 
+	sandbox_isolate_process();
 	replorigin_session_origin = DoNotReplicateId;
 	foreach(cell, list_channels())
 	{

@@ -370,3 +370,20 @@ def test_the_first_durable_channel_needs_no_spare_slot_and_resets_nobody(db, ord
     stored = live(db)
     db.sql("DELETE FROM orders WHERE id = 1")
     assert (kept.news(), stored.news()) == ("remove 1", "remove 1")
+
+
+def test_a_load_that_finds_no_worker_says_so_and_holds_no_other_up(db, orders):
+    db.sql("""CREATE FUNCTION f(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+              AS 'BEGIN RETURN true; END';
+              CREATE TABLE t (id int PRIMARY KEY); SELECT pushidx.watch('t')""")
+    restart(db, max_worker_processes=3)
+    try:
+        db.configure(faults="short_stall")
+        waiting, plain = db.subscribe("orders", "f(id)"), db.subscribe("t")
+        db.call("sync")
+        assert [event.subscriptions for event in db.receive()] == [[plain.id]]
+        with fails(NOT_SET_UP, "max_worker_processes"):
+            db.receive(timeout="60s")
+        assert waiting.unread == []
+    finally:
+        restart(db, max_worker_processes=None)
