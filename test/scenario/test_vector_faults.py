@@ -219,8 +219,8 @@ def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby)
 def test_a_standbys_transactions_go_on_through_a_refit(cdb, standby):
     """They have all their locks, so nothing makes them hear that the index has another file."""
     writer = create(cdb, "exact", BASE[:50])
-    standby.configure({"hot_standby_feedback": "off", "max_standby_streaming_delay": "-1"})
-    until(lambda: cdb.value("SELECT backend_xmin IS NULL FROM pg_stat_replication"))
+    standby.configure({"hot_standby_feedback": "on", "max_standby_streaming_delay": "-1"})
+    until(lambda: cdb.value("SELECT backend_xmin FROM pg_stat_replication"))
     standby.catch_up()
     fresh, old, newcomer = (enter(cdb, "exact", standby) for _ in range(3))
     for reader, level in ((fresh, "READ COMMITTED"), (old, "REPEATABLE READ")):
@@ -242,7 +242,6 @@ def test_a_standbys_transactions_go_on_through_a_refit(cdb, standby):
     for reader in (fresh, old):
         reader.sql("COMMIT")
     standby.catch_up()
-    standby.configure({"max_standby_streaming_delay": None})
     assert_whole(old)
 
 
