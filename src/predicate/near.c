@@ -6,13 +6,9 @@
 
 #include <math.h>
 
-#include "catalog/namespace.h"
-#include "catalog/pg_type.h"
-#include "nodes/value.h"
 #include "utils/float.h"
 
 #include "predicate/near.h"
-#include "predicate/support.h"
 
 #define EARTH_RADIUS_KM 6371.0088
 
@@ -21,8 +17,6 @@
 
 PG_FUNCTION_INFO_V1(pushidx_distance_km);
 PG_FUNCTION_INFO_V1(pushidx_near);
-PG_FUNCTION_INFO_V1(pushidx_near_box);
-PG_FUNCTION_INFO_V1(pushidx_near_support);
 
 bool
 near_is_on_globe(const Point *point)
@@ -111,36 +105,4 @@ near_region(const Point *centre, double km, Region *region)
 	region->west = centre->x - width + (centre->x - width <= -180 ? 360 : 0);
 	region->east = centre->x + width - (centre->x + width >= 180 ? 360 : 0);
 	return true;
-}
-
-/* An index scan takes one box, so across the date line it is the whole band of latitudes. */
-Datum
-pushidx_near_box(PG_FUNCTION_ARGS)
-{
-	BOX *box = palloc(sizeof(BOX));
-	Region region;
-
-	if (!near_region(PG_GETARG_POINT_P(0), PG_GETARG_FLOAT8(1), &region))
-		PG_RETURN_NULL();
-	box->low = (Point){region.west <= region.east ? region.west : -180, region.south};
-	box->high = (Point){region.west <= region.east ? region.east : 180, region.north};
-	PG_RETURN_BOX_P(box);
-}
-
-static List *
-imply(const Match *match)
-{
-	Oid inside =
-		OpernameGetOprid(list_make2(makeString("pg_catalog"), makeString("<@")), POINTOID, BOXOID);
-	Node *box = support_call(match, "near_box", BOXOID, list_make2(match->other, match->threshold));
-
-	return list_make1(support_condition(match, inside, box));
-}
-
-Datum
-pushidx_near_support(PG_FUNCTION_ARGS)
-{
-	static const Predicate near = {imply, 0.001};
-
-	PG_RETURN_POINTER(support_answer(&near, (Node *) PG_GETARG_POINTER(0)));
 }

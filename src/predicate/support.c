@@ -106,6 +106,7 @@ index_conditions(const Predicate *predicate, SupportRequestIndexCondition *reque
 		!collations_agree(call->inputcollid, request->indexcollation))
 		return NIL;
 	match = match_from(call->funcid, request->indexcollation, call->args, request->indexarg);
+	match.request = request;
 	if (!is_pseudo_constant_for_index(request->root, match.other, request->index) ||
 		!is_pseudo_constant_for_index(request->root, match.threshold, request->index))
 		return NIL;

@@ -9,6 +9,7 @@
 #define PUSHIDX_SUPPORT_H
 
 #include "nodes/primnodes.h"
+#include "nodes/supportnodes.h"
 
 /* A call of a predicate, seen from one of its operands. */
 typedef struct Match
@@ -18,6 +19,7 @@ typedef struct Match
 	Node *column;
 	Node *other;
 	Node *threshold;
+	const SupportRequestIndexCondition *request; /* NULL if it is only for an estimate */
 } Match;
 
 typedef struct Predicate
@@ -36,7 +38,7 @@ typedef struct Predicate
 /* The answer to one of the planner's requests, or NULL. */
 extern Node *support_answer(const Predicate *predicate, Node *request);
 
-/* A call of one of our internal functions, or its result if the arguments are constants. */
+/* A call of one of our internal functions, or its result if that is a constant. */
 extern Node *support_call(const Match *match, const char *name, Oid type, List *args);
 extern Expr *support_condition(const Match *match, Oid operator, Node * value);
 

@@ -152,6 +152,45 @@ def test_near_at_the_poles_and_the_date_line(db, method):
         WHERE pushidx.distance_km(a.v, b.v) <= t.v"""))
 
 
+NOWHERE = ["(NaN,0)", "(0,NaN)", "(NaN,NaN)", "(Infinity,1)", "(1,-Infinity)"]
+
+
+def grid(count):
+    return [f"({n % 50 / 10},{n // 50 / 10})" for n in range(count)]
+
+
+@pytest.mark.parametrize("index", ["gist (v)", "spgist (v kd_point_ops)"])
+@pytest.mark.parametrize("built", ["before", "after"])
+def test_points_that_are_nowhere_hide_no_others(db, built, index):
+    points = grid(2000) + NOWHERE * 20
+    random.Random(3).shuffle(points)
+    steps = [f"CREATE INDEX p_index ON p USING {index}", f"""INSERT INTO p
+             SELECT n, v::point FROM unnest(ARRAY{points}) WITH ORDINALITY u (v, n)"""]
+    db.sql("CREATE TABLE p (id int, v point); SET enable_seqscan = off; SET jit = off")
+    for step in steps if built == "before" else reversed(steps):
+        db.sql(step)
+    fill(db, "c", "point", grid(2000)[::197] + NOWHERE, "gist")
+    thresholds(db, "float8", [0, 30, math.nan, -math.inf])
+    select = """SELECT p.id p, c.id c, t.id t FROM {} p, (TABLE c OFFSET 0) c, t
+                WHERE pushidx.near(p.v, c.v, t.v)"""
+    rows = sorted(db.sql(select.format("(TABLE p OFFSET 0)")))
+    assert sorted(db.sql(select.format("p"))) == rows != []
+    if index == "gist (v)":
+        assert indexed(db, select.format("p"), "p_index") == rows
+
+
+def test_a_cached_plan_meets_an_indexs_first_nan(db):
+    fill(db, "p", "point", grid(2000), "gist")
+    db.sql("""SET enable_seqscan = off;
+              PREPARE q AS SELECT count(*) FROM p WHERE pushidx.near(v, '(1,1)', 1000)""")
+    with db.conn.transaction():    # within which a plan is not made again
+        assert db.value("EXECUTE q") == 2000
+        db.sql("INSERT INTO p VALUES (0, '(NaN,0)')")
+        with fails("40001", "NaN"), db.conn.transaction():
+            db.sql("EXECUTE q")
+        assert db.value("EXECUTE q") == 2000
+
+
 def test_drivers_parameters_and_default_costs_lead_to_the_indexes(db):
     db.sql("""CREATE DOMAIN amount AS int;
         CREATE TABLE l AS SELECT n::amount, n / 4.0 price, ARRAY['t' || n]::varchar[] tags,
