@@ -7,6 +7,7 @@
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
 #include "base/pair_sort.h"
@@ -81,6 +82,29 @@ pair_sort_add(PairSort *sort, Pair pair)
 		sort->pairs[sort->count++] = pair;
 }
 
+bool
+pair_sort_may_have_ties(const PairSort *sort)
+{
+	Size mask = pg_nextpower2_64(sort->count * 2 + 1) - 1;
+	const Pair **slots;
+	bool found = false;
+
+	if (sort->large != NULL)
+		return true;
+	slots = palloc_extended((mask + 1) * sizeof(Pair *), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	for (Size i = 0; i < sort->count && !found; i++)
+	{
+		Size slot = sort->pairs[i].a & mask;
+
+		while (slots[slot] != NULL && slots[slot]->a != sort->pairs[i].a)
+			slot = (slot + 1) & mask;
+		found = slots[slot] != NULL;
+		slots[slot] = &sort->pairs[i];
+	}
+	pfree(slots);
+	return found;
+}
+
 void
 pair_sort_perform(PairSort *sort)
 {
@@ -105,10 +129,16 @@ pair_sort_next(PairSort *sort, Pair *pair)
 		pair->b = DatumGetInt64(sort->slot->tts_values[1]);
 		return true;
 	}
+	pair_sort_end(sort);
+	return false;
+}
+
+void
+pair_sort_end(PairSort *sort)
+{
 	if (sort->large != NULL)
 		tuplesort_end(sort->large);
 	if (sort->pairs != NULL)
 		pfree(sort->pairs);
 	*sort = (PairSort){0};
-	return false;
 }

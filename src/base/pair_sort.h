@@ -30,9 +30,15 @@ typedef struct PairSort
 } PairSort;
 
 extern void pair_sort_add(PairSort *sort, Pair pair);
+
+/* For pairs whose "a" is a hash: false if no two agree in it, which is quicker than to sort them.
+ */
+extern bool pair_sort_may_have_ties(const PairSort *sort);
+
 extern void pair_sort_perform(PairSort *sort);
 
-/* Fetch the next pair in order.  After the last, this frees the sort and returns false. */
+/* Fetch the next pair in order.  After the last, this ends the sort and returns false. */
 extern bool pair_sort_next(PairSort *sort, Pair *pair);
+extern void pair_sort_end(PairSort *sort);
 
 #endif /* PUSHIDX_PAIR_SORT_H */

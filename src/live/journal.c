@@ -72,16 +72,35 @@ resize_buffer(Size size)
 	capacity = size;
 }
 
-/* Take room for an entry at the end of the buffer. */
-static JournalEntry *
-extend(Size size)
+/* Add an entry of this size, with no tuples yet, at the end of the buffer. */
+static inline JournalEntry *
+add_entry(Size size, Leaf *leaf, EventCause cause)
 {
-	if (used > 0 && used + size > (Size) logical_decoding_work_mem * 1024)
+	JournalEntry *entry;
+
+	if (unlikely(used + size > (Size) logical_decoding_work_mem * 1024) && used > 0)
 		spill();
-	if (used + size > capacity)
+	if (unlikely(used + size > capacity))
 		resize_buffer(Max(Max(capacity * 2, USUAL_CAPACITY), used + size));
+	entry = memset(buffer + used, 0, MAXALIGN(sizeof(JournalEntry)));
+	entry->size = size;
+	entry->leaf = leaf;
+	entry->cause = cause;
 	used += size;
-	return (JournalEntry *) (buffer + used - size);
+	nentries++;
+	causes |= 1 << cause;
+	return entry;
+}
+
+void
+journal_append(Leaf *leaf, EventCause cause, HeapTuple old, HeapTuple new)
+{
+	JournalEntry *entry = add_entry(MAXALIGN(sizeof(JournalEntry)), leaf, cause);
+
+	if (old != NULL)
+		entry->tuples[VERSION_OLD] = *old;
+	if (new != NULL)
+		entry->tuples[VERSION_NEW] = *new;
 }
 
 /* The tuple's pointers to reassembled values.  Other pointers lead to unchanged values on disk. */
@@ -127,7 +146,7 @@ copy_padded(char *to, const void *from, Size size)
 }
 
 void
-journal_append(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old, HeapTuple new)
+journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old, HeapTuple new)
 {
 	HeapTuple tuples[NUM_VERSIONS] = {old, new};
 	List *pointers = new != NULL &&HeapTupleHasExternal(new) ? list_reassembled(new, desc) : NIL;
@@ -141,11 +160,8 @@ journal_append(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old, Heap
 	foreach(cell, pointers)
 		size += value_size(follow_pointer(lfirst(cell)));
 
-	entry = extend(size);
-	memset(entry, 0, MAXALIGN(sizeof(JournalEntry)));
-	entry->size = size;
-	entry->leaf = leaf;
-	entry->cause = cause;
+	entry = add_entry(size, leaf, cause);
+	entry->is_copy = true;
 	entry->nvalues = list_length(pointers);
 	next = (char *) entry + MAXALIGN(sizeof(JournalEntry));
 	for (int version = 0; version < NUM_VERSIONS; version++)
@@ -163,8 +179,6 @@ journal_append(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old, Heap
 		next = copy_padded(copy_padded(next, &header, sizeof(header)), value, VARSIZE_ANY(value));
 	}
 	list_free(pointers);
-	nentries++;
-	causes |= 1 << cause;
 }
 
 int64
@@ -204,12 +218,10 @@ read_from_file(int64 position)
 	return entry;
 }
 
-/* An entry may have moved since it was written, so its pointers are set each time. */
-JournalEntry *
-journal_read(int64 position)
+/* A copy may have moved since it was written, so its pointers are set each time it is read. */
+static void
+locate_copy(JournalEntry *entry)
 {
-	JournalEntry *entry = position < spilled ? read_from_file(position)
-											 : (JournalEntry *) (buffer + (position - spilled));
 	char *next = (char *) entry + MAXALIGN(sizeof(JournalEntry));
 
 	for (int version = 0; version < NUM_VERSIONS; version++)
@@ -227,6 +239,16 @@ journal_read(int64 position)
 		memcpy(VARDATA_EXTERNAL(pointer), &indirect, sizeof(indirect));
 		next += value_size(indirect.pointer);
 	}
+}
+
+JournalEntry *
+journal_read(int64 position)
+{
+	JournalEntry *entry = position < spilled ? read_from_file(position)
+											 : (JournalEntry *) (buffer + (position - spilled));
+
+	if (entry->is_copy)
+		locate_copy(entry);
 	return entry;
 }
 

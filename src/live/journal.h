@@ -17,13 +17,17 @@ typedef struct JournalEntry
 	Size size; /* a multiple of MAXIMUM_ALIGNOF */
 	Leaf *leaf;
 	EventCause cause;
-	int nvalues; /* TOASTed values that the change wrote, which follow the tuples */
+	bool is_copy; /* the tuples follow; otherwise they lie in the server's memory */
+	int nvalues;  /* TOASTed values that the change wrote, which follow the tuples */
 	HeapTupleData tuples[NUM_VERSIONS]; /* of length zero for a version that there is not */
 } JournalEntry;
 
-/* Copy a change in.  "desc" is the layout of its tuples. */
-extern void journal_append(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old,
-						   HeapTuple new);
+/* Add a change whose tuples will stay in place until it is routed, and have no external values. */
+extern void journal_append(Leaf *leaf, EventCause cause, HeapTuple old, HeapTuple new);
+
+/* Add a copy of any other.  "desc" is the layout of its tuples. */
+extern void journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old,
+								HeapTuple new);
 
 /* The position after the last entry.  The first is at zero. */
 extern int64 journal_end(void);

@@ -3,12 +3,14 @@
  *	  Routing a transaction at its commit, by its net effect on each key.
  *
  * Changes are routed in the order in which they were made, and a key's net effect in the place of
- * its last change.
+ * its last change.  The search for repeated keys waits until some change has a candidate, since a
+ * transaction that concerns nobody has no use for it.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
 #include "live/change.h"
@@ -20,6 +22,7 @@ typedef struct Pass
 {
 	Moment commit;
 	int64 position; /* of the next entry */
+	bool knows_repeats;
 	PairSort repeats;
 	Pair repeat; /* the next of those; past the last, its touch is beyond the journal */
 } Pass;
@@ -29,6 +32,17 @@ fetch_repeat(Pass *pass)
 {
 	if (!pair_sort_next(&pass->repeats, &pass->repeat))
 		pass->repeat.a = PG_INT64_MAX;
+}
+
+/* The changes before the pass's position have had no candidates, and stay behind it. */
+static void
+find_repeats(Pass *pass, MemoryContext scratch)
+{
+	repeat_find(&pass->repeats, scratch);
+	do
+		fetch_repeat(pass);
+	while (touch_position(pass->repeat.a) < pass->position);
+	pass->knows_repeats = true;
 }
 
 static inline bool
@@ -92,66 +106,76 @@ route_repeated(Pass *pass, JournalEntry *entry)
 static inline bool
 is_small(const JournalEntry *entry)
 {
-	return entry->size <= 2 * BLCKSZ &&
+	return entry->tuples[VERSION_OLD].t_len <= BLCKSZ &&
 		   (entry->cause == CAUSE_DELETE || !HeapTupleHasExternal(&entry->tuples[VERSION_NEW]));
 }
 
-/* Route the next entry, with as many of those that follow it as can be sifted together. */
-static void
+/*
+ * Route the next entry, with as many of those that follow it as can be sifted together.  False,
+ * with nothing done, if that takes knowledge of the repeated keys which the pass lacks.
+ */
+static bool
 route_run(Pass *pass, JournalEntry *entry)
 {
 	Leaf *leaf = entry->leaf;
+	int64 start = pass->position;
 	int64 end = journal_end();
-	bool can_sift =
-		pass->position + (int64) entry->size < end && is_small(entry) && change_can_sift(leaf);
-	LeafChange changes[MAX_RUN];
+	bool can_sift = start + (int64) entry->size < end && is_small(entry) && change_can_sift(leaf);
+	JournalEntry *entries[MAX_RUN];
 	Run run;
 	uint32 wanted;
 
 	run.count = 0;
 	do
 	{
-		changes[run.count] = read_change(entry, TO_ALL);
-		memcpy(run.tuples[run.count], changes[run.count].tuples, sizeof(run.tuples[0]));
-		run.count++;
+		for (int version = 0; version < NUM_VERSIONS; version++)
+			run.tuples[run.count][version] = journal_tuple(entry, version);
+		entries[run.count++] = entry;
 		pass->position += (int64) entry->size;
 	} while (can_sift && run.count < MAX_RUN && pass->position < end && !is_at_repeat(pass) &&
 			 (entry = journal_read(pass->position))->leaf == leaf && is_small(entry));
 
+	wanted = run.count > 1 ? change_sift(leaf, &run) & (PG_UINT32_MAX >> (32 - run.count)) : 1;
+	if (wanted != 0 && !pass->knows_repeats)
+	{
+		pass->position = start;
+		return false;
+	}
 	change_count(leaf, run.count);
-	wanted = run.count > 1 ? change_sift(leaf, &run) : 1;
-	for (int i = 0; i < run.count; i++)
-		if (wanted & (uint32) 1 << i)
-			change_route(leaf, &changes[i], pass->commit);
+	for (; wanted != 0; wanted &= wanted - 1)
+	{
+		LeafChange change = read_change(entries[pg_rightmost_one_pos32(wanted)], TO_ALL);
+
+		change_route(leaf, &change, pass->commit);
+	}
+	return true;
 }
 
 void
 net_route(Moment commit)
 {
 	static MemoryContext scratch;
-	Pass pass = {.commit = commit, .repeat = {PG_INT64_MAX}};
+	Pass pass = {commit, .knows_repeats = !journal_may_repeat(), .repeat = {PG_INT64_MAX}};
 	int64 end = journal_end();
 
 	if (unlikely(scratch == NULL))
 		scratch = AllocSetContextCreate(TopMemoryContext, "pushidx entry", ALLOCSET_DEFAULT_SIZES);
-	if (journal_may_repeat())
-	{
-		repeat_find(&pass.repeats, scratch);
-		fetch_repeat(&pass);
-	}
 	while (pass.position < end)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		JournalEntry *entry = journal_read(pass.position);
+		bool routed = true;
 
 		CHECK_FOR_INTERRUPTS();
 		leaf_prepare(entry->leaf);
 		if (is_at_repeat(&pass))
 			route_repeated(&pass, entry);
 		else
-			route_run(&pass, entry);
+			routed = route_run(&pass, entry);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
+		if (!routed)
+			find_repeats(&pass, scratch);
 	}
 	journal_clear();
 	leaf_end_transaction();

@@ -205,6 +205,8 @@ repeat_find(PairSort *repeats, MemoryContext scratch)
 	bool more;
 
 	hash_touches(&hashes, scratch);
+	if (!pair_sort_may_have_ties(&hashes))
+		pair_sort_end(&hashes);
 	pair_sort_perform(&hashes);
 	for (more = pair_sort_next(&hashes, &next); more;)
 	{

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "miscadmin.h"
 #include "replication/logical.h"
 #include "replication/origin.h"
@@ -47,6 +48,19 @@ cause_of(const ReorderBufferChange *change)
 	return change->action == REORDER_BUFFER_CHANGE_UPDATE ? CAUSE_UPDATE : CAUSE_DELETE;
 }
 
+/*
+ * Does the server keep the change's tuples until on_commit() has routed them?  It frees those of a
+ * transaction that it has spilled as it goes, and likewise reassembled values.  It frees the row of
+ * an INSERT ... ON CONFLICT at once, and nothing tells that from another insert.
+ */
+static bool
+stays_in_place(ReorderBufferChange *change, HeapTuple new)
+{
+	return !commit_ran_ddl && !rbtxn_is_serialized(change->txn) &&
+		   change->action != REORDER_BUFFER_CHANGE_INSERT &&
+		   (new == NULL || !HeapTupleHasExternal(new));
+}
+
 static void
 on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		  ReorderBufferChange *change)
@@ -55,19 +69,20 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 	EventCause cause = cause_of(change);
 	HeapTuple old = compat_old_tuple(change);
 	HeapTuple new = compat_new_tuple(change);
+	bool has_old = old != NULL && rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
 
 	if (leaf == NULL)
 		return;
-	if ((cause == CAUSE_DELETE || new != NULL) &&
-		(cause == CAUSE_INSERT ||
-		 (old != NULL && rel->rd_rel->relreplident == REPLICA_IDENTITY_FULL)))
-		journal_append(leaf, RelationGetDescr(rel), cause, old, new);
-	else
+	if ((cause != CAUSE_INSERT && !has_old) || (cause != CAUSE_DELETE && new == NULL))
 	{
 		/* Only the transaction's own DDL can have taken the identity from a routed table. */
 		leaf->incomplete = commit_ran_ddl;
 		change_leave_gap(leaf, CAUSE_SCHEMA);
 	}
+	else if (stays_in_place(change, new))
+		journal_append(leaf, cause, old, new);
+	else
+		journal_append_copy(leaf, RelationGetDescr(rel), cause, old, new);
 }
 
 static void

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import durable, fanout, latency, policies, routing, writers
+from bench import durable, fanout, latency, policies, release, routing, writers
 from bench.samples import print_report
 from cluster import run_program
 from staging import pg_config
@@ -19,6 +19,8 @@ PARTS = {
     "policies": policies.measure,
     "durable": durable.measure,
 }
+# These run only when they are named, since they need more than the working tree.
+EXTRA_PARTS = {"release": release.measure}
 
 
 def main() -> int:
@@ -27,7 +29,8 @@ def main() -> int:
                         help="how many turns each contender takes (default 9)")
     parser.add_argument("--scale", type=float, default=1,
                         help=f"multiplies every size; 1 is {routing.TENANTS:,} subscriptions")
-    parser.add_argument("--only", choices=PARTS, action="append", help="run just this part")
+    parser.add_argument("--only", choices=PARTS | EXTRA_PARTS, action="append",
+                        help="run just this part")
     args = parser.parse_args()
     if args.rounds < 1 or args.scale <= 0:
         parser.error("--rounds and --scale must be positive")
@@ -36,7 +39,7 @@ def main() -> int:
           f"scale {args.scale:g}; {args.rounds} rounds")
     for part in args.only or PARTS:
         print(f"measuring {part}", file=sys.stderr)
-        print_report(PARTS[part](args.scale, args.rounds))
+        print_report((PARTS | EXTRA_PARTS)[part](args.scale, args.rounds))
     return 0
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from cluster import Cluster, Connection
+from staging import Mirror
 
 # A measure's name and its value in one round.
 Figures = dict[str, float]
@@ -22,9 +23,9 @@ SETTINGS = {
 
 
 @contextlib.contextmanager
-def server(settings: dict[str, str] | None = None, *,
-           pushidx: bool = True) -> Iterator[tuple[Cluster, Connection]]:
-    with Cluster(SETTINGS | (settings or {}), preload=pushidx) as cluster:
+def server(settings: dict[str, str] | None = None, *, pushidx: bool = True,
+           mirror: Mirror | None = None) -> Iterator[tuple[Cluster, Connection]]:
+    with Cluster(SETTINGS | (settings or {}), preload=pushidx, mirror=mirror) as cluster:
         with cluster.connect() as conn:
             if pushidx:
                 conn.execute("CREATE EXTENSION pushidx")
