@@ -150,24 +150,29 @@ shared_map_find(const SharedMap *map, uint64 key)
 	return probe(map, slots, home_slot(map, key), key);
 }
 
-void
-shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count)
+int
+shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *held)
 {
 	SharedMapEntry *slots = shmem_address(map->slots);
+	int nheld = 0;
 
 	if (map->count == 0)
-		return;
+		return 0;
 	for (Size i = 0; i < count; i++)
 		__builtin_prefetch(summary_of(map, slots, home_slot(map, keys[i])));
 	for (Size i = 0; i < count; i++)
 	{
 		if (!may_hold(map, slots, keys[i]))
 			continue;
+		if (held != NULL)
+			held[nheld] = i;
+		nheld++;
 
 		/* A probe often runs on into the next cache line. */
 		__builtin_prefetch(&slots[home_slot(map, keys[i])]);
 		__builtin_prefetch(&slots[(home_slot(map, keys[i]) + 3) & (map->capacity - 1)]);
 	}
+	return nheld;
 }
 
 /* The next entry with the same key. */

@@ -53,7 +53,10 @@ hash_mix(uint64 value)
 	return value ^ (value >> 32);
 }
 
-/* Start bringing these keys' entries into the CPU's cache, all at once. */
-extern void shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count);
+/*
+ * Start bringing these keys' entries into the CPU's cache, all at once.  Returns how many of the
+ * keys the map may hold, and lists their indexes in "held" unless that is NULL.
+ */
+extern int shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *held);
 
 #endif /* PUSHIDX_SHARED_MAP_H */

@@ -294,7 +294,7 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 		for (int i = 0; i < question->reading->nkeys; i++)
 			hashes[count++] = nest_hash(question->shape, reading_key(question->reading, i));
 	}
-	shared_map_prefetch(&index->nests, hashes, count);
+	(void) shared_map_prefetch(&index->nests, hashes, count, NULL);
 	for (Size i = 0; i < count; i++)
 		__builtin_prefetch(shmem_address(shared_map_get(&index->nests, hashes[i])));
 	pfree(hashes);

@@ -91,6 +91,8 @@ sieve_sift(RoutedTable *table, const Run *run, TupleDesc desc, const AttrNumber 
 	uint32 found = 0;
 	dlist_iter iter;
 	Keys keys;
+	int held[lengthof(keys.values)];
+	int nheld;
 
 	keys.count = 0;
 	dlist_foreach(iter, &table->shapes)
@@ -100,15 +102,15 @@ sieve_sift(RoutedTable *table, const Run *run, TupleDesc desc, const AttrNumber 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if (table->shared->scans > 0)
 		found = PG_UINT32_MAX;
-	shared_map_prefetch(&index->buckets, keys.values, keys.count);
-	for (int i = 0; i < keys.count; i++)
+	nheld = shared_map_prefetch(&index->buckets, keys.values, keys.count, held);
+	for (int i = 0; i < nheld; i++)
 	{
-		const GuardMember *member = guard_index_probe(index, keys.values[i]);
+		const GuardMember *member = guard_index_probe(index, keys.values[held[i]]);
 
 		if (member == NULL)
 			continue;
 		candidate_prefetch(member);
-		found |= (uint32) 1 << keys.changes[i];
+		found |= (uint32) 1 << keys.changes[held[i]];
 	}
 	LWLockRelease(&database->lock);
 	return found;
