@@ -186,6 +186,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 	uint64 before = notes_taken;
 	int guc_level = legacy_begin_copy(&plan);
 
+	legacy_adapt_grant(&plan);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
 

@@ -1,6 +1,6 @@
 /*
  * legacy.h
- *	  Taking over the watches of version 0.1.0, which kept them in two tables.
+ *	  Taking over what version 0.1.0 has stored in its dumps and its schema.
  */
 #ifndef PUSHIDX_LEGACY_H
 #define PUSHIDX_LEGACY_H
@@ -8,9 +8,12 @@
 #include "nodes/plannodes.h"
 
 /*
- * If the statement copies a dump's rows into one of those tables, put another in its place. Returns
- * the nesting level of settings that the caller must end afterwards, or zero.
+ * If the statement copies a dump's rows into one of its tables of watches, put another in its
+ * place. Returns the nesting level of settings that the caller must end afterwards, or zero.
  */
 extern int legacy_begin_copy(PlannedStmt **plan);
+
+/* Its dumps name sync() with one argument.  Have such a GRANT or REVOKE go by the name alone. */
+extern void legacy_adapt_grant(PlannedStmt **plan);
 
 #endif /* PUSHIDX_LEGACY_H */
