@@ -14,6 +14,7 @@
 #include "base/lock.h"
 #include "channel/cursor.h"
 #include "channel/durable.h"
+#include "channel/owner.h"
 #include "channel/session.h"
 
 int64
@@ -30,19 +31,12 @@ bool
 durable_any_exist(void)
 {
 	Oid relid = stored_relid(STORED_TAILS);
-	StoredScan scan;
-	bool found;
 
 	if (!OidIsValid(relid))
 		return false;
 	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
 		return true;
-	if (relid != stored_relid(STORED_TAILS))
-		return false;
-	stored_begin(&scan, STORED_TAILS, NULL, 0, false);
-	found = stored_next(&scan);
-	stored_end(&scan);
-	return found;
+	return relid == stored_relid(STORED_TAILS) && stored_exists(STORED_TAILS, NULL, 0);
 }
 
 static DurableChannel *
@@ -98,18 +92,28 @@ durable_create(const Channel *channel)
 	stored_insert(STORED_TAILS, &(ResultRow){NUM_TAIL_COLUMNS,
 											 {id, seq, zero, seq, zero, zero, zero,
 											  Int64GetDatum(durable_origin()), LSNGetDatum(0)}});
+	owner_add_channel(NameStr(channel->name), channel->owner);
 }
 
 /* The step has the applier sweep the rest away. */
 void
 durable_drop(int64 id)
 {
+	StoredScan scan;
+
 	lock_acquire(LOCK_DURABLE_CHANNEL, id);
-	if (stored_delete_all(STORED_CHANNELS, &id, 1, 1) > 0)
+	stored_begin(&scan, STORED_CHANNELS, &id, 1, false);
+	if (stored_next(&scan))
+	{
+		owner_remove_channel(TextDatumGetCString(scan.row.values[CHANNEL_NAME]),
+							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
+		stored_delete(&scan);
 		stored_insert(STORED_STEPS,
 					  &(ResultRow){NUM_CALL_COLUMNS,
 								   {Int64GetDatum(id), [CALL_KIND] = CharGetDatum(CALL_DROP)},
 								   {[CALL_VALUE] = true}});
+	}
+	stored_end(&scan);
 }
 
 bool

@@ -37,6 +37,10 @@ typedef struct DurableState
 
 typedef void (*RowSink)(ResultRow *event, void *arg);
 
+/* The origins that restore_channel() and restore_part() in the install script give a channel. */
+#define ORIGIN_RESTORING 1 /* more of its rows are to come */
+#define ORIGIN_RESTORED 2
+
 /* Stands for this database's stretch of WAL; it changes with a restore, upgrade or failover. */
 extern int64 durable_origin(void);
 extern bool durable_any_exist(void);
@@ -66,6 +70,12 @@ static inline DurablePosition
 durable_released(const DurableState *state)
 {
 	return state->consumed.seq > state->discarded.seq ? state->consumed : state->discarded;
+}
+
+static inline bool
+durable_is_for_rule(const char *name)
+{
+	return strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
 }
 
 extern bool durable_is_end(const ResultRow *event);

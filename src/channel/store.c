@@ -84,23 +84,11 @@ set_column(int64 id, int64 subscription, int column, Datum value)
 	stored_end(&scan);
 }
 
-static void
-remove_subscription(int64 id, int64 subscription)
+void
+store_remove_subscription(int64 id, int64 subscription)
 {
 	(void) stored_delete_all(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, 1);
 	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
-}
-
-static bool
-has_subscription(int64 id, int64 subscription)
-{
-	StoredScan scan;
-	bool found;
-
-	stored_begin(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false);
-	found = stored_next(&scan);
-	stored_end(&scan);
-	return found;
 }
 
 /* Equal values have one text, that of the first to be bound. */
@@ -120,7 +108,7 @@ apply_bind(int64 id, const ResultRow *step)
 {
 	char *value = TextDatumGetCString(step->values[CALL_VALUE]);
 
-	if (has_subscription(id, stored_int(step, CALL_SUBSCRIPTION)))
+	if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){id, stored_int(step, CALL_SUBSCRIPTION)}, 2))
 		stored_insert(STORED_BINDINGS,
 					  &(ResultRow){NUM_BOUND_COLUMNS,
 								   {Int64GetDatum(id), step->values[CALL_SUBSCRIPTION],
@@ -152,7 +140,7 @@ apply_step(int64 id, const ResultRow *step)
 	char kind = DatumGetChar(step->values[CALL_KIND]);
 
 	if (kind == CALL_UNSUBSCRIBE)
-		remove_subscription(id, stored_int(step, CALL_SUBSCRIPTION));
+		store_remove_subscription(id, stored_int(step, CALL_SUBSCRIPTION));
 	else if (kind == CALL_BIND)
 		apply_bind(id, step);
 	else if (kind == CALL_UNBIND)
@@ -217,7 +205,7 @@ apply_effect(Storing *storing, const Event *event, int index)
 	int64 subject = event->ids[index];
 
 	if (event->op == EVENT_END)
-		remove_subscription(storing->id, subject);
+		store_remove_subscription(storing->id, subject);
 	else if (event->op == EVENT_STEPS)
 		apply_transaction(storing->id, subject);
 	else if (event->op == EVENT_RENEWED)

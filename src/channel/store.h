@@ -30,4 +30,7 @@ extern void store_announce(int64 id, const StoreResult *stored);
 extern void store_event(int64 id, const Event *event);
 extern void store_apply_steps(int64 id);
 
+/* For a subscription that is not in memory, and so has nothing in the queue. */
+extern void store_remove_subscription(int64 id, int64 subscription);
+
 #endif /* PUSHIDX_STORE_H */

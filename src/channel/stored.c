@@ -36,6 +36,7 @@ static const struct
 	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
 	[STORED_RENAMES] = {"durable_renames", NUM_RENAME_COLUMNS},
 	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
+	[STORED_DORMANT] = {"durable_dormant", NUM_DORMANT_COLUMNS},
 	[STORED_RULES] = {"rule_records", NUM_RULE_COLUMNS},
 };
 
@@ -140,6 +141,29 @@ stored_end(StoredScan *scan)
 	UnregisterSnapshot(scan->snapshot);
 	index_close(scan->index, NoLock);
 	table_close(scan->rel, NoLock);
+}
+
+bool
+stored_exists(StoredTable table, const int64 *keys, int nkeys)
+{
+	StoredScan scan;
+	bool found;
+
+	stored_begin(&scan, table, keys, nkeys, false);
+	found = stored_next(&scan);
+	stored_end(&scan);
+	return found;
+}
+
+int64
+stored_next_key(StoredTable table, int64 key)
+{
+	StoredScan scan;
+
+	stored_begin(&scan, table, &key, 1, true);
+	key = stored_next(&scan) ? stored_int(&scan.row, 0) : 0;
+	stored_end(&scan);
+	return key;
 }
 
 bool

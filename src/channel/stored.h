@@ -25,6 +25,7 @@ typedef enum StoredTable
 	STORED_STEPS,
 	STORED_RENAMES,
 	STORED_PROGRESS,
+	STORED_DORMANT,
 	STORED_RULES
 } StoredTable;
 
@@ -46,6 +47,8 @@ enum { CALL_CHANNEL, CALL_XID, CALL_POSITION, CALL_SUBSCRIPTION, CALL_KIND, CALL
 	   NUM_CALL_COLUMNS };
 enum { RENAME_ID, RENAME_TBL, RENAME_OLD, RENAME_NEW, NUM_RENAME_COLUMNS };
 enum { PROGRESS_ORIGIN, PROGRESS_LSN, NUM_PROGRESS_COLUMNS };
+enum { DORMANT_CHANNEL, DORMANT_ID, DORMANT_RESTORED_BY, DORMANT_STATE, DORMANT_TRIED_AT,
+	   DORMANT_DIGEST, DORMANT_DETAIL, NUM_DORMANT_COLUMNS };
 enum { RULE_CHANNEL, RULE_FORMAT, RULE_NAME, RULE_TBL, RULE_DEFINITION, RULE_SRC, RULE_DST,
 	   RULE_TOP_K, RULE_APPROXIMATE, RULE_MAX_PAIRS, RULE_DEPTH, RULE_SUBSCRIPTIONS, RULE_SEQ,
 	   RULE_STAMP, RULE_PAIRS, RULE_REBUILT_AT, RULE_LAST_ERROR, NUM_RULE_COLUMNS };
@@ -87,6 +90,11 @@ extern bool stored_next(StoredScan *scan);
 extern void stored_update(StoredScan *scan);
 extern void stored_delete(StoredScan *scan);
 extern void stored_end(StoredScan *scan);
+
+extern bool stored_exists(StoredTable table, const int64 *keys, int nkeys);
+
+/* The lowest value of the table's first column that is above this one, or zero. */
+extern int64 stored_next_key(StoredTable table, int64 key);
 
 /* The row whose key is one number, if it has no columns passed by reference. */
 extern bool stored_get(StoredTable table, int64 key, ResultRow *row);

@@ -95,35 +95,18 @@ sweep_live(int64 id, int64 limit)
 	return count;
 }
 
-/* The lowest id above this one that has rows in the table, or zero. */
-static int64
-next_channel(StoredTable table, int64 id)
-{
-	StoredScan scan;
-
-	stored_begin(&scan, table, &id, 1, true);
-	id = stored_next(&scan) ? stored_int(&scan.row, 0) : 0;
-	stored_end(&scan);
-	return id;
-}
-
 /* It takes both the step and the tail: a restore may be about to bring the rest. */
 static bool
 is_dropped(int64 id)
 {
-	StoredScan scan;
-	bool dropped;
-
-	stored_begin(&scan, STORED_STEPS, (int64[]){id, 0}, 2, false);
-	dropped = stored_next(&scan);
-	stored_end(&scan);
-	return dropped && stored_get(STORED_TAILS, id, &(ResultRow){0});
+	return stored_exists(STORED_STEPS, (int64[]){id, 0}, 2) && stored_exists(STORED_TAILS, &id, 1);
 }
 
 static int64
 sweep_dropped(int64 id, int64 limit)
 {
-	static const StoredTable bulky[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS};
+	static const StoredTable bulky[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS,
+										STORED_DORMANT};
 	static const StoredTable rest[] = {STORED_STEPS, STORED_CURSORS, STORED_TAILS};
 	int64 count = 0;
 
@@ -145,7 +128,7 @@ sweep_all_dropped(int64 limit)
 {
 	int64 count = 0;
 
-	for (int64 id = 0; count < limit && (id = next_channel(STORED_STEPS, id)) != 0;)
+	for (int64 id = 0; count < limit && (id = stored_next_key(STORED_STEPS, id)) != 0;)
 		if (is_dropped(id))
 			count += sweep_dropped(id, limit - count);
 	return count;
@@ -178,7 +161,7 @@ sweep_in_turn(int64 limit)
 
 	for (int i = 0; i < TURNS_PER_SWEEP && count < limit; i++)
 	{
-		if ((last = next_channel(STORED_TAILS, last)) == 0)
+		if ((last = stored_next_key(STORED_TAILS, last)) == 0)
 			break;
 		count += sweep_live(last, limit - count);
 	}

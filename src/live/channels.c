@@ -60,7 +60,7 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a channel's name must have 1 to %d bytes", NAMEDATALEN - 1),
 						errhint("Choose another name.")));
-	if (strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0)
+	if (durable_is_for_rule(name))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("channel names that begin with \"%s\" are reserved for rules",
 							   RULE_CHANNEL_PREFIX),

@@ -6,7 +6,9 @@
  * getting there.  If the WAL from there on is not to be had, the decoder resets it instead.
  *
  * It stays out of sight until revive.c has brought back all its subscriptions.  That can take
- * several processes, each of which goes on where the last one stopped.
+ * several processes, each of which goes on where the last one stopped.  If a table is
+ * locked, the restorer leaves the channel as it is and comes back later.  The decoder goes on
+ * without it, and reads the WAL again for its sake; see wake.c.
  */
 #include "postgres.h"
 
@@ -21,8 +23,12 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/attempt.h"
+#include "base/epoch.h"
 #include "base/fault.h"
+#include "channel/owner.h"
 #include "channel/store.h"
+#include "live/admit.h"
 #include "live/registry.h"
 #include "live/restore.h"
 #include "live/revive.h"
@@ -30,20 +36,34 @@
 
 #define RESTORE_PATIENCE_MS 60000
 
-static bool rows_copied_in;
+/* What this transaction's commit calls for. */
+static bool restorer_wanted;
+static bool channels_brought;
 
 PG_FUNCTION_INFO_V1(pushidx_notice_restore);
 
+static bool
+can_restore(void)
+{
+	return shmem_is_preloaded() && wal_level >= WAL_LEVEL_LOGICAL && !IsBinaryUpgrade;
+}
+
+bool
+restore_has_run(void)
+{
+	return pg_atomic_read_u64(&database->jobs[JOB_RESTORE].met) > 0;
+}
+
+/* The trigger that tells of a dump made by 0.1.0. */
 Datum
 pushidx_notice_restore(PG_FUNCTION_ARGS)
 {
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not fired by trigger manager");
-	if (shmem_is_preloaded() && wal_level >= WAL_LEVEL_LOGICAL && !IsBinaryUpgrade)
+	if (can_restore())
 	{
-		live_enter();
+		restore_after_commit(true);
 		database->restoring_pid = MyProcPid;
-		rows_copied_in = true;
 
 		/* A row that channels long gone have left would say that this is no restore. */
 		if (channel_count_durable() == 0)
@@ -53,17 +73,50 @@ pushidx_notice_restore(PG_FUNCTION_ARGS)
 }
 
 void
+restore_after_commit(bool brings_channels)
+{
+	if (!can_restore())
+		return;
+	live_enter();
+	restorer_wanted = true;
+	channels_brought |= brings_channels;
+}
+
+void
 restore_end_transaction(bool committed)
 {
-	if (rows_copied_in && committed)
-		(void) job_demand(JOB_RESTORE);
-	rows_copied_in = false;
+	if (restorer_wanted && committed)
+	{
+		uint64 demand = job_demand(JOB_RESTORE);
+
+		SpinLockAcquire(&database->mutex);
+		if (channels_brought)
+			database->restore_needed = Max(database->restore_needed, demand);
+		SpinLockRelease(&database->mutex);
+	}
+	restorer_wanted = channels_brought = false;
 }
 
 bool
 restore_is_done(void)
 {
-	return pg_atomic_read_u64(&database->jobs[JOB_RESTORE].met) > 0 && !job_is_due(JOB_RESTORE);
+	return pg_atomic_read_u64(&database->jobs[JOB_RESTORE].met) >= Max(database->restore_needed, 1);
+}
+
+void
+restore_reconsider(void)
+{
+	static uint64 epoch_seen;
+	bool changed =
+		(database->any_dormant || job_is_due(JOB_RESTORE)) && epoch_seen != epoch_current();
+
+	if (changed)
+	{
+		epoch_seen = epoch_current();
+		database->catalog_changed_at = GetCurrentTimestamp();
+	}
+	if (changed || database->restore_unfinished)
+		(void) job_demand(JOB_RESTORE);
 }
 
 bool
@@ -85,7 +138,10 @@ restore_is_due(void)
 bool
 restore_await(TimestampTz deadline)
 {
-	if (RecoveryInProgress() || wal_level < WAL_LEVEL_LOGICAL || !restore_is_due())
+	if (RecoveryInProgress() || wal_level < WAL_LEVEL_LOGICAL)
+		return true;
+	restore_reconsider();
+	if (!restore_is_due())
 		return true;
 
 	/* The session that did the restore would not ask before it had finished. */
@@ -98,7 +154,7 @@ restore_await(TimestampTz deadline)
 void
 restore_await_briefly(void)
 {
-	if (!restore_is_done())
+	if (!restore_is_done() || job_is_due(JOB_RESTORE))
 		(void) restore_await(
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 }
@@ -113,13 +169,6 @@ restore_require(void)
 						errhint("See pushidx.workers and pushidx.check_setup().")));
 }
 
-void
-restore_require_for(const char *name)
-{
-	if (name != NULL && !restore_is_done() && !RecoveryInProgress() && durable_list(0, name) != NIL)
-		restore_require();
-}
-
 static bool
 is_restored(int64 id)
 {
@@ -132,25 +181,79 @@ is_restored(int64 id)
 	return restored;
 }
 
-/* The channels to restore.  "foreign" is set if any was stored by another server or database. */
+/* Give the restorer another try at a channel that it has had to leave. */
+static void
+require_channel(const DurableChannel *stored)
+{
+	int64 id = stored->options.durable_id;
+
+	if (is_restored(id))
+		return;
+	(void) restore_await(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESTORE_PATIENCE_MS));
+	if (!is_restored(id))
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("channel \"%s\" has not been restored to memory yet", stored->name),
+						errhint("See pushidx.check_setup().  One of its tables may be locked.")));
+}
+
+void
+restore_require_for(const char *name)
+{
+	List *found;
+
+	if (name == NULL || (restore_is_done() && !database->restore_unfinished) ||
+		RecoveryInProgress() || (found = durable_list(0, name)) == NIL)
+		return;
+	restore_require();
+	require_channel(linitial(found));
+}
+
+void
+restore_require_subscription(int64 id)
+{
+	ListCell *cell;
+
+	restore_require();
+	foreach(cell, database->restore_unfinished ? durable_list(0, NULL) : NIL)
+	{
+		const DurableChannel *stored = lfirst(cell);
+
+		if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){stored->options.durable_id, id}, 2))
+			require_channel(stored);
+	}
+}
+
+/*
+ * The channels to restore.  "foreign" is set if any was stored by another server or database, and
+ * has not come with digests.
+ */
 static List *
 list_missing(bool *foreign)
 {
 	List *missing = NIL;
+	List *restored = NIL;
 	ListCell *cell;
 
 	foreach(cell, durable_list(0, NULL))
 	{
 		int64 id = ((DurableChannel *) lfirst(cell))->options.durable_id;
 		ResultRow tail;
+		int64 origin;
 
 		if (is_restored(id))
 			continue;
-		missing = lappend(missing, lfirst(cell));
-		*foreign |= !stored_get(STORED_TAILS, id, &tail) ||
-					stored_int(&tail, TAIL_ORIGIN) != durable_origin();
+		origin = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_ORIGIN) : 0;
+		if (origin == ORIGIN_RESTORED)
+			restored = lappend(restored, lfirst(cell));
+		else if (origin != ORIGIN_RESTORING)
+		{
+			missing = lappend(missing, lfirst(cell));
+			*foreign |= origin != durable_origin();
+		}
 	}
-	return missing;
+
+	/* What a user has restored comes last to the memory. */
+	return list_concat(missing, restored);
 }
 
 /* Sees the tables as they are now, and the sessions as they are a moment later. */
@@ -172,8 +275,8 @@ restore_is_under_way(void)
 }
 
 /*
- * Until a restore has added the keys, subscriptions would be ended, and until it has added the
- * policies, a load would bring rows that they hide.
+ * This is a guess, for a dump made by 0.1.0.  Until its restore has added the keys, subscriptions
+ * would be ended, and until it has added the policies, a load would bring rows that they hide.
  */
 static bool
 schema_is_complete(void)
@@ -200,32 +303,46 @@ read_progress(XLogRecPtr slot_position)
 
 /* Where the decoder is to wake it.  If nowhere, its steps are taken to have been made. */
 static XLogRecPtr
-find_resume_point(int64 id, XLogRecPtr progress)
+find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 {
+	int64 id = stored->options.durable_id;
+	int64 origin;
 	ResultRow tail;
 
 	if (!stored_get(STORED_TAILS, id, &tail))
 		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 						errmsg("a durable channel has no row in pushidx.durable_tails"),
 						errhint("Restore all of pushidx's tables, or none.")));
-	if (!XLogRecPtrIsInvalid(progress) && stored_int(&tail, TAIL_ORIGIN) == durable_origin())
+	origin = stored_int(&tail, TAIL_ORIGIN);
+	if (!XLogRecPtrIsInvalid(progress) && origin == durable_origin())
 		return Max(progress, DatumGetLSN(tail.values[TAIL_LSN]));
 
 	/* The server that it was copied from may have gone on, and its readers with it. */
-	if (stored_int(&tail, TAIL_ORIGIN) != durable_origin())
+	if (origin != durable_origin() && !durable_is_for_rule(stored->name))
 		tail.values[TAIL_SEQ] =
 			Int64GetDatum(Max(stored_int(&tail, TAIL_SEQ), channel_fresh_seq()));
 
 	/* This stands until its resets have been stored. */
-	tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
+	if (origin != ORIGIN_RESTORED)
+		tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
 	stored_put(STORED_TAILS, &tail);
 	store_apply_steps(id);
 	return InvalidXLogRecPtr;
 }
 
-static Channel *
-make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
+typedef struct Placing
 {
+	const DurableChannel *stored;
+	XLogRecPtr resume_at;
+	Channel *channel;
+} Placing;
+
+static void
+place_channel(void *arg)
+{
+	Placing *placing = arg;
+	const DurableChannel *stored = placing->stored;
+	XLogRecPtr resume_at = placing->resume_at;
 	Channel *channel;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -233,10 +350,33 @@ make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
 		channel = channel_make(stored->name, stored->owner, &stored->options);
 	channel->maker = RESTORER;
 	channel_set_agenda(channel, AGENDA_APPLY, true);
+
+	/* One that is to be reset needs no WAL while it is out of sight. */
 	channel->durable =
-		(DurableNotes){.dormant = true, .resume_at = resume_at, .stored_lsn = resume_at};
+		(DurableNotes){.dormant = true,
+					   .resume_at = resume_at,
+					   .stored_lsn = XLogRecPtrIsInvalid(resume_at) ? PG_UINT64_MAX : resume_at};
 	LWLockRelease(&database->lock);
-	return channel;
+	placing->channel = channel;
+}
+
+/* Returns NULL if there is no room for it, unless the slot would then let go of its WAL. */
+static Channel *
+make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
+{
+	Placing placing = {stored, resume_at};
+	Attempt attempt;
+
+	if (!XLogRecPtrIsInvalid(resume_at))
+	{
+		place_channel(&placing);
+		return placing.channel;
+	}
+	attempt = attempt_run(place_channel, &placing);
+	attempt_finish(&attempt);
+	if (attempt.error != NULL)
+		job_set_note(JOB_RESTORE, attempt.error->message);
+	return placing.channel;
 }
 
 static void
@@ -252,7 +392,10 @@ reveal(int64 id, const DurableState *state)
 		channel->unread.unknown_until = state->tail.bytes;
 		channel->unread.consumed = state->consumed.bytes;
 		channel->durable.last_read = GetCurrentTimestamp();
+		channel->durable.stored_lsn = channel->durable.resume_at;
 		channel->maker = 0;
+		if (!XLogRecPtrIsInvalid(channel->durable.resume_at) && restore_has_run())
+			database->rewind_wanted = true;
 	}
 	pg_atomic_add_fetch_u64(&database->arrivals, 1);
 	LWLockRelease(&database->lock);
@@ -268,10 +411,14 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	bool exists = live_begin_work() && durable_hold(id);
 
 	if (exists)
+		revival.channel = make_dormant(stored, find_resume_point(stored, progress));
+	if (exists && revival.channel == NULL)
 	{
-		revival.channel = make_dormant(stored, find_resume_point(id, progress));
-		revive_begin(&revival);
+		live_commit_work();
+		return OUTCOME_UNMET;
 	}
+	if (exists)
+		revive_begin(&revival);
 	while (exists && revive_some(&revival))
 	{
 		live_commit_work();
@@ -286,6 +433,30 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	if (exists && revival.outcome == OUTCOME_DONE)
 		reveal(id, &state);
 	return revival.outcome;
+}
+
+/*
+ * Steps are about to be filed under old XIDs.  A decoder that has gone on without their channels
+ * must be past those, since it uses a batch without the lock.
+ */
+static bool
+decoder_is_clear(List *missing)
+{
+	bool any_left = false;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	foreach(cell, missing)
+	{
+		Channel *channel =
+			channel_find_durable(((DurableChannel *) lfirst(cell))->options.durable_id);
+
+		any_left |= channel != NULL && !XLogRecPtrIsInvalid(channel->durable.resume_at);
+	}
+	LWLockRelease(&database->lock);
+	return !any_left || !restore_has_run() ||
+		   database_await(database_take_ticket(database),
+						  TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 }
 
 Outcome
@@ -307,23 +478,35 @@ restore_round(XLogRecPtr slot_position)
 		outcome = OUTCOME_UNMET;
 		job_set_note(JOB_RESTORE, "waiting for the restore of this database to finish");
 	}
+	else if (missing != NIL)
+		owner_record_all();
 	live_commit_work();
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 
 	if (foreign)
 		registry_drop_id_block();
+	if (!decoder_is_clear(missing))
+		return OUTCOME_UNMET;
 	foreach(cell, missing)
 	{
 		Outcome one = restore_channel(lfirst(cell), progress);
 
 		outcome = Max(outcome, one);
 	}
+
+	/* A restored subscription must not take the id of one that is yet to come back. */
 	if (outcome == OUTCOME_DONE)
-	{
-		pg_atomic_write_u64(&database->stored_lsn, progress);
+		outcome = admit_all();
+	if (outcome == OUTCOME_SPENT)
+		return outcome;
+
+	/* Nobody waits for what had to be left.  restore_reconsider() calls for another try. */
+	database->restore_unfinished = outcome != OUTCOME_DONE;
+	if (outcome == OUTCOME_DONE)
 		job_set_note(JOB_RESTORE, "");
-		(void) job_demand(JOB_APPLY);
-	}
-	return outcome;
+	if (!restore_has_run())
+		pg_atomic_write_u64(&database->stored_lsn, progress);
+	(void) job_demand(JOB_APPLY);
+	return OUTCOME_DONE;
 }

@@ -9,6 +9,11 @@
 
 /* Is the restorer still to do its work?  The first to ask sets it going.  Needs a transaction. */
 extern bool restore_is_due(void);
+
+/* Has it finished a round?  Until then the decoder must not read from a slot that was kept. */
+extern bool restore_has_run(void);
+
+/* Is every stored channel in memory?  Some may be out of sight, and hold the slot back. */
 extern bool restore_is_done(void);
 
 /* Wait for it, if so.  The second gives up soon, and the third raises an error then. */
@@ -18,6 +23,15 @@ extern void restore_require(void);
 
 /* The same, if this is the name of a stored channel.  It may be NULL. */
 extern void restore_require_for(const char *name);
+
+/* The same, before a subscription is taken not to exist. */
+extern void restore_require_subscription(int64 id);
+
+/* Call the restorer, if what it has had to leave may have come within its reach. */
+extern void restore_reconsider(void);
+
+/* Call it when this transaction commits.  Say whether that brings channels. */
+extern void restore_after_commit(bool brings_channels);
 
 /* This transaction has committed, or not. */
 extern void restore_end_transaction(bool committed);

@@ -1,17 +1,23 @@
 /*
  * revive.c
- *	  Bringing a dormant channel's stored subscriptions back to shared memory.
+ *	  Bringing a channel's stored subscriptions back to shared memory.
  *
  * Each is resolved as its subscriber, under today's catalog.  If that gives what it gave before,
  * it can go on as if nothing had happened, and otherwise it is reset.  Steps that committed after
  * the channel's tail are filed again under their XIDs, for the decoder to meet in their turn.
+ *
+ * Those that a restore has left dormant are admitted later, to a channel that is in use.  Each is
+ * then a subscribe of the restorer's own, which the decoder begins with a reset.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
@@ -21,6 +27,7 @@
 #include "filter/claims.h"
 #include "live/batch.h"
 #include "live/bind.h"
+#include "live/dormant.h"
 #include "live/notice.h"
 #include "live/record.h"
 #include "live/rename.h"
@@ -31,6 +38,10 @@
 
 /* A transaction holds its tables' locks, so it is kept short. */
 #define TRANSACTION_MS 500
+
+/* How long to wait for the applier or the loader to let go of a channel. */
+#define READER_TRIES 1000
+#define READER_PAUSE_US 1000
 
 typedef struct StoredStep
 {
@@ -52,7 +63,12 @@ typedef struct RowGroup
 	List *rows;	   /* ResultRows */
 	List *refiled; /* RefiledSteps */
 	List *changed; /* rows whose digest is new */
+	List *unready; /* OIDs of the tables whose policies a restore has yet to add */
 } RowGroup;
+
+/* Has this process got anywhere with a subscription, and has it been locked out of one? */
+static bool any_settled;
+static bool any_locked_out;
 
 void
 revive_begin(Revival *revival)
@@ -62,6 +78,9 @@ revive_begin(Revival *revival)
 		.keysize = sizeof(int64), .entrysize = sizeof(StepsEntry), .hcxt = CurrentMemoryContext};
 	StoredScan scan;
 
+	revival->dormant = dormant_read(id, revival->as_of);
+	if (revival->admitting)
+		return;
 	revival->steps =
 		hash_create("pushidx steps", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	stored_begin(&scan, STORED_STEPS, &id, 1, false);
@@ -136,6 +155,31 @@ revive_steps(RowGroup *group, const Enrolment *enrolment, Subscription *sub)
 	return pending;
 }
 
+static Dormant *
+find_dormant(const Revival *revival, const ResultRow *row)
+{
+	if (revival->dormant == NULL)
+		return NULL;
+	return hash_search(revival->dormant, &(int64){stored_int(row, SUB_ID)}, HASH_FIND, NULL);
+}
+
+/* A subquery that has read a table without its policies may have seen too much. */
+static void
+check_reads(const Enrolment *enrolment, List *unready)
+{
+	ListCell *cell;
+
+	foreach(cell, enrolment->sentinels)
+	{
+		Oid relid = ((Enrolment *) lfirst(cell))->table->relid;
+
+		if (list_member_oid(unready, relid))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("the policies of table \"%s\" are not as they were dumped",
+								   get_rel_name(relid))));
+	}
+}
+
 static void
 revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 		   const TableInfo *table)
@@ -149,6 +193,7 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 	enrolment->source.frozen = record_strings(row, SUB_FROZEN);
 	if (!enrol_repeat(enrolment, digest))
 		enrol_prepare(enrolment, rel, table);
+	check_reads(enrolment, group->unready);
 	sub = enrol_register(enrolment);
 
 	if (enrolment->digest != digest)
@@ -160,6 +205,12 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 	}
 	if (enrolment->options.bind_on != 0)
 		revive_bindings(enrolment);
+
+	if (group->revival->admitting)
+	{
+		sub->reset_owed = true;
+		return;
+	}
 
 	/* Nobody else looks at it until its channel is revealed, or its steps are filed. */
 	sub->maker = 0;
@@ -180,6 +231,10 @@ revive_rows(void *arg)
 		enrol_open(DatumGetObjectId(((ResultRow *) linitial(group->rows))->values[SUB_TBL]), &rel);
 	ListCell *cell;
 
+	/* Whatever a user has restored counts towards the limits. */
+	if (group->revival->admitting)
+		enrolment.request.admitted =
+			superuser_arg(find_dormant(group->revival, linitial(group->rows))->restored_by);
 	record_read_form(linitial(group->rows), table,
 					 rename_list_since(stored_int(linitial(group->rows), SUB_ID), &until),
 					 &enrolment);
@@ -236,38 +291,135 @@ is_passing(Failure failure)
 }
 
 static void
+leave_for_later(Revival *revival, const char *reason)
+{
+	job_set_note(JOB_RESTORE, reason);
+	revival->outcome = Max(revival->outcome, OUTCOME_UNMET);
+}
+
+/* Only a channel's reader may add to its stored events. */
+static bool
+become_reader(Channel *channel)
+{
+	for (int i = 0; i < READER_TRIES; i++)
+	{
+		if (session_try_read(channel))
+			return true;
+		pg_usleep(READER_PAUSE_US);
+		CHECK_FOR_INTERRUPTS();
+	}
+	return false;
+}
+
+static void
+end_subscription(Revival *revival, const ResultRow *row, Failure failure)
+{
+	if (revival->admitting && !become_reader(revival->channel))
+	{
+		leave_for_later(revival, "a channel is busy");
+		return;
+	}
+	record_end(row, Max(revival->channel->durable.resume_at, 1), failure);
+	if (revival->admitting)
+		dormant_forget(find_dormant(revival, row));
+	revival->any_ended = true;
+}
+
+/* The second step brings a reset, should the server stop before the decoder's is stored. */
+static void
+record_admission(Revival *revival, const ResultRow *row)
+{
+	dormant_forget(find_dormant(revival, row));
+	record_step(revival->channel, STEP_SUBSCRIBE, stored_int(row, SUB_ID), NULL);
+	record_step(revival->channel, STEP_RESEND, stored_int(row, SUB_ID), NULL);
+}
+
+/* Resolve rows of one form together, and if that fails each by itself. */
+static void
 revive_group(Revival *revival, List *rows, List **refiled)
 {
 	ResultRow *first = linitial(rows);
 	List *claims = record_strings(first, SUB_CLAIMS);
+	Oid relid = DatumGetObjectId(first->values[SUB_TBL]);
+	const Dormant *dormant = revival->admitting ? find_dormant(revival, first) : NULL;
+	bool waits = dormant != NULL && dormant->state == DORMANT_WAITING;
 	RowGroup group = {revival, rows};
 	Failure failure;
 	ListCell *cell;
 
-	if (!claims_suit_process(claims))
+	if (OidIsValid(relid) && !ConditionalLockRelationOid(relid, AccessShareLock))
 	{
-		revival->outcome = OUTCOME_SPENT;
+		leave_for_later(revival, psprintf("table \"%s\" is locked", get_rel_name(relid)));
 		return;
 	}
+
+	/* If all that this process has done is to be locked out, the next would do the same. */
+	if (!claims_suit_process(claims))
+	{
+		revival->outcome =
+			Max(revival->outcome, any_locked_out && !any_settled ? OUTCOME_UNMET : OUTCOME_SPENT);
+		return;
+	}
+	if (waits)
+		group.unready = dormant_tables_lacking_policies(dormant->restored_by);
 	failure =
 		enrol_as(DatumGetObjectId(first->values[SUB_SUBSCRIBER]), claims, revive_rows, &group);
 
+	if (failure.message != NULL && is_passing(failure))
+	{
+		any_locked_out = true;
+		leave_for_later(revival, failure.message);
+		return;
+	}
+	any_settled = true;
 	if (failure.message == NULL)
 	{
 		foreach(cell, group.changed)
 			record_change(lfirst(cell));
+		foreach(cell, revival->admitting ? rows : NIL)
+			record_admission(revival, lfirst(cell));
 		*refiled = list_concat(*refiled, group.refiled);
 	}
-	else if (is_passing(failure))
-	{
-		job_set_note(JOB_RESTORE, failure.message);
-		revival->outcome = Max(revival->outcome, OUTCOME_UNMET);
-	}
-	else if (list_length(rows) == 1)
-		record_end(first, Max(revival->channel->durable.resume_at, 1), failure);
-	else
+	else if (list_length(rows) > 1)
 		foreach(cell, rows)
 			revive_group(revival, list_make1(lfirst(cell)), refiled);
+	else if (waits && dormant_outlasts(failure))
+		dormant_note_failure(dormant, notice_clip(failure.message), revival->as_of);
+	else
+		end_subscription(revival, first, failure);
+}
+
+/* Admit those of some dormant rows of one form whose time has come, and end those that must. */
+static void
+admit_group(Revival *revival, List *rows)
+{
+	const ResultRow *first = linitial(rows);
+	Oid relid = DatumGetObjectId(first->values[SUB_TBL]);
+	Oid subscriber = DatumGetObjectId(first->values[SUB_SUBSCRIBER]);
+	const char *digest = NULL;
+	List *waiting = NIL;
+	List *refiled = NIL;
+	ListCell *cell;
+
+	foreach(cell, rows)
+	{
+		const Dormant *dormant = find_dormant(revival, lfirst(cell));
+		Failure obstacle = dormant_obstacle(dormant, relid, subscriber);
+
+		if (obstacle.message != NULL)
+			end_subscription(revival, lfirst(cell), obstacle);
+		else if (dormant->state == DORMANT_RESENT)
+			revive_group(revival, list_make1(lfirst(cell)), &refiled);
+		else if (!dormant->tried)
+		{
+			if (digest == NULL)
+				digest = dormant_digest(dormant->channel, relid, subscriber);
+			if (strcmp(digest, dormant->digest) == 0)
+				waiting = lappend(waiting, lfirst(cell));
+		}
+	}
+	if (waiting != NIL)
+		revive_group(revival, waiting, &refiled);
 }
 
 static bool
@@ -300,7 +452,8 @@ read_group(Revival *revival, List **rows)
 		ResultRow *row;
 
 		revival->last_id = stored_int(&scan.row, SUB_ID);
-		if (is_revived(revival, revival->last_id))
+		if ((find_dormant(revival, &scan.row) != NULL) != revival->admitting ||
+			(!revival->admitting && is_revived(revival, revival->last_id)))
 			continue;
 		if (*rows == NIL)
 			(void) rename_list_since(revival->last_id, &until);
@@ -332,7 +485,9 @@ revive_some(Revival *revival)
 		if (refiled == NIL)
 			MemoryContextReset(context);
 		more = read_group(revival, &rows);
-		if (rows != NIL)
+		if (rows != NIL && revival->admitting)
+			admit_group(revival, rows);
+		else if (rows != NIL)
 			revive_group(revival, rows, &refiled);
 	}
 
@@ -340,7 +495,8 @@ revive_some(Revival *revival)
 	foreach(cell, more ? NIL : revival->transactions)
 		refiled = refile(refiled, lfirst(cell), STEP_STORE, revival->channel->options.durable_id,
 						 ((StoredStep *) lfirst(cell))->xid);
-	batch_refile(refiled);
+	if (!revival->admitting)
+		batch_refile(refiled);
 	MemoryContextSwitchTo(caller);
 	return more;
 }

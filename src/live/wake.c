@@ -1,10 +1,16 @@
 /*
  * wake.c
  *	  The decoder's taking over of subscriptions that are older than it is.
+ *
+ * A channel that the restorer had to leave for later, as when one of its tables was locked, has
+ * kept the slot from moving on.  When it arrives, the decoder makes way for another, which rewinds:
+ * it makes all other channels dormant at the place that they have reached, and starts at the late
+ * one's.  From there on it is as after a restart.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "storage/ipc.h"
 
 #include "channel/spill.h"
 #include "live/notice.h"
@@ -105,18 +111,95 @@ wake_survivors(bool seamless)
 	}
 }
 
+/* Nothing is routed to the channel until the decoder is at this position again. */
+static void
+make_dormant(Channel *channel, XLogRecPtr position)
+{
+	List *subs = registry_channel_subscriptions(channel);
+	ListCell *cell;
+	ListCell *sentinel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel->durable.dormant = true;
+	channel->durable.resume_at = position;
+	foreach(cell, subs)
+	{
+		Subscription *sub = lfirst(cell);
+
+		sub->state = sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_DORMANT : SUBSCRIPTION_SHELVED;
+		foreach(sentinel, renewal_sentinels(sub))
+			((Subscription *) lfirst(sentinel))->state = SUBSCRIPTION_DORMANT;
+	}
+	LWLockRelease(&database->lock);
+}
+
+XLogRecPtr
+wake_rewind(XLogRecPtr point, XLogRecPtr earliest)
+{
+	XLogRecPtr start = point;
+	List *channels = NIL;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	database->rewind_wanted = false;
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+		DurableNotes *notes = &channel->durable;
+
+		if (!notes->dormant)
+			channels = lappend(channels, channel);
+		if (!notes->dormant || channel->maker == RESTORER)
+			continue;
+		if (XLogRecPtrIsInvalid(point) || notes->resume_at < earliest)
+			notes->resume_at = InvalidXLogRecPtr;
+		else
+			start = Min(start, notes->resume_at);
+	}
+	LWLockRelease(&database->lock);
+	if (start == point)
+		return point;
+
+	/* The next decoder must find either all of this, or none. */
+	HOLD_INTERRUPTS();
+	database->torn = true;
+	foreach(cell, channels)
+		make_dormant(lfirst(cell), point);
+	pg_atomic_write_u64(&database->published_lsn, start);
+	database->torn = false;
+	RESUME_INTERRUPTS();
+	return start;
+}
+
+bool
+wake_comes_later(const Channel *channel)
+{
+	return resumed && channel->durable.dormant && !channel->closed &&
+		   !XLogRecPtrIsInvalid(channel->durable.resume_at);
+}
+
 void
 wake_subscription(Subscription *sub, bool seamless)
 {
+	bool shelved = sub->state == SUBSCRIPTION_SHELVED;
+
 	seamless &= !sub->reset_owed;
 	sub->reset_owed = false;
-	sub->state = SUBSCRIPTION_LIVE;
-	if (!step_take_over(sub) || seamless)
-		return;
-	if (renewal_sentinels(sub) != NIL)
-		notice_stale(sub, CAUSE_RESTART, interrupted);
+	if (!shelved)
+		sub->state = SUBSCRIPTION_LIVE;
 	else
+		sub->state = sub->place == PLACE_STALE ? SUBSCRIPTION_STALE : SUBSCRIPTION_LOADING;
+	if (!step_take_over(sub))
+		return;
+	if (!seamless && sub->state == SUBSCRIPTION_LIVE && renewal_sentinels(sub) != NIL)
+		notice_stale(sub, CAUSE_RESTART, interrupted);
+	else if (!seamless)
 		notice_reset(sub, CAUSE_RESTART, interrupted);
+
+	/* What its subqueries read may have changed unseen, or the renewer may have passed it over. */
+	if (shelved &&
+		(sub->state == SUBSCRIPTION_STALE || (!seamless && renewal_sentinels(sub) != NIL)))
+		notice_stale(sub, CAUSE_NONE, NULL);
 }
 
 bool
@@ -128,13 +211,15 @@ wake_is_due(XLogRecPtr position)
 static void
 wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
+	SharedList *lists[] = {&channel->due, &channel->stale, &channel->settled};
 	List *subs = NIL;
 	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, &channel->settled)
-		if (((Subscription *) shmem_address(pointer))->state == SUBSCRIPTION_DORMANT)
-			subs = lappend(subs, shmem_address(pointer));
+	for (size_t i = 0; i < lengthof(lists); i++)
+		shared_list_foreach(pointer, lists[i])
+			if (subscription_is_dormant(shmem_address(pointer)))
+				subs = lappend(subs, shmem_address(pointer));
 	LWLockRelease(&database->lock);
 
 	database->torn = true;
@@ -150,6 +235,28 @@ wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 	LWLockRelease(&database->lock);
 }
 
+/* The channels that are dormant, and may be woken.  Does not return if one has come late. */
+static List *
+list_dormant(void)
+{
+	List *channels = NIL;
+	bool rewind;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	rewind = database->rewind_wanted;
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (channel->durable.dormant && (channel->maker != RESTORER || channel->closed))
+			channels = lappend(channels, channel);
+	}
+	LWLockRelease(&database->lock);
+	if (rewind)
+		proc_exit(0);
+	return channels;
+}
+
 void
 wake_channels(XLogRecPtr position)
 {
@@ -157,14 +264,12 @@ wake_channels(XLogRecPtr position)
 
 	arrivals_seen = pg_atomic_read_u64(&database->arrivals);
 	next_wake = PG_UINT64_MAX;
-	foreach(cell, list_channels())
+	foreach(cell, list_dormant())
 	{
 		Channel *channel = lfirst(cell);
 		XLogRecPtr resume_at = resumed ? channel->durable.resume_at : InvalidXLogRecPtr;
 
-		if (!channel->durable.dormant || (channel->maker == RESTORER && !channel->closed))
-			continue;
-		if (resume_at <= position || channel->closed)
+		if (resume_at <= position)
 			wake_channel(channel, !XLogRecPtrIsInvalid(resume_at), position);
 		else
 			next_wake = Min(next_wake, resume_at);

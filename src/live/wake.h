@@ -4,13 +4,22 @@
  *
  * Those that an earlier decoder left are taken over at its start, and those that have been
  * restored when it reaches their channel's place in the WAL.  "seamless" says that it has read
- * on from where they stood, and so has missed nothing.  All but wake_is_due() need a transaction
- * and the historic snapshot.
+ * on from where they stood, and so has missed nothing.  The functions that wake need a
+ * transaction and the historic snapshot.
  */
 #ifndef PUSHIDX_WAKE_H
 #define PUSHIDX_WAKE_H
 
 #include "live/registry.h"
+
+/*
+ * For a decoder that could go on from "point", which may be invalid, with a slot that reaches back
+ * to "earliest".  Returns where it is to start, which is earlier if a channel has come late.
+ */
+extern XLogRecPtr wake_rewind(XLogRecPtr point, XLogRecPtr earliest);
+
+/* Will the present commit be read again for this channel?  Then its steps must be kept. */
+extern bool wake_comes_later(const Channel *channel);
 
 extern void wake_survivors(bool seamless);
 

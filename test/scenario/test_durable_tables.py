@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import until
+from client import UNSUPPORTED, fails, until
 from outages import adds, crash, insert, live
 
 pytestmark = pytest.mark.usefixtures("durable")
@@ -68,3 +68,8 @@ def test_rewriting_them_loses_nothing(db):
         db.sql(statement)
     crash(db)
     assert sub.news() == adds(10, 20 * len(statements))
+
+
+def test_they_cannot_be_made_unlogged(db):
+    with fails(UNSUPPORTED):
+        db.sql("ALTER TABLE pushidx.durable_events SET UNLOGGED")

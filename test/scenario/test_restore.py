@@ -83,6 +83,15 @@ def test_a_restore_by_sections_ends_nothing_and_lets_events_be_read(db, before):
     before.check(db)
 
 
+def dump_as_of_old(db):
+    """Version 0.1.0 dumped the tables themselves and no digests, so its restores are guessed at."""
+    tables = "channels cursors tails events subscriptions bindings steps".split()
+    db.sql("""UPDATE pg_extension SET extconfig = %s::regclass[], extcondition = %s
+              WHERE extname = 'pushidx'""",
+           [f"pushidx.durable_{name}" for name in tables] + ["pushidx.subscription_ids"], [""] * 8)
+    return dump(db, "-Fc")
+
+
 def restorer_waits(db):
     """Let the restorer finish its round, and tell whether it put the channels off."""
     db.configure(faults=None)
@@ -101,7 +110,7 @@ def restore_while_paused(db, archive, *sections):
 
 
 def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
-    archive = dump(db, "-Fc")
+    archive = dump_as_of_old(db)
     recreate(db)
     restore_while_paused(db, archive, "pre-data", "data")
     until(lambda: not db.sql("""SELECT FROM pg_stat_activity
@@ -113,7 +122,7 @@ def test_a_section_that_ends_while_the_restorer_looks_ends_nothing(db, before):
 
 def test_a_restore_that_has_added_the_keys_is_waited_for(db, before):
     """Its policies may be yet to come."""
-    archive = dump(db, "-Fc")
+    archive = dump_as_of_old(db)
     recreate(db)
     restore_while_paused(db, archive, "pre-data", "data")
     restoring = db.connect()
@@ -128,7 +137,7 @@ def test_a_restore_that_has_added_the_keys_is_waited_for(db, before):
 
 
 def test_a_database_that_once_had_channels_waits_for_a_restore_too(db, before):
-    archive = dump(db, "-Fc")
+    archive = dump_as_of_old(db)
     recreate(db)
     run(db.server, "pg_restore", "-d", db.name, "--section=pre-data", archive)
     reconnect(db)

@@ -1,7 +1,7 @@
 --
 -- Durable channels.  The C code knows these tables' columns by position, and finds rows by the
 -- leading columns of their primary keys.  Each table has one kind of writer at a time, so none
--- waits for another.  Only superusers and pg_read_all_data can read them, as pg_dump must.
+-- waits for another.  Only superusers and pg_read_all_data can read them.
 --
 
 CREATE TABLE pushidx.durable_channels (
@@ -121,24 +121,3 @@ CREATE TABLE pushidx.durable_progress (
 );
 COMMENT ON TABLE pushidx.durable_progress IS
     'internal: the point of the WAL that all channels have been stored up to; never dumped';
-
--- A role or table that has been dropped would be dumped as an OID, and restored as a stranger.
-DO $$
-DECLARE
-    owned constant text := 'owner IN (SELECT oid FROM pg_catalog.pg_roles)';
-    kept constant text := 'channel IN (SELECT id FROM pushidx.durable_channels WHERE ' || owned || ')';
-    present constant text := 'tbl IN (SELECT oid FROM pg_catalog.pg_class)';
-    part record;
-BEGIN
-    FOR part IN
-        SELECT * FROM (VALUES
-            ('channels', owned), ('cursors', kept), ('tails', kept), ('events', kept),
-            ('subscriptions', kept || ' AND ' || present
-                                   || ' AND subscriber IN (SELECT oid FROM pg_catalog.pg_roles)'),
-            ('bindings', kept), ('steps', kept), ('renames', present)) AS p (name, condition)
-    LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(
-            pg_catalog.format('pushidx.durable_%s', part.name)::regclass, 'WHERE ' || part.condition);
-    END LOOP;
-END
-$$;

@@ -24,4 +24,3 @@ CREATE TABLE pushidx.rule_records (
 ) WITH (fillfactor = 20);
 COMMENT ON TABLE pushidx.rule_records IS
     'internal: rules, each with the last event that its table reflects';
-SELECT pg_catalog.pg_extension_config_dump('pushidx.rule_records', '');

@@ -1,6 +1,6 @@
 /*
  * epoch.c
- *	  Telling when the catalogs may have changed under a rule.
+ *	  Telling when the catalogs may have changed.
  */
 #include "postgres.h"
 
@@ -8,7 +8,7 @@
 #include "utils/plancache.h"
 #include "utils/syscache.h"
 
-#include "rule/epoch.h"
+#include "base/epoch.h"
 
 static uint64 epoch;
 

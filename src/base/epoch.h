@@ -1,6 +1,6 @@
 /*
  * epoch.h
- *	  Telling when the catalogs may have changed under a rule.
+ *	  Telling when the catalogs may have changed.
  */
 #ifndef PUSHIDX_EPOCH_H
 #define PUSHIDX_EPOCH_H

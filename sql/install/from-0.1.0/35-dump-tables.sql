@@ -1,0 +1,52 @@
+--
+-- What dumps and restores of durable channels and rules pass through; see routines/37-dump.sql.
+--
+
+-- pg_dump finds no rows here, but gets those of dump_rows().  A trigger takes them back.
+CREATE TABLE pushidx.durable_dump (
+    kind text NOT NULL,
+    attributes jsonb NOT NULL,
+    key json,
+    new json,
+    old json,
+    CONSTRAINT stays_empty CHECK (false)
+);
+COMMENT ON TABLE pushidx.durable_dump IS
+    'internal: always empty; dumps carry durable channels and rules as its rows';
+GRANT SELECT, INSERT ON pushidx.durable_dump TO PUBLIC;
+SELECT pg_catalog.pg_extension_config_dump(
+    'pushidx.durable_dump', 'WHERE false UNION ALL SELECT * FROM pushidx.dump_rows()');
+
+-- The C code knows these columns by position, and live/dormant.h explains them.
+CREATE TABLE pushidx.durable_dormant (
+    channel bigint,
+    id bigint,
+    restored_by oid NOT NULL,
+    state "char" NOT NULL,
+    tried_at bigint,
+    digest text NOT NULL,
+    detail text,
+    PRIMARY KEY (channel, id)
+);
+COMMENT ON TABLE pushidx.durable_dormant IS
+    'internal: restored subscriptions that wait for their policies, keys and privileges';
+
+CREATE TABLE pushidx.durable_policies (
+    restored_by oid,
+    tbl oid,
+    digest text NOT NULL,
+    PRIMARY KEY (restored_by, tbl)
+);
+COMMENT ON TABLE pushidx.durable_policies IS
+    'internal: the row-level security that tables had in the dump that a role last restored';
+
+-- ALTER EXTENSION could take these off the list only by dropping and adding them, which would
+-- make a DBA's grants on them pass for the extension's own.
+UPDATE pg_catalog.pg_extension
+   SET (extconfig, extcondition) = (
+           SELECT pg_catalog.array_agg(rel ORDER BY n), pg_catalog.array_agg(condition ORDER BY n)
+             FROM unnest(extconfig, extcondition) WITH ORDINALITY config (rel, condition, n)
+             JOIN pg_catalog.pg_class c ON c.oid = rel
+            WHERE c.relname = 'durable_dump'
+               OR c.relname !~ '^(durable_|rule_records$|subscription_ids$)')
+ WHERE extname = 'pushidx';

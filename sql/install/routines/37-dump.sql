@@ -1,0 +1,205 @@
+--
+-- Dumping durable channels and rules.
+--
+-- A dump has them as rows of durable_dump, in which tables and roles are only text.  So the lack
+-- of one fails no COPY, and each role can be shown just what is its own.  The rows are, in order:
+--
+--     ids                      how far the series of ids has got
+--     policies ...             a digest for each table that has row-level security
+--     rename ...
+--     channel, or rule         for each, followed by its own rows:
+--         subscription ..., binding ..., step ..., event ..., end
+--
+-- The functions here read no view, since pg_dump forbids that, and lock no user's table.
+--
+
+-- Digests go by names, which mean the same after a restore.  A policy comes whole or not at all,
+-- and the text of its expression differs between versions of the server.  Without a role, this
+-- covers every policy for reading; with one, those that apply to it.
+CREATE OR REPLACE FUNCTION pushidx.policies_digest(tbl oid, role oid DEFAULT NULL) RETURNS text
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN coalesce((
+        SELECT encode(sha256(convert_to(ROW(c.relforcerowsecurity, ARRAY(
+                   SELECT ROW(p.polname, p.polpermissive)::text
+                     FROM pg_policy p
+                    WHERE p.polrelid = c.oid AND p.polcmd IN ('r', '*')
+                      AND (role IS NULL OR 0 = ANY (p.polroles)
+                           OR EXISTS (SELECT FROM unnest(p.polroles) named
+                                       WHERE pg_has_role(role, named, 'USAGE')))
+                    ORDER BY p.polname))::text, 'UTF8')), 'hex')
+          FROM pg_class c
+         WHERE c.oid = tbl AND c.relrowsecurity
+           AND NOT EXISTS (SELECT FROM pg_roles r
+                            WHERE r.oid = role
+                              AND (r.rolsuper OR r.rolbypassrls OR NOT c.relforcerowsecurity
+                                   AND pg_has_role(role, c.relowner, 'USAGE')))), '');
+END
+$$;
+COMMENT ON FUNCTION pushidx.policies_digest IS 'internal: a digest of a table''s row-level security';
+
+-- This covers what a restore adds after the rows.  A rule's subscriptions wait for all of its
+-- tables, and for the indexes and the trigger of its own.
+CREATE OR REPLACE FUNCTION pushidx.subscription_digest(channel bigint, tbl oid, subscriber oid)
+    RETURNS text
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    rule pushidx.rule_records := (SELECT r FROM pushidx.rule_records r WHERE r.channel = $1);
+BEGIN
+    RETURN encode(sha256(convert_to(ARRAY(
+        SELECT ROW(
+                   pushidx.policies_digest(rel, subscriber),
+                   ARRAY(SELECT attname FROM pg_attribute
+                          WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped
+                            AND NOT has_column_privilege(subscriber, rel, attnum, 'SELECT')
+                          ORDER BY 1),
+                   ARRAY(SELECT a.attname
+                           FROM pg_index i
+                           JOIN pg_attribute a ON a.attrelid = rel AND a.attnum = ANY (i.indkey)
+                          WHERE i.indrelid = rel AND i.indisvalid AND i.indisprimary
+                          ORDER BY 1),
+                   (SELECT count(*) FROM pg_index
+                     WHERE indrelid = rel AND rel = rule.tbl AND indisvalid),
+                   ARRAY(SELECT tgenabled FROM pg_trigger
+                          WHERE tgrelid = rel AND tgname = 'pushidx_rule'))
+          FROM unnest(ARRAY[tbl, rule.src, rule.dst, rule.tbl]::oid[]) WITH ORDINALITY t (rel, n)
+         WHERE rel IS NOT NULL
+         ORDER BY n)::text, 'UTF8')), 'hex');
+END
+$$;
+COMMENT ON FUNCTION pushidx.subscription_digest IS
+    'internal: a digest of the policies, keys and privileges that a subscription rests on';
+
+CREATE OR REPLACE FUNCTION pushidx.may_become(member oid, role oid) RETURNS boolean
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT coalesce(pg_has_role(member, role,
+                                CASE WHEN current_setting('server_version_num')::integer < 160000
+                                     THEN 'MEMBER' ELSE 'SET' END), false)
+$$;
+COMMENT ON FUNCTION pushidx.may_become IS 'internal: may one role run SET ROLE to another?';
+
+-- A subscriber's claims are not for others who share its channel.  Events of rules are left out,
+-- since a restored rule is rebuilt.
+CREATE OR REPLACE FUNCTION pushidx.dump_channel(channel bigint, dumper oid, with_events boolean)
+    RETURNS SETOF pushidx.durable_dump
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+#variable_conflict use_column
+DECLARE
+    none constant json := NULL;
+BEGIN
+    RETURN QUERY
+        WITH forms AS MATERIALIZED (
+            SELECT tbl, subscriber, pushidx.subscription_digest($1, tbl, subscriber) AS awaits,
+                   pushidx.may_become(dumper, subscriber)
+                       OR pg_has_role(dumper, 'pg_read_all_data', 'USAGE') AS shown
+              FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber)
+        SELECT 'subscription',
+               jsonb_strip_nulls(
+                   to_jsonb(s) - 'channel'
+                   || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
+                   || CASE WHEN NOT f.shown OR d.state = 'a'
+                           THEN '{"claims": null, "frozen": null, "withheld": true}'::jsonb
+                           ELSE '{}' END),
+               none, none, none
+          FROM pushidx.durable_subscriptions s
+          JOIN forms f USING (tbl, subscriber)
+          LEFT JOIN pushidx.durable_dormant d USING (channel, id)
+         WHERE s.channel = $1 ORDER BY s.id;
+    RETURN QUERY
+        SELECT 'binding', to_jsonb(b) - '{channel, xid, position}'::text[], none, none, none
+          FROM pushidx.durable_bindings b WHERE channel = $1;
+
+    -- The order of their commits is lost, and that of their last steps is the nearest thing.
+    RETURN QUERY
+        SELECT 'step', to_jsonb(s) - '{channel, xid, position}'::text[], none, none, none
+          FROM pushidx.durable_steps s WHERE channel = $1 AND kind IN ('x', 'b', 'u')
+         ORDER BY max(position) OVER (PARTITION BY xid), position;
+
+    -- The rows of users stay json, since jsonb cannot hold all that json can.
+    RETURN QUERY
+        SELECT 'event',
+               jsonb_strip_nulls(jsonb_build_object(
+                   'seq', seq, 'subscriptions', subscriptions, 'op', op, 'cause', cause, 'tbl', tbl,
+                   'lsn', lsn, 'xid', xid, 'committed_at', committed_at,
+                   'last_in_xact', last_in_xact, 'detail', detail, 'bytes', bytes,
+                   'events', events, 'stored_at', stored_at)),
+               e.key, e.new, e.old
+          FROM pushidx.durable_events e
+         WHERE with_events AND channel = $1
+           AND seq > (SELECT seq FROM pushidx.durable_cursors WHERE channel = $1)
+         ORDER BY seq;
+    RETURN QUERY SELECT 'end', '{}'::jsonb, none, none, none;
+END
+$$;
+COMMENT ON FUNCTION pushidx.dump_channel IS 'internal: the rows that follow a channel''s in a dump';
+
+CREATE OR REPLACE FUNCTION pushidx.dump_rows_for(dumper oid) RETURNS SETOF pushidx.durable_dump
+    LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
+AS $$
+DECLARE
+    none constant json := NULL;
+    reads_all constant boolean := pg_has_role(dumper, 'pg_read_all_data', 'USAGE');
+    item record;
+    left_out bigint := 0;
+BEGIN
+    RETURN QUERY
+        SELECT 'ids', jsonb_build_object('id', last_value), none, none, none
+          FROM pushidx.subscription_ids WHERE is_called;
+    RETURN QUERY
+        SELECT 'policies',
+               jsonb_build_object('tbl', oid::regclass, 'digest', pushidx.policies_digest(oid)),
+               none, none, none
+          FROM pg_class
+         WHERE relrowsecurity AND relpersistence <> 't'
+           AND EXISTS (SELECT FROM pushidx.durable_subscriptions WHERE renewable)
+         ORDER BY oid;
+    RETURN QUERY
+        SELECT 'rename', to_jsonb(r), none, none, none
+          FROM pushidx.durable_renames r
+         WHERE reads_all OR has_any_column_privilege(dumper, tbl, 'SELECT')
+         ORDER BY id;
+
+    FOR item IN
+        SELECT 'channel' AS kind, c.id, c.owner::oid, 0 AS depth,
+               to_jsonb(c) - 'id' || jsonb_build_object(
+                   'cursor', to_jsonb(k) - 'channel',
+                   'tail', to_jsonb(t) - '{channel, origin, lsn}'::text[]) AS attributes
+          FROM pushidx.durable_channels c
+          JOIN pushidx.durable_cursors k ON k.channel = c.id
+          JOIN pushidx.durable_tails t ON t.channel = c.id
+         WHERE NOT starts_with(c.name, 'pushidx rule ')
+        UNION ALL
+        SELECT 'rule', r.channel, t.relowner, r.depth,
+               to_jsonb(r) - '{channel, seq, stamp}'::text[] || jsonb_build_object('owner', c.owner)
+          FROM pushidx.rule_records r
+          JOIN pg_class t ON t.oid = r.tbl
+          LEFT JOIN pushidx.durable_channels c ON c.id = r.channel
+         ORDER BY depth, id
+    LOOP
+        IF reads_all OR pg_has_role(dumper, item.owner, 'USAGE') THEN
+            RETURN QUERY SELECT item.kind, item.attributes, none, none, none;
+            RETURN QUERY SELECT * FROM pushidx.dump_channel(item.id, dumper, item.kind = 'channel');
+        ELSE
+            left_out := left_out + 1;
+        END IF;
+    END LOOP;
+    IF left_out > 0 THEN
+        RAISE WARNING 'the dump leaves out % durable channels or rules of other roles', left_out
+            USING HINT = 'Dump as a superuser, or as a member of pg_read_all_data.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pushidx.dump_rows_for IS 'internal: the rows that a role may dump';
+
+CREATE OR REPLACE FUNCTION pushidx.dump_rows() RETURNS SETOF pushidx.durable_dump
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_dump_rows';
+COMMENT ON FUNCTION pushidx.dump_rows IS 'internal: the rows that the current user may dump';
+
+REVOKE EXECUTE ON FUNCTION
+    pushidx.policies_digest, pushidx.subscription_digest, pushidx.may_become,
+    pushidx.dump_channel, pushidx.dump_rows_for
+    FROM PUBLIC;

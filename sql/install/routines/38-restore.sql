@@ -1,0 +1,358 @@
+--
+-- Restoring durable channels and rules from the rows that 37-dump.sql describes.
+--
+-- Anybody may insert such rows, so they are a user's input: a role can restore only what it could
+-- have made itself, and no row can get in the way of another channel's.  What cannot be restored
+-- is left out with a warning, or if it is a subscription, ends with a reason.
+--
+-- Each row may come in a transaction of its own.  Until its "end" has come, a channel's tail has
+-- the origin 1, and the restorer leaves it alone; from then on it has 2, and takes no more rows.
+-- channel/durable.h names these origins.
+--
+
+-- A table or role that had been dropped was dumped as a number, which means nothing here.
+CREATE OR REPLACE FUNCTION pushidx.restored_table(name text) RETURNS oid
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+    AS $$ SELECT CASE WHEN name !~ '^(\d+|-)$' THEN to_regclass(name)::oid END $$;
+COMMENT ON FUNCTION pushidx.restored_table IS 'internal: the table that a dump names, or NULL';
+
+CREATE OR REPLACE FUNCTION pushidx.restored_role(name text) RETURNS oid
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+    AS $$ SELECT CASE WHEN name !~ '^(\d+|-)$' THEN to_regrole(name)::oid END $$;
+COMMENT ON FUNCTION pushidx.restored_role IS 'internal: the role that a dump names, or NULL';
+
+CREATE OR REPLACE FUNCTION pushidx.restore_check(condition boolean, what text) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF condition IS NOT TRUE THEN
+        RAISE EXCEPTION 'the dump has an invalid %', what
+            USING ERRCODE = 'invalid_parameter_value',
+            HINT = 'Restore the rows of pushidx.durable_dump as pg_dump wrote them, in one session.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_check IS 'internal: refuses a row that no dump would have';
+
+CREATE OR REPLACE FUNCTION pushidx.restore_require(restorer oid, function name) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_proc
+                    WHERE proname = function AND pronamespace = 'pushidx'::regnamespace
+                      AND has_function_privilege(restorer, oid, 'EXECUTE'))
+    THEN
+        RAISE EXCEPTION 'permission denied for function %', function
+            USING ERRCODE = 'insufficient_privilege', HINT = 'Restore as a role that may call it.';
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_require IS
+    'internal: a role may restore only what it may call the function for';
+
+CREATE OR REPLACE FUNCTION pushidx.take_id() RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_take_id';
+COMMENT ON FUNCTION pushidx.take_id IS 'internal: a new id for a channel';
+
+CREATE OR REPLACE FUNCTION pushidx.reserve_id(id bigint) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_reserve_id';
+COMMENT ON FUNCTION pushidx.reserve_id IS 'internal: keeps a restored id from being handed out';
+
+CREATE OR REPLACE FUNCTION pushidx.lock_channel_name(name text) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_lock_channel_name';
+COMMENT ON FUNCTION pushidx.lock_channel_name IS
+    'internal: locks a name, and tells whether no channel in memory has it';
+
+-- Returns its id.  As with a table, it falls to the restorer if it cannot have its old owner.
+CREATE OR REPLACE FUNCTION pushidx.restore_channel(attributes jsonb, restorer oid, id bigint)
+    RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    c pushidx.durable_channels;
+    k pushidx.durable_cursors := jsonb_populate_record(NULL::pushidx.durable_cursors,
+                                                       attributes -> 'cursor');
+    t pushidx.durable_tails := jsonb_populate_record(NULL::pushidx.durable_tails,
+                                                     attributes -> 'tail');
+BEGIN
+    c := jsonb_populate_record(c, attributes - 'owner');
+    PERFORM pushidx.restore_check(
+        c.format = 1 AND octet_length(c.name) BETWEEN 1 AND 63
+        AND 0 <= ALL (ARRAY[c.first_seq, k.seq, k.bytes, t.discarded_seq, t.discarded_bytes,
+                            t.events, t.resets, c.idle_microseconds - 1]) IS NOT FALSE
+        AND t.seq >= greatest(c.first_seq, k.seq, t.discarded_seq)
+        AND t.bytes >= greatest(k.bytes, t.discarded_bytes)
+        AND greatest(t.seq, t.bytes, t.events, t.resets) < 2 ^ 62, 'channel');
+    IF NOT pushidx.lock_channel_name(c.name)
+       OR EXISTS (SELECT FROM pushidx.durable_channels WHERE name = c.name)
+    THEN
+        RAISE WARNING 'channel "%" is not restored, since another has its name', c.name;
+        RETURN NULL;
+    END IF;
+
+    c.owner := pushidx.restored_role(attributes ->> 'owner');
+    IF NOT pushidx.may_become(restorer, c.owner) THEN
+        c.owner := restorer;
+        RAISE WARNING 'channel "%" is restored as that of role %', c.name, c.owner
+            USING DETAIL = format('Role %s does not exist, or is not yours to become.',
+                                  attributes ->> 'owner');
+    END IF;
+    SELECT id, id, id, 1, '0/0' INTO c.id, k.channel, t.channel, t.origin, t.lsn;
+    INSERT INTO pushidx.durable_channels SELECT c.*;
+    INSERT INTO pushidx.durable_cursors SELECT k.*;
+    INSERT INTO pushidx.durable_tails SELECT t.*;
+    RETURN id;
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_channel IS 'internal: restores a row of the kind "channel"';
+
+-- Returns the id of its channel, which is new and has had no event, so that no worker touches the
+-- rule until a subscription wakes.  A rule that has failed gets none.
+CREATE OR REPLACE FUNCTION pushidx.restore_rule(attributes jsonb, restorer oid) RETURNS bigint
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    r pushidx.rule_records;
+BEGIN
+    r := jsonb_populate_record(r, attributes - '{tbl, definition, src, dst, seq, stamp}'::text[]);
+    r.channel := pushidx.take_id();
+    r.tbl := pushidx.restored_table(attributes ->> 'tbl');
+    r.definition := pushidx.restored_table(attributes ->> 'definition');
+    r.src := pushidx.restored_table(attributes ->> 'src');
+    r.dst := pushidx.restored_table(attributes ->> 'dst');
+    r.depth := least(r.depth, (SELECT count(*) + 1 FROM pushidx.rule_records));
+    PERFORM pushidx.restore_check(
+        r.format = 1 AND octet_length(r.name) BETWEEN 1 AND 63 AND coalesce(r.top_k, 1) > 0
+        AND r.max_pairs > 0 AND r.depth > 0 AND r.pairs BETWEEN 0 AND 2 ^ 62, 'rule');
+
+    IF NOT EXISTS (SELECT FROM pg_class
+                    WHERE oid = r.tbl AND relkind = 'r' AND relpersistence <> 't'
+                      AND pushidx.may_become(restorer, relowner))
+       OR EXISTS (SELECT FROM pg_class
+                   WHERE oid = r.definition AND (relkind <> 'v' OR relpersistence = 't'
+                                                 OR NOT pushidx.may_become(restorer, relowner)))
+    THEN
+        RAISE WARNING 'rule "%" is not restored, since its table is missing or not yours', r.name;
+        RETURN NULL;
+    ELSIF EXISTS (SELECT FROM pushidx.rule_records WHERE name = r.name OR tbl = r.tbl) THEN
+        RAISE WARNING 'rule "%" is not restored, since another has its name or table', r.name;
+        RETURN NULL;
+    END IF;
+
+    IF r.definition IS NULL OR r.src IS NULL OR r.dst IS NULL THEN
+        r.last_error := coalesce(r.last_error,
+                                 'its definition, or something that it uses, was not restored');
+        SELECT NULL, NULL, NULL INTO r.definition, r.src, r.dst;
+    ELSE
+        PERFORM pushidx.restore_check(
+            ARRAY[r.src, r.dst]::oid[] <@ ARRAY(
+                SELECT d.refobjid
+                  FROM pg_rewrite w JOIN pg_depend d ON (d.classid, d.objid) = (w.tableoid, w.oid)
+                 WHERE w.ev_class = r.definition AND d.refclassid = 'pg_class'::regclass), 'rule');
+    END IF;
+    INSERT INTO pushidx.rule_records SELECT r.*;
+    IF r.last_error IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN pushidx.restore_channel(
+        jsonb_build_object('name', 'pushidx rule ' || r.channel, 'owner', attributes -> 'owner')
+        || '{"format": 1, "notify": false, "first_seq": 1, "cursor": {"seq": 1, "bytes": 0},
+             "tail": {"seq": 1, "bytes": 0, "discarded_seq": 1, "discarded_bytes": 0,
+                      "events": 0, "resets": 0}}',
+        restorer, r.channel);
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_rule IS 'internal: restores a row of the kind "rule"';
+
+-- Claims are pairs of a name and a value; see filter/claims.h.  A worker gives them to the
+-- subscriber as SET would, but for the session user and the notes, which it takes on trust.
+CREATE OR REPLACE FUNCTION pushidx.claims_are_own(claims text[]) RETURNS boolean
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN NOT EXISTS (
+        SELECT FROM generate_series(1, cardinality(claims), 2) n, lower(claims[n]) name
+         WHERE CASE WHEN name = 'session_authorization' THEN claims[n + 1] <> session_user
+                    ELSE starts_with(name, ':') AND name NOT IN (':inherits', ':schema') END);
+END
+$$;
+COMMENT ON FUNCTION pushidx.claims_are_own IS 'internal: could this session have had these claims?';
+
+-- It comes back dormant; live/dormant.h explains the states.
+CREATE OR REPLACE FUNCTION pushidx.restore_subscription(
+    attributes jsonb, restorer oid, channel bigint
+) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    s pushidx.durable_subscriptions;
+    trusted constant boolean := rolsuper FROM pg_roles WHERE oid = restorer;
+    state "char" := 'a';
+    detail text;
+BEGIN
+    s := jsonb_populate_record(s, attributes - '{tbl, subscriber}'::text[]);
+    s.channel := channel;
+    s.ready := false;
+    s.tbl := coalesce(pushidx.restored_table(attributes ->> 'tbl'), 0);
+    s.subscriber := coalesce(pushidx.restored_role(attributes ->> 'subscriber'), 0);
+    PERFORM pushidx.restore_check(
+        attributes ->> 'awaits' IS NOT NULL
+        AND (s.claims IS NULL OR array_ndims(s.claims) = 1 AND cardinality(s.claims) % 2 = 0
+             AND array_lower(s.claims, 1) = 1 AND num_nulls(VARIADIC s.claims) = 0), 'subscription');
+    PERFORM pushidx.reserve_id(s.id);
+
+    IF s.tbl::oid = 0 THEN
+        state := 's';
+        detail := format('table %s was not restored', attributes ->> 'tbl');
+    ELSIF s.subscriber::oid = 0 THEN
+        detail := format('role %s was not restored', attributes ->> 'subscriber');
+    ELSIF attributes ? 'withheld' THEN
+        detail := 'it was dumped or restored by a role that may not act as its subscriber';
+    ELSIF NOT trusted AND NOT (pushidx.may_become(restorer, s.subscriber)
+                               AND pushidx.claims_are_own(s.claims)) THEN
+        detail := format('role %s may not restore a subscription that another has made',
+                         restorer::regrole);
+    ELSE
+        state := 'w';
+    END IF;
+
+    -- Without this claim, a worker would read the subscription with its own session user.
+    IF NOT trusted THEN
+        PERFORM pushidx.restore_require(restorer, 'subscribe');
+        s.claims := ARRAY['session_authorization', session_user::text] || ARRAY(
+            SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
+             WHERE lower(s.claims[n]) <> 'session_authorization');
+    END IF;
+    INSERT INTO pushidx.durable_subscriptions SELECT s.*;
+    INSERT INTO pushidx.durable_dormant
+        VALUES (channel, s.id, restorer, state, NULL, attributes ->> 'awaits', detail);
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_subscription IS
+    'internal: restores a row of the kind "subscription"';
+
+-- Bindings and steps get XIDs that no transaction has, so that they collide with none to come.
+CREATE OR REPLACE FUNCTION pushidx.restore_part(part pushidx.durable_dump, restorer oid, id bigint)
+    RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    b pushidx.durable_bindings;
+    s pushidx.durable_steps;
+    e pushidx.durable_events;
+    c record;
+BEGIN
+    SELECT name, t.seq INTO c
+      FROM pushidx.durable_channels JOIN pushidx.durable_tails t ON channel = durable_channels.id
+     WHERE channel = $3 AND origin = 1 AND pushidx.may_become(restorer, owner) FOR SHARE OF t;
+    PERFORM pushidx.restore_check(FOUND, 'order of rows');
+
+    CASE part.kind
+    WHEN 'subscription' THEN
+        PERFORM pushidx.restore_subscription(part.attributes, restorer, id);
+    WHEN 'binding' THEN
+        b := jsonb_populate_record(b, part.attributes);
+        INSERT INTO pushidx.durable_bindings
+            SELECT id, b.subscription, b.hash, 0, coalesce(max(position), 0) + 1, b.value
+              FROM pushidx.durable_bindings
+             WHERE (channel, subscription, hash, xid) = (id, b.subscription, b.hash, 0);
+    WHEN 'step' THEN
+        s := jsonb_populate_record(s, part.attributes);
+        PERFORM pushidx.restore_check(s.kind = 'x' OR s.kind IN ('b', 'u') AND s.value IS NOT NULL,
+                                      'step');
+        INSERT INTO pushidx.durable_steps
+            SELECT id, 1, coalesce(max(position), 0) + 1, s.subscription, s.kind, s.value
+              FROM pushidx.durable_steps WHERE (channel, xid) = (id, 1);
+    WHEN 'event' THEN
+        e := jsonb_populate_record(e, part.attributes - 'tbl');
+        e.channel := id;
+        e.tbl := coalesce(pushidx.restored_table(part.attributes ->> 'tbl'), 0);
+        e.key := part.key;
+        e.new := part.new;
+        e.old := part.old;
+        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND c.seq, 'event');
+        INSERT INTO pushidx.durable_events SELECT e.*;
+    WHEN 'end' THEN
+        IF NOT pushidx.lock_channel_name(c.name) THEN
+            RAISE EXCEPTION 'channel "%" already exists', c.name
+                USING ERRCODE = 'duplicate_object', HINT = 'Drop both, and restore again.';
+        END IF;
+        UPDATE pushidx.durable_tails SET origin = 2 WHERE channel = id;
+    END CASE;
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_part IS 'internal: restores a row that belongs to a channel';
+
+-- "channel" is the one that the session's earlier rows have begun, or NULL.  Returns the same for
+-- the next row.
+CREATE OR REPLACE FUNCTION pushidx.restore_row_for(
+    part pushidx.durable_dump, restorer oid, channel bigint
+) RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    attributes constant jsonb := part.attributes;
+    rel oid;
+BEGIN
+    CASE part.kind
+    WHEN 'subscription', 'binding', 'step', 'event', 'end' THEN
+        IF channel IS NOT NULL THEN
+            PERFORM pushidx.restore_part(part, restorer, channel);
+        END IF;
+        RETURN CASE WHEN part.kind <> 'end' THEN channel END;
+    WHEN 'channel' THEN
+        PERFORM pushidx.restore_require(restorer, 'create_channel');
+        PERFORM pushidx.restore_check(NOT starts_with(attributes ->> 'name', 'pushidx rule '),
+                                      'channel');
+        RETURN pushidx.restore_channel(attributes, restorer, pushidx.take_id());
+    WHEN 'rule' THEN
+        PERFORM pushidx.restore_require(restorer, 'create_rule');
+        RETURN pushidx.restore_rule(attributes, restorer);
+    WHEN 'ids' THEN
+        PERFORM pushidx.reserve_id((attributes ->> 'id')::bigint + 1023);
+        DELETE FROM pushidx.durable_policies
+         WHERE restored_by = restorer
+           AND NOT EXISTS (SELECT FROM pushidx.durable_dormant WHERE restored_by = restorer);
+    WHEN 'policies' THEN
+        rel := pushidx.restored_table(attributes ->> 'tbl');
+        INSERT INTO pushidx.durable_policies
+            SELECT restorer, rel, attributes ->> 'digest' WHERE rel IS NOT NULL
+                ON CONFLICT (restored_by, tbl) DO UPDATE SET digest = excluded.digest;
+    WHEN 'rename' THEN
+        -- It bears on everybody's subscriptions, so it takes a role that could rename the column.
+        PERFORM pushidx.reserve_id((attributes ->> 'id')::bigint);
+        INSERT INTO pushidx.durable_renames
+            SELECT (attributes ->> 'id')::bigint, oid, attributes ->> 'old_name',
+                   attributes ->> 'new_name'
+              FROM pg_class
+             WHERE oid = pushidx.restored_table(attributes ->> 'tbl')
+               AND pg_has_role(restorer, relowner, 'USAGE')
+                ON CONFLICT DO NOTHING;
+    ELSE
+        PERFORM pushidx.restore_check(false, 'kind of row');
+    END CASE;
+    RETURN NULL;
+END
+$$;
+COMMENT ON FUNCTION pushidx.restore_row_for IS 'internal: restores a row on behalf of a role';
+
+CREATE OR REPLACE FUNCTION pushidx.restore_row() RETURNS trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_restore_row';
+COMMENT ON FUNCTION pushidx.restore_row IS 'internal: restores a row on behalf of the current user';
+
+CREATE OR REPLACE FUNCTION pushidx.tables_lacking_policies(restorer oid) RETURNS oid[]
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT ARRAY(SELECT tbl FROM pushidx.durable_policies
+                  WHERE restored_by = restorer AND digest <> pushidx.policies_digest(tbl))
+$$;
+COMMENT ON FUNCTION pushidx.tables_lacking_policies IS
+    'internal: the tables whose row-level security is not as in the dump that a role restored';
+
+REVOKE EXECUTE ON FUNCTION
+    pushidx.restored_table, pushidx.restored_role, pushidx.restore_check, pushidx.restore_require,
+    pushidx.take_id, pushidx.reserve_id, pushidx.lock_channel_name, pushidx.restore_channel,
+    pushidx.restore_rule, pushidx.claims_are_own, pushidx.restore_subscription,
+    pushidx.restore_part, pushidx.restore_row_for, pushidx.restore_row,
+    pushidx.tables_lacking_policies
+    FROM PUBLIC;

@@ -1,0 +1,78 @@
+"""A table that is locked when the server starts holds up only the channels that need it."""
+
+import pytest
+
+from client import NOT_SET_UP, fails, until
+from outages import ROWS, adds, crash, insert, live, pause, subscribe
+
+pytestmark = pytest.mark.usefixtures("durable")
+
+
+@pytest.fixture
+def late(db, durable):
+    """The channel d, on the table that will be locked."""
+    db.sql("CREATE TABLE stuck (id int PRIMARY KEY, n int); SELECT pushidx.watch('stuck')")
+    db.call("create_channel", "d", durable=True)
+
+
+def crash_with_lock(db, statements=""):
+    db.sql(f"BEGIN; LOCK stuck; {statements}; PREPARE TRANSACTION 'locker'")
+    crash(db)
+
+
+def test_nobody_loses_an_event_or_is_reset(db, late):
+    other, feed = live(db), db.live("stuck", channel="d", initial=False)
+    sibling = live(db, channel="d", bind_on="tenant")
+    pause(db, "decoder")
+    sibling.bind(2)
+    db.sql("INSERT INTO stuck VALUES (1)")
+    insert(db, 4)
+    crash_with_lock(db, "INSERT INTO stuck VALUES (2)")
+
+    memory, loading = db.live("orders"), db.connect().subscribe("orders")
+    insert(db, 5, tenant=2)
+    assert (other.news(), memory.news()) == ("add 4, add 5", "add 5")
+    assert "stuck" in db.value("SELECT advice FROM pushidx.check_setup() WHERE NOT ok")
+    with fails(NOT_SET_UP):
+        subscribe(db, channel="d")
+    with fails(NOT_SET_UP):
+        feed.unsubscribe()
+
+    db.sql("COMMIT PREPARED 'locker'")
+    db.sql("INSERT INTO stuck VALUES (3)")
+    insert(db, 6, tenant=2)
+    assert feed.news() == adds(1, 3)
+    assert "reset" not in sibling.news()
+    assert (other.news(), memory.news()) == ("add 6", "add 6")
+    assert loading.news() == adds(1, 6) + ", ready"
+    assert db.sql("SELECT FROM pushidx.check_setup() WHERE NOT ok") == []
+
+
+def test_a_subquery_that_is_locked_out_and_a_second_crash(db, late):
+    db.sql("INSERT INTO stuck VALUES (1), (2)")
+    waiting = live(db, "tenant IN (SELECT id FROM stuck)", channel="d")
+    other = live(db)
+    crash_with_lock(db)
+    insert(db, 4)
+    assert other.news() == "add 4"
+    crash(db)
+    insert(db, 5)
+    db.call("sync")
+
+    # Nobody asks.
+    db.sql("ROLLBACK PREPARED 'locker'")
+    until(lambda: db.value("""SELECT count(*) = 3 FROM pushidx.durable_events e
+        JOIN pushidx.durable_cursors c USING (channel) WHERE e.seq > c.seq"""))
+    assert (waiting.news(), other.news()) == ("add 4, add 5", "add 5")
+
+
+@pytest.mark.slow
+def test_a_channel_that_waits_can_be_dropped(db, late):
+    db.live("stuck", channel="d")
+    crash_with_lock(db)
+    other = subscribe(db)
+    assert other.news() == ROWS
+    db.call("drop_channel", "d")
+    db.call("sync")
+    assert db.sql("SELECT FROM pushidx.check_setup() WHERE NOT ok") == []
+    db.sql("ROLLBACK PREPARED 'locker'")
