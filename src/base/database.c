@@ -155,6 +155,8 @@ database_free(Database *db)
 		db->jobs[job].status = (JobStatus){0};
 	}
 	SpinLockRelease(&db->mutex);
+	db->restore_needed = 0;
+	db->restore_unfinished = db->any_dormant = db->rewind_wanted = false;
 	pg_atomic_write_u64(&db->stored_lsn, 0);
 	pg_atomic_write_u64(&db->published_lsn, 0);
 	pg_atomic_write_u64(&db->changes, 0);

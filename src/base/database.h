@@ -116,6 +116,13 @@ typedef struct Database
 	volatile bool sweep_wanted;
 	volatile int restoring_pid; /* of the session that last copied their rows in */
 
+	/* For the restorer; see live/restore.c. */
+	volatile uint64 restore_needed;	  /* the last demand that brought channels; set under "mutex" */
+	volatile bool restore_unfinished; /* it has left something that was locked */
+	volatile bool any_dormant;		  /* see live/dormant.h */
+	volatile TimestampTz catalog_changed_at; /* while any subscription was dormant */
+	bool rewind_wanted;						 /* under "lock"; see live/wake.c */
+
 	/*
 	 * Queues and subscriptions are as the WAL up to here has left them, so another decoder can go
 	 * on from here; unless they are "torn", by one that stopped while changing them.

@@ -17,6 +17,7 @@ typedef enum LockSpace
 	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
 	LOCK_DURABLE_CHANNEL,		/* shared to use one, and exclusive to drop it */
 	LOCK_DURABLE_READER,		/* to read one */
+	LOCK_DORMANT,				/* to change its dormant subscriptions */
 	LOCK_RULE_NAME,				/* to make, rebuild or drop a rule */
 	LOCK_STATE_NAME,			/* to save a side index's state */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */

@@ -9,6 +9,7 @@
 #include "base/sqlcall.h"
 #include "channel/session.h"
 #include "live/batch.h"
+#include "live/dormant.h"
 #include "live/manage.h"
 #include "live/record.h"
 #include "live/restore.h"
@@ -43,8 +44,9 @@ look_up(Handle *handle)
 	return handle->channel != NULL;
 }
 
+/* The handle has no channel if the subscription is dormant, and the step has been taken. */
 static bool
-open_subscription(FunctionCallInfo fcinfo, Handle *handle)
+open_subscription(FunctionCallInfo fcinfo, Handle *handle, StepKind kind)
 {
 	Channel *channel;
 
@@ -53,7 +55,9 @@ open_subscription(FunctionCallInfo fcinfo, Handle *handle)
 	*handle = (Handle){PG_GETARG_INT64(0)};
 	if (!look_up(handle))
 	{
-		restore_require();
+		restore_require_subscription(handle->id);
+		if (dormant_take_step(handle->id, (char) kind))
+			return true;
 		if (!look_up(handle))
 			return false;
 	}
@@ -74,7 +78,7 @@ manage_open(FunctionCallInfo fcinfo)
 {
 	Handle handle;
 
-	if (!open_subscription(fcinfo, &handle))
+	if (!open_subscription(fcinfo, &handle, STEP_BIND))
 		manage_report_missing(handle.id);
 	return handle;
 }
@@ -85,8 +89,10 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 	Handle handle;
 	Subscription *sub;
 
-	if (!open_subscription(fcinfo, &handle))
+	if (!open_subscription(fcinfo, &handle, STEP_UNSUBSCRIBE))
 		PG_RETURN_BOOL(false);
+	if (handle.channel == NULL)
+		PG_RETURN_BOOL(true);
 	batch_add(STEP_UNSUBSCRIBE, handle.id, InvalidDsaPointer);
 	record_step(handle.channel, STEP_UNSUBSCRIBE, handle.id, NULL);
 
@@ -100,8 +106,12 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 Datum
 pushidx_resend(PG_FUNCTION_ARGS)
 {
-	Handle handle = manage_open(fcinfo);
+	Handle handle;
 
+	if (!open_subscription(fcinfo, &handle, STEP_RESEND))
+		manage_report_missing(handle.id);
+	if (handle.channel == NULL)
+		PG_RETURN_VOID();
 	batch_add(STEP_RESEND, handle.id, InvalidDsaPointer);
 	record_step(handle.channel, STEP_RESEND, handle.id, NULL);
 	PG_RETURN_VOID();

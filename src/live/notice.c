@@ -52,7 +52,7 @@ notice_resolving_cause(Failure failure)
 		return CAUSE_OVERFLOW;
 	if (failure.sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE &&
 		(category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
-		 category == ERRCODE_FEATURE_NOT_SUPPORTED ||
+		 category == ERRCODE_INVALID_SCHEMA_NAME || category == ERRCODE_FEATURE_NOT_SUPPORTED ||
 		 category == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE))
 		return CAUSE_SCHEMA;
 	return notice_failure_cause(failure);

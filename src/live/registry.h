@@ -55,6 +55,7 @@ typedef struct SharedTemplate
 typedef enum SubscriptionState
 {
 	SUBSCRIPTION_PENDING, /* its commit has not been decoded */
+	SUBSCRIPTION_SHELVED, /* like the next, but is loading or stale once woken */
 	SUBSCRIPTION_DORMANT, /* restored, and yet to be woken with its channel */
 	SUBSCRIPTION_LOADING, /* gets nothing until the next cut */
 	SUBSCRIPTION_STALE,	  /* gets nothing until it has been renewed */
@@ -154,6 +155,12 @@ static inline Channel *
 subscription_channel(const Subscription *sub)
 {
 	return shmem_address(sub->channel);
+}
+
+static inline bool
+subscription_is_dormant(const Subscription *sub)
+{
+	return sub->state == SUBSCRIPTION_DORMANT || sub->state == SUBSCRIPTION_SHELVED;
 }
 
 static inline const char *

@@ -38,6 +38,13 @@ static void
 activate(Subscription *sub, bool confirmed)
 {
 	sub->maker = 0;
+
+	/* The restorer has admitted it. */
+	if (sub->reset_owed)
+	{
+		wake_subscription(sub, false);
+		return;
+	}
 	if (!step_take_over(sub))
 		return;
 	if (!confirmed && renewal_sentinels(sub) != NIL)
@@ -177,7 +184,7 @@ apply_step(const Step *step, Moment moment)
 
 	if ((sub = registry_find_locking(step->subject)) == NULL)
 		return;
-	if (sub->state == SUBSCRIPTION_DORMANT)
+	if (subscription_is_dormant(sub))
 		wake_subscription(sub, false);
 	if (step->kind == STEP_SUBSCRIBE && sub->id < 0)
 		succeed(sub, moment);
@@ -193,14 +200,47 @@ apply_step(const Step *step, Moment moment)
 		rebind(sub, shmem_address(step->object), step->kind == STEP_BIND ? 1 : -1, moment);
 }
 
+/* Is the step on a channel for which this commit will be read again? */
+static bool
+comes_later(const Step *step)
+{
+	Channel *channel = NULL;
+	Subscription *sub;
+	bool later;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (step->kind == STEP_STORE)
+		channel = channel_find_durable(step->subject);
+	else if (step_is_on_subscription(step) && (sub = registry_find(step->subject)) != NULL)
+		channel = subscription_channel(sub);
+	later = channel != NULL && wake_comes_later(channel);
+	LWLockRelease(&database->lock);
+	return later;
+}
+
 void
 step_apply_batch(Batch *batch, Moment moment)
 {
+	bool keep = false;
+
 	database->torn = true;
 	for (; batch->applied < batch->nsteps; batch->applied++)
 	{
+		Step *step = &batch->steps[batch->applied];
+
 		CHECK_FOR_INTERRUPTS();
-		apply_step(&batch->steps[batch->applied], moment);
+		if (comes_later(step))
+			keep = true;
+		else
+		{
+			apply_step(step, moment);
+
+			/* No channel has this id, so the step is not taken twice. */
+			*step = (Step){.kind = STEP_STORE, .subject = 0};
+		}
 	}
-	batch_free(batch);
+	if (keep)
+		batch->applied = 0;
+	else
+		batch_free(batch);
 }

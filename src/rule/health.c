@@ -14,7 +14,7 @@
 #include "utils/memutils.h"
 
 #include "channel/stored.h"
-#include "rule/epoch.h"
+#include "base/epoch.h"
 #include "rule/health.h"
 
 typedef struct Verdict

@@ -26,7 +26,7 @@
 #include "channel/durable.h"
 #include "filter/claims.h"
 #include "live/collect.h"
-#include "rule/epoch.h"
+#include "base/epoch.h"
 #include "rule/health.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"

@@ -16,7 +16,7 @@
 #include "channel/session.h"
 #include "live/settle.h"
 #include "live/transaction.h"
-#include "rule/epoch.h"
+#include "base/epoch.h"
 #include "rule/roster.h"
 #include "rule/rule.h"
 

@@ -10,7 +10,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "rule/epoch.h"
+#include "base/epoch.h"
 #include "rule/script.h"
 #include "rule/statements.h"
 

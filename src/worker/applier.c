@@ -229,6 +229,7 @@ sweep(void)
 	swept_at = GetCurrentTimestamp();
 	if (live_begin_work())
 	{
+		restore_reconsider();
 		drop_idle_channels();
 		count = sweep_channels(SWEEP_ROWS);
 	}

@@ -47,9 +47,6 @@
 /* How often to look for work before routing has begun. */
 #define IDLE_INTERVAL_MS 50
 
-/* After this long, durable channels are reset rather than others kept waiting. */
-#define RESTORER_PATIENCE_MS 20000
-
 /*
  * Waking us costs a writer a system call, and each round wakes readers.  So while commits come
  * faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, we nap
@@ -347,27 +344,6 @@ run_rounds(void)
 	}
 }
 
-/* Is the restorer stuck, while channels in memory wait for us too? */
-static bool
-is_out_of_patience(void)
-{
-	JobStatus restorer = job_status(JOB_RESTORE);
-	bool waited_for = false;
-
-	if (!last_error_is_set(&restorer.last_error) ||
-		!TimestampDifferenceExceeds(MyStartTimestamp, GetCurrentTimestamp(), RESTORER_PATIENCE_MS))
-		return false;
-	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_list(database))
-	{
-		const Channel *channel = shmem_address(pointer);
-
-		waited_for |= !channel_is_durable(channel) && channel_subscriptions(channel) > 0;
-	}
-	LWLockRelease(&database->lock);
-	return waited_for;
-}
-
 /*
  * Returns once there is something to route, and all that a kept slot is for has been restored.
  * Until then we are here only for the other workers.
@@ -384,9 +360,7 @@ await_work(void)
 		CHECK_FOR_INTERRUPTS();
 		look_for_watches();
 		kept = !XLogRecPtrIsInvalid(slot_resumable_from(MyDatabaseId));
-		if (kept && !restore_is_done() && is_out_of_patience())
-			database->torn = true;
-		if (kept ? restore_is_done() || database->torn
+		if (kept ? restore_has_run() || database->torn
 				 : any_watched || registry_get()->subscriptions.count > 0 ||
 					   batch_list_xids() != NIL)
 			return;

@@ -21,6 +21,7 @@
 #include "base/wal.h"
 #include "live/restore.h"
 #include "live/router.h"
+#include "live/wake.h"
 #include "worker/plugin.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
@@ -207,8 +208,9 @@ find_resume_point(void)
 
 	if (XLogRecPtrIsInvalid(point))
 		point = pg_atomic_read_u64(&database->stored_lsn);
-	return database->torn || XLogRecPtrIsInvalid(earliest) || point < earliest ? InvalidXLogRecPtr
-																			   : point;
+	if (database->torn || XLogRecPtrIsInvalid(earliest) || point < earliest)
+		point = InvalidXLogRecPtr;
+	return wake_rewind(point, earliest);
 }
 
 static void

@@ -73,7 +73,7 @@ describe_job(FunctionCallInfo fcinfo, Job job)
 {
 	JobStatus status = job_status(job);
 
-	if (status.pid != 0 || job_is_due(job))
+	if (status.pid != 0 || job_is_due(job) || (job == JOB_RESTORE && database->restore_unfinished))
 		emit_worker(fcinfo, job_name(job), status.pid, "running", &status.last_error);
 }
 

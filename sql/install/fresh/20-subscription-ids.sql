@@ -6,5 +6,4 @@
 CREATE SEQUENCE pushidx.subscription_ids INCREMENT 1024;
 COMMENT ON SEQUENCE pushidx.subscription_ids IS 'the first id of each block of subscription ids';
 
-SELECT pg_catalog.pg_extension_config_dump('pushidx.subscription_ids', '');
 GRANT SELECT ON pushidx.subscription_ids TO PUBLIC;

@@ -24,6 +24,15 @@ AS $$
         SELECT string_agg(DISTINCT quote_ident(pubname), ', ') AS names
           FROM pg_publication_tables
          WHERE schemaname = 'pushidx'
+    ), unrestored (advice) AS (
+        SELECT 'Some are not in memory yet: ' || last_error
+          FROM workers WHERE kind = 'restorer' AND last_error IS NOT NULL
+        UNION ALL
+        SELECT format('These restored subscriptions are dormant: %s. Finish the restore, or call '
+                      'pushidx.resend() on each; pushidx.dormant_subscriptions has the reasons.',
+                      string_agg(format('%s on %s in channel "%s"', id, tbl, channel), ', '))
+          FROM (TABLE pushidx.dormant_subscriptions ORDER BY id LIMIT 20) listed
+        HAVING count(*) > 0
     ), checks (item, ok, advice) AS (VALUES
         ('shared_preload_libraries',
          EXISTS (SELECT FROM pg_settings WHERE name = 'pushidx.max_databases'),
@@ -76,8 +85,8 @@ AS $$
          NOT EXISTS (SELECT FROM trouble WHERE kind <> 'decoder'),
          (SELECT string_agg(DISTINCT advice, '  ') FROM trouble WHERE kind <> 'decoder')),
         ('durable channels',
-         NOT EXISTS (SELECT FROM workers WHERE kind = 'restorer' AND last_error IS NOT NULL),
-         (SELECT 'They are not in memory yet: ' || last_error FROM workers WHERE kind = 'restorer')),
+         NOT EXISTS (SELECT FROM unrestored),
+         (SELECT string_agg(advice, '  ') FROM unrestored)),
         ('publications',
          (SELECT names IS NULL FROM publications),
          (SELECT 'The tables of schema pushidx describe this server only, and can stop replication. '

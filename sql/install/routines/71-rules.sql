@@ -73,6 +73,7 @@ COMMENT ON FUNCTION pushidx.rule_activity IS
 CREATE OR REPLACE VIEW pushidx.rules WITH (security_barrier) AS
 SELECT r.name, r.src, r.dst,
        CASE WHEN r.last_error IS NOT NULL OR h.problem IS NOT NULL THEN 'failed'
+            WHEN r.channel IN (SELECT channel FROM pushidx.durable_dormant) THEN 'waiting'
             WHEN a.progress IS NOT NULL OR r.stamp IS DISTINCT FROM h.stamp THEN 'building'
             WHEN NOT a.attended THEN 'waiting'
             WHEN next.lsn IS NOT NULL THEN 'behind'
