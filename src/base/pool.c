@@ -126,6 +126,17 @@ measure_usage(TimestampTz now)
 	return usage;
 }
 
+/* The processes that are free, or held for less than this tenure. */
+static int
+room_for(Tenure tenure, const Usage *usage)
+{
+	int room = max_worker_processes - usage->residents;
+
+	for (int longer = tenure; longer < NUM_TURN_TENURES; longer++)
+		room -= usage->members[longer];
+	return room;
+}
+
 /*
  * May one more worker of this tenure start?  The first needs only a process that no longer tenure
  * holds.  Further ones must leave a process to briefer work, and from the third of TENURE_LONG on,
@@ -135,11 +146,8 @@ static bool
 has_room(Tenure tenure, TimestampTz now)
 {
 	Usage usage = measure_usage(now);
-	int room = max_worker_processes - usage.residents;
 
-	for (int longer = tenure; longer < NUM_TURN_TENURES; longer++)
-		room -= usage.members[longer];
-	return room > Min(usage.members[tenure], (int) tenure);
+	return room_for(tenure, &usage) > Min(usage.members[tenure], (int) tenure);
 }
 
 /* Take the place of the oldest request, unless an older one is still being repeated. */
@@ -177,19 +185,51 @@ pool_register(BackgroundWorker *worker, Tenure tenure, TimestampTz since)
 	return handle;
 }
 
-bool
-pool_needs_reserve(void)
+static Usage
+current_usage(void)
 {
 	Usage usage;
-	int unused;
 
 	LWLockAcquire(&pool->lock, LW_SHARED);
 	usage = measure_usage(GetCurrentTimestamp());
 	LWLockRelease(&pool->lock);
+	return usage;
+}
 
-	unused = max_worker_processes - usage.residents - usage.members[TENURE_LONG];
-	return usage.members[TENURE_BRIEF] == 0 && usage.parallel < unused &&
-		   unused <= max_parallel_workers;
+bool
+pool_needs_reserve(void)
+{
+	Usage usage = current_usage();
+	int room = room_for(TENURE_LONG, &usage);
+
+	return usage.members[TENURE_BRIEF] == 0 && usage.parallel < room &&
+		   room <= max_parallel_workers;
+}
+
+bool
+pool_has_plenty(void)
+{
+	Usage usage = current_usage();
+
+	return room_for(TENURE_LONG, &usage) > NUM_TURN_TENURES;
+}
+
+/* The lock's holder may well be waiting for the starved one, unseen by the deadlock detector. */
+bool
+pool_is_held_up_by(int pid)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	PGPROC *proc = BackendPidGetProc(pid);
+	bool starved = false;
+
+	if (proc == NULL || proc->waitLock == NULL)
+		return false;
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	for (Tenure queue = TENURE_BRIEF; queue < NUM_TURN_TENURES; queue++)
+		starved |= pool->oldest[queue].lapses_at > now &&
+				   TimestampDifferenceExceeds(pool->oldest[queue].since, now, POOL_STARVED_MS);
+	LWLockRelease(&pool->lock);
+	return starved;
 }
 
 static void

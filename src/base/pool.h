@@ -18,6 +18,9 @@
 
 #define POOL_RETRY_MS 10
 
+/* Taking turns does not explain a longer wait. */
+#define POOL_STARVED_MS 2000
+
 /* How long a worker may keep its process when it is wanted. */
 typedef enum Tenure
 {
@@ -36,6 +39,13 @@ extern BackgroundWorkerHandle *pool_register(BackgroundWorker *worker, Tenure te
 
 /* Could parallel queries take every free process, and leave no worker of ours to give way? */
 extern bool pool_needs_reserve(void);
+
+/*
+ * For work that can be put off.  Would one more worker of TENURE_LONG leave a process for each
+ * tenure?  Is this worker only waiting for a lock, while somebody is starved of a process?
+ */
+extern bool pool_has_plenty(void);
+extern bool pool_is_held_up_by(int pid);
 
 /* For the worker.  The condition variable is broadcast when the pool becomes wanted. */
 extern void pool_join(Tenure tenure);

@@ -17,8 +17,6 @@
 #define FIRST_DELAY_MS 50
 #define MAX_DOUBLINGS 7
 
-#define STARVED_MS 2000
-
 /* A caller that has not asked for this long has lost its place. */
 #define PLACE_KEPT_MS 1000
 
@@ -90,7 +88,7 @@ spawn_worker(Spawn *spawn, Tenure tenure, const char *type, const char *function
 bool
 spawn_is_starved(const Spawn *spawn)
 {
-	return TimestampDifferenceExceeds(spawn->wanted_since, spawn->refused_at, STARVED_MS);
+	return TimestampDifferenceExceeds(spawn->wanted_since, spawn->refused_at, POOL_STARVED_MS);
 }
 
 bool

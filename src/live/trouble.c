@@ -115,7 +115,7 @@ examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
 		return;
 	if (trouble->since == 0)
 		trouble->since = since;
-	if (!is_older(since, LOCK_PATIENCE_MS))
+	if (!is_older(since, Min(LOCK_PATIENCE_MS, patience())))
 		return;
 
 	trouble->reason = "waits for another session's transaction to end";

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "commands/prepare.h"
 #include "commands/sequence.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -98,6 +99,7 @@ try_step(void (*step)(void *rule), Rule rule)
 	attempt_finish(&attempt);
 
 	/* The next rule may be another role's. */
+	DropAllPreparedStatements();
 	LockReleaseSession(USER_LOCKMETHOD);
 	ResetSequenceCaches();
 	return attempt.error;

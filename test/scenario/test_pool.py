@@ -4,8 +4,11 @@ import pytest
 
 from client import Session, canonical, until
 
-pytestmark = pytest.mark.parametrize(
-    "private_db", [{"settings": {"max_worker_processes": "8"}}], indirect=True, ids=[""])
+
+def with_processes(count):
+    settings = {"settings": {"max_worker_processes": str(count)}}
+    return pytest.mark.parametrize("private_db", [settings], indirect=True, ids=[count])
+
 
 APPLICATION = """
     CREATE TABLE members (room int PRIMARY KEY); INSERT INTO members VALUES (1);
@@ -16,6 +19,9 @@ APPLICATION = """
     CREATE FUNCTION positive(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
         AS 'BEGIN RETURN $1 > 0; END';
     SELECT pushidx.watch('members'), pushidx.watch('posts')"""
+
+DRIFT = """CREATE TABLE v (v real[]); CREATE INDEX ON v USING pushidx (v);
+    INSERT INTO v SELECT ARRAY[random(), random()] FROM generate_series(1, 1500)"""
 
 
 class Application:
@@ -61,6 +67,7 @@ def hog_workers(db):
     db.await_wait(hog, "PgSleep")
 
 
+@with_processes(8)
 def test_three_databases_use_everything_at_once(private_db):
     db = private_db
     db.sql("CREATE ROLE carol LOGIN")
@@ -68,8 +75,7 @@ def test_three_databases_use_everything_at_once(private_db):
     apps = [Application(db, name) for name in (db.name, "second", "third")]
 
     def work(app):
-        app.admin.sql("""CREATE TABLE v (v real[]); CREATE INDEX ON v USING pushidx (v);
-            INSERT INTO v SELECT ARRAY[random(), random()] FROM generate_series(1, 1500)""")
+        app.admin.sql(DRIFT)
         for n in (2, 3):
             app.write(n)
             app.check(rules=True)
@@ -77,8 +83,30 @@ def test_three_databases_use_everything_at_once(private_db):
 
     for future in [db.spawn(work, app) for app in apps]:
         future.result()
+    until(lambda: db.server.log().count("pushidx refitted index") >= 3)
 
 
+@pytest.mark.slow
+@with_processes(8)
+def test_more_readers_than_processes_all_get_their_rows(private_db):
+    db = private_db
+    db.sql("CREATE ROLE carol LOGIN")
+    app = Application(db, db.name)
+
+    def read(session):
+        session.oracle = session
+        for _ in range(10):
+            sub = session.subscribe("posts", "positive(id)")
+            until(lambda: (session.receive(timeout="1s"), sub.state == "ready")[1])
+            assert canonical(sub.rows.values()) == canonical(sub.query())
+
+    for future in [db.spawn(read, db.connect("carol")) for _ in range(16)]:
+        future.result()
+    app.check(rules=True)
+
+
+@pytest.mark.slow
+@with_processes(8)
 def test_slow_rules_and_parallel_queries_leave_a_process_for_the_rest(private_db):
     db = private_db
     db.sql("CREATE ROLE carol LOGIN")
@@ -98,6 +126,7 @@ def test_slow_rules_and_parallel_queries_leave_a_process_for_the_rest(private_db
     assert app.admin.value("SELECT count(*) FROM r4") == 3
 
 
+@with_processes(8)
 def test_a_process_is_held_back_from_parallel_queries(private_db):
     db = private_db
     db.sql(f"CREATE ROLE carol LOGIN; {APPLICATION}")
@@ -109,3 +138,21 @@ def test_a_process_is_held_back_from_parallel_queries(private_db):
     sub = carol.subscribe("posts", "positive(id)")
     sub.oracle = carol
     assert sub.news().endswith("add 1, ready")
+
+
+@pytest.mark.slow
+@with_processes(5)
+def test_a_refit_that_waits_for_a_session_gives_its_process_to_that_sessions_rule(private_db):
+    db = private_db
+    db.sql("CREATE ROLE carol LOGIN")
+    app = Application(db, db.name)
+    app.check(rules=True)
+    with app.admin.conn.transaction():
+        app.admin.sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT")
+        db.sql(DRIFT)
+        until(lambda: db.sql("""SELECT FROM pg_stat_activity
+            WHERE backend_type = 'pushidx refit' AND wait_event_type = 'Lock'"""))
+        db.sql("INSERT INTO members VALUES (2)")
+        app.admin.call("sync")
+    assert db.value("SELECT count(*) FROM r0") == 1
+    until(lambda: "pushidx refitted index" in db.server.log())

@@ -372,6 +372,7 @@ def test_the_first_durable_channel_needs_no_spare_slot_and_resets_nobody(db, ord
     assert (kept.news(), stored.news()) == ("remove 1", "remove 1")
 
 
+@pytest.mark.slow
 def test_a_load_that_finds_no_worker_says_so_and_holds_no_other_up(db, orders):
     db.sql("""CREATE FUNCTION f(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
               AS 'BEGIN RETURN true; END';
