@@ -108,7 +108,7 @@ refit_patrol(void)
 			Max(post.due_at, TimestampTzPlusMilliseconds(spawns[i].started_at, MIN_INTERVAL_MS));
 		if (post.pid != 0 || spawns[i].handle != NULL)
 		{
-			if (post.pid != 0 && is_in_the_way(&post))
+			if (post.pid != 0 && (is_in_the_way(&post) || pool_is_held_up_by(post.pid)))
 				(void) kill(post.pid, SIGINT);
 			workers++;
 			next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
@@ -123,7 +123,8 @@ refit_patrol(void)
 			waiting_database = post.database;
 		}
 	}
-	if (longest_waiting >= 0 && workers < setting_max_refit_workers)
+	if (longest_waiting >= 0 && workers < setting_max_refit_workers &&
+		(workers == 0 || pool_has_plenty()))
 	{
 		start_worker(refit_post_at(longest_waiting), &spawns[longest_waiting], waiting_database);
 		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
