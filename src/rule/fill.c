@@ -13,6 +13,7 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
@@ -79,6 +80,16 @@ is_plain_index(Oid oid)
 	return plain;
 }
 
+static int
+count_insert_triggers(const TriggerDesc *triggers)
+{
+	int count = 0;
+
+	for (int i = 0; triggers != NULL && i < triggers->numtriggers; i++)
+		count += TRIGGER_FOR_INSERT(triggers->triggers[i].tgtype) != 0;
+	return count;
+}
+
 /* pushidx.rule_health has seen to it that the rule's own columns and trigger are there. */
 static bool
 is_plain_table(Relation rel, List *indexes)
@@ -92,7 +103,7 @@ is_plain_table(Relation rel, List *indexes)
 			return false;
 	return strcmp(NameStr(last->attname), "distance") == 0 && !last->attnotnull &&
 		   (desc->constr == NULL || desc->constr->num_check == 0) && rel->rd_rules == NULL &&
-		   rel->trigdesc != NULL && rel->trigdesc->numtriggers == 1 &&
+		   count_insert_triggers(rel->trigdesc) == 1 &&
 		   check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
 }
 
