@@ -9,6 +9,8 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_extension.h"
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
@@ -62,4 +64,14 @@ version_require_current(void)
 			 errdetail("The server has loaded version %s, and this database has another.",
 					   LIBRARY_VERSION),
 			 errhint("Run it as a superuser.  Durable channels lose nothing meanwhile.")));
+}
+
+void
+version_warn_outdated(void)
+{
+	ereport(WARNING,
+			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			 errmsg("database \"%s\" is waiting for ALTER EXTENSION pushidx UPDATE",
+					get_database_name(MyDatabaseId)),
+			 errdetail("Until then its live queries are paused, and its slot holds back WAL.")));
 }

@@ -50,3 +50,17 @@ def assert_same(found, expected):
                                          f"found: {' '.join(key)}", n=1, lineterm="")]
     if differences:
         pytest.fail("\n".join(["The catalogs differ.", *differences]), pytrace=False)
+
+
+def privileges(db, internal=True):
+    """Which of alice and bob may use each routine, table and view."""
+    return set(db.sql("""
+        SELECT proname, role, has_function_privilege(role, oid, 'EXECUTE')
+          FROM pg_proc, unnest('{alice,bob}'::name[]) role
+         WHERE pronamespace = 'pushidx'::regnamespace
+           AND (%s OR NOT obj_description(oid, 'pg_proc') ^@ 'internal:')
+        UNION
+        SELECT relname, role, has_table_privilege(role, oid, 'SELECT')
+          FROM pg_class, unnest('{alice,bob}'::name[]) role
+         WHERE relnamespace = 'pushidx'::regnamespace AND relkind IN ('r', 'v')
+           AND (%s OR NOT obj_description(oid, 'pg_class') ^@ 'internal:')""", internal, internal))

@@ -49,6 +49,26 @@ def test_the_catalog_is_that_of_a_fresh_install(paused, fresh):
     catalog.assert_same(catalog.describe(paused, "bare"), fresh)
 
 
+def test_privileges_on_everything_outlast_the_update(release, paused):
+    """They must not come to count as the extension's own, which a dump leaves out."""
+    with paused.session("closed") as db:
+        db.sql(UPDATE)
+        assert release.closed_privileges - catalog.privileges(db) == set()
+        assert db.column("""SELECT pg_describe_object(classoid, objoid, 0) FROM pg_init_privs
+                            WHERE initprivs::text ~ 'alice'""") == []
+
+
+def test_privileges_on_everything_are_restored(release):
+    with successor(release, in_place=False) as server, server.session() as db:
+        server.restore("psql", "-Xq", "-f", release.directory / "closed")
+        assert server.complaints == ""
+        assert release.closed_privileges - catalog.privileges(db) == set()
+
+
+def test_the_log_names_a_database_that_waits(paused):
+    until(lambda: f'database "postgres" is waiting for {UPDATE}' in paused.log())
+
+
 @pytest.mark.parametrize("call", [
     "subscribe('plain')", "subscribe('plain', channel => 'plain')", "receive()", "receive('plain')",
     "sync()", "unsubscribe(1)", "resend(1)", "bind(1, 1)", "watch('bystander')",
@@ -99,13 +119,14 @@ def test_an_update_that_is_rolled_back_changes_nothing(paused):
 
 
 def test_the_update_alone_sets_live_queries_going(release):
-    """Nobody calls pushidx, and a session that was refused before the update is served after it."""
+    """It does not wait for a writer, and a session that was refused before it is served after."""
     with successor(release) as server, server.session() as db:
         with fails(NOT_SET_UP, UPDATE):
             db.peek("plain")
-        server.samples["plain"].work(db)
-        written = db.value("SELECT pg_current_wal_lsn()")
-        server.update()
+        with db.conn.transaction():
+            server.samples["plain"].work(db)
+            server.update()
+            written = db.value("SELECT pg_current_wal_insert_lsn()")
         until(lambda: db.sql("SELECT FROM pg_replication_slots WHERE confirmed_flush_lsn >= %s",
                              written))
         server.samples["plain"].check(db, restored=False)

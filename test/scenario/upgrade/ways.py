@@ -7,6 +7,7 @@ import copy
 import subprocess
 from contextlib import ExitStack, contextmanager
 
+from catalog import privileges
 from client import Session, until
 from cluster import Cluster
 from conftest import ROLES, SETTINGS, assert_no_trouble
@@ -30,20 +31,29 @@ def create_extensions(db):
 class Release(Cluster):
     """A server that ran the release and has stopped, with its dumps.
 
-    The database postgres has the samples, and the database bare has only the extensions.
+    The database postgres has the samples.  The databases bare and closed have only the extensions,
+    and in the second a DBA has taken all their objects from PUBLIC and given them to alice.
     """
 
     def __init__(self):
         super().__init__(SETTINGS, mirror=stage_release())
         self.samples = {sample.name: sample for sample in copy.deepcopy(SAMPLES)}
 
+    def copy_empty_database(self, db):
+        for name in "bare", "closed":
+            db.sql(f"CREATE DATABASE {name} TEMPLATE postgres")
+        with self.connect("closed") as conn:
+            for kind in "ROUTINES", "TABLES", "SEQUENCES":
+                conn.execute(f"""REVOKE ALL ON ALL {kind} IN SCHEMA pushidx FROM PUBLIC;
+                                 GRANT ALL ON ALL {kind} IN SCHEMA pushidx TO alice""")
+            self.closed_privileges = privileges(Session(conn), internal=False)
+        run(self, "pg_dump", "--no-sync", "-f", self.directory / "closed", "closed")
+
     def fill(self):
         self.db = db = Session(self.connect())
-        db.sql("CREATE DATABASE bare")
-        with self.connect("bare") as bare:
-            create_extensions(Session(bare))
         create_roles(db)
         create_extensions(db)
+        self.copy_empty_database(db)
         assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'pushidx'") == VERSION
         for sample in self.samples.values():
             sample.create(db)
@@ -91,7 +101,7 @@ class Successor(Cluster):
 
     def update(self):
         with self.session() as db:
-            db.sql(UPDATE)
+            db.sql(f"SET lock_timeout = '30s'; {UPDATE}")
             assert db.notices == []
 
     def restore(self, program, *arguments):
