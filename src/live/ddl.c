@@ -29,6 +29,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "base/retired.h"
 #include "live/ddl.h"
 #include "live/follow.h"
 #include "live/legacy.h"
@@ -184,9 +185,11 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	uint64 before = notes_taken;
-	int guc_level = legacy_begin_copy(&plan);
+	int guc_level;
 
-	legacy_adapt_grant(&plan);
+	if ((plan = retired_adapt_grant(plan)) == NULL)
+		return;
+	guc_level = legacy_begin_copy(&plan);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
 

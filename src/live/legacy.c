@@ -3,8 +3,8 @@
  *	  Taking over what version 0.1.0 has stored in its dumps and its schema.
  *
  * It kept watches in two tables.  Its dumps and the update script insert those tables' rows into
- *the views of the same names, whose triggers turn them into marks.  The replica identities have
- *been set already.
+ * the views of the same names, whose triggers turn them into marks.  The replica identities have
+ * been set already.
  *
  * This file also has the functions that 0.1.0's event triggers call, between the restart that loads
  * this library and the update that drops them.
@@ -77,28 +77,6 @@ legacy_begin_copy(PlannedStmt **plan)
 	(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
 	return level;
-}
-
-static bool
-is_old_sync(const ObjectWithArgs *function)
-{
-	return list_length(function->objargs) == 1 &&
-		   equal(function->objname, list_make2(makeString(EXTENSION_SCHEMA), makeString("sync")));
-}
-
-void
-legacy_adapt_grant(PlannedStmt **plan)
-{
-	GrantStmt *grant = (GrantStmt *) (*plan)->utilityStmt;
-
-	if (!IsA(grant, GrantStmt) || grant->targtype != ACL_TARGET_OBJECT ||
-		grant->objtype != OBJECT_FUNCTION || !is_old_sync(linitial(grant->objects)))
-		return;
-	*plan = copyObject(*plan);
-	grant = (GrantStmt *) (*plan)->utilityStmt;
-	linitial_node(ObjectWithArgs, grant->objects)->args_unspecified = true;
-	linitial_node(ObjectWithArgs, grant->objects)->objargs = NIL;
-	linitial_node(ObjectWithArgs, grant->objects)->objfuncargs = NIL;
 }
 
 static bool

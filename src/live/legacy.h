@@ -13,7 +13,4 @@
  */
 extern int legacy_begin_copy(PlannedStmt **plan);
 
-/* Its dumps name sync() with one argument.  Have such a GRANT or REVOKE go by the name alone. */
-extern void legacy_adapt_grant(PlannedStmt **plan);
-
 #endif /* PUSHIDX_LEGACY_H */

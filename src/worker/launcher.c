@@ -222,7 +222,9 @@ pushidx_scout_main(Datum arg)
 	StartTransactionCommand();
 	if (am_list_indexes(InvalidOid) != NIL)
 		refit_demand();
-	if (!version_is_outdated() && needs_decoder())
+	if (version_is_outdated())
+		version_warn_outdated();
+	else if (needs_decoder())
 	{
 		database_attach();
 		database_demand_decoder();
