@@ -1,23 +1,28 @@
 /*
  * calls.c
  *	  What the functions that an evaluation calls make it depend on, besides tables.
+ *
+ * The executor reports the functions that it runs.  It says nothing of those that the planner has
+ * inlined or evaluated, or of PL/pgSQL's simple expressions, so bodies are read as well.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/builtins.h"
-#include "utils/catcache.h"
 #include "utils/fmgroids.h"
-#include "utils/formatting.h"
+#include "utils/guc.h"
 #include "utils/syscache.h"
 
 #include "filter/calls.h"
 #include "filter/catalog.h"
+#include "filter/claims.h"
+#include "filter/mentions.h"
+#include "filter/portable.h"
+
+static void inspect_function(Calls *calls, Oid function, bool promised);
 
 static bool
 is_clock(Oid function, void *context)
@@ -35,65 +40,126 @@ calls_node_is_clock(Node *node)
 	return check_functions_in_node(node, is_clock, NULL);
 }
 
-/* What a parallel worker could not answer for the session, a renewer cannot either. */
 static bool
-is_unrepeatable(Form_pg_proc function)
+has_body(Form_pg_proc function)
 {
-	const char *name = NameStr(function->proname);
-
-	if (function->oid == F_PG_SLEEP || function->oid == F_CURRENT_SCHEMA ||
-		function->oid == F_CURRENT_SCHEMAS)
-		return false;
-	return function->provolatile == PROVOLATILE_VOLATILE ||
-		   (function->provolatile == PROVOLATILE_STABLE &&
-			function->proparallel != PROPARALLEL_SAFE) ||
-		   (strncmp(name, "has_", 4) == 0 && strstr(name, "_privilege") != NULL);
+	return !catalog_is_builtin(function->oid) && function->prolang != INTERNALlanguageId &&
+		   function->prolang != ClanguageId;
 }
 
-/* Which of the server's overloads is meant cannot be told; age(a, b) is no clock. */
-static void
-note_name(Calls *calls, const char *name)
+/* The part of the catalog that a function which takes or returns this type may read. */
+static int
+type_uses(Oid type)
 {
-	CatCList *overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
-
-	for (int i = 0; i < overloads->n_members && strcmp(name, "age") != 0; i++)
-		calls_note_function(calls, ((Form_pg_proc) GETSTRUCT(&overloads->members[i]->tuple))->oid);
-	ReleaseSysCacheList(overloads);
-}
-
-static bool
-is_clock_word(const char *word)
-{
-	static const char *const words[] = {"current_date", "current_time", "current_timestamp",
-										"localtime", "localtimestamp"};
-
-	for (size_t i = 0; i < lengthof(words); i++)
-		if (strcmp(word, words[i]) == 0)
-			return true;
-	return false;
-}
-
-/* PL/pgSQL evaluates simple expressions where no hook sees them, so we go by their text. */
-static void
-note_body(Calls *calls, HeapTuple function)
-{
-	static const char letters[] = "abcdefghijklmnopqrstuvwxyz0123456789_";
-	bool isnull;
-	char *body =
-		TextDatumGetCString(SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
-
-	for (body = asc_tolower(body, strlen(body)); *(body += strcspn(body, letters)) != '\0';)
+	switch (type)
 	{
-		size_t length = strspn(body, letters);
-		char *word = pnstrdup(body, Min(length, NAMEDATALEN - 1));
-
-		body += length;
-		if (is_clock_word(word))
-			calls->clock = true;
-		else if (body[strspn(body, " ")] == '(')
-			note_name(calls, word);
-		pfree(word);
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case TSQUERYOID:
+		case TSVECTOROID:
+			return USES_TEXT_SEARCH;
+		case REGROLEOID:
+			return USES_ROLE_NAMES;
+		default:
+			return 0;
 	}
+}
+
+/* Notes what a compiled function reads from the catalog and the settings without being told to. */
+static void
+note_implicit_reads(Calls *calls, Form_pg_proc function)
+{
+	calls->uses |= type_uses(function->prorettype);
+	for (int i = 0; i < function->pronargs; i++)
+		calls->uses |= type_uses(function->proargtypes.values[i]);
+
+	if (function->oid == F_PG_GET_USERBYID)
+		calls->uses |= USES_ROLE_NAMES;
+	else if (function->oid == F_ENUM_FIRST || function->oid == F_ENUM_LAST ||
+			 function->oid == F_ENUM_RANGE_ANYENUM || function->oid == F_ENUM_RANGE_ANYENUM_ANYENUM)
+		calls->uses |= USES_TYPES;
+	else if (function->provolatile == PROVOLATILE_STABLE && function->prorettype != NAMEOID &&
+			 function->oid != F_CURRENT_SETTING_TEXT &&
+			 function->oid != F_CURRENT_SETTING_TEXT_BOOL)
+		calls->formats = true;
+}
+
+static void
+note_mentions(Calls *calls, const Mentions *mentions, int signs)
+{
+	ListCell *cell;
+
+	calls->signs |= mentions->signs & signs;
+	calls->uses |= mentions->users_types ? USES_TYPES : 0;
+	foreach(cell, mentions->settings)
+		calls->settings = list_append_unique(calls->settings, makeString(lfirst(cell)));
+}
+
+/*
+ * The planner evaluates an IMMUTABLE function whenever it likes, so below one ("promised") a
+ * mention counts as a call.  Elsewhere it may be in a branch that is not taken, and what is
+ * called there is left for the executor to report.
+ */
+static void
+inspect_mentions(Calls *calls, const Mentions *mentions, bool promised)
+{
+	ListCell *cell;
+
+	note_mentions(calls, mentions, promised ? ~0 : ~SIGN_CLOCK);
+	foreach(cell, mentions->functions)
+		inspect_function(calls, lfirst_oid(cell), promised);
+}
+
+static void
+inspect_function(Calls *calls, Oid function, bool promised)
+{
+	HeapTuple tuple;
+	Form_pg_proc form;
+
+	check_stack_depth();
+	if (list_member_oid(calls->inspected[promised], function) ||
+		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
+		return;
+	calls->inspected[promised] = lappend_oid(calls->inspected[promised], function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+
+	if (has_body(form))
+	{
+		Mentions mentions = mentions_in_body(tuple);
+
+		inspect_mentions(calls, &mentions, promised || form->provolatile == PROVOLATILE_IMMUTABLE);
+	}
+	else
+		note_implicit_reads(calls, form);
+
+	/* The server's volatile functions are there for their effects, such as to wait or to time. */
+	if (promised && !has_body(form) &&
+		!(catalog_is_builtin(function) && form->provolatile == PROVOLATILE_VOLATILE))
+	{
+		if (is_clock(function, NULL))
+			calls->signs |= SIGN_CLOCK;
+		else if (!portable_is_known(form))
+			calls->unrepeatable = function;
+	}
+	ReleaseSysCache(tuple);
+}
+
+void
+calls_inspect_tree(Calls *calls, Node *tree)
+{
+	Mentions mentions = mentions_in_tree(tree);
+
+	inspect_mentions(calls, &mentions, false);
+}
+
+static void
+note_calls(Calls *calls, const Mentions *mentions)
+{
+	ListCell *cell;
+
+	note_mentions(calls, mentions, ~0);
+	foreach(cell, mentions->functions)
+		calls_note_function(calls, lfirst_oid(cell));
 }
 
 void
@@ -109,47 +175,62 @@ calls_note_function(Calls *calls, Oid function)
 	calls->seen = lappend_oid(calls->seen, function);
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 
-	if (!catalog_is_builtin(function))
+	inspect_function(calls, function, false);
+	if (catalog_function_is_users(function))
+		calls->uses |= USES_FUNCTIONS;
+
+	if (has_body(form))
 	{
-		if (catalog_function_is_users(function))
-			calls->uses |= USES_FUNCTIONS;
-		if (catalog_function_is_procedural(function) && form->prolang != SQLlanguageId)
-			note_body(calls, tuple);
+		Mentions mentions =
+			form->prolang != SQLlanguageId ? mentions_in_body(tuple) : (Mentions){0};
+
+		note_calls(calls, &mentions);
 	}
 	else if (is_clock(function, NULL))
-		calls->clock = true;
+		calls->signs |= SIGN_CLOCK;
 	else if (function == F_SET_CONFIG)
 		calls->sets_config = true;
-	else if (strcmp(NameStr(form->proname), "pg_has_role") == 0)
+	else if (catalog_is_builtin(function) && strcmp(NameStr(form->proname), "pg_has_role") == 0)
 		calls->uses |= USES_ROLES;
-	else if (is_unrepeatable(form))
+	else if (!portable_is_known(form))
 		calls->unrepeatable = function;
 	ReleaseSysCache(tuple);
-}
-
-static bool
-visit_function(Oid function, void *calls)
-{
-	calls_note_function(calls, function);
-	return false;
-}
-
-static bool
-visit_node(Node *node, void *context)
-{
-	Calls *calls = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, visit_node, context, 0);
-	calls->clock |= calls_node_is_clock(node);
-	(void) check_functions_in_node(node, visit_function, calls);
-	return expression_tree_walker(node, visit_node, context);
 }
 
 void
 calls_note_tree(Calls *calls, Node *tree)
 {
-	(void) visit_node(tree, calls);
+	Mentions mentions = mentions_in_tree(tree);
+
+	note_calls(calls, &mentions);
+}
+
+/* Has a setting that is asked for a value that could be read as the clock? */
+static bool
+setting_has_clock_word(const Calls *calls)
+{
+	ListCell *name;
+	ListCell *cell;
+
+	foreach(name, calls->settings)
+	{
+		const char *value = GetConfigOption(strVal(lfirst(name)), true, false);
+
+		if (value != NULL && mentions_clock_word(value))
+			return true;
+		foreach(cell, *strVal(lfirst(name)) == '\0' ? claims_capture(true) : NIL)
+			if (foreach_current_index(cell) % 2 == 1 && mentions_clock_word(lfirst(cell)))
+				return true;
+	}
+	return false;
+}
+
+bool
+calls_read_clock(const Calls *calls, bool strict)
+{
+	int signs = calls->signs;
+
+	return (signs & SIGN_CLOCK) || (strict && (signs & SIGN_LITERAL)) ||
+		   ((signs & SIGN_RESULT_CAST) && (signs & SIGN_RESULT)) ||
+		   ((signs & SIGN_CAST) && ((signs & SIGN_WORD) || setting_has_clock_word(calls)));
 }

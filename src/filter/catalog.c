@@ -16,11 +16,13 @@
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "parser/parse_coerce.h"
+#include "postmaster/bgworker.h"
 #include "utils/datum.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/plancache.h"
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
@@ -33,10 +35,12 @@ typedef struct TrackedRelation
 } TrackedRelation;
 
 static HTAB *tracked;
-static HTAB *tracked_functions; /* their hash values in the syscache */
+static HTAB *tracked_keys; /* their hash values in the syscaches */
 static uint64 ticks = 1;
 static uint64 all_changed_at = 1;
 static uint64 any_function_changed_at = 1;
+static uint64 any_type_changed_at = 1;
+static bool tracking_types;
 
 static void
 note_other_change(Datum arg, int cache, uint32 hash)
@@ -46,11 +50,39 @@ note_other_change(Datum arg, int cache, uint32 hash)
 
 /* A hash of zero means that the cache was reset. */
 static void
+note_key_change(Datum arg, int cache, uint32 hash)
+{
+	if (hash == 0 || hash_search(tracked_keys, &hash, HASH_FIND, NULL) != NULL)
+		all_changed_at = ++ticks;
+}
+
+/*
+ * The server keeps a cached plan when a new object shadows one that the plan uses.  A session
+ * ends some day, but a worker would go on for all subscribers under the old meaning.
+ */
+static void
+drop_worker_plans(void)
+{
+	if (MyBgworkerEntry != NULL)
+		ResetPlanCache();
+}
+
+static void
 note_function_change(Datum arg, int cache, uint32 hash)
 {
 	any_function_changed_at = ++ticks;
-	if (hash == 0 || hash_search(tracked_functions, &hash, HASH_FIND, NULL) != NULL)
-		all_changed_at = ticks;
+	note_key_change(arg, cache, hash);
+	drop_worker_plans();
+}
+
+static void
+note_type_change(Datum arg, int cache, uint32 hash)
+{
+	note_key_change(arg, cache, hash);
+	if (!tracking_types)
+		return;
+	any_type_changed_at = ++ticks;
+	drop_worker_plans();
 }
 
 static void
@@ -68,19 +100,24 @@ uint64
 catalog_clock(void)
 {
 	static const int caches[] = {AUTHOID,	  AUTHMEMROLEMEM, CASTSOURCETARGET, COLLOID,
-								 DATABASEOID, ENUMOID,		  NAMESPACEOID};
+								 DATABASEOID, ENUMOID,		  NAMESPACEOID,		OPEROID,
+								 TSCONFIGMAP, TSCONFIGOID,	  TSDICTOID};
+	static const int keyed_caches[] = {ATTNAME, RELNAMENSP, TYPENAMENSP};
 
 	if (tracked == NULL)
 	{
 		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(TrackedRelation)};
 
-		tracked_functions =
-			hash_create("pushidx functions", 64,
+		tracked_keys =
+			hash_create("pushidx catalog keys", 64,
 						&(HASHCTL){.keysize = sizeof(uint32), .entrysize = sizeof(uint32)},
 						HASH_ELEM | HASH_BLOBS);
 		tracked = hash_create("pushidx relations", 64, &control, HASH_ELEM | HASH_BLOBS);
 		CacheRegisterRelcacheCallback(note_relation_change, 0);
 		CacheRegisterSyscacheCallback(PROCOID, note_function_change, 0);
+		CacheRegisterSyscacheCallback(TYPEOID, note_type_change, 0);
+		for (size_t i = 0; i < lengthof(keyed_caches); i++)
+			CacheRegisterSyscacheCallback(keyed_caches[i], note_key_change, 0);
 		for (size_t i = 0; i < lengthof(caches); i++)
 			CacheRegisterSyscacheCallback(caches[i], note_other_change, 0);
 	}
@@ -106,12 +143,30 @@ catalog_track(Oid relid)
 }
 
 void
-catalog_track_function(Oid function)
+catalog_track_key(int cache, Datum first, Datum second)
 {
-	uint32 hash = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(function));
+	uint32 hash = GetSysCacheHashValue2(cache, first, second);
 
 	(void) catalog_clock();
-	(void) hash_search(tracked_functions, &hash, HASH_ENTER, NULL);
+	(void) hash_search(tracked_keys, &hash, HASH_ENTER, NULL);
+}
+
+void
+catalog_track_function(Oid function)
+{
+	catalog_track_key(PROCOID, ObjectIdGetDatum(function), 0);
+}
+
+void
+catalog_track_types(void)
+{
+	tracking_types = true;
+}
+
+bool
+catalog_any_type_changed_since(uint64 time)
+{
+	return time < any_type_changed_at;
 }
 
 bool
@@ -221,30 +276,78 @@ catalog_json_cast(Oid type)
 	return InvalidOid;
 }
 
-/* Stands for one version of a catalog row.  Summing these makes order irrelevant. */
+/*
+ * Stands for one version of a catalog row, but not for each that one transaction makes.  Summing
+ * these makes order irrelevant.  It is part of a stored format; see Template.stored_digest.
+ */
 uint64
 catalog_row_version(Oid oid, HeapTuple tuple)
 {
 	return hash_mix((uint64) oid << 32 | HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
+/* Stands for one version of a catalog row, and for what it holds.  A TOASTed value counts by its
+ * pointer. */
+uint64
+catalog_row_contents(HeapTuple tuple)
+{
+	return hash_bytes_extended((unsigned char *) GETSTRUCT(tuple),
+							   tuple->t_len - tuple->t_data->t_hoff,
+							   HeapTupleHeaderGetRawXmin(tuple->t_data));
+}
+
+/* The index and the key may be missing. */
+static uint64
+sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
+{
+	Relation rel = table_open(catalog, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(rel, index, OidIsValid(index), NULL, key != NULL, key);
+	uint64 sum = 0;
+	HeapTuple tuple;
+
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		sum += row_digest(tuple);
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return sum;
+}
+
+uint64
+catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
+	return sum_rows(catalog, index, &key, row_digest);
+}
+
+uint64
+catalog_sum_users(Oid catalog, Oid oid_index, RowDigest row_digest)
+{
+	ScanKeyData key;
+
+	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_OIDGE,
+				ObjectIdGetDatum(FirstNormalObjectId));
+	return sum_rows(catalog, oid_index, &key, row_digest);
+}
+
+uint64
+catalog_sum_all(Oid catalog, RowDigest row_digest)
+{
+	return sum_rows(catalog, InvalidOid, NULL, row_digest);
+}
+
+static uint64
+own_row_version(HeapTuple tuple)
+{
+	return catalog_row_version(*(Oid *) GETSTRUCT(tuple), tuple);
+}
+
 /* Covers a catalog's rows that have this OID in a column.  Their first column is their own OID. */
 uint64
 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid)
 {
-	Relation rel = table_open(catalog, AccessShareLock);
-	uint64 digest = 0;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
-	scan = systable_beginscan(rel, index, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		digest += catalog_row_version(*(Oid *) GETSTRUCT(tuple), tuple);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-	return digest;
+	return catalog_sum(catalog, index, column, oid, own_row_version);
 }
 
 /* Covers all that decides how a value of the type looks in JSON. */

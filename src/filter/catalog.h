@@ -31,7 +31,15 @@ extern uint64 digest_add_bytes(uint64 digest, const void *data, int size);
 extern uint64 digest_add_string(uint64 digest, const char *string);
 
 extern uint64 catalog_row_version(Oid oid, HeapTuple tuple);
+extern uint64 catalog_row_contents(HeapTuple tuple);
 extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
+
+/* Sums over the rows with an OID in a column, those that were made after initdb, and all. */
+typedef uint64 (*RowDigest)(HeapTuple tuple);
+
+extern uint64 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest);
+extern uint64 catalog_sum_users(Oid catalog, Oid oid_index, RowDigest row_digest);
+extern uint64 catalog_sum_all(Oid catalog, RowDigest row_digest);
 
 extern List *catalog_types_within(List *types, Oid type);
 extern bool catalog_type_has_fields(Oid type);
@@ -44,16 +52,22 @@ extern uint64 catalog_compiled_digest(Oid function);
 extern uint64 catalog_functions_digest(void);
 
 /*
- * A clock that ticks when a role, function, cast or enum may have changed, or a
- * relation that someone has asked to track.  Ask before reading, lest a change slip in between.
+ * A clock that ticks when a role, schema, function, operator, cast, enum or text search object may
+ * have changed, or something that has been asked to be tracked.  Ask before reading, lest a change
+ * slip in between.
  */
 extern uint64 catalog_clock(void);
 extern uint64 catalog_tick(void); /* for a module that follows further changes */
 extern void catalog_track(Oid relid);
 extern void catalog_track_function(Oid function);
+extern void catalog_track_types(void);
 
-/* Any of those; but of relations only these, and of functions only the tracked. */
+/* A type's OID, or the name of a relation, column or type, whether or not an object has it. */
+extern void catalog_track_key(int cache, Datum first, Datum second);
+
+/* Any of those but types; of relations only these, and of functions only the tracked. */
 extern bool catalog_changed_since(uint64 time, List *relids);
 extern bool catalog_any_function_changed_since(uint64 time);
+extern bool catalog_any_type_changed_since(uint64 time);
 
 #endif /* PUSHIDX_CATALOG_H */

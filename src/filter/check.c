@@ -19,6 +19,7 @@
 #include "filter/catalog.h"
 #include "filter/sandbox.h"
 #include "filter/tree.h"
+#include "filter/trust.h"
 
 static bool
 refuse_named_table(Node *node, void *context)
@@ -138,11 +139,43 @@ check_row_node(Node *node, void *tree)
 }
 
 void
-tree_check(Node *tree)
+tree_refuse_clock(void)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a policy, a subquery or a function of the row reads the clock"),
+			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
+					   "date or time counts, if the text could be \"now\" or \"today\"."),
+			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
+}
+
+/*
+ * IMMUTABLE is only a label.  The decoder has neither the subscriber's session nor their claims,
+ * so a policy whose function asks for those would let other rows through than the SELECT's.
+ */
+static void
+check_bodies(Node *tree, bool is_policy)
+{
+	Calls calls = {0};
+
+	calls_inspect_tree(&calls, tree);
+	if (calls_read_clock(&calls, is_policy))
+		tree_refuse_clock();
+	if (is_policy && calls.settings != NIL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a policy applies a function to the row that reads a setting"),
+						errdetail("The function is marked IMMUTABLE, but is not."),
+						errhint("Read the setting in the policy, and pass it as an argument.")));
+}
+
+void
+tree_check(Node *tree, bool is_policy)
 {
 	(void) check_row_node(tree, tree);
 	if (contain_mutable_functions(tree))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("what depends on the row in a filter or policy must be immutable"),
 						errhint("Use only what an index expression could.")));
+	if (trust_expression(tree) == TRUST_PROCEDURAL)
+		check_bodies(tree, is_policy);
 }

@@ -6,14 +6,28 @@
 
 #include "catalog/pg_authid.h"
 #include "miscadmin.h"
+#include "nodes/value.h"
 #include "utils/acl.h"
+#include "utils/formatting.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
+#include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "filter/claims.h"
+#include "filter/premise.h"
 
 #define SESSION_USER "session_authorization"
+
+/*
+ * Marks before a name.  An inherited setting is stored with its value too, for a worker in which
+ * the database or the worker's role hides the server's.
+ */
+#define INHERITED '~'
+#define NOTE ':'
+
+/* A note that the parsing settings which are left out are inherited, rather than fixed. */
+#define INHERITS_NOTE "inherits"
 
 /* One that has the value given here is left out, since durable subscriptions each store theirs. */
 static const char *const parsing_settings[][2] = {
@@ -26,17 +40,38 @@ static const char *const parsing_settings[][2] = {
 	{"transform_null_equals", "off"},
 };
 
-/* The first two come first, since the session user decides what else may be set. */
-static const char *const session_settings[] = {
-	SESSION_USER, "role", "application_name", "default_text_search_config", "extra_float_digits",
+/* Those that the server's STABLE functions read without being told to. */
+static const char *const format_settings[] = {
+	"TimeZone",	   "DateStyle",	 "IntervalStyle", "timezone_abbreviations",
+	"lc_monetary", "lc_numeric", "lc_time",		  "default_text_search_config",
+	"xmloption",   "xmlbinary",	 "bytea_output",  "extra_float_digits",
 };
 
-static List *
-append_setting(List *claims, const char *name)
-{
-	const char *value = GetConfigOption(name, true, false);
+/* Those that govern the worker itself, and that no subscriber may choose for it. */
+static const char *const worker_settings[] = {
+	"default_transaction_deferrable",
+	"default_transaction_isolation",
+	"default_transaction_read_only",
+	"exit_on_error",
+	"gin_fuzzy_search_limit",
+	"jit",
+	"lock_timeout",
+	"row_security",
+	"seed",
+	"synchronous_commit",
+	"transaction_deferrable",
+	"transaction_isolation",
+	"transaction_read_only",
+	"transaction_timeout",
+};
 
-	return lappend(lappend(claims, pstrdup(name)), pstrdup(value != NULL ? value : ""));
+static bool
+governs_worker(const char *name)
+{
+	for (size_t i = 0; i < lengthof(worker_settings); i++)
+		if (pg_strcasecmp(name, worker_settings[i]) == 0)
+			return true;
+	return false;
 }
 
 static bool
@@ -45,75 +80,202 @@ is_custom(const struct config_generic *setting)
 	return (setting->flags & GUC_CUSTOM_PLACEHOLDER) != 0;
 }
 
-/* A library's setting counts too, if the session or its role has given it a value. */
 static bool
-is_claim(const struct config_generic *setting)
+has_servers_value(const struct config_generic *setting)
 {
-	return is_custom(setting) ||
-		   (setting->source > PGC_S_DATABASE && setting->context == PGC_USERSET &&
-			strchr(setting->name, GUC_QUALIFIER_SEPARATOR) != NULL);
+	return setting->source <= PGC_S_ARGV;
+}
+
+/* A copy, since the server's own array moves when a custom setting is first set. */
+static List *
+list_settings(void)
+{
+	int count;
+	struct config_generic **settings = compat_list_settings(&count);
+	List *list = NIL;
+
+	for (int i = 0; i < count; i++)
+		list = lappend(list, settings[i]);
+	return list;
+}
+
+static const struct config_generic *
+find_setting(List *settings, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, settings)
+		if (pg_strcasecmp(((struct config_generic *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static const char *
+current_value(const char *name)
+{
+	const char *value = GetConfigOption(name, true, false);
+
+	return value != NULL ? value : "";
+}
+
+/* The mark is zero for a value of the subscriber's own. */
+static List *
+append_claim(List *claims, char mark, const char *name, const char *value)
+{
+	return lappend(lappend(claims, mark != 0 ? psprintf("%c%s", mark, name) : pstrdup(name)),
+				   pstrdup(value));
+}
+
+static const char *
+find_claim(List *claims, char mark, const char *name)
+{
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *claimed = list_nth(claims, i);
+
+		if ((mark == 0 || *claimed++ == mark) && pg_strcasecmp(claimed, name) == 0)
+			return list_nth(claims, i + 1);
+	}
+	return NULL;
+}
+
+static bool
+is_claimed(List *claims, const char *name)
+{
+	return find_claim(claims, 0, name) != NULL || find_claim(claims, INHERITED, name) != NULL;
+}
+
+static List *
+append_parsing_settings(List *claims, char mark)
+{
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+	{
+		const char *name = parsing_settings[i][0];
+
+		if (strcmp(current_value(name), parsing_settings[i][1]) != 0 && !is_claimed(claims, name))
+			claims = append_claim(claims, mark, name, current_value(name));
+	}
+	return claims;
 }
 
 List *
 claims_capture(bool all)
 {
 	List *claims = NIL;
-	struct config_generic **settings;
-	int count;
+	ListCell *cell;
 
-	for (size_t i = 0; all && i < lengthof(session_settings); i++)
-		claims = append_setting(claims, session_settings[i]);
-	for (size_t i = 0; i < lengthof(parsing_settings); i++)
-		if (strcmp(GetConfigOption(parsing_settings[i][0], false, false), parsing_settings[i][1]) !=
-			0)
-			claims = append_setting(claims, parsing_settings[i][0]);
 	if (!all)
-		return claims;
+		return append_parsing_settings(NIL, 0);
 
-	settings = compat_list_settings(&count);
-	for (int i = 0; i < count; i++)
-		if (is_claim(settings[i]))
-			claims = append_setting(claims, settings[i]->name);
-	return claims;
+	claims = append_claim(claims, 0, SESSION_USER, current_value(SESSION_USER));
+	claims = append_claim(claims, 0, "role", current_value("role"));
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (has_servers_value(setting)
+				? is_custom(setting)
+				: setting->source != PGC_S_OVERRIDE && !governs_worker(setting->name) &&
+					  (is_custom(setting) || !is_claimed(claims, setting->name)))
+			claims = append_claim(claims, has_servers_value(setting) ? INHERITED : 0, setting->name,
+								  current_value(setting->name));
+	}
+	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
 }
 
-static const char *
-find_claim(List *claims, const char *name)
+List *
+claims_add_note(List *claims, const char *name, const char *value)
 {
-	for (int i = 0; i + 1 < list_length(claims); i += 2)
-		if (pg_strcasecmp(list_nth(claims, i), name) == 0)
-			return list_nth(claims, i + 1);
-	return NULL;
+	return append_claim(claims, NOTE, name, value);
 }
 
-/* The custom settings that this process has, and the subscriber had not. */
+const char *
+claims_find_note(List *claims, const char *name)
+{
+	return find_claim(claims, NOTE, name);
+}
+
+/* Could a worker give the setting the value that the subscriber has for it? */
+static bool
+is_repeatable(List *claims, const char *name)
+{
+	const struct config_generic *setting;
+
+	if (governs_worker(name))
+		return false;
+	if (find_claim(claims, 0, name) == NULL ||
+		(GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) != 0)
+		return true;
+	setting = find_setting(list_settings(), name);
+	return setting == NULL || setting->context == PGC_USERSET;
+}
+
 static List *
-list_strangers(List *claims)
+add_if_inherited(List *premises, List *claims, const char *name)
 {
-	List *strangers = NIL;
-	struct config_generic **settings;
-	int count;
+	if (find_claim(claims, 0, name) != NULL)
+		return premises;
+	return premises_add(premises, &(Question){PREMISE_SETTING, .name = name});
+}
 
-	/* Then nothing will be evaluated that could ask. */
-	if (find_claim(claims, SESSION_USER) == NULL)
-		return NIL;
+List *
+claims_add_premises(List *premises, List *claims, const Calls *calls)
+{
+	ListCell *cell;
 
-	settings = compat_list_settings(&count);
-	for (int i = 0; i < count; i++)
-		if (is_custom(settings[i]) && find_claim(claims, settings[i]->name) == NULL)
-			strangers = lappend(strangers, settings[i]);
-	return strangers;
+	foreach(cell, calls->settings)
+	{
+		const char *name = asc_tolower(strVal(lfirst(cell)), strlen(strVal(lfirst(cell))));
+
+		if (!is_repeatable(claims, name))
+			ereport(ERROR,
+					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					 errmsg("a policy or subquery cannot depend on setting \"%s\"", name),
+					 errdetail("It is evaluated again in a worker, which has its own value."),
+					 errhint("Copy the value to a custom setting, and read that.")));
+		premises = add_if_inherited(premises, claims, name);
+	}
+	for (size_t i = 0; calls->formats && i < lengthof(format_settings); i++)
+		premises = add_if_inherited(premises, claims, format_settings[i]);
+	return premises;
+}
+
+/* Is it a custom setting that this process has, and the subscriber had not? */
+static bool
+is_stranger(const struct config_generic *setting, List *claims)
+{
+	return is_custom(setting) && !is_claimed(claims, setting->name);
+}
+
+/* The settings that this process had before it served anyone, as a fresh one would have too. */
+static List *
+list_first_settings(void)
+{
+	static List *names;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	List *settings = names == NIL ? list_settings() : NIL;
+	ListCell *cell;
+
+	foreach(cell, settings)
+		names = lappend(names, makeString(pstrdup(((struct config_generic *) lfirst(cell))->name)));
+	MemoryContextSwitchTo(caller);
+	return names;
 }
 
 bool
 claims_suit_process(List *claims)
 {
+	List *first = list_first_settings();
 	ListCell *cell;
 
-	/* One that has since been given a default is in a fresh process too. */
-	foreach(cell, list_strangers(claims))
-		if (((struct config_generic *) lfirst(cell))->source == PGC_S_DEFAULT)
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (is_stranger(setting, claims) && setting->source == PGC_S_DEFAULT &&
+			!list_member(first, makeString(pstrdup(setting->name))))
 			return false;
+	}
 	return true;
 }
 
@@ -125,12 +287,24 @@ apply(const char *name, const char *value)
 							 false) > 0;
 }
 
+/* Leaves the server's value in force if this process has it.  None at all reads as ''. */
+static void
+inherit(List *settings, const char *name, const char *last_value)
+{
+	const struct config_generic *setting = find_setting(settings, name);
+
+	if (setting == NULL || !has_servers_value(setting))
+		(void) apply(name, setting != NULL ? last_value : "");
+}
+
 int
 claims_assume(List *claims, Oid role)
 {
 	int level = NewGUCNestLevel();
-	const char *session_user = find_claim(claims, SESSION_USER);
-	const char *set_role = find_claim(claims, "role");
+	const char *session_user = find_claim(claims, 0, SESSION_USER);
+	const char *set_role = find_claim(claims, 0, "role");
+	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
+	List *settings = list_settings();
 	ListCell *cell;
 
 	/* The worker's own session user is a superuser, whom no policy must take them for. */
@@ -141,14 +315,32 @@ claims_assume(List *claims, Oid role)
 
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	for (size_t i = 0; i < lengthof(parsing_settings); i++)
-		if (strcmp(GetConfigOption(parsing_settings[i][0], false, false), parsing_settings[i][1]) !=
-			0)
-			(void) apply(parsing_settings[i][0], parsing_settings[i][1]);
+	{
+		const char *name = parsing_settings[i][0];
+
+		if (is_claimed(claims, name) || strcmp(current_value(name), parsing_settings[i][1]) == 0)
+			continue;
+		if (inherits)
+			inherit(settings, name, parsing_settings[i][1]);
+		else
+			(void) apply(name, parsing_settings[i][1]);
+	}
+
+	/* The database's defaults reach only the sessions that connect later. */
+	foreach(cell, session_user != NULL ? settings : NIL)
+		if (is_stranger(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
+			(void) apply(((struct config_generic *) lfirst(cell))->name, "");
+
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
-		if (list_nth(claims, i + 1) != session_user && list_nth(claims, i + 1) != set_role)
-			(void) apply(list_nth(claims, i), list_nth(claims, i + 1));
-	foreach(cell, list_strangers(claims))
-		(void) apply(((struct config_generic *) lfirst(cell))->name, "");
+	{
+		const char *name = list_nth(claims, i);
+		const char *value = list_nth(claims, i + 1);
+
+		if (*name == INHERITED)
+			inherit(settings, name + 1, value);
+		else if (*name != NOTE && value != session_user && value != set_role)
+			(void) apply(name, value);
+	}
 	return level;
 }
 

@@ -2,15 +2,26 @@
  * claims.h
  *	  A subscriber's settings: saving them, and putting them in force in another process.
  *
- * They are a list of C strings, each name followed by its value.
+ * They are a list of C strings, each name followed by its value.  Durable subscriptions store it.
+ *
+ * A value that the subscriber has set, or got from their role or database on connecting, is their
+ * own and is kept.  A value from the server's configuration is "inherited", and follows a reload
+ * as it does in their session.
  */
 #ifndef PUSHIDX_CLAIMS_H
 #define PUSHIDX_CLAIMS_H
 
-#include "nodes/pg_list.h"
+#include "filter/calls.h"
 
 /* Those that decide what a filter's text means; with "all", also those that it may ask for. */
 extern List *claims_capture(bool all);
+
+/* The list also has room for notes, under names that no setting can have.  NULL if it has none. */
+extern List *claims_add_note(List *claims, const char *name, const char *value);
+extern const char *claims_find_note(List *claims, const char *name);
+
+/* Add the inherited settings that an evaluation has read.  Refuses those that a worker lacks. */
+extern List *claims_add_premises(List *premises, List *claims, const Calls *calls);
 
 /*
  * A custom setting cannot be undefined again, and reads as '' where the subscriber saw NULL.

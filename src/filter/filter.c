@@ -17,6 +17,7 @@
 #include "base/pack.h"
 #include "filter/catalog.h"
 #include "filter/filter.h"
+#include "filter/policy.h"
 #include "filter/tree.h"
 
 struct Filter
@@ -116,15 +117,19 @@ expression_evaluate(ExprState *state, TupleTableSlot *row, bool *isnull)
 	return ExecEvalExpr(state, econtext, isnull);
 }
 
+/* With "ordered", the tree's conjuncts are evaluated as they stand. */
 static ExprState *
-compile_qual(Node *tree)
+compile_qual(Node *tree, bool ordered)
 {
+	List *clauses;
+
 	/* A function may have lost its label since the subscription was made. */
 	if (contain_mutable_functions(tree))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 						errmsg("a function in the filter is no longer immutable")));
 
-	return ExecInitQual(order_clauses(make_ands_implicit(plan_expression(tree))), NULL);
+	clauses = make_ands_implicit(plan_expression(tree));
+	return ExecInitQual(ordered ? clauses : order_clauses(clauses), NULL);
 }
 
 Filter *
@@ -138,10 +143,12 @@ filter_compile(const Template *template, const TableInfo *table)
 	filter->functions = tree_functions((Node *) list_make2(policy, tree));
 	if (policy != NULL)
 	{
-		filter->policy = compile_qual(policy);
+		List *order = template_policy_order(template);
+
+		filter->policy = compile_qual(policy_arrange(policy, order), order != NIL);
 		filter->policy_can_fail = trust_expression(policy) != TRUST_SAFE;
 	}
-	filter->state = compile_qual(tree);
+	filter->state = compile_qual(tree, false);
 	filter->nconstants = template->nconstants;
 	filter->constants = palloc0(template->nconstants * sizeof(ParamExecData));
 	filter->bind_on = template->bind_on;

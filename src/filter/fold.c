@@ -25,12 +25,14 @@
 #include "base/compat.h"
 #include "base/sqlcall.h"
 #include "filter/catalog.h"
+#include "filter/portable.h"
 #include "filter/sandbox.h"
 #include "filter/tree.h"
 
 typedef struct Folding
 {
 	Node *tree;
+	FoldStages stages;
 	bool changed;
 	Recording *recording; /* NULL while freezing */
 
@@ -81,12 +83,11 @@ tree_simplify(Node *tree, bool inline_all)
 static void
 report_unrepeatable(Oid function)
 {
+	if (func_volatile(function) != PROVOLATILE_VOLATILE)
+		portable_refuse(function);
 	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					func_volatile(function) == PROVOLATILE_VOLATILE
-						? errmsg("a filter or policy cannot call volatile function %s",
-								 format_procedure(function))
-						: errmsg("the result of function %s cannot be kept true",
-								 format_procedure(function)),
+					errmsg("a filter or policy cannot call volatile function %s",
+						   format_procedure(function)),
 					errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
 }
 
@@ -243,7 +244,7 @@ freeze(Node *node, Folding *folding)
 		value = castNode(Const, evaluate_recording(node, &recording));
 		if (recording.reads != NIL)
 			value = NULL;
-		folding->froze_clock |= value != NULL && recording.calls.clock;
+		folding->froze_clock |= value != NULL && calls_read_clock(&recording.calls, false);
 		folding->frozen = lappend(folding->frozen, value);
 		return value;
 	}
@@ -306,7 +307,8 @@ fold(void *arg)
 	Folding *folding = arg;
 	bool resolving = folding->recording != NULL;
 
-	folding->tree = fold_node(tree_simplify(folding->tree, resolving), folding);
+	folding->stages.simplified = tree_simplify(folding->tree, resolving);
+	folding->tree = folding->stages.folded = fold_node(folding->stages.simplified, folding);
 	if (folding->changed)
 		folding->tree = tree_simplify(folding->tree, resolving);
 }
@@ -334,7 +336,7 @@ tree_is_resolved(Node *tree)
 }
 
 Node *
-tree_resolve(Node *tree, Recording *recording)
+tree_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {
 	Folding folding = {.tree = tree, .recording = recording};
 	ListCell *cell;
@@ -342,15 +344,13 @@ tree_resolve(Node *tree, Recording *recording)
 	foreach(cell, tree_functions(tree))
 		if (catalog_function_is_users(lfirst_oid(cell)))
 			recording->calls.uses |= USES_FUNCTIONS;
+	calls_inspect_tree(&recording->calls, tree);
 	sandbox_run_inline(fold, &folding);
 	if (OidIsValid(recording->calls.unrepeatable))
 		report_unrepeatable(recording->calls.unrepeatable);
-	if (recording->calls.clock)
-		ereport(
-			ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("a policy, or a view or function behind a subquery, reads the clock"),
-			 errdetail("Rows would come and go with no commit to tell of it."),
-			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
+	if (calls_read_clock(&recording->calls, true))
+		tree_refuse_clock();
+	if (stages != NULL)
+		*stages = folding.stages;
 	return folding.tree;
 }

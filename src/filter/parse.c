@@ -20,6 +20,8 @@
 #include "utils/memutils.h"
 
 #include "base/occasion.h"
+#include "filter/names.h"
+#include "filter/premise.h"
 #include "filter/tree.h"
 
 typedef struct Parsing
@@ -40,6 +42,7 @@ static struct
 	int nparams;
 	char *filter;
 	Node *tree;
+	List *premises;
 } last;
 
 /* Make an error's position point into the filter rather than the client's statement. */
@@ -243,7 +246,7 @@ has_unsteady_literal(Node *node, void *context)
 }
 
 static void
-remember(uint64 occasion, Oid relid, const char *filter, int nparams, Node *tree)
+remember(uint64 occasion, Oid relid, const char *filter, int nparams, Node *tree, List *premises)
 {
 	MemoryContext caller;
 
@@ -257,15 +260,17 @@ remember(uint64 occasion, Oid relid, const char *filter, int nparams, Node *tree
 	caller = MemoryContextSwitchTo(last.context);
 	last.filter = pstrdup(filter);
 	last.tree = copyObject(tree);
+	last.premises = premises_copy(premises);
 	MemoryContextSwitchTo(caller);
 	last.relid = relid;
 	last.nparams = nparams;
 	last.occasion = occasion;
 }
 
-/* A NULL filter accepts every row. */
+/* A NULL filter accepts every row.  The premises are those of an earlier reading, or NIL, at first.
+ */
 Node *
-tree_parse(Relation rel, const char *filter, List *params, List *names)
+tree_parse(Relation rel, const char *filter, List *params, List *names, List **premises)
 {
 	Parsing parsing = {make_parsestate(NULL), params, names};
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
@@ -285,9 +290,14 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 
 	if (names == NIL && last.occasion == occasion && last.relid == RelationGetRelid(rel) &&
 		last.nparams == list_length(params) && strcmp(last.filter, filter) == 0)
+	{
 		tree = copyObject(last.tree);
+		*premises = premises_copy(last.premises);
+	}
 	else
 	{
+		Spelling spelling;
+
 		tree = read_expression(filter);
 		(void) check_raw_node(tree, &parsing);
 		if (parsing.highest_param != list_length(params))
@@ -296,11 +306,14 @@ tree_parse(Relation rel, const char *filter, List *params, List *names)
 							errdetail("It uses %d, and params has %d.", parsing.highest_param,
 									  list_length(params)),
 							errhint("Give one element of params for each $n.")));
+		spelling = names_read_spelling(tree, filter, *premises);
 		tree = analyze(&parsing, rel, tree);
+		*premises = names_list_premises(&spelling, tree);
 		if (names == NIL)
-			remember(occasion, RelationGetRelid(rel), filter, list_length(params), tree);
+			remember(occasion, RelationGetRelid(rel), filter, list_length(params), tree, *premises);
 	}
 	tree = supply_params(tree, &parsing);
+	*premises = names_add_search_premises(*premises, tree);
 
 	error_context_stack = callback.previous;
 	free_parsestate(parsing.pstate);

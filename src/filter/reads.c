@@ -10,15 +10,21 @@
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/objectaccess.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
 #include "rewrite/rowsecurity.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
 #include "base/compat.h"
+#include "filter/catalog.h"
+#include "filter/mentions.h"
+#include "filter/portable.h"
+#include "filter/premise.h"
 #include "filter/reads.h"
 #include "filter/scans.h"
 
@@ -143,6 +149,35 @@ take_uses(const QueryDesc *query)
 	return taken;
 }
 
+/* The statement may have found the relation by its bare name, if that name leads to it. */
+static void
+note_name(const Read *like)
+{
+	Read *read = find_read(current, like);
+	Question question = {PREMISE_RELATION, NULL, get_rel_name(read->relid), read->relid};
+
+	if (premise_ask(&question) == read->relid)
+		read->premises = premises_add_known(read->premises, &question, read->relid);
+}
+
+/* Does a function get text from the statement, which it could go on to read as a date? */
+static bool
+hands_text_to_function(const QueryDesc *query)
+{
+	if (query->sourceText != NULL && strcmp(query->sourceText, SUBQUERY_TEXT) == 0)
+		return false;
+	for (int i = 0; query->tupDesc != NULL && i < query->tupDesc->natts; i++)
+	{
+		ListCell *cell;
+
+		foreach(cell, catalog_types_within(NIL, TupleDescAttr(query->tupDesc, i)->atttypid))
+			if (TypeCategory(lfirst_oid(cell)) == TYPCATEGORY_STRING ||
+				lfirst_oid(cell) == JSONOID || lfirst_oid(cell) == JSONBOID)
+				return true;
+	}
+	return false;
+}
+
 static void
 note_start(QueryDesc *query)
 {
@@ -171,6 +206,7 @@ note_start(QueryDesc *query)
 					 settings_level(),
 					 {entry->relid, OidIsValid(role) ? role : GetUserId()}};
 		find_columns(&use->read, selected);
+		note_name(&use->read);
 		uses = lappend(uses, use);
 	}
 	MemoryContextSwitchTo(caller);
@@ -226,6 +262,8 @@ note_end(QueryDesc *query)
 	ListCell *cell;
 
 	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
+	if (ended != NIL && hands_text_to_function(query))
+		current->calls.signs |= SIGN_RESULT;
 	foreach(cell, ended)
 		ntables += get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
 	foreach(cell, ended)
@@ -260,13 +298,16 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 {
 	if (next_object_access != NULL)
 		next_object_access(access, catalog, oid, subid, arg);
-	if (current != NULL && access == OAT_FUNCTION_EXECUTE)
+	if (access != OAT_FUNCTION_EXECUTE)
+		return;
+	if (current != NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(current->context);
 
 		calls_note_function(&current->calls, oid);
 		MemoryContextSwitchTo(caller);
 	}
+	portable_enforce(oid);
 }
 
 void

@@ -21,7 +21,11 @@ typedef struct Read
 	Bitmapset *columns;
 	bool whole_row;	  /* so that a column which is added counts too */
 	List *conditions; /* a row that matters meets one of them */
+	List *premises;	  /* that no other comes before it in a search path that it was found in */
 } Read;
+
+/* The text of the statements that we run ourselves, as against those of functions. */
+#define SUBQUERY_TEXT "/* pushidx subquery */"
 
 typedef struct Recording
 {

@@ -276,10 +276,11 @@ List *
 scans_policy_conditions(QueryDesc *query, Oid relid)
 {
 	Relation rel = table_open(relid, NoLock);
-	Node *policy = terms_policy(rel);
+	List *quals = terms_policy(rel);
 	Survey survey = {.query = query, .table = relid, .scanned = relid};
 	bool complete;
 
 	table_close(rel, NoLock);
-	return list_make1(make_condition(make_ands_implicit((Expr *) policy), &survey, &complete));
+	return list_make1(
+		make_condition(make_ands_implicit(make_ands_explicit(quals)), &survey, &complete));
 }

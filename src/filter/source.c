@@ -16,9 +16,13 @@
 #include "base/pack.h"
 #include "filter/catalog.h"
 #include "filter/claims.h"
+#include "filter/policy.h"
+#include "filter/premise.h"
 #include "filter/source.h"
-#include "filter/terms.h"
 #include "filter/tree.h"
+
+/* A note among the claims; see written_schema(). */
+#define SCHEMA_NOTE "schema"
 
 typedef struct Reading
 {
@@ -36,19 +40,81 @@ source_name_column(List **names, AttrNumber attnum, char *name)
 }
 
 static List *
-list_names(Node *tree, const TableInfo *table)
+list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 {
 	List *names = list_make1(pstrdup(table->name));
+	Bitmapset *columns = bms_copy(options);
+	int attnum = -1;
 	ListCell *cell;
 
 	foreach(cell, pull_vars_of_level(tree, 0))
-	{
-		int attnum = lfirst_node(Var, cell)->varattno;
-
+		columns = bms_add_member(columns, lfirst_node(Var, cell)->varattno);
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 		source_name_column(&names, attnum,
 						   pstrdup(NameStr(TupleDescAttr(table->desc, attnum - 1)->attname)));
-	}
 	return names;
+}
+
+/*
+ * The schema in the table's name, or the empty string for none.  A regclass does not tell how it
+ * was written, so a table that the search path finds counts as named without one.
+ */
+static const char *
+written_schema(const Source *source, const TableInfo *table)
+{
+	const char *noted = claims_find_note(source->claims, SCHEMA_NOTE);
+
+	if (noted != NULL)
+		return noted;
+	if (premise_ask(&(Question){PREMISE_TABLE, NULL, table->name, table->relid}) == table->relid)
+		return "";
+	return get_namespace_name(table->schema);
+}
+
+/* The names that the table and its columns had at first must not come to mean others. */
+static List *
+add_own_names(List *premises, const Source *source, const char *schema, Oid relid)
+{
+	Question question = {PREMISE_TABLE, *schema != '\0' ? schema : NULL, linitial(source->names),
+						 relid};
+
+	premises = premises_add_known(premises, &question, relid);
+	for (int attnum = 1; attnum < list_length(source->names); attnum++)
+		if (list_nth(source->names, attnum) != NULL)
+			premises = premises_add_known(
+				premises, &(Question){PREMISE_COLUMN, NULL, list_nth(source->names, attnum), relid},
+				attnum);
+	return premises;
+}
+
+/* A renewal keeps the values that were evaluated once, so it could not follow their names. */
+static void
+guard_frozen_values(const Resolution *resolution)
+{
+	bool any = false;
+	ListCell *cell;
+
+	foreach(cell, resolution->frozen)
+		any |= lfirst(cell) != NULL;
+	foreach(cell, any ? resolution->premises : NIL)
+		((Premise *) lfirst(cell))->vital = ((Premise *) lfirst(cell))->kind != PREMISE_RELATION;
+}
+
+/* Has simplifying used a definition of the user's that may well be altered? */
+static bool
+folds_users_definition(List *premises)
+{
+	ListCell *cell;
+
+	foreach(cell, premises)
+	{
+		const Premise *premise = lfirst(cell);
+
+		if ((premise->kind == PREMISE_FOLDED_SEARCH || premise->kind == PREMISE_DOMAIN) &&
+			premise->scope >= FirstNormalObjectId)
+			return true;
+	}
+	return false;
 }
 
 static List *
@@ -111,8 +177,8 @@ read_source(void *arg)
 	const Reading *reading = arg;
 	const Source *source = reading->source;
 
-	reading->result->filter =
-		tree_parse(reading->rel, source->filter, source->params, source->names);
+	reading->result->filter = tree_parse(reading->rel, source->filter, source->params,
+										 source->names, &reading->result->premises);
 	if (source->frozen != NIL)
 		reading->result->frozen = read_frozen(source->frozen);
 }
@@ -128,21 +194,36 @@ refuse_new_terms(const TableInfo *table)
 static Terms
 read_terms(const TableInfo *table)
 {
-	Terms terms = terms_read(table, GetUserId(), USES_FUNCTIONS | USES_ROLES);
+	Terms terms = terms_read(table, GetUserId(), ~0);
 
 	AcceptInvalidationMessages();
 	return terms;
 }
 
+/* Evaluates the policies and subqueries, and notes what their outcome depends on. */
+static void
+resolve_trees(Resolution *result, List *quals, List *claims)
+{
+	Recording recording = {0};
+
+	if (quals != NIL)
+		result->policy = policy_resolve(quals, &recording, &result->order);
+	recording.author = GetUserId();
+	if (!tree_is_resolved(result->filter))
+		result->filter = tree_resolve(result->filter, &recording, NULL);
+	result->reads = recording.reads;
+	result->uses = recording.calls.uses;
+	result->premises = claims_add_premises(result->premises, claims, &recording.calls);
+}
+
 Resolution
 source_resolve(Source *source, Relation rel, const TableInfo *table)
 {
-	Resolution result = {.renewable = source->renewable};
-	Recording recording = {0};
+	Resolution result = {.renewable = source->renewable, .premises = source->former};
 	Terms terms = {0};
 	Reading reading = {source, rel, &result};
 	uint64 started_at = catalog_clock();
-	bool has_subqueries;
+	List *quals;
 
 	/* Should the terms change while we work, they must be the older, and so be found wanting. */
 	if (source->renewable)
@@ -150,13 +231,14 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 
 	sandbox_run_inline(read_source, &reading);
 	if (!source->saved)
-		source->names = list_names(result.filter, table);
+		source->names = list_names(result.filter, source->options, table);
 	result.filter = tree_freeze(result.filter, &result.frozen, source->saved);
-	result.policy = terms_policy(rel);
+	guard_frozen_values(&result);
+	quals = terms_policy(rel);
 
-	has_subqueries = !tree_is_resolved(result.filter);
-	result.renewable |= result.policy != NULL || has_subqueries;
-	if (result.policy != NULL && source->saved && !source->renewable)
+	result.renewable |= quals != NIL || !tree_is_resolved(result.filter) ||
+						(!source->saved && folds_users_definition(result.premises));
+	if (quals != NIL && source->saved && !source->renewable)
 		refuse_new_terms(table);
 
 	/* Few new ones need terms.  If it is too late for the older, no others may pass for them. */
@@ -167,18 +249,19 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 			catalog_any_function_changed_since(started_at))
 			terms = (Terms){0};
 	}
+	if (result.renewable && !source->saved)
+		source->claims = claims_capture(true);
+	if (result.renewable)
+	{
+		resolve_trees(&result, quals, source->claims);
+		result.terms = terms_digest(terms, result.uses);
+	}
+	tree_check(result.policy, true);
+	tree_check(result.filter, false);
 
-	if (result.policy != NULL)
-		result.policy = tree_resolve(result.policy, &recording);
-	recording.author = GetUserId();
-	if (has_subqueries)
-		result.filter = tree_resolve(result.filter, &recording);
-	tree_check(result.policy);
-	tree_check(result.filter);
-
-	result.reads = recording.reads;
-	result.uses = recording.calls.uses;
-	result.terms = result.renewable ? terms_digest(terms, result.uses) : 0;
+	result.schema = written_schema(source, table);
+	if (!source->nameless)
+		result.premises = add_own_names(result.premises, source, result.schema, table->relid);
 	return result;
 }
 
@@ -188,7 +271,8 @@ source_save(Source *source, const Resolution *resolution)
 	source->saved = true;
 	source->renewable = resolution->renewable;
 	source->frozen = resolution->frozen != NIL ? write_frozen(resolution->frozen) : NIL;
-	source->claims = claims_capture(source->renewable);
+	source->claims = claims_add_note(source->renewable ? source->claims : claims_capture(false),
+									 SCHEMA_NOTE, resolution->schema);
 }
 
 void

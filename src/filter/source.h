@@ -10,18 +10,22 @@
 
 #include "lib/stringinfo.h"
 
-#include "filter/table.h"
+#include "filter/terms.h"
 
 /* The lists hold C strings, or NULLs. */
 typedef struct Source
 {
 	const char *filter;
 	List *params;
+	Bitmapset *options; /* the columns that its options name */
+	bool nameless;		/* was it made for the table and columns themselves, as a rule's is? */
+
+	List *former; /* the premises of the template that it is to renew */
 
 	/* Unless "saved", source_resolve() and source_save() fill these in. */
 	bool saved;
 	bool renewable;
-	List *names;  /* of the table, then by attnum of each column that the filter names */
+	List *names;  /* of the table, then by attnum of each column that it names */
 	List *frozen; /* the type and value of each part that was evaluated once */
 	List *claims;
 } Source;
@@ -30,12 +34,15 @@ typedef struct Source
 typedef struct Resolution
 {
 	Node *policy; /* NULL unless row-level security applies */
+	List *order;  /* the policy's */
 	Node *filter;
+	List *premises;
+	const char *schema; /* in the table's name; empty if the search path finds it */
 	List *reads;
 	List *frozen; /* as Consts */
 	bool renewable;
 	int uses;
-	uint64 terms; /* their digest, from before anything was evaluated */
+	TermsDigest terms; /* from before anything was evaluated */
 } Resolution;
 
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);

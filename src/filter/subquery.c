@@ -23,8 +23,6 @@
 #include "base/compat.h"
 #include "filter/tree.h"
 
-#define QUERY_TEXT "/* pushidx subquery */"
-
 #define MAX_ROWS 100000
 
 /* Rows that do not make one array each lengthen the filter. */
@@ -99,8 +97,8 @@ run_select(Query *query)
 
 	collector.receiver.receiveSlot = collect_row;
 	running =
-		CreateQueryDesc(pg_plan_query(query, QUERY_TEXT, 0, NULL), QUERY_TEXT, GetActiveSnapshot(),
-						InvalidSnapshot, &collector.receiver, NULL, NULL, 0);
+		CreateQueryDesc(pg_plan_query(query, SUBQUERY_TEXT, 0, NULL), SUBQUERY_TEXT,
+						GetActiveSnapshot(), InvalidSnapshot, &collector.receiver, NULL, NULL, 0);
 	ExecutorStart(running, 0);
 	compat_executor_run(running);
 	ExecutorFinish(running);

@@ -6,6 +6,7 @@
 
 #include "catalog/namespace.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -17,17 +18,41 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "filter/catalog.h"
+#include "filter/definitions.h"
+#include "filter/names.h"
+#include "filter/premise.h"
 #include "filter/printed.h"
 #include "filter/template.h"
-#include "filter/terms.h"
 #include "filter/tree.h"
 
-static uint64 current_terms(const Template *template, const TableInfo *table);
+/* The head of a template as its stored digest covers it.  The columns and the texts follow. */
+typedef struct StoredHead
+{
+	uint32 size;
+	Oid relid;
+	Oid subscriber;
+	TemplateKind kind;
+	uint64 terms;
+	Trust trust;
+	int uses;
+	bool initial;
+	bool all_columns;
+	AttrNumber bind_on;
+	Oid bind_operator;
+	int nconstants;
+	uint32 offsets[3]; /* of the tree, the policy and the search path */
+	int ncolumns;
+	char rest[FLEXIBLE_ARRAY_MEMBER];
+} StoredHead;
 
-static void
+static TermsDigest current_terms(const Template *template, const TableInfo *table);
+
+/* Sets the template's operator, and returns a comparison that uses it. */
+static Node *
 choose_bind_operator(Template *template, Form_pg_attribute column)
 {
-	Trust trust;
+	Expr *value = (Expr *) makeVar(1, column->attnum, column->atttypid, column->atttypmod,
+								   column->attcollation, 0);
 
 	template->bind_operator =
 		lookup_type_cache(getBaseType(column->atttypid), TYPECACHE_EQ_OPR)->eq_opr;
@@ -37,9 +62,45 @@ choose_bind_operator(Template *template, Form_pg_attribute column)
 				 errmsg("cannot bind on column \"%s\"", NameStr(column->attname)),
 				 errdetail("Type %s has no equality operator.", format_type_be(column->atttypid)),
 				 errhint("Bind on another column.")));
-	trust = trust_function(get_opcode(template->bind_operator), column->attcollation,
-						   OidIsValid(column->attcollation));
-	template->trust = Max(template->trust, trust);
+	return (Node *) make_opclause(template->bind_operator, BOOLOID, false, value, value, InvalidOid,
+								  column->attcollation);
+}
+
+static Trust
+trust_both(Trust (*judge)(Node *expr), List *trees, Node *comparison)
+{
+	Trust first = judge((Node *) trees);
+	Trust second = judge(comparison);
+
+	return Max(first, second);
+}
+
+/* For a template that is complete up to "length", where its order and premises will begin. */
+static uint64
+compute_stored_digest(const Template *template, int length, Trust trust)
+{
+	const uint32 offsets[] = {template->tree_offset, template->policy_offset,
+							  template->search_path_offset};
+	int shift = offsetof(Template, columns) - offsetof(StoredHead, rest);
+	StoredHead *head = palloc0(MAXALIGN(length - shift));
+
+	head->size = MAXALIGN(length - shift);
+	head->relid = template->relid;
+	head->subscriber = template->subscriber;
+	head->kind = template->kind;
+	head->terms = template->terms.stored;
+	head->trust = trust;
+	head->uses = template->uses & (USES_FUNCTIONS | USES_ROLES);
+	head->initial = template->initial;
+	head->all_columns = template->all_columns;
+	head->bind_on = template->bind_on;
+	head->bind_operator = template->bind_operator;
+	head->nconstants = template->nconstants;
+	for (size_t i = 0; i < lengthof(offsets); i++)
+		head->offsets[i] = offsets[i] > 0 ? offsets[i] - shift : 0;
+	head->ncolumns = template->ncolumns;
+	memcpy(head->rest, template->columns, length - offsetof(Template, columns));
+	return digest_add_bytes(0, head, head->size);
 }
 
 static uint32
@@ -81,8 +142,13 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	Bitmapset *filtered = tree_columns(tree);
 	Bitmapset *secured = tree_columns(options->policy);
 	List *trees = list_make2(options->policy, tree);
+	Node *comparison = NULL;
 	Template head;
+	Template *template;
 	StringInfoData buffer;
+	Trust stored_trust;
+	int stored_length;
+	ListCell *cell;
 
 	memset(&head, 0, sizeof(head));
 	head.relid = table->relid;
@@ -90,12 +156,14 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.kind = options->kind;
 	head.terms = options->terms;
 	head.uses = options->uses;
-	head.trust = trust_expression((Node *) trees);
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;
 	head.bind_on = options->bind_on;
 	if (head.bind_on != 0)
-		choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
+		comparison = choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
+	stored_trust = head.trust = trust_both(trust_expression, trees, comparison);
+	if (head.trust == TRUST_BUILTIN)
+		stored_trust = trust_both(trust_by_labels, trees, comparison);
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Template, columns));
@@ -121,13 +189,21 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));
 	if (head.trust == TRUST_PROCEDURAL)
 		head.search_path_offset = append_string(&buffer, namespace_search_path);
+	stored_length = buffer.len;
+
+	if (options->order != NIL)
+		head.order_offset = append_string(&buffer, nodeToString(options->order));
 	pack_align(&buffer);
+	head.premises_offset = buffer.len;
+	foreach(cell, options->premises)
+		appendBinaryStringInfo(&buffer, lfirst(cell), ((Premise *) lfirst(cell))->size);
 
 	head.size = buffer.len;
-	memcpy(buffer.data, &head, offsetof(Template, columns));
+	template = memcpy(buffer.data, &head, offsetof(Template, columns));
 	if (head.kind == TEMPLATE_SENTINEL)
-		((Template *) buffer.data)->terms = current_terms((Template *) buffer.data, table);
-	return (Template *) buffer.data;
+		template->terms = current_terms(template, table);
+	template->stored_digest = compute_stored_digest(template, stored_length, stored_trust);
+	return template;
 }
 
 Template *
@@ -150,6 +226,27 @@ template_policy(const Template *template)
 	return template->policy_offset > 0
 			   ? stringToNode((const char *) template + template->policy_offset)
 			   : NULL;
+}
+
+/* See policy.h. */
+List *
+template_policy_order(const Template *template)
+{
+	return template->order_offset > 0
+			   ? stringToNode((const char *) template + template->order_offset)
+			   : NIL;
+}
+
+/* These point into the template. */
+List *
+template_premises(const Template *template)
+{
+	List *premises = NIL;
+
+	for (uint32 offset = template->premises_offset; offset < template->size;
+		 offset += ((Premise *) llast(premises))->size)
+		premises = lappend(premises, (char *) template + offset);
+	return premises;
 }
 
 /* Those that subscribe() takes. */
@@ -319,6 +416,8 @@ template_digest(const Template *template, const TableInfo *table)
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 	{
 		digest = digest_add(digest_add(digest, attnum), table->columns[attnum - 1].digest);
+		digest += premises_search_digest(
+			names_add_search_premises(NIL, table->columns[attnum - 1].virtual_expr));
 		if (bms_is_member(attnum, payload))
 			digest =
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
@@ -332,8 +431,10 @@ template_digest(const Template *template, const TableInfo *table)
 	foreach(cell, compiled_functions(template))
 		digest = digest_add(digest, catalog_compiled_digest(lfirst_oid(cell)));
 	if (template->trust == TRUST_PROCEDURAL)
-		digest = digest_add(digest, catalog_functions_digest());
-	return digest;
+		digest = digest_add(digest, definitions_code_digest(template->subscriber) +
+										definitions_types_digest() +
+										definitions_search_digest(InvalidOid));
+	return digest_add(digest, premises_search_digest(template_premises(template)));
 }
 
 /* What a sentinel's role may read of its table, as a digest. */
@@ -367,21 +468,28 @@ names_digest(const Template *template, const TableInfo *table)
 	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
 }
 
-static uint64
+static TermsDigest
 current_terms(const Template *template, const TableInfo *table)
 {
-	uint64 terms =
+	TermsDigest terms =
 		terms_digest(terms_read(table, template->subscriber, template->uses), template->uses);
 
 	if (template->kind != TEMPLATE_SENTINEL)
 		return terms;
-	terms = digest_add(terms, compat_may_use_schema(table->schema, template->subscriber));
-	return digest_add(digest_add(terms, privileges_digest(template)),
-					  names_digest(template, table));
+	terms.stored =
+		digest_add(terms.stored, compat_may_use_schema(table->schema, template->subscriber));
+	terms.stored = digest_add(terms.stored, privileges_digest(template));
+	terms.stored = digest_add(terms.stored, names_digest(template, table));
+	return terms;
 }
 
 bool
 template_terms_hold(const Template *template, const TableInfo *table)
 {
-	return template->kind == TEMPLATE_FIXED || template->terms == current_terms(template, table);
+	TermsDigest terms;
+
+	if (template->kind == TEMPLATE_FIXED)
+		return true;
+	terms = current_terms(template, table);
+	return template->terms.stored == terms.stored && template->terms.exact == terms.exact;
 }

@@ -3,7 +3,7 @@
  *	  All that a subscription asks for, except its constants and its channel.
  *
  * A template is flat and has no padding of chance content, so it can be copied and
- * interned by its bytes.  It lives in memory only and is never stored.
+ * interned by its bytes.  It lives in memory only, but a digest of it is stored.
  */
 #ifndef PUSHIDX_TEMPLATE_H
 #define PUSHIDX_TEMPLATE_H
@@ -12,7 +12,7 @@
 #include "lib/stringinfo.h"
 
 #include "filter/calls.h"
-#include "filter/table.h"
+#include "filter/terms.h"
 
 /* The ways in which a template uses a column. */
 #define USE_FILTER 0x01
@@ -45,7 +45,14 @@ typedef struct Template
 	Oid relid;
 	Oid subscriber;
 	TemplateKind kind;
-	uint64 terms;		/* unless it is fixed: their digest when it was made */
+	TermsDigest terms; /* unless it is fixed: as they were when it was made */
+
+	/*
+	 * Durable subscriptions store a hash of this, and are reset at a restart if it comes out
+	 * otherwise.  So it is a stored format: what it covers, and how, must never change.
+	 */
+	uint64 stored_digest;
+
 	Trust trust;		/* of the policy, the filter and the bind_on comparison */
 	int uses;			/* USES_FUNCTIONS and the like */
 	bool initial;		/* does it load rows? */
@@ -56,6 +63,8 @@ typedef struct Template
 	uint32 tree_offset;
 	uint32 policy_offset;	   /* zero unless row-level security applies */
 	uint32 search_path_offset; /* zero unless the filter is procedural */
+	uint32 order_offset;	   /* zero unless the policy has an order */
+	uint32 premises_offset;	   /* they go on to the end */
 	int ncolumns;
 	TemplateColumn columns[FLEXIBLE_ARRAY_MEMBER];
 } Template;
@@ -70,8 +79,10 @@ typedef struct TemplateOptions
 	TemplateKind kind;
 	Oid role; /* the current user, if it is invalid */
 	Node *policy;
-	uint64 terms;
+	List *order; /* the policy's */
+	TermsDigest terms;
 	int uses;
+	List *premises;
 } TemplateOptions;
 
 /* The trees are resolved; their constants are packed into the buffer. */
@@ -81,6 +92,8 @@ extern Template *template_build(const TableInfo *table, Node *tree, const Templa
 extern Template *template_copy(const Template *template);
 extern Node *template_tree(const Template *template);
 extern Node *template_policy(const Template *template);
+extern List *template_policy_order(const Template *template);
+extern List *template_premises(const Template *template);
 extern TemplateOptions template_options(const Template *template);
 extern Persona template_persona(const Template *template);
 extern Bitmapset *template_columns(const Template *template, int uses);
@@ -99,11 +112,12 @@ extern uint64 template_digest(const Template *template, const TableInfo *table);
 /* Are the policies, roles and functions that it was resolved under still the same? */
 extern bool template_terms_hold(const Template *template, const TableInfo *table);
 
-/* Do those last two answers depend on every function that users have written? */
+/* Do those last two answers depend on every function or type that users have defined? */
 static inline bool
 template_depends_on_all_functions(const Template *template)
 {
-	return template->trust == TRUST_PROCEDURAL || (template->uses & USES_FUNCTIONS) != 0;
+	return template->trust == TRUST_PROCEDURAL ||
+		   (template->uses & (USES_FUNCTIONS | USES_TYPES)) != 0;
 }
 
 /*

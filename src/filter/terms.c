@@ -12,7 +12,6 @@
 #include "catalog/pg_policy.h"
 #include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rowsecurity.h"
 #include "utils/catcache.h"
@@ -22,9 +21,10 @@
 #include "base/compat.h"
 #include "filter/calls.h"
 #include "filter/catalog.h"
+#include "filter/definitions.h"
 #include "filter/terms.h"
 
-Node *
+List *
 terms_policy(Relation rel)
 {
 	ParseState *pstate;
@@ -36,7 +36,7 @@ terms_policy(Relation rel)
 	bool has_sublinks;
 
 	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) != RLS_ENABLED)
-		return NULL;
+		return NIL;
 
 	pstate = make_parsestate(NULL);
 	entry = addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true)->p_rte;
@@ -44,7 +44,7 @@ terms_policy(Relation rel)
 	query->commandType = CMD_SELECT;
 	compat_adopt_range_table(query, pstate);
 	get_row_security_policies(query, entry, 1, &quals, &checks, &secured, &has_sublinks);
-	return (Node *) make_ands_explicit(quals);
+	return quals;
 }
 
 /* Covers a table's policies and whom they apply to, or a view's definition. */
@@ -68,6 +68,26 @@ terms_relation_digest(Oid relid)
 												Anum_pg_policy_polrelid, relid));
 	ReleaseSysCache(tuple);
 	return digest;
+}
+
+/* Covers the same by its contents. */
+static uint64
+relation_contents(const TableInfo *table)
+{
+	HeapTuple tuple;
+	uint64 digest;
+
+	if (!table->is_view)
+		return table->terms == 0
+				   ? 0
+				   : catalog_sum(PolicyRelationId, PolicyPolrelidPolnameIndexId,
+								 Anum_pg_policy_polrelid, table->relid, catalog_row_contents);
+	if (!HeapTupleIsValid(tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table->relid))))
+		return 0;
+	digest = catalog_row_contents(tuple);
+	ReleaseSysCache(tuple);
+	return digest + catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId,
+								Anum_pg_rewrite_ev_class, table->relid, catalog_row_contents);
 }
 
 /* A new password is no change of terms. */
@@ -101,79 +121,103 @@ database_owner(void)
 }
 
 /* Covers the role, and each that it is a member of. */
-static uint64
+static TermsDigest
 role_digest(Oid role)
 {
 	List *roles = list_make1_oid(role);
-	uint64 digest = 0;
+	TermsDigest digest = {0};
 
 	for (int next = 0; next < list_length(roles); next++)
 	{
 		Oid member = list_nth_oid(roles, next);
 		CatCList *grants = SearchSysCacheList1(AUTHMEMMEMROLE, ObjectIdGetDatum(member));
 
-		digest += attributes_digest(member);
+		digest.stored += attributes_digest(member);
 		for (int i = 0; i < grants->n_members; i++)
 		{
 			HeapTuple tuple = &grants->members[i]->tuple;
 			Oid granted = ((Form_pg_auth_members) GETSTRUCT(tuple))->roleid;
 
-			digest += catalog_row_version(granted, tuple);
+			digest.stored += catalog_row_version(granted, tuple);
+			digest.exact += catalog_row_contents(tuple);
 			roles = list_append_unique_oid(roles, granted);
 		}
 		ReleaseSysCacheList(grants);
 	}
-	digest = digest_add(digest, list_member_oid(roles, database_owner()));
+	digest.stored = digest_add(digest.stored, list_member_oid(roles, database_owner()));
 	list_free(roles);
 	return digest;
 }
 
-/* Covers what pg_has_role() can say of any two roles. */
 static uint64
-all_roles_digest(void)
+role_row_digest(HeapTuple tuple)
 {
-	static uint64 digest;
+	return attributes_digest(((Form_pg_authid) GETSTRUCT(tuple))->oid);
+}
+
+static uint64
+role_name_digest(HeapTuple tuple)
+{
+	Form_pg_authid role = (Form_pg_authid) GETSTRUCT(tuple);
+
+	return digest_add_string(role->oid, NameStr(role->rolname));
+}
+
+static uint64
+grant_row_digest(HeapTuple tuple)
+{
+	return catalog_row_version(((Form_pg_auth_members) GETSTRUCT(tuple))->roleid, tuple);
+}
+
+/* Covers what pg_has_role() can say of any two roles, and what roles are called. */
+static void
+read_all_roles(Terms *terms)
+{
+	static Terms known;
 	static uint64 computed_at;
 	uint64 start = catalog_clock();
-	uint64 sum;
-	Relation rel;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
-	if (!catalog_changed_since(computed_at, NIL))
-		return digest;
-
-	sum = database_owner();
-	rel = table_open(AuthIdRelationId, AccessShareLock);
-	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		sum += attributes_digest(((Form_pg_authid) GETSTRUCT(tuple))->oid);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-
-	rel = table_open(AuthMemRelationId, AccessShareLock);
-	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		sum += catalog_row_version(((Form_pg_auth_members) GETSTRUCT(tuple))->roleid, tuple);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-
-	computed_at = start;
-	return digest = sum;
+	if (catalog_changed_since(computed_at, NIL))
+	{
+		known.roles.stored = database_owner() + catalog_sum_all(AuthIdRelationId, role_row_digest) +
+							 catalog_sum_all(AuthMemRelationId, grant_row_digest);
+		known.roles.exact = catalog_sum_all(AuthMemRelationId, catalog_row_contents);
+		known.role_names = catalog_sum_all(AuthIdRelationId, role_name_digest);
+		computed_at = start;
+	}
+	terms->roles = known.roles;
+	terms->role_names = known.role_names;
 }
 
 /* Only the parts that "uses" may call for. */
 Terms
 terms_read(const TableInfo *table, Oid role, int uses)
 {
-	return (Terms){digest_add(table->terms, role_digest(role)),
-				   (uses & USES_FUNCTIONS) ? catalog_functions_digest() : 0,
-				   (uses & USES_ROLES) ? all_roles_digest() : 0};
+	Terms terms = {role_digest(role)};
+
+	terms.own.stored = digest_add(table->terms, terms.own.stored);
+	terms.own.exact += relation_contents(table);
+	if (uses & USES_FUNCTIONS)
+		terms.functions = (TermsDigest){catalog_functions_digest(), definitions_code_digest(role)};
+	if (uses & (USES_ROLES | USES_ROLE_NAMES))
+		read_all_roles(&terms);
+	if (uses & (USES_FUNCTIONS | USES_TYPES))
+		terms.types = definitions_types_digest();
+	if (uses & (USES_FUNCTIONS | USES_TEXT_SEARCH))
+		terms.text_search = definitions_search_digest(InvalidOid);
+	return terms;
 }
 
-uint64
+TermsDigest
 terms_digest(Terms terms, int uses)
 {
-	return digest_add(digest_add(terms.own, (uses & USES_FUNCTIONS) ? terms.functions : 0),
-					  (uses & USES_ROLES) ? terms.roles : 0);
+	TermsDigest functions = (uses & USES_FUNCTIONS) ? terms.functions : (TermsDigest){0};
+	TermsDigest roles = (uses & USES_ROLES) ? terms.roles : (TermsDigest){0};
+
+	return (TermsDigest){
+		digest_add(digest_add(terms.own.stored, functions.stored), roles.stored),
+		terms.own.exact + functions.exact + hash_mix(roles.exact) +
+			((uses & USES_ROLE_NAMES) ? terms.role_names : 0) +
+			((uses & (USES_FUNCTIONS | USES_TYPES)) ? terms.types : 0) +
+			((uses & (USES_FUNCTIONS | USES_TEXT_SEARCH)) ? terms.text_search : 0)};
 }

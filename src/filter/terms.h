@@ -9,20 +9,31 @@
 
 #include "filter/table.h"
 
+/* The terms hold while both parts stay the same. */
+typedef struct TermsDigest
+{
+	uint64
+		stored;	  /* part of a stored format, so nothing may be added; see Template.stored_digest */
+	uint64 exact; /* what that misses */
+} TermsDigest;
+
 /* Digests of all but rows that the outcome of policies and subqueries can depend on. */
 typedef struct Terms
 {
-	uint64 own; /* of the table and the role */
-	uint64 functions;
-	uint64 roles;
+	TermsDigest own; /* of the table and the role */
+	TermsDigest functions;
+	TermsDigest roles;
+	uint64 role_names;
+	uint64 types;
+	uint64 text_search;
 } Terms;
 
-/* What row-level security adds to the current user's SELECT; NULL if it does not apply. */
-extern Node *terms_policy(Relation rel);
+/* The quals that row-level security adds to the current user's SELECT; NIL if it does not apply. */
+extern List *terms_policy(Relation rel);
 
 /* These lock no user's table, and work under a historic snapshot. */
 extern uint64 terms_relation_digest(Oid relid);
 extern Terms terms_read(const TableInfo *table, Oid role, int uses);
-extern uint64 terms_digest(Terms terms, int uses);
+extern TermsDigest terms_digest(Terms terms, int uses);
 
 #endif /* PUSHIDX_TERMS_H */

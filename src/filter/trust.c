@@ -21,47 +21,76 @@
 typedef struct TrustWalk
 {
 	Trust trust;
+	bool by_labels; /* does LEAKPROOF count as safe? */
 	int nodes;
 	Oid collation;	 /* that the current node's function is called with */
 	bool collatable; /* whether it needs one */
 } TrustWalk;
 
+/* The six comparisons whose names begin and end like this. */
+#define COMPARISONS(prefix, suffix)                                                                \
+	case F_##prefix##EQ##suffix:                                                                   \
+	case F_##prefix##NE##suffix:                                                                   \
+	case F_##prefix##LT##suffix:                                                                   \
+	case F_##prefix##LE##suffix:                                                                   \
+	case F_##prefix##GT##suffix:                                                                   \
+	case F_##prefix##GE##suffix
+
+/* LEAKPROOF cannot tell this: it allows errors that quote no argument, and anyone's label. */
 static bool
 cannot_fail(Oid function)
 {
+	/* clang-format off */
 	switch (function)
 	{
-		case F_NUMERIC_EQ:
-		case F_NUMERIC_NE:
-		case F_NUMERIC_LT:
-		case F_NUMERIC_LE:
-		case F_NUMERIC_GT:
-		case F_NUMERIC_GE:
-		case F_ENUM_EQ:
-		case F_ENUM_NE:
+		COMPARISONS(BOOL,): COMPARISONS(CHAR,): COMPARISONS(OID,): COMPARISONS(XID8,):
+		COMPARISONS(INT2,): COMPARISONS(INT24,): COMPARISONS(INT28,):
+		COMPARISONS(INT4,): COMPARISONS(INT42,): COMPARISONS(INT48,):
+		COMPARISONS(INT8,): COMPARISONS(INT82,): COMPARISONS(INT84,):
+		COMPARISONS(FLOAT4,): COMPARISONS(FLOAT48,): COMPARISONS(FLOAT8,): COMPARISONS(FLOAT84,):
+		COMPARISONS(NUMERIC_,): COMPARISONS(CASH_,):
+		COMPARISONS(BPCHAR,): COMPARISONS(NAME,): COMPARISONS(NAME, TEXT): COMPARISONS(TEXT, NAME):
+		COMPARISONS(BYTEA,): COMPARISONS(BIT,): COMPARISONS(VARBIT,): COMPARISONS(UUID_,):
+		COMPARISONS(DATE_,): COMPARISONS(TIME_,): COMPARISONS(TIMETZ_,): COMPARISONS(INTERVAL_,):
+		COMPARISONS(TIMESTAMP_,): COMPARISONS(TIMESTAMPTZ_,):
+		COMPARISONS(NETWORK_,): COMPARISONS(MACADDR_,): COMPARISONS(MACADDR8_,):
+		COMPARISONS(PG_LSN_,): COMPARISONS(TID,):
+		case F_TEXTEQ: case F_TEXTNE: case F_TEXT_LT: case F_TEXT_LE: case F_TEXT_GT: case F_TEXT_GE:
+		case F_STARTS_WITH: case F_ENUM_EQ: case F_ENUM_NE:
+
+		/* The casts that a comparison of two types brings with it. */
+		case F_INT4_INT2: case F_INT8_INT2: case F_INT8_INT4:
+		case F_FLOAT4_INT2: case F_FLOAT4_INT4: case F_FLOAT4_INT8:
+		case F_FLOAT8_INT2: case F_FLOAT8_INT4: case F_FLOAT8_INT8: case F_FLOAT8_FLOAT4:
+		case F_NUMERIC_INT2: case F_NUMERIC_INT4: case F_NUMERIC_INT8:
+		case F_TEXT_NAME: case F_NAME_TEXT:
 			return true;
 		default:
-			return get_func_leakproof(function);
+			return false;
 	}
+	/* clang-format on */
 }
 
-Trust
-trust_function(Oid function, Oid collation, bool collatable)
+static Trust
+judge_function(Oid function, const TrustWalk *walk)
 {
 	if (!catalog_is_builtin(function))
 		return catalog_function_is_procedural(function) ? TRUST_PROCEDURAL : TRUST_EXTENSION;
 
 	/* Comparing text raises an error if its collation is undecided or has been dropped. */
-	if (collatable && collation != DEFAULT_COLLATION_OID && collation != C_COLLATION_OID)
+	if (walk->collatable && walk->collation != DEFAULT_COLLATION_OID &&
+		walk->collation != C_COLLATION_OID)
 		return TRUST_BUILTIN;
-	return cannot_fail(function) ? TRUST_SAFE : TRUST_BUILTIN;
+	return cannot_fail(function) || (walk->by_labels && get_func_leakproof(function))
+			   ? TRUST_SAFE
+			   : TRUST_BUILTIN;
 }
 
 static bool
 visit_function(Oid function, void *context)
 {
 	TrustWalk *walk = context;
-	Trust trust = trust_function(function, walk->collation, walk->collatable);
+	Trust trust = judge_function(function, walk);
 
 	walk->trust = Max(walk->trust, trust);
 	return false;
@@ -132,6 +161,15 @@ Trust
 trust_expression(Node *expr)
 {
 	TrustWalk walk = {TRUST_SAFE};
+
+	(void) visit_node(expr, &walk);
+	return walk.trust;
+}
+
+Trust
+trust_by_labels(Node *expr)
+{
+	TrustWalk walk = {TRUST_SAFE, .by_labels = true};
 
 	(void) visit_node(expr, &walk);
 	return walk.trust;
@@ -240,7 +278,7 @@ is_indiscreet(Oid function, void *context)
 		case F_JSON_OBJECT_FIELD_TEXT:
 			return false;
 		default:
-			return trust_function(function, InvalidOid, false) != TRUST_SAFE &&
+			return judge_function(function, &(TrustWalk){.by_labels = true}) != TRUST_SAFE &&
 				   !is_measure(function);
 	}
 }

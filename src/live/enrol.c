@@ -12,6 +12,7 @@
 #include "storage/lock.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
+#include "utils/plancache.h"
 #include "utils/portal.h"
 
 #include "base/attempt.h"
@@ -20,6 +21,7 @@
 #include "filter/catalog.h"
 #include "filter/claims.h"
 #include "filter/filter.h"
+#include "filter/premise.h"
 #include "filter/reads.h"
 #include "filter/tree.h"
 #include "live/batch.h"
@@ -72,7 +74,7 @@ build(Enrolment *enrolment, const TableInfo *table, Node *tree)
 	request->template = template_build(table, tree, &enrolment->options, request->constants);
 	problem_raise(template_check(request->template, table));
 
-	enrolment->template_digest = digest_add_bytes(0, request->template, request->template->size);
+	enrolment->template_digest = request->template->stored_digest;
 
 	/* Stored bound values are text too, whose meaning can change with their type. */
 	if (enrolment->options.bind_on != 0)
@@ -102,7 +104,8 @@ prepare_sentinel(const Read *read, Channel *channel)
 	sentinel->options = (TemplateOptions){.all_columns = read->whole_row,
 										  .split_on = read->columns,
 										  .kind = TEMPLATE_SENTINEL,
-										  .role = read->role};
+										  .role = read->role,
+										  .premises = read->premises};
 	build(sentinel, table, sentinel->guarded);
 	return sentinel;
 }
@@ -149,9 +152,17 @@ enrol_prepare(Enrolment *enrolment, Relation rel, const TableInfo *table)
 	TemplateOptions *options = &enrolment->options;
 	ListCell *cell;
 
+	enrolment->source.options = bms_union(options->payload, options->split_on);
+	if (options->bind_on != 0)
+		enrolment->source.options = bms_add_member(enrolment->source.options, options->bind_on);
+	enrolment->source.nameless = strncmp(NameStr(enrolment->request.channel->name),
+										 RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
+
 	*resolution = source_resolve(&enrolment->source, rel, table);
 	options->kind = resolution->renewable ? TEMPLATE_RENEWABLE : TEMPLATE_FIXED;
 	options->policy = resolution->policy;
+	options->order = resolution->order;
+	options->premises = resolution->premises;
 	options->terms = resolution->terms;
 	options->uses = resolution->uses;
 	build(enrolment, table, resolution->filter);
@@ -189,6 +200,11 @@ enrol_repeat(Enrolment *enrolment, uint64 digest)
 	int count;
 
 	if (constants == NULL || enrolment->resolution.renewable || enrolment->source.frozen != NIL)
+		return false;
+
+	/* A parameter can name a text search object. */
+	if (premises_include(enrolment->resolution.premises, PREMISE_SEARCH) ||
+		premises_include(enrolment->resolution.premises, PREMISE_FOLDED_SEARCH))
 		return false;
 	sandbox_run_inline(replace_params, enrolment);
 	resetStringInfo(constants);
@@ -234,6 +250,8 @@ enrol_register(Enrolment *enrolment)
 	{
 		initStringInfo(&source);
 		source_pack(&enrolment->source, &source);
+		renewal.settings =
+			premises_settings_digest(enrolment->resolution.premises) + enrolment->settings_bias;
 	}
 	enrolment->request.filter = enrolment->source.filter;
 	enrolment->request.params = enrolment->source.params;
@@ -277,8 +295,12 @@ enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	Attempt attempt = attempt_run(run_errand, &(Errand){subscriber, claims, body, arg});
 	bool timed_out;
 
-	/* Nothing of one subscriber's may be left for the next to find. */
+	/*
+	 * Nothing of one subscriber's may be left for the next to find.  A function's cached plan
+	 * holds what its names meant to them, and what IMMUTABLE functions made of their claims.
+	 */
 	DropAllPreparedStatements();
+	ResetPlanCache();
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
 	attempt_finish(&attempt);

@@ -17,9 +17,15 @@ typedef struct Enrolment
 	Source source;
 	TemplateOptions options;
 	uint64 epoch;
+	uint64 settings_bias; /* see Renewal.settings */
 
 	Resolution resolution;
-	uint64 digest; /* equal on one server only if the source resolved to the same */
+
+	/*
+	 * Equal on one server only if the source resolved to the same.  Durable subscriptions store
+	 * it, so how it is computed is a stored format; see Template.stored_digest.
+	 */
+	uint64 digest;
 
 	const TableInfo *table;
 	Node *guarded; /* what the guard may be chosen from */

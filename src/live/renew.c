@@ -16,6 +16,7 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -23,6 +24,7 @@
 #include "base/fault.h"
 #include "channel/session.h"
 #include "filter/claims.h"
+#include "filter/premise.h"
 #include "live/batch.h"
 #include "live/enrol.h"
 #include "live/notice.h"
@@ -51,7 +53,9 @@ typedef struct Task
 	Enrolment enrolment;
 	Oid relid;
 	Oid subscriber;
-	int tables; /* a hash of those that it needs */
+	List *premises;	 /* of the stale one */
+	uint64 settings; /* that the decoder asks for */
+	int tables;		 /* a hash of those that it needs */
 } Task;
 
 /* Only counts, if there is nowhere to put the ids. */
@@ -94,6 +98,8 @@ copy_task(int64 id, Task *task)
 
 		*task = (Task){.relid = template->relid,
 					   .subscriber = template->subscriber,
+					   .premises = premises_copy(template_premises(template)),
+					   .settings = subscription_renewal(sub)->settings,
 					   .tables = hash_mix(template->relid)};
 		foreach(cell, renewal_sentinels(sub))
 			task->tables ^= hash_mix(task->tables ^ subscription_template(lfirst(cell))->relid);
@@ -107,10 +113,20 @@ copy_task(int64 id, Task *task)
 			enrolment->source.filter = pstrdup(intern_data(shmem_address(sub->filter)));
 		enrolment->source.params = subscription_params(sub);
 		source_unpack(&enrolment->source, renewal_source(subscription_renewal(sub)));
+		enrolment->source.former = task->premises;
 		session_pin(enrolment->request.channel);
 	}
 	LWLockRelease(&database->lock);
 	return needed;
+}
+
+/* The decoder may have read a new configuration before the signal has reached this process. */
+static void
+catch_up_with_settings(Task *task)
+{
+	if (premises_settings_digest(task->premises) != task->settings)
+		ProcessConfigFile(PGC_SIGHUP);
+	task->enrolment.settings_bias = task->settings - premises_settings_digest(task->premises);
 }
 
 static void
@@ -155,6 +171,7 @@ renew(int64 id, Pass *pass)
 
 	if (!copy_task(id, &task) || list_member_int(pass->locked_out, task.tables))
 		return 0;
+	catch_up_with_settings(&task);
 	if (!claims_suit_process(task.enrolment.source.claims))
 	{
 		if (!pass->spent)

@@ -22,6 +22,13 @@ typedef struct Renewal
 	/* Rises whenever it is found stale.  A successor starts with what its maker saw. */
 	uint64 epoch;
 
+	/*
+	 * The decoder's digest of the inherited settings that it is good for; or once it is stale,
+	 * that its successor must be good for.  A setting of the database's or of a role's can make
+	 * the renewer's digest differ for good, so the renewer adds that difference to its own.
+	 */
+	uint64 settings;
+
 	Parcel failure; /* the message, if it could not be renewed */
 	int sqlerrcode;
 	int nsentinels;

@@ -5,11 +5,16 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/settings.h"
 #include "filter/catalog.h"
+#include "filter/definitions.h"
+#include "filter/premise.h"
 #include "live/notice.h"
+#include "live/renewal.h"
 #include "live/routed.h"
 
 dlist_head routed_tables = DLIST_STATIC_INIT(routed_tables);
@@ -177,6 +182,65 @@ can_keep_filter(const RoutedTemplate *template)
 		   filter_is_permitted(template->filter, template->spec->subscriber);
 }
 
+/* The question that its present name puts, if the premise's table or column has been renamed. */
+static bool
+find_new_name(const Premise *premise, const TableInfo *table, Question *question)
+{
+	Question first = premise_question(premise);
+
+	*question = first;
+	if (premise->kind == PREMISE_TABLE)
+	{
+		question->schema = get_namespace_name(table->schema);
+		question->name = table->name;
+	}
+	else if (premise->kind == PREMISE_COLUMN)
+		question->name = get_attname(table->relid, premise->answer, true);
+	return question->name != NULL &&
+		   (strcmp(question->name, first.name) != 0 ||
+			(first.schema != NULL && strcmp(question->schema, first.schema) != 0));
+}
+
+/* A subscription that has followed a rename goes by the new name as well, until it is undone. */
+static void
+follow_renames(RoutedTemplate *template, List *premises)
+{
+	List *names = list_copy(template->later_names);
+	bool renamed = false;
+	MemoryContext caller;
+	ListCell *cell;
+
+	foreach(cell, premises)
+	{
+		Question question;
+
+		if (!find_new_name(lfirst(cell), template->table->info, &question))
+			continue;
+		names = premises_add_known(names, &question, ((Premise *) lfirst(cell))->answer);
+		renamed = true;
+	}
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	names = renamed ? premises_copy(names) : NIL;
+	MemoryContextSwitchTo(caller);
+	list_free_deep(template->later_names);
+	template->later_names = names;
+}
+
+/* A failed premise outdates the template if a renewal can follow it, and is a problem if not. */
+static Problem
+check_premises(RoutedTemplate *template)
+{
+	List *premises = template_premises(template->spec);
+	const Premise *failed;
+
+	follow_renames(template, premises);
+	failed = premises_find_failed(list_concat(premises, template->later_names));
+	if (failed != NULL && (failed->vital || template->spec->kind == TEMPLATE_FIXED))
+		return (Problem){premise_describe_failure(failed)};
+	template->outdated = failed != NULL;
+	return (Problem){NULL};
+}
+
 /* Make the template executable, or set its end_cause. */
 static void
 prepare_template(RoutedTemplate *template)
@@ -189,8 +253,11 @@ prepare_template(RoutedTemplate *template)
 	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
 
 	template->end_cause = CAUSE_NONE;
-	template->outdated =
-		problem.message == NULL && !template_terms_hold(template->spec, table->info);
+	template->outdated = false;
+	if (problem.message == NULL)
+		problem = check_premises(template);
+	if (problem.message == NULL && !template->outdated)
+		template->outdated = !template_terms_hold(template->spec, table->info);
 	if (problem.message == NULL && !template->outdated)
 		problem = template_check_trust(template->spec);
 	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
@@ -305,11 +372,9 @@ routed_acquire(Subscription *sub)
 		template->shared = shared;
 		template->spec = shared_template_spec(shared);
 		template->context = make_context();
-		if (template_depends_on_all_functions(template->spec))
-			dlist_push_head(&template->table->templates, &template->node);
-		else
-			dlist_push_tail(&template->table->templates, &template->node);
+		dlist_push_tail(&template->table->templates, &template->node);
 		template->table->each_change += template_gets_each_change(template->spec);
+		template->settings = premises_settings_digest(template_premises(template->spec));
 		shared->routed = template;
 		prepare_template(template);
 	}
@@ -331,6 +396,7 @@ routed_release(Subscription *sub)
 	template->shared->routed = NULL;
 	dlist_delete(&template->node);
 	MemoryContextDelete(template->context);
+	list_free_deep(template->later_names);
 	pfree(template);
 
 	if (!dlist_is_empty(&table->templates))
@@ -360,6 +426,49 @@ routed_table_subscriptions(RoutedTable *table)
 	return subs;
 }
 
+/* Makes the subscription stale, and returns false, if it was resolved under other settings. */
+static bool
+admit_settings(Subscription *sub, const RoutedTemplate *template)
+{
+	if (template->spec->kind != TEMPLATE_RENEWABLE ||
+		subscription_renewal(sub)->settings == template->settings)
+		return true;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	subscription_renewal(sub)->settings = template->settings;
+	LWLockRelease(&database->lock);
+	notice_stale(sub, CAUSE_ACCESS, "a setting that it depends on has changed");
+	return false;
+}
+
+bool
+routed_follow_settings(void)
+{
+	static TimestampTz followed;
+	bool changed = false;
+	dlist_iter table;
+	dlist_iter iter;
+
+	if (likely(followed == PgReloadTime))
+		return false;
+	followed = PgReloadTime;
+	dlist_foreach(table, &routed_tables)
+	{
+		dlist_foreach(iter, &dlist_container(RoutedTable, node, table.cur)->templates)
+		{
+			RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
+			uint64 before = template->settings;
+			ListCell *cell;
+
+			template->settings = premises_settings_digest(template_premises(template->spec));
+			if (template->settings == before)
+				continue;
+			foreach(cell, routed_template_subscriptions(template))
+				changed |= !admit_settings(lfirst(cell), template);
+		}
+	}
+	return changed;
+}
+
 bool
 routed_admit(Subscription *sub)
 {
@@ -372,7 +481,8 @@ routed_admit(Subscription *sub)
 	else if (template->outdated)
 		notice_stale(sub, CAUSE_ACCESS,
 					 "a policy, a role or a function that it depends on has changed");
-	return template->end_cause == CAUSE_NONE && !template->outdated;
+	return template->end_cause == CAUSE_NONE && !template->outdated &&
+		   admit_settings(sub, template);
 }
 
 static void
@@ -393,23 +503,35 @@ review_template(RoutedTemplate *template)
 						 "the table, or a type or function that is used with it, has changed");
 }
 
+/* Can a change to a function or type that the template does not call itself have outdated it? */
+static bool
+depends_on_other_code(const RoutedTemplate *template)
+{
+	List *premises;
+
+	if (template_depends_on_all_functions(template->spec))
+		return true;
+	premises = template_premises(template->spec);
+	return premises_include(premises, PREMISE_FUNCTION) && premises_find_failed(premises) != NULL;
+}
+
 /* Those to review are all unprepared first, so that what they share is made anew. */
 static void
-review_table(RoutedTable *table, bool any_function_changed)
+review_table(RoutedTable *table, bool code_changed)
 {
 	bool outdated = table_is_outdated(table->info);
 	List *templates = NIL;
 	dlist_iter iter;
 	ListCell *cell;
 
-	if (!outdated && !any_function_changed)
+	if (!outdated && !code_changed)
 		return;
 	dlist_foreach(iter, &table->templates)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (!outdated && !template_depends_on_all_functions(template->spec))
-			break;
+		if (!outdated && !depends_on_other_code(template))
+			continue;
 		unprepare_template(template);
 		templates = lappend(templates, template);
 	}
@@ -419,13 +541,25 @@ review_table(RoutedTable *table, bool any_function_changed)
 		review_template(lfirst(cell));
 }
 
+/* Every new table brings types with it, so the clock alone says little. */
+static bool
+types_changed_since(uint64 since)
+{
+	static uint64 reviewed;
+	uint64 before = reviewed;
+
+	if (catalog_any_type_changed_since(since))
+		reviewed = definitions_types_digest();
+	return reviewed != before;
+}
+
 /* Reset or end the subscriptions that are outdated by changes to the catalog since that time. */
 void
 routed_review(uint64 since)
 {
-	bool any_function_changed = catalog_any_function_changed_since(since);
+	bool code_changed = types_changed_since(since) || catalog_any_function_changed_since(since);
 	dlist_iter iter;
 
 	dlist_foreach(iter, &routed_tables)
-		review_table(dlist_container(RoutedTable, node, iter.cur), any_function_changed);
+		review_table(dlist_container(RoutedTable, node, iter.cur), code_changed);
 }

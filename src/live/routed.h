@@ -18,7 +18,7 @@ typedef struct RoutedTable
 	dlist_node node;
 	Oid relid;
 	LiveTable *shared;
-	dlist_head templates; /* those that depend on all functions come first */
+	dlist_head templates;
 	dlist_head shapes;
 	dlist_head payloads;
 	int each_change;	   /* how many of the templates get each change of a transaction */
@@ -79,6 +79,8 @@ typedef struct RoutedTemplate
 	const Template *spec;
 	int64 subscriptions;
 	uint64 digest;
+	uint64 settings;	   /* a digest of the inherited settings that it reads */
+	List *later_names;	   /* Premises on the names that its table and columns were renamed to */
 	MemoryContext context; /* of all that follows */
 	EventCause end_cause;  /* if it cannot be served */
 	const char *end_detail;
@@ -104,6 +106,9 @@ routed_template(const Subscription *sub)
 /* These two need a transaction and the historic snapshot. */
 extern RoutedTemplate *routed_acquire(Subscription *sub);
 extern void routed_review(uint64 since);
+
+/* After a reload, make those stale that read a setting which it changed.  False if none was. */
+extern bool routed_follow_settings(void);
 
 extern void routed_release(Subscription *sub);
 
