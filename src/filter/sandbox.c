@@ -329,6 +329,12 @@ sandbox_run_inline(SandboxBody body, void *arg)
 	SetUserIdAndSecContext(user, restrictions);
 }
 
+bool
+sandbox_is_inside(void)
+{
+	return inside;
+}
+
 void
 sandbox_refuse_entry(void)
 {
@@ -339,11 +345,11 @@ sandbox_refuse_entry(void)
 }
 
 static void
-pin_settings(GucSource source, GucAction action)
+pin_settings(GucAction action)
 {
 	for (size_t i = 0; i < lengthof(pinned_settings); i++)
-		(void) set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_USERSET, source,
-								 action, true, 0, false);
+		(void) set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_USERSET,
+								 PGC_S_SESSION, action, true, 0, false);
 	for (size_t i = 0; i < lengthof(server_settings); i++)
 		(void) set_config_option(server_settings[i], NULL, PGC_USERSET, PGC_S_SESSION, action, true,
 								 0, false);
@@ -354,7 +360,7 @@ sandbox_pin_settings(void)
 {
 	int level = NewGUCNestLevel();
 
-	pin_settings(PGC_S_SESSION, GUC_ACTION_SAVE);
+	pin_settings(GUC_ACTION_SAVE);
 	return level;
 }
 
@@ -381,8 +387,9 @@ sandbox_can_pin_settings(void)
 void
 sandbox_isolate_process(void)
 {
+	/* A reload does not undo this, but still changes the values that RESET would give. */
 	if (!isolated)
-		pin_settings(PGC_S_OVERRIDE, GUC_ACTION_SET);
+		pin_settings(GUC_ACTION_SET);
 	isolated = true;
 }
 

@@ -62,7 +62,8 @@ extern Failure sandbox_failure(const ErrorData *error, bool timed_out);
 /* Run the body as the current user, with no writes and no tables.  Errors pass through. */
 extern void sandbox_run_inline(SandboxBody body, void *arg);
 
-/* Raise an error if called from sandboxed code. */
+/* Is this sandboxed code?  The second raises an error if so. */
+extern bool sandbox_is_inside(void);
 extern void sandbox_refuse_entry(void);
 
 /* The function is NULL if it is not known. */

@@ -21,6 +21,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "base/settings.h"
+#include "filter/policy.h"
 #include "filter/remote.h"
 #include "filter/tree.h"
 #include "live/fetch.h"
@@ -118,8 +119,8 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	table_close(rel, NoLock);
 
 	/* The planner keeps the filter from the rows that these hide, as for the subscriber's own. */
-	if (linitial(trees) != NULL)
-		linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals = list_make1(linitial(trees));
+	linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals =
+		policy_barriers(linitial(trees), template_policy_order(template));
 
 	while ((attnum = bms_next_member(read, attnum)) >= 0)
 	{

@@ -16,6 +16,7 @@
 #include "live/notice.h"
 #include "live/outbox.h"
 #include "live/reap.h"
+#include "live/routed.h"
 #include "live/router.h"
 #include "live/splice.h"
 #include "live/step.h"
@@ -69,6 +70,8 @@ void
 router_reach(Snapshot catalog, Moment moment)
 {
 	wake(catalog, moment);
+	if (routed_follow_settings())
+		notice_flush(moment);
 	if (expiry_next() > moment.time)
 		return;
 	end_expired(moment.time);
