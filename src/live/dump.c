@@ -7,12 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "commands/trigger.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/rel.h"
 
-#include "base/lock.h"
 #include "channel/durable.h"
 #include "channel/session.h"
 #include "live/restore.h"
@@ -20,7 +20,7 @@
 
 PG_FUNCTION_INFO_V1(pushidx_dump_rows);
 PG_FUNCTION_INFO_V1(pushidx_restore_row);
-PG_FUNCTION_INFO_V1(pushidx_lock_channel_name);
+PG_FUNCTION_INFO_V1(pushidx_name_is_in_memory);
 
 Datum
 pushidx_dump_rows(PG_FUNCTION_ARGS)
@@ -40,8 +40,10 @@ Datum
 pushidx_restore_row(PG_FUNCTION_ARGS)
 {
 	static NullableDatum channel = {.isnull = true}; /* that this session is restoring */
+	static FullTransactionId begun_in;
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	FmgrInfo *function = fcinfo->flinfo->fn_extra;
+	NullableDatum before;
 	LOCAL_FCINFO(call, 3);
 
 	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event))
@@ -53,32 +55,32 @@ pushidx_restore_row(PG_FUNCTION_ARGS)
 		fcinfo->flinfo->fn_extra = function;
 	}
 
-	/* The sweep of a dropped channel must not have to wait for our row locks. */
-	if (!channel.isnull && durable_hold(DatumGetInt64(channel.value)))
+	/* Once others can see the channel they can drop it, and its sweep must not wait for us. */
+	if (!channel.isnull && !FullTransactionIdEquals(begun_in, GetTopFullTransactionId()))
+		channel.isnull = !durable_hold(DatumGetInt64(channel.value));
+	if (!channel.isnull)
 		restore_after_commit(true);
-	else
-		channel.isnull = true;
 
 	InitFunctionCallInfoData(*call, function, 3, InvalidOid, NULL, NULL);
 	call->args[0] = (NullableDatum){
 		heap_copy_tuple_as_datum(trigger->tg_trigtuple, RelationGetDescr(trigger->tg_relation))};
 	call->args[1] = (NullableDatum){ObjectIdGetDatum(GetUserId())};
-	call->args[2] = channel;
+	call->args[2] = before = channel;
 	channel.value = FunctionCallInvoke(call);
 	channel.isnull = call->isnull;
+	if (!channel.isnull && (before.isnull || before.value != channel.value))
+		begun_in = GetTopFullTransactionId();
 	return PointerGetDatum(NULL);
 }
 
-/* The lock is that of create_channel(). */
+/* The restorer looks again, since no lock can be kept for each of a dump's channels. */
 Datum
-pushidx_lock_channel_name(PG_FUNCTION_ARGS)
+pushidx_name_is_in_memory(PG_FUNCTION_ARGS)
 {
-	char *name = arg_string(fcinfo, 0);
 	int64 id;
 
 	if (!shmem_is_preloaded())
-		PG_RETURN_BOOL(true);
+		PG_RETURN_BOOL(false);
 	live_enter();
-	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
-	PG_RETURN_BOOL(!session_knows(name, &id));
+	PG_RETURN_BOOL(session_knows(arg_string(fcinfo, 0), &id));
 }

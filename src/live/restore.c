@@ -26,7 +26,9 @@
 #include "base/attempt.h"
 #include "base/epoch.h"
 #include "base/fault.h"
+#include "base/lock.h"
 #include "channel/owner.h"
+#include "channel/session.h"
 #include "channel/store.h"
 #include "live/admit.h"
 #include "live/registry.h"
@@ -200,12 +202,14 @@ void
 restore_require_for(const char *name)
 {
 	List *found;
+	int64 id;
 
 	if (name == NULL || (restore_is_done() && !database->restore_unfinished) ||
 		RecoveryInProgress() || (found = durable_list(0, name)) == NIL)
 		return;
 	restore_require();
-	require_channel(linitial(found));
+	if (!session_knows(name, &id))
+		require_channel(linitial(found));
 }
 
 void
@@ -224,14 +228,13 @@ restore_require_subscription(int64 id)
 }
 
 /*
- * The channels to restore.  "foreign" is set if any was stored by another server or database, and
- * has not come with digests.
+ * The channels to restore, but for those that a dump has brought with their digests, which go to
+ * "brought".  "foreign" is set if any of the others was stored by another server or database.
  */
 static List *
-list_missing(bool *foreign)
+list_missing(List **brought, bool *foreign)
 {
 	List *missing = NIL;
-	List *restored = NIL;
 	ListCell *cell;
 
 	foreach(cell, durable_list(0, NULL))
@@ -244,16 +247,14 @@ list_missing(bool *foreign)
 			continue;
 		origin = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_ORIGIN) : 0;
 		if (origin == ORIGIN_RESTORED)
-			restored = lappend(restored, lfirst(cell));
+			*brought = lappend(*brought, lfirst(cell));
 		else if (origin != ORIGIN_RESTORING)
 		{
 			missing = lappend(missing, lfirst(cell));
 			*foreign |= origin != durable_origin();
 		}
 	}
-
-	/* What a user has restored comes last to the memory. */
-	return list_concat(missing, restored);
+	return missing;
 }
 
 /* Sees the tables as they are now, and the sessions as they are a moment later. */
@@ -402,6 +403,20 @@ reveal(int64 id, const DurableState *state)
 	(void) database_take_ticket(database);
 }
 
+/* Another channel may have taken its name while the restore that brought it was uncommitted. */
+static bool
+claim_name(const DurableChannel *stored)
+{
+	bool alone = lock_try(LOCK_CHANNEL_NAME, channel_name_hash(stored->name));
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	alone &= list_length(channel_find(stored->name)) <= 1;
+	LWLockRelease(&database->lock);
+	if (!alone)
+		job_set_note(JOB_RESTORE, psprintf("another channel has the name \"%s\"", stored->name));
+	return alone;
+}
+
 static Outcome
 restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 {
@@ -430,9 +445,29 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	fault_point("restore");
 	live_commit_work();
 
-	if (exists && revival.outcome == OUTCOME_DONE)
+	if (!exists || revival.outcome != OUTCOME_DONE)
+		return revival.outcome;
+	if (live_begin_work() && claim_name(stored))
 		reveal(id, &state);
+	else
+		revival.outcome = OUTCOME_UNMET;
+	live_commit_work();
 	return revival.outcome;
+}
+
+static Outcome
+restore_channels(List *channels, XLogRecPtr progress)
+{
+	Outcome outcome = OUTCOME_DONE;
+	ListCell *cell;
+
+	foreach(cell, channels)
+	{
+		Outcome one = restore_channel(lfirst(cell), progress);
+
+		outcome = Max(outcome, one);
+	}
+	return outcome;
 }
 
 /*
@@ -464,13 +499,14 @@ restore_round(XLogRecPtr slot_position)
 {
 	Outcome outcome = OUTCOME_DONE;
 	XLogRecPtr progress = InvalidXLogRecPtr;
+	Outcome brought_outcome;
 	List *missing = NIL;
+	List *brought = NIL;
 	bool foreign = false;
-	ListCell *cell;
 
 	if (live_begin_work())
 	{
-		missing = list_missing(&foreign);
+		missing = list_missing(&brought, &foreign);
 		progress = read_progress(slot_position);
 	}
 	if (foreign && !schema_is_complete())
@@ -478,7 +514,7 @@ restore_round(XLogRecPtr slot_position)
 		outcome = OUTCOME_UNMET;
 		job_set_note(JOB_RESTORE, "waiting for the restore of this database to finish");
 	}
-	else if (missing != NIL)
+	else if (missing != NIL || brought != NIL)
 		owner_record_all();
 	live_commit_work();
 	if (outcome != OUTCOME_DONE)
@@ -488,16 +524,13 @@ restore_round(XLogRecPtr slot_position)
 		registry_drop_id_block();
 	if (!decoder_is_clear(missing))
 		return OUTCOME_UNMET;
-	foreach(cell, missing)
-	{
-		Outcome one = restore_channel(lfirst(cell), progress);
 
-		outcome = Max(outcome, one);
-	}
-
-	/* A restored subscription must not take the id of one that is yet to come back. */
+	/* What a user has brought must not take the memory or the ids of what was there before. */
+	outcome = restore_channels(missing, progress);
+	brought_outcome = restore_channels(brought, progress);
 	if (outcome == OUTCOME_DONE)
 		outcome = admit_all();
+	outcome = Max(outcome, brought_outcome);
 	if (outcome == OUTCOME_SPENT)
 		return outcome;
 

@@ -208,6 +208,24 @@ wake_is_due(XLogRecPtr position)
 	return position >= next_wake || pg_atomic_read_u64(&database->arrivals) != arrivals_seen;
 }
 
+/*
+ * A subscription was resolved under today's catalog, and so can be ended as soon as it wakes, ahead
+ * of the DDL that is the cause.  The changes that lie between are never routed to it.
+ */
+static void
+tell_of_early_end(Subscription *sub, XLogRecPtr position)
+{
+	Event event = {.op = EVENT_RESET,
+				   .cause = CAUSE_RESTART,
+				   .relid = subscription_template(sub)->relid,
+				   .moment = {position},
+				   .nids = 1,
+				   .ids = &sub->id};
+
+	event.texts[FIELD_DETAIL] = event_text(interrupted);
+	outbox_stage_notice(subscription_channel(sub), &event);
+}
+
 static void
 wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
@@ -224,7 +242,11 @@ wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 
 	database->torn = true;
 	foreach(cell, subs)
+	{
 		wake_subscription(lfirst(cell), seamless);
+		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_ENDING)
+			tell_of_early_end(lfirst(cell), position);
+	}
 
 	/* Even with no subscriptions, its tail must come to be of this server. */
 	if (!seamless)

@@ -13,6 +13,10 @@ pytestmark = pytest.mark.usefixtures("durable")
 PAIRS = "SELECT a.id a, b.id b FROM orders a JOIN orders b USING (tenant) WHERE a.id <> b.id"
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def attempt(db, program, *args):
     """Run a client program that may complain, and return the complaints."""
     return subprocess.run([db.server.bin(program), "-d", db.name, *args], text=True,
@@ -141,6 +145,29 @@ def test_nobody_restores_a_subscription_as_another(db):
     assert victim.news() == "add 4" and live(db).id > 5003
 
 
+def test_a_restore_takes_no_name_from_a_channel_that_was_made_meanwhile(db):
+    forger = Forger(db)
+    with forger.session.conn.transaction():
+        forger.send("channel", name="gateway")
+        forger.send("end")
+        db.call("create_channel", "gateway")
+    db.call("sync")
+    assert live(db, channel="gateway")
+    with fails(NOT_ALLOWED):
+        forger.session.peek("gateway")
+    assert "gateway" in db.value("SELECT advice FROM pushidx.check_setup() WHERE NOT ok")
+
+
+def test_a_restore_keeps_no_lock_for_each_channel(db):
+    forger = Forger(db)
+    with forger.session.conn.transaction():
+        for name in "abde":
+            forger.send("channel", name=name)
+            forger.send("end")
+        assert db.sql("SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = %s",
+                      forger.session.pid) == []
+
+
 def test_rows_that_no_dump_has_are_refused(db):
     forger = Forger(db)
     tail = forger.rows["channel"]["tail"]
@@ -191,11 +218,11 @@ def test_what_cannot_be_restored_ends_alone(db):
 @pytest.mark.parametrize("missing, rest", [
     ("ROW SECURITY public orders", "ALTER TABLE orders ENABLE ROW LEVEL SECURITY"),
     ("ROW SECURITY public members", "ALTER TABLE members ENABLE ROW LEVEL SECURITY"),
-    ("POLICY public members", "CREATE POLICY p ON members USING (who = current_user)"),
     ("ACL public TABLE members", "GRANT SELECT ON members TO alice"),
-    ("ACL public TABLE orders", "GRANT SELECT ON orders TO alice"),
     ("TRIGGER public members", "SELECT pushidx.watch('members')"),
-], ids=["security", "security of a subquery", "policy", "grant of a subquery", "grant", "watch"])
+    slow("POLICY public members", "CREATE POLICY p ON members USING (who = current_user)"),
+    slow("ACL public TABLE orders", "GRANT SELECT ON orders TO alice"),
+], ids=["security", "security of a subquery", "grant of a subquery", "watch", "policy", "grant"])
 def test_a_subscription_waits_for_the_rest_of_its_restore(db, secured, missing, rest):
     hers, sibling = as_alice(db), live(db)
     restore(db, dump(db, "-Fc"), without=[missing])
@@ -226,6 +253,7 @@ def test_its_owner_can_wake_or_remove_a_dormant_subscription(db, secured):
     assert after_reset(woken) == "add 1, add 2, ready" and db.subscribed() == [woken.id]
 
 
+@pytest.mark.slow
 def test_it_wakes_with_nobody_asking(db, secured):
     sub = as_alice(db)
     restore(db, dump(db, "-Fc"), without=["ACL public TABLE orders"])
@@ -246,7 +274,7 @@ def test_a_rule_is_not_current_until_it_is_followed(db):
 
 
 @pytest.mark.parametrize("steps", [
-    [["-j3"]], [["--schema-only"], ["--data-only", "--disable-triggers"]],
+    slow([["-j3"]]), [["--schema-only"], ["--data-only", "--disable-triggers"]],
     [["--section=pre-data"], ["--section=data", "-j2"], ["--section=post-data", "-j3"]],
 ], ids=["parallel", "data alone", "sections"])
 def test_any_order_of_restoring(db, secured, steps):

@@ -48,6 +48,7 @@ def test_nobody_loses_an_event_or_is_reset(db, late):
     assert db.sql("SELECT FROM pushidx.check_setup() WHERE NOT ok") == []
 
 
+@pytest.mark.slow
 def test_a_subquery_that_is_locked_out_and_a_second_crash(db, late):
     db.sql("INSERT INTO stuck VALUES (1), (2)")
     waiting = live(db, "tenant IN (SELECT id FROM stuck)", channel="d")
@@ -76,3 +77,26 @@ def test_a_channel_that_waits_can_be_dropped(db, late):
     db.call("sync")
     assert db.sql("SELECT FROM pushidx.check_setup() WHERE NOT ok") == []
     db.sql("ROLLBACK PREPARED 'locker'")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["ALTER TABLE stuck ADD note text", "CREATE INDEX ON stuck (n)",
+                                    "ALTER TABLE stuck RENAME n TO m",
+                                    "ALTER TABLE stuck ALTER n TYPE bigint"])
+def test_a_migration_that_holds_the_lock_does_what_it_would_have_done(db, late, change):
+    """The oracle is a twin of the table, which is migrated while its channel is awake."""
+    db.sql("CREATE TABLE twin (LIKE stuck INCLUDING ALL); SELECT pushidx.watch('twin')")
+    subs = {tbl: [db.live(tbl, filter, channel=channel, initial=False) for filter in (None, "n > 0")]
+            for tbl, channel in (("stuck", "d"), ("twin", "c"))}
+    migration = f"INSERT INTO stuck VALUES (2, 2); {change}; INSERT INTO stuck VALUES (3, 3)"
+    pause(db, "decoder")
+    db.sql("INSERT INTO stuck VALUES (1, 1); INSERT INTO twin VALUES (1, 1)")
+    crash_with_lock(db, migration)
+    db.call("sync")
+    db.sql(migration.replace("stuck", "twin"))
+    db.sql("COMMIT PREPARED 'locker'")
+    db.sql("INSERT INTO stuck VALUES (4, 4); INSERT INTO twin VALUES (4, 4)")
+    expected = [sub.news() for sub in subs["twin"]]
+    if "TYPE" in change:    # its filter is read with the new type, and cannot judge the old rows
+        expected[1] = "reset restart, end schema"
+    assert [sub.news() for sub in subs["stuck"]] == expected

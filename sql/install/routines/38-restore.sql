@@ -58,10 +58,9 @@ CREATE OR REPLACE FUNCTION pushidx.reserve_id(id bigint) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_reserve_id';
 COMMENT ON FUNCTION pushidx.reserve_id IS 'internal: keeps a restored id from being handed out';
 
-CREATE OR REPLACE FUNCTION pushidx.lock_channel_name(name text) RETURNS boolean
-    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_lock_channel_name';
-COMMENT ON FUNCTION pushidx.lock_channel_name IS
-    'internal: locks a name, and tells whether no channel in memory has it';
+CREATE OR REPLACE FUNCTION pushidx.name_is_in_memory(name text) RETURNS boolean
+    LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_name_is_in_memory';
+COMMENT ON FUNCTION pushidx.name_is_in_memory IS 'internal: has a channel in memory this name?';
 
 -- Returns its id.  As with a table, it falls to the restorer if it cannot have its old owner.
 CREATE OR REPLACE FUNCTION pushidx.restore_channel(attributes jsonb, restorer oid, id bigint)
@@ -83,7 +82,7 @@ BEGIN
         AND t.seq >= greatest(c.first_seq, k.seq, t.discarded_seq)
         AND t.bytes >= greatest(k.bytes, t.discarded_bytes)
         AND greatest(t.seq, t.bytes, t.events, t.resets) < 2 ^ 62, 'channel');
-    IF NOT pushidx.lock_channel_name(c.name)
+    IF pushidx.name_is_in_memory(c.name)
        OR EXISTS (SELECT FROM pushidx.durable_channels WHERE name = c.name)
     THEN
         RAISE WARNING 'channel "%" is not restored, since another has its name', c.name;
@@ -240,9 +239,9 @@ DECLARE
     b pushidx.durable_bindings;
     s pushidx.durable_steps;
     e pushidx.durable_events;
-    c record;
+    tail bigint;
 BEGIN
-    SELECT name, t.seq INTO c
+    SELECT t.seq INTO tail
       FROM pushidx.durable_channels JOIN pushidx.durable_tails t ON channel = durable_channels.id
      WHERE channel = $3 AND origin = 1 AND pushidx.may_become(restorer, owner) FOR SHARE OF t;
     PERFORM pushidx.restore_check(FOUND, 'order of rows');
@@ -270,13 +269,9 @@ BEGIN
         e.key := part.key;
         e.new := part.new;
         e.old := part.old;
-        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND c.seq, 'event');
+        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND tail, 'event');
         INSERT INTO pushidx.durable_events SELECT e.*;
     WHEN 'end' THEN
-        IF NOT pushidx.lock_channel_name(c.name) THEN
-            RAISE EXCEPTION 'channel "%" already exists', c.name
-                USING ERRCODE = 'duplicate_object', HINT = 'Drop both, and restore again.';
-        END IF;
         UPDATE pushidx.durable_tails SET origin = 2 WHERE channel = id;
     END CASE;
 END
@@ -351,7 +346,7 @@ COMMENT ON FUNCTION pushidx.tables_lacking_policies IS
 
 REVOKE EXECUTE ON FUNCTION
     pushidx.restored_table, pushidx.restored_role, pushidx.restore_check, pushidx.restore_require,
-    pushidx.take_id, pushidx.reserve_id, pushidx.lock_channel_name, pushidx.restore_channel,
+    pushidx.take_id, pushidx.reserve_id, pushidx.name_is_in_memory, pushidx.restore_channel,
     pushidx.restore_rule, pushidx.claims_are_own, pushidx.restore_subscription,
     pushidx.restore_part, pushidx.restore_row_for, pushidx.restore_row,
     pushidx.tables_lacking_policies
