@@ -117,10 +117,10 @@ typedef struct Database
 	volatile int restoring_pid; /* of the session that last copied their rows in */
 
 	/* For the restorer; see live/restore.c. */
-	volatile uint64 restore_needed;	  /* the last demand that brought channels; set under "mutex" */
-	volatile bool restore_unfinished; /* it has left something that was locked */
-	volatile bool any_dormant;		  /* see live/dormant.h */
+	volatile uint64 restore_needed; /* the last demand that brought channels; set under "mutex" */
 	volatile TimestampTz catalog_changed_at; /* while any subscription was dormant */
+	volatile bool restore_unfinished;		 /* it has left something that was locked */
+	volatile bool any_dormant;				 /* see live/dormant.h */
 	bool rewind_wanted;						 /* under "lock"; see live/wake.c */
 
 	/*
