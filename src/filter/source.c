@@ -71,19 +71,39 @@ written_schema(const Source *source, const TableInfo *table)
 	return get_namespace_name(table->schema);
 }
 
+/*
+ * One that was stored with no note of its schema dates from when a subscription stayed with its
+ * object through a swap of names.  If it has done so, it goes by the object's present name.
+ */
+static List *
+add_own_name(List *premises, const Source *source, Question question, uint64 object,
+			 const char *present_name)
+{
+	if (source->saved && claims_find_note(source->claims, SCHEMA_NOTE) == NULL)
+	{
+		uint64 answer = premise_ask(&question);
+
+		if (answer != 0 && answer != object)
+			question.name = present_name;
+	}
+	return premises_add_known(premises, &question, object);
+}
+
 /* The names that the table and its columns had at first must not come to mean others. */
 static List *
-add_own_names(List *premises, const Source *source, const char *schema, Oid relid)
+add_own_names(List *premises, const Source *source, const char *schema, const TableInfo *table)
 {
 	Question question = {PREMISE_TABLE, *schema != '\0' ? schema : NULL, linitial(source->names),
-						 relid};
+						 table->relid};
 
-	premises = premises_add_known(premises, &question, relid);
+	premises = add_own_name(premises, source, question, table->relid, table->name);
 	for (int attnum = 1; attnum < list_length(source->names); attnum++)
-		if (list_nth(source->names, attnum) != NULL)
-			premises = premises_add_known(
-				premises, &(Question){PREMISE_COLUMN, NULL, list_nth(source->names, attnum), relid},
-				attnum);
+	{
+		question = (Question){PREMISE_COLUMN, NULL, list_nth(source->names, attnum), table->relid};
+		if (question.name != NULL)
+			premises = add_own_name(premises, source, question, attnum,
+									NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
+	}
 	return premises;
 }
 
@@ -261,7 +281,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 
 	result.schema = written_schema(source, table);
 	if (!source->nameless)
-		result.premises = add_own_names(result.premises, source, result.schema, table->relid);
+		result.premises = add_own_names(result.premises, source, result.schema, table);
 	return result;
 }
 
