@@ -51,7 +51,8 @@ is_waited_for(const PROCLOCK *held)
 }
 
 /*
- * The OIDs of the relations for which someone waits on us.  Before anyone waits, they move our
+ * The OIDs of the relations for which someone waits on us, and InvalidOid if someone waits for our
+ * transaction to end, as CREATE INDEX CONCURRENTLY does.  Before anyone waits, they move our
  * fast-path locks to the lock table, so those need no look.
  */
 static List *
@@ -66,8 +67,14 @@ list_wanted_relations(void)
 			continue;
 		LWLockAcquire(LockHashPartitionLockByIndex(partition), LW_SHARED);
 		for (PROCLOCK *held = NULL; (held = next_own_lock(partition, held)) != NULL;)
-			if (held->tag.myLock->tag.locktag_type == LOCKTAG_RELATION && is_waited_for(held))
-				relids = lappend_oid(relids, held->tag.myLock->tag.locktag_field2);
+		{
+			const LOCKTAG *tag = &held->tag.myLock->tag;
+
+			if (tag->locktag_type == LOCKTAG_RELATION && is_waited_for(held))
+				relids = lappend_oid(relids, tag->locktag_field2);
+			else if (tag->locktag_type == LOCKTAG_VIRTUALTRANSACTION && is_waited_for(held))
+				relids = lappend_oid(relids, InvalidOid);
+		}
 		LWLockRelease(LockHashPartitionLockByIndex(partition));
 	}
 	return relids;

@@ -22,8 +22,8 @@
  * listening, so the caller looks again before any real sleep.
  *
  * A session's wait also ends, as if at the deadline, when another waits for its lock on one of
- * pushidx's tables, or during WAIT_RECEIVE on any table.  If that is for DROP EXTENSION, it ends
- * with an error.
+ * pushidx's tables, or during WAIT_RECEIVE for that on any table or for its snapshot.  If that is
+ * for DROP EXTENSION, it ends with an error.
  */
 extern bool wait_on(ConditionVariable *variable, TimestampTz deadline, long longest,
 					const char *event);

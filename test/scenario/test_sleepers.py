@@ -65,6 +65,15 @@ def test_a_reader_returns_early_for_ddl_that_waits_for_it(db, held, ddl):
     assert sub.news() == ("end unwatch" if held else "add 4")
 
 
+@pytest.mark.parametrize("channel", [None, "c"])
+def test_a_reader_returns_early_for_an_index_build_that_waits_for_its_snapshot(db, channel):
+    reader = db.connect()
+    reader.live("orders", channel=channel)
+    sleeping = asleep(db, reader, "receive", channel)
+    db.sql("CREATE INDEX CONCURRENTLY ON orders (tenant)")
+    assert sleeping.result() == []
+
+
 def test_sync_holds_none_of_pushidxs_tables(db):
     db.call("create_rule", "r", "orders", "orders", "src.tenant = dst.tenant")
     pause(db, "rule_due")
