@@ -7,12 +7,14 @@
  * The utility hook acts on a statement's notes when that statement is done; see follow.c.
  *
  * Where the library is not preloaded, an event trigger loads it at the start of a session's first
- * DDL.  That is too late for the utility hook, so that statement's notes wait until the commit.
+ * DDL.  That is too late for the utility hook, so that statement's notes wait until the next
+ * utility statement or the commit.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/namespace.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_extension.h"
@@ -25,14 +27,14 @@
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "base/retired.h"
+#include "base/sqlcall.h"
 #include "live/ddl.h"
 #include "live/follow.h"
 #include "live/legacy.h"
+#include "live/publication.h"
 #include "live/watch.h"
 
 static ProcessUtility_hook_type next_process_utility;
@@ -93,10 +95,11 @@ note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
 {
 	char relkind = get_rel_relkind(relid);
 	bool is_table = relkind == RELKIND_RELATION || relkind == RELKIND_PARTITIONED_TABLE;
+	bool is_index = relkind == RELKIND_INDEX || relkind == RELKIND_PARTITIONED_INDEX;
 
-	if ((!is_table && relkind != RELKIND_VIEW) || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
+	if (relkind == '\0' || get_rel_persistence(relid) == RELPERSISTENCE_TEMP)
 		return;
-	if (access == OAT_DROP && attnum == 0)
+	if (access == OAT_DROP && (is_table || relkind == RELKIND_VIEW) && attnum == 0)
 		take_note((Note){NOTE_RELATION_DROPPED, relid});
 	else if (access == OAT_POST_CREATE && is_table && attnum != 0)
 		take_note((Note){NOTE_COLUMN_ADDED, relid});
@@ -106,6 +109,9 @@ note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
 	else if (access == OAT_POST_ALTER && is_table)
 		take_note((Note){NOTE_TABLE_ALTERED, relid,
 						 .table = {get_rel_namespace(relid), get_rel_persistence(relid)}});
+	else if (access == OAT_POST_ALTER && is_index)
+		take_note(
+			(Note){NOTE_INDEX_ALTERED, relid, .index_name = keep_string(get_rel_name(relid))});
 }
 
 static void
@@ -143,6 +149,13 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 		is_own_script())
 		return;
 
+	/* The extension outlasts its schema, which in turn outlasts all marks. */
+	if (access == OAT_DROP && catalog == ExtensionRelationId &&
+		oid == get_extension_oid("pushidx", true))
+		watch_forget_all();
+	if (!OidIsValid(get_namespace_oid(EXTENSION_SCHEMA, true)))
+		return;
+
 	switch (catalog)
 	{
 		case RelationRelationId:
@@ -169,13 +182,20 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 			if (access != OAT_DROP)
 				take_note((Note){NOTE_PUBLICATION_CHANGED, oid});
 			break;
-		case ExtensionRelationId:
-			if (access == OAT_DROP && oid == get_extension_oid("pushidx", true))
-				watch_forget_all();
-			break;
 		default:
 			break;
 	}
+}
+
+/*
+ * Waiting notes are not acted on before such a statement, which must work in a transaction that has
+ * failed.  A savepoint is the exception, since to roll back to it would undo what they led to.
+ */
+static bool
+controls_transaction(const Node *statement)
+{
+	return IsA(statement, TransactionStmt) &&
+		   ((const TransactionStmt *) statement)->kind != TRANS_STMT_SAVEPOINT;
 }
 
 /* A subcommand's notes are left to the statement that it is a part of. */
@@ -185,16 +205,11 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	uint64 before = notes_taken;
-	int guc_level;
 
-	if ((plan = retired_adapt_grant(plan)) == NULL)
-		return;
-	guc_level = legacy_begin_copy(&plan);
+	if (context == PROCESS_UTILITY_TOPLEVEL && !controls_transaction(plan->utilityStmt))
+		follow_notes(0);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
-
-	if (guc_level != 0)
-		AtEOXact_GUC(true, guc_level);
 	if (context != PROCESS_UTILITY_SUBCOMMAND)
 		follow_notes(before);
 }
@@ -203,9 +218,15 @@ static void
 on_transaction(XactEvent event, void *arg)
 {
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
 		follow_notes(0);
+		publication_check_again();
+	}
 	else
+	{
 		notes = NIL;
+		publication_forget();
+	}
 }
 
 static void
@@ -225,4 +246,5 @@ ddl_init(void)
 	object_access_hook = object_access;
 	RegisterXactCallback(on_transaction, NULL);
 	RegisterSubXactCallback(on_subtransaction, NULL);
+	legacy_init();
 }

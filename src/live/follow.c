@@ -7,12 +7,11 @@
  */
 #include "postgres.h"
 
-#include <limits.h>
-
-#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/objectaddress.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_publication_rel.h"
 #include "catalog/pg_rewrite.h"
@@ -20,8 +19,8 @@
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/array.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -40,6 +39,7 @@ typedef struct Summary
 	List *rewritten; /* views that have been given a rewrite rule */
 	List *altered;	 /* tables that may be published differently, by a change of their own */
 	List *published; /* the same, by a change of a publication */
+	bool publication_changed;
 } Summary;
 
 static bool
@@ -97,22 +97,27 @@ new_column_name(const Note *note)
 	return name != NULL && strcmp(name, note->column.name) != 0 ? name : NULL;
 }
 
-/* The relation that a row of pg_rewrite is for; invalid if the row is gone. */
-static Oid
-rewritten_relation(Oid rule)
+static void
+follow_index(Oid index, const char *old_name)
 {
-	Relation catalog = table_open(RewriteRelationId, AccessShareLock);
-	Oid relid = InvalidOid;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	Oid relid = IndexGetRelation(index, true);
 
-	ScanKeyInit(&key, Anum_pg_rewrite_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(rule));
-	scan = systable_beginscan(catalog, RewriteOidIndexId, true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		relid = ((Form_pg_rewrite) GETSTRUCT(tuple))->ev_class;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	if (OidIsValid(relid) && strcmp(get_rel_name(index), old_name) != 0)
+		identity_rename_index(relid, old_name, get_rel_name(index));
+}
+
+/* The relation that a column names in an object's row of a catalog; invalid if the row is gone. */
+static Oid
+find_relation(Oid catalog, Oid object, AttrNumber column)
+{
+	Relation rel = table_open(catalog, AccessShareLock);
+	HeapTuple tuple = get_catalog_object_by_oid(rel, get_object_attnum_oid(catalog), object);
+	Oid relid = InvalidOid;
+	bool isnull;
+
+	if (HeapTupleIsValid(tuple))
+		relid = DatumGetObjectId(heap_getattr(tuple, column, RelationGetDescr(rel), &isnull));
+	table_close(rel, AccessShareLock);
 	return relid;
 }
 
@@ -138,44 +143,29 @@ follow_note(const Note *note, Summary *summary)
 			if (new_column_name(note) != NULL && watch_has(relid))
 				rename_record(relid, note->column.name, new_column_name(note));
 			break;
+		case NOTE_INDEX_ALTERED:
+			follow_index(relid, note->index_name);
+			break;
 		case NOTE_PARENT_CHANGED:
 			follow_parent(relid, note->parent, summary);
 			break;
 		case NOTE_REWRITE_RULE_MADE:
-			relid = rewritten_relation(note->object);
+			relid = find_relation(RewriteRelationId, note->object, Anum_pg_rewrite_ev_class);
 			if (get_rel_relkind(relid) == RELKIND_VIEW &&
 				get_rel_persistence(relid) != RELPERSISTENCE_TEMP)
 				summary->rewritten = lappend_oid(summary->rewritten, relid);
 			break;
 		case NOTE_TABLE_PUBLISHED:
-			publication_lock_for_publication();
 			relid = GetSysCacheOid1(PUBLICATIONREL, Anum_pg_publication_rel_prrelid,
 									ObjectIdGetDatum(note->object));
 			summary->published = lappend_oid(summary->published, relid);
 			break;
 		case NOTE_PUBLICATION_CHANGED:
-			publication_lock_for_publication();
-			summary->published = list_concat(summary->published, mark_list_watched(INT_MAX));
+			summary->publication_changed = true;
 			break;
 		case NOTE_MARK_DROPPED:
 			break;
 	}
-}
-
-/* The covered tables among these and their partitions, each once. */
-static List *
-list_covered(List *relids)
-{
-	List *covered = NIL;
-	ListCell *cell;
-
-	list_sort(relids, list_oid_cmp);
-	list_deduplicate_oid(relids);
-	foreach(cell, relids)
-		covered = list_concat(covered, identity_list_covered(lfirst_oid(cell)));
-	list_sort(covered, list_oid_cmp);
-	list_deduplicate_oid(covered);
-	return covered;
 }
 
 /* Call one of the install script's functions with an oid[], unless that would be empty. */
@@ -197,7 +187,6 @@ static void
 follow_notes(List *notes)
 {
 	Summary summary = {0};
-	List *altered;
 	ListCell *cell;
 
 	foreach(cell, notes)
@@ -205,10 +194,10 @@ follow_notes(List *notes)
 		CHECK_FOR_INTERRUPTS();
 		follow_note(lfirst(cell), &summary);
 	}
-	if ((altered = list_covered(summary.altered)) != NIL)
-		publication_lock_for_table();
-	publication_check(altered);
-	publication_check(list_covered(summary.published));
+	publication_follow_tables(summary.altered);
+	publication_follow_members(summary.published);
+	if (summary.publication_changed)
+		publication_follow_all();
 	call_with_relations("protect_definitions", summary.rewritten);
 	call_with_relations("forget_dropped", summary.dropped);
 }

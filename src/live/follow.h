@@ -16,6 +16,7 @@ typedef enum NoteKind
 	NOTE_TABLE_ALTERED,
 	NOTE_COLUMN_ADDED,
 	NOTE_COLUMN_ALTERED,
+	NOTE_INDEX_ALTERED,
 	NOTE_PARENT_CHANGED, /* it has gained or lost that parent */
 	NOTE_MARK_DROPPED,
 	NOTE_REWRITE_RULE_MADE, /* a row of pg_rewrite */
@@ -42,6 +43,7 @@ typedef struct Note
 			AttrNumber attnum;
 			char *name;
 		} column;
+		char *index_name;
 		Oid parent;
 		Mark mark;
 	};

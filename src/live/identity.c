@@ -181,6 +181,20 @@ identity_claim(Oid relid, bool was_covered)
 	return changed;
 }
 
+void
+identity_rename_index(Oid relid, const char *from, char *to)
+{
+	const Mark *mark = mark_find(relid, MARK_IDENTITY);
+
+	if (mark == NULL || mark->identity.index == NULL || strcmp(mark->identity.index, from) != 0)
+		return;
+
+	/* The table may be unwatched while we wait. */
+	LockRelationOid(relid, AccessExclusiveLock);
+	if (mark_remove(relid, MARK_IDENTITY))
+		mark_add_identity(relid, (ReplicaIdentity){REPLICA_IDENTITY_INDEX, to});
+}
+
 /* Does the table have an index of this name that REPLICA IDENTITY USING INDEX would accept? */
 static bool
 index_can_be_identity(Relation rel, const char *name)

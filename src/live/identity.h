@@ -20,6 +20,9 @@ extern List *identity_list_covered(Oid relid);
 /* A table and its partitions are to be covered.  Returns whether any identity has changed. */
 extern bool identity_claim(Oid relid, bool was_covered);
 
+/* One of a table's indexes has been renamed, and may be the one to put back. */
+extern void identity_rename_index(Oid relid, const char *from, char *to);
+
 /*
  * A table that was covered has lost its watch or its parent.  "dropped" holds the Marks that the
  * same statement has dropped, as DROP EXTENSION does.

@@ -6,6 +6,9 @@
  * the views of the same names, whose triggers turn them into marks.  The replica identities have
  * been set already.
  *
+ * Restores are often run in the replica's role, and a view's triggers cannot be ENABLE ALWAYS.  So
+ * hooks see to it that these fire, and adapt the other statements that do not fit today's schema.
+ *
  * This file also has the functions that 0.1.0's event triggers call, between the restart that loads
  * this library and the update that drops them.
  */
@@ -13,14 +16,17 @@
 
 #include <ctype.h>
 
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "commands/trigger.h"
+#include "executor/executor.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -28,6 +34,7 @@
 #include "utils/varlena.h"
 
 #include "base/compat.h"
+#include "base/retired.h"
 #include "base/sqlcall.h"
 #include "live/legacy.h"
 #include "live/mark.h"
@@ -35,6 +42,9 @@
 #include "live/watch.h"
 
 #define NAMES_VIEW "dumped_watches"
+
+static ProcessUtility_hook_type next_process_utility;
+static ExecutorStart_hook_type next_executor_start;
 
 /* The Marks that the statement's rows ask for, in TopMemoryContext. */
 static List *wanted;
@@ -44,6 +54,16 @@ PG_FUNCTION_INFO_V1(pushidx_check_publications);
 PG_FUNCTION_INFO_V1(pushidx_follow_renames);
 PG_FUNCTION_INFO_V1(pushidx_before_drop_extension);
 
+/* The views do not exist until the extension has been updated. */
+static bool
+is_former_table(const char *schema, const char *name)
+{
+	return schema != NULL && strcmp(schema, EXTENSION_SCHEMA) == 0 &&
+		   (strcmp(name, "watched") == 0 || strcmp(name, "saved_identities") == 0) &&
+		   OidIsValid(get_relname_relid(NAMES_VIEW, get_namespace_oid(schema, true))) &&
+		   OidIsValid(get_extension_oid("pushidx", true));
+}
+
 /* Is this a COPY into one of the two tables, as pg_dump writes it? */
 static bool
 is_dumped_copy(const Node *statement)
@@ -51,32 +71,85 @@ is_dumped_copy(const Node *statement)
 	const CopyStmt *copy = (const CopyStmt *) statement;
 
 	return IsA(statement, CopyStmt) && copy->is_from && copy->attlist != NIL &&
-		   copy->relation->schemaname != NULL &&
-		   strcmp(copy->relation->schemaname, EXTENSION_SCHEMA) == 0 &&
-		   (strcmp(copy->relation->relname, "watched") == 0 ||
-			strcmp(copy->relation->relname, "saved_identities") == 0);
+		   is_former_table(copy->relation->schemaname, copy->relation->relname) && superuser();
+}
+
+/* Is this what --disable-triggers puts before or after the rows of one of them? */
+static bool
+is_dumped_trigger_switch(const Node *statement)
+{
+	const AlterTableStmt *alter = (const AlterTableStmt *) statement;
+	AlterTableType type;
+
+	if (!IsA(statement, AlterTableStmt) || list_length(alter->cmds) != 1)
+		return false;
+	type = linitial_node(AlterTableCmd, alter->cmds)->subtype;
+	return (type == AT_DisableTrigAll || type == AT_EnableTrigAll) &&
+		   is_former_table(alter->relation->schemaname, alter->relation->relname);
 }
 
 /*
- * The COPY is sent to a view that takes names as text, because the input of a regclass would fail
- * all its rows for one table that is missing.  It also leaves the replica's role, in which restores
- * are often run, because a view's triggers cannot be ENABLE ALWAYS.
+ * A COPY is sent to a view that takes names as text, because the input of a regclass would fail all
+ * its rows for one table that is missing.
  */
-int
-legacy_begin_copy(PlannedStmt **plan)
+static void
+process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
+				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+				DestReceiver *dest, QueryCompletion *completion)
 {
-	int level;
+	int guc_level = 0;
 
-	if (!is_dumped_copy((*plan)->utilityStmt) || !superuser() ||
-		!OidIsValid(get_relname_relid(NAMES_VIEW, get_namespace_oid(EXTENSION_SCHEMA, true))))
-		return 0;
-	*plan = copyObject(*plan);
-	((CopyStmt *) (*plan)->utilityStmt)->relation->relname = NAMES_VIEW;
+	if ((plan = retired_adapt_grant(plan)) == NULL)
+		return;
+	if (is_dumped_copy(plan->utilityStmt))
+	{
+		plan = copyObject(plan);
+		castNode(CopyStmt, plan->utilityStmt)->relation->relname = NAMES_VIEW;
+		guc_level = NewGUCNestLevel();
+		(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
+								 GUC_ACTION_SAVE, true, 0, false);
+	}
+	else if (is_dumped_trigger_switch(plan->utilityStmt))
+	{
+		plan = copyObject(plan);
+		castNode(AlterTableStmt, plan->utilityStmt)->cmds = NIL;
+	}
 
-	level = NewGUCNestLevel();
-	(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
-	return level;
+	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
+		plan, text, read_only_tree, context, params, environment, dest, completion);
+	if (guc_level != 0)
+		AtEOXact_GUC(true, guc_level);
+}
+
+/* This serves dumps made with --inserts.  The executor has its own copy of a view's triggers. */
+static void
+executor_start(QueryDesc *query, int flags)
+{
+	ListCell *cell;
+
+	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
+	if (SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA ||
+		query->operation != CMD_INSERT)
+		return;
+	foreach(cell, query->estate->es_opened_result_relations)
+	{
+		const ResultRelInfo *target = lfirst(cell);
+		Form_pg_class view = target->ri_RelationDesc->rd_rel;
+
+		if (view->relkind == RELKIND_VIEW && target->ri_TrigDesc != NULL &&
+			is_former_table(get_namespace_name(view->relnamespace), NameStr(view->relname)))
+			for (int i = 0; i < target->ri_TrigDesc->numtriggers; i++)
+				target->ri_TrigDesc->triggers[i].tgenabled = TRIGGER_FIRES_ALWAYS;
+	}
+}
+
+void
+legacy_init(void)
+{
+	next_process_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process_utility;
+	next_executor_start = ExecutorStart_hook;
+	ExecutorStart_hook = executor_start;
 }
 
 static bool
@@ -222,7 +295,10 @@ pushidx_follow_renames(PG_FUNCTION_ARGS)
 Datum
 pushidx_check_publications(PG_FUNCTION_ARGS)
 {
-	publication_check(list_make1_oid(PG_GETARG_OID(0)));
+	Relation rel = table_open(PG_GETARG_OID(0), AccessShareLock);
+
+	publication_check(rel);
+	table_close(rel, AccessShareLock);
 	PG_RETURN_VOID();
 }
 

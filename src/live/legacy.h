@@ -5,12 +5,7 @@
 #ifndef PUSHIDX_LEGACY_H
 #define PUSHIDX_LEGACY_H
 
-#include "nodes/plannodes.h"
-
-/*
- * If the statement copies a dump's rows into one of its tables of watches, put another in its
- * place. Returns the nesting level of settings that the caller must end afterwards, or zero.
- */
-extern int legacy_begin_copy(PlannedStmt **plan);
+/* Install the hooks that adapt the statements of its dumps. */
+extern void legacy_init(void);
 
 #endif /* PUSHIDX_LEGACY_H */

@@ -13,14 +13,20 @@
 
 extern bool publication_allows_writes(Relation rel);
 
-/*
- * The first waits for the transactions that have changed a publication, and the second for those
- * that have changed a covered table.  Each side calls its own before it looks at the other.
- */
-extern void publication_lock_for_table(void);
-extern void publication_lock_for_publication(void);
+/* Raises an error if REPLICA IDENTITY FULL makes the writes to this table fail. */
+extern void publication_check(Relation rel);
 
-/* Raises an error if REPLICA IDENTITY FULL makes the writes to one of these tables fail. */
-extern void publication_check(List *relids);
+/*
+ * Check the covered tables among these and their partitions, now and again before the commit.  The
+ * first function is for a change of the tables, and the second for one of their publications.  The
+ * third is for a change of a publication that may have any table.
+ */
+extern void publication_follow_tables(List *relids);
+extern void publication_follow_members(List *relids);
+extern void publication_follow_all(void);
+
+/* Call the first before a commit or PREPARE TRANSACTION, and the second when either is over. */
+extern void publication_check_again(void);
+extern void publication_forget(void);
 
 #endif /* PUSHIDX_PUBLICATION_H */

@@ -147,8 +147,7 @@ pushidx_watch(PG_FUNCTION_ARGS)
 	}
 	if (changed)
 	{
-		publication_lock_for_table();
-		publication_check(identity_list_covered(table->relid));
+		publication_follow_tables(list_make1_oid(table->relid));
 		report_cost(table);
 	}
 

@@ -112,8 +112,11 @@ def test_ddl_is_followed_without_preloading_and_in_single_user_mode(private_db):
     restart(db, shared_preload_libraries="plpgsql")
     db.connect().sql("CREATE TABLE p3 PARTITION OF p DEFAULT")
     assert identities(db) == "fff"
+    db.sql("CREATE TABLE p4 (LIKE p); ALTER TABLE p4 REPLICA IDENTITY FULL")
+    db.connect().sql("""ALTER TABLE p ATTACH PARTITION p4 FOR VALUES IN (4);
+                        ALTER TABLE p DETACH PARTITION p4""")
     db.connect().sql("DROP EXTENSION pushidx")
-    assert identities(db) == "idd"
+    assert identities(db) == "iddf"
 
 
 @pytest.mark.undivided
@@ -154,16 +157,76 @@ def test_ddl_is_refused_if_and_only_if_it_would_make_writes_fail(db, before, ddl
     assert outcome(ddl) == (breaks and UNSUPPORTED)
 
 
-def test_a_watch_and_a_publication_made_at_once_see_each_other(db):
+@pytest.mark.parametrize("end", ["COMMIT", "PREPARE TRANSACTION 'first'"])
+@pytest.mark.parametrize("order", [1, -1], ids=["watch first", "publication first"])
+def test_a_watch_and_a_publication_made_at_once_see_each_other(db, order, end):
     db.sql("""CREATE TABLE t (id int PRIMARY KEY, a text);
               CREATE PUBLICATION b FOR TABLE t (id) WITH (publish = insert)""")
     watcher, publisher = db.connect(), db.connect()
     watcher.sql("BEGIN; SELECT pushidx.watch('t')")
-    altered = db.spawn(publisher.sql, "ALTER PUBLICATION b SET (publish = 'update')")
-    db.await_wait(publisher, "Lock")
-    watcher.sql("COMMIT")
+    publisher.sql("BEGIN; ALTER PUBLICATION b SET (publish = 'update')")
+    first, second = (watcher, publisher)[::order]
+    first.sql(end)
+    committed = db.spawn(second.sql, "COMMIT")
+    if end != "COMMIT":
+        db.await_wait(second, "Lock")
+        db.sql("COMMIT PREPARED 'first'")
     with fails(UNSUPPORTED):
-        altered.result()
+        committed.result()
+    db.sql("UPDATE t SET a = 'x'")
+
+
+def test_migrations_that_each_watch_and_publish_a_table_do_not_deadlock(db):
+    sessions = {name: db.connect() for name in ("s", "t")}
+    for name, session in sessions.items():
+        session.sql(f"""BEGIN; SET LOCAL lock_timeout = '10s';
+            CREATE TABLE {name} (id int PRIMARY KEY); SELECT pushidx.watch('{name}')""")
+    for name, session in sessions.items():
+        session.sql(f"CREATE PUBLICATION {name} FOR TABLE {name}")
+    for committed in [db.spawn(session.sql, "COMMIT") for session in sessions.values()]:
+        committed.result()
+
+
+def test_a_publication_that_waits_for_a_migration_does_not_deadlock_with_it(db, orders):
+    migration, publisher = db.connect(), db.connect()
+    migration.sql("BEGIN; ALTER TABLE orders ALTER amount SET DEFAULT 0")
+    created = db.spawn(publisher.sql, "CREATE PUBLICATION b FOR ALL TABLES")
+    db.await_wait(publisher, "Lock")
+    migration.sql("ALTER TABLE orders ADD note text; COMMIT")
+    created.result()
+
+
+@pytest.mark.parametrize("rename", [
+    "ALTER INDEX p1_pkey RENAME TO other", "ALTER TABLE p1 RENAME CONSTRAINT p1_pkey TO other"])
+def test_the_identity_that_is_put_back_follows_its_index_through_a_rename(db, rename):
+    db.sql(f"{PARTS}; {rename}; CREATE UNIQUE INDEX p1_pkey ON p1 (id)")
+    db.sql("REINDEX INDEX CONCURRENTLY other")
+    db.call("unwatch", "p")
+    assert db.column("SELECT indexrelid::regclass::text FROM pg_index WHERE indisreplident") == [
+        "other"]
+
+
+@pytest.mark.undivided
+@pytest.mark.parametrize("setup", [
+    "SELECT pushidx.watch('p')", "DROP EXTENSION pushidx",
+    """DROP EXTENSION pushidx; CREATE SCHEMA pushidx; CREATE TABLE pushidx.durable_channels (a int);
+       ALTER TABLE pushidx.durable_channels SET UNLOGGED""",
+], ids=["watched", "no extension", "only its name"])
+def test_commands_that_commit_on_their_way_are_not_disturbed(db, setup):
+    db.sql(f"{PARTS}; {setup}")
+    for statement in (
+        "CREATE INDEX CONCURRENTLY i ON p1 (a)", "REINDEX TABLE CONCURRENTLY p",
+        "DROP INDEX CONCURRENTLY i", "VACUUM FULL p, pg_class, pg_trigger, pg_extension",
+        "CLUSTER p USING p_pkey", "DROP OWNED BY bob",
+        """DO $$ BEGIN
+            CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); COMMIT;
+            ALTER TABLE p DETACH PARTITION p2; ROLLBACK;
+            BEGIN ALTER TABLE p DETACH PARTITION p2; RAISE 'undo'; EXCEPTION WHEN OTHERS THEN END;
+            CREATE TABLE p3 (LIKE p INCLUDING ALL);
+           END $$""", "ALTER TABLE p DETACH PARTITION p1 CONCURRENTLY",
+    ):
+        db.sql(statement)
+    assert identities(db) == ("ifd" if "watch" in setup else "idd")
 
 
 @pytest.mark.parametrize("identity, published", [

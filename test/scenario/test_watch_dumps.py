@@ -121,16 +121,26 @@ def copy(session, table, *rows):
             stream.write_row(row)
 
 
-@pytest.mark.parametrize("role", ["origin", "replica"])
-def test_the_rows_that_version_0_1_0_dumped_become_watches(db, role):
+def insert(session, table, *rows):
+    """Write what pg_dump does with --inserts and --disable-triggers."""
+    name = table.split()[0]
+    session.sql(f"ALTER TABLE pushidx.{name} DISABLE TRIGGER ALL")
+    for row in rows:
+        session.sql(f"INSERT INTO pushidx.{name} VALUES ({session.literals(row)})")
+    session.sql(f"ALTER TABLE pushidx.{name} ENABLE TRIGGER ALL")
+
+
+@pytest.mark.parametrize("role, write", [("origin", copy), ("replica", copy), ("replica", insert)])
+def test_the_rows_that_version_0_1_0_dumped_become_watches(db, role, write):
     db.sql(SCHEMA)
     original = identities(db)
     for table in original:
         db.sql(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
     db.sql(f"ALTER TABLE plain DROP CONSTRAINT plain_pkey; SET session_replication_role = {role}")
-    copy(db, "saved_identities (rel, identity, index_name)",
-         *((table, kind, "Code" if kind == "i" else None) for table, kind in original.items()))
-    copy(db, "watched (tbl)", *([table] for table in TABLES), ["4000000000"], ["no.such"])
+    write(db, "saved_identities (rel, identity, index_name)",
+          *((table, kind, "Code" if kind == "i" else None) for table, kind in original.items()))
+    write(db, "watched (tbl)", *([table] for table in TABLES), ["4000000000"])
+    copy(db, "watched (tbl)", ["no.such"], ["plain"])
     assert db.notices == ["table no.such does not exist, so its watch is not restored"]
     assert db.value("SHOW session_replication_role") == role
     db.sql("ALTER TABLE plain ADD PRIMARY KEY (id)")
