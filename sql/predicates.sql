@@ -34,7 +34,7 @@ CREATE INDEX ON t (price);
 CREATE INDEX ON t (at);
 CREATE INDEX ON t USING gin (names);
 CREATE INDEX ON t USING gin (codes);
-CREATE INDEX ON t USING spgist (place);
+CREATE INDEX ON t USING gist (place);
 SET enable_seqscan = off;
 SET enable_indexscan = off;
 SET extra_float_digits = -9;

@@ -81,10 +81,27 @@ pushidx_distance_km(PG_FUNCTION_ARGS)
 	PG_RETURN_FLOAT8(distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)));
 }
 
+/*
+ * An index or a guard passes over a row whose point is off the globe, so near() must not raise an
+ * error for one.  It does for a constant or a parameter, which every plan meets.
+ */
+bool
+near_arg_is_somewhere(FunctionCallInfo fcinfo, int number)
+{
+	const Point *point = PG_GETARG_POINT_P(number);
+
+	return near_is_on_globe(point) ||
+		   (get_fn_expr_arg_stable(fcinfo->flinfo, number) && is_somewhere(point));
+}
+
 Datum
 pushidx_near(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)) <= PG_GETARG_FLOAT8(2));
+	bool first = near_arg_is_somewhere(fcinfo, 0);
+	bool second = near_arg_is_somewhere(fcinfo, 1);
+
+	PG_RETURN_BOOL(first && second &&
+				   distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)) <= PG_GETARG_FLOAT8(2));
 }
 
 bool

@@ -7,6 +7,7 @@
 #ifndef PUSHIDX_NEAR_H
 #define PUSHIDX_NEAR_H
 
+#include "fmgr.h"
 #include "utils/geo_decls.h"
 
 /* In degrees.  If it crosses the date line, its west is greater than its east. */
@@ -19,6 +20,9 @@ typedef struct Region
 } Region;
 
 extern bool near_is_on_globe(const Point *point);
+
+/* Is a call's argument on the globe?  A finite constant or parameter that is not is an error. */
+extern bool near_arg_is_somewhere(FunctionCallInfo fcinfo, int number);
 
 /* A region that holds all that is near the centre.  False if nothing is. */
 extern bool near_region(const Point *centre, double km, Region *region);

@@ -179,16 +179,64 @@ def test_points_that_are_nowhere_hide_no_others(db, built, index):
         assert indexed(db, select.format("p"), "p_index") == rows
 
 
-def test_a_cached_plan_meets_an_indexs_first_nan(db):
+PLANS = {
+    "Index Scan": "enable_bitmapscan = off; SET enable_indexonlyscan = off",
+    "Index Only Scan": "enable_bitmapscan = off",
+    "Bitmap Index Scan": "enable_indexscan = off",
+    "Gather": "{} = on",
+}
+
+
+@pytest.mark.parametrize("centre", ["'(1,1)'", "$1"])
+@pytest.mark.parametrize("node", PLANS)
+def test_a_cached_plan_meets_an_indexs_first_nan(db, node, centre):
     fill(db, "p", "point", grid(2000), "gist")
-    db.sql("""SET enable_seqscan = off;
-              PREPARE q AS SELECT count(*) FROM p WHERE pushidx.near(v, '(1,1)', 1000)""")
-    with db.conn.transaction():    # within which a plan is not made again
-        assert db.value("EXECUTE q") == 2000
-        db.sql("INSERT INTO p VALUES (0, '(NaN,0)')")
-        with fails("40001", "NaN"), db.conn.transaction():
-            db.sql("EXECUTE q")
-        assert db.value("EXECUTE q") == 2000
+    parallel = "debug_parallel_query" if db.server.version >= 16 else "force_parallel_mode"
+    db.sql(f"""SET enable_seqscan = off; SET jit = off; SET {PLANS[node].format(parallel)};
+               SET plan_cache_mode = force_generic_plan; PREPARE q (point) AS
+               SELECT count(*) FROM p WHERE pushidx.near(v, {centre}, 1000)""")
+    assert node in "".join(db.column("EXPLAIN EXECUTE q ('(1,1)')"))
+    db.connect().sql("""INSERT INTO p VALUES (0, '(NaN,0)'), (0, '(4,NaN)');
+                        ALTER INDEX p_index SET (fillfactor = 80)""")    # for a new relcache entry
+    assert db.value("EXECUTE q ('(1,1)')") == 2000
+
+
+def test_an_open_scan_meets_an_indexs_first_nan(db):
+    fill(db, "p", "point", grid(40000), "gist")    # three levels
+    db.sql("""SET enable_seqscan = off; SET enable_bitmapscan = off; BEGIN;
+              DECLARE scan CURSOR FOR SELECT id FROM p WHERE pushidx.near(v, '(1,1)', 20000)""")
+    rows = db.sql("FETCH 1 scan")
+    db.connect().sql("""INSERT INTO p SELECT 0, point('NaN', y) FROM generate_series(0, 80) y;
+                        INSERT INTO p VALUES (0, '(1,NaN)')""")
+    assert len(rows + db.sql("FETCH ALL scan")) == 40000
+    db.sql("COMMIT")
+
+
+@pytest.mark.parametrize("method", ["gist", "spgist"])
+def test_a_row_off_the_globe_is_near_nothing(db, method):
+    fill(db, "p", "point", ["(0,89.9)", "(0,90.1)", "(179.9,0)", "(180.1,0)", "(NaN,0)"], method)
+    thresholds(db, "float8", [100])
+    assert join_every_way(db, "p", "p", "pushidx.near(a.v, b.v, t.v)") == [(1, 1, 1), (3, 3, 1)]
+    db.sql("""SET plan_cache_mode = force_generic_plan;
+              PREPARE q AS SELECT id FROM p WHERE id = 5 AND pushidx.near(v, $1, 100)""")
+    for scan in ("on", "off"):
+        db.sql(f"SET enable_seqscan = {scan}; DISCARD PLANS")
+        with fails("22023", "not on the globe"):
+            db.sql("EXECUTE q ('(0,90.1)')")
+
+
+def test_a_row_off_the_globe_stops_no_subscription_or_rule(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, p point); CREATE INDEX ON t USING gist (p);
+              SELECT pushidx.watch('t')""")
+    guarded = db.live("t", "pushidx.near(p, '(0,90)', 50)")
+    unguarded = db.live("t", "pushidx.near(p, '(0,90)', 50)::int = 1")
+    db.sql("SELECT pushidx.create_rule('r', 't', 't', 'pushidx.near(src.p, dst.p, 50)')")
+    db.call("sync")
+    db.sql("INSERT INTO t VALUES (1, '(0,90.1)'), (2, '(0,89.9)'), (3, '(NaN,0)'), (4, '(9,90)')")
+    assert guarded.news() == unguarded.news() == "add 2, add 4"
+    db.call("sync")
+    assert db.sql("SELECT src_id, dst_id FROM r WHERE src_id <> dst_id ORDER BY 1") == [
+        (2, 4), (4, 2)]
 
 
 def test_drivers_parameters_and_default_costs_lead_to_the_indexes(db):
