@@ -24,6 +24,20 @@ static char *kernel_name;
 
 PG_FUNCTION_INFO_V1(pushidx_handler);
 
+/* They are looked up once for each statement. */
+static const IndexFiles *
+files_to_write(Relation index, IndexInfo *info)
+{
+	if (info->ii_AmCache == NULL)
+	{
+		IndexFiles files = mirror_find_files(index);
+
+		info->ii_AmCache = MemoryContextAlloc(info->ii_Context, sizeof(files));
+		*(IndexFiles *) info->ii_AmCache = files;
+	}
+	return info->ii_AmCache;
+}
+
 static bool
 insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation heap,
 	   IndexUniqueCheck unique, bool unchanged, IndexInfo *info)
@@ -31,14 +45,13 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	Oid second;
-	Oid file = mirror_find_files(index, &second);
+	const IndexFiles *files = files_to_write(index, info);
 	SideIndex *side;
 
 	fault_point("insert_begin");
-	side = side_add_row(index, file, tid, values[0], isnull[0]);
-	if (OidIsValid(second))
-		(void) side_add_row(index, second, tid, values[0], isnull[0]);
+	side = side_add_row(index, files->own, tid, values[0], isnull[0]);
+	if (OidIsValid(files->second))
+		(void) side_add_row(index, files->second, tid, values[0], isnull[0]);
 	if (!isnull[0])
 		drift_notice(side, 1);
 

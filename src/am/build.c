@@ -10,6 +10,7 @@
 #include "am/drift.h"
 #include "am/gather.h"
 #include "am/refit.h"
+#include "am/refit_copies.h"
 #include "am/states.h"
 #include "side/progress.h"
 
@@ -78,6 +79,7 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	Meta meta = options_initial_meta(
 		index, is_refit ? seed : seed_of_index(heap, index, info->ii_Concurrent));
 
+	refit_copies_note(heap, index);
 	meta.concurrent = info->ii_Concurrent;
 	store_create(index, MAIN_FORKNUM, &meta);
 	building.side = side_open(index, true);

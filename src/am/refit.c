@@ -284,7 +284,7 @@ refit_index(Oid heap, Oid index)
 	begin_long_step(&refit);
 	build_stand_in(&refit);
 	end_step();
-	mirror_begin(index);
+	mirror_begin(index, refit.stand_in);
 	fault_point("refit_built");
 
 	outwait_lockers(heap, ShareLock, PROGRESS_CREATEIDX_PHASE_WAIT_2);
@@ -298,7 +298,7 @@ refit_index(Oid heap, Oid index)
 	exchange_files(&refit);
 	end_step();
 	fault_point("refit_swapped");
-	mirror_end(index);
+	mirror_end(index, refit.stand_in);
 	if (refit_board_exists())
 		gauge_note_outcome(index, false);
 

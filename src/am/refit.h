@@ -10,8 +10,8 @@
  *	  rows in between are added as in CREATE INDEX CONCURRENTLY.
  * 3. Once no older snapshot is left, the two exchange their files in pg_class.  That needs no
  *	  exclusive lock, as both files are complete and each user keeps to the one it began with.
- * 4. Every later search reads the new file.  When the earlier ones are done, the stand-in is
- *dropped with the old file.
+ * 4. Every later search reads the new file.  When the earlier ones are done, the stand-in
+ *	  is dropped with the old file.
  *
  * Wherever this is stopped, the index has a complete file.  Stand-ins have reserved names, so any
  * that is found while no refit holds the table's lock is a leftover.

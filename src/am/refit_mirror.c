@@ -5,10 +5,11 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "storage/lock.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
 
+#include "am/am.h"
 #include "am/refit_mirror.h"
-#include "am/refit_names.h"
 #include "base/relfile.h"
 
 /* The server takes no such lock on a relation.  Unlike an advisory one, an error releases it. */
@@ -21,20 +22,23 @@ mirror_tag(Oid index)
 	return tag;
 }
 
+/* The stand-in is marked for as long as the index is, so a writer that sees one finds the other. */
 void
-mirror_begin(Oid index)
+mirror_begin(Oid index, Oid stand_in)
 {
-	LOCKTAG tag = mirror_tag(index);
+	LOCKTAG tags[] = {mirror_tag(stand_in), mirror_tag(index)};
 
-	(void) LockAcquire(&tag, ExclusiveLock, true, false);
+	for (int i = 0; i < lengthof(tags); i++)
+		(void) LockAcquire(&tags[i], ExclusiveLock, true, false);
 }
 
 void
-mirror_end(Oid index)
+mirror_end(Oid index, Oid stand_in)
 {
-	LOCKTAG tag = mirror_tag(index);
+	LOCKTAG tags[] = {mirror_tag(index), mirror_tag(stand_in)};
 
-	(void) LockRelease(&tag, ExclusiveLock, true);
+	for (int i = 0; i < lengthof(tags); i++)
+		(void) LockRelease(&tags[i], ExclusiveLock, true);
 }
 
 static bool
@@ -49,17 +53,37 @@ is_mirrored(Oid index)
 }
 
 /*
- * The lock is looked at first.  If a refit has let it go, all have been told which file is the
- * index's.  Otherwise the two files may be exchanged at any moment, but the new one is known by its
- * number, which is the stand-in's OID.  Neither is dropped while we have our lock on the table.
+ * The index's stand-in, or InvalidOid if the refit is past needing writers' help.  Our lock on it
+ * keeps its file in place should the refit be stopped.
  */
-Oid
-mirror_find_files(Relation index, Oid *second)
+static Oid
+lock_stand_in(Relation index)
 {
-	bool mirrored = is_mirrored(RelationGetRelid(index));
-	Oid own = relfile_current(index);
-	Oid stand_in = mirrored ? refit_find_stand_in(index->rd_index->indrelid) : InvalidOid;
+	ListCell *cell;
 
-	*second = own == stand_in ? relfile_as_of(stand_in, NULL) : stand_in;
-	return own;
+	AcceptInvalidationMessages();
+	foreach(cell, am_list_indexes(index->rd_index->indrelid))
+	{
+		Oid other = lfirst_oid(cell);
+
+		if (other == RelationGetRelid(index) || !is_mirrored(other))
+			continue;
+		LockRelationOid(other, RowExclusiveLock);
+		return is_mirrored(other) ? other : InvalidOid;
+	}
+	return InvalidOid;
+}
+
+/*
+ * The locks are looked at first.  If a refit has let them go, all have been told which file is the
+ * index's.  Otherwise the two files may be exchanged at any moment, but the new one is known by its
+ * number, which is the stand-in's OID.
+ */
+IndexFiles
+mirror_find_files(Relation index)
+{
+	Oid stand_in = is_mirrored(RelationGetRelid(index)) ? lock_stand_in(index) : InvalidOid;
+	Oid own = relfile_current(index);
+
+	return (IndexFiles){own, own == stand_in ? relfile_as_of(stand_in, NULL) : stand_in};
 }

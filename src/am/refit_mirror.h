@@ -9,11 +9,20 @@
 
 #include "utils/relcache.h"
 
-/* These last through commits.  An insert that is under way may not notice either. */
-extern void mirror_begin(Oid index);
-extern void mirror_end(Oid index);
+typedef struct IndexFiles
+{
+	Oid own;
+	Oid second; /* or InvalidOid */
+} IndexFiles;
 
-/* Returns the index's own file, and sets the second one that a row must go to, or InvalidOid. */
-extern Oid mirror_find_files(Relation index, Oid *second);
+/* These last through commits.  A statement that is under way may not notice either. */
+extern void mirror_begin(Oid index, Oid stand_in);
+extern void mirror_end(Oid index, Oid stand_in);
+
+/*
+ * The files that a row must go to.  The answer holds while the caller has the index open for
+ * writing, as a refit waits for the table's writers before it relies on a file or drops one.
+ */
+extern IndexFiles mirror_find_files(Relation index);
 
 #endif /* PUSHIDX_REFIT_MIRROR_H */

@@ -12,8 +12,7 @@
 #include "am/am.h"
 #include "am/refit_names.h"
 
-/* Each is followed by a number.  Only a refit by version 0.1.0 leaves an index of the second kind.
- */
+/* Each is followed by a number.  Only version 0.1.0 leaves an index of the second kind. */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
 
@@ -40,25 +39,13 @@ oid_in_name(const char *name, const char *prefix)
 	return atooid(digits);
 }
 
-static bool
-has_reserved_name(Oid index)
+bool
+refit_name_is_reserved(Oid index)
 {
 	const char *name = get_rel_name(index);
 
 	return name != NULL && (OidIsValid(oid_in_name(name, STAND_IN_PREFIX)) ||
 							OidIsValid(oid_in_name(name, RETIRED_PREFIX)));
-}
-
-/* A refit drops the table's leftovers first, so its own stand-in is the only such index. */
-Oid
-refit_find_stand_in(Oid heap)
-{
-	ListCell *cell;
-
-	foreach(cell, am_list_indexes(heap))
-		if (has_reserved_name(lfirst_oid(cell)) && !am_index_is_live(lfirst_oid(cell)))
-			return lfirst_oid(cell);
-	return InvalidOid;
 }
 
 static bool
@@ -86,7 +73,7 @@ refit_is_leftover(Oid index)
 {
 	ListCell *cell;
 
-	if (!has_reserved_name(index) || get_rel_relispartition(index))
+	if (!refit_name_is_reserved(index) || get_rel_relispartition(index))
 		return false;
 	if (!get_index_isvalid(index))
 		return true;
@@ -94,7 +81,7 @@ refit_is_leftover(Oid index)
 	{
 		Oid other = lfirst_oid(cell);
 
-		if (!has_reserved_name(other) && get_index_isvalid(other) && are_alike(index, other))
+		if (!refit_name_is_reserved(other) && get_index_isvalid(other) && are_alike(index, other))
 			return true;
 	}
 	return false;

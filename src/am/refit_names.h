@@ -8,9 +8,7 @@
 #include "utils/relcache.h"
 
 extern char *refit_name_stand_in(Relation index);
-
-/* The stand-in of the refit that is running on this table, or InvalidOid. */
-extern Oid refit_find_stand_in(Oid heap);
+extern bool refit_name_is_reserved(Oid index);
 
 /* The caller has locked the table. */
 extern bool refit_is_leftover(Oid index);

@@ -31,21 +31,23 @@ flags_forbid(const SideIndex *side, Snapshot snapshot)
 
 /*
  * The index in the file that the snapshot knows it by, or NULL.  A refit's file has the OID of its
- * stand-in for a number, and that stand-in holds the file that was replaced.
+ * stand-in for a number, and that stand-in holds the file that was replaced.  The snapshot can also
+ * be ahead of the relcache, as replay shows a commit before it sends the invalidations.
  */
 static SideIndex *
 open_for_snapshot(Relation index, Snapshot snapshot)
 {
 	SideIndex *side = side_open(index, false);
-	Oid stand_in = side->store.file;
 	Oid known;
 
 	if (!side->store.meta.concurrent ||
 		(known = relfile_as_of(RelationGetRelid(index), snapshot)) == side->store.file)
 		return side;
-	if (!OidIsValid(known) || !relfile_try_retain(known) || relfile_as_of(stand_in, NULL) != known)
-		return NULL;
-	return side_open_file(index, known, false);
+	if (OidIsValid(known) && relfile_try_retain(known) &&
+		(relfile_as_of(RelationGetRelid(index), NULL) == known ||
+		 relfile_as_of(side->store.file, NULL) == known))
+		return side_open_file(index, known, false);
+	return NULL;
 }
 
 SideIndex *

@@ -15,8 +15,7 @@
 /* The file that the relation has now.  On a standby, it is retained. */
 extern Oid relfile_current(Relation rel);
 
-/* The file that pg_class gives it under a snapshot, or given NULL under a new one; or InvalidOid.
- */
+/* The file that pg_class gives it under a snapshot (NULL takes a new one), or InvalidOid. */
 extern Oid relfile_as_of(Oid relation, Snapshot snapshot);
 
 /*

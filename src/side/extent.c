@@ -308,8 +308,7 @@ add_extent(Store *store, Area area, uint64 pages)
 	store_refresh(store);
 }
 
-/* It is one record.  The counts of drift go on, so that a refit comes to give the old pages back.
- */
+/* This is one WAL record.  Drift goes on, so that a refit comes to give the old pages back. */
 void
 store_restart(Store *store)
 {

@@ -68,8 +68,7 @@ side_end_writing(SideIndex *side)
 	store_unlock(side->store.file, LOCK_INDEX_LENGTH, 0, ShareLock);
 }
 
-/* Another writer may have added a vector, or restarted the store, before we have it to ourselves.
- */
+/* Another writer may add a vector, or restart the store, before we have it to ourselves. */
 static void
 change_length(Relation index, Oid file, int dims)
 {

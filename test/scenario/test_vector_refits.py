@@ -288,6 +288,52 @@ def test_a_stand_in_that_is_left_over_hinders_nothing(vdb, step):
     assert [valid for _, valid in indexes(vdb)] == [False]
 
 
+@pytest.mark.parametrize("change", ["real[]", "real[] USING v || v"])
+def test_a_change_of_type_leaves_no_copy_of_a_stand_in(vdb, change):
+    vdb.tolerated.append("fault point")
+    make_due(vdb)
+    with fault(vdb.server, "fail_refit_built"), fails("XX000", "fault point"):
+        vdb.sql("CALL pushidx.refit('t_v')")
+    vdb.sql(f"BEGIN; SAVEPOINT s; ALTER TABLE t ALTER v TYPE {change}; ROLLBACK TO s; COMMIT")
+    assert indexes(vdb)[1:] == [("t_v", True)] and not indexes(vdb)[0].indisvalid
+    vdb.sql(f"ALTER TABLE t ALTER v TYPE {change}")
+    assert indexes(vdb) == [("t_v", True)]
+    vdb.verify()
+
+
+def test_writers_know_the_stand_in_from_a_leftover_of_any_name(vdb):
+    vdb.tolerated.append("fault point")
+    make_due(vdb)
+    with fault(vdb.server, "fail_refit_built"), fails("XX000", "fault point"):
+        vdb.sql("CALL pushidx.refit('t_v')")
+    vdb.sql(f"ALTER INDEX {indexes(vdb)[0][0]} RENAME TO aside")
+    with paused_refit(vdb, "refit_validated") as call:
+        vdb.sql("ALTER INDEX aside RENAME TO pushidx_refit_new_1")
+        vdb.insert(BASE[500:510], range(500, 510))
+    call.result()
+    assert vdb.info().vectors == 510
+    vdb.verify()
+
+
+@every_method
+@pytest.mark.parametrize("begins", ["refit_created", "refit_validated"])
+def test_one_statement_writes_through_the_steps_of_a_refit(vdb, begins, method):
+    vdb.table(BASE[:300])
+    vdb.index(method)
+    old, writer = file_of(vdb), vdb.connect()
+    vdb.sql("CREATE TABLE more AS TABLE t; SELECT pg_advisory_lock(1)")
+    with paused_refit(vdb, begins) as call:
+        write = vdb.threads.submit(writer.sql, """INSERT INTO t SELECT id + 300, v FROM more
+            WHERE id <> 150 OR pg_advisory_xact_lock_shared(id / 150) IS NOT NULL""")
+        until(lambda: vdb.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 1)
+    until(lambda: vdb.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 2)
+    assert (file_of(vdb) != old) == (begins == "refit_validated")
+    vdb.sql("SELECT pg_advisory_unlock(1)")
+    write.result(), call.result()
+    assert vdb.info().vectors == 600
+    vdb.verify()
+
+
 @pytest.mark.parametrize("name", ["pushidx_refit_new_1", "pushidx_refit_old_1"])
 @pytest.mark.parametrize("flags", ["true, false", "true, true", "false, false"])
 def test_what_a_refit_of_the_first_release_left_is_dropped(vdb, flags, name):

@@ -194,8 +194,9 @@ def test_a_state_is_its_owners_alone(vdb):
 
 
 @pytest.mark.parametrize("runs", [
-    [[]], [["-j2", "--section=pre-data", "--section=data"], ["-j2", "--section=post-data"]]],
-    ids=["serial", "parallel"])
+    [[]], [["-j2", "--section=pre-data", "--section=data"], ["-j2", "--section=post-data"]],
+    [["--section=pre-data"], ["--data-only", "--disable-triggers"], ["--section=post-data"]]],
+    ids=["serial", "parallel", "without_triggers"])
 def test_dump_and_restore(vdb, runs, tmp_path):
     def run(program, *arguments):
         done = subprocess.run([vdb.server.bin(program), *arguments], capture_output=True,
