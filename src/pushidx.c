@@ -21,6 +21,7 @@
 #include "filter/sandbox.h"
 #include "live/ddl.h"
 #include "live/transaction.h"
+#include "predicate/gist_nan.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
 #include "worker/launcher.h"
@@ -78,6 +79,7 @@ _PG_init(void)
 {
 	settings_init();
 	am_init();
+	gist_nan_init();
 	MarkGUCPrefixReserved("pushidx");
 	if (process_shared_preload_libraries_in_progress)
 		init_preloaded();

@@ -7,6 +7,7 @@ CREATE OR REPLACE FUNCTION pushidx.protect_tables() RETURNS event_trigger
 AS $$
 DECLARE
     altered record;
+    restorer name;
 BEGIN
     FOR altered IN
         SELECT c.oid, c.relname, c.relpersistence
@@ -22,12 +23,15 @@ BEGIN
                 HINT = 'Use a channel that is not durable.';
         END IF;
 
-        -- A restore with --disable-triggers needs this one all the same.
-        IF EXISTS (SELECT FROM pg_trigger
-                    WHERE tgrelid = altered.oid AND tgname = 'restore_row' AND tgenabled <> 'A')
-        THEN
-            ALTER TABLE pushidx.durable_dump ENABLE ALWAYS TRIGGER restore_row;
-        END IF;
+        -- A restore with --disable-triggers needs these all the same.
+        FOR restorer IN
+            SELECT tgname FROM pg_trigger
+             WHERE tgrelid = altered.oid AND tgname IN ('restore_row', 'restore_state')
+               AND tgenabled <> 'A'
+        LOOP
+            EXECUTE format('ALTER TABLE pushidx.%I ENABLE ALWAYS TRIGGER %I',
+                           altered.relname, restorer);
+        END LOOP;
     END LOOP;
 END
 $$;
