@@ -18,6 +18,13 @@ def function(name, returns, body, labels="STABLE"):
                AS $f$ {body} $f$;"""
 
 
+def install(db, *extensions):
+    for name in extensions:
+        if not db.sql("SELECT 1 FROM pg_available_extensions WHERE name = %s", name):
+            pytest.skip(f"this server was built without {name}")
+        db.sql(f"CREATE EXTENSION {name}")
+
+
 def test_a_leakproof_function_may_still_raise(db):
     db.sql("""ALTER FUNCTION textlike(text, text) LEAKPROOF;
               ALTER TABLE orders ADD area circle DEFAULT '<(0,0),1>'""")
@@ -72,7 +79,8 @@ def test_terms_that_change_twice_in_the_subscribing_transaction(db, using, first
 
 
 def test_what_describes_the_client_is_refused_and_crashes_nothing(db):
-    db.sql(f"""CREATE EXTENSION sslinfo;
+    install(db, "sslinfo")
+    db.sql(f"""
         CREATE FUNCTION plain() RETURNS bool STABLE RETURN ssl_is_used();
         {function("constant()", "bool", "BEGIN RETURN ssl_is_used(); END", "IMMUTABLE")}
         {function("of_row(int)", "bool", '''BEGIN
@@ -100,8 +108,7 @@ def test_what_describes_the_client_is_refused_and_crashes_nothing(db):
 
 
 def test_ordinary_extensions_work_in_workers(db):
-    db.sql("CREATE EXTENSION citext; CREATE EXTENSION hstore; CREATE EXTENSION ltree")
-    db.sql("CREATE EXTENSION pgcrypto")
+    install(db, "citext", "hstore", "ltree", "pgcrypto")
     protect(db, """status::citext = 'OPEN' AND text2ltree(status) <@ 'open' AND tenant IN (
         SELECT tenant FROM members WHERE digest(who, 'sha1') =
             digest(current_setting('app.user')::hstore -> 'name', 'sha1'))""")
