@@ -35,7 +35,7 @@ pushidx_dump_rows(PG_FUNCTION_ARGS)
 	PG_RETURN_NULL();
 }
 
-/* The trigger on pushidx.durable_dump.  It lets no row into that table. */
+/* The trigger on pushidx.dumped_channels.  It lets no row into that table. */
 Datum
 pushidx_restore_row(PG_FUNCTION_ARGS)
 {

@@ -121,7 +121,7 @@ class Forger:
         db.call("sync")
 
     def send(self, kind, /, **changes):
-        self.session.sql("INSERT INTO pushidx.durable_dump VALUES (%s, %s)", kind,
+        self.session.sql("INSERT INTO pushidx.dumped_channels VALUES (%s, %s)", kind,
                          json.dumps({**self.rows.get(kind, {}), **changes}))
 
 
@@ -130,7 +130,7 @@ def test_nobody_restores_a_subscription_as_another(db):
     forger.send("channel", owner="postgres")
     forger.send("subscription", id=5000, subscriber="postgres")
     forger.send("subscription", id=5001, claims=["Session_Authorization", "postgres"])
-    forger.send("subscription", id=victim.id)
+    forger.send("subscription", id=victim.id, claims=["exit_on_error", "on"])
     forger.send("end")
     forger.send("channel", name="c")
     forger.send("subscription", id=5002)

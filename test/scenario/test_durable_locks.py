@@ -86,7 +86,7 @@ def test_a_channel_that_waits_can_be_dropped(db, late):
 def test_a_migration_that_holds_the_lock_does_what_it_would_have_done(db, late, change):
     """The oracle is a twin of the table, which is migrated while its channel is awake."""
     db.sql("CREATE TABLE twin (LIKE stuck INCLUDING ALL); SELECT pushidx.watch('twin')")
-    subs = {tbl: [db.live(tbl, filter, channel=channel, initial=False) for filter in (None, "n > 0")]
+    subs = {tbl: [db.live(tbl, where, channel=channel, initial=False) for where in (None, "n > 0")]
             for tbl, channel in (("stuck", "d"), ("twin", "c"))}
     migration = f"INSERT INTO stuck VALUES (2, 2); {change}; INSERT INTO stuck VALUES (3, 3)"
     pause(db, "decoder")
@@ -100,3 +100,31 @@ def test_a_migration_that_holds_the_lock_does_what_it_would_have_done(db, late, 
     if "TYPE" in change:    # its filter is read with the new type, and cannot judge the old rows
         expected[1] = "reset restart, end schema"
     assert [sub.news() for sub in subs["stuck"]] == expected
+
+
+@pytest.mark.slow
+def test_writers_and_readers_go_on_throughout(db, late):
+    """Loads, renewals and binds are under way when the decoder rewinds."""
+    db.sql("CREATE TABLE tenants (id int PRIMARY KEY); SELECT pushidx.watch('tenants')")
+    feeds = [live(db, initial=False), live(db, channel="d", initial=False)]
+    db.live("stuck", channel="d")
+    crash_with_lock(db)
+    bound = live(db, bind_on="tenant")
+    subs = [bound, db.live("orders"), db.live("orders", "tenant IN (SELECT id FROM tenants)")]
+
+    def write(session):
+        for key in range(10, 410):
+            insert(session, key, tenant=key % 20)
+            if key % 20 == 0:
+                session.sql("INSERT INTO tenants VALUES (%s)", key // 20)
+            if key == 200:
+                session.sql("COMMIT PREPARED 'locker'")
+                db.spawn(db.connect().call, "sync")
+
+    writer = db.spawn(write, db.connect())
+    while not writer.done():
+        bound.bind(len(bound.bound))
+        db.receive(), db.receive("c")
+    writer.result()
+    assert [feed.news() for feed in feeds] == [adds(10, 400)] * 2
+    assert "reset" not in subs[0].news() + subs[1].news() and subs[2].news()

@@ -3,7 +3,7 @@
 --
 
 -- pg_dump finds no rows here, but gets those of dump_rows().  A trigger takes them back.
-CREATE TABLE pushidx.durable_dump (
+CREATE TABLE pushidx.dumped_channels (
     kind text NOT NULL,
     attributes jsonb NOT NULL,
     key json,
@@ -11,11 +11,11 @@ CREATE TABLE pushidx.durable_dump (
     old json,
     CONSTRAINT stays_empty CHECK (false)
 );
-COMMENT ON TABLE pushidx.durable_dump IS
+COMMENT ON TABLE pushidx.dumped_channels IS
     'internal: always empty; dumps carry durable channels and rules as its rows';
-GRANT SELECT, INSERT ON pushidx.durable_dump TO PUBLIC;
+GRANT SELECT, INSERT ON pushidx.dumped_channels TO PUBLIC;
 SELECT pg_catalog.pg_extension_config_dump(
-    'pushidx.durable_dump', 'WHERE false UNION ALL SELECT * FROM pushidx.dump_rows()');
+    'pushidx.dumped_channels', 'WHERE false UNION ALL SELECT * FROM pushidx.dump_rows()');
 
 -- The C code knows these columns by position, and live/dormant.h explains them.
 CREATE TABLE pushidx.durable_dormant (
@@ -47,6 +47,5 @@ UPDATE pg_catalog.pg_extension
            SELECT pg_catalog.array_agg(rel ORDER BY n), pg_catalog.array_agg(condition ORDER BY n)
              FROM unnest(extconfig, extcondition) WITH ORDINALITY config (rel, condition, n)
              JOIN pg_catalog.pg_class c ON c.oid = rel
-            WHERE c.relname = 'durable_dump'
-               OR c.relname !~ '^(durable_|rule_records$|subscription_ids$)')
+            WHERE c.relname !~ '^(durable_|rule_records$|subscription_ids$)')
  WHERE extname = 'pushidx';

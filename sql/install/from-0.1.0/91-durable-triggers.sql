@@ -10,9 +10,9 @@ CREATE TRIGGER notice_restore AFTER INSERT ON pushidx.durable_channels
     EXECUTE FUNCTION pushidx.notice_restore();
 ALTER TABLE pushidx.durable_channels ENABLE ALWAYS TRIGGER notice_restore;
 
-CREATE TRIGGER restore_row BEFORE INSERT ON pushidx.durable_dump
+CREATE TRIGGER restore_row BEFORE INSERT ON pushidx.dumped_channels
     FOR EACH ROW EXECUTE FUNCTION pushidx.restore_row();
-ALTER TABLE pushidx.durable_dump ENABLE ALWAYS TRIGGER restore_row;
+ALTER TABLE pushidx.dumped_channels ENABLE ALWAYS TRIGGER restore_row;
 
 CREATE EVENT TRIGGER pushidx_protect_tables ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE')
@@ -28,9 +28,9 @@ ALTER EVENT TRIGGER pushidx_before_drop_owned ENABLE ALWAYS;
 
 GRANT SELECT ON pushidx.dormant_subscriptions TO PUBLIC;
 
-CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_dump
+CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.dumped_channels
     FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
-ALTER TABLE pushidx.durable_dump ENABLE REPLICA TRIGGER ignore_replicated;
+ALTER TABLE pushidx.dumped_channels ENABLE REPLICA TRIGGER ignore_replicated;
 
 CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_dormant
     FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();

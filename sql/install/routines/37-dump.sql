@@ -1,7 +1,7 @@
 --
 -- Dumping durable channels and rules.
 --
--- A dump has them as rows of durable_dump, in which tables and roles are only text.  So the lack
+-- A dump has them as rows of dumped_channels, in which tables and roles are only text.  So the lack
 -- of one fails no COPY, and each role can be shown just what is its own.  The rows are, in order:
 --
 --     ids                      how far the series of ids has got
@@ -73,18 +73,20 @@ COMMENT ON FUNCTION pushidx.subscription_digest IS
     'internal: a digest of the policies, keys and privileges that a subscription rests on';
 
 CREATE OR REPLACE FUNCTION pushidx.may_become(member oid, role oid) RETURNS boolean
-    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
-    SELECT coalesce(pg_has_role(member, role,
+BEGIN
+    RETURN coalesce(pg_has_role(member, role,
                                 CASE WHEN current_setting('server_version_num')::integer < 160000
-                                     THEN 'MEMBER' ELSE 'SET' END), false)
+                                     THEN 'MEMBER' ELSE 'SET' END), false);
+END
 $$;
 COMMENT ON FUNCTION pushidx.may_become IS 'internal: may one role run SET ROLE to another?';
 
 -- A subscriber's claims are not for others who share its channel.  Events of rules are left out,
 -- since a restored rule is rebuilt.
 CREATE OR REPLACE FUNCTION pushidx.dump_channel(channel bigint, dumper oid, with_events boolean)
-    RETURNS SETOF pushidx.durable_dump
+    RETURNS SETOF pushidx.dumped_channels
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 #variable_conflict use_column
@@ -137,7 +139,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.dump_channel IS 'internal: the rows that follow a channel''s in a dump';
 
-CREATE OR REPLACE FUNCTION pushidx.dump_rows_for(dumper oid) RETURNS SETOF pushidx.durable_dump
+CREATE OR REPLACE FUNCTION pushidx.dump_rows_for(dumper oid) RETURNS SETOF pushidx.dumped_channels
     LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 DECLARE
@@ -195,7 +197,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.dump_rows_for IS 'internal: the rows that a role may dump';
 
-CREATE OR REPLACE FUNCTION pushidx.dump_rows() RETURNS SETOF pushidx.durable_dump
+CREATE OR REPLACE FUNCTION pushidx.dump_rows() RETURNS SETOF pushidx.dumped_channels
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_dump_rows';
 COMMENT ON FUNCTION pushidx.dump_rows IS 'internal: the rows that the current user may dump';
 

@@ -12,13 +12,13 @@
 
 -- A table or role that had been dropped was dumped as a number, which means nothing here.
 CREATE OR REPLACE FUNCTION pushidx.restored_table(name text) RETURNS oid
-    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-    AS $$ SELECT CASE WHEN name !~ '^(\d+|-)$' THEN to_regclass(name)::oid END $$;
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+    AS $$ BEGIN RETURN CASE WHEN name !~ '^([0-9]+|-)$' THEN to_regclass(name)::oid END; END $$;
 COMMENT ON FUNCTION pushidx.restored_table IS 'internal: the table that a dump names, or NULL';
 
 CREATE OR REPLACE FUNCTION pushidx.restored_role(name text) RETURNS oid
-    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
-    AS $$ SELECT CASE WHEN name !~ '^(\d+|-)$' THEN to_regrole(name)::oid END $$;
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+    AS $$ BEGIN RETURN CASE WHEN name !~ '^([0-9]+|-)$' THEN to_regrole(name)::oid END; END $$;
 COMMENT ON FUNCTION pushidx.restored_role IS 'internal: the role that a dump names, or NULL';
 
 CREATE OR REPLACE FUNCTION pushidx.restore_check(condition boolean, what text) RETURNS void
@@ -28,7 +28,7 @@ BEGIN
     IF condition IS NOT TRUE THEN
         RAISE EXCEPTION 'the dump has an invalid %', what
             USING ERRCODE = 'invalid_parameter_value',
-            HINT = 'Restore the rows of pushidx.durable_dump as pg_dump wrote them, in one session.';
+            HINT = 'Restore the rows of dumped_channels as pg_dump wrote them, in one session.';
     END IF;
 END
 $$;
@@ -231,8 +231,9 @@ COMMENT ON FUNCTION pushidx.restore_subscription IS
     'internal: restores a row of the kind "subscription"';
 
 -- Bindings and steps get XIDs that no transaction has, so that they collide with none to come.
-CREATE OR REPLACE FUNCTION pushidx.restore_part(part pushidx.durable_dump, restorer oid, id bigint)
-    RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.restore_part(
+    part pushidx.dumped_channels, restorer oid, id bigint
+) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -279,11 +280,12 @@ $$;
 COMMENT ON FUNCTION pushidx.restore_part IS 'internal: restores a row that belongs to a channel';
 
 -- "channel" is the one that the session's earlier rows have begun, or NULL.  Returns the same for
--- the next row.
+-- the next row.  The plans are made while the tables are empty, and must suit them when full.
 CREATE OR REPLACE FUNCTION pushidx.restore_row_for(
-    part pushidx.durable_dump, restorer oid, channel bigint
+    part pushidx.dumped_channels, restorer oid, channel bigint
 ) RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
     attributes constant jsonb := part.attributes;
