@@ -279,12 +279,15 @@ claims_suit_process(List *claims)
 	return true;
 }
 
-/* One that is refused, as after a library has given it a meaning, is left as it is. */
+/*
+ * One that is refused, as after a library has given it a meaning, is left as it is.  Restored
+ * claims are a user's input, and so may name the worker's own settings.
+ */
 static bool
 apply(const char *name, const char *value)
 {
-	return set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, DEBUG1,
-							 false) > 0;
+	return !governs_worker(name) && set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
+													  GUC_ACTION_SAVE, true, DEBUG1, false) > 0;
 }
 
 /* Leaves the server's value in force if this process has it.  None at all reads as ''. */
