@@ -235,10 +235,13 @@ def test_a_lesser_role_cannot_read_the_connections_own_channel(db):
 
 
 def test_ordinary_roles_cannot_write_pushidxs_tables_or_raise_their_limits(db, alice):
-    # A role may delete its own saved states, which a policy keeps it to.
+    # A role may delete its own saved states, which a policy keeps it to.  What it restores goes
+    # into tables that stay empty, whose triggers check each row.
     assert db.column("""SELECT oid::regclass::text FROM pg_class
         WHERE relnamespace = 'pushidx'::regnamespace AND relkind = 'r'
-        AND (has_table_privilege('alice', oid, 'INSERT, UPDATE, TRUNCATE')
+        AND (has_table_privilege('alice', oid, 'UPDATE, TRUNCATE')
+             OR has_table_privilege('alice', oid, 'INSERT')
+                AND relname NOT IN ('dumped_states', 'durable_dump')
              OR has_table_privilege('alice', oid, 'DELETE') AND NOT relrowsecurity)""") == []
     for name in ("max_subscriptions", "max_scan_subscriptions"):
         with fails(NOT_ALLOWED):
