@@ -32,20 +32,29 @@
 static ExecutorStart_hook_type next_executor_start;
 static bool correcting;
 
-static Datum
-consistent(PG_FUNCTION_ARGS)
+static pg_noinline Datum
+consistent_above_nan(PG_FUNCTION_ARGS)
 {
 	GISTENTRY entry = *(GISTENTRY *) PG_GETARG_POINTER(0);
-	BOX key;
+	BOX key = *DatumGetBoxP(entry.key);
 
-	if (GIST_LEAF(&entry))
-		return gist_point_consistent(fcinfo);
-	key = *DatumGetBoxP(entry.key);
 	key.high.x = isnan(key.high.x) ? get_float8_infinity() : key.high.x;
 	key.high.y = isnan(key.high.y) ? get_float8_infinity() : key.high.y;
 	entry.key = BoxPGetDatum(&key);
 	return DirectFunctionCall5(gist_point_consistent, PointerGetDatum(&entry), PG_GETARG_DATUM(1),
 							   PG_GETARG_DATUM(2), PG_GETARG_DATUM(3), PG_GETARG_DATUM(4));
+}
+
+/* This runs for each key that a scan looks at. */
+static Datum
+consistent(PG_FUNCTION_ARGS)
+{
+	const GISTENTRY *entry = (GISTENTRY *) PG_GETARG_POINTER(0);
+	const Point *high = &DatumGetBoxP(entry->key)->high;
+
+	if (unlikely(isunordered(high->x, high->y)) && !GIST_LEAF(entry))
+		return consistent_above_nan(fcinfo);
+	return gist_point_consistent(fcinfo);
 }
 
 /*

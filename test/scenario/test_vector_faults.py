@@ -245,6 +245,56 @@ def test_a_standbys_transactions_go_on_through_a_refit(cdb, standby):
     assert_whole(old)
 
 
+@pytest.mark.slow
+@pytest.mark.torture
+@pytest.mark.parametrize("method", METHODS)
+def test_refits_that_are_cancelled_at_random_among_all_kinds_of_users(cdb, standby, method):
+    rng, files = random.Random(method), set()
+    owner = create(cdb, method, BASE[:200])
+    standby.configure({"hot_standby_feedback": "on", "max_standby_streaming_delay": "-1"})
+    until(lambda: cdb.value("SELECT backend_xmin FROM pg_stat_replication"))
+    standby.catch_up()
+    bulk, single, cleaner, reader = (enter(cdb, method) for _ in range(4))
+    remote = enter(cdb, method, standby)
+    query = f"SELECT {DISTANCE} FROM t ORDER BY 1"
+
+    def refit(turn):
+        owner.sql(f"SET statement_timeout = {rng.choice([0, 0, 2, 10, 30, 100, 300])}")
+        for statement in ("CALL pushidx.refit('t_v')", "RESET statement_timeout"):
+            with suppress(psycopg.errors.QueryCanceled):
+                owner.sql(statement)
+        files.add(cleaner.value("SELECT pg_relation_filenode('t_v')"))
+
+    def write_many(turn):
+        bulk.sql("BEGIN; DELETE FROM t WHERE id >= 1000")
+        bulk.insert(BASE[turn % 50:][:100] + turn, range(1000, 1100))
+        bulk.sql("PREPARE TRANSACTION 'bulk'")
+        bulk.sql(f"{rng.choice(['COMMIT', 'ROLLBACK'])} PREPARED 'bulk'")
+
+    def write_one(turn):
+        single.sql(f"""BEGIN; SAVEPOINT s; INSERT INTO t SELECT -1, v FROM t LIMIT 1; ROLLBACK TO s;
+                       UPDATE t SET v[1] = v[1] + {turn % 2} WHERE id = {turn % 200}; COMMIT""")
+        if turn % 10 == 0:
+            single.sql("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) t")
+
+    def read(session):
+        with suppress(*[psycopg.errors.SerializationFailure] * (session is remote)):
+            with session.conn.transaction():
+                session.sql(f"""SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+                    SET LOCAL enable_seqscan = off; DECLARE scan CURSOR FOR {query}""")
+                rows = session.sql("FETCH 3 scan")
+                session.verify()
+                assert rows + session.sql("FETCH ALL scan") == session.scanned(query)
+
+    steps = refit, write_many, write_one, lambda _: read(reader), lambda _: read(remote)
+    with meanwhile(cdb, *steps) as wait:
+        for count in range(100 if TORTURE else 10):
+            wait(lambda: len(files) > count)
+    standby.catch_up()
+    assert_whole(reader)
+    assert_whole(remote)
+
+
 def test_a_standbys_transaction_does_not_go_on_with_a_retired_index(cdb, standby):
     writer = create(cdb, "exact", BASE[:50])
     standby.catch_up()
