@@ -241,7 +241,7 @@ def test_ordinary_roles_cannot_write_pushidxs_tables_or_raise_their_limits(db, a
         WHERE relnamespace = 'pushidx'::regnamespace AND relkind = 'r'
         AND (has_table_privilege('alice', oid, 'UPDATE, TRUNCATE')
              OR has_table_privilege('alice', oid, 'INSERT')
-                AND relname NOT IN ('dumped_states', 'durable_dump')
+                AND relname NOT IN ('dumped_states', 'dumped_channels')
              OR has_table_privilege('alice', oid, 'DELETE') AND NOT relrowsecurity)""") == []
     for name in ("max_subscriptions", "max_scan_subscriptions"):
         with fails(NOT_ALLOWED):
