@@ -109,12 +109,21 @@ stop_worker(dsm_segment *segment, Datum arg)
 		TerminateBackgroundWorker(worker.handle);
 }
 
-/* Drop the connection, which stops the worker.  Nothing needs to wait for that. */
+/*
+ * Drop the connection, which stops the worker.  One that may be at work is waited for, because its
+ * locks would not keep this session from truncating or dropping the table that it is reading.
+ */
 static void
 disconnect(void)
 {
 	if (connection.segment != NULL)
 		dsm_detach(connection.segment);
+	if (worker.handle != NULL && acquired_in != InvalidSubTransactionId)
+	{
+		HOLD_INTERRUPTS();
+		(void) WaitForBackgroundWorkerShutdown(worker.handle);
+		RESUME_INTERRUPTS();
+	}
 	if (connection.context != NULL)
 		MemoryContextDelete(connection.context);
 	if (worker.handle != NULL)
@@ -191,6 +200,12 @@ remote_acquire(TimestampTz deadline)
 {
 	if (acquired_in != InvalidSubTransactionId)
 		return true;
+
+	/* A parallel worker is in a lock group already, and cannot lead another. */
+	if (IsInParallelMode())
+		ereport(ERROR, (errcode(ERRCODE_INVALID_TRANSACTION_STATE),
+						errmsg("cannot run subscribers' functions during a parallel operation"),
+						errhint("Mark the function that calls pushidx as PARALLEL UNSAFE.")));
 	while (!try_acquire())
 	{
 		if (GetCurrentTimestamp() >= deadline)

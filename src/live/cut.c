@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
@@ -59,6 +60,7 @@ append_commits(StringInfo xids, StringInfo subxids, XLogRecPtr from, XLogRecPtr 
 Snapshot
 cut_snapshot(Snapshot before, XLogRecPtr cut)
 {
+	TransactionId own_xid = GetTopTransactionIdIfAny();
 	SnapshotData snapshot;
 	StringInfoData xids;
 	StringInfoData subxids;
@@ -73,6 +75,17 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	append_xids(&subxids, snapshot.subxip, snapshot.subxcnt);
 	if (!fault_is_set("skip_cut"))
 		append_commits(&xids, &subxids, cut, wal_end());
+
+	/*
+	 * The server leaves the reader's own transaction out.  A worker that borrows the snapshot would
+	 * take it for aborted, and set hint bits that undo its writes.  Marking the snapshot as
+	 * overflowed has its subtransactions looked up in pg_subtrans.
+	 */
+	if (TransactionIdIsValid(own_xid))
+	{
+		append_xids(&xids, &own_xid, 1);
+		snapshot.suboverflowed = true;
+	}
 
 	snapshot.xmin = before->xmin;
 	snapshot.xip = (TransactionId *) xids.data;
