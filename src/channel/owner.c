@@ -11,7 +11,6 @@
 #include "catalog/dependency.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_shdepend.h"
-#include "commands/event_trigger.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
@@ -37,8 +36,6 @@ typedef struct OwnerCount
 	Oid owner; /* hash key */
 	int64 channels;
 } OwnerCount;
-
-PG_FUNCTION_INFO_V1(pushidx_before_drop_owned);
 
 /* Without a snapshot, it sees the catalog as it is now. */
 static DependencyScan
@@ -166,18 +163,16 @@ owner_record_all(void)
 }
 
 /*
- * An event trigger.  DROP OWNED would take away the privileges that the role's subscriptions need,
- * and DROP ROLE would then fail all the same, with a message that names no channel.
+ * DROP OWNED would take away the privileges that the role's subscriptions need, and DROP ROLE would
+ * then fail all the same, with a message that names no channel.
  */
-Datum
-pushidx_before_drop_owned(PG_FUNCTION_ARGS)
+void
+owner_before_drop_owned(List *roles)
 {
 	ListCell *role;
 	ListCell *cell;
 
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not fired by event trigger manager");
-	foreach(role, castNode(DropOwnedStmt, ((EventTriggerData *) fcinfo->context)->parsetree)->roles)
+	foreach(role, roles)
 	{
 		Oid owner = get_rolespec_oid(lfirst(role), false);
 
@@ -198,5 +193,4 @@ pushidx_before_drop_owned(PG_FUNCTION_ARGS)
 		}
 		remove_dependencies(owner, PG_INT64_MAX);
 	}
-	PG_RETURN_VOID();
 }

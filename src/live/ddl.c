@@ -24,6 +24,7 @@
 #include "catalog/pg_publication_rel.h"
 #include "catalog/pg_rewrite.h"
 #include "catalog/pg_trigger.h"
+#include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
@@ -31,6 +32,8 @@
 #include "utils/memutils.h"
 
 #include "base/sqlcall.h"
+#include "base/version.h"
+#include "channel/owner.h"
 #include "live/ddl.h"
 #include "live/follow.h"
 #include "live/legacy.h"
@@ -44,12 +47,27 @@ static object_access_hook_type next_object_access;
 static List *notes;
 static uint64 notes_taken;
 
+static bool utility_hook_has_run;
+
 PG_FUNCTION_INFO_V1(pushidx_load_hooks);
 
-/* An event trigger.  To be called, it has had the library loaded, and that is all it is for. */
+/* In a read-only transaction, the server is about to refuse the statement. */
+static void
+begin_statement(const Node *statement)
+{
+	if (IsA(statement, DropOwnedStmt) && !XactReadOnly &&
+		OidIsValid(get_extension_oid("pushidx", true)) && !version_is_outdated())
+		owner_before_drop_owned(((const DropOwnedStmt *) statement)->roles);
+}
+
+/* An event trigger, whose call loads the library.  It then begins the statement for the hook. */
 Datum
 pushidx_load_hooks(PG_FUNCTION_ARGS)
 {
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not fired by event trigger manager");
+	if (!utility_hook_has_run)
+		begin_statement(((EventTriggerData *) fcinfo->context)->parsetree);
 	PG_RETURN_VOID();
 }
 
@@ -127,6 +145,8 @@ note_trigger(ObjectAccessType access, Oid trigger)
 		mark->identity.index = keep_string(mark->identity.index);
 		take_note((Note){NOTE_MARK_DROPPED, mark->relid, .mark = *mark});
 	}
+	else if (access == OAT_POST_ALTER)
+		take_note((Note){NOTE_TRIGGER_ALTERED, trigger});
 }
 
 /* The scripts that make and update the extension leave its objects incomplete while they run. */
@@ -208,6 +228,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 
 	if (context == PROCESS_UTILITY_TOPLEVEL && !controls_transaction(plan->utilityStmt))
 		follow_notes(0);
+	utility_hook_has_run = true;
+	begin_statement(plan->utilityStmt);
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
 	if (context != PROCESS_UTILITY_SUBCOMMAND)

@@ -11,10 +11,12 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/index.h"
+#include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_publication_rel.h"
 #include "catalog/pg_rewrite.h"
+#include "catalog/pg_trigger.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
@@ -36,6 +38,7 @@
 typedef struct Summary
 {
 	List *dropped;
+	List *own;		 /* altered tables in our schema */
 	List *rewritten; /* views that have been given a rewrite rule */
 	List *altered;	 /* tables that may be published differently, by a change of their own */
 	List *published; /* the same, by a change of a publication */
@@ -122,6 +125,13 @@ find_relation(Oid catalog, Oid object, AttrNumber column)
 }
 
 static void
+follow_own_table(Oid relid, Summary *summary)
+{
+	if (get_rel_namespace(relid) == get_namespace_oid(EXTENSION_SCHEMA, false))
+		summary->own = lappend_oid(summary->own, relid);
+}
+
+static void
 follow_note(const Note *note, Summary *summary)
 {
 	Oid relid = note->object;
@@ -132,6 +142,7 @@ follow_note(const Note *note, Summary *summary)
 			summary->dropped = lappend_oid(summary->dropped, relid);
 			break;
 		case NOTE_TABLE_ALTERED:
+			follow_own_table(relid, summary);
 			if (relation_exists(relid) && (get_rel_namespace(relid) != note->table.schema ||
 										   get_rel_persistence(relid) != note->table.persistence))
 				summary->altered = lappend_oid(summary->altered, relid);
@@ -148,6 +159,10 @@ follow_note(const Note *note, Summary *summary)
 			break;
 		case NOTE_PARENT_CHANGED:
 			follow_parent(relid, note->parent, summary);
+			break;
+		case NOTE_TRIGGER_ALTERED:
+			relid = find_relation(TriggerRelationId, note->object, Anum_pg_trigger_tgrelid);
+			follow_own_table(relid, summary);
 			break;
 		case NOTE_REWRITE_RULE_MADE:
 			relid = find_relation(RewriteRelationId, note->object, Anum_pg_rewrite_ev_class);
@@ -198,6 +213,7 @@ follow_notes(List *notes)
 	publication_follow_members(summary.published);
 	if (summary.publication_changed)
 		publication_follow_all();
+	call_with_relations("protect_tables", summary.own);
 	call_with_relations("protect_definitions", summary.rewritten);
 	call_with_relations("forget_dropped", summary.dropped);
 }

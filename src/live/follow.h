@@ -19,6 +19,7 @@ typedef enum NoteKind
 	NOTE_INDEX_ALTERED,
 	NOTE_PARENT_CHANGED, /* it has gained or lost that parent */
 	NOTE_MARK_DROPPED,
+	NOTE_TRIGGER_ALTERED,	/* a row of pg_trigger */
 	NOTE_REWRITE_RULE_MADE, /* a row of pg_rewrite */
 	NOTE_TABLE_PUBLISHED,	/* a row of pg_publication_rel */
 	NOTE_PUBLICATION_CHANGED

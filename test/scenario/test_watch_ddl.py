@@ -12,6 +12,7 @@ PARTS = """CREATE TABLE p (id int PRIMARY KEY, a text) PARTITION BY LIST (id);
            CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
            ALTER TABLE p1 REPLICA IDENTITY USING INDEX p1_pkey;
            SELECT pushidx.watch('p')"""
+STILL_IN_USE = "2BP01"
 SLUG = "slug text GENERATED ALWAYS AS (lower(a)) STORED"
 
 
@@ -61,6 +62,21 @@ def test_rules_are_followed_without_event_triggers(db, orders, unheard):
         (None, 0)]
 
 
+def test_durable_channels_are_protected_without_event_triggers(db, unheard):
+    db.connect("alice").call("create_channel", "hers", durable=True)
+    with fails(STILL_IN_USE, "hers"):
+        db.sql("DROP OWNED BY alice")
+    with fails(UNSUPPORTED):
+        db.sql("ALTER TABLE pushidx.durable_events SET UNLOGGED")
+
+    firing = "SELECT oid, tgenabled FROM pg_trigger WHERE NOT tgisinternal ORDER BY oid"
+    before = db.sql(firing)
+    for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'pushidx'"):
+        for switch in "DISABLE", "ENABLE":
+            db.sql(f"ALTER TABLE pushidx.{table} {switch} TRIGGER ALL")
+            assert db.sql(firing) == before, table
+
+
 def test_renames_are_followed_without_event_triggers(db, durable, unheard):
     db.sql("""CREATE TYPE shape AS (id int, n int); CREATE TABLE typed OF shape (PRIMARY KEY (id));
               SELECT pushidx.watch('typed')""")
@@ -101,7 +117,8 @@ def test_a_role_that_may_not_use_pushidx_can_still_change_its_tables(db):
 @pytest.mark.parametrize("private_db", [{}], indirect=True)
 def test_ddl_is_followed_without_preloading_and_in_single_user_mode(private_db):
     db = private_db
-    db.sql(PARTS)
+    db.sql(f"{PARTS}; CREATE ROLE keeper LOGIN")
+    db.connect("keeper").call("create_channel", "kept", durable=True)
     db.server.stop()
     subprocess.run([db.server.bin("postgres"), "--single", "-D", db.server.datadir, db.name],
                    input="CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2)\n", text=True,
@@ -112,6 +129,8 @@ def test_ddl_is_followed_without_preloading_and_in_single_user_mode(private_db):
     restart(db, shared_preload_libraries="plpgsql")
     db.connect().sql("CREATE TABLE p3 PARTITION OF p DEFAULT")
     assert identities(db) == "fff"
+    with fails(STILL_IN_USE, "kept"):
+        db.connect().sql("DROP OWNED BY keeper")
     db.sql("CREATE TABLE p4 (LIKE p); ALTER TABLE p4 REPLICA IDENTITY FULL")
     db.connect().sql("""ALTER TABLE p ATTACH PARTITION p4 FOR VALUES IN (4);
                         ALTER TABLE p DETACH PARTITION p4""")

@@ -2,47 +2,6 @@
 -- Looking after durable channels' tables
 --
 
-CREATE OR REPLACE FUNCTION pushidx.protect_tables() RETURNS event_trigger
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    altered record;
-    restorer name;
-BEGIN
-    FOR altered IN
-        SELECT c.oid, c.relname, c.relpersistence
-          FROM pg_event_trigger_ddl_commands() d
-          JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
-         WHERE d.schema_name = 'pushidx' AND NOT d.in_extension
-           AND EXISTS (SELECT FROM pg_depend
-                        WHERE (classid, objid, deptype) = (d.classid, d.objid, 'e'))
-    LOOP
-        IF altered.relpersistence <> 'p' THEN
-            RAISE EXCEPTION 'table pushidx.% cannot be unlogged', altered.relname
-                USING ERRCODE = 'feature_not_supported', DETAIL = 'A crash would empty it.',
-                HINT = 'Use a channel that is not durable.';
-        END IF;
-
-        -- A restore with --disable-triggers needs these all the same.
-        FOR restorer IN
-            SELECT tgname FROM pg_trigger
-             WHERE tgrelid = altered.oid AND tgname IN ('restore_row', 'restore_state')
-               AND tgenabled <> 'A'
-        LOOP
-            EXECUTE format('ALTER TABLE pushidx.%I ENABLE ALWAYS TRIGGER %I',
-                           altered.relname, restorer);
-        END LOOP;
-    END LOOP;
-END
-$$;
-COMMENT ON FUNCTION pushidx.protect_tables IS
-    'internal: keeps ALTER TABLE from making pushidx''s tables lose rows';
-
-CREATE OR REPLACE FUNCTION pushidx.before_drop_owned() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_before_drop_owned';
-COMMENT ON FUNCTION pushidx.before_drop_owned IS
-    'internal: refuses DROP OWNED for a role that owns a durable channel';
-
 CREATE OR REPLACE FUNCTION pushidx.notice_restore() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_notice_restore';
 COMMENT ON FUNCTION pushidx.notice_restore IS
@@ -74,7 +33,4 @@ SELECT s.id, c.name AS channel, s.tbl, s.subscriber,
 COMMENT ON VIEW pushidx.dormant_subscriptions IS
     'the restored subscriptions that you may manage, and that deliver nothing yet';
 
-REVOKE EXECUTE ON FUNCTION
-    pushidx.protect_tables, pushidx.before_drop_owned, pushidx.notice_restore,
-    pushidx.restore_is_under_way
-    FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION pushidx.notice_restore, pushidx.restore_is_under_way FROM PUBLIC;

@@ -39,6 +39,43 @@ $$;
 COMMENT ON FUNCTION pushidx.protect_definitions IS
     'internal: refuses to change what the view of a rule returns';
 
+-- A restore with --disable-triggers needs our triggers all the same, and would leave them enabled
+-- for the wrong session_replication_role.
+CREATE OR REPLACE FUNCTION pushidx.protect_tables(altered oid[]) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    tbl record;
+    actions text;
+BEGIN
+    FOR tbl IN
+        SELECT oid, relname, relpersistence
+          FROM pg_class c
+         WHERE oid = ANY (altered)
+           AND EXISTS (SELECT FROM pg_depend
+                        WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
+    LOOP
+        IF tbl.relpersistence <> 'p' THEN
+            RAISE EXCEPTION 'table pushidx.% cannot be unlogged', tbl.relname
+                USING ERRCODE = 'feature_not_supported', DETAIL = 'A crash would empty it.',
+                      HINT = 'Use a channel that is not durable.';
+        END IF;
+
+        SELECT string_agg(format('ENABLE %s TRIGGER %I', firing, tgname), ', ') INTO actions
+          FROM pg_trigger
+          JOIN (VALUES ('restore_row', 'ALWAYS'), ('restore_state', 'ALWAYS'),
+                       ('notice_restore', 'ALWAYS'), ('ignore_replicated', 'REPLICA'))
+               AS own (tgname, firing) USING (tgname)
+         WHERE tgrelid = tbl.oid AND tgenabled::text <> left(firing, 1);
+        IF actions IS NOT NULL THEN
+            EXECUTE format('ALTER TABLE pushidx.%I %s', tbl.relname, actions);
+        END IF;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION pushidx.protect_tables IS
+    'internal: keeps ALTER TABLE from making pushidx''s tables lose rows';
+
 CREATE OR REPLACE FUNCTION pushidx.forget_dropped(dropped oid[]) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
@@ -71,5 +108,5 @@ COMMENT ON FUNCTION pushidx.forget_dropped IS
 
 REVOKE EXECUTE ON FUNCTION
     pushidx.load_hooks, pushidx.bookkeeping, pushidx.check_snapshot, pushidx.protect_definitions,
-    pushidx.forget_dropped
+    pushidx.protect_tables, pushidx.forget_dropped
     FROM PUBLIC;

@@ -67,6 +67,7 @@ class Release(Cluster):
             sample.interrupt(db)
         for format in "plain", "custom":
             run(self, "pg_dump", "--no-sync", f"--format={format}", "-f", self.directory / format)
+        run(self, "pg_dump", "--no-sync", "--inserts", "-f", self.directory / "inserts")
         db.conn.close()
         self.stop()
         write_setting(self, "pushidx.faults", None)
@@ -149,9 +150,11 @@ def in_place_with_mishaps(start):
 
 
 def in_place_without_preloading(start):
+    """The update is run in the replica's role, too."""
     server = start(shared_preload_libraries="")
     server.work()
-    server.update()
+    with server.session() as db:
+        db.sql(f"SET session_replication_role = replica; {UPDATE}")
     server.stop()
     write_setting(server, "shared_preload_libraries", "pushidx")
     server.start()
@@ -174,6 +177,14 @@ def plain_dump(start):
     return server
 
 
+def inserts_in_the_replicas_role(start):
+    server = start(in_place=False)
+    server.restore("psql", "-Xq", "-c", "SET session_replication_role = replica",
+                   "-f", server.release.directory / "inserts")
+    server.work()
+    return server
+
+
 def parallel_restore(start):
     """In two runs, as the manual advises for saved states."""
     server = start(in_place=False)
@@ -185,7 +196,7 @@ def parallel_restore(start):
 
 
 WAYS = [in_place, in_place_with_mishaps, in_place_without_preloading, in_place_and_then_dumped,
-        plain_dump, parallel_restore]
+        plain_dump, inserts_in_the_replicas_role, parallel_restore]
 
 
 @contextmanager
