@@ -264,6 +264,24 @@ catalog_type_has_fields(Oid type)
 	return false;
 }
 
+/* A digest of all that decides how a stored value of the type is read. */
+uint64
+catalog_type_layout(Oid type)
+{
+	uint64 digest = type;
+	ListCell *cell;
+
+	foreach(cell, catalog_types_within(NIL, type))
+	{
+		Oid relid = get_typ_typrelid(lfirst_oid(cell));
+		TupleDesc fields = OidIsValid(relid) ? copy_fields(relid) : NULL;
+
+		for (int i = 0; fields != NULL && i < fields->natts; i++)
+			digest = digest_add(digest, TupleDescAttr(fields, i)->atttypid);
+	}
+	return digest;
+}
+
 /* The user's cast that to_json() may call for this type, if there is one. */
 Oid
 catalog_json_cast(Oid type)

@@ -43,6 +43,7 @@ extern uint64 catalog_sum_all(Oid catalog, RowDigest row_digest);
 
 extern List *catalog_types_within(List *types, Oid type);
 extern bool catalog_type_has_fields(Oid type);
+extern uint64 catalog_type_layout(Oid type);
 extern Oid catalog_json_cast(Oid type);
 extern uint64 catalog_type_digest(Oid type);
 

@@ -99,6 +99,7 @@ describe_member(TableInfo *table, Oid relid)
 
 	/* A rewrite changes values with no row events, but it always makes a new file. */
 	table->members = lappend_oid(table->members, relid);
+	table->files = lappend_oid(table->files, member->relfilenode);
 	table->digest += digest_add(relid, member->relfilenode);
 
 	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)

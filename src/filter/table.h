@@ -40,6 +40,7 @@ typedef struct TableInfo
 	bool is_view;
 	bool identity_is_full;
 	List *members; /* OIDs of the table and its partitions at every level */
+	List *files;   /* the number of each member's file */
 	TupleDesc desc;
 	TableColumn *columns; /* by attnum - 1 */
 	Bitmapset *key;		  /* attnums of the primary key */

@@ -109,7 +109,7 @@ give_up_column(const Change *change, AttrNumber attnum)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (route_is_for(change->recipients, template->spec) &&
+		if (route_is_for(change, template->spec) &&
 			(bms_is_member(attnum, template_columns_read(template->spec, change->table->info)) ||
 			 bms_is_member(attnum, template_columns(template->spec, USE_POLICY))))
 			notice_reset_all(routed_template_subscriptions(template), CAUSE_ERROR,
@@ -155,7 +155,7 @@ read_rows(Change *change, const Leaf *leaf, const Ancestor *ancestor, const Leaf
 	if (change->is_large && change->rows[VERSION_NEW] != NULL &&
 		!fill_unchanged_toast(ancestor, leaf->desc, source->replaced, change->rows[VERSION_NEW]))
 		return false;
-	if (change->table->virtual_columns != NIL)
+	if (change->table->virtual_columns != NIL && change->unknown == NULL)
 		compute_virtual_columns(change);
 	return true;
 }
@@ -186,7 +186,8 @@ change_can_sift(const Leaf *leaf)
 	{
 		const Ancestor *ancestor = lfirst(cell);
 
-		if (!ancestor->readable || !sieve_suits(ancestor->table))
+		if (!ancestor->readable || ancestor->unknown != NULL || ancestor->outdated ||
+			!sieve_suits(ancestor->table))
 			return false;
 	}
 	return true;
@@ -217,8 +218,8 @@ change_count(const Leaf *leaf, int count)
 
 /*
  * Which of a table's subscriptions the change is for.  A net effect must be between versions that
- * the table really held before and after the transaction.  Where DDL has left that in doubt, it has
- * reset the subscriptions too.
+ * the table really held before and after the transaction.  Where DDL has left that in doubt, the
+ * subscriptions are reset.
  */
 static inline Recipients
 choose_recipients(const Ancestor *ancestor, const LeafChange *source)
@@ -226,7 +227,10 @@ choose_recipients(const Ancestor *ancestor, const LeafChange *source)
 	Recipients recipients = source->recipients;
 
 	if (ancestor->outdated || (ancestor->joined && source->cause != CAUSE_INSERT))
+	{
 		recipients &= TO_EACH_CHANGE;
+		leave_gap(ancestor->table, CAUSE_SCHEMA);
+	}
 	return recipients == TO_EACH_CHANGE && ancestor->table->each_change == 0 ? TO_NOBODY
 																			 : recipients;
 }
@@ -243,10 +247,13 @@ change_route(const Leaf *leaf, const LeafChange *source, Moment commit)
 		Change change = {.table = ancestor->table,
 						 .cause = source->cause,
 						 .recipients = choose_recipients(ancestor, source),
+						 .unknown = ancestor->unknown,
 						 .moment = commit};
 
 		if (change.recipients == TO_NOBODY)
 			continue;
+		if (change.unknown != NULL)
+			leave_gap(change.table, CAUSE_SCHEMA);
 		if (read_rows(&change, leaf, ancestor, source))
 			route_change(&change);
 		else

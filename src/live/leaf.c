@@ -7,7 +7,9 @@
 #include "catalog/partition.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
+#include "filter/catalog.h"
 #include "live/leaf.h"
 
 typedef struct LeafEntry
@@ -68,13 +70,26 @@ add_to_set(LeafSet *set, Oid relid)
 	return leaf;
 }
 
+/* Covers the virtual ones among a table's first columns. */
+static uint64
+virtuals_digest(const TableInfo *info, int ncolumns)
+{
+	uint64 digest = 0;
+
+	for (int i = 0; i < ncolumns; i++)
+		if (info->columns[i].virtual_expr != NULL)
+			digest = digest_add(digest, info->columns[i].digest);
+	return digest;
+}
+
 static void
 add_ancestor(Leaf *leaf, RoutedTable *table, bool joined)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaf));
 	Ancestor *ancestor = palloc(sizeof(Ancestor));
+	int ncolumns = table->virtual_columns != NIL ? table->info->desc->natts : 0;
 
-	*ancestor = (Ancestor){table, joined};
+	*ancestor = (Ancestor){table, joined, ncolumns, virtuals_digest(table->info, ncolumns)};
 	leaf->ancestors = lappend(leaf->ancestors, ancestor);
 	MemoryContextSwitchTo(caller);
 }
@@ -83,7 +98,8 @@ static void
 list_members(void)
 {
 	dlist_iter iter;
-	ListCell *cell;
+	ListCell *member;
+	ListCell *file;
 
 	clear_set(&members);
 	last_member = NULL;
@@ -91,12 +107,14 @@ list_members(void)
 	{
 		RoutedTable *table = dlist_container(RoutedTable, node, iter.cur);
 
-		foreach(cell, table->info->members)
+		forboth(member, table->info->members, file, table->info->files)
 		{
-			Leaf *leaf = find_in_set(&members, lfirst_oid(cell));
+			Leaf *leaf = find_in_set(&members, lfirst_oid(member));
 
-			add_ancestor(leaf != NULL ? leaf : add_to_set(&members, lfirst_oid(cell)), table,
-						 false);
+			if (leaf == NULL)
+				leaf = add_to_set(&members, lfirst_oid(member));
+			leaf->file = lfirst_oid(file);
+			add_ancestor(leaf, table, false);
 		}
 	}
 	members_generation = routed_generation;
@@ -112,56 +130,154 @@ find_member(Oid relid)
 	return last_member;
 }
 
-/* Give the leaf the routed tables of a relation, which is the leaf itself or a parent of it. */
-static void
-inherit_ancestors(Leaf *leaf, Oid relid)
+static bool
+belongs_to(const Leaf *leaf, const RoutedTable *table)
 {
-	const Leaf *member = find_member(relid);
-	ListCell *theirs;
-	ListCell *ours;
+	ListCell *cell;
 
-	foreach(theirs, member != NULL ? member->ancestors : NIL)
-	{
-		RoutedTable *table = ((Ancestor *) lfirst(theirs))->table;
-		bool known = false;
-
-		foreach(ours, leaf->ancestors)
-			known |= ((Ancestor *) lfirst(ours))->table == table;
-		if (!known)
-			add_ancestor(leaf, table, relid != leaf->relid);
-	}
+	foreach(cell, leaf != NULL ? leaf->ancestors : NIL)
+		if (((Ancestor *) lfirst(cell))->table == table)
+			return true;
+	return false;
 }
 
-/* The leaf for the file that the relation has at this point of a transaction that has run DDL. */
+/* The routed tables among a relation and those that it is a partition of at this moment. */
+static List *
+find_tables(Relation rel)
+{
+	Oid relid = RelationGetRelid(rel);
+	List *lineage = lcons_oid(relid, get_partition_ancestors(relid));
+	List *tables = NIL;
+	ListCell *parent;
+	ListCell *cell;
+
+	foreach(parent, lineage)
+	{
+		const Leaf *member = find_member(lfirst_oid(parent));
+
+		foreach(cell, member != NULL ? member->ancestors : NIL)
+			if (((Ancestor *) lfirst(cell))->table->relid == member->relid)
+				tables = lappend(tables, ((Ancestor *) lfirst(cell))->table);
+	}
+	return tables;
+}
+
+static AttrNumber
+find_namesake(TupleDesc desc, Form_pg_attribute wanted)
+{
+	for (int n = 0; n < desc->natts && !wanted->attisdropped; n++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, (wanted->attnum - 1 + n) % desc->natts);
+
+		if (attr->atttypid == wanted->atttypid &&
+			strcmp(NameStr(attr->attname), NameStr(wanted->attname)) == 0)
+			return attr->attnum;
+	}
+	return InvalidAttrNumber;
+}
+
+/*
+ * Find each of the table's columns in the leaf.  Names tell that only while the table holds the
+ * leaf's file, so the numbers are kept for when it does not.
+ */
+static void
+map_columns(Ancestor *ancestor, const Leaf *leaf)
+{
+	MemoryContext context = GetMemoryChunkContext(ancestor);
+	Relation table = RelationIdGetRelation(ancestor->table->relid);
+
+	if (table == NULL)
+		return;
+	if (ancestor->leaf_attnums != NULL)
+	{
+		pfree(ancestor->leaf_attnums);
+		pfree(ancestor->layouts);
+	}
+	ancestor->ncolumns = RelationGetNumberOfAttributes(table);
+	ancestor->leaf_attnums = MemoryContextAlloc(context, ancestor->ncolumns * sizeof(AttrNumber));
+	ancestor->layouts = MemoryContextAlloc(context, ancestor->ncolumns * sizeof(uint64));
+	for (int i = 0; i < ancestor->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);
+
+		ancestor->leaf_attnums[i] = find_namesake(leaf->desc, column);
+		ancestor->layouts[i] = catalog_type_layout(column->atttypid);
+	}
+	RelationClose(table);
+}
+
+/* Columns are only ever added to a file, so its latest layout can read all its tuples. */
+static void
+copy_layout(Leaf *leaf, Relation rel)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaf));
+
+	if (leaf->desc != NULL)
+		FreeTupleDesc(leaf->desc);
+	leaf->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	MemoryContextSwitchTo(caller);
+}
+
+/* Does the leaf stand for the relation's present file, as a part of just these tables? */
+static bool
+is_current(const Leaf *leaf, Relation rel, List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		if (!belongs_to(leaf, lfirst(cell)))
+			return false;
+	return leaf->file == rel->rd_rel->relfilenode &&
+		   list_length(leaf->ancestors) == list_length(tables);
+}
+
+/* Bring a relation's leaf up to date with the transaction's DDL, or begin another.  */
+static Leaf *
+follow_ddl(Leaf *leaf, Relation rel)
+{
+	List *tables = find_tables(rel);
+	ListCell *cell;
+
+	if (leaf == NULL || !is_current(leaf, rel, tables))
+	{
+		const Leaf *member = find_member(RelationGetRelid(rel));
+		bool untouched = leaf == NULL && member != NULL && member->file == rel->rd_rel->relfilenode;
+
+		if (leaf != NULL)
+			leaf->incomplete = true;
+		leaf = add_to_set(&altered, RelationGetRelid(rel));
+		leaf->file = rel->rd_rel->relfilenode;
+		leaf->altered = true;
+		foreach(cell, tables)
+			add_ancestor(leaf, lfirst(cell), !untouched || !belongs_to(member, lfirst(cell)));
+	}
+	if (leaf->ancestors != NIL)
+		copy_layout(leaf, rel);
+	foreach(cell, leaf->ancestors)
+		map_columns(lfirst(cell), leaf);
+	return leaf;
+}
+
+/* The leaf that a relation has at this point of a transaction that has run DDL. */
 static Leaf *
 find_altered(Relation rel)
 {
 	Oid relid = RelationGetRelid(rel);
 	Leaf *leaf = find_in_set(&altered, relid);
-	ListCell *cell;
+	CommandId command = GetCatalogSnapshot(InvalidOid)->curcid; /* rises with each DDL */
 
 	if (leaf == NULL && !rel->rd_rel->relispartition && find_member(relid) == NULL)
 		return NULL;
-	if (leaf == NULL || leaf->file != rel->rd_rel->relfilenode)
+	if (leaf == NULL || leaf->seen_at != command || leaf->file != rel->rd_rel->relfilenode)
 	{
-		leaf = add_to_set(&altered, relid);
-		leaf->file = rel->rd_rel->relfilenode;
-		inherit_ancestors(leaf, relid);
-		foreach(cell, get_partition_ancestors(relid))
-			inherit_ancestors(leaf, lfirst_oid(cell));
-	}
-	if (leaf->ancestors == NIL)
-		return NULL;
+		MemoryContext caller = MemoryContextSwitchTo(
+			AllocSetContextCreate(CurrentMemoryContext, "pushidx leaf", ALLOCSET_DEFAULT_SIZES));
 
-	/* Columns are only ever added to a file, and the latest layout can read all its tuples. */
-	if (leaf->desc == NULL || leaf->desc->natts != RelationGetNumberOfAttributes(rel))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(altered.context);
-
-		leaf->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
-		MemoryContextSwitchTo(caller);
+		leaf = follow_ddl(leaf, rel);
+		leaf->seen_at = command;
+		MemoryContextDelete(MemoryContextSwitchTo(caller));
 	}
-	return leaf;
+	return leaf->ancestors != NIL ? leaf : NULL;
 }
 
 Leaf *
@@ -185,40 +301,43 @@ leaf_truncate(Relation rel)
 	return leaf;
 }
 
-static AttrNumber
-find_same_column(TupleDesc desc, Form_pg_attribute wanted)
-{
-	for (int n = 0; n < desc->natts; n++)
-	{
-		Form_pg_attribute attr = TupleDescAttr(desc, (wanted->attnum - 1 + n) % desc->natts);
-
-		if (attr->atttypid == wanted->atttypid &&
-			strcmp(NameStr(attr->attname), NameStr(wanted->attname)) == 0)
-			return attr->attnum;
-	}
-	return InvalidAttrNumber;
-}
-
-/* Find each column of the ancestor's table in a leaf's layout. */
+/* Find which of the columns that the table has in the end can be read from the leaf's tuples. */
 static void
-map_columns(Ancestor *ancestor, TupleDesc desc)
+judge_columns(Ancestor *ancestor, const Leaf *leaf)
 {
 	const TableInfo *info = ancestor->table->info;
+	MemoryContext context = GetMemoryChunkContext(ancestor);
+	AttrNumber *attnums = MemoryContextAllocZero(context, info->desc->natts * sizeof(AttrNumber));
+	Bitmapset *unknown = NULL;
+	Bitmapset *virtuals = NULL;
+	MemoryContext caller;
 
-	if (!(ancestor->readable = info->problem.message == NULL))
-		return;
-	ancestor->leaf_attnums = palloc(info->desc->natts * sizeof(AttrNumber));
-	ancestor->same_layout = desc->natts == info->desc->natts;
+	ancestor->same_layout = leaf->desc->natts == info->desc->natts;
 	for (int i = 0; i < info->desc->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(info->desc, i);
-		AttrNumber attnum =
-			column->attisdropped ? InvalidAttrNumber : find_same_column(desc, column);
 
-		ancestor->leaf_attnums[i] = attnum;
-		ancestor->readable &= column->attisdropped || attnum != InvalidAttrNumber;
-		ancestor->same_layout &= column->attisdropped || attnum == i + 1;
+		if (column->attisdropped)
+			continue;
+		if (i < ancestor->ncolumns && ancestor->layouts[i] == catalog_type_layout(column->atttypid))
+			attnums[i] = ancestor->leaf_attnums[i];
+		if (attnums[i] == InvalidAttrNumber)
+			unknown = bms_add_member(unknown, i + 1);
+		if (info->columns[i].virtual_expr != NULL)
+			virtuals = bms_add_member(virtuals, i + 1);
+		ancestor->same_layout &= attnums[i] == i + 1;
 	}
+
+	/* A new expression would give old rows values that they never had. */
+	if (!bms_is_empty(unknown) ||
+		ancestor->virtuals_before != virtuals_digest(info, ancestor->columns_before))
+		unknown = bms_join(unknown, virtuals);
+
+	caller = MemoryContextSwitchTo(context);
+	ancestor->leaf_attnums = attnums;
+	ancestor->unknown = bms_copy(unknown);
+	ancestor->readable = !bms_overlap(unknown, info->key);
+	MemoryContextSwitchTo(caller);
 }
 
 /* A partition has its parents' primary key, so any ancestor's will do. */
@@ -230,22 +349,6 @@ map_key(Leaf *leaf, const Ancestor *ancestor)
 		leaf->key[leaf->nkeys++] = ancestor->leaf_attnums[attnum - 1];
 }
 
-/* Take the relation's present layout, unless it has lost the file that the tuples are from. */
-static bool
-copy_layout(Leaf *leaf)
-{
-	Relation rel = RelationIdGetRelation(leaf->relid);
-	bool has_file;
-
-	if (rel == NULL)
-		return false;
-	has_file = !OidIsValid(leaf->file) || leaf->file == rel->rd_rel->relfilenode;
-	if (has_file)
-		leaf->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
-	RelationClose(rel);
-	return has_file;
-}
-
 /*
  * A change to a member's layout has its table described again, which renews all the members.  So a
  * leaf is prepared only once.
@@ -253,29 +356,37 @@ copy_layout(Leaf *leaf)
 void
 leaf_prepare(Leaf *leaf)
 {
-	MemoryContext caller;
+	Relation rel;
 	bool has_file;
 	ListCell *cell;
 
 	if (leaf->prepared)
 		return;
-	caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaf));
-	has_file = copy_layout(leaf);
+	rel = RelationIdGetRelation(leaf->relid);
+	has_file = rel != NULL && (!leaf->altered || leaf->file == rel->rd_rel->relfilenode);
+	if (has_file)
+		copy_layout(leaf, rel);
+	if (rel != NULL)
+		RelationClose(rel);
 	if (leaf->desc == NULL)
 		elog(ERROR, "could not open relation with OID %u", leaf->relid);
+
 	foreach(cell, leaf->ancestors)
 	{
 		Ancestor *ancestor = lfirst(cell);
+		const TableInfo *info = ancestor->table->info;
+		bool is_held = has_file && (!leaf->altered || list_member_oid(info->members, leaf->relid));
 
-		ancestor->outdated = !has_file || leaf->incomplete ||
-							 (OidIsValid(leaf->file) &&
-							  !list_member_oid(ancestor->table->info->members, leaf->relid));
-		map_columns(ancestor, leaf->desc);
+		ancestor->outdated = !is_held || leaf->incomplete;
+		if (info->problem.message != NULL)
+			continue;
+		if (is_held)
+			map_columns(ancestor, leaf);
+		judge_columns(ancestor, leaf);
 		if (ancestor->readable)
 			map_key(leaf, ancestor);
 	}
 	leaf->prepared = true;
-	MemoryContextSwitchTo(caller);
 }
 
 void

@@ -5,7 +5,8 @@
  * A change is journaled under its leaf while the transaction is replayed, and is read at the commit
  * as a row of each routed table.  The transaction's locks have kept others from altering the leaf
  * in between, but it may have done so itself.  Such a transaction gets leaves of its own: one for
- * each file that it wrote to, with a copy of that file's layout.  This module is the decoder's.
+ * each file that a relation had, and for each place among the partitions, with a copy of that
+ *file's layout.  This module is the decoder's.
  */
 #ifndef PUSHIDX_LEAF_H
 #define PUSHIDX_LEAF_H
@@ -18,20 +19,29 @@
 typedef struct Ancestor
 {
 	RoutedTable *table;
-	bool joined; /* the leaf became a part of the table in this transaction */
+	bool joined;			/* the table did not hold the leaf's rows when the transaction began */
+	int columns_before;		/* how many the table had then */
+	uint64 virtuals_before; /* a digest of the virtual ones */
 
-	/* leaf_prepare() sets the rest. */
-	bool readable;			  /* the leaf has each of the table's columns */
-	bool outdated;			  /* the leaf's changes do not tell what the table holds in the end */
-	bool same_layout;		  /* the columns are in the same places */
-	AttrNumber *leaf_attnums; /* for each of the table's columns */
+	/* For each column that the table had when it last held the leaf. */
+	int ncolumns;
+	AttrNumber *leaf_attnums;
+	uint64 *layouts; /* of their types */
+
+	/* leaf_prepare() sets the rest, and fits "leaf_attnums" to the table's present columns. */
+	Bitmapset *unknown; /* columns whose values the leaf's tuples do not tell */
+	bool readable;		/* none of those is in the key */
+	bool outdated;		/* the leaf's changes do not tell what the table holds in the end */
+	bool same_layout;	/* the columns are in the same places */
 } Ancestor;
 
 typedef struct Leaf
 {
 	Oid relid;
-	Oid file;		 /* as of its changes, in a transaction that has run DDL; else invalid */
-	bool incomplete; /* some of those changes could not be journaled, or were truncated away */
+	Oid file;		   /* as of its changes */
+	bool altered;	   /* it belongs to a transaction that has run DDL */
+	CommandId seen_at; /* the command of that transaction that it is up to date with */
+	bool incomplete;   /* some changes could not be journaled, or went to a later leaf */
 	List *ancestors;
 	TupleDesc desc; /* that its tuples are read with */
 

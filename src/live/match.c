@@ -94,8 +94,7 @@ end_shape(const Change *change, RoutedShape *shape, Failure failure)
 	{
 		RoutedTemplate *template = dlist_container(RoutedTemplate, node, iter.cur);
 
-		if (template->spec->policy_offset == 0 &&
-			route_is_for(change->recipients, template->spec) &&
+		if (template->spec->policy_offset == 0 && route_is_for(change, template->spec) &&
 			list_member_ptr(template->shapes, shape))
 			notice_end_all(routed_template_subscriptions(template), CAUSE_ERROR, failure.message);
 	}
@@ -141,12 +140,12 @@ compute_shapes(Change *change)
 }
 
 static void
-keep_recipients(Candidates *candidates, Recipients recipients)
+keep_recipients(Candidates *candidates, const Change *change)
 {
 	int kept = 0;
 
 	for (int i = 0; i < candidates->count; i++)
-		if (route_is_for(recipients, subscription_template(candidates->items[i].sub)))
+		if (route_is_for(change, subscription_template(candidates->items[i].sub)))
 			candidates->items[kept++] = candidates->items[i];
 	candidates->count = kept;
 }
@@ -174,8 +173,8 @@ find_candidates(Change *change)
 		candidates_add_shape(&candidates, table, ((RoutedShape *) lfirst(cell))->pointer);
 	LWLockRelease(&database->lock);
 
-	if (change->recipients != TO_ALL)
-		keep_recipients(&candidates, change->recipients);
+	if (change->recipients != TO_ALL || change->unknown != NULL)
+		keep_recipients(&candidates, change);
 	candidates_make_unique(&candidates);
 	return candidates;
 }

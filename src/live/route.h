@@ -21,6 +21,7 @@ typedef struct Change
 	RoutedTable *table;
 	EventCause cause;
 	Recipients recipients;
+	const Bitmapset *unknown; /* columns that could not be read, and are NULL in the rows */
 	Moment moment;
 	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that there is not */
 	bool is_large;						/* so large that encoding it may fail */
@@ -28,9 +29,14 @@ typedef struct Change
 } Change;
 
 static inline bool
-route_is_for(Recipients recipients, const Template *template)
+route_is_for(const Change *change, const Template *template)
 {
-	return recipients & (template_gets_each_change(template) ? TO_EACH_CHANGE : TO_NET_EFFECT);
+	if (change->unknown != NULL &&
+		bms_overlap(change->unknown, bms_join(template_columns_read(template, change->table->info),
+											  template_columns(template, USE_POLICY))))
+		return false;
+	return change->recipients &
+		   (template_gets_each_change(template) ? TO_EACH_CHANGE : TO_NET_EFFECT);
 }
 
 /* Allocates freely in the current context. */

@@ -165,6 +165,9 @@ connect_to_database(void)
 	database->latch = MyLatch;
 
 	StartTransactionCommand();
+
+	/* Sorting the keys of a large transaction must not fail, since all would be reset. */
+	spawn_override("temp_file_limit", "-1");
 	sandbox_dedicate_process();
 	registry_attach();
 	CommitTransactionCommand();

@@ -89,7 +89,8 @@ static void
 on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int nrelations,
 			Relation relations[], ReorderBufferChange *change)
 {
-	for (int i = 0; i < nrelations; i++)
+	/* TRUNCATE always counts as DDL, unless the transaction is one that is not routed. */
+	for (int i = 0; commit_ran_ddl && i < nrelations; i++)
 	{
 		Leaf *leaf = leaf_truncate(relations[i]);
 

@@ -143,7 +143,7 @@ def test_random_transactions_send_the_difference_of_their_results(db, alice, see
 
 def test_a_transaction_that_outgrows_the_decoders_memory(db, docs):
     """It spills the journal, and has more keys than can be sorted in an array."""
-    db.configure_server(maintenance_work_mem="1MB")
+    db.configure_server(maintenance_work_mem="1MB", temp_file_limit="1MB")
     sub = db.live("docs", "room = 7")
     feed = db.live("docs", "room = 7", columns=["kind"], initial=False)
     db.sql("""INSERT INTO docs SELECT n, n % 1000, 'a', repeat('x', 9000 * (n = 1007)::int)
@@ -195,6 +195,23 @@ MIGRATIONS = {
                             "ALTER TABLE docs ATTACH PARTITION more DEFAULT",
                             "UPDATE docs SET body = 'x' WHERE id = 1000000"],
                            "edit 1000000, reset schema, ready", "reset schema, ready"),
+    "rewrite between two versions": (
+        [INSERT(3), "CLUSTER low USING low_pkey", "UPDATE docs SET kind = 'secret' WHERE id = 3"],
+        "add 3, edit 3, reset schema, ready", "reset schema, ready"),
+    "rename and rewrite": ([INSERT(3), "ALTER TABLE docs RENAME body TO text", INSERT(4),
+                            "CLUSTER low USING low_pkey"],
+                           "add 3, add 4, reset schema, ready", "reset schema, ready"),
+    "write after a detach": ([INSERT(7), "ALTER TABLE docs DETACH PARTITION low",
+                              "INSERT INTO low VALUES (3, 1, 'a', 'hush')"],
+                             "add 7, reset schema, ready", None),
+    "write while detached": ([INSERT(3), "ALTER TABLE docs DETACH PARTITION low",
+                              "UPDATE low SET body = 'hush' WHERE id = 3",
+                              "ALTER TABLE docs ATTACH PARTITION low FOR VALUES FROM (0) TO (6)",
+                              "UPDATE docs SET kind = 'secret' WHERE id = 3", INSERT(4)],
+                             "add 3, edit 3, add 4, reset schema, ready",
+                             "add 4, reset schema, ready"),
+    "partition that comes and goes": ([NEW_PARTITION, INSERT(1000000), "DROP TABLE more"],
+                                      "add 1000000, reset schema, ready", "reset schema, ready"),
     "identity": ([INSERT(3), "ALTER TABLE low REPLICA IDENTITY DEFAULT",
                   "UPDATE docs SET kind = 'secret' WHERE id = 3",
                   "ALTER TABLE low REPLICA IDENTITY FULL"],
@@ -219,3 +236,66 @@ def test_a_column_that_is_not_sent_can_be_added_between_writes(db, docs):
     sub = db.live("docs", columns=["room"])
     db.sql(f"{INSERT(3)}; ALTER TABLE docs ADD extra int; UPDATE docs SET room = 5 WHERE id > 1")
     assert sub.news() == "edit 2, add 3"
+
+
+def test_a_column_that_is_not_sent_can_be_retyped_after_a_write(db, docs):
+    narrow = db.live("docs", columns=["kind"], initial=False)
+    filtered = db.live("docs", "body IS NULL", columns=["kind"], initial=False)
+    db.sql("""INSERT INTO docs VALUES (3, 1, 'a', 'text');
+              ALTER TABLE docs ALTER body TYPE bytea USING body::bytea""")
+    assert narrow.news() == "add 3, reset schema, ready"
+    assert "add" not in filtered.news()
+
+
+def test_a_watched_table_that_is_attached_between_writes(db, docs):
+    db.sql("CREATE TABLE more (LIKE docs INCLUDING ALL); SELECT pushidx.watch('more')")
+    feed, fold = db.live("docs", initial=False), db.live("more")
+    db.sql(f"""INSERT INTO more VALUES (1000000); ALTER TABLE docs ATTACH PARTITION more DEFAULT;
+               {INSERT(1000001)}""")
+    assert feed.news() == "add 1000001, reset schema, ready"
+    assert fold.news() == "reset schema, add 1000000, add 1000001, ready"
+
+
+def test_a_forbidden_column_does_not_take_the_name_of_a_granted_one(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, a text, b text);
+              GRANT SELECT (id, a) ON t TO alice; SELECT pushidx.watch('t')""")
+    feed = db.connect("alice").live("t", columns=["a"], initial=False)
+    db.sql("""INSERT INTO t VALUES (1, 'public', 'hush'); ALTER TABLE t DROP b;
+              ALTER TABLE t RENAME a TO b; CLUSTER t USING t_pkey""")
+    assert feed.news() == "add 1, reset schema, ready"
+    assert feed.events[0].new == {"id": 1, "b": "public"}
+
+
+def test_a_hidden_row_is_not_judged_by_a_new_expression(db):
+    if db.server.version < 18:
+        pytest.skip("virtual columns came with PostgreSQL 18")
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, open bool GENERATED ALWAYS AS (id > 5));
+              INSERT INTO t VALUES (1); GRANT SELECT ON t TO alice;
+              ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+              CREATE POLICY p ON t USING (open); SELECT pushidx.watch('t')""")
+    feed = db.connect("alice").live("t", initial=False)
+    db.sql("DELETE FROM t; ALTER TABLE t ALTER open SET EXPRESSION AS (true)")
+    assert feed.news() == "reset schema, ready"
+
+
+def test_a_value_is_not_read_by_fields_that_its_type_got_later(db):
+    db.sql("""CREATE TYPE pair AS (a int, b int); CREATE TABLE t (id int PRIMARY KEY, p pair);
+              SELECT pushidx.watch('t')""")
+    feed = db.live("t", initial=False)
+    db.sql("INSERT INTO t VALUES (1, (1, 2)); TRUNCATE t")
+    assert feed.news() == "add 1, reset truncate, ready"
+    db.sql("""INSERT INTO t VALUES (1, (200000000, 2));
+              ALTER TABLE t ALTER p TYPE text; ALTER TYPE pair ALTER ATTRIBUTE a TYPE text;
+              ALTER TABLE t ALTER p TYPE pair USING p::pair""")
+    assert feed.news() == "reset schema, ready"
+
+
+def test_a_truncate_that_a_new_decoder_reads_again_leaves_no_trace(db, docs):
+    db.call("create_channel", "c", durable=True)
+    sub = db.live("docs")
+    db.sql("TRUNCATE low")
+    sub.news()
+    db.terminate(db.decoder().pid)
+    sub.news()
+    db.sql(f"CREATE TEMP TABLE scratch (); {INSERT(3)}")
+    assert sub.news() == "add 3"
