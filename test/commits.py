@@ -8,6 +8,7 @@ from pathlib import Path
 from staging import SOURCE, Mirror, build_directory, pg_config_program, stage
 
 LAST_RELEASE = "e1925bc1c9f12c3eda68825c36cedbfe70990cd6"
+LAST_VERSION = "0.1.0"
 
 
 def stage_commit(commit: str, copt: str = "") -> Mirror:

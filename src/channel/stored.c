@@ -36,6 +36,7 @@ static const struct
 	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
 	[STORED_RENAMES] = {"durable_renames", NUM_RENAME_COLUMNS},
 	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
+	[STORED_UPDATES] = {"durable_updates", NUM_UPDATE_COLUMNS},
 	[STORED_DORMANT] = {"durable_dormant", NUM_DORMANT_COLUMNS},
 	[STORED_RULES] = {"rule_records", NUM_RULE_COLUMNS},
 };

@@ -26,6 +26,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "base/sqlcall.h"
 #include "filter/catalog.h"
 
 typedef struct TrackedRelation
@@ -441,8 +442,18 @@ catalog_compiled_digest(Oid function)
 	return digest;
 }
 
+static uint64
+foreign_function_version(HeapTuple tuple)
+{
+	Oid schema = ((Form_pg_proc) GETSTRUCT(tuple))->pronamespace;
+
+	if (isAnyTempNamespace(schema) || schema == get_namespace_oid(EXTENSION_SCHEMA, true))
+		return 0;
+	return own_row_version(tuple);
+}
+
 /*
- * Covers every function that is not built in.  The server does not record which
+ * Covers every function that is neither built in nor pushidx's.  The server does not record which
  * functions a body calls, so code that runs one has to depend on them all.
  */
 uint64
@@ -451,31 +462,11 @@ catalog_functions_digest(void)
 	static uint64 digest;
 	static uint64 computed_at;
 	uint64 start = catalog_clock();
-	uint64 sum = 0;
-	Relation rel;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
 	if (!catalog_changed_since(computed_at, NIL) &&
 		!catalog_any_function_changed_since(computed_at))
 		return digest;
-
-	rel = table_open(ProcedureRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_proc_oid, BTGreaterEqualStrategyNumber, F_OIDGE,
-				ObjectIdGetDatum(FirstNormalObjectId));
-	scan = systable_beginscan(rel, ProcedureOidIndexId, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		Form_pg_proc function = (Form_pg_proc) GETSTRUCT(tuple);
-
-		if (!isAnyTempNamespace(function->pronamespace))
-			sum += catalog_row_version(function->oid, tuple);
-	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
-
-	digest = sum;
+	digest = catalog_sum_users(ProcedureRelationId, ProcedureOidIndexId, foreign_function_version);
 	computed_at = start;
 	return digest;
 }

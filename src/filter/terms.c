@@ -24,6 +24,8 @@
 #include "filter/definitions.h"
 #include "filter/terms.h"
 
+uint64 terms_functions_shift;
+
 List *
 terms_policy(Relation rel)
 {
@@ -214,6 +216,8 @@ terms_digest(Terms terms, int uses)
 	TermsDigest functions = (uses & USES_FUNCTIONS) ? terms.functions : (TermsDigest){0};
 	TermsDigest roles = (uses & USES_ROLES) ? terms.roles : (TermsDigest){0};
 
+	if (uses & USES_FUNCTIONS)
+		functions.stored += terms_functions_shift;
 	return (TermsDigest){
 		digest_add(digest_add(terms.own.stored, functions.stored), roles.stored),
 		terms.own.exact + functions.exact + hash_mix(roles.exact) +

@@ -36,4 +36,7 @@ extern uint64 terms_relation_digest(Oid relid);
 extern Terms terms_read(const TableInfo *table, Oid role, int uses);
 extern TermsDigest terms_digest(Terms terms, int uses);
 
+/* terms_digest() adds this to the stored digest of all functions, to see what 0.1.0 made of it. */
+extern uint64 terms_functions_shift;
+
 #endif /* PUSHIDX_TERMS_H */

@@ -32,6 +32,7 @@
 #include "live/record.h"
 #include "live/rename.h"
 #include "live/revive.h"
+#include "live/update.h"
 
 /* Rows of one form share a subtransaction, up to this many. */
 #define GROUP_SIZE 500
@@ -185,6 +186,7 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 		   const TableInfo *table)
 {
 	uint64 digest = stored_int(row, SUB_DIGEST);
+	bool ready = DatumGetBool(row->values[SUB_READY]);
 	Subscription *sub;
 
 	enrolment->request.id = stored_int(row, SUB_ID);
@@ -194,15 +196,17 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 	if (!enrol_repeat(enrolment, digest))
 		enrol_prepare(enrolment, rel, table);
 	check_reads(enrolment, group->unready);
-	sub = enrol_register(enrolment);
 
 	if (enrolment->digest != digest)
 	{
 		ResultRow *changed = memcpy(palloc(sizeof(ResultRow)), row, sizeof(ResultRow));
 
+		ready = ready && update_explains(enrolment, rel, digest);
 		changed->values[SUB_DIGEST] = Int64GetDatum(enrolment->digest);
+		changed->values[SUB_READY] = BoolGetDatum(ready);
 		group->changed = lappend(group->changed, changed);
 	}
+	sub = enrol_register(enrolment);
 	if (enrolment->options.bind_on != 0)
 		revive_bindings(enrolment);
 
@@ -217,7 +221,7 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 	if (revive_steps(group, enrolment, sub))
 		return;
 	sub->state = SUBSCRIPTION_DORMANT;
-	sub->reset_owed = enrolment->digest != digest || !DatumGetBool(row->values[SUB_READY]);
+	sub->reset_owed = !ready;
 }
 
 static void
@@ -258,7 +262,8 @@ record_change(const ResultRow *row)
 	if (stored_next(&scan))
 	{
 		scan.row.values[SUB_DIGEST] = row->values[SUB_DIGEST];
-		scan.row.values[SUB_READY] = BoolGetDatum(false);
+		if (!DatumGetBool(row->values[SUB_READY]))
+			scan.row.values[SUB_READY] = BoolGetDatum(false);
 		stored_update(&scan);
 	}
 	stored_end(&scan);

@@ -121,3 +121,9 @@ CREATE TABLE pushidx.durable_progress (
 );
 COMMENT ON TABLE pushidx.durable_progress IS
     'internal: the point of the WAL that all channels have been stored up to; never dumped';
+
+CREATE TABLE pushidx.durable_updates (
+    own_functions bigint PRIMARY KEY
+);
+COMMENT ON TABLE pushidx.durable_updates IS
+    'internal: what pushidx''s own functions added to the digests that 0.1.0 stored; never dumped';

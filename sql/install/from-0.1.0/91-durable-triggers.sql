@@ -27,3 +27,7 @@ ALTER TABLE pushidx.durable_dormant ENABLE REPLICA TRIGGER ignore_replicated;
 CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_policies
     FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
 ALTER TABLE pushidx.durable_policies ENABLE REPLICA TRIGGER ignore_replicated;
+
+CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_updates
+    FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
+ALTER TABLE pushidx.durable_updates ENABLE REPLICA TRIGGER ignore_replicated;

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from catalog import privileges
 from client import Session, until
 from cluster import Cluster
+from commits import LAST_RELEASE, LAST_VERSION, stage_commit
 from conftest import ROLES, SETTINGS, assert_no_trouble
 from outages import run, write_setting
-from release import VERSION, stage_release
 from samples import SAMPLES, add_vectors, has_pgvector
 
 UPDATE = "ALTER EXTENSION pushidx UPDATE"
@@ -36,7 +36,8 @@ class Release(Cluster):
     """
 
     def __init__(self):
-        super().__init__(SETTINGS, mirror=stage_release())
+        # What it stores does not depend on the optimizer, which would take most of the time.
+        super().__init__(SETTINGS, mirror=stage_commit(LAST_RELEASE, "-O0 -g0"))
         self.samples = {sample.name: sample for sample in copy.deepcopy(SAMPLES)}
 
     def copy_empty_database(self, db):
@@ -54,7 +55,8 @@ class Release(Cluster):
         create_roles(db)
         create_extensions(db)
         self.copy_empty_database(db)
-        assert db.value("SELECT extversion FROM pg_extension WHERE extname = 'pushidx'") == VERSION
+        assert LAST_VERSION == db.value(
+            "SELECT extversion FROM pg_extension WHERE extname = 'pushidx'")
         for sample in self.samples.values():
             sample.create(db)
         for sample in self.samples.values():
