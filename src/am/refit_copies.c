@@ -37,7 +37,7 @@ drop_copies(XactEvent event, void *arg)
 	}
 }
 
-/* Only a build that has the table to itself counts, so that the drop has nobody to wait for. */
+/* A new table has had no refit.  Under any weaker lock, the drop would have to wait for others. */
 void
 refit_copies_note(Relation heap, Relation index)
 {
@@ -45,6 +45,7 @@ refit_copies_note(Relation heap, Relation index)
 	MemoryContext caller;
 
 	if (!refit_name_is_reserved(RelationGetRelid(index)) ||
+		heap->rd_createSubid != InvalidSubTransactionId ||
 		!CheckRelationLockedByMe(heap, AccessExclusiveLock, false))
 		return;
 	if (!registered)
