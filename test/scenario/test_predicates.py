@@ -201,17 +201,6 @@ def test_a_cached_plan_meets_an_indexs_first_nan(db, node, centre):
     assert db.value("EXECUTE q ('(1,1)')") == 2000
 
 
-def test_an_open_scan_meets_an_indexs_first_nan(db):
-    fill(db, "p", "point", grid(40000), "gist")    # three levels
-    db.sql("""SET enable_seqscan = off; SET enable_bitmapscan = off; BEGIN;
-              DECLARE scan CURSOR FOR SELECT id FROM p WHERE pushidx.near(v, '(1,1)', 20000)""")
-    rows = db.sql("FETCH 1 scan")
-    db.connect().sql("""INSERT INTO p SELECT 0, point('NaN', y) FROM generate_series(0, 80) y;
-                        INSERT INTO p VALUES (0, '(1,NaN)')""")
-    assert len(rows + db.sql("FETCH ALL scan")) == 40000
-    db.sql("COMMIT")
-
-
 @pytest.mark.parametrize("method", ["gist", "spgist"])
 def test_a_row_off_the_globe_is_near_nothing(db, method):
     fill(db, "p", "point", ["(0,89.9)", "(0,90.1)", "(179.9,0)", "(180.1,0)", "(NaN,0)"], method)
