@@ -302,11 +302,10 @@ shmem_free_parcel(Parcel *parcel)
 	*parcel = (Parcel){InvalidDsaPointer};
 }
 
-/* Add to an account, and return its new balance. */
-int64
+void
 shmem_charge(Account account, int64 bytes)
 {
-	return (int64) pg_atomic_add_fetch_u64(&shared->usage[account], bytes);
+	pg_atomic_add_fetch_u64(&shared->usage[account], bytes);
 }
 
 int64

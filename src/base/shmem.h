@@ -64,7 +64,7 @@ extern void shmem_free_parcel(Parcel *parcel);
 /* What an allocation of this size really takes. */
 extern Size shmem_footprint(Size size);
 
-extern int64 shmem_charge(Account account, int64 bytes);
+extern void shmem_charge(Account account, int64 bytes);
 extern int64 shmem_usage(Account account);
 extern int64 shmem_limit(void);
 extern int64 shmem_excess(void);

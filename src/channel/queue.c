@@ -188,43 +188,52 @@ queue_usage(Queue *queue)
 	return usage;
 }
 
-static QueueBlock *
+static void
 add_block(Queue *queue, dsa_pointer pointer)
 {
 	((QueueBlock *) shmem_address(queue->tail))->next = pointer;
 	queue->tail = pointer;
-	return shmem_address(pointer);
 }
 
-/* Stage an event of this size.  Returns false if the allocator had no block for it. */
-static inline bool
-stage(Queue *queue, const Event *event, Size size, dsa_pointer (*allocate)(Account, Size))
+/* Returns false if the last block has no room for it.  The size is its event_size(). */
+bool
+queue_stage_in_place(Queue *queue, const Event *event, Size size)
 {
 	QueueBlock *block = shmem_address(queue->tail);
+	EventRecord *record = (EventRecord *) (block->records + block->used);
 
 	if (block->capacity - block->used < size)
-	{
-		Size wanted =
-			Max(Min(block_size(block) * 2, MAX_BLOCK_SIZE), offsetof(QueueBlock, records) + size);
-		dsa_pointer pointer = allocate(ACCOUNT_QUEUES, wanted);
-
-		if (!DsaPointerIsValid(pointer))
-			return false;
-		block = add_block(queue, init_block(pointer, wanted));
-	}
-	event_write(event, (EventRecord *) (block->records + block->used));
+		return false;
+	event_write(event, record);
 	queue->last_staged = (QueuePosition){queue->tail, block->used};
-	queue->staged_events += record_weight(record_at(queue->last_staged));
+	queue->staged_events += record_weight(record);
 	queue->staged_bytes += size;
-	if (event->op == EVENT_LOAD)
-		pg_atomic_add_fetch_u64(&queue->spool_bytes,
-								queue_record_spool(record_at(queue->last_staged))->size);
+	if (record->op == EVENT_LOAD)
+		pg_atomic_add_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
 	block->used += size;
 	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
+	return true;
+}
+
+/* Stage an event, in a new block if need be.  Returns false if the allocator had none. */
+static bool
+stage(Queue *queue, const Event *event, Size size, dsa_pointer (*allocate)(Account, Size))
+{
+	Size wanted;
+	dsa_pointer pointer;
+
+	if (queue_stage_in_place(queue, event, size))
+		return true;
+	wanted = Min(block_size(shmem_address(queue->tail)) * 2, MAX_BLOCK_SIZE);
+	wanted = Max(wanted, offsetof(QueueBlock, records) + size);
+	if (!DsaPointerIsValid(pointer = allocate(ACCOUNT_QUEUES, wanted)))
+		return false;
+	add_block(queue, init_block(pointer, wanted));
+	(void) queue_stage_in_place(queue, event, size);
 
 	/* The last block stays when all is read, so it must not be a large one. */
-	if (block_size(block) > MAX_BLOCK_SIZE)
-		(void) add_block(queue, make_block(MIN_BLOCK_SIZE));
+	if (wanted > MAX_BLOCK_SIZE)
+		add_block(queue, make_block(MIN_BLOCK_SIZE));
 	return true;
 }
 
@@ -380,7 +389,7 @@ queue_discard(Queue *queue)
 	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
 
 	/* Only now allocate: memory may be what is lacking. */
-	(void) add_block(queue, make_block(MIN_BLOCK_SIZE));
+	add_block(queue, make_block(MIN_BLOCK_SIZE));
 	queue->published = tail_position(queue);
 	free_read_blocks(queue);
 	LWLockRelease(&queue->lock);

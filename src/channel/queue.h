@@ -80,6 +80,7 @@ extern void queue_destroy(Queue *queue);
 
 /* For the writer.  What is taken back is a list of Events, with any spools. */
 extern void queue_stage(Queue *queue, const Event *event);
+extern bool queue_stage_in_place(Queue *queue, const Event *event, Size size);
 extern bool queue_try_stage(Queue *queue, const Event *event, Size size);
 extern void queue_stage_all(Queue *queue, List *events);
 extern void queue_stage_load(Queue *queue, Moment moment, const Spool *spool, StringInfo ids);

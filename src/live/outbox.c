@@ -64,16 +64,20 @@ stage_in_memory(Channel *channel, const Event *event, int64 size)
 {
 	int64 buffer = setting_bytes(setting_channel_buffer);
 
-	if (unlikely(row_bytes(channel) + size > buffer || shmem_excess() + size > 0))
+	if (unlikely(row_bytes(channel) + size > buffer))
 	{
-		/* No discard would make room for such a row. */
-		if (size > Min(buffer, shmem_limit()))
-			return false;
-		if (row_bytes(channel) + size > buffer)
+		/* No discard would make room for a row that is too large by itself. */
+		if (size <= Min(buffer, shmem_limit()))
 			overflow_discard(channel);
-		else
-			shed_memory(channel, size);
+		return false;
 	}
+
+	/* The limit on memory matters only when the queue has to grow. */
+	if (likely(queue_stage_in_place(&channel->queue, event, size)))
+		return true;
+	if (size > shmem_limit())
+		return false;
+	shed_memory(channel, size);
 	while (!channel->overflowed)
 	{
 		if (queue_try_stage(&channel->queue, event, size))
@@ -157,17 +161,21 @@ durable_backlog(Channel *channel)
 static bool
 stage_durably(Channel *channel, const Event *event, int64 size)
 {
-	if (durable_backlog(channel) + size > setting_bytes(setting_durable_backlog))
+	int64 limit = setting_bytes(setting_durable_backlog);
+
+	if (unlikely(durable_backlog(channel) + size > limit))
 	{
-		overflow_discard_stored(channel, event->moment);
+		if (size <= limit)
+			overflow_discard_stored(channel, event->moment);
 		return false;
 	}
 	channel->durable.fresh_bytes += size;
 
-	if (unlikely(is_crowded(channel, size)))
+	if (likely(queue_stage_in_place(&channel->queue, event, size)))
+		return true;
+	if (is_crowded(channel, size))
 	{
-		if (is_worth_spilling(channel, size) && has_spill_room(channel, size) &&
-			spill(channel, event, size))
+		if (is_worth_spilling(channel, size) && spill(channel, event, size))
 			return true;
 		if (!has_spill_room(channel, size) && !may_stay_in_memory(channel, size))
 		{
