@@ -74,9 +74,10 @@ typedef struct DurableNotes
 typedef struct UnreadNotes
 {
 	SharedMap last_events; /* by subscription, the position of its last stored event */
-	int64 unknown_until;   /* the events up to here have not been noted */
 	int64 noted_until;
-	int64 consumed; /* by transactions that have committed */
+	int64 consumed;		 /* by transactions that have committed */
+	int64 unknown_until; /* the events up to here are yet to be recalled; zero if none */
+	int64 recalled_seq;	 /* how far that has got */
 } UnreadNotes;
 
 typedef enum Agenda

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/array.h"
+
 #include "channel/unread.h"
 
 /* The notes may cover this many subscriptions besides twice those that the channel has. */
@@ -42,41 +44,54 @@ unread_count(UnreadTally *tally, const Event *event, int64 position)
 		positions_insert(tally, event->ids[i], &found)->position = position;
 }
 
-/* Drop the notes on events that have been consumed. */
-static void
-prune(UnreadNotes *notes)
+/* The stored subscriptions of a channel, as a set. */
+static UnreadTally *
+list_subscriptions(int64 channel_id)
 {
-	List *stale = NIL;
-	SharedMapEntry *entry;
-	uint32 position = 0;
-	ListCell *cell;
+	UnreadTally *subscriptions = unread_begin();
+	StoredScan scan;
+	bool found;
 
-	while ((entry = shared_map_iterate(&notes->last_events, &position)) != NULL)
-		if ((int64) entry->value <= notes->consumed)
-			stale = lappend(stale, memcpy(palloc(sizeof(*entry)), entry, sizeof(*entry)));
-	foreach(cell, stale)
+	stored_begin(&scan, STORED_SUBSCRIPTIONS, &channel_id, 1, false);
+	while (stored_next(&scan))
+		(void) positions_insert(subscriptions, stored_int(&scan.row, SUB_ID), &found);
+	stored_end(&scan);
+	return subscriptions;
+}
+
+/*
+ * Drop the notes on subscriptions that are gone.  Those past the position stay, since they may be
+ * of subscriptions that are newer than our look at the table.
+ */
+static void
+prune(int64 channel_id, int64 position)
+{
+	UnreadTally *subscriptions = list_subscriptions(channel_id);
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
 	{
-		entry = lfirst(cell);
-		shared_map_delete(&notes->last_events, entry->key, entry->value);
+		SharedMap *map = &channel->unread.last_events;
+		SharedMapEntry *gone = palloc(map->count * sizeof(SharedMapEntry));
+		SharedMapEntry *entry;
+		uint32 next = 0;
+		int count = 0;
+
+		while ((entry = shared_map_iterate(map, &next)) != NULL)
+			if ((int64) entry->value <= position &&
+				positions_lookup(subscriptions, entry->key) == NULL)
+				gone[count++] = *entry;
+		for (int i = 0; i < count; i++)
+			shared_map_delete(map, gone[i].key, gone[i].value);
+		pfree(gone);
 	}
-	list_free_deep(stale);
-}
-
-/* Subscriptions that come and go must not make the notes grow for as long as nobody reads. */
-static void
-bound_notes(UnreadNotes *notes, int64 subscriptions)
-{
-	if (notes->last_events.count <= 2 * subscriptions + SPARE_NOTES)
-		return;
-	prune(notes);
-	if (notes->last_events.count <= (3 * subscriptions + SPARE_NOTES) / 2)
-		return;
-	shared_map_clear(&notes->last_events);
-	notes->unknown_until = notes->noted_until;
+	LWLockRelease(&database->lock);
+	positions_destroy(subscriptions);
 }
 
 static void
-merge(UnreadNotes *notes, UnreadTally *tally)
+merge(SharedMap *map, UnreadTally *tally)
 {
 	positions_iterator iterator;
 	const LastEvent *last;
@@ -84,12 +99,12 @@ merge(UnreadNotes *notes, UnreadTally *tally)
 	positions_start_iterate(tally, &iterator);
 	while ((last = positions_iterate(tally, &iterator)) != NULL)
 	{
-		SharedMapEntry *entry = shared_map_find(&notes->last_events, last->id);
+		SharedMapEntry *entry = shared_map_find(map, last->id);
 
 		if (entry != NULL)
-			entry->value = last->position;
+			entry->value = Max((int64) entry->value, last->position);
 		else
-			shared_map_insert(&notes->last_events, last->id, last->position);
+			shared_map_insert(map, last->id, last->position);
 	}
 }
 
@@ -97,16 +112,93 @@ void
 unread_finish(UnreadTally *tally, int64 channel_id, int64 tail)
 {
 	Channel *channel;
+	bool crowded = false;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(channel_id)) != NULL)
 	{
-		channel->unread.noted_until = tail;
-		merge(&channel->unread, tally);
-		bound_notes(&channel->unread, channel_subscriptions(channel));
+		UnreadNotes *notes = &channel->unread;
+
+		notes->noted_until = Max(notes->noted_until, tail);
+		merge(&notes->last_events, tally);
+		crowded = notes->last_events.count > 2 * channel_subscriptions(channel) + SPARE_NOTES;
 	}
 	LWLockRelease(&database->lock);
 	positions_destroy(tally);
+
+	/* Subscriptions that come and go must not make the notes grow for as long as nobody reads. */
+	if (crowded)
+		prune(channel_id, tail);
+}
+
+void
+unread_start_recall(Channel *channel, const DurableState *state)
+{
+	UnreadNotes *notes = &channel->unread;
+	DurablePosition released = durable_released(state);
+
+	notes->consumed = state->consumed.bytes;
+	notes->noted_until = state->tail.bytes;
+
+	/* Whoever has lost an event that was discarded has a reset among the later ones. */
+	if (released.bytes >= state->tail.bytes)
+		return;
+	notes->unknown_until = state->tail.bytes;
+	notes->recalled_seq = released.seq;
+	channel_set_agenda(channel, AGENDA_SWEEP, true);
+	database->sweep_wanted = true;
+}
+
+static void
+count_stored(UnreadTally *tally, const ResultRow *row)
+{
+	ArrayType *array = DatumGetArrayTypePCopy(row->values[ROW_SUBSCRIPTIONS]);
+	Event event = {.nids = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)),
+				   .ids = (int64 *) ARR_DATA_PTR(array)};
+
+	/* A restore may have brought any array, and a position that cannot be noted. */
+	if (!ARR_HASNULL(array) && stored_int(row, ROW_BYTES) > 0)
+		unread_count(tally, &event, stored_int(row, ROW_BYTES));
+	pfree(array);
+}
+
+int64
+unread_recall(int64 channel_id, int64 limit)
+{
+	UnreadNotes notes = {0};
+	UnreadTally *tally;
+	Channel *channel;
+	StoredScan scan;
+	int64 position = 0;
+	int64 count = 0;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+		notes = channel->unread;
+	LWLockRelease(&database->lock);
+	if (notes.consumed >= notes.unknown_until)
+		return 0;
+
+	tally = unread_begin();
+	stored_begin(&scan, STORED_EVENTS, (int64[]){channel_id, notes.recalled_seq}, 2, true);
+	for (; count < limit && position < notes.unknown_until && stored_next(&scan); count++)
+	{
+		notes.recalled_seq = stored_int(&scan.row, ROW_SEQ);
+		position = stored_int(&scan.row, ROW_BYTES);
+		count_stored(tally, &scan.row);
+	}
+	stored_end(&scan);
+	unread_finish(tally, channel_id, notes.unknown_until);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+	{
+		channel->unread.recalled_seq = notes.recalled_seq;
+		if (count < limit)
+			channel->unread.unknown_until = 0;
+	}
+	LWLockRelease(&database->lock);
+	return count;
 }
 
 void

@@ -33,10 +33,9 @@ reset_subscriptions(Channel *channel, const int64 *ids, int nids)
 	{
 		Subscription *sub = registry_find_locking(ids[i]);
 
-		/* It is told when it is woken. */
-		if (sub != NULL && subscription_is_dormant(sub))
-			sub->reset_owed = true;
-		if (sub == NULL || sub->state <= SUBSCRIPTION_DORMANT || sub->state == SUBSCRIPTION_ENDING)
+		/* Events that a restore has brought can have the id of another channel's subscription. */
+		if (sub == NULL || sub->channel != channel->self || sub->state == SUBSCRIPTION_PENDING ||
+			sub->state == SUBSCRIPTION_ENDING)
 			continue;
 		notice_reset(sub, CAUSE_OVERFLOW, describe(channel));
 		any = true;

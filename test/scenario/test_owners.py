@@ -3,6 +3,7 @@
 import pytest
 
 from client import LIMIT, fails, until
+from conftest import READY_MADE, database
 from outages import adds, crash, insert
 
 KB, MB = 1 << 10, 1 << 20
@@ -53,6 +54,7 @@ def test_a_renewal_that_outgrows_the_memory_ends_alone(db, alice, bob):
     assert greedy.news().endswith("end overflow") and modest.news().endswith("add 3, ready")
 
 
+@pytest.mark.slow
 def test_a_restore_needs_no_room(db, alice, bob):
     db.configure(max_memory="2MB")
     for session, name in (alice, "a"), (bob, "b"):
@@ -121,6 +123,38 @@ def test_the_heaviest_owner_loses_its_load_and_not_the_stalest(db, alice, bob):
     assert small.news() == "add 1, add 2, add 3, ready" and "reset overflow" in large[0].news()
 
 
+@pytest.fixture
+def elsewhere(db, bob):
+    """A session of bob's in another database, which has the same table."""
+    with database(db.server, READY_MADE) as other:
+        other.sql("""CREATE TABLE orders (id int PRIMARY KEY, tenant int, status text, amount int);
+                     GRANT ALL ON orders TO PUBLIC; SELECT pushidx.watch('orders')""")
+        yield other.connect("bob")
+
+
+def test_the_heaviest_backlog_goes_though_it_is_in_another_database(db, alice, elsewhere):
+    db.configure(max_memory="2MB")
+    heavy, light = alice.live("orders", initial=False), elsewhere.live("orders", initial=False)
+    insert(db, 100, 1400, width=1000)
+    db.call("sync")
+    for first in range(100, 700, 100):
+        insert(elsewhere, first, 100, width=1000)
+        elsewhere.call("sync")
+        until(lambda: db.memory().queue_bytes <= 2 * MB)
+    assert (heavy.news(), light.news()) == ("reset overflow, ready", adds(100, 600))
+
+
+def test_the_heaviest_load_goes_though_it_is_in_another_database(db, alice, elsewhere):
+    insert(db, 100, 400, width=1000)
+    insert(elsewhere, 100, 150, width=1000)
+    db.configure(max_spool="512kB")
+    heavy, light = alice.subscribe("orders"), elsewhere.subscribe("orders")
+    assert len(alice.receive(max_events=1)) == len(elsewhere.receive(max_events=1)) == 1
+    until(lambda: db.memory().spool_bytes <= 512 * KB)
+    assert light.news() == adds(100, 150) + ", ready" and "reset overflow" in heavy.news()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("private_db", [{}], indirect=True)
 def test_a_heap_that_cannot_grow_counts_as_full(private_db):
     db = private_db

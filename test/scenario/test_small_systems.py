@@ -107,6 +107,7 @@ def test_check_setup_names_dev_shm(db):
     assert not advice(db)
 
 
+@pytest.mark.slow
 def test_subscriptions_past_dev_shm_are_refused(db):
     alice = db.connect("alice")
     with fails(LIMIT, "/dev/shm"):
@@ -115,6 +116,7 @@ def test_subscriptions_past_dev_shm_are_refused(db):
     assert db.connect("bob").subscribe("orders").news() == "ready"
 
 
+@pytest.mark.slow
 def test_routing_goes_on_when_others_have_filled_dev_shm(empty_heap, db):
     alice, bob = db.connect("alice"), db.connect("bob")
     hog, modest = alice.live("orders", "id >= 100", initial=False), bob.live("orders", "id < 100")
@@ -143,6 +145,7 @@ def test_a_load_past_the_disk_ends_alone(db):
     assert db.server.free(SPOOLS) == 8 * MB
 
 
+@pytest.mark.slow
 def test_an_unread_load_gives_way_on_the_disk(db):
     insert(db, 100, 55, width=100_000)
     alice, bob = db.connect("alice"), db.connect("bob")
