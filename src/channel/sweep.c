@@ -77,6 +77,7 @@ sweep_live(int64 id, int64 limit)
 	count = sweep_events(id, &swept->consumed, state.consumed.seq, false, limit);
 	swept->discarded = Max(swept->discarded, state.consumed.seq);
 	count += sweep_events(id, &swept->discarded, state.discarded.seq, true, limit - count);
+	count += unread_recall(id, limit - count);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)

@@ -111,8 +111,10 @@ suspend(Subscription *sub, SubscriptionState state, Place place)
 void
 notice_await_load(Subscription *sub)
 {
-	if (sub->state != SUBSCRIPTION_STALE)
-		suspend(sub, SUBSCRIPTION_LOADING, PLACE_DUE);
+	bool dormant = subscription_is_dormant(sub);
+
+	if (dormant ? sub->place != PLACE_STALE : sub->state != SUBSCRIPTION_STALE)
+		suspend(sub, dormant ? SUBSCRIPTION_SHELVED : SUBSCRIPTION_LOADING, PLACE_DUE);
 }
 
 void
@@ -308,6 +310,18 @@ withdraw_rows(Channel *channel, int first, int end, int64 *ids, Moment moment)
 												  &(Strike){ids, nids, true, moment.lsn}));
 }
 
+/* Is the notice worth sending, after all that the transaction has done to its subscription? */
+static bool
+still_applies(const Notice *notice)
+{
+	if (notice->op == EVENT_READY)
+		return notice->sub->state == SUBSCRIPTION_LIVE;
+
+	/* An overflow takes earlier transactions' events too, and maybe the boundary of one. */
+	return notice->op == EVENT_END || notice->cause == CAUSE_OVERFLOW ||
+		   notice->sub->state != SUBSCRIPTION_ENDING;
+}
+
 /* Stage a run of notices, all of one channel. */
 static void
 stage_notices(int first, int end, Moment moment)
@@ -327,8 +341,7 @@ stage_notices(int first, int end, Moment moment)
 
 			if (sub->state == SUBSCRIPTION_SKIPPING)
 				sub->state = SUBSCRIPTION_LIVE;
-			if ((sub->state != SUBSCRIPTION_ENDING || notice->op == EVENT_END) &&
-				(sub->state == SUBSCRIPTION_LIVE || notice->op != EVENT_READY))
+			if (still_applies(notice_at(next)))
 				ids[event.nids++] = sub->id;
 		}
 		event.nids = qunique(ids, event.nids, sizeof(int64), event_compare_ids);
@@ -365,10 +378,12 @@ notice_flush(Moment moment)
 	judge_failures();
 	if (outbox_channels() != NIL)
 		database->torn = true;
-	foreach(cell, outbox_channels())
-		if (notices != NIL)
+	if (notices != NIL)
+	{
+		foreach(cell, outbox_channels())
 			outbox_limit_notices(lfirst(cell));
-	stage_all_notices(moment);
+		stage_all_notices(moment);
+	}
 	outbox_publish(moment);
 
 	foreach(cell, notices)

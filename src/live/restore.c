@@ -30,6 +30,7 @@
 #include "channel/owner.h"
 #include "channel/session.h"
 #include "channel/store.h"
+#include "channel/unread.h"
 #include "live/admit.h"
 #include "live/registry.h"
 #include "live/restore.h"
@@ -390,8 +391,7 @@ reveal(int64 id, const DurableState *state)
 	{
 		channel->durable.stored_bytes = state->tail.bytes;
 		channel->durable.released_bytes = durable_released(state).bytes;
-		channel->unread.unknown_until = state->tail.bytes;
-		channel->unread.consumed = state->consumed.bytes;
+		unread_start_recall(channel, state);
 		channel->durable.last_read = GetCurrentTimestamp();
 		channel->durable.stored_lsn = channel->durable.resume_at;
 		channel->maker = 0;

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from bench.growth_meter import (MB, children, cpu_seconds, dynamic_shared_bytes, print_growth,
-                                private_bytes, server_cpu_seconds)
+from bench.growth_meter import (MB, children, cpu_seconds, print_growth, private_bytes,
+                                reserved_shared_bytes, server_cpu_seconds)
 from bench.libpq import Client
 from bench.orders import Figures
 from cluster import Cluster
@@ -194,7 +194,7 @@ class Trial:
                                    " FROM pushidx.memory_usage()")
         decoder, = self.admin.execute("SELECT pid FROM pushidx.workers WHERE kind = 'decoder'")
         self.figures["shared memory in use, MB"] = int(used) / MB
-        self.figures["shared memory reserved, MB"] = dynamic_shared_bytes(workers) / MB
+        self.figures["shared memory reserved, MB"] = reserved_shared_bytes(workers) / MB
         self.figures["decoder's private memory, MB"] = private_bytes(int(decoder)) / MB
 
     def measure_restart(self) -> None:

@@ -10,6 +10,7 @@ from bench.orders import Figures
 from cluster import Cluster
 
 MB = 1e6
+FIXED_HEAP = 8 << 20    # FIRST_SEGMENT_SIZE in src/base/shmem.c
 
 
 def postmaster(cluster: Cluster) -> int:
@@ -49,15 +50,15 @@ def private_bytes(pid: int) -> int:
     return 0
 
 
-def dynamic_shared_bytes(pids: Iterable[int]) -> int:
-    """The size of the dynamic shared segments that any of them has mapped."""
+def reserved_shared_bytes(pids: Iterable[int]) -> int:
+    """The heap's fixed segment, and the dynamic ones that any of them has mapped."""
     segments = {}
     for pid in pids:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             for start, end, name in re.findall(r"^(\w+)-(\w+) .*(/dev/shm/PostgreSQL\.\d+)",
                                                Path(f"/proc/{pid}/maps").read_text(), re.M):
                 segments[name] = int(end, 16) - int(start, 16)
-    return sum(segments.values())
+    return FIXED_HEAP + sum(segments.values())
 
 
 def number(figure: float | None) -> str:

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from bench.growth_meter import MB, dynamic_shared_bytes, number, private_bytes, server_cpu_seconds
+from bench.growth_meter import MB, number, private_bytes, reserved_shared_bytes, server_cpu_seconds
 from bench.soak_actors import CHECKS, SCHEMA, Actor, Reader, make_actors
 from cluster import Cluster, Connection, run_program, value
 from staging import pg_config
@@ -57,7 +57,7 @@ def sample(cluster: Cluster, conn: Connection, actors: list[Actor]) -> dict[str,
     for kind, pid in sorted(processes):
         name = f"private memory: {kind.removeprefix('pushidx ')}"
         sizes[name] = max(sizes.get(name, 0), private_bytes(pid))
-    sizes["shared memory: segments"] = dynamic_shared_bytes(pid for _, pid in processes)
+    sizes["shared memory: segments"] = reserved_shared_bytes(pid for _, pid in processes)
     sizes["temporary files"] = sum(file_size(os.path.join(directory, name))
                                    for top in ("base/pgsql_tmp", "pg_replslot")
                                    for directory, _, names in os.walk(cluster.datadir / top)
