@@ -242,11 +242,12 @@ def test_a_rule_and_a_vector_index_follow_replicated_rows(db, replicas):
     check(100)
     assert (info().lists, info().drift) == (0, 100)
 
-    index = "SELECT array_agg(indexrelid) FROM pg_index WHERE indrelid = 't'::regclass"
-    old = [(session, set(session.value(index))) for session in (db, replica)]
+    files = """SELECT array_agg(pg_relation_filenode(indexrelid)) FROM pg_index
+               WHERE indrelid = 't'::regclass"""
+    old = [(session, set(session.value(files))) for session in (db, replica)]
     insert(range(100, 400))
-    for session, indexes in old:
-        until(lambda: len(indexes ^ set(session.value(index))) == 2)
+    for session, before in old:
+        until(lambda: len(before ^ set(session.value(files))) == 2)
     assert (info().lists, info().drift, info().vectors) == (20, 0, 400)
     assert replica.call("fingerprint", "t_v") == db.call("fingerprint", "t_v")
 
