@@ -89,6 +89,7 @@ store_remove_subscription(int64 id, int64 subscription)
 {
 	(void) stored_delete_all(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, 1);
 	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
+	(void) stored_delete_all(STORED_DORMANT, (int64[]){id, subscription}, 2, 1);
 }
 
 /* Equal values have one text, that of the first to be bound. */

@@ -195,10 +195,7 @@ dormant_take_step(int64 id, char kind)
 	stored_begin(&scan, STORED_DORMANT, (int64[]){channel, id}, 2, false);
 	found = stored_next(&scan);
 	if (found && kind == CALL_UNSUBSCRIBE)
-	{
-		stored_delete(&scan);
 		store_remove_subscription(channel, id);
-	}
 	else if (found && DatumGetChar(scan.row.values[DORMANT_STATE]) == DORMANT_WAITING)
 	{
 		scan.row.values[DORMANT_STATE] = CharGetDatum(DORMANT_RESENT);

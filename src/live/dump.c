@@ -8,11 +8,16 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/guc_tables.h"
 #include "utils/rel.h"
 
+#include "base/compat.h"
 #include "channel/durable.h"
 #include "channel/session.h"
 #include "live/restore.h"
@@ -21,6 +26,8 @@
 PG_FUNCTION_INFO_V1(pushidx_dump_rows);
 PG_FUNCTION_INFO_V1(pushidx_restore_row);
 PG_FUNCTION_INFO_V1(pushidx_name_is_in_memory);
+PG_FUNCTION_INFO_V1(pushidx_setting_is_secret);
+PG_FUNCTION_INFO_V1(pushidx_imposed_claims);
 
 Datum
 pushidx_dump_rows(PG_FUNCTION_ARGS)
@@ -83,4 +90,34 @@ pushidx_name_is_in_memory(PG_FUNCTION_ARGS)
 		PG_RETURN_BOOL(false);
 	live_enter();
 	PG_RETURN_BOOL(session_knows(arg_string(fcinfo, 0), &id));
+}
+
+Datum
+pushidx_setting_is_secret(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL((GetConfigOptionFlags(arg_string(fcinfo, 0), true) & GUC_SUPERUSER_ONLY) != 0);
+}
+
+/*
+ * Claims for the settings that a DBA has given this session, and that SET cannot change.  No worker
+ * applies their values, so those are left empty.  Their names keep a policy that reads one from
+ * being evaluated with the worker's value.
+ */
+Datum
+pushidx_imposed_claims(PG_FUNCTION_ARGS)
+{
+	ArrayBuildState *claims = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	int count;
+	struct config_generic **settings = compat_list_settings(&count);
+
+	for (int i = 0; i < count; i++)
+	{
+		if (settings[i]->context == PGC_USERSET || settings[i]->source <= PGC_S_ARGV ||
+			settings[i]->source == PGC_S_OVERRIDE)
+			continue;
+		accumArrayResult(claims, CStringGetTextDatum(settings[i]->name), false, TEXTOID,
+						 CurrentMemoryContext);
+		accumArrayResult(claims, CStringGetTextDatum(""), false, TEXTOID, CurrentMemoryContext);
+	}
+	return makeArrayResult(claims, CurrentMemoryContext);
 }

@@ -9,9 +9,11 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_sequence.h"
 #include "commands/sequence.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "storage/lmgr.h"
 #include "utils/fmgrprotos.h"
 
 #include "base/sqlcall.h"
@@ -44,7 +46,9 @@ take_id_block(void)
 	PG_TRY();
 	{
 		XactReadOnly = false;
+		LockDatabaseObject(SequenceRelationId, sequence, 0, ShareLock);
 		start = nextval_internal(sequence, false);
+		UnlockDatabaseObject(SequenceRelationId, sequence, 0, ShareLock);
 	}
 	PG_FINALLY();
 	{
@@ -115,21 +119,31 @@ next_block(Oid sequence)
 	return call->isnull ? 1 : DatumGetInt64(last) + ID_BLOCK;
 }
 
+/* The lock keeps others from moving it between the look and the change, which would set it back. */
+static void
+advance_sequence(Oid sequence, int64 id)
+{
+	if (id < next_block(sequence))
+		return;
+	LockDatabaseObject(SequenceRelationId, sequence, 0, ExclusiveLock);
+	if (id >= next_block(sequence))
+		(void) DirectFunctionCall2(setval_oid, ObjectIdGetDatum(sequence),
+								   Int64GetDatum(Max(id + 1 - ID_BLOCK, 1)));
+	UnlockDatabaseObject(SequenceRelationId, sequence, 0, ExclusiveLock);
+}
+
 /* See that neither the sequence nor the block in memory gives this id, or a lower one. */
 Datum
 pushidx_reserve_id(PG_FUNCTION_ARGS)
 {
 	int64 id = PG_ARGISNULL(0) ? 0 : PG_GETARG_INT64(0);
 	int64 limit = superuser_arg(GetSessionUserId()) ? PG_INT64_MAX / 2 : MAX_RESTORED_ID;
-	Oid sequence = id_sequence();
 
 	if (id < 1 || id > limit)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("the dump has an invalid id"),
 				 errhint("An id must be between 1 and " INT64_FORMAT ".", limit)));
-	if (id >= next_block(sequence))
-		(void) DirectFunctionCall2(setval_oid, ObjectIdGetDatum(sequence),
-								   Int64GetDatum(Max(id + 1 - ID_BLOCK, 1)));
+	advance_sequence(id_sequence(), id);
 	if (shmem_is_preloaded() && database_find(MyDatabaseId) != NULL)
 	{
 		Registry *registry;

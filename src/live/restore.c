@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/procarray.h"
+#include "utils/acl.h"
 #include "utils/pg_lsn.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -28,6 +29,7 @@
 #include "base/fault.h"
 #include "base/lock.h"
 #include "channel/owner.h"
+#include "channel/room.h"
 #include "channel/session.h"
 #include "channel/store.h"
 #include "channel/unread.h"
@@ -223,7 +225,9 @@ restore_require_subscription(int64 id)
 	{
 		const DurableChannel *stored = lfirst(cell);
 
-		if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){stored->options.durable_id, id}, 2))
+		/* Anybody can store any id in a channel whose restore they leave unfinished. */
+		if (has_privs_of_role(GetUserId(), stored->owner) &&
+			stored_exists(STORED_SUBSCRIPTIONS, (int64[]){stored->options.durable_id, id}, 2))
 			require_channel(stored);
 	}
 }
@@ -336,8 +340,17 @@ typedef struct Placing
 {
 	const DurableChannel *stored;
 	XLogRecPtr resume_at;
+	RoomPurpose purpose;
 	Channel *channel;
 } Placing;
+
+/* What the channels of one list share. */
+typedef struct Intake
+{
+	XLogRecPtr progress;
+	RoomPurpose purpose;
+	List *refused; /* the owners that have found no room */
+} Intake;
 
 static void
 place_channel(void *arg)
@@ -349,7 +362,11 @@ place_channel(void *arg)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(stored->options.durable_id)) == NULL)
+	{
+		if (placing->purpose == ROOM_NEW)
+			room_require(stored->owner, sizeof(Channel), ROOM_NEW);
 		channel = channel_make(stored->name, stored->owner, &stored->options);
+	}
 	channel->maker = RESTORER;
 	channel_set_agenda(channel, AGENDA_APPLY, true);
 
@@ -364,9 +381,9 @@ place_channel(void *arg)
 
 /* Returns NULL if there is no room for it, unless the slot would then let go of its WAL. */
 static Channel *
-make_dormant(const DurableChannel *stored, XLogRecPtr resume_at)
+make_dormant(const DurableChannel *stored, XLogRecPtr resume_at, RoomPurpose purpose)
 {
-	Placing placing = {stored, resume_at};
+	Placing placing = {stored, resume_at, purpose};
 	Attempt attempt;
 
 	if (!XLogRecPtrIsInvalid(resume_at))
@@ -418,7 +435,7 @@ claim_name(const DurableChannel *stored)
 }
 
 static Outcome
-restore_channel(const DurableChannel *stored, XLogRecPtr progress)
+restore_channel(const DurableChannel *stored, Intake *intake)
 {
 	int64 id = stored->options.durable_id;
 	Revival revival = {0};
@@ -426,10 +443,12 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 	bool exists = live_begin_work() && durable_hold(id);
 
 	if (exists)
-		revival.channel = make_dormant(stored, find_resume_point(stored, progress));
+		revival.channel =
+			make_dormant(stored, find_resume_point(stored, intake->progress), intake->purpose);
 	if (exists && revival.channel == NULL)
 	{
 		live_commit_work();
+		intake->refused = lappend_oid(intake->refused, stored->owner);
 		return OUTCOME_UNMET;
 	}
 	if (exists)
@@ -456,15 +475,19 @@ restore_channel(const DurableChannel *stored, XLogRecPtr progress)
 }
 
 static Outcome
-restore_channels(List *channels, XLogRecPtr progress)
+restore_channels(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 {
+	Intake intake = {progress, purpose};
 	Outcome outcome = OUTCOME_DONE;
 	ListCell *cell;
 
 	foreach(cell, channels)
 	{
-		Outcome one = restore_channel(lfirst(cell), progress);
+		const DurableChannel *stored = lfirst(cell);
+		Outcome one = OUTCOME_UNMET;
 
+		if (purpose != ROOM_NEW || !list_member_oid(intake.refused, stored->owner))
+			one = restore_channel(stored, &intake);
 		outcome = Max(outcome, one);
 	}
 	return outcome;
@@ -526,8 +549,8 @@ restore_round(XLogRecPtr slot_position)
 		return OUTCOME_UNMET;
 
 	/* What a user has brought must not take the memory or the ids of what was there before. */
-	outcome = restore_channels(missing, progress);
-	brought_outcome = restore_channels(brought, progress);
+	outcome = restore_channels(missing, progress, ROOM_ADMITTED);
+	brought_outcome = restore_channels(brought, progress, ROOM_NEW);
 	if (outcome == OUTCOME_DONE)
 		outcome = admit_all();
 	outcome = Max(outcome, brought_outcome);

@@ -325,8 +325,6 @@ end_subscription(Revival *revival, const ResultRow *row, Failure failure)
 		return;
 	}
 	record_end(row, Max(revival->channel->durable.resume_at, 1), failure);
-	if (revival->admitting)
-		dormant_forget(find_dormant(revival, row));
 	revival->any_ended = true;
 }
 

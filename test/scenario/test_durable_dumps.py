@@ -110,11 +110,11 @@ def test_a_user_dumps_and_restores_what_is_hers(db):
 class Forger:
     """Rows as a dump has them, from a user who alters them."""
 
-    def __init__(self, db):
-        db.sql("GRANT SELECT ON orders TO alice")
+    def __init__(self, db, tbl="orders"):
+        db.sql(f"GRANT SELECT ON {tbl} TO alice")
         self.session = db.connect("alice")
         self.session.call("create_channel", "hers", durable=True)
-        self.id = live(self.session, channel="hers").id
+        self.id = self.session.live(tbl, channel="hers").id
         self.rows = {kind: json.loads(text) for kind, text in self.session.sql(
             "SELECT kind, attributes::text FROM pushidx.dump_rows()")}
         self.session.call("drop_channel", "hers")
@@ -287,8 +287,5 @@ def test_any_order_of_restoring(db, secured, steps):
         run(db.server, "pg_restore", "-d", db.name, *options, archive)
     assert after_reset(sub) == "add 1, add 2, ready"
     assert 3 not in [event.key["id"] for event in sub.events if event.key]
-    if "--disable-triggers" in steps[-1]:
-        assert rule_state(db) == "failed"    # its trigger is not enabled as it was
-        db.call("rebuild_rule", "r")
     insert(db, 4)
     assert rule_state(db) == "current"

@@ -1,9 +1,12 @@
 """A table that is locked when the server starts holds up only the channels that need it."""
 
+import itertools
+import random
+
 import pytest
 
 from client import NOT_SET_UP, fails, until
-from outages import ROWS, adds, crash, insert, live, pause, subscribe
+from outages import ROWS, TORTURE, adds, crash, insert, live, pause, subscribe
 
 pytestmark = pytest.mark.usefixtures("durable")
 
@@ -128,3 +131,36 @@ def test_writers_and_readers_go_on_throughout(db, late):
     writer.result()
     assert [feed.news() for feed in feeds] == [adds(10, 400)] * 2
     assert "reset" not in subs[0].news() + subs[1].news() and subs[2].news()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12 if TORTURE else 2))
+def test_crashes_at_any_stage_lose_and_double_nothing(db, late, seed):
+    """Each round locks the table over a crash, and may crash again before or during the replay."""
+    chance = random.Random(seed)
+    feeds = [live(db, initial=False), live(db, channel="d", initial=False)]
+    db.live("stuck", channel="d")
+    keys = itertools.count(100, 500)
+
+    def work():
+        insert(db, next(keys), 500)
+        if chance.random() < 0.5:
+            db.call("sync")
+        if chance.random() < 0.3:
+            db.sql("CHECKPOINT")
+
+    for _ in range(2):
+        work()
+        crash_with_lock(db)
+        work()
+        if chance.random() < 0.5:
+            crash(db)
+        db.call("sync")
+        work()
+        db.sql("COMMIT PREPARED 'locker'")
+        work()
+        if chance.random() < 0.5:
+            crash(db)
+        db.call("sync")
+    expected = adds(100, next(keys) - 100)
+    assert [feed.news() == expected for feed in feeds] == [True, True]

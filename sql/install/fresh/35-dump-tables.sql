@@ -28,6 +28,7 @@ CREATE TABLE pushidx.durable_dormant (
     detail text,
     PRIMARY KEY (channel, id)
 );
+CREATE INDEX durable_dormant_id ON pushidx.durable_dormant (id);
 COMMENT ON TABLE pushidx.durable_dormant IS
     'internal: restored subscriptions that wait for their policies, keys and privileges';
 

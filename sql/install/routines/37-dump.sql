@@ -83,8 +83,34 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.may_become IS 'internal: may one role run SET ROLE to another?';
 
--- A subscriber's claims are not for others who share its channel.  Events of rules are left out,
--- since a restored rule is rebuilt.
+CREATE OR REPLACE FUNCTION pushidx.setting_is_secret(name text) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_setting_is_secret';
+COMMENT ON FUNCTION pushidx.setting_is_secret IS 'internal: does SHOW refuse a setting to users?';
+
+-- Claims are pairs of a name and a value; see filter/claims.h.  They are those of the session that
+-- subscribed, and so are not for others who share its channel, or a role that it has become.
+-- Returns what a dump has in their place.
+CREATE OR REPLACE FUNCTION pushidx.dump_claims(claims text[], subscriber oid, dumper oid)
+    RETURNS jsonb
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    shown boolean := pushidx.may_become(dumper, subscriber);
+BEGIN
+    FOR n IN 1 .. coalesce(cardinality(claims), 0) BY 2 LOOP
+        IF claims[n] = 'session_authorization' AND claims[n + 1] <> session_user THEN
+            shown := shown AND pushidx.may_become(dumper, to_regrole(quote_ident(claims[n + 1])));
+        ELSIF pushidx.setting_is_secret(ltrim(claims[n], '~')) THEN
+            claims[n + 1] := '';
+        END IF;
+    END LOOP;
+    RETURN CASE WHEN shown THEN jsonb_build_object('claims', claims)
+                ELSE '{"claims": null, "frozen": null, "withheld": true}' END;
+END
+$$;
+COMMENT ON FUNCTION pushidx.dump_claims IS 'internal: the claims that a role may see';
+
+-- Events of rules are left out, since a restored rule is rebuilt.
 CREATE OR REPLACE FUNCTION pushidx.dump_channel(channel bigint, dumper oid, with_events boolean)
     RETURNS SETOF pushidx.dumped_channels
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -92,20 +118,19 @@ AS $$
 #variable_conflict use_column
 DECLARE
     none constant json := NULL;
+    reads_all constant boolean := pg_has_role(dumper, 'pg_read_all_data', 'USAGE');
 BEGIN
     RETURN QUERY
         WITH forms AS MATERIALIZED (
-            SELECT tbl, subscriber, pushidx.subscription_digest($1, tbl, subscriber) AS awaits,
-                   pushidx.may_become(dumper, subscriber)
-                       OR pg_has_role(dumper, 'pg_read_all_data', 'USAGE') AS shown
+            SELECT tbl, subscriber, pushidx.subscription_digest($1, tbl, subscriber) AS awaits
               FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber)
         SELECT 'subscription',
                jsonb_strip_nulls(
                    to_jsonb(s) - 'channel'
                    || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
-                   || CASE WHEN NOT f.shown OR d.state = 'a'
-                           THEN '{"claims": null, "frozen": null, "withheld": true}'::jsonb
-                           ELSE '{}' END),
+                   || CASE WHEN d.state = 'a' THEN pushidx.dump_claims(NULL, NULL, dumper)
+                           WHEN reads_all THEN '{}'
+                           ELSE pushidx.dump_claims(s.claims, subscriber, dumper) END),
                none, none, none
           FROM pushidx.durable_subscriptions s
           JOIN forms f USING (tbl, subscriber)
@@ -203,5 +228,5 @@ COMMENT ON FUNCTION pushidx.dump_rows IS 'internal: the rows that the current us
 
 REVOKE EXECUTE ON FUNCTION
     pushidx.policies_digest, pushidx.subscription_digest, pushidx.may_become,
-    pushidx.dump_channel, pushidx.dump_rows_for
+    pushidx.setting_is_secret, pushidx.dump_claims, pushidx.dump_channel, pushidx.dump_rows_for
     FROM PUBLIC;

@@ -62,6 +62,19 @@ CREATE OR REPLACE FUNCTION pushidx.name_is_in_memory(name text) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_name_is_in_memory';
 COMMENT ON FUNCTION pushidx.name_is_in_memory IS 'internal: has a channel in memory this name?';
 
+CREATE OR REPLACE FUNCTION pushidx.imposed_claims() RETURNS text[]
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_imposed_claims';
+COMMENT ON FUNCTION pushidx.imposed_claims IS 'internal: the claims that this session cannot shed';
+
+-- The most that a counter may be.  A user's stay far enough below it that they cannot grow into
+-- something which would fail a superuser's restore.
+CREATE OR REPLACE FUNCTION pushidx.counter_limit(restorer oid) RETURNS bigint
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT 1::bigint << CASE WHEN rolsuper THEN 62 ELSE 61 END FROM pg_roles WHERE oid = $1
+$$;
+COMMENT ON FUNCTION pushidx.counter_limit IS 'internal: the bound on a role''s restored counters';
+
 -- Returns its id.  As with a table, it falls to the restorer if it cannot have its old owner.
 CREATE OR REPLACE FUNCTION pushidx.restore_channel(attributes jsonb, restorer oid, id bigint)
     RETURNS bigint
@@ -81,7 +94,8 @@ BEGIN
                             t.events, t.resets, c.idle_microseconds - 1]) IS NOT FALSE
         AND t.seq >= greatest(c.first_seq, k.seq, t.discarded_seq)
         AND t.bytes >= greatest(k.bytes, t.discarded_bytes)
-        AND greatest(t.seq, t.bytes, t.events, t.resets) < 2 ^ 62, 'channel');
+        AND greatest(t.seq, t.bytes, t.events, t.resets) < pushidx.counter_limit(restorer),
+        'channel');
     IF pushidx.name_is_in_memory(c.name)
        OR EXISTS (SELECT FROM pushidx.durable_channels WHERE name = c.name)
     THEN
@@ -122,7 +136,8 @@ BEGIN
     r.depth := least(r.depth, (SELECT count(*) + 1 FROM pushidx.rule_records));
     PERFORM pushidx.restore_check(
         r.format = 1 AND octet_length(r.name) BETWEEN 1 AND 63 AND coalesce(r.top_k, 1) > 0
-        AND r.max_pairs > 0 AND r.depth > 0 AND r.pairs BETWEEN 0 AND 2 ^ 62, 'rule');
+        AND (r.top_k IS NOT NULL OR NOT r.approximate) AND r.max_pairs > 0 AND r.depth > 0
+        AND r.pairs BETWEEN 0 AND pushidx.counter_limit(restorer), 'rule');
 
     IF NOT EXISTS (SELECT FROM pg_class
                     WHERE oid = r.tbl AND relkind = 'r' AND relpersistence <> 't'
@@ -138,16 +153,14 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    IF r.definition IS NULL OR r.src IS NULL OR r.dst IS NULL THEN
+    IF NOT coalesce(ARRAY[r.src, r.dst]::oid[] <@ ARRAY(
+        SELECT d.refobjid
+          FROM pg_rewrite w JOIN pg_depend d ON (d.classid, d.objid) = (w.tableoid, w.oid)
+         WHERE w.ev_class = r.definition AND d.refclassid = 'pg_class'::regclass), false)
+    THEN
         r.last_error := coalesce(r.last_error,
                                  'its definition, or something that it uses, was not restored');
         SELECT NULL, NULL, NULL INTO r.definition, r.src, r.dst;
-    ELSE
-        PERFORM pushidx.restore_check(
-            ARRAY[r.src, r.dst]::oid[] <@ ARRAY(
-                SELECT d.refobjid
-                  FROM pg_rewrite w JOIN pg_depend d ON (d.classid, d.objid) = (w.tableoid, w.oid)
-                 WHERE w.ev_class = r.definition AND d.refclassid = 'pg_class'::regclass), 'rule');
     END IF;
     INSERT INTO pushidx.rule_records SELECT r.*;
     IF r.last_error IS NOT NULL THEN
@@ -188,6 +201,7 @@ DECLARE
     trusted constant boolean := rolsuper FROM pg_roles WHERE oid = restorer;
     state "char" := 'a';
     detail text;
+    imposed text[];
 BEGIN
     s := jsonb_populate_record(s, attributes - '{tbl, subscriber}'::text[]);
     s.channel := channel;
@@ -211,16 +225,21 @@ BEGIN
                                AND pushidx.claims_are_own(s.claims)) THEN
         detail := format('role %s may not restore a subscription that another has made',
                          restorer::regrole);
+    ELSIF NOT trusted AND EXISTS (SELECT FROM pushidx.durable_dormant WHERE id = s.id) THEN
+        -- The restorer sees only the ids that are in memory.
+        detail := 'another subscription has its id';
     ELSE
         state := 'w';
     END IF;
 
-    -- Without this claim, a worker would read the subscription with its own session user.
+    -- Without these claims, a worker would read the subscription with its own values.
     IF NOT trusted THEN
         PERFORM pushidx.restore_require(restorer, 'subscribe');
-        s.claims := ARRAY['session_authorization', session_user::text] || ARRAY(
+        imposed := ARRAY['session_authorization', session_user::text] || pushidx.imposed_claims();
+        s.claims := imposed || ARRAY(
             SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
-             WHERE lower(s.claims[n]) <> 'session_authorization');
+             WHERE NOT EXISTS (SELECT FROM generate_series(1, cardinality(imposed), 2) i
+                                WHERE lower(imposed[i]) = lower(s.claims[n])));
     END IF;
     INSERT INTO pushidx.durable_subscriptions SELECT s.*;
     INSERT INTO pushidx.durable_dormant
@@ -240,9 +259,9 @@ DECLARE
     b pushidx.durable_bindings;
     s pushidx.durable_steps;
     e pushidx.durable_events;
-    tail bigint;
+    tail pushidx.durable_tails;
 BEGIN
-    SELECT t.seq INTO tail
+    SELECT t.* INTO tail
       FROM pushidx.durable_channels JOIN pushidx.durable_tails t ON channel = durable_channels.id
      WHERE channel = $3 AND origin = 1 AND pushidx.may_become(restorer, owner) FOR SHARE OF t;
     PERFORM pushidx.restore_check(FOUND, 'order of rows');
@@ -270,7 +289,9 @@ BEGIN
         e.key := part.key;
         e.new := part.new;
         e.old := part.old;
-        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND tail, 'event');
+        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND tail.seq
+                                      AND e.bytes BETWEEN 0 AND tail.bytes
+                                      AND e.events BETWEEN 0 AND tail.events, 'event');
         INSERT INTO pushidx.durable_events SELECT e.*;
     WHEN 'end' THEN
         UPDATE pushidx.durable_tails SET origin = 2 WHERE channel = id;
@@ -348,8 +369,8 @@ COMMENT ON FUNCTION pushidx.tables_lacking_policies IS
 
 REVOKE EXECUTE ON FUNCTION
     pushidx.restored_table, pushidx.restored_role, pushidx.restore_check, pushidx.restore_require,
-    pushidx.take_id, pushidx.reserve_id, pushidx.name_is_in_memory, pushidx.restore_channel,
-    pushidx.restore_rule, pushidx.claims_are_own, pushidx.restore_subscription,
-    pushidx.restore_part, pushidx.restore_row_for, pushidx.restore_row,
-    pushidx.tables_lacking_policies
+    pushidx.take_id, pushidx.reserve_id, pushidx.name_is_in_memory, pushidx.imposed_claims,
+    pushidx.counter_limit, pushidx.restore_channel, pushidx.restore_rule, pushidx.claims_are_own,
+    pushidx.restore_subscription, pushidx.restore_part, pushidx.restore_row_for,
+    pushidx.restore_row, pushidx.tables_lacking_policies
     FROM PUBLIC;

@@ -124,6 +124,25 @@ CREATE OR REPLACE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refuse_rule_write';
 COMMENT ON FUNCTION pushidx.refuse_rule_write IS 'internal: lets only a rule write to its table';
 
+-- ENABLE TRIGGER ALL, which a restore with --disable-triggers runs, leaves it off for replicas.
+-- This runs as the role that has altered the tables.
+CREATE OR REPLACE FUNCTION pushidx.protect_rule_tables(altered oid[]) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    tbl regclass;
+BEGIN
+    FOR tbl IN
+        SELECT tgrelid FROM pg_trigger
+         WHERE tgrelid = ANY (altered) AND tgname = 'pushidx_rule' AND tgenabled = 'O'
+    LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER pushidx_rule', tbl);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION pushidx.protect_rule_tables IS
+    'internal: has the trigger on a rule''s table fire always, if it fires at all';
+
 -- The expressions have been checked and deparsed.
 CREATE OR REPLACE FUNCTION pushidx.rule_ddl(
     tbl text, definition text, src regclass, dst regclass, predicate text, distance text
@@ -200,5 +219,5 @@ $$;
 COMMENT ON FUNCTION pushidx.rule_drop_channel IS 'internal: drops a rule''s channel, if it has one';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel
+    pushidx.protect_rule_tables, pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel
     FROM PUBLIC;
