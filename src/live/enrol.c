@@ -289,6 +289,15 @@ run_errand(void *arg)
 	claims_resign(level);
 }
 
+/* Callers wait such trouble out, but a procedural language can raise any SQLSTATE on every try. */
+static bool
+feigns_trouble(const ErrorData *error)
+{
+	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) != 0 &&
+		   (enrol_was_locked_out((Failure){.sqlerrcode = error->sqlerrcode}) ||
+			ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_INSUFFICIENT_RESOURCES);
+}
+
 Failure
 enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 {
@@ -304,5 +313,7 @@ enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
 	attempt_finish(&attempt);
+	if (feigns_trouble(attempt.error))
+		attempt.error->sqlerrcode = ERRCODE_RAISE_EXCEPTION;
 	return sandbox_failure(attempt.error, timed_out);
 }

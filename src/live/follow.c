@@ -39,6 +39,7 @@ typedef struct Summary
 {
 	List *dropped;
 	List *own;		 /* altered tables in our schema */
+	List *triggered; /* tables with an altered trigger */
 	List *rewritten; /* views that have been given a rewrite rule */
 	List *altered;	 /* tables that may be published differently, by a change of their own */
 	List *published; /* the same, by a change of a publication */
@@ -162,6 +163,7 @@ follow_note(const Note *note, Summary *summary)
 			break;
 		case NOTE_TRIGGER_ALTERED:
 			relid = find_relation(TriggerRelationId, note->object, Anum_pg_trigger_tgrelid);
+			summary->triggered = list_append_unique_oid(summary->triggered, relid);
 			follow_own_table(relid, summary);
 			break;
 		case NOTE_REWRITE_RULE_MADE:
@@ -214,6 +216,7 @@ follow_notes(List *notes)
 	if (summary.publication_changed)
 		publication_follow_all();
 	call_with_relations("protect_tables", summary.own);
+	call_with_relations("protect_rule_tables", summary.triggered);
 	call_with_relations("protect_definitions", summary.rewritten);
 	call_with_relations("forget_dropped", summary.dropped);
 }

@@ -64,14 +64,29 @@ is_former_table(const char *schema, const char *name)
 		   OidIsValid(get_extension_oid("pushidx", true));
 }
 
-/* Is this a COPY into one of the two tables, as pg_dump writes it? */
-static bool
-is_dumped_copy(const Node *statement)
+/*
+ * For a COPY as pg_dump writes it, into a table that has names of tables or roles, the view that
+ * takes its rows.  Else NULL.
+ */
+static char *
+find_view_for_copy(const Node *statement)
 {
 	const CopyStmt *copy = (const CopyStmt *) statement;
+	const RangeVar *table;
+	char *view;
 
-	return IsA(statement, CopyStmt) && copy->is_from && copy->attlist != NIL &&
-		   is_former_table(copy->relation->schemaname, copy->relation->relname) && superuser();
+	if (!IsA(statement, CopyStmt) || !copy->is_from || copy->attlist == NIL || !superuser())
+		return NULL;
+	table = copy->relation;
+	if (is_former_table(table->schemaname, table->relname))
+		return NAMES_VIEW;
+	if (table->schemaname == NULL || strcmp(table->schemaname, EXTENSION_SCHEMA) != 0)
+		return NULL;
+	view = psprintf("dumped_%s", table->relname);
+	if (get_rel_relkind(get_relname_relid(view, get_namespace_oid(EXTENSION_SCHEMA, true))) !=
+		RELKIND_VIEW)
+		return NULL;
+	return view;
 }
 
 /* Is this what --disable-triggers puts before or after the rows of one of them? */
@@ -90,7 +105,7 @@ is_dumped_trigger_switch(const Node *statement)
 
 /*
  * A COPY is sent to a view that takes names as text, because the input of a regclass would fail all
- * its rows for one table that is missing.
+ * its rows for one table that is missing.  routines/76-old-dumps.sql has those of durable channels.
  */
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
@@ -98,13 +113,14 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	int guc_level = 0;
+	char *view;
 
 	if ((plan = retired_adapt_grant(plan)) == NULL)
 		return;
-	if (is_dumped_copy(plan->utilityStmt))
+	if ((view = find_view_for_copy(plan->utilityStmt)) != NULL)
 	{
 		plan = copyObject(plan);
-		castNode(CopyStmt, plan->utilityStmt)->relation->relname = NAMES_VIEW;
+		castNode(CopyStmt, plan->utilityStmt)->relation->relname = view;
 		guc_level = NewGUCNestLevel();
 		(void) set_config_option("session_replication_role", "origin", PGC_SUSET, PGC_S_SESSION,
 								 GUC_ACTION_SAVE, true, 0, false);

@@ -84,6 +84,11 @@ find_work(Round *round)
 	TimestampTz now = GetCurrentTimestamp();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+
+	/* The decoder may have rewound meanwhile, and woken a late channel that is yet to catch up. */
+	round->published = Min(round->published, pg_atomic_read_u64(&database->published_lsn));
+	round->progress = round->published;
+	pg_read_barrier();
 	shared_list_foreach(pointer, channel_agenda(AGENDA_APPLY))
 	{
 		Channel *channel = shmem_address(pointer);
@@ -158,7 +163,6 @@ store_all(void)
 	bool recorded = false;
 	ListCell *cell;
 
-	round.progress = round.published;
 	pg_read_barrier();
 
 	/* A channel that is not in memory yet would be left behind. */
