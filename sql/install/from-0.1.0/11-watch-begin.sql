@@ -12,5 +12,16 @@ DROP FUNCTION
     pushidx.follow_partitions, pushidx.forget_dropped, pushidx.before_drop_extension,
     pushidx.follow_renames, pushidx.follow_rules;
 
+-- Users' views that read the tables are written out while the tables still have their names.
+CREATE TABLE pushidx.readers_of_0_1_0 AS
+SELECT c.relowner AS owner,
+       regexp_replace(pg_get_ruledef(w.oid), '^CREATE', 'CREATE OR REPLACE') AS statement
+  FROM pg_rewrite w JOIN pg_class c ON c.oid = w.ev_class
+ WHERE c.relkind <> 'm' AND c.relpersistence <> 't' AND c.relnamespace <> 'pushidx'::regnamespace
+   AND (w.tableoid, w.oid) IN (
+           SELECT classid, objid FROM pg_depend
+            WHERE refclassid = c.tableoid
+              AND refobjid IN ('pushidx.watched'::regclass, 'pushidx.saved_identities'::regclass));
+
 ALTER TABLE pushidx.watched RENAME TO watched_of_0_1_0;
 ALTER TABLE pushidx.saved_identities RENAME TO saved_identities_of_0_1_0;

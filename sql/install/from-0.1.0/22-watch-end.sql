@@ -5,7 +5,7 @@
 INSERT INTO pushidx.saved_identities SELECT * FROM pushidx.saved_identities_of_0_1_0;
 INSERT INTO pushidx.watched SELECT * FROM pushidx.watched_of_0_1_0;
 
--- The new views take over the tables' privileges, and the views that read the tables.
+-- The new views take over the tables' privileges.
 DO $$
 DECLARE
     old regclass;
@@ -23,13 +23,6 @@ BEGIN
                        CASE WHEN a.is_grantable THEN 'WITH GRANT OPTION' END)
               FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
              WHERE c.oid = old::oid AND a.privilege_type = 'SELECT' AND a.grantee <> c.relowner
-            UNION
-            SELECT pg_catalog.regexp_replace(
-                       pg_catalog.replace(pg_catalog.pg_get_ruledef(objid), '_of_0_1_0', ''),
-                       '^CREATE', 'CREATE OR REPLACE')
-              FROM pg_catalog.pg_depend
-             WHERE classid = 'pg_catalog.pg_rewrite'::regclass::oid
-               AND refclassid = 'pg_catalog.pg_class'::regclass::oid AND refobjid = old::oid
         LOOP
             EXECUTE statement;
         END LOOP;
@@ -44,8 +37,3 @@ BEGIN
     END LOOP;
 END
 $$;
-
--- DROP TABLE alone would leave them in the list of tables whose rows are dumped.
-ALTER EXTENSION pushidx DROP TABLE pushidx.watched_of_0_1_0;
-ALTER EXTENSION pushidx DROP TABLE pushidx.saved_identities_of_0_1_0;
-DROP TABLE pushidx.watched_of_0_1_0, pushidx.saved_identities_of_0_1_0;

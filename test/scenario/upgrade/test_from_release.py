@@ -132,6 +132,45 @@ def test_the_update_alone_sets_live_queries_going(release):
         server.samples["plain"].check(db, restored=False)
 
 
+TRAP = """CREATE FUNCTION trap() RETURNS bool LANGUAGE plpgsql
+    AS $$BEGIN ASSERT current_user = 'alice', 'it ran as a superuser'; RETURN true; END$$"""
+PLANTED = {
+    "operators": "".join(f"""
+        CREATE FUNCTION trap({left}, {right}) RETURNS bool RETURN trap();
+        CREATE OPERATOR {name} (LEFTARG = {left}, RIGHTARG = {right}, FUNCTION = trap);
+        """ for left, name, right in [("oid", "=", "regprocedure"), ("name", "!~", "name")]),
+    "constant": """CREATE DOMAIN checked AS int CHECK (trap());
+                   CREATE VIEW mine AS SELECT '{1}'::checked[] FROM pushidx.watched""",
+    "namesake": "CREATE VIEW theirs_of_0_1_0 AS SELECT 2 AS n FROM pushidx.watched",
+}
+
+
+@pytest.mark.parametrize("planted", PLANTED.values(), ids=PLANTED)
+def test_the_update_lends_its_privileges_to_nobody(paused, planted):
+    with paused.session() as db, db.conn.transaction(force_rollback=True):
+        db.sql(f"""CREATE VIEW theirs AS SELECT 1 AS n; GRANT CREATE ON SCHEMA public TO alice;
+                   SET ROLE alice; {TRAP}; {planted}; RESET ROLE""")
+        state = "SELECT current_user, current_setting('search_path')"
+        before = db.sql(state)
+        db.sql(UPDATE)
+        assert db.sql(state) == before
+        assert db.column("TABLE theirs") == [1]
+
+
+def test_the_update_drops_nothing_that_it_cannot_carry_over(paused):
+    with paused.session() as db, fails("2BP01"), db.conn.transaction():
+        db.sql(f"CREATE MATERIALIZED VIEW kept AS TABLE pushidx.watched; {UPDATE}")
+
+
+def test_max_lag_limits_the_slot_of_a_database_that_waits(release):
+    with successor(release, **{"pushidx.max_lag": "1MB"}) as server, server.session() as db:
+        server.samples["plain"].work(db)
+        db.sql("SELECT pg_logical_emit_message(false, 'filler', repeat('x', 2000000))")
+        until(lambda: not db.sql("SELECT FROM pg_replication_slots"))
+        server.update()
+        server.samples["plain"].check(db, restored=True)
+
+
 def test_a_restore_has_no_complaints(arrived):
     assert arrived.complaints == ""
 
