@@ -1,9 +1,8 @@
 --
--- The rules that 11-rule-stamps.sql found current need no rebuild.
+-- Each rule is rebuilt.  The stamps of 0.1.0 leave out casts, labels, collations and text search,
+-- so a table may be out of date although its stamp is not.
 --
 
-UPDATE pushidx.rule_records r SET stamp = h.stamp
-  FROM pushidx.rule_health h
- WHERE h.channel OPERATOR(pg_catalog.=) r.channel AND r.stamp IS NOT NULL;
+UPDATE pushidx.rule_records SET stamp = NULL;
 
 DROP FUNCTION pushidx.rule_function_versions;

@@ -356,10 +356,6 @@ class Rule(Sample):
         db.call("create_rule", self.name, self.rows, self.rows, predicate=self.predicate,
                 distance=self.DISTANCE, **self.options)
         self.compare(db)
-        self.built = self.rebuilt_at(db)
-
-    def rebuilt_at(self, db):
-        return db.value("SELECT rebuilt_at FROM pushidx.rules WHERE name = %s", self.name)
 
     def interrupt(self, db):
         add_vectors(db, self.rows, 31, 32)
@@ -383,13 +379,20 @@ class Rule(Sample):
 
     def check(self, db, restored):
         self.compare(db)
-        assert restored or self.built in (None, self.rebuilt_at(db))
         db.sql(f"UPDATE {self.rows} SET v = {MIDDLE} WHERE id = 2")
         self.compare(db)
         with pytest.raises(Exception, match="rule"):
             db.sql(f"DELETE FROM {self.name}")
         db.call("drop_rule", self.name)
         assert db.value("SELECT to_regclass(%s)", f"{self.name}_definition") is None
+
+
+class StaleRule(Rule):
+    """What it uses has changed in a way that the release does not notice."""
+
+    def interrupt(self, db):
+        super().interrupt(db)
+        db.sql("ALTER TEXT SEARCH DICTIONARY words (stopwords = english)")
 
 
 class FailedRule(Rule):
@@ -404,7 +407,6 @@ class FailedRule(Rule):
         assert db.sql(f"TABLE {self.name} ORDER BY 1, 2") == self.pairs
         db.sql(f"DELETE FROM {self.rows} WHERE id = 0")
         db.call("rebuild_rule", self.name)
-        self.built = None
         super().check(db, restored)
 
 
@@ -469,5 +471,7 @@ SAMPLES = [
     # So few rows are all within the search's reach, which makes the result exact.
     Rule("approximate", top_k=3, approximate=True,
          given="CREATE INDEX ON approximate_rows USING pushidx (v real_l2_ops)"),
+    StaleRule("stale", "src.id * cardinality(ts_lexize('public.words', 'the')) > dst.id",
+              given="CREATE TEXT SEARCH DICTIONARY words (TEMPLATE = simple)"),
     FailedRule("failed", "100 / src.id > dst.id"),
 ]
