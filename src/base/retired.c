@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "parser/parse_func.h"
+#include "parser/parse_type.h"
 
 #include "base/retired.h"
 #include "base/sqlcall.h"
@@ -16,18 +17,25 @@
 typedef struct RetiredFunction
 {
 	const char *name;
+	const char *arguments; /* their types, as the parser spells those in a dump */
 	bool extended; /* it has gained arguments, and the function of its name takes its privileges */
 } RetiredFunction;
 
 /* test/scenario/upgrade fails if one of the last release is missing here. */
 static const RetiredFunction retired_functions[] = {
-	{"before_drop_extension"},	{"check_publications"},
-	{"claim_identities"},		{"follow_partitions"},
-	{"follow_renames"},			{"follow_rules"},
-	{"forget_dropped"},			{"members"},
-	{"record_unwatch"},			{"record_watch"},
-	{"release_identities"},		{"rule_function_versions"},
-	{"sync", .extended = true},
+	{"before_drop_extension", ""},
+	{"check_publications", "regclass"},
+	{"claim_identities", "regclass,pg_catalog.bool"},
+	{"follow_partitions", ""},
+	{"follow_renames", ""},
+	{"follow_rules", ""},
+	{"forget_dropped", ""},
+	{"members", "oid[]"},
+	{"record_unwatch", "regclass"},
+	{"record_watch", "regclass"},
+	{"release_identities", ""},
+	{"rule_function_versions", "oid"},
+	{"sync", "pg_catalog.interval", .extended = true},
 };
 
 /* The function that the statement is about, if it has the form that pg_dump gives it. */
@@ -50,6 +58,7 @@ find_retired(ObjectWithArgs *function)
 		return NULL;
 	for (size_t i = 0; i < lengthof(retired_functions); i++)
 		if (strcmp(strVal(lsecond(function->objname)), retired_functions[i].name) == 0 &&
+			strcmp(TypeNameListToString(function->objargs), retired_functions[i].arguments) == 0 &&
 			!OidIsValid(LookupFuncWithArgs(OBJECT_FUNCTION, function, true)))
 			return &retired_functions[i];
 	return NULL;

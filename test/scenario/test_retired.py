@@ -1,0 +1,27 @@
+"""A GRANT that names a function of an earlier version, as its dumps do."""
+
+import pytest
+
+from client import NOT_ALLOWED, fails
+
+NO_SUCH_FUNCTION = "42883"
+CLOSE = "REVOKE ALL ON FUNCTION pushidx.sync(timeout interval) FROM PUBLIC"
+
+
+def may_sync(db):
+    return db.value("SELECT has_function_privilege('alice', 'pushidx.sync'::regproc, 'EXECUTE')")
+
+
+def test_it_takes_the_privileges_that_any_grant_does(db):
+    db.sql(CLOSE)
+    with fails(NOT_ALLOWED), db.conn.transaction():
+        db.sql("SET LOCAL ROLE alice; GRANT ALL ON FUNCTION pushidx.sync(interval) TO alice")
+    assert not may_sync(db)
+    db.sql("GRANT ALL ON FUNCTION pushidx.sync(interval) TO alice")
+    assert may_sync(db)
+
+
+@pytest.mark.parametrize("function", ["sync()", "sync(text)", "members(int)"])
+def test_a_signature_that_never_existed_is_an_error(db, function):
+    with fails(NO_SUCH_FUNCTION):
+        db.sql(f"GRANT ALL ON FUNCTION pushidx.{function} TO alice")
