@@ -13,8 +13,8 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "channel/stored.h"
 #include "base/epoch.h"
+#include "channel/stored.h"
 #include "rule/health.h"
 
 typedef struct Verdict

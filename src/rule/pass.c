@@ -22,11 +22,12 @@
 #include "utils/rel.h"
 
 #include "base/attempt.h"
+#include "base/epoch.h"
 #include "base/fault.h"
 #include "channel/durable.h"
 #include "filter/claims.h"
 #include "live/collect.h"
-#include "base/epoch.h"
+#include "rule/compiled.h"
 #include "rule/health.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"
@@ -232,6 +233,8 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 
 	fault_point("rule_due");
 	stamp = open_rule(rule);
+	if (!compiled_admit(rule->channel, stamp, has_changed(rule, stamp)))
+		return;
 
 	/* In the second case it is new, or somebody else has read its events. */
 	pass->rebuild = has_changed(rule, stamp) || state->consumed.seq != rule->seq;

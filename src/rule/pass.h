@@ -11,7 +11,7 @@
 /* Lock it without waiting, and read its record again.  False if it is to be tried later. */
 extern bool pass_lock(Rule **rule);
 
-/* An error leaves the rule to be failed by the caller. */
+/* An error leaves the rule to be failed by the caller.  It does nothing if compiled_is_stale(). */
 extern void pass_run(Rule *rule, RuleDesk *desk);
 
 /* Once a pass has been undone by an error: raises a serialization failure if DDL may be why. */

@@ -20,6 +20,7 @@
 #include "base/attempt.h"
 #include "base/spawn.h"
 #include "live/transaction.h"
+#include "rule/compiled.h"
 #include "rule/pass.h"
 #include "rule/roster.h"
 #include "rule/statements.h"
@@ -140,7 +141,7 @@ visit(int64 channel)
 
 	pgstat_report_activity(STATE_RUNNING, psprintf("keeping rule \"%s\" current", rule->name));
 	if ((error = try_step(run_pass, *rule)) == NULL)
-		return true;
+		return !compiled_is_stale();
 	statements_forget(rule);
 	if (is_passing(error) || (error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
 							  is_passing(try_step(reconsider_pass, *rule))))
@@ -176,6 +177,8 @@ ruler_round(void)
 		pgstat_report_activity(STATE_IDLE, NULL);
 		roster_release(desk, done ? demand : 0);
 
+		if (compiled_is_stale())
+			return OUTCOME_SPENT;
 		if (desk->called_off)
 			pg_usleep(CALLED_OFF_PAUSE_US);
 		if (!done)

@@ -102,13 +102,13 @@ def test_a_label_is_renamed_while_events_wait(db, moods, type, keys, point):
     pause(db, point)
     db.sql("UPDATE t SET n = 3 - n")
     await_pause(db)
-    # The event of the rename itself is held back, so that the rule meets the old label first.
+    # The event of the rename itself is held back, until the worker has met the change and left.
     db.configure(faults=f"pause_{point},pause_decoder")
     db.decoder("paused")
     db.sql("ALTER TYPE mood RENAME VALUE 'up' TO 'high'")
     db.configure(faults="pause_decoder")
-    until(lambda: db.column("SELECT state FROM pushidx.rules") == ["failed"]
-          or db.column("SELECT dst_id::text ~ 'high' FROM r") == [True])
+    until(lambda: not db.sql("""SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_type = 'pushidx rule worker'"""))
     db.configure(faults=None)
     matches.check("SELECT", "UPDATE t SET n = 3 - n")
 

@@ -21,8 +21,8 @@ CAST = """CREATE TYPE size AS ENUM ('small', 'large');
     CREATE CAST (size AS int) WITH FUNCTION one"""
 
 
-def function(body):
-    return f"""CREATE FUNCTION f(n int, note text) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+def function(body, options=""):
+    return f"""CREATE FUNCTION f(n int, note text) RETURNS bool IMMUTABLE LANGUAGE plpgsql {options}
                    AS $$DECLARE m int; BEGIN {body}; END$$"""
 
 
@@ -43,6 +43,8 @@ def rule(db):
 
 
 CALL = "f(src.id, src.note)"
+IS_CODE = function("m := n::public.code; RETURN true; EXCEPTION WHEN OTHERS THEN RETURN false")
+SWAP_DOMAINS = "ALTER DOMAIN code RENAME TO old; CREATE DOMAIN code AS numeric(3, -1)"
 CHANGES = {
     "configuration": (SEARCH, "to_tsvector('prose', src.note) @@ 'cat'", STEM),
     "dictionary": (SEARCH, "length(to_tsvector('prose', src.note)) > 0",
@@ -78,6 +80,38 @@ CHANGES = {
         f"""CREATE FUNCTION g(bigint) RETURNS bool IMMUTABLE RETURN $1 = 1;
             {function("RETURN public.g(n)")}""", CALL,
         "CREATE FUNCTION g(int) RETURNS bool IMMUTABLE RETURN $1 = 2"),
+    "constraint of a domain": (f"CREATE DOMAIN code AS int; {IS_CODE}", CALL,
+                               "ALTER DOMAIN code ADD CHECK (VALUE > 1)"),
+    "function of a constraint": (
+        f"""{SCHEMAS}; CREATE DOMAIN code AS int CHECK (VALUE > one.limit()); {IS_CODE}""", CALL,
+        "CREATE OR REPLACE FUNCTION one.limit() RETURNS int IMMUTABLE RETURN 2"),
+    "domain over an array": (
+        f"""CREATE TYPE size AS ENUM ('small', 'large'); CREATE DOMAIN sizes AS size[];
+            {function("RETURN n = 1 OR '{small}'::public.sizes < '{large}'")}""", CALL,
+        SWAP_LABELS),
+    "cast of an array": (
+        f"""CREATE TYPE size AS ENUM ('small'); CREATE FUNCTION two(size[]) RETURNS text RETURN 2;
+            {function("RETURN n = length('{}'::public.size[]::text)")}""", CALL,
+        "CREATE CAST (size[] AS text) WITH FUNCTION two"),
+    "operator behind a key word": (
+        f"""CREATE FUNCTION alike(int, int) RETURNS bool IMMUTABLE RETURN $1 = $2;
+            CREATE OPERATOR ~~ (LEFTARG = int, RIGHTARG = int, FUNCTION = alike);
+            {function("RETURN n LIKE 1", "SET search_path = public")}""", CALL,
+        "CREATE OR REPLACE FUNCTION alike(int, int) RETURNS bool IMMUTABLE RETURN $1 > $2"),
+    "configuration in a default": (
+        f"""{SEARCH}; CREATE FUNCTION has(note text, words tsvector = to_tsvector('prose', 'cats'))
+                RETURNS bool IMMUTABLE RETURN words @@ note::tsquery""", "has(src.note)", STEM),
+    "precision of a field": (
+        f"""CREATE TYPE box_of AS (x numeric(3, 0));
+            {function("RETURN n > (ROW(1.6)::public.box_of).x")}""", CALL,
+        "ALTER TYPE box_of ALTER ATTRIBUTE x TYPE numeric(3, 1)"),
+    "type of a cast": (
+        f"""CREATE DOMAIN code AS numeric; {function("RETURN n > 2::public.code")}""", CALL,
+        SWAP_DOMAINS),
+    "type of a variable": (
+        f"""CREATE DOMAIN code AS numeric;
+            {function("DECLARE c public.code := 2; BEGIN RETURN n > c; END")}""", CALL,
+        SWAP_DOMAINS),
 }
 
 
@@ -95,6 +129,16 @@ def test_a_change_to_what_it_uses_is_followed(db, given, predicate, change):
     assert rule(db)[:2] == ("current", None)
 
 
+def test_a_new_rule_does_not_inherit_what_was_compiled_for_another(db):
+    given, predicate, change = CHANGES["type of a variable"]
+    db.sql(given)
+    db.call("create_rule", "r", "a", "b", predicate)
+    db.call("sync")
+    db.sql(f"DROP TABLE r; {change}")
+    db.call("create_rule", "r", "a", "b", predicate)
+    assert rule(db).state == "current" and matched(db) == [1, 2, 3]
+
+
 def test_a_collation_that_is_refreshed_causes_a_rebuild(db):
     if not db.has_icu():
         pytest.skip("needs ICU")
@@ -103,6 +147,14 @@ def test_a_collation_that_is_refreshed_causes_a_rebuild(db):
     built = rule(db).rebuilt_at
     db.sql("ALTER COLLATION old REFRESH VERSION")
     assert rule(db).rebuilt_at > built
+
+
+def test_the_default_collation_counts_without_a_column_of_text(db):
+    db.call("create_rule", "r", "a", "b", "src.id::text < dst.id::text")
+    assert rule(db).state == "current"
+    with db.conn.transaction(force_rollback=True):
+        db.sql("UPDATE pg_database SET datcollversion = 'next' WHERE datname = current_database()")
+        assert db.value("SELECT state FROM pushidx.rules") == "building"
 
 
 def test_a_change_to_what_it_does_not_use_causes_no_rebuild(db):

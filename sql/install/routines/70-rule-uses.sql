@@ -3,6 +3,7 @@
 --
 
 -- The row types of tables are left out, since they come and go, and have the commonest names.
+-- An operator that a key word such as IN or LIKE stands for has the empty name, which all text has.
 CREATE OR REPLACE FUNCTION pushidx.rule_nameable()
     RETURNS TABLE (catalog oid, object oid, name text)
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
@@ -10,12 +11,14 @@ AS $$
     SELECT catalog, oid, lower(name::text COLLATE "default")
       FROM (SELECT tableoid, oid, proname, pronamespace FROM pg_proc WHERE oid >= 16384
             UNION ALL
-            SELECT tableoid, oid, oprname, oprnamespace FROM pg_operator WHERE oid >= 16384
+            SELECT tableoid, oid, CASE WHEN oprname !~ '^([<=>]|[<>]=|<>|!?~(~[*]?)?)$'
+                                       THEN oprname ELSE '' END, oprnamespace
+              FROM pg_operator WHERE oid >= 16384
             UNION ALL
             SELECT tableoid, oid, collname, collnamespace FROM pg_collation
             UNION ALL
             SELECT tableoid, oid, typname, typnamespace FROM pg_type
-             WHERE oid >= 16384 AND typcategory <> 'A'
+             WHERE oid >= 16384 AND (typcategory <> 'A' OR typtype = 'd')
                AND (typrelid = 0 OR (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c')
            ) objects (catalog, oid, name, schema)
      WHERE schema NOT IN (SELECT oid FROM pg_namespace WHERE nspname ^@ 'pg_temp_')
@@ -25,7 +28,8 @@ COMMENT ON FUNCTION pushidx.rule_nameable IS
 
 -- The server records what a view uses, and what a function with an SQL-standard body does.  For a
 -- body that is text, this goes by the names in it.  Nothing records a cast, so all those are taken
--- that concern a type in use, or only built-in types.  No table is locked.
+-- that concern a type in use, or only built-in types.  Nor is the default collation recorded.
+-- No table is locked.
 CREATE OR REPLACE FUNCTION pushidx.rule_uses(definition oid) RETURNS TABLE (catalog oid, object oid)
     LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off
     SET plan_cache_mode = force_generic_plan
@@ -36,13 +40,22 @@ BEGIN
     used (class, id) AS (
         SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = definition
         UNION
+        SELECT 'pg_collation'::regclass, '"default"'::regcollation::oid
+        UNION
         SELECT tableoid, oid FROM pg_cast
          WHERE oid >= 16384 AND castsource < 16384 AND casttarget < 16384
         UNION
         SELECT next.* FROM used, LATERAL (
             SELECT refclassid, refobjid FROM pg_depend
              WHERE classid = class AND objid = id
-               AND refclassid = ANY ('{pg_proc,pg_operator,pg_type,pg_collation}'::regclass[])
+               AND refclassid = ANY ('{pg_proc, pg_operator, pg_type, pg_collation,
+                                       pg_ts_config, pg_ts_dict}'::regclass[])
+            UNION ALL
+            SELECT tableoid, oid FROM pg_constraint
+             WHERE class = 'pg_type'::regclass AND contypid = id
+            UNION ALL
+            SELECT tableoid, typarray FROM pg_type
+             WHERE class = 'pg_type'::regclass AND oid = id AND typarray <> 0
             UNION ALL
             SELECT part.*
               FROM (SELECT atttypid, attcollation
@@ -122,8 +135,11 @@ BEGIN
                LATERAL (SELECT CASE catalog
                    WHEN 'pg_proc'::regclass THEN (SELECT xmin::text FROM pg_proc WHERE oid = object)
                    WHEN 'pg_type'::regclass THEN ARRAY(
-                       SELECT enumlabel FROM pg_enum WHERE enumtypid = object ORDER BY oid)::text
-                       || ARRAY(SELECT ROW(attname, atttypid)::text
+                       SELECT xmin FROM pg_enum WHERE enumtypid = object ORDER BY oid)::text
+                       || ARRAY(SELECT oid FROM pg_constraint
+                                 WHERE contypid = object ORDER BY oid)::text
+                       || (SELECT typnotnull::text FROM pg_type WHERE oid = object)
+                       || ARRAY(SELECT ROW(attname, atttypid, atttypmod, attcollation)::text
                                   FROM pg_type t JOIN pg_attribute ON attrelid = typrelid
                                  WHERE t.oid = object ORDER BY attnum)::text
                    WHEN 'pg_collation'::regclass THEN (
