@@ -197,6 +197,21 @@ durable_is_end(const ResultRow *event)
 	return strcmp(TextDatumGetCString(event->values[ROW_OP]), event_op_name(EVENT_END)) == 0;
 }
 
+/*
+ * Alter an "end" that has outlasted a discard.  The reader may hold half a transaction, and must
+ * see no boundary before its reset.
+ */
+static void
+mark_as_outlasting(ResultRow *end)
+{
+	EventText detail = event_detail_after_discard(
+		event_text(end->nulls[ROW_DETAIL] ? NULL : TextDatumGetCString(end->values[ROW_DETAIL])));
+
+	end->values[ROW_DETAIL] = PointerGetDatum(cstring_to_text_with_len(detail.data, detail.length));
+	end->nulls[ROW_DETAIL] = false;
+	end->values[ROW_LAST_IN_XACT] = BoolGetDatum(false);
+}
+
 int64
 durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, void *arg)
 {
@@ -212,12 +227,11 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 	{
 		ResultRow event = {ROW_BYTES - ROW_SEQ};
 
-		/* The reader may hold half a transaction, and must see no boundary before its reset. */
 		if (stored_int(&scan.row, ROW_SEQ) <= discarded)
 		{
 			if (!durable_is_end(&scan.row))
 				continue;
-			scan.row.values[ROW_LAST_IN_XACT] = BoolGetDatum(false);
+			mark_as_outlasting(&scan.row);
 		}
 		memcpy(event.values, &scan.row.values[ROW_SEQ], event.ncolumns * sizeof(Datum));
 		memcpy(event.nulls, &scan.row.nulls[ROW_SEQ], event.ncolumns * sizeof(bool));

@@ -112,6 +112,19 @@ event_copy(const EventRecord *record)
 	return event;
 }
 
+EventText
+event_detail_after_discard(EventText detail)
+{
+	static const char note[] = "an overflow has discarded the unread events before this one";
+	size_t length = strlen(note);
+
+	if (detail.length == 0)
+		return event_text(note);
+	if (detail.length >= length && memcmp(detail.data + detail.length - length, note, length) == 0)
+		return detail;
+	return event_text(psprintf("%.*s; %s", (int) detail.length, detail.data, note));
+}
+
 int
 event_compare_ids(const void *a, const void *b)
 {

@@ -134,6 +134,9 @@ extern void event_append(const Event *event, StringInfo buffer);
 extern Event event_read(EventRecord *record);
 extern Event *event_copy(const EventRecord *record);
 
+/* The detail of an "end" that has outlasted a discard, since no reset can tell of that. */
+extern EventText event_detail_after_discard(EventText detail);
+
 extern int event_compare_ids(const void *a, const void *b);
 extern void event_add_ids(StringInfo buffer, const int64 *ids, int nids);
 extern int event_sort_ids(StringInfo buffer);

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/memutils.h"
+
 #include "channel/queue.h"
 
 /* Blocks double from the first size to the second; a larger record gets its own. */
@@ -378,6 +380,8 @@ free_read_blocks(Queue *queue)
 void
 queue_discard(Queue *queue)
 {
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx ends", ALLOCSET_DEFAULT_SIZES));
 	List *ends;
 	ListCell *cell;
 
@@ -395,9 +399,14 @@ queue_discard(Queue *queue)
 	LWLockRelease(&queue->lock);
 
 	foreach(cell, ends)
-		((Event *) lfirst(cell))->last_in_xact = false;
+	{
+		Event *end = lfirst(cell);
+
+		end->last_in_xact = false;
+		end->texts[FIELD_DETAIL] = event_detail_after_discard(end->texts[FIELD_DETAIL]);
+	}
 	queue_stage_all(queue, ends);
-	list_free_deep(ends);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
 /* If all has been consumed, exchange the block that is left for one of the least size. */

@@ -101,6 +101,8 @@ def test_an_overflow_brings_the_rows_again_and_loses_no_end(db):
     crash(db)
     assert after_reset(small) == "add 1, add 2, add 3, ready"
     assert ended.news().endswith("end error")
+    assert ended.events[-1].detail == (
+        "division by zero; an overflow has discarded the unread events before this one")
 
 
 def test_a_reader_that_uses_after_is_told_of_an_overflow(db):

@@ -83,6 +83,8 @@ def test_an_overflow_loses_no_end(db):
     for first in range(100, 600, 50):
         insert(db, first, 50)
     assert ended.news().endswith("end error") and "reset overflow" in flooded.news()
+    assert ended.events[-1].detail == (
+        "division by zero; an overflow has discarded the unread events before this one")
 
 
 def test_an_overflow_shows_no_boundary_in_a_half_read_transaction(db):

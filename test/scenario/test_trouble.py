@@ -79,7 +79,9 @@ def test_readers_of_every_kind_hear_why_routing_stands_still(db, durable, outage
         said = error.message_primary.partition(": the ")[2]
         until(lambda: f"{said}.  {error.message_hint}" in advice(db.oracle, "decoder"))
     db.sql("DELETE FROM orders WHERE id = 1")
-    assert all(since_reset(sub) in ("remove 1", "add 2, add 3, ready") for sub in subs)
+    for sub in subs:    # The loader may load a durable one before the DELETE or after it.
+        assert since_reset(sub) in (
+            "remove 1", "add 2, add 3, ready", "add 1, add 2, add 3, ready, remove 1")
     until(lambda: is_content(db))
 
 
