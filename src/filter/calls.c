@@ -16,6 +16,7 @@
 #include "utils/guc.h"
 #include "utils/syscache.h"
 
+#include "base/compat.h"
 #include "filter/calls.h"
 #include "filter/catalog.h"
 #include "filter/claims.h"
@@ -73,7 +74,9 @@ note_implicit_reads(Calls *calls, Form_pg_proc function)
 	for (int i = 0; i < function->pronargs; i++)
 		calls->uses |= type_uses(function->proargtypes.values[i]);
 
-	if (function->oid == F_PG_GET_USERBYID)
+	if (compat_is_system_user(function->oid))
+		calls->asks_system_user = true;
+	else if (function->oid == F_PG_GET_USERBYID)
 		calls->uses |= USES_ROLE_NAMES;
 	else if (function->oid == F_ENUM_FIRST || function->oid == F_ENUM_LAST ||
 			 function->oid == F_ENUM_RANGE_ANYENUM || function->oid == F_ENUM_RANGE_ANYENUM_ANYENUM)
@@ -225,12 +228,27 @@ setting_has_clock_word(const Calls *calls)
 	return false;
 }
 
+/* A literal becomes a date or time only beside a value, or as an argument, of such a type. */
+static bool
+handles_time(const Calls *calls)
+{
+	ListCell *cell;
+
+	if (calls->signs & (SIGN_CAST | SIGN_TIME))
+		return true;
+	foreach(cell, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+		if (mentions_time_in_signature(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
 bool
 calls_read_clock(const Calls *calls, bool strict)
 {
 	int signs = calls->signs;
 
-	return (signs & SIGN_CLOCK) || (strict && (signs & SIGN_LITERAL)) ||
+	return (signs & SIGN_CLOCK) || (strict && (signs & SIGN_LITERAL) && handles_time(calls)) ||
 		   ((signs & SIGN_RESULT_CAST) && (signs & SIGN_RESULT)) ||
-		   ((signs & SIGN_CAST) && ((signs & SIGN_WORD) || setting_has_clock_word(calls)));
+		   ((signs & SIGN_CAST) && (signs & SIGN_WORD)) ||
+		   ((signs & (SIGN_CAST | SIGN_BORROWED_TYPE)) && setting_has_clock_word(calls));
 }

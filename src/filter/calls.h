@@ -21,6 +21,7 @@ typedef struct Calls
 	List *settings; /* the names that are asked for; an empty one stands for any */
 	bool formats;	/* can the time zone or another such setting change the result? */
 	bool sets_config;
+	bool asks_system_user;
 	Oid unrepeatable; /* a function whose result can change unnoticed, or is the session's */
 
 	List *seen;
@@ -37,7 +38,7 @@ extern void calls_note_tree(Calls *calls, Node *tree);
  */
 extern void calls_inspect_tree(Calls *calls, Node *tree);
 
-/* Is the clock read?  With "strict", also if a body merely has a literal such as 'today'. */
+/* Is the clock read?  With "strict", also if a body's 'today' merely could be a date. */
 extern bool calls_read_clock(const Calls *calls, bool strict);
 extern bool calls_node_is_clock(Node *node);
 

@@ -161,9 +161,10 @@ check_bodies(Node *tree, bool is_policy)
 	calls_inspect_tree(&calls, tree);
 	if (calls_read_clock(&calls, is_policy))
 		tree_refuse_clock();
-	if (is_policy && calls.settings != NIL)
+	if (is_policy && (calls.settings != NIL || calls.asks_system_user))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("a policy applies a function to the row that reads a setting"),
+						errmsg("a policy applies a function to the row that reads a setting "
+							   "or system_user"),
 						errdetail("The function is marked IMMUTABLE, but is not."),
 						errhint("Read the setting in the policy, and pass it as an argument.")));
 }

@@ -29,6 +29,9 @@
 /* A note that the parsing settings which are left out are inherited, rather than fixed. */
 #define INHERITS_NOTE "inherits"
 
+/* A note of what the function of that name gave the subscriber. */
+#define SYSTEM_USER_NOTE "system_user"
+
 /* One that has the value given here is left out, since durable subscriptions each store theirs. */
 static const char *const parsing_settings[][2] = {
 	{"search_path", "\"$user\", public"},
@@ -64,6 +67,9 @@ static const char *const worker_settings[] = {
 	"transaction_read_only",
 	"transaction_timeout",
 };
+
+static List *assumed;				 /* the claims that are in force in this worker */
+static const char *lent_system_user; /* NULL until one has been asked for */
 
 static bool
 governs_worker(const char *name)
@@ -180,6 +186,7 @@ claims_capture(bool all)
 			claims = append_claim(claims, has_servers_value(setting) ? INHERITED : 0, setting->name,
 								  current_value(setting->name));
 	}
+	claims = claims_add_system_user(claims);
 	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
 }
 
@@ -189,10 +196,61 @@ claims_add_note(List *claims, const char *name, const char *value)
 	return append_claim(claims, NOTE, name, value);
 }
 
+List *
+claims_add_system_user(List *claims)
+{
+	return claims_add_note(claims, SYSTEM_USER_NOTE, compat_get_system_user());
+}
+
 const char *
 claims_find_note(List *claims, const char *name)
 {
 	return find_claim(claims, NOTE, name);
+}
+
+List *
+claims_list_notes(List *claims, const char *name)
+{
+	List *values = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *claimed = list_nth(claims, i);
+
+		if (*claimed == NOTE && strcmp(claimed + 1, name) == 0)
+			values = lappend(values, list_nth(claims, i + 1));
+	}
+	return values;
+}
+
+/* Is it a custom setting that this process has, and the subscriber had not? */
+static bool
+is_stranger(const struct config_generic *setting, List *claims)
+{
+	return is_custom(setting) && !is_claimed(claims, setting->name);
+}
+
+/*
+ * Every worker starts with the defaults of the database and of the first superuser, and cannot
+ * undefine them.  An empty string in place of NULL could let other rows through.
+ */
+static void
+refuse_strangers(List *claims, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (setting->reset_source > PGC_S_ARGV && is_stranger(setting, claims) &&
+			(*name == '\0' || pg_strcasecmp(setting->name, name) == 0))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("setting \"%s\" has a default in background workers, and no "
+								   "value for the subscriber",
+								   setting->name),
+							errhint("Give it a value, and subscribe again.")));
+	}
 }
 
 /* Could a worker give the setting the value that the subscriber has for it? */
@@ -233,18 +291,13 @@ claims_add_premises(List *premises, List *claims, const Calls *calls)
 					 errmsg("a policy or subquery cannot depend on setting \"%s\"", name),
 					 errdetail("It is evaluated again in a worker, which has its own value."),
 					 errhint("Copy the value to a custom setting, and read that.")));
+		if (assumed != NIL && !is_claimed(claims, name))
+			refuse_strangers(claims, name);
 		premises = add_if_inherited(premises, claims, name);
 	}
 	for (size_t i = 0; calls->formats && i < lengthof(format_settings); i++)
 		premises = add_if_inherited(premises, claims, format_settings[i]);
 	return premises;
-}
-
-/* Is it a custom setting that this process has, and the subscriber had not? */
-static bool
-is_stranger(const struct config_generic *setting, List *claims)
-{
-	return is_custom(setting) && !is_claimed(claims, setting->name);
 }
 
 /* The settings that this process had before it served anyone, as a fresh one would have too. */
@@ -266,8 +319,12 @@ bool
 claims_suit_process(List *claims)
 {
 	List *first = list_first_settings();
+	const char *system_user = claims_find_note(claims, SYSTEM_USER_NOTE);
 	ListCell *cell;
 
+	if (system_user != NULL && lent_system_user != NULL &&
+		strcmp(system_user, lent_system_user) != 0)
+		return false;
 	foreach(cell, list_settings())
 	{
 		const struct config_generic *setting = lfirst(cell);
@@ -277,6 +334,19 @@ claims_suit_process(List *claims)
 			return false;
 	}
 	return true;
+}
+
+bool
+claims_lend_system_user(void)
+{
+	const char *system_user = claims_find_note(assumed, SYSTEM_USER_NOTE);
+
+	if (system_user != NULL && lent_system_user == NULL)
+	{
+		lent_system_user = MemoryContextStrdup(TopMemoryContext, system_user);
+		compat_set_system_user(system_user);
+	}
+	return system_user != NULL && strcmp(system_user, compat_get_system_user()) == 0;
 }
 
 /*
@@ -309,6 +379,8 @@ claims_assume(List *claims, Oid role)
 	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
 	List *settings = list_settings();
 	ListCell *cell;
+
+	assumed = claims;
 
 	/* The worker's own session user is a superuser, whom no policy must take them for. */
 	if (session_user != NULL && !apply(SESSION_USER, session_user))
@@ -356,6 +428,12 @@ claims_assume_role(Oid role)
 							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	return level;
+}
+
+void
+claims_forget(void)
+{
+	assumed = NIL;
 }
 
 void

@@ -14,17 +14,20 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/catcache.h"
+#include "utils/datetime.h"
 #include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "base/compat.h"
 #include "filter/catalog.h"
 #include "filter/mentions.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
 #define WORD_LETTERS LETTERS "0123456789_"
 #define SPACES " \t\r\n"
+#define DELIMITERS "\"'\\,;|=>()[]{}"
 
 static const char *const clock_words[] = {"now", "today", "tomorrow", "yesterday", NULL};
 
@@ -45,13 +48,44 @@ is_one_of(const char *word, size_t length, const char *const *list)
 	return false;
 }
 
+/* Could this run of characters other than spaces stand beside a clock word, as "pm" can? */
+static bool
+is_time_field(const char *field)
+{
+	int value;
+
+	return strpbrk(field, LETTERS) == NULL || strpbrk(field, "/0123456789") != NULL ||
+		   compat_is_zone_abbreviation(field) ||
+		   DecodeSpecial(0, unconstify(char *, field), &value) != UNKNOWN_FIELD;
+}
+
+static bool
+reads_as_clock(const char *element)
+{
+	bool found = false;
+
+	while (*(element += strspn(element, SPACES)) != '\0')
+	{
+		const char *field = pnstrdup(element, strcspn(element, SPACES));
+		const char *word = field + strcspn(field, LETTERS);
+		size_t letters = strspn(word, LETTERS);
+
+		if (is_one_of(word, letters, clock_words) && strpbrk(word + letters, LETTERS) == NULL)
+			found = true;
+		else if (!is_time_field(field))
+			return false;
+		element += strlen(field);
+	}
+	return found;
+}
+
 bool
 mentions_clock_word(const char *string)
 {
 	const char *rest = asc_tolower(string, strlen(string));
 
-	for (; *(rest += strcspn(rest, LETTERS)) != '\0'; rest += strspn(rest, LETTERS))
-		if (is_one_of(rest, strspn(rest, LETTERS), clock_words))
+	for (; *(rest += strspn(rest, DELIMITERS)) != '\0'; rest += strcspn(rest, DELIMITERS))
+		if (reads_as_clock(pnstrdup(rest, strcspn(rest, DELIMITERS))))
 			return true;
 	return false;
 }
@@ -61,12 +95,26 @@ holds_time(Oid type)
 {
 	ListCell *cell;
 
+	if (type == TEXTOID || type == BOOLOID || type == INT4OID)
+		return false;
 	foreach(cell, catalog_types_within(NIL, type))
 		if (list_member_oid(
 				list_make5_oid(DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID),
 				lfirst_oid(cell)))
 			return true;
 	return false;
+}
+
+bool
+mentions_time_in_signature(Oid function)
+{
+	Oid *types;
+	int count;
+	bool found = holds_time(get_func_signature(function, &types, &count));
+
+	for (int i = 0; i < count && !found; i++)
+		found = holds_time(types[i]);
+	return found;
 }
 
 static bool
@@ -86,9 +134,13 @@ trace_text(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	if (IsA(node, Var) || IsA(node, SubLink) || IsA(node, SubPlan) || IsA(node, Aggref) ||
-		(IsA(node, Param) && ((Param *) node)->paramkind != PARAM_EXTERN))
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, trace_text, context, 0);
+	if (IsA(node, Var) || IsA(node, Aggref))
 		*signs |= SIGN_CLOCK;
+	else if (IsA(node, SubPlan) ||
+			 (IsA(node, Param) && ((Param *) node)->paramkind != PARAM_EXTERN))
+		*signs |= SIGN_SUBPLAN_CAST | SIGN_RESULT_CAST;
 	else if (IsA(node, Param) || IsA(node, CaseTestExpr) ||
 			 (IsA(node, FuncExpr) && !catalog_is_builtin(((FuncExpr *) node)->funcid)))
 		*signs |= SIGN_RESULT_CAST;
@@ -156,6 +208,8 @@ visit_node(Node *node, void *context)
 		mentions->users_types = true;
 	else if ((string = constant_text(node)) != NULL && mentions_clock_word(string))
 		mentions->signs |= SIGN_WORD;
+	else if ((IsA(node, Const) || IsA(node, Var)) && holds_time(exprType(node)))
+		mentions->signs |= SIGN_TIME;
 	(void) check_functions_in_node(node, note_function, mentions);
 	return expression_tree_walker(node, visit_node, context);
 }
@@ -248,12 +302,10 @@ note_name(Mentions *mentions, const char *name, const char *arguments)
 	ReleaseSysCacheList(overloads);
 }
 
-/* Does the word name a date or time type, or the type of a column, which may be one? */
+/* Does the word name a date or time type? */
 static bool
 is_time_type(const char *word, char before, char after, const char *last_word)
 {
-	if (before == '%')
-		return strcmp(word, "type") == 0 || strcmp(word, "rowtype") == 0;
 	if (is_one_of(word, strlen(word), short_time_types))
 		return before == ':' || after == ';' || after == ':' || after == '(' ||
 			   strcmp(last_word, "as") == 0;
@@ -270,10 +322,15 @@ read_words(Mentions *mentions, const char *body)
 		size_t length = strspn(at, WORD_LETTERS);
 		char *word = pnstrdup(at, Min(length, NAMEDATALEN - 1));
 		const char *next = at + length + strspn(at + length, SPACES "\"");
+		char before = at > body ? at[-1] : ' ';
 
 		CHECK_FOR_INTERRUPTS();
-		if (is_time_type(word, at > body ? at[-1] : ' ', *next, last_word))
-			mentions->signs |= SIGN_CAST | SIGN_RESULT_CAST;
+		if (is_time_type(word, before, *next, last_word))
+			mentions->signs |= SIGN_CAST | SIGN_RESULT_CAST | SIGN_TIME;
+
+		/* A variable of a column's type is for that column, but may be given a setting too. */
+		if (before == '%' && (strcmp(word, "type") == 0 || strcmp(word, "rowtype") == 0))
+			mentions->signs |= SIGN_BORROWED_TYPE;
 		if (is_one_of(word, length, clock_keywords))
 			mentions->signs |= SIGN_CLOCK;
 		else if (*next == '(' || strcmp(word, "system_user") == 0)

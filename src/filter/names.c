@@ -8,10 +8,12 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_cast.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -92,9 +94,10 @@ static List *
 follow_rename(Spelling *spelling, PremiseKind kind, List *name)
 {
 	const Premise *premise = find_vacated(spelling, question_for(kind, name));
-	Oid catalog = kind == PREMISE_RELATION ? RelationRelationId
-				  : kind == PREMISE_TYPE   ? TypeRelationId
-										   : ProcedureRelationId;
+	Oid catalog = kind == PREMISE_RELATION	  ? RelationRelationId
+				  : kind == PREMISE_TYPE	  ? TypeRelationId
+				  : kind == PREMISE_COLLATION ? CollationRelationId
+											  : ProcedureRelationId;
 	int cache = get_object_catcache_oid(catalog);
 	HeapTuple tuple;
 	Question question;
@@ -113,6 +116,54 @@ follow_rename(Spelling *spelling, PremiseKind kind, List *name)
 					  makeString(NameStr(*DatumGetName(own))));
 }
 
+/* The name that the filter knows a column by, if that has been renamed and nothing has its place.
+ */
+static const char *
+follow_column(Spelling *spelling, Oid relid, AttrNumber attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, spelling->former)
+	{
+		Question question = premise_question(lfirst(cell));
+
+		if (question.kind != PREMISE_READ_COLUMN || question.scope != relid ||
+			((Premise *) lfirst(cell))->answer != (uint64) attnum || premise_ask(&question) != 0)
+			continue;
+		spelling->premises = premises_add_known(spelling->premises, &question, attnum);
+		return question.name;
+	}
+	return NULL;
+}
+
+/* Gives renamed columns their old names as aliases, after any aliases that the filter has given. */
+static void
+alias_columns(Spelling *spelling, RangeVar *relation, Oid relid)
+{
+	List *names = relation->alias != NULL ? list_copy(relation->alias->colnames) : NIL;
+	int position = 0;
+	bool renamed = false;
+	HeapTuple tuple;
+
+	for (AttrNumber attnum = 1; HeapTupleIsValid(
+			 tuple = SearchSysCacheCopy2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum)));
+		 attnum++)
+	{
+		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
+		const char *former;
+
+		if (column->attisdropped || position++ < list_length(names))
+			continue;
+		former = follow_column(spelling, relid, attnum);
+		renamed |= former != NULL;
+		names =
+			lappend(names, makeString(pstrdup(former != NULL ? former : NameStr(column->attname))));
+	}
+	if (renamed)
+		relation->alias = makeAlias(
+			relation->alias != NULL ? relation->alias->aliasname : relation->relname, names);
+}
+
 /* A sentinel notices what becomes of the relation, so its premise serves only to follow it. */
 static void
 read_relation(Spelling *spelling, RangeVar *relation)
@@ -129,19 +180,20 @@ read_relation(Spelling *spelling, RangeVar *relation)
 			relation->alias = makeAlias(relation->relname, NIL);
 		relation->schemaname = strVal(linitial(name));
 		relation->relname = strVal(lsecond(name));
-		return;
 	}
 	question = question_for(PREMISE_RELATION, name);
 	question.scope = RangeVarGetRelid(relation, NoLock, true);
-	if (OidIsValid(question.scope))
+	if (OidIsValid(question.scope) && name == written)
 		spelling->premises = premises_add(spelling->premises, &question);
+	if (OidIsValid(question.scope) && spelling->former != NIL)
+		alias_columns(spelling, relation, question.scope);
 }
 
 static void
-read_type(Spelling *spelling, TypeName *type)
+read_name(Spelling *spelling, PremiseKind kind, List **name)
 {
-	type->names = follow_rename(spelling, PREMISE_TYPE, type->names);
-	note_plain_name(spelling, PREMISE_TYPE, type->names);
+	*name = follow_rename(spelling, kind, *name);
+	note_plain_name(spelling, kind, *name);
 }
 
 static void
@@ -187,9 +239,9 @@ read_raw_node(Node *node, void *context)
 	else if (IsA(node, TypeCast) && exprLocation(((TypeCast *) node)->arg) >= 0)
 		spelling->typed = bms_add_member(spelling->typed, exprLocation(((TypeCast *) node)->arg));
 	else if (IsA(node, TypeName) && ((TypeName *) node)->names != NIL)
-		read_type(spelling, (TypeName *) node);
+		read_name(spelling, PREMISE_TYPE, &((TypeName *) node)->names);
 	else if (IsA(node, CollateClause))
-		note_plain_name(spelling, PREMISE_COLLATION, ((CollateClause *) node)->collname);
+		read_name(spelling, PREMISE_COLLATION, &((CollateClause *) node)->collname);
 	return raw_expression_tree_walker(node, read_raw_node, context);
 }
 
@@ -369,6 +421,34 @@ note_outer_column(const NameWalk *walk, const Var *column)
 						   strVal(linitial(raw->fields)));
 }
 
+/* Notes a column that a subquery takes from a relation, unless it goes by an alias. */
+static void
+note_read_column(const NameWalk *walk, const Var *column)
+{
+	const Query *query;
+	const RangeTblEntry *entry;
+	char *name;
+
+	if (column->varlevelsup >= (Index) list_length(walk->queries) || column->varattno <= 0)
+		return;
+	query = list_nth(walk->queries, column->varlevelsup);
+	entry = list_nth(query->rtable, column->varno - 1);
+	if (entry->rtekind == RTE_JOIN)
+	{
+		NameWalk join = {walk->spelling, list_copy_tail(walk->queries, column->varlevelsup)};
+		ListCell *cell;
+
+		foreach(cell, pull_vars_of_level(list_nth(entry->joinaliasvars, column->varattno - 1), 0))
+			note_read_column(&join, lfirst_node(Var, cell));
+	}
+	if (entry->rtekind != RTE_RELATION)
+		return;
+	name = strVal(list_nth(entry->eref->colnames, column->varattno - 1));
+	if (get_attnum(entry->relid, name) == column->varattno)
+		walk->spelling->premises = premises_add(
+			walk->spelling->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
+}
+
 static void
 note_selection(Spelling *spelling, const FieldSelect *selection)
 {
@@ -426,6 +506,7 @@ visit_node(Node *node, void *context)
 			break;
 		case T_Var:
 			note_outer_column(walk, (Var *) node);
+			note_read_column(walk, (Var *) node);
 			break;
 		case T_FieldSelect:
 			note_selection(spelling, (FieldSelect *) node);

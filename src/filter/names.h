@@ -21,7 +21,7 @@ typedef struct Spelling
 
 /*
  * These go before and after analysis.  The second returns the premises.  Given those of an earlier
- * reading, the first puts in the new names of the tables, functions and types renamed since.
+ * reading, the first puts in the new names of what has been renamed since.
  */
 extern Spelling names_read_spelling(Node *raw, const char *filter, List *former);
 extern List *names_list_premises(Spelling *spelling, Node *tree);

@@ -12,8 +12,10 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "filter/catalog.h"
+#include "filter/claims.h"
 #include "filter/portable.h"
 #include "filter/sandbox.h"
 
@@ -40,12 +42,13 @@ static const char *const stable_functions[] = {
 
 	/* The subscriber, other roles and the database. */
 	"current_database", "current_setting", "current_user", "getdatabaseencoding", "getpgusername",
-	"pg_get_userbyid", "pg_has_role", "regrole*", "session_user", "to_regrole", "version",
+	"pg_get_userbyid", "pg_has_role", "regrole*", "session_user", "system_user", "to_regrole",
+	"version",
 };
 
 /* The server's functions that describe the client. */
 static const char *const client_functions[] = {
-	"inet_client_*", "inet_server_*", "system_user",
+	"inet_client_*", "inet_server_*",
 };
 
 /* clang-format on */
@@ -120,7 +123,9 @@ portable_enforce(Oid function)
 		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
 		return;
 	form = (Form_pg_proc) GETSTRUCT(tuple);
-	if (catalog_is_builtin(function))
+	if (compat_is_system_user(function))
+		allowed = claims_lend_system_user() || !sandbox_is_inside();
+	else if (catalog_is_builtin(function))
 		allowed = !sandbox_is_inside() ||
 				  !is_listed(NameStr(form->proname), client_functions, lengthof(client_functions));
 	else

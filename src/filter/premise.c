@@ -173,6 +173,7 @@ premise_ask(const Question *question)
 			return find_in_schemas(TSCONFIGNAMENSP, question);
 		case PREMISE_DICTIONARY:
 			return find_in_schemas(TSDICTNAMENSP, question);
+		case PREMISE_READ_COLUMN:
 		case PREMISE_FIELD:
 			catalog_track_key(ATTNAME, scope, name);
 			return get_attnum(question->scope, question->name);
@@ -204,7 +205,7 @@ uses_search_path(const Question *question)
 {
 	return question->schema == NULL && question->kind <= PREMISE_OPERATOR &&
 		   question->kind != PREMISE_COLUMN && question->kind != PREMISE_FIELD &&
-		   question->kind != PREMISE_LABEL;
+		   question->kind != PREMISE_READ_COLUMN && question->kind != PREMISE_LABEL;
 }
 
 static Premise *
@@ -368,6 +369,7 @@ premise_describe_failure(const Premise *premise)
 		[PREMISE_TABLE] = "table",
 		[PREMISE_COLUMN] = "column",
 		[PREMISE_RELATION] = "relation",
+		[PREMISE_READ_COLUMN] = "column",
 		[PREMISE_FIELD] = "column",
 		[PREMISE_TYPE] = "type",
 		[PREMISE_LABEL] = "enum value",

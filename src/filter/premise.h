@@ -17,8 +17,9 @@ typedef enum PremiseKind
 	/* What a name means.  The first two are the subscription's own, and the table is the scope. */
 	PREMISE_TABLE,
 	PREMISE_COLUMN,
-	PREMISE_RELATION, /* the scope is set if the template is on that very relation */
-	PREMISE_FIELD,	  /* a column of the relation or row type in the scope */
+	PREMISE_RELATION,	 /* the scope is set if the template is on that very relation */
+	PREMISE_READ_COLUMN, /* of the subquery's relation in the scope */
+	PREMISE_FIELD,		 /* a column of the relation or row type in the scope */
 	PREMISE_TYPE,
 	PREMISE_LABEL, /* of the enum in the scope */
 	PREMISE_COLLATION,

@@ -261,7 +261,10 @@ note_end(QueryDesc *query)
 	int ntables = 0;
 	ListCell *cell;
 
+	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
 	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
+	if (ended != NIL && (current->calls.signs & SIGN_SUBPLAN_CAST))
+		current->calls.signs |= SIGN_CLOCK;
 	if (ended != NIL && hands_text_to_function(query))
 		current->calls.signs |= SIGN_RESULT;
 	foreach(cell, ended)

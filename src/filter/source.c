@@ -117,7 +117,11 @@ guard_frozen_values(const Resolution *resolution)
 	foreach(cell, resolution->frozen)
 		any |= lfirst(cell) != NULL;
 	foreach(cell, any ? resolution->premises : NIL)
-		((Premise *) lfirst(cell))->vital = ((Premise *) lfirst(cell))->kind != PREMISE_RELATION;
+	{
+		Premise *premise = lfirst(cell);
+
+		premise->vital = premise->kind != PREMISE_RELATION && premise->kind != PREMISE_READ_COLUMN;
+	}
 }
 
 /* Has simplifying used a definition of the user's that may well be altered? */

@@ -308,6 +308,7 @@ enrol_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	 * Nothing of one subscriber's may be left for the next to find.  A function's cached plan
 	 * holds what its names meant to them, and what IMMUTABLE functions made of their claims.
 	 */
+	claims_forget();
 	DropAllPreparedStatements();
 	ResetPlanCache();
 	LockReleaseSession(USER_LOCKMETHOD);

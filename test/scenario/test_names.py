@@ -156,3 +156,44 @@ def test_a_durable_subscription_remembers_its_names(db):
     db.sql("CREATE TABLE app.orders (); ALTER TABLE members ADD note text")
     db.drain("c")
     assert [sub.state for sub in subs] == ["end"] * 2
+
+
+@pytest.mark.parametrize("text", [
+    "tenant IN (SELECT {tenant} FROM members WHERE {who} = 'ann')",
+    "EXISTS (SELECT FROM members m WHERE m.{tenant} = orders.tenant AND m.{who} = 'ann')",
+    "tenant IN (SELECT j.{tenant} FROM (members m(name) CROSS JOIN abs(1)) j WHERE name = 'ann')",
+    "tenant IN (SELECT {tenant} FROM members JOIN lower('ANN') v({who}) USING ({who}) GROUP BY 1)",
+], ids=["bare", "qualified", "aliased", "joined"])
+def test_a_subquerys_columns_are_followed(db, text):
+    sub = user(db).live("orders", text.format(tenant="tenant", who="who"))
+    db.sql("ALTER TABLE members DROP level; ALTER TABLE members RENAME tenant TO t")
+    db.call("sync")
+    db.sql("ALTER TABLE members RENAME t TO org; ALTER TABLE members RENAME who TO person")
+    sub.filter = text.format(tenant="org", who="person")
+    assert sub.news().endswith("add 1, add 2, ready")
+    db.sql("ALTER TABLE members ADD tenant int DEFAULT 2")
+    sub.filter = text.format(tenant="tenant", who="person")
+    assert sub.news().endswith("add 3, ready")
+
+
+def test_plain_renames_are_followed_through_a_restart(db, durable):
+    db.sql(OBJECTS + ";" + COPY.format("guests", "members"))
+    texts = ["{big}(amount) AND status::{code} < 'p' COLLATE {plain}",
+             "tenant IN (SELECT tenant FROM {members} WHERE {who} = 'ann' AND {big}(id * 20))"]
+    first = {name: name for name in ("big", "code", "plain", "members", "who")}
+    subs = [db.live("orders", text.format(**first), columns=[], channel="c") for text in texts]
+    moved_on = db.live("orders", "tenant IN (SELECT tenant FROM guests)", columns=[], channel="c")
+    for ddl in ["""ALTER FUNCTION big RENAME TO "Large"; ALTER DOMAIN code SET SCHEMA spare;
+                   ALTER COLLATION plain RENAME TO raw; ALTER TABLE members RENAME who TO person;
+                   ALTER TABLE members RENAME TO people""",
+                "ALTER TABLE guests RENAME TO old;" + COPY.format("guests", "old"),
+                "ALTER TABLE guests RENAME TO visitors"]:
+        db.sql(ddl)
+        db.drain("c")
+    crash(db)
+    db.sql("INSERT INTO orders VALUES (4, 1, 'new', 40)")
+    for sub, text in zip(subs, texts):
+        sub.filter = text.format(big='"Large"', code="spare.code", plain="raw", members="people",
+                                 who="person")
+        assert "restart" not in sub.news() and (4,) in sub.rows
+    assert moved_on.state == "end"     # rather than go back to the first table of that name

@@ -98,11 +98,7 @@ def test_what_describes_the_client_is_refused_and_crashes_nothing(db):
     db.sql(JOIN)
     assert "ssl_is_used" in ending(renewed).detail
 
-    unfit = ["plain()", "constant()", "of_row(id)", "to_regclass('x') IS NULL"]
-    if db.conn.info.server_version >= 160000:
-        db.sql(function("who()", "text", "BEGIN RETURN SYSTEM_USER; END"))
-        unfit += ["system_user IS NULL", "who() IS NULL"]
-    for using in unfit:
+    for using in ["plain()", "constant()", "of_row(id)", "to_regclass('x') IS NULL"]:
         db.sql(f"ALTER POLICY p ON orders USING ({using})")
         assert refusal(user(db), "orders") == UNSUPPORTED, using
 
