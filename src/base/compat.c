@@ -20,6 +20,8 @@
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/acl.h"
+#include "utils/datetime.h"
+#include "utils/fmgroids.h"
 #include "utils/guc_tables.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -100,6 +102,54 @@ compat_list_settings(int *count)
 #else
 	*count = GetNumConfigOptions();
 	return get_guc_variables();
+#endif
+}
+
+bool
+compat_is_zone_abbreviation(const char *lower_case)
+{
+	int offset;
+	pg_tz *zone;
+#if PG_VERSION_NUM >= 160000
+	DateTimeErrorExtra extra;
+	int type;
+
+	return DecodeTimezoneAbbrev(0, lower_case, &type, &offset, &zone, &extra) != 0 ||
+		   type != UNKNOWN_FIELD;
+#else
+	return DecodeTimezoneAbbrev(0, unconstify(char *, lower_case), &offset, &zone) != UNKNOWN_FIELD;
+#endif
+}
+
+bool
+compat_is_system_user(Oid function)
+{
+#if PG_VERSION_NUM >= 160000
+	return function == F_SYSTEM_USER;
+#else
+	return false;
+#endif
+}
+
+const char *
+compat_get_system_user(void)
+{
+#if PG_VERSION_NUM >= 160000
+	if (GetSystemUser() != NULL)
+		return GetSystemUser();
+#endif
+	return "";
+}
+
+/* The name is the method of authentication, a colon, and the identity that it gave. */
+void
+compat_set_system_user(const char *name)
+{
+#if PG_VERSION_NUM >= 160000
+	const char *colon = strchr(name, ':');
+
+	if (colon != NULL)
+		InitializeSystemUser(colon + 1, pnstrdup(name, colon - name));
 #endif
 }
 

@@ -37,6 +37,12 @@ extern struct config_generic **compat_list_settings(int *count);
 
 extern bool compat_is_json_clause(Node *node);
 extern bool compat_is_json_call(Node *node);
+extern bool compat_is_zone_abbreviation(const char *lower_case);
+
+/* Before 16 there is no such function, and the first of these is false for all. */
+extern bool compat_is_system_user(Oid function);
+extern const char *compat_get_system_user(void);	  /* empty where SQL gives NULL */
+extern void compat_set_system_user(const char *name); /* once in a process's life */
 
 extern bool compat_owns(Oid catalog, Oid object);
 extern bool compat_may_create_databases(void);

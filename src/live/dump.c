@@ -18,6 +18,7 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
+#include "filter/claims.h"
 #include "channel/durable.h"
 #include "channel/session.h"
 #include "live/restore.h"
@@ -109,6 +110,7 @@ pushidx_imposed_claims(PG_FUNCTION_ARGS)
 	ArrayBuildState *claims = initArrayResult(TEXTOID, CurrentMemoryContext, false);
 	int count;
 	struct config_generic **settings = compat_list_settings(&count);
+	ListCell *cell;
 
 	for (int i = 0; i < count; i++)
 	{
@@ -119,5 +121,8 @@ pushidx_imposed_claims(PG_FUNCTION_ARGS)
 						 CurrentMemoryContext);
 		accumArrayResult(claims, CStringGetTextDatum(""), false, TEXTOID, CurrentMemoryContext);
 	}
+	foreach(cell, claims_add_system_user(NIL))
+		accumArrayResult(claims, CStringGetTextDatum(lfirst(cell)), false, TEXTOID,
+						 CurrentMemoryContext);
 	return makeArrayResult(claims, CurrentMemoryContext);
 }

@@ -16,6 +16,7 @@
 
 #include "channel/durable.h"
 #include "channel/session.h"
+#include "filter/objects.h"
 #include "live/batch.h"
 #include "live/record.h"
 #include "live/rename.h"
@@ -83,7 +84,8 @@ record_subscription(const Enrolment *enrolment)
 	result_add_strings_or_null(&row, table_column_names(table->relid, options->split_on));
 	result_add_string(
 		&row, options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false) : NULL);
-	result_add_strings_or_null(&row, source->claims);
+	result_add_strings_or_null(&row,
+							   objects_add_notes(source->claims, enrolment->resolution.premises));
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
 	record_step(request->channel, STEP_SUBSCRIBE, request->id, NULL);
 }
@@ -144,6 +146,7 @@ record_read_form(const ResultRow *row, const TableInfo *table, List *renames, En
 					   .renewable = DatumGetBool(row->values[SUB_RENEWABLE]),
 					   .names = list_make1(linitial(names)),
 					   .claims = record_strings(row, SUB_CLAIMS)};
+	source->former = objects_list_vacated(source->claims);
 	if (!row->nulls[SUB_FILTER])
 		source->filter = TextDatumGetCString(row->values[SUB_FILTER]);
 	for_each_from(cell, names, 1)

@@ -181,6 +181,20 @@ check_reads(const Enrolment *enrolment, List *unready)
 	}
 }
 
+/* Renames are followed only if that leads to what the subscription was; see filter/objects.h. */
+static void
+prepare_row(Enrolment *enrolment, Relation rel, const TableInfo *table, uint64 digest)
+{
+	List *former = enrolment->source.former;
+
+	enrol_prepare(enrolment, rel, table);
+	if (former == NIL || enrolment->digest == digest)
+		return;
+	enrolment->source.former = NIL;
+	enrol_prepare(enrolment, rel, table);
+	enrolment->source.former = former;
+}
+
 static void
 revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 		   const TableInfo *table)
@@ -194,7 +208,7 @@ revive_row(RowGroup *group, Enrolment *enrolment, ResultRow *row, Relation rel,
 	enrolment->source.params = record_strings(row, SUB_PARAMS);
 	enrolment->source.frozen = record_strings(row, SUB_FROZEN);
 	if (!enrol_repeat(enrolment, digest))
-		enrol_prepare(enrolment, rel, table);
+		prepare_row(enrolment, rel, table, digest);
 	check_reads(enrolment, group->unready);
 
 	if (enrolment->digest != digest)

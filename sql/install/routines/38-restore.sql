@@ -185,7 +185,8 @@ BEGIN
     RETURN NOT EXISTS (
         SELECT FROM generate_series(1, cardinality(claims), 2) n, lower(claims[n]) name
          WHERE CASE WHEN name = 'session_authorization' THEN claims[n + 1] <> session_user
-                    ELSE starts_with(name, ':') AND name NOT IN (':inherits', ':schema') END);
+                    ELSE starts_with(name, ':')
+                         AND name NOT IN (':inherits', ':schema', ':system_user') END);
 END
 $$;
 COMMENT ON FUNCTION pushidx.claims_are_own IS 'internal: could this session have had these claims?';
@@ -213,6 +214,11 @@ BEGIN
         AND (s.claims IS NULL OR array_ndims(s.claims) = 1 AND cardinality(s.claims) % 2 = 0
              AND array_lower(s.claims, 1) = 1 AND num_nulls(VARIADIC s.claims) = 0), 'subscription');
     PERFORM pushidx.reserve_id(s.id);
+
+    -- These notes hold OIDs, which mean nothing here.
+    s.claims := nullif(ARRAY(
+        SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
+         WHERE s.claims[n] <> ':object'), '{}');
 
     IF s.tbl::oid = 0 THEN
         state := 's';
