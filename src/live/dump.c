@@ -18,9 +18,9 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
-#include "filter/claims.h"
 #include "channel/durable.h"
 #include "channel/session.h"
+#include "filter/claims.h"
 #include "live/restore.h"
 #include "live/transaction.h"
 
