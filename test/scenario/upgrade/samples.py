@@ -390,8 +390,9 @@ class Rule(Sample):
 class StaleRule(Rule):
     """What it uses has changed in a way that the release does not notice."""
 
-    def interrupt(self, db):
-        super().interrupt(db)
+    def store(self, db):
+        """Any later, and the change would be replayed, and reset those that call functions."""
+        super().store(db)
         db.sql("ALTER TEXT SEARCH DICTIONARY words (stopwords = english)")
 
 
