@@ -200,7 +200,7 @@ database_set_error(Database *db, StallCause cause, const char *message)
 	SpinLockRelease(&db->mutex);
 }
 
-/* Record whether a session that asked for a sandbox worker has got one. */
+/* Record that a session has got a sandbox worker, or has waited too long for one. */
 void
 database_note_sandbox(bool started)
 {

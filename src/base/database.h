@@ -18,6 +18,7 @@
 #include "storage/latch.h"
 
 #include "base/last_error.h"
+#include "base/pulse.h"
 #include "base/shmem.h"
 #include "base/stall.h"
 
@@ -83,6 +84,7 @@ typedef struct JobPost
 	pg_atomic_uint64 demand;
 	pg_atomic_uint64 met;
 	Latch *volatile latch; /* the worker's, or NULL */
+	Pulse pulse;		   /* the worker's, while there is a latch */
 	JobStatus status;	   /* under Database.mutex */
 } JobPost;
 
@@ -134,6 +136,7 @@ typedef struct Database
 	volatile bool torn;
 
 	/* Written by the decoder alone. */
+	Pulse pulse; /* once it is routing */
 	pg_atomic_uint64 routed_lsn;
 	pg_atomic_uint64 changes;
 	pg_atomic_uint64 candidates;

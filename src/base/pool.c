@@ -42,6 +42,7 @@ typedef struct Pool
 {
 	LWLock lock;
 	ConditionVariable bell;
+	TimestampTz load_left_at; /* when a worker of TENURE_LOAD last left */
 
 	/* For each tenure, who is next.  All must be next for TENURE_BRIEF too, to get a process. */
 	Request oldest[NUM_TURN_TENURES];
@@ -232,10 +233,28 @@ pool_is_held_up_by(int pid)
 	return starved;
 }
 
+TimestampTz
+pool_last_load(void)
+{
+	TimestampTz last;
+
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	last = pool->load_left_at;
+	for (int i = 0; i < max_worker_processes; i++)
+		if (pool->members[i].pid != 0 && pool->members[i].tenure == TENURE_LOAD)
+			last = GetCurrentTimestamp();
+	LWLockRelease(&pool->lock);
+	return last;
+}
+
 static void
 leave(int code, Datum arg)
 {
+	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
+	if (my_member->tenure == TENURE_LOAD)
+		pool->load_left_at = GetCurrentTimestamp();
 	my_member->pid = 0;
+	LWLockRelease(&pool->lock);
 }
 
 /* Take the place that pool_register() has kept, or another if that has lapsed. */

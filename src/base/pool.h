@@ -47,6 +47,9 @@ extern bool pool_needs_reserve(void);
 extern bool pool_has_plenty(void);
 extern bool pool_is_held_up_by(int pid);
 
+/* When a worker of TENURE_LOAD last held a process, which may be now. */
+extern TimestampTz pool_last_load(void);
+
 /* For the worker.  The condition variable is broadcast when the pool becomes wanted. */
 extern void pool_join(Tenure tenure);
 extern bool pool_is_wanted(void);

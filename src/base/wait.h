@@ -8,6 +8,7 @@
 #include <limits.h>
 
 #include "storage/condition_variable.h"
+#include "storage/proc.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -27,5 +28,12 @@
  */
 extern bool wait_on(ConditionVariable *variable, TimestampTz deadline, long longest,
 					const char *event);
+
+/* The class of what a process is waiting for, such as PG_WAIT_LOCK, or zero. */
+static inline uint32
+wait_class_of(const PGPROC *proc)
+{
+	return proc->wait_event_info & 0xFF000000;
+}
 
 #endif /* PUSHIDX_WAIT_H */

@@ -186,7 +186,8 @@ try_acquire(void)
 		prepare_connection();
 	started = spawn_worker(&worker, TENURE_LOAD, "pushidx sandbox worker", "pushidx_sandbox_main",
 						   MyDatabaseId, dsm_segment_handle(connection.segment));
-	database_note_sandbox(started);
+	if (started || spawn_is_starved(&worker))
+		database_note_sandbox(started);
 	if (started)
 	{
 		shm_mq_set_handle(connection.requests, worker.handle);

@@ -181,6 +181,12 @@ sandbox_stop_clock(void)
 	clock_running = false;
 }
 
+bool
+sandbox_has_overrun(void)
+{
+	return clock_expired;
+}
+
 void
 sandbox_allow_tables(bool allow)
 {

@@ -55,6 +55,9 @@ extern void sandbox_forbid_procedures(void);
 /* In an isolated process, clear away what the code so far has left for other code to find. */
 extern void sandbox_tidy(void);
 
+/* Has the clock run out on code that has yet to stop?  A signal handler may ask. */
+extern bool sandbox_has_overrun(void);
+
 /* After an error or none: stop the clock, and say whether it ran out.  Then the verdict. */
 extern bool sandbox_clear_clock(void);
 extern Failure sandbox_failure(const ErrorData *error, bool timed_out);

@@ -3,7 +3,8 @@
  *	  Telling users that their events are held up, and what to do about it.
  *
  * A worker that is only busy is in no trouble, however far behind it is.  One is in trouble while
- * it cannot be started, fails before it has caught up, or waits for another session's lock.
+ * it cannot be started, fails before it has caught up, waits for another session's lock, or has
+ * no pulse.
  */
 #include "postgres.h"
 
@@ -18,7 +19,9 @@
 
 #include "base/fault.h"
 #include "base/job.h"
+#include "base/pool.h"
 #include "base/sqlcall.h"
+#include "base/wait.h"
 #include "live/settle.h"
 #include "live/transaction.h"
 #include "live/trouble.h"
@@ -38,7 +41,9 @@
 /* The decoder counts as failing while this many in a row have failed soon after catching up. */
 #define MIN_RELAPSES 2
 
-#define WAIT_CLASS_MASK 0xFF000000
+/* A busy machine can keep a worker from a few beats of its pulse. */
+#define SILENCE_MS (5 * PULSE_INTERVAL_MS)
+#define SHORT_SILENCE_MS (2 * PULSE_INTERVAL_MS)
 
 typedef struct Trouble
 {
@@ -110,7 +115,7 @@ examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
 	PGPROC *proc = latch != NULL ? (PGPROC *) ((char *) latch - offsetof(PGPROC, procLatch)) : NULL;
 	TimestampTz since;
 
-	if (proc == NULL || (proc->wait_event_info & WAIT_CLASS_MASK) != PG_WAIT_LOCK ||
+	if (proc == NULL || wait_class_of(proc) != PG_WAIT_LOCK ||
 		(since = (TimestampTz) pg_atomic_read_u64(&proc->waitStart)) == 0)
 		return;
 	if (trouble->since == 0)
@@ -128,6 +133,22 @@ examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
 		trouble->remedy = "End them: SELECT pid, xact_start FROM pg_stat_activity "
 						  "WHERE backend_xid IS NOT NULL; TABLE pg_prepared_xacts;";
 	}
+}
+
+/* Blame a worker that is there, but has shown no sign of running for a while. */
+static void
+examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
+{
+	uint32 silence = pulse_silence(pulse);
+
+	if (trouble->reason != NULL ||
+		silence < (fault_is_set("short_stall") ? SHORT_SILENCE_MS : SILENCE_MS))
+		return;
+	trouble->since = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -(int64) silence);
+	trouble->reason = "does not respond";
+	trouble->remedy = psprintf("See whether process %d has been stopped by a signal or a debugger, "
+							   "waits for a disk, or is in a function that cannot be cancelled.",
+							   pid);
 }
 
 /* Is there no worker, or only one that has just taken over from one that failed? */
@@ -149,8 +170,11 @@ examine_job(Job job)
 	trouble.since = status.stall.since;
 	if (is_down(&status.stall, status.pid != 0))
 		blame(&trouble, status.stall.cause, &status.last_error);
-	else if (job != JOB_RULES && job != JOB_VACUUM)
+	else if (job != JOB_RULES && job != JOB_VACUUM && database->jobs[job].latch != NULL)
+	{
 		examine_lock_wait(&trouble, database->jobs[job].latch, false);
+		examine_pulse(&trouble, &database->jobs[job].pulse, status.pid);
+	}
 	return trouble;
 }
 
@@ -193,6 +217,8 @@ examine_decoder(void)
 	else if (status.state != DECODER_ABSENT)
 		examine_lock_wait(&trouble, database->latch, status.state == DECODER_STARTING);
 
+	if (status.state >= DECODER_RUNNING)
+		examine_pulse(&trouble, &database->pulse, status.pid);
 	if (trouble.reason == NULL && status.state == DECODER_STARTING && job_is_due(JOB_RESTORE))
 		return examine_restore(trouble.since);
 	return trouble;
@@ -228,10 +254,12 @@ examine_all(Needs needs, Trouble troubles[JOB_RULES + 2])
 	return count;
 }
 
+/* A load ends by itself and then frees its process, so the time spent behind one does not count. */
 static bool
 is_overdue(Trouble trouble)
 {
-	return trouble.reason != NULL && trouble.since != 0 && is_older(trouble.since, patience());
+	return trouble.reason != NULL && trouble.since != 0 && is_older(trouble.since, patience()) &&
+		   (!trouble.lacks_worker || is_older(pool_last_load(), patience()));
 }
 
 Needs

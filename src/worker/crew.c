@@ -22,6 +22,7 @@
 
 #include "base/compat.h"
 #include "base/spawn.h"
+#include "filter/sandbox.h"
 #include "live/registry.h"
 #include "live/renew.h"
 #include "live/restore.h"
@@ -179,6 +180,7 @@ sign_on(Oid oid)
 	/* What it writes follows from commits that have passed the gate. */
 	spawn_override("synchronous_commit", "local");
 	registry_attach();
+	pulse_start(&database->jobs[my_job].pulse, sandbox_has_overrun);
 	database->jobs[my_job].latch = MyLatch;
 	return true;
 }

@@ -30,6 +30,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/spawn.h"
+#include "base/wait.h"
 #include "base/wal.h"
 #include "live/expiry.h"
 #include "live/restore.h"
@@ -290,6 +291,16 @@ writers_are_busy(TimestampTz now)
 	return paced > now + BUSY_LEAD_US;
 }
 
+/* Computing and I/O are work, however long a round takes.  Readers see a lock wait for themselves.
+ */
+static bool
+is_stuck(void)
+{
+	uint32 wait = wait_class_of(MyProc);
+
+	return sandbox_has_overrun() || (wait != 0 && wait != PG_WAIT_IO && wait != PG_WAIT_LOCK);
+}
+
 static void
 run_rounds(void)
 {
@@ -308,6 +319,7 @@ run_rounds(void)
 		MemoryContextReset(context);
 		ResetLatch(MyLatch);
 		handle_interrupts();
+		pulse_beat();
 
 		/* Both before the end of WAL is looked up, which must not be older than either. */
 		now = GetCurrentTimestamp();
@@ -343,7 +355,8 @@ run_rounds(void)
 		if (last_commit() > stream_position())
 			continue;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						 TimestampDifferenceMilliseconds(now, wake_at), wait_event);
+						 Min(TimestampDifferenceMilliseconds(now, wake_at), PULSE_INTERVAL_MS),
+						 wait_event);
 	}
 }
 
@@ -397,6 +410,7 @@ pushidx_decoder_main(Datum arg)
 	pgstat_report_activity(STATE_RUNNING, "routing changes");
 	(void) crew_tend();
 	stream_start();
+	pulse_start(&database->pulse, is_stuck);
 	set_state(DECODER_RUNNING);
 	run_rounds();
 }

@@ -1,5 +1,7 @@
 """A reader whose events are held up hears why, and check_setup() says the same."""
 
+import os
+import signal
 from contextlib import contextmanager
 
 import psycopg
@@ -137,3 +139,64 @@ def test_check_setup_minds_a_decoder_that_recovers_only_to_fail_again(db, orders
             until(lambda: not db.sql("SELECT FROM pg_stat_activity WHERE pid = %s", pid))
         db.call("sync")
     assert "keeps failing" in advice(db.oracle, "decoder")
+
+
+@contextmanager
+def stopped_process(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_readers_hear_of_a_decoder_whose_process_is_stopped(db, durable):
+    subs = [db.connect().live("orders", channel=channel) for channel in (None, "c")]
+    # While it is paused, it holds no lock that readers need.
+    with db.paused_decoder() as decoder, stopped_process(decoder.pid):
+        db.configure(faults="short_stall")
+        for sub in subs:
+            error = complaint(sub.session, sub.channel)
+            assert "decoder does not respond" in error.message_primary
+        assert str(decoder.pid) in advice(db.oracle, "decoder")
+    db.sql("DELETE FROM orders WHERE id = 1")
+    assert [sub.news() for sub in subs] == ["remove 1"] * 2 and is_content(db)
+
+
+@pytest.mark.slow
+def test_readers_hear_of_a_decoder_that_is_stuck(db, orders):
+    db.live("orders")
+    db.configure(faults="short_stall, pause_decoder")
+    assert "decoder does not respond" in complaint(db, None).message_primary
+
+
+@pytest.mark.slow
+def test_durable_readers_hear_of_an_applier_whose_process_is_stopped(db, durable):
+    sub = live(db)
+    db.configure(faults="short_stall, pause_applier")
+    db.sql("DELETE FROM orders WHERE id = 1")
+    applier, = until(lambda: db.column("""SELECT pid FROM pg_stat_activity WHERE wait_event =
+        'PgSleep' AND datname = current_database() AND backend_type = 'pushidx applier'"""))
+    with stopped_process(applier):
+        assert "applier does not respond" in complaint(db, "c").message_primary
+    db.configure(faults=None)
+    assert sub.news() == "remove 1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("private_db", [{"settings": {"max_worker_processes": "5"}}], indirect=True)
+def test_a_wait_behind_a_long_load_or_a_long_transaction_is_no_error(private_db):
+    db = private_db
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE locked (LIKE t INCLUDING ALL);
+        INSERT INTO t VALUES (1); INSERT INTO locked VALUES (1);
+        CREATE FUNCTION positive(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN $1 > 0; END'; SELECT pushidx.watch('t'), pushidx.watch('locked')""")
+    subs = [db.connect().subscribe(table, "positive(id)") for table in ("t", "t", "locked")]
+    db.call("sync")
+    db.configure(faults="short_stall, pause_sandbox")
+    with db.conn.transaction():
+        db.sql("LOCK locked; SELECT pg_current_xact_id()")
+        reading = [db.spawn(sub.session.receive, timeout="60s") for sub in subs]
+        assert "sandbox worker" in advice(db.oracle, "workers")
+    db.configure(faults="short_stall")
+    assert [[event.op for event in future.result()] for future in reading] == [["add", "ready"]] * 3
