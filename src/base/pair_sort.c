@@ -76,10 +76,10 @@ pair_sort_add(PairSort *sort, Pair pair)
 {
 	if (sort->count == sort->capacity && sort->large == NULL)
 		make_room(sort);
-	if (sort->large != NULL)
-		add_to_tuplesort(sort, pair);
-	else
+	if (sort->pairs != NULL)
 		sort->pairs[sort->count++] = pair;
+	else
+		add_to_tuplesort(sort, pair);
 }
 
 bool
