@@ -4,11 +4,17 @@
  */
 #include "postgres.h"
 
+#include <signal.h>
+#include <sys/time.h>
+
 #include "portability/instr_time.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
 #include "base/pulse.h"
+
+/* Short enough that a process which mostly waits for the disk still beats. */
+#define CPU_INTERVAL_US 20000
 
 static Pulse *my_pulse;
 static bool (*am_stuck)(void);
@@ -45,6 +51,25 @@ pulse_start(Pulse *pulse, bool (*is_stuck)(void))
 	enable_timeout_every(RegisterTimeout(USER_TIMEOUT, beat_unless_stuck),
 						 TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PULSE_INTERVAL_MS),
 						 PULSE_INTERVAL_MS);
+}
+
+static void
+handle_cpu_timer(SIGNAL_ARGS)
+{
+	beat_unless_stuck();
+}
+
+void
+pulse_start_on_cpu(Pulse *pulse, bool (*is_stuck)(void))
+{
+	const struct itimerval interval = {{0, CPU_INTERVAL_US}, {0, CPU_INTERVAL_US}};
+
+	my_pulse = pulse;
+	am_stuck = is_stuck;
+	pulse_beat();
+	pqsignal(SIGPROF, handle_cpu_timer);
+	if (setitimer(ITIMER_PROF, &interval, NULL) != 0)
+		elog(ERROR, "could not start a timer: %m");
 }
 
 uint32

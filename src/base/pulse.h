@@ -17,6 +17,12 @@ typedef volatile uint32 Pulse;
 extern void pulse_start(Pulse *pulse, bool (*is_stuck)(void));
 extern void pulse_beat(void);
 
+/*
+ * The same with a timer that runs only while the process does, so the caller must beat while it is
+ * idle.  The server's own timeouts would read the clock at the end of each decoded transaction.
+ */
+extern void pulse_start_on_cpu(Pulse *pulse, bool (*is_stuck)(void));
+
 /* How many milliseconds ago the last beat was. */
 extern uint32 pulse_silence(const Pulse *pulse);
 

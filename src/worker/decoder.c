@@ -30,7 +30,6 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/spawn.h"
-#include "base/wait.h"
 #include "base/wal.h"
 #include "live/expiry.h"
 #include "live/restore.h"
@@ -291,16 +290,6 @@ writers_are_busy(TimestampTz now)
 	return paced > now + BUSY_LEAD_US;
 }
 
-/* Computing and I/O are work, however long a round takes.  Readers see a lock wait for themselves.
- */
-static bool
-is_stuck(void)
-{
-	uint32 wait = wait_class_of(MyProc);
-
-	return sandbox_has_overrun() || (wait != 0 && wait != PG_WAIT_IO && wait != PG_WAIT_LOCK);
-}
-
 static void
 run_rounds(void)
 {
@@ -410,7 +399,7 @@ pushidx_decoder_main(Datum arg)
 	pgstat_report_activity(STATE_RUNNING, "routing changes");
 	(void) crew_tend();
 	stream_start();
-	pulse_start(&database->pulse, is_stuck);
+	pulse_start_on_cpu(&database->pulse, sandbox_has_overrun);
 	set_state(DECODER_RUNNING);
 	run_rounds();
 }
