@@ -5,7 +5,7 @@ here := $(dir $(firstword $(MAKEFILE_LIST)))
 files = $(sort $(patsubst $(here)%,%,$(wildcard $(addprefix $(here),$(1)))))
 
 MODULE_big = pushidx
-OBJS := $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c))
+OBJS := $(patsubst %.c,%.o,$(call files,src/*.c src/*/*.c src/*/*/*.c))
 PGFILEDESC = "pushidx - live queries and vector search"
 
 EXTENSION = pushidx sql/install/pushidx_pgvector
@@ -53,7 +53,7 @@ $(OBJS): %.o: %.c $(here)Makefile
 	@$(MKDIR_P) $(@D)
 	$(CC) $(CFLAGS) $(CPPFLAGS) -MMD -MP -c -o $@ $<
 
-$(filter src/metric/%,$(OBJS)): CFLAGS += -O3
+$(filter src/vector/math/%,$(OBJS)): CFLAGS += -O3
 
 # The files of some folders of sql/install, in the order of their names; see its README.
 in_folders = $(foreach folder,$(1),$(wildcard $(here)sql/install/$(folder)/$(2)))

@@ -2,8 +2,8 @@
  * attempt.h
  *	  Running a function in a subtransaction that contains its errors.
  */
-#ifndef PUSHIDX_ATTEMPT_H
-#define PUSHIDX_ATTEMPT_H
+#ifndef PUSHIDX_BASE_ATTEMPT_H
+#define PUSHIDX_BASE_ATTEMPT_H
 
 #include "utils/resowner.h"
 
@@ -24,4 +24,4 @@ extern Attempt attempt_run(void (*body)(void *arg), void *arg);
 extern void attempt_finish(const Attempt *attempt);
 extern void attempt_undo(const Attempt *attempt);
 
-#endif /* PUSHIDX_ATTEMPT_H */
+#endif /* PUSHIDX_BASE_ATTEMPT_H */

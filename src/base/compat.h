@@ -2,8 +2,8 @@
  * compat.h
  *	  Everything that differs between PostgreSQL 15, 16, 17 and 18.
  */
-#ifndef PUSHIDX_COMPAT_H
-#define PUSHIDX_COMPAT_H
+#ifndef PUSHIDX_BASE_COMPAT_H
+#define PUSHIDX_BASE_COMPAT_H
 
 #include "access/genam.h"
 #include "executor/executor.h"
@@ -69,4 +69,4 @@ extern bool compat_setting_was_set(const char *name);
 /* A wait event for pg_stat_activity; before 17 they all read "Extension". */
 extern uint32 compat_wait_event(const char *name);
 
-#endif /* PUSHIDX_COMPAT_H */
+#endif /* PUSHIDX_BASE_COMPAT_H */

@@ -6,8 +6,8 @@
  * taken away, "fail_P" raises an error, and "crash_P" kills the process.  The last two may end
  * in ":N", to act on the Nth time that a process gets there.  docs/testing.md lists the points.
  */
-#ifndef PUSHIDX_FAULT_H
-#define PUSHIDX_FAULT_H
+#ifndef PUSHIDX_BASE_FAULT_H
+#define PUSHIDX_BASE_FAULT_H
 
 extern bool fault_armed;
 
@@ -28,4 +28,4 @@ fault_point(const char *point)
 		fault_reach(point);
 }
 
-#endif /* PUSHIDX_FAULT_H */
+#endif /* PUSHIDX_BASE_FAULT_H */

@@ -4,8 +4,8 @@
  *
  * They show as advisory locks, in a key space that SQL's functions cannot reach.
  */
-#ifndef PUSHIDX_LOCK_H
-#define PUSHIDX_LOCK_H
+#ifndef PUSHIDX_BASE_LOCK_H
+#define PUSHIDX_BASE_LOCK_H
 
 #include "miscadmin.h"
 #include "storage/lock.h"
@@ -60,4 +60,4 @@ lock_release(LockSpace space, uint64 key)
 	(void) LockRelease(&tag, ExclusiveLock, false);
 }
 
-#endif /* PUSHIDX_LOCK_H */
+#endif /* PUSHIDX_BASE_LOCK_H */

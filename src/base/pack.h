@@ -5,8 +5,8 @@
  * Unlike datumSerialize(), this keeps values aligned, so they are used where they
  * lie, shared memory included, without a copy.
  */
-#ifndef PUSHIDX_PACK_H
-#define PUSHIDX_PACK_H
+#ifndef PUSHIDX_BASE_PACK_H
+#define PUSHIDX_BASE_PACK_H
 
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
@@ -32,4 +32,4 @@ pack_next(const char **cursor)
 	return size > 0 ? PointerGetDatum(value) : *(const Datum *) value;
 }
 
-#endif /* PUSHIDX_PACK_H */
+#endif /* PUSHIDX_BASE_PACK_H */

@@ -5,8 +5,8 @@
  * Starting a tuplesort costs more than routing a small transaction.  So pairs are sorted in an
  * array, and move to a tuplesort only when they outgrow maintenance_work_mem.
  */
-#ifndef PUSHIDX_PAIR_SORT_H
-#define PUSHIDX_PAIR_SORT_H
+#ifndef PUSHIDX_BASE_PAIR_SORT_H
+#define PUSHIDX_BASE_PAIR_SORT_H
 
 #include "utils/tuplesort.h"
 
@@ -41,4 +41,4 @@ extern void pair_sort_perform(PairSort *sort);
 extern bool pair_sort_next(PairSort *sort, Pair *pair);
 extern void pair_sort_end(PairSort *sort);
 
-#endif /* PUSHIDX_PAIR_SORT_H */
+#endif /* PUSHIDX_BASE_PAIR_SORT_H */

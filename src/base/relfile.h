@@ -6,8 +6,8 @@
  * file can change whenever invalidations are accepted.  A user therefore notes the file's number
  * once, and names it in every call.  All such files of a relation are in its tablespace.
  */
-#ifndef PUSHIDX_RELFILE_H
-#define PUSHIDX_RELFILE_H
+#ifndef PUSHIDX_BASE_RELFILE_H
+#define PUSHIDX_BASE_RELFILE_H
 
 #include "storage/buf_internals.h"
 #include "utils/rel.h"
@@ -34,4 +34,4 @@ extern void relfile_init_tag(Relation rel, Oid file, BufferTag *tag);
 /* Add a zeroed page, and return it locked.  The caller keeps others from extending the file. */
 extern Buffer relfile_extend(Relation rel, Oid file, ForkNumber fork);
 
-#endif /* PUSHIDX_RELFILE_H */
+#endif /* PUSHIDX_BASE_RELFILE_H */

@@ -2,8 +2,8 @@
  * retired.h
  *	  Restoring the privileges that a dump gives on functions of an earlier version.
  */
-#ifndef PUSHIDX_RETIRED_H
-#define PUSHIDX_RETIRED_H
+#ifndef PUSHIDX_BASE_RETIRED_H
+#define PUSHIDX_BASE_RETIRED_H
 
 #include "nodes/plannodes.h"
 
@@ -13,4 +13,4 @@
  */
 extern PlannedStmt *retired_adapt_grant(PlannedStmt *plan);
 
-#endif /* PUSHIDX_RETIRED_H */
+#endif /* PUSHIDX_BASE_RETIRED_H */

@@ -2,8 +2,8 @@
  * settings.h
  *	  The pushidx.* settings.  Sizes are in kilobytes, times in milliseconds.
  */
-#ifndef PUSHIDX_SETTINGS_H
-#define PUSHIDX_SETTINGS_H
+#ifndef PUSHIDX_BASE_SETTINGS_H
+#define PUSHIDX_BASE_SETTINGS_H
 
 extern int setting_max_databases;
 extern int setting_max_memory;
@@ -30,4 +30,4 @@ setting_bytes(int kilobytes)
 
 extern void settings_init(void);
 
-#endif /* PUSHIDX_SETTINGS_H */
+#endif /* PUSHIDX_BASE_SETTINGS_H */

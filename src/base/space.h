@@ -2,8 +2,8 @@
  * space.h
  *	  How much room a file system has.
  */
-#ifndef PUSHIDX_SPACE_H
-#define PUSHIDX_SPACE_H
+#ifndef PUSHIDX_BASE_SPACE_H
+#define PUSHIDX_BASE_SPACE_H
 
 typedef struct Space
 {
@@ -20,4 +20,4 @@ extern Space space_at(const char *path);
 /* The room for the server's dynamic shared memory segments. */
 extern Space space_for_segments(void);
 
-#endif /* PUSHIDX_SPACE_H */
+#endif /* PUSHIDX_BASE_SPACE_H */

@@ -2,8 +2,8 @@
  * sqlcall.h
  *	  Arguments and results of SQL-callable functions.
  */
-#ifndef PUSHIDX_SQLCALL_H
-#define PUSHIDX_SQLCALL_H
+#ifndef PUSHIDX_BASE_SQLCALL_H
+#define PUSHIDX_BASE_SQLCALL_H
 
 #include "fmgr.h"
 #include "nodes/primnodes.h"
@@ -55,4 +55,4 @@ extern Datum result_record(FunctionCallInfo fcinfo, ResultRow *row);
 
 extern Datum result_id_array(const int64 *ids, int nids);
 
-#endif /* PUSHIDX_SQLCALL_H */
+#endif /* PUSHIDX_BASE_SQLCALL_H */

@@ -6,8 +6,8 @@
  * Live queries pause meanwhile: no worker starts, and the slot keeps the WAL that durable channels
  * will need.  Vector indexes do not depend on those objects.  These functions need a transaction.
  */
-#ifndef PUSHIDX_VERSION_H
-#define PUSHIDX_VERSION_H
+#ifndef PUSHIDX_BASE_VERSION_H
+#define PUSHIDX_BASE_VERSION_H
 
 /* False if the extension is not installed. */
 extern bool version_is_outdated(void);
@@ -16,4 +16,4 @@ extern void version_require_current(void);
 /* For the server's log, at the start: nothing else tells of a database that nobody uses. */
 extern void version_warn_outdated(void);
 
-#endif /* PUSHIDX_VERSION_H */
+#endif /* PUSHIDX_BASE_VERSION_H */

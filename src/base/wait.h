@@ -2,8 +2,8 @@
  * wait.h
  *	  Sleeping on a condition variable, with a deadline.
  */
-#ifndef PUSHIDX_WAIT_H
-#define PUSHIDX_WAIT_H
+#ifndef PUSHIDX_BASE_WAIT_H
+#define PUSHIDX_BASE_WAIT_H
 
 #include <limits.h>
 
@@ -36,4 +36,4 @@ wait_class_of(const PGPROC *proc)
 	return proc->wait_event_info & 0xFF000000;
 }
 
-#endif /* PUSHIDX_WAIT_H */
+#endif /* PUSHIDX_BASE_WAIT_H */

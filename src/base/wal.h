@@ -2,8 +2,8 @@
  * wal.h
  *	  Reading the server's own WAL.
  */
-#ifndef PUSHIDX_WAL_H
-#define PUSHIDX_WAL_H
+#ifndef PUSHIDX_BASE_WAL_H
+#define PUSHIDX_BASE_WAL_H
 
 #include "access/xact.h"
 #include "access/xlogreader.h"
@@ -17,4 +17,4 @@ extern void wal_read(XLogReaderState *reader);
 extern bool wal_parse_commit(XLogReaderState *reader, TransactionId *xid,
 							 xl_xact_parsed_commit *commit);
 
-#endif /* PUSHIDX_WAL_H */
+#endif /* PUSHIDX_BASE_WAL_H */

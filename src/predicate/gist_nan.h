@@ -2,12 +2,12 @@
  * gist_nan.h
  *	  Keeping a stored NaN from hiding other points from a GiST scan.
  */
-#ifndef PUSHIDX_GIST_NAN_H
-#define PUSHIDX_GIST_NAN_H
+#ifndef PUSHIDX_PREDICATE_GIST_NAN_H
+#define PUSHIDX_PREDICATE_GIST_NAN_H
 
 extern void gist_nan_init(void);
 
 /* Correct the scans of every plan that this session starts from here on. */
 extern void gist_nan_correct_scans(void);
 
-#endif /* PUSHIDX_GIST_NAN_H */
+#endif /* PUSHIDX_PREDICATE_GIST_NAN_H */

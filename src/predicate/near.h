@@ -4,8 +4,8 @@
  *
  * A point's x is its longitude and y its latitude, in degrees.
  */
-#ifndef PUSHIDX_NEAR_H
-#define PUSHIDX_NEAR_H
+#ifndef PUSHIDX_PREDICATE_NEAR_H
+#define PUSHIDX_PREDICATE_NEAR_H
 
 #include "fmgr.h"
 #include "utils/geo_decls.h"
@@ -27,4 +27,4 @@ extern bool near_arg_is_somewhere(FunctionCallInfo fcinfo, int number);
 /* A region that holds all that is near the centre.  False if nothing is. */
 extern bool near_region(const Point *centre, double km, Region *region);
 
-#endif /* PUSHIDX_NEAR_H */
+#endif /* PUSHIDX_PREDICATE_NEAR_H */

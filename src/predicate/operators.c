@@ -16,9 +16,9 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "metric/distance.h"
-#include "vector/ball.h"
-#include "vector/vector.h"
+#include "vector/math/distance.h"
+#include "vector/type/ball.h"
+#include "vector/type/vector.h"
 
 PG_FUNCTION_INFO_V1(pushidx_l2_distance);
 PG_FUNCTION_INFO_V1(pushidx_cosine_distance);

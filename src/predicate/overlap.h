@@ -2,8 +2,8 @@
  * overlap.h
  *	  Arrays as sets: jaccard() and overlap().
  */
-#ifndef PUSHIDX_OVERLAP_H
-#define PUSHIDX_OVERLAP_H
+#ifndef PUSHIDX_PREDICATE_OVERLAP_H
+#define PUSHIDX_PREDICATE_OVERLAP_H
 
 #include "utils/array.h"
 
@@ -17,4 +17,4 @@ typedef struct ElementSet
 
 extern ElementSet overlap_read_set(ArrayType *array, Oid collation);
 
-#endif /* PUSHIDX_OVERLAP_H */
+#endif /* PUSHIDX_PREDICATE_OVERLAP_H */

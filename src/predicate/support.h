@@ -5,8 +5,8 @@
  * Each is a function of two operands, in either order, and a threshold.  Each implies some
  * ordinary conditions on one operand, which an index can use and the planner can estimate.
  */
-#ifndef PUSHIDX_SUPPORT_H
-#define PUSHIDX_SUPPORT_H
+#ifndef PUSHIDX_PREDICATE_SUPPORT_H
+#define PUSHIDX_PREDICATE_SUPPORT_H
 
 #include "nodes/primnodes.h"
 #include "nodes/supportnodes.h"
@@ -42,4 +42,4 @@ extern Node *support_answer(const Predicate *predicate, Node *request);
 extern Node *support_call(const Match *match, const char *name, Oid type, List *args);
 extern Expr *support_condition(const Match *match, Oid operator, Node * value);
 
-#endif /* PUSHIDX_SUPPORT_H */
+#endif /* PUSHIDX_PREDICATE_SUPPORT_H */

@@ -2,8 +2,8 @@
  * within.h
  *	  within(): are two numbers or moments at most so far apart?
  */
-#ifndef PUSHIDX_WITHIN_H
-#define PUSHIDX_WITHIN_H
+#ifndef PUSHIDX_PREDICATE_WITHIN_H
+#define PUSHIDX_PREDICATE_WITHIN_H
 
 typedef struct TypedValue
 {
@@ -17,4 +17,4 @@ typedef struct TypedValue
  */
 extern Datum within_limit(TypedValue centre, TypedValue tolerance, Oid type, int direction);
 
-#endif /* PUSHIDX_WITHIN_H */
+#endif /* PUSHIDX_PREDICATE_WITHIN_H */

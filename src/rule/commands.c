@@ -24,13 +24,13 @@
 #include "base/compat.h"
 #include "base/lock.h"
 #include "base/version.h"
-#include "channel/durable.h"
-#include "live/channels.h"
-#include "live/enrol.h"
-#include "live/restore.h"
-#include "live/transaction.h"
+#include "live/api/channels.h"
+#include "live/api/xact_callbacks.h"
+#include "live/durable/recover.h"
+#include "live/resolve/resolve.h"
+#include "live/store/durable.h"
 #include "rule/advice.h"
-#include "rule/roster.h"
+#include "rule/scheduler.h"
 #include "rule/script.h"
 
 /* How long to keep calling a worker off, before queueing behind it. */
@@ -112,7 +112,7 @@ check_tables(Rule *rule)
 	{
 		Relation rel;
 
-		(void) enrol_open(tables[i], &rel);
+		(void) resolve_open_table(tables[i], &rel);
 		relation_close(rel, NoLock);
 	}
 	foreach(cell, rule_list())
@@ -250,7 +250,7 @@ pushidx_create_rule(PG_FUNCTION_ARGS)
 	live_enter_decoding();
 	PreventCommandIfReadOnly("pushidx.create_rule()");
 	rule = read_arguments(fcinfo);
-	restore_require();
+	recover_require();
 	lock_acquire(LOCK_RULE_NAME, channel_name_hash(rule.name));
 	schema = choose_schema(rule.name);
 	check_tables(&rule);
@@ -297,7 +297,7 @@ open_own(FunctionCallInfo fcinfo)
 	for (int i = 0; i < CALL_OFF_TRIES && !ConditionalLockRelationOid(rule->definition, RULE_LOCK);
 		 i++)
 	{
-		roster_call_off(rule->channel);
+		scheduler_call_off(rule->channel);
 		pg_usleep(CALL_OFF_PAUSE_US);
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -313,7 +313,7 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 
 	live_enter_decoding();
 	PreventCommandIfReadOnly("pushidx.rebuild_rule()");
-	restore_require();
+	recover_require();
 	rule = open_own(fcinfo);
 	if (!OidIsValid(rule->definition) || !OidIsValid(rule_owner(rule)))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -22,7 +22,7 @@
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 
-#include "filter/tree.h"
+#include "live/filter/tree.h"
 #include "rule/definition.h"
 #include "rule/key.h"
 

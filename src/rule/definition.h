@@ -4,8 +4,8 @@
  *
  * Text is made for the search_path in force, which callers pin first.
  */
-#ifndef PUSHIDX_DEFINITION_H
-#define PUSHIDX_DEFINITION_H
+#ifndef PUSHIDX_RULE_DEFINITION_H
+#define PUSHIDX_RULE_DEFINITION_H
 
 #include "nodes/pg_list.h"
 
@@ -31,4 +31,4 @@ extern Definition definition_read(Oid view);
 
 extern char *definition_deparse(const Definition *definition, Node *expr, bool qualified);
 
-#endif /* PUSHIDX_DEFINITION_H */
+#endif /* PUSHIDX_RULE_DEFINITION_H */

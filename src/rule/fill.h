@@ -2,11 +2,11 @@
  * fill.h
  *	  Filling a rule's empty table in bulk.
  */
-#ifndef PUSHIDX_FILL_H
-#define PUSHIDX_FILL_H
+#ifndef PUSHIDX_RULE_FILL_H
+#define PUSHIDX_RULE_FILL_H
 
-#include "base/database.h"
 #include "rule/rule.h"
+#include "shmem/database.h"
 
 /*
  * The caller is as statements.h says, and src has about "rows" rows.  Returns false, having done
@@ -14,4 +14,4 @@
  */
 extern bool fill_table(Rule *rule, RuleDesk *desk, int64 rows);
 
-#endif /* PUSHIDX_FILL_H */
+#endif /* PUSHIDX_RULE_FILL_H */

@@ -14,7 +14,7 @@
 #include "utils/memutils.h"
 
 #include "base/epoch.h"
-#include "channel/stored.h"
+#include "live/store/stored.h"
 #include "rule/health.h"
 
 typedef struct Verdict

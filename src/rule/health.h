@@ -2,8 +2,8 @@
  * health.h
  *	  Whether a rule can go on, as the view pushidx.rule_health has it.
  */
-#ifndef PUSHIDX_HEALTH_H
-#define PUSHIDX_HEALTH_H
+#ifndef PUSHIDX_RULE_HEALTH_H
+#define PUSHIDX_RULE_HEALTH_H
 
 #include "rule/rule.h"
 
@@ -13,4 +13,4 @@ extern char *health_check(const Rule *rule);
 /* Raise the error that fails a rule. */
 extern void health_fail(const char *reason) __attribute__((noreturn));
 
-#endif /* PUSHIDX_HEALTH_H */
+#endif /* PUSHIDX_RULE_HEALTH_H */

@@ -2,12 +2,12 @@
  * key.h
  *	  The primary keys of a rule's two tables.
  */
-#ifndef PUSHIDX_KEY_H
-#define PUSHIDX_KEY_H
+#ifndef PUSHIDX_RULE_KEY_H
+#define PUSHIDX_RULE_KEY_H
 
 #include "nodes/pg_list.h"
 
 /* The numbers of a key's columns, in its order.  Raises an error if a rule cannot use the key. */
 extern List *key_columns(Oid relid);
 
-#endif /* PUSHIDX_KEY_H */
+#endif /* PUSHIDX_RULE_KEY_H */

@@ -24,10 +24,10 @@
 #include "base/attempt.h"
 #include "base/epoch.h"
 #include "base/fault.h"
-#include "channel/durable.h"
-#include "filter/claims.h"
-#include "live/collect.h"
-#include "rule/compiled.h"
+#include "live/api/receive_durable.h"
+#include "live/filter/claims.h"
+#include "live/store/durable.h"
+#include "rule/function_cache.h"
 #include "rule/health.h"
 #include "rule/pass.h"
 #include "rule/refresh.h"
@@ -168,8 +168,8 @@ follow_events(Pass *pass, int64 tail)
 	{
 		before = pass->rule->seq;
 		pass->keys = (RuleKeys){0};
-		collect_events(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, note_event,
-					   pass);
+		receive_durable(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, note_event,
+						pass);
 		if (!pass->rebuild && !(pass->rebuild = rebuild_is_cheaper(pass)))
 			refresh_batch_or_rebuild(pass);
 		MemoryContextReset(context);
@@ -233,7 +233,7 @@ update(Pass *pass, const DurableState *state, RuleDesk *desk)
 
 	fault_point("rule_due");
 	stamp = open_rule(rule);
-	if (!compiled_admit(rule->channel, stamp, has_changed(rule, stamp)))
+	if (!function_cache_admit(rule->channel, stamp, has_changed(rule, stamp)))
 		return;
 
 	/* In the second case it is new, or somebody else has read its events. */

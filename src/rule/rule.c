@@ -10,7 +10,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "channel/stored.h"
+#include "live/store/stored.h"
 #include "rule/rule.h"
 #include "rule/script.h"
 

@@ -4,8 +4,8 @@
  *
  * Records are read as of now.  Whoever changes one holds RULE_LOCK on the rule's definition.
  */
-#ifndef PUSHIDX_RULE_H
-#define PUSHIDX_RULE_H
+#ifndef PUSHIDX_RULE_RULE_H
+#define PUSHIDX_RULE_RULE_H
 
 #include "datatype/timestamp.h"
 #include "storage/lockdefs.h"
@@ -43,4 +43,4 @@ extern void rule_drop_channel(const Rule *rule);
 extern Oid rule_owner(const Rule *rule);
 extern void rule_check_size(const Rule *rule, int64 pairs);
 
-#endif /* PUSHIDX_RULE_H */
+#endif /* PUSHIDX_RULE_RULE_H */

@@ -8,7 +8,7 @@
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
-#include "filter/sandbox.h"
+#include "live/sandbox/sandbox.h"
 #include "rule/script.h"
 
 Datum

@@ -2,8 +2,8 @@
  * script.h
  *	  Calling the install script's functions, and the settings that a rule's text needs.
  */
-#ifndef PUSHIDX_SCRIPT_H
-#define PUSHIDX_SCRIPT_H
+#ifndef PUSHIDX_RULE_SCRIPT_H
+#define PUSHIDX_RULE_SCRIPT_H
 
 #include "base/sqlcall.h"
 
@@ -18,4 +18,4 @@ extern Datum script_call(const char *function, const ResultRow *arguments);
 extern int script_pin_settings(void);
 extern void script_set(const char *name, const char *value);
 
-#endif /* PUSHIDX_SCRIPT_H */
+#endif /* PUSHIDX_RULE_SCRIPT_H */

@@ -5,8 +5,8 @@
  * The caller is connected to SPI, has locked the rule's tables, and is its owner.  Text and plans
  * are kept between passes, until the catalogs change or the tables may have grown.
  */
-#ifndef PUSHIDX_STATEMENTS_H
-#define PUSHIDX_STATEMENTS_H
+#ifndef PUSHIDX_RULE_STATEMENTS_H
+#define PUSHIDX_RULE_STATEMENTS_H
 
 #include "tcop/dest.h"
 #include "utils/portal.h"
@@ -50,4 +50,4 @@ extern Portal statement_open(const Rule *rule, RuleStatement statement, RuleKeys
 /* For one that takes neither keys nor a limit. */
 extern void statement_send(const Rule *rule, RuleStatement statement, DestReceiver *receiver);
 
-#endif /* PUSHIDX_STATEMENTS_H */
+#endif /* PUSHIDX_RULE_STATEMENTS_H */

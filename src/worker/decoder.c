@@ -29,20 +29,20 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
-#include "base/spawn.h"
 #include "base/wal.h"
-#include "live/expiry.h"
-#include "live/restore.h"
-#include "live/routed.h"
-#include "live/router.h"
-#include "live/watch.h"
-#include "rule/roster.h"
-#include "worker/crew.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/expiry.h"
+#include "live/decoder/router.h"
+#include "live/durable/recover.h"
+#include "live/watch/watch.h"
+#include "rule/scheduler.h"
+#include "shmem/spawn.h"
 #include "worker/decoder.h"
+#include "worker/jobs.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
 
-#define CHORES_INTERVAL_MS 1000
+#define HOUSEKEEPING_INTERVAL_MS 1000
 
 /* How often to look for work before routing has begun. */
 #define IDLE_INTERVAL_MS 50
@@ -189,7 +189,7 @@ look_for_watches(void)
 	InvalidateSystemCaches();
 	watch_listen(&router_watches_changed);
 	any_watched = watch_exists();
-	(void) restore_is_due();
+	(void) recover_is_due();
 	CommitTransactionCommand();
 	InvalidateSystemCaches();
 	MemoryContextSwitchTo(caller);
@@ -215,7 +215,7 @@ serve(uint64 ticket)
 }
 
 static void
-do_chores(uint64 ticket, TimestampTz now)
+do_housekeeping(uint64 ticket, TimestampTz now)
 {
 	do
 	{
@@ -224,9 +224,9 @@ do_chores(uint64 ticket, TimestampTz now)
 		stream_route(wal_end());
 	} while (router_watches_changed);
 
-	stream_do_chores(ticket, now);
-	roster_review();
-	if (!any_watched && dlist_is_empty(&routed_tables) && !crew_is_needed())
+	stream_do_housekeeping(ticket, now);
+	scheduler_review();
+	if (!any_watched && dlist_is_empty(&compiled_tables) && !jobs_is_needed())
 	{
 		slot_keep(false);
 		finish(ticket);
@@ -235,11 +235,11 @@ do_chores(uint64 ticket, TimestampTz now)
 }
 
 static void
-do_timed_chores(TimestampTz now)
+do_timed_housekeeping(TimestampTz now)
 {
 	stream_advance_slot();
 	if (any_watched && channel_count_durable() > 0)
-		(void) job_demand(JOB_APPLY);
+		(void) job_demand(JOB_WRITE);
 	if (TimestampDifferenceExceeds(MyStartTimestamp, now, RECOVERY_TIME_MS))
 	{
 		SpinLockAcquire(&database->mutex);
@@ -317,18 +317,18 @@ run_rounds(void)
 
 		if (ticket != pg_atomic_read_u64(&database->served) || router_watches_changed ||
 			now >= Min(next_timed, expiry_next()))
-			do_chores(ticket, now);
+			do_housekeeping(ticket, now);
 		else
 			stream_route(last_commit());
 
 		if (now >= next_timed)
 		{
-			do_timed_chores(now);
-			next_timed = TimestampTzPlusMilliseconds(now, CHORES_INTERVAL_MS);
+			do_timed_housekeeping(now);
+			next_timed = TimestampTzPlusMilliseconds(now, HOUSEKEEPING_INTERVAL_MS);
 		}
 
 		wake_at = Min(next_timed, expiry_next());
-		if (crew_tend())
+		if (jobs_tend())
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have used up a wake-up. */
@@ -365,11 +365,11 @@ await_work(void)
 		CHECK_FOR_INTERRUPTS();
 		look_for_watches();
 		kept = !XLogRecPtrIsInvalid(slot_resumable_from(MyDatabaseId));
-		if (kept ? restore_has_run() || database->torn
+		if (kept ? recover_has_run() || database->torn
 				 : any_watched || registry_get()->subscriptions.count > 0 ||
-					   batch_list_xids() != NIL)
+					   command_list_xids() != NIL)
 			return;
-		if (!kept && !crew_is_needed())
+		if (!kept && !jobs_is_needed())
 		{
 			slot_drop(MyDatabaseId);
 			finish(ticket);
@@ -377,7 +377,7 @@ await_work(void)
 		if (!kept)
 			serve(ticket);
 
-		(void) crew_tend();
+		(void) jobs_tend();
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IDLE_INTERVAL_MS,
 						 compat_wait_event("PushidxDecoderMain"));
 	}
@@ -397,7 +397,7 @@ pushidx_decoder_main(Datum arg)
 	await_work();
 
 	pgstat_report_activity(STATE_RUNNING, "routing changes");
-	(void) crew_tend();
+	(void) jobs_tend();
 	stream_start();
 	pulse_start_on_cpu(&database->pulse, sandbox_has_overrun);
 	set_state(DECODER_RUNNING);

@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "am/refit_board.h"
+#include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/launcher.h"
 

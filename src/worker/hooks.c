@@ -21,11 +21,11 @@
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
-#include "am/am.h"
-#include "am/refit_board.h"
 #include "base/compat.h"
-#include "channel/session.h"
-#include "channel/stored.h"
+#include "live/channel/session.h"
+#include "live/store/stored.h"
+#include "vector/am/am.h"
+#include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
 

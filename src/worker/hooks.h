@@ -2,9 +2,9 @@
  * hooks.h
  *	  Taking part in the utility commands that concern the background workers.
  */
-#ifndef PUSHIDX_HOOKS_H
-#define PUSHIDX_HOOKS_H
+#ifndef PUSHIDX_WORKER_HOOKS_H
+#define PUSHIDX_WORKER_HOOKS_H
 
 extern void hooks_init(void);
 
-#endif /* PUSHIDX_HOOKS_H */
+#endif /* PUSHIDX_WORKER_HOOKS_H */

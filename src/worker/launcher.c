@@ -24,21 +24,21 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "am/am.h"
 #include "base/compat.h"
 #include "base/settings.h"
-#include "base/spawn.h"
 #include "base/version.h"
-#include "channel/durable.h"
-#include "live/batch.h"
-#include "live/reap.h"
-#include "live/watch.h"
+#include "live/store/durable.h"
+#include "live/subscription/command.h"
+#include "live/subscription/reap.h"
+#include "live/watch/watch.h"
+#include "shmem/spawn.h"
+#include "vector/am/am.h"
 #include "worker/launcher.h"
 #include "worker/refitter.h"
 #include "worker/slot.h"
 
 #define LAUNCHER_RESTART_SECONDS 1
-#define PATROL_INTERVAL_MS 1000
+#define SCHEDULE_INTERVAL_MS 1000
 
 PG_FUNCTION_INFO_V1(pushidx_finish_update);
 
@@ -120,17 +120,17 @@ visit(Spawn *decoder)
 
 	enforce_max_lag(&status);
 	if (status.state != DECODER_ABSENT || spawn_is_running(decoder))
-		return PATROL_INTERVAL_MS;
+		return SCHEDULE_INTERVAL_MS;
 
 	tidy_up();
 	if (!database_wants_decoder(&status) || status.holds > 0 || wal_level < WAL_LEVEL_LOGICAL)
-		return PATROL_INTERVAL_MS;
+		return SCHEDULE_INTERVAL_MS;
 
 	if ((delay = spawn_delay(decoder, status.failures)) > 0)
-		return Min(delay, PATROL_INTERVAL_MS);
+		return Min(delay, SCHEDULE_INTERVAL_MS);
 	if (spawn_worker(decoder, TENURE_RESIDENT, "pushidx decoder", "pushidx_decoder_main",
 					 database->oid, 0))
-		return PATROL_INTERVAL_MS;
+		return SCHEDULE_INTERVAL_MS;
 	if (spawn_is_starved(decoder))
 		database_set_error(database, STALL_NO_WORKER, NO_WORKER_FREE);
 	return POOL_RETRY_MS;
@@ -169,7 +169,7 @@ pushidx_reserve_main(Datum arg)
 	{
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
-		ConditionVariablePrepareToSleep(pool_bell());
+		ConditionVariablePrepareToSleep(pool_cv());
 		if (ShutdownRequestPending || pool_is_wanted())
 			break;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_EXIT_ON_PM_DEATH, -1,
@@ -239,7 +239,7 @@ pushidx_finish_update(PG_FUNCTION_ARGS)
 	if (shmem_is_preloaded() && needs_decoder())
 	{
 		registry_attach();
-		batch_add(STEP_WATCH, InvalidOid, InvalidDsaPointer);
+		command_list_add(COMMAND_WATCH, InvalidOid, InvalidDsaPointer);
 	}
 	PG_RETURN_VOID();
 }
@@ -284,8 +284,8 @@ pushidx_launcher_main(Datum arg)
 			ProcessConfigFile(PGC_SIGHUP);
 		}
 
-		timeout = refit_patrol();
-		timeout = Min(timeout, PATROL_INTERVAL_MS);
+		timeout = refit_schedule();
+		timeout = Min(timeout, SCHEDULE_INTERVAL_MS);
 		slot_drop_abandoned();
 		for (int i = 0; i < database_count(); i++)
 		{

@@ -2,10 +2,10 @@
  * launcher.h
  *	  The background worker that starts the others, and looks after databases without a decoder.
  */
-#ifndef PUSHIDX_LAUNCHER_H
-#define PUSHIDX_LAUNCHER_H
+#ifndef PUSHIDX_WORKER_LAUNCHER_H
+#define PUSHIDX_WORKER_LAUNCHER_H
 
-#include "base/database.h"
+#include "shmem/database.h"
 
 extern void launcher_register(void);
 
@@ -16,4 +16,4 @@ extern PGDLLEXPORT void pushidx_launcher_main(Datum arg);
 extern PGDLLEXPORT void pushidx_scout_main(Datum arg);
 extern PGDLLEXPORT void pushidx_reserve_main(Datum arg);
 
-#endif /* PUSHIDX_LAUNCHER_H */
+#endif /* PUSHIDX_WORKER_LAUNCHER_H */

@@ -13,13 +13,13 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/wait.h"
-#include "channel/session.h"
-#include "channel/store.h"
-#include "filter/sandbox.h"
-#include "live/load.h"
-#include "live/settle.h"
-#include "live/transaction.h"
-#include "worker/applier.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/await.h"
+#include "live/channel/session.h"
+#include "live/load/load.h"
+#include "live/sandbox/sandbox.h"
+#include "live/store/persist.h"
+#include "worker/channel_writer.h"
 
 #define TURN_MS 1000
 
@@ -56,7 +56,7 @@ become_reader(Channel *channel)
 
 /* A load is never discarded for its own size, but no other follows until it is being read. */
 static void
-note_load(int64 id, const StoreResult *stored)
+note_load(int64 id, const PersistResult *stored)
 {
 	Channel *channel;
 
@@ -79,7 +79,7 @@ load_some(int64 id)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
 	Channel *channel = NULL;
-	StoreResult stored = {0};
+	PersistResult stored = {0};
 	bool loaded = false;
 
 	if (live_begin_work() && count_due(id, &channel) > 0)
@@ -88,13 +88,13 @@ load_some(int64 id)
 		if (channel->load.state != LOAD_IDLE)
 			(void) database_await(database_take_ticket(database), deadline);
 		loaded = channel->load.state == LOAD_IDLE && load_due_rows(channel, deadline) == LOAD_DONE;
-		stored = store_channel(channel, channel->queue.backlog + 1);
+		stored = persist_channel(channel, channel->queue.backlog + 1);
 		fault_point("stored");
 	}
 	live_commit_work();
 	note_load(id, &stored);
-	store_announce(id, &stored);
-	(void) job_demand(JOB_APPLY);
+	persist_announce(id, &stored);
+	(void) job_demand(JOB_WRITE);
 	return loaded;
 }
 
@@ -104,7 +104,7 @@ list_channels(void)
 	List *ids = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	shared_list_foreach(pointer, channel_agenda(AGENDA_DUE))
+	shared_list_foreach(pointer, channel_work_list(WORK_DUE))
 	{
 		Channel *channel = shmem_address(pointer);
 

@@ -16,15 +16,15 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "live/change.h"
-#include "live/journal.h"
-#include "live/net.h"
+#include "live/decoder/change.h"
+#include "live/decoder/journal.h"
+#include "live/decoder/net_effect.h"
 #include "worker/plugin.h"
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
 
 static bool permitted;
-static Moment commit;
+static CommitPosition commit;
 static bool commit_ran_ddl;
 
 void
@@ -34,9 +34,9 @@ plugin_permit(void)
 }
 
 void
-plugin_expect_commit(Moment moment, bool ran_ddl)
+plugin_expect_commit(CommitPosition commit_pos, bool ran_ddl)
 {
-	commit = moment;
+	commit = commit_pos;
 	commit_ran_ddl = ran_ddl;
 }
 

@@ -17,11 +17,11 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "am/am.h"
-#include "am/drift.h"
-#include "am/refit.h"
 #include "base/fault.h"
-#include "base/spawn.h"
+#include "shmem/spawn.h"
+#include "vector/am/am.h"
+#include "vector/am/drift.h"
+#include "vector/refit/refit.h"
 #include "worker/refitter.h"
 
 /* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */

@@ -12,10 +12,10 @@
 #include "utils/inval.h"
 
 #include "base/compat.h"
-#include "base/database.h"
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/wal.h"
+#include "shmem/database.h"
 #include "worker/slot.h"
 
 /* From this share of pushidx.max_lag on, the decoder hurries its slot along. */

@@ -5,8 +5,8 @@
  * It is temporary, and goes when the decoder does, unless there is a durable channel to keep it
  * for.  Then it is confirmed only as far as the applier has stored.
  */
-#ifndef PUSHIDX_SLOT_H
-#define PUSHIDX_SLOT_H
+#ifndef PUSHIDX_WORKER_SLOT_H
+#define PUSHIDX_WORKER_SLOT_H
 
 #include "replication/logical.h"
 
@@ -28,4 +28,4 @@ extern void slot_drop_abandoned(void);
 /* The WAL that a database's slot retains, or -1 if it has none. */
 extern int64 slot_retained_bytes(Oid database_oid);
 
-#endif /* PUSHIDX_SLOT_H */
+#endif /* PUSHIDX_WORKER_SLOT_H */

@@ -19,9 +19,9 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/wal.h"
-#include "live/restore.h"
-#include "live/router.h"
-#include "live/wake.h"
+#include "live/decoder/router.h"
+#include "live/decoder/takeover.h"
+#include "live/durable/recover.h"
 #include "worker/plugin.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
@@ -37,7 +37,7 @@ static int64 commit_count; /* in this database */
 /* Until the router has started, commits only add to the batches that it will adopt. */
 static bool routing;
 static bool resuming; /* then it has none to adopt */
-static List *early_batches;
+static List *early_lists;
 
 /* A transaction's lock on its own XID outlasts the moment when it becomes visible. */
 static void
@@ -68,14 +68,14 @@ pass_gate(TransactionId xid, const xl_xact_parsed_commit *commit)
 }
 
 static void
-adopt_later(Batch *batch)
+adopt_later(CommandList *command_list)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	if (batch != NULL && !resuming && batch->adopted_at != MyStartTimestamp)
+	if (command_list != NULL && !resuming && command_list->adopted_at != MyStartTimestamp)
 	{
-		batch->adopted_at = MyStartTimestamp;
-		early_batches = lappend(early_batches, batch);
+		command_list->adopted_at = MyStartTimestamp;
+		early_lists = lappend(early_lists, command_list);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -85,7 +85,7 @@ keep_slot_if_needed(void)
 {
 	if (channel_count_durable() > 0)
 		slot_keep(true);
-	else if (restore_is_done())
+	else if (recover_is_done())
 		slot_keep(false);
 }
 
@@ -103,36 +103,37 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 			   FullTransactionId next_xid)
 {
 	XLogReaderState *reader = decoding->reader;
-	Moment moment = {reader->EndRecPtr, widen_xid(xid, next_xid), commit->xact_time};
-	Batch *batch = NULL;
+	CommitPosition commit_pos = {reader->EndRecPtr, widen_xid(xid, next_xid), commit->xact_time};
+	CommandList *command_list = NULL;
 	bool ran_ddl = commit->dbId == MyDatabaseId && commit->nmsgs > 0;
 
 	if (commit->dbId == MyDatabaseId)
 	{
 		pass_gate(xid, commit);
-		batch = batch_find(xid);
+		command_list = command_list_find(xid);
 		commit_count++;
 	}
 	if (!routing)
 	{
-		adopt_later(batch);
+		adopt_later(command_list);
 		LogicalDecodingProcessRecord(decoding, reader);
 		return;
 	}
 
 	MemoryContextSwitchTo(commit_context);
-	if (batch != NULL)
+	if (command_list != NULL)
 		keep_slot_if_needed();
 	router_reach(compat_builder_snapshot(decoding->snapshot_builder),
-				 (Moment){.lsn = before, .time = moment.time});
+				 (CommitPosition){.lsn = before, .time = commit_pos.time});
 
 	MemoryContextSwitchTo(decoding->context);
-	plugin_expect_commit(moment, ran_ddl);
+	plugin_expect_commit(commit_pos, ran_ddl);
 	LogicalDecodingProcessRecord(decoding, reader);
 	MemoryContextSwitchTo(commit_context);
 
 	/* Another database's commit can matter too: it may have changed a role. */
-	router_commit(compat_builder_snapshot(decoding->snapshot_builder), moment, batch, ran_ddl);
+	router_commit(compat_builder_snapshot(decoding->snapshot_builder), commit_pos, command_list,
+				  ran_ddl);
 	MemoryContextReset(commit_context);
 }
 
@@ -192,11 +193,11 @@ stream_advance_slot(void)
 }
 
 void
-stream_do_chores(uint64 ticket, TimestampTz now)
+stream_do_housekeeping(uint64 ticket, TimestampTz now)
 {
 	keep_slot_if_needed();
-	router_do_chores(compat_builder_snapshot(decoding->snapshot_builder), ticket,
-					 (Moment){.lsn = stream_position(), .time = now});
+	router_do_housekeeping(compat_builder_snapshot(decoding->snapshot_builder), ticket,
+						   (CommitPosition){.lsn = stream_position(), .time = now});
 }
 
 /* Where the last decoder stopped, or after a restart the applier; if the slot reaches there. */
@@ -210,7 +211,7 @@ find_resume_point(void)
 		point = pg_atomic_read_u64(&database->stored_lsn);
 	if (database->torn || XLogRecPtrIsInvalid(earliest) || point < earliest)
 		point = InvalidXLogRecPtr;
-	return wake_rewind(point, earliest);
+	return takeover_rewind(point, earliest);
 }
 
 static void
@@ -221,7 +222,7 @@ resume(XLogRecPtr point)
 	stream_route(point);
 	MemoryContextSwitchTo(commit_context);
 	router_resume(compat_builder_snapshot(decoding->snapshot_builder),
-				  (Moment){.lsn = stream_position(), .time = GetCurrentTimestamp()});
+				  (CommitPosition){.lsn = stream_position(), .time = GetCurrentTimestamp()});
 }
 
 static void
@@ -236,18 +237,19 @@ start_afresh(void)
 	 * We shall never read the commit of some batches that are filed by now.  Those still
 	 * there when their transaction is over have committed, before the present end of WAL.
 	 */
-	foreach(cell, batch_list_xids())
+	foreach(cell, command_list_xids())
 	{
 		wait_for_transaction(lfirst_oid(cell));
-		adopt_later(batch_find(lfirst_oid(cell)));
+		adopt_later(command_list_find(lfirst_oid(cell)));
 	}
 	stream_route(wal_end());
 
 	MemoryContextSwitchTo(commit_context);
 	keep_slot_if_needed();
 	router_start(compat_builder_snapshot(decoding->snapshot_builder),
-				 (Moment){.lsn = stream_position(), .time = GetCurrentTimestamp()}, early_batches);
-	list_free(early_batches);
+				 (CommitPosition){.lsn = stream_position(), .time = GetCurrentTimestamp()},
+				 early_lists);
+	list_free(early_lists);
 }
 
 void

@@ -2,8 +2,8 @@
  * stream.h
  *	  The decoder's way through the WAL, commit by commit.
  */
-#ifndef PUSHIDX_STREAM_H
-#define PUSHIDX_STREAM_H
+#ifndef PUSHIDX_WORKER_STREAM_H
+#define PUSHIDX_WORKER_STREAM_H
 
 #include "access/xlogdefs.h"
 #include "datatype/timestamp.h"
@@ -21,6 +21,6 @@ extern XLogRecPtr stream_position(void);
 extern int64 stream_take_commit_count(void);
 
 extern void stream_advance_slot(void);
-extern void stream_do_chores(uint64 ticket, TimestampTz now);
+extern void stream_do_housekeeping(uint64 ticket, TimestampTz now);
 
-#endif /* PUSHIDX_STREAM_H */
+#endif /* PUSHIDX_WORKER_STREAM_H */

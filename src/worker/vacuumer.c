@@ -12,8 +12,8 @@
 #include "utils/memutils.h"
 
 #include "base/fault.h"
-#include "channel/stored.h"
-#include "worker/applier.h"
+#include "live/store/stored.h"
+#include "worker/channel_writer.h"
 
 /* Autovacuum comes once a minute, which is a gigabyte of events at full speed. */
 #define VACUUM_AFTER_ROWS 100000
@@ -21,10 +21,10 @@
 void
 vacuumer_count_swept(int64 rows)
 {
-	if (rows > 0 && (pg_atomic_add_fetch_u64(&database->swept, rows) >= VACUUM_AFTER_ROWS ||
+	if (rows > 0 && (pg_atomic_add_fetch_u64(&database->purged, rows) >= VACUUM_AFTER_ROWS ||
 					 fault_is_set("always_vacuum")))
 	{
-		pg_atomic_write_u64(&database->swept, 0);
+		pg_atomic_write_u64(&database->purged, 0);
 		(void) job_demand(JOB_VACUUM);
 	}
 }

@@ -11,12 +11,12 @@
 #include "utils/acl.h"
 #include "utils/timestamp.h"
 
-#include "am/refit_board.h"
-#include "base/job.h"
 #include "base/sqlcall.h"
 #include "base/wal.h"
-#include "live/transaction.h"
-#include "live/watch.h"
+#include "live/api/xact_callbacks.h"
+#include "live/watch/watch.h"
+#include "shmem/job.h"
+#include "vector/am/refit_shmem.h"
 #include "worker/slot.h"
 
 #define START_PATIENCE_MS 200
@@ -73,7 +73,7 @@ describe_job(FunctionCallInfo fcinfo, Job job)
 {
 	JobStatus status = job_status(job);
 
-	if (status.pid != 0 || job_is_due(job) || (job == JOB_RESTORE && database->restore_unfinished))
+	if (status.pid != 0 || job_is_due(job) || (job == JOB_RECOVER && database->recover_unfinished))
 		emit_worker(fcinfo, job_name(job), status.pid, "running", &status.last_error);
 }
 

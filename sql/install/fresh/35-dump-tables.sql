@@ -17,7 +17,7 @@ GRANT SELECT, INSERT ON pushidx.dumped_channels TO PUBLIC;
 SELECT pg_catalog.pg_extension_config_dump(
     'pushidx.dumped_channels', 'WHERE false UNION ALL SELECT * FROM pushidx.dump_rows()');
 
--- The C code knows these columns by position, and live/dormant.h explains them.
+-- The C code knows these columns by position, and live/durable/dormant.h explains them.
 CREATE TABLE pushidx.durable_dormant (
     channel bigint,
     id bigint,

@@ -15,7 +15,7 @@ CREATE PROCEDURE pushidx.refit(index regclass)
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refit';
 COMMENT ON PROCEDURE pushidx.refit IS 'fits an index afresh, beside its readers and writers';
 
--- src/am/states.c knows these columns by their numbers.
+-- src/vector/am/states.c knows these columns by their numbers.
 CREATE TABLE pushidx.index_states (
     name text COLLATE pg_catalog."C",
     owner regrole,

@@ -3,7 +3,7 @@
 --
 
 -- A trigger with one of these functions records a fact about its table, where pg_dump finds it.
--- See src/live/mark.h.  They are not in C, so that TRUNCATE does not need the library.
+-- See src/live/watch/mark.h.  They are not in C, so that TRUNCATE does not need the library.
 CREATE OR REPLACE FUNCTION pushidx.mark_watch() RETURNS trigger
     LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 COMMENT ON FUNCTION pushidx.mark_watch IS 'internal: its trigger says that a table is watched';
@@ -34,7 +34,7 @@ COMMENT ON VIEW pushidx.saved_identities IS
     'internal: the replica identity that a watched table had before, unless it was the default';
 
 -- In version 0.1.0 these views were tables, and its dumps insert rows into them.  See
--- src/live/legacy.c.
+-- src/live/ddl/legacy.c.
 CREATE OR REPLACE VIEW pushidx.dumped_watches AS
 SELECT NULL::text AS tbl, NULL::text AS rel, NULL::"char" AS identity, NULL::name AS index_name
  WHERE false;

@@ -87,7 +87,7 @@ CREATE OR REPLACE FUNCTION pushidx.setting_is_secret(name text) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_setting_is_secret';
 COMMENT ON FUNCTION pushidx.setting_is_secret IS 'internal: does SHOW refuse a setting to users?';
 
--- Claims are pairs of a name and a value; see filter/claims.h.  They are those of the session that
+-- Claims are pairs of a name and a value; see live/filter/claims.h.  They are those of the session that
 -- subscribed, and so are not for others who share its channel, or a role that it has become.
 -- Returns what a dump has in their place.
 CREATE OR REPLACE FUNCTION pushidx.dump_claims(claims text[], subscriber oid, dumper oid)

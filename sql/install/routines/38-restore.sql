@@ -7,7 +7,7 @@
 --
 -- Each row may come in a transaction of its own.  Until its "end" has come, a channel's tail has
 -- the origin 1, and the restorer leaves it alone; from then on it has 2, and takes no more rows.
--- channel/durable.h names these origins.
+-- live/store/durable.h names these origins.
 --
 
 -- A table or role that had been dropped was dumped as a number, which means nothing here.
@@ -176,7 +176,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.restore_rule IS 'internal: restores a row of the kind "rule"';
 
--- Claims are pairs of a name and a value; see filter/claims.h.  A worker gives them to the
+-- Claims are pairs of a name and a value; see live/filter/claims.h.  A worker gives them to the
 -- subscriber as SET would, but for the session user and the notes, which it takes on trust.
 CREATE OR REPLACE FUNCTION pushidx.claims_are_own(claims text[]) RETURNS boolean
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -191,7 +191,7 @@ END
 $$;
 COMMENT ON FUNCTION pushidx.claims_are_own IS 'internal: could this session have had these claims?';
 
--- It comes back dormant; live/dormant.h explains the states.
+-- It comes back dormant; live/durable/dormant.h explains the states.
 CREATE OR REPLACE FUNCTION pushidx.restore_subscription(
     attributes jsonb, restorer oid, channel bigint
 ) RETURNS void

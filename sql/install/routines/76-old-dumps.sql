@@ -2,7 +2,7 @@
 -- Restoring the durable channels and rules that version 0.1.0 dumped.
 --
 -- Its dumps copy rows straight into the tables, where the input of a regclass or a regrole would
--- fail all rows for one table or role that is missing.  So src/live/legacy.c sends a superuser's
+-- fail all rows for one table or role that is missing.  So src/live/ddl/legacy.c sends a superuser's
 -- COPY to a view whose columns are text, and this trigger looks the names up.
 --
 
@@ -37,7 +37,7 @@ BEGIN
         INSERT INTO pushidx.durable_subscriptions
             SELECT * FROM CAST(NEW::text AS pushidx.durable_subscriptions);
 
-        -- The restorer ends these; live/dormant.h explains the states.
+        -- The restorer ends these; live/durable/dormant.h explains the states.
         IF NEW.tbl = '0' THEN
             INSERT INTO pushidx.durable_dormant
                 VALUES (NEW.channel::bigint, NEW.id::bigint, restorer, 's', NULL, '',

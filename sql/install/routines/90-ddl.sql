@@ -1,5 +1,5 @@
 --
--- Following DDL.  The hooks of src/live/ddl.c call these functions.
+-- Following DDL.  The hooks of src/live/ddl/ddl.c call these functions.
 --
 
 CREATE OR REPLACE FUNCTION pushidx.load_hooks() RETURNS event_trigger

@@ -1,0 +1,225 @@
+/*
+ * bind.c
+ *	  bind() and unbind(), and their stored values.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "utils/array.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/lock.h"
+#include "base/sqlcall.h"
+#include "live/api/bind.h"
+#include "live/api/manage.h"
+#include "live/durable/record.h"
+#include "live/filter/tree.h"
+#include "live/guard/equality.h"
+#include "live/subscription/binding.h"
+#include "live/subscription/command.h"
+
+PG_FUNCTION_INFO_V1(pushidx_bind);
+PG_FUNCTION_INFO_V1(pushidx_unbind);
+
+/* As an assignment would, or else through text; never cutting or rounding to a typmod. */
+static Datum
+coerce_value(Datum value, Oid from, Oid to)
+{
+	const Const *cast;
+	Oid function;
+	Oid ioparam;
+	bool varlena;
+	char *text;
+
+	if (from == to)
+		return value;
+	cast = arg_cast(value, from, to, COERCION_ASSIGNMENT);
+	if (cast != NULL && !cast->constisnull)
+		return cast->constvalue;
+
+	getTypeOutputInfo(from, &function, &varlena);
+	text = OidOutputFunctionCall(function, value);
+	getTypeInputInfo(to, &function, &ioparam);
+	return OidInputFunctionCall(function, text, ioparam, -1);
+}
+
+/*
+ * Pack the value as the subscription already has it, if it does: 1.0 and 1.00 are one
+ * value.  Comparing runs code of any kind, so it works on copies, without the lock.
+ */
+static void
+pack_as_bound(const Handle *handle, Form_pg_attribute column, Datum value, uint64 key,
+			  StringInfo packed)
+{
+	List *copies = NIL;
+	Subscription *sub;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(handle->id)) != NULL)
+		copies = binding_find_all(sub, key);
+	foreach(cell, copies)
+		lfirst(cell) = binding_copy(lfirst(cell));
+	LWLockRelease(&database->lock);
+
+	foreach(cell, copies)
+		if (DatumGetBool(OidFunctionCall2Coll(get_opcode(handle->template->bind_operator),
+											  column->attcollation, binding_value(lfirst(cell)),
+											  value)))
+			value = binding_value(lfirst(cell));
+	initStringInfo(packed);
+	pack_datum(packed, value, column->attlen, column->attbyval);
+}
+
+/* With the lock held: the packed value's binding, made if it is wanted. */
+static Binding *
+find_binding(Subscription *sub, uint64 key, StringInfo packed, bool make)
+{
+	ListCell *cell;
+
+	foreach(cell, binding_find_all(sub, key))
+	{
+		Binding *known = lfirst(cell);
+
+		if (known->value_size == packed->len &&
+			memcmp(known->value, packed->data, packed->len) == 0)
+			return known;
+	}
+	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
+}
+
+static void
+record_value(const Handle *handle, Form_pg_attribute column, const char *packed, CommandKind kind)
+{
+	int level = sandbox_pin_settings();
+	Oid output;
+	bool varlena;
+	char *text;
+
+	getTypeOutputInfo(column->atttypid, &output, &varlena);
+	text = OidOutputFunctionCall(output, pack_next(&packed));
+	AtEOXact_GUC(false, level);
+	record_command(handle->channel, kind, handle->id, text);
+}
+
+static void
+change_value(const Handle *handle, Form_pg_attribute column, Datum value, uint64 key,
+			 CommandKind kind)
+{
+	StringInfoData packed;
+	Binding *binding;
+	Subscription *sub;
+
+	pack_as_bound(handle, column, value, key, &packed);
+	command_list_reserve();
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((sub = registry_find(handle->id)) == NULL)
+		manage_report_missing(handle->id);
+	if ((binding = find_binding(sub, key, &packed, kind == COMMAND_BIND)) != NULL)
+	{
+		binding_expect(sub, binding, kind == COMMAND_BIND ? 1 : -1);
+		command_list_add(kind, handle->id, binding->self);
+	}
+	LWLockRelease(&database->lock);
+	if (binding != NULL && channel_is_durable(handle->channel))
+		record_value(handle, column, packed.data, kind);
+}
+
+dsa_pointer
+bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, char *text, int delta)
+{
+	Handle handle = {request->id, request->channel, request->template, request->guard->bound_base};
+	Form_pg_attribute column = TupleDescAttr(table->desc, handle.template->bind_on - 1);
+	int level = sandbox_pin_settings();
+	Datum value = tree_read_constant(getBaseType(column->atttypid), InvalidOid, text)->constvalue;
+	uint64 key =
+		handle.bound_base +
+		equality_bound_share(equality_bound_part(column, handle.template->bind_operator), value);
+	StringInfoData packed;
+	Binding *binding;
+	Subscription *sub;
+	dsa_pointer pointer;
+
+	AtEOXact_GUC(false, level);
+	pack_as_bound(&handle, column, value, key, &packed);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	sub = registry_find(handle.id);
+	binding = find_binding(sub, key, &packed, true);
+	pointer = binding->self;
+	binding_expect(sub, binding, delta < 0 ? -1 : 1);
+	if (delta == 0 && binding_apply(sub, binding, 1))
+		binding_settle_all(sub);
+	LWLockRelease(&database->lock);
+	return pointer;
+}
+
+static void
+change_values(FunctionCallInfo fcinfo, CommandKind kind)
+{
+	Handle handle = manage_open(fcinfo);
+	Relation rel;
+	const TableInfo *table;
+	Form_pg_attribute column;
+	ShapePart *part;
+	ArrayType *array;
+	ArrayIterator iterator;
+	MemoryContext scratch;
+	Datum value;
+	bool isnull;
+
+	if (handle.template->bind_on == 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("subscription " INT64_FORMAT " has no column to bind on", handle.id),
+						errhint("Name one with the bind_on argument of pushidx.subscribe().")));
+	arg_require(fcinfo, 1, "vals");
+
+	table = table_lock(handle.template->relid, &rel);
+	problem_raise(template_check(handle.template, table));
+	column = TupleDescAttr(table->desc, handle.template->bind_on - 1);
+	part = equality_bound_part(column, handle.template->bind_operator);
+	array = PG_GETARG_ARRAYTYPE_P(1);
+	iterator = array_create_iterator(array, 0, NULL);
+	scratch = AllocSetContextCreate(CurrentMemoryContext, "pushidx bind", ALLOCSET_DEFAULT_SIZES);
+
+	lock_acquire(LOCK_BOUND_VALUES, handle.id);
+	while (array_iterate(iterator, &value, &isnull))
+	{
+		MemoryContext caller;
+
+		CHECK_FOR_INTERRUPTS();
+		if (isnull && kind == COMMAND_BIND)
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("cannot bind NULL"),
+							errhint("Subscribe to those rows with IS NULL in a filter.")));
+		if (isnull)
+			continue;
+		caller = MemoryContextSwitchTo(scratch);
+		value = coerce_value(value, ARR_ELEMTYPE(array), getBaseType(column->atttypid));
+		change_value(&handle, column, value, handle.bound_base + equality_bound_share(part, value),
+					 kind);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	lock_release(LOCK_BOUND_VALUES, handle.id);
+
+	MemoryContextDelete(scratch);
+	relation_close(rel, NoLock);
+}
+
+Datum
+pushidx_bind(PG_FUNCTION_ARGS)
+{
+	change_values(fcinfo, COMMAND_BIND);
+	PG_RETURN_VOID();
+}
+
+Datum
+pushidx_unbind(PG_FUNCTION_ARGS)
+{
+	change_values(fcinfo, COMMAND_UNBIND);
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,116 @@
+/*
+ * channels.c
+ *	  create_channel() and drop_channel().
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/lock.h"
+#include "base/sqlcall.h"
+#include "live/api/channels.h"
+#include "live/api/receive_durable.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/session.h"
+#include "live/durable/recover.h"
+#include "live/store/durable.h"
+#include "live/subscription/registry.h"
+
+#define DEFAULT_IDLE_TIMEOUT (10 * USECS_PER_MINUTE)
+
+PG_FUNCTION_INFO_V1(pushidx_create_channel);
+PG_FUNCTION_INFO_V1(pushidx_drop_channel);
+
+static void
+create(const char *name, ChannelOptions options, bool durable, bool if_not_exists)
+{
+	Channel *channel;
+
+	recover_require_for(name);
+	if (durable)
+	{
+		PreventCommandIfReadOnly("a change to a durable channel");
+		recover_require();
+		options.durable_id = registry_take_id();
+	}
+	if ((channel = session_create_channel(name, &options, if_not_exists)) != NULL && durable)
+		durable_create(channel);
+}
+
+char *
+channels_create_for_rule(void)
+{
+	char *name = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
+
+	create(name, (ChannelOptions){0}, true, false);
+	return name;
+}
+
+Datum
+pushidx_create_channel(PG_FUNCTION_ARGS)
+{
+	ChannelOptions options = {0};
+	char *name;
+	bool durable;
+
+	live_enter_decoding();
+	arg_require(fcinfo, 0, "name");
+	name = arg_string(fcinfo, 0);
+	if (name[0] == '\0' || strlen(name) >= NAMEDATALEN)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("a channel's name must have 1 to %d bytes", NAMEDATALEN - 1),
+						errhint("Choose another name.")));
+	if (durable_is_for_rule(name))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("channel names that begin with \"%s\" are reserved for rules",
+							   RULE_CHANNEL_PREFIX),
+						errhint("Choose another name.")));
+	arg_require(fcinfo, 1, "durable");
+	arg_require(fcinfo, 2, "notify");
+	durable = PG_GETARG_BOOL(1);
+	options.notify = PG_GETARG_BOOL(2);
+	options.idle_timeout = durable ? 0 : DEFAULT_IDLE_TIMEOUT;
+	if (!PG_ARGISNULL(3) &&
+		(options.idle_timeout = arg_microseconds(fcinfo, 3, "idle_timeout")) == 0)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("argument \"idle_timeout\" must not be zero"),
+						errhint("Give a long time for a channel that should not expire.")));
+	arg_require(fcinfo, 4, "if_not_exists");
+
+	create(name, options, durable, PG_GETARG_BOOL(4));
+	PG_RETURN_VOID();
+}
+
+/* It need not have been restored to memory, and may be what holds the restorer up. */
+static void
+drop_durable(int64 id)
+{
+	Channel *channel;
+
+	PreventCommandIfReadOnly("a change to a durable channel");
+	durable_drop(id);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		session_pin(channel);
+		session_drop(channel);
+	}
+	LWLockRelease(&database->lock);
+}
+
+Datum
+pushidx_drop_channel(PG_FUNCTION_ARGS)
+{
+	const DurableChannel *stored;
+	char *name;
+
+	live_enter();
+	arg_require(fcinfo, 0, "name");
+	name = arg_string(fcinfo, 0);
+	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
+	if ((stored = receive_durable_find(name)) != NULL)
+		drop_durable(stored->options.durable_id);
+	else
+		session_drop(session_open_to_read(name));
+	PG_RETURN_VOID();
+}

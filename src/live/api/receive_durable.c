@@ -1,0 +1,166 @@
+/*
+ * receive_durable.c
+ *	  receive() on a durable channel.
+ *
+ * Consuming is an update of the channel's cursor, and so commits or rolls back with whatever
+ * else the reader does.  Nothing in shared memory is pinned, so that can be prepared too.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/timestamp.h"
+
+#include "base/fault.h"
+#include "base/settings.h"
+#include "base/wait.h"
+#include "live/api/receive_durable.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/await.h"
+#include "live/channel/session.h"
+#include "live/durable/recover.h"
+#include "live/subscription/trouble.h"
+
+/* Nothing rings when the reader before us commits. */
+#define TURN_INTERVAL_MS 10
+
+/* Nor for certain when a channel that is not in memory is dropped. */
+#define WAIT_INTERVAL_MS 1000
+
+DurableChannel *
+receive_durable_find(const char *name)
+{
+	int64 id = 0;
+	List *found;
+
+	if (name == NULL || (session_knows(name, &id) && id == 0) ||
+		(found = durable_list(id, name)) == NIL)
+		return NULL;
+	if (!has_privs_of_role(GetUserId(), ((DurableChannel *) linitial(found))->owner))
+		session_refuse_access(name);
+	return linitial(found);
+}
+
+/* A reader that takes only a little each time must not let load after load pile up. */
+static void
+allow_load(int64 id, DurablePosition position)
+{
+	DurableState state;
+	Channel *channel;
+
+	if (!durable_state(id, &state) ||
+		state.tail.bytes - Max(position.bytes, state.discarded.bytes) >
+			setting_bytes(setting_durable_backlog))
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+		channel->durable.awaits_reader = false;
+	LWLockRelease(&database->lock);
+	(void) job_demand(JOB_LOAD);
+}
+
+/*
+ * Note that it has a reader, at this position, or raise an error if it has been dropped.  Returns
+ * whether events are on their way to its tables.
+ */
+static bool
+check_in(const DurableChannel *stored, DurablePosition position)
+{
+	int64 id = stored->options.durable_id;
+	Channel *channel;
+	bool coming = true;
+	bool awaited = false;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		awaited = channel->durable.awaits_reader;
+		channel->durable.last_read = GetCurrentTimestamp();
+		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
+				 channel->stale.count > 0 || channel->durable.dormant ||
+				 channel->queue.backlog > 0 || channel->reader != 0;
+	}
+	LWLockRelease(&database->lock);
+
+	/* The sweep of a dropped one goes in pieces, and what is left of its events has gaps. */
+	if (channel == NULL && durable_list(id, NULL) == NIL)
+		session_report_missing(stored->name);
+	if (awaited)
+		allow_load(id, position);
+	return coming;
+}
+
+static void
+await_events(int64 id, TimestampTz deadline)
+{
+	Channel *channel;
+	TimestampTz awaited_until = 0;
+	Job late;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((channel = channel_find_durable(id)) != NULL)
+		awaited_until = channel->awaited_until;
+	LWLockRelease(&database->lock);
+
+	deadline =
+		Max(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
+	deadline = Min(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay()));
+	if (!recover_await(deadline) || !database_await(database_take_ticket(database), deadline) ||
+		!await_jobs(deadline, &late))
+		return;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL && channel->awaited_until == awaited_until)
+		channel->awaited_until = 0;
+	LWLockRelease(&database->lock);
+}
+
+static void
+report_trouble(int64 id)
+{
+	Needs needs;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	needs = trouble_needs(channel_find_durable(id));
+	LWLockRelease(&database->lock);
+	trouble_raise(needs);
+}
+
+void
+receive_durable(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
+				RowSink sink, void *arg)
+{
+	int64 id = channel->options.durable_id;
+	DurableState state;
+	DurablePosition start;
+	DurablePosition end;
+	bool coming;
+
+	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
+	while (!durable_try_read(id))
+		if (!wait_on(durable_reader_cv(id), deadline, TURN_INTERVAL_MS, WAIT_RECEIVE))
+			return;
+
+	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
+		session_report_missing(channel->name);
+	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
+	coming = check_in(channel, start);
+	while (durable_read(id, &end, limit, sink, arg) == 0)
+	{
+		report_trouble(id);
+		if (coming)
+			await_events(id, deadline);
+		else if (!wait_on(durable_reader_cv(id), deadline, WAIT_INTERVAL_MS, WAIT_RECEIVE))
+			break;
+		coming = false;
+		(void) check_in(channel, start);
+	}
+
+	if (after != NULL)
+		end = start;
+	if (end.seq > state.consumed.seq)
+	{
+		durable_consume(id, end);
+		fault_point("consume");
+	}
+}

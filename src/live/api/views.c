@@ -1,0 +1,271 @@
+/*
+ * views.c
+ *	  The rows behind the subscriptions, channels and guard_stats views.
+ *
+ * Privileges cannot be checked under the lock, and the lock must not be held for long,
+ * so each view first copies what it needs.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "base/sqlcall.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/session.h"
+#include "live/durable/recover.h"
+#include "live/store/durable.h"
+#include "live/subscription/registry.h"
+
+typedef struct ChannelSummary
+{
+	dsa_pointer pointer;
+	char *name; /* NULL for a connection's own */
+	Oid owner;
+	int64 subscriptions;
+	int64 resets;
+	QueueUsage usage;
+	bool durable;
+} ChannelSummary;
+
+PG_FUNCTION_INFO_V1(pushidx_list_subscriptions);
+PG_FUNCTION_INFO_V1(pushidx_list_channels);
+PG_FUNCTION_INFO_V1(pushidx_list_guard_stats);
+PG_FUNCTION_INFO_V1(pushidx_memory_usage);
+PG_FUNCTION_INFO_V1(pushidx_system_memory_limit);
+
+static void
+begin_view(FunctionCallInfo fcinfo)
+{
+	live_enter();
+	recover_await_briefly();
+	live_await_own_work();
+	InitMaterializedSRF(fcinfo, 0);
+}
+
+static const char *
+state_name(const Subscription *sub)
+{
+	if (sub->state == SUBSCRIPTION_PENDING)
+		return "pending";
+	return sub->place == PLACE_SETTLED ? "live" : "loading";
+}
+
+/* Returns false, or else the row and who may see it. */
+static bool
+describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner)
+{
+	Subscription *sub = registry_find(id);
+	Channel *channel;
+
+	if (sub == NULL || !subscription_is_visible(sub))
+		return false;
+	channel = subscription_channel(sub);
+	*pointer = channel->self;
+	*owner = channel->owner;
+
+	result_add(row, Int64GetDatum(id));
+	result_add_string(row, channel_is_named(channel) ? NameStr(channel->name) : NULL);
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
+	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
+														  : NULL);
+	result_add_strings_or_null(row, subscription_params(sub));
+	result_add_string(row, subscription_guard_text(sub));
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
+	result_add_string(row, state_name(sub));
+	return true;
+}
+
+static int64 *
+list_ids(int *count)
+{
+	const SharedMap *subscriptions = &registry_get()->subscriptions;
+	SharedMapEntry *entry;
+	uint32 position = 0;
+	int64 *ids;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	ids = palloc_extended(subscriptions->count * sizeof(int64), MCXT_ALLOC_HUGE);
+	for (*count = 0; (entry = shared_map_iterate(subscriptions, &position)) != NULL;)
+		ids[(*count)++] = entry->key;
+	LWLockRelease(&database->lock);
+	qsort(ids, *count, sizeof(int64), event_compare_ids);
+	return ids;
+}
+
+Datum
+pushidx_list_subscriptions(PG_FUNCTION_ARGS)
+{
+	MemoryContext row_context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx view row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	int64 *ids;
+	int count;
+
+	begin_view(fcinfo);
+	ids = list_ids(&count);
+	caller = MemoryContextSwitchTo(row_context);
+	for (int i = 0; i < count; i++)
+	{
+		ResultRow row = {0};
+		dsa_pointer channel;
+		Oid owner;
+		bool found;
+
+		CHECK_FOR_INTERRUPTS();
+		LWLockAcquire(&database->lock, LW_SHARED);
+		found = describe_subscription(ids[i], &row, &channel, &owner);
+		LWLockRelease(&database->lock);
+		if (found && session_may_manage(channel, owner))
+			result_emit(fcinfo, &row);
+		MemoryContextReset(row_context);
+	}
+	MemoryContextSwitchTo(caller);
+	return (Datum) 0;
+}
+
+static List *
+summarize_channels(void)
+{
+	List *summaries = NIL;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+		ChannelSummary *summary;
+
+		if (!session_sees(channel) || channel_is_durable(channel))
+			continue;
+		summary = palloc(sizeof(ChannelSummary));
+		*summary = (ChannelSummary){
+			pointer,		 channel_is_named(channel) ? pstrdup(NameStr(channel->name)) : NULL,
+			channel->owner,	 channel_subscriptions(channel),
+			channel->resets, queue_usage(&channel->queue)};
+		summaries = lappend(summaries, summary);
+	}
+	LWLockRelease(&database->lock);
+	return summaries;
+}
+
+static List *
+summarize_durable_channels(void)
+{
+	List *summaries = NIL;
+	ListCell *cell;
+
+	foreach(cell, RecoveryInProgress() ? NIL : durable_list(0, NULL))
+	{
+		const DurableChannel *stored = lfirst(cell);
+		int64 id = stored->options.durable_id;
+		ChannelSummary *summary = palloc(sizeof(ChannelSummary));
+		DurableState state;
+		Channel *channel;
+
+		if (!durable_state(id, &state))
+			continue;
+		*summary = (ChannelSummary){
+			InvalidDsaPointer,		   stored->name, stored->owner, 0, state.resets,
+			durable_usage(id, &state), true};
+		LWLockAcquire(&database->lock, LW_SHARED);
+		if ((channel = channel_find_durable(id)) != NULL)
+			summary->subscriptions = channel_subscriptions(channel);
+		LWLockRelease(&database->lock);
+		summaries = lappend(summaries, summary);
+	}
+	return summaries;
+}
+
+Datum
+pushidx_list_channels(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	begin_view(fcinfo);
+	foreach(cell, list_concat(summarize_channels(), summarize_durable_channels()))
+	{
+		const ChannelSummary *channel = lfirst(cell);
+		ResultRow row = {0};
+
+		if (!session_may_manage(channel->pointer, channel->owner))
+			continue;
+		result_add_string(&row, channel->name);
+		result_add(&row, ObjectIdGetDatum(channel->owner));
+		result_add(&row, BoolGetDatum(channel->durable));
+		result_add(&row, Int64GetDatum(channel->subscriptions));
+		result_add(&row, Int64GetDatum(channel->usage.events));
+		result_add(&row, Int64GetDatum(channel->usage.bytes));
+		result_add_if(&row, channel->usage.events > 0,
+					  TimestampTzGetDatum(channel->usage.oldest_at));
+		result_add(&row, Int64GetDatum(channel->resets));
+		result_emit(fcinfo, &row);
+	}
+	return (Datum) 0;
+}
+
+/* One row, for the table that is the argument. */
+Datum
+pushidx_list_guard_stats(PG_FUNCTION_ARGS)
+{
+	Oid relid = PG_GETARG_OID(0);
+	LiveTable stats = {0};
+	LiveTable *table;
+	List *shapes = NIL;
+	Bitmapset *split_keys = NULL;
+	Bitmapset *guarded = NULL;
+	ResultRow row = {0};
+	ListCell *cell;
+
+	begin_view(fcinfo);
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((table = registry_find_table(relid)) != NULL)
+	{
+		stats = *table;
+		stats.bytes = registry_table_bytes(table);
+		shapes = guard_index_copy_shapes(&table->guards);
+		split_keys = guard_index_split_keys(&table->guards);
+	}
+	LWLockRelease(&database->lock);
+	foreach(cell, shapes)
+		guarded = bms_join(guarded, shape_columns(lfirst(cell)));
+
+	result_add(&row, Int64GetDatum(stats.subscriptions - stats.dependencies));
+	result_add(&row, Int64GetDatum(stats.size));
+	result_add(&row, Int64GetDatum(stats.scans));
+	result_add(&row, Int32GetDatum(bms_num_members(guarded)));
+	result_add(&row, Int32GetDatum(bms_num_members(split_keys)));
+	result_add_strings(&row, table_column_names(relid, split_keys));
+	result_add(&row, Int64GetDatum(stats.bytes));
+	result_emit(fcinfo, &row);
+	return (Datum) 0;
+}
+
+Datum
+pushidx_memory_usage(PG_FUNCTION_ARGS)
+{
+	ResultRow row = {0};
+
+	begin_view(fcinfo);
+	for (int account = 0; account < NUM_ACCOUNTS; account++)
+		result_add(&row, Int64GetDatum(shmem_usage(account)));
+	result_emit(fcinfo, &row);
+	return (Datum) 0;
+}
+
+/* This serves check_setup(), and so must work on a server that is not set up. */
+Datum
+pushidx_system_memory_limit(PG_FUNCTION_ARGS)
+{
+	if (!shmem_is_preloaded())
+		PG_RETURN_NULL();
+	shmem_attach();
+	shmem_look_at_system();
+	if (shmem_limit() == setting_bytes(setting_max_memory))
+		PG_RETURN_NULL();
+	PG_RETURN_INT64(shmem_limit());
+}

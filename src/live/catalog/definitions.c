@@ -1,0 +1,193 @@
+/*
+ * definitions.c
+ *	  Digests of the objects that code can read from the catalog while it runs.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_cast.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_enum.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_ts_config.h"
+#include "catalog/pg_ts_config_map.h"
+#include "catalog/pg_ts_dict.h"
+#include "catalog/pg_type.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
+
+/* A digest, and when by catalog_clock() its computation began. */
+typedef struct Memo
+{
+	uint64 digest;
+	uint64 computed_at;
+} Memo;
+
+/* The schemas that hold users' functions or operators, as of the last digest of those. */
+static List *code_schemas;
+
+/*
+ * Covers an object and its schema's name.  Temporary objects cannot be used, and pushidx's own
+ * change only with an update that keeps their meaning, so both count as zero.
+ */
+static uint64
+object_digest(HeapTuple tuple, Oid schema)
+{
+	char *name = get_namespace_name(schema);
+	uint64 digest = 0;
+
+	if (name == NULL)
+		return 0;
+	if (!isAnyTempNamespace(schema) && strcmp(name, EXTENSION_SCHEMA) != 0)
+		digest = digest_add_string(catalog_row_contents(tuple), name);
+	pfree(name);
+	return digest;
+}
+
+static uint64
+callable_digest(HeapTuple tuple, Oid schema)
+{
+	uint64 digest = object_digest(tuple, schema);
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	if (digest != 0)
+		code_schemas = list_append_unique_oid(code_schemas, schema);
+	MemoryContextSwitchTo(caller);
+	return digest;
+}
+
+static uint64
+function_digest(HeapTuple tuple)
+{
+	return callable_digest(tuple, ((Form_pg_proc) GETSTRUCT(tuple))->pronamespace);
+}
+
+static uint64
+operator_digest(HeapTuple tuple)
+{
+	return callable_digest(tuple, ((Form_pg_operator) GETSTRUCT(tuple))->oprnamespace);
+}
+
+static uint64
+collation_digest(HeapTuple tuple)
+{
+	return object_digest(tuple, ((Form_pg_collation) GETSTRUCT(tuple))->collnamespace);
+}
+
+uint64
+definitions_code_digest(Oid role)
+{
+	static Memo memo;
+	uint64 start = catalog_clock();
+	uint64 digest;
+	ListCell *cell;
+
+	if (catalog_changed_since(memo.computed_at, NIL) ||
+		catalog_any_function_changed_since(memo.computed_at))
+	{
+		list_free(code_schemas);
+		code_schemas = NIL;
+		digest = catalog_sum_users(ProcedureRelationId, ProcedureOidIndexId, function_digest);
+		digest += catalog_sum_users(OperatorRelationId, OperatorOidIndexId, operator_digest);
+		digest += catalog_sum_users(CastRelationId, CastOidIndexId, catalog_row_contents);
+		digest += catalog_sum_users(CollationRelationId, CollationOidIndexId, collation_digest);
+		memo = (Memo){digest, start};
+	}
+
+	digest = memo.digest;
+	foreach(cell, code_schemas)
+		if (SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(lfirst_oid(cell))) &&
+			compat_may_use_schema(lfirst_oid(cell), role))
+			digest += hash_mix(lfirst_oid(cell));
+	return digest;
+}
+
+/* Row types and arrays come and go with every table, and are left out. */
+static uint64
+type_digest(HeapTuple tuple)
+{
+	Form_pg_type type = (Form_pg_type) GETSTRUCT(tuple);
+	uint64 digest;
+
+	if (type->typtype == TYPTYPE_COMPOSITE || IsTrueArrayType(type) ||
+		(digest = object_digest(tuple, type->typnamespace)) == 0)
+		return 0;
+	if (type->typtype == TYPTYPE_ENUM)
+		digest += catalog_sum(EnumRelationId, EnumTypIdLabelIndexId, Anum_pg_enum_enumtypid,
+							  type->oid, catalog_row_contents);
+	if (type->typtype == TYPTYPE_DOMAIN)
+		digest += catalog_sum(ConstraintRelationId, ConstraintTypidIndexId,
+							  Anum_pg_constraint_contypid, type->oid, catalog_row_contents);
+	return digest;
+}
+
+uint64
+definitions_types_digest(void)
+{
+	static Memo memo;
+	uint64 start = catalog_clock();
+
+	catalog_track_types();
+	if (catalog_changed_since(memo.computed_at, NIL) ||
+		catalog_any_type_changed_since(memo.computed_at))
+		memo = (Memo){catalog_sum_users(TypeRelationId, TypeOidIndexId, type_digest), start};
+	return memo.digest;
+}
+
+static uint64
+dictionary_digest(Oid dictionary)
+{
+	HeapTuple tuple = SearchSysCache1(TSDICTOID, ObjectIdGetDatum(dictionary));
+	uint64 digest;
+
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	digest = catalog_row_contents(tuple);
+	ReleaseSysCache(tuple);
+	return digest;
+}
+
+static uint64
+mapping_digest(HeapTuple tuple)
+{
+	Form_pg_ts_config_map map = (Form_pg_ts_config_map) GETSTRUCT(tuple);
+
+	return digest_add(catalog_row_contents(tuple), dictionary_digest(map->mapdict));
+}
+
+static uint64
+all_search_digest(void)
+{
+	static const Oid catalogs[] = {TSConfigRelationId, TSConfigMapRelationId,
+								   TSDictionaryRelationId};
+	static Memo memo;
+	uint64 start = catalog_clock();
+	uint64 digest = 0;
+
+	if (!catalog_changed_since(memo.computed_at, NIL))
+		return memo.digest;
+	for (size_t i = 0; i < lengthof(catalogs); i++)
+		digest += catalog_sum_all(catalogs[i], catalog_row_contents);
+	memo = (Memo){digest, start};
+	return digest;
+}
+
+uint64
+definitions_search_digest(Oid object)
+{
+	if (!OidIsValid(object))
+		return all_search_digest();
+	return dictionary_digest(object) + catalog_sum(TSConfigMapRelationId, TSConfigMapIndexId,
+												   Anum_pg_ts_config_map_mapcfg, object,
+												   mapping_digest);
+}

@@ -1,0 +1,363 @@
+/*
+ * mentions.c
+ *	  What an expression or a function's body shows, without being run, that it may read.
+ *
+ * A body in text may be in any language, so it is only split into words, literals and comments.
+ * That can find more than the function does, as in a branch that is never taken.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+#include "utils/catcache.h"
+#include "utils/datetime.h"
+#include "utils/fmgroids.h"
+#include "utils/formatting.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/mentions.h"
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyz"
+#define WORD_LETTERS LETTERS "0123456789_"
+#define SPACES " \t\r\n"
+#define DELIMITERS "\"'\\,;|=>()[]{}"
+
+static const char *const clock_words[] = {"now", "today", "tomorrow", "yesterday", NULL};
+
+static const char *const clock_keywords[] = {"current_date", "current_time",   "current_timestamp",
+											 "localtime",	 "localtimestamp", NULL};
+
+/* "date" and "time" are common names of columns too, and count only where a type can stand. */
+static const char *const time_types[] = {"timestamp", "timestamptz", "timetz", "daterange",
+										 "tsrange",	  "tstzrange",	 NULL};
+static const char *const short_time_types[] = {"date", "time", NULL};
+
+static bool
+is_one_of(const char *word, size_t length, const char *const *list)
+{
+	for (; *list != NULL; list++)
+		if (strlen(*list) == length && strncmp(word, *list, length) == 0)
+			return true;
+	return false;
+}
+
+/* Could this run of characters other than spaces stand beside a clock word, as "pm" can? */
+static bool
+is_time_field(const char *field)
+{
+	int value;
+
+	return strpbrk(field, LETTERS) == NULL || strpbrk(field, "/0123456789") != NULL ||
+		   compat_is_zone_abbreviation(field) ||
+		   DecodeSpecial(0, unconstify(char *, field), &value) != UNKNOWN_FIELD;
+}
+
+static bool
+reads_as_clock(const char *element)
+{
+	bool found = false;
+
+	while (*(element += strspn(element, SPACES)) != '\0')
+	{
+		const char *field = pnstrdup(element, strcspn(element, SPACES));
+		const char *word = field + strcspn(field, LETTERS);
+		size_t letters = strspn(word, LETTERS);
+
+		if (is_one_of(word, letters, clock_words) && strpbrk(word + letters, LETTERS) == NULL)
+			found = true;
+		else if (!is_time_field(field))
+			return false;
+		element += strlen(field);
+	}
+	return found;
+}
+
+bool
+mentions_clock_word(const char *string)
+{
+	const char *rest = asc_tolower(string, strlen(string));
+
+	for (; *(rest += strspn(rest, DELIMITERS)) != '\0'; rest += strcspn(rest, DELIMITERS))
+		if (reads_as_clock(pnstrdup(rest, strcspn(rest, DELIMITERS))))
+			return true;
+	return false;
+}
+
+static bool
+holds_time(Oid type)
+{
+	ListCell *cell;
+
+	if (type == TEXTOID || type == BOOLOID || type == INT4OID)
+		return false;
+	foreach(cell, catalog_types_within(NIL, type))
+		if (list_member_oid(
+				list_make5_oid(DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID),
+				lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+bool
+mentions_time_in_signature(Oid function)
+{
+	Oid *types;
+	int count;
+	bool found = holds_time(get_func_signature(function, &types, &count));
+
+	for (int i = 0; i < count && !found; i++)
+		found = holds_time(types[i]);
+	return found;
+}
+
+static bool
+note_function(Oid function, void *context)
+{
+	Mentions *mentions = context;
+
+	mentions->functions = list_append_unique_oid(mentions->functions, function);
+	return false;
+}
+
+/* Adds the signs that the operand of a cast to a date or time gives. */
+static bool
+trace_text(Node *node, void *context)
+{
+	int *signs = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, trace_text, context, 0);
+	if (IsA(node, Var) || IsA(node, Aggref))
+		*signs |= SIGN_CLOCK;
+	else if (IsA(node, SubPlan) ||
+			 (IsA(node, Param) && ((Param *) node)->paramkind != PARAM_EXTERN))
+		*signs |= SIGN_SUBPLAN_CAST | SIGN_RESULT_CAST;
+	else if (IsA(node, Param) || IsA(node, CaseTestExpr) ||
+			 (IsA(node, FuncExpr) && !catalog_is_builtin(((FuncExpr *) node)->funcid)))
+		*signs |= SIGN_RESULT_CAST;
+	return expression_tree_walker(node, trace_text, context);
+}
+
+/* The string in a constant of a textual type, or NULL. */
+static char *
+constant_text(Node *node)
+{
+	const Const *constant = (const Const *) node;
+
+	if (!IsA(node, Const) || constant->constisnull ||
+		(constant->consttype != TEXTOID && constant->consttype != VARCHAROID))
+		return NULL;
+	return TextDatumGetCString(constant->constvalue);
+}
+
+static void
+note_call(Mentions *mentions, const FuncExpr *call)
+{
+	if (call->funcid == F_CURRENT_SETTING_TEXT || call->funcid == F_CURRENT_SETTING_TEXT_BOOL)
+	{
+		char *name = constant_text(linitial(call->args));
+
+		mentions->settings = lappend(mentions->settings, name != NULL ? name : "");
+	}
+	else if ((call->funcid == F_JSON_POPULATE_RECORD || call->funcid == F_JSONB_POPULATE_RECORD) &&
+			 holds_time(call->funcresulttype))
+	{
+		mentions->signs |= SIGN_CAST;
+		(void) trace_text(lsecond(call->args), &mentions->signs);
+	}
+}
+
+static void
+note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
+{
+	mentions->users_types |=
+		!catalog_is_builtin(cast->resulttype) || !catalog_is_builtin(exprType((Node *) cast->arg));
+	if (!holds_time(cast->resulttype))
+		return;
+	mentions->signs |= SIGN_CAST;
+	(void) trace_text((Node *) cast->arg, &mentions->signs);
+}
+
+static bool
+visit_node(Node *node, void *context)
+{
+	Mentions *mentions = context;
+	const char *string;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, visit_node, context, 0);
+
+	if (IsA(node, SQLValueFunction) && ((SQLValueFunction *) node)->type != NAMEOID)
+		mentions->signs |= SIGN_CLOCK;
+	else if (IsA(node, FuncExpr))
+		note_call(mentions, (FuncExpr *) node);
+	else if (IsA(node, CoerceViaIO))
+		note_text_cast(mentions, (CoerceViaIO *) node);
+	else if (IsA(node, CoerceToDomain))
+		mentions->users_types = true;
+	else if ((string = constant_text(node)) != NULL && mentions_clock_word(string))
+		mentions->signs |= SIGN_WORD;
+	else if ((IsA(node, Const) || IsA(node, Var)) && holds_time(exprType(node)))
+		mentions->signs |= SIGN_TIME;
+	(void) check_functions_in_node(node, note_function, mentions);
+	return expression_tree_walker(node, visit_node, context);
+}
+
+Mentions
+mentions_in_tree(Node *tree)
+{
+	Mentions mentions = {0};
+
+	(void) visit_node(tree, &mentions);
+	return mentions;
+}
+
+/* Strikes out SQL's comments, and notes the literals that could be read as the clock. */
+static void
+read_literals(Mentions *mentions, char *body)
+{
+	while (*(body += strcspn(body, "'-/")) != '\0')
+	{
+		size_t length = 1;
+
+		if (*body == '\'')
+		{
+			const char *word = body + 1 + strspn(body + 1, SPACES);
+			size_t letters = strspn(word, LETTERS);
+
+			length += strcspn(body + 1, "'");
+			while (strncmp(body + length, "''", 2) == 0)
+				length += 2 + strcspn(body + length + 2, "'");
+			if (is_one_of(word, letters, clock_words) &&
+				strcspn(word + letters, LETTERS) >= strcspn(word + letters, "'"))
+				mentions->signs |= SIGN_LITERAL | SIGN_WORD;
+			else if (mentions_clock_word(pnstrdup(body, length)))
+				mentions->signs |= SIGN_WORD;
+			length += body[length] != '\0';
+		}
+		else if (strncmp(body, "--", 2) == 0)
+			memset(body, '#', length = strcspn(body, "\n"));
+		else if (strncmp(body, "/*", 2) == 0 && strstr(body + 2, "*/") != NULL)
+			memset(body, '#', length = strstr(body + 2, "*/") + 2 - body);
+		body += length;
+	}
+}
+
+/* The arguments begin after the opening parenthesis. */
+static bool
+has_one_argument(const char *arguments)
+{
+	for (int depth = 0; *arguments != '\0' && depth >= 0; arguments++)
+	{
+		if (*arguments == ',' && depth == 0)
+			return false;
+		depth +=
+			(*arguments == '(' || *arguments == '[') - (*arguments == ')' || *arguments == ']');
+	}
+	return true;
+}
+
+/* The first argument if it is one literal, and otherwise the empty string. */
+static char *
+literal_argument(const char *arguments)
+{
+	const char *start = arguments + strspn(arguments, SPACES);
+	const char *end;
+
+	if (*start != '\'' || (end = strchr(start + 1, '\'')) == NULL ||
+		strcspn(end + 1 + strspn(end + 1, SPACES), ",):") != 0)
+		return "";
+	return pnstrdup(start + 1, end - start - 1);
+}
+
+static void
+note_name(Mentions *mentions, const char *name, const char *arguments)
+{
+	CatCList *overloads;
+
+	if (strcmp(name, "current_setting") == 0)
+		mentions->settings = lappend(mentions->settings, literal_argument(arguments));
+
+	/* The age between two given times is no clock. */
+	if (strcmp(name, "age") == 0)
+	{
+		mentions->signs |= has_one_argument(arguments) ? SIGN_CLOCK : 0;
+		return;
+	}
+	overloads = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
+	for (int i = 0; i < overloads->n_members; i++)
+		(void) note_function(((Form_pg_proc) GETSTRUCT(&overloads->members[i]->tuple))->oid,
+							 mentions);
+	ReleaseSysCacheList(overloads);
+}
+
+/* Does the word name a date or time type? */
+static bool
+is_time_type(const char *word, char before, char after, const char *last_word)
+{
+	if (is_one_of(word, strlen(word), short_time_types))
+		return before == ':' || after == ';' || after == ':' || after == '(' ||
+			   strcmp(last_word, "as") == 0;
+	return is_one_of(word, strlen(word), time_types);
+}
+
+static void
+read_words(Mentions *mentions, const char *body)
+{
+	const char *last_word = "";
+
+	for (const char *at = body; *(at += strcspn(at, WORD_LETTERS)) != '\0';)
+	{
+		size_t length = strspn(at, WORD_LETTERS);
+		char *word = pnstrdup(at, Min(length, NAMEDATALEN - 1));
+		const char *next = at + length + strspn(at + length, SPACES "\"");
+		char before = at > body ? at[-1] : ' ';
+
+		CHECK_FOR_INTERRUPTS();
+		if (is_time_type(word, before, *next, last_word))
+			mentions->signs |= SIGN_CAST | SIGN_RESULT_CAST | SIGN_TIME;
+
+		/* A variable of a column's type is for that column, but may be given a setting too. */
+		if (before == '%' && (strcmp(word, "type") == 0 || strcmp(word, "rowtype") == 0))
+			mentions->signs |= SIGN_BORROWED_TYPE;
+		if (is_one_of(word, length, clock_keywords))
+			mentions->signs |= SIGN_CLOCK;
+		else if (*next == '(' || strcmp(word, "system_user") == 0)
+			note_name(mentions, word, next + 1);
+		last_word = word;
+		at += length;
+	}
+}
+
+Mentions
+mentions_in_body(HeapTuple function)
+{
+	Mentions mentions = {0};
+	bool isnull;
+	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
+	char *source;
+
+	if (!isnull)
+		return mentions_in_tree(stringToNode(TextDatumGetCString(body)));
+
+	source = TextDatumGetCString(SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
+	source = asc_tolower(source, strlen(source));
+	read_literals(&mentions, source);
+	read_words(&mentions, source);
+
+	/* PL/pgSQL converts what is returned, through text if need be. */
+	if (holds_time(((Form_pg_proc) GETSTRUCT(function))->prorettype))
+		mentions.signs |= SIGN_CAST | SIGN_RESULT_CAST;
+	return mentions;
+}

@@ -1,0 +1,560 @@
+/*
+ * names.c
+ *	  The premises of a filter's text: what each name in it was taken to mean.
+ *
+ * Which function or operator a name means depends on the types of the arguments as they were
+ * written.  Those are worked out from the analysed tree, and need not be exact: a premise is
+ * compared only with the answer that the same question got at first.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_cast.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+#include "utils/varlena.h"
+
+#include "live/catalog/catalog.h"
+#include "live/catalog/names.h"
+#include "live/catalog/premise.h"
+
+typedef struct NameWalk
+{
+	Spelling *spelling;
+	List *queries; /* the subqueries around the current node, innermost first */
+} NameWalk;
+
+static Question
+question_for(PremiseKind kind, List *name)
+{
+	int length = list_length(name);
+
+	return (Question){kind, length > 1 ? strVal(list_nth(name, length - 2)) : NULL,
+					  strVal(llast(name))};
+}
+
+/* Nothing can come before a built-in object, unless the search path says so. */
+static bool
+is_unshadowable(Oid object)
+{
+	Oid first;
+
+	return catalog_is_builtin(object) && fetch_search_path_array(&first, 1) > 0 &&
+		   first == get_namespace_oid("pg_catalog", false);
+}
+
+static void
+note_plain_name(Spelling *spelling, PremiseKind kind, List *name)
+{
+	Question question = question_for(kind, name);
+	uint64 answer = premise_ask(&question);
+
+	if (!is_unshadowable(answer) || answer == 0)
+		spelling->premises = premises_add_known(spelling->premises, &question, answer);
+}
+
+/* The earlier premise on a name that means nothing today, if there is no doubt which it is. */
+static const Premise *
+find_vacated(const Spelling *spelling, Question asked)
+{
+	const Premise *found = NULL;
+	ListCell *cell;
+
+	foreach(cell, spelling->former)
+	{
+		const Premise *premise = lfirst(cell);
+		Question question = premise_question(premise);
+
+		if (question.kind != asked.kind || strcmp(question.name, asked.name) != 0 ||
+			strcmp(question.schema != NULL ? question.schema : "",
+				   asked.schema != NULL ? asked.schema : "") != 0)
+			continue;
+		if (premise_ask(&question) != 0 || (found != NULL && found->answer != premise->answer))
+			return NULL;
+		found = premise;
+	}
+	return found;
+}
+
+/* The present name of what a name meant, if that has been renamed and nothing has its place. */
+static List *
+follow_rename(Spelling *spelling, PremiseKind kind, List *name)
+{
+	const Premise *premise = find_vacated(spelling, question_for(kind, name));
+	Oid catalog = kind == PREMISE_RELATION	  ? RelationRelationId
+				  : kind == PREMISE_TYPE	  ? TypeRelationId
+				  : kind == PREMISE_COLLATION ? CollationRelationId
+											  : ProcedureRelationId;
+	int cache = get_object_catcache_oid(catalog);
+	HeapTuple tuple;
+	Question question;
+	bool isnull;
+	Datum schema;
+	Datum own;
+
+	if (premise == NULL ||
+		!HeapTupleIsValid(tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(premise->answer))))
+		return name;
+	question = premise_question(premise);
+	spelling->premises = premises_add_known(spelling->premises, &question, premise->answer);
+	schema = SysCacheGetAttr(cache, tuple, get_object_attnum_namespace(catalog), &isnull);
+	own = SysCacheGetAttr(cache, tuple, get_object_attnum_name(catalog), &isnull);
+	return list_make2(makeString(get_namespace_name(DatumGetObjectId(schema))),
+					  makeString(NameStr(*DatumGetName(own))));
+}
+
+/* The name that the filter knows a column by, if that has been renamed and nothing has its place.
+ */
+static const char *
+follow_column(Spelling *spelling, Oid relid, AttrNumber attnum)
+{
+	ListCell *cell;
+
+	foreach(cell, spelling->former)
+	{
+		Question question = premise_question(lfirst(cell));
+
+		if (question.kind != PREMISE_READ_COLUMN || question.scope != relid ||
+			((Premise *) lfirst(cell))->answer != (uint64) attnum || premise_ask(&question) != 0)
+			continue;
+		spelling->premises = premises_add_known(spelling->premises, &question, attnum);
+		return question.name;
+	}
+	return NULL;
+}
+
+/* Gives renamed columns their old names as aliases, after any aliases that the filter has given. */
+static void
+alias_columns(Spelling *spelling, RangeVar *relation, Oid relid)
+{
+	List *names = relation->alias != NULL ? list_copy(relation->alias->colnames) : NIL;
+	int position = 0;
+	bool renamed = false;
+	HeapTuple tuple;
+
+	for (AttrNumber attnum = 1; HeapTupleIsValid(
+			 tuple = SearchSysCacheCopy2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum)));
+		 attnum++)
+	{
+		Form_pg_attribute column = (Form_pg_attribute) GETSTRUCT(tuple);
+		const char *former;
+
+		if (column->attisdropped || position++ < list_length(names))
+			continue;
+		former = follow_column(spelling, relid, attnum);
+		renamed |= former != NULL;
+		names =
+			lappend(names, makeString(pstrdup(former != NULL ? former : NameStr(column->attname))));
+	}
+	if (renamed)
+		relation->alias = makeAlias(
+			relation->alias != NULL ? relation->alias->aliasname : relation->relname, names);
+}
+
+/* A sentinel notices what becomes of the relation, so its premise serves only to follow it. */
+static void
+read_relation(Spelling *spelling, RangeVar *relation)
+{
+	List *written = list_make1(makeString(relation->relname));
+	List *name;
+	Question question;
+
+	if (relation->schemaname != NULL)
+		written = lcons(makeString(relation->schemaname), written);
+	if ((name = follow_rename(spelling, PREMISE_RELATION, written)) != written)
+	{
+		if (relation->alias == NULL)
+			relation->alias = makeAlias(relation->relname, NIL);
+		relation->schemaname = strVal(linitial(name));
+		relation->relname = strVal(lsecond(name));
+	}
+	question = question_for(PREMISE_RELATION, name);
+	question.scope = RangeVarGetRelid(relation, NoLock, true);
+	if (OidIsValid(question.scope) && name == written)
+		spelling->premises = premises_add(spelling->premises, &question);
+	if (OidIsValid(question.scope) && spelling->former != NIL)
+		alias_columns(spelling, relation, question.scope);
+}
+
+static void
+read_name(Spelling *spelling, PremiseKind kind, List **name)
+{
+	*name = follow_rename(spelling, kind, *name);
+	note_plain_name(spelling, kind, *name);
+}
+
+static void
+note_token(Spelling *spelling, int location, Node *node)
+{
+	if (location >= 0 && location < spelling->length)
+		spelling->tokens[location] = node;
+}
+
+static void
+read_common_tables(Spelling *spelling, const WithClause *with)
+{
+	ListCell *cell;
+
+	foreach(cell, with->ctes)
+		spelling->common_tables = lappend(spelling->common_tables,
+										  makeString(lfirst_node(CommonTableExpr, cell)->ctename));
+}
+
+static bool
+read_raw_node(Node *node, void *context)
+{
+	Spelling *spelling = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncCall))
+	{
+		FuncCall *call = (FuncCall *) node;
+
+		call->funcname = follow_rename(spelling, PREMISE_FUNCTION, call->funcname);
+		note_token(spelling, call->location, node);
+	}
+	else if (IsA(node, RangeVar) &&
+			 !list_member(spelling->common_tables, makeString(((RangeVar *) node)->relname)))
+		read_relation(spelling, (RangeVar *) node);
+	else if (IsA(node, SelectStmt) && ((SelectStmt *) node)->withClause != NULL)
+		read_common_tables(spelling, ((SelectStmt *) node)->withClause);
+	else if (IsA(node, A_Expr))
+		note_token(spelling, ((A_Expr *) node)->location, node);
+	else if (IsA(node, ColumnRef) || IsA(node, A_Const) || IsA(node, ParamRef))
+		note_token(spelling, exprLocation(node), node);
+	else if (IsA(node, TypeCast) && exprLocation(((TypeCast *) node)->arg) >= 0)
+		spelling->typed = bms_add_member(spelling->typed, exprLocation(((TypeCast *) node)->arg));
+	else if (IsA(node, TypeName) && ((TypeName *) node)->names != NIL)
+		read_name(spelling, PREMISE_TYPE, &((TypeName *) node)->names);
+	else if (IsA(node, CollateClause))
+		read_name(spelling, PREMISE_COLLATION, &((CollateClause *) node)->collname);
+	return raw_expression_tree_walker(node, read_raw_node, context);
+}
+
+Spelling
+names_read_spelling(Node *raw, const char *filter, List *former)
+{
+	Spelling spelling = {strlen(filter), .former = former};
+
+	spelling.tokens = palloc0(spelling.length * sizeof(Node *));
+	(void) read_raw_node(raw, &spelling);
+	return spelling;
+}
+
+/* The raw node of this type that stood at a location, or NULL. */
+static void *
+token_at(const Spelling *spelling, int location, NodeTag tag)
+{
+	Node *token = location >= 0 && location < spelling->length ? spelling->tokens[location] : NULL;
+
+	return token != NULL && nodeTag(token) == tag ? token : NULL;
+}
+
+/* The text of the quoted literal that a node was made from, or NULL. */
+static char *
+literal_text(const Spelling *spelling, Node *node)
+{
+	A_Const *literal = token_at(spelling, exprLocation(node), T_A_Const);
+
+	if (!IsA(node, Const) || literal == NULL || literal->isnull || !IsA(&literal->val, String))
+		return NULL;
+	return strVal(&literal->val);
+}
+
+/* The type that an argument had before the call gave it one. */
+static Oid
+written_type(const Spelling *spelling, Node *arg)
+{
+	arg = strip_implicit_coercions(arg);
+	if (exprLocation(arg) >= 0 && !bms_is_member(exprLocation(arg), spelling->typed) &&
+		(literal_text(spelling, arg) != NULL ||
+		 (IsA(arg, Param) && ((Param *) arg)->paramkind == PARAM_EXTERN)))
+		return UNKNOWNOID;
+	return exprType(arg);
+}
+
+static void
+note_function(Spelling *spelling, const FuncExpr *call)
+{
+	const FuncCall *raw = token_at(spelling, call->location, T_FuncCall);
+	List *args = call->args;
+	Oid types[FUNC_MAX_ARGS];
+	Oid *declared;
+	int ndeclared;
+	Question question;
+	bool exact;
+	ListCell *cell;
+
+	if (raw == NULL)
+		return;
+	if (call->funcvariadic && !raw->func_variadic && IsA(llast(args), ArrayExpr))
+		args =
+			list_concat(list_delete_last(list_copy(args)), ((ArrayExpr *) llast(args))->elements);
+
+	question = question_for(PREMISE_FUNCTION, raw->funcname);
+	question.args = types;
+	for (int i = 0; i < FUNC_MAX_ARGS; i++)
+		types[i] = UNKNOWNOID;
+	foreach(cell, args)
+	{
+		NamedArgExpr *named = IsA(lfirst(cell), NamedArgExpr) ? lfirst(cell) : NULL;
+		int position = named != NULL ? named->argnumber : foreach_current_index(cell);
+
+		types[position] =
+			written_type(spelling, named != NULL ? (Node *) named->arg : lfirst(cell));
+		question.nargs = Max(question.nargs, position + 1);
+	}
+
+	(void) get_func_signature(call->funcid, &declared, &ndeclared);
+	exact = ndeclared == question.nargs;
+	for (int i = 0; exact && i < ndeclared; i++)
+		exact = declared[i] == (types[i] == UNKNOWNOID ? TEXTOID : types[i]);
+	if (!exact || !is_unshadowable(call->funcid))
+		spelling->premises = premises_add(spelling->premises, &question);
+}
+
+/* With "of_array", the operator is applied to each element of its right operand. */
+static void
+note_operator(Spelling *spelling, Oid opno, List *args, int location, bool of_array)
+{
+	const A_Expr *raw = token_at(spelling, location, T_A_Expr);
+	Oid types[] = {written_type(spelling, linitial(args)), written_type(spelling, llast(args))};
+	Question question = {PREMISE_OPERATOR,	NULL, get_opname(opno), InvalidOid,
+						 list_length(args), types};
+	Oid left;
+	Oid right;
+
+	if (raw != NULL)
+		question.schema = question_for(PREMISE_OPERATOR, raw->name).schema;
+	if (of_array && types[1] != UNKNOWNOID)
+		types[1] = get_base_element_type(types[1]);
+
+	/* An operand of no type is first tried with the type of the other. */
+	op_input_types(opno, &left, &right);
+	if (!is_unshadowable(opno) || left != (types[0] == UNKNOWNOID ? types[1] : types[0]) ||
+		right != (types[1] == UNKNOWNOID ? types[0] : types[1]))
+		spelling->premises = premises_add(spelling->premises, &question);
+}
+
+/* The server's own casts can be neither dropped nor replaced. */
+static void
+note_cast(Spelling *spelling, Node *cast, Node *arg)
+{
+	Oid types[] = {getBaseType(exprType(arg)), getBaseType(exprType(cast))};
+	Oid row = GetSysCacheOid2(CASTSOURCETARGET, Anum_pg_cast_oid, ObjectIdGetDatum(types[0]),
+							  ObjectIdGetDatum(types[1]));
+
+	if (types[0] != types[1] && (!OidIsValid(row) || !catalog_is_builtin(row)))
+		spelling->premises =
+			premises_add(spelling->premises, &(Question){PREMISE_CAST, .nargs = 2, .args = types});
+}
+
+/* Simplifying takes a cast to a domain away if it has nothing to check. */
+static void
+note_domain(Spelling *spelling, CoerceToDomain *cast)
+{
+	if (!DomainHasConstraints(cast->resulttype) && contain_vars_of_level((Node *) cast, 0))
+		spelling->premises = premises_add(spelling->premises,
+										  &(Question){PREMISE_DOMAIN, .scope = cast->resulttype});
+}
+
+/* A literal can be a name too. */
+static void
+note_literal(Spelling *spelling, Const *constant)
+{
+	char *string = literal_text(spelling, (Node *) constant);
+	Oid type = constant->consttype;
+	List *name = NIL;
+	ListCell *cell;
+
+	if (string == NULL)
+		return;
+	if (!catalog_is_builtin(type) && type_is_enum(type))
+		spelling->premises =
+			premises_add(spelling->premises, &(Question){PREMISE_LABEL, NULL, string, type});
+	if ((type != REGCONFIGOID && type != REGDICTIONARYOID && type != REGCLASSOID) ||
+		!SplitIdentifierString(pstrdup(string), '.', &name) || name == NIL)
+		return;
+	foreach(cell, name)
+		lfirst(cell) = makeString(lfirst(cell));
+	note_plain_name(spelling,
+					type == REGCLASSOID	   ? PREMISE_RELATION
+					: type == REGCONFIGOID ? PREMISE_CONFIGURATION
+										   : PREMISE_DICTIONARY,
+					name);
+}
+
+static void
+note_field(Spelling *spelling, Oid relid, const char *name)
+{
+	spelling->premises =
+		premises_add(spelling->premises, &(Question){PREMISE_FIELD, NULL, name, relid});
+}
+
+/* A subquery's table could gain a column with the bare name by which it refers to an outer one. */
+static void
+note_outer_column(const NameWalk *walk, const Var *column)
+{
+	const ColumnRef *raw = token_at(walk->spelling, column->location, T_ColumnRef);
+	ListCell *cell;
+
+	if (raw == NULL || list_length(raw->fields) != 1 || !IsA(linitial(raw->fields), String))
+		return;
+	for (Index level = 0; level < column->varlevelsup; level++)
+		foreach(cell, list_nth_node(Query, walk->queries, level)->rtable)
+			if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
+				note_field(walk->spelling, lfirst_node(RangeTblEntry, cell)->relid,
+						   strVal(linitial(raw->fields)));
+}
+
+/* Notes a column that a subquery takes from a relation, unless it goes by an alias. */
+static void
+note_read_column(const NameWalk *walk, const Var *column)
+{
+	const Query *query;
+	const RangeTblEntry *entry;
+	char *name;
+
+	if (column->varlevelsup >= (Index) list_length(walk->queries) || column->varattno <= 0)
+		return;
+	query = list_nth(walk->queries, column->varlevelsup);
+	entry = list_nth(query->rtable, column->varno - 1);
+	if (entry->rtekind == RTE_JOIN)
+	{
+		NameWalk join = {walk->spelling, list_copy_tail(walk->queries, column->varlevelsup)};
+		ListCell *cell;
+
+		foreach(cell, pull_vars_of_level(list_nth(entry->joinaliasvars, column->varattno - 1), 0))
+			note_read_column(&join, lfirst_node(Var, cell));
+	}
+	if (entry->rtekind != RTE_RELATION)
+		return;
+	name = strVal(list_nth(entry->eref->colnames, column->varattno - 1));
+	if (get_attnum(entry->relid, name) == column->varattno)
+		walk->spelling->premises = premises_add(
+			walk->spelling->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
+}
+
+static void
+note_selection(Spelling *spelling, const FieldSelect *selection)
+{
+	Oid relid = typeOrDomainTypeRelid(exprType((Node *) selection->arg));
+
+	if (OidIsValid(relid))
+		note_field(spelling, relid, get_attname(relid, selection->fieldnum, false));
+}
+
+static bool
+visit_node(Node *node, void *context)
+{
+	NameWalk *walk = context;
+	Spelling *spelling = walk->spelling;
+
+	if (node == NULL)
+		return false;
+	CHECK_FOR_INTERRUPTS();
+	switch (nodeTag(node))
+	{
+		case T_Query:
+		{
+			NameWalk inner = {spelling, lcons(node, list_copy(walk->queries))};
+
+			return query_tree_walker((Query *) node, visit_node, &inner, QTW_IGNORE_JOINALIASES);
+		}
+		case T_FuncExpr:
+			if (((FuncExpr *) node)->funcformat == COERCE_EXPLICIT_CALL)
+				note_function(spelling, (FuncExpr *) node);
+			else if (((FuncExpr *) node)->funcformat != COERCE_SQL_SYNTAX)
+				note_cast(spelling, node, linitial(((FuncExpr *) node)->args));
+			break;
+		case T_OpExpr:
+		case T_DistinctExpr:
+		case T_NullIfExpr:
+			note_operator(spelling, ((OpExpr *) node)->opno, ((OpExpr *) node)->args,
+						  ((OpExpr *) node)->location, false);
+			break;
+		case T_ScalarArrayOpExpr:
+			note_operator(spelling, ((ScalarArrayOpExpr *) node)->opno,
+						  ((ScalarArrayOpExpr *) node)->args,
+						  ((ScalarArrayOpExpr *) node)->location, true);
+			break;
+		case T_CoerceViaIO:
+			note_cast(spelling, node, (Node *) ((CoerceViaIO *) node)->arg);
+			break;
+		case T_RelabelType:
+			note_cast(spelling, node, (Node *) ((RelabelType *) node)->arg);
+			break;
+		case T_CoerceToDomain:
+			note_domain(spelling, (CoerceToDomain *) node);
+			break;
+		case T_Const:
+			note_literal(spelling, (Const *) node);
+			break;
+		case T_Var:
+			note_outer_column(walk, (Var *) node);
+			note_read_column(walk, (Var *) node);
+			break;
+		case T_FieldSelect:
+			note_selection(spelling, (FieldSelect *) node);
+			break;
+		default:
+			break;
+	}
+	return expression_tree_walker(node, visit_node, context);
+}
+
+List *
+names_list_premises(Spelling *spelling, Node *tree)
+{
+	(void) visit_node(tree, &(NameWalk){spelling});
+	pfree(spelling->tokens);
+	return spelling->premises;
+}
+
+/* Subqueries are passed over, since they are evaluated anew when any such object changes. */
+static bool
+find_search_calls(Node *node, void *context)
+{
+	List **premises = context;
+	ListCell *cell;
+
+	if (node == NULL)
+		return false;
+	foreach(cell, IsA(node, FuncExpr) ? ((FuncExpr *) node)->args : NIL)
+	{
+		Const *object = lfirst(cell);
+		Oid type = exprType(lfirst(cell));
+		Question question = {PREMISE_SEARCH};
+
+		if (type != REGCONFIGOID && type != REGDICTIONARYOID)
+			continue;
+		if (IsA(object, Const) && !object->constisnull)
+			question.scope = DatumGetObjectId(object->constvalue);
+		if (!contain_vars_of_level(node, 0))
+			question.kind = PREMISE_FOLDED_SEARCH;
+		if (question.kind == PREMISE_SEARCH || OidIsValid(question.scope))
+			*premises = premises_add(*premises, &question);
+	}
+	return expression_tree_walker(node, find_search_calls, context);
+}
+
+List *
+names_add_search_premises(List *premises, Node *tree)
+{
+	(void) find_search_calls(tree, &premises);
+	return premises;
+}

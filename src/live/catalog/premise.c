@@ -1,0 +1,451 @@
+/*
+ * premise.c
+ *	  Questions whose answers a template was built on, kept so that they can be asked again.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_cast.h"
+#include "catalog/pg_enum.h"
+#include "miscadmin.h"
+#include "parser/parse_func.h"
+#include "parser/parse_oper.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/guc_tables.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "base/attempt.h"
+#include "base/compat.h"
+#include "base/pack.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
+#include "live/catalog/premise.h"
+
+/* The arguments and the result of premises_find_failed(). */
+typedef struct Inquiry
+{
+	List *premises;
+	const Premise *current;
+	const Premise *failed;
+} Inquiry;
+
+/* The schemas that the current user would find the name in, in order.  None is temporary. */
+static List *
+list_schemas(const Question *question)
+{
+	List *schemas = NIL;
+	Oid *path;
+	int length;
+
+	if (question->schema != NULL)
+	{
+		Oid schema = get_namespace_oid(question->schema, true);
+
+		return OidIsValid(schema) ? list_make1_oid(schema) : NIL;
+	}
+	length = fetch_search_path_array(NULL, 0);
+	path = palloc(length * sizeof(Oid));
+	(void) fetch_search_path_array(path, length);
+	for (int i = 0; i < length; i++)
+		schemas = lappend_oid(schemas, path[i]);
+	return schemas;
+}
+
+/* Looks a name up in a syscache by name and schema, whose catalog has the OID first. */
+static Oid
+find_in_schemas(int cache, const Question *question)
+{
+	Datum name = CStringGetDatum(question->name);
+	ListCell *cell;
+
+	foreach(cell, list_schemas(question))
+	{
+		Datum schema = ObjectIdGetDatum(lfirst_oid(cell));
+		Oid found = GetSysCacheOid2(cache, 1, name, schema);
+
+		/* A template's own table is tracked as such; its name would tick at each ANALYZE. */
+		if (!OidIsValid(found) || found != question->scope)
+			catalog_track_key(cache, name, schema);
+		if (OidIsValid(found))
+			return found;
+	}
+	return InvalidOid;
+}
+
+/* The name as the parser takes it; NIL if looking it up would raise an error. */
+static List *
+qualified_name(const Question *question)
+{
+	List *name = list_make1(makeString(pstrdup(question->name)));
+	Oid schema;
+
+	if (question->schema == NULL)
+		return name;
+	schema = get_namespace_oid(question->schema, true);
+	if (!OidIsValid(schema) || !compat_may_use_schema(schema, GetUserId()))
+		return NIL;
+	return lcons(makeString(pstrdup(question->schema)), name);
+}
+
+static Oid
+find_function(List *name, const Question *question)
+{
+	Oid function;
+	Oid result;
+	Oid variadic;
+	Oid *declared;
+	bool returns_set;
+	int nvariadic;
+
+	(void) func_get_detail(name, NIL, NIL, question->nargs, unconstify(Oid *, question->args), true,
+						   true, false, &function, &result, &returns_set, &nvariadic, &variadic,
+						   &declared, NULL);
+	return function;
+}
+
+static Oid
+find_operator(List *name, const Question *question)
+{
+	Operator tuple = question->nargs == 2
+						 ? oper(NULL, name, question->args[0], question->args[1], true, -1)
+						 : left_oper(NULL, name, question->args[0], true, -1);
+	Oid found;
+
+	if (tuple == NULL)
+		return InvalidOid;
+	found = oprid(tuple);
+	ReleaseSysCache(tuple);
+	return found;
+}
+
+/* Finds what the parser would, of the kinds whose lookup takes more than a name. */
+static Oid
+find_as_parser(const Question *question)
+{
+	List *name = qualified_name(question);
+
+	if (name == NIL)
+		return InvalidOid;
+	for (int i = 0; i < question->nargs; i++)
+		if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(question->args[i])))
+			return InvalidOid;
+	if (question->kind == PREMISE_COLLATION)
+		return get_collation_oid(name, true);
+	return question->kind == PREMISE_FUNCTION ? find_function(name, question)
+											  : find_operator(name, question);
+}
+
+/* Never zero, since the lack of a cast has a meaning too. */
+static uint64
+describe_cast(Oid source, Oid target)
+{
+	HeapTuple tuple =
+		SearchSysCache2(CASTSOURCETARGET, ObjectIdGetDatum(source), ObjectIdGetDatum(target));
+	Form_pg_cast cast;
+	uint64 description;
+
+	if (!HeapTupleIsValid(tuple))
+		return COERCION_METHOD_INOUT;
+	cast = (Form_pg_cast) GETSTRUCT(tuple);
+	description = (uint64) cast->castfunc << 8 | cast->castmethod;
+	ReleaseSysCache(tuple);
+	return description;
+}
+
+uint64
+premise_ask(const Question *question)
+{
+	Datum scope = ObjectIdGetDatum(question->scope);
+	Datum name = CStringGetDatum(question->name);
+
+	switch (question->kind)
+	{
+		case PREMISE_TABLE:
+		case PREMISE_RELATION:
+			return find_in_schemas(RELNAMENSP, question);
+		case PREMISE_TYPE:
+			return find_in_schemas(TYPENAMENSP, question);
+		case PREMISE_CONFIGURATION:
+			return find_in_schemas(TSCONFIGNAMENSP, question);
+		case PREMISE_DICTIONARY:
+			return find_in_schemas(TSDICTNAMENSP, question);
+		case PREMISE_READ_COLUMN:
+		case PREMISE_FIELD:
+			catalog_track_key(ATTNAME, scope, name);
+			return get_attnum(question->scope, question->name);
+		case PREMISE_COLUMN:
+			return get_attnum(question->scope, question->name);
+		case PREMISE_LABEL:
+			return GetSysCacheOid2(ENUMTYPOIDNAME, Anum_pg_enum_oid, scope, name);
+		case PREMISE_COLLATION:
+		case PREMISE_FUNCTION:
+		case PREMISE_OPERATOR:
+			return find_as_parser(question);
+		case PREMISE_CAST:
+			return describe_cast(question->args[0], question->args[1]);
+		case PREMISE_DOMAIN:
+			catalog_track_key(TYPEOID, scope, 0);
+			return SearchSysCacheExists1(TYPEOID, scope) ? 1 + DomainHasConstraints(question->scope)
+														 : 0;
+		case PREMISE_FOLDED_SEARCH:
+			return definitions_search_digest(question->scope);
+		case PREMISE_SEARCH:
+		case PREMISE_SETTING:
+			break;
+	}
+	return 0;
+}
+
+static bool
+uses_search_path(const Question *question)
+{
+	return question->schema == NULL && question->kind <= PREMISE_OPERATOR &&
+		   question->kind != PREMISE_COLUMN && question->kind != PREMISE_FIELD &&
+		   question->kind != PREMISE_READ_COLUMN && question->kind != PREMISE_LABEL;
+}
+
+static Premise *
+make_premise(const Question *question)
+{
+	const char *strings[] = {uses_search_path(question) ? namespace_search_path : NULL,
+							 question->schema, question->name};
+	Premise head = {.role = GetUserId(),
+					.scope = question->scope,
+					.kind = question->kind,
+					.vital = question->kind <= PREMISE_COLUMN,
+					.nargs = question->nargs};
+	StringInfoData buffer;
+	Premise *premise;
+
+	initStringInfo(&buffer);
+	appendBinaryStringInfo(&buffer, (char *) &head, offsetof(Premise, args));
+	for (int i = 0; i < question->nargs; i++)
+		appendBinaryStringInfo(&buffer, (const char *) &question->args[i], sizeof(Oid));
+	for (size_t i = 0; i < lengthof(strings); i++)
+	{
+		appendStringInfoString(&buffer, strings[i] != NULL ? strings[i] : "");
+		appendStringInfoChar(&buffer, '\0');
+	}
+	pack_align(&buffer);
+	premise = memcpy(palloc(buffer.len), buffer.data, buffer.len);
+	premise->size = buffer.len;
+	pfree(buffer.data);
+	return premise;
+}
+
+/* Appends a premise with no answer yet, and returns it; or NULL if the question is there. */
+static Premise *
+append_question(List **premises, const Question *question)
+{
+	Premise *premise = make_premise(question);
+	ListCell *cell;
+
+	foreach(cell, *premises)
+	{
+		const Premise *known = lfirst(cell);
+
+		if (known->size == premise->size &&
+			memcmp(&known->size, &premise->size, premise->size - offsetof(Premise, size)) == 0)
+		{
+			pfree(premise);
+			return NULL;
+		}
+	}
+	*premises = lappend(*premises, premise);
+	return premise;
+}
+
+List *
+premises_add(List *premises, const Question *question)
+{
+	Premise *premise = append_question(&premises, question);
+
+	if (premise != NULL)
+		premise->answer = premise_ask(question);
+	return premises;
+}
+
+List *
+premises_add_known(List *premises, const Question *question, uint64 answer)
+{
+	Premise *premise = append_question(&premises, question);
+
+	if (premise != NULL)
+		premise->answer = answer;
+	return premises;
+}
+
+static const char *
+premise_search_path(const Premise *premise)
+{
+	return (const char *) &premise->args[premise->nargs];
+}
+
+Question
+premise_question(const Premise *premise)
+{
+	const char *schema = strchr(premise_search_path(premise), '\0') + 1;
+
+	return (Question){.kind = premise->kind,
+					  .schema = *schema != '\0' ? schema : NULL,
+					  .name = strchr(schema, '\0') + 1,
+					  .scope = premise->scope,
+					  .nargs = premise->nargs,
+					  .args = premise->args};
+}
+
+List *
+premises_copy(List *premises)
+{
+	List *copies = NIL;
+	ListCell *cell;
+
+	foreach(cell, premises)
+	{
+		const Premise *premise = lfirst(cell);
+
+		copies = lappend(copies, memcpy(palloc(premise->size), premise, premise->size));
+	}
+	return copies;
+}
+
+bool
+premises_include(List *premises, PremiseKind kind)
+{
+	ListCell *cell;
+
+	foreach(cell, premises)
+		if (((const Premise *) lfirst(cell))->kind == kind)
+			return true;
+	return false;
+}
+
+/* Asks each question as its role and under its search path, which the caller then undoes. */
+static void
+inquire(void *arg)
+{
+	Inquiry *inquiry = arg;
+	ListCell *cell;
+
+	foreach(cell, inquiry->premises)
+	{
+		const Premise *premise = inquiry->current = lfirst(cell);
+		Question question = premise_question(premise);
+		uint64 answer;
+
+		CHECK_FOR_INTERRUPTS();
+		SetUserIdAndSecContext(premise->role, SECURITY_LOCAL_USERID_CHANGE);
+		if (uses_search_path(&question) &&
+			strcmp(premise_search_path(premise), namespace_search_path) != 0)
+			(void) set_config_option("search_path", premise_search_path(premise), PGC_USERSET,
+									 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+		answer = premise_ask(&question);
+		if (answer != 0 && answer != premise->answer && (inquiry->failed == NULL || premise->vital))
+			inquiry->failed = premise;
+	}
+}
+
+const Premise *
+premises_find_failed(List *premises)
+{
+	Inquiry inquiry = {premises};
+	Attempt attempt;
+
+	if (premises == NIL)
+		return NULL;
+	attempt = attempt_run(inquire, &inquiry);
+	attempt_undo(&attempt);
+	return attempt.error != NULL ? inquiry.current : inquiry.failed;
+}
+
+char *
+premise_describe_failure(const Premise *premise)
+{
+	static const char *const nouns[] = {
+		[PREMISE_TABLE] = "table",
+		[PREMISE_COLUMN] = "column",
+		[PREMISE_RELATION] = "relation",
+		[PREMISE_READ_COLUMN] = "column",
+		[PREMISE_FIELD] = "column",
+		[PREMISE_TYPE] = "type",
+		[PREMISE_LABEL] = "enum value",
+		[PREMISE_COLLATION] = "collation",
+		[PREMISE_CONFIGURATION] = "text search configuration",
+		[PREMISE_DICTIONARY] = "text search dictionary",
+		[PREMISE_FUNCTION] = "function",
+		[PREMISE_OPERATOR] = "operator",
+	};
+	Question question = premise_question(premise);
+
+	if (question.kind == PREMISE_CAST)
+		return pstrdup("a cast that the filter uses has been defined anew");
+	if (question.kind == PREMISE_DOMAIN)
+		return pstrdup("a domain that the filter casts to has been given a constraint");
+	if (question.kind == PREMISE_FOLDED_SEARCH)
+		return pstrdup("a text search configuration or dictionary in the filter has changed");
+	return psprintf("the name \"%s%s%s\" has come to mean another %s",
+					question.schema != NULL ? question.schema : "",
+					question.schema != NULL ? "." : "", question.name, nouns[question.kind]);
+}
+
+uint64
+premises_search_digest(List *premises)
+{
+	uint64 digest = 0;
+	ListCell *cell;
+
+	foreach(cell, premises)
+		if (((const Premise *) lfirst(cell))->kind == PREMISE_SEARCH)
+			digest += definitions_search_digest(((const Premise *) lfirst(cell))->scope);
+	return digest;
+}
+
+/* What RESET would give is the server's value, whatever has been set since.  Unset is zero. */
+static uint64
+setting_digest(const char *name)
+{
+	const char *value;
+
+	if (GetConfigOption(name, true, false) == NULL ||
+		(GetConfigOptionFlags(name, true) & (GUC_SUPERUSER_ONLY | GUC_DISALLOW_IN_FILE)) != 0)
+		return 0;
+	value = GetConfigOptionResetString(name);
+	return value != NULL && *value != '\0' ? digest_add_string(digest_add_string(0, name), value)
+										   : 0;
+}
+
+static uint64
+configured_settings_digest(void)
+{
+	static const char ours[] = "pushidx.";
+	int count;
+	struct config_generic **settings = compat_list_settings(&count);
+	uint64 digest = 0;
+
+	for (int i = 0; i < count; i++)
+		if (settings[i]->reset_source == PGC_S_FILE &&
+			strncmp(settings[i]->name, ours, strlen(ours)) != 0)
+			digest += setting_digest(settings[i]->name);
+	return digest;
+}
+
+uint64
+premises_settings_digest(List *premises)
+{
+	uint64 digest = 0;
+	ListCell *cell;
+
+	foreach(cell, premises)
+	{
+		Question question = premise_question(lfirst(cell));
+
+		if (question.kind == PREMISE_SETTING)
+			digest += *question.name != '\0' ? setting_digest(question.name)
+											 : configured_settings_digest();
+	}
+	return digest;
+}

@@ -1,0 +1,151 @@
+/*
+ * printed.c
+ *	  Types whose values print as the names of objects, such as regclass.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_ts_config.h"
+#include "catalog/pg_ts_dict.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rel.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/printed.h"
+
+/* A catalog of named objects, and the types that print those names. */
+typedef struct NameSource
+{
+	Oid catalog;
+	Oid types[3];
+	uint64 changed_at; /* zero until its cache has a callback */
+	uint64 computed_at;
+	uint64 digest;
+} NameSource;
+
+static NameSource sources[] = {
+	{RelationRelationId, {REGCLASSOID}},
+	{TypeRelationId, {REGTYPEOID, REGPROCEDUREOID, REGOPERATOROID}},
+	{ProcedureRelationId, {REGPROCOID, REGPROCEDUREOID}},
+	{OperatorRelationId, {REGOPEROID, REGOPERATOROID}},
+	{CollationRelationId, {REGCOLLATIONOID}},
+	{TSConfigRelationId, {REGCONFIGOID}},
+	{TSDictionaryRelationId, {REGDICTIONARYOID}},
+	{NamespaceRelationId, {REGNAMESPACEOID}},
+	{AuthIdRelationId, {REGROLEOID, ACLITEMOID}},
+};
+
+static uint64 any_changed_at;
+
+static void
+note_change(Datum source, int cache, uint32 hash)
+{
+	((NameSource *) DatumGetPointer(source))->changed_at = any_changed_at = catalog_tick();
+}
+
+/* Covers an object's qualified name.  Summing these makes order irrelevant. */
+static uint64
+object_digest(Oid catalog, HeapTuple tuple, TupleDesc desc)
+{
+	AttrNumber in_schema = get_object_attnum_namespace(catalog);
+	bool isnull;
+	Oid oid = DatumGetObjectId(heap_getattr(tuple, get_object_attnum_oid(catalog), desc, &isnull));
+	Name name = DatumGetName(heap_getattr(tuple, get_object_attnum_name(catalog), desc, &isnull));
+	Oid schema = catalog == NamespaceRelationId ? oid : InvalidOid;
+	const char *schema_name;
+
+	if (in_schema != InvalidAttrNumber)
+		schema = DatumGetObjectId(heap_getattr(tuple, in_schema, desc, &isnull));
+	if (isAnyTempNamespace(schema))
+		return 0;
+	schema_name = get_namespace_name(schema);
+	return hash_mix(digest_add_string(digest_add_string(oid, NameStr(*name)),
+									  schema_name != NULL ? schema_name : ""));
+}
+
+static uint64
+source_digest(NameSource *source)
+{
+	uint64 start = catalog_clock();
+	uint64 sum = 0;
+	MemoryContext context;
+	MemoryContext caller;
+	Relation rel;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (source->changed_at == 0)
+	{
+		CacheRegisterSyscacheCallback(get_object_catcache_oid(source->catalog), note_change,
+									  PointerGetDatum(source));
+		source->changed_at = start;
+	}
+
+	/* A schema's name is among the changes that the clock always notes. */
+	if (source->computed_at >= source->changed_at &&
+		!catalog_changed_since(source->computed_at, NIL))
+		return source->digest;
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx names", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	rel = table_open(source->catalog, AccessShareLock);
+	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		sum += object_digest(source->catalog, tuple, RelationGetDescr(rel));
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+
+	source->computed_at = start;
+	return source->digest = sum;
+}
+
+uint64
+printed_names_digest(Oid type)
+{
+	List *types = catalog_types_within(NIL, type);
+	uint64 digest = 0;
+
+	for (size_t i = 0; i < lengthof(sources); i++)
+		for (size_t n = 0; n < lengthof(sources[i].types); n++)
+			if (list_member_oid(types, sources[i].types[n]))
+				digest += source_digest(&sources[i]);
+	return digest;
+}
+
+static Oid
+usable_schema(const char *name, Oid role)
+{
+	Oid schema = name != NULL ? get_namespace_oid(name, true) : InvalidOid;
+
+	return OidIsValid(schema) && compat_may_use_schema(schema, role) ? schema : InvalidOid;
+}
+
+/* Values are printed under the default search_path. */
+uint64
+printed_path_digest(Oid role)
+{
+	return digest_add(usable_schema(GetUserNameFromId(role, true), role),
+					  usable_schema("public", role));
+}
+
+bool
+printed_names_changed_since(uint64 time)
+{
+	return time < any_changed_at;
+}

@@ -1,0 +1,160 @@
+/*
+ * event.h
+ *	  Events, and the flat records that queues and spools keep them in.
+ */
+#ifndef PUSHIDX_CHANNEL_EVENT_H
+#define PUSHIDX_CHANNEL_EVENT_H
+
+#include "access/transam.h"
+#include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "lib/stringinfo.h"
+#include "nodes/pg_list.h"
+
+#include "base/sqlcall.h"
+
+/* Those due to one subscription at one moment are sent in this order. */
+typedef enum EventOp
+{
+	EVENT_REMOVE,
+	EVENT_EDIT,
+	EVENT_ADD,
+	EVENT_RESET,
+	EVENT_READY,
+	EVENT_END,
+
+	/* The rest are never delivered. */
+	EVENT_LOAD, /* stands in a queue for a Spool, which is the data, and names its subscriptions */
+
+	/* These tell whoever stores a durable channel what else has happened to it. */
+	EVENT_COMMANDS,	 /* the steps of a transaction, whose XID is the id, have been taken */
+	EVENT_REBINDING, /* the subscriptions are owed rows for their bound values */
+	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */
+	EVENT_DISCARD	 /* the unread events are to go */
+} EventOp;
+
+#define NUM_EVENT_OPS (EVENT_DISCARD + 1)
+
+typedef enum EventCause
+{
+	CAUSE_NONE,
+	CAUSE_INSERT,
+	CAUSE_UPDATE,
+	CAUSE_DELETE,
+	CAUSE_LOAD,
+	CAUSE_OVERFLOW,
+	CAUSE_TRUNCATE,
+	CAUSE_SCHEMA,
+	CAUSE_ACCESS,
+	CAUSE_ERROR,
+	CAUSE_UNWATCH,
+	CAUSE_EXPIRED,
+	CAUSE_RESEND,
+	CAUSE_RESTART,
+	CAUSE_SUBQUERY
+} EventCause;
+
+#define NUM_EVENT_CAUSES (CAUSE_SUBQUERY + 1)
+
+typedef enum EventField
+{
+	FIELD_KEY,
+	FIELD_NEW,
+	FIELD_OLD,
+	FIELD_DETAIL
+} EventField;
+
+#define NUM_EVENT_FIELDS (FIELD_DETAIL + 1)
+
+/* A record that is never delivered has no texts, and may carry a C value in the first one's place.
+ */
+#define FIELD_DATA FIELD_KEY
+
+/* Where in the history of the database an event belongs. */
+typedef struct CommitPosition
+{
+	XLogRecPtr lsn;
+	FullTransactionId xid; /* invalid unless it is a commit */
+	TimestampTz time;
+} CommitPosition;
+
+typedef struct EventText
+{
+	const char *data; /* NULL for SQL's NULL */
+	uint32 length;
+} EventText;
+
+/* An event whose parts lie elsewhere. */
+typedef struct Event
+{
+	EventOp op;
+	EventCause cause;
+	bool last_in_xact;
+	Oid relid;
+	CommitPosition commit_pos;
+	int nids;
+	int64 *ids; /* ascending */
+	EventText texts[NUM_EVENT_FIELDS];
+} Event;
+
+typedef struct EventRecord
+{
+	uint32 size; /* of the whole record, aligned */
+	uint8 op;
+	uint8 cause;
+	bool last_in_xact;
+	Oid relid;
+	uint32 nids;
+	CommitPosition commit_pos;
+	uint32 lengths[NUM_EVENT_FIELDS];
+	int64 ids[FLEXIBLE_ARRAY_MEMBER]; /* the texts follow */
+} EventRecord;
+
+static inline bool
+event_op_is_row(EventOp op)
+{
+	return op <= EVENT_ADD;
+}
+
+static inline bool
+event_op_is_delivered(EventOp op)
+{
+	return op <= EVENT_END;
+}
+
+static inline EventText
+event_text(const char *string)
+{
+	return (EventText){string, string != NULL ? strlen(string) : 0};
+}
+
+extern Size event_size(const Event *event);
+extern void event_write(const Event *event, EventRecord *record);
+extern void event_append(const Event *event, StringInfo buffer);
+extern Event event_read(EventRecord *record);
+extern Event *event_copy(const EventRecord *record);
+
+/* The detail of an "end" that has outlasted a discard, since no reset can tell of that. */
+extern EventText event_detail_after_discard(EventText detail);
+
+extern int event_compare_ids(const void *a, const void *b);
+extern void event_add_ids(StringInfo buffer, const int64 *ids, int nids);
+extern int event_sort_ids(StringInfo buffer);
+
+/* Whom to take out of which events. */
+typedef struct Removal
+{
+	const int64 *ids; /* ascending; NULL for everyone */
+	int nids;
+	bool rows_only;
+	XLogRecPtr since;
+} Removal;
+
+extern List *events_remove(List *events, const Removal *strike);
+
+/* Add the columns of pushidx.event. */
+extern void event_to_row(int64 seq, const Event *event, ResultRow *row);
+
+extern const char *event_op_name(EventOp op);
+
+#endif /* PUSHIDX_CHANNEL_EVENT_H */

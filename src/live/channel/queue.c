@@ -1,0 +1,463 @@
+/*
+ * queue.c
+ *	  A channel's unread events, in shared memory: adding and removing records.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "live/channel/queue.h"
+
+/* Blocks double from the first size to the second; a larger record gets its own. */
+#define MIN_BLOCK_SIZE 512
+#define MAX_BLOCK_SIZE 8192
+
+/* A list of ids is rid of its duplicates whenever it has doubled, and grown by this much. */
+#define UNSORTED_ID_BYTES (64 * 1024)
+
+static const QueuePosition nowhere = {InvalidDsaPointer};
+
+static Size
+block_size(const QueueBlock *block)
+{
+	return offsetof(QueueBlock, records) + block->capacity;
+}
+
+static dsa_pointer
+init_block(dsa_pointer pointer, Size size)
+{
+	*(QueueBlock *) shmem_address(pointer) =
+		(QueueBlock){.capacity = size - offsetof(QueueBlock, records)};
+	return pointer;
+}
+
+static dsa_pointer
+make_block(Size size)
+{
+	return init_block(shmem_alloc(ACCOUNT_QUEUES, size), size);
+}
+
+/* Free the chain from one block up to another, or to its end. */
+static void
+free_blocks(dsa_pointer from, dsa_pointer until)
+{
+	while (from != until)
+	{
+		QueueBlock *block = shmem_address(from);
+		dsa_pointer next = block->next;
+
+		shmem_free(ACCOUNT_QUEUES, from, block_size(block));
+		from = next;
+	}
+}
+
+static EventRecord *
+record_at(QueuePosition position)
+{
+	return (EventRecord *) (((QueueBlock *) shmem_address(position.block))->records +
+							position.offset);
+}
+
+static QueuePosition
+tail_position(const Queue *queue)
+{
+	return (QueuePosition){queue->tail, ((QueueBlock *) shmem_address(queue->tail))->used};
+}
+
+/* How many events it stands for. */
+static int64
+record_weight(EventRecord *record)
+{
+	return record->op == EVENT_LOAD ? queue_record_spool(record)->nevents : 1;
+}
+
+static pg_atomic_uint64 *
+byte_counter(Queue *queue, EventOp op)
+{
+	return event_op_is_row(op) ? &queue->row_bytes : &queue->control_bytes;
+}
+
+/* Steps to the next block if need be, but only when there is a record to return. */
+EventRecord *
+queue_peek(QueuePosition *position, QueuePosition limit)
+{
+	QueuePosition at = *position;
+
+	while (at.block != limit.block)
+	{
+		QueueBlock *block = shmem_address(at.block);
+
+		if (at.offset < block->used)
+			break;
+		at = (QueuePosition){block->next, 0};
+	}
+	if (at.block == limit.block && at.offset >= limit.offset)
+		return NULL;
+	*position = at;
+	return record_at(at);
+}
+
+/*
+ * Write off the records of a stretch, whose blocks are about to go, and return
+ * copies of the events whose op is in the mask.  Other spools are deleted.
+ */
+static List *
+release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op_mask)
+{
+	List *events = NIL;
+	int64 row_bytes = 0;
+	int64 control_bytes = 0;
+	EventRecord *record;
+
+	for (; (record = queue_peek(&from, until)) != NULL; from.offset += record->size)
+	{
+		if (record->op == EVENT_LOAD)
+			pg_atomic_sub_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
+		if (op_mask & (1 << record->op))
+			events = lappend(events, event_copy(record));
+		else if (record->op == EVENT_LOAD)
+			spool_delete(queue_record_spool(record));
+		*(event_op_is_row(record->op) ? &row_bytes : &control_bytes) += record->size;
+	}
+	pg_atomic_sub_fetch_u64(&queue->row_bytes, row_bytes);
+	pg_atomic_sub_fetch_u64(&queue->control_bytes, control_bytes);
+	return events;
+}
+
+/* Remove all from a position on. */
+static List *
+cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
+{
+	List *events = release_records(queue, to, tail_position(queue), op_mask);
+	QueueBlock *block = shmem_address(to.block);
+
+	free_blocks(block->next, InvalidDsaPointer);
+	block->next = InvalidDsaPointer;
+	block->used = to.offset;
+	queue->tail = to.block;
+	queue->last_staged = nowhere;
+	queue->staged_events = queue->staged_bytes = 0;
+	return events;
+}
+
+/* A queue always has a block, which is a cost of its channel and no part of a backlog. */
+static void
+charge_last_block(int64 sign)
+{
+	shmem_charge(ACCOUNT_QUEUES, -sign * MIN_BLOCK_SIZE);
+	shmem_charge(ACCOUNT_SUBSCRIPTIONS, sign * MIN_BLOCK_SIZE);
+}
+
+/* The queue is zeroed.  Its first event will have the seq after this one. */
+void
+queue_init(Queue *queue, int64 first_seq)
+{
+	ConditionVariableInit(&queue->changed);
+	pg_atomic_init_u64(&queue->row_bytes, 0);
+	pg_atomic_init_u64(&queue->control_bytes, 0);
+	pg_atomic_init_u64(&queue->spool_bytes, 0);
+	shmem_init_lock(&queue->lock, TRANCHE_QUEUE);
+
+	queue->tail = make_block(MIN_BLOCK_SIZE);
+	charge_last_block(1);
+	queue->published = tail_position(queue);
+	queue->head = (QueueCursor){.generation = 1, .position = queue->published, .seq = first_seq};
+	queue->first_seq = queue->consumed_seq = queue->issued_seq = first_seq;
+}
+
+void
+queue_destroy(Queue *queue)
+{
+	(void) cut_back(queue, queue->head.position, 0);
+	charge_last_block(-1);
+	free_blocks(queue->tail, InvalidDsaPointer);
+}
+
+QueueUsage
+queue_usage(Queue *queue)
+{
+	QueueUsage usage = {0};
+	QueuePosition position;
+	EventRecord *oldest;
+
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	position = queue->head.position;
+	if ((oldest = queue_peek(&position, queue->published)) != NULL)
+		usage.oldest_at = oldest->commit_pos.time;
+	usage.events = queue->backlog;
+	usage.bytes = pg_atomic_read_u64(&queue->row_bytes) + pg_atomic_read_u64(&queue->control_bytes);
+	LWLockRelease(&queue->lock);
+	return usage;
+}
+
+static void
+add_block(Queue *queue, dsa_pointer pointer)
+{
+	((QueueBlock *) shmem_address(queue->tail))->next = pointer;
+	queue->tail = pointer;
+}
+
+/* Returns false if the last block has no room for it.  The size is its event_size(). */
+bool
+queue_stage_in_place(Queue *queue, const Event *event, Size size)
+{
+	QueueBlock *block = shmem_address(queue->tail);
+	EventRecord *record = (EventRecord *) (block->records + block->used);
+
+	if (block->capacity - block->used < size)
+		return false;
+	event_write(event, record);
+	queue->last_staged = (QueuePosition){queue->tail, block->used};
+	queue->staged_events += record_weight(record);
+	queue->staged_bytes += size;
+	if (record->op == EVENT_LOAD)
+		pg_atomic_add_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
+	block->used += size;
+	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
+	return true;
+}
+
+/* Stage an event, in a new block if need be.  Returns false if the allocator had none. */
+static bool
+stage(Queue *queue, const Event *event, Size size, dsa_pointer (*allocate)(Account, Size))
+{
+	Size wanted;
+	dsa_pointer pointer;
+
+	if (queue_stage_in_place(queue, event, size))
+		return true;
+	wanted = Min(block_size(shmem_address(queue->tail)) * 2, MAX_BLOCK_SIZE);
+	wanted = Max(wanted, offsetof(QueueBlock, records) + size);
+	if (!DsaPointerIsValid(pointer = allocate(ACCOUNT_QUEUES, wanted)))
+		return false;
+	add_block(queue, init_block(pointer, wanted));
+	(void) queue_stage_in_place(queue, event, size);
+
+	/* The last block stays when all is read, so it must not be a large one. */
+	if (wanted > MAX_BLOCK_SIZE)
+		add_block(queue, make_block(MIN_BLOCK_SIZE));
+	return true;
+}
+
+void
+queue_stage(Queue *queue, const Event *event)
+{
+	(void) stage(queue, event, event_size(event), shmem_alloc);
+}
+
+/* Returns false if the system has no memory for it.  The size is its event_size(). */
+bool
+queue_try_stage(Queue *queue, const Event *event, Size size)
+{
+	return stage(queue, event, size, shmem_try_alloc);
+}
+
+void
+queue_stage_all(Queue *queue, List *events)
+{
+	ListCell *cell;
+
+	foreach(cell, events)
+		queue_stage(queue, lfirst(cell));
+}
+
+/*
+ * A spool with no file makes an open load, which must be the last thing staged.  The buffer has
+ * the ids of all subscriptions that the spool has events for, and gets sorted.
+ */
+void
+queue_stage_load(Queue *queue, CommitPosition commit_pos, const Spool *spool, StringInfo ids)
+{
+	Event event = {.op = EVENT_LOAD,
+				   .commit_pos = commit_pos,
+				   .nids = event_sort_ids(ids),
+				   .ids = (int64 *) ids->data};
+
+	event.texts[FIELD_DATA] = (EventText){(const char *) spool, sizeof(Spool)};
+	queue_stage(queue, &event);
+}
+
+/* End a transaction, without publishing it yet. */
+void
+queue_seal(Queue *queue)
+{
+	if (DsaPointerIsValid(queue->last_staged.block))
+		record_at(queue->last_staged)->last_in_xact = true;
+}
+
+/* Let the reader see what is staged, and wake it even if that is nothing. */
+void
+queue_publish(Queue *queue)
+{
+	if (DsaPointerIsValid(queue->last_staged.block))
+	{
+		EventRecord *last = record_at(queue->last_staged);
+
+		last->last_in_xact = true;
+		LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+		if (last->op == EVENT_LOAD && queue_record_spool(last)->id == 0)
+			queue->open_load = queue->last_staged;
+		queue->published = tail_position(queue);
+		queue->backlog += queue->staged_events;
+		LWLockRelease(&queue->lock);
+		queue->last_staged = nowhere;
+		queue->staged_events = queue->staged_bytes = 0;
+	}
+	ConditionVariableBroadcast(&queue->changed);
+}
+
+List *
+queue_take_staged(Queue *queue)
+{
+	return cut_back(queue, queue->published, PG_UINT32_MAX);
+}
+
+/* Take back the open load and all behind it.  False if it has been discarded. */
+bool
+queue_take_from_load(Queue *queue, List **events)
+{
+	bool is_open;
+
+	Assert(queue->staged_events == 0);
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	is_open = DsaPointerIsValid(queue->open_load.block);
+	if (is_open)
+	{
+		QueuePosition at = queue->open_load;
+		EventRecord *record;
+
+		for (; (record = queue_peek(&at, queue->published)) != NULL; at.offset += record->size)
+			queue->backlog -= record_weight(record);
+		*events = list_delete_first(cut_back(queue, queue->open_load, PG_UINT32_MAX));
+		queue->published = queue->open_load;
+		queue->open_load = nowhere;
+	}
+	LWLockRelease(&queue->lock);
+	return is_open;
+}
+
+/* Add to a buffer the ids of the subscriptions that would lose something by a discard. */
+void
+queue_list_ids(Queue *queue, StringInfo ids)
+{
+	int sort_at = UNSORTED_ID_BYTES;
+	QueuePosition at;
+	EventRecord *record;
+
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	for (at = queue->head.position; (record = queue_peek(&at, tail_position(queue))) != NULL;
+		 at.offset += record->size)
+	{
+		if (event_op_is_delivered(record->op) || record->op == EVENT_LOAD)
+			event_add_ids(ids, record->ids, record->nids);
+		if (ids->len > sort_at)
+			sort_at = event_sort_ids(ids) * sizeof(int64) * 2 + UNSORTED_ID_BYTES;
+	}
+	LWLockRelease(&queue->lock);
+}
+
+/* Move the head past blocks that have no more records for it. */
+static void
+free_read_blocks(Queue *queue)
+{
+	QueuePosition *head = &queue->head.position;
+	QueueBlock *block;
+
+	while (head->block != queue->published.block &&
+		   head->offset == (block = shmem_address(head->block))->used)
+	{
+		dsa_pointer next = block->next;
+
+		free_blocks(head->block, next);
+		*head = (QueuePosition){next, 0};
+	}
+}
+
+/*
+ * Throw away all but the "end" events, which nothing could send again.  They are left staged:
+ * the reader may hold half a transaction, and must see no boundary before its reset.
+ */
+void
+queue_discard(Queue *queue)
+{
+	MemoryContext caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx ends", ALLOCSET_DEFAULT_SIZES));
+	List *ends;
+	ListCell *cell;
+
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	ends = cut_back(queue, queue->head.position, 1 << EVENT_END);
+	queue->published = queue->head.position;
+	queue->open_load = nowhere;
+	queue->backlog = 0;
+	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
+
+	/* Only now allocate: memory may be what is lacking. */
+	add_block(queue, make_block(MIN_BLOCK_SIZE));
+	queue->published = tail_position(queue);
+	free_read_blocks(queue);
+	LWLockRelease(&queue->lock);
+
+	foreach(cell, ends)
+	{
+		Event *end = lfirst(cell);
+
+		end->last_in_xact = false;
+		end->texts[FIELD_DETAIL] = event_detail_after_discard(end->texts[FIELD_DETAIL]);
+	}
+	queue_stage_all(queue, ends);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+/* If all has been consumed, exchange the block that is left for one of the least size. */
+void
+queue_trim(Queue *queue)
+{
+	QueuePosition head;
+	bool empty;
+
+	if (block_size(shmem_address(queue->tail)) == MIN_BLOCK_SIZE)
+		return;
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	head = queue->head.position;
+	empty = queue_peek(&head, tail_position(queue)) == NULL;
+	LWLockRelease(&queue->lock);
+	if (empty)
+		queue_discard(queue);
+}
+
+/* Hand a spool to the open load.  False if that has been discarded. */
+bool
+queue_fill_load(Queue *queue, const Spool *spool)
+{
+	bool is_open;
+
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	is_open = DsaPointerIsValid(queue->open_load.block);
+	if (is_open)
+	{
+		*queue_record_spool(record_at(queue->open_load)) = *spool;
+		queue->backlog += spool->nevents;
+		pg_atomic_add_fetch_u64(&queue->spool_bytes, spool->size);
+		queue->open_load = nowhere;
+	}
+	LWLockRelease(&queue->lock);
+	return is_open;
+}
+
+/* Forget all before the cursor.  Never raises an error, as it runs at commit. */
+void
+queue_consume(Queue *queue, const QueueCursor *cursor)
+{
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	queue->consumed_seq = Max(queue->consumed_seq, cursor->seq);
+	if (cursor->generation == queue->head.generation && cursor->seq > queue->head.seq)
+	{
+		(void) release_records(queue, queue->head.position, cursor->position, 0);
+		free_blocks(queue->head.position.block, cursor->position.block);
+		queue->backlog -= cursor->seq - queue->head.seq;
+		queue->head = *cursor;
+		free_read_blocks(queue);
+	}
+	LWLockRelease(&queue->lock);
+}

@@ -1,0 +1,66 @@
+/*
+ * room.c
+ *	  Sharing the memory for subscriptions among channel owners.
+ *
+ * New subscriptions may fill three quarters of the memory.  But an owner must leave an eighth of
+ * its own weight free below that mark, and at most a twelfth of the memory; so an owner who is
+ * alone gets two thirds.  Subscriptions that exist may grow somewhat further, which keeps them
+ * out of reach of whoever fills the room for new ones.
+ */
+#include "postgres.h"
+
+#include "live/channel/room.h"
+
+/* The shares of the memory by which subscriptions may grow past the mark for new ones. */
+#define MAJORITY_GROWTH_DIVISOR 24
+#define MINORITY_GROWTH_DIVISOR 8
+
+/* Up to this share, an owner's subscriptions may grow however full the memory is. */
+#define LIGHT_OWNER_DIVISOR 64
+
+/* Returns the weight of an owner's channels, and adds that of everyone's to "all". */
+static int64
+weigh_owner(Oid owner, int64 *all)
+{
+	int64 own = 0;
+
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		const Channel *channel = shmem_address(pointer);
+		int64 weight = channel->weight + sizeof(Channel);
+
+		*all += weight;
+		if (channel->owner == owner)
+			own += weight;
+	}
+	return own;
+}
+
+static bool
+has_room(Oid owner, int64 size, RoomPurpose purpose)
+{
+	int64 limit = shmem_limit();
+	int64 used = shmem_usage(ACCOUNT_SUBSCRIPTIONS);
+	int64 all = 0;
+	int64 own;
+	int64 mark;
+
+	if (purpose == ROOM_ADMITTED || used + size <= limit / 3 * 2)
+		return true;
+	own = weigh_owner(owner, &all) + size;
+	mark = limit / 4 * 3 - Min(own / 8, limit / 12);
+	if (purpose == ROOM_NEW)
+		return used + size <= mark;
+
+	/* Other databases' channels have not been weighed, but "used" covers them. */
+	mark += limit / (own * 2 < Max(all, used) ? MINORITY_GROWTH_DIVISOR : MAJORITY_GROWTH_DIVISOR);
+	return used + size <= mark || own <= limit / LIGHT_OWNER_DIVISOR;
+}
+
+void
+room_require(Oid owner, Size size, RoomPurpose purpose)
+{
+	if (!has_room(owner, size, purpose))
+		shmem_refuse_room();
+	shmem_require_heap(size);
+}

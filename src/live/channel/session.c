@@ -1,0 +1,471 @@
+/*
+ * session.c
+ *	  A backend's use of channels: finding them, who may, and what commit does.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "utils/acl.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/lock.h"
+#include "live/channel/room.h"
+#include "live/channel/session.h"
+#include "live/store/unread.h"
+
+/* A cursor as a subtransaction left it. */
+typedef struct SavedCursor
+{
+	SubTransactionId subid;
+	QueueCursor cursor;
+	struct SavedCursor *outer;
+} SavedCursor;
+
+/*
+ * What this transaction has done to a channel, and in which subtransaction.  Their
+ * ids only rise, so an abort undoes each step whose id is at least its own.
+ */
+typedef struct ChannelUse
+{
+	Channel *channel; /* hash key */
+	SubTransactionId made_in;
+	SubTransactionId dropped_in;
+	SubTransactionId reading_in;
+	SavedCursor *saved;
+	bool awaited;
+} ChannelUse;
+
+/* How far a subtransaction has consumed a durable channel, which needs no pin. */
+typedef struct Consumption
+{
+	SubTransactionId subid;
+	int64 channel_id;
+	int64 position;
+} Consumption;
+
+/* These two last for the transaction. */
+static HTAB *uses;
+static List *consumptions; /* oldest first */
+
+static Channel *own_channel;
+static List *own_subscribers; /* roles whose rows may be in the own channel */
+
+static ChannelUse *
+find_use(const Channel *channel)
+{
+	return uses != NULL ? hash_search(uses, &channel, HASH_FIND, NULL) : NULL;
+}
+
+void
+session_pin(Channel *channel)
+{
+	ChannelUse *use;
+	bool found;
+
+	if (uses == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Channel *),
+						   .entrysize = sizeof(ChannelUse),
+						   .hcxt = TopTransactionContext};
+
+		uses = hash_create("pushidx channels", 4, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+	use = hash_search(uses, &channel, HASH_ENTER, &found);
+	if (!found)
+	{
+		*use = (ChannelUse){.channel = channel};
+		channel->pins++;
+	}
+}
+
+bool
+session_sees(const Channel *channel)
+{
+	ChannelUse *use = find_use(channel);
+
+	return !channel->closed && (channel->maker == 0 || channel->maker == MyProcPid) &&
+		   (use == NULL || use->dropped_in == InvalidSubTransactionId);
+}
+
+static Channel *
+look_up(const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, channel_find(name))
+		if (session_sees(lfirst(cell)))
+			return lfirst(cell);
+	return NULL;
+}
+
+static Channel *
+find_named(const char *name)
+{
+	Channel *found;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((found = look_up(name)) != NULL)
+		session_pin(found);
+	LWLockRelease(&database->lock);
+	return found;
+}
+
+bool
+session_knows(const char *name, int64 *durable_id)
+{
+	Channel *found;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	found = look_up(name);
+	*durable_id = found != NULL ? found->options.durable_id : 0;
+	LWLockRelease(&database->lock);
+	return found != NULL;
+}
+
+void
+session_close_own_channel(void)
+{
+	if (own_channel == NULL)
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel_close(own_channel);
+	LWLockRelease(&database->lock);
+	own_channel = NULL;
+	(void) database_take_ticket(database);
+}
+
+static void
+close_at_exit(int code, Datum arg)
+{
+	AbortOutOfAnyTransaction();
+	session_close_own_channel();
+}
+
+static Channel *
+open_own(void)
+{
+	static bool will_close;
+
+	if (!will_close)
+		before_shmem_exit(close_at_exit, 0);
+	will_close = true;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (own_channel == NULL)
+	{
+		room_require(GetSessionUserId(), sizeof(Channel), ROOM_NEW);
+		own_channel = channel_make(NULL, GetSessionUserId(), &(ChannelOptions){0});
+	}
+	session_pin(own_channel);
+	if (channel_subscriptions(own_channel) == 0 && own_channel->queue.backlog == 0)
+	{
+		list_free(own_subscribers);
+		own_subscribers = NIL;
+	}
+	LWLockRelease(&database->lock);
+	return own_channel;
+}
+
+void
+session_report_missing(const char *name)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("channel \"%s\" does not exist", name),
+		 errhint(
+			 "Make it with pushidx.create_channel().  Unless it is durable, a channel also goes when it "
+			 "is left unread, and when the server stops.")));
+}
+
+static Channel *
+open_channel(const char *name)
+{
+	Channel *channel = name != NULL ? find_named(name) : open_own();
+
+	if (channel == NULL)
+		session_report_missing(name);
+	return channel;
+}
+
+void
+session_refuse_access(const char *name)
+{
+	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+					name != NULL ? errmsg("permission denied for channel \"%s\"", name)
+								 : errmsg("permission denied for this connection's channel"),
+					errhint("Use it as a role with the privileges of its owner.")));
+}
+
+/* A connection's own channel is also open to a role that could see all that is in it. */
+bool
+session_may_manage(dsa_pointer channel, Oid owner)
+{
+	ListCell *cell;
+
+	if (has_privs_of_role(GetUserId(), owner))
+		return true;
+	if (own_channel == NULL || channel != own_channel->self)
+		return false;
+	foreach(cell, own_subscribers)
+		if (!has_privs_of_role(GetUserId(), lfirst_oid(cell)))
+			return false;
+	return true;
+}
+
+Channel *
+session_open_to_read(const char *name)
+{
+	Channel *channel = open_channel(name);
+
+	if (!session_may_manage(channel->self, channel->owner))
+		session_refuse_access(name);
+	return channel;
+}
+
+Channel *
+session_open_to_subscribe(const char *name)
+{
+	Channel *channel = open_channel(name);
+
+	if (channel == own_channel)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		own_subscribers = list_append_unique_oid(own_subscribers, GetUserId());
+		MemoryContextSwitchTo(caller);
+	}
+
+	/* Code that a session runs on another's behalf, as maintenance does, is not the session's. */
+	if (channel != own_channel && !has_privs_of_role(GetUserId(), channel->owner) &&
+		(InSecurityRestrictedOperation() || !has_privs_of_role(GetSessionUserId(), channel->owner)))
+		session_refuse_access(name);
+	return channel;
+}
+
+Channel *
+session_create_channel(const char *name, const ChannelOptions *options, bool if_not_exists)
+{
+	Channel *channel;
+
+	lock_acquire(LOCK_CHANNEL_NAME, channel_name_hash(name));
+	if ((channel = find_named(name)) != NULL)
+	{
+		if (!if_not_exists)
+			ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
+							errmsg("channel \"%s\" already exists", name),
+							errhint("Pass if_not_exists => true, or drop it first.")));
+		if (!session_may_manage(channel->self, channel->owner))
+			session_refuse_access(name);
+		return NULL;
+	}
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	room_require(GetUserId(), sizeof(Channel), ROOM_NEW);
+	channel = channel_make(name, GetUserId(), options);
+	session_pin(channel);
+	channel->maker = MyProcPid;
+	find_use(channel)->made_in = GetCurrentSubTransactionId();
+	LWLockRelease(&database->lock);
+	return channel;
+}
+
+/* It is pinned. */
+void
+session_drop(Channel *channel)
+{
+	find_use(channel)->dropped_in = GetCurrentSubTransactionId();
+}
+
+/* For DROP EXTENSION. */
+void
+session_drop_named_channels(void)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	shared_list_foreach(pointer, channel_list(database))
+	{
+		Channel *channel = shmem_address(pointer);
+
+		if (!channel_is_named(channel) || !(session_sees(channel) || channel->maker == RESTORER))
+			continue;
+		session_pin(channel);
+		session_drop(channel);
+	}
+	LWLockRelease(&database->lock);
+}
+
+void
+session_await_commit(Channel *channel)
+{
+	find_use(channel)->awaited = true;
+}
+
+bool
+session_awaits_commit(const Channel *channel)
+{
+	return find_use(channel)->awaited;
+}
+
+bool
+session_try_read(Channel *channel)
+{
+	ChannelUse *use = find_use(channel);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (channel->reader == 0)
+	{
+		channel->reader = MyProcPid;
+		use->reading_in = GetCurrentSubTransactionId();
+	}
+	LWLockRelease(&database->lock);
+	return use->reading_in != InvalidSubTransactionId;
+}
+
+QueueCursor
+session_cursor(Channel *channel)
+{
+	SavedCursor *saved = find_use(channel)->saved;
+
+	return saved != NULL ? saved->cursor : (QueueCursor){0};
+}
+
+/* It only ever moves forward. */
+void
+session_set_cursor(Channel *channel, const QueueCursor *cursor)
+{
+	ChannelUse *use = find_use(channel);
+	SubTransactionId subid = GetCurrentSubTransactionId();
+
+	if (cursor->seq <= session_cursor(channel).seq)
+		return;
+
+	/* A higher id is that of a child that has committed, so its entry is ours now. */
+	if (use->saved == NULL || use->saved->subid < subid)
+	{
+		SavedCursor *saved = MemoryContextAlloc(TopTransactionContext, sizeof(SavedCursor));
+
+		*saved = (SavedCursor){.subid = subid, .outer = use->saved};
+		use->saved = saved;
+	}
+	use->saved->cursor = *cursor;
+}
+
+void
+session_note_consumed(int64 channel_id, int64 position)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+	Consumption *consumption = palloc(sizeof(Consumption));
+
+	*consumption = (Consumption){GetCurrentSubTransactionId(), channel_id, position};
+	consumptions = lappend(consumptions, consumption);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+commit_consumptions(void)
+{
+	ListCell *cell;
+
+	foreach(cell, consumptions)
+	{
+		const Consumption *consumption = lfirst(cell);
+		Channel *channel;
+
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if ((channel = channel_find_durable(consumption->channel_id)) != NULL)
+			unread_note_consumed(channel, consumption->position);
+		LWLockRelease(&database->lock);
+	}
+	consumptions = NIL;
+}
+
+bool
+session_uses_channels(void)
+{
+	return uses != NULL;
+}
+
+static void
+stop_reading(ChannelUse *use)
+{
+	use->reading_in = InvalidSubTransactionId;
+	use->channel->reader = 0;
+	use->channel->last_read = GetCurrentTimestamp();
+	ConditionVariableBroadcast(&use->channel->queue.changed);
+}
+
+static void
+unpin(Channel *channel)
+{
+	if (--channel->pins == 0 && channel->closed)
+		(void) database_take_ticket(database);
+}
+
+void
+session_commit(TimestampTz awaited_until)
+{
+	HASH_SEQ_STATUS scan;
+	ChannelUse *use;
+
+	commit_consumptions();
+	if (uses == NULL)
+		return;
+	hash_seq_init(&scan, uses);
+	while ((use = hash_seq_search(&scan)) != NULL)
+	{
+		Channel *channel = use->channel;
+
+		if (use->saved != NULL)
+			queue_consume(&channel->queue, &use->saved->cursor);
+
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if (use->made_in != InvalidSubTransactionId)
+		{
+			channel->maker = 0;
+			channel->last_read = channel->durable.last_read = GetCurrentTimestamp();
+		}
+		if (use->awaited)
+			channel->awaited_until = awaited_until;
+		if (use->reading_in != InvalidSubTransactionId)
+			stop_reading(use);
+		if (use->dropped_in != InvalidSubTransactionId)
+			channel_close(channel);
+		unpin(channel);
+		LWLockRelease(&database->lock);
+	}
+	uses = NULL;
+}
+
+/* Undo a subtransaction; TopSubTransactionId stands for the whole transaction. */
+void
+session_abort(SubTransactionId subid)
+{
+	HASH_SEQ_STATUS scan;
+	ChannelUse *use;
+
+	while (consumptions != NIL && ((Consumption *) llast(consumptions))->subid >= subid)
+		consumptions = list_delete_last(consumptions);
+	if (uses == NULL)
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	hash_seq_init(&scan, uses);
+	while ((use = hash_seq_search(&scan)) != NULL)
+	{
+		while (use->saved != NULL && use->saved->subid >= subid)
+			use->saved = use->saved->outer;
+		if (use->reading_in >= subid)
+			stop_reading(use);
+		if (use->dropped_in >= subid)
+			use->dropped_in = InvalidSubTransactionId;
+		if (use->made_in >= subid)
+			channel_close(use->channel);
+		if (subid == TopSubTransactionId)
+			unpin(use->channel);
+	}
+	LWLockRelease(&database->lock);
+	if (subid == TopSubTransactionId)
+		uses = NULL;
+}

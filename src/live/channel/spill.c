@@ -1,0 +1,127 @@
+/*
+ * spill.c
+ *	  Keeping a durable channel's events on disk while the applier is behind.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "live/channel/spill.h"
+
+static Spool *
+spool_of(const Event *event)
+{
+	return (Spool *) event->texts[FIELD_DATA].data;
+}
+
+/* Write the events to a spool, and stage that.  Returns false if the disk refuses. */
+static bool
+stage_as_spool(Queue *queue, List *events)
+{
+	StringInfoData ids;
+	Spool spool;
+	ListCell *cell;
+
+	if (!spool_store(&spool, events))
+		return false;
+	initStringInfo(&ids);
+	foreach(cell, events)
+	{
+		const Event *event = lfirst(cell);
+
+		if (event_op_is_delivered(event->op))
+			event_add_ids(&ids, event->ids, event->nids);
+	}
+	queue_stage_load(queue, ((Event *) linitial(events))->commit_pos, &spool, &ids);
+	pfree(ids.data);
+	return true;
+}
+
+bool
+spill_staged(Queue *queue, const Event *next)
+{
+	List *events = queue_take_staged(queue);
+	int first = list_length(events);
+	List *spilled;
+	bool stored;
+
+	while (first > 0 && ((Event *) list_nth(events, first - 1))->op != EVENT_LOAD)
+		first--;
+	for (int i = 0; i < first; i++)
+		queue_stage(queue, list_nth(events, i));
+
+	spilled = list_copy_tail(events, first);
+	if (next != NULL)
+		spilled = lappend(spilled, unconstify(Event *, next));
+	stored = spilled == NIL || stage_as_spool(queue, spilled);
+	for (int i = first; !stored && i < list_length(events); i++)
+		queue_stage(queue, list_nth(events, i));
+
+	/* The transaction may end here, and only a record in memory can be marked as its last. */
+	if (stored && next != NULL)
+		queue_stage(queue, &(Event){.op = EVENT_COMMANDS, .commit_pos = next->commit_pos});
+	list_free(spilled);
+	list_free_deep(events);
+	return stored;
+}
+
+/* Read a spill back, and delete it.  It is of a size that has been in memory before. */
+static List *
+take_back(Spool *spool)
+{
+	FILE *file = spool_open(spool, 0);
+	List *events = NIL;
+	StringInfoData buffer;
+
+	initStringInfo(&buffer);
+	for (int64 i = 0; i < spool->nevents; i++)
+		events = lappend(events, event_copy(spool_read(file, &buffer)));
+	spool_close(file);
+	spool_delete(spool);
+	return events;
+}
+
+/*
+ * Write a placeholder's spool anew, and add the placeholder to a list.  If the disk refuses, the
+ * events that are left are added instead.
+ */
+static List *
+append_struck(List *kept, Event *placeholder, const Removal *strike)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx spill", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	List *events = events_remove(take_back(spool_of(placeholder)), strike);
+	bool stored = events != NIL && spool_store(spool_of(placeholder), events);
+
+	MemoryContextSwitchTo(caller);
+	if (!stored && events != NIL)
+		return list_concat(kept, events);
+	MemoryContextDelete(context);
+	return stored ? lappend(kept, placeholder) : kept;
+}
+
+List *
+spill_remove(List *events, const Removal *strike)
+{
+	List *kept = NIL;
+	ListCell *cell;
+
+	foreach(cell, events)
+	{
+		Event *event = lfirst(cell);
+
+		kept = event->op == EVENT_LOAD ? append_struck(kept, event, strike) : lappend(kept, event);
+	}
+	return events_remove(kept, strike);
+}
+
+void
+spill_discard(List *events)
+{
+	ListCell *cell;
+
+	foreach(cell, events)
+		if (((Event *) lfirst(cell))->op == EVENT_LOAD)
+			spool_delete(spool_of(lfirst(cell)));
+}

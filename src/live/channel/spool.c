@@ -1,0 +1,330 @@
+/*
+ * spool.c
+ *	  A file of event records: the rows of a load, or a spill, until they have been read.
+ *
+ * A BufFile would not do: it belongs to one backend, or to a set that is attached
+ * to a DSM segment, and a spool outlives the backend that writes it.
+ *
+ * Spools have two limits.  Past the first, decoders discard the heaviest owner's unread loads.  To
+ * give them time, writers go on up to the second, the hard limit.  Both stop short of a full disk,
+ * which the server needs for its temporary files and often for its WAL.
+ */
+#include "postgres.h"
+
+#include <unistd.h>
+
+#include "common/file_utils.h"
+#include "storage/fd.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/fault.h"
+#include "base/settings.h"
+#include "base/space.h"
+#include "base/wait.h"
+#include "live/channel/spool.h"
+#include "shmem/database.h"
+
+#define SPOOL_DIRECTORY "base/" PG_TEMP_FILES_DIR
+
+/* A load of this size is not held to the hard limit, and none begins with less room on disk. */
+#define SMALL_SPOOL_SIZE (INT64CONST(64) * 1024)
+
+/* A load looks at the disk again whenever it has written this much. */
+#define LOOK_INTERVAL (INT64CONST(256) * 1024)
+
+/* How long a load waits at the hard limit for decoders to make room, and how often it asks. */
+#define ROOM_PATIENCE_MS 2000
+#define ROOM_INTERVAL_MS 20
+
+/* What spools took and what was free on their disk, when this process last looked. */
+static int64 disk_room = -1;
+
+/* Bring the limits up to date with the disk, and return whether a load can begin there. */
+bool
+spool_look_at_disk(void)
+{
+	Space space = space_at(access(SPOOL_DIRECTORY, F_OK) == 0 ? SPOOL_DIRECTORY : "base");
+
+	disk_room = shmem_usage(ACCOUNT_SPOOL) + space.free;
+	return space.free >= 2 * SMALL_SPOOL_SIZE;
+}
+
+int64
+spool_limit(void)
+{
+	if (disk_room < 0)
+		(void) spool_look_at_disk();
+	return Min(setting_bytes(setting_max_spool), disk_room / 4 * 3);
+}
+
+static int64
+hard_limit(void)
+{
+	return Min(2 * setting_bytes(setting_max_spool), disk_room / 16 * 15);
+}
+
+/* Past the first limit, a channel may take no more than it leaves to others. */
+bool
+spool_has_room(int64 held, int64 size)
+{
+	int64 total = shmem_usage(ACCOUNT_SPOOL) + size;
+
+	return total <= spool_limit() || held + size <= Min(hard_limit() - total, spool_limit());
+}
+
+static void
+spool_path(const Spool *spool, char *path)
+{
+	snprintf(path, MAXPGPATH, SPOOL_DIRECTORY "/" PG_TEMP_FILE_PREFIX ".pushidx." UINT64_FORMAT,
+			 spool->id);
+}
+
+static void
+report_failure(const char *action)
+{
+	ereport(ERROR, (errcode_for_file_access(),
+					errmsg("could not %s the file that holds a load's rows: %m", action)));
+}
+
+static FILE *
+open_file(const Spool *spool, const char *mode)
+{
+	char path[MAXPGPATH];
+
+	spool_path(spool, path);
+	return AllocateFile(path, mode);
+}
+
+static void
+seek(FILE *file, int64 offset)
+{
+	if (fseeko(file, offset, SEEK_SET) != 0)
+		report_failure("seek in");
+}
+
+/* Returns NULL, with errno set, if the file cannot be made. */
+static FILE *
+create_file(Spool *spool)
+{
+	*spool = (Spool){.id = shmem_next_serial()};
+	(void) MakePGDirectory(SPOOL_DIRECTORY);
+	return open_file(spool, PG_BINARY_W);
+}
+
+/* Count an event in, whether or not it then gets written, and return its size. */
+static int64
+charge(Spool *spool, const Event *event)
+{
+	int64 size = event_size(event);
+
+	shmem_charge(ACCOUNT_SPOOL, size);
+	spool->size += size;
+	spool->nevents++;
+	return size;
+}
+
+/* Returns false, with errno set, if the write fails. */
+static bool
+write_record(FILE *file, const Event *event, Size size)
+{
+	EventRecord *record = palloc(size);
+	bool written;
+
+	event_write(event, record);
+	errno = ENOSPC;
+	written = !(fault_is_set("fail_spool") && event_op_is_row(event->op)) &&
+			  fwrite(record, size, 1, file) == 1;
+	pfree(record);
+	return written;
+}
+
+bool
+spool_store(Spool *spool, List *events)
+{
+	FILE *file = create_file(spool);
+	bool written = file != NULL;
+	ListCell *cell;
+
+	PG_TRY();
+	{
+		foreach(cell, events)
+			written = written && write_record(file, lfirst(cell), charge(spool, lfirst(cell)));
+	}
+	PG_CATCH();
+	{
+		spool_delete(spool);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+
+	if (file != NULL && FreeFile(file) != 0)
+		written = false;
+	if (!written)
+	{
+		ereport(LOG, (errcode_for_file_access(),
+					  errmsg("could not write a durable channel's events to \"%s\": %m",
+							 SPOOL_DIRECTORY)));
+		spool_delete(spool);
+	}
+	return written;
+}
+
+FILE *
+spool_create(Spool *spool)
+{
+	FILE *file = create_file(spool);
+
+	if (file == NULL)
+		report_failure("create");
+	(void) spool_look_at_disk();
+	return file;
+}
+
+/* Do other spools take more than these bytes do? */
+static bool
+is_outweighed(int64 bytes)
+{
+	return shmem_usage(ACCOUNT_SPOOL) - bytes > bytes;
+}
+
+/* Wait for decoders to bring the spools under the hard limit.  Returns false if they do not. */
+static bool
+await_room(const Spool *spool)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ROOM_PATIENCE_MS);
+
+	for (;;)
+	{
+		(void) database_await(database_take_ticket(database), deadline);
+		if (shmem_usage(ACCOUNT_SPOOL) <= hard_limit())
+			return true;
+		if (!is_outweighed(spool->size) || GetCurrentTimestamp() >= deadline)
+			return false;
+
+		/* Another database's decoder may have been asked. */
+		ConditionVariablePrepareToSleep(&database->progress);
+		(void) wait_on(&database->progress, deadline, ROOM_INTERVAL_MS, WAIT_SYNC);
+		ConditionVariableCancelSleep();
+	}
+}
+
+/* After an error, rewind or delete the spool. */
+void
+spool_write(Spool *spool, FILE *file, const Event *event)
+{
+	int64 size = event_size(event);
+	int64 total;
+
+	if (spool->size / LOOK_INTERVAL != (spool->size + size) / LOOK_INTERVAL)
+		(void) spool_look_at_disk();
+	total = shmem_usage(ACCOUNT_SPOOL) + size;
+	(void) charge(spool, event);
+	if (event_op_is_row(event->op) &&
+		(spool->size > spool_limit() ||
+		 (total > hard_limit() && spool->size > SMALL_SPOOL_SIZE && !await_room(spool))))
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						spool_limit() < setting_bytes(setting_max_spool)
+							? errmsg("its rows do not fit on the disk of \"%s\"", SPOOL_DIRECTORY)
+							: errmsg("its rows do not fit in pushidx.max_spool")));
+	if (total > spool_limit() && total - size <= spool_limit())
+		(void) database_take_ticket(database);
+	if (!write_record(file, event, size))
+		report_failure("write");
+}
+
+void
+spool_flush(FILE *file)
+{
+	if (fflush(file) != 0)
+		report_failure("write");
+}
+
+bool
+spool_was_crowded(const Spool *spool, const Spool *earlier, int sqlerrcode)
+{
+	int64 bytes = spool->size - earlier->size;
+
+	/* The next load will wait until the disk has room. */
+	if (sqlerrcode == ERRCODE_DISK_FULL)
+		return !spool_look_at_disk() && (bytes <= SMALL_SPOOL_SIZE || is_outweighed(bytes));
+	return sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && bytes <= spool_limit() &&
+		   (earlier->size > 0 || is_outweighed(bytes));
+}
+
+/* Forget what has been written since the spool was as "earlier" shows it. */
+void
+spool_rewind(Spool *spool, FILE *file, const Spool *earlier)
+{
+	/* What is still in the buffer is not wanted, and may be what could not be written. */
+	(void) fflush(file);
+	clearerr(file);
+	seek(file, earlier->size);
+	if (ftruncate(fileno(file), earlier->size) != 0)
+		report_failure("truncate");
+	shmem_charge(ACCOUNT_SPOOL, earlier->size - spool->size);
+	*spool = *earlier;
+}
+
+void
+spool_close(FILE *file)
+{
+	if (FreeFile(file) != 0)
+		report_failure("close");
+}
+
+FILE *
+spool_open(const Spool *spool, int64 offset)
+{
+	FILE *file = open_file(spool, PG_BINARY_R);
+
+	if (file == NULL)
+		report_failure("open");
+	seek(file, offset);
+	return file;
+}
+
+/* Read the next record into the buffer. */
+EventRecord *
+spool_read(FILE *file, StringInfo buffer)
+{
+	EventRecord *record;
+	uint32 size;
+	uint64 contents;
+
+	errno = EIO; /* for a file that is too short */
+	if (fread(&size, sizeof(size), 1, file) != 1 || size < sizeof(EventRecord) ||
+		!AllocSizeIsValid(size))
+		report_failure("read");
+	resetStringInfo(buffer);
+	enlargeStringInfo(buffer, size);
+	record = (EventRecord *) buffer->data;
+	record->size = size;
+	if (fread(buffer->data + sizeof(size), size - sizeof(size), 1, file) != 1)
+		report_failure("read");
+
+	contents = offsetof(EventRecord, ids) + (uint64) record->nids * sizeof(int64);
+	for (int i = 0; i < NUM_EVENT_FIELDS; i++)
+		contents += record->lengths[i];
+	if (MAXALIGN(contents) != size || record->op >= NUM_EVENT_OPS || record->op == EVENT_LOAD ||
+		record->cause >= NUM_EVENT_CAUSES)
+		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+						errmsg("the file that holds a load's rows is damaged"),
+						errhint("Drop the channel, and subscribe again.")));
+	return record;
+}
+
+/* Never raises an error, as it runs at commit and abort. */
+void
+spool_delete(Spool *spool)
+{
+	char path[MAXPGPATH];
+
+	if (spool->id == 0)
+		return;
+	spool_path(spool, path);
+	if (unlink(path) != 0 && errno != ENOENT)
+		ereport(LOG, (errcode_for_file_access(), errmsg("could not remove file \"%s\": %m", path)));
+	shmem_charge(ACCOUNT_SPOOL, -spool->size);
+	*spool = (Spool){0};
+}

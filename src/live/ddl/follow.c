@@ -1,0 +1,256 @@
+/*
+ * follow.c
+ *	  What a statement's DDL means for watches, stored subscriptions and rules.
+ *
+ * The decoder finds out by itself what has become of the subscriptions in memory.  This file does
+ * what must be part of the statement's own transaction.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_publication_rel.h"
+#include "catalog/pg_rewrite.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "commands/extension.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "base/sqlcall.h"
+#include "base/version.h"
+#include "live/ddl/follow.h"
+#include "live/durable/rename.h"
+#include "live/watch/identity.h"
+#include "live/watch/publication.h"
+#include "live/watch/watch.h"
+
+/* What is done once for a statement.  Each list holds the OIDs of relations. */
+typedef struct Summary
+{
+	List *dropped;
+	List *own;		 /* altered tables in our schema */
+	List *triggered; /* tables with an altered trigger */
+	List *rewritten; /* views that have been given a rewrite rule */
+	List *altered;	 /* tables that may be published differently, by a change of their own */
+	List *published; /* the same, by a change of a publication */
+	bool publication_changed;
+} Summary;
+
+static bool
+relation_exists(Oid relid)
+{
+	return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
+}
+
+/* This comes first, because the extension may have gone with the marks. */
+static void
+follow_dropped_marks(List *notes)
+{
+	List *identities = NIL;
+	ListCell *cell;
+
+	foreach(cell, notes)
+	{
+		Note *note = lfirst(cell);
+
+		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_IDENTITY)
+			identities = lappend(identities, &note->mark);
+	}
+	foreach(cell, notes)
+	{
+		const Note *note = lfirst(cell);
+
+		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_WATCH)
+			watch_removed(note->object, identities);
+	}
+}
+
+static void
+follow_parent(Oid relid, Oid parent, Summary *summary)
+{
+	if (!relation_exists(relid) || get_rel_relkind(parent) != RELKIND_PARTITIONED_TABLE)
+		return;
+	summary->altered = lappend_oid(summary->altered, relid);
+	if (!identity_is_covered(parent))
+		return;
+	if (identity_find_parent(relid) == parent)
+		(void) identity_claim(relid, false);
+	else
+		identity_release(relid, NIL);
+}
+
+/* NULL unless the note is of a column that has been renamed. */
+static char *
+new_column_name(const Note *note)
+{
+	char *name;
+
+	if (note->kind != NOTE_COLUMN_ALTERED || note->column.name == NULL)
+		return NULL;
+	name = get_attname(note->object, note->column.attnum, true);
+	return name != NULL && strcmp(name, note->column.name) != 0 ? name : NULL;
+}
+
+static void
+follow_index(Oid index, const char *old_name)
+{
+	Oid relid = IndexGetRelation(index, true);
+
+	if (OidIsValid(relid) && strcmp(get_rel_name(index), old_name) != 0)
+		identity_rename_index(relid, old_name, get_rel_name(index));
+}
+
+/* The relation that a column names in an object's row of a catalog; invalid if the row is gone. */
+static Oid
+find_relation(Oid catalog, Oid object, AttrNumber column)
+{
+	Relation rel = table_open(catalog, AccessShareLock);
+	HeapTuple tuple = get_catalog_object_by_oid(rel, get_object_attnum_oid(catalog), object);
+	Oid relid = InvalidOid;
+	bool isnull;
+
+	if (HeapTupleIsValid(tuple))
+		relid = DatumGetObjectId(heap_getattr(tuple, column, RelationGetDescr(rel), &isnull));
+	table_close(rel, AccessShareLock);
+	return relid;
+}
+
+static void
+follow_own_table(Oid relid, Summary *summary)
+{
+	if (get_rel_namespace(relid) == get_namespace_oid(EXTENSION_SCHEMA, false))
+		summary->own = lappend_oid(summary->own, relid);
+}
+
+static void
+follow_note(const Note *note, Summary *summary)
+{
+	Oid relid = note->object;
+
+	switch (note->kind)
+	{
+		case NOTE_RELATION_DROPPED:
+			summary->dropped = lappend_oid(summary->dropped, relid);
+			break;
+		case NOTE_TABLE_ALTERED:
+			follow_own_table(relid, summary);
+			if (relation_exists(relid) && (get_rel_namespace(relid) != note->table.schema ||
+										   get_rel_persistence(relid) != note->table.persistence))
+				summary->altered = lappend_oid(summary->altered, relid);
+			break;
+		case NOTE_COLUMN_ADDED:
+			summary->altered = lappend_oid(summary->altered, relid);
+			break;
+		case NOTE_COLUMN_ALTERED:
+			if (new_column_name(note) != NULL && watch_has(relid))
+				rename_record(relid, note->column.name, new_column_name(note));
+			break;
+		case NOTE_INDEX_ALTERED:
+			follow_index(relid, note->index_name);
+			break;
+		case NOTE_PARENT_CHANGED:
+			follow_parent(relid, note->parent, summary);
+			break;
+		case NOTE_TRIGGER_ALTERED:
+			relid = find_relation(TriggerRelationId, note->object, Anum_pg_trigger_tgrelid);
+			summary->triggered = list_append_unique_oid(summary->triggered, relid);
+			follow_own_table(relid, summary);
+			break;
+		case NOTE_REWRITE_RULE_MADE:
+			relid = find_relation(RewriteRelationId, note->object, Anum_pg_rewrite_ev_class);
+			if (get_rel_relkind(relid) == RELKIND_VIEW &&
+				get_rel_persistence(relid) != RELPERSISTENCE_TEMP)
+				summary->rewritten = lappend_oid(summary->rewritten, relid);
+			break;
+		case NOTE_TABLE_PUBLISHED:
+			relid = GetSysCacheOid1(PUBLICATIONREL, Anum_pg_publication_rel_prrelid,
+									ObjectIdGetDatum(note->object));
+			summary->published = lappend_oid(summary->published, relid);
+			break;
+		case NOTE_PUBLICATION_CHANGED:
+			summary->publication_changed = true;
+			break;
+		case NOTE_MARK_DROPPED:
+			break;
+	}
+}
+
+/* Call one of the install script's functions with an oid[], unless that would be empty. */
+static void
+call_with_relations(const char *function, List *relids)
+{
+	ArrayBuildState *array = NULL;
+	ListCell *cell;
+
+	foreach(cell, relids)
+		array = accumArrayResult(array, ObjectIdGetDatum(lfirst_oid(cell)), false, OIDOID,
+								 CurrentMemoryContext);
+	if (array != NULL)
+		(void) OidFunctionCall1(sql_function(function),
+								makeArrayResult(array, CurrentMemoryContext));
+}
+
+static void
+follow_notes(List *notes)
+{
+	Summary summary = {0};
+	ListCell *cell;
+
+	foreach(cell, notes)
+	{
+		CHECK_FOR_INTERRUPTS();
+		follow_note(lfirst(cell), &summary);
+	}
+	publication_follow_tables(summary.altered);
+	publication_follow_members(summary.published);
+	if (summary.publication_changed)
+		publication_follow_all();
+	call_with_relations("protect_tables", summary.own);
+	call_with_relations("protect_rule_tables", summary.triggered);
+	call_with_relations("protect_definitions", summary.rewritten);
+	call_with_relations("forget_dropped", summary.dropped);
+}
+
+/*
+ * Until the extension is updated, the event triggers of its old version do all but this.  No table
+ * has a mark yet, and to record a rename that no subscription needs does no harm.
+ */
+static void
+follow_while_outdated(List *notes)
+{
+	ListCell *cell;
+
+	foreach(cell, notes)
+	{
+		const Note *note = lfirst(cell);
+
+		if (new_column_name(note) != NULL)
+			rename_record(note->object, note->column.name, new_column_name(note));
+	}
+}
+
+/* pg_upgrade makes the objects one by one, and brings the contents of our tables itself. */
+void
+follow_ddl(List *notes)
+{
+	if (IsBinaryUpgrade)
+		return;
+	CommandCounterIncrement();
+	PushActiveSnapshot(GetTransactionSnapshot());
+	follow_dropped_marks(notes);
+	if (version_is_outdated())
+		follow_while_outdated(notes);
+	else if (OidIsValid(get_extension_oid("pushidx", true)))
+		follow_notes(notes);
+	PopActiveSnapshot();
+}

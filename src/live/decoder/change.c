@@ -1,0 +1,285 @@
+/*
+ * change.c
+ *	  From a change of a leaf's tuples to rows of the tables that it belongs to.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "live/decoder/change.h"
+#include "live/decoder/control_event.h"
+#include "live/sandbox/trial.h"
+
+/* Kept from one change to the next, so that few go to the kernel for more. */
+#define CHANGE_MEMORY ((Size) 512 * 1024)
+
+static bool any_gaps;
+
+/* The context to route one change in.  Whoever uses it resets it. */
+static inline MemoryContext
+change_context(void)
+{
+	static MemoryContext context;
+
+	if (unlikely(context == NULL))
+		context = AllocSetContextCreate(TopMemoryContext, "pushidx change", CHANGE_MEMORY,
+										CHANGE_MEMORY, ALLOCSET_DEFAULT_MAXSIZE);
+	return context;
+}
+
+static void
+deform(const Ancestor *ancestor, TupleDesc desc, HeapTuple tuple, TupleTableSlot *row)
+{
+	Datum *values;
+	bool *isnull;
+
+	if (ancestor->same_layout)
+	{
+		heap_deform_tuple(tuple, desc, row->tts_values, row->tts_isnull);
+		return;
+	}
+	values = palloc(desc->natts * sizeof(Datum));
+	isnull = palloc(desc->natts * sizeof(bool));
+	heap_deform_tuple(tuple, desc, values, isnull);
+	for (int i = 0; i < row->tts_tupleDescriptor->natts; i++)
+	{
+		AttrNumber attnum = ancestor->leaf_attnums[i];
+
+		row->tts_isnull[i] = attnum == InvalidAttrNumber || isnull[attnum - 1];
+		row->tts_values[i] = row->tts_isnull[i] ? 0 : values[attnum - 1];
+	}
+}
+
+/*
+ * A TOASTed value that an UPDATE left alone is a pointer to data that may be gone, and must never
+ * be followed.  The version that was replaced has it inline.
+ */
+static bool
+fill_unchanged_toast(const Ancestor *ancestor, TupleDesc desc, HeapTuple replaced,
+					 TupleTableSlot *new)
+{
+	for (int i = 0; i < new->tts_tupleDescriptor->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(new->tts_tupleDescriptor, i);
+		bool isnull = true;
+
+		if (column->attisdropped || column->attlen != -1 || new->tts_isnull[i] ||
+			!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(new->tts_values[i])))
+			continue;
+		if (replaced != NULL)
+			new->tts_values[i] = heap_getattr(replaced, ancestor->leaf_attnums[i], desc, &isnull);
+		if (isnull)
+			return false;
+	}
+	return true;
+}
+
+static void
+compute_virtual_column(void *subject, void *arg)
+{
+	const VirtualColumn *column = subject;
+	const Change *change = arg;
+
+	if (column->state == NULL)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a virtual generated column cannot be computed")));
+	for (int version = 0; version < NUM_VERSIONS; version++)
+	{
+		TupleTableSlot *row = change->rows[version];
+
+		if (row != NULL)
+			row->tts_values[column->attnum - 1] =
+				expression_evaluate(column->state, row, &row->tts_isnull[column->attnum - 1]);
+	}
+}
+
+/* Their load will raise the same error, if their query really does reach it. */
+static void
+give_up_column(const Change *change, AttrNumber attnum)
+{
+	dlist_iter iter;
+
+	for (int version = 0; version < NUM_VERSIONS; version++)
+		if (change->rows[version] != NULL)
+			change->rows[version]->tts_isnull[attnum - 1] = true;
+
+	dlist_foreach(iter, &change->table->templates)
+	{
+		CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
+
+		if (route_is_for(change, template->spec) &&
+			(bms_is_member(attnum, template_columns_read(template->spec, change->table->info)) ||
+			 bms_is_member(attnum, template_columns(template->spec, USE_POLICY))))
+			control_reset_all(compiled_template_subscriptions(template), CAUSE_ERROR,
+							  "a virtual generated column could not be computed for a row");
+	}
+}
+
+static void
+compute_virtual_columns(Change *change)
+{
+	List *trials = NIL;
+	ListCell *cell;
+
+	foreach(cell, change->table->virtual_columns)
+		trials = trial_add(trials, lfirst(cell), (Persona){SANDBOX_NOBODY}, SANDBOX_NOBODY);
+	trial_run_all(trials, compute_virtual_column, change);
+	foreach(cell, trials)
+	{
+		Trial *trial = lfirst(cell);
+
+		if (trial->failure.message != NULL)
+			give_up_column(change, ((VirtualColumn *) trial->subject)->attnum);
+	}
+}
+
+/* Fill in the change's rows.  False if we cannot know them. */
+static bool
+read_rows(Change *change, const Leaf *leaf, const Ancestor *ancestor, const LeafChange *source)
+{
+	if (!ancestor->readable)
+		return false;
+	for (int version = 0; version < NUM_VERSIONS; version++)
+	{
+		HeapTuple tuple = source->tuples[version];
+
+		if (tuple == NULL)
+			continue;
+		change->rows[version] = change->table->rows[version];
+		change->rows[version]->tts_tableOid = leaf->relid;
+		change->is_large |= HeapTupleHasExternal(tuple) || tuple->t_len > BLCKSZ;
+		deform(ancestor, leaf->desc, tuple, change->rows[version]);
+	}
+	if (change->is_large && change->rows[VERSION_NEW] != NULL &&
+		!fill_unchanged_toast(ancestor, leaf->desc, source->replaced, change->rows[VERSION_NEW]))
+		return false;
+	if (change->table->virtual_columns != NIL && change->unknown == NULL)
+		compute_virtual_columns(change);
+	return true;
+}
+
+static void
+leave_gap(CompiledTable *table, EventCause cause)
+{
+	if (table->gap == CAUSE_NONE)
+		table->gap = cause;
+	any_gaps = true;
+}
+
+void
+change_leave_gap(const Leaf *leaf, EventCause cause)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+		leave_gap(((Ancestor *) lfirst(cell))->table, cause);
+}
+
+bool
+change_can_prefilter(const Leaf *leaf)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+	{
+		const Ancestor *ancestor = lfirst(cell);
+
+		if (!ancestor->readable || ancestor->unknown != NULL || ancestor->outdated ||
+			!prefilter_suits(ancestor->table))
+			return false;
+	}
+	return true;
+}
+
+uint32
+change_prefilter(const Leaf *leaf, const Run *run)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context());
+	uint32 wanted = 0;
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+	{
+		const Ancestor *ancestor = lfirst(cell);
+
+		wanted |= prefilter_run(ancestor->table, run, leaf->desc, ancestor->leaf_attnums);
+	}
+	MemoryContextReset(MemoryContextSwitchTo(caller));
+	return wanted;
+}
+
+void
+change_count(const Leaf *leaf, int count)
+{
+	database_tally(&database->changes, (uint64) count * list_length(leaf->ancestors));
+}
+
+/*
+ * Which of a table's subscriptions the change is for.  A net effect must be between versions that
+ * the table really held before and after the transaction.  Where DDL has left that in doubt, the
+ * subscriptions are reset.
+ */
+static inline Recipients
+choose_recipients(const Ancestor *ancestor, const LeafChange *source)
+{
+	Recipients recipients = source->recipients;
+
+	if (ancestor->outdated || (ancestor->joined && source->cause != CAUSE_INSERT))
+	{
+		recipients &= TO_EACH_CHANGE;
+		leave_gap(ancestor->table, CAUSE_SCHEMA);
+	}
+	return recipients == TO_EACH_CHANGE && ancestor->table->each_change == 0 ? TO_NOBODY
+																			 : recipients;
+}
+
+void
+change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context());
+	ListCell *cell;
+
+	foreach(cell, leaf->ancestors)
+	{
+		const Ancestor *ancestor = lfirst(cell);
+		Change change = {.table = ancestor->table,
+						 .cause = source->cause,
+						 .recipients = choose_recipients(ancestor, source),
+						 .unknown = ancestor->unknown,
+						 .commit_pos = commit};
+
+		if (change.recipients == TO_NOBODY)
+			continue;
+		if (change.unknown != NULL)
+			leave_gap(change.table, CAUSE_SCHEMA);
+		if (read_rows(&change, leaf, ancestor, source))
+			route_change(&change);
+		else
+			leave_gap(change.table, CAUSE_SCHEMA);
+	}
+	MemoryContextReset(MemoryContextSwitchTo(caller));
+}
+
+void
+change_report_gaps(void)
+{
+	dlist_iter iter;
+
+	if (!any_gaps)
+		return;
+	dlist_foreach(iter, &compiled_tables)
+	{
+		CompiledTable *table = dlist_container(CompiledTable, node, iter.cur);
+
+		if (table->gap != CAUSE_NONE)
+			control_reset_all(
+				compiled_table_subscriptions(table), table->gap,
+				table->gap == CAUSE_TRUNCATE
+					? "the table, or a partition of it, was truncated"
+					: "the table was altered in a way that left some changes unreadable");
+		table->gap = CAUSE_NONE;
+	}
+	any_gaps = false;
+}

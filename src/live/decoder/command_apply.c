@@ -1,0 +1,247 @@
+/*
+ * command_apply.c
+ *	  The decoder's taking of the steps that a transaction has filed.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "live/decoder/command_apply.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/control_event.h"
+#include "live/decoder/expiry.h"
+#include "live/decoder/router.h"
+#include "live/decoder/staging.h"
+#include "live/decoder/takeover.h"
+#include "live/subscription/renewal.h"
+
+bool
+takeover_begin_routing(Subscription *sub)
+{
+	bool admitted;
+	ListCell *cell;
+
+	(void) compiled_acquire(sub);
+	expiry_remember(sub);
+	admitted = review_admit(sub);
+	foreach(cell, renewal_dependencies(sub))
+	{
+		((Subscription *) lfirst(cell))->state = SUBSCRIPTION_LIVE;
+		(void) compiled_acquire(lfirst(cell));
+		admitted &= review_admit(lfirst(cell));
+	}
+	return admitted;
+}
+
+/* "confirmed" says that its subqueries are known to have the results that it holds. */
+static void
+activate(Subscription *sub, bool confirmed)
+{
+	sub->maker = 0;
+
+	/* The restorer has admitted it. */
+	if (sub->reset_owed)
+	{
+		takeover_subscription(sub, false);
+		return;
+	}
+	if (!takeover_begin_routing(sub))
+		return;
+	if (!confirmed && renewal_dependencies(sub) != NIL)
+		control_stale(sub, CAUSE_NONE, NULL);
+	else if (subscription_template(sub)->initial)
+		control_await_load(sub);
+	else
+	{
+		sub->state = SUBSCRIPTION_LIVE;
+		control_ready(sub);
+	}
+}
+
+/* Have the old version's sentinels vouched for the successor?  See renew.c. */
+static bool
+is_confirmed(const Subscription *sub, const Subscription *successor)
+{
+	const Renewal *old = subscription_renewal(sub);
+	const Renewal *new = subscription_renewal(successor);
+	ListCell *cell;
+
+	foreach(cell, renewal_dependencies(sub))
+		if (((Subscription *) lfirst(cell))->state != SUBSCRIPTION_LIVE)
+			return false;
+	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
+}
+
+static void
+succeed(Subscription *successor, CommitPosition commit_pos)
+{
+	Subscription *sub = registry_find_locking(-successor->id);
+
+	/* A starting decoder can have a reset for the old one that is yet to go out. */
+	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE && !sub->reset_owed;
+
+	if (wanted)
+		expiry_forget(sub);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (wanted)
+		registry_replace(sub, successor);
+	else
+		registry_remove(successor);
+	LWLockRelease(&database->lock);
+	if (!wanted)
+		return;
+
+	staging_add_digest(subscription_channel(successor), successor->id,
+					   subscription_renewal(successor)->digest, commit_pos);
+	activate(successor, is_confirmed(sub, successor));
+	control_retire(sub);
+}
+
+static void
+abandon(Subscription *sub)
+{
+	const Renewal *renewal = subscription_renewal(sub);
+	const char *detail = NULL;
+	Failure failure = {0};
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (DsaPointerIsValid(renewal->failure.data))
+		detail = pstrdup(shmem_address(renewal->failure.data));
+	failure.sqlerrcode = renewal->sqlerrcode;
+	LWLockRelease(&database->lock);
+	if (detail != NULL)
+		control_end(sub, failure_resolving_cause(failure), detail);
+}
+
+static void
+rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos)
+{
+	bool loads = subscription_template(sub)->initial;
+	bool changed;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	changed = binding_apply(sub, binding, delta);
+	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
+		subscription_move(sub, PLACE_DUE);
+	else if (changed)
+		binding_settle_all(sub);
+	LWLockRelease(&database->lock);
+
+	if (changed && !loads)
+		control_ready(sub);
+	else if (changed)
+	{
+		staging_touch(subscription_channel(sub));
+		staging_add_record(subscription_channel(sub), EVENT_REBINDING, sub->id, commit_pos);
+	}
+}
+
+void
+command_apply_unwatch(Oid relid)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &compiled_tables)
+	{
+		CompiledTable *table = dlist_container(CompiledTable, node, iter.cur);
+
+		if (table->relid == relid || !OidIsValid(relid))
+			control_end_all(compiled_table_subscriptions(table), CAUSE_UNWATCH,
+							"the table is no longer watched");
+	}
+}
+
+static void
+mark_stored_commands(const Command *command, CommitPosition commit_pos)
+{
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	channel = channel_find_durable(command->subject);
+	LWLockRelease(&database->lock);
+	if (channel != NULL)
+		staging_add_record(channel, EVENT_COMMANDS, command->object, commit_pos);
+}
+
+static void
+apply_command(const Command *command, CommitPosition commit_pos)
+{
+	Subscription *sub;
+
+	if (command->kind == COMMAND_WATCH || command->kind == COMMAND_UNWATCH)
+	{
+		router_watches_changed = true;
+		if (command->kind == COMMAND_UNWATCH)
+			command_apply_unwatch(command->subject);
+		return;
+	}
+
+	if (command->kind == COMMAND_STORE)
+	{
+		mark_stored_commands(command, commit_pos);
+		return;
+	}
+
+	if ((sub = registry_find_locking(command->subject)) == NULL)
+		return;
+	if (subscription_is_dormant(sub))
+		takeover_subscription(sub, false);
+	if (command->kind == COMMAND_SUBSCRIBE && sub->id < 0)
+		succeed(sub, commit_pos);
+	else if (command->kind == COMMAND_SUBSCRIBE)
+		activate(sub, false);
+	else if (command->kind == COMMAND_ABANDON)
+		abandon(sub);
+	else if (command->kind == COMMAND_UNSUBSCRIBE)
+		control_retire(sub);
+	else if (command->kind == COMMAND_RESEND)
+		control_reset(sub, CAUSE_RESEND, "pushidx.resend() was called");
+	else
+		rebind(sub, shmem_address(command->object), command->kind == COMMAND_BIND ? 1 : -1,
+			   commit_pos);
+}
+
+/* Is the step on a channel for which this commit will be read again? */
+static bool
+comes_later(const Command *command)
+{
+	Channel *channel = NULL;
+	Subscription *sub;
+	bool later;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (command->kind == COMMAND_STORE)
+		channel = channel_find_durable(command->subject);
+	else if (command_is_on_subscription(command) && (sub = registry_find(command->subject)) != NULL)
+		channel = subscription_channel(sub);
+	later = channel != NULL && takeover_comes_later(channel);
+	LWLockRelease(&database->lock);
+	return later;
+}
+
+void
+command_apply_list(CommandList *command_list, CommitPosition commit_pos)
+{
+	bool keep = false;
+
+	database->torn = true;
+	for (; command_list->applied < command_list->ncommands; command_list->applied++)
+	{
+		Command *command = &command_list->commands[command_list->applied];
+
+		CHECK_FOR_INTERRUPTS();
+		if (comes_later(command))
+			keep = true;
+		else
+		{
+			apply_command(command, commit_pos);
+
+			/* No channel has this id, so the step is not taken twice. */
+			*command = (Command){.kind = COMMAND_STORE, .subject = 0};
+		}
+	}
+	if (keep)
+		command_list->applied = 0;
+	else
+		command_list_free(command_list);
+}

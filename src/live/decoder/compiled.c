@@ -1,0 +1,565 @@
+/*
+ * compiled.c
+ *	  The decoder's own, executable view of the tables that have subscriptions.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
+#include "live/catalog/premise.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/control_event.h"
+#include "live/subscription/renewal.h"
+
+dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
+uint64 compiled_generation;
+
+/* What a compiling step in the sandbox works on. */
+typedef struct Compilation
+{
+	const TableInfo *table;
+	const void *source;
+	void *result;
+} Compilation;
+
+static MemoryContext
+make_context(void)
+{
+	return AllocSetContextCreate(TopMemoryContext, "pushidx routing", ALLOCSET_SMALL_SIZES);
+}
+
+/* Planning evaluates functions of constants, so even compiling can raise or loop. */
+static void
+compile_filter(void *arg)
+{
+	Compilation *job = arg;
+
+	sandbox_start_clock(setting_filter_timeout);
+	job->result = filter_compile(job->source, job->table);
+	sandbox_stop_clock();
+}
+
+static void
+compile_shape(void *arg)
+{
+	Compilation *job = arg;
+
+	sandbox_start_clock(setting_filter_timeout);
+	job->result = shape_compile(job->source, job->table, registry_find_order_maps);
+	sandbox_stop_clock();
+}
+
+static void
+compile_expression(void *arg)
+{
+	Compilation *job = arg;
+
+	job->result = expression_compile(copyObjectImpl(job->source));
+}
+
+/* NULL if it fails. */
+static void *
+compile(SandboxBody body, Persona persona, const void *source, const CompiledTable *table,
+		Failure *failure)
+{
+	Compilation job = {table->info, source};
+
+	*failure = sandbox_run(persona, body, &job);
+	return failure->message == NULL ? job.result : NULL;
+}
+
+/* Allocate a part in a context of its own, and switch to that. */
+static void *
+begin_part(dlist_head *list, Size size)
+{
+	CompiledPiece *part;
+
+	MemoryContextSwitchTo(make_context());
+	part = palloc0(size);
+	part->refcount = 1;
+	dlist_push_tail(list, &part->node);
+	return part;
+}
+
+static void
+release_part(CompiledPiece *part)
+{
+	if (--part->refcount > 0)
+		return;
+	dlist_delete(&part->node);
+	MemoryContextDelete(GetMemoryChunkContext(part));
+}
+
+static TableShape *
+acquire_shape(CompiledTable *table, dsa_pointer pointer)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	TableShape *shape;
+	Failure failure;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->shapes)
+	{
+		shape = dlist_container(TableShape, part.node, iter.cur);
+		if (shape->pointer == pointer)
+		{
+			shape->part.refcount++;
+			return shape;
+		}
+	}
+	shape = begin_part(&table->shapes, sizeof(TableShape));
+	shape->pointer = pointer;
+	shape->shape = guard_index_shape(pointer);
+	shape->columns = shape_columns(shape->shape);
+	shape->compiled =
+		compile(compile_shape, shape_persona(shape->shape), shape->shape, table, &failure);
+	MemoryContextSwitchTo(caller);
+	return shape;
+}
+
+static CompiledPayload *
+acquire_payload(CompiledTable *table, const Template *template)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	Bitmapset *columns = template_payload(template, table->info);
+	Trust trust = payload_trust(table->info, columns);
+	Oid role = trust >= TRUST_EXTENSION ? template->subscriber : SANDBOX_NOBODY;
+	CompiledPayload *payload;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->payloads)
+	{
+		payload = dlist_container(CompiledPayload, part.node, iter.cur);
+		if (payload->role == role && bms_equal(payload->columns, columns))
+		{
+			payload->part.refcount++;
+			return payload;
+		}
+	}
+	payload = begin_part(&table->payloads, sizeof(CompiledPayload));
+	payload->columns = bms_copy(columns);
+	payload->trust = trust;
+	payload->role = role;
+	payload->encoder = payload_compile(table->info, columns);
+	MemoryContextSwitchTo(caller);
+	return payload;
+}
+
+static void
+unprepare_template(CompiledTemplate *template)
+{
+	ListCell *cell;
+
+	if (template->payload != NULL)
+		release_part(&template->payload->part);
+	foreach(cell, template->shapes)
+	{
+		((TableShape *) lfirst(cell))->each_change -= template_gets_each_change(template->spec);
+		release_part(lfirst(cell));
+	}
+	list_free(template->shapes);
+	bms_free(template->filter_columns);
+	bms_free(template->split_columns);
+	template->payload = NULL;
+	template->shapes = NIL;
+	template->filter_columns = template->split_columns = NULL;
+}
+
+/*
+ * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it but
+ * built-in operators and columns, so it is good for as long as its subscriber may call those.
+ */
+static bool
+can_keep_filter(const CompiledTemplate *template)
+{
+	return template->filter != NULL && template->spec->trust == TRUST_SAFE &&
+		   filter_is_permitted(template->filter, template->spec->subscriber);
+}
+
+/* The question that its present name puts, if the premise's table or column has been renamed. */
+static bool
+find_new_name(const Premise *premise, const TableInfo *table, Question *question)
+{
+	Question first = premise_question(premise);
+
+	*question = first;
+	if (premise->kind == PREMISE_TABLE)
+	{
+		question->schema = get_namespace_name(table->schema);
+		question->name = table->name;
+	}
+	else if (premise->kind == PREMISE_COLUMN)
+		question->name = get_attname(table->relid, premise->answer, true);
+	return question->name != NULL &&
+		   (strcmp(question->name, first.name) != 0 ||
+			(first.schema != NULL && strcmp(question->schema, first.schema) != 0));
+}
+
+/* A subscription that has followed a rename goes by the new name as well, until it is undone. */
+static void
+follow_renames(CompiledTemplate *template, List *premises)
+{
+	List *names = list_copy(template->later_names);
+	bool renamed = false;
+	MemoryContext caller;
+	ListCell *cell;
+
+	foreach(cell, premises)
+	{
+		Question question;
+
+		if (!find_new_name(lfirst(cell), template->table->info, &question))
+			continue;
+		names = premises_add_known(names, &question, ((Premise *) lfirst(cell))->answer);
+		renamed = true;
+	}
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	names = renamed ? premises_copy(names) : NIL;
+	MemoryContextSwitchTo(caller);
+	list_free_deep(template->later_names);
+	template->later_names = names;
+}
+
+/* A failed premise outdates the template if a renewal can follow it, and is a problem if not. */
+static Problem
+check_premises(CompiledTemplate *template)
+{
+	List *premises = template_premises(template->spec);
+	const Premise *failed;
+
+	follow_renames(template, premises);
+	failed = premises_find_failed(list_concat(premises, template->later_names));
+	if (failed != NULL && (failed->vital || template->spec->kind == TEMPLATE_FIXED))
+		return (Problem){premise_describe_failure(failed)};
+	template->outdated = failed != NULL;
+	return (Problem){NULL};
+}
+
+/* Make the template executable, or set its end_cause. */
+static void
+prepare_template(CompiledTemplate *template)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	CompiledTable *table = template->table;
+	Problem problem = template_check(template->spec, table->info);
+	Failure failure = {0};
+	int nshapes;
+	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
+
+	template->end_cause = CAUSE_NONE;
+	template->outdated = false;
+	if (problem.message == NULL)
+		problem = check_premises(template);
+	if (problem.message == NULL && !template->outdated)
+		template->outdated = !template_policies_hold(template->spec, table->info);
+	if (problem.message == NULL && !template->outdated)
+		problem = template_check_trust(template->spec);
+	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
+	{
+		template->filter = NULL;
+		MemoryContextReset(template->context);
+	}
+	MemoryContextSwitchTo(template->context);
+	if (problem.message == NULL && !template->outdated && template->filter == NULL)
+		template->filter = compile(compile_filter, template_persona(template->spec), template->spec,
+								   table, &failure);
+
+	if (problem.message != NULL)
+	{
+		template->end_cause = problem.about_access ? CAUSE_ACCESS : CAUSE_SCHEMA;
+		template->end_detail = pstrdup(problem.message);
+	}
+	else if (failure.sqlerrcode == ERRCODE_INTERNAL_ERROR ||
+			 failure.sqlerrcode == ERRCODE_INVALID_OBJECT_DEFINITION)
+	{
+		template->end_cause = CAUSE_SCHEMA;
+		template->end_detail =
+			psprintf("something that the filter uses has changed: %s", failure.message);
+	}
+	else if (failure.message != NULL)
+	{
+		template->end_cause = failure_routing_cause(failure);
+		template->end_detail = failure_clip_detail(failure.message);
+	}
+	else if (!template->outdated)
+	{
+		template->filter_columns =
+			template_columns(template->spec, USE_POLICY | USE_FILTER | USE_BIND);
+		template->split_columns = template_columns(template->spec, USE_SPLIT);
+		for (int i = 0; i < nshapes; i++)
+		{
+			TableShape *shape = acquire_shape(table, shapes[i]);
+
+			shape->each_change += template_gets_each_change(template->spec);
+			template->shapes = lappend(template->shapes, shape);
+		}
+
+		/* These leave garbage, and the context may outlast many reviews. */
+		MemoryContextSwitchTo(caller);
+		template->digest = template_digest(template->spec, table->info);
+		if (template->spec->kind != TEMPLATE_DEPENDENCY)
+			template->payload = acquire_payload(table, template->spec);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+describe_table(CompiledTable *table)
+{
+	MemoryContext caller = MemoryContextSwitchTo(table->context);
+	TableInfo *info;
+
+	MemoryContextReset(table->context);
+	table->info = info = table_describe(table->relid);
+	table->virtual_columns = NIL;
+	compiled_generation++;
+
+	for (int version = 0; version < NUM_VERSIONS && info->desc != NULL; version++)
+		table->rows[version] =
+			ExecStoreAllNullTuple(MakeSingleTupleTableSlot(info->desc, &TTSOpsVirtual));
+
+	for (int i = 0; info->desc != NULL && i < info->desc->natts; i++)
+	{
+		VirtualColumn *column;
+		Failure failure;
+
+		if (info->columns[i].virtual_expr == NULL)
+			continue;
+		column = palloc(sizeof(VirtualColumn));
+		column->attnum = i + 1;
+		column->state = compile(compile_expression, (Persona){SANDBOX_NOBODY},
+								info->columns[i].virtual_expr, table, &failure);
+		table->virtual_columns = lappend(table->virtual_columns, column);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static CompiledTable *
+find_or_make_table(LiveTable *shared)
+{
+	CompiledTable *table = shared->routed;
+
+	if (table != NULL)
+		return table;
+	shared->routed = table = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTable));
+	table->relid = shared->relid;
+	table->shared = shared;
+	table->context = make_context();
+	dlist_init(&table->templates);
+	dlist_init(&table->shapes);
+	dlist_init(&table->payloads);
+	dlist_push_tail(&compiled_tables, &table->node);
+	describe_table(table);
+	return table;
+}
+
+CompiledTemplate *
+compiled_acquire(Subscription *sub)
+{
+	SharedTemplate *shared = subscription_shared_template(sub);
+	CompiledTemplate *template = shared->routed;
+
+	if (template == NULL)
+	{
+		template = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTemplate));
+		template->table = find_or_make_table(subscription_table(sub));
+		template->shared = shared;
+		template->spec = shared_template_spec(shared);
+		template->context = make_context();
+		dlist_push_tail(&template->table->templates, &template->node);
+		template->table->each_change += template_gets_each_change(template->spec);
+		template->settings = premises_settings_digest(template_premises(template->spec));
+		shared->routed = template;
+		prepare_template(template);
+	}
+	template->subscriptions++;
+	return template;
+}
+
+/* The subscription is about to be removed from the registry. */
+void
+compiled_release(Subscription *sub)
+{
+	CompiledTemplate *template = compiled_template(sub);
+	CompiledTable *table = template->table;
+
+	if (--template->subscriptions > 0)
+		return;
+	unprepare_template(template);
+	table->each_change -= template_gets_each_change(template->spec);
+	template->shared->routed = NULL;
+	dlist_delete(&template->node);
+	MemoryContextDelete(template->context);
+	list_free_deep(template->later_names);
+	pfree(template);
+
+	if (!dlist_is_empty(&table->templates))
+		return;
+	table->shared->routed = NULL;
+	dlist_delete(&table->node);
+	MemoryContextDelete(table->context);
+	pfree(table);
+	compiled_generation++;
+}
+
+List *
+compiled_template_subscriptions(const CompiledTemplate *template)
+{
+	return registry_append_active(NIL, &template->shared->subscriptions);
+}
+
+List *
+compiled_table_subscriptions(CompiledTable *table)
+{
+	List *subs = NIL;
+	dlist_iter iter;
+
+	dlist_foreach(iter, &table->templates)
+		subs = registry_append_active(
+			subs, &dlist_container(CompiledTemplate, node, iter.cur)->shared->subscriptions);
+	return subs;
+}
+
+/* Makes the subscription stale, and returns false, if it was resolved under other settings. */
+static bool
+admit_settings(Subscription *sub, const CompiledTemplate *template)
+{
+	if (template->spec->kind != TEMPLATE_RENEWABLE ||
+		subscription_renewal(sub)->settings == template->settings)
+		return true;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	subscription_renewal(sub)->settings = template->settings;
+	LWLockRelease(&database->lock);
+	control_stale(sub, CAUSE_ACCESS, "a setting that it depends on has changed");
+	return false;
+}
+
+bool
+review_settings(void)
+{
+	static TimestampTz followed;
+	bool changed = false;
+	dlist_iter table;
+	dlist_iter iter;
+
+	if (likely(followed == PgReloadTime))
+		return false;
+	followed = PgReloadTime;
+	dlist_foreach(table, &compiled_tables)
+	{
+		dlist_foreach(iter, &dlist_container(CompiledTable, node, table.cur)->templates)
+		{
+			CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
+			uint64 before = template->settings;
+			ListCell *cell;
+
+			template->settings = premises_settings_digest(template_premises(template->spec));
+			if (template->settings == before)
+				continue;
+			foreach(cell, compiled_template_subscriptions(template))
+				changed |= !admit_settings(lfirst(cell), template);
+		}
+	}
+	return changed;
+}
+
+bool
+review_admit(Subscription *sub)
+{
+	const CompiledTemplate *template = compiled_template(sub);
+
+	if (template->end_cause != CAUSE_NONE)
+		control_end(sub, template->end_cause, template->end_detail);
+	else if (template->outdated && template->spec->kind == TEMPLATE_DEPENDENCY)
+		control_end(sub, CAUSE_ACCESS, NULL);
+	else if (template->outdated)
+		control_stale(sub, CAUSE_ACCESS,
+					  "a policy, a role or a function that it depends on has changed");
+	return template->end_cause == CAUSE_NONE && !template->outdated &&
+		   admit_settings(sub, template);
+}
+
+static void
+review_template(CompiledTemplate *template)
+{
+	uint64 digest = template->digest;
+	ListCell *cell;
+
+	CHECK_FOR_INTERRUPTS();
+	prepare_template(template);
+	if (template->end_cause != CAUSE_NONE || template->outdated)
+	{
+		foreach(cell, compiled_template_subscriptions(template))
+			(void) review_admit(lfirst(cell));
+	}
+	else if (template->digest != digest)
+		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
+						  "the table, or a type or function that is used with it, has changed");
+}
+
+/* Can a change to a function or type that the template does not call itself have outdated it? */
+static bool
+depends_on_other_code(const CompiledTemplate *template)
+{
+	List *premises;
+
+	if (template_depends_on_all_functions(template->spec))
+		return true;
+	premises = template_premises(template->spec);
+	return premises_include(premises, PREMISE_FUNCTION) && premises_find_failed(premises) != NULL;
+}
+
+/* Those to review are all unprepared first, so that what they share is made anew. */
+static void
+review_table(CompiledTable *table, bool code_changed)
+{
+	bool outdated = table_is_outdated(table->info);
+	List *templates = NIL;
+	dlist_iter iter;
+	ListCell *cell;
+
+	if (!outdated && !code_changed)
+		return;
+	dlist_foreach(iter, &table->templates)
+	{
+		CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
+
+		if (!outdated && !depends_on_other_code(template))
+			continue;
+		unprepare_template(template);
+		templates = lappend(templates, template);
+	}
+	if (outdated)
+		describe_table(table);
+	foreach(cell, templates)
+		review_template(lfirst(cell));
+}
+
+/* Every new table brings types with it, so the clock alone says little. */
+static bool
+types_changed_since(uint64 since)
+{
+	static uint64 reviewed;
+	uint64 before = reviewed;
+
+	if (catalog_any_type_changed_since(since))
+		reviewed = definitions_types_digest();
+	return reviewed != before;
+}
+
+/* Reset or end the subscriptions that are outdated by changes to the catalog since that time. */
+void
+review_templates(uint64 since)
+{
+	bool code_changed = types_changed_since(since) || catalog_any_function_changed_since(since);
+	dlist_iter iter;
+
+	dlist_foreach(iter, &compiled_tables)
+		review_table(dlist_container(CompiledTable, node, iter.cur), code_changed);
+}

@@ -1,0 +1,396 @@
+/*
+ * leaf.c
+ *	  The tables and partitions that rows are written to, and the routed tables that they belong to.
+ */
+#include "postgres.h"
+
+#include "catalog/partition.h"
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "live/catalog/catalog.h"
+#include "live/decoder/leaf.h"
+
+typedef struct LeafEntry
+{
+	Oid relid;
+	Leaf *leaf;
+} LeafEntry;
+
+typedef struct LeafSet
+{
+	MemoryContext context;
+	HTAB *leaves; /* NULL while it is empty */
+} LeafSet;
+
+/* The members of all routed tables, as of the last commit. */
+static LeafSet members;
+static uint64 members_generation;
+static Leaf *last_member; /* that was found */
+
+/* The newest leaf of each relation that this transaction has written to, if it has run DDL. */
+static LeafSet altered;
+
+static void
+clear_set(LeafSet *set)
+{
+	if (set->leaves != NULL)
+		MemoryContextDelete(set->context);
+	set->leaves = NULL;
+}
+
+static Leaf *
+find_in_set(const LeafSet *set, Oid relid)
+{
+	LeafEntry *entry =
+		set->leaves != NULL ? hash_search(set->leaves, &relid, HASH_FIND, NULL) : NULL;
+
+	return entry != NULL ? entry->leaf : NULL;
+}
+
+/* Make a leaf with no ancestors, which takes the place of any earlier one for the relation. */
+static Leaf *
+add_to_set(LeafSet *set, Oid relid)
+{
+	Leaf *leaf;
+
+	if (set->leaves == NULL)
+	{
+		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(LeafEntry)};
+
+		control.hcxt = set->context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx leaves", ALLOCSET_DEFAULT_SIZES);
+		set->leaves =
+			hash_create("pushidx leaves", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	}
+	leaf = MemoryContextAllocZero(set->context, sizeof(Leaf));
+	leaf->relid = relid;
+	((LeafEntry *) hash_search(set->leaves, &relid, HASH_ENTER, NULL))->leaf = leaf;
+	return leaf;
+}
+
+/* Covers the virtual ones among a table's first columns. */
+static uint64
+virtuals_digest(const TableInfo *info, int ncolumns)
+{
+	uint64 digest = 0;
+
+	for (int i = 0; i < ncolumns; i++)
+		if (info->columns[i].virtual_expr != NULL)
+			digest = digest_add(digest, info->columns[i].digest);
+	return digest;
+}
+
+static void
+add_ancestor(Leaf *leaf, CompiledTable *table, bool joined)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaf));
+	Ancestor *ancestor = palloc(sizeof(Ancestor));
+	int ncolumns = table->virtual_columns != NIL ? table->info->desc->natts : 0;
+
+	*ancestor = (Ancestor){table, joined, ncolumns, virtuals_digest(table->info, ncolumns)};
+	leaf->ancestors = lappend(leaf->ancestors, ancestor);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+list_members(void)
+{
+	dlist_iter iter;
+	ListCell *member;
+	ListCell *file;
+
+	clear_set(&members);
+	last_member = NULL;
+	dlist_foreach(iter, &compiled_tables)
+	{
+		CompiledTable *table = dlist_container(CompiledTable, node, iter.cur);
+
+		forboth(member, table->info->members, file, table->info->files)
+		{
+			Leaf *leaf = find_in_set(&members, lfirst_oid(member));
+
+			if (leaf == NULL)
+				leaf = add_to_set(&members, lfirst_oid(member));
+			leaf->file = lfirst_oid(file);
+			add_ancestor(leaf, table, false);
+		}
+	}
+	members_generation = compiled_generation;
+}
+
+static Leaf *
+find_member(Oid relid)
+{
+	if (members_generation != compiled_generation)
+		list_members();
+	if (last_member == NULL || last_member->relid != relid)
+		last_member = find_in_set(&members, relid);
+	return last_member;
+}
+
+static bool
+belongs_to(const Leaf *leaf, const CompiledTable *table)
+{
+	ListCell *cell;
+
+	foreach(cell, leaf != NULL ? leaf->ancestors : NIL)
+		if (((Ancestor *) lfirst(cell))->table == table)
+			return true;
+	return false;
+}
+
+/* The routed tables among a relation and those that it is a partition of at this moment. */
+static List *
+find_tables(Relation rel)
+{
+	Oid relid = RelationGetRelid(rel);
+	List *lineage = lcons_oid(relid, get_partition_ancestors(relid));
+	List *tables = NIL;
+	ListCell *parent;
+	ListCell *cell;
+
+	foreach(parent, lineage)
+	{
+		const Leaf *member = find_member(lfirst_oid(parent));
+
+		foreach(cell, member != NULL ? member->ancestors : NIL)
+			if (((Ancestor *) lfirst(cell))->table->relid == member->relid)
+				tables = lappend(tables, ((Ancestor *) lfirst(cell))->table);
+	}
+	return tables;
+}
+
+static AttrNumber
+find_namesake(TupleDesc desc, Form_pg_attribute wanted)
+{
+	for (int n = 0; n < desc->natts && !wanted->attisdropped; n++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(desc, (wanted->attnum - 1 + n) % desc->natts);
+
+		if (attr->atttypid == wanted->atttypid &&
+			strcmp(NameStr(attr->attname), NameStr(wanted->attname)) == 0)
+			return attr->attnum;
+	}
+	return InvalidAttrNumber;
+}
+
+/*
+ * Find each of the table's columns in the leaf.  Names tell that only while the table holds the
+ * leaf's file, so the numbers are kept for when it does not.
+ */
+static void
+map_columns(Ancestor *ancestor, const Leaf *leaf)
+{
+	MemoryContext context = GetMemoryChunkContext(ancestor);
+	Relation table = RelationIdGetRelation(ancestor->table->relid);
+
+	if (table == NULL)
+		return;
+	if (ancestor->leaf_attnums != NULL)
+	{
+		pfree(ancestor->leaf_attnums);
+		pfree(ancestor->layouts);
+	}
+	ancestor->ncolumns = RelationGetNumberOfAttributes(table);
+	ancestor->leaf_attnums = MemoryContextAlloc(context, ancestor->ncolumns * sizeof(AttrNumber));
+	ancestor->layouts = MemoryContextAlloc(context, ancestor->ncolumns * sizeof(uint64));
+	for (int i = 0; i < ancestor->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);
+
+		ancestor->leaf_attnums[i] = find_namesake(leaf->desc, column);
+		ancestor->layouts[i] = catalog_type_layout(column->atttypid);
+	}
+	RelationClose(table);
+}
+
+/* Columns are only ever added to a file, so its latest layout can read all its tuples. */
+static void
+copy_layout(Leaf *leaf, Relation rel)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(leaf));
+
+	if (leaf->desc != NULL)
+		FreeTupleDesc(leaf->desc);
+	leaf->desc = CreateTupleDescCopyConstr(RelationGetDescr(rel));
+	MemoryContextSwitchTo(caller);
+}
+
+/* Does the leaf stand for the relation's present file, as a part of just these tables? */
+static bool
+is_current(const Leaf *leaf, Relation rel, List *tables)
+{
+	ListCell *cell;
+
+	foreach(cell, tables)
+		if (!belongs_to(leaf, lfirst(cell)))
+			return false;
+	return leaf->file == rel->rd_rel->relfilenode &&
+		   list_length(leaf->ancestors) == list_length(tables);
+}
+
+/* Bring a relation's leaf up to date with the transaction's DDL, or begin another.  */
+static Leaf *
+follow_ddl(Leaf *leaf, Relation rel)
+{
+	List *tables = find_tables(rel);
+	ListCell *cell;
+
+	if (leaf == NULL || !is_current(leaf, rel, tables))
+	{
+		const Leaf *member = find_member(RelationGetRelid(rel));
+		bool untouched = leaf == NULL && member != NULL && member->file == rel->rd_rel->relfilenode;
+
+		if (leaf != NULL)
+			leaf->incomplete = true;
+		leaf = add_to_set(&altered, RelationGetRelid(rel));
+		leaf->file = rel->rd_rel->relfilenode;
+		leaf->altered = true;
+		foreach(cell, tables)
+			add_ancestor(leaf, lfirst(cell), !untouched || !belongs_to(member, lfirst(cell)));
+	}
+	if (leaf->ancestors != NIL)
+		copy_layout(leaf, rel);
+	foreach(cell, leaf->ancestors)
+		map_columns(lfirst(cell), leaf);
+	return leaf;
+}
+
+/* The leaf that a relation has at this point of a transaction that has run DDL. */
+static Leaf *
+find_altered(Relation rel)
+{
+	Oid relid = RelationGetRelid(rel);
+	Leaf *leaf = find_in_set(&altered, relid);
+	CommandId command = GetCatalogSnapshot(InvalidOid)->curcid; /* rises with each DDL */
+
+	if (leaf == NULL && !rel->rd_rel->relispartition && find_member(relid) == NULL)
+		return NULL;
+	if (leaf == NULL || leaf->seen_at != command || leaf->file != rel->rd_rel->relfilenode)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(
+			AllocSetContextCreate(CurrentMemoryContext, "pushidx leaf", ALLOCSET_DEFAULT_SIZES));
+
+		leaf = follow_ddl(leaf, rel);
+		leaf->seen_at = command;
+		MemoryContextDelete(MemoryContextSwitchTo(caller));
+	}
+	return leaf->ancestors != NIL ? leaf : NULL;
+}
+
+Leaf *
+leaf_find(Relation rel, bool ran_ddl)
+{
+	return ran_ddl ? find_altered(rel) : find_member(RelationGetRelid(rel));
+}
+
+Leaf *
+leaf_truncate(Relation rel)
+{
+	Oid relid = RelationGetRelid(rel);
+	Leaf *leaf = find_altered(rel);
+
+	/* A file that the transaction has made is truncated in place. */
+	if (leaf != NULL)
+	{
+		leaf->incomplete = true;
+		(void) hash_search(altered.leaves, &relid, HASH_REMOVE, NULL);
+	}
+	return leaf;
+}
+
+/* Find which of the columns that the table has in the end can be read from the leaf's tuples. */
+static void
+judge_columns(Ancestor *ancestor, const Leaf *leaf)
+{
+	const TableInfo *info = ancestor->table->info;
+	MemoryContext context = GetMemoryChunkContext(ancestor);
+	AttrNumber *attnums = MemoryContextAllocZero(context, info->desc->natts * sizeof(AttrNumber));
+	Bitmapset *unknown = NULL;
+	Bitmapset *virtuals = NULL;
+	MemoryContext caller;
+
+	ancestor->same_layout = leaf->desc->natts == info->desc->natts;
+	for (int i = 0; i < info->desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(info->desc, i);
+
+		if (column->attisdropped)
+			continue;
+		if (i < ancestor->ncolumns && ancestor->layouts[i] == catalog_type_layout(column->atttypid))
+			attnums[i] = ancestor->leaf_attnums[i];
+		if (attnums[i] == InvalidAttrNumber)
+			unknown = bms_add_member(unknown, i + 1);
+		if (info->columns[i].virtual_expr != NULL)
+			virtuals = bms_add_member(virtuals, i + 1);
+		ancestor->same_layout &= attnums[i] == i + 1;
+	}
+
+	/* A new expression would give old rows values that they never had. */
+	if (!bms_is_empty(unknown) ||
+		ancestor->virtuals_before != virtuals_digest(info, ancestor->columns_before))
+		unknown = bms_join(unknown, virtuals);
+
+	caller = MemoryContextSwitchTo(context);
+	ancestor->leaf_attnums = attnums;
+	ancestor->unknown = bms_copy(unknown);
+	ancestor->readable = !bms_overlap(unknown, info->key);
+	MemoryContextSwitchTo(caller);
+}
+
+/* A partition has its parents' primary key, so any ancestor's will do. */
+static void
+map_key(Leaf *leaf, const Ancestor *ancestor)
+{
+	leaf->nkeys = 0;
+	for (int attnum = -1; (attnum = bms_next_member(ancestor->table->info->key, attnum)) >= 0;)
+		leaf->key[leaf->nkeys++] = ancestor->leaf_attnums[attnum - 1];
+}
+
+/*
+ * A change to a member's layout has its table described again, which renews all the members.  So a
+ * leaf is prepared only once.
+ */
+void
+leaf_prepare(Leaf *leaf)
+{
+	Relation rel;
+	bool has_file;
+	ListCell *cell;
+
+	if (leaf->prepared)
+		return;
+	rel = RelationIdGetRelation(leaf->relid);
+	has_file = rel != NULL && (!leaf->altered || leaf->file == rel->rd_rel->relfilenode);
+	if (has_file)
+		copy_layout(leaf, rel);
+	if (rel != NULL)
+		RelationClose(rel);
+	if (leaf->desc == NULL)
+		elog(ERROR, "could not open relation with OID %u", leaf->relid);
+
+	foreach(cell, leaf->ancestors)
+	{
+		Ancestor *ancestor = lfirst(cell);
+		const TableInfo *info = ancestor->table->info;
+		bool is_held = has_file && (!leaf->altered || list_member_oid(info->members, leaf->relid));
+
+		ancestor->outdated = !is_held || leaf->incomplete;
+		if (info->problem.message != NULL)
+			continue;
+		if (is_held)
+			map_columns(ancestor, leaf);
+		judge_columns(ancestor, leaf);
+		if (ancestor->readable)
+			map_key(leaf, ancestor);
+	}
+	leaf->prepared = true;
+}
+
+void
+leaf_end_transaction(void)
+{
+	clear_set(&altered);
+}

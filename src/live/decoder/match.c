@@ -1,0 +1,288 @@
+/*
+ * match.c
+ *	  Finding the subscriptions whose filter accepts a version of a changed row.
+ *
+ * Hash, lock, copy, unlock, evaluate: no user's code ever runs under the lock.  What is
+ * TRUST_SAFE runs directly, and all else is gathered into trials.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/datum.h"
+
+#include "live/decoder/control_event.h"
+#include "live/decoder/route.h"
+#include "live/sandbox/trial.h"
+
+/* With more constants than this, even a safe filter is slow enough to be timed. */
+#define MAX_UNTIMED_CONSTANTS 1024
+
+/* Values of Change.column_changes; zero is "not compared yet". */
+#define COLUMN_SAME 1
+#define COLUMN_CHANGED 2
+
+bool
+match_column_changed(Change *change, AttrNumber attnum)
+{
+	TupleTableSlot *old = change->rows[VERSION_OLD];
+	TupleTableSlot *new = change->rows[VERSION_NEW];
+	int i = attnum - 1;
+	Form_pg_attribute column;
+
+	if (old->tts_isnull[i] || new->tts_isnull[i])
+		return old->tts_isnull[i] != new->tts_isnull[i];
+	if (old->tts_values[i] == new->tts_values[i])
+		return false;
+	if ((column = TupleDescAttr(new->tts_tupleDescriptor, i))->attbyval)
+		return !datum_image_eq(old->tts_values[i], new->tts_values[i], true, column->attlen);
+
+	if (change->column_changes == NULL)
+		change->column_changes = palloc0(new->tts_tupleDescriptor->natts);
+	if (change->column_changes[i] == 0)
+		change->column_changes[i] =
+			datum_image_eq(old->tts_values[i], new->tts_values[i], false, column->attlen)
+				? COLUMN_SAME
+				: COLUMN_CHANGED;
+	return change->column_changes[i] == COLUMN_CHANGED;
+}
+
+bool
+match_any_changed(Change *change, const Bitmapset *columns)
+{
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		if (match_column_changed(change, attnum))
+			return true;
+	return false;
+}
+
+/* Then what is computed from these columns of one version holds for both. */
+static bool
+leaves_alone(Change *change, const Bitmapset *columns)
+{
+	return change->cause == CAUSE_UPDATE && !match_any_changed(change, columns);
+}
+
+static bool
+is_routed(const Subscription *sub, const Binding *binding)
+{
+	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
+}
+
+static void
+compute_keys(void *subject, void *arg)
+{
+	TableShape *shape = subject;
+	Change *change = arg;
+
+	if (!leaves_alone(change, shape->columns))
+		reading_take(&shape->readings[VERSION_OLD], shape->compiled, change->rows[VERSION_OLD]);
+	reading_take(&shape->readings[VERSION_NEW], shape->compiled, change->rows[VERSION_NEW]);
+}
+
+/*
+ * It is part of their filters, and would hold up every later change as well.  But a policy may
+ * hide this row, so those under one are left to their filters, which run after it.
+ */
+static void
+end_shape(const Change *change, TableShape *shape, Failure failure)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &change->table->templates)
+	{
+		CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
+
+		if (template->spec->policy_offset == 0 && route_is_for(change, template->spec) &&
+			list_member_ptr(template->shapes, shape))
+			control_end_all(compiled_template_subscriptions(template), CAUSE_ERROR,
+							failure.message);
+	}
+}
+
+/* Give each shape its keys, and return those that have no answer for this row. */
+static List *
+compute_shapes(Change *change)
+{
+	List *unanswered = NIL;
+	List *trials = NIL;
+	dlist_iter iter;
+	ListCell *cell;
+
+	dlist_foreach(iter, &change->table->shapes)
+	{
+		TableShape *shape = dlist_container(TableShape, part.node, iter.cur);
+
+		shape->readings[VERSION_OLD].nkeys = shape->readings[VERSION_NEW].nkeys = 0;
+		if (change->recipients == TO_EACH_CHANGE && shape->each_change == 0)
+			continue;
+		if (shape->compiled == NULL)
+			unanswered = lappend(unanswered, shape);
+		else if (shape->shape->trust == TRUST_SAFE)
+			compute_keys(shape, change);
+		else
+			trials =
+				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
+	}
+
+	/* An error is not theirs to hear: another clause may keep their filter from reaching it. */
+	trial_run_all(trials, compute_keys, change);
+	foreach(cell, trials)
+	{
+		Trial *trial = lfirst(cell);
+
+		if (trial->failure.timed_out)
+			end_shape(change, trial->subject, trial->failure);
+		if (trial->failure.message != NULL)
+			unanswered = lappend(unanswered, trial->subject);
+	}
+	return unanswered;
+}
+
+static void
+keep_recipients(Candidates *candidates, const Change *change)
+{
+	int kept = 0;
+
+	for (int i = 0; i < candidates->count; i++)
+		if (route_is_for(change, subscription_template(candidates->items[i].sub)))
+			candidates->items[kept++] = candidates->items[i];
+	candidates->count = kept;
+}
+
+static Candidates
+find_candidates(Change *change)
+{
+	LiveTable *table = change->table->shared;
+	List *unanswered = compute_shapes(change);
+	Candidates candidates = {is_routed};
+	dlist_iter iter;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if (table->scans > 0)
+		candidates_add_bucket(&candidates, table, GUARD_SCAN_KEY);
+	dlist_foreach(iter, &change->table->shapes)
+	{
+		TableShape *shape = dlist_container(TableShape, part.node, iter.cur);
+
+		candidates_add_readings(&candidates, table, shape->pointer, shape->readings);
+	}
+	candidates_add_from_trees(&candidates, table);
+	foreach(cell, unanswered)
+		candidates_add_shape(&candidates, table, ((TableShape *) lfirst(cell))->pointer);
+	LWLockRelease(&database->lock);
+
+	if (change->recipients != TO_ALL || change->unknown != NULL)
+		keep_recipients(&candidates, change);
+	candidates_make_unique(&candidates);
+	return candidates;
+}
+
+static void
+evaluate(void *subject, void *arg)
+{
+	Candidate *candidate = subject;
+	Change *change = arg;
+	const CompiledTemplate *template = compiled_template(candidate->sub);
+
+	if (!leaves_alone(change, template->filter_columns))
+	{
+		candidate_evaluate(candidate, template->filter, change->rows);
+		return;
+	}
+	candidate_evaluate(candidate, template->filter,
+					   (TupleTableSlot *[NUM_VERSIONS]){[VERSION_NEW] = change->rows[VERSION_NEW]});
+	candidate->accepts[VERSION_OLD] = candidate->accepts[VERSION_NEW];
+}
+
+/* Many who follow one thing have the very same filter, and lie side by side in its bucket. */
+static inline bool
+has_same_filter(const Candidate *a, const Candidate *b)
+{
+	const uintptr_t *ours = (const uintptr_t *) subscription_constants(a->sub);
+	const uintptr_t *theirs = (const uintptr_t *) subscription_constants(b->sub);
+
+	if (a->sub->template != b->sub->template || a->binding != NULL ||
+		a->sub->constants_size != b->sub->constants_size)
+		return false;
+
+	/* Packed values are aligned, and too short for memcmp() to pay. */
+	for (Size i = 0; i < a->sub->constants_size / sizeof(uintptr_t); i++)
+		if (ours[i] != theirs[i])
+			return false;
+	return true;
+}
+
+#ifdef USE_ASSERT_CHECKING
+/* Check the guard index against brute force, where that is safe and cheap. */
+static void
+assert_none_missed(Change *change, const Candidates *candidates)
+{
+	ListCell *cell;
+
+	if (change->table->shared->subscriptions > 200 || change->recipients != TO_ALL)
+		return;
+	foreach(cell, compiled_table_subscriptions(change->table))
+	{
+		Candidate skipped = {lfirst(cell)};
+		bool found = false;
+
+		for (int i = 0; i < candidates->count && !found; i++)
+			found = candidates->items[i].sub == skipped.sub;
+		if (found || skipped.sub->state != SUBSCRIPTION_LIVE ||
+			subscription_template(skipped.sub)->trust != TRUST_SAFE ||
+			subscription_template(skipped.sub)->bind_on != 0)
+			continue;
+		evaluate(&skipped, change);
+		Assert(!skipped.accepts[VERSION_OLD] && !skipped.accepts[VERSION_NEW]);
+	}
+}
+#endif
+
+Candidates
+match_change(Change *change)
+{
+	Candidates candidates = find_candidates(change);
+	const Candidate *evaluated = NULL;
+	List *trials = NIL;
+	ListCell *cell;
+
+	for (int i = 0; i < candidates.count; i++)
+	{
+		Candidate *candidate = &candidates.items[i];
+		const Template *template;
+
+		if (evaluated != NULL && has_same_filter(candidate, evaluated))
+		{
+			memcpy(candidate->accepts, evaluated->accepts, sizeof(candidate->accepts));
+			continue;
+		}
+		CHECK_FOR_INTERRUPTS();
+		template = subscription_template(candidate->sub);
+		if (template->trust == TRUST_SAFE &&
+			candidate->sub->constants_size <= MAX_UNTIMED_CONSTANTS)
+		{
+			evaluate(candidate, change);
+			evaluated = candidate;
+		}
+		else
+			trials = trial_add(trials, candidate, template_persona(template),
+							   subscription_channel(candidate->sub)->owner);
+	}
+
+	trial_run_all(trials, evaluate, change);
+	foreach(cell, trials)
+	{
+		Trial *trial = lfirst(cell);
+
+		if (trial->failure.message != NULL)
+			control_fail(((Candidate *) trial->subject)->sub, trial->failure);
+	}
+
+#ifdef USE_ASSERT_CHECKING
+	assert_none_missed(change, &candidates);
+#endif
+	return candidates;
+}

@@ -1,0 +1,183 @@
+/*
+ * net_effect.c
+ *	  Routing a transaction at its commit, by its net effect on each key.
+ *
+ * Changes are routed in the order in which they were made, and a key's net effect in the place of
+ * its last change.  The search for repeated keys waits until some change has a candidate, since a
+ * transaction that concerns nobody has no use for it.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+#include "utils/memutils.h"
+
+#include "live/decoder/change.h"
+#include "live/decoder/net_effect.h"
+#include "live/decoder/repeat.h"
+
+/* A pass over the journal. */
+typedef struct Pass
+{
+	CommitPosition commit;
+	int64 position; /* of the next entry */
+	bool knows_repeats;
+	PairSort repeats;
+	Pair repeat; /* the next of those; past the last, its touch is beyond the journal */
+} Pass;
+
+static void
+fetch_repeat(Pass *pass)
+{
+	if (!pair_sort_next(&pass->repeats, &pass->repeat))
+		pass->repeat.a = PG_INT64_MAX;
+}
+
+/* The changes before the pass's position have had no candidates, and stay behind it. */
+static void
+find_repeats(Pass *pass, MemoryContext scratch)
+{
+	repeat_find(&pass->repeats, scratch);
+	do
+		fetch_repeat(pass);
+	while (touch_position(pass->repeat.a) < pass->position);
+	pass->knows_repeats = true;
+}
+
+static inline bool
+is_at_repeat(const Pass *pass)
+{
+	return touch_position(pass->repeat.a) == pass->position;
+}
+
+/* The change that an entry records. */
+static inline LeafChange
+read_change(JournalEntry *entry, Recipients recipients)
+{
+	HeapTuple old = journal_tuple(entry, VERSION_OLD);
+
+	return (LeafChange){entry->cause, recipients, {old, journal_tuple(entry, VERSION_NEW)}, old};
+}
+
+/* Route the difference between what a key had before its first touch and has after its last. */
+static void
+route_net_effect(Touch first, Touch last, JournalEntry *last_entry, CommitPosition commit)
+{
+	LeafChange change = read_change(last_entry, TO_NET_EFFECT);
+	bool was_there = (first & TOUCH_OLD) != 0;
+	bool is_there = (last & TOUCH_NEW) != 0;
+
+	if (!was_there && !is_there)
+		return;
+	change.cause = !was_there ? CAUSE_INSERT : !is_there ? CAUSE_DELETE : CAUSE_UPDATE;
+	change.tuples[VERSION_OLD] =
+		was_there ? journal_tuple(journal_read(touch_position(first)), VERSION_OLD) : NULL;
+	if (!is_there)
+		change.tuples[VERSION_NEW] = NULL;
+	change_route(last_entry->leaf, &change, commit);
+}
+
+/* Route the next entry, which shares a key with another. */
+static void
+route_repeated(Pass *pass, JournalEntry *entry)
+{
+	LeafChange change = read_change(entry, TO_EACH_CHANGE);
+	Touch touches[NUM_VERSIONS];
+	int count = repeat_list_touches(entry, pass->position, touches);
+
+	change_count(entry->leaf, 1);
+	change_route(entry->leaf, &change, pass->commit);
+	for (int i = 0; i < count; i++)
+	{
+		Touch first = touches[i];
+
+		if (pass->repeat.a == touches[i])
+		{
+			first = pass->repeat.b;
+			fetch_repeat(pass);
+		}
+		if (first != TOUCH_SUPERSEDED)
+			route_net_effect(first, touches[i], entry, pass->commit);
+	}
+	pass->position += (int64) entry->size;
+}
+
+static inline bool
+is_small(const JournalEntry *entry)
+{
+	return entry->tuples[VERSION_OLD].t_len <= BLCKSZ &&
+		   (entry->cause == CAUSE_DELETE || !HeapTupleHasExternal(&entry->tuples[VERSION_NEW]));
+}
+
+/*
+ * Route the next entry, with as many of those that follow it as can be sifted together.  False,
+ * with nothing done, if that takes knowledge of the repeated keys which the pass lacks.
+ */
+static bool
+route_run(Pass *pass, JournalEntry *entry)
+{
+	Leaf *leaf = entry->leaf;
+	int64 start = pass->position;
+	int64 end = journal_end();
+	bool can_prefilter =
+		start + (int64) entry->size < end && is_small(entry) && change_can_prefilter(leaf);
+	JournalEntry *entries[MAX_RUN];
+	Run run;
+	uint32 wanted;
+
+	run.count = 0;
+	do
+	{
+		for (int version = 0; version < NUM_VERSIONS; version++)
+			run.tuples[run.count][version] = journal_tuple(entry, version);
+		entries[run.count++] = entry;
+		pass->position += (int64) entry->size;
+	} while (can_prefilter && run.count < MAX_RUN && pass->position < end && !is_at_repeat(pass) &&
+			 (entry = journal_read(pass->position))->leaf == leaf && is_small(entry));
+
+	wanted = run.count > 1 ? change_prefilter(leaf, &run) & (PG_UINT32_MAX >> (32 - run.count)) : 1;
+	if (wanted != 0 && !pass->knows_repeats)
+	{
+		pass->position = start;
+		return false;
+	}
+	change_count(leaf, run.count);
+	for (; wanted != 0; wanted &= wanted - 1)
+	{
+		LeafChange change = read_change(entries[pg_rightmost_one_pos32(wanted)], TO_ALL);
+
+		change_route(leaf, &change, pass->commit);
+	}
+	return true;
+}
+
+void
+net_route(CommitPosition commit)
+{
+	static MemoryContext scratch;
+	Pass pass = {commit, .knows_repeats = !journal_may_repeat(), .repeat = {PG_INT64_MAX}};
+	int64 end = journal_end();
+
+	if (unlikely(scratch == NULL))
+		scratch = AllocSetContextCreate(TopMemoryContext, "pushidx entry", ALLOCSET_DEFAULT_SIZES);
+	while (pass.position < end)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		JournalEntry *entry = journal_read(pass.position);
+		bool routed = true;
+
+		CHECK_FOR_INTERRUPTS();
+		leaf_prepare(entry->leaf);
+		if (is_at_repeat(&pass))
+			route_repeated(&pass, entry);
+		else
+			routed = route_run(&pass, entry);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+		if (!routed)
+			find_repeats(&pass, scratch);
+	}
+	journal_clear();
+	leaf_end_transaction();
+}

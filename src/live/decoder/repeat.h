@@ -1,0 +1,41 @@
+/*
+ * repeat.h
+ *	  Finding the keys that the journaled transaction has changed more than once.
+ *
+ * A "touch" is what one entry of the journal does to one key.  An update that changes a row's key
+ * makes two: it takes the row from the old key, and puts it under the new one.  Keys are the same
+ * if their binary images are, which is also how events tell them apart.
+ */
+#ifndef PUSHIDX_DECODER_REPEAT_H
+#define PUSHIDX_DECODER_REPEAT_H
+
+#include "base/pair_sort.h"
+#include "live/decoder/journal.h"
+
+/* An entry's position, with a bit set below it for each version of the row that has the key. */
+typedef int64 Touch;
+
+#define TOUCH_OLD (1 << VERSION_OLD)
+#define TOUCH_NEW (1 << VERSION_NEW)
+#define TOUCH_BOTH (TOUCH_OLD | TOUCH_NEW)
+
+/* In place of a key's first touch: a later touch of the key follows. */
+#define TOUCH_SUPERSEDED (-1)
+
+static inline int64
+touch_position(Touch touch)
+{
+	return touch & ~(int64) TOUCH_BOTH;
+}
+
+/* Set an entry's touches, in ascending order, and return their number.  Its leaf is prepared. */
+extern int repeat_list_touches(JournalEntry *entry, int64 position, Touch touches[NUM_VERSIONS]);
+
+/*
+ * Fill an empty sort with a pair for each touch of each key that has several, in the journal's
+ * order.  The last touch of a key is paired with its first, and the others with TOUCH_SUPERSEDED.
+ * This resets the scratch context as it goes.
+ */
+extern void repeat_find(PairSort *repeats, MemoryContext scratch);
+
+#endif /* PUSHIDX_DECODER_REPEAT_H */

@@ -1,0 +1,274 @@
+/*
+ * route.c
+ *	  The hot path: from one change to the events that it makes.
+ *
+ * Each subscription that the change matters to is due an event, or two if it is split.  The row
+ * is encoded once for each payload, and those who agree on channel, op and payload share an event.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "live/decoder/control_event.h"
+#include "live/decoder/route.h"
+#include "live/decoder/staging.h"
+#include "live/sandbox/trial.h"
+
+#define NUM_ROW_OPS (EVENT_ADD + 1)
+
+/* What the subscriptions that share an event have in common. */
+typedef struct Address
+{
+	dsa_pointer channel;
+	CompiledPayload *payload;
+	EventOp op;
+} Address;
+
+/* An event in the making. */
+typedef struct Audience
+{
+	Address address;
+	struct Audience *next; /* of the same op */
+	int64 *ids;
+	int count;
+	int capacity;
+	int64 first_ids[4];
+} Audience;
+
+typedef struct Audiences
+{
+	Audience *by_op[NUM_ROW_OPS];
+	uint64 serial;	/* of the change */
+	List *payloads; /* that any of them needs */
+} Audiences;
+
+typedef struct AudienceEntry
+{
+	Address *address; /* which begins an Audience */
+	char status;
+} AudienceEntry;
+
+#define SH_PREFIX directory
+#define SH_ELEMENT_TYPE AudienceEntry
+#define SH_KEY_TYPE Address *
+#define SH_KEY address
+#define SH_HASH_KEY(table, key) hash_mix((key)->channel + (uintptr_t) (key)->payload + (key)->op)
+#define SH_EQUAL(table, a, b)                                                                      \
+	((a)->channel == (b)->channel && (a)->payload == (b)->payload && (a)->op == (b)->op)
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+#define ST_SORT sort_ids
+#define ST_ELEMENT_TYPE int64
+#define ST_COMPARE(a, b) ((*(a) > *(b)) - (*(a) < *(b)))
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* Of the current change's audiences; empty between changes. */
+static directory_hash *directory;
+
+static Audience *
+make_audience(Audiences *audiences, dsa_pointer channel, CompiledPayload *payload, EventOp op)
+{
+	Audience *audience = palloc(sizeof(Audience));
+	bool found;
+
+	if (payload->serial != audiences->serial)
+	{
+		payload->serial = audiences->serial;
+		payload->needs[VERSION_OLD] = payload->needs[VERSION_NEW] = false;
+		payload->failure.message = NULL;
+		audiences->payloads = lappend(audiences->payloads, payload);
+	}
+	payload->needs[VERSION_OLD] |= op != EVENT_ADD;
+	payload->needs[VERSION_NEW] |= op != EVENT_REMOVE;
+
+	*audience = (Audience){.address = {channel, payload, op},
+						   .next = audiences->by_op[op],
+						   .ids = audience->first_ids,
+						   .capacity = lengthof(audience->first_ids)};
+	(void) directory_insert(directory, &audience->address, &found);
+	return audiences->by_op[op] = audience;
+}
+
+static inline void
+join_audience(Audiences *audiences, const Subscription *sub, CompiledPayload *payload, EventOp op)
+{
+	AudienceEntry *entry = directory_lookup(directory, &(Address){sub->channel, payload, op});
+	Audience *audience = entry != NULL ? (Audience *) entry->address
+									   : make_audience(audiences, sub->channel, payload, op);
+
+	if (audience->count == audience->capacity)
+	{
+		audience->capacity *= 2;
+		audience->ids = memcpy(palloc(audience->capacity * sizeof(int64)), audience->ids,
+							   audience->count * sizeof(int64));
+	}
+	audience->ids[audience->count++] = sub->id;
+}
+
+static void
+check_dependency(Change *change, const Candidate *candidate)
+{
+	if (candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
+		(candidate->accepts[VERSION_OLD] &&
+		 match_any_changed(change, compiled_template(candidate->sub)->split_columns)))
+		control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
+}
+
+/* A bit for each op that the candidate is due. */
+static int
+choose_ops(Change *change, const Candidate *candidate, const CompiledTemplate *template)
+{
+	if (candidate->accepts[VERSION_OLD] && candidate->accepts[VERSION_NEW] &&
+		!match_any_changed(change, change->table->info->key) &&
+		!match_any_changed(change, template->split_columns) &&
+		!(candidate->binding != NULL && match_column_changed(change, template->spec->bind_on)))
+		return match_any_changed(change, template->payload->columns) << EVENT_EDIT;
+	return candidate->accepts[VERSION_OLD] << EVENT_REMOVE | candidate->accepts[VERSION_NEW]
+																 << EVENT_ADD;
+}
+
+/* All that choose_ops() goes by. */
+static inline bool
+is_due_the_same(const Candidate *a, const Candidate *b)
+{
+	return a->sub->template == b->sub->template &&
+		   memcmp(a->accepts, b->accepts, sizeof(a->accepts)) == 0;
+}
+
+static Audiences
+gather_audiences(Change *change, const Candidates *candidates)
+{
+	static uint64 serial;
+	Audiences audiences = {.serial = ++serial};
+	const Candidate *chosen_for = NULL;
+	CompiledPayload *payload = NULL;
+	int ops = 0;
+
+	if (directory == NULL)
+		directory = directory_create(TopMemoryContext, 1024, NULL);
+
+	/* A bucket has its newest first, so this way most ids come in order. */
+	for (int i = candidates->count - 1; i >= 0; i--)
+	{
+		const Candidate *candidate = &candidates->items[i];
+		const Subscription *sub = candidate->sub;
+
+		if (sub->state != SUBSCRIPTION_LIVE)
+			continue;
+		if (chosen_for == NULL || !is_due_the_same(candidate, chosen_for))
+		{
+			const CompiledTemplate *template = compiled_template(sub);
+
+			if (template->payload == NULL)
+			{
+				check_dependency(change, candidate);
+				continue;
+			}
+			payload = template->payload;
+			ops = choose_ops(change, candidate, template);
+			chosen_for = candidate;
+		}
+		for (EventOp op = 0; op < NUM_ROW_OPS; op++)
+			if (ops & 1 << op)
+				join_audience(&audiences, sub, payload, op);
+	}
+	return audiences;
+}
+
+static void
+encode(void *subject, void *arg)
+{
+	CompiledPayload *payload = subject;
+	const Change *change = arg;
+	const TupleTableSlot *old = change->rows[VERSION_OLD];
+	const TupleTableSlot *new = change->rows[VERSION_NEW];
+	EncodedRow last;
+
+	if (payload->needs[VERSION_OLD])
+	{
+		payload->json[VERSION_OLD] =
+			payload_encode(payload->encoder, old->tts_values, old->tts_isnull, NULL);
+		last = (EncodedRow){old->tts_values, old->tts_isnull, payload->json[VERSION_OLD].row.data};
+	}
+	if (payload->needs[VERSION_NEW])
+		payload->json[VERSION_NEW] =
+			payload_encode(payload->encoder, new->tts_values, new->tts_isnull,
+						   payload->needs[VERSION_OLD] ? &last : NULL);
+}
+
+static void
+encode_payloads(Change *change, List *payloads)
+{
+	List *trials = NIL;
+	ListCell *cell;
+
+	foreach(cell, payloads)
+	{
+		CompiledPayload *payload = lfirst(cell);
+
+		if (payload->trust == TRUST_SAFE && !change->is_large)
+			encode(payload, change);
+		else
+			trials = trial_add(trials, payload, (Persona){payload->role},
+							   payload->trust >= TRUST_EXTENSION ? payload->role : InvalidOid);
+	}
+	trial_run_all(trials, encode, change);
+	foreach(cell, trials)
+		((CompiledPayload *) ((Trial *) lfirst(cell))->subject)->failure =
+			((Trial *) lfirst(cell))->failure;
+}
+
+static void
+stage_event(const Change *change, const Audience *audience)
+{
+	const CompiledPayload *payload = audience->address.payload;
+	Event event = {.op = audience->address.op,
+				   .cause = change->cause,
+				   .relid = change->table->relid,
+				   .commit_pos = change->commit_pos,
+				   .nids = audience->count,
+				   .ids = audience->ids};
+
+	if (payload->failure.message != NULL)
+	{
+		for (int i = 0; i < event.nids; i++)
+			control_fail(registry_find_locking(event.ids[i]), payload->failure);
+		return;
+	}
+	if (event.nids > 1)
+		sort_ids(event.ids, event.nids);
+	event.texts[FIELD_KEY] =
+		payload->json[event.op == EVENT_REMOVE ? VERSION_OLD : VERSION_NEW].key;
+	if (event.op != EVENT_ADD)
+		event.texts[FIELD_OLD] = payload->json[VERSION_OLD].row;
+	if (event.op != EVENT_REMOVE)
+		event.texts[FIELD_NEW] = payload->json[VERSION_NEW].row;
+	staging_add_row(shmem_address(audience->address.channel), &event);
+}
+
+void
+route_change(Change *change)
+{
+	Candidates candidates = match_change(change);
+	Audiences audiences;
+
+	database_tally(&database->candidates, candidates.count);
+	if (candidates.count == 0)
+		return;
+
+	audiences = gather_audiences(change, &candidates);
+	encode_payloads(change, audiences.payloads);
+	for (EventOp op = 0; op < NUM_ROW_OPS; op++)
+	{
+		for (Audience *audience = audiences.by_op[op]; audience != NULL; audience = audience->next)
+		{
+			stage_event(change, audience);
+			directory_delete(directory, &audience->address);
+		}
+	}
+}

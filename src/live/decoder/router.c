@@ -1,0 +1,169 @@
+/*
+ * router.c
+ *	  What the decoder does between changes: at its start, at each commit, and when asked.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "base/fault.h"
+#include "live/catalog/catalog.h"
+#include "live/decoder/change.h"
+#include "live/decoder/command_apply.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/control_event.h"
+#include "live/decoder/expiry.h"
+#include "live/decoder/load_cut.h"
+#include "live/decoder/net_effect.h"
+#include "live/decoder/router.h"
+#include "live/decoder/staging.h"
+#include "live/decoder/takeover.h"
+#include "live/subscription/reap.h"
+
+bool router_watches_changed;
+
+static uint64 reviewed_at; /* by catalog_clock() */
+
+/* Reading the catalog takes a transaction, just as replaying one does. */
+static void
+enter_catalog(Snapshot catalog)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	SetupHistoricSnapshot(catalog, NULL);
+	StartTransactionCommand();
+	PushActiveSnapshot(catalog);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+leave_catalog(void)
+{
+	MemoryContext caller = CurrentMemoryContext;
+
+	PopActiveSnapshot();
+	TeardownHistoricSnapshot(false);
+	AbortCurrentTransaction();
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+end_expired(TimestampTz time)
+{
+	control_end_all(expiry_take(time), CAUSE_EXPIRED, "its expires_at has passed");
+}
+
+static void
+wake(Snapshot catalog, CommitPosition commit_pos)
+{
+	if (!takeover_is_due(commit_pos.lsn))
+		return;
+	enter_catalog(catalog);
+	takeover_channels(commit_pos.lsn);
+	leave_catalog();
+	control_flush(commit_pos);
+}
+
+void
+router_reach(Snapshot catalog, CommitPosition commit_pos)
+{
+	wake(catalog, commit_pos);
+	if (review_settings())
+		control_flush(commit_pos);
+	if (expiry_next() > commit_pos.time)
+		return;
+	end_expired(commit_pos.time);
+	control_flush(commit_pos);
+	fault_point("expired");
+}
+
+void
+router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_list, bool ran_ddl)
+{
+	bool published;
+
+	change_report_gaps();
+	if (ran_ddl || command_list != NULL || reviewed_at != catalog_clock())
+	{
+		enter_catalog(catalog);
+
+		/* Else the review would end them first, for their lost replica identity. */
+		for (int64 i = 0; command_list != NULL && i < command_list->ncommands; i++)
+			if (command_list->commands[i].kind == COMMAND_UNWATCH)
+				command_apply_unwatch(command_list->commands[i].subject);
+
+		if (reviewed_at != catalog_clock())
+		{
+			uint64 since = reviewed_at;
+
+			reviewed_at = catalog_clock();
+			review_templates(since);
+		}
+		if (ran_ddl)
+		{
+			net_route(commit_pos);
+			change_report_gaps();
+		}
+		if (command_list != NULL)
+			command_apply_list(command_list, commit_pos);
+		end_expired(commit_pos.time);
+		leave_catalog();
+	}
+	published = staging_channels() != NIL;
+	control_flush(commit_pos);
+	if (published)
+		fault_point("published");
+}
+
+static int
+compare_lists(const ListCell *a, const ListCell *b)
+{
+	uint64 first = ((CommandList *) lfirst(a))->serial;
+	uint64 second = ((CommandList *) lfirst(b))->serial;
+
+	return (first > second) - (first < second);
+}
+
+void
+router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
+{
+	ListCell *cell;
+
+	enter_catalog(catalog);
+	reviewed_at = catalog_clock();
+	takeover_survivors(false);
+	takeover_channels(commit_pos.lsn);
+	list_sort(command_lists, compare_lists);
+	foreach(cell, command_lists)
+		command_apply_list(lfirst(cell), commit_pos);
+	end_expired(commit_pos.time);
+	leave_catalog();
+	control_flush(commit_pos);
+}
+
+void
+router_resume(Snapshot catalog, CommitPosition commit_pos)
+{
+	enter_catalog(catalog);
+	reviewed_at = catalog_clock();
+	takeover_survivors(true);
+	leave_catalog();
+	control_flush(commit_pos);
+}
+
+void
+router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_pos)
+{
+	ListCell *cell;
+
+	router_reach(catalog, commit_pos);
+	foreach(cell, reap_find_orphans(commit_pos.time))
+		control_retire(lfirst(cell));
+	staging_shed();
+	control_flush(commit_pos);
+
+	reap_channels();
+	load_cut_serve(ticket, commit_pos);
+}

@@ -1,0 +1,65 @@
+/*
+ * update.c
+ *	  Keeping durable subscriptions through ALTER EXTENSION pushidx UPDATE.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_proc.h"
+#include "utils/lsyscache.h"
+
+#include "live/catalog/catalog.h"
+#include "live/durable/update.h"
+#include "live/filter/policy_digest.h"
+#include "live/store/stored.h"
+
+PG_FUNCTION_INFO_V1(pushidx_own_functions_digest);
+
+static uint64
+function_version(HeapTuple tuple)
+{
+	return catalog_row_version(((Form_pg_proc) GETSTRUCT(tuple))->oid, tuple);
+}
+
+/* The script declares this function only to call it, so it leaves itself out. */
+Datum
+pushidx_own_functions_digest(PG_FUNCTION_ARGS)
+{
+	Oid self = fcinfo->flinfo->fn_oid;
+
+	PG_RETURN_INT64(catalog_sum(ProcedureRelationId, InvalidOid, Anum_pg_proc_pronamespace,
+								get_func_namespace(self), function_version) -
+					catalog_sum(ProcedureRelationId, ProcedureOidIndexId, Anum_pg_proc_oid, self,
+								function_version));
+}
+
+static uint64
+shifted_digest(Resolving trial, Relation rel, uint64 shift)
+{
+	PG_TRY();
+	{
+		policy_functions_shift = shift;
+		resolve_source(&trial, rel, trial.table);
+	}
+	PG_FINALLY();
+	{
+		policy_functions_shift = 0;
+	}
+	PG_END_TRY();
+	return trial.digest;
+}
+
+bool
+update_explains(const Resolving *resolving, Relation rel, uint64 digest)
+{
+	uint64 shift = 0;
+	StoredScan scan;
+
+	if (!resolving->resolution.renewable)
+		return false;
+	stored_begin(&scan, STORED_UPDATES, NULL, 0, false);
+	if (stored_next(&scan))
+		shift = stored_int(&scan.row, UPDATE_OWN_FUNCTIONS);
+	stored_end(&scan);
+	return shift != 0 && shifted_digest(*resolving, rel, shift) == digest;
+}

@@ -1,0 +1,182 @@
+/*
+ * check.c
+ *	  Refusing a resolved tree that is not an immutable function of the row.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parser.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/syscache.h"
+
+#include "live/catalog/catalog.h"
+#include "live/filter/tree.h"
+#include "live/sandbox/sandbox.h"
+#include "live/sandbox/trust.h"
+
+static bool
+refuse_named_table(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeVar) && OidIsValid(RangeVarGetRelid((RangeVar *) node, NoLock, true)))
+		sandbox_refuse_table(((RangeVar *) node)->relname, context);
+	return raw_expression_tree_walker(node, refuse_named_table, context);
+}
+
+static bool
+refuse_parsed_table(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, refuse_parsed_table, context,
+								 QTW_EXAMINE_RTES_BEFORE);
+	if (!IsA(node, RangeTblEntry))
+		return expression_tree_walker(node, refuse_parsed_table, context);
+	if (((RangeTblEntry *) node)->rtekind == RTE_RELATION)
+		sandbox_refuse_table(get_rel_name(((RangeTblEntry *) node)->relid), context);
+	return false;
+}
+
+/* The sandbox would catch this later.  An SQL body lets us say so now. */
+static void
+refuse_tables_in_body(HeapTuple function)
+{
+	char *name = NameStr(((Form_pg_proc) GETSTRUCT(function))->proname);
+	bool isnull;
+	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
+	ListCell *cell;
+
+	if (!isnull)
+	{
+		(void) refuse_parsed_table(stringToNode(TextDatumGetCString(body)), name);
+		return;
+	}
+	body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull);
+	foreach(cell, raw_parser(TextDatumGetCString(body), RAW_PARSE_DEFAULT))
+		if (IsA(lfirst_node(RawStmt, cell)->stmt, SelectStmt))
+			(void) refuse_named_table(lfirst_node(RawStmt, cell)->stmt, name);
+}
+
+static bool
+check_row_function(Oid function, void *context)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+	Form_pg_proc form;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+	form = (Form_pg_proc) GETSTRUCT(tuple);
+
+	if (form->prolang == SQLlanguageId && !catalog_is_builtin(function))
+		refuse_tables_in_body(tuple);
+	if (form->provolatile != PROVOLATILE_IMMUTABLE)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("function %s depends on the row but is not immutable",
+						format_procedure(function)),
+				 errdetail("Its result could change while the row stays the same."),
+				 errhint("Cast the other operand to the column's own type, or use an "
+						 "IMMUTABLE function.  To look values up, write column IN (SELECT ...).")));
+	if (isAnyTempNamespace(form->pronamespace))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("function %s is temporary", format_procedure(function)),
+						errhint("Create it in an ordinary schema.")));
+	ReleaseSysCache(tuple);
+	return false;
+}
+
+static bool
+collect_column_types(Node *node, void *context)
+{
+	List **types = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var))
+		*types = catalog_types_within(*types, exprType(node));
+	return expression_tree_walker(node, collect_column_types, context);
+}
+
+/* Only a column stops ALTER TYPE from changing a row type under a value that we hold. */
+static void
+check_row_value(Oid type, Node *tree)
+{
+	List *column_types = NIL;
+	ListCell *cell;
+
+	(void) collect_column_types(tree, &column_types);
+	foreach(cell, catalog_types_within(NIL, type))
+		if (type_is_rowtype(lfirst_oid(cell)) && !list_member_oid(column_types, lfirst_oid(cell)))
+			ereport(ERROR,
+					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					 errmsg("a filter cannot hold a value of type %s", format_type_be(type)),
+					 errdetail("A row value must have the type of a column in the filter."),
+					 errhint("Cast it to the column's type, or compare the fields one by one.")));
+}
+
+static bool
+check_row_node(Node *node, void *tree)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var) && ((Var *) node)->varattno <= 0)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a policy uses a system column or the whole row"),
+						errhint("Name the table's own columns.")));
+	if (tree_node_fixes_row_layout(node))
+		check_row_value(exprType(node), tree);
+	(void) check_functions_in_node(node, check_row_function, NULL);
+	return expression_tree_walker(node, check_row_node, tree);
+}
+
+void
+tree_refuse_clock(void)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a policy, a subquery or a function of the row reads the clock"),
+			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
+					   "date or time counts, if the text could be \"now\" or \"today\"."),
+			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
+}
+
+/*
+ * IMMUTABLE is only a label.  The decoder has neither the subscriber's session nor their claims,
+ * so a policy whose function asks for those would let other rows through than the SELECT's.
+ */
+static void
+check_bodies(Node *tree, bool is_policy)
+{
+	Calls calls = {0};
+
+	calls_inspect_tree(&calls, tree);
+	if (calls_read_clock(&calls, is_policy))
+		tree_refuse_clock();
+	if (is_policy && (calls.settings != NIL || calls.asks_system_user))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a policy applies a function to the row that reads a setting "
+							   "or system_user"),
+						errdetail("The function is marked IMMUTABLE, but is not."),
+						errhint("Read the setting in the policy, and pass it as an argument.")));
+}
+
+void
+tree_check(Node *tree, bool is_policy)
+{
+	(void) check_row_node(tree, tree);
+	if (contain_mutable_functions(tree))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("what depends on the row in a filter or policy must be immutable"),
+						errhint("Use only what an index expression could.")));
+	if (trust_expression(tree) == TRUST_PROCEDURAL)
+		check_bodies(tree, is_policy);
+}

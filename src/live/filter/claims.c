@@ -1,0 +1,444 @@
+/*
+ * claims.c
+ *	  A subscriber's settings: saving them, and putting them in force in another process.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_authid.h"
+#include "miscadmin.h"
+#include "nodes/value.h"
+#include "utils/acl.h"
+#include "utils/formatting.h"
+#include "utils/guc.h"
+#include "utils/guc_tables.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "live/catalog/premise.h"
+#include "live/filter/claims.h"
+
+#define SESSION_USER "session_authorization"
+
+/*
+ * Marks before a name.  An inherited setting is stored with its value too, for a worker in which
+ * the database or the worker's role hides the server's.
+ */
+#define INHERITED '~'
+#define NOTE ':'
+
+/* A note that the parsing settings which are left out are inherited, rather than fixed. */
+#define INHERITS_NOTE "inherits"
+
+/* A note of what the function of that name gave the subscriber. */
+#define SYSTEM_USER_NOTE "system_user"
+
+/* One that has the value given here is left out, since durable subscriptions each store theirs. */
+static const char *const parsing_settings[][2] = {
+	{"search_path", "\"$user\", public"},
+	{"TimeZone", "Etc/UTC"},
+	{"DateStyle", "ISO, MDY"},
+	{"IntervalStyle", "postgres"},
+	{"array_nulls", "on"},
+	{"standard_conforming_strings", "on"},
+	{"transform_null_equals", "off"},
+};
+
+/* Those that the server's STABLE functions read without being told to. */
+static const char *const format_settings[] = {
+	"TimeZone",	   "DateStyle",	 "IntervalStyle", "timezone_abbreviations",
+	"lc_monetary", "lc_numeric", "lc_time",		  "default_text_search_config",
+	"xmloption",   "xmlbinary",	 "bytea_output",  "extra_float_digits",
+};
+
+/* Those that govern the worker itself, and that no subscriber may choose for it. */
+static const char *const worker_settings[] = {
+	"default_transaction_deferrable",
+	"default_transaction_isolation",
+	"default_transaction_read_only",
+	"exit_on_error",
+	"gin_fuzzy_search_limit",
+	"jit",
+	"lock_timeout",
+	"row_security",
+	"seed",
+	"synchronous_commit",
+	"transaction_deferrable",
+	"transaction_isolation",
+	"transaction_read_only",
+	"transaction_timeout",
+};
+
+static List *assumed;				 /* the claims that are in force in this worker */
+static const char *lent_system_user; /* NULL until one has been asked for */
+
+static bool
+governs_worker(const char *name)
+{
+	for (size_t i = 0; i < lengthof(worker_settings); i++)
+		if (pg_strcasecmp(name, worker_settings[i]) == 0)
+			return true;
+	return false;
+}
+
+static bool
+is_custom(const struct config_generic *setting)
+{
+	return (setting->flags & GUC_CUSTOM_PLACEHOLDER) != 0;
+}
+
+static bool
+has_servers_value(const struct config_generic *setting)
+{
+	return setting->source <= PGC_S_ARGV;
+}
+
+/* A copy, since the server's own array moves when a custom setting is first set. */
+static List *
+list_settings(void)
+{
+	int count;
+	struct config_generic **settings = compat_list_settings(&count);
+	List *list = NIL;
+
+	for (int i = 0; i < count; i++)
+		list = lappend(list, settings[i]);
+	return list;
+}
+
+static const struct config_generic *
+find_setting(List *settings, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, settings)
+		if (pg_strcasecmp(((struct config_generic *) lfirst(cell))->name, name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+static const char *
+current_value(const char *name)
+{
+	const char *value = GetConfigOption(name, true, false);
+
+	return value != NULL ? value : "";
+}
+
+/* The mark is zero for a value of the subscriber's own. */
+static List *
+append_claim(List *claims, char mark, const char *name, const char *value)
+{
+	return lappend(lappend(claims, mark != 0 ? psprintf("%c%s", mark, name) : pstrdup(name)),
+				   pstrdup(value));
+}
+
+static const char *
+find_claim(List *claims, char mark, const char *name)
+{
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *claimed = list_nth(claims, i);
+
+		if ((mark == 0 || *claimed++ == mark) && pg_strcasecmp(claimed, name) == 0)
+			return list_nth(claims, i + 1);
+	}
+	return NULL;
+}
+
+static bool
+is_claimed(List *claims, const char *name)
+{
+	return find_claim(claims, 0, name) != NULL || find_claim(claims, INHERITED, name) != NULL;
+}
+
+static List *
+append_parsing_settings(List *claims, char mark)
+{
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+	{
+		const char *name = parsing_settings[i][0];
+
+		if (strcmp(current_value(name), parsing_settings[i][1]) != 0 && !is_claimed(claims, name))
+			claims = append_claim(claims, mark, name, current_value(name));
+	}
+	return claims;
+}
+
+List *
+claims_capture(bool all)
+{
+	List *claims = NIL;
+	ListCell *cell;
+
+	if (!all)
+		return append_parsing_settings(NIL, 0);
+
+	claims = append_claim(claims, 0, SESSION_USER, current_value(SESSION_USER));
+	claims = append_claim(claims, 0, "role", current_value("role"));
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (has_servers_value(setting)
+				? is_custom(setting)
+				: setting->source != PGC_S_OVERRIDE && !governs_worker(setting->name) &&
+					  (is_custom(setting) || !is_claimed(claims, setting->name)))
+			claims = append_claim(claims, has_servers_value(setting) ? INHERITED : 0, setting->name,
+								  current_value(setting->name));
+	}
+	claims = claims_add_system_user(claims);
+	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
+}
+
+List *
+claims_add_note(List *claims, const char *name, const char *value)
+{
+	return append_claim(claims, NOTE, name, value);
+}
+
+List *
+claims_add_system_user(List *claims)
+{
+	return claims_add_note(claims, SYSTEM_USER_NOTE, compat_get_system_user());
+}
+
+const char *
+claims_find_note(List *claims, const char *name)
+{
+	return find_claim(claims, NOTE, name);
+}
+
+List *
+claims_list_notes(List *claims, const char *name)
+{
+	List *values = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *claimed = list_nth(claims, i);
+
+		if (*claimed == NOTE && strcmp(claimed + 1, name) == 0)
+			values = lappend(values, list_nth(claims, i + 1));
+	}
+	return values;
+}
+
+/* Is it a custom setting that this process has, and the subscriber had not? */
+static bool
+is_stranger(const struct config_generic *setting, List *claims)
+{
+	return is_custom(setting) && !is_claimed(claims, setting->name);
+}
+
+/*
+ * Every worker starts with the defaults of the database and of the first superuser, and cannot
+ * undefine them.  An empty string in place of NULL could let other rows through.
+ */
+static void
+refuse_strangers(List *claims, const char *name)
+{
+	ListCell *cell;
+
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (setting->reset_source > PGC_S_ARGV && is_stranger(setting, claims) &&
+			(*name == '\0' || pg_strcasecmp(setting->name, name) == 0))
+			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+							errmsg("setting \"%s\" has a default in background workers, and no "
+								   "value for the subscriber",
+								   setting->name),
+							errhint("Give it a value, and subscribe again.")));
+	}
+}
+
+/* Could a worker give the setting the value that the subscriber has for it? */
+static bool
+is_repeatable(List *claims, const char *name)
+{
+	const struct config_generic *setting;
+
+	if (governs_worker(name))
+		return false;
+	if (find_claim(claims, 0, name) == NULL ||
+		(GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) != 0)
+		return true;
+	setting = find_setting(list_settings(), name);
+	return setting == NULL || setting->context == PGC_USERSET;
+}
+
+static List *
+add_if_inherited(List *premises, List *claims, const char *name)
+{
+	if (find_claim(claims, 0, name) != NULL)
+		return premises;
+	return premises_add(premises, &(Question){PREMISE_SETTING, .name = name});
+}
+
+List *
+claims_add_premises(List *premises, List *claims, const Calls *calls)
+{
+	ListCell *cell;
+
+	foreach(cell, calls->settings)
+	{
+		const char *name = asc_tolower(strVal(lfirst(cell)), strlen(strVal(lfirst(cell))));
+
+		if (!is_repeatable(claims, name))
+			ereport(ERROR,
+					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					 errmsg("a policy or subquery cannot depend on setting \"%s\"", name),
+					 errdetail("It is evaluated again in a worker, which has its own value."),
+					 errhint("Copy the value to a custom setting, and read that.")));
+		if (assumed != NIL && !is_claimed(claims, name))
+			refuse_strangers(claims, name);
+		premises = add_if_inherited(premises, claims, name);
+	}
+	for (size_t i = 0; calls->formats && i < lengthof(format_settings); i++)
+		premises = add_if_inherited(premises, claims, format_settings[i]);
+	return premises;
+}
+
+/* The settings that this process had before it served anyone, as a fresh one would have too. */
+static List *
+list_first_settings(void)
+{
+	static List *names;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	List *settings = names == NIL ? list_settings() : NIL;
+	ListCell *cell;
+
+	foreach(cell, settings)
+		names = lappend(names, makeString(pstrdup(((struct config_generic *) lfirst(cell))->name)));
+	MemoryContextSwitchTo(caller);
+	return names;
+}
+
+bool
+claims_suit_process(List *claims)
+{
+	List *first = list_first_settings();
+	const char *system_user = claims_find_note(claims, SYSTEM_USER_NOTE);
+	ListCell *cell;
+
+	if (system_user != NULL && lent_system_user != NULL &&
+		strcmp(system_user, lent_system_user) != 0)
+		return false;
+	foreach(cell, list_settings())
+	{
+		const struct config_generic *setting = lfirst(cell);
+
+		if (is_stranger(setting, claims) && setting->source == PGC_S_DEFAULT &&
+			!list_member(first, makeString(pstrdup(setting->name))))
+			return false;
+	}
+	return true;
+}
+
+bool
+claims_lend_system_user(void)
+{
+	const char *system_user = claims_find_note(assumed, SYSTEM_USER_NOTE);
+
+	if (system_user != NULL && lent_system_user == NULL)
+	{
+		lent_system_user = MemoryContextStrdup(TopMemoryContext, system_user);
+		compat_set_system_user(system_user);
+	}
+	return system_user != NULL && strcmp(system_user, compat_get_system_user()) == 0;
+}
+
+/*
+ * One that is refused, as after a library has given it a meaning, is left as it is.  Restored
+ * claims are a user's input, and so may name the worker's own settings.
+ */
+static bool
+apply(const char *name, const char *value)
+{
+	return !governs_worker(name) && set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
+													  GUC_ACTION_SAVE, true, DEBUG1, false) > 0;
+}
+
+/* Leaves the server's value in force if this process has it.  None at all reads as ''. */
+static void
+inherit(List *settings, const char *name, const char *last_value)
+{
+	const struct config_generic *setting = find_setting(settings, name);
+
+	if (setting == NULL || !has_servers_value(setting))
+		(void) apply(name, setting != NULL ? last_value : "");
+}
+
+int
+claims_assume(List *claims, Oid role)
+{
+	int level = NewGUCNestLevel();
+	const char *session_user = find_claim(claims, 0, SESSION_USER);
+	const char *set_role = find_claim(claims, 0, "role");
+	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
+	List *settings = list_settings();
+	ListCell *cell;
+
+	assumed = claims;
+
+	/* The worker's own session user is a superuser, whom no policy must take them for. */
+	if (session_user != NULL && !apply(SESSION_USER, session_user))
+		SetConfigOption(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET, PGC_S_SESSION);
+	if (set_role != NULL)
+		(void) apply("role", set_role);
+
+	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+	{
+		const char *name = parsing_settings[i][0];
+
+		if (is_claimed(claims, name) || strcmp(current_value(name), parsing_settings[i][1]) == 0)
+			continue;
+		if (inherits)
+			inherit(settings, name, parsing_settings[i][1]);
+		else
+			(void) apply(name, parsing_settings[i][1]);
+	}
+
+	/* The database's defaults reach only the sessions that connect later. */
+	foreach(cell, session_user != NULL ? settings : NIL)
+		if (is_stranger(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
+			(void) apply(((struct config_generic *) lfirst(cell))->name, "");
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *name = list_nth(claims, i);
+		const char *value = list_nth(claims, i + 1);
+
+		if (*name == INHERITED)
+			inherit(settings, name + 1, value);
+		else if (*name != NOTE && value != session_user && value != set_role)
+			(void) apply(name, value);
+	}
+	return level;
+}
+
+int
+claims_assume_role(Oid role)
+{
+	int level = NewGUCNestLevel();
+
+	(void) set_config_option(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	return level;
+}
+
+void
+claims_forget(void)
+{
+	assumed = NIL;
+}
+
+void
+claims_resign(int level)
+{
+	SetUserIdAndSecContext(GetOuterUserId(), 0);
+	AtEOXact_GUC(false, level);
+}

@@ -1,0 +1,104 @@
+/*
+ * objects.c
+ *	  The objects that a durable filter's names meant when it was made, as notes among its claims.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "utils/builtins.h"
+#include "utils/varlena.h"
+
+#include "live/catalog/catalog.h"
+#include "live/catalog/premise.h"
+#include "live/filter/claims.h"
+#include "live/filter/objects.h"
+
+#define OBJECT_NOTE "object"
+
+/* A note is a list of identifiers and numbers.  The types of a function's arguments come last. */
+enum
+{
+	PART_KIND,
+	PART_SCHEMA,
+	PART_NAME,
+	PART_ANSWER,
+	PART_SCOPE,
+	PART_ARGS
+};
+
+/* These words are stored. */
+static const char *const kinds[] = {
+	[PREMISE_RELATION] = "relation",   [PREMISE_READ_COLUMN] = "column", [PREMISE_TYPE] = "type",
+	[PREMISE_COLLATION] = "collation", [PREMISE_FUNCTION] = "function",
+};
+
+List *
+objects_add_notes(List *claims, List *premises)
+{
+	ListCell *cell;
+
+	claims = list_copy(claims);
+	foreach(cell, premises)
+	{
+		Question question = premise_question(lfirst(cell));
+		Oid answer = ((Premise *) lfirst(cell))->answer;
+		StringInfoData note;
+
+		if (question.kind >= lengthof(kinds) || kinds[question.kind] == NULL ||
+			(question.kind != PREMISE_READ_COLUMN && catalog_is_builtin(answer)))
+			continue;
+		initStringInfo(&note);
+		appendStringInfo(&note, "%s,%s,%s,%u,%u", kinds[question.kind],
+						 quote_identifier(question.schema != NULL ? question.schema : ""),
+						 quote_identifier(question.name), answer, question.scope);
+		for (int i = 0; i < question.nargs; i++)
+			appendStringInfo(&note, ",%u", question.args[i]);
+		claims = claims_add_note(claims, OBJECT_NOTE, note.data);
+	}
+	return claims;
+}
+
+/* False if the note is damaged. */
+static bool
+read_note(const char *note, Question *question, Oid *answer)
+{
+	List *parts;
+	Oid *args;
+
+	if (!SplitIdentifierString(pstrdup(note), ',', &parts) || list_length(parts) < PART_ARGS ||
+		list_length(parts) > PART_ARGS + FUNC_MAX_ARGS)
+		return false;
+	*question = (Question){.schema = list_nth(parts, PART_SCHEMA),
+						   .name = list_nth(parts, PART_NAME),
+						   .scope = atooid(list_nth(parts, PART_SCOPE)),
+						   .nargs = list_length(parts) - PART_ARGS};
+	if (*question->schema == '\0')
+		question->schema = NULL;
+	question->args = args = palloc(question->nargs * sizeof(Oid));
+	for (int i = 0; i < question->nargs; i++)
+		args[i] = atooid(list_nth(parts, PART_ARGS + i));
+	*answer = atooid(list_nth(parts, PART_ANSWER));
+
+	for (; question->kind < lengthof(kinds); question->kind++)
+		if (kinds[question->kind] != NULL &&
+			strcmp(kinds[question->kind], list_nth(parts, PART_KIND)) == 0)
+			return true;
+	return false;
+}
+
+List *
+objects_list_vacated(List *claims)
+{
+	List *premises = NIL;
+	ListCell *cell;
+
+	foreach(cell, claims_list_notes(claims, OBJECT_NOTE))
+	{
+		Question question;
+		Oid answer;
+
+		if (read_note(lfirst(cell), &question, &answer) && premise_ask(&question) == 0)
+			premises = premises_add_known(premises, &question, answer);
+	}
+	return premises;
+}

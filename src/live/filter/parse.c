@@ -1,0 +1,322 @@
+/*
+ * parse.c
+ *	  From a filter's text and parameters to an expression tree.
+ *
+ * The text is never pasted into a statement.  The grammar reads it as one
+ * expression, and whatever else that mode lets through is refused here.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_proc.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parse_clause.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_param.h"
+#include "parser/parse_relation.h"
+#include "parser/parser.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/cache_generation.h"
+#include "live/catalog/names.h"
+#include "live/catalog/premise.h"
+#include "live/filter/tree.h"
+
+typedef struct Parsing
+{
+	ParseState *pstate;
+	List *params;
+	List *names;
+	int highest_param;
+	Index depth; /* in subqueries */
+} Parsing;
+
+/* The last filter, analysed, with its parameters still to be read. */
+static struct
+{
+	MemoryContext context;
+	uint64 generation;
+	Oid relid;
+	int nparams;
+	char *filter;
+	Node *tree;
+	List *premises;
+} last;
+
+/* Make an error's position point into the filter rather than the client's statement. */
+void
+tree_locate_error(void *filter)
+{
+	int position = geterrposition();
+
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(filter);
+	}
+}
+
+/* NULL unless the text is one expression. */
+Node *
+tree_read_expression(const char *filter)
+{
+	RawStmt *raw = linitial_node(RawStmt, raw_parser(filter, RAW_PARSE_PLPGSQL_EXPR));
+	SelectStmt *select = castNode(SelectStmt, raw->stmt);
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name != NULL)
+		return NULL;
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+static Node *
+read_expression(const char *filter)
+{
+	Node *expr = tree_read_expression(filter);
+
+	if (expr == NULL)
+		ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
+						errhint("Write what would follow WHERE, and nothing more.")));
+	return expr;
+}
+
+static void
+refuse_row_reference(const Parsing *parsing, Node *node)
+{
+	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a filter cannot use system columns or the whole row"),
+					errhint("Name the table's own columns."),
+					parser_errposition(parsing->pstate, exprLocation(node))));
+}
+
+/* Runs before analysis, which never expects a bare "*" outside a subquery. */
+static bool
+check_raw_node(Node *node, void *context)
+{
+	Parsing *parsing = context;
+	bool is_subquery;
+
+	if (node == NULL)
+		return false;
+	if (parsing->depth == 0 && IsA(node, ColumnRef) &&
+		IsA(linitial(((ColumnRef *) node)->fields), A_Star))
+		refuse_row_reference(parsing, node);
+	if (IsA(node, ParamRef))
+		parsing->highest_param = Max(parsing->highest_param, ((ParamRef *) node)->number);
+
+	is_subquery = IsA(node, SelectStmt);
+	parsing->depth += is_subquery;
+	(void) raw_expression_tree_walker(node, check_raw_node, context);
+	parsing->depth -= is_subquery;
+	return false;
+}
+
+/* A NULL text is SQL's NULL. */
+Const *
+tree_read_constant(Oid type, Oid collation, char *text)
+{
+	Oid input;
+	Oid ioparam;
+	int16 typlen;
+	bool typbyval;
+
+	getTypeInputInfo(type, &input, &ioparam);
+	get_typlenbyval(type, &typlen, &typbyval);
+	return makeConst(type, -1, collation, typlen, OidInputFunctionCall(input, text, ioparam, -1),
+					 text == NULL, typbyval);
+}
+
+/* The location, which is otherwise of no use, says which parameter it was. */
+static Node *
+read_param(int number, Oid type, Oid collation, List *params)
+{
+	Const *constant = tree_read_constant(type, collation, list_nth(params, number - 1));
+
+	constant->location = -1 - number;
+	return (Node *) constant;
+}
+
+static Node *
+replace_param(Node *node, void *params)
+{
+	Const *constant = (Const *) node;
+
+	if (node != NULL && IsA(node, Const) && constant->location < -1 &&
+		-1 - constant->location <= list_length(params))
+		return read_param(-1 - constant->location, constant->consttype, constant->constcollid,
+						  params);
+	return expression_tree_mutator(node, replace_param, params);
+}
+
+/* Read other values for the parameters that folding has left as they were. */
+Node *
+tree_replace_params(Node *tree, List *params)
+{
+	return replace_param(tree, params);
+}
+
+static Node *
+supply_params(Node *node, void *context)
+{
+	Parsing *parsing = context;
+	Param *param = (Param *) node;
+
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
+		return read_param(param->paramid, param->paramtype, param->paramcollid, parsing->params);
+	if (IsA(node, Var) && ((Var *) node)->varattno <= 0 &&
+		((Var *) node)->varlevelsup == parsing->depth)
+		refuse_row_reference(parsing, node);
+	if (!IsA(node, Query))
+		return expression_tree_mutator(node, supply_params, context);
+
+	parsing->depth++;
+	node = (Node *) query_tree_mutator((Query *) node, supply_params, context, 0);
+	parsing->depth--;
+	return node;
+}
+
+/* Give the table and its columns the names that the filter knows them by. */
+static Alias *
+make_alias(Relation rel, List *names)
+{
+	List *columns = NIL;
+
+	if (names == NIL)
+		return NULL;
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		char *name = attnum < list_length(names) ? list_nth(names, attnum) : NULL;
+
+		if (!TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attisdropped)
+			columns = lappend(columns, makeString(name != NULL ? name : "?unused?"));
+	}
+	return makeAlias(linitial(names), columns);
+}
+
+static Node *
+analyze(Parsing *parsing, Relation rel, Node *raw)
+{
+	ParseState *pstate = parsing->pstate;
+	Query *query = makeNode(Query);
+	Oid *types = NULL;
+	int ntypes = 0;
+	ParseNamespaceItem *item;
+	Node *tree;
+
+	setup_parse_variable_parameters(pstate, &types, &ntypes);
+	item = addRangeTableEntryForRelation(pstate, rel, AccessShareLock,
+										 make_alias(rel, parsing->names), true, true);
+
+	/* With an alias, schema.table.column would no longer be found. */
+	item->p_rte->alias = NULL;
+	addNSItemToQuery(pstate, item, false, true, true);
+	tree = transformWhereClause(pstate, raw, EXPR_KIND_WHERE, "filter");
+	assign_expr_collations(pstate, tree);
+
+	query->jointree = makeFromExpr(NIL, tree);
+	check_variable_parameters(pstate, query);
+	for (int i = 0; i < ntypes; i++)
+		if (!OidIsValid(types[i]) || types[i] == UNKNOWNOID)
+			ereport(ERROR, (errcode(ERRCODE_INDETERMINATE_DATATYPE),
+							errmsg("could not determine data type of parameter $%d", i + 1),
+							errhint("Use it in the filter with a cast, as in $%d::text.", i + 1)));
+	return tree;
+}
+
+/* Was a literal read in a way that may depend on a setting, such as the time zone? */
+static bool
+has_unsteady_literal(Node *node, void *context)
+{
+	Oid input;
+	Oid ioparam;
+
+	if (node == NULL)
+		return false;
+	if (!IsA(node, Const))
+		return expression_tree_walker(node, has_unsteady_literal, NULL);
+	getTypeInputInfo(exprType(node), &input, &ioparam);
+	return func_volatile(input) != PROVOLATILE_IMMUTABLE;
+}
+
+static void
+remember(uint64 generation, Oid relid, const char *filter, int nparams, Node *tree, List *premises)
+{
+	MemoryContext caller;
+
+	if (nparams == 0 || checkExprHasSubLink(tree) || has_unsteady_literal(tree, NULL))
+		return;
+	if (last.context == NULL)
+		last.context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx last filter", ALLOCSET_SMALL_SIZES);
+	last.generation = 0;
+	MemoryContextReset(last.context);
+	caller = MemoryContextSwitchTo(last.context);
+	last.filter = pstrdup(filter);
+	last.tree = copyObject(tree);
+	last.premises = premises_copy(premises);
+	MemoryContextSwitchTo(caller);
+	last.relid = relid;
+	last.nparams = nparams;
+	last.generation = generation;
+}
+
+/* A NULL filter accepts every row.  The premises are those of an earlier reading, or NIL, at first.
+ */
+Node *
+tree_parse(Relation rel, const char *filter, List *params, List *names, List **premises)
+{
+	Parsing parsing = {make_parsestate(NULL), params, names};
+	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
+	uint64 generation = cache_generation();
+	Node *tree;
+
+	if (filter == NULL)
+		filter = "true";
+	if (strlen(filter) > (size_t) MAX_FILTER_LENGTH)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("filter is longer than 1 MB"),
+						errhint("Pass a long list as an array parameter, or bind its values.")));
+
+	callback.arg = unconstify(char *, filter);
+	error_context_stack = &callback;
+	parsing.pstate->p_sourcetext = filter;
+
+	if (names == NIL && last.generation == generation && last.relid == RelationGetRelid(rel) &&
+		last.nparams == list_length(params) && strcmp(last.filter, filter) == 0)
+	{
+		tree = copyObject(last.tree);
+		*premises = premises_copy(last.premises);
+	}
+	else
+	{
+		Spelling spelling;
+
+		tree = read_expression(filter);
+		(void) check_raw_node(tree, &parsing);
+		if (parsing.highest_param != list_length(params))
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("wrong number of parameters for the filter"),
+							errdetail("It uses %d, and params has %d.", parsing.highest_param,
+									  list_length(params)),
+							errhint("Give one element of params for each $n.")));
+		spelling = names_read_spelling(tree, filter, *premises);
+		tree = analyze(&parsing, rel, tree);
+		*premises = names_list_premises(&spelling, tree);
+		if (names == NIL)
+			remember(generation, RelationGetRelid(rel), filter, list_length(params), tree,
+					 *premises);
+	}
+	tree = supply_params(tree, &parsing);
+	*premises = names_add_search_premises(*premises, tree);
+
+	error_context_stack = callback.previous;
+	free_parsestate(parsing.pstate);
+	return tree;
+}

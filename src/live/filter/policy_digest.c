@@ -1,0 +1,227 @@
+/*
+ * policy_digest.c
+ *	  The terms on which a role sees a table: its policies, and noticing when they change.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "catalog/pg_auth_members.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_database.h"
+#include "catalog/pg_policy.h"
+#include "catalog/pg_rewrite.h"
+#include "miscadmin.h"
+#include "parser/parse_relation.h"
+#include "rewrite/rowsecurity.h"
+#include "utils/catcache.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
+#include "live/filter/calls.h"
+#include "live/filter/policy_digest.h"
+
+uint64 policy_functions_shift;
+
+List *
+policy_quals(Relation rel)
+{
+	ParseState *pstate;
+	RangeTblEntry *entry;
+	Query *query;
+	List *quals;
+	List *checks;
+	bool secured;
+	bool has_sublinks;
+
+	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) != RLS_ENABLED)
+		return NIL;
+
+	pstate = make_parsestate(NULL);
+	entry = addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true)->p_rte;
+	query = makeNode(Query);
+	query->commandType = CMD_SELECT;
+	compat_adopt_range_table(query, pstate);
+	get_row_security_policies(query, entry, 1, &quals, &checks, &secured, &has_sublinks);
+	return quals;
+}
+
+/* Covers a table's policies and whom they apply to, or a view's definition. */
+uint64
+policy_relation_digest(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class form;
+	uint64 digest = 0;
+
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	if (form->relkind == RELKIND_VIEW)
+		digest = digest_add(catalog_row_version(relid, tuple),
+							catalog_rows_digest(RewriteRelationId, RewriteRelRulenameIndexId,
+												Anum_pg_rewrite_ev_class, relid));
+	else if (form->relrowsecurity)
+		digest = digest_add(digest_add(form->relowner, form->relforcerowsecurity),
+							catalog_rows_digest(PolicyRelationId, PolicyPolrelidPolnameIndexId,
+												Anum_pg_policy_polrelid, relid));
+	ReleaseSysCache(tuple);
+	return digest;
+}
+
+/* Covers the same by its contents. */
+static uint64
+relation_contents(const TableInfo *table)
+{
+	HeapTuple tuple;
+	uint64 digest;
+
+	if (!table->is_view)
+		return table->terms == 0
+				   ? 0
+				   : catalog_sum(PolicyRelationId, PolicyPolrelidPolnameIndexId,
+								 Anum_pg_policy_polrelid, table->relid, catalog_row_contents);
+	if (!HeapTupleIsValid(tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table->relid))))
+		return 0;
+	digest = catalog_row_contents(tuple);
+	ReleaseSysCache(tuple);
+	return digest + catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId,
+								Anum_pg_rewrite_ev_class, table->relid, catalog_row_contents);
+}
+
+/* A new password is no change of terms. */
+static uint64
+attributes_digest(Oid role)
+{
+	HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(role));
+	Form_pg_authid form;
+	uint64 digest;
+
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	form = (Form_pg_authid) GETSTRUCT(tuple);
+	digest = digest_add_string(form->rolsuper << 2 | form->rolbypassrls << 1 | form->rolinherit,
+							   NameStr(form->rolname));
+	ReleaseSysCache(tuple);
+	return digest;
+}
+
+static Oid
+database_owner(void)
+{
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	Oid owner;
+
+	if (!HeapTupleIsValid(tuple))
+		return InvalidOid;
+	owner = ((Form_pg_database) GETSTRUCT(tuple))->datdba;
+	ReleaseSysCache(tuple);
+	return owner;
+}
+
+/* Covers the role, and each that it is a member of. */
+static PolicyDigest
+role_digest(Oid role)
+{
+	List *roles = list_make1_oid(role);
+	PolicyDigest digest = {0};
+
+	for (int next = 0; next < list_length(roles); next++)
+	{
+		Oid member = list_nth_oid(roles, next);
+		CatCList *grants = SearchSysCacheList1(AUTHMEMMEMROLE, ObjectIdGetDatum(member));
+
+		digest.stored += attributes_digest(member);
+		for (int i = 0; i < grants->n_members; i++)
+		{
+			HeapTuple tuple = &grants->members[i]->tuple;
+			Oid granted = ((Form_pg_auth_members) GETSTRUCT(tuple))->roleid;
+
+			digest.stored += catalog_row_version(granted, tuple);
+			digest.exact += catalog_row_contents(tuple);
+			roles = list_append_unique_oid(roles, granted);
+		}
+		ReleaseSysCacheList(grants);
+	}
+	digest.stored = digest_add(digest.stored, list_member_oid(roles, database_owner()));
+	list_free(roles);
+	return digest;
+}
+
+static uint64
+role_row_digest(HeapTuple tuple)
+{
+	return attributes_digest(((Form_pg_authid) GETSTRUCT(tuple))->oid);
+}
+
+static uint64
+role_name_digest(HeapTuple tuple)
+{
+	Form_pg_authid role = (Form_pg_authid) GETSTRUCT(tuple);
+
+	return digest_add_string(role->oid, NameStr(role->rolname));
+}
+
+static uint64
+grant_row_digest(HeapTuple tuple)
+{
+	return catalog_row_version(((Form_pg_auth_members) GETSTRUCT(tuple))->roleid, tuple);
+}
+
+/* Covers what pg_has_role() can say of any two roles, and what roles are called. */
+static void
+read_all_roles(PolicyInputs *terms)
+{
+	static PolicyInputs known;
+	static uint64 computed_at;
+	uint64 start = catalog_clock();
+
+	if (catalog_changed_since(computed_at, NIL))
+	{
+		known.roles.stored = database_owner() + catalog_sum_all(AuthIdRelationId, role_row_digest) +
+							 catalog_sum_all(AuthMemRelationId, grant_row_digest);
+		known.roles.exact = catalog_sum_all(AuthMemRelationId, catalog_row_contents);
+		known.role_names = catalog_sum_all(AuthIdRelationId, role_name_digest);
+		computed_at = start;
+	}
+	terms->roles = known.roles;
+	terms->role_names = known.role_names;
+}
+
+/* Only the parts that "uses" may call for. */
+PolicyInputs
+policy_read_inputs(const TableInfo *table, Oid role, int uses)
+{
+	PolicyInputs terms = {role_digest(role)};
+
+	terms.own.stored = digest_add(table->terms, terms.own.stored);
+	terms.own.exact += relation_contents(table);
+	if (uses & USES_FUNCTIONS)
+		terms.functions = (PolicyDigest){catalog_functions_digest(), definitions_code_digest(role)};
+	if (uses & (USES_ROLES | USES_ROLE_NAMES))
+		read_all_roles(&terms);
+	if (uses & (USES_FUNCTIONS | USES_TYPES))
+		terms.types = definitions_types_digest();
+	if (uses & (USES_FUNCTIONS | USES_TEXT_SEARCH))
+		terms.text_search = definitions_search_digest(InvalidOid);
+	return terms;
+}
+
+PolicyDigest
+policy_digest(PolicyInputs terms, int uses)
+{
+	PolicyDigest functions = (uses & USES_FUNCTIONS) ? terms.functions : (PolicyDigest){0};
+	PolicyDigest roles = (uses & USES_ROLES) ? terms.roles : (PolicyDigest){0};
+
+	if (uses & USES_FUNCTIONS)
+		functions.stored += policy_functions_shift;
+	return (PolicyDigest){
+		digest_add(digest_add(terms.own.stored, functions.stored), roles.stored),
+		terms.own.exact + functions.exact + hash_mix(roles.exact) +
+			((uses & USES_ROLE_NAMES) ? terms.role_names : 0) +
+			((uses & (USES_FUNCTIONS | USES_TYPES)) ? terms.types : 0) +
+			((uses & (USES_FUNCTIONS | USES_TEXT_SEARCH)) ? terms.text_search : 0)};
+}

@@ -1,0 +1,192 @@
+/*
+ * policy_order.c
+ *	  The order in which a table's policies are evaluated.
+ *
+ * A scan takes its security quals level by level, and within a level the cheapest conjunct
+ * first.  Resolving loses the levels and changes the costs, so both are worked out from the
+ * stages that the policy went through.
+ */
+#include "postgres.h"
+
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+
+#include "live/filter/policy_order.h"
+#include "live/filter/tree.h"
+#include "live/sandbox/trust.h"
+
+/* A subquery that runs again for each row costs more than any function. */
+#define RESCAN_COST 1e6
+
+/* The planner lets a leakproof clause that costs less than this pass every barrier. */
+#define CHEAP_COST (10 * cpu_operator_cost)
+
+/* A conjunct of the resolved policy, and what the SELECT would make of its origin. */
+typedef struct Step
+{
+	int position;
+	int level;
+	Cost cost;
+} Step;
+
+typedef struct Ordering
+{
+	List *quals;
+	FoldStages stages;
+	List *conjuncts;
+	Step *steps; /* one for each conjunct */
+} Ordering;
+
+/* Leaves of each subquery what is computed for every row, and adds up the cost of the rest. */
+static Node *
+strip_subqueries(Node *node, void *context)
+{
+	Cost *cost = context;
+
+	if (node == NULL || !IsA(node, SubLink))
+		return expression_tree_mutator(node, strip_subqueries, context);
+	if (contain_vars_of_level(((SubLink *) node)->subselect, 1))
+		*cost += RESCAN_COST;
+	if (((SubLink *) node)->testexpr != NULL)
+		return strip_subqueries(((SubLink *) node)->testexpr, context);
+	return (Node *) makeNullConst(exprType(node), -1, InvalidOid);
+}
+
+static Cost
+clause_cost(Node *clause)
+{
+	Cost rescans = 0;
+	QualCost cost;
+
+	cost_qual_eval_node(&cost, strip_subqueries(clause, &rescans), NULL);
+	return cost.per_tuple + rescans;
+}
+
+/* How many conjuncts the tree adds to an AND that is simplified. */
+static int
+count_conjuncts(Node *tree)
+{
+	int count = 0;
+	ListCell *cell;
+
+	foreach(cell, make_ands_implicit((Expr *) tree_simplify(tree, true)))
+		count += !IsA(lfirst(cell), Const);
+	return count;
+}
+
+/* Traces each conjunct back to its qual.  Simplifying runs users' immutable functions. */
+static void
+trace_steps(void *arg)
+{
+	Ordering *ordering = arg;
+	List *written = make_ands_implicit((Expr *) ordering->stages.simplified);
+	List *folded = list_length(written) > 1 ? make_ands_implicit((Expr *) ordering->stages.folded)
+											: list_make1(ordering->stages.folded);
+	int level = -1;
+	int left_in_level = 0;
+	int next = 0;
+	ListCell *before;
+	ListCell *after;
+
+	forboth(before, written, after, folded)
+	{
+		Cost cost = clause_cost(lfirst(before));
+		bool passes = cost < CHEAP_COST && !contain_leaked_vars(lfirst(before));
+
+		while (left_in_level == 0 && level + 1 < list_length(ordering->quals))
+			left_in_level = count_conjuncts(list_nth(ordering->quals, ++level));
+		left_in_level--;
+
+		for (int n = count_conjuncts(lfirst(after));
+			 n > 0 && next < list_length(ordering->conjuncts); n--, next++)
+			ordering->steps[next] = (Step){next, passes ? 0 : level, cost};
+	}
+}
+
+static int
+compare_steps(const void *x, const void *y)
+{
+	const Step *a = x;
+	const Step *b = y;
+
+	if (a->level != b->level)
+		return a->level - b->level;
+	if (a->cost != b->cost)
+		return a->cost < b->cost ? -1 : 1;
+	return a->position - b->position;
+}
+
+Node *
+policy_resolve(List *quals, Recording *recording, List **order)
+{
+	Ordering ordering = {quals};
+	Node *policy = tree_resolve((Node *) make_ands_explicit(quals), recording, &ordering.stages);
+	int count;
+
+	*order = NIL;
+	if (!is_andclause(policy) || trust_expression(policy) == TRUST_SAFE)
+		return policy;
+
+	ordering.conjuncts = make_ands_implicit((Expr *) policy);
+	count = list_length(ordering.conjuncts);
+	ordering.steps = palloc(count * sizeof(Step));
+	for (int i = 0; i < count; i++)
+		ordering.steps[i] = (Step){i, list_length(quals)};
+	sandbox_run_inline(trace_steps, &ordering);
+
+	/* What cannot fail goes first, since it can only keep rows from the others. */
+	for (int i = 0; i < count; i++)
+		if (trust_expression(list_nth(ordering.conjuncts, i)) == TRUST_SAFE)
+			ordering.steps[i] = (Step){i, 0, -1};
+
+	qsort(ordering.steps, count, sizeof(Step), compare_steps);
+	for (int i = 0; i < count; i++)
+		*order =
+			lappend_int(lappend_int(*order, ordering.steps[i].level), ordering.steps[i].position);
+	return policy;
+}
+
+static Node *
+conjunct_at(Node *policy, List *order, int index)
+{
+	return list_nth(castNode(BoolExpr, policy)->args, list_nth_int(order, index + 1));
+}
+
+Node *
+policy_arrange(Node *policy, List *order)
+{
+	List *conjuncts = NIL;
+
+	for (int i = 0; i < list_length(order); i += 2)
+		conjuncts = lappend(conjuncts, conjunct_at(policy, order, i));
+	return order != NIL ? (Node *) make_andclause(conjuncts) : policy;
+}
+
+/* A barrier keeps indexes from being used, so a level gets one only where the costs would swap. */
+List *
+policy_barriers(Node *policy, List *order)
+{
+	List *quals = NIL;
+	List *group = NIL;
+	Cost last_cost = 0;
+
+	if (order == NIL)
+		return policy != NULL ? list_make1(policy) : NIL;
+	for (int i = 0; i < list_length(order); i += 2)
+	{
+		Node *conjunct = conjunct_at(policy, order, i);
+		Cost cost = clause_cost(conjunct);
+
+		if (i > 0 && (list_nth_int(order, i) != list_nth_int(order, i - 2) || cost < last_cost))
+		{
+			quals = lappend(quals, make_ands_explicit(group));
+			group = NIL;
+		}
+		group = lappend(group, conjunct);
+		last_cost = cost;
+	}
+	return lappend(quals, make_ands_explicit(group));
+}

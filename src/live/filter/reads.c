@@ -1,0 +1,347 @@
+/*
+ * reads.c
+ *	  Recording what an evaluation depends on: which rows of which tables, and what else.
+ *
+ * A statement that starts is taken to read the whole of each of its tables.  If it gets to its
+ * end, scans.c narrows that down.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parse_coerce.h"
+#include "rewrite/rowsecurity.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/mentions.h"
+#include "live/catalog/premise.h"
+#include "live/filter/portable.h"
+#include "live/filter/reads.h"
+#include "live/filter/scans.h"
+
+/* Past this many conditions, as from a loop of queries, the whole table counts as read. */
+#define MAX_CONDITIONS 1000
+
+/* One entry of a running statement's range table. */
+typedef struct Use
+{
+	QueryDesc *query;
+	Index rtindex;
+	Oid user;
+	int settings_level;
+	Read read;
+} Use;
+
+static ExecutorStart_hook_type next_executor_start;
+static ExecutorEnd_hook_type next_executor_end;
+static object_access_hook_type next_object_access;
+
+static Recording *current;
+static List *uses;
+
+static void
+add_column(Read *read, Relation rel, int attnum)
+{
+	if (attnum < 0 && attnum != TableOidAttributeNumber)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a subquery reads a system column of table \"%s\"",
+							   RelationGetRelationName(rel)),
+						errhint("Use the table's own columns.")));
+	if (attnum > 0)
+		read->columns = bms_add_member(read->columns, attnum);
+	read->whole_row |= attnum == 0;
+}
+
+/* The columns that a statement selects, and those that the table's policies look at. */
+static void
+find_columns(Read *read, const Bitmapset *selected)
+{
+	Relation rel = table_open(read->relid, AccessShareLock);
+	int member = -1;
+	ListCell *policy;
+	ListCell *cell;
+
+	while ((member = bms_next_member(selected, member)) >= 0)
+		add_column(read, rel, member + FirstLowInvalidHeapAttributeNumber);
+	foreach(policy, rel->rd_rsdesc != NULL ? rel->rd_rsdesc->policies : NIL)
+		foreach(cell, pull_vars_of_level((Node *) ((RowSecurityPolicy *) lfirst(policy))->qual, 0))
+			add_column(read, rel, Max(lfirst_node(Var, cell)->varattno, 0));
+
+	for (int i = 0; read->whole_row && i < RelationGetNumberOfAttributes(rel); i++)
+		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
+			add_column(read, rel, i + 1);
+	table_close(rel, NoLock);
+}
+
+/* A recording has one Read for each table and role. */
+static Read *
+find_read(Recording *recording, const Read *like)
+{
+	Read *read;
+	ListCell *cell;
+
+	foreach(cell, recording->reads)
+		if ((read = lfirst(cell))->relid == like->relid && read->role == like->role)
+			return read;
+	read = palloc(sizeof(Read));
+	*read = (Read){like->relid, like->role};
+	recording->reads = lappend(recording->reads, read);
+	return read;
+}
+
+static bool
+is_unconditional(const Read *read)
+{
+	const Const *first = read->conditions != NIL ? linitial(read->conditions) : NULL;
+
+	return first != NULL && IsA(first, Const) && DatumGetBool(first->constvalue);
+}
+
+static void
+merge(Recording *recording, const Read *more)
+{
+	Read *read = find_read(recording, more);
+	Node *always = makeBoolConst(true, false);
+
+	read->columns = bms_add_members(read->columns, more->columns);
+	read->whole_row |= more->whole_row;
+	if (is_unconditional(read))
+		return;
+	read->conditions = list_concat_unique(read->conditions, more->conditions);
+	if (more->conditions == NIL || list_length(read->conditions) > MAX_CONDITIONS ||
+		list_member(more->conditions, always))
+		read->conditions = list_make1(always);
+}
+
+/* It differs inside a function that has a SET clause. */
+static int
+settings_level(void)
+{
+	int level = NewGUCNestLevel();
+
+	AtEOXact_GUC(true, level);
+	return level;
+}
+
+/* Take a statement's entries out of the list. */
+static List *
+take_uses(const QueryDesc *query)
+{
+	List *taken = NIL;
+	ListCell *cell;
+
+	foreach(cell, uses)
+	{
+		if (((Use *) lfirst(cell))->query != query)
+			continue;
+		taken = lappend(taken, lfirst(cell));
+		uses = foreach_delete_current(uses, cell);
+	}
+	return taken;
+}
+
+/* The statement may have found the relation by its bare name, if that name leads to it. */
+static void
+note_name(const Read *like)
+{
+	Read *read = find_read(current, like);
+	Question question = {PREMISE_RELATION, NULL, get_rel_name(read->relid), read->relid};
+
+	if (premise_ask(&question) == read->relid)
+		read->premises = premises_add_known(read->premises, &question, read->relid);
+}
+
+/* Does a function get text from the statement, which it could go on to read as a date? */
+static bool
+hands_text_to_function(const QueryDesc *query)
+{
+	if (query->sourceText != NULL && strcmp(query->sourceText, SUBQUERY_TEXT) == 0)
+		return false;
+	for (int i = 0; query->tupDesc != NULL && i < query->tupDesc->natts; i++)
+	{
+		ListCell *cell;
+
+		foreach(cell, catalog_types_within(NIL, TupleDescAttr(query->tupDesc, i)->atttypid))
+			if (TypeCategory(lfirst_oid(cell)) == TYPCATEGORY_STRING ||
+				lfirst_oid(cell) == JSONOID || lfirst_oid(cell) == JSONBOID)
+				return true;
+	}
+	return false;
+}
+
+static void
+note_start(QueryDesc *query)
+{
+	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	ListCell *cell;
+
+	/* One that failed may have lain at the same address. */
+	foreach(cell, take_uses(query))
+		merge(current, &((Use *) lfirst(cell))->read);
+
+	if (query->plannedstmt->invalItems != NIL)
+		current->calls.uses |= USES_FUNCTIONS;
+	foreach(cell, query->plannedstmt->rtable)
+	{
+		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
+		Bitmapset *selected;
+		Oid role;
+		Use *use;
+
+		if (!compat_entry_access(query->plannedstmt, entry, &role, &selected))
+			continue;
+		use = palloc(sizeof(Use));
+		*use = (Use){query,
+					 foreach_current_index(cell) + 1,
+					 GetUserId(),
+					 settings_level(),
+					 {entry->relid, OidIsValid(role) ? role : GetUserId()}};
+		find_columns(&use->read, selected);
+		note_name(&use->read);
+		uses = lappend(uses, use);
+	}
+	MemoryContextSwitchTo(caller);
+
+	/* What a parallel worker's functions read, we would not see. */
+	if (query->plannedstmt->parallelModeNeeded)
+	{
+		query->plannedstmt =
+			memcpy(palloc(sizeof(PlannedStmt)), query->plannedstmt, sizeof(PlannedStmt));
+		query->plannedstmt->parallelModeNeeded = false;
+	}
+}
+
+/*
+ * Every change that meets a condition is heard of, as a reset.  So a subscriber may choose one
+ * only if it keeps to the rows that they can see.
+ */
+static bool
+would_reveal(const Read *read, bool complete, bool alone)
+{
+	if (GetUserId() != current->author)
+		return false;
+
+	/* Through a view, a join can hide rows too. */
+	if (read->role != current->author)
+		return !complete || !alone;
+	return !complete && check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED;
+}
+
+static List *
+find_conditions(const Use *use, bool alone)
+{
+	const Read *read = &use->read;
+	List *conditions;
+	bool complete;
+
+	/* They are worked out under the present settings, which must be those of the run. */
+	if (use->user != GetUserId() || use->settings_level != settings_level() ||
+		current->calls.sets_config || is_unconditional(find_read(current, read)))
+		return NIL;
+	conditions = scans_conditions(use->query, use->rtindex, &complete);
+	if (!would_reveal(read, complete, alone))
+		return conditions;
+	return read->role == current->author ? scans_policy_conditions(use->query, read->relid) : NIL;
+}
+
+static void
+note_end(QueryDesc *query)
+{
+	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	List *ended = take_uses(query);
+	int ntables = 0;
+	ListCell *cell;
+
+	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
+	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
+	if (ended != NIL && (current->calls.signs & SIGN_SUBPLAN_CAST))
+		current->calls.signs |= SIGN_CLOCK;
+	if (ended != NIL && hands_text_to_function(query))
+		current->calls.signs |= SIGN_RESULT;
+	foreach(cell, ended)
+		ntables += get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
+	foreach(cell, ended)
+	{
+		Use *use = lfirst(cell);
+
+		use->read.conditions = find_conditions(use, ntables == 1);
+		merge(current, &use->read);
+	}
+	list_free_deep(ended);
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+executor_start(QueryDesc *query, int flags)
+{
+	if (current != NULL)
+		note_start(query);
+	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
+}
+
+static void
+executor_end(QueryDesc *query)
+{
+	if (current != NULL)
+		note_end(query);
+	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
+}
+
+static void
+object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)
+{
+	if (next_object_access != NULL)
+		next_object_access(access, catalog, oid, subid, arg);
+	if (access != OAT_FUNCTION_EXECUTE)
+		return;
+	if (current != NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(current->context);
+
+		calls_note_function(&current->calls, oid);
+		MemoryContextSwitchTo(caller);
+	}
+	portable_enforce(oid);
+}
+
+void
+reads_init(void)
+{
+	next_executor_start = ExecutorStart_hook;
+	ExecutorStart_hook = executor_start;
+	next_executor_end = ExecutorEnd_hook;
+	ExecutorEnd_hook = executor_end;
+	next_object_access = object_access_hook;
+	object_access_hook = object_access;
+}
+
+void
+reads_record(Recording *recording, void (*body)(void *arg), void *arg)
+{
+	ListCell *cell;
+
+	Assert(current == NULL);
+	recording->context = CurrentMemoryContext;
+	uses = NIL;
+	PG_TRY();
+	{
+		current = recording;
+		body(arg);
+	}
+	PG_FINALLY();
+	{
+		current = NULL;
+	}
+	PG_END_TRY();
+	foreach(cell, uses)
+		merge(recording, &((Use *) lfirst(cell))->read);
+}

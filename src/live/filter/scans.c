@@ -1,0 +1,286 @@
+/*
+ * scans.c
+ *	  What the plan of a statement that has run says about the rows that it could have read.
+ *
+ * A row that fails its scan's clauses has no effect on the result.  Those clauses that hold
+ * for the whole run, unlike a join's, are made into a filter on the table.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
+#include "utils/datum.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "live/filter/policy_digest.h"
+#include "live/filter/scans.h"
+#include "live/filter/tree.h"
+#include "live/sandbox/trust.h"
+
+typedef struct Survey
+{
+	QueryDesc *query;
+	List *plans;
+	Bitmapset *fixed_params; /* those of subplans that run once */
+
+	/* Of the scan at hand. */
+	Oid table;
+	Oid scanned; /* the table, or a partition of it */
+	List *index_columns;
+} Survey;
+
+static bool
+visit_plan(PlanState *state, void *context)
+{
+	Survey *survey = context;
+	ListCell *subplan;
+	ListCell *cell;
+
+	survey->plans = lappend(survey->plans, state->plan);
+	foreach(subplan, state->initPlan)
+	{
+		SubPlanState *init = lfirst(subplan);
+
+		foreach(cell, bms_is_empty(init->planstate->plan->extParam) ? init->subplan->setParam : NIL)
+			survey->fixed_params = bms_add_member(survey->fixed_params, lfirst_int(cell));
+	}
+	return planstate_tree_walker(state, visit_plan, context);
+}
+
+/*
+ * The executor leaves out the nodes of partitions that it has pruned at its start.  Their
+ * clauses are those of the others.
+ */
+static Survey
+survey_plans(QueryDesc *query)
+{
+	Survey survey = {query};
+
+	(void) visit_plan(query->planstate, &survey);
+	return survey;
+}
+
+/* All that a row must pass in this node, or NIL; "rtindex" is zero unless it scans a table. */
+static List *
+scan_clauses(Plan *plan, Index *rtindex)
+{
+	List *indexed;
+
+	switch (nodeTag(plan))
+	{
+		case T_IndexScan:
+			indexed = ((IndexScan *) plan)->indexqualorig;
+			break;
+		case T_IndexOnlyScan:
+			indexed = ((IndexOnlyScan *) plan)->recheckqual;
+			break;
+		case T_BitmapHeapScan:
+			indexed = ((BitmapHeapScan *) plan)->bitmapqualorig;
+			break;
+		case T_SeqScan:
+		case T_SampleScan:
+		case T_TidScan:
+		case T_TidRangeScan:
+			indexed = NIL;
+			break;
+		default:
+			*rtindex = 0;
+			return plan->qual;
+	}
+	*rtindex = ((Scan *) plan)->scanrelid;
+	return list_concat_copy(indexed, plan->qual);
+}
+
+List *
+scans_expressions(QueryDesc *query)
+{
+	List *expressions = NIL;
+	ListCell *cell;
+
+	foreach(cell, survey_plans(query).plans)
+	{
+		Plan *plan = lfirst(cell);
+		Index rtindex;
+
+		expressions = lappend(lappend(expressions, scan_clauses(plan, &rtindex)), plan->targetlist);
+		if (IsA(plan, Result))
+			expressions = lappend(expressions, ((Result *) plan)->resconstantqual);
+		else if (IsA(plan, FunctionScan))
+			expressions = lappend(expressions, ((FunctionScan *) plan)->functions);
+		else if (IsA(plan, ValuesScan))
+			expressions = lappend(expressions, ((ValuesScan *) plan)->values_lists);
+		else if (IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin))
+			expressions = lappend(expressions, ((Join *) plan)->joinqual);
+		if (IsA(plan, HashJoin))
+			expressions = lappend(expressions, ((HashJoin *) plan)->hashclauses);
+	}
+	return expressions;
+}
+
+static bool
+belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
+{
+	ListCell *cell;
+
+	foreach(cell, scanned != rtindex ? statement->appendRelations : NIL)
+		if (lfirst_node(AppendRelInfo, cell)->child_relid == scanned)
+			return belongs_to(statement, lfirst_node(AppendRelInfo, cell)->parent_relid, rtindex);
+	return scanned == rtindex;
+}
+
+/* The parameter itself, if it had no one value. */
+static Node *
+read_param(Param *param, const Survey *survey)
+{
+	ParamExecData *data;
+	int16 typlen;
+	bool typbyval;
+
+	if (param->paramkind != PARAM_EXEC || !bms_is_member(param->paramid, survey->fixed_params) ||
+		(data = &survey->query->estate->es_param_exec_vals[param->paramid])->execPlan != NULL)
+		return copyObjectImpl(param);
+	get_typlenbyval(param->paramtype, &typlen, &typbyval);
+	return (Node *) makeConst(param->paramtype, param->paramtypmod, param->paramcollid, typlen,
+							  data->isnull ? 0 : datumCopy(data->value, typbyval, typlen),
+							  data->isnull, typbyval);
+}
+
+/* Restate a scan's clause in terms of the table, as range table entry 1. */
+static Node *
+translate(Node *node, void *context)
+{
+	const Survey *survey = context;
+	Var *var = (Var *) node;
+
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Param))
+		return read_param((Param *) node, survey);
+	if (IsA(node, Var) && var->varno == INDEX_VAR)
+		return translate((Node *) get_tle_by_resno(survey->index_columns, var->varattno)->expr,
+						 context);
+	if (IsA(node, Var))
+		return (Node *) makeVar(
+			1,
+			var->varattno > 0
+				? get_attnum(survey->table, get_attname(survey->scanned, var->varattno, false))
+				: 0,
+			var->vartype, var->vartypmod, var->varcollid, 0);
+
+	node = expression_tree_mutator(node, translate, context);
+
+	/* A hashed list is read only once, and ours will be a parameter. */
+	if (IsA(node, ScalarArrayOpExpr))
+		((ScalarArrayOpExpr *) node)->hashfuncid = ((ScalarArrayOpExpr *) node)->negfuncid =
+			InvalidOid;
+	return node;
+}
+
+static bool
+is_unusable(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	return IsA(node, Param) || IsA(node, SubPlan) || tree_node_fixes_row_layout(node) ||
+		   (IsA(node, Var) && ((Var *) node)->varattno <= 0) ||
+		   expression_tree_walker(node, is_unusable, context);
+}
+
+/* It will run on every row, also those that a policy hides, so none of it may be users' code. */
+static bool
+is_usable(Node *clause)
+{
+	return !is_unusable(clause, NULL) && !contain_mutable_functions(clause) &&
+		   trust_expression(clause) < TRUST_PROCEDURAL;
+}
+
+static Node *
+make_condition(List *clauses, Survey *survey, bool *complete)
+{
+	PlannerInfo *root = makeNode(PlannerInfo);
+	List *kept = NIL;
+	ListCell *cell;
+
+	root->glob = makeNode(PlannerGlobal);
+	root->glob->boundParams = survey->query->params;
+	root->parse = makeNode(Query);
+	foreach(cell, clauses)
+	{
+		Node *clause = lfirst(cell);
+
+		/* An estimate gives parameters and stable functions the values that they have now. */
+		if (!contain_subplans(clause) &&
+			is_usable(clause = estimate_expression_value(root, translate(clause, survey))))
+			kept = lappend(kept, copyObject(clause));
+		else
+			*complete = false;
+	}
+	return (Node *) make_ands_explicit(kept);
+}
+
+/* Does the node keep rows out by a condition that is in no scan's clauses? */
+static bool
+hides_condition(Plan *plan)
+{
+	Oid index = InvalidOid;
+
+	if (IsA(plan, IndexScan))
+		index = ((IndexScan *) plan)->indexid;
+	else if (IsA(plan, IndexOnlyScan))
+		index = ((IndexOnlyScan *) plan)->indexid;
+	if (OidIsValid(index))
+	{
+		Relation rel = index_open(index, NoLock);
+		bool partial = RelationGetIndexPredicate(rel) != NIL;
+
+		index_close(rel, NoLock);
+		return partial;
+	}
+	return IsA(plan, Result) && ((Result *) plan)->resconstantqual != NULL;
+}
+
+List *
+scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
+{
+	PlannedStmt *statement = query->plannedstmt;
+	Survey survey = survey_plans(query);
+	List *conditions = NIL;
+	ListCell *cell;
+
+	*complete = true;
+	survey.table = rt_fetch(rtindex, statement->rtable)->relid;
+	foreach(cell, survey.plans)
+	{
+		Plan *plan = lfirst(cell);
+		Index scanned;
+		List *clauses = scan_clauses(plan, &scanned);
+
+		*complete &= !hides_condition(plan);
+		if (scanned == 0 || !belongs_to(statement, scanned, rtindex))
+			continue;
+		survey.scanned = rt_fetch(scanned, statement->rtable)->relid;
+		survey.index_columns =
+			IsA(plan, IndexOnlyScan) ? ((IndexOnlyScan *) plan)->indextlist : NIL;
+		conditions = list_append_unique(conditions, make_condition(clauses, &survey, complete));
+	}
+	return conditions;
+}
+
+List *
+scans_policy_conditions(QueryDesc *query, Oid relid)
+{
+	Relation rel = table_open(relid, NoLock);
+	List *quals = policy_quals(rel);
+	Survey survey = {.query = query, .table = relid, .scanned = relid};
+	bool complete;
+
+	table_close(rel, NoLock);
+	return list_make1(
+		make_condition(make_ands_implicit(make_ands_explicit(quals)), &survey, &complete));
+}

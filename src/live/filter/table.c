@@ -1,0 +1,334 @@
+/*
+ * table.c
+ *	  What a subscription depends on in a table and its partitions.
+ *
+ * The decoder must never wait for a lock on a user's table, so this reads the
+ * catalogs where a backend would open relations.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "catalog/catalog.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_index.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/hsearch.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/printed.h"
+#include "live/filter/policy_digest.h"
+#include "live/filter/table.h"
+#include "live/filter/tree.h"
+
+typedef struct CachedTable
+{
+	Oid relid;
+	TableInfo *table;
+} CachedTable;
+
+void
+problem_raise(Problem problem)
+{
+	if (problem.message != NULL)
+		ereport(ERROR, (errcode(problem.sqlerrcode), errmsg("%s", problem.message),
+						errhint("%s", problem.hint)));
+}
+
+/* Keep the first reason why the table cannot be watched. */
+static void
+refuse(TableInfo *table, const char *message, const char *hint)
+{
+	if (table->problem.message == NULL)
+		table->problem = (Problem){message, hint, ERRCODE_FEATURE_NOT_SUPPORTED};
+}
+
+/* A partition stops counting when its concurrent detach begins. */
+static List *
+find_children(Oid parent, uint64 *digest)
+{
+	Relation rel = table_open(InheritsRelationId, AccessShareLock);
+	List *children = NIL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(parent));
+	scan = systable_beginscan(rel, InheritsParentIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(tuple);
+
+		if (link->inhdetachpending)
+			continue;
+		children = lappend_oid(children, link->inhrelid);
+
+		/* One that was detached and attached again may have been changed in between. */
+		*digest += catalog_row_version(link->inhrelid, tuple);
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+	return children;
+}
+
+static void
+describe_member(TableInfo *table, Oid relid)
+{
+	HeapTuple tuple;
+	Form_pg_class member;
+	const char *name;
+	List *children;
+	ListCell *cell;
+
+	check_stack_depth();
+	catalog_track(relid);
+	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+	if (!HeapTupleIsValid(tuple))
+		return;
+	member = (Form_pg_class) GETSTRUCT(tuple);
+	name = NameStr(member->relname);
+	children = find_children(relid, &table->digest);
+
+	/* A rewrite changes values with no row events, but it always makes a new file. */
+	table->members = lappend_oid(table->members, relid);
+	table->files = lappend_oid(table->files, member->relfilenode);
+	table->digest += digest_add(relid, member->relfilenode);
+
+	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
+		refuse(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),
+			   "Only tables whose rows are stored in this database can be watched.");
+	else if (IsSystemClass(relid, member))
+		refuse(table, psprintf("\"%s\" is a system catalog", name), "Watch a table of your own.");
+	else if (member->relpersistence != RELPERSISTENCE_PERMANENT)
+		refuse(table, psprintf("changes to table \"%s\" are not written to WAL", name),
+			   "Watch a table that is neither temporary nor unlogged.");
+	else if (member->relkind == RELKIND_RELATION && member->relam != HEAP_TABLE_AM_OID)
+		refuse(table, psprintf("table \"%s\" does not use the heap access method", name),
+			   "Only changes to heap tables are known to be decoded.  Use ALTER TABLE ... SET "
+			   "ACCESS METHOD heap.");
+	else if (member->relkind == RELKIND_RELATION && children != NIL)
+		refuse(table, psprintf("table \"%s\" has inheritance children", name),
+			   "Watch each child, or use declarative partitioning.");
+	else if (member->relkind == RELKIND_RELATION && member->relreplident != REPLICA_IDENTITY_FULL)
+		table->identity_is_full = false;
+	heap_freetuple(tuple);
+
+	foreach(cell, children)
+		describe_member(table, lfirst_oid(cell));
+}
+
+/*
+ * Two rows could share a deferred key for a while, and a fold would lose one.  A partition's index
+ * can be deferrable although the one that it is attached to is not.
+ */
+static void
+refuse_deferrable(TableInfo *table, Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Form_pg_index form;
+	ListCell *cell;
+
+	check_stack_depth();
+	if (!HeapTupleIsValid(tuple))
+		return;
+	form = (Form_pg_index) GETSTRUCT(tuple);
+	if (!form->indimmediate)
+		refuse(
+			table,
+			psprintf("the primary key of table \"%s\" is deferrable", get_rel_name(form->indrelid)),
+			"Make the primary key NOT DEFERRABLE.");
+	ReleaseSysCache(tuple);
+	if (get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX)
+		foreach(cell, find_children(index, &(uint64){0}))
+			refuse_deferrable(table, lfirst_oid(cell));
+}
+
+static void
+describe_key(TableInfo *table)
+{
+	Relation rel = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(table->relid));
+	scan = systable_beginscan(rel, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+
+		if (!index->indisprimary || !index->indisvalid)
+			continue;
+		refuse_deferrable(table, index->indexrelid);
+		for (int i = 0; i < index->indnkeyatts; i++)
+			table->key = bms_add_member(table->key, index->indkey.values[i]);
+
+		/* Not its columns: between dropping a key and adding it again, keys can collide. */
+		table->digest = digest_add(table->digest, index->indexrelid);
+	}
+	systable_endscan(scan);
+	table_close(rel, AccessShareLock);
+
+	if (table->key == NULL)
+		refuse(table, psprintf("table \"%s\" has no primary key", table->name),
+			   "Add a primary key; events name their row by it.");
+}
+
+static void
+describe_columns(TableInfo *table, Relation rel)
+{
+	table->desc = CreateTupleDescCopy(RelationGetDescr(rel));
+	table->columns = palloc0(table->desc->natts * sizeof(TableColumn));
+
+	for (int i = 0; i < table->desc->natts; i++)
+	{
+		Oid type = TupleDescAttr(table->desc, i)->atttypid;
+		TableColumn *column = &table->columns[i];
+		ListCell *cell;
+
+		if (!OidIsValid(type))
+			continue;
+		column->digest = catalog_type_digest(type);
+		column->names = printed_names_digest(type);
+		table->prints_names |= column->names != 0;
+		column->json_trust = trust_json_output(type);
+		table->has_json_cast |= column->json_trust == TRUST_PROCEDURAL;
+		column->virtual_expr = compat_virtual_column(rel, i + 1);
+		if (column->virtual_expr != NULL)
+			column->digest = digest_add_string(column->digest, tree_to_text(column->virtual_expr));
+
+		foreach(cell, catalog_types_within(NIL, type))
+			if (OidIsValid(get_typ_typrelid(lfirst_oid(cell))))
+				table->tracked = lappend_oid(table->tracked, get_typ_typrelid(lfirst_oid(cell)));
+	}
+}
+
+/* Describe a table, which need not exist, in the current memory context. */
+TableInfo *
+table_describe(Oid relid)
+{
+	TableInfo *table = palloc0(sizeof(TableInfo));
+	Relation rel;
+
+	table->relid = relid;
+	table->identity_is_full = true;
+	table->described_at = catalog_clock();
+	describe_member(table, relid);
+	table->tracked = list_copy(table->members);
+
+	if (table->members == NIL || (rel = RelationIdGetRelation(relid)) == NULL)
+	{
+		table->problem = (Problem){"the table has been dropped", "Watch a table that exists.",
+								   ERRCODE_UNDEFINED_TABLE};
+		return table;
+	}
+	table->name = pstrdup(RelationGetRelationName(rel));
+	table->schema = RelationGetNamespace(rel);
+	table->is_view = rel->rd_rel->relkind == RELKIND_VIEW;
+	table->terms = policy_relation_digest(relid);
+	describe_key(table);
+	describe_columns(table, rel);
+	RelationClose(rel);
+	return table;
+}
+
+/* The same, but cheap when repeated.  The result lasts for the transaction. */
+const TableInfo *
+table_describe_cached(Oid relid)
+{
+	static HTAB *cache;
+	CachedTable *entry;
+	bool found;
+	MemoryContext context;
+	MemoryContext caller;
+	TableInfo *table;
+
+	if (cache == NULL)
+		cache = hash_create("pushidx tables", 16,
+							&(HASHCTL){.keysize = sizeof(Oid), .entrysize = sizeof(CachedTable)},
+							HASH_ELEM | HASH_BLOBS);
+	entry = hash_search(cache, &relid, HASH_ENTER, &found);
+	if (!found)
+		entry->table = NULL;
+	if (entry->table != NULL && entry->table->members != NIL && !table_is_outdated(entry->table))
+		return entry->table;
+
+	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx table", ALLOCSET_SMALL_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	table = table_describe(relid);
+	MemoryContextSwitchTo(caller);
+
+	if (entry->table != NULL)
+		MemoryContextSetParent(GetMemoryChunkContext(entry->table), TopTransactionContext);
+	MemoryContextSetParent(context, CacheMemoryContext);
+	entry->table = table;
+	return table;
+}
+
+/* Open a table with a lock that lasts for the transaction, and describe it. */
+const TableInfo *
+table_lock(Oid relid, Relation *rel)
+{
+	if ((*rel = try_relation_open(relid, AccessShareLock)) == NULL)
+		table_report_missing(relid);
+	return table_describe_cached(relid);
+}
+
+void
+table_report_missing(Oid relid)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_UNDEFINED_TABLE), errmsg("relation with OID %u does not exist", relid),
+			 errhint("Name a table that exists.")));
+}
+
+/* Might describing it again give another result? */
+bool
+table_is_outdated(TableInfo *table)
+{
+	if (catalog_changed_since(table->described_at, table->tracked) ||
+		(table->has_json_cast && catalog_any_function_changed_since(table->described_at)) ||
+		(table->prints_names && printed_names_changed_since(table->described_at)))
+		return true;
+	table->described_at = catalog_clock();
+	return false;
+}
+
+/* Are these the columns that the table had when it was described? */
+bool
+table_has_layout(const TableInfo *table, TupleDesc desc)
+{
+	if (desc->natts != table->desc->natts)
+		return false;
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute is = TupleDescAttr(desc, i);
+		Form_pg_attribute was = TupleDescAttr(table->desc, i);
+
+		if (is->atttypid != was->atttypid ||
+			strcmp(NameStr(is->attname), NameStr(was->attname)) != 0)
+			return false;
+	}
+	return true;
+}
+
+/* As the catalog has them now; NULL for one that it does not have. */
+List *
+table_column_names(Oid relid, const Bitmapset *columns)
+{
+	List *names = NIL;
+	int attnum = -1;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		names = lappend(names, get_attname(relid, attnum, true));
+	return names;
+}

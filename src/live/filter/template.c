@@ -1,0 +1,495 @@
+/*
+ * template.c
+ *	  All that a subscription asks for, except its constants and its channel.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/rls.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
+
+#include "base/compat.h"
+#include "base/pack.h"
+#include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
+#include "live/catalog/names.h"
+#include "live/catalog/premise.h"
+#include "live/catalog/printed.h"
+#include "live/filter/template.h"
+#include "live/filter/tree.h"
+
+/* The head of a template as its stored digest covers it.  The columns and the texts follow. */
+typedef struct StoredHead
+{
+	uint32 size;
+	Oid relid;
+	Oid subscriber;
+	TemplateKind kind;
+	uint64 terms;
+	Trust trust;
+	int uses;
+	bool initial;
+	bool all_columns;
+	AttrNumber bind_on;
+	Oid bind_operator;
+	int nconstants;
+	uint32 offsets[3]; /* of the tree, the policy and the search path */
+	int ncolumns;
+	char rest[FLEXIBLE_ARRAY_MEMBER];
+} StoredHead;
+
+static PolicyDigest current_terms(const Template *template, const TableInfo *table);
+
+/* Sets the template's operator, and returns a comparison that uses it. */
+static Node *
+choose_bind_operator(Template *template, Form_pg_attribute column)
+{
+	Expr *value = (Expr *) makeVar(1, column->attnum, column->atttypid, column->atttypmod,
+								   column->attcollation, 0);
+
+	template->bind_operator =
+		lookup_type_cache(getBaseType(column->atttypid), TYPECACHE_EQ_OPR)->eq_opr;
+	if (!OidIsValid(template->bind_operator))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("cannot bind on column \"%s\"", NameStr(column->attname)),
+				 errdetail("Type %s has no equality operator.", format_type_be(column->atttypid)),
+				 errhint("Bind on another column.")));
+	return (Node *) make_opclause(template->bind_operator, BOOLOID, false, value, value, InvalidOid,
+								  column->attcollation);
+}
+
+static Trust
+trust_both(Trust (*judge)(Node *expr), List *trees, Node *comparison)
+{
+	Trust first = judge((Node *) trees);
+	Trust second = judge(comparison);
+
+	return Max(first, second);
+}
+
+/* For a template that is complete up to "length", where its order and premises will begin. */
+static uint64
+compute_stored_digest(const Template *template, int length, Trust trust)
+{
+	const uint32 offsets[] = {template->tree_offset, template->policy_offset,
+							  template->search_path_offset};
+	int shift = offsetof(Template, columns) - offsetof(StoredHead, rest);
+	StoredHead *head = palloc0(MAXALIGN(length - shift));
+
+	head->size = MAXALIGN(length - shift);
+	head->relid = template->relid;
+	head->subscriber = template->subscriber;
+	head->kind = template->kind;
+	head->terms = template->terms.stored;
+	head->trust = trust;
+	head->uses = template->uses & (USES_FUNCTIONS | USES_ROLES);
+	head->initial = template->initial;
+	head->all_columns = template->all_columns;
+	head->bind_on = template->bind_on;
+	head->bind_operator = template->bind_operator;
+	head->nconstants = template->nconstants;
+	for (size_t i = 0; i < lengthof(offsets); i++)
+		head->offsets[i] = offsets[i] > 0 ? offsets[i] - shift : 0;
+	head->ncolumns = template->ncolumns;
+	memcpy(head->rest, template->columns, length - offsetof(Template, columns));
+	return digest_add_bytes(0, head, head->size);
+}
+
+static uint32
+append_string(StringInfo buffer, const char *string)
+{
+	uint32 offset = buffer->len;
+
+	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+	return offset;
+}
+
+/* Comparing a small tree with the last takes a fraction of the time that writing it out does. */
+static const char *
+write_lifted(Node *tree)
+{
+	static MemoryContext context;
+	static Node *last_tree;
+	static char *last_text;
+	MemoryContext caller;
+
+	if (last_text != NULL && equal(tree, last_tree))
+		return last_text;
+	if (context == NULL)
+		context =
+			AllocSetContextCreate(TopMemoryContext, "pushidx last tree", ALLOCSET_SMALL_SIZES);
+	last_text = NULL;
+	MemoryContextReset(context);
+	caller = MemoryContextSwitchTo(context);
+	last_tree = copyObject(tree);
+	last_text = tree_to_text(tree);
+	MemoryContextSwitchTo(caller);
+	return last_text;
+}
+
+Template *
+template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,
+			   StringInfo constants)
+{
+	Bitmapset *filtered = tree_columns(tree);
+	Bitmapset *secured = tree_columns(options->policy);
+	List *trees = list_make2(options->policy, tree);
+	Node *comparison = NULL;
+	Template head;
+	Template *template;
+	StringInfoData buffer;
+	Trust stored_trust;
+	int stored_length;
+	ListCell *cell;
+
+	memset(&head, 0, sizeof(head));
+	head.relid = table->relid;
+	head.subscriber = OidIsValid(options->role) ? options->role : GetUserId();
+	head.kind = options->kind;
+	head.terms = options->terms;
+	head.uses = options->uses;
+	head.initial = options->initial;
+	head.all_columns = options->all_columns;
+	head.bind_on = options->bind_on;
+	if (head.bind_on != 0)
+		comparison = choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
+	stored_trust = head.trust = trust_both(trust_expression, trees, comparison);
+	if (head.trust == TRUST_BUILTIN)
+		stored_trust = trust_both(trust_by_labels, trees, comparison);
+
+	initStringInfo(&buffer);
+	appendStringInfoSpaces(&buffer, offsetof(Template, columns));
+	for (int attnum = 1; attnum <= table->desc->natts; attnum++)
+	{
+		Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
+		TemplateColumn column = {attnum, 0, attr->atttypid, attr->atttypmod, attr->attcollation};
+
+		column.uses = (bms_is_member(attnum, filtered) ? USE_FILTER : 0) |
+					  (bms_is_member(attnum, secured) ? USE_POLICY : 0) |
+					  (bms_is_member(attnum, options->payload) ? USE_PAYLOAD : 0) |
+					  (bms_is_member(attnum, options->split_on) ? USE_SPLIT : 0) |
+					  (attnum == options->bind_on ? USE_BIND : 0);
+		if (column.uses == 0)
+			continue;
+		appendBinaryStringInfo(&buffer, (char *) &column, sizeof(column));
+		head.ncolumns++;
+	}
+
+	trees = (List *) tree_lift_constants((Node *) trees, constants, &head.nconstants);
+	head.tree_offset = append_string(&buffer, write_lifted(lsecond(trees)));
+	if (options->policy != NULL)
+		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));
+	if (head.trust == TRUST_PROCEDURAL)
+		head.search_path_offset = append_string(&buffer, namespace_search_path);
+	stored_length = buffer.len;
+
+	if (options->order != NIL)
+		head.order_offset = append_string(&buffer, nodeToString(options->order));
+	pack_align(&buffer);
+	head.premises_offset = buffer.len;
+	foreach(cell, options->premises)
+		appendBinaryStringInfo(&buffer, lfirst(cell), ((Premise *) lfirst(cell))->size);
+
+	head.size = buffer.len;
+	template = memcpy(buffer.data, &head, offsetof(Template, columns));
+	if (head.kind == TEMPLATE_DEPENDENCY)
+		template->terms = current_terms(template, table);
+	template->stored_digest = compute_stored_digest(template, stored_length, stored_trust);
+	return template;
+}
+
+Template *
+template_copy(const Template *template)
+{
+	return memcpy(palloc(template->size), template, template->size);
+}
+
+/* The filter, with parameters in place of its constants. */
+Node *
+template_tree(const Template *template)
+{
+	return stringToNode((const char *) template + template->tree_offset);
+}
+
+/* Likewise the policy, or NULL. */
+Node *
+template_policy(const Template *template)
+{
+	return template->policy_offset > 0
+			   ? stringToNode((const char *) template + template->policy_offset)
+			   : NULL;
+}
+
+/* See policy_order.h. */
+List *
+template_policy_order(const Template *template)
+{
+	return template->order_offset > 0
+			   ? stringToNode((const char *) template + template->order_offset)
+			   : NIL;
+}
+
+/* These point into the template. */
+List *
+template_premises(const Template *template)
+{
+	List *premises = NIL;
+
+	for (uint32 offset = template->premises_offset; offset < template->size;
+		 offset += ((Premise *) llast(premises))->size)
+		premises = lappend(premises, (char *) template + offset);
+	return premises;
+}
+
+/* Those that subscribe() takes. */
+TemplateOptions
+template_options(const Template *template)
+{
+	return (TemplateOptions){template->initial, template->all_columns,
+							 template_columns(template, USE_PAYLOAD),
+							 template_columns(template, USE_SPLIT), template->bind_on};
+}
+
+Persona
+template_persona(const Template *template)
+{
+	const char *search_path = (const char *) template + template->search_path_offset;
+
+	return (Persona){template->subscriber, template->search_path_offset > 0 ? search_path : NULL};
+}
+
+/* The attnums that are named for any of these uses. */
+Bitmapset *
+template_columns(const Template *template, int uses)
+{
+	Bitmapset *columns = NULL;
+
+	for (int i = 0; i < template->ncolumns; i++)
+		if (template->columns[i].uses & uses)
+			columns = bms_add_member(columns, template->columns[i].attnum);
+	return columns;
+}
+
+/* The attnums that events carry. */
+Bitmapset *
+template_payload(const Template *template, const TableInfo *table)
+{
+	Bitmapset *columns = bms_add_members(template_columns(template, USE_PAYLOAD), table->key);
+
+	for (int i = 0; template->all_columns && i < table->desc->natts; i++)
+		if (!TupleDescAttr(table->desc, i)->attisdropped)
+			columns = bms_add_member(columns, i + 1);
+	return columns;
+}
+
+Bitmapset *
+template_columns_read(const Template *template, const TableInfo *table)
+{
+	return bms_join(template_payload(template, table), template_columns(template, USE_ANY));
+}
+
+static Problem
+check_columns(const Template *template, const TableInfo *table)
+{
+	for (int i = 0; i < template->ncolumns; i++)
+	{
+		const TemplateColumn *was = &template->columns[i];
+		Form_pg_attribute is;
+
+		/* A policy's column cannot change unless the policy does. */
+		if (was->uses == USE_POLICY)
+			continue;
+		if (was->attnum > table->desc->natts ||
+			(is = TupleDescAttr(table->desc, was->attnum - 1))->attisdropped)
+			return (Problem){"a column that the subscription uses has been dropped",
+							 "Subscribe again.", ERRCODE_UNDEFINED_COLUMN};
+		if (is->atttypid != was->type || is->atttypmod != was->typmod ||
+			is->attcollation != was->collation)
+			return (Problem){
+				psprintf("the type of column \"%s\" has changed", NameStr(is->attname)),
+				"Subscribe again.", ERRCODE_DATATYPE_MISMATCH};
+	}
+	return (Problem){NULL};
+}
+
+static Problem
+check_privileges(const Template *template, const TableInfo *table)
+{
+	Oid role = template->subscriber;
+	Bitmapset *columns;
+	int attnum = -1;
+
+	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
+		return (Problem){"the subscriber's role has been dropped", "Subscribe as another role.",
+						 ERRCODE_INSUFFICIENT_PRIVILEGE, true};
+	if (!compat_may_use_schema(table->schema, role))
+		return (Problem){
+			psprintf("permission denied for schema %s", get_namespace_name(table->schema)),
+			"The subscriber needs USAGE on the table's schema.", ERRCODE_INSUFFICIENT_PRIVILEGE,
+			true};
+	if (pg_class_aclcheck(table->relid, role, ACL_SELECT) == ACLCHECK_OK)
+		return (Problem){NULL};
+
+	columns = template_columns_read(template, table);
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+		if (pg_attribute_aclcheck(table->relid, attnum, role, ACL_SELECT) != ACLCHECK_OK)
+			return (Problem){psprintf("permission denied for column \"%s\" of table \"%s\"",
+									  NameStr(TupleDescAttr(table->desc, attnum - 1)->attname),
+									  table->name),
+							 "The subscriber needs SELECT on the primary key and on each column "
+							 "that is filtered, split on or sent.",
+							 ERRCODE_INSUFFICIENT_PRIVILEGE, true};
+	return (Problem){NULL};
+}
+
+Problem
+template_check(const Template *template, const TableInfo *table)
+{
+	Problem problem = table->problem;
+
+	if (template->kind == TEMPLATE_DEPENDENCY && table->is_view)
+		return (Problem){NULL};
+	if (problem.message == NULL && !table->identity_is_full)
+		problem = (Problem){psprintf("table \"%s\" has lost REPLICA IDENTITY FULL", table->name),
+							"Have its owner call pushidx.watch() again.",
+							ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
+	if (problem.message == NULL)
+		problem = check_columns(template, table);
+	if (problem.message == NULL && template->kind != TEMPLATE_DEPENDENCY)
+		problem = check_privileges(template, table);
+
+	/* The claims that its policies would ask for were not kept. */
+	if (problem.message == NULL && template->kind == TEMPLATE_FIXED &&
+		check_enable_rls(table->relid, template->subscriber, true) == RLS_ENABLED)
+		problem =
+			(Problem){psprintf("row-level security has come to apply to table \"%s\"", table->name),
+					  "Subscribe again.", ERRCODE_INSUFFICIENT_PRIVILEGE, true};
+	return problem;
+}
+
+/* Those that it is trusted with for being compiled. */
+static List *
+compiled_functions(const Template *template)
+{
+	List *functions;
+
+	if (template->trust != TRUST_EXTENSION)
+		return NIL;
+	functions =
+		tree_functions((Node *) list_make2(template_policy(template), template_tree(template)));
+	return template->bind_on != 0 ? lappend_oid(functions, get_opcode(template->bind_operator))
+								  : functions;
+}
+
+Problem
+template_check_trust(const Template *template)
+{
+	ListCell *cell;
+
+	foreach(cell, compiled_functions(template))
+		if (!catalog_is_builtin(lfirst_oid(cell)) &&
+			catalog_function_is_procedural(lfirst_oid(cell)))
+			return (Problem){psprintf("function \"%s\" has been rewritten in another language",
+									  get_func_name(lfirst_oid(cell))),
+							 "Subscribe again.", ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
+	return (Problem){NULL};
+}
+
+uint64
+template_digest(const Template *template, const TableInfo *table)
+{
+	Bitmapset *columns = template_columns_read(template, table);
+	Bitmapset *secured = template_columns(template, USE_POLICY);
+	Bitmapset *payload = template_payload(template, table);
+	uint64 digest = table->digest;
+	int attnum = -1;
+	ListCell *cell;
+
+	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	{
+		digest = digest_add(digest_add(digest, attnum), table->columns[attnum - 1].digest);
+		digest += premises_search_digest(
+			names_add_search_premises(NIL, table->columns[attnum - 1].virtual_expr));
+		if (bms_is_member(attnum, payload))
+			digest =
+				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
+	}
+	for (attnum = -1; (attnum = bms_next_member(secured, attnum)) >= 0;)
+		digest = digest_add(digest, table->columns[attnum - 1].digest);
+	for (attnum = -1; (attnum = bms_next_member(payload, attnum)) >= 0;)
+		if (table->columns[attnum - 1].names != 0)
+			digest = digest_add(digest_add(digest, table->columns[attnum - 1].names),
+								printed_path_digest(template->subscriber));
+	foreach(cell, compiled_functions(template))
+		digest = digest_add(digest, catalog_compiled_digest(lfirst_oid(cell)));
+	if (template->trust == TRUST_PROCEDURAL)
+		digest = digest_add(digest, definitions_code_digest(template->subscriber) +
+										definitions_types_digest() +
+										definitions_search_digest(InvalidOid));
+	return digest_add(digest, premises_search_digest(template_premises(template)));
+}
+
+/* What a sentinel's role may read of its table, as a digest. */
+static uint64
+privileges_digest(const Template *template)
+{
+	uint64 digest = 0;
+	bool missing = false;
+
+	if (pg_class_aclcheck_ext(template->relid, template->subscriber, ACL_SELECT, &missing) ==
+		ACLCHECK_OK)
+		return 0;
+	for (int i = 0; i < template->ncolumns; i++)
+		digest = digest_add(digest,
+							pg_attribute_aclcheck_ext(template->relid, template->columns[i].attnum,
+													  template->subscriber, ACL_SELECT, &missing));
+	return digest_add(digest, 1);
+}
+
+/* A subquery or function may have found the table and its columns by their names. */
+static uint64
+names_digest(const Template *template, const TableInfo *table)
+{
+	const char *schema = get_namespace_name(table->schema);
+	uint64 digest =
+		digest_add_string(digest_add_string(0, schema != NULL ? schema : ""), table->name);
+
+	for (int i = 0; i < template->ncolumns && !table->is_view; i++)
+		digest = digest_add_string(
+			digest, NameStr(TupleDescAttr(table->desc, template->columns[i].attnum - 1)->attname));
+	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
+}
+
+static PolicyDigest
+current_terms(const Template *template, const TableInfo *table)
+{
+	PolicyDigest terms = policy_digest(
+		policy_read_inputs(table, template->subscriber, template->uses), template->uses);
+
+	if (template->kind != TEMPLATE_DEPENDENCY)
+		return terms;
+	terms.stored =
+		digest_add(terms.stored, compat_may_use_schema(table->schema, template->subscriber));
+	terms.stored = digest_add(terms.stored, privileges_digest(template));
+	terms.stored = digest_add(terms.stored, names_digest(template, table));
+	return terms;
+}
+
+bool
+template_policies_hold(const Template *template, const TableInfo *table)
+{
+	PolicyDigest terms;
+
+	if (template->kind == TEMPLATE_FIXED)
+		return true;
+	terms = current_terms(template, table);
+	return template->terms.stored == terms.stored && template->terms.exact == terms.exact;
+}

@@ -1,0 +1,139 @@
+/*
+ * guard.c
+ *	  Choosing what a subscription is indexed under.
+ *
+ * The filter is approximated from above by an OR of terms, and each term becomes one key.
+ */
+#include "postgres.h"
+
+#include "lib/qunique.h"
+#include "utils/builtins.h"
+
+#include "live/guard/cover.h"
+#include "live/guard/equality.h"
+#include "live/guard/guard.h"
+
+/* Each shape costs every change a probe, so an OR with more of them is scanned. */
+#define MAX_SHAPES 32
+
+/* Equal only for two of one bucket. */
+static int
+compare_keys(const void *x, const void *y)
+{
+	const GuardKey *a = x;
+	const GuardKey *b = y;
+
+	if (a->nested != b->nested)
+		return (uintptr_t) a->nested < (uintptr_t) b->nested ? -1 : 1;
+	return (a->key > b->key) - (a->key < b->key);
+}
+
+static List *
+gather_endpoints(List *endpoints, const Term *term)
+{
+	for (int i = 0; i < term->nchecks; i++)
+	{
+		for (int side = 0; side < 2; side++)
+		{
+			Endpoint *end = term->checks[i]->ends[side];
+
+			if (end == NULL || end->listed)
+				continue;
+			end->listed = true;
+			endpoints = lappend(endpoints, end);
+		}
+	}
+	return endpoints;
+}
+
+/* Give the guard a key for each term, unless they have too many shapes. */
+static bool
+index_terms(Guard *guard, const Cover *cover)
+{
+	const Term *examples[MAX_SHAPES];
+	int nshapes = 0;
+	int nterms = list_length(cover->terms);
+	GuardKey *keys = palloc(nterms * sizeof(GuardKey));
+	List *endpoints = NIL;
+
+	for (int i = 0; i < nterms; i++)
+	{
+		const Term *term = list_nth(cover->terms, i);
+		int shape = 0;
+
+		while (shape < nshapes && !term_same_shape(term, examples[shape]))
+			shape++;
+		if (shape == MAX_SHAPES)
+			return false;
+		if (shape == nshapes)
+			examples[nshapes++] = term;
+		keys[i] = (GuardKey){term_key(term), term_is_nested(term) ? term : NULL, shape};
+		endpoints = gather_endpoints(endpoints, term);
+	}
+
+	for (int i = 0; i < nshapes; i++)
+		guard->shapes = lappend(guard->shapes, term_shape(examples[i]));
+	qsort(keys, nterms, sizeof(GuardKey), compare_keys);
+	guard->nkeys = qunique(keys, nterms, sizeof(GuardKey), compare_keys);
+	guard->keys = keys;
+	guard->endpoints = endpoints;
+	guard->text = cover->terms != NIL ? cover->text : "never";
+	return true;
+}
+
+/* Bound values are the guard.  If the filter's equalities make one key, they extend that key. */
+static void
+index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, Oid operator)
+{
+	ShapePart *bound = equality_bound_part(column, operator);
+	Term term = {0};
+
+	guard->text = psprintf("%s = ANY (bound)", quote_identifier(NameStr(column->attname)));
+	if (cover != NULL && list_length(cover->terms) == 1)
+	{
+		Term extended = *(Term *) linitial(cover->terms);
+		int nparts = extended.nparts;
+
+		if (term_add_hash(&extended, bound, 0) && extended.nparts > nparts)
+		{
+			term = extended;
+			guard->text = cover_join_texts(cover->text, "AND", guard->text);
+		}
+	}
+	(void) term_add_hash(&term, bound, 0);
+	guard->shapes = list_make1(term_shape(&term));
+	guard->bound_base = term_key(&term) - part_share(bound, 0);
+}
+
+Guard *
+guard_choose(Node *tree, const Template *template, const TableInfo *table, bool use_rations)
+{
+	Guard *guard = palloc0(sizeof(Guard));
+	Choice choice = {table, .frugal = !use_rations, .only_equalities = template->bind_on != 0};
+	Cover *cover = cover_clause(tree, &choice);
+
+	if (template->bind_on != 0)
+	{
+		index_bound_values(guard, use_rations ? cover : NULL,
+						   TupleDescAttr(table->desc, template->bind_on - 1),
+						   template->bind_operator);
+		return guard;
+	}
+
+	if (cover != NULL)
+	{
+		if (index_terms(guard, cover))
+			return guard;
+
+		/* It has too many shapes.  Its equalities alone may have fewer. */
+		choice.only_equalities = true;
+		if ((cover = cover_clause(tree, &choice)) != NULL && index_terms(guard, cover))
+			return guard;
+	}
+
+	guard->nkeys = 1;
+	guard->keys = palloc(sizeof(GuardKey));
+	guard->keys[0] = (GuardKey){GUARD_SCAN_KEY};
+	guard->text = "scan";
+	return guard;
+}

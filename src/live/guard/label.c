@@ -1,0 +1,65 @@
+/*
+ * label.c
+ *	  A guard's text without its parameters', so that subscriptions of one form can share it.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+
+#include "live/guard/label.h"
+
+/* The byte after this is a parameter's number, or LITERAL_ESCAPE. */
+#define ESCAPE '\1'
+#define MAX_PARAMS 32
+#define LITERAL_ESCAPE (MAX_PARAMS + 1)
+
+char *
+label_abridge(const char *text, const List *params)
+{
+	char *label = palloc(2 * strlen(text) + 1);
+	char *end = label;
+
+	while (*text != '\0')
+	{
+		int number = *text == ESCAPE ? LITERAL_ESCAPE : 0;
+		size_t longest = 0;
+
+		for (int i = 0; i < Min(list_length(params), MAX_PARAMS); i++)
+		{
+			const char *param = list_nth(params, i);
+			size_t length = 0;
+
+			while (param != NULL && param[length] != '\0' && param[length] == text[length])
+				length++;
+			if (length > longest && param[length] == '\0')
+			{
+				number = i + 1;
+				longest = length;
+			}
+		}
+		if (number != 0)
+			*end++ = ESCAPE;
+		*end++ = (char) (number != 0 ? number : *text);
+		text += Max(longest, 1);
+	}
+	*end = '\0';
+	return label;
+}
+
+char *
+label_restore(const char *label, const List *params)
+{
+	StringInfoData text;
+
+	initStringInfo(&text);
+	for (; *label != '\0'; label++)
+	{
+		if (*label != ESCAPE)
+			appendStringInfoChar(&text, *label);
+		else if (*++label == LITERAL_ESCAPE)
+			appendStringInfoChar(&text, ESCAPE);
+		else
+			appendStringInfoString(&text, list_nth(params, *label - 1));
+	}
+	return text.data;
+}

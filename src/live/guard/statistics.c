@@ -1,0 +1,252 @@
+/*
+ * statistics.c
+ *	  What share of a table's rows a guard lets through, by what ANALYZE has found.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_statistic.h"
+#include "catalog/pg_type.h"
+#include "utils/hsearch.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "live/guard/statistics.h"
+#include "live/index/ordinal.h"
+
+/* A hash or ordinal, and the share of rows that have it or one before it. */
+typedef struct Step
+{
+	uint64 value;
+	double share;
+} Step;
+
+typedef struct Steps
+{
+	int count;
+	Step *steps; /* in order of value */
+} Steps;
+
+typedef struct Summary
+{
+	uint64 key; /* of the table and the part */
+	bool known;
+	double nulls;
+	double each_other; /* the share of a value that is not common */
+	Steps common;
+	Steps histogram; /* of the others */
+} Summary;
+
+static MemoryContext context;
+static HTAB *summaries;
+static bool outdated;
+
+static void
+note_change(Datum arg, int cache, uint32 hash)
+{
+	outdated = true;
+}
+
+static void
+start_afresh(void)
+{
+	HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(Summary)};
+
+	if (context == NULL)
+	{
+		context =
+			AllocSetContextCreate(CacheMemoryContext, "pushidx statistics", ALLOCSET_DEFAULT_SIZES);
+		CacheRegisterSyscacheCallback(STATRELATTINH, note_change, 0);
+	}
+	summaries = NULL;
+	outdated = false;
+	MemoryContextReset(context);
+	control.hcxt = context;
+	summaries =
+		hash_create("pushidx statistics", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+}
+
+static int
+compare_steps(const void *a, const void *b)
+{
+	return (((const Step *) a)->value > ((const Step *) b)->value) -
+		   (((const Step *) a)->value < ((const Step *) b)->value);
+}
+
+static double
+total_share(const Steps *steps)
+{
+	return steps->count > 0 ? steps->steps[steps->count - 1].share : 0;
+}
+
+/* The values of one slot.  A histogram's have no shares of their own, and divide "rest". */
+static Steps
+read_steps(HeapTuple tuple, int kind, const ShapePart *part, double rest)
+{
+	bool has_shares = kind != STATISTIC_KIND_HISTOGRAM;
+	Oid type =
+		part->kind == PART_ELEMENT ? get_base_element_type(part->column_type) : part->column_type;
+	Steps result = {0};
+	AttStatsSlot slot;
+	FmgrInfo hash;
+
+	if (!get_attstatsslot(&slot, tuple, kind, InvalidOid,
+						  ATTSTATSSLOT_VALUES | (has_shares ? ATTSTATSSLOT_NUMBERS : 0)))
+		return result;
+	if (slot.valuetype == type && (has_shares ? slot.nnumbers >= slot.nvalues : slot.nvalues > 1))
+		result = (Steps){slot.nvalues, MemoryContextAlloc(context, slot.nvalues * sizeof(Step))};
+	if (part->kind != PART_ORDINAL)
+		fmgr_info(part->function, &hash);
+
+	for (int i = 0; i < result.count; i++)
+	{
+		Step *step = &result.steps[i];
+
+		step->value = part->kind == PART_ORDINAL
+						  ? ordinal_of(slot.values[i], part->type, part->variant)
+						  : part_hash(&hash, part->collation, slot.values[i]);
+		step->share = has_shares ? slot.numbers[i] : rest * i / (result.count - 1);
+	}
+	if (has_shares && result.count > 0)
+		qsort(result.steps, result.count, sizeof(Step), compare_steps);
+	for (int i = 1; has_shares && i < result.count; i++)
+		result.steps[i].share += result.steps[i - 1].share;
+	free_attstatsslot(&slot);
+	return result;
+}
+
+static void
+read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double rows)
+{
+	Form_pg_statistic form = (Form_pg_statistic) GETSTRUCT(tuple);
+	double distinct = form->stadistinct < 0 ? -form->stadistinct * rows : form->stadistinct;
+	double rest;
+
+	summary->nulls = form->stanullfrac;
+	if (part->kind == PART_ELEMENT)
+	{
+		/* Any other element is rarer than the average of the common ones, by far. */
+		summary->common = read_steps(tuple, STATISTIC_KIND_MCELEM, part, 0);
+		summary->known = summary->common.count > 0;
+		summary->each_other = total_share(&summary->common) / Max(summary->common.count, 1) / 100;
+		return;
+	}
+	summary->known = true;
+	if (part->kind == PART_IS_NULL)
+		return;
+	summary->common = read_steps(tuple, STATISTIC_KIND_MCV, part, 0);
+	rest = Max(1 - summary->nulls - total_share(&summary->common), 0);
+	summary->each_other = Max(rest / Max(distinct - summary->common.count, 1), 1e-6);
+	if (part->kind == PART_ORDINAL)
+		summary->histogram = read_steps(tuple, STATISTIC_KIND_HISTOGRAM, part, rest);
+}
+
+static Summary
+summarize(Oid relid, const ShapePart *part, uint64 key)
+{
+	HeapTuple table = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Summary summary = {key};
+	Form_pg_class form;
+	HeapTuple tuple;
+
+	if (!HeapTupleIsValid(table))
+		return summary;
+	form = (Form_pg_class) GETSTRUCT(table);
+	tuple = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(relid), Int16GetDatum(part->attnum),
+							BoolGetDatum(form->relkind == RELKIND_PARTITIONED_TABLE));
+	if (HeapTupleIsValid(tuple))
+	{
+		read_summary(&summary, tuple, part, form->reltuples);
+		ReleaseSysCache(tuple);
+	}
+	ReleaseSysCache(table);
+	return summary;
+}
+
+/* NULL if nothing is known.  The result lasts until the next call. */
+static const Summary *
+find_summary(const TableInfo *table, const ShapePart *part)
+{
+	uint64 key = part_share(part, table->relid);
+	Summary *summary;
+
+	if (part->attnum == 0 || part->kind == PART_PREFIX || part->kind == PART_NOT_NULL)
+		return NULL;
+	if (summaries == NULL || outdated)
+		start_afresh();
+	if ((summary = hash_search(summaries, &key, HASH_FIND, NULL)) == NULL)
+	{
+		Summary fresh = summarize(table->relid, part, key);
+
+		summary = hash_search(summaries, &key, HASH_ENTER, NULL);
+		*summary = fresh;
+	}
+	return summary->known ? summary : NULL;
+}
+
+/* The share of rows up to a value: of those at the steps, or of those spread between them. */
+static double
+share_up_to(const Steps *steps, uint64 value, bool spread)
+{
+	const Step *before;
+	int low = 0;
+	int high = steps->count;
+
+	while (low < high)
+	{
+		int middle = (low + high) / 2;
+
+		if (steps->steps[middle].value <= value)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (low == 0)
+		return 0;
+	before = &steps->steps[low - 1];
+	if (!spread || low == steps->count)
+		return before->share;
+	return before->share + (before[1].share - before->share) * (double) (value - before->value) /
+							   (double) (before[1].value - before->value);
+}
+
+static double
+share_within(const Steps *steps, Span span, bool spread)
+{
+	return share_up_to(steps, span.high, spread) -
+		   (span.low > 0 ? share_up_to(steps, span.low - 1, spread) : 0);
+}
+
+double
+statistics_hash_share(const TableInfo *table, const ShapePart *part, uint64 hash)
+{
+	const Summary *summary = find_summary(table, part);
+	double share;
+
+	if (summary == NULL && part->column_type == BOOLOID)
+		return 0.5;
+	if (summary == NULL)
+		return part_has_many_hashes(part) ? DEFAULT_ELEMENT_SHARE : DEFAULT_EQUAL_SHARE;
+	if (part->kind == PART_IS_NULL)
+		return summary->nulls;
+	share = share_within(&summary->common, (Span){hash, hash}, false);
+	return share > 0 ? share : summary->each_other;
+}
+
+/* New rows often lie beyond the sampled ones, so a range that is open is never thought empty. */
+double
+statistics_span_share(const TableInfo *table, const ShapePart *part, Span span, double otherwise)
+{
+	const Summary *summary = find_summary(table, part);
+	bool open = span.low == 0 || span.high == PG_UINT64_MAX;
+	double share;
+
+	if (summary == NULL)
+		return otherwise;
+	share =
+		share_within(&summary->common, span, false) + share_within(&summary->histogram, span, true);
+	return Max(share, open ? 0.01 : 1e-6);
+}

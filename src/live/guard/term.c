@@ -1,0 +1,195 @@
+/*
+ * term.c
+ *	  Conditions that must all hold: one key, and what is tested under it.
+ */
+#include "postgres.h"
+
+#include "live/guard/statistics.h"
+#include "live/guard/term.h"
+
+Check *
+check_make(const ShapePart *part, Bound bound, double share)
+{
+	Check *check = palloc(sizeof(Check));
+
+	*check = (Check){part, bound, share};
+	return check;
+}
+
+bool
+term_add_hash(Term *term, const ShapePart *part, uint64 hash)
+{
+	int at = 0;
+
+	for (int i = 0; i < term->nparts; i++)
+		if (part_has_many_hashes(part) && part_has_many_hashes(term->parts[i]))
+			return true;
+	while (at < term->nparts && term->parts[at]->id < part->id)
+		at++;
+	if (at < term->nparts && term->parts[at]->id == part->id)
+		return term->hashes[at] == hash;
+	if (term->nparts == MAX_KEYED_PARTS)
+		return true;
+
+	for (int i = term->nparts++; i > at; i--)
+	{
+		term->parts[i] = term->parts[i - 1];
+		term->hashes[i] = term->hashes[i - 1];
+	}
+	term->parts[at] = part;
+	term->hashes[at] = hash;
+	return true;
+}
+
+/* False if nothing lies in both. */
+static bool
+intersect_ends(Check *range, const Check *other)
+{
+	int order;
+
+	for (int side = 0; side < 2; side++)
+	{
+		if (other->ends[side] == NULL)
+			continue;
+		if (range->ends[side] != NULL)
+		{
+			order = order_map_compare(other->ends[side], range->ends[side]);
+			if (order == 0 ? range->strict[side] : (order < 0) == (side == 0))
+				continue;
+		}
+		range->ends[side] = other->ends[side];
+		range->strict[side] = other->strict[side];
+	}
+	if (range->ends[0] == NULL || range->ends[1] == NULL)
+		return true;
+	order = order_map_compare(range->ends[0], range->ends[1]);
+	return order < 0 || (order == 0 && !range->strict[0] && !range->strict[1]);
+}
+
+static bool
+intersect_ranges(const Check **range, const Check *other)
+{
+	Check *both = memcpy(palloc(sizeof(Check)), *range, sizeof(Check));
+	Span *span = &both->bound.span;
+
+	*range = both;
+	both->share = Min(both->share, other->share);
+	if (both->part->kind == PART_ORDER_MAP)
+	{
+		if (!intersect_ends(both, other))
+			return false;
+		if (both->ends[0] != NULL && both->ends[1] != NULL)
+			both->share = Min(both->share, DEFAULT_RANGE_SHARE);
+		return true;
+	}
+	*span = (Span){Max(span->low, other->bound.span.low), Min(span->high, other->bound.span.high)};
+	if (span->low > 0 && span->high < PG_UINT64_MAX)
+		both->share = Min(both->share, DEFAULT_RANGE_SHARE);
+	return span->low <= span->high;
+}
+
+/* A shape says how to read a bound's bytes, so equal ids are not enough. */
+static bool
+same_part(const ShapePart *a, const ShapePart *b)
+{
+	return a == b || memcmp(a, b, offsetof(ShapePart, expr)) == 0;
+}
+
+static bool
+has_lead(const Term *term)
+{
+	return term->nchecks > 0 && part_is_position(term->checks[0]->part);
+}
+
+bool
+term_add_check(Term *term, const Check *check)
+{
+	const ShapePart *part = check->part;
+	int at = has_lead(term);
+
+	if (part->kind == PART_VECTOR)
+	{
+		term->vector = term->vector != NULL ? term->vector : check;
+		return true;
+	}
+	for (int i = 0; i < term->nchecks; i++)
+		if (same_part(term->checks[i]->part, part) &&
+			(part->kind == PART_ORDINAL || part->kind == PART_ORDER_MAP))
+			return intersect_ranges(&term->checks[i], check);
+	if (term->nchecks == MAX_BOUNDS)
+		return true;
+
+	if (has_lead(term) || !part_is_position(part))
+		while (at < term->nchecks && term->checks[at]->part->id <= part->id)
+			at++;
+	for (int i = term->nchecks++; i > at; i--)
+		term->checks[i] = term->checks[i - 1];
+	term->checks[at] = check;
+	return true;
+}
+
+bool
+term_add_term(Term *term, const Term *other)
+{
+	for (int i = 0; i < other->nparts; i++)
+		if (!term_add_hash(term, other->parts[i], other->hashes[i]))
+			return false;
+	for (int i = 0; i < other->nchecks; i++)
+		if (!term_add_check(term, other->checks[i]))
+			return false;
+	return other->vector == NULL || term_add_check(term, other->vector);
+}
+
+uint64
+term_key(const Term *term)
+{
+	uint64 key = 0;
+
+	for (int i = 0; i < term->nparts; i++)
+		key += part_share(term->parts[i], term->hashes[i]);
+	return key;
+}
+
+Shape *
+term_shape(const Term *term)
+{
+	List *keyed = NIL;
+	List *tested = NIL;
+
+	for (int i = 0; i < term->nparts; i++)
+		keyed = lappend(keyed, unconstify(ShapePart *, term->parts[i]));
+	for (int i = 0; i < term->nchecks; i++)
+		tested = lappend(tested, unconstify(ShapePart *, term->checks[i]->part));
+	if (term->vector != NULL)
+		tested = lappend(tested, unconstify(ShapePart *, term->vector->part));
+	return shape_build(keyed, tested);
+}
+
+bool
+term_same_shape(const Term *a, const Term *b)
+{
+	if (a->nparts != b->nparts || a->nchecks != b->nchecks)
+		return false;
+	for (int i = 0; i < a->nparts; i++)
+		if (!same_part(a->parts[i], b->parts[i]))
+			return false;
+	for (int i = 0; i < a->nchecks; i++)
+		if (!same_part(a->checks[i]->part, b->checks[i]->part))
+			return false;
+	if (a->vector == NULL || b->vector == NULL)
+		return a->vector == b->vector;
+	return same_part(a->vector->part, b->vector->part);
+}
+
+double
+term_reach(const Term *term, const TableInfo *table)
+{
+	const Check *lead = has_lead(term) ? term->checks[0] : NULL;
+	double share = 1;
+
+	for (int i = 0; i < term->nparts; i++)
+		share *= statistics_hash_share(table, term->parts[i], term->hashes[i]);
+	if (lead != NULL && lead->part->kind == PART_ORDINAL)
+		return share * statistics_span_share(table, lead->part, lead->bound.span, lead->share);
+	return lead != NULL ? share * lead->share : share;
+}

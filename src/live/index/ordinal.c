@@ -1,0 +1,102 @@
+/*
+ * ordinal.c
+ *	  Numbers and moments as 64-bit positions that keep their order.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "catalog/pg_type.h"
+#include "utils/builtins.h"
+#include "utils/date.h"
+
+#include "live/index/ordinal.h"
+
+#define SIGN_BIT (UINT64CONST(1) << 63)
+
+/* Of all the dates that are later than any timestamp but infinity. */
+#define LATE_DATE (PG_UINT64_MAX - 1)
+
+Scale
+ordinal_scale(Oid type)
+{
+	switch (type)
+	{
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+			return SCALE_INTEGER;
+		case FLOAT4OID:
+		case FLOAT8OID:
+		case NUMERICOID:
+			return SCALE_REAL;
+		case DATEOID:
+		case TIMESTAMPOID:
+			return SCALE_CALENDAR;
+		case TIMESTAMPTZOID:
+		case TIMEOID:
+		case MONEYOID:
+			return SCALE_OWN;
+		default:
+			return SCALE_NONE;
+	}
+}
+
+/* As SQL has it, the zeroes are equal and NaN is greater than all else. */
+static uint64
+from_real(double value)
+{
+	uint64 bits;
+
+	if (isnan(value))
+		return PG_UINT64_MAX;
+	if (value == 0)
+		return SIGN_BIT;
+	memcpy(&bits, &value, sizeof(bits));
+	return value < 0 ? ~bits : bits | SIGN_BIT;
+}
+
+static uint64
+from_integer(int64 value, Scale scale)
+{
+	return scale == SCALE_REAL ? from_real((double) value) : (uint64) value ^ SIGN_BIT;
+}
+
+static uint64
+from_date(DateADT date)
+{
+	if (DATE_NOT_FINITE(date))
+		return DATE_IS_NOBEGIN(date) ? 0 : PG_UINT64_MAX;
+	if (date >= TIMESTAMP_END_JULIAN - POSTGRES_EPOCH_JDATE)
+		return LATE_DATE;
+	return from_integer(date * USECS_PER_DAY, SCALE_CALENDAR);
+}
+
+uint64
+ordinal_of(Datum value, Oid type, Scale scale)
+{
+	switch (type)
+	{
+		case INT2OID:
+			return from_integer(DatumGetInt16(value), scale);
+		case INT4OID:
+			return from_integer(DatumGetInt32(value), scale);
+		case FLOAT4OID:
+			return from_real(DatumGetFloat4(value));
+		case FLOAT8OID:
+			return from_real(DatumGetFloat8(value));
+		case NUMERICOID:
+			return from_real(
+				DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, value)));
+		case DATEOID:
+			return from_date(DatumGetDateADT(value));
+		default:
+			return from_integer(DatumGetInt64(value), scale);
+	}
+}
+
+bool
+ordinal_is_exact(uint64 ordinal, Oid type)
+{
+	return type != NUMERICOID && (type != DATEOID || ordinal != LATE_DATE);
+}

@@ -1,0 +1,159 @@
+/*
+ * part.c
+ *	  One thing that a guard computes from a row: a column or expression, and how it is read.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "common/hashfn.h"
+#include "lib/qunique.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/typcache.h"
+
+#include "live/catalog/catalog.h"
+#include "live/filter/tree.h"
+#include "live/index/part.h"
+
+/* Leave out the casts that change no bytes, such as that from varchar[] to text[]. */
+static Node *
+strip_labels(Node *expr, PartKind kind)
+{
+	for (;;)
+	{
+		ArrayCoerceExpr *cast = (ArrayCoerceExpr *) expr;
+
+		if (IsA(expr, RelabelType))
+			expr = (Node *) ((RelabelType *) expr)->arg;
+		else if (kind == PART_ELEMENT && IsA(expr, ArrayCoerceExpr) &&
+				 IsA(strip_labels((Node *) cast->elemexpr, PART_EQUAL), CaseTestExpr))
+			expr = (Node *) cast->arg;
+		else
+			return expr;
+	}
+}
+
+ShapePart *
+part_make(Node *expr, ShapePart how)
+{
+	ShapePart *part = palloc(sizeof(ShapePart));
+
+	*part = how;
+	part->expr = expr = strip_labels(expr, how.kind);
+	part->attnum = IsA(expr, Var) ? ((Var *) expr)->varattno : 0;
+	part->column_type = IsA(expr, Var) ? exprType(expr) : InvalidOid;
+	part->id = hash_bytes_extended((const unsigned char *) part, offsetof(ShapePart, id), 0);
+	if (!IsA(expr, Var))
+		part->id = digest_add_string(part->id, tree_to_text(expr));
+	return part;
+}
+
+Trust
+part_trust(const ShapePart *part)
+{
+	Trust trust = trust_expression(part->expr);
+
+	/* A container's hash looks up other functions, and a user's collation can be dropped. */
+	if (part->function == F_HASH_ARRAY_EXTENDED || part->function == F_HASH_RANGE_EXTENDED ||
+		part->function == F_HASH_MULTIRANGE_EXTENDED || part->collation >= FirstNormalObjectId ||
+		part->kind == PART_ORDER_MAP || part->kind == PART_VECTOR)
+		return Max(trust, TRUST_BUILTIN);
+	return trust;
+}
+
+bool
+part_is_basic(const ShapePart *part)
+{
+	return part->attnum != 0 && part->kind != PART_VECTOR &&
+		   (!OidIsValid(part->collation) || part->collation == exprCollation(part->expr));
+}
+
+bool
+part_can_call(Oid function)
+{
+	return catalog_is_builtin(function) || !catalog_function_is_procedural(function);
+}
+
+/* "support" is TYPECACHE_HASH_EXTENDED_PROC or TYPECACHE_CMP_PROC. */
+static bool
+has_support(Oid type, Oid collation, int support)
+{
+	bool hashing = support == TYPECACHE_HASH_EXTENDED_PROC;
+	List *types = catalog_types_within(NIL, type);
+	ListCell *cell;
+
+	if (!OidIsValid(collation) && type_is_collatable(type))
+		return false;
+
+	/* A row's hash and order change when its type gains a field, which would strand our keys. */
+	foreach(cell, types)
+		if (type_is_rowtype(lfirst_oid(cell)))
+			return false;
+
+	foreach(cell, types)
+	{
+		TypeCacheEntry *entry = lookup_type_cache(lfirst_oid(cell), support | TYPECACHE_RANGE_INFO);
+		Oid function = hashing ? entry->hash_extended_proc : entry->cmp_proc;
+
+		if ((cell == list_head(types) && !OidIsValid(function)) || !part_can_call(function) ||
+			!part_can_call(entry->rng_cmp_proc_finfo.fn_oid))
+			return false;
+
+		/* The hash of a name takes no notice of its collation. */
+		if (hashing && entry->type_id == NAMEOID && OidIsValid(collation) &&
+			!get_collation_isdeterministic(collation))
+			return false;
+	}
+	return true;
+}
+
+bool
+part_can_hash(Oid type, Oid collation)
+{
+	return has_support(type, collation, TYPECACHE_HASH_EXTENDED_PROC);
+}
+
+bool
+part_can_compare(Oid type, Oid collation)
+{
+	return has_support(type, collation, TYPECACHE_CMP_PROC);
+}
+
+uint64
+part_hash(FmgrInfo *function, Oid collation, Datum value)
+{
+	return DatumGetUInt64(FunctionCall2Coll(function, collation, value, UInt64GetDatum(0)));
+}
+
+int
+part_hash_prefixes(const char *bytes, int length, uint64 hashes[MAX_PREFIX_BYTES])
+{
+	uint64 hash = 0;
+
+	length = Min(length, MAX_PREFIX_BYTES);
+	for (int i = 0; i < length; i++)
+		hashes[i] = hash = digest_add(hash, (unsigned char) bytes[i]);
+	return length;
+}
+
+static inline int
+compare_hashes(const void *a, const void *b)
+{
+	return (*(const uint64 *) a > *(const uint64 *) b) -
+		   (*(const uint64 *) a < *(const uint64 *) b);
+}
+
+#define ST_SORT sort_hashes
+#define ST_ELEMENT_TYPE uint64
+#define ST_COMPARE(a, b) compare_hashes(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+int
+part_sort_hashes(uint64 *hashes, int count)
+{
+	sort_hashes(hashes, count);
+	return qunique(hashes, count, sizeof(uint64), compare_hashes);
+}

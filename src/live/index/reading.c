@@ -1,0 +1,301 @@
+/*
+ * reading.c
+ *	  Computing a shape for a row.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/array.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "live/catalog/catalog.h"
+#include "live/filter/filter.h"
+#include "live/index/ordinal.h"
+#include "live/index/reading.h"
+#include "predicate/near.h"
+
+typedef struct CompiledPart
+{
+	ShapePart part;
+	ExprState *state;  /* unless it is a plain column */
+	FmgrInfo function; /* that hashes or compares */
+	VectorFormat format;
+	int16 typlen; /* these three are of the part's type */
+	bool typbyval;
+	char typalign;
+	Size offset; /* of its value, among the probe's */
+} CompiledPart;
+
+struct CompiledShape
+{
+	int nkeyed;
+	int nparts;
+	Oid relid;
+	OrderMapFinder find_order_maps;
+	SketchForm sketch;
+	Size size_of_values;
+	CompiledPart parts[FLEXIBLE_ARRAY_MEMBER];
+};
+
+typedef struct Hashes
+{
+	int count;
+	uint64 *values; /* distinct */
+} Hashes;
+
+static bool
+has_column(TupleDesc desc, int attnum, Oid type)
+{
+	return attnum <= desc->natts && TupleDescAttr(desc, attnum - 1)->atttypid == type;
+}
+
+static bool
+reads_missing_column(Node *node, void *desc)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var))
+		return !has_column(desc, ((Var *) node)->varattno, exprType(node));
+	return expression_tree_walker(node, reads_missing_column, desc);
+}
+
+static Size
+value_size(const ShapePart *part, const SketchForm *form)
+{
+	if (part->kind == PART_VECTOR)
+		return sketch_head_size(form) + sketch_tail_size(form);
+	return part_is_position(part) ? sizeof(uint64) : sizeof(Marks);
+}
+
+static void
+compile_part(CompiledPart *compiled, Node *expr)
+{
+	const ShapePart *part = &compiled->part;
+
+	if (expr != NULL)
+		compiled->state = expression_compile(expr);
+	if (OidIsValid(part->function))
+	{
+		catalog_track_function(part->function);
+		fmgr_info(part->function, &compiled->function);
+	}
+	if (OidIsValid(part->type))
+		get_typlenbyvalalign(part->type, &compiled->typlen, &compiled->typbyval,
+							 &compiled->typalign);
+	if (part->kind == PART_ORDER_MAP)
+		order_map_find_comparator(part, &compiled->function);
+	if (part->kind == PART_VECTOR)
+		compiled->format = vector_format(part->type);
+}
+
+CompiledShape *
+shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_order_maps)
+{
+	List *expressions = shape_expressions(shape);
+	CompiledShape *compiled =
+		palloc0(offsetof(CompiledShape, parts) + shape->nparts * sizeof(CompiledPart));
+
+	*compiled = (CompiledShape){shape->nkeyed, shape->nparts, table->relid, find_order_maps,
+								shape->layout.sketch};
+	for (int i = 0; i < shape->nparts; i++)
+	{
+		const ShapePart *part = &shape->parts[i];
+		Node *expr = list_nth(expressions, i);
+
+		if (expr != NULL ? reads_missing_column(expr, table->desc)
+						 : !has_column(table->desc, part->attnum, part->column_type))
+			return NULL;
+		compiled->parts[i] = (CompiledPart){.part = *part, .offset = compiled->size_of_values};
+		compile_part(&compiled->parts[i], expr);
+		if (i >= shape->nkeyed)
+			compiled->size_of_values += MAXALIGN(value_size(part, &compiled->sketch));
+	}
+	return compiled;
+}
+
+/* False if no guard on this part can accept the row. */
+static inline bool
+evaluate(CompiledPart *compiled, TupleTableSlot *row, Datum *value)
+{
+	bool isnull;
+
+	if (compiled->state != NULL)
+		*value = expression_evaluate(compiled->state, row, &isnull);
+	else
+	{
+		*value = row->tts_values[compiled->part.attnum - 1];
+		isnull = row->tts_isnull[compiled->part.attnum - 1];
+	}
+	return isnull == (compiled->part.kind == PART_IS_NULL);
+}
+
+static Hashes
+hash_elements(CompiledPart *compiled, ArrayType *array)
+{
+	Hashes hashes = {0};
+	Datum *elements;
+	bool *nulls;
+	int count;
+
+	deconstruct_array(array, ARR_ELEMTYPE(array), compiled->typlen, compiled->typbyval,
+					  compiled->typalign, &elements, &nulls, &count);
+	hashes.values = palloc(count * sizeof(uint64));
+	for (int i = 0; i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!nulls[i])
+			hashes.values[hashes.count++] =
+				part_hash(&compiled->function, compiled->part.collation, elements[i]);
+	}
+	hashes.count = part_sort_hashes(hashes.values, hashes.count);
+	return hashes;
+}
+
+static Hashes
+hash_prefixes(const CompiledPart *compiled, Datum value)
+{
+	Hashes hashes = {0, palloc(MAX_PREFIX_BYTES * sizeof(uint64))};
+
+	if (compiled->part.type == NAMEOID)
+		hashes.count = part_hash_prefixes(DatumGetCString(value), strlen(DatumGetCString(value)),
+										  hashes.values);
+	else
+	{
+		struct varlena *string = PG_DETOAST_DATUM_PACKED(value);
+
+		hashes.count =
+			part_hash_prefixes(VARDATA_ANY(string), VARSIZE_ANY_EXHDR(string), hashes.values);
+	}
+	return hashes;
+}
+
+static Hashes
+hash_all(CompiledPart *compiled, Datum value)
+{
+	Hashes one = {1};
+
+	if (compiled->part.kind == PART_ELEMENT)
+		return hash_elements(compiled, DatumGetArrayTypeP(value));
+	if (compiled->part.kind == PART_PREFIX)
+		return hash_prefixes(compiled, value);
+	one.values = palloc(sizeof(uint64));
+	one.values[0] = part_hash(&compiled->function, compiled->part.collation, value);
+	return one;
+}
+
+/* Returns how many keys there are. */
+static inline int
+read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
+{
+	Hashes many = {1};
+	uint64 key = 0;
+
+	for (int i = 0; i < shape->nkeyed; i++)
+	{
+		CompiledPart *compiled = &shape->parts[i];
+		const ShapePart *part = &compiled->part;
+		Datum value;
+
+		if (!evaluate(compiled, row, &value))
+			return 0;
+		if (part->kind == PART_EQUAL)
+			key += part_share(part, part_hash(&compiled->function, part->collation, value));
+		else if (!part_has_many_hashes(part))
+			key += part_share(part, 0);
+		else
+		{
+			many = hash_all(compiled, value);
+			for (int n = 0; n < many.count; n++)
+				many.values[n] = part_share(part, many.values[n]);
+		}
+	}
+
+	for (int n = 0; many.values != NULL && n < many.count; n++)
+		many.values[n] += key;
+	reading->keys = many.values;
+	reading->key = many.values != NULL && many.count == 1 ? many.values[0] : key;
+	return many.count;
+}
+
+/* Fill in the zeroed value that a tested part has.  False if no guard can accept it. */
+static bool
+read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void *value)
+{
+	const ShapePart *part = &compiled->part;
+	const Point *point;
+	Hashes hashes;
+
+	switch (part->kind)
+	{
+		case PART_ORDINAL:
+			*(uint64 *) value = ordinal_of(datum, part->type, part->variant);
+			return true;
+		case PART_ORDER_MAP:
+			if (compiled->typlen == -1)
+				datum = PointerGetDatum(PG_DETOAST_DATUM_PACKED(datum));
+			*(uint64 *) value = order_map_position(shape->find_order_maps, shape->relid, part,
+												   &compiled->function, datum);
+			return true;
+		case PART_AREA:
+			if (!near_is_on_globe(point = DatumGetPointP(datum)))
+				return false;
+			*(Spot *) value = bound_spot(point->x, point->y);
+			return true;
+		case PART_VECTOR:
+			return sketch_draw(&shape->sketch, vector_read(datum, compiled->format), value);
+		default:
+			hashes = hash_all(compiled, datum);
+			bound_mark(value, hashes.values, hashes.count);
+			return hashes.count > 0;
+	}
+}
+
+static bool
+read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
+{
+	reading->size_of_values = shape->size_of_values;
+	reading->probe = palloc0(sizeof(BoundsTreeProbe) + shape->size_of_values);
+	for (int i = shape->nkeyed; i < shape->nparts; i++)
+	{
+		CompiledPart *compiled = &shape->parts[i];
+		void *value = (char *) (reading->probe + 1) + compiled->offset;
+		Datum datum;
+
+		if (!evaluate(compiled, row, &datum) || !read_value(shape, compiled, datum, value))
+			return false;
+		if (compiled->part.kind == PART_VECTOR)
+			reading->probe->sketch = value;
+		else
+			reading->probe->values[i - shape->nkeyed] = value;
+	}
+	return true;
+}
+
+/* The row may be NULL.  If this raises an error, the reading has no keys. */
+void
+reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
+{
+	int nkeys;
+
+	reading->nkeys = 0;
+	reading->probe = NULL;
+	if (row == NULL || (nkeys = read_keys(reading, shape, row)) == 0)
+		return;
+	if (shape->nkeyed == shape->nparts || read_probe(reading, shape, row))
+		reading->nkeys = nkeys;
+}
+
+bool
+reading_equal(const ShapeReading *a, const ShapeReading *b)
+{
+	if (a->nkeys != b->nkeys)
+		return false;
+	for (int i = 0; i < a->nkeys; i++)
+		if (reading_key(a, i) != reading_key(b, i))
+			return false;
+	return a->nkeys == 0 || a->probe == NULL ||
+		   memcmp(a->probe + 1, b->probe + 1, a->size_of_values) == 0;
+}

@@ -1,0 +1,109 @@
+/*
+ * shape.c
+ *	  The row's side of a guard: what to compute from a row to find its subscriptions.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "miscadmin.h"
+
+#include "live/filter/tree.h"
+#include "live/index/shape.h"
+
+static void
+add_to_layout(BoundsTreeLayout *layout, const ShapePart *part)
+{
+	if (part->kind == PART_VECTOR)
+		layout->sketch = sketch_form(part->variant, part->dims);
+	else if (part->kind == PART_AREA)
+		layout->kinds[layout->nbounds++] = BOUND_AREA;
+	else
+		layout->kinds[layout->nbounds++] = part_is_position(part) ? BOUND_SPAN : BOUND_QUORUM;
+}
+
+static void
+append_string(StringInfo buffer, const char *string)
+{
+	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+}
+
+Shape *
+shape_build(List *keyed, List *tested)
+{
+	List *parts = list_concat_copy(keyed, tested);
+	Shape head;
+	StringInfoData buffer;
+	ListCell *cell;
+
+	memset(&head, 0, sizeof(head));
+	head.nparts = list_length(parts);
+	head.nkeyed = list_length(keyed);
+	head.ration = list_length(tested) > 1 ? RATION_COLUMNS : RATION_NONE;
+	foreach(cell, tested)
+		add_to_layout(&head.layout, lfirst(cell));
+
+	initStringInfo(&buffer);
+	appendStringInfoSpaces(&buffer, offsetof(Shape, parts));
+	foreach(cell, parts)
+	{
+		ShapePart part = *(ShapePart *) lfirst(cell);
+		Trust trust = part_trust(&part);
+
+		head.trust = Max(head.trust, trust);
+		if (part.attnum == 0)
+			head.ration = RATION_EXPRESSIONS;
+		else if (!part_is_basic(&part) || part.id != ((ShapePart *) linitial(parts))->id)
+			head.ration = Max(head.ration, RATION_COLUMNS);
+		part.expr = NULL;
+		appendBinaryStringInfo(&buffer, (const char *) &part, sizeof(part));
+	}
+	foreach(cell, parts)
+		if (((ShapePart *) lfirst(cell))->attnum == 0)
+			append_string(&buffer, tree_to_text(((ShapePart *) lfirst(cell))->expr));
+
+	/* What no subscriber wrote is shared between roles; the rest is on its role's time. */
+	head.role = head.ration == RATION_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
+	if (head.trust == TRUST_PROCEDURAL)
+	{
+		head.search_path_offset = buffer.len;
+		append_string(&buffer, namespace_search_path);
+	}
+	head.size = buffer.len;
+	memcpy(buffer.data, &head, offsetof(Shape, parts));
+	return (Shape *) buffer.data;
+}
+
+List *
+shape_expressions(const Shape *shape)
+{
+	const char *text = (const char *) &shape->parts[shape->nparts];
+	List *expressions = NIL;
+
+	for (int i = 0; i < shape->nparts; i++)
+	{
+		bool is_column = shape->parts[i].attnum != 0;
+
+		expressions = lappend(expressions, is_column ? NULL : stringToNode(text));
+		text += is_column ? 0 : strlen(text) + 1;
+	}
+	return expressions;
+}
+
+Bitmapset *
+shape_columns(const Shape *shape)
+{
+	Bitmapset *columns = tree_columns((Node *) shape_expressions(shape));
+
+	for (int i = 0; i < shape->nparts; i++)
+		if (shape->parts[i].attnum != 0)
+			columns = bms_add_member(columns, shape->parts[i].attnum);
+	return columns;
+}
+
+Persona
+shape_persona(const Shape *shape)
+{
+	const char *search_path = (const char *) shape + shape->search_path_offset;
+
+	return (Persona){shape->role, shape->search_path_offset > 0 ? search_path : NULL};
+}

@@ -1,0 +1,143 @@
+/*
+ * load_plan.c
+ *	  What the decoder tells a reader to load, as of a cut.
+ */
+#include "postgres.h"
+
+#include "live/decoder/compiled.h"
+#include "live/load/load_plan.h"
+#include "live/subscription/binding.h"
+
+/* Followed by ids, the template, constants, entering values and leaving values. */
+typedef struct ItemHeader
+{
+	uint64 digest;
+	uint32 nids;
+	uint32 template_size; /* zero if it is that of the item before */
+	uint32 constants_size;
+	uint32 nentering;
+	uint32 nleaving;
+} ItemHeader;
+
+/* Zero if one query serves both. */
+static int
+compare_queries(const Subscription *a, const Subscription *b)
+{
+	const Template *template = subscription_template(a);
+
+	if (template->relid != subscription_template(b)->relid)
+		return template->relid < subscription_template(b)->relid ? -1 : 1;
+	if (a->template != b->template)
+		return a->template <b->template ? -1 : 1;
+	if (template->bind_on != 0)
+		return event_compare_ids(&a->id, &b->id);
+	if (a->constants_size != b->constants_size)
+		return a->constants_size < b->constants_size ? -1 : 1;
+	return memcmp(subscription_constants(a), subscription_constants(b), a->constants_size);
+}
+
+static int
+compare_subscriptions(const ListCell *x, const ListCell *y)
+{
+	const Subscription *a = lfirst(x);
+	const Subscription *b = lfirst(y);
+	int result = compare_queries(a, b);
+
+	return result != 0 ? result : event_compare_ids(&a->id, &b->id);
+}
+
+/* Those that are to become bound, or unbound.  One that is loading holds no rows yet. */
+static uint32
+write_values(StringInfo out, const Subscription *sub, bool bound)
+{
+	bool holds_rows = sub->state == SUBSCRIPTION_LIVE;
+	uint32 count = 0;
+
+	shared_list_foreach(pointer, &sub->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+
+		if (holds_rows && !binding->changed)
+			break;
+		if ((binding->stacked > 0) != bound || (holds_rows && binding->accepted) == bound)
+			continue;
+		appendBinaryStringInfo(out, (const char *) binding->value, binding->value_size);
+		count++;
+	}
+	return count;
+}
+
+SharedBytes
+load_plan_write(List *subs)
+{
+	StringInfoData out;
+	dsa_pointer last_template = InvalidDsaPointer;
+
+	list_sort(subs, compare_subscriptions);
+	initStringInfo(&out);
+	for (int next = 0; next < list_length(subs);)
+	{
+		const Subscription *sub = list_nth(subs, next);
+		const Template *template = subscription_template(sub);
+		int start = out.len;
+		ItemHeader header = {0};
+
+		appendStringInfoSpaces(&out, MAXALIGN(sizeof(header)));
+		for (; next < list_length(subs) && compare_queries(sub, list_nth(subs, next)) == 0; next++)
+		{
+			appendBinaryStringInfo(&out, (char *) &((Subscription *) list_nth(subs, next))->id,
+								   sizeof(int64));
+			header.nids++;
+		}
+		header.digest = subscription_shared_template(sub)->routed->digest;
+		header.template_size = sub->template != last_template ? template->size : 0;
+		header.constants_size = sub->constants_size;
+		appendBinaryStringInfo(&out, (const char *) template, header.template_size);
+		appendBinaryStringInfo(&out, subscription_constants(sub), sub->constants_size);
+		header.nentering = write_values(&out, sub, true);
+		header.nleaving = write_values(&out, sub, false);
+		memcpy(out.data + start, &header, sizeof(header));
+		last_template = sub->template;
+	}
+	return shmem_copy_bytes(out.data, out.len);
+}
+
+static ValueList
+read_values(const char **cursor, int count)
+{
+	ValueList list = {*cursor, count};
+
+	for (int i = 0; i < count; i++)
+		(void) pack_next(cursor);
+	return list;
+}
+
+List *
+load_plan_read(SharedBytes order)
+{
+	const char *cursor = shmem_address(order.data);
+	const char *end = cursor + order.size;
+	const Template *template = NULL;
+	List *items = NIL;
+
+	while (cursor < end)
+	{
+		const ItemHeader *header = (const ItemHeader *) cursor;
+		LoadItem *item = palloc(sizeof(LoadItem));
+
+		cursor += MAXALIGN(sizeof(ItemHeader));
+		item->digest = header->digest;
+		item->nids = header->nids;
+		item->ids = (int64 *) cursor;
+		cursor += header->nids * sizeof(int64);
+		if (header->template_size > 0)
+			template = (const Template *) cursor;
+		item->template = template;
+		item->constants = cursor + header->template_size;
+		cursor = item->constants + header->constants_size;
+		item->entering = read_values(&cursor, header->nentering);
+		item->leaving = read_values(&cursor, header->nleaving);
+		items = lappend(items, item);
+	}
+	return items;
+}

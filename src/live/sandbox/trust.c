@@ -1,0 +1,313 @@
+/*
+ * trust.c
+ *	  How much care it takes to evaluate an expression or to print a type.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_collation.h"
+#include "catalog/pg_type.h"
+#include "fmgr.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "live/catalog/catalog.h"
+#include "live/sandbox/trust.h"
+
+/* A larger tree takes long enough to be charged to its owner. */
+#define MAX_SAFE_NODES 100
+
+typedef struct TrustWalk
+{
+	Trust trust;
+	bool by_labels; /* does LEAKPROOF count as safe? */
+	int nodes;
+	Oid collation;	 /* that the current node's function is called with */
+	bool collatable; /* whether it needs one */
+} TrustWalk;
+
+/* The six comparisons whose names begin and end like this. */
+#define COMPARISONS(prefix, suffix)                                                                \
+	case F_##prefix##EQ##suffix:                                                                   \
+	case F_##prefix##NE##suffix:                                                                   \
+	case F_##prefix##LT##suffix:                                                                   \
+	case F_##prefix##LE##suffix:                                                                   \
+	case F_##prefix##GT##suffix:                                                                   \
+	case F_##prefix##GE##suffix
+
+/* LEAKPROOF cannot tell this: it allows errors that quote no argument, and anyone's label. */
+static bool
+cannot_fail(Oid function)
+{
+	/* clang-format off */
+	switch (function)
+	{
+		COMPARISONS(BOOL,): COMPARISONS(CHAR,): COMPARISONS(OID,): COMPARISONS(XID8,):
+		COMPARISONS(INT2,): COMPARISONS(INT24,): COMPARISONS(INT28,):
+		COMPARISONS(INT4,): COMPARISONS(INT42,): COMPARISONS(INT48,):
+		COMPARISONS(INT8,): COMPARISONS(INT82,): COMPARISONS(INT84,):
+		COMPARISONS(FLOAT4,): COMPARISONS(FLOAT48,): COMPARISONS(FLOAT8,): COMPARISONS(FLOAT84,):
+		COMPARISONS(NUMERIC_,): COMPARISONS(CASH_,):
+		COMPARISONS(BPCHAR,): COMPARISONS(NAME,): COMPARISONS(NAME, TEXT): COMPARISONS(TEXT, NAME):
+		COMPARISONS(BYTEA,): COMPARISONS(BIT,): COMPARISONS(VARBIT,): COMPARISONS(UUID_,):
+		COMPARISONS(DATE_,): COMPARISONS(TIME_,): COMPARISONS(TIMETZ_,): COMPARISONS(INTERVAL_,):
+		COMPARISONS(TIMESTAMP_,): COMPARISONS(TIMESTAMPTZ_,):
+		COMPARISONS(NETWORK_,): COMPARISONS(MACADDR_,): COMPARISONS(MACADDR8_,):
+		COMPARISONS(PG_LSN_,): COMPARISONS(TID,):
+		case F_TEXTEQ: case F_TEXTNE: case F_TEXT_LT: case F_TEXT_LE: case F_TEXT_GT: case F_TEXT_GE:
+		case F_STARTS_WITH: case F_ENUM_EQ: case F_ENUM_NE:
+
+		/* The casts that a comparison of two types brings with it. */
+		case F_INT4_INT2: case F_INT8_INT2: case F_INT8_INT4:
+		case F_FLOAT4_INT2: case F_FLOAT4_INT4: case F_FLOAT4_INT8:
+		case F_FLOAT8_INT2: case F_FLOAT8_INT4: case F_FLOAT8_INT8: case F_FLOAT8_FLOAT4:
+		case F_NUMERIC_INT2: case F_NUMERIC_INT4: case F_NUMERIC_INT8:
+		case F_TEXT_NAME: case F_NAME_TEXT:
+			return true;
+		default:
+			return false;
+	}
+	/* clang-format on */
+}
+
+static Trust
+judge_function(Oid function, const TrustWalk *walk)
+{
+	if (!catalog_is_builtin(function))
+		return catalog_function_is_procedural(function) ? TRUST_PROCEDURAL : TRUST_EXTENSION;
+
+	/* Comparing text raises an error if its collation is undecided or has been dropped. */
+	if (walk->collatable && walk->collation != DEFAULT_COLLATION_OID &&
+		walk->collation != C_COLLATION_OID)
+		return TRUST_BUILTIN;
+	return cannot_fail(function) || (walk->by_labels && get_func_leakproof(function))
+			   ? TRUST_SAFE
+			   : TRUST_BUILTIN;
+}
+
+static bool
+visit_function(Oid function, void *context)
+{
+	TrustWalk *walk = context;
+	Trust trust = judge_function(function, walk);
+
+	walk->trust = Max(walk->trust, trust);
+	return false;
+}
+
+static bool
+is_collatable(Node *node, void *context)
+{
+	return node != NULL && !IsA(node, List) && type_is_collatable(exprType(node));
+}
+
+static bool
+visit_node(Node *node, void *context)
+{
+	TrustWalk *walk = context;
+	Trust trust = TRUST_SAFE;
+
+	if (node == NULL)
+		return false;
+	walk->collatable = false;
+	switch (nodeTag(node))
+	{
+		case T_List:
+		case T_Var:
+		case T_Const:
+		case T_Param:
+		case T_BoolExpr:
+		case T_BooleanTest:
+		case T_RelabelType:
+		case T_CoalesceExpr:
+			break;
+		case T_NullTest:
+			trust = ((NullTest *) node)->argisrow ? TRUST_BUILTIN : TRUST_SAFE;
+			break;
+		case T_OpExpr:
+		case T_DistinctExpr:
+		case T_ScalarArrayOpExpr:
+		case T_FuncExpr:
+			walk->collation = exprInputCollation(node);
+			walk->collatable = expression_tree_walker(node, is_collatable, NULL);
+			break;
+		case T_ArrayCoerceExpr:
+		case T_ArrayExpr:
+		case T_CaseExpr:
+		case T_CaseTestExpr:
+		case T_CoerceViaIO:
+		case T_FieldSelect:
+		case T_MinMaxExpr:
+		case T_NullIfExpr:
+		case T_RowCompareExpr:
+		case T_RowExpr:
+		case T_SubscriptingRef:
+			trust = TRUST_BUILTIN;
+			break;
+		default:
+			/* It may reach a user's code that the tree does not show: a cast, a domain's check. */
+			trust = TRUST_PROCEDURAL;
+			break;
+	}
+	if (++walk->nodes > MAX_SAFE_NODES)
+		trust = Max(trust, TRUST_BUILTIN);
+	walk->trust = Max(walk->trust, trust);
+	(void) check_functions_in_node(node, visit_function, walk);
+	return expression_tree_walker(node, visit_node, walk);
+}
+
+Trust
+trust_expression(Node *expr)
+{
+	TrustWalk walk = {TRUST_SAFE};
+
+	(void) visit_node(expr, &walk);
+	return walk.trust;
+}
+
+Trust
+trust_by_labels(Node *expr)
+{
+	TrustWalk walk = {TRUST_SAFE, .by_labels = true};
+
+	(void) visit_node(expr, &walk);
+	return walk.trust;
+}
+
+static Trust
+trust_one_type(Oid type)
+{
+	if (OidIsValid(catalog_json_cast(type)))
+		return TRUST_PROCEDURAL;
+	switch (type)
+	{
+		case BOOLOID:
+		case INT2OID:
+		case INT4OID:
+		case INT8OID:
+		case FLOAT4OID:
+		case FLOAT8OID:
+		case NUMERICOID:
+		case TEXTOID:
+		case VARCHAROID:
+		case BPCHAROID:
+		case BYTEAOID:
+		case UUIDOID:
+		case JSONOID:
+		case DATEOID:
+		case TIMEOID:
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+		case INTERVALOID:
+			return TRUST_SAFE;
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGOPERATOROID:
+		case REGOPEROID:
+		case REGPROCEDUREOID:
+		case REGPROCOID:
+		case REGTYPEOID:
+			return TRUST_EXTENSION; /* how a name prints depends on who asks */
+		default:
+			break;
+	}
+	if (type_is_enum(type) || get_typtype(type) == TYPTYPE_DOMAIN)
+		return TRUST_SAFE;
+	return catalog_is_builtin(type) ? TRUST_BUILTIN : TRUST_EXTENSION;
+}
+
+/* The care that to_json() needs for a value of this type that was not TOASTed. */
+Trust
+trust_json_output(Oid type)
+{
+	Trust most = TRUST_SAFE;
+	ListCell *cell;
+
+	foreach(cell, catalog_types_within(NIL, type))
+	{
+		Trust trust = trust_one_type(lfirst_oid(cell));
+
+		most = Max(most, trust);
+	}
+	return most;
+}
+
+/*
+ * A guard on "measure(x, constant) < limit" reads x alone.  Where it has to compute the measure,
+ * that takes a pass over the two values, and nobody hears of an error.  Only a superuser can
+ * declare a C function, so its symbol tells more than its name could.
+ */
+static bool
+is_measure(Oid function)
+{
+	static const char *const symbols[] = {"pushidx_cosine_distance",
+										  "pushidx_distance_km",
+										  "pushidx_jaccard",
+										  "pushidx_l2_distance",
+										  "pushidx_negative_inner_product",
+										  "cosine_distance",
+										  "l2_distance",
+										  "vector_negative_inner_product",
+										  "halfvec_cosine_distance",
+										  "halfvec_l2_distance",
+										  "halfvec_negative_inner_product"};
+	char *library;
+	char *symbol;
+
+	fmgr_symbol(function, &library, &symbol);
+	for (size_t i = 0; library != NULL && i < lengthof(symbols); i++)
+		if (strcmp(symbol, symbols[i]) == 0)
+			return true;
+	return false;
+}
+
+/* Neither an error nor the time that it takes can be made to depend on a guess at a value. */
+static bool
+is_indiscreet(Oid function, void *context)
+{
+	switch (function)
+	{
+		case F_LOWER_TEXT:
+		case F_UPPER_TEXT:
+		case F_JSONB_OBJECT_FIELD:
+		case F_JSONB_OBJECT_FIELD_TEXT:
+		case F_JSONB_EXTRACT_PATH_TEXT:
+		case F_JSON_OBJECT_FIELD_TEXT:
+			return false;
+		default:
+			return judge_function(function, &(TrustWalk){.by_labels = true}) != TRUST_SAFE &&
+				   !is_measure(function);
+	}
+}
+
+static bool
+has_indiscreet_node(Node *node, void *context)
+{
+	if (node == NULL || IsA(node, Var) || IsA(node, Const) || IsA(node, CaseTestExpr))
+		return false;
+	if (!IsA(node, List) && !IsA(node, RelabelType) && !IsA(node, ArrayCoerceExpr) &&
+		!IsA(node, OpExpr) && !IsA(node, FuncExpr))
+		return true;
+	return check_functions_in_node(node, is_indiscreet, NULL) ||
+		   expression_tree_walker(node, has_indiscreet_node, NULL);
+}
+
+Node *
+trust_discreet_part(Node *filter)
+{
+	List *args = NIL;
+	ListCell *cell;
+
+	/* A guard computes a clause's operands, and never calls the clause's own function. */
+	if (!is_andclause(filter) && !is_orclause(filter))
+		return expression_tree_walker(filter, has_indiscreet_node, NULL)
+				   ? makeBoolConst(true, false)
+				   : filter;
+
+	foreach(cell, ((BoolExpr *) filter)->args)
+		args = lappend(args, trust_discreet_part(lfirst(cell)));
+	return (Node *) makeBoolExpr(((BoolExpr *) filter)->boolop, args, -1);
+}

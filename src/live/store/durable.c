@@ -1,0 +1,265 @@
+/*
+ * durable.c
+ *	  A durable channel as its tables have it: making, finding, reading and dropping it.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+
+#include "base/lock.h"
+#include "live/channel/cursor.h"
+#include "live/channel/session.h"
+#include "live/store/durable.h"
+#include "live/store/owner.h"
+
+int64
+durable_origin(void)
+{
+	uint64 origin = hash_mix(GetSystemIdentifier()) ^ GetWALInsertionTimeLine();
+
+	return (int64) hash_mix(hash_mix(origin) ^
+							((uint64) MyDatabaseId << 32 | stored_relid(STORED_TAILS)));
+}
+
+/* Or has one left rows to be swept?  Never waits: while the table is locked, the answer is yes. */
+bool
+durable_any_exist(void)
+{
+	Oid relid = stored_relid(STORED_TAILS);
+
+	if (!OidIsValid(relid))
+		return false;
+	if (!ConditionalLockRelationOid(relid, RowExclusiveLock))
+		return true;
+	return relid == stored_relid(STORED_TAILS) && stored_exists(STORED_TAILS, NULL, 0);
+}
+
+static DurableChannel *
+read_channel(const ResultRow *row)
+{
+	DurableChannel *channel = palloc(sizeof(DurableChannel));
+
+	*channel = (DurableChannel){
+		.options = {.durable_id = stored_int(row, CHANNEL_ID),
+					.notify = DatumGetBool(row->values[CHANNEL_NOTIFY]),
+					.idle_timeout = row->nulls[CHANNEL_IDLE] ? 0 : stored_int(row, CHANNEL_IDLE)},
+		.name = TextDatumGetCString(row->values[CHANNEL_NAME]),
+		.owner = DatumGetObjectId(row->values[CHANNEL_OWNER]),
+		.first_seq = stored_int(row, CHANNEL_FIRST_SEQ)};
+	if (DatumGetInt16(row->values[CHANNEL_FORMAT]) != STORED_FORMAT)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("channel \"%s\" is stored in format %d, which is unknown",
+							   channel->name, DatumGetInt16(row->values[CHANNEL_FORMAT])),
+						errhint("Install the version of pushidx that made it, or a later one.")));
+	return channel;
+}
+
+List *
+durable_list(int64 id, const char *name)
+{
+	List *channels = NIL;
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_CHANNELS, &id, id != 0 ? 1 : 0, false);
+	while (stored_next(&scan))
+		if (name == NULL || strcmp(TextDatumGetCString(scan.row.values[CHANNEL_NAME]), name) == 0)
+			channels = lappend(channels, read_channel(&scan.row));
+	stored_end(&scan);
+	return channels;
+}
+
+void
+durable_create(const Channel *channel)
+{
+	const ChannelOptions *options = &channel->options;
+	Datum id = Int64GetDatum(options->durable_id);
+	Datum seq = Int64GetDatum(channel->queue.first_seq);
+	Datum zero = Int64GetDatum(0);
+
+	stored_insert(
+		STORED_CHANNELS,
+		&(ResultRow){NUM_CHANNEL_COLUMNS,
+					 {id, Int16GetDatum(STORED_FORMAT), CStringGetTextDatum(NameStr(channel->name)),
+					  ObjectIdGetDatum(channel->owner), BoolGetDatum(options->notify),
+					  Int64GetDatum(options->idle_timeout), seq},
+					 {[CHANNEL_IDLE] = options->idle_timeout == 0}});
+	stored_insert(STORED_CURSORS, &(ResultRow){NUM_CURSOR_COLUMNS, {id, seq, zero}});
+	stored_insert(STORED_TAILS, &(ResultRow){NUM_TAIL_COLUMNS,
+											 {id, seq, zero, seq, zero, zero, zero,
+											  Int64GetDatum(durable_origin()), LSNGetDatum(0)}});
+	owner_add_channel(NameStr(channel->name), channel->owner);
+}
+
+/* The step has the applier sweep the rest away. */
+void
+durable_drop(int64 id)
+{
+	StoredScan scan;
+
+	lock_acquire(LOCK_DURABLE_CHANNEL, id);
+	stored_begin(&scan, STORED_CHANNELS, &id, 1, false);
+	if (stored_next(&scan))
+	{
+		owner_remove_channel(TextDatumGetCString(scan.row.values[CHANNEL_NAME]),
+							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
+		stored_delete(&scan);
+		stored_insert(STORED_STEPS,
+					  &(ResultRow){NUM_CALL_COLUMNS,
+								   {Int64GetDatum(id), [CALL_KIND] = CharGetDatum(CALL_DROP)},
+								   {[CALL_VALUE] = true}});
+	}
+	stored_end(&scan);
+}
+
+bool
+durable_hold(int64 id)
+{
+	LOCKTAG tag = lock_tag(LOCK_DURABLE_CHANNEL, id);
+
+	return LockAcquire(&tag, ShareLock, false, false) != LOCKACQUIRE_OK ||
+		   durable_list(id, NULL) != NIL;
+}
+
+bool
+durable_consumed(int64 id, DurablePosition *position)
+{
+	ResultRow cursor;
+
+	if (!stored_get(STORED_CURSORS, id, &cursor))
+		return false;
+	*position =
+		(DurablePosition){stored_int(&cursor, CURSOR_SEQ), stored_int(&cursor, CURSOR_BYTES)};
+	return true;
+}
+
+bool
+durable_state(int64 id, DurableState *state)
+{
+	DurablePosition consumed;
+	ResultRow tail;
+
+	if (!durable_consumed(id, &consumed) || !stored_get(STORED_TAILS, id, &tail))
+		return false;
+	*state = (DurableState){
+		consumed,
+		{stored_int(&tail, TAIL_DISCARDED_SEQ), stored_int(&tail, TAIL_DISCARDED_BYTES)},
+		{stored_int(&tail, TAIL_SEQ), stored_int(&tail, TAIL_BYTES)},
+		stored_int(&tail, TAIL_EVENTS),
+		stored_int(&tail, TAIL_RESETS)};
+	return true;
+}
+
+QueueUsage
+durable_usage(int64 id, const DurableState *state)
+{
+	DurablePosition released = durable_released(state);
+	QueueUsage usage = {0};
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_EVENTS, (int64[]){id, released.seq}, 2, true);
+	if (stored_next(&scan) && stored_int(&scan.row, ROW_SEQ) <= state->tail.seq)
+		usage = (QueueUsage){state->events - stored_int(&scan.row, ROW_EVENTS) + 1,
+							 state->tail.bytes - released.bytes,
+							 DatumGetTimestampTz(scan.row.values[ROW_STORED_AT])};
+	stored_end(&scan);
+	return usage;
+}
+
+bool
+durable_try_read(int64 id)
+{
+	return lock_try(LOCK_DURABLE_READER, id);
+}
+
+DurablePosition
+durable_after(const DurableChannel *channel, const DurableState *state, int64 seq)
+{
+	DurablePosition position = {seq != 0 ? seq : channel->first_seq, state->consumed.bytes};
+	StoredScan scan;
+
+	cursor_check_after(position.seq, state->consumed.seq, state->tail.seq);
+	stored_begin(&scan, STORED_EVENTS, (int64[]){channel->options.durable_id, position.seq}, 2,
+				 false);
+	if (stored_next(&scan))
+		position.bytes = stored_int(&scan.row, ROW_BYTES);
+	stored_end(&scan);
+	return position;
+}
+
+bool
+durable_is_end(const ResultRow *event)
+{
+	return strcmp(TextDatumGetCString(event->values[ROW_OP]), event_op_name(EVENT_END)) == 0;
+}
+
+/*
+ * Alter an "end" that has outlasted a discard.  The reader may hold half a transaction, and must
+ * see no boundary before its reset.
+ */
+static void
+mark_as_outlasting(ResultRow *end)
+{
+	EventText detail = event_detail_after_discard(
+		event_text(end->nulls[ROW_DETAIL] ? NULL : TextDatumGetCString(end->values[ROW_DETAIL])));
+
+	end->values[ROW_DETAIL] = PointerGetDatum(cstring_to_text_with_len(detail.data, detail.length));
+	end->nulls[ROW_DETAIL] = false;
+	end->values[ROW_LAST_IN_XACT] = BoolGetDatum(false);
+}
+
+int64
+durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, void *arg)
+{
+	int64 count = 0;
+	int64 discarded;
+	ResultRow tail;
+	StoredScan scan;
+
+	/* The scan must not miss events that were swept for a discard that we do not know of. */
+	stored_begin(&scan, STORED_EVENTS, (int64[]){id, position->seq}, 2, true);
+	discarded = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_DISCARDED_SEQ) : 0;
+	while (count < limit && stored_next(&scan))
+	{
+		ResultRow event = {ROW_BYTES - ROW_SEQ};
+
+		if (stored_int(&scan.row, ROW_SEQ) <= discarded)
+		{
+			if (!durable_is_end(&scan.row))
+				continue;
+			mark_as_outlasting(&scan.row);
+		}
+		memcpy(event.values, &scan.row.values[ROW_SEQ], event.ncolumns * sizeof(Datum));
+		memcpy(event.nulls, &scan.row.nulls[ROW_SEQ], event.ncolumns * sizeof(bool));
+		sink(&event, arg);
+		*position =
+			(DurablePosition){stored_int(&scan.row, ROW_SEQ), stored_int(&scan.row, ROW_BYTES)};
+		count++;
+	}
+	stored_end(&scan);
+	return count;
+}
+
+void
+durable_consume(int64 id, DurablePosition position)
+{
+	Channel *channel;
+
+	stored_put(STORED_CURSORS, &(ResultRow){NUM_CURSOR_COLUMNS,
+											{Int64GetDatum(id), Int64GetDatum(position.seq),
+											 Int64GetDatum(position.bytes)}});
+	session_note_consumed(id, position.bytes);
+
+	/* Should we roll back, the next sweep puts this right. */
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		channel->durable.released_bytes = Max(channel->durable.released_bytes, position.bytes);
+		channel_set_work_list(channel, WORK_PURGE, true);
+	}
+	LWLockRelease(&database->lock);
+}

@@ -1,0 +1,347 @@
+/*
+ * persist.c
+ *	  Moving a durable channel's events from its queue to its tables.
+ */
+#include "postgres.h"
+
+#include "commands/async.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/pg_lsn.h"
+#include "utils/timestamp.h"
+
+#include "live/channel/cursor.h"
+#include "live/channel/session.h"
+#include "live/store/persist.h"
+#include "live/store/unread.h"
+
+typedef struct Storing
+{
+	int64 id;
+	ResultRow tail;
+	bool dropped; /* then records are only consumed */
+	StoredWriter events;
+	UnreadTally *unread;
+	TimestampTz now;
+
+	/* An event is written once the next record shows whether it ends its transaction. */
+	ResultRow held;
+	MemoryContext held_context;
+	MemoryContext scratch;
+	bool at_boundary;
+	PersistResult result;
+} Storing;
+
+static void
+add_to_tail(Storing *storing, int column, int64 amount)
+{
+	storing->tail.values[column] = Int64GetDatum(stored_int(&storing->tail, column) + amount);
+}
+
+static void
+write_held(Storing *storing)
+{
+	if (storing->held.ncolumns == 0)
+		return;
+	stored_write(&storing->events, &storing->held);
+	storing->held.ncolumns = 0;
+	MemoryContextReset(storing->held_context);
+}
+
+static void
+hold_event(Storing *storing, const Event *event)
+{
+	MemoryContext caller;
+
+	write_held(storing);
+	add_to_tail(storing, TAIL_SEQ, 1);
+	add_to_tail(storing, TAIL_EVENTS, 1);
+	add_to_tail(storing, TAIL_BYTES, event_size(event));
+	add_to_tail(storing, TAIL_RESETS, event->op == EVENT_RESET);
+	storing->result.events++;
+	unread_count(storing->unread, event, stored_int(&storing->tail, TAIL_BYTES));
+
+	caller = MemoryContextSwitchTo(storing->held_context);
+	result_add(&storing->held, Int64GetDatum(storing->id));
+	event_to_row(stored_int(&storing->tail, TAIL_SEQ), event, &storing->held);
+	result_add(&storing->held, storing->tail.values[TAIL_BYTES]);
+	result_add(&storing->held, storing->tail.values[TAIL_EVENTS]);
+	result_add(&storing->held, TimestampTzGetDatum(storing->now));
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+set_column(int64 id, int64 subscription, int column, Datum value)
+{
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false);
+	if (stored_next(&scan) && scan.row.values[column] != value)
+	{
+		scan.row.values[column] = value;
+		stored_update(&scan);
+	}
+	stored_end(&scan);
+}
+
+void
+persist_remove_subscription(int64 id, int64 subscription)
+{
+	(void) stored_delete_all(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, 1);
+	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
+	(void) stored_delete_all(STORED_DORMANT, (int64[]){id, subscription}, 2, 1);
+}
+
+/* Equal values have one text, that of the first to be bound. */
+static int64
+hash_value(const char *value)
+{
+	uint64 hash = 0;
+
+	/* Not the server's hash function, whose results depend on the byte order. */
+	for (const unsigned char *next = (const unsigned char *) value; *next != '\0'; next++)
+		hash = hash_mix(hash + *next);
+	return (int64) hash;
+}
+
+static void
+apply_bind(int64 id, const ResultRow *command)
+{
+	char *value = TextDatumGetCString(command->values[CALL_VALUE]);
+
+	if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){id, stored_int(command, CALL_SUBSCRIPTION)},
+					  2))
+		stored_insert(STORED_BINDINGS,
+					  &(ResultRow){NUM_BOUND_COLUMNS,
+								   {Int64GetDatum(id), command->values[CALL_SUBSCRIPTION],
+									Int64GetDatum(hash_value(value)), command->values[CALL_XID],
+									command->values[CALL_POSITION], CStringGetTextDatum(value)}});
+}
+
+static void
+apply_unbind(int64 id, const ResultRow *command)
+{
+	char *value = TextDatumGetCString(command->values[CALL_VALUE]);
+	int64 keys[] = {id, stored_int(command, CALL_SUBSCRIPTION), hash_value(value)};
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
+	while (stored_next(&scan))
+	{
+		if (strcmp(TextDatumGetCString(scan.row.values[BOUND_VALUE]), value) != 0)
+			continue;
+		stored_delete(&scan);
+		break;
+	}
+	stored_end(&scan);
+}
+
+static void
+apply_command(int64 id, const ResultRow *command)
+{
+	char kind = DatumGetChar(command->values[CALL_KIND]);
+
+	if (kind == CALL_UNSUBSCRIBE)
+		persist_remove_subscription(id, stored_int(command, CALL_SUBSCRIPTION));
+	else if (kind == CALL_BIND)
+		apply_bind(id, command);
+	else if (kind == CALL_UNBIND)
+		apply_unbind(id, command);
+}
+
+static void
+apply_transaction(int64 id, int64 xid)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx step", ALLOCSET_DEFAULT_SIZES);
+	StoredScan scan;
+
+	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, 2, false);
+	while (stored_next(&scan))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(scratch);
+
+		apply_command(id, &scan.row);
+		stored_delete(&scan);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(scratch);
+	}
+	stored_end(&scan);
+	MemoryContextDelete(scratch);
+}
+
+/* Of a transaction's XID and its last step's position. */
+static int
+compare_transactions(const ListCell *a, const ListCell *b)
+{
+	return event_compare_ids((int64 *) lfirst(a) + 1, (int64 *) lfirst(b) + 1);
+}
+
+/* The order of their commits is lost, and that of their last steps is the nearest thing. */
+void
+persist_commands(int64 id)
+{
+	List *transactions = NIL;
+	int64 *last = NULL;
+	StoredScan scan;
+	ListCell *cell;
+
+	stored_begin(&scan, STORED_STEPS, &id, 1, false);
+	while (stored_next(&scan))
+	{
+		if (last == NULL || last[0] != stored_int(&scan.row, CALL_XID))
+			transactions = lappend(transactions, last = palloc(2 * sizeof(int64)));
+		last[0] = stored_int(&scan.row, CALL_XID);
+		last[1] = stored_int(&scan.row, CALL_POSITION);
+	}
+	stored_end(&scan);
+
+	list_sort(transactions, compare_transactions);
+	foreach(cell, transactions)
+		apply_transaction(id, *(int64 *) lfirst(cell));
+}
+
+static void
+apply_effect(Storing *storing, const Event *event, int index)
+{
+	int64 subject = event->ids[index];
+
+	if (event->op == EVENT_END)
+		persist_remove_subscription(storing->id, subject);
+	else if (event->op == EVENT_COMMANDS)
+		apply_transaction(storing->id, subject);
+	else if (event->op == EVENT_RENEWED)
+		set_column(storing->id, subject, SUB_DIGEST,
+				   Int64GetDatum(*(const int64 *) event->texts[FIELD_DATA].data));
+	else
+		set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
+}
+
+static void
+store_record(int64 seq, const Event *event, void *arg)
+{
+	Storing *storing = arg;
+
+	storing->at_boundary = event->last_in_xact;
+	storing->result.lsn = event->commit_pos.lsn;
+	if (storing->dropped)
+		return;
+
+	if (event_op_is_delivered(event->op))
+		hold_event(storing, event);
+	if (event->op == EVENT_DISCARD)
+	{
+		storing->tail.values[TAIL_DISCARDED_SEQ] = storing->tail.values[TAIL_SEQ];
+		storing->tail.values[TAIL_DISCARDED_BYTES] = storing->tail.values[TAIL_BYTES];
+	}
+	for (int i = 0; !event_op_is_row(event->op) && i < event->nids; i++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(storing->scratch);
+
+		apply_effect(storing, event, i);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(storing->scratch);
+	}
+	if (event->last_in_xact)
+	{
+		storing->held.values[ROW_LAST_IN_XACT] = BoolGetDatum(true);
+		write_held(storing);
+	}
+}
+
+static void
+begin_storing(Storing *storing, int64 id)
+{
+	*storing = (Storing){.id = id, .now = GetCurrentTimestamp(), .at_boundary = true};
+	storing->dropped = !stored_get(STORED_TAILS, id, &storing->tail);
+	storing->events = stored_open(STORED_EVENTS);
+	storing->unread = unread_begin();
+	storing->held_context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
+	storing->scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx effect", ALLOCSET_DEFAULT_SIZES);
+}
+
+static void
+end_storing(Storing *storing)
+{
+	StoredScan scan;
+
+	write_held(storing);
+	stored_close(&storing->events);
+	MemoryContextDelete(storing->held_context);
+	MemoryContextDelete(storing->scratch);
+	if (storing->dropped)
+		return;
+
+	/* If it has been dropped and swept meanwhile, our rows must not stay behind. */
+	stored_begin(&scan, STORED_TAILS, &storing->id, 1, false);
+	if (!stored_next(&scan))
+		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
+						errmsg("a channel was dropped while its events were stored")));
+	scan.row = storing->tail;
+	stored_update(&scan);
+	stored_end(&scan);
+	storing->result.tail_bytes = stored_int(&storing->tail, TAIL_BYTES);
+	storing->result.discarded_bytes = stored_int(&storing->tail, TAIL_DISCARDED_BYTES);
+	unread_finish(storing->unread, storing->id, storing->result.tail_bytes);
+}
+
+PersistResult
+persist_channel(Channel *channel, int64 enough)
+{
+	QueueCursor cursor = session_cursor(channel);
+	Storing storing;
+
+	if (!cursor_has_events(&channel->queue, &cursor))
+		return (PersistResult){channel, .drained = true};
+
+	begin_storing(&storing, channel->options.durable_id);
+	(void) cursor_read(&channel->queue, &cursor, enough, store_record, &storing);
+	while (!storing.at_boundary &&
+		   cursor_read_transaction(&channel->queue, &cursor, store_record, &storing) > 0)
+		;
+	session_set_cursor(channel, &cursor);
+
+	storing.tail.values[TAIL_ORIGIN] = Int64GetDatum(durable_origin());
+	storing.tail.values[TAIL_LSN] = LSNGetDatum(storing.result.lsn);
+	end_storing(&storing);
+	if (channel->options.notify && storing.result.events > 0)
+		Async_Notify(NameStr(channel->name), "");
+
+	storing.result.channel = channel;
+	storing.result.drained = !cursor_has_events(&channel->queue, &cursor);
+	return storing.result;
+}
+
+void
+persist_announce(int64 id, const PersistResult *stored)
+{
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(id)) != NULL)
+	{
+		DurableNotes *notes = &channel->durable;
+
+		if (stored->discarded_bytes > notes->released_bytes)
+			channel_set_work_list(channel, WORK_PURGE, true);
+		notes->stored_bytes = Max(notes->stored_bytes, stored->tail_bytes);
+		notes->released_bytes = Max(notes->released_bytes, stored->discarded_bytes);
+		notes->stored_lsn = Max(notes->stored_lsn, stored->lsn);
+		notes->rule_demand++;
+	}
+	LWLockRelease(&database->lock);
+	if (stored->events > 0)
+		ConditionVariableBroadcast(durable_reader_cv(id));
+}
+
+void
+persist_event(int64 id, const Event *event)
+{
+	Storing storing;
+
+	begin_storing(&storing, id);
+	store_record(0, event, &storing);
+	end_storing(&storing);
+}

@@ -1,0 +1,119 @@
+/*
+ * stored.h
+ *	  The tables that durable channels are kept in.
+ *
+ * They are read as of now, whatever the transaction's isolation level, and without privileges or
+ * policies: callers check who may do what.  The install script has their columns.
+ */
+#ifndef PUSHIDX_STORE_STORED_H
+#define PUSHIDX_STORE_STORED_H
+
+#include "access/genam.h"
+
+#include "live/store/row_writer.h"
+
+#define STORED_FORMAT 1
+
+typedef enum StoredTable
+{
+	STORED_CHANNELS,
+	STORED_CURSORS,
+	STORED_TAILS,
+	STORED_EVENTS,
+	STORED_SUBSCRIPTIONS,
+	STORED_BINDINGS,
+	STORED_STEPS,
+	STORED_RENAMES,
+	STORED_PROGRESS,
+	STORED_UPDATES,
+	STORED_DORMANT,
+	STORED_RULES
+} StoredTable;
+
+/* clang-format off */
+enum { CHANNEL_ID, CHANNEL_FORMAT, CHANNEL_NAME, CHANNEL_OWNER, CHANNEL_NOTIFY, CHANNEL_IDLE,
+	   CHANNEL_FIRST_SEQ, NUM_CHANNEL_COLUMNS };
+enum { CURSOR_CHANNEL, CURSOR_SEQ, CURSOR_BYTES, NUM_CURSOR_COLUMNS };
+enum { TAIL_CHANNEL, TAIL_SEQ, TAIL_BYTES, TAIL_DISCARDED_SEQ, TAIL_DISCARDED_BYTES, TAIL_EVENTS,
+	   TAIL_RESETS, TAIL_ORIGIN, TAIL_LSN, NUM_TAIL_COLUMNS };
+enum { ROW_CHANNEL, ROW_SEQ, ROW_SUBSCRIPTIONS, ROW_OP, ROW_CAUSE, ROW_TBL, ROW_KEY, ROW_NEW,
+	   ROW_OLD, ROW_LSN, ROW_XID, ROW_COMMITTED_AT, ROW_LAST_IN_XACT, ROW_DETAIL, ROW_BYTES,
+	   ROW_EVENTS, ROW_STORED_AT, NUM_ROW_COLUMNS };
+enum { SUB_CHANNEL, SUB_ID, SUB_READY, SUB_DIGEST, SUB_EXPIRES_AT, SUB_PARAMS, SUB_FROZEN, SUB_TBL,
+	   SUB_SUBSCRIBER, SUB_RENEWABLE, SUB_INITIAL, SUB_FILTER, SUB_NAMES,
+	   SUB_COLUMNS, SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS, NUM_SUB_COLUMNS };
+enum { BOUND_CHANNEL, BOUND_SUBSCRIPTION, BOUND_HASH, BOUND_XID, BOUND_POSITION, BOUND_VALUE,
+	   NUM_BOUND_COLUMNS };
+enum { CALL_CHANNEL, CALL_XID, CALL_POSITION, CALL_SUBSCRIPTION, CALL_KIND, CALL_VALUE,
+	   NUM_CALL_COLUMNS };
+enum { RENAME_ID, RENAME_TBL, RENAME_OLD, RENAME_NEW, NUM_RENAME_COLUMNS };
+enum { PROGRESS_ORIGIN, PROGRESS_LSN, NUM_PROGRESS_COLUMNS };
+enum { UPDATE_OWN_FUNCTIONS, NUM_UPDATE_COLUMNS };
+enum { DORMANT_CHANNEL, DORMANT_ID, DORMANT_RESTORED_BY, DORMANT_STATE, DORMANT_TRIED_AT,
+	   DORMANT_DIGEST, DORMANT_DETAIL, NUM_DORMANT_COLUMNS };
+enum { RULE_CHANNEL, RULE_FORMAT, RULE_NAME, RULE_TBL, RULE_DEFINITION, RULE_SRC, RULE_DST,
+	   RULE_TOP_K, RULE_APPROXIMATE, RULE_MAX_PAIRS, RULE_DEPTH, RULE_SUBSCRIPTIONS, RULE_SEQ,
+	   RULE_STAMP, RULE_PAIRS, RULE_REBUILT_AT, RULE_LAST_ERROR, NUM_RULE_COLUMNS };
+/* clang-format on */
+
+/* The values of durable_steps.kind. */
+#define CALL_SUBSCRIBE 's'
+#define CALL_UNSUBSCRIBE 'x'
+#define CALL_RESEND 'r'
+#define CALL_BIND 'b'
+#define CALL_UNBIND 'u'
+#define CALL_DROP 'd' /* of the channel, with an XID of zero */
+
+typedef struct StoredScan
+{
+	Relation rel;
+	Relation index;
+	Snapshot snapshot;
+	SysScanDesc scan;
+	RowWriter *writer; /* made at the first write */
+	HeapTuple tuple;
+	ResultRow row; /* good until the next is fetched */
+} StoredScan;
+
+typedef struct StoredWriter
+{
+	Relation rel;
+	RowWriter *writer;
+} StoredWriter;
+
+/* For a worker, before any other lock: keep DROP EXTENSION off.  False if it came first. */
+extern bool stored_lock_extension(void);
+extern Oid stored_relid(StoredTable table);
+
+/* Rows in key order whose leading columns equal the keys; with "after", exceed the last one. */
+extern void stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys,
+						 bool after);
+extern bool stored_next(StoredScan *scan);
+extern void stored_update(StoredScan *scan);
+extern void stored_delete(StoredScan *scan);
+extern void stored_end(StoredScan *scan);
+
+extern bool stored_exists(StoredTable table, const int64 *keys, int nkeys);
+
+/* The lowest value of the table's first column that is above this one, or zero. */
+extern int64 stored_next_key(StoredTable table, int64 key);
+
+/* The row whose key is one number, if it has no columns passed by reference. */
+extern bool stored_get(StoredTable table, int64 key, ResultRow *row);
+extern void stored_put(StoredTable table, const ResultRow *row);
+
+/* Returns how many it has deleted. */
+extern int64 stored_delete_all(StoredTable table, const int64 *keys, int nkeys, int64 limit);
+
+extern StoredWriter stored_open(StoredTable table);
+extern void stored_write(StoredWriter *writer, ResultRow *row);
+extern void stored_close(StoredWriter *writer);
+extern void stored_insert(StoredTable table, ResultRow *row);
+
+static inline int64
+stored_int(const ResultRow *row, int column)
+{
+	return DatumGetInt64(row->values[column]);
+}
+
+#endif /* PUSHIDX_STORE_STORED_H */

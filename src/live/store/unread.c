@@ -1,0 +1,229 @@
+/*
+ * unread.c
+ *	  Which subscriptions of a durable channel have unread events in its tables.
+ */
+#include "postgres.h"
+
+#include "utils/array.h"
+
+#include "live/store/unread.h"
+
+/* The notes may cover this many subscriptions besides twice those that the channel has. */
+#define SPARE_NOTES 1024
+
+typedef struct LastEvent
+{
+	int64 id;
+	int64 position;
+	char status;
+} LastEvent;
+
+#define SH_PREFIX positions
+#define SH_ELEMENT_TYPE LastEvent
+#define SH_KEY_TYPE int64
+#define SH_KEY id
+#define SH_HASH_KEY(table, key) (hash_mix(key) >> 32)
+#define SH_EQUAL(table, a, b) ((a) == (b))
+#define SH_SCOPE static inline
+#define SH_DECLARE
+#define SH_DEFINE
+#include "lib/simplehash.h"
+
+UnreadTally *
+unread_begin(void)
+{
+	return positions_create(CurrentMemoryContext, 16, NULL);
+}
+
+void
+unread_count(UnreadTally *tally, const Event *event, int64 position)
+{
+	bool found;
+
+	for (int i = 0; i < event->nids; i++)
+		positions_insert(tally, event->ids[i], &found)->position = position;
+}
+
+/* The stored subscriptions of a channel, as a set. */
+static UnreadTally *
+list_subscriptions(int64 channel_id)
+{
+	UnreadTally *subscriptions = unread_begin();
+	StoredScan scan;
+	bool found;
+
+	stored_begin(&scan, STORED_SUBSCRIPTIONS, &channel_id, 1, false);
+	while (stored_next(&scan))
+		(void) positions_insert(subscriptions, stored_int(&scan.row, SUB_ID), &found);
+	stored_end(&scan);
+	return subscriptions;
+}
+
+/*
+ * Drop the notes on subscriptions that are gone.  Those past the position stay, since they may be
+ * of subscriptions that are newer than our look at the table.
+ */
+static void
+prune(int64 channel_id, int64 position)
+{
+	UnreadTally *subscriptions = list_subscriptions(channel_id);
+	Channel *channel;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+	{
+		SharedMap *map = &channel->unread.last_events;
+		SharedMapEntry *gone = palloc(map->count * sizeof(SharedMapEntry));
+		SharedMapEntry *entry;
+		uint32 next = 0;
+		int count = 0;
+
+		while ((entry = shared_map_iterate(map, &next)) != NULL)
+			if ((int64) entry->value <= position &&
+				positions_lookup(subscriptions, entry->key) == NULL)
+				gone[count++] = *entry;
+		for (int i = 0; i < count; i++)
+			shared_map_delete(map, gone[i].key, gone[i].value);
+		pfree(gone);
+	}
+	LWLockRelease(&database->lock);
+	positions_destroy(subscriptions);
+}
+
+static void
+merge(SharedMap *map, UnreadTally *tally)
+{
+	positions_iterator iterator;
+	const LastEvent *last;
+
+	positions_start_iterate(tally, &iterator);
+	while ((last = positions_iterate(tally, &iterator)) != NULL)
+	{
+		SharedMapEntry *entry = shared_map_find(map, last->id);
+
+		if (entry != NULL)
+			entry->value = Max((int64) entry->value, last->position);
+		else
+			shared_map_insert(map, last->id, last->position);
+	}
+}
+
+void
+unread_finish(UnreadTally *tally, int64 channel_id, int64 tail)
+{
+	Channel *channel;
+	bool crowded = false;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+	{
+		UnreadNotes *notes = &channel->unread;
+
+		notes->noted_until = Max(notes->noted_until, tail);
+		merge(&notes->last_events, tally);
+		crowded = notes->last_events.count > 2 * channel_subscriptions(channel) + SPARE_NOTES;
+	}
+	LWLockRelease(&database->lock);
+	positions_destroy(tally);
+
+	/* Subscriptions that come and go must not make the notes grow for as long as nobody reads. */
+	if (crowded)
+		prune(channel_id, tail);
+}
+
+void
+unread_start_recall(Channel *channel, const DurableState *state)
+{
+	UnreadNotes *notes = &channel->unread;
+	DurablePosition released = durable_released(state);
+
+	notes->consumed = state->consumed.bytes;
+	notes->noted_until = state->tail.bytes;
+
+	/* Whoever has lost an event that was discarded has a reset among the later ones. */
+	if (released.bytes >= state->tail.bytes)
+		return;
+	notes->unknown_until = state->tail.bytes;
+	notes->recalled_seq = released.seq;
+	channel_set_work_list(channel, WORK_PURGE, true);
+	database->purge_wanted = true;
+}
+
+static void
+count_stored(UnreadTally *tally, const ResultRow *row)
+{
+	ArrayType *array = DatumGetArrayTypePCopy(row->values[ROW_SUBSCRIPTIONS]);
+	Event event = {.nids = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)),
+				   .ids = (int64 *) ARR_DATA_PTR(array)};
+
+	/* A restore may have brought any array, and a position that cannot be noted. */
+	if (!ARR_HASNULL(array) && stored_int(row, ROW_BYTES) > 0)
+		unread_count(tally, &event, stored_int(row, ROW_BYTES));
+	pfree(array);
+}
+
+int64
+unread_recall(int64 channel_id, int64 limit)
+{
+	UnreadNotes notes = {0};
+	UnreadTally *tally;
+	Channel *channel;
+	StoredScan scan;
+	int64 position = 0;
+	int64 count = 0;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+		notes = channel->unread;
+	LWLockRelease(&database->lock);
+	if (notes.consumed >= notes.unknown_until)
+		return 0;
+
+	tally = unread_begin();
+	stored_begin(&scan, STORED_EVENTS, (int64[]){channel_id, notes.recalled_seq}, 2, true);
+	for (; count < limit && position < notes.unknown_until && stored_next(&scan); count++)
+	{
+		notes.recalled_seq = stored_int(&scan.row, ROW_SEQ);
+		position = stored_int(&scan.row, ROW_BYTES);
+		count_stored(tally, &scan.row);
+	}
+	stored_end(&scan);
+	unread_finish(tally, channel_id, notes.unknown_until);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if ((channel = channel_find_durable(channel_id)) != NULL)
+	{
+		channel->unread.recalled_seq = notes.recalled_seq;
+		if (count < limit)
+			channel->unread.unknown_until = 0;
+	}
+	LWLockRelease(&database->lock);
+	return count;
+}
+
+void
+unread_note_consumed(Channel *channel, int64 position)
+{
+	UnreadNotes *notes = &channel->unread;
+
+	notes->consumed = Max(notes->consumed, position);
+	if (notes->consumed >= notes->noted_until)
+		shared_map_clear(&notes->last_events);
+}
+
+bool
+unread_list_ids(const Channel *channel, StringInfo ids)
+{
+	const UnreadNotes *notes = &channel->unread;
+	const SharedMapEntry *entry;
+	uint32 position = 0;
+	bool known;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	known = notes->consumed >= notes->unknown_until;
+	while ((entry = shared_map_iterate(&notes->last_events, &position)) != NULL)
+		if ((int64) entry->value > notes->consumed)
+			appendBinaryStringInfo(ids, (const char *) &entry->key, sizeof(int64));
+	LWLockRelease(&database->lock);
+	return known;
+}

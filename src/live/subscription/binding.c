@@ -1,0 +1,168 @@
+/*
+ * binding.c
+ *	  The values that are bound to a subscription's bind_on column.
+ */
+#include "postgres.h"
+
+#include "live/subscription/binding.h"
+
+static uint64
+map_key(const Subscription *sub, uint64 key)
+{
+	return hash_mix(sub->id) ^ key;
+}
+
+static Size
+binding_size(Size value_size)
+{
+	return offsetof(Binding, value) + value_size;
+}
+
+/* Each stacked bind counts twice in guard_stats: in its bucket, and as a bound value. */
+static int64
+weight(const Binding *binding)
+{
+	return 2 * Max(binding->stacked + binding->binds, 1);
+}
+
+/* The subscription's bindings under a key: the value's own, and any that collide. */
+List *
+binding_find_all(const Subscription *sub, uint64 key)
+{
+	const SharedMap *map = &subscription_table(sub)->bindings;
+	List *bindings = NIL;
+
+	for (SharedMapEntry *entry = shared_map_find(map, map_key(sub, key)); entry != NULL;
+		 entry = shared_map_find_next(map, entry))
+	{
+		Binding *binding = shmem_address(entry->value);
+
+		if (binding->member.owner == sub->self)
+			bindings = lappend(bindings, binding);
+	}
+	return bindings;
+}
+
+/* Index a packed value.  The caller goes on to binding_expect(). */
+Binding *
+binding_add(Subscription *sub, uint64 key, const char *value, Size size)
+{
+	LiveTable *table = subscription_table(sub);
+	dsa_pointer pointer;
+	Binding *binding;
+
+	registry_require_growth(sub, binding_size(size) + shared_map_growth(&table->bindings, 1) +
+									 shared_map_growth(&table->guards.buckets, 1));
+	shared_map_reserve(&table->bindings, 1);
+	guard_index_reserve(&table->guards, 1);
+
+	pointer = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, binding_size(size));
+	binding = shmem_address(pointer);
+	binding->self = pointer;
+	binding->value_size = size;
+	memcpy(binding->value, value, size);
+
+	guard_index_insert(&table->guards, pointer, key, sub->self);
+	shared_map_insert(&table->bindings, map_key(sub, key), pointer);
+	shared_list_push_tail(&sub->bindings, pointer);
+	table->size += weight(binding);
+	registry_count_bytes(sub, binding_size(size), 1);
+	return binding;
+}
+
+Binding *
+binding_copy(const Binding *binding)
+{
+	Size size = binding_size(binding->value_size);
+
+	return memcpy(palloc(size), binding, size);
+}
+
+static void
+binding_free(Subscription *sub, Binding *binding)
+{
+	LiveTable *table = subscription_table(sub);
+	Size size = binding_size(binding->value_size);
+
+	table->size -= weight(binding);
+	registry_count_bytes(sub, size, -1);
+	shared_list_delete(&sub->bindings, binding->self);
+	shared_map_delete(&table->bindings, map_key(sub, binding->member.key), binding->self);
+	guard_index_remove(&table->guards, binding->self);
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, binding->self, size);
+}
+
+static void
+free_if_unused(Subscription *sub, Binding *binding)
+{
+	if (binding->stacked == 0 && binding->binds == 0 && binding->unbinds == 0 &&
+		!binding->accepted && !binding->changed)
+		binding_free(sub, binding);
+}
+
+/* Change the undecoded binds or unbinds, as the delta says, and the stack. */
+static void
+recount(Subscription *sub, Binding *binding, int delta, int undecoded, int stacked)
+{
+	int64 before = weight(binding);
+
+	*(delta > 0 ? &binding->binds : &binding->unbinds) += undecoded;
+	binding->stacked = Max(binding->stacked + stacked, 0);
+	subscription_table(sub)->size += weight(binding) - before;
+}
+
+void
+binding_expect(Subscription *sub, Binding *binding, int delta)
+{
+	recount(sub, binding, delta, 1, 0);
+}
+
+void
+binding_cancel(Subscription *sub, Binding *binding, int delta)
+{
+	recount(sub, binding, delta, -1, 0);
+	free_if_unused(sub, binding);
+}
+
+/*
+ * Count a decoded bind or unbind.  Returns true if the set of values has changed;
+ * the filter goes on accepting the old set until binding_settle_all().
+ */
+bool
+binding_apply(Subscription *sub, Binding *binding, int delta)
+{
+	bool was_bound = binding->stacked > 0;
+
+	recount(sub, binding, delta, -1, delta);
+	if (was_bound == (binding->stacked > 0))
+	{
+		free_if_unused(sub, binding);
+		return false;
+	}
+	binding->changed = true;
+	shared_list_delete(&sub->bindings, binding->self);
+	shared_list_push_head(&sub->bindings, binding->self);
+	return true;
+}
+
+void
+binding_settle_all(Subscription *sub)
+{
+	shared_list_foreach(pointer, &sub->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+
+		if (!binding->changed)
+			break;
+		binding->changed = false;
+		binding->accepted = binding->stacked > 0;
+		free_if_unused(sub, binding);
+	}
+}
+
+void
+binding_free_all(Subscription *sub)
+{
+	shared_list_foreach(pointer, &sub->bindings)
+		binding_free(sub, shmem_address(pointer));
+}

@@ -1,0 +1,494 @@
+/*
+ * registry.c
+ *	  A database's subscriptions, in shared memory.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/pack.h"
+#include "base/settings.h"
+#include "live/channel/room.h"
+#include "live/channel/session.h"
+#include "live/guard/label.h"
+#include "live/subscription/binding.h"
+#include "live/subscription/registry.h"
+#include "live/subscription/renewal.h"
+
+StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
+				 "channels must find their link in a subscription");
+
+/* NULL if nobody has called registry_attach() in this database. */
+Registry *
+registry_get(void)
+{
+	return shmem_address(database->registry);
+}
+
+void
+registry_attach(void)
+{
+	database_attach();
+	if (DsaPointerIsValid(database->registry))
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (!DsaPointerIsValid(database->registry))
+		database->registry = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(Registry));
+	LWLockRelease(&database->lock);
+}
+
+/* For a database that has been dropped, after all its subscriptions and batches. */
+void
+registry_free(void)
+{
+	if (DsaPointerIsValid(database->registry))
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, database->registry, sizeof(Registry));
+	database->registry = InvalidDsaPointer;
+}
+
+LiveTable *
+registry_find_table(Oid relid)
+{
+	return shmem_address(shared_map_get(&registry_get()->tables, relid));
+}
+
+OrderMaps *
+registry_find_order_maps(Oid relid)
+{
+	LiveTable *table = registry_find_table(relid);
+
+	return table != NULL ? &table->guards.order_maps : NULL;
+}
+
+Subscription *
+registry_find(int64 id)
+{
+	return shmem_address(shared_map_get(&registry_get()->subscriptions, id));
+}
+
+Subscription *
+registry_find_locking(int64 id)
+{
+	Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	sub = registry_find(id);
+	LWLockRelease(&database->lock);
+	return sub;
+}
+
+/* Add those that the decoder has taken over to a list. */
+List *
+registry_append_active(List *subs, const SharedList *list)
+{
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, list)
+	{
+		Subscription *sub = shmem_address(pointer);
+
+		if (sub->state > SUBSCRIPTION_DORMANT)
+			subs = lappend(subs, sub);
+	}
+	LWLockRelease(&database->lock);
+	return subs;
+}
+
+List *
+registry_channel_subscriptions(const Channel *channel)
+{
+	List *subs = registry_append_active(NIL, &channel->due);
+
+	return registry_append_active(registry_append_active(subs, &channel->stale), &channel->settled);
+}
+
+/* Clear the pointers into the memory of a decoder that has gone. */
+void
+registry_forget_routing(void)
+{
+	SharedMapEntry *entry;
+	uint32 position = 0;
+
+	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
+	{
+		LiveTable *table = shmem_address(entry->value);
+		uint32 next = 0;
+
+		table->routed = NULL;
+		while ((entry = shared_map_iterate(&table->templates.objects, &next)) != NULL)
+			((SharedTemplate *) shmem_address(entry->value))->routed = NULL;
+	}
+}
+
+/* All the shared memory of a table's subscriptions, with their share of the id map. */
+Size
+registry_table_bytes(const LiveTable *table)
+{
+	const SharedMap *ids = &registry_get()->subscriptions;
+
+	return shmem_footprint(sizeof(LiveTable)) + table->bytes + guard_index_bytes(&table->guards) +
+		   intern_bytes(&table->templates) + intern_bytes(&table->filters) +
+		   shared_map_bytes(&table->bindings) +
+		   shared_map_bytes(ids) * table->subscriptions / Max(ids->count, 1);
+}
+
+static uint64
+quota_key(Oid owner, bool scan)
+{
+	return (uint64) owner << 1 | scan;
+}
+
+static int64
+interned_size(dsa_pointer pointer)
+{
+	return DsaPointerIsValid(pointer) ? ((Interned *) shmem_address(pointer))->data_size : 0;
+}
+
+/* The size of what a subscription may share with others. */
+static int64
+shared_size(const Subscription *sub)
+{
+	return interned_size(sub->template) + interned_size(sub->filter) + interned_size(sub->label);
+}
+
+/* Count an allocation that belongs to a subscription in, or out. */
+void
+registry_count_bytes(const Subscription *sub, Size size, int delta)
+{
+	int64 bytes = delta * (int64) shmem_footprint(size);
+
+	subscription_table(sub)->bytes += bytes;
+	subscription_channel(sub)->weight += bytes;
+}
+
+/* Count a subscription in, or out, of everything that counts them. */
+static void
+tally(const Subscription *sub, int delta)
+{
+	LiveTable *table = subscription_table(sub);
+	Oid owner = subscription_channel(sub)->owner;
+
+	table->subscriptions += delta;
+	table->size += delta * (int64) sub->nmembers;
+	table->scans += sub->scan ? delta : 0;
+	registry_count_bytes(sub, sub->size, delta);
+	subscription_channel(sub)->weight += delta * shared_size(sub);
+	if (subscription_is_dependency(sub))
+	{
+		table->dependencies += delta;
+		return;
+	}
+	guard_index_count_split_keys(&table->guards, subscription_template(sub), delta);
+	shared_map_count(&registry_get()->quotas, quota_key(owner, false), delta);
+	if (sub->scan)
+		shared_map_count(&registry_get()->quotas, quota_key(owner, true), delta);
+}
+
+static void
+check_quotas(const SubscriptionRequest *request)
+{
+	Registry *registry = registry_get();
+	Oid owner = request->channel->owner;
+
+	if (shared_map_get(&registry->quotas, quota_key(owner, false)) >= setting_max_subscriptions)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the channel's owner has too many subscriptions"),
+						errhint("Remove some, or raise pushidx.max_subscriptions (now %d).",
+								setting_max_subscriptions)));
+	if (guard_is_scan(request->guard) &&
+		shared_map_get(&registry->quotas, quota_key(owner, true)) >= setting_max_scan_subscriptions)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the channel's owner has too many subscriptions without a guard"),
+						errdetail("Each of them is evaluated for every change to its table."),
+						errhint("Add a condition that has a guard, or raise "
+								"pushidx.max_scan_subscriptions (now %d).",
+								setting_max_scan_subscriptions)));
+}
+
+static void
+check_limits(const SubscriptionRequest *request, Size size)
+{
+	static const LiveTable empty;
+	Registry *registry = registry_get();
+	const LiveTable *table = registry_find_table(request->template->relid);
+
+	if (!request->admitted)
+		check_quotas(request);
+	if (table == NULL)
+		table = &empty;
+	size += sizeof(LiveTable) + shared_map_growth(&registry->subscriptions, 1) +
+			guard_index_growth(&table->guards, request->guard) +
+			intern_growth(&table->templates, request->template->size) +
+			intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0);
+	room_require(request->channel->owner, size, request->admitted ? ROOM_ADMITTED : ROOM_NEW);
+}
+
+/* Raise an error unless a subscription that exists may take this much more. */
+void
+registry_require_growth(const Subscription *sub, Size size)
+{
+	const Channel *channel = subscription_channel(sub);
+
+	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
+}
+
+/* The weight of what a renewal replaces. */
+static int64
+renewed_weight(const Subscription *sub)
+{
+	int64 weight = sub->size + shared_size(sub);
+	ListCell *cell;
+
+	foreach(cell, renewal_dependencies(sub))
+		weight += ((Subscription *) lfirst(cell))->size + shared_size(lfirst(cell));
+	return weight;
+}
+
+/* Raise an error if a successor is larger than what it replaces, and its owner has no room. */
+void
+registry_check_successor(const Subscription *successor)
+{
+	const Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(-successor->id)) != NULL &&
+		renewed_weight(successor) > renewed_weight(sub))
+		registry_require_growth(successor, 0);
+	LWLockRelease(&database->lock);
+}
+
+static dsa_pointer
+acquire_table(Oid relid)
+{
+	dsa_pointer pointer = shared_map_get(&registry_get()->tables, relid);
+
+	if (!DsaPointerIsValid(pointer))
+	{
+		pointer = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, sizeof(LiveTable));
+		((LiveTable *) shmem_address(pointer))->relid = relid;
+		shared_map_insert(&registry_get()->tables, relid, pointer);
+	}
+	return pointer;
+}
+
+static void
+release_shapes(LiveTable *table, const SharedTemplate *shared)
+{
+	int nshapes;
+	const dsa_pointer *shapes = shared_template_shapes(shared, &nshapes);
+
+	for (int i = 0; i < nshapes; i++)
+		guard_index_release_shape(&table->guards, shapes[i]);
+}
+
+/* A template holds one reference to each of its shapes, however many share it. */
+static dsa_pointer
+acquire_template(const Template *template, const Guard *guard)
+{
+	dsa_pointer table_pointer = acquire_table(template->relid);
+	LiveTable *table = shmem_address(table_pointer);
+	StringInfoData bytes;
+	dsa_pointer pointer;
+	SharedTemplate *shared;
+	ListCell *cell;
+
+	initStringInfo(&bytes);
+	appendBinaryStringInfo(&bytes, (const char *) template, template->size);
+	foreach(cell, guard->shapes)
+	{
+		pointer = guard_index_acquire_shape(&table->guards, lfirst(cell));
+		appendBinaryStringInfo(&bytes, (const char *) &pointer, sizeof(pointer));
+	}
+
+	pointer = intern_acquire(&table->templates, sizeof(SharedTemplate), bytes.data, bytes.len);
+	shared = shmem_address(pointer);
+	if (shared->interned.refcount > 1)
+		release_shapes(table, shared);
+	else
+	{
+		shared->table = table_pointer;
+		shared_list_init(&shared->subscriptions, offsetof(Subscription, in_template));
+	}
+	return pointer;
+}
+
+/* All that follows a subscription's members. */
+static StringInfoData
+build_tail(const SubscriptionRequest *request)
+{
+	StringInfoData tail;
+
+	initStringInfo(&tail);
+	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
+	pack_strings(&tail, request->params);
+	return tail;
+}
+
+/* Local copies of the parameters as they were given. */
+List *
+subscription_params(const Subscription *sub)
+{
+	const char *next = subscription_constants(sub) + sub->constants_size;
+
+	return pack_next_strings(&next);
+}
+
+char *
+subscription_guard_text(const Subscription *sub)
+{
+	return label_restore(intern_data(shmem_address(sub->label)), subscription_params(sub));
+}
+
+static dsa_pointer
+member_pointer(const Subscription *sub, uint32 index)
+{
+	return sub->self + offsetof(Subscription, members) + index * sizeof(GuardMember);
+}
+
+/* Add a pending subscription.  If a limit refuses it, nothing has changed. */
+Subscription *
+registry_add(const SubscriptionRequest *request)
+{
+	const Guard *guard = request->guard;
+	StringInfoData tail = build_tail(request);
+	const char *label = label_abridge(guard->text, request->params);
+	int nshapes;
+	Size size =
+		offsetof(Subscription, members) + guard->nkeys * sizeof(GuardMember) + (Size) tail.len;
+	dsa_pointer template;
+	dsa_pointer pointer;
+	Subscription *sub;
+	LiveTable *table;
+
+	check_limits(request, size + strlen(label));
+	template = acquire_template(request->template, guard);
+	table = registry_find_table(request->template->relid);
+
+	/* Allocate all that is large before linking anything. */
+	shared_map_reserve(&registry_get()->subscriptions, 1);
+	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, size);
+	sub = shmem_address(pointer);
+	*sub = (Subscription){.id = request->id,
+						  .self = pointer,
+						  .template = template,
+						  .channel = request->channel->self,
+						  .expires_at = request->expires_at,
+						  .bound_base = guard->bound_base,
+						  .maker = MyProcPid,
+						  .nmembers = guard->nkeys,
+						  .constants_size = request->constants->len,
+						  .size = size,
+						  .state = SUBSCRIPTION_PENDING,
+						  .scan = guard_is_scan(guard)};
+	shared_list_init(&sub->bindings, offsetof(Binding, link));
+	memcpy(&sub->members[guard->nkeys], tail.data, tail.len);
+	if (request->filter != NULL)
+		sub->filter = intern_acquire(&table->filters, sizeof(Interned), request->filter,
+									 strlen(request->filter) + 1);
+	sub->label = intern_acquire(&table->filters, sizeof(Interned), label, strlen(label) + 1);
+	guard_index_add(&table->guards, guard,
+					shared_template_shapes(subscription_shared_template(sub), &nshapes),
+					member_pointer(sub, 0), pointer);
+	tally(sub, 1);
+
+	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
+
+	/* A sentinel is reached through its owner. */
+	if (!subscription_is_dependency(sub))
+	{
+		shared_list_push_tail(&request->channel->settled, pointer);
+		shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
+	}
+	return sub;
+}
+
+static SharedList *
+channel_list_of(const Subscription *sub)
+{
+	Channel *channel = subscription_channel(sub);
+
+	if (sub->place == PLACE_STALE)
+		return &channel->stale;
+	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
+}
+
+static void
+update_work_lists(Channel *channel)
+{
+	channel_set_work_list(channel, WORK_DUE, channel->due.count > 0);
+	channel_set_work_list(channel, WORK_STALE, channel->stale.count > 0);
+}
+
+/* The exact inverse of registry_add(). */
+void
+registry_remove(Subscription *sub)
+{
+	SharedTemplate *shared = subscription_shared_template(sub);
+	dsa_pointer table_pointer = shared->table;
+	LiveTable *table = shmem_address(table_pointer);
+
+	if (!subscription_is_dependency(sub))
+	{
+		renewal_free(sub);
+		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
+		shared_list_delete(channel_list_of(sub), sub->self);
+		update_work_lists(subscription_channel(sub));
+	}
+	shared_list_delete(&shared->subscriptions, sub->self);
+	for (uint32 i = 0; i < sub->nmembers; i++)
+		guard_index_remove(&table->guards, member_pointer(sub, i));
+	binding_free_all(sub);
+	tally(sub, -1);
+
+	if (DsaPointerIsValid(sub->filter))
+		intern_release(&table->filters, sub->filter);
+	intern_release(&table->filters, sub->label);
+	if (shared->interned.refcount == 1)
+		release_shapes(table, shared);
+	intern_release(&table->templates, sub->template);
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->self, sub->size);
+
+	if (table->subscriptions == 0)
+	{
+		shared_map_delete(&registry_get()->tables, table->relid, table_pointer);
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, table_pointer, sizeof(LiveTable));
+	}
+}
+
+/* Exchange their ids, and hand the bound values over.  The old one is then to be removed. */
+void
+registry_replace(Subscription *sub, Subscription *successor)
+{
+	SharedMap *ids = &registry_get()->subscriptions;
+
+	shared_map_find(ids, sub->id)->value = successor->self;
+	shared_map_find(ids, successor->id)->value = sub->self;
+	successor->id = sub->id;
+	sub->id = -sub->id;
+	successor->maker = 0;
+	successor->remover = sub->remover;
+
+	successor->bindings = sub->bindings;
+	shared_list_init(&sub->bindings, offsetof(Binding, link));
+	shared_list_foreach(binding, &successor->bindings)
+		((Binding *) shmem_address(binding))->member.owner = successor->self;
+}
+
+void
+subscription_move(Subscription *sub, Place place)
+{
+	if (sub->place == place)
+		return;
+	shared_list_delete(channel_list_of(sub), sub->self);
+	sub->place = place;
+	shared_list_push_tail(channel_list_of(sub), sub->self);
+	update_work_lists(subscription_channel(sub));
+}
+
+/* Does it exist, as far as this transaction can tell? */
+bool
+subscription_is_visible(const Subscription *sub)
+{
+	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
+		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
+		   session_sees(subscription_channel(sub));
+}

@@ -1,0 +1,73 @@
+/*
+ * renewal.c
+ *	  What a subscription with a policy or a subquery has besides, in shared memory.
+ */
+#include "postgres.h"
+
+#include "live/subscription/renewal.h"
+
+static Size
+source_offset(const Renewal *renewal)
+{
+	return offsetof(Renewal, dependencies) + renewal->ndependencies * sizeof(dsa_pointer);
+}
+
+void
+renewal_attach(Subscription *sub, const Renewal *model, StringInfo source)
+{
+	Size size = source_offset(model) + source->len;
+	Renewal *renewal;
+
+	shmem_require_heap(size);
+	sub->renewal = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, size);
+	renewal = subscription_renewal(sub);
+	*renewal = *model;
+	renewal->owner = sub->self;
+	renewal->size = size;
+	memcpy((char *) renewal + source_offset(renewal), source->data, source->len);
+	registry_count_bytes(sub, size, 1);
+}
+
+void
+renewal_add_dependency(Subscription *sub, Subscription *dependency)
+{
+	dsa_pointer *place = subscription_renewal(sub)->dependencies;
+
+	while (DsaPointerIsValid(*place))
+		place++;
+	*place = dependency->self;
+	dependency->renewal = sub->renewal;
+}
+
+const char *
+renewal_source(const Renewal *renewal)
+{
+	return (const char *) renewal + source_offset(renewal);
+}
+
+List *
+renewal_dependencies(const Subscription *sub)
+{
+	const Renewal *renewal = subscription_renewal(sub);
+	List *dependencies = NIL;
+
+	for (int i = 0; renewal != NULL && renewal->owner == sub->self && i < renewal->ndependencies;
+		 i++)
+		dependencies = lappend(dependencies, shmem_address(renewal->dependencies[i]));
+	return dependencies;
+}
+
+/* With its sentinels.  Allocates nothing, as it runs at abort. */
+void
+renewal_free(Subscription *sub)
+{
+	Renewal *renewal = subscription_renewal(sub);
+
+	if (renewal == NULL || renewal->owner != sub->self)
+		return;
+	for (int i = 0; i < renewal->ndependencies && DsaPointerIsValid(renewal->dependencies[i]); i++)
+		registry_remove(shmem_address(renewal->dependencies[i]));
+	shmem_free_bytes(&renewal->failure);
+	registry_count_bytes(sub, renewal->size, -1);
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->renewal, renewal->size);
+}

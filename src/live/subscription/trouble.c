@@ -1,0 +1,373 @@
+/*
+ * trouble.c
+ *	  Telling users that their events are held up, and what to do about it.
+ *
+ * A worker that is only busy is in no trouble, however far behind it is.  One is in trouble while
+ * it cannot be started, fails before it has caught up, waits for another session's lock, or has
+ * no pulse.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "catalog/pg_authid.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "storage/proc.h"
+#include "utils/acl.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "base/fault.h"
+#include "base/sqlcall.h"
+#include "base/wait.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/await.h"
+#include "live/subscription/trouble.h"
+#include "shmem/job.h"
+#include "shmem/pool.h"
+
+#define PATIENCE_MS 30000
+#define SHORT_PATIENCE_MS 500
+
+/* A worker that has run for this long may have got over the failure of the one before. */
+#define PROBATION_MS 1000
+
+/* A shorter wait for a lock is part of ordinary work. */
+#define LOCK_PATIENCE_MS 2000
+
+/* How often to look again at a stall that is old, while a worker is trying to end it. */
+#define RECHECK_MS 200
+
+/* The decoder counts as failing while this many in a row have failed soon after catching up. */
+#define MIN_RELAPSES 2
+
+/* A busy machine can keep a worker from a few beats of its pulse. */
+#define SILENCE_MS (5 * PULSE_INTERVAL_MS)
+#define SHORT_SILENCE_MS (2 * PULSE_INTERVAL_MS)
+
+typedef struct Trouble
+{
+	const char *worker;
+	TimestampTz since;	/* zero unless its work is standing still */
+	const char *reason; /* NULL while it may yet go on by itself; it follows the worker's name */
+	const char *remedy;
+	const char *error; /* its last one, if that explains it and the user may see it */
+	bool lacks_worker;
+} Trouble;
+
+static const struct
+{
+	const char *reason;
+	const char *remedy;
+} causes[] = {
+	[STALL_STOPPED] = {"has been stopped, and has not come back", "See the server's log."},
+	[STALL_NO_WORKER] = {"cannot start, since no background worker is free",
+						 "Raise max_worker_processes, and restart the server."},
+	[STALL_NO_SLOT] = {"cannot start, since all replication slots are in use",
+					   "Drop a slot, or raise max_replication_slots and restart the server."},
+	[STALL_NO_MEMORY] = {"keeps running out of shared memory or private memory",
+						 "Enlarge /dev/shm (in Docker, with --shm-size), or lower "
+						 "pushidx.max_memory."},
+	[STALL_NO_DISK] = {"keeps running out of disk space", "Free some space in the data directory."},
+	[STALL_ERROR] = {"keeps failing",
+					 "Mend the error that pushidx.workers and the server's log show."},
+};
+
+PG_FUNCTION_INFO_V1(pushidx_list_trouble);
+
+static long
+patience(void)
+{
+	return fault_is_set("short_stall") ? SHORT_PATIENCE_MS : PATIENCE_MS;
+}
+
+static bool
+is_older(TimestampTz time, long milliseconds)
+{
+	return TimestampDifferenceExceeds(time, GetCurrentTimestamp(), (int) milliseconds);
+}
+
+/* An error's text could quote a row, so it is for those whom the workers view shows it to. */
+static void
+quote_error(Trouble *trouble, const LastError *error)
+{
+	if (last_error_is_set(error) && has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS))
+		trouble->error = pstrdup(error->message);
+}
+
+static void
+blame(Trouble *trouble, StallCause cause, const LastError *error)
+{
+	trouble->reason = causes[cause].reason;
+	trouble->remedy = causes[cause].remedy;
+	trouble->lacks_worker = cause == STALL_NO_WORKER;
+	if (cause > STALL_NO_WORKER)
+		quote_error(trouble, error);
+}
+
+/*
+ * Blame the lock that a worker is waiting for, if it has waited for a while.  Every sleeping reader
+ * comes here, so the worker is found by its latch, and looked at without a lock.
+ */
+static void
+examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
+{
+	PGPROC *proc = latch != NULL ? (PGPROC *) ((char *) latch - offsetof(PGPROC, procLatch)) : NULL;
+	TimestampTz since;
+
+	if (proc == NULL || wait_class_of(proc) != PG_WAIT_LOCK ||
+		(since = (TimestampTz) pg_atomic_read_u64(&proc->waitStart)) == 0)
+		return;
+	if (trouble->since == 0)
+		trouble->since = since;
+	if (!is_older(since, Min(LOCK_PATIENCE_MS, patience())))
+		return;
+
+	trouble->reason = "waits for another session's transaction to end";
+	trouble->remedy = psprintf("SELECT pg_blocking_pids(%d) names the session, or 0 for a prepared "
+							   "transaction.  Its commit may be waiting for a synchronous standby.",
+							   proc->pid);
+	if (is_making_slot && proc->wait_event_info == (PG_WAIT_LOCK | LOCKTAG_TRANSACTION))
+	{
+		trouble->reason = "cannot make its slot until older transactions have ended";
+		trouble->remedy = "End them: SELECT pid, xact_start FROM pg_stat_activity "
+						  "WHERE backend_xid IS NOT NULL; TABLE pg_prepared_xacts;";
+	}
+}
+
+/* Blame a worker that is there, but has shown no sign of running for a while. */
+static void
+examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
+{
+	uint32 silence = pulse_silence(pulse);
+
+	if (trouble->reason != NULL ||
+		silence < (fault_is_set("short_stall") ? SHORT_SILENCE_MS : SILENCE_MS))
+		return;
+	trouble->since = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), -(int64) silence);
+	trouble->reason = "does not respond";
+	trouble->remedy = psprintf("See whether process %d has been stopped by a signal or a debugger, "
+							   "waits for a disk, or is in a function that cannot be cancelled.",
+							   pid);
+}
+
+/* Is there no worker, or only one that has just taken over from one that failed? */
+static bool
+is_down(const Stall *stall, bool running)
+{
+	return stall->since != 0 && (!running || (stall->cause > STALL_NO_WORKER &&
+											  !is_older(stall->tried_at, PROBATION_MS)));
+}
+
+static Trouble
+examine_job(Job job)
+{
+	JobStatus status = job_status(job);
+	Trouble trouble = {job_name(job)};
+
+	if (!job_is_due(job))
+		return trouble;
+	trouble.since = status.stall.since;
+	if (is_down(&status.stall, status.pid != 0))
+		blame(&trouble, status.stall.cause, &status.last_error);
+	else if (job != JOB_RULES && job != JOB_VACUUM && database->jobs[job].latch != NULL)
+	{
+		examine_lock_wait(&trouble, database->jobs[job].latch, false);
+		examine_pulse(&trouble, &database->jobs[job].pulse, status.pid);
+	}
+	return trouble;
+}
+
+/* The decoder routes nothing until durable channels are back in memory. */
+static Trouble
+examine_restore(TimestampTz since)
+{
+	Trouble trouble = examine_job(JOB_RECOVER);
+	JobStatus status = job_status(JOB_RECOVER);
+
+	trouble.since = since;
+	if (trouble.reason == NULL && last_error_is_set(&status.last_error))
+	{
+		trouble.reason = "cannot bring the durable channels back yet";
+		trouble.remedy = "Let the restore or the transaction that it waits for finish; "
+						 "pushidx.workers says which.";
+		quote_error(&trouble, &status.last_error);
+	}
+	return trouble;
+}
+
+static Trouble
+examine_decoder(void)
+{
+	DecoderStatus status = database_status(database);
+	Trouble trouble = {"decoder"};
+
+	if (status.demand == status.met)
+		return trouble;
+	trouble.since = status.stall.since;
+	if (status.suspended)
+	{
+		trouble.reason = "has been stopped by pushidx.drop_slot()";
+		trouble.remedy = "Call pushidx.watch() to resume routing.";
+	}
+	else if (!database_has_launcher() && status.state == DECODER_ABSENT)
+		blame(&trouble, STALL_NO_WORKER, NULL);
+	else if (is_down(&status.stall, status.state != DECODER_ABSENT))
+		blame(&trouble, status.stall.cause, &status.last_error);
+	else if (status.state != DECODER_ABSENT)
+		examine_lock_wait(&trouble, database->latch, status.state == DECODER_STARTING);
+
+	if (status.state >= DECODER_RUNNING)
+		examine_pulse(&trouble, &database->pulse, status.pid);
+	if (trouble.reason == NULL && status.state == DECODER_STARTING && job_is_due(JOB_RECOVER))
+		return examine_restore(trouble.since);
+	return trouble;
+}
+
+/* Sessions ask for these workers themselves, so a lack of them counts only while they ask. */
+static Trouble
+examine_sandbox(void)
+{
+	Stall stall = database_sandbox_stall();
+	Trouble trouble = {"sandbox worker"};
+
+	if (stall.since != 0 && !is_older(stall.tried_at, DECODER_PATIENCE_MS))
+	{
+		trouble.since = stall.since;
+		blame(&trouble, STALL_NO_WORKER, NULL);
+	}
+	return trouble;
+}
+
+/* Fill the array with the state of the decoder and of these workers, and return their number. */
+static int
+examine_all(Needs needs, Trouble troubles[JOB_RULES + 2])
+{
+	int count = 0;
+
+	troubles[count++] = examine_decoder();
+	for (Job job = 0; job < JOB_RULES; job++)
+		if (needs.jobs[job])
+			troubles[count++] = examine_job(job);
+	if (needs.sandbox)
+		troubles[count++] = examine_sandbox();
+	return count;
+}
+
+/* A load ends by itself and then frees its process, so the time spent behind one does not count. */
+static bool
+is_overdue(Trouble trouble)
+{
+	return trouble.reason != NULL && trouble.since != 0 && is_older(trouble.since, patience()) &&
+		   (!trouble.lacks_worker || is_older(pool_last_load(), patience()));
+}
+
+Needs
+trouble_needs(const Channel *channel)
+{
+	Needs needs = {0};
+
+	if (channel == NULL)
+	{
+		needs.jobs[JOB_RECOVER] = true;
+		return needs;
+	}
+	needs.jobs[JOB_RECOVER] = channel->maker == RESTORER;
+	needs.jobs[JOB_RENEW] = channel->stale.count > 0;
+	needs.jobs[JOB_LOAD] = channel_awaits_loader(channel);
+	needs.jobs[JOB_WRITE] = channel_is_durable(channel) || channel->rings != channel->rung;
+	needs.sandbox = !channel_is_durable(channel) && channel->due.count > 0;
+	return needs;
+}
+
+/* This covers all that a channel can need, since that may change while its reader sleeps. */
+long
+trouble_delay(void)
+{
+	Trouble troubles[JOB_RULES + 2];
+	Needs all = {.sandbox = true};
+	TimestampTz now = GetCurrentTimestamp();
+	TimestampTz earliest = now;
+	long delay;
+
+	for (Job job = 0; job < JOB_RULES; job++)
+		all.jobs[job] = job != JOB_VACUUM;
+	for (int i = examine_all(all, troubles) - 1; i >= 0; i--)
+		if (troubles[i].since != 0)
+			earliest = Min(earliest, troubles[i].since);
+	delay = TimestampDifferenceMilliseconds(now, TimestampTzPlusMilliseconds(earliest, patience()));
+	return Max(delay, RECHECK_MS);
+}
+
+void
+trouble_raise(Needs needs)
+{
+	Trouble troubles[JOB_RULES + 2];
+	int count = examine_all(needs, troubles);
+
+	for (const Trouble *trouble = troubles; trouble < troubles + count; trouble++)
+		if (is_overdue(*trouble))
+			ereport(ERROR,
+					(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					 errmsg("events are held up: the %s %s", trouble->worker, trouble->reason),
+					 trouble->error != NULL ? errdetail("It last reported: %s", trouble->error) : 0,
+					 errhint("%s", trouble->remedy)));
+}
+
+void
+trouble_await_decoder(uint64 ticket, TimestampTz deadline)
+{
+	for (;;)
+	{
+		TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay());
+
+		/* If it returns early, it has found that the ticket will not be served. */
+		if (database_await(ticket, Min(until, deadline)) || until >= deadline ||
+			GetCurrentTimestamp() < until || is_overdue(examine_decoder()))
+			return;
+	}
+}
+
+static void
+emit_trouble(FunctionCallInfo fcinfo, Trouble trouble)
+{
+	ResultRow row = {0};
+
+	if (trouble.reason == NULL)
+		return;
+	result_add_string(&row, trouble.worker);
+	result_add(&row, BoolGetDatum(trouble.lacks_worker));
+	result_add_string(&row,
+					  psprintf("The %s %s.  %s%s%s", trouble.worker, trouble.reason, trouble.remedy,
+							   trouble.error != NULL ? "  It last reported: " : "",
+							   trouble.error != NULL ? trouble.error : ""));
+	result_emit(fcinfo, &row);
+}
+
+/* The rows for check_setup(), which has no patience, and also minds a decoder that comes and goes.
+ */
+Datum
+pushidx_list_trouble(PG_FUNCTION_ARGS)
+{
+	DecoderStatus status;
+	Trouble trouble;
+
+	InitMaterializedSRF(fcinfo, 0);
+	if (!shmem_is_preloaded() || RecoveryInProgress() || wal_level < WAL_LEVEL_LOGICAL)
+		return (Datum) 0;
+	live_enter();
+
+	status = database_status(database);
+	trouble = examine_decoder();
+	if (trouble.reason == causes[STALL_STOPPED].reason && !is_older(trouble.since, PROBATION_MS))
+		trouble.reason = NULL;
+	if (trouble.reason == NULL && status.relapses >= MIN_RELAPSES)
+		blame(&trouble, status.relapse_cause, &status.last_error);
+	emit_trouble(fcinfo, trouble);
+
+	for (Job job = 0; job <= JOB_RULES; job++)
+		emit_trouble(fcinfo, examine_job(job));
+	if (is_older((trouble = examine_sandbox()).since, PROBATION_MS))
+		emit_trouble(fcinfo, trouble);
+	return (Datum) 0;
+}

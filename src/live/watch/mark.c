@@ -1,0 +1,339 @@
+/*
+ * mark.c
+ *	  The triggers that record a table's watch, and the replica identity that it had before.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/catalog.h"
+#include "catalog/dependency.h"
+#include "catalog/indexing.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_depend.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "commands/extension.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+#include "live/watch/mark.h"
+
+/* Such a trigger is not cloned to partitions, and neither COPY nor the executor looks at it. */
+#define MARK_TRIGGER_TYPE (TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_TRUNCATE)
+
+/*
+ * pg_restore --clean drops triggers in the reverse order of their names.  It must come to the saved
+ * identity first, because dropping the watch removes that too.
+ */
+static const struct
+{
+	const char *trigger;
+	const char *function;
+} names[] = {
+	[MARK_WATCH] = {"pushidx_watch", "mark_watch"},
+	[MARK_IDENTITY] = {"pushidx_watch_identity", "mark_identity"},
+};
+
+/* Invalid without the extension, for then anyone could have made a schema of that name. */
+static Oid
+mark_function(MarkKind kind)
+{
+	Oid function =
+		GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(names[kind].function),
+						PointerGetDatum(buildoidvector(NULL, 0)),
+						ObjectIdGetDatum(get_namespace_oid(EXTENSION_SCHEMA, true)));
+
+	return OidIsValid(function) && OidIsValid(get_extension_oid("pushidx", true)) ? function
+																				  : InvalidOid;
+}
+
+/* The arguments are the identity's letter and the name of its index, each ended by a zero byte. */
+static ReplicaIdentity
+read_identity(Relation catalog, HeapTuple tuple)
+{
+	int nargs = ((Form_pg_trigger) GETSTRUCT(tuple))->tgnargs;
+	bool isnull;
+	char *args;
+
+	if (nargs == 0)
+		return (ReplicaIdentity){REPLICA_IDENTITY_DEFAULT};
+	args = VARDATA_ANY(DatumGetByteaPP(
+		heap_getattr(tuple, Anum_pg_trigger_tgargs, RelationGetDescr(catalog), &isnull)));
+	return (ReplicaIdentity){args[0], nargs > 1 ? pstrdup(args + strlen(args) + 1) : NULL};
+}
+
+static Mark *
+read_mark(Relation catalog, HeapTuple tuple, MarkKind kind)
+{
+	Form_pg_trigger trigger = (Form_pg_trigger) GETSTRUCT(tuple);
+	Mark *mark;
+
+	if (trigger->tgfoid != mark_function(kind))
+		return NULL;
+	mark = palloc(sizeof(Mark));
+	*mark = (Mark){kind, trigger->oid, trigger->tgrelid, read_identity(catalog, tuple)};
+	return mark;
+}
+
+Mark *
+mark_find(Oid relid, MarkKind kind)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	Mark *mark = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
+	while (mark == NULL && HeapTupleIsValid(tuple = systable_getnext(scan)))
+		if (!((Form_pg_trigger) GETSTRUCT(tuple))->tgisinternal)
+			mark = read_mark(catalog, tuple, kind);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return mark;
+}
+
+/* A trigger's mark and type, as a snapshot shows them.  NULL stands for the catalog's snapshot. */
+static Mark *
+fetch_mark(Oid trigger, Snapshot snapshot, int16 *type)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	Mark *mark = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(trigger));
+	scan = systable_beginscan(catalog, TriggerOidIndexId, true, snapshot, 1, &key);
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		*type = ((Form_pg_trigger) GETSTRUCT(tuple))->tgtype;
+		if ((mark = read_mark(catalog, tuple, MARK_WATCH)) == NULL)
+			mark = read_mark(catalog, tuple, MARK_IDENTITY);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return mark;
+}
+
+Mark *
+mark_of_trigger(Oid trigger)
+{
+	int16 type;
+
+	return fetch_mark(trigger, NULL, &type);
+}
+
+/* pg_trigger has no index on the function, but pg_depend has. */
+List *
+mark_list_watched(int limit)
+{
+	Oid function = mark_function(MARK_WATCH);
+	List *relids = NIL;
+	Relation catalog;
+	ScanKeyData keys[2];
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!OidIsValid(function))
+		return NIL;
+	catalog = table_open(DependRelationId, AccessShareLock);
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(ProcedureRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(function));
+	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+	while (list_length(relids) < limit && HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_depend link = (Form_pg_depend) GETSTRUCT(tuple);
+		Mark *mark;
+
+		if (link->classid == TriggerRelationId && link->deptype == DEPENDENCY_NORMAL &&
+			(mark = mark_of_trigger(link->objid)) != NULL)
+			relids = lappend_oid(relids, mark->relid);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return relids;
+}
+
+static void
+add_dependency(Oid trigger, Oid catalog, Oid object, DependencyType type)
+{
+	recordDependencyOn(&(ObjectAddress){TriggerRelationId, trigger},
+					   &(ObjectAddress){catalog, object}, type);
+}
+
+/* With this dependency, DROP EXTENSION takes the mark along and needs no CASCADE. */
+static void
+tie_to_extension(Oid trigger, MarkKind kind)
+{
+	add_dependency(trigger, ProcedureRelationId, mark_function(kind), DEPENDENCY_AUTO);
+}
+
+static Oid
+insert_trigger(Oid relid, MarkKind kind, List *arguments)
+{
+	Relation catalog = table_open(TriggerRelationId, RowExclusiveLock);
+	Oid trigger = GetNewOidWithIndex(catalog, TriggerOidIndexId, Anum_pg_trigger_oid);
+	Datum values[Natts_pg_trigger] = {0};
+	bool nulls[Natts_pg_trigger] = {0};
+	NameData name;
+	StringInfoData args;
+	ListCell *cell;
+
+	namestrcpy(&name, names[kind].trigger);
+	initStringInfo(&args);
+	foreach(cell, arguments)
+		appendBinaryStringInfo(&args, lfirst(cell), strlen(lfirst(cell)) + 1);
+
+	values[Anum_pg_trigger_oid - 1] = ObjectIdGetDatum(trigger);
+	values[Anum_pg_trigger_tgrelid - 1] = ObjectIdGetDatum(relid);
+	values[Anum_pg_trigger_tgname - 1] = NameGetDatum(&name);
+	values[Anum_pg_trigger_tgfoid - 1] = ObjectIdGetDatum(mark_function(kind));
+	values[Anum_pg_trigger_tgtype - 1] = Int16GetDatum(MARK_TRIGGER_TYPE);
+	values[Anum_pg_trigger_tgenabled - 1] = CharGetDatum(TRIGGER_FIRES_ON_ORIGIN);
+	values[Anum_pg_trigger_tgnargs - 1] = Int16GetDatum(list_length(arguments));
+	values[Anum_pg_trigger_tgattr - 1] = PointerGetDatum(buildint2vector(NULL, 0));
+	values[Anum_pg_trigger_tgargs - 1] =
+		PointerGetDatum(cstring_to_text_with_len(args.data, args.len));
+	nulls[Anum_pg_trigger_tgqual - 1] = true;
+	nulls[Anum_pg_trigger_tgoldtable - 1] = true;
+	nulls[Anum_pg_trigger_tgnewtable - 1] = true;
+
+	CatalogTupleInsert(catalog, heap_form_tuple(RelationGetDescr(catalog), values, nulls));
+	table_close(catalog, RowExclusiveLock);
+	return trigger;
+}
+
+/* The update also has every session read the table's triggers again. */
+static void
+set_has_triggers(Oid relid)
+{
+	Relation catalog = table_open(RelationRelationId, RowExclusiveLock);
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relid));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for relation %u", relid);
+	((Form_pg_class) GETSTRUCT(tuple))->relhastriggers = true;
+	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
+	table_close(catalog, RowExclusiveLock);
+}
+
+/*
+ * CreateTrigger() locks out the table's writers, so that each of them fires the new trigger.  A
+ * mark needs no such lock, and the update of the extension, which marks all watched tables in one
+ * transaction, would deadlock with the application if it took one.
+ */
+static void
+add_mark(Oid relid, MarkKind kind, List *arguments)
+{
+	Relation rel = table_open(relid, ShareUpdateExclusiveLock);
+	Oid trigger;
+
+	if (!OidIsValid(mark_function(kind)))
+		elog(ERROR, "function %s.%s() is missing", EXTENSION_SCHEMA, names[kind].function);
+	if (OidIsValid(get_trigger_oid(relid, names[kind].trigger, true)))
+		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_OBJECT),
+						errmsg("table \"%s\" has a trigger named \"%s\" that is not pushidx's",
+							   RelationGetRelationName(rel), names[kind].trigger),
+						errhint("Rename that trigger.")));
+
+	trigger = insert_trigger(relid, kind, arguments);
+	add_dependency(trigger, RelationRelationId, relid, DEPENDENCY_AUTO);
+	add_dependency(trigger, ProcedureRelationId, mark_function(kind), DEPENDENCY_NORMAL);
+	tie_to_extension(trigger, kind);
+	set_has_triggers(relid);
+	table_close(rel, NoLock);
+	CommandCounterIncrement();
+}
+
+void
+mark_add_watch(Oid relid)
+{
+	add_mark(relid, MARK_WATCH, NIL);
+}
+
+void
+mark_add_identity(Oid relid, ReplicaIdentity identity)
+{
+	List *arguments = list_make1(pnstrdup(&identity.kind, 1));
+
+	add_mark(relid, MARK_IDENTITY,
+			 identity.index != NULL ? lappend(arguments, identity.index) : arguments);
+}
+
+/* An owner may have made several by hand. */
+bool
+mark_remove(Oid relid, MarkKind kind)
+{
+	bool found = false;
+	Mark *mark;
+
+	while ((mark = mark_find(relid, kind)) != NULL)
+	{
+		performDeletion(&(ObjectAddress){TriggerRelationId, mark->trigger}, DROP_RESTRICT,
+						PERFORM_DELETION_INTERNAL);
+		found = true;
+	}
+	return found;
+}
+
+void
+mark_require_owner(Oid relid)
+{
+	if (!compat_owns(RelationRelationId, relid))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("must be owner of table %s", get_rel_name(relid)),
+						errhint("Only its owner may watch or unwatch a table.")));
+}
+
+/*
+ * This does not ask whether the table can be subscribed to, because a restore may not have added
+ * its key yet.  Each subscriber finds that out.
+ */
+Mark *
+mark_admit(Oid trigger)
+{
+	Mark *replaced = mark_of_trigger(trigger);
+	int16 type;
+	Mark *mark = fetch_mark(trigger, SnapshotSelf, &type);
+	char relkind;
+
+	if (replaced != NULL && (mark == NULL || mark->kind != replaced->kind))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot replace a trigger that records the watch of table \"%s\"",
+							   get_rel_name(replaced->relid)),
+						errhint("Have its owner call pushidx.unwatch() first.")));
+	if (mark == NULL)
+		return NULL;
+
+	mark_require_owner(mark->relid);
+	if (!compat_may_execute(sql_function("watch"), GetUserId()))
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied to watch table %s", get_rel_name(mark->relid)),
+						errhint("That takes the right to execute pushidx.watch().")));
+
+	relkind = get_rel_relkind(mark->relid);
+	if (type != MARK_TRIGGER_TYPE || get_rel_persistence(mark->relid) == RELPERSISTENCE_TEMP ||
+		(relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE))
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("function %s.%s() is only for BEFORE TRUNCATE triggers on tables "
+							   "that are not temporary",
+							   EXTENSION_SCHEMA, names[mark->kind].function),
+						errhint("Call pushidx.watch() instead.")));
+	tie_to_extension(trigger, mark->kind);
+	return mark;
+}

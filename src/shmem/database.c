@@ -1,0 +1,322 @@
+/*
+ * database.c
+ *	  What the processes of one database share, and how they talk to its decoder.
+ *
+ * The entries are in fixed shared memory, so that a committing writer can wake
+ * the decoder without mapping anything.  An entry is freed only with its
+ * database, and so outlives every backend that knows it.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "base/wait.h"
+#include "shmem/database.h"
+
+/* How long a transaction with an XID waits for a decoder that may be waiting for it. */
+#define STARTUP_GRACE_MS 500
+
+/* A session that finds no worker this long after the last one did has met a new shortage. */
+#define SHORTAGE_GAP_MS 60000
+
+typedef struct DatabaseArray
+{
+	LWLock lock; /* held to claim an entry */
+	Latch *volatile launcher;
+	volatile int count; /* entries that have ever been used */
+	Database entries[FLEXIBLE_ARRAY_MEMBER];
+} DatabaseArray;
+
+Database *database;
+static DatabaseArray *databases;
+
+Size
+database_shmem_size(void)
+{
+	return offsetof(DatabaseArray, entries) + setting_max_databases * sizeof(Database);
+}
+
+void
+database_shmem_startup(void)
+{
+	bool found;
+
+	databases = ShmemInitStruct("pushidx databases", database_shmem_size(), &found);
+	if (found)
+		return;
+
+	memset(databases, 0, database_shmem_size());
+	shmem_init_lock(&databases->lock, TRANCHE_DATABASE);
+	for (int i = 0; i < setting_max_databases; i++)
+	{
+		Database *db = &databases->entries[i];
+
+		shmem_init_lock(&db->lock, TRANCHE_DATABASE);
+		SpinLockInit(&db->mutex);
+		ConditionVariableInit(&db->progress);
+		pg_atomic_init_u64(&db->commit_lsn, 0);
+		pg_atomic_init_u64(&db->tickets, 0);
+		pg_atomic_init_u64(&db->served, 0);
+		for (size_t bell = 0; bell < lengthof(db->reader_cvs); bell++)
+			ConditionVariableInit(&db->reader_cvs[bell]);
+		pg_atomic_init_u64(&db->stored_lsn, 0);
+		pg_atomic_init_u64(&db->arrivals, 0);
+		pg_atomic_init_u64(&db->purged, 0);
+		pg_atomic_init_u64(&db->published_lsn, 0);
+		pg_atomic_init_u64(&db->routed_lsn, 0);
+		pg_atomic_init_u64(&db->changes, 0);
+		pg_atomic_init_u64(&db->candidates, 0);
+		pg_atomic_init_u64(&db->events, 0);
+		for (Job job = 0; job < NUM_JOBS; job++)
+		{
+			pg_atomic_init_u64(&db->jobs[job].demand, 0);
+			pg_atomic_init_u64(&db->jobs[job].met, 0);
+		}
+	}
+}
+
+int
+database_count(void)
+{
+	return databases->count;
+}
+
+Database *
+database_at(int index)
+{
+	return &databases->entries[index];
+}
+
+Database *
+database_find(Oid oid)
+{
+	for (int i = 0; i < databases->count; i++)
+		if (databases->entries[i].oid == oid)
+			return &databases->entries[i];
+	return NULL;
+}
+
+/* Set "database", claiming an entry if this is the first use. */
+void
+database_attach(void)
+{
+	Database *db;
+
+	shmem_attach();
+	if (database != NULL)
+		return;
+
+	LWLockAcquire(&databases->lock, LW_EXCLUSIVE);
+	if ((db = database_find(MyDatabaseId)) == NULL && (db = database_find(InvalidOid)) == NULL &&
+		databases->count < setting_max_databases)
+		db = &databases->entries[databases->count++];
+	if (db != NULL)
+		db->oid = MyDatabaseId;
+	LWLockRelease(&databases->lock);
+
+	if (db == NULL)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("too many databases use live queries"),
+						errhint("Raise pushidx.max_databases, and restart the server.")));
+	database = db;
+}
+
+/* Attach, and raise an error unless this server can run a decoder. */
+void
+database_require_decoding(void)
+{
+	database_attach();
+	if (RecoveryInProgress())
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("live queries cannot run on a standby"),
+						errhint("Connect to the primary.")));
+	if (wal_level < WAL_LEVEL_LOGICAL)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("live queries need wal_level = logical"),
+						errhint("SELECT * FROM pushidx.check_setup() says what to change.")));
+}
+
+/* Give up the entry of a dropped database, once its heap memory is freed. */
+void
+database_free(Database *db)
+{
+	SpinLockAcquire(&db->mutex);
+	db->status = (DecoderStatus){DECODER_ABSENT};
+	db->sandbox_stall = (Stall){0};
+	for (Job job = 0; job < NUM_JOBS; job++)
+	{
+		pg_atomic_write_u64(&db->jobs[job].demand, 0);
+		pg_atomic_write_u64(&db->jobs[job].met, 0);
+		db->jobs[job].status = (JobStatus){0};
+	}
+	SpinLockRelease(&db->mutex);
+	db->recover_needed = 0;
+	db->recover_unfinished = db->any_dormant = db->rewind_wanted = false;
+	pg_atomic_write_u64(&db->stored_lsn, 0);
+	pg_atomic_write_u64(&db->published_lsn, 0);
+	pg_atomic_write_u64(&db->changes, 0);
+	pg_atomic_write_u64(&db->candidates, 0);
+	pg_atomic_write_u64(&db->events, 0);
+
+	LWLockAcquire(&databases->lock, LW_EXCLUSIVE);
+	db->oid = InvalidOid;
+	LWLockRelease(&databases->lock);
+}
+
+DecoderStatus
+database_status(Database *db)
+{
+	DecoderStatus status;
+
+	SpinLockAcquire(&db->mutex);
+	status = db->status;
+	SpinLockRelease(&db->mutex);
+	return status;
+}
+
+/* Record why there is no decoder.  A lack of workers is no failure, and delays no further try. */
+void
+database_set_error(Database *db, StallCause cause, const char *message)
+{
+	LastError error = last_error_make(message);
+	TimestampTz now = GetCurrentTimestamp();
+	DecoderStatus *status = &db->status;
+
+	SpinLockAcquire(&db->mutex);
+	status->last_error = error;
+	if (cause != STALL_NO_WORKER)
+	{
+		status->failures++;
+		status->relapses += status->stall.since == 0;
+		status->relapse_cause = cause;
+	}
+	stall_begin(&status->stall, now);
+	status->stall.cause = cause;
+	SpinLockRelease(&db->mutex);
+}
+
+/* Record that a session has got a sandbox worker, or has waited too long for one. */
+void
+database_note_sandbox(bool started)
+{
+	Stall *stall = &database->sandbox_stall;
+	TimestampTz now = GetCurrentTimestamp();
+
+	SpinLockAcquire(&database->mutex);
+	if (started || now > TimestampTzPlusMilliseconds(stall->tried_at, SHORTAGE_GAP_MS))
+		stall_end(stall);
+	if (!started)
+		stall_begin(stall, now);
+	stall->tried_at = now;
+	SpinLockRelease(&database->mutex);
+}
+
+Stall
+database_sandbox_stall(void)
+{
+	Stall stall;
+
+	SpinLockAcquire(&database->mutex);
+	stall = database->sandbox_stall;
+	SpinLockRelease(&database->mutex);
+	return stall;
+}
+
+void
+database_set_launcher(Latch *latch)
+{
+	databases->launcher = latch;
+}
+
+bool
+database_has_launcher(void)
+{
+	return databases->launcher != NULL;
+}
+
+void
+database_wake_launcher(void)
+{
+	Latch *latch = databases->launcher;
+
+	if (latch != NULL)
+		SetLatch(latch);
+}
+
+void
+database_demand_decoder(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	bool absent;
+
+	SpinLockAcquire(&database->mutex);
+	database->status.demand++;
+	if ((absent = database->status.state == DECODER_ABSENT))
+		stall_begin(&database->status.stall, now);
+	SpinLockRelease(&database->mutex);
+	if (absent)
+		database_wake_launcher();
+}
+
+/* Tell the decoder, if there is one, of a commit that has just become visible. */
+void
+database_note_commit(XLogRecPtr end)
+{
+	Database *db = database != NULL ? database : database_find(MyDatabaseId);
+	Latch *latch = db != NULL ? db->latch : NULL;
+	uint64 known;
+
+	if (latch == NULL)
+		return;
+	known = pg_atomic_read_u64(&db->commit_lsn);
+	while (known < end && !pg_atomic_compare_exchange_u64(&db->commit_lsn, &known, end))
+		;
+	SetLatch(latch);
+}
+
+/* Ask for a round of chores.  With no decoder, the launcher does those it can. */
+uint64
+database_take_ticket(Database *db)
+{
+	uint64 ticket = pg_atomic_add_fetch_u64(&db->tickets, 1);
+	Latch *latch = db->latch;
+
+	if (latch != NULL)
+		SetLatch(latch);
+	else
+		database_wake_launcher();
+	return ticket;
+}
+
+/*
+ * Wait for a ticket to be served.  Returns false at the deadline, or as soon as it
+ * is plain that it will not be: no decoder is coming, or one is making its slot
+ * and so waits for our own transaction, where the deadlock detector cannot see it.
+ */
+bool
+database_await(uint64 ticket, TimestampTz deadline)
+{
+	TimestampTz patience = deadline;
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
+
+	ConditionVariablePrepareToSleep(&database->progress);
+	for (;;)
+	{
+		DecoderStatus status = database_status(database);
+		TimestampTz until = status.state < DECODER_RUNNING ? Min(patience, deadline) : deadline;
+
+		if (pg_atomic_read_u64(&database->served) >= ticket ||
+			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)) ||
+			!wait_on(&database->progress, until, LONG_MAX, WAIT_SYNC))
+			break;
+	}
+	ConditionVariableCancelSleep();
+	return pg_atomic_read_u64(&database->served) >= ticket;
+}

@@ -1,0 +1,391 @@
+/*
+ * heap.c
+ *	  The shared heap, and the accounts that hold it to its limit.
+ *
+ * The heap grows by dynamic segments, and if the system refuses one, DSA raises an error with its
+ * locks held, whatever the flags.  So we look at the system's room ahead of time.  While another
+ * segment might not fit, or would leave too little for the server's own use, the heap is "sealed":
+ * DSA is told not to grow it, and an allocation that finds no place fails cleanly.  That lowers the
+ * limit to somewhat below what is in use, until the system has room again.
+ */
+#include "postgres.h"
+
+#include "port/pg_bitutils.h"
+#include "storage/shmem.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "base/settings.h"
+#include "base/space.h"
+#include "shmem/heap.h"
+
+#define MB (INT64CONST(1024) * 1024)
+
+/* The heap's first segment is part of the server's fixed memory, so the system cannot refuse it. */
+#define FIRST_SEGMENT_SIZE (8 * MB)
+#define LOWEST_CEILING (FIRST_SEGMENT_SIZE / 2)
+
+/* This much of the heap is set aside, so that work that has begun can finish in a full one. */
+#define RESERVE_SIZE MB
+
+/* The heap leaves a quarter of the system's room free, but need not leave more than this. */
+#define MAX_SERVER_ROOM (64 * MB)
+
+/* The limit is two thirds of the system's room, or half if that is smaller than this. */
+#define SMALL_SYSTEM_SIZE (256 * MB)
+
+/* A process looks at the system again whenever it has allocated this much. */
+#define LOOK_INTERVAL (MB / 4)
+
+/* DSA serves larger requests in whole pages. */
+#define LARGEST_SIZE_CLASS 8192
+#define HEAP_PAGE_SIZE 4096
+
+#define SERIALS_PER_MICROSECOND 16
+
+#define NO_ROOM "out of shared memory for subscriptions and channels"
+
+typedef struct SharedState
+{
+	int tranches[NUM_TRANCHES];
+	pg_atomic_uint64 usage[NUM_ACCOUNTS];
+	pg_atomic_uint64 ceiling;	/* how much the system has room for */
+	dsa_pointer_atomic reserve; /* invalid while it is given up */
+	pg_atomic_uint64 serial;
+} SharedState;
+
+static const char *const tranche_names[NUM_TRANCHES] = {
+	[TRANCHE_HEAP] = "PushidxHeap",
+	[TRANCHE_DATABASE] = "PushidxDatabase",
+	[TRANCHE_QUEUE] = "PushidxQueue",
+};
+
+dsa_area *shmem_heap;
+static SharedState *shared;
+
+static void *
+first_segment(void)
+{
+	return (char *) shared + MAXALIGN(sizeof(SharedState));
+}
+
+Size
+shmem_size(void)
+{
+	return MAXALIGN(sizeof(SharedState)) + FIRST_SEGMENT_SIZE;
+}
+
+void
+shmem_startup(void)
+{
+	bool found;
+
+	shared = ShmemInitStruct("pushidx heap", shmem_size(), &found);
+	if (!found)
+	{
+		dsa_area *area;
+
+		for (int i = 0; i < NUM_TRANCHES; i++)
+			shared->tranches[i] = LWLockNewTrancheId();
+		for (int i = 0; i < NUM_ACCOUNTS; i++)
+			pg_atomic_init_u64(&shared->usage[i], 0);
+		pg_atomic_init_u64(&shared->ceiling, PG_INT64_MAX);
+		dsa_pointer_atomic_init(&shared->reserve, InvalidDsaPointer);
+		pg_atomic_init_u64(&shared->serial, GetCurrentTimestamp() * SERIALS_PER_MICROSECOND);
+
+		area = dsa_create_in_place(first_segment(), FIRST_SEGMENT_SIZE,
+								   shared->tranches[TRANCHE_HEAP], NULL);
+		dsa_pin(area);
+		dsa_detach(area);
+	}
+	for (int i = 0; i < NUM_TRANCHES; i++)
+		LWLockRegisterTranche(shared->tranches[i], tranche_names[i]);
+}
+
+bool
+shmem_is_preloaded(void)
+{
+	return shared != NULL;
+}
+
+/* Map the heap for the rest of this process's life. */
+void
+shmem_attach(void)
+{
+	MemoryContext caller;
+
+	if (shmem_heap != NULL)
+		return;
+	if (!shmem_is_preloaded())
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("live queries need pushidx in shared_preload_libraries"),
+						errhint("SELECT * FROM pushidx.check_setup() says what to change.")));
+
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	shmem_heap = dsa_attach_in_place(first_segment(), NULL);
+	dsa_pin_mapping(shmem_heap);
+	MemoryContextSwitchTo(caller);
+	shmem_look_at_system();
+}
+
+void
+shmem_init_lock(LWLock *lock, Tranche tranche)
+{
+	LWLockInitialize(lock, shared->tranches[tranche]);
+}
+
+/* DSA has about four size classes for each doubling. */
+Size
+shmem_footprint(Size size)
+{
+	Size step;
+
+	if (size > LARGEST_SIZE_CLASS)
+		return TYPEALIGN(HEAP_PAGE_SIZE, size);
+	if (size <= 64)
+		return MAXALIGN(size);
+	step = pg_prevpower2_size_t(size - 1) / 4;
+	return TYPEALIGN(step, size);
+}
+
+static int64
+heap_usage(void)
+{
+	return shmem_usage(ACCOUNT_SUBSCRIPTIONS) + shmem_usage(ACCOUNT_QUEUES);
+}
+
+static void
+lower_ceiling(int64 bytes)
+{
+	if (bytes < (int64) pg_atomic_read_u64(&shared->ceiling))
+		pg_atomic_write_u64(&shared->ceiling, Max(bytes, LOWEST_CEILING));
+}
+
+/*
+ * Seal or unseal the heap, with an allocation of this size in view, and return whether it may
+ * grow.  DSA's next segment is at most two thirds as large as a heap that is full.
+ */
+static bool
+adjust_seal(Size size)
+{
+	Space space = space_for_segments();
+	int64 share = space.size < SMALL_SYSTEM_SIZE ? space.size / 2 : space.size / 3 * 2;
+	int64 segment = Max(heap_usage() / 3 * 2, (int64) size) + MB;
+	bool may_grow = space.free >= segment + Min(space.size / 4, MAX_SERVER_ROOM);
+
+	dsa_set_size_limit(shmem_heap, may_grow ? SIZE_MAX : 0);
+	if (may_grow)
+		pg_atomic_write_u64(&shared->ceiling, Max(share, LOWEST_CEILING));
+	else
+		lower_ceiling(share);
+	return may_grow;
+}
+
+/* Returns an invalid pointer if the heap has no place for it, and may not grow. */
+static dsa_pointer
+allocate(Size size)
+{
+	static Size since_look;
+	dsa_pointer pointer;
+
+	if ((since_look += size) >= LOOK_INTERVAL)
+	{
+		since_look = 0;
+		(void) adjust_seal(size);
+	}
+	pointer = dsa_allocate_extended(shmem_heap, size, DSA_ALLOC_HUGE | DSA_ALLOC_NO_OOM);
+
+	/* The heap may have been sealed a while ago, or for a larger allocation. */
+	if (!DsaPointerIsValid(pointer) && adjust_seal(size))
+		pointer = dsa_allocate_extended(shmem_heap, size, DSA_ALLOC_HUGE | DSA_ALLOC_NO_OOM);
+	if (!DsaPointerIsValid(pointer))
+		lower_ceiling((heap_usage() + (int64) size) / 8 * 7);
+	return pointer;
+}
+
+/* Set the reserve aside, unless it is already.  Returns false if there is no room for it. */
+static bool
+take_reserve(void)
+{
+	dsa_pointer none = InvalidDsaPointer;
+	dsa_pointer pointer;
+
+	if (DsaPointerIsValid(dsa_pointer_atomic_read(&shared->reserve)))
+		return true;
+	if (!DsaPointerIsValid(pointer = allocate(RESERVE_SIZE)))
+		return false;
+	if (!dsa_pointer_atomic_compare_exchange(&shared->reserve, &none, pointer))
+		dsa_free(shmem_heap, pointer);
+	return true;
+}
+
+static void
+give_up_reserve(void)
+{
+	dsa_pointer pointer = dsa_pointer_atomic_read(&shared->reserve);
+
+	if (DsaPointerIsValid(pointer) &&
+		dsa_pointer_atomic_compare_exchange(&shared->reserve, &pointer, InvalidDsaPointer))
+		dsa_free(shmem_heap, pointer);
+}
+
+/* Bring the limit up to date with the system's room, which others take from too. */
+void
+shmem_look_at_system(void)
+{
+	(void) adjust_seal(0);
+	(void) take_reserve();
+}
+
+/* Returns an invalid pointer if the system has no room. */
+dsa_pointer
+shmem_try_alloc(Account account, Size size)
+{
+	dsa_pointer pointer = allocate(size);
+
+	if (DsaPointerIsValid(pointer))
+		shmem_charge(account, shmem_footprint(size));
+	return pointer;
+}
+
+/* If need be this takes the reserve, and then the room that was left for the server. */
+dsa_pointer
+shmem_alloc(Account account, Size size)
+{
+	dsa_pointer pointer = allocate(size);
+
+	if (!DsaPointerIsValid(pointer))
+	{
+		give_up_reserve();
+		pointer = allocate(size);
+	}
+	if (!DsaPointerIsValid(pointer))
+	{
+		dsa_set_size_limit(shmem_heap, SIZE_MAX);
+		pointer = dsa_allocate_extended(shmem_heap, size, DSA_ALLOC_HUGE);
+		(void) adjust_seal(0);
+	}
+	shmem_charge(account, shmem_footprint(size));
+	return pointer;
+}
+
+dsa_pointer
+shmem_alloc0(Account account, Size size)
+{
+	dsa_pointer pointer = shmem_alloc(account, size);
+
+	memset(shmem_address(pointer), 0, size);
+	return pointer;
+}
+
+void
+shmem_free(Account account, dsa_pointer pointer, Size size)
+{
+	dsa_free(shmem_heap, pointer);
+	shmem_charge(account, -(int64) shmem_footprint(size));
+}
+
+SharedBytes
+shmem_copy_bytes(const void *data, Size size)
+{
+	SharedBytes bytes = {shmem_alloc(ACCOUNT_QUEUES, size), size};
+
+	memcpy(shmem_address(bytes.data), data, size);
+	return bytes;
+}
+
+void
+shmem_free_bytes(SharedBytes *bytes)
+{
+	if (DsaPointerIsValid(bytes->data))
+		shmem_free(ACCOUNT_QUEUES, bytes->data, bytes->size);
+	*bytes = (SharedBytes){InvalidDsaPointer};
+}
+
+void
+shmem_charge(Account account, int64 bytes)
+{
+	pg_atomic_add_fetch_u64(&shared->usage[account], bytes);
+}
+
+int64
+shmem_usage(Account account)
+{
+	return (int64) pg_atomic_read_u64(&shared->usage[account]);
+}
+
+/* The limit is pushidx.max_memory, or what the system has room for if that is less. */
+int64
+shmem_limit(void)
+{
+	int64 ceiling = pg_atomic_read_u64(&shared->ceiling);
+
+	return Min(setting_bytes(setting_max_memory), ceiling);
+}
+
+/* By how much the heap is over its limit; negative while it has room. */
+int64
+shmem_excess(void)
+{
+	return heap_usage() - shmem_limit();
+}
+
+/* Raise the error that says that a subscription or a channel finds no room. */
+void
+shmem_refuse_room(void)
+{
+	if (shmem_limit() < setting_bytes(setting_max_memory))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED), errmsg(NO_ROOM),
+			 errdetail("The system has room for only %lld kB of pushidx.max_memory (%d kB).",
+					   (long long) (shmem_limit() / 1024), setting_max_memory),
+			 errhint("Remove some of them, or enlarge /dev/shm (in Docker, with --shm-size).")));
+	ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED), errmsg(NO_ROOM),
+					errdetail("They may take three quarters of pushidx.max_memory (%d kB), and "
+							  "those of one owner two thirds.",
+							  setting_max_memory),
+					errhint("Remove some of them, or raise pushidx.max_memory.")));
+}
+
+/*
+ * Raise that error unless the heap can grow by this much, so that the caller does not fail half
+ * way.  The reserve vouches for small allocations.  A map that grows needs twice its growth.
+ */
+void
+shmem_require_heap(Size size)
+{
+	dsa_pointer trial;
+
+	if (!take_reserve())
+		shmem_refuse_room();
+	if (size <= RESERVE_SIZE / 8 || adjust_seal(2 * size))
+		return;
+	if (!DsaPointerIsValid(trial = allocate(2 * size)))
+		shmem_refuse_room();
+	dsa_free(shmem_heap, trial);
+}
+
+/* Is this the message of that error? */
+bool
+shmem_refused_room(const char *message)
+{
+	return strcmp(message, NO_ROOM) == 0;
+}
+
+/*
+ * Is that error likely to pass?  It is if the caller has memory that is about to be freed, or if
+ * backlogs have filled the heap, since decoders shed those.
+ */
+bool
+shmem_may_find_room(const char *message, bool freeing)
+{
+	return shmem_refused_room(message) &&
+		   (freeing || (shmem_excess() > 0 && shmem_usage(ACCOUNT_QUEUES) > shmem_limit() / 4));
+}
+
+uint64
+shmem_next_serial(void)
+{
+	return pg_atomic_fetch_add_u64(&shared->serial, 1);
+}

@@ -1,0 +1,299 @@
+/*
+ * pool.c
+ *	  Sharing max_worker_processes among the workers of all databases.
+ *
+ * Nothing here needs cleaning up after a process that has gone: a request lapses unless it is
+ * repeated, and so does the place of a worker that never starts.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/proc.h"
+#include "storage/procarray.h"
+#include "storage/shmem.h"
+#include "utils/timestamp.h"
+
+#include "shmem/heap.h"
+#include "shmem/pool.h"
+
+#define REQUEST_LAPSE_MS 250
+#define START_LAPSE_MS 2000
+
+/* The tenures of the workers that take turns. */
+#define NUM_TURN_TENURES TENURE_RESIDENT
+
+typedef struct Request
+{
+	TimestampTz since;
+	TimestampTz lapses_at;
+} Request;
+
+/* A worker that takes turns. */
+typedef struct Member
+{
+	Tenure tenure;
+	int pid;					/* zero until it has joined */
+	TimestampTz expected_until; /* while it has only been registered */
+} Member;
+
+/* Lock order: Pool.lock, then the server's own locks. */
+typedef struct Pool
+{
+	LWLock lock;
+	ConditionVariable bell;
+	TimestampTz load_left_at; /* when a worker of TENURE_LOAD last left */
+
+	/* For each tenure, who is next.  All must be next for TENURE_BRIEF too, to get a process. */
+	Request oldest[NUM_TURN_TENURES];
+	Member members[FLEXIBLE_ARRAY_MEMBER]; /* max_worker_processes of them */
+} Pool;
+
+/* What the server's worker processes are used for. */
+typedef struct Usage
+{
+	int members[NUM_TURN_TENURES];
+	int parallel;
+	int residents; /* the rest: launchers, decoders, and the workers of other modules */
+} Usage;
+
+static Pool *pool;
+static Member *my_member;
+
+Size
+pool_shmem_size(void)
+{
+	return offsetof(Pool, members) + max_worker_processes * sizeof(Member);
+}
+
+void
+pool_shmem_startup(void)
+{
+	bool found;
+
+	pool = ShmemInitStruct("pushidx pool", pool_shmem_size(), &found);
+	if (found)
+		return;
+	memset(pool, 0, pool_shmem_size());
+	shmem_init_lock(&pool->lock, TRANCHE_DATABASE);
+	ConditionVariableInit(&pool->bell);
+}
+
+static bool
+is_in_use(const Member *member, TimestampTz now)
+{
+	return member->pid != 0 || member->expected_until > now;
+}
+
+static Member *
+find_unused(TimestampTz now)
+{
+	for (int i = 0; i < max_worker_processes; i++)
+		if (!is_in_use(&pool->members[i], now))
+			return &pool->members[i];
+	return NULL;
+}
+
+static bool
+is_member(int pid)
+{
+	for (int i = 0; i < max_worker_processes; i++)
+		if (pool->members[i].pid == pid)
+			return true;
+	return false;
+}
+
+/* The server does not show its list of workers, so this estimates it from the processes. */
+static Usage
+measure_usage(TimestampTz now)
+{
+	Usage usage = {0};
+
+	for (int i = 0; i < max_worker_processes; i++)
+		if (is_in_use(&pool->members[i], now))
+			usage.members[pool->members[i].tenure]++;
+	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
+	{
+		PGPROC *proc = &ProcGlobal->allProcs[i];
+
+		if (proc->procgloballist != &ProcGlobal->bgworkerFreeProcs ||
+			BackendPidGetProc(proc->pid) != proc || is_member(proc->pid))
+			continue;
+		if (proc->lockGroupLeader != NULL && proc->lockGroupLeader != proc)
+			usage.parallel++;
+		else
+			usage.residents++;
+	}
+	return usage;
+}
+
+/* The processes that are free, or held for less than this tenure. */
+static int
+room_for(Tenure tenure, const Usage *usage)
+{
+	int room = max_worker_processes - usage->residents;
+
+	for (int longer = tenure; longer < NUM_TURN_TENURES; longer++)
+		room -= usage->members[longer];
+	return room;
+}
+
+/*
+ * May one more worker of this tenure start?  The first needs only a process that no longer tenure
+ * holds.  Further ones must leave a process to briefer work, and from the third of TENURE_LONG on,
+ * one for each briefer tenure.
+ */
+static bool
+has_room(Tenure tenure, TimestampTz now)
+{
+	Usage usage = measure_usage(now);
+
+	return room_for(tenure, &usage) > Min(usage.members[tenure], (int) tenure);
+}
+
+/* Take the place of the oldest request, unless an older one is still being repeated. */
+static bool
+become_next(Request *oldest, TimestampTz since, TimestampTz now)
+{
+	if (oldest->lapses_at > now && oldest->since < since)
+		return false;
+	*oldest = (Request){since, TimestampTzPlusMilliseconds(now, REQUEST_LAPSE_MS)};
+	return true;
+}
+
+BackgroundWorkerHandle *
+pool_register(BackgroundWorker *worker, Tenure tenure, TimestampTz since)
+{
+	Tenure queue = tenure == TENURE_RESIDENT ? TENURE_BRIEF : tenure;
+	TimestampTz now = GetCurrentTimestamp();
+	BackgroundWorkerHandle *handle = NULL;
+	Member *member;
+
+	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
+	if (become_next(&pool->oldest[queue], since, now) &&
+		(queue == TENURE_BRIEF || has_room(queue, now)) &&
+		become_next(&pool->oldest[TENURE_BRIEF], since, now) &&
+		RegisterDynamicBackgroundWorker(worker, &handle))
+	{
+		pool->oldest[queue] = pool->oldest[TENURE_BRIEF] = (Request){0};
+		if (tenure != TENURE_RESIDENT && (member = find_unused(now)) != NULL)
+			*member = (Member){tenure, 0, TimestampTzPlusMilliseconds(now, START_LAPSE_MS)};
+	}
+	LWLockRelease(&pool->lock);
+
+	if (handle == NULL)
+		ConditionVariableBroadcast(&pool->bell);
+	return handle;
+}
+
+static Usage
+current_usage(void)
+{
+	Usage usage;
+
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	usage = measure_usage(GetCurrentTimestamp());
+	LWLockRelease(&pool->lock);
+	return usage;
+}
+
+bool
+pool_needs_reserve(void)
+{
+	Usage usage = current_usage();
+	int room = room_for(TENURE_LONG, &usage);
+
+	return usage.members[TENURE_BRIEF] == 0 && usage.parallel < room &&
+		   room <= max_parallel_workers;
+}
+
+bool
+pool_has_plenty(void)
+{
+	Usage usage = current_usage();
+
+	return room_for(TENURE_LONG, &usage) > NUM_TURN_TENURES;
+}
+
+/* The lock's holder may well be waiting for the starved one, unseen by the deadlock detector. */
+bool
+pool_is_held_up_by(int pid)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	PGPROC *proc = BackendPidGetProc(pid);
+	bool starved = false;
+
+	if (proc == NULL || proc->waitLock == NULL)
+		return false;
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	for (Tenure queue = TENURE_BRIEF; queue < NUM_TURN_TENURES; queue++)
+		starved |= pool->oldest[queue].lapses_at > now &&
+				   TimestampDifferenceExceeds(pool->oldest[queue].since, now, POOL_STARVED_MS);
+	LWLockRelease(&pool->lock);
+	return starved;
+}
+
+TimestampTz
+pool_last_load(void)
+{
+	TimestampTz last;
+
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	last = pool->load_left_at;
+	for (int i = 0; i < max_worker_processes; i++)
+		if (pool->members[i].pid != 0 && pool->members[i].tenure == TENURE_LOAD)
+			last = GetCurrentTimestamp();
+	LWLockRelease(&pool->lock);
+	return last;
+}
+
+static void
+leave(int code, Datum arg)
+{
+	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
+	if (my_member->tenure == TENURE_LOAD)
+		pool->load_left_at = GetCurrentTimestamp();
+	my_member->pid = 0;
+	LWLockRelease(&pool->lock);
+}
+
+/* Take the place that pool_register() has kept, or another if that has lapsed. */
+void
+pool_join(Tenure tenure)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (tenure == TENURE_RESIDENT || my_member != NULL)
+		return;
+	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
+	my_member = find_unused(now);
+	for (int i = 0; i < max_worker_processes; i++)
+		if (pool->members[i].expected_until > now && pool->members[i].tenure == tenure)
+			my_member = &pool->members[i];
+	if (my_member != NULL)
+		*my_member = (Member){tenure, MyProcPid};
+	LWLockRelease(&pool->lock);
+	if (my_member != NULL)
+		on_shmem_exit(leave, 0);
+}
+
+/* Is somebody waiting who would gain by this worker's leaving? */
+bool
+pool_is_wanted(void)
+{
+	Tenure tenure = my_member != NULL ? my_member->tenure : TENURE_BRIEF;
+	TimestampTz now = GetCurrentTimestamp();
+	bool wanted = false;
+
+	LWLockAcquire(&pool->lock, LW_SHARED);
+	for (Tenure queue = TENURE_BRIEF; queue <= tenure; queue++)
+		wanted |= pool->oldest[queue].lapses_at > now;
+	LWLockRelease(&pool->lock);
+	return wanted;
+}
+
+ConditionVariable *
+pool_cv(void)
+{
+	return &pool->bell;
+}

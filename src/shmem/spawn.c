@@ -1,0 +1,180 @@
+/*
+ * spawn.c
+ *	  Starting background workers.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "postmaster/interrupt.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+
+#include "shmem/spawn.h"
+
+/* The wait after a failure doubles each time, from 100 ms to about 6 s. */
+#define FIRST_DELAY_MS 50
+#define MAX_DOUBLINGS 7
+
+/* A caller that has not asked for this long has lost its place. */
+#define PLACE_KEPT_MS 1000
+
+/* What a worker finds in bgw_extra. */
+typedef struct Extra
+{
+	int64 task;
+	Tenure tenure;
+} Extra;
+
+/* Settings that a DBA may have meant for sessions, and what a worker needs instead. */
+static const char *const overridden_settings[][2] = {
+	{"default_transaction_isolation", "read committed"},
+	{"default_transaction_read_only", "off"},
+	{"row_security", "on"},
+	{"gin_fuzzy_search_limit", "0"},
+	{"exit_on_error", "off"},
+	{"lock_timeout", "0"},
+	{"transaction_timeout", "0"},
+	{"output_plugin_libraries", "pushidx"},
+
+	/* Queries run often and would be compiled each time, some within pushidx.filter_timeout. */
+	{"jit", "off"},
+};
+
+static void (*note_error)(const ErrorData *error);
+static emit_log_hook_type next_emit_log;
+
+BackgroundWorker
+spawn_describe(const char *type, const char *function)
+{
+	BackgroundWorker worker = {
+		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+		.bgw_start_time = BgWorkerStart_RecoveryFinished,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "pushidx",
+	};
+
+	strlcpy(worker.bgw_type, type, sizeof(worker.bgw_type));
+	strlcpy(worker.bgw_name, type, sizeof(worker.bgw_name));
+	strlcpy(worker.bgw_function_name, function, sizeof(worker.bgw_function_name));
+	return worker;
+}
+
+bool
+spawn_worker(Spawn *spawn, Tenure tenure, const char *type, const char *function, Oid database_oid,
+			 int64 task)
+{
+	BackgroundWorker worker = spawn_describe(type, function);
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	TimestampTz now = GetCurrentTimestamp();
+	Extra extra = {task, tenure};
+
+	worker.bgw_main_arg = ObjectIdGetDatum(database_oid);
+	memcpy(worker.bgw_extra, &extra, sizeof(extra));
+	worker.bgw_notify_pid = MyProcPid;
+	if (TimestampDifferenceExceeds(spawn->refused_at, now, PLACE_KEPT_MS))
+		spawn->wanted_since = now;
+	spawn->handle = pool_register(&worker, tenure, spawn->wanted_since);
+	MemoryContextSwitchTo(caller);
+
+	if (spawn->handle != NULL)
+		*spawn = (Spawn){spawn->handle, now};
+	else
+		spawn->refused_at = now;
+	return spawn->handle != NULL;
+}
+
+bool
+spawn_is_starved(const Spawn *spawn)
+{
+	return TimestampDifferenceExceeds(spawn->wanted_since, spawn->refused_at, POOL_STARVED_MS);
+}
+
+bool
+spawn_is_running(Spawn *spawn)
+{
+	pid_t pid;
+
+	if (spawn->handle != NULL && GetBackgroundWorkerPid(spawn->handle, &pid) == BGWH_STOPPED)
+	{
+		pfree(spawn->handle);
+		spawn->handle = NULL;
+	}
+	return spawn->handle != NULL;
+}
+
+long
+spawn_delay(const Spawn *spawn, int failures)
+{
+	int delay = FIRST_DELAY_MS << Min(failures, MAX_DOUBLINGS);
+
+	if (failures == 0)
+		return 0;
+	return TimestampDifferenceMilliseconds(GetCurrentTimestamp(),
+										   TimestampTzPlusMilliseconds(spawn->started_at, delay));
+}
+
+static Extra
+read_extra(void)
+{
+	Extra extra;
+
+	memcpy(&extra, MyBgworkerEntry->bgw_extra, sizeof(extra));
+	return extra;
+}
+
+void
+spawn_join_pool(void)
+{
+	pool_join(read_extra().tenure);
+}
+
+int64
+spawn_task(void)
+{
+	return read_extra().task;
+}
+
+static void
+emit_log(ErrorData *error)
+{
+	if (error->elevel >= ERROR && error->sqlerrcode != ERRCODE_ADMIN_SHUTDOWN)
+		note_error(error);
+	if (next_emit_log != NULL)
+		next_emit_log(error);
+}
+
+void
+spawn_watch_errors(void (*note)(const ErrorData *error))
+{
+	note_error = note;
+	next_emit_log = emit_log_hook;
+	emit_log_hook = emit_log;
+}
+
+/* Not every version of the server has every setting. */
+void
+spawn_override(const char *name, const char *value)
+{
+	if (GetConfigOption(name, true, false) != NULL)
+		SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
+}
+
+void
+spawn_connect(Oid database_oid, uint32 flags)
+{
+	spawn_join_pool();
+	BackgroundWorkerInitializeConnectionByOid(database_oid, InvalidOid, flags);
+	StartTransactionCommand();
+	for (size_t i = 0; i < lengthof(overridden_settings); i++)
+		spawn_override(overridden_settings[i][0], overridden_settings[i][1]);
+
+	/* A worker starts with no value for this, and so none to go back to after another's. */
+	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
+					PGC_USERSET, PGC_S_SESSION);
+	CommitTransactionCommand();
+
+	/* The server ignores a reload until a worker has set its own handler. */
+	ConfigReloadPending = true;
+}

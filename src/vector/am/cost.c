@@ -1,0 +1,87 @@
+/*
+ * cost.c
+ *	  What the planner is told that a search costs.
+ *
+ * A sequential scan is charged nothing for detoasting its vectors, which is most of its work, and
+ * pgvector's operators are priced like an integer comparison.  To be weighed fairly against
+ * that, comparing two codes is priced like one too.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "optimizer/cost.h"
+#include "optimizer/optimizer.h"
+
+#include "base/settings.h"
+#include "vector/am/am.h"
+#include "vector/index/search.h"
+#include "vector/type/ball.h"
+
+/* In comparisons: a graph's first round, for each of ef_search; and each row after that. */
+#define COMPARISONS_PER_EF 15
+#define COMPARISONS_PER_ROW 4
+
+static Cost
+cost_sweep(const IndexOptInfo *index)
+{
+	return (Max(index->tuples, 0) + 100) * cpu_operator_cost;
+}
+
+/* The planner takes more for granted than a scan of ours can do, and has no way to be told. */
+static void
+narrow_path(IndexPath *path, Cost *total)
+{
+	/* It orders by one distance only. */
+	if (list_length(path->indexorderbys) > 1)
+	{
+		path->indexorderbys = list_make1(linitial(path->indexorderbys));
+		path->indexorderbycols = list_make1_int(0);
+		path->path.pathkeys = list_make1(linitial(path->path.pathkeys));
+	}
+
+	/* It keeps no pin to hold VACUUM off, so even count(*) has to visit the heap. */
+	if (path->path.pathtype == T_IndexOnlyScan)
+	{
+		path->path.pathtype = T_IndexScan;
+		*total += path->indexinfo->rel->pages * random_page_cost;
+	}
+}
+
+void
+cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
+				Selectivity *selectivity, double *correlation, double *pages)
+{
+	IndexOptInfo *index = path->indexinfo;
+
+	*selectivity =
+		clauselist_selectivity(root, index->indpred, index->rel->relid, JOIN_INNER, NULL);
+	if (path->indexclauses != NIL)
+		*selectivity *= BALL_SELECTIVITY;
+	*startup = cost_sweep(index);
+	*total = *startup + *selectivity * index->rel->tuples *
+							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
+	/* In order, one sweep yields only as many rows as fit in work_mem. */
+	if (path->indexorderbys != NIL)
+		*total += *startup * *selectivity * index->rel->tuples * 2 * sizeof(Neighbor) /
+				  (work_mem * 1024.0);
+	narrow_path(path, total);
+	*correlation = 0;
+	*pages = index->pages;
+}
+
+/* Always less than the index scan of the same rows, so that it is preferred to that. */
+void
+cost_nearest(PlannerInfo *root, IndexOptInfo *index, Path *path)
+{
+	RelOptInfo *rel = index->rel;
+	double rows = Max(index->tuples, 1);
+	Cost first_round = setting_effective_ef_search(rows) * COMPARISONS_PER_EF * cpu_operator_cost;
+	Cost per_row =
+		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
+
+	path->rows = rel->rows;
+	path->startup_cost = Min(first_round, cost_sweep(index) / 2) + rel->baserestrictcost.startup;
+	path->total_cost = path->startup_cost + rows * per_row +
+					   rel->rows * rel->reltarget->cost.per_tuple +
+					   index_pages_fetched(rows, rel->pages, 0, root) * random_page_cost;
+}

@@ -1,0 +1,183 @@
+/*
+ * custom_scan.c
+ *	  The custom scan that returns a table's rows from near to far, as a side index finds them.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "commands/explain.h"
+#include "executor/executor.h"
+#include "pgstat.h"
+#include "utils/memutils.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "vector/am/custom_scan.h"
+#include "vector/am/ranking.h"
+
+typedef struct NearestState
+{
+	CustomScanState scan;
+	Relation index;
+	List *exprs;
+	MemoryContext context; /* of one search */
+	Ranking *ranking;
+	RankingCounts counts; /* of earlier searches */
+} NearestState;
+
+static Oid
+private_value(const NearestState *state, int n)
+{
+	return list_nth_oid(((CustomScan *) state->scan.ss.ps.plan)->custom_private, n);
+}
+
+static void
+begin(CustomScanState *node, EState *estate, int eflags)
+{
+	NearestState *state = (NearestState *) node;
+	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
+	Relation heap = node->ss.ss_currentRelation;
+
+	/* The executor has compiled these for a virtual slot, and ours holds the heap's own rows. */
+	node->ss.ps.subPlan = NIL;
+	ExecInitScanTupleSlot(estate, &node->ss, RelationGetDescr(heap), table_slot_callbacks(heap));
+	ExecAssignScanProjectionInfo(&node->ss);
+	node->ss.ps.qual = ExecInitQual(plan->scan.plan.qual, &node->ss.ps);
+
+	state->exprs = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
+	state->context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx search", ALLOCSET_DEFAULT_SIZES);
+	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		state->index = index_open(private_value(state, NEAREST_INDEX),
+								  exec_rt_fetch(plan->scan.scanrelid, estate)->rellockmode);
+}
+
+static bool
+passes_filter(void *arg)
+{
+	ScanState *scan = arg;
+	ExprContext *econtext = scan->ps.ps_ExprContext;
+
+	econtext->ecxt_scantuple = scan->ss_ScanTupleSlot;
+	if (ExecQualAndReset(scan->ps.qual, econtext))
+		return true;
+	InstrCountFiltered1(scan, 1);
+	return false;
+}
+
+static void
+start_search(NearestState *state)
+{
+	ScanState *scan = &state->scan.ss;
+	ExprContext *econtext = scan->ps.ps_ExprContext;
+	RankingSetup setup = {scan->ss_currentRelation,
+						  state->index,
+						  scan->ps.state->es_snapshot,
+						  scan->ss_ScanTupleSlot,
+						  scan->ps.qual != NULL ? passes_filter : NULL,
+						  scan};
+	bool no_query;
+	bool no_count;
+	Datum query =
+		ExecEvalExprSwitchContext(list_nth(state->exprs, NEAREST_QUERY), econtext, &no_query);
+	Datum limit =
+		ExecEvalExprSwitchContext(list_nth(state->exprs, NEAREST_COUNT), econtext, &no_count);
+	int64 count = no_count ? PG_INT64_MAX : DatumGetInt64(limit);
+	MemoryContext caller = MemoryContextSwitchTo(state->context);
+
+	pgstat_count_index_scan(state->index);
+	state->ranking =
+		ranking_begin(&setup, query, no_query,
+					  Min(count, PG_INT32_MAX) * private_value(state, NEAREST_ROWS_PER_RESULT),
+					  setting_exact || no_count);
+
+	/* An exact search is in order as it comes, and need not hold its rows. */
+	if (private_value(state, NEAREST_IS_FINAL) && !setting_exact && !no_count)
+		ranking_limit(state->ranking, count);
+	MemoryContextSwitchTo(caller);
+}
+
+static TupleTableSlot *
+execute(CustomScanState *node)
+{
+	NearestState *state = (NearestState *) node;
+	ExprContext *econtext = node->ss.ps.ps_ExprContext;
+
+	ResetExprContext(econtext);
+	if (state->ranking == NULL)
+		start_search(state);
+	if (!ranking_next(state->ranking, NULL))
+		return NULL;
+	pgstat_count_index_tuples(state->index, 1);
+	pgstat_count_heap_fetch(state->index);
+	econtext->ecxt_scantuple = node->ss.ss_ScanTupleSlot;
+	return node->ss.ps.ps_ProjInfo != NULL ? ExecProject(node->ss.ps.ps_ProjInfo)
+										   : econtext->ecxt_scantuple;
+}
+
+static void
+rescan(CustomScanState *node)
+{
+	NearestState *state = (NearestState *) node;
+
+	ExecClearTuple(node->ss.ss_ScanTupleSlot);
+	if (state->ranking != NULL)
+		ranking_end(state->ranking, &state->counts);
+	state->ranking = NULL;
+	MemoryContextReset(state->context);
+}
+
+static void
+end(CustomScanState *node)
+{
+	NearestState *state = (NearestState *) node;
+
+	rescan(node);
+	if (state->index != NULL)
+		index_close(state->index, NoLock);
+}
+
+static void
+explain(CustomScanState *node, List *ancestors, ExplainState *es)
+{
+	NearestState *state = (NearestState *) node;
+	RankingCounts counts = state->counts;
+
+	ExplainPropertyText("Index Name", get_rel_name(private_value(state, NEAREST_INDEX)), es);
+	if (!es->analyze)
+		return;
+	if (state->ranking != NULL)
+		ranking_count(state->ranking, &counts);
+	ExplainPropertyInteger("Search Rounds", NULL, counts.rounds, es);
+	ExplainPropertyInteger("Exact Sweeps", NULL, counts.sweeps, es);
+	ExplainPropertyInteger("Codes Compared", NULL, counts.comparisons, es);
+	ExplainPropertyInteger("Distances Rechecked", NULL, counts.rechecks, es);
+}
+
+static const CustomExecMethods exec_methods = {
+	.CustomName = "PushidxNearest",
+	.BeginCustomScan = begin,
+	.ExecCustomScan = execute,
+	.EndCustomScan = end,
+	.ReScanCustomScan = rescan,
+	.ExplainCustomScan = explain,
+};
+
+static Node *
+create_state(CustomScan *plan)
+{
+	NearestState *state = palloc0(sizeof(NearestState));
+
+	NodeSetTag(state, T_CustomScanState);
+	state->scan.methods = &exec_methods;
+	return (Node *) state;
+}
+
+const CustomScanMethods nearest_scan_methods = {"PushidxNearest", create_state};
+
+void
+nearest_init(void)
+{
+	RegisterCustomScanMethods(&nearest_scan_methods);
+}

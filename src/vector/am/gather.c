@@ -1,0 +1,256 @@
+/*
+ * gather.c
+ *	  Reading a table's rows into a build's feed, with parallel workers if they would help.
+ *
+ * As in the server's own builds, each process sorts the rows that it has read, and the leader
+ * merges their files.  Only the leader writes to the index.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "miscadmin.h"
+#include "optimizer/clauses.h"
+#include "optimizer/paths.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "vector/am/gather.h"
+
+enum
+{
+	KEY_SHARED = 1,
+	KEY_SCAN,
+	KEY_SORT,
+	NUM_KEYS = KEY_SORT
+};
+
+/* What one process has read. */
+typedef struct Share
+{
+	FeedTally tally;
+	IndexBuildResult result;
+	bool broken_hot_chain;
+} Share;
+
+typedef struct SharedGathering
+{
+	Oid heap;
+	Oid index;
+	bool concurrent;
+	int processes;						 /* at most */
+	Share shares[FLEXIBLE_ARRAY_MEMBER]; /* the leader's first */
+} SharedGathering;
+
+typedef struct Reader
+{
+	Gathering *gathering;
+	MemoryContext row_context;
+} Reader;
+
+extern PGDLLEXPORT void pushidx_gather_main(dsm_segment *segment, shm_toc *toc);
+
+static void
+add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
+{
+	Reader *reader = arg;
+	Gathering *gathering = reader->gathering;
+	MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
+
+	if (isnull[0])
+		feed_add_null(gathering->feed, tid);
+	else
+	{
+		Vector vector = side_read_vector(gathering->side, values[0]);
+
+		if (gathering->claim == NULL || !gathering->claim(gathering->claim_arg, tid, vector))
+			feed_add(gathering->feed, gathering->side, tid, vector, live);
+	}
+	gathering->result.index_tuples++;
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(reader->row_context);
+}
+
+/* Those of a parallel scan, or else all. */
+static void
+read_rows(Gathering *gathering, TableScanDesc scan)
+{
+	Reader reader = {gathering, AllocSetContextCreate(CurrentMemoryContext, "pushidx build row",
+													  ALLOCSET_DEFAULT_SIZES)};
+
+	/* The scan leaves expression states in the IndexInfo, which outlives the build. */
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(gathering->info));
+
+	gathering->result.heap_tuples =
+		table_index_build_scan(gathering->heap, gathering->side->store.rel, gathering->info, true,
+							   !IsParallelWorker(), add_row, &reader, scan);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(reader.row_context);
+}
+
+static void
+read_share(Gathering part, shm_toc *toc)
+{
+	SharedGathering *shared = shm_toc_lookup(toc, KEY_SHARED, false);
+	SortCoordinateData coordinate = {true, -1, shm_toc_lookup(toc, KEY_SORT, false)};
+
+	part.feed = feed_begin(&coordinate, shared->processes);
+	read_rows(&part, table_beginscan_parallel(part.heap, shm_toc_lookup(toc, KEY_SCAN, false)));
+	shared->shares[ParallelWorkerNumber + 1] =
+		(Share){feed_hand_over(part.feed), part.result, part.info->ii_BrokenHotChain};
+}
+
+/* The leader has stronger locks, which do not keep its workers out. */
+void
+pushidx_gather_main(dsm_segment *segment, shm_toc *toc)
+{
+	SharedGathering *shared = shm_toc_lookup(toc, KEY_SHARED, false);
+	Relation heap = table_open(shared->heap, AccessShareLock);
+	Relation index = index_open(shared->index, AccessShareLock);
+	Gathering part = {heap, BuildIndexInfo(index), side_open(index, true)};
+
+	part.info->ii_Concurrent = shared->concurrent;
+	tuplesort_attach_shared(shm_toc_lookup(toc, KEY_SORT, false), segment);
+	read_share(part, toc);
+	index_close(index, AccessShareLock);
+	table_close(heap, AccessShareLock);
+}
+
+/* How many a build of this table may use, for any of its work. */
+static int
+allowed_workers(Relation heap)
+{
+	int asked = RelationGetParallelWorkers(heap, -1);
+
+	if (RelationUsesLocalBuffers(heap) || !IsUnderPostmaster || IsInParallelMode() ||
+		!ActiveSnapshotSet())
+		return 0;
+	return asked < 0 ? max_parallel_maintenance_workers
+					 : Min(asked, max_parallel_maintenance_workers);
+}
+
+/* The planner's own test would overlook that most of the table may be TOASTed. */
+static bool
+suits_parallel_scan(Relation heap, const IndexInfo *info)
+{
+	PlannerInfo *root = makeNode(PlannerInfo);
+	uint64 blocks = RelationGetNumberOfBlocks(heap);
+
+	/* TRUNCATE empties the TOAST table later, and gives us stand-ins for the expressions. */
+	if (blocks == 0)
+		return false;
+	if (OidIsValid(heap->rd_rel->reltoastrelid))
+	{
+		Relation toast = table_open(heap->rd_rel->reltoastrelid, AccessShareLock);
+
+		blocks += RelationGetNumberOfBlocks(toast);
+		table_close(toast, AccessShareLock);
+	}
+	root->glob = makeNode(PlannerGlobal);
+	return blocks >= (uint64) min_parallel_table_scan_size &&
+		   is_parallel_safe(root, (Node *) list_make2(info->ii_Expressions, info->ii_Predicate));
+}
+
+static void *
+add_chunk(ParallelContext *parallel, uint64 key, Size size)
+{
+	void *chunk = shm_toc_allocate(parallel->toc, size);
+
+	shm_toc_insert(parallel->toc, key, chunk);
+	return chunk;
+}
+
+/* This leaves no parallel context if there is no shared memory, or no worker, to be had. */
+static void
+launch_workers(Gathering *gathering, int workers, Snapshot snapshot)
+{
+	Size shared_size = sizeof(SharedGathering) + (workers + 1) * sizeof(Share);
+	Size scan_size = table_parallelscan_estimate(gathering->heap, snapshot);
+	Size sort_size = tuplesort_estimate_shared(workers + 1);
+	ParallelContext *parallel;
+
+	EnterParallelMode();
+	parallel = gathering->parallel =
+		CreateParallelContext("pushidx", "pushidx_gather_main", workers);
+	shm_toc_estimate_chunk(&parallel->estimator, shared_size);
+	shm_toc_estimate_chunk(&parallel->estimator, scan_size);
+	shm_toc_estimate_chunk(&parallel->estimator, sort_size);
+	shm_toc_estimate_keys(&parallel->estimator, NUM_KEYS);
+	InitializeParallelDSM(parallel);
+	if (parallel->seg == NULL)
+	{
+		gather_end(gathering);
+		return;
+	}
+	*(SharedGathering *) add_chunk(parallel, KEY_SHARED, shared_size) = (SharedGathering){
+		RelationGetRelid(gathering->heap), RelationGetRelid(gathering->side->store.rel),
+		gathering->info->ii_Concurrent, workers + 1};
+	table_parallelscan_initialize(gathering->heap, add_chunk(parallel, KEY_SCAN, scan_size),
+								  snapshot);
+	tuplesort_initialize_shared(add_chunk(parallel, KEY_SORT, sort_size), workers + 1,
+								parallel->seg);
+	LaunchParallelWorkers(parallel);
+	if (parallel->nworkers_launched == 0)
+		gather_end(gathering);
+}
+
+static void
+read_with_workers(Gathering *gathering)
+{
+	ParallelContext *parallel = gathering->parallel;
+	SharedGathering *shared = shm_toc_lookup(parallel->toc, KEY_SHARED, false);
+	SortCoordinateData coordinate = {false, parallel->nworkers_launched + 1,
+									 shm_toc_lookup(parallel->toc, KEY_SORT, false)};
+
+	read_share(*gathering, parallel->toc);
+
+	/* This waits until they have exited, so that the method can have their places. */
+	ReinitializeParallelDSM(parallel);
+
+	gathering->feed = feed_begin(&coordinate, 1);
+	for (int i = 0; i < coordinate.nParticipants; i++)
+	{
+		const Share *share = &shared->shares[i];
+
+		feed_take_over(gathering->feed, share->tally);
+		gathering->result.heap_tuples += share->result.heap_tuples;
+		gathering->result.index_tuples += share->result.index_tuples;
+		gathering->info->ii_BrokenHotChain |= share->broken_hot_chain;
+	}
+}
+
+void
+gather_rows(Gathering *gathering)
+{
+	int workers = allowed_workers(gathering->heap);
+	Snapshot snapshot = NULL;
+
+	if (workers > 0 && gathering->claim == NULL &&
+		suits_parallel_scan(gathering->heap, gathering->info))
+	{
+		if (gathering->info->ii_Concurrent)
+			snapshot = RegisterSnapshot(GetTransactionSnapshot());
+		launch_workers(gathering, workers, snapshot != NULL ? snapshot : SnapshotAny);
+	}
+	if (gathering->parallel != NULL)
+		read_with_workers(gathering);
+	else
+	{
+		gathering->feed = feed_begin(NULL, 1);
+		read_rows(gathering, NULL);
+	}
+	UnregisterSnapshot(snapshot);
+	gathering->feed->workers = workers;
+}
+
+void
+gather_end(Gathering *gathering)
+{
+	if (gathering->parallel == NULL)
+		return;
+	DestroyParallelContext(gathering->parallel);
+	ExitParallelMode();
+	gathering->parallel = NULL;
+}

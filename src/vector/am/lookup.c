@@ -1,0 +1,94 @@
+/*
+ * lookup.c
+ *	  What the catalogs say of pushidx indexes.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_index.h"
+#include "commands/defrem.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/syscache.h"
+
+#include "vector/am/am.h"
+
+bool
+am_owns_index(Oid relation)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+	Oid am;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	am = ((Form_pg_class) GETSTRUCT(tuple))->relam;
+	ReleaseSysCache(tuple);
+	return OidIsValid(am) && am == get_am_oid(AM_NAME, true);
+}
+
+bool
+am_index_is_live(Oid index)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	bool live;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", index);
+	live = ((Form_pg_index) GETSTRUCT(tuple))->indislive;
+	ReleaseSysCache(tuple);
+	return live;
+}
+
+List *
+am_list_indexes(Oid heap)
+{
+	Oid am = get_am_oid(AM_NAME, true);
+	List *indexes = NIL;
+	Relation catalog;
+	SysScanDesc scan;
+	ScanKeyData key;
+	HeapTuple tuple;
+
+	if (!OidIsValid(am))
+		return NIL;
+	catalog = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(heap));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, OidIsValid(heap), &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Oid index = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+		HeapTuple class = SearchSysCache1(RELOID, ObjectIdGetDatum(index));
+		Form_pg_class form;
+
+		if (!HeapTupleIsValid(class))
+			continue;
+		form = (Form_pg_class) GETSTRUCT(class);
+		if (form->relam == am && form->relkind == RELKIND_INDEX &&
+			form->relpersistence != RELPERSISTENCE_TEMP)
+			indexes = lappend_oid(indexes, index);
+		ReleaseSysCache(class);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	list_sort(indexes, list_oid_cmp);
+	return indexes;
+}
+
+Node *
+am_stored_tree(Oid index, AttrNumber column)
+{
+	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
+	Node *tree;
+	Datum stored;
+	bool isnull;
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for index %u", index);
+	stored = SysCacheGetAttr(INDEXRELID, tuple, column, &isnull);
+	tree = isnull ? NULL : stringToNode(TextDatumGetCString(stored));
+	ReleaseSysCache(tuple);
+	return tree;
+}

@@ -1,0 +1,285 @@
+/*
+ * ranking.c
+ *	  The visible rows that a search finds, in their true order.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/tableam.h"
+#include "catalog/index.h"
+#include "executor/executor.h"
+#include "lib/pairingheap.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+
+#include "vector/am/am.h"
+#include "vector/am/ranking.h"
+
+typedef struct Contender
+{
+	pairingheap_node node;
+	Neighbor neighbor;
+	bool accepted;
+	ItemPointerData version; /* of the row that is visible, once it is accepted */
+} Contender;
+
+struct Ranking
+{
+	RankingSetup setup;
+	MemoryContext context;
+	Datum query;
+	bool query_is_null;
+	Search *search;
+	bool searching; /* may it have more rounds? */
+	Round round;
+	pairingheap *contenders;
+	IndexFetchTableData *fetch;
+
+	/* Made when the first distance is computed. */
+	EState *estate;
+	IndexInfo *index_info;
+	FmgrInfo operator;
+	int64 rechecks;
+};
+
+/* The heap's first is its greatest.  Among ties, one that needs no more work goes first. */
+static int
+compare_contenders(const pairingheap_node *x, const pairingheap_node *y, void *arg)
+{
+	const Neighbor *a = &((const Contender *) x)->neighbor;
+	const Neighbor *b = &((const Contender *) y)->neighbor;
+
+	if (a->bounds.lower != b->bounds.lower)
+		return a->bounds.lower < b->bounds.lower ? 1 : -1;
+	if (a->odd != b->odd)
+		return (int) b->odd - (int) a->odd;
+	return (int) a->precision - (int) b->precision;
+}
+
+Ranking *
+ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted, bool exact)
+{
+	Ranking *ranking = palloc0(sizeof(Ranking));
+	SideIndex *side = scan_open_side(setup->index, setup->snapshot);
+	Vector vector = {0};
+
+	if (!isnull)
+	{
+		query = PointerGetDatum(PG_DETOAST_DATUM_COPY(query));
+		vector = side_read_newcomer(side, query);
+	}
+	ranking->setup = *setup;
+	ranking->context = CurrentMemoryContext;
+	ranking->query = query;
+	ranking->query_is_null = isnull;
+	ranking->search = search_begin(side, isnull ? NULL : &vector, wanted, exact);
+	ranking->searching = true;
+	ranking->contenders = pairingheap_allocate(compare_contenders, NULL);
+	ranking->fetch = table_index_fetch_begin(setup->heap);
+	return ranking;
+}
+
+Search *
+ranking_search(const Ranking *ranking)
+{
+	return ranking->search;
+}
+
+static void
+start_round(Ranking *ranking)
+{
+	Round *round = &ranking->round;
+
+	ranking->searching = search_next(ranking->search, round);
+	for (int i = 0; i < round->count; i++)
+	{
+		Contender *contender = MemoryContextAlloc(ranking->context, sizeof(Contender));
+
+		contender->neighbor = round->items[i];
+		contender->accepted = false;
+		pairingheap_add(ranking->contenders, &contender->node);
+	}
+}
+
+/* Put the row in the slot, if it is visible and acceptable. */
+static bool
+fetch_row(Ranking *ranking, Contender *contender)
+{
+	const RankingSetup *setup = &ranking->setup;
+	ItemPointer tid = &contender->version;
+	bool again = false;
+
+	if (contender->accepted)
+	{
+		if ((TTS_EMPTY(setup->slot) || !ItemPointerEquals(tid, &setup->slot->tts_tid)) &&
+			!table_tuple_fetch_row_version(setup->heap, tid, setup->snapshot, setup->slot))
+			elog(ERROR, "a visible row has vanished");
+		return true;
+	}
+	*tid = contender->neighbor.tid;
+	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, NULL))
+	{
+		ExecClearTuple(setup->slot);
+		return false;
+	}
+
+	*tid = setup->slot->tts_tid;
+	contender->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
+	return contender->accepted;
+}
+
+static void
+prepare_operator(Ranking *ranking)
+{
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+	Relation index = ranking->setup.index;
+	Oid type = index->rd_opcintype[0];
+
+	ranking->estate = CreateExecutorState();
+	ranking->index_info =
+		ranking->setup.describe != NULL ? ranking->setup.describe(index) : BuildIndexInfo(index);
+	fmgr_info(get_opcode(get_opfamily_member(index->rd_opfamily[0], type, type,
+											 ranking->search->side->space.metric)),
+			  &ranking->operator);
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+ranking_distance(Ranking *ranking, double *distance)
+{
+	MemoryContext caller;
+	Datum vector;
+	bool isnull;
+
+	if (ranking->query_is_null)
+		return false;
+	if (ranking->estate == NULL)
+		prepare_operator(ranking);
+	GetPerTupleExprContext(ranking->estate)->ecxt_scantuple = ranking->setup.slot;
+	ResetPerTupleExprContext(ranking->estate);
+	caller = MemoryContextSwitchTo(GetPerTupleMemoryContext(ranking->estate));
+	FormIndexDatum(ranking->index_info, ranking->setup.slot, ranking->estate, &vector, &isnull);
+	if (!isnull)
+		*distance = DatumGetFloat8(FunctionCall2(&ranking->operator, vector, ranking->query));
+	MemoryContextSwitchTo(caller);
+	return !isnull;
+}
+
+/* False if the row turns out not to count. */
+static bool
+narrow(Ranking *ranking, Contender *contender)
+{
+	Neighbor *neighbor = &contender->neighbor;
+	double distance;
+
+	/* A filter that most rows fail is cheaper to ask than they are to put in order. */
+	if (ranking->setup.accepts != NULL && !contender->accepted && !fetch_row(ranking, contender))
+		return false;
+	if (neighbor->precision == PRECISION_COARSE)
+	{
+		search_refine(ranking->search, neighbor);
+		return true;
+	}
+	if (!fetch_row(ranking, contender))
+		return false;
+	if (!ranking_distance(ranking, &distance) || isnan(distance))
+		distance = INFINITY;
+	ranking->rechecks++;
+	neighbor->bounds = (Bounds){distance, distance};
+	neighbor->precision = PRECISION_EXACT;
+	return true;
+}
+
+static Contender *
+first_contender(Ranking *ranking)
+{
+	return pairingheap_is_empty(ranking->contenders)
+			   ? NULL
+			   : (Contender *) pairingheap_first(ranking->contenders);
+}
+
+/* The next row, which is then in the slot; NULL at the end. */
+static Contender *
+take_nearest(Ranking *ranking)
+{
+	for (;;)
+	{
+		Contender *nearest = first_contender(ranking);
+		const Contender *rival;
+		double clear; /* nothing else is nearer than this */
+
+		CHECK_FOR_INTERRUPTS();
+		if (ranking->searching &&
+			(nearest == NULL || nearest->neighbor.bounds.lower > ranking->round.horizon))
+		{
+			start_round(ranking);
+			continue;
+		}
+		if (nearest == NULL)
+			return NULL;
+
+		(void) pairingheap_remove_first(ranking->contenders);
+		clear = ranking->searching && ranking->round.exact ? ranking->round.horizon : INFINITY;
+		if ((rival = first_contender(ranking)) != NULL)
+			clear = Min(clear, rival->neighbor.bounds.lower);
+
+		if (nearest->neighbor.precision == PRECISION_EXACT ||
+			nearest->neighbor.bounds.upper <= clear)
+		{
+			if (fetch_row(ranking, nearest))
+				return nearest;
+		}
+		else if (narrow(ranking, nearest))
+		{
+			pairingheap_add(ranking->contenders, &nearest->node);
+			continue;
+		}
+		pfree(nearest);
+	}
+}
+
+bool
+ranking_next(Ranking *ranking, ItemPointer indexed)
+{
+	Contender *nearest = take_nearest(ranking);
+
+	if (nearest == NULL)
+		return false;
+	if (indexed != NULL)
+		*indexed = nearest->neighbor.tid;
+	pfree(nearest);
+	return true;
+}
+
+/* Those that are taken first are ranked again, this time against each other alone. */
+void
+ranking_limit(Ranking *ranking, int64 count)
+{
+	pairingheap *taken = pairingheap_allocate(compare_contenders, NULL);
+	Contender *nearest;
+
+	for (; count > 0 && (nearest = take_nearest(ranking)) != NULL; count--)
+		pairingheap_add(taken, &nearest->node);
+	ranking->contenders = taken;
+	ranking->searching = false;
+}
+
+void
+ranking_count(const Ranking *ranking, RankingCounts *counts)
+{
+	counts->rounds += ranking->search->rounds;
+	counts->sweeps += ranking->search->sweeps;
+	counts->comparisons += ranking->search->side->comparisons;
+	counts->rechecks += ranking->rechecks;
+}
+
+void
+ranking_end(Ranking *ranking, RankingCounts *counts)
+{
+	if (counts != NULL)
+		ranking_count(ranking, counts);
+	table_index_fetch_end(ranking->fetch);
+	if (ranking->estate != NULL)
+		FreeExecutorState(ranking->estate);
+}

@@ -1,0 +1,166 @@
+/*
+ * scan.c
+ *	  Index and bitmap scans, which are exact.
+ *
+ * We put rows in their true order ourselves.  The executor could do it from lower bounds, but
+ * its queue forgets a row's TID, which FOR UPDATE and ctid need.
+ */
+#include "postgres.h"
+
+#include "access/relscan.h"
+#include "access/tableam.h"
+#include "pgstat.h"
+#include "storage/predicate.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "vector/am/am.h"
+#include "vector/am/ranking.h"
+
+typedef struct ExactScan
+{
+	MemoryContext context;
+	Search *search; /* NULL until the first row is asked for */
+	bool finished;
+	Ranking *ranking; /* if order matters; else we take the rounds as they come */
+	TupleTableSlot *slot;
+	Round round;
+	int next;
+} ExactScan;
+
+/*
+ * Any insert may change what a search finds, so under SERIALIZABLE it locks the whole index.  It
+ * does so before it reads the metapage, and an inserter looks for such locks after it has written.
+ * So either the search can meet the new row, or the inserter meets the lock.
+ */
+SideIndex *
+scan_open_side(Relation index, Snapshot snapshot)
+{
+	PredicateLockRelation(index, snapshot);
+	if (IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery)
+		return standby_open_side(index, snapshot);
+	return side_open(index, false);
+}
+
+IndexScanDesc
+scan_begin(Relation index, int nkeys, int norderbys)
+{
+	IndexScanDesc scan = RelationGetIndexScan(index, nkeys, norderbys);
+	ExactScan *state = palloc0(sizeof(ExactScan));
+
+	state->context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx scan", ALLOCSET_DEFAULT_SIZES);
+	scan->opaque = state;
+	scan->xs_orderbyvals = palloc0(norderbys * sizeof(Datum));
+	scan->xs_orderbynulls = palloc0(norderbys * sizeof(bool));
+	return scan;
+}
+
+static void
+forget_search(ExactScan *state)
+{
+	if (state->ranking != NULL)
+	{
+		ranking_end(state->ranking, NULL);
+		ExecDropSingleTupleTableSlot(state->slot);
+	}
+	MemoryContextReset(state->context);
+	*state = (ExactScan){state->context};
+}
+
+void
+scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
+{
+	ExactScan *state = scan->opaque;
+
+	if (keys != NULL && scan->numberOfKeys > 0)
+		memmove(scan->keyData, keys, scan->numberOfKeys * sizeof(ScanKeyData));
+	if (orderbys != NULL && scan->numberOfOrderBys > 0)
+		memmove(scan->orderByData, orderbys, scan->numberOfOrderBys * sizeof(ScanKeyData));
+	forget_search(state);
+}
+
+static Search *
+start_ranking(IndexScanDesc scan)
+{
+	ExactScan *state = scan->opaque;
+	RankingSetup setup = {scan->heapRelation, scan->indexRelation, scan->xs_snapshot,
+						  table_slot_create(scan->heapRelation, NULL)};
+
+	state->slot = setup.slot;
+	state->ranking = ranking_begin(&setup, scan->orderByData->sk_argument,
+								   scan->orderByData->sk_flags & SK_ISNULL, 0, true);
+	return ranking_search(state->ranking);
+}
+
+static void
+start_search(IndexScanDesc scan)
+{
+	ExactScan *state = scan->opaque;
+	MemoryContext caller = MemoryContextSwitchTo(state->context);
+
+	pgstat_count_index_scan(scan->indexRelation);
+	compat_count_index_search(scan);
+	if (scan->numberOfOrderBys > 0)
+		state->search = start_ranking(scan);
+	else
+		state->search =
+			search_begin(scan_open_side(scan->indexRelation, scan->xs_snapshot), NULL, 0, true);
+
+	for (int i = 0; i < scan->numberOfKeys; i++)
+	{
+		if (scan->keyData[i].sk_flags & SK_ISNULL)
+			state->finished = true;
+		else
+			search_add_fence(state->search, vector_read_ball(scan->keyData[i].sk_argument));
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+static bool
+next_tid(IndexScanDesc scan, ItemPointer tid)
+{
+	ExactScan *state = scan->opaque;
+
+	if (state->search == NULL)
+		start_search(scan);
+	if (state->ranking != NULL)
+		return !state->finished && ranking_next(state->ranking, tid);
+
+	while (!state->finished && state->next == state->round.count)
+	{
+		state->finished = !search_next(state->search, &state->round);
+		state->next = 0;
+	}
+	if (!state->finished)
+		*tid = state->round.items[state->next++].tid;
+	return !state->finished;
+}
+
+/* The plan keeps the condition that a ball came from as a filter, so nothing is rechecked. */
+bool
+scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
+{
+	scan->xs_recheck = scan->xs_recheckorderby = false;
+	return next_tid(scan, &scan->xs_heaptid);
+}
+
+int64
+scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
+{
+	ItemPointerData tid;
+	int64 count = 0;
+
+	for (; next_tid(scan, &tid); count++)
+		tbm_add_tuples(bitmap, &tid, 1, true);
+	return count;
+}
+
+void
+scan_end(IndexScanDesc scan)
+{
+	forget_search(scan->opaque);
+	MemoryContextDelete(((ExactScan *) scan->opaque)->context);
+	pfree(scan->opaque);
+}

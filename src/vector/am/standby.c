@@ -1,0 +1,94 @@
+/*
+ * standby.c
+ *	  Searching on a standby, whose transactions the primary cannot wait for when it rebuilds.
+ *
+ * A concurrent build leaves out rows that are dead, and a retired index stops getting new ones.
+ * A search that would miss rows that way reads the file that a refit has replaced, if that is
+ * still there, and otherwise fails.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/xlog.h"
+#include "optimizer/plancat.h"
+#include "utils/snapmgr.h"
+
+#include "base/relfile.h"
+#include "vector/am/am.h"
+
+static get_relation_info_hook_type next_get_relation_info;
+
+static bool
+flags_forbid(const SideIndex *side, Snapshot snapshot)
+{
+	Relation index = side->store.rel;
+
+	/* Is its last change of state one that the snapshot does not see? */
+	if (XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
+		return index->rd_index->indisvalid && side->store.meta.concurrent;
+	return !index->rd_index->indisready;
+}
+
+/*
+ * The index in the file that the snapshot knows it by, or NULL.  A refit's file has the OID of its
+ * stand-in for a number, and that stand-in holds the file that was replaced.  The snapshot can also
+ * be ahead of the relcache, as replay shows a commit before it sends the invalidations.
+ */
+static SideIndex *
+open_for_snapshot(Relation index, Snapshot snapshot)
+{
+	SideIndex *side = side_open(index, false);
+	Oid known;
+
+	if (!side->store.meta.concurrent ||
+		(known = relfile_as_of(RelationGetRelid(index), snapshot)) == side->store.file)
+		return side;
+	if (OidIsValid(known) && relfile_try_retain(known) &&
+		(relfile_as_of(RelationGetRelid(index), NULL) == known ||
+		 relfile_as_of(side->store.file, NULL) == known))
+		return side_open_file(index, known, false);
+	return NULL;
+}
+
+SideIndex *
+standby_open_side(Relation index, Snapshot snapshot)
+{
+	SideIndex *side = open_for_snapshot(index, snapshot);
+
+	if (side == NULL || flags_forbid(side, snapshot))
+		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+						errmsg("index \"%s\" was rebuilt on the primary during this transaction",
+							   RelationGetRelationName(index)),
+						errhint("Run the transaction again.")));
+	return side;
+}
+
+/* The planner measures an index's file, and need not hear of a refit before it does so again. */
+static void
+retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach(cell, RecoveryInProgress() ? rel->indexlist : NIL)
+	{
+		const IndexOptInfo *info = lfirst(cell);
+
+		if (am_owns_index(info->indexoid))
+		{
+			Relation index = index_open(info->indexoid, AccessShareLock);
+
+			if (index->rd_rel->relkind == RELKIND_INDEX)
+				(void) relfile_current(index);
+			index_close(index, NoLock);
+		}
+	}
+	if (next_get_relation_info != NULL)
+		next_get_relation_info(root, relation, inherited, rel);
+}
+
+void
+standby_init(void)
+{
+	next_get_relation_info = get_relation_info_hook;
+	get_relation_info_hook = retain_planned_files;
+}

@@ -1,0 +1,452 @@
+/*
+ * build.c
+ *	  Building a graph that is the same however many processes work on it.
+ *
+ * The nodes are stored in the feed's random order; each level above is a copy of the first mth of
+ * the one below.  The levels are linked from the top down, in batches of three steps:
+ *
+ * 1. Each node of the batch finds its way down through the levels above.
+ * 2. It chooses its links among the earlier batches, which stand still.
+ * 3. Each of those gets its links back.
+ *
+ * Within a step no two processes write one node, or read what another writes.  The last two take
+ * the nodes in order of their ways down, so that each search finds most of what it visits in the
+ * CPU's cache, where those of its neighbours left it.
+ *
+ * Workers begin as soon as the upper levels are stored.  The leader joins them when all are.
+ */
+#include "postgres.h"
+
+#include "access/parallel.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/barrier.h"
+#include "storage/condition_variable.h"
+
+#include "base/compat.h"
+#include "vector/hnsw/graph.h"
+#include "vector/index/input.h"
+#include "vector/index/progress.h"
+
+/* A batch's nodes cannot find each other, so it stays a small share of those before it. */
+#define BATCH_DIVISOR 16
+#define MAX_BATCH 16384
+
+/* A process claims up to this many nodes of a batch at a time. */
+#define MAX_CLAIM 16
+
+/* The leader tells the workers each time it has stored this many more. */
+#define STORED_INTERVAL 256
+
+#define MIN_PARALLEL_VECTORS 2000
+#define SHARED_KEY 1
+
+enum
+{
+	STEP_ROUTE,
+	STEP_CHOOSE,
+	STEP_LINK_BACK,
+	NUM_STEPS
+};
+
+typedef struct Level
+{
+	uint32 first;
+	uint32 end;
+	uint32 promoted_end; /* the nodes before this have one above them */
+} Level;
+
+/* A node of the batch, and where its search starts. */
+typedef struct Route
+{
+	uint64 way; /* the low bits of the last nodes that it came down by */
+	uint32 slot;
+	uint32 start;
+} Route;
+
+/* The image follows the routes. */
+typedef struct SharedBuild
+{
+	Oid index;
+
+	int nlevels;
+	Level levels[MAX_LEVEL + 1];
+	uint32 processes; /* at most */
+	uint32 largest_batch;
+	BlockNumber image_start;
+	Size image_size;
+
+	pg_atomic_uint32 stored; /* nodes of level 0 */
+	ConditionVariable stored_more;
+	Barrier barrier;					 /* its phase counts the steps */
+	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks, of each step */
+	Route routes[FLEXIBLE_ARRAY_MEMBER];
+} SharedBuild;
+
+/* A process's own state. */
+typedef struct Linker
+{
+	SharedBuild *shared;
+	Graph *graph;
+	HeldCode held;
+	int level; /* of the batch */
+	uint32 first;
+	uint32 end;
+	Route *routes; /* in order */
+} Linker;
+
+/* The leader's progress through the feed. */
+typedef struct Storing
+{
+	Feed *feed;
+	Graph *graph;
+	Entry *entry;
+	uint32 count;
+	uint64 last_hash;
+} Storing;
+
+extern PGDLLEXPORT void pushidx_build_main(dsm_segment *segment, shm_toc *toc);
+
+static inline int
+compare_routes(const Route *a, const Route *b)
+{
+	if (a->way != b->way)
+		return a->way < b->way ? -1 : 1;
+	return (a->slot > b->slot) - (a->slot < b->slot);
+}
+
+#define ST_SORT sort_routes
+#define ST_ELEMENT_TYPE Route
+#define ST_COMPARE(a, b) compare_routes(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
+static bool
+store_vector(SideIndex *side, Storing *storing)
+{
+	Entry *entry = storing->entry;
+	uint32 slot = storing->count++;
+	ItemPointerData tid;
+	const float *vector = feed_next(storing->feed, &tid);
+
+	entry_fill(side, entry, &tid, vector);
+	((Links *) node_own_part(entry->node))->next = NO_SLOT;
+	if (slot > 0 && storing->feed->hash == storing->last_hash)
+	{
+		entry->node->kind = NODE_COPY;
+		(void) graph_replace_next(storing->graph, slot - 1, NO_SLOT, slot);
+	}
+	node_write(side, slot, entry);
+	storing->last_hash = storing->feed->hash;
+	progress_report(storing->count);
+	return entry->node->kind == NODE_PLAIN;
+}
+
+/* Store those that reach level 1, which their hashes tell, and return their number. */
+static uint32
+store_promoted(SideIndex *side, Storing *storing)
+{
+	uint32 m = side->store.meta.m;
+	uint32 promoted = 0;
+
+	while (promoted < storing->feed->count / m && storing->count < storing->feed->count)
+	{
+		bool is_distinct = store_vector(side, storing);
+
+		if (storing->last_hash >= FEED_HASH_RANGE / m)
+			break;
+		promoted += is_distinct;
+	}
+	return promoted;
+}
+
+static void
+store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 promoted)
+{
+	Entry *entry = entry_make(side);
+	Level *level = &shared->levels[0];
+
+	*level = (Level){0, count, count};
+	for (shared->nlevels = 1; promoted > 0; shared->nlevels++, level++)
+	{
+		uint32 below = level->first;
+
+		level[1] = (Level){level->end, level->end + promoted, level->end + promoted};
+		for (uint32 slot = level[1].first; slot < level[1].end; slot++)
+		{
+			while (node_read(side, below).kind == NODE_COPY)
+				below++;
+			entry_load(side, entry, below);
+			entry->node->level = shared->nlevels;
+			ItemPointerSetInvalid(&entry->node->tid);
+			((Links *) node_own_part(entry->node))->next = below++;
+			node_write(side, slot, entry);
+			CHECK_FOR_INTERRUPTS();
+		}
+		level->promoted_end = below;
+		promoted /= side->store.meta.m;
+	}
+	store_skip_used(&side->store, AREA_NODES, level->end);
+	graph_set_entry(&side->store, level->first, shared->nlevels - 1);
+}
+
+static void
+store_rest(SideIndex *side, SharedBuild *shared, Storing *storing)
+{
+	do
+	{
+		for (int i = 0; i < STORED_INTERVAL && storing->count < storing->feed->count; i++)
+			(void) store_vector(side, storing);
+		(void) pg_atomic_exchange_u32(&shared->stored, storing->count);
+		ConditionVariableBroadcast(&shared->stored_more);
+	} while (storing->count < storing->feed->count);
+}
+
+static void
+await_stored(SharedBuild *shared, uint32 count, uint32 wait_event)
+{
+	while (pg_atomic_read_u32(&shared->stored) < count)
+		ConditionVariableSleep(&shared->stored_more, wait_event);
+	ConditionVariableCancelSleep();
+	pg_read_barrier();
+}
+
+static uint32
+batch_size(uint32 earlier)
+{
+	return Min(earlier / BATCH_DIVISOR + 1, MAX_BATCH);
+}
+
+/* Step to the next batch.  A level's first node needs no linking. */
+static bool
+next_batch(Linker *linker)
+{
+	const Level *level = &linker->shared->levels[linker->level];
+	uint32 end;
+
+	while (linker->end == level->end)
+	{
+		if (linker->level-- == 0)
+			return false;
+		linker->end = (--level)->first + 1;
+	}
+	linker->first = linker->end;
+	end = linker->first < level->promoted_end ? level->promoted_end : level->end;
+	linker->end += Min(batch_size(linker->first - level->first), end - linker->first);
+	return true;
+}
+
+static Route
+find_route(Linker *linker, uint32 slot)
+{
+	const SharedBuild *shared = linker->shared;
+	const Level *level = &shared->levels[linker->level];
+	Foothold foothold = graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
+	uint64 way = 0;
+
+	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
+		return (Route){0, slot, NO_SLOT};
+
+	/* The levels above are of use once all that they lead down to is linked. */
+	if (slot < level->promoted_end)
+		return (Route){0, slot, level->first};
+	held_load(linker->graph->side, &linker->held, slot);
+	while (foothold.level > linker->level)
+	{
+		foothold = graph_descend(linker->graph, &linker->held, foothold, foothold.level - 1);
+		way = way << 12 | (foothold.slot & 0xFFF);
+	}
+	return (Route){way, slot, foothold.slot};
+}
+
+static void
+choose_links(Linker *linker, Route route)
+{
+	Graph *graph = linker->graph;
+	Links none;
+	Links links;
+
+	if (route.start == NO_SLOT)
+		return;
+	held_load(graph->side, &linker->held, route.slot);
+	graph_search(graph, &linker->held, graph_entry(route.start, linker->level),
+				 graph->side->store.meta.ef_construction);
+	graph_choose(graph, &graph->beam, &links);
+	none.count = 0;
+	(void) graph_replace_links(graph, route.slot, &none, &links);
+}
+
+/* Give the batch's links back to a share of the earlier nodes. */
+static void
+link_back(Linker *linker, uint32 share, uint32 shares)
+{
+	Graph *graph = linker->graph;
+
+	for (uint32 n = 0; n < linker->end - linker->first; n++)
+	{
+		uint32 slot = linker->routes[n].slot;
+		uint32 count = 0;
+		Links links;
+
+		(void) graph_read_links(graph, slot, &links);
+		for (uint32 i = 0; i < links.count; i++)
+			if (links.slots[i] % shares == share)
+				links.slots[count++] = links.slots[i];
+		for (uint32 i = 0; i < count; i++)
+			store_prefetch(&graph->side->store, AREA_NODES, links.slots[i],
+						   graph->side->code_offset);
+		for (uint32 i = 0; i < count; i++)
+			graph_link(graph, links.slots[i], slot, linker->level);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+static void
+run_step(Linker *linker, int step)
+{
+	SharedBuild *shared = linker->shared;
+	uint32 size = linker->end - linker->first;
+	uint32 shares = shared->processes > 1 ? 2 * shared->processes : 1;
+	uint32 tasks = step == STEP_LINK_BACK ? shares : size;
+	uint32 claim = Min(tasks / (32 * shared->processes) + 1, MAX_CLAIM);
+	uint32 first;
+
+	/* Each sorts for itself, which takes less than waiting for one another would. */
+	if (step != STEP_ROUTE)
+		sort_routes(memcpy(linker->routes, shared->routes, size * sizeof(Route)), size);
+	while ((first = pg_atomic_fetch_add_u32(&shared->claimed[step], claim)) < tasks)
+	{
+		for (uint32 task = first; task < Min(first + claim, tasks); task++)
+		{
+			if (step == STEP_ROUTE)
+				shared->routes[task] = find_route(linker, linker->first + task);
+			else if (step == STEP_CHOOSE)
+				choose_links(linker, linker->routes[task]);
+			else
+				link_back(linker, task, tasks);
+		}
+	}
+	pg_atomic_write_u32(&shared->claimed[(step + 1) % NUM_STEPS], 0);
+}
+
+/* Every participant runs this.  One that comes late skips the steps that are done. */
+static void
+link_levels(SideIndex *side, SharedBuild *shared)
+{
+	Linker linker = {.shared = shared,
+					 .graph = graph_begin(side, side->store.meta.ef_construction),
+					 .held = {code_make(side)},
+					 .level = shared->nlevels - 1,
+					 .end = shared->levels[shared->nlevels - 1].first + 1,
+					 .routes = palloc(shared->largest_batch * sizeof(Route))};
+	uint32 wait_event = compat_wait_event("PushidxBuild");
+	int missed = BarrierAttach(&shared->barrier);
+	int64 linked = 0;
+
+	while (next_batch(&linker))
+	{
+		if (linker.level == 0)
+			await_stored(shared, linker.end, wait_event);
+		for (int step = 0; step < NUM_STEPS; step++)
+		{
+			if (missed-- > 0)
+				continue;
+			run_step(&linker, step);
+			(void) BarrierArriveAndWait(&shared->barrier, wait_event);
+		}
+		if (!IsParallelWorker())
+			progress_report(linked += linker.end - linker.first);
+	}
+	(void) BarrierDetach(&shared->barrier);
+}
+
+static void
+attach_image(SideIndex *side, SharedBuild *shared)
+{
+	store_attach_image(&side->store, shared->image_start,
+					   (char *) CACHELINEALIGN(shared->routes + shared->largest_batch),
+					   shared->image_size);
+}
+
+void
+pushidx_build_main(dsm_segment *segment, shm_toc *toc)
+{
+	SharedBuild *shared = shm_toc_lookup(toc, SHARED_KEY, false);
+	Relation index = index_open(shared->index, RowExclusiveLock);
+	SideIndex *side = side_open(index, true);
+
+	attach_image(side, shared);
+	link_levels(side, shared);
+	index_close(index, RowExclusiveLock);
+}
+
+/* Of the nodes alone, as linking hardly ever reads the details.  A share is left to link in. */
+static Size
+choose_image_size(const SideIndex *side)
+{
+	Size allowed = (Size) maintenance_work_mem * 1024 / 16 * (METHOD_SHARE - 1) / BLCKSZ;
+
+	return Min(allowed, side->store.areas[AREA_NODES].pages) * BLCKSZ;
+}
+
+void
+hnsw_build(SideIndex *side, Feed *feed)
+{
+	Relation index = side->store.rel;
+	BlockNumber start = RelationGetNumberOfBlocks(index);
+	int workers = feed->count >= MIN_PARALLEL_VECTORS ? feed->workers : 0;
+	ParallelContext *parallel = NULL;
+	Storing storing = {feed, graph_begin(side, 1), entry_make(side)};
+	uint32 largest_batch = batch_size(feed->count);
+	SharedBuild *shared;
+	Size image_size;
+	Size size;
+
+	node_reserve(side, feed->count + feed->count / (side->store.meta.m - 1));
+	image_size = choose_image_size(side);
+	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
+	if (workers > 0)
+	{
+		EnterParallelMode();
+		parallel = CreateParallelContext("pushidx", "pushidx_build_main", workers);
+		shm_toc_estimate_chunk(&parallel->estimator, size);
+		shm_toc_estimate_keys(&parallel->estimator, 1);
+		InitializeParallelDSM(parallel);
+		shared = memset(shm_toc_allocate(parallel->toc, size), 0, size);
+		shm_toc_insert(parallel->toc, SHARED_KEY, shared);
+	}
+	else
+		shared = palloc_extended(size, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+
+	*shared = (SharedBuild){.index = RelationGetRelid(index),
+							.processes = workers + 1,
+							.largest_batch = largest_batch,
+							.image_start = start,
+							.image_size = image_size};
+	BarrierInit(&shared->barrier, 0);
+	for (size_t i = 0; i < lengthof(shared->claimed); i++)
+		pg_atomic_init_u32(&shared->claimed[i], 0);
+	pg_atomic_init_u32(&shared->stored, 0);
+	ConditionVariableInit(&shared->stored_more);
+	attach_image(side, shared);
+
+	progress_enter_phase(PHASE_STORING, feed->count);
+	feed_rewind(feed, true);
+	store_upper_levels(side, shared, feed->count, store_promoted(side, &storing));
+	if (parallel != NULL)
+		LaunchParallelWorkers(parallel);
+	store_rest(side, shared, &storing);
+
+	progress_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
+	link_levels(side, shared);
+
+	if (parallel != NULL)
+	{
+		WaitForParallelWorkersToFinish(parallel);
+		store_write_image(&side->store);
+		DestroyParallelContext(parallel);
+		ExitParallelMode();
+	}
+}

@@ -1,0 +1,385 @@
+/*
+ * graph.c
+ *	  The hnsw method's graph: walking it, and choosing links.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "vector/hnsw/graph.h"
+
+/* A search visits about this many nodes for each that it keeps. */
+#define VISITS_PER_WIDTH 12
+
+/* A search waits on memory.  It asks for this much of a node, this many nodes early. */
+#define PREFETCH_BYTES 1024
+#define PREFETCH_AHEAD 2
+
+/* Once it has followed so many nodes it is near its goal, and saves waits by taking two at once. */
+#define PAIRING_FROM 8
+
+Size
+graph_links_size(const SideIndex *side)
+{
+	return offsetof(Links, slots) + 2 * (Size) side->store.meta.m * sizeof(uint32);
+}
+
+Graph *
+graph_begin(SideIndex *side, int widest_beam)
+{
+	Graph *graph = palloc0(sizeof(Graph));
+
+	graph->side = side;
+	graph->max_links = 2 * (int) side->store.meta.m;
+	graph->patience = INT_MAX;
+	graph->links_size = graph_links_size(side);
+	graph->beam.items = palloc(widest_beam * sizeof(Scored));
+	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
+	slot_set_init(&graph->visited, widest_beam * VISITS_PER_WIDTH);
+	return graph;
+}
+
+NodeKind
+graph_read_links(Graph *graph, uint32 slot, Links *links)
+{
+	struct
+	{
+		SideNode node;
+		Links links;
+	} head;
+
+	store_read(&graph->side->store, AREA_NODES, slot, 0, &head,
+			   sizeof(SideNode) + graph->links_size);
+	if (head.links.count > (uint32) graph->max_links)
+		side_report_damage(graph->side, AREA_NODES, slot, "Node %u has too many links.", slot);
+	links->next = head.node.kind != NODE_FREE ? head.links.next : NO_SLOT;
+	links->count = head.node.kind != NODE_FREE ? head.links.count : 0;
+	memcpy(links->slots, head.links.slots, links->count * sizeof(uint32));
+	return head.node.kind;
+}
+
+bool
+graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new)
+{
+	PageEdit edit = store_edit(&graph->side->store, AREA_NODES, slot);
+	Links *links = node_own_part((SideNode *) edit.data);
+
+	if (links->count != old->count ||
+		memcmp(links->slots, old->slots, old->count * sizeof(uint32)) != 0)
+	{
+		store_cancel(edit);
+		return false;
+	}
+	links->count = new->count;
+	memcpy(links->slots, new->slots, new->count * sizeof(uint32));
+	store_commit(edit);
+	return true;
+}
+
+/* Change a chain of copies.  Nothing more is hung from a node once it is doomed. */
+bool
+graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
+{
+	PageEdit edit = store_edit(&graph->side->store, AREA_NODES, slot);
+	SideNode *node = (SideNode *) edit.data;
+	Links *links = node_own_part(node);
+
+	if (links->next != old || (node->kind != NODE_PLAIN && node->kind != NODE_COPY))
+	{
+		store_cancel(edit);
+		return false;
+	}
+	links->next = new;
+	store_commit(edit);
+	return true;
+}
+
+static inline void
+note_copies(Graph *graph, const SideNode *node)
+{
+	graph->met_copies |= node->level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
+}
+
+/* False unless it is a node of this level. */
+static bool
+score_by_view(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed, double *score)
+{
+	View view = store_view(&graph->side->store, AREA_NODES, slot);
+	const SideNode *node = (const SideNode *) view.data;
+	bool counts = node->level == level &&
+				  (node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED));
+
+	if (counts)
+	{
+		Code code = node_code(graph->side, node);
+
+		*score = node_score(graph->side, held, &code, slot);
+		note_copies(graph, node);
+	}
+	store_release(view);
+	return counts;
+}
+
+/* False if that takes a view. */
+static inline bool
+score_by_glimpse(Graph *graph, const HeldCode *held, Glimpse glimpse, int level, double *score)
+{
+	const SideNode *node = node_peek(graph->side, glimpse);
+
+	if (node == NULL || node->level != level)
+		return false;
+	note_copies(graph, node);
+	return node_peek_score(graph->side, held, glimpse, score);
+}
+
+void
+graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list)
+{
+	double score;
+
+	if (score_by_view(graph, held, slot, level, false, &score) && shortlist_admits(list, score))
+		shortlist_add(list, score, slot);
+}
+
+/* A node that enters the beam also joins the frontier, whose scores are negated. */
+static inline void
+offer_to_beam(Graph *graph, uint32 slot, double score)
+{
+	Shortlist *frontier = &graph->frontier;
+
+	if (!shortlist_admits(&graph->beam, score))
+		return;
+	shortlist_add(&graph->beam, score, slot);
+	if (frontier->count == frontier->capacity)
+		frontier->items = repalloc(frontier->items, (frontier->capacity *= 2) * sizeof(Scored));
+	shortlist_add(frontier, -score, slot);
+}
+
+static void
+visit_start(Graph *graph, HeldCode *held, uint32 slot, int level)
+{
+	double score;
+
+	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot) &&
+		score_by_view(graph, held, slot, level, false, &score))
+		offer_to_beam(graph, slot, score);
+}
+
+static void
+visit_all(Graph *graph, HeldCode *held, const uint32 *slots, int count, int level)
+{
+	Store *store = &graph->side->store;
+	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
+	Glimpse glimpses[2 * MAX_LINKS];
+
+	for (int i = 0; i < count; i++)
+	{
+		glimpses[i] = store_glimpse(store, AREA_NODES, slots[i]);
+		glimpse_prefetch(glimpses[i], 1);
+	}
+	for (int i = -PREFETCH_AHEAD; i < count; i++)
+	{
+		double score;
+
+		if (i + PREFETCH_AHEAD < count)
+			glimpse_prefetch(glimpses[i + PREFETCH_AHEAD], length);
+		if (i >= 0 && (score_by_glimpse(graph, held, glimpses[i], level, &score) ||
+					   score_by_view(graph, held, slots[i], level, true, &score)))
+			offer_to_beam(graph, slots[i], score);
+	}
+}
+
+/* Is there a node in the beam whose links have not been followed? */
+static inline bool
+may_go_on(const Graph *graph)
+{
+	return graph->frontier.count > 0 &&
+		   (graph->beam.count < graph->beam.capacity ||
+			-graph->frontier.items[0].score <= graph->beam.items[0].score);
+}
+
+/* Write where the nearest such leads that is new, and return how many those are. */
+static int
+follow_nearest(Graph *graph, uint32 *fresh)
+{
+	int count = 0;
+	Links links;
+
+	(void) graph_read_links(graph, shortlist_pop_worst(&graph->frontier).slot, &links);
+	for (uint32 i = 0; i < links.count; i++)
+	{
+		fresh[count] = links.slots[i];
+		count += slot_set_add(&graph->visited, links.slots[i]);
+	}
+	return count;
+}
+
+void
+graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
+{
+	Shortlist *beam = &graph->beam;
+
+	beam->count = graph->frontier.count = 0;
+	beam->capacity = width;
+	/* A reader's entry may be a former one, whose tower has gone. */
+	if (foothold.slot == NO_SLOT)
+		return;
+	if (graph->visited.count > 0)
+		slot_set_clear(&graph->visited);
+	visit_start(graph, held, foothold.slot, foothold.level);
+	if (beam->count == 0)
+		visit_start(graph, held, foothold.fallback, foothold.level);
+
+	for (int followed = 0; may_go_on(graph) && (beam->count < width || followed < graph->patience);)
+	{
+		uint32 fresh[2 * MAX_LINKS];
+		int count = follow_nearest(graph, fresh);
+
+		if (++followed >= PAIRING_FROM && may_go_on(graph))
+		{
+			count += follow_nearest(graph, fresh + count);
+			followed++;
+		}
+		visit_all(graph, held, fresh, count, foothold.level);
+		CHECK_FOR_INTERRUPTS();
+	}
+	shortlist_sort(beam);
+}
+
+uint32
+graph_read_next(Graph *graph, uint32 slot)
+{
+	uint32 below;
+
+	store_read(&graph->side->store, AREA_NODES, slot, sizeof(SideNode) + offsetof(Links, next),
+			   &below, sizeof(below));
+	return below;
+}
+
+Foothold
+graph_step_down(Graph *graph, Foothold foothold)
+{
+	uint32 fallback =
+		foothold.fallback != NO_SLOT ? graph_read_next(graph, foothold.fallback) : NO_SLOT;
+	uint32 slot =
+		graph->beam.count > 0 ? graph_read_next(graph, graph->beam.items[0].slot) : NO_SLOT;
+
+	return (Foothold){slot != NO_SLOT ? slot : fallback, fallback, foothold.level - 1};
+}
+
+/* Walk greedily through the levels above this one. */
+Foothold
+graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level)
+{
+	while (foothold.level > level)
+	{
+		graph_search(graph, held, foothold, 1);
+		foothold = graph_step_down(graph, foothold);
+	}
+	return foothold;
+}
+
+static void
+make_room_to_choose(Graph *graph)
+{
+	MemoryContext caller;
+
+	if (graph->kept != NULL)
+		return;
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(graph));
+	graph->kept = palloc(graph->max_links * sizeof(HeldCode));
+	for (int i = 0; i < graph->max_links; i++)
+		graph->kept[i].code = code_make(graph->side);
+	graph->owner.code = code_make(graph->side);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Is it nearer to one that is already linked than to the node itself? */
+static bool
+is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkept)
+{
+	Code code = node_code(graph->side, node);
+
+	for (int i = 0; i < nkept; i++)
+		if (node_score(graph->side, &graph->kept[i], &code, candidate->slot) < candidate->score)
+			return true;
+	return false;
+}
+
+/* Links should point in different directions, or a search could not leave a cluster. */
+void
+graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
+{
+	SideIndex *side = graph->side;
+	uint32 covered[MAX_LINKS];
+	int ncovered = 0;
+	int count = 0;
+
+	make_room_to_choose(graph);
+	for (int i = 0; i < candidates->count && count < graph->max_links; i++)
+	{
+		const Scored *candidate = &candidates->items[i];
+		View view = store_view(&side->store, AREA_NODES, candidate->slot);
+		const SideNode *node = (const SideNode *) view.data;
+
+		if (node->kind == NODE_PLAIN && !is_covered(graph, node, candidate, count))
+		{
+			held_copy(side, &graph->kept[count], node, candidate->slot);
+			links->slots[count++] = candidate->slot;
+		}
+		else if (node->kind == NODE_PLAIN && ncovered < graph->max_links)
+			covered[ncovered++] = candidate->slot;
+		store_release(view);
+	}
+
+	/* One near or long vector can cover all the others, and a node needs more ways out. */
+	for (int i = 0; i < ncovered && count < graph->max_links / 4; i++)
+		links->slots[count++] = covered[i];
+	links->count = count;
+}
+
+void
+graph_link(Graph *graph, uint32 from, uint32 to, int level)
+{
+	Scored items[MAX_LINKS + 1];
+	Links old;
+	Links new;
+
+	do
+	{
+		Shortlist candidates = {items, 0, lengthof(items)};
+
+		if (graph_read_links(graph, from, &old) != NODE_PLAIN)
+			return;
+		for (uint32 i = 0; i < old.count; i++)
+			if ((new.slots[i] = old.slots[i]) == to)
+				return;
+		if (old.count < (uint32) graph->max_links)
+		{
+			new.slots[old.count] = to;
+			new.count = old.count + 1;
+			continue;
+		}
+
+		make_room_to_choose(graph);
+		held_load(graph->side, &graph->owner, from);
+		for (uint32 i = 0; i < old.count; i++)
+			store_prefetch(&graph->side->store, AREA_NODES, old.slots[i], 256);
+		for (uint32 i = 0; i <= old.count; i++)
+			graph_offer(graph, &graph->owner, i < old.count ? old.slots[i] : to, level,
+						&candidates);
+		shortlist_sort(&candidates);
+		graph_choose(graph, &candidates, &new);
+	} while (!graph_replace_links(graph, from, &old, &new));
+}
+
+void
+graph_set_entry(Store *store, uint32 slot, int level)
+{
+	PageEdit edit = store_edit_meta(store);
+
+	edit.meta->entry = slot;
+	edit.meta->entry_level = level;
+	store_commit(edit);
+}

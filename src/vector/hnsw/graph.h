@@ -1,0 +1,95 @@
+/*
+ * graph.h
+ *	  The hnsw method's graph (Malkov and Yashunin, 2016): walking it, and choosing links.
+ *
+ * Each level is a graph of its own nodes.  A vector that reaches level 2 has three nodes with
+ * the same code, a tower, of which only the lowest has its TID.  Links are only ever replaced
+ * whole, under their node's page lock, and only if they are as they were read.
+ */
+#ifndef PUSHIDX_HNSW_GRAPH_H
+#define PUSHIDX_HNSW_GRAPH_H
+
+#include "vector/index/side_index.h"
+#include "vector/page/slot_set.h"
+
+#define MAX_LINKS (2 * MAX_M)
+#define MAX_LEVEL 31
+
+/* The method's part of a node, which has room for 2 * m links. */
+typedef struct Links
+{
+	uint32 next; /* at level 0 the next copy, or NO_SLOT; above it, the node below */
+	uint32 count;
+	uint32 slots[MAX_LINKS];
+} Links;
+
+/* A workspace, good for any number of operations. */
+typedef struct Graph
+{
+	SideIndex *side;
+	int max_links;
+	Size links_size;
+	int patience;	 /* with its beam full, a search follows no more nodes than this */
+	bool met_copies; /* has a search seen a node that has any? */
+	SlotSet visited;
+	Shortlist beam;		/* the nearest nodes that the last search found, in order */
+	Shortlist frontier; /* nodes whose links it had yet to follow */
+	HeldCode *kept;		/* for graph_choose() */
+	HeldCode owner;		/* for graph_link() */
+} Graph;
+
+extern Size graph_links_size(const SideIndex *side);
+extern Graph *graph_begin(SideIndex *side, int widest_beam);
+
+/* Returns the node's kind.  The links of a copy or a free slot read as none. */
+extern NodeKind graph_read_links(Graph *graph, uint32 slot, Links *links);
+extern uint32 graph_read_next(Graph *graph, uint32 slot);
+extern void graph_set_entry(Store *store, uint32 slot, int level);
+extern bool graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new);
+extern bool graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new);
+
+/* Where a search of some level starts. */
+typedef struct Foothold
+{
+	uint32 slot;
+	uint32 fallback; /* the entry's own tower, which VACUUM never removes */
+	int level;
+} Foothold;
+
+static inline Foothold
+graph_entry(uint32 slot, int level)
+{
+	return (Foothold){slot, slot, level};
+}
+
+/* The entry that the metapage names. */
+static inline Foothold
+graph_top(const Graph *graph)
+{
+	const Meta *meta = &graph->side->store.meta;
+
+	return graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
+}
+
+/* Fill the beam from the foothold's level; go a level down from the best that was found. */
+extern void graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width);
+extern Foothold graph_step_down(Graph *graph, Foothold foothold);
+extern Foothold graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level);
+
+/* Choose links among candidates that are in order of score. */
+extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
+
+/* Score a node of this level against a code, and offer it to a list. */
+extern void graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list);
+
+/* Link one node to another, if that is among the best links it can have. */
+extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
+
+/* build.c, vacuum.c, check.c and state.c */
+extern void hnsw_build(SideIndex *side, Feed *feed);
+extern void hnsw_reclaim(SideIndex *side);
+extern void hnsw_check(SideIndex *side, Checking *checking);
+extern uint64 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
+extern const StateMethod hnsw_state_method;
+
+#endif /* PUSHIDX_HNSW_GRAPH_H */

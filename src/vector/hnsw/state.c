@@ -1,0 +1,326 @@
+/*
+ * state.c
+ *	  A graph's saved state: its plain nodes' links.  A row's place is its node, or its original.
+ *
+ * The nodes are numbered level by level from the bottom, each level beginning with the entry's
+ * tower, and are adopted into the slots of those numbers.  They start out doomed, and come to life
+ * as rows claim them; VACUUM's repair then takes out the rest.  The entry cannot be taken out, so
+ * its code is the only one that is saved.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "vector/hnsw/graph.h"
+#include "vector/index/state.h"
+
+/* Stored.  Level n has the nodes from starts[n] to before starts[n + 1]. */
+typedef struct Levels
+{
+	uint32 count;
+	uint32 starts[MAX_LEVEL + 2];
+} Levels;
+
+/* A graph being saved, as it stood when each slot was first read. */
+typedef struct Numbering
+{
+	Levels levels;
+	uint32 capacity;
+	uint32 *numbers; /* by slot; NO_SLOT for one that is left out */
+	uint32 *slots;	 /* by number */
+} Numbering;
+
+typedef struct Assembly
+{
+	Graph *graph;
+	Levels levels;
+	uint32 next_slot; /* for a copy */
+} Assembly;
+
+static bool
+is_in_level(const Levels *levels, uint32 level, uint32 number)
+{
+	return number >= levels->starts[level] && number < levels->starts[level + 1];
+}
+
+/* Leaves each node's level in its number, and the size of each level in the start of the next. */
+static bool
+count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	Numbering *numbering = arg;
+	const SideNode *node = data;
+
+	if (slot < numbering->capacity && node->kind == NODE_PLAIN &&
+		node->level < numbering->levels.count && numbering->numbers[slot] == NO_SLOT)
+	{
+		numbering->numbers[slot] = node->level;
+		numbering->levels.starts[node->level + 1]++;
+	}
+	return true;
+}
+
+/* The entry's tower is not doomed before another is the entry. */
+static Foothold
+read_tower(Graph *graph, uint32 *tower, Entry *foot)
+{
+	Foothold top;
+
+	do
+	{
+		uint32 slot = (top = graph_top(graph)).slot;
+
+		for (int level = top.level; level >= 0 && slot != NO_SLOT; level--)
+			slot = graph_read_next(graph, tower[level] = slot);
+		if (top.slot != NO_SLOT)
+			entry_load(graph->side, foot, tower[0]);
+		store_refresh(&graph->side->store);
+	} while (graph_top(graph).slot != top.slot);
+	return top;
+}
+
+static Numbering
+number_nodes(Graph *graph, Entry *foot)
+{
+	uint32 tower[MAX_LEVEL + 1] = {0};
+	uint32 next[MAX_LEVEL + 1];
+	Foothold top = read_tower(graph, tower, foot);
+	Numbering numbering = {{top.slot != NO_SLOT ? top.level + 1 : 0},
+						   graph->side->store.areas[AREA_NODES].capacity};
+	Levels *levels = &numbering.levels;
+	Size size = numbering.capacity * sizeof(uint32);
+
+	numbering.numbers = memset(palloc_extended(size, MCXT_ALLOC_HUGE), 0xFF, size);
+	for (uint32 level = 0; level < levels->count; level++)
+	{
+		numbering.numbers[tower[level]] = level;
+		levels->starts[level + 1] = 1;
+	}
+	side_walk(graph->side, AREA_NODES, 0, 1, count_node, &numbering);
+
+	for (uint32 level = 0; level < levels->count; level++)
+	{
+		levels->starts[level + 1] += levels->starts[level];
+		next[level] = levels->starts[level] + 1;
+	}
+	numbering.slots = palloc_extended(levels->starts[levels->count] * sizeof(uint32),
+									  MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	for (uint32 slot = 0; slot < numbering.capacity; slot++)
+	{
+		uint32 level = numbering.numbers[slot];
+
+		if (level == NO_SLOT)
+			continue;
+		numbering.numbers[slot] = slot == tower[level] ? levels->starts[level] : next[level]++;
+		numbering.slots[numbering.numbers[slot]] = slot;
+	}
+	return numbering;
+}
+
+/* NO_SLOT unless the slot's node is saved, as one of this level. */
+static uint32
+number_in_level(const Numbering *numbering, uint32 level, uint32 slot)
+{
+	uint32 number = slot < numbering->capacity ? numbering->numbers[slot] : NO_SLOT;
+
+	return is_in_level(&numbering->levels, level, number) ? number : NO_SLOT;
+}
+
+static void
+save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number, Stream *stream)
+{
+	Links saved = {NO_SLOT};
+	Links links;
+
+	(void) graph_read_links(graph, numbering->slots[number], &links);
+	if (level > 0)
+		saved.next = number == numbering->levels.starts[level]
+						 ? numbering->levels.starts[level - 1]
+						 : number_in_level(numbering, level - 1, links.next);
+	for (uint32 i = 0; i < links.count; i++)
+	{
+		saved.slots[saved.count] = number_in_level(numbering, level, links.slots[i]);
+		saved.count += saved.slots[saved.count] != NO_SLOT;
+	}
+	stream_write(stream, &saved, offsetof(Links, slots) + saved.count * sizeof(uint32));
+}
+
+static void
+save_rows(Graph *graph, uint32 slot, uint32 number, Stream *stream)
+{
+	SideIndex *side = graph->side;
+	uint32 steps = 0;
+
+	do
+		state_write_row(side, stream, slot, number);
+	while ((slot = graph_read_next(graph, slot)) != NO_SLOT &&
+		   node_read(side, slot).kind == NODE_COPY &&
+		   steps++ < side->store.areas[AREA_NODES].capacity);
+}
+
+static void
+save(SideIndex *side, Stream *stream)
+{
+	Graph *graph = graph_begin(side, 1);
+	Entry *foot = entry_make(side);
+	Numbering numbering = number_nodes(graph, foot);
+	const Levels *levels = &numbering.levels;
+
+	stream_write(stream, levels, sizeof(Levels));
+	if (levels->count > 0)
+		state_write_code(stream, side->space.width, &foot->code);
+	for (uint32 level = 0; level < levels->count; level++)
+		for (uint32 number = levels->starts[level]; number < levels->starts[level + 1]; number++)
+			save_links(graph, &numbering, level, number, stream);
+	for (uint32 number = 0; number < levels->starts[1]; number++)
+		save_rows(graph, numbering.slots[number], number, stream);
+}
+
+static bool
+read_levels(Stream *stream, Levels *levels)
+{
+	bool sound;
+
+	stream_read(stream, levels, sizeof(Levels));
+	sound = levels->count <= MAX_LEVEL + 1 && levels->starts[0] == 0;
+	for (uint32 level = 0; sound && level < levels->count; level++)
+		sound = levels->starts[level] < levels->starts[level + 1];
+	return stream_expect(stream, sound, "Its graph has impossible levels.");
+}
+
+static bool
+read_links(Stream *stream, const StateHeader *header, const Levels *levels, uint32 level,
+		   uint32 number, Links *links)
+{
+	bool sound;
+
+	stream_read(stream, links, offsetof(Links, slots));
+	if (!stream_expect(stream, links->count <= 2 * header->m, "It has a node with too many links."))
+		return false;
+	stream_read(stream, links->slots, links->count * sizeof(uint32));
+
+	if (level > 0 && number == levels->starts[level])
+		sound = links->next == levels->starts[level - 1];
+	else
+		sound =
+			links->next == NO_SLOT || (level > 0 && is_in_level(levels, level - 1, links->next));
+	for (uint32 i = 0; i < links->count; i++)
+		sound &= links->slots[i] != number && is_in_level(levels, level, links->slots[i]);
+	return stream_expect(stream, sound, "It has a link that leads astray.");
+}
+
+static uint32
+verify(const StateHeader *header, Stream *stream)
+{
+	int width = code_width((int) header->dims);
+	Code foot = {.high = palloc(width), .low = palloc(width)};
+	Levels levels;
+	Links links;
+
+	if (!read_levels(stream, &levels) || levels.count == 0)
+		return 0;
+	state_read_code(stream, width, &foot);
+	for (uint32 level = 0; level < levels.count; level++)
+		for (uint32 number = levels.starts[level]; number < levels.starts[level + 1]; number++)
+			if (!read_links(stream, header, &levels, level, number, &links))
+				return 0;
+	return levels.starts[1];
+}
+
+/* Write the entry into a slot, under the links that are there. */
+static void
+revive(Graph *graph, uint32 slot, Entry *entry)
+{
+	store_read(&graph->side->store, AREA_NODES, slot, sizeof(SideNode), node_own_part(entry->node),
+			   graph->links_size);
+	node_write(graph->side, slot, entry);
+}
+
+static void
+load(Adoption *adoption, Stream *stream)
+{
+	SideIndex *side = adoption->side;
+	Assembly *assembly = adoption->work = palloc(sizeof(Assembly));
+	Levels *levels = &assembly->levels;
+	Entry *foot = entry_make(side);
+
+	/* With no code to go by, a search that passes through should take it to be far away. */
+	SideNode doomed = {.kind = NODE_DOOMED, .coarse = {MAX_SCALE, 1}};
+
+	assembly->graph = graph_begin(side, 1);
+	if (!read_levels(stream, levels) || levels->count == 0)
+		return;
+	state_read_code(stream, side->space.width, &foot->code);
+	assembly->next_slot = levels->starts[levels->count];
+	node_reserve(side, (uint64) assembly->next_slot + Max(adoption->nrows - levels->starts[1], 0));
+
+	for (; doomed.level < levels->count; doomed.level++)
+	{
+		for (uint32 slot = levels->starts[doomed.level]; slot < levels->starts[doomed.level + 1];
+			 slot++)
+		{
+			PageEdit edit;
+			Links links;
+
+			(void) read_links(stream, &adoption->header, levels, doomed.level, slot, &links);
+			edit = store_edit(&side->store, AREA_NODES, slot);
+			*(SideNode *) edit.data = doomed;
+			memcpy(node_own_part((SideNode *) edit.data), &links,
+				   offsetof(Links, slots) + links.count * sizeof(uint32));
+			store_commit(edit);
+			CHECK_FOR_INTERRUPTS();
+		}
+	}
+	*foot->node = (SideNode){.kind = NODE_PLAIN, .coarse = foot->code.coarse};
+	foot->details->fine = foot->code.fine;
+	revive(assembly->graph, 0, foot);
+}
+
+static void
+place(Adoption *adoption, Entry *entry, uint32 slot)
+{
+	Assembly *assembly = adoption->work;
+	Graph *graph = assembly->graph;
+	SideNode original = node_read(graph->side, slot);
+	Links *links = node_own_part(entry->node);
+
+	if (!ItemPointerIsValid(&original.tid))
+	{
+		revive(graph, slot, entry);
+		return;
+	}
+	entry->node->kind = NODE_COPY;
+	memset(links, 0, graph->links_size);
+	links->next = graph_read_next(graph, slot);
+	node_reserve(graph->side, (uint64) assembly->next_slot + 1);
+	node_write(graph->side, assembly->next_slot, entry);
+	(void) graph_replace_next(graph, slot, links->next, assembly->next_slot++);
+}
+
+static void
+finish(Adoption *adoption)
+{
+	Assembly *assembly = adoption->work;
+	const Levels *levels = &assembly->levels;
+	SideIndex *side = adoption->side;
+	Entry *entry = adoption->entry;
+
+	if (levels->count == 0)
+		return;
+	for (uint32 slot = levels->starts[1]; slot < levels->starts[levels->count]; slot++)
+	{
+		uint32 below = graph_read_next(assembly->graph, slot);
+
+		CHECK_FOR_INTERRUPTS();
+		if (below == NO_SLOT || node_read(side, below).kind != NODE_PLAIN)
+			continue;
+		entry_load(side, entry, below);
+		entry->node->level++;
+		ItemPointerSetInvalid(&entry->node->tid);
+		revive(assembly->graph, slot, entry);
+	}
+	store_skip_used(&side->store, AREA_NODES, assembly->next_slot);
+	graph_set_entry(&side->store, levels->starts[levels->count - 1], (int) levels->count - 1);
+	hnsw_reclaim(side);
+}
+
+const StateMethod hnsw_state_method = {save, verify, load, place, finish};

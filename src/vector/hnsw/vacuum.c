@@ -1,0 +1,278 @@
+/*
+ * vacuum.c
+ *	  Taking nodes that have lost their rows out of the graph, beside readers and inserters.
+ *
+ * 1. Dead copies are unhooked.  A node with no row and no copy is doomed, and its tower with
+ *	  it; searches still pass through, but nothing new is linked to it.
+ * 2. Once earlier inserters are done, each node that links to a doomed one chooses anew, among
+ *	  its other links and those that lie just behind the doomed.
+ * 3. Once inserters that may be passing through are done, the slots are freed.
+ *
+ * The entry's tower is never doomed, so every search has somewhere to begin.  Whatever an error
+ * or a crash interrupts, the next VACUUM finishes.
+ */
+#include "postgres.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "vector/hnsw/graph.h"
+
+/* How many candidates, and how many doomed nodes, one repair looks at; in units of 2 * m. */
+#define CANDIDATE_FACTOR 4
+
+typedef struct Reclaiming
+{
+	Graph *graph;
+	uint32 capacity; /* slots past this are newer than anything we could free */
+	uint8 *going;	 /* a bit for each slot that is to be freed */
+	bool any_going;
+	uint32 spared; /* the foot of the entry's tower */
+	HeldCode held;
+	Shortlist candidates;
+} Reclaiming;
+
+static bool
+is_going(const Reclaiming *work, uint32 slot)
+{
+	return slot < work->capacity && (work->going[slot / 8] & (1 << slot % 8));
+}
+
+static void
+mark_going(Reclaiming *work, uint32 slot)
+{
+	work->going[slot / 8] |= 1 << slot % 8;
+	work->any_going = true;
+}
+
+static void
+for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, SideNode))
+{
+	for (uint32 slot = 0; slot < end; slot++)
+	{
+		SideNode node = node_read(work->graph->side, slot);
+
+		if (node.kind != NODE_FREE)
+			visit(work, slot, node);
+		if (slot % 16 == 0)
+			compat_vacuum_delay();
+	}
+}
+
+static void
+outwait_inserters(SideIndex *side)
+{
+	store_lock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_unlock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_refresh(&side->store);
+}
+
+static uint32
+foot_of_tower(Graph *graph, uint32 slot, int level)
+{
+	while (level-- > 0)
+		slot = graph_read_next(graph, slot);
+	return slot;
+}
+
+/* Also those that are in no chain, because their insert never finished. */
+static void
+find_dead_copy(Reclaiming *work, uint32 slot, SideNode node)
+{
+	if (node.kind == NODE_DOOMED || (node.kind == NODE_COPY && !ItemPointerIsValid(&node.tid)))
+		mark_going(work, slot);
+}
+
+static void
+unhook_dead_copies(Reclaiming *work, uint32 original)
+{
+	Graph *graph = work->graph;
+	uint32 previous = original;
+	uint32 next;
+
+	for (uint64 steps = 0; (next = graph_read_next(graph, previous)) != NO_SLOT; steps++)
+	{
+		if (steps > 2 * (uint64) graph->side->store.areas[AREA_NODES].capacity)
+			side_report_damage(graph->side, AREA_NODES, previous,
+							   "The copies of node %u have no end.", original);
+		if (is_going(work, next))
+			(void) graph_replace_next(graph, previous, next, graph_read_next(graph, next));
+		else
+			previous = next;
+	}
+}
+
+/* An inserter may have hung a copy from it since we looked. */
+static void
+doom(Reclaiming *work, uint32 slot)
+{
+	PageEdit edit = store_edit(&work->graph->side->store, AREA_NODES, slot);
+	SideNode *node = (SideNode *) edit.data;
+
+	if (node->level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT)
+	{
+		store_cancel(edit);
+		return;
+	}
+	node->kind = NODE_DOOMED;
+	store_commit(edit);
+	mark_going(work, slot);
+	fault_point("vacuum_doom");
+}
+
+static void
+doom_foot(Reclaiming *work, uint32 slot, SideNode node)
+{
+	if (node.kind != NODE_PLAIN || node.level > 0)
+		return;
+	unhook_dead_copies(work, slot);
+	if (!ItemPointerIsValid(&node.tid) && slot != work->spared && slot < work->capacity)
+		doom(work, slot);
+}
+
+static void
+doom_tower(Reclaiming *work, uint32 slot, SideNode node)
+{
+	if (node.kind == NODE_PLAIN && node.level > 0 &&
+		is_going(work, foot_of_tower(work->graph, slot, node.level)))
+		doom(work, slot);
+}
+
+/* Score the node's sound links, and what its doomed ones lead to, nearest first. */
+static void
+gather_candidates(Reclaiming *work, uint32 slot, int level)
+{
+	Graph *graph = work->graph;
+	uint32 queue[CANDIDATE_FACTOR * MAX_LINKS] = {slot};
+	int queued = 1;
+	int direct = 1;
+
+	work->candidates.count = 0;
+	slot_set_clear(&graph->visited);
+	(void) slot_set_add(&graph->visited, slot);
+	for (int i = 0; i < queued && (i < direct || work->candidates.count < graph->max_links); i++)
+	{
+		Links links;
+
+		(void) graph_read_links(graph, queue[i], &links);
+		for (uint32 j = 0; j < links.count; j++)
+			store_prefetch(&graph->side->store, AREA_NODES, links.slots[j], 256);
+		for (uint32 j = 0; j < links.count; j++)
+		{
+			if (!slot_set_add(&graph->visited, links.slots[j]))
+				continue;
+			if (!is_going(work, links.slots[j]))
+				graph_offer(graph, &work->held, links.slots[j], level, &work->candidates);
+			else if (queued < CANDIDATE_FACTOR * graph->max_links)
+				queue[queued++] = links.slots[j];
+		}
+		if (i == 0)
+			direct = queued;
+	}
+}
+
+/* When all around is doomed, look from the top, as an insert would. */
+static void
+search_candidates(Reclaiming *work, uint32 slot, int level)
+{
+	Graph *graph = work->graph;
+	const Meta *meta = &graph->side->store.meta;
+	Foothold foothold = graph_descend(graph, &work->held, graph_top(graph), level);
+
+	graph_search(graph, &work->held, foothold, meta->ef_construction);
+	slot_set_clear(&graph->visited);
+	(void) slot_set_add(&graph->visited, slot);
+	for (int i = 0; i < work->candidates.count; i++)
+		(void) slot_set_add(&graph->visited, work->candidates.items[i].slot);
+	for (int i = 0; i <= graph->beam.count; i++)
+	{
+		uint32 found = i < graph->beam.count ? graph->beam.items[i].slot : foothold.fallback;
+
+		if (slot_set_add(&graph->visited, found))
+			graph_offer(graph, &work->held, found, level, &work->candidates);
+	}
+}
+
+static bool
+has_link(const Links *links, uint32 slot)
+{
+	for (uint32 i = 0; i < links->count; i++)
+		if (links->slots[i] == slot)
+			return true;
+	return false;
+}
+
+static void
+repair(Reclaiming *work, uint32 slot, SideNode node)
+{
+	Graph *graph = work->graph;
+	Links old;
+	Links new;
+
+	do
+	{
+		bool broken = false;
+
+		if (graph_read_links(graph, slot, &old) != NODE_PLAIN)
+			return;
+		for (uint32 i = 0; i < old.count; i++)
+			broken |= is_going(work, old.slots[i]);
+		if (!broken)
+			return;
+
+		held_load(graph->side, &work->held, slot);
+		gather_candidates(work, slot, node.level);
+		if (work->candidates.count < graph->max_links / 4)
+			search_candidates(work, slot, node.level);
+		shortlist_sort(&work->candidates);
+		graph_choose(graph, &work->candidates, &new);
+
+		/* A sound link may be the only way to its node, so it stays while there is room. */
+		for (uint32 i = 0; i < old.count && new.count < (uint32) graph->max_links; i++)
+			if (!is_going(work, old.slots[i]) && !has_link(&new, old.slots[i]))
+				new.slots[new.count++] = old.slots[i];
+	} while (!graph_replace_links(graph, slot, &old, &new));
+
+	fault_point("vacuum_repair");
+	for (uint32 i = 0; i < new.count; i++)
+		if (!has_link(&old, new.slots[i]))
+			graph_link(graph, new.slots[i], slot, node.level);
+}
+
+static void
+free_if_going(Reclaiming *work, uint32 slot, SideNode node)
+{
+	if (is_going(work, slot))
+		node_free(work->graph->side, slot);
+}
+
+void
+hnsw_reclaim(SideIndex *side)
+{
+	Store *store = &side->store;
+	Reclaiming work = {0};
+
+	outwait_inserters(side);
+	if (store->meta.entry == NO_SLOT)
+		return;
+	work.graph = graph_begin(side, store->meta.ef_construction);
+	work.capacity = store->areas[AREA_NODES].capacity;
+	work.going = palloc_extended(work.capacity / 8 + 1, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	work.spared = foot_of_tower(work.graph, store->meta.entry, graph_top(work.graph).level);
+	work.held.code = code_make(side);
+	work.candidates.capacity = CANDIDATE_FACTOR * work.graph->max_links;
+	work.candidates.items = palloc(work.candidates.capacity * sizeof(Scored));
+
+	for_each_slot(&work, work.capacity, find_dead_copy);
+	for_each_slot(&work, store->areas[AREA_NODES].capacity, doom_foot);
+	if (work.any_going)
+	{
+		for_each_slot(&work, work.capacity, doom_tower);
+
+		outwait_inserters(side);
+		for_each_slot(&work, store->areas[AREA_NODES].capacity, repair);
+
+		outwait_inserters(side);
+		for_each_slot(&work, work.capacity, free_if_going);
+	}
+	store_rewind_hint(store, AREA_NODES);
+}

@@ -1,0 +1,88 @@
+/*
+ * census.c
+ *	  Counting a side index's vectors, and from that its inserts.
+ *
+ * VACUUM counts a vector as removed in the very record that takes its TID away.  So the inserts
+ * since the fit are what the index holds, plus what was removed, less what was fitted, whichever
+ * slots they went into and through any crash; and no inserter has to stop and count itself.
+ */
+#include "postgres.h"
+
+#include "vector/index/side_index.h"
+
+typedef struct Tally
+{
+	OddKind kind;
+	int64 count;
+} Tally;
+
+static bool
+count_node(SideIndex *side, uint32 slot, const void *data, void *count)
+{
+	*(int64 *) count += ItemPointerIsValid(&((const SideNode *) data)->tid);
+	return true;
+}
+
+static bool
+count_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	Tally *tally = arg;
+
+	tally->count += ((const OddRow *) data)->kind == tally->kind;
+	return true;
+}
+
+int64
+side_count_odd_rows(SideIndex *side, OddKind kind)
+{
+	Tally tally = {kind};
+
+	side_walk(side, AREA_ODD_ROWS, 0, 1, count_odd_row, &tally);
+	return tally.count;
+}
+
+static bool
+find_row(SideIndex *side, uint32 slot, const void *data, void *found)
+{
+	*(bool *) found = ItemPointerIsValid(&((const SideNode *) data)->tid);
+	return !*(bool *) found;
+}
+
+/* Dead rows count until VACUUM has taken them. */
+bool
+side_has_vectors(SideIndex *side)
+{
+	bool found = false;
+
+	side_walk(side, AREA_NODES, 0, 1, find_row, &found);
+	return found || side_count_odd_rows(side, ODD_ZERO) > 0;
+}
+
+/* This reads every node. */
+int64
+side_count_vectors(SideIndex *side)
+{
+	int64 count = side_count_odd_rows(side, ODD_ZERO);
+
+	side_walk(side, AREA_NODES, 0, 1, count_node, &count);
+	return count;
+}
+
+/* This reads nothing. */
+int64
+side_most_vectors(const SideIndex *side)
+{
+	return (int64) side->store.areas[AREA_NODES].capacity +
+		   side->store.areas[AREA_ODD_ROWS].capacity;
+}
+
+/* The inserts that count as drift, if the index holds so many vectors. */
+int64
+side_drifting_inserts(const SideIndex *side, int64 vectors)
+{
+	const Meta *meta = &side->store.meta;
+
+	if (meta->fitted >= side->method->settles_at)
+		return 0;
+	return Max(vectors + meta->removed - meta->fitted, 0);
+}

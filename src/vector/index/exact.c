@@ -1,0 +1,69 @@
+/*
+ * exact.c
+ *	  The method that has nodes and nothing more.
+ *
+ * Its codes are not rotated, so that their elements are the vector's own, and each node's
+ * checkpoints can bound what the rest of a comparison may bring.
+ */
+#include "postgres.h"
+
+#include "vector/index/input.h"
+#include "vector/index/progress.h"
+#include "vector/index/state.h"
+
+static Size
+lay_out(SideIndex *side)
+{
+	return sizeof(Checkpoints);
+}
+
+static void
+build(SideIndex *side, Feed *feed)
+{
+	Entry *entry = entry_make(side);
+	const float *vector;
+	ItemPointerData tid;
+
+	node_reserve(side, feed->count);
+	progress_enter_phase(PHASE_STORING, feed->count);
+	feed_rewind(feed, true);
+	for (uint32 slot = 0; (vector = feed_next(feed, &tid)) != NULL; slot++)
+	{
+		entry_fill(side, entry, &tid, vector);
+		node_write(side, slot, entry);
+		progress_report(slot + 1);
+	}
+	store_skip_used(&side->store, AREA_NODES, feed->count);
+}
+
+static void
+insert(SideIndex *side, Entry *entry, const float *vector)
+{
+	(void) node_add(side, entry);
+}
+
+static void
+annotate(const SideIndex *side, SideNode *node, const float *vector)
+{
+	code_checkpoints(vector, side->space.dims, node_own_part(node));
+}
+
+static Bounds
+bound(const SideIndex *side, const Target *target, const SideNode *node, double limit)
+{
+	Code code = node_code(side, node);
+
+	return code_bounds_early(&side->space, target, &code, node_own_part(node), limit);
+}
+
+const SideMethod exact_method = {
+	.name = "exact",
+	.settles_at = PG_INT64_MAX,
+	.state = &plain_state_method,
+	.lay_out = lay_out,
+	.build = build,
+	.insert = insert,
+	.reclaim = side_reclaim_slots,
+	.annotate = annotate,
+	.bound = bound,
+};

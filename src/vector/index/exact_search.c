@@ -1,0 +1,164 @@
+/*
+ * exact_search.c
+ *	  Exact search: bounding the distance of every node, to keep the nearest so many.
+ *
+ * Nodes are ordered by lower bound and then by slot.  That order is the same in every sweep, so
+ * each goes on where the last one stopped, and memory stays within work_mem.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "vector/index/search.h"
+
+typedef struct Sweep
+{
+	Search *search;
+	Round *round;
+	int size;	  /* the round has room for twice this */
+	double limit; /* what is further than this has been left out */
+	OddKind kind;
+} Sweep;
+
+static inline int
+compare_neighbors(const Neighbor *a, const Neighbor *b)
+{
+	if (a->bounds.lower != b->bounds.lower)
+		return a->bounds.lower < b->bounds.lower ? -1 : 1;
+	return (a->slot > b->slot) - (a->slot < b->slot);
+}
+
+#define ST_SORT sort_neighbors
+#define ST_ELEMENT_TYPE Neighbor
+#define ST_COMPARE(a, b) compare_neighbors(a, b)
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+static void
+keep_nearest(Sweep *sweep)
+{
+	Round *round = sweep->round;
+
+	sort_neighbors(round->items, round->count);
+	if (round->count < sweep->size)
+		return;
+	round->count = sweep->size;
+	sweep->limit = round->items[round->count - 1].bounds.lower;
+}
+
+static inline Bounds
+bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
+{
+	Code code = node_code(side, node);
+
+	side->comparisons++;
+	if (side->method->bound != NULL)
+		return side->method->bound(side, target, node, limit);
+	return code_bounds(&side->space, target, &code);
+}
+
+static bool
+passes_fences(const Search *search, const SideNode *node)
+{
+	ListCell *cell;
+
+	foreach(cell, search->fences)
+	{
+		const Fence *fence = lfirst(cell);
+
+		if (bound(search->side, &fence->target, node, fence->radius).lower > fence->radius)
+			return false;
+	}
+	return true;
+}
+
+static bool
+visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	Sweep *sweep = arg;
+	Search *search = sweep->search;
+	Round *round = sweep->round;
+	const SideNode *node = data;
+	Neighbor neighbor = {{0, 0}, slot, node->tid, PRECISION_EXACT};
+
+	if (!ItemPointerIsValid(&node->tid) || !passes_fences(search, node))
+		return true;
+	if (search->target == NULL)
+	{
+		round->items[round->count++] = neighbor;
+		return round->count < sweep->size;
+	}
+
+	neighbor.bounds = bound(side, search->target, node, sweep->limit);
+	neighbor.precision = PRECISION_COARSE;
+
+	/* It would have no place in the order, and come again in every sweep. */
+	if (unlikely(!isfinite(neighbor.bounds.lower)))
+		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
+
+	/* Slots come in order, so one that only ties with the limit is past it. */
+	if (neighbor.bounds.lower >= sweep->limit || neighbor.bounds.lower < search->last_lower ||
+		(neighbor.bounds.lower == search->last_lower && slot <= search->last_slot))
+		return true;
+	round->items[round->count++] = neighbor;
+	if (round->count == 2 * sweep->size)
+		keep_nearest(sweep);
+	return true;
+}
+
+/* Note where a full round has stopped.  Returns whether it was the last. */
+static bool
+finish_round(Sweep *sweep)
+{
+	Round *round = sweep->round;
+
+	if (round->count < sweep->size)
+		return true;
+	round->horizon = sweep->search->last_lower = round->items[round->count - 1].bounds.lower;
+	sweep->search->last_slot = round->items[round->count - 1].slot;
+	return false;
+}
+
+bool
+sweep_nodes(Search *search, int size, Round *round)
+{
+	Sweep sweep = {search, round, size, INFINITY};
+	bool is_last;
+	int fresh = 0;
+
+	round->items = palloc(2 * (Size) size * sizeof(Neighbor));
+	side_walk(search->side, AREA_NODES, search->target == NULL ? search->last_slot + 1 : 0,
+			  search->side->code_offset + search->side->space.width, visit_node, &sweep);
+	search->sweeps += search->target != NULL || search->last_slot < 0;
+	keep_nearest(&sweep);
+	is_last = finish_round(&sweep);
+
+	for (int i = 0; i < round->count; i++)
+		if (!slot_set_contains(&search->returned, round->items[i].slot))
+			round->items[fresh++] = round->items[i];
+	round->count = fresh;
+	return is_last;
+}
+
+static bool
+visit_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	Sweep *sweep = arg;
+	const OddRow *row = data;
+
+	if (row->kind == sweep->kind)
+		sweep->round->items[sweep->round->count++] =
+			(Neighbor){{INFINITY, INFINITY}, slot, row->tid, PRECISION_EXACT, row->kind};
+	return sweep->round->count < sweep->size;
+}
+
+bool
+sweep_odd_rows(Search *search, OddKind kind, int size, Round *round)
+{
+	Sweep sweep = {search, round, size, INFINITY, kind};
+
+	round->items = palloc(size * sizeof(Neighbor));
+	side_walk(search->side, AREA_ODD_ROWS, search->last_slot + 1, 1, visit_odd_row, &sweep);
+	return finish_round(&sweep);
+}

@@ -1,0 +1,193 @@
+/*
+ * node.c
+ *	  Nodes: a vector's slots in AREA_NODES and AREA_DETAILS, which have one number.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+
+#include <math.h>
+
+#include "base/fault.h"
+#include "vector/index/side_index.h"
+
+Entry *
+entry_make(const SideIndex *side)
+{
+	Entry *entry = palloc0(sizeof(Entry));
+
+	entry->node = palloc0(side->store.areas[AREA_NODES].slot_size);
+	entry->details = palloc0(side->store.areas[AREA_DETAILS].slot_size);
+	entry->code.high = (int8 *) entry->node + side->code_offset;
+	entry->code.low = entry->details->low;
+	return entry;
+}
+
+/* The method's own part is left alone, unless it follows from the vector. */
+void
+entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector)
+{
+	code_encode(&side->space, vector, &entry->code);
+	*entry->node = (SideNode){NODE_PLAIN, 0, *tid, entry->code.coarse};
+	entry->details->fine = entry->code.fine;
+	entry->details->norm = sqrt(distance_dot(vector, vector, side->space.dims));
+	if (side->method->annotate != NULL)
+		side->method->annotate(side, entry->node, vector);
+}
+
+void
+entry_load(SideIndex *side, Entry *entry, uint32 slot)
+{
+	Store *store = &side->store;
+
+	store_read(store, AREA_NODES, slot, 0, entry->node, store->areas[AREA_NODES].slot_size);
+	store_read(store, AREA_DETAILS, slot, 0, entry->details, store->areas[AREA_DETAILS].slot_size);
+	entry->code.coarse = entry->node->coarse;
+	entry->code.fine = entry->details->fine;
+}
+
+/* Nodes first: a build keeps the earliest pages in memory. */
+void
+node_reserve(SideIndex *side, uint64 count)
+{
+	Store *store = &side->store;
+
+	store_reserve(store, AREA_NODES, count);
+	store_reserve(store, AREA_DETAILS, store->areas[AREA_NODES].capacity);
+}
+
+/* Into a slot that the caller has to itself. */
+void
+node_write(SideIndex *side, uint32 slot, const Entry *entry)
+{
+	store_write(&side->store, AREA_DETAILS, slot, entry->details);
+	store_write(&side->store, AREA_NODES, slot, entry->node);
+}
+
+/* Into any free slot.  Holding its page keeps others off it until the node is whole. */
+uint32
+node_add(SideIndex *side, const Entry *entry)
+{
+	Store *store = &side->store;
+	uint32 slot;
+	PageEdit edit;
+
+	for (;;)
+	{
+		node_reserve(side, 1);
+		if (!store_claim(store, AREA_NODES, &slot, &edit))
+			node_reserve(side, (uint64) store->areas[AREA_NODES].capacity + 1);
+		else if (slot >= store->areas[AREA_DETAILS].capacity)
+			store_cancel(edit);
+		else
+			break;
+	}
+	store_write(store, AREA_DETAILS, slot, entry->details);
+	fault_point("insert_details");
+	store_commit_slot(store, AREA_NODES, slot, edit, entry->node);
+	fault_point("insert_node");
+	return slot;
+}
+
+SideNode
+node_read(SideIndex *side, uint32 slot)
+{
+	SideNode node;
+
+	store_read(&side->store, AREA_NODES, slot, 0, &node, sizeof(node));
+	return node;
+}
+
+void
+node_free(SideIndex *side, uint32 slot)
+{
+	PageEdit edit = store_edit(&side->store, AREA_NODES, slot);
+
+	((SideNode *) edit.data)->kind = NODE_FREE;
+	store_commit(edit);
+	fault_point("vacuum_free");
+}
+
+/* Room for a code. */
+Code
+code_make(const SideIndex *side)
+{
+	int8 *bytes = palloc(2 * (Size) side->space.width);
+
+	return (Code){.high = bytes, .low = bytes + side->space.width};
+}
+
+/* Stands for the vector wherever it is, in this index or one with the same centre and seed. */
+uint64
+code_digest(const SideIndex *side, const Code *code)
+{
+	uint64 digest;
+
+	memcpy(&digest, &code->coarse.scale, sizeof(digest));
+	digest = hash_bytes_extended((const unsigned char *) code->high, side->space.width, digest);
+	return hash_bytes_extended((const unsigned char *) code->low, side->space.width, digest);
+}
+
+uint64
+node_digest(SideIndex *side, uint32 slot, const SideNode *node)
+{
+	View view = store_view(&side->store, AREA_DETAILS, slot);
+	Code code = node_code(side, node);
+	uint64 digest;
+
+	code.low = ((Details *) view.data)->low;
+	digest = code_digest(side, &code);
+	store_release(view);
+	return digest;
+}
+
+void
+held_copy(const SideIndex *side, HeldCode *held, const SideNode *node, uint32 slot)
+{
+	held->code.coarse = node->coarse;
+	memcpy(held->code.high, node_code(side, node).high, side->space.width);
+	held->lacks_low = slot;
+}
+
+void
+held_load(SideIndex *side, HeldCode *held, uint32 slot)
+{
+	View view = store_view(&side->store, AREA_NODES, slot);
+
+	held_copy(side, held, (const SideNode *) view.data, slot);
+	store_release(view);
+}
+
+void
+held_complete(SideIndex *side, HeldCode *held)
+{
+	View view;
+
+	if (held->lacks_low == NO_SLOT)
+		return;
+	view = store_view(&side->store, AREA_DETAILS, held->lacks_low);
+	held->code.fine = ((const Details *) view.data)->fine;
+	memcpy(held->code.low, ((const Details *) view.data)->low, side->space.width);
+	held->lacks_low = NO_SLOT;
+	store_release(view);
+}
+
+/* The code is that of the node in the slot, or is whole if there is NO_SLOT. */
+double
+node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
+{
+	Code whole = *code;
+	View view = {NULL, InvalidBuffer};
+	double score;
+
+	held_complete(side, held);
+	if (slot != NO_SLOT)
+	{
+		view = store_view(&side->store, AREA_DETAILS, slot);
+		whole.fine = ((const Details *) view.data)->fine;
+		whole.low = ((Details *) view.data)->low;
+	}
+	score = code_fine_score(side->space.metric, side->space.width, &held->code, &whole);
+	store_release(view);
+	return score;
+}

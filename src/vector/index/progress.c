@@ -1,0 +1,46 @@
+/*
+ * progress.c
+ *	  What pg_stat_progress_create_index shows of a build.
+ */
+#include "postgres.h"
+
+#include "commands/progress.h"
+#include "utils/backend_progress.h"
+
+#include "vector/index/progress.h"
+
+void
+progress_enter_phase(BuildPhase phase, int64 steps)
+{
+	const int which[] = {PROGRESS_CREATEIDX_SUBPHASE, PROGRESS_CREATEIDX_TUPLES_TOTAL,
+						 PROGRESS_CREATEIDX_TUPLES_DONE};
+	const int64 values[] = {phase, steps, 0};
+
+	pgstat_progress_update_multi_param(lengthof(which), which, values);
+}
+
+void
+progress_report(int64 steps)
+{
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, steps);
+}
+
+char *
+progress_phase_name(int64 phase)
+{
+	switch (phase)
+	{
+		case PHASE_SCANNING:
+			return "scanning table";
+		case PHASE_FITTING:
+			return "fitting centroids";
+		case PHASE_STORING:
+			return "storing vectors";
+		case PHASE_LINKING:
+			return "linking graph";
+		case PHASE_WRITING:
+			return "writing pages";
+		default:
+			return "initializing";
+	}
+}

@@ -1,0 +1,184 @@
+/*
+ * side_index.c
+ *	  Opening a side index, adding a row to it, and walking its slots.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "miscadmin.h"
+
+#include "base/fault.h"
+#include "base/relfile.h"
+#include "vector/index/side_index.h"
+
+const SideMethod *const side_methods[NUM_METHODS] = {
+	[METHOD_HNSW] = &hnsw_method,
+	[METHOD_IVF] = &ivf_method,
+	[METHOD_EXACT] = &exact_method,
+};
+
+static void
+lay_out(SideIndex *side, int dims)
+{
+	Space *space = &side->space;
+
+	space->dims = dims;
+	space->width = code_width(dims);
+	space->scratch = MemoryContextAlloc(side->store.context, space->width * sizeof(float));
+	side->code_offset = sizeof(SideNode) + side->method->lay_out(side);
+	store_set_slot_size(&side->store, AREA_NODES, side->code_offset + space->width);
+	store_set_slot_size(&side->store, AREA_DETAILS, offsetof(Details, low) + space->width);
+	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
+}
+
+static void
+load_space(SideIndex *side)
+{
+	Space *space = &side->space;
+	float *centre;
+
+	lay_out(side, side->store.meta.dims);
+	if (!side->method->rotates)
+		return;
+	centre = MemoryContextAlloc(side->store.context, space->dims * sizeof(float));
+	store_read(&side->store, AREA_CENTRE, 0, 0, centre, space->dims * sizeof(float));
+	space->centre = centre;
+	space->centre_norm = sqrt(distance_dot(centre, centre, space->dims));
+}
+
+SideIndex *
+side_open(Relation index, bool building)
+{
+	return side_open_file(index, relfile_current(index), building);
+}
+
+/* Nothing is cached between calls but the guesses at buffers. */
+SideIndex *
+side_open_file(Relation index, Oid file, bool building)
+{
+	SideIndex *side = palloc0(sizeof(SideIndex));
+	const Meta *meta = &side->store.meta;
+
+	store_open(&side->store, index, file, building);
+	if (meta->method >= NUM_METHODS || meta->metric < METRIC_L2 || meta->metric > METRIC_IP ||
+		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
+		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION)
+		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
+
+	side->method = side_methods[meta->method];
+	side->format = vector_format(index->rd_opcintype[0]);
+	side->space = (Space){
+		.metric = meta->metric, .seed = meta->seed, .float_sums = side->format != FORMAT_ARRAY};
+	store_set_slot_size(&side->store, AREA_ODD_ROWS, sizeof(OddRow));
+	if (meta->dims > 0)
+		load_space(side);
+	return side;
+}
+
+/* Has it no distance to anything? */
+bool
+side_is_odd(const SideIndex *side, Vector vector)
+{
+	if (side->space.metric != METRIC_COSINE)
+		return false;
+	for (int i = 0; i < vector.dims; i++)
+		if (vector.values[i] != 0)
+			return false;
+	return true;
+}
+
+/* Give an empty index its dimensions and centre, unless another backend has just done so. */
+void
+side_fix_space(SideIndex *side, int dims, const float *centre)
+{
+	Store *store = &side->store;
+
+	store_lock(store->file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	store_refresh(store);
+	if (store->meta.dims == 0)
+	{
+		PageEdit edit;
+
+		lay_out(side, dims);
+		memset(side->space.scratch, 0, side->space.width * sizeof(float));
+		memcpy(side->space.scratch, centre, dims * sizeof(float));
+		store_reserve(store, AREA_CENTRE, 1);
+		store_write(store, AREA_CENTRE, 0, side->space.scratch);
+
+		fault_point("index_centre");
+		edit = store_edit_meta(store);
+		edit.meta->dims = store->meta.dims = dims;
+		store_commit(edit);
+	}
+	store_unlock(store->file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
+	load_space(side);
+	vector_require_dims(dims, side->space.dims);
+}
+
+/* With nothing else to go by, the first vector is a better centre than the origin. */
+static void
+centre_on(SideIndex *side, Vector vector)
+{
+	float *centre =
+		memcpy(palloc(vector.dims * sizeof(float)), vector.values, vector.dims * sizeof(float));
+	double norm = sqrt(distance_dot(centre, centre, vector.dims));
+
+	for (int i = 0; i < vector.dims && side->space.metric == METRIC_COSINE && norm > 0; i++)
+		centre[i] = (float) (centre[i] / norm);
+	side_fix_space(side, vector.dims, centre);
+}
+
+void
+side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
+{
+	Store *store = &side->store;
+	OddRow row = {.kind = kind, .tid = *tid};
+	uint32 slot;
+	PageEdit edit;
+
+	while (!store_claim(store, AREA_ODD_ROWS, &slot, &edit))
+		store_reserve(store, AREA_ODD_ROWS, (uint64) store->areas[AREA_ODD_ROWS].capacity + 1);
+	store_commit_slot(store, AREA_ODD_ROWS, slot, edit, &row);
+}
+
+/* The vector is NULL for SQL's NULL. */
+void
+side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
+{
+	Entry *entry;
+
+	if (vector != NULL && side->space.dims == 0)
+		centre_on(side, *vector);
+	if (vector == NULL || side_is_odd(side, *vector))
+	{
+		side_add_odd_row(side, tid, vector == NULL ? ODD_NULL : ODD_ZERO);
+		return;
+	}
+	entry = entry_make(side);
+	entry_fill(side, entry, tid, vector->values);
+	side->method->insert(side, entry, vector->values);
+}
+
+void
+side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit, void *arg)
+{
+	const AreaMap *map = &side->store.areas[area];
+	bool more = true;
+
+	for (uint32 slot = from; more && slot < map->capacity;)
+	{
+		View view = store_view(&side->store, area, slot);
+		const char *data = view.data;
+
+		do
+		{
+			/* The next page is somewhere else in memory, where the CPU would not think to look. */
+			store_prefetch(&side->store, area, slot + map->per_page, Min(map->slot_size, length));
+			more = *data == 0 || visit(side, slot, data, arg);
+			data += map->slot_size;
+		} while (++slot % map->per_page != 0 && more);
+		store_release(view);
+		CHECK_FOR_INTERRUPTS();
+	}
+}

@@ -1,0 +1,150 @@
+/*
+ * vacuum.c
+ *	  Taking dead rows out of a side index.
+ *
+ * First their nodes lose their TIDs, which is all that the heap needs.  Such a node still shows
+ * the way in a graph, until the method reclaims it at the end of the VACUUM, or of a later one.
+ */
+#include "postgres.h"
+
+#include "commands/vacuum.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "vector/index/side_index.h"
+
+/* Both kinds of slot keep their TID here. */
+#define TID_OFFSET offsetof(SideNode, tid)
+StaticAssertDecl(offsetof(OddRow, tid) == TID_OFFSET, "TIDs must lie at one offset");
+
+typedef struct Removal
+{
+	IndexBulkDeleteCallback is_dead;
+	void *arg;
+	int64 removed;
+	int64 kept;
+} Removal;
+
+static bool
+has_row(const char *data)
+{
+	return *data != 0 && ItemPointerIsValid((ItemPointer) (data + TID_OFFSET));
+}
+
+static bool
+has_dead_row(const Removal *removal, const char *data)
+{
+	return has_row(data) && removal->is_dead((ItemPointer) (data + TID_OFFSET), removal->arg);
+}
+
+/* Look before editing, as most pages have nothing dead; then look again, holding the page. */
+static void
+remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
+{
+	const AreaMap *map = &side->store.areas[area];
+	View view = store_view(&side->store, area, first);
+	bool any = false;
+	int vectors = 0;
+	PageEdit edit;
+
+	for (uint32 i = 0; i < map->per_page; i++)
+	{
+		const char *data = view.data + (Size) i * map->slot_size;
+
+		if (has_dead_row(removal, data))
+			any = true;
+		else
+			removal->kept += has_row(data);
+	}
+	store_release(view);
+	if (!any)
+		return;
+
+	edit = store_edit(&side->store, area, first);
+	for (uint32 i = 0; i < map->per_page; i++)
+	{
+		char *data = edit.data + (Size) i * map->slot_size;
+
+		if (!has_dead_row(removal, data))
+			continue;
+		ItemPointerSetInvalid((ItemPointer) (data + TID_OFFSET));
+		vectors += area == AREA_NODES || ((OddRow *) data)->kind == ODD_ZERO;
+		if (area == AREA_ODD_ROWS)
+			((OddRow *) data)->kind = ODD_FREE;
+		removal->removed++;
+	}
+	store_include_meta(&side->store, &edit);
+	edit.meta->removed += vectors;
+	store_commit(edit);
+	fault_point("vacuum_remove");
+}
+
+static Removal
+remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, void *arg)
+{
+	const AreaMap *map = &side->store.areas[area];
+	Removal removal = {is_dead, arg};
+
+	for (uint32 first = 0; first < map->capacity; first += map->per_page)
+	{
+		compat_vacuum_delay();
+		remove_from_page(side, area, first, &removal);
+	}
+	return removal;
+}
+
+void
+side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
+				 IndexBulkDeleteResult *stats)
+{
+	Removal nodes = remove_from_area(side, AREA_NODES, is_dead, arg);
+	Removal odd = remove_from_area(side, AREA_ODD_ROWS, is_dead, arg);
+
+	stats->num_index_tuples = (double) (nodes.kept + odd.kept);
+	stats->tuples_removed += (double) (nodes.removed + odd.removed);
+	if (side->store.areas[AREA_ODD_ROWS].capacity > 0)
+		store_rewind_hint(&side->store, AREA_ODD_ROWS);
+}
+
+/* Free what has been removed, also by a VACUUM that did not get this far. */
+void
+side_reclaim(SideIndex *side)
+{
+	int64 removed = side->store.meta.removed;
+	PageEdit edit;
+
+	if (side->store.meta.reclaimed == removed)
+		return;
+	side->method->reclaim(side);
+	fault_point("vacuum_finish");
+	edit = store_edit_meta(&side->store);
+	edit.meta->reclaimed = removed;
+	store_commit(edit);
+}
+
+static bool
+find_rowless(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	if (ItemPointerIsValid(&((const SideNode *) data)->tid))
+		return true;
+	*(uint32 *) arg = slot;
+	return false;
+}
+
+/* For an index in which nothing refers to a node. */
+void
+side_reclaim_slots(SideIndex *side)
+{
+	uint32 slot;
+
+	for (uint32 from = 0;; from = slot + 1)
+	{
+		slot = NO_SLOT;
+		side_walk(side, AREA_NODES, from, 1, find_rowless, &slot);
+		if (slot == NO_SLOT)
+			break;
+		node_free(side, slot);
+		compat_vacuum_delay();
+	}
+	store_rewind_hint(&side->store, AREA_NODES);
+}

@@ -1,0 +1,119 @@
+/*
+ * check.c
+ *	  Verifying an ivf index's lists, and their share of the fingerprint.
+ *
+ * Centroids never change and blocks never leave a chain, so none of this needs a lock.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "vector/index/check.h"
+#include "vector/ivf/ivf.h"
+#include "vector/math/hash.h"
+
+/* Encoding a member again must change nothing in its block. */
+static void
+place_members(Checking *checking, Filing *filing, uint32 number, IvfBlock *copy)
+{
+	SideIndex *side = filing->side;
+	Size size = side->store.areas[AREA_BLOCKS].slot_size;
+	Code centroid = ivf_centroid(side, filing->list);
+
+	for (int i = 0; i < BLOCK_VECTORS; i++)
+	{
+		uint64 slot = (uint64) number * BLOCK_VECTORS + i;
+
+		if (!(filing->block->members & 1U << i))
+			continue;
+		if (slot >= NO_SLOT || !store_has_slot(&side->store, AREA_NODES, slot))
+			side_report_damage(side, AREA_BLOCKS, number, "A member of list %u does not exist.",
+							   filing->block->list);
+		entry_load(side, checking->stored, slot);
+		memcpy(copy, filing->block, size);
+		signs_encode(&side->space, &checking->stored->code, &centroid, filing->work,
+					 (SignBlock *) (copy + 1), i);
+		if (checking->stored->node->kind == NODE_PLAIN && memcmp(copy, filing->block, size) == 0)
+			check_place(checking, slot);
+	}
+}
+
+static void
+check_list(Checking *checking, Filing *filing, uint32 list, IvfBlock *copy)
+{
+	SideIndex *side = filing->side;
+	Store *store = &side->store;
+	BlockNumber referrer = store_block_of(store, AREA_LISTS, list);
+	bool met_fill = false;
+	uint32 steps = 0;
+	Code centroid;
+
+	store_read(store, AREA_LISTS, list, 0, filing->list, store->areas[AREA_LISTS].slot_size);
+	centroid = ivf_centroid(side, filing->list);
+	if (!filing->list->in_use || !code_is_sound(side->space.width, &centroid))
+		store_report_damage(store, referrer, "List %u has an impossible centroid.", list);
+
+	for (uint32 number = filing->list->head; number != NO_SLOT; number = filing->block->next)
+	{
+		if (!store_has_slot(store, AREA_BLOCKS, number) ||
+			steps++ > store->areas[AREA_BLOCKS].capacity)
+			store_report_damage(store, referrer, "List %u leads nowhere, or has no end.", list);
+		referrer = store_block_of(store, AREA_BLOCKS, number);
+		store_read(store, AREA_BLOCKS, number, 0, filing->block,
+				   store->areas[AREA_BLOCKS].slot_size);
+		if (!filing->block->in_use || filing->block->list != list)
+			store_report_damage(store, referrer, "List %u leads to signs that are not its own.",
+								list);
+		place_members(checking, filing, number, copy);
+		met_fill |= number == filing->list->fill;
+		CHECK_FOR_INTERRUPTS();
+	}
+	if (!met_fill)
+		side_report_damage(side, AREA_LISTS, list, "List %u would add vectors outside itself.",
+						   list);
+}
+
+static bool
+report_list(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	side_report_damage(side, AREA_LISTS, slot, "List %u should not exist.", slot);
+}
+
+void
+ivf_check(SideIndex *side, Checking *checking)
+{
+	Filing filing = ivf_begin_filing(side);
+	IvfBlock *copy = palloc(side->store.areas[AREA_BLOCKS].slot_size);
+
+	if (checking->meta.lists == 0)
+		return;
+	check_begin_placing(checking);
+	for (uint32 list = 0; list < checking->meta.lists; list++)
+		check_list(checking, &filing, list, copy);
+	side_walk(side, AREA_LISTS, checking->meta.lists, 1, report_list, NULL);
+}
+
+uint64
+ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count)
+{
+	uint32 lists = side->store.meta.lists;
+	uint64 sum = 0;
+
+	for (uint32 list = 0; list < lists; list++)
+	{
+		View view = store_view(&side->store, AREA_LISTS, list);
+		Code centroid = ivf_centroid(side, (const IvfList *) view.data);
+
+		sum += seed_draw(code_digest(side, &centroid), MAX_LISTS + list);
+		store_release(view);
+	}
+	for (uint32 slot = 0; lists > 0 && slot < count; slot++)
+	{
+		SideNode node = node_read(side, slot);
+
+		if (node_has_row(&node))
+			sum += seed_draw(digests[slot], ivf_list_of(side, slot));
+		CHECK_FOR_INTERRUPTS();
+	}
+	return sum;
+}

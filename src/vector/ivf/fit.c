@@ -1,0 +1,183 @@
+/*
+ * fit.c
+ *	  Choosing centroids: Lloyd's k-means, over the codes of the feed's first vectors.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "vector/index/input.h"
+#include "vector/index/progress.h"
+#include "vector/ivf/ivf.h"
+
+#define SAMPLES_PER_LIST 32
+#define ITERATIONS 6
+
+/* The codes that fit in memory are kept.  The others are encoded again in each pass. */
+typedef struct Sample
+{
+	SideIndex *side;
+	Feed *feed;
+	int64 count;
+	int64 room;
+	int64 encoded; /* of those that there is room for */
+	Code *codes;
+	Code spare;
+} Sample;
+
+/* In order, from 0, after feed_rewind(). */
+static const Code *
+sample_next(Sample *sample, int64 n)
+{
+	ItemPointerData tid;
+	const float *vector = feed_next(sample->feed, &tid);
+	Code *code = &sample->spare;
+
+	if (n < sample->encoded)
+		return &sample->codes[n];
+	if (n < sample->room)
+	{
+		code = &sample->codes[sample->encoded++];
+		*code = code_make(sample->side);
+	}
+	code_encode(&sample->side->space, vector, code);
+	return code;
+}
+
+/* A vector less than half the way from one centroid to another need not be compared with that. */
+int
+ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
+{
+	double least = ivf_separation(side->space.width, code, &centroids->codes[0]);
+	int nearest = 0;
+
+	for (int i = 1; i < centroids->count; i++)
+	{
+		double score;
+
+		if (centroids->reaches != NULL &&
+			least < centroids->reaches[nearest * centroids->count + i])
+			continue;
+		score = ivf_separation(side->space.width, code, &centroids->codes[i]);
+		if (score < least)
+		{
+			least = score;
+			nearest = i;
+		}
+	}
+	return nearest;
+}
+
+/* Of each centroid and those after it, which is all that ivf_nearest() asks for. */
+static void
+measure_reaches(const SideIndex *side, Centroids *centroids)
+{
+	const Code *codes = centroids->codes;
+
+	for (int i = 0; i < centroids->count && centroids->reaches != NULL; i++)
+	{
+		for (int j = i + 1; j < centroids->count; j++)
+			centroids->reaches[i * centroids->count + j] =
+				ivf_separation(side->space.width, &codes[i], &codes[j]) / 4;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* The first distinct vectors, which are as good as random.  Returns how many there are. */
+static int
+choose_starts(SideIndex *side, Feed *feed, Code *centroids, int count)
+{
+	uint64 last_hash = 0;
+	int chosen = 0;
+
+	feed_rewind(feed, false);
+	for (int64 n = 0; n < feed->live && chosen < count; n++)
+	{
+		ItemPointerData tid;
+		const float *vector = feed_next(feed, &tid);
+
+		if (n > 0 && feed->hash == last_hash)
+			continue;
+		last_hash = feed->hash;
+		centroids[chosen] = code_make(side);
+		code_encode(&side->space, vector, &centroids[chosen++]);
+	}
+	return chosen;
+}
+
+/* Move each centroid to the mean of the samples that are nearest to it, if there are any. */
+static void
+iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
+{
+	int count = centroids->count;
+	const Space *space = &sample->side->space;
+	Size width = space->width;
+
+	memset(sums, 0, count * width * sizeof(double));
+	memset(members, 0, count * sizeof(int64));
+	feed_rewind(sample->feed, false);
+	for (int64 n = 0; n < sample->count; n++)
+	{
+		const Code *code = sample_next(sample, n);
+		int list = ivf_nearest(sample->side, centroids, code);
+
+		code_add_to_point(space, code, 1, sums + list * width);
+		members[list]++;
+	}
+
+	for (int list = 0; list < count; list++)
+	{
+		if (members[list] == 0)
+			continue;
+		code_from_point(space, sums + list * width, &centroids->codes[list]);
+		centroids->codes[list].coarse.scale /= (double) members[list];
+	}
+	measure_reaches(sample->side, centroids);
+}
+
+Centroids
+ivf_fit(SideIndex *side, Feed *feed, int count)
+{
+	int64 width = side->space.width;
+	int64 code_size = 4 * width + (int64) sizeof(Code); /* as palloc may round it */
+
+	/* With few elements for the lists, the table would be large and save little. */
+	int64 reaches_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
+	int64 needed = count * (code_size + width * (int64) sizeof(double)) + reaches_size;
+	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
+	Sample sample = {side, feed, Min(feed->live, (int64) count * SAMPLES_PER_LIST)};
+	Centroids centroids = {0, palloc(count * sizeof(Code))};
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx fit", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	double *sums;
+	int64 *members;
+
+	if (spare < 0)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", count,
+							   (int) (needed / METHOD_SHARE * 16 >> 20) + 1),
+						errhint("Raise it, or ask for fewer lists.")));
+	centroids.count = choose_starts(side, feed, centroids.codes, count);
+	if (reaches_size > 0)
+		centroids.reaches = palloc_extended(reaches_size, MCXT_ALLOC_HUGE);
+	measure_reaches(side, &centroids);
+
+	caller = MemoryContextSwitchTo(context);
+	sums = palloc_extended(count * width * sizeof(double), MCXT_ALLOC_HUGE);
+	members = palloc(count * sizeof(int64));
+	sample.room = Min(sample.count, spare / code_size);
+	sample.codes = palloc(sample.room * sizeof(Code));
+	sample.spare = code_make(side);
+
+	progress_enter_phase(PHASE_FITTING, ITERATIONS * sample.count);
+	for (int i = 0; i < ITERATIONS; i++)
+	{
+		iterate(&sample, &centroids, sums, members);
+		progress_report((i + 1) * sample.count);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return centroids;
+}

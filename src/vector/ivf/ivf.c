@@ -1,0 +1,303 @@
+/*
+ * ivf.c
+ *	  The ivf method: filling its lists, and emptying them.
+ *
+ * Whoever changes a list holds its LOCK_INDEX_LIST.  A node is written before its block says
+ * that its position is taken.  One that has lost its row is simply written over.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+
+#include "base/compat.h"
+#include "base/fault.h"
+#include "vector/index/input.h"
+#include "vector/index/progress.h"
+#include "vector/ivf/ivf.h"
+
+#define ALL_MEMBERS PG_UINT32_MAX
+
+/* A search keeps at least this many nodes. */
+#define BREADTH 16
+
+static Size
+lay_out(SideIndex *side)
+{
+	Size width = side->space.width;
+
+	store_set_slot_size(&side->store, AREA_LISTS, sizeof(IvfList) + 2 * width);
+	store_set_slot_size(&side->store, AREA_BLOCKS,
+						sizeof(IvfBlock) + sizeof(SignBlock) + signs_size(width));
+	return 0;
+}
+
+Filing
+ivf_begin_filing(SideIndex *side)
+{
+	return (Filing){side, palloc0(side->store.areas[AREA_LISTS].slot_size),
+					palloc0(side->store.areas[AREA_BLOCKS].slot_size),
+					palloc(2 * (Size) side->space.width * sizeof(double))};
+}
+
+static IvfBlock
+read_block_head(Store *store, uint32 number)
+{
+	IvfBlock head;
+
+	store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
+	return head;
+}
+
+static uint32
+add_block(SideIndex *side, uint32 list)
+{
+	Store *store = &side->store;
+	uint32 number;
+	PageEdit edit;
+
+	while (!store_claim(store, AREA_BLOCKS, &number, &edit))
+		store_reserve(store, AREA_BLOCKS, (uint64) store->areas[AREA_BLOCKS].capacity + 1);
+	*(IvfBlock *) edit.data = (IvfBlock){.in_use = true, .list = list, .next = NO_SLOT};
+	store_commit(edit);
+	return number;
+}
+
+static void
+set_fill(Store *store, uint32 list, uint32 block)
+{
+	PageEdit edit = store_edit(store, AREA_LISTS, list);
+
+	((IvfList *) edit.data)->fill = block;
+	store_commit(edit);
+}
+
+/* The first block of the list that has a position free; if need be, a new last one. */
+static uint32
+find_room(SideIndex *side, uint32 list, uint32 fill)
+{
+	Store *store = &side->store;
+	uint32 number = fill;
+	IvfBlock head;
+
+	for (uint32 steps = 0; (head = read_block_head(store, number)).members == ALL_MEMBERS; steps++)
+	{
+		ivf_require_end(side, list, number, steps);
+		if (head.next == NO_SLOT)
+		{
+			PageEdit edit;
+
+			head.next = add_block(side, list);
+			fault_point("insert_block");
+			edit = store_edit(store, AREA_BLOCKS, number);
+			((IvfBlock *) edit.data)->next = head.next;
+			store_commit(edit);
+		}
+		number = head.next;
+	}
+	if (number != fill)
+		set_fill(store, list, number);
+	return number;
+}
+
+void
+ivf_file_entry(Filing *filing, uint32 list, const Entry *entry)
+{
+	SideIndex *side = filing->side;
+	Store *store = &side->store;
+	uint32 number;
+	int position;
+	Code centroid;
+
+	store_read(store, AREA_LISTS, list, 0, filing->list, store->areas[AREA_LISTS].slot_size);
+	centroid = ivf_centroid(side, filing->list);
+	number = find_room(side, list, filing->list->fill);
+	node_reserve(side, ((uint64) number + 1) * BLOCK_VECTORS);
+
+	store_read(store, AREA_BLOCKS, number, 0, filing->block, store->areas[AREA_BLOCKS].slot_size);
+	position = pg_rightmost_one_pos32(~filing->block->members);
+	node_write(side, number * BLOCK_VECTORS + position, entry);
+	fault_point("insert_node");
+
+	filing->block->members |= 1U << position;
+	signs_encode(&side->space, &entry->code, &centroid, filing->work,
+				 (SignBlock *) (filing->block + 1), position);
+	store_write(store, AREA_BLOCKS, number, filing->block);
+}
+
+static void
+insert(SideIndex *side, Entry *entry, const float *vector)
+{
+	Scored nearest;
+	Shortlist lists = {&nearest, 0, 1};
+	Filing filing;
+
+	if (side->store.meta.lists == 0)
+	{
+		(void) node_add(side, entry);
+		return;
+	}
+	filing = ivf_begin_filing(side);
+	ivf_rank_lists(side, &entry->code, METRIC_L2, &lists);
+	store_lock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
+	ivf_file_entry(&filing, nearest.slot, entry);
+	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
+}
+
+void
+ivf_reserve(SideIndex *side, uint32 lists, int64 vectors)
+{
+	uint64 blocks = vectors / BLOCK_VECTORS + lists;
+	PageEdit edit;
+
+	store_reserve(&side->store, AREA_LISTS, lists);
+	store_reserve(&side->store, AREA_BLOCKS, blocks);
+	node_reserve(side, blocks * BLOCK_VECTORS);
+	edit = store_edit_meta(&side->store);
+	edit.meta->lists = side->store.meta.lists = lists;
+	store_commit(edit);
+}
+
+void
+ivf_add_list(Filing *filing, uint32 list, const Code *centroid)
+{
+	SideIndex *side = filing->side;
+	Code stored = ivf_centroid(side, filing->list);
+	uint32 block = add_block(side, list);
+
+	*filing->list = (IvfList){true, {0}, block, block, centroid->coarse, centroid->fine};
+	memcpy(stored.high, centroid->high, side->space.width);
+	memcpy(stored.low, centroid->low, side->space.width);
+	store_write(&side->store, AREA_LISTS, list, filing->list);
+}
+
+static void
+build(SideIndex *side, Feed *feed)
+{
+	int lists = (int) side->store.meta.lists_asked;
+	Filing filing = ivf_begin_filing(side);
+	Entry *entry = entry_make(side);
+	Centroids centroids;
+	const float *vector;
+	ItemPointerData tid;
+
+	if (feed->live == 0)
+	{
+		exact_method.build(side, feed);
+		return;
+	}
+	lists = lists > 0 ? Min(lists, feed->live)
+					  : Min((int) (sqrt((double) feed->live) + 0.5), MAX_LISTS);
+	centroids = ivf_fit(side, feed, lists);
+
+	ivf_reserve(side, centroids.count, feed->count);
+	for (int list = 0; list < centroids.count; list++)
+		ivf_add_list(&filing, list, &centroids.codes[list]);
+
+	progress_enter_phase(PHASE_STORING, feed->count);
+	feed_rewind(feed, true);
+	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
+	{
+		entry_fill(side, entry, &tid, vector);
+		ivf_file_entry(&filing, ivf_nearest(side, &centroids, &entry->code), entry);
+		progress_report(done);
+	}
+}
+
+/* Give up the positions of the nodes that have no row, and return whether it has room. */
+static bool
+reclaim_block(SideIndex *side, uint32 number, uint32 members)
+{
+	uint32 kept = members;
+
+	for (int i = 0; i < BLOCK_VECTORS; i++)
+	{
+		uint32 slot = number * BLOCK_VECTORS + i;
+		SideNode node;
+
+		if (!(members & 1U << i))
+			continue;
+		node = node_read(side, slot);
+		if (!node_has_row(&node))
+			kept &= ~(1U << i);
+	}
+	if (kept != members)
+	{
+		PageEdit edit = store_edit(&side->store, AREA_BLOCKS, number);
+
+		((IvfBlock *) edit.data)->members = kept;
+		store_commit(edit);
+		fault_point("vacuum_free");
+	}
+	return kept != ALL_MEMBERS;
+}
+
+static void
+reclaim_list(SideIndex *side, uint32 list)
+{
+	Store *store = &side->store;
+	bool found_room = false;
+	IvfList stored;
+	uint32 number;
+
+	store_read(store, AREA_LISTS, list, 0, &stored, sizeof(stored));
+	number = stored.head;
+	for (uint32 steps = 0; number != NO_SLOT; steps++)
+	{
+		IvfBlock head;
+
+		ivf_require_end(side, list, number, steps);
+		compat_vacuum_delay();
+
+		store_lock(store->file, LOCK_INDEX_LIST, list, ExclusiveLock);
+		head = read_block_head(store, number);
+		if (reclaim_block(side, number, head.members) && !found_room)
+		{
+			found_room = true;
+			if (number != stored.fill)
+				set_fill(store, list, number);
+		}
+		store_unlock(store->file, LOCK_INDEX_LIST, list, ExclusiveLock);
+		number = head.next;
+	}
+}
+
+static void
+reclaim(SideIndex *side)
+{
+	if (side->store.meta.lists == 0)
+		side_reclaim_slots(side);
+	for (uint32 list = 0; list < side->store.meta.lists; list++)
+		reclaim_list(side, list);
+}
+
+int
+ivf_list_of(SideIndex *side, uint32 slot)
+{
+	if (side->method != &ivf_method || side->store.meta.lists == 0)
+		return -1;
+	return (int) read_block_head(&side->store, slot / BLOCK_VECTORS).list;
+}
+
+static int
+breadth(const SideIndex *side)
+{
+	return side->store.meta.lists > 0 ? BREADTH : 0;
+}
+
+const SideMethod ivf_method = {
+	.name = "ivf",
+	.rotates = true,
+	.settles_at = PG_INT64_MAX,
+	.state = &ivf_state_method,
+	.lay_out = lay_out,
+	.build = build,
+	.insert = insert,
+	.reclaim = reclaim,
+	.breadth = breadth,
+	.search = ivf_search,
+	.fingerprint = ivf_fingerprint,
+	.check = ivf_check,
+};

@@ -1,0 +1,103 @@
+/*
+ * ivf.h
+ *	  The ivf method: each vector is in the list of its nearest centroid.
+ *
+ * A list is a chain of blocks, and block b holds the signs of nodes 32b to 32b + 31.  A search
+ * scans the signs of the nearest lists, and compares only the nodes that look promising.  Until
+ * it is fitted, an index has no lists and keeps its nodes as "exact" does.
+ */
+#ifndef PUSHIDX_IVF_IVF_H
+#define PUSHIDX_IVF_IVF_H
+
+#include "vector/index/side_index.h"
+#include "vector/math/signs.h"
+
+/* A slot of AREA_LISTS, followed by the centroid's high and low bytes. */
+typedef struct IvfList
+{
+	uint8 in_use;
+	uint8 unused[7];
+	uint32 head;
+	uint32 fill; /* the blocks before this one are full */
+	Coarse coarse;
+	Fine fine;
+} IvfList;
+
+/* A slot of AREA_BLOCKS, followed by a SignBlock. */
+typedef struct IvfBlock
+{
+	uint8 in_use;
+	uint8 unused[3];
+	uint32 list;
+	uint32 next;
+	uint32 members; /* a bit for each position that is taken */
+} IvfBlock;
+
+static inline Code
+ivf_centroid(const SideIndex *side, const IvfList *list)
+{
+	int8 *high = (int8 *) (list + 1);
+
+	return (Code){list->coarse, list->fine, high, high + side->space.width};
+}
+
+/* Between two whole codes, as L2 ranks them. */
+static inline double
+ivf_separation(int width, const Code *a, const Code *b)
+{
+	double score = code_score(METRIC_L2, width, a, b);
+
+	if (unlikely(code_score_is_blurred(METRIC_L2, score, &a->coarse, &b->coarse)))
+		return code_fine_score(METRIC_L2, width, a, b);
+	return score;
+}
+
+/* For whoever follows a list, and has come to this block in so many steps. */
+static inline void
+ivf_require_end(SideIndex *side, uint32 list, uint32 block, uint32 steps)
+{
+	if (steps > side->store.areas[AREA_BLOCKS].capacity)
+		side_report_damage(side, AREA_BLOCKS, block, "List %u has no end.", list);
+}
+
+/* Room to add a vector in. */
+typedef struct Filing
+{
+	SideIndex *side;
+	IvfList *list;
+	IvfBlock *block;
+	double *work;
+} Filing;
+
+extern Filing ivf_begin_filing(SideIndex *side);
+extern void ivf_file_entry(Filing *filing, uint32 list, const Entry *entry);
+
+/* For a build: make room for so many lists and vectors, and then add each list in turn. */
+extern void ivf_reserve(SideIndex *side, uint32 lists, int64 vectors);
+extern void ivf_add_list(Filing *filing, uint32 list, const Code *centroid);
+
+/* The list that a node is in, or -1. */
+extern int ivf_list_of(SideIndex *side, uint32 slot);
+
+typedef struct Centroids
+{
+	int count;
+	Code *codes;
+	double *reaches; /* of each pair, a quarter of their separation; or NULL */
+} Centroids;
+
+/* fit.c: up to so many centroids for the feed's live vectors. */
+extern Centroids ivf_fit(SideIndex *side, Feed *feed, int count);
+extern int ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code);
+
+/* check.c and state.c */
+extern void ivf_check(SideIndex *side, Checking *checking);
+extern uint64 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
+extern const StateMethod ivf_state_method;
+
+/* search.c */
+extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count,
+					  Scored *found);
+extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);
+
+#endif /* PUSHIDX_IVF_IVF_H */

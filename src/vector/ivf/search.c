@@ -1,0 +1,163 @@
+/*
+ * search.c
+ *	  Searching the lists of a fitted ivf index.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "miscadmin.h"
+#include "port/pg_bitutils.h"
+
+#include "base/settings.h"
+#include "vector/ivf/ivf.h"
+
+/* More lists are scanned, whatever the setting, until so many times the wanted were seen. */
+#define MIN_SCANNED_FACTOR 4
+
+/* With pushidx.probes unset, a search for ten rows scans so many times the root of the lists. */
+#define DEFAULT_PROBE_FACTOR 3
+#define MIN_DEFAULT_PROBES 16
+
+typedef struct ListChoice
+{
+	const Code *code;
+	Metric metric;
+	Shortlist *lists;
+} ListChoice;
+
+typedef struct ListScan
+{
+	SideIndex *side;
+	HeldCode target;
+	SignTables tables;
+	Shortlist found;
+	int64 scanned;
+} ListScan;
+
+static bool
+rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	ListChoice *choice = arg;
+	Code centroid = ivf_centroid(side, data);
+	int width = side->space.width;
+	double score = choice->metric == METRIC_IP
+					   ? code_score(METRIC_IP, width, choice->code, &centroid)
+					   : ivf_separation(width, choice->code, &centroid);
+
+	if (shortlist_admits(choice->lists, score))
+		shortlist_add(choice->lists, score, slot);
+	return true;
+}
+
+void
+ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists)
+{
+	ListChoice choice = {code, metric, lists};
+
+	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &choice);
+	shortlist_sort(lists);
+	side->comparisons += side->store.meta.lists;
+	if (lists->count == 0)
+		side_report_damage(side, AREA_LISTS, 0, "There is no centroid.");
+}
+
+static void
+compare_node(ListScan *scan, uint32 slot)
+{
+	View view = store_view(&scan->side->store, AREA_NODES, slot);
+	const SideNode *node = (const SideNode *) view.data;
+
+	if (node->kind == NODE_PLAIN && ItemPointerIsValid(&node->tid))
+	{
+		Code code = node_code(scan->side, node);
+		double score = node_score(scan->side, &scan->target, &code, slot);
+
+		if (shortlist_admits(&scan->found, score))
+			shortlist_add(&scan->found, score, slot);
+	}
+	store_release(view);
+}
+
+/* Returns the next block. */
+static uint32
+scan_block(ListScan *scan, uint32 number, double centroid_score)
+{
+	Store *store = &scan->side->store;
+	View view = store_view(store, AREA_BLOCKS, number);
+	IvfBlock block = *(const IvfBlock *) view.data;
+	double guesses[BLOCK_VECTORS];
+	int promising[BLOCK_VECTORS];
+	int count = 0;
+
+	store_prefetch(store, AREA_BLOCKS, block.next, store->areas[AREA_BLOCKS].slot_size);
+	signs_guess(&scan->side->space, (const SignBlock *) (view.data + sizeof(IvfBlock)),
+				&scan->tables, &scan->target.code, centroid_score, guesses);
+	store_release(view);
+	scan->scanned += pg_popcount32(block.members);
+
+	for (int i = 0; i < BLOCK_VECTORS; i++)
+	{
+		if (!(block.members & 1U << i) || !shortlist_admits(&scan->found, guesses[i]))
+			continue;
+		store_prefetch(store, AREA_NODES, number * BLOCK_VECTORS + i,
+					   Min(store->areas[AREA_NODES].slot_size, 1024));
+		promising[count++] = i;
+	}
+	for (int i = 0; i < count; i++)
+		if (shortlist_admits(&scan->found, guesses[promising[i]]))
+			compare_node(scan, number * BLOCK_VECTORS + promising[i]);
+	return block.next;
+}
+
+static void
+scan_list(ListScan *scan, uint32 list)
+{
+	SideIndex *side = scan->side;
+	View view = store_view(&side->store, AREA_LISTS, list);
+	Code centroid = ivf_centroid(side, (const IvfList *) view.data);
+	uint32 block = ((const IvfList *) view.data)->head;
+	double score =
+		code_fine_score(side->space.metric, side->space.width, &scan->target.code, &centroid);
+
+	store_release(view);
+	for (uint32 steps = 0; block != NO_SLOT; steps++)
+	{
+		ivf_require_end(side, list, block, steps);
+		block = scan_block(scan, block, score);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* Far neighbours lie in more lists than near ones do. */
+static int
+choose_probes(const SideIndex *side, int64 wanted)
+{
+	int64 probes = setting_effective_probes();
+
+	if (probes == 0)
+		probes =
+			Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
+	for (; wanted > 20; wanted /= 4)
+		probes += (probes + 1) / 2;
+	return Min(probes, side->store.meta.lists);
+}
+
+int
+ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
+{
+	int probes = choose_probes(side, wanted);
+	int nlists = side->store.meta.lists;
+	int ranked = Min(nlists, 2 * probes + 8);
+	Shortlist lists = {palloc(ranked * sizeof(Scored)), 0, ranked};
+	ListScan scan = {
+		side, {target->code, NO_SLOT}, {palloc(signs_size(side->space.width))}, {found, 0, count}};
+
+	ivf_rank_lists(side, &target->code, side->space.metric, &lists);
+	signs_make_tables(&side->space, &target->code, &scan.tables);
+	for (int i = 0;
+		 i < lists.count && (i < probes || scan.scanned < (int64) count * MIN_SCANNED_FACTOR); i++)
+		scan_list(&scan, lists.items[i].slot);
+	shortlist_sort(&scan.found);
+	return scan.found.count;
+}

@@ -1,0 +1,84 @@
+/*
+ * state.c
+ *	  An ivf index's saved state: its centroids.  A row's place is its list.
+ */
+#include "postgres.h"
+
+#include "vector/index/state.h"
+#include "vector/ivf/ivf.h"
+
+static void
+save(SideIndex *side, Stream *stream)
+{
+	Store *store = &side->store;
+	IvfList *stored = palloc(store->areas[AREA_LISTS].slot_size);
+	uint32 blocks =
+		Min(store->areas[AREA_BLOCKS].capacity, store->areas[AREA_NODES].capacity / BLOCK_VECTORS);
+
+	if (store->meta.lists == 0)
+	{
+		plain_state_method.save(side, stream);
+		return;
+	}
+	for (uint32 list = 0; list < store->meta.lists; list++)
+	{
+		Code centroid;
+
+		store_read(store, AREA_LISTS, list, 0, stored, store->areas[AREA_LISTS].slot_size);
+		centroid = ivf_centroid(side, stored);
+		state_write_code(stream, side->space.width, &centroid);
+	}
+	for (uint32 number = 0; number < blocks; number++)
+	{
+		IvfBlock head;
+
+		store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
+		for (int i = 0; i < BLOCK_VECTORS; i++)
+			if (head.members & 1U << i)
+				state_write_row(side, stream, number * BLOCK_VECTORS + i, head.list);
+	}
+}
+
+static uint32
+verify(const StateHeader *header, Stream *stream)
+{
+	int width = code_width((int) header->dims);
+	Code centroid = {.high = palloc(width), .low = palloc(width)};
+
+	for (uint32 list = 0; list < header->lists && stream->problem == NULL; list++)
+		state_read_code(stream, width, &centroid);
+	return Max(header->lists, 1);
+}
+
+static void
+load(Adoption *adoption, Stream *stream)
+{
+	SideIndex *side = adoption->side;
+	Code centroid = code_make(side);
+	Filing *filing;
+
+	if (adoption->header.lists == 0)
+	{
+		plain_state_method.load(adoption, stream);
+		return;
+	}
+	adoption->work = filing = palloc(sizeof(Filing));
+	*filing = ivf_begin_filing(side);
+	ivf_reserve(side, adoption->header.lists, adoption->nrows);
+	for (uint32 list = 0; list < adoption->header.lists; list++)
+	{
+		state_read_code(stream, side->space.width, &centroid);
+		ivf_add_list(filing, list, &centroid);
+	}
+}
+
+static void
+place(Adoption *adoption, Entry *entry, uint32 list)
+{
+	if (adoption->header.lists == 0)
+		plain_state_method.place(adoption, entry, list);
+	else
+		ivf_file_entry(adoption->work, list, entry);
+}
+
+const StateMethod ivf_state_method = {save, verify, load, place};

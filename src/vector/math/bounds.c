@@ -1,0 +1,160 @@
+/*
+ * bounds.c
+ *	  What two codes prove about the true distance.
+ *
+ * Lengths are bounded by the triangle inequality, and products by Cauchy and Schwarz.  The
+ * bounds are then widened by what the operator itself may lose to rounding.
+ */
+#include <float.h>
+#include <math.h>
+
+#include "vector/math/code.h"
+
+/* Stopping to look at a checkpoint pays only after about this many elements. */
+#define CHECKPOINT_SPACING 192
+
+/* A code's length, and how far it can be from its vector. */
+typedef struct Reach
+{
+	double length;
+	double error;
+} Reach;
+
+static inline Reach
+coarse_reach(const Coarse *coarse)
+{
+	return (Reach){coarse->scale * sqrt(coarse->squares), coarse->scale * coarse->error};
+}
+
+static inline Reach
+fine_reach(const Code *code)
+{
+	return (Reach){code->coarse.scale * sqrt(code->fine.squares),
+				   code->coarse.scale * code->fine.error};
+}
+
+static inline double
+product_error(Reach a, Reach b)
+{
+	return a.error * b.length + b.error * a.length + a.error * b.error;
+}
+
+/* "size" is that of the terms which the operator adds up, as the distance measures them. */
+static inline Bounds
+allow_for_rounding(const Space *space, Bounds bounds, double size)
+{
+	double slack = size * 1e-11;
+
+	/* Squares of floats underflow, too. */
+	if (space->float_sums)
+		slack =
+			size * (space->dims + 4) * FLT_EPSILON + (space->metric == METRIC_L2 ? 1e-16 : 1e-33);
+	return (Bounds){bounds.lower - slack, bounds.upper + slack};
+}
+
+static inline Bounds
+bounds_from_score(const Space *space, const Target *target, double score, Reach a, Reach b)
+{
+	double error = a.error + b.error;
+	double length;
+	Bounds bounds;
+
+	if (space->metric == METRIC_IP)
+	{
+		error = product_error(a, b);
+		bounds = (Bounds){target->offset + score - error, target->offset + score + error};
+		return allow_for_rounding(space, bounds,
+								  (a.length + a.error) * (b.length + b.error + space->centre_norm));
+	}
+	length = score > 0 ? sqrt(score) : 0;
+	bounds = (Bounds){length > error ? length - error : 0, length + error};
+	if (space->metric == METRIC_L2)
+		return allow_for_rounding(space, bounds, bounds.upper / 2);
+	return allow_for_rounding(
+		space, (Bounds){bounds.lower * bounds.lower / 2, bounds.upper * bounds.upper / 2}, 1);
+}
+
+double
+code_fine_score(Metric metric, int width, const Code *a, const Code *b)
+{
+	double mixed =
+		(double) kernel->dot(a->high, b->low, width) + kernel->dot(a->low, b->high, width);
+	double lows = (double) kernel->dot(a->low, b->low, width) / LOW_STEPS;
+
+	return code_score_from_dot(metric, a->coarse.scale, a->fine.squares, b->coarse.scale,
+							   b->fine.squares,
+							   kernel->dot(a->high, b->high, width) + (mixed + lows) / LOW_STEPS);
+}
+
+Bounds
+code_bounds(const Space *space, const Target *target, const Code *code)
+{
+	return bounds_from_score(space, target,
+							 code_score(space->metric, space->width, &target->code, code),
+							 coarse_reach(&target->code.coarse), coarse_reach(&code->coarse));
+}
+
+Bounds
+code_fine_bounds(const Space *space, const Target *target, const Code *code)
+{
+	return bounds_from_score(space, target,
+							 code_fine_score(space->metric, space->width, &target->code, code),
+							 fine_reach(&target->code), fine_reach(code));
+}
+
+/* The least distance of two vectors with these norms, whose product is at most this. */
+static inline double
+least_distance(const Space *space, double a_norm, double b_norm, double product)
+{
+	double squares = a_norm * a_norm + b_norm * b_norm - 2 * product;
+	double least = space->metric == METRIC_IP ? -product : 1 - product;
+	double size = a_norm * b_norm;
+
+	if (space->metric == METRIC_L2)
+		least = size = squares > 0 ? sqrt(squares) : 0;
+	return allow_for_rounding(space, (Bounds){least, least}, size).lower;
+}
+
+/* After a checkpoint, the rest of a product is at most the product of the rest of the norms. */
+Bounds
+code_bounds_early(const Space *space, const Target *target, const Code *code,
+				  const Checkpoints *checkpoints, double limit)
+{
+	const Coarse *coarse = &target->code.coarse;
+	Reach a = coarse_reach(coarse);
+	Reach b = coarse_reach(&code->coarse);
+	double a_norm = space->metric == METRIC_COSINE ? 1 : target->checkpoints.norm;
+	double b_norm = space->metric == METRIC_COSINE ? 1 : checkpoints->norm;
+	double error =
+		product_error(a, b) + (a_norm * a_norm + b_norm * b_norm) * 1e-11 + a_norm * b_norm * 1e-6;
+	double lower = -INFINITY;
+	int32_t dot = 0;
+	int done = 0;
+	Bounds bounds;
+
+	for (int i = 1; i < NUM_CHECKPOINTS; i++)
+	{
+		int start = i * space->dims / NUM_CHECKPOINTS;
+		double rest;
+		double least;
+
+		if (start - done < CHECKPOINT_SPACING)
+			continue;
+		rest = a_norm * target->checkpoints.shares[i] * b_norm * checkpoints->shares[i];
+		dot += kernel->dot(target->code.high + done, code->high + done, start - done);
+		done = start;
+		least = least_distance(space, a_norm, b_norm,
+							   coarse->scale * code->coarse.scale * dot + error + rest);
+		lower = least > lower ? least : lower;
+		if (lower > limit)
+			return (Bounds){lower, INFINITY};
+	}
+
+	dot += kernel->dot(target->code.high + done, code->high + done, space->width - done);
+	bounds = bounds_from_score(space, target,
+							   code_score_from_dot(space->metric, coarse->scale, coarse->squares,
+												   code->coarse.scale, code->coarse.squares, dot),
+							   a, b);
+	bounds.lower = lower > bounds.lower ? lower : bounds.lower;
+	return bounds;
+}

@@ -1,0 +1,134 @@
+/*
+ * code.h
+ *	  Vectors as bytes, and what two codes prove about the true distance.
+ *
+ * A vector is normalised if the metric is cosine, moved to the index's centre, rotated, and
+ * kept as scale * (high + low / 254).  The high bytes alone are the coarse code, which is
+ * enough to find one's way.  With the low bytes it is the fine code.  Each knows how far it
+ * can be from the vector, so a comparison yields an interval that holds for certain.
+ */
+#ifndef PUSHIDX_MATH_CODE_H
+#define PUSHIDX_MATH_CODE_H
+
+#include "vector/math/distance.h"
+#include "vector/math/kernel.h"
+
+#define LOW_STEPS 254
+#define NUM_CHECKPOINTS 8
+
+/* More than any vector of floats needs. */
+#define MAX_SCALE 1e45
+
+typedef struct Space
+{
+	Metric metric;
+	int dims;
+	int width; /* of a code */
+	uint64_t seed;
+	const float *centre; /* NULL: vectors are neither moved nor rotated */
+	double centre_norm;
+	bool float_sums; /* does the operator add up in single precision, as pgvector's do? */
+	float *scratch;	 /* of "width" elements */
+} Space;
+
+/* Squares and errors are in units of the scale.  These two structs are stored. */
+typedef struct Coarse
+{
+	double scale;
+	int32_t squares;
+	float error;
+} Coarse;
+
+typedef struct Fine
+{
+	double squares;
+	double error;
+} Fine;
+
+typedef struct Code
+{
+	Coarse coarse;
+	Fine fine;
+	int8_t *high;
+	int8_t *low;
+} Code;
+
+/* The vector's norm, and as shares of it the norms from element i * dims / 8 on.  Stored. */
+typedef struct Checkpoints
+{
+	double norm;
+	float shares[NUM_CHECKPOINTS];
+} Checkpoints;
+
+/* A vector that is searched for. */
+typedef struct Target
+{
+	Code code;
+	double offset;			 /* the part of an inner product that the centre accounts for */
+	Checkpoints checkpoints; /* in a space with no centre */
+} Target;
+
+typedef struct Bounds
+{
+	double lower;
+	double upper;
+} Bounds;
+
+extern int code_width(int dims);
+
+/* The vector is finite, and not zero under cosine.  The caller supplies the bytes. */
+extern void code_encode(const Space *space, const float *vector, Code *code);
+extern void code_encode_target(const Space *space, const float *vector, Target *target);
+extern void code_checkpoints(const float *vector, int dims, Checkpoints *checkpoints);
+
+/* To and from points of the rotated space, which have "width" elements. */
+extern void code_from_point(const Space *space, const double *point, Code *code);
+extern void code_add_to_point(const Space *space, const Code *code, double weight, double *point);
+extern void code_decode(const Space *space, const Code *code, float *vector);
+
+/* Scores order as distances do: squared lengths, or for METRIC_IP negated products. */
+static inline double
+code_score_from_dot(Metric metric, double a_scale, double a_squares, double b_scale,
+					double b_squares, double dot)
+{
+	double product = a_scale * b_scale * dot;
+
+	if (metric == METRIC_IP)
+		return -product;
+	return a_scale * a_scale * a_squares + b_scale * b_scale * b_squares - 2 * product;
+}
+
+static inline double
+code_score(Metric metric, int width, const Code *a, const Code *b)
+{
+	return code_score_from_dot(metric, a->coarse.scale, a->coarse.squares, b->coarse.scale,
+							   b->coarse.squares, kernel->dot(a->high, b->high, width));
+}
+
+/* Are they so close that the coarse codes' own errors drown their score? */
+static inline bool
+code_score_is_blurred(Metric metric, double score, const Coarse *a, const Coarse *b)
+{
+	double blur = 4 * (a->scale * a->error + b->scale * b->error);
+
+	return metric != METRIC_IP && score < blur * blur;
+}
+
+extern double code_fine_score(Metric metric, int width, const Code *a, const Code *b);
+extern bool code_equal(int width, const Code *a, const Code *b);
+
+/* Could encoding have produced it? */
+extern bool code_is_sound(int width, const Code *code);
+
+/* Bounds on what the distance operator returns. */
+extern Bounds code_bounds(const Space *space, const Target *target, const Code *code);
+extern Bounds code_fine_bounds(const Space *space, const Target *target, const Code *code);
+
+/*
+ * Coarse bounds in a space with no centre.  Gives up as soon as the lower one is past the
+ * limit; it is then no greater than it would have become.
+ */
+extern Bounds code_bounds_early(const Space *space, const Target *target, const Code *code,
+								const Checkpoints *checkpoints, double limit);
+
+#endif /* PUSHIDX_MATH_CODE_H */

@@ -1,0 +1,60 @@
+/*
+ * kernel.c
+ *	  The portable kernel, and the choice of one at run time.
+ */
+#include <string.h>
+
+#include "vector/math/kernel.h"
+
+static bool
+always(void)
+{
+	return true;
+}
+
+static int32_t
+dot(const int8_t *a, const int8_t *b, int count)
+{
+	int32_t sum = 0;
+
+	for (int i = 0; i < count; i++)
+		sum += a[i] * b[i];
+	return sum;
+}
+
+static void
+scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
+{
+	memset(sums, 0, BLOCK_VECTORS * sizeof(uint32_t));
+	for (int group = 0; group < groups; group++, signs += GROUP_BYTES, tables += GROUP_BYTES)
+	{
+		for (int i = 0; i < GROUP_BYTES; i++)
+		{
+			sums[i] += tables[signs[i] & 15];
+			sums[i + GROUP_BYTES] += tables[signs[i] >> 4];
+		}
+	}
+}
+
+const Kernel kernel_portable = {"portable", always, dot, scan};
+
+const Kernel *const kernels[] = {
+#ifdef KERNEL_X86
+	&kernel_avx512, &kernel_avx2,
+#endif
+#ifdef KERNEL_NEON
+	&kernel_neon,
+#endif
+	&kernel_portable, NULL};
+
+const Kernel *kernel = &kernel_portable;
+
+const Kernel *
+kernel_find(const char *name)
+{
+	for (int i = 0; kernels[i] != NULL; i++)
+		if ((strcmp(name, "auto") == 0 || strcmp(name, kernels[i]->name) == 0) &&
+			kernels[i]->is_supported())
+			return kernels[i];
+	return NULL;
+}

@@ -1,0 +1,58 @@
+/*
+ * kernel.h
+ *	  The inner loops of a search, in one version for each instruction set.
+ *
+ * They work on integers alone, so every version gives the same result to the bit.
+ * Like all of this folder, they are plain C that knows nothing of the server.
+ */
+#ifndef PUSHIDX_MATH_KERNEL_H
+#define PUSHIDX_MATH_KERNEL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Sign codes are scanned this many vectors at a time. */
+#define BLOCK_VECTORS 32
+
+/* Four dimensions' signs, of a whole block; and the table of what each pattern is worth. */
+#define GROUP_DIMS 4
+#define GROUP_BYTES 16
+
+/* Sixteen-bit sums of bytes hold this many groups. */
+#define GROUPS_PER_FLUSH 256
+
+typedef struct Kernel
+{
+	const char *name;
+	bool (*is_supported)(void);
+
+	/* The elements lie within -127..127, and there are at most 100,000. */
+	int32_t (*dot)(const int8_t *a, const int8_t *b, int count);
+
+	/*
+	 * For each vector of a block, add up the table entries that its signs select.  In each
+	 * group, byte i has vector i in its low half and vector i + 16 in its high half.  The
+	 * number of groups is a multiple of four.
+	 */
+	void (*scan)(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums);
+} Kernel;
+
+/* Those of this build, the best first and the portable one last, and then NULL. */
+extern const Kernel *const kernels[];
+
+extern const Kernel *kernel;
+
+/* A supported kernel by name, or the best one for "auto"; NULL if there is none. */
+extern const Kernel *kernel_find(const char *name);
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define KERNEL_X86
+extern const Kernel kernel_avx512;
+extern const Kernel kernel_avx2;
+#elif defined(__aarch64__)
+#define KERNEL_NEON
+extern const Kernel kernel_neon;
+#endif
+extern const Kernel kernel_portable;
+
+#endif /* PUSHIDX_MATH_KERNEL_H */

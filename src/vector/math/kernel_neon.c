@@ -1,0 +1,71 @@
+/*
+ * kernel_neon.c
+ *	  The kernel for 64-bit Arm, all of which has NEON.
+ */
+#include <string.h>
+
+#include "vector/math/kernel.h"
+
+#ifdef KERNEL_NEON
+
+#include <arm_neon.h>
+
+static bool
+has_neon(void)
+{
+	return true;
+}
+
+static int32_t
+dot(const int8_t *a, const int8_t *b, int count)
+{
+	int32x4_t sums = vdupq_n_s32(0);
+	int i = 0;
+
+	for (; i + 16 <= count; i += 16)
+	{
+		int8x16_t left = vld1q_s8(a + i);
+		int8x16_t right = vld1q_s8(b + i);
+
+		/* Two products of at most 127 * 127 fit in 16 bits. */
+		sums = vpadalq_s16(
+			sums, vmlal_high_s8(vmull_s8(vget_low_s8(left), vget_low_s8(right)), left, right));
+	}
+	return vaddvq_s32(sums) + kernel_portable.dot(a + i, b + i, count - i);
+}
+
+static inline void
+add_eight(uint32_t *sums, uint16x8_t words)
+{
+	vst1q_u32(sums, vaddw_u16(vld1q_u32(sums), vget_low_u16(words)));
+	vst1q_u32(sums + 4, vaddw_high_u16(vld1q_u32(sums + 4), words));
+}
+
+static void
+scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
+{
+	memset(sums, 0, BLOCK_VECTORS * sizeof(uint32_t));
+	for (; groups > 0; groups -= GROUPS_PER_FLUSH)
+	{
+		uint16x8_t words[4] = {vdupq_n_u16(0), vdupq_n_u16(0), vdupq_n_u16(0), vdupq_n_u16(0)};
+
+		for (int group = 0; group < groups && group < GROUPS_PER_FLUSH;
+			 group++, signs += GROUP_BYTES, tables += GROUP_BYTES)
+		{
+			uint8x16_t low =
+				vqtbl1q_u8(vld1q_u8(tables), vandq_u8(vld1q_u8(signs), vdupq_n_u8(15)));
+			uint8x16_t high = vqtbl1q_u8(vld1q_u8(tables), vshrq_n_u8(vld1q_u8(signs), 4));
+
+			words[0] = vaddw_u8(words[0], vget_low_u8(low));
+			words[1] = vaddw_high_u8(words[1], low);
+			words[2] = vaddw_u8(words[2], vget_low_u8(high));
+			words[3] = vaddw_high_u8(words[3], high);
+		}
+		for (size_t i = 0; i < 4; i++)
+			add_eight(sums + 8 * i, words[i]);
+	}
+}
+
+const Kernel kernel_neon = {"neon", has_neon, dot, scan};
+
+#endif /* KERNEL_NEON */

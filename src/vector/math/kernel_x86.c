@@ -1,0 +1,150 @@
+/*
+ * kernel_x86.c
+ *	  The AVX2 and AVX-512 kernels.
+ *
+ * Both multiply an unsigned byte by a signed one, so the first operand's signs are moved
+ * over to the second.  That is why codes never hold -128.
+ */
+#include <string.h>
+
+#include "vector/math/kernel.h"
+
+#ifdef KERNEL_X86
+
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vnni")))
+
+static bool
+has_avx2(void)
+{
+	return __builtin_cpu_supports("avx2");
+}
+
+static bool
+has_avx512(void)
+{
+	return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
+}
+
+static inline AVX2 __m256i
+load(const void *bytes)
+{
+	return _mm256_loadu_si256(bytes);
+}
+
+static inline AVX2 __m128i
+fold_halves(__m256i sums)
+{
+	return _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+}
+
+static inline AVX2 __m256i
+products(const int8_t *a, const int8_t *b)
+{
+	__m256i left = load(a);
+
+	return _mm256_madd_epi16(
+		_mm256_maddubs_epi16(_mm256_abs_epi8(left), _mm256_sign_epi8(load(b), left)),
+		_mm256_set1_epi16(1));
+}
+
+static AVX2 int32_t
+dot_avx2(const int8_t *a, const int8_t *b, int count)
+{
+	__m256i sums = _mm256_setzero_si256();
+	__m128i total;
+
+	for (; count >= 128; count -= 128, a += 128, b += 128)
+		sums = _mm256_add_epi32(
+			_mm256_add_epi32(sums, _mm256_add_epi32(products(a, b), products(a + 32, b + 32))),
+			_mm256_add_epi32(products(a + 64, b + 64), products(a + 96, b + 96)));
+	for (; count >= 32; count -= 32, a += 32, b += 32)
+		sums = _mm256_add_epi32(sums, products(a, b));
+	total = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+	total = _mm_add_epi32(total, _mm_unpackhi_epi64(total, total));
+	return _mm_cvtsi128_si32(total) + _mm_extract_epi32(total, 1) +
+		   (count > 0 ? kernel_portable.dot(a, b, count) : 0);
+}
+
+/*
+ * Looked-up bytes are added two to a 16-bit word, and the odd ones a second time alone.
+ * Taking those out of the first sum leaves the even ones.
+ */
+static inline AVX2 void
+add_sixteen(uint32_t *sums, __m128i words, __m128i odd)
+{
+	__m128i even = _mm_sub_epi16(words, _mm_slli_epi16(odd, 8));
+	__m256i low = _mm256_cvtepu16_epi32(_mm_unpacklo_epi16(even, odd));
+	__m256i high = _mm256_cvtepu16_epi32(_mm_unpackhi_epi16(even, odd));
+
+	_mm256_storeu_si256((__m256i *) sums, _mm256_add_epi32(load(sums), low));
+	_mm256_storeu_si256((__m256i *) (sums + 8), _mm256_add_epi32(load(sums + 8), high));
+}
+
+static AVX2 void
+scan_avx2(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
+{
+	const __m256i nibble = _mm256_set1_epi8(15);
+
+	memset(sums, 0, BLOCK_VECTORS * sizeof(uint32_t));
+	for (; groups > 0; groups -= GROUPS_PER_FLUSH)
+	{
+		__m256i words[2] = {{0}};
+		__m256i odd[2] = {{0}};
+
+		for (int group = 0; group < groups && group < GROUPS_PER_FLUSH;
+			 group += 2, signs += 32, tables += 32)
+		{
+			__m256i low = _mm256_shuffle_epi8(load(tables), load(signs) & nibble);
+			__m256i high =
+				_mm256_shuffle_epi8(load(tables), _mm256_srli_epi16(load(signs), 4) & nibble);
+
+			words[0] = _mm256_add_epi16(words[0], low);
+			odd[0] = _mm256_add_epi16(odd[0], _mm256_srli_epi16(low, 8));
+			words[1] = _mm256_add_epi16(words[1], high);
+			odd[1] = _mm256_add_epi16(odd[1], _mm256_srli_epi16(high, 8));
+		}
+		add_sixteen(sums, fold_halves(words[0]), fold_halves(odd[0]));
+		add_sixteen(sums + GROUP_BYTES, fold_halves(words[1]), fold_halves(odd[1]));
+	}
+}
+
+static inline AVX512 __m512i
+multiply_add(__m512i sums, __m512i a, __m512i b)
+{
+	__m512i signed_b = _mm512_mask_sub_epi8(b, _mm512_movepi8_mask(a), _mm512_setzero_si512(), b);
+
+	return _mm512_dpbusd_epi32(sums, _mm512_abs_epi8(a), signed_b);
+}
+
+static AVX512 int32_t
+dot_avx512(const int8_t *a, const int8_t *b, int count)
+{
+	__m512i first = _mm512_setzero_si512();
+	__m512i second = _mm512_setzero_si512();
+	int i = 0;
+
+	for (; i + 128 <= count; i += 128)
+	{
+		first = multiply_add(first, _mm512_loadu_si512(a + i), _mm512_loadu_si512(b + i));
+		second =
+			multiply_add(second, _mm512_loadu_si512(a + i + 64), _mm512_loadu_si512(b + i + 64));
+	}
+	for (; i < count; i += 64)
+	{
+		__mmask64 rest = count - i >= 64 ? ~(__mmask64) 0 : ((__mmask64) 1 << (count - i)) - 1;
+
+		first = multiply_add(first, _mm512_maskz_loadu_epi8(rest, a + i),
+							 _mm512_maskz_loadu_epi8(rest, b + i));
+	}
+	return _mm512_reduce_add_epi32(_mm512_add_epi32(first, second));
+}
+
+const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2};
+
+/* A scan waits on memory, so wider registers do nothing for it. */
+const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx2};
+
+#endif /* KERNEL_X86 */

@@ -1,0 +1,125 @@
+/*
+ * signs.c
+ *	  One bit for each element: a first guess at which vectors of a list are worth comparing.
+ */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "vector/math/signs.h"
+
+/* A guess is this many standard errors better than the estimate. */
+#define CONFIDENCE 2.2
+
+void
+signs_encode(const Space *space, const Code *code, const Code *centroid, double *work,
+			 SignBlock *block, int position)
+{
+	int width = space->width;
+	int shift = position / GROUP_BYTES * 4;
+	uint8_t *byte = block->signs + position % GROUP_BYTES;
+	double *rest = work;
+	double *centre = work + width;
+	double squares[GROUP_DIMS] = {0};
+	double magnitudes[GROUP_DIMS] = {0};
+	double shifts[GROUP_DIMS] = {0};
+	double length2;
+	double magnitude;
+	double weight;
+	double excess;
+
+	memset(work, 0, 2 * (size_t) width * sizeof(double));
+	code_add_to_point(space, code, 1, rest);
+	code_add_to_point(space, centroid, 1, centre);
+	for (int i = 0; i < width; i += GROUP_DIMS, byte += GROUP_BYTES)
+	{
+		int bits = 0;
+
+		for (int j = 0; j < GROUP_DIMS; j++)
+		{
+			double value = rest[i + j] - centre[i + j];
+			double sign = copysign(1, value);
+
+			bits |= (sign > 0) << j;
+			squares[j] += value * value;
+			magnitudes[j] += sign * value;
+			shifts[j] += sign * centre[i + j];
+		}
+		*byte = (uint8_t) ((*byte & ~(15 << shift)) | bits << shift);
+	}
+
+	length2 = squares[0] + squares[1] + squares[2] + squares[3];
+	magnitude = magnitudes[0] + magnitudes[1] + magnitudes[2] + magnitudes[3];
+	weight = magnitude > 0 ? length2 / magnitude : 0;
+	excess = width * weight * weight - length2;
+
+	/* A squared distance counts the product twice, and takes it from the centroid. */
+	if (space->metric != METRIC_IP)
+		weight *= 2;
+	block->weights[position] = weight;
+	block->spreads[position] =
+		(space->metric != METRIC_IP ? 2 : 1) * sqrt((excess > 0 ? excess : 0) / (width - 1));
+	block->bases[position] =
+		space->metric != METRIC_IP
+			? length2 + weight * (shifts[0] + shifts[1] + shifts[2] + shifts[3])
+			: 0;
+}
+
+void
+signs_make_tables(const Space *space, const Code *target, SignTables *tables)
+{
+	const int8_t *high = target->high;
+	uint8_t *entry = tables->entries;
+	int widest = 1;
+	int total = 0;
+	int factor;
+
+	for (int i = 0; i < space->width; i += GROUP_DIMS)
+	{
+		int range = abs(high[i]) + abs(high[i + 1]) + abs(high[i + 2]) + abs(high[i + 3]);
+
+		widest = range > widest ? range : widest;
+		total += range;
+	}
+
+	/* An entry is the sum of the magnitudes whose sign agrees with the pattern's. */
+	factor = (UINT8_MAX << 16) / widest;
+	for (int i = 0; i < space->width; i += GROUP_DIMS, entry += GROUP_BYTES)
+	{
+		int sums[GROUP_BYTES] = {0};
+
+		for (int j = 0; j < GROUP_DIMS; j++)
+			sums[0] += high[i + j] < 0 ? -high[i + j] : 0;
+		for (int j = 0; j < GROUP_DIMS; j++)
+			for (int pattern = 0; pattern < 1 << j; pattern++)
+				sums[pattern | 1 << j] = sums[pattern] + high[i + j];
+		for (int pattern = 0; pattern < GROUP_BYTES; pattern++)
+			entry[pattern] = (uint8_t) ((sums[pattern] * factor + (1 << 15)) >> 16);
+	}
+	tables->step = 2 * target->coarse.scale * (1 << 16) / factor;
+	tables->origin = -target->coarse.scale * total;
+}
+
+void
+signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
+			const Code *target, double centroid_score, double *restrict guesses)
+{
+	double squares = space->metric == METRIC_IP
+						 ? target->coarse.scale * target->coarse.scale * target->coarse.squares
+						 : centroid_score;
+	double reach = CONFIDENCE * sqrt(squares > 0 ? squares : 0);
+	int groups = space->width / GROUP_DIMS;
+
+	/* The target's own bytes, and the tables', are rounded too. */
+	double noise = CONFIDENCE * (target->coarse.scale * target->coarse.error +
+								 tables->step * sqrt(groups / 12.0));
+	double origin = tables->origin + noise;
+	double step = tables->step;
+	uint32_t sums[BLOCK_VECTORS];
+
+	kernel->scan(block->signs, tables->entries, groups, sums);
+	for (int i = 0; i < BLOCK_VECTORS; i++)
+		guesses[i] = centroid_score + block->bases[i] -
+					 block->weights[i] * ((int32_t) sums[i] * step + origin) -
+					 block->spreads[i] * reach;
+}

@@ -1,0 +1,47 @@
+/*
+ * signs.h
+ *	  One bit for each element: a first guess at which vectors of a list are worth comparing.
+ *
+ * This is RaBitQ (Gao and Long, 2024).  What is left of a rotated vector after taking its
+ * centroid away is kept as its signs.  Scaled, they give an unbiased estimate of any product
+ * with it, whose error is small with high probability, though not for certain.
+ */
+#ifndef PUSHIDX_MATH_SIGNS_H
+#define PUSHIDX_MATH_SIGNS_H
+
+#include <stddef.h>
+
+#include "vector/math/code.h"
+
+/* Stored, and followed by the signs in the order that Kernel.scan wants. */
+typedef struct SignBlock
+{
+	double bases[BLOCK_VECTORS];   /* the part of the score that no target changes */
+	double weights[BLOCK_VECTORS]; /* of the target's product with the signs */
+	double spreads[BLOCK_VECTORS]; /* the standard error, for each unit of the target's length */
+	uint8_t signs[];
+} SignBlock;
+
+typedef struct SignTables
+{
+	uint8_t *entries; /* signs_size() bytes, supplied by the caller */
+	double step;	  /* a sum of entries times this, plus the origin, is the product */
+	double origin;
+} SignTables;
+
+static inline size_t
+signs_size(int width)
+{
+	return (size_t) width / GROUP_DIMS * GROUP_BYTES;
+}
+
+/* "work" has room for two points. */
+extern void signs_encode(const Space *space, const Code *code, const Code *centroid, double *work,
+						 SignBlock *block, int position);
+extern void signs_make_tables(const Space *space, const Code *target, SignTables *tables);
+
+/* Scores that each vector is unlikely to beat, given the target's score with the centroid. */
+extern void signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
+						const Code *target, double centroid_score, double *guesses);
+
+#endif /* PUSHIDX_MATH_SIGNS_H */

@@ -1,0 +1,394 @@
+/*
+ * extent.c
+ *	  The store's file: its metapage, the growth of its areas, and writing out a build.
+ */
+#include "postgres.h"
+
+#include "access/generic_xlog.h"
+#include "access/xloginsert.h"
+#include "miscadmin.h"
+#include "port/pg_crc32c.h"
+
+#include "base/fault.h"
+#include "base/relfile.h"
+#include "vector/page/page.h"
+
+/*
+ * An area grows by this share of itself.  So the extents of two areas of 2 TB still fit in the
+ * metapage, while no insert has to extend the file by much.
+ */
+#define GROWTH_DIVISOR 32
+#define MIN_GROWTH_PAGES 8
+
+typedef struct Extent
+{
+	BlockNumber block;
+	uint32 size; /* pages << AREA_BITS | area */
+} Extent;
+
+#define AREA_BITS 3
+#define AREA_MASK ((1 << AREA_BITS) - 1)
+
+/* An extent of this size has no pages.  It retires all before it, but for those of odd rows. */
+#define RESTART_MARK AREA_MASK
+
+#define MAX_EXTENT_PAGES (PG_UINT32_MAX >> AREA_BITS)
+#define MAX_EXTENTS ((PAGE_CAPACITY - sizeof(Meta)) / sizeof(Extent))
+
+void
+store_report_damage(const Store *store, BlockNumber block, const char *format, ...)
+{
+	const char *name = RelationGetRelationName(store->rel);
+	char detail[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	(void) vsnprintf(detail, sizeof(detail), format, arguments);
+	va_end(arguments);
+	ereport(ERROR,
+			(errcode(ERRCODE_INDEX_CORRUPTED),
+			 BlockNumberIsValid(block) ? errmsg("index \"%s\" is damaged in block %u", name, block)
+									   : errmsg("index \"%s\" is damaged", name),
+			 errdetail_internal("%s", detail), errhint("REINDEX it.")));
+}
+
+/* Every size and address follows from the metapage, so it is checked even if no other page is. */
+uint32
+page_meta_checksum(const Meta *meta)
+{
+	Size start = offsetof(Meta, checksum) + sizeof(meta->checksum);
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, (const char *) meta + start,
+				sizeof(Meta) - start + meta->nextents * sizeof(Extent));
+	FIN_CRC32C(crc);
+	return crc;
+}
+
+/* Make a locked page an empty one, or the metapage, and release it. */
+static void
+init_page(Buffer buffer, const Meta *meta, bool log)
+{
+	Page page = BufferGetPage(buffer);
+
+	START_CRIT_SECTION();
+	PageInit(page, BLCKSZ, 0);
+	if (meta != NULL)
+	{
+		Meta *stored = (Meta *) PageGetContents(page);
+
+		*stored = *meta;
+		stored->checksum = page_meta_checksum(stored);
+		page_mark_used(page);
+	}
+	MarkBufferDirty(buffer);
+	if (log)
+		log_newpage_buffer(buffer, true);
+	END_CRIT_SECTION();
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+store_create(Relation rel, ForkNumber fork, const Meta *meta)
+{
+	Buffer buffer = relfile_extend(rel, rel->rd_rel->relfilenode, fork);
+
+	if (BufferGetBlockNumber(buffer) != META_BLOCK)
+		elog(ERROR, "index \"%s\" already contains data", RelationGetRelationName(rel));
+	init_page(buffer, meta, fork == INIT_FORKNUM);
+}
+
+static void
+compute_capacity(AreaMap *map)
+{
+	uint64 slots = map->slot_size > 0 ? (uint64) map->pages / map->span * map->per_page : 0;
+
+	map->capacity = Min(slots, NO_SLOT);
+}
+
+static void
+map_extent(Store *store, Extent extent)
+{
+	uint32 area = extent.size & AREA_MASK;
+	AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
+
+	if (area >= NUM_AREAS || extent.block == META_BLOCK)
+		store_report_damage(store, META_BLOCK, "The extent at block %u is impossible.",
+							extent.block);
+	if (map->nruns % 8 == 0)
+		map->runs = map->runs == NULL ? MemoryContextAlloc(store->context, 8 * sizeof(Run))
+									  : repalloc(map->runs, (map->nruns + 8) * sizeof(Run));
+	map->runs[map->nruns++] = (Run){map->pages, extent.block};
+	map->pages += extent.size >> AREA_BITS;
+	store->end = extent.block + (extent.size >> AREA_BITS);
+	compute_capacity(map);
+}
+
+/* Extents are only ever added, so we go on from the last one we know.  False at a restart. */
+static bool
+map_extents(Store *store, const Meta *meta)
+{
+	const Extent *extents = (const Extent *) (meta + 1);
+
+	for (uint32 *known = &store->meta.nextents; *known < meta->nextents; (*known)++)
+	{
+		if (extents[*known].size == RESTART_MARK)
+			return false;
+		map_extent(store, extents[*known]);
+	}
+	return true;
+}
+
+/* The metapage, verified and locked for reading. */
+static const Meta *
+read_meta(Store *store, Buffer *buffer)
+{
+	const Meta *meta;
+
+	*buffer = relfile_read(store->rel, store->file, META_BLOCK);
+	LockBuffer(*buffer, BUFFER_LOCK_SHARE);
+	meta = (const Meta *) PageGetContents(BufferGetPage(*buffer));
+	if (meta->magic != STORE_MAGIC)
+		store_report_damage(store, META_BLOCK, "It is not a metapage.");
+	if (meta->version != STORE_VERSION)
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("index \"%s\" has format version %u, and this pushidx reads version %d",
+						RelationGetRelationName(store->rel), meta->version, STORE_VERSION),
+				 errhint("REINDEX it.")));
+	if (meta->nextents > MAX_EXTENTS || meta->checksum != page_meta_checksum(meta))
+		store_report_damage(store, META_BLOCK, "The metapage does not match its checksum.");
+	return meta;
+}
+
+/* Past a restart, the metapage describes other pages than ours, and only VACUUM's counts apply. */
+void
+store_refresh(Store *store)
+{
+	Buffer buffer;
+	const Meta *meta = read_meta(store, &buffer);
+
+	if (map_extents(store, meta))
+		store->meta = *meta;
+	store->meta.removed = meta->removed;
+	store->meta.reclaimed = meta->reclaimed;
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+store_open(Store *store, Relation rel, Oid file, bool building)
+{
+	Buffer buffer;
+	const Meta *meta;
+
+	*store = (Store){.rel = rel, .file = file, .context = CurrentMemoryContext};
+	store->building = building;
+	store->end = META_BLOCK + 1;
+	store->guess_salt = file * 0x9E3779B1;
+	relfile_init_tag(rel, file, &store->tag);
+
+	meta = read_meta(store, &buffer);
+	for (; !map_extents(store, meta); store->meta.nextents++)
+		for (int area = 0; area < NUM_AREAS; area++)
+			if (area != AREA_ODD_ROWS)
+				store->areas[area] = (AreaMap){0};
+	store->meta = *meta;
+	UnlockReleaseBuffer(buffer);
+}
+
+void
+store_set_slot_size(Store *store, Area area, Size size)
+{
+	AreaMap *map = &store->areas[area];
+
+	map->slot_size = MAXALIGN(size);
+	map->span = (map->slot_size + PAGE_CAPACITY - 1) / PAGE_CAPACITY;
+	map->per_page = Max(PAGE_CAPACITY / map->slot_size, 1);
+	map->per_page_inverse = 1.0 / map->per_page;
+	if (map->span > 1)
+		map->copy = MemoryContextAlloc(store->context, map->slot_size);
+	compute_capacity(map);
+}
+
+PageEdit
+store_edit_meta(Store *store)
+{
+	PageEdit edit = page_edit(store, META_BLOCK);
+
+	edit.meta = (Meta *) edit.data;
+	return edit;
+}
+
+/* Returns its length. */
+static BlockNumber
+require_whole_file(Store *store)
+{
+	BlockNumber blocks = relfile_count_blocks(store->rel, store->file);
+
+	if (blocks < store->end)
+		store_report_damage(store, blocks, "The file ends there, and should have %u blocks.",
+							store->end);
+	return blocks;
+}
+
+void
+store_check_pages(Store *store)
+{
+	(void) require_whole_file(store);
+	for (int area = 0; area < NUM_AREAS; area++)
+	{
+		const AreaMap *map = &store->areas[area];
+
+		for (int i = 0; i < map->nruns; i++)
+		{
+			uint32 end = i + 1 < map->nruns ? map->runs[i + 1].first_page : map->pages;
+
+			for (uint32 page = 0; page < end - map->runs[i].first_page; page++)
+			{
+				Buffer buffer = relfile_read(store->rel, store->file, map->runs[i].block + page);
+
+				LockBuffer(buffer, BUFFER_LOCK_SHARE);
+				page_require_written(store, buffer);
+				UnlockReleaseBuffer(buffer);
+				CHECK_FOR_INTERRUPTS();
+			}
+		}
+	}
+}
+
+static void
+require_room(const Store *store, uint64 pages)
+{
+	if (store->meta.nextents == MAX_EXTENTS || pages > MAX_EXTENT_PAGES)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" cannot grow any further",
+							   RelationGetRelationName(store->rel)),
+						errhint("REINDEX it, or partition the table.")));
+}
+
+/*
+ * Make a block past the last extent an empty page.  An attempt to grow that was cut short may have
+ * left it so, or after a crash may have left it zeroed.
+ */
+static void
+prepare_page(Store *store, BlockNumber block, bool exists)
+{
+	Buffer buffer = exists ? relfile_read(store->rel, store->file, block)
+						   : relfile_extend(store->rel, store->file, MAIN_FORKNUM);
+
+	if (exists)
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+	Assert(BufferGetBlockNumber(buffer) == block);
+	if (PageIsNew(BufferGetPage(buffer)))
+		init_page(buffer, NULL, !store->building && RelationNeedsWAL(store->rel));
+	else
+		UnlockReleaseBuffer(buffer);
+}
+
+/* An extent begins where the last one ends, so no error or crash on the way leaves pages unused. */
+static void
+add_extent(Store *store, Area area, uint64 pages)
+{
+	BlockNumber blocks = require_whole_file(store);
+	Extent extent = {store->end, pages << AREA_BITS | area};
+	PageEdit edit;
+
+	require_room(store, pages);
+	for (uint64 block = extent.block; block < extent.block + pages; block++)
+	{
+		prepare_page(store, block, block < blocks);
+		CHECK_FOR_INTERRUPTS();
+	}
+
+	fault_point("index_extend");
+	edit = store_edit_meta(store);
+	((Extent *) (edit.meta + 1))[edit.meta->nextents++] = extent;
+	store_commit(edit);
+	store_refresh(store);
+}
+
+/* This is one WAL record.  Drift goes on, so that a refit comes to give the old pages back. */
+void
+store_restart(Store *store)
+{
+	PageEdit edit;
+	Meta *meta;
+
+	require_room(store, 0);
+	edit = store_edit_meta(store);
+	meta = edit.meta;
+	((Extent *) (meta + 1))[meta->nextents++] = (Extent){store->end, RESTART_MARK};
+	meta->adopted = false;
+	meta->dims = meta->lists = meta->entry_level = 0;
+	meta->entry = NO_SLOT;
+	meta->reclaimed = meta->removed;
+	memset(meta->free_from, 0, sizeof(meta->free_from));
+	store_commit(edit);
+}
+
+/* Make the area hold at least this many slots.  The caller holds no page. */
+void
+store_reserve(Store *store, Area area, uint64 slots)
+{
+	AreaMap *map = &store->areas[area];
+
+	if (slots <= map->capacity)
+		return;
+	if (slots >= NO_SLOT)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("index \"%s\" cannot hold more than 4 billion vectors",
+							   RelationGetRelationName(store->rel)),
+						errhint("Partition the table.")));
+
+	store_lock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+	store_refresh(store);
+	if (slots > map->capacity)
+	{
+		uint64 pages = (slots + map->per_page - 1) / map->per_page * map->span - map->pages;
+
+		if (map->pages > 0)
+			pages = Max(pages, Max(map->pages / GROWTH_DIVISOR, MIN_GROWTH_PAGES));
+		add_extent(store, area, pages);
+	}
+	store_unlock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
+}
+
+/* Keep so many bytes of the blocks from "start" on, which are empty, in this zeroed memory. */
+void
+store_attach_image(Store *store, BlockNumber start, char *image, Size size)
+{
+	store->image = image;
+	store->image_start = start;
+	store->image_pages = size / BLCKSZ;
+}
+
+/* Move the image into its pages, which have stayed empty. */
+void
+store_write_image(Store *store)
+{
+	for (BlockNumber i = 0; i < store->image_pages; i++)
+	{
+		Buffer buffer = ReadBuffer(store->rel, store->image_start + i);
+		Page page = BufferGetPage(buffer);
+
+		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+		memcpy(PageGetContents(page), store->image + (Size) i * BLCKSZ, PAGE_CAPACITY);
+		page_mark_used(page);
+		MarkBufferDirty(buffer);
+		UnlockReleaseBuffer(buffer);
+		CHECK_FOR_INTERRUPTS();
+	}
+	store->image_pages = 0;
+}
+
+/* Log the whole index, as nothing of it has been. */
+void
+store_finish_build(Store *store)
+{
+	store_write_image(store);
+	fault_point("build_stored");
+	if (RelationNeedsWAL(store->rel))
+		log_newpage_range(store->rel, MAIN_FORKNUM, 0, RelationGetNumberOfBlocks(store->rel), true);
+	fault_point("build_logged");
+}

@@ -1,0 +1,97 @@
+/*
+ * sync.c
+ *	  sync() and drop_slot(): a session's dealings with its decoder.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "base/sqlcall.h"
+#include "live/api/xact_callbacks.h"
+#include "live/channel/await.h"
+#include "live/durable/recover.h"
+#include "live/watch/watch.h"
+#include "rule/scheduler.h"
+#include "shmem/job.h"
+#include "worker/launcher.h"
+#include "worker/slot.h"
+
+PG_FUNCTION_INFO_V1(pushidx_sync);
+PG_FUNCTION_INFO_V1(pushidx_drop_slot);
+
+static void
+report_timeout(Job job)
+{
+	ereport(
+		ERROR,
+		(errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the %s", job_name(job)),
+		 job == JOB_RULES
+			 ? errhint(
+				   "See pushidx.rules and pushidx.workers, or pass rules => false not to wait for rules.")
+			 : errhint("See pushidx.workers and pushidx.check_setup().")));
+}
+
+Datum
+pushidx_sync(PG_FUNCTION_ARGS)
+{
+	TimestampTz deadline;
+	bool watched;
+	Job late;
+	DecoderStatus status;
+
+	live_enter_decoding();
+	deadline = GetCurrentTimestamp() + arg_microseconds(fcinfo, 0, "timeout");
+	arg_require(fcinfo, 1, "rules");
+	if ((watched = watch_exists()))
+		database_demand_decoder();
+	if (!recover_await(deadline) && !database_status(database).suspended)
+		report_timeout(JOB_RECOVER);
+	if (database_await(database_take_ticket(database), deadline))
+	{
+		if (!await_jobs(deadline, &late) ||
+			(PG_GETARG_BOOL(1) && !scheduler_settle(deadline, &late)))
+			report_timeout(late);
+		PG_RETURN_VOID();
+	}
+
+	status = database_status(database);
+	if (status.suspended && watched)
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("routing has been stopped by pushidx.drop_slot()"),
+						errhint("Call pushidx.watch() to resume it.")));
+	if (status.state == DECODER_ABSENT && !database_wants_decoder(&status))
+		PG_RETURN_VOID();
+	if (GetCurrentTimestamp() < deadline)
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("cannot wait for a starting decoder in a transaction that has written"),
+				 errdetail("To make its slot, the decoder waits for such transactions to end."),
+				 errhint("Commit first.")));
+	ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the decoder"),
+					status.state < DECODER_RUNNING
+						? errdetail("It has not started; its slot waits for every open transaction "
+									"that has written, in any database.")
+						: 0,
+					errhint("See pushidx.workers and pushidx.check_setup().")));
+	PG_RETURN_VOID();
+}
+
+Datum
+pushidx_drop_slot(PG_FUNCTION_ARGS)
+{
+	if (!superuser())
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("must be superuser to drop pushidx's slot"),
+						errhint("A table's owner can call pushidx.unwatch() instead.")));
+	if (!shmem_is_preloaded())
+		PG_RETURN_VOID();
+
+	live_enter();
+	SpinLockAcquire(&database->mutex);
+	database->status.suspended = true;
+	SpinLockRelease(&database->mutex);
+	launcher_stop_decoder(database);
+	slot_drop(MyDatabaseId);
+	PG_RETURN_VOID();
+}
