@@ -9,10 +9,13 @@ STANDALONE = demo shell web test test-all test-assert test-examples test-package
 PYTHON3 ?= $(firstword $(wildcard /usr/bin/python3) python3)
 export PYTHON3
 
-run = $(here)test/packages.sh $@ && PYTHONPATH=$(here)test exec $(PYTHON3) -B -u -m
+run = $(here)test/packages.sh $@ && PYTHONPATH=$(here)test:$(here)test/lib exec $(PYTHON3) -B -u -m
 
-demo shell web:
-	@$(run) $@ $(ARGS)
+demo:
+	@$(run) demo $(ARGS)
+
+shell web:
+	@$(run) demo.$@ $(ARGS)
 
 # The two benchmarks take different options.
 bench:

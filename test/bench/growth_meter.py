@@ -10,7 +10,7 @@ from bench.orders import Figures
 from cluster import Cluster
 
 MB = 1e6
-FIXED_HEAP = 8 << 20    # FIRST_SEGMENT_SIZE in src/base/shmem.c
+FIXED_HEAP = 8 << 20    # FIRST_SEGMENT_SIZE in src/shmem/heap.c
 
 
 def postmaster(cluster: Cluster) -> int:

@@ -9,10 +9,10 @@ from collections import defaultdict
 from typing import Any
 
 from cluster import Cluster, Connection, run_program, value
+from demo.rules import follow_a_rule
+from demo.vectors import search_vectors
 from pgbench import pgbench
-from rule_demo import follow_a_rule
 from staging import pg_config
-from vector_demo import search_vectors
 
 SUBSCRIPTIONS = 100_000
 PACED_RATE = 500

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parent.parent
+SOURCE = Path(__file__).resolve().parents[2]
 
 # Not TMPDIR: the server's user must be able to reach it, and a socket's path must be short.
 TMP = Path("/tmp")

@@ -10,7 +10,7 @@ import pytest
 
 from cluster import Cluster
 
-pytest_plugins = ["halves", "vectors"]
+pytest_plugins = ["vectors"]
 pytest.register_assert_rewrite("client", "outages")
 from client import Session, until  # noqa: E402
 

@@ -33,7 +33,6 @@ def run_page(db, page):
     return done.stdout
 
 
-@pytest.mark.undivided
 @pages([page for page in manual.PAGES if manual.script(page)])
 def test_the_sql_runs_and_prints_what_the_page_shows(db, page):
     def lines(text):

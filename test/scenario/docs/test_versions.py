@@ -11,7 +11,6 @@ def version_in(path, pattern):
     return re.search(pattern, (SOURCE / path).read_text(), re.MULTILINE)[1]
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("path, pattern", [
     ("META.json", r'^    "version": "(.*)"'),
     ("META.json", r'"pushidx": {[^}]*"version": "(.*)"'),

@@ -9,8 +9,8 @@ import tempfile
 from contextlib import closing, contextmanager
 from urllib.parse import urlencode, urlsplit
 
-import web
 from client import require
+from demo import web
 
 sys.path.append(str(web.EXAMPLE))
 import auth  # noqa: E402

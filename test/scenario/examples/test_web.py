@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-import web
 from client import NOT_ALLOWED, fails, until
+from demo import web
 from desk import FIRST_ID, SECRET, Reader, cookie, install, ops, running
 
 import gateway  # desk has put these on the path

@@ -47,7 +47,6 @@ CHANGES = ("UPDATE t SET valid = '[1,5)' WHERE n = 1", "INSERT INTO t VALUES (1,
            "UPDATE t SET n = 0 WHERE n = 2", "DELETE FROM t WHERE n = 3")
 
 
-@pytest.mark.undivided
 @top_ks
 def test_a_rule_on_a_temporal_key(db, periods, top_k):
     db.sql(f"ALTER TABLE t ADD {TEMPORAL}")

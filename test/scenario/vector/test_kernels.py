@@ -1,19 +1,20 @@
-"""test/unit/metric.c, under the sanitizers and on an emulated Arm processor."""
+"""test/unit/vector_math.c, under the sanitizers and on an emulated Arm processor."""
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-SOURCES = [ROOT / "test/unit/metric.c", *sorted((ROOT / "src/metric").glob("*.c"))]
+from staging import SOURCE
+
+SOURCES = [SOURCE / "test/unit/vector_math.c",
+           *sorted((SOURCE / "src/vector/math").glob("*.c"))]
 
 
 def digests(folder, compiler, *flags, emulator=()):
     """Build and run the unit tests; return what each kernel made of the same vectors."""
     program = folder / compiler
-    subprocess.run([compiler, "-Wall", "-Werror", "-ffp-contract=off", *flags, f"-I{ROOT}/src",
+    subprocess.run([compiler, "-Wall", "-Werror", "-ffp-contract=off", *flags, f"-I{SOURCE}/src",
                     *SOURCES, "-lm", "-o", program], check=True)
     run = subprocess.run([*emulator, program], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

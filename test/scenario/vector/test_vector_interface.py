@@ -189,7 +189,6 @@ def test_inspection_needs_what_reading_the_column_needs(vdb):
                         vdb.sql(f"SELECT * FROM pushidx.{call}")
 
 
-@pytest.mark.undivided
 @every_method
 @pytest.mark.parametrize("type", ["vector", "halfvec"])
 def test_pgvector(vdb, type, method):

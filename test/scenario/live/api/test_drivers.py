@@ -25,7 +25,6 @@ def test_an_untyped_query_is_a_real_array(vdb):
         assert vdb.value("SELECT parameter_types[1]::text FROM pg_prepared_statements") == "real[]"
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("pgvector", [False, True])
 def test_similar_takes_any_two_kinds_of_array(vdb, pgvector):
     if pgvector:
@@ -37,7 +36,6 @@ def test_similar_takes_any_two_kinds_of_array(vdb, pgvector):
             assert vdb.sql(f"SELECT {call} AS a, {call} AS b", 0.95, 0.97) == [(True, False)]
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("type", ["real[]", "vector", "halfvec"])
 def test_an_array_of_any_type_reaches_the_index(vdb, type):
     vdb.table(BASE)

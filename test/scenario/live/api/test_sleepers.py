@@ -48,7 +48,6 @@ def test_drop_extension_holds_nothing_of_the_users_while_it_waits(db):
         queued.result()
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("held, ddl", [
     ("", "VACUUM FULL pushidx.durable_events"),
     ("WHERE (SELECT count(*) FROM orders) > 0", "SELECT pushidx.unwatch('orders')"),

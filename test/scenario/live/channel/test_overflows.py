@@ -22,7 +22,6 @@ def flood(db, first=100):
         db.call("sync")
 
 
-@pytest.mark.undivided
 @either_kind
 def test_only_those_with_unread_events_are_reset(db, stored):
     make_channel(db, stored)
@@ -122,7 +121,6 @@ def test_events_that_wait_for_the_applier_are_lost_too(db):
 
 
 @pytest.mark.parametrize("others", [0, pytest.param(60_000, marks=pytest.mark.slow)])
-@pytest.mark.undivided
 def test_events_that_were_stored_before_a_crash_are_lost_too(db, others):
     db.call("create_channel", "c", durable=True)
     flooded = live(db, "id >= 100", initial=False)
@@ -225,7 +223,6 @@ class Reader:
 
 @either_kind
 @pytest.mark.parametrize("steps", [90, pytest.param(1500, marks=pytest.mark.slow)])
-@pytest.mark.undivided
 def test_no_fold_goes_wrong_among_random_overflows(db, stored, steps):
     rng, tenants = random.Random(steps), range(10, 18)
     make_channel(db, stored)

@@ -6,8 +6,6 @@ import pytest
 
 from client import ROW_OPS
 
-pytestmark = pytest.mark.undivided
-
 
 @pytest.fixture
 def docs(db):

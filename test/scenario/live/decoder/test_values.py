@@ -134,7 +134,6 @@ def test_the_widest_table(db):
     assert sub.news() == "add 1, remove 1, add 1"
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("kind", ["STORED", "VIRTUAL"])
 def test_generated_columns(db, kind):
     if kind == "VIRTUAL" and db.server.version < 18:

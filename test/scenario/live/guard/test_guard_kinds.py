@@ -279,7 +279,6 @@ def test_areas_hold_at_the_poles_and_the_date_line(db):
     assert offered < 1.5 * accepted
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("type, dims", [("real[]", 2), ("real[]", 100), ("real[]", 1536),
                                         ("vector", 384), ("halfvec", 65)])
 def test_vector_guards_at_their_boundaries(db, type, dims):

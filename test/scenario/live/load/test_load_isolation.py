@@ -45,7 +45,6 @@ def sandbox_workers(db):
         WHERE datname = current_database() AND backend_type = 'pushidx sandbox worker'""")
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("setup, filter", [
     ("SELECT", "peek(id)"),
     ("CREATE DOMAIN checked AS int CHECK (peek(VALUE))", "id::checked > 0"),

@@ -119,7 +119,6 @@ def test_a_result_may_be_large(db, ann):
     assert ann.news() == "add 4"
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("filter", [
     "tenant IN (SELECT dear(tenant) FROM members)", "dear(tenant) < 3", "asks_dear(tenant) < 3"])
 def test_no_time_goes_on_the_jit(db, filter):

@@ -6,8 +6,6 @@ import pytest
 
 from client import UNSUPPORTED, fails
 
-pytestmark = pytest.mark.undivided
-
 # A type, the DDL that makes an object, a value that names it, and DDL that changes that text.
 NAMED = [
     ("regclass", "CREATE TABLE x ()", "x", "ALTER TABLE x RENAME TO y"),

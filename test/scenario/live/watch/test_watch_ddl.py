@@ -138,7 +138,6 @@ def test_ddl_is_followed_without_preloading_and_in_single_user_mode(private_db):
     assert identities(db) == "iddf"
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("before, ddl", [
     ("SELECT", "CREATE PUBLICATION b FOR TABLE p1 (id)"),
     ("CREATE PUBLICATION b", "ALTER PUBLICATION b ADD TABLE p1 (id, a)"),
@@ -225,7 +224,6 @@ def test_the_identity_that_is_put_back_follows_its_index_through_a_rename(db, re
         "other"]
 
 
-@pytest.mark.undivided
 @pytest.mark.parametrize("setup", [
     "SELECT pushidx.watch('p')", "DROP EXTENSION pushidx",
     """DROP EXTENSION pushidx; CREATE SCHEMA pushidx; CREATE TABLE pushidx.durable_channels (a int);

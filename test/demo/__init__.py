@@ -1,0 +1,1 @@
+"""make demo, make shell and make web: pushidx on a temporary server."""
