@@ -67,7 +67,7 @@ init_preloaded(void)
 
 	sandbox_init();
 	reads_init();
-	transaction_init();
+	xact_callbacks_init();
 	hold_init();
 	hooks_init();
 	if (!IsBinaryUpgrade)

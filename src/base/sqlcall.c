@@ -84,11 +84,17 @@ array_strings(Datum array)
 	return strings;
 }
 
+bool
+sql_schema_is_ours(Oid schema)
+{
+	return OidIsValid(schema) && (schema == get_namespace_oid(EXTENSION_SCHEMA, true) ||
+								  schema == get_namespace_oid(INTERNAL_SCHEMA, true));
+}
+
 /* The parser's lookup would demand that the current user may use the schema. */
 Oid
 sql_function(const char *name)
 {
-	Oid schema = get_namespace_oid(EXTENSION_SCHEMA, false);
 	CatCList *namesakes = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
 	Oid function = InvalidOid;
 
@@ -96,7 +102,7 @@ sql_function(const char *name)
 	{
 		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&namesakes->members[i]->tuple);
 
-		if (form->pronamespace == schema)
+		if (sql_schema_is_ours(form->pronamespace))
 			function = form->oid;
 	}
 	ReleaseSysCacheList(namesakes);

@@ -8,7 +8,9 @@
 #include "fmgr.h"
 #include "nodes/primnodes.h"
 
+/* The first schema has the tables and all that is documented, the second the other functions. */
 #define EXTENSION_SCHEMA "pushidx"
+#define INTERNAL_SCHEMA "pushidx_internal"
 
 extern void arg_require(FunctionCallInfo fcinfo, int n, const char *name);
 extern char *arg_string(FunctionCallInfo fcinfo, int n);
@@ -18,7 +20,10 @@ extern int64 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name);
 /* The elements of a text[], as C strings or NULLs. */
 extern List *array_strings(Datum array);
 
-/* One of the install script's functions, whoever may call it. */
+/* Is this one of the two schemas above? */
+extern bool sql_schema_is_ours(Oid schema);
+
+/* One of the install script's functions, in either schema, whoever may call it. */
 extern Oid sql_function(const char *name);
 
 /* A value that is not NULL, cast with no typmod; NULL if there is no such cast. */

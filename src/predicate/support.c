@@ -4,48 +4,23 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/optimizer.h"
-#include "utils/catcache.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
+#include "base/sqlcall.h"
 #include "predicate/support.h"
-
-/* The function of this name, which is not overloaded, in the schema of another. */
-static Oid
-find_sibling(Oid function, const char *name)
-{
-	Oid schema = get_func_namespace(function);
-	CatCList *namesakes = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
-	Oid found = InvalidOid;
-
-	for (int i = 0; i < namesakes->n_members; i++)
-	{
-		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&namesakes->members[i]->tuple);
-
-		if (form->pronamespace == schema && form->prolang == ClanguageId)
-			found = form->oid;
-	}
-	ReleaseSysCacheList(namesakes);
-	if (!OidIsValid(found))
-		elog(ERROR, "function pushidx.%s is missing", name);
-	return found;
-}
 
 Node *
 support_call(const Match *match, const char *name, Oid type, List *args)
 {
 	Oid collation = type_is_collatable(type) ? match->collation : InvalidOid;
-	Node *call = (Node *) makeFuncExpr(find_sibling(match->function, name), type, args, collation,
-									   match->collation, COERCE_EXPLICIT_CALL);
+	Node *call = (Node *) makeFuncExpr(sql_function(name), type, args, collation, match->collation,
+									   COERCE_EXPLICIT_CALL);
 	ListCell *cell;
 
 	foreach(cell, args)
@@ -81,7 +56,7 @@ simplify(const Predicate *predicate, const FuncExpr *call)
 		return NULL;
 
 	simpler = memcpy(palloc(sizeof(FuncExpr)), call, sizeof(FuncExpr));
-	simpler->funcid = find_sibling(call->funcid, predicate->uncast_function);
+	simpler->funcid = sql_function(predicate->uncast_function);
 	simpler->args = args;
 	return (Node *) simpler;
 }

@@ -14,9 +14,9 @@
 #include "base/attempt.h"
 #include "base/epoch.h"
 #include "base/wait.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/await.h"
 #include "live/channel/session.h"
+#include "live/subscription/enter.h"
 #include "rule/rule.h"
 #include "rule/scheduler.h"
 

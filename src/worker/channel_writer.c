@@ -17,12 +17,12 @@
 
 #include "base/fault.h"
 #include "base/lock.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/store/persist.h"
 #include "live/store/purge.h"
+#include "live/store/worker_xact.h"
 #include "rule/scheduler.h"
 #include "worker/channel_writer.h"
 
@@ -167,7 +167,7 @@ store_all(void)
 
 	/* A channel that is not in memory yet would be left behind. */
 	any_durable = recover_is_done() && channel_count_durable() > 0;
-	if (live_begin_work())
+	if (worker_xact_begin())
 	{
 		find_work(&round);
 		foreach(cell, round.visits)
@@ -181,7 +181,7 @@ store_all(void)
 		foreach(cell, round.visits)
 			((Visit *) lfirst(cell))->channel->rung = ((Visit *) lfirst(cell))->rings;
 	}
-	live_commit_work();
+	worker_xact_commit();
 
 	if (stored_any)
 		fault_point("applied");
@@ -231,13 +231,13 @@ sweep(void)
 		return false;
 	database->purge_wanted = false;
 	swept_at = GetCurrentTimestamp();
-	if (live_begin_work())
+	if (worker_xact_begin())
 	{
 		recover_reconsider();
 		drop_idle_channels();
 		count = purge_channels(SWEEP_ROWS);
 	}
-	live_commit_work();
+	worker_xact_commit();
 	vacuumer_count_swept(count);
 	return more = count >= SWEEP_ROWS;
 }

@@ -13,12 +13,13 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/wait.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/await.h"
 #include "live/channel/session.h"
 #include "live/load/load.h"
 #include "live/sandbox/sandbox.h"
 #include "live/store/persist.h"
+#include "live/store/worker_xact.h"
+#include "live/subscription/enter.h"
 #include "worker/channel_writer.h"
 
 #define TURN_MS 1000
@@ -82,7 +83,7 @@ load_some(int64 id)
 	PersistResult stored = {0};
 	bool loaded = false;
 
-	if (live_begin_work() && count_due(id, &channel) > 0)
+	if (worker_xact_begin() && count_due(id, &channel) > 0)
 	{
 		become_reader(channel);
 		if (channel->load.state != LOAD_IDLE)
@@ -91,7 +92,7 @@ load_some(int64 id)
 		stored = persist_channel(channel, channel->queue.backlog + 1);
 		fault_point("stored");
 	}
-	live_commit_work();
+	worker_xact_commit();
 	note_load(id, &stored);
 	persist_announce(id, &stored);
 	(void) job_demand(JOB_WRITE);

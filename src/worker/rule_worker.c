@@ -18,7 +18,7 @@
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
-#include "live/api/xact_callbacks.h"
+#include "live/store/worker_xact.h"
 #include "rule/function_cache.h"
 #include "rule/pass.h"
 #include "rule/scheduler.h"
@@ -171,8 +171,8 @@ rule_worker_round(void)
 		if (demand == 0)
 			continue;
 		enable_timeout_after(slow_timer, SLOW_MS);
-		done = !live_begin_work() || visit(channel);
-		live_commit_work();
+		done = !worker_xact_begin() || visit(channel);
+		worker_xact_commit();
 		disable_timeout(slow_timer, false);
 		pgstat_report_activity(STATE_IDLE, NULL);
 		scheduler_release(desk, done ? demand : 0);

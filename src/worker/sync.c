@@ -8,9 +8,9 @@
 #include "utils/timestamp.h"
 
 #include "base/sqlcall.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/await.h"
 #include "live/durable/recover.h"
+#include "live/subscription/enter.h"
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
 #include "shmem/job.h"

@@ -13,7 +13,7 @@
 
 #include "base/sqlcall.h"
 #include "base/wal.h"
-#include "live/api/xact_callbacks.h"
+#include "live/subscription/enter.h"
 #include "live/watch/watch.h"
 #include "shmem/job.h"
 #include "vector/am/refit_shmem.h"

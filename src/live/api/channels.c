@@ -10,10 +10,10 @@
 #include "base/sqlcall.h"
 #include "live/api/channels.h"
 #include "live/api/receive_durable.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/store/durable.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
 #define DEFAULT_IDLE_TIMEOUT (10 * USECS_PER_MINUTE)

@@ -18,11 +18,11 @@
 #include "utils/rel.h"
 
 #include "base/compat.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/filter/claims.h"
 #include "live/store/durable.h"
+#include "live/subscription/enter.h"
 
 PG_FUNCTION_INFO_V1(pushidx_dump_rows);
 PG_FUNCTION_INFO_V1(pushidx_restore_row);

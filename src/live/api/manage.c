@@ -8,12 +8,12 @@
 
 #include "base/sqlcall.h"
 #include "live/api/manage.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
 #include "live/durable/recover.h"
 #include "live/subscription/command.h"
+#include "live/subscription/enter.h"
 
 PG_FUNCTION_INFO_V1(pushidx_unsubscribe);
 PG_FUNCTION_INFO_V1(pushidx_resend);

@@ -24,7 +24,6 @@
 #include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/api/probe.h"
-#include "live/api/xact_callbacks.h"
 #include "live/catalog/catalog.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
@@ -32,6 +31,7 @@
 #include "live/sandbox/remote.h"
 #include "live/sandbox/trial.h"
 #include "live/subscription/candidate.h"
+#include "live/subscription/enter.h"
 #include "live/watch/watch.h"
 
 typedef struct Probe

@@ -11,11 +11,11 @@
 #include "base/sqlcall.h"
 #include "base/wait.h"
 #include "live/api/receive_durable.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/await.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
 #include "live/load/load.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/trouble.h"
 #include "shmem/pool.h"
 

@@ -15,10 +15,10 @@
 #include "base/settings.h"
 #include "base/wait.h"
 #include "live/api/receive_durable.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/await.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/trouble.h"
 
 /* Nothing rings when the reader before us commits. */

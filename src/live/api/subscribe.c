@@ -9,11 +9,11 @@
 #include "utils/timestamp.h"
 
 #include "base/sqlcall.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"
 #include "live/durable/recover.h"
 #include "live/resolve/resolve.h"
+#include "live/subscription/enter.h"
 
 enum
 {

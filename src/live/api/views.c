@@ -16,10 +16,10 @@
 
 #include "base/settings.h"
 #include "base/sqlcall.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/store/durable.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
 typedef struct ChannelSummary

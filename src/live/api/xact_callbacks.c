@@ -1,76 +1,21 @@
 /*
  * xact_callbacks.c
- *	  Where live queries meet a backend's transactions.
+ *	  Passing a transaction's commit or abort on to the modules of live queries.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "replication/logicalworker.h"
-#include "replication/origin.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "base/version.h"
 #include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/load/load.h"
 #include "live/sandbox/remote.h"
-#include "live/sandbox/sandbox.h"
-#include "live/store/stored.h"
 #include "live/subscription/command.h"
-
-static TimestampTz own_work_awaited_until;
-
-void
-live_enter(void)
-{
-	sandbox_refuse_entry();
-	version_require_current();
-	registry_attach();
-}
-
-void
-live_enter_decoding(void)
-{
-	live_enter();
-	database_require_decoding();
-}
-
-void
-live_await_own_work(void)
-{
-	if (own_work_awaited_until != 0 &&
-		database_await(database_take_ticket(database), own_work_awaited_until))
-		own_work_awaited_until = 0;
-}
-
-bool
-live_begin_work(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-
-	SetCurrentStatementStartTimestamp();
-	StartTransactionCommand();
-	PushActiveSnapshot(GetTransactionSnapshot());
-	MemoryContextSwitchTo(caller);
-	return stored_lock_extension();
-}
-
-void
-live_commit_work(void)
-{
-	MemoryContext caller = CurrentMemoryContext;
-	RepOriginId origin = replorigin_session_origin;
-
-	/* pgoutput looks up a commit's origin, and asserts that it is not DoNotReplicateId. */
-	replorigin_session_origin = InvalidRepOriginId;
-	PopActiveSnapshot();
-	CommitTransactionCommand();
-	replorigin_session_origin = origin;
-	MemoryContextSwitchTo(caller);
-}
+#include "live/subscription/enter.h"
 
 static void
 at_commit(void)
@@ -137,7 +82,7 @@ on_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId p
 }
 
 void
-transaction_init(void)
+xact_callbacks_init(void)
 {
 	RegisterXactCallback(on_transaction, NULL);
 	RegisterSubXactCallback(on_subtransaction, NULL);

@@ -447,7 +447,7 @@ foreign_function_version(HeapTuple tuple)
 {
 	Oid schema = ((Form_pg_proc) GETSTRUCT(tuple))->pronamespace;
 
-	if (isAnyTempNamespace(schema) || schema == get_namespace_oid(EXTENSION_SCHEMA, true))
+	if (isAnyTempNamespace(schema) || sql_schema_is_ours(schema))
 		return 0;
 	return own_row_version(tuple);
 }

@@ -48,7 +48,7 @@ object_digest(HeapTuple tuple, Oid schema)
 
 	if (name == NULL)
 		return 0;
-	if (!isAnyTempNamespace(schema) && strcmp(name, EXTENSION_SCHEMA) != 0)
+	if (!isAnyTempNamespace(schema) && !sql_schema_is_ours(schema))
 		digest = digest_add_string(catalog_row_contents(tuple), name);
 	pfree(name);
 	return digest;

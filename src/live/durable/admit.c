@@ -7,12 +7,12 @@
 #include "commands/async.h"
 #include "utils/memutils.h"
 
-#include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"
 #include "live/durable/dormant.h"
 #include "live/durable/recover_subscriptions.h"
 #include "live/store/persist.h"
+#include "live/store/worker_xact.h"
 
 /* A channel that is in use, kept until the transaction ends; or NULL. */
 static Channel *
@@ -61,8 +61,8 @@ admit_to_channel(int64 id, int64 as_of)
 
 	for (bool more = true; more; MemoryContextReset(context))
 	{
-		more = live_begin_work() && admit_some(&recovery, id);
-		live_commit_work();
+		more = worker_xact_begin() && admit_some(&recovery, id);
+		worker_xact_commit();
 	}
 	if (recovery.any_ended)
 		persist_announce(id, &(PersistResult){.events = 1});
@@ -74,9 +74,9 @@ admit_to_channel(int64 id, int64 as_of)
 static List *
 list_channels(void)
 {
-	List *channels = live_begin_work() ? dormant_list_channels() : NIL;
+	List *channels = worker_xact_begin() ? dormant_list_channels() : NIL;
 
-	live_commit_work();
+	worker_xact_commit();
 	database->any_dormant = channels != NIL;
 	return channels;
 }

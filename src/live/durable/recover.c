@@ -28,7 +28,6 @@
 #include "base/epoch.h"
 #include "base/fault.h"
 #include "base/lock.h"
-#include "live/api/xact_callbacks.h"
 #include "live/channel/room.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"
@@ -37,6 +36,8 @@
 #include "live/store/owner.h"
 #include "live/store/persist.h"
 #include "live/store/unread.h"
+#include "live/store/worker_xact.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
 #define RESTORE_PATIENCE_MS 60000
@@ -440,14 +441,14 @@ restore_channel(const DurableChannel *stored, Intake *intake)
 	int64 id = stored->options.durable_id;
 	ChannelRecovery recovery = {0};
 	DurableState state = {0};
-	bool exists = live_begin_work() && durable_hold(id);
+	bool exists = worker_xact_begin() && durable_hold(id);
 
 	if (exists)
 		recovery.channel =
 			make_dormant(stored, find_resume_point(stored, intake->progress), intake->purpose);
 	if (exists && recovery.channel == NULL)
 	{
-		live_commit_work();
+		worker_xact_commit();
 		intake->refused = lappend_oid(intake->refused, stored->owner);
 		return OUTCOME_UNMET;
 	}
@@ -455,22 +456,22 @@ restore_channel(const DurableChannel *stored, Intake *intake)
 		recover_subscriptions_begin(&recovery);
 	while (exists && recover_subscriptions_next(&recovery))
 	{
-		live_commit_work();
-		exists = live_begin_work() && durable_hold(id);
+		worker_xact_commit();
+		exists = worker_xact_begin() && durable_hold(id);
 	}
 	if (exists && durable_state(id, &state) && stored->options.notify &&
 		state.tail.seq > state.consumed.seq)
 		Async_Notify(stored->name, "");
 	fault_point("restore");
-	live_commit_work();
+	worker_xact_commit();
 
 	if (!exists || recovery.outcome != OUTCOME_DONE)
 		return recovery.outcome;
-	if (live_begin_work() && claim_name(stored))
+	if (worker_xact_begin() && claim_name(stored))
 		reveal(id, &state);
 	else
 		recovery.outcome = OUTCOME_UNMET;
-	live_commit_work();
+	worker_xact_commit();
 	return recovery.outcome;
 }
 
@@ -527,7 +528,7 @@ recover_round(XLogRecPtr slot_position)
 	List *brought = NIL;
 	bool foreign = false;
 
-	if (live_begin_work())
+	if (worker_xact_begin())
 	{
 		missing = list_missing(&brought, &foreign);
 		progress = read_progress(slot_position);
@@ -539,7 +540,7 @@ recover_round(XLogRecPtr slot_position)
 	}
 	else if (missing != NIL || brought != NIL)
 		owner_record_all();
-	live_commit_work();
+	worker_xact_commit();
 	if (outcome != OUTCOME_DONE)
 		return outcome;
 

@@ -48,7 +48,7 @@ static needs_fmgr_hook_type next_needs_fmgr_hook;
 static bool
 is_ours(Oid function)
 {
-	return get_func_namespace(function) == get_namespace_oid(EXTENSION_SCHEMA, true);
+	return sql_schema_is_ours(get_func_namespace(function));
 }
 
 /* The planner does not inline a function that a hook wants to see called. */

@@ -16,9 +16,8 @@
 static bool
 is_known(Oid function)
 {
-	return catalog_is_builtin(function) ||
-		   (!catalog_function_is_procedural(function) &&
-			get_func_namespace(function) == get_namespace_oid(EXTENSION_SCHEMA, true));
+	return catalog_is_builtin(function) || (!catalog_function_is_procedural(function) &&
+											sql_schema_is_ours(get_func_namespace(function)));
 }
 
 bool

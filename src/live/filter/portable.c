@@ -77,7 +77,7 @@ needs_no_client(Form_pg_proc function)
 	return function->proparallel == PROPARALLEL_SAFE ||
 		   (function->provolatile == PROVOLATILE_IMMUTABLE &&
 			function->proparallel != PROPARALLEL_RESTRICTED) ||
-		   strcmp(get_namespace_name(function->pronamespace), EXTENSION_SCHEMA) == 0;
+		   sql_schema_is_ours(function->pronamespace);
 }
 
 bool

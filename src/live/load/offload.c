@@ -19,10 +19,10 @@
 #include "utils/timestamp.h"
 
 #include "base/pack.h"
-#include "live/api/xact_callbacks.h"
 #include "live/filter/harmless.h"
 #include "live/load/offload.h"
 #include "live/sandbox/remote.h"
+#include "live/subscription/enter.h"
 
 /* To look at more before a cut would cost more than asking for a worker after it. */
 #define MAX_TEMPLATES_JUDGED 256

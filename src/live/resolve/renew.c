@@ -22,7 +22,6 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
-#include "live/api/xact_callbacks.h"
 #include "live/catalog/premise.h"
 #include "live/channel/session.h"
 #include "live/decoder/control_event.h"
@@ -30,6 +29,7 @@
 #include "live/resolve/renew.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/command.h"
+#include "live/subscription/enter.h"
 #include "live/subscription/renewal.h"
 
 /* A transaction holds its tables' locks, so it is kept short. */
