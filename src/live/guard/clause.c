@@ -1,6 +1,6 @@
 /*
  * clause.c
- *	  What the recognisers of each kind of guard have in common.
+ *	  Taking a filter's clauses apart, for the recognizers of all kinds of guard.
  */
 #include "postgres.h"
 
@@ -22,6 +22,10 @@ is_value(const void *node)
 	return IsA(node, Const) && !((const Const *) node)->constisnull;
 }
 
+/*
+ * Fill in a Call's arguments.  Returns false unless there are two or three, one of the first two is
+ * a constant, and any third is a constant other than NULL.
+ */
 static bool
 read_arguments(List *args, Call *call)
 {
@@ -34,6 +38,7 @@ read_arguments(List *args, Call *call)
 	return IsA(call->constant, Const);
 }
 
+/* Read an operator or a function call.  False unless it fits a Call and no constant is NULL. */
 bool
 clause_read_call(Node *clause, Call *call)
 {
@@ -52,6 +57,7 @@ clause_read_call(Node *clause, Call *call)
 	return read_arguments(function->args, call) && is_value(call->constant);
 }
 
+/* Read "x op ANY (y)", where x or y is a constant, which may be NULL.  False for anything else. */
 bool
 clause_read_any(Node *clause, Call *call)
 {
@@ -63,6 +69,10 @@ clause_read_any(Node *clause, Call *call)
 	return read_arguments(op->args, call);
 }
 
+/*
+ * Read an inequality between a call and a float constant other than NaN, such as "distance(x, c) <
+ * 5".  Returns false for anything else.
+ */
 bool
 clause_read_threshold(Node *clause, Call *call, Threshold *threshold)
 {
@@ -83,7 +93,10 @@ clause_read_threshold(Node *clause, Call *call, Threshold *threshold)
 	return !isnan(threshold->value);
 }
 
-/* Only a superuser can declare a C function, so its symbol tells more than its name could. */
+/*
+ * Is the call to this C function, in a library of this name?  Only a superuser can declare a C
+ * function, so its symbol can be trusted, whereas anybody can choose an SQL name.
+ */
 bool
 clause_calls(const Call *call, const char *library, const char *symbol)
 {
@@ -100,6 +113,7 @@ clause_calls(const Call *call, const char *library, const char *symbol)
 	return strcmp(file != NULL ? file + 1 : path, library) == 0;
 }
 
+/* Return a constant as a list of one value, or of none if it is NULL. */
 Operands
 clause_operand(const Const *constant)
 {
@@ -107,6 +121,7 @@ clause_operand(const Const *constant)
 					  unconstify(Datum *, &constant->constvalue), constant->constisnull};
 }
 
+/* Return the elements of a constant array.  A NULL array has none. */
 Operands
 clause_elements(const Const *array)
 {
@@ -131,6 +146,7 @@ clause_elements(const Const *array)
 	return operands;
 }
 
+/* Hash each operand with an extended hash function, and return the hashes in the same order. */
 uint64 *
 clause_hashes(const Operands *operands, Oid function, Oid collation)
 {

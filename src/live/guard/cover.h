@@ -1,41 +1,31 @@
 /*
  * cover.h
- *	  Approximating a filter from above by an OR of terms.
+ *	  Covers: an OR of terms that holds for every row that a clause or a filter accepts.
  */
 #ifndef PUSHIDX_GUARD_COVER_H
 #define PUSHIDX_GUARD_COVER_H
 
 #include "live/guard/term.h"
 
-/* Terms of which one must hold.  A NULL Cover is true, and one with no terms false. */
+/*
+ * A cover.  A NULL pointer stands for "true", and a cover with no terms for "false".
+ *
+ * If there is a fallback, that one check admits every row that any of the terms does.  An AND uses
+ * it when the terms cannot go into its key, or would make too many keys.
+ */
 typedef struct Cover
 {
 	List *terms;
-	char *text;			  /* as users see it */
-	bool is_or;			  /* does the text need parentheses inside an AND? */
-	const Check *instead; /* if not NULL, this one test can stand for all the terms */
+	char *text;			   /* as users see it */
+	bool is_or;			   /* does the text need parentheses inside an AND? */
+	const Check *fallback; /* NULL if there is none */
 } Cover;
 
-typedef struct Choice
-{
-	const TableInfo *table;
-	bool frugal; /* must each term be on one basic part? */
-	bool only_equalities;
-} Choice;
-
-/* NULL if nothing less than true will do. */
-extern Cover *cover_clause(Node *clause, const Choice *choice);
-
-/* For the recognisers. */
 extern Cover *cover_make(List *terms, char *text);
 extern Cover *cover_never(void);
-
-/* A term for each distinct hash, with the check if there is one; and a term for each check. */
 extern Cover *cover_hashes(const ShapePart *part, uint64 *hashes, int count, const Check *check,
 						   char *text);
 extern Cover *cover_checks(List *checks, char *text);
-
-/* "left word right", cut short if it has grown long. */
 extern char *cover_join_texts(char *left, const char *word, const char *right);
 
 #endif /* PUSHIDX_GUARD_COVER_H */

@@ -1,11 +1,15 @@
 /*
  * describe.c
- *	  The text of a guard's clauses, as users see it.
+ *	  Writing the text of a guard's clauses, as pushidx.subscriptions shows it.
+ *
+ * The text is for people to read.  It is shortened, and is never parsed.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "lib/stringinfo.h"
 #include "mb/pg_wchar.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/ruleutils.h"
@@ -16,6 +20,7 @@
 #define MAX_VALUES_SHOWN 10
 #define MAX_VALUE_LENGTH 64
 
+/* Return a part's column name or expression. */
 const char *
 describe_part(const ShapePart *part, const TableInfo *table)
 {
@@ -25,25 +30,25 @@ describe_part(const ShapePart *part, const TableInfo *table)
 							  false);
 }
 
+/* Return a value as a literal, cut short if it is long. */
 const char *
 describe_value(Oid type, Datum value)
 {
 	Oid output;
 	bool varlena;
-	char category;
-	bool preferred;
 	char *text;
 
 	if (type == BOOLOID)
 		return DatumGetBool(value) ? "true" : "false";
 	getTypeOutputInfo(type, &output, &varlena);
-	get_type_category_preferred(type, &category, &preferred);
 	text = OidOutputFunctionCall(output, value);
 	if (strlen(text) > MAX_VALUE_LENGTH)
 		text = psprintf("%.*s...", pg_mbcliplen(text, strlen(text), MAX_VALUE_LENGTH), text);
-	return category == TYPCATEGORY_NUMERIC && type != MONEYOID ? text : quote_literal_cstr(text);
+	return TypeCategory(type) == TYPCATEGORY_NUMERIC && type != MONEYOID ? text
+																		 : quote_literal_cstr(text);
 }
 
+/* Return "x = a" or "x IN (a, b, ...)". */
 char *
 describe_equality(const ShapePart *part, const Operands *operands, const TableInfo *table)
 {
@@ -60,6 +65,7 @@ describe_equality(const ShapePart *part, const Operands *operands, const TableIn
 	return text.data;
 }
 
+/* Return a call as it was written.  "constant" replaces its constant's text, unless it is NULL. */
 char *
 describe_call(const Call *call, const ShapePart *part, const char *constant, const TableInfo *table)
 {
@@ -73,7 +79,7 @@ describe_call(const Call *call, const ShapePart *part, const char *constant, con
 	if (OidIsValid(call->operator))
 		return psprintf("%s %s %s", sides[0], get_opname(call->operator), sides[1]);
 
-	/* The planner has put this in within()'s place. */
+	/* The planner replaces within() by a function of another name, with this symbol. */
 	name =
 		clause_calls(call, "pushidx", "pushidx_within") ? "within" : get_func_name(call->function);
 	if (call->third == NULL)
@@ -82,6 +88,7 @@ describe_call(const Call *call, const ShapePart *part, const char *constant, con
 					describe_value(call->third->consttype, call->third->constvalue));
 }
 
+/* Return the text of a call, followed by its comparison with the threshold. */
 char *
 describe_threshold(const char *call, const Threshold *threshold)
 {

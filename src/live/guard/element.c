@@ -2,35 +2,35 @@
  * element.c
  *	  Element guards: an array must hold one, some or all of a set of values.
  *
- * A row has a key for each of its elements.  If k of n values are needed, any n - k + 1 of them
- * include one that it has, so the guard is indexed under that many of the rarest.
+ * A row has a key for each of its elements.  If a row needs k of n values, then any n - k + 1 of
+ * the values include one that it has.  So the guard is indexed under that many of the rarest.
  */
 #include "postgres.h"
 
 #include <math.h>
 
-#include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "live/guard/clause.h"
 #include "live/guard/describe.h"
 #include "live/guard/equality.h"
+#include "live/guard/kinds.h"
 #include "live/guard/statistics.h"
 #include "predicate/overlap.h"
 
-/* So many of these values must be among the elements. */
-typedef struct Demand
+/* At least "needed" of these "count" values must be among the array's elements. */
+typedef struct Requirement
 {
 	const ShapePart *part;
 	uint64 *hashes;
 	int count;
 	int needed;
-	double jaccard;
-} Demand;
+	double jaccard; /* the least similarity of the two sets, or zero */
+} Requirement;
 
+/* A value's hash, and the share of rows that have the value. */
 typedef struct Rarity
 {
 	double share;
@@ -48,34 +48,40 @@ compare_rarity(const void *x, const void *y)
 	return (a->hash > b->hash) - (a->hash < b->hash);
 }
 
+/* Sort the hashes by how many rows have each, according to the statistics. */
 static void
-put_rarest_first(Demand *demand, const TableInfo *table)
+put_rarest_first(Requirement *required, const TableInfo *table)
 {
-	Rarity *values = palloc(demand->count * sizeof(Rarity));
+	Rarity *values = palloc(required->count * sizeof(Rarity));
 
-	for (int i = 0; i < demand->count; i++)
-		values[i] = (Rarity){statistics_hash_share(table, demand->part, demand->hashes[i]),
-							 demand->hashes[i]};
-	qsort(values, demand->count, sizeof(Rarity), compare_rarity);
-	for (int i = 0; i < demand->count; i++)
-		demand->hashes[i] = values[i].hash;
+	for (int i = 0; i < required->count; i++)
+		values[i] = (Rarity){statistics_hash_share(table, required->part, required->hashes[i]),
+							 required->hashes[i]};
+	qsort(values, required->count, sizeof(Rarity), compare_rarity);
+	for (int i = 0; i < required->count; i++)
+		required->hashes[i] = values[i].hash;
 }
 
+/*
+ * Make a term for each value that the guard is indexed under.  Unless having that one value is
+ * enough, the terms also test the whole requirement as a quorum.
+ */
 static Cover *
-cover_demand(Demand demand, char *text, const TableInfo *table)
+cover_requirement(Requirement required, char *text, const TableInfo *table)
 {
 	const Check *check;
 	Cover *cover;
 
-	if (demand.needed > demand.count)
+	if (required.needed > required.count)
 		return cover_never();
-	check = check_make(demand.part,
-					   bound_quorum(demand.hashes, demand.count, demand.needed, demand.jaccard), 1);
-	if (demand.needed > 1)
-		put_rarest_first(&demand, table);
-	cover = cover_hashes(demand.part, demand.hashes, demand.count - demand.needed + 1,
-						 demand.needed > 1 || demand.jaccard > 0 ? check : NULL, text);
-	cover->instead = check;
+	check = check_make(
+		required.part,
+		bound_quorum(required.hashes, required.count, required.needed, required.jaccard), 1);
+	if (required.needed > 1)
+		put_rarest_first(&required, table);
+	cover = cover_hashes(required.part, required.hashes, required.count - required.needed + 1,
+						 required.needed > 1 || required.jaccard > 0 ? check : NULL, text);
+	cover->fallback = check;
 	return cover;
 }
 
@@ -85,7 +91,10 @@ own_hash_function(Oid type)
 	return lookup_type_cache(type, TYPECACHE_HASH_EXTENDED_PROC)->hash_extended_proc;
 }
 
-/* NULL if the array's elements cannot be hashed.  An invalid function means their own. */
+/*
+ * Make the part for the call's array, or return NULL if its elements cannot be hashed.  An invalid
+ * "function" stands for the element type's own hash function.
+ */
 static ShapePart *
 make_part(const Call *call, Oid function)
 {
@@ -99,6 +108,7 @@ make_part(const Call *call, Oid function)
 								 call->collation, getBaseType(type)});
 }
 
+/* Cover "constant = ANY (array)". */
 static Cover *
 from_any(const Call *call, const TableInfo *table)
 {
@@ -112,62 +122,72 @@ from_any(const Call *call, const TableInfo *table)
 		return NULL;
 	if (value.count == 0)
 		return cover_never();
-	return cover_demand((Demand){part, clause_hashes(&value, functions[0], call->collation), 1, 1},
-						psprintf("%s = ANY (%s)", describe_value(value.type, value.values[0]),
-								 describe_part(part, table)),
-						table);
+	return cover_requirement(
+		(Requirement){part, clause_hashes(&value, functions[0], call->collation), 1, 1},
+		psprintf("%s = ANY (%s)", describe_value(value.type, value.values[0]),
+				 describe_part(part, table)),
+		table);
 }
 
+/* Cover "array @> constant" if "needs_all", and otherwise "array && constant". */
 static Cover *
 from_operator(const Call *call, bool needs_all, const TableInfo *table)
 {
 	Operands values = clause_elements(call->constant);
-	Demand demand = {make_part(call, InvalidOid)};
+	Requirement required = {make_part(call, InvalidOid)};
 
 	if (needs_all && values.had_nulls)
 		return cover_never();
 
 	/* Every array contains the empty one. */
-	if (demand.part == NULL || (needs_all && values.count == 0))
+	if (required.part == NULL || (needs_all && values.count == 0))
 		return NULL;
-	demand.hashes = clause_hashes(&values, demand.part->function, call->collation);
-	demand.count = part_sort_hashes(demand.hashes, values.count);
-	demand.needed = needs_all ? demand.count : 1;
-	return cover_demand(demand, describe_call(call, demand.part, NULL, table), table);
+	required.hashes = clause_hashes(&values, required.part->function, call->collation);
+	required.count = part_sort_hashes(required.hashes, values.count);
+	required.needed = needs_all ? required.count : 1;
+	return cover_requirement(required, describe_call(call, required.part, NULL, table), table);
 }
 
-/* The union has all of our values, so at least that share of them must be in the row. */
+/*
+ * Cover overlap(), or a lower limit on jaccard(); "threshold" is NULL for overlap().  The union of
+ * the two sets has all the constant's values, so the row must have at least the share "least" of
+ * them.
+ */
 static Cover *
 from_jaccard(const Call *call, double least, const Threshold *threshold, const TableInfo *table)
 {
-	Demand demand = {make_part(call, InvalidOid), .jaccard = Max(least, 0)};
+	Requirement required = {make_part(call, InvalidOid), .jaccard = Max(least, 0)};
 	ElementSet set;
 	char *text;
 
 	if (!(least <= 1))
 		return cover_never();
-	if (demand.part == NULL || !part_can_compare(demand.part->type, call->collation))
+	if (required.part == NULL || !part_can_compare(required.part->type, call->collation))
 		return NULL;
 
 	/* Integers of every width hash alike. */
 	set = overlap_read_set(DatumGetArrayTypeP(call->constant->constvalue), call->collation);
-	demand.hashes = clause_hashes(&(Operands){set.type, set.count, set.values},
-								  own_hash_function(set.type), call->collation);
-	demand.count = set.count;
-	demand.needed = Max((int) ceil(demand.jaccard * set.count * (1 - 1e-12)), 1);
+	required.hashes = clause_hashes(&(Operands){set.type, set.count, set.values},
+									own_hash_function(set.type), call->collation);
+	required.count = set.count;
+	required.needed = Max((int) ceil(required.jaccard * set.count * (1 - 1e-12)), 1);
 
-	text = describe_call(call, demand.part, NULL, table);
-	return cover_demand(demand, threshold != NULL ? describe_threshold(text, threshold) : text,
-						table);
+	text = describe_call(call, required.part, NULL, table);
+	return cover_requirement(required,
+							 threshold != NULL ? describe_threshold(text, threshold) : text, table);
 }
 
-/* The intarray extension has operators of its own, which then take over for integer[]. */
+/*
+ * Is the call to this built-in array function, or to the one that the intarray extension puts in
+ * its place for integer[]?
+ */
 static bool
 is_operator(const Call *call, Oid function, const char *intarray_symbol)
 {
 	return call->function == function || clause_calls(call, "_int", intarray_symbol);
 }
 
+/* Recognize = ANY (array), &&, @>, <@, overlap() and jaccard(); see kinds.h. */
 Cover *
 element_recognize(Node *clause, const TableInfo *table)
 {

@@ -1,6 +1,6 @@
 /*
  * equality.c
- *	  Equality guards: the value's hash goes into the key.
+ *	  Equality guards: the hash of the value goes into the key.
  */
 #include "postgres.h"
 
@@ -14,10 +14,14 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "live/guard/clause.h"
 #include "live/guard/describe.h"
 #include "live/guard/equality.h"
+#include "live/guard/kinds.h"
 
+/*
+ * Find the extended hash functions for an operator's left and right sides.  Returns false unless
+ * the operator is a strict, hashable equality, and guards may call both functions.
+ */
 bool
 equality_find_hashes(Oid operator, Oid functions[2])
 {
@@ -41,13 +45,14 @@ equality_find_hashes(Oid operator, Oid functions[2])
 	return found && op_strict(operator);
 }
 
+/* Cover "x = a" or "x IN (...)" with a key for each operand.  NULL if they cannot be hashed. */
 static Cover *
 from_operands(const Call *call, Operands operands, const TableInfo *table)
 {
 	Oid functions[2];
 	ShapePart *part;
 	uint64 *hashes;
-	const Check *instead = NULL;
+	const Check *fallback = NULL;
 	Cover *cover;
 
 	if (!equality_find_hashes(call->operator, functions) ||
@@ -59,13 +64,14 @@ from_operands(const Call *call, Operands operands, const TableInfo *table)
 	part = part_make(call->expr, (ShapePart){PART_EQUAL, functions[call->side], call->collation});
 	hashes = clause_hashes(&operands, functions[1 - call->side], call->collation);
 	if (operands.count > 1)
-		instead = check_make(part, bound_quorum(hashes, operands.count, 1, 0), 1);
+		fallback = check_make(part, bound_quorum(hashes, operands.count, 1, 0), 1);
 	cover =
 		cover_hashes(part, hashes, operands.count, NULL, describe_equality(part, &operands, table));
-	cover->instead = instead;
+	cover->fallback = fallback;
 	return cover;
 }
 
+/* Cover a boolean column as "column = truth".  NULL for any other expression. */
 static Cover *
 from_boolean(Node *expr, bool truth, const TableInfo *table)
 {
@@ -79,6 +85,7 @@ from_boolean(Node *expr, bool truth, const TableInfo *table)
 						 (Operands){BOOLOID, 1, &value}, table);
 }
 
+/* Cover "x IS NULL", unless it tests the fields of a row. */
 static Cover *
 from_null_test(NullTest *clause, const TableInfo *table)
 {
@@ -91,6 +98,7 @@ from_null_test(NullTest *clause, const TableInfo *table)
 	return cover_hashes(part, &hash, 1, NULL, psprintf("%s IS NULL", describe_part(part, table)));
 }
 
+/* Recognize =, IN, IS NULL and tests of a boolean column; see kinds.h. */
 Cover *
 equality_recognize(Node *clause, const TableInfo *table)
 {
@@ -111,6 +119,10 @@ equality_recognize(Node *clause, const TableInfo *table)
 	return from_boolean(clause, true, table);
 }
 
+/*
+ * Return the part under which the values of a bind_on column are indexed.  If they cannot be
+ * hashed, all of a subscription's values get the same key.
+ */
 ShapePart *
 equality_bound_part(Form_pg_attribute column, Oid operator)
 {
@@ -124,6 +136,7 @@ equality_bound_part(Form_pg_attribute column, Oid operator)
 	return part_make(var, (ShapePart){PART_NOT_NULL});
 }
 
+/* Return what a bound value adds to Guard.bound_base to make its key. */
 uint64
 equality_bound_share(const ShapePart *part, Datum value)
 {

@@ -1,33 +1,35 @@
 /*
  * guard.c
- *	  Choosing what a subscription is indexed under.
+ *	  Choosing the guard that a subscription is indexed under.
  *
- * The filter is approximated from above by an OR of terms, and each term becomes one key.
+ * The filter is covered by an OR of terms, and each term becomes one key.  All of this directory
+ * runs without Database.lock, in whichever process resolves or binds a subscription.
  */
 #include "postgres.h"
 
 #include "lib/qunique.h"
 #include "utils/builtins.h"
 
-#include "live/guard/cover.h"
+#include "live/guard/combine.h"
 #include "live/guard/equality.h"
 #include "live/guard/guard.h"
 
-/* Each shape costs every change a probe, so an OR with more of them is scanned. */
+/* Each shape costs every change a probe, so a cover with more shapes than this is not used. */
 #define MAX_SHAPES 32
 
-/* Equal only for two of one bucket. */
+/* Order GuardKeys so that two compare equal only if they would go into the same bucket. */
 static int
 compare_keys(const void *x, const void *y)
 {
 	const GuardKey *a = x;
 	const GuardKey *b = y;
 
-	if (a->nested != b->nested)
-		return (uintptr_t) a->nested < (uintptr_t) b->nested ? -1 : 1;
+	if (a->term != b->term)
+		return (uintptr_t) a->term < (uintptr_t) b->term ? -1 : 1;
 	return (a->key > b->key) - (a->key < b->key);
 }
 
+/* Append those of a term's endpoints that are not listed yet.  Terms share endpoints. */
 static List *
 gather_endpoints(List *endpoints, const Term *term)
 {
@@ -46,7 +48,9 @@ gather_endpoints(List *endpoints, const Term *term)
 	return endpoints;
 }
 
-/* Give the guard a key for each term, unless they have too many shapes. */
+/*
+ * Give the guard a key for each term.  False, with nothing changed, if there are too many shapes.
+ */
 static bool
 index_terms(Guard *guard, const Cover *cover)
 {
@@ -67,7 +71,7 @@ index_terms(Guard *guard, const Cover *cover)
 			return false;
 		if (shape == nshapes)
 			examples[nshapes++] = term;
-		keys[i] = (GuardKey){term_key(term), term_is_nested(term) ? term : NULL, shape};
+		keys[i] = (GuardKey){term_key(term), term_has_checks(term) ? term : NULL, shape};
 		endpoints = gather_endpoints(endpoints, term);
 	}
 
@@ -81,7 +85,11 @@ index_terms(Guard *guard, const Cover *cover)
 	return true;
 }
 
-/* Bound values are the guard.  If the filter's equalities make one key, they extend that key. */
+/*
+ * Make the guard of a subscription with bind_on.  It has one shape and no keys, since each bound
+ * value is indexed by itself.  If the filter's equalities make a single key, the values' keys
+ * include it.  "cover" may be NULL.
+ */
 static void
 index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, Oid operator)
 {
@@ -105,16 +113,26 @@ index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, O
 	guard->bound_base = term_key(&term) - part_share(bound, 0);
 }
 
+/*
+ * Choose the guard for a filter.  "tree" is the template's filter after folding, before its
+ * constants were lifted out.  Without "use_quotas", each AND goes by one clause on a plain column,
+ * so guard_index_admits() is sure to accept the result.
+ *
+ * The caller passes the guard's endpoints to order_map_locate() shortly before it indexes the
+ * guard.  Entries that others add to an order map in between can make a range wider than it need
+ * be.
+ */
 Guard *
-guard_choose(Node *tree, const Template *template, const TableInfo *table, bool use_rations)
+guard_choose(Node *tree, const Template *template, const TableInfo *table, bool use_quotas)
 {
 	Guard *guard = palloc0(sizeof(Guard));
-	Choice choice = {table, .frugal = !use_rations, .only_equalities = template->bind_on != 0};
-	Cover *cover = cover_clause(tree, &choice);
+	CoverOptions options = {table, .basic_only = !use_quotas,
+							.only_equalities = template->bind_on != 0};
+	Cover *cover = combine_clauses(tree, &options);
 
 	if (template->bind_on != 0)
 	{
-		index_bound_values(guard, use_rations ? cover : NULL,
+		index_bound_values(guard, use_quotas ? cover : NULL,
 						   TupleDescAttr(table->desc, template->bind_on - 1),
 						   template->bind_operator);
 		return guard;
@@ -126,8 +144,8 @@ guard_choose(Node *tree, const Template *template, const TableInfo *table, bool 
 			return guard;
 
 		/* It has too many shapes.  Its equalities alone may have fewer. */
-		choice.only_equalities = true;
-		if ((cover = cover_clause(tree, &choice)) != NULL && index_terms(guard, cover))
+		options.only_equalities = true;
+		if ((cover = combine_clauses(tree, &options)) != NULL && index_terms(guard, cover))
 			return guard;
 	}
 

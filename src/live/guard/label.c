@@ -1,6 +1,8 @@
 /*
  * label.c
- *	  A guard's text without its parameters', so that subscriptions of one form can share it.
+ *	  Taking the parameters out of a guard's text, and putting them back.
+ *
+ * What is left is the same for subscriptions of one form, so shared memory holds it only once.
  */
 #include "postgres.h"
 
@@ -13,6 +15,10 @@
 #define MAX_PARAMS 32
 #define LITERAL_ESCAPE (MAX_PARAMS + 1)
 
+/*
+ * Replace each parameter's text by its number, preferring the longest match.  "params" has C
+ * strings or NULLs.  A match by chance does no harm, since label_restore() undoes it too.
+ */
 char *
 label_abridge(const char *text, const List *params)
 {
@@ -46,6 +52,7 @@ label_abridge(const char *text, const List *params)
 	return label;
 }
 
+/* Return the text that label_abridge() was given.  The parameters must be the same. */
 char *
 label_restore(const char *label, const List *params)
 {

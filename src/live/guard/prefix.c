@@ -2,8 +2,8 @@
  * prefix.c
  *	  Prefix guards: LIKE 'abc%' and starts_with().
  *
- * Few collations keep the strings that have one prefix together, so this is no range in their
- * order.  It goes by bytes: a row has a key for each of its prefixes.
+ * Few collations sort the strings that have one prefix together, so a prefix cannot be a range.  It
+ * is matched by its bytes instead: a row has a key for each of its prefixes.
  */
 #include "postgres.h"
 
@@ -12,10 +12,13 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "live/guard/clause.h"
 #include "live/guard/describe.h"
+#include "live/guard/kinds.h"
 
-/* How the row's string is stored, or InvalidOid if the call is of another kind. */
+/*
+ * Return how the string that a LIKE or starts_with() function tests is stored: as a name, or as a
+ * varlena (BYTEAOID).  Returns InvalidOid for any other function.
+ */
 static Oid
 subject_type(Oid function)
 {
@@ -33,7 +36,10 @@ subject_type(Oid function)
 	}
 }
 
-/* In a server's encoding, no byte of a longer character looks like one of these. */
+/*
+ * Copy a pattern's literal bytes up to its first wildcard, and return how many there are.  In a
+ * server encoding, no byte of a multibyte character looks like a wildcard or a backslash.
+ */
 static int
 read_prefix(const char *pattern, int size, bool has_wildcards, char prefix[MAX_PREFIX_BYTES])
 {
@@ -50,6 +56,7 @@ read_prefix(const char *pattern, int size, bool has_wildcards, char prefix[MAX_P
 	return length;
 }
 
+/* Recognize LIKE, starts_with() and ^@ with a prefix that is not empty; see kinds.h. */
 Cover *
 prefix_recognize(Node *clause, const TableInfo *table)
 {
@@ -77,6 +84,6 @@ prefix_recognize(Node *clause, const TableInfo *table)
 		cover_hashes(part, &hashes[length - 1], 1, NULL,
 					 psprintf("%s %s %s", describe_part(part, table), is_like ? "LIKE" : "^@",
 							  describe_value(call.constant->consttype, call.constant->constvalue)));
-	cover->instead = check_make(part, bound_quorum(&hashes[length - 1], 1, 1, 0), 1);
+	cover->fallback = check_make(part, bound_quorum(&hashes[length - 1], 1, 1, 0), 1);
 	return cover;
 }

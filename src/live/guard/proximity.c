@@ -6,16 +6,16 @@
 
 #include <math.h>
 
-#include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 
-#include "live/guard/clause.h"
 #include "live/guard/describe.h"
+#include "live/guard/kinds.h"
 #include "predicate/near.h"
 
 /* Points have no statistics.  They are taken to be spread over a country of this radius. */
 #define COUNTRY_KM 300.0
 
+/* The vector distance functions that have guards: ours and pgvector's. */
 static const struct
 {
 	const char *library;
@@ -33,14 +33,16 @@ static const struct
 	{"vector", "halfvec_negative_inner_product", METRIC_IP},
 };
 
+/* Make the check for a region's latitudes between these two longitudes. */
 static Check *
 check_area(const ShapePart *part, const Region *region, double west, double east, double km)
 {
-	AreaBound area = {bound_spot(west, region->south), bound_spot(east, region->north)};
+	AreaBound area = {bound_grid_point(west, region->south), bound_grid_point(east, region->north)};
 
 	return check_make(part, (Bound){.area = area}, Min(pow(km / COUNTRY_KM, 2), 1));
 }
 
+/* Cover "within km of a point" by a rectangle, or by two if it crosses the date line. */
 static Cover *
 cover_area(const Call *call, double km, const TableInfo *table)
 {
@@ -58,6 +60,7 @@ cover_area(const Call *call, double km, const TableInfo *table)
 	return cover_checks(checks, describe_call(call, part, NULL, table));
 }
 
+/* Cover "within this distance of a vector" by a sketch.  NULL if it cannot be sketched. */
 static Cover *
 cover_vector(const Call *call, Metric metric, double radius, const TableInfo *table)
 {
@@ -73,7 +76,7 @@ cover_vector(const Call *call, Metric metric, double radius, const TableInfo *ta
 		return NULL;
 	form = sketch_form(metric, vector.dims);
 	sketch = palloc0(sketch_head_size(&form) + sketch_tail_size(&form));
-	if (isnan(radius) || !sketch_draw(&form, vector, sketch))
+	if (isnan(radius) || !sketch_build(&form, vector, sketch))
 		return cover_never();
 	if (sketch->norm == 0)
 		return NULL;
@@ -87,6 +90,7 @@ cover_vector(const Call *call, Metric metric, double radius, const TableInfo *ta
 						describe_call(call, part, psprintf("[%d dimensions]", vector.dims), table));
 }
 
+/* Cover an upper limit on a call.  NULL unless the call is one of the known distances. */
 static Cover *
 from_distance(const Call *call, double limit, const TableInfo *table)
 {
@@ -98,6 +102,7 @@ from_distance(const Call *call, double limit, const TableInfo *table)
 	return NULL;
 }
 
+/* Recognize near(), similar(), and an upper limit on a distance; see kinds.h. */
 Cover *
 proximity_recognize(Node *clause, const TableInfo *table)
 {

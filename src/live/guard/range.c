@@ -8,14 +8,13 @@
 
 #include "access/stratnum.h"
 #include "catalog/pg_type.h"
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "live/catalog/catalog.h"
-#include "live/guard/clause.h"
 #include "live/guard/describe.h"
+#include "live/guard/kinds.h"
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
 #include "predicate/within.h"
@@ -35,8 +34,10 @@ default_share(int strategy)
 }
 
 /*
- * "count > 2.5" casts the column to numeric.  Such a cast to numeric or float8 has no effect on
- * the real scale, so the column can stand for it.
+ * Make the part for an expression of a type that has ordinals.
+ *
+ * "count > 2.5" casts the column to numeric.  A cast to numeric or float8 does not change an
+ * ordinal on the real scale, so the part reads the cast's argument, and can be a plain column.
  */
 static ShapePart *
 make_ordinal_part(Node *expr, Oid type)
@@ -59,7 +60,7 @@ make_ordinal_part(Node *expr, Oid type)
 	return part_make(expr, (ShapePart){PART_ORDINAL, .type = type, .variant = scale});
 }
 
-/* NULL if no value passes. */
+/* Make the check for "part <strategy> value".  Returns NULL if no value can pass. */
 static Check *
 check_ordinal(const ShapePart *part, int strategy, Oid type, Datum value)
 {
@@ -76,6 +77,7 @@ check_ordinal(const ShapePart *part, int strategy, Oid type, Datum value)
 	return check_make(part, (Bound){.span = span}, default_share(strategy));
 }
 
+/* Make the check for "part <strategy> value".  It gets its bound when it is indexed. */
 static Check *
 check_order_map(const ShapePart *part, int strategy, Datum value)
 {
@@ -89,7 +91,10 @@ check_order_map(const ShapePart *part, int strategy, Datum value)
 	return check;
 }
 
-/* NULL if the two sides' types have no order in common that a guard can use. */
+/*
+ * Make the part for comparing an expression of "type" with a constant of type "other".  Returns
+ * NULL if the two have no order in common that a guard can use.
+ */
 static ShapePart *
 make_part(const Call *call, Oid type, Oid other)
 {
@@ -101,6 +106,10 @@ make_part(const Call *call, Oid type, Oid other)
 					 (ShapePart){PART_ORDER_MAP, .collation = call->collation, .type = type});
 }
 
+/*
+ * Cover a comparison with one operand, or if "is_list" an equality with any of them.  Returns NULL
+ * unless the operator is in the default B-tree family of the expression's type.
+ */
 static Cover *
 from_operands(const Call *call, Operands operands, bool is_list, const TableInfo *table)
 {
@@ -133,6 +142,7 @@ from_operands(const Call *call, Operands operands, bool is_list, const TableInfo
 								 describe_value(operands.type, operands.values[0])));
 }
 
+/* Cover within(x, centre, tolerance) by a range. */
 static Cover *
 from_within(const Call *call, const TableInfo *table)
 {
@@ -150,6 +160,7 @@ from_within(const Call *call, const TableInfo *table)
 						describe_call(call, part, NULL, table));
 }
 
+/* Recognize comparisons, IN lists and within(); see kinds.h. */
 Cover *
 range_recognize(Node *clause, const TableInfo *table)
 {

@@ -1,6 +1,8 @@
 /*
  * statistics.c
- *	  What share of a table's rows a guard lets through, by what ANALYZE has found.
+ *	  Estimating what share of a table's rows a guard lets through, from ANALYZE's statistics.
+ *
+ * Each process caches a summary for each table and part, until any statistics change.
  */
 #include "postgres.h"
 
@@ -17,27 +19,29 @@
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
 
-/* A hash or ordinal, and the share of rows that have it or one before it. */
-typedef struct Step
+/* A hash or an ordinal, and the share of rows that have it or a lesser one. */
+typedef struct Sample
 {
 	uint64 value;
 	double share;
-} Step;
+} Sample;
 
-typedef struct Steps
+/* A cumulative distribution. */
+typedef struct Samples
 {
 	int count;
-	Step *steps; /* in order of value */
-} Steps;
+	Sample *items; /* in order of value */
+} Samples;
 
+/* The statistics of one column, as one part reads it. */
 typedef struct Summary
 {
-	uint64 key; /* of the table and the part */
-	bool known;
-	double nulls;
+	uint64 key;		   /* a hash of the table and the part */
+	bool known;		   /* false if there are no statistics */
+	double nulls;	   /* the share of rows that are NULL */
 	double each_other; /* the share of a value that is not common */
-	Steps common;
-	Steps histogram; /* of the others */
+	Samples common;	   /* the most common values or elements */
+	Samples histogram; /* of the other values; only for ordinals */
 } Summary;
 
 static MemoryContext context;
@@ -45,13 +49,14 @@ static HTAB *summaries;
 static bool outdated;
 
 static void
-note_change(Datum arg, int cache, uint32 hash)
+invalidate_cache(Datum arg, int cache, uint32 hash)
 {
 	outdated = true;
 }
 
+/* Empty the cache, setting it up on the first call. */
 static void
-start_afresh(void)
+reset_cache(void)
 {
 	HASHCTL control = {.keysize = sizeof(uint64), .entrysize = sizeof(Summary)};
 
@@ -59,7 +64,7 @@ start_afresh(void)
 	{
 		context =
 			AllocSetContextCreate(CacheMemoryContext, "pushidx statistics", ALLOCSET_DEFAULT_SIZES);
-		CacheRegisterSyscacheCallback(STATRELATTINH, note_change, 0);
+		CacheRegisterSyscacheCallback(STATRELATTINH, invalidate_cache, 0);
 	}
 	summaries = NULL;
 	outdated = false;
@@ -70,26 +75,29 @@ start_afresh(void)
 }
 
 static int
-compare_steps(const void *a, const void *b)
+compare_samples(const void *a, const void *b)
 {
-	return (((const Step *) a)->value > ((const Step *) b)->value) -
-		   (((const Step *) a)->value < ((const Step *) b)->value);
+	return (((const Sample *) a)->value > ((const Sample *) b)->value) -
+		   (((const Sample *) a)->value < ((const Sample *) b)->value);
 }
 
 static double
-total_share(const Steps *steps)
+total_share(const Samples *samples)
 {
-	return steps->count > 0 ? steps->steps[steps->count - 1].share : 0;
+	return samples->count > 0 ? samples->items[samples->count - 1].share : 0;
 }
 
-/* The values of one slot.  A histogram's have no shares of their own, and divide "rest". */
-static Steps
-read_steps(HeapTuple tuple, int kind, const ShapePart *part, double rest)
+/*
+ * Read one slot of a pg_statistic row into the cache's memory.  A histogram stores no shares, so
+ * "rest", the share of rows that it describes, is divided evenly among its buckets.
+ */
+static Samples
+read_samples(HeapTuple tuple, int kind, const ShapePart *part, double rest)
 {
 	bool has_shares = kind != STATISTIC_KIND_HISTOGRAM;
 	Oid type =
 		part->kind == PART_ELEMENT ? get_base_element_type(part->column_type) : part->column_type;
-	Steps result = {0};
+	Samples result = {0};
 	AttStatsSlot slot;
 	FmgrInfo hash;
 
@@ -97,27 +105,29 @@ read_steps(HeapTuple tuple, int kind, const ShapePart *part, double rest)
 						  ATTSTATSSLOT_VALUES | (has_shares ? ATTSTATSSLOT_NUMBERS : 0)))
 		return result;
 	if (slot.valuetype == type && (has_shares ? slot.nnumbers >= slot.nvalues : slot.nvalues > 1))
-		result = (Steps){slot.nvalues, MemoryContextAlloc(context, slot.nvalues * sizeof(Step))};
+		result =
+			(Samples){slot.nvalues, MemoryContextAlloc(context, slot.nvalues * sizeof(Sample))};
 	if (part->kind != PART_ORDINAL)
 		fmgr_info(part->function, &hash);
 
 	for (int i = 0; i < result.count; i++)
 	{
-		Step *step = &result.steps[i];
+		Sample *sample = &result.items[i];
 
-		step->value = part->kind == PART_ORDINAL
-						  ? ordinal_of(slot.values[i], part->type, part->variant)
-						  : part_hash(&hash, part->collation, slot.values[i]);
-		step->share = has_shares ? slot.numbers[i] : rest * i / (result.count - 1);
+		sample->value = part->kind == PART_ORDINAL
+							? ordinal_of(slot.values[i], part->type, part->variant)
+							: part_hash(&hash, part->collation, slot.values[i]);
+		sample->share = has_shares ? slot.numbers[i] : rest * i / (result.count - 1);
 	}
 	if (has_shares && result.count > 0)
-		qsort(result.steps, result.count, sizeof(Step), compare_steps);
+		qsort(result.items, result.count, sizeof(Sample), compare_samples);
 	for (int i = 1; has_shares && i < result.count; i++)
-		result.steps[i].share += result.steps[i - 1].share;
+		result.items[i].share += result.items[i - 1].share;
 	free_attstatsslot(&slot);
 	return result;
 }
 
+/* Fill in a summary from the column's pg_statistic row.  The table has about "rows" rows. */
 static void
 read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double rows)
 {
@@ -129,7 +139,7 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 	if (part->kind == PART_ELEMENT)
 	{
 		/* Any other element is rarer than the average of the common ones, by far. */
-		summary->common = read_steps(tuple, STATISTIC_KIND_MCELEM, part, 0);
+		summary->common = read_samples(tuple, STATISTIC_KIND_MCELEM, part, 0);
 		summary->known = summary->common.count > 0;
 		summary->each_other = total_share(&summary->common) / Max(summary->common.count, 1) / 100;
 		return;
@@ -137,13 +147,14 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 	summary->known = true;
 	if (part->kind == PART_IS_NULL)
 		return;
-	summary->common = read_steps(tuple, STATISTIC_KIND_MCV, part, 0);
+	summary->common = read_samples(tuple, STATISTIC_KIND_MCV, part, 0);
 	rest = Max(1 - summary->nulls - total_share(&summary->common), 0);
 	summary->each_other = Max(rest / Max(distinct - summary->common.count, 1), 1e-6);
 	if (part->kind == PART_ORDINAL)
-		summary->histogram = read_steps(tuple, STATISTIC_KIND_HISTOGRAM, part, rest);
+		summary->histogram = read_samples(tuple, STATISTIC_KIND_HISTOGRAM, part, rest);
 }
 
+/* Look up a column's statistics.  For a partitioned table, they are those of the whole tree. */
 static Summary
 summarize(Oid relid, const ShapePart *part, uint64 key)
 {
@@ -166,7 +177,7 @@ summarize(Oid relid, const ShapePart *part, uint64 key)
 	return summary;
 }
 
-/* NULL if nothing is known.  The result lasts until the next call. */
+/* Return the cached summary for a part, or NULL if nothing is known.  Valid until the next call. */
 static const Summary *
 find_summary(const TableInfo *table, const ShapePart *part)
 {
@@ -176,7 +187,7 @@ find_summary(const TableInfo *table, const ShapePart *part)
 	if (part->attnum == 0 || part->kind == PART_PREFIX || part->kind == PART_NOT_NULL)
 		return NULL;
 	if (summaries == NULL || outdated)
-		start_afresh();
+		reset_cache();
 	if ((summary = hash_search(summaries, &key, HASH_FIND, NULL)) == NULL)
 	{
 		Summary fresh = summarize(table->relid, part, key);
@@ -187,39 +198,43 @@ find_summary(const TableInfo *table, const ShapePart *part)
 	return summary->known ? summary : NULL;
 }
 
-/* The share of rows up to a value: of those at the steps, or of those spread between them. */
+/*
+ * Return the share of rows up to and including a value.  With "spread", the rows lie evenly between
+ * the samples, as in a histogram; otherwise they lie at the samples.
+ */
 static double
-share_up_to(const Steps *steps, uint64 value, bool spread)
+share_up_to(const Samples *samples, uint64 value, bool spread)
 {
-	const Step *before;
+	const Sample *before;
 	int low = 0;
-	int high = steps->count;
+	int high = samples->count;
 
 	while (low < high)
 	{
 		int middle = (low + high) / 2;
 
-		if (steps->steps[middle].value <= value)
+		if (samples->items[middle].value <= value)
 			low = middle + 1;
 		else
 			high = middle;
 	}
 	if (low == 0)
 		return 0;
-	before = &steps->steps[low - 1];
-	if (!spread || low == steps->count)
+	before = &samples->items[low - 1];
+	if (!spread || low == samples->count)
 		return before->share;
 	return before->share + (before[1].share - before->share) * (double) (value - before->value) /
 							   (double) (before[1].value - before->value);
 }
 
 static double
-share_within(const Steps *steps, Span span, bool spread)
+share_within(const Samples *samples, Span span, bool spread)
 {
-	return share_up_to(steps, span.high, spread) -
-		   (span.low > 0 ? share_up_to(steps, span.low - 1, spread) : 0);
+	return share_up_to(samples, span.high, spread) -
+		   (span.low > 0 ? share_up_to(samples, span.low - 1, spread) : 0);
 }
 
+/* Estimate the share of rows for which a keyed part gives this hash. */
 double
 statistics_hash_share(const TableInfo *table, const ShapePart *part, uint64 hash)
 {
@@ -236,7 +251,11 @@ statistics_hash_share(const TableInfo *table, const ShapePart *part, uint64 hash
 	return share > 0 ? share : summary->each_other;
 }
 
-/* New rows often lie beyond the sampled ones, so a range that is open is never thought empty. */
+/*
+ * Estimate the share of rows whose ordinal is in a span, or return "otherwise" if there are no
+ * statistics.  New rows often lie beyond the sampled ones, so an open range is never taken to be
+ * nearly empty.
+ */
 double
 statistics_span_share(const TableInfo *table, const ShapePart *part, Span span, double otherwise)
 {

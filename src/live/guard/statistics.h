@@ -1,9 +1,10 @@
 /*
  * statistics.h
- *	  What share of a table's rows a guard lets through, by what ANALYZE has found.
+ *	  Estimating what share of a table's rows a guard lets through, from ANALYZE's statistics.
  *
- * The sampled values are hashed or numbered just as a row's would be, by compiled code alone,
- * and only those numbers are kept.
+ * The estimates decide which guard is chosen, never which rows match.  The sampled values are
+ * turned into hashes or ordinals just as a row's would be, by compiled code alone, and only those
+ * numbers are kept.
  */
 #ifndef PUSHIDX_GUARD_STATISTICS_H
 #define PUSHIDX_GUARD_STATISTICS_H
@@ -11,7 +12,10 @@
 #include "live/index/bound.h"
 #include "live/index/part.h"
 
-/* For want of statistics.  They err on the large side: a needless key costs only memory. */
+/*
+ * Shares to assume without statistics.  They err on the large side, since a key that was not needed
+ * costs only memory.
+ */
 #define DEFAULT_EQUAL_SHARE 0.1
 #define DEFAULT_ELEMENT_SHARE 0.02
 #define DEFAULT_RANGE_SHARE 0.1

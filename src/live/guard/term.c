@@ -1,12 +1,13 @@
 /*
  * term.c
- *	  Conditions that must all hold: one key, and what is tested under it.
+ *	  Building terms, which are ANDs of one key and the checks under it.
  */
 #include "postgres.h"
 
 #include "live/guard/statistics.h"
 #include "live/guard/term.h"
 
+/* Make a check that about "share" of all rows pass. */
 Check *
 check_make(const ShapePart *part, Bound bound, double share)
 {
@@ -16,6 +17,10 @@ check_make(const ShapePart *part, Bound bound, double share)
 	return check;
 }
 
+/*
+ * Add "the part gives this hash" to the term's key.  A second element or prefix is left out.
+ * Returns false if the key already needs another hash of the same part.
+ */
 bool
 term_add_hash(Term *term, const ShapePart *part, uint64 hash)
 {
@@ -41,7 +46,7 @@ term_add_hash(Term *term, const ShapePart *part, uint64 hash)
 	return true;
 }
 
-/* False if nothing lies in both. */
+/* Narrow a range on an order map to its overlap with another.  False if there is none. */
 static bool
 intersect_ends(Check *range, const Check *other)
 {
@@ -66,6 +71,10 @@ intersect_ends(Check *range, const Check *other)
 	return order < 0 || (order == 0 && !range->strict[0] && !range->strict[1]);
 }
 
+/*
+ * Replace *range by a new check for its overlap with another range on the same part.  Returns false
+ * if they do not overlap.
+ */
 static bool
 intersect_ranges(const Check **range, const Check *other)
 {
@@ -88,24 +97,31 @@ intersect_ranges(const Check **range, const Check *other)
 	return span->low <= span->high;
 }
 
-/* A shape says how to read a bound's bytes, so equal ids are not enough. */
+/*
+ * Are two parts the same?  A shape says how to read a bound's bytes, so equal ids are not enough.
+ */
 static bool
 same_part(const ShapePart *a, const ShapePart *b)
 {
 	return a == b || memcmp(a, b, offsetof(ShapePart, expr)) == 0;
 }
 
+/* Does the term have a range or an area, which sorts its bounds tree? */
 static bool
-has_lead(const Term *term)
+has_leading_check(const Term *term)
 {
 	return term->nchecks > 0 && part_is_position(term->checks[0]->part);
 }
 
+/*
+ * Add a check, in the order that Term describes.  Two ranges on one part are merged, and a second
+ * vector is left out.  Returns false if the merged range is empty.
+ */
 bool
 term_add_check(Term *term, const Check *check)
 {
 	const ShapePart *part = check->part;
-	int at = has_lead(term);
+	int at = has_leading_check(term);
 
 	if (part->kind == PART_VECTOR)
 	{
@@ -119,7 +135,7 @@ term_add_check(Term *term, const Check *check)
 	if (term->nchecks == MAX_BOUNDS)
 		return true;
 
-	if (has_lead(term) || !part_is_position(part))
+	if (has_leading_check(term) || !part_is_position(part))
 		while (at < term->nchecks && term->checks[at]->part->id <= part->id)
 			at++;
 	for (int i = term->nchecks++; i > at; i--)
@@ -128,6 +144,7 @@ term_add_check(Term *term, const Check *check)
 	return true;
 }
 
+/* Add all the conditions of another term.  Returns false if the two contradict each other. */
 bool
 term_add_term(Term *term, const Term *other)
 {
@@ -140,6 +157,7 @@ term_add_term(Term *term, const Term *other)
 	return other->vector == NULL || term_add_check(term, other->vector);
 }
 
+/* Return the term's key, which reading_take() also computes for each row that has its hashes. */
 uint64
 term_key(const Term *term)
 {
@@ -150,6 +168,7 @@ term_key(const Term *term)
 	return key;
 }
 
+/* Build the term's shape, for the current user. */
 Shape *
 term_shape(const Term *term)
 {
@@ -165,6 +184,7 @@ term_shape(const Term *term)
 	return shape_build(keyed, tested);
 }
 
+/* Would term_shape() give the same for both? */
 bool
 term_same_shape(const Term *a, const Term *b)
 {
@@ -181,10 +201,14 @@ term_same_shape(const Term *a, const Term *b)
 	return same_part(a->vector->part, b->vector->part);
 }
 
+/*
+ * Estimate the share of rows for which a search reaches the term: those that have its key and pass
+ * its leading check.
+ */
 double
-term_reach(const Term *term, const TableInfo *table)
+term_selectivity(const Term *term, const TableInfo *table)
 {
-	const Check *lead = has_lead(term) ? term->checks[0] : NULL;
+	const Check *lead = has_leading_check(term) ? term->checks[0] : NULL;
 	double share = 1;
 
 	for (int i = 0; i < term->nparts; i++)

@@ -1,6 +1,6 @@
 /*
  * bound.c
- *	  What a guard asks of one part of a row, in 16 bytes that take no functions to test.
+ *	  Making, merging and sorting bounds, the 16-byte tests on one value of a row.
  */
 #include "postgres.h"
 
@@ -11,17 +11,17 @@
 
 #define MASK_BITS (MASK_WORDS * 32)
 
-/* Of an area's order, what its size leaves. */
+/* In an area's sort order, the bits that remain below the four that hold its size. */
 #define CURVE_BITS 60
 
-/* A step is about a centimetre. */
-Spot
-bound_spot(double longitude, double latitude)
+/* Convert degrees to grid coordinates, whose unit is about a centimetre. */
+GridPoint
+bound_grid_point(double longitude, double latitude)
 {
-	const double steps = PG_UINT32_MAX / 360.0;
+	const double samples = PG_UINT32_MAX / 360.0;
 
-	return (Spot){(uint32) Min((longitude + 180) * steps, PG_UINT32_MAX),
-				  (uint32) ((latitude + 90) * steps)};
+	return (GridPoint){(uint32) Min((longitude + 180) * samples, PG_UINT32_MAX),
+					   (uint32) ((latitude + 90) * samples)};
 }
 
 static inline bool
@@ -42,6 +42,10 @@ choose_bit(uint64 hash, int bits)
 	return hash_mix(hash) % bits;
 }
 
+/*
+ * Make the test that a row has at least "needed" of these values, and at least this Jaccard
+ * similarity to them.  Each hash stands for a different value, even if two hashes are equal.
+ */
 Bound
 bound_quorum(const uint64 *hashes, int count, int needed, double jaccard)
 {
@@ -49,51 +53,54 @@ bound_quorum(const uint64 *hashes, int count, int needed, double jaccard)
 	Quorum *quorum = &bound.quorum;
 	bool counted = count <= PG_UINT8_MAX;
 
-	/* Of a set too large to count, any one value will do. */
+	/* If the count does not fit in a byte, weaken the test to "any one of the values". */
 	quorum->count = counted ? count : PG_UINT8_MAX;
 	quorum->needed = counted ? needed : 1;
 	quorum->jaccard = counted ? (uint8) (jaccard * (PG_UINT8_MAX - 1e-6)) : 0;
 	for (int i = 0; i < count; i++)
 	{
-		if (count <= MAX_LISTED_MARKS)
-			quorum->marks[i] = choose_bit(hashes[i], NUM_MARKS);
+		if (count <= MAX_LISTED_BITS)
+			quorum->listed[i] = choose_bit(hashes[i], FINE_BITS);
 		else if (!has_bit(quorum->mask, choose_bit(hashes[i], MASK_BITS)))
 			set_bit(quorum->mask, choose_bit(hashes[i], MASK_BITS));
 		else if (counted)
-			quorum->hidden++;
+			quorum->collisions++;
 	}
 	return bound;
 }
 
+/* Summarize a row's values, given as distinct hashes, in a zeroed ValueBits. */
 void
-bound_mark(Marks *marks, const uint64 *hashes, int count)
+bound_set_bits(ValueBits *row, const uint64 *hashes, int count)
 {
-	marks->count = count;
+	row->count = count;
 	for (int i = 0; i < count; i++)
 	{
-		set_bit(marks->marks, choose_bit(hashes[i], NUM_MARKS));
-		set_bit(marks->mask, choose_bit(hashes[i], MASK_BITS));
+		set_bit(row->fine, choose_bit(hashes[i], FINE_BITS));
+		set_bit(row->mask, choose_bit(hashes[i], MASK_BITS));
 	}
 }
 
+/* May the row have enough of the quorum's values?  Collisions only cause false positives. */
 bool
-bound_has_quorum(const Quorum *quorum, const Marks *marks)
+bound_has_quorum(const Quorum *quorum, const ValueBits *row)
 {
-	int64 shared = 0; /* at most */
+	int64 shared = 0; /* an upper limit on the number of values in both sets */
 
-	if (quorum->count <= MAX_LISTED_MARKS)
+	if (quorum->count <= MAX_LISTED_BITS)
 		for (int i = 0; i < quorum->count; i++)
-			shared += has_bit(marks->marks, quorum->marks[i]);
+			shared += has_bit(row->fine, quorum->listed[i]);
 	else
 	{
 		for (int i = 0; i < MASK_WORDS; i++)
-			shared += pg_popcount32(quorum->mask[i] & marks->mask[i]);
-		shared += shared > 0 ? quorum->hidden : 0;
+			shared += pg_popcount32(quorum->mask[i] & row->mask[i]);
+		shared += shared > 0 ? quorum->collisions : 0;
 	}
 	return shared >= quorum->needed &&
-		   shared * PG_UINT8_MAX >= quorum->jaccard * (quorum->count - shared + marks->count);
+		   shared * PG_UINT8_MAX >= quorum->jaccard * (quorum->count - shared + row->count);
 }
 
+/* Widen a bound to admit all that "other" does.  A merged quorum admits every row. */
 void
 bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 {
@@ -115,7 +122,10 @@ span_middle(Span span)
 	return span.low + (span.high - span.low) / 2;
 }
 
-/* The same order in fewer bits.  As in a float, numbers near zero keep the most detail. */
+/*
+ * Reduce a position to this many bits, keeping the order.  As in a float, the numbers near zero
+ * keep the most detail.
+ */
 static uint64
 shorten_position(uint64 position, int bits)
 {
@@ -127,34 +137,41 @@ shorten_position(uint64 position, int bits)
 	return bits == 0 ? 0 : (position >= zero ? zero + rank : zero - 1 - rank) >> (64 - bits);
 }
 
-/* How far along a Hilbert curve the spot's square is, of those that this many halvings give. */
+/*
+ * Halve the grid this many times each way, and return how far along a Hilbert curve the point's
+ * square lies.
+ */
 static uint64
-curve_position(Spot spot, int halvings)
+curve_position(GridPoint point, int halvings)
 {
 	uint64 position = 0;
 
 	for (int bit = 31; bit > 31 - halvings; bit--)
 	{
-		uint32 east = spot.x >> bit & 1;
-		uint32 north = spot.y >> bit & 1;
+		uint32 east = point.x >> bit & 1;
+		uint32 north = point.y >> bit & 1;
 
 		position = position << 2 | (3 * east ^ north);
 		if (!north)
-			spot = east ? (Spot){~spot.y, ~spot.x} : (Spot){spot.y, spot.x};
+			point = east ? (GridPoint){~point.y, ~point.x} : (GridPoint){point.y, point.x};
 	}
 	return position;
 }
 
 /*
- * Spans go by their middles, which sorts those that are open at one end by the other.  Areas go
- * by their size, to within a factor of four, and then along a curve.  Those that are closer than
- * their size admit much the same whatever their order, so a span, if there is one, sorts them.
+ * Return a number by which to sort entries with these bounds, so that neighbours admit much the
+ * same rows.  It affects only the speed of a search.
+ *
+ * The first bound decides.  Spans go by their middles, which sorts half-open spans by their closed
+ * end.  Areas go by their size, to within a factor of four, and then along a curve.  Areas that are
+ * closer together than their size overlap whatever their order, so the first span, if there is one,
+ * sorts those.
  */
 uint64
 bound_order(const BoundKind *kinds, const Bound *bounds, int count)
 {
 	const AreaBound *area = &bounds[0].area;
-	Spot size;
+	GridPoint size;
 	uint64 scale;
 	uint64 rest = 0;
 	int halvings = CURVE_BITS / 2;
@@ -165,7 +182,7 @@ bound_order(const BoundKind *kinds, const Bound *bounds, int count)
 	if (count == 0 || kinds[0] != BOUND_AREA)
 		return count > 0 && span == 0 ? span_middle(bounds[0].span) : 0;
 
-	size = (Spot){area->high.x - area->low.x, area->high.y - area->low.y};
+	size = (GridPoint){area->high.x - area->low.x, area->high.y - area->low.y};
 	scale = pg_leftmost_one_pos32(size.x | size.y | 1) / 2;
 	if (span < count)
 	{
@@ -173,7 +190,7 @@ bound_order(const BoundKind *kinds, const Bound *bounds, int count)
 		rest = shorten_position(span_middle(bounds[span].span), CURVE_BITS - 2 * halvings);
 	}
 	return scale << CURVE_BITS |
-		   curve_position((Spot){area->low.x + size.x / 2, area->low.y + size.y / 2}, halvings)
+		   curve_position((GridPoint){area->low.x + size.x / 2, area->low.y + size.y / 2}, halvings)
 			   << (CURVE_BITS - 2 * halvings) |
 		   rest;
 }

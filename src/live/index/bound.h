@@ -1,65 +1,74 @@
 /*
  * bound.h
- *	  What a guard asks of one part of a row, in 16 bytes that take no functions to test.
+ *	  Bounds: tests on one value of a row, each stored in 16 bytes.
  *
- * A bound may admit too much, never too little.
+ * Testing a bound takes only integer arithmetic, so it is safe under Database.lock.  A bound may
+ * admit values that the filter rejects, but never rejects a value that the filter accepts.
  */
 #ifndef PUSHIDX_INDEX_BOUND_H
 #define PUSHIDX_INDEX_BOUND_H
 
+/* Which member of a Bound is in use. */
 typedef enum BoundKind
 {
-	BOUND_SPAN,	  /* against a uint64 position */
-	BOUND_AREA,	  /* against a Spot */
-	BOUND_QUORUM, /* against Marks */
+	BOUND_SPAN,	  /* a Span, tested against a uint64 position */
+	BOUND_AREA,	  /* an AreaBound, tested against a GridPoint */
+	BOUND_QUORUM, /* a Quorum, tested against ValueBits */
 } BoundKind;
 
-/* All limits are inclusive. */
+/* A range of positions, including both ends. */
 typedef struct Span
 {
 	uint64 low;
 	uint64 high;
 } Span;
 
-typedef struct Spot
+/* A longitude and a latitude, as integers. */
+typedef struct GridPoint
 {
 	uint32 x;
 	uint32 y;
-} Spot;
+} GridPoint;
 
+/* A rectangle, including its edges. */
 typedef struct AreaBound
 {
-	Spot low;
-	Spot high;
+	GridPoint low;
+	GridPoint high;
 } AreaBound;
 
-/* A hash is cut down to one of this many marks, or in a larger set to one bit of a mask. */
-#define NUM_MARKS 4096
-#define MAX_LISTED_MARKS 6
+/*
+ * A set of hashes is summarized by a bit for each.  A quorum of up to MAX_LISTED_BITS values lists
+ * the numbers of its bits in a fine bitmap of FINE_BITS; a larger one stores a coarse bitmap, the
+ * mask.  A row has both bitmaps.
+ */
+#define FINE_BITS 4096
+#define MAX_LISTED_BITS 6
 #define MASK_WORDS 3
 
-/* So many of a set of values must be among the row's. */
+/* The test that at least "needed" of a set of "count" values are among the row's values. */
 typedef struct Quorum
 {
 	uint8 count;
 	uint8 needed;
-	uint8 jaccard; /* the least similarity of the two sets, in 255ths */
-	uint8 hidden;  /* how many values share their bit of the mask with an earlier one */
+	uint8 jaccard;	  /* the least Jaccard similarity of the two sets, in 255ths */
+	uint8 collisions; /* how many values share their bit of the mask with an earlier one */
 	union
 	{
-		uint16 marks[MAX_LISTED_MARKS];
+		uint16 listed[MAX_LISTED_BITS];
 		uint32 mask[MASK_WORDS];
 	};
 } Quorum;
 
-/* The row's values. */
-typedef struct Marks
+/* A row's set of values, as quorums are tested against it. */
+typedef struct ValueBits
 {
-	uint32 count; /* at most the number of distinct ones */
+	uint32 count; /* no more than the number of distinct values */
 	uint32 mask[MASK_WORDS];
-	uint32 marks[NUM_MARKS / 32];
-} Marks;
+	uint32 fine[FINE_BITS / 32];
+} ValueBits;
 
+/* One test.  Its kind is kept in the BoundsTreeLayout. */
 typedef union Bound
 {
 	Span span;
@@ -67,33 +76,25 @@ typedef union Bound
 	Quorum quorum;
 } Bound;
 
-extern Spot bound_spot(double longitude, double latitude);
-
-/* Each of the hashes stands for another value, even if two are equal. */
+extern GridPoint bound_grid_point(double longitude, double latitude);
 extern Bound bound_quorum(const uint64 *hashes, int count, int needed, double jaccard);
-
-/* These hashes are distinct, and the marks zeroed. */
-extern void bound_mark(Marks *marks, const uint64 *hashes, int count);
-
-extern bool bound_has_quorum(const Quorum *quorum, const Marks *marks);
-
-/* Make a bound admit all that another does. */
+extern void bound_set_bits(ValueBits *row, const uint64 *hashes, int count);
+extern bool bound_has_quorum(const Quorum *quorum, const ValueBits *row);
 extern void bound_widen(BoundKind kind, Bound *bound, const Bound *other);
-
-/* A number by which to sort guards with these bounds, so that neighbours admit much the same. */
 extern uint64 bound_order(const BoundKind *kinds, const Bound *bounds, int count);
 
+/* Does the row's value pass the test?  BoundKind says what "value" points to. */
 static inline bool
 bound_admits(BoundKind kind, const Bound *bound, const void *value)
 {
 	const uint64 *position = value;
-	const Spot *spot = value;
+	const GridPoint *point = value;
 
 	if (kind == BOUND_SPAN)
 		return (bound->span.low <= *position) & (*position <= bound->span.high);
 	if (kind == BOUND_AREA)
-		return (bound->area.low.x <= spot->x) & (spot->x <= bound->area.high.x) &
-			   (bound->area.low.y <= spot->y) & (spot->y <= bound->area.high.y);
+		return (bound->area.low.x <= point->x) & (point->x <= bound->area.high.x) &
+			   (bound->area.low.y <= point->y) & (point->y <= bound->area.high.y);
 	return bound_has_quorum(&bound->quorum, value);
 }
 

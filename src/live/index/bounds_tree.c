@@ -1,10 +1,10 @@
 /*
  * bounds_tree.c
- *	  The guards under one key that ask more of a row than that key.
+ *	  A B+tree of guards' bounds, which is searched like an R-tree.
  *
- * A node is an array of entries, and in a leaf an array of their sketches' tails after that.
- * Most nests are small, so a root that is a leaf has room for the next power of two; all other
- * nodes have room for NODE_ENTRIES, and are at least a quarter full.
+ * A node is an array of entries.  In a leaf, an array of their sketches' tails follows.  Most trees
+ * are small, so a root that is a leaf has room only for the next power of two.  All other nodes
+ * have room for NODE_ENTRIES, and those below the root are at least a quarter full.
  */
 #include "postgres.h"
 
@@ -15,7 +15,9 @@
 
 #define PREFETCHED_NODES 4
 
-/* In a leaf, a sketch's head follows.  Elsewhere a BoundsTreeNode does, whose least key this has.
+/*
+ * The start of an entry.  In a leaf, the head of a sketch follows the bounds.  In an inner node a
+ * BoundsTreeNode follows, and the key is the least in that child.
  */
 typedef struct Entry
 {
@@ -23,17 +25,18 @@ typedef struct Entry
 	Bound bounds[FLEXIBLE_ARRAY_MEMBER];
 } Entry;
 
-/* One level of a nest, and the sizes that go with it. */
+/* One level of a tree, and the sizes of its entries. */
 typedef struct Level
 {
 	const BoundsTreeLayout *layout;
-	Size *bytes;
-	uint32 height;
-	Size common_size;
-	Size entry_size;
-	Size tail_size;
+	Size *bytes;	  /* the caller's count of shared memory; NULL in a search */
+	uint32 height;	  /* zero for the leaves */
+	Size common_size; /* of an Entry with its bounds */
+	Size entry_size;  /* the same, plus the child or the sketch's head */
+	Size tail_size;	  /* of a sketch's tail */
 } Level;
 
+/* Work out the sizes for the nodes at this height. */
 static Level
 level_at(const BoundsTreeLayout *layout, uint32 height, Size *bytes)
 {
@@ -72,6 +75,7 @@ child_at(const Level *level, const BoundsTreeNode *node, uint32 index)
 	return (BoundsTreeNode *) ((char *) entry_at(level, node, index) + level->common_size);
 }
 
+/* Allocate an empty node.  Raises an error if shared memory is full. */
 static BoundsTreeNode
 make_node(const Level *level, uint32 capacity)
 {
@@ -82,6 +86,7 @@ make_node(const Level *level, uint32 capacity)
 	return node;
 }
 
+/* Free a node, but not its children. */
 static void
 free_node(const Level *level, const BoundsTreeNode *node)
 {
@@ -93,6 +98,7 @@ free_node(const Level *level, const BoundsTreeNode *node)
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, node->entries, size);
 }
 
+/* Copy entries with their tails, within a node or between two.  The counts do not change. */
 static void
 copy_entries(const Level *level, BoundsTreeNode *to, uint32 at, const BoundsTreeNode *from,
 			 uint32 start, uint32 count)
@@ -118,7 +124,7 @@ close_gap(const Level *level, BoundsTreeNode *node, uint32 at, uint32 count)
 	copy_entries(level, node, at, node, at + count, node->count - at);
 }
 
-/* Pass entries between two neighbours until the left one has this many. */
+/* Move entries between two neighbouring nodes until the left one has "border" of them. */
 static void
 move_border(const Level *level, BoundsTreeNode *left, BoundsTreeNode *right, uint32 border)
 {
@@ -135,6 +141,7 @@ move_border(const Level *level, BoundsTreeNode *left, BoundsTreeNode *right, uin
 	left->count = border;
 }
 
+/* Move the root's entries to an allocation of this capacity, or to none if it is zero. */
 static void
 resize_root(const Level *level, BoundsTreeNode *root, uint32 capacity)
 {
@@ -151,7 +158,7 @@ precedes(BoundsTreeKey a, BoundsTreeKey b)
 	return a.order != b.order ? a.order < b.order : a.member < b.member;
 }
 
-/* How many of a node's entries do not come after the key. */
+/* Return how many of a node's entries sort before the key or equal it. */
 static uint32
 count_up_to(const Level *level, const BoundsTreeNode *node, BoundsTreeKey key)
 {
@@ -170,6 +177,7 @@ count_up_to(const Level *level, const BoundsTreeNode *node, BoundsTreeKey key)
 	return low;
 }
 
+/* Return the position of the child that the key belongs in.  In a leaf, it is the key's entry. */
 static uint32
 choose_child(const Level *level, const BoundsTreeNode *node, BoundsTreeKey key)
 {
@@ -185,7 +193,7 @@ widen(const BoundsTreeLayout *layout, Entry *entry, const Bound *bounds)
 		bound_widen(layout->kinds[i], &entry->bounds[i], &bounds[i]);
 }
 
-/* Work out an inner entry afresh from its child's. */
+/* Recompute an inner entry's key and bounds from the entries of its child. */
 static void
 summarize(const Level *level, BoundsTreeNode *node, uint32 index)
 {
@@ -199,14 +207,19 @@ summarize(const Level *level, BoundsTreeNode *node, uint32 index)
 		widen(level->layout, summary, ((const Entry *) (entries + i * below.entry_size))->bounds);
 }
 
-/* Keys that come in order would leave each half as it is, so the one they pass gets more. */
+/*
+ * Split a full child in two, to make room for "new_key".  The parent must have room.
+ *
+ * Keys that arrive in sorted order would leave every node half full.  So if the new key is at one
+ * end of the child, the half at the other end gets more of the entries.
+ */
 static void
-split_child(const Level *level, BoundsTreeNode *node, uint32 index, BoundsTreeKey coming)
+split_child(const Level *level, BoundsTreeNode *node, uint32 index, BoundsTreeKey new_key)
 {
 	Level below = level_below(level);
 	BoundsTreeNode *left = child_at(level, node, index);
 	BoundsTreeNode right = make_node(&below, NODE_ENTRIES);
-	uint32 place = count_up_to(&below, left, coming);
+	uint32 place = count_up_to(&below, left, new_key);
 	uint32 border = NODE_ENTRIES / 2;
 
 	if (place <= 1 || place == NODE_ENTRIES)
@@ -218,40 +231,46 @@ split_child(const Level *level, BoundsTreeNode *node, uint32 index, BoundsTreeKe
 	summarize(level, node, index + 1);
 }
 
-/* Make room in the root for one more entry. */
+/* Make room in a full root for one more entry: enlarge it, or put a new root above it. */
 static void
-grow_root(BoundsTree *nest, const BoundsTreeLayout *layout, Size *bytes)
+grow_root(BoundsTree *tree, const BoundsTreeLayout *layout, Size *bytes)
 {
-	Level level = level_at(layout, nest->height, bytes);
+	Level level = level_at(layout, tree->height, bytes);
 	BoundsTreeNode root;
 
-	if (nest->root.capacity < NODE_ENTRIES)
+	if (tree->root.capacity < NODE_ENTRIES)
 	{
-		resize_root(&level, &nest->root, Max(2 * nest->root.capacity, 1));
+		resize_root(&level, &tree->root, Max(2 * tree->root.capacity, 1));
 		return;
 	}
-	level = level_at(layout, nest->height + 1, bytes);
+	level = level_at(layout, tree->height + 1, bytes);
 	root = make_node(&level, NODE_ENTRIES);
 	root.count = 1;
-	*child_at(&level, &root, 0) = nest->root;
+	*child_at(&level, &root, 0) = tree->root;
 	summarize(&level, &root, 0);
-	*nest = (BoundsTree){root, level.height};
+	*tree = (BoundsTree){root, level.height};
 }
 
-/* Full nodes are split on the way down, so the tree is whole wherever an allocation fails. */
+/*
+ * Add an entry for "member", and return its order, which is needed to remove it.  "sketch" is NULL
+ * if the layout has none.  The memory that is allocated is added to *bytes.
+ *
+ * Full nodes are split on the way down, so if an allocation fails, the tree is valid and has no new
+ * entry.
+ */
 uint64
-bounds_tree_insert(BoundsTree *nest, const BoundsTreeLayout *layout, dsa_pointer member,
+bounds_tree_insert(BoundsTree *tree, const BoundsTreeLayout *layout, dsa_pointer member,
 				   const Bound *bounds, const Sketch *sketch, Size *bytes)
 {
 	BoundsTreeKey key = {bound_order(layout->kinds, bounds, layout->nbounds), member};
-	BoundsTreeNode *node = &nest->root;
+	BoundsTreeNode *node = &tree->root;
 	Level level;
 	Entry *entry;
 	uint32 index;
 
 	if (node->count == node->capacity)
-		grow_root(nest, layout, bytes);
-	for (level = level_at(layout, nest->height, bytes); level.height > 0;
+		grow_root(tree, layout, bytes);
+	for (level = level_at(layout, tree->height, bytes); level.height > 0;
 		 level = level_below(&level))
 	{
 		index = choose_child(&level, node, key);
@@ -282,7 +301,7 @@ bounds_tree_insert(BoundsTree *nest, const BoundsTreeLayout *layout, dsa_pointer
 	return key.order;
 }
 
-/* Join a child and the next, or if they are too many for one node, even them out. */
+/* Merge a child with the next one, or even them out if they have too many entries for that. */
 static void
 rebalance(const Level *level, BoundsTreeNode *node, uint32 index)
 {
@@ -302,6 +321,10 @@ rebalance(const Level *level, BoundsTreeNode *node, uint32 index)
 	}
 }
 
+/*
+ * Remove the key's entry from a subtree, and copy its bounds to "bounds".  The caller deals with
+ * "node" becoming too empty.
+ */
 static void
 remove_from(const Level *level, BoundsTreeNode *node, BoundsTreeKey key, Bound *bounds)
 {
@@ -324,22 +347,26 @@ remove_from(const Level *level, BoundsTreeNode *node, BoundsTreeKey key, Bound *
 		summarize(level, node, index);
 }
 
+/*
+ * Remove an entry, which must exist, and copy its bounds to "bounds". *bytes is kept up to date.  A
+ * tree that becomes empty holds no memory.
+ */
 void
-bounds_tree_remove(BoundsTree *nest, const BoundsTreeLayout *layout, BoundsTreeKey key,
+bounds_tree_remove(BoundsTree *tree, const BoundsTreeLayout *layout, BoundsTreeKey key,
 				   Bound *bounds, Size *bytes)
 {
-	Level level = level_at(layout, nest->height, bytes);
+	Level level = level_at(layout, tree->height, bytes);
 
-	remove_from(&level, &nest->root, key, bounds);
-	for (; level.height > 0 && nest->root.count == 1; level = level_below(&level))
+	remove_from(&level, &tree->root, key, bounds);
+	for (; level.height > 0 && tree->root.count == 1; level = level_below(&level))
 	{
-		BoundsTreeNode child = *child_at(&level, &nest->root, 0);
+		BoundsTreeNode child = *child_at(&level, &tree->root, 0);
 
-		free_node(&level, &nest->root);
-		*nest = (BoundsTree){child, level.height - 1};
+		free_node(&level, &tree->root);
+		*tree = (BoundsTree){child, level.height - 1};
 	}
-	if (level.height == 0 && nest->root.count <= nest->root.capacity / 2)
-		resize_root(&level, &nest->root, nest->root.capacity / 2);
+	if (level.height == 0 && tree->root.count <= tree->root.capacity / 2)
+		resize_root(&level, &tree->root, tree->root.capacity / 2);
 }
 
 static void
@@ -354,7 +381,10 @@ append_member(MemberList *list, dsa_pointer member)
 	list->members[list->count++] = member;
 }
 
-/* Narrow the selection by one bound.  With a constant kind, the loop has no branches. */
+/*
+ * Keep in "selected" the entries that pass one bound, and return how many there are.  This is
+ * inlined with a constant kind, so that the loop over spans or areas has no branches.
+ */
 static pg_attribute_always_inline int
 select_by_bound(BoundKind kind, const char *bounds, Size stride, const void *value,
 				uint32 *restrict selected, int count)
@@ -371,7 +401,7 @@ select_by_bound(BoundKind kind, const char *bounds, Size stride, const void *val
 	return kept;
 }
 
-/* The positions of the entries whose bounds admit the row. */
+/* List the positions of a node's entries whose bounds all admit the row, and return the count. */
 static int
 select_entries(const Level *level, const char *entries, int count, const BoundsTreeProbe *probe,
 			   uint32 selected[NODE_ENTRIES])
@@ -395,11 +425,15 @@ select_entries(const Level *level, const char *entries, int count, const BoundsT
 	return count;
 }
 
+/*
+ * Queue a tree for bounds_tree_search().  The layout and the probe must last until then.  Waits for
+ * memory overlap in that search, so it pays to queue many trees at once.
+ */
 void
-bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree nest, const BoundsTreeLayout *layout,
+bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree tree, const BoundsTreeLayout *layout,
 					const BoundsTreeProbe *probe)
 {
-	const char *entries = shmem_address(nest.root.entries);
+	const char *entries = shmem_address(tree.root.entries);
 
 	if (queue->count == queue->capacity)
 	{
@@ -408,10 +442,11 @@ bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree nest, const BoundsTreeLay
 		queue->visits = queue->visits == NULL ? palloc(size) : repalloc_huge(queue->visits, size);
 	}
 	queue->visits[queue->count++] =
-		(BoundsTreeVisit){entries, nest.root.count, nest.root.capacity, nest.height, layout, probe};
+		(BoundsTreeVisit){entries, tree.root.count, tree.root.capacity, tree.height, layout, probe};
 	__builtin_prefetch(entries);
 }
 
+/* Start loading a node's entries into the CPU's cache. */
 static void
 prefetch_node(const BoundsTreeVisit *visit)
 {
@@ -421,7 +456,7 @@ prefetch_node(const BoundsTreeVisit *visit)
 		__builtin_prefetch(visit->entries + offset);
 }
 
-/* What lies below an inner entry is a nest too, and joins the queue. */
+/* Queue an inner node's children that admit the row, or add a leaf's matches to "found". */
 static void
 search_node(BoundsTreeVisit visit, BoundsTreeQueue *queue, MemberList *found)
 {
@@ -446,7 +481,12 @@ search_node(BoundsTreeVisit visit, BoundsTreeQueue *queue, MemberList *found)
 	}
 }
 
-/* Most of the time goes to waiting for memory.  Breadth first, the next few nodes are known. */
+/*
+ * Search the queued trees, append the members whose entries admit the row, and empty the queue.
+ *
+ * Most of the time goes to waiting for memory.  The search is breadth first so that the next few
+ * nodes are known, and can be prefetched.
+ */
 void
 bounds_tree_search(BoundsTreeQueue *queue, MemberList *found)
 {
@@ -461,6 +501,7 @@ bounds_tree_search(BoundsTreeQueue *queue, MemberList *found)
 	*queue = (BoundsTreeQueue){0};
 }
 
+/* Return the memory for each entry of a tree whose leaves are as empty as they may be. */
 Size
 bounds_tree_entry_bytes(const BoundsTreeLayout *layout)
 {

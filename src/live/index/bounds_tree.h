@@ -1,14 +1,14 @@
 /*
  * bounds_tree.h
- *	  The guards under one key that ask more of a row than that key.
+ *	  Bounds trees: the guards under one key that test more of a row than that key.
  *
- * A nest is a B+tree of entries, each a few bounds and perhaps a sketch.  It is sorted by the
- * first bound, so that insertion and removal take O(log n) whatever the bounds are.  An inner
- * entry has bounds that admit all that those below it do, so a search prunes by each of them,
- * as in an R-tree.  Leaves hold all that is tested, and a subscription that fails is never
- * touched.
+ * A bounds tree is a B+tree in shared memory.  Each entry has a few bounds and perhaps a sketch.
+ * Entries are sorted by bound_order(), so insertion and removal take O(log n) whatever the bounds
+ * are.  An inner entry's bounds admit every row that any entry below it admits, so a search prunes
+ * by each bound, as in an R-tree.  The leaves hold all that is tested, so a search never reads a
+ * subscription whose guard rejects the row.
  *
- * A zeroed Nest is empty, and the caller locks.  An insertion that fails has added no entry.
+ * A zeroed BoundsTree is empty.  The caller holds Database.lock, exclusively to make a change.
  */
 #ifndef PUSHIDX_INDEX_BOUNDS_TREE_H
 #define PUSHIDX_INDEX_BOUNDS_TREE_H
@@ -19,7 +19,7 @@
 
 #define MAX_BOUNDS 6
 
-/* What the entries of a nest consist of.  It has no padding. */
+/* What each entry of a tree consists of.  It is part of a Shape, so it must have no padding. */
 typedef struct BoundsTreeLayout
 {
 	SketchForm sketch;
@@ -27,13 +27,14 @@ typedef struct BoundsTreeLayout
 	BoundKind kinds[MAX_BOUNDS];
 } BoundsTreeLayout;
 
-/* A row, as each bound and the sketch are tested against it. */
+/* The values of one row, in the form that bounds and sketches are tested against. */
 typedef struct BoundsTreeProbe
 {
-	const void *values[MAX_BOUNDS];
-	const Sketch *sketch;
+	const void *values[MAX_BOUNDS]; /* one for each bound */
+	const Sketch *sketch;			/* NULL if the layout has none */
 } BoundsTreeProbe;
 
+/* A reference to a node, which is kept in the node's parent. */
 typedef struct BoundsTreeNode
 {
 	dsa_pointer entries;
@@ -47,14 +48,14 @@ typedef struct BoundsTree
 	uint32 height; /* zero if the root is a leaf */
 } BoundsTree;
 
-/* Entries are sorted by this, and no two have the same. */
+/* Entries are sorted by this key, which is unique in a tree. */
 typedef struct BoundsTreeKey
 {
-	uint64 order;
-	dsa_pointer member;
+	uint64 order;		/* from bound_order() */
+	dsa_pointer member; /* the GuardMember that the entry stands for */
 } BoundsTreeKey;
 
-/* A growing array in local memory. */
+/* The result of a search: a growing array in local memory. */
 typedef struct MemberList
 {
 	dsa_pointer *members;
@@ -62,6 +63,7 @@ typedef struct MemberList
 	Size capacity;
 } MemberList;
 
+/* A node that has yet to be searched, and the row to search it for. */
 typedef struct BoundsTreeVisit
 {
 	const char *entries;
@@ -72,7 +74,7 @@ typedef struct BoundsTreeVisit
 	const BoundsTreeProbe *probe;
 } BoundsTreeVisit;
 
-/* Likewise, of the nodes that are to be searched. */
+/* A growing array of such nodes, in local memory.  It is empty when zeroed. */
 typedef struct BoundsTreeQueue
 {
 	BoundsTreeVisit *visits;
@@ -80,22 +82,14 @@ typedef struct BoundsTreeQueue
 	Size capacity;
 } BoundsTreeQueue;
 
-/* Both keep *bytes up to date.  Insertion returns the entry's order, and removal its bounds. */
-extern uint64 bounds_tree_insert(BoundsTree *nest, const BoundsTreeLayout *layout,
+extern uint64 bounds_tree_insert(BoundsTree *tree, const BoundsTreeLayout *layout,
 								 dsa_pointer member, const Bound *bounds, const Sketch *sketch,
 								 Size *bytes);
-extern void bounds_tree_remove(BoundsTree *nest, const BoundsTreeLayout *layout, BoundsTreeKey key,
+extern void bounds_tree_remove(BoundsTree *tree, const BoundsTreeLayout *layout, BoundsTreeKey key,
 							   Bound *bounds, Size *bytes);
-
-/*
- * Queue any number of nests, and then append the members of their entries that admit the row.
- * That empties the queue.  The waits for memory overlap, so the more at once the better.
- */
-extern void bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree nest,
+extern void bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree tree,
 								const BoundsTreeLayout *layout, const BoundsTreeProbe *probe);
 extern void bounds_tree_search(BoundsTreeQueue *queue, MemberList *found);
-
-/* The most that an entry takes, on average. */
 extern Size bounds_tree_entry_bytes(const BoundsTreeLayout *layout);
 
 #endif /* PUSHIDX_INDEX_BOUNDS_TREE_H */

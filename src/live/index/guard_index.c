@@ -1,69 +1,79 @@
 /*
  * guard_index.c
- *	  The guard index of one table: from a key to the subscriptions under it.
+ *	  The guard index of one table: its buckets, its bounds trees and its shapes.
+ *
+ * guard_index.h has the rule for locking.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 
 #include "live/index/guard_index.h"
+#include "shmem/database.h"
 
 /*
- * Every shape is computed for every change.  A filter like "price * $1 = 10" makes a new one each
- * time, and there is no end to the combinations of columns, collations and vectors' lengths.  So
- * each role may bring only so many to a table.
+ * Every shape is computed for every change.  A filter like "price * $1 = 10" makes a new shape for
+ * each value, and there is no end to the combinations of columns, collations and vector lengths.
+ * So each role may add only this many to a table.
  */
-static const uint64 rations[NUM_RATIONS] = {
-	[RATION_NONE] = PG_UINT64_MAX, [RATION_COLUMNS] = 1000, [RATION_EXPRESSIONS] = 100};
+static const uint64 max_shapes[NUM_SHAPE_QUOTAS] = {[SHAPE_QUOTA_NONE] = PG_UINT64_MAX,
+													[SHAPE_QUOTA_COLUMNS] = 1000,
+													[SHAPE_QUOTA_EXPRESSIONS] = 100};
 
+/* The header of an interned Shape. */
 typedef struct SharedShape
 {
 	Interned interned;
-	Oid maker; /* whose ration it comes out of, whoever uses it later */
+	Oid charged_role; /* the role that added it, whoever uses it later */
 } SharedShape;
 
-/* No allocation is at an odd address. */
-#define NESTED_MARK ((dsa_pointer) 1)
+/* Tells a member of a tree from a member of a bucket: no allocation is at an odd address. */
+#define IN_TREE_MARK ((dsa_pointer) 1)
 
-/* The shape says how to read the nest, so it is matched exactly, and not by a hash. */
+/*
+ * The bounds tree for one key and one shape.  The shape says how to read the tree's bytes, so it is
+ * matched exactly, and not just by the hash.
+ */
 typedef struct KeyedTree
 {
-	uint64 hash;
+	uint64 hash; /* its key in GuardIndex.trees */
 	dsa_pointer shape;
-	BoundsTree nest;
+	BoundsTree tree;
 } KeyedTree;
 
+/* Return the shared memory that the index takes, apart from its members. */
 Size
 guard_index_bytes(const GuardIndex *index)
 {
 	return shared_map_bytes(&index->buckets) + shared_map_bytes(&index->split_keys) +
-		   shared_map_bytes(&index->rations) + intern_bytes(&index->shapes) +
-		   shared_map_bytes(&index->nests) + index->bounds_tree_bytes +
+		   shared_map_bytes(&index->shape_counts) + intern_bytes(&index->shapes) +
+		   shared_map_bytes(&index->trees) + index->bounds_tree_bytes +
 		   order_map_bytes(&index->order_maps);
 }
 
+/* Return how many of the guard's keys go into bounds trees. */
 static int
-count_nested(const Guard *guard)
+count_tree_keys(const Guard *guard)
 {
 	int count = 0;
 
 	for (int i = 0; i < guard->nkeys; i++)
-		count += guard->keys[i].nested != NULL;
+		count += guard->keys[i].term != NULL;
 	return count;
 }
 
-/* About the most memory that indexing this guard can take, apart from its members. */
+/* Estimate the most shared memory that indexing this guard can take, apart from its members. */
 Size
 guard_index_growth(const GuardIndex *index, const Guard *guard)
 {
-	int nested = count_nested(guard);
-	Size bytes = shared_map_growth(&index->buckets, guard->nkeys - nested) +
-				 shared_map_growth(&index->nests, nested) +
+	int nterms = count_tree_keys(guard);
+	Size bytes = shared_map_growth(&index->buckets, guard->nkeys - nterms) +
+				 shared_map_growth(&index->trees, nterms) +
 				 order_map_growth(&index->order_maps, guard->endpoints);
 	ListCell *cell;
 
 	for (int i = 0; i < guard->nkeys; i++)
-		if (guard->keys[i].nested != NULL)
+		if (guard->keys[i].term != NULL)
 			bytes += sizeof(KeyedTree) +
 					 bounds_tree_entry_bytes(
 						 &((Shape *) list_nth(guard->shapes, guard->keys[i].shape))->layout);
@@ -73,43 +83,45 @@ guard_index_growth(const GuardIndex *index, const Guard *guard)
 }
 
 static uint64
-ration_key(Oid role, const Shape *shape)
+shape_quota_key(Oid role, const Shape *shape)
 {
-	return (uint64) role * NUM_RATIONS + shape->ration;
+	return (uint64) role * NUM_SHAPE_QUOTAS + shape->quota;
 }
 
-/* Has the current user room for the guard's new shapes? */
+/* Do the current user's quotas allow those of the guard's shapes that are new to the table? */
 bool
 guard_index_admits(const GuardIndex *index, const Guard *guard)
 {
-	uint64 added[NUM_RATIONS] = {0};
+	uint64 added[NUM_SHAPE_QUOTAS] = {0};
 	ListCell *cell;
 
 	foreach(cell, guard->shapes)
 	{
 		const Shape *shape = lfirst(cell);
-		uint64 taken = shared_map_get(&index->rations, ration_key(GetUserId(), shape));
+		uint64 taken = shared_map_get(&index->shape_counts, shape_quota_key(GetUserId(), shape));
 
 		if (!DsaPointerIsValid(intern_find(&index->shapes, shape, shape->size)) &&
-			taken + ++added[shape->ration] > rations[shape->ration])
+			taken + ++added[shape->quota] > max_shapes[shape->quota])
 			return false;
 	}
 	return true;
 }
 
-/* After this, that many insertions cannot fail. */
+/* Allocate ahead, so that this many calls of guard_index_insert() cannot fail. */
 void
 guard_index_reserve(GuardIndex *index, int nmembers)
 {
 	shared_map_reserve(&index->buckets, nmembers);
 }
 
+/* Initialize the member at "pointer", and put it in the key's bucket. */
 void
 guard_index_insert(GuardIndex *index, dsa_pointer pointer, uint64 key, dsa_pointer owner)
 {
 	GuardMember *member = shmem_address(pointer);
 	SharedMapEntry *bucket = shared_map_find(&index->buckets, key);
 
+	AssertLockedExclusively();
 	*member = (GuardMember){.key = key, .owner = owner};
 	if (bucket == NULL)
 	{
@@ -121,6 +133,7 @@ guard_index_insert(GuardIndex *index, dsa_pointer pointer, uint64 key, dsa_point
 	bucket->value = pointer;
 }
 
+/* Unlink a member, and delete its bucket if that leaves it empty. */
 static void
 remove_from_bucket(GuardIndex *index, dsa_pointer pointer)
 {
@@ -139,50 +152,54 @@ remove_from_bucket(GuardIndex *index, dsa_pointer pointer)
 }
 
 static uint64
-bounds_tree_hash(dsa_pointer shape, uint64 key)
+tree_hash(dsa_pointer shape, uint64 key)
 {
 	return key ^ hash_mix(shape);
 }
 
+/* Return the KeyedTree for a shape and a key, or an invalid pointer. */
 static dsa_pointer
-find_nest(const GuardIndex *index, dsa_pointer shape, uint64 key)
+find_tree(const GuardIndex *index, dsa_pointer shape, uint64 key)
 {
-	for (SharedMapEntry *entry = shared_map_find(&index->nests, bounds_tree_hash(shape, key));
-		 entry != NULL; entry = shared_map_find_next(&index->nests, entry))
+	for (SharedMapEntry *entry = shared_map_find(&index->trees, tree_hash(shape, key));
+		 entry != NULL; entry = shared_map_find_next(&index->trees, entry))
 		if (((KeyedTree *) shmem_address(entry->value))->shape == shape)
 			return entry->value;
 	return InvalidDsaPointer;
 }
 
+/* Like find_tree(), but make an empty tree if there is none. */
 static dsa_pointer
-find_or_make_nest(GuardIndex *index, dsa_pointer shape, uint64 key)
+find_or_make_tree(GuardIndex *index, dsa_pointer shape, uint64 key)
 {
-	dsa_pointer pointer = find_nest(index, shape, key);
+	dsa_pointer pointer = find_tree(index, shape, key);
 
 	if (DsaPointerIsValid(pointer))
 		return pointer;
-	shared_map_reserve(&index->nests, 1);
+	shared_map_reserve(&index->trees, 1);
 	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, sizeof(KeyedTree));
-	*(KeyedTree *) shmem_address(pointer) = (KeyedTree){bounds_tree_hash(shape, key), shape};
-	shared_map_insert(&index->nests, bounds_tree_hash(shape, key), pointer);
+	*(KeyedTree *) shmem_address(pointer) = (KeyedTree){tree_hash(shape, key), shape};
+	shared_map_insert(&index->trees, tree_hash(shape, key), pointer);
 	index->bounds_tree_bytes += shmem_footprint(sizeof(KeyedTree));
 	return pointer;
 }
 
+/* Free a KeyedTree if it has no entries.  The pointer may be invalid. */
 static void
-free_nest_if_empty(GuardIndex *index, dsa_pointer pointer)
+free_tree_if_empty(GuardIndex *index, dsa_pointer pointer)
 {
 	KeyedTree *keyed = shmem_address(pointer);
 
-	if (keyed == NULL || keyed->nest.root.count > 0)
+	if (keyed == NULL || keyed->tree.root.count > 0)
 		return;
-	shared_map_delete(&index->nests, keyed->hash, pointer);
+	shared_map_delete(&index->trees, keyed->hash, pointer);
 	index->bounds_tree_bytes -= shmem_footprint(sizeof(KeyedTree));
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, pointer, sizeof(KeyedTree));
 }
 
+/* Add "delta" to the reference counts of the order map entries at which these bounds end. */
 static void
-count_rungs(GuardIndex *index, const Shape *shape, const Bound *bounds, int delta)
+count_order_map_entries(GuardIndex *index, const Shape *shape, const Bound *bounds, int delta)
 {
 	const ShapePart *tested = &shape->parts[shape->nkeyed];
 
@@ -191,12 +208,16 @@ count_rungs(GuardIndex *index, const Shape *shape, const Bound *bounds, int delt
 			order_map_count_span(&index->order_maps, &tested[i], bounds[i].span, delta);
 }
 
+/*
+ * Initialize the member at "pointer", and add an entry for it to the key's tree.  The caller holds
+ * the guard's endpoints.  An error may leave an empty tree behind, for the caller to free.
+ */
 static void
-insert_into_nest(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, dsa_pointer shape,
+insert_into_tree(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, dsa_pointer shape,
 				 dsa_pointer owner)
 {
-	const Term *term = key->nested;
-	dsa_pointer nest = find_or_make_nest(index, shape, key->key);
+	const Term *term = key->term;
+	dsa_pointer tree = find_or_make_tree(index, shape, key->key);
 	Bound bounds[MAX_BOUNDS] = {0};
 	uint64 order;
 
@@ -210,43 +231,54 @@ insert_into_nest(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, ds
 				order_map_span(check->ends[0], check->strict[0], check->ends[1], check->strict[1]);
 	}
 	order = bounds_tree_insert(
-		&((KeyedTree *) shmem_address(nest))->nest, &guard_index_shape(shape)->layout, pointer,
+		&((KeyedTree *) shmem_address(tree))->tree, &guard_index_shape(shape)->layout, pointer,
 		bounds, term->vector != NULL ? term->vector->sketch : NULL, &index->bounds_tree_bytes);
-	count_rungs(index, guard_index_shape(shape), bounds, 1);
+	count_order_map_entries(index, guard_index_shape(shape), bounds, 1);
 	*(GuardMember *) shmem_address(pointer) =
-		(GuardMember){.nested = {NESTED_MARK, nest, order}, .owner = owner};
+		(GuardMember){.in_tree = {IN_TREE_MARK, tree, order}, .owner = owner};
 }
 
+/* Undo insert_into_tree(). */
 static void
-remove_from_nest(GuardIndex *index, dsa_pointer pointer)
+remove_from_tree(GuardIndex *index, dsa_pointer pointer)
 {
 	const GuardMember *member = shmem_address(pointer);
-	KeyedTree *keyed = shmem_address(member->nested.nest);
+	KeyedTree *keyed = shmem_address(member->in_tree.tree);
 	const Shape *shape = guard_index_shape(keyed->shape);
 	Bound bounds[MAX_BOUNDS];
 
-	bounds_tree_remove(&keyed->nest, &shape->layout, (BoundsTreeKey){member->nested.order, pointer},
-					   bounds, &index->bounds_tree_bytes);
-	count_rungs(index, shape, bounds, -1);
-	free_nest_if_empty(index, member->nested.nest);
+	bounds_tree_remove(&keyed->tree, &shape->layout,
+					   (BoundsTreeKey){member->in_tree.order, pointer}, bounds,
+					   &index->bounds_tree_bytes);
+	count_order_map_entries(index, shape, bounds, -1);
+	free_tree_if_empty(index, member->in_tree.tree);
 }
 
+/* Take a member out of its bucket or tree. */
 void
 guard_index_remove(GuardIndex *index, dsa_pointer pointer)
 {
-	if (((GuardMember *) shmem_address(pointer))->nested.mark == NESTED_MARK)
-		remove_from_nest(index, pointer);
+	if (((GuardMember *) shmem_address(pointer))->in_tree.mark == IN_TREE_MARK)
+		remove_from_tree(index, pointer);
 	else
 		remove_from_bucket(index, pointer);
 }
 
+/*
+ * Index an array of members, one for each of the guard's keys.  After an error, none of them is
+ * indexed.
+ *
+ * "shapes" has the results of guard_index_acquire_shape() for the guard's shapes, which must
+ * outlast the members.  The guard's endpoints must have been through order_map_locate().
+ */
 void
 guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes,
 				dsa_pointer members, dsa_pointer owner)
 {
 	volatile int done = 0;
 
-	guard_index_reserve(index, guard->nkeys - count_nested(guard));
+	AssertLockedExclusively();
+	guard_index_reserve(index, guard->nkeys - count_tree_keys(guard));
 	PG_TRY();
 	{
 		order_map_hold(&index->order_maps, guard->endpoints);
@@ -255,8 +287,8 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 			const GuardKey *key = &guard->keys[done];
 			dsa_pointer member = members + done * sizeof(GuardMember);
 
-			if (key->nested != NULL)
-				insert_into_nest(index, member, key, shapes[key->shape], owner);
+			if (key->term != NULL)
+				insert_into_tree(index, member, key, shapes[key->shape], owner);
 			else
 				guard_index_insert(index, member, key->key, owner);
 		}
@@ -265,17 +297,22 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 	{
 		const GuardKey *failed = &guard->keys[done];
 
-		free_nest_if_empty(index, find_nest(index, shapes[failed->shape], failed->key));
+		free_tree_if_empty(index, find_tree(index, shapes[failed->shape], failed->key));
 		for (int i = 0; i < done; i++)
 			guard_index_remove(index, members + i * sizeof(GuardMember));
-		order_map_let_go(&index->order_maps, guard->endpoints);
+		order_map_release(&index->order_maps, guard->endpoints);
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	order_map_let_go(&index->order_maps, guard->endpoints);
+	order_map_release(&index->order_maps, guard->endpoints);
 }
 
-/* Each step waits for memory, so it is taken for all the keys before the next is for any. */
+/*
+ * Search the bounds trees for a List of BoundsTreeQuestions, and append the members that admit the
+ * rows to "found".  A member may be appended more than once.
+ *
+ * Each stage of the lookup waits for memory, so it is done for all keys before the next begins.
+ */
 void
 guard_index_search(const GuardIndex *index, const List *questions, MemberList *found)
 {
@@ -284,6 +321,7 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 	Size count = 0;
 	ListCell *cell;
 
+	AssertLocked();
 	foreach(cell, questions)
 		count += ((BoundsTreeQuestion *) lfirst(cell))->reading->nkeys;
 	hashes = palloc_extended(count * sizeof(uint64), MCXT_ALLOC_HUGE);
@@ -293,11 +331,11 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 		const BoundsTreeQuestion *question = lfirst(cell);
 
 		for (int i = 0; i < question->reading->nkeys; i++)
-			hashes[count++] = bounds_tree_hash(question->shape, reading_key(question->reading, i));
+			hashes[count++] = tree_hash(question->shape, reading_key(question->reading, i));
 	}
-	(void) shared_map_prefetch(&index->nests, hashes, count, NULL);
+	(void) shared_map_prefetch(&index->trees, hashes, count, NULL);
 	for (Size i = 0; i < count; i++)
-		__builtin_prefetch(shmem_address(shared_map_get(&index->nests, hashes[i])));
+		__builtin_prefetch(shmem_address(shared_map_get(&index->trees, hashes[i])));
 	pfree(hashes);
 
 	foreach(cell, questions)
@@ -308,41 +346,46 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 		for (int i = 0; i < question->reading->nkeys; i++)
 		{
 			const KeyedTree *keyed =
-				shmem_address(find_nest(index, question->shape, reading_key(question->reading, i)));
+				shmem_address(find_tree(index, question->shape, reading_key(question->reading, i)));
 
 			if (keyed != NULL)
-				bounds_tree_enqueue(&queue, keyed->nest, layout, question->reading->probe);
+				bounds_tree_enqueue(&queue, keyed->tree, layout, question->reading->probe);
 		}
 	}
 	bounds_tree_search(&queue, found);
 }
 
+/*
+ * Take a reference to the shared copy of a shape.  If there is none, make it, and charge it to the
+ * current user; guard_index_admits() has checked the quota.
+ */
 dsa_pointer
 guard_index_acquire_shape(GuardIndex *index, const Shape *shape)
 {
 	dsa_pointer pointer = intern_acquire(&index->shapes, sizeof(SharedShape), shape, shape->size);
 	SharedShape *shared = shmem_address(pointer);
 
-	if (shared->interned.refcount == 1 && shape->ration != RATION_NONE)
+	if (shared->interned.refcount == 1 && shape->quota != SHAPE_QUOTA_NONE)
 	{
-		shared->maker = GetUserId();
-		shared_map_count(&index->rations, ration_key(shared->maker, shape), 1);
+		shared->charged_role = GetUserId();
+		shared_map_count(&index->shape_counts, shape_quota_key(shared->charged_role, shape), 1);
 	}
 	return pointer;
 }
 
+/* Drop a reference to a shape.  The last one frees it, and refunds the role that was charged. */
 void
 guard_index_release_shape(GuardIndex *index, dsa_pointer pointer)
 {
 	const SharedShape *shared = shmem_address(pointer);
 	const Shape *shape = guard_index_shape(pointer);
 
-	if (shared->interned.refcount == 1 && shape->ration != RATION_NONE)
-		shared_map_count(&index->rations, ration_key(shared->maker, shape), -1);
+	if (shared->interned.refcount == 1 && shape->quota != SHAPE_QUOTA_NONE)
+		shared_map_count(&index->shape_counts, shape_quota_key(shared->charged_role, shape), -1);
 	intern_release(&index->shapes, pointer);
 }
 
-/* Local copies of all the shapes. */
+/* Return a List of local copies of all the shapes. */
 List *
 guard_index_copy_shapes(const GuardIndex *index)
 {
@@ -359,6 +402,7 @@ guard_index_copy_shapes(const GuardIndex *index)
 	return shapes;
 }
 
+/* Count a subscription that comes (1) or goes (-1) for each column that its template splits on. */
 void
 guard_index_count_split_keys(GuardIndex *index, const Template *template, int delta)
 {
@@ -367,7 +411,7 @@ guard_index_count_split_keys(GuardIndex *index, const Template *template, int de
 			shared_map_count(&index->split_keys, template->columns[i].attnum, delta);
 }
 
-/* The attnums that any subscription splits on. */
+/* Return the attnums of the columns that any subscription splits on. */
 Bitmapset *
 guard_index_split_keys(const GuardIndex *index)
 {

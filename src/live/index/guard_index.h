@@ -1,25 +1,32 @@
 /*
  * guard_index.h
- *	  The guard index of one table: from a key to the subscriptions under it.
+ *	  The guard index of one table, which leads from a row's keys to subscriptions.
  *
- * A subscription is a member of one bucket for each key of its guard and each of its
- * bound values.  The scan set is the bucket GUARD_SCAN_KEY, and a guard that never
- * holds has no members at all.  A key with more to test is in a nest instead of a
- * bucket.  Insertion and removal take constant time in a bucket and logarithmic time in
- * a nest, and are exact inverses: buckets, nests, rungs, shapes and split keys go with
- * their last user.
+ * A subscription has one member for each key of its guard, and for each of its bound values.  A
+ * member with nothing to test beyond its key is in a bucket, which is a linked list.  Any other
+ * member is in a bounds tree.  Subscriptions with no guard are in the bucket GUARD_SCAN_KEY, and a
+ * guard that never holds has no members.
  *
- * A zeroed GuardIndex is empty, and the caller locks.
+ * Insertion and removal take constant time in a bucket and logarithmic time in a tree.  They are
+ * exact inverses: buckets, trees, order map entries, shapes and split keys are freed with their
+ * last user.
+ *
+ * A zeroed GuardIndex is empty.  The caller, which may be any process, holds Database.lock; to make
+ * a change, it holds the lock exclusively.
  */
 #ifndef PUSHIDX_INDEX_GUARD_INDEX_H
 #define PUSHIDX_INDEX_GUARD_INDEX_H
 
-#include "live/guard/guard.h"
+#include "live/filter/template.h"
+#include "live/index/guard_spec.h"
 #include "live/index/reading.h"
 #include "shmem/intern.h"
 #include "shmem/shared_list.h"
 
-/* Part of its owner's allocation, so that putting it in a bucket allocates nothing. */
+/*
+ * One place of a subscription in the index.  It is part of a Subscription or a Binding, so that
+ * putting it in a bucket allocates nothing.
+ */
 typedef struct GuardMember
 {
 	union
@@ -31,57 +38,52 @@ typedef struct GuardMember
 		};
 		struct
 		{
-			dsa_pointer mark; /* a value that no link has */
-			dsa_pointer nest;
-			uint64 order;
-		} nested;
+			dsa_pointer mark; /* overlays the link, with a value that no link has */
+			dsa_pointer tree; /* its KeyedTree */
+			uint64 order;	  /* of its entry in that tree */
+		} in_tree;
 	};
-	dsa_pointer owner;
+	dsa_pointer owner; /* the Subscription */
 } GuardMember;
 
+/* The index, in shared memory. */
 typedef struct GuardIndex
 {
-	SharedMap buckets; /* key -> first member */
-	SharedMap nests;   /* by a hash of key and shape */
-	Size bounds_tree_bytes;
+	SharedMap buckets;		/* key -> first member */
+	SharedMap trees;		/* hash of key and shape -> KeyedTree */
+	Size bounds_tree_bytes; /* shared memory that the trees take */
 	OrderMaps order_maps;
-	SharedMap split_keys; /* attnum -> subscriptions that split on it */
-	InternTable shapes;
-	SharedMap rations; /* role and Ration -> how many shapes it has brought */
+	SharedMap split_keys;	/* attnum -> how many subscriptions split on it */
+	InternTable shapes;		/* the distinct Shapes of the guards */
+	SharedMap shape_counts; /* role and ShapeQuota -> shapes charged to it */
 } GuardIndex;
 
+/* A row to search for in the bounds trees of one shape. */
 typedef struct BoundsTreeQuestion
 {
 	dsa_pointer shape;
-	const ShapeReading *reading; /* one with a probe */
+	const ShapeReading *reading; /* its probe is not NULL */
 } BoundsTreeQuestion;
 
 extern Size guard_index_bytes(const GuardIndex *index);
 extern Size guard_index_growth(const GuardIndex *index, const Guard *guard);
 extern bool guard_index_admits(const GuardIndex *index, const Guard *guard);
-
 extern void guard_index_reserve(GuardIndex *index, int nmembers);
 extern void guard_index_insert(GuardIndex *index, dsa_pointer member, uint64 key,
 							   dsa_pointer owner);
 extern void guard_index_remove(GuardIndex *index, dsa_pointer member);
-
-/*
- * Index an array of members, one for each of the guard's keys, or on an error none of them.
- * "shapes" are those that were acquired for the guard, and must outlast the members.
- */
 extern void guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes,
 							dsa_pointer members, dsa_pointer owner);
-
-/* Append the members that the nests have for a List of NestQuestions.  Some may come twice. */
 extern void guard_index_search(const GuardIndex *index, const List *questions, MemberList *found);
 
-/* The first member of a bucket, or NULL; then each of the others. */
+/* Return the first member of the key's bucket, or NULL. */
 static inline GuardMember *
 guard_index_probe(const GuardIndex *index, uint64 key)
 {
 	return shmem_address(shared_map_get(&index->buckets, key));
 }
 
+/* Return the next member of the same bucket, or NULL. */
 static inline GuardMember *
 guard_index_next(const GuardMember *member)
 {

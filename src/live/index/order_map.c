@@ -1,39 +1,43 @@
 /*
  * order_map.c
- *	  Positions for values that can only be compared.
+ *	  Order maps: 64-bit positions for values that can only be compared.
  *
- * A ladder is a treap: a search tree by label, and a heap by a hash of each rung's serial.
- * Where a label is an upper limit, zero stands for 2^64.
+ * An order map is a treap: a search tree by label, and a heap by a hash of each entry's serial
+ * number.  Where a label is an upper limit, zero stands for 2^64.  order_map.h says which functions
+ * need the lock.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "base/pack.h"
 #include "live/index/order_map.h"
 #include "shmem/database.h"
 
-#define MAX_RUNG_BYTES 1024
+/* A larger value gets no entry. */
+#define MAX_VALUE_BYTES 1024
 
-typedef struct Rung
+/* One value of an order map, in shared memory. */
+typedef struct Entry
 {
-	dsa_pointer children[2];
-	RungName name;
-	uint64 refcount;
-	uint32 streak; /* see choose_label() */
-	uint16 size;   /* of the packed value */
-	bool turns[2]; /* did it go above its newer neighbour, and did that above its own? */
+	dsa_pointer children[2]; /* with lesser and with greater labels */
+	OrderMapEntryId id;
+	uint64 refcount; /* of the spans and the held endpoints that use it */
+	uint32 streak;	 /* this and "turns" are for choose_label() */
+	uint16 size;	 /* of the packed value */
+	bool turns[2];	 /* for it, then for its newer neighbour: did it go upwards? */
 	PackHeader value[FLEXIBLE_ARRAY_MEMBER];
-} Rung;
+} Entry;
 
-typedef union RungCopy
+/* Room for a local copy of any entry. */
+typedef union EntryCopy
 {
-	Rung rung;
-	char bytes[sizeof(Rung) + MAX_RUNG_BYTES];
-} RungCopy;
+	Entry entry;
+	char bytes[sizeof(Entry) + MAX_VALUE_BYTES];
+} EntryCopy;
 
+/* Return the key in OrderMaps.roots of the map that a part uses. */
 static uint64
 order_map_id(const ShapePart *part)
 {
@@ -41,57 +45,59 @@ order_map_id(const ShapePart *part)
 }
 
 static Size
-rung_size(Size value_size)
+entry_size(Size value_size)
 {
-	return offsetof(Rung, value) + value_size;
+	return offsetof(Entry, value) + value_size;
 }
 
 static uint64
-priority(const Rung *rung)
+priority(const Entry *entry)
 {
-	return hash_mix(rung->name.serial);
+	return hash_mix(entry->id.serial);
 }
 
-/* The rung nearest the root whose label is strictly between these, or NULL. */
-static Rung *
-find_between(const OrderMaps *order_maps, uint64 id, uint64 below, uint64 above)
+/* Return the entry nearest the root whose label is strictly between these two, or NULL. */
+static Entry *
+find_between(const OrderMaps *order_maps, uint64 map_id, uint64 below, uint64 above)
 {
-	Rung *rung = shmem_address(shared_map_get(&order_maps->roots, id));
+	Entry *entry = shmem_address(shared_map_get(&order_maps->roots, map_id));
 
-	while (rung != NULL && (rung->name.label <= below || rung->name.label > above - 1))
-		rung = shmem_address(rung->children[rung->name.label <= below]);
-	return rung;
+	while (entry != NULL && (entry->id.label <= below || entry->id.label > above - 1))
+		entry = shmem_address(entry->children[entry->id.label <= below]);
+	return entry;
 }
 
-static Rung *
-find_label(const OrderMaps *order_maps, uint64 id, uint64 label)
+static Entry *
+find_label(const OrderMaps *order_maps, uint64 map_id, uint64 label)
 {
-	return label != 0 ? find_between(order_maps, id, label - 1, label + 1) : NULL;
+	return label != 0 ? find_between(order_maps, map_id, label - 1, label + 1) : NULL;
 }
 
-static Rung *
-find_name(const OrderMaps *order_maps, uint64 id, RungName name)
+/* Return the entry that a search saw, or NULL if it has been removed since. */
+static Entry *
+find_same_entry(const OrderMaps *order_maps, uint64 map_id, OrderMapEntryId id)
 {
-	Rung *rung = find_label(order_maps, id, name.label);
+	Entry *entry = find_label(order_maps, map_id, id.label);
 
-	return rung != NULL && rung->name.serial == name.serial ? rung : NULL;
+	return entry != NULL && entry->id.serial == id.serial ? entry : NULL;
 }
 
+/* Insert an entry into the treap whose root is *link. */
 static void
-link_rung(dsa_pointer *link, dsa_pointer pointer)
+link_entry(dsa_pointer *link, dsa_pointer pointer)
 {
-	Rung *rung = shmem_address(pointer);
-	dsa_pointer *sides[2] = {&rung->children[0], &rung->children[1]};
+	Entry *entry = shmem_address(pointer);
+	dsa_pointer *sides[2] = {&entry->children[0], &entry->children[1]};
 	dsa_pointer rest;
-	Rung *other;
+	Entry *other;
 
-	while ((other = shmem_address(*link)) != NULL && priority(other) > priority(rung))
-		link = &other->children[rung->name.label > other->name.label];
+	while ((other = shmem_address(*link)) != NULL && priority(other) > priority(entry))
+		link = &other->children[entry->id.label > other->id.label];
 
-	/* What was in its place is divided between its two sides. */
+	/* Split the subtree that was here into the new entry's two children. */
 	for (rest = *link, *link = pointer; (other = shmem_address(rest)) != NULL;)
 	{
-		int side = other->name.label > rung->name.label;
+		int side = other->id.label > entry->id.label;
 
 		*sides[side] = rest;
 		sides[side] = &other->children[!side];
@@ -100,15 +106,16 @@ link_rung(dsa_pointer *link, dsa_pointer pointer)
 	*sides[0] = *sides[1] = InvalidDsaPointer;
 }
 
+/* Take an entry out of the treap whose root is *link, and return its dsa_pointer. */
 static dsa_pointer
-unlink_rung(dsa_pointer *link, const Rung *rung)
+unlink_entry(dsa_pointer *link, const Entry *entry)
 {
-	dsa_pointer sides[2] = {rung->children[0], rung->children[1]};
+	dsa_pointer sides[2] = {entry->children[0], entry->children[1]};
 	dsa_pointer pointer;
-	Rung *other;
+	Entry *other;
 
-	while ((other = shmem_address(*link)) != rung)
-		link = &other->children[rung->name.label > other->name.label];
+	while ((other = shmem_address(*link)) != entry)
+		link = &other->children[entry->id.label > other->id.label];
 	pointer = *link;
 
 	while (DsaPointerIsValid(sides[0]) && DsaPointerIsValid(sides[1]))
@@ -116,92 +123,97 @@ unlink_rung(dsa_pointer *link, const Rung *rung)
 		int side = priority(shmem_address(sides[1])) > priority(shmem_address(sides[0]));
 
 		*link = sides[side];
-		link = &((Rung *) shmem_address(*link))->children[!side];
+		link = &((Entry *) shmem_address(*link))->children[!side];
 		sides[side] = *link;
 	}
 	*link = DsaPointerIsValid(sides[0]) ? sides[0] : sides[1];
 	return pointer;
 }
 
+/*
+ * Add "delta" to the reference count of the entry with this label, if there is one, and free the
+ * entry at zero.
+ */
 static void
-count_rung(OrderMaps *order_maps, uint64 id, uint64 label, int delta)
+count_entry(OrderMaps *order_maps, uint64 map_id, uint64 label, int delta)
 {
-	Rung *rung = find_label(order_maps, id, label);
-	SharedMapEntry *entry;
+	Entry *entry = find_label(order_maps, map_id, label);
+	SharedMapEntry *root_slot;
 	dsa_pointer root;
 	dsa_pointer pointer;
 
-	if (rung == NULL || (rung->refcount += delta) > 0)
+	if (entry == NULL || (entry->refcount += delta) > 0)
 		return;
-	entry = shared_map_find(&order_maps->roots, id);
-	root = entry->value;
-	pointer = unlink_rung(&root, rung);
+	root_slot = shared_map_find(&order_maps->roots, map_id);
+	root = root_slot->value;
+	pointer = unlink_entry(&root, entry);
 	if (DsaPointerIsValid(root))
-		entry->value = root;
+		root_slot->value = root;
 	else
-		shared_map_delete(&order_maps->roots, id, pointer);
-	order_maps->bytes -= shmem_footprint(rung_size(rung->size));
-	shmem_free(ACCOUNT_SUBSCRIPTIONS, pointer, rung_size(rung->size));
+		shared_map_delete(&order_maps->roots, map_id, pointer);
+	order_maps->bytes -= shmem_footprint(entry_size(entry->size));
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, pointer, entry_size(entry->size));
 }
 
 /*
- * Halving the gap suits values that come in no order, but would be over after 63 that are
- * sorted or nested.  Those turn to the same side of their newer neighbour as the value two
- * before did.  The longer that has held, the more of the gap is left on the side where the next
- * is due, so that a run of n values uses up only log n bits.  False if the gap is full.
+ * Give a new entry a label between those of its neighbours, either of which may be NULL.  Returns
+ * false if no label is free there.
+ *
+ * Halving the gap suits values that come in no order, but would run out after 63 values that are
+ * sorted, or that close in from both sides.  In such a run, each value goes to the same side of its
+ * newer neighbour as the value two before it did.  The longer that pattern has held (the streak),
+ * the more of the gap is left on the side where the next value is expected, so that a run of n
+ * values uses up only log n bits.
  */
 static bool
-choose_label(Rung *rung, const Rung *below, const Rung *above)
+choose_label(Entry *entry, const Entry *below, const Entry *above)
 {
-	uint64 from = below != NULL ? below->name.label : 0;
-	uint64 to = above != NULL ? above->name.label : PG_UINT64_MAX - 1;
-	bool upwards = above == NULL || (below != NULL && below->name.serial > above->name.serial);
-	const Rung *newer = upwards ? below : above;
+	uint64 from = below != NULL ? below->id.label : 0;
+	uint64 to = above != NULL ? above->id.label : PG_UINT64_MAX - 1;
+	bool upwards = above == NULL || (below != NULL && below->id.serial > above->id.serial);
+	const Entry *newer = upwards ? below : above;
 	uint64 step;
 
-	rung->turns[0] = upwards;
-	rung->turns[1] = newer != NULL && newer->turns[0];
-	rung->streak = newer != NULL && newer->turns[1] == upwards ? newer->streak + 1 : 0;
-	step = 2 * Max((to - from) / 2 / ((uint64) rung->streak + 2), 1);
-	rung->name = (RungName){rung->turns[1] ? from + step : to - step, shmem_next_serial()};
+	entry->turns[0] = upwards;
+	entry->turns[1] = newer != NULL && newer->turns[0];
+	entry->streak = newer != NULL && newer->turns[1] == upwards ? newer->streak + 1 : 0;
+	step = 2 * Max((to - from) / 2 / ((uint64) entry->streak + 2), 1);
+	entry->id = (OrderMapEntryId){entry->turns[1] ? from + step : to - step, shmem_next_serial()};
 	return to - from > 2;
 }
 
-/* The label of a new rung between two neighbours, or zero if it cannot have one. */
+/*
+ * Add an entry for an endpoint between two neighbours, with no references yet.  Returns its label,
+ * or zero if the value is too large or the gap is full.
+ */
 static uint64
-add_rung(OrderMaps *order_maps, const Endpoint *endpoint, const Rung *below, const Rung *above)
+add_entry(OrderMaps *order_maps, const Endpoint *endpoint, const Entry *below, const Entry *above)
 {
-	uint64 id = order_map_id(endpoint->part);
-	Rung head = {.size = endpoint->packed.len};
-	SharedMapEntry *entry;
+	uint64 map_id = order_map_id(endpoint->part);
+	Entry head = {.size = endpoint->packed.len};
+	SharedMapEntry *root_slot;
 	dsa_pointer pointer;
 	dsa_pointer root;
-	Rung *rung;
+	Entry *entry;
 
-	if (endpoint->packed.len > MAX_RUNG_BYTES || !choose_label(&head, below, above))
+	if (endpoint->packed.len > MAX_VALUE_BYTES || !choose_label(&head, below, above))
 		return 0;
 	shared_map_reserve(&order_maps->roots, 1);
-	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, rung_size(head.size));
-	order_maps->bytes += shmem_footprint(rung_size(head.size));
-	rung = shmem_address(pointer);
-	*rung = head;
-	memcpy(rung->value, endpoint->packed.data, head.size);
+	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, entry_size(head.size));
+	order_maps->bytes += shmem_footprint(entry_size(head.size));
+	entry = shmem_address(pointer);
+	*entry = head;
+	memcpy(entry->value, endpoint->packed.data, head.size);
 
-	if ((entry = shared_map_find(&order_maps->roots, id)) == NULL)
-		shared_map_insert(&order_maps->roots, id, pointer);
+	if ((root_slot = shared_map_find(&order_maps->roots, map_id)) == NULL)
+		shared_map_insert(&order_maps->roots, map_id, pointer);
 	else
 	{
-		root = entry->value;
-		link_rung(&root, pointer);
-		entry->value = root;
+		root = root_slot->value;
+		link_entry(&root, pointer);
+		root_slot->value = root;
 	}
-	return head.name.label;
-}
-
-void
-order_map_find_comparator(const ShapePart *part, FmgrInfo *compare)
-{
-	fmgr_info(lookup_type_cache(part->type, TYPECACHE_CMP_PROC)->cmp_proc, compare);
+	return head.id.label;
 }
 
 static FmgrInfo *
@@ -210,6 +222,7 @@ cached_comparator(const ShapePart *part)
 	return &lookup_type_cache(part->type, TYPECACHE_CMP_PROC_FINFO)->cmp_proc_finfo;
 }
 
+/* Compare two endpoints, first by their order maps and then by their values. */
 int
 order_map_compare(const Endpoint *a, const Endpoint *b)
 {
@@ -220,46 +233,52 @@ order_map_compare(const Endpoint *a, const Endpoint *b)
 		FunctionCall2Coll(cached_comparator(a->part), a->part->collation, a->value, b->value));
 }
 
+/* Under the lock, copy an entry between the endpoint's "below" and "above".  False if none is. */
 static bool
-copy_between(OrderMapFinder find, Oid relid, const Endpoint *endpoint, RungCopy *copy)
+copy_between(OrderMapFinder find, Oid relid, const Endpoint *endpoint, EntryCopy *copy)
 {
 	const OrderMaps *order_maps;
-	const Rung *rung = NULL;
+	const Entry *entry = NULL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if ((order_maps = find(relid)) != NULL)
-		rung = find_between(order_maps, order_map_id(endpoint->part), endpoint->below.label,
-							endpoint->above.label);
-	if (rung != NULL)
-		memcpy(copy->bytes, rung, rung_size(rung->size));
+		entry = find_between(order_maps, order_map_id(endpoint->part), endpoint->below.label,
+							 endpoint->above.label);
+	if (entry != NULL)
+		memcpy(copy->bytes, entry, entry_size(entry->size));
 	LWLockRelease(&database->lock);
-	return rung != NULL;
+	return entry != NULL;
 }
 
+/*
+ * Narrow the endpoint's "below" and "above" until its value is found or no entry lies between them.
+ * The lock is taken for each entry and released for each comparison.
+ */
 static void
-search(OrderMapFinder find, Oid relid, Endpoint *endpoint, FmgrInfo *compare)
+search_map(OrderMapFinder find, Oid relid, Endpoint *endpoint, FmgrInfo *compare)
 {
-	RungCopy copy;
+	EntryCopy copy;
 
 	while (!endpoint->found && copy_between(find, relid, endpoint, &copy))
 	{
-		const char *packed = (const char *) copy.rung.value;
+		const char *packed = (const char *) copy.entry.value;
 		int order = DatumGetInt32(FunctionCall2Coll(compare, endpoint->part->collation,
 													endpoint->value, pack_next(&packed)));
 
-		*(order < 0 ? &endpoint->above : &endpoint->below) = copy.rung.name;
+		*(order < 0 ? &endpoint->above : &endpoint->below) = copy.entry.id;
 		endpoint->found = order == 0;
 		CHECK_FOR_INTERRUPTS();
 	}
 }
 
+/* Return the position of a row's value.  "compare" is the type's B-tree comparison function. */
 uint64
 order_map_position(OrderMapFinder find, Oid relid, const ShapePart *part, FmgrInfo *compare,
 				   Datum value)
 {
 	Endpoint place = {part, value};
 
-	search(find, relid, &place, compare);
+	search_map(find, relid, &place, compare);
 	return place.below.label + !place.found;
 }
 
@@ -269,12 +288,14 @@ compare_cells(const ListCell *a, const ListCell *b)
 	return order_map_compare(lfirst(a), lfirst(b));
 }
 
+/* Sort a guard's endpoints, and find where each belongs in its order map, for order_map_hold(). */
 void
 order_map_locate(OrderMapFinder find, Oid relid, List *endpoints)
 {
 	const Endpoint *previous = NULL;
 	ListCell *cell;
 
+	AssertUnlocked();
 	list_sort(endpoints, compare_cells);
 	foreach(cell, endpoints)
 	{
@@ -285,28 +306,35 @@ order_map_locate(OrderMapFinder find, Oid relid, List *endpoints)
 		previous = endpoint;
 		if (endpoint->repeats)
 			continue;
-		search(find, relid, endpoint, cached_comparator(endpoint->part));
+		search_map(find, relid, endpoint, cached_comparator(endpoint->part));
 		initStringInfo(&endpoint->packed);
 		pack_datum(&endpoint->packed, endpoint->value, type->typlen, type->typbyval);
 	}
 }
 
-/* "previous" is the endpoint before it in the same ladder, or NULL. */
+/*
+ * Find or add the entry for a located endpoint, and return its label as both ends of a Span.  If it
+ * cannot have an entry, return the labels around it.
+ *
+ * No values are compared here.  An entry that somebody else has put in the gap since the search may
+ * be on either side of this value, so then none is added.  "previous" is the endpoint before this
+ * one in the same map, or NULL; it is known to be less.
+ */
 static Span
-place(OrderMaps *order_maps, const Endpoint *endpoint, const Endpoint *previous)
+place_endpoint(OrderMaps *order_maps, const Endpoint *endpoint, const Endpoint *previous)
 {
-	uint64 id = order_map_id(endpoint->part);
-	const Rung *below = find_name(order_maps, id, endpoint->below);
-	const Rung *above = find_name(order_maps, id, endpoint->above);
-	Span gap = {below != NULL ? below->name.label : 0, above != NULL ? above->name.label : 0};
+	uint64 map_id = order_map_id(endpoint->part);
+	const Entry *below = find_same_entry(order_maps, map_id, endpoint->below);
+	const Entry *above = find_same_entry(order_maps, map_id, endpoint->above);
+	Span gap = {below != NULL ? below->id.label : 0, above != NULL ? above->id.label : 0};
 	uint64 label;
 
 	if (endpoint->found && below != NULL)
 		return (Span){gap.low, gap.low};
 	if (previous != NULL && previous->floor > gap.low)
-		below = find_label(order_maps, id, gap.low = previous->floor);
-	if (find_between(order_maps, id, gap.low, gap.high) != NULL ||
-		(label = add_rung(order_maps, endpoint, below, above)) == 0)
+		below = find_label(order_maps, map_id, gap.low = previous->floor);
+	if (find_between(order_maps, map_id, gap.low, gap.high) != NULL ||
+		(label = add_entry(order_maps, endpoint, below, above)) == 0)
 		return gap;
 	return (Span){label, label};
 }
@@ -314,10 +342,14 @@ place(OrderMaps *order_maps, const Endpoint *endpoint, const Endpoint *previous)
 static void
 count_endpoint(OrderMaps *order_maps, const Endpoint *endpoint, int delta)
 {
-	count_rung(order_maps, order_map_id(endpoint->part), endpoint->floor, delta);
-	count_rung(order_maps, order_map_id(endpoint->part), endpoint->ceiling, delta);
+	count_entry(order_maps, order_map_id(endpoint->part), endpoint->floor, delta);
+	count_entry(order_maps, order_map_id(endpoint->part), endpoint->ceiling, delta);
 }
 
+/*
+ * Set the floor and ceiling of each located endpoint, adding entries as needed, and take references
+ * to those entries.  Call order_map_release() afterwards, even if this has failed.
+ */
 void
 order_map_hold(OrderMaps *order_maps, List *endpoints)
 {
@@ -331,8 +363,9 @@ order_map_hold(OrderMaps *order_maps, List *endpoints)
 
 		if (previous != NULL && order_map_id(previous->part) != order_map_id(endpoint->part))
 			previous = NULL;
-		labels = previous != NULL && endpoint->repeats ? (Span){previous->floor, previous->ceiling}
-													   : place(order_maps, endpoint, previous);
+		labels = previous != NULL && endpoint->repeats
+					 ? (Span){previous->floor, previous->ceiling}
+					 : place_endpoint(order_maps, endpoint, previous);
 		endpoint->floor = labels.low;
 		endpoint->ceiling = labels.high;
 		count_endpoint(order_maps, endpoint, 1);
@@ -340,8 +373,9 @@ order_map_hold(OrderMaps *order_maps, List *endpoints)
 	}
 }
 
+/* Drop the references that order_map_hold() took.  Entries that no span uses are freed. */
 void
-order_map_let_go(OrderMaps *order_maps, List *endpoints)
+order_map_release(OrderMaps *order_maps, List *endpoints)
 {
 	ListCell *cell;
 
@@ -355,24 +389,28 @@ order_map_let_go(OrderMaps *order_maps, List *endpoints)
 }
 
 static bool
-has_rung(const Endpoint *endpoint)
+has_entry(const Endpoint *endpoint)
 {
 	return endpoint->floor != 0 && endpoint->floor == endpoint->ceiling;
 }
 
+/* Return the positions between two held endpoints.  NULL stands for an open end. */
 Span
 order_map_span(const Endpoint *low, bool low_strict, const Endpoint *high, bool high_strict)
 {
-	return (Span){low == NULL ? 0 : low->floor + (low_strict || !has_rung(low)),
-				  high == NULL ? PG_UINT64_MAX : high->ceiling - (high_strict || !has_rung(high))};
+	return (Span){low == NULL ? 0 : low->floor + (low_strict || !has_entry(low)),
+				  high == NULL ? PG_UINT64_MAX : high->ceiling - (high_strict || !has_entry(high))};
 }
 
-/* An odd end lies just inside the rung that it was made from. */
+/*
+ * Take (1) or drop (-1) a span's references to the entries at its ends.  An odd end lies just
+ * inside the entry that it was made from.
+ */
 void
 order_map_count_span(OrderMaps *order_maps, const ShapePart *part, Span span, int delta)
 {
-	count_rung(order_maps, order_map_id(part), span.low - span.low % 2, delta);
-	count_rung(order_maps, order_map_id(part), span.high + span.high % 2, delta);
+	count_entry(order_maps, order_map_id(part), span.low - span.low % 2, delta);
+	count_entry(order_maps, order_map_id(part), span.high + span.high % 2, delta);
 }
 
 Size
@@ -381,6 +419,7 @@ order_map_bytes(const OrderMaps *order_maps)
 	return order_maps->bytes + shared_map_bytes(&order_maps->roots);
 }
 
+/* Estimate the most shared memory that holding these located endpoints can take. */
 Size
 order_map_growth(const OrderMaps *order_maps, List *endpoints)
 {
@@ -389,6 +428,6 @@ order_map_growth(const OrderMaps *order_maps, List *endpoints)
 
 	foreach(cell, endpoints)
 		bytes += shmem_footprint(
-			rung_size(Min(((Endpoint *) lfirst(cell))->packed.len, MAX_RUNG_BYTES)));
+			entry_size(Min(((Endpoint *) lfirst(cell))->packed.len, MAX_VALUE_BYTES)));
 	return bytes;
 }

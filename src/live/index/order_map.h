@@ -1,18 +1,19 @@
 /*
  * order_map.h
- *	  Positions for values that can only be compared: text under a collation, enums, any type.
+ *	  Order maps: 64-bit positions for values that can only be compared, such as text and enums.
  *
- * A table has a ladder for each such type and collation.  Its rungs are the values at which
- * guards' ranges end, and each has an even label that rises with its value and never changes.
- * A row's position is the label of its value, or else one more than that of the rung below.
+ * A table has an order map for each such type and collation.  Its entries are the values at which
+ * guards' ranges end.  Each entry has an even number, its label, which rises with its value and
+ * never changes.  A row's position is the label of its value, or else one more than the label of
+ * the entry below.  So a range of any type becomes a Span.
  *
- * Comparing can raise an error or read the catalog, so it is never done under the lock.  A
- * search copies one rung at a time, and remembers only the labels that it lies between.  Rungs
- * may come and go meanwhile: any two that were ever there together are in order, so the result
- * is right for every rung that was there throughout.
+ * Comparing can raise an error or read the catalog, so it is never done under Database.lock.  A
+ * search copies one entry at a time, and remembers only the two labels that its value lies between.
+ * Entries may come and go meanwhile.  Any two that were ever in the map together are in order, so
+ * the result is right for every entry that was there throughout the search.
  *
- * A value that gets no rung, being large, or because the gap it belongs in is full or has
- * changed since the search, makes do with the rungs around it.  That only widens its range.
+ * A value gets no entry if it is large, or if the gap where it belongs is full or has changed since
+ * the search.  Its range then ends at the entries around it, which only widens the range.
  */
 #ifndef PUSHIDX_INDEX_ORDER_MAP_H
 #define PUSHIDX_INDEX_ORDER_MAP_H
@@ -22,62 +23,62 @@
 #include "live/index/bound.h"
 #include "live/index/part.h"
 
-/* The ladders of one table.  It is empty when zeroed. */
+/* The order maps of one table, in shared memory.  It is empty when zeroed. */
 typedef struct OrderMaps
 {
-	SharedMap roots; /* by type and collation */
-	Size bytes;		 /* of the rungs */
+	SharedMap roots; /* type and collation -> root entry */
+	Size bytes;		 /* shared memory that the entries take */
 } OrderMaps;
 
-/* Names a rung, even if it has gone and another has its label.  Zeroes mean no rung. */
-typedef struct RungName
+/* Identifies an entry, even after it has gone and its label has been reused.  Zeroes mean none. */
+typedef struct OrderMapEntryId
 {
 	uint64 label;
 	uint64 serial;
-} RungName;
+} OrderMapEntryId;
 
-/* The value at one end of a range, on its way into the ladder. */
+/* The value at one end of a range, in local memory, while its guard is being indexed. */
 typedef struct Endpoint
 {
 	const ShapePart *part;
 	Datum value;
-	bool listed; /* for the use of whoever gathers them */
+	bool listed; /* is it in Guard.endpoints yet? */
 
 	/* Set by order_map_locate(). */
-	StringInfoData packed;
-	bool repeats; /* is it equal to the one before? */
-	bool found;	  /* is "below" equal to it? */
-	RungName below;
-	RungName above;
+	StringInfoData packed; /* the value, as an entry stores it */
+	bool repeats;		   /* is it equal to the endpoint before it in the list? */
+	bool found;			   /* is it equal to the entry "below"? */
+	OrderMapEntryId below; /* the nearest entries that the search saw */
+	OrderMapEntryId above;
 
-	/* Set by order_map_hold(): the labels that it lies between, or twice its own. */
+	/* Set by order_map_hold(): its label in both, or else the labels around it; 0 for none. */
 	uint64 floor;
 	uint64 ceiling;
 } Endpoint;
 
-/* Gives NULL if it has none.  They can go whenever the lock is let go, so a search asks anew. */
+/*
+ * Returns a table's order maps, or NULL if it has none; called under Database.lock.  They can be
+ * freed whenever the lock is released, so a search asks again at each entry.
+ */
 typedef OrderMaps *(*OrderMapFinder)(Oid relid);
 
 /* These must be called without Database.lock. */
-extern void order_map_find_comparator(const ShapePart *part, FmgrInfo *compare);
 extern int order_map_compare(const Endpoint *a, const Endpoint *b);
 extern uint64 order_map_position(OrderMapFinder find, Oid relid, const ShapePart *part,
 								 FmgrInfo *compare, Datum value);
-extern void order_map_locate(OrderMapFinder find, Oid relid, List *endpoints); /* also sorts them */
+extern void order_map_locate(OrderMapFinder find, Oid relid, List *endpoints);
 
-/*
- * These need it exclusively.  Holding keeps the endpoints' rungs there until they are let go,
- * which is right even after holding has failed.  A span keeps its own while it is counted.
- */
+/* These need Database.lock exclusively. */
 extern void order_map_hold(OrderMaps *order_maps, List *endpoints);
-extern void order_map_let_go(OrderMaps *order_maps, List *endpoints);
+extern void order_map_release(OrderMaps *order_maps, List *endpoints);
 extern void order_map_count_span(OrderMaps *order_maps, const ShapePart *part, Span span,
 								 int delta);
 
-/* Between held endpoints, either of which may be NULL. */
+/* This needs no lock. */
 extern Span order_map_span(const Endpoint *low, bool low_strict, const Endpoint *high,
 						   bool high_strict);
 
+/* These need Database.lock in any mode. */
 extern Size order_map_bytes(const OrderMaps *order_maps);
 extern Size order_map_growth(const OrderMaps *order_maps, List *endpoints);
 

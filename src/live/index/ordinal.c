@@ -1,6 +1,6 @@
 /*
  * ordinal.c
- *	  Numbers and moments as 64-bit positions that keep their order.
+ *	  Converting numbers and times to 64-bit positions in the same order.
  */
 #include "postgres.h"
 
@@ -14,9 +14,10 @@
 
 #define SIGN_BIT (UINT64CONST(1) << 63)
 
-/* Of all the dates that are later than any timestamp but infinity. */
+/* The ordinal of every date that is later than all finite timestamps. */
 #define LATE_DATE (PG_UINT64_MAX - 1)
 
+/* Return the scale of a base type. */
 Scale
 ordinal_scale(Oid type)
 {
@@ -42,7 +43,7 @@ ordinal_scale(Oid type)
 	}
 }
 
-/* As SQL has it, the zeroes are equal and NaN is greater than all else. */
+/* Return a float's ordinal.  As in SQL, the two zeroes are equal and NaN is the greatest value. */
 static uint64
 from_real(double value)
 {
@@ -62,6 +63,7 @@ from_integer(int64 value, Scale scale)
 	return scale == SCALE_REAL ? from_real((double) value) : (uint64) value ^ SIGN_BIT;
 }
 
+/* Return the ordinal of the timestamp at which a date begins. */
 static uint64
 from_date(DateADT date)
 {
@@ -72,6 +74,7 @@ from_date(DateADT date)
 	return from_integer(date * USECS_PER_DAY, SCALE_CALENDAR);
 }
 
+/* Return a value's ordinal on "scale", which is its type's, or SCALE_REAL for an integer. */
 uint64
 ordinal_of(Datum value, Oid type, Scale scale)
 {
@@ -95,6 +98,7 @@ ordinal_of(Datum value, Oid type, Scale scale)
 	}
 }
 
+/* Does only one value have this ordinal?  If not, a strict comparison must still admit it. */
 bool
 ordinal_is_exact(uint64 ordinal, Oid type)
 {

@@ -1,6 +1,6 @@
 /*
  * part.c
- *	  One thing that a guard computes from a row: a column or expression, and how it is read.
+ *	  Making the parts of shapes, and hashing values for them.
  */
 #include "postgres.h"
 
@@ -18,7 +18,7 @@
 
 /* Leave out the casts that change no bytes, such as that from varchar[] to text[]. */
 static Node *
-strip_labels(Node *expr, PartKind kind)
+strip_relabeling(Node *expr, PartKind kind)
 {
 	for (;;)
 	{
@@ -27,20 +27,21 @@ strip_labels(Node *expr, PartKind kind)
 		if (IsA(expr, RelabelType))
 			expr = (Node *) ((RelabelType *) expr)->arg;
 		else if (kind == PART_ELEMENT && IsA(expr, ArrayCoerceExpr) &&
-				 IsA(strip_labels((Node *) cast->elemexpr, PART_EQUAL), CaseTestExpr))
+				 IsA(strip_relabeling((Node *) cast->elemexpr, PART_EQUAL), CaseTestExpr))
 			expr = (Node *) cast->arg;
 		else
 			return expr;
 	}
 }
 
+/* Make a part that reads "expr".  "how" has the kind, and the fields that the kind uses. */
 ShapePart *
 part_make(Node *expr, ShapePart how)
 {
 	ShapePart *part = palloc(sizeof(ShapePart));
 
 	*part = how;
-	part->expr = expr = strip_labels(expr, how.kind);
+	part->expr = expr = strip_relabeling(expr, how.kind);
 	part->attnum = IsA(expr, Var) ? ((Var *) expr)->varattno : 0;
 	part->column_type = IsA(expr, Var) ? exprType(expr) : InvalidOid;
 	part->id = hash_bytes_extended((const unsigned char *) part, offsetof(ShapePart, id), 0);
@@ -49,6 +50,7 @@ part_make(Node *expr, ShapePart how)
 	return part;
 }
 
+/* Return how much care it takes to compute the part for a row. */
 Trust
 part_trust(const ShapePart *part)
 {
@@ -62,6 +64,10 @@ part_trust(const ShapePart *part)
 	return trust;
 }
 
+/*
+ * Is the part a plain column in its own collation, and not a vector?  A table can have only a few
+ * such parts, so no quota limits them.
+ */
 bool
 part_is_basic(const ShapePart *part)
 {
@@ -69,13 +75,17 @@ part_is_basic(const ShapePart *part)
 		   (!OidIsValid(part->collation) || part->collation == exprCollation(part->expr));
 }
 
+/* May a guard call this function?  Only if it is compiled code, which needs a superuser. */
 bool
 part_can_call(Oid function)
 {
 	return catalog_is_builtin(function) || !catalog_function_is_procedural(function);
 }
 
-/* "support" is TYPECACHE_HASH_EXTENDED_PROC or TYPECACHE_CMP_PROC. */
+/*
+ * Do the type, and all types within it, have hash or comparison functions that guards can use?
+ * "support" is TYPECACHE_HASH_EXTENDED_PROC or TYPECACHE_CMP_PROC.
+ */
 static bool
 has_support(Oid type, Oid collation, int support)
 {
@@ -86,7 +96,7 @@ has_support(Oid type, Oid collation, int support)
 	if (!OidIsValid(collation) && type_is_collatable(type))
 		return false;
 
-	/* A row's hash and order change when its type gains a field, which would strand our keys. */
+	/* A row's hash and order change when its type gains a field, so stored keys would miss. */
 	foreach(cell, types)
 		if (type_is_rowtype(lfirst_oid(cell)))
 			return false;
@@ -108,24 +118,28 @@ has_support(Oid type, Oid collation, int support)
 	return true;
 }
 
+/* Can values of the type be hashed, with the same result for as long as a guard lives? */
 bool
 part_can_hash(Oid type, Oid collation)
 {
 	return has_support(type, collation, TYPECACHE_HASH_EXTENDED_PROC);
 }
 
+/* Can values of the type be compared, with the same result for as long as a guard lives? */
 bool
 part_can_compare(Oid type, Oid collation)
 {
 	return has_support(type, collation, TYPECACHE_CMP_PROC);
 }
 
+/* Call an extended hash function, with the seed that all guards and rows use. */
 uint64
 part_hash(FmgrInfo *function, Oid collation, Datum value)
 {
 	return DatumGetUInt64(FunctionCall2Coll(function, collation, value, UInt64GetDatum(0)));
 }
 
+/* Hash each nonempty prefix of a string, the shortest first, and return the number of hashes. */
 int
 part_hash_prefixes(const char *bytes, int length, uint64 hashes[MAX_PREFIX_BYTES])
 {
@@ -151,6 +165,7 @@ compare_hashes(const void *a, const void *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* Sort hashes and remove duplicates, in place.  Returns how many are left. */
 int
 part_sort_hashes(uint64 *hashes, int count)
 {

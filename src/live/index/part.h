@@ -1,8 +1,9 @@
 /*
  * part.h
- *	  One thing that a guard computes from a row: a column or expression, and how it is read.
+ *	  Parts: one column or expression that a guard reads from a row, and how it is read.
  *
- * Reading a plain column runs only compiled code, which a superuser has installed.
+ * Reading a part that is a plain column runs only compiled code, which a superuser installed.  The
+ * functions in part.c may read the catalog, and are called without Database.lock.
  */
 #ifndef PUSHIDX_INDEX_PART_H
 #define PUSHIDX_INDEX_PART_H
@@ -12,72 +13,65 @@
 #include "live/filter/table.h"
 #include "shmem/shared_map.h"
 
-/* Of a longer prefix, a guard goes by this many bytes. */
+/* A guard uses only this many bytes of a longer prefix. */
 #define MAX_PREFIX_BYTES 128
 
+/* What a part computes from its value.  A NULL value gives nothing, except to PART_IS_NULL. */
 typedef enum PartKind
 {
-	/* These give hashes, which go into keys.  Unless it says otherwise, NULL gives nothing. */
-	PART_EQUAL,	   /* the value's */
-	PART_IS_NULL,  /* zero, only if it is NULL */
-	PART_NOT_NULL, /* zero: for bound values that cannot be hashed */
-	PART_ELEMENT,  /* one for each element of an array */
-	PART_PREFIX,   /* one for each prefix of a string */
+	/* These give hashes, which go into keys or are tested against quorums. */
+	PART_EQUAL,	   /* the hash of the value */
+	PART_IS_NULL,  /* zero, but only if the value is NULL */
+	PART_NOT_NULL, /* zero; for a bind_on column that cannot be hashed */
+	PART_ELEMENT,  /* a hash for each element of an array */
+	PART_PREFIX,   /* a hash for each prefix of a string */
 
-	/* These give a position. */
-	PART_ORDINAL,
-	PART_ORDER_MAP,
-	PART_AREA,
+	/* These give a position, which is tested against a span or an area. */
+	PART_ORDINAL,	/* see ordinal.h */
+	PART_ORDER_MAP, /* see order_map.h */
+	PART_AREA,		/* a point on the globe */
 
-	PART_VECTOR
+	PART_VECTOR /* gives a sketch */
 } PartKind;
 
-/* It has no padding, as shapes are compared by their bytes. */
+/* One part.  It must have no padding, because shapes are compared by their bytes. */
 typedef struct ShapePart
 {
 	PartKind kind;
-	Oid function; /* that hashes */
+	Oid function; /* the extended hash function, if the kind needs one */
 	Oid collation;
-	Oid type;	   /* that it is read as, where the kind has a choice */
+	Oid type;	   /* what the value is read as, if the kind has a choice */
 	int32 variant; /* an ordinal's Scale, or a vector's Metric */
 	int32 dims;	   /* of a vector */
 
 	/* Set by part_make(). */
-	int32 attnum; /* zero for an expression */
-	Oid column_type;
-	uint64 id;	/* a hash of all the other fields */
-	Node *expr; /* NULL in a Shape */
+	int32 attnum;	 /* zero for an expression */
+	Oid column_type; /* invalid for an expression */
+	uint64 id;		 /* a hash of all the other fields */
+	Node *expr;		 /* NULL in a Shape */
 } ShapePart;
 
 extern ShapePart *part_make(Node *expr, ShapePart how);
 extern Trust part_trust(const ShapePart *part);
-
-/* Is it one of the few ways to read a column as it is, in its own collation? */
 extern bool part_is_basic(const ShapePart *part);
-
-/* Is it compiled code, which only a superuser can install? */
 extern bool part_can_call(Oid function);
-
-/* Can values of the type be hashed, or compared, for as long as a guard lives? */
 extern bool part_can_hash(Oid type, Oid collation);
 extern bool part_can_compare(Oid type, Oid collation);
-
 extern uint64 part_hash(FmgrInfo *function, Oid collation, Datum value);
-
-/* The hashes of each prefix, the shortest first, and how many there are. */
 extern int part_hash_prefixes(const char *bytes, int length, uint64 hashes[MAX_PREFIX_BYTES]);
-
-/* Sort hashes or keys, and return how many distinct ones now come first. */
 extern int part_sort_hashes(uint64 *hashes, int count);
 
-/* A key is the sum of its parts' shares. */
+/* Return what a part with this hash adds to a key.  A key is the sum of its parts' shares. */
 static inline uint64
 part_share(const ShapePart *part, uint64 hash)
 {
 	return hash_mix(part->id ^ hash);
 }
 
-/* A key has at most one such part, and a row then has a key for each of its hashes. */
+/*
+ * Can one row give this part several hashes?  A key has at most one such part, and the row then has
+ * a key for each of the hashes.
+ */
 static inline bool
 part_has_many_hashes(const ShapePart *part)
 {

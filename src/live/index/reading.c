@@ -1,6 +1,9 @@
 /*
  * reading.c
  *	  Computing a shape for a row.
+ *
+ * The decoder does this for every change and every shape of its table.  The SQL functions in
+ * live/api/probe.c do it for a row that the caller gives.
  */
 #include "postgres.h"
 
@@ -9,6 +12,7 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
+#include "utils/typcache.h"
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
@@ -16,19 +20,22 @@
 #include "live/index/ordinal.h"
 #include "live/index/reading.h"
 #include "predicate/near.h"
+#include "shmem/database.h"
 
+/* A part, with what is needed to compute it. */
 typedef struct CompiledPart
 {
 	ShapePart part;
-	ExprState *state;  /* unless it is a plain column */
-	FmgrInfo function; /* that hashes or compares */
-	VectorFormat format;
-	int16 typlen; /* these three are of the part's type */
+	ExprState *state;	 /* NULL for a plain column */
+	FmgrInfo function;	 /* hashes, or for an order map compares */
+	VectorFormat format; /* of a vector */
+	int16 typlen;		 /* these three are of the part's type */
 	bool typbyval;
 	char typalign;
-	Size offset; /* of its value, among the probe's */
+	Size offset; /* of a tested part's value, after the probe */
 } CompiledPart;
 
+/* A shape that is ready to compute, in local memory. */
 struct CompiledShape
 {
 	int nkeyed;
@@ -36,10 +43,11 @@ struct CompiledShape
 	Oid relid;
 	OrderMapFinder find_order_maps;
 	SketchForm sketch;
-	Size size_of_values;
+	Size size_of_values; /* of all the tested parts */
 	CompiledPart parts[FLEXIBLE_ARRAY_MEMBER];
 };
 
+/* The hashes that one part gives for one row. */
 typedef struct Hashes
 {
 	int count;
@@ -52,6 +60,7 @@ has_column(TupleDesc desc, int attnum, Oid type)
 	return attnum <= desc->natts && TupleDescAttr(desc, attnum - 1)->atttypid == type;
 }
 
+/* Does the expression use a column that has been dropped, or has another type now? */
 static bool
 reads_missing_column(Node *node, void *desc)
 {
@@ -62,14 +71,16 @@ reads_missing_column(Node *node, void *desc)
 	return expression_tree_walker(node, reads_missing_column, desc);
 }
 
+/* Return the size of what read_value() stores for a tested part. */
 static Size
 value_size(const ShapePart *part, const SketchForm *form)
 {
 	if (part->kind == PART_VECTOR)
 		return sketch_head_size(form) + sketch_tail_size(form);
-	return part_is_position(part) ? sizeof(uint64) : sizeof(Marks);
+	return part_is_position(part) ? sizeof(uint64) : sizeof(ValueBits);
 }
 
+/* Prepare a part's expression, if it has one, and look up its functions and its type. */
 static void
 compile_part(CompiledPart *compiled, Node *expr)
 {
@@ -86,11 +97,12 @@ compile_part(CompiledPart *compiled, Node *expr)
 		get_typlenbyvalalign(part->type, &compiled->typlen, &compiled->typbyval,
 							 &compiled->typalign);
 	if (part->kind == PART_ORDER_MAP)
-		order_map_find_comparator(part, &compiled->function);
+		fmgr_info(lookup_type_cache(part->type, TYPECACHE_CMP_PROC)->cmp_proc, &compiled->function);
 	if (part->kind == PART_VECTOR)
 		compiled->format = vector_format(part->type);
 }
 
+/* Prepare a shape for reading_take().  Returns NULL if the table no longer has its columns. */
 CompiledShape *
 shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_order_maps)
 {
@@ -116,7 +128,10 @@ shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_or
 	return compiled;
 }
 
-/* False if no guard on this part can accept the row. */
+/*
+ * Get a part's value from a deformed row.  Returns false if the value is NULL, or for PART_IS_NULL
+ * if it is not; then no guard on this part can accept the row.
+ */
 static inline bool
 evaluate(CompiledPart *compiled, TupleTableSlot *row, Datum *value)
 {
@@ -132,6 +147,7 @@ evaluate(CompiledPart *compiled, TupleTableSlot *row, Datum *value)
 	return isnull == (compiled->part.kind == PART_IS_NULL);
 }
 
+/* Hash the elements of an array, other than NULLs. */
 static Hashes
 hash_elements(CompiledPart *compiled, ArrayType *array)
 {
@@ -154,6 +170,7 @@ hash_elements(CompiledPart *compiled, ArrayType *array)
 	return hashes;
 }
 
+/* Hash each prefix of a name or a varlena string. */
 static Hashes
 hash_prefixes(const CompiledPart *compiled, Datum value)
 {
@@ -172,6 +189,7 @@ hash_prefixes(const CompiledPart *compiled, Datum value)
 	return hashes;
 }
 
+/* Return the hashes of a value, for a part of kind PART_ELEMENT, PART_PREFIX or PART_EQUAL. */
 static Hashes
 hash_all(CompiledPart *compiled, Datum value)
 {
@@ -186,7 +204,7 @@ hash_all(CompiledPart *compiled, Datum value)
 	return one;
 }
 
-/* Returns how many keys there are. */
+/* Compute a row's keys from the shape's keyed parts, and return how many there are. */
 static inline int
 read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
@@ -220,7 +238,10 @@ read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 	return many.count;
 }
 
-/* Fill in the zeroed value that a tested part has.  False if no guard can accept it. */
+/*
+ * Convert a tested part's datum to what its bounds or sketches are tested against, in the zeroed
+ * space at "value".  Returns false if no guard can accept the datum.
+ */
 static bool
 read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void *value)
 {
@@ -242,17 +263,18 @@ read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void
 		case PART_AREA:
 			if (!near_is_on_globe(point = DatumGetPointP(datum)))
 				return false;
-			*(Spot *) value = bound_spot(point->x, point->y);
+			*(GridPoint *) value = bound_grid_point(point->x, point->y);
 			return true;
 		case PART_VECTOR:
-			return sketch_draw(&shape->sketch, vector_read(datum, compiled->format), value);
+			return sketch_build(&shape->sketch, vector_read(datum, compiled->format), value);
 		default:
 			hashes = hash_all(compiled, datum);
-			bound_mark(value, hashes.values, hashes.count);
+			bound_set_bits(value, hashes.values, hashes.count);
 			return hashes.count > 0;
 	}
 }
 
+/* Compute the shape's tested parts into a new probe.  False if no guard can accept the row. */
 static bool
 read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
@@ -274,12 +296,15 @@ read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 	return true;
 }
 
-/* The row may be NULL.  If this raises an error, the reading has no keys. */
+/*
+ * Compute a shape for a row.  If the row is NULL, or this raises an error, the reading has no keys.
+ */
 void
 reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
 	int nkeys;
 
+	AssertUnlocked();
 	reading->nkeys = 0;
 	reading->probe = NULL;
 	if (row == NULL || (nkeys = read_keys(reading, shape, row)) == 0)
@@ -288,6 +313,7 @@ reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 		reading->nkeys = nkeys;
 }
 
+/* Are two readings of one shape the same, so that they would find the same subscriptions? */
 bool
 reading_equal(const ShapeReading *a, const ShapeReading *b)
 {

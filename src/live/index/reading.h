@@ -1,9 +1,10 @@
 /*
  * reading.h
- *	  Computing a shape for a row.
+ *	  Readings: the result of computing a shape for one row.
  *
- * This is all the code that a probe calls through a function pointer.  What it leaves is plain
- * numbers, for the search under the lock.
+ * Every function of a type or of a user that a probe needs is called here, without Database.lock.
+ * A reading is plain numbers, which are then looked up under the lock.  Unless the shape is
+ * TRUST_SAFE, it must be compiled and read in the sandbox.
  */
 #ifndef PUSHIDX_INDEX_READING_H
 #define PUSHIDX_INDEX_READING_H
@@ -15,25 +16,19 @@
 
 typedef struct CompiledShape CompiledShape;
 
-/* What it points to is in the memory context that it was taken in. */
+/* A reading.  What it points to is in the memory context in which it was taken. */
 typedef struct ShapeReading
 {
 	int nkeys;				/* zero if no guard of this shape can accept the row */
-	uint64 key;				/* if there is one */
-	const uint64 *keys;		/* if there are more; distinct */
-	BoundsTreeProbe *probe; /* NULL if the shape has only a key */
-	Size size_of_values;	/* that the probe points to, which follow it */
+	uint64 key;				/* the key, if nkeys is 1 */
+	const uint64 *keys;		/* the distinct keys, if there are more */
+	BoundsTreeProbe *probe; /* NULL if the shape has no tested parts */
+	Size size_of_values;	/* bytes after the probe, which hold its values */
 } ShapeReading;
 
-/*
- * Unless the shape is TRUST_SAFE, these belong in the sandbox, and both must be called without
- * Database.lock.  Compiling gives NULL if the table no longer has the columns.
- */
 extern CompiledShape *shape_compile(const Shape *shape, const TableInfo *table,
 									OrderMapFinder find_order_maps);
 extern void reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row);
-
-/* Would two readings of one shape find the same? */
 extern bool reading_equal(const ShapeReading *a, const ShapeReading *b);
 
 static inline uint64

@@ -1,6 +1,6 @@
 /*
  * shape.c
- *	  The row's side of a guard: what to compute from a row to find its subscriptions.
+ *	  Packing a guard's parts into a Shape, and reading them back.
  */
 #include "postgres.h"
 
@@ -10,6 +10,7 @@
 #include "live/filter/tree.h"
 #include "live/index/shape.h"
 
+/* Give a tested part its place in the entries of a bounds tree. */
 static void
 add_to_layout(BoundsTreeLayout *layout, const ShapePart *part)
 {
@@ -27,6 +28,7 @@ append_string(StringInfo buffer, const char *string)
 	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
 }
 
+/* Make a shape from two Lists of ShapeParts.  Its expressions will run as the current user. */
 Shape *
 shape_build(List *keyed, List *tested)
 {
@@ -38,7 +40,7 @@ shape_build(List *keyed, List *tested)
 	memset(&head, 0, sizeof(head));
 	head.nparts = list_length(parts);
 	head.nkeyed = list_length(keyed);
-	head.ration = list_length(tested) > 1 ? RATION_COLUMNS : RATION_NONE;
+	head.quota = list_length(tested) > 1 ? SHAPE_QUOTA_COLUMNS : SHAPE_QUOTA_NONE;
 	foreach(cell, tested)
 		add_to_layout(&head.layout, lfirst(cell));
 
@@ -51,9 +53,9 @@ shape_build(List *keyed, List *tested)
 
 		head.trust = Max(head.trust, trust);
 		if (part.attnum == 0)
-			head.ration = RATION_EXPRESSIONS;
+			head.quota = SHAPE_QUOTA_EXPRESSIONS;
 		else if (!part_is_basic(&part) || part.id != ((ShapePart *) linitial(parts))->id)
-			head.ration = Max(head.ration, RATION_COLUMNS);
+			head.quota = Max(head.quota, SHAPE_QUOTA_COLUMNS);
 		part.expr = NULL;
 		appendBinaryStringInfo(&buffer, (const char *) &part, sizeof(part));
 	}
@@ -61,8 +63,8 @@ shape_build(List *keyed, List *tested)
 		if (((ShapePart *) lfirst(cell))->attnum == 0)
 			append_string(&buffer, tree_to_text(((ShapePart *) lfirst(cell))->expr));
 
-	/* What no subscriber wrote is shared between roles; the rest is on its role's time. */
-	head.role = head.ration == RATION_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
+	/* A shape of plain columns is shared between roles.  One with expressions is its role's. */
+	head.role = head.quota == SHAPE_QUOTA_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
 	if (head.trust == TRUST_PROCEDURAL)
 	{
 		head.search_path_offset = buffer.len;
@@ -73,6 +75,7 @@ shape_build(List *keyed, List *tested)
 	return (Shape *) buffer.data;
 }
 
+/* Return a List that has each part's expression, or NULL for a plain column. */
 List *
 shape_expressions(const Shape *shape)
 {
@@ -89,6 +92,7 @@ shape_expressions(const Shape *shape)
 	return expressions;
 }
 
+/* Return the attnums of all the columns that the shape reads. */
 Bitmapset *
 shape_columns(const Shape *shape)
 {
@@ -100,6 +104,7 @@ shape_columns(const Shape *shape)
 	return columns;
 }
 
+/* Return the role and the search path under which the sandbox computes the shape. */
 Persona
 shape_persona(const Shape *shape)
 {

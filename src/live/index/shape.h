@@ -1,15 +1,16 @@
 /*
  * shape.h
- *	  The row's side of a guard: what to compute from a row to find its subscriptions.
+ *	  Shapes: guards without their values, which say what to compute from a row.
  *
- * The guards of "tenant = 1 AND open" and "open AND tenant = 2" have one shape and two keys.
- * A change costs one reading and one probe for each shape of its table, however many
- * subscriptions there are.
+ * The guards of "tenant = 1 AND open" and "open AND tenant = 2" have one shape and two keys.  A
+ * change costs one reading and one probe for each shape of its table, however many subscriptions
+ * there are.
  *
- * A shape's first parts make the key.  Their hashes come from the extended hash function that
- * each side has in the operator's family, under the operator's collation, so equal values have
- * equal keys whatever their types.  Unequal ones may too, and the exact filter tells them apart.
- * Any other parts are tested in the nest under that key: a bound for each, and a vector last.
+ * A shape's first parts, the keyed ones, make the key.  The row's value and the filter's constant
+ * are each hashed by the extended hash function that their type has in the operator's family, under
+ * the operator's collation.  So equal values have equal keys whatever their types.  Unequal values
+ * may too, and the exact filter tells them apart.  The other parts are tested in the bounds tree
+ * under that key: each has a bound, except for a vector, which comes last.
  */
 #ifndef PUSHIDX_INDEX_SHAPE_H
 #define PUSHIDX_INDEX_SHAPE_H
@@ -17,44 +18,46 @@
 #include "live/index/bounds_tree.h"
 #include "live/index/part.h"
 
-/* Which of its role's limits a shape counts towards. */
-typedef enum Ration
+/* Which of a role's limits a shape counts towards; see guard_index_admits(). */
+typedef enum ShapeQuota
 {
-	RATION_NONE, /* it has one basic part, as a key or a test or both */
-	RATION_COLUMNS,
-	RATION_EXPRESSIONS /* some part is more than a column */
-} Ration;
+	SHAPE_QUOTA_NONE,		/* it has one basic part, as a key or a test or both */
+	SHAPE_QUOTA_COLUMNS,	/* any other shape of plain columns */
+	SHAPE_QUOTA_EXPRESSIONS /* some part is an expression */
+} ShapeQuota;
 
-#define NUM_RATIONS (RATION_EXPRESSIONS + 1)
+#define NUM_SHAPE_QUOTAS (SHAPE_QUOTA_EXPRESSIONS + 1)
 
-/* Flat, to be interned by its bytes.  The text of each expression follows the parts. */
+/*
+ * A shape has no pointers, so that it can be interned by its bytes.  After the parts come the texts
+ * of their expressions, and then the search path if there is one.
+ */
 typedef struct Shape
 {
-	uint32 size;
-	Trust trust;
-	Oid role; /* that its expressions run as */
-	Ration ration;
-	uint32 search_path_offset; /* zero unless it is procedural */
+	uint32 size; /* in bytes, with those texts */
+	Trust trust; /* the highest of its parts' */
+	Oid role;	 /* that its expressions run as */
+	ShapeQuota quota;
+	uint32 search_path_offset; /* zero unless it is TRUST_PROCEDURAL */
 	int32 nparts;
-	int32 nkeyed;
-	BoundsTreeLayout layout;
+	int32 nkeyed;			 /* how many of the parts make the key */
+	BoundsTreeLayout layout; /* of the bounds trees, for the other parts */
 	ShapePart parts[FLEXIBLE_ARRAY_MEMBER];
 } Shape;
 
-/* For the current user. */
 extern Shape *shape_build(List *keyed, List *tested);
-
-/* For each part, its expression; or NULL for a plain column. */
 extern List *shape_expressions(const Shape *shape);
-
 extern Bitmapset *shape_columns(const Shape *shape);
 extern Persona shape_persona(const Shape *shape);
 
-/* Whose time computing it spends.  Reading a column is nobody's doing, and is not timed. */
+/*
+ * Return the role that is charged for the time to compute a shape.  A shape of plain columns runs
+ * no subscriber's expression, so it has no owner and is not timed.
+ */
 static inline Oid
 shape_owner(const Shape *shape)
 {
-	return shape->ration == RATION_EXPRESSIONS ? shape->role : InvalidOid;
+	return shape->quota == SHAPE_QUOTA_EXPRESSIONS ? shape->role : InvalidOid;
 }
 
 #endif /* PUSHIDX_INDEX_SHAPE_H */

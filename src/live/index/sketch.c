@@ -1,6 +1,6 @@
 /*
  * sketch.c
- *	  A vector in a byte for each dimension, and what that proves about its distance from another.
+ *	  Making and comparing sketches, which are vectors in a byte for each dimension.
  */
 #include "postgres.h"
 
@@ -17,7 +17,10 @@
 #define MIN_NORM 1e-12
 #define MAX_NORM 1e12
 
-/* After 3/8 of two unrelated vectors, their cosine is known to be under about 0.75. */
+/*
+ * Place the checkpoints for vectors of this length.  The first is at 3/8, where the cosine of two
+ * unrelated vectors is already known to be under about 0.75.
+ */
 SketchForm
 sketch_form(Metric metric, int dims)
 {
@@ -29,6 +32,7 @@ sketch_form(Metric metric, int dims)
 						 TYPEALIGN(STRIDE, width * 5 / 8), width}};
 }
 
+/* Return the length of the part of a vector from dimension "start" on. */
 static double
 length_from(Vector vector, int start)
 {
@@ -36,14 +40,19 @@ length_from(Vector vector, int start)
 	return sqrt(distance_dot(vector.values + start, vector.values + start, vector.dims - start));
 }
 
+/*
+ * Sketch a vector into a zeroed head and the tail that follows it.  Returns false for a zero vector
+ * under the cosine metric, which is within no radius of anything.  For any other vector that cannot
+ * be sketched, the norm is left zero.
+ */
 bool
-sketch_draw(const SketchForm *form, Vector vector, Sketch *sketch)
+sketch_build(const SketchForm *form, Vector vector, Sketch *sketch)
 {
 	double norm = length_from(vector, 0);
 	double most = 0;
 	double squares = 0;
 
-	/* Of another length, or not finite, it is left for the filter to raise the error. */
+	/* A vector of another length, or one that is not finite, must reach the filter's error. */
 	if (vector.dims != form->dims)
 		return true;
 	if (!(norm >= MIN_NORM && norm <= MAX_NORM))
@@ -67,7 +76,10 @@ sketch_draw(const SketchForm *form, Vector vector, Sketch *sketch)
 	return true;
 }
 
-/* The least cosine at which the two are within the radius, less all that rounding can take. */
+/*
+ * Return the least cosine at which the two vectors are within the guard's radius, lowered by the
+ * most that rounding in the filter's distance function can amount to.
+ */
 static inline double
 least_cosine(const SketchForm *form, const Sketch *guard, const Sketch *row)
 {
@@ -83,6 +95,10 @@ least_cosine(const SketchForm *form, const Sketch *guard, const Sketch *row)
 	return ((a * a + b * b) * (1 - slack) - radius * radius * (1 + slack)) / (2 * a * b) - slack;
 }
 
+/*
+ * May the row's vector lie within the guard's radius?  "guard" is only a head, and "tail" has the
+ * rest of its code.  A row that could not be sketched is always admitted.
+ */
 bool
 sketch_admits(const SketchForm *form, const Sketch *guard, const int8 *tail, const Sketch *row)
 {
