@@ -1,17 +1,15 @@
 /*
  * advice.c
- *	  Which indexes a rule's upkeep needs, and whether they are there.
+ *	  Finding out which indexes a rule needs, and whether they exist.
  *
- * A changed row is matched against the other side, so each side needs an index.  This file finds
- * the comparisons that one could serve, and pushidx.rule_index() knows the indexes.  The answer
- * shapes notices and plans, never a result.
+ * A changed row is matched against the other table, so each of the two needs an index.  This file
+ * finds the comparisons that an index could serve, and pushidx_internal.rule_index() looks for the
+ * index.  The answer affects NOTICEs and the form of the rule's statements, never a result.
  */
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/optimizer.h"
@@ -23,28 +21,34 @@
 #include "rule/advice.h"
 #include "rule/script.h"
 
-typedef struct Need
+/* Whether an index can find the rows of one side that satisfy an expression. */
+typedef struct IndexNeed
 {
-	bool served;
-	List *statements; /* Strings that would serve it; if NIL too, no index can */
-} Need;
+	bool served;	  /* do the indexes exist? */
+	List *statements; /* if not, Strings that create them; NIL if no index can serve */
+} IndexNeed;
 
 PG_FUNCTION_INFO_V1(pushidx_rule_parts);
 
 static bool
-is_hopeless(Need need)
+cannot_be_indexed(IndexNeed need)
 {
 	return !need.served && need.statements == NIL;
 }
 
+/* Does the expression use columns of this side, and of no other? */
 static bool
 reads_only(const Definition *definition, RuleSide side, Node *expr)
 {
 	return bms_equal(pull_varnos(NULL, expr), bms_make_singleton(definition->varnos[side]));
 }
 
-/* For an operator or a match predicate, if its first two arguments are one of each side. */
-static Need
+/*
+ * Return the need of a comparison whose first two arguments read one side each.  "predicate" is the
+ * name of a match predicate, or "radius" for a limit on the distance "operator", or NULL for a
+ * plain operator.
+ */
+static IndexNeed
 need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid operator,
 				   const char * predicate)
 {
@@ -59,7 +63,7 @@ need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid 
 			!reads_only(definition, 1 - side, list_nth(args, 1 - i)))
 			continue;
 
-		/* The planner sees through this. */
+		/* The planner ignores a relabeling when it matches an index. */
 		if (IsA(key, RelabelType))
 			key = strip_implicit_coercions(key);
 		result_add(&call, ObjectIdGetDatum(definition->tables[side]));
@@ -70,22 +74,23 @@ need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid 
 		if ((result = script_call("rule_index", &call)) == 0)
 			break;
 		statement = TextDatumGetCString(result);
-		return statement[0] == '\0' ? (Need){true}
-									: (Need){false, list_make1(makeString(statement))};
+		return statement[0] == '\0' ? (IndexNeed){true}
+									: (IndexNeed){false, list_make1(makeString(statement))};
 	}
-	return (Need){0};
+	return (IndexNeed){0};
 }
 
-static Need
+/* Return the need of an expression that is an operator.  No index serves any other. */
+static IndexNeed
 need_of_operator(const Definition *definition, RuleSide side, Node *expr)
 {
 	if (!IsA(expr, OpExpr))
-		return (Need){0};
+		return (IndexNeed){0};
 	return need_of_comparison(definition, side, ((OpExpr *) expr)->args, ((OpExpr *) expr)->opno,
 							  NULL);
 }
 
-/* A match predicate's arguments, without the casts that it has the planner take off. */
+/* Return a match predicate's arguments, without the casts that its support function removes. */
 static List *
 planned_arguments(FuncExpr *call)
 {
@@ -98,32 +103,36 @@ planned_arguments(FuncExpr *call)
 	return (simpler != NULL ? castNode(FuncExpr, simpler) : call)->args;
 }
 
-static Need need_of_predicate(const Definition *definition, RuleSide side, Node *expr);
+static IndexNeed need_of_predicate(const Definition *definition, RuleSide side, Node *expr);
 
-/* One index is enough for AND.  OR needs one for each branch. */
-static Need
+/*
+ * Return the need of an AND, for which one index is enough; or if "all", of an OR, which needs an
+ * index for each branch.
+ */
+static IndexNeed
 need_of_list(const Definition *definition, RuleSide side, List *args, bool all)
 {
-	Need total = {all};
+	IndexNeed total = {all};
 	ListCell *cell;
 
 	check_stack_depth();
 	foreach(cell, args)
 	{
-		Need need = need_of_predicate(definition, side, lfirst(cell));
+		IndexNeed need = need_of_predicate(definition, side, lfirst(cell));
 
-		if (all ? is_hopeless(need) : need.served)
+		if (all ? cannot_be_indexed(need) : need.served)
 			return need;
 		if (all)
-			total = (Need){total.served && need.served,
-						   list_concat_unique(total.statements, need.statements)};
-		else if (is_hopeless(total))
+			total = (IndexNeed){total.served && need.served,
+								list_concat_unique(total.statements, need.statements)};
+		else if (cannot_be_indexed(total))
 			total = need;
 	}
 	return total;
 }
 
-static Need
+/* Return what it takes to find the rows of "side" that satisfy a boolean expression. */
+static IndexNeed
 need_of_predicate(const Definition *definition, RuleSide side, Node *expr)
 {
 	if (is_andclause(expr) || is_orclause(expr))
@@ -146,20 +155,27 @@ need_of_predicate(const Definition *definition, RuleSide side, Node *expr)
 	return need_of_operator(definition, side, expr);
 }
 
-static Need
+/*
+ * Return the need of one side: that of the predicate, or with top_k perhaps that of the distance.
+ */
+static IndexNeed
 need_of_side(const Rule *rule, const Definition *definition, RuleSide side)
 {
-	Need predicate = need_of_predicate(definition, side, definition->predicate);
-	Need distance = need_of_operator(definition, side, definition->distance);
+	IndexNeed predicate = need_of_predicate(definition, side, definition->predicate);
+	IndexNeed distance = need_of_operator(definition, side, definition->distance);
 
-	/* A row can be among the first of src rows that are far from it, so no exact search helps. */
-	if (rule->top_k == 0 || (side == SIDE_SRC && !rule->approximate) || is_hopeless(distance))
+	/* A dst row can be in the top_k of a distant src row, so no exact search of src helps. */
+	if (rule->top_k == 0 || (side == SIDE_SRC && !rule->approximate) || cannot_be_indexed(distance))
 		return predicate;
 	if (rule->approximate && side == SIDE_DST)
 		return distance;
-	return distance.served || is_hopeless(predicate) ? distance : predicate;
+	return distance.served || cannot_be_indexed(predicate) ? distance : predicate;
 }
 
+/*
+ * Raise a NOTICE for each index that the rule lacks, and for each table that no index can keep it
+ * from scanning.
+ */
 void
 advice_give(const Rule *rule, const Definition *definition)
 {
@@ -167,11 +183,11 @@ advice_give(const Rule *rule, const Definition *definition)
 
 	for (RuleSide side = SIDE_SRC; side <= SIDE_DST; side++)
 	{
-		Need need = need_of_side(rule, definition, side);
+		IndexNeed need = need_of_side(rule, definition, side);
 		const char *table = get_rel_name(definition->tables[side]);
 		ListCell *cell;
 
-		if (is_hopeless(need) && (side == SIDE_SRC || rule->src != rule->dst))
+		if (cannot_be_indexed(need) && (side == SIDE_SRC || rule->src != rule->dst))
 			ereport(NOTICE, (errmsg("rule \"%s\" may scan table \"%s\" when table \"%s\" changes",
 									rule->name, table, get_rel_name(definition->tables[1 - side])),
 							 errhint("If it is large, add an equality or a match predicate that "
@@ -183,6 +199,10 @@ advice_give(const Rule *rule, const Definition *definition)
 	}
 }
 
+/*
+ * pushidx_internal.rule_parts(definition): return a rule's tables and the text of its expressions,
+ * and for each side whether an index serves the predicate, and the distance.
+ */
 Datum
 pushidx_rule_parts(PG_FUNCTION_ARGS)
 {

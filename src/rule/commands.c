@@ -1,9 +1,9 @@
 /*
  * commands.c
- *	  create_rule(), rebuild_rule() and drop_rule().
+ *	  The SQL functions create_rule(), rebuild_rule() and drop_rule(), which run in a backend.
  *
- * None of them fills a table.  A new channel's "ready" has a worker do that, and so the fill
- * starts after the last change that will not be an event.
+ * None of them fills a rule's table.  A rule worker does that when it reads the new channel's
+ * "ready" event, so the fill starts after the last change that will not arrive as an event.
  */
 #include "postgres.h"
 
@@ -33,10 +33,11 @@
 #include "rule/scheduler.h"
 #include "rule/script.h"
 
-/* How long to keep calling a worker off, before queueing behind it. */
+/* How long to keep cancelling a worker's passes over a rule, before waiting for its lock. */
 #define CALL_OFF_TRIES 50
 #define CALL_OFF_PAUSE_US 10000
 
+/* The arguments of create_rule().  The other two functions take only the first. */
 enum
 {
 	ARG_NAME,
@@ -60,8 +61,9 @@ refuse_argument(const char *message, const char *hint)
 					errhint("%s", hint)));
 }
 
+/* Return the rule of this name, or NULL. */
 static Rule *
-find_named(const char *name)
+find_rule(const char *name)
 {
 	ListCell *cell;
 
@@ -71,6 +73,7 @@ find_named(const char *name)
 	return NULL;
 }
 
+/* Check the arguments of create_rule(), and start a record from them. */
 static Rule
 read_arguments(FunctionCallInfo fcinfo)
 {
@@ -101,7 +104,10 @@ read_arguments(FunctionCallInfo fcinfo)
 	return rule;
 }
 
-/* Also finds its depth. */
+/*
+ * Lock src and dst, and check that the user may subscribe to them.  Also sets the rule's depth,
+ * from the rules whose tables they are.
+ */
 static void
 check_tables(Rule *rule)
 {
@@ -124,6 +130,7 @@ check_tables(Rule *rule)
 	}
 }
 
+/* Return the schema for a new rule's table.  Raises an error if the name is taken. */
 static Oid
 choose_schema(const char *name)
 {
@@ -136,7 +143,7 @@ choose_schema(const char *name)
 						errhint("Put another schema first in search_path.")));
 
 	/* As its table is new, a rule can read neither itself nor any rule that reads it. */
-	if (find_named(name) != NULL || OidIsValid(get_relname_relid(name, schema)))
+	if (find_rule(name) != NULL || OidIsValid(get_relname_relid(name, schema)))
 		ereport(ERROR, (errcode(ERRCODE_DUPLICATE_TABLE),
 						errmsg("a rule or relation named \"%s\" already exists", name),
 						errhint("A rule makes a new table of its own name; choose another.")));
@@ -152,7 +159,10 @@ run_ddl(const char *statements)
 	SPI_finish();
 }
 
-/* Our statements go by names, and no lock keeps another object from taking one of them. */
+/*
+ * Raise the error for a concurrent rename.  Our DDL refers to objects by name, and no lock keeps
+ * another object from taking one of those names.
+ */
 static void
 report_rename(const Rule *rule)
 {
@@ -161,7 +171,7 @@ report_rename(const Rule *rule)
 					errhint("Retry the transaction.")));
 }
 
-/* The statements that make the rule's view and table, under the names of this moment. */
+/* Return the statements that create the rule's view and table, with objects' current names. */
 static char *
 write_ddl(const Rule *rule, Oid schema, const char *view, const Definition *definition)
 {
@@ -176,6 +186,10 @@ write_ddl(const Rule *rule, Oid schema, const char *view, const Definition *defi
 	return text_to_cstring(DatumGetTextPP(script_call("rule_ddl", &call)));
 }
 
+/*
+ * Create the rule's table and the view that holds its expressions, and note their OIDs.  The DDL is
+ * then written again, to check that its names still mean the same objects.
+ */
 static void
 make_relations(Rule *rule, Oid schema, const Definition *definition)
 {
@@ -194,6 +208,10 @@ make_relations(Rule *rule, Oid schema, const Definition *definition)
 		report_rename(rule);
 }
 
+/*
+ * Subscribe the channel to the columns of src and dst that the rule uses.  Returns the
+ * subscriptions' ids, as a bigint[].
+ */
 static Datum
 subscribe_sides(const Rule *rule, const char *channel)
 {
@@ -211,9 +229,11 @@ subscribe_sides(const Rule *rule, const char *channel)
 	return script_call("rule_subscribe", &call);
 }
 
-/* As its owner, give it a channel, and record it as due to be built. */
+/*
+ * Create the rule's channel and subscriptions, as its owner, and save its record as not yet built.
+ */
 static void
-start(Rule *rule)
+start_rule(Rule *rule)
 {
 	char *channel;
 	List *channels;
@@ -228,7 +248,7 @@ start(Rule *rule)
 	rule->subscriptions = subscribe_sides(rule, channel);
 	SetUserIdAndSecContext(caller, restrictions);
 
-	/* Planning its definition has run the owner's functions. */
+	/* Planning the expressions has run the owner's functions, which could drop the channel. */
 	if ((channels = durable_list(0, channel)) == NIL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("the channel of rule \"%s\" has been dropped", rule->name),
@@ -239,6 +259,7 @@ start(Rule *rule)
 	rule_save(rule);
 }
 
+/* pushidx.create_rule(): make a rule's empty table, its view and its channel. */
 Datum
 pushidx_create_rule(PG_FUNCTION_ARGS)
 {
@@ -259,16 +280,17 @@ pushidx_create_rule(PG_FUNCTION_ARGS)
 
 	level = script_pin_settings();
 	make_relations(&rule, schema, &definition);
-	start(&rule);
+	start_rule(&rule);
 	advice_give(&rule, &definition);
 	AtEOXact_GUC(false, level);
 	PG_RETURN_VOID();
 }
 
+/* Return the rule of this name.  Raises an error unless it exists and the user owns it. */
 static Rule *
-find_own(const char *name)
+find_owned_rule(const char *name)
 {
-	Rule *rule = find_named(name);
+	Rule *rule = find_rule(name);
 
 	if (rule == NULL)
 		ereport(ERROR,
@@ -281,16 +303,20 @@ find_own(const char *name)
 	return rule;
 }
 
-/* Lock a rule, without waiting for work on it that is about to be thrown away. */
+/*
+ * Lock the rule that the first argument names, and return its record as of then.  This takes the
+ * lock on its name, and RULE_LOCK if it still has a definition.  A worker's pass over the rule is
+ * cancelled rather than waited for, since the caller would discard its work.
+ */
 static Rule *
-open_own(FunctionCallInfo fcinfo)
+lock_owned_rule(FunctionCallInfo fcinfo)
 {
 	Rule *rule;
 
 	arg_require(fcinfo, ARG_NAME, "name");
-	rule = find_own(arg_string(fcinfo, ARG_NAME));
+	rule = find_owned_rule(arg_string(fcinfo, ARG_NAME));
 	lock_acquire(LOCK_RULE_NAME, channel_name_hash(rule->name));
-	rule = find_own(rule->name);
+	rule = find_owned_rule(rule->name);
 	if (!OidIsValid(rule->definition))
 		return rule;
 
@@ -302,9 +328,10 @@ open_own(FunctionCallInfo fcinfo)
 		CHECK_FOR_INTERRUPTS();
 	}
 	LockRelationOid(rule->definition, RULE_LOCK);
-	return find_own(rule->name);
+	return find_owned_rule(rule->name);
 }
 
+/* pushidx.rebuild_rule(): give a rule a new channel, so that a worker recomputes its table. */
 Datum
 pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 {
@@ -314,7 +341,7 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 	live_enter_decoding();
 	PreventCommandIfReadOnly("pushidx.rebuild_rule()");
 	recover_require();
-	rule = open_own(fcinfo);
+	rule = lock_owned_rule(fcinfo);
 	if (!OidIsValid(rule->definition) || !OidIsValid(rule_owner(rule)))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("rule \"%s\" has lost its definition", rule->name),
@@ -323,11 +350,12 @@ pushidx_rebuild_rule(PG_FUNCTION_ARGS)
 	level = script_pin_settings();
 	rule_drop_channel(rule);
 	rule_erase(rule);
-	start(rule);
+	start_rule(rule);
 	AtEOXact_GUC(false, level);
 	PG_RETURN_VOID();
 }
 
+/* pushidx.drop_rule(): drop a rule's table, view, channel and record. */
 Datum
 pushidx_drop_rule(PG_FUNCTION_ARGS)
 {
@@ -336,7 +364,7 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 
 	version_require_current();
 	PreventCommandIfReadOnly("pushidx.drop_rule()");
-	rule = open_own(fcinfo);
+	rule = lock_owned_rule(fcinfo);
 	LockRelationOid(rule->tbl, AccessExclusiveLock);
 	if ((table = get_rel_name(rule->tbl)) != NULL)
 	{
@@ -347,7 +375,7 @@ pushidx_drop_rule(PG_FUNCTION_ARGS)
 			report_rename(rule);
 	}
 
-	/* pushidx.forget_dropped() has done this and more, unless the table was gone already. */
+	/* pushidx_internal.forget_dropped() has done this, unless the table was gone already. */
 	rule_drop_channel(rule);
 	rule_erase(rule);
 	PG_RETURN_VOID();

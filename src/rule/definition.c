@@ -1,9 +1,9 @@
 /*
  * definition.c
- *	  A rule's expressions: from a user's text, from its view, and back to text.
+ *	  A rule's expressions: parsed from a user's text, read from its view, and written as text.
  *
- * A user's text is read as one expression and never pasted into a statement.  What is pasted is
- * the server's own spelling of the tree.
+ * A user's text is parsed as one expression, and never pasted into a statement.  Statements get the
+ * text that the server deparses from the tree.
  */
 #include "postgres.h"
 
@@ -28,6 +28,7 @@
 
 static const char *const aliases[] = {[SIDE_SRC] = "src", [SIDE_DST] = "dst"};
 
+/* Does the expression have a subquery, a system column or a whole-row reference? */
 static bool
 is_not_plain(Node *node, void *context)
 {
@@ -38,6 +39,10 @@ is_not_plain(Node *node, void *context)
 	return expression_tree_walker(node, is_not_plain, context);
 }
 
+/*
+ * Raise an error unless the expression depends only on the columns of its two rows.  Otherwise its
+ * result could change without an event.  "what" names it in messages.
+ */
 static void
 check_expression(Node *expr, const char *what)
 {
@@ -53,13 +58,14 @@ check_expression(Node *expr, const char *what)
 								"such as the time, in a column.")));
 }
 
-/* The grammar allows one here, and analysis never expects it. */
+/* Is the raw expression a bare "*"?  The grammar allows that, but transformExpr() does not. */
 static bool
 is_star(Node *raw)
 {
 	return IsA(raw, ColumnRef) && IsA(linitial(((ColumnRef *) raw)->fields), A_Star);
 }
 
+/* Parse and check one expression over src and dst, and cast it to "type". */
 static Node *
 parse_expression(ParseState *pstate, const char *text, const char *what, Oid type)
 {
@@ -85,6 +91,10 @@ parse_expression(ParseState *pstate, const char *text, const char *what, Oid typ
 	return expr;
 }
 
+/*
+ * Parse the expressions of a new rule, either of which may be NULL, and lock its tables.  Raises an
+ * error if the expressions or the tables' keys do not suit a rule.
+ */
 Definition
 definition_parse(Oid src, Oid dst, const char *predicate, const char *distance)
 {
@@ -110,7 +120,10 @@ definition_parse(Oid src, Oid dst, const char *predicate, const char *distance)
 	return definition;
 }
 
-/* The view's columns must still be the keys of src and of dst, and then the distance. */
+/*
+ * Raise an error unless the view's columns, before the last one, are still the primary keys of src
+ * and of dst.
+ */
 static void
 check_keys(const Definition *definition, List *targets)
 {
@@ -136,6 +149,7 @@ check_keys(const Definition *definition, List *targets)
 	}
 }
 
+/* Note one side's table from the view's FROM list.  False if that item is not a relation. */
 static bool
 find_table(const Query *query, RuleSide side, Definition *definition)
 {
@@ -148,6 +162,10 @@ find_table(const Query *query, RuleSide side, Definition *definition)
 	return true;
 }
 
+/*
+ * Read a rule's expressions from its view, and lock the view and the tables.  All is checked again,
+ * since the view, the keys or the functions may have changed since the rule was created.
+ */
 Definition
 definition_read(Oid view)
 {
@@ -174,6 +192,7 @@ definition_read(Oid view)
 	return definition;
 }
 
+/* Return the text of an expression.  If "qualified", its columns have "src." or "dst.". */
 char *
 definition_deparse(const Definition *definition, Node *expr, bool qualified)
 {

@@ -1,9 +1,9 @@
 /*
  * fill.c
- *	  Filling a rule's empty table in bulk.
+ *	  Filling a rule's empty table in bulk, in a rule worker.
  *
  * One statement lists the pairs.  They go into the heap a page at a time, as in COPY, and the
- * indexes are brought up to date afterwards.  Nobody else can see the rows in between.
+ * indexes are brought up to date afterwards.  No other transaction can see the rows in between.
  */
 #include "postgres.h"
 
@@ -24,51 +24,59 @@
 #include "rule/fill.h"
 #include "rule/statements.h"
 
+/* How many pairs are inserted at once, and after how many src rows the progress is updated. */
 #define BATCH_PAIRS 1000
 #define PROGRESS_ROWS 64
 
-/* With fewer, to build an index afresh saves too little to keep readers waiting for. */
+/* With fewer pairs, rebuilding an index saves too little time to be worth blocking readers. */
 #define MIN_SORTED_PAIRS 10000
 
+/* A DestReceiver that inserts the pairs into the rule's table. */
 typedef struct Filler
 {
 	DestReceiver receiver;
 	Rule *rule;
 	Relation rel;
 	BulkInsertState bulk;
-	MemoryContext scratch;
-	int count;
+	MemoryContext scratch; /* reset after each batch */
+	int count;			   /* of the slots in use */
 	TupleTableSlot *slots[BATCH_PAIRS];
 } Filler;
 
+/* The argument of insert_entry(). */
 typedef struct Indexing
 {
 	Relation rel;
 	IndexInfo *info;
 } Indexing;
 
-/* Of the fill in this process, if it has a desk. */
+/* The progress of this process's fill, in src rows.  "worker" is NULL outside a fill. */
 static struct Progress
 {
-	RuleDesk *desk;
+	RuleDesk *worker;
 	int64 total;
 	int64 done;
 } progress;
 
 PG_FUNCTION_INFO_V1(pushidx_rule_count_row);
 
+/*
+ * pushidx_internal.rule_count_row(): report progress, and return true.  The statement LIST_PAIRS
+ * calls it for each src row.
+ */
 Datum
 pushidx_rule_count_row(PG_FUNCTION_ARGS)
 {
-	if (progress.desk != NULL && ++progress.done % PROGRESS_ROWS == 0)
+	if (progress.worker != NULL && ++progress.done % PROGRESS_ROWS == 0)
 	{
-		progress.desk->progress =
+		progress.worker->progress =
 			(float) progress.done / (float) Max(progress.total, progress.done);
 		fault_point("rebuild");
 	}
 	PG_RETURN_BOOL(true);
 }
 
+/* Lock an index.  Is it a valid B-tree, with no deferred or exclusion constraint? */
 static bool
 is_plain_index(Oid oid)
 {
@@ -90,7 +98,11 @@ count_insert_triggers(const TriggerDesc *triggers)
 	return count;
 }
 
-/* pushidx.rule_health has seen to it that the rule's own columns and trigger are there. */
+/*
+ * Can rows be put in the table without the executor?  Not if the user has added a column,
+ * constraint, trigger, rewrite rule, policy or index that only INSERT would honour.
+ * pushidx.rule_health has already checked that the rule's own columns and trigger are there.
+ */
 static bool
 is_plain_table(Relation rel, List *indexes)
 {
@@ -107,6 +119,7 @@ is_plain_table(Relation rel, List *indexes)
 		   check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
 }
 
+/* The receiver's rStartup: check that the statement's columns are those of the table. */
 static void
 begin_pairs(DestReceiver *self, int operation, TupleDesc given)
 {
@@ -118,6 +131,7 @@ begin_pairs(DestReceiver *self, int operation, TupleDesc given)
 			elog(ERROR, "a rule's pairs do not fit its table");
 }
 
+/* Insert the buffered pairs.  This is also the receiver's rShutdown. */
 static void
 flush_pairs(DestReceiver *self)
 {
@@ -131,6 +145,7 @@ flush_pairs(DestReceiver *self)
 	MemoryContextReset(filler->scratch);
 }
 
+/* The receiver's receiveSlot: count and buffer one pair. */
 static bool
 receive_pair(TupleTableSlot *pair, DestReceiver *self)
 {
@@ -143,6 +158,7 @@ receive_pair(TupleTableSlot *pair, DestReceiver *self)
 	return true;
 }
 
+/* Run LIST_PAIRS into the table's heap, making no index entries. */
 static void
 fill_heap(Rule *rule, Relation rel)
 {
@@ -166,7 +182,7 @@ fill_heap(Rule *rule, Relation rel)
 	table_finish_bulk_insert(rel, 0);
 }
 
-/* The table was empty, so the live rows are just the new ones. */
+/* Index one row for table_index_build_scan().  The table was empty, so all live rows are new. */
 static void
 insert_entry(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool alive, void *arg)
 {
@@ -178,7 +194,10 @@ insert_entry(Relation index, ItemPointer tid, Datum *values, bool *nulls, bool a
 							indexing->info);
 }
 
-/* Sorting is three times as quick as inserting, but needs locks that we will not wait for. */
+/*
+ * Add the new rows to one index.  Rebuilding it is three times as quick as inserting into it, but
+ * needs stronger locks, and is done only if they are free.
+ */
 static void
 update_index(const Rule *rule, Oid oid)
 {
@@ -200,8 +219,12 @@ update_index(const Rule *rule, Oid oid)
 	index_close(index, NoLock);
 }
 
+/*
+ * Fill a rule's table, which has no rows, and count them in rule->pairs.  src has about "rows"
+ * rows.  Returns false, having written nothing, if the table needs ordinary INSERTs.
+ */
 bool
-fill_table(Rule *rule, RuleDesk *desk, int64 rows)
+fill_table(Rule *rule, RuleDesk *worker, int64 rows)
 {
 	Relation rel = table_open(rule->tbl, NoLock);
 	List *indexes = RelationGetIndexList(rel);
@@ -212,19 +235,19 @@ fill_table(Rule *rule, RuleDesk *desk, int64 rows)
 		table_close(rel, NoLock);
 		return false;
 	}
-	progress = (struct Progress){desk, rows};
+	progress = (struct Progress){worker, rows};
 	PG_TRY();
 	{
 		fill_heap(rule, rel);
 	}
 	PG_FINALLY();
 	{
-		progress.desk = NULL;
+		progress.worker = NULL;
 	}
 	PG_END_TRY();
 	table_close(rel, NoLock);
 
-	/* This comes first, as it keeps no reader waiting. */
+	/* Create the index on dst first: that blocks no reader, whereas update_index() may. */
 	statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
 	foreach(cell, indexes)
 		update_index(rule, lfirst_oid(cell));

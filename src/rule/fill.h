@@ -1,6 +1,6 @@
 /*
  * fill.h
- *	  Filling a rule's empty table in bulk.
+ *	  Filling a rule's empty table in bulk.  The caller meets the conditions in statements.h.
  */
 #ifndef PUSHIDX_RULE_FILL_H
 #define PUSHIDX_RULE_FILL_H
@@ -8,10 +8,6 @@
 #include "rule/rule.h"
 #include "shmem/database.h"
 
-/*
- * The caller is as statements.h says, and src has about "rows" rows.  Returns false, having done
- * nothing, if the table has been given something that only INSERT would heed.
- */
-extern bool fill_table(Rule *rule, RuleDesk *desk, int64 rows);
+extern bool fill_table(Rule *rule, RuleDesk *worker, int64 rows);
 
 #endif /* PUSHIDX_RULE_FILL_H */

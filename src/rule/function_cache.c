@@ -1,11 +1,12 @@
 /*
  * function_cache.c
- *	  Whether what this process has compiled of users' functions still means what their text does.
+ *	  Deciding when a rule needs a new process, because this one may have cached old functions.
  *
- * PL/pgSQL looks up the types of a function's variables once in a process, and nothing makes it
- * do so again when another type takes such a name.  Other languages and C functions keep more.
- * So a rule whose stamp changes is left to a process that has not run it yet.  Rules share
- * functions, so a new one is also refused if types have changed since any rule ran here.
+ * PL/pgSQL looks up the types of a function's variables once in a process, and nothing makes it do
+ * so again when another type takes such a name.  Other languages and C functions cache more.  So a
+ * rule whose digest (see health.c) changes is left to a rule worker that has not run it yet.  Rules
+ * share functions, so a new rule is also refused if any type has changed since the first rule ran
+ * in this process.
  */
 #include "postgres.h"
 
@@ -16,10 +17,11 @@
 
 #include "rule/function_cache.h"
 
+/* A rule that this process has been asked to run, and the digest that it had then. */
 typedef struct Admitted
 {
 	int64 channel; /* hash key */
-	uint64 stamp_hash;
+	uint64 digest_hash;
 } Admitted;
 
 static HTAB *admitted;
@@ -32,10 +34,15 @@ note_type_change(Datum arg, int cache, uint32 hash)
 	types_have_changed = true;
 }
 
+/*
+ * May this process run a rule's expressions?  "is_new" says that the rule's table was not computed
+ * under this digest.  After one refusal all rules are refused.  The first call in a process always
+ * succeeds, so a new worker makes progress.
+ */
 bool
-function_cache_admit(int64 channel, const char *stamp, bool is_new)
+function_cache_admit(int64 channel, const char *digest, bool is_new)
 {
-	uint64 stamp_hash = hash_bytes_extended((const unsigned char *) stamp, strlen(stamp), 0);
+	uint64 digest_hash = hash_bytes_extended((const unsigned char *) digest, strlen(digest), 0);
 	Admitted *entry;
 	bool found;
 
@@ -47,11 +54,12 @@ function_cache_admit(int64 channel, const char *stamp, bool is_new)
 		CacheRegisterSyscacheCallback(TYPEOID, note_type_change, 0);
 	}
 	entry = hash_search(admitted, &channel, HASH_ENTER, &found);
-	stale |= found ? entry->stamp_hash != stamp_hash : is_new && types_have_changed;
-	entry->stamp_hash = stamp_hash;
+	stale |= found ? entry->digest_hash != digest_hash : is_new && types_have_changed;
+	entry->digest_hash = digest_hash;
 	return !stale;
 }
 
+/* Has a rule been refused?  Then this process should exit, so that a new one is started. */
 bool
 function_cache_is_stale(void)
 {

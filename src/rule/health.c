@@ -1,9 +1,12 @@
 /*
  * health.c
- *	  Whether a rule can go on, as the view pushidx.rule_health has it.
+ *	  Checking that a rule can still be kept up to date, in a rule worker.
  *
- * Every pass asks, and sync() calls for a pass over every rule, but the view costs more than a
- * change does.  So a good answer stands while the catalogs and the rule's subscriptions do.
+ * The view pushidx.rule_health gives a rule's problem, if it has one, and its digest (the column
+ * "stamp"): a summary of the functions, indexes and files that can change its result without an
+ * event.  Every pass needs both, and sync() asks for a pass over every rule, but the view costs
+ * more than applying a change does.  So a good answer is cached until the catalogs or the rule's
+ * subscriptions change.
  */
 #include "postgres.h"
 
@@ -17,15 +20,17 @@
 #include "live/store/stored.h"
 #include "rule/health.h"
 
-typedef struct Verdict
+/* The digest of a rule that the view found no problem with. */
+typedef struct CachedHealth
 {
 	int64 channel; /* hash key */
-	char *stamp;
-} Verdict;
+	char *digest;
+} CachedHealth;
 
-/* Holds the verdicts of one epoch. */
+/* Holds the cache, and is reset when the catalog epoch changes. */
 static MemoryContext context;
 
+/* Raise the error that makes a rule fail, with "reason" as its last_error. */
 void
 health_fail(const char *reason)
 {
@@ -33,8 +38,9 @@ health_fail(const char *reason)
 			(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE), errmsg_internal("%s", reason)));
 }
 
+/* Return a rule's digest from the view, or raise its problem as an error. */
 static char *
-ask_view(const Rule *rule)
+query_health_view(const Rule *rule)
 {
 	static SPIPlanPtr plan;
 	char *problem;
@@ -57,8 +63,10 @@ ask_view(const Rule *rule)
 }
 
 /*
- * The view also reads our own tables, which change without a word to our caches.  A pass has just
- * read the rule's record and its channel, which leaves this.
+ * Are the channel's stored subscriptions exactly those in the rule's record?
+ *
+ * The view also reads pushidx's own tables, whose changes send no invalidations.  A pass has just
+ * read the rule's record and its channel, so only the subscriptions are left to check.
  */
 static bool
 has_its_subscriptions(const Rule *rule)
@@ -78,39 +86,45 @@ has_its_subscriptions(const Rule *rule)
 	return same && found == count;
 }
 
+/* Return the cache, after emptying it if the catalogs may have changed. */
 static HTAB *
-current_verdicts(void)
+current_cache(void)
 {
-	static HTAB *verdicts;
+	static HTAB *cache;
 	static uint64 epoch;
 
 	if (epoch == epoch_current())
-		return verdicts;
+		return cache;
 	if (context == NULL)
 		context = AllocSetContextCreate(TopMemoryContext, "pushidx health", ALLOCSET_SMALL_SIZES);
 	MemoryContextReset(context);
-	verdicts = hash_create(
+	cache = hash_create(
 		"pushidx verdicts", 16,
-		&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(Verdict), .hcxt = context},
+		&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(CachedHealth), .hcxt = context},
 		HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	epoch = epoch_current();
-	return verdicts;
+	return cache;
 }
 
-/* If the catalogs change while the view is read, its answer goes with the epoch before. */
+/*
+ * Return a rule's digest, or raise its problem as an error.  The caller is connected to SPI.
+ *
+ * If the catalogs change while the view is read, its answer is cached under the earlier epoch, so
+ * the next call discards it.
+ */
 char *
 health_check(const Rule *rule)
 {
 	bool subscribed = has_its_subscriptions(rule);
-	HTAB *verdicts = current_verdicts();
-	Verdict *verdict = hash_search(verdicts, &rule->channel, HASH_FIND, NULL);
+	HTAB *cache = current_cache();
+	CachedHealth *cached = hash_search(cache, &rule->channel, HASH_FIND, NULL);
 
-	if (verdict == NULL || !subscribed)
+	if (cached == NULL || !subscribed)
 	{
-		char *stamp = MemoryContextStrdup(context, ask_view(rule));
+		char *digest = MemoryContextStrdup(context, query_health_view(rule));
 
-		verdict = hash_search(verdicts, &rule->channel, HASH_ENTER, NULL);
-		verdict->stamp = stamp;
+		cached = hash_search(cache, &rule->channel, HASH_ENTER, NULL);
+		cached->digest = digest;
 	}
-	return pstrdup(verdict->stamp);
+	return pstrdup(cached->digest);
 }

@@ -21,6 +21,7 @@
 #include "base/sqlcall.h"
 #include "rule/key.h"
 
+/* The input function that rule_read_key() caches in fn_extra. */
 typedef struct KeyReader
 {
 	FmgrInfo input;
@@ -30,7 +31,7 @@ typedef struct KeyReader
 PG_FUNCTION_INFO_V1(pushidx_rule_key_type);
 PG_FUNCTION_INFO_V1(pushidx_rule_read_key);
 
-/* Invalid if the type has no default B-tree class. */
+/* Return the equality of a type's default B-tree class, or InvalidOid if it has no such class. */
 static Oid
 btree_equality(Oid type)
 {
@@ -40,7 +41,10 @@ btree_equality(Oid type)
 							   BTEqualStrategyNumber);
 }
 
-/* The column's JSON must be its text, and its index must keep equal values from being repeated. */
+/*
+ * Raise an error unless a rule can use this key column.  Its JSON in an event must be what its
+ * type's input function reads, and its index must be unique under the type's B-tree equality.
+ */
 static void
 check_column(Relation rel, AttrNumber attnum, Oid opclass)
 {
@@ -62,6 +66,10 @@ check_column(Relation rel, AttrNumber attnum, Oid opclass)
 				 errhint("Give the table another primary key.")));
 }
 
+/*
+ * Lock a table, and return the attnums of its primary key in order, or NIL if it has none.  Raises
+ * an error if a rule cannot use the key.
+ */
 List *
 key_columns(Oid relid)
 {
@@ -85,6 +93,7 @@ key_columns(Oid relid)
 	return columns;
 }
 
+/* pushidx_internal.rule_key_type(type): return its base type, and that type's equality. */
 Datum
 pushidx_rule_key_type(PG_FUNCTION_ARGS)
 {
@@ -97,8 +106,8 @@ pushidx_rule_key_type(PG_FUNCTION_ARGS)
 }
 
 /*
- * Read a text as a value of the second argument's type.  A cast would not do, since a user can
- * define one from text that does something else.
+ * pushidx_internal.rule_read_key(key, sample): read a text as a value of the second argument's
+ * type.  A cast would not do, since a user can define a cast from text that does something else.
  */
 Datum
 pushidx_rule_read_key(PG_FUNCTION_ARGS)

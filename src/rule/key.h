@@ -7,7 +7,6 @@
 
 #include "nodes/pg_list.h"
 
-/* The numbers of a key's columns, in its order.  Raises an error if a rule cannot use the key. */
 extern List *key_columns(Oid relid);
 
 #endif /* PUSHIDX_RULE_KEY_H */

@@ -1,13 +1,14 @@
 /*
  * refresh.c
- *	  Putting a rule's table right, for some keys or for all.
+ *	  Bringing a rule's table up to date, for some keys or for all, in a rule worker.
  *
- * Every statement sees the tables as they are then, which may be ahead of the events.  That is
- * safe, since each change that it saw early or missed is yet to be told of.  So once the events
- * run out, each pair has been worked out after the last change to either of its rows.
+ * Each statement sees src and dst as they are when it runs, which may be ahead of the events.  That
+ * is safe, because an event is still to come for each change that it saw early or missed.  So once
+ * the events run out, each pair has been computed after the last change to either of its rows.
  *
- * With top_k the unit is a src row's whole list.  A dst row can change it only if it is in the list
- * or would now enter it, which covers both eviction and refill.
+ * With top_k, a src row's whole list of pairs is computed at once.  A dst row can change that list
+ * only if it is in the list or would now enter it.  That covers both a row that is pushed out and a
+ * gap that must be filled.
  */
 #include "postgres.h"
 
@@ -19,7 +20,9 @@
 #include "rule/fill.h"
 #include "rule/refresh.h"
 
-/* Statements take ever more src rows, up to this many, or until one takes this long. */
+/*
+ * The number of src rows for each statement doubles up to MAX_CHUNK, or until one takes CHUNK_MS.
+ */
 #define FIRST_CHUNK 64
 #define MAX_CHUNK 32768
 #define CHUNK_MS 250
@@ -34,6 +37,7 @@ result_number(int column)
 		SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, column, &isnull));
 }
 
+/* Run COUNT_SRC or COUNT_PAIRS with this limit, and return the count. */
 static int64
 count_rows(const Rule *rule, RuleStatement statement, int64 limit)
 {
@@ -41,13 +45,17 @@ count_rows(const Rule *rule, RuleStatement statement, int64 limit)
 	return result_number(1);
 }
 
+/* Does src have more rows than this?  It counts no further than it must. */
 bool
 refresh_src_exceeds(const Rule *rule, int64 rows)
 {
 	return count_rows(rule, COUNT_SRC, rows + 1) > rows;
 }
 
-/* Returns how many pairs these rows have. */
+/*
+ * Run REFRESH_SRC or REFRESH_DST for these keys, and return how many pairs their rows now have.
+ * Raises an error if those alone are more than max_pairs.
+ */
 static int64
 write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
 {
@@ -61,9 +69,12 @@ write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
 	return pairs;
 }
 
-/* For each src key that the cursor gives.  With a desk, there are "total" of them. */
+/*
+ * Refresh each src key that the cursor gives, a chunk at a time, and close the cursor.  Unless
+ * "worker" is NULL, progress towards "total" keys is reported there.
+ */
 static void
-write_listed(Rule *rule, Portal cursor, RuleDesk *desk, int64 total)
+refresh_from_cursor(Rule *rule, Portal cursor, RuleDesk *worker, int64 total)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx chunk", ALLOCSET_DEFAULT_SIZES);
@@ -71,7 +82,7 @@ write_listed(Rule *rule, Portal cursor, RuleDesk *desk, int64 total)
 	int64 done = 0;
 	int64 pairs = 0;
 
-	/* The owner's functions can find it in pg_cursors, and must not close it. */
+	/* The owner's functions can find the cursor in pg_cursors, and must not close it. */
 	PinPortal(cursor);
 	for (int chunk = FIRST_CHUNK;;)
 	{
@@ -95,9 +106,9 @@ write_listed(Rule *rule, Portal cursor, RuleDesk *desk, int64 total)
 		SPI_freetuptable(rows);
 		MemoryContextReset(context);
 
-		if (desk != NULL)
+		if (worker != NULL)
 		{
-			desk->progress = (float) done / (float) Max(total, done);
+			worker->progress = (float) done / (float) Max(total, done);
 			fault_point("rebuild");
 		}
 		if (!TimestampDifferenceExceeds(started_at, GetCurrentTimestamp(), CHUNK_MS))
@@ -109,12 +120,16 @@ write_listed(Rule *rule, Portal cursor, RuleDesk *desk, int64 total)
 	MemoryContextDelete(context);
 }
 
+/*
+ * Refresh the pairs of these changed rows.  The table may exceed max_pairs until other keys have
+ * been refreshed too, so the caller uses rule_check_size() at the end of its pass.
+ */
 void
 refresh_keys(Rule *rule, RuleKeys keys)
 {
 	if (rule->top_k != 0 && keys.dst != NIL)
 	{
-		write_listed(rule, statement_open(rule, LIST_AFFECTED, keys), NULL, 0);
+		refresh_from_cursor(rule, statement_open(rule, LIST_AFFECTED, keys), NULL, 0);
 		return;
 	}
 	if (keys.src != NIL)
@@ -123,19 +138,23 @@ refresh_keys(Rule *rule, RuleKeys keys)
 		(void) write_pairs(rule, REFRESH_DST, keys);
 }
 
+/*
+ * Recompute all the pairs, reporting progress in "worker".  An empty table is filled in bulk if it
+ * can be.  The caller checks the final size, as for refresh_keys().
+ */
 void
-refresh_all(Rule *rule, RuleDesk *desk)
+refresh_all(Rule *rule, RuleDesk *worker)
 {
 	int64 total;
 
-	desk->progress = 0;
+	worker->progress = 0;
 	statements_forget(rule);
 	total = count_rows(rule, COUNT_SRC, PG_INT64_MAX);
 	statement_run(rule, REMOVE_ORPHANS, (RuleKeys){0}, 0);
 	rule->pairs = count_rows(rule, COUNT_PAIRS, PG_INT64_MAX);
-	if (rule->pairs > 0 || !fill_table(rule, desk, total))
+	if (rule->pairs > 0 || !fill_table(rule, worker, total))
 	{
-		write_listed(rule, statement_open(rule, LIST_SRC, (RuleKeys){0}), desk, total);
+		refresh_from_cursor(rule, statement_open(rule, LIST_SRC, (RuleKeys){0}), worker, total);
 		statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
 	}
 	statements_forget(rule);

@@ -1,8 +1,9 @@
 /*
  * refresh.h
- *	  Putting a rule's table right, for some keys or for all.
+ *	  Bringing a rule's table up to date, for some keys or for all.
  *
- * The caller is as statements.h says.  Both keep rule->pairs true, and write only differences.
+ * The caller meets the conditions in statements.h.  A refresh writes only the differences, and
+ * keeps rule->pairs equal to the number of rows in the table.
  */
 #ifndef PUSHIDX_RULE_REFRESH_H
 #define PUSHIDX_RULE_REFRESH_H
@@ -10,11 +11,8 @@
 #include "rule/statements.h"
 #include "shmem/database.h"
 
-/* The table may have too many pairs for a while; rule_check_size() is for the end. */
 extern void refresh_keys(Rule *rule, RuleKeys keys);
-extern void refresh_all(Rule *rule, RuleDesk *desk);
-
-/* Does src have more rows than this? */
+extern void refresh_all(Rule *rule, RuleDesk *worker);
 extern bool refresh_src_exceeds(const Rule *rule, int64 rows);
 
 #endif /* PUSHIDX_RULE_REFRESH_H */

@@ -1,6 +1,6 @@
 /*
  * rule.c
- *	  A rule's record.
+ *	  Reading and writing rules' records, in backends and in rule workers.
  */
 #include "postgres.h"
 
@@ -14,7 +14,7 @@
 #include "rule/rule.h"
 #include "rule/script.h"
 
-/* pushidx.rule_health fails a rule of any other. */
+/* Records of any other format are skipped here, and pushidx.rule_health reports them as failed. */
 #define RULE_RECORD_FORMAT 1
 
 static Datum
@@ -23,18 +23,13 @@ value_or_zero(const ResultRow *row, int column)
 	return row->nulls[column] ? 0 : row->values[column];
 }
 
-static int64
-number_or_zero(const ResultRow *row, int column)
-{
-	return row->nulls[column] ? 0 : stored_int(row, column);
-}
-
 static char *
 string_or_null(const ResultRow *row, int column)
 {
 	return row->nulls[column] ? NULL : TextDatumGetCString(row->values[column]);
 }
 
+/* Copy a stored row into a new Rule. */
 static Rule *
 read_record(const ResultRow *row)
 {
@@ -52,15 +47,16 @@ read_record(const ResultRow *row)
 		.max_pairs = stored_int(row, RULE_MAX_PAIRS),
 		.depth = DatumGetInt32(row->values[RULE_DEPTH]),
 		.subscriptions = PointerGetDatum(PG_DETOAST_DATUM_COPY(row->values[RULE_SUBSCRIPTIONS])),
-		.seq = number_or_zero(row, RULE_SEQ),
+		.seq = row->nulls[RULE_SEQ] ? 0 : stored_int(row, RULE_SEQ),
 		.stamp = string_or_null(row, RULE_STAMP),
 		.pairs = stored_int(row, RULE_PAIRS),
-		.rebuilt_at = number_or_zero(row, RULE_REBUILT_AT),
+		.rebuilt_at = row->nulls[RULE_REBUILT_AT] ? 0 : stored_int(row, RULE_REBUILT_AT),
 		.last_error = string_or_null(row, RULE_LAST_ERROR),
 	};
 	return rule;
 }
 
+/* Return a List of the Rule with this channel, or of all rules if "channel" is NULL. */
 static List *
 read_records(const int64 *channel)
 {
@@ -81,6 +77,7 @@ rule_list(void)
 	return read_records(NULL);
 }
 
+/* Return the rule whose channel has this durable id, or NULL. */
 Rule *
 rule_find(int64 channel)
 {
@@ -89,6 +86,7 @@ rule_find(int64 channel)
 	return rules != NIL ? linitial(rules) : NULL;
 }
 
+/* Insert or replace the rule's record.  The values are added in the order of the columns. */
 void
 rule_save(const Rule *rule)
 {
@@ -114,12 +112,14 @@ rule_save(const Rule *rule)
 	stored_put(STORED_RULES, &row);
 }
 
+/* Delete the rule's record, if it is still there. */
 void
 rule_erase(const Rule *rule)
 {
 	(void) stored_delete_all(STORED_RULES, &rule->channel, 1, 1);
 }
 
+/* Drop the rule's channel, and with it the subscriptions. */
 void
 rule_drop_channel(const Rule *rule)
 {
@@ -128,7 +128,7 @@ rule_drop_channel(const Rule *rule)
 		&(ResultRow){2, {Int64GetDatum(rule->channel), ObjectIdGetDatum(rule->tbl)}});
 }
 
-/* Invalid if its table is gone. */
+/* Return the owner of the rule's table, or InvalidOid if the table is gone. */
 Oid
 rule_owner(const Rule *rule)
 {
@@ -142,6 +142,7 @@ rule_owner(const Rule *rule)
 	return owner;
 }
 
+/* Raise the error that fails a rule, if this many pairs are more than it may have. */
 void
 rule_check_size(const Rule *rule, int64 pairs)
 {

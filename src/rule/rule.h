@@ -1,8 +1,9 @@
 /*
  * rule.h
- *	  A rule's record.
+ *	  A rule's record, which is a row of pushidx.rule_records.
  *
- * Records are read as of now.  Whoever changes one holds RULE_LOCK on the rule's definition.
+ * Records are read as they are now, whatever the transaction's snapshot.  Whoever changes one holds
+ * RULE_LOCK on the rule's definition view.
  */
 #ifndef PUSHIDX_RULE_RULE_H
 #define PUSHIDX_RULE_RULE_H
@@ -14,24 +15,25 @@
 
 #define RULE_LOCK ShareUpdateExclusiveLock
 
+/* A local copy of a record. */
 typedef struct Rule
 {
-	int64 channel; /* its durable id; each rebuild_rule() brings a new one */
+	int64 channel; /* its channel's durable id; rebuild_rule() changes it */
 	char *name;
-	Oid tbl;
-	Oid definition; /* these three are invalid once they have been dropped */
+	Oid tbl;		/* the table of pairs */
+	Oid definition; /* the view; this, src and dst are invalid once dropped */
 	Oid src;
 	Oid dst;
 	int top_k; /* zero for none */
 	bool approximate;
 	int64 max_pairs;
-	int depth; /* one more than that of the rules it reads */
-	Datum subscriptions;
-	int64 seq;	 /* of the last event that its table reflects; zero before the first */
-	char *stamp; /* rule_health's, at its last rebuild */
-	int64 pairs;
-	TimestampTz rebuilt_at;
-	char *last_error; /* NULL unless it has failed */
+	int depth;				/* one more than that of any rule whose table it reads */
+	Datum subscriptions;	/* their ids, as a bigint[] */
+	int64 seq;				/* of the last event that its table reflects; zero before the first */
+	char *stamp;			/* its digest at the last rebuild, or NULL; see health.c */
+	int64 pairs;			/* the number of rows in its table */
+	TimestampTz rebuilt_at; /* zero before the first build */
+	char *last_error;		/* NULL unless it has failed */
 } Rule;
 
 extern List *rule_list(void);

@@ -11,6 +11,12 @@
 #include "live/sandbox/sandbox.h"
 #include "rule/script.h"
 
+/*
+ * Call one of the install script's functions by name, and return its result, or zero for NULL.
+ *
+ * A STABLE function sees the catalogs as they are now, at any isolation level.  A VOLATILE one may
+ * get the transaction's older snapshot, so it must not read them.
+ */
 Datum
 script_call(const char *function, const ResultRow *arguments)
 {
@@ -28,6 +34,7 @@ script_call(const char *function, const ResultRow *arguments)
 	return call->isnull ? 0 : result;
 }
 
+/* Change a setting until the current GUC nest level ends. */
 void
 script_set(const char *name, const char *value)
 {
@@ -35,6 +42,10 @@ script_set(const char *name, const char *value)
 							 false);
 }
 
+/*
+ * Fix the settings under which a rule's SQL text is written and run, so that it always means the
+ * same.  Returns the nest level to pass to AtEOXact_GUC().
+ */
 int
 script_pin_settings(void)
 {

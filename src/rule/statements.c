@@ -1,6 +1,8 @@
 /*
  * statements.c
- *	  Running the statements of a rule's upkeep, which pushidx.rule_statements() writes.
+ *	  Caching and running the SQL statements that keep a rule's table up to date.
+ *
+ * SPI returns in a memory context of its own, so the functions here switch back to the caller's.
  */
 #include "postgres.h"
 
@@ -17,23 +19,28 @@
 /* A plan that suited a small table must not be kept while it grows. */
 #define LIFETIME_MS 5000
 
+/* The cached statements of one rule. */
 typedef struct Prepared
 {
-	int64 channel;
-	uint64 epoch;
+	int64 channel; /* identifies the rule */
+	uint64 epoch;  /* of the catalogs that the texts were written for */
 	TimestampTz written_at;
 	char *texts[NUM_STATEMENTS];
-	SPIPlanPtr plans[NUM_STATEMENTS];
-	MemoryContext context;
+	SPIPlanPtr plans[NUM_STATEMENTS]; /* each is made on first use */
+	MemoryContext context;			  /* holds this struct and the texts */
 } Prepared;
 
 static List *all_prepared;
 
-/* As of statements_expire(), after which its caller checks what they will rest on. */
+/*
+ * The catalog epoch at the last statements_expire().  The caller checks the rule's health after
+ * that, so statements that are written later are valid for this epoch at most.
+ */
 static uint64 epoch;
 
+/* Return a rule's cached statements, or NULL. */
 static Prepared *
-find(const Rule *rule)
+find_prepared(const Rule *rule)
 {
 	ListCell *cell;
 
@@ -44,7 +51,7 @@ find(const Rule *rule)
 }
 
 static void
-forget(Prepared *prepared)
+free_prepared(Prepared *prepared)
 {
 	all_prepared = list_delete_ptr(all_prepared, prepared);
 	for (int i = 0; i < NUM_STATEMENTS; i++)
@@ -53,16 +60,20 @@ forget(Prepared *prepared)
 	MemoryContextDelete(prepared->context);
 }
 
+/* Discard a rule's statements, as when its tables have changed size and need new plans. */
 void
 statements_forget(const Rule *rule)
 {
-	Prepared *prepared = find(rule);
+	Prepared *prepared = find_prepared(rule);
 
 	if (prepared != NULL)
-		forget(prepared);
+		free_prepared(prepared);
 }
 
-/* This is also where those of dropped rules go. */
+/*
+ * Discard all statements that are old, or were written before a catalog change.  This also frees
+ * those of dropped rules.  A pass calls it before it checks the rule's health.
+ */
 void
 statements_expire(void)
 {
@@ -75,23 +86,27 @@ statements_expire(void)
 
 		if (prepared->epoch != epoch ||
 			TimestampDifferenceExceeds(prepared->written_at, now, LIFETIME_MS))
-			forget(prepared);
+			free_prepared(prepared);
 	}
 }
 
+/* Return a rule's statements, having rule_statements() write them if they are not cached. */
 static Prepared *
-write_statements(const Rule *rule)
+get_prepared(const Rule *rule)
 {
-	List *texts = array_strings(
+	Prepared *prepared = find_prepared(rule);
+	MemoryContext context;
+	MemoryContext caller;
+	List *texts;
+
+	if (prepared != NULL)
+		return prepared;
+	texts = array_strings(
 		script_call("rule_statements",
 					&(ResultRow){4,
 								 {ObjectIdGetDatum(rule->tbl), ObjectIdGetDatum(rule->definition),
 								  Int32GetDatum(rule->top_k), BoolGetDatum(rule->approximate)},
 								 {[2] = rule->top_k == 0}}));
-	MemoryContext context;
-	MemoryContext caller;
-	Prepared *prepared;
-
 	if (list_length(texts) != NUM_STATEMENTS)
 		elog(ERROR, "pushidx's library and SQL definitions do not match");
 	context = AllocSetContextCreate(TopMemoryContext, "pushidx rule", ALLOCSET_SMALL_SIZES);
@@ -106,25 +121,22 @@ write_statements(const Rule *rule)
 	return prepared;
 }
 
-static Prepared *
-find_or_write(const Rule *rule)
-{
-	Prepared *prepared = find(rule);
-
-	return prepared != NULL ? prepared : write_statements(rule);
-}
-
+/*
+ * Return a text that changes whenever something changes that the statements assume, and that the
+ * locks on their tables do not protect, such as the name of a function or a schema.
+ */
 const char *
 statements_premises(const Rule *rule)
 {
-	return find_or_write(rule)->texts[PREMISES];
+	return get_prepared(rule)->texts[PREMISES];
 }
 
+/* Return the plan of a statement, preparing it on first use. */
 static SPIPlanPtr
-plan_of(const Rule *rule, RuleStatement statement)
+get_plan(const Rule *rule, RuleStatement statement)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	Prepared *prepared = find_or_write(rule);
+	Prepared *prepared = get_prepared(rule);
 
 	if (prepared->plans[statement] == NULL)
 	{
@@ -140,6 +152,7 @@ plan_of(const Rule *rule, RuleStatement statement)
 	return prepared->plans[statement];
 }
 
+/* Make a json[] of a List of keys. */
 static Datum
 key_array(List *keys)
 {
@@ -152,36 +165,38 @@ key_array(List *keys)
 		construct_array(values, list_length(keys), JSONOID, -1, false, TYPALIGN_INT));
 }
 
-/* SPI leaves us in a context of its own, so these three go back to the caller's. */
+/* Run a statement with these keys and this limit.  Its result is left in SPI_tuptable. */
 void
 statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	Datum arguments[] = {key_array(keys.src), key_array(keys.dst), Int64GetDatum(limit)};
 
-	if (SPI_execute_plan(plan_of(rule, statement), arguments, NULL, false, 0) < 0)
+	if (SPI_execute_plan(get_plan(rule, statement), arguments, NULL, false, 0) < 0)
 		elog(ERROR, "could not run a rule's statement");
 	MemoryContextSwitchTo(caller);
 }
 
+/* Open a cursor on a statement. */
 Portal
 statement_open(const Rule *rule, RuleStatement statement, RuleKeys keys)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	Datum arguments[] = {key_array(keys.src), key_array(keys.dst), Int64GetDatum(0)};
-	Portal cursor = SPI_cursor_open(NULL, plan_of(rule, statement), arguments, NULL, false);
+	Portal cursor = SPI_cursor_open(NULL, get_plan(rule, statement), arguments, NULL, false);
 
 	MemoryContextSwitchTo(caller);
 	return cursor;
 }
 
+/* Run a statement that takes neither keys nor a limit, and send its rows to "receiver". */
 void
 statement_send(const Rule *rule, RuleStatement statement, DestReceiver *receiver)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	SPIExecuteOptions options = {.dest = receiver};
 
-	if (SPI_execute_plan_extended(plan_of(rule, statement), &options) < 0)
+	if (SPI_execute_plan_extended(get_plan(rule, statement), &options) < 0)
 		elog(ERROR, "could not run a rule's statement");
 	MemoryContextSwitchTo(caller);
 }

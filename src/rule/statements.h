@@ -1,9 +1,11 @@
 /*
  * statements.h
- *	  Running the statements of a rule's upkeep, which pushidx.rule_statements() writes.
+ *	  Running the SQL statements that keep a rule's table up to date.
  *
- * The caller is connected to SPI, has locked the rule's tables, and is its owner.  Text and plans
- * are kept between passes, until the catalogs change or the tables may have grown.
+ * pushidx_internal.rule_statements() writes them.  The caller is a rule worker that is connected to
+ * SPI, has locked the rule's tables, and acts as the rule's owner.  Each statement takes a snapshot
+ * of its own.  Texts and plans are kept between passes, until the catalogs change or the tables may
+ * have grown.
  */
 #ifndef PUSHIDX_RULE_STATEMENTS_H
 #define PUSHIDX_RULE_STATEMENTS_H
@@ -13,41 +15,35 @@
 
 #include "rule/rule.h"
 
+/* The statements, in the order in which rule_statements() returns them. */
 typedef enum RuleStatement
 {
-	REFRESH_SRC,	/* put the src rows' pairs right; gives how many they have, and the gain */
+	REFRESH_SRC,	/* update src rows' pairs; gives their count, and the net change */
 	REFRESH_DST,	/* the same for the dst rows, in a rule with no top_k */
 	LIST_AFFECTED,	/* with top_k: the src rows, and those whose pairs the dst rows may change */
 	LIST_SRC,		/* every src row */
-	LIST_PAIRS,		/* every pair, as the table should have it */
+	LIST_PAIRS,		/* every pair that the table should have */
 	REMOVE_ORPHANS, /* remove the pairs whose src row is gone */
 	COUNT_SRC,
 	COUNT_PAIRS,
-	INDEX_PAIRS, /* index them by dst, unless they are */
+	INDEX_PAIRS, /* create the table's index on dst, unless it exists */
 	PREMISES	 /* not a statement; see statements_premises() */
 } RuleStatement;
 
 #define NUM_STATEMENTS (PREMISES + 1)
 
-/* Lists of keys, as the json Datums of events. */
+/* The primary keys of changed rows, as Lists of the json values in their events. */
 typedef struct RuleKeys
 {
 	List *src;
 	List *dst;
 } RuleKeys;
 
-/* Forget those that may be out of date.  A pass calls this before it checks the rule's health. */
 extern void statements_expire(void);
 extern void statements_forget(const Rule *rule);
-
-/* A text that changes with whatever they assume and their tables' locks do not hold still. */
 extern const char *statements_premises(const Rule *rule);
-
-/* Each has a snapshot of its own.  The first leaves its result to SPI. */
 extern void statement_run(const Rule *rule, RuleStatement statement, RuleKeys keys, int64 limit);
 extern Portal statement_open(const Rule *rule, RuleStatement statement, RuleKeys keys);
-
-/* For one that takes neither keys nor a limit. */
 extern void statement_send(const Rule *rule, RuleStatement statement, DestReceiver *receiver);
 
 #endif /* PUSHIDX_RULE_STATEMENTS_H */
