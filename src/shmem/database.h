@@ -127,14 +127,11 @@ typedef struct Database
 	bool rewind_wanted;						 /* under "lock"; see live/decoder/takeover.c */
 
 	/*
-	 * Queues and subscriptions are as the WAL up to here has left them, so another decoder can go
-	 * on from here; unless they are "torn", by one that stopped while changing them.
-	 *
-	 * The decoder sets that before any change but the staging of rows, which the next one discards,
-	 * and only control_flush() clears it.  It is also set to give up on resuming.
+	 * The queues and subscriptions are as the WAL up to published_lsn has left them, so the next
+	 * decoder can resume there.  If needs_reset is set, it must reset every subscription instead.
 	 */
 	pg_atomic_uint64 published_lsn;
-	volatile bool torn;
+	volatile bool needs_reset;
 
 	/* Written by the decoder alone. */
 	Pulse pulse; /* once it is routing */
@@ -183,6 +180,32 @@ static inline bool
 database_wants_decoder(const DecoderStatus *status)
 {
 	return status->demand != status->met && !status->suspended && !status->dropped;
+}
+
+/*
+ * The decoder calls this before it changes a queue or a subscription.  Staging rows needs no call,
+ * since a decoder that resumes discards staged rows and routes them again.
+ */
+static inline void
+database_begin_change(void)
+{
+	AssertDecoder();
+	database->needs_reset = true;
+}
+
+/* The decoder has published all its changes, so another decoder could resume from here. */
+static inline void
+database_finish_change(void)
+{
+	AssertDecoder();
+	database->needs_reset = false;
+}
+
+/* The WAL after published_lsn is lost or cannot be decoded, so the next decoder must not resume. */
+static inline void
+database_give_up_resuming(void)
+{
+	database->needs_reset = true;
 }
 
 /* Add to one of the decoder's counters. */

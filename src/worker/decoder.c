@@ -30,10 +30,11 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/wal.h"
+#include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/expiry.h"
-#include "live/decoder/router.h"
 #include "live/durable/recover.h"
+#include "live/route/router.h"
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
 #include "shmem/spawn.h"
@@ -77,7 +78,7 @@ record_error(const ErrorData *error)
 
 	database_set_error(database, cause, error->message);
 	if (database_status(database).failures >= MAX_RESUMES)
-		database->torn = true;
+		database_give_up_resuming();
 	if (cause == STALL_NO_MEMORY || cause == STALL_NO_DISK)
 	{
 		SpinLockAcquire(&database->mutex);
@@ -182,12 +183,12 @@ look_for_watches(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
-	router_watches_changed = false;
+	command_watches_changed = false;
 	demand_seen = database_status(database).demand;
 
 	StartTransactionCommand();
 	InvalidateSystemCaches();
-	watch_listen(&router_watches_changed);
+	watch_listen(&command_watches_changed);
 	any_watched = watch_exists();
 	(void) recover_is_due();
 	CommitTransactionCommand();
@@ -219,10 +220,10 @@ do_housekeeping(uint64 ticket, TimestampTz now)
 {
 	do
 	{
-		if (router_watches_changed)
+		if (command_watches_changed)
 			look_for_watches();
 		stream_route(wal_end());
-	} while (router_watches_changed);
+	} while (command_watches_changed);
 
 	stream_do_housekeeping(ticket, now);
 	scheduler_review();
@@ -315,7 +316,7 @@ run_rounds(void)
 		ticket = pg_atomic_read_u64(&database->tickets);
 		pg_read_barrier();
 
-		if (ticket != pg_atomic_read_u64(&database->served) || router_watches_changed ||
+		if (ticket != pg_atomic_read_u64(&database->served) || command_watches_changed ||
 			now >= Min(next_timed, expiry_next()))
 			do_housekeeping(ticket, now);
 		else
@@ -332,7 +333,7 @@ run_rounds(void)
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have used up a wake-up. */
-		if (router_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
+		if (command_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
 			ConfigReloadPending)
 			continue;
 		if (writers_are_busy(now))
@@ -365,7 +366,7 @@ await_work(void)
 		CHECK_FOR_INTERRUPTS();
 		look_for_watches();
 		kept = !XLogRecPtrIsInvalid(slot_resumable_from(MyDatabaseId));
-		if (kept ? recover_has_run() || database->torn
+		if (kept ? recover_has_run() || database->needs_reset
 				 : any_watched || registry_get()->subscriptions.count > 0 ||
 					   command_list_xids() != NIL)
 			return;

@@ -21,7 +21,7 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
-#include "live/durable/recover.h"
+#include "live/durable/recover_channels.h"
 #include "live/resolve/renew.h"
 #include "live/sandbox/sandbox.h"
 #include "live/subscription/registry.h"

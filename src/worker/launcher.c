@@ -76,7 +76,7 @@ enforce_max_lag(const DecoderStatus *status)
 		return;
 	ereport(LOG, (errmsg("pushidx decoder for database %u %s", database->oid, message)));
 	database_set_error(database, STALL_ERROR, message);
-	database->torn = true;
+	database_give_up_resuming();
 	if (status->state != DECODER_ABSENT)
 		(void) kill(status->pid, SIGTERM);
 	else

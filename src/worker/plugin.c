@@ -16,9 +16,9 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "live/decoder/change.h"
-#include "live/decoder/journal.h"
-#include "live/decoder/net_effect.h"
+#include "live/route/change.h"
+#include "live/route/journal.h"
+#include "live/route/net_effect.h"
 #include "worker/plugin.h"
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
@@ -119,7 +119,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	if (commit_ran_ddl || journal_end() == 0)
 		return;
 	SetupHistoricSnapshot(compat_builder_snapshot(decoding->snapshot_builder), NULL);
-	net_route(commit);
+	net_effect_route(commit);
 }
 
 void

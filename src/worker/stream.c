@@ -19,9 +19,9 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/wal.h"
-#include "live/decoder/router.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
+#include "live/route/router.h"
 #include "worker/plugin.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
@@ -209,7 +209,7 @@ find_resume_point(void)
 
 	if (XLogRecPtrIsInvalid(point))
 		point = pg_atomic_read_u64(&database->stored_lsn);
-	if (database->torn || XLogRecPtrIsInvalid(earliest) || point < earliest)
+	if (database->needs_reset || XLogRecPtrIsInvalid(earliest) || point < earliest)
 		point = InvalidXLogRecPtr;
 	return takeover_rewind(point, earliest);
 }
@@ -230,7 +230,7 @@ start_afresh(void)
 {
 	ListCell *cell;
 
-	database->torn = true;
+	database_give_up_resuming();
 	decoding = slot_create();
 
 	/*

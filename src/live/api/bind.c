@@ -1,6 +1,6 @@
 /*
  * bind.c
- *	  bind() and unbind(), and their stored values.
+ *	  bind() and unbind().
  */
 #include "postgres.h"
 
@@ -13,11 +13,10 @@
 #include "base/compat.h"
 #include "base/lock.h"
 #include "base/sqlcall.h"
-#include "live/api/bind.h"
 #include "live/api/manage.h"
 #include "live/durable/record.h"
-#include "live/filter/tree.h"
 #include "live/guard/equality.h"
+#include "live/resolve/bind_value.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
 
@@ -46,51 +45,6 @@ coerce_value(Datum value, Oid from, Oid to)
 	return OidInputFunctionCall(function, text, ioparam, -1);
 }
 
-/*
- * Pack the value as the subscription already has it, if it does: 1.0 and 1.00 are one
- * value.  Comparing runs code of any kind, so it works on copies, without the lock.
- */
-static void
-pack_as_bound(const Handle *handle, Form_pg_attribute column, Datum value, uint64 key,
-			  StringInfo packed)
-{
-	List *copies = NIL;
-	Subscription *sub;
-	ListCell *cell;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	if ((sub = registry_find(handle->id)) != NULL)
-		copies = binding_find_all(sub, key);
-	foreach(cell, copies)
-		lfirst(cell) = binding_copy(lfirst(cell));
-	LWLockRelease(&database->lock);
-
-	foreach(cell, copies)
-		if (DatumGetBool(OidFunctionCall2Coll(get_opcode(handle->template->bind_operator),
-											  column->attcollation, binding_value(lfirst(cell)),
-											  value)))
-			value = binding_value(lfirst(cell));
-	initStringInfo(packed);
-	pack_datum(packed, value, column->attlen, column->attbyval);
-}
-
-/* With the lock held: the packed value's binding, made if it is wanted. */
-static Binding *
-find_binding(Subscription *sub, uint64 key, StringInfo packed, bool make)
-{
-	ListCell *cell;
-
-	foreach(cell, binding_find_all(sub, key))
-	{
-		Binding *known = lfirst(cell);
-
-		if (known->value_size == packed->len &&
-			memcmp(known->value, packed->data, packed->len) == 0)
-			return known;
-	}
-	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
-}
-
 static void
 record_value(const Handle *handle, Form_pg_attribute column, const char *packed, CommandKind kind)
 {
@@ -113,13 +67,13 @@ change_value(const Handle *handle, Form_pg_attribute column, Datum value, uint64
 	Binding *binding;
 	Subscription *sub;
 
-	pack_as_bound(handle, column, value, key, &packed);
+	bind_value_pack(handle->id, handle->template, column, value, key, &packed);
 	command_list_reserve();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((sub = registry_find(handle->id)) == NULL)
 		manage_report_missing(handle->id);
-	if ((binding = find_binding(sub, key, &packed, kind == COMMAND_BIND)) != NULL)
+	if ((binding = binding_find(sub, key, &packed, kind == COMMAND_BIND)) != NULL)
 	{
 		binding_expect(sub, binding, kind == COMMAND_BIND ? 1 : -1);
 		command_list_add(kind, handle->id, binding->self);
@@ -127,35 +81,6 @@ change_value(const Handle *handle, Form_pg_attribute column, Datum value, uint64
 	LWLockRelease(&database->lock);
 	if (binding != NULL && channel_is_durable(handle->channel))
 		record_value(handle, column, packed.data, kind);
-}
-
-dsa_pointer
-bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, char *text, int delta)
-{
-	Handle handle = {request->id, request->channel, request->template, request->guard->bound_base};
-	Form_pg_attribute column = TupleDescAttr(table->desc, handle.template->bind_on - 1);
-	int level = sandbox_pin_settings();
-	Datum value = tree_read_constant(getBaseType(column->atttypid), InvalidOid, text)->constvalue;
-	uint64 key =
-		handle.bound_base +
-		equality_bound_share(equality_bound_part(column, handle.template->bind_operator), value);
-	StringInfoData packed;
-	Binding *binding;
-	Subscription *sub;
-	dsa_pointer pointer;
-
-	AtEOXact_GUC(false, level);
-	pack_as_bound(&handle, column, value, key, &packed);
-
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	sub = registry_find(handle.id);
-	binding = find_binding(sub, key, &packed, true);
-	pointer = binding->self;
-	binding_expect(sub, binding, delta < 0 ? -1 : 1);
-	if (delta == 0 && binding_apply(sub, binding, 1))
-		binding_settle_all(sub);
-	LWLockRelease(&database->lock);
-	return pointer;
 }
 
 static void

@@ -263,3 +263,14 @@ channel_free_directory(void)
 		shmem_free(ACCOUNT_SUBSCRIPTIONS, database->channels, sizeof(ChannelDirectory));
 	database->channels = InvalidDsaPointer;
 }
+
+/* A commit has consumed a durable channel's events up to this position; see store/unread.h. */
+void
+channel_note_consumed(Channel *channel, int64 position)
+{
+	UnreadNotes *notes = &channel->unread;
+
+	notes->consumed = Max(notes->consumed, position);
+	if (notes->consumed >= notes->noted_until)
+		shared_map_clear(&notes->last_events);
+}

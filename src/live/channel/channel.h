@@ -179,6 +179,12 @@ channel_is_named(const Channel *channel)
 	return NameStr(channel->name)[0] != '\0';
 }
 
+static inline bool
+durable_is_for_rule(const char *name)
+{
+	return strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
+}
+
 /* Broadcast when a durable channel's events have been stored, or it is dropped. */
 static inline ConditionVariable *
 durable_reader_cv(int64 id)

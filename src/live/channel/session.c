@@ -15,7 +15,6 @@
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/channel/session.h"
-#include "live/store/unread.h"
 
 /* A cursor as a subtransaction left it. */
 typedef struct SavedCursor
@@ -376,7 +375,7 @@ commit_consumptions(void)
 
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		if ((channel = channel_find_durable(consumption->channel_id)) != NULL)
-			unread_note_consumed(channel, consumption->position);
+			note_consumed(channel, consumption->position);
 		LWLockRelease(&database->lock);
 	}
 	consumptions = NIL;

@@ -10,28 +10,13 @@
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
-#include "live/decoder/router.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
+#include "live/subscription/failure.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/renewal.h"
 
-bool
-takeover_begin_routing(Subscription *sub)
-{
-	bool admitted;
-	ListCell *cell;
-
-	(void) compiled_acquire(sub);
-	expiry_remember(sub);
-	admitted = review_admit(sub);
-	foreach(cell, renewal_dependencies(sub))
-	{
-		((Subscription *) lfirst(cell))->state = SUBSCRIPTION_LIVE;
-		(void) compiled_acquire(lfirst(cell));
-		admitted &= review_admit(lfirst(cell));
-	}
-	return admitted;
-}
+bool command_watches_changed;
 
 /* "confirmed" says that its subqueries are known to have the results that it holds. */
 static void
@@ -53,7 +38,7 @@ activate(Subscription *sub, bool confirmed)
 		control_await_load(sub);
 	else
 	{
-		sub->state = SUBSCRIPTION_LIVE;
+		subscription_transition(sub, SUBSCRIPTION_LIVE);
 		control_ready(sub);
 	}
 }
@@ -170,7 +155,7 @@ apply_command(const Command *command, CommitPosition commit_pos)
 
 	if (command->kind == COMMAND_WATCH || command->kind == COMMAND_UNWATCH)
 	{
-		router_watches_changed = true;
+		command_watches_changed = true;
 		if (command->kind == COMMAND_UNWATCH)
 			command_apply_unwatch(command->subject);
 		return;
@@ -224,7 +209,7 @@ command_apply_list(CommandList *command_list, CommitPosition commit_pos)
 {
 	bool keep = false;
 
-	database->torn = true;
+	database_begin_change();
 	for (; command_list->applied < command_list->ncommands; command_list->applied++)
 	{
 		Command *command = &command_list->commands[command_list->applied];

@@ -13,7 +13,7 @@
 extern void command_apply_list(CommandList *command_list, CommitPosition commit_pos);
 extern void command_apply_unwatch(Oid relid);
 
-/* Begin to route for a subscription.  False if it has ended or gone stale instead. */
-extern bool takeover_begin_routing(Subscription *sub);
+/* Set when the list of watched tables may have changed; the decoder clears it. */
+extern bool command_watches_changed;
 
 #endif /* PUSHIDX_DECODER_COMMAND_APPLY_H */

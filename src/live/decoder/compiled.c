@@ -7,15 +7,11 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
 #include "base/settings.h"
-#include "live/catalog/catalog.h"
-#include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
-#include "live/decoder/control_event.h"
-#include "live/subscription/renewal.h"
+#include "live/subscription/failure.h"
 
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
@@ -151,8 +147,8 @@ acquire_payload(CompiledTable *table, const Template *template)
 	return payload;
 }
 
-static void
-unprepare_template(CompiledTemplate *template)
+void
+compiled_unprepare_template(CompiledTemplate *template)
 {
 	ListCell *cell;
 
@@ -242,8 +238,8 @@ check_premises(CompiledTemplate *template)
 }
 
 /* Make the template executable, or set its end_cause. */
-static void
-prepare_template(CompiledTemplate *template)
+void
+compiled_prepare_template(CompiledTemplate *template)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	CompiledTable *table = template->table;
@@ -309,8 +305,8 @@ prepare_template(CompiledTemplate *template)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-describe_table(CompiledTable *table)
+void
+compiled_describe_table(CompiledTable *table)
 {
 	MemoryContext caller = MemoryContextSwitchTo(table->context);
 	TableInfo *info;
@@ -343,11 +339,11 @@ describe_table(CompiledTable *table)
 static CompiledTable *
 find_or_make_table(LiveTable *shared)
 {
-	CompiledTable *table = shared->routed;
+	CompiledTable *table = shared->compiled;
 
 	if (table != NULL)
 		return table;
-	shared->routed = table = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTable));
+	shared->compiled = table = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTable));
 	table->relid = shared->relid;
 	table->shared = shared;
 	table->context = make_context();
@@ -355,7 +351,7 @@ find_or_make_table(LiveTable *shared)
 	dlist_init(&table->shapes);
 	dlist_init(&table->payloads);
 	dlist_push_tail(&compiled_tables, &table->node);
-	describe_table(table);
+	compiled_describe_table(table);
 	return table;
 }
 
@@ -363,7 +359,7 @@ CompiledTemplate *
 compiled_acquire(Subscription *sub)
 {
 	SharedTemplate *shared = subscription_shared_template(sub);
-	CompiledTemplate *template = shared->routed;
+	CompiledTemplate *template = shared->compiled;
 
 	if (template == NULL)
 	{
@@ -375,8 +371,8 @@ compiled_acquire(Subscription *sub)
 		dlist_push_tail(&template->table->templates, &template->node);
 		template->table->each_change += template_gets_each_change(template->spec);
 		template->settings = premises_settings_digest(template_premises(template->spec));
-		shared->routed = template;
-		prepare_template(template);
+		shared->compiled = template;
+		compiled_prepare_template(template);
 	}
 	template->subscriptions++;
 	return template;
@@ -391,9 +387,9 @@ compiled_release(Subscription *sub)
 
 	if (--template->subscriptions > 0)
 		return;
-	unprepare_template(template);
+	compiled_unprepare_template(template);
 	table->each_change -= template_gets_each_change(template->spec);
-	template->shared->routed = NULL;
+	template->shared->compiled = NULL;
 	dlist_delete(&template->node);
 	MemoryContextDelete(template->context);
 	list_free_deep(template->later_names);
@@ -401,7 +397,7 @@ compiled_release(Subscription *sub)
 
 	if (!dlist_is_empty(&table->templates))
 		return;
-	table->shared->routed = NULL;
+	table->shared->compiled = NULL;
 	dlist_delete(&table->node);
 	MemoryContextDelete(table->context);
 	pfree(table);
@@ -424,142 +420,4 @@ compiled_table_subscriptions(CompiledTable *table)
 		subs = registry_append_active(
 			subs, &dlist_container(CompiledTemplate, node, iter.cur)->shared->subscriptions);
 	return subs;
-}
-
-/* Makes the subscription stale, and returns false, if it was resolved under other settings. */
-static bool
-admit_settings(Subscription *sub, const CompiledTemplate *template)
-{
-	if (template->spec->kind != TEMPLATE_RENEWABLE ||
-		subscription_renewal(sub)->settings == template->settings)
-		return true;
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	subscription_renewal(sub)->settings = template->settings;
-	LWLockRelease(&database->lock);
-	control_stale(sub, CAUSE_ACCESS, "a setting that it depends on has changed");
-	return false;
-}
-
-bool
-review_settings(void)
-{
-	static TimestampTz followed;
-	bool changed = false;
-	dlist_iter table;
-	dlist_iter iter;
-
-	if (likely(followed == PgReloadTime))
-		return false;
-	followed = PgReloadTime;
-	dlist_foreach(table, &compiled_tables)
-	{
-		dlist_foreach(iter, &dlist_container(CompiledTable, node, table.cur)->templates)
-		{
-			CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
-			uint64 before = template->settings;
-			ListCell *cell;
-
-			template->settings = premises_settings_digest(template_premises(template->spec));
-			if (template->settings == before)
-				continue;
-			foreach(cell, compiled_template_subscriptions(template))
-				changed |= !admit_settings(lfirst(cell), template);
-		}
-	}
-	return changed;
-}
-
-bool
-review_admit(Subscription *sub)
-{
-	const CompiledTemplate *template = compiled_template(sub);
-
-	if (template->end_cause != CAUSE_NONE)
-		control_end(sub, template->end_cause, template->end_detail);
-	else if (template->outdated && template->spec->kind == TEMPLATE_DEPENDENCY)
-		control_end(sub, CAUSE_ACCESS, NULL);
-	else if (template->outdated)
-		control_stale(sub, CAUSE_ACCESS,
-					  "a policy, a role or a function that it depends on has changed");
-	return template->end_cause == CAUSE_NONE && !template->outdated &&
-		   admit_settings(sub, template);
-}
-
-static void
-review_template(CompiledTemplate *template)
-{
-	uint64 digest = template->digest;
-	ListCell *cell;
-
-	CHECK_FOR_INTERRUPTS();
-	prepare_template(template);
-	if (template->end_cause != CAUSE_NONE || template->outdated)
-	{
-		foreach(cell, compiled_template_subscriptions(template))
-			(void) review_admit(lfirst(cell));
-	}
-	else if (template->digest != digest)
-		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
-						  "the table, or a type or function that is used with it, has changed");
-}
-
-/* Can a change to a function or type that the template does not call itself have outdated it? */
-static bool
-depends_on_other_code(const CompiledTemplate *template)
-{
-	List *premises;
-
-	if (template_depends_on_all_functions(template->spec))
-		return true;
-	premises = template_premises(template->spec);
-	return premises_include(premises, PREMISE_FUNCTION) && premises_find_failed(premises) != NULL;
-}
-
-/* Those to review are all unprepared first, so that what they share is made anew. */
-static void
-review_table(CompiledTable *table, bool code_changed)
-{
-	bool outdated = table_is_outdated(table->info);
-	List *templates = NIL;
-	dlist_iter iter;
-	ListCell *cell;
-
-	if (!outdated && !code_changed)
-		return;
-	dlist_foreach(iter, &table->templates)
-	{
-		CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
-
-		if (!outdated && !depends_on_other_code(template))
-			continue;
-		unprepare_template(template);
-		templates = lappend(templates, template);
-	}
-	if (outdated)
-		describe_table(table);
-	foreach(cell, templates)
-		review_template(lfirst(cell));
-}
-
-/* Every new table brings types with it, so the clock alone says little. */
-static bool
-types_changed_since(uint64 since)
-{
-	static uint64 reviewed;
-	uint64 before = reviewed;
-
-	if (catalog_any_type_changed_since(since))
-		reviewed = definitions_types_digest();
-	return reviewed != before;
-}
-
-/* Reset or end the subscriptions that are outdated by changes to the catalog since that time. */
-void
-review_templates(uint64 since)
-{
-	bool code_changed = types_changed_since(since) || catalog_any_function_changed_since(since);
-	dlist_iter iter;
-
-	dlist_foreach(iter, &compiled_tables)
-		review_table(dlist_container(CompiledTable, node, iter.cur), code_changed);
 }

@@ -100,23 +100,21 @@ extern uint64 compiled_generation;
 static inline CompiledTemplate *
 compiled_template(const Subscription *sub)
 {
-	return subscription_shared_template(sub)->routed;
+	return subscription_shared_template(sub)->compiled;
 }
 
 /* These two need a transaction and the historic snapshot. */
 extern CompiledTemplate *compiled_acquire(Subscription *sub);
-extern void review_templates(uint64 since);
-
-/* After a reload, make those stale that read a setting which it changed.  False if none was. */
-extern bool review_settings(void);
 
 extern void compiled_release(Subscription *sub);
-
-/* End the subscription or make it stale, if its template cannot be served.  False if so. */
-extern bool review_admit(Subscription *sub);
 
 /* Those that the decoder has taken over. */
 extern List *compiled_template_subscriptions(const CompiledTemplate *template);
 extern List *compiled_table_subscriptions(CompiledTable *table);
+
+/* For review.c, which compiles again what the catalog has outdated. */
+extern void compiled_describe_table(CompiledTable *table);
+extern void compiled_prepare_template(CompiledTemplate *template);
+extern void compiled_unprepare_template(CompiledTemplate *template);
 
 #endif /* PUSHIDX_DECODER_COMPILED_H */

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "lib/qunique.h"
-#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -14,10 +13,10 @@
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
 #include "live/decoder/staging.h"
+#include "live/subscription/failure.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/renewal.h"
 #include "shmem/job.h"
-
-#define MAX_DETAIL_LENGTH 1000
 
 typedef struct ControlEvent
 {
@@ -36,35 +35,6 @@ static List *retired;
 static const char *last_detail;
 static bool any_stale;
 
-EventCause
-failure_routing_cause(Failure failure)
-{
-	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ? CAUSE_ACCESS : CAUSE_ERROR;
-}
-
-/* For a source that once could be resolved, and now cannot. */
-EventCause
-failure_resolving_cause(Failure failure)
-{
-	int category = ERRCODE_TO_CATEGORY(failure.sqlerrcode);
-
-	if (failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED)
-		return CAUSE_OVERFLOW;
-	if (failure.sqlerrcode != ERRCODE_INSUFFICIENT_PRIVILEGE &&
-		(category == ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION ||
-		 category == ERRCODE_INVALID_SCHEMA_NAME || category == ERRCODE_FEATURE_NOT_SUPPORTED ||
-		 category == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE))
-		return CAUSE_SCHEMA;
-	return failure_routing_cause(failure);
-}
-
-/* A copy of a length that is fit for an event. */
-const char *
-failure_clip_detail(const char *detail)
-{
-	return pnstrdup(detail, pg_mbcliplen(detail, strlen(detail), MAX_DETAIL_LENGTH));
-}
-
 static MemoryContext
 enter_context(void)
 {
@@ -80,7 +50,7 @@ add_notice(Subscription *sub, EventOp op, EventCause cause, const char *detail)
 	MemoryContext caller = enter_context();
 	ControlEvent *notice = palloc(sizeof(ControlEvent));
 
-	database->torn = true;
+	database_begin_change();
 	if (detail != NULL && (last_detail == NULL || strcmp(detail, last_detail) != 0))
 		last_detail = failure_clip_detail(detail);
 	*notice = (ControlEvent){sub, subscription_template(sub)->relid, op, cause,
@@ -100,8 +70,8 @@ static void
 suspend(Subscription *sub, SubscriptionState state, Place place)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	database->torn = true;
-	sub->state = state;
+	database_begin_change();
+	subscription_transition(sub, state);
 	binding_settle_all(sub);
 	subscription_move(sub, place);
 	LWLockRelease(&database->lock);
@@ -160,14 +130,15 @@ control_reset(Subscription *sub, EventCause cause, const char *detail)
 		return;
 	sub->reset_owed = true;
 	add_notice(sub, EVENT_RESET, cause, detail);
-	if (subscription_template(sub)->initial || sub->state < SUBSCRIPTION_LIVE ||
+	if (subscription_template(sub)->initial ||
+		(sub->state != SUBSCRIPTION_LIVE && sub->state != SUBSCRIPTION_SKIPPING) ||
 		(cause == CAUSE_OVERFLOW && channel_is_durable(subscription_channel(sub))))
 		control_await_load(sub);
 	else
 	{
 		/* A feed keeps the rows of a transaction that has run DDL, and they precede its reset. */
 		if (!is_about_ddl(cause))
-			sub->state = SUBSCRIPTION_SKIPPING;
+			subscription_transition(sub, SUBSCRIPTION_SKIPPING);
 		control_ready(sub);
 	}
 }
@@ -179,8 +150,8 @@ control_retire(Subscription *sub)
 
 	if (sub->state == SUBSCRIPTION_ENDING)
 		return;
-	database->torn = true;
-	sub->state = SUBSCRIPTION_ENDING;
+	database_begin_change();
+	subscription_transition(sub, SUBSCRIPTION_ENDING);
 	caller = enter_context();
 	retired = lappend(retired, sub);
 	MemoryContextSwitchTo(caller);
@@ -192,7 +163,7 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 	if (subscription_is_dependency(sub))
 	{
 		/* Its filter may be gone, so it must not be run again. */
-		sub->state = SUBSCRIPTION_STALE;
+		subscription_transition(sub, SUBSCRIPTION_STALE);
 		control_stale(sub, cause == CAUSE_ACCESS ? cause : CAUSE_SUBQUERY, NULL);
 		return;
 	}
@@ -211,8 +182,8 @@ control_fail(Subscription *sub, Failure failure)
 		control_end(sub, CAUSE_ERROR, NULL);
 	if (sub->state != SUBSCRIPTION_LIVE)
 		return;
-	database->torn = true;
-	sub->state = SUBSCRIPTION_SKIPPING;
+	database_begin_change();
+	subscription_transition(sub, SUBSCRIPTION_SKIPPING);
 
 	caller = enter_context();
 	notice = palloc(sizeof(ControlEvent));
@@ -223,9 +194,13 @@ control_fail(Subscription *sub, Failure failure)
 	MemoryContextSwitchTo(caller);
 }
 
-/* The same transaction may have hidden the row, and then not even that it failed may be told. */
-static void
-judge_failures(void)
+/*
+ * End the subscriptions whose code has failed on a row, and return whether any control event is
+ * due. A stale one is spared: the transaction may have hidden the row, and the error could reveal
+ * it.
+ */
+bool
+control_judge_failures(void)
 {
 	ListCell *cell;
 
@@ -236,6 +211,7 @@ judge_failures(void)
 		if (notice->sub->state != SUBSCRIPTION_STALE)
 			control_end(notice->sub, notice->cause, notice->detail);
 	}
+	return notices != NIL;
 }
 
 void
@@ -341,7 +317,7 @@ stage_notices(int first, int end, CommitPosition commit_pos)
 			Subscription *sub = notice_at(next)->sub;
 
 			if (sub->state == SUBSCRIPTION_SKIPPING)
-				sub->state = SUBSCRIPTION_LIVE;
+				subscription_transition(sub, SUBSCRIPTION_LIVE);
 			if (still_applies(notice_at(next)))
 				ids[event.nids++] = sub->id;
 		}
@@ -352,9 +328,10 @@ stage_notices(int first, int end, CommitPosition commit_pos)
 	}
 }
 
-static void
-stage_all_notices(CommitPosition commit_pos)
+void
+control_stage(CommitPosition commit_pos)
 {
+	MemoryContext caller = enter_context();
 	int first = 0;
 
 	list_sort(notices, compare_notices);
@@ -366,26 +343,15 @@ stage_all_notices(CommitPosition commit_pos)
 		stage_notices(first, end, commit_pos);
 		first = end;
 	}
+	MemoryContextSwitchTo(caller);
 }
 
+/* The control events have been published.  Free the subscriptions that are over. */
 void
-control_flush(CommitPosition commit_pos)
+control_finish(void)
 {
 	MemoryContext caller = enter_context();
 	ListCell *cell;
-
-	/* Stopping half way could free a subscription whose "end" was never published. */
-	HOLD_INTERRUPTS();
-	judge_failures();
-	if (staging_channels() != NIL)
-		database->torn = true;
-	if (notices != NIL)
-	{
-		foreach(cell, staging_channels())
-			staging_limit_controls(lfirst(cell));
-		stage_all_notices(commit_pos);
-	}
-	staging_publish(commit_pos);
 
 	foreach(cell, notices)
 		((ControlEvent *) lfirst(cell))->sub->reset_owed = false;
@@ -403,12 +369,10 @@ control_flush(CommitPosition commit_pos)
 	}
 	if (any_stale)
 		(void) job_demand(JOB_RENEW);
-	any_stale = false;
-	database->torn = staging_channels() != NIL;
-	RESUME_INTERRUPTS();
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(context);
 	notices = failures = retired = NIL;
 	last_detail = NULL;
+	any_stale = false;
 }

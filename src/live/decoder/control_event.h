@@ -3,7 +3,7 @@
  *	  The decoder's changes to a subscription's state, and the events that tell of them.
  *
  * A change takes effect at once, so that the rest of the transaction is not routed to a
- * subscription that is reset or over.  Its notice goes out with control_flush(), which
+ * subscription that is reset or over.  Its notice goes out with publish_all(), which
  * also withdraws the rows that the transaction had staged for it.
  */
 #ifndef PUSHIDX_DECODER_CONTROL_EVENT_H
@@ -32,11 +32,9 @@ extern void control_end_all(List *subs, EventCause cause, const char *detail);
 extern void control_await_load(Subscription *sub);
 extern void control_retire(Subscription *sub);
 
-/* Publish all that is staged, notices last, and free the subscriptions that are over. */
-extern void control_flush(CommitPosition commit_pos);
-
-extern EventCause failure_routing_cause(Failure failure);
-extern EventCause failure_resolving_cause(Failure failure);
-extern const char *failure_clip_detail(const char *detail);
+/* For publish.c, which calls these in this order. */
+extern bool control_judge_failures(void);
+extern void control_stage(CommitPosition commit_pos);
+extern void control_finish(void);
 
 #endif /* PUSHIDX_DECODER_CONTROL_EVENT_H */

@@ -7,11 +7,14 @@
 #include "miscadmin.h"
 
 #include "live/channel/spill.h"
+#include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/load_cut.h"
+#include "live/decoder/publish.h"
 #include "live/decoder/staging.h"
 #include "live/load/load_plan.h"
 #include "live/subscription/binding.h"
+#include "live/subscription/lifecycle.h"
 #include "shmem/job.h"
 
 /* These bound one call of receive(), and what is lost if it is cancelled. */
@@ -56,6 +59,12 @@ stage_placeholder(Channel *channel, const Spool *spool)
 	queue_stage_load(&channel->queue, channel->load.cut, spool, &ids);
 }
 
+static uint64
+template_digest_of(const Subscription *sub)
+{
+	return compiled_template(sub)->digest;
+}
+
 /* With the lock held, so that the reader cannot withdraw half way. */
 static void
 cut(Channel *channel, CommitPosition commit_pos)
@@ -68,7 +77,7 @@ cut(Channel *channel, CommitPosition commit_pos)
 		channel->load.state = LOAD_IDLE;
 		return;
 	}
-	channel->load.order = load_plan_write(subs);
+	channel->load.order = load_plan_write(subs, template_digest_of);
 	if (channel_is_durable(channel))
 		channel_set_work_list(channel, WORK_WRITE, true);
 	channel->load.cut = commit_pos;
@@ -80,7 +89,7 @@ cut(Channel *channel, CommitPosition commit_pos)
 	{
 		Subscription *sub = lfirst(cell);
 
-		sub->state = SUBSCRIPTION_LIVE;
+		subscription_transition(sub, SUBSCRIPTION_LIVE);
 		binding_settle_all(sub);
 		subscription_move(sub, PLACE_SETTLED);
 	}
@@ -205,6 +214,6 @@ load_cut_serve(uint64 ticket, CommitPosition commit_pos)
 	HOLD_INTERRUPTS();
 	foreach(cell, failed)
 		recover_load(lfirst(cell));
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 	RESUME_INTERRUPTS();
 }

@@ -74,7 +74,7 @@ reset_losers(Channel *channel)
 	int nids;
 
 	staging_touch(channel);
-	database->torn = true;
+	database_begin_change();
 	channel->overflowed = true;
 
 	/* Events move from the queue to the tables, so in this order none is missed. */

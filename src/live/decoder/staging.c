@@ -1,26 +1,12 @@
 /*
  * staging.c
- *	  The decoder's staging of one transaction's events, within the limits on memory.
+ *	  The channels that the decoder has staged events on, and staging those that no limit refuses.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 
-#include "base/settings.h"
-#include "live/channel/await.h"
-#include "live/channel/spill.h"
-#include "live/decoder/overflow.h"
-#include "live/decoder/shed.h"
 #include "live/decoder/staging.h"
-
-/* A durable channel's events go to disk in files of at least this size, if the memory allows. */
-#define MIN_SPILL_BYTES (INT64CONST(1024) * 1024)
-
-/* A durable channel with no more than this in memory does not spill to make room for others. */
-#define TRIFLING_BYTES 8192
-
-/* Set from a failed spill until the next chores, since each try copies all that is staged. */
-static bool spill_failed;
 
 static List *touched;
 
@@ -35,164 +21,6 @@ staging_touch(Channel *channel)
 	touched = lappend(touched, channel);
 	MemoryContextSwitchTo(caller);
 	channel->touched = true;
-}
-
-void
-staging_shed(void)
-{
-	shmem_look_at_system();
-	shed_memory(NULL, 0);
-	shed_spools(0);
-	spill_failed = false;
-}
-
-static int64
-row_bytes(Channel *channel)
-{
-	return pg_atomic_read_u64(&channel->queue.row_bytes);
-}
-
-static int64
-queued_bytes(Channel *channel)
-{
-	return row_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.control_bytes);
-}
-
-/* Stage a row on a channel in memory.  Returns false if there is no room for it. */
-static bool
-stage_in_memory(Channel *channel, const Event *event, int64 size)
-{
-	int64 buffer = setting_bytes(setting_channel_buffer);
-
-	if (unlikely(row_bytes(channel) + size > buffer))
-	{
-		/* No discard would make room for a row that is too large by itself. */
-		if (size <= Min(buffer, shmem_limit()))
-			overflow_discard(channel);
-		return false;
-	}
-
-	/* The limit on memory matters only when the queue has to grow. */
-	if (likely(queue_stage_in_place(&channel->queue, event, size)))
-		return true;
-	if (size > shmem_limit())
-		return false;
-	shed_memory(channel, size);
-	while (!channel->overflowed)
-	{
-		if (queue_try_stage(&channel->queue, event, size))
-			return true;
-		if (!shed_for_system(channel, size))
-			break;
-	}
-	return false;
-}
-
-/* How much of a durable channel's events may wait in memory for the applier. */
-static int64
-durable_buffer(void)
-{
-	int64 share = shmem_limit() / 4;
-
-	return Min(setting_bytes(setting_channel_buffer), share);
-}
-
-/* Is the applier so far behind that this durable channel's events, and one more, belong on disk? */
-static bool
-is_crowded(Channel *channel, int64 size)
-{
-	int64 bytes = queued_bytes(channel) + size;
-
-	return bytes > TRIFLING_BYTES && (bytes > durable_buffer() || shmem_excess() + size > 0);
-}
-
-static bool
-is_worth_spilling(const Channel *channel, int64 size)
-{
-	return channel->queue.staged_bytes + size >=
-		   Min(Max(MIN_SPILL_BYTES, durable_buffer() / 4), shmem_limit() / 8);
-}
-
-static bool
-has_spill_room(Channel *channel, int64 size)
-{
-	return !spill_failed && spool_has_room(pg_atomic_read_u64(&channel->queue.spool_bytes),
-										   channel->queue.staged_bytes + size);
-}
-
-/* Move what is staged to disk, with the next event if there is one.  Returns whether it has. */
-static bool
-spill(Channel *channel, const Event *next, int64 size)
-{
-	if (spill_failed)
-		return false;
-	(void) spool_look_at_disk();
-	if (!has_spill_room(channel, size))
-		return false;
-	spill_failed = !spill_staged(&channel->queue, next);
-	return !spill_failed;
-}
-
-/* May a crowded channel that cannot spill keep one more row in memory, at no lighter one's cost? */
-static bool
-may_stay_in_memory(Channel *channel, int64 size)
-{
-	int64 bytes = queued_bytes(channel) + size;
-
-	if (bytes > durable_buffer())
-		return shmem_excess() + size <= -shmem_limit() / 4;
-	shed_memory(channel, size);
-	return shmem_excess() + size <= (bytes <= shmem_limit() / 64 ? shmem_limit() / 4 : 0);
-}
-
-/* The bytes of unread events that count towards pushidx.durable_backlog. */
-static int64
-durable_backlog(Channel *channel)
-{
-	const DurableNotes *notes = &channel->durable;
-	int64 backlog =
-		notes->stored_bytes - Max(notes->released_bytes, notes->loaded_bytes) + row_bytes(channel);
-
-	/* The applier may not have got to the last discard yet. */
-	return notes->was_discarded ? Min(backlog, notes->fresh_bytes) : backlog;
-}
-
-/* Stage a row on a durable channel, in memory or on disk.  Returns false if there is no room. */
-static bool
-stage_durably(Channel *channel, const Event *event, int64 size)
-{
-	int64 limit = setting_bytes(setting_durable_backlog);
-
-	if (unlikely(durable_backlog(channel) + size > limit))
-	{
-		if (size <= limit)
-			overflow_discard_stored(channel, event->commit_pos);
-		return false;
-	}
-	channel->durable.fresh_bytes += size;
-
-	if (likely(queue_stage_in_place(&channel->queue, event, size)))
-		return true;
-	if (is_crowded(channel, size))
-	{
-		if (is_worth_spilling(channel, size) && spill(channel, event, size))
-			return true;
-		if (!has_spill_room(channel, size) && !may_stay_in_memory(channel, size))
-		{
-			/* It is about to lose the row, so make room and try once more. */
-			shed_spools(channel->queue.staged_bytes + size);
-			spill_failed = false;
-			return spill(channel, event, size);
-		}
-	}
-	while (!queue_try_stage(&channel->queue, event, size))
-	{
-		if (spill(channel, event, size))
-			break;
-		if (!shed_for_system(channel, size))
-			return false;
-	}
-	return true;
 }
 
 static void
@@ -221,20 +49,6 @@ staging_add_digest(Channel *channel, int64 subscription, uint64 digest, CommitPo
 	stage_for_applier(channel, &event);
 }
 
-void
-staging_add_row(Channel *channel, const Event *event)
-{
-	int64 size = event_size(event);
-
-	staging_touch(channel);
-	if (!channel->overflowed &&
-		(channel_is_durable(channel) ? stage_durably(channel, event, size)
-									 : stage_in_memory(channel, event, size)))
-		database_tally(&database->events, 1);
-	else
-		overflow_refuse(channel, event);
-}
-
 /* A notice is never refused, or its subscription would go quietly wrong. */
 void
 staging_add_control(Channel *channel, const Event *event)
@@ -245,86 +59,23 @@ staging_add_control(Channel *channel, const Event *event)
 	channel->resets += event->op == EVENT_RESET;
 }
 
-void
-staging_limit_controls(Channel *channel)
-{
-	if (!channel_is_durable(channel) &&
-		channel_surplus_controls(channel) > setting_bytes(setting_channel_buffer))
-		overflow_discard(channel);
-}
-
 List *
 staging_channels(void)
 {
 	return touched;
 }
 
-/* False if its events are to stay staged, until they are enough for a file. */
-static bool
-release(Channel *channel, CommitPosition commit_pos)
-{
-	if (!channel_is_durable(channel) || !is_crowded(channel, 0) || !has_spill_room(channel, 0))
-		return true;
-	queue_seal(&channel->queue);
-	if (FullTransactionIdIsValid(commit_pos.xid) && !is_worth_spilling(channel, 0))
-		return false;
-	(void) spill(channel, NULL, 0);
-	return true;
-}
-
-/* Only once its events are published, or the applier might find none and take it off again. */
-static void
-hand_to_applier(Channel *channel)
-{
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel_set_work_list(channel, WORK_WRITE, true);
-	LWLockRelease(&database->lock);
-}
-
+/* Forget the channels that have been published, and so are no longer marked as touched. */
 void
-staging_publish(CommitPosition commit_pos)
+staging_forget_published(void)
 {
-	int held = 0;
-	bool apply = false;
-	bool load = false;
+	int kept = 0;
 	ListCell *cell;
 
 	foreach(cell, touched)
-	{
-		Channel *channel = lfirst(cell);
-		bool news = channel->queue.staged_events > 0;
-
-		channel->overflowed = false;
-		if (!release(channel, commit_pos))
-		{
-			list_nth_cell(touched, held++)->ptr_value = channel;
-			continue;
-		}
-		queue_publish(&channel->queue);
-		channel->touched = false;
-
-		if (channel->options.notify && !channel_is_durable(channel) &&
-			(news || channel->due.count > 0))
-		{
-			channel->rings++;
-			apply = true;
-		}
-		if (channel_is_durable(channel) || channel->rings != channel->rung)
-			hand_to_applier(channel);
-		apply |= channel_is_durable(channel) && news;
-		load |= channel_awaits_loader(channel);
-	}
-
-	if (held == 0)
+		if (((Channel *) lfirst(cell))->touched)
+			list_nth_cell(touched, kept++)->ptr_value = lfirst(cell);
+	if (kept == 0)
 		list_free(touched);
-	touched = held > 0 ? list_truncate(touched, held) : NIL;
-
-	/* The applier takes a channel that it then finds empty to be stored up to here. */
-	pg_write_barrier();
-	if (touched == NIL)
-		pg_atomic_write_u64(&database->published_lsn, commit_pos.lsn);
-	if (apply)
-		(void) job_demand(JOB_WRITE);
-	if (load)
-		(void) job_demand(JOB_LOAD);
+	touched = kept > 0 ? list_truncate(touched, kept) : NIL;
 }

@@ -13,11 +13,14 @@
 #include "storage/ipc.h"
 
 #include "live/channel/spill.h"
-#include "live/decoder/command_apply.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/expiry.h"
 #include "live/decoder/overflow.h"
+#include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
+#include "live/subscription/command.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/renewal.h"
 
 static const char interrupted[] = "routing was interrupted, and changes may have been missed";
@@ -27,6 +30,24 @@ static bool resumed;
 /* The earliest place that a dormant channel waits for, as of so many arrivals. */
 static XLogRecPtr next_wake;
 static uint64 arrivals_seen;
+
+bool
+takeover_begin_routing(Subscription *sub)
+{
+	bool admitted;
+	ListCell *cell;
+
+	(void) compiled_acquire(sub);
+	expiry_remember(sub);
+	admitted = review_admit(sub);
+	foreach(cell, renewal_dependencies(sub))
+	{
+		subscription_transition(lfirst(cell), SUBSCRIPTION_LIVE);
+		(void) compiled_acquire(lfirst(cell));
+		admitted &= review_admit(lfirst(cell));
+	}
+	return admitted;
+}
 
 static List *
 list_channels(void)
@@ -55,9 +76,10 @@ recover_channel(Channel *channel, bool seamless)
 		return;
 	}
 
-	/* Nothing could send the others again. */
+	/* Drop the staged events but for "end" and internal records, which no decoder makes again. */
 	foreach(cell, spill_remove(staged, &(Removal){.rows_only = true}))
-		if (((Event *) lfirst(cell))->op >= EVENT_END)
+		if (((Event *) lfirst(cell))->op == EVENT_END ||
+			!event_op_is_delivered(((Event *) lfirst(cell))->op))
 			queue_stage(&channel->queue, lfirst(cell));
 
 	/* Else we would only fail again, as the last decoder did. */
@@ -73,7 +95,7 @@ recover_subscription(Subscription *sub)
 
 	/* The old decoder's notice was lost with it, and is sent anew. */
 	if (was == SUBSCRIPTION_ENDING || was == SUBSCRIPTION_SKIPPING)
-		sub->state = SUBSCRIPTION_LIVE;
+		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	(void) takeover_begin_routing(sub);
 	if (was == SUBSCRIPTION_ENDING && (sub->remover == REMOVED || sub->id < 0))
 		control_retire(sub);
@@ -126,9 +148,10 @@ make_dormant(Channel *channel, XLogRecPtr position)
 	{
 		Subscription *sub = lfirst(cell);
 
-		sub->state = sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_DORMANT : SUBSCRIPTION_SHELVED;
+		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_DORMANT
+																	 : SUBSCRIPTION_SHELVED);
 		foreach(dependency, renewal_dependencies(sub))
-			((Subscription *) lfirst(dependency))->state = SUBSCRIPTION_DORMANT;
+			subscription_transition(lfirst(dependency), SUBSCRIPTION_DORMANT);
 	}
 	LWLockRelease(&database->lock);
 }
@@ -162,11 +185,11 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 
 	/* The next decoder must find either all of this, or none. */
 	HOLD_INTERRUPTS();
-	database->torn = true;
+	database_begin_change();
 	foreach(cell, channels)
 		make_dormant(lfirst(cell), point);
 	pg_atomic_write_u64(&database->published_lsn, start);
-	database->torn = false;
+	database_finish_change();
 	RESUME_INTERRUPTS();
 	return start;
 }
@@ -186,9 +209,10 @@ takeover_subscription(Subscription *sub, bool seamless)
 	seamless &= !sub->reset_owed;
 	sub->reset_owed = false;
 	if (!shelved)
-		sub->state = SUBSCRIPTION_LIVE;
+		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	else
-		sub->state = sub->place == PLACE_STALE ? SUBSCRIPTION_STALE : SUBSCRIPTION_LOADING;
+		subscription_transition(sub, sub->place == PLACE_STALE ? SUBSCRIPTION_STALE
+															   : SUBSCRIPTION_LOADING);
 	if (!takeover_begin_routing(sub))
 		return;
 	if (!seamless && sub->state == SUBSCRIPTION_LIVE && renewal_dependencies(sub) != NIL)
@@ -240,7 +264,7 @@ wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 				subs = lappend(subs, shmem_address(pointer));
 	LWLockRelease(&database->lock);
 
-	database->torn = true;
+	database_begin_change();
 	foreach(cell, subs)
 	{
 		takeover_subscription(lfirst(cell), seamless);

@@ -27,4 +27,7 @@ extern bool takeover_is_due(XLogRecPtr position);
 extern void takeover_channels(XLogRecPtr position);
 extern void takeover_subscription(Subscription *sub, bool seamless);
 
+/* Begin to route for a subscription.  False if it has ended or gone stale instead. */
+extern bool takeover_begin_routing(Subscription *sub);
+
 #endif /* PUSHIDX_DECODER_TAKEOVER_H */

@@ -36,7 +36,7 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 {
 	ResultRow row = {0};
 
-	Assert(kind > COMMAND_ABANDON);
+	Assert(command_kind_is_stored(kind));
 	if (!channel_is_durable(channel))
 		return;
 	result_add(&row, Int64GetDatum(channel->options.durable_id));
@@ -47,6 +47,14 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 	result_add_string(&row, value);
 	stored_insert(STORED_STEPS, &row);
 	command_list_add_store(channel->options.durable_id, stored_int(&row, CALL_XID));
+}
+
+/* Have the next result_add call on the row fill this column. */
+static ResultRow *
+at(ResultRow *row, int column)
+{
+	row->ncolumns = column;
+	return row;
 }
 
 void
@@ -64,28 +72,32 @@ record_subscription(const Resolving *resolving)
 		if (lfirst(cell) != NULL)
 			names = lappend(names, lfirst(cell));
 
-	result_add(&row, Int64GetDatum(request->channel->options.durable_id));
-	result_add(&row, Int64GetDatum(request->id));
-	result_add(&row, BoolGetDatum(!options->initial && resolving->dependencies == NIL));
-	result_add(&row, Int64GetDatum(resolving->digest));
-	result_add(&row, TimestampTzGetDatum(request->expires_at));
-	result_add_strings_or_null(&row, source->params);
-	result_add_strings_or_null(&row, source->frozen);
-	result_add(&row, ObjectIdGetDatum(table->relid));
-	result_add(&row, ObjectIdGetDatum(request->template->subscriber));
-	result_add(&row, BoolGetDatum(source->renewable));
-	result_add(&row, BoolGetDatum(options->initial));
-	result_add_string(&row, source->filter);
-	result_add_strings_or_null(&row, names);
+	row.values[SUB_CHANNEL] = Int64GetDatum(request->channel->options.durable_id);
+	row.values[SUB_ID] = Int64GetDatum(request->id);
+	row.values[SUB_READY] = BoolGetDatum(!options->initial && resolving->dependencies == NIL);
+	row.values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
+	row.values[SUB_EXPIRES_AT] = TimestampTzGetDatum(request->expires_at);
+	result_add_strings_or_null(at(&row, SUB_PARAMS), source->params);
+	result_add_strings_or_null(at(&row, SUB_FROZEN), source->frozen);
+	row.values[SUB_TBL] = ObjectIdGetDatum(table->relid);
+	row.values[SUB_SUBSCRIBER] = ObjectIdGetDatum(request->template->subscriber);
+	row.values[SUB_RENEWABLE] = BoolGetDatum(source->renewable);
+	row.values[SUB_INITIAL] = BoolGetDatum(options->initial);
+	result_add_string(at(&row, SUB_FILTER), source->filter);
+	result_add_strings_or_null(at(&row, SUB_NAMES), names);
 	if (options->all_columns)
-		result_add_if(&row, false, 0);
+		row.nulls[SUB_COLUMNS] = true;
 	else
-		result_add_strings(&row, table_column_names(table->relid, options->payload));
-	result_add_strings_or_null(&row, table_column_names(table->relid, options->split_on));
-	result_add_string(
-		&row, options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false) : NULL);
-	result_add_strings_or_null(&row,
+		result_add_strings(at(&row, SUB_COLUMNS),
+						   table_column_names(table->relid, options->payload));
+	result_add_strings_or_null(at(&row, SUB_SPLIT_ON),
+							   table_column_names(table->relid, options->split_on));
+	result_add_string(at(&row, SUB_BIND_ON),
+					  options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false)
+											: NULL);
+	result_add_strings_or_null(at(&row, SUB_CLAIMS),
 							   objects_add_notes(source->claims, resolving->resolution.premises));
+	row.ncolumns = NUM_SUB_COLUMNS;
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
 	record_command(request->channel, COMMAND_SUBSCRIBE, request->id, NULL);
 }
@@ -94,10 +106,17 @@ record_subscription(const Resolving *resolving)
 bool
 record_same_form(const ResultRow *a, const ResultRow *b)
 {
-	for (int i = SUB_TBL; i < NUM_SUB_COLUMNS; i++)
-		if (a->nulls[i] != b->nulls[i] ||
-			(!a->nulls[i] && !datumIsEqual(a->values[i], b->values[i], i < SUB_FILTER,
-										   i < SUB_FILTER ? (int) sizeof(Datum) : -1)))
+	static const int scalars[] = {SUB_TBL, SUB_SUBSCRIBER, SUB_RENEWABLE, SUB_INITIAL};
+	static const int texts[] = {SUB_FILTER,	  SUB_NAMES,   SUB_COLUMNS,
+								SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS};
+
+	for (size_t i = 0; i < lengthof(scalars); i++)
+		if (a->values[scalars[i]] != b->values[scalars[i]])
+			return false;
+	for (size_t i = 0; i < lengthof(texts); i++)
+		if (a->nulls[texts[i]] != b->nulls[texts[i]] ||
+			(!a->nulls[texts[i]] &&
+			 !datumIsEqual(a->values[texts[i]], b->values[texts[i]], false, -1)))
 			return false;
 	return true;
 }

@@ -1,6 +1,6 @@
 /*
  * recover.h
- *	  Bringing stored channels back to shared memory, after a start or a restore.
+ *	  Asking the recovery worker to bring stored channels back to shared memory, and waiting for it.
  */
 #ifndef PUSHIDX_DURABLE_RECOVER_H
 #define PUSHIDX_DURABLE_RECOVER_H
@@ -36,7 +36,7 @@ extern void recover_after_commit(bool brings_channels);
 /* This transaction has committed, or not. */
 extern void recover_end_transaction(bool committed);
 
-/* For the restorer.  The slot's position is invalid unless it can be resumed. */
-extern Outcome recover_round(XLogRecPtr slot_position);
+/* Is the durable channel with this id back in memory, with all its subscriptions? */
+extern bool recover_has_channel(int64 id);
 
 #endif /* PUSHIDX_DURABLE_RECOVER_H */

@@ -22,17 +22,18 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
-#include "live/api/bind.h"
 #include "live/channel/session.h"
-#include "live/decoder/control_event.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
 #include "live/durable/recover_subscriptions.h"
 #include "live/durable/rename.h"
 #include "live/durable/update.h"
 #include "live/filter/claims.h"
+#include "live/resolve/bind_value.h"
 #include "live/store/persist.h"
 #include "live/subscription/command.h"
+#include "live/subscription/failure.h"
+#include "live/subscription/lifecycle.h"
 
 /* Rows of one form share a subtransaction, up to this many. */
 #define GROUP_SIZE 500
@@ -236,7 +237,7 @@ revive_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	sub->maker = 0;
 	if (revive_commands(group, resolving, sub))
 		return;
-	sub->state = SUBSCRIPTION_DORMANT;
+	subscription_transition(sub, SUBSCRIPTION_DORMANT);
 	sub->reset_owed = !ready;
 }
 

@@ -26,11 +26,11 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
-#include "live/decoder/control_event.h"
 #include "live/load/cut.h"
 #include "live/load/load.h"
 #include "live/load/offload.h"
 #include "live/sandbox/remote.h"
+#include "live/subscription/failure.h"
 #include "live/subscription/trouble.h"
 
 /* The load that this backend has asked for, and must see through or give up. */

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "live/decoder/compiled.h"
 #include "live/load/load_plan.h"
 #include "live/subscription/binding.h"
 
@@ -68,7 +67,7 @@ write_values(StringInfo out, const Subscription *sub, bool bound)
 }
 
 SharedBytes
-load_plan_write(List *subs)
+load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub))
 {
 	StringInfoData out;
 	dsa_pointer last_template = InvalidDsaPointer;
@@ -89,7 +88,7 @@ load_plan_write(List *subs)
 								   sizeof(int64));
 			header.nids++;
 		}
-		header.digest = subscription_shared_template(sub)->routed->digest;
+		header.digest = digest_of(sub);
 		header.template_size = sub->template != last_template ? template->size : 0;
 		header.constants_size = sub->constants_size;
 		appendBinaryStringInfo(&out, (const char *) template, header.template_size);

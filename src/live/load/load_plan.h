@@ -8,7 +8,7 @@
 #ifndef PUSHIDX_LOAD_LOAD_PLAN_H
 #define PUSHIDX_LOAD_LOAD_PLAN_H
 
-#include "live/subscription/registry.h"
+#include "live/subscription/subscription.h"
 
 /* Packed values of the bind_on column. */
 typedef struct ValueList
@@ -30,7 +30,7 @@ typedef struct LoadItem
 } LoadItem;
 
 /* For the decoder, with Database.lock held.  The order of the subscriptions is lost. */
-extern SharedBytes load_plan_write(List *subs);
+extern SharedBytes load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub));
 
 /* The OrderItems, table by table.  They point into the parcel. */
 extern List *load_plan_read(SharedBytes order);

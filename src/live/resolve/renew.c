@@ -24,12 +24,12 @@
 #include "base/fault.h"
 #include "live/catalog/premise.h"
 #include "live/channel/session.h"
-#include "live/decoder/control_event.h"
 #include "live/filter/claims.h"
 #include "live/resolve/renew.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/command.h"
 #include "live/subscription/enter.h"
+#include "live/subscription/failure.h"
 #include "live/subscription/renewal.h"
 
 /* A transaction holds its tables' locks, so it is kept short. */

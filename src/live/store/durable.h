@@ -72,12 +72,6 @@ durable_released(const DurableState *state)
 	return state->consumed.seq > state->discarded.seq ? state->consumed : state->discarded;
 }
 
-static inline bool
-durable_is_for_rule(const char *name)
-{
-	return strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
-}
-
 extern bool durable_is_end(const ResultRow *event);
 
 #endif /* PUSHIDX_STORE_DURABLE_H */

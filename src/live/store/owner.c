@@ -20,8 +20,9 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "live/store/durable.h"
+#include "live/channel/channel.h"
 #include "live/store/owner.h"
+#include "live/store/stored.h"
 
 /* A scan of the rows of pg_shdepend that stand for one role's channels in this database. */
 typedef struct DependencyScan
@@ -170,7 +171,7 @@ void
 owner_before_drop_owned(List *roles)
 {
 	ListCell *role;
-	ListCell *cell;
+	StoredScan scan;
 
 	foreach(role, roles)
 	{
@@ -179,18 +180,21 @@ owner_before_drop_owned(List *roles)
 		/* The command will refuse a stranger. */
 		if (!has_privs_of_role(GetUserId(), owner))
 			continue;
-		foreach(cell, durable_list(0, NULL))
+		stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
+		while (stored_next(&scan))
 		{
-			const DurableChannel *channel = lfirst(cell);
+			char *name = TextDatumGetCString(scan.row.values[CHANNEL_NAME]);
 
-			if (channel->owner == owner && !durable_is_for_rule(channel->name))
+			if (DatumGetObjectId(scan.row.values[CHANNEL_OWNER]) == owner &&
+				!durable_is_for_rule(name))
 				ereport(ERROR,
 						(errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 						 errmsg("role \"%s\" owns durable channel \"%s\"",
-								GetUserNameFromId(owner, false), channel->name),
+								GetUserNameFromId(owner, false), name),
 						 errdetail("REASSIGN OWNED does not give a channel to another role."),
 						 errhint("Read its events, and then call pushidx.drop_channel().")));
 		}
+		stored_end(&scan);
 		remove_dependencies(owner, PG_INT64_MAX);
 	}
 }

@@ -206,15 +206,26 @@ apply_effect(Storing *storing, const Event *event, int index)
 {
 	int64 subject = event->ids[index];
 
-	if (event->op == EVENT_END)
-		persist_remove_subscription(storing->id, subject);
-	else if (event->op == EVENT_COMMANDS)
-		apply_transaction(storing->id, subject);
-	else if (event->op == EVENT_RENEWED)
-		set_column(storing->id, subject, SUB_DIGEST,
-				   Int64GetDatum(*(const int64 *) event->texts[FIELD_DATA].data));
-	else
-		set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
+	switch (event->op)
+	{
+		case EVENT_RESET:
+		case EVENT_READY:
+		case EVENT_REBINDING:
+			set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
+			break;
+		case EVENT_END:
+			persist_remove_subscription(storing->id, subject);
+			break;
+		case EVENT_COMMANDS:
+			apply_transaction(storing->id, subject);
+			break;
+		case EVENT_RENEWED:
+			set_column(storing->id, subject, SUB_DIGEST,
+					   Int64GetDatum(*(const int64 *) event->texts[FIELD_DATA].data));
+			break;
+		default:
+			elog(ERROR, "unexpected event op %d", (int) event->op);
+	}
 }
 
 static void

@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_extension.h"
+#include "catalog/pg_type.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
@@ -22,24 +23,66 @@
 
 #define MAX_KEYS 3
 
-static const struct
+typedef struct TableLayout
 {
 	const char *name;
-	int ncolumns;
-} tables[] = {
-	[STORED_CHANNELS] = {"durable_channels", NUM_CHANNEL_COLUMNS},
-	[STORED_CURSORS] = {"durable_cursors", NUM_CURSOR_COLUMNS},
-	[STORED_TAILS] = {"durable_tails", NUM_TAIL_COLUMNS},
-	[STORED_EVENTS] = {"durable_events", NUM_ROW_COLUMNS},
-	[STORED_SUBSCRIPTIONS] = {"durable_subscriptions", NUM_SUB_COLUMNS},
-	[STORED_BINDINGS] = {"durable_bindings", NUM_BOUND_COLUMNS},
-	[STORED_STEPS] = {"durable_steps", NUM_CALL_COLUMNS},
-	[STORED_RENAMES] = {"durable_renames", NUM_RENAME_COLUMNS},
-	[STORED_PROGRESS] = {"durable_progress", NUM_PROGRESS_COLUMNS},
-	[STORED_UPDATES] = {"durable_updates", NUM_UPDATE_COLUMNS},
-	[STORED_DORMANT] = {"durable_dormant", NUM_DORMANT_COLUMNS},
-	[STORED_RULES] = {"rule_records", NUM_RULE_COLUMNS},
+	const char *columns;		   /* their names, each followed by a space */
+	Oid types[MAX_RESULT_COLUMNS]; /* invalid after the last column */
+} TableLayout;
+
+/* The enums of stored.h number these columns, so a table is opened only if it has exactly these. */
+/* clang-format off */
+static const TableLayout tables[] = {
+	[STORED_CHANNELS] = {"durable_channels", "id format name owner notify idle_microseconds first_seq ",
+		{INT8OID, INT2OID, TEXTOID, REGROLEOID, BOOLOID, INT8OID, INT8OID}},
+	[STORED_CURSORS] = {"durable_cursors", "channel seq bytes ", {INT8OID, INT8OID, INT8OID}},
+	[STORED_TAILS] = {"durable_tails",
+		"channel seq bytes discarded_seq discarded_bytes events resets origin lsn ",
+		{INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, PG_LSNOID}},
+	[STORED_EVENTS] = {"durable_events", "channel seq subscriptions op cause tbl key new old lsn "
+		"xid committed_at last_in_xact detail bytes events stored_at ",
+		{INT8OID, INT8OID, INT8ARRAYOID, TEXTOID, TEXTOID, REGCLASSOID, JSONOID, JSONOID, JSONOID,
+		 PG_LSNOID, XID8OID, TIMESTAMPTZOID, BOOLOID, TEXTOID, INT8OID, INT8OID, TIMESTAMPTZOID}},
+	[STORED_SUBSCRIPTIONS] = {"durable_subscriptions", "channel id ready digest expires_at params "
+		"frozen tbl subscriber renewable initial filter names columns split_on bind_on claims ",
+		{INT8OID, INT8OID, BOOLOID, INT8OID, TIMESTAMPTZOID, TEXTARRAYOID, TEXTARRAYOID,
+		 REGCLASSOID, REGROLEOID, BOOLOID, BOOLOID, TEXTOID, TEXTARRAYOID, TEXTARRAYOID,
+		 TEXTARRAYOID, TEXTOID, TEXTARRAYOID}},
+	[STORED_BINDINGS] = {"durable_bindings", "channel subscription hash xid position value ",
+		{INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, TEXTOID}},
+	[STORED_STEPS] = {"durable_steps", "channel xid position subscription kind value ",
+		{INT8OID, INT8OID, INT8OID, INT8OID, CHAROID, TEXTOID}},
+	[STORED_RENAMES] = {"durable_renames", "id tbl old_name new_name ",
+		{INT8OID, REGCLASSOID, TEXTOID, TEXTOID}},
+	[STORED_PROGRESS] = {"durable_progress", "origin lsn ", {INT8OID, PG_LSNOID}},
+	[STORED_UPDATES] = {"durable_updates", "own_functions ", {INT8OID}},
+	[STORED_DORMANT] = {"durable_dormant", "channel id restored_by state tried_at digest detail ",
+		{INT8OID, INT8OID, OIDOID, CHAROID, INT8OID, TEXTOID, TEXTOID}},
+	[STORED_RULES] = {"rule_records", "channel format name tbl definition src dst top_k "
+		"approximate max_pairs depth subscriptions seq stamp pairs rebuilt_at last_error ",
+		{INT8OID, INT2OID, TEXTOID, REGCLASSOID, REGCLASSOID, REGCLASSOID, REGCLASSOID, INT4OID,
+		 BOOLOID, INT8OID, INT4OID, INT8ARRAYOID, INT8OID, TEXTOID, INT8OID, TIMESTAMPTZOID, TEXTOID}},
 };
+/* clang-format on */
+
+/* True if the descriptor has exactly the layout's columns, by name and by type. */
+static bool
+has_layout(TupleDesc desc, const TableLayout *layout)
+{
+	const char *next = layout->columns;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+		size_t length = strlen(NameStr(column->attname));
+
+		if (strncmp(next, NameStr(column->attname), length) != 0 || next[length] != ' ' ||
+			column->atttypid != layout->types[i])
+			return false;
+		next += length + 1;
+	}
+	return *next == '\0';
+}
 
 bool
 stored_lock_extension(void)
@@ -71,7 +114,7 @@ open_table(StoredTable table)
 						errhint("Its channels and subscriptions have ended with it.")));
 	if (rel != NULL)
 		list_free(RelationGetIndexList(rel));
-	if (rel == NULL || RelationGetNumberOfAttributes(rel) != tables[table].ncolumns ||
+	if (rel == NULL || !has_layout(RelationGetDescr(rel), &tables[table]) ||
 		!OidIsValid(rel->rd_pkindex))
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -100,7 +143,7 @@ stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys, 
 	scan->scan =
 		systable_beginscan_ordered(scan->rel, scan->index, scan->snapshot, nkeys, conditions);
 	scan->writer = NULL;
-	scan->row.ncolumns = tables[table].ncolumns;
+	scan->row.ncolumns = RelationGetNumberOfAttributes(scan->rel);
 }
 
 bool

@@ -201,16 +201,6 @@ unread_recall(int64 channel_id, int64 limit)
 	return count;
 }
 
-void
-unread_note_consumed(Channel *channel, int64 position)
-{
-	UnreadNotes *notes = &channel->unread;
-
-	notes->consumed = Max(notes->consumed, position);
-	if (notes->consumed >= notes->noted_until)
-		shared_map_clear(&notes->last_events);
-}
-
 bool
 unread_list_ids(const Channel *channel, StringInfo ids)
 {

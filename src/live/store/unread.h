@@ -30,9 +30,6 @@ extern void unread_start_recall(Channel *channel, const DurableState *state);
 /* Note up to so many of the events that it was restored with.  Returns how many it has read. */
 extern int64 unread_recall(int64 channel_id, int64 limit);
 
-/* With Database.lock held exclusively: a commit has consumed this far.  Raises no error. */
-extern void unread_note_consumed(Channel *channel, int64 position);
-
 /* Append their ids to the buffer.  Returns false if any subscription may be among them. */
 extern bool unread_list_ids(const Channel *channel, StringInfo ids);
 

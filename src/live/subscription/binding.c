@@ -44,7 +44,7 @@ binding_find_all(const Subscription *sub, uint64 key)
 }
 
 /* Index a packed value.  The caller goes on to binding_expect(). */
-Binding *
+static Binding *
 binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 {
 	LiveTable *table = subscription_table(sub);
@@ -68,6 +68,23 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	table->size += weight(binding);
 	registry_count_bytes(sub, binding_size(size), 1);
 	return binding;
+}
+
+/* With the lock held: the packed value's binding, made if it is wanted. */
+Binding *
+binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make)
+{
+	ListCell *cell;
+
+	foreach(cell, binding_find_all(sub, key))
+	{
+		Binding *known = lfirst(cell);
+
+		if (known->value_size == packed->len &&
+			memcmp(known->value, packed->data, packed->len) == 0)
+			return known;
+	}
+	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
 }
 
 Binding *

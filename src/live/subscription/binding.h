@@ -10,7 +10,7 @@
 #define PUSHIDX_SUBSCRIPTION_BINDING_H
 
 #include "base/pack.h"
-#include "live/subscription/registry.h"
+#include "live/subscription/subscription.h"
 
 typedef struct Binding
 {
@@ -36,7 +36,7 @@ binding_value(const Binding *binding)
 
 /* For a backend.  A binding stays allocated while it has work that is not decoded. */
 extern List *binding_find_all(const Subscription *sub, uint64 key);
-extern Binding *binding_add(Subscription *sub, uint64 key, const char *value, Size size);
+extern Binding *binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make);
 extern Binding *binding_copy(const Binding *binding);
 extern void binding_expect(Subscription *sub, Binding *binding, int delta);
 extern void binding_cancel(Subscription *sub, Binding *binding, int delta);

@@ -27,10 +27,6 @@ typedef enum CommandKind
 	COMMAND_RESEND = CALL_RESEND
 } CommandKind;
 
-StaticAssertDecl(Min(Min(Min(CALL_SUBSCRIBE, CALL_UNSUBSCRIBE), Min(CALL_BIND, CALL_UNBIND)),
-					 CALL_RESEND) > COMMAND_ABANDON,
-				 "stored steps must come last");
-
 typedef struct Command
 {
 	CommandKind kind;
@@ -39,10 +35,18 @@ typedef struct Command
 	uint64 object; /* a Binding, good while the subscription is there; or the XID to store */
 } Command;
 
+/* True for the kinds that durable_steps has rows for, if the subscription is durable. */
+static inline bool
+command_kind_is_stored(CommandKind kind)
+{
+	return kind == COMMAND_SUBSCRIBE || kind == COMMAND_UNSUBSCRIBE || kind == COMMAND_BIND ||
+		   kind == COMMAND_UNBIND || kind == COMMAND_RESEND;
+}
+
 static inline bool
 command_is_on_subscription(const Command *command)
 {
-	return command->kind > COMMAND_UNWATCH;
+	return command->kind == COMMAND_ABANDON || command_kind_is_stored(command->kind);
 }
 
 typedef struct CommandList

@@ -9,14 +9,10 @@
 #include "base/pack.h"
 #include "base/settings.h"
 #include "live/channel/room.h"
-#include "live/channel/session.h"
 #include "live/guard/label.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/registry.h"
 #include "live/subscription/renewal.h"
-
-StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
-				 "channels must find their link in a subscription");
 
 /* NULL if nobody has called registry_attach() in this database. */
 Registry *
@@ -86,7 +82,7 @@ registry_append_active(List *subs, const SharedList *list)
 	{
 		Subscription *sub = shmem_address(pointer);
 
-		if (sub->state > SUBSCRIPTION_DORMANT)
+		if (subscription_is_active(sub))
 			subs = lappend(subs, sub);
 	}
 	LWLockRelease(&database->lock);
@@ -113,9 +109,9 @@ registry_forget_routing(void)
 		LiveTable *table = shmem_address(entry->value);
 		uint32 next = 0;
 
-		table->routed = NULL;
+		table->compiled = NULL;
 		while ((entry = shared_map_iterate(&table->templates.objects, &next)) != NULL)
-			((SharedTemplate *) shmem_address(entry->value))->routed = NULL;
+			((SharedTemplate *) shmem_address(entry->value))->compiled = NULL;
 	}
 }
 
@@ -148,16 +144,6 @@ static int64
 shared_size(const Subscription *sub)
 {
 	return interned_size(sub->template) + interned_size(sub->filter) + interned_size(sub->label);
-}
-
-/* Count an allocation that belongs to a subscription in, or out. */
-void
-registry_count_bytes(const Subscription *sub, Size size, int delta)
-{
-	int64 bytes = delta * (int64) shmem_footprint(size);
-
-	subscription_table(sub)->bytes += bytes;
-	subscription_channel(sub)->weight += bytes;
 }
 
 /* Count a subscription in, or out, of everything that counts them. */
@@ -220,15 +206,6 @@ check_limits(const SubscriptionRequest *request, Size size)
 			intern_growth(&table->templates, request->template->size) +
 			intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0);
 	room_require(request->channel->owner, size, request->admitted ? ROOM_ADMITTED : ROOM_NEW);
-}
-
-/* Raise an error unless a subscription that exists may take this much more. */
-void
-registry_require_growth(const Subscription *sub, Size size)
-{
-	const Channel *channel = subscription_channel(sub);
-
-	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
 }
 
 /* The weight of what a renewal replaces. */
@@ -323,21 +300,6 @@ build_tail(const SubscriptionRequest *request)
 	return tail;
 }
 
-/* Local copies of the parameters as they were given. */
-List *
-subscription_params(const Subscription *sub)
-{
-	const char *next = subscription_constants(sub) + sub->constants_size;
-
-	return pack_next_strings(&next);
-}
-
-char *
-subscription_guard_text(const Subscription *sub)
-{
-	return label_restore(intern_data(shmem_address(sub->label)), subscription_params(sub));
-}
-
 static dsa_pointer
 member_pointer(const Subscription *sub, uint32 index)
 {
@@ -401,21 +363,15 @@ registry_add(const SubscriptionRequest *request)
 	return sub;
 }
 
-static SharedList *
-channel_list_of(const Subscription *sub)
-{
-	Channel *channel = subscription_channel(sub);
-
-	if (sub->place == PLACE_STALE)
-		return &channel->stale;
-	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
-}
-
+/* Remove the dependencies that have been added.  This allocates nothing, as it runs at abort. */
 static void
-update_work_lists(Channel *channel)
+remove_dependencies(const Subscription *sub)
 {
-	channel_set_work_list(channel, WORK_DUE, channel->due.count > 0);
-	channel_set_work_list(channel, WORK_STALE, channel->stale.count > 0);
+	const Renewal *renewal = subscription_renewal(sub);
+
+	for (int i = 0; renewal != NULL && i < renewal->ndependencies; i++)
+		if (DsaPointerIsValid(renewal->dependencies[i]))
+			registry_remove(shmem_address(renewal->dependencies[i]));
 }
 
 /* The exact inverse of registry_add(). */
@@ -428,10 +384,10 @@ registry_remove(Subscription *sub)
 
 	if (!subscription_is_dependency(sub))
 	{
+		remove_dependencies(sub);
 		renewal_free(sub);
 		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
-		shared_list_delete(channel_list_of(sub), sub->self);
-		update_work_lists(subscription_channel(sub));
+		subscription_unlink(sub);
 	}
 	shared_list_delete(&shared->subscriptions, sub->self);
 	for (uint32 i = 0; i < sub->nmembers; i++)
@@ -471,24 +427,4 @@ registry_replace(Subscription *sub, Subscription *successor)
 	shared_list_init(&sub->bindings, offsetof(Binding, link));
 	shared_list_foreach(binding, &successor->bindings)
 		((Binding *) shmem_address(binding))->member.owner = successor->self;
-}
-
-void
-subscription_move(Subscription *sub, Place place)
-{
-	if (sub->place == place)
-		return;
-	shared_list_delete(channel_list_of(sub), sub->self);
-	sub->place = place;
-	shared_list_push_tail(channel_list_of(sub), sub->self);
-	update_work_lists(subscription_channel(sub));
-}
-
-/* Does it exist, as far as this transaction can tell? */
-bool
-subscription_is_visible(const Subscription *sub)
-{
-	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
-		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
-		   session_sees(subscription_channel(sub));
 }

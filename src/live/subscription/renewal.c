@@ -57,16 +57,13 @@ renewal_dependencies(const Subscription *sub)
 	return dependencies;
 }
 
-/* With its sentinels.  Allocates nothing, as it runs at abort. */
 void
 renewal_free(Subscription *sub)
 {
 	Renewal *renewal = subscription_renewal(sub);
 
-	if (renewal == NULL || renewal->owner != sub->self)
+	if (renewal == NULL)
 		return;
-	for (int i = 0; i < renewal->ndependencies && DsaPointerIsValid(renewal->dependencies[i]); i++)
-		registry_remove(shmem_address(renewal->dependencies[i]));
 	shmem_free_bytes(&renewal->failure);
 	registry_count_bytes(sub, renewal->size, -1);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->renewal, renewal->size);

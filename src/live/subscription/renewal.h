@@ -10,7 +10,7 @@
 #ifndef PUSHIDX_SUBSCRIPTION_RENEWAL_H
 #define PUSHIDX_SUBSCRIPTION_RENEWAL_H
 
-#include "live/subscription/registry.h"
+#include "live/subscription/subscription.h"
 
 typedef struct Renewal
 {

@@ -13,9 +13,9 @@
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
 
-#include "live/decoder/change.h"
-#include "live/decoder/net_effect.h"
-#include "live/decoder/repeat.h"
+#include "live/route/change.h"
+#include "live/route/net_effect.h"
+#include "live/route/repeat.h"
 
 /* A pass over the journal. */
 typedef struct Pass
@@ -153,7 +153,7 @@ route_run(Pass *pass, JournalEntry *entry)
 }
 
 void
-net_route(CommitPosition commit)
+net_effect_route(CommitPosition commit)
 {
 	static MemoryContext scratch;
 	Pass pass = {commit, .knows_repeats = !journal_may_repeat(), .repeat = {PG_INT64_MAX}};
@@ -165,17 +165,17 @@ net_route(CommitPosition commit)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		JournalEntry *entry = journal_read(pass.position);
-		bool routed = true;
+		bool compiled = true;
 
 		CHECK_FOR_INTERRUPTS();
 		leaf_prepare(entry->leaf);
 		if (is_at_repeat(&pass))
 			route_repeated(&pass, entry);
 		else
-			routed = route_run(&pass, entry);
+			compiled = route_run(&pass, entry);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
-		if (!routed)
+		if (!compiled)
 			find_repeats(&pass, scratch);
 	}
 	journal_clear();

@@ -15,7 +15,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "live/decoder/repeat.h"
+#include "live/route/repeat.h"
 
 /* The touches of one key that have been seen so far. */
 typedef struct Chain

@@ -6,10 +6,10 @@
  * DDL has made of their tables.  The journal is in memory up to logical_decoding_work_mem, and past
  * that in a file beside those that the server has spilled the same transaction to.
  */
-#ifndef PUSHIDX_DECODER_JOURNAL_H
-#define PUSHIDX_DECODER_JOURNAL_H
+#ifndef PUSHIDX_ROUTE_JOURNAL_H
+#define PUSHIDX_ROUTE_JOURNAL_H
 
-#include "live/decoder/leaf.h"
+#include "live/route/leaf.h"
 
 /* One insert, update or delete.  The next entry's position is this one's plus its size. */
 typedef struct JournalEntry
@@ -47,4 +47,4 @@ journal_tuple(JournalEntry *entry, Version version)
 	return entry->tuples[version].t_len > 0 ? &entry->tuples[version] : NULL;
 }
 
-#endif /* PUSHIDX_DECODER_JOURNAL_H */
+#endif /* PUSHIDX_ROUTE_JOURNAL_H */

@@ -8,8 +8,8 @@
  * each file that a relation had, and for each place among the partitions, with a copy of that
  *file's layout.  This module is the decoder's.
  */
-#ifndef PUSHIDX_DECODER_LEAF_H
-#define PUSHIDX_DECODER_LEAF_H
+#ifndef PUSHIDX_ROUTE_LEAF_H
+#define PUSHIDX_ROUTE_LEAF_H
 
 #include "utils/rel.h"
 
@@ -66,4 +66,4 @@ extern void leaf_prepare(Leaf *leaf);
 /* The transaction has been routed. */
 extern void leaf_end_transaction(void);
 
-#endif /* PUSHIDX_DECODER_LEAF_H */
+#endif /* PUSHIDX_ROUTE_LEAF_H */

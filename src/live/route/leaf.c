@@ -10,7 +10,7 @@
 #include "utils/snapmgr.h"
 
 #include "live/catalog/catalog.h"
-#include "live/decoder/leaf.h"
+#include "live/route/leaf.h"
 
 typedef struct LeafEntry
 {

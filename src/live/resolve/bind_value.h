@@ -1,11 +1,14 @@
 /*
- * bind.h
- *	  bind() and unbind(), and their stored values.
+ * bind_value.h
+ *	  Turning a value of a subscription's bind_on column into its binding.
  */
-#ifndef PUSHIDX_API_BIND_H
-#define PUSHIDX_API_BIND_H
+#ifndef PUSHIDX_RESOLVE_BIND_VALUE_H
+#define PUSHIDX_RESOLVE_BIND_VALUE_H
 
 #include "live/subscription/registry.h"
+
+extern void bind_value_pack(int64 id, const Template *template, Form_pg_attribute column,
+							Datum value, uint64 key, StringInfo packed);
 
 /*
  * Index a stored value for a subscription that is being revived.  With a delta of zero it is
@@ -14,4 +17,4 @@
 extern dsa_pointer bind_stored_value(const SubscriptionRequest *request, const TableInfo *table,
 									 char *text, int delta);
 
-#endif /* PUSHIDX_API_BIND_H */
+#endif /* PUSHIDX_RESOLVE_BIND_VALUE_H */

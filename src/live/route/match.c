@@ -11,7 +11,7 @@
 #include "utils/datum.h"
 
 #include "live/decoder/control_event.h"
-#include "live/decoder/route.h"
+#include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
 /* With more constants than this, even a safe filter is slow enough to be timed. */

@@ -8,8 +8,8 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "live/decoder/change.h"
 #include "live/decoder/control_event.h"
+#include "live/route/change.h"
 #include "live/sandbox/trial.h"
 
 /* Kept from one change to the next, so that few go to the kernel for more. */

@@ -6,11 +6,11 @@
  * makes two: it takes the row from the old key, and puts it under the new one.  Keys are the same
  * if their binary images are, which is also how events tell them apart.
  */
-#ifndef PUSHIDX_DECODER_REPEAT_H
-#define PUSHIDX_DECODER_REPEAT_H
+#ifndef PUSHIDX_ROUTE_REPEAT_H
+#define PUSHIDX_ROUTE_REPEAT_H
 
 #include "base/pair_sort.h"
-#include "live/decoder/journal.h"
+#include "live/route/journal.h"
 
 /* An entry's position, with a bit set below it for each version of the row that has the key. */
 typedef int64 Touch;
@@ -38,4 +38,4 @@ extern int repeat_list_touches(JournalEntry *entry, int64 position, Touch touche
  */
 extern void repeat_find(PairSort *repeats, MemoryContext scratch);
 
-#endif /* PUSHIDX_DECODER_REPEAT_H */
+#endif /* PUSHIDX_ROUTE_REPEAT_H */

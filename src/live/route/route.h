@@ -2,8 +2,8 @@
  * route.h
  *	  The hot path: from one change to the events that it makes.
  */
-#ifndef PUSHIDX_DECODER_ROUTE_H
-#define PUSHIDX_DECODER_ROUTE_H
+#ifndef PUSHIDX_ROUTE_ROUTE_H
+#define PUSHIDX_ROUTE_ROUTE_H
 
 #include "live/decoder/compiled.h"
 
@@ -49,4 +49,4 @@ extern Candidates match_change(Change *change);
 extern bool match_column_changed(Change *change, AttrNumber attnum);
 extern bool match_any_changed(Change *change, const Bitmapset *columns);
 
-#endif /* PUSHIDX_DECODER_ROUTE_H */
+#endif /* PUSHIDX_ROUTE_ROUTE_H */

@@ -7,8 +7,8 @@
  * change, from the version before the transaction to the version after it, and no filter runs on
  * those in between.  Only a feed that no policy applies to is sent each change.
  */
-#ifndef PUSHIDX_DECODER_NET_EFFECT_H
-#define PUSHIDX_DECODER_NET_EFFECT_H
+#ifndef PUSHIDX_ROUTE_NET_EFFECT_H
+#define PUSHIDX_ROUTE_NET_EFFECT_H
 
 #include "live/channel/event.h"
 
@@ -16,6 +16,6 @@
  * Route the journal, and clear it.  This needs a transaction and the catalog as of the commit, for
  * which the routed tables have been reviewed.  It allocates freely in the current context.
  */
-extern void net_route(CommitPosition commit);
+extern void net_effect_route(CommitPosition commit);
 
-#endif /* PUSHIDX_DECODER_NET_EFFECT_H */
+#endif /* PUSHIDX_ROUTE_NET_EFFECT_H */

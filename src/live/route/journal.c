@@ -12,7 +12,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "live/decoder/journal.h"
+#include "live/route/journal.h"
 
 /* The buffer keeps this size from one transaction to the next. */
 #define USUAL_CAPACITY ((Size) 1024 * 1024)

@@ -10,19 +10,20 @@
 
 #include "base/fault.h"
 #include "live/catalog/catalog.h"
-#include "live/decoder/change.h"
+#include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
 #include "live/decoder/load_cut.h"
-#include "live/decoder/net_effect.h"
-#include "live/decoder/router.h"
+#include "live/decoder/publish.h"
+#include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
+#include "live/route/change.h"
+#include "live/route/net_effect.h"
+#include "live/route/router.h"
 #include "live/subscription/reap.h"
-
-bool router_watches_changed;
 
 static uint64 reviewed_at; /* by catalog_clock() */
 
@@ -63,7 +64,7 @@ wake(Snapshot catalog, CommitPosition commit_pos)
 	enter_catalog(catalog);
 	takeover_channels(commit_pos.lsn);
 	leave_catalog();
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 }
 
 void
@@ -71,11 +72,11 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 {
 	wake(catalog, commit_pos);
 	if (review_settings())
-		control_flush(commit_pos);
+		publish_all(commit_pos);
 	if (expiry_next() > commit_pos.time)
 		return;
 	end_expired(commit_pos.time);
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 	fault_point("expired");
 }
 
@@ -103,7 +104,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 		}
 		if (ran_ddl)
 		{
-			net_route(commit_pos);
+			net_effect_route(commit_pos);
 			change_report_gaps();
 		}
 		if (command_list != NULL)
@@ -112,7 +113,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 		leave_catalog();
 	}
 	published = staging_channels() != NIL;
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 	if (published)
 		fault_point("published");
 }
@@ -140,7 +141,7 @@ router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 		command_apply_list(lfirst(cell), commit_pos);
 	end_expired(commit_pos.time);
 	leave_catalog();
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 }
 
 void
@@ -150,7 +151,7 @@ router_resume(Snapshot catalog, CommitPosition commit_pos)
 	reviewed_at = catalog_clock();
 	takeover_survivors(true);
 	leave_catalog();
-	control_flush(commit_pos);
+	publish_all(commit_pos);
 }
 
 void
@@ -161,8 +162,8 @@ router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_po
 	router_reach(catalog, commit_pos);
 	foreach(cell, reap_find_orphans(commit_pos.time))
 		control_retire(lfirst(cell));
-	staging_shed();
-	control_flush(commit_pos);
+	backlog_shed();
+	publish_all(commit_pos);
 
 	reap_channels();
 	load_cut_serve(ticket, commit_pos);

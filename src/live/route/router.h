@@ -5,8 +5,8 @@
  * A "catalog" is a historic snapshot as of the last commit that was decoded.  All of
  * these allocate freely in the current context, and leave nothing staged.
  */
-#ifndef PUSHIDX_DECODER_ROUTER_H
-#define PUSHIDX_DECODER_ROUTER_H
+#ifndef PUSHIDX_ROUTE_ROUTER_H
+#define PUSHIDX_ROUTE_ROUTER_H
 
 #include "utils/snapshot.h"
 
@@ -31,7 +31,4 @@ extern void router_commit(Snapshot catalog, CommitPosition commit_pos, CommandLi
 /* All the WAL that was written before this ticket and this time has been routed. */
 extern void router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_pos);
 
-/* Set when the list of watched tables may have changed; the decoder clears it. */
-extern bool router_watches_changed;
-
-#endif /* PUSHIDX_DECODER_ROUTER_H */
+#endif /* PUSHIDX_ROUTE_ROUTER_H */

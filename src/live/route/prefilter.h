@@ -7,8 +7,8 @@
  * have no candidates, and need not be routed at all.  That holds until the transaction ends,
  * since no subscription or bound value becomes live within one.
  */
-#ifndef PUSHIDX_DECODER_PREFILTER_H
-#define PUSHIDX_DECODER_PREFILTER_H
+#ifndef PUSHIDX_ROUTE_PREFILTER_H
+#define PUSHIDX_ROUTE_PREFILTER_H
 
 #include "live/decoder/compiled.h"
 
@@ -31,4 +31,4 @@ extern bool prefilter_suits(const CompiledTable *table);
 extern uint32 prefilter_run(CompiledTable *table, const Run *run, TupleDesc desc,
 							const AttrNumber *attnums);
 
-#endif /* PUSHIDX_DECODER_PREFILTER_H */
+#endif /* PUSHIDX_ROUTE_PREFILTER_H */

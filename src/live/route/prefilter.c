@@ -6,7 +6,7 @@
 
 #include "access/htup_details.h"
 
-#include "live/decoder/prefilter.h"
+#include "live/route/prefilter.h"
 
 #define MAX_SHAPES 4
 
@@ -18,11 +18,11 @@ typedef struct Keys
 } Keys;
 
 static bool
-has_one_safe_key(const TableShape *routed)
+has_one_safe_key(const TableShape *compiled)
 {
-	const Shape *shape = routed->shape;
+	const Shape *shape = compiled->shape;
 
-	if (routed->compiled == NULL || shape->trust != TRUST_SAFE || shape->nkeyed < shape->nparts)
+	if (compiled->compiled == NULL || shape->trust != TRUST_SAFE || shape->nkeyed < shape->nparts)
 		return false;
 	for (int i = 0; i < shape->nparts; i++)
 		if (part_has_many_hashes(&shape->parts[i]))

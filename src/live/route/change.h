@@ -4,12 +4,12 @@
  *
  * These functions are the decoder's, and all but the last two need a leaf that has been prepared.
  */
-#ifndef PUSHIDX_DECODER_CHANGE_H
-#define PUSHIDX_DECODER_CHANGE_H
+#ifndef PUSHIDX_ROUTE_CHANGE_H
+#define PUSHIDX_ROUTE_CHANGE_H
 
-#include "live/decoder/leaf.h"
-#include "live/decoder/prefilter.h"
-#include "live/decoder/route.h"
+#include "live/route/leaf.h"
+#include "live/route/prefilter.h"
+#include "live/route/route.h"
 
 typedef struct LeafChange
 {
@@ -36,4 +36,4 @@ extern void change_leave_gap(const Leaf *leaf, EventCause cause);
 /* Reset the subscriptions of the tables that this transaction has left a gap in. */
 extern void change_report_gaps(void);
 
-#endif /* PUSHIDX_DECODER_CHANGE_H */
+#endif /* PUSHIDX_ROUTE_CHANGE_H */

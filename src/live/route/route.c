@@ -9,9 +9,10 @@
 
 #include "utils/memutils.h"
 
+#include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
-#include "live/decoder/route.h"
 #include "live/decoder/staging.h"
+#include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
 #define NUM_ROW_OPS (EVENT_ADD + 1)
@@ -248,7 +249,7 @@ stage_event(const Change *change, const Audience *audience)
 		event.texts[FIELD_OLD] = payload->json[VERSION_OLD].row;
 	if (event.op != EVENT_REMOVE)
 		event.texts[FIELD_NEW] = payload->json[VERSION_NEW].row;
-	staging_add_row(shmem_address(audience->address.channel), &event);
+	backlog_stage_row(shmem_address(audience->address.channel), &event);
 }
 
 void

@@ -1,0 +1,69 @@
+/*
+ * bind_value.c
+ *	  Turning a value of a subscription's bind_on column into its binding.
+ */
+#include "postgres.h"
+
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "live/filter/tree.h"
+#include "live/guard/equality.h"
+#include "live/resolve/bind_value.h"
+#include "live/subscription/binding.h"
+
+/*
+ * Pack the value as the subscription already has it, if it does: 1.0 and 1.00 are one
+ * value.  Comparing runs code of any kind, so it works on copies, without the lock.
+ */
+void
+bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Datum value,
+				uint64 key, StringInfo packed)
+{
+	List *copies = NIL;
+	Subscription *sub;
+	ListCell *cell;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(id)) != NULL)
+		copies = binding_find_all(sub, key);
+	foreach(cell, copies)
+		lfirst(cell) = binding_copy(lfirst(cell));
+	LWLockRelease(&database->lock);
+
+	foreach(cell, copies)
+		if (DatumGetBool(OidFunctionCall2Coll(get_opcode(template->bind_operator),
+											  column->attcollation, binding_value(lfirst(cell)),
+											  value)))
+			value = binding_value(lfirst(cell));
+	initStringInfo(packed);
+	pack_datum(packed, value, column->attlen, column->attbyval);
+}
+
+dsa_pointer
+bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, char *text, int delta)
+{
+	Form_pg_attribute column = TupleDescAttr(table->desc, request->template->bind_on - 1);
+	int level = sandbox_pin_settings();
+	Datum value = tree_read_constant(getBaseType(column->atttypid), InvalidOid, text)->constvalue;
+	uint64 key =
+		request->guard->bound_base +
+		equality_bound_share(equality_bound_part(column, request->template->bind_operator), value);
+	StringInfoData packed;
+	Binding *binding;
+	Subscription *sub;
+	dsa_pointer pointer;
+
+	AtEOXact_GUC(false, level);
+	bind_value_pack(request->id, request->template, column, value, key, &packed);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	sub = registry_find(request->id);
+	binding = binding_find(sub, key, &packed, true);
+	pointer = binding->self;
+	binding_expect(sub, binding, delta < 0 ? -1 : 1);
+	if (delta == 0 && binding_apply(sub, binding, 1))
+		binding_settle_all(sub);
+	LWLockRelease(&database->lock);
+	return pointer;
+}

@@ -1,0 +1,93 @@
+/*
+ * subscription.c
+ *	  Reading one subscription, and keeping its channel's lists and weight true.
+ */
+#include "postgres.h"
+
+#include "base/pack.h"
+#include "live/channel/room.h"
+#include "live/channel/session.h"
+#include "live/guard/label.h"
+#include "live/subscription/subscription.h"
+
+StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
+				 "channels must find their link in a subscription");
+
+/* Count an allocation that belongs to a subscription in, or out. */
+void
+registry_count_bytes(const Subscription *sub, Size size, int delta)
+{
+	int64 bytes = delta * (int64) shmem_footprint(size);
+
+	subscription_table(sub)->bytes += bytes;
+	subscription_channel(sub)->weight += bytes;
+}
+
+/* Raise an error unless a subscription that exists may take this much more. */
+void
+registry_require_growth(const Subscription *sub, Size size)
+{
+	const Channel *channel = subscription_channel(sub);
+
+	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
+}
+
+/* Local copies of the parameters as they were given. */
+List *
+subscription_params(const Subscription *sub)
+{
+	const char *next = subscription_constants(sub) + sub->constants_size;
+
+	return pack_next_strings(&next);
+}
+
+char *
+subscription_guard_text(const Subscription *sub)
+{
+	return label_restore(intern_data(shmem_address(sub->label)), subscription_params(sub));
+}
+
+/* Does it exist, as far as this transaction can tell? */
+bool
+subscription_is_visible(const Subscription *sub)
+{
+	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
+		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
+		   session_sees(subscription_channel(sub));
+}
+
+static SharedList *
+channel_list_of(const Subscription *sub)
+{
+	Channel *channel = subscription_channel(sub);
+
+	if (sub->place == PLACE_STALE)
+		return &channel->stale;
+	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
+}
+
+static void
+update_work_lists(Channel *channel)
+{
+	channel_set_work_list(channel, WORK_DUE, channel->due.count > 0);
+	channel_set_work_list(channel, WORK_STALE, channel->stale.count > 0);
+}
+
+/* Take the subscription out of its channel's list. */
+void
+subscription_unlink(Subscription *sub)
+{
+	shared_list_delete(channel_list_of(sub), sub->self);
+	update_work_lists(subscription_channel(sub));
+}
+
+void
+subscription_move(Subscription *sub, Place place)
+{
+	if (sub->place == place)
+		return;
+	shared_list_delete(channel_list_of(sub), sub->self);
+	sub->place = place;
+	shared_list_push_tail(channel_list_of(sub), sub->self);
+	update_work_lists(subscription_channel(sub));
+}
