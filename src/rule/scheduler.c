@@ -54,7 +54,7 @@ find_desk(int64 channel)
 static bool
 needs_worker(const Channel *channel)
 {
-	return serves_rule(channel) && channel->durable.rule_met != channel->durable.rule_demand &&
+	return serves_rule(channel) && request_is_pending(&channel->rule_pass) &&
 		   find_desk(channel->options.durable_id) == NULL;
 }
 
@@ -63,7 +63,7 @@ copy_demand(const Channel *channel)
 {
 	Demand *demand = palloc(sizeof(Demand));
 
-	*demand = (Demand){channel->options.durable_id, channel->durable.rule_demand};
+	*demand = (Demand){channel->options.durable_id, request_latest(&channel->rule_pass)};
 	return demand;
 }
 
@@ -95,7 +95,7 @@ demand_all(void)
 		/* One that our own transaction has dropped is locked until that ends. */
 		if (!serves_rule(channel) || !session_sees(channel))
 			continue;
-		channel->durable.rule_demand++;
+		(void) request_raise(&channel->rule_pass);
 		demands = lappend(demands, copy_demand(channel));
 	}
 	LWLockRelease(&database->lock);
@@ -114,7 +114,7 @@ scheduler_tend(void)
 	{
 		if (database->desks[i].pid != 0 && database->desks[i].slow)
 			continue;
-		(void) job_demand(JOB_RULES + i);
+		(void) job_request(JOB_RULES + i);
 		return;
 	}
 }
@@ -127,7 +127,7 @@ scheduler_review(void)
 	uint64 changes = epoch_current() + pg_atomic_read_u64(&database->arrivals);
 
 	if (changes != changes_seen && demand_all() != NIL)
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 	changes_seen = changes;
 }
 
@@ -139,7 +139,7 @@ is_met(const Demand *demand)
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	channel = channel_find_durable(demand->channel);
-	met = !serves_rule(channel) || channel->durable.rule_met >= demand->demand;
+	met = !serves_rule(channel) || request_is_complete(&channel->rule_pass, demand->demand);
 	LWLockRelease(&database->lock);
 	return met;
 }
@@ -186,7 +186,7 @@ longest_chain(void)
 
 /* Each turn takes the changes one rule further, so writers cannot keep us here. */
 bool
-scheduler_settle(TimestampTz deadline, Job *late)
+scheduler_await(TimestampTz deadline, Job *late)
 {
 	List *demands = demand_all();
 
@@ -194,8 +194,7 @@ scheduler_settle(TimestampTz deadline, Job *late)
 	{
 		*late = JOB_RULES;
 		scheduler_tend();
-		if (!await_demands(demands, deadline) ||
-			!database_await(database_take_ticket(database), deadline) ||
+		if (!await_demands(demands, deadline) || !database_catch_up(deadline) ||
 			!await_jobs(deadline, late))
 			return false;
 		if (turns > 1)
@@ -214,7 +213,7 @@ scheduler_claim(RuleDesk *desk, int64 id)
 	if (needs_worker(channel = channel_find_durable(id)))
 	{
 		*desk = (RuleDesk){.pid = MyProcPid, .channel = id, .progress = -1};
-		demand = channel->durable.rule_demand;
+		demand = request_latest(&channel->rule_pass);
 	}
 	LWLockRelease(&database->lock);
 	return demand;
@@ -227,7 +226,7 @@ scheduler_release(RuleDesk *desk, uint64 met)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(desk->channel)) != NULL)
-		channel->durable.rule_met = Max(channel->durable.rule_met, met);
+		request_complete(&channel->rule_pass, met);
 	desk->pid = 0;
 	LWLockRelease(&database->lock);
 	ConditionVariableBroadcast(&database->progress);
@@ -267,7 +266,7 @@ pushidx_rule_activity(PG_FUNCTION_ARGS)
 		LWLockAcquire(&database->lock, LW_SHARED);
 		channel = channel_find_durable(PG_GETARG_INT64(0));
 		attended = channel != NULL && !channel->durable.dormant &&
-				   database_status(database).state == DECODER_RUNNING;
+				   database_status(database).worker.state == WORKER_RUNNING;
 		if ((desk = find_desk(PG_GETARG_INT64(0))) != NULL)
 			progress = desk->progress;
 		LWLockRelease(&database->lock);

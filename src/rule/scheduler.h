@@ -22,7 +22,7 @@ extern void scheduler_review(void);
 extern void scheduler_tend(void);
 
 /* For sync(), once channels are stored.  On false, "late" is the job that was not done in time. */
-extern bool scheduler_settle(TimestampTz deadline, Job *late);
+extern bool scheduler_await(TimestampTz deadline, Job *late);
 
 /* The durable ids of the channels that are due and have no worker. */
 extern List *scheduler_list_due(void);

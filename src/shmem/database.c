@@ -15,7 +15,6 @@
 #include "utils/timestamp.h"
 
 #include "base/settings.h"
-#include "base/wait.h"
 #include "shmem/database.h"
 
 /* How long a transaction with an XID waits for a decoder that may be waiting for it. */
@@ -60,8 +59,8 @@ database_shmem_startup(void)
 		SpinLockInit(&db->mutex);
 		ConditionVariableInit(&db->progress);
 		pg_atomic_init_u64(&db->commit_lsn, 0);
-		pg_atomic_init_u64(&db->tickets, 0);
-		pg_atomic_init_u64(&db->served, 0);
+		request_init(&db->round);
+		request_init(&db->status.wanted);
 		for (size_t bell = 0; bell < lengthof(db->reader_cvs); bell++)
 			ConditionVariableInit(&db->reader_cvs[bell]);
 		pg_atomic_init_u64(&db->stored_lsn, 0);
@@ -73,10 +72,7 @@ database_shmem_startup(void)
 		pg_atomic_init_u64(&db->candidates, 0);
 		pg_atomic_init_u64(&db->events, 0);
 		for (Job job = 0; job < NUM_JOBS; job++)
-		{
-			pg_atomic_init_u64(&db->jobs[job].demand, 0);
-			pg_atomic_init_u64(&db->jobs[job].met, 0);
-		}
+			request_init(&db->jobs[job].request);
 	}
 }
 
@@ -146,13 +142,13 @@ void
 database_free(Database *db)
 {
 	SpinLockAcquire(&db->mutex);
-	db->status = (DecoderStatus){DECODER_ABSENT};
+	db->status = (DecoderStatus){0};
+	request_init(&db->status.wanted);
 	db->sandbox_stall = (Stall){0};
 	for (Job job = 0; job < NUM_JOBS; job++)
 	{
-		pg_atomic_write_u64(&db->jobs[job].demand, 0);
-		pg_atomic_write_u64(&db->jobs[job].met, 0);
-		db->jobs[job].status = (JobStatus){0};
+		request_init(&db->jobs[job].request);
+		db->jobs[job].status = (WorkerStatus){0};
 	}
 	SpinLockRelease(&db->mutex);
 	db->recover_needed = 0;
@@ -179,6 +175,15 @@ database_status(Database *db)
 	return status;
 }
 
+/* True if a decoder has made its slot, and so waits for no open transaction. */
+bool
+database_has_decoder(void)
+{
+	DecoderStatus status = database_status(database);
+
+	return worker_has_started(&status.worker);
+}
+
 /* Record why there is no decoder.  A lack of workers is no failure, and delays no further try. */
 void
 database_set_error(Database *db, StallCause cause, const char *message)
@@ -188,15 +193,12 @@ database_set_error(Database *db, StallCause cause, const char *message)
 	DecoderStatus *status = &db->status;
 
 	SpinLockAcquire(&db->mutex);
-	status->last_error = error;
 	if (cause != STALL_NO_WORKER)
 	{
-		status->failures++;
-		status->relapses += status->stall.since == 0;
+		status->relapses += status->worker.stall.since == 0;
 		status->relapse_cause = cause;
 	}
-	stall_begin(&status->stall, now);
-	status->stall.cause = cause;
+	worker_note_error(&status->worker, cause, &error, now);
 	SpinLockRelease(&db->mutex);
 }
 
@@ -249,15 +251,15 @@ database_wake_launcher(void)
 }
 
 void
-database_demand_decoder(void)
+database_request_decoder(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	bool absent;
 
 	SpinLockAcquire(&database->mutex);
-	database->status.demand++;
-	if ((absent = database->status.state == DECODER_ABSENT))
-		stall_begin(&database->status.stall, now);
+	(void) request_raise(&database->status.wanted);
+	if ((absent = database->status.worker.state == WORKER_ABSENT))
+		stall_begin(&database->status.worker.stall, now);
 	SpinLockRelease(&database->mutex);
 	if (absent)
 		database_wake_launcher();
@@ -281,42 +283,48 @@ database_note_commit(XLogRecPtr end)
 
 /* Ask for a round of chores.  With no decoder, the launcher does those it can. */
 uint64
-database_take_ticket(Database *db)
+database_request_round(Database *db)
 {
-	uint64 ticket = pg_atomic_add_fetch_u64(&db->tickets, 1);
+	uint64 request = request_raise(&db->round);
 	Latch *latch = db->latch;
 
 	if (latch != NULL)
 		SetLatch(latch);
 	else
 		database_wake_launcher();
-	return ticket;
+	return request;
+}
+
+/* "arg" points to the time until which a decoder that has not started is waited for. */
+static TimestampTz
+decoder_patience(TimestampTz deadline, void *arg)
+{
+	DecoderStatus status = database_status(database);
+
+	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
+		return DT_NOBEGIN;
+	return worker_has_started(&status.worker) ? deadline : Min(*(TimestampTz *) arg, deadline);
 }
 
 /*
- * Wait for a ticket to be served.  Returns false at the deadline, or as soon as it
- * is plain that it will not be: no decoder is coming, or one is making its slot
- * and so waits for our own transaction, where the deadlock detector cannot see it.
+ * Wait for a request for a round to be completed.  Returns false at the deadline, or as soon as it
+ * is plain that it will not be: no decoder is coming, or one is making its slot and so waits for
+ * our own transaction, where the deadlock detector cannot see it.
  */
 bool
-database_await(uint64 ticket, TimestampTz deadline)
+database_await(uint64 request, TimestampTz deadline)
 {
-	TimestampTz patience = deadline;
+	TimestampTz grace = deadline;
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
+		grace = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
+	return request_wait(&database->round, request, &database->progress, deadline, decoder_patience,
+						&grace);
+}
 
-	ConditionVariablePrepareToSleep(&database->progress);
-	for (;;)
-	{
-		DecoderStatus status = database_status(database);
-		TimestampTz until = status.state < DECODER_RUNNING ? Min(patience, deadline) : deadline;
-
-		if (pg_atomic_read_u64(&database->served) >= ticket ||
-			(status.state == DECODER_ABSENT && !database_wants_decoder(&status)) ||
-			!wait_on(&database->progress, until, LONG_MAX, WAIT_SYNC))
-			break;
-	}
-	ConditionVariableCancelSleep();
-	return pg_atomic_read_u64(&database->served) >= ticket;
+/* Wait until the decoder has routed all the WAL that is written by now.  Returns as the above. */
+bool
+database_catch_up(TimestampTz deadline)
+{
+	return database_await(database_request_round(database), deadline);
 }

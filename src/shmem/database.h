@@ -2,12 +2,12 @@
  * database.h
  *	  What the processes of one database share, and how they talk to its decoder.
  *
- * A backend asks for attention by taking a ticket.  The decoder then routes all
- * the WAL that had been written, does its chores, and marks the ticket served.
- * That is the whole of sync(), and the way a cut is asked for.
+ * A backend that needs a decoder raises DecoderStatus.wanted.  The launcher keeps one running until
+ * a decoder finds nothing to watch, and completes that request on its way out.
  *
- * A backend that needs a decoder raises "demand".  The launcher keeps one running
- * until a decoder has found nothing to watch and left with that demand "met".
+ * A backend that needs the decoder to catch up raises Database.round.  The decoder then routes all
+ * the WAL that had been written, does its housekeeping, and completes the request.  That is how
+ * sync() waits, and how a reader asks for a cut.
  */
 #ifndef PUSHIDX_SHMEM_DATABASE_H
 #define PUSHIDX_SHMEM_DATABASE_H
@@ -19,32 +19,19 @@
 #include "storage/latch.h"
 
 #include "shmem/heap.h"
-#include "shmem/last_error.h"
 #include "shmem/pulse.h"
-#include "shmem/stall.h"
-
-typedef enum DecoderState
-{
-	DECODER_ABSENT,
-	DECODER_STARTING, /* making its slot, which waits for open transactions */
-	DECODER_RUNNING,
-	DECODER_PAUSED
-} DecoderState;
+#include "shmem/request.h"
+#include "shmem/worker_status.h"
 
 typedef struct DecoderStatus
 {
-	DecoderState state;
-	int pid;
-	uint64 demand;
-	uint64 met;
-	int failures;	/* in a row; the launcher waits longer after each */
+	WorkerStatus worker;
+	Request wanted; /* unlike other requests, this one is used only under Database.mutex */
 	int holds;		/* commands that need the database to themselves */
 	bool starved;	/* the last decoder failed for want of memory or disk */
 	bool suspended; /* by drop_slot() */
 	bool dropped;	/* the database is gone; the launcher cleans up */
-	LastError last_error;
-	Stall stall;
-	int relapses; /* those of the failures that came after a decoder had caught up */
+	int relapses;	/* those of the failures that came after a decoder had caught up */
 	StallCause relapse_cause;
 } DecoderStatus;
 
@@ -72,22 +59,14 @@ typedef struct RuleDesk
 	volatile float progress; /* of a rebuild; else negative */
 } RuleDesk;
 
-typedef struct JobStatus
+/* Where a job is asked for, and where its worker shows itself. */
+typedef struct WorkerSlot
 {
-	int pid;
-	int failures; /* in a row */
-	LastError last_error;
-	Stall stall;
-} JobStatus;
-
-typedef struct JobPost
-{
-	pg_atomic_uint64 demand;
-	pg_atomic_uint64 met;
+	Request request;
 	Latch *volatile latch; /* the worker's, or NULL */
 	Pulse pulse;		   /* the worker's, while there is a latch */
-	JobStatus status;	   /* under Database.mutex */
-} JobPost;
+	WorkerStatus status;   /* under Database.mutex */
+} WorkerSlot;
 
 /* Lock order: Database.lock, then a Queue.lock.  Never two databases at once. */
 typedef struct Database
@@ -104,10 +83,9 @@ typedef struct Database
 
 	Latch *volatile latch;		 /* the decoder's, or NULL */
 	pg_atomic_uint64 commit_lsn; /* end of the last commit here */
-	pg_atomic_uint64 tickets;
-	pg_atomic_uint64 served;
-	ConditionVariable progress; /* a ticket or demand was met, or the decoder came or went */
-	JobPost jobs[NUM_JOBS];
+	Request round;				 /* for the decoder to catch up and do its housekeeping */
+	ConditionVariable progress;	 /* a request was completed, or the decoder came or went */
+	WorkerSlot jobs[NUM_JOBS];
 	RuleDesk desks[MAX_RULE_WORKERS]; /* claimed under "lock" */
 	int64 renew_first;				  /* a subscription that the last renewer had to leave */
 
@@ -150,7 +128,7 @@ extern Database *database;
 #define AssertUnlocked() Assert(database == NULL || !LWLockHeldByMe(&database->lock))
 
 /* The caller is the decoder, or the launcher while it stands in for one; or a job's worker. */
-#define AssertDecoder() Assert(database->status.pid == MyProcPid)
+#define AssertDecoder() Assert(database->status.worker.pid == MyProcPid)
 #define AssertWorker(job) Assert(database->jobs[job].status.pid == MyProcPid)
 
 extern Size database_shmem_size(void);
@@ -171,15 +149,18 @@ extern Stall database_sandbox_stall(void);
 extern void database_set_launcher(Latch *latch);
 extern bool database_has_launcher(void);
 extern void database_wake_launcher(void);
-extern void database_demand_decoder(void);
+extern void database_request_decoder(void);
 extern void database_note_commit(XLogRecPtr end);
-extern uint64 database_take_ticket(Database *db);
-extern bool database_await(uint64 ticket, TimestampTz deadline);
+extern uint64 database_request_round(Database *db);
+extern bool database_await(uint64 request, TimestampTz deadline);
+extern bool database_catch_up(TimestampTz deadline);
+
+extern bool database_has_decoder(void);
 
 static inline bool
 database_wants_decoder(const DecoderStatus *status)
 {
-	return status->demand != status->met && !status->suspended && !status->dropped;
+	return request_is_pending(&status->wanted) && !status->suspended && !status->dropped;
 }
 
 /*

@@ -6,7 +6,6 @@
 
 #include "utils/timestamp.h"
 
-#include "base/wait.h"
 #include "shmem/job.h"
 
 const char *
@@ -21,55 +20,64 @@ job_name(Job job)
 }
 
 uint64
-job_demand(Job job)
+job_request(Job job)
 {
-	JobPost *post = &database->jobs[job];
-	uint64 demand = pg_atomic_add_fetch_u64(&post->demand, 1);
-	Latch *latch = post->latch;
+	uint64 request = request_raise(&database->jobs[job].request);
+	Latch *latch = database->jobs[job].latch;
 
 	if (latch == NULL)
 	{
-		database_demand_decoder();
+		database_request_decoder();
 		latch = database->latch;
 	}
 	if (latch != NULL)
 		SetLatch(latch);
-	return demand;
+	return request;
 }
 
 bool
 job_is_due(Job job)
 {
-	JobPost *post = &database->jobs[job];
+	return request_is_pending(&database->jobs[job].request);
+}
 
-	return pg_atomic_read_u64(&post->met) != pg_atomic_read_u64(&post->demand);
+/* After drop_slot() there is no decoder to start a worker. */
+static TimestampTz
+job_patience(TimestampTz deadline, void *arg)
+{
+	return database_status(database).suspended ? DT_NOBEGIN : deadline;
 }
 
 bool
-job_await(Job job, uint64 demand, TimestampTz deadline)
+job_await(Job job, uint64 request, TimestampTz deadline)
 {
-	JobPost *post = &database->jobs[job];
-
-	ConditionVariablePrepareToSleep(&database->progress);
-	while (pg_atomic_read_u64(&post->met) < demand && !database_status(database).suspended)
-		if (!wait_on(&database->progress, deadline, LONG_MAX, WAIT_SYNC))
-			break;
-	ConditionVariableCancelSleep();
-	return pg_atomic_read_u64(&post->met) >= demand;
+	return request_wait(&database->jobs[job].request, request, &database->progress, deadline,
+						job_patience, NULL);
 }
 
 void
-job_meet(Job job, uint64 demand)
+job_complete(Job job, uint64 request)
 {
-	JobPost *post = &database->jobs[job];
+	WorkerSlot *slot = &database->jobs[job];
 
 	SpinLockAcquire(&database->mutex);
-	post->status.failures = 0;
-	stall_end(&post->status.stall);
-	if (demand > pg_atomic_read_u64(&post->met))
-		pg_atomic_write_u64(&post->met, demand);
+	slot->status.failures = 0;
+	stall_end(&slot->status.stall);
+	request_complete(&slot->request, request);
 	SpinLockRelease(&database->mutex);
 	ConditionVariableBroadcast(&database->progress);
+}
+
+/* Record why the job is not done. */
+void
+job_set_error(Job job, StallCause cause, const char *message)
+{
+	LastError error = last_error_make(message);
+	TimestampTz now = GetCurrentTimestamp();
+
+	SpinLockAcquire(&database->mutex);
+	worker_note_error(&database->jobs[job].status, cause, &error, now);
+	SpinLockRelease(&database->mutex);
 }
 
 /* It shows as the last error, but is no failure. */
@@ -83,25 +91,10 @@ job_set_note(Job job, const char *message)
 	SpinLockRelease(&database->mutex);
 }
 
-/* Record why the job is not done.  A lack of workers is no failure, and delays no further try. */
-void
-job_set_error(Job job, StallCause cause, const char *message)
-{
-	JobStatus *status = &database->jobs[job].status;
-	TimestampTz now = GetCurrentTimestamp();
-
-	job_set_note(job, message);
-	SpinLockAcquire(&database->mutex);
-	status->failures += cause != STALL_NO_WORKER;
-	stall_begin(&status->stall, now);
-	status->stall.cause = cause;
-	SpinLockRelease(&database->mutex);
-}
-
-JobStatus
+WorkerStatus
 job_status(Job job)
 {
-	JobStatus status;
+	WorkerStatus status;
 
 	SpinLockAcquire(&database->mutex);
 	status = database->jobs[job].status;

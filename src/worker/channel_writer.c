@@ -40,7 +40,7 @@ typedef struct Visit
 {
 	Channel *channel; /* pinned, until the commit */
 	int64 id;
-	uint64 rings;
+	uint64 notify; /* the request that its NOTIFY completes */
 	PersistResult stored;
 } Visit;
 
@@ -57,7 +57,7 @@ add_visit(Round *round, Channel *channel)
 {
 	Visit *visit = palloc0(sizeof(Visit));
 
-	*visit = (Visit){channel, channel->options.durable_id, channel->rings};
+	*visit = (Visit){channel, channel->options.durable_id, request_latest(&channel->notify)};
 	session_pin(channel);
 	round->visits = lappend(round->visits, visit);
 }
@@ -75,7 +75,7 @@ static bool
 has_news(Channel *channel)
 {
 	return channel_is_durable(channel) ? cursor_has_events(&channel->queue, &(QueueCursor){0})
-									   : channel->rings != channel->rung;
+									   : request_is_pending(&channel->notify);
 }
 
 static void
@@ -179,7 +179,8 @@ store_all(void)
 		if (stored_any)
 			fault_point("stored");
 		foreach(cell, round.visits)
-			((Visit *) lfirst(cell))->channel->rung = ((Visit *) lfirst(cell))->rings;
+			request_complete(&((Visit *) lfirst(cell))->channel->notify,
+							 ((Visit *) lfirst(cell))->notify);
 	}
 	worker_xact_commit();
 
@@ -255,6 +256,6 @@ channel_writer_round(void)
 	scheduler_tend();
 	unswept = sweep();
 	if (behind || unswept)
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 	return OUTCOME_DONE;
 }

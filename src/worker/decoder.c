@@ -65,11 +65,11 @@
 
 /* What was last found out about the list of watched tables, and the demand before that. */
 static bool any_watched;
-static uint64 demand_seen;
+static uint64 wanted_seen;
 
 /* Set on the way out, if that is because there is nothing to do. */
 static bool finished;
-static uint64 last_ticket;
+static uint64 last_request;
 
 static void
 record_error(const ErrorData *error)
@@ -77,7 +77,7 @@ record_error(const ErrorData *error)
 	StallCause cause = stall_cause_of(error);
 
 	database_set_error(database, cause, error->message);
-	if (database_status(database).failures >= MAX_RESUMES)
+	if (database_status(database).worker.failures >= MAX_RESUMES)
 		database_give_up_resuming();
 	if (cause == STALL_NO_MEMORY || cause == STALL_NO_DISK)
 	{
@@ -88,10 +88,10 @@ record_error(const ErrorData *error)
 }
 
 static void
-set_state(DecoderState state)
+set_state(WorkerState state)
 {
 	SpinLockAcquire(&database->mutex);
-	database->status.state = state;
+	database->status.worker.state = state;
 	database->status.starved = false;
 	SpinLockRelease(&database->mutex);
 	ConditionVariableBroadcast(&database->progress);
@@ -105,20 +105,20 @@ sign_off(int code, Datum arg)
 
 	database->latch = NULL;
 	SpinLockAcquire(&database->mutex);
-	database->status.pid = 0;
-	database->status.state = DECODER_ABSENT;
+	database->status.worker.pid = 0;
+	database->status.worker.state = WORKER_ABSENT;
 	if (finished)
 	{
-		database->status.met = demand_seen;
-		database->status.failures = database->status.relapses = 0;
-		stall_end(&database->status.stall);
+		request_complete(&database->status.wanted, wanted_seen);
+		database->status.worker.failures = database->status.relapses = 0;
+		stall_end(&database->status.worker.stall);
 	}
-	if (database->status.met != database->status.demand)
-		stall_begin(&database->status.stall, now);
+	if (request_is_pending(&database->status.wanted))
+		stall_begin(&database->status.worker.stall, now);
 	SpinLockRelease(&database->mutex);
 
 	if (finished)
-		pg_atomic_write_u64(&database->served, last_ticket);
+		request_complete(&database->round, last_request);
 	ConditionVariableBroadcast(&database->progress);
 	database_wake_launcher();
 }
@@ -134,12 +134,12 @@ sign_on(Oid oid)
 	status = &database->status;
 
 	SpinLockAcquire(&database->mutex);
-	needed = status->pid == 0 && status->holds == 0 && database_wants_decoder(status);
+	needed = status->worker.pid == 0 && status->holds == 0 && database_wants_decoder(status);
 	if (needed)
 	{
-		status->pid = MyProcPid;
-		status->state = DECODER_STARTING;
-		status->stall.tried_at = MyStartTimestamp;
+		status->worker.pid = MyProcPid;
+		status->worker.state = WORKER_STARTING;
+		status->worker.stall.tried_at = MyStartTimestamp;
 	}
 	SpinLockRelease(&database->mutex);
 
@@ -184,7 +184,7 @@ look_for_watches(void)
 	MemoryContext caller = CurrentMemoryContext;
 
 	command_watches_changed = false;
-	demand_seen = database_status(database).demand;
+	wanted_seen = request_latest(&database->status.wanted);
 
 	StartTransactionCommand();
 	InvalidateSystemCaches();
@@ -197,26 +197,26 @@ look_for_watches(void)
 }
 
 static void
-finish(uint64 ticket)
+finish(uint64 request)
 {
 	finished = true;
-	last_ticket = ticket;
+	last_request = request;
 	proc_exit(0);
 }
 
 /* Whoever has waited for the ticket must find the stall over. */
 static void
-serve(uint64 ticket)
+serve(uint64 request)
 {
 	SpinLockAcquire(&database->mutex);
-	stall_end(&database->status.stall);
+	stall_end(&database->status.worker.stall);
 	SpinLockRelease(&database->mutex);
-	pg_atomic_write_u64(&database->served, ticket);
+	request_complete(&database->round, request);
 	ConditionVariableBroadcast(&database->progress);
 }
 
 static void
-do_housekeeping(uint64 ticket, TimestampTz now)
+do_housekeeping(uint64 request, TimestampTz now)
 {
 	do
 	{
@@ -225,14 +225,14 @@ do_housekeeping(uint64 ticket, TimestampTz now)
 		stream_route(wal_end());
 	} while (command_watches_changed);
 
-	stream_do_housekeeping(ticket, now);
+	stream_do_housekeeping(request, now);
 	scheduler_review();
 	if (!any_watched && dlist_is_empty(&compiled_tables) && !jobs_is_needed())
 	{
 		slot_keep(false);
-		finish(ticket);
+		finish(request);
 	}
-	serve(ticket);
+	serve(request);
 }
 
 static void
@@ -240,11 +240,11 @@ do_timed_housekeeping(TimestampTz now)
 {
 	stream_advance_slot();
 	if (any_watched && channel_count_durable() > 0)
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 	if (TimestampDifferenceExceeds(MyStartTimestamp, now, RECOVERY_TIME_MS))
 	{
 		SpinLockAcquire(&database->mutex);
-		database->status.failures = database->status.relapses = 0;
+		database->status.worker.failures = database->status.relapses = 0;
 		SpinLockRelease(&database->mutex);
 	}
 }
@@ -260,9 +260,9 @@ handle_interrupts(void)
 	}
 	if (fault_is_set("pause_decoder"))
 	{
-		set_state(DECODER_PAUSED);
+		set_state(WORKER_PAUSED);
 		fault_point("decoder");
-		set_state(DECODER_RUNNING);
+		set_state(WORKER_RUNNING);
 	}
 	else
 		fault_point("decoder");
@@ -303,7 +303,7 @@ run_rounds(void)
 	{
 		TimestampTz now;
 		TimestampTz wake_at;
-		uint64 ticket;
+		uint64 request;
 
 		MemoryContextSwitchTo(context);
 		MemoryContextReset(context);
@@ -313,12 +313,11 @@ run_rounds(void)
 
 		/* Both before the end of WAL is looked up, which must not be older than either. */
 		now = GetCurrentTimestamp();
-		ticket = pg_atomic_read_u64(&database->tickets);
-		pg_read_barrier();
+		request = request_latest(&database->round);
 
-		if (ticket != pg_atomic_read_u64(&database->served) || command_watches_changed ||
+		if (!request_is_complete(&database->round, request) || command_watches_changed ||
 			now >= Min(next_timed, expiry_next()))
-			do_housekeeping(ticket, now);
+			do_housekeeping(request, now);
 		else
 			stream_route(last_commit());
 
@@ -333,7 +332,7 @@ run_rounds(void)
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have used up a wake-up. */
-		if (command_watches_changed || ticket != pg_atomic_read_u64(&database->tickets) ||
+		if (command_watches_changed || request != request_latest(&database->round) ||
 			ConfigReloadPending)
 			continue;
 		if (writers_are_busy(now))
@@ -359,7 +358,7 @@ await_work(void)
 {
 	for (;;)
 	{
-		uint64 ticket = pg_atomic_read_u64(&database->tickets);
+		uint64 request = request_latest(&database->round);
 		bool kept;
 
 		ResetLatch(MyLatch);
@@ -373,10 +372,10 @@ await_work(void)
 		if (!kept && !jobs_is_needed())
 		{
 			slot_drop(MyDatabaseId);
-			finish(ticket);
+			finish(request);
 		}
 		if (!kept)
-			serve(ticket);
+			serve(request);
 
 		(void) jobs_tend();
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IDLE_INTERVAL_MS,
@@ -401,6 +400,6 @@ pushidx_decoder_main(Datum arg)
 	(void) jobs_tend();
 	stream_start();
 	pulse_start_on_cpu(&database->pulse, sandbox_has_overrun);
-	set_state(DECODER_RUNNING);
+	set_state(WORKER_RUNNING);
 	run_rounds();
 }

@@ -17,7 +17,7 @@
 /* Either pointer is NULL if there was nothing to hold. */
 typedef struct Hold
 {
-	RefitPost *post;
+	RefitSlot *slot;
 	Database *db;
 	bool to_drop;
 } Hold;
@@ -28,14 +28,14 @@ static List *holds; /* the transaction's; one that swaps two databases' names ha
 static void
 hold_refits(Hold *hold, Oid database_oid)
 {
-	refit_posts_lock();
-	if ((hold->post = refit_post_find(database_oid, true)) != NULL)
+	refit_slots_lock();
+	if ((hold->slot = refit_slot_find(database_oid, true)) != NULL)
 	{
-		hold->post->holds++;
-		if (hold->post->pid != 0)
-			(void) kill(hold->post->pid, SIGTERM);
+		hold->slot->holds++;
+		if (hold->slot->status.pid != 0)
+			(void) kill(hold->slot->status.pid, SIGTERM);
 	}
-	refit_posts_unlock();
+	refit_slots_unlock();
 }
 
 /* Its crew goes with it. */
@@ -67,12 +67,12 @@ hold_workers(Oid database_oid, bool to_drop)
 static void
 release(const Hold *hold, bool committed)
 {
-	if (hold->post != NULL)
+	if (hold->slot != NULL)
 	{
-		refit_posts_lock();
-		hold->post->holds--;
-		hold->post->dropped |= hold->to_drop && committed;
-		refit_posts_unlock();
+		refit_slots_lock();
+		hold->slot->holds--;
+		hold->slot->dropped |= hold->to_drop && committed;
+		refit_slots_unlock();
 	}
 	if (hold->db != NULL)
 	{

@@ -82,7 +82,7 @@ static void
 start(Job job)
 {
 	static bool will_dismiss;
-	JobStatus status = job_status(job);
+	WorkerStatus status = job_status(job);
 	char type[BGW_MAXLEN];
 
 	/* That of an earlier decoder may be on its way out. */
@@ -93,7 +93,7 @@ start(Job job)
 	will_dismiss = true;
 
 	snprintf(type, sizeof(type), "pushidx %s", job_name(job));
-	if (!spawn_worker(&spawns[job], role_of(job)->tenure, type, "pushidx_crew_main", MyDatabaseId,
+	if (!spawn_worker(&spawns[job], role_of(job)->tenure, type, "pushidx_job_main", MyDatabaseId,
 					  job) &&
 		spawn_is_starved(&spawns[job]))
 		job_set_error(job, STALL_NO_WORKER, NO_WORKER_FREE);
@@ -135,9 +135,10 @@ sign_off(int code, Datum arg)
 	database->jobs[my_job].latch = NULL;
 	SpinLockAcquire(&database->mutex);
 	database->jobs[my_job].status.pid = 0;
+	database->jobs[my_job].status.state = WORKER_ABSENT;
 	SpinLockRelease(&database->mutex);
 	if (outcome != OUTCOME_DONE || job_is_due(my_job))
-		(void) job_demand(my_job);
+		(void) job_request(my_job);
 }
 
 /* The heap is unmapped before the server would abort, and an abort gives channels back. */
@@ -150,7 +151,7 @@ abort_at_exit(int code, Datum arg)
 static bool
 sign_on(Oid oid)
 {
-	JobStatus *status;
+	WorkerStatus *status;
 	bool vacant;
 
 	if ((database = database_find(oid)) == NULL)
@@ -160,6 +161,7 @@ sign_on(Oid oid)
 	if ((vacant = status->pid == 0))
 	{
 		status->pid = MyProcPid;
+		status->state = WORKER_RUNNING;
 		status->stall.tried_at = MyStartTimestamp;
 		if (status->stall.cause == STALL_NO_WORKER)
 		{
@@ -213,7 +215,7 @@ rest(void)
 }
 
 void
-pushidx_crew_main(Datum arg)
+pushidx_job_main(Datum arg)
 {
 	MemoryContext context;
 	TimestampTz busy_at = 0;
@@ -241,15 +243,14 @@ pushidx_crew_main(Datum arg)
 			return;
 		if (job_is_due(my_job) || outcome != OUTCOME_DONE)
 		{
-			uint64 demand = pg_atomic_read_u64(&database->jobs[my_job].demand);
+			uint64 request = request_latest(&database->jobs[my_job].request);
 
-			pg_read_barrier();
 			MemoryContextSwitchTo(context);
 			MemoryContextReset(context);
 			if ((outcome = role_of(my_job)->round()) == OUTCOME_NEEDS_NEW_PROCESS)
 				return;
-			if (outcome <= OUTCOME_RETRY)
-				job_meet(my_job, demand);
+			if (outcome_completes(outcome))
+				job_complete(my_job, request);
 			busy_at = GetCurrentTimestamp();
 		}
 

@@ -11,6 +11,6 @@
 extern bool jobs_tend(void);
 extern bool jobs_is_needed(void);
 
-extern PGDLLEXPORT void pushidx_crew_main(Datum arg);
+extern PGDLLEXPORT void pushidx_job_main(Datum arg);
 
 #endif /* PUSHIDX_WORKER_JOBS_H */

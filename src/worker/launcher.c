@@ -58,9 +58,9 @@ launcher_stop_decoder(Database *db)
 	DecoderStatus status;
 
 	ConditionVariablePrepareToSleep(&db->progress);
-	while ((status = database_status(db)).state != DECODER_ABSENT)
+	while ((status = database_status(db)).worker.state != WORKER_ABSENT)
 	{
-		(void) kill(status.pid, SIGTERM);
+		(void) kill(status.worker.pid, SIGTERM);
 		ConditionVariableSleep(&db->progress, wait_event);
 	}
 	ConditionVariableCancelSleep();
@@ -77,8 +77,8 @@ enforce_max_lag(const DecoderStatus *status)
 	ereport(LOG, (errmsg("pushidx decoder for database %u %s", database->oid, message)));
 	database_set_error(database, STALL_ERROR, message);
 	database_give_up_resuming();
-	if (status->state != DECODER_ABSENT)
-		(void) kill(status->pid, SIGTERM);
+	if (status->worker.state != WORKER_ABSENT)
+		(void) kill(status->worker.pid, SIGTERM);
 	else
 		slot_drop(database->oid);
 }
@@ -92,8 +92,8 @@ tidy_up(void)
 	bool dropped;
 
 	SpinLockAcquire(&database->mutex);
-	if ((vacant = status->state == DECODER_ABSENT))
-		status->pid = MyProcPid;
+	if ((vacant = status->worker.state == WORKER_ABSENT))
+		status->worker.pid = MyProcPid;
 	dropped = status->dropped;
 	SpinLockRelease(&database->mutex);
 	if (!vacant)
@@ -107,7 +107,7 @@ tidy_up(void)
 	}
 	reap_without_decoder();
 	SpinLockAcquire(&database->mutex);
-	status->pid = 0;
+	status->worker.pid = 0;
 	SpinLockRelease(&database->mutex);
 }
 
@@ -119,14 +119,14 @@ visit(Spawn *decoder)
 	long delay;
 
 	enforce_max_lag(&status);
-	if (status.state != DECODER_ABSENT || spawn_is_running(decoder))
+	if (status.worker.state != WORKER_ABSENT || spawn_is_running(decoder))
 		return SCHEDULE_INTERVAL_MS;
 
 	tidy_up();
 	if (!database_wants_decoder(&status) || status.holds > 0 || wal_level < WAL_LEVEL_LOGICAL)
 		return SCHEDULE_INTERVAL_MS;
 
-	if ((delay = spawn_delay(decoder, status.failures)) > 0)
+	if ((delay = spawn_delay(decoder, status.worker.failures)) > 0)
 		return Min(delay, SCHEDULE_INTERVAL_MS);
 	if (spawn_worker(decoder, TENURE_RESIDENT, "pushidx decoder", "pushidx_decoder_main",
 					 database->oid, 0))
@@ -146,7 +146,7 @@ keep_reserve(Spawn *reserve)
 	bool routing = false;
 
 	for (int i = 0; i < database_count(); i++)
-		routing |= database_status(database_at(i)).state != DECODER_ABSENT;
+		routing |= database_status(database_at(i)).worker.state != WORKER_ABSENT;
 	if (spawn_is_running(reserve))
 	{
 		if (!routing)
@@ -227,7 +227,7 @@ pushidx_scout_main(Datum arg)
 	else if (needs_decoder())
 	{
 		database_attach();
-		database_demand_decoder();
+		database_request_decoder();
 	}
 	CommitTransactionCommand();
 }
@@ -294,7 +294,7 @@ pushidx_launcher_main(Datum arg)
 
 			timeout = Min(timeout, next);
 		}
-		if (unscouted == NIL && refit_posts_overflowed())
+		if (unscouted == NIL && refit_slots_overflowed())
 			unscouted = list_databases();
 		if (unscouted != NIL && !spawn_is_running(&scout))
 		{

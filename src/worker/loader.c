@@ -87,7 +87,7 @@ load_some(int64 id)
 	{
 		become_reader(channel);
 		if (channel->load.state != LOAD_IDLE)
-			(void) database_await(database_take_ticket(database), deadline);
+			(void) database_catch_up(deadline);
 		loaded = channel->load.state == LOAD_IDLE && load_due_rows(channel, deadline) == LOAD_DONE;
 		stored = persist_channel(channel, channel->queue.backlog + 1);
 		fault_point("stored");
@@ -95,7 +95,7 @@ load_some(int64 id)
 	worker_xact_commit();
 	note_load(id, &stored);
 	persist_announce(id, &stored);
-	(void) job_demand(JOB_WRITE);
+	(void) job_request(JOB_WRITE);
 	return loaded;
 }
 

@@ -41,44 +41,45 @@ is_blocked_by(int waiter, int pid)
 
 /* An unlocked glance picks the sessions that are worth asking the lock manager about. */
 static bool
-is_in_the_way(const RefitPost *post)
+is_in_the_way(const RefitSlot *slot)
 {
 	for (uint32 i = 0; i < ProcGlobal->allProcCount; i++)
 	{
 		const volatile PGPROC *proc = &ProcGlobal->allProcs[i];
 
 		if (proc->wait_event_info == (PG_WAIT_LOCK | LOCKTAG_RELATION) &&
-			proc->databaseId == post->database && is_blocked_by(proc->pid, post->pid))
+			proc->databaseId == slot->database && is_blocked_by(proc->pid, slot->status.pid))
 			return true;
 	}
 	return false;
 }
 
 static void
-start_worker(RefitPost *post, Spawn *spawn, Oid database_oid)
+start_worker(RefitSlot *slot, Spawn *spawn, Oid database_oid)
 {
 	if (spawn_worker(spawn, TENURE_LONG, "pushidx refit", "pushidx_refitter_main", database_oid,
 					 0) ||
 		!spawn_is_starved(spawn))
 		return;
-	refit_posts_lock();
-	post->last_error = last_error_make(NO_WORKER_FREE);
-	refit_posts_unlock();
+	refit_slots_lock();
+	slot->status.last_error = last_error_make(NO_WORKER_FREE);
+	refit_slots_unlock();
 }
 
 /* Returns a copy of the post, after giving it up if it has no more use. */
-static RefitPost
-review(RefitPost *post, Spawn *spawn)
+static RefitSlot
+review(RefitSlot *slot, Spawn *spawn)
 {
 	bool is_starting = spawn_is_running(spawn);
-	RefitPost seen;
+	RefitSlot seen;
 
-	refit_posts_lock();
-	seen = *post;
-	if (!is_starting && post->pid == 0 && post->holds == 0 &&
-		(post->dropped || (post->due_at == DT_NOEND && !last_error_is_set(&post->last_error))))
-		post->database = InvalidOid;
-	refit_posts_unlock();
+	refit_slots_lock();
+	seen = *slot;
+	if (!is_starting && slot->status.pid == 0 && slot->holds == 0 &&
+		(slot->dropped ||
+		 (slot->due_at == DT_NOEND && !last_error_is_set(&slot->status.last_error))))
+		slot->database = InvalidOid;
+	refit_slots_unlock();
 	if (OidIsValid(seen.database) && seen.dropped)
 		gauge_forget(seen.database, NIL);
 	return seen;
@@ -98,35 +99,36 @@ refit_schedule(void)
 		spawns = MemoryContextAllocZero(TopMemoryContext, setting_max_databases * sizeof(Spawn));
 	for (int i = 0; i < setting_max_databases; i++)
 	{
-		RefitPost post;
+		RefitSlot slot;
 		TimestampTz due_at;
 
-		if (!OidIsValid(refit_post_at(i)->database))
+		if (!OidIsValid(refit_slot_at(i)->database))
 			continue;
-		post = review(refit_post_at(i), &spawns[i]);
+		slot = review(refit_slot_at(i), &spawns[i]);
 		due_at =
-			Max(post.due_at, TimestampTzPlusMilliseconds(spawns[i].started_at, MIN_INTERVAL_MS));
-		if (post.pid != 0 || spawns[i].handle != NULL)
+			Max(slot.due_at, TimestampTzPlusMilliseconds(spawns[i].started_at, MIN_INTERVAL_MS));
+		if (slot.status.pid != 0 || spawns[i].handle != NULL)
 		{
-			if (post.pid != 0 && (is_in_the_way(&post) || pool_is_held_up_by(post.pid)))
-				(void) kill(post.pid, SIGINT);
+			if (slot.status.pid != 0 &&
+				(is_in_the_way(&slot) || pool_is_held_up_by(slot.status.pid)))
+				(void) kill(slot.status.pid, SIGINT);
 			workers++;
 			next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
 		}
-		else if (post.holds > 0 || post.dropped)
+		else if (slot.holds > 0 || slot.dropped)
 			continue;
 		else if (due_at > now)
 			next = Min(next, due_at);
 		else if (longest_waiting < 0 || spawns[i].started_at < spawns[longest_waiting].started_at)
 		{
 			longest_waiting = i;
-			waiting_database = post.database;
+			waiting_database = slot.database;
 		}
 	}
 	if (longest_waiting >= 0 && workers < setting_max_refit_workers &&
 		(workers == 0 || pool_has_plenty()))
 	{
-		start_worker(refit_post_at(longest_waiting), &spawns[longest_waiting], waiting_database);
+		start_worker(refit_slot_at(longest_waiting), &spawns[longest_waiting], waiting_database);
 		next = Min(next, TimestampTzPlusMilliseconds(now, GIVE_WAY_MS));
 	}
 	return TimestampDifferenceMilliseconds(now, next);

@@ -37,7 +37,7 @@ typedef struct Undone
 	bool failing;
 } Undone;
 
-static RefitPost *post;
+static RefitSlot *slot;
 static Undone undone = {true, DT_NOEND, true};
 
 static TimestampTz
@@ -51,20 +51,20 @@ sign_off(int code, Datum arg)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	refit_posts_lock();
-	post->pid = 0;
-	post->refitting = false;
-	post->due_at = Min(post->due_at, undone.retry_at);
+	refit_slots_lock();
+	slot->status.pid = 0;
+	slot->status.state = WORKER_ABSENT;
+	slot->due_at = Min(slot->due_at, undone.retry_at);
 	if (undone.busy || code != 0)
 	{
-		post->due_at = Min(post->due_at, after_delay(now, post->delays));
-		post->delays = Min(post->delays + 1, MAX_BUSY_DOUBLINGS);
+		slot->due_at = Min(slot->due_at, after_delay(now, slot->delays));
+		slot->delays = Min(slot->delays + 1, MAX_BUSY_DOUBLINGS);
 	}
 	else
-		post->delays = 0;
+		slot->delays = 0;
 	if (!undone.failing && code == 0)
-		post->last_error = last_error_make("");
-	refit_posts_unlock();
+		slot->status.last_error = last_error_make("");
+	refit_slots_unlock();
 }
 
 /* A demand that comes after this is for the next worker. */
@@ -73,23 +73,24 @@ sign_on(Oid database_oid)
 {
 	bool welcome;
 
-	refit_posts_lock();
-	post = refit_post_find(database_oid, false);
-	if ((welcome = post != NULL && post->pid == 0 && post->holds == 0 && !post->dropped))
+	refit_slots_lock();
+	slot = refit_slot_find(database_oid, false);
+	if ((welcome = slot != NULL && slot->status.pid == 0 && slot->holds == 0 && !slot->dropped))
 	{
-		post->pid = MyProcPid;
-		post->due_at = DT_NOEND;
+		slot->status.pid = MyProcPid;
+		slot->status.state = WORKER_STARTING;
+		slot->due_at = DT_NOEND;
 	}
-	refit_posts_unlock();
+	refit_slots_unlock();
 	return welcome;
 }
 
 static void
 report(bool refitting, const char *activity)
 {
-	refit_posts_lock();
-	post->refitting = refitting;
-	refit_posts_unlock();
+	refit_slots_lock();
+	slot->status.state = refitting ? WORKER_RUNNING : WORKER_STARTING;
+	refit_slots_unlock();
 	SetCurrentStatementStartTimestamp();
 	pgstat_report_activity(STATE_RUNNING, activity);
 }
@@ -193,9 +194,9 @@ recover(Oid index, const char *name)
 	RESUME_INTERRUPTS();
 
 	gauge_note_outcome(index, true);
-	refit_posts_lock();
-	post->last_error = last_error_make(message);
-	refit_posts_unlock();
+	refit_slots_lock();
+	slot->status.last_error = last_error_make(message);
+	refit_slots_unlock();
 
 	/* The next worker drops what this has left, and finds when to try again. */
 	undone.busy = undone.failing = true;

@@ -36,17 +36,17 @@ static RuleDesk *desk;
 static TimeoutId slow_timer;
 static volatile sig_atomic_t in_pass;
 
-/* The applier hands other rules on.  We are in a signal handler, and cannot call job_demand(). */
+/* The applier hands other rules on.  We are in a signal handler, and cannot call job_request(). */
 static void
 report_slow(void)
 {
-	JobPost *applier = &database->jobs[JOB_WRITE];
+	WorkerSlot *applier = &database->jobs[JOB_WRITE];
 	Latch *latch = applier->latch;
 
 	if (latch == NULL)
 		latch = database->latch;
 	desk->slow = true;
-	(void) pg_atomic_add_fetch_u64(&applier->demand, 1);
+	(void) request_raise(&applier->request);
 	if (latch != NULL)
 		SetLatch(latch);
 }
@@ -165,17 +165,17 @@ rule_worker_round(void)
 	foreach(cell, scheduler_list_due())
 	{
 		int64 channel = *(int64 *) lfirst(cell);
-		uint64 demand = scheduler_claim(desk, channel);
+		uint64 request = scheduler_claim(desk, channel);
 		bool done;
 
-		if (demand == 0)
+		if (request == 0)
 			continue;
 		enable_timeout_after(slow_timer, SLOW_MS);
 		done = !worker_xact_begin() || visit(channel);
 		worker_xact_commit();
 		disable_timeout(slow_timer, false);
 		pgstat_report_activity(STATE_IDLE, NULL);
-		scheduler_release(desk, done ? demand : 0);
+		scheduler_release(desk, done ? request : 0);
 
 		if (function_cache_is_stale())
 			return OUTCOME_NEEDS_NEW_PROCESS;
@@ -187,6 +187,6 @@ rule_worker_round(void)
 
 	/* Nobody is called for a rule while it has a worker. */
 	if (outcome == OUTCOME_DONE && scheduler_list_due() != NIL)
-		(void) job_demand((Job) spawn_task());
+		(void) job_request((Job) spawn_task());
 	return outcome;
 }

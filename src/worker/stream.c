@@ -193,10 +193,10 @@ stream_advance_slot(void)
 }
 
 void
-stream_do_housekeeping(uint64 ticket, TimestampTz now)
+stream_do_housekeeping(uint64 request, TimestampTz now)
 {
 	keep_slot_if_needed();
-	router_do_housekeeping(compat_builder_snapshot(decoding->snapshot_builder), ticket,
+	router_do_housekeeping(compat_builder_snapshot(decoding->snapshot_builder), request,
 						   (CommitPosition){.lsn = stream_position(), .time = now});
 }
 

@@ -21,6 +21,6 @@ extern XLogRecPtr stream_position(void);
 extern int64 stream_take_commit_count(void);
 
 extern void stream_advance_slot(void);
-extern void stream_do_housekeeping(uint64 ticket, TimestampTz now);
+extern void stream_do_housekeeping(uint64 request, TimestampTz now);
 
 #endif /* PUSHIDX_WORKER_STREAM_H */

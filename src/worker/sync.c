@@ -44,13 +44,13 @@ pushidx_sync(PG_FUNCTION_ARGS)
 	deadline = GetCurrentTimestamp() + arg_microseconds(fcinfo, 0, "timeout");
 	arg_require(fcinfo, 1, "rules");
 	if ((watched = watch_exists()))
-		database_demand_decoder();
+		database_request_decoder();
 	if (!recover_await(deadline) && !database_status(database).suspended)
 		report_timeout(JOB_RECOVER);
-	if (database_await(database_take_ticket(database), deadline))
+	if (database_catch_up(deadline))
 	{
 		if (!await_jobs(deadline, &late) ||
-			(PG_GETARG_BOOL(1) && !scheduler_settle(deadline, &late)))
+			(PG_GETARG_BOOL(1) && !scheduler_await(deadline, &late)))
 			report_timeout(late);
 		PG_RETURN_VOID();
 	}
@@ -60,7 +60,7 @@ pushidx_sync(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("routing has been stopped by pushidx.drop_slot()"),
 						errhint("Call pushidx.watch() to resume it.")));
-	if (status.state == DECODER_ABSENT && !database_wants_decoder(&status))
+	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
 		PG_RETURN_VOID();
 	if (GetCurrentTimestamp() < deadline)
 		ereport(ERROR,
@@ -69,7 +69,7 @@ pushidx_sync(PG_FUNCTION_ARGS)
 				 errdetail("To make its slot, the decoder waits for such transactions to end."),
 				 errhint("Commit first.")));
 	ereport(ERROR, (errcode(ERRCODE_QUERY_CANCELED), errmsg("timed out waiting for the decoder"),
-					status.state < DECODER_RUNNING
+					!worker_has_started(&status.worker)
 						? errdetail("It has not started; its slot waits for every open transaction "
 									"that has written, in any database.")
 						: 0,

@@ -25,7 +25,7 @@ vacuumer_count_swept(int64 rows)
 					 fault_is_set("always_vacuum")))
 	{
 		pg_atomic_write_u64(&database->purged, 0);
-		(void) job_demand(JOB_VACUUM);
+		(void) job_request(JOB_VACUUM);
 	}
 }
 

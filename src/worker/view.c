@@ -38,68 +38,64 @@ add_error(ResultRow *row, const LastError *error)
 								   : "<insufficient privilege>");
 }
 
+/* Add the columns from lag_bytes to events, which only the decoder has. */
 static void
-emit_worker(FunctionCallInfo fcinfo, const char *kind, int pid, const char *state,
-			const LastError *error)
+add_decoder_columns(ResultRow *row, const WorkerStatus *status)
 {
+	XLogRecPtr routed = pg_atomic_read_u64(&database->routed_lsn);
+	int64 retained = slot_retained_bytes(MyDatabaseId);
+
+	result_add_if(row, worker_has_started(status), Int64GetDatum(wal_end() - routed));
+	result_add_if(row, retained >= 0, Int64GetDatum(retained));
+	result_add(row, Int64GetDatum(pg_atomic_read_u64(&database->changes)));
+	result_add(row, Int64GetDatum(pg_atomic_read_u64(&database->candidates)));
+	result_add(row, Int64GetDatum(pg_atomic_read_u64(&database->events)));
+}
+
+static void
+emit_worker(FunctionCallInfo fcinfo, const char *kind, const WorkerStatus *status, bool is_decoder)
+{
+	static const char *const state_names[] = {
+		[WORKER_ABSENT] = "waiting",
+		[WORKER_STARTING] = "starting",
+		[WORKER_RUNNING] = "running",
+		[WORKER_PAUSED] = "paused",
+	};
 	ResultRow row = {0};
 
 	result_add_string(&row, kind);
-	result_add_if(&row, pid != 0, Int32GetDatum(pid));
-	result_add_string(&row, pid != 0 ? state : "waiting");
-	for (int i = 0; i < NUM_DECODER_COLUMNS; i++)
+	result_add_if(&row, status->state != WORKER_ABSENT, Int32GetDatum(status->pid));
+	result_add_string(&row, state_names[status->state]);
+	if (is_decoder)
+		add_decoder_columns(&row, status);
+	for (int i = 0; !is_decoder && i < NUM_DECODER_COLUMNS; i++)
 		result_add_if(&row, false, 0);
-	add_error(&row, error);
+	add_error(&row, &status->last_error);
 	result_emit(fcinfo, &row);
 }
 
 static void
 describe_refits(FunctionCallInfo fcinfo)
 {
-	RefitPost post = {.due_at = DT_NOEND};
-	const RefitPost *shared;
+	RefitSlot slot = {.due_at = DT_NOEND};
+	const RefitSlot *shared;
 
-	refit_posts_lock();
-	if ((shared = refit_post_find(MyDatabaseId, false)) != NULL)
-		post = *shared;
-	refit_posts_unlock();
-	if (post.pid != 0 || post.due_at != DT_NOEND || last_error_is_set(&post.last_error))
-		emit_worker(fcinfo, "refit", post.pid, post.refitting ? "running" : "starting",
-					&post.last_error);
+	refit_slots_lock();
+	if ((shared = refit_slot_find(MyDatabaseId, false)) != NULL)
+		slot = *shared;
+	refit_slots_unlock();
+	if (slot.status.pid != 0 || slot.due_at != DT_NOEND ||
+		last_error_is_set(&slot.status.last_error))
+		emit_worker(fcinfo, "refit", &slot.status, false);
 }
 
 static void
 describe_job(FunctionCallInfo fcinfo, Job job)
 {
-	JobStatus status = job_status(job);
+	WorkerStatus status = job_status(job);
 
 	if (status.pid != 0 || job_is_due(job) || (job == JOB_RECOVER && database->recover_unfinished))
-		emit_worker(fcinfo, job_name(job), status.pid, "running", &status.last_error);
-}
-
-static void
-describe_decoder(FunctionCallInfo fcinfo, const DecoderStatus *status)
-{
-	static const char *const state_names[] = {
-		[DECODER_ABSENT] = "waiting",
-		[DECODER_STARTING] = "starting",
-		[DECODER_RUNNING] = "running",
-		[DECODER_PAUSED] = "paused",
-	};
-	XLogRecPtr routed = pg_atomic_read_u64(&database->routed_lsn);
-	int64 retained = slot_retained_bytes(MyDatabaseId);
-	ResultRow row = {0};
-
-	result_add_string(&row, "decoder");
-	result_add_if(&row, status->state != DECODER_ABSENT, Int32GetDatum(status->pid));
-	result_add_string(&row, state_names[status->state]);
-	result_add_if(&row, status->state >= DECODER_RUNNING, Int64GetDatum(wal_end() - routed));
-	result_add_if(&row, retained >= 0, Int64GetDatum(retained));
-	result_add(&row, Int64GetDatum(pg_atomic_read_u64(&database->changes)));
-	result_add(&row, Int64GetDatum(pg_atomic_read_u64(&database->candidates)));
-	result_add(&row, Int64GetDatum(pg_atomic_read_u64(&database->events)));
-	add_error(&row, &status->last_error);
-	result_emit(fcinfo, &row);
+		emit_worker(fcinfo, job_name(job), &status, false);
 }
 
 Datum
@@ -115,18 +111,18 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 	live_await_own_work();
 
 	/* With no worker free, not even the launcher's scout has been here. */
-	if (database_status(database).demand == 0 && wal_level >= WAL_LEVEL_LOGICAL && watch_exists())
+	if (request_latest(&database->status.wanted) == 0 && wal_level >= WAL_LEVEL_LOGICAL &&
+		watch_exists())
 	{
-		database_demand_decoder();
-		(void) database_await(
-			database_take_ticket(database),
+		database_request_decoder();
+		(void) database_catch_up(
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), START_PATIENCE_MS));
 	}
 	status = database_status(database);
-	if (status.state == DECODER_ABSENT && !database_wants_decoder(&status))
+	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
 		return (Datum) 0;
 
-	describe_decoder(fcinfo, &status);
+	emit_worker(fcinfo, "decoder", &status.worker, true);
 	for (Job job = 0; job < NUM_JOBS; job++)
 		describe_job(fcinfo, job);
 	return (Datum) 0;

@@ -32,6 +32,7 @@
 #include "live/sandbox/trial.h"
 #include "live/subscription/candidate.h"
 #include "live/subscription/enter.h"
+#include "live/subscription/registry.h"
 #include "live/watch/watch.h"
 
 typedef struct Probe

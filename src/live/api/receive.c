@@ -109,7 +109,7 @@ become_reader(Channel *channel, TimestampTz deadline)
 static void
 await_commits(Channel *channel, TimestampTz until)
 {
-	(void) database_await(database_take_ticket(database), until);
+	(void) database_catch_up(until);
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (channel->awaited_until == until)
 		channel->awaited_until = 0;
@@ -141,7 +141,7 @@ gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 	if (outlook.awaited_until != 0 && !busy)
 		await_commits(channel, outlook.awaited_until);
 	else if (outlook.load_failed)
-		trouble_await_decoder(database_take_ticket(database), deadline);
+		trouble_await_decoder(database_request_round(database), deadline);
 
 	if (!busy && look_at(channel).any_stale)
 		(void) await_job(JOB_RENEW, Min(deadline, check_at));

@@ -56,7 +56,7 @@ allow_load(int64 id, DurablePosition position)
 	if ((channel = channel_find_durable(id)) != NULL)
 		channel->durable.awaits_reader = false;
 	LWLockRelease(&database->lock);
-	(void) job_demand(JOB_LOAD);
+	(void) job_request(JOB_LOAD);
 }
 
 /*
@@ -105,8 +105,7 @@ await_events(int64 id, TimestampTz deadline)
 	deadline =
 		Max(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 	deadline = Min(deadline, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay()));
-	if (!recover_await(deadline) || !database_await(database_take_ticket(database), deadline) ||
-		!await_jobs(deadline, &late))
+	if (!recover_await(deadline) || !database_catch_up(deadline) || !await_jobs(deadline, &late))
 		return;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);

@@ -24,7 +24,7 @@ at_commit(void)
 	{
 		own_work_awaited_until =
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
-		database_demand_decoder();
+		database_request_decoder();
 	}
 	session_commit(own_work_awaited_until);
 	recover_end_transaction(true);

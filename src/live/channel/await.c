@@ -31,7 +31,7 @@ has_work(Job job)
 bool
 await_job(Job job, TimestampTz deadline)
 {
-	return !has_work(job) || job_await(job, job_demand(job), deadline);
+	return !has_work(job) || job_await(job, job_request(job), deadline);
 }
 
 static bool

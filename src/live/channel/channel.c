@@ -146,6 +146,8 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	channel->owner = owner;
 	channel->options = *options;
 	channel->last_read = channel->durable.last_read = now;
+	request_init(&channel->notify);
+	request_init(&channel->rule_pass);
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
@@ -187,7 +189,7 @@ channel_close(Channel *channel)
 		shared_map_delete(&directory()->durables, channel->options.durable_id, channel->self);
 		ConditionVariableBroadcast(durable_reader_cv(channel->options.durable_id));
 		database->purge_wanted = true;
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 	}
 	ConditionVariableBroadcast(&channel->queue.changed);
 }

@@ -36,7 +36,7 @@ typedef enum LoadState
 typedef struct ChannelLoad
 {
 	LoadState state;
-	uint64 ticket;
+	uint64 request;
 	int ntables;
 	Oid tables[MAX_CUT_TABLES]; /* that the reader has locked */
 	CommitPosition cut;
@@ -64,10 +64,8 @@ typedef struct DurableNotes
 	bool awaits_reader; /* it has overflowed, and nothing is loaded until a reader catches up */
 	TimestampTz wanted_until; /* the applier is to give the loader a turn */
 	TimestampTz last_read;	  /* by a user */
-	uint64 rule_demand;		  /* if it is a rule's; see rule/scheduler.h */
-	uint64 rule_met;
-	bool was_discarded; /* if so, its backlog is at most the bytes of rows staged since: */
-	int64 fresh_bytes;	/* the decoder counts these without the lock */
+	bool was_discarded;		  /* if so, its backlog is at most the bytes of rows staged since: */
+	int64 fresh_bytes;		  /* the decoder counts these without the lock */
 } DurableNotes;
 
 /* See unread.h. */
@@ -120,13 +118,13 @@ typedef struct Channel
 	int64 weight; /* of its subscriptions; see room.h */
 	DurableNotes durable;
 	UnreadNotes unread;
-	volatile uint64 rung; /* the rings that the applier has sent NOTIFY for */
+	Request notify;	   /* raised by the decoder, and completed when NOTIFY has been sent */
+	Request rule_pass; /* if it is a rule's; see rule/scheduler.h */
 
 	/* Written by the decoder alone, without the lock. */
 	bool touched;	 /* it is to be published */
 	bool overflowed; /* its events were discarded, and it takes no rows until published */
 	int64 resets;
-	volatile uint64 rings;
 
 	Queue queue;
 
@@ -158,6 +156,7 @@ extern void channel_close(Channel *channel);
 extern List *channel_find_idle(bool durable, TimestampTz now);
 extern void channel_close_idle(TimestampTz now);
 extern void channel_clear_load(Channel *channel);
+extern void channel_note_consumed(Channel *channel, int64 position);
 extern void channel_free(Channel *channel);
 extern void channel_free_directory(void);
 

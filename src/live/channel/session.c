@@ -134,7 +134,7 @@ session_close_own_channel(void)
 	channel_close(own_channel);
 	LWLockRelease(&database->lock);
 	own_channel = NULL;
-	(void) database_take_ticket(database);
+	(void) database_request_round(database);
 }
 
 static void
@@ -375,7 +375,7 @@ commit_consumptions(void)
 
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		if ((channel = channel_find_durable(consumption->channel_id)) != NULL)
-			note_consumed(channel, consumption->position);
+			channel_note_consumed(channel, consumption->position);
 		LWLockRelease(&database->lock);
 	}
 	consumptions = NIL;
@@ -400,7 +400,7 @@ static void
 unpin(Channel *channel)
 {
 	if (--channel->pins == 0 && channel->closed)
-		(void) database_take_ticket(database);
+		(void) database_request_round(database);
 }
 
 void

@@ -196,7 +196,7 @@ await_room(const Spool *spool)
 
 	for (;;)
 	{
-		(void) database_await(database_take_ticket(database), deadline);
+		(void) database_catch_up(deadline);
 		if (shmem_usage(ACCOUNT_SPOOL) <= hard_limit())
 			return true;
 		if (!is_outweighed(spool->size) || GetCurrentTimestamp() >= deadline)
@@ -228,7 +228,7 @@ spool_write(Spool *spool, FILE *file, const Event *event)
 							? errmsg("its rows do not fit on the disk of \"%s\"", SPOOL_DIRECTORY)
 							: errmsg("its rows do not fit in pushidx.max_spool")));
 	if (total > spool_limit() && total - size <= spool_limit())
-		(void) database_take_ticket(database);
+		(void) database_request_round(database);
 	if (!write_record(file, event, size))
 		report_failure("write");
 }

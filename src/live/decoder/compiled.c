@@ -12,6 +12,7 @@
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
 #include "live/subscription/failure.h"
+#include "live/subscription/registry.h"
 
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;

@@ -368,7 +368,7 @@ control_finish(void)
 		LWLockRelease(&database->lock);
 	}
 	if (any_stale)
-		(void) job_demand(JOB_RENEW);
+		(void) job_request(JOB_RENEW);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(context);

@@ -189,11 +189,11 @@ recover_load(Channel *channel)
 	LWLockRelease(&database->lock);
 	staging_touch(channel);
 	if (channel_is_durable(channel))
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 }
 
 void
-load_cut_serve(uint64 ticket, CommitPosition commit_pos)
+load_cut_serve(uint64 request, CommitPosition commit_pos)
 {
 	List *failed = NIL;
 	ListCell *cell;
@@ -203,7 +203,7 @@ load_cut_serve(uint64 ticket, CommitPosition commit_pos)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (channel->load.state == LOAD_REQUESTED && channel->load.ticket <= ticket)
+		if (channel->load.state == LOAD_REQUESTED && channel->load.request <= request)
 			cut(channel, commit_pos);
 		else if (channel->load.state == LOAD_FAILED)
 			failed = lappend(failed, channel);

@@ -8,6 +8,6 @@
 #include "live/channel/event.h"
 
 /* Make the cuts that were asked for up to this ticket, and clean up after failed loads. */
-extern void load_cut_serve(uint64 ticket, CommitPosition commit_pos);
+extern void load_cut_serve(uint64 request, CommitPosition commit_pos);
 
 #endif /* PUSHIDX_DECODER_LOAD_CUT_H */

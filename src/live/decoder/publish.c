@@ -42,10 +42,10 @@ publish_channels(CommitPosition commit_pos)
 		if (channel->options.notify && !channel_is_durable(channel) &&
 			(news || channel->due.count > 0))
 		{
-			channel->rings++;
+			(void) request_raise(&channel->notify);
 			apply = true;
 		}
-		if (channel_is_durable(channel) || channel->rings != channel->rung)
+		if (channel_is_durable(channel) || request_is_pending(&channel->notify))
 			hand_to_applier(channel);
 		apply |= channel_is_durable(channel) && news;
 		load |= channel_awaits_loader(channel);
@@ -58,9 +58,9 @@ publish_channels(CommitPosition commit_pos)
 	if (staging_channels() == NIL)
 		pg_atomic_write_u64(&database->published_lsn, commit_pos.lsn);
 	if (apply)
-		(void) job_demand(JOB_WRITE);
+		(void) job_request(JOB_WRITE);
 	if (load)
-		(void) job_demand(JOB_LOAD);
+		(void) job_request(JOB_LOAD);
 }
 
 /*

@@ -152,7 +152,7 @@ discard(const Holding *holding)
 	if (holding->db == database)
 		overflow_discard(holding->channel);
 	else
-		(void) database_take_ticket(holding->db);
+		(void) database_request_round(holding->db);
 	return holding->db == database;
 }
 

@@ -41,7 +41,7 @@ admit_some(ChannelRecovery *recovery, int64 id)
 		return false;
 	if (!dormant_try_lock(id))
 	{
-		recovery->outcome = Max(recovery->outcome, OUTCOME_UNMET);
+		recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
 		return false;
 	}
 	recover_subscriptions_begin(recovery);
@@ -92,7 +92,7 @@ admit_all(void)
 	{
 		Outcome one = admit_to_channel(*(int64 *) lfirst(cell), as_of);
 
-		outcome = Max(outcome, one);
+		outcome = outcome_combine(outcome, one);
 	}
 	if (database->any_dormant)
 		(void) list_channels();

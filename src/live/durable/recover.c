@@ -34,7 +34,7 @@ can_restore(void)
 bool
 recover_has_run(void)
 {
-	return pg_atomic_read_u64(&database->jobs[JOB_RECOVER].met) > 0;
+	return request_is_complete(&database->jobs[JOB_RECOVER].request, 1);
 }
 
 /* The trigger that tells of a dump made by 0.1.0. */
@@ -70,11 +70,11 @@ recover_end_transaction(bool committed)
 {
 	if (restorer_wanted && committed)
 	{
-		uint64 demand = job_demand(JOB_RECOVER);
+		uint64 request = job_request(JOB_RECOVER);
 
 		SpinLockAcquire(&database->mutex);
 		if (channels_brought)
-			database->recover_needed = Max(database->recover_needed, demand);
+			database->recover_needed = Max(database->recover_needed, request);
 		SpinLockRelease(&database->mutex);
 	}
 	restorer_wanted = channels_brought = false;
@@ -83,7 +83,8 @@ recover_end_transaction(bool committed)
 bool
 recover_is_done(void)
 {
-	return pg_atomic_read_u64(&database->jobs[JOB_RECOVER].met) >= Max(database->recover_needed, 1);
+	return request_is_complete(&database->jobs[JOB_RECOVER].request,
+							   Max(database->recover_needed, 1));
 }
 
 void
@@ -99,21 +100,20 @@ recover_reconsider(void)
 		database->catalog_changed_at = GetCurrentTimestamp();
 	}
 	if (changed || database->recover_unfinished)
-		(void) job_demand(JOB_RECOVER);
+		(void) job_request(JOB_RECOVER);
 }
 
 bool
 recover_is_due(void)
 {
-	pg_atomic_uint64 *demand = &database->jobs[JOB_RECOVER].demand;
-	uint64 none = 0;
+	Request *request = &database->jobs[JOB_RECOVER].request;
 
-	if (pg_atomic_read_u64(demand) == 0)
+	if (request_latest(request) == 0)
 	{
 		if (durable_any_exist())
-			(void) job_demand(JOB_RECOVER);
-		else if (pg_atomic_compare_exchange_u64(demand, &none, 1))
-			job_meet(JOB_RECOVER, 1);
+			(void) job_request(JOB_RECOVER);
+		else if (request_raise_first(request))
+			job_complete(JOB_RECOVER, 1);
 	}
 	return job_is_due(JOB_RECOVER);
 }
@@ -130,8 +130,7 @@ recover_await(TimestampTz deadline)
 	/* The session that did the restore would not ask before it had finished. */
 	if (database->restoring_pid == MyProcPid)
 		database->restoring_pid = 0;
-	return job_await(JOB_RECOVER, pg_atomic_read_u64(&database->jobs[JOB_RECOVER].demand),
-					 deadline);
+	return job_await(JOB_RECOVER, request_latest(&database->jobs[JOB_RECOVER].request), deadline);
 }
 
 void

@@ -223,7 +223,7 @@ reveal(int64 id, const DurableState *state)
 	}
 	pg_atomic_add_fetch_u64(&database->arrivals, 1);
 	LWLockRelease(&database->lock);
-	(void) database_take_ticket(database);
+	(void) database_request_round(database);
 }
 
 /* Another channel may have taken its name while the restore that brought it was uncommitted. */
@@ -294,7 +294,7 @@ restore_channels(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 
 		if (purpose != ROOM_NEW || !list_member_oid(intake.refused, stored->owner))
 			one = restore_channel(stored, &intake);
-		outcome = Max(outcome, one);
+		outcome = outcome_combine(outcome, one);
 	}
 	return outcome;
 }
@@ -319,8 +319,8 @@ decoder_is_clear(List *missing)
 	}
 	LWLockRelease(&database->lock);
 	return !any_left || !recover_has_run() ||
-		   database_await(database_take_ticket(database),
-						  TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
+		   database_catch_up(
+			   TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 }
 
 Outcome
@@ -359,7 +359,7 @@ recover_round(XLogRecPtr slot_position)
 	brought_outcome = restore_channels(brought, progress, ROOM_NEW);
 	if (outcome == OUTCOME_DONE)
 		outcome = admit_all();
-	outcome = Max(outcome, brought_outcome);
+	outcome = outcome_combine(outcome, brought_outcome);
 	if (outcome == OUTCOME_NEEDS_NEW_PROCESS)
 		return outcome;
 
@@ -369,6 +369,6 @@ recover_round(XLogRecPtr slot_position)
 		job_set_note(JOB_RECOVER, "");
 	if (!recover_has_run())
 		pg_atomic_write_u64(&database->stored_lsn, progress);
-	(void) job_demand(JOB_WRITE);
+	(void) job_request(JOB_WRITE);
 	return OUTCOME_DONE;
 }

@@ -316,7 +316,7 @@ static void
 leave_for_later(ChannelRecovery *recovery, const char *reason)
 {
 	job_set_note(JOB_RECOVER, reason);
-	recovery->outcome = Max(recovery->outcome, OUTCOME_UNMET);
+	recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
 }
 
 /* Only a channel's reader may add to its stored events. */
@@ -376,9 +376,9 @@ revive_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	/* If all that this process has done is to be locked out, the next would do the same. */
 	if (!claims_suit_process(claims))
 	{
-		recovery->outcome =
-			Max(recovery->outcome,
-				any_locked_out && !any_settled ? OUTCOME_UNMET : OUTCOME_NEEDS_NEW_PROCESS);
+		recovery->outcome = outcome_combine(recovery->outcome, any_locked_out && !any_settled
+																   ? OUTCOME_UNMET
+																   : OUTCOME_NEEDS_NEW_PROCESS);
 		return;
 	}
 	if (waits)

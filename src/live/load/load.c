@@ -117,7 +117,7 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	load->state = LOAD_REQUESTED;
 	channel_set_work_list(channel, WORK_CUT, true);
-	load->ticket = database_take_ticket(database);
+	load->request = database_request_round(database);
 	load->ntables = 0;
 	foreach(cell, relids)
 		load->tables[load->ntables++] = lfirst_oid(cell);
@@ -125,7 +125,7 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	loading_in = GetCurrentSubTransactionId();
 	LWLockRelease(&database->lock);
 
-	trouble_await_decoder(load->ticket, deadline);
+	trouble_await_decoder(load->request, deadline);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	is_cut = load->state == LOAD_CUT;
@@ -281,7 +281,7 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 
 	if (failures->len > 0)
-		trouble_await_decoder(database_take_ticket(database), deadline);
+		trouble_await_decoder(database_request_round(database), deadline);
 }
 
 LoadOutcome
@@ -336,5 +336,5 @@ load_abort(SubTransactionId subid)
 	loading->load.state = loading->load.state == LOAD_CUT ? LOAD_FAILED : LOAD_IDLE;
 	LWLockRelease(&database->lock);
 	loading = NULL;
-	(void) database_take_ticket(database);
+	(void) database_request_round(database);
 }

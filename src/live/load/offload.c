@@ -86,7 +86,7 @@ offload_prepare(Channel *channel, List *relids)
 	}
 
 	/* A worker that waited for a decoder could be holding the very process that it lacks. */
-	if (remote == NIL || (database_status(database).state >= DECODER_RUNNING && remote_acquire(0)))
+	if (remote == NIL || (database_has_decoder() && remote_acquire(0)))
 		return relids;
 	return list_difference_oid(relids, remote);
 }

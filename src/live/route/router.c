@@ -155,7 +155,7 @@ router_resume(Snapshot catalog, CommitPosition commit_pos)
 }
 
 void
-router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_pos)
+router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_pos)
 {
 	ListCell *cell;
 
@@ -166,5 +166,5 @@ router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_po
 	publish_all(commit_pos);
 
 	reap_channels();
-	load_cut_serve(ticket, commit_pos);
+	load_cut_serve(request, commit_pos);
 }

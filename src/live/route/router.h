@@ -29,6 +29,6 @@ extern void router_commit(Snapshot catalog, CommitPosition commit_pos, CommandLi
 						  bool ran_ddl);
 
 /* All the WAL that was written before this ticket and this time has been routed. */
-extern void router_do_housekeeping(Snapshot catalog, uint64 ticket, CommitPosition commit_pos);
+extern void router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_pos);
 
 #endif /* PUSHIDX_ROUTE_ROUTER_H */

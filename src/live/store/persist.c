@@ -340,7 +340,7 @@ persist_announce(int64 id, const PersistResult *stored)
 		notes->stored_bytes = Max(notes->stored_bytes, stored->tail_bytes);
 		notes->released_bytes = Max(notes->released_bytes, stored->discarded_bytes);
 		notes->stored_lsn = Max(notes->stored_lsn, stored->lsn);
-		notes->rule_demand++;
+		(void) request_raise(&channel->rule_pass);
 	}
 	LWLockRelease(&database->lock);
 	if (stored->events > 0)

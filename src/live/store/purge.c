@@ -86,7 +86,7 @@ sweep_live(int64 id, int64 limit)
 		bool in_use = !TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
 												  READER_GRACE_MS);
 
-		unread_note_consumed(channel, state.consumed.bytes);
+		channel_note_consumed(channel, state.consumed.bytes);
 		if (!in_use)
 			channel->durable.released_bytes = durable_released(&state).bytes;
 		if (count >= limit || !in_use)

@@ -29,7 +29,6 @@ live_enter_decoding(void)
 void
 live_await_own_work(void)
 {
-	if (own_work_awaited_until != 0 &&
-		database_await(database_take_ticket(database), own_work_awaited_until))
+	if (own_work_awaited_until != 0 && database_catch_up(own_work_awaited_until))
 		own_work_awaited_until = 0;
 }

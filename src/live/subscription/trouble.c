@@ -162,7 +162,7 @@ is_down(const Stall *stall, bool running)
 static Trouble
 examine_job(Job job)
 {
-	JobStatus status = job_status(job);
+	WorkerStatus status = job_status(job);
 	Trouble trouble = {job_name(job)};
 
 	if (!job_is_due(job))
@@ -183,7 +183,7 @@ static Trouble
 examine_restore(TimestampTz since)
 {
 	Trouble trouble = examine_job(JOB_RECOVER);
-	JobStatus status = job_status(JOB_RECOVER);
+	WorkerStatus status = job_status(JOB_RECOVER);
 
 	trouble.since = since;
 	if (trouble.reason == NULL && last_error_is_set(&status.last_error))
@@ -202,24 +202,24 @@ examine_decoder(void)
 	DecoderStatus status = database_status(database);
 	Trouble trouble = {"decoder"};
 
-	if (status.demand == status.met)
+	if (!request_is_pending(&status.wanted))
 		return trouble;
-	trouble.since = status.stall.since;
+	trouble.since = status.worker.stall.since;
 	if (status.suspended)
 	{
 		trouble.reason = "has been stopped by pushidx.drop_slot()";
 		trouble.remedy = "Call pushidx.watch() to resume routing.";
 	}
-	else if (!database_has_launcher() && status.state == DECODER_ABSENT)
+	else if (!database_has_launcher() && status.worker.state == WORKER_ABSENT)
 		blame(&trouble, STALL_NO_WORKER, NULL);
-	else if (is_down(&status.stall, status.state != DECODER_ABSENT))
-		blame(&trouble, status.stall.cause, &status.last_error);
-	else if (status.state != DECODER_ABSENT)
-		examine_lock_wait(&trouble, database->latch, status.state == DECODER_STARTING);
+	else if (is_down(&status.worker.stall, status.worker.state != WORKER_ABSENT))
+		blame(&trouble, status.worker.stall.cause, &status.worker.last_error);
+	else if (status.worker.state != WORKER_ABSENT)
+		examine_lock_wait(&trouble, database->latch, status.worker.state == WORKER_STARTING);
 
-	if (status.state >= DECODER_RUNNING)
-		examine_pulse(&trouble, &database->pulse, status.pid);
-	if (trouble.reason == NULL && status.state == DECODER_STARTING && job_is_due(JOB_RECOVER))
+	if (worker_has_started(&status.worker))
+		examine_pulse(&trouble, &database->pulse, status.worker.pid);
+	if (trouble.reason == NULL && status.worker.state == WORKER_STARTING && job_is_due(JOB_RECOVER))
 		return examine_restore(trouble.since);
 	return trouble;
 }
@@ -275,7 +275,7 @@ trouble_needs(const Channel *channel)
 	needs.jobs[JOB_RECOVER] = channel->maker == RESTORER;
 	needs.jobs[JOB_RENEW] = channel->stale.count > 0;
 	needs.jobs[JOB_LOAD] = channel_awaits_loader(channel);
-	needs.jobs[JOB_WRITE] = channel_is_durable(channel) || channel->rings != channel->rung;
+	needs.jobs[JOB_WRITE] = channel_is_durable(channel) || request_is_pending(&channel->notify);
 	needs.sandbox = !channel_is_durable(channel) && channel->due.count > 0;
 	return needs;
 }
@@ -315,14 +315,14 @@ trouble_raise(Needs needs)
 }
 
 void
-trouble_await_decoder(uint64 ticket, TimestampTz deadline)
+trouble_await_decoder(uint64 request, TimestampTz deadline)
 {
 	for (;;)
 	{
 		TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay());
 
 		/* If it returns early, it has found that the ticket will not be served. */
-		if (database_await(ticket, Min(until, deadline)) || until >= deadline ||
+		if (database_await(request, Min(until, deadline)) || until >= deadline ||
 			GetCurrentTimestamp() < until || is_overdue(examine_decoder()))
 			return;
 	}
@@ -362,7 +362,7 @@ pushidx_list_trouble(PG_FUNCTION_ARGS)
 	if (trouble.reason == causes[STALL_STOPPED].reason && !is_older(trouble.since, PROBATION_MS))
 		trouble.reason = NULL;
 	if (trouble.reason == NULL && status.relapses >= MIN_RELAPSES)
-		blame(&trouble, status.relapse_cause, &status.last_error);
+		blame(&trouble, status.relapse_cause, &status.worker.last_error);
 	emit_trouble(fcinfo, trouble);
 
 	for (Job job = 0; job <= JOB_RULES; job++)

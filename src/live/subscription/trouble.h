@@ -27,6 +27,6 @@ extern long trouble_delay(void);
 extern void trouble_raise(Needs needs);
 
 /* Like database_await(), but it gives up once the decoder has stood still for too long. */
-extern void trouble_await_decoder(uint64 ticket, TimestampTz deadline);
+extern void trouble_await_decoder(uint64 request, TimestampTz deadline);
 
 #endif /* PUSHIDX_SUBSCRIPTION_TROUBLE_H */

@@ -40,7 +40,7 @@ typedef struct Board
 	LWLock *gauges_lock;
 	LWLock *posts_lock;
 	bool overflowed;
-	RefitPost posts[FLEXIBLE_ARRAY_MEMBER];
+	RefitSlot posts[FLEXIBLE_ARRAY_MEMBER];
 } Board;
 
 static Board *board;
@@ -50,14 +50,14 @@ static bool demanding;
 static Size
 board_size(void)
 {
-	return offsetof(Board, posts) + setting_max_databases * sizeof(RefitPost);
+	return offsetof(Board, posts) + setting_max_databases * sizeof(RefitSlot);
 }
 
 /* Only now can a worker see all that the transaction did; and rows it rolled back count too. */
 static void
 post_demand(XactEvent event, void *arg)
 {
-	RefitPost *post;
+	RefitSlot *post;
 	bool is_news;
 
 	if (!demanding ||
@@ -66,18 +66,18 @@ post_demand(XactEvent event, void *arg)
 	demanding = false;
 
 	/* While one is due, writers have nothing to queue for. */
-	post = refit_post_find(MyDatabaseId, false);
+	post = refit_slot_find(MyDatabaseId, false);
 	pg_memory_barrier();
 	if (post != NULL && post->due_at == DT_NOBEGIN)
 		return;
 
-	refit_posts_lock();
-	post = refit_post_find(MyDatabaseId, true);
+	refit_slots_lock();
+	post = refit_slot_find(MyDatabaseId, true);
 	if ((is_news = post != NULL))
 		post->due_at = DT_NOBEGIN;
 	else
 		board->overflowed = true;
-	refit_posts_unlock();
+	refit_slots_unlock();
 	if (is_news)
 		database_wake_launcher();
 }
@@ -198,29 +198,29 @@ gauge_forget(Oid database_oid, List *kept)
 }
 
 void
-refit_posts_lock(void)
+refit_slots_lock(void)
 {
 	LWLockAcquire(board->posts_lock, LW_EXCLUSIVE);
 }
 
 void
-refit_posts_unlock(void)
+refit_slots_unlock(void)
 {
 	LWLockRelease(board->posts_lock);
 }
 
-RefitPost *
-refit_post_at(int index)
+RefitSlot *
+refit_slot_at(int index)
 {
 	return &board->posts[index];
 }
 
-RefitPost *
-refit_post_find(Oid database_oid, bool claim)
+RefitSlot *
+refit_slot_find(Oid database_oid, bool claim)
 {
-	RefitPost *vacant = NULL;
+	RefitSlot *vacant = NULL;
 
-	for (RefitPost *post = board->posts; post < board->posts + setting_max_databases; post++)
+	for (RefitSlot *post = board->posts; post < board->posts + setting_max_databases; post++)
 	{
 		if (post->database == database_oid)
 			return post;
@@ -229,18 +229,18 @@ refit_post_find(Oid database_oid, bool claim)
 	}
 	if (!claim || vacant == NULL)
 		return NULL;
-	*vacant = (RefitPost){.database = database_oid, .due_at = DT_NOEND};
+	*vacant = (RefitSlot){.database = database_oid, .due_at = DT_NOEND};
 	return vacant;
 }
 
 bool
-refit_posts_overflowed(void)
+refit_slots_overflowed(void)
 {
 	bool overflowed;
 
-	refit_posts_lock();
-	if ((overflowed = board->overflowed && refit_post_find(InvalidOid, false) != NULL))
+	refit_slots_lock();
+	if ((overflowed = board->overflowed && refit_slot_find(InvalidOid, false) != NULL))
 		board->overflowed = false;
-	refit_posts_unlock();
+	refit_slots_unlock();
 	return overflowed;
 }

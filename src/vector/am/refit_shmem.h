@@ -16,19 +16,17 @@
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"
 
-#include "shmem/last_error.h"
+#include "shmem/worker_status.h"
 
-typedef struct RefitPost
+typedef struct RefitSlot
 {
 	Oid database; /* invalid in a free post */
-	int pid;
-	bool refitting;		/* and not just looking */
+	WorkerStatus status;
 	TimestampTz due_at; /* of the next worker, or DT_NOEND */
 	int delays;			/* workers in a row that left something to the next */
 	int holds;			/* commands that need the database to themselves */
 	bool dropped;
-	LastError last_error;
-} RefitPost;
+} RefitSlot;
 
 /* All that can be known of an index without reading it. */
 typedef struct GaugeReading
@@ -56,14 +54,14 @@ extern void gauge_forget(Oid database_oid, List *kept);
 extern void refit_demand(void);
 
 /* Posts are read and written between these two calls. */
-extern void refit_posts_lock(void);
-extern void refit_posts_unlock(void);
-extern RefitPost *refit_post_at(int index);
+extern void refit_slots_lock(void);
+extern void refit_slots_unlock(void);
+extern RefitSlot *refit_slot_at(int index);
 
 /* NULL if it has none, and none is free or to be claimed. */
-extern RefitPost *refit_post_find(Oid database_oid, bool claim);
+extern RefitSlot *refit_slot_find(Oid database_oid, bool claim);
 
 /* Has a demand found no post, and is there one now?  It says so once. */
-extern bool refit_posts_overflowed(void);
+extern bool refit_slots_overflowed(void);
 
 #endif /* PUSHIDX_AM_REFIT_SHMEM_H */
