@@ -285,7 +285,11 @@ def test_a_text_that_has_come_to_mean_something_else_is_reset_or_ended(db, outag
         db.sql("INSERT INTO orders VALUES (4, 1, '', 4, 'calm'), (5, 1, '', 5, 'still')")
         assert [sub.news() for sub in subs] == ["add 4"] * 2
     else:
-        assert [since_reset(sub).split()[0] for sub in subs] == ["end"] * 3
+        assert [since_reset(sub).split()[0] for sub in (subs[0], subs[2])] == ["end"] * 2
+        subs[1].filter = "large(amount)"   # a function is followed to its new name
+        subs[1].news()
+        db.sql("INSERT INTO orders VALUES (4, 1, '', 4, 'still')")
+        assert subs[1].news() == "add 4"
 
 
 @pytest.mark.torture
