@@ -315,6 +315,19 @@ catalog_row_contents(HeapTuple tuple)
 							   HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
+uint64
+catalog_object_contents(int cache, Oid oid)
+{
+	HeapTuple tuple = SearchSysCache1(cache, ObjectIdGetDatum(oid));
+	uint64 digest;
+
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	digest = catalog_row_contents(tuple);
+	ReleaseSysCache(tuple);
+	return digest;
+}
+
 /* The index and the key may be missing. */
 static uint64
 sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
@@ -341,7 +354,7 @@ catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_di
 }
 
 uint64
-catalog_sum_users(Oid catalog, Oid oid_index, RowDigest row_digest)
+catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
 {
 	ScanKeyData key;
 
@@ -410,7 +423,7 @@ catalog_function_is_procedural(Oid function)
 
 /* Unlike the server's functions, and an extension's compiled ones, it may be replaced any day. */
 bool
-catalog_function_is_users(Oid function)
+catalog_function_is_user_defined(Oid function)
 {
 	return !catalog_is_builtin(function) &&
 		   (catalog_function_is_procedural(function) ||
@@ -443,7 +456,7 @@ catalog_compiled_digest(Oid function)
 }
 
 static uint64
-foreign_function_version(HeapTuple tuple)
+user_function_version(HeapTuple tuple)
 {
 	Oid schema = ((Form_pg_proc) GETSTRUCT(tuple))->pronamespace;
 
@@ -466,7 +479,7 @@ catalog_functions_digest(void)
 	if (!catalog_changed_since(computed_at, NIL) &&
 		!catalog_any_function_changed_since(computed_at))
 		return digest;
-	digest = catalog_sum_users(ProcedureRelationId, ProcedureOidIndexId, foreign_function_version);
+	digest = catalog_sum_user_rows(ProcedureRelationId, ProcedureOidIndexId, user_function_version);
 	computed_at = start;
 	return digest;
 }

@@ -32,13 +32,14 @@ extern uint64 digest_add_string(uint64 digest, const char *string);
 
 extern uint64 catalog_row_version(Oid oid, HeapTuple tuple);
 extern uint64 catalog_row_contents(HeapTuple tuple);
+extern uint64 catalog_object_contents(int cache, Oid oid);
 extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
 
 /* Sums over the rows with an OID in a column, those that were made after initdb, and all. */
 typedef uint64 (*RowDigest)(HeapTuple tuple);
 
 extern uint64 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest);
-extern uint64 catalog_sum_users(Oid catalog, Oid oid_index, RowDigest row_digest);
+extern uint64 catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest);
 extern uint64 catalog_sum_all(Oid catalog, RowDigest row_digest);
 
 extern List *catalog_types_within(List *types, Oid type);
@@ -48,7 +49,7 @@ extern Oid catalog_json_cast(Oid type);
 extern uint64 catalog_type_digest(Oid type);
 
 extern bool catalog_function_is_procedural(Oid function);
-extern bool catalog_function_is_users(Oid function);
+extern bool catalog_function_is_user_defined(Oid function);
 extern uint64 catalog_compiled_digest(Oid function);
 extern uint64 catalog_functions_digest(void);
 

@@ -16,7 +16,6 @@
 #include "catalog/pg_ts_config_map.h"
 #include "catalog/pg_ts_dict.h"
 #include "catalog/pg_type.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -97,10 +96,10 @@ definitions_code_digest(Oid role)
 	{
 		list_free(code_schemas);
 		code_schemas = NIL;
-		digest = catalog_sum_users(ProcedureRelationId, ProcedureOidIndexId, function_digest);
-		digest += catalog_sum_users(OperatorRelationId, OperatorOidIndexId, operator_digest);
-		digest += catalog_sum_users(CastRelationId, CastOidIndexId, catalog_row_contents);
-		digest += catalog_sum_users(CollationRelationId, CollationOidIndexId, collation_digest);
+		digest = catalog_sum_user_rows(ProcedureRelationId, ProcedureOidIndexId, function_digest);
+		digest += catalog_sum_user_rows(OperatorRelationId, OperatorOidIndexId, operator_digest);
+		digest += catalog_sum_user_rows(CastRelationId, CastOidIndexId, catalog_row_contents);
+		digest += catalog_sum_user_rows(CollationRelationId, CollationOidIndexId, collation_digest);
 		memo = (Memo){digest, start};
 	}
 
@@ -140,21 +139,8 @@ definitions_types_digest(void)
 	catalog_track_types();
 	if (catalog_changed_since(memo.computed_at, NIL) ||
 		catalog_any_type_changed_since(memo.computed_at))
-		memo = (Memo){catalog_sum_users(TypeRelationId, TypeOidIndexId, type_digest), start};
+		memo = (Memo){catalog_sum_user_rows(TypeRelationId, TypeOidIndexId, type_digest), start};
 	return memo.digest;
-}
-
-static uint64
-dictionary_digest(Oid dictionary)
-{
-	HeapTuple tuple = SearchSysCache1(TSDICTOID, ObjectIdGetDatum(dictionary));
-	uint64 digest;
-
-	if (!HeapTupleIsValid(tuple))
-		return 0;
-	digest = catalog_row_contents(tuple);
-	ReleaseSysCache(tuple);
-	return digest;
 }
 
 static uint64
@@ -162,7 +148,8 @@ mapping_digest(HeapTuple tuple)
 {
 	Form_pg_ts_config_map map = (Form_pg_ts_config_map) GETSTRUCT(tuple);
 
-	return digest_add(catalog_row_contents(tuple), dictionary_digest(map->mapdict));
+	return digest_add(catalog_row_contents(tuple),
+					  catalog_object_contents(TSDICTOID, map->mapdict));
 }
 
 static uint64
@@ -187,7 +174,7 @@ definitions_search_digest(Oid object)
 {
 	if (!OidIsValid(object))
 		return all_search_digest();
-	return dictionary_digest(object) + catalog_sum(TSConfigMapRelationId, TSConfigMapIndexId,
-												   Anum_pg_ts_config_map_mapcfg, object,
-												   mapping_digest);
+	return catalog_object_contents(TSDICTOID, object) +
+		   catalog_sum(TSConfigMapRelationId, TSConfigMapIndexId, Anum_pg_ts_config_map_mapcfg,
+					   object, mapping_digest);
 }

@@ -91,7 +91,7 @@ mentions_clock_word(const char *string)
 }
 
 static bool
-holds_time(Oid type)
+type_has_time(Oid type)
 {
 	ListCell *cell;
 
@@ -110,10 +110,10 @@ mentions_time_in_signature(Oid function)
 {
 	Oid *types;
 	int count;
-	bool found = holds_time(get_func_signature(function, &types, &count));
+	bool found = type_has_time(get_func_signature(function, &types, &count));
 
 	for (int i = 0; i < count && !found; i++)
-		found = holds_time(types[i]);
+		found = type_has_time(types[i]);
 	return found;
 }
 
@@ -128,14 +128,14 @@ note_function(Oid function, void *context)
 
 /* Adds the signs that the operand of a cast to a date or time gives. */
 static bool
-trace_text(Node *node, void *context)
+note_text_origin(Node *node, void *context)
 {
 	int *signs = context;
 
 	if (node == NULL)
 		return false;
 	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, trace_text, context, 0);
+		return query_tree_walker((Query *) node, note_text_origin, context, 0);
 	if (IsA(node, Var) || IsA(node, Aggref))
 		*signs |= SIGN_CLOCK;
 	else if (IsA(node, SubPlan) ||
@@ -144,7 +144,7 @@ trace_text(Node *node, void *context)
 	else if (IsA(node, Param) || IsA(node, CaseTestExpr) ||
 			 (IsA(node, FuncExpr) && !catalog_is_builtin(((FuncExpr *) node)->funcid)))
 		*signs |= SIGN_RESULT_CAST;
-	return expression_tree_walker(node, trace_text, context);
+	return expression_tree_walker(node, note_text_origin, context);
 }
 
 /* The string in a constant of a textual type, or NULL. */
@@ -169,10 +169,10 @@ note_call(Mentions *mentions, const FuncExpr *call)
 		mentions->settings = lappend(mentions->settings, name != NULL ? name : "");
 	}
 	else if ((call->funcid == F_JSON_POPULATE_RECORD || call->funcid == F_JSONB_POPULATE_RECORD) &&
-			 holds_time(call->funcresulttype))
+			 type_has_time(call->funcresulttype))
 	{
 		mentions->signs |= SIGN_CAST;
-		(void) trace_text(lsecond(call->args), &mentions->signs);
+		(void) note_text_origin(lsecond(call->args), &mentions->signs);
 	}
 }
 
@@ -181,14 +181,14 @@ note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
 {
 	mentions->users_types |=
 		!catalog_is_builtin(cast->resulttype) || !catalog_is_builtin(exprType((Node *) cast->arg));
-	if (!holds_time(cast->resulttype))
+	if (!type_has_time(cast->resulttype))
 		return;
 	mentions->signs |= SIGN_CAST;
-	(void) trace_text((Node *) cast->arg, &mentions->signs);
+	(void) note_text_origin((Node *) cast->arg, &mentions->signs);
 }
 
 static bool
-visit_node(Node *node, void *context)
+find_mentions(Node *node, void *context)
 {
 	Mentions *mentions = context;
 	const char *string;
@@ -196,7 +196,7 @@ visit_node(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, visit_node, context, 0);
+		return query_tree_walker((Query *) node, find_mentions, context, 0);
 
 	if (IsA(node, SQLValueFunction) && ((SQLValueFunction *) node)->type != NAMEOID)
 		mentions->signs |= SIGN_CLOCK;
@@ -208,10 +208,10 @@ visit_node(Node *node, void *context)
 		mentions->users_types = true;
 	else if ((string = constant_text(node)) != NULL && mentions_clock_word(string))
 		mentions->signs |= SIGN_WORD;
-	else if ((IsA(node, Const) || IsA(node, Var)) && holds_time(exprType(node)))
+	else if ((IsA(node, Const) || IsA(node, Var)) && type_has_time(exprType(node)))
 		mentions->signs |= SIGN_TIME;
 	(void) check_functions_in_node(node, note_function, mentions);
-	return expression_tree_walker(node, visit_node, context);
+	return expression_tree_walker(node, find_mentions, context);
 }
 
 Mentions
@@ -219,7 +219,7 @@ mentions_in_tree(Node *tree)
 {
 	Mentions mentions = {0};
 
-	(void) visit_node(tree, &mentions);
+	(void) find_mentions(tree, &mentions);
 	return mentions;
 }
 
@@ -357,7 +357,7 @@ mentions_in_body(HeapTuple function)
 	read_words(&mentions, source);
 
 	/* PL/pgSQL converts what is returned, through text if need be. */
-	if (holds_time(((Form_pg_proc) GETSTRUCT(function))->prorettype))
+	if (type_has_time(((Form_pg_proc) GETSTRUCT(function))->prorettype))
 		mentions.signs |= SIGN_CAST | SIGN_RESULT_CAST;
 	return mentions;
 }

@@ -21,7 +21,6 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_type.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
@@ -33,7 +32,7 @@
 
 typedef struct NameWalk
 {
-	Spelling *spelling;
+	NameNotes *notes;
 	List *queries; /* the subqueries around the current node, innermost first */
 } NameWalk;
 
@@ -57,23 +56,23 @@ is_unshadowable(Oid object)
 }
 
 static void
-note_plain_name(Spelling *spelling, PremiseKind kind, List *name)
+note_plain_name(NameNotes *notes, PremiseKind kind, List *name)
 {
 	Question question = question_for(kind, name);
 	uint64 answer = premise_ask(&question);
 
 	if (!is_unshadowable(answer) || answer == 0)
-		spelling->premises = premises_add_known(spelling->premises, &question, answer);
+		notes->premises = premises_add_known(notes->premises, &question, answer);
 }
 
 /* The earlier premise on a name that means nothing today, if there is no doubt which it is. */
 static const Premise *
-find_vacated(const Spelling *spelling, Question asked)
+find_vacated(const NameNotes *notes, Question asked)
 {
 	const Premise *found = NULL;
 	ListCell *cell;
 
-	foreach(cell, spelling->former)
+	foreach(cell, notes->former)
 	{
 		const Premise *premise = lfirst(cell);
 		Question question = premise_question(premise);
@@ -91,9 +90,9 @@ find_vacated(const Spelling *spelling, Question asked)
 
 /* The present name of what a name meant, if that has been renamed and nothing has its place. */
 static List *
-follow_rename(Spelling *spelling, PremiseKind kind, List *name)
+follow_rename(NameNotes *notes, PremiseKind kind, List *name)
 {
-	const Premise *premise = find_vacated(spelling, question_for(kind, name));
+	const Premise *premise = find_vacated(notes, question_for(kind, name));
 	Oid catalog = kind == PREMISE_RELATION	  ? RelationRelationId
 				  : kind == PREMISE_TYPE	  ? TypeRelationId
 				  : kind == PREMISE_COLLATION ? CollationRelationId
@@ -109,7 +108,7 @@ follow_rename(Spelling *spelling, PremiseKind kind, List *name)
 		!HeapTupleIsValid(tuple = SearchSysCacheCopy1(cache, ObjectIdGetDatum(premise->answer))))
 		return name;
 	question = premise_question(premise);
-	spelling->premises = premises_add_known(spelling->premises, &question, premise->answer);
+	notes->premises = premises_add_known(notes->premises, &question, premise->answer);
 	schema = SysCacheGetAttr(cache, tuple, get_object_attnum_namespace(catalog), &isnull);
 	own = SysCacheGetAttr(cache, tuple, get_object_attnum_name(catalog), &isnull);
 	return list_make2(makeString(get_namespace_name(DatumGetObjectId(schema))),
@@ -119,18 +118,18 @@ follow_rename(Spelling *spelling, PremiseKind kind, List *name)
 /* The name that the filter knows a column by, if that has been renamed and nothing has its place.
  */
 static const char *
-follow_column(Spelling *spelling, Oid relid, AttrNumber attnum)
+follow_column(NameNotes *notes, Oid relid, AttrNumber attnum)
 {
 	ListCell *cell;
 
-	foreach(cell, spelling->former)
+	foreach(cell, notes->former)
 	{
 		Question question = premise_question(lfirst(cell));
 
 		if (question.kind != PREMISE_READ_COLUMN || question.scope != relid ||
 			((Premise *) lfirst(cell))->answer != (uint64) attnum || premise_ask(&question) != 0)
 			continue;
-		spelling->premises = premises_add_known(spelling->premises, &question, attnum);
+		notes->premises = premises_add_known(notes->premises, &question, attnum);
 		return question.name;
 	}
 	return NULL;
@@ -138,7 +137,7 @@ follow_column(Spelling *spelling, Oid relid, AttrNumber attnum)
 
 /* Gives renamed columns their old names as aliases, after any aliases that the filter has given. */
 static void
-alias_columns(Spelling *spelling, RangeVar *relation, Oid relid)
+alias_columns(NameNotes *notes, RangeVar *relation, Oid relid)
 {
 	List *names = relation->alias != NULL ? list_copy(relation->alias->colnames) : NIL;
 	int position = 0;
@@ -154,7 +153,7 @@ alias_columns(Spelling *spelling, RangeVar *relation, Oid relid)
 
 		if (column->attisdropped || position++ < list_length(names))
 			continue;
-		former = follow_column(spelling, relid, attnum);
+		former = follow_column(notes, relid, attnum);
 		renamed |= former != NULL;
 		names =
 			lappend(names, makeString(pstrdup(former != NULL ? former : NameStr(column->attname))));
@@ -166,7 +165,7 @@ alias_columns(Spelling *spelling, RangeVar *relation, Oid relid)
 
 /* A sentinel notices what becomes of the relation, so its premise serves only to follow it. */
 static void
-read_relation(Spelling *spelling, RangeVar *relation)
+read_relation(NameNotes *notes, RangeVar *relation)
 {
 	List *written = list_make1(makeString(relation->relname));
 	List *name;
@@ -174,7 +173,7 @@ read_relation(Spelling *spelling, RangeVar *relation)
 
 	if (relation->schemaname != NULL)
 		written = lcons(makeString(relation->schemaname), written);
-	if ((name = follow_rename(spelling, PREMISE_RELATION, written)) != written)
+	if ((name = follow_rename(notes, PREMISE_RELATION, written)) != written)
 	{
 		if (relation->alias == NULL)
 			relation->alias = makeAlias(relation->relname, NIL);
@@ -184,39 +183,30 @@ read_relation(Spelling *spelling, RangeVar *relation)
 	question = question_for(PREMISE_RELATION, name);
 	question.scope = RangeVarGetRelid(relation, NoLock, true);
 	if (OidIsValid(question.scope) && name == written)
-		spelling->premises = premises_add(spelling->premises, &question);
-	if (OidIsValid(question.scope) && spelling->former != NIL)
-		alias_columns(spelling, relation, question.scope);
+		notes->premises = premises_add(notes->premises, &question);
+	if (OidIsValid(question.scope) && notes->former != NIL)
+		alias_columns(notes, relation, question.scope);
 }
 
 static void
-read_name(Spelling *spelling, PremiseKind kind, List **name)
+read_name(NameNotes *notes, PremiseKind kind, List **name)
 {
-	*name = follow_rename(spelling, kind, *name);
-	note_plain_name(spelling, kind, *name);
+	*name = follow_rename(notes, kind, *name);
+	note_plain_name(notes, kind, *name);
 }
 
 static void
-note_token(Spelling *spelling, int location, Node *node)
+note_token(NameNotes *notes, int location, Node *node)
 {
-	if (location >= 0 && location < spelling->length)
-		spelling->tokens[location] = node;
-}
-
-static void
-read_common_tables(Spelling *spelling, const WithClause *with)
-{
-	ListCell *cell;
-
-	foreach(cell, with->ctes)
-		spelling->common_tables = lappend(spelling->common_tables,
-										  makeString(lfirst_node(CommonTableExpr, cell)->ctename));
+	if (location >= 0 && location < notes->length)
+		notes->tokens[location] = node;
 }
 
 static bool
 read_raw_node(Node *node, void *context)
 {
-	Spelling *spelling = context;
+	NameNotes *notes = context;
+	ListCell *cell;
 
 	if (node == NULL)
 		return false;
@@ -224,51 +214,55 @@ read_raw_node(Node *node, void *context)
 	{
 		FuncCall *call = (FuncCall *) node;
 
-		call->funcname = follow_rename(spelling, PREMISE_FUNCTION, call->funcname);
-		note_token(spelling, call->location, node);
+		call->funcname = follow_rename(notes, PREMISE_FUNCTION, call->funcname);
+		note_token(notes, call->location, node);
 	}
 	else if (IsA(node, RangeVar) &&
-			 !list_member(spelling->common_tables, makeString(((RangeVar *) node)->relname)))
-		read_relation(spelling, (RangeVar *) node);
+			 !list_member(notes->common_tables, makeString(((RangeVar *) node)->relname)))
+		read_relation(notes, (RangeVar *) node);
 	else if (IsA(node, SelectStmt) && ((SelectStmt *) node)->withClause != NULL)
-		read_common_tables(spelling, ((SelectStmt *) node)->withClause);
+	{
+		foreach(cell, ((SelectStmt *) node)->withClause->ctes)
+			notes->common_tables = lappend(notes->common_tables,
+										   makeString(lfirst_node(CommonTableExpr, cell)->ctename));
+	}
 	else if (IsA(node, A_Expr))
-		note_token(spelling, ((A_Expr *) node)->location, node);
+		note_token(notes, ((A_Expr *) node)->location, node);
 	else if (IsA(node, ColumnRef) || IsA(node, A_Const) || IsA(node, ParamRef))
-		note_token(spelling, exprLocation(node), node);
+		note_token(notes, exprLocation(node), node);
 	else if (IsA(node, TypeCast) && exprLocation(((TypeCast *) node)->arg) >= 0)
-		spelling->typed = bms_add_member(spelling->typed, exprLocation(((TypeCast *) node)->arg));
+		notes->typed = bms_add_member(notes->typed, exprLocation(((TypeCast *) node)->arg));
 	else if (IsA(node, TypeName) && ((TypeName *) node)->names != NIL)
-		read_name(spelling, PREMISE_TYPE, &((TypeName *) node)->names);
+		read_name(notes, PREMISE_TYPE, &((TypeName *) node)->names);
 	else if (IsA(node, CollateClause))
-		read_name(spelling, PREMISE_COLLATION, &((CollateClause *) node)->collname);
+		read_name(notes, PREMISE_COLLATION, &((CollateClause *) node)->collname);
 	return raw_expression_tree_walker(node, read_raw_node, context);
 }
 
-Spelling
-names_read_spelling(Node *raw, const char *filter, List *former)
+NameNotes
+names_read_raw_tree(Node *raw, const char *filter, List *former)
 {
-	Spelling spelling = {strlen(filter), .former = former};
+	NameNotes notes = {strlen(filter), .former = former};
 
-	spelling.tokens = palloc0(spelling.length * sizeof(Node *));
-	(void) read_raw_node(raw, &spelling);
-	return spelling;
+	notes.tokens = palloc0(notes.length * sizeof(Node *));
+	(void) read_raw_node(raw, &notes);
+	return notes;
 }
 
 /* The raw node of this type that stood at a location, or NULL. */
 static void *
-token_at(const Spelling *spelling, int location, NodeTag tag)
+token_at(const NameNotes *notes, int location, NodeTag tag)
 {
-	Node *token = location >= 0 && location < spelling->length ? spelling->tokens[location] : NULL;
+	Node *token = location >= 0 && location < notes->length ? notes->tokens[location] : NULL;
 
 	return token != NULL && nodeTag(token) == tag ? token : NULL;
 }
 
 /* The text of the quoted literal that a node was made from, or NULL. */
 static char *
-literal_text(const Spelling *spelling, Node *node)
+literal_text(const NameNotes *notes, Node *node)
 {
-	A_Const *literal = token_at(spelling, exprLocation(node), T_A_Const);
+	A_Const *literal = token_at(notes, exprLocation(node), T_A_Const);
 
 	if (!IsA(node, Const) || literal == NULL || literal->isnull || !IsA(&literal->val, String))
 		return NULL;
@@ -277,20 +271,20 @@ literal_text(const Spelling *spelling, Node *node)
 
 /* The type that an argument had before the call gave it one. */
 static Oid
-written_type(const Spelling *spelling, Node *arg)
+written_type(const NameNotes *notes, Node *arg)
 {
 	arg = strip_implicit_coercions(arg);
-	if (exprLocation(arg) >= 0 && !bms_is_member(exprLocation(arg), spelling->typed) &&
-		(literal_text(spelling, arg) != NULL ||
+	if (exprLocation(arg) >= 0 && !bms_is_member(exprLocation(arg), notes->typed) &&
+		(literal_text(notes, arg) != NULL ||
 		 (IsA(arg, Param) && ((Param *) arg)->paramkind == PARAM_EXTERN)))
 		return UNKNOWNOID;
 	return exprType(arg);
 }
 
 static void
-note_function(Spelling *spelling, const FuncExpr *call)
+note_function(NameNotes *notes, const FuncExpr *call)
 {
-	const FuncCall *raw = token_at(spelling, call->location, T_FuncCall);
+	const FuncCall *raw = token_at(notes, call->location, T_FuncCall);
 	List *args = call->args;
 	Oid types[FUNC_MAX_ARGS];
 	Oid *declared;
@@ -314,8 +308,7 @@ note_function(Spelling *spelling, const FuncExpr *call)
 		NamedArgExpr *named = IsA(lfirst(cell), NamedArgExpr) ? lfirst(cell) : NULL;
 		int position = named != NULL ? named->argnumber : foreach_current_index(cell);
 
-		types[position] =
-			written_type(spelling, named != NULL ? (Node *) named->arg : lfirst(cell));
+		types[position] = written_type(notes, named != NULL ? (Node *) named->arg : lfirst(cell));
 		question.nargs = Max(question.nargs, position + 1);
 	}
 
@@ -324,15 +317,15 @@ note_function(Spelling *spelling, const FuncExpr *call)
 	for (int i = 0; exact && i < ndeclared; i++)
 		exact = declared[i] == (types[i] == UNKNOWNOID ? TEXTOID : types[i]);
 	if (!exact || !is_unshadowable(call->funcid))
-		spelling->premises = premises_add(spelling->premises, &question);
+		notes->premises = premises_add(notes->premises, &question);
 }
 
 /* With "of_array", the operator is applied to each element of its right operand. */
 static void
-note_operator(Spelling *spelling, Oid opno, List *args, int location, bool of_array)
+note_operator(NameNotes *notes, Oid opno, List *args, int location, bool of_array)
 {
-	const A_Expr *raw = token_at(spelling, location, T_A_Expr);
-	Oid types[] = {written_type(spelling, linitial(args)), written_type(spelling, llast(args))};
+	const A_Expr *raw = token_at(notes, location, T_A_Expr);
+	Oid types[] = {written_type(notes, linitial(args)), written_type(notes, llast(args))};
 	Question question = {PREMISE_OPERATOR,	NULL, get_opname(opno), InvalidOid,
 						 list_length(args), types};
 	Oid left;
@@ -347,36 +340,36 @@ note_operator(Spelling *spelling, Oid opno, List *args, int location, bool of_ar
 	op_input_types(opno, &left, &right);
 	if (!is_unshadowable(opno) || left != (types[0] == UNKNOWNOID ? types[1] : types[0]) ||
 		right != (types[1] == UNKNOWNOID ? types[0] : types[1]))
-		spelling->premises = premises_add(spelling->premises, &question);
+		notes->premises = premises_add(notes->premises, &question);
 }
 
 /* The server's own casts can be neither dropped nor replaced. */
 static void
-note_cast(Spelling *spelling, Node *cast, Node *arg)
+note_cast(NameNotes *notes, Node *cast, Node *arg)
 {
 	Oid types[] = {getBaseType(exprType(arg)), getBaseType(exprType(cast))};
 	Oid row = GetSysCacheOid2(CASTSOURCETARGET, Anum_pg_cast_oid, ObjectIdGetDatum(types[0]),
 							  ObjectIdGetDatum(types[1]));
 
 	if (types[0] != types[1] && (!OidIsValid(row) || !catalog_is_builtin(row)))
-		spelling->premises =
-			premises_add(spelling->premises, &(Question){PREMISE_CAST, .nargs = 2, .args = types});
+		notes->premises =
+			premises_add(notes->premises, &(Question){PREMISE_CAST, .nargs = 2, .args = types});
 }
 
 /* Simplifying takes a cast to a domain away if it has nothing to check. */
 static void
-note_domain(Spelling *spelling, CoerceToDomain *cast)
+note_domain(NameNotes *notes, CoerceToDomain *cast)
 {
 	if (!DomainHasConstraints(cast->resulttype) && contain_vars_of_level((Node *) cast, 0))
-		spelling->premises = premises_add(spelling->premises,
-										  &(Question){PREMISE_DOMAIN, .scope = cast->resulttype});
+		notes->premises =
+			premises_add(notes->premises, &(Question){PREMISE_DOMAIN, .scope = cast->resulttype});
 }
 
 /* A literal can be a name too. */
 static void
-note_literal(Spelling *spelling, Const *constant)
+note_literal(NameNotes *notes, Const *constant)
 {
-	char *string = literal_text(spelling, (Node *) constant);
+	char *string = literal_text(notes, (Node *) constant);
 	Oid type = constant->consttype;
 	List *name = NIL;
 	ListCell *cell;
@@ -384,14 +377,14 @@ note_literal(Spelling *spelling, Const *constant)
 	if (string == NULL)
 		return;
 	if (!catalog_is_builtin(type) && type_is_enum(type))
-		spelling->premises =
-			premises_add(spelling->premises, &(Question){PREMISE_LABEL, NULL, string, type});
+		notes->premises =
+			premises_add(notes->premises, &(Question){PREMISE_LABEL, NULL, string, type});
 	if ((type != REGCONFIGOID && type != REGDICTIONARYOID && type != REGCLASSOID) ||
 		!SplitIdentifierString(pstrdup(string), '.', &name) || name == NIL)
 		return;
 	foreach(cell, name)
 		lfirst(cell) = makeString(lfirst(cell));
-	note_plain_name(spelling,
+	note_plain_name(notes,
 					type == REGCLASSOID	   ? PREMISE_RELATION
 					: type == REGCONFIGOID ? PREMISE_CONFIGURATION
 										   : PREMISE_DICTIONARY,
@@ -399,17 +392,16 @@ note_literal(Spelling *spelling, Const *constant)
 }
 
 static void
-note_field(Spelling *spelling, Oid relid, const char *name)
+note_field(NameNotes *notes, Oid relid, const char *name)
 {
-	spelling->premises =
-		premises_add(spelling->premises, &(Question){PREMISE_FIELD, NULL, name, relid});
+	notes->premises = premises_add(notes->premises, &(Question){PREMISE_FIELD, NULL, name, relid});
 }
 
 /* A subquery's table could gain a column with the bare name by which it refers to an outer one. */
 static void
 note_outer_column(const NameWalk *walk, const Var *column)
 {
-	const ColumnRef *raw = token_at(walk->spelling, column->location, T_ColumnRef);
+	const ColumnRef *raw = token_at(walk->notes, column->location, T_ColumnRef);
 	ListCell *cell;
 
 	if (raw == NULL || list_length(raw->fields) != 1 || !IsA(linitial(raw->fields), String))
@@ -417,7 +409,7 @@ note_outer_column(const NameWalk *walk, const Var *column)
 	for (Index level = 0; level < column->varlevelsup; level++)
 		foreach(cell, list_nth_node(Query, walk->queries, level)->rtable)
 			if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
-				note_field(walk->spelling, lfirst_node(RangeTblEntry, cell)->relid,
+				note_field(walk->notes, lfirst_node(RangeTblEntry, cell)->relid,
 						   strVal(linitial(raw->fields)));
 }
 
@@ -435,7 +427,7 @@ note_read_column(const NameWalk *walk, const Var *column)
 	entry = list_nth(query->rtable, column->varno - 1);
 	if (entry->rtekind == RTE_JOIN)
 	{
-		NameWalk join = {walk->spelling, list_copy_tail(walk->queries, column->varlevelsup)};
+		NameWalk join = {walk->notes, list_copy_tail(walk->queries, column->varlevelsup)};
 		ListCell *cell;
 
 		foreach(cell, pull_vars_of_level(list_nth(entry->joinaliasvars, column->varattno - 1), 0))
@@ -445,24 +437,24 @@ note_read_column(const NameWalk *walk, const Var *column)
 		return;
 	name = strVal(list_nth(entry->eref->colnames, column->varattno - 1));
 	if (get_attnum(entry->relid, name) == column->varattno)
-		walk->spelling->premises = premises_add(
-			walk->spelling->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
+		walk->notes->premises = premises_add(
+			walk->notes->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
 }
 
 static void
-note_selection(Spelling *spelling, const FieldSelect *selection)
+note_selection(NameNotes *notes, const FieldSelect *selection)
 {
 	Oid relid = typeOrDomainTypeRelid(exprType((Node *) selection->arg));
 
 	if (OidIsValid(relid))
-		note_field(spelling, relid, get_attname(relid, selection->fieldnum, false));
+		note_field(notes, relid, get_attname(relid, selection->fieldnum, false));
 }
 
 static bool
-visit_node(Node *node, void *context)
+note_names(Node *node, void *context)
 {
 	NameWalk *walk = context;
-	Spelling *spelling = walk->spelling;
+	NameNotes *notes = walk->notes;
 
 	if (node == NULL)
 		return false;
@@ -471,58 +463,58 @@ visit_node(Node *node, void *context)
 	{
 		case T_Query:
 		{
-			NameWalk inner = {spelling, lcons(node, list_copy(walk->queries))};
+			NameWalk inner = {notes, lcons(node, list_copy(walk->queries))};
 
-			return query_tree_walker((Query *) node, visit_node, &inner, QTW_IGNORE_JOINALIASES);
+			return query_tree_walker((Query *) node, note_names, &inner, QTW_IGNORE_JOINALIASES);
 		}
 		case T_FuncExpr:
 			if (((FuncExpr *) node)->funcformat == COERCE_EXPLICIT_CALL)
-				note_function(spelling, (FuncExpr *) node);
+				note_function(notes, (FuncExpr *) node);
 			else if (((FuncExpr *) node)->funcformat != COERCE_SQL_SYNTAX)
-				note_cast(spelling, node, linitial(((FuncExpr *) node)->args));
+				note_cast(notes, node, linitial(((FuncExpr *) node)->args));
 			break;
 		case T_OpExpr:
 		case T_DistinctExpr:
 		case T_NullIfExpr:
-			note_operator(spelling, ((OpExpr *) node)->opno, ((OpExpr *) node)->args,
+			note_operator(notes, ((OpExpr *) node)->opno, ((OpExpr *) node)->args,
 						  ((OpExpr *) node)->location, false);
 			break;
 		case T_ScalarArrayOpExpr:
-			note_operator(spelling, ((ScalarArrayOpExpr *) node)->opno,
+			note_operator(notes, ((ScalarArrayOpExpr *) node)->opno,
 						  ((ScalarArrayOpExpr *) node)->args,
 						  ((ScalarArrayOpExpr *) node)->location, true);
 			break;
 		case T_CoerceViaIO:
-			note_cast(spelling, node, (Node *) ((CoerceViaIO *) node)->arg);
+			note_cast(notes, node, (Node *) ((CoerceViaIO *) node)->arg);
 			break;
 		case T_RelabelType:
-			note_cast(spelling, node, (Node *) ((RelabelType *) node)->arg);
+			note_cast(notes, node, (Node *) ((RelabelType *) node)->arg);
 			break;
 		case T_CoerceToDomain:
-			note_domain(spelling, (CoerceToDomain *) node);
+			note_domain(notes, (CoerceToDomain *) node);
 			break;
 		case T_Const:
-			note_literal(spelling, (Const *) node);
+			note_literal(notes, (Const *) node);
 			break;
 		case T_Var:
 			note_outer_column(walk, (Var *) node);
 			note_read_column(walk, (Var *) node);
 			break;
 		case T_FieldSelect:
-			note_selection(spelling, (FieldSelect *) node);
+			note_selection(notes, (FieldSelect *) node);
 			break;
 		default:
 			break;
 	}
-	return expression_tree_walker(node, visit_node, context);
+	return expression_tree_walker(node, note_names, context);
 }
 
 List *
-names_list_premises(Spelling *spelling, Node *tree)
+names_list_premises(NameNotes *notes, Node *tree)
 {
-	(void) visit_node(tree, &(NameWalk){spelling});
-	pfree(spelling->tokens);
-	return spelling->premises;
+	(void) note_names(tree, &(NameWalk){notes});
+	pfree(notes->tokens);
+	return notes->premises;
 }
 
 /* Subqueries are passed over, since they are evaluated anew when any such object changes. */

@@ -9,7 +9,7 @@
 #include "nodes/pg_list.h"
 
 /* What analysis loses of how a filter was written. */
-typedef struct Spelling
+typedef struct NameNotes
 {
 	int length;			 /* of the text */
 	Node **tokens;		 /* by location: the raw call, operator, column, literal or parameter */
@@ -17,14 +17,14 @@ typedef struct Spelling
 	List *common_tables; /* the names that a WITH defines */
 	List *former;
 	List *premises;
-} Spelling;
+} NameNotes;
 
 /*
  * These go before and after analysis.  The second returns the premises.  Given those of an earlier
  * reading, the first puts in the new names of what has been renamed since.
  */
-extern Spelling names_read_spelling(Node *raw, const char *filter, List *former);
-extern List *names_list_premises(Spelling *spelling, Node *tree);
+extern NameNotes names_read_raw_tree(Node *raw, const char *filter, List *former);
+extern List *names_list_premises(NameNotes *notes, Node *tree);
 
 /* Add those on text search, for a tree whose parameters have been supplied. */
 extern List *names_add_search_premises(List *premises, Node *tree);

@@ -11,7 +11,6 @@
 #include "miscadmin.h"
 #include "parser/parse_func.h"
 #include "parser/parse_oper.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
 #include "utils/lsyscache.h"
@@ -26,12 +25,12 @@
 #include "live/catalog/premise.h"
 
 /* The arguments and the result of premises_find_failed(). */
-typedef struct Inquiry
+typedef struct Recheck
 {
 	List *premises;
 	const Premise *current;
 	const Premise *failed;
-} Inquiry;
+} Recheck;
 
 /* The schemas that the current user would find the name in, in order.  None is temporary. */
 static List *
@@ -326,14 +325,14 @@ premises_include(List *premises, PremiseKind kind)
 
 /* Asks each question as its role and under its search path, which the caller then undoes. */
 static void
-inquire(void *arg)
+recheck_premises(void *arg)
 {
-	Inquiry *inquiry = arg;
+	Recheck *recheck = arg;
 	ListCell *cell;
 
-	foreach(cell, inquiry->premises)
+	foreach(cell, recheck->premises)
 	{
-		const Premise *premise = inquiry->current = lfirst(cell);
+		const Premise *premise = recheck->current = lfirst(cell);
 		Question question = premise_question(premise);
 		uint64 answer;
 
@@ -344,22 +343,22 @@ inquire(void *arg)
 			(void) set_config_option("search_path", premise_search_path(premise), PGC_USERSET,
 									 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 		answer = premise_ask(&question);
-		if (answer != 0 && answer != premise->answer && (inquiry->failed == NULL || premise->vital))
-			inquiry->failed = premise;
+		if (answer != 0 && answer != premise->answer && (recheck->failed == NULL || premise->vital))
+			recheck->failed = premise;
 	}
 }
 
 const Premise *
 premises_find_failed(List *premises)
 {
-	Inquiry inquiry = {premises};
+	Recheck recheck = {premises};
 	Attempt attempt;
 
 	if (premises == NIL)
 		return NULL;
-	attempt = attempt_run(inquire, &inquiry);
+	attempt = attempt_run(recheck_premises, &recheck);
 	attempt_undo(&attempt);
-	return attempt.error != NULL ? inquiry.current : inquiry.failed;
+	return attempt.error != NULL ? recheck.current : recheck.failed;
 }
 
 char *

@@ -23,7 +23,7 @@
 #include "live/filter/claims.h"
 #include "live/filter/portable.h"
 
-static void inspect_function(Calls *calls, Oid function, bool promised);
+static void inspect_function(Calls *calls, Oid function, bool in_immutable);
 
 static bool
 is_clock(Oid function, void *context)
@@ -104,44 +104,45 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
  * called there is left for the executor to report.
  */
 static void
-inspect_mentions(Calls *calls, const Mentions *mentions, bool promised)
+inspect_mentions(Calls *calls, const Mentions *mentions, bool in_immutable)
 {
 	ListCell *cell;
 
-	note_mentions(calls, mentions, promised ? ~0 : ~SIGN_CLOCK);
+	note_mentions(calls, mentions, in_immutable ? ~0 : ~SIGN_CLOCK);
 	foreach(cell, mentions->functions)
-		inspect_function(calls, lfirst_oid(cell), promised);
+		inspect_function(calls, lfirst_oid(cell), in_immutable);
 }
 
 static void
-inspect_function(Calls *calls, Oid function, bool promised)
+inspect_function(Calls *calls, Oid function, bool in_immutable)
 {
 	HeapTuple tuple;
 	Form_pg_proc form;
 
 	check_stack_depth();
-	if (list_member_oid(calls->inspected[promised], function) ||
+	if (list_member_oid(calls->inspected[in_immutable], function) ||
 		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
 		return;
-	calls->inspected[promised] = lappend_oid(calls->inspected[promised], function);
+	calls->inspected[in_immutable] = lappend_oid(calls->inspected[in_immutable], function);
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 
 	if (has_body(form))
 	{
 		Mentions mentions = mentions_in_body(tuple);
 
-		inspect_mentions(calls, &mentions, promised || form->provolatile == PROVOLATILE_IMMUTABLE);
+		inspect_mentions(calls, &mentions,
+						 in_immutable || form->provolatile == PROVOLATILE_IMMUTABLE);
 	}
 	else
 		note_implicit_reads(calls, form);
 
 	/* The server's volatile functions are there for their effects, such as to wait or to time. */
-	if (promised && !has_body(form) &&
+	if (in_immutable && !has_body(form) &&
 		!(catalog_is_builtin(function) && form->provolatile == PROVOLATILE_VOLATILE))
 	{
 		if (is_clock(function, NULL))
 			calls->signs |= SIGN_CLOCK;
-		else if (!portable_is_known(form))
+		else if (!portable_is_repeatable(form))
 			calls->unrepeatable = function;
 	}
 	ReleaseSysCache(tuple);
@@ -179,11 +180,12 @@ calls_note_function(Calls *calls, Oid function)
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 
 	inspect_function(calls, function, false);
-	if (catalog_function_is_users(function))
+	if (catalog_function_is_user_defined(function))
 		calls->uses |= USES_FUNCTIONS;
 
 	if (has_body(form))
 	{
+		/* The executor reports all that an SQL body runs, but not PL/pgSQL's simple expressions. */
 		Mentions mentions =
 			form->prolang != SQLlanguageId ? mentions_in_body(tuple) : (Mentions){0};
 
@@ -195,7 +197,7 @@ calls_note_function(Calls *calls, Oid function)
 		calls->sets_config = true;
 	else if (catalog_is_builtin(function) && strcmp(NameStr(form->proname), "pg_has_role") == 0)
 		calls->uses |= USES_ROLES;
-	else if (!portable_is_known(form))
+	else if (!portable_is_repeatable(form))
 		calls->unrepeatable = function;
 	ReleaseSysCache(tuple);
 }
@@ -251,4 +253,15 @@ calls_read_clock(const Calls *calls, bool strict)
 		   ((signs & SIGN_RESULT_CAST) && (signs & SIGN_RESULT)) ||
 		   ((signs & SIGN_CAST) && (signs & SIGN_WORD)) ||
 		   ((signs & (SIGN_CAST | SIGN_BORROWED_TYPE)) && setting_has_clock_word(calls));
+}
+
+void
+calls_refuse_clock(void)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a policy, a subquery or a function of the row reads the clock"),
+			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
+					   "date or time counts, if the text could be \"now\" or \"today\"."),
+			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
 }

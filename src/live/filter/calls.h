@@ -41,5 +41,6 @@ extern void calls_inspect_tree(Calls *calls, Node *tree);
 /* Is the clock read?  With "strict", also if a body's 'today' merely could be a date. */
 extern bool calls_read_clock(const Calls *calls, bool strict);
 extern bool calls_node_is_clock(Node *node);
+extern void calls_refuse_clock(void);
 
 #endif /* PUSHIDX_FILTER_CALLS_H */

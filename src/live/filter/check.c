@@ -17,6 +17,8 @@
 #include "utils/syscache.h"
 
 #include "live/catalog/catalog.h"
+#include "live/filter/calls.h"
+#include "live/filter/check.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/sandbox.h"
 #include "live/sandbox/trust.h"
@@ -94,18 +96,6 @@ check_row_function(Oid function, void *context)
 	return false;
 }
 
-static bool
-collect_column_types(Node *node, void *context)
-{
-	List **types = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		*types = catalog_types_within(*types, exprType(node));
-	return expression_tree_walker(node, collect_column_types, context);
-}
-
 /* Only a column stops ALTER TYPE from changing a row type under a value that we hold. */
 static void
 check_row_value(Oid type, Node *tree)
@@ -113,7 +103,8 @@ check_row_value(Oid type, Node *tree)
 	List *column_types = NIL;
 	ListCell *cell;
 
-	(void) collect_column_types(tree, &column_types);
+	foreach(cell, pull_vars_of_level(tree, 0))
+		column_types = catalog_types_within(column_types, exprType(lfirst(cell)));
 	foreach(cell, catalog_types_within(NIL, type))
 		if (type_is_rowtype(lfirst_oid(cell)) && !list_member_oid(column_types, lfirst_oid(cell)))
 			ereport(ERROR,
@@ -138,17 +129,6 @@ check_row_node(Node *node, void *tree)
 	return expression_tree_walker(node, check_row_node, tree);
 }
 
-void
-tree_refuse_clock(void)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("a policy, a subquery or a function of the row reads the clock"),
-			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
-					   "date or time counts, if the text could be \"now\" or \"today\"."),
-			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
-}
-
 /*
  * IMMUTABLE is only a label.  The decoder has neither the subscriber's session nor their claims,
  * so a policy whose function asks for those would let other rows through than the SELECT's.
@@ -160,7 +140,7 @@ check_bodies(Node *tree, bool is_policy)
 
 	calls_inspect_tree(&calls, tree);
 	if (calls_read_clock(&calls, is_policy))
-		tree_refuse_clock();
+		calls_refuse_clock();
 	if (is_policy && (calls.settings != NIL || calls.asks_system_user))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a policy applies a function to the row that reads a setting "
@@ -170,7 +150,7 @@ check_bodies(Node *tree, bool is_policy)
 }
 
 void
-tree_check(Node *tree, bool is_policy)
+check_tree(Node *tree, bool is_policy)
 {
 	(void) check_row_node(tree, tree);
 	if (contain_mutable_functions(tree))

@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_authid.h"
 #include "miscadmin.h"
 #include "nodes/value.h"
-#include "utils/acl.h"
 #include "utils/formatting.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
@@ -68,8 +66,8 @@ static const char *const worker_settings[] = {
 	"transaction_timeout",
 };
 
-static List *assumed;				 /* the claims that are in force in this worker */
-static const char *lent_system_user; /* NULL until one has been asked for */
+static List *assumed;					/* the claims that are in force in this worker */
+static const char *adopted_system_user; /* NULL until one has been asked for */
 
 static bool
 governs_worker(const char *name)
@@ -225,7 +223,7 @@ claims_list_notes(List *claims, const char *name)
 
 /* Is it a custom setting that this process has, and the subscriber had not? */
 static bool
-is_stranger(const struct config_generic *setting, List *claims)
+is_unclaimed_custom(const struct config_generic *setting, List *claims)
 {
 	return is_custom(setting) && !is_claimed(claims, setting->name);
 }
@@ -235,7 +233,7 @@ is_stranger(const struct config_generic *setting, List *claims)
  * undefine them.  An empty string in place of NULL could let other rows through.
  */
 static void
-refuse_strangers(List *claims, const char *name)
+refuse_unclaimed_defaults(List *claims, const char *name)
 {
 	ListCell *cell;
 
@@ -243,7 +241,7 @@ refuse_strangers(List *claims, const char *name)
 	{
 		const struct config_generic *setting = lfirst(cell);
 
-		if (setting->reset_source > PGC_S_ARGV && is_stranger(setting, claims) &&
+		if (setting->reset_source > PGC_S_ARGV && is_unclaimed_custom(setting, claims) &&
 			(*name == '\0' || pg_strcasecmp(setting->name, name) == 0))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 							errmsg("setting \"%s\" has a default in background workers, and no "
@@ -277,11 +275,11 @@ add_if_inherited(List *premises, List *claims, const char *name)
 }
 
 List *
-claims_add_premises(List *premises, List *claims, const Calls *calls)
+claims_add_premises(List *premises, List *claims, List *settings, bool formats)
 {
 	ListCell *cell;
 
-	foreach(cell, calls->settings)
+	foreach(cell, settings)
 	{
 		const char *name = asc_tolower(strVal(lfirst(cell)), strlen(strVal(lfirst(cell))));
 
@@ -292,10 +290,10 @@ claims_add_premises(List *premises, List *claims, const Calls *calls)
 					 errdetail("It is evaluated again in a worker, which has its own value."),
 					 errhint("Copy the value to a custom setting, and read that.")));
 		if (assumed != NIL && !is_claimed(claims, name))
-			refuse_strangers(claims, name);
+			refuse_unclaimed_defaults(claims, name);
 		premises = add_if_inherited(premises, claims, name);
 	}
-	for (size_t i = 0; calls->formats && i < lengthof(format_settings); i++)
+	for (size_t i = 0; formats && i < lengthof(format_settings); i++)
 		premises = add_if_inherited(premises, claims, format_settings[i]);
 	return premises;
 }
@@ -322,14 +320,14 @@ claims_suit_process(List *claims)
 	const char *system_user = claims_find_note(claims, SYSTEM_USER_NOTE);
 	ListCell *cell;
 
-	if (system_user != NULL && lent_system_user != NULL &&
-		strcmp(system_user, lent_system_user) != 0)
+	if (system_user != NULL && adopted_system_user != NULL &&
+		strcmp(system_user, adopted_system_user) != 0)
 		return false;
 	foreach(cell, list_settings())
 	{
 		const struct config_generic *setting = lfirst(cell);
 
-		if (is_stranger(setting, claims) && setting->source == PGC_S_DEFAULT &&
+		if (is_unclaimed_custom(setting, claims) && setting->source == PGC_S_DEFAULT &&
 			!list_member(first, makeString(pstrdup(setting->name))))
 			return false;
 	}
@@ -337,13 +335,13 @@ claims_suit_process(List *claims)
 }
 
 bool
-claims_lend_system_user(void)
+claims_adopt_system_user(void)
 {
 	const char *system_user = claims_find_note(assumed, SYSTEM_USER_NOTE);
 
-	if (system_user != NULL && lent_system_user == NULL)
+	if (system_user != NULL && adopted_system_user == NULL)
 	{
-		lent_system_user = MemoryContextStrdup(TopMemoryContext, system_user);
+		adopted_system_user = MemoryContextStrdup(TopMemoryContext, system_user);
 		compat_set_system_user(system_user);
 	}
 	return system_user != NULL && strcmp(system_user, compat_get_system_user()) == 0;
@@ -354,7 +352,7 @@ claims_lend_system_user(void)
  * claims are a user's input, and so may name the worker's own settings.
  */
 static bool
-apply(const char *name, const char *value)
+apply_setting(const char *name, const char *value)
 {
 	return !governs_worker(name) && set_config_option(name, value, PGC_USERSET, PGC_S_SESSION,
 													  GUC_ACTION_SAVE, true, DEBUG1, false) > 0;
@@ -362,12 +360,12 @@ apply(const char *name, const char *value)
 
 /* Leaves the server's value in force if this process has it.  None at all reads as ''. */
 static void
-inherit(List *settings, const char *name, const char *last_value)
+inherit_setting(List *settings, const char *name, const char *last_value)
 {
 	const struct config_generic *setting = find_setting(settings, name);
 
 	if (setting == NULL || !has_servers_value(setting))
-		(void) apply(name, setting != NULL ? last_value : "");
+		(void) apply_setting(name, setting != NULL ? last_value : "");
 }
 
 int
@@ -380,13 +378,14 @@ claims_assume(List *claims, Oid role)
 	List *settings = list_settings();
 	ListCell *cell;
 
+	Assert(IsBackgroundWorker);
 	assumed = claims;
 
 	/* The worker's own session user is a superuser, whom no policy must take them for. */
-	if (session_user != NULL && !apply(SESSION_USER, session_user))
+	if (session_user != NULL && !apply_setting(SESSION_USER, session_user))
 		SetConfigOption(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET, PGC_S_SESSION);
 	if (set_role != NULL)
-		(void) apply("role", set_role);
+		(void) apply_setting("role", set_role);
 
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	for (size_t i = 0; i < lengthof(parsing_settings); i++)
@@ -396,15 +395,15 @@ claims_assume(List *claims, Oid role)
 		if (is_claimed(claims, name) || strcmp(current_value(name), parsing_settings[i][1]) == 0)
 			continue;
 		if (inherits)
-			inherit(settings, name, parsing_settings[i][1]);
+			inherit_setting(settings, name, parsing_settings[i][1]);
 		else
-			(void) apply(name, parsing_settings[i][1]);
+			(void) apply_setting(name, parsing_settings[i][1]);
 	}
 
 	/* The database's defaults reach only the sessions that connect later. */
 	foreach(cell, session_user != NULL ? settings : NIL)
-		if (is_stranger(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
-			(void) apply(((struct config_generic *) lfirst(cell))->name, "");
+		if (is_unclaimed_custom(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
+			(void) apply_setting(((struct config_generic *) lfirst(cell))->name, "");
 
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
 	{
@@ -412,9 +411,9 @@ claims_assume(List *claims, Oid role)
 		const char *value = list_nth(claims, i + 1);
 
 		if (*name == INHERITED)
-			inherit(settings, name + 1, value);
+			inherit_setting(settings, name + 1, value);
 		else if (*name != NOTE && value != session_user && value != set_role)
-			(void) apply(name, value);
+			(void) apply_setting(name, value);
 	}
 	return level;
 }
@@ -424,6 +423,7 @@ claims_assume_role(Oid role)
 {
 	int level = NewGUCNestLevel();
 
+	Assert(IsBackgroundWorker);
 	(void) set_config_option(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET,
 							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);

@@ -11,7 +11,7 @@
 #ifndef PUSHIDX_FILTER_CLAIMS_H
 #define PUSHIDX_FILTER_CLAIMS_H
 
-#include "live/filter/calls.h"
+#include "nodes/pg_list.h"
 
 /* Those that decide what a filter's text means; with "all", also those that it may ask for. */
 extern List *claims_capture(bool all);
@@ -23,7 +23,7 @@ extern List *claims_list_notes(List *claims, const char *name);
 extern List *claims_add_system_user(List *claims); /* a note of this session's */
 
 /* Add the inherited settings that an evaluation has read.  Refuses those that a worker lacks. */
-extern List *claims_add_premises(List *premises, List *claims, const Calls *calls);
+extern List *claims_add_premises(List *premises, List *claims, List *settings, bool formats);
 
 /*
  * A custom setting cannot be undefined again, and reads as '' where the subscriber saw NULL.
@@ -36,7 +36,7 @@ extern bool claims_suit_process(List *claims);
  * A process can be given a system user only once, so that waits until a function asks for it.
  * False if the claims in force, if any, do not say who it is.
  */
-extern bool claims_lend_system_user(void);
+extern bool claims_adopt_system_user(void);
 
 /*
  * Become the role, with these settings.  For a worker; an abort also puts all back.  The list is

@@ -11,21 +11,20 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/regproc.h"
 
 #include "base/compat.h"
-#include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
+#include "live/filter/fold.h"
 #include "live/filter/portable.h"
+#include "live/filter/subquery.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/sandbox.h"
 
@@ -42,60 +41,16 @@ typedef struct Folding
 	bool froze_clock;
 } Folding;
 
-static needs_fmgr_hook_type next_needs_fmgr_hook;
-
-/* Such as the forms of similar() that only cast their arguments, and would hide it from guards. */
-static bool
-is_ours(Oid function)
-{
-	return sql_schema_is_ours(get_func_namespace(function));
-}
-
-/* The planner does not inline a function that a hook wants to see called. */
-static bool
-keep_call(Oid function)
-{
-	return (!catalog_is_builtin(function) && !is_ours(function)) ||
-		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
-}
-
-Node *
-tree_simplify(Node *tree, bool inline_all)
-{
-	Node *volatile result = NULL;
-
-	if (inline_all)
-		return eval_const_expressions(NULL, tree);
-	next_needs_fmgr_hook = needs_fmgr_hook;
-	needs_fmgr_hook = keep_call;
-	PG_TRY();
-	{
-		result = eval_const_expressions(NULL, tree);
-	}
-	PG_FINALLY();
-	{
-		needs_fmgr_hook = next_needs_fmgr_hook;
-	}
-	PG_END_TRY();
-	return result;
-}
-
-static void
-report_unrepeatable(Oid function)
-{
-	if (func_volatile(function) != PROVOLATILE_VOLATILE)
-		portable_refuse(function);
-	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("a filter or policy cannot call volatile function %s",
-						   format_procedure(function)),
-					errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
-}
+static Node *fold_node(Node *node, void *context);
 
 static bool
 refuse_volatile_function(Oid function, void *context)
 {
 	if (func_volatile(function) == PROVOLATILE_VOLATILE)
-		report_unrepeatable(function);
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("a filter or policy cannot call volatile function %s",
+							   format_procedure(function)),
+						errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
 	return false;
 }
 
@@ -149,8 +104,6 @@ stands_alone(Node *node)
 	return get_typtype(exprType(node)) != TYPTYPE_PSEUDO;
 }
 
-static Node *fold_node(Node *node, void *context);
-
 static bool
 is_constant(Node *node, bool truth)
 {
@@ -160,7 +113,7 @@ is_constant(Node *node, bool truth)
 
 /* Do not evaluate what the executor would never reach: it is free to raise an error. */
 static Node *
-fold_junction(BoolExpr *junction, Folding *folding)
+fold_and_or(BoolExpr *junction, Folding *folding)
 {
 	List *args = NIL;
 	ListCell *cell;
@@ -198,7 +151,7 @@ fold_case(CaseExpr *choice, Folding *folding)
 
 /* Replace the node that the argument points to.  Only here may tables be read. */
 static void
-evaluate(void *arg)
+evaluate_node(void *arg)
 {
 	Node **node = arg;
 
@@ -220,7 +173,7 @@ evaluate_recording(Node *node, Recording *recording)
 	(void) refuse_volatile(node, NULL);
 	calls_note_tree(&recording->calls, node);
 	if (!IsA(node, Const))
-		reads_record(recording, evaluate, &node);
+		reads_record(recording, evaluate_node, &node);
 	return node;
 }
 
@@ -234,7 +187,7 @@ report_changed(void)
 
 /* The value of a part that stands alone, or NULL if it reads a table. */
 static Const *
-freeze(Node *node, Folding *folding)
+freeze_node(Node *node, Folding *folding)
 {
 	Recording recording = {0};
 	Const *value;
@@ -283,7 +236,7 @@ fold_node(Node *node, void *context)
 		return NULL;
 	check_stack_depth();
 	if (folding->recording == NULL && stands_alone(node))
-		value = (Node *) freeze(node, folding);
+		value = (Node *) freeze_node(node, folding);
 	else if (folding->recording != NULL && (stands_alone(node) || IsA(node, SubLink)))
 		value = fold_node(evaluate_recording(node, folding->recording), folding);
 	if (value != NULL)
@@ -293,7 +246,7 @@ fold_node(Node *node, void *context)
 	}
 
 	if (is_andclause(node) || is_orclause(node))
-		return fold_junction((BoolExpr *) node, folding);
+		return fold_and_or((BoolExpr *) node, folding);
 	if (IsA(node, CaseExpr))
 		return fold_case((CaseExpr *) node, folding);
 	if (IsA(node, Query))
@@ -302,7 +255,7 @@ fold_node(Node *node, void *context)
 }
 
 static void
-fold(void *arg)
+fold_tree(void *arg)
 {
 	Folding *folding = arg;
 	bool resolving = folding->recording != NULL;
@@ -314,11 +267,11 @@ fold(void *arg)
 }
 
 Node *
-tree_freeze(Node *tree, List **frozen, bool replay)
+fold_freeze(Node *tree, List **frozen, bool replay)
 {
 	Folding folding = {.tree = tree, .frozen = *frozen, .replay = replay};
 
-	sandbox_run_inline(fold, &folding);
+	sandbox_run_inline(fold_tree, &folding);
 	if (replay && folding.replayed != list_length(folding.frozen))
 		report_changed();
 	if (folding.froze_clock)
@@ -330,26 +283,29 @@ tree_freeze(Node *tree, List **frozen, bool replay)
 
 /* An IMMUTABLE function of constants has been evaluated, with tables out of bounds. */
 bool
-tree_is_resolved(Node *tree)
+fold_is_resolved(Node *tree)
 {
 	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
 }
 
 Node *
-tree_resolve(Node *tree, Recording *recording, FoldStages *stages)
+fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {
 	Folding folding = {.tree = tree, .recording = recording};
 	ListCell *cell;
 
 	foreach(cell, tree_functions(tree))
-		if (catalog_function_is_users(lfirst_oid(cell)))
+		if (catalog_function_is_user_defined(lfirst_oid(cell)))
 			recording->calls.uses |= USES_FUNCTIONS;
 	calls_inspect_tree(&recording->calls, tree);
-	sandbox_run_inline(fold, &folding);
+	sandbox_run_inline(fold_tree, &folding);
 	if (OidIsValid(recording->calls.unrepeatable))
-		report_unrepeatable(recording->calls.unrepeatable);
+	{
+		(void) refuse_volatile_function(recording->calls.unrepeatable, NULL);
+		portable_refuse(recording->calls.unrepeatable);
+	}
 	if (calls_read_clock(&recording->calls, true))
-		tree_refuse_clock();
+		calls_refuse_clock();
 	if (stages != NULL)
 		*stages = folding.stages;
 	return folding.tree;

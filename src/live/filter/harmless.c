@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
 #include "utils/lsyscache.h"
 
 #include "base/sqlcall.h"
@@ -14,7 +13,7 @@
 
 /* Only a superuser can declare a compiled function, or put one in pushidx's schema. */
 static bool
-is_known(Oid function)
+is_harmless_function(Oid function)
 {
 	return catalog_is_builtin(function) || (!catalog_function_is_procedural(function) &&
 											sql_schema_is_ours(get_func_namespace(function)));
@@ -30,7 +29,7 @@ harmless_expressions(List *expressions, Trust trust)
 	if (trust == TRUST_PROCEDURAL || !sandbox_can_pin_settings())
 		return false;
 	foreach(cell, tree_functions((Node *) expressions))
-		if (!is_known(lfirst_oid(cell)))
+		if (!is_harmless_function(lfirst_oid(cell)))
 			return false;
 	return true;
 }
@@ -40,7 +39,7 @@ harmless_filter(const Template *template)
 {
 	if (template->trust != TRUST_EXTENSION)
 		return harmless_expressions(NIL, template->trust);
-	return (template->bind_on == 0 || is_known(get_opcode(template->bind_operator))) &&
+	return (template->bind_on == 0 || is_harmless_function(get_opcode(template->bind_operator))) &&
 		   harmless_expressions(list_make2(template_policy(template), template_tree(template)),
 								template->trust);
 }

@@ -14,7 +14,6 @@
 #include "parser/parse_collate.h"
 #include "parser/parse_param.h"
 #include "parser/parse_relation.h"
-#include "parser/parser.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -22,6 +21,7 @@
 #include "base/cache_generation.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
+#include "live/filter/parse.h"
 #include "live/filter/tree.h"
 
 typedef struct Parsing
@@ -44,46 +44,6 @@ static struct
 	Node *tree;
 	List *premises;
 } last;
-
-/* Make an error's position point into the filter rather than the client's statement. */
-void
-tree_locate_error(void *filter)
-{
-	int position = geterrposition();
-
-	if (position > 0)
-	{
-		errposition(0);
-		internalerrposition(position);
-		internalerrquery(filter);
-	}
-}
-
-/* NULL unless the text is one expression. */
-Node *
-tree_read_expression(const char *filter)
-{
-	RawStmt *raw = linitial_node(RawStmt, raw_parser(filter, RAW_PARSE_PLPGSQL_EXPR));
-	SelectStmt *select = castNode(SelectStmt, raw->stmt);
-	SelectStmt *bare = makeNode(SelectStmt);
-
-	bare->targetList = select->targetList;
-	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-		linitial_node(ResTarget, select->targetList)->name != NULL)
-		return NULL;
-	return linitial_node(ResTarget, select->targetList)->val;
-}
-
-static Node *
-read_expression(const char *filter)
-{
-	Node *expr = tree_read_expression(filter);
-
-	if (expr == NULL)
-		ereport(ERROR, (errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
-						errhint("Write what would follow WHERE, and nothing more.")));
-	return expr;
-}
 
 static void
 refuse_row_reference(const Parsing *parsing, Node *node)
@@ -116,50 +76,6 @@ check_raw_node(Node *node, void *context)
 	return false;
 }
 
-/* A NULL text is SQL's NULL. */
-Const *
-tree_read_constant(Oid type, Oid collation, char *text)
-{
-	Oid input;
-	Oid ioparam;
-	int16 typlen;
-	bool typbyval;
-
-	getTypeInputInfo(type, &input, &ioparam);
-	get_typlenbyval(type, &typlen, &typbyval);
-	return makeConst(type, -1, collation, typlen, OidInputFunctionCall(input, text, ioparam, -1),
-					 text == NULL, typbyval);
-}
-
-/* The location, which is otherwise of no use, says which parameter it was. */
-static Node *
-read_param(int number, Oid type, Oid collation, List *params)
-{
-	Const *constant = tree_read_constant(type, collation, list_nth(params, number - 1));
-
-	constant->location = -1 - number;
-	return (Node *) constant;
-}
-
-static Node *
-replace_param(Node *node, void *params)
-{
-	Const *constant = (Const *) node;
-
-	if (node != NULL && IsA(node, Const) && constant->location < -1 &&
-		-1 - constant->location <= list_length(params))
-		return read_param(-1 - constant->location, constant->consttype, constant->constcollid,
-						  params);
-	return expression_tree_mutator(node, replace_param, params);
-}
-
-/* Read other values for the parameters that folding has left as they were. */
-Node *
-tree_replace_params(Node *tree, List *params)
-{
-	return replace_param(tree, params);
-}
-
 static Node *
 supply_params(Node *node, void *context)
 {
@@ -169,7 +85,8 @@ supply_params(Node *node, void *context)
 	if (node == NULL)
 		return NULL;
 	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
-		return read_param(param->paramid, param->paramtype, param->paramcollid, parsing->params);
+		return tree_read_param(param->paramid, param->paramtype, param->paramcollid,
+							   parsing->params);
 	if (IsA(node, Var) && ((Var *) node)->varattno <= 0 &&
 		((Var *) node)->varlevelsup == parsing->depth)
 		refuse_row_reference(parsing, node);
@@ -232,7 +149,7 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 
 /* Was a literal read in a way that may depend on a setting, such as the time zone? */
 static bool
-has_unsteady_literal(Node *node, void *context)
+has_mutable_literal(Node *node, void *context)
 {
 	Oid input;
 	Oid ioparam;
@@ -240,17 +157,18 @@ has_unsteady_literal(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (!IsA(node, Const))
-		return expression_tree_walker(node, has_unsteady_literal, NULL);
+		return expression_tree_walker(node, has_mutable_literal, NULL);
 	getTypeInputInfo(exprType(node), &input, &ioparam);
 	return func_volatile(input) != PROVOLATILE_IMMUTABLE;
 }
 
 static void
-remember(uint64 generation, Oid relid, const char *filter, int nparams, Node *tree, List *premises)
+cache_last_filter(uint64 generation, Oid relid, const char *filter, int nparams, Node *tree,
+				  List *premises)
 {
 	MemoryContext caller;
 
-	if (nparams == 0 || checkExprHasSubLink(tree) || has_unsteady_literal(tree, NULL))
+	if (nparams == 0 || checkExprHasSubLink(tree) || has_mutable_literal(tree, NULL))
 		return;
 	if (last.context == NULL)
 		last.context =
@@ -270,7 +188,7 @@ remember(uint64 generation, Oid relid, const char *filter, int nparams, Node *tr
 /* A NULL filter accepts every row.  The premises are those of an earlier reading, or NIL, at first.
  */
 Node *
-tree_parse(Relation rel, const char *filter, List *params, List *names, List **premises)
+parse_filter(Relation rel, const char *filter, List *params, List *names, List **premises)
 {
 	Parsing parsing = {make_parsestate(NULL), params, names};
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
@@ -296,9 +214,12 @@ tree_parse(Relation rel, const char *filter, List *params, List *names, List **p
 	}
 	else
 	{
-		Spelling spelling;
+		NameNotes notes;
 
-		tree = read_expression(filter);
+		if ((tree = tree_read_expression(filter)) == NULL)
+			ereport(ERROR,
+					(errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
+					 errhint("Write what would follow WHERE, and nothing more.")));
 		(void) check_raw_node(tree, &parsing);
 		if (parsing.highest_param != list_length(params))
 			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -306,12 +227,12 @@ tree_parse(Relation rel, const char *filter, List *params, List *names, List **p
 							errdetail("It uses %d, and params has %d.", parsing.highest_param,
 									  list_length(params)),
 							errhint("Give one element of params for each $n.")));
-		spelling = names_read_spelling(tree, filter, *premises);
+		notes = names_read_raw_tree(tree, filter, *premises);
 		tree = analyze(&parsing, rel, tree);
-		*premises = names_list_premises(&spelling, tree);
+		*premises = names_list_premises(&notes, tree);
 		if (names == NIL)
-			remember(generation, RelationGetRelid(rel), filter, list_length(params), tree,
-					 *premises);
+			cache_last_filter(generation, RelationGetRelid(rel), filter, list_length(params), tree,
+							  *premises);
 	}
 	tree = supply_params(tree, &parsing);
 	*premises = names_add_search_premises(*premises, tree);

@@ -1,24 +1,19 @@
 /*
  * policy_digest.c
- *	  The terms on which a role sees a table: its policies, and noticing when they change.
+ *	  The inputs on which a role sees a table: its policies, and noticing when they change.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
+#include "access/htup_details.h"
 #include "catalog/pg_auth_members.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_policy.h"
 #include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
-#include "parser/parse_relation.h"
-#include "rewrite/rowsecurity.h"
 #include "utils/catcache.h"
-#include "utils/rls.h"
 #include "utils/syscache.h"
 
-#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 #include "live/filter/calls.h"
@@ -26,73 +21,20 @@
 
 uint64 policy_functions_shift;
 
-List *
-policy_quals(Relation rel)
-{
-	ParseState *pstate;
-	RangeTblEntry *entry;
-	Query *query;
-	List *quals;
-	List *checks;
-	bool secured;
-	bool has_sublinks;
-
-	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) != RLS_ENABLED)
-		return NIL;
-
-	pstate = make_parsestate(NULL);
-	entry = addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true)->p_rte;
-	query = makeNode(Query);
-	query->commandType = CMD_SELECT;
-	compat_adopt_range_table(query, pstate);
-	get_row_security_policies(query, entry, 1, &quals, &checks, &secured, &has_sublinks);
-	return quals;
-}
-
-/* Covers a table's policies and whom they apply to, or a view's definition. */
-uint64
-policy_relation_digest(Oid relid)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
-	Form_pg_class form;
-	uint64 digest = 0;
-
-	if (!HeapTupleIsValid(tuple))
-		return 0;
-	form = (Form_pg_class) GETSTRUCT(tuple);
-	if (form->relkind == RELKIND_VIEW)
-		digest = digest_add(catalog_row_version(relid, tuple),
-							catalog_rows_digest(RewriteRelationId, RewriteRelRulenameIndexId,
-												Anum_pg_rewrite_ev_class, relid));
-	else if (form->relrowsecurity)
-		digest = digest_add(digest_add(form->relowner, form->relforcerowsecurity),
-							catalog_rows_digest(PolicyRelationId, PolicyPolrelidPolnameIndexId,
-												Anum_pg_policy_polrelid, relid));
-	ReleaseSysCache(tuple);
-	return digest;
-}
-
-/* Covers the same by its contents. */
 static uint64
 relation_contents(const TableInfo *table)
 {
-	HeapTuple tuple;
-	uint64 digest;
-
-	if (!table->is_view)
-		return table->terms == 0
-				   ? 0
-				   : catalog_sum(PolicyRelationId, PolicyPolrelidPolnameIndexId,
-								 Anum_pg_policy_polrelid, table->relid, catalog_row_contents);
-	if (!HeapTupleIsValid(tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(table->relid))))
+	if (table->is_view)
+		return catalog_object_contents(RELOID, table->relid) +
+			   catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId, Anum_pg_rewrite_ev_class,
+						   table->relid, catalog_row_contents);
+	if (table->policy_digest == 0)
 		return 0;
-	digest = catalog_row_contents(tuple);
-	ReleaseSysCache(tuple);
-	return digest + catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId,
-								Anum_pg_rewrite_ev_class, table->relid, catalog_row_contents);
+	return catalog_sum(PolicyRelationId, PolicyPolrelidPolnameIndexId, Anum_pg_policy_polrelid,
+					   table->relid, catalog_row_contents);
 }
 
-/* A new password is no change of terms. */
+/* A new password is no change of inputs. */
 static uint64
 attributes_digest(Oid role)
 {
@@ -112,14 +54,7 @@ attributes_digest(Oid role)
 static Oid
 database_owner(void)
 {
-	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
-	Oid owner;
-
-	if (!HeapTupleIsValid(tuple))
-		return InvalidOid;
-	owner = ((Form_pg_database) GETSTRUCT(tuple))->datdba;
-	ReleaseSysCache(tuple);
-	return owner;
+	return GetSysCacheOid1(DATABASEOID, Anum_pg_database_datdba, ObjectIdGetDatum(MyDatabaseId));
 }
 
 /* Covers the role, and each that it is a member of. */
@@ -173,7 +108,7 @@ grant_row_digest(HeapTuple tuple)
 
 /* Covers what pg_has_role() can say of any two roles, and what roles are called. */
 static void
-read_all_roles(PolicyInputs *terms)
+read_all_roles(PolicyInputs *inputs)
 {
 	static PolicyInputs known;
 	static uint64 computed_at;
@@ -187,41 +122,42 @@ read_all_roles(PolicyInputs *terms)
 		known.role_names = catalog_sum_all(AuthIdRelationId, role_name_digest);
 		computed_at = start;
 	}
-	terms->roles = known.roles;
-	terms->role_names = known.role_names;
+	inputs->roles = known.roles;
+	inputs->role_names = known.role_names;
 }
 
 /* Only the parts that "uses" may call for. */
 PolicyInputs
 policy_read_inputs(const TableInfo *table, Oid role, int uses)
 {
-	PolicyInputs terms = {role_digest(role)};
+	PolicyInputs inputs = {role_digest(role)};
 
-	terms.own.stored = digest_add(table->terms, terms.own.stored);
-	terms.own.exact += relation_contents(table);
+	inputs.own.stored = digest_add(table->policy_digest, inputs.own.stored);
+	inputs.own.exact += relation_contents(table);
 	if (uses & USES_FUNCTIONS)
-		terms.functions = (PolicyDigest){catalog_functions_digest(), definitions_code_digest(role)};
+		inputs.functions =
+			(PolicyDigest){catalog_functions_digest(), definitions_code_digest(role)};
 	if (uses & (USES_ROLES | USES_ROLE_NAMES))
-		read_all_roles(&terms);
+		read_all_roles(&inputs);
 	if (uses & (USES_FUNCTIONS | USES_TYPES))
-		terms.types = definitions_types_digest();
+		inputs.types = definitions_types_digest();
 	if (uses & (USES_FUNCTIONS | USES_TEXT_SEARCH))
-		terms.text_search = definitions_search_digest(InvalidOid);
-	return terms;
+		inputs.text_search = definitions_search_digest(InvalidOid);
+	return inputs;
 }
 
 PolicyDigest
-policy_digest(PolicyInputs terms, int uses)
+policy_digest(PolicyInputs inputs, int uses)
 {
-	PolicyDigest functions = (uses & USES_FUNCTIONS) ? terms.functions : (PolicyDigest){0};
-	PolicyDigest roles = (uses & USES_ROLES) ? terms.roles : (PolicyDigest){0};
+	PolicyDigest functions = (uses & USES_FUNCTIONS) ? inputs.functions : (PolicyDigest){0};
+	PolicyDigest roles = (uses & USES_ROLES) ? inputs.roles : (PolicyDigest){0};
 
 	if (uses & USES_FUNCTIONS)
 		functions.stored += policy_functions_shift;
 	return (PolicyDigest){
-		digest_add(digest_add(terms.own.stored, functions.stored), roles.stored),
-		terms.own.exact + functions.exact + hash_mix(roles.exact) +
-			((uses & USES_ROLE_NAMES) ? terms.role_names : 0) +
-			((uses & (USES_FUNCTIONS | USES_TYPES)) ? terms.types : 0) +
-			((uses & (USES_FUNCTIONS | USES_TEXT_SEARCH)) ? terms.text_search : 0)};
+		digest_add(digest_add(inputs.own.stored, functions.stored), roles.stored),
+		inputs.own.exact + functions.exact + hash_mix(roles.exact) +
+			((uses & USES_ROLE_NAMES) ? inputs.role_names : 0) +
+			((uses & (USES_FUNCTIONS | USES_TYPES)) ? inputs.types : 0) +
+			((uses & (USES_FUNCTIONS | USES_TEXT_SEARCH)) ? inputs.text_search : 0)};
 }

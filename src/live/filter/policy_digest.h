@@ -1,6 +1,6 @@
 /*
  * policy_digest.h
- *	  The terms on which a role sees a table: its policies, and noticing when they change.
+ *	  The inputs on which a role sees a table: its policies, and noticing when they change.
  */
 #ifndef PUSHIDX_FILTER_POLICY_DIGEST_H
 #define PUSHIDX_FILTER_POLICY_DIGEST_H
@@ -9,7 +9,7 @@
 
 #include "live/filter/table.h"
 
-/* The terms hold while both parts stay the same. */
+/* The inputs hold while both parts stay the same. */
 typedef struct PolicyDigest
 {
 	uint64
@@ -28,13 +28,9 @@ typedef struct PolicyInputs
 	uint64 text_search;
 } PolicyInputs;
 
-/* The quals that row-level security adds to the current user's SELECT; NIL if it does not apply. */
-extern List *policy_quals(Relation rel);
-
 /* These lock no user's table, and work under a historic snapshot. */
-extern uint64 policy_relation_digest(Oid relid);
 extern PolicyInputs policy_read_inputs(const TableInfo *table, Oid role, int uses);
-extern PolicyDigest policy_digest(PolicyInputs terms, int uses);
+extern PolicyDigest policy_digest(PolicyInputs inputs, int uses);
 
 /* policy_digest() adds this to the stored digest of all functions, to see what 0.1.0 made of it. */
 extern uint64 policy_functions_shift;

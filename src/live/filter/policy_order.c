@@ -25,19 +25,19 @@
 #define CHEAP_COST (10 * cpu_operator_cost)
 
 /* A conjunct of the resolved policy, and what the SELECT would make of its origin. */
-typedef struct Step
+typedef struct Rank
 {
 	int position;
 	int level;
 	Cost cost;
-} Step;
+} Rank;
 
 typedef struct Ordering
 {
 	List *quals;
 	FoldStages stages;
 	List *conjuncts;
-	Step *steps; /* one for each conjunct */
+	Rank *ranks; /* one for each conjunct */
 } Ordering;
 
 /* Leaves of each subquery what is computed for every row, and adds up the cost of the rest. */
@@ -79,7 +79,7 @@ count_conjuncts(Node *tree)
 
 /* Traces each conjunct back to its qual.  Simplifying runs users' immutable functions. */
 static void
-trace_steps(void *arg)
+rank_conjuncts(void *arg)
 {
 	Ordering *ordering = arg;
 	List *written = make_ands_implicit((Expr *) ordering->stages.simplified);
@@ -102,15 +102,15 @@ trace_steps(void *arg)
 
 		for (int n = count_conjuncts(lfirst(after));
 			 n > 0 && next < list_length(ordering->conjuncts); n--, next++)
-			ordering->steps[next] = (Step){next, passes ? 0 : level, cost};
+			ordering->ranks[next] = (Rank){next, passes ? 0 : level, cost};
 	}
 }
 
 static int
-compare_steps(const void *x, const void *y)
+compare_ranks(const void *x, const void *y)
 {
-	const Step *a = x;
-	const Step *b = y;
+	const Rank *a = x;
+	const Rank *b = y;
 
 	if (a->level != b->level)
 		return a->level - b->level;
@@ -123,7 +123,7 @@ Node *
 policy_resolve(List *quals, Recording *recording, List **order)
 {
 	Ordering ordering = {quals};
-	Node *policy = tree_resolve((Node *) make_ands_explicit(quals), recording, &ordering.stages);
+	Node *policy = fold_resolve((Node *) make_ands_explicit(quals), recording, &ordering.stages);
 	int count;
 
 	*order = NIL;
@@ -132,20 +132,20 @@ policy_resolve(List *quals, Recording *recording, List **order)
 
 	ordering.conjuncts = make_ands_implicit((Expr *) policy);
 	count = list_length(ordering.conjuncts);
-	ordering.steps = palloc(count * sizeof(Step));
+	ordering.ranks = palloc(count * sizeof(Rank));
 	for (int i = 0; i < count; i++)
-		ordering.steps[i] = (Step){i, list_length(quals)};
-	sandbox_run_inline(trace_steps, &ordering);
+		ordering.ranks[i] = (Rank){i, list_length(quals)};
+	sandbox_run_inline(rank_conjuncts, &ordering);
 
 	/* What cannot fail goes first, since it can only keep rows from the others. */
 	for (int i = 0; i < count; i++)
 		if (trust_expression(list_nth(ordering.conjuncts, i)) == TRUST_SAFE)
-			ordering.steps[i] = (Step){i, 0, -1};
+			ordering.ranks[i] = (Rank){i, 0, -1};
 
-	qsort(ordering.steps, count, sizeof(Step), compare_steps);
+	qsort(ordering.ranks, count, sizeof(Rank), compare_ranks);
 	for (int i = 0; i < count; i++)
 		*order =
-			lappend_int(lappend_int(*order, ordering.steps[i].level), ordering.steps[i].position);
+			lappend_int(lappend_int(*order, ordering.ranks[i].level), ordering.ranks[i].position);
 	return policy;
 }
 

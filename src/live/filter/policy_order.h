@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_FILTER_POLICY_ORDER_H
 #define PUSHIDX_FILTER_POLICY_ORDER_H
 
-#include "live/filter/reads.h"
+#include "live/filter/fold.h"
 
 /* Resolve the AND of a table's security quals.  The order is NIL if any will do. */
 extern Node *policy_resolve(List *quals, Recording *recording, List **order);

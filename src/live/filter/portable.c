@@ -5,10 +5,8 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "miscadmin.h"
 #include "postmaster/bgworker.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
@@ -81,7 +79,7 @@ needs_no_client(Form_pg_proc function)
 }
 
 bool
-portable_is_known(Form_pg_proc function)
+portable_is_repeatable(Form_pg_proc function)
 {
 	if (!catalog_is_builtin(function->oid))
 		return needs_no_client(function);
@@ -124,7 +122,7 @@ portable_enforce(Oid function)
 		return;
 	form = (Form_pg_proc) GETSTRUCT(tuple);
 	if (compat_is_system_user(function))
-		allowed = claims_lend_system_user() || !sandbox_is_inside();
+		allowed = claims_adopt_system_user() || !sandbox_is_inside();
 	else if (catalog_is_builtin(function))
 		allowed = !sandbox_is_inside() ||
 				  !is_listed(NameStr(form->proname), client_functions, lengthof(client_functions));

@@ -13,7 +13,7 @@
  * Is this built-in or compiled function known to be repeatable?  Its result then depends only on
  * its arguments, and on settings, roles and definitions whose changes are noticed.
  */
-extern bool portable_is_known(Form_pg_proc function);
+extern bool portable_is_repeatable(Form_pg_proc function);
 
 /* Raise an error if this process is one of our workers, and must not run the function. */
 extern void portable_enforce(Oid function);

@@ -32,14 +32,14 @@
 #define MAX_CONDITIONS 1000
 
 /* One entry of a running statement's range table. */
-typedef struct Use
+typedef struct TableUse
 {
 	QueryDesc *query;
 	Index rtindex;
 	Oid user;
 	int settings_level;
 	Read read;
-} Use;
+} TableUse;
 
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorEnd_hook_type next_executor_end;
@@ -107,7 +107,7 @@ is_unconditional(const Read *read)
 }
 
 static void
-merge(Recording *recording, const Read *more)
+merge_read(Recording *recording, const Read *more)
 {
 	Read *read = find_read(recording, more);
 	Node *always = makeBoolConst(true, false);
@@ -141,7 +141,7 @@ take_uses(const QueryDesc *query)
 
 	foreach(cell, uses)
 	{
-		if (((Use *) lfirst(cell))->query != query)
+		if (((TableUse *) lfirst(cell))->query != query)
 			continue;
 		taken = lappend(taken, lfirst(cell));
 		uses = foreach_delete_current(uses, cell);
@@ -186,7 +186,7 @@ note_start(QueryDesc *query)
 
 	/* One that failed may have lain at the same address. */
 	foreach(cell, take_uses(query))
-		merge(current, &((Use *) lfirst(cell))->read);
+		merge_read(current, &((TableUse *) lfirst(cell))->read);
 
 	if (query->plannedstmt->invalItems != NIL)
 		current->calls.uses |= USES_FUNCTIONS;
@@ -195,16 +195,16 @@ note_start(QueryDesc *query)
 		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
 		Bitmapset *selected;
 		Oid role;
-		Use *use;
+		TableUse *use;
 
 		if (!compat_entry_access(query->plannedstmt, entry, &role, &selected))
 			continue;
-		use = palloc(sizeof(Use));
-		*use = (Use){query,
-					 foreach_current_index(cell) + 1,
-					 GetUserId(),
-					 settings_level(),
-					 {entry->relid, OidIsValid(role) ? role : GetUserId()}};
+		use = palloc(sizeof(TableUse));
+		*use = (TableUse){query,
+						  foreach_current_index(cell) + 1,
+						  GetUserId(),
+						  settings_level(),
+						  {entry->relid, OidIsValid(role) ? role : GetUserId()}};
 		find_columns(&use->read, selected);
 		note_name(&use->read);
 		uses = lappend(uses, use);
@@ -237,7 +237,7 @@ would_reveal(const Read *read, bool complete, bool alone)
 }
 
 static List *
-find_conditions(const Use *use, bool alone)
+find_conditions(const TableUse *use, bool alone)
 {
 	const Read *read = &use->read;
 	List *conditions;
@@ -268,13 +268,13 @@ note_end(QueryDesc *query)
 	if (ended != NIL && hands_text_to_function(query))
 		current->calls.signs |= SIGN_RESULT;
 	foreach(cell, ended)
-		ntables += get_rel_relkind(((Use *) lfirst(cell))->read.relid) != RELKIND_VIEW;
+		ntables += get_rel_relkind(((TableUse *) lfirst(cell))->read.relid) != RELKIND_VIEW;
 	foreach(cell, ended)
 	{
-		Use *use = lfirst(cell);
+		TableUse *use = lfirst(cell);
 
 		use->read.conditions = find_conditions(use, ntables == 1);
-		merge(current, &use->read);
+		merge_read(current, &use->read);
 	}
 	list_free_deep(ended);
 	MemoryContextSwitchTo(caller);
@@ -343,5 +343,5 @@ reads_record(Recording *recording, void (*body)(void *arg), void *arg)
 	}
 	PG_END_TRY();
 	foreach(cell, uses)
-		merge(recording, &((Use *) lfirst(cell))->read);
+		merge_read(recording, &((TableUse *) lfirst(cell))->read);
 }

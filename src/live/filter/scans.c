@@ -7,7 +7,9 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/table.h"
+#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
@@ -17,13 +19,12 @@
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
-#include "base/compat.h"
-#include "live/filter/policy_digest.h"
 #include "live/filter/scans.h"
+#include "live/filter/table.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/trust.h"
 
-typedef struct Survey
+typedef struct PlanWalk
 {
 	QueryDesc *query;
 	List *plans;
@@ -33,37 +34,37 @@ typedef struct Survey
 	Oid table;
 	Oid scanned; /* the table, or a partition of it */
 	List *index_columns;
-} Survey;
+} PlanWalk;
 
 static bool
-visit_plan(PlanState *state, void *context)
+collect_plan(PlanState *state, void *context)
 {
-	Survey *survey = context;
+	PlanWalk *walk = context;
 	ListCell *subplan;
 	ListCell *cell;
 
-	survey->plans = lappend(survey->plans, state->plan);
+	walk->plans = lappend(walk->plans, state->plan);
 	foreach(subplan, state->initPlan)
 	{
 		SubPlanState *init = lfirst(subplan);
 
 		foreach(cell, bms_is_empty(init->planstate->plan->extParam) ? init->subplan->setParam : NIL)
-			survey->fixed_params = bms_add_member(survey->fixed_params, lfirst_int(cell));
+			walk->fixed_params = bms_add_member(walk->fixed_params, lfirst_int(cell));
 	}
-	return planstate_tree_walker(state, visit_plan, context);
+	return planstate_tree_walker(state, collect_plan, context);
 }
 
 /*
  * The executor leaves out the nodes of partitions that it has pruned at its start.  Their
  * clauses are those of the others.
  */
-static Survey
-survey_plans(QueryDesc *query)
+static PlanWalk
+collect_plans(QueryDesc *query)
 {
-	Survey survey = {query};
+	PlanWalk walk = {query};
 
-	(void) visit_plan(query->planstate, &survey);
-	return survey;
+	(void) collect_plan(query->planstate, &walk);
+	return walk;
 }
 
 /* All that a row must pass in this node, or NIL; "rtindex" is zero unless it scans a table. */
@@ -103,7 +104,7 @@ scans_expressions(QueryDesc *query)
 	List *expressions = NIL;
 	ListCell *cell;
 
-	foreach(cell, survey_plans(query).plans)
+	foreach(cell, collect_plans(query).plans)
 	{
 		Plan *plan = lfirst(cell);
 		Index rtindex;
@@ -136,14 +137,14 @@ belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 
 /* The parameter itself, if it had no one value. */
 static Node *
-read_param(Param *param, const Survey *survey)
+read_param(Param *param, const PlanWalk *walk)
 {
 	ParamExecData *data;
 	int16 typlen;
 	bool typbyval;
 
-	if (param->paramkind != PARAM_EXEC || !bms_is_member(param->paramid, survey->fixed_params) ||
-		(data = &survey->query->estate->es_param_exec_vals[param->paramid])->execPlan != NULL)
+	if (param->paramkind != PARAM_EXEC || !bms_is_member(param->paramid, walk->fixed_params) ||
+		(data = &walk->query->estate->es_param_exec_vals[param->paramid])->execPlan != NULL)
 		return copyObjectImpl(param);
 	get_typlenbyval(param->paramtype, &typlen, &typbyval);
 	return (Node *) makeConst(param->paramtype, param->paramtypmod, param->paramcollid, typlen,
@@ -153,27 +154,27 @@ read_param(Param *param, const Survey *survey)
 
 /* Restate a scan's clause in terms of the table, as range table entry 1. */
 static Node *
-translate(Node *node, void *context)
+translate_clause(Node *node, void *context)
 {
-	const Survey *survey = context;
+	const PlanWalk *walk = context;
 	Var *var = (Var *) node;
 
 	if (node == NULL)
 		return NULL;
 	if (IsA(node, Param))
-		return read_param((Param *) node, survey);
+		return read_param((Param *) node, walk);
 	if (IsA(node, Var) && var->varno == INDEX_VAR)
-		return translate((Node *) get_tle_by_resno(survey->index_columns, var->varattno)->expr,
-						 context);
+		return translate_clause((Node *) get_tle_by_resno(walk->index_columns, var->varattno)->expr,
+								context);
 	if (IsA(node, Var))
 		return (Node *) makeVar(
 			1,
 			var->varattno > 0
-				? get_attnum(survey->table, get_attname(survey->scanned, var->varattno, false))
+				? get_attnum(walk->table, get_attname(walk->scanned, var->varattno, false))
 				: 0,
 			var->vartype, var->vartypmod, var->varcollid, 0);
 
-	node = expression_tree_mutator(node, translate, context);
+	node = expression_tree_mutator(node, translate_clause, context);
 
 	/* A hashed list is read only once, and ours will be a parameter. */
 	if (IsA(node, ScalarArrayOpExpr))
@@ -201,14 +202,14 @@ is_usable(Node *clause)
 }
 
 static Node *
-make_condition(List *clauses, Survey *survey, bool *complete)
+make_condition(List *clauses, PlanWalk *walk, bool *complete)
 {
 	PlannerInfo *root = makeNode(PlannerInfo);
 	List *kept = NIL;
 	ListCell *cell;
 
 	root->glob = makeNode(PlannerGlobal);
-	root->glob->boundParams = survey->query->params;
+	root->glob->boundParams = walk->query->params;
 	root->parse = makeNode(Query);
 	foreach(cell, clauses)
 	{
@@ -216,7 +217,7 @@ make_condition(List *clauses, Survey *survey, bool *complete)
 
 		/* An estimate gives parameters and stable functions the values that they have now. */
 		if (!contain_subplans(clause) &&
-			is_usable(clause = estimate_expression_value(root, translate(clause, survey))))
+			is_usable(clause = estimate_expression_value(root, translate_clause(clause, walk))))
 			kept = lappend(kept, copyObject(clause));
 		else
 			*complete = false;
@@ -249,13 +250,13 @@ List *
 scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 {
 	PlannedStmt *statement = query->plannedstmt;
-	Survey survey = survey_plans(query);
+	PlanWalk walk = collect_plans(query);
 	List *conditions = NIL;
 	ListCell *cell;
 
 	*complete = true;
-	survey.table = rt_fetch(rtindex, statement->rtable)->relid;
-	foreach(cell, survey.plans)
+	walk.table = rt_fetch(rtindex, statement->rtable)->relid;
+	foreach(cell, walk.plans)
 	{
 		Plan *plan = lfirst(cell);
 		Index scanned;
@@ -264,10 +265,9 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 		*complete &= !hides_condition(plan);
 		if (scanned == 0 || !belongs_to(statement, scanned, rtindex))
 			continue;
-		survey.scanned = rt_fetch(scanned, statement->rtable)->relid;
-		survey.index_columns =
-			IsA(plan, IndexOnlyScan) ? ((IndexOnlyScan *) plan)->indextlist : NIL;
-		conditions = list_append_unique(conditions, make_condition(clauses, &survey, complete));
+		walk.scanned = rt_fetch(scanned, statement->rtable)->relid;
+		walk.index_columns = IsA(plan, IndexOnlyScan) ? ((IndexOnlyScan *) plan)->indextlist : NIL;
+		conditions = list_append_unique(conditions, make_condition(clauses, &walk, complete));
 	}
 	return conditions;
 }
@@ -276,11 +276,11 @@ List *
 scans_policy_conditions(QueryDesc *query, Oid relid)
 {
 	Relation rel = table_open(relid, NoLock);
-	List *quals = policy_quals(rel);
-	Survey survey = {.query = query, .table = relid, .scanned = relid};
+	List *quals = table_security_quals(rel);
+	PlanWalk walk = {.query = query, .table = relid, .scanned = relid};
 	bool complete;
 
 	table_close(rel, NoLock);
 	return list_make1(
-		make_condition(make_ands_implicit(make_ands_explicit(quals)), &survey, &complete));
+		make_condition(make_ands_implicit(make_ands_explicit(quals)), &walk, &complete));
 }

@@ -5,9 +5,8 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "optimizer/optimizer.h"
 #include "parser/parse_type.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
@@ -16,7 +15,9 @@
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
+#include "live/filter/check.h"
 #include "live/filter/claims.h"
+#include "live/filter/parse.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/source.h"
 #include "live/filter/tree.h"
@@ -24,12 +25,12 @@
 /* A note among the claims; see written_schema(). */
 #define SCHEMA_NOTE "schema"
 
-typedef struct Reading
+typedef struct ParseCall
 {
 	const Source *source;
 	Relation rel;
 	Resolution *result;
-} Reading;
+} ParseCall;
 
 void
 source_name_column(List **names, AttrNumber attnum, char *name)
@@ -43,12 +44,9 @@ static List *
 list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 {
 	List *names = list_make1(pstrdup(table->name));
-	Bitmapset *columns = bms_copy(options);
+	Bitmapset *columns = bms_add_members(tree_columns(tree), options);
 	int attnum = -1;
-	ListCell *cell;
 
-	foreach(cell, pull_vars_of_level(tree, 0))
-		columns = bms_add_member(columns, lfirst_node(Var, cell)->varattno);
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 		source_name_column(&names, attnum,
 						   pstrdup(NameStr(TupleDescAttr(table->desc, attnum - 1)->attname)));
@@ -109,7 +107,7 @@ add_own_names(List *premises, const Source *source, const char *schema, const Ta
 
 /* A renewal keeps the values that were evaluated once, so it could not follow their names. */
 static void
-guard_frozen_values(const Resolution *resolution)
+mark_vital_premises(const Resolution *resolution)
 {
 	bool any = false;
 	ListCell *cell;
@@ -196,32 +194,24 @@ read_frozen(List *texts)
 
 /* Reading a value can run a domain's checks. */
 static void
-read_source(void *arg)
+parse_source(void *arg)
 {
-	const Reading *reading = arg;
-	const Source *source = reading->source;
+	const ParseCall *call = arg;
+	const Source *source = call->source;
 
-	reading->result->filter = tree_parse(reading->rel, source->filter, source->params,
-										 source->names, &reading->result->premises);
+	call->result->filter = parse_filter(call->rel, source->filter, source->params, source->names,
+										&call->result->premises);
 	if (source->frozen != NIL)
-		reading->result->frozen = read_frozen(source->frozen);
-}
-
-static void
-refuse_new_terms(const TableInfo *table)
-{
-	ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("row-level security has come to apply to table \"%s\"", table->name),
-					errhint("Subscribe again.")));
+		call->result->frozen = read_frozen(source->frozen);
 }
 
 static PolicyInputs
-read_terms(const TableInfo *table)
+read_policy_inputs(const TableInfo *table)
 {
-	PolicyInputs terms = policy_read_inputs(table, GetUserId(), ~0);
+	PolicyInputs inputs = policy_read_inputs(table, GetUserId(), ~0);
 
 	AcceptInvalidationMessages();
-	return terms;
+	return inputs;
 }
 
 /* Evaluates the policies and subqueries, and notes what their outcome depends on. */
@@ -233,55 +223,60 @@ resolve_trees(Resolution *result, List *quals, List *claims)
 	if (quals != NIL)
 		result->policy = policy_resolve(quals, &recording, &result->order);
 	recording.author = GetUserId();
-	if (!tree_is_resolved(result->filter))
-		result->filter = tree_resolve(result->filter, &recording, NULL);
+	if (!fold_is_resolved(result->filter))
+		result->filter = fold_resolve(result->filter, &recording, NULL);
 	result->reads = recording.reads;
 	result->uses = recording.calls.uses;
-	result->premises = claims_add_premises(result->premises, claims, &recording.calls);
+	result->premises = claims_add_premises(result->premises, claims, recording.calls.settings,
+										   recording.calls.formats);
 }
 
 Resolution
 source_resolve(Source *source, Relation rel, const TableInfo *table)
 {
 	Resolution result = {.renewable = source->renewable, .premises = source->former};
-	PolicyInputs terms = {0};
-	Reading reading = {source, rel, &result};
+	PolicyInputs inputs = {0};
+	ParseCall call = {source, rel, &result};
 	uint64 started_at = catalog_clock();
 	List *quals;
 
-	/* Should the terms change while we work, they must be the older, and so be found wanting. */
-	if (source->renewable)
-		terms = read_terms(table);
+	Assert(CheckRelationLockedByMe(rel, AccessShareLock, true));
 
-	sandbox_run_inline(read_source, &reading);
+	/* Should the inputs change while we work, they must be the older, and so be found wanting. */
+	if (source->renewable)
+		inputs = read_policy_inputs(table);
+
+	sandbox_run_inline(parse_source, &call);
 	if (!source->saved)
 		source->names = list_names(result.filter, source->options, table);
-	result.filter = tree_freeze(result.filter, &result.frozen, source->saved);
-	guard_frozen_values(&result);
-	quals = policy_quals(rel);
+	result.filter = fold_freeze(result.filter, &result.frozen, source->saved);
+	mark_vital_premises(&result);
+	quals = table_security_quals(rel);
 
-	result.renewable |= quals != NIL || !tree_is_resolved(result.filter) ||
+	result.renewable |= quals != NIL || !fold_is_resolved(result.filter) ||
 						(!source->saved && folds_users_definition(result.premises));
 	if (quals != NIL && source->saved && !source->renewable)
-		refuse_new_terms(table);
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("row-level security has come to apply to table \"%s\"", table->name),
+						errhint("Subscribe again.")));
 
-	/* Few new ones need terms.  If it is too late for the older, no others may pass for them. */
+	/* Few new ones need inputs.  If it is too late for the older, no others may pass for them. */
 	if (result.renewable && !source->renewable)
 	{
-		terms = read_terms(table);
+		inputs = read_policy_inputs(table);
 		if (catalog_changed_since(started_at, NIL) ||
 			catalog_any_function_changed_since(started_at))
-			terms = (PolicyInputs){0};
+			inputs = (PolicyInputs){0};
 	}
 	if (result.renewable && !source->saved)
 		source->claims = claims_capture(true);
 	if (result.renewable)
 	{
 		resolve_trees(&result, quals, source->claims);
-		result.terms = policy_digest(terms, result.uses);
+		result.terms = policy_digest(inputs, result.uses);
 	}
-	tree_check(result.policy, true);
-	tree_check(result.filter, false);
+	check_tree(result.policy, true);
+	check_tree(result.filter, false);
 
 	result.schema = written_schema(source, table);
 	if (!source->nameless)

@@ -21,6 +21,8 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "live/filter/reads.h"
+#include "live/filter/subquery.h"
 #include "live/filter/tree.h"
 
 #define MAX_ROWS 100000
@@ -179,7 +181,7 @@ add_equality(Correlation *correlation, OpExpr *clause)
 
 /* Returns what is left of the clause. */
 static Node *
-untie_clause(Correlation *correlation, Node *clause)
+decorrelate_clause(Correlation *correlation, Node *clause)
 {
 	ListCell *cell;
 
@@ -189,7 +191,7 @@ untie_clause(Correlation *correlation, Node *clause)
 	if (is_andclause(clause))
 	{
 		foreach(cell, ((BoolExpr *) clause)->args)
-			lfirst(cell) = untie_clause(correlation, lfirst(cell));
+			lfirst(cell) = decorrelate_clause(correlation, lfirst(cell));
 		return clause;
 	}
 
@@ -212,16 +214,16 @@ untie_clause(Correlation *correlation, Node *clause)
 }
 
 static void
-untie_joins(Correlation *correlation, Node *node)
+decorrelate_joins(Correlation *correlation, Node *node)
 {
 	JoinExpr *join = (JoinExpr *) node;
 
 	check_stack_depth();
 	if (!IsA(node, JoinExpr) || join->jointype != JOIN_INNER)
 		return;
-	join->quals = untie_clause(correlation, join->quals);
-	untie_joins(correlation, join->larg);
-	untie_joins(correlation, join->rarg);
+	join->quals = decorrelate_clause(correlation, join->quals);
+	decorrelate_joins(correlation, join->larg);
+	decorrelate_joins(correlation, join->rarg);
 }
 
 static bool
@@ -234,7 +236,7 @@ limit_allows_one(const Query *query)
 
 /* Make a copy of the subquery that does not refer to the row. */
 static Correlation
-untie(SubLink *link)
+decorrelate(SubLink *link)
 {
 	Query *query = copyObject(castNode(Query, link->subselect));
 	Correlation correlation = {query, list_length(query->targetList)};
@@ -258,9 +260,9 @@ untie(SubLink *link)
 	query->targetList = selected;
 	correlation.first_key = list_length(selected);
 
-	query->jointree->quals = untie_clause(&correlation, query->jointree->quals);
+	query->jointree->quals = decorrelate_clause(&correlation, query->jointree->quals);
 	foreach(cell, query->jointree->fromlist)
-		untie_joins(&correlation, lfirst(cell));
+		decorrelate_joins(&correlation, lfirst(cell));
 	if (contain_vars_of_level((Node *) query, 1))
 		refuse_correlation();
 	return correlation;
@@ -427,7 +429,7 @@ subquery_expand(SubLink *link)
 
 	if (any && link->subLinkType != ANY_SUBLINK && link->subLinkType != EXISTS_SUBLINK)
 		refuse_correlation();
-	correlation = untie(link);
+	correlation = decorrelate(link);
 	pattern = restrict_to(link->testexpr, correlation.equalities, any);
 	if (pattern == NULL)
 		pattern = makeBoolConst(true, false);

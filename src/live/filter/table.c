@@ -14,17 +14,21 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_policy.h"
+#include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
+#include "parser/parse_relation.h"
+#include "rewrite/rowsecurity.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
-#include "live/filter/policy_digest.h"
 #include "live/filter/table.h"
 #include "live/filter/tree.h"
 
@@ -44,7 +48,7 @@ problem_raise(Problem problem)
 
 /* Keep the first reason why the table cannot be watched. */
 static void
-refuse(TableInfo *table, const char *message, const char *hint)
+note_problem(TableInfo *table, const char *message, const char *hint)
 {
 	if (table->problem.message == NULL)
 		table->problem = (Problem){message, hint, ERRCODE_FEATURE_NOT_SUPPORTED};
@@ -103,20 +107,22 @@ describe_member(TableInfo *table, Oid relid)
 	table->digest += digest_add(relid, member->relfilenode);
 
 	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
-		refuse(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),
-			   "Only tables whose rows are stored in this database can be watched.");
+		note_problem(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),
+					 "Only tables whose rows are stored in this database can be watched.");
 	else if (IsSystemClass(relid, member))
-		refuse(table, psprintf("\"%s\" is a system catalog", name), "Watch a table of your own.");
+		note_problem(table, psprintf("\"%s\" is a system catalog", name),
+					 "Watch a table of your own.");
 	else if (member->relpersistence != RELPERSISTENCE_PERMANENT)
-		refuse(table, psprintf("changes to table \"%s\" are not written to WAL", name),
-			   "Watch a table that is neither temporary nor unlogged.");
+		note_problem(table, psprintf("changes to table \"%s\" are not written to WAL", name),
+					 "Watch a table that is neither temporary nor unlogged.");
 	else if (member->relkind == RELKIND_RELATION && member->relam != HEAP_TABLE_AM_OID)
-		refuse(table, psprintf("table \"%s\" does not use the heap access method", name),
-			   "Only changes to heap tables are known to be decoded.  Use ALTER TABLE ... SET "
-			   "ACCESS METHOD heap.");
+		note_problem(
+			table, psprintf("table \"%s\" does not use the heap access method", name),
+			"Only changes to heap tables are known to be decoded.  Use ALTER TABLE ... SET "
+			"ACCESS METHOD heap.");
 	else if (member->relkind == RELKIND_RELATION && children != NIL)
-		refuse(table, psprintf("table \"%s\" has inheritance children", name),
-			   "Watch each child, or use declarative partitioning.");
+		note_problem(table, psprintf("table \"%s\" has inheritance children", name),
+					 "Watch each child, or use declarative partitioning.");
 	else if (member->relkind == RELKIND_RELATION && member->relreplident != REPLICA_IDENTITY_FULL)
 		table->identity_is_full = false;
 	heap_freetuple(tuple);
@@ -130,7 +136,7 @@ describe_member(TableInfo *table, Oid relid)
  * can be deferrable although the one that it is attached to is not.
  */
 static void
-refuse_deferrable(TableInfo *table, Oid index)
+check_not_deferrable(TableInfo *table, Oid index)
 {
 	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
 	Form_pg_index form;
@@ -141,14 +147,14 @@ refuse_deferrable(TableInfo *table, Oid index)
 		return;
 	form = (Form_pg_index) GETSTRUCT(tuple);
 	if (!form->indimmediate)
-		refuse(
+		note_problem(
 			table,
 			psprintf("the primary key of table \"%s\" is deferrable", get_rel_name(form->indrelid)),
 			"Make the primary key NOT DEFERRABLE.");
 	ReleaseSysCache(tuple);
 	if (get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX)
 		foreach(cell, find_children(index, &(uint64){0}))
-			refuse_deferrable(table, lfirst_oid(cell));
+			check_not_deferrable(table, lfirst_oid(cell));
 }
 
 static void
@@ -168,7 +174,7 @@ describe_key(TableInfo *table)
 
 		if (!index->indisprimary || !index->indisvalid)
 			continue;
-		refuse_deferrable(table, index->indexrelid);
+		check_not_deferrable(table, index->indexrelid);
 		for (int i = 0; i < index->indnkeyatts; i++)
 			table->key = bms_add_member(table->key, index->indkey.values[i]);
 
@@ -179,8 +185,8 @@ describe_key(TableInfo *table)
 	table_close(rel, AccessShareLock);
 
 	if (table->key == NULL)
-		refuse(table, psprintf("table \"%s\" has no primary key", table->name),
-			   "Add a primary key; events name their row by it.");
+		note_problem(table, psprintf("table \"%s\" has no primary key", table->name),
+					 "Add a primary key; events name their row by it.");
 }
 
 static void
@@ -212,6 +218,29 @@ describe_columns(TableInfo *table, Relation rel)
 	}
 }
 
+/* Covers a table's policies and whom they apply to, or a view's definition. */
+static uint64
+policies_digest(Oid relid)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	Form_pg_class form;
+	uint64 digest = 0;
+
+	if (!HeapTupleIsValid(tuple))
+		return 0;
+	form = (Form_pg_class) GETSTRUCT(tuple);
+	if (form->relkind == RELKIND_VIEW)
+		digest = digest_add(catalog_row_version(relid, tuple),
+							catalog_rows_digest(RewriteRelationId, RewriteRelRulenameIndexId,
+												Anum_pg_rewrite_ev_class, relid));
+	else if (form->relrowsecurity)
+		digest = digest_add(digest_add(form->relowner, form->relforcerowsecurity),
+							catalog_rows_digest(PolicyRelationId, PolicyPolrelidPolnameIndexId,
+												Anum_pg_policy_polrelid, relid));
+	ReleaseSysCache(tuple);
+	return digest;
+}
+
 /* Describe a table, which need not exist, in the current memory context. */
 TableInfo *
 table_describe(Oid relid)
@@ -234,7 +263,7 @@ table_describe(Oid relid)
 	table->name = pstrdup(RelationGetRelationName(rel));
 	table->schema = RelationGetNamespace(rel);
 	table->is_view = rel->rd_rel->relkind == RELKIND_VIEW;
-	table->terms = policy_relation_digest(relid);
+	table->policy_digest = policies_digest(relid);
 	describe_key(table);
 	describe_columns(table, rel);
 	RelationClose(rel);
@@ -303,24 +332,6 @@ table_is_outdated(TableInfo *table)
 	return false;
 }
 
-/* Are these the columns that the table had when it was described? */
-bool
-table_has_layout(const TableInfo *table, TupleDesc desc)
-{
-	if (desc->natts != table->desc->natts)
-		return false;
-	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute is = TupleDescAttr(desc, i);
-		Form_pg_attribute was = TupleDescAttr(table->desc, i);
-
-		if (is->atttypid != was->atttypid ||
-			strcmp(NameStr(is->attname), NameStr(was->attname)) != 0)
-			return false;
-	}
-	return true;
-}
-
 /* As the catalog has them now; NULL for one that it does not have. */
 List *
 table_column_names(Oid relid, const Bitmapset *columns)
@@ -331,4 +342,27 @@ table_column_names(Oid relid, const Bitmapset *columns)
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 		names = lappend(names, get_attname(relid, attnum, true));
 	return names;
+}
+
+List *
+table_security_quals(Relation rel)
+{
+	ParseState *pstate;
+	RangeTblEntry *entry;
+	Query *query;
+	List *quals;
+	List *checks;
+	bool secured;
+	bool has_sublinks;
+
+	if (check_enable_rls(RelationGetRelid(rel), InvalidOid, false) != RLS_ENABLED)
+		return NIL;
+
+	pstate = make_parsestate(NULL);
+	entry = addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true)->p_rte;
+	query = makeNode(Query);
+	query->commandType = CMD_SELECT;
+	compat_adopt_range_table(query, pstate);
+	get_row_security_policies(query, entry, 1, &quals, &checks, &secured, &has_sublinks);
+	return quals;
 }

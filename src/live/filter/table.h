@@ -45,7 +45,7 @@ typedef struct TableInfo
 	TableColumn *columns; /* by attnum - 1 */
 	Bitmapset *key;		  /* attnums of the primary key */
 	uint64 digest;		  /* of the key, the members and their files */
-	uint64 terms;		  /* a digest of its policies, or of a view's definition */
+	uint64 policy_digest; /* a digest of its policies, or of a view's definition */
 	List *tracked;		  /* relations whose change outdates all this */
 	bool has_json_cast;	  /* then so does any function's */
 	bool prints_names;	  /* then so does any change of those names */
@@ -57,8 +57,8 @@ extern const TableInfo *table_describe_cached(Oid relid);
 extern const TableInfo *table_lock(Oid relid, Relation *rel);
 extern void table_report_missing(Oid relid);
 extern bool table_is_outdated(TableInfo *table);
-extern bool table_has_layout(const TableInfo *table, TupleDesc desc);
 
+extern List *table_security_quals(Relation rel);
 extern List *table_column_names(Oid relid, const Bitmapset *columns);
 extern void problem_raise(Problem problem);
 

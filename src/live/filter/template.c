@@ -32,7 +32,7 @@ typedef struct StoredHead
 	Oid relid;
 	Oid subscriber;
 	TemplateKind kind;
-	uint64 terms;
+	uint64 policy_digest;
 	Trust trust;
 	int uses;
 	bool initial;
@@ -45,7 +45,51 @@ typedef struct StoredHead
 	char rest[FLEXIBLE_ARRAY_MEMBER];
 } StoredHead;
 
-static PolicyDigest current_terms(const Template *template, const TableInfo *table);
+/* What a sentinel's role may read of its table, as a digest. */
+static uint64
+privileges_digest(const Template *template)
+{
+	uint64 digest = 0;
+	bool missing = false;
+
+	if (pg_class_aclcheck_ext(template->relid, template->subscriber, ACL_SELECT, &missing) ==
+		ACLCHECK_OK)
+		return 0;
+	for (int i = 0; i < template->ncolumns; i++)
+		digest = digest_add(digest,
+							pg_attribute_aclcheck_ext(template->relid, template->columns[i].attnum,
+													  template->subscriber, ACL_SELECT, &missing));
+	return digest_add(digest, 1);
+}
+
+/* A subquery or function may have found the table and its columns by their names. */
+static uint64
+names_digest(const Template *template, const TableInfo *table)
+{
+	const char *schema = get_namespace_name(table->schema);
+	uint64 digest =
+		digest_add_string(digest_add_string(0, schema != NULL ? schema : ""), table->name);
+
+	for (int i = 0; i < template->ncolumns && !table->is_view; i++)
+		digest = digest_add_string(
+			digest, NameStr(TupleDescAttr(table->desc, template->columns[i].attnum - 1)->attname));
+	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
+}
+
+static PolicyDigest
+current_policy_digest(const Template *template, const TableInfo *table)
+{
+	PolicyDigest digest = policy_digest(
+		policy_read_inputs(table, template->subscriber, template->uses), template->uses);
+
+	if (template->kind != TEMPLATE_DEPENDENCY)
+		return digest;
+	digest.stored =
+		digest_add(digest.stored, compat_may_use_schema(table->schema, template->subscriber));
+	digest.stored = digest_add(digest.stored, privileges_digest(template));
+	digest.stored = digest_add(digest.stored, names_digest(template, table));
+	return digest;
+}
 
 /* Sets the template's operator, and returns a comparison that uses it. */
 static Node *
@@ -67,10 +111,10 @@ choose_bind_operator(Template *template, Form_pg_attribute column)
 }
 
 static Trust
-trust_both(Trust (*judge)(Node *expr), List *trees, Node *comparison)
+trust_both(Trust (*rate)(Node *expr), List *trees, Node *comparison)
 {
-	Trust first = judge((Node *) trees);
-	Trust second = judge(comparison);
+	Trust first = rate((Node *) trees);
+	Trust second = rate(comparison);
 
 	return Max(first, second);
 }
@@ -88,7 +132,7 @@ compute_stored_digest(const Template *template, int length, Trust trust)
 	head->relid = template->relid;
 	head->subscriber = template->subscriber;
 	head->kind = template->kind;
-	head->terms = template->terms.stored;
+	head->policy_digest = template->policy_digest.stored;
 	head->trust = trust;
 	head->uses = template->uses & (USES_FUNCTIONS | USES_ROLES);
 	head->initial = template->initial;
@@ -154,7 +198,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.relid = table->relid;
 	head.subscriber = OidIsValid(options->role) ? options->role : GetUserId();
 	head.kind = options->kind;
-	head.terms = options->terms;
+	head.policy_digest = options->terms;
 	head.uses = options->uses;
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;
@@ -163,7 +207,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		comparison = choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
 	stored_trust = head.trust = trust_both(trust_expression, trees, comparison);
 	if (head.trust == TRUST_BUILTIN)
-		stored_trust = trust_both(trust_by_labels, trees, comparison);
+		stored_trust = trust_both(trust_with_leakproof, trees, comparison);
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Template, columns));
@@ -201,7 +245,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.size = buffer.len;
 	template = memcpy(buffer.data, &head, offsetof(Template, columns));
 	if (head.kind == TEMPLATE_DEPENDENCY)
-		template->terms = current_terms(template, table);
+		template->policy_digest = current_policy_digest(template, table);
 	template->stored_digest = compute_stored_digest(template, stored_length, stored_trust);
 	return template;
 }
@@ -437,59 +481,14 @@ template_digest(const Template *template, const TableInfo *table)
 	return digest_add(digest, premises_search_digest(template_premises(template)));
 }
 
-/* What a sentinel's role may read of its table, as a digest. */
-static uint64
-privileges_digest(const Template *template)
-{
-	uint64 digest = 0;
-	bool missing = false;
-
-	if (pg_class_aclcheck_ext(template->relid, template->subscriber, ACL_SELECT, &missing) ==
-		ACLCHECK_OK)
-		return 0;
-	for (int i = 0; i < template->ncolumns; i++)
-		digest = digest_add(digest,
-							pg_attribute_aclcheck_ext(template->relid, template->columns[i].attnum,
-													  template->subscriber, ACL_SELECT, &missing));
-	return digest_add(digest, 1);
-}
-
-/* A subquery or function may have found the table and its columns by their names. */
-static uint64
-names_digest(const Template *template, const TableInfo *table)
-{
-	const char *schema = get_namespace_name(table->schema);
-	uint64 digest =
-		digest_add_string(digest_add_string(0, schema != NULL ? schema : ""), table->name);
-
-	for (int i = 0; i < template->ncolumns && !table->is_view; i++)
-		digest = digest_add_string(
-			digest, NameStr(TupleDescAttr(table->desc, template->columns[i].attnum - 1)->attname));
-	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
-}
-
-static PolicyDigest
-current_terms(const Template *template, const TableInfo *table)
-{
-	PolicyDigest terms = policy_digest(
-		policy_read_inputs(table, template->subscriber, template->uses), template->uses);
-
-	if (template->kind != TEMPLATE_DEPENDENCY)
-		return terms;
-	terms.stored =
-		digest_add(terms.stored, compat_may_use_schema(table->schema, template->subscriber));
-	terms.stored = digest_add(terms.stored, privileges_digest(template));
-	terms.stored = digest_add(terms.stored, names_digest(template, table));
-	return terms;
-}
-
 bool
 template_policies_hold(const Template *template, const TableInfo *table)
 {
-	PolicyDigest terms;
+	PolicyDigest digest;
 
 	if (template->kind == TEMPLATE_FIXED)
 		return true;
-	terms = current_terms(template, table);
-	return template->terms.stored == terms.stored && template->terms.exact == terms.exact;
+	digest = current_policy_digest(template, table);
+	return template->policy_digest.stored == digest.stored &&
+		   template->policy_digest.exact == digest.exact;
 }

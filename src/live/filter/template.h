@@ -45,7 +45,7 @@ typedef struct Template
 	Oid relid;
 	Oid subscriber;
 	TemplateKind kind;
-	PolicyDigest terms; /* unless it is fixed: as they were when it was made */
+	PolicyDigest policy_digest; /* unless it is fixed: as they were when it was made */
 
 	/*
 	 * Durable subscriptions store a hash of this, and are reset at a restart if it comes out

@@ -6,10 +6,13 @@
 
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "parser/parser.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "base/pack.h"
+#include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/tree.h"
 
@@ -19,8 +22,105 @@ typedef struct Lifting
 	int count;
 } Lifting;
 
+static needs_fmgr_hook_type next_needs_fmgr_hook;
+
+/* NULL unless the text is one expression. */
+Node *
+tree_read_expression(const char *filter)
+{
+	RawStmt *raw = linitial_node(RawStmt, raw_parser(filter, RAW_PARSE_PLPGSQL_EXPR));
+	SelectStmt *select = castNode(SelectStmt, raw->stmt);
+	SelectStmt *bare = makeNode(SelectStmt);
+
+	bare->targetList = select->targetList;
+	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
+		linitial_node(ResTarget, select->targetList)->name != NULL)
+		return NULL;
+	return linitial_node(ResTarget, select->targetList)->val;
+}
+
+/* Make an error's position point into the filter rather than the client's statement. */
+void
+tree_locate_error(void *filter)
+{
+	int position = geterrposition();
+
+	if (position > 0)
+	{
+		errposition(0);
+		internalerrposition(position);
+		internalerrquery(filter);
+	}
+}
+
+/* A NULL text is SQL's NULL. */
+Const *
+tree_read_constant(Oid type, Oid collation, char *text)
+{
+	Oid input;
+	Oid ioparam;
+	int16 typlen;
+	bool typbyval;
+
+	getTypeInputInfo(type, &input, &ioparam);
+	get_typlenbyval(type, &typlen, &typbyval);
+	return makeConst(type, -1, collation, typlen, OidInputFunctionCall(input, text, ioparam, -1),
+					 text == NULL, typbyval);
+}
+
+/* The location, which is otherwise of no use, says which parameter it was. */
+Node *
+tree_read_param(int number, Oid type, Oid collation, List *params)
+{
+	Const *constant = tree_read_constant(type, collation, list_nth(params, number - 1));
+
+	constant->location = -1 - number;
+	return (Node *) constant;
+}
+
+Node *
+tree_replace_params(Node *tree, List *params)
+{
+	Const *constant = (Const *) tree;
+
+	if (tree != NULL && IsA(tree, Const) && constant->location < -1 &&
+		-1 - constant->location <= list_length(params))
+		return tree_read_param(-1 - constant->location, constant->consttype, constant->constcollid,
+							   params);
+	return expression_tree_mutator(tree, tree_replace_params, params);
+}
+
+/* The planner does not inline a function that a hook wants to see called. */
+static bool
+keep_call(Oid function)
+{
+	return (!catalog_is_builtin(function) && !sql_schema_is_ours(get_func_namespace(function))) ||
+		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
+}
+
+Node *
+tree_simplify(Node *tree, bool inline_all)
+{
+	Node *volatile result = NULL;
+
+	if (inline_all)
+		return eval_const_expressions(NULL, tree);
+	next_needs_fmgr_hook = needs_fmgr_hook;
+	needs_fmgr_hook = keep_call;
+	PG_TRY();
+	{
+		result = eval_const_expressions(NULL, tree);
+	}
+	PG_FINALLY();
+	{
+		needs_fmgr_hook = next_needs_fmgr_hook;
+	}
+	PG_END_TRY();
+	return result;
+}
+
 static Node *
-lift(Node *node, void *context)
+lift_node(Node *node, void *context)
 {
 	Lifting *lifting = context;
 	Const *constant = (Const *) node;
@@ -32,7 +132,7 @@ lift(Node *node, void *context)
 	if (compat_is_json_clause(node) || (IsA(node, Const) && constant->consttype == JSONPATHOID))
 		return node;
 	if (!IsA(node, Const) || constant->constisnull)
-		return expression_tree_mutator(node, lift, context);
+		return expression_tree_mutator(node, lift_node, context);
 
 	/*
 	 * Not PARAM_EXTERN: functions may take such an argument to be the same in every
@@ -54,13 +154,13 @@ tree_lift_constants(Node *tree, StringInfo values, int *count)
 {
 	Lifting lifting = {values, 0};
 
-	tree = lift(tree, &lifting);
+	tree = lift_node(tree, &lifting);
 	*count = lifting.count;
 	return tree;
 }
 
 static Node *
-lower(Node *node, void *context)
+lower_node(Node *node, void *context)
 {
 	Datum *values = context;
 	Param *param = (Param *) node;
@@ -70,7 +170,7 @@ lower(Node *node, void *context)
 	if (node == NULL)
 		return NULL;
 	if (!IsA(node, Param))
-		return expression_tree_mutator(node, lower, context);
+		return expression_tree_mutator(node, lower_node, context);
 	get_typlenbyval(param->paramtype, &typlen, &typbyval);
 	return (Node *) makeConst(param->paramtype, param->paramtypmod, param->paramcollid, typlen,
 							  values[param->paramid], false, typbyval);
@@ -84,7 +184,7 @@ tree_lower_constants(Node *tree, const char *values, int count)
 
 	for (int i = 0; i < count; i++)
 		datums[i] = pack_next(&values);
-	return lower(tree, datums);
+	return lower_node(tree, datums);
 }
 
 /* Is it a value, or a way to build one, that ALTER TYPE on a row type would outdate? */
@@ -97,25 +197,15 @@ tree_node_fixes_row_layout(Node *node)
 		   catalog_type_has_fields(exprType(node));
 }
 
-static bool
-collect_columns(Node *node, void *context)
-{
-	Bitmapset **columns = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Var))
-		*columns = bms_add_member(*columns, ((Var *) node)->varattno);
-	return expression_tree_walker(node, collect_columns, context);
-}
-
 /* The attnums that the tree reads. */
 Bitmapset *
 tree_columns(Node *tree)
 {
 	Bitmapset *columns = NULL;
+	ListCell *cell;
 
-	(void) collect_columns(tree, &columns);
+	foreach(cell, pull_vars_of_level(tree, 0))
+		columns = bms_add_member(columns, lfirst_node(Var, cell)->varattno);
 	return columns;
 }
 

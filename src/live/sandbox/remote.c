@@ -237,7 +237,7 @@ remote_abort(SubTransactionId subid)
 }
 
 static StringInfo
-converse(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
+exchange_messages(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 {
 	uint64 number = task;
 	shm_mq_iovec pieces[] = {{(const char *) &number, sizeof(number)},
@@ -272,7 +272,7 @@ remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 	Assert(acquired_in != InvalidSubTransactionId);
 	PG_TRY();
 	{
-		result = converse(task, request, sink, arg);
+		result = exchange_messages(task, request, sink, arg);
 	}
 	PG_FINALLY();
 	{

@@ -22,14 +22,15 @@
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/sandbox.h"
+#include "shmem/database.h"
 
 /* The arguments of sandbox_run(). */
-typedef struct Guest
+typedef struct SandboxCall
 {
 	Persona persona;
 	SandboxBody body;
 	void *arg;
-} Guest;
+} SandboxCall;
 
 static const char default_path[] = "\"$user\", public";
 
@@ -223,7 +224,7 @@ set_inside(bool value)
  * code was running: that may raise any SQLSTATE it likes.
  */
 static bool
-is_foreign_error(const ErrorData *error)
+is_process_error(const ErrorData *error)
 {
 	if (clock_expired)
 		return false;
@@ -268,16 +269,16 @@ sandbox_failure(const ErrorData *error, bool timed_out)
 }
 
 static void
-run_guest(void *arg)
+run_body(void *arg)
 {
-	const Guest *guest = arg;
+	const SandboxCall *call = arg;
 
 	set_inside(true);
 	if (HistoricSnapshotActive())
 		PushActiveSnapshot(GetCatalogSnapshot(InvalidOid));
 	EnterParallelMode();
-	sandbox_become(guest->persona);
-	guest->body(guest->arg);
+	sandbox_become(call->persona);
+	call->body(call->arg);
 	check_table_touched();
 	ExitParallelMode();
 }
@@ -286,12 +287,13 @@ Failure
 sandbox_run(Persona persona, SandboxBody body, void *arg)
 {
 	Attempt attempt;
-	bool foreign;
+	bool rethrow;
 	Failure failure;
 
+	AssertUnlocked();
 	sandbox_refuse_entry();
-	attempt = attempt_run(run_guest, &(Guest){persona, body, arg});
-	foreign = attempt.error != NULL && is_foreign_error(attempt.error);
+	attempt = attempt_run(run_body, &(SandboxCall){persona, body, arg});
+	rethrow = attempt.error != NULL && is_process_error(attempt.error);
 	failure = sandbox_failure(attempt.error, sandbox_clear_clock());
 	failure.needs_isolation = procedure_touched;
 	set_inside(false);
@@ -300,7 +302,7 @@ sandbox_run(Persona persona, SandboxBody body, void *arg)
 	attempt_undo(&attempt);
 	sandbox_tidy();
 
-	if (foreign)
+	if (rethrow)
 		ReThrowError(attempt.error);
 	return failure;
 }

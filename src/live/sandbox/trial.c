@@ -95,7 +95,7 @@ run_timed(TrialRun *run, Trial *trial)
 /* A filter that runs users' code has a search path.  A payload's cast has only a role of its own.
  */
 static bool
-may_leave_traces(const Trial *trial, const Trial *next)
+needs_tidying(const Trial *trial, const Trial *next)
 {
 	return trial->persona.search_path != NULL || trial->persona.role != next->persona.role;
 }
@@ -115,7 +115,7 @@ run_until_failure(void *arg)
 		else
 			run->body(trial->subject, run->arg);
 		if (run->next + 1 < list_length(run->trials) &&
-			may_leave_traces(trial, list_nth(run->trials, run->next + 1)))
+			needs_tidying(trial, list_nth(run->trials, run->next + 1)))
 			sandbox_tidy();
 	}
 }

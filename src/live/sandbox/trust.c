@@ -21,7 +21,7 @@
 typedef struct TrustWalk
 {
 	Trust trust;
-	bool by_labels; /* does LEAKPROOF count as safe? */
+	bool leakproof_is_safe; /* does LEAKPROOF count as safe? */
 	int nodes;
 	Oid collation;	 /* that the current node's function is called with */
 	bool collatable; /* whether it needs one */
@@ -72,7 +72,7 @@ cannot_fail(Oid function)
 }
 
 static Trust
-judge_function(Oid function, const TrustWalk *walk)
+function_trust(Oid function, const TrustWalk *walk)
 {
 	if (!catalog_is_builtin(function))
 		return catalog_function_is_procedural(function) ? TRUST_PROCEDURAL : TRUST_EXTENSION;
@@ -81,16 +81,16 @@ judge_function(Oid function, const TrustWalk *walk)
 	if (walk->collatable && walk->collation != DEFAULT_COLLATION_OID &&
 		walk->collation != C_COLLATION_OID)
 		return TRUST_BUILTIN;
-	return cannot_fail(function) || (walk->by_labels && get_func_leakproof(function))
+	return cannot_fail(function) || (walk->leakproof_is_safe && get_func_leakproof(function))
 			   ? TRUST_SAFE
 			   : TRUST_BUILTIN;
 }
 
 static bool
-visit_function(Oid function, void *context)
+rate_function(Oid function, void *context)
 {
 	TrustWalk *walk = context;
-	Trust trust = judge_function(function, walk);
+	Trust trust = function_trust(function, walk);
 
 	walk->trust = Max(walk->trust, trust);
 	return false;
@@ -103,7 +103,7 @@ is_collatable(Node *node, void *context)
 }
 
 static bool
-visit_node(Node *node, void *context)
+rate_node(Node *node, void *context)
 {
 	TrustWalk *walk = context;
 	Trust trust = TRUST_SAFE;
@@ -153,8 +153,8 @@ visit_node(Node *node, void *context)
 	if (++walk->nodes > MAX_SAFE_NODES)
 		trust = Max(trust, TRUST_BUILTIN);
 	walk->trust = Max(walk->trust, trust);
-	(void) check_functions_in_node(node, visit_function, walk);
-	return expression_tree_walker(node, visit_node, walk);
+	(void) check_functions_in_node(node, rate_function, walk);
+	return expression_tree_walker(node, rate_node, walk);
 }
 
 Trust
@@ -162,16 +162,16 @@ trust_expression(Node *expr)
 {
 	TrustWalk walk = {TRUST_SAFE};
 
-	(void) visit_node(expr, &walk);
+	(void) rate_node(expr, &walk);
 	return walk.trust;
 }
 
 Trust
-trust_by_labels(Node *expr)
+trust_with_leakproof(Node *expr)
 {
-	TrustWalk walk = {TRUST_SAFE, .by_labels = true};
+	TrustWalk walk = {TRUST_SAFE, .leakproof_is_safe = true};
 
-	(void) visit_node(expr, &walk);
+	(void) rate_node(expr, &walk);
 	return walk.trust;
 }
 
@@ -241,7 +241,7 @@ trust_json_output(Oid type)
  * declare a C function, so its symbol tells more than its name could.
  */
 static bool
-is_measure(Oid function)
+is_distance_function(Oid function)
 {
 	static const char *const symbols[] = {"pushidx_cosine_distance",
 										  "pushidx_distance_km",
@@ -266,7 +266,7 @@ is_measure(Oid function)
 
 /* Neither an error nor the time that it takes can be made to depend on a guess at a value. */
 static bool
-is_indiscreet(Oid function, void *context)
+function_may_leak(Oid function, void *context)
 {
 	switch (function)
 	{
@@ -278,21 +278,22 @@ is_indiscreet(Oid function, void *context)
 		case F_JSON_OBJECT_FIELD_TEXT:
 			return false;
 		default:
-			return judge_function(function, &(TrustWalk){.by_labels = true}) != TRUST_SAFE &&
-				   !is_measure(function);
+			return function_trust(function, &(TrustWalk){.leakproof_is_safe = true}) !=
+					   TRUST_SAFE &&
+				   !is_distance_function(function);
 	}
 }
 
 static bool
-has_indiscreet_node(Node *node, void *context)
+node_may_leak(Node *node, void *context)
 {
 	if (node == NULL || IsA(node, Var) || IsA(node, Const) || IsA(node, CaseTestExpr))
 		return false;
 	if (!IsA(node, List) && !IsA(node, RelabelType) && !IsA(node, ArrayCoerceExpr) &&
 		!IsA(node, OpExpr) && !IsA(node, FuncExpr))
 		return true;
-	return check_functions_in_node(node, is_indiscreet, NULL) ||
-		   expression_tree_walker(node, has_indiscreet_node, NULL);
+	return check_functions_in_node(node, function_may_leak, NULL) ||
+		   expression_tree_walker(node, node_may_leak, NULL);
 }
 
 Node *
@@ -303,9 +304,8 @@ trust_discreet_part(Node *filter)
 
 	/* A guard computes a clause's operands, and never calls the clause's own function. */
 	if (!is_andclause(filter) && !is_orclause(filter))
-		return expression_tree_walker(filter, has_indiscreet_node, NULL)
-				   ? makeBoolConst(true, false)
-				   : filter;
+		return expression_tree_walker(filter, node_may_leak, NULL) ? makeBoolConst(true, false)
+																   : filter;
 
 	foreach(cell, ((BoolExpr *) filter)->args)
 		args = lappend(args, trust_discreet_part(lfirst(cell)));

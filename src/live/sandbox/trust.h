@@ -22,7 +22,7 @@ extern Trust trust_expression(Node *expr);
 extern Trust trust_json_output(Oid type);
 
 /* With every LEAKPROOF built-in function taken as safe.  Only for Template.stored_digest. */
-extern Trust trust_by_labels(Node *expr);
+extern Trust trust_with_leakproof(Node *expr);
 
 /* A condition that the filter implies, and that may be computed for rows its author cannot see. */
 extern Node *trust_discreet_part(Node *filter);
