@@ -1,6 +1,6 @@
 /*
  * catalog.c
- *	  Questions about types and functions, and noticing when the answers change.
+ *	  Looking up types and functions in the catalog, and noticing when they change.
  */
 #include "postgres.h"
 
@@ -29,27 +29,31 @@
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 
+/* A relation whose invalidations advance the catalog clock. */
 typedef struct TrackedRelation
 {
 	Oid relid;
-	uint64 changed_at;
+	uint64 changed_at; /* the clock at its last invalidation, or zero */
 } TrackedRelation;
 
-static HTAB *tracked;
-static HTAB *tracked_keys; /* their hash values in the syscaches */
+static HTAB *tracked;	   /* of TrackedRelation */
+static HTAB *tracked_keys; /* hash values of the tracked syscache keys */
+
+/* The clock, and its value at the last change of each sort. */
 static uint64 ticks = 1;
 static uint64 all_changed_at = 1;
 static uint64 any_function_changed_at = 1;
 static uint64 any_type_changed_at = 1;
 static bool tracking_types;
 
+/* Syscache callback for the catalogs in which every change counts. */
 static void
 note_other_change(Datum arg, int cache, uint32 hash)
 {
 	all_changed_at = ++ticks;
 }
 
-/* A hash of zero means that the cache was reset. */
+/* Syscache callback for tracked keys.  A hash of zero means that the whole cache was reset. */
 static void
 note_key_change(Datum arg, int cache, uint32 hash)
 {
@@ -58,8 +62,10 @@ note_key_change(Datum arg, int cache, uint32 hash)
 }
 
 /*
- * The server keeps a cached plan when a new object shadows one that the plan uses.  A session
- * ends some day, but a worker would go on for all subscribers under the old meaning.
+ * Invalidate the cached plans, if this is a background worker.
+ *
+ * The server keeps a cached plan when a new object shadows one that the plan uses.  A session ends
+ * some day, but a worker would go on serving all subscribers under the name's old meaning.
  */
 static void
 drop_worker_plans(void)
@@ -68,6 +74,7 @@ drop_worker_plans(void)
 		ResetPlanCache();
 }
 
+/* Syscache callback for pg_proc. */
 static void
 note_function_change(Datum arg, int cache, uint32 hash)
 {
@@ -76,6 +83,7 @@ note_function_change(Datum arg, int cache, uint32 hash)
 	drop_worker_plans();
 }
 
+/* Syscache callback for pg_type. */
 static void
 note_type_change(Datum arg, int cache, uint32 hash)
 {
@@ -86,6 +94,7 @@ note_type_change(Datum arg, int cache, uint32 hash)
 	drop_worker_plans();
 }
 
+/* Relcache callback.  An invalid OID means that the whole cache was reset. */
 static void
 note_relation_change(Datum arg, Oid relid)
 {
@@ -97,6 +106,13 @@ note_relation_change(Datum arg, Oid relid)
 		entry->changed_at = ++ticks;
 }
 
+/*
+ * Return the present value of the catalog clock, which is never zero.
+ *
+ * The clock advances when a database, role, schema, function, operator, cast, collation, enum or
+ * text search object may have changed, or anything that was passed to a catalog_track function.
+ * The first call registers the callbacks.
+ */
 uint64
 catalog_clock(void)
 {
@@ -125,12 +141,16 @@ catalog_clock(void)
 	return ticks;
 }
 
+/*
+ * Advance the clock and return it.  This is for modules with invalidation callbacks of their own.
+ */
 uint64
 catalog_tick(void)
 {
 	return ++ticks;
 }
 
+/* From now on, have changes to the relation advance the clock. */
 void
 catalog_track(Oid relid)
 {
@@ -143,6 +163,10 @@ catalog_track(Oid relid)
 		entry->changed_at = 0;
 }
 
+/*
+ * From now on, have changes to one syscache key advance the clock, whether or not a row has that
+ * key yet.  The key is the OID of a function or type, or the name of a relation, column or type.
+ */
 void
 catalog_track_key(int cache, Datum first, Datum second)
 {
@@ -152,30 +176,45 @@ catalog_track_key(int cache, Datum first, Datum second)
 	(void) hash_search(tracked_keys, &hash, HASH_ENTER, NULL);
 }
 
+/* From now on, have catalog_changed_since() report changes to this function. */
 void
 catalog_track_function(Oid function)
 {
 	catalog_track_key(PROCOID, ObjectIdGetDatum(function), 0);
 }
 
+/*
+ * From now on, have changes to any type advance the clock.  Every new table makes types, so this is
+ * off until someone needs it.
+ */
 void
 catalog_track_types(void)
 {
 	tracking_types = true;
 }
 
+/*
+ * May any type have changed since that time?  This knows only of changes after
+ * catalog_track_types().
+ */
 bool
 catalog_any_type_changed_since(uint64 time)
 {
 	return time < any_type_changed_at;
 }
 
+/* May any function, tracked or not, have changed since that time? */
 bool
 catalog_any_function_changed_since(uint64 time)
 {
 	return time < any_function_changed_at;
 }
 
+/*
+ * May anything that catalog_clock() follows have changed since that time?  Of relations, only those
+ * in "relids" count, and they must be tracked.  Of functions and types, only the tracked ones
+ * count.
+ */
 bool
 catalog_changed_since(uint64 time, List *relids)
 {
@@ -207,7 +246,10 @@ digest_add_string(uint64 digest, const char *string)
 	return digest_add_bytes(digest, string, strlen(string));
 }
 
-/* The typcache would lock the relation, which can be a table. */
+/*
+ * Return a copy of the tuple descriptor of a row type's relation, and track the relation.  The
+ * typcache is no use here: it would lock the relation, which can be a user's table.
+ */
 static TupleDesc
 copy_fields(Oid relid)
 {
@@ -223,7 +265,7 @@ copy_fields(Oid relid)
 	return fields;
 }
 
-/* Add to a list of OIDs this type and each one that it is built from. */
+/* Add to a list of OIDs this type and, recursively, each type that it is built from. */
 List *
 catalog_types_within(List *types, Oid type)
 {
@@ -253,7 +295,7 @@ catalog_types_within(List *types, Oid type)
 	}
 }
 
-/* Is there a row type anywhere in it? */
+/* Is the type a row type, or built from one at any depth? */
 bool
 catalog_type_has_fields(Oid type)
 {
@@ -265,7 +307,7 @@ catalog_type_has_fields(Oid type)
 	return false;
 }
 
-/* A digest of all that decides how a stored value of the type is read. */
+/* Return a digest of all that decides how a stored value of the type is taken apart. */
 uint64
 catalog_type_layout(Oid type)
 {
@@ -283,7 +325,7 @@ catalog_type_layout(Oid type)
 	return digest;
 }
 
-/* The user's cast that to_json() may call for this type, if there is one. */
+/* Return the function of a user's cast that to_json() may call for this type, or InvalidOid. */
 Oid
 catalog_json_cast(Oid type)
 {
@@ -296,8 +338,8 @@ catalog_json_cast(Oid type)
 }
 
 /*
- * Stands for one version of a catalog row, but not for each that one transaction makes.  Summing
- * these makes order irrelevant.  It is part of a stored format; see Template.stored_digest.
+ * Return a digest of an OID and of the transaction that wrote the row.  Two versions of a row that
+ * one transaction made have the same digest.  This digest is stored.
  */
 uint64
 catalog_row_version(Oid oid, HeapTuple tuple)
@@ -305,8 +347,11 @@ catalog_row_version(Oid oid, HeapTuple tuple)
 	return hash_mix((uint64) oid << 32 | HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
-/* Stands for one version of a catalog row, and for what it holds.  A TOASTed value counts by its
- * pointer. */
+/*
+ * Return a digest of a catalog row's bytes and of the transaction that wrote it.  Unlike
+ * catalog_row_version(), this tells apart the versions that one transaction made.  Of a TOASTed
+ * value, only the pointer counts.
+ */
 uint64
 catalog_row_contents(HeapTuple tuple)
 {
@@ -315,6 +360,7 @@ catalog_row_contents(HeapTuple tuple)
 							   HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
+/* Return catalog_row_contents() of the row that a syscache has for the OID, or zero if none. */
 uint64
 catalog_object_contents(int cache, Oid oid)
 {
@@ -328,7 +374,7 @@ catalog_object_contents(int cache, Oid oid)
 	return digest;
 }
 
-/* The index and the key may be missing. */
+/* Sum the digests of the rows that match the key.  The index may be invalid, and the key NULL. */
 static uint64
 sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
 {
@@ -344,6 +390,7 @@ sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
 	return sum;
 }
 
+/* Sum the digests of a catalog's rows that have this OID in the column. */
 uint64
 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest)
 {
@@ -353,6 +400,7 @@ catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_di
 	return sum_rows(catalog, index, &key, row_digest);
 }
 
+/* Sum the digests of the rows made after initdb, in a catalog whose first column is the OID. */
 uint64
 catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
 {
@@ -363,6 +411,7 @@ catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
 	return sum_rows(catalog, oid_index, &key, row_digest);
 }
 
+/* Sum the digests of all of a catalog's rows. */
 uint64
 catalog_sum_all(Oid catalog, RowDigest row_digest)
 {
@@ -375,14 +424,20 @@ own_row_version(HeapTuple tuple)
 	return catalog_row_version(*(Oid *) GETSTRUCT(tuple), tuple);
 }
 
-/* Covers a catalog's rows that have this OID in a column.  Their first column is their own OID. */
+/*
+ * Sum catalog_row_version() over the rows that have this OID in the column.  The catalog's first
+ * column must be each row's own OID.  This digest is stored.
+ */
 uint64
 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid)
 {
 	return catalog_sum(catalog, index, column, oid, own_row_version);
 }
 
-/* Covers all that decides how a value of the type looks in JSON. */
+/*
+ * Return a digest of all that decides how a value of the type looks in JSON: its component types,
+ * their casts to json, enum labels and the names of fields.  For a bind_on column it is stored.
+ */
 uint64
 catalog_type_digest(Oid type)
 {
@@ -412,7 +467,10 @@ catalog_type_digest(Oid type)
 	return digest;
 }
 
-/* False if it has been dropped. */
+/*
+ * Is the function written in SQL or a procedural language, rather than compiled?  False if it has
+ * been dropped.
+ */
 bool
 catalog_function_is_procedural(Oid function)
 {
@@ -421,7 +479,10 @@ catalog_function_is_procedural(Oid function)
 	return OidIsValid(language) && language != INTERNALlanguageId && language != ClanguageId;
 }
 
-/* Unlike the server's functions, and an extension's compiled ones, it may be replaced any day. */
+/*
+ * Is this a function that its owner may replace at any time?  That is every function except the
+ * server's own and the compiled ones that belong to an extension.
+ */
 bool
 catalog_function_is_user_defined(Oid function)
 {
@@ -430,7 +491,10 @@ catalog_function_is_user_defined(Oid function)
 			!OidIsValid(getExtensionOfObject(ProcedureRelationId, function)));
 }
 
-/* Covers what a compiled function runs and how, but not who may call it. */
+/*
+ * Return a digest of what a compiled function runs, as whom and under which settings, or zero if it
+ * has been dropped.  The digest does not cover who may call the function.
+ */
 uint64
 catalog_compiled_digest(Oid function)
 {
@@ -455,6 +519,7 @@ catalog_compiled_digest(Oid function)
 	return digest;
 }
 
+/* RowDigest for pg_proc that leaves out temporary functions and pushidx's own. */
 static uint64
 user_function_version(HeapTuple tuple)
 {
@@ -466,8 +531,9 @@ user_function_version(HeapTuple tuple)
 }
 
 /*
- * Covers every function that is neither built in nor pushidx's.  The server does not record which
- * functions a body calls, so code that runs one has to depend on them all.
+ * Return a digest of every function that is neither built in, temporary nor pushidx's.  The server
+ * does not record which functions a body calls, so whatever runs a body has to depend on them all.
+ * This digest is stored.
  */
 uint64
 catalog_functions_digest(void)

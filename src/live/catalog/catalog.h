@@ -1,9 +1,17 @@
 /*
  * catalog.h
- *	  Questions about types and functions, and noticing when the answers change.
+ *	  Looking up types and functions in the catalog, and noticing when they change.
  *
- * None of these locks a user's table, and all work under a historic snapshot.  A
- * digest is a hash that changes whenever what it covers does.
+ * No function here locks a user's table, and all work under a historic snapshot.  So the decoder
+ * can call them as well as any backend or worker.
+ *
+ * A "digest" is a 64-bit hash that changes whenever what it covers does.  Some digests go into
+ * Template.stored_digest, which durable subscriptions keep on disk.  Those are marked as stored,
+ * and neither what they cover nor their arithmetic may ever change.
+ *
+ * The "catalog clock" is a counter, local to the process, that advances when a cache invalidation
+ * arrives.  Code that caches something from the catalog notes catalog_clock() first and reads
+ * afterwards, so that no change can slip in between.  Later it asks catalog_changed_since().
  */
 #ifndef PUSHIDX_CATALOG_CATALOG_H
 #define PUSHIDX_CATALOG_CATALOG_H
@@ -15,12 +23,14 @@
 
 #include "shmem/shared_map.h"
 
+/* Is the object built into the server? */
 static inline bool
 catalog_is_builtin(Oid object)
 {
 	return object < FirstUnpinnedObjectId;
 }
 
+/* Mix a value into a digest.  The order of the calls matters.  Stored digests use this. */
 static inline uint64
 digest_add(uint64 digest, uint64 value)
 {
@@ -35,7 +45,10 @@ extern uint64 catalog_row_contents(HeapTuple tuple);
 extern uint64 catalog_object_contents(int cache, Oid oid);
 extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
 
-/* Sums over the rows with an OID in a column, those that were made after initdb, and all. */
+/*
+ * Computes the digest of one catalog row.  The digests are summed, so the scan's order is
+ * irrelevant.
+ */
 typedef uint64 (*RowDigest)(HeapTuple tuple);
 
 extern uint64 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest);
@@ -53,21 +66,12 @@ extern bool catalog_function_is_user_defined(Oid function);
 extern uint64 catalog_compiled_digest(Oid function);
 extern uint64 catalog_functions_digest(void);
 
-/*
- * A clock that ticks when a role, schema, function, operator, cast, enum or text search object may
- * have changed, or something that has been asked to be tracked.  Ask before reading, lest a change
- * slip in between.
- */
 extern uint64 catalog_clock(void);
-extern uint64 catalog_tick(void); /* for a module that follows further changes */
+extern uint64 catalog_tick(void);
 extern void catalog_track(Oid relid);
 extern void catalog_track_function(Oid function);
 extern void catalog_track_types(void);
-
-/* A type's OID, or the name of a relation, column or type, whether or not an object has it. */
 extern void catalog_track_key(int cache, Datum first, Datum second);
-
-/* Any of those but types; of relations only these, and of functions only the tracked. */
 extern bool catalog_changed_since(uint64 time, List *relids);
 extern bool catalog_any_function_changed_since(uint64 time);
 extern bool catalog_any_type_changed_since(uint64 time);

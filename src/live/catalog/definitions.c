@@ -16,6 +16,7 @@
 #include "catalog/pg_ts_config_map.h"
 #include "catalog/pg_ts_dict.h"
 #include "catalog/pg_type.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -25,19 +26,19 @@
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 
-/* A digest, and when by catalog_clock() its computation began. */
+/* A cached digest. */
 typedef struct Memo
 {
 	uint64 digest;
-	uint64 computed_at;
+	uint64 computed_at; /* catalog_clock() when the computation began */
 } Memo;
 
-/* The schemas that hold users' functions or operators, as of the last digest of those. */
+/* The schemas in which definitions_code_digest() last found users' functions or operators. */
 static List *code_schemas;
 
 /*
- * Covers an object and its schema's name.  Temporary objects cannot be used, and pushidx's own
- * change only with an update that keeps their meaning, so both count as zero.
+ * Return a digest of an object's row and its schema's name.  Filters cannot use temporary objects,
+ * and pushidx's own objects change only in an update that keeps their meaning, so both give zero.
  */
 static uint64
 object_digest(HeapTuple tuple, Oid schema)
@@ -53,6 +54,7 @@ object_digest(HeapTuple tuple, Oid schema)
 	return digest;
 }
 
+/* Like object_digest(), for a function or operator.  It also adds the schema to code_schemas. */
 static uint64
 callable_digest(HeapTuple tuple, Oid schema)
 {
@@ -83,6 +85,11 @@ collation_digest(HeapTuple tuple)
 	return object_digest(tuple, ((Form_pg_collation) GETSTRUCT(tuple))->collnamespace);
 }
 
+/*
+ * Return a digest of all users' functions, operators, casts and collations.  It also covers which
+ * of the schemas with functions or operators the role may use, since a search path skips the
+ * others.
+ */
 uint64
 definitions_code_digest(Oid role)
 {
@@ -111,7 +118,10 @@ definitions_code_digest(Oid role)
 	return digest;
 }
 
-/* Row types and arrays come and go with every table, and are left out. */
+/*
+ * RowDigest for pg_type, which includes an enum's labels and a domain's constraints.  Row types and
+ * arrays come and go with every table, and are left out.
+ */
 static uint64
 type_digest(HeapTuple tuple)
 {
@@ -130,6 +140,7 @@ type_digest(HeapTuple tuple)
 	return digest;
 }
 
+/* Return a digest of all users' enums, domains, ranges and base types. */
 uint64
 definitions_types_digest(void)
 {
@@ -143,6 +154,7 @@ definitions_types_digest(void)
 	return memo.digest;
 }
 
+/* RowDigest for pg_ts_config_map, which includes the dictionary that the row maps to. */
 static uint64
 mapping_digest(HeapTuple tuple)
 {
@@ -152,6 +164,7 @@ mapping_digest(HeapTuple tuple)
 					  catalog_object_contents(TSDICTOID, map->mapdict));
 }
 
+/* Return a digest of all text search configurations and dictionaries, with their names. */
 static uint64
 all_search_digest(void)
 {
@@ -169,6 +182,10 @@ all_search_digest(void)
 	return digest;
 }
 
+/*
+ * Return a digest of what one text search configuration or dictionary does.  For InvalidOid, the
+ * digest covers all of them, and their names as well.
+ */
 uint64
 definitions_search_digest(Oid object)
 {

@@ -1,9 +1,10 @@
 /*
  * mentions.c
- *	  What an expression or a function's body shows, without being run, that it may read.
+ *	  Finding what an expression or a function's body may read, without running it.
  *
- * A body in text may be in any language, so it is only split into words, literals and comments.
- * That can find more than the function does, as in a branch that is never taken.
+ * A body that is stored as text may be in any language, so it is only split into words, literals
+ * and comments.  That can find more than the function does, such as a call in a branch that is
+ * never taken.
  */
 #include "postgres.h"
 
@@ -39,6 +40,7 @@ static const char *const time_types[] = {"timestamp", "timestamptz", "timetz", "
 										 "tsrange",	  "tstzrange",	 NULL};
 static const char *const short_time_types[] = {"date", "time", NULL};
 
+/* Are the first "length" characters of the word an entry of the NULL-terminated list? */
 static bool
 is_one_of(const char *word, size_t length, const char *const *list)
 {
@@ -48,7 +50,7 @@ is_one_of(const char *word, size_t length, const char *const *list)
 	return false;
 }
 
-/* Could this run of characters other than spaces stand beside a clock word, as "pm" can? */
+/* Could this field, which has no spaces, be part of a date or time, as "pm" or "10:30" can? */
 static bool
 is_time_field(const char *field)
 {
@@ -59,6 +61,7 @@ is_time_field(const char *field)
 		   DecodeSpecial(0, unconstify(char *, field), &value) != UNKNOWN_FIELD;
 }
 
+/* Does the lower-case string consist of a clock word and other fields of a date or time? */
 static bool
 reads_as_clock(const char *element)
 {
@@ -79,6 +82,10 @@ reads_as_clock(const char *element)
 	return found;
 }
 
+/*
+ * Could converting the string to a date or time read the clock?  If the string is JSON, an array or
+ * the like, each of its elements is tested.
+ */
 bool
 mentions_clock_word(const char *string)
 {
@@ -90,6 +97,7 @@ mentions_clock_word(const char *string)
 	return false;
 }
 
+/* Is the type a date or time type, or built from one? */
 static bool
 type_has_time(Oid type)
 {
@@ -105,6 +113,7 @@ type_has_time(Oid type)
 	return false;
 }
 
+/* Does the function take or return a date or time, alone or within another type? */
 bool
 mentions_time_in_signature(Oid function)
 {
@@ -126,7 +135,10 @@ note_function(Oid function, void *context)
 	return false;
 }
 
-/* Adds the signs that the operand of a cast to a date or time gives. */
+/*
+ * Walker for the operand of a cast to a date or time.  It adds the signs that say where the text
+ * comes from.  A column can hold any text, so casting one counts as reading the clock.
+ */
 static bool
 note_text_origin(Node *node, void *context)
 {
@@ -147,7 +159,7 @@ note_text_origin(Node *node, void *context)
 	return expression_tree_walker(node, note_text_origin, context);
 }
 
-/* The string in a constant of a textual type, or NULL. */
+/* Return the string in a text or varchar constant, or NULL for any other node. */
 static char *
 constant_text(Node *node)
 {
@@ -159,6 +171,7 @@ constant_text(Node *node)
 	return TextDatumGetCString(constant->constvalue);
 }
 
+/* Note the setting that current_setting() reads, or the cast hidden in json_populate_record(). */
 static void
 note_call(Mentions *mentions, const FuncExpr *call)
 {
@@ -176,6 +189,7 @@ note_call(Mentions *mentions, const FuncExpr *call)
 	}
 }
 
+/* Note the types that a conversion through text involves. */
 static void
 note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
 {
@@ -187,6 +201,7 @@ note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
 	(void) note_text_origin((Node *) cast->arg, &mentions->signs);
 }
 
+/* Walker for mentions_in_tree(). */
 static bool
 find_mentions(Node *node, void *context)
 {
@@ -214,6 +229,7 @@ find_mentions(Node *node, void *context)
 	return expression_tree_walker(node, find_mentions, context);
 }
 
+/* Return the mentions of an analyzed expression or query.  Functions' bodies are not entered. */
 Mentions
 mentions_in_tree(Node *tree)
 {
@@ -223,7 +239,10 @@ mentions_in_tree(Node *tree)
 	return mentions;
 }
 
-/* Strikes out SQL's comments, and notes the literals that could be read as the clock. */
+/*
+ * Note the literals in a lower-case body that could be read as the clock.  SQL comments are
+ * overwritten with '#', so that read_words() will not find words in them.
+ */
 static void
 read_literals(Mentions *mentions, char *body)
 {
@@ -254,7 +273,7 @@ read_literals(Mentions *mentions, char *body)
 	}
 }
 
-/* The arguments begin after the opening parenthesis. */
+/* Has the call only one argument?  The string begins after the opening parenthesis. */
 static bool
 has_one_argument(const char *arguments)
 {
@@ -268,7 +287,7 @@ has_one_argument(const char *arguments)
 	return true;
 }
 
-/* The first argument if it is one literal, and otherwise the empty string. */
+/* Return a call's first argument if that is a single literal, and otherwise the empty string. */
 static char *
 literal_argument(const char *arguments)
 {
@@ -281,6 +300,10 @@ literal_argument(const char *arguments)
 	return pnstrdup(start + 1, end - start - 1);
 }
 
+/*
+ * Note a word that is used as a function's name.  The argument types are not known, so every
+ * function of that name, in any schema, counts as mentioned.
+ */
 static void
 note_name(Mentions *mentions, const char *name, const char *arguments)
 {
@@ -289,7 +312,7 @@ note_name(Mentions *mentions, const char *name, const char *arguments)
 	if (strcmp(name, "current_setting") == 0)
 		mentions->settings = lappend(mentions->settings, literal_argument(arguments));
 
-	/* The age between two given times is no clock. */
+	/* age() reads the clock with one argument, but not with two. */
 	if (strcmp(name, "age") == 0)
 	{
 		mentions->signs |= has_one_argument(arguments) ? SIGN_CLOCK : 0;
@@ -302,7 +325,7 @@ note_name(Mentions *mentions, const char *name, const char *arguments)
 	ReleaseSysCacheList(overloads);
 }
 
-/* Does the word name a date or time type? */
+/* Does the word name a date or time type, judging by its neighbouring characters and word? */
 static bool
 is_time_type(const char *word, char before, char after, const char *last_word)
 {
@@ -312,6 +335,7 @@ is_time_type(const char *word, char before, char after, const char *last_word)
 	return is_one_of(word, strlen(word), time_types);
 }
 
+/* Note the type names, keywords and calls in a body that has been through read_literals(). */
 static void
 read_words(Mentions *mentions, const char *body)
 {
@@ -328,7 +352,7 @@ read_words(Mentions *mentions, const char *body)
 		if (is_time_type(word, before, *next, last_word))
 			mentions->signs |= SIGN_CAST | SIGN_RESULT_CAST | SIGN_TIME;
 
-		/* A variable of a column's type is for that column, but may be given a setting too. */
+		/* A variable that has a column's type may be assigned a setting's text too. */
 		if (before == '%' && (strcmp(word, "type") == 0 || strcmp(word, "rowtype") == 0))
 			mentions->signs |= SIGN_BORROWED_TYPE;
 		if (is_one_of(word, length, clock_keywords))
@@ -340,6 +364,7 @@ read_words(Mentions *mentions, const char *body)
 	}
 }
 
+/* Return the mentions of a function that is not compiled, given its pg_proc row. */
 Mentions
 mentions_in_body(HeapTuple function)
 {

@@ -1,6 +1,11 @@
 /*
  * mentions.h
- *	  What an expression or a function's body shows, without being run, that it may read.
+ *	  Finding what an expression or a function's body may read, without running it.
+ *
+ * The "mentions" of a piece of code are the functions and settings that it names, and the signs
+ * that it may read the clock.  They matter because the executor's hooks miss some reads, and a
+ * result that depends on something unnoticed would go out of date with no reset.  This module only
+ * collects; filter/calls.c draws the conclusions.
  */
 #ifndef PUSHIDX_CATALOG_MENTIONS_H
 #define PUSHIDX_CATALOG_MENTIONS_H
@@ -9,33 +14,32 @@
 #include "nodes/pg_list.h"
 
 /*
- * Signs of a clock.  Reading 'now', 'today', 'tomorrow' or 'yesterday' as a date or time reads
- * the clock where no hook can see it, so we go by where text is cast and where it comes from.
+ * Signs that code may read the clock.  Converting 'now', 'today', 'tomorrow' or 'yesterday' (the
+ * "clock words") to a date or time reads the clock where no hook can see it.  So we note where text
+ * is converted and where that text comes from, and calls_read_clock() combines the signs.
  */
-#define SIGN_CLOCK 0x01			 /* a keyword, age() of one value, or a cast of a column's text */
-#define SIGN_LITERAL 0x02		 /* a literal of no type that is one of those words */
-#define SIGN_WORD 0x04			 /* a text that has one of them */
-#define SIGN_CAST 0x08			 /* some text may be read as a date or time */
+#define SIGN_CLOCK 0x01			 /* CURRENT_DATE etc., age(x), or a column's text cast to a time */
+#define SIGN_LITERAL 0x02		 /* an untyped literal in a body is a clock word */
+#define SIGN_WORD 0x04			 /* some text contains a clock word */
+#define SIGN_CAST 0x08			 /* some text may be converted to a date or time */
 #define SIGN_RESULT_CAST 0x10	 /* that text may be what a function's statement returned */
 #define SIGN_RESULT 0x20		 /* a function's statement returned text from a table */
-#define SIGN_SUBPLAN_CAST 0x40	 /* the text may come from another part of the statement's plan */
-#define SIGN_TIME 0x80			 /* a date or time is in use, whose type a literal could be given */
-#define SIGN_BORROWED_TYPE 0x100 /* a variable has a column's type, which may be one of those */
+#define SIGN_SUBPLAN_CAST 0x40	 /* that text may come from another part of the plan */
+#define SIGN_TIME 0x80			 /* a date or time is in use, and may give a literal its type */
+#define SIGN_BORROWED_TYPE 0x100 /* %TYPE or %ROWTYPE, which may stand for a date or time */
 
+/* What one expression or one body mentions. */
 typedef struct Mentions
 {
-	List *functions; /* OIDs; for a name in a body, of every function that has it */
-	List *settings;	 /* names; an empty one for a name that is computed */
-	int signs;
+	List *functions;  /* OIDs; a name in a body stands for all its overloads */
+	List *settings;	  /* C strings; an empty one stands for a computed name */
+	int signs;		  /* SIGN_* flags */
 	bool users_types; /* is a value converted to or from a type that is not built in? */
 } Mentions;
 
 extern Mentions mentions_in_tree(Node *tree);
 extern Mentions mentions_in_body(HeapTuple function);
-
 extern bool mentions_time_in_signature(Oid function);
-
-/* Could the string, or an element of it if it is JSON or the like, be read as the clock? */
 extern bool mentions_clock_word(const char *string);
 
 #endif /* PUSHIDX_CATALOG_MENTIONS_H */

@@ -1,9 +1,9 @@
 /*
  * names.c
- *	  The premises of a filter's text: what each name in it was taken to mean.
+ *	  Collecting the premises of a filter's text: what each name in it was taken to mean.
  *
  * Which function or operator a name means depends on the types of the arguments as they were
- * written.  Those are worked out from the analysed tree, and need not be exact: a premise is
+ * written.  Those types are worked out from the analyzed tree, and need not be exact: a premise is
  * compared only with the answer that the same question got at first.
  */
 #include "postgres.h"
@@ -30,12 +30,14 @@
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
 
+/* The context of note_names(). */
 typedef struct NameWalk
 {
 	NameNotes *notes;
 	List *queries; /* the subqueries around the current node, innermost first */
 } NameWalk;
 
+/* Make the question for a possibly qualified name, which is a List of Strings. */
 static Question
 question_for(PremiseKind kind, List *name)
 {
@@ -45,7 +47,10 @@ question_for(PremiseKind kind, List *name)
 					  strVal(llast(name))};
 }
 
-/* Nothing can come before a built-in object, unless the search path says so. */
+/*
+ * Is the object built in, with pg_catalog first in the search path?  Then no new object can take
+ * its name, and it needs no premise.
+ */
 static bool
 is_unshadowable(Oid object)
 {
@@ -55,6 +60,7 @@ is_unshadowable(Oid object)
 		   first == get_namespace_oid("pg_catalog", false);
 }
 
+/* Add a premise for a name whose meaning depends on no argument types, if it needs one. */
 static void
 note_plain_name(NameNotes *notes, PremiseKind kind, List *name)
 {
@@ -65,7 +71,10 @@ note_plain_name(NameNotes *notes, PremiseKind kind, List *name)
 		notes->premises = premises_add_known(notes->premises, &question, answer);
 }
 
-/* The earlier premise on a name that means nothing today, if there is no doubt which it is. */
+/*
+ * Return the former premise on this name, provided that the name now means nothing.  Returns NULL
+ * if there is no such premise, or if the name stood for several objects.
+ */
 static const Premise *
 find_vacated(const NameNotes *notes, Question asked)
 {
@@ -88,7 +97,10 @@ find_vacated(const NameNotes *notes, Question asked)
 	return found;
 }
 
-/* The present name of what a name meant, if that has been renamed and nothing has its place. */
+/*
+ * If the object that a name meant has been renamed, and no other has taken the name, return the
+ * object's present qualified name and keep the premise.  Otherwise return "name" itself.
+ */
 static List *
 follow_rename(NameNotes *notes, PremiseKind kind, List *name)
 {
@@ -115,7 +127,9 @@ follow_rename(NameNotes *notes, PremiseKind kind, List *name)
 					  makeString(NameStr(*DatumGetName(own))));
 }
 
-/* The name that the filter knows a column by, if that has been renamed and nothing has its place.
+/*
+ * If a column that a subquery read has been renamed, and no other has taken its name, return the
+ * name in the filter's text and keep the premise.  Otherwise return NULL.
  */
 static const char *
 follow_column(NameNotes *notes, Oid relid, AttrNumber attnum)
@@ -135,7 +149,10 @@ follow_column(NameNotes *notes, Oid relid, AttrNumber attnum)
 	return NULL;
 }
 
-/* Gives renamed columns their old names as aliases, after any aliases that the filter has given. */
+/*
+ * Give a subquery's renamed columns their old names as aliases, so that the text still parses.
+ * Aliases that the filter itself gives come first.
+ */
 static void
 alias_columns(NameNotes *notes, RangeVar *relation, Oid relid)
 {
@@ -163,7 +180,11 @@ alias_columns(NameNotes *notes, RangeVar *relation, Oid relid)
 			relation->alias != NULL ? relation->alias->aliasname : relation->relname, names);
 }
 
-/* A sentinel notices what becomes of the relation, so its premise serves only to follow it. */
+/*
+ * Follow renames of a relation that a subquery names, and add a premise for the name.  The
+ * subscription's dependency on the relation notices what becomes of the relation itself, so the
+ * premise is needed only to follow it.
+ */
 static void
 read_relation(NameNotes *notes, RangeVar *relation)
 {
@@ -188,6 +209,7 @@ read_relation(NameNotes *notes, RangeVar *relation)
 		alias_columns(notes, relation, question.scope);
 }
 
+/* Follow a rename of a type or collation, updating *name, and add a premise for the name. */
 static void
 read_name(NameNotes *notes, PremiseKind kind, List **name)
 {
@@ -202,6 +224,7 @@ note_token(NameNotes *notes, int location, Node *node)
 		notes->tokens[location] = node;
 }
 
+/* Walker for names_read_raw_tree(). */
 static bool
 read_raw_node(Node *node, void *context)
 {
@@ -239,6 +262,10 @@ read_raw_node(Node *node, void *context)
 	return raw_expression_tree_walker(node, read_raw_node, context);
 }
 
+/*
+ * Take notes on a filter's raw parse tree.  If "former" has the premises of an earlier parse, this
+ * also rewrites the tree to use the new names of the objects that have been renamed since.
+ */
 NameNotes
 names_read_raw_tree(Node *raw, const char *filter, List *former)
 {
@@ -249,7 +276,7 @@ names_read_raw_tree(Node *raw, const char *filter, List *former)
 	return notes;
 }
 
-/* The raw node of this type that stood at a location, or NULL. */
+/* Return the raw node at a location if it has this tag, and otherwise NULL. */
 static void *
 token_at(const NameNotes *notes, int location, NodeTag tag)
 {
@@ -258,7 +285,7 @@ token_at(const NameNotes *notes, int location, NodeTag tag)
 	return token != NULL && nodeTag(token) == tag ? token : NULL;
 }
 
-/* The text of the quoted literal that a node was made from, or NULL. */
+/* Return the text of the quoted literal that a node was made from, or NULL. */
 static char *
 literal_text(const NameNotes *notes, Node *node)
 {
@@ -269,7 +296,7 @@ literal_text(const NameNotes *notes, Node *node)
 	return strVal(&literal->val);
 }
 
-/* The type that an argument had before the call gave it one. */
+/* Return the type that an argument had before the call coerced it. */
 static Oid
 written_type(const NameNotes *notes, Node *arg)
 {
@@ -281,6 +308,10 @@ written_type(const NameNotes *notes, Node *arg)
 	return exprType(arg);
 }
 
+/*
+ * Add a premise for a function call that the text spells out.  None is needed for a built-in
+ * function whose argument types match exactly, because no new function could be a better match.
+ */
 static void
 note_function(NameNotes *notes, const FuncExpr *call)
 {
@@ -320,7 +351,10 @@ note_function(NameNotes *notes, const FuncExpr *call)
 		notes->premises = premises_add(notes->premises, &question);
 }
 
-/* With "of_array", the operator is applied to each element of its right operand. */
+/*
+ * Likewise for an operator.  With "of_array", the operator is applied to each element of its right
+ * operand.
+ */
 static void
 note_operator(NameNotes *notes, Oid opno, List *args, int location, bool of_array)
 {
@@ -336,14 +370,14 @@ note_operator(NameNotes *notes, Oid opno, List *args, int location, bool of_arra
 	if (of_array && types[1] != UNKNOWNOID)
 		types[1] = get_base_element_type(types[1]);
 
-	/* An operand of no type is first tried with the type of the other. */
+	/* The parser first tries an untyped operand with the type of the other operand. */
 	op_input_types(opno, &left, &right);
 	if (!is_unshadowable(opno) || left != (types[0] == UNKNOWNOID ? types[1] : types[0]) ||
 		right != (types[1] == UNKNOWNOID ? types[0] : types[1]))
 		notes->premises = premises_add(notes->premises, &question);
 }
 
-/* The server's own casts can be neither dropped nor replaced. */
+/* Add a premise for a cast, unless it is built in: those can be neither dropped nor replaced. */
 static void
 note_cast(NameNotes *notes, Node *cast, Node *arg)
 {
@@ -356,7 +390,10 @@ note_cast(NameNotes *notes, Node *cast, Node *arg)
 			premises_add(notes->premises, &(Question){PREMISE_CAST, .nargs = 2, .args = types});
 }
 
-/* Simplifying takes a cast to a domain away if it has nothing to check. */
+/*
+ * Add a premise for a cast to a domain that has no constraints.  Simplifying removes such a cast,
+ * so a constraint that is added later would not be checked.
+ */
 static void
 note_domain(NameNotes *notes, CoerceToDomain *cast)
 {
@@ -365,7 +402,7 @@ note_domain(NameNotes *notes, CoerceToDomain *cast)
 			premises_add(notes->premises, &(Question){PREMISE_DOMAIN, .scope = cast->resulttype});
 }
 
-/* A literal can be a name too. */
+/* Add a premise for a literal that is a name: an enum label, a relation or a text search object. */
 static void
 note_literal(NameNotes *notes, Const *constant)
 {
@@ -397,7 +434,10 @@ note_field(NameNotes *notes, Oid relid, const char *name)
 	notes->premises = premises_add(notes->premises, &(Question){PREMISE_FIELD, NULL, name, relid});
 }
 
-/* A subquery's table could gain a column with the bare name by which it refers to an outer one. */
+/*
+ * Add premises for a bare name by which a subquery refers to an outer column.  A table of the
+ * subquery could gain a column of that name, which the text would then mean.
+ */
 static void
 note_outer_column(const NameWalk *walk, const Var *column)
 {
@@ -413,7 +453,7 @@ note_outer_column(const NameWalk *walk, const Var *column)
 						   strVal(linitial(raw->fields)));
 }
 
-/* Notes a column that a subquery takes from a relation, unless it goes by an alias. */
+/* Add a premise for a column that a subquery takes from a relation, unless it has an alias. */
 static void
 note_read_column(const NameWalk *walk, const Var *column)
 {
@@ -441,6 +481,7 @@ note_read_column(const NameWalk *walk, const Var *column)
 			walk->notes->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
 }
 
+/* Add a premise for the name of a field that is selected from a row value. */
 static void
 note_selection(NameNotes *notes, const FieldSelect *selection)
 {
@@ -450,6 +491,7 @@ note_selection(NameNotes *notes, const FieldSelect *selection)
 		note_field(notes, relid, get_attname(relid, selection->fieldnum, false));
 }
 
+/* Walker for names_list_premises(). */
 static bool
 note_names(Node *node, void *context)
 {
@@ -509,6 +551,7 @@ note_names(Node *node, void *context)
 	return expression_tree_walker(node, note_names, context);
 }
 
+/* Return all the premises of a filter, given its analyzed tree.  The notes are used up. */
 List *
 names_list_premises(NameNotes *notes, Node *tree)
 {
@@ -517,7 +560,10 @@ names_list_premises(NameNotes *notes, Node *tree)
 	return notes->premises;
 }
 
-/* Subqueries are passed over, since they are evaluated anew when any such object changes. */
+/*
+ * Walker for names_add_search_premises().  It skips subqueries, because those are evaluated again
+ * whenever any text search object changes.
+ */
 static bool
 find_search_calls(Node *node, void *context)
 {
@@ -544,6 +590,10 @@ find_search_calls(Node *node, void *context)
 	return expression_tree_walker(node, find_search_calls, context);
 }
 
+/*
+ * Add premises for the text search configurations and dictionaries that the tree passes to
+ * functions.  The parameters must have been supplied, since one of them may name such an object.
+ */
 List *
 names_add_search_premises(List *premises, Node *tree)
 {

@@ -1,6 +1,9 @@
 /*
  * names.h
- *	  The premises of a filter's text: what each name in it was taken to mean.
+ *	  Collecting the premises of a filter's text: what each name in it was taken to mean.
+ *
+ * premise.h says what a premise is.  The parser calls names_read_raw_tree() before parse analysis,
+ * and names_list_premises() after it.  Both run as the subscriber, under their search path.
  */
 #ifndef PUSHIDX_CATALOG_NAMES_H
 #define PUSHIDX_CATALOG_NAMES_H
@@ -8,25 +11,19 @@
 #include "nodes/bitmapset.h"
 #include "nodes/pg_list.h"
 
-/* What analysis loses of how a filter was written. */
+/* What parse analysis would lose of how a filter was written, and the premises found so far. */
 typedef struct NameNotes
 {
-	int length;			 /* of the text */
+	int length;			 /* of the filter's text */
 	Node **tokens;		 /* by location: the raw call, operator, column, literal or parameter */
 	Bitmapset *typed;	 /* the locations of the literals and parameters that have a cast */
 	List *common_tables; /* the names that a WITH defines */
-	List *former;
-	List *premises;
+	List *former;		 /* the premises from an earlier parse of the same text, or NIL */
+	List *premises;		 /* the result */
 } NameNotes;
 
-/*
- * These go before and after analysis.  The second returns the premises.  Given those of an earlier
- * reading, the first puts in the new names of what has been renamed since.
- */
 extern NameNotes names_read_raw_tree(Node *raw, const char *filter, List *former);
 extern List *names_list_premises(NameNotes *notes, Node *tree);
-
-/* Add those on text search, for a tree whose parameters have been supplied. */
 extern List *names_add_search_premises(List *premises, Node *tree);
 
 #endif /* PUSHIDX_CATALOG_NAMES_H */

@@ -1,6 +1,9 @@
 /*
  * premise.c
- *	  Questions whose answers a template was built on, kept so that they can be asked again.
+ *	  Recording the lookups that a template was built on, so that they can be repeated.
+ *
+ * Backends and workers record premises, and the decoder checks them under a historic snapshot.  No
+ * lookup locks a user's table.
  */
 #include "postgres.h"
 
@@ -24,15 +27,18 @@
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
 
-/* The arguments and the result of premises_find_failed(). */
+/* The arguments and the result of recheck_premises(). */
 typedef struct Recheck
 {
 	List *premises;
-	const Premise *current;
+	const Premise *current; /* the one being asked, in case of an error */
 	const Premise *failed;
 } Recheck;
 
-/* The schemas that the current user would find the name in, in order.  None is temporary. */
+/*
+ * Return the schemas to search for the name, in order.  The temporary schema is left out of the
+ * search path.
+ */
 static List *
 list_schemas(const Question *question)
 {
@@ -54,7 +60,10 @@ list_schemas(const Question *question)
 	return schemas;
 }
 
-/* Looks a name up in a syscache by name and schema, whose catalog has the OID first. */
+/*
+ * Look the name up in a syscache that is keyed by name and schema, and whose catalog has the OID
+ * first.  Each key that is tried is tracked, so that creating an object there advances the clock.
+ */
 static Oid
 find_in_schemas(int cache, const Question *question)
 {
@@ -66,7 +75,7 @@ find_in_schemas(int cache, const Question *question)
 		Datum schema = ObjectIdGetDatum(lfirst_oid(cell));
 		Oid found = GetSysCacheOid2(cache, 1, name, schema);
 
-		/* A template's own table is tracked as such; its name would tick at each ANALYZE. */
+		/* A template's own table is tracked anyway, and its name is invalidated by each ANALYZE. */
 		if (!OidIsValid(found) || found != question->scope)
 			catalog_track_key(cache, name, schema);
 		if (OidIsValid(found))
@@ -75,7 +84,7 @@ find_in_schemas(int cache, const Question *question)
 	return InvalidOid;
 }
 
-/* The name as the parser takes it; NIL if looking it up would raise an error. */
+/* Return the name in the parser's form, or NIL if its schema is missing or may not be used. */
 static List *
 qualified_name(const Question *question)
 {
@@ -90,6 +99,7 @@ qualified_name(const Question *question)
 	return lcons(makeString(pstrdup(question->schema)), name);
 }
 
+/* Return the function that the parser would choose for these argument types, or InvalidOid. */
 static Oid
 find_function(List *name, const Question *question)
 {
@@ -106,6 +116,7 @@ find_function(List *name, const Question *question)
 	return function;
 }
 
+/* Return the operator that the parser would choose for these operand types, or InvalidOid. */
 static Oid
 find_operator(List *name, const Question *question)
 {
@@ -121,7 +132,10 @@ find_operator(List *name, const Question *question)
 	return found;
 }
 
-/* Finds what the parser would, of the kinds whose lookup takes more than a name. */
+/*
+ * Look up a collation, function or operator.  Finding these takes more than a name, so the parser's
+ * own routines do it.  What would make them raise an error gives InvalidOid instead.
+ */
 static Oid
 find_as_parser(const Question *question)
 {
@@ -138,7 +152,10 @@ find_as_parser(const Question *question)
 											  : find_operator(name, question);
 }
 
-/* Never zero, since the lack of a cast has a meaning too. */
+/*
+ * Return a number for a cast's method and function.  It is never zero, because dropping a cast
+ * changes the meaning too: the value is then converted through text.
+ */
 static uint64
 describe_cast(Oid source, Oid target)
 {
@@ -155,6 +172,7 @@ describe_cast(Oid source, Oid target)
 	return description;
 }
 
+/* Answer a question as the current user, under the current search path.  Zero means no answer. */
 uint64
 premise_ask(const Question *question)
 {
@@ -199,6 +217,7 @@ premise_ask(const Question *question)
 	return 0;
 }
 
+/* Does the answer depend on the search path? */
 static bool
 uses_search_path(const Question *question)
 {
@@ -207,6 +226,7 @@ uses_search_path(const Question *question)
 		   question->kind != PREMISE_READ_COLUMN && question->kind != PREMISE_LABEL;
 }
 
+/* Flatten a question, with the current user and search path, into a premise with no answer. */
 static Premise *
 make_premise(const Question *question)
 {
@@ -236,7 +256,9 @@ make_premise(const Question *question)
 	return premise;
 }
 
-/* Appends a premise with no answer yet, and returns it; or NULL if the question is there. */
+/*
+ * Append a premise with no answer yet and return it, or return NULL if the list has the question.
+ */
 static Premise *
 append_question(List **premises, const Question *question)
 {
@@ -258,6 +280,7 @@ append_question(List **premises, const Question *question)
 	return premise;
 }
 
+/* Ask the question and add it to the list with its answer, unless the list has it already. */
 List *
 premises_add(List *premises, const Question *question)
 {
@@ -268,6 +291,7 @@ premises_add(List *premises, const Question *question)
 	return premises;
 }
 
+/* Like premises_add(), for a caller that has the answer. */
 List *
 premises_add_known(List *premises, const Question *question, uint64 answer)
 {
@@ -284,6 +308,7 @@ premise_search_path(const Premise *premise)
 	return (const char *) &premise->args[premise->nargs];
 }
 
+/* Return the premise's question, which points into the premise. */
 Question
 premise_question(const Premise *premise)
 {
@@ -297,6 +322,7 @@ premise_question(const Premise *premise)
 					  .args = premise->args};
 }
 
+/* Copy the list and its premises into the current memory context. */
 List *
 premises_copy(List *premises)
 {
@@ -312,6 +338,7 @@ premises_copy(List *premises)
 	return copies;
 }
 
+/* Does the list have a premise of this kind? */
 bool
 premises_include(List *premises, PremiseKind kind)
 {
@@ -323,7 +350,10 @@ premises_include(List *premises, PremiseKind kind)
 	return false;
 }
 
-/* Asks each question as its role and under its search path, which the caller then undoes. */
+/*
+ * Ask each question again, as its role and under its search path.  The caller undoes both by
+ * rolling back the subtransaction.
+ */
 static void
 recheck_premises(void *arg)
 {
@@ -348,6 +378,13 @@ recheck_premises(void *arg)
 	}
 }
 
+/*
+ * Return a premise that fails, a vital one if possible, or NULL if all hold.  A premise whose
+ * lookup raises an error counts as failed.
+ *
+ * The result can change only if catalog_changed_since() reports a change, or if the template's own
+ * table or any function has changed.
+ */
 const Premise *
 premises_find_failed(List *premises)
 {
@@ -361,6 +398,7 @@ premises_find_failed(List *premises)
 	return attempt.error != NULL ? recheck.current : recheck.failed;
 }
 
+/* Return the text that tells a subscriber how the premise has failed. */
 char *
 premise_describe_failure(const Premise *premise)
 {
@@ -391,6 +429,7 @@ premise_describe_failure(const Premise *premise)
 					question.schema != NULL ? "." : "", question.name, nouns[question.kind]);
 }
 
+/* Return a digest of the text search objects that the PREMISE_SEARCH entries refer to. */
 uint64
 premises_search_digest(List *premises)
 {
@@ -403,7 +442,10 @@ premises_search_digest(List *premises)
 	return digest;
 }
 
-/* What RESET would give is the server's value, whatever has been set since.  Unset is zero. */
+/*
+ * Return a digest of the server's value of a setting, or zero if it has none.  That value is what
+ * RESET would give, whatever this process has set since.
+ */
 static uint64
 setting_digest(const char *name)
 {
@@ -417,6 +459,7 @@ setting_digest(const char *name)
 										   : 0;
 }
 
+/* Return a digest of all the settings that the configuration files give, except pushidx's own. */
 static uint64
 configured_settings_digest(void)
 {
@@ -432,6 +475,11 @@ configured_settings_digest(void)
 	return digest;
 }
 
+/*
+ * Return a digest of the server's values of the settings that the PREMISE_SETTING entries name.
+ * This needs no transaction.  Two processes get the same result, unless a role or database has its
+ * own default for one of those settings.
+ */
 uint64
 premises_settings_digest(List *premises)
 {

@@ -1,20 +1,28 @@
 /*
  * premise.h
- *	  Questions whose answers a template was built on, kept so that they can be asked again.
+ *	  Recording the lookups that a template was built on, so that they can be repeated.
  *
- * A resolved tree holds OIDs and values.  It says nothing of the names that led to those, nor of
- * the settings and definitions that the values were computed from.  Each of these is a premise.
- * A premise fails when its question gets another answer.  No answer at all is not a failure:
- * that is a name whose object has been renamed, with nothing in its place.
+ * A resolved tree holds only OIDs and values.  It does not show the names that led to the OIDs, nor
+ * the settings and definitions that the values were computed from.  A "premise" records one such
+ * lookup: a question, such as "which function is f(int) for this role and search path?", with the
+ * answer that it got.
+ *
+ * A premise "fails" when its question gets another answer: the subscriber's text would now mean
+ * something else than the template does.  Getting no answer is not a failure.  It means that the
+ * object has been renamed and nothing has taken its name, and subscriptions follow renames.
  */
 #ifndef PUSHIDX_CATALOG_PREMISE_H
 #define PUSHIDX_CATALOG_PREMISE_H
 
 #include "nodes/pg_list.h"
 
+/* What a question asks.  The order matters to uses_search_path() and make_premise(). */
 typedef enum PremiseKind
 {
-	/* What a name means.  The first two are the subscription's own, and the table is the scope. */
+	/*
+	 * What a name means.  The first two are the subscribed table, which is the scope, and its
+	 * columns.
+	 */
 	PREMISE_TABLE,
 	PREMISE_COLUMN,
 	PREMISE_RELATION,	 /* the scope is set if the template is on that very relation */
@@ -30,39 +38,45 @@ typedef enum PremiseKind
 
 	PREMISE_CAST,		   /* how the first argument type is cast to the second */
 	PREMISE_DOMAIN,		   /* whether the domain in the scope has constraints */
-	PREMISE_FOLDED_SEARCH, /* what the text search object in the scope does, to a constant */
+	PREMISE_FOLDED_SEARCH, /* what the text search object in the scope did to a constant */
 
-	/* These never fail.  Their answers make up the digests below. */
-	PREMISE_SEARCH, /* the same, to the row; with no scope, any such object */
-	PREMISE_SETTING /* the server's value; with no name, all that its files give */
+	/*
+	 * These never fail.  They say what premises_search_digest() and premises_settings_digest()
+	 * cover.
+	 */
+	PREMISE_SEARCH, /* a text search object applied to the row; with no scope, any */
+	PREMISE_SETTING /* a server setting; with no name, all that the configuration files set */
 } PremiseKind;
 
+/* A lookup.  Which fields matter depends on the kind. */
 typedef struct Question
 {
 	PremiseKind kind;
 	const char *schema; /* NULL for a name that is looked up in the search path */
-	const char *name;
+	const char *name;	/* of the object or setting */
 	Oid scope;
 	int nargs;
-	const Oid *args;
+	const Oid *args; /* argument types */
 } Question;
 
-/* Flat, and with no padding of chance content.  Its size is aligned. */
+/*
+ * A question and its answer, in a flat form.  Templates are compared by their bytes, so all padding
+ * is zeroed.  The size is aligned.
+ */
 typedef struct Premise
 {
-	uint64 answer;
+	uint64 answer; /* an OID, an attnum or a digest; zero for none */
 	uint32 size;
 	Oid role; /* who asks */
 	Oid scope;
-	uint8 kind;
-	bool vital; /* its failure ends even a subscription that could be renewed */
+	uint8 kind; /* a PremiseKind */
+	bool vital; /* does its failure end even a subscription that could be renewed? */
 	uint16 nargs;
 	Oid args[FLEXIBLE_ARRAY_MEMBER];
 
-	/* Then the search path, the schema and the name, each of which may be empty. */
+	/* The search path, the schema and the name follow, as C strings that may be empty. */
 } Premise;
 
-/* These ask as the current user, under the current search path, and add nothing twice. */
 extern uint64 premise_ask(const Question *question);
 extern List *premises_add(List *premises, const Question *question);
 extern List *premises_add_known(List *premises, const Question *question, uint64 answer);
@@ -71,16 +85,9 @@ extern Question premise_question(const Premise *premise);
 extern List *premises_copy(List *premises);
 extern bool premises_include(List *premises, PremiseKind kind);
 
-/*
- * One that fails, a vital one if there is any; or NULL.  The catalog clock ticks when the result
- * may change, but for a change to the template's own table or to any function.
- */
 extern const Premise *premises_find_failed(List *premises);
 extern char *premise_describe_failure(const Premise *premise);
-
 extern uint64 premises_search_digest(List *premises);
-
-/* Needs no transaction.  Two processes agree unless a role or database sets what one asks for. */
 extern uint64 premises_settings_digest(List *premises);
 
 #endif /* PUSHIDX_CATALOG_PREMISE_H */

@@ -1,6 +1,6 @@
 /*
  * printed.c
- *	  Types whose values print as the names of objects, such as regclass.
+ *	  Noticing changes in how values of regclass and similar types are printed.
  */
 #include "postgres.h"
 
@@ -32,8 +32,8 @@ typedef struct NameSource
 {
 	Oid catalog;
 	Oid types[3];
-	uint64 changed_at; /* zero until its cache has a callback */
-	uint64 computed_at;
+	uint64 changed_at;	/* zero until its cache has a callback */
+	uint64 computed_at; /* catalog_clock() when the digest was begun */
 	uint64 digest;
 } NameSource;
 
@@ -51,13 +51,14 @@ static NameSource sources[] = {
 
 static uint64 any_changed_at;
 
+/* Syscache callback for the catalog of a NameSource. */
 static void
 note_change(Datum source, int cache, uint32 hash)
 {
 	((NameSource *) DatumGetPointer(source))->changed_at = any_changed_at = catalog_tick();
 }
 
-/* Covers an object's qualified name.  Summing these makes order irrelevant. */
+/* Return a digest of an object's OID and qualified name, or zero for a temporary object. */
 static uint64
 object_digest(Oid catalog, HeapTuple tuple, TupleDesc desc)
 {
@@ -77,6 +78,7 @@ object_digest(Oid catalog, HeapTuple tuple, TupleDesc desc)
 									  schema_name != NULL ? schema_name : ""));
 }
 
+/* Return the sum of object_digest() over the source's catalog, from the cache if possible. */
 static uint64
 source_digest(NameSource *source)
 {
@@ -95,7 +97,7 @@ source_digest(NameSource *source)
 		source->changed_at = start;
 	}
 
-	/* A schema's name is among the changes that the clock always notes. */
+	/* Renaming a schema changes the names too, and catalog_changed_since() reports that. */
 	if (source->computed_at >= source->changed_at &&
 		!catalog_changed_since(source->computed_at, NIL))
 		return source->digest;
@@ -115,6 +117,7 @@ source_digest(NameSource *source)
 	return source->digest = sum;
 }
 
+/* Return a digest of the names that a value of the type can print as, or zero if there are none. */
 uint64
 printed_names_digest(Oid type)
 {
@@ -128,6 +131,7 @@ printed_names_digest(Oid type)
 	return digest;
 }
 
+/* Return the schema of that name if the role may use it, and otherwise InvalidOid. */
 static Oid
 usable_schema(const char *name, Oid role)
 {
@@ -136,7 +140,10 @@ usable_schema(const char *name, Oid role)
 	return OidIsValid(schema) && compat_may_use_schema(schema, role) ? schema : InvalidOid;
 }
 
-/* Values are printed under the default search_path. */
+/*
+ * Return a digest of the schemas whose names are left out when a value is printed for the role.
+ * Values are always printed under the default search_path.
+ */
 uint64
 printed_path_digest(Oid role)
 {
@@ -144,6 +151,7 @@ printed_path_digest(Oid role)
 					  usable_schema("public", role));
 }
 
+/* May a printed_names_digest() from that time of the catalog clock have changed? */
 bool
 printed_names_changed_since(uint64 time)
 {

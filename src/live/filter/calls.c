@@ -1,9 +1,13 @@
 /*
  * calls.c
- *	  What the functions that an evaluation calls make it depend on, besides tables.
+ *	  Working out what the functions in a policy or subquery depend on, other than tables.
  *
- * The executor reports the functions that it runs.  It says nothing of those that the planner has
- * inlined or evaluated, or of PL/pgSQL's simple expressions, so bodies are read as well.
+ * The executor reports the functions that it runs, and those are "noted".  It says nothing of
+ * functions that the planner has inlined or evaluated, or of PL/pgSQL's simple expressions.  So the
+ * bodies of functions are also "inspected", which means read without being run.
+ *
+ * This runs in the process that resolves a filter, as the subscriber, and allocates in the current
+ * memory context.
  */
 #include "postgres.h"
 
@@ -25,6 +29,7 @@
 
 static void inspect_function(Calls *calls, Oid function, bool in_immutable);
 
+/* Is this one of the server's functions that read the clock? */
 static bool
 is_clock(Oid function, void *context)
 {
@@ -33,6 +38,7 @@ is_clock(Oid function, void *context)
 		   function == F_TIMEOFDAY || function == F_AGE_TIMESTAMP || function == F_AGE_TIMESTAMPTZ;
 }
 
+/* Does the node itself, leaving aside its arguments, read the clock? */
 bool
 calls_node_is_clock(Node *node)
 {
@@ -41,6 +47,7 @@ calls_node_is_clock(Node *node)
 	return check_functions_in_node(node, is_clock, NULL);
 }
 
+/* Is this a function in SQL or a procedural language, and not built in? */
 static bool
 has_body(Form_pg_proc function)
 {
@@ -48,7 +55,9 @@ has_body(Form_pg_proc function)
 		   function->prolang != ClanguageId;
 }
 
-/* The part of the catalog that a function which takes or returns this type may read. */
+/*
+ * Return the USES_* flag for the catalog that a function with this type in its signature may read.
+ */
 static int
 type_uses(Oid type)
 {
@@ -66,7 +75,7 @@ type_uses(Oid type)
 	}
 }
 
-/* Notes what a compiled function reads from the catalog and the settings without being told to. */
+/* Note the catalogs and settings that a compiled function reads although no argument names them. */
 static void
 note_implicit_reads(Calls *calls, Form_pg_proc function)
 {
@@ -87,6 +96,7 @@ note_implicit_reads(Calls *calls, Form_pg_proc function)
 		calls->formats = true;
 }
 
+/* Add the mentioned settings and types, and those of the signs that are in the mask "signs". */
 static void
 note_mentions(Calls *calls, const Mentions *mentions, int signs)
 {
@@ -99,9 +109,11 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
 }
 
 /*
- * The planner evaluates an IMMUTABLE function whenever it likes, so below one ("promised") a
- * mention counts as a call.  Elsewhere it may be in a branch that is not taken, and what is
- * called there is left for the executor to report.
+ * Inspect the functions that some code mentions.
+ *
+ * The planner evaluates an IMMUTABLE function whenever it likes, so within one ("in_immutable") a
+ * mention counts as a call.  Elsewhere the mention may be in a branch that is not taken, so clocks
+ * and unrepeatable functions are left for the executor to report.
  */
 static void
 inspect_mentions(Calls *calls, const Mentions *mentions, bool in_immutable)
@@ -113,6 +125,7 @@ inspect_mentions(Calls *calls, const Mentions *mentions, bool in_immutable)
 		inspect_function(calls, lfirst_oid(cell), in_immutable);
 }
 
+/* Inspect a function and, recursively, all that its body mentions. */
 static void
 inspect_function(Calls *calls, Oid function, bool in_immutable)
 {
@@ -136,7 +149,9 @@ inspect_function(Calls *calls, Oid function, bool in_immutable)
 	else
 		note_implicit_reads(calls, form);
 
-	/* The server's volatile functions are there for their effects, such as to wait or to time. */
+	/*
+	 * A body calls the server's volatile functions for their effects, such as to wait or to time.
+	 */
 	if (in_immutable && !has_body(form) &&
 		!(catalog_is_builtin(function) && form->provolatile == PROVOLATILE_VOLATILE))
 	{
@@ -148,6 +163,10 @@ inspect_function(Calls *calls, Oid function, bool in_immutable)
 	ReleaseSysCache(tuple);
 }
 
+/*
+ * Inspect the functions of a tree, to find what inlining and IMMUTABLE labels would hide.  This is
+ * for a tree that is yet to be simplified, or that will be applied to rows.
+ */
 void
 calls_inspect_tree(Calls *calls, Node *tree)
 {
@@ -156,6 +175,7 @@ calls_inspect_tree(Calls *calls, Node *tree)
 	inspect_mentions(calls, &mentions, false);
 }
 
+/* Note everything that is mentioned as having been run. */
 static void
 note_calls(Calls *calls, const Mentions *mentions)
 {
@@ -166,6 +186,7 @@ note_calls(Calls *calls, const Mentions *mentions)
 		calls_note_function(calls, lfirst_oid(cell));
 }
 
+/* Note that a function is being run. */
 void
 calls_note_function(Calls *calls, Oid function)
 {
@@ -202,6 +223,7 @@ calls_note_function(Calls *calls, Oid function)
 	ReleaseSysCache(tuple);
 }
 
+/* Note that a tree is being evaluated, with all the functions in it. */
 void
 calls_note_tree(Calls *calls, Node *tree)
 {
@@ -210,7 +232,10 @@ calls_note_tree(Calls *calls, Node *tree)
 	note_calls(calls, &mentions);
 }
 
-/* Has a setting that is asked for a value that could be read as the clock? */
+/*
+ * Does a setting that the code reads have a value such as 'today'?  If the setting's name is
+ * computed, the values of all the current claims are tested.
+ */
 static bool
 setting_has_clock_word(const Calls *calls)
 {
@@ -230,7 +255,10 @@ setting_has_clock_word(const Calls *calls)
 	return false;
 }
 
-/* A literal becomes a date or time only beside a value, or as an argument, of such a type. */
+/*
+ * Does the code deal in dates or times at all?  An untyped literal becomes one only beside a value
+ * of such a type, or as an argument of such a type.
+ */
 static bool
 handles_time(const Calls *calls)
 {
@@ -244,6 +272,10 @@ handles_time(const Calls *calls)
 	return false;
 }
 
+/*
+ * Do the signs add up to reading the clock?  With "strict", it is enough that a literal such as
+ * 'today' in a body could be taken for a date.
+ */
 bool
 calls_read_clock(const Calls *calls, bool strict)
 {
@@ -255,6 +287,7 @@ calls_read_clock(const Calls *calls, bool strict)
 		   ((signs & (SIGN_CAST | SIGN_BORROWED_TYPE)) && setting_has_clock_word(calls));
 }
 
+/* Raise the error for code that reads the clock. */
 void
 calls_refuse_clock(void)
 {

@@ -1,44 +1,45 @@
 /*
  * calls.h
- *	  What the functions that an evaluation calls make it depend on, besides tables.
+ *	  Working out what the functions in a policy or subquery depend on, other than tables.
+ *
+ * The result of a policy or subquery is kept as a constant, so everything that could change it must
+ * be either followed or refused.  Otherwise a subscriber would go on getting rows that their own
+ * SELECT no longer shows.  This module finds the settings, the parts of the catalog, the clock and
+ * the unrepeatable functions; reads.h finds the tables.
  */
 #ifndef PUSHIDX_FILTER_CALLS_H
 #define PUSHIDX_FILTER_CALLS_H
 
 #include "nodes/pg_list.h"
 
-/* The parts of the catalog that are among a template's terms only if it has used them. */
-#define USES_FUNCTIONS 0x01 /* whose bodies may use the last two as well */
-#define USES_ROLES 0x02
+/*
+ * The parts of the catalog that a policy digest covers only if the evaluation has used them.  The
+ * first two values go into a stored digest.
+ */
+#define USES_FUNCTIONS 0x01 /* users' functions, which may use types and text search too */
+#define USES_ROLES 0x02		/* who is a member of which role */
 #define USES_ROLE_NAMES 0x04
 #define USES_TYPES 0x08
 #define USES_TEXT_SEARCH 0x10
 
+/* What the functions seen so far depend on.  Start with a zeroed struct. */
 typedef struct Calls
 {
-	int uses;
-	int signs;		/* of a clock; see mentions.h */
-	List *settings; /* the names that are asked for; an empty one stands for any */
-	bool formats;	/* can the time zone or another such setting change the result? */
-	bool sets_config;
-	bool asks_system_user;
-	Oid unrepeatable; /* a function whose result can change unnoticed, or is the session's */
+	int uses;			   /* USES_* flags */
+	int signs;			   /* SIGN_* flags of catalog/mentions.h */
+	List *settings;		   /* Strings: the settings read; an empty name stands for any */
+	bool formats;		   /* can the time zone or another such setting change the result? */
+	bool sets_config;	   /* is set_config() called? */
+	bool asks_system_user; /* is system_user called? */
+	Oid unrepeatable;	   /* a function that fails portable_is_repeatable(), if any */
 
-	List *seen;
-	List *inspected[2]; /* those whose bodies have been read, outside and inside IMMUTABLE ones */
+	List *seen;			/* the functions that calls_note_function() has handled */
+	List *inspected[2]; /* likewise for inspect_function(), by its "in_immutable" */
 } Calls;
 
-/* For what is evaluated.  These allocate in the current context. */
 extern void calls_note_function(Calls *calls, Oid function);
 extern void calls_note_tree(Calls *calls, Node *tree);
-
-/*
- * For a tree that is yet to be simplified, or that is applied to rows: note what inlining and
- * IMMUTABLE functions hide.
- */
 extern void calls_inspect_tree(Calls *calls, Node *tree);
-
-/* Is the clock read?  With "strict", also if a body's 'today' merely could be a date. */
 extern bool calls_read_clock(const Calls *calls, bool strict);
 extern bool calls_node_is_clock(Node *node);
 extern void calls_refuse_clock(void);

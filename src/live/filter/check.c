@@ -23,6 +23,7 @@
 #include "live/sandbox/sandbox.h"
 #include "live/sandbox/trust.h"
 
+/* Walker for a raw parse tree that refuses any table.  The context is the function's name. */
 static bool
 refuse_named_table(Node *node, void *context)
 {
@@ -33,6 +34,7 @@ refuse_named_table(Node *node, void *context)
 	return raw_expression_tree_walker(node, refuse_named_table, context);
 }
 
+/* Likewise for an analyzed tree. */
 static bool
 refuse_parsed_table(Node *node, void *context)
 {
@@ -48,7 +50,10 @@ refuse_parsed_table(Node *node, void *context)
 	return false;
 }
 
-/* The sandbox would catch this later.  An SQL body lets us say so now. */
+/*
+ * Refuse an SQL function whose body names a table.  The sandbox would catch the read at the first
+ * change, but this way the subscriber gets the error at once.
+ */
 static void
 refuse_tables_in_body(HeapTuple function)
 {
@@ -68,6 +73,10 @@ refuse_tables_in_body(HeapTuple function)
 			(void) refuse_named_table(lfirst_node(RawStmt, cell)->stmt, name);
 }
 
+/*
+ * Refuse a function that reads a table, is not immutable, or is temporary.  A temporary function
+ * belongs to one session, and may not be used from a worker.
+ */
 static bool
 check_row_function(Oid function, void *context)
 {
@@ -96,7 +105,10 @@ check_row_function(Oid function, void *context)
 	return false;
 }
 
-/* Only a column stops ALTER TYPE from changing a row type under a value that we hold. */
+/*
+ * Refuse a value of a row type, unless the tree also uses a column with that type in it.  ALTER
+ * TYPE could change the layout under the value that we hold, and only such a column prevents that.
+ */
 static void
 check_row_value(Oid type, Node *tree)
 {
@@ -114,6 +126,10 @@ check_row_value(Oid type, Node *tree)
 					 errhint("Cast it to the column's type, or compare the fields one by one.")));
 }
 
+/*
+ * Walker that applies the checks above.  It also refuses system columns and whole-row references,
+ * which the decoder's rows lack.  The parser has refused them in filters already.
+ */
 static bool
 check_row_node(Node *node, void *tree)
 {
@@ -130,8 +146,10 @@ check_row_node(Node *node, void *tree)
 }
 
 /*
- * IMMUTABLE is only a label.  The decoder has neither the subscriber's session nor their claims,
- * so a policy whose function asks for those would let other rows through than the SELECT's.
+ * Refuse users' functions whose bodies show that their IMMUTABLE label is false.
+ *
+ * The decoder has neither the subscriber's session nor their claims.  If a policy's function read a
+ * setting there, it could let through other rows than the subscriber's SELECT does.
  */
 static void
 check_bodies(Node *tree, bool is_policy)
@@ -149,6 +167,9 @@ check_bodies(Node *tree, bool is_policy)
 						errhint("Read the setting in the policy, and pass it as an argument.")));
 }
 
+/*
+ * Raise an error unless a resolved filter or policy, which may be NULL, depends on the row alone.
+ */
 void
 check_tree(Node *tree, bool is_policy)
 {

@@ -1,6 +1,6 @@
 /*
  * claims.c
- *	  A subscriber's settings: saving them, and putting them in force in another process.
+ *	  Saving a subscriber's settings, and putting them in force in a worker.
  */
 #include "postgres.h"
 
@@ -18,19 +18,25 @@
 #define SESSION_USER "session_authorization"
 
 /*
- * Marks before a name.  An inherited setting is stored with its value too, for a worker in which
- * the database or the worker's role hides the server's.
+ * The prefixes of the names of inherited settings and of notes.  An inherited setting is stored
+ * with its value too, for a worker in which a default of the database or of the worker's role hides
+ * the server's value.
  */
 #define INHERITED '~'
 #define NOTE ':'
 
-/* A note that the parsing settings which are left out are inherited, rather than fixed. */
+/*
+ * This note says that the parsing settings which the list omits are inherited, rather than fixed.
+ */
 #define INHERITS_NOTE "inherits"
 
-/* A note of what the function of that name gave the subscriber. */
+/* This note holds what system_user returned in the subscriber's session. */
 #define SYSTEM_USER_NOTE "system_user"
 
-/* One that has the value given here is left out, since durable subscriptions each store theirs. */
+/*
+ * The settings that decide what a filter's text means.  A setting that has the value given here is
+ * left out of the claims, to keep the rows of durable subscriptions small.
+ */
 static const char *const parsing_settings[][2] = {
 	{"search_path", "\"$user\", public"},
 	{"TimeZone", "Etc/UTC"},
@@ -41,14 +47,17 @@ static const char *const parsing_settings[][2] = {
 	{"transform_null_equals", "off"},
 };
 
-/* Those that the server's STABLE functions read without being told to. */
+/* The settings that the server's STABLE functions read implicitly. */
 static const char *const format_settings[] = {
 	"TimeZone",	   "DateStyle",	 "IntervalStyle", "timezone_abbreviations",
 	"lc_monetary", "lc_numeric", "lc_time",		  "default_text_search_config",
 	"xmloption",   "xmlbinary",	 "bytea_output",  "extra_float_digits",
 };
 
-/* Those that govern the worker itself, and that no subscriber may choose for it. */
+/*
+ * The settings that govern the worker itself, and that no subscriber may choose for it.  They could
+ * stop the worker, or change which rows its queries see.
+ */
 static const char *const worker_settings[] = {
 	"default_transaction_deferrable",
 	"default_transaction_isolation",
@@ -67,8 +76,9 @@ static const char *const worker_settings[] = {
 };
 
 static List *assumed;					/* the claims that are in force in this worker */
-static const char *adopted_system_user; /* NULL until one has been asked for */
+static const char *adopted_system_user; /* NULL until claims_adopt_system_user() sets it */
 
+/* Is the name one of worker_settings? */
 static bool
 governs_worker(const char *name)
 {
@@ -78,19 +88,23 @@ governs_worker(const char *name)
 	return false;
 }
 
+/* Is this a setting such as app.user_id, which no library has defined? */
 static bool
 is_custom(const struct config_generic *setting)
 {
 	return (setting->flags & GUC_CUSTOM_PLACEHOLDER) != 0;
 }
 
+/* Does the value come from the server's configuration, rather than a database, role or session? */
 static bool
 has_servers_value(const struct config_generic *setting)
 {
 	return setting->source <= PGC_S_ARGV;
 }
 
-/* A copy, since the server's own array moves when a custom setting is first set. */
+/*
+ * Return a List of all settings.  The server's own array moves when a custom setting is first set.
+ */
 static List *
 list_settings(void)
 {
@@ -103,6 +117,7 @@ list_settings(void)
 	return list;
 }
 
+/* Find a setting by name in the result of list_settings(), or return NULL. */
 static const struct config_generic *
 find_setting(List *settings, const char *name)
 {
@@ -122,7 +137,10 @@ current_value(const char *name)
 	return value != NULL ? value : "";
 }
 
-/* The mark is zero for a value of the subscriber's own. */
+/*
+ * Append a name and its value.  The mark is INHERITED, NOTE, or zero for the subscriber's own
+ * value.
+ */
 static List *
 append_claim(List *claims, char mark, const char *name, const char *value)
 {
@@ -130,6 +148,7 @@ append_claim(List *claims, char mark, const char *name, const char *value)
 				   pstrdup(value));
 }
 
+/* Return the value of the entry with this mark and name, or NULL. */
 static const char *
 find_claim(List *claims, char mark, const char *name)
 {
@@ -143,12 +162,14 @@ find_claim(List *claims, char mark, const char *name)
 	return NULL;
 }
 
+/* Do the claims have the setting, either as the subscriber's own or as inherited? */
 static bool
 is_claimed(List *claims, const char *name)
 {
 	return find_claim(claims, 0, name) != NULL || find_claim(claims, INHERITED, name) != NULL;
 }
 
+/* Append the parsing_settings that differ from their listed values and are not claimed yet. */
 static List *
 append_parsing_settings(List *claims, char mark)
 {
@@ -162,6 +183,10 @@ append_parsing_settings(List *claims, char mark)
 	return claims;
 }
 
+/*
+ * Return this session's claims.  Without "all", they are only the settings that decide what a
+ * filter's text means.  With it, they are all that a policy or subquery could read.
+ */
 List *
 claims_capture(bool all)
 {
@@ -188,24 +213,28 @@ claims_capture(bool all)
 	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
 }
 
+/* Append a note, and return the list.  Several notes may have the same name. */
 List *
 claims_add_note(List *claims, const char *name, const char *value)
 {
 	return append_claim(claims, NOTE, name, value);
 }
 
+/* Append a note of this session's system_user. */
 List *
 claims_add_system_user(List *claims)
 {
 	return claims_add_note(claims, SYSTEM_USER_NOTE, compat_get_system_user());
 }
 
+/* Return the value of the first note with this name, or NULL. */
 const char *
 claims_find_note(List *claims, const char *name)
 {
 	return find_claim(claims, NOTE, name);
 }
 
+/* Return the values of all the notes with this name. */
 List *
 claims_list_notes(List *claims, const char *name)
 {
@@ -221,7 +250,7 @@ claims_list_notes(List *claims, const char *name)
 	return values;
 }
 
-/* Is it a custom setting that this process has, and the subscriber had not? */
+/* Is this a custom setting that this process has, and that the subscriber did not have? */
 static bool
 is_unclaimed_custom(const struct config_generic *setting, List *claims)
 {
@@ -229,8 +258,12 @@ is_unclaimed_custom(const struct config_generic *setting, List *claims)
 }
 
 /*
+ * Raise an error if the subscriber lacked the named custom setting, but this worker has a default
+ * for it.  An empty name stands for any setting.
+ *
  * Every worker starts with the defaults of the database and of the first superuser, and cannot
- * undefine them.  An empty string in place of NULL could let other rows through.
+ * undefine them.  A policy would read an empty string in place of NULL, and could let other rows
+ * through.
  */
 static void
 refuse_unclaimed_defaults(List *claims, const char *name)
@@ -251,7 +284,10 @@ refuse_unclaimed_defaults(List *claims, const char *name)
 	}
 }
 
-/* Could a worker give the setting the value that the subscriber has for it? */
+/*
+ * Could a worker give the setting the subscriber's value?  It cannot if the setting governs the
+ * worker, or if the subscriber has a value of their own that an ordinary user may not set.
+ */
 static bool
 is_repeatable(List *claims, const char *name)
 {
@@ -266,6 +302,7 @@ is_repeatable(List *claims, const char *name)
 	return setting == NULL || setting->context == PGC_USERSET;
 }
 
+/* Add a premise on the server's value of a setting, unless the subscriber has their own value. */
 static List *
 add_if_inherited(List *premises, List *claims, const char *name)
 {
@@ -274,6 +311,11 @@ add_if_inherited(List *premises, List *claims, const char *name)
 	return premises_add(premises, &(Question){PREMISE_SETTING, .name = name});
 }
 
+/*
+ * Add a premise for each inherited setting that an evaluation has read, so that a reload which
+ * changes it causes a renewal.  "settings" and "formats" are the fields of Calls.  Raises an error
+ * for a setting that a worker could not reproduce.
+ */
 List *
 claims_add_premises(List *premises, List *claims, List *settings, bool formats)
 {
@@ -298,7 +340,10 @@ claims_add_premises(List *premises, List *claims, List *settings, bool formats)
 	return premises;
 }
 
-/* The settings that this process had before it served anyone, as a fresh one would have too. */
+/*
+ * Return the names of the settings that this process had at the first call, before it served any
+ * subscriber.  A new worker would have them too.
+ */
 static List *
 list_first_settings(void)
 {
@@ -313,6 +358,13 @@ list_first_settings(void)
 	return names;
 }
 
+/*
+ * Can this worker still act for a subscriber with these claims?  If not, a new process must.
+ *
+ * A custom setting cannot be undefined.  So one that an earlier subscriber brought would read as ''
+ * where this subscriber saw NULL, and would give away its name.  Likewise, a system user that was
+ * adopted for an earlier subscriber cannot be replaced.
+ */
 bool
 claims_suit_process(List *claims)
 {
@@ -334,6 +386,11 @@ claims_suit_process(List *claims)
 	return true;
 }
 
+/*
+ * Make system_user return what it did for the subscriber whose claims are in force.  A process can
+ * be given a system user only once, so this is put off until a function asks.  Returns false if no
+ * claims say who the user is, or if the process has another.
+ */
 bool
 claims_adopt_system_user(void)
 {
@@ -348,8 +405,10 @@ claims_adopt_system_user(void)
 }
 
 /*
- * One that is refused, as after a library has given it a meaning, is left as it is.  Restored
- * claims are a user's input, and so may name the worker's own settings.
+ * Set a value with an ordinary user's rights, and return whether that worked.
+ *
+ * A value that is refused, as when a library has since defined the setting, is skipped.  Claims
+ * that come from a dump are a user's input, so the worker's own settings are refused here too.
  */
 static bool
 apply_setting(const char *name, const char *value)
@@ -358,7 +417,11 @@ apply_setting(const char *name, const char *value)
 													  GUC_ACTION_SAVE, true, DEBUG1, false) > 0;
 }
 
-/* Leaves the server's value in force if this process has it.  None at all reads as ''. */
+/*
+ * Put an inherited setting in force.  If this process has the server's value, that stays.  If a
+ * default hides the server's value, the saved one is used.  If the server no longer has the
+ * setting, it reads as '', as it would in the subscriber's session.
+ */
 static void
 inherit_setting(List *settings, const char *name, const char *last_value)
 {
@@ -368,6 +431,11 @@ inherit_setting(List *settings, const char *name, const char *last_value)
 		(void) apply_setting(name, setting != NULL ? last_value : "");
 }
 
+/*
+ * Make this worker act as the role, with these claims in force.  Returns the level to pass to
+ * claims_resign(); an abort also puts everything back.  Either way claims_forget() must follow, and
+ * the list must stay valid until then.
+ */
 int
 claims_assume(List *claims, Oid role)
 {
@@ -381,7 +449,7 @@ claims_assume(List *claims, Oid role)
 	Assert(IsBackgroundWorker);
 	assumed = claims;
 
-	/* The worker's own session user is a superuser, whom no policy must take them for. */
+	/* The worker's session user is a superuser, and no policy may mistake the subscriber for it. */
 	if (session_user != NULL && !apply_setting(SESSION_USER, session_user))
 		SetConfigOption(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET, PGC_S_SESSION);
 	if (set_role != NULL)
@@ -400,7 +468,7 @@ claims_assume(List *claims, Oid role)
 			(void) apply_setting(name, parsing_settings[i][1]);
 	}
 
-	/* The database's defaults reach only the sessions that connect later. */
+	/* Blank the defaults that this worker got on connecting, and that the subscriber never had. */
 	foreach(cell, session_user != NULL ? settings : NIL)
 		if (is_unclaimed_custom(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
 			(void) apply_setting(((struct config_generic *) lfirst(cell))->name, "");
@@ -418,6 +486,7 @@ claims_assume(List *claims, Oid role)
 	return level;
 }
 
+/* Like claims_assume(), but with no claims.  The role becomes the session user too. */
 int
 claims_assume_role(Oid role)
 {
@@ -430,12 +499,14 @@ claims_assume_role(Oid role)
 	return level;
 }
 
+/* Drop the reference to the list that was passed to claims_assume(). */
 void
 claims_forget(void)
 {
 	assumed = NIL;
 }
 
+/* Return to the worker's own role and settings. */
 void
 claims_resign(int level)
 {

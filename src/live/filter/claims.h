@@ -1,49 +1,37 @@
 /*
  * claims.h
- *	  A subscriber's settings: saving them, and putting them in force in another process.
+ *	  Saving a subscriber's settings, and putting them in force in a worker.
  *
- * They are a list of C strings, each name followed by its value.  Durable subscriptions store it.
+ * "Claims" are the settings that a session had when it subscribed, such as request.jwt.claims, the
+ * role and the search path.  Policies read them to decide who the user is.  A worker that resolves
+ * the subscription again must see the same values, or it would apply the policy for someone else.
  *
- * A value that the subscriber has set, or got from their role or database on connecting, is their
- * own and is kept.  A value from the server's configuration is "inherited", and follows a reload
- * as it does in their session.
+ * Claims are a List of C strings, in which each name is followed by its value.  Durable
+ * subscriptions store the list, so its format is fixed.  It has three kinds of entry:
+ *
+ * - The subscriber's own value, which they set, or got from their role or database on connecting.
+ *   It is kept as it is.
+ * - An "inherited" value, which came from the server's configuration.  It follows a reload, as it
+ *   would in the subscriber's session.
+ * - A "note", which is no setting at all, but another fact to be stored with the subscription.
  */
 #ifndef PUSHIDX_FILTER_CLAIMS_H
 #define PUSHIDX_FILTER_CLAIMS_H
 
 #include "nodes/pg_list.h"
 
-/* Those that decide what a filter's text means; with "all", also those that it may ask for. */
 extern List *claims_capture(bool all);
-
-/* The list also has room for notes, under names that no setting can have.  NULL if it has none. */
 extern List *claims_add_note(List *claims, const char *name, const char *value);
 extern const char *claims_find_note(List *claims, const char *name);
 extern List *claims_list_notes(List *claims, const char *name);
-extern List *claims_add_system_user(List *claims); /* a note of this session's */
-
-/* Add the inherited settings that an evaluation has read.  Refuses those that a worker lacks. */
+extern List *claims_add_system_user(List *claims);
 extern List *claims_add_premises(List *premises, List *claims, List *settings, bool formats);
 
-/*
- * A custom setting cannot be undefined again, and reads as '' where the subscriber saw NULL.
- * So a process that knows one which they did not is of no use for them.  Nor is one that has been
- * given another's system user.
- */
+/* For workers only. */
 extern bool claims_suit_process(List *claims);
-
-/*
- * A process can be given a system user only once, so that waits until a function asks for it.
- * False if the claims in force, if any, do not say who it is.
- */
 extern bool claims_adopt_system_user(void);
-
-/*
- * Become the role, with these settings.  For a worker; an abort also puts all back.  The list is
- * in use until claims_forget(), which must follow either way.
- */
 extern int claims_assume(List *claims, Oid role);
-extern int claims_assume_role(Oid role); /* as the session user too, and with no settings */
+extern int claims_assume_role(Oid role);
 extern void claims_resign(int level);
 extern void claims_forget(void);
 

@@ -1,6 +1,6 @@
 /*
  * filter.c
- *	  A template made executable: one for all the subscriptions that share it.
+ *	  Compiling a template's policy and filter, and evaluating them for a row.
  */
 #include "postgres.h"
 
@@ -20,20 +20,22 @@
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
 
+/* A template's policy, filter and bind_on comparison, ready to be evaluated. */
 struct Filter
 {
-	ExprState *policy; /* NULL if there is none */
-	bool policy_can_fail;
-	ExprState *state;
-	List *functions;	 /* that either calls */
-	uint64 permitted_at; /* by catalog_clock() */
+	ExprState *policy;	  /* NULL if there is none */
+	bool policy_can_fail; /* is the policy more than TRUST_SAFE? */
+	ExprState *state;	  /* the subscriber's filter */
+	List *functions;	  /* that the policy or the filter calls */
+	uint64 permitted_at;  /* catalog_clock() when the functions were last checked */
 	int nconstants;
-	ParamExecData *constants;
-	AttrNumber bind_on;
+	ParamExecData *constants; /* of the subscription being evaluated */
+	AttrNumber bind_on;		  /* zero if there is none */
 	Oid bind_collation;
 	FmgrInfo bind_equal;
 };
 
+/* Return the process's one ExprContext for filters, which is made on first use. */
 static ExprContext *
 shared_context(void)
 {
@@ -49,6 +51,7 @@ shared_context(void)
 	return econtext;
 }
 
+/* Walker that applies tree_node_fixes_row_layout() to a whole tree. */
 static bool
 fixes_row_layout(Node *node, void *context)
 {
@@ -56,6 +59,7 @@ fixes_row_layout(Node *node, void *context)
 							expression_tree_walker(node, fixes_row_layout, context));
 }
 
+/* Make the catalog clock track each function that the expression calls. */
 static void
 track_functions(Node *expr)
 {
@@ -65,7 +69,10 @@ track_functions(Node *expr)
 		catalog_track_function(lfirst_oid(cell));
 }
 
-/* Inline SQL functions, unless that compiles in the layout of a type that we do not track. */
+/*
+ * Prepare an expression for the executor.  SQL functions are inlined, unless the result would
+ * depend on the layout of a row type, whose changes we would not notice.
+ */
 static Expr *
 plan_expression(Node *expr)
 {
@@ -80,7 +87,9 @@ plan_expression(Node *expr)
 	return (Expr *) expr;
 }
 
-/* As a scan would: the cheapest first, and equals in the order they were written. */
+/*
+ * Sort clauses as a scan would: the cheapest first, and those of equal cost as they were written.
+ */
 static List *
 order_clauses(List *clauses)
 {
@@ -102,12 +111,14 @@ order_clauses(List *clauses)
 	return ordered;
 }
 
+/* Compile an expression that has no parameters, such as a guard's or a virtual column's. */
 ExprState *
 expression_compile(Node *expr)
 {
 	return ExecInitExpr(plan_expression(expr), NULL);
 }
 
+/* Evaluate the result of expression_compile() for a row, in the current memory context. */
 Datum
 expression_evaluate(ExprState *state, TupleTableSlot *row, bool *isnull)
 {
@@ -117,7 +128,7 @@ expression_evaluate(ExprState *state, TupleTableSlot *row, bool *isnull)
 	return ExecEvalExpr(state, econtext, isnull);
 }
 
-/* With "ordered", the tree's conjuncts are evaluated as they stand. */
+/* Compile a condition.  With "ordered", its conjuncts are evaluated in the order given. */
 static ExprState *
 compile_qual(Node *tree, bool ordered)
 {
@@ -132,6 +143,10 @@ compile_qual(Node *tree, bool ordered)
 	return ExecInitQual(ordered ? clauses : order_clauses(clauses), NULL);
 }
 
+/*
+ * Compile a template in the current memory context.  This raises an error if the current user may
+ * not execute one of its functions.
+ */
 Filter *
 filter_compile(const Template *template, const TableInfo *table)
 {
@@ -161,6 +176,10 @@ filter_compile(const Template *template, const TableInfo *table)
 	return filter;
 }
 
+/*
+ * Would compiling the filter again as this role still succeed?  The filter must be TRUST_SAFE, so
+ * that only the privileges and the volatility of its functions can have changed.
+ */
 bool
 filter_is_permitted(Filter *filter, Oid role)
 {
@@ -177,7 +196,10 @@ filter_is_permitted(Filter *filter, Oid role)
 	return true;
 }
 
-/* The row may be one that the policy hides, so an error of its own must not be quoted. */
+/*
+ * Evaluate the policy for the context's row.  The row may be one that the policy hides, and an
+ * error's message could quote its values, so any error is replaced with a fixed one.
+ */
 static bool
 policy_accepts(Filter *filter, ExprContext *econtext)
 {
@@ -201,7 +223,12 @@ policy_accepts(Filter *filter, ExprContext *econtext)
 	return accepts;
 }
 
-/* The filter never sees a row that the policy hides. */
+/*
+ * Does the row pass the policy and the filter, with one subscription's packed constants?
+ *
+ * The filter runs only if the policy accepts the row.  Otherwise the subscriber's functions could
+ * reveal a hidden row, for example in an error message.
+ */
 bool
 filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 {

@@ -2,12 +2,8 @@
  * fold.c
  *	  Evaluating the parts of a filter or policy that do not depend on the row.
  *
- * This is done as the subscriber, in two passes over the largest such parts.  Freezing, which
- * is for filters alone, fixes for good those that read no table.  Resolving evaluates all that
- * is left, and is repeated whenever the result may have changed.
- *
- * Users' immutable SQL functions of the row are left as calls by freezing, to be inlined by
- * whoever runs the tree; replacing one then needs no new tree.
+ * Freezing does not inline users' SQL functions of the row.  They are inlined when the tree is
+ * compiled, so replacing such a function needs no new tree.
  */
 #include "postgres.h"
 
@@ -28,21 +24,23 @@
 #include "live/filter/tree.h"
 #include "live/sandbox/sandbox.h"
 
+/* The state of one pass over a tree. */
 typedef struct Folding
 {
-	Node *tree;
+	Node *tree; /* the input, and then the result */
 	FoldStages stages;
-	bool changed;
+	bool changed;		  /* has any part been replaced? */
 	Recording *recording; /* NULL while freezing */
 
-	List *frozen; /* a Const for each part, or NULL for one that reads a table */
-	bool replay;
-	int replayed;
-	bool froze_clock;
+	List *frozen;	  /* a Const for each part, or NULL for one that reads a table */
+	bool replay;	  /* take the values from "frozen", instead of evaluating? */
+	int replayed;	  /* how many have been taken */
+	bool froze_clock; /* has a frozen part read the clock? */
 } Folding;
 
 static Node *fold_node(Node *node, void *context);
 
+/* Raise an error if the function is volatile.  Returns false, for check_functions_in_node(). */
 static bool
 refuse_volatile_function(Oid function, void *context)
 {
@@ -54,6 +52,11 @@ refuse_volatile_function(Oid function, void *context)
 	return false;
 }
 
+/*
+ * Walker that refuses what could give another result each time: volatile functions, sampling and
+ * row locks.  Clocks are let through, since a filter may freeze them; fold_resolve() refuses the
+ * rest.
+ */
 static bool
 refuse_volatile(Node *node, void *context)
 {
@@ -70,7 +73,10 @@ refuse_volatile(Node *node, void *context)
 	return expression_tree_walker(node, refuse_volatile, NULL);
 }
 
-/* Does it need the row, or a value that an enclosing CASE, cast or subquery supplies? */
+/*
+ * Walker: does the node need the row, or a value that an enclosing CASE, cast or subquery supplies?
+ * The context is non-NULL within a SubLink's test, whose Params that SubLink supplies.
+ */
 static bool
 needs_input(Node *node, void *within_subquery)
 {
@@ -92,7 +98,10 @@ needs_input(Node *node, void *within_subquery)
 	return expression_tree_walker(node, needs_input, within_subquery);
 }
 
-/* Can it be evaluated by itself?  Some nodes are only parts of their parent. */
+/*
+ * Is the node worth evaluating, and can that be done by itself?  Some nodes are only parts of
+ * others.
+ */
 static bool
 stands_alone(Node *node)
 {
@@ -104,6 +113,7 @@ stands_alone(Node *node)
 	return get_typtype(exprType(node)) != TYPTYPE_PSEUDO;
 }
 
+/* Is the node the boolean constant "truth"? */
 static bool
 is_constant(Node *node, bool truth)
 {
@@ -111,7 +121,10 @@ is_constant(Node *node, bool truth)
 		   DatumGetBool(((Const *) node)->constvalue) == truth;
 }
 
-/* Do not evaluate what the executor would never reach: it is free to raise an error. */
+/*
+ * Fold an AND or OR from left to right, and stop at an argument that decides it.  The executor
+ * would never reach the later arguments, so they may be ones that raise an error.
+ */
 static Node *
 fold_and_or(BoolExpr *junction, Folding *folding)
 {
@@ -127,6 +140,7 @@ fold_and_or(BoolExpr *junction, Folding *folding)
 	return (Node *) makeBoolExpr(junction->boolop, args, -1);
 }
 
+/* Fold a CASE, likewise skipping the branches that the executor would never reach. */
 static Node *
 fold_case(CaseExpr *choice, Folding *folding)
 {
@@ -149,7 +163,10 @@ fold_case(CaseExpr *choice, Folding *folding)
 	return (Node *) choice;
 }
 
-/* Replace the node that the argument points to.  Only here may tables be read. */
+/*
+ * Replace the node that "arg" points to with its value, or a SubLink that needs the row with an
+ * equivalent condition.  Tables may be read only here, where reads_record() sees it.
+ */
 static void
 evaluate_node(void *arg)
 {
@@ -166,6 +183,7 @@ evaluate_node(void *arg)
 	sandbox_allow_tables(false);
 }
 
+/* Return the result of evaluate_node(), and add what it depends on to the recording. */
 static Node *
 evaluate_recording(Node *node, Recording *recording)
 {
@@ -177,6 +195,7 @@ evaluate_recording(Node *node, Recording *recording)
 	return node;
 }
 
+/* Raise the error for saved values that no longer fit the tree. */
 static void
 report_changed(void)
 {
@@ -185,7 +204,10 @@ report_changed(void)
 					errhint("Subscribe again.")));
 }
 
-/* The value of a part that stands alone, or NULL if it reads a table. */
+/*
+ * Return the value of a part that stands alone, or NULL if the part reads a table.  The outcome is
+ * appended to the list of frozen values or, in a replay, taken from that list.
+ */
 static Const *
 freeze_node(Node *node, Folding *folding)
 {
@@ -213,7 +235,10 @@ freeze_node(Node *node, Folding *folding)
 	return value;
 }
 
-/* Within a subquery, settings are the same each time it runs.  Only clocks need freezing. */
+/*
+ * Mutator that freezes the clocks within a subquery.  Settings need no freezing there, because the
+ * claims give them the same values each time that the subquery runs.
+ */
 static Node *
 freeze_clocks(Node *node, void *context)
 {
@@ -226,6 +251,7 @@ freeze_clocks(Node *node, void *context)
 	return expression_tree_mutator(node, freeze_clocks, context);
 }
 
+/* Mutator that replaces the largest parts that the current pass can evaluate. */
 static Node *
 fold_node(Node *node, void *context)
 {
@@ -254,6 +280,7 @@ fold_node(Node *node, void *context)
 	return expression_tree_mutator(node, fold_node, folding);
 }
 
+/* Sandbox body for one pass: simplify, fold, and simplify again. */
 static void
 fold_tree(void *arg)
 {
@@ -266,6 +293,10 @@ fold_tree(void *arg)
 		folding->tree = tree_simplify(folding->tree, resolving);
 }
 
+/*
+ * Freeze a filter, and return the new tree.  The values are appended to *frozen.  With "replay",
+ * they are taken from *frozen instead of being computed.
+ */
 Node *
 fold_freeze(Node *tree, List **frozen, bool replay)
 {
@@ -281,13 +312,21 @@ fold_freeze(Node *tree, List **frozen, bool replay)
 	return folding.tree;
 }
 
-/* An IMMUTABLE function of constants has been evaluated, with tables out of bounds. */
+/*
+ * Is there nothing left for fold_resolve() to do in a frozen tree?  Any IMMUTABLE function of
+ * constants has been evaluated already, with tables forbidden, and so depends on none.
+ */
 bool
 fold_is_resolved(Node *tree)
 {
 	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
 }
 
+/*
+ * Resolve a filter or policy under the active snapshot, and return the new tree.  What the result
+ * depends on is added to the recording.  This raises an error if it depends on something whose
+ * changes cannot be noticed, such as the clock.  "stages" may be NULL.
+ */
 Node *
 fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {

@@ -1,6 +1,6 @@
 /*
  * harmless.c
- *	  What may run in a session that is not its subscriber's.
+ *	  Deciding which code may run in a session that is not its subscriber's.
  */
 #include "postgres.h"
 
@@ -11,7 +11,10 @@
 #include "live/filter/harmless.h"
 #include "live/filter/tree.h"
 
-/* Only a superuser can declare a compiled function, or put one in pushidx's schema. */
+/*
+ * Is the function built in, or one of pushidx's compiled functions?  A user cannot forge the
+ * latter: only a superuser can declare a compiled function, or put one in pushidx's schemas.
+ */
 static bool
 is_harmless_function(Oid function)
 {
@@ -19,6 +22,10 @@ is_harmless_function(Oid function)
 											sql_schema_is_ours(get_func_namespace(function)));
 }
 
+/*
+ * May this session evaluate expressions that have this trust?  The list can be NIL if the trust is
+ * not TRUST_EXTENSION.  A session that cannot pin its settings may evaluate only safe ones.
+ */
 bool
 harmless_expressions(List *expressions, Trust trust)
 {
@@ -34,6 +41,7 @@ harmless_expressions(List *expressions, Trust trust)
 	return true;
 }
 
+/* May this session evaluate the template's policy, filter and bind_on comparison? */
 bool
 harmless_filter(const Template *template)
 {
@@ -45,8 +53,10 @@ harmless_filter(const Template *template)
 }
 
 /*
- * A type that is not built in brings code of its own: its output function, a cast to json, or the
- * difference function of a range, which the planner calls.
+ * May this session run the template's load: plan the query, evaluate it, and print the rows?
+ *
+ * That also depends on the columns used.  A type that is not built in brings code of its own: an
+ * output function, a cast to json, or a range's difference function, which the planner calls.
  */
 bool
 harmless_load(const Template *template, const TableInfo *table)

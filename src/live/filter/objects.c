@@ -1,6 +1,6 @@
 /*
  * objects.c
- *	  The objects that a durable filter's names meant when it was made, as notes among its claims.
+ *	  Storing which objects the names in a durable subscription's filter meant.
  */
 #include "postgres.h"
 
@@ -15,7 +15,7 @@
 
 #define OBJECT_NOTE "object"
 
-/* A note is a list of identifiers and numbers.  The types of a function's arguments come last. */
+/* A note is a comma-separated list of these parts.  A function's argument types come last. */
 enum
 {
 	PART_KIND,
@@ -26,12 +26,13 @@ enum
 	PART_ARGS
 };
 
-/* These words are stored. */
+/* The kinds of premise that are stored, and the words that are stored for them. */
 static const char *const kinds[] = {
 	[PREMISE_RELATION] = "relation",   [PREMISE_READ_COLUMN] = "column", [PREMISE_TYPE] = "type",
 	[PREMISE_COLLATION] = "collation", [PREMISE_FUNCTION] = "function",
 };
 
+/* Return a copy of the claims, with a note for each premise on an object that can be renamed. */
 List *
 objects_add_notes(List *claims, List *premises)
 {
@@ -58,7 +59,7 @@ objects_add_notes(List *claims, List *premises)
 	return claims;
 }
 
-/* False if the note is damaged. */
+/* Parse a note into a question and its answer.  Returns false if the note is damaged. */
 static bool
 read_note(const char *note, Question *question, Oid *answer)
 {
@@ -86,6 +87,10 @@ read_note(const char *note, Question *question, Oid *answer)
 	return false;
 }
 
+/*
+ * Return the stored premises whose names now mean nothing to the current user under the current
+ * search path.  The result is for Source.former.
+ */
 List *
 objects_list_vacated(List *claims)
 {

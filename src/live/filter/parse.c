@@ -1,9 +1,6 @@
 /*
  * parse.c
- *	  From a filter's text and parameters to an expression tree.
- *
- * The text is never pasted into a statement.  The grammar reads it as one
- * expression, and whatever else that mode lets through is refused here.
+ *	  Parsing a filter's text and parameters into an expression tree.
  */
 #include "postgres.h"
 
@@ -24,16 +21,20 @@
 #include "live/filter/parse.h"
 #include "live/filter/tree.h"
 
+/* The state of parse_filter(). */
 typedef struct Parsing
 {
 	ParseState *pstate;
-	List *params;
-	List *names;
-	int highest_param;
-	Index depth; /* in subqueries */
+	List *params;	   /* C strings or NULLs */
+	List *names;	   /* see Source.names */
+	int highest_param; /* the highest $n in the text */
+	Index depth;	   /* how many subqueries surround the current node */
 } Parsing;
 
-/* The last filter, analysed, with its parameters still to be read. */
+/*
+ * The last filter that was analyzed, before its parameters were supplied.  One statement may
+ * subscribe with the same text very many times.  The entry is valid for one cache_generation().
+ */
 static struct
 {
 	MemoryContext context;
@@ -45,6 +46,7 @@ static struct
 	List *premises;
 } last;
 
+/* Raise the error for a system column or a reference to the whole row. */
 static void
 refuse_row_reference(const Parsing *parsing, Node *node)
 {
@@ -54,7 +56,10 @@ refuse_row_reference(const Parsing *parsing, Node *node)
 					parser_errposition(parsing->pstate, exprLocation(node))));
 }
 
-/* Runs before analysis, which never expects a bare "*" outside a subquery. */
+/*
+ * Walker for the raw tree that finds the highest parameter number.  It also refuses a bare "*"
+ * outside a subquery, which parse analysis does not expect.
+ */
 static bool
 check_raw_node(Node *node, void *context)
 {
@@ -76,6 +81,7 @@ check_raw_node(Node *node, void *context)
 	return false;
 }
 
+/* Mutator that replaces each $n with a constant, and refuses system columns and the whole row. */
 static Node *
 supply_params(Node *node, void *context)
 {
@@ -99,7 +105,10 @@ supply_params(Node *node, void *context)
 	return node;
 }
 
-/* Give the table and its columns the names that the filter knows them by. */
+/*
+ * Return an alias that gives the table and its columns the names in Source.names, so that the text
+ * parses as it did before any rename.  Returns NULL if there are no saved names.
+ */
 static Alias *
 make_alias(Relation rel, List *names)
 {
@@ -117,6 +126,7 @@ make_alias(Relation rel, List *names)
 	return makeAlias(linitial(names), columns);
 }
 
+/* Analyze the raw tree as a WHERE clause on the table, and infer the types of its parameters. */
 static Node *
 analyze(Parsing *parsing, Relation rel, Node *raw)
 {
@@ -147,7 +157,7 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 	return tree;
 }
 
-/* Was a literal read in a way that may depend on a setting, such as the time zone? */
+/* Walker: may the value of some literal depend on a setting, such as the time zone? */
 static bool
 has_mutable_literal(Node *node, void *context)
 {
@@ -162,6 +172,7 @@ has_mutable_literal(Node *node, void *context)
 	return func_volatile(input) != PROVOLATILE_IMMUTABLE;
 }
 
+/* Keep an analyzed tree in "last", if it has parameters and is sure to come out the same again. */
 static void
 cache_last_filter(uint64 generation, Oid relid, const char *filter, int nparams, Node *tree,
 				  List *premises)
@@ -185,7 +196,13 @@ cache_last_filter(uint64 generation, Oid relid, const char *filter, int nparams,
 	last.generation = generation;
 }
 
-/* A NULL filter accepts every row.  The premises are those of an earlier reading, or NIL, at first.
+/*
+ * Parse a filter on a table that the caller has locked, and return its tree.  A NULL filter accepts
+ * every row.  The parameters, which are C strings or NULLs, become constants.  "names" is
+ * Source.names, or NIL for a new filter.
+ *
+ * On entry *premises has the premises of an earlier parse, or NIL; on return it has the new ones.
+ * Reading a literal can run a domain's checks, so call this within sandbox_run_inline().
  */
 Node *
 parse_filter(Relation rel, const char *filter, List *params, List *names, List **premises)

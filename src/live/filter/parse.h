@@ -1,6 +1,9 @@
 /*
  * parse.h
- *	  x
+ *	  Parsing a filter's text and parameters into an expression tree.
+ *
+ * The text is never pasted into a statement, so it cannot inject SQL.  The grammar reads it as one
+ * expression, and whatever else that mode of the grammar accepts is refused.
  */
 #ifndef PUSHIDX_FILTER_PARSE_H
 #define PUSHIDX_FILTER_PARSE_H

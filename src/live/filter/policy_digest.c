@@ -1,6 +1,6 @@
 /*
  * policy_digest.c
- *	  The inputs on which a role sees a table: its policies, and noticing when they change.
+ *	  Noticing catalog changes that could alter the result of a policy or subquery.
  */
 #include "postgres.h"
 
@@ -21,6 +21,10 @@
 
 uint64 policy_functions_shift;
 
+/*
+ * Return a digest of the contents of a table's policies, or of a view's definition.  Unlike
+ * TableInfo.policy_digest, it tells apart two versions that one transaction made.
+ */
 static uint64
 relation_contents(const TableInfo *table)
 {
@@ -34,7 +38,10 @@ relation_contents(const TableInfo *table)
 					   table->relid, catalog_row_contents);
 }
 
-/* A new password is no change of inputs. */
+/*
+ * Return a digest of a role's name and of the attributes that affect policies, or zero if it has
+ * been dropped.  The row's version is left out, so that a new password resets nothing.
+ */
 static uint64
 attributes_digest(Oid role)
 {
@@ -51,13 +58,16 @@ attributes_digest(Oid role)
 	return digest;
 }
 
+/* Return the database's owner, who is implicitly a member of pg_database_owner. */
 static Oid
 database_owner(void)
 {
 	return GetSysCacheOid1(DATABASEOID, Anum_pg_database_datdba, ObjectIdGetDatum(MyDatabaseId));
 }
 
-/* Covers the role, and each that it is a member of. */
+/*
+ * Return a digest of the role, of each role that it belongs to at any depth, and of those grants.
+ */
 static PolicyDigest
 role_digest(Oid role)
 {
@@ -106,7 +116,9 @@ grant_row_digest(HeapTuple tuple)
 	return catalog_row_version(((Form_pg_auth_members) GETSTRUCT(tuple))->roleid, tuple);
 }
 
-/* Covers what pg_has_role() can say of any two roles, and what roles are called. */
+/*
+ * Fill in the digests of all that pg_has_role() can say of any two roles, and of all roles' names.
+ */
 static void
 read_all_roles(PolicyInputs *inputs)
 {
@@ -126,7 +138,9 @@ read_all_roles(PolicyInputs *inputs)
 	inputs->role_names = known.role_names;
 }
 
-/* Only the parts that "uses" may call for. */
+/*
+ * Read the inputs for a role and a table.  Groups that "uses" does not call for may be left zero.
+ */
 PolicyInputs
 policy_read_inputs(const TableInfo *table, Oid role, int uses)
 {
@@ -146,6 +160,7 @@ policy_read_inputs(const TableInfo *table, Oid role, int uses)
 	return inputs;
 }
 
+/* Combine the groups of inputs that the USES_* flags select. */
 PolicyDigest
 policy_digest(PolicyInputs inputs, int uses)
 {

@@ -1,10 +1,10 @@
 /*
  * policy_order.c
- *	  The order in which a table's policies are evaluated.
+ *	  Keeping the order in which the conditions of a table's policies are evaluated.
  *
- * A scan takes its security quals level by level, and within a level the cheapest conjunct
- * first.  Resolving loses the levels and changes the costs, so both are worked out from the
- * stages that the policy went through.
+ * A scan takes its security quals level by level, and within a level the cheapest conjunct first.
+ * Resolving loses the levels and changes the costs, so both are worked out from the FoldStages that
+ * the policy went through.
  */
 #include "postgres.h"
 
@@ -21,26 +21,30 @@
 /* A subquery that runs again for each row costs more than any function. */
 #define RESCAN_COST 1e6
 
-/* The planner lets a leakproof clause that costs less than this pass every barrier. */
+/* The planner moves a leakproof clause that costs less than this to the first level. */
 #define CHEAP_COST (10 * cpu_operator_cost)
 
-/* A conjunct of the resolved policy, and what the SELECT would make of its origin. */
+/* The sort key of one conjunct of the resolved policy. */
 typedef struct Rank
 {
-	int position;
-	int level;
-	Cost cost;
+	int position; /* in the resolved AND */
+	int level;	  /* the security level that a SELECT would give its original */
+	Cost cost;	  /* of that original */
 } Rank;
 
+/* The arguments and the result of rank_conjuncts(). */
 typedef struct Ordering
 {
-	List *quals;
+	List *quals; /* the security quals, one for each level */
 	FoldStages stages;
-	List *conjuncts;
-	Rank *ranks; /* one for each conjunct */
+	List *conjuncts; /* of the resolved policy */
+	Rank *ranks;	 /* one for each conjunct */
 } Ordering;
 
-/* Leaves of each subquery what is computed for every row, and adds up the cost of the rest. */
+/*
+ * Mutator that replaces each subquery with the part of it that is computed for every row.  The
+ * context is a Cost, which is increased for each subquery that a SELECT would run for every row.
+ */
 static Node *
 strip_subqueries(Node *node, void *context)
 {
@@ -55,6 +59,7 @@ strip_subqueries(Node *node, void *context)
 	return (Node *) makeNullConst(exprType(node), -1, InvalidOid);
 }
 
+/* Estimate the planner's cost per row for a clause, which may have unplanned subqueries. */
 static Cost
 clause_cost(Node *clause)
 {
@@ -65,7 +70,7 @@ clause_cost(Node *clause)
 	return cost.per_tuple + rescans;
 }
 
-/* How many conjuncts the tree adds to an AND that is simplified. */
+/* Return how many conjuncts the tree contributes to an AND, once that is simplified. */
 static int
 count_conjuncts(Node *tree)
 {
@@ -77,7 +82,10 @@ count_conjuncts(Node *tree)
 	return count;
 }
 
-/* Traces each conjunct back to its qual.  Simplifying runs users' immutable functions. */
+/*
+ * Trace each conjunct back to the qual that it came from, and give it that qual's level and its
+ * original cost.  This is a sandbox body, because simplifying runs users' immutable functions.
+ */
 static void
 rank_conjuncts(void *arg)
 {
@@ -106,6 +114,7 @@ rank_conjuncts(void *arg)
 	}
 }
 
+/* qsort comparator: by level, then by cost, then by position. */
 static int
 compare_ranks(const void *x, const void *y)
 {
@@ -119,6 +128,7 @@ compare_ranks(const void *x, const void *y)
 	return a->position - b->position;
 }
 
+/* Resolve the AND of a table's security quals, as fold_resolve() does, and set *order. */
 Node *
 policy_resolve(List *quals, Recording *recording, List **order)
 {
@@ -137,7 +147,7 @@ policy_resolve(List *quals, Recording *recording, List **order)
 		ordering.ranks[i] = (Rank){i, list_length(quals)};
 	sandbox_run_inline(rank_conjuncts, &ordering);
 
-	/* What cannot fail goes first, since it can only keep rows from the others. */
+	/* A conjunct that cannot fail goes first, since all it can do is keep rows from the others. */
 	for (int i = 0; i < count; i++)
 		if (trust_expression(list_nth(ordering.conjuncts, i)) == TRUST_SAFE)
 			ordering.ranks[i] = (Rank){i, 0, -1};
@@ -149,12 +159,14 @@ policy_resolve(List *quals, Recording *recording, List **order)
 	return policy;
 }
 
+/* Return the conjunct for the pair that begins at this index of the order. */
 static Node *
 conjunct_at(Node *policy, List *order, int index)
 {
 	return list_nth(castNode(BoolExpr, policy)->args, list_nth_int(order, index + 1));
 }
 
+/* Return the policy with its conjuncts in the order of evaluation. */
 Node *
 policy_arrange(Node *policy, List *order)
 {
@@ -165,7 +177,11 @@ policy_arrange(Node *policy, List *order)
 	return order != NIL ? (Node *) make_andclause(conjuncts) : policy;
 }
 
-/* A barrier keeps indexes from being used, so a level gets one only where the costs would swap. */
+/*
+ * Return the policy as a list of security quals that the planner will evaluate in this order.  Each
+ * further qual is a barrier that keeps indexes from being used.  So a new one begins only at a new
+ * level, or where the planner's sorting by cost would swap two conjuncts.
+ */
 List *
 policy_barriers(Node *policy, List *order)
 {

@@ -1,6 +1,6 @@
 /*
  * portable.c
- *	  Which compiled functions give in a worker what they give in the subscriber's session.
+ *	  Deciding which compiled functions give the same result in a worker as in a session.
  */
 #include "postgres.h"
 
@@ -51,6 +51,7 @@ static const char *const client_functions[] = {
 
 /* clang-format on */
 
+/* Does the name match an entry of the list?  An entry that ends in a star matches as a prefix. */
 static bool
 is_listed(const char *name, const char *const *list, int length)
 {
@@ -65,9 +66,11 @@ is_listed(const char *name, const char *const *list, int length)
 }
 
 /*
- * Only a superuser can label a compiled function.  PARALLEL SAFE says that it works in a process
- * with no client, and so does IMMUTABLE where PARALLEL RESTRICTED does not deny it.  Our own
- * functions guard themselves.
+ * Do the labels of an extension's compiled function say that it works without a client?
+ *
+ * Only a superuser can label such a function, so we believe them.  PARALLEL SAFE says so, and so
+ * does IMMUTABLE unless PARALLEL RESTRICTED denies it. pushidx's own functions check for
+ * themselves.
  */
 static bool
 needs_no_client(Form_pg_proc function)
@@ -78,6 +81,11 @@ needs_no_client(Form_pg_proc function)
 		   sql_schema_is_ours(function->pronamespace);
 }
 
+/*
+ * Is this built-in or compiled function known to be repeatable?  That means that it is portable,
+ * and that its result depends only on its arguments and on settings, roles and definitions whose
+ * changes we notice.
+ */
 bool
 portable_is_repeatable(Form_pg_proc function)
 {
@@ -91,6 +99,7 @@ portable_is_repeatable(Form_pg_proc function)
 		   is_listed(NameStr(function->proname), stable_functions, lengthof(stable_functions));
 }
 
+/* Raise the error for a function that is not portable, or not repeatable. */
 void
 portable_refuse(Oid function)
 {
@@ -105,9 +114,11 @@ portable_refuse(Oid function)
 }
 
 /*
- * The executor reports each function before its first call, whatever body it is hidden in.
- * Outside the sandbox run rules, whose triggers may call anything but what is declared to need
- * the session.
+ * Raise an error if this process is one of our workers, and must not run the function.
+ *
+ * The executor reports each function before its first call, so this catches calls that were hidden
+ * at subscribe time, as in dynamic SQL.  What runs outside the sandbox is rules, whose triggers may
+ * call any function that is not declared to need the session.
  */
 void
 portable_enforce(Oid function)

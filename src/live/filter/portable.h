@@ -1,23 +1,19 @@
 /*
  * portable.h
- *	  Which compiled functions give in a worker what they give in the subscriber's session.
+ *	  Deciding which compiled functions give the same result in a worker as in a session.
  *
- * A worker has no client.  A function that describes one returns NULL there, or crashes.
+ * A function is "portable" if a worker that has assumed the subscriber's claims gets what the
+ * subscriber would.  A worker has no client, so a function that describes the client returns NULL
+ * there, or crashes.  A policy that relied on such a function could let other rows through after a
+ * renewal.  Functions that have a body are judged by what they call; see calls.h.
  */
 #ifndef PUSHIDX_FILTER_PORTABLE_H
 #define PUSHIDX_FILTER_PORTABLE_H
 
 #include "catalog/pg_proc.h"
 
-/*
- * Is this built-in or compiled function known to be repeatable?  Its result then depends only on
- * its arguments, and on settings, roles and definitions whose changes are noticed.
- */
 extern bool portable_is_repeatable(Form_pg_proc function);
-
-/* Raise an error if this process is one of our workers, and must not run the function. */
 extern void portable_enforce(Oid function);
-
 extern void portable_refuse(Oid function);
 
 #endif /* PUSHIDX_FILTER_PORTABLE_H */

@@ -1,9 +1,10 @@
 /*
  * reads.c
- *	  Recording what an evaluation depends on: which rows of which tables, and what else.
+ *	  Recording which rows of which tables a policy or subquery has read.
  *
- * A statement that starts is taken to read the whole of each of its tables.  If it gets to its
- * end, scans.c narrows that down.
+ * A statement that starts is taken to read every row of each of its tables.  If it gets to its end,
+ * scans.c narrows that down.  The hooks are installed in every process, but they record only within
+ * reads_record().
  */
 #include "postgres.h"
 
@@ -31,13 +32,13 @@
 /* Past this many conditions, as from a loop of queries, the whole table counts as read. */
 #define MAX_CONDITIONS 1000
 
-/* One entry of a running statement's range table. */
+/* One table or view in the range table of a statement that is running. */
 typedef struct TableUse
 {
 	QueryDesc *query;
 	Index rtindex;
-	Oid user;
-	int settings_level;
+	Oid user;			/* the current user when the statement started */
+	int settings_level; /* settings_level() at that time */
 	Read read;
 } TableUse;
 
@@ -45,9 +46,13 @@ static ExecutorStart_hook_type next_executor_start;
 static ExecutorEnd_hook_type next_executor_end;
 static object_access_hook_type next_object_access;
 
-static Recording *current;
-static List *uses;
+static Recording *current; /* NULL outside reads_record() */
+static List *uses;		   /* the TableUses of the statements that have not ended */
 
+/*
+ * Add a column to a Read; zero means the whole row.  System columns other than tableoid are
+ * refused, because a dependency could not notice changes to them.
+ */
 static void
 add_column(Read *read, Relation rel, int attnum)
 {
@@ -61,7 +66,7 @@ add_column(Read *read, Relation rel, int attnum)
 	read->whole_row |= attnum == 0;
 }
 
-/* The columns that a statement selects, and those that the table's policies look at. */
+/* Fill in the columns that a statement selects, and those that the table's policies look at. */
 static void
 find_columns(Read *read, const Bitmapset *selected)
 {
@@ -82,7 +87,7 @@ find_columns(Read *read, const Bitmapset *selected)
 	table_close(rel, NoLock);
 }
 
-/* A recording has one Read for each table and role. */
+/* Return the recording's Read for the same table and role, after adding an empty one if need be. */
 static Read *
 find_read(Recording *recording, const Read *like)
 {
@@ -98,6 +103,7 @@ find_read(Recording *recording, const Read *like)
 	return read;
 }
 
+/* Does the Read cover every row? */
 static bool
 is_unconditional(const Read *read)
 {
@@ -106,6 +112,10 @@ is_unconditional(const Read *read)
 	return first != NULL && IsA(first, Const) && DatumGetBool(first->constvalue);
 }
 
+/*
+ * Add what one statement read of a table to the recording.  If "more" has no conditions, it counts
+ * as having read every row.
+ */
 static void
 merge_read(Recording *recording, const Read *more)
 {
@@ -122,7 +132,9 @@ merge_read(Recording *recording, const Read *more)
 		read->conditions = list_make1(always);
 }
 
-/* It differs inside a function that has a SET clause. */
+/*
+ * Return a number for the nesting of settings, which is higher inside a function with a SET clause.
+ */
 static int
 settings_level(void)
 {
@@ -132,7 +144,7 @@ settings_level(void)
 	return level;
 }
 
-/* Take a statement's entries out of the list. */
+/* Remove a statement's entries from "uses", and return them. */
 static List *
 take_uses(const QueryDesc *query)
 {
@@ -149,7 +161,10 @@ take_uses(const QueryDesc *query)
 	return taken;
 }
 
-/* The statement may have found the relation by its bare name, if that name leads to it. */
+/*
+ * Add a premise that the relation's bare name leads to it, if it does.  A function may have found
+ * the relation by that name, and would read another that came to shadow it.
+ */
 static void
 note_name(const Read *like)
 {
@@ -160,7 +175,7 @@ note_name(const Read *like)
 		read->premises = premises_add_known(read->premises, &question, read->relid);
 }
 
-/* Does a function get text from the statement, which it could go on to read as a date? */
+/* Does the statement return text to a function, which could go on to convert it to a date? */
 static bool
 hands_text_to_function(const QueryDesc *query)
 {
@@ -178,13 +193,16 @@ hands_text_to_function(const QueryDesc *query)
 	return false;
 }
 
+/*
+ * Note the tables of a statement that is about to start, and keep it from using parallel workers.
+ */
 static void
 note_start(QueryDesc *query)
 {
 	MemoryContext caller = MemoryContextSwitchTo(current->context);
 	ListCell *cell;
 
-	/* One that failed may have lain at the same address. */
+	/* A statement that failed, and so never ended, may have had the same address. */
 	foreach(cell, take_uses(query))
 		merge_read(current, &((TableUse *) lfirst(cell))->read);
 
@@ -211,7 +229,7 @@ note_start(QueryDesc *query)
 	}
 	MemoryContextSwitchTo(caller);
 
-	/* What a parallel worker's functions read, we would not see. */
+	/* Our hooks would not see what functions read in a parallel worker. */
 	if (query->plannedstmt->parallelModeNeeded)
 	{
 		query->plannedstmt =
@@ -221,21 +239,34 @@ note_start(QueryDesc *query)
 }
 
 /*
- * Every change that meets a condition is heard of, as a reset.  So a subscriber may choose one
- * only if it keeps to the rows that they can see.
+ * Would a dependency with the scan's own conditions tell the subscriber about hidden rows?
+ *
+ * The subscriber gets a reset for every change that meets the conditions.  If they wrote the
+ * conditions, they could test a guess at a hidden value that way.  So their conditions may be used
+ * only if they include all that hides rows.  "complete" says that no clause of the scan was left
+ * out, and "alone" that the statement reads no other table.
  */
 static bool
 would_reveal(const Read *read, bool complete, bool alone)
 {
+	/*
+	 * The conditions in a policy, or in another role's SECURITY DEFINER function, are not theirs.
+	 */
 	if (GetUserId() != current->author)
 		return false;
 
-	/* Through a view, a join can hide rows too. */
+	/*
+	 * The table was read with a view owner's privileges, and a join in the view can hide rows too.
+	 */
 	if (read->role != current->author)
 		return !complete || !alone;
 	return !complete && check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED;
 }
 
+/*
+ * Return the conditions for a table of a statement that is ending, or NIL for every row.  Where the
+ * scan's conditions would reveal too much, only the subscriber's policies are used, or nothing.
+ */
 static List *
 find_conditions(const TableUse *use, bool alone)
 {
@@ -243,7 +274,7 @@ find_conditions(const TableUse *use, bool alone)
 	List *conditions;
 	bool complete;
 
-	/* They are worked out under the present settings, which must be those of the run. */
+	/* Conditions are computed as the present user and settings, which must be those of the run. */
 	if (use->user != GetUserId() || use->settings_level != settings_level() ||
 		current->calls.sets_config || is_unconditional(find_read(current, read)))
 		return NIL;
@@ -253,6 +284,7 @@ find_conditions(const TableUse *use, bool alone)
 	return read->role == current->author ? scans_policy_conditions(use->query, read->relid) : NIL;
 }
 
+/* Record what a statement has called and read, just before the executor shuts it down. */
 static void
 note_end(QueryDesc *query)
 {
@@ -261,6 +293,7 @@ note_end(QueryDesc *query)
 	int ntables = 0;
 	ListCell *cell;
 
+	/* Text that is cast to a time may be 'now' if it comes from a subplan over a table. */
 	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
 	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
 	if (ended != NIL && (current->calls.signs & SIGN_SUBPLAN_CAST))
@@ -296,6 +329,9 @@ executor_end(QueryDesc *query)
 	(next_executor_end != NULL ? next_executor_end : standard_ExecutorEnd)(query);
 }
 
+/*
+ * The object access hook.  It records each function that is about to run, and checks it in workers.
+ */
 static void
 object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)
 {
@@ -313,6 +349,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	portable_enforce(oid);
 }
 
+/* Install the hooks, when the library is loaded. */
 void
 reads_init(void)
 {
@@ -324,6 +361,10 @@ reads_init(void)
 	object_access_hook = object_access;
 }
 
+/*
+ * Run the body, and add what it reads and calls to the recording, in the current memory context.
+ * Calls cannot nest.
+ */
 void
 reads_record(Recording *recording, void (*body)(void *arg), void *arg)
 {

@@ -1,9 +1,11 @@
 /*
  * reads.h
- *	  Recording what an evaluation depends on: which rows of which tables, and what else.
+ *	  Recording which rows of which tables a policy or subquery has read.
  *
- * The executor is watched rather than the query's text, so views, policies and the bodies of
- * functions in any language are all seen through.
+ * Each table that was read gets a dependency: a hidden subscription that makes the real one stale
+ * when such a row changes.  A read that was missed would leave a subscriber with access that they
+ * have lost.  So hooks watch the executor, rather than the query's text, and thereby see through
+ * views, policies and the bodies of functions in any language.
  */
 #ifndef PUSHIDX_FILTER_READS_H
 #define PUSHIDX_FILTER_READS_H
@@ -13,32 +15,34 @@
 
 #include "live/filter/calls.h"
 
-/* No change to other rows or columns of this table or view can alter the result. */
+/* What was read of one table or view.  No change to other rows or columns can alter the result. */
 typedef struct Read
 {
 	Oid relid;
-	Oid role; /* whose privileges it was read with */
-	Bitmapset *columns;
-	bool whole_row;	  /* so that a column which is added counts too */
-	List *conditions; /* a row that matters meets one of them */
-	List *premises;	  /* that no other comes before it in a search path that it was found in */
+	Oid role;			/* whose privileges it was read with */
+	Bitmapset *columns; /* attnums */
+	bool whole_row;		/* if so, a column that is added later counts too */
+	List *conditions;	/* every row that matters meets at least one of these */
+	List *premises;		/* on its unqualified name, if the search path finds it */
 } Read;
 
-/* The text of the statements that we run ourselves, as against those of functions. */
+/*
+ * The source text of the statements that subquery.c runs, which tells them from functions'
+ * statements.
+ */
 #define SUBQUERY_TEXT "/* pushidx subquery */"
 
+/* All that an evaluation depends on.  Start with a zeroed struct. */
 typedef struct Recording
 {
-	Oid author; /* the subscriber, if they wrote what is evaluated */
+	Oid author; /* the subscriber while their filter is evaluated; invalid for a policy */
 
-	List *reads;
+	List *reads; /* a Read for each table and role */
 	Calls calls;
-	MemoryContext context;
+	MemoryContext context; /* where the hooks allocate */
 } Recording;
 
 extern void reads_init(void);
-
-/* Run the body, adding to the recording in the current memory context. */
 extern void reads_record(Recording *recording, void (*body)(void *arg), void *arg);
 
 #endif /* PUSHIDX_FILTER_READS_H */

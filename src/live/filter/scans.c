@@ -1,9 +1,6 @@
 /*
  * scans.c
- *	  What the plan of a statement that has run says about the rows that it could have read.
- *
- * A row that fails its scan's clauses has no effect on the result.  Those clauses that hold
- * for the whole run, unlike a join's, are made into a filter on the table.
+ *	  Finding from the plan of a finished statement which rows it could have read.
  */
 #include "postgres.h"
 
@@ -24,18 +21,20 @@
 #include "live/filter/tree.h"
 #include "live/sandbox/trust.h"
 
+/* A statement's plan, and the scan whose clauses are being translated. */
 typedef struct PlanWalk
 {
 	QueryDesc *query;
-	List *plans;
-	Bitmapset *fixed_params; /* those of subplans that run once */
+	List *plans;			 /* all its Plan nodes */
+	Bitmapset *fixed_params; /* the Params set by subplans that run only once */
 
-	/* Of the scan at hand. */
+	/* These describe the current scan. */
 	Oid table;
-	Oid scanned; /* the table, or a partition of it */
-	List *index_columns;
+	Oid scanned;		 /* the table, or a partition of it */
+	List *index_columns; /* the indextlist of an index-only scan */
 } PlanWalk;
 
+/* Walker for collect_plans(). */
 static bool
 collect_plan(PlanState *state, void *context)
 {
@@ -55,8 +54,8 @@ collect_plan(PlanState *state, void *context)
 }
 
 /*
- * The executor leaves out the nodes of partitions that it has pruned at its start.  Their
- * clauses are those of the others.
+ * List the plan's nodes and its fixed Params.  The executor has no nodes for the partitions that it
+ * pruned at its start, but their clauses are the same as those of the other partitions.
  */
 static PlanWalk
 collect_plans(QueryDesc *query)
@@ -67,7 +66,10 @@ collect_plans(QueryDesc *query)
 	return walk;
 }
 
-/* All that a row must pass in this node, or NIL; "rtindex" is zero unless it scans a table. */
+/*
+ * Return all the clauses that a row must pass in this node. *rtindex is set to the range table
+ * entry of the table that the node scans, or to zero if it scans none.
+ */
 static List *
 scan_clauses(Plan *plan, Index *rtindex)
 {
@@ -98,6 +100,7 @@ scan_clauses(Plan *plan, Index *rtindex)
 	return list_concat_copy(indexed, plan->qual);
 }
 
+/* Return a nested List of the expressions that the plan evaluates. */
 List *
 scans_expressions(QueryDesc *query)
 {
@@ -124,6 +127,7 @@ scans_expressions(QueryDesc *query)
 	return expressions;
 }
 
+/* Is range table entry "scanned" the entry "rtindex", or one of its partitions at any depth? */
 static bool
 belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 {
@@ -135,7 +139,9 @@ belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 	return scanned == rtindex;
 }
 
-/* The parameter itself, if it had no one value. */
+/*
+ * Return a Param's value as a Const if it had one value throughout the run, and else a copy of it.
+ */
 static Node *
 read_param(Param *param, const PlanWalk *walk)
 {
@@ -152,7 +158,10 @@ read_param(Param *param, const PlanWalk *walk)
 							  data->isnull, typbyval);
 }
 
-/* Restate a scan's clause in terms of the table, as range table entry 1. */
+/*
+ * Mutator that restates a scan's clause in terms of the table's own columns, as range table entry
+ * 1.
+ */
 static Node *
 translate_clause(Node *node, void *context)
 {
@@ -176,13 +185,14 @@ translate_clause(Node *node, void *context)
 
 	node = expression_tree_mutator(node, translate_clause, context);
 
-	/* A hashed list is read only once, and ours will be a parameter. */
+	/* The executor hashes a list only once, but ours will be a parameter whose value varies. */
 	if (IsA(node, ScalarArrayOpExpr))
 		((ScalarArrayOpExpr *) node)->hashfuncid = ((ScalarArrayOpExpr *) node)->negfuncid =
 			InvalidOid;
 	return node;
 }
 
+/* Walker that finds what a template's tree cannot hold. */
 static bool
 is_unusable(Node *node, void *context)
 {
@@ -193,7 +203,10 @@ is_unusable(Node *node, void *context)
 		   expression_tree_walker(node, is_unusable, context);
 }
 
-/* It will run on every row, also those that a policy hides, so none of it may be users' code. */
+/*
+ * Can the clause be part of a dependency's filter?  That filter runs on every row, including those
+ * that a policy hides, so it must not contain users' code.
+ */
 static bool
 is_usable(Node *clause)
 {
@@ -201,6 +214,7 @@ is_usable(Node *clause)
 		   trust_expression(clause) < TRUST_PROCEDURAL;
 }
 
+/* Return the AND of the usable clauses. *complete is cleared if any clause is left out. */
 static Node *
 make_condition(List *clauses, PlanWalk *walk, bool *complete)
 {
@@ -225,7 +239,10 @@ make_condition(List *clauses, PlanWalk *walk, bool *complete)
 	return (Node *) make_ands_explicit(kept);
 }
 
-/* Does the node keep rows out by a condition that is in no scan's clauses? */
+/*
+ * Does the node keep rows out by a condition that is in no scan's clauses?  A partial index's
+ * predicate and a one-time filter do.
+ */
 static bool
 hides_condition(Plan *plan)
 {
@@ -246,6 +263,11 @@ hides_condition(Plan *plan)
 	return IsA(plan, Result) && ((Result *) plan)->resconstantqual != NULL;
 }
 
+/*
+ * Return immutable conditions on the columns of a range table entry, such that every row that
+ * mattered met one of them.  NIL means that nothing is known. *complete is set to whether the
+ * conditions include every clause that kept rows out.
+ */
 List *
 scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 {
@@ -272,6 +294,7 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 	return conditions;
 }
 
+/* Like scans_conditions(), but from the current user's policies on the table and nothing else. */
 List *
 scans_policy_conditions(QueryDesc *query, Oid relid)
 {

@@ -1,6 +1,9 @@
 /*
  * source.c
- *	  A filter as its subscriber gave it, with all that is needed to read it again elsewhere.
+ *	  A filter as its subscriber gave it, and the steps that turn it into resolved trees.
+ *
+ * Resolving runs as the subscriber: in their own session at first, and later in a worker that has
+ * assumed their claims.
  */
 #include "postgres.h"
 
@@ -25,6 +28,7 @@
 /* A note among the claims; see written_schema(). */
 #define SCHEMA_NOTE "schema"
 
+/* The arguments and the result of parse_source(). */
 typedef struct ParseCall
 {
 	const Source *source;
@@ -32,6 +36,7 @@ typedef struct ParseCall
 	Resolution *result;
 } ParseCall;
 
+/* Set a column's entry in a Source.names list, which is padded with NULLs as needed. */
 void
 source_name_column(List **names, AttrNumber attnum, char *name)
 {
@@ -40,6 +45,10 @@ source_name_column(List **names, AttrNumber attnum, char *name)
 	lfirst(list_nth_cell(*names, attnum)) = name;
 }
 
+/*
+ * Make Source.names: the present names of the table and of the columns that the tree or options
+ * use.
+ */
 static List *
 list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 {
@@ -54,8 +63,9 @@ list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 }
 
 /*
- * The schema in the table's name, or the empty string for none.  A regclass does not tell how it
- * was written, so a table that the search path finds counts as named without one.
+ * Return the schema that the subscriber named the table with, or the empty string for none.  A
+ * regclass does not tell how it was written, so a table that the search path finds counts as named
+ * without a schema.
  */
 static const char *
 written_schema(const Source *source, const TableInfo *table)
@@ -70,8 +80,11 @@ written_schema(const Source *source, const TableInfo *table)
 }
 
 /*
- * One that was stored with no note of its schema dates from when a subscription stayed with its
- * object through a swap of names.  If it has done so, it goes by the object's present name.
+ * Add the premise that a name means the subscription's table, or one of its columns.
+ *
+ * A saved source with no note of its schema was stored by a version in which a subscription stayed
+ * with its object when names were swapped.  If such a swap has happened, the premise takes the
+ * object's present name, so that the subscription does not end now.
  */
 static List *
 add_own_name(List *premises, const Source *source, Question question, uint64 object,
@@ -87,7 +100,7 @@ add_own_name(List *premises, const Source *source, Question question, uint64 obj
 	return premises_add_known(premises, &question, object);
 }
 
-/* The names that the table and its columns had at first must not come to mean others. */
+/* Add premises that the original names of the table and its columns do not come to mean others. */
 static List *
 add_own_names(List *premises, const Source *source, const char *schema, const TableInfo *table)
 {
@@ -105,7 +118,11 @@ add_own_names(List *premises, const Source *source, const char *schema, const Ta
 	return premises;
 }
 
-/* A renewal keeps the values that were evaluated once, so it could not follow their names. */
+/*
+ * If any value has been frozen, make the premises vital, so that their failure ends the
+ * subscription.  A renewal reuses frozen values, and so could not follow a name to its new meaning.
+ * Premises on what subqueries read are exempt, because nothing that reads a table is frozen.
+ */
 static void
 mark_vital_premises(const Resolution *resolution)
 {
@@ -122,7 +139,10 @@ mark_vital_premises(const Resolution *resolution)
 	}
 }
 
-/* Has simplifying used a definition of the user's that may well be altered? */
+/*
+ * Has simplifying built in a user's text search object or domain?  Those may well be altered, and a
+ * renewal can follow that.
+ */
 static bool
 folds_users_definition(List *premises)
 {
@@ -139,6 +159,10 @@ folds_users_definition(List *premises)
 	return false;
 }
 
+/*
+ * Turn frozen Consts into Source.frozen.  The settings are pinned, so any process can read the
+ * text.
+ */
 static List *
 write_frozen(List *constants)
 {
@@ -168,6 +192,7 @@ write_frozen(List *constants)
 	return texts;
 }
 
+/* The inverse of write_frozen(). */
 static List *
 read_frozen(List *texts)
 {
@@ -192,7 +217,7 @@ read_frozen(List *texts)
 	return constants;
 }
 
-/* Reading a value can run a domain's checks. */
+/* Parse the filter and any frozen values.  This is a sandbox body, as a domain's checks may run. */
 static void
 parse_source(void *arg)
 {
@@ -205,6 +230,10 @@ parse_source(void *arg)
 		call->result->frozen = read_frozen(source->frozen);
 }
 
+/*
+ * Read all of the current user's policy inputs, and then catch up with the catalog.  Whatever is
+ * evaluated afterwards sees a catalog that is no older than the inputs.
+ */
 static PolicyInputs
 read_policy_inputs(const TableInfo *table)
 {
@@ -214,7 +243,7 @@ read_policy_inputs(const TableInfo *table)
 	return inputs;
 }
 
-/* Evaluates the policies and subqueries, and notes what their outcome depends on. */
+/* Resolve the policy and the filter's subqueries, and note in the result what they depend on. */
 static void
 resolve_trees(Resolution *result, List *quals, List *claims)
 {
@@ -231,6 +260,11 @@ resolve_trees(Resolution *result, List *quals, List *claims)
 										   recording.calls.formats);
 }
 
+/*
+ * Parse, freeze, resolve and check a source, together with the policies that apply to the current
+ * user.  The caller has locked the table, and there is an active snapshot.  For a source that is
+ * not saved yet, this also fills in the names and, if it is renewable, the claims.
+ */
 Resolution
 source_resolve(Source *source, Relation rel, const TableInfo *table)
 {
@@ -242,7 +276,11 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 
 	Assert(CheckRelationLockedByMe(rel, AccessShareLock, true));
 
-	/* Should the inputs change while we work, they must be the older, and so be found wanting. */
+	/*
+	 * Read the policy inputs first.  If they change while we work, the digest is then of the older
+	 * state, and the decoder finds the template outdated.  In the other order, a result from an old
+	 * policy could carry the new policy's digest and never be renewed.
+	 */
 	if (source->renewable)
 		inputs = read_policy_inputs(table);
 
@@ -255,12 +293,17 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 
 	result.renewable |= quals != NIL || !fold_is_resolved(result.filter) ||
 						(!source->saved && folds_users_definition(result.premises));
+
+	/* The source was saved without the claims that a policy may read. */
 	if (quals != NIL && source->saved && !source->renewable)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("row-level security has come to apply to table \"%s\"", table->name),
 						errhint("Subscribe again.")));
 
-	/* Few new ones need inputs.  If it is too late for the older, no others may pass for them. */
+	/*
+	 * Most new subscriptions need no policy inputs, so they were not read above.  If the catalog
+	 * has changed since, it is too late to read the older state: use zeros, which force a renewal.
+	 */
 	if (result.renewable && !source->renewable)
 	{
 		inputs = read_policy_inputs(table);
@@ -284,6 +327,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	return result;
 }
 
+/* Complete a new source from its first resolution, so that it can be stored or resolved again. */
 void
 source_save(Source *source, const Resolution *resolution)
 {
@@ -294,6 +338,7 @@ source_save(Source *source, const Resolution *resolution)
 									 SCHEMA_NOTE, resolution->schema);
 }
 
+/* Append a saved source to the buffer as flat bytes, all but its filter and parameters. */
 void
 source_pack(const Source *source, StringInfo buffer)
 {
@@ -302,6 +347,7 @@ source_pack(const Source *source, StringInfo buffer)
 	pack_strings(buffer, source->claims);
 }
 
+/* The inverse of source_pack().  Only renewable sources are packed. */
 void
 source_unpack(Source *source, const char *bytes)
 {

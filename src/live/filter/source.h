@@ -1,9 +1,13 @@
 /*
  * source.h
- *	  A filter as its subscriber gave it, with all that is needed to read it again elsewhere.
+ *	  A filter as its subscriber gave it, and the steps that turn it into resolved trees.
  *
- * A subscription with a policy or a subquery is "renewable": its source is resolved anew
- * whenever they may have changed.  A durable one is stored as its source.
+ * A "source" is the filter's text and parameters, with all that another process needs to give them
+ * the same meaning.  A durable subscription is stored as its source.  A subscription with a policy
+ * or a subquery is "renewable": it keeps its source, and a worker resolves that again whenever the
+ * result may have changed.
+ *
+ * source_resolve() is the way into this folder: it parses, freezes, resolves and checks.
  */
 #ifndef PUSHIDX_FILTER_SOURCE_H
 #define PUSHIDX_FILTER_SOURCE_H
@@ -12,44 +16,43 @@
 
 #include "live/filter/policy_digest.h"
 
-/* The lists hold C strings, or NULLs. */
+/* The lists other than "former" hold C strings, or NULLs. */
 typedef struct Source
 {
-	const char *filter;
+	const char *filter; /* NULL accepts every row */
 	List *params;
-	Bitmapset *options; /* the columns that its options name */
-	bool nameless;		/* was it made for the table and columns themselves, as a rule's is? */
+	Bitmapset *options; /* the columns that the subscription's options name */
+	bool nameless;		/* skip the premises on the table's and columns' names (for rules) */
 
-	List *former; /* the premises of the template that it is to renew */
+	List *former; /* the premises of an earlier parse, to follow renames by */
 
 	/* Unless "saved", source_resolve() and source_save() fill these in. */
 	bool saved;
 	bool renewable;
-	List *names;  /* of the table, then by attnum of each column that it names */
-	List *frozen; /* the type and value of each part that was evaluated once */
-	List *claims;
+	List *names;  /* original names: the table's, then by attnum the columns' */
+	List *frozen; /* the type and the value of each frozen part; see fold.h */
+	List *claims; /* see claims.h */
 } Source;
 
-/* A source as it stands for the current user, under the active snapshot. */
+/* What a source means for the current user, under the active snapshot. */
 typedef struct Resolution
 {
 	Node *policy; /* NULL unless row-level security applies */
-	List *order;  /* the policy's */
+	List *order;  /* see policy_order.h */
 	Node *filter;
-	List *premises;
-	const char *schema; /* in the table's name; empty if the search path finds it */
-	List *reads;
-	List *frozen; /* as Consts */
+	List *premises;		/* see catalog/premise.h */
+	const char *schema; /* of the table as named; empty if the search path finds it */
+	List *reads;		/* a Read for each dependency that is needed */
+	List *frozen;		/* as Consts */
 	bool renewable;
-	int uses;
-	PolicyDigest terms; /* from before anything was evaluated */
+	int uses;			/* USES_* flags */
+	PolicyDigest terms; /* the policy digest, from before anything was evaluated */
 } Resolution;
 
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
 extern void source_name_column(List **names, AttrNumber attnum, char *name);
 extern void source_save(Source *source, const Resolution *resolution);
 
-/* All but the filter and its parameters, as flat bytes. */
 extern void source_pack(const Source *source, StringInfo buffer);
 extern void source_unpack(Source *source, const char *bytes);
 

@@ -2,9 +2,10 @@
  * subquery.c
  *	  Replacing a subquery with its result.
  *
- * One that depends on the row is run once, without the equalities that tie it to the row and
- * with their inner sides as further columns.  Each row of the result then gives a term, and the
- * terms are ORed: EXISTS (SELECT FROM m WHERE m.room = room) becomes room = ANY ('{7,9}').
+ * A subquery that refers to the row is run only once.  The equalities that tie it to the row are
+ * removed, and their inner sides are selected as further columns.  Each row of the result then
+ * gives a condition, or "term", and the terms are ORed (ANDed for ALL).  For example, EXISTS
+ * (SELECT FROM m WHERE m.room = t.room) becomes t.room = ANY ('{7,9}').
  */
 #include "postgres.h"
 
@@ -25,25 +26,26 @@
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
 
+/* The most rows that a subquery may return. */
 #define MAX_ROWS 100000
 
-/* Rows that do not make one array each lengthen the filter. */
+/* The most terms that may be left outside an array, since each of those lengthens the filter. */
 #define MAX_TERMS 1000
 
-/* A row is a List of Consts. */
+/* A DestReceiver that keeps the rows in memory. */
 typedef struct Collector
 {
 	DestReceiver receiver; /* must come first */
 	MemoryContext context;
-	List *rows;
+	List *rows; /* each is a List of Consts */
 } Collector;
 
 /* What ties a subquery to the row.  Columns of the subquery appear as PARAM_SUBLINK. */
 typedef struct Correlation
 {
 	Query *query;
-	int first_key;	  /* how many columns it had of its own */
-	List *equalities; /* outer side first */
+	int first_key;	  /* the index of the first column that was added for an equality */
+	List *equalities; /* each has the outer side on its left */
 	List *conditions; /* on the row alone; none is ever NULL */
 } Correlation;
 
@@ -55,6 +57,7 @@ report_too_many(int limit)
 					errhint("Narrow it, or compare a single column.")));
 }
 
+/* The Collector's receiveSlot callback. */
 static bool
 collect_row(TupleTableSlot *slot, DestReceiver *receiver)
 {
@@ -84,7 +87,7 @@ collect_row(TupleTableSlot *slot, DestReceiver *receiver)
 	return true;
 }
 
-/* As the current user's own statement, with views expanded and policies applied. */
+/* Run a copy of the query, with views expanded and policies applied, and return its rows. */
 static List *
 run_select(Query *query)
 {
@@ -109,6 +112,9 @@ run_select(Query *query)
 	return collector.rows;
 }
 
+/*
+ * Return as a Const the value of an expression that has subqueries and does not refer to the row.
+ */
 Node *
 subquery_evaluate(Node *expr)
 {
@@ -121,6 +127,7 @@ subquery_evaluate(Node *expr)
 	return linitial((List *) linitial(run_select(query)));
 }
 
+/* Raise the error for a subquery that cannot be separated from the row. */
 static void
 refuse_correlation(void)
 {
@@ -131,6 +138,7 @@ refuse_correlation(void)
 			 errhint("Write it as column IN (SELECT ...).")));
 }
 
+/* Return a copy of an expression of the subquery, adjusted for use one level further out. */
 static Node *
 move_outward(Node *expr)
 {
@@ -139,13 +147,18 @@ move_outward(Node *expr)
 	return expr;
 }
 
+/* Does an expression of the subquery refer to the row, and not to the subquery's own tables? */
 static bool
 is_outer(Node *expr)
 {
 	return contain_vars_of_level(expr, 1) && !contain_vars_of_level(expr, 0);
 }
 
-/* Select the inner side, and keep the comparison for later. */
+/*
+ * Take over a comparison between the row and the subquery: select its inner side, and keep the
+ * comparison for the terms.  It must be a strict equality.  A NULL on the row's side then matches
+ * nothing, which an IS NOT NULL among the conditions preserves.
+ */
 static void
 add_equality(Correlation *correlation, OpExpr *clause)
 {
@@ -179,7 +192,9 @@ add_equality(Correlation *correlation, OpExpr *clause)
 											   (Expr *) param, InvalidOid, clause->inputcollid));
 }
 
-/* Returns what is left of the clause. */
+/*
+ * Move the parts of a clause that refer to the row into the Correlation, and return what is left.
+ */
 static Node *
 decorrelate_clause(Correlation *correlation, Node *clause)
 {
@@ -195,7 +210,7 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 		return clause;
 	}
 
-	/* A part of it is about to be taken away from the WITH that it may refer to. */
+	/* The clause is about to be moved away from a WITH that its subqueries may refer to. */
 	if (correlation->query->cteList != NIL && checkExprHasSubLink(clause))
 		refuse_correlation();
 	if (is_outer(clause))
@@ -213,6 +228,7 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 	return makeBoolConst(true, false);
 }
 
+/* Do the same for the ON clauses of inner joins.  Those of outer joins cannot be moved. */
 static void
 decorrelate_joins(Correlation *correlation, Node *node)
 {
@@ -226,6 +242,7 @@ decorrelate_joins(Correlation *correlation, Node *node)
 	decorrelate_joins(correlation, join->rarg);
 }
 
+/* Is the query's LIMIT a constant that lets at least one row through? */
 static bool
 limit_allows_one(const Query *query)
 {
@@ -234,7 +251,10 @@ limit_allows_one(const Query *query)
 	return IsA(limit, Const) && (limit->constisnull || DatumGetInt64(limit->constvalue) > 0);
 }
 
-/* Make a copy of the subquery that does not refer to the row. */
+/*
+ * Make a copy of the subquery that does not refer to the row, or raise an error.  Grouping, limits
+ * and the like are refused, since they would apply to the matches of all rows together.
+ */
 static Correlation
 decorrelate(SubLink *link)
 {
@@ -268,6 +288,7 @@ decorrelate(SubLink *link)
 	return correlation;
 }
 
+/* Compare two Consts of one type by their binary images, with NULLs last. */
 static int
 compare_values(const Const *a, const Const *b)
 {
@@ -285,7 +306,10 @@ compare_values(const Const *a, const Const *b)
 	return memcmp(DatumGetPointer(a->constvalue), DatumGetPointer(b->constvalue), a_size);
 }
 
-/* By binary image: any order will do that makes equal results equal trees. */
+/*
+ * list_sort() comparator for rows.  Any order will do, so long as equal results give equal trees,
+ * and therefore equal digests.
+ */
 static int
 compare_rows(const ListCell *x, const ListCell *y)
 {
@@ -302,6 +326,7 @@ compare_rows(const ListCell *x, const ListCell *y)
 	return 0;
 }
 
+/* Mutator that replaces each PARAM_SUBLINK with that column of a result row. */
 static Node *
 supply_row(Node *node, void *row)
 {
@@ -310,12 +335,13 @@ supply_row(Node *node, void *row)
 	if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_SUBLINK)
 		return list_nth(row, ((Param *) node)->paramid - 1);
 
-	/* Its parameters are its own. */
+	/* The Params within another SubLink belong to that SubLink. */
 	if (IsA(node, SubLink))
 		return node;
 	return expression_tree_mutator(node, supply_row, row);
 }
 
+/* Has the row a NULL in a column that was added for an equality?  Then it matches nothing. */
 static bool
 has_null_key(List *row, int first_key)
 {
@@ -325,6 +351,7 @@ has_null_key(List *row, int first_key)
 	return false;
 }
 
+/* Run the subquery, and return the pattern filled in with each distinct row that can match. */
 static List *
 make_terms(Node *pattern, const Correlation *correlation)
 {
@@ -343,7 +370,10 @@ make_terms(Node *pattern, const Correlation *correlation)
 	return (List *) tree_simplify((Node *) terms, false);
 }
 
-/* The constant on the right of a term that is otherwise like the model; or NULL. */
+/*
+ * If the term is "expression operator constant", and differs from the model only in its constant,
+ * return the constant.  Otherwise return NULL.  With no model, any term of that form will do.
+ */
 static Const *
 term_value(Node *term, const OpExpr *model)
 {
@@ -361,7 +391,7 @@ term_value(Node *term, const OpExpr *model)
 	return value;
 }
 
-/* Make one comparison with an array of the terms that differ only in a constant. */
+/* Replace the terms that differ only in a constant with one comparison against an array. */
 static List *
 gather_terms(List *terms, bool any)
 {
@@ -400,7 +430,9 @@ gather_terms(List *terms, bool any)
 	return lcons(gathered, others);
 }
 
-/* No terms make ANY false, and ALL true. */
+/*
+ * Return the OR of the terms, or for ALL their AND.  With no terms, ANY is false and ALL is true.
+ */
 static Node *
 join_terms(List *terms, bool any)
 {
@@ -409,7 +441,10 @@ join_terms(List *terms, bool any)
 	return (Node *) makeBoolExpr(any ? OR_EXPR : AND_EXPR, terms, -1);
 }
 
-/* A term decides only for rows that it is tied to; for others it must have no say. */
+/*
+ * Make a test count only for the rows that meet all of "ties".  For other rows the result is false
+ * under ANY and true under ALL, and so decides nothing.  For EXISTS, the test may be NULL.
+ */
 static Node *
 restrict_to(Node *test, List *ties, bool any)
 {
@@ -420,6 +455,9 @@ restrict_to(Node *test, List *ties, bool any)
 	return (Node *) make_orclause(list_make2(test, make_notclause(make_ands_explicit(ties))));
 }
 
+/*
+ * Return a condition on the row, without the subquery, that is equivalent to an EXISTS, ANY or ALL.
+ */
 Node *
 subquery_expand(SubLink *link)
 {

@@ -1,6 +1,9 @@
 /*
  * subquery.h
- *	  x
+ *	  Replacing a subquery with its result.
+ *
+ * The subquery runs as the current user's own statement, under the active snapshot, so privileges
+ * and policies apply to the tables that it reads.  Only fold.c calls this, while reads.c records.
  */
 #ifndef PUSHIDX_FILTER_SUBQUERY_H
 #define PUSHIDX_FILTER_SUBQUERY_H

@@ -1,9 +1,9 @@
 /*
  * table.c
- *	  What a subscription depends on in a table and its partitions.
+ *	  Describing a table and its partitions, as far as subscriptions depend on them.
  *
- * The decoder must never wait for a lock on a user's table, so this reads the
- * catalogs where a backend would open relations.
+ * The decoder must never wait for a lock on a user's table.  So describing a table reads the
+ * catalogs where a backend would lock and open relations.
  */
 #include "postgres.h"
 
@@ -32,12 +32,14 @@
 #include "live/filter/table.h"
 #include "live/filter/tree.h"
 
+/* An entry in the cache of table_describe_cached(). */
 typedef struct CachedTable
 {
 	Oid relid;
 	TableInfo *table;
 } CachedTable;
 
+/* Raise the problem as an error, if there is one. */
 void
 problem_raise(Problem problem)
 {
@@ -46,7 +48,7 @@ problem_raise(Problem problem)
 						errhint("%s", problem.hint)));
 }
 
-/* Keep the first reason why the table cannot be watched. */
+/* Record why the table cannot be watched, unless an earlier reason has been recorded. */
 static void
 note_problem(TableInfo *table, const char *message, const char *hint)
 {
@@ -54,7 +56,10 @@ note_problem(TableInfo *table, const char *message, const char *hint)
 		table->problem = (Problem){message, hint, ERRCODE_FEATURE_NOT_SUPPORTED};
 }
 
-/* A partition stops counting when its concurrent detach begins. */
+/*
+ * Return the direct children of a table or index, and add their links to *digest.  A partition
+ * stops counting as soon as its concurrent detach begins.
+ */
 static List *
 find_children(Oid parent, uint64 *digest)
 {
@@ -75,7 +80,7 @@ find_children(Oid parent, uint64 *digest)
 			continue;
 		children = lappend_oid(children, link->inhrelid);
 
-		/* One that was detached and attached again may have been changed in between. */
+		/* A partition that was detached and attached again may have been changed in between. */
 		*digest += catalog_row_version(link->inhrelid, tuple);
 	}
 	systable_endscan(scan);
@@ -83,6 +88,10 @@ find_children(Oid parent, uint64 *digest)
 	return children;
 }
 
+/*
+ * Add the table or a partition, and all below it, to the members, and check that each can be
+ * decoded.
+ */
 static void
 describe_member(TableInfo *table, Oid relid)
 {
@@ -132,8 +141,9 @@ describe_member(TableInfo *table, Oid relid)
 }
 
 /*
- * Two rows could share a deferred key for a while, and a fold would lose one.  A partition's index
- * can be deferrable although the one that it is attached to is not.
+ * Note a problem if the primary key is deferrable.  Two rows could then share a key for a while,
+ * and a client that keeps rows by their key would lose one.  A partition's index can be deferrable
+ * although its parent index is not, so all are checked.
  */
 static void
 check_not_deferrable(TableInfo *table, Oid index)
@@ -157,6 +167,7 @@ check_not_deferrable(TableInfo *table, Oid index)
 			check_not_deferrable(table, lfirst_oid(cell));
 }
 
+/* Find the primary key, and note a problem if there is no usable one. */
 static void
 describe_key(TableInfo *table)
 {
@@ -178,7 +189,7 @@ describe_key(TableInfo *table)
 		for (int i = 0; i < index->indnkeyatts; i++)
 			table->key = bms_add_member(table->key, index->indkey.values[i]);
 
-		/* Not its columns: between dropping a key and adding it again, keys can collide. */
+		/* Use the index's OID, not its columns: while a key is dropped, its values can collide. */
 		table->digest = digest_add(table->digest, index->indexrelid);
 	}
 	systable_endscan(scan);
@@ -189,6 +200,7 @@ describe_key(TableInfo *table)
 					 "Add a primary key; events name their row by it.");
 }
 
+/* Fill in the tuple descriptor and the TableColumns, and track the row types within the columns. */
 static void
 describe_columns(TableInfo *table, Relation rel)
 {
@@ -218,7 +230,10 @@ describe_columns(TableInfo *table, Relation rel)
 	}
 }
 
-/* Covers a table's policies and whom they apply to, or a view's definition. */
+/*
+ * Return a digest of a table's policies and of what exempts its owner from them, or of a view's
+ * definition.  It is zero for a table without row-level security.  This digest is stored.
+ */
 static uint64
 policies_digest(Oid relid)
 {
@@ -241,7 +256,10 @@ policies_digest(Oid relid)
 	return digest;
 }
 
-/* Describe a table, which need not exist, in the current memory context. */
+/*
+ * Describe a table in the current memory context, without locking it.  If the table does not exist
+ * or cannot be watched, the result has a problem.
+ */
 TableInfo *
 table_describe(Oid relid)
 {
@@ -270,7 +288,7 @@ table_describe(Oid relid)
 	return table;
 }
 
-/* The same, but cheap when repeated.  The result lasts for the transaction. */
+/* Like table_describe(), but cached.  The result stays valid until the transaction ends. */
 const TableInfo *
 table_describe_cached(Oid relid)
 {
@@ -296,6 +314,7 @@ table_describe_cached(Oid relid)
 	table = table_describe(relid);
 	MemoryContextSwitchTo(caller);
 
+	/* The caller may still be using the outdated description. */
 	if (entry->table != NULL)
 		MemoryContextSetParent(GetMemoryChunkContext(entry->table), TopTransactionContext);
 	MemoryContextSetParent(context, CacheMemoryContext);
@@ -303,7 +322,9 @@ table_describe_cached(Oid relid)
 	return table;
 }
 
-/* Open a table with a lock that lasts for the transaction, and describe it. */
+/*
+ * Open a table into *rel, with an AccessShareLock that lasts for the transaction, and describe it.
+ */
 const TableInfo *
 table_lock(Oid relid, Relation *rel)
 {
@@ -312,6 +333,7 @@ table_lock(Oid relid, Relation *rel)
 	return table_describe_cached(relid);
 }
 
+/* Raise the error for a table that does not exist. */
 void
 table_report_missing(Oid relid)
 {
@@ -320,7 +342,7 @@ table_report_missing(Oid relid)
 			 errhint("Name a table that exists.")));
 }
 
-/* Might describing it again give another result? */
+/* Might describing the table again give another result?  If not, described_at is advanced. */
 bool
 table_is_outdated(TableInfo *table)
 {
@@ -332,7 +354,7 @@ table_is_outdated(TableInfo *table)
 	return false;
 }
 
-/* As the catalog has them now; NULL for one that it does not have. */
+/* Return the present names of these columns, with NULL for any that the catalog does not have. */
 List *
 table_column_names(Oid relid, const Bitmapset *columns)
 {
@@ -344,6 +366,11 @@ table_column_names(Oid relid, const Bitmapset *columns)
 	return names;
 }
 
+/*
+ * Return the quals that row-level security would add to the current user's SELECT, or NIL if it
+ * does not apply.  They come from the server's own rewriter, so permissive and restrictive policies
+ * combine as they do there.  The caller has locked the table.
+ */
 List *
 table_security_quals(Relation rel)
 {

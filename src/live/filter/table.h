@@ -1,9 +1,9 @@
 /*
  * table.h
- *	  What a subscription depends on in a table and its partitions.
+ *	  Describing a table and its partitions, as far as subscriptions depend on them.
  *
- * Backends and the decoder describe a table with the same code, each under its own
- * view of the catalog, so that equal digests mean they saw the same thing.
+ * Backends and the decoder describe a table with the same code, each under its own view of the
+ * catalog.  So equal digests mean that they saw the same table.
  */
 #ifndef PUSHIDX_FILTER_TABLE_H
 #define PUSHIDX_FILTER_TABLE_H
@@ -14,23 +14,27 @@
 
 #include "live/sandbox/trust.h"
 
-/* Why something cannot be subscribed to. */
+/* Why a table cannot be subscribed to, or a template can no longer be served. */
 typedef struct Problem
 {
 	const char *message; /* NULL if there is no problem */
 	const char *hint;
 	int sqlerrcode;
-	bool about_access; /* rather than about the schema */
+	bool about_access; /* is it about privileges or policies, rather than the schema? */
 } Problem;
 
+/*
+ * What TableInfo knows of a column beyond its tuple descriptor.  It is zeroed for a dropped column.
+ */
 typedef struct TableColumn
 {
 	uint64 digest;		/* of its type, and of its expression if it is virtual */
 	uint64 names;		/* a digest of the names that its values can print as, or zero */
-	Trust json_trust;	/* the care its JSON form needs */
+	Trust json_trust;	/* the trust of printing a value as JSON */
 	Node *virtual_expr; /* NULL for a column that is stored */
 } TableColumn;
 
+/* A table or view as the catalog showed it at one time. */
 typedef struct TableInfo
 {
 	Oid relid;
@@ -38,18 +42,18 @@ typedef struct TableInfo
 	char *name;
 	Problem problem; /* if there is one, what follows may be incomplete */
 	bool is_view;
-	bool identity_is_full;
-	List *members; /* OIDs of the table and its partitions at every level */
-	List *files;   /* the number of each member's file */
+	bool identity_is_full; /* does every leaf table have REPLICA IDENTITY FULL? */
+	List *members;		   /* OIDs of the table and its partitions at every level */
+	List *files;		   /* the number of each member's file */
 	TupleDesc desc;
 	TableColumn *columns; /* by attnum - 1 */
 	Bitmapset *key;		  /* attnums of the primary key */
 	uint64 digest;		  /* of the key, the members and their files */
-	uint64 policy_digest; /* a digest of its policies, or of a view's definition */
-	List *tracked;		  /* relations whose change outdates all this */
-	bool has_json_cast;	  /* then so does any function's */
-	bool prints_names;	  /* then so does any change of those names */
-	uint64 described_at;
+	uint64 policy_digest; /* of its policies, or of a view's definition; stored */
+	List *tracked;		  /* the relations whose change outdates this struct */
+	bool has_json_cast;	  /* if so, a change to any function outdates it too */
+	bool prints_names;	  /* if so, a change to the printed names does */
+	uint64 described_at;  /* catalog_clock() when it was last known to be current */
 } TableInfo;
 
 extern TableInfo *table_describe(Oid relid);

@@ -1,6 +1,9 @@
 /*
  * template.c
- *	  All that a subscription asks for, except its constants and its channel.
+ *	  The template: all that a subscription asks for, except its constants and its channel.
+ *
+ * Templates are built by the process that resolves a subscription.  The other functions lock no
+ * user's table, and the decoder calls them under a historic snapshot.
  */
 #include "postgres.h"
 
@@ -25,7 +28,10 @@
 #include "live/filter/template.h"
 #include "live/filter/tree.h"
 
-/* The head of a template as its stored digest covers it.  The columns and the texts follow. */
+/*
+ * The head of a template in the layout that the stored digest hashes.  The columns and the strings
+ * follow.  Template may change, but this struct must not.
+ */
 typedef struct StoredHead
 {
 	uint32 size;
@@ -45,7 +51,9 @@ typedef struct StoredHead
 	char rest[FLEXIBLE_ARRAY_MEMBER];
 } StoredHead;
 
-/* What a sentinel's role may read of its table, as a digest. */
+/*
+ * Return a digest of which of a dependency's columns its role may read; zero for the whole table.
+ */
 static uint64
 privileges_digest(const Template *template)
 {
@@ -62,7 +70,10 @@ privileges_digest(const Template *template)
 	return digest_add(digest, 1);
 }
 
-/* A subquery or function may have found the table and its columns by their names. */
+/*
+ * Return a digest of the names of a dependency's table and columns.  A subquery or function may
+ * have found them by those names.
+ */
 static uint64
 names_digest(const Template *template, const TableInfo *table)
 {
@@ -76,6 +87,10 @@ names_digest(const Template *template, const TableInfo *table)
 	return digest_add(digest, template->all_columns ? table->desc->natts : 0);
 }
 
+/*
+ * Compute the template's policy digest from the catalog as it is now.  A dependency's also covers
+ * privileges and names, so that a change to those renews the subscription that it belongs to.
+ */
 static PolicyDigest
 current_policy_digest(const Template *template, const TableInfo *table)
 {
@@ -91,7 +106,7 @@ current_policy_digest(const Template *template, const TableInfo *table)
 	return digest;
 }
 
-/* Sets the template's operator, and returns a comparison that uses it. */
+/* Set the template's bind_operator, and return a comparison that uses it, for rating its trust. */
 static Node *
 choose_bind_operator(Template *template, Form_pg_attribute column)
 {
@@ -110,6 +125,7 @@ choose_bind_operator(Template *template, Form_pg_attribute column)
 								  column->attcollation);
 }
 
+/* Return the higher trust of the trees and the comparison.  Each has its own limit on nodes. */
 static Trust
 trust_both(Trust (*rate)(Node *expr), List *trees, Node *comparison)
 {
@@ -119,7 +135,10 @@ trust_both(Trust (*rate)(Node *expr), List *trees, Node *comparison)
 	return Max(first, second);
 }
 
-/* For a template that is complete up to "length", where its order and premises will begin. */
+/*
+ * Compute Template.stored_digest from the first "length" bytes of the template, which leave out the
+ * order and the premises.  "trust" is the rating by trust_with_leakproof().
+ */
 static uint64
 compute_stored_digest(const Template *template, int length, Trust trust)
 {
@@ -147,6 +166,7 @@ compute_stored_digest(const Template *template, int length, Trust trust)
 	return digest_add_bytes(0, head, head->size);
 }
 
+/* Append a string with its terminator, and return its offset. */
 static uint32
 append_string(StringInfo buffer, const char *string)
 {
@@ -156,7 +176,10 @@ append_string(StringInfo buffer, const char *string)
 	return offset;
 }
 
-/* Comparing a small tree with the last takes a fraction of the time that writing it out does. */
+/*
+ * Return tree_to_text() of a lifted tree, valid until the next call.  The last result is cached,
+ * since comparing a small tree takes a fraction of the time that writing it out does.
+ */
 static const char *
 write_lifted(Node *tree)
 {
@@ -179,6 +202,11 @@ write_lifted(Node *tree)
 	return last_text;
 }
 
+/*
+ * Build a template from a resolved filter and options, which include the resolved policy.  The
+ * constants of both trees are lifted out, and appended to "constants".  The caller must go on to
+ * call template_check().
+ */
 Template *
 template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,
 			   StringInfo constants)
@@ -250,20 +278,21 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	return template;
 }
 
+/* Copy a template into the current memory context. */
 Template *
 template_copy(const Template *template)
 {
 	return memcpy(palloc(template->size), template, template->size);
 }
 
-/* The filter, with parameters in place of its constants. */
+/* Return a copy of the filter, with Params in place of its constants. */
 Node *
 template_tree(const Template *template)
 {
 	return stringToNode((const char *) template + template->tree_offset);
 }
 
-/* Likewise the policy, or NULL. */
+/* Likewise return the policy, or NULL if there is none. */
 Node *
 template_policy(const Template *template)
 {
@@ -272,7 +301,7 @@ template_policy(const Template *template)
 			   : NULL;
 }
 
-/* See policy_order.h. */
+/* Return the order of the policy's conjuncts; see policy_order.h. */
 List *
 template_policy_order(const Template *template)
 {
@@ -281,7 +310,7 @@ template_policy_order(const Template *template)
 			   : NIL;
 }
 
-/* These point into the template. */
+/* Return a List of the premises, which point into the template. */
 List *
 template_premises(const Template *template)
 {
@@ -293,7 +322,7 @@ template_premises(const Template *template)
 	return premises;
 }
 
-/* Those that subscribe() takes. */
+/* Return the options that the subscriber passed to subscribe().  The other fields are zero. */
 TemplateOptions
 template_options(const Template *template)
 {
@@ -302,6 +331,7 @@ template_options(const Template *template)
 							 template_columns(template, USE_SPLIT), template->bind_on};
 }
 
+/* Return the role and the search path that the template's code must run with. */
 Persona
 template_persona(const Template *template)
 {
@@ -310,7 +340,7 @@ template_persona(const Template *template)
 	return (Persona){template->subscriber, template->search_path_offset > 0 ? search_path : NULL};
 }
 
-/* The attnums that are named for any of these uses. */
+/* Return the attnums of the columns that have any of these USE_* flags. */
 Bitmapset *
 template_columns(const Template *template, int uses)
 {
@@ -322,7 +352,7 @@ template_columns(const Template *template, int uses)
 	return columns;
 }
 
-/* The attnums that events carry. */
+/* Return the attnums that events carry, which always include the primary key. */
 Bitmapset *
 template_payload(const Template *template, const TableInfo *table)
 {
@@ -334,12 +364,17 @@ template_payload(const Template *template, const TableInfo *table)
 	return columns;
 }
 
+/*
+ * Return the attnums that the subscriber needs SELECT on: all that are used, except by the policy
+ * alone.
+ */
 Bitmapset *
 template_columns_read(const Template *template, const TableInfo *table)
 {
 	return bms_join(template_payload(template, table), template_columns(template, USE_ANY));
 }
 
+/* Check that the columns which the template uses still exist, with the same types. */
 static Problem
 check_columns(const Template *template, const TableInfo *table)
 {
@@ -364,6 +399,10 @@ check_columns(const Template *template, const TableInfo *table)
 	return (Problem){NULL};
 }
 
+/*
+ * Check that the subscriber exists, and could SELECT the columns that the template reads.  Columns
+ * that are only filtered or split on count too, since the events reveal their values.
+ */
 static Problem
 check_privileges(const Template *template, const TableInfo *table)
 {
@@ -394,6 +433,12 @@ check_privileges(const Template *template, const TableInfo *table)
 	return (Problem){NULL};
 }
 
+/*
+ * Return the problem, if any, that keeps the template from being served from the table as it now
+ * is.  This is checked at subscribe time, before a load, and by the decoder after catalog changes.
+ *
+ * A dependency's privileges are not checked here.  They are part of its policy digest.
+ */
 Problem
 template_check(const Template *template, const TableInfo *table)
 {
@@ -410,7 +455,7 @@ template_check(const Template *template, const TableInfo *table)
 	if (problem.message == NULL && template->kind != TEMPLATE_DEPENDENCY)
 		problem = check_privileges(template, table);
 
-	/* The claims that its policies would ask for were not kept. */
+	/* A fixed template has no claims, so it cannot be renewed under a new policy. */
 	if (problem.message == NULL && template->kind == TEMPLATE_FIXED &&
 		check_enable_rls(table->relid, template->subscriber, true) == RLS_ENABLED)
 		problem =
@@ -419,7 +464,9 @@ template_check(const Template *template, const TableInfo *table)
 	return problem;
 }
 
-/* Those that it is trusted with for being compiled. */
+/*
+ * Return the functions of a TRUST_EXTENSION template, whose rating rests on their being compiled.
+ */
 static List *
 compiled_functions(const Template *template)
 {
@@ -433,6 +480,11 @@ compiled_functions(const Template *template)
 								  : functions;
 }
 
+/*
+ * Return a problem if a function that was compiled has been replaced with SQL or procedural code,
+ * which the template's trust does not allow for.  A template that was just built needs no such
+ * check.
+ */
 Problem
 template_check_trust(const Template *template)
 {
@@ -447,6 +499,11 @@ template_check_trust(const Template *template)
 	return (Problem){NULL};
 }
 
+/*
+ * Return a digest that changes whenever the rows sent so far may no longer be right, although no
+ * row has changed: after a rewrite of the table, say, or when a function is replaced.  The template
+ * must have passed template_check().  Unlike stored_digest, this digest is never stored.
+ */
 uint64
 template_digest(const Template *template, const TableInfo *table)
 {
@@ -481,6 +538,7 @@ template_digest(const Template *template, const TableInfo *table)
 	return digest_add(digest, premises_search_digest(template_premises(template)));
 }
 
+/* Are the policies, roles and functions that the template was resolved under still the same? */
 bool
 template_policies_hold(const Template *template, const TableInfo *table)
 {

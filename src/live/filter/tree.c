@@ -1,6 +1,6 @@
 /*
  * tree.c
- *	  Taking the constants out of a tree, so that filters of one form share it.
+ *	  Small operations on the expression trees of filters and policies.
  */
 #include "postgres.h"
 
@@ -16,15 +16,19 @@
 #include "live/catalog/catalog.h"
 #include "live/filter/tree.h"
 
+/* The context of lift_node(). */
 typedef struct Lifting
 {
-	StringInfo values;
+	StringInfo values; /* the constants so far, packed */
 	int count;
 } Lifting;
 
 static needs_fmgr_hook_type next_needs_fmgr_hook;
 
-/* NULL unless the text is one expression. */
+/*
+ * Return the raw parse tree of the text, or NULL unless it is a single expression.  This mode of
+ * the grammar also accepts most clauses of a SELECT, so the result is compared with a bare one.
+ */
 Node *
 tree_read_expression(const char *filter)
 {
@@ -39,7 +43,10 @@ tree_read_expression(const char *filter)
 	return linitial_node(ResTarget, select->targetList)->val;
 }
 
-/* Make an error's position point into the filter rather than the client's statement. */
+/*
+ * Error context callback that makes an error's position point into the filter's text, rather than
+ * into the client's statement.
+ */
 void
 tree_locate_error(void *filter)
 {
@@ -53,7 +60,7 @@ tree_locate_error(void *filter)
 	}
 }
 
-/* A NULL text is SQL's NULL. */
+/* Make a Const from the text form of a value.  A NULL pointer gives SQL's NULL. */
 Const *
 tree_read_constant(Oid type, Oid collation, char *text)
 {
@@ -68,7 +75,10 @@ tree_read_constant(Oid type, Oid collation, char *text)
 					 text == NULL, typbyval);
 }
 
-/* The location, which is otherwise of no use, says which parameter it was. */
+/*
+ * Make the Const for parameter $number.  Its location, which is of no other use, is set to -1 -
+ * number, so that tree_replace_params() can find it.
+ */
 Node *
 tree_read_param(int number, Oid type, Oid collation, List *params)
 {
@@ -78,6 +88,10 @@ tree_read_param(int number, Oid type, Oid collation, List *params)
 	return (Node *) constant;
 }
 
+/*
+ * Give new values to the constants that came from parameters, and that folding has left as they
+ * were.
+ */
 Node *
 tree_replace_params(Node *tree, List *params)
 {
@@ -90,7 +104,11 @@ tree_replace_params(Node *tree, List *params)
 	return expression_tree_mutator(tree, tree_replace_params, params);
 }
 
-/* The planner does not inline a function that a hook wants to see called. */
+/*
+ * The needs_fmgr_hook during tree_simplify().  The planner does not inline a function for which the
+ * hook returns true. pushidx's own functions are still inlined: some forms of similar(), for
+ * example, only cast their arguments, and would hide the real call from guards.
+ */
 static bool
 keep_call(Oid function)
 {
@@ -98,6 +116,10 @@ keep_call(Oid function)
 		   (next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function));
 }
 
+/*
+ * Simplify a tree as the planner does.  Users' SQL functions are inlined only with "inline_all".
+ * This evaluates immutable functions of constants, and so may run users' code.
+ */
 Node *
 tree_simplify(Node *tree, bool inline_all)
 {
@@ -119,6 +141,7 @@ tree_simplify(Node *tree, bool inline_all)
 	return result;
 }
 
+/* Mutator for tree_lift_constants().  NULL constants stay, because packed values cannot be NULL. */
 static Node *
 lift_node(Node *node, void *context)
 {
@@ -135,8 +158,8 @@ lift_node(Node *node, void *context)
 		return expression_tree_mutator(node, lift_node, context);
 
 	/*
-	 * Not PARAM_EXTERN: functions may take such an argument to be the same in every
-	 * call, and cache what they derive from it.
+	 * Do not use PARAM_EXTERN.  A function may take such an argument to be the same in every call,
+	 * and cache what it derives from one subscription's value for the next.
 	 */
 	param = makeNode(Param);
 	param->paramkind = PARAM_EXEC;
@@ -148,7 +171,9 @@ lift_node(Node *node, void *context)
 	return (Node *) param;
 }
 
-/* Replace each constant with a parameter, and pack its value. */
+/*
+ * Return the tree with its constants lifted.  Their values are appended to "values", and counted.
+ */
 Node *
 tree_lift_constants(Node *tree, StringInfo values, int *count)
 {
@@ -159,6 +184,7 @@ tree_lift_constants(Node *tree, StringInfo values, int *count)
 	return tree;
 }
 
+/* Mutator for tree_lower_constants().  The context is the array of values. */
 static Node *
 lower_node(Node *node, void *context)
 {
@@ -176,7 +202,7 @@ lower_node(Node *node, void *context)
 							  values[param->paramid], false, typbyval);
 }
 
-/* The inverse.  The result points into the packed values. */
+/* Return a lifted tree with these constants put back.  The result points into the packed values. */
 Node *
 tree_lower_constants(Node *tree, const char *values, int count)
 {
@@ -187,7 +213,10 @@ tree_lower_constants(Node *tree, const char *values, int count)
 	return lower_node(tree, datums);
 }
 
-/* Is it a value, or a way to build one, that ALTER TYPE on a row type would outdate? */
+/*
+ * Is the node a row value, or does it build one, so that ALTER TYPE on the row type would outdate
+ * it?
+ */
 bool
 tree_node_fixes_row_layout(Node *node)
 {
@@ -197,7 +226,7 @@ tree_node_fixes_row_layout(Node *node)
 		   catalog_type_has_fields(exprType(node));
 }
 
-/* The attnums that the tree reads. */
+/* Return the attnums of the table's columns that the tree reads. */
 Bitmapset *
 tree_columns(Node *tree)
 {
@@ -218,6 +247,7 @@ collect_function(Oid function, void *context)
 	return false;
 }
 
+/* Walker for tree_functions(). */
 static bool
 collect_functions(Node *node, void *context)
 {
@@ -227,7 +257,7 @@ collect_functions(Node *node, void *context)
 	return expression_tree_walker(node, collect_functions, context);
 }
 
-/* The OIDs of the functions that the tree calls. */
+/* Return the OIDs of the functions that the tree calls, outside its subqueries. */
 List *
 tree_functions(Node *tree)
 {
@@ -238,8 +268,9 @@ tree_functions(Node *tree)
 }
 
 /*
- * nodeToString(), but the same for trees that differ only in where their tokens
- * stood.  Spaces in names are escaped, so the field's label cannot be forged.
+ * Like nodeToString(), but with every location written as zero, so that the spacing of a filter's
+ * text makes no difference. nodeToString() escapes spaces in names, so no name can pass for the
+ * label of a location field.  The text goes into the stored digest.
  */
 char *
 tree_to_text(const void *tree)

@@ -2,9 +2,10 @@
  * remote.c
  *	  Having a sandbox worker run code that must not see this session.
  *
- * The two share a segment with a queue each way.  A request is the task and then its fields.  The
- * answer is any number of parts, an empty message, and the result.  The worker keeps nothing that
- * would need cleaning up, so either side can go away at any moment.
+ * The two processes share a segment with one queue in each direction.  A request is the task's
+ * number followed by its fields.  The answer is any number of parts, then an empty message, then
+ * the result.  The worker keeps nothing that would need cleaning up, so either side can go away at
+ * any moment.
  */
 #include "postgres.h"
 
@@ -30,9 +31,13 @@
 #define REQUEST_QUEUE_SIZE ((Size) 4096)
 #define ANSWER_QUEUE_SIZE ((Size) 32768)
 
+/* How long a free worker waits for another task. */
 #define IDLE_MS 1000
 
-/* Only a worker that is WORKER_FREE may leave, and only such a one can be acquired. */
+/*
+ * Whether the session is using its worker.  The session acquires, and the worker leaves, by a
+ * compare-and-swap from WORKER_FREE, so a worker never leaves a session that counts on it.
+ */
 typedef enum WorkerState
 {
 	WORKER_ACQUIRED,
@@ -43,8 +48,8 @@ typedef enum WorkerState
 /* The start of the segment; the queues follow. */
 typedef struct Header
 {
-	pg_atomic_uint32 state;
-	PGPROC *session;
+	pg_atomic_uint32 state; /* a WorkerState */
+	PGPROC *session;		/* the leader of the lock group */
 	int session_pid;
 } Header;
 
@@ -60,10 +65,11 @@ typedef struct Connection
 
 static Connection connection;
 
-/* The session's. */
+/* In the session: its worker, and the subtransaction that has acquired it, if any. */
 static Spawn worker;
 static SubTransactionId acquired_in;
 
+/* Append a field to a request or result.  Each field has its length first, and is aligned. */
 void
 remote_put(StringInfo message, const void *data, Size size)
 {
@@ -75,6 +81,7 @@ remote_put(StringInfo message, const void *data, Size size)
 	appendStringInfoSpaces(message, MAXALIGN(size) - size);
 }
 
+/* Return a pointer to the message's next field, and its length in *size unless "size" is NULL. */
 void *
 remote_get(StringInfo message, Size *size)
 {
@@ -101,7 +108,10 @@ answer_queue(void)
 	return (char *) request_queue() + REQUEST_QUEUE_SIZE;
 }
 
-/* A worker that is free notices by itself that the session has detached. */
+/*
+ * Detach callback in the session.  It terminates an acquired worker; a free worker notices by
+ * itself that the session has detached.
+ */
 static void
 stop_worker(dsm_segment *segment, Datum arg)
 {
@@ -110,8 +120,10 @@ stop_worker(dsm_segment *segment, Datum arg)
 }
 
 /*
- * Drop the connection, which stops the worker.  One that may be at work is waited for, because its
- * locks would not keep this session from truncating or dropping the table that it is reading.
+ * Drop the session's connection, which stops the worker.
+ *
+ * If the worker may be busy, wait until it has exited.  It is in our lock group, so its locks would
+ * not keep this session from truncating or dropping the table that it is reading.
  */
 static void
 disconnect(void)
@@ -133,7 +145,7 @@ disconnect(void)
 	acquired_in = InvalidSubTransactionId;
 }
 
-/* Make the segment and the queues, for a worker that is yet to be started. */
+/* Make a new segment and its queues, for a worker that is yet to be started. */
 static void
 prepare_connection(void)
 {
@@ -163,6 +175,7 @@ prepare_connection(void)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Change the worker's state if it is "from", and return whether it was. */
 static bool
 change_state(WorkerState from, WorkerState to)
 {
@@ -171,7 +184,7 @@ change_state(WorkerState from, WorkerState to)
 	return pg_atomic_compare_exchange_u32(&connection.header->state, &expected, to);
 }
 
-/* Take the worker that is there, or start another.  False if that has to wait for its turn. */
+/* Acquire the existing worker, or start another.  Returns false if no process is free yet. */
 static bool
 try_acquire(void)
 {
@@ -196,6 +209,11 @@ try_acquire(void)
 	return started;
 }
 
+/*
+ * Make sure that this session has a worker, and keep it from leaving until remote_release().
+ * Returns false if no process was free by the deadline.  With a deadline in the past, it tries
+ * once.
+ */
 bool
 remote_acquire(TimestampTz deadline)
 {
@@ -220,6 +238,7 @@ remote_acquire(TimestampTz deadline)
 	return true;
 }
 
+/* Let the worker leave when it likes.  This does nothing if none is acquired. */
 void
 remote_release(void)
 {
@@ -228,7 +247,10 @@ remote_release(void)
 	acquired_in = InvalidSubTransactionId;
 }
 
-/* An exiting session may have let go of its segments before it aborts. */
+/*
+ * Release the worker if it was acquired within the subtransaction that is aborting.  An exiting
+ * session is left alone, since it may have detached from the segment already.
+ */
 void
 remote_abort(SubTransactionId subid)
 {
@@ -236,6 +258,7 @@ remote_abort(SubTransactionId subid)
 		remote_release();
 }
 
+/* Send a request, pass each part of the answer to the sink, and return the result or NULL. */
 static StringInfo
 exchange_messages(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 {
@@ -264,6 +287,12 @@ exchange_messages(RemoteTask task, StringInfo request, RemoteSink sink, void *ar
 	return result;
 }
 
+/*
+ * Have the acquired worker do a task, and return the result, or NULL if the worker has gone.
+ *
+ * An error in this session stops the worker, since its answer would be left half read.  After NULL
+ * or an error, the caller has to acquire a worker again.
+ */
 StringInfo
 remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 {
@@ -283,7 +312,7 @@ remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 	return result;
 }
 
-/* With the session gone, there is nobody to work for. */
+/* Send a message to the session.  The worker exits if the session has gone. */
 static void
 send_answer(const void *data, Size size, bool flush)
 {
@@ -291,6 +320,7 @@ send_answer(const void *data, Size size, bool flush)
 		proc_exit(0);
 }
 
+/* In the worker, pass a part of the task's output to the session's sink. */
 void
 remote_send(const void *data, Size size)
 {
@@ -313,7 +343,10 @@ join_session(void)
 	return BecomeLockGroupMember(connection.header->session, connection.header->session_pid);
 }
 
-/* Wait for the next request, which lasts until the next call.  False if it is time to leave. */
+/*
+ * Wait for the next request, whose data lasts until the next call.  Returns false if the worker
+ * should exit: the session has gone, or the worker is free and either idle too long or in the way.
+ */
 static bool
 await_request(StringInfo request)
 {
@@ -342,7 +375,10 @@ await_request(StringInfo request)
 	return outcome == SHM_MQ_SUCCESS;
 }
 
-/* The result goes out after the commit, so the session goes on only once the locks are gone. */
+/*
+ * Run one task in a transaction of its own.  The result is sent after the commit, so that the
+ * session goes on only when the worker's locks are gone.
+ */
 static void
 do_task(StringInfo request, const RemoteBody *bodies)
 {
@@ -367,6 +403,7 @@ do_task(StringInfo request, const RemoteBody *bodies)
 	send_answer(result->data, result->len, true);
 }
 
+/* The main loop of a sandbox worker.  "bodies" has a function for each RemoteTask. */
 void
 remote_serve(Oid database_oid, const RemoteBody *bodies)
 {

@@ -2,12 +2,13 @@
  * remote.h
  *	  Having a sandbox worker run code that must not see this session.
  *
- * A session cannot hide its settings, cursors, temporary tables and prepared statements from code
- * that it runs.  So it starts a worker of its own for such code, which has none of them, and which
- * stays for a second after its last task unless its process is wanted.
+ * A session often has to run another role's filter, as when it reads a channel that others have
+ * subscribed into.  It cannot hide its settings, cursors, temporary tables and prepared statements
+ * from that code.  So it starts a "sandbox worker", which has none of those.  The worker stays for
+ * a second after its last task, unless something else is waiting for its process slot.
  *
  * The worker is in the session's lock group.  It therefore gets every lock that the session holds,
- * even while DDL waits for it, and the deadlock detector counts the two as one.
+ * even while DDL waits for that lock, and the deadlock detector counts the two processes as one.
  */
 #ifndef PUSHIDX_SANDBOX_REMOTE_H
 #define PUSHIDX_SANDBOX_REMOTE_H
@@ -15,37 +16,32 @@
 #include "datatype/timestamp.h"
 #include "lib/stringinfo.h"
 
+/* What a sandbox worker can be asked to do. */
 typedef enum RemoteTask
 {
-	REMOTE_FETCH,
-	REMOTE_PROBE
+	REMOTE_FETCH, /* run the query of a load */
+	REMOTE_PROBE  /* test a row against the subscriptions */
 } RemoteTask;
 
-/* Takes a part of a task's output.  The data is aligned, and lasts only for the call. */
+/*
+ * Receives a part of a task's output in the session.  The data is aligned, and lasts for the call.
+ */
 typedef void (*RemoteSink)(void *data, void *arg);
 
-/* Runs in the worker, in a transaction.  It reads the request, and appends to the result. */
+/* Does a task in the worker, in a transaction.  It reads the request, and appends to the result. */
 typedef void (*RemoteBody)(StringInfo request, StringInfo result);
 
-/* Requests and results are sequences of aligned fields.  "size" may be NULL. */
+/* For both processes. */
 extern void remote_put(StringInfo message, const void *data, Size size);
 extern void *remote_get(StringInfo message, Size *size);
 
-/*
- * Keep a worker from leaving until remote_release(), after starting one if need be.  False if no
- * process was free by the deadline, which may have passed already.
- */
+/* For the session. */
 extern bool remote_acquire(TimestampTz deadline);
 extern void remote_release(void);
 extern void remote_abort(SubTransactionId subid);
-
-/*
- * Have the acquired worker do a task, and return the result.  NULL if the worker has gone.  An
- * error in this session stops the worker.  After either, one has to be acquired again.
- */
 extern StringInfo remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg);
 
-/* For the worker: its whole life, with a body for each task; and passing a part to the sink. */
+/* For the worker. */
 extern void remote_serve(Oid database_oid, const RemoteBody *bodies);
 extern void remote_send(const void *data, Size size);
 

@@ -1,6 +1,8 @@
 /*
  * sandbox.c
- *	  Running what subscribers wrote in a process that is not theirs.
+ *	  Running code that a subscriber wrote in a process that is not the subscriber's.
+ *
+ * All state here is local to the process.  Sandboxes do not nest.
  */
 #include "postgres.h"
 
@@ -34,6 +36,11 @@ typedef struct SandboxCall
 
 static const char default_path[] = "\"$user\", public";
 
+/*
+ * Sandboxed code always runs with these values, so that a filter and a payload give the same result
+ * in every process.  JIT compilation could take all the time that a filter has, and exit_on_error
+ * would let a filter's error end the process.
+ */
 static const char *const pinned_settings[][2] = {
 	{"TimeZone", "UTC"},		   {"DateStyle", "ISO, MDY"},
 	{"IntervalStyle", "postgres"}, {"extra_float_digits", "1"},
@@ -43,25 +50,28 @@ static const char *const pinned_settings[][2] = {
 	{"exit_on_error", "off"},
 };
 
-/* What an amount of money or the name of a time zone means depends on these, so they keep the
- * server's values. */
+/*
+ * These decide what an amount of money or a time zone's name means, so they keep the server's
+ * values.
+ */
 static const char *const server_settings[] = {"lc_monetary", "timezone_abbreviations"};
 
-static bool isolated;
-static bool dedicated; /* is this process there only to run sandboxed code? */
-static bool inside;
+static bool isolated;  /* see sandbox_isolate_process() */
+static bool dedicated; /* see sandbox_dedicate_process() */
+static bool inside;	   /* is sandboxed code running? */
 static bool tables_forbidden;
-static Oid table_touched; /* remembered, as the code can catch our error */
-static const char *current_path;
+static Oid table_touched;		 /* kept because the code can catch our error */
+static const char *current_path; /* the search_path that was last set */
 
 static bool procedures_forbidden;
-static bool procedure_touched;
+static bool procedure_touched; /* has check_function() stopped the body? */
 static needs_fmgr_hook_type next_needs_fmgr_hook;
 
-static TimeoutId timer = MAX_TIMEOUTS;
+static TimeoutId timer = MAX_TIMEOUTS; /* registered at the first use */
 static bool clock_running;
 static volatile sig_atomic_t clock_expired;
 
+/* Raise the error for a function that reads a table.  "function" is NULL if it is not known. */
 void
 sandbox_refuse_table(const char *table, const char *function)
 {
@@ -74,6 +84,7 @@ sandbox_refuse_table(const char *table, const char *function)
 			 errhint("Write column IN (SELECT ...), with a STABLE function there if need be.")));
 }
 
+/* Raise an error if the code has tried to read a table, even if it caught the first error. */
 static void
 check_table_touched(void)
 {
@@ -83,6 +94,9 @@ check_table_touched(void)
 		sandbox_refuse_table(get_rel_name(relid), NULL);
 }
 
+/*
+ * Hook for each statement about to run.  While tables are forbidden, it refuses any that has one.
+ */
 static void
 check_range_table(List *rtable)
 {
@@ -100,7 +114,10 @@ check_range_table(List *rtable)
 	check_table_touched();
 }
 
-/* The server asks this before it inlines, or first calls, any function that is not built in. */
+/*
+ * The needs_fmgr_hook, which enforces sandbox_forbid_procedures().  The server calls this hook
+ * before it inlines, or first calls, any function that is not built in.
+ */
 static bool
 check_function(Oid function)
 {
@@ -115,6 +132,11 @@ check_function(Oid function)
 	return next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function);
 }
 
+/*
+ * Unless the process is isolated, make the rest of the body fail before it calls a function in SQL
+ * or a procedural language, which could look at this session.  The Failure then has needs_isolation
+ * set, and the caller can repeat the work in a sandbox worker.
+ */
 void
 sandbox_forbid_procedures(void)
 {
@@ -122,6 +144,8 @@ sandbox_forbid_procedures(void)
 }
 
 /*
+ * In an isolated process, clear away what one subscriber's code has left for the next to find.
+ *
  * Parallel mode has kept the code from setting or preparing anything.  That leaves cursors, open
  * large objects, advisory locks, and the seed of random().
  */
@@ -136,6 +160,7 @@ sandbox_tidy(void)
 	(void) DirectFunctionCall1(setseed, Float8GetDatum(pg_prng_double(&pg_global_prng_state)));
 }
 
+/* Timeout handler, which cancels the running code.  It runs in a signal handler. */
 static void
 expire_clock(void)
 {
@@ -145,7 +170,7 @@ expire_clock(void)
 	SetLatch(MyLatch);
 }
 
-/* PL/pgSQL can catch the cancel.  Each time it does, cancel it again. */
+/* Subtransaction callback.  PL/pgSQL can catch a cancel, so cancel again each time that it does. */
 static void
 repeat_cancel(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
 {
@@ -153,6 +178,7 @@ repeat_cancel(SubXactEvent event, SubTransactionId subid, SubTransactionId paren
 		expire_clock();
 }
 
+/* Install the hooks, when the library is loaded. */
 void
 sandbox_init(void)
 {
@@ -162,6 +188,7 @@ sandbox_init(void)
 	RegisterSubXactCallback(repeat_cancel, NULL);
 }
 
+/* Cancel the code that follows unless sandbox_stop_clock() is called within this time. */
 void
 sandbox_start_clock(int milliseconds)
 {
@@ -171,7 +198,10 @@ sandbox_start_clock(int milliseconds)
 	enable_timeout_after(timer, milliseconds);
 }
 
-/* Also raises the errors that the timed code swallowed or outran. */
+/*
+ * Stop the clock.  This raises an error if the time ran out or a table was read, in case the timed
+ * code caught the first error or finished before the cancel took effect.
+ */
 void
 sandbox_stop_clock(void)
 {
@@ -182,18 +212,24 @@ sandbox_stop_clock(void)
 	clock_running = false;
 }
 
+/* Has the clock run out on code that has not stopped yet?  A signal handler may call this. */
 bool
 sandbox_has_overrun(void)
 {
 	return clock_expired;
 }
 
+/* Allow or forbid reading tables, for the rest of the body or until the next call. */
 void
 sandbox_allow_tables(bool allow)
 {
 	tables_forbidden = !allow;
 }
 
+/*
+ * Switch to the persona for the rest of the body.  Setting search_path is slow, so it is skipped
+ * when the pointer is the same as last time.
+ */
 void
 sandbox_become(Persona persona)
 {
@@ -209,6 +245,7 @@ sandbox_become(Persona persona)
 	}
 }
 
+/* Reset the state on entering or leaving the sandbox. */
 static void
 set_inside(bool value)
 {
@@ -219,9 +256,10 @@ set_inside(bool value)
 }
 
 /*
- * Is this error the process's own trouble, rather than the sandboxed code's?  A
- * client's cancel always is.  So is a failure of locks or resources, unless timed
- * code was running: that may raise any SQLSTATE it likes.
+ * Is this error the process's own trouble, to be rethrown, rather than the sandboxed code's?
+ *
+ * A cancel from outside is.  So is a failure of locks or of the system, unless timed code was
+ * running, because that code may raise any SQLSTATE it likes.  In a dedicated process no error is.
  */
 static bool
 is_process_error(const ErrorData *error)
@@ -244,6 +282,10 @@ is_process_error(const ErrorData *error)
 	}
 }
 
+/*
+ * Stop the clock if it is running, withdraw its cancel, and return whether it had run out.  Unlike
+ * sandbox_stop_clock(), this raises no error, and so serves for cleaning up after one.
+ */
 bool
 sandbox_clear_clock(void)
 {
@@ -258,6 +300,7 @@ sandbox_clear_clock(void)
 	return expired;
 }
 
+/* Make the Failure for an error, which may be NULL.  "timed_out" is from sandbox_clear_clock(). */
 Failure
 sandbox_failure(const ErrorData *error, bool timed_out)
 {
@@ -268,6 +311,7 @@ sandbox_failure(const ErrorData *error, bool timed_out)
 	return (Failure){error->message, error->sqlerrcode};
 }
 
+/* Put the restrictions in force and call the body.  This runs in sandbox_run()'s subtransaction. */
 static void
 run_body(void *arg)
 {
@@ -283,6 +327,13 @@ run_body(void *arg)
 	ExitParallelMode();
 }
 
+/*
+ * Run the body in the sandbox as the persona, and return how it failed, if it did.
+ *
+ * The body allocates in the caller's memory context, and starts the clock itself if it needs one.
+ * Its subtransaction is always rolled back.  The caller is in a transaction, holds no lightweight
+ * lock, and has pinned the settings.
+ */
 Failure
 sandbox_run(Persona persona, SandboxBody body, void *arg)
 {
@@ -307,6 +358,13 @@ sandbox_run(Persona persona, SandboxBody body, void *arg)
 	return failure;
 }
 
+/*
+ * Run the body as the current user and under the current settings, in a security-restricted
+ * operation that can neither write nor read tables.
+ *
+ * This is for a process that is acting for the subscriber already, such as their own session.
+ * There is no subtransaction and no clock, and errors pass through to the caller.
+ */
 void
 sandbox_run_inline(SandboxBody body, void *arg)
 {
@@ -337,12 +395,17 @@ sandbox_run_inline(SandboxBody body, void *arg)
 	SetUserIdAndSecContext(user, restrictions);
 }
 
+/* Is sandboxed code running, under either sandbox_run() or sandbox_run_inline()? */
 bool
 sandbox_is_inside(void)
 {
 	return inside;
 }
 
+/*
+ * Raise an error if called from sandboxed code. pushidx's SQL functions call this, so that a filter
+ * cannot subscribe or receive in the midst of routing or resolving.
+ */
 void
 sandbox_refuse_entry(void)
 {
@@ -352,6 +415,7 @@ sandbox_refuse_entry(void)
 						errhint("Call the function first, and pass its result as a parameter.")));
 }
 
+/* Set pinned_settings to their fixed values, and reset server_settings. */
 static void
 pin_settings(GucAction action)
 {
@@ -363,6 +427,10 @@ pin_settings(GucAction action)
 								 0, false);
 }
 
+/*
+ * Give the settings that affect the text of values their fixed values, and turn JIT off.  Returns
+ * the level to pass to AtEOXact_GUC() to undo that.
+ */
 int
 sandbox_pin_settings(void)
 {
@@ -372,7 +440,11 @@ sandbox_pin_settings(void)
 	return level;
 }
 
-/* RESET brings back what the role or the client asked for at the start, and that never changes. */
+/*
+ * Can sandbox_pin_settings() give server_settings the server's values in this process?  It cannot
+ * if the role or the client chose others at the start of the session, because RESET brings those
+ * back.  The answer never changes, so it is cached.
+ */
 bool
 sandbox_can_pin_settings(void)
 {
@@ -392,6 +464,7 @@ sandbox_can_pin_settings(void)
 	return !overridden;
 }
 
+/* Declare that this worker has no session to hide, and pin its settings for good. */
 void
 sandbox_isolate_process(void)
 {
@@ -407,6 +480,10 @@ sandbox_is_isolated(void)
 	return isolated;
 }
 
+/*
+ * Isolate the process, and from now on blame every error in the sandbox on the sandboxed code.
+ * This is for the decoder, which no subscriber must be able to stop by raising an error.
+ */
 void
 sandbox_dedicate_process(void)
 {

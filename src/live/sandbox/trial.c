@@ -1,6 +1,6 @@
 /*
  * trial.c
- *	  Running many small pieces of subscribers' code for one change.
+ *	  Running many small pieces of subscribers' code for one changed row.
  */
 #include "postgres.h"
 
@@ -11,27 +11,31 @@
 #include "live/sandbox/trial.h"
 
 /*
- * Each overrun halves what an owner's next trial may take, this many times.  A
- * thousand loops then cost seconds, while a cheap filter behind them still passes.
+ * Each overrun halves the time that the owner's next trial may take, up to this many times.  A
+ * thousand endless loops then cost only seconds, while a cheap filter that comes after them still
+ * passes.
  */
 #define MAX_HALVINGS 6
 
+/* The time that one owner's trials have used in this run. */
 typedef struct Budget
 {
 	Oid owner;
-	int64 spent; /* by the trials that have passed */
+	int64 spent; /* microseconds, by the trials that have not failed */
 	int overruns;
 } Budget;
 
+/* The state of trial_run_all(), which outlasts each sandbox. */
 typedef struct TrialRun
 {
 	List *trials;
-	int next;
+	int next; /* the index of the trial that is running or due */
 	void (*body)(void *subject, void *arg);
 	void *arg;
 	List *budgets;
 } TrialRun;
 
+/* Append a trial to the list, which is returned. */
 List *
 trial_add(List *trials, void *subject, Persona persona, Oid owner)
 {
@@ -41,6 +45,7 @@ trial_add(List *trials, void *subject, Persona persona, Oid owner)
 	return lappend(trials, trial);
 }
 
+/* Return the owner's budget, after adding an unused one if need be. */
 static Budget *
 find_budget(TrialRun *run, Oid owner)
 {
@@ -56,7 +61,9 @@ find_budget(TrialRun *run, Oid owner)
 	return budget;
 }
 
-/* Fail the owner's costliest trial so far, which must include the current one. */
+/*
+ * Fail the costliest of the owner's trials so far, counting the current one, and refund its time.
+ */
 static void
 fail_costliest(TrialRun *run, Budget *budget)
 {
@@ -76,6 +83,7 @@ fail_costliest(TrialRun *run, Budget *budget)
 	costliest->cost = 0;
 }
 
+/* Run a trial under the clock, and charge the time to its owner. */
 static void
 run_timed(TrialRun *run, Trial *trial)
 {
@@ -92,7 +100,9 @@ run_timed(TrialRun *run, Trial *trial)
 		fail_costliest(run, budget);
 }
 
-/* A filter that runs users' code has a search path.  A payload's cast has only a role of its own.
+/*
+ * Could the trial have left something that the next must not find?  A filter that runs users' code
+ * has a search path.  A payload's cast to json has none, and shows only by its different role.
  */
 static bool
 needs_tidying(const Trial *trial, const Trial *next)
@@ -100,6 +110,10 @@ needs_tidying(const Trial *trial, const Trial *next)
 	return trial->persona.search_path != NULL || trial->persona.role != next->persona.role;
 }
 
+/*
+ * Sandbox body that runs the remaining trials.  After an error, run->next is the one that raised
+ * it.
+ */
 static void
 run_until_failure(void *arg)
 {
@@ -120,7 +134,10 @@ run_until_failure(void *arg)
 	}
 }
 
-/* Call the body for each trial's subject, and set the failure of those that fail. */
+/*
+ * Call the body in the sandbox for each trial's subject, and set the failure of each trial that
+ * fails.  The caller must meet the conditions of sandbox_run().
+ */
 void
 trial_run_all(List *trials, void (*body)(void *subject, void *arg), void *arg)
 {

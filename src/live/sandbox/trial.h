@@ -1,10 +1,13 @@
 /*
  * trial.h
- *	  Running many small pieces of subscribers' code for one change.
+ *	  Running many small pieces of subscribers' code for one changed row.
  *
- * Trials share a sandbox until one fails, so a change pays for one subtransaction
- * rather than one for each filter; it is tidied between them.  Each owner's trials share
- * pushidx.filter_timeout; when they overrun it, the costliest are failed.
+ * A "trial" is one such piece, such as one filter applied to the row, with the role to run it as
+ * and a place for its failure.  Trials share one sandbox until one of them fails, so that a change
+ * pays for one subtransaction rather than one for each filter.
+ *
+ * All the trials of one owner share pushidx.filter_timeout, or a role could hold up the decoder by
+ * making many slow subscriptions.  When they overrun it, the costliest are failed.
  */
 #ifndef PUSHIDX_SANDBOX_TRIAL_H
 #define PUSHIDX_SANDBOX_TRIAL_H
@@ -13,13 +16,14 @@
 
 #include "live/sandbox/sandbox.h"
 
+/* One call of the body that is passed to trial_run_all(). */
 typedef struct Trial
 {
 	void *subject; /* what the body works on */
 	Persona persona;
-	Oid owner;	/* whose time it spends; invalid if it is not timed */
-	int64 cost; /* in microseconds */
-	Failure failure;
+	Oid owner;		 /* whose time it uses up; invalid if it is not timed */
+	int64 cost;		 /* in microseconds */
+	Failure failure; /* the outcome */
 } Trial;
 
 extern List *trial_add(List *trials, void *subject, Persona persona, Oid owner);

@@ -1,6 +1,6 @@
 /*
  * trust.c
- *	  How much care it takes to evaluate an expression or to print a type.
+ *	  Rating how much protection it takes to evaluate an expression or to print a type.
  */
 #include "postgres.h"
 
@@ -15,16 +15,17 @@
 #include "live/catalog/catalog.h"
 #include "live/sandbox/trust.h"
 
-/* A larger tree takes long enough to be charged to its owner. */
+/* A larger tree is never TRUST_SAFE, since it takes long enough to be charged to its owner. */
 #define MAX_SAFE_NODES 100
 
+/* The context of rate_node(). */
 typedef struct TrustWalk
 {
-	Trust trust;
+	Trust trust;			/* the highest so far */
 	bool leakproof_is_safe; /* does LEAKPROOF count as safe? */
-	int nodes;
-	Oid collation;	 /* that the current node's function is called with */
-	bool collatable; /* whether it needs one */
+	int nodes;				/* how many have been visited */
+	Oid collation;			/* the input collation of the current node's function */
+	bool collatable;		/* does any argument of that function have a collation? */
 } TrustWalk;
 
 /* The six comparisons whose names begin and end like this. */
@@ -36,7 +37,10 @@ typedef struct TrustWalk
 	case F_##prefix##GT##suffix:                                                                   \
 	case F_##prefix##GE##suffix
 
-/* LEAKPROOF cannot tell this: it allows errors that quote no argument, and anyone's label. */
+/*
+ * Is this a built-in function that raises no error for any input?  LEAKPROOF does not tell: it
+ * allows errors that quote no argument, and a superuser can put the label on any function.
+ */
 static bool
 cannot_fail(Oid function)
 {
@@ -71,6 +75,7 @@ cannot_fail(Oid function)
 	/* clang-format on */
 }
 
+/* Return the trust of one function, as called by the walk's current node. */
 static Trust
 function_trust(Oid function, const TrustWalk *walk)
 {
@@ -86,6 +91,7 @@ function_trust(Oid function, const TrustWalk *walk)
 			   : TRUST_BUILTIN;
 }
 
+/* Callback for check_functions_in_node(), which raises the walk's trust to the function's. */
 static bool
 rate_function(Oid function, void *context)
 {
@@ -96,12 +102,14 @@ rate_function(Oid function, void *context)
 	return false;
 }
 
+/* Walker that tests a node's direct arguments for a collatable type. */
 static bool
 is_collatable(Node *node, void *context)
 {
 	return node != NULL && !IsA(node, List) && type_is_collatable(exprType(node));
 }
 
+/* Walker that raises the walk's trust to that of each node and of each function called. */
 static bool
 rate_node(Node *node, void *context)
 {
@@ -146,7 +154,7 @@ rate_node(Node *node, void *context)
 			trust = TRUST_BUILTIN;
 			break;
 		default:
-			/* It may reach a user's code that the tree does not show: a cast, a domain's check. */
+			/* The node may reach users' code that the tree does not show, like a domain's check. */
 			trust = TRUST_PROCEDURAL;
 			break;
 	}
@@ -157,6 +165,7 @@ rate_node(Node *node, void *context)
 	return expression_tree_walker(node, rate_node, walk);
 }
 
+/* Return the trust of an expression or of a List of them.  A NULL tree is TRUST_SAFE. */
 Trust
 trust_expression(Node *expr)
 {
@@ -166,6 +175,10 @@ trust_expression(Node *expr)
 	return walk.trust;
 }
 
+/*
+ * Like trust_expression(), but every LEAKPROOF built-in function counts as safe.  This is the
+ * rating that Template.stored_digest covers.  It must not be used to decide how code is run.
+ */
 Trust
 trust_with_leakproof(Node *expr)
 {
@@ -175,6 +188,7 @@ trust_with_leakproof(Node *expr)
 	return walk.trust;
 }
 
+/* Return the trust of printing a type as JSON, leaving aside the types that it is built from. */
 static Trust
 trust_one_type(Oid type)
 {
@@ -219,7 +233,7 @@ trust_one_type(Oid type)
 	return catalog_is_builtin(type) ? TRUST_BUILTIN : TRUST_EXTENSION;
 }
 
-/* The care that to_json() needs for a value of this type that was not TOASTed. */
+/* Return the trust of calling to_json() on a value of this type that is not TOASTed. */
 Trust
 trust_json_output(Oid type)
 {
@@ -236,9 +250,12 @@ trust_json_output(Oid type)
 }
 
 /*
- * A guard on "measure(x, constant) < limit" reads x alone.  Where it has to compute the measure,
- * that takes a pass over the two values, and nobody hears of an error.  Only a superuser can
- * declare a C function, so its symbol tells more than its name could.
+ * Is this one of pushidx's or pgvector's distance or similarity functions?
+ *
+ * These may be applied to hidden rows.  A guard on "distance(x, constant) < limit" reads x alone.
+ * Where the guard does have to compute the distance, that takes one pass over the two values, and
+ * an error is reported to nobody.  The test goes by the C symbol, which only a superuser can
+ * declare, because any user could give a function the same SQL name.
  */
 static bool
 is_distance_function(Oid function)
@@ -264,7 +281,10 @@ is_distance_function(Oid function)
 	return false;
 }
 
-/* Neither an error nor the time that it takes can be made to depend on a guess at a value. */
+/*
+ * Could a subscriber learn about a hidden value by having this function applied to it?  They could
+ * if they can make an error, or the time taken, depend on a guess at the value.
+ */
 static bool
 function_may_leak(Oid function, void *context)
 {
@@ -284,6 +304,7 @@ function_may_leak(Oid function, void *context)
 	}
 }
 
+/* Walker that finds a function that may leak, or a kind of node that is not known to be safe. */
 static bool
 node_may_leak(Node *node, void *context)
 {
@@ -296,6 +317,13 @@ node_may_leak(Node *node, void *context)
 		   expression_tree_walker(node, node_may_leak, NULL);
 }
 
+/*
+ * Return a condition that the filter implies, and that is safe to compute for rows which the
+ * filter's author may not see.  Each clause whose operands may leak is replaced with true.
+ *
+ * Guards are computed for every changed row, before any policy.  So under row-level security they
+ * are chosen only from the policy and from this part of the filter.
+ */
 Node *
 trust_discreet_part(Node *filter)
 {

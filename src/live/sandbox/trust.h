@@ -1,6 +1,10 @@
 /*
  * trust.h
- *	  How much care it takes to evaluate an expression or to print a type.
+ *	  Rating how much protection it takes to evaluate an expression or to print a type.
+ *
+ * The "trust" of an expression says what its code could do, and so whether it needs the sandbox and
+ * as whom it must run.  Despite the name, a higher value means that the code is trusted less.
+ * Anything that this module does not recognize gets the highest value.
  */
 #ifndef PUSHIDX_SANDBOX_TRUST_H
 #define PUSHIDX_SANDBOX_TRUST_H
@@ -9,7 +13,9 @@
 
 #include "live/sandbox/sandbox.h"
 
-/* In rising order of care, so that Max() combines two. */
+/*
+ * The values rise with the protection needed, so Max() combines two.  They go into a stored digest.
+ */
 typedef enum Trust
 {
 	TRUST_SAFE,		 /* can neither fail nor take long: needs no sandbox */
@@ -20,11 +26,7 @@ typedef enum Trust
 
 extern Trust trust_expression(Node *expr);
 extern Trust trust_json_output(Oid type);
-
-/* With every LEAKPROOF built-in function taken as safe.  Only for Template.stored_digest. */
 extern Trust trust_with_leakproof(Node *expr);
-
-/* A condition that the filter implies, and that may be computed for rows its author cannot see. */
 extern Node *trust_discreet_part(Node *filter);
 
 #endif /* PUSHIDX_SANDBOX_TRUST_H */
