@@ -158,10 +158,7 @@ read_param(Param *param, const PlanWalk *walk)
 							  data->isnull, typbyval);
 }
 
-/*
- * Mutator that restates a scan's clause in terms of the table's own columns, as range table entry
- * 1.
- */
+/* Mutator that restates a scan's clause with the table's own columns, as range table entry 1. */
 static Node *
 translate_clause(Node *node, void *context)
 {

@@ -36,19 +36,19 @@
 
 /*
  * Whether the session is using its worker.  The session acquires, and the worker leaves, by a
- * compare-and-swap from WORKER_FREE, so a worker never leaves a session that counts on it.
+ * compare-and-swap from REMOTE_FREE, so a worker never leaves a session that counts on it.
  */
-typedef enum WorkerState
+typedef enum RemoteState
 {
-	WORKER_ACQUIRED,
-	WORKER_FREE,
-	WORKER_LEAVING
-} WorkerState;
+	REMOTE_ACQUIRED,
+	REMOTE_FREE,
+	REMOTE_LEAVING
+} RemoteState;
 
 /* The start of the segment; the queues follow. */
 typedef struct Header
 {
-	pg_atomic_uint32 state; /* a WorkerState */
+	pg_atomic_uint32 state; /* a RemoteState */
 	PGPROC *session;		/* the leader of the lock group */
 	int session_pid;
 } Header;
@@ -115,7 +115,7 @@ answer_queue(void)
 static void
 stop_worker(dsm_segment *segment, Datum arg)
 {
-	if (worker.handle != NULL && pg_atomic_read_u32(&connection.header->state) == WORKER_ACQUIRED)
+	if (worker.handle != NULL && pg_atomic_read_u32(&connection.header->state) == REMOTE_ACQUIRED)
 		TerminateBackgroundWorker(worker.handle);
 }
 
@@ -161,7 +161,7 @@ prepare_connection(void)
 	dsm_pin_mapping(connection.segment);
 
 	connection.header = dsm_segment_address(connection.segment);
-	pg_atomic_init_u32(&connection.header->state, WORKER_ACQUIRED);
+	pg_atomic_init_u32(&connection.header->state, REMOTE_ACQUIRED);
 	connection.header->session = MyProc;
 	connection.header->session_pid = MyProcPid;
 	on_dsm_detach(connection.segment, stop_worker, 0);
@@ -177,7 +177,7 @@ prepare_connection(void)
 
 /* Change the worker's state if it is "from", and return whether it was. */
 static bool
-change_state(WorkerState from, WorkerState to)
+change_state(RemoteState from, RemoteState to)
 {
 	uint32 expected = from;
 
@@ -192,7 +192,7 @@ try_acquire(void)
 	pid_t pid;
 
 	if (worker.handle != NULL && GetBackgroundWorkerPid(worker.handle, &pid) != BGWH_STOPPED &&
-		change_state(WORKER_FREE, WORKER_ACQUIRED))
+		change_state(REMOTE_FREE, REMOTE_ACQUIRED))
 		return true;
 
 	if (worker.handle != NULL || connection.answers == NULL)
@@ -243,7 +243,7 @@ void
 remote_release(void)
 {
 	if (acquired_in != InvalidSubTransactionId && connection.segment != NULL)
-		(void) change_state(WORKER_ACQUIRED, WORKER_FREE);
+		(void) change_state(REMOTE_ACQUIRED, REMOTE_FREE);
 	acquired_in = InvalidSubTransactionId;
 }
 
@@ -364,7 +364,7 @@ await_request(StringInfo request)
 		if (outcome != SHM_MQ_WOULD_BLOCK ||
 			((TimestampDifferenceExceeds(start, GetCurrentTimestamp(), IDLE_MS) ||
 			  pool_is_wanted()) &&
-			 change_state(WORKER_FREE, WORKER_LEAVING)))
+			 change_state(REMOTE_FREE, REMOTE_LEAVING)))
 			break;
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IDLE_MS,
 						 compat_wait_event("PushidxWorkerMain"));
