@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 #include "nodes/value.h"
+#include "postmaster/bgworker.h"
 #include "utils/formatting.h"
 #include "utils/guc.h"
 #include "utils/guc_tables.h"
@@ -446,7 +447,7 @@ claims_assume(List *claims, Oid role)
 	List *settings = list_settings();
 	ListCell *cell;
 
-	Assert(IsBackgroundWorker);
+	Assert(MyBgworkerEntry != NULL);
 	assumed = claims;
 
 	/* The worker's session user is a superuser, and no policy may mistake the subscriber for it. */
@@ -492,7 +493,7 @@ claims_assume_role(Oid role)
 {
 	int level = NewGUCNestLevel();
 
-	Assert(IsBackgroundWorker);
+	Assert(MyBgworkerEntry != NULL);
 	(void) set_config_option(SESSION_USER, GetUserNameFromId(role, false), PGC_USERSET,
 							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	SetUserIdAndSecContext(role, SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
