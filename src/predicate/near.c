@@ -26,7 +26,7 @@ near_is_on_globe(const Point *point)
 
 /* A point that is not finite is nowhere.  Any other that is off the globe is a mistake. */
 static bool
-is_somewhere(const Point *point)
+is_valid_point(const Point *point)
 {
 	if (!isfinite(point->x) || !isfinite(point->y))
 		return false;
@@ -64,7 +64,7 @@ distance_km(const Point *a, const Point *b)
 	double there;
 	double back;
 
-	if (!is_somewhere(a) || !is_somewhere(b))
+	if (!is_valid_point(a) || !is_valid_point(b))
 		return get_float8_nan();
 	across = Min(across, 360 - across) / 2;
 	parallels = cosine(a->y) * cosine(b->y);
@@ -86,19 +86,19 @@ pushidx_distance_km(PG_FUNCTION_ARGS)
  * error for one.  It does for a constant or a parameter, which every plan meets.
  */
 bool
-near_arg_is_somewhere(FunctionCallInfo fcinfo, int number)
+near_arg_is_valid(FunctionCallInfo fcinfo, int number)
 {
 	const Point *point = PG_GETARG_POINT_P(number);
 
 	return near_is_on_globe(point) ||
-		   (get_fn_expr_arg_stable(fcinfo->flinfo, number) && is_somewhere(point));
+		   (get_fn_expr_arg_stable(fcinfo->flinfo, number) && is_valid_point(point));
 }
 
 Datum
 pushidx_near(PG_FUNCTION_ARGS)
 {
-	bool first = near_arg_is_somewhere(fcinfo, 0);
-	bool second = near_arg_is_somewhere(fcinfo, 1);
+	bool first = near_arg_is_valid(fcinfo, 0);
+	bool second = near_arg_is_valid(fcinfo, 1);
 
 	PG_RETURN_BOOL(first && second &&
 				   distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)) <= PG_GETARG_FLOAT8(2));
@@ -111,7 +111,7 @@ near_region(const Point *centre, double km, Region *region)
 	double height = angle / RADIANS_PER_DEGREE;
 	double width;
 
-	if (!is_somewhere(centre) || !(km >= 0))
+	if (!is_valid_point(centre) || !(km >= 0))
 		return false;
 	*region = (Region){-180, 180, Max(centre->y - height, -90), Min(centre->y + height, 90)};
 

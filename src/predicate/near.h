@@ -22,7 +22,7 @@ typedef struct Region
 extern bool near_is_on_globe(const Point *point);
 
 /* Is a call's argument on the globe?  A finite constant or parameter that is not is an error. */
-extern bool near_arg_is_somewhere(FunctionCallInfo fcinfo, int number);
+extern bool near_arg_is_valid(FunctionCallInfo fcinfo, int number);
 
 /* A region that holds all that is near the centre.  False if nothing is. */
 extern bool near_region(const Point *centre, double km, Region *region);

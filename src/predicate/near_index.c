@@ -33,7 +33,7 @@ pushidx_near_box(PG_FUNCTION_ARGS)
 	BOX *box = palloc(sizeof(BOX));
 	Region region;
 
-	if (!near_arg_is_somewhere(fcinfo, 0) ||
+	if (!near_arg_is_valid(fcinfo, 0) ||
 		!near_region(PG_GETARG_POINT_P(0), PG_GETARG_FLOAT8(1), &region))
 		PG_RETURN_NULL();
 	box->low = (Point){region.west <= region.east ? region.west : -180, region.south};

@@ -6,9 +6,7 @@
 
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
-#include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
-#include "nodes/supportnodes.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
@@ -30,17 +28,16 @@ support_call(const Match *match, const char *name, Oid type, List *args)
 }
 
 Expr *
-support_condition(const Match *match, Oid operator, Node * value)
+support_condition(const Match *match, Oid opno, Node *value)
 {
-	return make_opclause(operator, BOOLOID, false, (Expr *) match->column, (Expr *) value,
-						 InvalidOid, match->collation);
+	return make_opclause(opno, BOOLOID, false, (Expr *) match->column, (Expr *) value, InvalidOid,
+						 match->collation);
 }
 
 static Match
-match_from(Oid function, Oid collation, List *args, int side)
+match_from(Oid collation, List *args, int side)
 {
-	return (Match){function, collation, list_nth(args, side), list_nth(args, 1 - side),
-				   lthird(args)};
+	return (Match){collation, list_nth(args, side), list_nth(args, 1 - side), lthird(args)};
 }
 
 static Node *
@@ -80,7 +77,7 @@ index_conditions(const Predicate *predicate, SupportRequestIndexCondition *reque
 	if (!IsA(call, FuncExpr) || request->indexarg > 1 ||
 		!collations_agree(call->inputcollid, request->indexcollation))
 		return NIL;
-	match = match_from(call->funcid, request->indexcollation, call->args, request->indexarg);
+	match = match_from(request->indexcollation, call->args, request->indexarg);
 	match.request = request;
 	if (!is_pseudo_constant_for_index(request->root, match.other, request->index) ||
 		!is_pseudo_constant_for_index(request->root, match.threshold, request->index))
@@ -99,7 +96,7 @@ estimate(const Predicate *predicate, const SupportRequestSelectivity *request)
 {
 	for (int side = 0; side < 2 && !request->is_join; side++)
 	{
-		Match match = match_from(request->funcid, request->inputcollid, request->args, side);
+		Match match = match_from(request->inputcollid, request->args, side);
 		List *conditions;
 
 		if (contain_var_clause(match.other) || contain_var_clause(match.threshold))

@@ -14,7 +14,6 @@
 /* A call of a predicate, seen from one of its operands. */
 typedef struct Match
 {
-	Oid function;
 	Oid collation;
 	Node *column;
 	Node *other;
@@ -40,6 +39,6 @@ extern Node *support_answer(const Predicate *predicate, Node *request);
 
 /* A call of one of our internal functions, or its result if that is a constant. */
 extern Node *support_call(const Match *match, const char *name, Oid type, List *args);
-extern Expr *support_condition(const Match *match, Oid operator, Node * value);
+extern Expr *support_condition(const Match *match, Oid opno, Node *value);
 
 #endif /* PUSHIDX_PREDICATE_SUPPORT_H */

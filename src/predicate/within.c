@@ -42,7 +42,7 @@ typedef enum Kind
 	KIND_INTEGER,
 	KIND_NUMERIC,
 	KIND_FLOAT,
-	KIND_MOMENT,
+	KIND_DATETIME,
 	KIND_OTHER
 } Kind;
 
@@ -54,7 +54,7 @@ kind_of(Oid type)
 	if (type == FLOAT4OID || type == FLOAT8OID)
 		return KIND_FLOAT;
 	if (type == DATEOID || type == TIMESTAMPOID || type == TIMESTAMPTZOID)
-		return KIND_MOMENT;
+		return KIND_DATETIME;
 	return type == NUMERICOID ? KIND_NUMERIC : KIND_OTHER;
 }
 
@@ -63,8 +63,8 @@ choose_arithmetic(Oid a, Oid b, Oid tolerance)
 {
 	Kind kind = kind_of(tolerance);
 
-	if (tolerance == INTERVALOID && a == b && kind_of(a) == KIND_MOMENT)
-		return KIND_MOMENT;
+	if (tolerance == INTERVALOID && a == b && kind_of(a) == KIND_DATETIME)
+		return KIND_DATETIME;
 	if (kind > KIND_FLOAT || kind_of(a) > kind || kind_of(b) > kind)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("cannot measure from type %s to %s in %s", format_type_be(a),
@@ -138,11 +138,11 @@ whole_tolerance(TypedValue tolerance, Oid type)
 }
 
 static bool
-is_endless(TypedValue moment)
+is_infinite(TypedValue datetime)
 {
-	int64 value = as_integer(moment);
+	int64 value = as_integer(datetime);
 
-	return moment.type == DATEOID ? DATE_NOT_FINITE(value) : TIMESTAMP_NOT_FINITE(value);
+	return datetime.type == DATEOID ? DATE_NOT_FINITE(value) : TIMESTAMP_NOT_FINITE(value);
 }
 
 static bool
@@ -190,7 +190,7 @@ pushidx_within(PG_FUNCTION_ARGS)
 		PG_RETURN_BOOL(fabs(as_float(a) - as_float(b)) <= as_float(tolerance));
 	if (kind == KIND_NUMERIC)
 		PG_RETURN_BOOL(numerics_within(as_numeric(a), as_numeric(b), tolerance.value));
-	if (kind == KIND_MOMENT && (is_endless(a) || is_endless(b)))
+	if (kind == KIND_DATETIME && (is_infinite(a) || is_infinite(b)))
 		PG_RETURN_BOOL(false);
 	PG_RETURN_BOOL(
 		integers_within(as_integer(a), as_integer(b), whole_tolerance(tolerance, a.type)));

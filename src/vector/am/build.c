@@ -4,15 +4,17 @@
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 
 #include "vector/am/am.h"
+#include "vector/am/build.h"
 #include "vector/am/drift.h"
 #include "vector/am/gather.h"
-#include "vector/am/refit_copies.h"
+#include "vector/am/refit_names.h"
 #include "vector/am/states.h"
 #include "vector/index/progress.h"
-#include "vector/refit/refit.h"
+#include "vector/math/hash.h"
 
 typedef struct Building
 {
@@ -20,6 +22,44 @@ typedef struct Building
 	Adoption *adoption; /* or NULL */
 	MemoryContext context;
 } Building;
+
+/* The names of the table's pushidx indexes that we have locked: the valid ones, or the others. */
+static List *
+list_locked(Relation heap, bool valid)
+{
+	List *indexes = NIL;
+	ListCell *cell;
+
+	foreach(cell, am_list_indexes(RelationGetRelid(heap)))
+	{
+		Relation index = RelationIdGetRelation(lfirst_oid(cell));
+
+		if (!RelationIsValid(index))
+			continue;
+		if (index->rd_index->indisvalid == valid &&
+			CheckRelationLockedByMe(index, ShareUpdateExclusiveLock, false))
+			indexes = lappend(indexes, pstrdup(RelationGetRelationName(index)));
+		RelationClose(index);
+	}
+	return indexes;
+}
+
+static const char *
+lasting_name(Relation heap, const char *name)
+{
+	List *originals = list_locked(heap, true);
+	List *copies = list_locked(heap, false);
+	ListCell *original;
+	ListCell *copy;
+
+	/* An invalid index is rebuilt only if it is asked for by name, and so alone. */
+	if (originals == NIL && list_length(copies) == 2)
+		return strcmp(linitial(copies), name) == 0 ? lsecond(copies) : linitial(copies);
+	forboth(original, originals, copy, copies)
+		if (strcmp(lfirst(copy), name) == 0)
+			return lfirst(original);
+	return name;
+}
 
 /* Only the first vector shows whether the state suits the table. */
 static void
@@ -47,17 +87,17 @@ claim_vector(void *arg, ItemPointer tid, Vector vector)
 }
 
 static void
-finish(Building *building, Feed *feed)
+finish(Building *building, BuildInput *input)
 {
 	Adoption *adoption = building->adoption;
 
 	if (adoption == NULL)
-		feed_fit(feed, building->side);
+		input_fit(input, building->side);
 	else
 	{
 		if (adoption->side == NULL)
 			begin_adoption(building, (int) adoption->header.dims);
-		adoption_finish(adoption, feed);
+		adoption_finish(adoption, input);
 		store_refresh(&building->side->store);
 		drift_notice(building->side, 0);
 	}
@@ -74,12 +114,15 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Building building = {.context = context};
 	Gathering gathering;
+	const char *name = RelationGetRelationName(index);
 	uint64 seed;
 	bool is_refit = refit_is_building(index, &seed);
-	Meta meta = options_initial_meta(
-		index, is_refit ? seed : seed_of_index(heap, index, info->ii_Concurrent));
+	Meta meta;
 
-	refit_copies_note(heap, index);
+	if (!is_refit)
+		seed = seed_from_text(info->ii_Concurrent ? lasting_name(heap, name) : name);
+	meta = options_initial_meta(index, seed);
+	refit_note_copy(heap, index);
 	meta.concurrent = info->ii_Concurrent;
 	store_create(index, MAIN_FORKNUM, &meta);
 	building.side = side_open(index, true);
@@ -89,7 +132,7 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 							building.adoption != NULL ? claim_vector : NULL, &building};
 	progress_enter_phase(PHASE_SCANNING, 0);
 	gather_rows(&gathering);
-	finish(&building, gathering.feed);
+	finish(&building, gathering.input);
 	gather_end(&gathering);
 
 	*result = gathering.result;

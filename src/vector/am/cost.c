@@ -13,7 +13,7 @@
 #include "optimizer/optimizer.h"
 
 #include "base/settings.h"
-#include "vector/am/am.h"
+#include "vector/am/cost.h"
 #include "vector/index/search.h"
 #include "vector/type/ball.h"
 
@@ -71,7 +71,7 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 
 /* Always less than the index scan of the same rows, so that it is preferred to that. */
 void
-cost_nearest(PlannerInfo *root, IndexOptInfo *index, Path *path)
+cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path)
 {
 	RelOptInfo *rel = index->rel;
 	double rows = Max(index->tuples, 1);

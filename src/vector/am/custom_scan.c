@@ -16,7 +16,7 @@
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
 
-typedef struct NearestState
+typedef struct CustomSearch
 {
 	CustomScanState scan;
 	Relation index;
@@ -24,10 +24,10 @@ typedef struct NearestState
 	MemoryContext context; /* of one search */
 	Ranking *ranking;
 	RankingCounts counts; /* of earlier searches */
-} NearestState;
+} CustomSearch;
 
 static Oid
-private_value(const NearestState *state, int n)
+private_value(const CustomSearch *state, int n)
 {
 	return list_nth_oid(((CustomScan *) state->scan.ss.ps.plan)->custom_private, n);
 }
@@ -35,7 +35,7 @@ private_value(const NearestState *state, int n)
 static void
 begin(CustomScanState *node, EState *estate, int eflags)
 {
-	NearestState *state = (NearestState *) node;
+	CustomSearch *state = (CustomSearch *) node;
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	Relation heap = node->ss.ss_currentRelation;
 
@@ -49,7 +49,7 @@ begin(CustomScanState *node, EState *estate, int eflags)
 	state->context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx search", ALLOCSET_DEFAULT_SIZES);
 	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
-		state->index = index_open(private_value(state, NEAREST_INDEX),
+		state->index = index_open(private_value(state, CUSTOM_SCAN_INDEX),
 								  exec_rt_fetch(plan->scan.scanrelid, estate)->rellockmode);
 }
 
@@ -67,7 +67,7 @@ passes_filter(void *arg)
 }
 
 static void
-start_search(NearestState *state)
+start_search(CustomSearch *state)
 {
 	ScanState *scan = &state->scan.ss;
 	ExprContext *econtext = scan->ps.ps_ExprContext;
@@ -80,20 +80,20 @@ start_search(NearestState *state)
 	bool no_query;
 	bool no_count;
 	Datum query =
-		ExecEvalExprSwitchContext(list_nth(state->exprs, NEAREST_QUERY), econtext, &no_query);
+		ExecEvalExprSwitchContext(list_nth(state->exprs, CUSTOM_SCAN_QUERY), econtext, &no_query);
 	Datum limit =
-		ExecEvalExprSwitchContext(list_nth(state->exprs, NEAREST_COUNT), econtext, &no_count);
+		ExecEvalExprSwitchContext(list_nth(state->exprs, CUSTOM_SCAN_COUNT), econtext, &no_count);
 	int64 count = no_count ? PG_INT64_MAX : DatumGetInt64(limit);
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 
 	pgstat_count_index_scan(state->index);
 	state->ranking =
 		ranking_begin(&setup, query, no_query,
-					  Min(count, PG_INT32_MAX) * private_value(state, NEAREST_ROWS_PER_RESULT),
+					  Min(count, PG_INT32_MAX) * private_value(state, CUSTOM_SCAN_ROWS_PER_RESULT),
 					  setting_exact || no_count);
 
 	/* An exact search is in order as it comes, and need not hold its rows. */
-	if (private_value(state, NEAREST_IS_FINAL) && !setting_exact && !no_count)
+	if (private_value(state, CUSTOM_SCAN_IS_FINAL) && !setting_exact && !no_count)
 		ranking_limit(state->ranking, count);
 	MemoryContextSwitchTo(caller);
 }
@@ -101,7 +101,7 @@ start_search(NearestState *state)
 static TupleTableSlot *
 execute(CustomScanState *node)
 {
-	NearestState *state = (NearestState *) node;
+	CustomSearch *state = (CustomSearch *) node;
 	ExprContext *econtext = node->ss.ps.ps_ExprContext;
 
 	ResetExprContext(econtext);
@@ -119,11 +119,14 @@ execute(CustomScanState *node)
 static void
 rescan(CustomScanState *node)
 {
-	NearestState *state = (NearestState *) node;
+	CustomSearch *state = (CustomSearch *) node;
 
 	ExecClearTuple(node->ss.ss_ScanTupleSlot);
 	if (state->ranking != NULL)
-		ranking_end(state->ranking, &state->counts);
+	{
+		ranking_count(state->ranking, &state->counts);
+		ranking_end(state->ranking);
+	}
 	state->ranking = NULL;
 	MemoryContextReset(state->context);
 }
@@ -131,7 +134,7 @@ rescan(CustomScanState *node)
 static void
 end(CustomScanState *node)
 {
-	NearestState *state = (NearestState *) node;
+	CustomSearch *state = (CustomSearch *) node;
 
 	rescan(node);
 	if (state->index != NULL)
@@ -141,10 +144,10 @@ end(CustomScanState *node)
 static void
 explain(CustomScanState *node, List *ancestors, ExplainState *es)
 {
-	NearestState *state = (NearestState *) node;
+	CustomSearch *state = (CustomSearch *) node;
 	RankingCounts counts = state->counts;
 
-	ExplainPropertyText("Index Name", get_rel_name(private_value(state, NEAREST_INDEX)), es);
+	ExplainPropertyText("Index Name", get_rel_name(private_value(state, CUSTOM_SCAN_INDEX)), es);
 	if (!es->analyze)
 		return;
 	if (state->ranking != NULL)
@@ -167,17 +170,11 @@ static const CustomExecMethods exec_methods = {
 static Node *
 create_state(CustomScan *plan)
 {
-	NearestState *state = palloc0(sizeof(NearestState));
+	CustomSearch *state = palloc0(sizeof(CustomSearch));
 
 	NodeSetTag(state, T_CustomScanState);
 	state->scan.methods = &exec_methods;
 	return (Node *) state;
 }
 
-const CustomScanMethods nearest_scan_methods = {"PushidxNearest", create_state};
-
-void
-nearest_init(void)
-{
-	RegisterCustomScanMethods(&nearest_scan_methods);
-}
+const CustomScanMethods custom_scan_methods = {"PushidxNearest", create_state};

@@ -8,7 +8,7 @@
 #ifndef PUSHIDX_AM_DRIFT_H
 #define PUSHIDX_AM_DRIFT_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/census.h"
 
 /* After so many vectors were inserted, or any were removed. */
 extern void drift_notice(SideIndex *side, int64 inserted);

@@ -18,6 +18,7 @@
 #include "utils/snapmgr.h"
 
 #include "vector/am/gather.h"
+#include "vector/index/insert.h"
 
 enum
 {
@@ -30,7 +31,7 @@ enum
 /* What one process has read. */
 typedef struct Share
 {
-	FeedTally tally;
+	InputCounts tally;
 	IndexBuildResult result;
 	bool broken_hot_chain;
 } Share;
@@ -44,50 +45,44 @@ typedef struct SharedGathering
 	Share shares[FLEXIBLE_ARRAY_MEMBER]; /* the leader's first */
 } SharedGathering;
 
-typedef struct Reader
-{
-	Gathering *gathering;
-	MemoryContext row_context;
-} Reader;
-
 extern PGDLLEXPORT void pushidx_gather_main(dsm_segment *segment, shm_toc *toc);
 
 static void
 add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
 {
-	Reader *reader = arg;
-	Gathering *gathering = reader->gathering;
-	MemoryContext caller = MemoryContextSwitchTo(reader->row_context);
+	Gathering *gathering = arg;
+	MemoryContext caller = MemoryContextSwitchTo(gathering->row_context);
 
 	if (isnull[0])
-		feed_add_null(gathering->feed, tid);
+		input_add_null(gathering->input, tid);
 	else
 	{
 		Vector vector = side_read_vector(gathering->side, values[0]);
 
 		if (gathering->claim == NULL || !gathering->claim(gathering->claim_arg, tid, vector))
-			feed_add(gathering->feed, gathering->side, tid, vector, live);
+			input_add(gathering->input, gathering->side, tid, vector, live);
 	}
 	gathering->result.index_tuples++;
 	MemoryContextSwitchTo(caller);
-	MemoryContextReset(reader->row_context);
+	MemoryContextReset(gathering->row_context);
 }
 
 /* Those of a parallel scan, or else all. */
 static void
 read_rows(Gathering *gathering, TableScanDesc scan)
 {
-	Reader reader = {gathering, AllocSetContextCreate(CurrentMemoryContext, "pushidx build row",
-													  ALLOCSET_DEFAULT_SIZES)};
+	MemoryContext caller = CurrentMemoryContext;
+
+	gathering->row_context =
+		AllocSetContextCreate(caller, "pushidx build row", ALLOCSET_DEFAULT_SIZES);
 
 	/* The scan leaves expression states in the IndexInfo, which outlives the build. */
-	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(gathering->info));
-
+	MemoryContextSwitchTo(GetMemoryChunkContext(gathering->info));
 	gathering->result.heap_tuples =
 		table_index_build_scan(gathering->heap, gathering->side->store.rel, gathering->info, true,
-							   !IsParallelWorker(), add_row, &reader, scan);
+							   !IsParallelWorker(), add_row, gathering, scan);
 	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(reader.row_context);
+	MemoryContextDelete(gathering->row_context);
 }
 
 static void
@@ -96,10 +91,10 @@ read_share(Gathering part, shm_toc *toc)
 	SharedGathering *shared = shm_toc_lookup(toc, KEY_SHARED, false);
 	SortCoordinateData coordinate = {true, -1, shm_toc_lookup(toc, KEY_SORT, false)};
 
-	part.feed = feed_begin(&coordinate, shared->processes);
+	part.input = input_begin(&coordinate, shared->processes);
 	read_rows(&part, table_beginscan_parallel(part.heap, shm_toc_lookup(toc, KEY_SCAN, false)));
 	shared->shares[ParallelWorkerNumber + 1] =
-		(Share){feed_hand_over(part.feed), part.result, part.info->ii_BrokenHotChain};
+		(Share){input_hand_over(part.input), part.result, part.info->ii_BrokenHotChain};
 }
 
 /* The leader has stronger locks, which do not keep its workers out. */
@@ -209,12 +204,12 @@ read_with_workers(Gathering *gathering)
 	/* This waits until they have exited, so that the method can have their places. */
 	ReinitializeParallelDSM(parallel);
 
-	gathering->feed = feed_begin(&coordinate, 1);
+	gathering->input = input_begin(&coordinate, 1);
 	for (int i = 0; i < coordinate.nParticipants; i++)
 	{
 		const Share *share = &shared->shares[i];
 
-		feed_take_over(gathering->feed, share->tally);
+		input_take_over(gathering->input, share->tally);
 		gathering->result.heap_tuples += share->result.heap_tuples;
 		gathering->result.index_tuples += share->result.index_tuples;
 		gathering->info->ii_BrokenHotChain |= share->broken_hot_chain;
@@ -238,11 +233,11 @@ gather_rows(Gathering *gathering)
 		read_with_workers(gathering);
 	else
 	{
-		gathering->feed = feed_begin(NULL, 1);
+		gathering->input = input_begin(NULL, 1);
 		read_rows(gathering, NULL);
 	}
 	UnregisterSnapshot(snapshot);
-	gathering->feed->workers = workers;
+	gathering->input->workers = workers;
 }
 
 void

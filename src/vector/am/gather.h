@@ -22,8 +22,9 @@ typedef struct Gathering
 	VectorClaim claim; /* or NULL; one takes no workers */
 	void *claim_arg;
 
-	Feed *feed;
+	BuildInput *input;
 	IndexBuildResult result;
+	MemoryContext row_context; /* reset after each row */
 	ParallelContext *parallel; /* if the feed is in the workers' files */
 } Gathering;
 

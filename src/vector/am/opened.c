@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/amapi.h"
 #include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xlog.h"
@@ -20,6 +21,7 @@
 #include "base/compat.h"
 #include "vector/am/am.h"
 #include "vector/am/opened.h"
+#include "vector/am/scan.h"
 
 void
 opened_refuse(Oid oid, const char *hint)

@@ -4,12 +4,10 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "access/reloptions.h"
 #include "utils/lsyscache.h"
 
-#include "vector/am/am.h"
+#include "vector/am/options.h"
 #include "vector/math/hash.h"
 
 #define DEFAULT_M 16

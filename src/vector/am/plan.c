@@ -28,15 +28,16 @@
 #include "utils/lsyscache.h"
 
 #include "base/inequality.h"
-#include "vector/am/am.h"
+#include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"
+#include "vector/am/plan.h"
 #include "vector/type/ball.h"
 
 /* A selective filter makes the first round wider, up to this many times. */
 #define MAX_ROWS_PER_RESULT 1000
 
 /* A round of just the expected width would fall short every other time. */
-#define LUCK_MARGIN 1.4
+#define WIDTH_MARGIN 1.4
 
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static create_upper_paths_hook_type next_create_upper_paths;
@@ -209,8 +210,8 @@ match_sort_key(PlannerInfo *root, IndexOptInfo *index)
 }
 
 static Plan *
-plan_nearest(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
-			 List *children)
+plan_custom_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
+				 List *children)
 {
 	CustomScan *scan = makeNode(CustomScan);
 
@@ -220,11 +221,11 @@ plan_nearest(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, 
 	scan->flags = path->flags;
 	scan->custom_private = linitial(path->custom_private);
 	scan->custom_exprs = lsecond(path->custom_private);
-	scan->methods = &nearest_scan_methods;
+	scan->methods = &custom_scan_methods;
 	return &scan->scan.plan;
 }
 
-static const CustomPathMethods nearest_path_methods = {"PushidxNearest", plan_nearest};
+static const CustomPathMethods custom_path_methods = {"PushidxNearest", plan_custom_scan};
 
 /* An outer join's clause is not among its class's sources, but a merge join can use it too. */
 static bool
@@ -247,12 +248,12 @@ is_joined_on_key(PlannerInfo *root)
 }
 
 static void
-add_nearest_path(PlannerInfo *root, IndexOptInfo *index)
+add_custom_path(PlannerInfo *root, IndexOptInfo *index)
 {
 	RelOptInfo *rel = index->rel;
 	Node *query = match_sort_key(root, index);
 	double rows_per_result =
-		Min(clamp_row_est(LUCK_MARGIN * index->tuples / Max(rel->rows, 1)), MAX_ROWS_PER_RESULT);
+		Min(clamp_row_est(WIDTH_MARGIN * index->tuples / Max(rel->rows, 1)), MAX_ROWS_PER_RESULT);
 	CustomPath *path;
 
 	if (query == NULL || is_joined_on_key(root))
@@ -265,8 +266,8 @@ add_nearest_path(PlannerInfo *root, IndexOptInfo *index)
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
 	path->custom_private = list_make2(list_make3_oid(index->indexoid, false, (Oid) rows_per_result),
 									  list_make2(query, rows_needed(root)));
-	path->methods = &nearest_path_methods;
-	cost_nearest(root, index, &path->path);
+	path->methods = &custom_path_methods;
+	cost_custom_scan(root, index, &path->path);
 	add_path(rel, &path->path);
 }
 
@@ -305,13 +306,13 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 		if (is_ours(index) && (index->indpred == NIL || index->predOK) &&
 			!add_radius_paths(root, index) && !has_similar_condition(index) && enable_indexscan &&
 			wants_first_rows(root))
-			add_nearest_path(root, index);
+			add_custom_path(root, index);
 	}
 }
 
-/* Can add_nearest_path() have added any? */
+/* Can add_custom_path() have added any? */
 static bool
-offers_nearest(PlannerInfo *root)
+has_custom_path(PlannerInfo *root)
 {
 	ListCell *cell;
 
@@ -341,7 +342,7 @@ make_final(PlannerInfo *root, const CustomPath *scan, const Path *top)
 	List *values = list_copy(linitial(scan->custom_private));
 	ListCell *cell;
 
-	list_nth_cell(values, NEAREST_IS_FINAL)->oid_value = true;
+	list_nth_cell(values, CUSTOM_SCAN_IS_FINAL)->oid_value = true;
 	final->custom_private = list_make2(values, lsecond(scan->custom_private));
 	final->path.pathtarget = copy_pathtarget(top->pathtarget);
 	foreach(cell, final->path.pathtarget->exprs)
@@ -362,7 +363,7 @@ sort_first_rows(PlannerInfo *root, LimitPath *limit)
 
 	if (IsA(scan, SortPath) || IsA(scan, IndexPath))
 		return;
-	if (IsA(scan, CustomPath) && scan->methods == &nearest_path_methods &&
+	if (IsA(scan, CustomPath) && scan->methods == &custom_path_methods &&
 		list_length(root->sort_pathkeys) == 1)
 	{
 		limit->subpath = make_final(root, scan, input);
@@ -380,7 +381,7 @@ create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 {
 	ListCell *cell;
 
-	if (stage == UPPERREL_FINAL && wants_first_rows(root) && offers_nearest(root))
+	if (stage == UPPERREL_FINAL && wants_first_rows(root) && has_custom_path(root))
 		foreach(cell, output->pathlist)
 			if (IsA(lfirst(cell), LimitPath))
 				sort_first_rows(root, lfirst(cell));
@@ -391,6 +392,7 @@ create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 void
 plan_init(void)
 {
+	RegisterCustomScanMethods(&custom_scan_methods);
 	next_set_rel_pathlist = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = set_rel_pathlist;
 	next_create_upper_paths = create_upper_paths_hook;

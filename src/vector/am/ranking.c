@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "access/tableam.h"
 #include "catalog/index.h"
 #include "executor/executor.h"
@@ -13,16 +11,17 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
-#include "vector/am/am.h"
 #include "vector/am/ranking.h"
+#include "vector/am/scan_open.h"
+#include "vector/index/insert.h"
 
-typedef struct Contender
+typedef struct Candidate
 {
 	pairingheap_node node;
 	Neighbor neighbor;
 	bool accepted;
 	ItemPointerData version; /* of the row that is visible, once it is accepted */
-} Contender;
+} Candidate;
 
 struct Ranking
 {
@@ -33,7 +32,7 @@ struct Ranking
 	Search *search;
 	bool searching; /* may it have more rounds? */
 	Round round;
-	pairingheap *contenders;
+	pairingheap *candidates;
 	IndexFetchTableData *fetch;
 
 	/* Made when the first distance is computed. */
@@ -45,10 +44,10 @@ struct Ranking
 
 /* The heap's first is its greatest.  Among ties, one that needs no more work goes first. */
 static int
-compare_contenders(const pairingheap_node *x, const pairingheap_node *y, void *arg)
+compare_candidates(const pairingheap_node *x, const pairingheap_node *y, void *arg)
 {
-	const Neighbor *a = &((const Contender *) x)->neighbor;
-	const Neighbor *b = &((const Contender *) y)->neighbor;
+	const Neighbor *a = &((const Candidate *) x)->neighbor;
+	const Neighbor *b = &((const Candidate *) y)->neighbor;
 
 	if (a->bounds.lower != b->bounds.lower)
 		return a->bounds.lower < b->bounds.lower ? 1 : -1;
@@ -67,7 +66,7 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	if (!isnull)
 	{
 		query = PointerGetDatum(PG_DETOAST_DATUM_COPY(query));
-		vector = side_read_newcomer(side, query);
+		vector = side_read_any_length(side, query);
 	}
 	ranking->setup = *setup;
 	ranking->context = CurrentMemoryContext;
@@ -75,7 +74,7 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->query_is_null = isnull;
 	ranking->search = search_begin(side, isnull ? NULL : &vector, wanted, exact);
 	ranking->searching = true;
-	ranking->contenders = pairingheap_allocate(compare_contenders, NULL);
+	ranking->candidates = pairingheap_allocate(compare_candidates, NULL);
 	ranking->fetch = table_index_fetch_begin(setup->heap);
 	return ranking;
 }
@@ -94,30 +93,30 @@ start_round(Ranking *ranking)
 	ranking->searching = search_next(ranking->search, round);
 	for (int i = 0; i < round->count; i++)
 	{
-		Contender *contender = MemoryContextAlloc(ranking->context, sizeof(Contender));
+		Candidate *candidate = MemoryContextAlloc(ranking->context, sizeof(Candidate));
 
-		contender->neighbor = round->items[i];
-		contender->accepted = false;
-		pairingheap_add(ranking->contenders, &contender->node);
+		candidate->neighbor = round->items[i];
+		candidate->accepted = false;
+		pairingheap_add(ranking->candidates, &candidate->node);
 	}
 }
 
 /* Put the row in the slot, if it is visible and acceptable. */
 static bool
-fetch_row(Ranking *ranking, Contender *contender)
+fetch_row(Ranking *ranking, Candidate *candidate)
 {
 	const RankingSetup *setup = &ranking->setup;
-	ItemPointer tid = &contender->version;
+	ItemPointer tid = &candidate->version;
 	bool again = false;
 
-	if (contender->accepted)
+	if (candidate->accepted)
 	{
 		if ((TTS_EMPTY(setup->slot) || !ItemPointerEquals(tid, &setup->slot->tts_tid)) &&
 			!table_tuple_fetch_row_version(setup->heap, tid, setup->snapshot, setup->slot))
 			elog(ERROR, "a visible row has vanished");
 		return true;
 	}
-	*tid = contender->neighbor.tid;
+	*tid = candidate->neighbor.tid;
 	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, NULL))
 	{
 		ExecClearTuple(setup->slot);
@@ -125,8 +124,8 @@ fetch_row(Ranking *ranking, Contender *contender)
 	}
 
 	*tid = setup->slot->tts_tid;
-	contender->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
-	return contender->accepted;
+	candidate->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
+	return candidate->accepted;
 }
 
 static void
@@ -168,20 +167,20 @@ ranking_distance(Ranking *ranking, double *distance)
 
 /* False if the row turns out not to count. */
 static bool
-narrow(Ranking *ranking, Contender *contender)
+narrow(Ranking *ranking, Candidate *candidate)
 {
-	Neighbor *neighbor = &contender->neighbor;
+	Neighbor *neighbor = &candidate->neighbor;
 	double distance;
 
 	/* A filter that most rows fail is cheaper to ask than they are to put in order. */
-	if (ranking->setup.accepts != NULL && !contender->accepted && !fetch_row(ranking, contender))
+	if (ranking->setup.accepts != NULL && !candidate->accepted && !fetch_row(ranking, candidate))
 		return false;
 	if (neighbor->precision == PRECISION_COARSE)
 	{
 		search_refine(ranking->search, neighbor);
 		return true;
 	}
-	if (!fetch_row(ranking, contender))
+	if (!fetch_row(ranking, candidate))
 		return false;
 	if (!ranking_distance(ranking, &distance) || isnan(distance))
 		distance = INFINITY;
@@ -191,22 +190,22 @@ narrow(Ranking *ranking, Contender *contender)
 	return true;
 }
 
-static Contender *
-first_contender(Ranking *ranking)
+static Candidate *
+first_candidate(Ranking *ranking)
 {
-	return pairingheap_is_empty(ranking->contenders)
+	return pairingheap_is_empty(ranking->candidates)
 			   ? NULL
-			   : (Contender *) pairingheap_first(ranking->contenders);
+			   : (Candidate *) pairingheap_first(ranking->candidates);
 }
 
 /* The next row, which is then in the slot; NULL at the end. */
-static Contender *
+static Candidate *
 take_nearest(Ranking *ranking)
 {
 	for (;;)
 	{
-		Contender *nearest = first_contender(ranking);
-		const Contender *rival;
+		Candidate *nearest = first_candidate(ranking);
+		const Candidate *second;
 		double clear; /* nothing else is nearer than this */
 
 		CHECK_FOR_INTERRUPTS();
@@ -219,10 +218,10 @@ take_nearest(Ranking *ranking)
 		if (nearest == NULL)
 			return NULL;
 
-		(void) pairingheap_remove_first(ranking->contenders);
+		(void) pairingheap_remove_first(ranking->candidates);
 		clear = ranking->searching && ranking->round.exact ? ranking->round.horizon : INFINITY;
-		if ((rival = first_contender(ranking)) != NULL)
-			clear = Min(clear, rival->neighbor.bounds.lower);
+		if ((second = first_candidate(ranking)) != NULL)
+			clear = Min(clear, second->neighbor.bounds.lower);
 
 		if (nearest->neighbor.precision == PRECISION_EXACT ||
 			nearest->neighbor.bounds.upper <= clear)
@@ -232,7 +231,7 @@ take_nearest(Ranking *ranking)
 		}
 		else if (narrow(ranking, nearest))
 		{
-			pairingheap_add(ranking->contenders, &nearest->node);
+			pairingheap_add(ranking->candidates, &nearest->node);
 			continue;
 		}
 		pfree(nearest);
@@ -242,7 +241,7 @@ take_nearest(Ranking *ranking)
 bool
 ranking_next(Ranking *ranking, ItemPointer indexed)
 {
-	Contender *nearest = take_nearest(ranking);
+	Candidate *nearest = take_nearest(ranking);
 
 	if (nearest == NULL)
 		return false;
@@ -256,12 +255,12 @@ ranking_next(Ranking *ranking, ItemPointer indexed)
 void
 ranking_limit(Ranking *ranking, int64 count)
 {
-	pairingheap *taken = pairingheap_allocate(compare_contenders, NULL);
-	Contender *nearest;
+	pairingheap *taken = pairingheap_allocate(compare_candidates, NULL);
+	Candidate *nearest;
 
 	for (; count > 0 && (nearest = take_nearest(ranking)) != NULL; count--)
 		pairingheap_add(taken, &nearest->node);
-	ranking->contenders = taken;
+	ranking->candidates = taken;
 	ranking->searching = false;
 }
 
@@ -275,10 +274,8 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 }
 
 void
-ranking_end(Ranking *ranking, RankingCounts *counts)
+ranking_end(Ranking *ranking)
 {
-	if (counts != NULL)
-		ranking_count(ranking, counts);
 	table_index_fetch_end(ranking->fetch);
 	if (ranking->estate != NULL)
 		FreeExecutorState(ranking->estate);

@@ -57,7 +57,7 @@ extern void ranking_limit(Ranking *ranking, int64 count);
 extern bool ranking_distance(Ranking *ranking, double *distance);
 
 /* Adds to the counts. */
-extern void ranking_end(Ranking *ranking, RankingCounts *counts);
+extern void ranking_end(Ranking *ranking);
 extern void ranking_count(const Ranking *ranking, RankingCounts *counts);
 
 #endif /* PUSHIDX_AM_RANKING_H */

@@ -4,8 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/index.h"
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
@@ -15,6 +19,13 @@
 /* Each is followed by a number.  Only version 0.1.0 leaves an index of the second kind. */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
+
+/* The indexes with reserved names that this transaction has built.  The list is in its memory. */
+static List *suspects;
+
+/* The index that this process is building for a refit, or InvalidOid; and the seed to give it. */
+static Oid building_index;
+static uint64 building_seed;
 
 /* An earlier stand-in may have become the user's, name and all. */
 char *
@@ -85,4 +96,57 @@ refit_is_leftover(Oid index)
 			return true;
 	}
 	return false;
+}
+
+/* A suspect may be gone again, or may be the only index that does its work. */
+static void
+drop_copies(XactEvent event, void *arg)
+{
+	List *noted = suspects;
+	ListCell *cell;
+
+	suspects = NIL;
+	foreach(cell, event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? noted : NIL)
+	{
+		ObjectAddress copy = {RelationRelationId, lfirst_oid(cell)};
+
+		if (!refit_is_leftover(copy.objectId))
+			continue;
+		PushActiveSnapshot(GetTransactionSnapshot());
+		performDeletion(&copy, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+		PopActiveSnapshot();
+	}
+}
+
+/* A new table has had no refit.  Under any weaker lock, the drop would have to wait for others. */
+void
+refit_note_copy(Relation heap, Relation index)
+{
+	static bool registered;
+	MemoryContext caller;
+
+	if (!refit_name_is_reserved(RelationGetRelid(index)) ||
+		heap->rd_createSubid != InvalidSubTransactionId ||
+		!CheckRelationLockedByMe(heap, AccessExclusiveLock, false))
+		return;
+	if (!registered)
+		RegisterXactCallback(drop_copies, NULL);
+	registered = true;
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	suspects = lappend_oid(suspects, RelationGetRelid(index));
+	MemoryContextSwitchTo(caller);
+}
+
+void
+refit_set_building(Oid index, uint64 seed)
+{
+	building_index = index;
+	building_seed = seed;
+}
+
+bool
+refit_is_building(Relation index, uint64 *seed)
+{
+	*seed = building_seed;
+	return building_index == RelationGetRelid(index);
 }

@@ -12,5 +12,9 @@ extern bool refit_name_is_reserved(Oid index);
 
 /* The caller has locked the table. */
 extern bool refit_is_leftover(Oid index);
+extern void refit_note_copy(Relation heap, Relation index);
+
+extern void refit_set_building(Oid index, uint64 seed);
+extern bool refit_is_building(Relation index, uint64 *seed);
 
 #endif /* PUSHIDX_AM_REFIT_NAMES_H */

@@ -10,13 +10,12 @@
 #include "access/relscan.h"
 #include "access/tableam.h"
 #include "pgstat.h"
-#include "storage/predicate.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "vector/am/am.h"
 #include "vector/am/ranking.h"
+#include "vector/am/scan.h"
+#include "vector/am/scan_open.h"
 
 typedef struct ExactScan
 {
@@ -28,20 +27,6 @@ typedef struct ExactScan
 	Round round;
 	int next;
 } ExactScan;
-
-/*
- * Any insert may change what a search finds, so under SERIALIZABLE it locks the whole index.  It
- * does so before it reads the metapage, and an inserter looks for such locks after it has written.
- * So either the search can meet the new row, or the inserter meets the lock.
- */
-SideIndex *
-scan_open_side(Relation index, Snapshot snapshot)
-{
-	PredicateLockRelation(index, snapshot);
-	if (IsMVCCSnapshot(snapshot) && snapshot->takenDuringRecovery)
-		return standby_open_side(index, snapshot);
-	return side_open(index, false);
-}
 
 IndexScanDesc
 scan_begin(Relation index, int nkeys, int norderbys)
@@ -62,7 +47,7 @@ forget_search(ExactScan *state)
 {
 	if (state->ranking != NULL)
 	{
-		ranking_end(state->ranking, NULL);
+		ranking_end(state->ranking);
 		ExecDropSingleTupleTableSlot(state->slot);
 	}
 	MemoryContextReset(state->context);
@@ -113,7 +98,7 @@ start_search(IndexScanDesc scan)
 		if (scan->keyData[i].sk_flags & SK_ISNULL)
 			state->finished = true;
 		else
-			search_add_fence(state->search, vector_read_ball(scan->keyData[i].sk_argument));
+			search_add_radius(state->search, vector_read_ball(scan->keyData[i].sk_argument));
 	}
 	MemoryContextSwitchTo(caller);
 }

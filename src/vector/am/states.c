@@ -13,7 +13,6 @@
 #include "commands/trigger.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
-#include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -24,8 +23,8 @@
 #include "base/compat.h"
 #include "base/lock.h"
 #include "base/sqlcall.h"
-#include "vector/am/am.h"
 #include "vector/am/opened.h"
+#include "vector/am/options.h"
 #include "vector/am/states.h"
 
 #define MAX_STATE_NAME 1000
@@ -45,7 +44,7 @@ enum
 
 typedef struct SavedState
 {
-	Parts parts;
+	StateParts parts;
 	const char *name;
 	Oid owner;
 	Relation table;
@@ -72,7 +71,7 @@ scan_parts(const SavedState *state, int part, ScanKeyData *keys)
 }
 
 static bool
-get_part(Parts *parts, int number, StringInfo bytes)
+get_part(StateParts *parts, int number, StringInfo bytes)
 {
 	const SavedState *state = (SavedState *) parts;
 	ScanKeyData keys[3];
@@ -95,7 +94,7 @@ get_part(Parts *parts, int number, StringInfo bytes)
 }
 
 static void
-put_part(Parts *parts, int number, const StringInfoData *bytes)
+put_part(StateParts *parts, int number, const StringInfoData *bytes)
 {
 	const SavedState *state = (SavedState *) parts;
 	text *data = cstring_to_text_with_len(bytes->data, bytes->len);

@@ -24,7 +24,7 @@
 #include "storage/condition_variable.h"
 
 #include "base/compat.h"
-#include "vector/hnsw/graph.h"
+#include "vector/hnsw/hnsw.h"
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
 
@@ -88,7 +88,7 @@ typedef struct Linker
 {
 	SharedBuild *shared;
 	Graph *graph;
-	HeldCode held;
+	LocalCode local;
 	int level; /* of the batch */
 	uint32 first;
 	uint32 end;
@@ -98,7 +98,7 @@ typedef struct Linker
 /* The leader's progress through the feed. */
 typedef struct Storing
 {
-	Feed *feed;
+	BuildInput *input;
 	Graph *graph;
 	Entry *entry;
 	uint32 count;
@@ -129,17 +129,17 @@ store_vector(SideIndex *side, Storing *storing)
 	Entry *entry = storing->entry;
 	uint32 slot = storing->count++;
 	ItemPointerData tid;
-	const float *vector = feed_next(storing->feed, &tid);
+	const float *vector = input_next(storing->input, &tid);
 
 	entry_fill(side, entry, &tid, vector);
 	((Links *) node_own_part(entry->node))->next = NO_SLOT;
-	if (slot > 0 && storing->feed->hash == storing->last_hash)
+	if (slot > 0 && storing->input->hash == storing->last_hash)
 	{
 		entry->node->kind = NODE_COPY;
 		(void) graph_replace_next(storing->graph, slot - 1, NO_SLOT, slot);
 	}
 	node_write(side, slot, entry);
-	storing->last_hash = storing->feed->hash;
+	storing->last_hash = storing->input->hash;
 	progress_report(storing->count);
 	return entry->node->kind == NODE_PLAIN;
 }
@@ -151,11 +151,12 @@ store_promoted(SideIndex *side, Storing *storing)
 	uint32 m = side->store.meta.m;
 	uint32 promoted = 0;
 
-	while (promoted < storing->feed->count / m && storing->count < storing->feed->count)
+	while (promoted < storing->input->counts.vectors / m &&
+		   storing->count < storing->input->counts.vectors)
 	{
 		bool is_distinct = store_vector(side, storing);
 
-		if (storing->last_hash >= FEED_HASH_RANGE / m)
+		if (storing->last_hash >= INPUT_HASH_RANGE / m)
 			break;
 		promoted += is_distinct;
 	}
@@ -197,15 +198,15 @@ store_rest(SideIndex *side, SharedBuild *shared, Storing *storing)
 {
 	do
 	{
-		for (int i = 0; i < STORED_INTERVAL && storing->count < storing->feed->count; i++)
+		for (int i = 0; i < STORED_INTERVAL && storing->count < storing->input->counts.vectors; i++)
 			(void) store_vector(side, storing);
 		(void) pg_atomic_exchange_u32(&shared->stored, storing->count);
 		ConditionVariableBroadcast(&shared->stored_more);
-	} while (storing->count < storing->feed->count);
+	} while (storing->count < storing->input->counts.vectors);
 }
 
 static void
-await_stored(SharedBuild *shared, uint32 count, uint32 wait_event)
+wait_for_stored(SharedBuild *shared, uint32 count, uint32 wait_event)
 {
 	while (pg_atomic_read_u32(&shared->stored) < count)
 		ConditionVariableSleep(&shared->stored_more, wait_event);
@@ -243,7 +244,7 @@ find_route(Linker *linker, uint32 slot)
 {
 	const SharedBuild *shared = linker->shared;
 	const Level *level = &shared->levels[linker->level];
-	Foothold foothold = graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
+	StartPoint start = graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
 	uint64 way = 0;
 
 	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
@@ -252,13 +253,13 @@ find_route(Linker *linker, uint32 slot)
 	/* The levels above are of use once all that they lead down to is linked. */
 	if (slot < level->promoted_end)
 		return (Route){0, slot, level->first};
-	held_load(linker->graph->side, &linker->held, slot);
-	while (foothold.level > linker->level)
+	local_code_load(linker->graph->side, &linker->local, slot);
+	while (start.level > linker->level)
 	{
-		foothold = graph_descend(linker->graph, &linker->held, foothold, foothold.level - 1);
-		way = way << 12 | (foothold.slot & 0xFFF);
+		start = graph_descend(linker->graph, &linker->local, start, start.level - 1);
+		way = way << 12 | (start.slot & 0xFFF);
 	}
-	return (Route){way, slot, foothold.slot};
+	return (Route){way, slot, start.slot};
 }
 
 static void
@@ -270,8 +271,8 @@ choose_links(Linker *linker, Route route)
 
 	if (route.start == NO_SLOT)
 		return;
-	held_load(graph->side, &linker->held, route.slot);
-	graph_search(graph, &linker->held, graph_entry(route.start, linker->level),
+	local_code_load(graph->side, &linker->local, route.slot);
+	graph_search(graph, &linker->local, graph_entry(route.start, linker->level),
 				 graph->side->store.meta.ef_construction);
 	graph_choose(graph, &graph->beam, &links);
 	none.count = 0;
@@ -337,7 +338,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 {
 	Linker linker = {.shared = shared,
 					 .graph = graph_begin(side, side->store.meta.ef_construction),
-					 .held = {code_make(side)},
+					 .local = {code_make(side)},
 					 .level = shared->nlevels - 1,
 					 .end = shared->levels[shared->nlevels - 1].first + 1,
 					 .routes = palloc(shared->largest_batch * sizeof(Route))};
@@ -348,7 +349,7 @@ link_levels(SideIndex *side, SharedBuild *shared)
 	while (next_batch(&linker))
 	{
 		if (linker.level == 0)
-			await_stored(shared, linker.end, wait_event);
+			wait_for_stored(shared, linker.end, wait_event);
 		for (int step = 0; step < NUM_STEPS; step++)
 		{
 			if (missed-- > 0)
@@ -392,19 +393,19 @@ choose_image_size(const SideIndex *side)
 }
 
 void
-hnsw_build(SideIndex *side, Feed *feed)
+hnsw_build(SideIndex *side, BuildInput *input)
 {
 	Relation index = side->store.rel;
 	BlockNumber start = RelationGetNumberOfBlocks(index);
-	int workers = feed->count >= MIN_PARALLEL_VECTORS ? feed->workers : 0;
+	int workers = input->counts.vectors >= MIN_PARALLEL_VECTORS ? input->workers : 0;
 	ParallelContext *parallel = NULL;
-	Storing storing = {feed, graph_begin(side, 1), entry_make(side)};
-	uint32 largest_batch = batch_size(feed->count);
+	Storing storing = {input, graph_begin(side, 1), entry_make(side)};
+	uint32 largest_batch = batch_size(input->counts.vectors);
 	SharedBuild *shared;
 	Size image_size;
 	Size size;
 
-	node_reserve(side, feed->count + feed->count / (side->store.meta.m - 1));
+	node_reserve(side, input->counts.vectors + input->counts.vectors / (side->store.meta.m - 1));
 	image_size = choose_image_size(side);
 	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)
@@ -432,9 +433,9 @@ hnsw_build(SideIndex *side, Feed *feed)
 	ConditionVariableInit(&shared->stored_more);
 	attach_image(side, shared);
 
-	progress_enter_phase(PHASE_STORING, feed->count);
-	feed_rewind(feed, true);
-	store_upper_levels(side, shared, feed->count, store_promoted(side, &storing));
+	progress_enter_phase(PHASE_STORING, input->counts.vectors);
+	input_rewind(input, true);
+	store_upper_levels(side, shared, input->counts.vectors, store_promoted(side, &storing));
 	if (parallel != NULL)
 		LaunchParallelWorkers(parallel);
 	store_rest(side, shared, &storing);

@@ -10,7 +10,7 @@
 
 #include "miscadmin.h"
 
-#include "vector/hnsw/graph.h"
+#include "vector/hnsw/hnsw.h"
 #include "vector/index/check.h"
 #include "vector/math/hash.h"
 
@@ -22,29 +22,29 @@ is_vertex(SideIndex *side, uint32 slot, int level)
 	if (!store_has_slot(&side->store, AREA_NODES, slot))
 		return false;
 	node = node_read(side, slot);
-	return (node.kind == NODE_PLAIN || node.kind == NODE_DOOMED) && node.level == level;
+	return (node.kind == NODE_PLAIN || node.kind == NODE_HALF_DEAD) && node.level == level;
 }
 
 /* The codes of nodes with rows are compared with the table's vectors later. */
 static void
-check_rowless_code(Checking *checking, uint32 slot, uint32 below)
+check_rowless_code(CheckState *check, uint32 slot, uint32 below)
 {
-	SideIndex *side = checking->side;
+	SideIndex *side = check->side;
 
-	entry_load(side, checking->stored, slot);
-	if (!code_is_sound(side->space.width, &checking->stored->code))
+	entry_load(side, check->stored, slot);
+	if (!code_is_sound(side->space.width, &check->stored->code))
 		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
 	if (below == NO_SLOT)
 		return;
-	entry_load(side, checking->expected, below);
-	if (!code_equal(side->space.width, &checking->stored->code, &checking->expected->code))
+	entry_load(side, check->expected, below);
+	if (!code_equal(side->space.width, &check->stored->code, &check->expected->code))
 		side_report_damage(side, AREA_NODES, slot,
 						   "Node %u has another code than node %u, below it in block %u.", slot,
 						   below, store_block_of(&side->store, AREA_NODES, below));
 }
 
 static void
-check_vertex(Checking *checking, Graph *graph, uint32 slot, const SideNode *node)
+check_vertex(CheckState *check, Graph *graph, uint32 slot, const SideNode *node)
 {
 	SideIndex *side = graph->side;
 	Links links;
@@ -59,12 +59,12 @@ check_vertex(Checking *checking, Graph *graph, uint32 slot, const SideNode *node
 		side_report_damage(side, AREA_NODES, slot, "Node %u of level %d has none below it.", slot,
 						   node->level);
 	if (!ItemPointerIsValid(&node->tid))
-		check_rowless_code(checking, slot, node->level > 0 ? links.next : NO_SLOT);
+		check_rowless_code(check, slot, node->level > 0 ? links.next : NO_SLOT);
 }
 
 /* A chain cannot be held all at once, so VACUUM may lead us astray. */
 static void
-place_copies(Checking *checking, Graph *graph, uint32 original)
+place_copies(CheckState *check, Graph *graph, uint32 original)
 {
 	SideIndex *side = graph->side;
 	uint32 previous = original;
@@ -76,13 +76,13 @@ place_copies(Checking *checking, Graph *graph, uint32 original)
 			steps > side->store.areas[AREA_NODES].capacity ||
 			node_read(side, slot).kind != NODE_COPY)
 		{
-			if (check_is_disturbed(checking))
+			if (check_is_disturbed(check))
 				return;
 			side_report_damage(side, AREA_NODES, previous,
 							   "The copies of node %u lead to slot %u, which is not one more.",
 							   original, slot);
 		}
-		check_place(checking, previous = slot);
+		check_place(check, previous = slot);
 		CHECK_FOR_INTERRUPTS();
 	}
 }
@@ -104,36 +104,36 @@ check_entry(SideIndex *side)
 }
 
 void
-hnsw_check(SideIndex *side, Checking *checking)
+hnsw_check(SideIndex *side, CheckState *check)
 {
 	Graph *graph = graph_begin(side, 1);
 
 	check_entry(side);
-	check_begin_placing(checking);
-	for (uint32 slot = 0; slot < checking->capacity; slot++)
+	check_begin_placing(check);
+	for (uint32 slot = 0; slot < check->capacity; slot++)
 	{
-		View held = store_view_start(&side->store, AREA_NODES, slot);
-		SideNode node = *(const SideNode *) held.data;
+		View view = store_view_start(&side->store, AREA_NODES, slot);
+		SideNode node = *(const SideNode *) view.data;
 
 		if (node.kind == NODE_PLAIN)
-			check_vertex(checking, graph, slot, &node);
-		store_release(held);
+			check_vertex(check, graph, slot, &node);
+		store_release(view);
 		if (node.kind == NODE_PLAIN && node.level == 0)
 		{
-			check_place(checking, slot);
-			place_copies(checking, graph, slot);
+			check_place(check, slot);
+			place_copies(check, graph, slot);
 		}
 		CHECK_FOR_INTERRUPTS();
 	}
-	if (check_is_disturbed(checking))
-		checking->placed = NULL;
+	if (check_is_disturbed(check))
+		check->placed = NULL;
 }
 
 uint64
 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count)
 {
 	Graph *graph = graph_begin(side, 1);
-	Foothold top = graph_top(graph);
+	StartPoint top = graph_top(graph);
 	uint64 sum = top.slot < count ? seed_draw(digests[top.slot], MAX_LEVEL + 1) : 0;
 
 	for (uint32 slot = 0; slot < count; slot++)

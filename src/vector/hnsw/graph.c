@@ -20,7 +20,7 @@
 #define PAIRING_FROM 8
 
 Size
-graph_links_size(const SideIndex *side)
+graph_links_size(SideIndex *side)
 {
 	return offsetof(Links, slots) + 2 * (Size) side->store.meta.m * sizeof(uint32);
 }
@@ -32,7 +32,7 @@ graph_begin(SideIndex *side, int widest_beam)
 
 	graph->side = side;
 	graph->max_links = 2 * (int) side->store.meta.m;
-	graph->patience = INT_MAX;
+	graph->max_followed = INT_MAX;
 	graph->links_size = graph_links_size(side);
 	graph->beam.items = palloc(widest_beam * sizeof(Scored));
 	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
@@ -103,18 +103,19 @@ note_copies(Graph *graph, const SideNode *node)
 
 /* False unless it is a node of this level. */
 static bool
-score_by_view(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_doomed, double *score)
+score_locked(Graph *graph, LocalCode *local, uint32 slot, int level, bool even_half_dead,
+			 double *score)
 {
 	View view = store_view(&graph->side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
 	bool counts = node->level == level &&
-				  (node->kind == NODE_PLAIN || (even_doomed && node->kind == NODE_DOOMED));
+				  (node->kind == NODE_PLAIN || (even_half_dead && node->kind == NODE_HALF_DEAD));
 
 	if (counts)
 	{
 		Code code = node_code(graph->side, node);
 
-		*score = node_score(graph->side, held, &code, slot);
+		*score = node_score(graph->side, local, &code, slot);
 		note_copies(graph, node);
 	}
 	store_release(view);
@@ -123,22 +124,23 @@ score_by_view(Graph *graph, HeldCode *held, uint32 slot, int level, bool even_do
 
 /* False if that takes a view. */
 static inline bool
-score_by_glimpse(Graph *graph, const HeldCode *held, Glimpse glimpse, int level, double *score)
+score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int level,
+			   double *score)
 {
-	const SideNode *node = node_peek(graph->side, glimpse);
+	const SideNode *node = node_unpinned(graph->side, unpinned);
 
 	if (node == NULL || node->level != level)
 		return false;
 	note_copies(graph, node);
-	return node_peek_score(graph->side, held, glimpse, score);
+	return node_score_unpinned(graph->side, local, unpinned, score);
 }
 
 void
-graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list)
+graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list)
 {
 	double score;
 
-	if (score_by_view(graph, held, slot, level, false, &score) && shortlist_admits(list, score))
+	if (score_locked(graph, local, slot, level, false, &score) && shortlist_admits(list, score))
 		shortlist_add(list, score, slot);
 }
 
@@ -157,35 +159,35 @@ offer_to_beam(Graph *graph, uint32 slot, double score)
 }
 
 static void
-visit_start(Graph *graph, HeldCode *held, uint32 slot, int level)
+visit_start(Graph *graph, LocalCode *local, uint32 slot, int level)
 {
 	double score;
 
 	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot) &&
-		score_by_view(graph, held, slot, level, false, &score))
+		score_locked(graph, local, slot, level, false, &score))
 		offer_to_beam(graph, slot, score);
 }
 
 static void
-visit_all(Graph *graph, HeldCode *held, const uint32 *slots, int count, int level)
+visit_all(Graph *graph, LocalCode *local, const uint32 *slots, int count, int level)
 {
 	Store *store = &graph->side->store;
 	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
-	Glimpse glimpses[2 * MAX_LINKS];
+	UnpinnedRead unpinned[2 * MAX_LINKS];
 
 	for (int i = 0; i < count; i++)
 	{
-		glimpses[i] = store_glimpse(store, AREA_NODES, slots[i]);
-		glimpse_prefetch(glimpses[i], 1);
+		unpinned[i] = store_locate_unpinned(store, AREA_NODES, slots[i]);
+		unpinned_prefetch(unpinned[i], 1);
 	}
 	for (int i = -PREFETCH_AHEAD; i < count; i++)
 	{
 		double score;
 
 		if (i + PREFETCH_AHEAD < count)
-			glimpse_prefetch(glimpses[i + PREFETCH_AHEAD], length);
-		if (i >= 0 && (score_by_glimpse(graph, held, glimpses[i], level, &score) ||
-					   score_by_view(graph, held, slots[i], level, true, &score)))
+			unpinned_prefetch(unpinned[i + PREFETCH_AHEAD], length);
+		if (i >= 0 && (score_unpinned(graph, local, unpinned[i], level, &score) ||
+					   score_locked(graph, local, slots[i], level, true, &score)))
 			offer_to_beam(graph, slots[i], score);
 	}
 }
@@ -216,22 +218,23 @@ follow_nearest(Graph *graph, uint32 *fresh)
 }
 
 void
-graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
+graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 {
 	Shortlist *beam = &graph->beam;
 
 	beam->count = graph->frontier.count = 0;
 	beam->capacity = width;
 	/* A reader's entry may be a former one, whose tower has gone. */
-	if (foothold.slot == NO_SLOT)
+	if (start.slot == NO_SLOT)
 		return;
 	if (graph->visited.count > 0)
 		slot_set_clear(&graph->visited);
-	visit_start(graph, held, foothold.slot, foothold.level);
+	visit_start(graph, local, start.slot, start.level);
 	if (beam->count == 0)
-		visit_start(graph, held, foothold.fallback, foothold.level);
+		visit_start(graph, local, start.fallback, start.level);
 
-	for (int followed = 0; may_go_on(graph) && (beam->count < width || followed < graph->patience);)
+	for (int followed = 0;
+		 may_go_on(graph) && (beam->count < width || followed < graph->max_followed);)
 	{
 		uint32 fresh[2 * MAX_LINKS];
 		int count = follow_nearest(graph, fresh);
@@ -241,7 +244,7 @@ graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width)
 			count += follow_nearest(graph, fresh + count);
 			followed++;
 		}
-		visit_all(graph, held, fresh, count, foothold.level);
+		visit_all(graph, local, fresh, count, start.level);
 		CHECK_FOR_INTERRUPTS();
 	}
 	shortlist_sort(beam);
@@ -257,27 +260,26 @@ graph_read_next(Graph *graph, uint32 slot)
 	return below;
 }
 
-Foothold
-graph_step_down(Graph *graph, Foothold foothold)
+StartPoint
+graph_step_down(Graph *graph, StartPoint start)
 {
-	uint32 fallback =
-		foothold.fallback != NO_SLOT ? graph_read_next(graph, foothold.fallback) : NO_SLOT;
+	uint32 fallback = start.fallback != NO_SLOT ? graph_read_next(graph, start.fallback) : NO_SLOT;
 	uint32 slot =
 		graph->beam.count > 0 ? graph_read_next(graph, graph->beam.items[0].slot) : NO_SLOT;
 
-	return (Foothold){slot != NO_SLOT ? slot : fallback, fallback, foothold.level - 1};
+	return (StartPoint){slot != NO_SLOT ? slot : fallback, fallback, start.level - 1};
 }
 
 /* Walk greedily through the levels above this one. */
-Foothold
-graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level)
+StartPoint
+graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level)
 {
-	while (foothold.level > level)
+	while (start.level > level)
 	{
-		graph_search(graph, held, foothold, 1);
-		foothold = graph_step_down(graph, foothold);
+		graph_search(graph, local, start, 1);
+		start = graph_step_down(graph, start);
 	}
-	return foothold;
+	return start;
 }
 
 static void
@@ -288,7 +290,7 @@ make_room_to_choose(Graph *graph)
 	if (graph->kept != NULL)
 		return;
 	caller = MemoryContextSwitchTo(GetMemoryChunkContext(graph));
-	graph->kept = palloc(graph->max_links * sizeof(HeldCode));
+	graph->kept = palloc(graph->max_links * sizeof(LocalCode));
 	for (int i = 0; i < graph->max_links; i++)
 		graph->kept[i].code = code_make(graph->side);
 	graph->owner.code = code_make(graph->side);
@@ -325,7 +327,7 @@ graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 
 		if (node->kind == NODE_PLAIN && !is_covered(graph, node, candidate, count))
 		{
-			held_copy(side, &graph->kept[count], node, candidate->slot);
+			local_code_copy(side, &graph->kept[count], node, candidate->slot);
 			links->slots[count++] = candidate->slot;
 		}
 		else if (node->kind == NODE_PLAIN && ncovered < graph->max_links)
@@ -363,7 +365,7 @@ graph_link(Graph *graph, uint32 from, uint32 to, int level)
 		}
 
 		make_room_to_choose(graph);
-		held_load(graph->side, &graph->owner, from);
+		local_code_load(graph->side, &graph->owner, from);
 		for (uint32 i = 0; i < old.count; i++)
 			store_prefetch(&graph->side->store, AREA_NODES, old.slots[i], 256);
 		for (uint32 i = 0; i <= old.count; i++)

@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_HNSW_GRAPH_H
 #define PUSHIDX_HNSW_GRAPH_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
 #include "vector/page/slot_set.h"
 
 #define MAX_LINKS (2 * MAX_M)
@@ -29,16 +29,16 @@ typedef struct Graph
 	SideIndex *side;
 	int max_links;
 	Size links_size;
-	int patience;	 /* with its beam full, a search follows no more nodes than this */
-	bool met_copies; /* has a search seen a node that has any? */
+	int max_followed; /* with its beam full, a search follows no more nodes than this */
+	bool met_copies;  /* has a search seen a node that has any? */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
 	Shortlist frontier; /* nodes whose links it had yet to follow */
-	HeldCode *kept;		/* for graph_choose() */
-	HeldCode owner;		/* for graph_link() */
+	LocalCode *kept;	/* for graph_choose() */
+	LocalCode owner;	/* for graph_link() */
 } Graph;
 
-extern Size graph_links_size(const SideIndex *side);
+extern Size graph_links_size(SideIndex *side);
 extern Graph *graph_begin(SideIndex *side, int widest_beam);
 
 /* Returns the node's kind.  The links of a copy or a free slot read as none. */
@@ -49,21 +49,21 @@ extern bool graph_replace_links(Graph *graph, uint32 slot, const Links *old, con
 extern bool graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new);
 
 /* Where a search of some level starts. */
-typedef struct Foothold
+typedef struct StartPoint
 {
 	uint32 slot;
 	uint32 fallback; /* the entry's own tower, which VACUUM never removes */
 	int level;
-} Foothold;
+} StartPoint;
 
-static inline Foothold
+static inline StartPoint
 graph_entry(uint32 slot, int level)
 {
-	return (Foothold){slot, slot, level};
+	return (StartPoint){slot, slot, level};
 }
 
 /* The entry that the metapage names. */
-static inline Foothold
+static inline StartPoint
 graph_top(const Graph *graph)
 {
 	const Meta *meta = &graph->side->store.meta;
@@ -72,24 +72,17 @@ graph_top(const Graph *graph)
 }
 
 /* Fill the beam from the foothold's level; go a level down from the best that was found. */
-extern void graph_search(Graph *graph, HeldCode *held, Foothold foothold, int width);
-extern Foothold graph_step_down(Graph *graph, Foothold foothold);
-extern Foothold graph_descend(Graph *graph, HeldCode *held, Foothold foothold, int level);
+extern void graph_search(Graph *graph, LocalCode *local, StartPoint start, int width);
+extern StartPoint graph_step_down(Graph *graph, StartPoint start);
+extern StartPoint graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level);
 
 /* Choose links among candidates that are in order of score. */
 extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
 
 /* Score a node of this level against a code, and offer it to a list. */
-extern void graph_offer(Graph *graph, HeldCode *held, uint32 slot, int level, Shortlist *list);
+extern void graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list);
 
 /* Link one node to another, if that is among the best links it can have. */
 extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
-
-/* build.c, vacuum.c, check.c and state.c */
-extern void hnsw_build(SideIndex *side, Feed *feed);
-extern void hnsw_reclaim(SideIndex *side);
-extern void hnsw_check(SideIndex *side, Checking *checking);
-extern uint64 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
-extern const StateMethod hnsw_state_method;
 
 #endif /* PUSHIDX_HNSW_GRAPH_H */

@@ -9,58 +9,53 @@
 
 #include "base/fault.h"
 #include "base/settings.h"
-#include "vector/hnsw/graph.h"
+#include "vector/hnsw/hnsw.h"
 #include "vector/math/hash.h"
 
 /* A graph that began smaller than this has a poor centre, and is worth building again. */
-#define SETTLED_GRAPH 1000
+#define STABLE_GRAPH_SIZE 1000
 
 /* From this ef_search on, a search follows every node that it keeps. */
-#define PATIENT_EF 64
-
-static Size
-lay_out(SideIndex *side)
-{
-	return graph_links_size(side);
-}
+#define FULL_SEARCH_EF 64
 
 static int
-breadth(const SideIndex *side)
+min_width(const SideIndex *side)
 {
 	return setting_effective_ef_search(side->store.areas[AREA_NODES].capacity);
 }
 
 /* A search for many rows is wider than ef_search, which then says how soon it may give up. */
 static int
-patience(int ef, int count)
+max_followed(int ef, int count)
 {
-	return ef < PATIENT_EF && ef < count ? PATIENT_EF + count * ef / PATIENT_EF : INT_MAX;
+	return ef < FULL_SEARCH_EF && ef < count ? FULL_SEARCH_EF + count * ef / FULL_SEARCH_EF
+											 : INT_MAX;
 }
 
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {
-	HeldCode held = {target->code, NO_SLOT};
-	Shortlist list = {found, 0, count};
+	LocalCode local = {target->code, NO_SLOT};
+	int nfound = 0;
 	Graph *graph;
 
 	if (side->store.meta.entry == NO_SLOT)
 		return 0;
 	graph = graph_begin(side, count);
-	graph->patience = patience(breadth(side), count);
-	graph_search(graph, &held, graph_descend(graph, &held, graph_top(graph), 0), count);
+	graph->max_followed = max_followed(min_width(side), count);
+	graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0), count);
 
-	for (int i = 0; i < graph->beam.count && list.count < count; i++)
+	for (int i = 0; i < graph->beam.count && nfound < count; i++)
 	{
 		Scored item = graph->beam.items[i];
 
 		do
 		{
-			list.items[list.count++] = item;
+			found[nfound++] = item;
 			item.slot = graph->met_copies ? graph_read_next(graph, item.slot) : NO_SLOT;
-		} while (item.slot != NO_SLOT && list.count < count);
+		} while (item.slot != NO_SLOT && nfound < count);
 	}
-	return list.count;
+	return nfound;
 }
 
 /* Each level has one vector in m of the level below. */
@@ -84,7 +79,7 @@ find_original(Graph *graph, const Entry *entry)
 	SideIndex *side = graph->side;
 	double own_score =
 		code_score(side->space.metric, side->space.width, &entry->code, &entry->code);
-	HeldCode other = {code_make(side)};
+	LocalCode other = {code_make(side)};
 
 	/* Under an inner product, a vector need not be the nearest to itself. */
 	for (int i = 0; i < graph->beam.count && (i == 0 || graph->beam.items[i].score <= own_score);
@@ -92,10 +87,10 @@ find_original(Graph *graph, const Entry *entry)
 	{
 		if (side->space.metric == METRIC_IP && graph->beam.items[i].score != own_score)
 			continue;
-		held_load(side, &other, graph->beam.items[i].slot);
+		local_code_load(side, &other, graph->beam.items[i].slot);
 		if (other.code.coarse.scale != entry->code.coarse.scale)
 			continue;
-		held_complete(side, &other);
+		local_code_complete(side, &other);
 		if (code_equal(side->space.width, &other.code, &entry->code))
 			return graph->beam.items[i].slot;
 	}
@@ -107,7 +102,7 @@ find_original(Graph *graph, const Entry *entry)
  * If that is doomed meanwhile, this returns false, and the slot is left to VACUUM.
  */
 static bool
-hang_copy(Graph *graph, Entry *entry, uint32 original)
+add_copy(Graph *graph, Entry *entry, uint32 original)
 {
 	Store *store = &graph->side->store;
 	Links *links = node_own_part(entry->node);
@@ -141,23 +136,22 @@ static void
 plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 {
 	const Meta *meta = &graph->side->store.meta;
-	HeldCode held = {entry->code, NO_SLOT};
-	Foothold foothold = graph_top(graph);
+	LocalCode local = {entry->code, NO_SLOT};
+	StartPoint start = graph_top(graph);
 
 	if (meta->entry == NO_SLOT)
 		return;
-	for (foothold = graph_descend(graph, &held, foothold, top);;
-		 foothold = graph_step_down(graph, foothold))
+	for (start = graph_descend(graph, &local, start, top);; start = graph_step_down(graph, start))
 	{
-		Links *links = &tower[foothold.level];
+		Links *links = &tower[start.level];
 
-		graph_search(graph, &held, foothold, meta->ef_construction);
+		graph_search(graph, &local, start, meta->ef_construction);
 		graph_choose(graph, &graph->beam, links);
 
 		/* All that is near may be doomed, but the entry's tower never is. */
 		if (links->count == 0)
-			links->slots[links->count++] = foothold.fallback;
-		if (foothold.level == 0)
+			links->slots[links->count++] = start.fallback;
+		if (start.level == 0)
 			break;
 	}
 }
@@ -207,7 +201,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	plan_tower(graph, entry, top, tower);
 	original = find_original(graph, entry);
 
-	if (original == NO_SLOT || !hang_copy(graph, entry, original))
+	if (original == NO_SLOT || !add_copy(graph, entry, original))
 	{
 		uint32 slot = add_tower(graph, entry, top, tower);
 
@@ -223,13 +217,13 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 const SideMethod hnsw_method = {
 	.name = "hnsw",
 	.rotates = true,
-	.settles_at = SETTLED_GRAPH,
+	.stable_from = STABLE_GRAPH_SIZE,
 	.state = &hnsw_state_method,
-	.lay_out = lay_out,
+	.lay_out = graph_links_size,
 	.build = hnsw_build,
 	.insert = insert,
 	.reclaim = hnsw_reclaim,
-	.breadth = breadth,
+	.min_width = min_width,
 	.search = search,
 	.fingerprint = hnsw_fingerprint,
 	.check = hnsw_check,

@@ -11,7 +11,7 @@
 
 #include "miscadmin.h"
 
-#include "vector/hnsw/graph.h"
+#include "vector/hnsw/hnsw.h"
 #include "vector/index/state.h"
 
 /* Stored.  Level n has the nodes from starts[n] to before starts[n + 1]. */
@@ -30,12 +30,12 @@ typedef struct Numbering
 	uint32 *slots;	 /* by number */
 } Numbering;
 
-typedef struct Assembly
+typedef struct GraphLoad
 {
 	Graph *graph;
 	Levels levels;
 	uint32 next_slot; /* for a copy */
-} Assembly;
+} GraphLoad;
 
 static bool
 is_in_level(const Levels *levels, uint32 level, uint32 number)
@@ -60,10 +60,10 @@ count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 }
 
 /* The entry's tower is not doomed before another is the entry. */
-static Foothold
-read_tower(Graph *graph, uint32 *tower, Entry *foot)
+static StartPoint
+read_tower(Graph *graph, uint32 *tower, Entry *bottom)
 {
-	Foothold top;
+	StartPoint top;
 
 	do
 	{
@@ -72,18 +72,18 @@ read_tower(Graph *graph, uint32 *tower, Entry *foot)
 		for (int level = top.level; level >= 0 && slot != NO_SLOT; level--)
 			slot = graph_read_next(graph, tower[level] = slot);
 		if (top.slot != NO_SLOT)
-			entry_load(graph->side, foot, tower[0]);
+			entry_load(graph->side, bottom, tower[0]);
 		store_refresh(&graph->side->store);
 	} while (graph_top(graph).slot != top.slot);
 	return top;
 }
 
 static Numbering
-number_nodes(Graph *graph, Entry *foot)
+number_nodes(Graph *graph, Entry *bottom)
 {
 	uint32 tower[MAX_LEVEL + 1] = {0};
 	uint32 next[MAX_LEVEL + 1];
-	Foothold top = read_tower(graph, tower, foot);
+	StartPoint top = read_tower(graph, tower, bottom);
 	Numbering numbering = {{top.slot != NO_SLOT ? top.level + 1 : 0},
 						   graph->side->store.areas[AREA_NODES].capacity};
 	Levels *levels = &numbering.levels;
@@ -126,7 +126,7 @@ number_in_level(const Numbering *numbering, uint32 level, uint32 slot)
 }
 
 static void
-save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number, Stream *stream)
+save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number, StateIO *io)
 {
 	Links saved = {NO_SLOT};
 	Links links;
@@ -141,62 +141,62 @@ save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number
 		saved.slots[saved.count] = number_in_level(numbering, level, links.slots[i]);
 		saved.count += saved.slots[saved.count] != NO_SLOT;
 	}
-	stream_write(stream, &saved, offsetof(Links, slots) + saved.count * sizeof(uint32));
+	state_io_write(io, &saved, offsetof(Links, slots) + saved.count * sizeof(uint32));
 }
 
 static void
-save_rows(Graph *graph, uint32 slot, uint32 number, Stream *stream)
+save_rows(Graph *graph, uint32 slot, uint32 number, StateIO *io)
 {
 	SideIndex *side = graph->side;
 	uint32 steps = 0;
 
 	do
-		state_write_row(side, stream, slot, number);
+		state_write_row(side, io, slot, number);
 	while ((slot = graph_read_next(graph, slot)) != NO_SLOT &&
 		   node_read(side, slot).kind == NODE_COPY &&
 		   steps++ < side->store.areas[AREA_NODES].capacity);
 }
 
 static void
-save(SideIndex *side, Stream *stream)
+save(SideIndex *side, StateIO *io)
 {
 	Graph *graph = graph_begin(side, 1);
-	Entry *foot = entry_make(side);
-	Numbering numbering = number_nodes(graph, foot);
+	Entry *bottom = entry_make(side);
+	Numbering numbering = number_nodes(graph, bottom);
 	const Levels *levels = &numbering.levels;
 
-	stream_write(stream, levels, sizeof(Levels));
+	state_io_write(io, levels, sizeof(Levels));
 	if (levels->count > 0)
-		state_write_code(stream, side->space.width, &foot->code);
+		state_write_code(io, side->space.width, &bottom->code);
 	for (uint32 level = 0; level < levels->count; level++)
 		for (uint32 number = levels->starts[level]; number < levels->starts[level + 1]; number++)
-			save_links(graph, &numbering, level, number, stream);
+			save_links(graph, &numbering, level, number, io);
 	for (uint32 number = 0; number < levels->starts[1]; number++)
-		save_rows(graph, numbering.slots[number], number, stream);
+		save_rows(graph, numbering.slots[number], number, io);
 }
 
 static bool
-read_levels(Stream *stream, Levels *levels)
+read_levels(StateIO *io, Levels *levels)
 {
 	bool sound;
 
-	stream_read(stream, levels, sizeof(Levels));
+	state_io_read(io, levels, sizeof(Levels));
 	sound = levels->count <= MAX_LEVEL + 1 && levels->starts[0] == 0;
 	for (uint32 level = 0; sound && level < levels->count; level++)
 		sound = levels->starts[level] < levels->starts[level + 1];
-	return stream_expect(stream, sound, "Its graph has impossible levels.");
+	return state_io_expect(io, sound, "Its graph has impossible levels.");
 }
 
 static bool
-read_links(Stream *stream, const StateHeader *header, const Levels *levels, uint32 level,
+read_links(StateIO *io, const StateHeader *header, const Levels *levels, uint32 level,
 		   uint32 number, Links *links)
 {
 	bool sound;
 
-	stream_read(stream, links, offsetof(Links, slots));
-	if (!stream_expect(stream, links->count <= 2 * header->m, "It has a node with too many links."))
+	state_io_read(io, links, offsetof(Links, slots));
+	if (!state_io_expect(io, links->count <= 2 * header->m, "It has a node with too many links."))
 		return false;
-	stream_read(stream, links->slots, links->count * sizeof(uint32));
+	state_io_read(io, links->slots, links->count * sizeof(uint32));
 
 	if (level > 0 && number == levels->starts[level])
 		sound = links->next == levels->starts[level - 1];
@@ -205,30 +205,30 @@ read_links(Stream *stream, const StateHeader *header, const Levels *levels, uint
 			links->next == NO_SLOT || (level > 0 && is_in_level(levels, level - 1, links->next));
 	for (uint32 i = 0; i < links->count; i++)
 		sound &= links->slots[i] != number && is_in_level(levels, level, links->slots[i]);
-	return stream_expect(stream, sound, "It has a link that leads astray.");
+	return state_io_expect(io, sound, "It has a link that leads astray.");
 }
 
 static uint32
-verify(const StateHeader *header, Stream *stream)
+verify(const StateHeader *header, StateIO *io)
 {
 	int width = code_width((int) header->dims);
-	Code foot = {.high = palloc(width), .low = palloc(width)};
+	Code bottom = {.high = palloc(width), .low = palloc(width)};
 	Levels levels;
 	Links links;
 
-	if (!read_levels(stream, &levels) || levels.count == 0)
+	if (!read_levels(io, &levels) || levels.count == 0)
 		return 0;
-	state_read_code(stream, width, &foot);
+	state_read_code(io, width, &bottom);
 	for (uint32 level = 0; level < levels.count; level++)
 		for (uint32 number = levels.starts[level]; number < levels.starts[level + 1]; number++)
-			if (!read_links(stream, header, &levels, level, number, &links))
+			if (!read_links(io, header, &levels, level, number, &links))
 				return 0;
 	return levels.starts[1];
 }
 
 /* Write the entry into a slot, under the links that are there. */
 static void
-revive(Graph *graph, uint32 slot, Entry *entry)
+fill_node(Graph *graph, uint32 slot, Entry *entry)
 {
 	store_read(&graph->side->store, AREA_NODES, slot, sizeof(SideNode), node_own_part(entry->node),
 			   graph->links_size);
@@ -236,71 +236,71 @@ revive(Graph *graph, uint32 slot, Entry *entry)
 }
 
 static void
-load(Adoption *adoption, Stream *stream)
+load(Adoption *adoption, StateIO *io)
 {
 	SideIndex *side = adoption->side;
-	Assembly *assembly = adoption->work = palloc(sizeof(Assembly));
-	Levels *levels = &assembly->levels;
-	Entry *foot = entry_make(side);
+	GraphLoad *loading = adoption->work = palloc(sizeof(GraphLoad));
+	Levels *levels = &loading->levels;
+	Entry *bottom = entry_make(side);
 
 	/* With no code to go by, a search that passes through should take it to be far away. */
-	SideNode doomed = {.kind = NODE_DOOMED, .coarse = {MAX_SCALE, 1}};
+	SideNode half_dead = {.kind = NODE_HALF_DEAD, .coarse = {MAX_SCALE, 1}};
 
-	assembly->graph = graph_begin(side, 1);
-	if (!read_levels(stream, levels) || levels->count == 0)
+	loading->graph = graph_begin(side, 1);
+	if (!read_levels(io, levels) || levels->count == 0)
 		return;
-	state_read_code(stream, side->space.width, &foot->code);
-	assembly->next_slot = levels->starts[levels->count];
-	node_reserve(side, (uint64) assembly->next_slot + Max(adoption->nrows - levels->starts[1], 0));
+	state_read_code(io, side->space.width, &bottom->code);
+	loading->next_slot = levels->starts[levels->count];
+	node_reserve(side, (uint64) loading->next_slot + Max(adoption->nrows - levels->starts[1], 0));
 
-	for (; doomed.level < levels->count; doomed.level++)
+	for (; half_dead.level < levels->count; half_dead.level++)
 	{
-		for (uint32 slot = levels->starts[doomed.level]; slot < levels->starts[doomed.level + 1];
-			 slot++)
+		for (uint32 slot = levels->starts[half_dead.level];
+			 slot < levels->starts[half_dead.level + 1]; slot++)
 		{
 			PageEdit edit;
 			Links links;
 
-			(void) read_links(stream, &adoption->header, levels, doomed.level, slot, &links);
+			(void) read_links(io, &adoption->header, levels, half_dead.level, slot, &links);
 			edit = store_edit(&side->store, AREA_NODES, slot);
-			*(SideNode *) edit.data = doomed;
+			*(SideNode *) edit.data = half_dead;
 			memcpy(node_own_part((SideNode *) edit.data), &links,
 				   offsetof(Links, slots) + links.count * sizeof(uint32));
 			store_commit(edit);
 			CHECK_FOR_INTERRUPTS();
 		}
 	}
-	*foot->node = (SideNode){.kind = NODE_PLAIN, .coarse = foot->code.coarse};
-	foot->details->fine = foot->code.fine;
-	revive(assembly->graph, 0, foot);
+	*bottom->node = (SideNode){.kind = NODE_PLAIN, .coarse = bottom->code.coarse};
+	bottom->details->fine = bottom->code.fine;
+	fill_node(loading->graph, 0, bottom);
 }
 
 static void
 place(Adoption *adoption, Entry *entry, uint32 slot)
 {
-	Assembly *assembly = adoption->work;
-	Graph *graph = assembly->graph;
+	GraphLoad *loading = adoption->work;
+	Graph *graph = loading->graph;
 	SideNode original = node_read(graph->side, slot);
 	Links *links = node_own_part(entry->node);
 
 	if (!ItemPointerIsValid(&original.tid))
 	{
-		revive(graph, slot, entry);
+		fill_node(graph, slot, entry);
 		return;
 	}
 	entry->node->kind = NODE_COPY;
 	memset(links, 0, graph->links_size);
 	links->next = graph_read_next(graph, slot);
-	node_reserve(graph->side, (uint64) assembly->next_slot + 1);
-	node_write(graph->side, assembly->next_slot, entry);
-	(void) graph_replace_next(graph, slot, links->next, assembly->next_slot++);
+	node_reserve(graph->side, (uint64) loading->next_slot + 1);
+	node_write(graph->side, loading->next_slot, entry);
+	(void) graph_replace_next(graph, slot, links->next, loading->next_slot++);
 }
 
 static void
 finish(Adoption *adoption)
 {
-	Assembly *assembly = adoption->work;
-	const Levels *levels = &assembly->levels;
+	GraphLoad *loading = adoption->work;
+	const Levels *levels = &loading->levels;
 	SideIndex *side = adoption->side;
 	Entry *entry = adoption->entry;
 
@@ -308,7 +308,7 @@ finish(Adoption *adoption)
 		return;
 	for (uint32 slot = levels->starts[1]; slot < levels->starts[levels->count]; slot++)
 	{
-		uint32 below = graph_read_next(assembly->graph, slot);
+		uint32 below = graph_read_next(loading->graph, slot);
 
 		CHECK_FOR_INTERRUPTS();
 		if (below == NO_SLOT || node_read(side, below).kind != NODE_PLAIN)
@@ -316,9 +316,9 @@ finish(Adoption *adoption)
 		entry_load(side, entry, below);
 		entry->node->level++;
 		ItemPointerSetInvalid(&entry->node->tid);
-		revive(assembly->graph, slot, entry);
+		fill_node(loading->graph, slot, entry);
 	}
-	store_skip_used(&side->store, AREA_NODES, assembly->next_slot);
+	store_skip_used(&side->store, AREA_NODES, loading->next_slot);
 	graph_set_entry(&side->store, levels->starts[levels->count - 1], (int) levels->count - 1);
 	hnsw_reclaim(side);
 }

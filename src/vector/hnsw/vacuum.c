@@ -15,7 +15,7 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "vector/hnsw/graph.h"
+#include "vector/hnsw/hnsw.h"
 
 /* How many candidates, and how many doomed nodes, one repair looks at; in units of 2 * m. */
 #define CANDIDATE_FACTOR 4
@@ -24,24 +24,24 @@ typedef struct Reclaiming
 {
 	Graph *graph;
 	uint32 capacity; /* slots past this are newer than anything we could free */
-	uint8 *going;	 /* a bit for each slot that is to be freed */
-	bool any_going;
+	uint8 *to_free;	 /* a bit for each slot that is to be freed */
+	bool any_to_free;
 	uint32 spared; /* the foot of the entry's tower */
-	HeldCode held;
+	LocalCode local;
 	Shortlist candidates;
 } Reclaiming;
 
 static bool
-is_going(const Reclaiming *work, uint32 slot)
+is_to_free(const Reclaiming *work, uint32 slot)
 {
-	return slot < work->capacity && (work->going[slot / 8] & (1 << slot % 8));
+	return slot < work->capacity && (work->to_free[slot / 8] & (1 << slot % 8));
 }
 
 static void
-mark_going(Reclaiming *work, uint32 slot)
+mark_to_free(Reclaiming *work, uint32 slot)
 {
-	work->going[slot / 8] |= 1 << slot % 8;
-	work->any_going = true;
+	work->to_free[slot / 8] |= 1 << slot % 8;
+	work->any_to_free = true;
 }
 
 static void
@@ -59,7 +59,7 @@ for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, 
 }
 
 static void
-outwait_inserters(SideIndex *side)
+wait_for_inserters(SideIndex *side)
 {
 	store_lock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
 	store_unlock(side->store.file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
@@ -67,7 +67,7 @@ outwait_inserters(SideIndex *side)
 }
 
 static uint32
-foot_of_tower(Graph *graph, uint32 slot, int level)
+bottom_of_tower(Graph *graph, uint32 slot, int level)
 {
 	while (level-- > 0)
 		slot = graph_read_next(graph, slot);
@@ -78,12 +78,12 @@ foot_of_tower(Graph *graph, uint32 slot, int level)
 static void
 find_dead_copy(Reclaiming *work, uint32 slot, SideNode node)
 {
-	if (node.kind == NODE_DOOMED || (node.kind == NODE_COPY && !ItemPointerIsValid(&node.tid)))
-		mark_going(work, slot);
+	if (node.kind == NODE_HALF_DEAD || (node.kind == NODE_COPY && !ItemPointerIsValid(&node.tid)))
+		mark_to_free(work, slot);
 }
 
 static void
-unhook_dead_copies(Reclaiming *work, uint32 original)
+unlink_dead_copies(Reclaiming *work, uint32 original)
 {
 	Graph *graph = work->graph;
 	uint32 previous = original;
@@ -94,7 +94,7 @@ unhook_dead_copies(Reclaiming *work, uint32 original)
 		if (steps > 2 * (uint64) graph->side->store.areas[AREA_NODES].capacity)
 			side_report_damage(graph->side, AREA_NODES, previous,
 							   "The copies of node %u have no end.", original);
-		if (is_going(work, next))
+		if (is_to_free(work, next))
 			(void) graph_replace_next(graph, previous, next, graph_read_next(graph, next));
 		else
 			previous = next;
@@ -103,7 +103,7 @@ unhook_dead_copies(Reclaiming *work, uint32 original)
 
 /* An inserter may have hung a copy from it since we looked. */
 static void
-doom(Reclaiming *work, uint32 slot)
+mark_half_dead(Reclaiming *work, uint32 slot)
 {
 	PageEdit edit = store_edit(&work->graph->side->store, AREA_NODES, slot);
 	SideNode *node = (SideNode *) edit.data;
@@ -113,28 +113,28 @@ doom(Reclaiming *work, uint32 slot)
 		store_cancel(edit);
 		return;
 	}
-	node->kind = NODE_DOOMED;
+	node->kind = NODE_HALF_DEAD;
 	store_commit(edit);
-	mark_going(work, slot);
+	mark_to_free(work, slot);
 	fault_point("vacuum_doom");
 }
 
 static void
-doom_foot(Reclaiming *work, uint32 slot, SideNode node)
+mark_bottom_node(Reclaiming *work, uint32 slot, SideNode node)
 {
 	if (node.kind != NODE_PLAIN || node.level > 0)
 		return;
-	unhook_dead_copies(work, slot);
+	unlink_dead_copies(work, slot);
 	if (!ItemPointerIsValid(&node.tid) && slot != work->spared && slot < work->capacity)
-		doom(work, slot);
+		mark_half_dead(work, slot);
 }
 
 static void
-doom_tower(Reclaiming *work, uint32 slot, SideNode node)
+mark_upper_node(Reclaiming *work, uint32 slot, SideNode node)
 {
 	if (node.kind == NODE_PLAIN && node.level > 0 &&
-		is_going(work, foot_of_tower(work->graph, slot, node.level)))
-		doom(work, slot);
+		is_to_free(work, bottom_of_tower(work->graph, slot, node.level)))
+		mark_half_dead(work, slot);
 }
 
 /* Score the node's sound links, and what its doomed ones lead to, nearest first. */
@@ -160,8 +160,8 @@ gather_candidates(Reclaiming *work, uint32 slot, int level)
 		{
 			if (!slot_set_add(&graph->visited, links.slots[j]))
 				continue;
-			if (!is_going(work, links.slots[j]))
-				graph_offer(graph, &work->held, links.slots[j], level, &work->candidates);
+			if (!is_to_free(work, links.slots[j]))
+				graph_offer(graph, &work->local, links.slots[j], level, &work->candidates);
 			else if (queued < CANDIDATE_FACTOR * graph->max_links)
 				queue[queued++] = links.slots[j];
 		}
@@ -176,19 +176,19 @@ search_candidates(Reclaiming *work, uint32 slot, int level)
 {
 	Graph *graph = work->graph;
 	const Meta *meta = &graph->side->store.meta;
-	Foothold foothold = graph_descend(graph, &work->held, graph_top(graph), level);
+	StartPoint start = graph_descend(graph, &work->local, graph_top(graph), level);
 
-	graph_search(graph, &work->held, foothold, meta->ef_construction);
+	graph_search(graph, &work->local, start, meta->ef_construction);
 	slot_set_clear(&graph->visited);
 	(void) slot_set_add(&graph->visited, slot);
 	for (int i = 0; i < work->candidates.count; i++)
 		(void) slot_set_add(&graph->visited, work->candidates.items[i].slot);
 	for (int i = 0; i <= graph->beam.count; i++)
 	{
-		uint32 found = i < graph->beam.count ? graph->beam.items[i].slot : foothold.fallback;
+		uint32 found = i < graph->beam.count ? graph->beam.items[i].slot : start.fallback;
 
 		if (slot_set_add(&graph->visited, found))
-			graph_offer(graph, &work->held, found, level, &work->candidates);
+			graph_offer(graph, &work->local, found, level, &work->candidates);
 	}
 }
 
@@ -215,11 +215,11 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		if (graph_read_links(graph, slot, &old) != NODE_PLAIN)
 			return;
 		for (uint32 i = 0; i < old.count; i++)
-			broken |= is_going(work, old.slots[i]);
+			broken |= is_to_free(work, old.slots[i]);
 		if (!broken)
 			return;
 
-		held_load(graph->side, &work->held, slot);
+		local_code_load(graph->side, &work->local, slot);
 		gather_candidates(work, slot, node.level);
 		if (work->candidates.count < graph->max_links / 4)
 			search_candidates(work, slot, node.level);
@@ -228,7 +228,7 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 
 		/* A sound link may be the only way to its node, so it stays while there is room. */
 		for (uint32 i = 0; i < old.count && new.count < (uint32) graph->max_links; i++)
-			if (!is_going(work, old.slots[i]) && !has_link(&new, old.slots[i]))
+			if (!is_to_free(work, old.slots[i]) && !has_link(&new, old.slots[i]))
 				new.slots[new.count++] = old.slots[i];
 	} while (!graph_replace_links(graph, slot, &old, &new));
 
@@ -239,9 +239,9 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 }
 
 static void
-free_if_going(Reclaiming *work, uint32 slot, SideNode node)
+free_if_marked(Reclaiming *work, uint32 slot, SideNode node)
 {
-	if (is_going(work, slot))
+	if (is_to_free(work, slot))
 		node_free(work->graph->side, slot);
 }
 
@@ -251,28 +251,28 @@ hnsw_reclaim(SideIndex *side)
 	Store *store = &side->store;
 	Reclaiming work = {0};
 
-	outwait_inserters(side);
+	wait_for_inserters(side);
 	if (store->meta.entry == NO_SLOT)
 		return;
 	work.graph = graph_begin(side, store->meta.ef_construction);
 	work.capacity = store->areas[AREA_NODES].capacity;
-	work.going = palloc_extended(work.capacity / 8 + 1, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-	work.spared = foot_of_tower(work.graph, store->meta.entry, graph_top(work.graph).level);
-	work.held.code = code_make(side);
+	work.to_free = palloc_extended(work.capacity / 8 + 1, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	work.spared = bottom_of_tower(work.graph, store->meta.entry, graph_top(work.graph).level);
+	work.local.code = code_make(side);
 	work.candidates.capacity = CANDIDATE_FACTOR * work.graph->max_links;
 	work.candidates.items = palloc(work.candidates.capacity * sizeof(Scored));
 
 	for_each_slot(&work, work.capacity, find_dead_copy);
-	for_each_slot(&work, store->areas[AREA_NODES].capacity, doom_foot);
-	if (work.any_going)
+	for_each_slot(&work, store->areas[AREA_NODES].capacity, mark_bottom_node);
+	if (work.any_to_free)
 	{
-		for_each_slot(&work, work.capacity, doom_tower);
+		for_each_slot(&work, work.capacity, mark_upper_node);
 
-		outwait_inserters(side);
+		wait_for_inserters(side);
 		for_each_slot(&work, store->areas[AREA_NODES].capacity, repair);
 
-		outwait_inserters(side);
-		for_each_slot(&work, work.capacity, free_if_going);
+		wait_for_inserters(side);
+		for_each_slot(&work, work.capacity, free_if_marked);
 	}
 	store_rewind_hint(store, AREA_NODES);
 }

@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "vector/index/side_index.h"
+#include "vector/index/census.h"
 
 typedef struct Tally
 {
@@ -42,20 +42,17 @@ side_count_odd_rows(SideIndex *side, OddKind kind)
 }
 
 static bool
-find_row(SideIndex *side, uint32 slot, const void *data, void *found)
+lacks_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	*(bool *) found = ItemPointerIsValid(&((const SideNode *) data)->tid);
-	return !*(bool *) found;
+	return !ItemPointerIsValid(&((const SideNode *) data)->tid);
 }
 
 /* Dead rows count until VACUUM has taken them. */
 bool
 side_has_vectors(SideIndex *side)
 {
-	bool found = false;
-
-	side_walk(side, AREA_NODES, 0, 1, find_row, &found);
-	return found || side_count_odd_rows(side, ODD_ZERO) > 0;
+	return side_walk(side, AREA_NODES, 0, 1, lacks_row, NULL) != NO_SLOT ||
+		   side_count_odd_rows(side, ODD_ZERO) > 0;
 }
 
 /* This reads every node. */
@@ -82,7 +79,7 @@ side_drifting_inserts(const SideIndex *side, int64 vectors)
 {
 	const Meta *meta = &side->store.meta;
 
-	if (meta->fitted >= side->method->settles_at)
+	if (meta->fitted >= side->method->stable_from)
 		return 0;
 	return Max(vectors + meta->removed - meta->fitted, 0);
 }

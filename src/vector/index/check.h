@@ -10,9 +10,18 @@
 #ifndef PUSHIDX_INDEX_CHECK_H
 #define PUSHIDX_INDEX_CHECK_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
 
-struct Checking
+/* Where the index keeps a row. */
+typedef struct RowLocation
+{
+	Area area;
+	uint32 slot;
+} RowLocation;
+
+typedef void (*RowVisitor)(ItemPointerData tid, RowLocation location, void *arg);
+
+struct CheckState
 {
 	SideIndex *side;
 	Meta meta;		 /* at the start */
@@ -20,28 +29,23 @@ struct Checking
 	uint8 *placed;	 /* a bit for each node that is where a search would look; NULL if all are */
 	Entry *stored;
 	Entry *expected;
+	RowVisitor visit;
+	void *arg;
+	int64 vectors; /* that the index was found to hold */
 };
 
-/* Where the index keeps a row. */
-typedef struct Holding
-{
-	Area area;
-	uint32 slot;
-} Holding;
-
-typedef void (*HoldingVisitor)(ItemPointerData tid, Holding holding, void *arg);
-
 /* Check the structure, and tell of each row that the index holds. */
-extern Checking *check_structure(SideIndex *side, HoldingVisitor visit, void *arg);
+extern CheckState *check_structure(SideIndex *side, RowVisitor visit, void *arg);
 
 /* Check what it holds for a visible row, whose vector is NULL for SQL's NULL. */
-extern void check_row(Checking *checking, Holding holding, ItemPointer tid, const Vector *vector);
+extern void check_row(CheckState *check, RowLocation location, ItemPointer tid,
+					  const Vector *vector);
 
 /* For the methods.  Once they begin to place nodes, any that they do not is lost. */
-extern void check_begin_placing(Checking *checking);
-extern void check_place(Checking *checking, uint32 slot);
+extern void check_begin_placing(CheckState *check);
+extern void check_place(CheckState *check, uint32 slot);
 
 /* Could VACUUM have freed a slot since the check began? */
-extern bool check_is_disturbed(Checking *checking);
+extern bool check_is_disturbed(CheckState *check);
 
 #endif /* PUSHIDX_INDEX_CHECK_H */

@@ -10,6 +10,7 @@
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
 #include "vector/index/state.h"
+#include "vector/index/vacuum.h"
 
 static Size
 lay_out(SideIndex *side)
@@ -18,22 +19,22 @@ lay_out(SideIndex *side)
 }
 
 static void
-build(SideIndex *side, Feed *feed)
+build(SideIndex *side, BuildInput *input)
 {
 	Entry *entry = entry_make(side);
 	const float *vector;
 	ItemPointerData tid;
 
-	node_reserve(side, feed->count);
-	progress_enter_phase(PHASE_STORING, feed->count);
-	feed_rewind(feed, true);
-	for (uint32 slot = 0; (vector = feed_next(feed, &tid)) != NULL; slot++)
+	node_reserve(side, input->counts.vectors);
+	progress_enter_phase(PHASE_STORING, input->counts.vectors);
+	input_rewind(input, true);
+	for (uint32 slot = 0; (vector = input_next(input, &tid)) != NULL; slot++)
 	{
 		entry_fill(side, entry, &tid, vector);
 		node_write(side, slot, entry);
 		progress_report(slot + 1);
 	}
-	store_skip_used(&side->store, AREA_NODES, feed->count);
+	store_skip_used(&side->store, AREA_NODES, input->counts.vectors);
 }
 
 static void
@@ -58,7 +59,7 @@ bound(const SideIndex *side, const Target *target, const SideNode *node, double 
 
 const SideMethod exact_method = {
 	.name = "exact",
-	.settles_at = PG_INT64_MAX,
+	.stable_from = PG_INT64_MAX,
 	.state = &plain_state_method,
 	.lay_out = lay_out,
 	.build = build,

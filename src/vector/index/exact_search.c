@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "vector/index/search.h"
 
 typedef struct Sweep
@@ -59,15 +57,15 @@ bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 }
 
 static bool
-passes_fences(const Search *search, const SideNode *node)
+passes_filters(const Search *search, const SideNode *node)
 {
 	ListCell *cell;
 
-	foreach(cell, search->fences)
+	foreach(cell, search->filters)
 	{
-		const Fence *fence = lfirst(cell);
+		const RadiusFilter *filter = lfirst(cell);
 
-		if (bound(search->side, &fence->target, node, fence->radius).lower > fence->radius)
+		if (bound(search->side, &filter->target, node, filter->radius).lower > filter->radius)
 			return false;
 	}
 	return true;
@@ -82,7 +80,7 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	const SideNode *node = data;
 	Neighbor neighbor = {{0, 0}, slot, node->tid, PRECISION_EXACT};
 
-	if (!ItemPointerIsValid(&node->tid) || !passes_fences(search, node))
+	if (!ItemPointerIsValid(&node->tid) || !passes_filters(search, node))
 		return true;
 	if (search->target == NULL)
 	{
@@ -121,7 +119,7 @@ finish_round(Sweep *sweep)
 }
 
 bool
-sweep_nodes(Search *search, int size, Round *round)
+exact_search_nodes(Search *search, int size, Round *round)
 {
 	Sweep sweep = {search, round, size, INFINITY};
 	bool is_last;
@@ -154,7 +152,7 @@ visit_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 }
 
 bool
-sweep_odd_rows(Search *search, OddKind kind, int size, Round *round)
+exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round)
 {
 	Sweep sweep = {search, round, size, INFINITY, kind};
 

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
@@ -15,6 +13,7 @@
 
 #include "base/compat.h"
 #include "vector/index/input.h"
+#include "vector/index/insert.h"
 #include "vector/index/progress.h"
 
 #define CENTRE_SAMPLES 63
@@ -22,10 +21,10 @@
 /* Odd rows come before all hashes, under their negated kind. */
 #define ODD_KEY(kind) (-(int64) (kind))
 
-Feed *
-feed_begin(SortCoordinate coordinate, int sharers)
+BuildInput *
+input_begin(SortCoordinate coordinate, int sharers)
 {
-	Feed *feed = palloc0(sizeof(Feed));
+	BuildInput *input = palloc0(sizeof(BuildInput));
 	TupleDesc desc = CreateTemplateTupleDesc(3);
 
 	/* Under cosine, unequal vectors can share a hash. */
@@ -41,18 +40,18 @@ feed_begin(SortCoordinate coordinate, int sharers)
 
 	/* A short header would leave the floats unaligned. */
 	compat_store_plainly(desc, 2);
-	feed->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
-	feed->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	feed->sort = tuplesort_begin_heap(
+	input->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	input->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	input->sort = tuplesort_begin_heap(
 		desc, lengthof(keys), keys, operators, collations, nulls_first,
-		maintenance_work_mem / 16 * FEED_SORT_SHARE / sharers, coordinate, TUPLESORT_NONE);
-	feed->sample =
-		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * FEED_SAMPLE_SHARE);
-	return feed;
+		maintenance_work_mem / 16 * INPUT_SORT_SHARE / sharers, coordinate, TUPLESORT_NONE);
+	input->sample =
+		tuplestore_begin_heap(false, false, maintenance_work_mem / 16 * INPUT_SAMPLE_SHARE);
+	return input;
 }
 
 static void
-put(Feed *feed, int64 key, Vector vector, ItemPointer tid)
+put(BuildInput *input, int64 key, Vector vector, ItemPointer tid)
 {
 	Size size = VARHDRSZ + vector.dims * sizeof(float);
 	bytea *values = palloc(size);
@@ -60,110 +59,110 @@ put(Feed *feed, int64 key, Vector vector, ItemPointer tid)
 	SET_VARSIZE(values, size);
 	if (vector.dims > 0)
 		memcpy(VARDATA(values), vector.values, vector.dims * sizeof(float));
-	ExecClearTuple(feed->in);
-	feed->in->tts_values[0] = Int64GetDatum(key);
-	feed->in->tts_values[1] = PointerGetDatum(values);
-	feed->in->tts_values[2] = PointerGetDatum(tid);
-	memset(feed->in->tts_isnull, 0, 3 * sizeof(bool));
-	tuplesort_puttupleslot(feed->sort, ExecStoreVirtualTuple(feed->in));
+	ExecClearTuple(input->in);
+	input->in->tts_values[0] = Int64GetDatum(key);
+	input->in->tts_values[1] = PointerGetDatum(values);
+	input->in->tts_values[2] = PointerGetDatum(tid);
+	memset(input->in->tts_isnull, 0, 3 * sizeof(bool));
+	tuplesort_puttupleslot(input->sort, ExecStoreVirtualTuple(input->in));
 }
 
 static void
-note_dims(Feed *feed, int dims)
+note_dims(BuildInput *input, int dims)
 {
-	if (feed->dims == 0)
-		feed->dims = dims;
-	vector_require_dims(dims, feed->dims);
+	if (input->counts.dims == 0)
+		input->counts.dims = dims;
+	vector_require_dims(dims, input->counts.dims);
 }
 
 void
-feed_add(Feed *feed, const SideIndex *side, ItemPointer tid, Vector vector, bool live)
+input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vector, bool live)
 {
 	uint64 hash;
 
-	note_dims(feed, vector.dims);
+	note_dims(input, vector.dims);
 	if (side_is_odd(side, vector))
 	{
-		put(feed, ODD_KEY(ODD_ZERO), (Vector){0}, tid);
-		feed->zeroes++;
+		put(input, ODD_KEY(ODD_ZERO), (Vector){0}, tid);
+		input->counts.zeroes++;
 		return;
 	}
 	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
-	put(feed, (int64) (hash >> 2 | (live ? 0 : FEED_HASH_RANGE)), vector, tid);
-	feed->count++;
-	feed->live += live;
+	put(input, (int64) (hash >> 2 | (live ? 0 : INPUT_HASH_RANGE)), vector, tid);
+	input->counts.vectors++;
+	input->counts.live += live;
 }
 
 void
-feed_add_null(Feed *feed, ItemPointer tid)
+input_add_null(BuildInput *input, ItemPointer tid)
 {
-	put(feed, ODD_KEY(ODD_NULL), (Vector){0}, tid);
-	feed->nulls++;
+	put(input, ODD_KEY(ODD_NULL), (Vector){0}, tid);
+	input->counts.nulls++;
 }
 
 static void
-end_feed(Feed *feed)
+end_input(BuildInput *input)
 {
-	ExecClearTuple(feed->out);
-	tuplestore_end(feed->sample);
-	tuplesort_end(feed->sort);
+	ExecClearTuple(input->out);
+	tuplestore_end(input->sample);
+	tuplesort_end(input->sort);
 }
 
-FeedTally
-feed_hand_over(Feed *part)
+InputCounts
+input_hand_over(BuildInput *part)
 {
 	tuplesort_performsort(part->sort);
-	end_feed(part);
-	return (FeedTally){part->dims, part->count, part->live, part->zeroes, part->nulls};
+	end_input(part);
+	return part->counts;
 }
 
 void
-feed_take_over(Feed *feed, FeedTally part)
+input_take_over(BuildInput *input, InputCounts part)
 {
 	if (part.dims > 0)
-		note_dims(feed, part.dims);
-	feed->count += part.count;
-	feed->live += part.live;
-	feed->zeroes += part.zeroes;
-	feed->nulls += part.nulls;
+		note_dims(input, part.dims);
+	input->counts.vectors += part.vectors;
+	input->counts.live += part.live;
+	input->counts.zeroes += part.zeroes;
+	input->counts.nulls += part.nulls;
 }
 
 /* A sort that could itself be read again would write every vector out once more. */
 void
-feed_rewind(Feed *feed, bool is_last)
+input_rewind(BuildInput *input, bool is_last)
 {
-	tuplestore_rescan(feed->sample);
-	feed->sampling = !is_last;
+	tuplestore_rescan(input->sample);
+	input->sampling = !is_last;
 }
 
 static bool
-read_tuple(Feed *feed)
+read_tuple(BuildInput *input)
 {
-	if (!tuplestore_ateof(feed->sample) &&
-		tuplestore_gettupleslot(feed->sample, true, false, feed->out))
+	if (!tuplestore_ateof(input->sample) &&
+		tuplestore_gettupleslot(input->sample, true, false, input->out))
 		return true;
-	if (!tuplesort_gettupleslot(feed->sort, true, false, feed->out, NULL))
+	if (!tuplesort_gettupleslot(input->sort, true, false, input->out, NULL))
 		return false;
-	if (feed->sampling)
-		tuplestore_puttupleslot(feed->sample, feed->out);
+	if (input->sampling)
+		tuplestore_puttupleslot(input->sample, input->out);
 	return true;
 }
 
 const float *
-feed_next(Feed *feed, ItemPointer tid)
+input_next(BuildInput *input, ItemPointer tid)
 {
 	/* The slot frees a tuple that came from a file, perhaps after the caller's context has gone. */
-	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(feed));
-	bool found = read_tuple(feed);
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(input));
+	bool found = read_tuple(input);
 
 	MemoryContextSwitchTo(caller);
 	CHECK_FOR_INTERRUPTS();
 	if (!found)
 		return NULL;
-	slot_getallattrs(feed->out);
-	feed->hash = DatumGetInt64(feed->out->tts_values[0]);
-	*tid = *(ItemPointer) DatumGetPointer(feed->out->tts_values[2]);
-	return (const float *) VARDATA(DatumGetPointer(feed->out->tts_values[1]));
+	slot_getallattrs(input->out);
+	input->hash = DatumGetInt64(input->out->tts_values[0]);
+	*tid = *(ItemPointer) DatumGetPointer(input->out->tts_values[2]);
+	return (const float *) VARDATA(DatumGetPointer(input->out->tts_values[1]));
 }
 
 static int
@@ -174,72 +173,74 @@ compare_floats(const void *a, const void *b)
 
 /* The median of each element: a few huge vectors would drag a mean away from all the others. */
 static void
-choose_centre(Feed *feed, SideIndex *side)
+choose_centre(BuildInput *input, SideIndex *side)
 {
-	Size count = Min(feed->live, CENTRE_SAMPLES);
-	float *samples = palloc(feed->dims * count * sizeof(float));
-	float *centre = palloc0(feed->dims * sizeof(float));
+	Size count = Min(input->counts.live, CENTRE_SAMPLES);
+	float *samples = palloc(input->counts.dims * count * sizeof(float));
+	float *centre = palloc0(input->counts.dims * sizeof(float));
 	ItemPointerData tid;
 
-	feed_rewind(feed, false);
+	input_rewind(input, false);
 	for (Size n = 0; n < count; n++)
 	{
-		const float *vector = feed_next(feed, &tid);
+		const float *vector = input_next(input, &tid);
 		double norm = side->space.metric == METRIC_COSINE
-						  ? sqrt(distance_dot(vector, vector, feed->dims))
+						  ? sqrt(distance_dot(vector, vector, input->counts.dims))
 						  : 1;
 
-		for (int i = 0; i < feed->dims; i++)
+		for (int i = 0; i < input->counts.dims; i++)
 			samples[i * count + n] = (float) (vector[i] / norm) + 0.0F;
 	}
-	for (int i = 0; i < feed->dims && count > 0; i++)
+	for (int i = 0; i < input->counts.dims && count > 0; i++)
 	{
 		qsort(&samples[i * count], count, sizeof(float), compare_floats);
 		centre[i] = samples[i * count + count / 2];
 	}
-	side_fix_space(side, feed->dims, centre);
+	side_fix_space(side, input->counts.dims, centre);
 	pfree(samples);
 }
 
 /* Sort, and store the odd rows, which leaves the methods only vectors. */
 static void
-start_reading(Feed *feed, SideIndex *side)
+start_reading(BuildInput *input, SideIndex *side)
 {
 	ItemPointerData tid;
 
-	tuplesort_performsort(feed->sort);
-	for (int64 n = 0; n < feed->zeroes + feed->nulls && feed_next(feed, &tid) != NULL; n++)
-		side_add_odd_row(side, &tid, (int64) feed->hash == ODD_KEY(ODD_NULL) ? ODD_NULL : ODD_ZERO);
+	tuplesort_performsort(input->sort);
+	for (int64 n = 0;
+		 n < input->counts.zeroes + input->counts.nulls && input_next(input, &tid) != NULL; n++)
+		side_add_odd_row(side, &tid,
+						 (int64) input->hash == ODD_KEY(ODD_NULL) ? ODD_NULL : ODD_ZERO);
 }
 
 void
-feed_fit(Feed *feed, SideIndex *side)
+input_fit(BuildInput *input, SideIndex *side)
 {
 	PageEdit edit;
 
-	start_reading(feed, side);
-	if (feed->dims > 0)
-		choose_centre(feed, side);
-	if (feed->count > 0)
-		side->method->build(side, feed);
-	end_feed(feed);
+	start_reading(input, side);
+	if (input->counts.dims > 0)
+		choose_centre(input, side);
+	if (input->counts.vectors > 0)
+		side->method->build(side, input);
+	end_input(input);
 
 	edit = store_edit_meta(&side->store);
-	edit.meta->fitted = feed->count + feed->zeroes;
+	edit.meta->fitted = input->counts.vectors + input->counts.zeroes;
 	store_commit(edit);
 }
 
 void
-feed_insert(Feed *feed, SideIndex *side)
+input_insert(BuildInput *input, SideIndex *side)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
-	Vector vector = {feed->dims};
+	Vector vector = {input->counts.dims};
 	ItemPointerData tid;
 
-	start_reading(feed, side);
-	progress_enter_phase(PHASE_STORING, feed->count);
-	for (int64 done = 1; (vector.values = feed_next(feed, &tid)) != NULL; done++)
+	start_reading(input, side);
+	progress_enter_phase(PHASE_STORING, input->counts.vectors);
+	for (int64 done = 1; (vector.values = input_next(input, &tid)) != NULL; done++)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
 
@@ -248,5 +249,5 @@ feed_insert(Feed *feed, SideIndex *side)
 		MemoryContextReset(context);
 		progress_report(done);
 	}
-	end_feed(feed);
+	end_input(input);
 }

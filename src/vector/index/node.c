@@ -6,10 +6,8 @@
 
 #include "common/hashfn.h"
 
-#include <math.h>
-
 #include "base/fault.h"
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
 
 Entry *
 entry_make(const SideIndex *side)
@@ -142,52 +140,52 @@ node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 }
 
 void
-held_copy(const SideIndex *side, HeldCode *held, const SideNode *node, uint32 slot)
+local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node, uint32 slot)
 {
-	held->code.coarse = node->coarse;
-	memcpy(held->code.high, node_code(side, node).high, side->space.width);
-	held->lacks_low = slot;
+	local->code.coarse = node->coarse;
+	memcpy(local->code.high, node_code(side, node).high, side->space.width);
+	local->lacks_low = slot;
 }
 
 void
-held_load(SideIndex *side, HeldCode *held, uint32 slot)
+local_code_load(SideIndex *side, LocalCode *local, uint32 slot)
 {
 	View view = store_view(&side->store, AREA_NODES, slot);
 
-	held_copy(side, held, (const SideNode *) view.data, slot);
+	local_code_copy(side, local, (const SideNode *) view.data, slot);
 	store_release(view);
 }
 
 void
-held_complete(SideIndex *side, HeldCode *held)
+local_code_complete(SideIndex *side, LocalCode *local)
 {
 	View view;
 
-	if (held->lacks_low == NO_SLOT)
+	if (local->lacks_low == NO_SLOT)
 		return;
-	view = store_view(&side->store, AREA_DETAILS, held->lacks_low);
-	held->code.fine = ((const Details *) view.data)->fine;
-	memcpy(held->code.low, ((const Details *) view.data)->low, side->space.width);
-	held->lacks_low = NO_SLOT;
+	view = store_view(&side->store, AREA_DETAILS, local->lacks_low);
+	local->code.fine = ((const Details *) view.data)->fine;
+	memcpy(local->code.low, ((const Details *) view.data)->low, side->space.width);
+	local->lacks_low = NO_SLOT;
 	store_release(view);
 }
 
 /* The code is that of the node in the slot, or is whole if there is NO_SLOT. */
 double
-node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
+node_fine_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 {
 	Code whole = *code;
 	View view = {NULL, InvalidBuffer};
 	double score;
 
-	held_complete(side, held);
+	local_code_complete(side, local);
 	if (slot != NO_SLOT)
 	{
 		view = store_view(&side->store, AREA_DETAILS, slot);
 		whole.fine = ((const Details *) view.data)->fine;
 		whole.low = ((Details *) view.data)->low;
 	}
-	score = code_fine_score(side->space.metric, side->space.width, &held->code, &whole);
+	score = code_fine_score(side->space.metric, side->space.width, &local->code, &whole);
 	store_release(view);
 	return score;
 }

@@ -28,19 +28,9 @@ progress_report(int64 steps)
 char *
 progress_phase_name(int64 phase)
 {
-	switch (phase)
-	{
-		case PHASE_SCANNING:
-			return "scanning table";
-		case PHASE_FITTING:
-			return "fitting centroids";
-		case PHASE_STORING:
-			return "storing vectors";
-		case PHASE_LINKING:
-			return "linking graph";
-		case PHASE_WRITING:
-			return "writing pages";
-		default:
-			return "initializing";
-	}
+	static char *const names[] = {"scanning table", "fitting centroids", "storing vectors",
+								  "linking graph", "writing pages"};
+
+	return phase >= PHASE_SCANNING && phase <= PHASE_WRITING ? names[phase - PHASE_SCANNING]
+															 : "initializing";
 }

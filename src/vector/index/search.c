@@ -4,11 +4,10 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "vector/index/insert.h"
 #include "vector/index/search.h"
 
 #define WIDENING 2
@@ -60,18 +59,18 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 		make_target(side, *query, search->target);
 	}
 	if (exact || search->target == NULL || side->method->search == NULL ||
-		side->method->breadth(side) == 0)
+		side->method->min_width(side) == 0)
 		search->stage = STAGE_SWEEP;
 	return search;
 }
 
 /* NaN is greater than any number, so as a radius it keeps out nothing but NULLs. */
 void
-search_add_fence(Search *search, const Ball *ball)
+search_add_radius(Search *search, const Ball *ball)
 {
 	SideIndex *side = search->side;
 	Vector centre = {ball->dims, ball->centre};
-	Fence *fence;
+	RadiusFilter *filter;
 
 	search->wants_nulls = false;
 	if (!side_can_compare(side, centre.dims) || isnan(ball->radius))
@@ -82,10 +81,10 @@ search_add_fence(Search *search, const Ball *ball)
 		search->nothing = true;
 		return;
 	}
-	fence = palloc(sizeof(Fence));
-	make_target(side, centre, &fence->target);
-	fence->radius = ball->radius;
-	search->fences = lappend(search->fences, fence);
+	filter = palloc(sizeof(RadiusFilter));
+	make_target(side, centre, &filter->target);
+	filter->radius = ball->radius;
+	search->filters = lappend(search->filters, filter);
 }
 
 static void
@@ -114,7 +113,7 @@ search_approximately(Search *search, Round *round)
 {
 	SideIndex *side = search->side;
 	int64 wanted = search->wanted;
-	int64 least = side->method->breadth(side);
+	int64 least = side->method->min_width(side);
 	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
 	int nfound;
@@ -165,11 +164,13 @@ run_stage(Search *search, Round *round)
 		case STAGE_APPROXIMATE:
 			return !search_approximately(search, round);
 		case STAGE_SWEEP:
-			return search->nothing || sweep_nodes(search, sweep_size(search), round);
+			return search->nothing || exact_search_nodes(search, sweep_size(search), round);
 		case STAGE_ZEROES:
-			return !search->wants_zeroes || sweep_odd_rows(search, ODD_ZERO, MIN_SWEEP_SIZE, round);
+			return !search->wants_zeroes ||
+				   exact_search_odd_rows(search, ODD_ZERO, MIN_SWEEP_SIZE, round);
 		default:
-			return !search->wants_nulls || sweep_odd_rows(search, ODD_NULL, MIN_SWEEP_SIZE, round);
+			return !search->wants_nulls ||
+				   exact_search_odd_rows(search, ODD_NULL, MIN_SWEEP_SIZE, round);
 	}
 }
 

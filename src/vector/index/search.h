@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_INDEX_SEARCH_H
 #define PUSHIDX_INDEX_SEARCH_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
 #include "vector/page/slot_set.h"
 
 typedef enum Precision
@@ -39,18 +39,18 @@ typedef struct Round
 } Round;
 
 /* Only rows within this distance of the target are wanted.  More may come. */
-typedef struct Fence
+typedef struct RadiusFilter
 {
 	Target target;
 	double radius;
-} Fence;
+} RadiusFilter;
 
 typedef struct Search
 {
 	SideIndex *side;
 	MemoryContext round_context;
 	Target *target; /* NULL if order does not matter */
-	List *fences;
+	List *filters;
 	bool nothing; /* no ordinary vector can pass the fences */
 	bool wants_zeroes;
 	bool wants_nulls;
@@ -67,7 +67,7 @@ typedef struct Search
 
 /* The query may be NULL.  "wanted" is a guess at the rows to be read. */
 extern Search *search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact);
-extern void search_add_fence(Search *search, const Ball *ball);
+extern void search_add_radius(Search *search, const Ball *ball);
 
 /* False at the end.  The items last until the next call. */
 extern bool search_next(Search *search, Round *round);
@@ -76,7 +76,7 @@ extern bool search_next(Search *search, Round *round);
 extern void search_refine(Search *search, Neighbor *neighbor);
 
 /* sweep.c: the next so many nodes, or odd rows of a kind.  True if there are no more. */
-extern bool sweep_nodes(Search *search, int size, Round *round);
-extern bool sweep_odd_rows(Search *search, OddKind kind, int size, Round *round);
+extern bool exact_search_nodes(Search *search, int size, Round *round);
+extern bool exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round);
 
 #endif /* PUSHIDX_INDEX_SEARCH_H */

@@ -116,57 +116,14 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 	vector_require_dims(dims, side->space.dims);
 }
 
-/* With nothing else to go by, the first vector is a better centre than the origin. */
-static void
-centre_on(SideIndex *side, Vector vector)
-{
-	float *centre =
-		memcpy(palloc(vector.dims * sizeof(float)), vector.values, vector.dims * sizeof(float));
-	double norm = sqrt(distance_dot(centre, centre, vector.dims));
-
-	for (int i = 0; i < vector.dims && side->space.metric == METRIC_COSINE && norm > 0; i++)
-		centre[i] = (float) (centre[i] / norm);
-	side_fix_space(side, vector.dims, centre);
-}
-
-void
-side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
-{
-	Store *store = &side->store;
-	OddRow row = {.kind = kind, .tid = *tid};
-	uint32 slot;
-	PageEdit edit;
-
-	while (!store_claim(store, AREA_ODD_ROWS, &slot, &edit))
-		store_reserve(store, AREA_ODD_ROWS, (uint64) store->areas[AREA_ODD_ROWS].capacity + 1);
-	store_commit_slot(store, AREA_ODD_ROWS, slot, edit, &row);
-}
-
-/* The vector is NULL for SQL's NULL. */
-void
-side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
-{
-	Entry *entry;
-
-	if (vector != NULL && side->space.dims == 0)
-		centre_on(side, *vector);
-	if (vector == NULL || side_is_odd(side, *vector))
-	{
-		side_add_odd_row(side, tid, vector == NULL ? ODD_NULL : ODD_ZERO);
-		return;
-	}
-	entry = entry_make(side);
-	entry_fill(side, entry, tid, vector->values);
-	side->method->insert(side, entry, vector->values);
-}
-
-void
+uint32
 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit, void *arg)
 {
 	const AreaMap *map = &side->store.areas[area];
+	uint32 slot = from;
 	bool more = true;
 
-	for (uint32 slot = from; more && slot < map->capacity;)
+	while (more && slot < map->capacity)
 	{
 		View view = store_view(&side->store, area, slot);
 		const char *data = view.data;
@@ -181,4 +138,5 @@ side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visi
 		store_release(view);
 		CHECK_FOR_INTERRUPTS();
 	}
+	return more ? NO_SLOT : slot - 1;
 }

@@ -15,13 +15,11 @@
 #ifndef PUSHIDX_INDEX_SIDE_INDEX_H
 #define PUSHIDX_INDEX_SIDE_INDEX_H
 
-#include <math.h>
-
 #include "access/genam.h"
 
 #include "vector/index/shortlist.h"
 #include "vector/math/code.h"
-#include "vector/page/store.h"
+#include "vector/page/slot.h"
 #include "vector/type/vector.h"
 
 /* Stored. */
@@ -41,8 +39,8 @@ typedef enum NodeKind
 {
 	NODE_FREE,
 	NODE_PLAIN,
-	NODE_COPY,	/* hnsw: has no links, and hangs from a node with the same code */
-	NODE_DOOMED /* hnsw: VACUUM is taking it out of the graph */
+	NODE_COPY,	   /* hnsw: has no links, and hangs from a node with the same code */
+	NODE_HALF_DEAD /* hnsw: VACUUM is taking it out of the graph */
 } NodeKind;
 
 /* A slot of AREA_NODES.  The method's own part follows, and then the high bytes. */
@@ -85,17 +83,10 @@ typedef struct Entry
 	Code code; /* points into them */
 } Entry;
 
-/* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
-typedef struct HeldCode
-{
-	Code code;
-	uint32 lacks_low; /* the node's slot, or NO_SLOT once the code is whole */
-} HeldCode;
-
 typedef struct SideIndex SideIndex;
-typedef struct Feed Feed;
+typedef struct BuildInput BuildInput;
 
-typedef struct Checking Checking;
+typedef struct CheckState CheckState;
 typedef struct StateMethod StateMethod;
 
 /* The functions from "annotate" on are NULL in a method that has nothing to do there. */
@@ -103,12 +94,12 @@ typedef struct SideMethod
 {
 	const char *name;
 	bool rotates;
-	int64 settles_at; /* inserts count as drift if the fit saw fewer vectors than this */
+	int64 stable_from; /* inserts count as drift if the fit saw fewer vectors than this */
 	const StateMethod *state;
 
 	/* Size the method's own areas, and return the size of its part of a node. */
 	Size (*lay_out)(SideIndex *side);
-	void (*build)(SideIndex *side, Feed *feed);
+	void (*build)(SideIndex *side, BuildInput *input);
 	void (*insert)(SideIndex *side, Entry *entry, const float *vector);
 
 	/* Free the nodes that have lost their TID. */
@@ -120,7 +111,7 @@ typedef struct SideMethod
 					double limit);
 
 	/* The fewest nodes that a search should ask for; zero if the index can only be swept. */
-	int (*breadth)(const SideIndex *side);
+	int (*min_width)(const SideIndex *side);
 
 	/*
 	 * For the sake of "wanted" rows, write to "found" the slots of up to "count" near nodes, in
@@ -132,7 +123,7 @@ typedef struct SideMethod
 	uint64 (*fingerprint)(SideIndex *side, const uint64 *digests, uint32 count);
 
 	/* Report damage to its own structure, and note which nodes have their place in it. */
-	void (*check)(SideIndex *side, Checking *checking);
+	void (*check)(SideIndex *side, CheckState *check);
 } SideMethod;
 
 struct SideIndex
@@ -150,123 +141,21 @@ extern const SideMethod exact_method;
 extern const SideMethod hnsw_method;
 extern const SideMethod ivf_method;
 
-/* side_index.c */
 extern SideIndex *side_open(Relation index, bool building);
 extern SideIndex *side_open_file(Relation index, Oid file, bool building);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
-extern void side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind);
-extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
-
-/* length.c */
-extern bool side_can_compare(SideIndex *side, int dims);
-extern Vector side_read_vector(const SideIndex *side, Datum datum);
-extern Vector side_read_newcomer(SideIndex *side, Datum datum);
-extern SideIndex *side_begin_writing(Relation index, Oid file);
-extern void side_end_writing(SideIndex *side);
-extern SideIndex *side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull);
-
-/* node.c */
-extern Entry *entry_make(const SideIndex *side);
-extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector);
-extern void entry_load(SideIndex *side, Entry *entry, uint32 slot);
-extern void node_reserve(SideIndex *side, uint64 count);
-extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
-extern uint32 node_add(SideIndex *side, const Entry *entry);
-extern SideNode node_read(SideIndex *side, uint32 slot);
-extern void node_free(SideIndex *side, uint32 slot);
-extern uint64 node_digest(SideIndex *side, uint32 slot, const SideNode *node);
-extern Code code_make(const SideIndex *side);
-extern uint64 code_digest(const SideIndex *side, const Code *code);
-extern void held_copy(const SideIndex *side, HeldCode *held, const SideNode *node, uint32 slot);
-extern void held_load(SideIndex *side, HeldCode *held, uint32 slot);
-extern void held_complete(SideIndex *side, HeldCode *held);
-extern double node_fine_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot);
-
-static inline bool
-node_has_row(const SideNode *node)
-{
-	return node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
-}
-
-static inline void *
-node_own_part(const SideNode *node)
-{
-	return (char *) node + sizeof(SideNode);
-}
-
-/* Its coarse code, where it lies. */
-static inline Code
-node_code(const SideIndex *side, const SideNode *node)
-{
-	return (Code){.coarse = node->coarse, .high = (int8 *) node + side->code_offset};
-}
-
-/* The score against a node's coarse code, or its fine one if they are too close to tell. */
-static inline double
-node_score(SideIndex *side, HeldCode *held, const Code *code, uint32 slot)
-{
-	Metric metric = side->space.metric;
-	double score = code_score(metric, side->space.width, &held->code, code);
-
-	side->comparisons++;
-	if (unlikely(code_score_is_blurred(metric, score, &held->code.coarse, &code->coarse)))
-		return node_fine_score(side, held, code, slot);
-	return score;
-}
-
-/* The node that was glimpsed, if it seems a plain one and may be read there; else NULL. */
-static inline const SideNode *
-node_peek(const SideIndex *side, Glimpse glimpse)
-{
-	const SideNode *node = (const SideNode *) glimpse.data;
-
-	return store_may_peek(&side->store, AREA_NODES, glimpse) && node->kind == NODE_PLAIN ? node
-																						 : NULL;
-}
-
-/* Its node_score(), which confirms all that was read of it.  False if it must be viewed after all.
- */
-static inline bool
-node_peek_score(SideIndex *side, const HeldCode *held, Glimpse glimpse, double *score)
-{
-	Metric metric = side->space.metric;
-	Code code = node_code(side, (const SideNode *) glimpse.data);
-
-	*score = code_score(metric, side->space.width, &held->code, &code);
-	if (unlikely(code_score_is_blurred(metric, *score, &held->code.coarse, &code.coarse) ||
-				 isnan(*score) || !store_confirm(&side->store, glimpse)))
-		return false;
-	side->comparisons++;
-	return true;
-}
 
 /*
  * Call a function for each slot of an area that is in use, holding its page, until it says
  * stop.  It is expected to read about "length" bytes of each.
  */
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
-extern void side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
-					  void *arg);
+extern uint32 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
+						void *arg);
 
 /* Raise an error about a slot, naming its block. */
 #define side_report_damage(side, area, slot, ...)                                                  \
 	store_report_damage(&(side)->store, store_block_of(&(side)->store, area, slot), __VA_ARGS__)
-
-/* census.c */
-extern int64 side_count_odd_rows(SideIndex *side, OddKind kind);
-extern bool side_has_vectors(SideIndex *side);
-extern int64 side_count_vectors(SideIndex *side);
-extern int64 side_most_vectors(const SideIndex *side);
-extern int64 side_drifting_inserts(const SideIndex *side, int64 vectors);
-
-/* fingerprint.c */
-extern uint64 side_fingerprint(SideIndex *side);
-
-/* vacuum.c */
-extern void side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
-							 IndexBulkDeleteResult *stats);
-extern void side_reclaim(SideIndex *side);
-extern void side_reclaim_slots(SideIndex *side);
 
 #endif /* PUSHIDX_INDEX_SIDE_INDEX_H */

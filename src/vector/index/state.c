@@ -4,10 +4,7 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
-#include "miscadmin.h"
-
+#include "vector/index/census.h"
 #include "vector/index/state.h"
 
 /* Leaves room to go on counting. */
@@ -40,7 +37,7 @@ compare_rows(const SavedRow *a, const SavedRow *b)
 #include "lib/sort_template.h"
 
 void
-state_write_row(SideIndex *side, Stream *stream, uint32 slot, uint32 place)
+state_write_row(SideIndex *side, StateIO *io, uint32 slot, uint32 place)
 {
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
@@ -49,34 +46,34 @@ state_write_row(SideIndex *side, Stream *stream, uint32 slot, uint32 place)
 
 	store_release(view);
 	if (has_row)
-		stream_write(stream, &row, SAVED_ROW_SIZE);
+		state_io_write(io, &row, SAVED_ROW_SIZE);
 }
 
 void
-state_write_code(Stream *stream, int width, const Code *code)
+state_write_code(StateIO *io, int width, const Code *code)
 {
-	stream_write(stream, &code->coarse, sizeof(Coarse));
-	stream_write(stream, &code->fine, sizeof(Fine));
-	stream_write(stream, code->high, width);
-	stream_write(stream, code->low, width);
+	state_io_write(io, &code->coarse, sizeof(Coarse));
+	state_io_write(io, &code->fine, sizeof(Fine));
+	state_io_write(io, code->high, width);
+	state_io_write(io, code->low, width);
 }
 
 void
-state_read_code(Stream *stream, int width, Code *code)
+state_read_code(StateIO *io, int width, Code *code)
 {
-	stream_read(stream, &code->coarse, sizeof(Coarse));
-	stream_read(stream, &code->fine, sizeof(Fine));
-	stream_read(stream, code->high, width);
-	stream_read(stream, code->low, width);
-	(void) stream_expect(stream, code_is_sound(width, code), "It has an impossible code.");
+	state_io_read(io, &code->coarse, sizeof(Coarse));
+	state_io_read(io, &code->fine, sizeof(Fine));
+	state_io_read(io, code->high, width);
+	state_io_read(io, code->low, width);
+	(void) state_io_expect(io, code_is_sound(width, code), "It has an impossible code.");
 }
 
 /* Writers may go on meanwhile.  Whatever they make us miss is inserted when it is adopted. */
 void
-state_save(SideIndex *side, Parts *parts)
+state_save(SideIndex *side, StateParts *parts)
 {
 	const Meta *meta = &side->store.meta;
-	Stream stream = stream_begin(parts);
+	StateIO io = state_io_begin(parts);
 	SavedRow end = {0, NO_SLOT};
 	StateHeader header = {.magic = STATE_MAGIC,
 						  .version = STATE_VERSION,
@@ -92,25 +89,25 @@ state_save(SideIndex *side, Parts *parts)
 						  .fitted = meta->fitted,
 						  .removed = meta->removed};
 
-	stream_write(&stream, &header, sizeof(header));
+	state_io_write(&io, &header, sizeof(header));
 	if (side->space.centre != NULL)
-		stream_write(&stream, side->space.centre, header.dims * sizeof(float));
+		state_io_write(&io, side->space.centre, header.dims * sizeof(float));
 	if (header.dims > 0)
-		side->method->state->save(side, &stream);
-	stream_write(&stream, &end, SAVED_ROW_SIZE);
-	stream_end_writing(&stream);
+		side->method->state->save(side, &io);
+	state_io_write(&io, &end, SAVED_ROW_SIZE);
+	state_io_end_writing(&io);
 }
 
 static bool
-read_header(Stream *stream, StateHeader *header)
+read_header(StateIO *io, StateHeader *header)
 {
-	stream_read(stream, header, sizeof(*header));
-	(void) stream_expect(stream, header->magic == STATE_MAGIC,
-						 "It is not a state, or is from a server of another byte order.");
-	(void) stream_expect(stream, header->version == STATE_VERSION,
-						 "It has another format version than this pushidx reads.");
-	return stream_expect(
-		stream,
+	state_io_read(io, header, sizeof(*header));
+	(void) state_io_expect(io, header->magic == STATE_MAGIC,
+						   "It is not a state, or is from a server of another byte order.");
+	(void) state_io_expect(io, header->version == STATE_VERSION,
+						   "It has another format version than this pushidx reads.");
+	return state_io_expect(
+		io,
 		header->method < NUM_METHODS && header->metric >= METRIC_L2 &&
 			header->metric <= METRIC_IP && header->m >= 2 && header->m <= MAX_M &&
 			header->ef_construction >= 1 && header->ef_construction <= MAX_EF_CONSTRUCTION &&
@@ -120,42 +117,42 @@ read_header(Stream *stream, StateHeader *header)
 }
 
 static float *
-read_centre(Stream *stream, const StateHeader *header)
+read_centre(StateIO *io, const StateHeader *header)
 {
 	float *centre = palloc0(header->dims * sizeof(float));
 
 	if (side_methods[header->method]->rotates)
-		stream_read(stream, centre, header->dims * sizeof(float));
+		state_io_read(io, centre, header->dims * sizeof(float));
 	for (uint32 i = 0; i < header->dims; i++)
-		(void) stream_expect(stream, isfinite(centre[i]), "Its centre is not finite.");
+		(void) state_io_expect(io, isfinite(centre[i]), "Its centre is not finite.");
 	return centre;
 }
 
 Adoption *
-adoption_verify(Parts *parts, const char **problem)
+adoption_verify(StateParts *parts, const char **problem)
 {
 	Adoption *adoption = palloc0(sizeof(Adoption));
 	const StateHeader *header = &adoption->header;
-	Stream stream = stream_begin(parts);
+	StateIO io = state_io_begin(parts);
 	uint32 places = 0;
 	SavedRow row;
 
 	adoption->parts = parts;
-	if (read_header(&stream, &adoption->header) && header->dims > 0)
+	if (read_header(&io, &adoption->header) && header->dims > 0)
 	{
-		pfree(read_centre(&stream, header));
-		places = side_methods[header->method]->state->verify(header, &stream);
+		pfree(read_centre(&io, header));
+		places = side_methods[header->method]->state->verify(header, &io);
 	}
 	for (;; adoption->nrows++)
 	{
-		stream_read(&stream, &row, SAVED_ROW_SIZE);
+		state_io_read(&io, &row, SAVED_ROW_SIZE);
 		if (row.place == NO_SLOT ||
-			!stream_expect(&stream, row.place < places, "It has a row with no place."))
+			!state_io_expect(&io, row.place < places, "It has a row with no place."))
 			break;
 	}
-	stream_end_reading(&stream);
-	*problem = stream.problem;
-	return stream.problem == NULL ? adoption : NULL;
+	state_io_end_reading(&io);
+	*problem = io.problem;
+	return io.problem == NULL ? adoption : NULL;
 }
 
 Size
@@ -167,11 +164,11 @@ adoption_memory(const Adoption *adoption)
 void
 adoption_begin(Adoption *adoption, SideIndex *side)
 {
-	Stream stream = stream_begin(adoption->parts);
+	StateIO io = state_io_begin(adoption->parts);
 	StateHeader header;
 	PageEdit edit;
 
-	(void) read_header(&stream, &header);
+	(void) read_header(&io, &header);
 	edit = store_edit_meta(&side->store);
 	edit.meta->adopted = true;
 	edit.meta->seed = side->space.seed = header.seed;
@@ -179,17 +176,17 @@ adoption_begin(Adoption *adoption, SideIndex *side)
 	edit.meta->ef_construction = header.ef_construction;
 	edit.meta->lists_asked = header.lists_asked;
 	store_commit(edit);
-	side_fix_space(side, (int) header.dims, read_centre(&stream, &header));
+	side_fix_space(side, (int) header.dims, read_centre(&io, &header));
 
 	adoption->side = side;
 	adoption->entry = entry_make(side);
-	side->method->state->load(adoption, &stream);
+	side->method->state->load(adoption, &io);
 
 	adoption->rows = palloc_extended(adoption_memory(adoption), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 	for (int64 i = 0; i < adoption->nrows; i++)
-		stream_read(&stream, &adoption->rows[i], SAVED_ROW_SIZE);
+		state_io_read(&io, &adoption->rows[i], SAVED_ROW_SIZE);
 	sort_rows(adoption->rows, adoption->nrows);
-	pfree(stream.bytes.data);
+	pfree(io.bytes.data);
 }
 
 /* One that no other row has claimed. */
@@ -233,19 +230,20 @@ adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector)
 
 /* Drift goes on from the state's: rows gone count as removed, and rows added as inserted. */
 void
-adoption_finish(Adoption *adoption, Feed *feed)
+adoption_finish(Adoption *adoption, BuildInput *input)
 {
 	SideIndex *side = adoption->side;
 	const StateHeader *header = &adoption->header;
-	int64 vectors = adoption->claimed + feed->count + feed->zeroes;
-	int64 gone = adoption->nrows - adoption->claimed + Max(header->zeroes - feed->zeroes, 0);
+	int64 vectors = adoption->claimed + input->counts.vectors + input->counts.zeroes;
+	int64 gone =
+		adoption->nrows - adoption->claimed + Max(header->zeroes - input->counts.zeroes, 0);
 	PageEdit edit;
 
 	pfree(adoption->rows);
 	if (side->method->state->finish != NULL)
 		side->method->state->finish(adoption);
 	store_refresh(&side->store);
-	feed_insert(feed, side);
+	input_insert(input, side);
 
 	/* A VACUUM that ran beside the export has taken rows that the header does not count. */
 	edit = store_edit_meta(&side->store);
@@ -256,28 +254,28 @@ adoption_finish(Adoption *adoption, Feed *feed)
 }
 
 static void
-save_plainly(SideIndex *side, Stream *stream)
+plain_save(SideIndex *side, StateIO *io)
 {
 	for (uint32 slot = 0, end = side->store.areas[AREA_NODES].capacity; slot < end; slot++)
-		state_write_row(side, stream, slot, 0);
+		state_write_row(side, io, slot, 0);
 }
 
 static uint32
-verify_plainly(const StateHeader *header, Stream *stream)
+plain_verify(const StateHeader *header, StateIO *io)
 {
 	return 1;
 }
 
 static void
-load_plainly(Adoption *adoption, Stream *stream)
+plain_load(Adoption *adoption, StateIO *io)
 {
 	node_reserve(adoption->side, adoption->nrows);
 }
 
 static void
-place_plainly(Adoption *adoption, Entry *entry, uint32 place)
+plain_place(Adoption *adoption, Entry *entry, uint32 place)
 {
 	(void) node_add(adoption->side, entry);
 }
 
-const StateMethod plain_state_method = {save_plainly, verify_plainly, load_plainly, place_plainly};
+const StateMethod plain_state_method = {plain_save, plain_verify, plain_load, plain_place};

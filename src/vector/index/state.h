@@ -39,7 +39,7 @@ typedef struct StateHeader
 
 typedef struct Adoption
 {
-	Parts *parts;
+	StateParts *parts;
 	StateHeader header;
 	int64 nrows;
 
@@ -54,13 +54,13 @@ typedef struct Adoption
 struct StateMethod
 {
 	/* Write its structure, and then call state_write_row() for each row. */
-	void (*save)(SideIndex *side, Stream *stream);
+	void (*save)(SideIndex *side, StateIO *io);
 
 	/* Read its structure, note any problem, and return the number of places. */
-	uint32 (*verify)(const StateHeader *header, Stream *stream);
+	uint32 (*verify)(const StateHeader *header, StateIO *io);
 
 	/* Read it into the index; put a row in its place; and finish, if there is more to do. */
-	void (*load)(Adoption *adoption, Stream *stream);
+	void (*load)(Adoption *adoption, StateIO *io);
 	void (*place)(Adoption *adoption, Entry *entry, uint32 place);
 	void (*finish)(Adoption *adoption);
 };
@@ -68,15 +68,15 @@ struct StateMethod
 /* For an index that has only nodes, and so one place. */
 extern const StateMethod plain_state_method;
 
-extern void state_save(SideIndex *side, Parts *parts);
+extern void state_save(SideIndex *side, StateParts *parts);
 
 /* For the methods.  A row is written only if the slot has one. */
-extern void state_write_row(SideIndex *side, Stream *stream, uint32 slot, uint32 place);
-extern void state_write_code(Stream *stream, int width, const Code *code);
-extern void state_read_code(Stream *stream, int width, Code *code);
+extern void state_write_row(SideIndex *side, StateIO *io, uint32 slot, uint32 place);
+extern void state_write_code(StateIO *io, int width, const Code *code);
+extern void state_read_code(StateIO *io, int width, Code *code);
 
 /* NULL if the state is damaged, and then *problem says how. */
-extern Adoption *adoption_verify(Parts *parts, const char **problem);
+extern Adoption *adoption_verify(StateParts *parts, const char **problem);
 extern Size adoption_memory(const Adoption *adoption);
 
 /* The index has no vectors yet, and has the state's method and metric. */
@@ -84,6 +84,6 @@ extern void adoption_begin(Adoption *adoption, SideIndex *side);
 
 /* False if the row has no place, and should be added to the feed. */
 extern bool adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector);
-extern void adoption_finish(Adoption *adoption, Feed *feed);
+extern void adoption_finish(Adoption *adoption, BuildInput *input);
 
 #endif /* PUSHIDX_INDEX_STATE_H */

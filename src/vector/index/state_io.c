@@ -11,68 +11,68 @@
 /* A part ends with the first write that takes it past this. */
 #define PART_SIZE (3 * 1024 * 1024)
 
-Stream
-stream_begin(Parts *parts)
+StateIO
+state_io_begin(StateParts *parts)
 {
-	Stream stream = {parts};
+	StateIO io = {parts};
 
-	initStringInfo(&stream.bytes);
-	INIT_CRC32C(stream.crc);
-	return stream;
+	initStringInfo(&io.bytes);
+	INIT_CRC32C(io.crc);
+	return io;
 }
 
 static void
-put_part(Stream *stream)
+put_part(StateIO *io)
 {
-	stream->parts->put(stream->parts, stream->next_part++, &stream->bytes);
-	resetStringInfo(&stream->bytes);
+	io->parts->put(io->parts, io->next_part++, &io->bytes);
+	resetStringInfo(&io->bytes);
 }
 
 /* The caller holds no page. */
 void
-stream_write(Stream *stream, const void *data, Size length)
+state_io_write(StateIO *io, const void *data, Size length)
 {
-	if (stream->bytes.len >= PART_SIZE)
-		put_part(stream);
-	appendBinaryStringInfo(&stream->bytes, data, (int) length);
-	COMP_CRC32C(stream->crc, data, length);
+	if (io->bytes.len >= PART_SIZE)
+		put_part(io);
+	appendBinaryStringInfo(&io->bytes, data, (int) length);
+	COMP_CRC32C(io->crc, data, length);
 	CHECK_FOR_INTERRUPTS();
 }
 
 void
-stream_end_writing(Stream *stream)
+state_io_end_writing(StateIO *io)
 {
-	pg_crc32c crc = stream->crc;
+	pg_crc32c crc = io->crc;
 
 	FIN_CRC32C(crc);
-	stream_write(stream, &crc, sizeof(crc));
-	put_part(stream);
+	state_io_write(io, &crc, sizeof(crc));
+	put_part(io);
 }
 
 static bool
-has_more(Stream *stream)
+has_more(StateIO *io)
 {
-	while (stream->bytes.cursor == stream->bytes.len)
+	while (io->bytes.cursor == io->bytes.len)
 	{
 		CHECK_FOR_INTERRUPTS();
-		resetStringInfo(&stream->bytes);
-		if (!stream->parts->get(stream->parts, stream->next_part++, &stream->bytes))
+		resetStringInfo(&io->bytes);
+		if (!io->parts->get(io->parts, io->next_part++, &io->bytes))
 			return false;
 	}
 	return true;
 }
 
 void
-stream_read(Stream *stream, void *data, Size length)
+state_io_read(StateIO *io, void *data, Size length)
 {
-	while (length > 0 && stream->problem == NULL &&
-		   stream_expect(stream, has_more(stream), "It ends too soon."))
+	while (length > 0 && io->problem == NULL &&
+		   state_io_expect(io, has_more(io), "It ends too soon."))
 	{
-		Size size = Min(length, (Size) (stream->bytes.len - stream->bytes.cursor));
+		Size size = Min(length, (Size) (io->bytes.len - io->bytes.cursor));
 
-		memcpy(data, stream->bytes.data + stream->bytes.cursor, size);
-		COMP_CRC32C(stream->crc, data, size);
-		stream->bytes.cursor += (int) size;
+		memcpy(data, io->bytes.data + io->bytes.cursor, size);
+		COMP_CRC32C(io->crc, data, size);
+		io->bytes.cursor += (int) size;
 		data = (char *) data + size;
 		length -= size;
 	}
@@ -80,14 +80,14 @@ stream_read(Stream *stream, void *data, Size length)
 }
 
 void
-stream_end_reading(Stream *stream)
+state_io_end_reading(StateIO *io)
 {
-	pg_crc32c computed = stream->crc;
+	pg_crc32c computed = io->crc;
 	pg_crc32c stored;
 
 	FIN_CRC32C(computed);
-	stream_read(stream, &stored, sizeof(stored));
-	if (stream_expect(stream, EQ_CRC32C(computed, stored), "It does not match its checksum."))
-		(void) stream_expect(stream, !has_more(stream), "It goes on after its end.");
-	pfree(stream->bytes.data);
+	state_io_read(io, &stored, sizeof(stored));
+	if (state_io_expect(io, EQ_CRC32C(computed, stored), "It does not match its checksum."))
+		(void) state_io_expect(io, !has_more(io), "It goes on after its end.");
+	pfree(io->bytes.data);
 }

@@ -12,36 +12,36 @@
 #include "port/pg_crc32c.h"
 
 /* Where the parts are kept.  Getting one appends it to the buffer, or returns false. */
-typedef struct Parts
+typedef struct StateParts
 {
-	void (*put)(struct Parts *parts, int number, const StringInfoData *bytes);
-	bool (*get)(struct Parts *parts, int number, StringInfo bytes);
-} Parts;
+	void (*put)(struct StateParts *parts, int number, const StringInfoData *bytes);
+	bool (*get)(struct StateParts *parts, int number, StringInfo bytes);
+} StateParts;
 
-typedef struct Stream
+typedef struct StateIO
 {
-	Parts *parts;
+	StateParts *parts;
 	int next_part;
 	StringInfoData bytes;
 	pg_crc32c crc;
 	const char *problem; /* a sentence, or NULL */
-} Stream;
+} StateIO;
 
-extern Stream stream_begin(Parts *parts);
+extern StateIO state_io_begin(StateParts *parts);
 
-extern void stream_write(Stream *stream, const void *data, Size length);
-extern void stream_end_writing(Stream *stream);
+extern void state_io_write(StateIO *io, const void *data, Size length);
+extern void state_io_end_writing(StateIO *io);
 
-extern void stream_read(Stream *stream, void *data, Size length);
-extern void stream_end_reading(Stream *stream);
+extern void state_io_read(StateIO *io, void *data, Size length);
+extern void state_io_end_reading(StateIO *io);
 
 /* Note a problem unless the condition holds.  Returns whether all is still well. */
 static inline bool
-stream_expect(Stream *stream, bool condition, const char *problem)
+state_io_expect(StateIO *io, bool condition, const char *problem)
 {
-	if (!condition && stream->problem == NULL)
-		stream->problem = problem;
-	return stream->problem == NULL;
+	if (!condition && io->problem == NULL)
+		io->problem = problem;
+	return io->problem == NULL;
 }
 
 #endif /* PUSHIDX_INDEX_STATE_IO_H */

@@ -7,11 +7,10 @@
  */
 #include "postgres.h"
 
-#include "commands/vacuum.h"
-
 #include "base/compat.h"
 #include "base/fault.h"
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
+#include "vector/index/vacuum.h"
 
 /* Both kinds of slot keep their TID here. */
 #define TID_OFFSET offsetof(SideNode, tid)
@@ -123,26 +122,18 @@ side_reclaim(SideIndex *side)
 }
 
 static bool
-find_rowless(SideIndex *side, uint32 slot, const void *data, void *arg)
+keeps_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	if (ItemPointerIsValid(&((const SideNode *) data)->tid))
-		return true;
-	*(uint32 *) arg = slot;
-	return false;
+	return has_row(data);
 }
 
 /* For an index in which nothing refers to a node. */
 void
 side_reclaim_slots(SideIndex *side)
 {
-	uint32 slot;
-
-	for (uint32 from = 0;; from = slot + 1)
+	for (uint32 slot = 0; (slot = side_walk(side, AREA_NODES, slot, 1, keeps_row, NULL)) != NO_SLOT;
+		 slot++)
 	{
-		slot = NO_SLOT;
-		side_walk(side, AREA_NODES, from, 1, find_rowless, &slot);
-		if (slot == NO_SLOT)
-			break;
 		node_free(side, slot);
 		compat_vacuum_delay();
 	}

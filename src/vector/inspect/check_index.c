@@ -16,34 +16,35 @@
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
-#include "vector/am/am.h"
 #include "vector/am/opened.h"
+#include "vector/am/scan_open.h"
 #include "vector/index/check.h"
+#include "vector/index/insert.h"
 
 #define AREA_SHIFT 32
 
 /* What the index holds under one TID. */
-typedef struct Held
+typedef struct IndexedRow
 {
 	BlockNumber block; /* the rest is stale unless this is the block being scanned */
 	int count;
-	Holding holding;
-} Held;
+	RowLocation location;
+} IndexedRow;
 
-typedef struct Comparison
+typedef struct TableCheck
 {
-	Checking *checking;
+	CheckState *check;
 	Tuplesortstate *sort; /* of TID and holding, each as an int8 */
 	TupleTableSlot *in;
 	TupleTableSlot *out; /* the first that is not yet in "page", if any */
-	Held page[MaxOffsetNumber + 1];
+	IndexedRow page[MaxOffsetNumber + 1];
 	MemoryContext row_context;
-} Comparison;
+} TableCheck;
 
 PG_FUNCTION_INFO_V1(pushidx_check_index);
 
 static void
-begin_sort(Comparison *comparison)
+begin_sort(TableCheck *state)
 {
 	TupleDesc desc = CreateTemplateTupleDesc(2);
 	AttrNumber key = 1;
@@ -53,115 +54,114 @@ begin_sort(Comparison *comparison)
 
 	TupleDescInitEntry(desc, 1, "tid", INT8OID, -1, 0);
 	TupleDescInitEntry(desc, 2, "holding", INT8OID, -1, 0);
-	comparison->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
-	comparison->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
-	comparison->sort = tuplesort_begin_heap(desc, 1, &key, &less, &collation, &nulls_first,
-											maintenance_work_mem, NULL, TUPLESORT_NONE);
+	state->in = MakeSingleTupleTableSlot(desc, &TTSOpsVirtual);
+	state->out = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	state->sort = tuplesort_begin_heap(desc, 1, &key, &less, &collation, &nulls_first,
+									   maintenance_work_mem, NULL, TUPLESORT_NONE);
 }
 
 static void
-add_holding(ItemPointerData tid, Holding holding, void *arg)
+add_location(ItemPointerData tid, RowLocation location, void *arg)
 {
-	Comparison *comparison = arg;
-	TupleTableSlot *in = ExecClearTuple(comparison->in);
+	TableCheck *state = arg;
+	TupleTableSlot *in = ExecClearTuple(state->in);
 
 	in->tts_values[0] = Int64GetDatum(itemptr_encode(&tid));
-	in->tts_values[1] = Int64GetDatum((int64) holding.area << AREA_SHIFT | holding.slot);
+	in->tts_values[1] = Int64GetDatum((int64) location.area << AREA_SHIFT | location.slot);
 	in->tts_isnull[0] = in->tts_isnull[1] = false;
-	tuplesort_puttupleslot(comparison->sort, ExecStoreVirtualTuple(in));
+	tuplesort_puttupleslot(state->sort, ExecStoreVirtualTuple(in));
 }
 
 static void
-advance(Comparison *comparison)
+advance(TableCheck *state)
 {
-	if (tuplesort_gettupleslot(comparison->sort, true, false, comparison->out, NULL))
-		slot_getallattrs(comparison->out);
+	if (tuplesort_gettupleslot(state->sort, true, false, state->out, NULL))
+		slot_getallattrs(state->out);
 	CHECK_FOR_INTERRUPTS();
 }
 
 /* Take in all that lies in this block of the table and before; which must not be past its end. */
 static void
-read_through(Comparison *comparison, BlockNumber last, BlockNumber end)
+read_through(TableCheck *state, BlockNumber last, BlockNumber end)
 {
-	for (; !TTS_EMPTY(comparison->out); advance(comparison))
+	for (; !TTS_EMPTY(state->out); advance(state))
 	{
-		int64 encoded = DatumGetInt64(comparison->out->tts_values[1]);
-		Holding holding = {encoded >> AREA_SHIFT, (uint32) encoded};
+		int64 encoded = DatumGetInt64(state->out->tts_values[1]);
+		RowLocation location = {encoded >> AREA_SHIFT, (uint32) encoded};
 		ItemPointerData tid;
 		BlockNumber block;
-		Held *held;
+		IndexedRow *row;
 
-		itemptr_decode(&tid, DatumGetInt64(comparison->out->tts_values[0]));
+		itemptr_decode(&tid, DatumGetInt64(state->out->tts_values[0]));
 		if ((block = ItemPointerGetBlockNumber(&tid)) > last)
 			break;
 		if (block >= end || ItemPointerGetOffsetNumber(&tid) > MaxOffsetNumber)
-			side_report_damage(comparison->checking->side, holding.area, holding.slot,
+			side_report_damage(state->check->side, location.area, location.slot,
 							   "Slot %u is for row (%u,%u), which is outside the table.",
-							   holding.slot, block, ItemPointerGetOffsetNumber(&tid));
-		held = &comparison->page[ItemPointerGetOffsetNumber(&tid)];
-		*held = (Held){block, held->block == block ? held->count + 1 : 1, holding};
+							   location.slot, block, ItemPointerGetOffsetNumber(&tid));
+		row = &state->page[ItemPointerGetOffsetNumber(&tid)];
+		*row = (IndexedRow){block, row->block == block ? row->count + 1 : 1, location};
 	}
 }
 
 static void
 compare_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
 {
-	Comparison *comparison = arg;
-	SideIndex *side = comparison->checking->side;
+	TableCheck *state = arg;
+	SideIndex *side = state->check->side;
 	BlockNumber block = ItemPointerGetBlockNumber(tid);
 	OffsetNumber offset = ItemPointerGetOffsetNumber(tid);
-	const Held *held = &comparison->page[offset];
+	const IndexedRow *row = &state->page[offset];
 	MemoryContext caller;
 	Vector vector;
 
-	read_through(comparison, block, InvalidBlockNumber);
-	if (held->block != block || held->count == 0)
+	read_through(state, block, InvalidBlockNumber);
+	if (row->block != block || row->count == 0)
 		store_report_damage(&side->store, InvalidBlockNumber,
 							"It lacks row (%u,%u), in block %u of the table.", block, offset,
 							block);
-	if (held->count > 1)
-		side_report_damage(side, held->holding.area, held->holding.slot,
-						   "Slot %u is not the only one for row (%u,%u).", held->holding.slot,
+	if (row->count > 1)
+		side_report_damage(side, row->location.area, row->location.slot,
+						   "Slot %u is not the only one for row (%u,%u).", row->location.slot,
 						   block, offset);
 
-	caller = MemoryContextSwitchTo(comparison->row_context);
+	caller = MemoryContextSwitchTo(state->row_context);
 	if (!isnull[0])
 		vector = side_read_vector(side, values[0]);
-	check_row(comparison->checking, held->holding, tid, isnull[0] ? NULL : &vector);
+	check_row(state->check, row->location, tid, isnull[0] ? NULL : &vector);
 	MemoryContextSwitchTo(caller);
-	MemoryContextReset(comparison->row_context);
+	MemoryContextReset(state->row_context);
 }
 
 Datum
 pushidx_check_index(PG_FUNCTION_ARGS)
 {
 	Opened opened = opened_begin(fcinfo);
-	Comparison *comparison = palloc0(sizeof(Comparison));
+	TableCheck *state = palloc0(sizeof(TableCheck));
 
 	/* The transaction's own could be older than the index, and see rows that it never had. */
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	IndexInfo *info;
 
-	comparison->row_context =
+	state->row_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx check row", ALLOCSET_DEFAULT_SIZES);
-	begin_sort(comparison);
-	comparison->checking =
-		check_structure(scan_open_side(opened.index, snapshot), add_holding, comparison);
-	tuplesort_performsort(comparison->sort);
-	advance(comparison);
+	begin_sort(state);
+	state->check = check_structure(scan_open_side(opened.index, snapshot), add_location, state);
+	tuplesort_performsort(state->sort);
+	advance(state);
 
 	/* This makes the scan go by the snapshot, and it ends the scan itself. */
 	opened_become_owner(&opened);
 	info = opened_describe(opened.index);
 	info->ii_Concurrent = true;
 	(void) table_index_build_scan(
-		opened.heap, opened.index, info, true, false, compare_row, comparison,
+		opened.heap, opened.index, info, true, false, compare_row, state,
 		table_beginscan_strat(opened.heap, snapshot, 0, NULL, true, false));
-	read_through(comparison, InvalidBlockNumber, RelationGetNumberOfBlocks(opened.heap));
+	read_through(state, InvalidBlockNumber, RelationGetNumberOfBlocks(opened.heap));
 
-	ExecDropSingleTupleTableSlot(comparison->in);
-	ExecDropSingleTupleTableSlot(comparison->out);
-	tuplesort_end(comparison->sort);
+	ExecDropSingleTupleTableSlot(state->in);
+	ExecDropSingleTupleTableSlot(state->out);
+	tuplesort_end(state->sort);
 	UnregisterSnapshot(snapshot);
 	opened_end(opened);
 	PG_RETURN_VOID();

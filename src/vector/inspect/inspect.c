@@ -8,22 +8,15 @@
 #include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "base/sqlcall.h"
 #include "vector/am/opened.h"
 #include "vector/hnsw/graph.h"
+#include "vector/index/census.h"
 #include "vector/ivf/ivf.h"
 
-typedef struct Lookup
-{
-	ItemPointerData tid;
-	uint32 slot;
-} Lookup;
-
 PG_FUNCTION_INFO_V1(pushidx_index_info);
-PG_FUNCTION_INFO_V1(pushidx_fingerprint);
 PG_FUNCTION_INFO_V1(pushidx_vector_info);
 PG_FUNCTION_INFO_V1(pushidx_centroids);
 
@@ -60,16 +53,6 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	return result_record(fcinfo, &row);
 }
 
-Datum
-pushidx_fingerprint(PG_FUNCTION_ARGS)
-{
-	Opened opened = opened_begin(fcinfo);
-	uint64 digest = side_fingerprint(opened.side);
-
-	opened_end(opened);
-	PG_RETURN_TEXT_P(cstring_to_text(psprintf("%016llx", (unsigned long long) digest)));
-}
-
 /* A row that has had a HOT update is indexed under the TID that it first had. */
 static ItemPointerData
 indexed_tid(Relation heap, ItemPointerData tid)
@@ -92,24 +75,20 @@ indexed_tid(Relation heap, ItemPointerData tid)
 }
 
 static bool
-match_slot(Lookup *lookup, uint32 slot, ItemPointerData tid)
+is_other_node(SideIndex *side, uint32 slot, const void *data, void *wanted)
 {
-	if (ItemPointerIsValid(&tid) && ItemPointerCompare(&tid, &lookup->tid) == 0)
-		lookup->slot = slot;
-	return lookup->slot == NO_SLOT;
+	ItemPointerData tid = ((const SideNode *) data)->tid;
+
+	return !ItemPointerIsValid(&tid) || ItemPointerCompare(&tid, wanted) != 0;
 }
 
 static bool
-find_node(SideIndex *side, uint32 slot, const void *data, void *lookup)
+is_other_odd_row(SideIndex *side, uint32 slot, const void *data, void *wanted)
 {
-	return match_slot(lookup, slot, ((const SideNode *) data)->tid);
-}
+	OddRow row = *(const OddRow *) data;
 
-static bool
-find_zero(SideIndex *side, uint32 slot, const void *data, void *lookup)
-{
-	return ((const OddRow *) data)->kind != ODD_ZERO ||
-		   match_slot(lookup, slot, ((const OddRow *) data)->tid);
+	return row.kind != ODD_ZERO || !ItemPointerIsValid(&row.tid) ||
+		   ItemPointerCompare(&row.tid, wanted) != 0;
 }
 
 static Datum
@@ -147,24 +126,17 @@ pushidx_vector_info(PG_FUNCTION_ARGS)
 {
 	Opened opened = opened_begin(fcinfo);
 	SideIndex *side = opened.side;
-	Lookup node = {indexed_tid(opened.heap, *(ItemPointer) PG_GETARG_POINTER(1)), NO_SLOT};
-	Lookup zero = node;
+	ItemPointerData tid = indexed_tid(opened.heap, *(ItemPointer) PG_GETARG_POINTER(1));
+	uint32 slot = side_walk(side, AREA_NODES, 0, 1, is_other_node, &tid);
+	bool is_node = slot != NO_SLOT;
+	bool is_member =
+		side_walk(side, AREA_ODD_ROWS, 0, 1, is_other_odd_row, &tid) != NO_SLOT || is_node;
+	int list = is_node ? ivf_list_of(side, slot) : -1;
 	Entry *entry = entry_make(side);
-	bool is_node;
-	bool is_member;
-	int list = -1;
 	ResultRow row = {0};
 
-	side_walk(side, AREA_NODES, 0, 1, find_node, &node);
-	side_walk(side, AREA_ODD_ROWS, 0, 1, find_zero, &zero);
-	is_node = node.slot != NO_SLOT;
-	is_member = is_node || zero.slot != NO_SLOT;
 	if (is_node)
-	{
-		entry_load(side, entry, node.slot);
-		list = ivf_list_of(side, node.slot);
-	}
-
+		entry_load(side, entry, slot);
 	result_add_if(&row, is_member, Int32GetDatum(side->space.dims));
 	result_add_if(&row, is_member, is_member ? Float8GetDatum(entry->details->norm) : 0);
 	if (is_member && side->method == &exact_method)
@@ -173,7 +145,7 @@ pushidx_vector_info(PG_FUNCTION_ARGS)
 		result_add_if(&row, false, 0);
 	result_add_if(&row, list >= 0, Int32GetDatum(list));
 	if (is_node && side->method == &hnsw_method)
-		result_add(&row, describe_links(side, node.slot));
+		result_add(&row, describe_links(side, slot));
 	else
 		result_add_if(&row, false, 0);
 	opened_end(opened);

@@ -6,13 +6,11 @@
 
 #include "access/tableam.h"
 #include "catalog/index.h"
-#include "catalog/pg_type.h"
 #include "common/pg_prng.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -88,7 +86,7 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 		result_add(&row, Float8GetDatum(distance));
 		result_emit(fcinfo, &row);
 	}
-	ranking_end(ranking, NULL);
+	ranking_end(ranking);
 	ExecDropSingleTupleTableSlot(setup.slot);
 	opened_end(opened);
 	return (Datum) 0;
@@ -140,7 +138,7 @@ search_distances(const RankingSetup *setup, Datum query, ItemPointerData own, in
 	ranking_limit(ranking, k + 1);
 	while (count < k && ranking_next(ranking, NULL) && ranking_distance(ranking, &distances[count]))
 		count += !ItemPointerEquals(&own, &setup->slot->tts_tid);
-	ranking_end(ranking, NULL);
+	ranking_end(ranking);
 	return count;
 }
 

@@ -14,58 +14,58 @@
 
 /* Encoding a member again must change nothing in its block. */
 static void
-place_members(Checking *checking, Filing *filing, uint32 number, IvfBlock *copy)
+place_members(CheckState *check, ListWriter *writer, uint32 number, IvfBlock *copy)
 {
-	SideIndex *side = filing->side;
+	SideIndex *side = writer->side;
 	Size size = side->store.areas[AREA_BLOCKS].slot_size;
-	Code centroid = ivf_centroid(side, filing->list);
+	Code centroid = ivf_centroid(side, writer->list);
 
 	for (int i = 0; i < BLOCK_VECTORS; i++)
 	{
 		uint64 slot = (uint64) number * BLOCK_VECTORS + i;
 
-		if (!(filing->block->members & 1U << i))
+		if (!(writer->block->members & 1U << i))
 			continue;
 		if (slot >= NO_SLOT || !store_has_slot(&side->store, AREA_NODES, slot))
 			side_report_damage(side, AREA_BLOCKS, number, "A member of list %u does not exist.",
-							   filing->block->list);
-		entry_load(side, checking->stored, slot);
-		memcpy(copy, filing->block, size);
-		signs_encode(&side->space, &checking->stored->code, &centroid, filing->work,
+							   writer->block->list);
+		entry_load(side, check->stored, slot);
+		memcpy(copy, writer->block, size);
+		signs_encode(&side->space, &check->stored->code, &centroid, writer->work,
 					 (SignBlock *) (copy + 1), i);
-		if (checking->stored->node->kind == NODE_PLAIN && memcmp(copy, filing->block, size) == 0)
-			check_place(checking, slot);
+		if (check->stored->node->kind == NODE_PLAIN && memcmp(copy, writer->block, size) == 0)
+			check_place(check, slot);
 	}
 }
 
 static void
-check_list(Checking *checking, Filing *filing, uint32 list, IvfBlock *copy)
+check_list(CheckState *check, ListWriter *writer, uint32 list, IvfBlock *copy)
 {
-	SideIndex *side = filing->side;
+	SideIndex *side = writer->side;
 	Store *store = &side->store;
 	BlockNumber referrer = store_block_of(store, AREA_LISTS, list);
 	bool met_fill = false;
 	uint32 steps = 0;
 	Code centroid;
 
-	store_read(store, AREA_LISTS, list, 0, filing->list, store->areas[AREA_LISTS].slot_size);
-	centroid = ivf_centroid(side, filing->list);
-	if (!filing->list->in_use || !code_is_sound(side->space.width, &centroid))
+	store_read(store, AREA_LISTS, list, 0, writer->list, store->areas[AREA_LISTS].slot_size);
+	centroid = ivf_centroid(side, writer->list);
+	if (!writer->list->in_use || !code_is_sound(side->space.width, &centroid))
 		store_report_damage(store, referrer, "List %u has an impossible centroid.", list);
 
-	for (uint32 number = filing->list->head; number != NO_SLOT; number = filing->block->next)
+	for (uint32 number = writer->list->head; number != NO_SLOT; number = writer->block->next)
 	{
 		if (!store_has_slot(store, AREA_BLOCKS, number) ||
 			steps++ > store->areas[AREA_BLOCKS].capacity)
 			store_report_damage(store, referrer, "List %u leads nowhere, or has no end.", list);
 		referrer = store_block_of(store, AREA_BLOCKS, number);
-		store_read(store, AREA_BLOCKS, number, 0, filing->block,
+		store_read(store, AREA_BLOCKS, number, 0, writer->block,
 				   store->areas[AREA_BLOCKS].slot_size);
-		if (!filing->block->in_use || filing->block->list != list)
+		if (!writer->block->in_use || writer->block->list != list)
 			store_report_damage(store, referrer, "List %u leads to signs that are not its own.",
 								list);
-		place_members(checking, filing, number, copy);
-		met_fill |= number == filing->list->fill;
+		place_members(check, writer, number, copy);
+		met_fill |= number == writer->list->fill;
 		CHECK_FOR_INTERRUPTS();
 	}
 	if (!met_fill)
@@ -80,17 +80,17 @@ report_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 }
 
 void
-ivf_check(SideIndex *side, Checking *checking)
+ivf_check(SideIndex *side, CheckState *check)
 {
-	Filing filing = ivf_begin_filing(side);
+	ListWriter *writer = ivf_make_writer(side);
 	IvfBlock *copy = palloc(side->store.areas[AREA_BLOCKS].slot_size);
 
-	if (checking->meta.lists == 0)
+	if (check->meta.lists == 0)
 		return;
-	check_begin_placing(checking);
-	for (uint32 list = 0; list < checking->meta.lists; list++)
-		check_list(checking, &filing, list, copy);
-	side_walk(side, AREA_LISTS, checking->meta.lists, 1, report_list, NULL);
+	check_begin_placing(check);
+	for (uint32 list = 0; list < check->meta.lists; list++)
+		check_list(check, writer, list, copy);
+	side_walk(side, AREA_LISTS, check->meta.lists, 1, report_list, NULL);
 }
 
 uint64

@@ -18,7 +18,7 @@
 typedef struct Sample
 {
 	SideIndex *side;
-	Feed *feed;
+	BuildInput *input;
 	int64 count;
 	int64 room;
 	int64 encoded; /* of those that there is room for */
@@ -26,12 +26,12 @@ typedef struct Sample
 	Code spare;
 } Sample;
 
-/* In order, from 0, after feed_rewind(). */
+/* In order, from 0, after input_rewind(). */
 static const Code *
 sample_next(Sample *sample, int64 n)
 {
 	ItemPointerData tid;
-	const float *vector = feed_next(sample->feed, &tid);
+	const float *vector = input_next(sample->input, &tid);
 	Code *code = &sample->spare;
 
 	if (n < sample->encoded)
@@ -56,8 +56,8 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 	{
 		double score;
 
-		if (centroids->reaches != NULL &&
-			least < centroids->reaches[nearest * centroids->count + i])
+		if (centroids->skip_below != NULL &&
+			least < centroids->skip_below[nearest * centroids->count + i])
 			continue;
 		score = ivf_separation(side->space.width, code, &centroids->codes[i]);
 		if (score < least)
@@ -71,14 +71,14 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 
 /* Of each centroid and those after it, which is all that ivf_nearest() asks for. */
 static void
-measure_reaches(const SideIndex *side, Centroids *centroids)
+measure_centroids(const SideIndex *side, Centroids *centroids)
 {
 	const Code *codes = centroids->codes;
 
-	for (int i = 0; i < centroids->count && centroids->reaches != NULL; i++)
+	for (int i = 0; i < centroids->count && centroids->skip_below != NULL; i++)
 	{
 		for (int j = i + 1; j < centroids->count; j++)
-			centroids->reaches[i * centroids->count + j] =
+			centroids->skip_below[i * centroids->count + j] =
 				ivf_separation(side->space.width, &codes[i], &codes[j]) / 4;
 		CHECK_FOR_INTERRUPTS();
 	}
@@ -86,20 +86,20 @@ measure_reaches(const SideIndex *side, Centroids *centroids)
 
 /* The first distinct vectors, which are as good as random.  Returns how many there are. */
 static int
-choose_starts(SideIndex *side, Feed *feed, Code *centroids, int count)
+choose_starts(SideIndex *side, BuildInput *input, Code *centroids, int count)
 {
 	uint64 last_hash = 0;
 	int chosen = 0;
 
-	feed_rewind(feed, false);
-	for (int64 n = 0; n < feed->live && chosen < count; n++)
+	input_rewind(input, false);
+	for (int64 n = 0; n < input->counts.live && chosen < count; n++)
 	{
 		ItemPointerData tid;
-		const float *vector = feed_next(feed, &tid);
+		const float *vector = input_next(input, &tid);
 
-		if (n > 0 && feed->hash == last_hash)
+		if (n > 0 && input->hash == last_hash)
 			continue;
-		last_hash = feed->hash;
+		last_hash = input->hash;
 		centroids[chosen] = code_make(side);
 		code_encode(&side->space, vector, &centroids[chosen++]);
 	}
@@ -116,7 +116,7 @@ iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
 
 	memset(sums, 0, count * width * sizeof(double));
 	memset(members, 0, count * sizeof(int64));
-	feed_rewind(sample->feed, false);
+	input_rewind(sample->input, false);
 	for (int64 n = 0; n < sample->count; n++)
 	{
 		const Code *code = sample_next(sample, n);
@@ -133,20 +133,20 @@ iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
 		code_from_point(space, sums + list * width, &centroids->codes[list]);
 		centroids->codes[list].coarse.scale /= (double) members[list];
 	}
-	measure_reaches(sample->side, centroids);
+	measure_centroids(sample->side, centroids);
 }
 
 Centroids
-ivf_fit(SideIndex *side, Feed *feed, int count)
+ivf_fit(SideIndex *side, BuildInput *input, int count)
 {
 	int64 width = side->space.width;
 	int64 code_size = 4 * width + (int64) sizeof(Code); /* as palloc may round it */
 
 	/* With few elements for the lists, the table would be large and save little. */
-	int64 reaches_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
-	int64 needed = count * (code_size + width * (int64) sizeof(double)) + reaches_size;
+	int64 table_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
+	int64 needed = count * (code_size + width * (int64) sizeof(double)) + table_size;
 	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
-	Sample sample = {side, feed, Min(feed->live, (int64) count * SAMPLES_PER_LIST)};
+	Sample sample = {side, input, Min(input->counts.live, (int64) count * SAMPLES_PER_LIST)};
 	Centroids centroids = {0, palloc(count * sizeof(Code))};
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx fit", ALLOCSET_DEFAULT_SIZES);
@@ -159,10 +159,10 @@ ivf_fit(SideIndex *side, Feed *feed, int count)
 						errmsg("fitting %d lists needs a maintenance_work_mem of %d MB", count,
 							   (int) (needed / METHOD_SHARE * 16 >> 20) + 1),
 						errhint("Raise it, or ask for fewer lists.")));
-	centroids.count = choose_starts(side, feed, centroids.codes, count);
-	if (reaches_size > 0)
-		centroids.reaches = palloc_extended(reaches_size, MCXT_ALLOC_HUGE);
-	measure_reaches(side, &centroids);
+	centroids.count = choose_starts(side, input, centroids.codes, count);
+	if (table_size > 0)
+		centroids.skip_below = palloc_extended(table_size, MCXT_ALLOC_HUGE);
+	measure_centroids(side, &centroids);
 
 	caller = MemoryContextSwitchTo(context);
 	sums = palloc_extended(count * width * sizeof(double), MCXT_ALLOC_HUGE);

@@ -7,21 +7,19 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
-#include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
+#include "vector/index/vacuum.h"
 #include "vector/ivf/ivf.h"
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
 /* A search keeps at least this many nodes. */
-#define BREADTH 16
+#define MIN_SEARCH_WIDTH 16
 
 static Size
 lay_out(SideIndex *side)
@@ -34,12 +32,15 @@ lay_out(SideIndex *side)
 	return 0;
 }
 
-Filing
-ivf_begin_filing(SideIndex *side)
+ListWriter *
+ivf_make_writer(SideIndex *side)
 {
-	return (Filing){side, palloc0(side->store.areas[AREA_LISTS].slot_size),
-					palloc0(side->store.areas[AREA_BLOCKS].slot_size),
-					palloc(2 * (Size) side->space.width * sizeof(double))};
+	ListWriter *writer = palloc(sizeof(ListWriter));
+
+	*writer = (ListWriter){side, palloc0(side->store.areas[AREA_LISTS].slot_size),
+						   palloc0(side->store.areas[AREA_BLOCKS].slot_size),
+						   palloc(2 * (Size) side->space.width * sizeof(double))};
+	return writer;
 }
 
 static IvfBlock
@@ -103,28 +104,28 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 }
 
 void
-ivf_file_entry(Filing *filing, uint32 list, const Entry *entry)
+ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 {
-	SideIndex *side = filing->side;
+	SideIndex *side = writer->side;
 	Store *store = &side->store;
 	uint32 number;
 	int position;
 	Code centroid;
 
-	store_read(store, AREA_LISTS, list, 0, filing->list, store->areas[AREA_LISTS].slot_size);
-	centroid = ivf_centroid(side, filing->list);
-	number = find_room(side, list, filing->list->fill);
+	store_read(store, AREA_LISTS, list, 0, writer->list, store->areas[AREA_LISTS].slot_size);
+	centroid = ivf_centroid(side, writer->list);
+	number = find_room(side, list, writer->list->fill);
 	node_reserve(side, ((uint64) number + 1) * BLOCK_VECTORS);
 
-	store_read(store, AREA_BLOCKS, number, 0, filing->block, store->areas[AREA_BLOCKS].slot_size);
-	position = pg_rightmost_one_pos32(~filing->block->members);
+	store_read(store, AREA_BLOCKS, number, 0, writer->block, store->areas[AREA_BLOCKS].slot_size);
+	position = pg_rightmost_one_pos32(~writer->block->members);
 	node_write(side, number * BLOCK_VECTORS + position, entry);
 	fault_point("insert_node");
 
-	filing->block->members |= 1U << position;
-	signs_encode(&side->space, &entry->code, &centroid, filing->work,
-				 (SignBlock *) (filing->block + 1), position);
-	store_write(store, AREA_BLOCKS, number, filing->block);
+	writer->block->members |= 1U << position;
+	signs_encode(&side->space, &entry->code, &centroid, writer->work,
+				 (SignBlock *) (writer->block + 1), position);
+	store_write(store, AREA_BLOCKS, number, writer->block);
 }
 
 static void
@@ -132,17 +133,17 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 {
 	Scored nearest;
 	Shortlist lists = {&nearest, 0, 1};
-	Filing filing;
+	ListWriter *writer;
 
 	if (side->store.meta.lists == 0)
 	{
 		(void) node_add(side, entry);
 		return;
 	}
-	filing = ivf_begin_filing(side);
+	writer = ivf_make_writer(side);
 	ivf_rank_lists(side, &entry->code, METRIC_L2, &lists);
 	store_lock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
-	ivf_file_entry(&filing, nearest.slot, entry);
+	ivf_add_entry(writer, nearest.slot, entry);
 	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 }
 
@@ -161,47 +162,47 @@ ivf_reserve(SideIndex *side, uint32 lists, int64 vectors)
 }
 
 void
-ivf_add_list(Filing *filing, uint32 list, const Code *centroid)
+ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid)
 {
-	SideIndex *side = filing->side;
-	Code stored = ivf_centroid(side, filing->list);
+	SideIndex *side = writer->side;
+	Code stored = ivf_centroid(side, writer->list);
 	uint32 block = add_block(side, list);
 
-	*filing->list = (IvfList){true, {0}, block, block, centroid->coarse, centroid->fine};
+	*writer->list = (IvfList){true, {0}, block, block, centroid->coarse, centroid->fine};
 	memcpy(stored.high, centroid->high, side->space.width);
 	memcpy(stored.low, centroid->low, side->space.width);
-	store_write(&side->store, AREA_LISTS, list, filing->list);
+	store_write(&side->store, AREA_LISTS, list, writer->list);
 }
 
 static void
-build(SideIndex *side, Feed *feed)
+build(SideIndex *side, BuildInput *input)
 {
 	int lists = (int) side->store.meta.lists_asked;
-	Filing filing = ivf_begin_filing(side);
+	ListWriter *writer = ivf_make_writer(side);
 	Entry *entry = entry_make(side);
 	Centroids centroids;
 	const float *vector;
 	ItemPointerData tid;
 
-	if (feed->live == 0)
+	if (input->counts.live == 0)
 	{
-		exact_method.build(side, feed);
+		exact_method.build(side, input);
 		return;
 	}
-	lists = lists > 0 ? Min(lists, feed->live)
-					  : Min((int) (sqrt((double) feed->live) + 0.5), MAX_LISTS);
-	centroids = ivf_fit(side, feed, lists);
+	lists = lists > 0 ? Min(lists, input->counts.live)
+					  : Min((int) (sqrt((double) input->counts.live) + 0.5), MAX_LISTS);
+	centroids = ivf_fit(side, input, lists);
 
-	ivf_reserve(side, centroids.count, feed->count);
+	ivf_reserve(side, centroids.count, input->counts.vectors);
 	for (int list = 0; list < centroids.count; list++)
-		ivf_add_list(&filing, list, &centroids.codes[list]);
+		ivf_add_list(writer, list, &centroids.codes[list]);
 
-	progress_enter_phase(PHASE_STORING, feed->count);
-	feed_rewind(feed, true);
-	for (int64 done = 1; (vector = feed_next(feed, &tid)) != NULL; done++)
+	progress_enter_phase(PHASE_STORING, input->counts.vectors);
+	input_rewind(input, true);
+	for (int64 done = 1; (vector = input_next(input, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector);
-		ivf_file_entry(&filing, ivf_nearest(side, &centroids, &entry->code), entry);
+		ivf_add_entry(writer, ivf_nearest(side, &centroids, &entry->code), entry);
 		progress_report(done);
 	}
 }
@@ -282,21 +283,21 @@ ivf_list_of(SideIndex *side, uint32 slot)
 }
 
 static int
-breadth(const SideIndex *side)
+min_width(const SideIndex *side)
 {
-	return side->store.meta.lists > 0 ? BREADTH : 0;
+	return side->store.meta.lists > 0 ? MIN_SEARCH_WIDTH : 0;
 }
 
 const SideMethod ivf_method = {
 	.name = "ivf",
 	.rotates = true,
-	.settles_at = PG_INT64_MAX,
+	.stable_from = PG_INT64_MAX,
 	.state = &ivf_state_method,
 	.lay_out = lay_out,
 	.build = build,
 	.insert = insert,
 	.reclaim = reclaim,
-	.breadth = breadth,
+	.min_width = min_width,
 	.search = ivf_search,
 	.fingerprint = ivf_fingerprint,
 	.check = ivf_check,

@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_IVF_IVF_H
 #define PUSHIDX_IVF_IVF_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/node.h"
 #include "vector/math/signs.h"
 
 /* A slot of AREA_LISTS, followed by the centroid's high and low bytes. */
@@ -47,7 +47,7 @@ ivf_separation(int width, const Code *a, const Code *b)
 {
 	double score = code_score(METRIC_L2, width, a, b);
 
-	if (unlikely(code_score_is_blurred(METRIC_L2, score, &a->coarse, &b->coarse)))
+	if (unlikely(code_score_is_imprecise(METRIC_L2, score, &a->coarse, &b->coarse)))
 		return code_fine_score(METRIC_L2, width, a, b);
 	return score;
 }
@@ -61,20 +61,20 @@ ivf_require_end(SideIndex *side, uint32 list, uint32 block, uint32 steps)
 }
 
 /* Room to add a vector in. */
-typedef struct Filing
+typedef struct ListWriter
 {
 	SideIndex *side;
 	IvfList *list;
 	IvfBlock *block;
 	double *work;
-} Filing;
+} ListWriter;
 
-extern Filing ivf_begin_filing(SideIndex *side);
-extern void ivf_file_entry(Filing *filing, uint32 list, const Entry *entry);
+extern ListWriter *ivf_make_writer(SideIndex *side);
+extern void ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry);
 
 /* For a build: make room for so many lists and vectors, and then add each list in turn. */
 extern void ivf_reserve(SideIndex *side, uint32 lists, int64 vectors);
-extern void ivf_add_list(Filing *filing, uint32 list, const Code *centroid);
+extern void ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid);
 
 /* The list that a node is in, or -1. */
 extern int ivf_list_of(SideIndex *side, uint32 slot);
@@ -83,15 +83,15 @@ typedef struct Centroids
 {
 	int count;
 	Code *codes;
-	double *reaches; /* of each pair, a quarter of their separation; or NULL */
+	double *skip_below; /* of each pair, a quarter of their separation; or NULL */
 } Centroids;
 
 /* fit.c: up to so many centroids for the feed's live vectors. */
-extern Centroids ivf_fit(SideIndex *side, Feed *feed, int count);
+extern Centroids ivf_fit(SideIndex *side, BuildInput *input, int count);
 extern int ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code);
 
 /* check.c and state.c */
-extern void ivf_check(SideIndex *side, Checking *checking);
+extern void ivf_check(SideIndex *side, CheckState *check);
 extern uint64 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
 extern const StateMethod ivf_state_method;
 

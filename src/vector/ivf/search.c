@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
@@ -29,7 +27,7 @@ typedef struct ListChoice
 typedef struct ListScan
 {
 	SideIndex *side;
-	HeldCode target;
+	LocalCode target;
 	SignTables tables;
 	Shortlist found;
 	int64 scanned;

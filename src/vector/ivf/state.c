@@ -8,7 +8,7 @@
 #include "vector/ivf/ivf.h"
 
 static void
-save(SideIndex *side, Stream *stream)
+save(SideIndex *side, StateIO *io)
 {
 	Store *store = &side->store;
 	IvfList *stored = palloc(store->areas[AREA_LISTS].slot_size);
@@ -17,7 +17,7 @@ save(SideIndex *side, Stream *stream)
 
 	if (store->meta.lists == 0)
 	{
-		plain_state_method.save(side, stream);
+		plain_state_method.save(side, io);
 		return;
 	}
 	for (uint32 list = 0; list < store->meta.lists; list++)
@@ -26,7 +26,7 @@ save(SideIndex *side, Stream *stream)
 
 		store_read(store, AREA_LISTS, list, 0, stored, store->areas[AREA_LISTS].slot_size);
 		centroid = ivf_centroid(side, stored);
-		state_write_code(stream, side->space.width, &centroid);
+		state_write_code(io, side->space.width, &centroid);
 	}
 	for (uint32 number = 0; number < blocks; number++)
 	{
@@ -35,40 +35,38 @@ save(SideIndex *side, Stream *stream)
 		store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
 		for (int i = 0; i < BLOCK_VECTORS; i++)
 			if (head.members & 1U << i)
-				state_write_row(side, stream, number * BLOCK_VECTORS + i, head.list);
+				state_write_row(side, io, number * BLOCK_VECTORS + i, head.list);
 	}
 }
 
 static uint32
-verify(const StateHeader *header, Stream *stream)
+verify(const StateHeader *header, StateIO *io)
 {
 	int width = code_width((int) header->dims);
 	Code centroid = {.high = palloc(width), .low = palloc(width)};
 
-	for (uint32 list = 0; list < header->lists && stream->problem == NULL; list++)
-		state_read_code(stream, width, &centroid);
+	for (uint32 list = 0; list < header->lists && io->problem == NULL; list++)
+		state_read_code(io, width, &centroid);
 	return Max(header->lists, 1);
 }
 
 static void
-load(Adoption *adoption, Stream *stream)
+load(Adoption *adoption, StateIO *io)
 {
 	SideIndex *side = adoption->side;
 	Code centroid = code_make(side);
-	Filing *filing;
 
 	if (adoption->header.lists == 0)
 	{
-		plain_state_method.load(adoption, stream);
+		plain_state_method.load(adoption, io);
 		return;
 	}
-	adoption->work = filing = palloc(sizeof(Filing));
-	*filing = ivf_begin_filing(side);
+	adoption->work = ivf_make_writer(side);
 	ivf_reserve(side, adoption->header.lists, adoption->nrows);
 	for (uint32 list = 0; list < adoption->header.lists; list++)
 	{
-		state_read_code(stream, side->space.width, &centroid);
-		ivf_add_list(filing, list, &centroid);
+		state_read_code(io, side->space.width, &centroid);
+		ivf_add_list(adoption->work, list, &centroid);
 	}
 }
 
@@ -78,7 +76,7 @@ place(Adoption *adoption, Entry *entry, uint32 list)
 	if (adoption->header.lists == 0)
 		plain_state_method.place(adoption, entry, list);
 	else
-		ivf_file_entry(adoption->work, list, entry);
+		ivf_add_entry(adoption->work, list, entry);
 }
 
 const StateMethod ivf_state_method = {save, verify, load, place};

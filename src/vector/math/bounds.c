@@ -14,27 +14,27 @@
 #define CHECKPOINT_SPACING 192
 
 /* A code's length, and how far it can be from its vector. */
-typedef struct Reach
+typedef struct Magnitude
 {
 	double length;
 	double error;
-} Reach;
+} Magnitude;
 
-static inline Reach
-coarse_reach(const Coarse *coarse)
+static inline Magnitude
+coarse_magnitude(const Coarse *coarse)
 {
-	return (Reach){coarse->scale * sqrt(coarse->squares), coarse->scale * coarse->error};
+	return (Magnitude){coarse->scale * sqrt(coarse->squares), coarse->scale * coarse->error};
 }
 
-static inline Reach
-fine_reach(const Code *code)
+static inline Magnitude
+fine_magnitude(const Code *code)
 {
-	return (Reach){code->coarse.scale * sqrt(code->fine.squares),
-				   code->coarse.scale * code->fine.error};
+	return (Magnitude){code->coarse.scale * sqrt(code->fine.squares),
+					   code->coarse.scale * code->fine.error};
 }
 
 static inline double
-product_error(Reach a, Reach b)
+product_error(Magnitude a, Magnitude b)
 {
 	return a.error * b.length + b.error * a.length + a.error * b.error;
 }
@@ -53,7 +53,7 @@ allow_for_rounding(const Space *space, Bounds bounds, double size)
 }
 
 static inline Bounds
-bounds_from_score(const Space *space, const Target *target, double score, Reach a, Reach b)
+bounds_from_score(const Space *space, const Target *target, double score, Magnitude a, Magnitude b)
 {
 	double error = a.error + b.error;
 	double length;
@@ -89,9 +89,9 @@ code_fine_score(Metric metric, int width, const Code *a, const Code *b)
 Bounds
 code_bounds(const Space *space, const Target *target, const Code *code)
 {
-	return bounds_from_score(space, target,
-							 code_score(space->metric, space->width, &target->code, code),
-							 coarse_reach(&target->code.coarse), coarse_reach(&code->coarse));
+	return bounds_from_score(
+		space, target, code_score(space->metric, space->width, &target->code, code),
+		coarse_magnitude(&target->code.coarse), coarse_magnitude(&code->coarse));
 }
 
 Bounds
@@ -99,7 +99,7 @@ code_fine_bounds(const Space *space, const Target *target, const Code *code)
 {
 	return bounds_from_score(space, target,
 							 code_fine_score(space->metric, space->width, &target->code, code),
-							 fine_reach(&target->code), fine_reach(code));
+							 fine_magnitude(&target->code), fine_magnitude(code));
 }
 
 /* The least distance of two vectors with these norms, whose product is at most this. */
@@ -121,8 +121,8 @@ code_bounds_early(const Space *space, const Target *target, const Code *code,
 				  const Checkpoints *checkpoints, double limit)
 {
 	const Coarse *coarse = &target->code.coarse;
-	Reach a = coarse_reach(coarse);
-	Reach b = coarse_reach(&code->coarse);
+	Magnitude a = coarse_magnitude(coarse);
+	Magnitude b = coarse_magnitude(&code->coarse);
 	double a_norm = space->metric == METRIC_COSINE ? 1 : target->checkpoints.norm;
 	double b_norm = space->metric == METRIC_COSINE ? 1 : checkpoints->norm;
 	double error =

@@ -107,11 +107,11 @@ code_score(Metric metric, int width, const Code *a, const Code *b)
 
 /* Are they so close that the coarse codes' own errors drown their score? */
 static inline bool
-code_score_is_blurred(Metric metric, double score, const Coarse *a, const Coarse *b)
+code_score_is_imprecise(Metric metric, double score, const Coarse *a, const Coarse *b)
 {
-	double blur = 4 * (a->scale * a->error + b->scale * b->error);
+	double noise = 4 * (a->scale * a->error + b->scale * b->error);
 
-	return metric != METRIC_IP && score < blur * blur;
+	return metric != METRIC_IP && score < noise * noise;
 }
 
 extern double code_fine_score(Metric metric, int width, const Code *a, const Code *b);

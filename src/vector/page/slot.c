@@ -4,11 +4,10 @@
  */
 #include "postgres.h"
 
-#include "access/generic_xlog.h"
 #include "miscadmin.h"
 
 #include "base/relfile.h"
-#include "vector/page/page.h"
+#include "vector/page/slot.h"
 
 /*
  * Looking a page up in the shared hash table costs more than comparing a vector does.  So each
@@ -21,9 +20,9 @@
 
 /* The server tells Valgrind that a buffer is out of bounds unless it is pinned. */
 #ifdef USE_VALGRIND
-#define MAY_GLIMPSE_BUFFERS false
+#define UNPINNED_READS_ALLOWED false
 #else
-#define MAY_GLIMPSE_BUFFERS true
+#define UNPINNED_READS_ALLOWED true
 #endif
 
 /* An inserter moves the area's hint once it has had to pass this many full pages. */
@@ -123,14 +122,14 @@ view_place(Store *store, Place place)
 
 		/* A zeroed page would pass for free slots.  Its header is a cache miss away. */
 		if (unlikely(view.data[place.offset] == 0))
-			page_require_written(store, view.buffer);
+			store_require_written(store, view.buffer);
 	}
 	view.data += place.offset;
 	return view;
 }
 
-Glimpse
-store_glimpse(Store *store, Area area, uint32 slot)
+UnpinnedRead
+store_locate_unpinned(Store *store, Area area, uint32 slot)
 {
 	const AreaMap *map = &store->areas[area];
 	Place place;
@@ -138,14 +137,15 @@ store_glimpse(Store *store, Area area, uint32 slot)
 	Buffer buffer;
 
 	if (slot >= map->capacity)
-		return (Glimpse){NULL};
+		return (UnpinnedRead){NULL};
 	place = place_of(map, slot, 0);
 	if ((page = image_page(store, place.block)) != NULL)
-		return (Glimpse){page + place.offset};
-	if (!MAY_GLIMPSE_BUFFERS || (buffer = *guess_for(store, place.block)) <= 0)
-		return (Glimpse){NULL};
+		return (UnpinnedRead){page + place.offset};
+	if (!UNPINNED_READS_ALLOWED || (buffer = *guess_for(store, place.block)) <= 0)
+		return (UnpinnedRead){NULL};
 	__builtin_prefetch(GetBufferDescriptor(buffer - 1));
-	return (Glimpse){PageGetContents(BufferGetPage(buffer)) + place.offset, buffer, place.block};
+	return (UnpinnedRead){PageGetContents(BufferGetPage(buffer)) + place.offset, buffer,
+						  place.block};
 }
 
 void
@@ -184,77 +184,20 @@ store_view_start(Store *store, Area area, uint32 slot)
 }
 
 static PageEdit
-edit_locked(Store *store, Buffer buffer)
+edit_place(Store *store, Place place)
 {
-	PageEdit edit = {.buffer = buffer};
-	Page page = BufferGetPage(buffer);
+	PageEdit edit = {image_page(store, place.block), InvalidBuffer};
 
-	page_require_written(store, buffer);
-	if (!store->building)
-	{
-		edit.log = GenericXLogStart(store->rel);
-		page = GenericXLogRegisterBuffer(edit.log, buffer, 0);
-	}
-	page_mark_used(page);
-	edit.data = PageGetContents(page);
+	if (edit.data == NULL)
+		edit = store_edit_buffer(store, pin(store, place.block));
+	edit.data += place.offset;
 	return edit;
-}
-
-PageEdit
-page_edit(Store *store, BlockNumber block)
-{
-	Buffer buffer;
-
-	if (image_page(store, block) != NULL)
-		return (PageEdit){image_page(store, block), InvalidBuffer};
-	buffer = pin(store, block);
-	LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
-	return edit_locked(store, buffer);
 }
 
 PageEdit
 store_edit(Store *store, Area area, uint32 slot)
 {
-	Place place = locate(store, area, slot, 0);
-	PageEdit edit = page_edit(store, place.block);
-
-	edit.data += place.offset;
-	return edit;
-}
-
-/* So that a count and what it counts change in one record.  Not for a build. */
-void
-store_include_meta(Store *store, PageEdit *edit)
-{
-	edit->second = pin(store, META_BLOCK);
-	LockBuffer(edit->second, BUFFER_LOCK_EXCLUSIVE);
-	edit->meta = (Meta *) PageGetContents(GenericXLogRegisterBuffer(edit->log, edit->second, 0));
-}
-
-void
-store_commit(PageEdit edit)
-{
-	if (!BufferIsValid(edit.buffer))
-		return;
-	if (edit.meta != NULL)
-		edit.meta->checksum = page_meta_checksum(edit.meta);
-	if (edit.log != NULL)
-		(void) GenericXLogFinish(edit.log);
-	else
-		MarkBufferDirty(edit.buffer);
-	if (BufferIsValid(edit.second))
-		UnlockReleaseBuffer(edit.second);
-	UnlockReleaseBuffer(edit.buffer);
-}
-
-/* Nothing has been changed, or included. */
-void
-store_cancel(PageEdit edit)
-{
-	if (edit.log != NULL)
-		GenericXLogAbort(edit.log);
-	if (BufferIsValid(edit.buffer))
-		UnlockReleaseBuffer(edit.buffer);
+	return edit_place(store, locate(store, area, slot, 0));
 }
 
 void
@@ -264,7 +207,7 @@ store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit, const voi
 
 	for (uint32 part = 1; part < map->span; part++)
 	{
-		PageEdit rest = page_edit(store, locate(store, area, slot, part).block);
+		PageEdit rest = edit_place(store, locate(store, area, slot, part));
 		Size offset = part * PAGE_CAPACITY;
 
 		memcpy(rest.data, (const char *) data + offset,

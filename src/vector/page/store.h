@@ -19,7 +19,6 @@
 #ifndef PUSHIDX_PAGE_STORE_H
 #define PUSHIDX_PAGE_STORE_H
 
-#include "executor/instrument.h"
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
 #include "utils/rel.h"
@@ -39,6 +38,8 @@ typedef enum Area
 #define NUM_AREAS (AREA_CENTRE + 1)
 
 #define NO_SLOT PG_UINT32_MAX
+
+#define PAGE_CAPACITY (BLCKSZ - MAXALIGN(SizeOfPageHeaderData))
 
 #define META_BLOCK 0
 #define STORE_MAGIC 0x50555348
@@ -108,24 +109,6 @@ typedef struct Store
 	BlockNumber image_pages;
 } Store;
 
-/* A slot that is held still for reading, with any that follow it on its page. */
-typedef struct View
-{
-	const char *data;
-	Buffer buffer;
-} View;
-
-/*
- * Where a slot probably starts; NULL if there is no telling.  Its page is neither pinned nor
- * locked, so any bytes may be there.  See store_confirm().
- */
-typedef struct Glimpse
-{
-	const char *data;
-	Buffer buffer; /* invalid in a build's image */
-	BlockNumber block;
-} Glimpse;
-
 /* A change to one page, and perhaps the metapage too, which holds them exclusively. */
 typedef struct PageEdit
 {
@@ -145,7 +128,6 @@ extern void store_check_pages(Store *store);
 /* The block is InvalidBlockNumber if it is not known. */
 extern void store_report_damage(const Store *store, BlockNumber block, const char *format, ...)
 	pg_attribute_printf(3, 4) __attribute__((noreturn));
-extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 
 extern void store_reserve(Store *store, Area area, uint64 slots);
 
@@ -174,82 +156,18 @@ extern void store_attach_image(Store *store, BlockNumber start, char *image, Siz
 extern void store_write_image(Store *store);
 extern void store_finish_build(Store *store);
 
-extern bool store_has_slot(Store *store, Area area, uint32 slot);
-extern Glimpse store_glimpse(Store *store, Area area, uint32 slot);
-extern View store_view(Store *store, Area area, uint32 slot);
-extern View store_view_start(Store *store, Area area, uint32 slot);
-extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
-
-/* Start so many bytes on their way into the CPU's cache. */
-static inline void
-glimpse_prefetch(Glimpse glimpse, Size length)
-{
-	for (Size offset = 0; glimpse.data != NULL && offset < Min(length, BLCKSZ); offset += 64)
-		__builtin_prefetch(glimpse.data + offset);
-}
-
-/* May the slot be read where it was glimpsed?  A build must not depend on chance. */
-static inline bool
-store_may_peek(const Store *store, Area area, Glimpse glimpse)
-{
-	return glimpse.data != NULL && store->areas[area].span == 1 &&
-		   (glimpse.buffer == InvalidBuffer || !store->building);
-}
-
-/*
- * After such a read: does the buffer hold the slot's page?
- *
- * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
- * that all searches share.  This only reads.  It does not notice a slot being rewritten, or a page
- * that came back to its old buffer in mid-read, so what it confirms may guide a search, but must
- * never be used as an address, stored, or returned.
- */
-static inline bool
-store_confirm(const Store *store, Glimpse glimpse)
-{
-	BufferTag tag = store->tag;
-	BufferDesc *desc;
-
-	if (glimpse.buffer == InvalidBuffer)
-		return true;
-	desc = GetBufferDescriptor(glimpse.buffer - 1);
-	tag.blockNum = glimpse.block;
-	pg_read_barrier();
-	if (!(pg_atomic_read_u32(&desc->state) & BM_VALID) ||
-		memcmp(&desc->tag, &tag, sizeof(tag)) != 0)
-		return false;
-	pgBufferUsage.shared_blks_hit++;
-	return true;
-}
-
-static inline void
-store_prefetch(Store *store, Area area, uint32 slot, Size length)
-{
-	glimpse_prefetch(store_glimpse(store, area, slot), length);
-}
-
-static inline void
-store_release(View view)
-{
-	if (BufferIsValid(view.buffer))
-		UnlockReleaseBuffer(view.buffer);
-}
-
-/* An edit's data is the start of the slot, as far as it lies on its first page. */
-extern PageEdit store_edit(Store *store, Area area, uint32 slot);
+extern PageEdit store_edit_buffer(Store *store, Buffer buffer);
 extern PageEdit store_edit_meta(Store *store);
 extern void store_include_meta(Store *store, PageEdit *edit);
 extern void store_commit(PageEdit edit);
 extern void store_cancel(PageEdit edit);
 
-/* Write a whole slot, by itself or to finish an edit of it. */
-extern void store_write(Store *store, Area area, uint32 slot, const void *data);
-extern void store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit,
-							  const void *data);
-
-/* Begin to edit a free slot; false if the area has none. */
-extern bool store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit);
-extern void store_skip_used(Store *store, Area area, uint32 count);
-extern void store_rewind_hint(Store *store, Area area);
+/* An extent's pages are initialised before it is listed. */
+static inline void
+store_require_written(const Store *store, Buffer buffer)
+{
+	if (PageIsNew(BufferGetPage(buffer)))
+		store_report_damage(store, BufferGetBlockNumber(buffer), "The page is all zeroes.");
+}
 
 #endif /* PUSHIDX_PAGE_STORE_H */

@@ -39,18 +39,6 @@ typedef struct Refit
 	bool is_plain; /* it has no expression or predicate, and so reads no other table */
 } Refit;
 
-/* While the server has the access method build it. */
-static const Refit *building;
-
-bool
-refit_is_building(Relation index, uint64 *seed)
-{
-	if (building == NULL || building->stand_in != RelationGetRelid(index))
-		return false;
-	*seed = building->seed;
-	return true;
-}
-
 static void
 begin_step(void)
 {
@@ -86,7 +74,7 @@ keep_locked(Oid relation, bool keep)
 
 /* Wait for the transactions whose lock on a relation conflicts with one that we never take. */
 static void
-outwait_lockers(Oid relation, LOCKMODE mode, int phase)
+wait_for_lockers(Oid relation, LOCKMODE mode, int phase)
 {
 	LOCKTAG tag;
 
@@ -97,7 +85,7 @@ outwait_lockers(Oid relation, LOCKMODE mode, int phase)
 }
 
 static void
-outwait_snapshots(TransactionId limit, int phase)
+wait_for_snapshots(TransactionId limit, int phase)
 {
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_PHASE, phase);
 	WaitForOlderSnapshots(limit, true);
@@ -111,7 +99,7 @@ drop_index(Oid heap, Oid index)
 	ObjectAddress address = {RelationRelationId, index};
 
 	fault_point("refit_dead");
-	outwait_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_5);
+	wait_for_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_5);
 	begin_step();
 	relfile_announce_drop(relfile_as_of(index, NULL));
 	performDeletion(&address, DROP_RESTRICT,
@@ -128,7 +116,7 @@ retire_index(Oid heap, Oid index)
 	CacheInvalidateRelcacheByRelid(heap);
 	end_step();
 
-	outwait_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+	wait_for_lockers(heap, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
 	begin_step();
 	index_concurrently_set_dead(heap, index);
 	end_step();
@@ -164,7 +152,7 @@ build_under_snapshot(const Refit *refit)
 static void
 build_stand_in(const Refit *refit)
 {
-	building = refit;
+	refit_set_building(refit->stand_in, refit->seed);
 	PG_TRY();
 	{
 		if (refit->stand_in == refit->index)
@@ -174,7 +162,7 @@ build_stand_in(const Refit *refit)
 	}
 	PG_FINALLY();
 	{
-		building = NULL;
+		refit_set_building(InvalidOid, 0);
 	}
 	PG_END_TRY();
 }
@@ -287,11 +275,11 @@ refit_index(Oid heap, Oid index)
 	mirror_begin(index, refit.stand_in);
 	fault_point("refit_built");
 
-	outwait_lockers(heap, ShareLock, PROGRESS_CREATEIDX_PHASE_WAIT_2);
+	wait_for_lockers(heap, ShareLock, PROGRESS_CREATEIDX_PHASE_WAIT_2);
 	begin_long_step(&refit);
 	limit = catch_up(&refit);
 	end_step();
-	outwait_snapshots(limit, PROGRESS_CREATEIDX_PHASE_WAIT_3);
+	wait_for_snapshots(limit, PROGRESS_CREATEIDX_PHASE_WAIT_3);
 	fault_point("refit_validated");
 
 	begin_step();
@@ -303,7 +291,7 @@ refit_index(Oid heap, Oid index)
 		gauge_note_outcome(index, false);
 
 	/* Some functions, such as pg_prewarm(), lock an index and not its table. */
-	outwait_lockers(index, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
+	wait_for_lockers(index, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);
 	drop_index(heap, refit.stand_in);
 
 	keep_locked(refit.stand_in, false);

@@ -33,7 +33,4 @@ extern void refit_drop_leftover(Oid heap, Oid index);
 /* In place, as no other session can be using it. */
 extern void refit_temporary(Oid heap, Oid index);
 
-/* Is this build a refit?  If so, tell the seed that the index had. */
-extern bool refit_is_building(Relation index, uint64 *seed);
-
 #endif /* PUSHIDX_REFIT_REFIT_H */

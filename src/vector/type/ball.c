@@ -30,19 +30,19 @@ Expr *
 ball_condition(PlannerInfo *root, IndexOptInfo *index, Node *column, Node *centre, Node *radius)
 {
 	Oid types[2] = {index->opcintype[0], FLOAT8OID};
-	Oid operator= get_opfamily_member(index->opfamily[0], types[0], BYTEAOID, BALL_STRATEGY);
+	Oid opno = get_opfamily_member(index->opfamily[0], types[0], BYTEAOID, BALL_STRATEGY);
 	Oid function;
 	Node *ball;
 
-	if (!OidIsValid(operator))
+	if (!OidIsValid(opno))
 		return NULL;
 	function = GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("ball"),
 							   PointerGetDatum(buildoidvector(types, 2)),
-							   ObjectIdGetDatum(get_func_namespace(get_opcode(operator))));
+							   ObjectIdGetDatum(get_func_namespace(get_opcode(opno))));
 	ball = (Node *) makeFuncExpr(function, BYTEAOID, list_make2(centre, radius), InvalidOid,
 								 InvalidOid, COERCE_EXPLICIT_CALL);
 	if (!OidIsValid(function) || !is_pseudo_constant_for_index(root, ball, index))
 		return NULL;
-	return make_opclause(operator, BOOLOID, false, (Expr *) column, (Expr *) ball, InvalidOid,
+	return make_opclause(opno, BOOLOID, false, (Expr *) column, (Expr *) ball, InvalidOid,
 						 InvalidOid);
 }

@@ -31,7 +31,7 @@ vector_format(Oid type)
 	HeapTuple tuple;
 	Form_pg_type form;
 	bool is_vector;
-	bool is_halfvec;
+	bool is_known;
 
 	if (type == FLOAT4ARRAYOID)
 		return FORMAT_ARRAY;
@@ -41,12 +41,11 @@ vector_format(Oid type)
 	form = (Form_pg_type) GETSTRUCT(tuple);
 
 	/* Only a superuser can make a base type. */
-	is_vector = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
-				strcmp(NameStr(form->typname), "vector") == 0;
-	is_halfvec = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
-				 strcmp(NameStr(form->typname), "halfvec") == 0;
+	is_vector = strcmp(NameStr(form->typname), "vector") == 0;
+	is_known = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
+			   (is_vector || strcmp(NameStr(form->typname), "halfvec") == 0);
 	ReleaseSysCache(tuple);
-	if (!is_vector && !is_halfvec)
+	if (!is_known)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
 						errmsg("type %s is not a vector", format_type_be(type)),
 						errhint("Cast it to real[].")));

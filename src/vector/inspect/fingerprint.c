@@ -8,42 +8,47 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
+#include "utils/builtins.h"
 
-#include "vector/index/side_index.h"
+#include "vector/am/opened.h"
+#include "vector/index/census.h"
+#include "vector/index/node.h"
 #include "vector/math/hash.h"
 
-typedef struct Naming
+typedef struct NodeDigests
 {
 	uint64 *digests; /* zero for a slot that is not a live part of the index */
 	uint32 count;
 	uint64 rows;
-} Naming;
+} NodeDigests;
+
+PG_FUNCTION_INFO_V1(pushidx_fingerprint);
 
 static bool
-name_node(SideIndex *side, uint32 slot, const void *data, void *arg)
+digest_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	Naming *naming = arg;
+	NodeDigests *nodes = arg;
 	const SideNode *node = data;
 
-	if (slot >= naming->count)
+	if (slot >= nodes->count)
 		return false;
-	if (node->kind != NODE_DOOMED)
-		naming->digests[slot] = node_digest(side, slot, node);
+	if (node->kind != NODE_HALF_DEAD)
+		nodes->digests[slot] = node_digest(side, slot, node);
 	if (ItemPointerIsValid(&node->tid))
-		naming->rows += naming->digests[slot];
+		nodes->rows += nodes->digests[slot];
 	return true;
 }
 
-uint64
+static uint64
 side_fingerprint(SideIndex *side)
 {
 	const Space *space = &side->space;
-	Naming naming = {.count = side->store.areas[AREA_NODES].capacity};
+	NodeDigests nodes = {.count = side->store.areas[AREA_NODES].capacity};
 	uint64 digest = space->seed;
 
-	naming.digests =
-		palloc_extended(naming.count * sizeof(uint64), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-	side_walk(side, AREA_NODES, 0, side->code_offset + space->width, name_node, &naming);
+	nodes.digests =
+		palloc_extended(nodes.count * sizeof(uint64), MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	side_walk(side, AREA_NODES, 0, side->code_offset + space->width, digest_node, &nodes);
 
 	digest = seed_draw(digest, side->store.meta.method);
 	digest = seed_draw(digest, space->metric);
@@ -52,9 +57,19 @@ side_fingerprint(SideIndex *side)
 		digest = hash_bytes_extended((const unsigned char *) space->centre,
 									 (int) (space->dims * sizeof(float)), digest);
 	digest = seed_draw(digest, side_count_odd_rows(side, ODD_ZERO));
-	digest = seed_draw(digest, naming.rows);
+	digest = seed_draw(digest, nodes.rows);
 	if (side->method->fingerprint != NULL && space->dims > 0)
-		digest = seed_draw(digest, side->method->fingerprint(side, naming.digests, naming.count));
-	pfree(naming.digests);
+		digest = seed_draw(digest, side->method->fingerprint(side, nodes.digests, nodes.count));
+	pfree(nodes.digests);
 	return digest;
+}
+
+Datum
+pushidx_fingerprint(PG_FUNCTION_ARGS)
+{
+	Opened opened = opened_begin(fcinfo);
+	uint64 digest = side_fingerprint(opened.side);
+
+	opened_end(opened);
+	PG_RETURN_TEXT_P(cstring_to_text(psprintf("%016llx", (unsigned long long) digest)));
 }

@@ -1,5 +1,5 @@
 /*
- * length.c
+ * insert.c
  *	  The length of an index's vectors, which is fixed for as long as it holds any.
  *
  * An index that VACUUM has emptied keeps its layout, centroids and pages, since the next vector
@@ -10,7 +10,9 @@
 #include "postgres.h"
 
 #include "base/fault.h"
-#include "vector/index/side_index.h"
+#include "vector/index/census.h"
+#include "vector/index/insert.h"
+#include "vector/index/node.h"
 
 /* False if the index has no vector to compare one of this length with.  A mismatch is an error. */
 bool
@@ -46,13 +48,57 @@ side_read_vector(const SideIndex *side, Datum datum)
 
 /* A vector to insert or to search for, which may have any length if the index holds none. */
 Vector
-side_read_newcomer(SideIndex *side, Datum datum)
+side_read_any_length(SideIndex *side, Datum datum)
 {
 	Vector vector = vector_read(datum, side->format);
 
 	(void) side_can_compare(side, vector.dims);
 	require_indexable(vector);
 	return vector;
+}
+
+/* With nothing else to go by, the first vector is a better centre than the origin. */
+static void
+centre_on(SideIndex *side, Vector vector)
+{
+	float *centre =
+		memcpy(palloc(vector.dims * sizeof(float)), vector.values, vector.dims * sizeof(float));
+	double norm = sqrt(distance_dot(centre, centre, vector.dims));
+
+	for (int i = 0; i < vector.dims && side->space.metric == METRIC_COSINE && norm > 0; i++)
+		centre[i] = (float) (centre[i] / norm);
+	side_fix_space(side, vector.dims, centre);
+}
+
+void
+side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
+{
+	Store *store = &side->store;
+	OddRow row = {.kind = kind, .tid = *tid};
+	uint32 slot;
+	PageEdit edit;
+
+	while (!store_claim(store, AREA_ODD_ROWS, &slot, &edit))
+		store_reserve(store, AREA_ODD_ROWS, (uint64) store->areas[AREA_ODD_ROWS].capacity + 1);
+	store_commit_slot(store, AREA_ODD_ROWS, slot, edit, &row);
+}
+
+/* The vector is NULL for SQL's NULL. */
+void
+side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
+{
+	Entry *entry;
+
+	if (vector != NULL && side->space.dims == 0)
+		centre_on(side, *vector);
+	if (vector == NULL || side_is_odd(side, *vector))
+	{
+		side_add_odd_row(side, tid, vector == NULL ? ODD_NULL : ODD_ZERO);
+		return;
+	}
+	entry = entry_make(side);
+	entry_fill(side, entry, tid, vector->values);
+	side->method->insert(side, entry, vector->values);
 }
 
 SideIndex *
@@ -89,7 +135,7 @@ SideIndex *
 side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull)
 {
 	SideIndex *side = side_begin_writing(index, file);
-	Vector vector = isnull ? (Vector){0} : side_read_newcomer(side, datum);
+	Vector vector = isnull ? (Vector){0} : side_read_any_length(side, datum);
 
 	while (!isnull && side->space.dims > 0 && side->space.dims != vector.dims)
 	{

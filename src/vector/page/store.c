@@ -1,5 +1,5 @@
 /*
- * extent.c
+ * store.c
  *	  The store's file: its metapage, the growth of its areas, and writing out a build.
  */
 #include "postgres.h"
@@ -11,7 +11,7 @@
 
 #include "base/fault.h"
 #include "base/relfile.h"
-#include "vector/page/page.h"
+#include "vector/page/store.h"
 
 /*
  * An area grows by this share of itself.  So the extents of two areas of 2 TB still fit in the
@@ -53,8 +53,8 @@ store_report_damage(const Store *store, BlockNumber block, const char *format, .
 }
 
 /* Every size and address follows from the metapage, so it is checked even if no other page is. */
-uint32
-page_meta_checksum(const Meta *meta)
+static uint32
+meta_checksum(const Meta *meta)
 {
 	Size start = offsetof(Meta, checksum) + sizeof(meta->checksum);
 	pg_crc32c crc;
@@ -64,6 +64,13 @@ page_meta_checksum(const Meta *meta)
 				sizeof(Meta) - start + meta->nextents * sizeof(Extent));
 	FIN_CRC32C(crc);
 	return crc;
+}
+
+/* WAL leaves out what lies past pd_lower, so a page is declared full once it is written to. */
+static inline void
+mark_page_used(Page page)
+{
+	((PageHeader) page)->pd_lower = ((PageHeader) page)->pd_upper;
 }
 
 /* Make a locked page an empty one, or the metapage, and release it. */
@@ -79,8 +86,8 @@ init_page(Buffer buffer, const Meta *meta, bool log)
 		Meta *stored = (Meta *) PageGetContents(page);
 
 		*stored = *meta;
-		stored->checksum = page_meta_checksum(stored);
-		page_mark_used(page);
+		stored->checksum = meta_checksum(stored);
+		mark_page_used(page);
 	}
 	MarkBufferDirty(buffer);
 	if (log)
@@ -157,7 +164,7 @@ read_meta(Store *store, Buffer *buffer)
 				 errmsg("index \"%s\" has format version %u, and this pushidx reads version %d",
 						RelationGetRelationName(store->rel), meta->version, STORE_VERSION),
 				 errhint("REINDEX it.")));
-	if (meta->nextents > MAX_EXTENTS || meta->checksum != page_meta_checksum(meta))
+	if (meta->nextents > MAX_EXTENTS || meta->checksum != meta_checksum(meta))
 		store_report_damage(store, META_BLOCK, "The metapage does not match its checksum.");
 	return meta;
 }
@@ -212,12 +219,66 @@ store_set_slot_size(Store *store, Area area, Size size)
 }
 
 PageEdit
+store_edit_buffer(Store *store, Buffer buffer)
+{
+	PageEdit edit = {.buffer = buffer};
+	Page page = BufferGetPage(buffer);
+
+	LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
+	store_require_written(store, buffer);
+	if (!store->building)
+	{
+		edit.log = GenericXLogStart(store->rel);
+		page = GenericXLogRegisterBuffer(edit.log, buffer, 0);
+	}
+	mark_page_used(page);
+	edit.data = PageGetContents(page);
+	return edit;
+}
+
+PageEdit
 store_edit_meta(Store *store)
 {
-	PageEdit edit = page_edit(store, META_BLOCK);
+	PageEdit edit = store_edit_buffer(store, relfile_read(store->rel, store->file, META_BLOCK));
 
 	edit.meta = (Meta *) edit.data;
 	return edit;
+}
+
+/* So that a count and what it counts change in one record.  Not for a build. */
+void
+store_include_meta(Store *store, PageEdit *edit)
+{
+	Assert(!store->building);
+	edit->second = relfile_read(store->rel, store->file, META_BLOCK);
+	LockBuffer(edit->second, BUFFER_LOCK_EXCLUSIVE);
+	edit->meta = (Meta *) PageGetContents(GenericXLogRegisterBuffer(edit->log, edit->second, 0));
+}
+
+void
+store_commit(PageEdit edit)
+{
+	if (!BufferIsValid(edit.buffer))
+		return;
+	if (edit.meta != NULL)
+		edit.meta->checksum = meta_checksum(edit.meta);
+	if (edit.log != NULL)
+		(void) GenericXLogFinish(edit.log);
+	else
+		MarkBufferDirty(edit.buffer);
+	if (BufferIsValid(edit.second))
+		UnlockReleaseBuffer(edit.second);
+	UnlockReleaseBuffer(edit.buffer);
+}
+
+/* Nothing has been changed, or included. */
+void
+store_cancel(PageEdit edit)
+{
+	if (edit.log != NULL)
+		GenericXLogAbort(edit.log);
+	if (BufferIsValid(edit.buffer))
+		UnlockReleaseBuffer(edit.buffer);
 }
 
 /* Returns its length. */
@@ -249,7 +310,7 @@ store_check_pages(Store *store)
 				Buffer buffer = relfile_read(store->rel, store->file, map->runs[i].block + page);
 
 				LockBuffer(buffer, BUFFER_LOCK_SHARE);
-				page_require_written(store, buffer);
+				store_require_written(store, buffer);
 				UnlockReleaseBuffer(buffer);
 				CHECK_FOR_INTERRUPTS();
 			}
@@ -358,6 +419,7 @@ store_reserve(Store *store, Area area, uint64 slots)
 void
 store_attach_image(Store *store, BlockNumber start, char *image, Size size)
 {
+	Assert(store->building);
 	store->image = image;
 	store->image_start = start;
 	store->image_pages = size / BLCKSZ;
@@ -374,7 +436,7 @@ store_write_image(Store *store)
 
 		LockBuffer(buffer, BUFFER_LOCK_EXCLUSIVE);
 		memcpy(PageGetContents(page), store->image + (Size) i * BLCKSZ, PAGE_CAPACITY);
-		page_mark_used(page);
+		mark_page_used(page);
 		MarkBufferDirty(buffer);
 		UnlockReleaseBuffer(buffer);
 		CHECK_FOR_INTERRUPTS();

@@ -1,5 +1,5 @@
 /*
- * standby.c
+ * scan_open.c
  *	  Searching on a standby, whose transactions the primary cannot wait for when it rebuilds.
  *
  * A concurrent build leaves out rows that are dead, and a retired index stops getting new ones.
@@ -11,10 +11,12 @@
 #include "access/htup_details.h"
 #include "access/xlog.h"
 #include "optimizer/plancat.h"
+#include "storage/predicate.h"
 #include "utils/snapmgr.h"
 
 #include "base/relfile.h"
 #include "vector/am/am.h"
+#include "vector/am/scan_open.h"
 
 static get_relation_info_hook_type next_get_relation_info;
 
@@ -51,10 +53,14 @@ open_for_snapshot(Relation index, Snapshot snapshot)
 }
 
 SideIndex *
-standby_open_side(Relation index, Snapshot snapshot)
+scan_open_side(Relation index, Snapshot snapshot)
 {
-	SideIndex *side = open_for_snapshot(index, snapshot);
+	SideIndex *side;
 
+	PredicateLockRelation(index, snapshot);
+	if (!IsMVCCSnapshot(snapshot) || !snapshot->takenDuringRecovery)
+		return side_open(index, false);
+	side = open_for_snapshot(index, snapshot);
 	if (side == NULL || flags_forbid(side, snapshot))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("index \"%s\" was rebuilt on the primary during this transaction",
@@ -87,7 +93,7 @@ retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo
 }
 
 void
-standby_init(void)
+scan_open_init(void)
 {
 	next_get_relation_info = get_relation_info_hook;
 	get_relation_info_hook = retain_planned_files;

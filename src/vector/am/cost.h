@@ -1,0 +1,15 @@
+/*
+ * cost.h
+ *	  x
+ */
+#ifndef PUSHIDX_AM_COST_H
+#define PUSHIDX_AM_COST_H
+
+#include "nodes/pathnodes.h"
+
+extern void cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
+							Cost *total, Selectivity *selectivity, double *correlation,
+							double *pages);
+extern void cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path);
+
+#endif /* PUSHIDX_AM_COST_H */

@@ -1,0 +1,165 @@
+/*
+ * handler.c
+ *	  The access method's handler, and its routines that write.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "commands/vacuum.h"
+#include "nodes/execnodes.h"
+#include "storage/predicate.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/fault.h"
+#include "base/relfile.h"
+#include "vector/am/am.h"
+#include "vector/am/build.h"
+#include "vector/am/cost.h"
+#include "vector/am/drift.h"
+#include "vector/am/plan.h"
+#include "vector/am/refit_mirror.h"
+#include "vector/am/scan.h"
+#include "vector/am/scan_open.h"
+#include "vector/index/insert.h"
+#include "vector/index/progress.h"
+#include "vector/index/vacuum.h"
+
+static char *kernel_name;
+
+PG_FUNCTION_INFO_V1(pushidx_handler);
+
+/* They are looked up once for each statement. */
+static const IndexFiles *
+files_to_write(Relation index, IndexInfo *info)
+{
+	if (info->ii_AmCache == NULL)
+	{
+		IndexFiles files = mirror_find_files(index);
+
+		info->ii_AmCache = MemoryContextAlloc(info->ii_Context, sizeof(files));
+		*(IndexFiles *) info->ii_AmCache = files;
+	}
+	return info->ii_AmCache;
+}
+
+static bool
+insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation heap,
+	   IndexUniqueCheck unique, bool unchanged, IndexInfo *info)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	const IndexFiles *files = files_to_write(index, info);
+	SideIndex *side;
+
+	fault_point("insert_begin");
+	side = side_add_row(index, files->own, tid, values[0], isnull[0]);
+	if (OidIsValid(files->second))
+		(void) side_add_row(index, files->second, tid, values[0], isnull[0]);
+	if (!isnull[0])
+		drift_notice(side, 1);
+
+	/* This must come last; see scan_open_side(). */
+	CheckForSerializableConflictIn(index, NULL, InvalidBlockNumber);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	return false;
+}
+
+static IndexBulkDeleteResult *
+bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDeleteCallback is_dead,
+			void *arg)
+{
+	SideIndex *side = side_begin_writing(info->index, relfile_current(info->index));
+
+	if (stats == NULL)
+		stats = palloc0(sizeof(IndexBulkDeleteResult));
+	side_remove_rows(side, is_dead, arg, stats);
+	side_end_writing(side);
+	return stats;
+}
+
+/* However many passes VACUUM made over the index, it is repaired once. */
+static IndexBulkDeleteResult *
+vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
+{
+	SideIndex *side;
+
+	if (info->analyze_only)
+		return stats;
+	side = side_begin_writing(info->index, relfile_current(info->index));
+	drift_notice(side, 0);
+	side_reclaim(side);
+	side_end_writing(side);
+	if (stats != NULL)
+		stats->num_pages = RelationGetNumberOfBlocks(info->index);
+	return stats;
+}
+
+static bool
+validate(Oid opclass)
+{
+	Oid family = get_opclass_family(opclass);
+	Oid type = get_opclass_input_type(opclass);
+	int orderings = 0;
+
+	for (int metric = METRIC_L2; metric <= METRIC_IP; metric++)
+		orderings += OidIsValid(get_opfamily_member(family, type, type, metric));
+	return orderings == 1 && OidIsValid(get_opfamily_member(family, type, BYTEAOID, BALL_STRATEGY));
+}
+
+Datum
+pushidx_handler(PG_FUNCTION_ARGS)
+{
+	IndexAmRoutine *routine = makeNode(IndexAmRoutine);
+
+	routine->amstrategies = BALL_STRATEGY;
+	routine->amcanorderbyop = true;
+	routine->amoptionalkey = true;
+	routine->ampredlocks = true;
+
+	routine->amparallelvacuumoptions = VACUUM_OPTION_PARALLEL_BULKDEL;
+
+	routine->ambuild = build_index;
+	routine->ambuildempty = build_empty_index;
+	routine->ambuildphasename = progress_phase_name;
+	routine->aminsert = insert;
+	routine->ambulkdelete = bulk_delete;
+	routine->amvacuumcleanup = vacuum_cleanup;
+	routine->amcostestimate = cost_index_scan;
+	routine->amoptions = options_parse;
+	routine->amvalidate = validate;
+	routine->ambeginscan = scan_begin;
+	routine->amrescan = scan_restart;
+	routine->amgettuple = scan_get_tuple;
+	routine->amgetbitmap = scan_get_bitmap;
+	routine->amendscan = scan_end;
+	PG_RETURN_POINTER(routine);
+}
+
+static bool
+check_kernel(char **name, void **extra, GucSource source)
+{
+	GUC_check_errhint("This processor's best is \"%s\".", kernel_find("auto")->name);
+	return kernel_find(*name) != NULL;
+}
+
+static void
+assign_kernel(const char *name, void *extra)
+{
+	kernel = kernel_find(name);
+}
+
+/* The planner opens an index before it makes paths for it, so none of this needs preloading. */
+void
+am_init(void)
+{
+	DefineCustomStringVariable("pushidx.kernel", "Chooses the instruction set for vector search.",
+							   "All give the same results.", &kernel_name, "auto", PGC_USERSET, 0,
+							   check_kernel, assign_kernel, NULL);
+	options_init();
+	plan_init();
+	scan_open_init();
+}

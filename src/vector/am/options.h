@@ -1,0 +1,17 @@
+/*
+ * options.h
+ *	  x
+ */
+#ifndef PUSHIDX_AM_OPTIONS_H
+#define PUSHIDX_AM_OPTIONS_H
+
+#include "vector/index/state.h"
+
+extern void options_init(void);
+extern bytea *options_parse(Datum reloptions, bool validate);
+extern Meta options_initial_meta(Relation index, uint64 default_seed);
+extern double options_drift_limit(Relation index, int64 fitted);
+extern const char *options_state(Relation index);
+extern const char *options_conflict(Relation index, const StateHeader *header);
+
+#endif /* PUSHIDX_AM_OPTIONS_H */

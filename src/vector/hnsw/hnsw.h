@@ -1,0 +1,16 @@
+/*
+ * hnsw.h
+ *	  x
+ */
+#ifndef PUSHIDX_HNSW_HNSW_H
+#define PUSHIDX_HNSW_HNSW_H
+
+#include "vector/hnsw/graph.h"
+
+extern void hnsw_build(SideIndex *side, BuildInput *input);
+extern void hnsw_reclaim(SideIndex *side);
+extern void hnsw_check(SideIndex *side, CheckState *check);
+extern uint64 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
+extern const StateMethod hnsw_state_method;
+
+#endif /* PUSHIDX_HNSW_HNSW_H */

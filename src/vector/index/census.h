@@ -1,0 +1,16 @@
+/*
+ * census.h
+ *	  x
+ */
+#ifndef PUSHIDX_INDEX_CENSUS_H
+#define PUSHIDX_INDEX_CENSUS_H
+
+#include "vector/index/side_index.h"
+
+extern int64 side_count_odd_rows(SideIndex *side, OddKind kind);
+extern bool side_has_vectors(SideIndex *side);
+extern int64 side_count_vectors(SideIndex *side);
+extern int64 side_most_vectors(const SideIndex *side);
+extern int64 side_drifting_inserts(const SideIndex *side, int64 vectors);
+
+#endif /* PUSHIDX_INDEX_CENSUS_H */

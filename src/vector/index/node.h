@@ -1,0 +1,95 @@
+/*
+ * node.h
+ *	  x
+ */
+#ifndef PUSHIDX_INDEX_NODE_H
+#define PUSHIDX_INDEX_NODE_H
+
+#include <math.h>
+
+#include "vector/index/side_index.h"
+
+/* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
+typedef struct LocalCode
+{
+	Code code;
+	uint32 lacks_low; /* the node's slot, or NO_SLOT once the code is whole */
+} LocalCode;
+
+extern Entry *entry_make(const SideIndex *side);
+extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector);
+extern void entry_load(SideIndex *side, Entry *entry, uint32 slot);
+extern void node_reserve(SideIndex *side, uint64 count);
+extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
+extern uint32 node_add(SideIndex *side, const Entry *entry);
+extern SideNode node_read(SideIndex *side, uint32 slot);
+extern void node_free(SideIndex *side, uint32 slot);
+extern uint64 node_digest(SideIndex *side, uint32 slot, const SideNode *node);
+extern Code code_make(const SideIndex *side);
+extern uint64 code_digest(const SideIndex *side, const Code *code);
+extern void local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node,
+							uint32 slot);
+extern void local_code_load(SideIndex *side, LocalCode *local, uint32 slot);
+extern void local_code_complete(SideIndex *side, LocalCode *local);
+extern double node_fine_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot);
+
+static inline bool
+node_has_row(const SideNode *node)
+{
+	return node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
+}
+
+static inline void *
+node_own_part(const SideNode *node)
+{
+	return (char *) node + sizeof(SideNode);
+}
+
+/* Its coarse code, where it lies. */
+static inline Code
+node_code(const SideIndex *side, const SideNode *node)
+{
+	return (Code){.coarse = node->coarse, .high = (int8 *) node + side->code_offset};
+}
+
+/* The score against a node's coarse code, or its fine one if they are too close to tell. */
+static inline double
+node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
+{
+	Metric metric = side->space.metric;
+	double score = code_score(metric, side->space.width, &local->code, code);
+
+	side->comparisons++;
+	if (unlikely(code_score_is_imprecise(metric, score, &local->code.coarse, &code->coarse)))
+		return node_fine_score(side, local, code, slot);
+	return score;
+}
+
+/* The node that was glimpsed, if it seems a plain one and may be read there; else NULL. */
+static inline const SideNode *
+node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
+{
+	const SideNode *node = (const SideNode *) unpinned.data;
+
+	return unpinned_is_readable(&side->store, AREA_NODES, unpinned) && node->kind == NODE_PLAIN
+			   ? node
+			   : NULL;
+}
+
+/* Its node_score(), which confirms all that was read of it.  False if it must be viewed after all.
+ */
+static inline bool
+node_score_unpinned(SideIndex *side, const LocalCode *local, UnpinnedRead unpinned, double *score)
+{
+	Metric metric = side->space.metric;
+	Code code = node_code(side, (const SideNode *) unpinned.data);
+
+	*score = code_score(metric, side->space.width, &local->code, &code);
+	if (unlikely(code_score_is_imprecise(metric, *score, &local->code.coarse, &code.coarse) ||
+				 isnan(*score) || !unpinned_confirm(&side->store, unpinned)))
+		return false;
+	side->comparisons++;
+	return true;
+}
+
+#endif /* PUSHIDX_INDEX_NODE_H */

@@ -1,0 +1,105 @@
+/*
+ * slot.h
+ *	  x
+ */
+#ifndef PUSHIDX_PAGE_SLOT_H
+#define PUSHIDX_PAGE_SLOT_H
+
+#include "executor/instrument.h"
+
+#include "vector/page/store.h"
+
+/* A slot that is held still for reading, with any that follow it on its page. */
+typedef struct View
+{
+	const char *data;
+	Buffer buffer;
+} View;
+
+/*
+ * Where a slot probably starts; NULL if there is no telling.  Its page is neither pinned nor
+ * locked, so any bytes may be there.  See unpinned_confirm().
+ */
+typedef struct UnpinnedRead
+{
+	const char *data;
+	Buffer buffer; /* invalid in a build's image */
+	BlockNumber block;
+} UnpinnedRead;
+
+extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
+extern bool store_has_slot(Store *store, Area area, uint32 slot);
+extern UnpinnedRead store_locate_unpinned(Store *store, Area area, uint32 slot);
+extern View store_view(Store *store, Area area, uint32 slot);
+extern View store_view_start(Store *store, Area area, uint32 slot);
+extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
+
+/* Start so many bytes on their way into the CPU's cache. */
+static inline void
+unpinned_prefetch(UnpinnedRead unpinned, Size length)
+{
+	for (Size offset = 0; unpinned.data != NULL && offset < Min(length, BLCKSZ); offset += 64)
+		__builtin_prefetch(unpinned.data + offset);
+}
+
+/* May the slot be read where it was glimpsed?  A build must not depend on chance. */
+static inline bool
+unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)
+{
+	return unpinned.data != NULL && store->areas[area].span == 1 &&
+		   (unpinned.buffer == InvalidBuffer || !store->building);
+}
+
+/*
+ * After such a read: does the buffer hold the slot's page?
+ *
+ * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
+ * that all searches share.  This only reads.  It does not notice a slot being rewritten, or a page
+ * that came back to its old buffer in mid-read, so what it confirms may guide a search, but must
+ * never be used as an address, stored, or returned.
+ */
+static inline bool
+unpinned_confirm(const Store *store, UnpinnedRead unpinned)
+{
+	BufferTag tag = store->tag;
+	BufferDesc *desc;
+
+	if (unpinned.buffer == InvalidBuffer)
+		return true;
+	desc = GetBufferDescriptor(unpinned.buffer - 1);
+	tag.blockNum = unpinned.block;
+	pg_read_barrier();
+	if (!(pg_atomic_read_u32(&desc->state) & BM_VALID) ||
+		memcmp(&desc->tag, &tag, sizeof(tag)) != 0)
+		return false;
+	pgBufferUsage.shared_blks_hit++;
+	return true;
+}
+
+static inline void
+store_prefetch(Store *store, Area area, uint32 slot, Size length)
+{
+	unpinned_prefetch(store_locate_unpinned(store, area, slot), length);
+}
+
+static inline void
+store_release(View view)
+{
+	if (BufferIsValid(view.buffer))
+		UnlockReleaseBuffer(view.buffer);
+}
+
+/* An edit's data is the start of the slot, as far as it lies on its first page. */
+extern PageEdit store_edit(Store *store, Area area, uint32 slot);
+
+/* Write a whole slot, by itself or to finish an edit of it. */
+extern void store_write(Store *store, Area area, uint32 slot, const void *data);
+extern void store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit,
+							  const void *data);
+
+/* Begin to edit a free slot; false if the area has none. */
+extern bool store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit);
+extern void store_skip_used(Store *store, Area area, uint32 count);
+extern void store_rewind_hint(Store *store, Area area);
+
+#endif /* PUSHIDX_PAGE_SLOT_H */
