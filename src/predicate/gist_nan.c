@@ -2,13 +2,14 @@
  * gist_nan.c
  *	  Keeping a stored NaN from hiding other points from a GiST scan.
  *
- * GiST's class for points takes NaN for the greatest number when it widens a key, but compares keys
- * with a box by C's rules.  So no box overlaps a key above a NaN, and the sound points under that
- * key are lost.  Such a key can appear at any moment, even during a scan, so no plan can avoid it.
+ * GiST's operator class for points takes NaN for the greatest number when it widens a key, but
+ * compares keys with a box by C's rules.  So no box overlaps a key above a NaN, and the valid
+ * points under that key are lost.  Such a key can appear at any moment, even during a scan, so no
+ * plan can avoid it.
  *
  * A session that has planned near() therefore has its scans read that upper bound as infinity.  It
  * changes only its own cached pointer to the class's "consistent" function.  The scan then visits
- * more pages, and tests the points in them as ever.
+ * more pages, and tests the points in them as usual.
  */
 #include "postgres.h"
 
@@ -32,6 +33,7 @@
 static ExecutorStart_hook_type next_executor_start;
 static bool correcting;
 
+/* Call the server's function on a copy of the key, with infinity for NaN in its upper corner. */
 static pg_noinline Datum
 consistent_above_nan(PG_FUNCTION_ARGS)
 {
@@ -45,7 +47,7 @@ consistent_above_nan(PG_FUNCTION_ARGS)
 							   PG_GETARG_DATUM(2), PG_GETARG_DATUM(3), PG_GETARG_DATUM(4));
 }
 
-/* This runs for each key that a scan looks at. */
+/* Our replacement for gist_point_consistent().  It runs for each key that a scan looks at. */
 static Datum
 consistent(PG_FUNCTION_ARGS)
 {
@@ -58,8 +60,9 @@ consistent(PG_FUNCTION_ARGS)
 }
 
 /*
- * A scan copies the function from the relcache as it begins, and the relcache keeps it for as long
- * as the plan has the index open.  False if this is no GiST index on points.
+ * Put consistent() in an index's relcache entry.  A scan copies the function from there as it
+ * begins, and the relcache keeps it for as long as the plan has the index open.  Returns false if
+ * this is no GiST index on points.
  */
 static bool
 correct_index(Relation index)
@@ -81,7 +84,10 @@ correct_index(Relation index)
 	return has_points;
 }
 
-/* Other scans begin when a row is first asked for.  This kind has made its copies already. */
+/*
+ * Correct a bitmap index scan.  Other scans begin when a row is first asked for, but this kind has
+ * copied the function already.
+ */
 static void
 correct_bitmap_scan(BitmapIndexScanState *node)
 {
@@ -98,6 +104,7 @@ correct_bitmap_scan(BitmapIndexScanState *node)
 		index_rescan(node->biss_ScanDesc, node->biss_ScanKeys, node->biss_NumScanKeys, NULL, 0);
 }
 
+/* Correct every index scan in a tree of plan states. */
 static bool
 correct_node(PlanState *node, void *context)
 {
@@ -112,7 +119,10 @@ correct_node(PlanState *node, void *context)
 	return planstate_tree_walker(node, correct_node, context);
 }
 
-/* A parallel worker runs a plan that it has not made.  Some subplans are not yet in the tree. */
+/*
+ * ExecutorStart_hook.  A parallel worker always corrects, as it runs a plan that it has not made.
+ * Some subplans are not yet in the tree, so they are visited separately.
+ */
 static void
 executor_start(QueryDesc *query, int flags)
 {
@@ -126,12 +136,14 @@ executor_start(QueryDesc *query, int flags)
 		(void) correct_node(lfirst(cell), NULL);
 }
 
+/* Correct the scans of every plan that this session starts from now on. */
 void
 gist_nan_correct_scans(void)
 {
 	correcting = true;
 }
 
+/* Install the hook, when the library is loaded. */
 void
 gist_nan_init(void)
 {

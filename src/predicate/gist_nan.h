@@ -7,7 +7,6 @@
 
 extern void gist_nan_init(void);
 
-/* Correct the scans of every plan that this session starts from here on. */
 extern void gist_nan_correct_scans(void);
 
 #endif /* PUSHIDX_PREDICATE_GIST_NAN_H */

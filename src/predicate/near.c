@@ -18,13 +18,14 @@
 PG_FUNCTION_INFO_V1(pushidx_distance_km);
 PG_FUNCTION_INFO_V1(pushidx_near);
 
+/* Are the longitude and latitude in range?  False for NaN too. */
 bool
 near_is_on_globe(const Point *point)
 {
 	return fabs(point->x) <= 180 && fabs(point->y) <= 90;
 }
 
-/* A point that is not finite is nowhere.  Any other that is off the globe is a mistake. */
+/* Returns false for a point that is not finite.  Any other point off the globe is an error. */
 static bool
 is_valid_point(const Point *point)
 {
@@ -45,7 +46,10 @@ squared(double value)
 	return value * value;
 }
 
-/* Exactly zero at a right angle, so that all the longitudes of a pole are one place. */
+/*
+ * The cosine of an angle in degrees.  It is exactly zero at a right angle, so that all the
+ * longitudes of a pole are one place.
+ */
 static double
 cosine(double degrees)
 {
@@ -53,8 +57,9 @@ cosine(double degrees)
 }
 
 /*
- * The haversine formula.  Its complement is the haversine of the way to the antipode, and is
- * computed as such, which keeps far distances as precise as near ones.
+ * Return the great-circle distance, or NaN if a point is not finite, by the haversine formula.  The
+ * haversine's complement is the haversine of the way to the antipode, and is computed as such,
+ * which keeps far distances as precise as near ones.
  */
 static double
 distance_km(const Point *a, const Point *b)
@@ -82,8 +87,9 @@ pushidx_distance_km(PG_FUNCTION_ARGS)
 }
 
 /*
- * An index or a guard passes over a row whose point is off the globe, so near() must not raise an
- * error for one.  It does for a constant or a parameter, which every plan meets.
+ * Is a call's argument on the globe?  An index or a guard passes over a row whose point is not, so
+ * near() must not raise an error for such a row.  A finite constant or parameter off the globe is
+ * an error, as every plan meets it.
  */
 bool
 near_arg_is_valid(FunctionCallInfo fcinfo, int number)
@@ -94,6 +100,7 @@ near_arg_is_valid(FunctionCallInfo fcinfo, int number)
 		   (get_fn_expr_arg_stable(fcinfo->flinfo, number) && is_valid_point(point));
 }
 
+/* near(a, b, km): are two points at most this far apart? */
 Datum
 pushidx_near(PG_FUNCTION_ARGS)
 {
@@ -104,6 +111,10 @@ pushidx_near(PG_FUNCTION_ARGS)
 				   distance_km(PG_GETARG_POINT_P(0), PG_GETARG_POINT_P(1)) <= PG_GETARG_FLOAT8(2));
 }
 
+/*
+ * Compute a region that holds every point within "km" of the centre.  Returns false if there is no
+ * such point.
+ */
 bool
 near_region(const Point *centre, double km, Region *region)
 {

@@ -10,7 +10,7 @@
 #include "fmgr.h"
 #include "utils/geo_decls.h"
 
-/* In degrees.  If it crosses the date line, its west is greater than its east. */
+/* A range of longitudes and latitudes.  If it crosses the date line, west is greater than east. */
 typedef struct Region
 {
 	double west;
@@ -21,10 +21,8 @@ typedef struct Region
 
 extern bool near_is_on_globe(const Point *point);
 
-/* Is a call's argument on the globe?  A finite constant or parameter that is not is an error. */
 extern bool near_arg_is_valid(FunctionCallInfo fcinfo, int number);
 
-/* A region that holds all that is near the centre.  False if nothing is. */
 extern bool near_region(const Point *centre, double km, Region *region);
 
 #endif /* PUSHIDX_PREDICATE_NEAR_H */

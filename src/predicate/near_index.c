@@ -3,7 +3,7 @@
  *	  The index condition that near() implies, which is "point <@ box".
  *
  * The server's point indexes mishandle a stored NaN.  GiST's scans are corrected in gist_nan.c.
- * SP-GiST's k-d tree files sound points on the wrong side of a split, so it is not used.  Its
+ * SP-GiST's k-d tree puts valid points on the wrong side of a split, so it is not used.  SP-GiST's
  * quadtree, the default, raises an error before it would have to place a NaN.
  */
 #include "postgres.h"
@@ -24,8 +24,8 @@ PG_FUNCTION_INFO_V1(pushidx_near_box);
 PG_FUNCTION_INFO_V1(pushidx_near_support);
 
 /*
- * The box around a circle, or NULL if nothing is in it.  An index scan takes one box, so across the
- * date line it is the whole band of latitudes.
+ * near_box(centre, km): the box around a circle, or NULL if nothing is in the circle.  An index
+ * scan takes one box, so across the date line the box is the whole band of latitudes.
  */
 Datum
 pushidx_near_box(PG_FUNCTION_ARGS)
@@ -49,6 +49,7 @@ is_kd_tree(const SupportRequestIndexCondition *request)
 			   F_SPG_KD_CHOOSE;
 }
 
+/* Predicate.imply for near().  For a GiST index, it also turns on the correction for NaN. */
 static List *
 imply(const Match *match)
 {

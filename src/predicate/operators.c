@@ -26,7 +26,7 @@ PG_FUNCTION_INFO_V1(pushidx_similar_support);
 PG_FUNCTION_INFO_V1(pushidx_ball);
 PG_FUNCTION_INFO_V1(pushidx_in_ball);
 
-/* The format that the function was declared with, looked up once for each call site. */
+/* Return the format of the function's first argument, looked up once for each call site. */
 static VectorFormat
 declared_format(FunctionCallInfo fcinfo)
 {
@@ -46,6 +46,10 @@ declared_format(FunctionCallInfo fcinfo)
 	return *(VectorFormat *) function->fn_extra;
 }
 
+/*
+ * Apply a measure to the first two arguments.  Their elements are checked only if the result is not
+ * finite.
+ */
 static double
 compare(FunctionCallInfo fcinfo, VectorFormat format,
 		double (*measure)(const float *, const float *, int))
@@ -82,6 +86,7 @@ pushidx_negative_inner_product(PG_FUNCTION_ARGS)
 	PG_RETURN_FLOAT8(0 - compare(fcinfo, FORMAT_ARRAY, distance_dot));
 }
 
+/* similar(a, b, min): is the cosine similarity at least "min"?  False for a zero vector. */
 Datum
 pushidx_similar(PG_FUNCTION_ARGS)
 {
@@ -89,7 +94,10 @@ pushidx_similar(PG_FUNCTION_ARGS)
 				   PG_GETARG_FLOAT8(2));
 }
 
-/* similar(a, b, min) implies that the cosine distance is at most 1 - min. */
+/*
+ * Return similar()'s condition for a pushidx index under cosine, or NIL. similar(a, b, min) implies
+ * that the cosine distance is at most 1 - min.
+ */
 static List *
 index_condition(SupportRequestIndexCondition *request)
 {
@@ -110,6 +118,7 @@ index_condition(SupportRequestIndexCondition *request)
 	return condition != NULL ? list_make1(condition) : NIL;
 }
 
+/* The planner support function of similar(). */
 Datum
 pushidx_similar_support(PG_FUNCTION_ARGS)
 {
@@ -125,6 +134,7 @@ pushidx_similar_support(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(NULL);
 }
 
+/* ball(centre, radius): pack both into the one value that an index condition can take. */
 Datum
 pushidx_ball(PG_FUNCTION_ARGS)
 {
@@ -140,8 +150,9 @@ pushidx_ball(PG_FUNCTION_ARGS)
 }
 
 /*
- * "May lie in".  It is evaluated when a row is rechecked after a concurrent update, and can pass
- * everything, since the plan keeps the condition that the ball came from.
+ * The function of the operator "vector <@> ball", which means "may lie in".  It is evaluated when a
+ * row is rechecked after a concurrent update.  It can pass everything, since the plan keeps the
+ * condition that the ball came from.
  */
 Datum
 pushidx_in_ball(PG_FUNCTION_ARGS)

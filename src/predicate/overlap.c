@@ -28,12 +28,14 @@ PG_FUNCTION_INFO_V1(pushidx_overlap);
 PG_FUNCTION_INFO_V1(pushidx_overlap_keys);
 PG_FUNCTION_INFO_V1(pushidx_overlap_support);
 
+/* How to compare two elements. */
 typedef struct Ordering
 {
 	FmgrInfo *compare;
 	Oid collation;
 } Ordering;
 
+/* Return the type that elements are compared as: bigint for integers, and text for varchar. */
 static Oid
 widest_type(Oid type)
 {
@@ -51,6 +53,7 @@ require_same_kind(Oid a, Oid b)
 						errhint("Cast one array to the type of the other.")));
 }
 
+/* Look up how to sort a type, or raise an error if it cannot be sorted. */
 static Ordering
 find_ordering(Oid type, Oid collation)
 {
@@ -62,7 +65,7 @@ find_ordering(Oid type, Oid collation)
 							   format_type_be(type)),
 						errhint("Cast the arrays to a type that can be sorted, such as text[].")));
 
-	/* Any order will do that has the same equality, and this one is the quickest. */
+	/* Any order that has the same equality will do, and the C collation is the quickest. */
 	if (type == TEXTOID && OidIsValid(collation) && get_collation_isdeterministic(collation))
 		collation = C_COLLATION_OID;
 	return (Ordering){&entry->cmp_proc_finfo, collation};
@@ -78,6 +81,7 @@ compare_elements(const void *a, const void *b, void *arg)
 										   *(const Datum *) a, *(const Datum *) b));
 }
 
+/* Return an array's elements, widened and without NULLs, but still with any duplicates. */
 static ElementSet
 read_elements(ArrayType *array)
 {
@@ -111,6 +115,7 @@ read_sorted(ArrayType *array, Ordering *ordering)
 	return set;
 }
 
+/* Return an array's distinct elements, just as overlap() sees them under this collation. */
 ElementSet
 overlap_read_set(ArrayType *array, Oid collation)
 {
@@ -119,7 +124,10 @@ overlap_read_set(ArrayType *array, Oid collation)
 	return read_sorted(array, &ordering);
 }
 
-/* Zero exactly if the first two arguments share no element. */
+/*
+ * Return the size of the intersection of the first two arguments, over that of their union.  It is
+ * zero exactly if they share no element.
+ */
 static double
 jaccard(FunctionCallInfo fcinfo)
 {
@@ -150,6 +158,7 @@ pushidx_jaccard(PG_FUNCTION_ARGS)
 	PG_RETURN_FLOAT8(jaccard(fcinfo));
 }
 
+/* overlap(a, b, min): do the arrays share an element, and is their jaccard() at least "min"? */
 Datum
 pushidx_overlap(PG_FUNCTION_ARGS)
 {
@@ -158,7 +167,7 @@ pushidx_overlap(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(similarity > 0 && similarity >= PG_GETARG_FLOAT8(2));
 }
 
-/* False if the type cannot hold the value. */
+/* Convert a widened element back to a type.  Returns false if the type cannot hold it. */
 static bool
 narrow(Datum *value, Oid type)
 {
@@ -171,7 +180,10 @@ narrow(Datum *value, Oid type)
 	return wide == (type == INT2OID ? (int16) wide : (int32) wide);
 }
 
-/* Those elements of the first array that an array of the second's type can hold, in that type. */
+/*
+ * overlap_keys(array, example): those elements of the array that the example's type can hold, as an
+ * array of that type.
+ */
 Datum
 pushidx_overlap_keys(PG_FUNCTION_ARGS)
 {
@@ -192,7 +204,10 @@ pushidx_overlap_keys(PG_FUNCTION_ARGS)
 		construct_array(set.values, count, type, entry->typlen, entry->typbyval, entry->typalign));
 }
 
-/* Take off a cast that can neither fail nor cut an element short, written out or not. */
+/*
+ * Predicate.uncast: take off a cast that can neither fail nor cut an element short, whether or not
+ * it was written out.
+ */
 static Node *
 uncast(Node *operand)
 {
@@ -210,6 +225,7 @@ uncast(Node *operand)
 	return operand;
 }
 
+/* Predicate.imply for overlap(), which is "column && other". */
 static List *
 imply(const Match *match)
 {

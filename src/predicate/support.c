@@ -13,6 +13,9 @@
 #include "base/sqlcall.h"
 #include "predicate/support.h"
 
+/*
+ * Return a call of one of our internal SQL functions, or its result if all arguments are constants.
+ */
 Node *
 support_call(const Match *match, const char *name, Oid type, List *args)
 {
@@ -27,6 +30,7 @@ support_call(const Match *match, const char *name, Oid type, List *args)
 	return eval_const_expressions(NULL, call);
 }
 
+/* Return the condition "column operator value". */
 Expr *
 support_condition(const Match *match, Oid opno, Node *value)
 {
@@ -40,6 +44,7 @@ match_from(Oid collation, List *args, int side)
 	return (Match){collation, list_nth(args, side), list_nth(args, 1 - side), lthird(args)};
 }
 
+/* Return the call with the widening casts taken off its columns, or NULL if it has none. */
 static Node *
 simplify(const Predicate *predicate, const FuncExpr *call)
 {
@@ -58,7 +63,9 @@ simplify(const Predicate *predicate, const FuncExpr *call)
 	return (Node *) simpler;
 }
 
-/* All deterministic collations agree on equality, which is all that is asked of text. */
+/*
+ * Do two collations agree on equality, which is all that is asked of text?  Deterministic ones do.
+ */
 static bool
 collations_agree(Oid a, Oid b)
 {
@@ -66,6 +73,9 @@ collations_agree(Oid a, Oid b)
 					  get_collation_isdeterministic(b));
 }
 
+/*
+ * Return the lossy index conditions that a call implies, or NIL if the index cannot use them all.
+ */
 static List *
 index_conditions(const Predicate *predicate, SupportRequestIndexCondition *request)
 {
@@ -91,6 +101,10 @@ index_conditions(const Predicate *predicate, SupportRequestIndexCondition *reque
 	return conditions;
 }
 
+/*
+ * Estimate a call's selectivity as that of the conditions that it implies, if the other operand and
+ * the threshold refer to no column.  Otherwise return the predicate's default.
+ */
 static Selectivity
 estimate(const Predicate *predicate, const SupportRequestSelectivity *request)
 {
@@ -108,6 +122,7 @@ estimate(const Predicate *predicate, const SupportRequestSelectivity *request)
 	return predicate->selectivity;
 }
 
+/* Answer one of the planner's requests to a support function, or return NULL. */
 Node *
 support_answer(const Predicate *predicate, Node *request)
 {

@@ -11,7 +11,7 @@
 #include "nodes/primnodes.h"
 #include "nodes/supportnodes.h"
 
-/* A call of a predicate, seen from one of its operands. */
+/* A call of a predicate, with one of its operands taken as the indexed column. */
 typedef struct Match
 {
 	Oid collation;
@@ -21,23 +21,23 @@ typedef struct Match
 	const SupportRequestIndexCondition *request; /* NULL if it is only for an estimate */
 } Match;
 
+/* What the planner support needs to know of one predicate. */
 typedef struct Predicate
 {
 	List *(*imply)(const Match *match); /* OpExprs with the column on their left */
 	double selectivity;					/* where there is no constant to go by */
 
 	/*
-	 * A cast that only widens a column would hide it from its indexes.  This gives
-	 * the operand without such a cast, for the function named to do the work of.  May be NULL.
+	 * A cast that only widens a column would hide the column from its indexes.  uncast(), which may
+	 * be NULL, returns an operand without such a cast.  The call then goes to the SQL function
+	 * named by uncast_function, which takes operands of differing types.
 	 */
 	Node *(*uncast)(Node *operand);
 	const char *uncast_function;
 } Predicate;
 
-/* The answer to one of the planner's requests, or NULL. */
 extern Node *support_answer(const Predicate *predicate, Node *request);
 
-/* A call of one of our internal functions, or its result if that is a constant. */
 extern Node *support_call(const Match *match, const char *name, Oid type, List *args);
 extern Expr *support_condition(const Match *match, Oid opno, Node *value);
 

@@ -1,6 +1,6 @@
 /*
  * within.c
- *	  within(): are two numbers or moments at most so far apart?
+ *	  within(): are two numbers, dates or timestamps at most a tolerance apart?
  *
  * The tolerance's type decides the arithmetic: bigint, numeric, float8 or time.  The operands
  * may be of any type that is implicitly cast to it, because the planner takes such a cast off
@@ -36,7 +36,7 @@ PG_FUNCTION_INFO_V1(pushidx_within_lower);
 PG_FUNCTION_INFO_V1(pushidx_within_upper);
 PG_FUNCTION_INFO_V1(pushidx_within_support);
 
-/* A number is implicitly cast to those of a later kind. */
+/* The kinds of arithmetic.  A number is implicitly cast to the numbers of a later kind. */
 typedef enum Kind
 {
 	KIND_INTEGER,
@@ -58,6 +58,10 @@ kind_of(Oid type)
 	return type == NUMERICOID ? KIND_NUMERIC : KIND_OTHER;
 }
 
+/*
+ * Return the arithmetic for operands and a tolerance of these types, or raise an error if they do
+ * not go together.
+ */
 static Kind
 choose_arithmetic(Oid a, Oid b, Oid tolerance)
 {
@@ -73,7 +77,7 @@ choose_arithmetic(Oid a, Oid b, Oid tolerance)
 	return kind;
 }
 
-/* Dates count in days, and timestamps in microseconds. */
+/* Return a value as an integer.  Dates count in days, and timestamps in microseconds. */
 static int64
 as_integer(TypedValue number)
 {
@@ -111,7 +115,10 @@ add_saturating(int64 a, int64 b)
 	return sum;
 }
 
-/* In the unit of the type, or -1 if it is negative.  As in any interval, a month has 30 days. */
+/*
+ * Return a tolerance in the unit that as_integer() has for the type, or -1 if it is negative.  As
+ * in any comparison of intervals, a month has 30 days.
+ */
 static int64
 whole_tolerance(TypedValue tolerance, Oid type)
 {
@@ -177,6 +184,7 @@ argument_types(FunctionCallInfo fcinfo)
 	return function->fn_extra;
 }
 
+/* within(a, b, tolerance).  An infinite date or timestamp is not within any tolerance. */
 Datum
 pushidx_within(PG_FUNCTION_ARGS)
 {
@@ -197,8 +205,9 @@ pushidx_within(PG_FUNCTION_ARGS)
 }
 
 /*
- * These three give a limit in the operand's own type.  Rounding to the nearest is safe in both
- * directions, as it moves no limit past a value of that type.
+ * Convert a limit to the operand's own type, clamping it to the type's range.  float_as() and
+ * numeric_as() do the same.  Rounding to the nearest is safe in both directions, as it moves no
+ * limit past a value of that type.
  */
 static Datum
 integer_as(int64 limit, Oid type)
@@ -244,7 +253,11 @@ numeric_as(Datum limit, Oid type)
 	return integer_as(DatumGetInt64(DirectFunctionCall1(numeric_int8, limit)), type);
 }
 
-/* A limit that comes out as NaN, such as infinity less infinity, is no limit. */
+/*
+ * Return, in the given type, a lower limit (direction -1) or an upper limit (direction 1) on the
+ * values that are within the tolerance of the centre.  A limit that comes out as NaN, such as
+ * infinity less infinity, is no limit.
+ */
 Datum
 within_limit(TypedValue centre, TypedValue tolerance, Oid type, int direction)
 {
@@ -272,7 +285,10 @@ within_limit(TypedValue centre, TypedValue tolerance, Oid type, int direction)
 		add_saturating(as_integer(centre), direction * whole_tolerance(tolerance, type)), type);
 }
 
-/* The third argument is there for its type alone. */
+/*
+ * The body of within_lower() and within_upper().  Their third argument only gives the result's
+ * type.
+ */
 static Datum
 return_limit(FunctionCallInfo fcinfo, int direction)
 {
@@ -281,7 +297,7 @@ return_limit(FunctionCallInfo fcinfo, int direction)
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
 		PG_RETURN_NULL();
 
-	/* The result would not have been checked against a domain. */
+	/* Refuse a domain as the result's type, since the result would not be checked against it. */
 	(void) choose_arithmetic(get_fn_expr_rettype(fcinfo->flinfo), types[0], types[1]);
 	return within_limit((TypedValue){types[0], PG_GETARG_DATUM(0)},
 						(TypedValue){types[1], PG_GETARG_DATUM(1)}, types[2], direction);
@@ -300,8 +316,8 @@ pushidx_within_upper(PG_FUNCTION_ARGS)
 }
 
 /*
- * Take off a cast that the parser could have added, whether or not it is written out, as it is in
- * a restored view.  One to real is among those, but it rounds.
+ * Predicate.uncast: take off a cast that the parser could have added, whether or not it is written
+ * out, as it is in a restored view.  A cast to real is implicit too, but it rounds, so it stays.
  */
 static Node *
 uncast(Node *operand)
@@ -322,6 +338,7 @@ uncast(Node *operand)
 	return cast->funcid == implicit ? linitial(cast->args) : operand;
 }
 
+/* Return the comparison of the column with a call of within_lower() or within_upper(). */
 static Expr *
 imply_limit(const Match *match, Oid type, const char *function, int strategy)
 {
@@ -332,6 +349,7 @@ imply_limit(const Match *match, Oid type, const char *function, int strategy)
 							 support_call(match, function, type, args));
 }
 
+/* Predicate.imply for within(): the column lies between two limits. */
 static List *
 imply(const Match *match)
 {

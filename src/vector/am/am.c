@@ -15,6 +15,7 @@
 
 #include "vector/am/am.h"
 
+/* Is this relation a pushidx index, partitioned or not?  False if it does not exist. */
 bool
 am_owns_index(Oid relation)
 {
@@ -28,6 +29,7 @@ am_owns_index(Oid relation)
 	return OidIsValid(am) && am == get_am_oid(AM_NAME, true);
 }
 
+/* Return an index's pg_index.indislive. */
 bool
 am_index_is_live(Oid index)
 {
@@ -41,6 +43,11 @@ am_index_is_live(Oid index)
 	return live;
 }
 
+/*
+ * Return the OIDs, in order, of a table's pushidx indexes, or given InvalidOid of the whole
+ * database's.  Invalid and dead indexes are included, but not temporary or partitioned ones.  They
+ * are not locked.
+ */
 List *
 am_list_indexes(Oid heap)
 {
@@ -77,6 +84,10 @@ am_list_indexes(Oid heap)
 	return indexes;
 }
 
+/*
+ * Return an index's expressions or predicate, from that column of pg_index, or NULL.  The relcache
+ * would fold their constants, and so run the owner's code as the caller.
+ */
 Node *
 am_stored_tree(Oid index, AttrNumber column)
 {

@@ -16,14 +16,18 @@
 #include "vector/index/progress.h"
 #include "vector/math/hash.h"
 
+/* One build. */
 typedef struct Building
 {
 	SideIndex *side;
-	Adoption *adoption; /* or NULL */
-	MemoryContext context;
+	Adoption *adoption;	   /* NULL if the build is to fit */
+	MemoryContext context; /* lasts as long as the build */
 } Building;
 
-/* The names of the table's pushidx indexes that we have locked: the valid ones, or the others. */
+/*
+ * Return the names of the table's valid, or invalid, pushidx indexes on which we hold
+ * ShareUpdateExclusiveLock.
+ */
 static List *
 list_locked(Relation heap, bool valid)
 {
@@ -44,6 +48,14 @@ list_locked(Relation heap, bool valid)
 	return indexes;
 }
 
+/*
+ * Return the name that an index being built concurrently will have in the end.  The default seed is
+ * the hash of that name.
+ *
+ * REINDEX CONCURRENTLY builds a copy under another name, which may have lost the end of the
+ * original's, and tells the access method nothing.  But it keeps each original and each copy
+ * locked, and makes the copies in the order of the originals.
+ */
 static const char *
 lasting_name(Relation heap, const char *name)
 {
@@ -61,7 +73,10 @@ lasting_name(Relation heap, const char *name)
 	return name;
 }
 
-/* Only the first vector shows whether the state suits the table. */
+/*
+ * Load the state into the index, or give it up if it is for vectors of another length.  Only the
+ * table's first vector shows that.
+ */
 static void
 begin_adoption(Building *building, int dims)
 {
@@ -76,6 +91,7 @@ begin_adoption(Building *building, int dims)
 	MemoryContextSwitchTo(caller);
 }
 
+/* A VectorClaim that stores a row in its place in the state, if it has one. */
 static bool
 claim_vector(void *arg, ItemPointer tid, Vector vector)
 {
@@ -86,6 +102,7 @@ claim_vector(void *arg, ItemPointer tid, Vector vector)
 	return building->adoption != NULL && adoption_claim(building->adoption, tid, vector);
 }
 
+/* Fit the index to the input, or finish adopting the state; then write and log the pages. */
 static void
 finish(Building *building, BuildInput *input)
 {
@@ -105,6 +122,7 @@ finish(Building *building, BuildInput *input)
 	store_finish_build(&building->side->store);
 }
 
+/* ambuild.  A refit keeps the seed that the index had, and adopts no state. */
 IndexBuildResult *
 build_index(Relation heap, Relation index, IndexInfo *info)
 {
@@ -141,7 +159,9 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	return result;
 }
 
-/* What an unlogged index is after a crash: empty, with the seed that it was built with. */
+/*
+ * ambuildempty: write what an unlogged index is after a crash, which is empty but keeps its seed.
+ */
 void
 build_empty_index(Relation index)
 {

@@ -1,6 +1,6 @@
 /*
  * build.h
- *	  x
+ *	  Building an index from its table: by fitting, or by adopting a saved state.
  */
 #ifndef PUSHIDX_AM_BUILD_H
 #define PUSHIDX_AM_BUILD_H

@@ -3,8 +3,8 @@
  *	  What the planner is told that a search costs.
  *
  * A sequential scan is charged nothing for detoasting its vectors, which is most of its work, and
- * pgvector's operators are priced like an integer comparison.  To be weighed fairly against
- * that, comparing two codes is priced like one too.
+ * pgvector's operators are priced like an integer comparison.  So that the index is weighed fairly
+ * against such a scan, comparing two codes is priced like an integer comparison too.
  */
 #include "postgres.h"
 
@@ -17,21 +17,28 @@
 #include "vector/index/search.h"
 #include "vector/type/ball.h"
 
-/* In comparisons: a graph's first round, for each of ef_search; and each row after that. */
+/*
+ * Costs in code comparisons: of a graph's first round, per unit of ef_search; and of each later
+ * row.
+ */
 #define COMPARISONS_PER_EF 15
 #define COMPARISONS_PER_ROW 4
 
+/* The cost of comparing every code once. */
 static Cost
 cost_sweep(const IndexOptInfo *index)
 {
 	return (Max(index->tuples, 0) + 100) * cpu_operator_cost;
 }
 
-/* The planner takes more for granted than a scan of ours can do, and has no way to be told. */
+/*
+ * Cut an index path down to what our scans can do.  The planner assumes more, and an access method
+ * has no other way to tell it.
+ */
 static void
 narrow_path(IndexPath *path, Cost *total)
 {
-	/* It orders by one distance only. */
+	/* A scan orders by one distance only. */
 	if (list_length(path->indexorderbys) > 1)
 	{
 		path->indexorderbys = list_make1(linitial(path->indexorderbys));
@@ -39,7 +46,7 @@ narrow_path(IndexPath *path, Cost *total)
 		path->path.pathkeys = list_make1(linitial(path->path.pathkeys));
 	}
 
-	/* It keeps no pin to hold VACUUM off, so even count(*) has to visit the heap. */
+	/* A scan keeps no pin to hold VACUUM off, so even count(*) has to visit the heap. */
 	if (path->path.pathtype == T_IndexOnlyScan)
 	{
 		path->path.pathtype = T_IndexScan;
@@ -47,6 +54,7 @@ narrow_path(IndexPath *path, Cost *total)
 	}
 }
 
+/* amcostestimate, for the exact index and bitmap scans.  It also adjusts the path. */
 void
 cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup, Cost *total,
 				Selectivity *selectivity, double *correlation, double *pages)
@@ -69,7 +77,10 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*pages = index->pages;
 }
 
-/* Always less than the index scan of the same rows, so that it is preferred to that. */
+/*
+ * Set a custom scan's rows and costs.  It always costs less than the index scan of the same rows,
+ * so that the planner prefers it.
+ */
 void
 cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path)
 {

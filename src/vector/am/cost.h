@@ -1,6 +1,6 @@
 /*
  * cost.h
- *	  x
+ *	  What the planner is told that a search costs.
  */
 #ifndef PUSHIDX_AM_COST_H
 #define PUSHIDX_AM_COST_H

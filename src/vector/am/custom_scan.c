@@ -1,6 +1,6 @@
 /*
  * custom_scan.c
- *	  The custom scan that returns a table's rows from near to far, as a side index finds them.
+ *	  Executing the custom scan, which returns a table's rows from near to far.
  */
 #include "postgres.h"
 
@@ -16,14 +16,15 @@
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
 
+/* The executor's state for the scan. */
 typedef struct CustomSearch
 {
 	CustomScanState scan;
-	Relation index;
-	List *exprs;
+	Relation index;		   /* NULL under a plain EXPLAIN */
+	List *exprs;		   /* custom_exprs, compiled */
 	MemoryContext context; /* of one search */
-	Ranking *ranking;
-	RankingCounts counts; /* of earlier searches */
+	Ranking *ranking;	   /* NULL until the first row is asked for */
+	RankingCounts counts;  /* of earlier searches */
 } CustomSearch;
 
 static Oid
@@ -32,6 +33,7 @@ private_value(const CustomSearch *state, int n)
 	return list_nth_oid(((CustomScan *) state->scan.ss.ps.plan)->custom_private, n);
 }
 
+/* BeginCustomScan.  The search itself begins with the first row. */
 static void
 begin(CustomScanState *node, EState *estate, int eflags)
 {
@@ -39,7 +41,10 @@ begin(CustomScanState *node, EState *estate, int eflags)
 	CustomScan *plan = (CustomScan *) node->ss.ps.plan;
 	Relation heap = node->ss.ss_currentRelation;
 
-	/* The executor has compiled these for a virtual slot, and ours holds the heap's own rows. */
+	/*
+	 * The executor has compiled the quals and the projection for a virtual slot, and ours holds the
+	 * heap's own rows, so compile them again.
+	 */
 	node->ss.ps.subPlan = NIL;
 	ExecInitScanTupleSlot(estate, &node->ss, RelationGetDescr(heap), table_slot_callbacks(heap));
 	ExecAssignScanProjectionInfo(&node->ss);
@@ -53,6 +58,7 @@ begin(CustomScanState *node, EState *estate, int eflags)
 								  exec_rt_fetch(plan->scan.scanrelid, estate)->rellockmode);
 }
 
+/* Does the row in the scan's slot pass the plan's quals? */
 static bool
 passes_filter(void *arg)
 {
@@ -66,6 +72,10 @@ passes_filter(void *arg)
 	return false;
 }
 
+/*
+ * Evaluate the query vector and the row count, and begin the ranking.  The search is exact if
+ * pushidx.exact is on or the count is NULL.
+ */
 static void
 start_search(CustomSearch *state)
 {
@@ -92,12 +102,13 @@ start_search(CustomSearch *state)
 					  Min(count, PG_INT32_MAX) * private_value(state, CUSTOM_SCAN_ROWS_PER_RESULT),
 					  setting_exact || no_count);
 
-	/* An exact search is in order as it comes, and need not hold its rows. */
+	/* An exact search returns its rows in order anyway, and so need not collect them first. */
 	if (private_value(state, CUSTOM_SCAN_IS_FINAL) && !setting_exact && !no_count)
 		ranking_limit(state->ranking, count);
 	MemoryContextSwitchTo(caller);
 }
 
+/* ExecCustomScan: return the next row that passes the quals, or NULL at the end. */
 static TupleTableSlot *
 execute(CustomScanState *node)
 {
@@ -116,6 +127,7 @@ execute(CustomScanState *node)
 										   : econtext->ecxt_scantuple;
 }
 
+/* ReScanCustomScan: end the current search, keeping its counts for EXPLAIN. */
 static void
 rescan(CustomScanState *node)
 {
@@ -141,6 +153,7 @@ end(CustomScanState *node)
 		index_close(state->index, NoLock);
 }
 
+/* ExplainCustomScan: show the index, and under ANALYZE the work of all searches so far. */
 static void
 explain(CustomScanState *node, List *ancestors, ExplainState *es)
 {

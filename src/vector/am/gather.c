@@ -1,6 +1,6 @@
 /*
  * gather.c
- *	  Reading a table's rows into a build's feed, with parallel workers if they would help.
+ *	  Reading a table's rows into a build's input, with parallel workers if they would help.
  *
  * As in the server's own builds, each process sorts the rows that it has read, and the leader
  * merges their files.  Only the leader writes to the index.
@@ -36,6 +36,7 @@ typedef struct Share
 	bool broken_hot_chain;
 } Share;
 
+/* What the leader and its workers share.  Each process writes only its own share. */
 typedef struct SharedGathering
 {
 	Oid heap;
@@ -47,6 +48,7 @@ typedef struct SharedGathering
 
 extern PGDLLEXPORT void pushidx_gather_main(dsm_segment *segment, shm_toc *toc);
 
+/* The callback of the table scan: add a row to the input, unless the claim takes it. */
 static void
 add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
 {
@@ -67,7 +69,7 @@ add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live,
 	MemoryContextReset(gathering->row_context);
 }
 
-/* Those of a parallel scan, or else all. */
+/* Read this process's part of a parallel scan, or the whole table if "scan" is NULL. */
 static void
 read_rows(Gathering *gathering, TableScanDesc scan)
 {
@@ -85,6 +87,7 @@ read_rows(Gathering *gathering, TableScanDesc scan)
 	MemoryContextDelete(gathering->row_context);
 }
 
+/* In the leader or a worker: read and sort a part of the table, and report it in shared memory. */
 static void
 read_share(Gathering part, shm_toc *toc)
 {
@@ -97,7 +100,10 @@ read_share(Gathering part, shm_toc *toc)
 		(Share){input_hand_over(part.input), part.result, part.info->ii_BrokenHotChain};
 }
 
-/* The leader has stronger locks, which do not keep its workers out. */
+/*
+ * The entry point of a parallel worker that reads the table.  The leader has stronger locks, which
+ * do not keep its own workers out.
+ */
 void
 pushidx_gather_main(dsm_segment *segment, shm_toc *toc)
 {
@@ -113,7 +119,7 @@ pushidx_gather_main(dsm_segment *segment, shm_toc *toc)
 	table_close(heap, AccessShareLock);
 }
 
-/* How many a build of this table may use, for any of its work. */
+/* Return how many parallel workers a build on this table may use, for any of its work. */
 static int
 allowed_workers(Relation heap)
 {
@@ -126,14 +132,17 @@ allowed_workers(Relation heap)
 					 : Min(asked, max_parallel_maintenance_workers);
 }
 
-/* The planner's own test would overlook that most of the table may be TOASTed. */
+/*
+ * Is the table large enough for a parallel scan, and are the index's expressions parallel safe?
+ * The planner's own test would overlook that most of the table may be TOASTed.
+ */
 static bool
 suits_parallel_scan(Relation heap, const IndexInfo *info)
 {
 	PlannerInfo *root = makeNode(PlannerInfo);
 	uint64 blocks = RelationGetNumberOfBlocks(heap);
 
-	/* TRUNCATE empties the TOAST table later, and gives us stand-ins for the expressions. */
+	/* TRUNCATE empties the TOAST table only later, and gives us dummy expressions. */
 	if (blocks == 0)
 		return false;
 	if (OidIsValid(heap->rd_rel->reltoastrelid))
@@ -157,7 +166,10 @@ add_chunk(ParallelContext *parallel, uint64 key, Size size)
 	return chunk;
 }
 
-/* This leaves no parallel context if there is no shared memory, or no worker, to be had. */
+/*
+ * Start the parallel scan.  This leaves gathering->parallel NULL if no shared memory, or no worker,
+ * can be had.
+ */
 static void
 launch_workers(Gathering *gathering, int workers, Snapshot snapshot)
 {
@@ -191,6 +203,9 @@ launch_workers(Gathering *gathering, int workers, Snapshot snapshot)
 		gather_end(gathering);
 }
 
+/*
+ * In the leader: read a share, wait for the workers, and make an input that merges all the shares.
+ */
 static void
 read_with_workers(Gathering *gathering)
 {
@@ -201,7 +216,7 @@ read_with_workers(Gathering *gathering)
 
 	read_share(*gathering, parallel->toc);
 
-	/* This waits until they have exited, so that the method can have their places. */
+	/* This waits until the workers have exited, so that the method can launch as many again. */
 	ReinitializeParallelDSM(parallel);
 
 	gathering->input = input_begin(&coordinate, 1);
@@ -216,6 +231,7 @@ read_with_workers(Gathering *gathering)
 	}
 }
 
+/* Read the whole table, and set gathering->input and gathering->result. */
 void
 gather_rows(Gathering *gathering)
 {
@@ -240,6 +256,10 @@ gather_rows(Gathering *gathering)
 	gathering->input->workers = workers;
 }
 
+/*
+ * Leave parallel mode, if gather_rows() entered it.  Call this only after the input has ended, as
+ * the workers' files are removed.
+ */
 void
 gather_end(Gathering *gathering)
 {

@@ -1,6 +1,6 @@
 /*
  * gather.h
- *	  Reading a table's rows into a build's feed, with parallel workers if they would help.
+ *	  Reading a table's rows into a build's input, with parallel workers if they would help.
  */
 #ifndef PUSHIDX_AM_GATHER_H
 #define PUSHIDX_AM_GATHER_H
@@ -10,27 +10,27 @@
 
 #include "vector/index/input.h"
 
-/* Is offered each vector before the feed is, and says whether it has taken it. */
+/* Is offered each vector first, and returns true to keep it out of the input. */
 typedef bool (*VectorClaim)(void *arg, ItemPointer tid, Vector vector);
 
+/* One build's scan of its table. */
 typedef struct Gathering
 {
 	/* From the caller. */
 	Relation heap;
 	IndexInfo *info;
 	SideIndex *side;
-	VectorClaim claim; /* or NULL; one takes no workers */
+	VectorClaim claim; /* or NULL; with a claim, no workers are used */
 	void *claim_arg;
 
-	BuildInput *input;
+	BuildInput *input; /* this and the result are set by gather_rows() */
 	IndexBuildResult result;
 	MemoryContext row_context; /* reset after each row */
-	ParallelContext *parallel; /* if the feed is in the workers' files */
+	ParallelContext *parallel; /* set while the input is in the workers' files */
 } Gathering;
 
 extern void gather_rows(Gathering *gathering);
 
-/* Once the feed has ended.  Until then the process may be in parallel mode. */
 extern void gather_end(Gathering *gathering);
 
 #endif /* PUSHIDX_AM_GATHER_H */

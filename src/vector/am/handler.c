@@ -1,6 +1,6 @@
 /*
  * handler.c
- *	  The access method's handler, and its routines that write.
+ *	  The access method's handler, its routines for inserting and vacuuming, and its start-up.
  */
 #include "postgres.h"
 
@@ -30,7 +30,7 @@ static char *kernel_name;
 
 PG_FUNCTION_INFO_V1(pushidx_handler);
 
-/* They are looked up once for each statement. */
+/* Return the files that a new row must go to.  They are looked up once for each statement. */
 static const IndexFiles *
 files_to_write(Relation index, IndexInfo *info)
 {
@@ -44,6 +44,7 @@ files_to_write(Relation index, IndexInfo *info)
 	return info->ii_AmCache;
 }
 
+/* aminsert: add a row to the index's file, and during a refit to the other file too. */
 static bool
 insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation heap,
 	   IndexUniqueCheck unique, bool unchanged, IndexInfo *info)
@@ -68,6 +69,7 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	return false;
 }
 
+/* ambulkdelete: take the dead rows' TIDs out of the index. */
 static IndexBulkDeleteResult *
 bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDeleteCallback is_dead,
 			void *arg)
@@ -81,7 +83,10 @@ bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDelete
 	return stats;
 }
 
-/* However many passes VACUUM made over the index, it is repaired once. */
+/*
+ * amvacuumcleanup: free the nodes that have lost their rows.  That is done here so that a graph is
+ * repaired once, however many passes VACUUM made over the index.
+ */
 static IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {
@@ -98,6 +103,7 @@ vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	return stats;
 }
 
+/* amvalidate: an operator class needs exactly one distance operator, and the ball operator. */
 static bool
 validate(Oid opclass)
 {
@@ -110,6 +116,7 @@ validate(Oid opclass)
 	return orderings == 1 && OidIsValid(get_opfamily_member(family, type, BYTEAOID, BALL_STRATEGY));
 }
 
+/* Describe the access method to the server. */
 Datum
 pushidx_handler(PG_FUNCTION_ARGS)
 {
@@ -152,7 +159,11 @@ assign_kernel(const char *name, void *extra)
 	kernel = kernel_find(name);
 }
 
-/* The planner opens an index before it makes paths for it, so none of this needs preloading. */
+/*
+ * Register the setting, the options and the planner hooks, when the library is loaded.  The planner
+ * opens an index, which loads the library, before it makes paths for it; so none of this needs
+ * preloading.
+ */
 void
 am_init(void)
 {

@@ -1,6 +1,6 @@
 /*
  * opened.c
- *	  An index that an SQL function was given, opened for a caller who may read its contents.
+ *	  Opening the index that an SQL function was given, for a caller who may read its contents.
  */
 #include "postgres.h"
 
@@ -23,6 +23,7 @@
 #include "vector/am/opened.h"
 #include "vector/am/scan.h"
 
+/* Raise the error for an OID that is not a usable pushidx index. */
 void
 opened_refuse(Oid oid, const char *hint)
 {
@@ -70,7 +71,10 @@ may_read_columns(Relation index, Oid heap)
 	return columns != NULL;
 }
 
-/* The table comes first, as in every command.  The index may be dropped while we wait for that. */
+/*
+ * Lock an index and its table, and return the table, or InvalidOid if there is no such index.  The
+ * table is locked first, as in every command, and the index may be dropped while we wait for that.
+ */
 Oid
 opened_lock(Oid index, LOCKMODE mode)
 {
@@ -83,6 +87,10 @@ opened_lock(Oid index, LOCKMODE mode)
 	return IndexGetRelation(index, true);
 }
 
+/*
+ * Open the index in the function's first argument, under AccessShareLock.  Raises an error unless
+ * it is a valid pushidx index and the caller may read the indexed columns of every row.
+ */
 Opened
 opened_begin(FunctionCallInfo fcinfo)
 {
@@ -115,6 +123,7 @@ opened_begin(FunctionCallInfo fcinfo)
 	return opened;
 }
 
+/* Run as the table's owner, as a security-restricted operation, until opened_end(). */
 void
 opened_become_owner(Opened *opened)
 {
@@ -124,13 +133,16 @@ opened_become_owner(Opened *opened)
 	opened->settings_level = NewGUCNestLevel();
 	compat_restrict_search_path();
 
-	/* Or a mere reader would choose which functions the owner's code calls. */
+	/* Otherwise a mere reader could choose which functions the owner's code calls. */
 	if (!has_privs_of_role(opened->caller, opened->heap->rd_rel->relowner))
 		(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
 								 GUC_ACTION_SAVE, true, 0, false);
 }
 
-/* In the relcache's trees, SQL functions may have been inlined under the caller's search_path. */
+/*
+ * Like BuildIndexInfo(), but with the expressions as stored.  In the relcache's trees, SQL
+ * functions may have been inlined under the caller's search_path.
+ */
 IndexInfo *
 opened_describe(Relation index)
 {
@@ -142,6 +154,7 @@ opened_describe(Relation index)
 	return info;
 }
 
+/* Restore the caller's role and settings, and close the relations, keeping their locks. */
 void
 opened_end(Opened opened)
 {

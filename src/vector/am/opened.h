@@ -1,6 +1,9 @@
 /*
  * opened.h
- *	  An index that an SQL function was given, opened for a caller who may read its contents.
+ *	  Opening the index that an SQL function was given, for a caller who may read its contents.
+ *
+ * An index's expression and predicate are its owner's code.  To run them, call
+ * opened_become_owner() and then opened_describe().
  */
 #ifndef PUSHIDX_AM_OPENED_H
 #define PUSHIDX_AM_OPENED_H
@@ -9,13 +12,14 @@
 
 #include "vector/index/side_index.h"
 
+/* An open index, with its table. */
 typedef struct Opened
 {
 	Relation heap;
 	Relation index;
 	SideIndex *side;
 
-	/* To go back to; the level is zero if the role is still the caller's. */
+	/* What opened_end() restores.  The level is zero if the role is still the caller's. */
 	Oid caller;
 	int restrictions;
 	int settings_level;
@@ -24,15 +28,11 @@ typedef struct Opened
 extern void opened_refuse(Oid oid, const char *hint);
 extern void opened_require_owner(Oid index);
 
-/* Lock an index and its table, and return the table; or InvalidOid if there is no such index. */
 extern Oid opened_lock(Oid index, LOCKMODE mode);
 
-/* The index is the first argument. */
 extern Opened opened_begin(FunctionCallInfo fcinfo);
 extern void opened_end(Opened opened);
 
-/* An index's expression and predicate are its owner's code.  Call these two, in turn, to run them.
- */
 extern void opened_become_owner(Opened *opened);
 extern struct IndexInfo *opened_describe(Relation index);
 

@@ -1,6 +1,6 @@
 /*
  * options.c
- *	  An index's options.  It keeps to those that it was built with, but for the ones on drift.
+ *	  An index's options: declaring them, parsing them, and reading them.
  */
 #include "postgres.h"
 
@@ -16,7 +16,7 @@
 #define DEFAULT_DRIFT_SCALE_FACTOR 0.5
 #define MAX_DRIFT_SCALE_FACTOR 1e6
 
-/* But for the last two, zero stands for an option that was not given. */
+/* An index's rd_options.  From "m" to "state", zero means that the option was not given. */
 typedef struct Options
 {
 	int32 header;
@@ -35,6 +35,7 @@ static relopt_kind kind;
 static relopt_enum_elt_def methods[] = {
 	{"hnsw", METHOD_HNSW}, {"ivf", METHOD_IVF}, {"exact", METHOD_EXACT}, {NULL}};
 
+/* Declare the options to the server, when the library is loaded. */
 void
 options_init(void)
 {
@@ -57,6 +58,7 @@ options_init(void)
 					   ShareUpdateExclusiveLock);
 }
 
+/* Return the method that was given, or else ivf if "lists" was, or else hnsw. */
 static MethodId
 method_of(const Options *options)
 {
@@ -65,6 +67,7 @@ method_of(const Options *options)
 	return options->lists > 0 ? METHOD_IVF : METHOD_HNSW;
 }
 
+/* Raise an error if an option was given that belongs to another method than the index's. */
 static void
 require_method(const Options *options, int value, const char *name, MethodId method)
 {
@@ -75,6 +78,7 @@ require_method(const Options *options, int value, const char *name, MethodId met
 						errhint("It is for method \"%s\".", side_methods[method]->name)));
 }
 
+/* amoptions. */
 bytea *
 options_parse(Datum reloptions, bool validate)
 {
@@ -110,7 +114,10 @@ options_of(Relation index)
 	return index->rd_options != NULL ? (const Options *) index->rd_options : &none;
 }
 
-/* The most drift that brings no refit.  0.29 times 100 is to be 29, and not a hair less. */
+/*
+ * Return the most drift that brings no refit.  The last factor makes 0.29 times 100 come to 29, and
+ * not to a little less.
+ */
 double
 options_drift_limit(Relation index, int64 fitted)
 {
@@ -127,6 +134,7 @@ text_of(const Options *options, int offset)
 	return offset > 0 ? (const char *) options + offset : NULL;
 }
 
+/* Return the name of the saved state that builds are to adopt, or NULL. */
 const char *
 options_state(Relation index)
 {
@@ -139,7 +147,7 @@ conflicts(int given, uint32 saved)
 	return given > 0 && (uint32) given != saved;
 }
 
-/* The name of an option that was given, and that a state does not have; or NULL. */
+/* Return the name of an option that was given and that the state disagrees with, or NULL. */
 const char *
 options_conflict(Relation index, const StateHeader *header)
 {
@@ -156,6 +164,7 @@ options_conflict(Relation index, const StateHeader *header)
 	return NULL;
 }
 
+/* Return an index's metric, which is the strategy number of its distance operator. */
 static Metric
 metric_of(Relation index)
 {
@@ -168,6 +177,7 @@ metric_of(Relation index)
 		 RelationGetRelationName(index));
 }
 
+/* Return the metapage of an empty index with these options. */
 Meta
 options_initial_meta(Relation index, uint64 default_seed)
 {

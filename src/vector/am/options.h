@@ -1,6 +1,9 @@
 /*
  * options.h
- *	  x
+ *	  An index's options.
+ *
+ * The options that shape an index are copied to its metapage by a build, so altering them has no
+ * effect until the next build or refit.  The options on drift take effect at once.
  */
 #ifndef PUSHIDX_AM_OPTIONS_H
 #define PUSHIDX_AM_OPTIONS_H

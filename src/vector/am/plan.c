@@ -1,13 +1,16 @@
 /*
  * plan.c
- *	  Giving the planner paths that it cannot find for itself.
+ *	  Giving the planner paths that it cannot find for itself: the custom scan, and index scans for
+ *	  "distance < radius".
  *
- * An approximate stream cannot be both sorted and complete, as a nearer row may turn up late.
- * Ours is complete, and claims to be sorted only in a query with a LIMIT, where we make the claim
- * good afterwards: the first k rows that come out of the joins and filters are sorted.  Directly
- * under the LIMIT the scan does that itself, which saves computing their distances.
+ * An approximate stream of rows cannot be both sorted and complete, as a nearer row may turn up
+ * late.  The custom scan is complete.  It claims to be sorted only in a query with a LIMIT, and
+ * there we make the claim true afterwards, by sorting the first k rows that come out of the joins
+ * and filters.  Directly under the LIMIT the scan does that sort itself, which saves computing the
+ * distances.
  *
- * "distance < radius" also needs a hand, since its top operator is an ordinary float8 one.
+ * The planner does not match "distance < radius" to an index, since its top operator is an ordinary
+ * float8 one.
  */
 #include "postgres.h"
 
@@ -36,12 +39,13 @@
 /* A selective filter makes the first round wider, up to this many times. */
 #define MAX_ROWS_PER_RESULT 1000
 
-/* A round of just the expected width would fall short every other time. */
+/* A round of just the expected width would fall short half the time, so it is this much wider. */
 #define WIDTH_MARGIN 1.4
 
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static create_upper_paths_hook_type next_create_upper_paths;
 
+/* Is this a real pushidx index? */
 static bool
 is_ours(const IndexOptInfo *index)
 {
@@ -55,7 +59,10 @@ can_evaluate_twice(Node *expr)
 	return !contain_volatile_functions(expr) && !contain_subplans(expr);
 }
 
-/* min() is planned as a subquery with LIMIT 1, which its user did not write and we never finish. */
+/*
+ * Is this the subquery with LIMIT 1 that the planner makes for min()?  The user asked for an exact
+ * answer, and we would not get to sort that subquery's rows.
+ */
 static bool
 stands_for_min(const PlannerInfo *root)
 {
@@ -65,7 +72,10 @@ stands_for_min(const PlannerInfo *root)
 		   first->resname != NULL && strcmp(first->resname, "agg_target") == 0;
 }
 
-/* Does the query want just its first few rows by one expression, with nothing in between? */
+/*
+ * Does the query want just its first few rows in ascending order of a float8 expression, with no
+ * grouping, locking or the like between the scan and the LIMIT?
+ */
 static bool
 wants_first_rows(PlannerInfo *root)
 {
@@ -103,7 +113,7 @@ call_int8(Oid function, Node *a, Node *b)
 								 COERCE_EXPLICIT_CALL);
 }
 
-/* LIMIT plus OFFSET, or NULL for no limit. */
+/* Return an expression for LIMIT plus OFFSET, whose value is NULL if there is no limit. */
 static Node *
 rows_needed(PlannerInfo *root)
 {
@@ -120,7 +130,10 @@ rows_needed(PlannerInfo *root)
 												  call_int8(F_INT8SMALLER, (Node *) offset, half)));
 }
 
-/* If the expression is the index's distance from something, return that and the column. */
+/*
+ * If the expression is the index's distance between its column and something else, return that
+ * other operand and set *column.  Otherwise return NULL.
+ */
 static Node *
 match_distance(IndexOptInfo *index, Node *expr, Node **column)
 {
@@ -135,6 +148,7 @@ match_distance(IndexOptInfo *index, Node *expr, Node **column)
 	return NULL;
 }
 
+/* Return the index condition that a restriction "distance < radius" implies, or NULL. */
 static Expr *
 match_radius(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *restriction)
 {
@@ -154,7 +168,10 @@ match_radius(PlannerInfo *root, IndexOptInfo *index, RestrictInfo *restriction)
 	return ball_condition(root, index, column, centre, radius);
 }
 
-/* Returns whether there are any. */
+/*
+ * Add index and bitmap paths for the restrictions that bound the distance.  Returns false if there
+ * are none.
+ */
 static bool
 add_radius_paths(PlannerInfo *root, IndexOptInfo *index)
 {
@@ -187,7 +204,10 @@ add_radius_paths(PlannerInfo *root, IndexOptInfo *index)
 	return true;
 }
 
-/* The expression as a partition, or a branch of UNION ALL, has it. */
+/*
+ * Translate an expression of the top parent into the columns of a partition or a branch of UNION
+ * ALL.
+ */
 static Node *
 translate_for(PlannerInfo *root, Index relid, Node *expr)
 {
@@ -209,6 +229,7 @@ match_sort_key(PlannerInfo *root, IndexOptInfo *index)
 	return query != NULL && !contain_var_clause(query) && can_evaluate_twice(query) ? query : NULL;
 }
 
+/* PlanCustomPath.  The path's custom_private holds the plan's custom_private and custom_exprs. */
 static Plan *
 plan_custom_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tlist, List *clauses,
 				 List *children)
@@ -227,7 +248,10 @@ plan_custom_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *tli
 
 static const CustomPathMethods custom_path_methods = {"PushidxNearest", plan_custom_scan};
 
-/* An outer join's clause is not among its class's sources, but a merge join can use it too. */
+/*
+ * Is the first sort key in a join clause, so that a merge join might rely on its order?  An outer
+ * join's clause is not among its equivalence class's sources, so wants_first_rows() misses it.
+ */
 static bool
 is_joined_on_key(PlannerInfo *root)
 {
@@ -247,6 +271,7 @@ is_joined_on_key(PlannerInfo *root)
 	return false;
 }
 
+/* Add a path for the custom scan, if the query sorts by this index's distance. */
 static void
 add_custom_path(PlannerInfo *root, IndexOptInfo *index)
 {
@@ -271,7 +296,10 @@ add_custom_path(PlannerInfo *root, IndexOptInfo *index)
 	add_path(rel, &path->path);
 }
 
-/* Does an index scan use a condition?  Then there may be far fewer rows than are asked for. */
+/*
+ * Is there an index path with a condition, as similar() gives?  Then there may be far fewer rows
+ * than the LIMIT asks for.
+ */
 static bool
 has_similar_condition(const IndexOptInfo *index)
 {
@@ -288,6 +316,7 @@ has_similar_condition(const IndexOptInfo *index)
 	return false;
 }
 
+/* set_rel_pathlist_hook: add our paths for each pushidx index of a table. */
 static void
 set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry *entry)
 {
@@ -310,7 +339,7 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 	}
 }
 
-/* Can add_custom_path() have added any? */
+/* Can add_custom_path() have added a path anywhere in this query? */
 static bool
 has_custom_path(PlannerInfo *root)
 {
@@ -332,7 +361,10 @@ under_projections(Path *path)
 	return path;
 }
 
-/* The scan, doing the sort and the projection itself.  A distance that nobody sees is left out. */
+/*
+ * Return a copy of the custom scan's path that does the sort and the projection of "top" itself.
+ * The distance is not computed if it is only a sort key.
+ */
 static Path *
 make_final(PlannerInfo *root, const CustomPath *scan, const Path *top)
 {
@@ -353,7 +385,10 @@ make_final(PlannerInfo *root, const CustomPath *scan, const Path *top)
 	return &final->path;
 }
 
-/* Wherever our scan may lie below it, see to it that the LIMIT gets its rows sorted. */
+/*
+ * Make a LIMIT get its rows in order, wherever the custom scan may lie below it.  Unless the scan
+ * can do that itself, put a Sort over a second Limit under it.
+ */
 static void
 sort_first_rows(PlannerInfo *root, LimitPath *limit)
 {
@@ -375,6 +410,7 @@ sort_first_rows(PlannerInfo *root, LimitPath *limit)
 	limit->subpath = (Path *) create_sort_path(root, rel, input, root->sort_pathkeys, -1);
 }
 
+/* create_upper_paths_hook: make true the order that the custom scan claims. */
 static void
 create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 				   RelOptInfo *output, void *extra)
@@ -389,6 +425,7 @@ create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 		next_create_upper_paths(root, stage, input, output, extra);
 }
 
+/* Register the custom scan and install the hooks, when the library is loaded. */
 void
 plan_init(void)
 {

@@ -1,6 +1,6 @@
 /*
  * plan.h
- *	  x
+ *	  Giving the planner paths that it cannot find for itself.
  */
 #ifndef PUSHIDX_AM_PLAN_H
 #define PUSHIDX_AM_PLAN_H

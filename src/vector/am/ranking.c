@@ -15,14 +15,16 @@
 #include "vector/am/scan_open.h"
 #include "vector/index/insert.h"
 
+/* A row that the search has found and that has not been returned yet. */
 typedef struct Candidate
 {
 	pairingheap_node node;
 	Neighbor neighbor;
-	bool accepted;
+	bool accepted;			 /* is it known to be visible and to pass the filter? */
 	ItemPointerData version; /* of the row that is visible, once it is accepted */
 } Candidate;
 
+/* One ordered scan. */
 struct Ranking
 {
 	RankingSetup setup;
@@ -30,9 +32,9 @@ struct Ranking
 	Datum query;
 	bool query_is_null;
 	Search *search;
-	bool searching; /* may it have more rounds? */
-	Round round;
-	pairingheap *candidates;
+	bool searching;			 /* may the search have more rounds? */
+	Round round;			 /* the latest */
+	pairingheap *candidates; /* lowest lower bound first */
 	IndexFetchTableData *fetch;
 
 	/* Made when the first distance is computed. */
@@ -42,7 +44,10 @@ struct Ranking
 	int64 rechecks;
 };
 
-/* The heap's first is its greatest.  Among ties, one that needs no more work goes first. */
+/*
+ * Order candidates for a pairing heap, whose first is its greatest.  Among ties, zero vectors and
+ * NULLs go last, and a candidate that needs no more work goes first.
+ */
 static int
 compare_candidates(const pairingheap_node *x, const pairingheap_node *y, void *arg)
 {
@@ -56,6 +61,10 @@ compare_candidates(const pairingheap_node *x, const pairingheap_node *y, void *a
 	return (int) a->precision - (int) b->precision;
 }
 
+/*
+ * Open the index and begin a search, in the current memory context.  "wanted" is a guess at how
+ * many rows will be looked at.
+ */
 Ranking *
 ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted, bool exact)
 {
@@ -79,12 +88,14 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	return ranking;
 }
 
+/* Return the search, so that the caller can add radii to it before the first row. */
 Search *
 ranking_search(const Ranking *ranking)
 {
 	return ranking->search;
 }
 
+/* Run the search's next round, and add its rows to the candidates. */
 static void
 start_round(Ranking *ranking)
 {
@@ -101,7 +112,7 @@ start_round(Ranking *ranking)
 	}
 }
 
-/* Put the row in the slot, if it is visible and acceptable. */
+/* Put a candidate's row in the slot.  Returns false if it is invisible or fails the filter. */
 static bool
 fetch_row(Ranking *ranking, Candidate *candidate)
 {
@@ -128,6 +139,7 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 	return candidate->accepted;
 }
 
+/* Set up what ranking_distance() needs.  Most searches never compute a distance. */
 static void
 prepare_operator(Ranking *ranking)
 {
@@ -144,6 +156,7 @@ prepare_operator(Ranking *ranking)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Compute the operator's result for the row in the slot.  Returns false if it is NULL. */
 bool
 ranking_distance(Ranking *ranking, double *distance)
 {
@@ -165,14 +178,17 @@ ranking_distance(Ranking *ranking, double *distance)
 	return !isnull;
 }
 
-/* False if the row turns out not to count. */
+/*
+ * Take a candidate's bounds to the next precision.  Returns false if its row turns out to be
+ * invisible or to fail the filter.
+ */
 static bool
 narrow(Ranking *ranking, Candidate *candidate)
 {
 	Neighbor *neighbor = &candidate->neighbor;
 	double distance;
 
-	/* A filter that most rows fail is cheaper to ask than they are to put in order. */
+	/* Try the filter first: if most rows fail it, that is cheaper than putting them in order. */
 	if (ranking->setup.accepts != NULL && !candidate->accepted && !fetch_row(ranking, candidate))
 		return false;
 	if (neighbor->precision == PRECISION_COARSE)
@@ -198,7 +214,7 @@ first_candidate(Ranking *ranking)
 			   : (Candidate *) pairingheap_first(ranking->candidates);
 }
 
-/* The next row, which is then in the slot; NULL at the end. */
+/* Remove and return the nearest candidate, with its row in the slot; or return NULL at the end. */
 static Candidate *
 take_nearest(Ranking *ranking)
 {
@@ -238,6 +254,11 @@ take_nearest(Ranking *ranking)
 	}
 }
 
+/*
+ * Put the next row in the slot, or return false at the end. *indexed, if given, is set to the TID
+ * that the row is indexed under.  After an approximate round, a nearer row than one that was
+ * returned may still turn up.
+ */
 bool
 ranking_next(Ranking *ranking, ItemPointer indexed)
 {
@@ -251,7 +272,10 @@ ranking_next(Ranking *ranking, ItemPointer indexed)
 	return true;
 }
 
-/* Those that are taken first are ranked again, this time against each other alone. */
+/*
+ * Before the first ranking_next(): return only "count" rows, and those strictly in order.  The
+ * first rows are taken now, and are ranked again against each other alone.
+ */
 void
 ranking_limit(Ranking *ranking, int64 count)
 {
@@ -264,6 +288,7 @@ ranking_limit(Ranking *ranking, int64 count)
 	ranking->searching = false;
 }
 
+/* Add the work done so far to *counts. */
 void
 ranking_count(const Ranking *ranking, RankingCounts *counts)
 {
@@ -273,6 +298,7 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 	counts->rechecks += ranking->rechecks;
 }
 
+/* Release what is not just memory in the caller's context. */
 void
 ranking_end(Ranking *ranking)
 {

@@ -2,8 +2,9 @@
  * ranking.h
  *	  The visible rows that a search finds, in their true order.
  *
- * The nearest row is known once its bounds overlap no other's.  Until then they are narrowed: by
- * the fine code, and only where that leaves a tie by the operator on the row itself.
+ * The nearest row is known once its bounds overlap no other row's.  Until then the bounds are
+ * narrowed: by the fine code, and only where that leaves a tie by calling the operator on the row
+ * itself.
  */
 #ifndef PUSHIDX_AM_RANKING_H
 #define PUSHIDX_AM_RANKING_H
@@ -14,6 +15,7 @@
 
 typedef struct Ranking Ranking;
 
+/* What the caller of ranking_begin() supplies. */
 typedef struct RankingSetup
 {
 	Relation heap;
@@ -21,14 +23,15 @@ typedef struct RankingSetup
 	Snapshot snapshot;
 	TupleTableSlot *slot; /* of the heap's own kind; gets each row */
 
-	/* Called once for a row, which is in the slot.  NULL to accept all. */
+	/* A filter, which is called at most once for each row, in the slot.  NULL accepts all rows. */
 	bool (*accepts)(void *arg);
 	void *arg;
 
-	/* Gives the expression to evaluate.  NULL for BuildIndexInfo(). */
+	/* Returns the index's expression, to compute distances by.  NULL means BuildIndexInfo(). */
 	struct IndexInfo *(*describe)(Relation index);
 } RankingSetup;
 
+/* The work of a search, for EXPLAIN ANALYZE. */
 typedef struct RankingCounts
 {
 	int64 rounds;
@@ -37,26 +40,17 @@ typedef struct RankingCounts
 	int64 rechecks; /* distances computed from the heap */
 } RankingCounts;
 
-/* Allocates in the current context.  "wanted" is a guess at how many rows will be looked at. */
 extern Ranking *ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 							  bool exact);
 
-/* To add fences to, before the first row. */
 extern Search *ranking_search(const Ranking *ranking);
 
-/*
- * Put the next row in the slot, and if asked tell the TID that it is indexed under.  After an
- * approximate round, a nearer row than one that was returned may still turn up.
- */
 extern bool ranking_next(Ranking *ranking, ItemPointer indexed);
 
-/* Before the first ranking_next(): return only so many rows, and those strictly in order. */
 extern void ranking_limit(Ranking *ranking, int64 count);
 
-/* The operator's result for the row in the slot; false if it is NULL. */
 extern bool ranking_distance(Ranking *ranking, double *distance);
 
-/* Adds to the counts. */
 extern void ranking_end(Ranking *ranking);
 extern void ranking_count(const Ranking *ranking, RankingCounts *counts);
 

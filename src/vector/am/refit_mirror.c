@@ -1,6 +1,6 @@
 /*
  * refit_mirror.c
- *	  Having an index's writers add their rows to a refit's file too.
+ *	  Having an index's writers add their rows to a refit's new file too.
  */
 #include "postgres.h"
 
@@ -12,7 +12,10 @@
 #include "vector/am/am.h"
 #include "vector/am/refit_mirror.h"
 
-/* The server takes no such lock on a relation.  Unlike an advisory one, an error releases it. */
+/*
+ * Return the lock that marks an index as mirrored.  The server takes no object lock on a relation.
+ * A session-level advisory lock would not do, as an error does not release it.
+ */
 static LOCKTAG
 mirror_tag(Oid index)
 {
@@ -22,7 +25,11 @@ mirror_tag(Oid index)
 	return tag;
 }
 
-/* The stand-in is marked for as long as the index is, so a writer that sees one finds the other. */
+/*
+ * Make writers use both files, until mirror_end() or an error; commits do not end it.  A statement
+ * that is under way may not notice.  The stand-in is marked for as long as the index is, so a
+ * writer that sees the index's mark finds the stand-in.
+ */
 void
 mirror_begin(Oid index, Oid stand_in)
 {
@@ -32,6 +39,7 @@ mirror_begin(Oid index, Oid stand_in)
 		(void) LockAcquire(&tags[i], ExclusiveLock, true, false);
 }
 
+/* Let writers go back to one file.  Again, a statement that is under way may not notice. */
 void
 mirror_end(Oid index, Oid stand_in)
 {
@@ -41,6 +49,7 @@ mirror_end(Oid index, Oid stand_in)
 		(void) LockRelease(&tags[i], ExclusiveLock, true);
 }
 
+/* Does another process hold this index's mark?  This never waits. */
 static bool
 is_mirrored(Oid index)
 {
@@ -53,8 +62,8 @@ is_mirrored(Oid index)
 }
 
 /*
- * The index's stand-in, or InvalidOid if the refit is past needing writers' help.  Our lock on it
- * keeps its file in place should the refit be stopped.
+ * Lock and return the index's stand-in, or return InvalidOid if the refit no longer needs writers
+ * to use it.  Our lock keeps the stand-in's file in place should the refit be stopped.
  */
 static Oid
 lock_stand_in(Relation index)
@@ -75,9 +84,12 @@ lock_stand_in(Relation index)
 }
 
 /*
- * The locks are looked at first.  If a refit has let them go, all have been told which file is the
- * index's.  Otherwise the two files may be exchanged at any moment, but the new one is known by its
- * number, which is the stand-in's OID.
+ * Return the files that a row must go to.  The answer holds while the caller has the index open for
+ * writing, as a refit waits for the table's writers before it relies on a file or drops one.
+ *
+ * The marks are looked at first.  If a refit has released them, its invalidations have been sent,
+ * and relfile_current() gives the right file.  Otherwise the two files may be exchanged at any
+ * moment, but the new file is known by its number, which is the stand-in's OID.
  */
 IndexFiles
 mirror_find_files(Relation index)

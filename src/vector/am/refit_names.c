@@ -1,6 +1,6 @@
 /*
  * refit_names.c
- *	  Telling a refit's indexes from a user's.
+ *	  Telling a refit's indexes, and its build, from a user's.
  */
 #include "postgres.h"
 
@@ -16,7 +16,7 @@
 #include "vector/am/am.h"
 #include "vector/am/refit_names.h"
 
-/* Each is followed by a number.  Only version 0.1.0 leaves an index of the second kind. */
+/* The reserved names, each followed by a number.  Only version 0.1.0 leaves the second kind. */
 #define STAND_IN_PREFIX "pushidx_refit_new_"
 #define RETIRED_PREFIX "pushidx_refit_old_"
 
@@ -27,7 +27,10 @@ static List *suspects;
 static Oid building_index;
 static uint64 building_seed;
 
-/* An earlier stand-in may have become the user's, name and all. */
+/*
+ * Return an unused name for an index's stand-in.  The first choice may be taken, as an earlier
+ * stand-in can have become a user's index, name and all.
+ */
 char *
 refit_name_stand_in(Relation index)
 {
@@ -40,6 +43,7 @@ refit_name_stand_in(Relation index)
 	}
 }
 
+/* Return the number in a name that is the prefix and then only digits, or else InvalidOid. */
 static Oid
 oid_in_name(const char *name, const char *prefix)
 {
@@ -50,7 +54,7 @@ oid_in_name(const char *name, const char *prefix)
 	return atooid(digits);
 }
 
-bool
+static bool
 refit_name_is_reserved(Oid index)
 {
 	const char *name = get_rel_name(index);
@@ -59,6 +63,7 @@ refit_name_is_reserved(Oid index)
 							OidIsValid(oid_in_name(name, RETIRED_PREFIX)));
 }
 
+/* Have two indexes the same operator class, column or expression, and predicate? */
 static bool
 are_alike(Oid a, Oid b)
 {
@@ -75,9 +80,12 @@ are_alike(Oid a, Oid b)
 }
 
 /*
- * ALTER COLUMN ... TYPE makes a valid copy of a stand-in.  But a dump made by version 0.1.0 can
- * have the user's own index under a reserved name, or attached to a partitioned one.  So a valid
- * index counts only if the table has another that does its work.
+ * Is this index left over from a refit, and so to be dropped?  The caller has locked the table.
+ *
+ * An invalid index with a reserved name is.  So is the valid copy that ALTER COLUMN ... TYPE makes
+ * of a stand-in.  But a dump made by version 0.1.0 can have the user's own index under a reserved
+ * name, or attached to a partitioned index.  So a valid index counts only if the table has another
+ * that does its work.
  */
 bool
 refit_is_leftover(Oid index)
@@ -98,7 +106,10 @@ refit_is_leftover(Oid index)
 	return false;
 }
 
-/* A suspect may be gone again, or may be the only index that does its work. */
+/*
+ * A transaction callback that drops, just before the commit, the suspects that are leftovers.  A
+ * suspect may be gone again, or may be the only index that does its work.
+ */
 static void
 drop_copies(XactEvent event, void *arg)
 {
@@ -118,7 +129,13 @@ drop_copies(XactEvent event, void *arg)
 	}
 }
 
-/* A new table has had no refit.  Under any weaker lock, the drop would have to wait for others. */
+/*
+ * Every build calls this.  If the index may be the valid copy that ALTER COLUMN ... TYPE makes of a
+ * leftover, have it dropped before the commit would let a dump see it.
+ *
+ * A new table has had no refit.  Under any lock weaker than AccessExclusiveLock, the drop would
+ * have to wait for other sessions.
+ */
 void
 refit_note_copy(Relation heap, Relation index)
 {
@@ -137,6 +154,10 @@ refit_note_copy(Relation heap, Relation index)
 	MemoryContextSwitchTo(caller);
 }
 
+/*
+ * Declare that this process is about to build an index for a refit, with the given seed; or, with
+ * InvalidOid, that it no longer is.  The server's index_build() has no way to pass that on.
+ */
 void
 refit_set_building(Oid index, uint64 seed)
 {
@@ -144,6 +165,7 @@ refit_set_building(Oid index, uint64 seed)
 	building_seed = seed;
 }
 
+/* Is this build a refit's?  If so, *seed is the seed that the index had. */
 bool
 refit_is_building(Relation index, uint64 *seed)
 {

@@ -1,6 +1,6 @@
 /*
  * scan.c
- *	  Index and bitmap scans, which are exact.
+ *	  The access method's index and bitmap scans, which are exact.
  *
  * We put rows in their true order ourselves.  The executor could do it from lower bounds, but
  * its queue forgets a row's TID, which FOR UPDATE and ctid need.
@@ -17,17 +17,19 @@
 #include "vector/am/scan.h"
 #include "vector/am/scan_open.h"
 
+/* A scan's opaque state. */
 typedef struct ExactScan
 {
-	MemoryContext context;
-	Search *search; /* NULL until the first row is asked for */
+	MemoryContext context; /* of one search */
+	Search *search;		   /* NULL until the first row is asked for */
 	bool finished;
-	Ranking *ranking; /* if order matters; else we take the rounds as they come */
-	TupleTableSlot *slot;
+	Ranking *ranking;	  /* if order matters; else we take the rounds as they come */
+	TupleTableSlot *slot; /* for the ranking */
 	Round round;
-	int next;
+	int next; /* item of the round */
 } ExactScan;
 
+/* ambeginscan.  The index is not read until the first row is asked for. */
 IndexScanDesc
 scan_begin(Relation index, int nkeys, int norderbys)
 {
@@ -42,6 +44,7 @@ scan_begin(Relation index, int nkeys, int norderbys)
 	return scan;
 }
 
+/* End the current search, if there is one, and free its memory. */
 static void
 forget_search(ExactScan *state)
 {
@@ -54,6 +57,7 @@ forget_search(ExactScan *state)
 	*state = (ExactScan){state->context};
 }
 
+/* amrescan. */
 void
 scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int norderbys)
 {
@@ -66,6 +70,7 @@ scan_restart(IndexScanDesc scan, ScanKey keys, int nkeys, ScanKey orderbys, int 
 	forget_search(state);
 }
 
+/* Begin an exact ranking by the scan's ORDER BY key, and return its search. */
 static Search *
 start_ranking(IndexScanDesc scan)
 {
@@ -79,6 +84,7 @@ start_ranking(IndexScanDesc scan)
 	return ranking_search(state->ranking);
 }
 
+/* Begin the search, with a radius for each scan key.  A NULL key matches nothing. */
 static void
 start_search(IndexScanDesc scan)
 {
@@ -103,6 +109,7 @@ start_search(IndexScanDesc scan)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Find the next row's TID, or return false at the end. */
 static bool
 next_tid(IndexScanDesc scan, ItemPointer tid)
 {
@@ -123,7 +130,10 @@ next_tid(IndexScanDesc scan, ItemPointer tid)
 	return !state->finished;
 }
 
-/* The plan keeps the condition that a ball came from as a filter, so nothing is rechecked. */
+/*
+ * amgettuple.  The plan keeps the condition that a ball came from as a filter, so nothing is
+ * rechecked.
+ */
 bool
 scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 {
@@ -131,6 +141,7 @@ scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 	return next_tid(scan, &scan->xs_heaptid);
 }
 
+/* amgetbitmap. */
 int64
 scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 {
@@ -142,6 +153,7 @@ scan_get_bitmap(IndexScanDesc scan, TIDBitmap *bitmap)
 	return count;
 }
 
+/* amendscan. */
 void
 scan_end(IndexScanDesc scan)
 {

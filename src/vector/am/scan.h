@@ -1,6 +1,6 @@
 /*
  * scan.h
- *	  x
+ *	  The access method's index and bitmap scans, which are exact.
  */
 #ifndef PUSHIDX_AM_SCAN_H
 #define PUSHIDX_AM_SCAN_H

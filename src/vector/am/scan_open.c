@@ -1,10 +1,11 @@
 /*
  * scan_open.c
- *	  Searching on a standby, whose transactions the primary cannot wait for when it rebuilds.
+ *	  Opening an index for a search, so that the search misses no row that its snapshot sees.
  *
- * A concurrent build leaves out rows that are dead, and a retired index stops getting new ones.
- * A search that would miss rows that way reads the file that a refit has replaced, if that is
- * still there, and otherwise fails.
+ * That takes care on a standby, whose transactions the primary cannot wait for when it rebuilds an
+ * index.  A concurrent build leaves out rows that are dead, and an index that is being dropped
+ * stops getting new rows.  A search that would miss rows in either way reads the file that a refit
+ * has replaced, if that is still there, and otherwise fails.
  */
 #include "postgres.h"
 
@@ -20,21 +21,27 @@
 
 static get_relation_info_hook_type next_get_relation_info;
 
+/*
+ * Does pg_index show that the snapshot may miss rows?  It may if it is older than the concurrent
+ * build that made the index valid, or if it sees that the index no longer gets inserts.
+ */
 static bool
 flags_forbid(const SideIndex *side, Snapshot snapshot)
 {
 	Relation index = side->store.rel;
 
-	/* Is its last change of state one that the snapshot does not see? */
+	/* Is the index's last change of state one that the snapshot does not see? */
 	if (XidInMVCCSnapshot(HeapTupleHeaderGetXmin(index->rd_indextuple->t_data), snapshot))
 		return index->rd_index->indisvalid && side->store.meta.concurrent;
 	return !index->rd_index->indisready;
 }
 
 /*
- * The index in the file that the snapshot knows it by, or NULL.  A refit's file has the OID of its
- * stand-in for a number, and that stand-in holds the file that was replaced.  The snapshot can also
- * be ahead of the relcache, as replay shows a commit before it sends the invalidations.
+ * Open the file that the index has under the snapshot, or return NULL if that file is gone.
+ *
+ * The number of a refit's file is the OID of its stand-in, and after the exchange that stand-in
+ * holds the file that was replaced.  The snapshot can also be ahead of the relcache, as replay
+ * shows a commit before it sends the invalidations.
  */
 static SideIndex *
 open_for_snapshot(Relation index, Snapshot snapshot)
@@ -52,6 +59,14 @@ open_for_snapshot(Relation index, Snapshot snapshot)
 	return NULL;
 }
 
+/*
+ * Open the index for a search under this snapshot.  On a standby, this raises a serialization
+ * failure if no file has all the snapshot's rows.
+ *
+ * Any insert may change what a search finds, so under SERIALIZABLE a search locks the whole index.
+ * It does so before it reads the metapage, and an inserter looks for such locks after it has
+ * written.  So either the search can meet the new row, or the inserter meets the lock.
+ */
 SideIndex *
 scan_open_side(Relation index, Snapshot snapshot)
 {
@@ -69,7 +84,11 @@ scan_open_side(Relation index, Snapshot snapshot)
 	return side;
 }
 
-/* The planner measures an index's file, and need not hear of a refit before it does so again. */
+/*
+ * get_relation_info_hook: on a standby, keep the files of a table's pushidx indexes from being
+ * dropped in this transaction.  The planner measures an index's file, and may do so again without
+ * having heard of a refit.
+ */
 static void
 retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo *rel)
 {
@@ -92,6 +111,7 @@ retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo
 		next_get_relation_info(root, relation, inherited, rel);
 }
 
+/* Install the hook, when the library is loaded. */
 void
 scan_open_init(void)
 {

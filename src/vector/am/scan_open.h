@@ -1,6 +1,6 @@
 /*
  * scan_open.h
- *	  x
+ *	  Opening an index for a search, so that the search misses no row that its snapshot sees.
  */
 #ifndef PUSHIDX_AM_SCAN_OPEN_H
 #define PUSHIDX_AM_SCAN_OPEN_H

@@ -2,7 +2,8 @@
  * states.c
  *	  Saved states, as rows of pushidx.index_states: exporting, restoring and adopting them.
  *
- * Users may not write those rows, so we do it below the level of privileges.
+ * Users may not write those rows, so they are read and written as a catalog's are, with no check of
+ * privileges.
  */
 #include "postgres.h"
 
@@ -31,7 +32,10 @@
 #define MAX_PART_MB 4
 #define EVERY_PART (-1)
 
-/* The first three are the primary key.  pushidx.dumped_states has the same, with owners as text. */
+/*
+ * The columns of index_states.  The first three are the primary key. pushidx.dumped_states has the
+ * same columns, with owners as text.
+ */
 enum
 {
 	COLUMN_NAME = 1,
@@ -42,6 +46,7 @@ enum
 	NUM_COLUMNS = COLUMN_DATA
 };
 
+/* An open state.  Its StateParts come first, so that a pointer to them can be cast to it. */
 typedef struct SavedState
 {
 	StateParts parts;
@@ -50,13 +55,14 @@ typedef struct SavedState
 	Relation table;
 	Oid key; /* the index of its primary key */
 	Snapshot snapshot;
-	Relation index;		  /* that is to adopt it */
+	Relation index;		  /* the index that is to adopt it */
 	TimestampTz saved_at; /* of the parts that are written */
 } SavedState;
 
 PG_FUNCTION_INFO_V1(pushidx_export_state);
 PG_FUNCTION_INFO_V1(pushidx_restore_state);
 
+/* Begin to scan one part of a state, or EVERY_PART.  "keys" has room for three. */
 static SysScanDesc
 scan_parts(const SavedState *state, int part, ScanKeyData *keys)
 {
@@ -70,6 +76,7 @@ scan_parts(const SavedState *state, int part, ScanKeyData *keys)
 							  part == EVERY_PART ? 2 : 3, keys);
 }
 
+/* StateParts.get.  With "bytes" NULL, it only tells whether the part exists. */
 static bool
 get_part(StateParts *parts, int number, StringInfo bytes)
 {
@@ -93,6 +100,7 @@ get_part(StateParts *parts, int number, StringInfo bytes)
 	return !isnull;
 }
 
+/* StateParts.put. */
 static void
 put_part(StateParts *parts, int number, const StringInfoData *bytes)
 {
@@ -115,6 +123,9 @@ find_table(const char *name)
 	return get_relname_relid(name, get_namespace_oid(EXTENSION_SCHEMA, false));
 }
 
+/*
+ * Open the table for a state, which need not exist.  All its parts are read under one new snapshot.
+ */
 static SavedState *
 open_state(const char *name, Oid owner, LOCKMODE mode)
 {
@@ -145,7 +156,10 @@ require_name(const char *name)
 						errhint("Give one of 1 to %d bytes.", MAX_STATE_NAME)));
 }
 
-/* Open a state for writing, and delete a part of it or all.  Of two writers, the later wins. */
+/*
+ * Open a state for writing, and delete one part of it or EVERY_PART.  LOCK_STATE_NAME is held until
+ * the transaction ends, so of two writers the later wins.
+ */
 static SavedState *
 replace_state(const char *name, Oid owner, int part, TimestampTz saved_at)
 {
@@ -166,6 +180,7 @@ replace_state(const char *name, Oid owner, int part, TimestampTz saved_at)
 	return state;
 }
 
+/* export_state(index, name): save an index's state, replacing the owner's state of that name. */
 Datum
 pushidx_export_state(PG_FUNCTION_ARGS)
 {
@@ -190,7 +205,10 @@ pushidx_export_state(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A role may restore its own states.  Any other is left out, so that the rest are not lost. */
+/*
+ * May the current user restore a state of this role?  If not, warn once for the state.  It is left
+ * out without an error, so that the other states are not lost.
+ */
 static bool
 may_restore(const char *name, const char *role, int part)
 {
@@ -209,7 +227,10 @@ may_restore(const char *name, const char *role, int part)
 	return false;
 }
 
-/* The first part begins the state anew.  The bytes are verified whenever they are to be adopted. */
+/*
+ * Store a row of dumped_states.  The first part begins the state anew.  The bytes are not verified
+ * here, but whenever they are to be adopted.
+ */
 static void
 restore_part(const Datum *values)
 {
@@ -255,6 +276,7 @@ pushidx_restore_state(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
+/* Warn that a state is not adopted. */
 static void
 warn(const SavedState *state, int code, const char *what, const char *detail, const char *hint)
 {
@@ -264,6 +286,7 @@ warn(const SavedState *state, int code, const char *what, const char *detail, co
 					  errdetail_internal("%s", detail), errhint("%s", hint)));
 }
 
+/* Warn that a state does not suit the index, and return false. */
 static bool
 warn_unsuitable(const SavedState *state, const char *detail)
 {
@@ -272,6 +295,7 @@ warn_unsuitable(const SavedState *state, const char *detail)
 	return false;
 }
 
+/* Does the state agree with the index's options, and fit in memory?  If not, give a WARNING. */
 static bool
 is_suitable(const SavedState *state, const Adoption *adoption, const Meta *meta)
 {
@@ -297,6 +321,10 @@ is_suitable(const SavedState *state, const Adoption *adoption, const Meta *meta)
 	return false;
 }
 
+/*
+ * Return the verified state that an index's option names.  Returns NULL if it names none, or after
+ * a WARNING if the state cannot be adopted.
+ */
 Adoption *
 states_open(Relation heap, Relation index, const Meta *meta)
 {
@@ -323,6 +351,7 @@ states_open(Relation heap, Relation index, const Meta *meta)
 	return NULL;
 }
 
+/* Is the state for vectors of this length?  If not, give a WARNING. */
 bool
 states_suit_dims(const Adoption *adoption, int dims)
 {
@@ -332,6 +361,7 @@ states_suit_dims(const Adoption *adoption, int dims)
 									adoption->header.dims, dims));
 }
 
+/* Close the table, once the state has been loaded or given up. */
 void
 states_close(Adoption *adoption)
 {

@@ -10,10 +10,8 @@
 
 #include "vector/index/state.h"
 
-/* The state that an index's option names, verified; or NULL, after a WARNING if it names one. */
 extern Adoption *states_open(Relation heap, Relation index, const Meta *meta);
 
-/* Does it suit vectors of this length?  If not, give a WARNING. */
 extern bool states_suit_dims(const Adoption *adoption, int dims);
 extern void states_close(Adoption *adoption);
 

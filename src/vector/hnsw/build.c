@@ -2,18 +2,22 @@
  * build.c
  *	  Building a graph that is the same however many processes work on it.
  *
- * The nodes are stored in the feed's random order; each level above is a copy of the first mth of
- * the one below.  The levels are linked from the top down, in batches of three steps:
+ * The nodes are stored in the input's random order; each level above is a copy of the first mth of
+ * the level below.  The levels are linked from the top down, in batches.  Each batch has three
+ * steps:
  *
- * 1. Each node of the batch finds its way down through the levels above.
- * 2. It chooses its links among the earlier batches, which stand still.
- * 3. Each of those gets its links back.
+ * 1.  Each node of the batch finds its route down through the levels above.
  *
- * Within a step no two processes write one node, or read what another writes.  The last two take
- * the nodes in order of their ways down, so that each search finds most of what it visits in the
- * CPU's cache, where those of its neighbours left it.
+ * 2.  Each chooses its links among the nodes of earlier batches, which do not change in this step.
  *
- * Workers begin as soon as the upper levels are stored.  The leader joins them when all are.
+ * 3.  The nodes that were chosen get links back.
+ *
+ * Within a step no two processes write one node, or read what another writes.  The last two steps
+ * take the nodes in order of their routes, so that each search finds most of what it visits in the
+ * CPU's cache, where the searches for its neighbours left it.
+ *
+ * Workers begin as soon as the upper levels are stored.  The leader joins them when it has stored
+ * all the nodes.
  */
 #include "postgres.h"
 
@@ -49,6 +53,7 @@ enum
 	NUM_STEPS
 };
 
+/* The slots of one level, which are consecutive. */
 typedef struct Level
 {
 	uint32 first;
@@ -59,12 +64,12 @@ typedef struct Level
 /* A node of the batch, and where its search starts. */
 typedef struct Route
 {
-	uint64 way; /* the low bits of the last nodes that it came down by */
+	uint64 way; /* the low bits of the last nodes on its route, as a sort key */
 	uint32 slot;
-	uint32 start;
+	uint32 start; /* NO_SLOT for a copy, which needs no links */
 } Route;
 
-/* The image follows the routes. */
+/* What the processes of a build share.  The image of the nodes' pages follows the routes. */
 typedef struct SharedBuild
 {
 	Oid index;
@@ -76,26 +81,26 @@ typedef struct SharedBuild
 	BlockNumber image_start;
 	Size image_size;
 
-	pg_atomic_uint32 stored; /* nodes of level 0 */
+	pg_atomic_uint32 stored; /* how many nodes of level 0 the leader has stored */
 	ConditionVariable stored_more;
 	Barrier barrier;					 /* its phase counts the steps */
-	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks, of each step */
+	pg_atomic_uint32 claimed[NUM_STEPS]; /* tasks that have been claimed, for each step */
 	Route routes[FLEXIBLE_ARRAY_MEMBER];
 } SharedBuild;
 
-/* A process's own state. */
+/* One process's state while it links. */
 typedef struct Linker
 {
 	SharedBuild *shared;
 	Graph *graph;
 	LocalCode local;
-	int level; /* of the batch */
+	int level; /* this and the next two describe the current batch */
 	uint32 first;
 	uint32 end;
-	Route *routes; /* in order */
+	Route *routes; /* the batch's, sorted */
 } Linker;
 
-/* The leader's progress through the feed. */
+/* The leader's progress through the input. */
 typedef struct Storing
 {
 	BuildInput *input;
@@ -122,7 +127,7 @@ compare_routes(const Route *a, const Route *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* Store the feed's next vector, which there must be.  False if it is a copy of the last. */
+/* Store the input's next vector, which must exist.  Returns false if it is a copy of the last. */
 static bool
 store_vector(SideIndex *side, Storing *storing)
 {
@@ -144,7 +149,7 @@ store_vector(SideIndex *side, Storing *storing)
 	return entry->node->kind == NODE_PLAIN;
 }
 
-/* Store those that reach level 1, which their hashes tell, and return their number. */
+/* Store the vectors that reach level 1, which their hashes decide, and return their number. */
 static uint32
 store_promoted(SideIndex *side, Storing *storing)
 {
@@ -163,6 +168,10 @@ store_promoted(SideIndex *side, Storing *storing)
 	return promoted;
 }
 
+/*
+ * Fill in the levels, store the nodes above level 0 without links, and set the entry.  Level 0 will
+ * have "count" nodes, and level 1 has "promoted".
+ */
 static void
 store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 promoted)
 {
@@ -193,6 +202,7 @@ store_upper_levels(SideIndex *side, SharedBuild *shared, uint32 count, uint32 pr
 	graph_set_entry(&side->store, level->first, shared->nlevels - 1);
 }
 
+/* Store the rest of level 0, telling the workers as it goes. */
 static void
 store_rest(SideIndex *side, SharedBuild *shared, Storing *storing)
 {
@@ -205,6 +215,7 @@ store_rest(SideIndex *side, SharedBuild *shared, Storing *storing)
 	} while (storing->count < storing->input->counts.vectors);
 }
 
+/* Wait until the leader has stored this many nodes of level 0. */
 static void
 wait_for_stored(SharedBuild *shared, uint32 count, uint32 wait_event)
 {
@@ -220,7 +231,7 @@ batch_size(uint32 earlier)
 	return Min(earlier / BATCH_DIVISOR + 1, MAX_BATCH);
 }
 
-/* Step to the next batch.  A level's first node needs no linking. */
+/* Step to the next batch, or return false at the end.  A level's first node needs no linking. */
 static bool
 next_batch(Linker *linker)
 {
@@ -239,6 +250,7 @@ next_batch(Linker *linker)
 	return true;
 }
 
+/* Step 1: find where the search for a node's links should start. */
 static Route
 find_route(Linker *linker, uint32 slot)
 {
@@ -250,7 +262,7 @@ find_route(Linker *linker, uint32 slot)
 	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
 		return (Route){0, slot, NO_SLOT};
 
-	/* The levels above are of use once all that they lead down to is linked. */
+	/* The levels above can be used only once every node that they lead down to is linked. */
 	if (slot < level->promoted_end)
 		return (Route){0, slot, level->first};
 	local_code_load(linker->graph->side, &linker->local, slot);
@@ -262,6 +274,7 @@ find_route(Linker *linker, uint32 slot)
 	return (Route){way, slot, start.slot};
 }
 
+/* Step 2: search the earlier nodes of the level, and give the node its links. */
 static void
 choose_links(Linker *linker, Route route)
 {
@@ -279,7 +292,10 @@ choose_links(Linker *linker, Route route)
 	(void) graph_replace_links(graph, route.slot, &none, &links);
 }
 
-/* Give the batch's links back to a share of the earlier nodes. */
+/*
+ * Step 3: add links back to the batch, from the earlier nodes whose slot is "share" modulo
+ * "shares".
+ */
 static void
 link_back(Linker *linker, uint32 share, uint32 shares)
 {
@@ -304,6 +320,7 @@ link_back(Linker *linker, uint32 share, uint32 shares)
 	}
 }
 
+/* Claim and do tasks of one step of the current batch, until none is left. */
 static void
 run_step(Linker *linker, int step)
 {
@@ -314,7 +331,7 @@ run_step(Linker *linker, int step)
 	uint32 claim = Min(tasks / (32 * shared->processes) + 1, MAX_CLAIM);
 	uint32 first;
 
-	/* Each sorts for itself, which takes less than waiting for one another would. */
+	/* Each process sorts for itself, which takes less time than waiting for another would. */
 	if (step != STEP_ROUTE)
 		sort_routes(memcpy(linker->routes, shared->routes, size * sizeof(Route)), size);
 	while ((first = pg_atomic_fetch_add_u32(&shared->claimed[step], claim)) < tasks)
@@ -332,7 +349,10 @@ run_step(Linker *linker, int step)
 	pg_atomic_write_u32(&shared->claimed[(step + 1) % NUM_STEPS], 0);
 }
 
-/* Every participant runs this.  One that comes late skips the steps that are done. */
+/*
+ * Link every level.  The leader and each worker run this; one that starts late skips the steps that
+ * are done.
+ */
 static void
 link_levels(SideIndex *side, SharedBuild *shared)
 {
@@ -371,6 +391,7 @@ attach_image(SideIndex *side, SharedBuild *shared)
 					   shared->image_size);
 }
 
+/* The entry point of a parallel worker that links the graph. */
 void
 pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 {
@@ -383,7 +404,10 @@ pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 	index_close(index, RowExclusiveLock);
 }
 
-/* Of the nodes alone, as linking hardly ever reads the details.  A share is left to link in. */
+/*
+ * Return how many bytes of pages to keep in plain memory.  Only AREA_NODES counts, as linking
+ * hardly ever reads the details.  One share of the method's memory is left for the linking itself.
+ */
 static Size
 choose_image_size(const SideIndex *side)
 {
@@ -392,6 +416,7 @@ choose_image_size(const SideIndex *side)
 	return Min(allowed, side->store.areas[AREA_NODES].pages) * BLCKSZ;
 }
 
+/* hnsw's SideMethod.build, which runs in the leader. */
 void
 hnsw_build(SideIndex *side, BuildInput *input)
 {

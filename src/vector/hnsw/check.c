@@ -2,9 +2,10 @@
  * check.c
  *	  Verifying a graph, and its share of the fingerprint.
  *
- * VACUUM frees a node only once no plain node leads to it.  So while a plain node's page is held,
- * all that it leads to must be there.  Holding it cannot deadlock: no writer waits for one node
- * while it holds another, and a shared lock does not queue behind a writer who is only waiting.
+ * VACUUM frees a node only once no plain node leads to it.  So while we hold a plain node's page,
+ * every node that it leads to must exist.  Locking their pages too cannot deadlock: no writer waits
+ * for one node while it holds another, and a shared lock does not queue behind a writer that is
+ * only waiting.
  */
 #include "postgres.h"
 
@@ -14,6 +15,7 @@
 #include "vector/index/check.h"
 #include "vector/math/hash.h"
 
+/* Does the slot hold a node of the graph at this level, whether plain or half-dead? */
 static bool
 is_vertex(SideIndex *side, uint32 slot, int level)
 {
@@ -25,7 +27,10 @@ is_vertex(SideIndex *side, uint32 slot, int level)
 	return (node.kind == NODE_PLAIN || node.kind == NODE_HALF_DEAD) && node.level == level;
 }
 
-/* The codes of nodes with rows are compared with the table's vectors later. */
+/*
+ * Check the code of a node that has no row, and that it equals the code of the node "below", if
+ * given.  The codes of nodes with rows are compared with the table's vectors later.
+ */
 static void
 check_rowless_code(CheckState *check, uint32 slot, uint32 below)
 {
@@ -43,6 +48,7 @@ check_rowless_code(CheckState *check, uint32 slot, uint32 below)
 						   below, store_block_of(&side->store, AREA_NODES, below));
 }
 
+/* Check all that a plain node leads to.  The caller holds the node's page. */
 static void
 check_vertex(CheckState *check, Graph *graph, uint32 slot, const SideNode *node)
 {
@@ -62,7 +68,10 @@ check_vertex(CheckState *check, Graph *graph, uint32 slot, const SideNode *node)
 		check_rowless_code(check, slot, node->level > 0 ? links.next : NO_SLOT);
 }
 
-/* A chain cannot be held all at once, so VACUUM may lead us astray. */
+/*
+ * Follow a node's chain of copies, and mark each as placed.  The chain cannot be locked all at
+ * once, so a break in it is damage only if no VACUUM can have caused it.
+ */
 static void
 place_copies(CheckState *check, Graph *graph, uint32 original)
 {
@@ -87,7 +96,10 @@ place_copies(CheckState *check, Graph *graph, uint32 original)
 	}
 }
 
-/* The entry's tower is never doomed, though a former one may be. */
+/*
+ * Check that the entry exists.  VACUUM may remove a former entry, so read the metapage again before
+ * reporting damage.
+ */
 static void
 check_entry(SideIndex *side)
 {
@@ -103,6 +115,7 @@ check_entry(SideIndex *side)
 	}
 }
 
+/* hnsw's SideMethod.check.  If a VACUUM may have interfered, all nodes count as placed. */
 void
 hnsw_check(SideIndex *side, CheckState *check)
 {
@@ -129,6 +142,7 @@ hnsw_check(SideIndex *side, CheckState *check)
 		check->placed = NULL;
 }
 
+/* Sum a hash of the entry, and of each plain node with its level and its links in order. */
 uint64
 hnsw_fingerprint(SideIndex *side, const uint64 *digests, uint32 count)
 {

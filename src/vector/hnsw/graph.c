@@ -12,19 +12,23 @@
 /* A search visits about this many nodes for each that it keeps. */
 #define VISITS_PER_WIDTH 12
 
-/* A search waits on memory.  It asks for this much of a node, this many nodes early. */
+/* A search mostly waits for memory.  It prefetches this much of a node, this many nodes early. */
 #define PREFETCH_BYTES 1024
 #define PREFETCH_AHEAD 2
 
-/* Once it has followed so many nodes it is near its goal, and saves waits by taking two at once. */
+/*
+ * After following this many nodes a search is near its goal, and follows two at once to wait less.
+ */
 #define PAIRING_FROM 8
 
+/* Return the size of the method's part of a node.  This is hnsw's lay_out(). */
 Size
 graph_links_size(SideIndex *side)
 {
 	return offsetof(Links, slots) + 2 * (Size) side->store.meta.m * sizeof(uint32);
 }
 
+/* Make a workspace for searches of up to this width. */
 Graph *
 graph_begin(SideIndex *side, int widest_beam)
 {
@@ -40,6 +44,7 @@ graph_begin(SideIndex *side, int widest_beam)
 	return graph;
 }
 
+/* Copy a node's links, and return its kind.  A copy or a free slot has no links. */
 NodeKind
 graph_read_links(Graph *graph, uint32 slot, Links *links)
 {
@@ -59,6 +64,10 @@ graph_read_links(Graph *graph, uint32 slot, Links *links)
 	return head.node.kind;
 }
 
+/*
+ * Replace a node's links if they are still "old".  Returns false if another process has changed
+ * them.
+ */
 bool
 graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new)
 {
@@ -77,7 +86,10 @@ graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *ne
 	return true;
 }
 
-/* Change a chain of copies.  Nothing more is hung from a node once it is doomed. */
+/*
+ * Change a node's place in a chain of copies, if its next is still "old".  Returns false if it is
+ * not, or if the node is free or half-dead: no copy may be added to such a node.
+ */
 bool
 graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
 {
@@ -101,7 +113,10 @@ note_copies(Graph *graph, const SideNode *node)
 	graph->met_copies |= node->level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
 }
 
-/* False unless it is a node of this level. */
+/*
+ * Score the node in a slot, under its page's lock.  Returns false unless it is a plain node of this
+ * level, or a half-dead one and those are allowed.
+ */
 static bool
 score_locked(Graph *graph, LocalCode *local, uint32 slot, int level, bool even_half_dead,
 			 double *score)
@@ -122,7 +137,7 @@ score_locked(Graph *graph, LocalCode *local, uint32 slot, int level, bool even_h
 	return counts;
 }
 
-/* False if that takes a view. */
+/* Try to score a node without a pin.  Returns false if score_locked() must do it. */
 static inline bool
 score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int level,
 			   double *score)
@@ -135,6 +150,7 @@ score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int 
 	return node_score_unpinned(graph->side, local, unpinned, score);
 }
 
+/* Score a plain node of this level against a code, and add it to a list that admits it. */
 void
 graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list)
 {
@@ -144,7 +160,10 @@ graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *l
 		shortlist_add(list, score, slot);
 }
 
-/* A node that enters the beam also joins the frontier, whose scores are negated. */
+/*
+ * Add a node to the beam if it is near enough, and then to the frontier too.  The frontier's scores
+ * are negated, so that its "worst" item is the nearest.
+ */
 static inline void
 offer_to_beam(Graph *graph, uint32 slot, double score)
 {
@@ -158,6 +177,7 @@ offer_to_beam(Graph *graph, uint32 slot, double score)
 	shortlist_add(frontier, -score, slot);
 }
 
+/* Put a search's first node in the beam, unless it is no longer a plain node of this level. */
 static void
 visit_start(Graph *graph, LocalCode *local, uint32 slot, int level)
 {
@@ -168,6 +188,7 @@ visit_start(Graph *graph, LocalCode *local, uint32 slot, int level)
 		offer_to_beam(graph, slot, score);
 }
 
+/* Score these nodes and offer them to the beam, prefetching ahead. */
 static void
 visit_all(Graph *graph, LocalCode *local, const uint32 *slots, int count, int level)
 {
@@ -201,7 +222,10 @@ may_go_on(const Graph *graph)
 			-graph->frontier.items[0].score <= graph->beam.items[0].score);
 }
 
-/* Write where the nearest such leads that is new, and return how many those are. */
+/*
+ * Take the nearest node off the frontier.  Write those of its links that have not been visited to
+ * "fresh", and return their number.
+ */
 static int
 follow_nearest(Graph *graph, uint32 *fresh)
 {
@@ -217,6 +241,10 @@ follow_nearest(Graph *graph, uint32 *fresh)
 	return count;
 }
 
+/*
+ * Search one level from a start point, leaving up to "width" near nodes in the beam, nearest first.
+ * The search passes through half-dead nodes, and may return them.
+ */
 void
 graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 {
@@ -224,7 +252,7 @@ graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 
 	beam->count = graph->frontier.count = 0;
 	beam->capacity = width;
-	/* A reader's entry may be a former one, whose tower has gone. */
+	/* A reader may have begun at a former entry, whose tower VACUUM has since removed. */
 	if (start.slot == NO_SLOT)
 		return;
 	if (graph->visited.count > 0)
@@ -250,6 +278,7 @@ graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 	shortlist_sort(beam);
 }
 
+/* Return a node's Links.next: its next copy at level 0, and otherwise the node below it. */
 uint32
 graph_read_next(Graph *graph, uint32 slot)
 {
@@ -260,6 +289,9 @@ graph_read_next(Graph *graph, uint32 slot)
 	return below;
 }
 
+/*
+ * Return the start point for the next level down: below the best node that the last search found.
+ */
 StartPoint
 graph_step_down(Graph *graph, StartPoint start)
 {
@@ -270,7 +302,7 @@ graph_step_down(Graph *graph, StartPoint start)
 	return (StartPoint){slot != NO_SLOT ? slot : fallback, fallback, start.level - 1};
 }
 
-/* Walk greedily through the levels above this one. */
+/* Walk greedily through the levels above "level", and return where to start in it. */
 StartPoint
 graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level)
 {
@@ -282,6 +314,7 @@ graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level)
 	return start;
 }
 
+/* Allocate the codes that choosing links needs, on first use.  A mere search needs none. */
 static void
 make_room_to_choose(Graph *graph)
 {
@@ -297,7 +330,7 @@ make_room_to_choose(Graph *graph)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Is it nearer to one that is already linked than to the node itself? */
+/* Is the candidate nearer to one of the links chosen so far than to the node being linked? */
 static bool
 is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkept)
 {
@@ -309,7 +342,11 @@ is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkep
 	return false;
 }
 
-/* Links should point in different directions, or a search could not leave a cluster. */
+/*
+ * Choose a node's links among candidates that are sorted by score, taking only plain nodes.  Links
+ * should point in different directions, or a search could not leave a cluster, so covered
+ * candidates are passed over.
+ */
 void
 graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 {
@@ -335,12 +372,18 @@ graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 		store_release(view);
 	}
 
-	/* One near or long vector can cover all the others, and a node needs more ways out. */
+	/*
+	 * One near or long vector can cover all the others, so fill up to a minimum with covered links.
+	 */
 	for (int i = 0; i < ncovered && count < graph->max_links / 4; i++)
 		links->slots[count++] = covered[i];
 	links->count = count;
 }
 
+/*
+ * Add a link from one node to another.  If "from" has no room, its links are chosen again, and the
+ * new one may not be among them.  This retries if another process changes the links meanwhile.
+ */
 void
 graph_link(Graph *graph, uint32 from, uint32 to, int level)
 {
@@ -376,6 +419,7 @@ graph_link(Graph *graph, uint32 from, uint32 to, int level)
 	} while (!graph_replace_links(graph, from, &old, &new));
 }
 
+/* Make a node the entry.  The caller is building, or holds LOCK_INDEX_STRUCTURE exclusively. */
 void
 graph_set_entry(Store *store, uint32 slot, int level)
 {

@@ -2,9 +2,13 @@
  * graph.h
  *	  The hnsw method's graph (Malkov and Yashunin, 2016): walking it, and choosing links.
  *
- * Each level is a graph of its own nodes.  A vector that reaches level 2 has three nodes with
- * the same code, a tower, of which only the lowest has its TID.  Links are only ever replaced
- * whole, under their node's page lock, and only if they are as they were read.
+ * Each level is a graph of its own nodes.  A vector that reaches level 2 has three nodes with the
+ * same code, a "tower", of which only the bottom one has its TID.  Searches begin at the "entry", a
+ * node of the highest level.  Further rows with the same code are "copies", which are chained to
+ * the bottom node and have no links.
+ *
+ * A node's links are only ever replaced whole, under its page's lock, and only if they are still as
+ * they were read.
  */
 #ifndef PUSHIDX_HNSW_GRAPH_H
 #define PUSHIDX_HNSW_GRAPH_H
@@ -23,25 +27,24 @@ typedef struct Links
 	uint32 slots[MAX_LINKS];
 } Links;
 
-/* A workspace, good for any number of operations. */
+/* One process's workspace, good for any number of operations on one graph. */
 typedef struct Graph
 {
 	SideIndex *side;
 	int max_links;
 	Size links_size;
 	int max_followed; /* with its beam full, a search follows no more nodes than this */
-	bool met_copies;  /* has a search seen a node that has any? */
+	bool met_copies;  /* has a search seen a node that has copies? */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
-	Shortlist frontier; /* nodes whose links it had yet to follow */
-	LocalCode *kept;	/* for graph_choose() */
-	LocalCode owner;	/* for graph_link() */
+	Shortlist frontier; /* nodes whose links the search has yet to follow */
+	LocalCode *kept;	/* the codes of the links that graph_choose() has chosen */
+	LocalCode owner;	/* the code of the node whose links graph_link() is changing */
 } Graph;
 
 extern Size graph_links_size(SideIndex *side);
 extern Graph *graph_begin(SideIndex *side, int widest_beam);
 
-/* Returns the node's kind.  The links of a copy or a free slot read as none. */
 extern NodeKind graph_read_links(Graph *graph, uint32 slot, Links *links);
 extern uint32 graph_read_next(Graph *graph, uint32 slot);
 extern void graph_set_entry(Store *store, uint32 slot, int level);
@@ -52,17 +55,18 @@ extern bool graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new
 typedef struct StartPoint
 {
 	uint32 slot;
-	uint32 fallback; /* the entry's own tower, which VACUUM never removes */
+	uint32 fallback; /* the node of the entry's tower, which VACUUM never removes */
 	int level;
 } StartPoint;
 
+/* Return a start point that has no other node to fall back on. */
 static inline StartPoint
 graph_entry(uint32 slot, int level)
 {
 	return (StartPoint){slot, slot, level};
 }
 
-/* The entry that the metapage names. */
+/* Return the entry that the metapage named when we last read it. */
 static inline StartPoint
 graph_top(const Graph *graph)
 {
@@ -71,18 +75,14 @@ graph_top(const Graph *graph)
 	return graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
 }
 
-/* Fill the beam from the foothold's level; go a level down from the best that was found. */
 extern void graph_search(Graph *graph, LocalCode *local, StartPoint start, int width);
 extern StartPoint graph_step_down(Graph *graph, StartPoint start);
 extern StartPoint graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level);
 
-/* Choose links among candidates that are in order of score. */
 extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
 
-/* Score a node of this level against a code, and offer it to a list. */
 extern void graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list);
 
-/* Link one node to another, if that is among the best links it can have. */
 extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
 
 #endif /* PUSHIDX_HNSW_GRAPH_H */

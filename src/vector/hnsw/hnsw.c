@@ -2,8 +2,9 @@
  * hnsw.c
  *	  The hnsw method: searching the graph, and inserting into it.
  *
- * Inserters share LOCK_INDEX_STRUCTURE, and hold it alone to raise the entry.  VACUUM takes it
- * for a moment, to outwait those that may not have seen what it has done.
+ * Inserters share LOCK_INDEX_STRUCTURE, and hold it exclusively if they may replace the entry.
+ * VACUUM takes it for a moment, to wait for the inserters that may not have seen its latest
+ * changes.
  */
 #include "postgres.h"
 
@@ -12,7 +13,7 @@
 #include "vector/hnsw/hnsw.h"
 #include "vector/math/hash.h"
 
-/* A graph that began smaller than this has a poor centre, and is worth building again. */
+/* A graph that was fitted to fewer vectors than this has a poor centre, and is worth refitting. */
 #define STABLE_GRAPH_SIZE 1000
 
 /* From this ef_search on, a search follows every node that it keeps. */
@@ -24,7 +25,10 @@ min_width(const SideIndex *side)
 	return setting_effective_ef_search(side->store.areas[AREA_NODES].capacity);
 }
 
-/* A search for many rows is wider than ef_search, which then says how soon it may give up. */
+/*
+ * Return how many nodes a search of this width may follow.  A search for many rows is wider than
+ * ef_search, and a low ef_search then makes it give up early instead.
+ */
 static int
 max_followed(int ef, int count)
 {
@@ -32,6 +36,7 @@ max_followed(int ef, int count)
 											 : INT_MAX;
 }
 
+/* hnsw's SideMethod.search.  Each node that is found is followed by its copies. */
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {
@@ -58,7 +63,7 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	return nfound;
 }
 
-/* Each level has one vector in m of the level below. */
+/* Return the top level of a vector's tower, by its hash.  Each level has 1 in m of those below. */
 static int
 choose_level(const SideIndex *side, const float *vector)
 {
@@ -72,7 +77,7 @@ choose_level(const SideIndex *side, const float *vector)
 	return level;
 }
 
-/* The nearest node that was found, if it has the very same code. */
+/* Return a node in the beam that has the very same code as the entry, or NO_SLOT. */
 static uint32
 find_original(Graph *graph, const Entry *entry)
 {
@@ -98,8 +103,11 @@ find_original(Graph *graph, const Entry *entry)
 }
 
 /*
- * Equal vectors would all link to each other and trap a search, so they hang from the first.
- * If that is doomed meanwhile, this returns false, and the slot is left to VACUUM.
+ * Store the entry as a copy, chained to "original".  As nodes of their own, equal vectors would all
+ * link to each other and trap a search.
+ *
+ * Returns false if VACUUM makes the original half-dead meanwhile.  The copy's slot is then left to
+ * VACUUM, with no TID, and the caller must add a tower after all.
  */
 static bool
 add_copy(Graph *graph, Entry *entry, uint32 original)
@@ -148,7 +156,7 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 		graph_search(graph, &local, start, meta->ef_construction);
 		graph_choose(graph, &graph->beam, links);
 
-		/* All that is near may be doomed, but the entry's tower never is. */
+		/* All the near nodes may be half-dead, but the entry's tower never is. */
 		if (links->count == 0)
 			links->slots[links->count++] = start.fallback;
 		if (start.level == 0)
@@ -156,7 +164,10 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 	}
 }
 
-/* From the bottom up, so that whoever finds a node can go down from it. */
+/*
+ * Store a tower's nodes, link their neighbours back to them, and return the top node.  It goes from
+ * the bottom up, so that whoever finds a node can go down from it.
+ */
 static uint32
 add_tower(Graph *graph, Entry *entry, int top, Links *tower)
 {
@@ -179,12 +190,14 @@ add_tower(Graph *graph, Entry *entry, int top, Links *tower)
 	return slot;
 }
 
+/* Would a tower that reaches this level become the entry? */
 static bool
 raises_entry(const Meta *meta, int level)
 {
 	return meta->entry == NO_SLOT || (uint32) level > meta->entry_level;
 }
 
+/* hnsw's SideMethod.insert: add the vector as a copy or as a tower, under LOCK_INDEX_STRUCTURE. */
 static void
 insert(SideIndex *side, Entry *entry, const float *vector)
 {
@@ -195,7 +208,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	Links *tower = palloc0((top + 1) * sizeof(Links));
 	uint32 original;
 
-	/* The entry only ever rises, so a shared lock cannot turn out to be too weak. */
+	/* The entry's level only ever rises, so a shared lock cannot turn out to be too weak. */
 	store_lock(store->file, LOCK_INDEX_STRUCTURE, 0, mode);
 	store_refresh(store);
 	plan_tower(graph, entry, top, tower);

@@ -1,6 +1,8 @@
 /*
  * hnsw.h
- *	  x
+ *	  The parts of hnsw_method that are not in hnsw.c.
+ *
+ * They are in build.c, vacuum.c, check.c and state.c.  SideMethod says what each must do.
  */
 #ifndef PUSHIDX_HNSW_HNSW_H
 #define PUSHIDX_HNSW_HNSW_H

@@ -1,11 +1,12 @@
 /*
  * state.c
- *	  A graph's saved state: its plain nodes' links.  A row's place is its node, or its original.
+ *	  A graph's saved state: the links of its plain nodes.
  *
+ * A row's place is the number of its node, or for a copy that of the node that it is chained to.
  * The nodes are numbered level by level from the bottom, each level beginning with the entry's
- * tower, and are adopted into the slots of those numbers.  They start out doomed, and come to life
- * as rows claim them; VACUUM's repair then takes out the rest.  The entry cannot be taken out, so
- * its code is the only one that is saved.
+ * tower, and are adopted into the slots of those numbers.  They start out half-dead, and become
+ * plain as rows claim them; VACUUM's repair then takes out the rest.  The entry cannot be taken
+ * out, so its code is the only one that is saved.
  */
 #include "postgres.h"
 
@@ -21,7 +22,7 @@ typedef struct Levels
 	uint32 starts[MAX_LEVEL + 2];
 } Levels;
 
-/* A graph being saved, as it stood when each slot was first read. */
+/* The numbers of the nodes being saved, as the graph stood when each slot was first read. */
 typedef struct Numbering
 {
 	Levels levels;
@@ -30,11 +31,12 @@ typedef struct Numbering
 	uint32 *slots;	 /* by number */
 } Numbering;
 
+/* Adoption.work for a graph. */
 typedef struct GraphLoad
 {
 	Graph *graph;
 	Levels levels;
-	uint32 next_slot; /* for a copy */
+	uint32 next_slot; /* where the next copy goes */
 } GraphLoad;
 
 static bool
@@ -43,7 +45,10 @@ is_in_level(const Levels *levels, uint32 level, uint32 number)
 	return number >= levels->starts[level] && number < levels->starts[level + 1];
 }
 
-/* Leaves each node's level in its number, and the size of each level in the start of the next. */
+/*
+ * Count a node that is to be saved.  For now, its level is left in its number, and the size of each
+ * level in the start of the next.
+ */
 static bool
 count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -59,7 +64,10 @@ count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* The entry's tower is not doomed before another is the entry. */
+/*
+ * Read the slots of the entry's tower and its bottom node, and return the entry.  VACUUM leaves the
+ * tower alone until another is the entry, so retry if the entry has changed.
+ */
 static StartPoint
 read_tower(Graph *graph, uint32 *tower, Entry *bottom)
 {
@@ -78,6 +86,7 @@ read_tower(Graph *graph, uint32 *tower, Entry *bottom)
 	return top;
 }
 
+/* Give each plain node its number, and read the bottom node of the entry's tower. */
 static Numbering
 number_nodes(Graph *graph, Entry *bottom)
 {
@@ -116,7 +125,7 @@ number_nodes(Graph *graph, Entry *bottom)
 	return numbering;
 }
 
-/* NO_SLOT unless the slot's node is saved, as one of this level. */
+/* Return a slot's number, or NO_SLOT unless its node is saved as one of this level. */
 static uint32
 number_in_level(const Numbering *numbering, uint32 level, uint32 slot)
 {
@@ -125,6 +134,7 @@ number_in_level(const Numbering *numbering, uint32 level, uint32 slot)
 	return is_in_level(&numbering->levels, level, number) ? number : NO_SLOT;
 }
 
+/* Write a node's links as numbers, leaving out those to nodes that are not saved. */
 static void
 save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number, StateIO *io)
 {
@@ -144,6 +154,7 @@ save_links(Graph *graph, const Numbering *numbering, uint32 level, uint32 number
 	state_io_write(io, &saved, offsetof(Links, slots) + saved.count * sizeof(uint32));
 }
 
+/* Write the rows of a bottom node and its copies, all with the node's number as their place. */
 static void
 save_rows(Graph *graph, uint32 slot, uint32 number, StateIO *io)
 {
@@ -157,6 +168,7 @@ save_rows(Graph *graph, uint32 slot, uint32 number, StateIO *io)
 		   steps++ < side->store.areas[AREA_NODES].capacity);
 }
 
+/* Write the levels, the entry's code, each node's links, and then the rows. */
 static void
 save(SideIndex *side, StateIO *io)
 {
@@ -175,6 +187,7 @@ save(SideIndex *side, StateIO *io)
 		save_rows(graph, numbering.slots[number], number, io);
 }
 
+/* Read the levels.  Returns false, having noted the problem, if they are impossible. */
 static bool
 read_levels(StateIO *io, Levels *levels)
 {
@@ -187,6 +200,9 @@ read_levels(StateIO *io, Levels *levels)
 	return state_io_expect(io, sound, "Its graph has impossible levels.");
 }
 
+/*
+ * Read a node's links.  Returns false, having noted the problem, if one leads where it should not.
+ */
 static bool
 read_links(StateIO *io, const StateHeader *header, const Levels *levels, uint32 level,
 		   uint32 number, Links *links)
@@ -208,6 +224,7 @@ read_links(StateIO *io, const StateHeader *header, const Levels *levels, uint32 
 	return state_io_expect(io, sound, "It has a link that leads astray.");
 }
 
+/* Check the saved graph.  Its places are the nodes of level 0. */
 static uint32
 verify(const StateHeader *header, StateIO *io)
 {
@@ -226,7 +243,7 @@ verify(const StateHeader *header, StateIO *io)
 	return levels.starts[1];
 }
 
-/* Write the entry into a slot, under the links that are there. */
+/* Write the entry into a slot, keeping the links that are there. */
 static void
 fill_node(Graph *graph, uint32 slot, Entry *entry)
 {
@@ -235,6 +252,10 @@ fill_node(Graph *graph, uint32 slot, Entry *entry)
 	node_write(graph->side, slot, entry);
 }
 
+/*
+ * Store every node as half-dead, with its links and no code.  Only the bottom of the entry's tower
+ * is plain from the start.
+ */
 static void
 load(Adoption *adoption, StateIO *io)
 {
@@ -243,7 +264,9 @@ load(Adoption *adoption, StateIO *io)
 	Levels *levels = &loading->levels;
 	Entry *bottom = entry_make(side);
 
-	/* With no code to go by, a search that passes through should take it to be far away. */
+	/*
+	 * These nodes have no code, so make a search that passes through them score them as far away.
+	 */
 	SideNode half_dead = {.kind = NODE_HALF_DEAD, .coarse = {MAX_SCALE, 1}};
 
 	loading->graph = graph_begin(side, 1);
@@ -275,6 +298,7 @@ load(Adoption *adoption, StateIO *io)
 	fill_node(loading->graph, 0, bottom);
 }
 
+/* Store a row in its node, or as a copy of that node if another row has claimed it already. */
 static void
 place(Adoption *adoption, Entry *entry, uint32 slot)
 {
@@ -296,6 +320,10 @@ place(Adoption *adoption, Entry *entry, uint32 slot)
 	(void) graph_replace_next(graph, slot, links->next, loading->next_slot++);
 }
 
+/*
+ * Make plain each upper node whose lower node is plain, set the entry, and take the nodes that are
+ * still half-dead out of the graph.
+ */
 static void
 finish(Adoption *adoption)
 {

@@ -2,14 +2,17 @@
  * vacuum.c
  *	  Taking nodes that have lost their rows out of the graph, beside readers and inserters.
  *
- * 1. Dead copies are unhooked.  A node with no row and no copy is doomed, and its tower with
- *	  it; searches still pass through, but nothing new is linked to it.
- * 2. Once earlier inserters are done, each node that links to a doomed one chooses anew, among
- *	  its other links and those that lie just behind the doomed.
- * 3. Once inserters that may be passing through are done, the slots are freed.
+ * 1.  Dead copies are unlinked from their chains.  A node with no row and no copy is made
+ * half-dead, and so is the rest of its tower.  Searches still pass through such nodes, but no new
+ * link is made to them.
  *
- * The entry's tower is never doomed, so every search has somewhere to begin.  Whatever an error
- * or a crash interrupts, the next VACUUM finishes.
+ * 2.  Once earlier inserters are done, each node that links to a half-dead node chooses its links
+ * again, among its other links and the nodes just behind the half-dead ones.
+ *
+ * 3.  Once inserters that may be passing through the half-dead nodes are done, the slots are freed.
+ *
+ * The entry's tower is never made half-dead, so every search has somewhere to begin.  Whatever an
+ * error or a crash interrupts, the next VACUUM finishes.
  */
 #include "postgres.h"
 
@@ -17,18 +20,19 @@
 #include "base/fault.h"
 #include "vector/hnsw/hnsw.h"
 
-/* How many candidates, and how many doomed nodes, one repair looks at; in units of 2 * m. */
+/* How many candidates, and how many half-dead nodes, one repair looks at; in units of 2 * m. */
 #define CANDIDATE_FACTOR 4
 
+/* One run of hnsw_reclaim(). */
 typedef struct Reclaiming
 {
 	Graph *graph;
 	uint32 capacity; /* slots past this are newer than anything we could free */
 	uint8 *to_free;	 /* a bit for each slot that is to be freed */
 	bool any_to_free;
-	uint32 spared; /* the foot of the entry's tower */
-	LocalCode local;
-	Shortlist candidates;
+	uint32 spared;		  /* the bottom of the entry's tower */
+	LocalCode local;	  /* the code of the node being repaired */
+	Shortlist candidates; /* for that node's links */
 } Reclaiming;
 
 static bool
@@ -44,6 +48,7 @@ mark_to_free(Reclaiming *work, uint32 slot)
 	work->any_to_free = true;
 }
 
+/* Call "visit" with the header of each node before slot "end", holding no page. */
 static void
 for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, SideNode))
 {
@@ -58,6 +63,7 @@ for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, 
 	}
 }
 
+/* Wait until every insert that is under way has finished, and then read the metapage again. */
 static void
 wait_for_inserters(SideIndex *side)
 {
@@ -74,7 +80,10 @@ bottom_of_tower(Graph *graph, uint32 slot, int level)
 	return slot;
 }
 
-/* Also those that are in no chain, because their insert never finished. */
+/*
+ * Note the copies that have no row, including any that an unfinished insert left in no chain; and
+ * the half-dead nodes that an interrupted VACUUM left.
+ */
 static void
 find_dead_copy(Reclaiming *work, uint32 slot, SideNode node)
 {
@@ -82,6 +91,7 @@ find_dead_copy(Reclaiming *work, uint32 slot, SideNode node)
 		mark_to_free(work, slot);
 }
 
+/* Take the copies that are to be freed out of a node's chain. */
 static void
 unlink_dead_copies(Reclaiming *work, uint32 original)
 {
@@ -101,7 +111,10 @@ unlink_dead_copies(Reclaiming *work, uint32 original)
 	}
 }
 
-/* An inserter may have hung a copy from it since we looked. */
+/*
+ * Make a node half-dead, unless it has a copy.  That is checked under the page's lock, as an
+ * inserter may just have added one.
+ */
 static void
 mark_half_dead(Reclaiming *work, uint32 slot)
 {
@@ -119,6 +132,7 @@ mark_half_dead(Reclaiming *work, uint32 slot)
 	fault_point("vacuum_doom");
 }
 
+/* For a node of level 0: unlink its dead copies, and make it half-dead if it has no row left. */
 static void
 mark_bottom_node(Reclaiming *work, uint32 slot, SideNode node)
 {
@@ -129,6 +143,7 @@ mark_bottom_node(Reclaiming *work, uint32 slot, SideNode node)
 		mark_half_dead(work, slot);
 }
 
+/* Make a node of an upper level half-dead if the bottom of its tower is to be freed. */
 static void
 mark_upper_node(Reclaiming *work, uint32 slot, SideNode node)
 {
@@ -137,7 +152,10 @@ mark_upper_node(Reclaiming *work, uint32 slot, SideNode node)
 		mark_half_dead(work, slot);
 }
 
-/* Score the node's sound links, and what its doomed ones lead to, nearest first. */
+/*
+ * Collect as candidates the node's links that stay, and the nodes that its half-dead links lead to,
+ * breadth first.
+ */
 static void
 gather_candidates(Reclaiming *work, uint32 slot, int level)
 {
@@ -170,7 +188,10 @@ gather_candidates(Reclaiming *work, uint32 slot, int level)
 	}
 }
 
-/* When all around is doomed, look from the top, as an insert would. */
+/*
+ * Add candidates by searching from the entry, as an insert would.  This is for a node whose whole
+ * neighbourhood is half-dead.
+ */
 static void
 search_candidates(Reclaiming *work, uint32 slot, int level)
 {
@@ -201,6 +222,10 @@ has_link(const Links *links, uint32 slot)
 	return false;
 }
 
+/*
+ * If a plain node links to one that is to be freed, choose its links again, and link the newly
+ * chosen nodes back to it.
+ */
 static void
 repair(Reclaiming *work, uint32 slot, SideNode node)
 {
@@ -226,7 +251,7 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		shortlist_sort(&work->candidates);
 		graph_choose(graph, &work->candidates, &new);
 
-		/* A sound link may be the only way to its node, so it stays while there is room. */
+		/* An old link may be the only way to its node, so it stays while there is room. */
 		for (uint32 i = 0; i < old.count && new.count < (uint32) graph->max_links; i++)
 			if (!is_to_free(work, old.slots[i]) && !has_link(&new, old.slots[i]))
 				new.slots[new.count++] = old.slots[i];
@@ -245,6 +270,7 @@ free_if_marked(Reclaiming *work, uint32 slot, SideNode node)
 		node_free(work->graph->side, slot);
 }
 
+/* hnsw's SideMethod.reclaim, by the steps above.  A build that adopts a state calls it too. */
 void
 hnsw_reclaim(SideIndex *side)
 {

@@ -1,15 +1,16 @@
 /*
  * census.c
- *	  Counting a side index's vectors, and from that its inserts.
+ *	  Counting a side index's vectors, and from that the inserts since its fit.
  *
- * VACUUM counts a vector as removed in the very record that takes its TID away.  So the inserts
- * since the fit are what the index holds, plus what was removed, less what was fitted, whichever
- * slots they went into and through any crash; and no inserter has to stop and count itself.
+ * VACUUM counts a vector as removed in the same WAL record that takes its TID away.  So the inserts
+ * since the fit are what the index holds, plus what was removed, less what was fitted.  That holds
+ * whichever slots they went into and through any crash, and no inserter has to write a count.
  */
 #include "postgres.h"
 
 #include "vector/index/census.h"
 
+/* A count of the odd rows of one kind. */
 typedef struct Tally
 {
 	OddKind kind;
@@ -32,6 +33,7 @@ count_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
+/* Count the NULLs or the zero vectors. */
 int64
 side_count_odd_rows(SideIndex *side, OddKind kind)
 {
@@ -47,7 +49,7 @@ lacks_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return !ItemPointerIsValid(&((const SideNode *) data)->tid);
 }
 
-/* Dead rows count until VACUUM has taken them. */
+/* Does the index hold any vector?  Dead rows count until VACUUM has removed them. */
 bool
 side_has_vectors(SideIndex *side)
 {
@@ -55,7 +57,7 @@ side_has_vectors(SideIndex *side)
 		   side_count_odd_rows(side, ODD_ZERO) > 0;
 }
 
-/* This reads every node. */
+/* Count the vectors, including zero vectors but not NULLs.  This reads every node. */
 int64
 side_count_vectors(SideIndex *side)
 {
@@ -65,7 +67,7 @@ side_count_vectors(SideIndex *side)
 	return count;
 }
 
-/* This reads nothing. */
+/* Return an upper bound on side_count_vectors(), without reading any page. */
 int64
 side_most_vectors(const SideIndex *side)
 {
@@ -73,7 +75,7 @@ side_most_vectors(const SideIndex *side)
 		   side->store.areas[AREA_ODD_ROWS].capacity;
 }
 
-/* The inserts that count as drift, if the index holds so many vectors. */
+/* Return the inserts that count as drift, given how many vectors the index holds. */
 int64
 side_drifting_inserts(const SideIndex *side, int64 vectors)
 {

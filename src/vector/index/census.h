@@ -1,6 +1,6 @@
 /*
  * census.h
- *	  x
+ *	  Counting a side index's vectors, and from that the inserts since its fit.
  */
 #ifndef PUSHIDX_INDEX_CENSUS_H
 #define PUSHIDX_INDEX_CENSUS_H

@@ -6,12 +6,14 @@
 
 #include "vector/index/check.h"
 
+/* Make check_row() report any node for which the method does not call check_place(). */
 void
 check_begin_placing(CheckState *check)
 {
 	check->placed = palloc_extended(check->capacity / 8 + 1, MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 }
 
+/* Note that a node is where the method's searches would find it. */
 void
 check_place(CheckState *check, uint32 slot)
 {
@@ -26,7 +28,10 @@ is_placed(const CheckState *check, uint32 slot)
 		   (slot < check->capacity && (check->placed[slot / 8] & (1 << slot % 8)));
 }
 
-/* Slots are freed only while some removed vector has yet to be reclaimed. */
+/*
+ * Could VACUUM have freed a slot since the check began?  Slots are freed only while some removed
+ * vector has yet to be reclaimed.
+ */
 bool
 check_is_disturbed(CheckState *check)
 {
@@ -34,6 +39,7 @@ check_is_disturbed(CheckState *check)
 	return check->side->store.meta.removed != check->meta.reclaimed;
 }
 
+/* Check a node's kind, and pass its row, if it has one, to the visitor. */
 static bool
 list_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -51,6 +57,7 @@ list_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
+/* Check an odd row, and pass it to the visitor. */
 static bool
 list_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -65,7 +72,10 @@ list_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* A vector that VACUUM took before we reached it has been counted as removed by now. */
+/*
+ * Check the metapage's counts against the vectors that we found.  A vector that VACUUM removed
+ * before we reached it has been counted as removed by now.
+ */
 static void
 check_counts(SideIndex *side, int64 vectors)
 {
@@ -80,6 +90,10 @@ check_counts(SideIndex *side, int64 vectors)
 							(long long) meta->reclaimed, (long long) vectors);
 }
 
+/*
+ * Check the index's own structure, and call "visit" for each row that it holds.  The result is for
+ * check_row().
+ */
 CheckState *
 check_structure(SideIndex *side, RowVisitor visit, void *arg)
 {
@@ -110,6 +124,7 @@ report_row(SideIndex *side, RowLocation location, ItemPointer tid, const char *p
 					   ItemPointerGetOffsetNumber(tid), problem);
 }
 
+/* Check that a row's node is just what its vector encodes to, and that a search could find it. */
 static void
 check_node(CheckState *check, RowLocation location, ItemPointer tid, const float *vector)
 {
@@ -131,6 +146,7 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 		report_row(side, location, tid, "is not filed where a search would find it");
 }
 
+/* Check what the index holds for a visible row.  "vector" is NULL for SQL's NULL. */
 void
 check_row(CheckState *check, RowLocation location, ItemPointer tid, const Vector *vector)
 {

@@ -1,9 +1,9 @@
 /*
  * exact.c
- *	  The method that has nodes and nothing more.
+ *	  The "exact" method, which has nodes and nothing more.
  *
- * Its codes are not rotated, so that their elements are the vector's own, and each node's
- * checkpoints can bound what the rest of a comparison may bring.
+ * Its codes are not rotated, so their elements are the vector's own.  The method's part of a node
+ * is its Checkpoints, which bound what the rest of a comparison can add, and so can end it early.
  */
 #include "postgres.h"
 
@@ -18,6 +18,9 @@ lay_out(SideIndex *side)
 	return sizeof(Checkpoints);
 }
 
+/*
+ * Store the vectors in consecutive slots.  An ivf index with nothing to fit is built by this too.
+ */
 static void
 build(SideIndex *side, BuildInput *input)
 {

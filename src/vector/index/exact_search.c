@@ -1,21 +1,23 @@
 /*
  * exact_search.c
- *	  Exact search: bounding the distance of every node, to keep the nearest so many.
+ *	  Exact search: sweeping every node and bounding its distance, to keep the nearest.
  *
  * Nodes are ordered by lower bound and then by slot.  That order is the same in every sweep, so
- * each goes on where the last one stopped, and memory stays within work_mem.
+ * each sweep can go on where the last one stopped, and memory stays within work_mem.  The functions
+ * here are the exact stages of search.c, and are declared in search.h.
  */
 #include "postgres.h"
 
 #include "vector/index/search.h"
 
+/* One pass over the nodes or the odd rows. */
 typedef struct Sweep
 {
 	Search *search;
 	Round *round;
-	int size;	  /* the round has room for twice this */
-	double limit; /* what is further than this has been left out */
-	OddKind kind;
+	int size;	  /* items wanted; for nodes, the round has room for twice as many */
+	double limit; /* nodes whose lower bound reaches this are left out */
+	OddKind kind; /* of the odd rows wanted */
 } Sweep;
 
 static inline int
@@ -33,6 +35,7 @@ compare_neighbors(const Neighbor *a, const Neighbor *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* Sort the round, and if it is full drop the furthest items and lower the limit. */
 static void
 keep_nearest(Sweep *sweep)
 {
@@ -45,6 +48,7 @@ keep_nearest(Sweep *sweep)
 	sweep->limit = round->items[round->count - 1].bounds.lower;
 }
 
+/* Bound a node's distance by its coarse code.  The method may stop early past "limit". */
 static inline Bounds
 bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 {
@@ -56,6 +60,7 @@ bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 	return code_bounds(&side->space, target, &code);
 }
 
+/* False if the node is certainly outside one of the search's radii. */
 static bool
 passes_filters(const Search *search, const SideNode *node)
 {
@@ -71,6 +76,10 @@ passes_filters(const Search *search, const SideNode *node)
 	return true;
 }
 
+/*
+ * Add a node to the round, if it has a row that earlier sweeps have not returned and is near
+ * enough.  With no target, nodes are taken in slot order until the round is full.
+ */
 static bool
 visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -91,11 +100,11 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	neighbor.bounds = bound(side, search->target, node, sweep->limit);
 	neighbor.precision = PRECISION_COARSE;
 
-	/* It would have no place in the order, and come again in every sweep. */
+	/* Such a node would have no place in the order, and would come again in every sweep. */
 	if (unlikely(!isfinite(neighbor.bounds.lower)))
 		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
 
-	/* Slots come in order, so one that only ties with the limit is past it. */
+	/* Slots come in order, so a node that only ties with the limit sorts after it. */
 	if (neighbor.bounds.lower >= sweep->limit || neighbor.bounds.lower < search->last_lower ||
 		(neighbor.bounds.lower == search->last_lower && slot <= search->last_slot))
 		return true;
@@ -105,7 +114,7 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* Note where a full round has stopped.  Returns whether it was the last. */
+/* If the round is full, note where the next must go on.  Returns true if it was the last. */
 static bool
 finish_round(Sweep *sweep)
 {
@@ -118,6 +127,10 @@ finish_round(Sweep *sweep)
 	return false;
 }
 
+/*
+ * Fill a round with the next "size" nodes, less any that approximate rounds have returned.  Returns
+ * true if there are no more.
+ */
 bool
 exact_search_nodes(Search *search, int size, Round *round)
 {
@@ -151,6 +164,7 @@ visit_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return sweep->round->count < sweep->size;
 }
 
+/* Fill a round with the next "size" odd rows of a kind.  Returns true if there are no more. */
 bool
 exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round)
 {

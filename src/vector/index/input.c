@@ -16,18 +16,23 @@
 #include "vector/index/insert.h"
 #include "vector/index/progress.h"
 
+/* The centre is chosen from this many vectors. */
 #define CENTRE_SAMPLES 63
 
-/* Odd rows come before all hashes, under their negated kind. */
+/* An odd row's sort key is its negated kind, so odd rows come before all hashes. */
 #define ODD_KEY(kind) (-(int64) (kind))
 
+/*
+ * Make an empty input.  "sharers" inputs divide the sort's memory between them.  "coordinate" is
+ * NULL unless the sort is a parallel one.
+ */
 BuildInput *
 input_begin(SortCoordinate coordinate, int sharers)
 {
 	BuildInput *input = palloc0(sizeof(BuildInput));
 	TupleDesc desc = CreateTemplateTupleDesc(3);
 
-	/* Under cosine, unequal vectors can share a hash. */
+	/* Under cosine, unequal vectors can share a hash, so the vector and TID break ties. */
 	AttrNumber keys[] = {1, 2, 3};
 	Oid operators[] = {Int8LessOperator, lookup_type_cache(BYTEAOID, TYPECACHE_LT_OPR)->lt_opr,
 					   TIDLessOperator};
@@ -50,6 +55,7 @@ input_begin(SortCoordinate coordinate, int sharers)
 	return input;
 }
 
+/* Add a row to the sort under the given key. */
 static void
 put(BuildInput *input, int64 key, Vector vector, ItemPointer tid)
 {
@@ -67,6 +73,7 @@ put(BuildInput *input, int64 key, Vector vector, ItemPointer tid)
 	tuplesort_puttupleslot(input->sort, ExecStoreVirtualTuple(input->in));
 }
 
+/* Remember the length of the first vector, and raise an error if a later one differs. */
 static void
 note_dims(BuildInput *input, int dims)
 {
@@ -75,6 +82,7 @@ note_dims(BuildInput *input, int dims)
 	vector_require_dims(dims, input->counts.dims);
 }
 
+/* Add a row's vector.  "live" is false if the row is dead to new transactions. */
 void
 input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vector, bool live)
 {
@@ -108,6 +116,7 @@ end_input(BuildInput *input)
 	tuplesort_end(input->sort);
 }
 
+/* End one process's part of a parallel sort.  Returns its counts, for input_take_over(). */
 InputCounts
 input_hand_over(BuildInput *part)
 {
@@ -116,6 +125,7 @@ input_hand_over(BuildInput *part)
 	return part->counts;
 }
 
+/* In the leader, add the counts of one process's part to the merged input. */
 void
 input_take_over(BuildInput *input, InputCounts part)
 {
@@ -127,7 +137,11 @@ input_take_over(BuildInput *input, InputCounts part)
 	input->counts.nulls += part.nulls;
 }
 
-/* A sort that could itself be read again would write every vector out once more. */
+/*
+ * Go back to the first vector.  Whatever is read before the last rewind is kept in a tuplestore to
+ * be read again, so it should be no more than a sample. (A sort that could itself be read again
+ * would write every vector out once more.)
+ */
 void
 input_rewind(BuildInput *input, bool is_last)
 {
@@ -135,6 +149,7 @@ input_rewind(BuildInput *input, bool is_last)
 	input->sampling = !is_last;
 }
 
+/* Put the next row in input->out: from the sample while that lasts, and then from the sort. */
 static bool
 read_tuple(BuildInput *input)
 {
@@ -148,6 +163,10 @@ read_tuple(BuildInput *input)
 	return true;
 }
 
+/*
+ * Return the next vector and set *tid, or return NULL at the end.  The vector lasts until the next
+ * call.
+ */
 const float *
 input_next(BuildInput *input, ItemPointer tid)
 {
@@ -171,7 +190,10 @@ compare_floats(const void *a, const void *b)
 	return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
 }
 
-/* The median of each element: a few huge vectors would drag a mean away from all the others. */
+/*
+ * Fix the index's dimensions and centre.  The centre is the median of each element over a sample,
+ * because a few huge vectors would drag a mean away from all the others.
+ */
 static void
 choose_centre(BuildInput *input, SideIndex *side)
 {
@@ -200,7 +222,7 @@ choose_centre(BuildInput *input, SideIndex *side)
 	pfree(samples);
 }
 
-/* Sort, and store the odd rows, which leaves the methods only vectors. */
+/* Sort the input and store its odd rows, which leaves only vectors for the method to read. */
 static void
 start_reading(BuildInput *input, SideIndex *side)
 {
@@ -213,6 +235,7 @@ start_reading(BuildInput *input, SideIndex *side)
 						 (int64) input->hash == ODD_KEY(ODD_NULL) ? ODD_NULL : ODD_ZERO);
 }
 
+/* Fit an empty index to all that was added, store it there, and end the input. */
 void
 input_fit(BuildInput *input, SideIndex *side)
 {
@@ -230,6 +253,9 @@ input_fit(BuildInput *input, SideIndex *side)
 	store_commit(edit);
 }
 
+/*
+ * Insert all that was added, row by row, into an index that is fitted already, and end the input.
+ */
 void
 input_insert(BuildInput *input, SideIndex *side)
 {

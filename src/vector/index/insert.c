@@ -1,11 +1,6 @@
 /*
  * insert.c
- *	  The length of an index's vectors, which is fixed for as long as it holds any.
- *
- * An index that VACUUM has emptied keeps its layout, centroids and pages, since the next vector
- * usually has the same length.  One of another length restarts the store.  Writers share
- * LOCK_INDEX_LENGTH to keep that from happening under them.  Readers need no lock: they go on with
- * the old pages, and no row in the new ones is visible to them.
+ *	  Adding a row to a side index, and the length that its vectors must have.
  */
 #include "postgres.h"
 
@@ -14,7 +9,10 @@
 #include "vector/index/insert.h"
 #include "vector/index/node.h"
 
-/* False if the index has no vector to compare one of this length with.  A mismatch is an error. */
+/*
+ * Is the index laid out for vectors of this length?  If it is not, but holds vectors, that is an
+ * error; so false means that there is nothing to compare with.
+ */
 bool
 side_can_compare(SideIndex *side, int dims)
 {
@@ -23,6 +21,7 @@ side_can_compare(SideIndex *side, int dims)
 	return dims == side->space.dims;
 }
 
+/* Raise an error if the vector is too long for any index, or is not finite. */
 static void
 require_indexable(Vector vector)
 {
@@ -34,7 +33,7 @@ require_indexable(Vector vector)
 	vector_require_finite(vector);
 }
 
-/* A vector that fits the index as it is laid out, or an error. */
+/* Read a vector that must fit the index as it is laid out, even if the index holds none. */
 Vector
 side_read_vector(const SideIndex *side, Datum datum)
 {
@@ -46,7 +45,7 @@ side_read_vector(const SideIndex *side, Datum datum)
 	return vector;
 }
 
-/* A vector to insert or to search for, which may have any length if the index holds none. */
+/* Read a vector to insert or to search for, which may have any length if the index holds none. */
 Vector
 side_read_any_length(SideIndex *side, Datum datum)
 {
@@ -57,7 +56,7 @@ side_read_any_length(SideIndex *side, Datum datum)
 	return vector;
 }
 
-/* With nothing else to go by, the first vector is a better centre than the origin. */
+/* Centre an empty index on its first vector, which is a better guess than the origin. */
 static void
 centre_on(SideIndex *side, Vector vector)
 {
@@ -70,6 +69,7 @@ centre_on(SideIndex *side, Vector vector)
 	side_fix_space(side, vector.dims, centre);
 }
 
+/* Store a NULL or a zero vector in a free slot of AREA_ODD_ROWS. */
 void
 side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
 {
@@ -83,7 +83,10 @@ side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
 	store_commit_slot(store, AREA_ODD_ROWS, slot, edit, &row);
 }
 
-/* The vector is NULL for SQL's NULL. */
+/*
+ * Add a row whose vector has the index's length, or is NULL for SQL's NULL.  The caller holds
+ * LOCK_INDEX_LENGTH, or is building the index.
+ */
 void
 side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 {
@@ -101,6 +104,10 @@ side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 	side->method->insert(side, entry, vector->values);
 }
 
+/*
+ * Open a file of the index for inserting or vacuuming, and share LOCK_INDEX_LENGTH until
+ * side_end_writing().
+ */
 SideIndex *
 side_begin_writing(Relation index, Oid file)
 {
@@ -114,7 +121,10 @@ side_end_writing(SideIndex *side)
 	store_unlock(side->store.file, LOCK_INDEX_LENGTH, 0, ShareLock);
 }
 
-/* Another writer may add a vector, or restart the store, before we have it to ourselves. */
+/*
+ * Restart the store so that it can take vectors of this length.  Another writer may add a vector,
+ * or restart the store, before we get LOCK_INDEX_LENGTH exclusively, so check again under it.
+ */
 static void
 change_length(Relation index, Oid file, int dims)
 {
@@ -130,7 +140,10 @@ change_length(Relation index, Oid file, int dims)
 	store_unlock(file, LOCK_INDEX_LENGTH, 0, ExclusiveLock);
 }
 
-/* Insert a row into one file of the index, and return that file's side index. */
+/*
+ * Insert a row into one file of the index, changing its length if need be.  Returns that file's
+ * side index, with no lock held.
+ */
 SideIndex *
 side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull)
 {

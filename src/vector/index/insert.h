@@ -1,6 +1,12 @@
 /*
  * insert.h
- *	  x
+ *	  Adding a row to a side index, and the length that its vectors must have.
+ *
+ * The length is fixed for as long as the index holds any vector.  An index that VACUUM has emptied
+ * keeps its layout, centroids and pages, since the next vector usually has the same length.  A
+ * vector of another length restarts the store.  Writers share LOCK_INDEX_LENGTH to keep that from
+ * happening under them.  Readers need no lock: they go on with the old pages, and no row in the new
+ * pages is visible to them.
  */
 #ifndef PUSHIDX_INDEX_INSERT_H
 #define PUSHIDX_INDEX_INSERT_H
@@ -15,7 +21,6 @@ extern SideIndex *side_begin_writing(Relation index, Oid file);
 extern void side_end_writing(SideIndex *side);
 extern SideIndex *side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull);
 
-/* These two do not check the vector's length, so only a build calls them from outside. */
 extern void side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind);
 extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
 

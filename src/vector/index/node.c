@@ -1,6 +1,6 @@
 /*
  * node.c
- *	  Nodes: a vector's slots in AREA_NODES and AREA_DETAILS, which have one number.
+ *	  Nodes: reading, writing and scoring the vectors of a side index.
  */
 #include "postgres.h"
 
@@ -9,6 +9,7 @@
 #include "base/fault.h"
 #include "vector/index/node.h"
 
+/* Allocate a zeroed entry of this index's size. */
 Entry *
 entry_make(const SideIndex *side)
 {
@@ -21,7 +22,10 @@ entry_make(const SideIndex *side)
 	return entry;
 }
 
-/* The method's own part is left alone, unless it follows from the vector. */
+/*
+ * Encode a row's vector as a plain node.  The method's own part is left alone, unless the method
+ * derives it from the vector.
+ */
 void
 entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector)
 {
@@ -33,6 +37,7 @@ entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *ve
 		side->method->annotate(side, entry->node, vector);
 }
 
+/* Copy a node and its details into an entry. */
 void
 entry_load(SideIndex *side, Entry *entry, uint32 slot)
 {
@@ -44,7 +49,10 @@ entry_load(SideIndex *side, Entry *entry, uint32 slot)
 	entry->code.fine = entry->details->fine;
 }
 
-/* Nodes first: a build keeps the earliest pages in memory. */
+/*
+ * Make room for "count" nodes.  AREA_NODES grows first, because a build keeps the earliest pages in
+ * memory.
+ */
 void
 node_reserve(SideIndex *side, uint64 count)
 {
@@ -54,7 +62,7 @@ node_reserve(SideIndex *side, uint64 count)
 	store_reserve(store, AREA_DETAILS, store->areas[AREA_NODES].capacity);
 }
 
-/* Into a slot that the caller has to itself. */
+/* Write a node into a slot that no other process can be writing. */
 void
 node_write(SideIndex *side, uint32 slot, const Entry *entry)
 {
@@ -62,7 +70,10 @@ node_write(SideIndex *side, uint32 slot, const Entry *entry)
 	store_write(&side->store, AREA_NODES, slot, entry->node);
 }
 
-/* Into any free slot.  Holding its page keeps others off it until the node is whole. */
+/*
+ * Write a node into any free slot, and return the slot.  Holding the slot's page keeps other
+ * inserters off it until the node is whole.  The caller holds no page.
+ */
 uint32
 node_add(SideIndex *side, const Entry *entry)
 {
@@ -87,6 +98,7 @@ node_add(SideIndex *side, const Entry *entry)
 	return slot;
 }
 
+/* Return a copy of a node's fixed header. */
 SideNode
 node_read(SideIndex *side, uint32 slot)
 {
@@ -96,6 +108,7 @@ node_read(SideIndex *side, uint32 slot)
 	return node;
 }
 
+/* Mark a node's slot free.  Only VACUUM, or a build that adopts a state, does this. */
 void
 node_free(SideIndex *side, uint32 slot)
 {
@@ -106,7 +119,7 @@ node_free(SideIndex *side, uint32 slot)
 	fault_point("vacuum_free");
 }
 
-/* Room for a code. */
+/* Allocate the bytes of a code. */
 Code
 code_make(const SideIndex *side)
 {
@@ -115,7 +128,9 @@ code_make(const SideIndex *side)
 	return (Code){.high = bytes, .low = bytes + side->space.width};
 }
 
-/* Stands for the vector wherever it is, in this index or one with the same centre and seed. */
+/*
+ * Hash a whole code.  The digest identifies the vector in any index with the same centre and seed.
+ */
 uint64
 code_digest(const SideIndex *side, const Code *code)
 {
@@ -126,6 +141,7 @@ code_digest(const SideIndex *side, const Code *code)
 	return hash_bytes_extended((const unsigned char *) code->low, side->space.width, digest);
 }
 
+/* Return the code_digest() of a node that the caller is viewing. */
 uint64
 node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 {
@@ -139,6 +155,7 @@ node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 	return digest;
 }
 
+/* Copy the coarse code of a node that the caller is viewing. */
 void
 local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node, uint32 slot)
 {
@@ -147,6 +164,7 @@ local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node, u
 	local->lacks_low = slot;
 }
 
+/* Read the coarse code of the node in a slot. */
 void
 local_code_load(SideIndex *side, LocalCode *local, uint32 slot)
 {
@@ -156,6 +174,7 @@ local_code_load(SideIndex *side, LocalCode *local, uint32 slot)
 	store_release(view);
 }
 
+/* Fetch the rest of a local code from the node's details, if that has not been done. */
 void
 local_code_complete(SideIndex *side, LocalCode *local)
 {
@@ -170,7 +189,10 @@ local_code_complete(SideIndex *side, LocalCode *local)
 	store_release(view);
 }
 
-/* The code is that of the node in the slot, or is whole if there is NO_SLOT. */
+/*
+ * Score two fine codes.  "code" is the coarse code of the node in "slot", or is whole if that is
+ * NO_SLOT.
+ */
 double
 node_fine_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 {

@@ -1,6 +1,11 @@
 /*
  * node.h
- *	  x
+ *	  Nodes: reading, writing and scoring the vectors of a side index.
+ *
+ * A node is a slot of AREA_NODES and the slot of AREA_DETAILS that has the same number.  The
+ * details are written first, so a reader that finds the node in use also finds them.
+ *
+ * A score orders nodes roughly as their distances do, lowest first; see math/code.h.
  */
 #ifndef PUSHIDX_INDEX_NODE_H
 #define PUSHIDX_INDEX_NODE_H
@@ -39,20 +44,24 @@ node_has_row(const SideNode *node)
 	return node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
 }
 
+/* Return the method's part of a node. */
 static inline void *
 node_own_part(const SideNode *node)
 {
 	return (char *) node + sizeof(SideNode);
 }
 
-/* Its coarse code, where it lies. */
+/* Return a node's coarse code, whose bytes point into the node. */
 static inline Code
 node_code(const SideIndex *side, const SideNode *node)
 {
 	return (Code){.coarse = node->coarse, .high = (int8 *) node + side->code_offset};
 }
 
-/* The score against a node's coarse code, or its fine one if they are too close to tell. */
+/*
+ * Score a node's coarse code against a local one.  If they are too close for the coarse codes to
+ * tell, use the fine codes, which locks pages of AREA_DETAILS.
+ */
 static inline double
 node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 {
@@ -65,7 +74,7 @@ node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 	return score;
 }
 
-/* The node that was glimpsed, if it seems a plain one and may be read there; else NULL. */
+/* Return the node for an unpinned read, or NULL unless it may be read so and seems a plain node. */
 static inline const SideNode *
 node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
 {
@@ -76,7 +85,9 @@ node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
 			   : NULL;
 }
 
-/* Its node_score(), which confirms all that was read of it.  False if it must be viewed after all.
+/*
+ * Like node_score() for a node_unpinned(), and confirm all that has been read of that node.
+ * Returns false if the node must be scored under its lock after all.
  */
 static inline bool
 node_score_unpinned(SideIndex *side, const LocalCode *local, UnpinnedRead unpinned, double *score)

@@ -9,6 +9,7 @@
 
 #include "vector/index/progress.h"
 
+/* Report the start of a phase that has this many steps. */
 void
 progress_enter_phase(BuildPhase phase, int64 steps)
 {
@@ -19,12 +20,14 @@ progress_enter_phase(BuildPhase phase, int64 steps)
 	pgstat_progress_update_multi_param(lengthof(which), which, values);
 }
 
+/* Report how many steps of the current phase are done. */
 void
 progress_report(int64 steps)
 {
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_TUPLES_DONE, steps);
 }
 
+/* The access method's ambuildphasename. */
 char *
 progress_phase_name(int64 phase)
 {

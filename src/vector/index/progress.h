@@ -5,7 +5,7 @@
 #ifndef PUSHIDX_INDEX_PROGRESS_H
 #define PUSHIDX_INDEX_PROGRESS_H
 
-/* Phase 1 is the server's own. */
+/* The subphases of a build.  Phase 1 is the server's own, "initializing". */
 typedef enum BuildPhase
 {
 	PHASE_SCANNING = 2,
@@ -15,7 +15,6 @@ typedef enum BuildPhase
 	PHASE_WRITING
 } BuildPhase;
 
-/* Report a phase with so many steps, or progress within it. */
 extern void progress_enter_phase(BuildPhase phase, int64 steps);
 extern void progress_report(int64 steps);
 

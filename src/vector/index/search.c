@@ -10,18 +10,20 @@
 #include "vector/index/insert.h"
 #include "vector/index/search.h"
 
+/* Each approximate round, and each sweep, looks for this many times the rows of the last. */
 #define WIDENING 2
 #define SWEEP_WIDENING 3
 
-/* Finding one more node costs about as much as sweeping this many. */
+/* For the method to find one more node costs about as much as sweeping this many. */
 #define NODES_PER_FIND 10
 #define MAX_APPROXIMATE 100000
 
-/* Putting so few rows in order takes the details of nearly all. */
+/* To order up to this many rows takes the details of nearly all of them, so prefetch those. */
 #define MAX_PREFETCHED_DETAILS 32
 
 #define MIN_SWEEP_SIZE 512
 
+/* The stages of a search, in order. */
 enum
 {
 	STAGE_APPROXIMATE,
@@ -38,6 +40,11 @@ make_target(SideIndex *side, Vector vector, Target *target)
 	code_encode_target(&side->space, vector.values, target);
 }
 
+/*
+ * Begin a search, in the current memory context.  "query" is NULL if order does not matter.
+ * "wanted" is a guess at how many rows will be read.  Unless "exact", the method's own search is
+ * tried first.
+ */
 Search *
 search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 {
@@ -64,7 +71,10 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	return search;
 }
 
-/* NaN is greater than any number, so as a radius it keeps out nothing but NULLs. */
+/*
+ * Before the first round, leave out rows that are certainly outside a ball.  NaN is greater than
+ * any number, so as a radius it keeps out nothing but NULLs.
+ */
 void
 search_add_radius(Search *search, const Ball *ball)
 {
@@ -87,6 +97,10 @@ search_add_radius(Search *search, const Ball *ball)
 	search->filters = lappend(search->filters, filter);
 }
 
+/*
+ * Add a node that the method has found to the round, unless it has no row or was returned before.
+ * The TID and the bounds are read together, under the page's lock.
+ */
 static void
 add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 {
@@ -107,7 +121,7 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 	store_release(view);
 }
 
-/* False if a sweep would be no slower. */
+/* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
 static bool
 search_approximately(Search *search, Round *round)
 {
@@ -126,7 +140,7 @@ search_approximately(Search *search, Round *round)
 	found = palloc(count * sizeof(Scored));
 	nfound = side->method->search(side, search->target, wanted, count, found);
 
-	/* Of what was found, the far end is the least reliable, and waits for a wider search. */
+	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);
 	*round = (Round){palloc(passed * sizeof(Neighbor)), 0, false, -INFINITY};
 	for (int i = 0; i < passed; i++)
@@ -143,6 +157,7 @@ search_approximately(Search *search, Round *round)
 	return true;
 }
 
+/* Return how many rows this sweep may keep within work_mem, and widen the next. */
 static int
 sweep_size(Search *search)
 {
@@ -154,7 +169,7 @@ sweep_size(Search *search)
 	return size;
 }
 
-/* Returns whether the stage is over. */
+/* Run one round of the current stage.  Returns true if the stage is over. */
 static bool
 run_stage(Search *search, Round *round)
 {
@@ -174,7 +189,9 @@ run_stage(Search *search, Round *round)
 	}
 }
 
-/* The table would take the last block number as an order to grow. */
+/*
+ * Report an impossible TID as damage.  The heap would take InvalidBlockNumber for P_NEW, and grow.
+ */
 static void
 require_addresses(SideIndex *side, const Round *round)
 {
@@ -189,6 +206,10 @@ require_addresses(SideIndex *side, const Round *round)
 	}
 }
 
+/*
+ * Find the next round, which may be empty.  Returns false at the end.  The items last until the
+ * next call.
+ */
 bool
 search_next(Search *search, Round *round)
 {
@@ -202,7 +223,7 @@ search_next(Search *search, Round *round)
 		search->rounds++;
 		if (run_stage(search, round))
 		{
-			/* Even with no rows, the news that there are no more vectors is worth a round. */
+			/* Return the last sweep even if empty: its horizon says that no vector is left. */
 			swept = search->stage++ == STAGE_SWEEP;
 			search->last_slot = -1;
 			search->rounds -= search->stage == STAGE_SWEEP;
@@ -213,6 +234,7 @@ search_next(Search *search, Round *round)
 	return round->count > 0 || swept;
 }
 
+/* Narrow a neighbour's coarse bounds by its fine code. */
 void
 search_refine(Search *search, Neighbor *neighbor)
 {

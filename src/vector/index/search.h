@@ -12,6 +12,7 @@
 #include "vector/index/node.h"
 #include "vector/page/slot_set.h"
 
+/* What a neighbour's bounds were computed from. */
 typedef enum Precision
 {
 	PRECISION_COARSE,
@@ -19,63 +20,63 @@ typedef enum Precision
 	PRECISION_EXACT
 } Precision;
 
+/* A row that a search has found.  It may be invisible to the snapshot. */
 typedef struct Neighbor
 {
 	Bounds bounds; /* on its distance */
 	uint32 slot;
 	ItemPointerData tid;
-	uint8 precision;
-	uint8 odd; /* an OddKind, or zero */
+	uint8 precision; /* a Precision */
+	uint8 odd;		 /* an OddKind, or zero */
 } Neighbor;
 
+/* The rows that one step of a search has found. */
 typedef struct Round
 {
 	Neighbor *items; /* if the round is exact, by lower bound */
 	int count;
-	bool exact;
+	bool exact; /* was it a sweep? */
 
-	/* If exact, no row of a later round is nearer than this.  If not, few are likely to be. */
+	/* No row of a later round is nearer than this if the round is exact; otherwise few are. */
 	double horizon;
 } Round;
 
-/* Only rows within this distance of the target are wanted.  More may come. */
+/* A condition that rows lie within a radius of a target.  Rows just outside it may pass too. */
 typedef struct RadiusFilter
 {
 	Target target;
 	double radius;
 } RadiusFilter;
 
+/* One search of one side index. */
 typedef struct Search
 {
 	SideIndex *side;
-	MemoryContext round_context;
-	Target *target; /* NULL if order does not matter */
-	List *filters;
-	bool nothing; /* no ordinary vector can pass the fences */
+	MemoryContext round_context; /* reset for each round */
+	Target *target;				 /* NULL if order does not matter */
+	List *filters;				 /* of RadiusFilter */
+	bool nothing;				 /* no ordinary vector can pass the filters */
 	bool wants_zeroes;
 	bool wants_nulls;
 
 	int stage;
-	int64 wanted;	   /* in the next round */
-	SlotSet returned;  /* by approximate rounds */
+	int64 wanted;	   /* rows to look for in the next round */
+	SlotSet returned;  /* the slots that approximate rounds have returned */
 	double last_lower; /* a sweep goes on after this bound and slot */
 	int64 last_slot;
 
-	int64 rounds;
+	int64 rounds; /* these two are for EXPLAIN ANALYZE */
 	int64 sweeps;
 } Search;
 
-/* The query may be NULL.  "wanted" is a guess at the rows to be read. */
 extern Search *search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact);
 extern void search_add_radius(Search *search, const Ball *ball);
 
-/* False at the end.  The items last until the next call. */
 extern bool search_next(Search *search, Round *round);
 
-/* Narrow coarse bounds to fine ones. */
 extern void search_refine(Search *search, Neighbor *neighbor);
 
-/* sweep.c: the next so many nodes, or odd rows of a kind.  True if there are no more. */
+/* In exact_search.c. */
 extern bool exact_search_nodes(Search *search, int size, Round *round);
 extern bool exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round);
 

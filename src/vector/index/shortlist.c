@@ -6,6 +6,7 @@
 
 #include "vector/index/shortlist.h"
 
+/* Put an item in place of the worst, and restore the heap's order. */
 static inline void
 replace_top(Shortlist *list, Scored item)
 {
@@ -23,6 +24,7 @@ replace_top(Shortlist *list, Scored item)
 	items[hole] = item;
 }
 
+/* Add an item that shortlist_admits().  If the list is full, the worst drops out. */
 void
 shortlist_add(Shortlist *list, double score, uint32 slot)
 {
@@ -39,6 +41,7 @@ shortlist_add(Shortlist *list, double score, uint32 slot)
 	items[hole] = (Scored){score, slot};
 }
 
+/* Remove and return the item with the highest score. */
 Scored
 shortlist_pop_worst(Shortlist *list)
 {
@@ -48,6 +51,7 @@ shortlist_pop_worst(Shortlist *list)
 	return worst;
 }
 
+/* Put the items in order, the best first.  Nothing can be added afterwards. */
 void
 shortlist_sort(Shortlist *list)
 {

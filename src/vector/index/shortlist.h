@@ -8,12 +8,14 @@
 #ifndef PUSHIDX_INDEX_SHORTLIST_H
 #define PUSHIDX_INDEX_SHORTLIST_H
 
+/* A slot and its score.  Lower is better. */
 typedef struct Scored
 {
 	double score;
 	uint32 slot;
 } Scored;
 
+/* The caller supplies the array of items. */
 typedef struct Shortlist
 {
 	Scored *items;
@@ -21,17 +23,16 @@ typedef struct Shortlist
 	int capacity;
 } Shortlist;
 
+/* Would an item with this score be kept? */
 static inline bool
 shortlist_admits(const Shortlist *list, double score)
 {
 	return list->count < list->capacity || score < list->items[0].score;
 }
 
-/* One that it admits; in place of the worst, if it is full. */
 extern void shortlist_add(Shortlist *list, double score, uint32 slot);
 extern Scored shortlist_pop_worst(Shortlist *list);
 
-/* Put the items in order, the best first.  Nothing can be added afterwards. */
 extern void shortlist_sort(Shortlist *list);
 
 #endif /* PUSHIDX_INDEX_SHORTLIST_H */

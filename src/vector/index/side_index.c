@@ -1,6 +1,6 @@
 /*
  * side_index.c
- *	  Opening a side index, adding a row to it, and walking its slots.
+ *	  Opening a side index, fixing its dimensions, and walking its slots.
  */
 #include "postgres.h"
 
@@ -12,12 +12,14 @@
 #include "base/relfile.h"
 #include "vector/index/side_index.h"
 
+/* This table is all that this folder knows of hnsw and ivf. */
 const SideMethod *const side_methods[NUM_METHODS] = {
 	[METHOD_HNSW] = &hnsw_method,
 	[METHOD_IVF] = &ivf_method,
 	[METHOD_EXACT] = &exact_method,
 };
 
+/* Work out the slot sizes of every area, for vectors of this many dimensions. */
 static void
 lay_out(SideIndex *side, int dims)
 {
@@ -32,6 +34,7 @@ lay_out(SideIndex *side, int dims)
 	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
 }
 
+/* Lay the index out as its metapage says, and read its centre if the method uses one. */
 static void
 load_space(SideIndex *side)
 {
@@ -47,13 +50,17 @@ load_space(SideIndex *side)
 	space->centre_norm = sqrt(distance_dot(centre, centre, space->dims));
 }
 
+/* Open the file that the index has now. */
 SideIndex *
 side_open(Relation index, bool building)
 {
 	return side_open_file(index, relfile_current(index), building);
 }
 
-/* Nothing is cached between calls but the guesses at buffers. */
+/*
+ * Open one file of an index, in the current memory context.  The metapage is read anew each time,
+ * so there is no cache to invalidate and nothing to close.
+ */
 SideIndex *
 side_open_file(Relation index, Oid file, bool building)
 {
@@ -76,7 +83,7 @@ side_open_file(Relation index, Oid file, bool building)
 	return side;
 }
 
-/* Has it no distance to anything? */
+/* Is this a zero vector under cosine, which has no distance to anything? */
 bool
 side_is_odd(const SideIndex *side, Vector vector)
 {
@@ -88,7 +95,10 @@ side_is_odd(const SideIndex *side, Vector vector)
 	return true;
 }
 
-/* Give an empty index its dimensions and centre, unless another backend has just done so. */
+/*
+ * Give an empty index its dimensions and centre, under LOCK_INDEX_STRUCTURE.  If another backend
+ * has just done so, use its centre, and raise an error if its dimensions differ.
+ */
 void
 side_fix_space(SideIndex *side, int dims, const float *centre)
 {
@@ -116,6 +126,11 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 	vector_require_dims(dims, side->space.dims);
 }
 
+/*
+ * Call "visit" for each slot of an area that is in use, from "from" on, with the slot's page
+ * share-locked.  Returns the slot for which it returned false, or NO_SLOT if it never did.
+ * "length" is about how many bytes of each slot it reads, for prefetching.
+ */
 uint32
 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit, void *arg)
 {
@@ -130,7 +145,7 @@ side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visi
 
 		do
 		{
-			/* The next page is somewhere else in memory, where the CPU would not think to look. */
+			/* The next page is elsewhere in memory, so the CPU would not prefetch it. */
 			store_prefetch(&side->store, area, slot + map->per_page, Min(map->slot_size, length));
 			more = *data == 0 || visit(side, slot, data, arg);
 			data += map->slot_size;

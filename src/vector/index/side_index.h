@@ -2,15 +2,14 @@
  * side_index.h
  *	  Side indexes: three ways to find near vectors, behind one interface.
  *
- * Every method keeps each vector as a node, with its row's TID and its code, so any of them
- * can be swept for an exact answer.  "exact" is no more than that; "hnsw" links the nodes, and
- * "ivf" files them under centroids.
+ * Every method keeps each vector as a node, with its row's TID and its code, so any index can be
+ * swept, node by node, for an exact answer.  "exact" is no more than that; "hnsw" links the nodes
+ * into a graph, and "ivf" groups them in lists under centroids.
  *
- * A reader may follow a stale link to a slot that has been freed and used again.  That is
- * harmless: a node holds its TID and code together, and a row that was indexed after the
- * reader's snapshot was taken is invisible to it.  So is one that has taken over a dead row's
- * TID.  Readers take no lock that VACUUM waits for, so a standby needs nothing more: the heap's
- * own records cancel any query that could still see a row before its node is touched.
+ * A reader may follow a stale link to a slot that has been freed and used again.  That is harmless:
+ * a node holds its TID and code together, and a row that was indexed after the reader's snapshot
+ * was taken is invisible to the reader, as is a row that has taken over a dead row's TID.  See
+ * ../README for the whole argument.
  */
 #ifndef PUSHIDX_INDEX_SIDE_INDEX_H
 #define PUSHIDX_INDEX_SIDE_INDEX_H
@@ -22,7 +21,7 @@
 #include "vector/page/slot.h"
 #include "vector/type/vector.h"
 
-/* Stored. */
+/* These numbers are stored in the metapage and in saved states. */
 typedef enum MethodId
 {
 	METHOD_HNSW,
@@ -35,24 +34,25 @@ typedef enum MethodId
 #define MAX_EF_CONSTRUCTION 1000
 #define MAX_LISTS 32768
 
+/* The first byte of a node, as stored. */
 typedef enum NodeKind
 {
 	NODE_FREE,
-	NODE_PLAIN,
-	NODE_COPY,	   /* hnsw: has no links, and hangs from a node with the same code */
+	NODE_PLAIN,	   /* an ordinary node */
+	NODE_COPY,	   /* hnsw: has no links, and is chained to a node with the same code */
 	NODE_HALF_DEAD /* hnsw: VACUUM is taking it out of the graph */
 } NodeKind;
 
 /* A slot of AREA_NODES.  The method's own part follows, and then the high bytes. */
 typedef struct SideNode
 {
-	uint8 kind;
-	uint8 level;
+	uint8 kind;			 /* a NodeKind */
+	uint8 level;		 /* hnsw: of the graph; otherwise zero */
 	ItemPointerData tid; /* invalid if it stands for no row */
 	Coarse coarse;
 } SideNode;
 
-/* A slot of AREA_DETAILS. */
+/* A slot of AREA_DETAILS: the part of the node of the same number that searches seldom need. */
 typedef struct Details
 {
 	Fine fine;
@@ -60,6 +60,7 @@ typedef struct Details
 	int8 low[FLEXIBLE_ARRAY_MEMBER];
 } Details;
 
+/* An odd row is one that has no distance to anything, and so has no node.  These are stored. */
 typedef enum OddKind
 {
 	ODD_FREE,
@@ -75,12 +76,12 @@ typedef struct OddRow
 	ItemPointerData tid;
 } OddRow;
 
-/* A vector on its way in: the contents of its two slots. */
+/* The contents of a node's two slots, in local memory. */
 typedef struct Entry
 {
 	SideNode *node;
 	Details *details;
-	Code code; /* points into them */
+	Code code; /* its bytes point into the node and the details */
 } Entry;
 
 typedef struct SideIndex SideIndex;
@@ -89,15 +90,19 @@ typedef struct BuildInput BuildInput;
 typedef struct CheckState CheckState;
 typedef struct StateMethod StateMethod;
 
-/* The functions from "annotate" on are NULL in a method that has nothing to do there. */
+/* What a method implements.  The functions from "annotate" on may be NULL. */
 typedef struct SideMethod
 {
 	const char *name;
-	bool rotates;
-	int64 stable_from; /* inserts count as drift if the fit saw fewer vectors than this */
-	const StateMethod *state;
+	bool rotates;			  /* are its codes centred and rotated? */
+	int64 stable_from;		  /* inserts count as drift if the fit saw fewer vectors than this */
+	const StateMethod *state; /* how it saves and adopts its fit */
 
-	/* Size the method's own areas, and return the size of its part of a node. */
+	/*
+	 * lay_out() sizes the method's own areas, and returns the size of its part of a node.  build()
+	 * fills an empty index from an input that has at least one vector.  insert() adds one node,
+	 * beside other inserters, readers and VACUUM.
+	 */
 	Size (*lay_out)(SideIndex *side);
 	void (*build)(SideIndex *side, BuildInput *input);
 	void (*insert)(SideIndex *side, Entry *entry, const float *vector);
@@ -105,7 +110,10 @@ typedef struct SideMethod
 	/* Free the nodes that have lost their TID. */
 	void (*reclaim)(SideIndex *side);
 
-	/* Fill its part of a node from the vector, and use that to give up early past a limit. */
+	/*
+	 * annotate() fills the method's part of a node from the vector.  bound() uses that part to
+	 * bound a distance, and may stop early once the lower bound is past "limit".
+	 */
 	void (*annotate)(const SideIndex *side, SideNode *node, const float *vector);
 	Bounds (*bound)(const SideIndex *side, const Target *target, const SideNode *node,
 					double limit);
@@ -114,26 +122,30 @@ typedef struct SideMethod
 	int (*min_width)(const SideIndex *side);
 
 	/*
-	 * For the sake of "wanted" rows, write to "found" the slots of up to "count" near nodes, in
-	 * order, and return their number.
+	 * Write the slots of up to "count" near nodes to "found", nearest first, and return their
+	 * number.  "wanted" is how many rows the caller needs.
 	 */
 	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found);
 
-	/* Its share of the fingerprint, given the digest of each of the first so many slots. */
+	/* Return its share of the fingerprint, given the digests of the first "count" slots. */
 	uint64 (*fingerprint)(SideIndex *side, const uint64 *digests, uint32 count);
 
-	/* Report damage to its own structure, and note which nodes have their place in it. */
+	/*
+	 * Report damage to the method's own structure, and call check_place() for each node that a
+	 * search could find in it.
+	 */
 	void (*check)(SideIndex *side, CheckState *check);
 } SideMethod;
 
+/* One process's handle on a side index.  It is opened for each scan or insert. */
 struct SideIndex
 {
 	Store store;
 	const SideMethod *method;
-	VectorFormat format;
-	Space space;	  /* with no dimensions until the index has had a vector */
-	Size code_offset; /* in a node */
-	int64 comparisons;
+	VectorFormat format; /* of the indexed column */
+	Space space;		 /* with no dimensions until the index has had a vector */
+	Size code_offset;	 /* of the high bytes within a node */
+	int64 comparisons;	 /* of codes so far, for EXPLAIN ANALYZE */
 };
 
 extern const SideMethod *const side_methods[NUM_METHODS];
@@ -146,10 +158,7 @@ extern SideIndex *side_open_file(Relation index, Oid file, bool building);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
 
-/*
- * Call a function for each slot of an area that is in use, holding its page, until it says
- * stop.  It is expected to read about "length" bytes of each.
- */
+/* Is called by side_walk() with a slot's contents.  Returns false to stop the walk. */
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
 extern uint32 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
 						void *arg);

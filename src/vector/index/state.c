@@ -7,15 +7,15 @@
 #include "vector/index/census.h"
 #include "vector/index/state.h"
 
-/* Leaves room to go on counting. */
+/* The largest count that a header may have, which leaves room to go on counting. */
 #define MAX_COUNT (PG_INT64_MAX / 4)
 
-/* The first two fields are stored.  A place of NO_SLOT follows the last row. */
+/* A row of a state.  The first two fields are stored.  A place of NO_SLOT follows the last row. */
 typedef struct SavedRow
 {
 	uint64 digest;
 	uint32 place;
-	uint32 claimed; /* in the first of those with one digest: how many of them */
+	uint32 claimed; /* in the first row with this digest: how many such rows are claimed */
 } SavedRow;
 
 #define SAVED_ROW_SIZE offsetof(SavedRow, claimed)
@@ -36,6 +36,7 @@ compare_rows(const SavedRow *a, const SavedRow *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
+/* Write the row of a node with its place, if the node has a row. */
 void
 state_write_row(SideIndex *side, StateIO *io, uint32 slot, uint32 place)
 {
@@ -58,6 +59,7 @@ state_write_code(StateIO *io, int width, const Code *code)
 	state_io_write(io, code->low, width);
 }
 
+/* Read what state_write_code() wrote, and note a problem if no vector could encode to it. */
 void
 state_read_code(StateIO *io, int width, Code *code)
 {
@@ -68,7 +70,10 @@ state_read_code(StateIO *io, int width, Code *code)
 	(void) state_io_expect(io, code_is_sound(width, code), "It has an impossible code.");
 }
 
-/* Writers may go on meanwhile.  Whatever they make us miss is inserted when it is adopted. */
+/*
+ * Write the index's state to "parts".  Writers may go on meanwhile: any row that they make us miss
+ * is inserted when the state is adopted.
+ */
 void
 state_save(SideIndex *side, StateParts *parts)
 {
@@ -98,6 +103,7 @@ state_save(SideIndex *side, StateParts *parts)
 	state_io_end_writing(&io);
 }
 
+/* Read a state's header.  Returns false, having noted the problem, if it cannot be used. */
 static bool
 read_header(StateIO *io, StateHeader *header)
 {
@@ -116,6 +122,7 @@ read_header(StateIO *io, StateHeader *header)
 		"Its header is impossible.");
 }
 
+/* Return the state's centre, which is the origin if the method has none. */
 static float *
 read_centre(StateIO *io, const StateHeader *header)
 {
@@ -128,6 +135,7 @@ read_centre(StateIO *io, const StateHeader *header)
 	return centre;
 }
 
+/* Read a whole state to check it.  Returns NULL if it is damaged, and then *problem says how. */
 Adoption *
 adoption_verify(StateParts *parts, const char **problem)
 {
@@ -155,12 +163,17 @@ adoption_verify(StateParts *parts, const char **problem)
 	return io.problem == NULL ? adoption : NULL;
 }
 
+/* Return the bytes that adopting the state needs for its rows. */
 Size
 adoption_memory(const Adoption *adoption)
 {
 	return adoption->nrows * sizeof(SavedRow);
 }
 
+/*
+ * Load a verified state's options, centre and structure into an index that is being built.  The
+ * index has no vectors yet, and has the state's method and metric.
+ */
 void
 adoption_begin(Adoption *adoption, SideIndex *side)
 {
@@ -189,7 +202,7 @@ adoption_begin(Adoption *adoption, SideIndex *side)
 	pfree(io.bytes.data);
 }
 
-/* One that no other row has claimed. */
+/* Claim and return a saved row with this digest that is not yet claimed, or return NULL. */
 static const SavedRow *
 claim_row(Adoption *adoption, uint64 digest)
 {
@@ -214,6 +227,10 @@ claim_row(Adoption *adoption, uint64 digest)
 	return &rows[next];
 }
 
+/*
+ * Store a table's row in its saved place.  Returns false if it has none; the caller must then add
+ * it to the build's input.
+ */
 bool
 adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector)
 {
@@ -228,7 +245,10 @@ adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector)
 	return row != NULL;
 }
 
-/* Drift goes on from the state's: rows gone count as removed, and rows added as inserted. */
+/*
+ * Insert the rows that had no place, and set the counts of drift.  Drift goes on from the state's:
+ * rows that are gone count as removed, and rows that are new as inserted.
+ */
 void
 adoption_finish(Adoption *adoption, BuildInput *input)
 {
@@ -245,7 +265,7 @@ adoption_finish(Adoption *adoption, BuildInput *input)
 	store_refresh(&side->store);
 	input_insert(input, side);
 
-	/* A VACUUM that ran beside the export has taken rows that the header does not count. */
+	/* A VACUUM that ran beside the export may have removed rows that the header does not count. */
 	edit = store_edit_meta(&side->store);
 	edit.meta->fitted = header->fitted;
 	edit.meta->removed = Max(header->removed + gone, header->fitted - vectors);
@@ -253,6 +273,7 @@ adoption_finish(Adoption *adoption, BuildInput *input)
 	store_commit(edit);
 }
 
+/* plain_state_method saves only the rows, all in place 0, and adopts each into any free slot. */
 static void
 plain_save(SideIndex *side, StateIO *io)
 {

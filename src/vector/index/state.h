@@ -4,8 +4,8 @@
  *
  * A state has a header, the centre, the method's own structure, and for each row the digest of its
  * code and its place in that structure.  It has no TIDs, so a build finds each row's place by
- * encoding its vector.  Rows that find none are inserted afterwards, and places that no row claims
- * are dealt with as VACUUM would.
+ * encoding its vector.  Rows that find no place are inserted afterwards, and places that no row
+ * claims are removed as VACUUM would remove them.
  *
  * Nothing in a state is trusted.  It is read once to verify it, so that adopting it cannot fail
  * half-way, and once more to adopt it.  Numbers are in the server's byte order.
@@ -19,7 +19,7 @@
 #define STATE_MAGIC 0x50585354
 #define STATE_VERSION 1
 
-/* Stored.  The fields are those of Meta. */
+/* The start of a state, as stored.  Fields that Meta has too mean the same here. */
 typedef struct StateHeader
 {
 	uint32 magic;
@@ -32,25 +32,27 @@ typedef struct StateHeader
 	uint32 lists_asked;
 	uint32 lists;
 	uint32 dims;
-	uint32 zeroes; /* vectors, under cosine */
+	uint32 zeroes; /* the number of zero vectors, under cosine */
 	int64 fitted;
 	int64 removed;
 } StateHeader;
 
+/* A build's progress in adopting a state. */
 typedef struct Adoption
 {
 	StateParts *parts;
 	StateHeader header;
-	int64 nrows;
+	int64 nrows; /* in the state */
 
 	/* From adoption_begin() on. */
 	SideIndex *side;
-	struct SavedRow *rows;
-	int64 claimed;
+	struct SavedRow *rows; /* sorted by digest */
+	int64 claimed;		   /* saved rows that a row of the table has matched */
 	Entry *entry;
-	void *work; /* the method's */
+	void *work; /* for the method's own use */
 } Adoption;
 
+/* How a method saves and adopts its own structure.  What a "place" is depends on the method. */
 struct StateMethod
 {
 	/* Write its structure, and then call state_write_row() for each row. */
@@ -59,7 +61,10 @@ struct StateMethod
 	/* Read its structure, note any problem, and return the number of places. */
 	uint32 (*verify)(const StateHeader *header, StateIO *io);
 
-	/* Read it into the index; put a row in its place; and finish, if there is more to do. */
+	/*
+	 * load() reads the structure into the index, and place() stores a row in its saved place.
+	 * finish(), which may be NULL, is called after the last row.
+	 */
 	void (*load)(Adoption *adoption, StateIO *io);
 	void (*place)(Adoption *adoption, Entry *entry, uint32 place);
 	void (*finish)(Adoption *adoption);
@@ -70,19 +75,15 @@ extern const StateMethod plain_state_method;
 
 extern void state_save(SideIndex *side, StateParts *parts);
 
-/* For the methods.  A row is written only if the slot has one. */
 extern void state_write_row(SideIndex *side, StateIO *io, uint32 slot, uint32 place);
 extern void state_write_code(StateIO *io, int width, const Code *code);
 extern void state_read_code(StateIO *io, int width, Code *code);
 
-/* NULL if the state is damaged, and then *problem says how. */
 extern Adoption *adoption_verify(StateParts *parts, const char **problem);
 extern Size adoption_memory(const Adoption *adoption);
 
-/* The index has no vectors yet, and has the state's method and metric. */
 extern void adoption_begin(Adoption *adoption, SideIndex *side);
 
-/* False if the row has no place, and should be added to the feed. */
 extern bool adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector);
 extern void adoption_finish(Adoption *adoption, BuildInput *input);
 

@@ -11,6 +11,7 @@
 /* A part ends with the first write that takes it past this. */
 #define PART_SIZE (3 * 1024 * 1024)
 
+/* Begin to write or to read, at the first part. */
 StateIO
 state_io_begin(StateParts *parts)
 {
@@ -28,7 +29,7 @@ put_part(StateIO *io)
 	resetStringInfo(&io->bytes);
 }
 
-/* The caller holds no page. */
+/* Append bytes.  This may store a part in a table, so the caller must hold no page. */
 void
 state_io_write(StateIO *io, const void *data, Size length)
 {
@@ -39,6 +40,7 @@ state_io_write(StateIO *io, const void *data, Size length)
 	CHECK_FOR_INTERRUPTS();
 }
 
+/* Append the checksum, and store the last part. */
 void
 state_io_end_writing(StateIO *io)
 {
@@ -49,6 +51,7 @@ state_io_end_writing(StateIO *io)
 	put_part(io);
 }
 
+/* Is there another byte?  This fetches the next part when the current one is used up. */
 static bool
 has_more(StateIO *io)
 {
@@ -62,6 +65,9 @@ has_more(StateIO *io)
 	return true;
 }
 
+/*
+ * Read "length" bytes.  What cannot be read, for a problem now or earlier, is filled with zeroes.
+ */
 void
 state_io_read(StateIO *io, void *data, Size length)
 {
@@ -79,6 +85,7 @@ state_io_read(StateIO *io, void *data, Size length)
 	memset(data, 0, length);
 }
 
+/* Note a problem unless the right checksum comes next, and nothing after it. */
 void
 state_io_end_reading(StateIO *io)
 {

@@ -1,9 +1,6 @@
 /*
  * vacuum.c
  *	  Taking dead rows out of a side index.
- *
- * First their nodes lose their TIDs, which is all that the heap needs.  Such a node still shows
- * the way in a graph, until the method reclaims it at the end of the VACUUM, or of a later one.
  */
 #include "postgres.h"
 
@@ -16,6 +13,7 @@
 #define TID_OFFSET offsetof(SideNode, tid)
 StaticAssertDecl(offsetof(OddRow, tid) == TID_OFFSET, "TIDs must lie at one offset");
 
+/* One pass of VACUUM over one area. */
 typedef struct Removal
 {
 	IndexBulkDeleteCallback is_dead;
@@ -36,7 +34,10 @@ has_dead_row(const Removal *removal, const char *data)
 	return has_row(data) && removal->is_dead((ItemPointer) (data + TID_OFFSET), removal->arg);
 }
 
-/* Look before editing, as most pages have nothing dead; then look again, holding the page. */
+/*
+ * Take the dead rows' TIDs out of the page that begins with slot "first", and count the vectors as
+ * removed in the same WAL record.  Most pages have nothing dead, so look under a shared lock first.
+ */
 static void
 remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
 {
@@ -78,6 +79,7 @@ remove_from_page(SideIndex *side, Area area, uint32 first, Removal *removal)
 	fault_point("vacuum_remove");
 }
 
+/* Remove the dead rows of an area, and return the counts. */
 static Removal
 remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, void *arg)
 {
@@ -92,6 +94,10 @@ remove_from_area(SideIndex *side, Area area, IndexBulkDeleteCallback is_dead, vo
 	return removal;
 }
 
+/*
+ * Remove the rows for which is_dead() is true.  Odd rows' slots are freed at once, but nodes' are
+ * left to side_reclaim().
+ */
 void
 side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
 				 IndexBulkDeleteResult *stats)
@@ -105,7 +111,10 @@ side_remove_rows(SideIndex *side, IndexBulkDeleteCallback is_dead, void *arg,
 		store_rewind_hint(&side->store, AREA_ODD_ROWS);
 }
 
-/* Free what has been removed, also by a VACUUM that did not get this far. */
+/*
+ * Have the method free the nodes that have lost their rows, including any that an interrupted
+ * VACUUM left.
+ */
 void
 side_reclaim(SideIndex *side)
 {
@@ -127,7 +136,10 @@ keeps_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return has_row(data);
 }
 
-/* For an index in which nothing refers to a node. */
+/*
+ * Free every node that has no row.  This is reclaim() for an index in which nothing refers to a
+ * node.
+ */
 void
 side_reclaim_slots(SideIndex *side)
 {

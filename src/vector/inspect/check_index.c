@@ -2,7 +2,7 @@
  * check_index.c
  *	  check_index(): the index's own structure, and then its agreement with the table.
  *
- * What the index holds is sorted by TID, to be met page by page as the table is scanned.
+ * The index's rows are sorted by TID, and are merged with a scan of the table a block at a time.
  */
 #include "postgres.h"
 
@@ -27,22 +27,24 @@
 typedef struct IndexedRow
 {
 	BlockNumber block; /* the rest is stale unless this is the block being scanned */
-	int count;
+	int count;		   /* of slots that have this TID */
 	RowLocation location;
 } IndexedRow;
 
+/* The merge of the index's rows with the table's. */
 typedef struct TableCheck
 {
 	CheckState *check;
-	Tuplesortstate *sort; /* of TID and holding, each as an int8 */
+	Tuplesortstate *sort; /* of TID and location, each as an int8 */
 	TupleTableSlot *in;
-	TupleTableSlot *out; /* the first that is not yet in "page", if any */
-	IndexedRow page[MaxOffsetNumber + 1];
+	TupleTableSlot *out; /* the first sorted row that is not yet in "page", if any */
+	IndexedRow page[MaxOffsetNumber + 1]; /* by offset number */
 	MemoryContext row_context;
 } TableCheck;
 
 PG_FUNCTION_INFO_V1(pushidx_check_index);
 
+/* Set up the sort of the index's rows. */
 static void
 begin_sort(TableCheck *state)
 {
@@ -60,6 +62,7 @@ begin_sort(TableCheck *state)
 									   maintenance_work_mem, NULL, TUPLESORT_NONE);
 }
 
+/* A RowVisitor that adds a row of the index to the sort. */
 static void
 add_location(ItemPointerData tid, RowLocation location, void *arg)
 {
@@ -80,7 +83,10 @@ advance(TableCheck *state)
 	CHECK_FOR_INTERRUPTS();
 }
 
-/* Take in all that lies in this block of the table and before; which must not be past its end. */
+/*
+ * Move the index's rows for the table's blocks up to "last" from the sort into "page".  A row in
+ * block "end" or later is reported as outside the table.
+ */
 static void
 read_through(TableCheck *state, BlockNumber last, BlockNumber end)
 {
@@ -104,6 +110,7 @@ read_through(TableCheck *state, BlockNumber last, BlockNumber end)
 	}
 }
 
+/* The callback of the table scan: check that a visible row is in the index once, and rightly. */
 static void
 compare_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
 {
@@ -133,13 +140,16 @@ compare_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool l
 	MemoryContextReset(state->row_context);
 }
 
+/*
+ * check_index(index): raise an error if the index is damaged.  It locks no more than a query does.
+ */
 Datum
 pushidx_check_index(PG_FUNCTION_ARGS)
 {
 	Opened opened = opened_begin(fcinfo);
 	TableCheck *state = palloc0(sizeof(TableCheck));
 
-	/* The transaction's own could be older than the index, and see rows that it never had. */
+	/* The transaction's snapshot could be older than the index, and see rows that it never had. */
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	IndexInfo *info;
 
@@ -150,7 +160,7 @@ pushidx_check_index(PG_FUNCTION_ARGS)
 	tuplesort_performsort(state->sort);
 	advance(state);
 
-	/* This makes the scan go by the snapshot, and it ends the scan itself. */
+	/* ii_Concurrent makes the scan go by our snapshot.  table_index_build_scan() ends the scan. */
 	opened_become_owner(&opened);
 	info = opened_describe(opened.index);
 	info->ii_Concurrent = true;

@@ -1,9 +1,10 @@
 /*
  * fingerprint.c
- *	  A digest of what a side index knows, wherever its rows and nodes happen to lie.
+ *	  fingerprint(): a digest of what a side index knows, wherever its rows and nodes happen to lie.
  *
- * A node is named by the digest of its code.  Each fact about such names is hashed by itself,
- * and the hashes are added up, so that neither TIDs nor slots nor the order of reading matter.
+ * A node is identified by the digest of its code.  Each fact about such digests is hashed by
+ * itself, and the hashes are added up, so that neither TIDs nor slots nor the order of reading
+ * matter.
  */
 #include "postgres.h"
 
@@ -15,15 +16,17 @@
 #include "vector/index/node.h"
 #include "vector/math/hash.h"
 
+/* The digests of an index's nodes. */
 typedef struct NodeDigests
 {
-	uint64 *digests; /* zero for a slot that is not a live part of the index */
+	uint64 *digests; /* by slot; zero for one that is free or half-dead */
 	uint32 count;
-	uint64 rows;
+	uint64 rows; /* the sum of the digests of the nodes that have a row */
 } NodeDigests;
 
 PG_FUNCTION_INFO_V1(pushidx_fingerprint);
 
+/* Record a node's digest.  Stops the walk at slots that were added after it began. */
 static bool
 digest_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -39,6 +42,7 @@ digest_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
+/* Hash the index's seed, options, centre and rows, and the method's own structure. */
 static uint64
 side_fingerprint(SideIndex *side)
 {

@@ -1,6 +1,6 @@
 /*
  * inspect.c
- *	  index_info(), fingerprint(), vector_info() and centroids(): what a side index holds.
+ *	  index_info(), vector_info() and centroids(): what a side index holds.
  */
 #include "postgres.h"
 
@@ -31,6 +31,7 @@ make_array(Datum *elements, int count, Oid type)
 	return PointerGetDatum(construct_array(elements, count, type, typlen, typbyval, typalign));
 }
 
+/* index_info(index): one record of an index's method, size and drift.  This reads every node. */
 Datum
 pushidx_index_info(PG_FUNCTION_ARGS)
 {
@@ -53,7 +54,7 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	return result_record(fcinfo, &row);
 }
 
-/* A row that has had a HOT update is indexed under the TID that it first had. */
+/* Return the TID that a row is indexed under, which after a HOT update is its chain's root. */
 static ItemPointerData
 indexed_tid(Relation heap, ItemPointerData tid)
 {
@@ -74,6 +75,7 @@ indexed_tid(Relation heap, ItemPointerData tid)
 	return tid;
 }
 
+/* With is_other_odd_row(), a visitor that stops at the wanted TID's vector. */
 static bool
 is_other_node(SideIndex *side, uint32 slot, const void *data, void *wanted)
 {
@@ -91,6 +93,7 @@ is_other_odd_row(SideIndex *side, uint32 slot, const void *data, void *wanted)
 		   ItemPointerCompare(&row.tid, wanted) != 0;
 }
 
+/* Return, as a float8[], the norm of a vector from each of its checkpoints on. */
 static Datum
 describe_checkpoints(const Checkpoints *checkpoints)
 {
@@ -101,6 +104,7 @@ describe_checkpoints(const Checkpoints *checkpoints)
 	return make_array(norms, NUM_CHECKPOINTS, FLOAT8OID);
 }
 
+/* Return, as a tid[], the rows that a node of the graph links to. */
 static Datum
 describe_links(SideIndex *side, uint32 slot)
 {
@@ -121,6 +125,9 @@ describe_links(SideIndex *side, uint32 slot)
 	return make_array(elements, count, TIDOID);
 }
 
+/*
+ * vector_info(index, tid): what the index holds for one row, or NULLs if it has no vector for it.
+ */
 Datum
 pushidx_vector_info(PG_FUNCTION_ARGS)
 {
@@ -162,6 +169,7 @@ count_members(SideIndex *side, uint32 slot, const void *data, void *members)
 	return true;
 }
 
+/* centroids(index): each list of an ivf index, with its size and its centroid. */
 Datum
 pushidx_centroids(PG_FUNCTION_ARGS)
 {

@@ -26,13 +26,14 @@ typedef struct Reservoir
 {
 	ItemPointerData *tids;
 	int size;
-	int64 seen;
+	int64 seen; /* rows that have been offered */
 	pg_prng_state random;
 } Reservoir;
 
 PG_FUNCTION_INFO_V1(pushidx_vector_candidates);
 PG_FUNCTION_INFO_V1(pushidx_recall);
 
+/* Return an integer argument, or raise an error if it is out of range. */
 static int
 count_argument(FunctionCallInfo fcinfo, int n, const char *name, int minimum, int maximum)
 {
@@ -64,6 +65,10 @@ read_query(FunctionCallInfo fcinfo, Oid wanted)
 	return query;
 }
 
+/*
+ * vector_candidates(index, query, k): the TIDs and distances of the k visible rows that a search
+ * finds.
+ */
 Datum
 pushidx_vector_candidates(PG_FUNCTION_ARGS)
 {
@@ -92,6 +97,7 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* Offer a node's row to the reservoir. */
 static bool
 sample_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -108,7 +114,10 @@ sample_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* The vector of the row that is indexed under this TID, if that is visible. */
+/*
+ * Put the row that is indexed under this TID in the slot, and set *vector to a copy of its vector.
+ * Returns false if the row is invisible or the vector is NULL.
+ */
 static bool
 fetch_vector(const RankingSetup *setup, ItemPointerData tid, Datum *vector)
 {
@@ -127,7 +136,10 @@ fetch_vector(const RankingSetup *setup, ItemPointerData tid, Datum *vector)
 	return !isnull;
 }
 
-/* The distances of the k nearest rows other than the one asked about, which is too easy. */
+/*
+ * Write the distances of up to k rows nearest to the query, and return their number.  The row
+ * "own", which the query came from, is left out as too easy to find.
+ */
 static int
 search_distances(const RankingSetup *setup, Datum query, ItemPointerData own, int k, bool exact,
 				 double *distances)
@@ -142,6 +154,10 @@ search_distances(const RankingSetup *setup, Datum query, ItemPointerData own, in
 	return count;
 }
 
+/*
+ * recall(index, k, samples): the share of the true k nearest rows that searches find, with a sample
+ * of the index's own vectors as queries.  NULL if there is nothing to find.
+ */
 Datum
 pushidx_recall(PG_FUNCTION_ARGS)
 {
@@ -170,7 +186,7 @@ pushidx_recall(PG_FUNCTION_ARGS)
 			ItemPointerData own = setup.slot->tts_tid;
 			int count = search_distances(&setup, query, own, k, true, truth);
 
-			/* A row that ties with the last true one is as good as that. */
+			/* A row that ties with the last true neighbour counts as a hit. */
 			for (int j = search_distances(&setup, query, own, k, setting_exact, found);
 				 j-- > 0 && count > 0;)
 				hits += float8_le(found[j], truth[count - 1]);

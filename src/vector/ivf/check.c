@@ -2,7 +2,7 @@
  * check.c
  *	  Verifying an ivf index's lists, and their share of the fingerprint.
  *
- * Centroids never change and blocks never leave a chain, so none of this needs a lock.
+ * Centroids never change and blocks never leave a chain, so none of this needs a list's lock.
  */
 #include "postgres.h"
 
@@ -12,7 +12,10 @@
 #include "vector/ivf/ivf.h"
 #include "vector/math/hash.h"
 
-/* Encoding a member again must change nothing in its block. */
+/*
+ * Mark as placed each member of the writer's block whose signs are right: encoding it again must
+ * change nothing in the block.  "copy" is room for a block.
+ */
 static void
 place_members(CheckState *check, ListWriter *writer, uint32 number, IvfBlock *copy)
 {
@@ -38,6 +41,7 @@ place_members(CheckState *check, ListWriter *writer, uint32 number, IvfBlock *co
 	}
 }
 
+/* Check a list's centroid and its chain of blocks, and place their members. */
 static void
 check_list(CheckState *check, ListWriter *writer, uint32 list, IvfBlock *copy)
 {
@@ -79,6 +83,7 @@ report_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 	side_report_damage(side, AREA_LISTS, slot, "List %u should not exist.", slot);
 }
 
+/* ivf's SideMethod.check. */
 void
 ivf_check(SideIndex *side, CheckState *check)
 {
@@ -93,6 +98,7 @@ ivf_check(SideIndex *side, CheckState *check)
 	side_walk(side, AREA_LISTS, check->meta.lists, 1, report_list, NULL);
 }
 
+/* Sum a hash of each centroid with its number, and of each row with its list. */
 uint64
 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count)
 {

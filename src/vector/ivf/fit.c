@@ -1,6 +1,6 @@
 /*
  * fit.c
- *	  Choosing centroids: Lloyd's k-means, over the codes of the feed's first vectors.
+ *	  Choosing centroids: Lloyd's k-means, over the codes of the input's first vectors.
  */
 #include "postgres.h"
 
@@ -14,19 +14,22 @@
 #define SAMPLES_PER_LIST 32
 #define ITERATIONS 6
 
-/* The codes that fit in memory are kept.  The others are encoded again in each pass. */
+/*
+ * The vectors that k-means runs over.  The codes that fit in memory are kept, and the others are
+ * encoded again in each pass.
+ */
 typedef struct Sample
 {
 	SideIndex *side;
 	BuildInput *input;
 	int64 count;
-	int64 room;
-	int64 encoded; /* of those that there is room for */
+	int64 room;	   /* for this many codes */
+	int64 encoded; /* codes that are kept so far */
 	Code *codes;
-	Code spare;
+	Code spare; /* for a code that is not kept */
 } Sample;
 
-/* In order, from 0, after input_rewind(). */
+/* Return the code of the nth vector.  After input_rewind(), call this for each n in turn from 0. */
 static const Code *
 sample_next(Sample *sample, int64 n)
 {
@@ -45,7 +48,10 @@ sample_next(Sample *sample, int64 n)
 	return code;
 }
 
-/* A vector less than half the way from one centroid to another need not be compared with that. */
+/*
+ * Return the number of the centroid that is nearest to a code.  A vector that is less than half-way
+ * from one centroid to another need not be compared with the other.
+ */
 int
 ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 {
@@ -69,7 +75,9 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 	return nearest;
 }
 
-/* Of each centroid and those after it, which is all that ivf_nearest() asks for. */
+/*
+ * Fill in skip_below for each centroid and those after it, which is all that ivf_nearest() reads.
+ */
 static void
 measure_centroids(const SideIndex *side, Centroids *centroids)
 {
@@ -84,7 +92,10 @@ measure_centroids(const SideIndex *side, Centroids *centroids)
 	}
 }
 
-/* The first distinct vectors, which are as good as random.  Returns how many there are. */
+/*
+ * Take the first distinct vectors, which are as good as random, as centroids.  Returns how many
+ * there are, up to "count".
+ */
 static int
 choose_starts(SideIndex *side, BuildInput *input, Code *centroids, int count)
 {
@@ -136,13 +147,17 @@ iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
 	measure_centroids(sample->side, centroids);
 }
 
+/*
+ * Return up to "count" centroids for the input's live vectors.  The result does not depend on
+ * maintenance_work_mem, but too little of that is an error.
+ */
 Centroids
 ivf_fit(SideIndex *side, BuildInput *input, int count)
 {
 	int64 width = side->space.width;
 	int64 code_size = 4 * width + (int64) sizeof(Code); /* as palloc may round it */
 
-	/* With few elements for the lists, the table would be large and save little. */
+	/* With few dimensions for so many lists, skip_below would be large and save little. */
 	int64 table_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
 	int64 needed = count * (code_size + width * (int64) sizeof(double)) + table_size;
 	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;

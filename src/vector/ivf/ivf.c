@@ -2,8 +2,9 @@
  * ivf.c
  *	  The ivf method: filling its lists, and emptying them.
  *
- * Whoever changes a list holds its LOCK_INDEX_LIST.  A node is written before its block says
- * that its position is taken.  One that has lost its row is simply written over.
+ * Outside a build, whoever changes a list holds its LOCK_INDEX_LIST.  A node is written before its
+ * block says that its position is taken.  A node that has lost its row is not freed: its position
+ * is given up, and the next insert there writes over it.
  */
 #include "postgres.h"
 
@@ -21,6 +22,7 @@
 /* A search keeps at least this many nodes. */
 #define MIN_SEARCH_WIDTH 16
 
+/* Size the lists and the blocks. ivf keeps nothing of its own in a node. */
 static Size
 lay_out(SideIndex *side)
 {
@@ -52,6 +54,7 @@ read_block_head(Store *store, uint32 number)
 	return head;
 }
 
+/* Make an empty block for a list, not yet in its chain, and return its number. */
 static uint32
 add_block(SideIndex *side, uint32 list)
 {
@@ -66,6 +69,7 @@ add_block(SideIndex *side, uint32 list)
 	return number;
 }
 
+/* Record the block at which inserters should begin to look for room in a list. */
 static void
 set_fill(Store *store, uint32 list, uint32 block)
 {
@@ -75,7 +79,10 @@ set_fill(Store *store, uint32 list, uint32 block)
 	store_commit(edit);
 }
 
-/* The first block of the list that has a position free; if need be, a new last one. */
+/*
+ * Return the first block from "fill" on that has a position free, appending a block to the list if
+ * none has.
+ */
 static uint32
 find_room(SideIndex *side, uint32 list, uint32 fill)
 {
@@ -103,6 +110,9 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 	return number;
 }
 
+/*
+ * Store a vector in a list.  The caller holds the list's LOCK_INDEX_LIST, or is building the index.
+ */
 void
 ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 {
@@ -128,6 +138,7 @@ ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 	store_write(store, AREA_BLOCKS, number, writer->block);
 }
 
+/* ivf's SideMethod.insert.  The nearest centroid is chosen by L2, whatever the index's metric. */
 static void
 insert(SideIndex *side, Entry *entry, const float *vector)
 {
@@ -147,6 +158,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 }
 
+/* For a build: make room for this many lists and vectors.  The caller must then add each list. */
 void
 ivf_reserve(SideIndex *side, uint32 lists, int64 vectors)
 {
@@ -161,6 +173,7 @@ ivf_reserve(SideIndex *side, uint32 lists, int64 vectors)
 	store_commit(edit);
 }
 
+/* For a build: write a list, with its centroid and one empty block. */
 void
 ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid)
 {
@@ -174,6 +187,10 @@ ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid)
 	store_write(&side->store, AREA_LISTS, list, writer->list);
 }
 
+/*
+ * Fit centroids, by default the square root of the number of live vectors, and store each vector in
+ * the list of the nearest.  With no live vector, the index stays unfitted.
+ */
 static void
 build(SideIndex *side, BuildInput *input)
 {
@@ -207,7 +224,10 @@ build(SideIndex *side, BuildInput *input)
 	}
 }
 
-/* Give up the positions of the nodes that have no row, and return whether it has room. */
+/*
+ * Give up the positions of a block's nodes that have no row.  Returns true if the block has room.
+ * The caller holds the list's lock.
+ */
 static bool
 reclaim_block(SideIndex *side, uint32 number, uint32 members)
 {
@@ -235,6 +255,10 @@ reclaim_block(SideIndex *side, uint32 number, uint32 members)
 	return kept != ALL_MEMBERS;
 }
 
+/*
+ * Reclaim each block of a list, and point inserters at the first that has room.  The list's lock is
+ * taken for one block at a time.
+ */
 static void
 reclaim_list(SideIndex *side, uint32 list)
 {
@@ -274,6 +298,7 @@ reclaim(SideIndex *side)
 		reclaim_list(side, list);
 }
 
+/* Return the list that a node is in, or -1 unless this is a fitted ivf index. */
 int
 ivf_list_of(SideIndex *side, uint32 slot)
 {

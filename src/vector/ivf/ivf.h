@@ -2,9 +2,11 @@
  * ivf.h
  *	  The ivf method: each vector is in the list of its nearest centroid.
  *
- * A list is a chain of blocks, and block b holds the signs of nodes 32b to 32b + 31.  A search
- * scans the signs of the nearest lists, and compares only the nodes that look promising.  Until
- * it is fitted, an index has no lists and keeps its nodes as "exact" does.
+ * A list is a chain of blocks, which are slots of AREA_BLOCKS, and block b holds the signs of nodes
+ * 32b to 32b + 31.  A search scans the signs of the nearest lists, and compares only the nodes that
+ * look promising.  Until it is fitted, an index has no lists and keeps its nodes as "exact" does.
+ *
+ * This header is shared by the method's files, and by the functions that inspect an index.
  */
 #ifndef PUSHIDX_IVF_IVF_H
 #define PUSHIDX_IVF_IVF_H
@@ -17,7 +19,7 @@ typedef struct IvfList
 {
 	uint8 in_use;
 	uint8 unused[7];
-	uint32 head;
+	uint32 head; /* the first block */
 	uint32 fill; /* the blocks before this one are full */
 	Coarse coarse;
 	Fine fine;
@@ -29,10 +31,11 @@ typedef struct IvfBlock
 	uint8 in_use;
 	uint8 unused[3];
 	uint32 list;
-	uint32 next;
+	uint32 next;	/* the list's next block, or NO_SLOT */
 	uint32 members; /* a bit for each position that is taken */
 } IvfBlock;
 
+/* Return a list's centroid, whose bytes point into the list. */
 static inline Code
 ivf_centroid(const SideIndex *side, const IvfList *list)
 {
@@ -41,7 +44,7 @@ ivf_centroid(const SideIndex *side, const IvfList *list)
 	return (Code){list->coarse, list->fine, high, high + side->space.width};
 }
 
-/* Between two whole codes, as L2 ranks them. */
+/* Return the L2 score of two whole codes, using the low bytes only if they are very close. */
 static inline double
 ivf_separation(int width, const Code *a, const Code *b)
 {
@@ -52,7 +55,7 @@ ivf_separation(int width, const Code *a, const Code *b)
 	return score;
 }
 
-/* For whoever follows a list, and has come to this block in so many steps. */
+/* Report a cycle if following a list has taken more steps than there are blocks. */
 static inline void
 ivf_require_end(SideIndex *side, uint32 list, uint32 block, uint32 steps)
 {
@@ -60,7 +63,7 @@ ivf_require_end(SideIndex *side, uint32 list, uint32 block, uint32 steps)
 		side_report_damage(side, AREA_BLOCKS, block, "List %u has no end.", list);
 }
 
-/* Room to add a vector in. */
+/* Workspace for adding vectors to lists: copies of a list and a block, and room for two points. */
 typedef struct ListWriter
 {
 	SideIndex *side;
@@ -69,33 +72,33 @@ typedef struct ListWriter
 	double *work;
 } ListWriter;
 
+/* In ivf.c. */
 extern ListWriter *ivf_make_writer(SideIndex *side);
 extern void ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry);
 
-/* For a build: make room for so many lists and vectors, and then add each list in turn. */
 extern void ivf_reserve(SideIndex *side, uint32 lists, int64 vectors);
 extern void ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid);
 
-/* The list that a node is in, or -1. */
 extern int ivf_list_of(SideIndex *side, uint32 slot);
 
+/* The centroids of a build, in local memory. */
 typedef struct Centroids
 {
 	int count;
 	Code *codes;
-	double *skip_below; /* of each pair, a quarter of their separation; or NULL */
+	double *skip_below; /* for each pair, a quarter of their L2 score; or NULL */
 } Centroids;
 
-/* fit.c: up to so many centroids for the feed's live vectors. */
+/* In fit.c. */
 extern Centroids ivf_fit(SideIndex *side, BuildInput *input, int count);
 extern int ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code);
 
-/* check.c and state.c */
+/* In check.c and state.c. */
 extern void ivf_check(SideIndex *side, CheckState *check);
 extern uint64 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 count);
 extern const StateMethod ivf_state_method;
 
-/* search.c */
+/* In search.c. */
 extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count,
 					  Scored *found);
 extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);

@@ -10,13 +10,16 @@
 #include "base/settings.h"
 #include "vector/ivf/ivf.h"
 
-/* More lists are scanned, whatever the setting, until so many times the wanted were seen. */
+/*
+ * Whatever the setting, more lists are scanned until this many times the nodes asked for were seen.
+ */
 #define MIN_SCANNED_FACTOR 4
 
-/* With pushidx.probes unset, a search for ten rows scans so many times the root of the lists. */
+/* With pushidx.probes unset, a search for ten rows scans this many times sqrt(lists) lists. */
 #define DEFAULT_PROBE_FACTOR 3
 #define MIN_DEFAULT_PROBES 16
 
+/* The arguments of ivf_rank_lists(), for its visitor. */
 typedef struct ListChoice
 {
 	const Code *code;
@@ -24,15 +27,17 @@ typedef struct ListChoice
 	Shortlist *lists;
 } ListChoice;
 
+/* One search's progress through its lists. */
 typedef struct ListScan
 {
 	SideIndex *side;
 	LocalCode target;
 	SignTables tables;
 	Shortlist found;
-	int64 scanned;
+	int64 scanned; /* vectors whose signs have been scanned */
 } ListScan;
 
+/* Score a list's centroid, and offer the list to the shortlist. */
 static bool
 rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
@@ -48,6 +53,7 @@ rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
+/* Fill "lists" with the lists whose centroids are nearest to a code, nearest first. */
 void
 ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists)
 {
@@ -60,6 +66,7 @@ ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *list
 		side_report_damage(side, AREA_LISTS, 0, "There is no centroid.");
 }
 
+/* Score a node by its code, and offer it to the result if it has a row. */
 static void
 compare_node(ListScan *scan, uint32 slot)
 {
@@ -77,7 +84,10 @@ compare_node(ListScan *scan, uint32 slot)
 	store_release(view);
 }
 
-/* Returns the next block. */
+/*
+ * Guess the scores of a block's members from their signs, and compare the codes of those that could
+ * enter the result.  Returns the next block of the list.
+ */
 static uint32
 scan_block(ListScan *scan, uint32 number, double centroid_score)
 {
@@ -108,6 +118,7 @@ scan_block(ListScan *scan, uint32 number, double centroid_score)
 	return block.next;
 }
 
+/* Scan every block of a list. */
 static void
 scan_list(ListScan *scan, uint32 list)
 {
@@ -127,7 +138,10 @@ scan_list(ListScan *scan, uint32 list)
 	}
 }
 
-/* Far neighbours lie in more lists than near ones do. */
+/*
+ * Return how many lists to scan.  That grows with the rows wanted, as far neighbours lie in more
+ * lists than near ones do.
+ */
 static int
 choose_probes(const SideIndex *side, int64 wanted)
 {
@@ -141,6 +155,7 @@ choose_probes(const SideIndex *side, int64 wanted)
 	return Min(probes, side->store.meta.lists);
 }
 
+/* ivf's SideMethod.search. */
 int
 ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {

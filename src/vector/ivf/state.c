@@ -1,12 +1,15 @@
 /*
  * state.c
  *	  An ivf index's saved state: its centroids.  A row's place is its list.
+ *
+ * An index that has not been fitted has no lists, and is saved and adopted by plain_state_method.
  */
 #include "postgres.h"
 
 #include "vector/index/state.h"
 #include "vector/ivf/ivf.h"
 
+/* Write the centroids, and then each row with its list. */
 static void
 save(SideIndex *side, StateIO *io)
 {
@@ -39,6 +42,7 @@ save(SideIndex *side, StateIO *io)
 	}
 }
 
+/* Check the centroids.  The places are the lists. */
 static uint32
 verify(const StateHeader *header, StateIO *io)
 {
@@ -50,6 +54,7 @@ verify(const StateHeader *header, StateIO *io)
 	return Max(header->lists, 1);
 }
 
+/* Make an empty list for each saved centroid. */
 static void
 load(Adoption *adoption, StateIO *io)
 {

@@ -13,7 +13,7 @@
 /* Stopping to look at a checkpoint pays only after about this many elements. */
 #define CHECKPOINT_SPACING 192
 
-/* A code's length, and how far it can be from its vector. */
+/* A code's length, and how far the code can be from its vector. */
 typedef struct Magnitude
 {
 	double length;
@@ -33,13 +33,17 @@ fine_magnitude(const Code *code)
 					   code->coarse.scale * code->fine.error};
 }
 
+/* Return how far the product of two codes can be from that of their vectors. */
 static inline double
 product_error(Magnitude a, Magnitude b)
 {
 	return a.error * b.length + b.error * a.length + a.error * b.error;
 }
 
-/* "size" is that of the terms which the operator adds up, as the distance measures them. */
+/*
+ * Widen bounds by what the operator may lose to rounding.  "size" bounds the terms that the
+ * operator adds up, in the units of the distance.
+ */
 static inline Bounds
 allow_for_rounding(const Space *space, Bounds bounds, double size)
 {
@@ -52,6 +56,7 @@ allow_for_rounding(const Space *space, Bounds bounds, double size)
 	return (Bounds){bounds.lower - slack, bounds.upper + slack};
 }
 
+/* Turn the score of the target's code "a" and another code "b" into bounds on the distance. */
 static inline Bounds
 bounds_from_score(const Space *space, const Target *target, double score, Magnitude a, Magnitude b)
 {
@@ -74,6 +79,7 @@ bounds_from_score(const Space *space, const Target *target, double score, Magnit
 		space, (Bounds){bounds.lower * bounds.lower / 2, bounds.upper * bounds.upper / 2}, 1);
 }
 
+/* Score two fine codes. */
 double
 code_fine_score(Metric metric, int width, const Code *a, const Code *b)
 {
@@ -86,6 +92,7 @@ code_fine_score(Metric metric, int width, const Code *a, const Code *b)
 							   kernel->dot(a->high, b->high, width) + (mixed + lows) / LOW_STEPS);
 }
 
+/* Bound the distance from the target, by a coarse code. */
 Bounds
 code_bounds(const Space *space, const Target *target, const Code *code)
 {
@@ -94,6 +101,7 @@ code_bounds(const Space *space, const Target *target, const Code *code)
 		coarse_magnitude(&target->code.coarse), coarse_magnitude(&code->coarse));
 }
 
+/* Bound the distance from the target, by a fine code. */
 Bounds
 code_fine_bounds(const Space *space, const Target *target, const Code *code)
 {
@@ -102,7 +110,7 @@ code_fine_bounds(const Space *space, const Target *target, const Code *code)
 							 fine_magnitude(&target->code), fine_magnitude(code));
 }
 
-/* The least distance of two vectors with these norms, whose product is at most this. */
+/* Return the least distance of two vectors that have these norms and at most this product. */
 static inline double
 least_distance(const Space *space, double a_norm, double b_norm, double product)
 {
@@ -115,7 +123,11 @@ least_distance(const Space *space, double a_norm, double b_norm, double product)
 	return allow_for_rounding(space, (Bounds){least, least}, size).lower;
 }
 
-/* After a checkpoint, the rest of a product is at most the product of the rest of the norms. */
+/*
+ * Like code_bounds(), in a space with no centre, but give up as soon as the lower bound is past
+ * "limit".  That bound is then no greater than it would have become.  After a checkpoint, the rest
+ * of a product is at most the product of the norms of the two tails.
+ */
 Bounds
 code_bounds_early(const Space *space, const Target *target, const Code *code,
 				  const Checkpoints *checkpoints, double limit)

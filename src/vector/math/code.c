@@ -1,6 +1,6 @@
 /*
  * code.c
- *	  Vectors as bytes.
+ *	  Encoding vectors as bytes, and decoding them.
  */
 #include <math.h>
 #include <string.h>
@@ -8,19 +8,20 @@
 #include "vector/math/code.h"
 #include "vector/math/rotation.h"
 
-/* Adding this and taking it away again rounds a float to an integer. */
+/* Adding this to a float and then subtracting it rounds the float to an integer. */
 #define ROUNDER 12582912.0F
 
 /* A float is rounded up by multiplying with this first. */
 #define ROUND_UP (1 + 1e-6)
 
+/* Return the number of high bytes, and of low bytes, in a code. */
 int
 code_width(int dims)
 {
 	return (dims + WIDTH_MULTIPLE - 1) / WIDTH_MULTIPLE * WIDTH_MULTIPLE;
 }
 
-/* Compared as integers, which vectorises. */
+/* Return the largest absolute value.  The floats are compared as integers, which vectorises. */
 static float
 largest_magnitude(const float *values, int count)
 {
@@ -39,7 +40,7 @@ largest_magnitude(const float *values, int count)
 	return result;
 }
 
-/* Fill in what follows from the bytes. */
+/* Compute a code's squares and errors from its bytes. */
 static void
 measure(int width, Code *code)
 {
@@ -54,7 +55,7 @@ measure(int width, Code *code)
 	code->coarse.error = (float) ((sqrt(low_squares) + code->fine.error) * ROUND_UP);
 }
 
-/* Encode the scratch vector, whose elements are in this unit and are not tiny. */
+/* Encode the scratch vector, whose elements are in multiples of "unit" and are not tiny. */
 static void
 quantize(const Space *space, double unit, Code *code)
 {
@@ -78,7 +79,10 @@ quantize(const Space *space, double unit, Code *code)
 	measure(width, code);
 }
 
-/* Of the vector, scaled and moved.  The sums are independent, so that they vectorise. */
+/*
+ * Return the squared length of vector * factor - centre.  The sums are independent, so that they
+ * vectorise.
+ */
 static double
 squares_from(const float *vector, double factor, const float *centre, int dims)
 {
@@ -96,6 +100,10 @@ squares_from(const float *vector, double factor, const float *centre, int dims)
 	return sum;
 }
 
+/*
+ * Encode a vector relative to "centre", or to the origin if that is NULL.  It is rotated if the
+ * space has a centre.
+ */
 static void
 encode(const Space *space, const float *vector, const float *centre, Code *code)
 {
@@ -117,13 +125,17 @@ encode(const Space *space, const float *vector, const float *centre, Code *code)
 	quantize(space, unit, code);
 }
 
+/* Encode a vector to be stored.  It must be finite, and not zero under cosine. */
 void
 code_encode(const Space *space, const float *vector, Code *code)
 {
 	encode(space, vector, space->centre, code);
 }
 
-/* An inner product is not the same after moving both sides, so its target stays put. */
+/*
+ * Encode a vector to be searched for.  Moving both sides would change an inner product, so for that
+ * metric the target is not moved, and the centre's part goes in its offset.
+ */
 void
 code_encode_target(const Space *space, const float *vector, Target *target)
 {
@@ -135,6 +147,7 @@ code_encode_target(const Space *space, const float *vector, Target *target)
 		code_checkpoints(vector, space->dims, &target->checkpoints);
 }
 
+/* Compute a vector's checkpoints. */
 void
 code_checkpoints(const float *vector, int dims, Checkpoints *checkpoints)
 {
@@ -152,6 +165,7 @@ code_checkpoints(const float *vector, int dims, Checkpoints *checkpoints)
 		checkpoints->shares[i] = squares[0] > 0 ? (float) sqrt(squares[i] / squares[0]) : 0;
 }
 
+/* Encode a point of the rotated space, which has "width" elements. */
 void
 code_from_point(const Space *space, const double *point, Code *code)
 {
@@ -164,6 +178,7 @@ code_from_point(const Space *space, const double *point, Code *code)
 	quantize(space, unit, code);
 }
 
+/* Add a fine code, times a weight, to a point of the rotated space. */
 void
 code_add_to_point(const Space *space, const Code *code, double weight, double *restrict point)
 {
@@ -176,7 +191,7 @@ code_add_to_point(const Space *space, const Code *code, double weight, double *r
 		point[i] += factor * (high[i] * LOW_STEPS + low[i]);
 }
 
-/* For a space with a centre. */
+/* Recover a vector, approximately, from its fine code.  The space must have a centre. */
 void
 code_decode(const Space *space, const Code *code, float *vector)
 {
@@ -194,6 +209,7 @@ code_equal(int width, const Code *a, const Code *b)
 		   memcmp(a->low, b->low, width) == 0;
 }
 
+/* Could encoding have produced this fine code? */
 bool
 code_is_sound(int width, const Code *code)
 {

@@ -2,10 +2,12 @@
  * code.h
  *	  Vectors as bytes, and what two codes prove about the true distance.
  *
- * A vector is normalised if the metric is cosine, moved to the index's centre, rotated, and
- * kept as scale * (high + low / 254).  The high bytes alone are the coarse code, which is
- * enough to find one's way.  With the low bytes it is the fine code.  Each knows how far it
- * can be from the vector, so a comparison yields an interval that holds for certain.
+ * A vector is normalised if the metric is cosine, moved to the index's centre, rotated, and kept as
+ * scale * (high + low / 254).  The high bytes alone are the coarse code, which is enough to guide a
+ * search.  With the low bytes it is the fine code.  Each records how far it can be from the vector,
+ * so a comparison yields an interval that holds for certain.
+ *
+ * The caller supplies the bytes of every Code. code.c encodes, and bounds.c compares.
  */
 #ifndef PUSHIDX_MATH_CODE_H
 #define PUSHIDX_MATH_CODE_H
@@ -19,11 +21,12 @@
 /* More than any vector of floats needs. */
 #define MAX_SCALE 1e45
 
+/* How the vectors of one index are encoded. */
 typedef struct Space
 {
 	Metric metric;
 	int dims;
-	int width; /* of a code */
+	int width; /* of a code: dims, rounded up to a multiple of 32 */
 	uint64_t seed;
 	const float *centre; /* NULL: vectors are neither moved nor rotated */
 	double centre_norm;
@@ -31,20 +34,22 @@ typedef struct Space
 	float *scratch;	 /* of "width" elements */
 } Space;
 
-/* Squares and errors are in units of the scale.  These two structs are stored. */
+/* What is stored beside the high bytes.  Squares and errors are in units of the scale. */
 typedef struct Coarse
 {
 	double scale;
-	int32_t squares;
-	float error;
+	int32_t squares; /* the sum of the squares of the bytes */
+	float error;	 /* the furthest that the code can be from the vector */
 } Coarse;
 
+/* The same for the high and low bytes together.  This is stored too. */
 typedef struct Fine
 {
 	double squares;
 	double error;
 } Fine;
 
+/* A vector's code.  Where only the coarse code is needed, "fine" and "low" may be unset. */
 typedef struct Code
 {
 	Coarse coarse;
@@ -53,7 +58,10 @@ typedef struct Code
 	int8_t *low;
 } Code;
 
-/* The vector's norm, and as shares of it the norms from element i * dims / 8 on.  Stored. */
+/*
+ * A vector's norm, and as shares of that the norms of its tails, from element i * dims / 8 on.
+ * This is stored.
+ */
 typedef struct Checkpoints
 {
 	double norm;
@@ -68,6 +76,7 @@ typedef struct Target
 	Checkpoints checkpoints; /* in a space with no centre */
 } Target;
 
+/* An interval that certainly holds what the distance operator returns. */
 typedef struct Bounds
 {
 	double lower;
@@ -76,17 +85,18 @@ typedef struct Bounds
 
 extern int code_width(int dims);
 
-/* The vector is finite, and not zero under cosine.  The caller supplies the bytes. */
 extern void code_encode(const Space *space, const float *vector, Code *code);
 extern void code_encode_target(const Space *space, const float *vector, Target *target);
 extern void code_checkpoints(const float *vector, int dims, Checkpoints *checkpoints);
 
-/* To and from points of the rotated space, which have "width" elements. */
 extern void code_from_point(const Space *space, const double *point, Code *code);
 extern void code_add_to_point(const Space *space, const Code *code, double weight, double *point);
 extern void code_decode(const Space *space, const Code *code, float *vector);
 
-/* Scores order as distances do: squared lengths, or for METRIC_IP negated products. */
+/*
+ * Return a score, given the product of two codes' bytes.  Scores order as distances do: they are
+ * squared lengths, or for METRIC_IP negated products.
+ */
 static inline double
 code_score_from_dot(Metric metric, double a_scale, double a_squares, double b_scale,
 					double b_squares, double dot)
@@ -98,6 +108,7 @@ code_score_from_dot(Metric metric, double a_scale, double a_squares, double b_sc
 	return a_scale * a_scale * a_squares + b_scale * b_scale * b_squares - 2 * product;
 }
 
+/* Score two coarse codes. */
 static inline double
 code_score(Metric metric, int width, const Code *a, const Code *b)
 {
@@ -105,7 +116,7 @@ code_score(Metric metric, int width, const Code *a, const Code *b)
 							   b->coarse.squares, kernel->dot(a->high, b->high, width));
 }
 
-/* Are they so close that the coarse codes' own errors drown their score? */
+/* Are two coarse codes so close that their own errors make their score meaningless? */
 static inline bool
 code_score_is_imprecise(Metric metric, double score, const Coarse *a, const Coarse *b)
 {
@@ -117,17 +128,11 @@ code_score_is_imprecise(Metric metric, double score, const Coarse *a, const Coar
 extern double code_fine_score(Metric metric, int width, const Code *a, const Code *b);
 extern bool code_equal(int width, const Code *a, const Code *b);
 
-/* Could encoding have produced it? */
 extern bool code_is_sound(int width, const Code *code);
 
-/* Bounds on what the distance operator returns. */
 extern Bounds code_bounds(const Space *space, const Target *target, const Code *code);
 extern Bounds code_fine_bounds(const Space *space, const Target *target, const Code *code);
 
-/*
- * Coarse bounds in a space with no centre.  Gives up as soon as the lower one is past the
- * limit; it is then no greater than it would have become.
- */
 extern Bounds code_bounds_early(const Space *space, const Target *target, const Code *code,
 								const Checkpoints *checkpoints, double limit);
 

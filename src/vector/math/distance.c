@@ -18,6 +18,7 @@ term(float a, float b, bool difference)
 	return difference ? ((double) a - b) * ((double) a - b) : (double) a * b;
 }
 
+/* Sum the squared differences of the elements, or else their products. */
 static inline double
 sum_terms(const float *a, const float *b, int dims, bool difference)
 {
@@ -47,6 +48,7 @@ distance_l2(const float *a, const float *b, int dims)
 	return sqrt(sum_terms(a, b, dims, true));
 }
 
+/* Return the cosine of the angle, within -1..1, or NaN if either vector is zero. */
 double
 distance_similarity(const float *a, const float *b, int dims)
 {
@@ -58,6 +60,7 @@ distance_similarity(const float *a, const float *b, int dims)
 	return similarity < -1 ? -1 : similarity;
 }
 
+/* Hash a vector.  Under cosine it is normalised first, so that only its direction counts. */
 uint64_t
 distance_hash(Metric metric, uint64_t seed, const float *vector, int dims)
 {

@@ -10,7 +10,7 @@
 
 #include <stdint.h>
 
-/* Also the strategy numbers of the ordering operators. */
+/* The distances.  These numbers are stored, and are the ordering operators' strategy numbers. */
 typedef enum Metric
 {
 	METRIC_L2 = 1,
@@ -21,10 +21,8 @@ typedef enum Metric
 extern double distance_dot(const float *a, const float *b, int dims);
 extern double distance_l2(const float *a, const float *b, int dims);
 
-/* Within -1..1, or NaN if either vector is zero. */
 extern double distance_similarity(const float *a, const float *b, int dims);
 
-/* The same for vectors that are as one under the metric. */
 extern uint64_t distance_hash(Metric metric, uint64_t seed, const float *vector, int dims);
 
 #endif /* PUSHIDX_MATH_DISTANCE_H */

@@ -22,6 +22,7 @@ dot(const int8_t *a, const int8_t *b, int count)
 	return sum;
 }
 
+/* Kernel.scan, in plain C. */
 static void
 scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
 {
@@ -49,6 +50,7 @@ const Kernel *const kernels[] = {
 
 const Kernel *kernel = &kernel_portable;
 
+/* Return a supported kernel by name, or the best one for "auto"; or NULL if there is none. */
 const Kernel *
 kernel_find(const char *name)
 {

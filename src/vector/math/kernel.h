@@ -14,19 +14,25 @@
 /* Sign codes are scanned this many vectors at a time. */
 #define BLOCK_VECTORS 32
 
-/* Four dimensions' signs, of a whole block; and the table of what each pattern is worth. */
+/*
+ * A group is four dimensions.  It takes 16 bytes for a whole block's signs, and 16 for the table of
+ * what each pattern of four signs is worth.
+ */
 #define GROUP_DIMS 4
 #define GROUP_BYTES 16
 
 /* Sixteen-bit sums of bytes hold this many groups. */
 #define GROUPS_PER_FLUSH 256
 
+/* The inner loops for one instruction set. */
 typedef struct Kernel
 {
 	const char *name;
 	bool (*is_supported)(void);
 
-	/* The elements lie within -127..127, and there are at most 100,000. */
+	/*
+	 * Return the inner product.  The elements lie within -127..127, and there are at most 100,000.
+	 */
 	int32_t (*dot)(const int8_t *a, const int8_t *b, int count);
 
 	/*
@@ -37,12 +43,12 @@ typedef struct Kernel
 	void (*scan)(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums);
 } Kernel;
 
-/* Those of this build, the best first and the portable one last, and then NULL. */
+/* The kernels of this build, the best first and the portable one last, and then NULL. */
 extern const Kernel *const kernels[];
 
+/* The kernel in use, which pushidx.kernel chooses. */
 extern const Kernel *kernel;
 
-/* A supported kernel by name, or the best one for "auto"; NULL if there is none. */
 extern const Kernel *kernel_find(const char *name);
 
 #if defined(__x86_64__) && defined(__GNUC__)

@@ -16,6 +16,7 @@ has_neon(void)
 	return true;
 }
 
+/* Kernel.dot, 16 elements at a time. */
 static int32_t
 dot(const int8_t *a, const int8_t *b, int count)
 {
@@ -41,6 +42,7 @@ add_eight(uint32_t *sums, uint16x8_t words)
 	vst1q_u32(sums + 4, vaddw_high_u16(vld1q_u32(sums + 4), words));
 }
 
+/* Kernel.scan.  It adds in 16 bits, and moves the totals to "sums" before they can overflow. */
 static void
 scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
 {

@@ -40,6 +40,7 @@ fold_halves(__m256i sums)
 	return _mm_add_epi16(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
 }
 
+/* Multiply 32 pairs of bytes, and add the products up in eight 32-bit lanes. */
 static inline AVX2 __m256i
 products(const int8_t *a, const int8_t *b)
 {
@@ -50,6 +51,7 @@ products(const int8_t *a, const int8_t *b)
 		_mm256_set1_epi16(1));
 }
 
+/* Kernel.dot.  The portable kernel takes the last elements, if fewer than 32 are left. */
 static AVX2 int32_t
 dot_avx2(const int8_t *a, const int8_t *b, int count)
 {
@@ -69,8 +71,9 @@ dot_avx2(const int8_t *a, const int8_t *b, int count)
 }
 
 /*
- * Looked-up bytes are added two to a 16-bit word, and the odd ones a second time alone.
- * Taking those out of the first sum leaves the even ones.
+ * Add the totals of 16 vectors to "sums".  scan_avx2() adds looked-up bytes two to a 16-bit word,
+ * and the odd bytes a second time alone.  Taking the odd bytes out of the first sum leaves the even
+ * ones.
  */
 static inline AVX2 void
 add_sixteen(uint32_t *sums, __m128i words, __m128i odd)
@@ -83,6 +86,7 @@ add_sixteen(uint32_t *sums, __m128i words, __m128i odd)
 	_mm256_storeu_si256((__m256i *) (sums + 8), _mm256_add_epi32(load(sums + 8), high));
 }
 
+/* Kernel.scan, two groups at a time.  It moves 16-bit totals to "sums" before they can overflow. */
 static AVX2 void
 scan_avx2(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
 {
@@ -119,6 +123,7 @@ multiply_add(__m512i sums, __m512i a, __m512i b)
 	return _mm512_dpbusd_epi32(sums, _mm512_abs_epi8(a), signed_b);
 }
 
+/* Kernel.dot.  Masked loads take the last elements. */
 static AVX512 int32_t
 dot_avx512(const int8_t *a, const int8_t *b, int count)
 {

@@ -2,8 +2,8 @@
  * rotation.c
  *	  A seeded random rotation, which spreads a vector's length evenly over its elements.
  *
- * Each round flips random signs and applies a Hadamard transform.  That needs a power of
- * two elements, so the rounds take turns on the first and the last so many.
+ * Each round flips random signs and applies a Hadamard transform.  The transform needs a power of
+ * two elements, so the rounds take turns on the longest such prefix and suffix of the vector.
  */
 #include <math.h>
 #include <stdbool.h>
@@ -26,6 +26,7 @@ typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 static const Quad signs[16] = {FOUR_SIGNS(0), FOUR_SIGNS(4), FOUR_SIGNS(8), FOUR_SIGNS(12)};
 
+/* Multiply each element by "factor" and by a sign that follows from the seed and the round. */
 static void
 flip_signs(uint64_t seed, int round, Quad *quads, int length, float factor)
 {
@@ -38,6 +39,7 @@ flip_signs(uint64_t seed, int round, Quad *quads, int length, float factor)
 	}
 }
 
+/* The first two stages of the transform, which stay within one quad. */
 static inline Quad
 mix_within(Quad x)
 {
@@ -45,7 +47,7 @@ mix_within(Quad x)
 	return (Quad){x[2], x[3], x[0], x[1]} + x * (Quad){1, 1, -1, -1};
 }
 
-/* Two stages at once. */
+/* Two stages of the transform at once, across four quads. */
 static inline void
 mix_four(Quad *out, size_t stride, Quad a, Quad b, Quad c, Quad d)
 {
@@ -55,7 +57,7 @@ mix_four(Quad *out, size_t stride, Quad a, Quad b, Quad c, Quad d)
 	out[3 * stride] = (a - b) - (c - d);
 }
 
-/* Its own inverse, but for a factor of the length. */
+/* Apply the Hadamard transform in place.  It is its own inverse, but for a factor of the length. */
 static void
 hadamard(Quad *quads, int length)
 {
@@ -77,6 +79,7 @@ hadamard(Quad *quads, int length)
 	}
 }
 
+/* Rotate a vector in place, or undo that by taking the steps in reverse. */
 static void
 rotate(uint64_t seed, float *vector, int width, bool undo)
 {

@@ -11,6 +11,10 @@
 /* A guess is this many standard errors better than the estimate. */
 #define CONFIDENCE 2.2
 
+/*
+ * Store a vector's signs and factors, relative to its centroid, at a position of a block.  "work"
+ * has room for two points.
+ */
 void
 signs_encode(const Space *space, const Code *code, const Code *centroid, double *work,
 			 SignBlock *block, int position)
@@ -65,6 +69,7 @@ signs_encode(const Space *space, const Code *code, const Code *centroid, double 
 			: 0;
 }
 
+/* Fill in the tables for a target. */
 void
 signs_make_tables(const Space *space, const Code *target, SignTables *tables)
 {
@@ -100,6 +105,10 @@ signs_make_tables(const Space *space, const Code *target, SignTables *tables)
 	tables->origin = -target->coarse.scale * total;
 }
 
+/*
+ * Compute for each position of a block a score that its vector is unlikely to beat, given the
+ * target's score with the centroid.
+ */
 void
 signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
 			const Code *target, double centroid_score, double *restrict guesses)

@@ -13,7 +13,7 @@
 
 #include "vector/math/code.h"
 
-/* Stored, and followed by the signs in the order that Kernel.scan wants. */
+/* The signs of 32 vectors, as stored.  They are in the order that Kernel.scan wants. */
 typedef struct SignBlock
 {
 	double bases[BLOCK_VECTORS];   /* the part of the score that no target changes */
@@ -22,6 +22,7 @@ typedef struct SignBlock
 	uint8_t signs[];
 } SignBlock;
 
+/* For one target, its product with each pattern of signs in each group, rounded to a byte. */
 typedef struct SignTables
 {
 	uint8_t *entries; /* signs_size() bytes, supplied by the caller */
@@ -29,18 +30,17 @@ typedef struct SignTables
 	double origin;
 } SignTables;
 
+/* Return the bytes that a block's signs take, which a target's tables take too. */
 static inline size_t
 signs_size(int width)
 {
 	return (size_t) width / GROUP_DIMS * GROUP_BYTES;
 }
 
-/* "work" has room for two points. */
 extern void signs_encode(const Space *space, const Code *code, const Code *centroid, double *work,
 						 SignBlock *block, int position);
 extern void signs_make_tables(const Space *space, const Code *target, SignTables *tables);
 
-/* Scores that each vector is unlikely to beat, given the target's score with the centroid. */
 extern void signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
 						const Code *target, double centroid_score, double *guesses);
 

@@ -15,7 +15,10 @@
  */
 #define NUM_GUESSES (1 << 18)
 
-/* A guess does not count as a use of the buffer; now and then we look up, so that it stays. */
+/*
+ * An unpinned read does not count as a use of the buffer.  One guess in this many is therefore
+ * forgotten, so that the page is looked up and stays in shared buffers.
+ */
 #define LOOKUP_INTERVAL 128
 
 /* The server tells Valgrind that a buffer is out of bounds unless it is pinned. */
@@ -28,6 +31,7 @@
 /* An inserter moves the area's hint once it has had to pass this many full pages. */
 #define HINT_LAG_PAGES 4
 
+/* A position in the file.  The offset counts from the start of the page's contents. */
 typedef struct Place
 {
 	BlockNumber block;
@@ -36,7 +40,7 @@ typedef struct Place
 
 static Buffer guesses[NUM_GUESSES];
 
-/* It is not positive if the page is to be looked up. */
+/* Return where we remember a block's buffer.  A value that is not positive means "look it up". */
 static inline Buffer *
 guess_for(const Store *store, BlockNumber block)
 {
@@ -48,6 +52,7 @@ guess_for(const Store *store, BlockNumber block)
 	return guess;
 }
 
+/* Pin a block, trying the buffer where it was last seen first. */
 static Buffer
 pin(Store *store, BlockNumber block)
 {
@@ -58,6 +63,7 @@ pin(Store *store, BlockNumber block)
 	return *guess;
 }
 
+/* Return a block's contents in a build's image, or NULL if the image does not cover it. */
 static inline char *
 image_page(const Store *store, BlockNumber block)
 {
@@ -66,11 +72,14 @@ image_page(const Store *store, BlockNumber block)
 	return index < store->image_pages ? store->image + (Size) index * BLCKSZ : NULL;
 }
 
-/* Where a slot has its nth page.  The slot is within the capacity. */
+/* Return the place of the given page ("part") of a slot, which must be within the capacity. */
 static inline Place
 place_of(const AreaMap *map, uint32 slot, uint32 part)
 {
-	/* This is slot / per_page, exactly; dividing takes a quarter as long as comparing codes. */
+	/*
+	 * This is exactly slot / per_page.  A division would take a quarter as long as comparing two
+	 * codes.
+	 */
 	uint32 group = (uint32) ((slot + 0.5) * map->per_page_inverse);
 	uint32 page = group * map->span + part;
 	int low = 0;
@@ -85,7 +94,7 @@ place_of(const AreaMap *map, uint32 slot, uint32 part)
 				   (slot - group * map->per_page) * map->slot_size};
 }
 
-/* A link may lead into an extent that is newer than our map. */
+/* Does the slot exist?  This may refresh the store, as a link can lead into a new extent. */
 bool
 store_has_slot(Store *store, Area area, uint32 slot)
 {
@@ -94,6 +103,7 @@ store_has_slot(Store *store, Area area, uint32 slot)
 	return slot < store->areas[area].capacity;
 }
 
+/* Like place_of(), for any slot number.  A slot that does not exist is reported as damage. */
 static inline Place
 locate(Store *store, Area area, uint32 slot, uint32 part)
 {
@@ -103,12 +113,14 @@ locate(Store *store, Area area, uint32 slot, uint32 part)
 	return place_of(&store->areas[area], slot, part);
 }
 
+/* Return the block in which a slot begins. */
 BlockNumber
 store_block_of(Store *store, Area area, uint32 slot)
 {
 	return locate(store, area, slot, 0).block;
 }
 
+/* Share-lock the page of a place, unless it is in a build's image. */
 static inline View
 view_place(Store *store, Place place)
 {
@@ -120,7 +132,10 @@ view_place(Store *store, Place place)
 		LockBuffer(view.buffer, BUFFER_LOCK_SHARE);
 		view.data = PageGetContents(BufferGetPage(view.buffer));
 
-		/* A zeroed page would pass for free slots.  Its header is a cache miss away. */
+		/*
+		 * A zeroed page would pass for free slots.  Reading its header costs a cache miss, so check
+		 * only when the slot looks free.
+		 */
 		if (unlikely(view.data[place.offset] == 0))
 			store_require_written(store, view.buffer);
 	}
@@ -128,6 +143,7 @@ view_place(Store *store, Place place)
 	return view;
 }
 
+/* Return where a slot probably is in memory.  The data pointer is NULL if we have no guess. */
 UnpinnedRead
 store_locate_unpinned(Store *store, Area area, uint32 slot)
 {
@@ -148,6 +164,7 @@ store_locate_unpinned(Store *store, Area area, uint32 slot)
 						  place.block};
 }
 
+/* Copy "length" bytes from "offset" in a slot, locking one page at a time. */
 void
 store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length)
 {
@@ -165,6 +182,10 @@ store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size l
 	}
 }
 
+/*
+ * Return a whole slot for reading; the caller must store_release() it.  A slot that spans pages is
+ * copied and holds no lock, and the copy lasts until the area's next view.
+ */
 View
 store_view(Store *store, Area area, uint32 slot)
 {
@@ -176,13 +197,17 @@ store_view(Store *store, Area area, uint32 slot)
 	return (View){map->copy, InvalidBuffer};
 }
 
-/* As far as it lies on its first page.  Holding that keeps the slot in use, or free. */
+/*
+ * Like store_view(), but for only the part on the slot's first page, which is always locked.  That
+ * keeps the slot in use, or keeps it free.
+ */
 View
 store_view_start(Store *store, Area area, uint32 slot)
 {
 	return view_place(store, locate(store, area, slot, 0));
 }
 
+/* Begin to change the page of a place.  The edit's data points at the place. */
 static PageEdit
 edit_place(Store *store, Place place)
 {
@@ -194,12 +219,14 @@ edit_place(Store *store, Place place)
 	return edit;
 }
 
+/* Begin to change the part of a slot that lies on its first page. */
 PageEdit
 store_edit(Store *store, Area area, uint32 slot)
 {
 	return edit_place(store, locate(store, area, slot, 0));
 }
 
+/* Finish an edit of a slot by writing all of it: any further pages, and the first page last. */
 void
 store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit, const void *data)
 {
@@ -218,13 +245,17 @@ store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit, const voi
 	store_commit(edit);
 }
 
+/* Write a whole slot. */
 void
 store_write(Store *store, Area area, uint32 slot, const void *data)
 {
 	store_commit_slot(store, area, slot, store_edit(store, area, slot), data);
 }
 
-/* We saw no free slot before this one; that still holds unless VACUUM has freed some since. */
+/*
+ * Record in the metapage that we saw no free slot before "to".  That is still true unless VACUUM
+ * has freed slots since we read "rewinds".
+ */
 static void
 advance_hint(Store *store, Area area, uint32 rewinds, uint32 to)
 {
@@ -237,7 +268,7 @@ advance_hint(Store *store, Area area, uint32 rewinds, uint32 to)
 	store_commit(edit);
 }
 
-/* The first free slot from this one on, or the capacity. */
+/* Return the first free slot from this one on, or the capacity if there is none. */
 static uint32
 find_free(Store *store, const AreaMap *map, uint32 slot)
 {
@@ -256,7 +287,10 @@ find_free(Store *store, const AreaMap *map, uint32 slot)
 	return slot;
 }
 
-/* Inserters write to the metapage only now and then, so they do not queue for it. */
+/*
+ * Find a free slot and begin to edit it.  Returns false if the area has none, as far as we have
+ * mapped it.  The hint is moved only now and then, so that inserters do not queue for the metapage.
+ */
 bool
 store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit)
 {
@@ -276,7 +310,10 @@ store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit)
 	return false;
 }
 
-/* Let inserters find the slots that have been freed, also by a VACUUM that was cut short. */
+/*
+ * Move the hint back so that inserters find the freed slots, including any that an interrupted
+ * VACUUM freed.
+ */
 void
 store_rewind_hint(Store *store, Area area)
 {
@@ -288,7 +325,7 @@ store_rewind_hint(Store *store, Area area)
 	store_commit(edit);
 }
 
-/* A build has filled the first so many slots. */
+/* Move the hint past the first "count" slots, which a build has filled. */
 void
 store_skip_used(Store *store, Area area, uint32 count)
 {

@@ -1,6 +1,13 @@
 /*
  * slot.h
- *	  x
+ *	  Reading and writing the slots of a store.
+ *
+ * A slot whose first byte is zero is free.  A slot that is too large for a page spans several.  Its
+ * first page is read first and written last, so a reader that finds the slot in use also finds the
+ * rest of it.
+ *
+ * A slot can be read in three ways: copied by store_read(), in place under a shared page lock as a
+ * View, or with no pin or lock as an UnpinnedRead, which may only guide a search.
  */
 #ifndef PUSHIDX_PAGE_SLOT_H
 #define PUSHIDX_PAGE_SLOT_H
@@ -9,16 +16,16 @@
 
 #include "vector/page/store.h"
 
-/* A slot that is held still for reading, with any that follow it on its page. */
+/* A slot that cannot change until store_release(), with any that follow it on its page. */
 typedef struct View
 {
 	const char *data;
-	Buffer buffer;
+	Buffer buffer; /* share-locked; invalid for a copy, or in a build's image */
 } View;
 
 /*
- * Where a slot probably starts; NULL if there is no telling.  Its page is neither pinned nor
- * locked, so any bytes may be there.  See unpinned_confirm().
+ * Where a slot probably is in memory.  Its page is neither pinned nor locked, so any bytes may be
+ * there.  See unpinned_confirm().
  */
 typedef struct UnpinnedRead
 {
@@ -34,7 +41,7 @@ extern View store_view(Store *store, Area area, uint32 slot);
 extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
 
-/* Start so many bytes on their way into the CPU's cache. */
+/* Start to fetch the slot's first bytes into the CPU's cache.  Any address is harmless for that. */
 static inline void
 unpinned_prefetch(UnpinnedRead unpinned, Size length)
 {
@@ -42,7 +49,10 @@ unpinned_prefetch(UnpinnedRead unpinned, Size length)
 		__builtin_prefetch(unpinned.data + offset);
 }
 
-/* May the slot be read where it was glimpsed?  A build must not depend on chance. */
+/*
+ * May the slot be read without a pin?  It must have a probable place and lie on one page.  A build
+ * reads only its own image that way, since what it builds must not depend on chance.
+ */
 static inline bool
 unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)
 {
@@ -51,12 +61,12 @@ unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)
 }
 
 /*
- * After such a read: does the buffer hold the slot's page?
+ * After an unpinned read, check that the buffer holds the slot's page.
  *
  * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
- * that all searches share.  This only reads.  It does not notice a slot being rewritten, or a page
- * that came back to its old buffer in mid-read, so what it confirms may guide a search, but must
- * never be used as an address, stored, or returned.
+ * that all searches share.  This check only reads.  It does not notice a slot being rewritten, or a
+ * page that came back to its old buffer in mid-read.  So a value that it confirms may guide a
+ * search, but must never be used as an address, stored, or returned.
  */
 static inline bool
 unpinned_confirm(const Store *store, UnpinnedRead unpinned)
@@ -89,15 +99,12 @@ store_release(View view)
 		UnlockReleaseBuffer(view.buffer);
 }
 
-/* An edit's data is the start of the slot, as far as it lies on its first page. */
 extern PageEdit store_edit(Store *store, Area area, uint32 slot);
 
-/* Write a whole slot, by itself or to finish an edit of it. */
 extern void store_write(Store *store, Area area, uint32 slot, const void *data);
 extern void store_commit_slot(Store *store, Area area, uint32 slot, PageEdit edit,
 							  const void *data);
 
-/* Begin to edit a free slot; false if the area has none. */
 extern bool store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit);
 extern void store_skip_used(Store *store, Area area, uint32 count);
 extern void store_rewind_hint(Store *store, Area area);

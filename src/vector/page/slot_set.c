@@ -17,6 +17,7 @@ allocate(SlotSet *set, int bits, MemoryContext context)
 	slot_set_clear(set);
 }
 
+/* Make an empty set in the current memory context, sized for about "expected" slots. */
 void
 slot_set_init(SlotSet *set, uint32 expected)
 {
@@ -30,6 +31,7 @@ slot_set_clear(SlotSet *set)
 	set->count = 0;
 }
 
+/* Double the table.  Only slot_set_add() calls this. */
 void
 slot_set_grow(SlotSet *set)
 {

@@ -7,6 +7,7 @@
 
 #include "vector/page/store.h"
 
+/* An open-addressed hash table that is kept at most half full. */
 typedef struct SlotSet
 {
 	uint32 *cells; /* NO_SLOT in the free ones */
@@ -18,7 +19,10 @@ extern void slot_set_init(SlotSet *set, uint32 expected);
 extern void slot_set_clear(SlotSet *set);
 extern void slot_set_grow(SlotSet *set);
 
-/* The slot's cell, or else the free one where it belongs.  No branch tells which it is. */
+/*
+ * Return the slot's cell, or else the free one where it belongs.  The loop tests for both with one
+ * comparison, which saves a branch that the CPU could not predict.
+ */
 static inline uint32 *
 slot_set_cell(const SlotSet *set, uint32 slot)
 {
@@ -36,7 +40,7 @@ slot_set_contains(const SlotSet *set, uint32 slot)
 	return *slot_set_cell(set, slot) == slot;
 }
 
-/* False if it was there already. */
+/* Add a slot.  Returns false if it was in the set already. */
 static inline bool
 slot_set_add(SlotSet *set, uint32 slot)
 {

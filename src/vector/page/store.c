@@ -1,6 +1,6 @@
 /*
  * store.c
- *	  The store's file: its metapage, the growth of its areas, and writing out a build.
+ *	  An index's file: its metapage, the growth of its areas, and logging changes to pages.
  */
 #include "postgres.h"
 
@@ -20,6 +20,7 @@
 #define GROWTH_DIVISOR 32
 #define MIN_GROWTH_PAGES 8
 
+/* An entry in the metapage's list, as stored. */
 typedef struct Extent
 {
 	BlockNumber block;
@@ -29,12 +30,13 @@ typedef struct Extent
 #define AREA_BITS 3
 #define AREA_MASK ((1 << AREA_BITS) - 1)
 
-/* An extent of this size has no pages.  It retires all before it, but for those of odd rows. */
+/* An extent of this size has no pages.  It retires all earlier extents except AREA_ODD_ROWS's. */
 #define RESTART_MARK AREA_MASK
 
 #define MAX_EXTENT_PAGES (PG_UINT32_MAX >> AREA_BITS)
 #define MAX_EXTENTS ((PAGE_CAPACITY - sizeof(Meta)) / sizeof(Extent))
 
+/* Raise the error for a damaged index.  The block is InvalidBlockNumber if it is not known. */
 void
 store_report_damage(const Store *store, BlockNumber block, const char *format, ...)
 {
@@ -52,7 +54,10 @@ store_report_damage(const Store *store, BlockNumber block, const char *format, .
 			 errdetail_internal("%s", detail), errhint("REINDEX it.")));
 }
 
-/* Every size and address follows from the metapage, so it is checked even if no other page is. */
+/*
+ * The checksum of the metapage.  Every size and address follows from that page, so it has a
+ * checksum even if the cluster has none.
+ */
 static uint32
 meta_checksum(const Meta *meta)
 {
@@ -66,14 +71,14 @@ meta_checksum(const Meta *meta)
 	return crc;
 }
 
-/* WAL leaves out what lies past pd_lower, so a page is declared full once it is written to. */
+/* Declare a page full before writing to it, as WAL leaves out what lies past pd_lower. */
 static inline void
 mark_page_used(Page page)
 {
 	((PageHeader) page)->pd_lower = ((PageHeader) page)->pd_upper;
 }
 
-/* Make a locked page an empty one, or the metapage, and release it. */
+/* Make a locked page an empty one, or the metapage if "meta" is given, and release it. */
 static void
 init_page(Buffer buffer, const Meta *meta, bool log)
 {
@@ -96,6 +101,7 @@ init_page(Buffer buffer, const Meta *meta, bool log)
 	UnlockReleaseBuffer(buffer);
 }
 
+/* Write the metapage of an empty fork.  The main fork's is logged when its build ends. */
 void
 store_create(Relation rel, ForkNumber fork, const Meta *meta)
 {
@@ -114,6 +120,7 @@ compute_capacity(AreaMap *map)
 	map->capacity = Min(slots, NO_SLOT);
 }
 
+/* Append an extent's pages to the map of its area. */
 static void
 map_extent(Store *store, Extent extent)
 {
@@ -132,7 +139,10 @@ map_extent(Store *store, Extent extent)
 	compute_capacity(map);
 }
 
-/* Extents are only ever added, so we go on from the last one we know.  False at a restart. */
+/*
+ * Map the extents that we do not know yet; extents are only ever appended.  Returns false on
+ * reaching a restart mark.
+ */
 static bool
 map_extents(Store *store, const Meta *meta)
 {
@@ -147,7 +157,7 @@ map_extents(Store *store, const Meta *meta)
 	return true;
 }
 
-/* The metapage, verified and locked for reading. */
+/* Return the metapage, verified, with a shared lock on *buffer. */
 static const Meta *
 read_meta(Store *store, Buffer *buffer)
 {
@@ -169,7 +179,11 @@ read_meta(Store *store, Buffer *buffer)
 	return meta;
 }
 
-/* Past a restart, the metapage describes other pages than ours, and only VACUUM's counts apply. */
+/*
+ * Read the metapage again, to learn of new extents and values.  If the store has been restarted
+ * since we opened it, the metapage describes other pages than ours, and only VACUUM's counts are
+ * taken.
+ */
 void
 store_refresh(Store *store)
 {
@@ -183,6 +197,10 @@ store_refresh(Store *store)
 	UnlockReleaseBuffer(buffer);
 }
 
+/*
+ * Open a file of the index, mapping the extents that follow the last restart.  If "building",
+ * changes are not logged until store_finish_build().
+ */
 void
 store_open(Store *store, Relation rel, Oid file, bool building)
 {
@@ -204,6 +222,7 @@ store_open(Store *store, Relation rel, Oid file, bool building)
 	UnlockReleaseBuffer(buffer);
 }
 
+/* Tell the store how large an area's slots are.  The size is not stored, but follows from Meta. */
 void
 store_set_slot_size(Store *store, Area area, Size size)
 {
@@ -218,6 +237,7 @@ store_set_slot_size(Store *store, Area area, Size size)
 	compute_capacity(map);
 }
 
+/* Lock a pinned page exclusively, and begin to change it.  The edit takes over the pin. */
 PageEdit
 store_edit_buffer(Store *store, Buffer buffer)
 {
@@ -236,6 +256,7 @@ store_edit_buffer(Store *store, Buffer buffer)
 	return edit;
 }
 
+/* Begin to change the metapage.  This does not update store->meta. */
 PageEdit
 store_edit_meta(Store *store)
 {
@@ -245,7 +266,7 @@ store_edit_meta(Store *store)
 	return edit;
 }
 
-/* So that a count and what it counts change in one record.  Not for a build. */
+/* Add the metapage to an edit, so that a count and what it counts change in one WAL record. */
 void
 store_include_meta(Store *store, PageEdit *edit)
 {
@@ -255,6 +276,7 @@ store_include_meta(Store *store, PageEdit *edit)
 	edit->meta = (Meta *) PageGetContents(GenericXLogRegisterBuffer(edit->log, edit->second, 0));
 }
 
+/* Apply and log an edit, and release its pages. */
 void
 store_commit(PageEdit edit)
 {
@@ -271,7 +293,7 @@ store_commit(PageEdit edit)
 	UnlockReleaseBuffer(edit.buffer);
 }
 
-/* Nothing has been changed, or included. */
+/* Give up an edit that has changed nothing and has not included the metapage. */
 void
 store_cancel(PageEdit edit)
 {
@@ -281,7 +303,7 @@ store_cancel(PageEdit edit)
 		UnlockReleaseBuffer(edit.buffer);
 }
 
-/* Returns its length. */
+/* Return the file's length in blocks, or report that it is shorter than its extents. */
 static BlockNumber
 require_whole_file(Store *store)
 {
@@ -293,6 +315,7 @@ require_whole_file(Store *store)
 	return blocks;
 }
 
+/* Report damage if any page of the current extents is missing or zeroed. */
 void
 store_check_pages(Store *store)
 {
@@ -318,6 +341,7 @@ store_check_pages(Store *store)
 	}
 }
 
+/* Raise an error unless the metapage can list another extent of this size. */
 static void
 require_room(const Store *store, uint64 pages)
 {
@@ -329,8 +353,8 @@ require_room(const Store *store, uint64 pages)
 }
 
 /*
- * Make a block past the last extent an empty page.  An attempt to grow that was cut short may have
- * left it so, or after a crash may have left it zeroed.
+ * Make a block past the last extent an empty page.  The block may exist already if an earlier
+ * attempt to grow was cut short; it is then empty, or after a crash perhaps zeroed.
  */
 static void
 prepare_page(Store *store, BlockNumber block, bool exists)
@@ -347,7 +371,10 @@ prepare_page(Store *store, BlockNumber block, bool exists)
 		UnlockReleaseBuffer(buffer);
 }
 
-/* An extent begins where the last one ends, so no error or crash on the way leaves pages unused. */
+/*
+ * Add pages to an area, under LOCK_INDEX_GROWTH.  The pages are initialised first and listed last.
+ * An extent begins where the last one ends, so no error or crash on the way leaves pages unused.
+ */
 static void
 add_extent(Store *store, Area area, uint64 pages)
 {
@@ -369,7 +396,12 @@ add_extent(Store *store, Area area, uint64 pages)
 	store_refresh(store);
 }
 
-/* This is one WAL record.  Drift goes on, so that a refit comes to give the old pages back. */
+/*
+ * Retire the pages of every area but AREA_ODD_ROWS, in one WAL record.  The counts of drift are
+ * kept, so that a refit will come and give the old pages back.
+ *
+ * The caller holds LOCK_INDEX_LENGTH exclusively, and must open the store again afterwards.
+ */
 void
 store_restart(Store *store)
 {
@@ -388,7 +420,10 @@ store_restart(Store *store)
 	store_commit(edit);
 }
 
-/* Make the area hold at least this many slots.  The caller holds no page. */
+/*
+ * Make the area hold at least this many slots.  This may wait for LOCK_INDEX_GROWTH, so the caller
+ * must hold no page.
+ */
 void
 store_reserve(Store *store, Area area, uint64 slots)
 {
@@ -415,7 +450,10 @@ store_reserve(Store *store, Area area, uint64 slots)
 	store_unlock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);
 }
 
-/* Keep so many bytes of the blocks from "start" on, which are empty, in this zeroed memory. */
+/*
+ * Let a build keep the blocks from "start" on, which are empty, in "size" bytes of zeroed memory,
+ * the image.  Slots there are read and written without buffers or locks.
+ */
 void
 store_attach_image(Store *store, BlockNumber start, char *image, Size size)
 {
@@ -425,7 +463,7 @@ store_attach_image(Store *store, BlockNumber start, char *image, Size size)
 	store->image_pages = size / BLCKSZ;
 }
 
-/* Move the image into its pages, which have stayed empty. */
+/* Copy the image into its pages, which have stayed empty, and stop using it. */
 void
 store_write_image(Store *store)
 {
@@ -444,7 +482,7 @@ store_write_image(Store *store)
 	store->image_pages = 0;
 }
 
-/* Log the whole index, as nothing of it has been. */
+/* End a build: write out its image, and log the whole file, none of which has been logged yet. */
 void
 store_finish_build(Store *store)
 {

@@ -30,15 +30,17 @@
 #include "vector/am/refit_shmem.h"
 #include "vector/refit/refit.h"
 
+/* One refit.  For a temporary index, the stand-in is the index itself. */
 typedef struct Refit
 {
 	Oid heap;
 	Oid index;
 	Oid stand_in;
 	uint64 seed;
-	bool is_plain; /* it has no expression or predicate, and so reads no other table */
+	bool is_plain; /* no expression or predicate, so the build reads no other table */
 } Refit;
 
+/* Each step is a transaction with an active snapshot, which end_step() commits. */
 static void
 begin_step(void)
 {
@@ -52,7 +54,10 @@ end_step(void)
 	SPI_commit();
 }
 
-/* Spare concurrent builds on other tables from waiting for this step's snapshot. */
+/*
+ * Begin a step whose snapshot, if the index is plain, concurrent builds on other tables need not
+ * wait for.
+ */
 static void
 begin_long_step(const Refit *refit)
 {
@@ -63,7 +68,7 @@ begin_long_step(const Refit *refit)
 	begin_step();
 }
 
-/* Hold a lock through our commits, or let it go.  An error lets it go too. */
+/* Hold REFIT_LOCK on a relation through our commits, or release it.  An error releases it too. */
 static void
 keep_locked(Oid relation, bool keep)
 {
@@ -72,7 +77,10 @@ keep_locked(Oid relation, bool keep)
 	(keep ? LockRelationIdForSession : UnlockRelationIdForSession)(&id, REFIT_LOCK);
 }
 
-/* Wait for the transactions whose lock on a relation conflicts with one that we never take. */
+/*
+ * Wait for the transactions whose lock on a relation conflicts with "mode", without taking that
+ * lock ourselves.  Then commit.
+ */
 static void
 wait_for_lockers(Oid relation, LOCKMODE mode, int phase)
 {
@@ -84,6 +92,7 @@ wait_for_lockers(Oid relation, LOCKMODE mode, int phase)
 	SPI_commit();
 }
 
+/* Wait for the transactions whose snapshots may be older than "limit".  Then commit. */
 static void
 wait_for_snapshots(TransactionId limit, int phase)
 {
@@ -122,6 +131,7 @@ retire_index(Oid heap, Oid index)
 	end_step();
 }
 
+/* Drop an index for which refit_is_leftover() is true, without blocking queries or writes. */
 void
 refit_drop_leftover(Oid heap, Oid index)
 {
@@ -134,7 +144,10 @@ refit_drop_leftover(Oid heap, Oid index)
 	keep_locked(heap, false);
 }
 
-/* The server's index_concurrently_build() would go on to mark the stand-in ready for inserts. */
+/*
+ * Build the stand-in, as the table's owner.  The server's index_concurrently_build() would go on to
+ * mark it ready for inserts.
+ */
 static void
 build_under_snapshot(const Refit *refit)
 {
@@ -149,6 +162,7 @@ build_under_snapshot(const Refit *refit)
 	opened_end(opened);
 }
 
+/* Have the access method build the new file, knowing that it is for a refit. */
 static void
 build_stand_in(const Refit *refit)
 {
@@ -167,7 +181,10 @@ build_stand_in(const Refit *refit)
 	PG_END_TRY();
 }
 
-/* A dead index is left behind when its table changes schema, and must not outlive the old one. */
+/*
+ * Mark the stand-in dead.  A dead index stays behind when its table moves to another schema, so
+ * make it go when its own schema is dropped.
+ */
 static void
 mark_dead(Oid index, Oid schema)
 {
@@ -179,6 +196,9 @@ mark_dead(Oid index, Oid schema)
 	recordDependencyOn(&depender, &referenced, DEPENDENCY_AUTO);
 }
 
+/*
+ * Make the stand-in's catalog entries and empty file, note the seed, and begin to report progress.
+ */
 static void
 create_stand_in(Refit *refit)
 {
@@ -202,7 +222,10 @@ create_stand_in(Refit *refit)
 	opened_end(opened);
 }
 
-/* Add the rows that came during the build.  Returns what every snapshot must be newer than. */
+/*
+ * Add the rows that came during the build.  Returns the XID that every snapshot must be newer than
+ * before the new file is used.
+ */
 static TransactionId
 catch_up(const Refit *refit)
 {
@@ -228,7 +251,10 @@ assign_file(Relation catalog, Oid relation, HeapTuple source)
 	CatalogTupleUpdate(catalog, &tuple->t_self, tuple);
 }
 
-/* Our locks keep both rows from being changed or deleted by anyone else. */
+/*
+ * Exchange the files of the index and its stand-in.  Our locks keep anyone else from changing or
+ * deleting their rows of pg_class.
+ */
 static void
 exchange_files(const Refit *refit)
 {
@@ -243,6 +269,7 @@ exchange_files(const Refit *refit)
 	table_close(catalog, RowExclusiveLock);
 }
 
+/* Drop what earlier refits of this table have left. */
 static void
 drop_leftovers(Oid heap)
 {
@@ -253,6 +280,7 @@ drop_leftovers(Oid heap)
 			refit_drop_leftover(heap, lfirst_oid(cell));
 }
 
+/* Refit an index, by the steps in refit.h. */
 void
 refit_index(Oid heap, Oid index)
 {
@@ -300,6 +328,7 @@ refit_index(Oid heap, Oid index)
 	pgstat_progress_end_command();
 }
 
+/* Refit a temporary index in place and without committing, as no other session can be using it. */
 void
 refit_temporary(Oid heap, Oid index)
 {

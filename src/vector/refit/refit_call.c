@@ -19,7 +19,10 @@
 
 PG_FUNCTION_INFO_V1(pushidx_refit);
 
-/* Lock the index and its table, and return the table. */
+/*
+ * Lock the index and its table, and return the table.  Raises an error unless the caller owns the
+ * index and it can be refitted.
+ */
 static Oid
 require_refittable(Oid index, LOCKMODE mode)
 {
@@ -39,7 +42,7 @@ require_refittable(Oid index, LOCKMODE mode)
 	return heap;
 }
 
-/* The index itself, or those of a partitioned one's partitions. */
+/* Return the index itself or, for a partitioned index, those of its partitions. */
 static List *
 list_wanted(Oid index)
 {
@@ -57,7 +60,10 @@ list_wanted(Oid index)
 	return all;
 }
 
-/* We wait with no snapshot, which another refit of the table would wait for in turn. */
+/*
+ * Refit one index.  Commit first, so as to wait for the locks with no snapshot: another refit of
+ * the table would wait for that snapshot in turn.
+ */
 static void
 refit_wanted(Oid index)
 {
@@ -80,6 +86,7 @@ refit_wanted(Oid index)
 	PG_END_TRY();
 }
 
+/* CALL refit(index).  Only a temporary index can be refitted where we may not commit. */
 Datum
 pushidx_refit(PG_FUNCTION_ARGS)
 {

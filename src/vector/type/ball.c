@@ -17,6 +17,9 @@
 #include "vector/type/ball.h"
 #include "vector/type/vector.h"
 
+/*
+ * Return the index's ordering operator, or InvalidOid unless it is a pushidx index for this metric.
+ */
 Oid
 ball_distance_operator(const IndexOptInfo *index, int metric)
 {
@@ -26,6 +29,11 @@ ball_distance_operator(const IndexOptInfo *index, int metric)
 							   metric);
 }
 
+/*
+ * Return the index condition "column <@> ball(centre, radius)", or NULL unless the centre and the
+ * radius stay the same throughout a scan.  ball() is looked for in the schema of the operator's
+ * function.
+ */
 Expr *
 ball_condition(PlannerInfo *root, IndexOptInfo *index, Node *column, Node *centre, Node *radius)
 {

@@ -13,10 +13,8 @@
 /* There are no statistics to go by.  People ask for the few rows that are close. */
 #define BALL_SELECTIVITY 0.01
 
-/* The index's ordering operator, if it is a pushidx index for this metric. */
 extern Oid ball_distance_operator(const IndexOptInfo *index, int metric);
 
-/* NULL unless the centre and the radius stay the same throughout a scan. */
 extern Expr *ball_condition(PlannerInfo *root, IndexOptInfo *index, Node *column, Node *centre,
 							Node *radius);
 

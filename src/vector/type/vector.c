@@ -25,6 +25,9 @@ typedef struct ForeignVector
 	char elements[FLEXIBLE_ARRAY_MEMBER];
 } ForeignVector;
 
+/*
+ * Return a type's format, or raise an error if it is no vector. pgvector's types are known by name.
+ */
 VectorFormat
 vector_format(Oid type)
 {
@@ -40,7 +43,7 @@ vector_format(Oid type)
 		elog(ERROR, "cache lookup failed for type %u", type);
 	form = (Form_pg_type) GETSTRUCT(tuple);
 
-	/* Only a superuser can make a base type. */
+	/* The name can be trusted for a base type, which only a superuser can make. */
 	is_vector = strcmp(NameStr(form->typname), "vector") == 0;
 	is_known = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
 			   (is_vector || strcmp(NameStr(form->typname), "halfvec") == 0);
@@ -52,6 +55,7 @@ vector_format(Oid type)
 	return is_vector ? FORMAT_VECTOR : FORMAT_HALFVEC;
 }
 
+/* Read a real[], which must have one dimension and no NULLs. */
 static Vector
 read_array(Datum datum)
 {
@@ -68,7 +72,10 @@ read_array(Datum datum)
 	return (Vector){ARR_DIMS(array)[0], (const float *) ARR_DATA_PTR(array)};
 }
 
-/* A half has a sign, 5 bits of exponent and 10 of fraction; pgvector's are all finite. */
+/*
+ * Convert a half to a float.  A half has a sign, 5 bits of exponent and 10 of fraction; pgvector's
+ * are all finite.
+ */
 static float
 widen_half(uint16 half)
 {
@@ -79,6 +86,7 @@ widen_half(uint16 half)
 	return value * 0x1p112F;
 }
 
+/* Read one of pgvector's types.  A halfvec's elements are converted into new memory. */
 static Vector
 read_foreign(Datum datum, VectorFormat format)
 {
@@ -99,12 +107,17 @@ read_foreign(Datum datum, VectorFormat format)
 	return (Vector){vector->dims, values};
 }
 
+/*
+ * Read a vector.  This checks all but that the elements are finite, which a computed distance often
+ * shows for free.
+ */
 Vector
 vector_read(Datum datum, VectorFormat format)
 {
 	return format == FORMAT_ARRAY ? read_array(datum) : read_foreign(datum, format);
 }
 
+/* Raise an error if an element is NaN or infinite. */
 void
 vector_require_finite(Vector vector)
 {
@@ -128,7 +141,7 @@ vector_require_dims(int dims, int expected)
 				 errhint("Vectors that are compared, or are in one index, must be equally long.")));
 }
 
-/* An aligned copy.  Anyone can write a bytea, so it is checked. */
+/* Return an aligned copy of a ball.  Anyone can write a bytea, so it is checked. */
 Ball *
 vector_read_ball(Datum datum)
 {

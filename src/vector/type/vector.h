@@ -12,6 +12,7 @@
 /* The strategy of "vector <@> ball", through which distances become index conditions. */
 #define BALL_STRATEGY 4
 
+/* The SQL types that can hold a vector: real[], and pgvector's vector and halfvec. */
 typedef enum VectorFormat
 {
 	FORMAT_ARRAY,
@@ -19,13 +20,14 @@ typedef enum VectorFormat
 	FORMAT_HALFVEC
 } VectorFormat;
 
+/* A vector's elements, which may point into the datum that it was read from. */
 typedef struct Vector
 {
 	int dims;
 	const float *values;
 } Vector;
 
-/* The contents of a ball, which travels as a bytea. */
+/* A centre and a radius, which travel as one bytea; see ball.h. */
 typedef struct Ball
 {
 	int32 header;
@@ -36,7 +38,6 @@ typedef struct Ball
 
 extern VectorFormat vector_format(Oid type);
 
-/* Checks all but that the elements are finite, which a result often shows for free. */
 extern Vector vector_read(Datum datum, VectorFormat format);
 extern void vector_require_finite(Vector vector);
 extern void vector_require_dims(int dims, int expected);
