@@ -1,6 +1,9 @@
 /*
  * bind.c
- *	  bind() and unbind().
+ *	  The SQL functions bind() and unbind().
+ *
+ * They run in a backend.  A new value is put in the guard index at once, but the subscription's
+ * filter accepts it only after the decoder has read the commit; see live/subscription/binding.h.
  */
 #include "postgres.h"
 
@@ -23,7 +26,10 @@
 PG_FUNCTION_INFO_V1(pushidx_bind);
 PG_FUNCTION_INFO_V1(pushidx_unbind);
 
-/* As an assignment would, or else through text; never cutting or rounding to a typmod. */
+/*
+ * Convert a value to another type, by an assignment cast or else through text.  No typmod is
+ * applied, so the value is not cut or rounded to fit the column.
+ */
 static Datum
 coerce_value(Datum value, Oid from, Oid to)
 {
@@ -45,8 +51,10 @@ coerce_value(Datum value, Oid from, Oid to)
 	return OidInputFunctionCall(function, text, ioparam, -1);
 }
 
+/* Store a bind or unbind of a durable subscription, with the value as text. */
 static void
-record_value(const Handle *handle, Form_pg_attribute column, const char *packed, CommandKind kind)
+record_value(const SubscriptionHandle *handle, Form_pg_attribute column, const char *packed,
+			 CommandKind kind)
 {
 	int level = sandbox_pin_settings();
 	Oid output;
@@ -59,34 +67,37 @@ record_value(const Handle *handle, Form_pg_attribute column, const char *packed,
 	record_command(handle->channel, kind, handle->id, text);
 }
 
+/*
+ * Add the command that binds or unbinds one value, whose key in the guard index is "key".
+ * Unbinding a value that the subscription does not have does nothing.
+ */
 static void
-change_value(const Handle *handle, Form_pg_attribute column, Datum value, uint64 key,
+change_value(const SubscriptionHandle *handle, Form_pg_attribute column, Datum value, uint64 key,
 			 CommandKind kind)
 {
-	StringInfoData packed;
+	StringInfo packed = bind_value_pack(handle->id, handle->template, column, value, key);
 	Binding *binding;
 	Subscription *sub;
 
-	bind_value_pack(handle->id, handle->template, column, value, key, &packed);
 	command_list_reserve();
-
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((sub = registry_find(handle->id)) == NULL)
 		manage_report_missing(handle->id);
-	if ((binding = binding_find(sub, key, &packed, kind == COMMAND_BIND)) != NULL)
+	if ((binding = binding_find(sub, key, packed, kind == COMMAND_BIND)) != NULL)
 	{
 		binding_expect(sub, binding, kind == COMMAND_BIND ? 1 : -1);
 		command_list_add(kind, handle->id, binding->self);
 	}
 	LWLockRelease(&database->lock);
 	if (binding != NULL && channel_is_durable(handle->channel))
-		record_value(handle, column, packed.data, kind);
+		record_value(handle, column, packed->data, kind);
 }
 
+/* Bind or unbind each element of the second argument, for the subscription that the first names. */
 static void
 change_values(FunctionCallInfo fcinfo, CommandKind kind)
 {
-	Handle handle = manage_open(fcinfo);
+	SubscriptionHandle handle = manage_open(fcinfo);
 	Relation rel;
 	const TableInfo *table;
 	Form_pg_attribute column;
@@ -111,6 +122,7 @@ change_values(FunctionCallInfo fcinfo, CommandKind kind)
 	iterator = array_create_iterator(array, 0, NULL);
 	scratch = AllocSetContextCreate(CurrentMemoryContext, "pushidx bind", ALLOCSET_DEFAULT_SIZES);
 
+	/* Without this lock, two sessions could each add the same value in a different form. */
 	lock_acquire(LOCK_BOUND_VALUES, handle.id);
 	while (array_iterate(iterator, &value, &isnull))
 	{
@@ -135,6 +147,7 @@ change_values(FunctionCallInfo fcinfo, CommandKind kind)
 	relation_close(rel, NoLock);
 }
 
+/* bind(subscription, vals): add values to those that the subscription accepts. */
 Datum
 pushidx_bind(PG_FUNCTION_ARGS)
 {
@@ -142,6 +155,7 @@ pushidx_bind(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* unbind(subscription, vals): take back one bind() of each value. */
 Datum
 pushidx_unbind(PG_FUNCTION_ARGS)
 {

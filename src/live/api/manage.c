@@ -1,6 +1,9 @@
 /*
  * manage.c
- *	  Finding a subscription for a step on it; unsubscribe() and resend().
+ *	  The SQL functions unsubscribe() and resend(), and the lookup of a subscription that they share
+ *	  with bind() and unbind().
+ *
+ * They run in a backend, and add a command that the decoder applies when it reads the commit.
  */
 #include "postgres.h"
 
@@ -18,6 +21,7 @@
 PG_FUNCTION_INFO_V1(pushidx_unsubscribe);
 PG_FUNCTION_INFO_V1(pushidx_resend);
 
+/* Raise the error for a subscription that does not exist. */
 void
 manage_report_missing(int64 id)
 {
@@ -27,8 +31,12 @@ manage_report_missing(int64 id)
 			 errhint("It may have ended; pushidx.subscriptions lists those that have not.")));
 }
 
+/*
+ * Fill in the handle from the subscription with its id, and pin the channel.  Returns false if this
+ * session sees no such subscription in shared memory.
+ */
 static bool
-look_up(Handle *handle)
+fill_handle(SubscriptionHandle *handle)
 {
 	Subscription *sub;
 
@@ -44,49 +52,59 @@ look_up(Handle *handle)
 	return handle->channel != NULL;
 }
 
-/* The handle has no channel if the subscription is dormant, and the step has been taken. */
+/*
+ * Find the subscription that the first argument names, check that the current user may manage it,
+ * and prepare the transaction for a command of this kind.  Returns false if there is no such
+ * subscription.
+ *
+ * A subscription that pg_restore has brought may not be in shared memory yet; see
+ * live/durable/dormant.h.  Then an unsubscribe or a resend is carried out on the tables at once,
+ * and the handle has no channel.  Any other kind of command raises an error.
+ */
 static bool
-open_subscription(FunctionCallInfo fcinfo, Handle *handle, CommandKind kind)
+open_subscription(FunctionCallInfo fcinfo, SubscriptionHandle *handle, CommandKind kind)
 {
-	Channel *channel;
-
 	live_enter();
 	arg_require(fcinfo, 0, "subscription");
-	*handle = (Handle){PG_GETARG_INT64(0)};
-	if (!look_up(handle))
+	*handle = (SubscriptionHandle){PG_GETARG_INT64(0)};
+	if (!fill_handle(handle))
 	{
 		recover_require_subscription(handle->id);
 		if (dormant_take_command(handle->id, (char) kind))
 			return true;
-		if (!look_up(handle))
+		if (!fill_handle(handle))
 			return false;
 	}
 
-	channel = handle->channel;
-	if (!session_may_manage(channel->self, channel->owner))
+	if (!session_may_manage(handle->channel->self, handle->channel->owner))
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				 errmsg("permission denied for subscription " INT64_FORMAT, handle->id),
 				 errhint("Manage it as a role with the privileges of its channel's owner.")));
-	record_begin(channel);
-	session_await_commit(channel);
+	record_begin(handle->channel);
+	session_await_commit(handle->channel);
 	return true;
 }
 
-Handle
+/*
+ * For bind() and unbind(): return the subscription that the first argument names.  Raises an error
+ * unless it is in shared memory and the current user may manage it.
+ */
+SubscriptionHandle
 manage_open(FunctionCallInfo fcinfo)
 {
-	Handle handle;
+	SubscriptionHandle handle;
 
 	if (!open_subscription(fcinfo, &handle, COMMAND_BIND))
 		manage_report_missing(handle.id);
 	return handle;
 }
 
+/* unsubscribe(subscription): remove a subscription.  Returns false if it does not exist. */
 Datum
 pushidx_unsubscribe(PG_FUNCTION_ARGS)
 {
-	Handle handle;
+	SubscriptionHandle handle;
 	Subscription *sub;
 
 	if (!open_subscription(fcinfo, &handle, COMMAND_UNSUBSCRIBE))
@@ -96,6 +114,7 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 	command_list_add(COMMAND_UNSUBSCRIBE, handle.id, InvalidDsaPointer);
 	record_command(handle.channel, COMMAND_UNSUBSCRIBE, handle.id, NULL);
 
+	/* Hide the subscription from the rest of this transaction. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((sub = registry_find(handle.id)) != NULL && sub->remover != REMOVED)
 		sub->remover = MyProcPid;
@@ -103,10 +122,11 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(true);
 }
 
+/* resend(subscription): have "reset", the rows and "ready" sent again. */
 Datum
 pushidx_resend(PG_FUNCTION_ARGS)
 {
-	Handle handle;
+	SubscriptionHandle handle;
 
 	if (!open_subscription(fcinfo, &handle, COMMAND_RESEND))
 		manage_report_missing(handle.id);

@@ -1,6 +1,6 @@
 /*
  * manage.h
- *	  Finding a subscription for a step on it.
+ *	  Finding the subscription that a SQL function is to act on.
  */
 #ifndef PUSHIDX_API_MANAGE_H
 #define PUSHIDX_API_MANAGE_H
@@ -9,17 +9,16 @@
 
 #include "live/subscription/registry.h"
 
-/* A backend's copy of what it needs from a subscription. */
-typedef struct Handle
+/* A backend's copy of what it needs from a subscription, which the decoder may free at any time. */
+typedef struct SubscriptionHandle
 {
 	int64 id;
-	Channel *channel; /* pinned */
+	Channel *channel; /* pinned until the transaction ends */
 	const Template *template;
-	uint64 bound_base;
-} Handle;
+	uint64 bound_base; /* see Guard */
+} SubscriptionHandle;
 
-/* The one that the first argument names.  Raises an error unless the caller may manage it. */
-extern Handle manage_open(FunctionCallInfo fcinfo);
+extern SubscriptionHandle manage_open(FunctionCallInfo fcinfo);
 extern void manage_report_missing(int64 id);
 
 #endif /* PUSHIDX_API_MANAGE_H */

@@ -9,7 +9,6 @@
 #ifndef PUSHIDX_INDEX_GUARD_SPEC_H
 #define PUSHIDX_INDEX_GUARD_SPEC_H
 
-#include "live/filter/template.h"
 #include "live/index/order_map.h"
 #include "live/index/shape.h"
 
@@ -74,9 +73,5 @@ guard_is_scan(const Guard *guard)
 {
 	return guard->nkeys > 0 && guard->shapes == NIL;
 }
-
-/* Defined in live/guard/guard.c.  Callers should include live/guard/guard.h for it. */
-extern Guard *guard_choose(Node *tree, const Template *template, const TableInfo *table,
-						   bool use_quotas);
 
 #endif /* PUSHIDX_INDEX_GUARD_SPEC_H */

@@ -1,6 +1,9 @@
 /*
  * bind_value.c
- *	  Turning a value of a subscription's bind_on column into its binding.
+ *	  Turning a value of a subscription's bind_on column into the form that its Binding holds.
+ *
+ * bind(), unbind() and the recovery worker share this code.  The functions take Database.lock
+ * themselves.
  */
 #include "postgres.h"
 
@@ -13,13 +16,17 @@
 #include "live/subscription/binding.h"
 
 /*
- * Pack the value as the subscription already has it, if it does: 1.0 and 1.00 are one
- * value.  Comparing runs code of any kind, so it works on copies, without the lock.
+ * Return the value's packed bytes, for binding_find().  "key" is its key in the guard index.
+ *
+ * Equal values can have different bytes, as 1.0 and 1.00 do.  If the subscription with this id
+ * already has a value that is equal, the result is that value's bytes.  The equality operator can
+ * run any code, so it is applied to copies, without the lock.
  */
-void
+StringInfo
 bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Datum value,
-				uint64 key, StringInfo packed)
+				uint64 key)
 {
+	StringInfo packed = makeStringInfo();
 	List *copies = NIL;
 	Subscription *sub;
 	ListCell *cell;
@@ -36,10 +43,18 @@ bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Da
 											  column->attcollation, binding_value(lfirst(cell)),
 											  value)))
 			value = binding_value(lfirst(cell));
-	initStringInfo(packed);
 	pack_datum(packed, value, column->attlen, column->attbyval);
+	return packed;
 }
 
+/*
+ * In the recovery worker, index a value that was stored as text, for the subscription that has just
+ * been registered from this request.  Returns the value's Binding.
+ *
+ * A delta of zero means that the value was bound as of the channel's stored position, so it takes
+ * effect at once.  A delta of 1 or -1 stands for a later bind or unbind, and the caller files a
+ * command for the Binding.
+ */
 dsa_pointer
 bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, char *text, int delta)
 {
@@ -49,17 +64,17 @@ bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, ch
 	uint64 key =
 		request->guard->bound_base +
 		equality_bound_share(equality_bound_part(column, request->template->bind_operator), value);
-	StringInfoData packed;
+	StringInfo packed;
 	Binding *binding;
 	Subscription *sub;
 	dsa_pointer pointer;
 
 	AtEOXact_GUC(false, level);
-	bind_value_pack(request->id, request->template, column, value, key, &packed);
+	packed = bind_value_pack(request->id, request->template, column, value, key);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	sub = registry_find(request->id);
-	binding = binding_find(sub, key, &packed, true);
+	binding = binding_find(sub, key, packed, true);
 	pointer = binding->self;
 	binding_expect(sub, binding, delta < 0 ? -1 : 1);
 	if (delta == 0 && binding_apply(sub, binding, 1))

@@ -1,19 +1,14 @@
 /*
  * bind_value.h
- *	  Turning a value of a subscription's bind_on column into its binding.
+ *	  Turning a value of a subscription's bind_on column into the form that its Binding holds.
  */
 #ifndef PUSHIDX_RESOLVE_BIND_VALUE_H
 #define PUSHIDX_RESOLVE_BIND_VALUE_H
 
 #include "live/subscription/registry.h"
 
-extern void bind_value_pack(int64 id, const Template *template, Form_pg_attribute column,
-							Datum value, uint64 key, StringInfo packed);
-
-/*
- * Index a stored value for a subscription that is being revived.  With a delta of zero it is
- * bound already; otherwise the caller files a step for the binding that is returned.
- */
+extern StringInfo bind_value_pack(int64 id, const Template *template, Form_pg_attribute column,
+								  Datum value, uint64 key);
 extern dsa_pointer bind_stored_value(const SubscriptionRequest *request, const TableInfo *table,
 									 char *text, int delta);
 

@@ -1,15 +1,21 @@
 /*
  * renew.c
- *	  Resolving stale subscriptions anew.
+ *	  Replacing stale subscriptions with newly resolved ones.
  *
- * The decoder routes nothing to a stale subscription, and has told it "reset".  The renewer
- * then resolves its source as its subscriber, and commits a "successor" under the negative of
- * its id.  At that commit the decoder puts the one in the other's place.
+ * Everything here runs in the renewer, and takes Database.lock itself.
  *
- * A subquery's result is good from there on only if no commit that its snapshot missed could
- * have changed it.  That is so if the old version had the same sentinels, and they have been
- * quiet since before the snapshot.  Otherwise the successor is stale too, and with its
- * sentinels in place the next try will do.  A new subscription starts that way.
+ * A subscription is stale when its policies or subqueries may no longer give the results that it
+ * holds.  The decoder has sent it "reset", and routes nothing to it.  The renewer resolves its
+ * source again, as its subscriber, and commits the result as a "successor", whose id is the
+ * negative of the subscription's.  When the decoder reads that commit, it puts the successor in the
+ * subscription's place.
+ *
+ * The successor's subquery results are valid only if no commit that their snapshot missed could
+ * have changed them.  The decoder knows that to be so if the stale subscription has the same
+ * dependencies, and none of those has matched a change since before the snapshot.  Renewal.epoch
+ * counts such matches, and the renewer copies it before it takes the snapshot.  If the test fails,
+ * the successor is stale too, but its dependencies are now in place for the next try.  A new
+ * subscription with dependencies starts out stale for the same reason.
  */
 #include "postgres.h"
 
@@ -32,54 +38,72 @@
 #include "live/subscription/failure.h"
 #include "live/subscription/renewal.h"
 
-/* A transaction holds its tables' locks, so it is kept short. */
+/* A transaction keeps the locks on all the tables that it has read, so it is kept short. */
 #define TRANSACTION_MS 100
 
-/* Those that are stale after this many tries wait a little, and hold up no sync(). */
+/*
+ * Subscriptions that are still stale after this many passes wait for a later round, so that they do
+ * not hold up sync().
+ */
 #define MAX_PASSES 3
 
+/* One attempt at each subscription that was stale when the pass began. */
 typedef struct Pass
 {
 	int64 *ids;
 	int64 count;
-	int64 next;
-	List *locked_out; /* the Task.tables that a lock was refused for */
-	bool renewed;	  /* any, whose predecessors the decoder may not have freed yet */
-	bool spent;
+	int64 next;				/* an index into ids */
+	List *locked_out;		/* the Task.tables of the tasks that were refused a lock */
+	bool renewed;			/* has a successor been made?  Its predecessor will be freed */
+	bool needs_new_process; /* was one skipped because of this process's settings? */
 } Pass;
 
+/* What the renewer copies from one stale subscription. */
 typedef struct Task
 {
-	Resolving resolving;
+	Resolving resolving; /* the successor */
 	Oid relid;
 	Oid subscriber;
-	List *premises;	 /* of the stale one */
-	uint64 settings; /* that the decoder asks for */
-	int tables;		 /* a hash of those that it needs */
+	uint64 settings; /* the digest of settings that the decoder expects */
+	int tables;		 /* a hash of its table's OID and its dependencies' */
 } Task;
 
-/* Only counts, if there is nowhere to put the ids. */
-static int64
-list_stale(int64 **ids)
+/* Begin a pass over the subscriptions that are stale now. */
+static Pass
+begin_pass(void)
 {
-	int64 count = 0;
+	Pass pass = {0};
+	int64 *next;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	shared_list_foreach(pointer, channel_work_list(WORK_STALE))
-		count += ((Channel *) shmem_address(pointer))->stale.count;
-	if (ids != NULL)
-	{
-		int64 *next = *ids = palloc_extended(count * sizeof(int64), MCXT_ALLOC_HUGE);
-
-		shared_list_foreach(channel, channel_work_list(WORK_STALE))
-			shared_list_foreach(sub, &((Channel *) shmem_address(channel))->stale)
-				*next++ = ((Subscription *) shmem_address(sub))->id;
-	}
+		pass.count += ((Channel *) shmem_address(pointer))->stale.count;
+	next = pass.ids = palloc_extended(pass.count * sizeof(int64), MCXT_ALLOC_HUGE);
+	shared_list_foreach(channel, channel_work_list(WORK_STALE))
+		shared_list_foreach(sub, &((Channel *) shmem_address(channel))->stale)
+			*next++ = ((Subscription *) shmem_address(sub))->id;
 	LWLockRelease(&database->lock);
-	return count;
+
+	/*
+	 * Begin with the subscription that the last process had to skip.  Otherwise an earlier one that
+	 * stays stale, because its table is locked, could define its custom settings in every new
+	 * process, and so make each unfit for the others.
+	 */
+	for (int64 i = 1; i < pass.count; i++)
+	{
+		if (pass.ids[i] != database->renew_first)
+			continue;
+		pass.ids[i] = pass.ids[0];
+		pass.ids[0] = database->renew_first;
+	}
+	return pass;
 }
 
-/* False if it needs no successor any more. */
+/*
+ * Fill in the task from the subscription with this id, and pin its channel.  Returns false if no
+ * successor is needed: the subscription is gone or no longer stale, it has a successor already, or
+ * its channel is closed.
+ */
 static bool
 copy_task(int64 id, Task *task)
 {
@@ -98,7 +122,6 @@ copy_task(int64 id, Task *task)
 
 		*task = (Task){.relid = template->relid,
 					   .subscriber = template->subscriber,
-					   .premises = premises_copy(template_premises(template)),
 					   .settings = subscription_renewal(sub)->settings,
 					   .tables = hash_mix(template->relid)};
 		foreach(cell, renewal_dependencies(sub))
@@ -113,22 +136,29 @@ copy_task(int64 id, Task *task)
 			resolving->source.filter = pstrdup(intern_data(shmem_address(sub->filter)));
 		resolving->source.params = subscription_params(sub);
 		source_unpack(&resolving->source, renewal_source(subscription_renewal(sub)));
-		resolving->source.former = task->premises;
+		resolving->source.former = premises_copy(template_premises(template));
 		session_pin(resolving->request.channel);
 	}
 	LWLockRelease(&database->lock);
 	return needed;
 }
 
-/* The decoder may have read a new configuration before the signal has reached this process. */
+/*
+ * Read the server's configuration again if the settings that the subscription depends on differ
+ * from the decoder's, which may have reloaded before the signal reached this process.  Any
+ * difference that remains becomes the successor's bias; see Renewal.settings.
+ */
 static void
 catch_up_with_settings(Task *task)
 {
-	if (premises_settings_digest(task->premises) != task->settings)
+	List *premises = task->resolving.source.former;
+
+	if (premises_settings_digest(premises) != task->settings)
 		ProcessConfigFile(PGC_SIGHUP);
-	task->resolving.settings_bias = task->settings - premises_settings_digest(task->premises);
+	task->resolving.settings_bias = task->settings - premises_settings_digest(premises);
 }
 
+/* Resolve and register the task's successor, under a new snapshot.  This runs as the subscriber. */
 static void
 make_successor(void *arg)
 {
@@ -143,6 +173,10 @@ make_successor(void *arg)
 	relation_close(rel, NoLock);
 }
 
+/*
+ * Keep the reason why a subscription could not be renewed, and add the command on which the decoder
+ * ends the subscription with that reason.
+ */
 static void
 record_failure(int64 id, Failure failure)
 {
@@ -162,9 +196,16 @@ record_failure(int64 id, Failure failure)
 	command_list_add(COMMAND_ABANDON, id, InvalidDsaPointer);
 }
 
-/* Returns its tables' hash, if a lock was refused. */
+/*
+ * Try to make a successor for one subscription.  Returns its Task.tables if a lock was refused, and
+ * otherwise zero.
+ *
+ * The subscription stays stale after a refused lock, after a lack of memory that is likely to pass,
+ * and if this process is unfit for its settings.  Any other failure ends it.  A pass does not wait
+ * twice for the locks on one set of tables.
+ */
 static int
-renew(int64 id, Pass *pass)
+renew_subscription(int64 id, Pass *pass)
 {
 	Task task;
 	Failure failure;
@@ -174,9 +215,9 @@ renew(int64 id, Pass *pass)
 	catch_up_with_settings(&task);
 	if (!claims_suit_process(task.resolving.source.claims))
 	{
-		if (!pass->spent)
+		if (!pass->needs_new_process)
 			database->renew_first = id;
-		pass->spent = true;
+		pass->needs_new_process = true;
 		return 0;
 	}
 	failure = resolve_as(task.subscriber, task.resolving.source.claims, make_successor, &task);
@@ -189,6 +230,7 @@ renew(int64 id, Pass *pass)
 	return 0;
 }
 
+/* Renew the pass's next subscriptions in one transaction, for about TRANSACTION_MS, and commit. */
 static void
 run_transaction(Pass *pass)
 {
@@ -207,7 +249,7 @@ run_transaction(Pass *pass)
 
 		CHECK_FOR_INTERRUPTS();
 		MemoryContextSwitchTo(context);
-		locked_out = renew(pass->ids[pass->next++], pass);
+		locked_out = renew_subscription(pass->ids[pass->next++], pass);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 		if (locked_out != 0)
@@ -218,29 +260,27 @@ run_transaction(Pass *pass)
 	MemoryContextSwitchTo(caller);
 }
 
+/*
+ * One round of the renewer's job: make passes until no subscription is stale, or MAX_PASSES have
+ * been made.  After each pass, wait for the decoder to judge the successors, which may be stale in
+ * turn.
+ */
 Outcome
 renew_round(void)
 {
-	for (int passes = 0; passes < MAX_PASSES; passes++)
+	AssertWorker(JOB_RENEW);
+	for (int passes = 0;; passes++)
 	{
-		Pass pass = {0};
+		Pass pass = begin_pass();
 
-		if ((pass.count = list_stale(&pass.ids)) == 0)
+		if (pass.count == 0)
 			return OUTCOME_DONE;
-
-		/* Else one that is locked out could spoil every process for the rest. */
-		for (int64 i = 1; i < pass.count; i++)
-		{
-			if (pass.ids[i] != database->renew_first)
-				continue;
-			pass.ids[i] = pass.ids[0];
-			pass.ids[0] = database->renew_first;
-		}
+		if (passes == MAX_PASSES)
+			return OUTCOME_RETRY;
 		while (pass.next < pass.count)
 			run_transaction(&pass);
 		live_await_own_work();
-		if (pass.spent)
+		if (pass.needs_new_process)
 			return OUTCOME_NEEDS_NEW_PROCESS;
 	}
-	return list_stale(NULL) > 0 ? OUTCOME_RETRY : OUTCOME_DONE;
 }

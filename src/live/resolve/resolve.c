@@ -1,6 +1,8 @@
 /*
  * resolve.c
- *	  From a subscription's source to its place in the guard index.
+ *	  Making a subscription from its source: its template, constants, guard and dependencies.
+ *
+ * resolve.h gives the order of the calls, and what they require.
  */
 #include "postgres.h"
 
@@ -24,28 +26,36 @@
 #include "live/filter/filter.h"
 #include "live/filter/reads.h"
 #include "live/filter/tree.h"
+#include "live/guard/guard.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/command.h"
 #include "live/subscription/renewal.h"
 #include "live/watch/watch.h"
 
 /* The arguments of resolve_as(). */
-typedef struct Errand
+typedef struct SubscriberCall
 {
 	Oid subscriber;
 	List *claims;
 	SandboxBody body;
 	void *arg;
-} Errand;
+} SubscriberCall;
 
+/*
+ * Lock a table until the transaction ends, open it as *rel, and return its description.  Raises an
+ * error unless the table is watched and fit to be, and the current user may read some column of it.
+ */
 const TableInfo *
 resolve_open_table(Oid relid, Relation *rel)
 {
-	static uint64 watched;
+	static uint64 last_checked;
 	const TableInfo *table;
-	uint64 attempt;
+	uint64 check;
 
-	/* The columns are checked later.  This keeps strangers from locking the table. */
+	/*
+	 * This check only keeps a role with no privileges from locking the table.  template_check()
+	 * checks the privileges on each column later.
+	 */
 	if (get_rel_name(relid) == NULL)
 		table_report_missing(relid);
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
@@ -56,16 +66,23 @@ resolve_open_table(Oid relid, Relation *rel)
 
 	table = table_lock(relid, rel);
 
-	/* With the table locked, only this transaction can unwatch it. */
-	if ((attempt = digest_add(cache_generation(), hash_mix(relid))) != watched)
+	/*
+	 * With the table locked, only this transaction can unwatch it.  So a statement that subscribes
+	 * many times need not look for the watch each time.
+	 */
+	if ((check = digest_add(cache_generation(), hash_mix(relid))) != last_checked)
 		watch_require(relid);
-	watched = attempt;
+	last_checked = check;
 	problem_raise(table->problem);
 	return table;
 }
 
+/*
+ * Make the template and the constants from a resolved condition, check the template against the
+ * table, and compute the digests.
+ */
 static void
-build(Resolving *resolving, const TableInfo *table, Node *tree)
+build_template(Resolving *resolving, const TableInfo *table, Node *tree)
 {
 	SubscriptionRequest *request = &resolving->request;
 
@@ -76,15 +93,22 @@ build(Resolving *resolving, const TableInfo *table, Node *tree)
 
 	resolving->template_digest = request->template->stored_digest;
 
-	/* Stored bound values are text too, whose meaning can change with their type. */
+	/* Bound values are stored as text, whose meaning can change with the column's type. */
 	if (resolving->options.bind_on != 0)
 		resolving->template_digest += table->columns[resolving->options.bind_on - 1].digest;
 	resolving->digest = digest_add_bytes(resolving->template_digest, request->constants->data,
 										 request->constants->len);
 }
 
+/*
+ * Prepare the dependency for one table that a subquery read, and lock that table.
+ *
+ * The dependency accepts the rows that any of the subquery's scans could have returned, and splits
+ * on the columns that they read.  A view has no rows of its own to change, so its dependency
+ * accepts none and matters only when the decoder reviews the catalog.
+ */
 static Resolving *
-prepare_dependency(const Read *read, Channel *channel)
+resolve_dependency(const Read *read, Channel *channel)
 {
 	Resolving *dependency = palloc0(sizeof(Resolving));
 	Relation rel;
@@ -106,10 +130,11 @@ prepare_dependency(const Read *read, Channel *channel)
 											.kind = TEMPLATE_DEPENDENCY,
 											.role = read->role,
 											.premises = read->premises};
-	build(dependency, table, dependency->guarded);
+	build_template(dependency, table, dependency->guarded);
 	return dependency;
 }
 
+/* The body that check_compiles() runs in the sandbox. */
 static void
 compile_filter(void *arg)
 {
@@ -118,24 +143,34 @@ compile_filter(void *arg)
 	(void) filter_compile(resolving->request.template, resolving->table);
 }
 
+/*
+ * Raise now any error that the decoder would meet when it compiles the filter, such as a function
+ * that the subscriber may not execute.  A statement that uses one template many times checks it
+ * once.
+ */
 static void
-try_compiling(Resolving *resolving)
+check_compiles(Resolving *resolving)
 {
-	static uint64 passed;
-	uint64 attempt = digest_add(cache_generation(), resolving->template_digest);
+	static uint64 last_checked;
+	uint64 check = digest_add(cache_generation(), resolving->template_digest);
 
-	if (attempt != passed)
+	if (check != last_checked)
 		sandbox_run_inline(compile_filter, resolving);
-	passed = attempt;
+	last_checked = check;
 }
 
-/* Guards are computed for every row, before any policy. */
+/*
+ * Return the condition that the guard may be chosen from.
+ *
+ * A guard is computed for every row, before any policy is applied.  So under a policy, a guard may
+ * use only the part of the filter that cannot reveal a hidden row.
+ */
 static Node *
-guarded_part(const Resolving *resolving)
+guarded_condition(const Resolving *resolving)
 {
 	const Resolution *resolution = &resolving->resolution;
 
-	/* The keys of its bound values must stay the same when it is renewed. */
+	/* Bound values must keep their keys through a renewal, so guard on the values alone. */
 	if (resolution->renewable && resolving->options.bind_on != 0)
 		return makeBoolConst(true, false);
 	if (resolution->policy == NULL)
@@ -145,6 +180,11 @@ guarded_part(const Resolving *resolving)
 						 make_ands_implicit((Expr *) trust_discreet_part(resolution->filter))));
 }
 
+/*
+ * Parse and check the source, evaluate its policies and subqueries under the active snapshot, and
+ * fill in the rest of "resolving".  This runs the subscriber's code, and adds nothing to shared
+ * memory.
+ */
 void
 resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 {
@@ -152,11 +192,11 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	TemplateOptions *options = &resolving->options;
 	ListCell *cell;
 
+	AssertUnlocked();
 	resolving->source.options = bms_union(options->payload, options->split_on);
 	if (options->bind_on != 0)
 		resolving->source.options = bms_add_member(resolving->source.options, options->bind_on);
-	resolving->source.nameless = strncmp(NameStr(resolving->request.channel->name),
-										 RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
+	resolving->source.nameless = durable_is_for_rule(NameStr(resolving->request.channel->name));
 
 	*resolution = source_resolve(&resolving->source, rel, table);
 	options->kind = resolution->renewable ? TEMPLATE_RENEWABLE : TEMPLATE_FIXED;
@@ -165,18 +205,17 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	options->premises = resolution->premises;
 	options->terms = resolution->terms;
 	options->uses = resolution->uses;
-	build(resolving, table, resolution->filter);
-	resolving->guarded = guarded_part(resolving);
+	build_template(resolving, table, resolution->filter);
+	resolving->guarded = guarded_condition(resolving);
 	resolving->dependencies = NIL;
 	resolving->dependencies_digest = 0;
 
-	/* Raise now what the decoder would, such as a function that we may not execute. */
 	if (resolving->request.template->trust != TRUST_SAFE)
-		try_compiling(resolving);
+		check_compiles(resolving);
 
 	foreach(cell, resolution->reads)
 	{
-		Resolving *dependency = prepare_dependency(lfirst(cell), resolving->request.channel);
+		Resolving *dependency = resolve_dependency(lfirst(cell), resolving->request.channel);
 
 		resolving->dependencies = lappend(resolving->dependencies, dependency);
 		resolving->dependencies_digest += dependency->digest;
@@ -184,6 +223,7 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	resolving->digest += resolving->dependencies_digest;
 }
 
+/* The body that resolve_repeat() runs in the sandbox. */
 static void
 replace_params(void *arg)
 {
@@ -193,6 +233,14 @@ replace_params(void *arg)
 		tree_replace_params(resolving->resolution.filter, resolving->source.params);
 }
 
+/*
+ * A shortcut for resolve_source(), for the recovery worker, which resolves many subscriptions that
+ * differ only in their parameters.
+ *
+ * If "resolving" has been resolved before, put the source's new parameters into the resolved
+ * filter.  Returns true if that gives the expected digest.  Otherwise the caller must call
+ * resolve_source().
+ */
 bool
 resolve_repeat(Resolving *resolving, uint64 digest)
 {
@@ -202,7 +250,7 @@ resolve_repeat(Resolving *resolving, uint64 digest)
 	if (constants == NULL || resolving->resolution.renewable || resolving->source.frozen != NIL)
 		return false;
 
-	/* A parameter can name a text search object. */
+	/* A parameter can name a text search object, and then the template depends on its value. */
 	if (premises_include(resolving->resolution.premises, PREMISE_SEARCH) ||
 		premises_include(resolving->resolution.premises, PREMISE_FOLDED_SEARCH))
 		return false;
@@ -214,18 +262,23 @@ resolve_repeat(Resolving *resolving, uint64 digest)
 	return resolving->digest == digest;
 }
 
-/* Returns with the lock held, once the table has room for the shapes of the request's guard. */
+/*
+ * Choose the request's guard, and return with Database.lock held exclusively.
+ *
+ * If the guard's new shapes exceed the subscriber's quotas on the table, a simpler guard is chosen.
+ * The lock is kept so that the quotas still hold when the caller adds the subscription.
+ */
 static void
 choose_guard_and_lock(Resolving *resolving)
 {
 	SubscriptionRequest *request = &resolving->request;
 
-	for (bool use_rations = true;; use_rations = false)
+	for (bool use_quotas = true;; use_quotas = false)
 	{
 		LiveTable *table;
 
 		request->guard =
-			guard_choose(resolving->guarded, request->template, resolving->table, use_rations);
+			guard_choose(resolving->guarded, request->template, resolving->table, use_quotas);
 		order_map_locate(registry_find_order_maps, request->template->relid,
 						 request->guard->endpoints);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -236,6 +289,11 @@ choose_guard_and_lock(Resolving *resolving)
 	}
 }
 
+/*
+ * Add a resolved subscription and its dependencies to the registry, as pending, and return it.  The
+ * command that this adds to the transaction's list activates the subscription at commit, or removes
+ * it at abort.
+ */
 Subscription *
 resolve_register(Resolving *resolving)
 {
@@ -276,38 +334,49 @@ resolve_register(Resolving *resolving)
 	return sub;
 }
 
+/* Run resolve_as()'s body read-only, with the subscriber's role and settings, under a timer. */
 static void
-run_errand(void *arg)
+run_as_subscriber(void *arg)
 {
-	const Errand *errand = arg;
-	int level = claims_assume(errand->claims, errand->subscriber);
+	const SubscriberCall *call = arg;
+	int level = claims_assume(call->claims, call->subscriber);
 
 	XactReadOnly = true;
 	sandbox_start_clock(setting_filter_timeout);
-	errand->body(errand->arg);
+	call->body(call->arg);
 	PortalHashTableDeleteAll();
 	sandbox_stop_clock();
 	claims_resign(level);
 }
 
-/* Callers wait such trouble out, but a procedural language can raise any SQLSTATE on every try. */
+/*
+ * True if the error has the SQLSTATE of a refused lock or of a lack of resources, but was not
+ * raised by the server itself.  Callers retry after such errors, and a function in a procedural
+ * language could raise one on every try.
+ */
 static bool
-feigns_trouble(const ErrorData *error)
+mimics_transient_error(const ErrorData *error)
 {
 	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) != 0 &&
 		   (resolve_was_locked_out((Failure){.sqlerrcode = error->sqlerrcode}) ||
 			ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_INSUFFICIENT_RESOURCES);
 }
 
+/*
+ * In a worker, run the body as the subscriber, with the subscriber's saved settings ("claims").  A
+ * subtransaction contains any error, which is returned as the Failure.
+ */
 Failure
 resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 {
-	Attempt attempt = attempt_run(run_errand, &(Errand){subscriber, claims, body, arg});
+	Attempt attempt =
+		attempt_run(run_as_subscriber, &(SubscriberCall){subscriber, claims, body, arg});
 	bool timed_out;
 
 	/*
-	 * Nothing of one subscriber's may be left for the next to find.  A function's cached plan
-	 * holds what its names meant to them, and what IMMUTABLE functions made of their claims.
+	 * Nothing of one subscriber's may be left for the next to find.  That includes a function's
+	 * cached plan, which holds what its names meant to the subscriber, and what IMMUTABLE functions
+	 * computed from the subscriber's settings.
 	 */
 	claims_forget();
 	DropAllPreparedStatements();
@@ -315,7 +384,7 @@ resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
 	attempt_finish(&attempt);
-	if (feigns_trouble(attempt.error))
+	if (mimics_transient_error(attempt.error))
 		attempt.error->sqlerrcode = ERRCODE_RAISE_EXCEPTION;
 	return sandbox_failure(attempt.error, timed_out);
 }

@@ -1,8 +1,11 @@
 /*
  * resolve.h
- *	  From a subscription's source to its place in the guard index.
+ *	  Making a subscription from its source: its template, constants, guard and dependencies.
  *
- * Subscribing, renewing and restoring all come this way, as the subscriber.
+ * subscribe(), the renewer and the recovery worker all make subscriptions in the same three steps:
+ * resolve_open_table(), resolve_source() and resolve_register().  The caller is in a transaction,
+ * does not hold Database.lock, and has the subscriber as its current user.  A worker becomes the
+ * subscriber with resolve_as().
  */
 #ifndef PUSHIDX_RESOLVE_RESOLVE_H
 #define PUSHIDX_RESOLVE_RESOLVE_H
@@ -10,49 +13,40 @@
 #include "live/filter/source.h"
 #include "live/subscription/registry.h"
 
+/* A subscription, or one of its dependencies, on its way from source to shared memory. */
 typedef struct Resolving
 {
-	/* The caller sets these, and in the request the id, the channel and the expiry. */
+	/* The caller sets these fields.  Of the request, it sets the id, channel and expiry. */
 	SubscriptionRequest request;
 	Source source;
 	TemplateOptions options;
-	uint64 epoch;
-	uint64 settings_bias; /* see Renewal.settings */
+	uint64 epoch;		  /* for a successor: the Renewal.epoch of the stale subscription */
+	uint64 settings_bias; /* for a successor: see Renewal.settings */
 
+	/* resolve_source() sets the rest, and completes the request and the options. */
 	Resolution resolution;
 
 	/*
-	 * Equal on one server only if the source resolved to the same.  Durable subscriptions store
-	 * it, so how it is computed is a stored format; see Template.stored_digest.
+	 * On one server, two digests are equal only if their sources resolved to the same thing.
+	 * Durable subscriptions store the digest, so the way that it is computed is a stored format;
+	 * see Template.stored_digest.
 	 */
 	uint64 digest;
 
 	const TableInfo *table;
-	Node *guarded; /* what the guard may be chosen from */
-	uint64 template_digest;
-	List *dependencies;
-	uint64 dependencies_digest;
+	Node *guarded;				/* the condition that the guard is chosen from */
+	uint64 template_digest;		/* the digest without the constants and dependencies */
+	List *dependencies;			/* a Resolving for each table that its subqueries read */
+	uint64 dependencies_digest; /* the sum of their digests */
 } Resolving;
 
-/* Lock a watched table until the transaction ends, and describe it. */
 extern const TableInfo *resolve_open_table(Oid relid, Relation *rel);
-
-/* Resolve and check the source.  This runs the subscriber's code, and changes nothing. */
 extern void resolve_source(Resolving *resolving, Relation rel, const TableInfo *table);
-
-/*
- * A shortcut for one that has been prepared, and whose source now has other parameters.  It
- * works if putting those in place of the old gives the digest that is expected.
- */
 extern bool resolve_repeat(Resolving *resolving, uint64 digest);
-
-/* Add it as pending, with a step that removes it again if the transaction aborts. */
 extern Subscription *resolve_register(Resolving *resolving);
-
-/* For a worker: run the body as the subscriber, in a subtransaction that contains its errors. */
 extern Failure resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg);
 
-/* A failure that says nothing about the subscription, and calls for another try. */
+/* True if a lock was refused.  That is not the subscription's fault, so the caller tries again. */
 static inline bool
 resolve_was_locked_out(Failure failure)
 {
