@@ -1,12 +1,16 @@
 /*
  * cut.c
- *	  A snapshot that sees exactly the commits up to a point in the WAL.
+ *	  Making a snapshot that sees exactly the commits up to a position in the WAL.
  *
- * No ordinary snapshot does, since transactions become visible in another order than
- * their commit records.  But one taken now sees all up to the cut, thanks to the
- * decoder's gate, and whatever else it sees has its commit record between the cut and
- * the present end of WAL.  So we read that stretch and list those transactions as still
- * running.  The snapshot from before the cut has kept the rows they deleted.
+ * That position is called the cut.  No ordinary snapshot matches one, because transactions do not
+ * become visible in the order of their commit records.
+ *
+ * But the decoder waits for each transaction to become visible before it routes it, and chooses the
+ * cut between two transactions.  So a snapshot that is taken afterwards sees every commit up to the
+ * cut, and any other transaction that it sees has its commit record between the cut and the present
+ * end of the WAL.  We read that stretch of WAL, and list the transactions that commit there as
+ * still running.  The rows that they deleted are still there, because the caller has held another
+ * snapshot since before the cut.
  */
 #include "postgres.h"
 
@@ -19,6 +23,7 @@
 #include "base/wal.h"
 #include "live/load/cut.h"
 
+/* Tests set fault points that pause for this long, so that more commits follow the cut. */
 #define SLOW_CUT_MICROSECONDS 20000
 
 static void
@@ -28,6 +33,10 @@ append_xids(StringInfo list, const TransactionId *xids, int count)
 		appendBinaryStringInfo(list, (const char *) xids, count * sizeof(TransactionId));
 }
 
+/*
+ * Append the XIDs of this database's transactions that commit between two positions in the WAL, and
+ * the XIDs of their subtransactions.
+ */
 static void
 append_commits(StringInfo xids, StringInfo subxids, XLogRecPtr from, XLogRecPtr until)
 {
@@ -52,11 +61,17 @@ append_commits(StringInfo xids, StringInfo subxids, XLogRecPtr from, XLogRecPtr 
 	}
 	PG_FINALLY();
 	{
-		XLogReaderFree(reader); /* closes a file that nothing else would */
+		XLogReaderFree(reader); /* an abort would not close its file */
 	}
 	PG_END_TRY();
 }
 
+/*
+ * Return a registered snapshot that sees the commits up to "cut" and no others.  This runs in the
+ * channel's reader, once the decoder has made the cut.
+ *
+ * "before" is a snapshot that was registered before the WAL reached the cut, and still is.
+ */
 Snapshot
 cut_snapshot(Snapshot before, XLogRecPtr cut)
 {
@@ -77,9 +92,10 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 		append_commits(&xids, &subxids, cut, wal_end());
 
 	/*
-	 * The server leaves the reader's own transaction out.  A worker that borrows the snapshot would
-	 * take it for aborted, and set hint bits that undo its writes.  Marking the snapshot as
-	 * overflowed has its subtransactions looked up in pg_subtrans.
+	 * The server leaves the reader's own transaction out of the list.  A sandbox worker that
+	 * borrows the snapshot would then take that transaction for aborted, and set hint bits that
+	 * undo its writes.  Marking the snapshot as overflowed has its subtransactions looked up in
+	 * pg_subtrans.
 	 */
 	if (TransactionIdIsValid(own_xid))
 	{
@@ -93,7 +109,7 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	snapshot.subxip = (TransactionId *) subxids.data;
 	snapshot.subxcnt = subxids.len / sizeof(TransactionId);
 
-	/* The reader's own transaction has not committed either. */
+	/* Hide the reader's own writes too.  The decoder routes them when they commit. */
 	snapshot.curcid = FirstCommandId;
 
 	Assert(!snapshot.copied);

@@ -1,9 +1,11 @@
 /*
  * fetch.c
- *	  Running the query for one item of a load, through the planner.
+ *	  Running the query for one item of a load plan, and spooling its rows as events.
  *
- * The query is built from the template's tree and never from text, so it means what
- * the decoder's filter means, whatever has been renamed since.
+ * This runs in the channel's reader or in the reader's sandbox worker; offload.c decides which.
+ * The query goes through the planner, so it can use the table's indexes.  It is built from the
+ * template's tree and never from text, so it means what the decoder's filter means, whatever has
+ * been renamed since.
  */
 #include "postgres.h"
 
@@ -29,10 +31,16 @@
 
 #define QUERY_TEXT "/* pushidx load */"
 
-/* The planner calls a filter's operators too, but may need a while for many partitions. */
+/*
+ * Planning calls a filter's operators, so it is timed too.  But with many partitions it can rightly
+ * take longer than pushidx.filter_timeout.
+ */
 #define MIN_PLANNING_TIMEOUT_MS 10000
 
-/* These could make a scan miss rows.  A constraint may have been validated only since the cut. */
+/*
+ * The query runs with these settings, since other values could make a scan miss rows.  Constraint
+ * exclusion could rely on a constraint that has been validated only since the cut.
+ */
 static const char *const scan_settings[][2] = {
 	{"constraint_exclusion", "off"},
 	{"gin_fuzzy_search_limit", "0"},
@@ -40,21 +48,23 @@ static const char *const scan_settings[][2] = {
 	{"row_security", "on"},
 };
 
+/* The state of fetch_item(), which is also the receiver of the query's rows. */
 typedef struct Fetch
 {
 	DestReceiver receiver; /* must come first */
 	const LoadItem *item;
 	const TableInfo *table;
 	const FetchTarget *target;
-	EventOp op;
-	Bitmapset *columns;
-	Payload *payload;
-	bool time_payload;
-	Datum *values; /* by attnum - 1 */
+	EventOp op;			/* of the present query's events: EVENT_ADD or EVENT_REMOVE */
+	Bitmapset *columns; /* those in the payload, which the query returns */
+	Payload *payload;	/* encodes a row as JSON */
+	bool time_payload;	/* can encoding run code that is not the server's? */
+	Datum *values;		/* the present row, by attnum - 1 */
 	bool *isnull;
 	MemoryContext row_context;
 } Fetch;
 
+/* A reference to a column of the query's only table. */
 static Var *
 make_column(const TableInfo *table, int attnum)
 {
@@ -63,7 +73,7 @@ make_column(const TableInfo *table, int attnum)
 	return makeVar(1, attnum, attr->atttypid, attr->atttypmod, attr->attcollation, 0);
 }
 
-/* "column = ANY (values)", or an OR where the column's type has no array type. */
+/* Make the clause "bind_on = ANY (values)", or an OR if the column's type has no array type. */
 static Expr *
 make_bound_clause(const Fetch *fetch, ValueList list)
 {
@@ -97,6 +107,11 @@ make_bound_clause(const Fetch *fetch, ValueList list)
 	return (Expr *) any;
 }
 
+/*
+ * Make the SELECT of the payload's columns from the rows that the item's policy and filter accept.
+ * Unless "bound" is NULL, it returns only the rows that have one of those values in the bind_on
+ * column.
+ */
 static Query *
 make_query(const Fetch *fetch, const ValueList *bound)
 {
@@ -118,7 +133,10 @@ make_query(const Fetch *fetch, const ValueList *bound)
 			->p_rtindex;
 	table_close(rel, NoLock);
 
-	/* The planner keeps the filter from the rows that these hide, as for the subscriber's own. */
+	/*
+	 * The policy becomes security barrier conditions, as in the subscriber's own queries, so that
+	 * the planner keeps the filter away from hidden rows.
+	 */
 	linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals =
 		policy_barriers(linitial(trees), template_policy_order(template));
 
@@ -142,6 +160,7 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	return query;
 }
 
+/* Evaluate the condition that time_filters() has wrapped, under pushidx.filter_timeout. */
 static Datum
 evaluate_timed(ExprState *state, ExprContext *econtext, bool *isnull)
 {
@@ -153,7 +172,10 @@ evaluate_timed(ExprState *state, ExprContext *econtext, bool *isnull)
 	return result;
 }
 
-/* A load may take as long as it likes, but its filter may not for any one row. */
+/*
+ * Put the condition of each node of the plan under a timer.  A load may take any time in all, but
+ * its filter is limited for each row.
+ */
 static bool
 time_filters(PlanState *plan, void *context)
 {
@@ -169,8 +191,9 @@ time_filters(PlanState *plan, void *context)
 	return planstate_tree_walker(plan, time_filters, context);
 }
 
+/* Write an event to the spool or, in a sandbox worker, send it to the reader. */
 static void
-deliver(const FetchTarget *target, const Event *event)
+write_event(const FetchTarget *target, const Event *event)
 {
 	StringInfoData record;
 
@@ -184,6 +207,7 @@ deliver(const FetchTarget *target, const Event *event)
 	remote_send(record.data, record.len);
 }
 
+/* The DestReceiver's callback: turn one row of the result into an event. */
 static bool
 spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 {
@@ -213,12 +237,13 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 
 	event.texts[FIELD_KEY] = json.key;
 	event.texts[fetch->op == EVENT_ADD ? FIELD_NEW : FIELD_OLD] = json.row;
-	deliver(fetch->target, &event);
+	write_event(fetch->target, &event);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(fetch->row_context);
 	return true;
 }
 
+/* Make and plan the query.  In an isolated process, planning is timed unless the filter is safe. */
 static PlannedStmt *
 plan_query(const Fetch *fetch, const ValueList *bound)
 {
@@ -234,6 +259,10 @@ plan_query(const Fetch *fetch, const ValueList *bound)
 	return plan;
 }
 
+/*
+ * Run one query under the active snapshot, and write its rows as events with this op.  "bound" is
+ * as for make_query().
+ */
 static void
 run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 {
@@ -258,6 +287,10 @@ run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 	FreeQueryDesc(query);
 }
 
+/*
+ * The body that runs in the sandbox.  An item with bind_on needs two queries: one removes the rows
+ * of the values that were unbound, and one adds the rows of the new values.
+ */
 static void
 run_queries(void *arg)
 {
@@ -281,12 +314,20 @@ run_queries(void *arg)
 		spool_flush(fetch->target->file);
 }
 
+/*
+ * Write the item's rows to the target, running as its subscriber in the sandbox.  An error is
+ * returned as the Failure, and may leave some of the rows written.  The caller has locked the
+ * table, and the reader checks that the table suits the template.
+ */
 Failure
 fetch_item(const LoadItem *item, const TableInfo *table, const FetchTarget *target)
 {
 	Fetch fetch = {*None_Receiver, item, table, target};
 
-	/* Such a one waits for a cut only for its "ready", after a durable channel's overflow. */
+	/*
+	 * A subscription without initial rows is in a plan only to get its "ready", after a durable
+	 * channel has overflowed.
+	 */
 	if (!item->template->initial)
 		return (Failure){NULL};
 	fetch.receiver.receiveSlot = spool_row;

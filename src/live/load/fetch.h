@@ -1,6 +1,6 @@
 /*
  * fetch.h
- *	  Running the query for one item of a load, through the planner.
+ *	  Running the query for one item of a load plan, and spooling its rows as events.
  */
 #ifndef PUSHIDX_LOAD_FETCH_H
 #define PUSHIDX_LOAD_FETCH_H
@@ -9,15 +9,15 @@
 
 #include "live/load/load_plan.h"
 
+/* What a load's queries see, and where their rows go. */
 typedef struct FetchTarget
 {
-	Snapshot snapshot;
-	CommitPosition cut;
-	Spool *spool; /* NULL in a sandbox worker, which sends the rows to its session */
-	FILE *file;
+	Snapshot snapshot;	/* from cut_snapshot() */
+	CommitPosition cut; /* the position that the events carry */
+	Spool *spool;		/* NULL in a sandbox worker, which sends the rows to its session */
+	FILE *file;			/* the spool's */
 } FetchTarget;
 
-/* Spool the item's rows, in the sandbox.  Its table is locked and suits its template. */
 extern Failure fetch_item(const LoadItem *item, const TableInfo *table, const FetchTarget *target);
 
 #endif /* PUSHIDX_LOAD_FETCH_H */

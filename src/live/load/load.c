@@ -1,18 +1,24 @@
 /*
  * load.c
- *	  The reader's side of a load.
+ *	  The reader's side of a load, which brings subscriptions the rows that they should have.
  *
- * Initial rows, resets, binds and unbinds are all served this way:
+ * Everything here runs in the channel's reader, which is a backend in receive() or, for a durable
+ * channel, the loader.  The functions take Database.lock themselves.  Initial rows, resets, binds
+ * and unbinds are all served in these steps:
  *
- * 1. The reader locks the tables, takes a snapshot, and asks for a cut.
- * 2. Between two transactions, the decoder makes the subscriptions live, queues an open
- *	  placeholder, and writes an order.  Their changes now queue up behind it.
- * 3. The reader runs their queries as of the cut, into a spool, and fills the
- *	  placeholder with that.  A query that must not see its session goes to a worker.
- * 4. If some failed, or the reader was interrupted, the decoder fills it instead, with
- *	  their "end" or "reset" in front, and strikes their changes from what follows.
+ * 1. The reader locks the tables, takes a snapshot that keeps old rows from being removed, and asks
+ *    the decoder for a cut.
+ * 2. Between two transactions, the decoder writes a load plan (load_plan.c), queues an open
+ *    placeholder, and makes the subscriptions live.  Their changes now queue up behind the
+ *    placeholder.
+ * 3. The reader runs the plan's queries (fetch.c) as of the cut (cut.c), writes the rows to a
+ *    spool, and fills the placeholder with the spool.  A query that must not see the reader's
+ *    session goes to a sandbox worker (offload.c).
+ * 4. If some queries failed, or the reader was interrupted, the decoder fills the placeholder
+ *    instead.  It puts "end" or "reset" for the affected subscriptions in front, and removes their
+ *    changes from the events that follow.
  *
- * The decoder's side is in load_cut.c.
+ * The decoder's side is in live/decoder/load_cut.c.
  */
 #include "postgres.h"
 
@@ -33,11 +39,12 @@
 #include "live/subscription/failure.h"
 #include "live/subscription/trouble.h"
 
-/* The load that this backend has asked for, and must see through or give up. */
-static Channel *loading;
-static SubTransactionId loading_in;
-static Spool spool;
+/* The load that this process has asked for, and must finish or give up. */
+static Channel *loading;			/* NULL if there is none */
+static SubTransactionId loading_in; /* the subtransaction that asked */
+static Spool spool;					/* the rows so far */
 
+/* Return the distinct OIDs of the tables of the channel's due subscriptions. */
 static List *
 list_due_tables(Channel *channel)
 {
@@ -64,6 +71,7 @@ list_due_tables(Channel *channel)
 	return relids;
 }
 
+/* Lock a relation if that needs no wait, and add it to the list of those to unlock. */
 static bool
 try_lock(Oid relid, List **locked)
 {
@@ -73,7 +81,12 @@ try_lock(Oid relid, List **locked)
 	return true;
 }
 
-/* If our own transaction has truncated or rewritten it, its committed rows are out of reach. */
+/*
+ * Lock a table or partition and its indexes, without waiting.  Returns false if that fails.
+ *
+ * It also fails if this transaction has the table locked exclusively.  The transaction may then
+ * have truncated or rewritten the table, which puts the committed rows out of reach.
+ */
 static bool
 try_lock_member(Oid relid, List **locked)
 {
@@ -92,7 +105,10 @@ try_lock_member(Oid relid, List **locked)
 	return true;
 }
 
-/* Lock all that the planner will, or return false: waiting would hold up other events. */
+/*
+ * Lock every relation that the planner will lock for a query on this table, or return false.
+ * Waiting for a lock would hold up the channel's other events.
+ */
 static bool
 try_lock_table(Oid relid, List **locked)
 {
@@ -106,7 +122,10 @@ try_lock_table(Oid relid, List **locked)
 	return true;
 }
 
-/* Returns once the decoder has cut, or with false once it can no longer do so. */
+/*
+ * Ask the decoder for a cut that serves these tables, and wait until the deadline.  Returns true if
+ * the decoder has made the cut and written a plan.  Otherwise the request has been withdrawn.
+ */
 static bool
 request_cut(Channel *channel, List *relids, TimestampTz deadline)
 {
@@ -138,9 +157,12 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	return is_cut;
 }
 
-/* The table, if it and all else that the item depends on are still as at the cut. */
+/*
+ * Return the item's table, or NULL if the table or anything else that the item's template depends
+ * on has changed since the cut.
+ */
 static const TableInfo *
-table_as_cut(const LoadItem *item)
+table_if_unchanged(const LoadItem *item)
 {
 	const TableInfo *table;
 
@@ -153,11 +175,17 @@ table_as_cut(const LoadItem *item)
 	return table;
 }
 
-/* Spool an item's rows, or else add the event that says why not to the failures. */
+/*
+ * Spool an item's rows and return true.  If that fails, take them out of the spool again, append
+ * the "reset" or "end" for the item's subscriptions to "failures", and return false.
+ *
+ * The catalog is checked both before and after the query, since the table's lock does not keep
+ * functions, types or roles from changing.
+ */
 static bool
 load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 {
-	const TableInfo *table = table_as_cut(item);
+	const TableInfo *table = table_if_unchanged(item);
 	Spool before = *target->spool;
 	Failure failure = {0};
 	bool interrupted = false;
@@ -169,9 +197,11 @@ load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 	if (table != NULL)
 		failure = offload_item(item, table, target, &interrupted);
 
-	if (table == NULL || table_as_cut(item) == NULL)
+	if (table == NULL || table_if_unchanged(item) == NULL)
 	{
-		/* If that is the end of them, the decoder is about to say so. */
+		/*
+		 * If the change ends the subscriptions, the decoder sends "end" when it reaches the change.
+		 */
 		event.op = EVENT_RESET;
 		event.cause = CAUSE_SCHEMA;
 		event.texts[FIELD_DETAIL] = event_text("the table changed while its rows were loaded");
@@ -184,7 +214,7 @@ load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 	}
 	else if (failure.message != NULL)
 	{
-		/* Rows that would have fitted by themselves get another try. */
+		/* If only other rows kept these from fitting in the spool, they get another try. */
 		event.op =
 			spool_was_crowded(target->spool, &before, failure.sqlerrcode) ? EVENT_RESET : EVENT_END;
 		event.cause = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ||
@@ -201,7 +231,7 @@ load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 	return false;
 }
 
-/* One "ready" for each table, as the items are in that order. */
+/* Spool one "ready" for each table of the loaded items, which are grouped by table. */
 static void
 spool_ready(List *loaded, const FetchTarget *target)
 {
@@ -222,19 +252,23 @@ spool_ready(List *loaded, const FetchTarget *target)
 		if (next != NULL && ((LoadItem *) lfirst(next))->template->relid == event.relid)
 			continue;
 		event.ids = (int64 *) ids.data;
-		event.nids = ids.len / sizeof(int64);
-		qsort(event.ids, event.nids, sizeof(int64), event_compare_ids);
+		event.nids = event_sort_ids(&ids);
 		spool_write(target->spool, target->file, &event);
 		resetStringInfo(&ids);
 	}
 }
 
-static void
-run_order(Channel *channel, Snapshot before, StringInfo failures)
+/*
+ * Run the channel's plan as of its cut, into a new spool.  Returns the events for the items that
+ * failed.  "before" is as for cut_snapshot().
+ */
+static StringInfo
+run_plan(Channel *channel, Snapshot before)
 {
 	MemoryContext item_context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx load item", ALLOCSET_DEFAULT_SIZES);
 	FetchTarget target = {cut_snapshot(before, channel->load.cut.lsn), channel->load.cut, &spool};
+	StringInfo failures = makeStringInfo();
 	List *loaded = NIL;
 	ListCell *cell;
 	int level;
@@ -257,8 +291,13 @@ run_order(Channel *channel, Snapshot before, StringInfo failures)
 	spool_ready(loaded, &target);
 	spool_close(target.file);
 	UnregisterSnapshot(target.snapshot);
+	return failures;
 }
 
+/*
+ * Fill the placeholder with the spool.  If any item failed, hand the spool and the failures to the
+ * decoder instead, and wait until the deadline for it to deal with them.
+ */
 static void
 finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 {
@@ -271,7 +310,7 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 	}
 	else
 	{
-		/* After an overflow, nobody wants these rows. */
+		/* If the channel has overflowed since the cut, the placeholder is gone. */
 		if (!queue_fill_load(&channel->queue, &spool))
 			spool_delete(&spool);
 		channel_clear_load(channel);
@@ -284,6 +323,13 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 		trouble_await_decoder(database_request_round(database), deadline);
 }
 
+/*
+ * Load the rows of the channel's due subscriptions, as many as one cut serves.  The caller is the
+ * channel's reader, in a transaction.
+ *
+ * The deadline limits the waits for the decoder, and not the queries.  Tables that cannot be locked
+ * at once are left for another call.
+ */
 LoadOutcome
 load_due_rows(Channel *channel, TimestampTz deadline)
 {
@@ -296,24 +342,24 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 	LoadOutcome outcome = LOAD_PUT_OFF;
 	ListCell *cell;
 
+	Assert(channel->reader == MyProcPid);
 	foreach(cell, list_due_tables(channel))
 		if (list_length(relids) < MAX_CUT_TABLES && try_lock_table(lfirst_oid(cell), &locked))
 			relids = lappend_oid(relids, lfirst_oid(cell));
 	if (relids != NIL && (relids = offload_prepare(channel, relids)) == NIL)
 		outcome = LOAD_NO_WORKER;
 
-	/* A full disk makes a load wait, as a locked table does. */
+	/* A full disk puts the load off, as a locked table does. */
 	if (relids != NIL && spool_look_at_disk())
 	{
 		Snapshot before = RegisterSnapshot(GetLatestSnapshot());
-		StringInfoData failures;
 
 		if (request_cut(channel, relids, deadline))
 		{
+			StringInfo failures = run_plan(channel, before);
+
 			outcome = LOAD_DONE;
-			initStringInfo(&failures);
-			run_order(channel, before, &failures);
-			finish_load(channel, &failures, deadline + (GetCurrentTimestamp() - start));
+			finish_load(channel, failures, deadline + (GetCurrentTimestamp() - start));
 		}
 		UnregisterSnapshot(before);
 	}
@@ -326,6 +372,10 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 	return outcome;
 }
 
+/*
+ * At the abort of a transaction or subtransaction, give up a load that began in it.  If the cut has
+ * been made, the decoder then resets all the subscriptions of the plan.
+ */
 void
 load_abort(SubTransactionId subid)
 {

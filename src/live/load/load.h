@@ -1,26 +1,21 @@
 /*
  * load.h
- *	  The reader's side of a load.
+ *	  The reader's side of a load, which brings subscriptions the rows that they should have.
  */
 #ifndef PUSHIDX_LOAD_LOAD_H
 #define PUSHIDX_LOAD_LOAD_H
 
 #include "live/channel/channel.h"
 
+/* The result of load_due_rows(). */
 typedef enum LoadOutcome
 {
-	LOAD_DONE,	   /* some rows, at least */
-	LOAD_PUT_OFF,  /* by a lock, or for want of a cut */
-	LOAD_NO_WORKER /* the caller keeps its place in the pool by calling again soon */
+	LOAD_DONE,	   /* a plan was run, though more subscriptions may be due */
+	LOAD_PUT_OFF,  /* the tables were locked, the disk was full, or the decoder made no cut */
+	LOAD_NO_WORKER /* no sandbox worker was free; call again soon to keep the place in the pool */
 } LoadOutcome;
 
-/*
- * Load rows for subscriptions that are due, waiting for the decoder until the deadline.
- * The caller is the channel's reader.
- */
 extern LoadOutcome load_due_rows(Channel *channel, TimestampTz deadline);
-
-/* Give up a load that began in this subtransaction or a later one. */
 extern void load_abort(SubTransactionId subid);
 
 #endif /* PUSHIDX_LOAD_LOAD_H */

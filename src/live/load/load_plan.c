@@ -1,24 +1,30 @@
 /*
  * load_plan.c
- *	  What the decoder tells a reader to load, as of a cut.
+ *	  The list of queries that the decoder gives a reader to run as of a cut.
  */
 #include "postgres.h"
 
 #include "live/load/load_plan.h"
 #include "live/subscription/binding.h"
 
-/* Followed by ids, the template, constants, entering values and leaving values. */
+/*
+ * An item begins with this header.  The ids, the template, the constants, the entering values and
+ * the leaving values follow.
+ */
 typedef struct ItemHeader
 {
 	uint64 digest;
 	uint32 nids;
-	uint32 template_size; /* zero if it is that of the item before */
+	uint32 template_size; /* zero if the item shares the template of the item before */
 	uint32 constants_size;
 	uint32 nentering;
 	uint32 nleaving;
 } ItemHeader;
 
-/* Zero if one query serves both. */
+/*
+ * Order subscriptions by table, template and constants.  Returns zero if one query serves both,
+ * which is never so for two that have bind_on.
+ */
 static int
 compare_queries(const Subscription *a, const Subscription *b)
 {
@@ -35,6 +41,7 @@ compare_queries(const Subscription *a, const Subscription *b)
 	return memcmp(subscription_constants(a), subscription_constants(b), a->constants_size);
 }
 
+/* The order of a plan: by query, and then by id. */
 static int
 compare_subscriptions(const ListCell *x, const ListCell *y)
 {
@@ -45,7 +52,14 @@ compare_subscriptions(const ListCell *x, const ListCell *y)
 	return result != 0 ? result : event_compare_ids(&a->id, &b->id);
 }
 
-/* Those that are to become bound, or unbound.  One that is loading holds no rows yet. */
+/*
+ * Append the values whose rows must be added, if "bound", or else those whose rows must be removed.
+ * Returns their number.
+ *
+ * A live subscription has the rows of the values that it accepts, so only its changed bindings
+ * count; they come first in its list.  Any other subscription has no rows yet, and needs those of
+ * every bound value.
+ */
 static uint32
 write_values(StringInfo out, const Subscription *sub, bool bound)
 {
@@ -66,12 +80,20 @@ write_values(StringInfo out, const Subscription *sub, bool bound)
 	return count;
 }
 
+/*
+ * Write the plan for these subscriptions to shared memory.  The list is sorted in place.  The
+ * decoder calls this at the cut, with Database.lock held, before it makes the subscriptions live.
+ *
+ * digest_of() returns the template_digest() that the decoder has for a subscription's template.
+ */
 SharedBytes
 load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub))
 {
 	StringInfoData out;
 	dsa_pointer last_template = InvalidDsaPointer;
 
+	AssertDecoder();
+	AssertLocked();
 	list_sort(subs, compare_subscriptions);
 	initStringInfo(&out);
 	for (int next = 0; next < list_length(subs);)
@@ -101,6 +123,7 @@ load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub))
 	return shmem_copy_bytes(out.data, out.len);
 }
 
+/* Return the list of packed values at the cursor, and move the cursor past it. */
 static ValueList
 read_values(const char **cursor, int count)
 {
@@ -111,11 +134,15 @@ read_values(const char **cursor, int count)
 	return list;
 }
 
+/*
+ * Return a plan's LoadItems, with those of each table together.  They point into the plan, and are
+ * valid until channel_clear_load() frees it.
+ */
 List *
-load_plan_read(SharedBytes order)
+load_plan_read(SharedBytes plan)
 {
-	const char *cursor = shmem_address(order.data);
-	const char *end = cursor + order.size;
+	const char *cursor = shmem_address(plan.data);
+	const char *end = cursor + plan.size;
 	const Template *template = NULL;
 	List *items = NIL;
 

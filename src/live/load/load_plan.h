@@ -1,9 +1,9 @@
 /*
  * load_plan.h
- *	  What the decoder tells a reader to load, as of a cut.
+ *	  The list of queries that the decoder gives a reader to run as of a cut.
  *
- * An order is self-contained, because its subscriptions may change or end while the
- * reader works.
+ * A load plan is flat, and is kept in shared memory.  It has its own copy of all that the queries
+ * need, because its subscriptions may change or end while the reader works.
  */
 #ifndef PUSHIDX_LOAD_LOAD_PLAN_H
 #define PUSHIDX_LOAD_LOAD_PLAN_H
@@ -17,22 +17,19 @@ typedef struct ValueList
 	int count;
 } ValueList;
 
-/* Rows for some subscriptions that ask for exactly the same. */
+/* One query, and the subscriptions that get its rows because they ask for exactly the same. */
 typedef struct LoadItem
 {
 	const Template *template;
-	uint64 digest; /* of the template, at the cut */
-	const char *constants;
+	uint64 digest;		   /* template_digest() at the cut */
+	const char *constants; /* packed */
 	int nids;
-	int64 *ids;			/* ascending */
-	ValueList entering; /* with bind_on, only these values' rows are added */
-	ValueList leaving;
+	int64 *ids;			/* of the subscriptions, ascending */
+	ValueList entering; /* with bind_on: the values whose rows are added */
+	ValueList leaving;	/* with bind_on: the values whose rows are removed */
 } LoadItem;
 
-/* For the decoder, with Database.lock held.  The order of the subscriptions is lost. */
 extern SharedBytes load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub));
-
-/* The OrderItems, table by table.  They point into the parcel. */
-extern List *load_plan_read(SharedBytes order);
+extern List *load_plan_read(SharedBytes plan);
 
 #endif /* PUSHIDX_LOAD_LOAD_PLAN_H */

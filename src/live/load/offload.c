@@ -1,13 +1,18 @@
 /*
  * offload.c
- *	  Running an item of a load in the reader if that is harmless, and else in a sandbox worker.
+ *	  Deciding which process runs a load's query, and having a sandbox worker run it.
  *
- * The reader keeps the locks, the cut and the spool in either case.  The worker borrows its
- * snapshot, runs the query, and sends the rows back one by one.
+ * A backend runs a query itself only if the query is harmless, in the sense of
+ * live/filter/harmless.h.  Any other query goes to the backend's sandbox worker, which borrows the
+ * backend's snapshot and sends the rows back one by one.  The backend keeps the locks, the cut and
+ * the spool in either case.  The loader has no session to hide, and runs every query itself.
  *
  * The planner also runs code that no template shows: it folds the constants in a table's index
- * expressions, partition keys and statistics.  So the reader's query is stopped before it would
- * call a function that a user wrote, and the worker then takes over.
+ * expressions, partition keys and statistics.  So a backend's query is stopped before it would call
+ * a function that a user wrote, and is then run again in the worker.
+ *
+ * offload_serve() and the functions that read its request run in the worker.  The others run in the
+ * channel's reader.
  */
 #include "postgres.h"
 
@@ -24,9 +29,10 @@
 #include "live/sandbox/remote.h"
 #include "live/subscription/enter.h"
 
-/* To look at more before a cut would cost more than asking for a worker after it. */
-#define MAX_TEMPLATES_JUDGED 256
+/* Checking more templates before a cut would cost more than asking for a worker after it. */
+#define MAX_TEMPLATES_CHECKED 256
 
+/* One item that the worker is fetching, as the reader sees it. */
 typedef struct Transfer
 {
 	const LoadItem *item;
@@ -34,19 +40,25 @@ typedef struct Transfer
 	StringInfo result; /* NULL if the worker has gone */
 } Transfer;
 
-/* Tables for which the planner has turned out to run users' code. */
-static List *suspect_tables;
+/* The OIDs of the tables for which the planner has turned out to call users' functions. */
+static List *tables_needing_worker;
 
-/* Until then, a load that found no worker after its cut does not wait again for each item. */
-static TimestampTz impatient_until;
+/* After a wait for a worker has failed, further items do not wait again until this time. */
+static TimestampTz no_wait_until;
 
+/* True if it is known, without planning the query, that a backend must not load this template. */
 static bool
 needs_worker(const Template *template, const TableInfo *table)
 {
 	return template->initial && table->problem.message == NULL &&
-		   (list_member_oid(suspect_tables, table->relid) || !harmless_load(template, table));
+		   (list_member_oid(tables_needing_worker, table->relid) ||
+			!harmless_load(template, table));
 }
 
+/*
+ * Return copies of the distinct templates of the channel's due subscriptions on these tables, up to
+ * MAX_TEMPLATES_CHECKED.  Takes Database.lock.
+ */
 static List *
 copy_due_templates(Channel *channel, List *relids)
 {
@@ -62,13 +74,18 @@ copy_due_templates(Channel *channel, List *relids)
 			continue;
 		seen = lappend(seen, (void *) template);
 		copies = lappend(copies, template_copy(template));
-		if (list_length(copies) == MAX_TEMPLATES_JUDGED)
+		if (list_length(copies) == MAX_TEMPLATES_CHECKED)
 			break;
 	}
 	LWLockRelease(&database->lock);
 	return copies;
 }
 
+/*
+ * Before a cut, return those of these locked tables whose rows can be loaded now.  If some tables
+ * need a sandbox worker, one is acquired; if none is free, those tables are left out.  The caller
+ * calls remote_release() after the load.
+ */
 List *
 offload_prepare(Channel *channel, List *relids)
 {
@@ -85,12 +102,13 @@ offload_prepare(Channel *channel, List *relids)
 			remote = list_append_unique_oid(remote, template->relid);
 	}
 
-	/* A worker that waited for a decoder could be holding the very process that it lacks. */
+	/* Take no worker while there is no decoder, which may be waiting for that very process. */
 	if (remote == NIL || (database_has_decoder() && remote_acquire(0)))
 		return relids;
 	return list_difference_oid(relids, remote);
 }
 
+/* Append a list of packed values to a request. */
 static void
 put_values(StringInfo request, ValueList list)
 {
@@ -102,6 +120,7 @@ put_values(StringInfo request, ValueList list)
 	remote_put(request, list.values, end - list.values);
 }
 
+/* Read what put_values() appended. */
 static ValueList
 get_values(StringInfo request)
 {
@@ -110,6 +129,7 @@ get_values(StringInfo request)
 	return (ValueList){remote_get(request, NULL), count};
 }
 
+/* Append a snapshot to a request. */
 static void
 put_snapshot(StringInfo request, Snapshot snapshot)
 {
@@ -121,8 +141,11 @@ put_snapshot(StringInfo request, Snapshot snapshot)
 }
 
 /*
- * Make the reader's snapshot the active one, under the protection of the reader's xmin.  A cut can
- * list more transactions than a transaction's own snapshot has room for, so that gets none of them.
+ * Read the reader's snapshot from a request, push it as the active snapshot, and return it.
+ *
+ * The worker's transaction snapshot takes over the reader's xmin, which keeps the rows from being
+ * removed.  It gets none of the XIDs, since a cut can list more than a transaction snapshot has
+ * room for.
  */
 static Snapshot
 get_snapshot(StringInfo request)
@@ -137,8 +160,11 @@ get_snapshot(StringInfo request)
 	return snapshot;
 }
 
+/*
+ * Spool one event from the worker, after adding the ids and the position, which the worker lacks.
+ */
 static void
-spool_part(void *data, void *arg)
+spool_remote_row(void *data, void *arg)
 {
 	const Transfer *transfer = arg;
 	Event event = event_read(data);
@@ -149,6 +175,7 @@ spool_part(void *data, void *arg)
 	spool_write(transfer->target->spool, transfer->target->file, &event);
 }
 
+/* Send the item to the worker, and spool the rows that come back.  The argument is a Transfer. */
 static void
 transfer_rows(void *arg)
 {
@@ -161,10 +188,14 @@ transfer_rows(void *arg)
 	put_values(request, (ValueList){item->constants, item->template->nconstants});
 	put_values(request, item->entering);
 	put_values(request, item->leaving);
-	transfer->result = remote_call(REMOTE_FETCH, request, spool_part, transfer);
+	transfer->result = remote_call(REMOTE_FETCH, request, spool_remote_row, transfer);
 	spool_flush(transfer->target->file);
 }
 
+/*
+ * In the sandbox worker, fetch the item that transfer_rows() has sent.  The rows go to the reader
+ * as they are found.  The result is the Failure, followed by its message if it has one.
+ */
 void
 offload_serve(StringInfo request, StringInfo result)
 {
@@ -177,7 +208,7 @@ offload_serve(StringInfo request, StringInfo result)
 	item.entering = get_values(request);
 	item.leaving = get_values(request);
 
-	/* The reader judges afterwards whether the table has changed, and what follows from that. */
+	/* The reader checks afterwards whether the table has changed, and acts on that. */
 	LockRelationOid(item.template->relid, AccessShareLock);
 	table = table_describe_cached(item.template->relid);
 	if (table->problem.message != NULL)
@@ -191,18 +222,20 @@ offload_serve(StringInfo request, StringInfo result)
 		remote_put(result, failure.message, strlen(failure.message) + 1);
 }
 
+/* Acquire a sandbox worker after the cut.  Returns false if none became free in time. */
 static bool
 acquire_worker(void)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
-	if (remote_acquire(
-			now < impatient_until ? now : TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS)))
+	if (remote_acquire(now < no_wait_until ? now
+										   : TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS)))
 		return true;
-	impatient_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+	no_wait_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
 	return false;
 }
 
+/* Have the sandbox worker fetch the item.  The results are as for offload_item(). */
 static Failure
 fetch_remotely(const LoadItem *item, const FetchTarget *target, bool *interrupted)
 {
@@ -212,7 +245,7 @@ fetch_remotely(const LoadItem *item, const FetchTarget *target, bool *interrupte
 	if ((*interrupted = !acquire_worker()))
 		return (Failure){"no background worker was free for the load"};
 
-	/* The sandbox tells a full spool, which fails the item, from a cancel, which fails the call. */
+	/* The sandbox catches a full spool, which fails only the item, but lets a cancel through. */
 	failure = sandbox_run((Persona){SANDBOX_NOBODY}, transfer_rows, &transfer);
 	if (failure.message != NULL)
 		return failure;
@@ -225,12 +258,17 @@ fetch_remotely(const LoadItem *item, const FetchTarget *target, bool *interrupte
 	return failure;
 }
 
+/*
+ * Do what fetch_item() does, in this process or in its sandbox worker.
+ *
+ * *interrupted is set if the item failed because no worker was free or the worker was stopped.
+ * That is not the subscriptions' fault, so the caller resets them and does not end them.
+ */
 Failure
 offload_item(const LoadItem *item, const TableInfo *table, const FetchTarget *target,
 			 bool *interrupted)
 {
 	Spool before = *target->spool;
-	Oid relid = table->relid;
 	MemoryContext caller;
 	Failure failure;
 
@@ -241,7 +279,7 @@ offload_item(const LoadItem *item, const TableInfo *table, const FetchTarget *ta
 		return failure;
 
 	caller = MemoryContextSwitchTo(TopMemoryContext);
-	suspect_tables = lappend_oid(suspect_tables, relid);
+	tables_needing_worker = lappend_oid(tables_needing_worker, item->template->relid);
 	MemoryContextSwitchTo(caller);
 	spool_rewind(target->spool, target->file, &before);
 	return fetch_remotely(item, target, interrupted);
