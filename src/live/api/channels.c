@@ -1,6 +1,9 @@
 /*
  * channels.c
- *	  create_channel() and drop_channel().
+ *	  The SQL functions create_channel() and drop_channel().
+ *
+ * They run in a backend, and take effect when its transaction commits.  create_rule() makes its
+ * channel here too.
  */
 #include "postgres.h"
 
@@ -16,13 +19,18 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
+/* For a channel that is not durable.  A durable channel has no idle timeout by default. */
 #define DEFAULT_IDLE_TIMEOUT (10 * USECS_PER_MINUTE)
 
 PG_FUNCTION_INFO_V1(pushidx_create_channel);
 PG_FUNCTION_INFO_V1(pushidx_drop_channel);
 
+/*
+ * Create a channel in shared memory and, if it is durable, in the tables.  The name may belong to a
+ * stored channel that is not back in memory yet, so this first waits for the recovery worker.
+ */
 static void
-create(const char *name, ChannelOptions options, bool durable, bool if_not_exists)
+create_channel(const char *name, ChannelOptions options, bool durable, bool if_not_exists)
 {
 	Channel *channel;
 
@@ -37,15 +45,17 @@ create(const char *name, ChannelOptions options, bool durable, bool if_not_exist
 		durable_create(channel);
 }
 
+/* Create a durable channel for a rule, owned by the current user, and return its name. */
 char *
 channels_create_for_rule(void)
 {
 	char *name = psprintf(RULE_CHANNEL_PREFIX INT64_FORMAT, registry_take_id());
 
-	create(name, (ChannelOptions){0}, true, false);
+	create_channel(name, (ChannelOptions){0}, true, false);
 	return name;
 }
 
+/* create_channel(name, durable, notify, idle_timeout, if_not_exists) */
 Datum
 pushidx_create_channel(PG_FUNCTION_ARGS)
 {
@@ -77,11 +87,14 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 						errhint("Give a long time for a channel that should not expire.")));
 	arg_require(fcinfo, 4, "if_not_exists");
 
-	create(name, options, durable, PG_GETARG_BOOL(4));
+	create_channel(name, options, durable, PG_GETARG_BOOL(4));
 	PG_RETURN_VOID();
 }
 
-/* It need not have been restored to memory, and may be what holds the restorer up. */
+/*
+ * Drop a durable channel from the tables, and from shared memory if it is there.  This does not
+ * wait for the recovery worker, since the channel may be the very one that holds the worker up.
+ */
 static void
 drop_durable(int64 id)
 {
@@ -98,6 +111,7 @@ drop_durable(int64 id)
 	LWLockRelease(&database->lock);
 }
 
+/* drop_channel(name): drop a channel with its subscriptions and events. */
 Datum
 pushidx_drop_channel(PG_FUNCTION_ARGS)
 {

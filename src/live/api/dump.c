@@ -1,19 +1,21 @@
 /*
  * dump.c
- *	  The ways into the install script's functions that dump and restore durable channels.
+ *	  The SQL functions through which pg_dump and pg_restore carry durable channels and rules:
+ *	  dump_rows(), the trigger function restore_row(), and their helpers name_is_in_memory(),
+ *	  setting_is_secret() and imposed_claims().
  *
- * Those run as SECURITY DEFINER, and so cannot tell who has called them.  Users may not call them
- * directly.  They call these, which pass the current user on.
+ * The real work is done in the install script, by dump_rows_for() and restore_row_for().  Those are
+ * SECURITY DEFINER, and so cannot tell who has called them.  Users may not call them directly, but
+ * only through dump_rows() and restore_row(), which pass on the current user.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "catalog/pg_type.h"
+#include "catalog/objectaddress.h"
 #include "commands/trigger.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/guc_tables.h"
 #include "utils/rel.h"
 
@@ -30,6 +32,10 @@ PG_FUNCTION_INFO_V1(pushidx_name_is_in_memory);
 PG_FUNCTION_INFO_V1(pushidx_setting_is_secret);
 PG_FUNCTION_INFO_V1(pushidx_imposed_claims);
 
+/*
+ * dump_rows(): the rows of dumped_channels that the current user may dump.  dump_rows_for() puts
+ * them directly into this call's result set.
+ */
 Datum
 pushidx_dump_rows(PG_FUNCTION_ARGS)
 {
@@ -43,12 +49,18 @@ pushidx_dump_rows(PG_FUNCTION_ARGS)
 	PG_RETURN_NULL();
 }
 
-/* The trigger on pushidx.dumped_channels.  It lets no row into that table. */
+/*
+ * restore_row(): the trigger on dumped_channels.  It passes each row to restore_row_for(), and lets
+ * none into the table.
+ *
+ * A channel's row is followed by the rows of its subscriptions and events, possibly in later
+ * transactions.  So the session remembers which channel it is restoring.
+ */
 Datum
 pushidx_restore_row(PG_FUNCTION_ARGS)
 {
-	static NullableDatum channel = {.isnull = true}; /* that this session is restoring */
-	static FullTransactionId begun_in;
+	static NullableDatum channel = {.isnull = true}; /* the id of the one being restored */
+	static FullTransactionId begun_in;				 /* the transaction that created that channel */
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	FmgrInfo *function = fcinfo->flinfo->fn_extra;
 	NullableDatum before;
@@ -63,7 +75,11 @@ pushidx_restore_row(PG_FUNCTION_ARGS)
 		fcinfo->flinfo->fn_extra = function;
 	}
 
-	/* Once others can see the channel they can drop it, and its sweep must not wait for us. */
+	/*
+	 * Once the channel has been committed, others can drop it, and the purge of its rows must not
+	 * have to wait for this transaction.  So keep it from being dropped, or if it is gone already,
+	 * skip the rest of its rows.
+	 */
 	if (!channel.isnull && !FullTransactionIdEquals(begun_in, GetTopFullTransactionId()))
 		channel.isnull = !durable_hold(DatumGetInt64(channel.value));
 	if (!channel.isnull)
@@ -81,7 +97,11 @@ pushidx_restore_row(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* The restorer looks again, since no lock can be kept for each of a dump's channels. */
+/*
+ * name_is_in_memory(name): does a channel in shared memory have this name?  The answer may not
+ * last, since a restore cannot keep a lock on the name of each of a dump's channels.  The recovery
+ * worker therefore checks again.
+ */
 Datum
 pushidx_name_is_in_memory(PG_FUNCTION_ARGS)
 {
@@ -93,6 +113,7 @@ pushidx_name_is_in_memory(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(session_knows(arg_string(fcinfo, 0), &id));
 }
 
+/* setting_is_secret(name): does SHOW refuse this setting to ordinary users? */
 Datum
 pushidx_setting_is_secret(PG_FUNCTION_ARGS)
 {
@@ -100,29 +121,25 @@ pushidx_setting_is_secret(PG_FUNCTION_ARGS)
 }
 
 /*
- * Claims for the settings that a DBA has given this session, and that SET cannot change.  No worker
- * applies their values, so those are left empty.  Their names keep a policy that reads one from
- * being evaluated with the worker's value.
+ * imposed_claims(): claims, in the form of live/filter/claims.h, for the settings that an
+ * administrator has given this session and that an ordinary user's SET cannot change.
+ *
+ * No worker applies the values of such settings, so the values are left empty.  The names keep a
+ * policy that reads one of them from being evaluated with the worker's value.
  */
 Datum
 pushidx_imposed_claims(PG_FUNCTION_ARGS)
 {
-	ArrayBuildState *claims = initArrayResult(TEXTOID, CurrentMemoryContext, false);
+	List *claims = NIL;
 	int count;
 	struct config_generic **settings = compat_list_settings(&count);
-	ListCell *cell;
 
 	for (int i = 0; i < count; i++)
 	{
 		if (settings[i]->context == PGC_USERSET || settings[i]->source <= PGC_S_ARGV ||
 			settings[i]->source == PGC_S_OVERRIDE)
 			continue;
-		accumArrayResult(claims, CStringGetTextDatum(settings[i]->name), false, TEXTOID,
-						 CurrentMemoryContext);
-		accumArrayResult(claims, CStringGetTextDatum(""), false, TEXTOID, CurrentMemoryContext);
+		claims = list_concat(claims, list_make2(pstrdup(settings[i]->name), ""));
 	}
-	foreach(cell, claims_add_system_user(NIL))
-		accumArrayResult(claims, CStringGetTextDatum(lfirst(cell)), false, TEXTOID,
-						 CurrentMemoryContext);
-	return makeArrayResult(claims, CurrentMemoryContext);
+	PG_RETURN_ARRAYTYPE_P(strlist_to_textarray(list_concat(claims, claims_add_system_user(NIL))));
 }

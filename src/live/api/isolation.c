@@ -1,9 +1,11 @@
 /*
  * isolation.c
- *	  Keeping the install script's bookkeeping from acting on an old snapshot.
+ *	  The SQL function check_snapshot(), which keeps the install script's bookkeeping of rules from
+ *	  acting on an old snapshot.
  *
- * The server's own DDL always sees the present catalogs.  Under REPEATABLE READ and SERIALIZABLE
- * our SQL sees them, and our tables, as they were, and would miss a newer rule.
+ * The server's own DDL always sees the present catalogs.  But under REPEATABLE READ and
+ * SERIALIZABLE, the install script's SQL sees the catalogs and pushidx's tables as they were when
+ * the transaction began, and would miss a newer rule.
  */
 #include "postgres.h"
 
@@ -15,6 +17,7 @@
 
 PG_FUNCTION_INFO_V1(pushidx_check_snapshot);
 
+/* Return a summary of the rules that concern these relations, as the snapshot shows them. */
 static char *
 bookkeeping_as_of(Snapshot snapshot, Datum rels)
 {
@@ -26,6 +29,10 @@ bookkeeping_as_of(Snapshot snapshot, Datum rels)
 	return TextDatumGetCString(summary);
 }
 
+/*
+ * check_snapshot(rels): raise a serialization failure if the transaction's snapshot shows other
+ * rules for these relations than a new snapshot does.
+ */
 Datum
 pushidx_check_snapshot(PG_FUNCTION_ARGS)
 {

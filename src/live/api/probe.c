@@ -1,86 +1,43 @@
 /*
  * probe.c
- *	  candidates() and matches(): asking the guard index about a row, from a backend.
+ *	  The SQL functions candidates() and matches(), which tell which subscriptions a row would
+ *	  reach.
  *
- * They follow the decoder's steps on copies, for the subscriptions that the caller may
- * manage.  Nothing here ends a subscription: a filter that raises just does not match.
- *
- * A subscription whose code could see the caller's session is deferred: a sandbox worker takes
- * the same steps for it.  Those that the caller's own transaction has made are the exception, since
- * their code has just run here, and may be unknown to other processes.
+ * The backend searches the guard index with probe_search.c.  That leaves out the subscriptions
+ * whose code must not run in the caller's session.  The backend sends their ids and the rows to its
+ * sandbox worker, which makes the same search for them alone, and merges the two answers.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "access/relation.h"
-#include "lib/qunique.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/api/probe.h"
+#include "live/api/probe_search.h"
 #include "live/catalog/catalog.h"
-#include "live/channel/session.h"
 #include "live/durable/recover.h"
-#include "live/filter/harmless.h"
 #include "live/sandbox/remote.h"
-#include "live/sandbox/trial.h"
-#include "live/subscription/candidate.h"
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 #include "live/watch/watch.h"
 
-typedef struct Probe
+/* A request to the worker begins with this.  The deferred ids and the two tuples follow. */
+typedef struct ProbeRequest
 {
-	const TableInfo *table;
-	HeapTupleHeader tuples[NUM_VERSIONS];
-	TupleTableSlot *rows[NUM_VERSIONS];
-	StringInfo deferred; /* their ids */
-	const int64 *only;	 /* in the worker: those ids, ascending */
-	int nonly;
-} Probe;
-
-/* How a request to the worker begins.  The deferred ids and the tuples follow. */
-typedef struct Question
-{
-	uint64 layout;
+	uint64 layout; /* the caller's layout_digest() */
 	Oid relid;
-	bool exact;
-} Question;
-
-typedef struct ProbedShape
-{
-	Shape *shape;
-	bool unanswered;
-	ShapeReading readings[NUM_VERSIONS];
-} ProbedShape;
-
-/* Copied, checked and compiled once for all the candidates that share it. */
-typedef struct TemplateCopy
-{
-	Template *spec;
-	bool checked;
-	bool usable;
-	bool harmless;
-	Filter *filter;
-} TemplateCopy;
-
-/* A candidate whose parts have been copied out of shared memory. */
-typedef struct Copy
-{
-	Candidate candidate;
-	TemplateCopy *template;
-	Oid owner;
-} Copy;
+	bool exact; /* true for matches() */
+} ProbeRequest;
 
 PG_FUNCTION_INFO_V1(pushidx_candidates);
 PG_FUNCTION_INFO_V1(pushidx_matches);
 
+/* Return a slot with the columns of a row argument, or NULL if the argument is NULL. */
 static TupleTableSlot *
 read_row(HeapTupleHeader header, Relation rel, const TableInfo *table)
 {
@@ -95,7 +52,7 @@ read_row(HeapTupleHeader header, Relation rel, const TableInfo *table)
 	return ExecStoreVirtualTuple(row);
 }
 
-/* Covers the types of the table's columns, which decide how a tuple is read. */
+/* Return a digest of the types of the table's columns, which decide how a tuple is read. */
 static uint64
 layout_digest(const TableInfo *table)
 {
@@ -106,7 +63,12 @@ layout_digest(const TableInfo *table)
 	return digest;
 }
 
-/* Lock the table and read the probe's tuples.  A worker passes the layout that the caller saw. */
+/*
+ * Lock the table, and fill in the probe's table and rows from its tuples.
+ *
+ * The worker passes the layout that the caller saw.  If the caller's transaction has altered the
+ * table, the worker sees another layout and cannot read the tuples, so it gets no rows.
+ */
 static void
 open_rows(Probe *probe, Oid relid, const uint64 *layout)
 {
@@ -120,277 +82,18 @@ open_rows(Probe *probe, Oid relid, const uint64 *layout)
 	relation_close(rel, NoLock);
 }
 
-static Probe
-begin_probe(FunctionCallInfo fcinfo)
-{
-	Oid type = getBaseType(get_fn_expr_argtype(fcinfo->flinfo, 0));
-	Oid relid = get_typ_typrelid(type);
-	Probe probe = {.deferred = makeStringInfo()};
-
-	live_enter();
-	if (!OidIsValid(relid))
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("type %s is not the row type of a table", format_type_be(type)),
-						errhint("Pass a row of a watched table, or cast to its type.")));
-	watch_require(relid);
-	recover_await_briefly();
-	live_await_own_work();
-
-	probe.tuples[VERSION_NEW] = PG_ARGISNULL(0) ? NULL : PG_GETARG_HEAPTUPLEHEADER(0);
-	probe.tuples[VERSION_OLD] = PG_ARGISNULL(1) ? NULL : PG_GETARG_HEAPTUPLEHEADER(1);
-	open_rows(&probe, relid, NULL);
-	return probe;
-}
-
-static bool
-is_visible(const Subscription *sub, const Binding *binding)
-{
-	return subscription_is_visible(sub);
-}
-
-static int
-compare_templates(const void *a, const void *b)
-{
-	dsa_pointer x = ((const Candidate *) a)->sub->template;
-	dsa_pointer y = ((const Candidate *) b)->sub->template;
-
-	return (x > y) - (x < y);
-}
-
-static Copy *
-copy_candidate(const Candidate *candidate, const Copy *previous)
-{
-	const Subscription *sub = candidate->sub;
-	Copy *copy = palloc0(sizeof(Copy));
-
-	copy->candidate.sub = memcpy(palloc(sub->size), sub, sub->size);
-	if (candidate->binding != NULL)
-		copy->candidate.binding = binding_copy(candidate->binding);
-	if (previous != NULL && previous->candidate.sub->template == sub->template)
-		copy->template = previous->template;
-	else
-	{
-		copy->template = palloc0(sizeof(TemplateCopy));
-		copy->template->spec = template_copy(subscription_template(sub));
-	}
-	copy->owner = subscription_channel(sub)->owner;
-	return copy;
-}
-
-/* Copies of the caller's candidates under these shapes, and if asked in the scan set. */
-static List *
-collect(const Probe *probe, List *shapes, bool scan_set)
-{
-	Candidates candidates = {is_visible};
-	List *copies = NIL;
-	List *managed = NIL;
-	LiveTable *table;
-	ListCell *cell;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	table = registry_find_table(probe->table->relid);
-	if (table != NULL && scan_set)
-		candidates_add_bucket(&candidates, table, GUARD_SCAN_KEY);
-	foreach(cell, table != NULL ? shapes : NIL)
-	{
-		const ProbedShape *probed = lfirst(cell);
-		dsa_pointer shape = intern_find(&table->guards.shapes, probed->shape, probed->shape->size);
-
-		if (probed->unanswered)
-			candidates_add_shape(&candidates, table, shape);
-		else
-			candidates_add_readings(&candidates, table, shape, probed->readings);
-	}
-	candidates_add_from_trees(&candidates, table);
-	candidates_make_unique(&candidates);
-	if (candidates.count > 1)
-		qsort(candidates.items, candidates.count, sizeof(Candidate), compare_templates);
-	for (int i = 0; i < candidates.count; i++)
-		copies =
-			lappend(copies, copy_candidate(&candidates.items[i], i > 0 ? llast(copies) : NULL));
-	LWLockRelease(&database->lock);
-
-	foreach(cell, copies)
-	{
-		Copy *copy = lfirst(cell);
-
-		if (probe->only != NULL ? bsearch(&copy->candidate.sub->id, probe->only, probe->nonly,
-										  sizeof(int64), event_compare_ids) != NULL
-								: session_may_manage(copy->candidate.sub->channel, copy->owner))
-			managed = lappend(managed, copy);
-	}
-	return managed;
-}
-
-/* Leave these copies, which share some code, to the worker.  False if that code is to run here. */
-static bool
-defer(Probe *probe, List *copies)
-{
-	ListCell *cell;
-
-	if (probe->only != NULL)
-		return false;
-	foreach(cell, copies)
-		if (((Copy *) lfirst(cell))->candidate.sub->maker == MyProcPid)
-			return false;
-	foreach(cell, copies)
-		appendBinaryStringInfo(probe->deferred,
-							   (char *) &((Copy *) lfirst(cell))->candidate.sub->id, sizeof(int64));
-	return true;
-}
-
-/* Are the shape's keys to be computed here? */
-static bool
-admits_shape(Probe *probe, ProbedShape *probed)
-{
-	const Shape *shape = probed->shape;
-	bool harmless = harmless_expressions(
-		shape->trust == TRUST_EXTENSION ? shape_expressions(shape) : NIL, shape->trust);
-	List *copies;
-
-	if (harmless && shape->trust < TRUST_EXTENSION)
-		return true;
-
-	/* Never show the caller's row to a stranger's function. */
-	copies = collect(probe, list_make1(probed), false);
-	return copies != NIL && (harmless || !defer(probe, copies));
-}
-
+/*
+ * Have the sandbox worker search for the deferred subscriptions, and append the ids that it finds.
+ */
 static void
-compute_keys(void *subject, void *arg)
-{
-	ProbedShape *probed = subject;
-	const Probe *probe = arg;
-	CompiledShape *compiled = shape_compile(probed->shape, probe->table, registry_find_order_maps);
-
-	for (int version = 0; version < NUM_VERSIONS && compiled != NULL; version++)
-		reading_take(&probed->readings[version], compiled, probe->rows[version]);
-	probed->unanswered = compiled == NULL;
-}
-
-static List *
-find_candidates(Probe *probe)
-{
-	List *shapes = NIL;
-	List *probed_shapes = NIL;
-	List *trials = NIL;
-	LiveTable *table;
-	ListCell *cell;
-
-	if (probe->rows[VERSION_OLD] == NULL && probe->rows[VERSION_NEW] == NULL)
-		return NIL;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	if ((table = registry_find_table(probe->table->relid)) != NULL)
-		shapes = guard_index_copy_shapes(&table->guards);
-	LWLockRelease(&database->lock);
-
-	foreach(cell, shapes)
-	{
-		ProbedShape *probed = palloc(sizeof(ProbedShape));
-		Shape *shape = lfirst(cell);
-
-		*probed = (ProbedShape){.shape = shape, .unanswered = true};
-		if (!admits_shape(probe, probed))
-			continue;
-		probed_shapes = lappend(probed_shapes, probed);
-		trials = trial_add(trials, probed, shape_persona(shape), shape_owner(shape));
-	}
-	trial_run_all(trials, compute_keys, probe);
-	return collect(probe, probed_shapes, true);
-}
-
-static void
-evaluate(void *subject, void *arg)
-{
-	Copy *copy = subject;
-	const Probe *probe = arg;
-	Filter *filter = copy->template->filter;
-
-	/* An error may leave it in a state that is of no use to the next. */
-	copy->template->filter = NULL;
-	if (filter == NULL)
-		filter = filter_compile(copy->template->spec, probe->table);
-	candidate_evaluate(&copy->candidate, filter, probe->rows);
-	copy->template->filter = filter;
-}
-
-static bool
-is_usable(TemplateCopy *template, const TableInfo *table)
-{
-	if (!template->checked)
-	{
-		template->usable = template_check(template->spec, table).message == NULL;
-		template->harmless = harmless_filter(template->spec);
-	}
-	template->checked = true;
-	return template->usable;
-}
-
-static List *
-keep_matches(Probe *probe, List *copies)
-{
-	List *trials = NIL;
-	List *matches = NIL;
-	ListCell *cell;
-
-	foreach(cell, copies)
-	{
-		Copy *copy = lfirst(cell);
-		const Binding *binding = copy->candidate.binding;
-
-		if ((binding == NULL || binding->stacked + binding->binds > binding->unbinds) &&
-			is_usable(copy->template, probe->table) &&
-			(copy->template->harmless || !defer(probe, list_make1(copy))))
-			trials = trial_add(trials, copy, template_persona(copy->template->spec), copy->owner);
-	}
-	trial_run_all(trials, evaluate, probe);
-	foreach(cell, trials)
-	{
-		Copy *copy = ((Trial *) lfirst(cell))->subject;
-
-		if (copy->candidate.accepts[VERSION_OLD] || copy->candidate.accepts[VERSION_NEW])
-			matches = lappend(matches, copy);
-	}
-	return matches;
-}
-
-/* Append the ids of the candidates, or of the matches, that this process can judge. */
-static void
-judge(Probe *probe, bool exact, StringInfo ids)
-{
-	int level = sandbox_pin_settings();
-	List *copies = find_candidates(probe);
-	ListCell *cell;
-
-	if (exact)
-		copies = keep_matches(probe, copies);
-	AtEOXact_GUC(false, level);
-	foreach(cell, copies)
-		appendBinaryStringInfo(ids, (char *) &((Copy *) lfirst(cell))->candidate.sub->id,
-							   sizeof(int64));
-}
-
-/* Sort the ids in the buffer, drop duplicates, and return how many are left. */
-static int
-sort_ids(StringInfo ids)
-{
-	int count = ids->len / sizeof(int64);
-
-	qsort(ids->data, count, sizeof(int64), event_compare_ids);
-	return qunique(ids->data, count, sizeof(int64), event_compare_ids);
-}
-
-/* Append the worker's answer for the subscriptions that were deferred. */
-static void
-judge_remotely(const Probe *probe, bool exact, StringInfo ids)
+search_remotely(const Probe *probe, bool exact, StringInfo ids)
 {
 	StringInfo request = makeStringInfo();
-	Question question = {layout_digest(probe->table), probe->table->relid, exact};
+	ProbeRequest header = {layout_digest(probe->table), probe->table->relid, exact};
 	StringInfo result;
 
-	remote_put(request, &question, sizeof(question));
-	remote_put(request, probe->deferred->data, sort_ids(probe->deferred) * sizeof(int64));
+	remote_put(request, &header, sizeof(header));
+	remote_put(request, probe->deferred->data, event_sort_ids(probe->deferred) * sizeof(int64));
 	for (int version = 0; version < NUM_VERSIONS; version++)
 	{
 		HeapTupleHeader tuple = probe->tuples[version];
@@ -418,11 +121,14 @@ judge_remotely(const Probe *probe, bool exact, StringInfo ids)
 	appendBinaryStringInfo(ids, result->data + result->cursor, result->len - result->cursor);
 }
 
-/* The result says whether the rows could be read, and goes on with the ids. */
+/*
+ * In the sandbox worker, answer a request from search_remotely().  The result says whether the rows
+ * could be read, and goes on with the ids.
+ */
 void
 probe_serve(StringInfo request, StringInfo result)
 {
-	const Question *question = remote_get(request, NULL);
+	const ProbeRequest *header = remote_get(request, NULL);
 	Size size;
 	Probe probe = {.only = remote_get(request, &size)};
 	bool readable;
@@ -437,33 +143,54 @@ probe_serve(StringInfo request, StringInfo result)
 
 	registry_attach();
 	PushActiveSnapshot(GetTransactionSnapshot());
-	open_rows(&probe, question->relid, &question->layout);
+	open_rows(&probe, header->relid, &header->layout);
 	readable = probe.rows[VERSION_OLD] != NULL || probe.rows[VERSION_NEW] != NULL;
 	remote_put(result, &readable, sizeof(readable));
-	judge(&probe, question->exact, result);
+	probe_search(&probe, header->exact, result);
 	PopActiveSnapshot();
 }
 
+/*
+ * Return the sorted array of the ids of the candidates for the call's rows or, if "exact", of the
+ * subscriptions that match.
+ */
 static Datum
-answer(FunctionCallInfo fcinfo, bool exact)
+run_probe(FunctionCallInfo fcinfo, bool exact)
 {
-	Probe probe = begin_probe(fcinfo);
+	Oid type = getBaseType(get_fn_expr_argtype(fcinfo->flinfo, 0));
+	Oid relid = get_typ_typrelid(type);
+	Probe probe = {.deferred = makeStringInfo()};
 	StringInfo ids = makeStringInfo();
 
-	judge(&probe, exact, ids);
+	live_enter();
+	if (!OidIsValid(relid))
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("type %s is not the row type of a table", format_type_be(type)),
+						errhint("Pass a row of a watched table, or cast to its type.")));
+	watch_require(relid);
+	recover_await_briefly();
+	live_await_own_work();
+
+	probe.tuples[VERSION_NEW] = PG_ARGISNULL(0) ? NULL : PG_GETARG_HEAPTUPLEHEADER(0);
+	probe.tuples[VERSION_OLD] = PG_ARGISNULL(1) ? NULL : PG_GETARG_HEAPTUPLEHEADER(1);
+	open_rows(&probe, relid, NULL);
+
+	probe_search(&probe, exact, ids);
 	if (probe.deferred->len > 0)
-		judge_remotely(&probe, exact, ids);
-	return result_id_array((int64 *) ids->data, sort_ids(ids));
+		search_remotely(&probe, exact, ids);
+	return result_id_array((int64 *) ids->data, event_sort_ids(ids));
 }
 
+/* candidates(new, old): the subscriptions that the guard index offers for a change. */
 Datum
 pushidx_candidates(PG_FUNCTION_ARGS)
 {
-	return answer(fcinfo, false);
+	return run_probe(fcinfo, false);
 }
 
+/* matches(new, old): the subscriptions whose filter accepts either version of a row. */
 Datum
 pushidx_matches(PG_FUNCTION_ARGS)
 {
-	return answer(fcinfo, true);
+	return run_probe(fcinfo, true);
 }

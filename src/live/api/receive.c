@@ -1,6 +1,10 @@
 /*
  * receive.c
- *	  receive(): waiting for a channel's events, and returning them.
+ *	  The SQL function receive(), which returns a channel's events and waits for some if asked.
+ *
+ * It runs in a backend.  For a channel in memory, the backend becomes the channel's one reader
+ * until its transaction ends, and itself loads the rows that the subscriptions are due.
+ * receive_durable.c serves durable channels.
  */
 #include "postgres.h"
 
@@ -19,34 +23,35 @@
 #include "live/subscription/trouble.h"
 #include "shmem/pool.h"
 
-/* A sleeping call holds a snapshot, which holds VACUUM back. */
+/* A call waits no longer than this, because it holds a snapshot, which holds VACUUM back. */
 #define MAX_TIMEOUT (60 * USECS_PER_SEC)
 
-/* How long to wait for a cut while other events are ready to go. */
+/* How long to wait for a cut while other events are ready to be returned. */
 #define BUSY_PATIENCE_MS 500
 
 /* How often to try again for rows that could not be loaded. */
 #define LOAD_RETRY_MS 50
 
+/* Where the events go. */
 typedef struct Reply
 {
 	FunctionCallInfo fcinfo;
-	MemoryContext row_context;
+	MemoryContext row_context; /* reset after each event */
 } Reply;
 
-/* The part of a channel that decides whether its reader should act or sleep. */
-typedef struct Outlook
+/* A copy of the fields of a channel that decide whether its reader should act or sleep. */
+typedef struct ChannelStatus
 {
-	bool closed;
-	bool rows_due;
-	bool any_stale;
-	bool load_failed;
-	TimestampTz awaited_until;
-	Needs needs;
-} Outlook;
+	bool rows_due;			   /* do subscriptions wait for a load? */
+	bool any_stale;			   /* do subscriptions wait for the renewer? */
+	bool load_failed;		   /* has the decoder yet to clean up after a load? */
+	TimestampTz awaited_until; /* see Channel */
+	Needs needs;			   /* the workers that the channel waits for */
+} ChannelStatus;
 
 PG_FUNCTION_INFO_V1(pushidx_receive);
 
+/* Add an event from a queue to the result. */
 static void
 emit_event(int64 seq, const Event *event, void *arg)
 {
@@ -62,13 +67,14 @@ emit_event(int64 seq, const Event *event, void *arg)
 	MemoryContextReset(reply->row_context);
 }
 
+/* Add an event from a durable channel's table to the result. */
 static void
-emit_row(ResultRow *event, void *arg)
+emit_stored_event(ResultRow *event, void *arg)
 {
 	Reply *reply = arg;
 	MemoryContext caller = MemoryContextSwitchTo(reply->row_context);
 
-	/* The stored row may be swept and vacuumed before the result is sent. */
+	/* Fetch TOASTed values now: the row may be purged and vacuumed before the result is sent. */
 	for (int i = 0; i < event->ncolumns; i++)
 		if (!event->nulls[i] &&
 			TupleDescAttr(((ReturnSetInfo *) reply->fcinfo->resultinfo)->setDesc, i)->attlen == -1)
@@ -78,36 +84,46 @@ emit_row(ResultRow *event, void *arg)
 	MemoryContextReset(reply->row_context);
 }
 
-static Outlook
-look_at(Channel *channel)
+/*
+ * Copy the channel's status under Database.lock.  Raises an error if the channel has been closed.
+ */
+static ChannelStatus
+read_status(Channel *channel)
 {
-	Outlook outlook;
+	ChannelStatus status;
+	bool closed;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	outlook = (Outlook){channel->closed,		  channel->due.count > 0,
-						channel->stale.count > 0, channel->load.state == LOAD_FAILED,
-						channel->awaited_until,	  trouble_needs(channel)};
+	closed = channel->closed;
+	status = (ChannelStatus){channel->due.count > 0, channel->stale.count > 0,
+							 channel->load.state == LOAD_FAILED, channel->awaited_until,
+							 trouble_needs(channel)};
 	LWLockRelease(&database->lock);
-	if (outlook.closed)
+	if (closed)
 		session_report_missing(NameStr(channel->name));
-	return outlook;
+	return status;
 }
 
+/* Wait to become the channel's one reader.  Returns false if the deadline passes first. */
 static bool
 become_reader(Channel *channel, TimestampTz deadline)
 {
 	while (!session_try_read(channel))
 	{
-		(void) look_at(channel);
+		(void) read_status(channel);
 		if (!wait_on(&channel->queue.changed, deadline, LONG_MAX, WAIT_RECEIVE))
 			return false;
 	}
 	return true;
 }
 
-/* Let the decoder reach subscriptions that have committed, so that their rows are due. */
+/*
+ * Wait for the decoder to apply the commands that have committed for this channel, so that new
+ * subscriptions become due.  "until" is the channel's awaited_until, which is cleared unless a
+ * later commit has changed it.
+ */
 static void
-await_commits(Channel *channel, TimestampTz until)
+await_commands(Channel *channel, TimestampTz until)
 {
 	(void) database_catch_up(until);
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -116,43 +132,52 @@ await_commits(Channel *channel, TimestampTz until)
 	LWLockRelease(&database->lock);
 }
 
-/* Bring in what counts as waiting but is not queued yet, and say whether some of it is stuck. */
+/*
+ * Bring into the queue the events that a caller would expect to find there already.  That means
+ * waiting for the decoder to apply committed commands, waiting for the renewer, and loading the
+ * rows that are due.  If the queue has events to return, this waits only briefly.
+ *
+ * Returns LOAD_DONE unless a load could not be done, and should be tried again soon.
+ */
 static LoadOutcome
-gather(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
+queue_pending_events(Channel *channel, const QueueCursor *cursor, TimestampTz deadline)
 {
-	Outlook outlook = look_at(channel);
+	ChannelStatus status = read_status(channel);
 	TimestampTz now;
 	TimestampTz check_at;
 	bool busy;
 
-	if (outlook.awaited_until == 0 && !outlook.rows_due && !outlook.any_stale &&
-		!outlook.load_failed)
+	if (status.awaited_until == 0 && !status.rows_due && !status.any_stale && !status.load_failed)
 		return LOAD_DONE;
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
 
-	/* One load at a time on disk. */
+	/* Begin no load while an earlier spool is still being read, so that only one is on disk. */
 	if (busy && pg_atomic_read_u64(&channel->queue.spool_bytes) > 0)
 		return LOAD_DONE;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
 					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
 	check_at = TimestampTzPlusMilliseconds(now, trouble_delay());
 
-	if (outlook.awaited_until != 0 && !busy)
-		await_commits(channel, outlook.awaited_until);
-	else if (outlook.load_failed)
+	if (status.awaited_until != 0 && !busy)
+		await_commands(channel, status.awaited_until);
+	else if (status.load_failed)
 		trouble_await_decoder(database_request_round(database), deadline);
 
-	if (!busy && look_at(channel).any_stale)
+	if (!busy && read_status(channel).any_stale)
 		(void) await_job(JOB_RENEW, Min(deadline, check_at));
 
-	outlook = look_at(channel);
-	if (outlook.load_failed)
+	status = read_status(channel);
+	if (status.load_failed)
 		return LOAD_PUT_OFF;
-	return outlook.rows_due ? load_due_rows(channel, deadline) : LOAD_DONE;
+	return status.rows_due ? load_due_rows(channel, deadline) : LOAD_DONE;
 }
 
-/* The usual cause is a driver that opens a transaction unasked, and then nothing ever comes. */
+/*
+ * Warn that the caller is waiting on a channel whose subscriptions its own open transaction has
+ * changed.  The usual cause is a driver that opens a transaction unasked, and then no event ever
+ * comes.
+ */
 static void
 warn_of_open_transaction(void)
 {
@@ -163,14 +188,19 @@ warn_of_open_transaction(void)
 			 errhint("Commit before calling pushidx.receive(), or turn autocommit on.")));
 }
 
+/*
+ * Add up to "limit" events to the result, and move the cursor past them.  If there are none, wait
+ * for some until the deadline.  Raises an error if a worker that the channel needs has stalled for
+ * too long.
+ */
 static void
 read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadline, Reply *reply)
 {
-	TimestampTz patience = 0; /* for a worker, which even a call with no timeout waits for */
+	TimestampTz worker_deadline = 0;
 
 	for (bool first = true;; first = false)
 	{
-		LoadOutcome outcome = gather(channel, cursor, deadline);
+		LoadOutcome outcome = queue_pending_events(channel, cursor, deadline);
 		TimestampTz until = deadline;
 		long longest = LOAD_RETRY_MS;
 
@@ -178,17 +208,22 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 			return;
 		if (first && session_awaits_commit(channel) && GetCurrentTimestamp() < deadline)
 			warn_of_open_transaction();
-		trouble_raise(look_at(channel).needs);
+		trouble_raise(read_status(channel).needs);
 
+		/* Even a call with no timeout waits a while for a sandbox worker. */
 		if (outcome == LOAD_NO_WORKER)
 		{
-			if (patience == 0)
-				patience = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
-			until = Max(deadline, patience);
+			if (worker_deadline == 0)
+				worker_deadline =
+					TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+			until = Max(deadline, worker_deadline);
 			longest = POOL_RETRY_MS;
 		}
 
-		/* Gathering may have listened elsewhere, which must not turn this into a spin. */
+		/*
+		 * A load that was put off may have slept on another condition variable.  wait_on() would
+		 * then only start listening and return at once, every time, so prepare to sleep here.
+		 */
 		if (outcome != LOAD_DONE)
 			ConditionVariablePrepareToSleep(&channel->queue.changed);
 		else
@@ -198,13 +233,21 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
 	}
 }
 
+/*
+ * receive() for a channel that is not durable.
+ *
+ * Without "after", reading goes on from the session's cursor, and the commit consumes the events
+ * that are returned.  With "after", reading starts behind that seq, and the commit consumes only
+ * the events up to it.
+ */
 static void
-read_memory(Channel *channel, int limit, TimestampTz deadline, const int64 *after, Reply *reply)
+receive_from_memory(Channel *channel, int limit, TimestampTz deadline, const int64 *after,
+					Reply *reply)
 {
 	QueueCursor start;
 	QueueCursor end;
 
-	/* It has been made since we looked, and its queue is not for us to read. */
+	/* A durable channel was created under this name just now.  Only workers may read its queue. */
 	if (channel_is_durable(channel))
 		session_report_missing(NameStr(channel->name));
 	if (!become_reader(channel, deadline))
@@ -214,6 +257,7 @@ read_memory(Channel *channel, int limit, TimestampTz deadline, const int64 *afte
 	session_set_cursor(channel, after != NULL ? &start : &end);
 }
 
+/* receive(channel, max_events, timeout, after) */
 Datum
 pushidx_receive(PG_FUNCTION_ARGS)
 {
@@ -238,10 +282,10 @@ pushidx_receive(PG_FUNCTION_ARGS)
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
 
 	if ((durable = receive_durable_find(arg_string(fcinfo, 0))) != NULL)
-		receive_durable(durable, PG_GETARG_INT32(1), deadline, after, emit_row, &reply);
+		receive_durable(durable, PG_GETARG_INT32(1), deadline, after, emit_stored_event, &reply);
 	else
-		read_memory(session_open_to_read(arg_string(fcinfo, 0)), PG_GETARG_INT32(1), deadline,
-					after, &reply);
+		receive_from_memory(session_open_to_read(arg_string(fcinfo, 0)), PG_GETARG_INT32(1),
+							deadline, after, &reply);
 	ConditionVariableCancelSleep();
 	MemoryContextDelete(reply.row_context);
 	return (Datum) 0;

@@ -1,9 +1,13 @@
 /*
  * receive_durable.c
- *	  receive() on a durable channel.
+ *	  The part of the SQL function receive() that serves durable channels.
  *
- * Consuming is an update of the channel's cursor, and so commits or rolls back with whatever
- * else the reader does.  Nothing in shared memory is pinned, so that can be prepared too.
+ * This runs in a backend, or in a rule worker that reads its rule's channel.  The events come from
+ * the channel's tables, where the channel writer and the loader have stored them.
+ *
+ * Consuming is an update of the channel's stored cursor, and so commits or rolls back with whatever
+ * else the reader does.  Nothing in shared memory is pinned, so the transaction can also be
+ * prepared.
  */
 #include "postgres.h"
 
@@ -21,12 +25,16 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/trouble.h"
 
-/* Nothing rings when the reader before us commits. */
-#define TURN_INTERVAL_MS 10
+/* Nothing signals the commit of the channel's previous reader, so the next one polls. */
+#define READER_POLL_MS 10
 
-/* Nor for certain when a channel that is not in memory is dropped. */
-#define WAIT_INTERVAL_MS 1000
+/* The drop of a channel that is not in memory may not be signalled either. */
+#define DROP_POLL_MS 1000
 
+/*
+ * Return the durable channel with this name, or NULL if there is none.  The name may be NULL.
+ * Raises an error unless the current user has the privileges of the channel's owner.
+ */
 DurableChannel *
 receive_durable_find(const char *name)
 {
@@ -41,7 +49,11 @@ receive_durable_find(const char *name)
 	return linitial(found);
 }
 
-/* A reader that takes only a little each time must not let load after load pile up. */
+/*
+ * Let the loader go on with a channel that was waiting for a reader, if the backlog after this
+ * position is within pushidx.durable_backlog.  Without that test, a reader that takes only a little
+ * each time would let load after load pile up.
+ */
 static void
 allow_load(int64 id, DurablePosition position)
 {
@@ -60,11 +72,11 @@ allow_load(int64 id, DurablePosition position)
 }
 
 /*
- * Note that it has a reader, at this position, or raise an error if it has been dropped.  Returns
- * whether events are on their way to its tables.
+ * Record that the channel is being read from this position, or raise an error if it has been
+ * dropped.  Returns true if events may be on their way to its tables.
  */
 static bool
-check_in(const DurableChannel *stored, DurablePosition position)
+note_reader(const DurableChannel *stored, DurablePosition position)
 {
 	int64 id = stored->options.durable_id;
 	Channel *channel;
@@ -82,7 +94,7 @@ check_in(const DurableChannel *stored, DurablePosition position)
 	}
 	LWLockRelease(&database->lock);
 
-	/* The sweep of a dropped one goes in pieces, and what is left of its events has gaps. */
+	/* A dropped channel is purged in pieces, so what is left of its events must not be read. */
 	if (channel == NULL && durable_list(id, NULL) == NIL)
 		session_report_missing(stored->name);
 	if (awaited)
@@ -90,6 +102,11 @@ check_in(const DurableChannel *stored, DurablePosition position)
 	return coming;
 }
 
+/*
+ * Wait for the recovery worker, the decoder and the other workers to store the events that are on
+ * their way.  Even a call with no timeout waits a while, but not past the time at which
+ * trouble_raise() could report a stall.
+ */
 static void
 await_events(int64 id, TimestampTz deadline)
 {
@@ -114,6 +131,7 @@ await_events(int64 id, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 }
 
+/* Raise an error if a worker that the channel needs has stalled for too long. */
 static void
 report_trouble(int64 id)
 {
@@ -125,6 +143,13 @@ report_trouble(int64 id)
 	trouble_raise(needs);
 }
 
+/*
+ * Become the channel's one reader, and pass up to "limit" events to the sink.  If there are none,
+ * wait for some until the deadline.
+ *
+ * If "after" is NULL, reading starts at the stored cursor, and the events that are passed on are
+ * consumed.  Otherwise reading starts behind that seq, and only the events up to it are consumed.
+ */
 void
 receive_durable(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,
 				RowSink sink, void *arg)
@@ -137,22 +162,22 @@ receive_durable(const DurableChannel *channel, int limit, TimestampTz deadline, 
 
 	PreventCommandIfReadOnly("pushidx.receive() on a durable channel");
 	while (!durable_try_read(id))
-		if (!wait_on(durable_reader_cv(id), deadline, TURN_INTERVAL_MS, WAIT_RECEIVE))
+		if (!wait_on(durable_reader_cv(id), deadline, READER_POLL_MS, WAIT_RECEIVE))
 			return;
 
 	if (!(after != NULL ? durable_state(id, &state) : durable_consumed(id, &state.consumed)))
 		session_report_missing(channel->name);
 	end = start = after != NULL ? durable_after(channel, &state, *after) : state.consumed;
-	coming = check_in(channel, start);
+	coming = note_reader(channel, start);
 	while (durable_read(id, &end, limit, sink, arg) == 0)
 	{
 		report_trouble(id);
 		if (coming)
 			await_events(id, deadline);
-		else if (!wait_on(durable_reader_cv(id), deadline, WAIT_INTERVAL_MS, WAIT_RECEIVE))
+		else if (!wait_on(durable_reader_cv(id), deadline, DROP_POLL_MS, WAIT_RECEIVE))
 			break;
 		coming = false;
-		(void) check_in(channel, start);
+		(void) note_reader(channel, start);
 	}
 
 	if (after != NULL)

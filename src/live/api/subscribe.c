@@ -1,6 +1,9 @@
 /*
  * subscribe.c
- *	  subscribe(): from its arguments to a pending subscription in the guard index.
+ *	  The SQL function subscribe().
+ *
+ * It runs in a backend, and leaves a pending subscription in the guard index.  The decoder
+ * activates that subscription when it reads the commit.
  */
 #include "postgres.h"
 
@@ -15,6 +18,7 @@
 #include "live/resolve/resolve.h"
 #include "live/subscription/enter.h"
 
+/* The positions of subscribe()'s arguments. */
 enum
 {
 	ARG_TBL,
@@ -30,6 +34,9 @@ enum
 
 PG_FUNCTION_INFO_V1(pushidx_subscribe);
 
+/*
+ * Return the number of the user column with this name, or raise an error that names the argument.
+ */
 static AttrNumber
 find_column(const TableInfo *table, const char *name, const char *argument)
 {
@@ -45,6 +52,7 @@ find_column(const TableInfo *table, const char *name, const char *argument)
 	return attnum;
 }
 
+/* Return the numbers of the columns that argument n, an array of names, lists. */
 static Bitmapset *
 find_columns(const TableInfo *table, FunctionCallInfo fcinfo, int n, const char *argument)
 {
@@ -56,6 +64,7 @@ find_columns(const TableInfo *table, FunctionCallInfo fcinfo, int n, const char 
 	return columns;
 }
 
+/* Return the template's options that subscribe()'s arguments give. */
 static TemplateOptions
 read_options(const TableInfo *table, FunctionCallInfo fcinfo)
 {
@@ -71,6 +80,7 @@ read_options(const TableInfo *table, FunctionCallInfo fcinfo)
 	return options;
 }
 
+/* subscribe(tbl, filter, ...): make a subscription, and return its id. */
 Datum
 pushidx_subscribe(PG_FUNCTION_ARGS)
 {
@@ -88,12 +98,14 @@ pushidx_subscribe(PG_FUNCTION_ARGS)
 
 	recover_require_for(arg_string(fcinfo, ARG_CHANNEL));
 
-	/* The lock is kept, so nobody else alters or unwatches the table before we commit. */
+	/* The lock is kept, so nobody else can alter or unwatch the table before we commit. */
 	table = resolve_open_table(PG_GETARG_OID(ARG_TBL), &rel);
 	request->channel = session_open_to_subscribe(arg_string(fcinfo, ARG_CHANNEL));
 	record_begin(request->channel);
 	resolving.options = read_options(table, fcinfo);
 	resolve_source(&resolving, rel, table);
+
+	/* A worker will have to resolve the source again, without this session. */
 	if (resolving.resolution.renewable || channel_is_durable(request->channel))
 		source_save(&resolving.source, &resolving.resolution);
 

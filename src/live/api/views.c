@@ -1,9 +1,11 @@
 /*
  * views.c
- *	  The rows behind the subscriptions, channels and guard_stats views.
+ *	  The SQL functions behind the views subscriptions, channels and guard_stats, which are
+ *	  list_subscriptions(), list_channels() and list_guard_stats(); and also memory_usage() and
+ *	  system_memory_limit().
  *
- * Privileges cannot be checked under the lock, and the lock must not be held for long,
- * so each view first copies what it needs.
+ * They run in a backend.  Privileges cannot be checked under Database.lock, and that lock must not
+ * be held for long, so each function first copies what it needs.
  */
 #include "postgres.h"
 
@@ -22,10 +24,11 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
+/* One row of the channels view, before the user's right to see it has been checked. */
 typedef struct ChannelSummary
 {
-	dsa_pointer pointer;
-	char *name; /* NULL for a connection's own */
+	dsa_pointer pointer; /* for session_may_manage(); invalid if the channel is durable */
+	char *name;			 /* NULL for a connection's own channel */
 	Oid owner;
 	int64 subscriptions;
 	int64 resets;
@@ -39,6 +42,10 @@ PG_FUNCTION_INFO_V1(pushidx_list_guard_stats);
 PG_FUNCTION_INFO_V1(pushidx_memory_usage);
 PG_FUNCTION_INFO_V1(pushidx_system_memory_limit);
 
+/*
+ * Begin a function's result set.  First wait a little for the recovery worker, and for the decoder
+ * to apply this session's commands, so that the user sees their effect.
+ */
 static void
 begin_view(FunctionCallInfo fcinfo)
 {
@@ -48,6 +55,7 @@ begin_view(FunctionCallInfo fcinfo)
 	InitMaterializedSRF(fcinfo, 0);
 }
 
+/* The value of the subscriptions view's column "state". */
 static const char *
 state_name(const Subscription *sub)
 {
@@ -56,7 +64,11 @@ state_name(const Subscription *sub)
 	return sub->place == PLACE_SETTLED ? "live" : "loading";
 }
 
-/* Returns false, or else the row and who may see it. */
+/*
+ * Fill in the view's row for a subscription, and return true, with the channel's address and owner
+ * for the check of privileges.  Returns false if this session sees no such subscription.  The
+ * caller holds Database.lock.
+ */
 static bool
 describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner)
 {
@@ -81,6 +93,7 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 	return true;
 }
 
+/* Return the ids of all the database's subscriptions, in ascending order. */
 static int64 *
 list_ids(int *count)
 {
@@ -98,6 +111,10 @@ list_ids(int *count)
 	return ids;
 }
 
+/*
+ * list_subscriptions(): a row for each subscription that the current user may manage.  There can be
+ * millions, so the lock is taken anew for each row.
+ */
 Datum
 pushidx_list_subscriptions(PG_FUNCTION_ARGS)
 {
@@ -129,6 +146,7 @@ pushidx_list_subscriptions(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* Return ChannelSummaries of the channels that this session sees, except for the durable ones. */
 static List *
 summarize_channels(void)
 {
@@ -153,6 +171,10 @@ summarize_channels(void)
 	return summaries;
 }
 
+/*
+ * Return ChannelSummaries of the durable channels.  They are read from the tables, since a channel
+ * may not be back in shared memory yet.  A standby shows none.
+ */
 static List *
 summarize_durable_channels(void)
 {
@@ -181,6 +203,7 @@ summarize_durable_channels(void)
 	return summaries;
 }
 
+/* list_channels(): a row for each channel that the current user may manage. */
 Datum
 pushidx_list_channels(PG_FUNCTION_ARGS)
 {
@@ -208,7 +231,7 @@ pushidx_list_channels(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* One row, for the table that is the argument. */
+/* list_guard_stats(tbl): one row, which describes the table's guard index. */
 Datum
 pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 {
@@ -245,6 +268,7 @@ pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
+/* memory_usage(): one row, with the bytes in use under each Account, in all databases. */
 Datum
 pushidx_memory_usage(PG_FUNCTION_ARGS)
 {
@@ -257,7 +281,10 @@ pushidx_memory_usage(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* This serves check_setup(), and so must work on a server that is not set up. */
+/*
+ * system_memory_limit(): the bytes that the system has room for, or NULL unless that is less than
+ * pushidx.max_memory.  check_setup() calls this, so it must work on a server that is not set up.
+ */
 Datum
 pushidx_system_memory_limit(PG_FUNCTION_ARGS)
 {

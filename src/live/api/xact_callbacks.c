@@ -1,6 +1,9 @@
 /*
  * xact_callbacks.c
- *	  Passing a transaction's commit or abort on to the modules of live queries.
+ *	  Passing the end of each transaction and subtransaction on to the modules of live queries.
+ *
+ * This file implements no SQL function.  It completes or undoes what the others have begun.  The
+ * callbacks run in every process that has transactions, whether or not it has used pushidx.
  */
 #include "postgres.h"
 
@@ -17,6 +20,11 @@
 #include "live/subscription/command.h"
 #include "live/subscription/enter.h"
 
+/*
+ * After a commit, make the transaction's work on channels permanent.  If it filed commands, ask for
+ * a decoder, and have this session and the channels' readers wait for those commands before they
+ * next look.
+ */
 static void
 at_commit(void)
 {
@@ -30,13 +38,15 @@ at_commit(void)
 	recover_end_transaction(true);
 
 	/*
-	 * All that an ordinary writer pays for pushidx.  Logical replication commits a prepared
-	 * transaction from one of its own, which has no XID.
+	 * Tell the decoder that there is WAL to read.  This is all that an ordinary writer pays for
+	 * pushidx.  Logical replication commits a prepared transaction from a transaction of its own,
+	 * which has no XID.
 	 */
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || IsLogicalWorker())
 		database_note_commit(XactLastCommitEnd);
 }
 
+/* Undo what was begun in this subtransaction or in a later one. */
 static void
 at_abort(SubTransactionId subid)
 {
@@ -46,6 +56,13 @@ at_abort(SubTransactionId subid)
 	session_abort(subid);
 }
 
+/*
+ * The transaction callback.  Commands are filed just before the commit record is written, so that
+ * the decoder finds them when it reads that record.
+ *
+ * PREPARE is refused if the transaction has work in shared memory that would have to wait for the
+ * commit.  Otherwise PREPARE cleans up as an abort does.
+ */
 static void
 on_transaction(XactEvent event, void *arg)
 {
@@ -81,6 +98,7 @@ on_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId p
 		at_abort(subid);
 }
 
+/* Register the callbacks, when the library is loaded. */
 void
 xact_callbacks_init(void)
 {

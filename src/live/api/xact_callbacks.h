@@ -1,6 +1,6 @@
 /*
  * xact_callbacks.h
- *	  Passing a transaction's commit or abort on to the modules of live queries.
+ *	  Passing the end of each transaction and subtransaction on to the modules of live queries.
  */
 #ifndef PUSHIDX_API_XACT_CALLBACKS_H
 #define PUSHIDX_API_XACT_CALLBACKS_H
