@@ -15,11 +15,12 @@
 #define MIN_SPILL_BYTES (INT64CONST(1024) * 1024)
 
 /* A durable channel with no more than this in memory does not spill to make room for others. */
-#define TRIFLING_BYTES 8192
+#define MIN_CROWDED_BYTES 8192
 
-/* Set from a failed spill until the next chores, since each try copies all that is staged. */
+/* Set from a failed spill until the next housekeeping, since each try copies all that is staged. */
 static bool spill_failed;
 
+/* Housekeeping: discard backlogs as needed to bring memory and disk within their limits. */
 void
 backlog_shed(void)
 {
@@ -41,7 +42,10 @@ queued_bytes(Channel *channel)
 	return row_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.control_bytes);
 }
 
-/* Stage a row on a channel in memory.  Returns false if there is no room for it. */
+/*
+ * Stage a row on a channel that is not durable.  Returns false if there is no room for the row, in
+ * which case the channel may have overflowed.
+ */
 static bool
 stage_in_memory(Channel *channel, const Event *event, int64 size)
 {
@@ -71,7 +75,7 @@ stage_in_memory(Channel *channel, const Event *event, int64 size)
 	return false;
 }
 
-/* How much of a durable channel's events may wait in memory for the applier. */
+/* How many bytes of a durable channel's events may wait in memory for the channel writer. */
 static int64
 durable_buffer(void)
 {
@@ -80,15 +84,19 @@ durable_buffer(void)
 	return Min(setting_bytes(setting_channel_buffer), share);
 }
 
-/* Is the applier so far behind that this durable channel's events, and one more, belong on disk? */
+/*
+ * True if the channel writer is so far behind that a durable channel's events, with "size" more
+ * bytes, belong on disk.
+ */
 static bool
 is_crowded(Channel *channel, int64 size)
 {
 	int64 bytes = queued_bytes(channel) + size;
 
-	return bytes > TRIFLING_BYTES && (bytes > durable_buffer() || shmem_excess() + size > 0);
+	return bytes > MIN_CROWDED_BYTES && (bytes > durable_buffer() || shmem_excess() + size > 0);
 }
 
+/* True if what is staged, with "size" more bytes, is enough for a file of its own. */
 static bool
 is_worth_spilling(const Channel *channel, int64 size)
 {
@@ -96,6 +104,7 @@ is_worth_spilling(const Channel *channel, int64 size)
 		   Min(Max(MIN_SPILL_BYTES, durable_buffer() / 4), shmem_limit() / 8);
 }
 
+/* True if what is staged, with "size" more bytes, may go to disk now. */
 static bool
 has_spill_room(Channel *channel, int64 size)
 {
@@ -103,7 +112,9 @@ has_spill_room(Channel *channel, int64 size)
 										   channel->queue.staged_bytes + size);
 }
 
-/* Move what is staged to disk, with the next event if there is one.  Returns whether it has. */
+/*
+ * Move what is staged to disk, with the next event if that is not NULL.  Returns true on success.
+ */
 static bool
 spill(Channel *channel, const Event *next, int64 size)
 {
@@ -116,7 +127,11 @@ spill(Channel *channel, const Event *next, int64 size)
 	return !spill_failed;
 }
 
-/* May a crowded channel that cannot spill keep one more row in memory, at no lighter one's cost? */
+/*
+ * True if a crowded channel that cannot spill may keep one more row in memory.  Beyond its buffer
+ * it may do so only while a quarter of the memory stays free, so that no lighter channel pays for
+ * it.  A very small backlog may even exceed the limit on memory by a quarter.
+ */
 static bool
 may_stay_in_memory(Channel *channel, int64 size)
 {
@@ -136,7 +151,7 @@ durable_backlog(Channel *channel)
 	int64 backlog =
 		notes->stored_bytes - Max(notes->released_bytes, notes->loaded_bytes) + row_bytes(channel);
 
-	/* The applier may not have got to the last discard yet. */
+	/* The channel writer may not have reached the last discard yet. */
 	return notes->was_discarded ? Min(backlog, notes->fresh_bytes) : backlog;
 }
 
@@ -162,7 +177,7 @@ stage_durably(Channel *channel, const Event *event, int64 size)
 			return true;
 		if (!has_spill_room(channel, size) && !may_stay_in_memory(channel, size))
 		{
-			/* It is about to lose the row, so make room and try once more. */
+			/* The channel is about to lose the row, so make room on disk and try once more. */
 			shed_spools(channel->queue.staged_bytes + size);
 			spill_failed = false;
 			return spill(channel, event, size);
@@ -178,6 +193,10 @@ stage_durably(Channel *channel, const Event *event, int64 size)
 	return true;
 }
 
+/*
+ * Stage a row event on a channel, or if there is no room for it, reset the subscriptions that it
+ * names.  Making room can overflow this channel or others.
+ */
 void
 backlog_stage_row(Channel *channel, const Event *event)
 {
@@ -192,6 +211,7 @@ backlog_stage_row(Channel *channel, const Event *event)
 		overflow_refuse(channel, event);
 }
 
+/* Overflow a channel that is not durable, if its control events alone have outgrown its buffer. */
 void
 backlog_limit_controls(Channel *channel)
 {
@@ -200,7 +220,11 @@ backlog_limit_controls(Channel *channel)
 		overflow_discard(channel);
 }
 
-/* False if its events are to stay staged, until they are enough for a file. */
+/*
+ * Decide whether a channel is published now.  A crowded durable channel has its staged events moved
+ * to disk first.  At a commit, if they are too few for a file, this returns false, and they stay
+ * staged until a later commit or the next housekeeping.
+ */
 bool
 backlog_release(Channel *channel, CommitPosition commit_pos)
 {

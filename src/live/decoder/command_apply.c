@@ -1,6 +1,6 @@
 /*
  * command_apply.c
- *	  The decoder's taking of the steps that a transaction has filed.
+ *	  Applying the commands that a transaction has filed, when the decoder reads its commit.
  */
 #include "postgres.h"
 
@@ -18,13 +18,16 @@
 
 bool command_watches_changed;
 
-/* "confirmed" says that its subqueries are known to have the results that it holds. */
+/*
+ * Start a pending subscription: make it live, or have it wait for a load or a renewal.  "confirmed"
+ * says that its subqueries are known to still have the results that it holds.
+ */
 static void
 activate(Subscription *sub, bool confirmed)
 {
 	sub->maker = 0;
 
-	/* The restorer has admitted it. */
+	/* The recovery worker has admitted it after a restore, so it starts with a reset. */
 	if (sub->reset_owed)
 	{
 		takeover_subscription(sub, false);
@@ -43,7 +46,10 @@ activate(Subscription *sub, bool confirmed)
 	}
 }
 
-/* Have the old version's sentinels vouched for the successor?  See renew.c. */
+/*
+ * True if the successor has the same dependencies as the old subscription, and none has fired since
+ * the renewer read the old one.  See live/resolve/renew.c.
+ */
 static bool
 is_confirmed(const Subscription *sub, const Subscription *successor)
 {
@@ -57,12 +63,13 @@ is_confirmed(const Subscription *sub, const Subscription *successor)
 	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
 }
 
+/* Put a successor in its stale subscription's place, or free it if it is no longer wanted. */
 static void
-succeed(Subscription *successor, CommitPosition commit_pos)
+install_successor(Subscription *successor, CommitPosition commit_pos)
 {
 	Subscription *sub = registry_find_locking(-successor->id);
 
-	/* A starting decoder can have a reset for the old one that is yet to go out. */
+	/* A decoder that is starting can have a reset for the old subscription that is unpublished. */
 	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE && !sub->reset_owed;
 
 	if (wanted)
@@ -82,8 +89,9 @@ succeed(Subscription *successor, CommitPosition commit_pos)
 	control_retire(sub);
 }
 
+/* End a subscription with the error that the renewer has recorded for it, if there is one. */
 static void
-abandon(Subscription *sub)
+end_unrenewable(Subscription *sub)
 {
 	const Renewal *renewal = subscription_renewal(sub);
 	const char *detail = NULL;
@@ -98,6 +106,11 @@ abandon(Subscription *sub)
 		control_end(sub, failure_resolving_cause(failure), detail);
 }
 
+/*
+ * Apply a bind or an unbind.  If that changes the set of bound values, a live subscription with
+ * initial rows keeps its old set until the next cut, whose load sends the difference.  Any other
+ * takes the new set at once, and a feed is told so by "ready".
+ */
 static void
 rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos)
 {
@@ -121,6 +134,7 @@ rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos
 	}
 }
 
+/* End the subscriptions of a table, or of all tables if the OID is invalid. */
 void
 command_apply_unwatch(Oid relid)
 {
@@ -136,8 +150,9 @@ command_apply_unwatch(Oid relid)
 	}
 }
 
+/* Tell the channel writer to apply this transaction's rows of durable_steps at this point. */
 static void
-mark_stored_commands(const Command *command, CommitPosition commit_pos)
+stage_stored_commands(const Command *command, CommitPosition commit_pos)
 {
 	Channel *channel;
 
@@ -148,6 +163,7 @@ mark_stored_commands(const Command *command, CommitPosition commit_pos)
 		staging_add_record(channel, EVENT_COMMANDS, command->object, commit_pos);
 }
 
+/* Apply one command.  It does nothing if its subscription has been removed meanwhile. */
 static void
 apply_command(const Command *command, CommitPosition commit_pos)
 {
@@ -163,7 +179,7 @@ apply_command(const Command *command, CommitPosition commit_pos)
 
 	if (command->kind == COMMAND_STORE)
 	{
-		mark_stored_commands(command, commit_pos);
+		stage_stored_commands(command, commit_pos);
 		return;
 	}
 
@@ -172,11 +188,11 @@ apply_command(const Command *command, CommitPosition commit_pos)
 	if (subscription_is_dormant(sub))
 		takeover_subscription(sub, false);
 	if (command->kind == COMMAND_SUBSCRIBE && sub->id < 0)
-		succeed(sub, commit_pos);
+		install_successor(sub, commit_pos);
 	else if (command->kind == COMMAND_SUBSCRIBE)
 		activate(sub, false);
 	else if (command->kind == COMMAND_ABANDON)
-		abandon(sub);
+		end_unrenewable(sub);
 	else if (command->kind == COMMAND_UNSUBSCRIBE)
 		control_retire(sub);
 	else if (command->kind == COMMAND_RESEND)
@@ -186,9 +202,9 @@ apply_command(const Command *command, CommitPosition commit_pos)
 			   commit_pos);
 }
 
-/* Is the step on a channel for which this commit will be read again? */
+/* True if the command is on a dormant channel for which this commit will be read again. */
 static bool
-comes_later(const Command *command)
+must_keep(const Command *command)
 {
 	Channel *channel = NULL;
 	Subscription *sub;
@@ -204,6 +220,10 @@ comes_later(const Command *command)
 	return later;
 }
 
+/*
+ * Apply a transaction's commands in order, and free the list.  If some belong to a channel for
+ * which the commit will be read again, the list stays filed with only those left to apply.
+ */
 void
 command_apply_list(CommandList *command_list, CommitPosition commit_pos)
 {
@@ -215,13 +235,13 @@ command_apply_list(CommandList *command_list, CommitPosition commit_pos)
 		Command *command = &command_list->commands[command_list->applied];
 
 		CHECK_FOR_INTERRUPTS();
-		if (comes_later(command))
+		if (must_keep(command))
 			keep = true;
 		else
 		{
 			apply_command(command, commit_pos);
 
-			/* No channel has this id, so the step is not taken twice. */
+			/* Overwrite it with a command that does nothing, since no channel has this id. */
 			*command = (Command){.kind = COMMAND_STORE, .subject = 0};
 		}
 	}

@@ -1,15 +1,15 @@
 /*
  * command_apply.h
- *	  The decoder's taking of the steps that a transaction has filed.
+ *	  Applying the commands that a transaction has filed, when the decoder reads its commit.
  *
- * These need a transaction and the historic snapshot.
+ * The decoder calls these functions without Database.lock, in a transaction under the historic
+ * snapshot.
  */
 #ifndef PUSHIDX_DECODER_COMMAND_APPLY_H
 #define PUSHIDX_DECODER_COMMAND_APPLY_H
 
 #include "live/subscription/command.h"
 
-/* Frees the batch. */
 extern void command_apply_list(CommandList *command_list, CommitPosition commit_pos);
 extern void command_apply_unwatch(Oid relid);
 

@@ -1,12 +1,12 @@
 /*
  * compiled.c
- *	  The decoder's own, executable view of the tables that have subscriptions.
+ *	  The decoder's private, executable form of the tables and templates that have subscriptions.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "base/settings.h"
 #include "live/catalog/premise.h"
@@ -17,11 +17,11 @@
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
 
-/* What a compiling step in the sandbox works on. */
+/* The argument and the result of a compile_*() function, which runs in the sandbox. */
 typedef struct Compilation
 {
 	const TableInfo *table;
-	const void *source;
+	const void *source; /* a Template, a Shape or an expression */
 	void *result;
 } Compilation;
 
@@ -31,7 +31,10 @@ make_context(void)
 	return AllocSetContextCreate(TopMemoryContext, "pushidx routing", ALLOCSET_SMALL_SIZES);
 }
 
-/* Planning evaluates functions of constants, so even compiling can raise or loop. */
+/*
+ * Compile a template's filter.  Planning evaluates functions of constants, so even compiling can
+ * raise an error or loop, and is timed.
+ */
 static void
 compile_filter(void *arg)
 {
@@ -42,6 +45,7 @@ compile_filter(void *arg)
 	sandbox_stop_clock();
 }
 
+/* Compile the expressions that compute a shape's keys from a row. */
 static void
 compile_shape(void *arg)
 {
@@ -52,6 +56,7 @@ compile_shape(void *arg)
 	sandbox_stop_clock();
 }
 
+/* Compile a virtual generated column's expression. */
 static void
 compile_expression(void *arg)
 {
@@ -60,7 +65,7 @@ compile_expression(void *arg)
 	job->result = expression_compile(copyObjectImpl(job->source));
 }
 
-/* NULL if it fails. */
+/* Run one of the above in the sandbox.  Returns its result, or NULL with "*failure" set. */
 static void *
 compile(SandboxBody body, Persona persona, const void *source, const CompiledTable *table,
 		Failure *failure)
@@ -71,11 +76,11 @@ compile(SandboxBody body, Persona persona, const void *source, const CompiledTab
 	return failure->message == NULL ? job.result : NULL;
 }
 
-/* Allocate a part in a context of its own, and switch to that. */
+/* Allocate a part in a memory context of its own, add it to a list, and switch to that context. */
 static void *
 begin_part(dlist_head *list, Size size)
 {
-	CompiledPiece *part;
+	CompiledPart *part;
 
 	MemoryContextSwitchTo(make_context());
 	part = palloc0(size);
@@ -84,8 +89,9 @@ begin_part(dlist_head *list, Size size)
 	return part;
 }
 
+/* Drop a reference to a shape or a payload, and free it with the last. */
 static void
-release_part(CompiledPiece *part)
+release_part(CompiledPart *part)
 {
 	if (--part->refcount > 0)
 		return;
@@ -93,6 +99,7 @@ release_part(CompiledPiece *part)
 	MemoryContextDelete(GetMemoryChunkContext(part));
 }
 
+/* Take a reference to the table's compiled form of a shape, and make that if there is none. */
 static TableShape *
 acquire_shape(CompiledTable *table, dsa_pointer pointer)
 {
@@ -120,6 +127,10 @@ acquire_shape(CompiledTable *table, dsa_pointer pointer)
 	return shape;
 }
 
+/*
+ * Take a reference to the payload for a template's columns, and make it if there is none.  If
+ * encoding can run code that is not built in, only templates of one subscriber share a payload.
+ */
 static CompiledPayload *
 acquire_payload(CompiledTable *table, const Template *template)
 {
@@ -148,6 +159,7 @@ acquire_payload(CompiledTable *table, const Template *template)
 	return payload;
 }
 
+/* Release a template's shapes and payload.  Its filter stays, for can_keep_filter(). */
 void
 compiled_unprepare_template(CompiledTemplate *template)
 {
@@ -169,8 +181,9 @@ compiled_unprepare_template(CompiledTemplate *template)
 }
 
 /*
- * Compiling is most of a review, and even ANALYZE brings one.  A safe filter has nothing in it but
- * built-in operators and columns, so it is good for as long as its subscriber may call those.
+ * True if a template's compiled filter is still good.  This matters because compiling is most of
+ * the cost of a review, and even ANALYZE causes one.  A safe filter holds nothing but built-in
+ * operators and columns, so it is good for as long as its subscriber may call those.
  */
 static bool
 can_keep_filter(const CompiledTemplate *template)
@@ -179,7 +192,10 @@ can_keep_filter(const CompiledTemplate *template)
 		   filter_is_permitted(template->filter, template->spec->subscriber);
 }
 
-/* The question that its present name puts, if the premise's table or column has been renamed. */
+/*
+ * If a premise's table or column has been renamed, set "*question" to the lookup of the present
+ * name, and return true.
+ */
 static bool
 find_new_name(const Premise *premise, const TableInfo *table, Question *question)
 {
@@ -198,7 +214,10 @@ find_new_name(const Premise *premise, const TableInfo *table, Question *question
 			(first.schema != NULL && strcmp(question->schema, first.schema) != 0));
 }
 
-/* A subscription that has followed a rename goes by the new name as well, until it is undone. */
+/*
+ * Update a template's later_names.  A subscription that has followed a rename also depends on each
+ * name that its table or column has had since, until the rename is undone.
+ */
 static void
 follow_renames(CompiledTemplate *template, List *premises)
 {
@@ -223,7 +242,10 @@ follow_renames(CompiledTemplate *template, List *premises)
 	template->later_names = names;
 }
 
-/* A failed premise outdates the template if a renewal can follow it, and is a problem if not. */
+/*
+ * Look a template's names up again.  If one now leads elsewhere, mark the template outdated if a
+ * renewal can follow the change, and otherwise return the problem.
+ */
 static Problem
 check_premises(CompiledTemplate *template)
 {
@@ -238,7 +260,11 @@ check_premises(CompiledTemplate *template)
 	return (Problem){NULL};
 }
 
-/* Make the template executable, or set its end_cause. */
+/*
+ * Check a template against the catalog, and make it executable.  If it cannot be served, set its
+ * end_cause instead, or mark it outdated if its subscriptions must be renewed.  The caller acts on
+ * either through review_admit().
+ */
 void
 compiled_prepare_template(CompiledTemplate *template)
 {
@@ -249,6 +275,7 @@ compiled_prepare_template(CompiledTemplate *template)
 	int nshapes;
 	const dsa_pointer *shapes = shared_template_shapes(template->shared, &nshapes);
 
+	Assert(HistoricSnapshotActive());
 	template->end_cause = CAUSE_NONE;
 	template->outdated = false;
 	if (problem.message == NULL)
@@ -297,7 +324,7 @@ compiled_prepare_template(CompiledTemplate *template)
 			template->shapes = lappend(template->shapes, shape);
 		}
 
-		/* These leave garbage, and the context may outlast many reviews. */
+		/* The calls below leave garbage, and the template's context may outlast many reviews. */
 		MemoryContextSwitchTo(caller);
 		template->digest = template_digest(template->spec, table->info);
 		if (template->spec->kind != TEMPLATE_DEPENDENCY)
@@ -306,6 +333,7 @@ compiled_prepare_template(CompiledTemplate *template)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Read a table's description from the catalog, and make its row slots and virtual columns. */
 void
 compiled_describe_table(CompiledTable *table)
 {
@@ -337,6 +365,7 @@ compiled_describe_table(CompiledTable *table)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Return the compiled form of a table, and make it if there is none. */
 static CompiledTable *
 find_or_make_table(LiveTable *shared)
 {
@@ -356,12 +385,14 @@ find_or_make_table(LiveTable *shared)
 	return table;
 }
 
-CompiledTemplate *
+/* Count a subscription as a user of its template, and compile the template for the first. */
+void
 compiled_acquire(Subscription *sub)
 {
 	SharedTemplate *shared = subscription_shared_template(sub);
 	CompiledTemplate *template = shared->compiled;
 
+	AssertDecoder();
 	if (template == NULL)
 	{
 		template = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTemplate));
@@ -376,10 +407,12 @@ compiled_acquire(Subscription *sub)
 		compiled_prepare_template(template);
 	}
 	template->subscriptions++;
-	return template;
 }
 
-/* The subscription is about to be removed from the registry. */
+/*
+ * Undo compiled_acquire() for a subscription that is about to be removed from the registry.  The
+ * template goes with its last subscription, and the table with its last template.
+ */
 void
 compiled_release(Subscription *sub)
 {
@@ -405,12 +438,14 @@ compiled_release(Subscription *sub)
 	compiled_generation++;
 }
 
+/* List a template's active subscriptions.  This takes Database.lock. */
 List *
 compiled_template_subscriptions(const CompiledTemplate *template)
 {
 	return registry_append_active(NIL, &template->shared->subscriptions);
 }
 
+/* List a table's active subscriptions, dependencies included.  This takes Database.lock. */
 List *
 compiled_table_subscriptions(CompiledTable *table)
 {

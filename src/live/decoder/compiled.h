@@ -1,9 +1,10 @@
 /*
  * compiled.h
- *	  The decoder's own, executable view of the tables that have subscriptions.
+ *	  The decoder's private, executable form of the tables and templates that have subscriptions.
  *
- * It is built and reviewed only between decoded transactions, under the catalog as of
- * the last commit.  Each object is there for as long as a subscription needs it.
+ * These objects are built and reviewed only between decoded transactions.  Building one needs a
+ * transaction, and the historic snapshot as of the last commit.  Each lasts for as long as a
+ * subscription needs it.
  */
 #ifndef PUSHIDX_DECODER_COMPILED_H
 #define PUSHIDX_DECODER_COMPILED_H
@@ -13,85 +14,90 @@
 #include "live/subscription/candidate.h"
 #include "live/subscription/payload.h"
 
+/* A table that has active subscriptions. */
 typedef struct CompiledTable
 {
-	dlist_node node;
+	dlist_node node; /* in compiled_tables */
 	Oid relid;
 	LiveTable *shared;
-	dlist_head templates;
-	dlist_head shapes;
-	dlist_head payloads;
+	dlist_head templates;  /* CompiledTemplates */
+	dlist_head shapes;	   /* TableShapes */
+	dlist_head payloads;   /* CompiledPayloads */
 	int each_change;	   /* how many of the templates get each change of a transaction */
-	EventCause gap;		   /* why this transaction's changes are not the whole story */
+	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
 	MemoryContext context; /* of all that follows */
 	TableInfo *info;
-	TupleTableSlot *rows[NUM_VERSIONS];
-	List *virtual_columns;
+	TupleTableSlot *rows[NUM_VERSIONS]; /* hold the change that is being routed */
+	List *virtual_columns;				/* VirtualColumns */
 } CompiledTable;
 
+/* A virtual generated column, which the WAL has no value for. */
 typedef struct VirtualColumn
 {
 	AttrNumber attnum;
 	ExprState *state; /* NULL if it cannot be computed */
 } VirtualColumn;
 
-/* How shapes and payloads begin.  Each lives in its own memory context. */
-typedef struct CompiledPiece
+/* The start of a shape or a payload, which templates share.  Each has its own memory context. */
+typedef struct CompiledPart
 {
 	dlist_node node;
 	int refcount;
-} CompiledPiece;
+} CompiledPart;
 
+/* A shape of the table's guards: what to compute from a row to probe the guard index. */
 typedef struct TableShape
 {
-	CompiledPiece part;
-	dsa_pointer pointer;
+	CompiledPart part;
+	dsa_pointer pointer; /* to the shape in the guard index */
 	const Shape *shape;
-	Bitmapset *columns;
+	Bitmapset *columns;		 /* that it reads */
 	CompiledShape *compiled; /* NULL if it cannot be computed */
 	int each_change;		 /* how many of its templates get each change of a transaction */
 
-	/* For the current change. */
+	/* What has been computed from the current change. */
 	ShapeReading readings[NUM_VERSIONS];
 } TableShape;
 
-/* One for each set of columns, so that a row is encoded once however many get it. */
+/* An encoder for one set of columns, so that a row is encoded once however many get it. */
 typedef struct CompiledPayload
 {
-	CompiledPiece part;
+	CompiledPart part;
 	Bitmapset *columns;
 	Trust trust;
-	Oid role;
+	Oid role; /* to encode as, in the sandbox */
 	Payload *encoder;
 
-	/* For the change with this serial. */
+	/* The rest is about the change with this serial number; see live/route/route.c. */
 	uint64 serial;
-	bool needs[NUM_VERSIONS];
+	bool needs[NUM_VERSIONS]; /* which versions some event will carry */
 	RowJson json[NUM_VERSIONS];
-	Failure failure;
+	Failure failure; /* if encoding has failed */
 } CompiledPayload;
 
+/* A template that has active subscriptions. */
 typedef struct CompiledTemplate
 {
 	dlist_node node;
 	CompiledTable *table;
 	SharedTemplate *shared;
 	const Template *spec;
-	int64 subscriptions;
-	uint64 digest;
+	int64 subscriptions;   /* how many have acquired it */
+	uint64 digest;		   /* of what its events depend on; a change is a reset */
 	uint64 settings;	   /* a digest of the inherited settings that it reads */
-	List *later_names;	   /* Premises on the names that its table and columns were renamed to */
+	List *later_names;	   /* Premises on the names that renames have given */
 	MemoryContext context; /* of all that follows */
 	EventCause end_cause;  /* if it cannot be served */
 	const char *end_detail;
-	bool outdated; /* its terms have changed; then it is not compiled either */
+	bool outdated; /* its subscriptions must be renewed; it is not compiled */
 	Filter *filter;
 	Bitmapset *filter_columns; /* all that decide whether it accepts a row */
-	Bitmapset *split_columns;
-	CompiledPayload *payload; /* NULL for a sentinel */
-	List *shapes;
+	Bitmapset *split_columns;  /* a change to these is sent as "remove" and "add" */
+	CompiledPayload *payload;  /* NULL for a dependency */
+	List *shapes;			   /* TableShapes */
 } CompiledTemplate;
 
+/* All the CompiledTables. */
 extern dlist_head compiled_tables;
 
 /* Rises when a table comes, goes or is described again. */
@@ -103,12 +109,8 @@ compiled_template(const Subscription *sub)
 	return subscription_shared_template(sub)->compiled;
 }
 
-/* These two need a transaction and the historic snapshot. */
-extern CompiledTemplate *compiled_acquire(Subscription *sub);
-
+extern void compiled_acquire(Subscription *sub);
 extern void compiled_release(Subscription *sub);
-
-/* Those that the decoder has taken over. */
 extern List *compiled_template_subscriptions(const CompiledTemplate *template);
 extern List *compiled_table_subscriptions(CompiledTable *table);
 

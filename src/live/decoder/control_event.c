@@ -1,11 +1,10 @@
 /*
  * control_event.c
- *	  The decoder's changes to a subscription's state, and the events that tell of them.
+ *	  The decoder's changes to a subscription's state, and the control events that report them.
  */
 #include "postgres.h"
 
 #include "lib/qunique.h"
-#include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "live/channel/spill.h"
@@ -18,6 +17,7 @@
 #include "live/subscription/renewal.h"
 #include "shmem/job.h"
 
+/* A "reset", "ready" or "end" for one subscription, which is yet to be staged. */
 typedef struct ControlEvent
 {
 	Subscription *sub;
@@ -27,45 +27,48 @@ typedef struct ControlEvent
 	const char *detail;
 } ControlEvent;
 
-/* All of this is emptied by each flush. */
+/* control_finish() empties all of this. */
 static MemoryContext context;
-static List *notices;
-static List *failures; /* Notices that are yet to be judged */
-static List *retired;
-static const char *last_detail;
-static bool any_stale;
+static List *pending;			/* ControlEvents */
+static List *failures;			/* ControlEvents that control_judge_failures() may send */
+static List *retired;			/* Subscriptions to free */
+static const char *last_detail; /* shared by consecutive events */
+static bool any_stale;			/* the renewer has work */
 
 static MemoryContext
 enter_context(void)
 {
 	if (context == NULL)
 		context =
-			AllocSetContextCreate(TopMemoryContext, "pushidx notices", ALLOCSET_DEFAULT_SIZES);
+			AllocSetContextCreate(TopMemoryContext, "pushidx controls", ALLOCSET_DEFAULT_SIZES);
 	return MemoryContextSwitchTo(context);
 }
 
+/* Queue a control event for control_stage(). */
 static void
-add_notice(Subscription *sub, EventOp op, EventCause cause, const char *detail)
+add_control(Subscription *sub, EventOp op, EventCause cause, const char *detail)
 {
 	MemoryContext caller = enter_context();
-	ControlEvent *notice = palloc(sizeof(ControlEvent));
+	ControlEvent *control = palloc(sizeof(ControlEvent));
 
 	database_begin_change();
 	if (detail != NULL && (last_detail == NULL || strcmp(detail, last_detail) != 0))
 		last_detail = failure_clip_detail(detail);
-	*notice = (ControlEvent){sub, subscription_template(sub)->relid, op, cause,
-							 detail != NULL ? last_detail : NULL};
-	notices = lappend(notices, notice);
+	*control = (ControlEvent){sub, subscription_template(sub)->relid, op, cause,
+							  detail != NULL ? last_detail : NULL};
+	pending = lappend(pending, control);
 	staging_touch(subscription_channel(sub));
 	MemoryContextSwitchTo(caller);
 }
 
+/* Send "ready", provided that the subscription is live when the transaction is published. */
 void
 control_ready(Subscription *sub)
 {
-	add_notice(sub, EVENT_READY, CAUSE_NONE, NULL);
+	add_control(sub, EVENT_READY, CAUSE_NONE, NULL);
 }
 
+/* Stop routing to a subscription, and move it to the channel's list where it is to wait. */
 static void
 suspend(Subscription *sub, SubscriptionState state, Place place)
 {
@@ -78,6 +81,10 @@ suspend(Subscription *sub, SubscriptionState state, Place place)
 	staging_touch(subscription_channel(sub));
 }
 
+/*
+ * Make a subscription wait for a load, with no event.  A stale one goes on waiting for its
+ * successor, which will be loaded.
+ */
 void
 control_await_load(Subscription *sub)
 {
@@ -87,6 +94,11 @@ control_await_load(Subscription *sub)
 		suspend(sub, dormant ? SUBSCRIPTION_SHELVED : SUBSCRIPTION_LOADING, PLACE_DUE);
 }
 
+/*
+ * Mark a subscription stale because its constants may no longer hold, and have it renewed.  It is
+ * reset with this cause if rows were being routed to it, and no reset is pending.  For a
+ * dependency, all this is done to its owner.
+ */
 void
 control_stale(Subscription *sub, EventCause cause, const char *detail)
 {
@@ -105,19 +117,26 @@ control_stale(Subscription *sub, EventCause cause, const char *detail)
 		(sub->state == SUBSCRIPTION_SKIPPING && !sub->reset_owed))
 	{
 		sub->reset_owed = true;
-		add_notice(sub, EVENT_RESET, cause, detail);
+		add_control(sub, EVENT_RESET, cause, detail);
 	}
 	if (sub->state != SUBSCRIPTION_ENDING && sub->state != SUBSCRIPTION_STALE)
 		suspend(sub, SUBSCRIPTION_STALE, PLACE_STALE);
 	any_stale = true;
 }
 
+/* True for the causes of resets that DDL brings. */
 static bool
 is_about_ddl(EventCause cause)
 {
 	return cause == CAUSE_SCHEMA || cause == CAUSE_TRUNCATE;
 }
 
+/*
+ * Reset a subscription: its reader must forget the rows that it holds.  The subscription then waits
+ * for a load, unless it is a live feed, which is sent "ready" and goes on.  A feed whose durable
+ * channel has overflowed waits too, until the reader has caught up.  For a dependency, this makes
+ * the owner stale.
+ */
 void
 control_reset(Subscription *sub, EventCause cause, const char *detail)
 {
@@ -129,7 +148,7 @@ control_reset(Subscription *sub, EventCause cause, const char *detail)
 	if (sub->state == SUBSCRIPTION_ENDING)
 		return;
 	sub->reset_owed = true;
-	add_notice(sub, EVENT_RESET, cause, detail);
+	add_control(sub, EVENT_RESET, cause, detail);
 	if (subscription_template(sub)->initial ||
 		(sub->state != SUBSCRIPTION_LIVE && sub->state != SUBSCRIPTION_SKIPPING) ||
 		(cause == CAUSE_OVERFLOW && channel_is_durable(subscription_channel(sub))))
@@ -143,6 +162,7 @@ control_reset(Subscription *sub, EventCause cause, const char *detail)
 	}
 }
 
+/* End a subscription with no event.  control_finish() frees it. */
 void
 control_retire(Subscription *sub)
 {
@@ -157,26 +177,31 @@ control_retire(Subscription *sub)
 	MemoryContextSwitchTo(caller);
 }
 
+/* End a subscription, and send "end".  For a dependency, make the owner stale instead. */
 void
 control_end(Subscription *sub, EventCause cause, const char *detail)
 {
 	if (subscription_is_dependency(sub))
 	{
-		/* Its filter may be gone, so it must not be run again. */
+		/* The dependency's filter may be gone, so it must not be run again. */
 		subscription_transition(sub, SUBSCRIPTION_STALE);
 		control_stale(sub, cause == CAUSE_ACCESS ? cause : CAUSE_SUBQUERY, NULL);
 		return;
 	}
 	if (sub->state != SUBSCRIPTION_ENDING)
-		add_notice(sub, EVENT_END, cause, detail);
+		add_control(sub, EVENT_END, cause, detail);
 	control_retire(sub);
 }
 
+/*
+ * Note that a subscription's filter or payload has failed on a row.  It gets no more rows, and
+ * control_judge_failures() decides at the commit whether it ends.
+ */
 void
 control_fail(Subscription *sub, Failure failure)
 {
 	MemoryContext caller;
-	ControlEvent *notice;
+	ControlEvent *control;
 
 	if (subscription_is_dependency(sub))
 		control_end(sub, CAUSE_ERROR, NULL);
@@ -186,18 +211,18 @@ control_fail(Subscription *sub, Failure failure)
 	subscription_transition(sub, SUBSCRIPTION_SKIPPING);
 
 	caller = enter_context();
-	notice = palloc(sizeof(ControlEvent));
-	*notice = (ControlEvent){.sub = sub,
-							 .cause = failure_routing_cause(failure),
-							 .detail = failure_clip_detail(failure.message)};
-	failures = lappend(failures, notice);
+	control = palloc(sizeof(ControlEvent));
+	*control = (ControlEvent){.sub = sub,
+							  .cause = failure_routing_cause(failure),
+							  .detail = failure_clip_detail(failure.message)};
+	failures = lappend(failures, control);
 	MemoryContextSwitchTo(caller);
 }
 
 /*
  * End the subscriptions whose code has failed on a row, and return whether any control event is
- * due. A stale one is spared: the transaction may have hidden the row, and the error could reveal
- * it.
+ * pending.  One that has gone stale is spared: the transaction may have hidden the row from it, and
+ * the error could reveal the row.
  */
 bool
 control_judge_failures(void)
@@ -206,14 +231,18 @@ control_judge_failures(void)
 
 	foreach(cell, failures)
 	{
-		const ControlEvent *notice = lfirst(cell);
+		const ControlEvent *control = lfirst(cell);
 
-		if (notice->sub->state != SUBSCRIPTION_STALE)
-			control_end(notice->sub, notice->cause, notice->detail);
+		if (control->sub->state != SUBSCRIPTION_STALE)
+			control_end(control->sub, control->cause, control->detail);
 	}
-	return notices != NIL;
+	return pending != NIL;
 }
 
+/*
+ * Reset the live subscriptions of a list.  The others hold no rows yet, or are being reset or
+ * ended.  DDL adds no second reset to one that is pending.
+ */
 void
 control_reset_all(List *subs, EventCause cause, const char *detail)
 {
@@ -229,6 +258,7 @@ control_reset_all(List *subs, EventCause cause, const char *detail)
 	}
 }
 
+/* Call control_end() for each subscription of a list. */
 void
 control_end_all(List *subs, EventCause cause, const char *detail)
 {
@@ -238,7 +268,7 @@ control_end_all(List *subs, EventCause cause, const char *detail)
 		control_end(lfirst(cell), cause, detail);
 }
 
-/* Zero for notices that share an event. */
+/* Order control events by channel, and then by op.  Returns zero for two that share an Event. */
 static int
 compare_events(const ControlEvent *a, const ControlEvent *b)
 {
@@ -253,8 +283,9 @@ compare_events(const ControlEvent *a, const ControlEvent *b)
 	return a->detail == b->detail ? 0 : strcmp(a->detail, b->detail);
 }
 
+/* Order control events as compare_events() does, and then by subscription. */
 static int
-compare_notices(const ListCell *x, const ListCell *y)
+compare_pending(const ListCell *x, const ListCell *y)
 {
 	const ControlEvent *a = lfirst(x);
 	const ControlEvent *b = lfirst(y);
@@ -264,12 +295,15 @@ compare_notices(const ListCell *x, const ListCell *y)
 }
 
 static ControlEvent *
-notice_at(int index)
+pending_at(int index)
 {
-	return list_nth(notices, index);
+	return list_nth(pending, index);
 }
 
-/* Take the staged rows of those that are reset or ended out of their channel, unless still live. */
+/*
+ * Take this transaction's staged rows away from the subscriptions that a range of "pending" resets
+ * or ends.  A feed that has stayed live keeps its rows.  "ids" is scratch space.
+ */
 static void
 withdraw_rows(Channel *channel, int first, int end, int64 *ids, CommitPosition commit_pos)
 {
@@ -278,8 +312,8 @@ withdraw_rows(Channel *channel, int first, int end, int64 *ids, CommitPosition c
 	if (channel->queue.staged_events == 0)
 		return;
 	for (int i = first; i < end; i++)
-		if (notice_at(i)->op != EVENT_READY && notice_at(i)->sub->state != SUBSCRIPTION_LIVE)
-			ids[nids++] = notice_at(i)->sub->id;
+		if (pending_at(i)->op != EVENT_READY && pending_at(i)->sub->state != SUBSCRIPTION_LIVE)
+			ids[nids++] = pending_at(i)->sub->id;
 	if (nids == 0)
 		return;
 	qsort(ids, nids, sizeof(int64), event_compare_ids);
@@ -287,73 +321,77 @@ withdraw_rows(Channel *channel, int first, int end, int64 *ids, CommitPosition c
 												  &(Removal){ids, nids, true, commit_pos.lsn}));
 }
 
-/* Is the notice worth sending, after all that the transaction has done to its subscription? */
+/* True if a control event is worth sending, after all that the transaction has done. */
 static bool
-still_applies(const ControlEvent *notice)
+still_applies(const ControlEvent *control)
 {
-	if (notice->op == EVENT_READY)
-		return notice->sub->state == SUBSCRIPTION_LIVE;
+	if (control->op == EVENT_READY)
+		return control->sub->state == SUBSCRIPTION_LIVE;
 
-	/* An overflow takes earlier transactions' events too, and maybe the boundary of one. */
-	return notice->op == EVENT_END || notice->cause == CAUSE_OVERFLOW ||
-		   notice->sub->state != SUBSCRIPTION_ENDING;
+	/* An overflow also takes earlier transactions' events, and maybe the end of one. */
+	return control->op == EVENT_END || control->cause == CAUSE_OVERFLOW ||
+		   control->sub->state != SUBSCRIPTION_ENDING;
 }
 
-/* Stage a run of notices, all of one channel. */
+/* Stage a range of "pending", which is all of one channel.  Skipping feeds become live again. */
 static void
-stage_notices(int first, int end, CommitPosition commit_pos)
+stage_channel(int first, int end, CommitPosition commit_pos)
 {
-	Channel *channel = subscription_channel(notice_at(first)->sub);
+	Channel *channel = subscription_channel(pending_at(first)->sub);
 	int64 *ids = palloc((end - first) * sizeof(int64));
 
 	withdraw_rows(channel, first, end, ids, commit_pos);
 	for (int next = first; next < end;)
 	{
-		const ControlEvent *notice = notice_at(next);
-		Event event = {notice->op, notice->cause, false, notice->relid, commit_pos, 0, ids};
+		const ControlEvent *control = pending_at(next);
+		Event event = {control->op, control->cause, false, control->relid, commit_pos, 0, ids};
 
-		for (; next < end && compare_events(notice, notice_at(next)) == 0; next++)
+		for (; next < end && compare_events(control, pending_at(next)) == 0; next++)
 		{
-			Subscription *sub = notice_at(next)->sub;
+			Subscription *sub = pending_at(next)->sub;
 
 			if (sub->state == SUBSCRIPTION_SKIPPING)
 				subscription_transition(sub, SUBSCRIPTION_LIVE);
-			if (still_applies(notice_at(next)))
+			if (still_applies(pending_at(next)))
 				ids[event.nids++] = sub->id;
 		}
 		event.nids = qunique(ids, event.nids, sizeof(int64), event_compare_ids);
-		event.texts[FIELD_DETAIL] = event_text(notice->detail);
+		event.texts[FIELD_DETAIL] = event_text(control->detail);
 		if (event.nids > 0)
 			staging_add_control(channel, &event);
 	}
 }
 
+/* Stage all the pending control events, after the transaction's rows. */
 void
 control_stage(CommitPosition commit_pos)
 {
 	MemoryContext caller = enter_context();
 	int first = 0;
 
-	list_sort(notices, compare_notices);
-	for (int end = 1; end <= list_length(notices); end++)
+	list_sort(pending, compare_pending);
+	for (int end = 1; end <= list_length(pending); end++)
 	{
-		if (end < list_length(notices) &&
-			notice_at(end)->sub->channel == notice_at(first)->sub->channel)
+		if (end < list_length(pending) &&
+			pending_at(end)->sub->channel == pending_at(first)->sub->channel)
 			continue;
-		stage_notices(first, end, commit_pos);
+		stage_channel(first, end, commit_pos);
 		first = end;
 	}
 	MemoryContextSwitchTo(caller);
 }
 
-/* The control events have been published.  Free the subscriptions that are over. */
+/*
+ * Clean up once the control events are published: free the subscriptions that have ended, and call
+ * the renewer if any has gone stale.
+ */
 void
 control_finish(void)
 {
 	MemoryContext caller = enter_context();
 	ListCell *cell;
 
-	foreach(cell, notices)
+	foreach(cell, pending)
 		((ControlEvent *) lfirst(cell))->sub->reset_owed = false;
 	foreach(cell, retired)
 	{
@@ -372,7 +410,7 @@ control_finish(void)
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(context);
-	notices = failures = retired = NIL;
+	pending = failures = retired = NIL;
 	last_detail = NULL;
 	any_stale = false;
 }

@@ -1,6 +1,6 @@
 /*
  * expiry.c
- *	  The decoder's calendar of subscriptions that have an expires_at.
+ *	  The decoder's subscriptions that have an expires_at, in the order in which they expire.
  */
 #include "postgres.h"
 
@@ -9,15 +9,17 @@
 
 #include "live/decoder/expiry.h"
 
+/* A node of the tree. */
 typedef struct Expiry
 {
 	RBTNode node;
 	Subscription *sub;
 } Expiry;
 
-static RBTree *calendar;
-static TimestampTz next = DT_NOEND; /* asked for at every commit */
+static RBTree *tree;
+static TimestampTz earliest = DT_NOEND; /* cached, since it is read at every commit */
 
+/* Order by time, and then by id.  So a subscription must leave the tree before its id changes. */
 static int
 compare(const RBTNode *x, const RBTNode *y, void *arg)
 {
@@ -32,7 +34,7 @@ compare(const RBTNode *x, const RBTNode *y, void *arg)
 static void
 combine(RBTNode *existing, const RBTNode *added, void *arg)
 {
-	elog(ERROR, "subscription is on the calendar twice");
+	elog(ERROR, "subscription is in the expiry tree twice");
 }
 
 static RBTNode *
@@ -48,60 +50,65 @@ release(RBTNode *node, void *arg)
 }
 
 static Subscription *
-first(void)
+first_to_expire(void)
 {
-	Expiry *entry = (Expiry *) rbt_leftmost(calendar);
+	Expiry *entry = (Expiry *) rbt_leftmost(tree);
 
 	return entry != NULL ? entry->sub : NULL;
 }
 
+/* Add a subscription to the tree, unless it never expires. */
 void
 expiry_remember(Subscription *sub)
 {
 	Expiry entry = {.sub = sub};
 	bool is_new;
 
+	AssertDecoder();
 	if (TIMESTAMP_IS_NOEND(sub->expires_at))
 		return;
-	if (calendar == NULL)
+	if (tree == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-		calendar = rbt_create(sizeof(Expiry), compare, combine, allocate, release, NULL);
+		tree = rbt_create(sizeof(Expiry), compare, combine, allocate, release, NULL);
 		MemoryContextSwitchTo(caller);
 	}
-	(void) rbt_insert(calendar, &entry.node, &is_new);
-	next = Min(next, sub->expires_at);
+	(void) rbt_insert(tree, &entry.node, &is_new);
+	earliest = Min(earliest, sub->expires_at);
 }
 
+/* Take a subscription out of the tree, if it is there. */
 void
 expiry_forget(Subscription *sub)
 {
 	Expiry entry = {.sub = sub};
 	RBTNode *node;
 
-	if (TIMESTAMP_IS_NOEND(sub->expires_at) || calendar == NULL ||
-		(node = rbt_find(calendar, &entry.node)) == NULL)
+	if (TIMESTAMP_IS_NOEND(sub->expires_at) || tree == NULL ||
+		(node = rbt_find(tree, &entry.node)) == NULL)
 		return;
-	rbt_delete(calendar, node);
-	sub = first();
-	next = sub != NULL ? sub->expires_at : DT_NOEND;
+	rbt_delete(tree, node);
+	sub = first_to_expire();
+	earliest = sub != NULL ? sub->expires_at : DT_NOEND;
 }
 
+/* Return the earliest expires_at, or DT_NOEND. */
 TimestampTz
 expiry_next(void)
 {
-	return next;
+	return earliest;
 }
 
+/* Take the subscriptions that have expired by this time out of the tree, and return them. */
 List *
 expiry_take(TimestampTz time)
 {
 	List *expired = NIL;
 
-	while (next <= time)
+	while (earliest <= time)
 	{
-		expired = lappend(expired, first());
+		expired = lappend(expired, first_to_expire());
 		expiry_forget(llast(expired));
 	}
 	return expired;

@@ -1,6 +1,8 @@
 /*
  * load_cut.c
- *	  The decoder's side of a load; load.c tells the whole story.
+ *	  The decoder's side of a load: making cuts, and cleaning up after loads that fail.
+ *
+ * live/load/load.c describes the whole protocol.
  */
 #include "postgres.h"
 
@@ -21,6 +23,7 @@
 #define MAX_CUT_SUBSCRIPTIONS 10000
 #define MAX_CUT_CONSTANTS (16 * 1024 * 1024)
 
+/* List the channel's due subscriptions on the tables that the reader has locked, up to a limit. */
 static List *
 choose_due(Channel *channel)
 {
@@ -46,7 +49,7 @@ choose_due(Channel *channel)
 	return subs;
 }
 
-/* Stage the placeholder of the channel's load, which names the subscriptions of its order. */
+/* Stage the placeholder of the channel's load, which names the subscriptions of its load plan. */
 static void
 stage_placeholder(Channel *channel, const Spool *spool)
 {
@@ -65,13 +68,18 @@ template_digest_of(const Subscription *sub)
 	return compiled_template(sub)->digest;
 }
 
-/* With the lock held, so that the reader cannot withdraw half way. */
+/*
+ * Make the cut that a channel's reader has asked for: write the load plan, publish a placeholder
+ * for the rows, and start routing to the subscriptions.  The caller holds Database.lock, so that
+ * the reader cannot withdraw its request half way.
+ */
 static void
-cut(Channel *channel, CommitPosition commit_pos)
+make_cut(Channel *channel, CommitPosition commit_pos)
 {
 	List *subs = choose_due(channel);
 	ListCell *cell;
 
+	AssertLockedExclusively();
 	if (subs == NIL)
 	{
 		channel->load.state = LOAD_IDLE;
@@ -95,7 +103,10 @@ cut(Channel *channel, CommitPosition commit_pos)
 	}
 }
 
-/* The events that say what became of those that were not loaded. */
+/*
+ * Return the "reset" and "end" Events for the subscriptions that were not loaded.  If the reader
+ * has left none, it was interrupted, and all the subscriptions of the load plan are reset.
+ */
 static List *
 read_failures(const ChannelLoad *load)
 {
@@ -126,7 +137,11 @@ read_failures(const ChannelLoad *load)
 	return events;
 }
 
-/* Give up on the subscriptions that failed in one way, and strike them from later events. */
+/*
+ * End the subscriptions that the failures with this op name, or have them loaded again.  Returns
+ * "later", the events that were queued behind the load, without the rows of those subscriptions;
+ * and if they end, without their other events too.
+ */
 static List *
 give_up(List *failures, EventOp op, List *later)
 {
@@ -158,15 +173,19 @@ give_up(List *failures, EventOp op, List *later)
 	return nids > 0 ? spill_remove(later, &(Removal){ids, nids, op != EVENT_END}) : later;
 }
 
+/*
+ * Put the failures in the place of a failed load's placeholder, followed by the rows that were
+ * loaded, and then by what is left of the events that had queued behind it.
+ */
 static void
-recover_load(Channel *channel)
+clean_up_failed_load(Channel *channel)
 {
 	ChannelLoad *load = &channel->load;
 	List *failures = read_failures(load);
 	List *later;
 	ListCell *cell;
 
-	/* If the channel has overflowed since the cut, they have all been reset anyway. */
+	/* The placeholder is gone if the channel has overflowed, which has reset the subscriptions. */
 	if (queue_take_from_load(&channel->queue, &later))
 	{
 		later = give_up(failures, EVENT_END, give_up(failures, EVENT_RESET, later));
@@ -192,19 +211,24 @@ recover_load(Channel *channel)
 		(void) job_request(JOB_WRITE);
 }
 
+/*
+ * Make the cuts that were asked for up to this request, and clean up after failed loads.  The
+ * decoder calls this between transactions, with nothing staged and without Database.lock.
+ */
 void
 load_cut_serve(uint64 request, CommitPosition commit_pos)
 {
 	List *failed = NIL;
 	ListCell *cell;
 
+	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_work_list(WORK_CUT))
 	{
 		Channel *channel = shmem_address(pointer);
 
 		if (channel->load.state == LOAD_REQUESTED && channel->load.request <= request)
-			cut(channel, commit_pos);
+			make_cut(channel, commit_pos);
 		else if (channel->load.state == LOAD_FAILED)
 			failed = lappend(failed, channel);
 		channel_set_work_list(channel, WORK_CUT, channel->load.state != LOAD_IDLE);
@@ -213,7 +237,7 @@ load_cut_serve(uint64 request, CommitPosition commit_pos)
 
 	HOLD_INTERRUPTS();
 	foreach(cell, failed)
-		recover_load(lfirst(cell));
+		clean_up_failed_load(lfirst(cell));
 	publish_all(commit_pos);
 	RESUME_INTERRUPTS();
 }

@@ -13,8 +13,9 @@
 #include "live/decoder/staging.h"
 #include "live/store/unread.h"
 
+/* The detail of an overflow's reset, which names the settings that can have caused it. */
 static const char *
-describe(const Channel *channel)
+overflow_detail(const Channel *channel)
 {
 	if (channel_is_durable(channel))
 		return "the channel's unread events outgrew pushidx.durable_backlog, or found no room in "
@@ -23,7 +24,7 @@ describe(const Channel *channel)
 		   "pushidx.max_memory or pushidx.max_spool";
 }
 
-/* Returns whether any of them is still there to be told. */
+/* Reset the channel's subscriptions that have these ids.  Returns false if none of them is left. */
 static bool
 reset_subscriptions(Channel *channel, const int64 *ids, int nids)
 {
@@ -37,19 +38,23 @@ reset_subscriptions(Channel *channel, const int64 *ids, int nids)
 		if (sub == NULL || sub->channel != channel->self || sub->state == SUBSCRIPTION_PENDING ||
 			sub->state == SUBSCRIPTION_ENDING)
 			continue;
-		control_reset(sub, CAUSE_OVERFLOW, describe(channel));
+		control_reset(sub, CAUSE_OVERFLOW, overflow_detail(channel));
 		any = true;
 	}
 	return any;
 }
 
+/* Reset the subscriptions of an event that is not going to be staged. */
 void
 overflow_refuse(Channel *channel, const Event *event)
 {
 	(void) reset_subscriptions(channel, event->ids, event->nids);
 }
 
-/* The reader may hold half a transaction, and needs some event to bring it to a boundary. */
+/*
+ * Send "ready" to some live subscription, when a discard has reset none.  The reader may hold half
+ * a transaction, and needs an event to end it.
+ */
 static void
 send_boundary(Channel *channel)
 {
@@ -65,9 +70,13 @@ send_boundary(Channel *channel)
 	}
 }
 
-/* Reset the subscriptions that have anything in the queue, or in a durable channel's tables. */
+/*
+ * Reset the subscriptions that have anything in the queue, or in a durable channel's tables.  The
+ * reader may hold half a transaction, which only a reset may follow, so the channel takes no more
+ * rows until it is published.
+ */
 static void
-reset_losers(Channel *channel)
+reset_unread(Channel *channel)
 {
 	StringInfoData ids;
 	ListCell *cell;
@@ -91,18 +100,20 @@ reset_losers(Channel *channel)
 	pfree(ids.data);
 }
 
+/* Discard the unread events of a channel that is not durable. */
 void
 overflow_discard(Channel *channel)
 {
 	Assert(!channel_is_durable(channel));
-	reset_losers(channel);
+	reset_unread(channel);
 	queue_discard(&channel->queue);
 }
 
+/* Have the channel writer discard the unread events of a durable channel. */
 void
 overflow_discard_stored(Channel *channel, CommitPosition commit_pos)
 {
-	reset_losers(channel);
+	reset_unread(channel);
 	staging_add_record(channel, EVENT_DISCARD, 0, commit_pos);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);

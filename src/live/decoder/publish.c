@@ -12,20 +12,15 @@
 #include "live/decoder/publish.h"
 #include "live/decoder/staging.h"
 
-/* Only once its events are published, or the applier might find none and take it off again. */
-static void
-hand_to_applier(Channel *channel)
-{
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel_set_work_list(channel, WORK_WRITE, true);
-	LWLockRelease(&database->lock);
-}
-
+/*
+ * Show readers the staged events of each touched channel, and call the workers that now have work.
+ * published_lsn advances only if backlog_release() has held no channel back.
+ */
 static void
 publish_channels(CommitPosition commit_pos)
 {
-	bool apply = false;
-	bool load = false;
+	bool call_writer = false;
+	bool call_loader = false;
 	ListCell *cell;
 
 	foreach(cell, staging_channels())
@@ -43,35 +38,48 @@ publish_channels(CommitPosition commit_pos)
 			(news || channel->due.count > 0))
 		{
 			(void) request_raise(&channel->notify);
-			apply = true;
+			call_writer = true;
 		}
+
+		/*
+		 * This must follow publishing, or the channel writer might find the channel empty, and take
+		 * it off the work list again.
+		 */
 		if (channel_is_durable(channel) || request_is_pending(&channel->notify))
-			hand_to_applier(channel);
-		apply |= channel_is_durable(channel) && news;
-		load |= channel_awaits_loader(channel);
+		{
+			LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+			channel_set_work_list(channel, WORK_WRITE, true);
+			LWLockRelease(&database->lock);
+		}
+		call_writer |= channel_is_durable(channel) && news;
+		call_loader |= channel_awaits_loader(channel);
 	}
 
 	staging_forget_published();
 
-	/* The applier takes a channel that it then finds empty to be stored up to here. */
+	/* The channel writer takes a channel that it then finds empty to be stored up to this LSN. */
 	pg_write_barrier();
 	if (staging_channels() == NIL)
 		pg_atomic_write_u64(&database->published_lsn, commit_pos.lsn);
-	if (apply)
+	if (call_writer)
 		(void) job_request(JOB_WRITE);
-	if (load)
+	if (call_loader)
 		(void) job_request(JOB_LOAD);
 }
 
 /*
- * Publish all that the decoder has staged, control events last, and free the subscriptions that are
- * over.  This allocates in the current memory context.
+ * Publish all that the decoder has staged, control events last, and free the subscriptions that
+ * have ended.  At a commit, backlog_release() may hold a durable channel's events back; otherwise
+ * another decoder could resume from here.  This allocates in the current memory context.
  */
 void
 publish_all(CommitPosition commit_pos)
 {
 	bool any_control;
 	ListCell *cell;
+
+	AssertDecoder();
+	AssertUnlocked();
 
 	/* Stopping half way could free a subscription whose "end" was never published. */
 	HOLD_INTERRUPTS();

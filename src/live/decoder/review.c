@@ -1,7 +1,6 @@
 /*
  * review.c
- *	  Checking the decoder's compiled templates against the catalog and the settings, after a
- *change.
+ *	  Checking the decoder's compiled templates after the catalog or the settings have changed.
  */
 #include "postgres.h"
 
@@ -11,11 +10,12 @@
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
+#include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/review.h"
 #include "live/subscription/renewal.h"
 
-/* Makes the subscription stale, and returns false, if it was resolved under other settings. */
+/* Make a subscription stale, and return false, if it was resolved under other settings. */
 static bool
 admit_settings(Subscription *sub, const CompiledTemplate *template)
 {
@@ -29,6 +29,10 @@ admit_settings(Subscription *sub, const CompiledTemplate *template)
 	return false;
 }
 
+/*
+ * After a reload of the configuration, make the subscriptions stale that read a setting which it
+ * has changed.  Returns whether there were any.
+ */
 bool
 review_settings(void)
 {
@@ -58,6 +62,10 @@ review_settings(void)
 	return changed;
 }
 
+/*
+ * Return true if a subscription's template can be served.  Otherwise end the subscription, or make
+ * it stale if a renewal can help.
+ */
 bool
 review_admit(Subscription *sub)
 {
@@ -74,6 +82,10 @@ review_admit(Subscription *sub)
 		   admit_settings(sub, template);
 }
 
+/*
+ * Prepare a template again.  End its subscriptions or make them stale if it cannot be served, and
+ * reset them if its digest has changed.
+ */
 static void
 review_template(CompiledTemplate *template)
 {
@@ -92,7 +104,11 @@ review_template(CompiledTemplate *template)
 						  "the table, or a type or function that is used with it, has changed");
 }
 
-/* Can a change to a function or type that the template does not call itself have outdated it? */
+/*
+ * True if a template can have been outdated by a change to a function or a type that it does not
+ * use directly: it runs users' code, whose calls are not recorded, or a function's name now leads
+ * elsewhere.
+ */
 static bool
 depends_on_other_code(const CompiledTemplate *template)
 {
@@ -104,7 +120,11 @@ depends_on_other_code(const CompiledTemplate *template)
 	return premises_include(premises, PREMISE_FUNCTION) && premises_find_failed(premises) != NULL;
 }
 
-/* Those to review are all unprepared first, so that what they share is made anew. */
+/*
+ * Review all of a table's templates if its description is outdated.  Otherwise, if some function or
+ * type has changed, review those that may depend on it.  They are all unprepared first, so that the
+ * shapes and payloads that they share are made anew.
+ */
 static void
 review_table(CompiledTable *table, bool code_changed)
 {
@@ -130,7 +150,10 @@ review_table(CompiledTable *table, bool code_changed)
 		review_template(lfirst(cell));
 }
 
-/* Every new table brings types with it, so the clock alone says little. */
+/*
+ * True if a type's definition has changed since this time.  Every new table brings types with it,
+ * so an invalidation alone says little, and a digest of the definitions decides.
+ */
 static bool
 types_changed_since(uint64 since)
 {
@@ -142,13 +165,17 @@ types_changed_since(uint64 since)
 	return reviewed != before;
 }
 
-/* Reset or end the subscriptions that are outdated by changes to the catalog since that time. */
+/*
+ * Reset, renew or end the subscriptions that the catalog's changes since this catalog_clock() have
+ * outdated.  This needs a transaction and the historic snapshot.
+ */
 void
 review_templates(uint64 since)
 {
 	bool code_changed = types_changed_since(since) || catalog_any_function_changed_since(since);
 	dlist_iter iter;
 
+	AssertDecoder();
 	dlist_foreach(iter, &compiled_tables)
 		review_table(dlist_container(CompiledTable, node, iter.cur), code_changed);
 }

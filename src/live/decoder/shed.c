@@ -7,199 +7,216 @@
 #include "live/decoder/overflow.h"
 #include "live/decoder/shed.h"
 
-/* Backlogs keep this share of the memory, however much of it is taken by other things. */
+/* Backlogs may keep 1/BACKLOG_DIVISOR of the memory, however much other things take. */
 #define BACKLOG_DIVISOR 8
 
-/* A survey visits every channel, so it frees, or else tolerates, this share beyond the need. */
+/*
+ * A survey visits every channel, so it is made to last: it frees 1/SURVEY_DIVISOR of the memory
+ * beyond the need, or if it can free nothing, that much more is tolerated before the next.
+ */
 #define SURVEY_DIVISOR 64
 
-/* The events of one channel, in memory or on disk. */
-typedef struct Holding
+/* What the events of one channel take, in memory or on disk. */
+typedef struct ChannelUsage
 {
 	Database *db;
-	Channel *channel; /* of use only to that database's decoder */
+	Channel *channel; /* only that database's decoder may use it after the survey */
 	Oid owner;
 	int64 bytes;
-	TimestampTz last_read;
+	TimestampTz last_read; /* DT_NOEND while it is being read */
 	bool discardable;
-} Holding;
+} ChannelUsage;
 
-/* All that one owner holds. */
-typedef struct Estate
+/* The channels of one owner. */
+typedef struct OwnerUsage
 {
-	List *holdings;
+	List *usages; /* ChannelUsages, the largest first */
 	int64 bytes;
 	int64 next_bytes; /* of the next heaviest owner */
-} Estate;
+} OwnerUsage;
 
-/* The channel that needs room for one more event. */
-typedef struct Claim
+/* The channel that needs room for one more event, or NULL, and the size of that event. */
+typedef struct Need
 {
 	Channel *channel;
 	int64 size;
-} Claim;
+} Need;
 
-/* Fills in the bytes, which stay zero if the channel does not count, and whether they can go. */
-typedef void (*Measure)(Holding *holding, Claim claim);
+/* Sets "discardable", and "bytes", which stays zero if the channel does not count. */
+typedef void (*Measure)(ChannelUsage *usage, Need need);
 
+/* Measure a channel's events in memory, with the new event if that is for this channel. */
 static void
-measure_memory(Holding *holding, Claim claim)
+measure_memory(ChannelUsage *usage, Need need)
 {
-	Channel *channel = holding->channel;
+	Channel *channel = usage->channel;
 
-	holding->discardable =
-		!channel_is_durable(channel) && holding->db->latch != NULL && !channel->overflowed;
+	usage->discardable =
+		!channel_is_durable(channel) && usage->db->latch != NULL && !channel->overflowed;
 
 	/* What cannot be discarded counts only to keep its owner from displacing others. */
-	if (holding->discardable || (claim.channel != NULL && claim.channel->owner == channel->owner))
-		holding->bytes = pg_atomic_read_u64(&channel->queue.row_bytes) +
-						 Max(channel_surplus_controls(channel), 0) +
-						 (channel == claim.channel ? claim.size : 0);
+	if (usage->discardable || (need.channel != NULL && need.channel->owner == channel->owner))
+		usage->bytes = pg_atomic_read_u64(&channel->queue.row_bytes) +
+					   Max(channel_surplus_controls(channel), 0) +
+					   (channel == need.channel ? need.size : 0);
 }
 
+/* Measure a channel's spool files. */
 static void
-measure_spools(Holding *holding, Claim claim)
+measure_spools(ChannelUsage *usage, Need need)
 {
-	Channel *channel = holding->channel;
+	Channel *channel = usage->channel;
 
-	holding->discardable = !channel_is_durable(channel) && holding->db->latch != NULL &&
-						   channel->load.state == LOAD_IDLE;
-	holding->bytes = pg_atomic_read_u64(&channel->queue.spool_bytes);
+	usage->discardable = !channel_is_durable(channel) && usage->db->latch != NULL &&
+						 channel->load.state == LOAD_IDLE;
+	usage->bytes = pg_atomic_read_u64(&channel->queue.spool_bytes);
 }
 
-/* Add the Holdings of a database's channels to a list. */
+/* Append a ChannelUsage for each of a database's channels that counts.  Takes that one's lock. */
 static List *
-survey_database(List *holdings, Database *db, Measure measure, Claim claim)
+survey_database(List *usages, Database *db, Measure measure, Need need)
 {
 	LWLockAcquire(&db->lock, LW_SHARED);
 	shared_list_foreach(pointer, channel_list(db))
 	{
 		Channel *channel = shmem_address(pointer);
-		Holding holding = {db, channel, channel->owner, 0,
-						   channel->reader != 0 ? DT_NOEND : channel->last_read};
+		ChannelUsage usage = {db, channel, channel->owner, 0,
+							  channel->reader != 0 ? DT_NOEND : channel->last_read};
 
-		measure(&holding, claim);
-		if (holding.bytes > 0)
-			holdings =
-				lappend(holdings, memcpy(palloc(sizeof(Holding)), &holding, sizeof(Holding)));
+		measure(&usage, need);
+		if (usage.bytes > 0)
+			usages =
+				lappend(usages, memcpy(palloc(sizeof(ChannelUsage)), &usage, sizeof(ChannelUsage)));
 	}
 	LWLockRelease(&db->lock);
-	return holdings;
+	return usages;
 }
 
+/* List the ChannelUsages of all databases. */
 static List *
-survey(Measure measure, Claim claim)
+survey(Measure measure, Need need)
 {
-	List *holdings = NIL;
+	List *usages = NIL;
 
+	AssertDecoder();
+	AssertUnlocked();
 	for (int i = 0; i < database_count(); i++)
-		holdings = survey_database(holdings, database_at(i), measure, claim);
-	return holdings;
+		usages = survey_database(usages, database_at(i), measure, need);
+	return usages;
 }
 
+/* Add up the bytes of a list of ChannelUsages. */
 static int64
-sum_bytes(List *holdings, bool only_discardable)
+sum_bytes(List *usages, bool only_discardable)
 {
 	int64 sum = 0;
 	ListCell *cell;
 
-	foreach(cell, holdings)
-		if (!only_discardable || ((Holding *) lfirst(cell))->discardable)
-			sum += ((Holding *) lfirst(cell))->bytes;
+	foreach(cell, usages)
+		if (!only_discardable || ((ChannelUsage *) lfirst(cell))->discardable)
+			sum += ((ChannelUsage *) lfirst(cell))->bytes;
 	return sum;
 }
 
-/* By owner, and then the largest first. */
+/* Order by owner, and then the largest first. */
 static int
-compare_holdings(const ListCell *x, const ListCell *y)
+compare_usages(const ListCell *x, const ListCell *y)
 {
-	const Holding *a = lfirst(x);
-	const Holding *b = lfirst(y);
+	const ChannelUsage *a = lfirst(x);
+	const ChannelUsage *b = lfirst(y);
 
 	if (a->owner != b->owner)
 		return a->owner < b->owner ? -1 : 1;
 	return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
-/* Returns the estate of the owner who holds the most, with its largest holding first. */
-static Estate
-find_heaviest(List *holdings)
+/* Return the channels of the owner who holds the most bytes.  This sorts the list. */
+static OwnerUsage
+find_heaviest(List *usages)
 {
-	Estate heaviest = {NIL};
+	OwnerUsage heaviest = {NIL};
 
-	list_sort(holdings, compare_holdings);
-	for (int next = 0; next < list_length(holdings);)
+	list_sort(usages, compare_usages);
+	for (int next = 0; next < list_length(usages);)
 	{
-		Oid owner = ((Holding *) list_nth(holdings, next))->owner;
-		Estate estate = {.next_bytes = heaviest.bytes};
+		Oid owner = ((ChannelUsage *) list_nth(usages, next))->owner;
+		OwnerUsage total = {.next_bytes = heaviest.bytes};
 
-		while (next < list_length(holdings) &&
-			   ((Holding *) list_nth(holdings, next))->owner == owner)
-			estate.holdings = lappend(estate.holdings, list_nth(holdings, next++));
-		estate.bytes = sum_bytes(estate.holdings, false);
-		if (estate.bytes > heaviest.bytes)
-			heaviest = estate;
+		while (next < list_length(usages) &&
+			   ((ChannelUsage *) list_nth(usages, next))->owner == owner)
+			total.usages = lappend(total.usages, list_nth(usages, next++));
+		total.bytes = sum_bytes(total.usages, false);
+		if (total.bytes > heaviest.bytes)
+			heaviest = total;
 		else
-			heaviest.next_bytes = Max(heaviest.next_bytes, estate.bytes);
+			heaviest.next_bytes = Max(heaviest.next_bytes, total.bytes);
 	}
 	return heaviest;
 }
 
-/* Returns false if that has been left to another database's decoder. */
+/*
+ * Overflow a channel of this database, and return true.  For a channel of another database, only
+ * ask its decoder for a round of housekeeping, and return false.
+ */
 static bool
-discard(const Holding *holding)
+discard(const ChannelUsage *usage)
 {
-	if (holding->db == database)
-		overflow_discard(holding->channel);
+	if (usage->db == database)
+		overflow_discard(usage->channel);
 	else
-		(void) database_request_round(holding->db);
-	return holding->db == database;
+		(void) database_request_round(usage->db);
+	return usage->db == database;
 }
 
+/* By how many bytes the memory would exceed its limit with the new event; negative if it fits. */
 static int64
-shortfall(Claim claim)
+shortfall(Need need)
 {
-	return shmem_excess() + (claim.channel != NULL && !claim.channel->overflowed ? claim.size : 0);
+	return shmem_excess() + (need.channel != NULL && !need.channel->overflowed ? need.size : 0);
 }
 
 /*
  * Discard the heaviest owner's largest backlogs, until there is room or another owner is the
- * heaviest.  Returns whether any were discarded here.  Frees the holdings.
+ * heaviest.  Returns whether any were discarded in this database.  Frees the list.
  */
 static bool
-discard_backlogs(List *holdings, Claim claim)
+discard_backlogs(List *usages, Need need)
 {
-	Estate estate = find_heaviest(holdings);
+	OwnerUsage total = find_heaviest(usages);
 	bool any = false;
 	ListCell *cell;
 
-	foreach(cell, estate.holdings)
+	foreach(cell, total.usages)
 	{
-		const Holding *holding = lfirst(cell);
+		const ChannelUsage *usage = lfirst(cell);
 
-		if (!holding->discardable)
+		if (!usage->discardable)
 			continue;
-		if (!discard(holding))
+		if (!discard(usage))
 			break;
 		any = true;
-		estate.bytes -= holding->bytes;
-		if (estate.bytes < estate.next_bytes || shortfall(claim) < -shmem_limit() / SURVEY_DIVISOR)
+		total.bytes -= usage->bytes;
+		if (total.bytes < total.next_bytes || shortfall(need) < -shmem_limit() / SURVEY_DIVISOR)
 			break;
 	}
-	list_free_deep(holdings);
+	list_free_deep(usages);
 	return any;
 }
 
+/* Like discard_backlogs(), but only if the backlogs have more than their share of the memory. */
 static bool
-discard_beyond_share(List *holdings, Claim claim)
+discard_beyond_share(List *usages, Need need)
 {
-	if (sum_bytes(holdings, true) > shmem_limit() / BACKLOG_DIVISOR)
-		return discard_backlogs(holdings, claim);
-	list_free_deep(holdings);
+	if (sum_bytes(usages, true) > shmem_limit() / BACKLOG_DIVISOR)
+		return discard_backlogs(usages, need);
+	list_free_deep(usages);
 	return false;
 }
 
-/* Many channels that have been read can hold more memory than a backlog does. */
+/*
+ * Free the memory that queues hold beyond their unread events.  Many channels that have been read
+ * can hold more of it than a backlog does.
+ */
 static void
 trim_queues(void)
 {
@@ -209,69 +226,79 @@ trim_queues(void)
 	LWLockRelease(&database->lock);
 }
 
+/*
+ * Try to bring the memory within its limit, with room for an event of this size on "channel", which
+ * may itself be chosen for a discard.  "channel" is NULL if there is no such event.
+ */
 void
-shed_memory(Channel *claimant, int64 size)
+shed_memory(Channel *channel, int64 size)
 {
 	static int64 tolerated; /* the shortfall that the last survey could do nothing about */
-	Claim claim = {claimant, size};
+	Need need = {channel, size};
 
-	if (claimant != NULL && shortfall(claim) <= tolerated)
+	if (channel != NULL && shortfall(need) <= tolerated)
 		return;
 	tolerated = 0;
-	if (shortfall(claim) > 0)
+	if (shortfall(need) > 0)
 		trim_queues();
-	while (shortfall(claim) > 0)
+	while (shortfall(need) > 0)
 	{
-		if (discard_beyond_share(survey(measure_memory, claim), claim))
+		if (discard_beyond_share(survey(measure_memory, need), need))
 			continue;
 
 		/* If another decoder is slow to do its part, the backlogs here must not grow for ever. */
-		if (shortfall(claim) > shmem_limit() / BACKLOG_DIVISOR &&
-			discard_beyond_share(survey_database(NIL, database, measure_memory, claim), claim))
+		if (shortfall(need) > shmem_limit() / BACKLOG_DIVISOR &&
+			discard_beyond_share(survey_database(NIL, database, measure_memory, need), need))
 			continue;
-		tolerated = Max(shortfall(claim), 0) + shmem_limit() / SURVEY_DIVISOR;
+		tolerated = Max(shortfall(need), 0) + shmem_limit() / SURVEY_DIVISOR;
 		break;
 	}
 }
 
+/*
+ * Discard backlogs because the operating system has refused memory for an event on this channel.
+ * Returns whether any were discarded.
+ */
 bool
-shed_for_system(Channel *claimant, int64 size)
+shed_for_system(Channel *channel, int64 size)
 {
-	Claim claim = {claimant, size};
+	Need need = {channel, size};
 
-	return discard_backlogs(survey(measure_memory, claim), claim);
+	return discard_backlogs(survey(measure_memory, need), need);
 }
 
 /*
- * Choose among the heaviest owner's spools the one whose reader has been away longest.  Returns
- * NULL if the spools that are being written weigh clearly more, since those have limits of their
- * own.
+ * Choose, among the heaviest owner's spools, the one whose reader has been away longest.  Returns
+ * NULL if there is none, or if the spools that are being written weigh clearly more, since those
+ * have limits of their own.
  */
-static const Holding *
-choose_spool(List *holdings, int64 size)
+static const ChannelUsage *
+choose_spool(List *usages, int64 size)
 {
-	Estate estate = find_heaviest(holdings);
-	int64 incoming = shmem_usage(ACCOUNT_SPOOL) - sum_bytes(holdings, false) + size;
-	const Holding *stalest = NULL;
+	OwnerUsage total = find_heaviest(usages);
+	int64 incoming = shmem_usage(ACCOUNT_SPOOL) - sum_bytes(usages, false) + size;
+	const ChannelUsage *stalest = NULL;
 	ListCell *cell;
 
-	foreach(cell, estate.holdings)
+	foreach(cell, total.usages)
 	{
-		const Holding *holding = lfirst(cell);
+		const ChannelUsage *usage = lfirst(cell);
 
-		if (holding->discardable && (stalest == NULL || holding->last_read < stalest->last_read))
-			stalest = holding;
+		if (usage->discardable && (stalest == NULL || usage->last_read < stalest->last_read))
+			stalest = usage;
 	}
 	if (stalest == NULL || incoming > 0)
-		return estate.bytes >= incoming / 8 * 7 ? stalest : NULL;
+		return total.bytes >= incoming / 8 * 7 ? stalest : NULL;
 
 	/* The spool that was read last of all stays, or it would only be loaded again. */
-	foreach(cell, holdings)
-		if (lfirst(cell) != stalest && ((Holding *) lfirst(cell))->last_read >= stalest->last_read)
+	foreach(cell, usages)
+		if (lfirst(cell) != stalest &&
+			((ChannelUsage *) lfirst(cell))->last_read >= stalest->last_read)
 			return stalest;
 	return NULL;
 }
 
+/* Try to bring the spools within their limit, with room for this many more bytes. */
 void
 shed_spools(int64 size)
 {
@@ -280,10 +307,10 @@ shed_spools(int64 size)
 	(void) spool_look_at_disk();
 	while (discarded && shmem_usage(ACCOUNT_SPOOL) + size > spool_limit())
 	{
-		List *holdings = survey(measure_spools, (Claim){NULL});
-		const Holding *chosen = choose_spool(holdings, size);
+		List *usages = survey(measure_spools, (Need){NULL});
+		const ChannelUsage *chosen = choose_spool(usages, size);
 
 		discarded = chosen != NULL && discard(chosen);
-		list_free_deep(holdings);
+		list_free_deep(usages);
 	}
 }

@@ -1,6 +1,6 @@
 /*
  * staging.c
- *	  The channels that the decoder has staged events on, and staging those that no limit refuses.
+ *	  Staging the events that no limit may refuse, and keeping the list of channels to publish.
  */
 #include "postgres.h"
 
@@ -8,13 +8,16 @@
 
 #include "live/decoder/staging.h"
 
+/* The channels whose "touched" is set, in TopMemoryContext. */
 static List *touched;
 
+/* Have the next publish_all() look at a channel. */
 void
 staging_touch(Channel *channel)
 {
 	MemoryContext caller;
 
+	AssertDecoder();
 	if (channel->touched)
 		return;
 	caller = MemoryContextSwitchTo(TopMemoryContext);
@@ -23,8 +26,9 @@ staging_touch(Channel *channel)
 	channel->touched = true;
 }
 
+/* Stage a record that is only for the channel writer, and is never delivered. */
 static void
-stage_for_applier(Channel *channel, const Event *event)
+stage_if_durable(Channel *channel, const Event *event)
 {
 	if (!channel_is_durable(channel))
 		return;
@@ -32,24 +36,29 @@ stage_for_applier(Channel *channel, const Event *event)
 	queue_stage(&channel->queue, event);
 }
 
+/*
+ * Stage a record for the channel writer, if the channel is durable.  "subject" is a subscription's
+ * id or an XID, as the op requires, or zero for none.
+ */
 void
 staging_add_record(Channel *channel, EventOp op, int64 subject, CommitPosition commit_pos)
 {
-	stage_for_applier(
+	stage_if_durable(
 		channel,
 		&(Event){.op = op, .commit_pos = commit_pos, .nids = subject != 0, .ids = &subject});
 }
 
+/* Have the channel writer store a renewed subscription's digest, if the channel is durable. */
 void
 staging_add_digest(Channel *channel, int64 subscription, uint64 digest, CommitPosition commit_pos)
 {
 	Event event = {.op = EVENT_RENEWED, .commit_pos = commit_pos, .nids = 1, .ids = &subscription};
 
 	event.texts[FIELD_DATA] = (EventText){(const char *) &digest, sizeof(digest)};
-	stage_for_applier(channel, &event);
+	stage_if_durable(channel, &event);
 }
 
-/* A notice is never refused, or its subscription would go quietly wrong. */
+/* Stage a control event.  No limit refuses one, or its reader would silently keep wrong rows. */
 void
 staging_add_control(Channel *channel, const Event *event)
 {
@@ -59,6 +68,7 @@ staging_add_control(Channel *channel, const Event *event)
 	channel->resets += event->op == EVENT_RESET;
 }
 
+/* Return the channels that are to be published.  The list is valid until they are. */
 List *
 staging_channels(void)
 {

@@ -1,8 +1,9 @@
 /*
  * staging.h
- *	  The channels that the decoder has staged events on, and staging those that no limit refuses.
+ *	  Staging the events that no limit may refuse, and keeping the list of channels to publish.
  *
- * Readers see staged events once publish.c has published them.  Rows go through backlog.h.
+ * Only the decoder stages events.  Readers see them once publish_all() has published them.  Rows
+ * are staged through backlog.h, which applies the limits.
  */
 #ifndef PUSHIDX_DECODER_STAGING_H
 #define PUSHIDX_DECODER_STAGING_H
@@ -10,16 +11,11 @@
 #include "live/channel/channel.h"
 
 extern void staging_add_control(Channel *channel, const Event *event);
-
-/* One of the records that are never delivered, if the channel is durable. */
 extern void staging_add_record(Channel *channel, EventOp op, int64 subject,
 							   CommitPosition commit_pos);
 extern void staging_add_digest(Channel *channel, int64 subscription, uint64 digest,
 							   CommitPosition commit_pos);
-
 extern void staging_touch(Channel *channel);
-
-/* The channels that are to be published.  The list is good until then. */
 extern List *staging_channels(void);
 extern void staging_forget_published(void);
 

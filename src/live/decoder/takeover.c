@@ -1,11 +1,11 @@
 /*
  * takeover.c
- *	  The decoder's taking over of subscriptions that are older than it is.
+ *	  Taking over the subscriptions that an earlier decoder has left, or that have been recovered.
  *
- * A channel that the restorer had to leave for later, as when one of its tables was locked, has
- * kept the slot from moving on.  When it arrives, the decoder makes way for another, which rewinds:
- * it makes all other channels dormant at the place that they have reached, and starts at the late
- * one's.  From there on it is as after a restart.
+ * A channel that the recovery worker had to leave for later, as when one of its tables was locked,
+ * has kept the slot from advancing.  When that channel arrives, the decoder exits, and the next one
+ * "rewinds": it makes all other channels dormant at the position that they have reached, and starts
+ * at the late channel's position.  From there on, all goes as after a restart.
  */
 #include "postgres.h"
 
@@ -13,42 +13,49 @@
 #include "storage/ipc.h"
 
 #include "live/channel/spill.h"
+#include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
 #include "live/decoder/overflow.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
-#include "live/subscription/command.h"
 #include "live/subscription/lifecycle.h"
 #include "live/subscription/renewal.h"
 
 static const char interrupted[] = "routing was interrupted, and changes may have been missed";
 
+/* True if this decoder has resumed from a known position, rather than made a new slot. */
 static bool resumed;
 
-/* The earliest place that a dormant channel waits for, as of so many arrivals. */
-static XLogRecPtr next_wake;
+/* The earliest position that a dormant channel waits for, as of this many Database.arrivals. */
+static XLogRecPtr next_resume_at;
 static uint64 arrivals_seen;
 
+/*
+ * Compile a subscription and its dependencies, note its expiry, and start routing to the
+ * dependencies.  Returns false if the subscription has ended or gone stale instead.  A decoder must
+ * call this only once for a subscription.
+ */
 bool
 takeover_begin_routing(Subscription *sub)
 {
 	bool admitted;
 	ListCell *cell;
 
-	(void) compiled_acquire(sub);
+	compiled_acquire(sub);
 	expiry_remember(sub);
 	admitted = review_admit(sub);
 	foreach(cell, renewal_dependencies(sub))
 	{
 		subscription_transition(lfirst(cell), SUBSCRIPTION_LIVE);
-		(void) compiled_acquire(lfirst(cell));
+		compiled_acquire(lfirst(cell));
 		admitted &= review_admit(lfirst(cell));
 	}
 	return admitted;
 }
 
+/* List all the channels of the database. */
 static List *
 list_channels(void)
 {
@@ -61,9 +68,12 @@ list_channels(void)
 	return channels;
 }
 
-/* Deal with what a decoder that was stopped had staged. */
+/*
+ * Drop what the last decoder had staged on a channel and not published.  A seamless decoder will
+ * route all of it again.
+ */
 static void
-recover_channel(Channel *channel, bool seamless)
+clean_up_staged(Channel *channel, bool seamless)
 {
 	List *staged = queue_take_staged(&channel->queue);
 	ListCell *cell;
@@ -76,24 +86,25 @@ recover_channel(Channel *channel, bool seamless)
 		return;
 	}
 
-	/* Drop the staged events but for "end" and internal records, which no decoder makes again. */
+	/* Requeue "end" and the internal records, since no later decoder would produce them again. */
 	foreach(cell, spill_remove(staged, &(Removal){.rows_only = true}))
 		if (((Event *) lfirst(cell))->op == EVENT_END ||
 			!event_op_is_delivered(((Event *) lfirst(cell))->op))
 			queue_stage(&channel->queue, lfirst(cell));
 
-	/* Else we would only fail again, as the last decoder did. */
+	/* The last decoder ran out of memory or disk.  Discard this backlog, or we would fail too. */
 	if (database_status(database).starved && !channel_is_durable(channel))
 		overflow_discard(channel);
 }
 
+/* Take a subscription over from a decoder after which changes may have been missed. */
 static void
-recover_subscription(Subscription *sub)
+restart_subscription(Subscription *sub)
 {
 	SubscriptionState was = sub->state;
 	bool owed = sub->reset_owed;
 
-	/* The old decoder's notice was lost with it, and is sent anew. */
+	/* The last decoder's control event was lost with it, and is sent anew below. */
 	if (was == SUBSCRIPTION_ENDING || was == SUBSCRIPTION_SKIPPING)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	(void) takeover_begin_routing(sub);
@@ -104,17 +115,19 @@ recover_subscription(Subscription *sub)
 	else if (sub->state == SUBSCRIPTION_LIVE || owed)
 		control_reset(sub, CAUSE_RESTART, interrupted);
 
-	/* So may changes to what its subqueries read. */
+	/* Changes to the tables that its subqueries read may have been missed too, so mark it stale. */
 	if (sub->state == SUBSCRIPTION_STALE || renewal_dependencies(sub) != NIL)
 		control_stale(sub, CAUSE_NONE, NULL);
 }
 
+/* Take over all the active subscriptions, at the start of a decoder. */
 void
 takeover_survivors(bool seamless)
 {
 	ListCell *channel;
 	ListCell *cell;
 
+	AssertDecoder();
 	resumed = seamless;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	registry_forget_routing();
@@ -122,18 +135,18 @@ takeover_survivors(bool seamless)
 
 	foreach(channel, list_channels())
 	{
-		recover_channel(lfirst(channel), seamless);
+		clean_up_staged(lfirst(channel), seamless);
 		foreach(cell, registry_channel_subscriptions(lfirst(channel)))
 		{
 			if (seamless)
 				(void) takeover_begin_routing(lfirst(cell));
 			else
-				recover_subscription(lfirst(cell));
+				restart_subscription(lfirst(cell));
 		}
 	}
 }
 
-/* Nothing is routed to the channel until the decoder is at this position again. */
+/* Stop routing to a channel until the decoder has reached this position again. */
 static void
 make_dormant(Channel *channel, XLogRecPtr position)
 {
@@ -156,6 +169,12 @@ make_dormant(Channel *channel, XLogRecPtr position)
 	LWLockRelease(&database->lock);
 }
 
+/*
+ * Return the position at which a new decoder is to start.  It could resume from "point", which is
+ * invalid if it cannot resume, and its slot reaches back to "earliest".  The result is earlier than
+ * "point" if a channel has arrived late, and then all other channels have been made dormant.  A
+ * dormant channel whose position is out of reach is marked to be reset.
+ */
 XLogRecPtr
 takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 {
@@ -163,6 +182,7 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 	List *channels = NIL;
 	ListCell *cell;
 
+	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	database->rewind_wanted = false;
 	shared_list_foreach(pointer, channel_list(database))
@@ -194,13 +214,22 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 	return start;
 }
 
+/*
+ * True if the present commit will be read again for this channel, so that its commands must be
+ * kept.  The caller holds Database.lock.
+ */
 bool
 takeover_comes_later(const Channel *channel)
 {
+	AssertLocked();
 	return resumed && channel->durable.dormant && !channel->closed &&
 		   !XLogRecPtrIsInvalid(channel->durable.resume_at);
 }
 
+/*
+ * Take over a dormant subscription, or a pending one that the recovery worker has admitted.  It is
+ * reset unless the takeover is seamless and no reset is owed to it.
+ */
 void
 takeover_subscription(Subscription *sub, bool seamless)
 {
@@ -226,18 +255,20 @@ takeover_subscription(Subscription *sub, bool seamless)
 		control_stale(sub, CAUSE_NONE, NULL);
 }
 
+/* True if takeover_channels() may have something to do at this position. */
 bool
 takeover_is_due(XLogRecPtr position)
 {
-	return position >= next_wake || pg_atomic_read_u64(&database->arrivals) != arrivals_seen;
+	return position >= next_resume_at || pg_atomic_read_u64(&database->arrivals) != arrivals_seen;
 }
 
 /*
- * A subscription was resolved under today's catalog, and so can be ended as soon as it wakes, ahead
- * of the DDL that is the cause.  The changes that lie between are never routed to it.
+ * Stage a reset for a subscription that has ended as soon as it was taken over.  It was resolved
+ * under today's catalog, and so can end ahead of the DDL that is the cause.  The changes that lie
+ * between are never routed to it.
  */
 static void
-tell_of_early_end(Subscription *sub, XLogRecPtr position)
+reset_before_early_end(Subscription *sub, XLogRecPtr position)
 {
 	Event event = {.op = EVENT_RESET,
 				   .cause = CAUSE_RESTART,
@@ -250,8 +281,9 @@ tell_of_early_end(Subscription *sub, XLogRecPtr position)
 	staging_add_control(subscription_channel(sub), &event);
 }
 
+/* Take over the dormant subscriptions of a channel, which is then no longer dormant. */
 static void
-wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
+take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
 	SharedList *lists[] = {&channel->due, &channel->stale, &channel->settled};
 	List *subs = NIL;
@@ -269,10 +301,10 @@ wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 	{
 		takeover_subscription(lfirst(cell), seamless);
 		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_ENDING)
-			tell_of_early_end(lfirst(cell), position);
+			reset_before_early_end(lfirst(cell), position);
 	}
 
-	/* Even with no subscriptions, its tail must come to be of this server. */
+	/* Even with no subscriptions, have a tail stored that is a position of this server. */
 	if (!seamless)
 		staging_add_record(channel, EVENT_COMMANDS, 0, (CommitPosition){position});
 
@@ -281,7 +313,10 @@ wake_channel(Channel *channel, bool seamless, XLogRecPtr position)
 	LWLockRelease(&database->lock);
 }
 
-/* The channels that are dormant, and may be woken.  Does not return if one has come late. */
+/*
+ * List the dormant channels that the recovery worker has finished with, or that are closed.  If a
+ * channel has arrived late, exit instead, so that the next decoder rewinds.
+ */
 static List *
 list_dormant(void)
 {
@@ -303,21 +338,23 @@ list_dormant(void)
 	return channels;
 }
 
+/* Take over the dormant channels that wait for this position or an earlier one, or for none. */
 void
 takeover_channels(XLogRecPtr position)
 {
 	ListCell *cell;
 
+	AssertDecoder();
 	arrivals_seen = pg_atomic_read_u64(&database->arrivals);
-	next_wake = PG_UINT64_MAX;
+	next_resume_at = PG_UINT64_MAX;
 	foreach(cell, list_dormant())
 	{
 		Channel *channel = lfirst(cell);
 		XLogRecPtr resume_at = resumed ? channel->durable.resume_at : InvalidXLogRecPtr;
 
 		if (resume_at <= position)
-			wake_channel(channel, !XLogRecPtrIsInvalid(resume_at), position);
+			take_over_channel(channel, !XLogRecPtrIsInvalid(resume_at), position);
 		else
-			next_wake = Min(next_wake, resume_at);
+			next_resume_at = Min(next_resume_at, resume_at);
 	}
 }

@@ -1,6 +1,6 @@
 /*
  * change.c
- *	  From a change of a leaf's tuples to rows of the tables that it belongs to.
+ *	  Turning a change of a leaf's tuples into rows of the compiled tables that it belongs to.
  */
 #include "postgres.h"
 
@@ -12,12 +12,13 @@
 #include "live/route/change.h"
 #include "live/sandbox/trial.h"
 
-/* Kept from one change to the next, so that few go to the kernel for more. */
+/* This much memory is kept from one change to the next, so that few changes call malloc(). */
 #define CHANGE_MEMORY ((Size) 512 * 1024)
 
+/* True if some CompiledTable has its "gap" set. */
 static bool any_gaps;
 
-/* The context to route one change in.  Whoever uses it resets it. */
+/* The memory context to route one change in.  Each user resets it afterwards. */
 static inline MemoryContext
 change_context(void)
 {
@@ -29,6 +30,7 @@ change_context(void)
 	return context;
 }
 
+/* Deform a leaf's tuple into a slot that has the ancestor's columns.  Unknown ones become NULL. */
 static void
 deform(const Ancestor *ancestor, TupleDesc desc, HeapTuple tuple, TupleTableSlot *row)
 {
@@ -53,8 +55,9 @@ deform(const Ancestor *ancestor, TupleDesc desc, HeapTuple tuple, TupleTableSlot
 }
 
 /*
- * A TOASTed value that an UPDATE left alone is a pointer to data that may be gone, and must never
- * be followed.  The version that was replaced has it inline.
+ * Replace the new row's on-disk TOAST pointers with the values in the version that it replaced,
+ * which has them inline.  Such a pointer stands for a value that the UPDATE left alone.  Its data
+ * may be gone, so it must never be followed.  Returns false if a value cannot be found.
  */
 static bool
 fill_unchanged_toast(const Ancestor *ancestor, TupleDesc desc, HeapTuple replaced,
@@ -76,6 +79,7 @@ fill_unchanged_toast(const Ancestor *ancestor, TupleDesc desc, HeapTuple replace
 	return true;
 }
 
+/* Compute a virtual column in each version of the row.  This is the body of a trial. */
 static void
 compute_virtual_column(void *subject, void *arg)
 {
@@ -95,7 +99,10 @@ compute_virtual_column(void *subject, void *arg)
 	}
 }
 
-/* Their load will raise the same error, if their query really does reach it. */
+/*
+ * Set a virtual column that could not be computed to NULL, and reset the subscriptions that read
+ * it.  Their load will raise the same error, if their query really does reach the row.
+ */
 static void
 give_up_column(const Change *change, AttrNumber attnum)
 {
@@ -117,6 +124,7 @@ give_up_column(const Change *change, AttrNumber attnum)
 	}
 }
 
+/* Compute the table's virtual columns for a change, in the sandbox. */
 static void
 compute_virtual_columns(Change *change)
 {
@@ -135,7 +143,7 @@ compute_virtual_columns(Change *change)
 	}
 }
 
-/* Fill in the change's rows.  False if we cannot know them. */
+/* Fill in the rows of a change.  Returns false if they cannot be known. */
 static bool
 read_rows(Change *change, const Leaf *leaf, const Ancestor *ancestor, const LeafChange *source)
 {
@@ -160,6 +168,7 @@ read_rows(Change *change, const Leaf *leaf, const Ancestor *ancestor, const Leaf
 	return true;
 }
 
+/* Have change_report_gaps() reset a table's subscriptions.  The first cause is the one reported. */
 static void
 leave_gap(CompiledTable *table, EventCause cause)
 {
@@ -168,6 +177,7 @@ leave_gap(CompiledTable *table, EventCause cause)
 	any_gaps = true;
 }
 
+/* Note that a leaf's rows have changed in a way that no row event will tell. */
 void
 change_leave_gap(const Leaf *leaf, EventCause cause)
 {
@@ -177,6 +187,7 @@ change_leave_gap(const Leaf *leaf, EventCause cause)
 		leave_gap(((Ancestor *) lfirst(cell))->table, cause);
 }
 
+/* True if change_prefilter() can be used on a leaf's changes. */
 bool
 change_can_prefilter(const Leaf *leaf)
 {
@@ -193,6 +204,7 @@ change_can_prefilter(const Leaf *leaf)
 	return true;
 }
 
+/* Return a bit for each change of a run that has to be routed.  Higher bits may be set too. */
 uint32
 change_prefilter(const Leaf *leaf, const Run *run)
 {
@@ -210,6 +222,7 @@ change_prefilter(const Leaf *leaf, const Run *run)
 	return wanted;
 }
 
+/* Add a leaf's changes to the count that pushidx.workers shows, once for each of its tables. */
 void
 change_count(const Leaf *leaf, int count)
 {
@@ -217,9 +230,9 @@ change_count(const Leaf *leaf, int count)
 }
 
 /*
- * Which of a table's subscriptions the change is for.  A net effect must be between versions that
- * the table really held before and after the transaction.  Where DDL has left that in doubt, the
- * subscriptions are reset.
+ * Choose which of a table's subscriptions a change is for.  A net effect must be between versions
+ * that the table really held before and after the transaction.  Where DDL has left that in doubt,
+ * no net effect is routed, and the subscriptions are reset.
  */
 static inline Recipients
 choose_recipients(const Ancestor *ancestor, const LeafChange *source)
@@ -235,6 +248,7 @@ choose_recipients(const Ancestor *ancestor, const LeafChange *source)
 																			 : recipients;
 }
 
+/* Route a leaf's change to the subscriptions of each table that the leaf belongs to. */
 void
 change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
 {
@@ -262,6 +276,7 @@ change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
 	MemoryContextReset(MemoryContextSwitchTo(caller));
 }
 
+/* Reset the subscriptions of the tables that this transaction has left a gap in. */
 void
 change_report_gaps(void)
 {

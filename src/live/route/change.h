@@ -1,8 +1,9 @@
 /*
  * change.h
- *	  From a change of a leaf's tuples to rows of the tables that it belongs to.
+ *	  Turning a change of a leaf's tuples into rows of the compiled tables that it belongs to.
  *
- * These functions are the decoder's, and all but the last two need a leaf that has been prepared.
+ * A "gap" is a change to a table that row events cannot describe, so that its subscriptions must be
+ * reset.  The decoder calls these functions without Database.lock.
  */
 #ifndef PUSHIDX_ROUTE_CHANGE_H
 #define PUSHIDX_ROUTE_CHANGE_H
@@ -11,29 +12,22 @@
 #include "live/route/prefilter.h"
 #include "live/route/route.h"
 
+/* An insert, update or delete, in the layout of its leaf. */
 typedef struct LeafChange
 {
 	EventCause cause;
 	Recipients recipients;
-	HeapTuple tuples[NUM_VERSIONS]; /* NULL for a version that there is not */
-	HeapTuple replaced; /* the version just before the new one, whose TOASTed values that shares */
+	HeapTuple tuples[NUM_VERSIONS]; /* NULL for a version that does not exist */
+	HeapTuple replaced; /* the version just before the new one, for unchanged TOASTed values */
 } LeafChange;
 
-/* Is it worth gathering a run of the leaf's changes? */
+/* These need a leaf that has been through leaf_prepare(). */
 extern bool change_can_prefilter(const Leaf *leaf);
-
-/* If so: a bit for each of these changes that has to be routed. */
 extern uint32 change_prefilter(const Leaf *leaf, const Run *run);
-
 extern void change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit);
-
-/* Add to the changes that pushidx.workers shows. */
 extern void change_count(const Leaf *leaf, int count);
 
-/* The leaf's rows have changed in a way that no event will tell. */
 extern void change_leave_gap(const Leaf *leaf, EventCause cause);
-
-/* Reset the subscriptions of the tables that this transaction has left a gap in. */
 extern void change_report_gaps(void);
 
 #endif /* PUSHIDX_ROUTE_CHANGE_H */

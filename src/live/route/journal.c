@@ -18,8 +18,8 @@
 #define USUAL_CAPACITY ((Size) 1024 * 1024)
 
 /*
- * The server reassembles a TOASTed value in memory of its own, and has the tuple point there.  An
- * entry has a copy of each such value, after one of these.
+ * The server reassembles a TOASTed value in memory of its own, and makes the tuple point there.  A
+ * copied entry holds a copy of each such value, after this header.
  */
 typedef struct ValueHeader
 {
@@ -32,13 +32,17 @@ static Size capacity;
 static Size used;
 static int64 spilled;
 
+/* The file, once it has been opened for reading, and the position in it. */
 static FILE *reader;
 static int64 reader_position;
 
 static int64 nentries;
-static int causes; /* a bit for each that some entry has */
+static int causes; /* a bit for each cause that some entry has */
 
-/* The server removes a slot's files that are named "xid..." whenever it starts to decode. */
+/*
+ * The path of the journal's file.  The server removes a slot's files that are named "xid..."
+ * whenever it starts to decode, so a decoder that fails leaves none behind for long.
+ */
 static char *
 file_path(void)
 {
@@ -53,6 +57,7 @@ report_failure(void)
 						   file_path())));
 }
 
+/* Append the buffer to the file, and empty it. */
 static void
 spill(void)
 {
@@ -78,6 +83,7 @@ add_entry(Size size, Leaf *leaf, EventCause cause)
 {
 	JournalEntry *entry;
 
+	AssertDecoder();
 	if (unlikely(used + size > (Size) logical_decoding_work_mem * 1024) && used > 0)
 		spill();
 	if (unlikely(used + size > capacity))
@@ -92,6 +98,10 @@ add_entry(Size size, Leaf *leaf, EventCause cause)
 	return entry;
 }
 
+/*
+ * Add a change without copying its tuples.  They must stay in place until the journal is routed,
+ * and must have no external values.
+ */
 void
 journal_append(Leaf *leaf, EventCause cause, HeapTuple old, HeapTuple new)
 {
@@ -103,7 +113,7 @@ journal_append(Leaf *leaf, EventCause cause, HeapTuple old, HeapTuple new)
 		entry->tuples[VERSION_NEW] = *new;
 }
 
-/* The tuple's pointers to reassembled values.  Other pointers lead to unchanged values on disk. */
+/* List a tuple's pointers to reassembled values.  Others lead to unchanged values on disk. */
 static List *
 list_reassembled(HeapTuple tuple, TupleDesc desc)
 {
@@ -121,6 +131,7 @@ list_reassembled(HeapTuple tuple, TupleDesc desc)
 	return pointers;
 }
 
+/* Return the value that an indirect TOAST pointer leads to. */
 static struct varlena *
 follow_pointer(char *pointer)
 {
@@ -130,13 +141,14 @@ follow_pointer(char *pointer)
 	return indirect.pointer;
 }
 
+/* The space that a reassembled value takes in an entry, with its header. */
 static Size
 value_size(const struct varlena *value)
 {
 	return MAXALIGN(sizeof(ValueHeader)) + MAXALIGN(VARSIZE_ANY(value));
 }
 
-/* Returns the next aligned address.  The padding is zeroed, since it may go to disk. */
+/* Copy bytes, and return the next aligned address.  The padding is zeroed, as it may go to disk. */
 static inline char *
 copy_padded(char *to, const void *from, Size size)
 {
@@ -145,6 +157,7 @@ copy_padded(char *to, const void *from, Size size)
 	return to + MAXALIGN(size);
 }
 
+/* Add a change, with copies of its tuples and reassembled values.  "desc" is the tuples' layout. */
 void
 journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old, HeapTuple new)
 {
@@ -181,18 +194,21 @@ journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old,
 	list_free(pointers);
 }
 
+/* Return the position after the last entry.  The first entry is at zero. */
 int64
 journal_end(void)
 {
 	return spilled + (int64) used;
 }
 
+/* True if two entries can concern one row: there are several, and not all insert or all delete. */
 bool
 journal_may_repeat(void)
 {
 	return nentries > 1 && causes != 1 << CAUSE_INSERT && causes != 1 << CAUSE_DELETE;
 }
 
+/* Read the entry at a position of the file into the current memory context. */
 static JournalEntry *
 read_from_file(int64 position)
 {
@@ -218,7 +234,7 @@ read_from_file(int64 position)
 	return entry;
 }
 
-/* A copy may have moved since it was written, so its pointers are set each time it is read. */
+/* Set the pointers in a copied entry, which may have moved since it was written or last read. */
 static void
 locate_copy(JournalEntry *entry)
 {
@@ -241,6 +257,7 @@ locate_copy(JournalEntry *entry)
 	}
 }
 
+/* Return the entry at a position.  If it is in the file, it is read into the current context. */
 JournalEntry *
 journal_read(int64 position)
 {
@@ -252,6 +269,9 @@ journal_read(int64 position)
 	return entry;
 }
 
+/*
+ * Forget all entries.  This must run in the transaction that read them, which owns the open file.
+ */
 void
 journal_clear(void)
 {

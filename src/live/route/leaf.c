@@ -1,6 +1,6 @@
 /*
  * leaf.c
- *	  The tables and partitions that rows are written to, and the routed tables that they belong to.
+ *	  The tables and partitions that rows are written to, and the compiled tables they belong to.
  */
 #include "postgres.h"
 
@@ -12,22 +12,24 @@
 #include "live/catalog/catalog.h"
 #include "live/route/leaf.h"
 
+/* An entry of a LeafSet's hash table. */
 typedef struct LeafEntry
 {
 	Oid relid;
 	Leaf *leaf;
 } LeafEntry;
 
+/* Leaves by the OID of their relation, in a memory context of their own. */
 typedef struct LeafSet
 {
 	MemoryContext context;
 	HTAB *leaves; /* NULL while it is empty */
 } LeafSet;
 
-/* The members of all routed tables, as of the last commit. */
+/* A leaf for each compiled table and each of its partitions, as of the last commit. */
 static LeafSet members;
-static uint64 members_generation;
-static Leaf *last_member; /* that was found */
+static uint64 members_generation; /* the compiled_generation that they are for */
+static Leaf *last_member;		  /* the last that find_member() returned */
 
 /* The newest leaf of each relation that this transaction has written to, if it has run DDL. */
 static LeafSet altered;
@@ -70,7 +72,7 @@ add_to_set(LeafSet *set, Oid relid)
 	return leaf;
 }
 
-/* Covers the virtual ones among a table's first columns. */
+/* A digest of the virtual columns among a table's first "ncolumns". */
 static uint64
 virtuals_digest(const TableInfo *info, int ncolumns)
 {
@@ -82,6 +84,7 @@ virtuals_digest(const TableInfo *info, int ncolumns)
 	return digest;
 }
 
+/* Record that a leaf belongs to a table, with the virtual columns that the table has now. */
 static void
 add_ancestor(Leaf *leaf, CompiledTable *table, bool joined)
 {
@@ -94,6 +97,7 @@ add_ancestor(Leaf *leaf, CompiledTable *table, bool joined)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Rebuild "members" from the compiled tables. */
 static void
 list_members(void)
 {
@@ -120,6 +124,7 @@ list_members(void)
 	members_generation = compiled_generation;
 }
 
+/* Return a relation's leaf as of the last commit, or NULL if it belongs to no compiled table. */
 static Leaf *
 find_member(Oid relid)
 {
@@ -130,6 +135,7 @@ find_member(Oid relid)
 	return last_member;
 }
 
+/* True if the table is among the leaf's ancestors.  The leaf may be NULL. */
 static bool
 belongs_to(const Leaf *leaf, const CompiledTable *table)
 {
@@ -141,7 +147,7 @@ belongs_to(const Leaf *leaf, const CompiledTable *table)
 	return false;
 }
 
-/* The routed tables among a relation and those that it is a partition of at this moment. */
+/* List the compiled tables among a relation and those that it is now a partition of. */
 static List *
 find_tables(Relation rel)
 {
@@ -162,8 +168,12 @@ find_tables(Relation rel)
 	return tables;
 }
 
+/*
+ * Return the number of the column with the name and the type of "wanted", or InvalidAttrNumber.
+ * The search starts at the same number, which is usually right.
+ */
 static AttrNumber
-find_namesake(TupleDesc desc, Form_pg_attribute wanted)
+find_column_like(TupleDesc desc, Form_pg_attribute wanted)
 {
 	for (int n = 0; n < desc->natts && !wanted->attisdropped; n++)
 	{
@@ -177,8 +187,8 @@ find_namesake(TupleDesc desc, Form_pg_attribute wanted)
 }
 
 /*
- * Find each of the table's columns in the leaf.  Names tell that only while the table holds the
- * leaf's file, so the numbers are kept for when it does not.
+ * Find each of the table's columns in the leaf.  Their names match only while the leaf's file is
+ * part of the table, so the numbers are kept for when it no longer is.
  */
 static void
 map_columns(Ancestor *ancestor, const Leaf *leaf)
@@ -200,13 +210,16 @@ map_columns(Ancestor *ancestor, const Leaf *leaf)
 	{
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), i);
 
-		ancestor->leaf_attnums[i] = find_namesake(leaf->desc, column);
+		ancestor->leaf_attnums[i] = find_column_like(leaf->desc, column);
 		ancestor->layouts[i] = catalog_type_layout(column->atttypid);
 	}
 	RelationClose(table);
 }
 
-/* Columns are only ever added to a file, so its latest layout can read all its tuples. */
+/*
+ * Copy the relation's tuple descriptor into the leaf.  Columns are only ever added to a file, so
+ * its latest layout can read all its tuples.
+ */
 static void
 copy_layout(Leaf *leaf, Relation rel)
 {
@@ -218,7 +231,7 @@ copy_layout(Leaf *leaf, Relation rel)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Does the leaf stand for the relation's present file, as a part of just these tables? */
+/* True if the leaf stands for the relation's present file, as a part of exactly these tables. */
 static bool
 is_current(const Leaf *leaf, Relation rel, List *tables)
 {
@@ -231,7 +244,10 @@ is_current(const Leaf *leaf, Relation rel, List *tables)
 		   list_length(leaf->ancestors) == list_length(tables);
 }
 
-/* Bring a relation's leaf up to date with the transaction's DDL, or begin another.  */
+/*
+ * Bring a relation's leaf, which may be NULL, up to date with the transaction's DDL, and return it.
+ * If the relation has a new file or belongs to other tables, the result is a new leaf.
+ */
 static Leaf *
 follow_ddl(Leaf *leaf, Relation rel)
 {
@@ -258,7 +274,10 @@ follow_ddl(Leaf *leaf, Relation rel)
 	return leaf;
 }
 
-/* The leaf that a relation has at this point of a transaction that has run DDL. */
+/*
+ * Return the leaf that a relation has at this point of a transaction that has run DDL, or NULL if
+ * the relation belongs to no compiled table.
+ */
 static Leaf *
 find_altered(Relation rel)
 {
@@ -280,19 +299,26 @@ find_altered(Relation rel)
 	return leaf->ancestors != NIL ? leaf : NULL;
 }
 
+/*
+ * Return the leaf for a change that is being replayed, or NULL if nobody has subscribed to the
+ * relation or to a table that it is part of.  "ran_ddl" says whether the transaction has changed
+ * the catalog.
+ */
 Leaf *
 leaf_find(Relation rel, bool ran_ddl)
 {
+	AssertDecoder();
 	return ran_ddl ? find_altered(rel) : find_member(RelationGetRelid(rel));
 }
 
+/* Note that the transaction has truncated a relation.  Returns its leaf until then, or NULL. */
 Leaf *
 leaf_truncate(Relation rel)
 {
 	Oid relid = RelationGetRelid(rel);
 	Leaf *leaf = find_altered(rel);
 
-	/* A file that the transaction has made is truncated in place. */
+	/* A file that the transaction has made is truncated in place, so force a new leaf. */
 	if (leaf != NULL)
 	{
 		leaf->incomplete = true;
@@ -301,9 +327,9 @@ leaf_truncate(Relation rel)
 	return leaf;
 }
 
-/* Find which of the columns that the table has in the end can be read from the leaf's tuples. */
+/* Find which of the columns that the table has at the commit cannot be read from the leaf. */
 static void
-judge_columns(Ancestor *ancestor, const Leaf *leaf)
+find_unknown_columns(Ancestor *ancestor, const Leaf *leaf)
 {
 	const TableInfo *info = ancestor->table->info;
 	MemoryContext context = GetMemoryChunkContext(ancestor);
@@ -340,7 +366,10 @@ judge_columns(Ancestor *ancestor, const Leaf *leaf)
 	MemoryContextSwitchTo(caller);
 }
 
-/* A partition has its parents' primary key, so any ancestor's will do. */
+/*
+ * Find the primary key's columns in the leaf.  A partition has its parents' primary key, so any
+ * ancestor's will do.
+ */
 static void
 map_key(Leaf *leaf, const Ancestor *ancestor)
 {
@@ -350,8 +379,11 @@ map_key(Leaf *leaf, const Ancestor *ancestor)
 }
 
 /*
- * A change to a member's layout has its table described again, which renews all the members.  So a
- * leaf is prepared only once.
+ * Work out how to read a leaf's tuples as rows of its tables.  This needs the catalog as of the
+ * commit.
+ *
+ * A leaf is prepared only once.  A later change to its layout has its table described again, and
+ * then all the members get new leaves.
  */
 void
 leaf_prepare(Leaf *leaf)
@@ -382,13 +414,14 @@ leaf_prepare(Leaf *leaf)
 			continue;
 		if (is_held)
 			map_columns(ancestor, leaf);
-		judge_columns(ancestor, leaf);
+		find_unknown_columns(ancestor, leaf);
 		if (ancestor->readable)
 			map_key(leaf, ancestor);
 	}
 	leaf->prepared = true;
 }
 
+/* Free the leaves of a transaction that has run DDL, once it has been routed. */
 void
 leaf_end_transaction(void)
 {

@@ -2,8 +2,10 @@
  * match.c
  *	  Finding the subscriptions whose filter accepts a version of a changed row.
  *
- * Hash, lock, copy, unlock, evaluate: no user's code ever runs under the lock.  What is
- * TRUST_SAFE runs directly, and all else is gathered into trials.
+ * The decoder first computes the row's keys, then collects the candidates from the guard index
+ * under Database.lock, and runs their filters after it has released the lock.  So no user's code
+ * ever runs under the lock.  Code that is TRUST_SAFE runs directly, and all other code runs in the
+ * sandbox, as trials.  route.h declares these functions.
  */
 #include "postgres.h"
 
@@ -21,6 +23,10 @@
 #define COLUMN_SAME 1
 #define COLUMN_CHANGED 2
 
+/*
+ * True if an update has changed a column.  Values are compared by binary image, so 1.0 to 1.00 is a
+ * change, and NULL to NULL is none.
+ */
 bool
 match_column_changed(Change *change, AttrNumber attnum)
 {
@@ -46,6 +52,7 @@ match_column_changed(Change *change, AttrNumber attnum)
 	return change->column_changes[i] == COLUMN_CHANGED;
 }
 
+/* True if an update has changed any of these columns. */
 bool
 match_any_changed(Change *change, const Bitmapset *columns)
 {
@@ -57,33 +64,39 @@ match_any_changed(Change *change, const Bitmapset *columns)
 	return false;
 }
 
-/* Then what is computed from these columns of one version holds for both. */
+/*
+ * True if the change is an update that leaves these columns alone.  Whatever is computed from them
+ * for one version then holds for both.
+ */
 static bool
-leaves_alone(Change *change, const Bitmapset *columns)
+is_unchanged_in(Change *change, const Bitmapset *columns)
 {
 	return change->cause == CAUSE_UPDATE && !match_any_changed(change, columns);
 }
 
+/* True if changes are routed to this subscription, and for this bound value if there is one. */
 static bool
 is_routed(const Subscription *sub, const Binding *binding)
 {
 	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
 }
 
+/* Compute a TableShape's readings for a change.  This can be the body of a trial. */
 static void
 compute_keys(void *subject, void *arg)
 {
 	TableShape *shape = subject;
 	Change *change = arg;
 
-	if (!leaves_alone(change, shape->columns))
+	if (!is_unchanged_in(change, shape->columns))
 		reading_take(&shape->readings[VERSION_OLD], shape->compiled, change->rows[VERSION_OLD]);
 	reading_take(&shape->readings[VERSION_NEW], shape->compiled, change->rows[VERSION_NEW]);
 }
 
 /*
- * It is part of their filters, and would hold up every later change as well.  But a policy may
- * hide this row, so those under one are left to their filters, which run after it.
+ * End the subscriptions that use a shape which has timed out.  Its expression is part of their
+ * filters, and would hold up every later change as well.  But a policy may hide this row, so
+ * subscriptions under a policy are left to their filters, which check the policy first.
  */
 static void
 end_shape(const Change *change, TableShape *shape, Failure failure)
@@ -101,7 +114,7 @@ end_shape(const Change *change, TableShape *shape, Failure failure)
 	}
 }
 
-/* Give each shape its keys, and return those that have no answer for this row. */
+/* Compute the readings of the table's shapes, and return the shapes for which that has failed. */
 static List *
 compute_shapes(Change *change)
 {
@@ -126,7 +139,7 @@ compute_shapes(Change *change)
 				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
 	}
 
-	/* An error is not theirs to hear: another clause may keep their filter from reaching it. */
+	/* A shape's error ends no subscription: another clause may keep the filter from reaching it. */
 	trial_run_all(trials, compute_keys, change);
 	foreach(cell, trials)
 	{
@@ -140,6 +153,7 @@ compute_shapes(Change *change)
 	return unanswered;
 }
 
+/* Drop the candidates that the change is not for; see route_is_for(). */
 static void
 keep_recipients(Candidates *candidates, const Change *change)
 {
@@ -151,6 +165,7 @@ keep_recipients(Candidates *candidates, const Change *change)
 	candidates->count = kept;
 }
 
+/* Collect the candidates for a change from the guard index, each of them once. */
 static Candidates
 find_candidates(Change *change)
 {
@@ -180,6 +195,7 @@ find_candidates(Change *change)
 	return candidates;
 }
 
+/* Set a Candidate's "accepts" for a change.  This can be the body of a trial. */
 static void
 evaluate(void *subject, void *arg)
 {
@@ -187,7 +203,7 @@ evaluate(void *subject, void *arg)
 	Change *change = arg;
 	const CompiledTemplate *template = compiled_template(candidate->sub);
 
-	if (!leaves_alone(change, template->filter_columns))
+	if (!is_unchanged_in(change, template->filter_columns))
 	{
 		candidate_evaluate(candidate, template->filter, change->rows);
 		return;
@@ -197,7 +213,10 @@ evaluate(void *subject, void *arg)
 	candidate->accepts[VERSION_OLD] = candidate->accepts[VERSION_NEW];
 }
 
-/* Many who follow one thing have the very same filter, and lie side by side in its bucket. */
+/*
+ * True if two candidates have the same template and constants, and no bound value.  Subscriptions
+ * that follow one thing often do, and they lie side by side in its bucket.
+ */
 static inline bool
 has_same_filter(const Candidate *a, const Candidate *b)
 {
@@ -241,6 +260,10 @@ assert_none_missed(Change *change, const Candidates *candidates)
 }
 #endif
 
+/*
+ * Return the candidates for a change, with "accepts" set.  A subscription whose filter fails is
+ * handed to control_fail(), and so is no longer live.
+ */
 Candidates
 match_change(Change *change)
 {

@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 #include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
 #include "live/route/change.h"
 #include "live/route/net_effect.h"
@@ -21,12 +22,13 @@
 typedef struct Pass
 {
 	CommitPosition commit;
-	int64 position; /* of the next entry */
-	bool knows_repeats;
-	PairSort repeats;
-	Pair repeat; /* the next of those; past the last, its touch is beyond the journal */
+	int64 position;		/* of the next entry */
+	bool knows_repeats; /* "repeats" has been filled, or need not be */
+	PairSort repeats;	/* from repeat_find() */
+	Pair repeat;		/* the next of those; after the last, a touch beyond the journal */
 } Pass;
 
+/* Advance to the next touch of a repeated key. */
 static void
 fetch_repeat(Pass *pass)
 {
@@ -34,7 +36,10 @@ fetch_repeat(Pass *pass)
 		pass->repeat.a = PG_INT64_MAX;
 }
 
-/* The changes before the pass's position have had no candidates, and stay behind it. */
+/*
+ * Find the repeated keys, and skip their touches before the pass's position.  Those changes had no
+ * candidates, so they are not routed again.
+ */
 static void
 find_repeats(Pass *pass, MemoryContext scratch)
 {
@@ -45,6 +50,7 @@ find_repeats(Pass *pass, MemoryContext scratch)
 	pass->knows_repeats = true;
 }
 
+/* True if the next entry shares a key with another. */
 static inline bool
 is_at_repeat(const Pass *pass)
 {
@@ -78,7 +84,10 @@ route_net_effect(Touch first, Touch last, JournalEntry *last_entry, CommitPositi
 	change_route(last_entry->leaf, &change, commit);
 }
 
-/* Route the next entry, which shares a key with another. */
+/*
+ * Route the next entry, which shares a key with another.  The change itself goes to the feeds that
+ * get each change.  If it is the last for a key, the net effect goes to all other subscriptions.
+ */
 static void
 route_repeated(Pass *pass, JournalEntry *entry)
 {
@@ -103,6 +112,7 @@ route_repeated(Pass *pass, JournalEntry *entry)
 	pass->position += (int64) entry->size;
 }
 
+/* True if an entry can be prefiltered: neither of its tuples holds or points to a large value. */
 static inline bool
 is_small(const JournalEntry *entry)
 {
@@ -111,8 +121,9 @@ is_small(const JournalEntry *entry)
 }
 
 /*
- * Route the next entry, with as many of those that follow it as can be sifted together.  False,
- * with nothing done, if that takes knowledge of the repeated keys which the pass lacks.
+ * Route the next entry, with as many of those that follow it as can be prefiltered together.
+ * Returns false, with nothing done, if one may have candidates while the repeated keys are not yet
+ * known.
  */
 static bool
 route_run(Pass *pass, JournalEntry *entry)
@@ -152,6 +163,11 @@ route_run(Pass *pass, JournalEntry *entry)
 	return true;
 }
 
+/*
+ * Route the journal, and clear it.  This needs a transaction and the catalog as of the commit, for
+ * which the compiled tables must have been reviewed.  It allocates freely in the current memory
+ * context.
+ */
 void
 net_effect_route(CommitPosition commit)
 {
@@ -159,23 +175,24 @@ net_effect_route(CommitPosition commit)
 	Pass pass = {commit, .knows_repeats = !journal_may_repeat(), .repeat = {PG_INT64_MAX}};
 	int64 end = journal_end();
 
+	Assert(HistoricSnapshotActive());
 	if (unlikely(scratch == NULL))
 		scratch = AllocSetContextCreate(TopMemoryContext, "pushidx entry", ALLOCSET_DEFAULT_SIZES);
 	while (pass.position < end)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		JournalEntry *entry = journal_read(pass.position);
-		bool compiled = true;
+		bool routed = true;
 
 		CHECK_FOR_INTERRUPTS();
 		leaf_prepare(entry->leaf);
 		if (is_at_repeat(&pass))
 			route_repeated(&pass, entry);
 		else
-			compiled = route_run(&pass, entry);
+			routed = route_run(&pass, entry);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
-		if (!compiled)
+		if (!routed)
 			find_repeats(&pass, scratch);
 	}
 	journal_clear();

@@ -1,6 +1,6 @@
 /*
  * prefilter.c
- *	  Looking at several of a transaction's changes at once, before they are routed.
+ *	  Probing the guard index for several of a transaction's changes at once, before routing them.
  */
 #include "postgres.h"
 
@@ -8,15 +8,18 @@
 
 #include "live/route/prefilter.h"
 
+/* A table with more shapes than this is not prefiltered. */
 #define MAX_SHAPES 4
 
+/* The guard keys of a run. */
 typedef struct Keys
 {
 	int count;
 	uint64 values[MAX_RUN * NUM_VERSIONS * MAX_SHAPES];
-	uint8 changes[MAX_RUN * NUM_VERSIONS * MAX_SHAPES]; /* the place in the run of each */
+	uint8 changes[MAX_RUN * NUM_VERSIONS * MAX_SHAPES]; /* for each key, its change's index */
 } Keys;
 
+/* True if a shape gives at most one key for a row, needs no bounds tree, and needs no sandbox. */
 static bool
 has_one_safe_key(const TableShape *compiled)
 {
@@ -30,6 +33,7 @@ has_one_safe_key(const TableShape *compiled)
 	return true;
 }
 
+/* True if all of a table's guards are plain keys, and cheap enough to compute twice. */
 bool
 prefilter_suits(const CompiledTable *table)
 {
@@ -43,6 +47,10 @@ prefilter_suits(const CompiledTable *table)
 	return nshapes > 0 && table->virtual_columns == NIL;
 }
 
+/*
+ * Add one shape's keys for each change of a run, with "row" as scratch space.  An update that
+ * leaves the shape's columns alone usually adds only one.
+ */
 static void
 add_keys(Keys *keys, const TableShape *shape, TupleTableSlot *row, const Run *run, TupleDesc desc,
 		 const AttrNumber *attnums)
@@ -84,6 +92,12 @@ add_keys(Keys *keys, const TableShape *shape, TupleTableSlot *row, const Run *ru
 	}
 }
 
+/*
+ * Return a bit for each change of a run that may have candidates; all bits, if some subscription
+ * has no guard.  prefilter_suits() must hold for the table.  "attnums" says where each of the
+ * table's columns is in the tuples.  This overwrites a row slot of the table, and takes
+ * Database.lock.
+ */
 uint32
 prefilter_run(CompiledTable *table, const Run *run, TupleDesc desc, const AttrNumber *attnums)
 {

@@ -24,7 +24,10 @@ typedef struct Chain
 	Touch last;
 } Chain;
 
-/* A value of the key in one version.  A TOASTed one that an update left alone is in the old. */
+/*
+ * Return a column of the key in one version of an entry's row.  A TOASTed value that an update left
+ * alone is taken from the old version.
+ */
 static inline Datum
 key_value(JournalEntry *entry, Version version, AttrNumber attnum, bool *isnull)
 {
@@ -41,7 +44,10 @@ key_value(JournalEntry *entry, Version version, AttrNumber attnum, bool *isnull)
 	return value;
 }
 
-/* The entries are of one leaf.  A value can be NULL if the transaction has made the key later. */
+/*
+ * True if two versions, from entries of one leaf, have the same key.  A column can be NULL if the
+ * transaction added the primary key later.
+ */
 static bool
 keys_are_equal(JournalEntry *a, Version a_version, JournalEntry *b, Version b_version)
 {
@@ -62,7 +68,10 @@ keys_are_equal(JournalEntry *a, Version a_version, JournalEntry *b, Version b_ve
 	return true;
 }
 
-/* The seed is secret, so that no writer can choose many keys with one hash. */
+/*
+ * Hash the leaf and the key of one version of an entry's row.  The seed is secret, so that no
+ * writer can choose many keys with one hash.
+ */
 static uint64
 hash_key(JournalEntry *entry, Version version)
 {
@@ -96,12 +105,17 @@ hash_key(JournalEntry *entry, Version version)
 	return hash;
 }
 
+/* A version of the entry's row that has the touch's key. */
 static inline Version
 version_with_key(Touch touch)
 {
 	return (touch & TOUCH_OLD) != 0 ? VERSION_OLD : VERSION_NEW;
 }
 
+/*
+ * Fill in an entry's touches, in ascending order, and return their number.  The entry's leaf must
+ * have been prepared.
+ */
 int
 repeat_list_touches(JournalEntry *entry, int64 position, Touch touches[NUM_VERSIONS])
 {
@@ -146,6 +160,7 @@ hash_touches(PairSort *hashes, MemoryContext scratch)
 	}
 }
 
+/* True if two touches are of one key in one leaf.  This resets the scratch context. */
 static bool
 have_same_key(Touch a, Touch b, MemoryContext scratch)
 {
@@ -160,7 +175,10 @@ have_same_key(Touch a, Touch b, MemoryContext scratch)
 	return same;
 }
 
-/* Add a touch to the chain of its key, among those that have its hash.  Returns the chains. */
+/*
+ * Add a touch to the chain of its key, among the chains that have its hash, and return the list.
+ * The key's previous touch goes into "repeats" as superseded.
+ */
 static List *
 extend_chains(List *chains, Touch touch, PairSort *repeats, MemoryContext scratch)
 {
@@ -182,6 +200,7 @@ extend_chains(List *chains, Touch touch, PairSort *repeats, MemoryContext scratc
 	return lappend(chains, chain);
 }
 
+/* Pair the last touch of each repeated key with its first in "repeats", and free the chains. */
 static void
 finish_chains(List *chains, PairSort *repeats)
 {
@@ -197,6 +216,11 @@ finish_chains(List *chains, PairSort *repeats)
 	list_free_deep(chains);
 }
 
+/*
+ * Fill an empty sort with a pair for each touch of each key that has several, in the journal's
+ * order.  The last touch of a key is paired with its first, and the others with TOUCH_SUPERSEDED.
+ * This resets the scratch context as it goes.
+ */
 void
 repeat_find(PairSort *repeats, MemoryContext scratch)
 {

@@ -12,7 +12,7 @@
 #include "base/pair_sort.h"
 #include "live/route/journal.h"
 
-/* An entry's position, with a bit set below it for each version of the row that has the key. */
+/* An entry's position, with a low bit set for each version of the row that has the key. */
 typedef int64 Touch;
 
 #define TOUCH_OLD (1 << VERSION_OLD)
@@ -28,14 +28,7 @@ touch_position(Touch touch)
 	return touch & ~(int64) TOUCH_BOTH;
 }
 
-/* Set an entry's touches, in ascending order, and return their number.  Its leaf is prepared. */
 extern int repeat_list_touches(JournalEntry *entry, int64 position, Touch touches[NUM_VERSIONS]);
-
-/*
- * Fill an empty sort with a pair for each touch of each key that has several, in the journal's
- * order.  The last touch of a key is paired with its first, and the others with TOUCH_SUPERSEDED.
- * This resets the scratch context as it goes.
- */
 extern void repeat_find(PairSort *repeats, MemoryContext scratch);
 
 #endif /* PUSHIDX_ROUTE_REPEAT_H */

@@ -2,8 +2,9 @@
  * route.c
  *	  The hot path: from one change to the events that it makes.
  *
- * Each subscription that the change matters to is due an event, or two if it is split.  The row
- * is encoded once for each payload, and those who agree on channel, op and payload share an event.
+ * Each subscription that the change matters to is due one event, or a "remove" and an "add" if the
+ * update is split.  The row is encoded once for each payload.  Subscriptions that agree on channel,
+ * op and payload share an event, and are called its "audience".
  */
 #include "postgres.h"
 
@@ -11,7 +12,6 @@
 
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
-#include "live/decoder/staging.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
@@ -25,24 +25,26 @@ typedef struct Address
 	EventOp op;
 } Address;
 
-/* An event in the making. */
+/* The subscriptions that will share one event. */
 typedef struct Audience
 {
-	Address address;
+	Address address;	   /* must come first */
 	struct Audience *next; /* of the same op */
-	int64 *ids;
+	int64 *ids;			   /* of the subscriptions */
 	int count;
 	int capacity;
-	int64 first_ids[4];
+	int64 first_ids[4]; /* where "ids" points until there are more */
 } Audience;
 
+/* All the audiences of one change. */
 typedef struct Audiences
 {
-	Audience *by_op[NUM_ROW_OPS];
-	uint64 serial;	/* of the change */
-	List *payloads; /* that any of them needs */
+	Audience *by_op[NUM_ROW_OPS]; /* linked lists */
+	uint64 serial;				  /* of the change */
+	List *payloads;				  /* the CompiledPayloads that they need */
 } Audiences;
 
+/* An entry of the hash table that finds an Audience by its Address. */
 typedef struct AudienceEntry
 {
 	Address *address; /* which begins an Audience */
@@ -68,9 +70,10 @@ typedef struct AudienceEntry
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* Of the current change's audiences; empty between changes. */
+/* The current change's audiences.  It is empty between changes. */
 static directory_hash *directory;
 
+/* Start an empty audience, and note which versions of the row its payload must encode. */
 static Audience *
 make_audience(Audiences *audiences, dsa_pointer channel, CompiledPayload *payload, EventOp op)
 {
@@ -95,6 +98,7 @@ make_audience(Audiences *audiences, dsa_pointer channel, CompiledPayload *payloa
 	return audiences->by_op[op] = audience;
 }
 
+/* Add a subscription to the audience for its channel, payload and op. */
 static inline void
 join_audience(Audiences *audiences, const Subscription *sub, CompiledPayload *payload, EventOp op)
 {
@@ -111,6 +115,10 @@ join_audience(Audiences *audiences, const Subscription *sub, CompiledPayload *pa
 	audience->ids[audience->count++] = sub->id;
 }
 
+/*
+ * Make a dependency's owner stale, if the change adds or removes a row that the dependency accepts,
+ * or changes a column that the subquery read in such a row.
+ */
 static void
 check_dependency(Change *change, const Candidate *candidate)
 {
@@ -120,7 +128,11 @@ check_dependency(Change *change, const Candidate *candidate)
 		control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
 }
 
-/* A bit for each op that the candidate is due. */
+/*
+ * Return a bit for each op that a candidate is due.  A row that it accepts in both versions is an
+ * "edit", or nothing if the payload's columns are the same.  But a change to the key, to a split
+ * column or to the bound column is a "remove" and an "add".
+ */
 static int
 choose_ops(Change *change, const Candidate *candidate, const CompiledTemplate *template)
 {
@@ -133,7 +145,7 @@ choose_ops(Change *change, const Candidate *candidate, const CompiledTemplate *t
 																 << EVENT_ADD;
 }
 
-/* All that choose_ops() goes by. */
+/* True if two candidates agree in all that choose_ops() looks at. */
 static inline bool
 is_due_the_same(const Candidate *a, const Candidate *b)
 {
@@ -141,6 +153,7 @@ is_due_the_same(const Candidate *a, const Candidate *b)
 		   memcmp(a->accepts, b->accepts, sizeof(a->accepts)) == 0;
 }
 
+/* Sort the live candidates into audiences, and check those that are dependencies. */
 static Audiences
 gather_audiences(Change *change, const Candidates *candidates)
 {
@@ -153,7 +166,7 @@ gather_audiences(Change *change, const Candidates *candidates)
 	if (directory == NULL)
 		directory = directory_create(TopMemoryContext, 1024, NULL);
 
-	/* A bucket has its newest first, so this way most ids come in order. */
+	/* A bucket has its newest subscription first, so going backwards gives most ids in order. */
 	for (int i = candidates->count - 1; i >= 0; i--)
 	{
 		const Candidate *candidate = &candidates->items[i];
@@ -181,6 +194,7 @@ gather_audiences(Change *change, const Candidates *candidates)
 	return audiences;
 }
 
+/* Encode the versions of the row that a CompiledPayload needs.  This can be the body of a trial. */
 static void
 encode(void *subject, void *arg)
 {
@@ -202,6 +216,7 @@ encode(void *subject, void *arg)
 						   payload->needs[VERSION_OLD] ? &last : NULL);
 }
 
+/* Encode the row for each payload, in the sandbox if that could fail, and record any failure. */
 static void
 encode_payloads(Change *change, List *payloads)
 {
@@ -224,6 +239,7 @@ encode_payloads(Change *change, List *payloads)
 			((Trial *) lfirst(cell))->failure;
 }
 
+/* Stage an audience's event, or fail its subscriptions if the row could not be encoded. */
 static void
 stage_event(const Change *change, const Audience *audience)
 {
@@ -252,12 +268,18 @@ stage_event(const Change *change, const Audience *audience)
 	backlog_stage_row(shmem_address(audience->address.channel), &event);
 }
 
+/*
+ * Match a change against its table's subscriptions, and stage the events that result.  This
+ * allocates freely in the current memory context.
+ */
 void
 route_change(Change *change)
 {
 	Candidates candidates = match_change(change);
 	Audiences audiences;
 
+	AssertDecoder();
+	AssertUnlocked();
 	database_tally(&database->candidates, candidates.count);
 	if (candidates.count == 0)
 		return;

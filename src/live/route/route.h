@@ -11,11 +11,12 @@
 typedef enum Recipients
 {
 	TO_NOBODY = 0,
-	TO_EACH_CHANGE = 1 << 0,
-	TO_NET_EFFECT = 1 << 1,
+	TO_EACH_CHANGE = 1 << 0, /* those for which template_gets_each_change() holds */
+	TO_NET_EFFECT = 1 << 1,	 /* all others */
 	TO_ALL = TO_EACH_CHANGE | TO_NET_EFFECT
 } Recipients;
 
+/* An insert, update or delete, as rows of one compiled table. */
 typedef struct Change
 {
 	CompiledTable *table;
@@ -23,11 +24,12 @@ typedef struct Change
 	Recipients recipients;
 	const Bitmapset *unknown; /* columns that could not be read, and are NULL in the rows */
 	CommitPosition commit_pos;
-	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that there is not */
+	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that does not exist */
 	bool is_large;						/* so large that encoding it may fail */
-	int8 *column_changes;				/* match.c's memo */
+	int8 *column_changes;				/* cache of match_column_changed() */
 } Change;
 
+/* True if a template is among a change's recipients, and reads none of its unknown columns. */
 static inline bool
 route_is_for(const Change *change, const Template *template)
 {
@@ -39,13 +41,10 @@ route_is_for(const Change *change, const Template *template)
 		   (template_gets_each_change(template) ? TO_EACH_CHANGE : TO_NET_EFFECT);
 }
 
-/* Allocates freely in the current context. */
 extern void route_change(Change *change);
 
-/* match.c: the candidates, with "accepts" set. */
+/* These are in match.c. */
 extern Candidates match_change(Change *change);
-
-/* For an update.  By binary image, so that 1.0 to 1.00 is a change, and NULL to NULL is none. */
 extern bool match_column_changed(Change *change, AttrNumber attnum);
 extern bool match_any_changed(Change *change, const Bitmapset *columns);
 

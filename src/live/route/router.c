@@ -1,18 +1,16 @@
 /*
  * router.c
- *	  What the decoder does between changes: at its start, at each commit, and when asked.
+ *	  What the decoder does between changes: at its start, at each commit, and for housekeeping.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "utils/snapmgr.h"
 
 #include "base/fault.h"
 #include "live/catalog/catalog.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"
-#include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
 #include "live/decoder/load_cut.h"
@@ -25,20 +23,22 @@
 #include "live/route/router.h"
 #include "live/subscription/reap.h"
 
-static uint64 reviewed_at; /* by catalog_clock() */
+static uint64 reviewed_at; /* the catalog_clock() of the last review */
 
-/* Reading the catalog takes a transaction, just as replaying one does. */
+/* Start a transaction that reads the catalog under a historic snapshot, as a replay does. */
 static void
 enter_catalog(Snapshot catalog)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	AssertDecoder();
 	SetupHistoricSnapshot(catalog, NULL);
 	StartTransactionCommand();
 	PushActiveSnapshot(catalog);
 	MemoryContextSwitchTo(caller);
 }
 
+/* Undo enter_catalog().  The transaction has written nothing, and is aborted. */
 static void
 leave_catalog(void)
 {
@@ -56,21 +56,20 @@ end_expired(TimestampTz time)
 	control_end_all(expiry_take(time), CAUSE_EXPIRED, "its expires_at has passed");
 }
 
-static void
-wake(Snapshot catalog, CommitPosition commit_pos)
-{
-	if (!takeover_is_due(commit_pos.lsn))
-		return;
-	enter_catalog(catalog);
-	takeover_channels(commit_pos.lsn);
-	leave_catalog();
-	publish_all(commit_pos);
-}
-
+/*
+ * Do what has been waiting for this position or time: take over dormant channels, follow a reload
+ * of the settings, and end the subscriptions that have expired.  This precedes each commit.
+ */
 void
 router_reach(Snapshot catalog, CommitPosition commit_pos)
 {
-	wake(catalog, commit_pos);
+	if (takeover_is_due(commit_pos.lsn))
+	{
+		enter_catalog(catalog);
+		takeover_channels(commit_pos.lsn);
+		leave_catalog();
+		publish_all(commit_pos);
+	}
 	if (review_settings())
 		publish_all(commit_pos);
 	if (expiry_next() > commit_pos.time)
@@ -80,6 +79,11 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 	fault_point("expired");
 }
 
+/*
+ * Finish a transaction that has been replayed, and publish its events.  "command_list" is its own,
+ * or NULL.  If it has run DDL, its changes are still in the journal, since they can be routed only
+ * after the review.
+ */
 void
 router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_list, bool ran_ddl)
 {
@@ -90,7 +94,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 	{
 		enter_catalog(catalog);
 
-		/* Else the review would end them first, for their lost replica identity. */
+		/* Unwatch first, or the review would end the subscriptions for their replica identity. */
 		for (int64 i = 0; command_list != NULL && i < command_list->ncommands; i++)
 			if (command_list->commands[i].kind == COMMAND_UNWATCH)
 				command_apply_unwatch(command_list->commands[i].subject);
@@ -118,6 +122,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 		fault_point("published");
 }
 
+/* Order command lists as they were filed. */
 static int
 compare_lists(const ListCell *a, const ListCell *b)
 {
@@ -127,6 +132,10 @@ compare_lists(const ListCell *a, const ListCell *b)
 	return (first > second) - (first < second);
 }
 
+/*
+ * Start routing from a new slot.  Take over and reset what earlier decoders have left, and apply
+ * the command lists of the transactions that have committed before this position.
+ */
 void
 router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 {
@@ -144,6 +153,7 @@ router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 	publish_all(commit_pos);
 }
 
+/* Start routing from where an earlier decoder, or the stored channels, stopped. */
 void
 router_resume(Snapshot catalog, CommitPosition commit_pos)
 {
@@ -154,6 +164,10 @@ router_resume(Snapshot catalog, CommitPosition commit_pos)
 	publish_all(commit_pos);
 }
 
+/*
+ * Free closed channels, enforce the limits on memory and disk, and make the cuts that were asked
+ * for.  All the WAL that was written before this request and this time must have been routed.
+ */
 void
 router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_pos)
 {

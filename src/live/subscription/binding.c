@@ -1,11 +1,14 @@
 /*
  * binding.c
  *	  The values that are bound to a subscription's bind_on column.
+ *
+ * A "delta" is 1 for a bind and -1 for an unbind.  binding.h has the rules for locking.
  */
 #include "postgres.h"
 
 #include "live/subscription/binding.h"
 
+/* The key in LiveTable.bindings for a subscription's value that has this guard key. */
 static uint64
 map_key(const Subscription *sub, uint64 key)
 {
@@ -18,20 +21,24 @@ binding_size(Size value_size)
 	return offsetof(Binding, value) + value_size;
 }
 
-/* Each stacked bind counts twice in guard_stats: in its bucket, and as a bound value. */
+/*
+ * What a binding adds to the size in guard_stats.  Each stacked bind counts twice: in its bucket,
+ * and as a bound value.
+ */
 static int64
 weight(const Binding *binding)
 {
 	return 2 * Max(binding->stacked + binding->binds, 1);
 }
 
-/* The subscription's bindings under a key: the value's own, and any that collide. */
+/* List the subscription's bindings under a guard key: the value's own, and any that collide. */
 List *
 binding_find_all(const Subscription *sub, uint64 key)
 {
 	const SharedMap *map = &subscription_table(sub)->bindings;
 	List *bindings = NIL;
 
+	AssertLocked();
 	for (SharedMapEntry *entry = shared_map_find(map, map_key(sub, key)); entry != NULL;
 		 entry = shared_map_find_next(map, entry))
 	{
@@ -43,7 +50,7 @@ binding_find_all(const Subscription *sub, uint64 key)
 	return bindings;
 }
 
-/* Index a packed value.  The caller goes on to binding_expect(). */
+/* Make a binding for a packed value, and index it.  The caller goes on to binding_expect(). */
 static Binding *
 binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 {
@@ -51,8 +58,8 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	dsa_pointer pointer;
 	Binding *binding;
 
-	registry_require_growth(sub, binding_size(size) + shared_map_growth(&table->bindings, 1) +
-									 shared_map_growth(&table->guards.buckets, 1));
+	subscription_require_growth(sub, binding_size(size) + shared_map_growth(&table->bindings, 1) +
+										 shared_map_growth(&table->guards.buckets, 1));
 	shared_map_reserve(&table->bindings, 1);
 	guard_index_reserve(&table->guards, 1);
 
@@ -66,16 +73,20 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	shared_map_insert(&table->bindings, map_key(sub, key), pointer);
 	shared_list_push_tail(&sub->bindings, pointer);
 	table->size += weight(binding);
-	registry_count_bytes(sub, binding_size(size), 1);
+	subscription_count_bytes(sub, binding_size(size), 1);
 	return binding;
 }
 
-/* With the lock held: the packed value's binding, made if it is wanted. */
+/*
+ * Return the binding of a packed value.  If there is none, make one if "make" is set, and otherwise
+ * return NULL.  Making one raises an error if the channel's owner has no room for it.
+ */
 Binding *
 binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make)
 {
 	ListCell *cell;
 
+	AssertLockedExclusively();
 	foreach(cell, binding_find_all(sub, key))
 	{
 		Binding *known = lfirst(cell);
@@ -87,6 +98,7 @@ binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make)
 	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
 }
 
+/* Copy a binding to local memory, so that its value can be used without the lock. */
 Binding *
 binding_copy(const Binding *binding)
 {
@@ -95,6 +107,7 @@ binding_copy(const Binding *binding)
 	return memcpy(palloc(size), binding, size);
 }
 
+/* Take a binding out of the guard index and of its subscription, and free it. */
 static void
 binding_free(Subscription *sub, Binding *binding)
 {
@@ -102,13 +115,14 @@ binding_free(Subscription *sub, Binding *binding)
 	Size size = binding_size(binding->value_size);
 
 	table->size -= weight(binding);
-	registry_count_bytes(sub, size, -1);
+	subscription_count_bytes(sub, size, -1);
 	shared_list_delete(&sub->bindings, binding->self);
 	shared_map_delete(&table->bindings, map_key(sub, binding->member.key), binding->self);
 	guard_index_remove(&table->guards, binding->self);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, binding->self, size);
 }
 
+/* Free a binding unless it is bound, the filter accepts it, or a command or a cut is to come. */
 static void
 free_if_unused(Subscription *sub, Binding *binding)
 {
@@ -117,23 +131,29 @@ free_if_unused(Subscription *sub, Binding *binding)
 		binding_free(sub, binding);
 }
 
-/* Change the undecoded binds or unbinds, as the delta says, and the stack. */
+/*
+ * Add "undecoded" to the pending binds or unbinds, as the sign of "delta" chooses, and "stacked" to
+ * the decoded balance, which never falls below zero.
+ */
 static void
 recount(Subscription *sub, Binding *binding, int delta, int undecoded, int stacked)
 {
 	int64 before = weight(binding);
 
+	AssertLockedExclusively();
 	*(delta > 0 ? &binding->binds : &binding->unbinds) += undecoded;
 	binding->stacked = Max(binding->stacked + stacked, 0);
 	subscription_table(sub)->size += weight(binding) - before;
 }
 
+/* Count a bind or unbind that is yet to be decoded.  That keeps the binding allocated. */
 void
 binding_expect(Subscription *sub, Binding *binding, int delta)
 {
 	recount(sub, binding, delta, 1, 0);
 }
 
+/* Undo binding_expect() for a transaction that aborts.  This may free the binding. */
 void
 binding_cancel(Subscription *sub, Binding *binding, int delta)
 {
@@ -142,8 +162,9 @@ binding_cancel(Subscription *sub, Binding *binding, int delta)
 }
 
 /*
- * Count a decoded bind or unbind.  Returns true if the set of values has changed;
- * the filter goes on accepting the old set until binding_settle_all().
+ * Count a bind or unbind as decoded.  Returns true if the set of bound values has changed; the
+ * filter goes on accepting the old set until binding_settle_all().  If the result is false, the
+ * binding may have been freed.
  */
 bool
 binding_apply(Subscription *sub, Binding *binding, int delta)
@@ -162,9 +183,11 @@ binding_apply(Subscription *sub, Binding *binding, int delta)
 	return true;
 }
 
+/* Make the filter accept exactly the values that are bound, and free the bindings left unused. */
 void
 binding_settle_all(Subscription *sub)
 {
+	AssertLockedExclusively();
 	shared_list_foreach(pointer, &sub->bindings)
 	{
 		Binding *binding = shmem_address(pointer);
@@ -177,6 +200,7 @@ binding_settle_all(Subscription *sub)
 	}
 }
 
+/* Free all the bindings of a subscription that is being removed. */
 void
 binding_free_all(Subscription *sub)
 {

@@ -2,9 +2,10 @@
  * binding.h
  *	  The values that are bound to a subscription's bind_on column.
  *
- * A value is indexed by the backend that binds it, before the filter can accept it,
- * and stays indexed until after the filter has stopped.  So the guard index is a
- * superset at every moment.  All of this needs Database.lock.
+ * The backend that binds a value indexes it before the filter can accept it, and the value stays
+ * indexed until the filter has stopped accepting it.  So the guard index never misses a value.
+ *
+ * These functions need Database.lock; exclusively, if they change anything.
  */
 #ifndef PUSHIDX_SUBSCRIPTION_BINDING_H
 #define PUSHIDX_SUBSCRIPTION_BINDING_H
@@ -12,17 +13,18 @@
 #include "base/pack.h"
 #include "live/subscription/subscription.h"
 
+/* One value that is bound to a subscription, or that a pending command refers to. */
 typedef struct Binding
 {
-	GuardMember member; /* must come first */
-	SharedLink link;
+	GuardMember member; /* its entry in the guard index; must come first */
+	SharedLink link;	/* in Subscription.bindings */
 	dsa_pointer self;
 	int64 stacked; /* binds less unbinds, as far as they have been decoded */
-	int32 binds;   /* those that have not */
-	int32 unbinds;
+	int32 binds;   /* binds that have not been decoded */
+	int32 unbinds; /* likewise */
 	uint32 value_size;
-	bool accepted; /* does the filter accept it? */
-	bool changed;  /* is that to be reconsidered at the next cut? */
+	bool accepted; /* the filter accepts the value */
+	bool changed;  /* "accepted" is to be recomputed at the next cut */
 	PackHeader value[FLEXIBLE_ARRAY_MEMBER];
 } Binding;
 
@@ -34,14 +36,14 @@ binding_value(const Binding *binding)
 	return pack_next(&cursor);
 }
 
-/* For a backend.  A binding stays allocated while it has work that is not decoded. */
+/* For a backend or the recovery worker. */
 extern List *binding_find_all(const Subscription *sub, uint64 key);
 extern Binding *binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make);
 extern Binding *binding_copy(const Binding *binding);
 extern void binding_expect(Subscription *sub, Binding *binding, int delta);
 extern void binding_cancel(Subscription *sub, Binding *binding, int delta);
 
-/* For the decoder.  A delta is 1 for a bind and -1 for an unbind. */
+/* For the decoder, and for the recovery worker before the decoder sees the subscription. */
 extern bool binding_apply(Subscription *sub, Binding *binding, int delta);
 extern void binding_settle_all(Subscription *sub);
 

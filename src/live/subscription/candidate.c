@@ -8,9 +8,11 @@
 
 #include "live/subscription/candidate.h"
 
+/* Append a candidate, unless the caller's "wanted" callback rejects it. */
 static void
-add(Candidates *candidates, Subscription *sub, Binding *binding)
+add_candidate(Candidates *candidates, Subscription *sub, Binding *binding)
 {
+	AssertLocked();
 	if (!candidates->wanted(sub, binding))
 		return;
 	if (candidates->count == candidates->capacity)
@@ -23,6 +25,7 @@ add(Candidates *candidates, Subscription *sub, Binding *binding)
 	candidates->items[candidates->count++] = (Candidate){sub, binding};
 }
 
+/* Add the subscriptions that the table's guard index holds under one key. */
 void
 candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key)
 {
@@ -36,14 +39,15 @@ candidates_add_bucket(Candidates *candidates, const LiveTable *table, uint64 key
 		candidate_prefetch(member);
 		sub = shmem_address(member->owner);
 
-		/* One that binds has no members of its own. */
-		add(candidates, sub, sub->nmembers == 0 ? (Binding *) member : NULL);
+		/* A subscription with bind_on has no members of its own: they are its bindings. */
+		add_candidate(candidates, sub, sub->nmembers == 0 ? (Binding *) member : NULL);
 	}
 	candidates->sources += candidates->count > before;
 }
 
+/* Queue a search of a shape's bounds trees for candidates_add_from_trees(). */
 static void
-ask_nests(Candidates *candidates, dsa_pointer shape, const ShapeReading *reading)
+defer_tree_search(Candidates *candidates, dsa_pointer shape, const ShapeReading *reading)
 {
 	BoundsTreeQuestion *question = palloc(sizeof(BoundsTreeQuestion));
 
@@ -52,6 +56,10 @@ ask_nests(Candidates *candidates, dsa_pointer shape, const ShapeReading *reading
 	candidates->sources++;
 }
 
+/*
+ * Run all the queued searches of bounds trees at once, and add the subscriptions that they find.
+ * This must follow the last call of candidates_add_readings().
+ */
 void
 candidates_add_from_trees(Candidates *candidates, const LiveTable *table)
 {
@@ -67,12 +75,12 @@ candidates_add_from_trees(Candidates *candidates, const LiveTable *table)
 	{
 		Subscription *sub = shmem_address(((GuardMember *) shmem_address(found.members[i]))->owner);
 
-		add(candidates, sub, NULL);
+		add_candidate(candidates, sub, NULL);
 		candidates->sources += sub->nmembers > 1;
 	}
 }
 
-/* Those with a guard of this shape that may accept either version of the row. */
+/* Add the subscriptions with a guard of this shape that may accept either version of the row. */
 void
 candidates_add_readings(Candidates *candidates, const LiveTable *table, dsa_pointer shape,
 						const ShapeReading readings[NUM_VERSIONS])
@@ -85,13 +93,14 @@ candidates_add_readings(Candidates *candidates, const LiveTable *table, dsa_poin
 			(version == VERSION_NEW && reading_equal(&readings[VERSION_OLD], reading)))
 			continue;
 		if (reading->probe != NULL)
-			ask_nests(candidates, shape, reading);
+			defer_tree_search(candidates, shape, reading);
 		else
 			for (int i = 0; i < reading->nkeys; i++)
 				candidates_add_bucket(candidates, table, reading_key(reading, i));
 	}
 }
 
+/* Add every subscription of a template; those with bind_on, once for each bound value. */
 static void
 add_template(Candidates *candidates, const SharedTemplate *template)
 {
@@ -100,13 +109,15 @@ add_template(Candidates *candidates, const SharedTemplate *template)
 		Subscription *sub = shmem_address(pointer);
 
 		if (sub->nmembers > 0)
-			add(candidates, sub, NULL);
+			add_candidate(candidates, sub, NULL);
 		shared_list_foreach(binding, &sub->bindings)
-			add(candidates, sub, shmem_address(binding));
+			add_candidate(candidates, sub, shmem_address(binding));
 	}
 }
 
-/* Everyone with a guard of this shape: for a row that the shape has no answer for. */
+/*
+ * Add every subscription with a guard of this shape, when the shape cannot be computed for a row.
+ */
 void
 candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape)
 {
@@ -126,14 +137,17 @@ candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer
 	candidates->sources++;
 }
 
-/* Nobody is twice in one bucket, but they can be in several. */
+/*
+ * Remove duplicates, and keep the order.  No candidate is twice in one bucket, but it can be in
+ * several.  This needs no lock.
+ */
 void
 candidates_make_unique(Candidates *candidates)
 {
 	Candidate *items = candidates->items;
 	int kept = 0;
 	Size mask;
-	int *slots; /* a hash table of positions among the kept, counted from one */
+	int *slots; /* open addressing; holds an index into "items", plus one */
 
 	if (candidates->sources <= 1 || candidates->count <= 1)
 		return;
@@ -157,9 +171,14 @@ candidates_make_unique(Candidates *candidates)
 	pfree(slots);
 }
 
+/*
+ * Run the exact filter on each version of the row that is not NULL, and set "accepts".  The filter
+ * can be user's code, so the caller must not hold Database.lock.
+ */
 void
 candidate_evaluate(Candidate *candidate, Filter *filter, TupleTableSlot *const *rows)
 {
+	AssertUnlocked();
 	for (int version = 0; version < NUM_VERSIONS; version++)
 		candidate->accepts[version] =
 			rows[version] != NULL &&

@@ -2,7 +2,8 @@
  * candidate.h
  *	  Collecting the subscriptions that the guard index offers for a change.
  *
- * Adding needs Database.lock.  Only the decoder may use the pointers after that.
+ * Adding candidates needs Database.lock.  Only the decoder may follow their pointers once the lock
+ * is released; any other process must copy what they point to.
  */
 #ifndef PUSHIDX_SUBSCRIPTION_CANDIDATE_H
 #define PUSHIDX_SUBSCRIPTION_CANDIDATE_H
@@ -19,26 +20,29 @@ typedef enum Version
 
 #define NUM_VERSIONS (VERSION_NEW + 1)
 
+/* A subscription whose filter may accept a changed row. */
 typedef struct Candidate
 {
 	Subscription *sub;
-	Binding *binding; /* the bound value that it was found by, if any */
-	bool accepts[NUM_VERSIONS];
+	Binding *binding;			/* the bound value that it was found by, if any */
+	bool accepts[NUM_VERSIONS]; /* set by candidate_evaluate() */
 } Candidate;
 
+/* The candidates of one change.  Start with all fields zero but "wanted". */
 typedef struct Candidates
 {
 	bool (*wanted)(const Subscription *sub, const Binding *binding);
-	List *questions;  /* that wait for candidates_add_from_trees() */
+	List *questions;  /* searches that wait for candidates_add_from_trees() */
 	Candidate *items; /* in the memory context of the first addition */
 	int count;
 	int capacity;
-	int sources; /* more than one if anyone may have been added twice */
+	int sources; /* more than one if a candidate may have been added twice */
 } Candidates;
 
 /*
- * Among many subscriptions, each is out of the CPU's cache.  Most have one member, with their
- * fields just before it and their constants just after; ask for all of that at once.
+ * Prefetch the subscription that a member of the guard index belongs to, since with many
+ * subscriptions it is rarely in the CPU's cache.  Most have one member, with the fields that
+ * routing reads just before it and their constants just after.
  */
 static pg_attribute_always_inline void
 candidate_prefetch(const GuardMember *member)
@@ -54,12 +58,8 @@ extern void candidates_add_bucket(Candidates *candidates, const LiveTable *table
 extern void candidates_add_readings(Candidates *candidates, const LiveTable *table,
 									dsa_pointer shape, const ShapeReading readings[NUM_VERSIONS]);
 extern void candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape);
-
-/* This must follow the last readings, whose nests it searches all at once. */
 extern void candidates_add_from_trees(Candidates *candidates, const LiveTable *table);
 extern void candidates_make_unique(Candidates *candidates);
-
-/* Run the exact filter on each version that there is, and set "accepts". */
 extern void candidate_evaluate(Candidate *candidate, Filter *filter, TupleTableSlot *const *rows);
 
 #endif /* PUSHIDX_SUBSCRIPTION_CANDIDATE_H */

@@ -1,6 +1,8 @@
 /*
  * command.c
  *	  What a transaction does to subscriptions, on its way to the decoder.
+ *
+ * The functions here take Database.lock themselves where they need it.
  */
 #include "postgres.h"
 
@@ -11,14 +13,14 @@
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
 
-/* The current transaction's steps, oldest first. */
+/* The current transaction's commands, oldest first. */
 static Command *commands;
 static int64 ncommands;
 static int64 capacity;
-static CommandList *filed; /* ours only until the commit record is written */
+static CommandList *filed; /* the shared copy; the decoder's after the commit */
 
 static Size
-batch_size(int64 count)
+list_size(int64 count)
 {
 	return offsetof(CommandList, commands) + count * sizeof(Command);
 }
@@ -31,6 +33,7 @@ forget_commands(void)
 	filed = NULL;
 }
 
+/* Make room for one more command, so that command_list_add() cannot fail under a lock. */
 void
 command_list_reserve(void)
 {
@@ -44,6 +47,7 @@ command_list_reserve(void)
 	capacity = wanted;
 }
 
+/* Add a command to the current subtransaction.  Command says what the arguments are. */
 void
 command_list_add(CommandKind kind, int64 subject, uint64 object)
 {
@@ -51,7 +55,11 @@ command_list_add(CommandKind kind, int64 subject, uint64 object)
 	commands[ncommands++] = (Command){kind, GetCurrentSubTransactionId(), subject, object};
 }
 
-/* Once will mostly do.  A step that is still there outlasts all that are added after it. */
+/*
+ * Note that the transaction has written rows of durable_steps for a channel.  One such command for
+ * each channel is enough, so this adds none if the last that it added is for the same channel and
+ * has not been rolled back: that command outlasts all that are added after it.
+ */
 void
 command_list_add_store(int64 channel, int64 xid)
 {
@@ -64,7 +72,10 @@ command_list_add_store(int64 channel, int64 xid)
 	command_list_add(COMMAND_STORE, channel, xid);
 }
 
-/* A watch is in the catalog, and its step only wakes the decoder.  All else lives in memory. */
+/*
+ * True if the transaction has a command that exists only in memory, which a prepared transaction
+ * could not keep.  A watch is in the catalog, and its command only wakes the decoder.
+ */
 bool
 command_list_forbids_prepare(void)
 {
@@ -74,6 +85,7 @@ command_list_forbids_prepare(void)
 	return false;
 }
 
+/* Copy the transaction's commands to shared memory under its XID, just before it commits. */
 void
 command_list_file(void)
 {
@@ -86,7 +98,7 @@ command_list_file(void)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_map_reserve(&registry_get()->command_lists, 1);
-	pointer = shmem_alloc(ACCOUNT_QUEUES, batch_size(ncommands));
+	pointer = shmem_alloc(ACCOUNT_QUEUES, list_size(ncommands));
 	filed = shmem_address(pointer);
 	*filed = (CommandList){pointer, xid, shmem_next_serial(), ncommands};
 	memcpy(filed->commands, commands, ncommands * sizeof(Command));
@@ -94,6 +106,7 @@ command_list_file(void)
 	LWLockRelease(&database->lock);
 }
 
+/* Order commands by XID, and keep the original order within each. */
 static int
 compare_refiled(const ListCell *x, const ListCell *y)
 {
@@ -105,9 +118,13 @@ compare_refiled(const ListCell *x, const ListCell *y)
 	return a->index - b->index;
 }
 
-/* A batch of what is filed under a step's XID, and of it and those after it with that XID. */
+/*
+ * Allocate a command list for the XID of the command at "*next".  It holds the commands that are
+ * already filed under that XID, and then those of "refiled" that have it.  Advances "*next" past
+ * them.  The caller holds the lock, and links the new list in.
+ */
 static CommandList *
-extend_batch(List *refiled, int *next)
+extend_list(List *refiled, int *next)
 {
 	TransactionId xid = ((RefiledCommand *) list_nth(refiled, *next))->xid;
 	CommandList *old = shmem_address(shared_map_get(&registry_get()->command_lists, xid));
@@ -118,7 +135,7 @@ extend_batch(List *refiled, int *next)
 
 	while (end < list_length(refiled) && ((RefiledCommand *) list_nth(refiled, end))->xid == xid)
 		end++;
-	pointer = shmem_alloc(ACCOUNT_QUEUES, batch_size(count + end - *next));
+	pointer = shmem_alloc(ACCOUNT_QUEUES, list_size(count + end - *next));
 	command_list = shmem_address(pointer);
 	*command_list = (CommandList){pointer, xid, old != NULL ? old->serial : 0, count};
 	if (old != NULL)
@@ -133,6 +150,13 @@ extend_batch(List *refiled, int *next)
 	return command_list;
 }
 
+/*
+ * File commands that were read from durable_steps under their original XIDs, so that the decoder
+ * meets each at its commit when it replays the WAL.  "refiled" is a list of RefiledCommands.
+ *
+ * This also forgets the recovery worker's own commands, so that the subscriptions which it has just
+ * added stay in place, and no subscribe is filed for them.
+ */
 void
 command_list_refile(List *refiled)
 {
@@ -140,14 +164,15 @@ command_list_refile(List *refiled)
 	List *command_lists = NIL;
 	ListCell *cell;
 
+	AssertWorker(JOB_RECOVER);
 	foreach(cell, refiled)
 		((RefiledCommand *) lfirst(cell))->index = foreach_current_index(cell);
 	list_sort(refiled, compare_refiled);
 
-	/* Allocate first: an error undoes the subscriptions that they point to. */
+	/* Allocate before linking any list, since an error removes the subscriptions they refer to. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	for (int next = 0; next < list_length(refiled);)
-		command_lists = lappend(command_lists, extend_batch(refiled, &next));
+		command_lists = lappend(command_lists, extend_list(refiled, &next));
 	if (command_lists != NIL)
 		shared_map_reserve(map, list_length(command_lists));
 	foreach(cell, command_lists)
@@ -161,14 +186,14 @@ command_list_refile(List *refiled)
 		else
 		{
 			entry->value = command_list->self;
-			shmem_free(ACCOUNT_QUEUES, old->self, batch_size(old->ncommands));
+			shmem_free(ACCOUNT_QUEUES, old->self, list_size(old->ncommands));
 		}
 	}
 	ncommands = 0;
 	LWLockRelease(&database->lock);
 }
 
-/* Show others the transaction's work, which the decoder may not reach for a while. */
+/* Show a committed command to other backends, since the decoder may not reach it for a while. */
 static void
 commit_command(const Command *command, Subscription *sub)
 {
@@ -178,6 +203,7 @@ commit_command(const Command *command, Subscription *sub)
 		sub->remover = REMOVED;
 }
 
+/* Undo what the backend did in shared memory when it added the command. */
 static void
 undo_command(const Command *command, Subscription *sub)
 {
@@ -189,7 +215,10 @@ undo_command(const Command *command, Subscription *sub)
 		binding_cancel(sub, shmem_address(command->object), command->kind == COMMAND_BIND ? 1 : -1);
 }
 
-/* Pop the steps of this subtransaction and later ones, and finish each. */
+/*
+ * Pop the commands of this subtransaction and of later ones, newest first.  Call "finish", under
+ * the lock, for each whose subscription still exists.
+ */
 static void
 finish_commands(SubTransactionId subid, void (*finish)(const Command *, Subscription *))
 {
@@ -207,7 +236,7 @@ finish_commands(SubTransactionId subid, void (*finish)(const Command *, Subscrip
 	}
 }
 
-/* Returns whether there was a batch. */
+/* Finish the commands of a transaction that has committed.  Returns whether it had any. */
 bool
 command_list_commit(void)
 {
@@ -218,7 +247,7 @@ command_list_commit(void)
 	return any;
 }
 
-/* Undo a subtransaction; TopSubTransactionId stands for the whole transaction. */
+/* Undo a subtransaction's commands.  TopSubTransactionId stands for the whole transaction. */
 void
 command_list_abort(SubTransactionId subid)
 {
@@ -229,13 +258,15 @@ command_list_abort(SubTransactionId subid)
 		forget_commands();
 }
 
+/* Return the command list that is filed under an XID, or NULL. */
 CommandList *
 command_list_find(TransactionId xid)
 {
 	SharedMap *command_lists = &registry_get()->command_lists;
 	dsa_pointer pointer;
 
-	/* A batch is filed before its commit record is written, so this cannot miss it. */
+	AssertDecoder();
+	/* A list is filed before its commit record is written, so this unlocked test cannot miss it. */
 	if (command_lists->count == 0)
 		return NULL;
 	LWLockAcquire(&database->lock, LW_SHARED);
@@ -244,7 +275,7 @@ command_list_find(TransactionId xid)
 	return shmem_address(pointer);
 }
 
-/* The XIDs of all batches, in an OID list.  Some may yet abort. */
+/* Return the XIDs of all filed command lists, in an OID list.  Some of them may yet abort. */
 List *
 command_list_xids(void)
 {
@@ -259,11 +290,12 @@ command_list_xids(void)
 	return xids;
 }
 
+/* Unlink and free a filed command list. */
 void
 command_list_free(CommandList *command_list)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_map_delete(&registry_get()->command_lists, command_list->xid, command_list->self);
-	shmem_free(ACCOUNT_QUEUES, command_list->self, batch_size(command_list->ncommands));
+	shmem_free(ACCOUNT_QUEUES, command_list->self, list_size(command_list->ncommands));
 	LWLockRelease(&database->lock);
 }

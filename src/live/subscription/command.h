@@ -2,9 +2,9 @@
  * command.h
  *	  What a transaction does to subscriptions, on its way to the decoder.
  *
- * Just before it commits, a backend files its steps in shared memory under its XID.
- * The decoder finds them there when it reads the commit record, so they take effect
- * at exactly that point of the WAL, and there is no message that anyone could forge.
+ * A backend collects its commands locally, and just before it commits, files them in shared memory
+ * under its XID.  The decoder finds them there when it reads the commit record.  So they take
+ * effect at exactly that point of the WAL, and there is no WAL message that anyone could forge.
  */
 #ifndef PUSHIDX_SUBSCRIPTION_COMMAND_H
 #define PUSHIDX_SUBSCRIPTION_COMMAND_H
@@ -14,25 +14,26 @@
 
 typedef enum CommandKind
 {
-	COMMAND_STORE, /* the subject is a durable channel that has rows in durable_steps */
-	COMMAND_WATCH,
+	COMMAND_STORE,	 /* the subject is a durable channel that has rows in durable_steps */
+	COMMAND_WATCH,	 /* the subject is a table */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
-	/* The rest are on a subscription.  All but the first are stored, if that is durable. */
+	/* The subject of the rest is a subscription.  The CALL_ values are stored codes. */
 	COMMAND_ABANDON,					/* it could not be renewed */
-	COMMAND_SUBSCRIBE = CALL_SUBSCRIBE, /* or renew, if the id is negative */
+	COMMAND_SUBSCRIBE = CALL_SUBSCRIBE, /* of a successor, if the id is negative */
 	COMMAND_UNSUBSCRIBE = CALL_UNSUBSCRIBE,
 	COMMAND_BIND = CALL_BIND,
 	COMMAND_UNBIND = CALL_UNBIND,
 	COMMAND_RESEND = CALL_RESEND
 } CommandKind;
 
+/* One thing that a transaction has done. */
 typedef struct Command
 {
 	CommandKind kind;
-	SubTransactionId subid;
-	int64 subject; /* a subscription's id, or a table's OID */
-	uint64 object; /* a Binding, good while the subscription is there; or the XID to store */
+	SubTransactionId subid; /* the subtransaction that added it */
+	int64 subject;			/* a subscription's or a durable channel's id, or a table's OID */
+	uint64 object; /* a Binding, valid while the subscription exists; or the XID to store */
 } Command;
 
 /* True for the kinds that durable_steps has rows for, if the subscription is durable. */
@@ -49,17 +50,19 @@ command_is_on_subscription(const Command *command)
 	return command->kind == COMMAND_ABANDON || command_kind_is_stored(command->kind);
 }
 
+/* The commands of one transaction, in shared memory. */
 typedef struct CommandList
 {
 	dsa_pointer self;
 	TransactionId xid;
-	uint64 serial; /* batches that depend on each other are in this order */
+	uint64 serial; /* orders lists that depend on each other */
 	int64 ncommands;
-	int64 applied;			/* by the decoder, which may be stopped half way */
-	TimestampTz adopted_at; /* when the last decoder to adopt it started */
+	int64 applied;			/* how many the decoder has applied; it may be stopped half way */
+	TimestampTz adopted_at; /* start time of the last decoder that adopted the list */
 	Command commands[FLEXIBLE_ARRAY_MEMBER];
 } CommandList;
 
+/* A command that was read from durable_steps; see command_list_refile(). */
 typedef struct RefiledCommand
 {
 	TransactionId xid;
@@ -68,7 +71,7 @@ typedef struct RefiledCommand
 	int index; /* command_list_refile()'s, to keep its sort stable */
 } RefiledCommand;
 
-/* For a backend.  After reserving, one step can be added with a lock held. */
+/* For the transaction that adds the commands. */
 extern void command_list_reserve(void);
 extern void command_list_add(CommandKind kind, int64 subject, uint64 object);
 extern void command_list_add_store(int64 channel, int64 xid);
@@ -77,10 +80,10 @@ extern void command_list_file(void);
 extern bool command_list_commit(void);
 extern void command_list_abort(SubTransactionId subid);
 
-/* For the restorer: let the transaction's own steps stand, and file these of earlier ones. */
+/* For the recovery worker. */
 extern void command_list_refile(List *refiled);
 
-/* For the decoder, or whoever cleans up after a database.  They take the lock. */
+/* For the decoder, or for the launcher when it cleans up after a database. */
 extern CommandList *command_list_find(TransactionId xid);
 extern List *command_list_xids(void);
 extern void command_list_free(CommandList *command_list);

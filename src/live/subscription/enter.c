@@ -11,6 +11,10 @@
 
 TimestampTz own_work_awaited_until;
 
+/*
+ * Attach to the database's shared memory.  Raises an error if the caller is subscriber's code in
+ * the sandbox, or if the extension needs an update.
+ */
 void
 live_enter(void)
 {
@@ -19,6 +23,7 @@ live_enter(void)
 	registry_attach();
 }
 
+/* Like live_enter(), but also require a server that can run a decoder. */
 void
 live_enter_decoding(void)
 {
@@ -26,6 +31,10 @@ live_enter_decoding(void)
 	database_require_decoding();
 }
 
+/*
+ * Wait until the decoder has applied the commands that this session has committed.  Gives up
+ * without an error at own_work_awaited_until.
+ */
 void
 live_await_own_work(void)
 {

@@ -10,13 +10,14 @@
 
 #define MAX_DETAIL_LENGTH 1000
 
+/* The cause of the event that reports an error in a filter, a payload or a load's query. */
 EventCause
 failure_routing_cause(Failure failure)
 {
 	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ? CAUSE_ACCESS : CAUSE_ERROR;
 }
 
-/* For a source that once could be resolved, and now cannot. */
+/* The cause of the "end" of a subscription whose text resolved once, and no longer does. */
 EventCause
 failure_resolving_cause(Failure failure)
 {
@@ -32,7 +33,7 @@ failure_resolving_cause(Failure failure)
 	return failure_routing_cause(failure);
 }
 
-/* A copy of a length that is fit for an event. */
+/* Copy a message, clipped to the length that an event's detail may have. */
 const char *
 failure_clip_detail(const char *detail)
 {

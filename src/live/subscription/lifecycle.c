@@ -2,9 +2,13 @@
  * lifecycle.c
  *	  The states that a subscription goes through, and the moves between them.
  *
- * A subscription is born PENDING, in the transaction that makes it.  A usual life is then LOADING,
- * LIVE and ENDING, with a return to LOADING at each reset, by way of STALE if its policies or
- * subqueries must be resolved again.  Renewing makes a successor, which is born PENDING too.
+ * A subscription starts PENDING, in the transaction that makes it.  One that wants initial rows is
+ * then LOADING until a cut makes it LIVE, and returns to LOADING at each reset.  A feed, which
+ * wants none, goes straight to LIVE, and at most resets is only SKIPPING for the rest of the
+ * transaction.  Either kind is ENDING from its end until that has been published.
+ *
+ * A subscription whose policies or subqueries must be resolved again is STALE, and is never routed
+ * to again.  The renewer makes a successor, which starts PENDING and takes over the id.
  */
 #include "postgres.h"
 
@@ -15,43 +19,46 @@
 
 #define TO(state) (1 << SUBSCRIPTION_##state)
 
-/* The moves from each state.  Besides these, any state may stay, or go to ENDING. */
+/* The moves from each state.  Besides these, any state may be kept, or be left for ENDING. */
 static const uint8 moves[] = {
 	/* The decoder applies its subscribe command, or the recovery worker has brought it back. */
 	[SUBSCRIPTION_PENDING] = TO(LOADING) | TO(LIVE) | TO(STALE) | TO(DORMANT),
 
-	/* The decoder reaches its channel's position, or its channel overflows before that. */
+	/* The decoder takes its channel over.  If the channel overflows first, it must load. */
 	[SUBSCRIPTION_DORMANT] = TO(LIVE) | TO(SHELVED),
 	[SUBSCRIPTION_SHELVED] = TO(LOADING) | TO(STALE),
 
-	/* The moves from here to DORMANT and SHELVED are those of a decoder that rewinds. */
+	/* Below, the moves to DORMANT and SHELVED are those of a decoder that rewinds. */
 	[SUBSCRIPTION_LOADING] = TO(LIVE) | TO(STALE) | TO(SHELVED),
 	[SUBSCRIPTION_STALE] = TO(SHELVED),
 	[SUBSCRIPTION_LIVE] = TO(LOADING) | TO(SKIPPING) | TO(STALE) | TO(DORMANT),
 	[SUBSCRIPTION_SKIPPING] = TO(LIVE) | TO(LOADING) | TO(STALE),
 
-	/* The last decoder stopped before it published the end, so the next one ends it again. */
+	/* The last decoder stopped before it freed the subscription, so the next one ends it again. */
 	[SUBSCRIPTION_ENDING] = TO(LIVE),
 };
 
-/* A dependency holds no rows.  It is routed to or not, and a new decoder tries a stale one again.
+/*
+ * The moves of a dependency, which is only routed to (LIVE) or not.  It stays PENDING until its
+ * owner is first taken over, and is STALE once its filter has failed or cannot be compiled; a new
+ * decoder tries it again.  It is freed with its owner, and is never ENDING itself.
  */
-static const uint8 dependency_moves[] = {
+static const uint8 dependency_moves[lengthof(moves)] = {
 	[SUBSCRIPTION_PENDING] = TO(LIVE),
 	[SUBSCRIPTION_DORMANT] = TO(LIVE),
 	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(DORMANT),
 	[SUBSCRIPTION_LIVE] = TO(STALE) | TO(DORMANT),
-	[SUBSCRIPTION_ENDING] = 0,
 };
 
 #endif
 
 /*
- * Change a subscription's state.  Nothing else assigns it.
+ * Change a subscription's state.  Nothing else assigns it after registry_add().
  *
- * Only the decoder calls this, but for the recovery worker's move from PENDING to DORMANT.  The
- * decoder need not hold Database.lock: the state is one byte, and other processes act on what they
- * read there only through commands, which the decoder checks again.
+ * Only the decoder calls this, except for the recovery worker's move from PENDING to DORMANT.  The
+ * caller need not hold Database.lock, since the state is one byte and has one writer.  Other
+ * processes may thus read a state that is out of date, even under the lock.  They only show it, or
+ * act on it through a command, and the decoder looks again when it applies the command.
  */
 void
 subscription_transition(Subscription *sub, SubscriptionState to)

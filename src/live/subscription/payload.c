@@ -2,8 +2,8 @@
  * payload.c
  *	  Writing a row's columns, and its key, as JSON objects.
  *
- * to_json() looks its argument's type up on every call, so the commonest types are
- * written here and only the rest go through it.
+ * to_json() looks its argument's type up on every call, so the commonest types are written here,
+ * and only the rest go through it.  The decoder and the readers that load rows share this code.
  */
 #include "postgres.h"
 
@@ -23,6 +23,7 @@
 /* An edit's key and two versions must fit in one allocation together. */
 #define MAX_ROW_JSON (256 * 1024 * 1024)
 
+/* How to write one column. */
 typedef struct PayloadColumn
 {
 	int index; /* attnum - 1 */
@@ -32,17 +33,19 @@ typedef struct PayloadColumn
 	int label_length;
 	int16 typlen;
 	bool typbyval;
-	FmgrInfo to_json;
-	int start; /* of its label and value, in the row that was encoded last */
-	int length;
+	FmgrInfo to_json; /* for the types that write_value() has no case for */
+	int start;		  /* of its label and value, in the row that was encoded last */
+	int length;		  /* likewise */
 } PayloadColumn;
 
+/* A set of columns, ready for payload_encode(). */
 struct Payload
 {
 	int ncolumns;
 	PayloadColumn columns[FLEXIBLE_ARRAY_MEMBER];
 };
 
+/* The least trusted kind of code that writing these columns can run, such as a cast to json. */
 Trust
 payload_trust(const TableInfo *table, const Bitmapset *columns)
 {
@@ -54,6 +57,7 @@ payload_trust(const TableInfo *table, const Bitmapset *columns)
 	return trust;
 }
 
+/* Prepare to write these columns of a table.  The result is in the current memory context. */
 Payload *
 payload_compile(const TableInfo *table, const Bitmapset *columns)
 {
@@ -93,6 +97,7 @@ payload_compile(const TableInfo *table, const Bitmapset *columns)
 	return payload;
 }
 
+/* Raise an error if a row of this size is too large for an event. */
 static inline void
 check_size(Size size)
 {
@@ -122,7 +127,10 @@ check_raw_size(const Payload *payload, const Datum *values, const bool *isnull)
 	check_size(size);
 }
 
-/* Most pieces are a few bytes, for which the server's own functions cost more than the copy. */
+/*
+ * Make room for "length" more bytes, and return where they go.  Most pieces are a few bytes long,
+ * and for those a call of the server's StringInfo functions costs more than the copy.
+ */
 static inline char *
 make_room(StringInfo out, int length)
 {
@@ -156,7 +164,7 @@ any_needs_escape(const char *bytes, int length)
 	return found != 0;
 }
 
-/* What escape_json() would make of them, which can be six times as much. */
+/* The length of the bytes once escape_json() has escaped them, which is up to six times theirs. */
 static Size
 escaped_length(const char *bytes, int length)
 {
@@ -174,6 +182,7 @@ escaped_length(const char *bytes, int length)
 	return size;
 }
 
+/* Write a JSON string.  Text that needs no escapes is copied as it is. */
 static void
 write_text(StringInfo out, const text *value)
 {
@@ -196,6 +205,7 @@ write_text(StringInfo out, const text *value)
 	write_bytes(out, "\"", 1);
 }
 
+/* Write a JSON number; or a string for NaN and the infinities, as to_json() does. */
 static void
 write_numeric(StringInfo out, Datum value)
 {
@@ -208,6 +218,7 @@ write_numeric(StringInfo out, Datum value)
 		appendStringInfoString(out, digits);
 }
 
+/* Write a column's value, which is not NULL. */
 static void
 write_value(StringInfo out, PayloadColumn *column, Datum value)
 {
@@ -246,6 +257,7 @@ write_value(StringInfo out, PayloadColumn *column, Datum value)
 	}
 }
 
+/* True if a value that is not NULL is the same as in the row that was encoded last. */
 static inline bool
 is_unchanged(const PayloadColumn *column, const Datum *values, const EncodedRow *last)
 {
@@ -257,6 +269,13 @@ is_unchanged(const PayloadColumn *column, const Datum *values, const EncodedRow 
 		   (!column->typbyval && datumIsEqual(values[i], last->values[i], false, column->typlen));
 }
 
+/*
+ * Encode a row and its key.  The arrays are indexed by attnum - 1.  The result is in the current
+ * memory context, and its texts have no terminators.
+ *
+ * "last" is NULL, or the row of the previous call for this payload.  The text of that row is reused
+ * for the values that are the same.
+ */
 RowJson
 payload_encode(Payload *payload, const Datum *values, const bool *isnull, const EncodedRow *last)
 {

@@ -9,6 +9,11 @@
 #include "live/subscription/command.h"
 #include "live/subscription/reap.h"
 
+/*
+ * Close the channels that have been idle for too long, and return the active subscriptions of all
+ * closed channels, for the caller to remove.  Dormant subscriptions are left out.  Counting their
+ * channel as an arrival makes the decoder take them over, so that a later call returns them.
+ */
 List *
 reap_find_orphans(TimestampTz now)
 {
@@ -16,6 +21,7 @@ reap_find_orphans(TimestampTz now)
 	List *orphans = NIL;
 	ListCell *cell;
 
+	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	channel_close_idle(now);
 	shared_list_foreach(pointer, channel_work_list(WORK_CLOSED))
@@ -33,9 +39,11 @@ reap_find_orphans(TimestampTz now)
 	return orphans;
 }
 
+/* Free the closed channels that have no subscriptions left, and that no transaction has pinned. */
 void
 reap_channels(void)
 {
+	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_work_list(WORK_CLOSED))
 	{
@@ -47,6 +55,7 @@ reap_channels(void)
 	LWLockRelease(&database->lock);
 }
 
+/* Free closed channels and their subscriptions.  The launcher does this if there is no decoder. */
 void
 reap_without_decoder(void)
 {
@@ -68,11 +77,13 @@ remove_all(SharedList *subs)
 		registry_remove(shmem_address(pointer));
 }
 
+/* Free all that a dropped database has in the shared heap.  This runs in the launcher. */
 void
 reap_database(void)
 {
 	ListCell *cell;
 
+	AssertDecoder();
 	if (registry_get() != NULL)
 		foreach(cell, command_list_xids())
 			command_list_free(command_list_find(lfirst_oid(cell)));

@@ -1,6 +1,8 @@
 /*
  * registry.c
  *	  A database's subscriptions, in shared memory.
+ *
+ * registry.h says who may use a subscription when, and which functions need Database.lock.
  */
 #include "postgres.h"
 
@@ -14,13 +16,14 @@
 #include "live/subscription/registry.h"
 #include "live/subscription/renewal.h"
 
-/* NULL if nobody has called registry_attach() in this database. */
+/* Return the registry, or NULL if no process has called registry_attach() in this database. */
 Registry *
 registry_get(void)
 {
 	return shmem_address(database->registry);
 }
 
+/* Attach to the database's shared memory, and make its registry if there is none. */
 void
 registry_attach(void)
 {
@@ -33,7 +36,7 @@ registry_attach(void)
 	LWLockRelease(&database->lock);
 }
 
-/* For a database that has been dropped, after all its subscriptions and batches. */
+/* Free the registry of a dropped database, once its subscriptions and command lists are gone. */
 void
 registry_free(void)
 {
@@ -42,12 +45,15 @@ registry_free(void)
 	database->registry = InvalidDsaPointer;
 }
 
+/* Return a table's entry, or NULL if it has no subscriptions. */
 LiveTable *
 registry_find_table(Oid relid)
 {
+	AssertLocked();
 	return shmem_address(shared_map_get(&registry_get()->tables, relid));
 }
 
+/* Return the order maps of a table's guard index, or NULL if it has no subscriptions. */
 OrderMaps *
 registry_find_order_maps(Oid relid)
 {
@@ -56,12 +62,17 @@ registry_find_order_maps(Oid relid)
 	return table != NULL ? &table->guards.order_maps : NULL;
 }
 
+/* Return the subscription with this id, in whatever state, or NULL.  Dependencies have no id. */
 Subscription *
 registry_find(int64 id)
 {
+	AssertLocked();
 	return shmem_address(shared_map_get(&registry_get()->subscriptions, id));
 }
 
+/*
+ * Like registry_find(), but take the lock.  Only the decoder may follow the pointer that results.
+ */
 Subscription *
 registry_find_locking(int64 id)
 {
@@ -73,10 +84,11 @@ registry_find_locking(int64 id)
 	return sub;
 }
 
-/* Add those that the decoder has taken over to a list. */
+/* Append the active subscriptions of a channel's or a template's list to "subs", and return it. */
 List *
 registry_append_active(List *subs, const SharedList *list)
 {
+	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_SHARED);
 	shared_list_foreach(pointer, list)
 	{
@@ -89,6 +101,7 @@ registry_append_active(List *subs, const SharedList *list)
 	return subs;
 }
 
+/* List a channel's active subscriptions, which do not include their dependencies. */
 List *
 registry_channel_subscriptions(const Channel *channel)
 {
@@ -97,13 +110,14 @@ registry_channel_subscriptions(const Channel *channel)
 	return registry_append_active(registry_append_active(subs, &channel->stale), &channel->settled);
 }
 
-/* Clear the pointers into the memory of a decoder that has gone. */
+/* Clear the pointers into the memory of the last decoder.  A new decoder does this first. */
 void
 registry_forget_routing(void)
 {
 	SharedMapEntry *entry;
 	uint32 position = 0;
 
+	AssertLockedExclusively();
 	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
 	{
 		LiveTable *table = shmem_address(entry->value);
@@ -127,6 +141,7 @@ registry_table_bytes(const LiveTable *table)
 		   shared_map_bytes(ids) * table->subscriptions / Max(ids->count, 1);
 }
 
+/* The key in Registry.quotas for all of an owner's subscriptions, or for those without a guard. */
 static uint64
 quota_key(Oid owner, bool scan)
 {
@@ -139,16 +154,16 @@ interned_size(dsa_pointer pointer)
 	return DsaPointerIsValid(pointer) ? ((Interned *) shmem_address(pointer))->data_size : 0;
 }
 
-/* The size of what a subscription may share with others. */
+/* The size of the template and the texts that a subscription may share with others. */
 static int64
 shared_size(const Subscription *sub)
 {
 	return interned_size(sub->template) + interned_size(sub->filter) + interned_size(sub->label);
 }
 
-/* Count a subscription in, or out, of everything that counts them. */
+/* Add a subscription to all the totals and quotas if "delta" is 1, or take it out if it is -1. */
 static void
-tally(const Subscription *sub, int delta)
+count_subscription(const Subscription *sub, int delta)
 {
 	LiveTable *table = subscription_table(sub);
 	Oid owner = subscription_channel(sub)->owner;
@@ -156,7 +171,7 @@ tally(const Subscription *sub, int delta)
 	table->subscriptions += delta;
 	table->size += delta * (int64) sub->nmembers;
 	table->scans += sub->scan ? delta : 0;
-	registry_count_bytes(sub, sub->size, delta);
+	subscription_count_bytes(sub, sub->size, delta);
 	subscription_channel(sub)->weight += delta * shared_size(sub);
 	if (subscription_is_dependency(sub))
 	{
@@ -169,6 +184,7 @@ tally(const Subscription *sub, int delta)
 		shared_map_count(&registry_get()->quotas, quota_key(owner, true), delta);
 }
 
+/* Raise an error if the channel's owner may not have one more subscription of this kind. */
 static void
 check_quotas(const SubscriptionRequest *request)
 {
@@ -190,6 +206,7 @@ check_quotas(const SubscriptionRequest *request)
 								setting_max_scan_subscriptions)));
 }
 
+/* Raise an error unless the quotas and the memory allow a new subscription of this size. */
 static void
 check_limits(const SubscriptionRequest *request, Size size)
 {
@@ -208,7 +225,7 @@ check_limits(const SubscriptionRequest *request, Size size)
 	room_require(request->channel->owner, size, request->admitted ? ROOM_ADMITTED : ROOM_NEW);
 }
 
-/* The weight of what a renewal replaces. */
+/* The memory of a subscription and its dependencies, which is what a renewal replaces. */
 static int64
 renewed_weight(const Subscription *sub)
 {
@@ -229,10 +246,11 @@ registry_check_successor(const Subscription *successor)
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if ((sub = registry_find(-successor->id)) != NULL &&
 		renewed_weight(successor) > renewed_weight(sub))
-		registry_require_growth(successor, 0);
+		subscription_require_growth(successor, 0);
 	LWLockRelease(&database->lock);
 }
 
+/* Return a table's entry, and make it if there is none.  registry_remove() frees the entry. */
 static dsa_pointer
 acquire_table(Oid relid)
 {
@@ -247,6 +265,7 @@ acquire_table(Oid relid)
 	return pointer;
 }
 
+/* Drop one reference to each of a template's shapes. */
 static void
 release_shapes(LiveTable *table, const SharedTemplate *shared)
 {
@@ -257,7 +276,10 @@ release_shapes(LiveTable *table, const SharedTemplate *shared)
 		guard_index_release_shape(&table->guards, shapes[i]);
 }
 
-/* A template holds one reference to each of its shapes, however many share it. */
+/*
+ * Take a reference to the SharedTemplate for this template and the shapes of this guard, and make
+ * it if there is none.  It holds one reference to each shape, however many subscriptions share it.
+ */
 static dsa_pointer
 acquire_template(const Template *template, const Guard *guard)
 {
@@ -288,39 +310,34 @@ acquire_template(const Template *template, const Guard *guard)
 	return pointer;
 }
 
-/* All that follows a subscription's members. */
-static StringInfoData
-build_tail(const SubscriptionRequest *request)
-{
-	StringInfoData tail;
-
-	initStringInfo(&tail);
-	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
-	pack_strings(&tail, request->params);
-	return tail;
-}
-
 static dsa_pointer
 member_pointer(const Subscription *sub, uint32 index)
 {
 	return sub->self + offsetof(Subscription, members) + index * sizeof(GuardMember);
 }
 
-/* Add a pending subscription.  If a limit refuses it, nothing has changed. */
+/*
+ * Add a subscription in state PENDING, and index it.  If a limit refuses the subscription, this
+ * raises an error with nothing changed.
+ */
 Subscription *
 registry_add(const SubscriptionRequest *request)
 {
 	const Guard *guard = request->guard;
-	StringInfoData tail = build_tail(request);
+	StringInfoData tail; /* all that follows the members */
 	const char *label = label_abridge(guard->text, request->params);
 	int nshapes;
-	Size size =
-		offsetof(Subscription, members) + guard->nkeys * sizeof(GuardMember) + (Size) tail.len;
+	Size size = offsetof(Subscription, members) + guard->nkeys * sizeof(GuardMember);
 	dsa_pointer template;
 	dsa_pointer pointer;
 	Subscription *sub;
 	LiveTable *table;
 
+	AssertLockedExclusively();
+	initStringInfo(&tail);
+	appendBinaryStringInfo(&tail, request->constants->data, request->constants->len);
+	pack_strings(&tail, request->params);
+	size += tail.len;
 	check_limits(request, size + strlen(label));
 	template = acquire_template(request->template, guard);
 	table = registry_find_table(request->template->relid);
@@ -350,11 +367,11 @@ registry_add(const SubscriptionRequest *request)
 	guard_index_add(&table->guards, guard,
 					shared_template_shapes(subscription_shared_template(sub), &nshapes),
 					member_pointer(sub, 0), pointer);
-	tally(sub, 1);
+	count_subscription(sub, 1);
 
 	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
 
-	/* A sentinel is reached through its owner. */
+	/* A dependency is reached only through its owner. */
 	if (!subscription_is_dependency(sub))
 	{
 		shared_list_push_tail(&request->channel->settled, pointer);
@@ -363,7 +380,10 @@ registry_add(const SubscriptionRequest *request)
 	return sub;
 }
 
-/* Remove the dependencies that have been added.  This allocates nothing, as it runs at abort. */
+/*
+ * Remove the dependencies that a subscription has been given so far.  This runs at abort, so it
+ * cannot use renewal_dependencies(), which allocates.
+ */
 static void
 remove_dependencies(const Subscription *sub)
 {
@@ -374,7 +394,10 @@ remove_dependencies(const Subscription *sub)
 			registry_remove(shmem_address(renewal->dependencies[i]));
 }
 
-/* The exact inverse of registry_add(). */
+/*
+ * Undo registry_add(): unlink and free a subscription, with its bindings and dependencies.  The
+ * table's entry goes with its last subscription.
+ */
 void
 registry_remove(Subscription *sub)
 {
@@ -382,6 +405,7 @@ registry_remove(Subscription *sub)
 	dsa_pointer table_pointer = shared->table;
 	LiveTable *table = shmem_address(table_pointer);
 
+	AssertLockedExclusively();
 	if (!subscription_is_dependency(sub))
 	{
 		remove_dependencies(sub);
@@ -393,7 +417,7 @@ registry_remove(Subscription *sub)
 	for (uint32 i = 0; i < sub->nmembers; i++)
 		guard_index_remove(&table->guards, member_pointer(sub, i));
 	binding_free_all(sub);
-	tally(sub, -1);
+	count_subscription(sub, -1);
 
 	if (DsaPointerIsValid(sub->filter))
 		intern_release(&table->filters, sub->filter);
@@ -410,12 +434,16 @@ registry_remove(Subscription *sub)
 	}
 }
 
-/* Exchange their ids, and hand the bound values over.  The old one is then to be removed. */
+/*
+ * Put a successor in the place of a stale subscription: exchange their ids, and hand over the bound
+ * values and any unsubscribe.  The decoder must then remove the old subscription.
+ */
 void
 registry_replace(Subscription *sub, Subscription *successor)
 {
 	SharedMap *ids = &registry_get()->subscriptions;
 
+	AssertLockedExclusively();
 	shared_map_find(ids, sub->id)->value = successor->self;
 	shared_map_find(ids, successor->id)->value = sub->self;
 	successor->id = sub->id;

@@ -2,13 +2,10 @@
  * registry.h
  *	  A database's subscriptions, in shared memory.
  *
- * A backend adds a subscription, pending and already indexed, and removes it again if
- * its transaction aborts.  From the commit on it is the decoder's: nobody else changes
- * its state or frees it, so the decoder may use it without the lock.  Everyone else
- * finds it by id, under Database.lock, and copies what they need.
- *
- * Unless it says otherwise, a function here needs that lock; exclusively, if it
- * changes anything.
+ * A backend adds a subscription, pending and already indexed, and removes it again if its
+ * transaction aborts.  From the commit on, the subscription is the decoder's.  No other process
+ * changes its state or frees it, so the decoder may use it without the lock.  Other processes find
+ * it by id, under Database.lock, and copy what they need.
  */
 #ifndef PUSHIDX_SUBSCRIPTION_REGISTRY_H
 #define PUSHIDX_SUBSCRIPTION_REGISTRY_H
@@ -16,48 +13,54 @@
 #include "live/guard/guard.h"
 #include "live/subscription/subscription.h"
 
+/* The root of a database's subscriptions. */
 typedef struct Registry
 {
-	SharedMap subscriptions; /* by id */
+	SharedMap subscriptions; /* Subscriptions by id */
 	SharedMap tables;		 /* LiveTables by OID */
 	SharedMap quotas;		 /* how many subscriptions each owner has */
-	SharedMap command_lists; /* by XID */
-	int64 next_id;
-	int64 id_limit; /* the end of the block taken from the sequence */
+	SharedMap command_lists; /* CommandLists by XID */
+	int64 next_id;			 /* the next id to hand out */
+	int64 id_limit;			 /* the end of the block taken from the sequence */
 } Registry;
 
+/* What registry_add() makes a subscription from. */
 typedef struct SubscriptionRequest
 {
 	int64 id;
 	Channel *channel;
 	Template *template;
 	Guard *guard;
-	StringInfo constants;
-	const char *filter; /* may be NULL */
-	List *params;
+	StringInfo constants; /* packed, for the template's parameters */
+	const char *filter;	  /* its text; may be NULL */
+	List *params;		  /* the texts that the subscriber gave */
 	TimestampTz expires_at;
-	bool admitted; /* earlier, so that no quota applies */
+	bool admitted; /* it is being renewed or recovered, so no quota applies */
 } SubscriptionRequest;
 
-/* These take the lock themselves.  The last three are for whoever may free subscriptions. */
+/* These take Database.lock themselves.  The last two are for the decoder. */
 extern void registry_attach(void);
 extern void registry_check_successor(const Subscription *successor);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);
 
-/* ids.c; these take the lock too. */
+/* These are in registry_ids.c, and take the lock too. */
 extern int64 registry_take_id(void);
 extern void registry_drop_id_block(void);
 
+/* This needs no lock, but the registry's contents do. */
 extern Registry *registry_get(void);
+
+/* These need Database.lock, in any mode. */
 extern LiveTable *registry_find_table(Oid relid);
 extern OrderMaps *registry_find_order_maps(Oid relid);
 extern Subscription *registry_find(int64 id);
 extern Size registry_table_bytes(const LiveTable *table);
+
+/* These need it exclusively. */
 extern void registry_forget_routing(void);
 extern void registry_free(void);
-
 extern Subscription *registry_add(const SubscriptionRequest *request);
 extern void registry_remove(Subscription *sub);
 extern void registry_replace(Subscription *sub, Subscription *successor);

@@ -1,6 +1,6 @@
 /*
  * renewal.c
- *	  What a subscription with a policy or a subquery has besides, in shared memory.
+ *	  The extra shared state of a subscription that has a policy or a subquery.
  */
 #include "postgres.h"
 
@@ -12,6 +12,10 @@ source_offset(const Renewal *renewal)
 	return offsetof(Renewal, dependencies) + renewal->ndependencies * sizeof(dsa_pointer);
 }
 
+/*
+ * Give a new subscription its Renewal, which is a copy of "model" followed by the packed source.
+ * The caller then adds as many dependencies as the model counts.
+ */
 void
 renewal_attach(Subscription *sub, const Renewal *model, StringInfo source)
 {
@@ -25,26 +29,30 @@ renewal_attach(Subscription *sub, const Renewal *model, StringInfo source)
 	renewal->owner = sub->self;
 	renewal->size = size;
 	memcpy((char *) renewal + source_offset(renewal), source->data, source->len);
-	registry_count_bytes(sub, size, 1);
+	subscription_count_bytes(sub, size, 1);
 }
 
+/* Put a dependency in the first free place of its owner's Renewal. */
 void
 renewal_add_dependency(Subscription *sub, Subscription *dependency)
 {
 	dsa_pointer *place = subscription_renewal(sub)->dependencies;
 
+	AssertLockedExclusively();
 	while (DsaPointerIsValid(*place))
 		place++;
 	*place = dependency->self;
 	dependency->renewal = sub->renewal;
 }
 
+/* The packed Source, from which the renewer resolves the subscription again. */
 const char *
 renewal_source(const Renewal *renewal)
 {
 	return (const char *) renewal + source_offset(renewal);
 }
 
+/* List a subscription's dependencies.  The list is NIL if it is a dependency itself. */
 List *
 renewal_dependencies(const Subscription *sub)
 {
@@ -57,6 +65,7 @@ renewal_dependencies(const Subscription *sub)
 	return dependencies;
 }
 
+/* Free the Renewal of a subscription that is being removed, if it has one. */
 void
 renewal_free(Subscription *sub)
 {
@@ -65,6 +74,6 @@ renewal_free(Subscription *sub)
 	if (renewal == NULL)
 		return;
 	shmem_free_bytes(&renewal->failure);
-	registry_count_bytes(sub, renewal->size, -1);
+	subscription_count_bytes(sub, renewal->size, -1);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->renewal, renewal->size);
 }

@@ -1,11 +1,14 @@
 /*
  * renewal.h
- *	  What a subscription with a policy or a subquery has besides, in shared memory.
+ *	  The extra shared state of a subscription that has a policy or a subquery.
  *
- * Its constants hold the outcome of those, and so can go stale.  Hidden subscriptions, its
- * "sentinels", accept the rows that its subqueries could have read; the decoder compares its
- * terms with the catalog.  renew.c tells how a stale one is replaced.  All of this needs
- * Database.lock.
+ * The constants of such a subscription hold the outcome of those, and so can go stale.  Two things
+ * detect that.  Its "dependencies" are hidden subscriptions that accept the rows which its
+ * subqueries could have read.  And the decoder compares its policy digest with the catalog.
+ * live/resolve/renew.c explains how a stale subscription is replaced.
+ *
+ * Changing a Renewal needs Database.lock exclusively.  Reading one needs the lock too, except that
+ * the decoder reads without it the fields that no other process changes.
  */
 #ifndef PUSHIDX_SUBSCRIPTION_RENEWAL_H
 #define PUSHIDX_SUBSCRIPTION_RENEWAL_H
@@ -14,30 +17,30 @@
 
 typedef struct Renewal
 {
-	dsa_pointer owner;
-	Size size;
+	dsa_pointer owner;			/* the Subscription */
+	Size size;					/* of the whole allocation */
 	uint64 digest;				/* of all that its source resolved to */
-	uint64 dependencies_digest; /* of them alone */
+	uint64 dependencies_digest; /* of its dependencies alone */
 
-	/* Rises whenever it is found stale.  A successor starts with what its maker saw. */
+	/* Rises whenever the owner is found stale.  A successor starts with what the renewer read. */
 	uint64 epoch;
 
 	/*
-	 * The decoder's digest of the inherited settings that it is good for; or once it is stale,
-	 * that its successor must be good for.  A setting of the database's or of a role's can make
-	 * the renewer's digest differ for good, so the renewer adds that difference to its own.
+	 * The decoder's digest of the inherited settings under which the owner is valid; or once it is
+	 * stale, under which its successor must be.  A setting of the database or of a role can make
+	 * the renewer's digest differ permanently, so the renewer adds that difference to its own.
 	 */
 	uint64 settings;
 
 	SharedBytes failure; /* the message, if it could not be renewed */
-	int sqlerrcode;
+	int sqlerrcode;		 /* of that failure */
 	int ndependencies;
 	dsa_pointer dependencies[FLEXIBLE_ARRAY_MEMBER];
 
-	/* Then its packed Source. */
+	/* The packed Source follows. */
 } Renewal;
 
-/* A sentinel shares its owner's. */
+/* Return the Renewal, or NULL if there is none.  A dependency shares its owner's. */
 static inline Renewal *
 subscription_renewal(const Subscription *sub)
 {
@@ -50,14 +53,10 @@ subscription_is_dependency(const Subscription *sub)
 	return subscription_template(sub)->kind == TEMPLATE_DEPENDENCY;
 }
 
-/* The Renewal is a model for the new one.  Sentinels are then added one by one. */
 extern void renewal_attach(Subscription *sub, const Renewal *model, StringInfo source);
 extern void renewal_add_dependency(Subscription *sub, Subscription *dependency);
 extern void renewal_free(Subscription *sub);
-
 extern const char *renewal_source(const Renewal *renewal);
-
-/* Those that the subscription has; NIL for a sentinel. */
 extern List *renewal_dependencies(const Subscription *sub);
 
 #endif /* PUSHIDX_SUBSCRIPTION_RENEWAL_H */

@@ -1,6 +1,8 @@
 /*
  * subscription.c
- *	  Reading one subscription, and keeping its channel's lists and weight true.
+ *	  Reading one subscription, and keeping its channel's lists and weight up to date.
+ *
+ * These functions need Database.lock; exclusively, if they change anything.
  */
 #include "postgres.h"
 
@@ -13,26 +15,30 @@
 StaticAssertDecl(offsetof(Subscription, in_channel) == CHANNEL_LINK_OFFSET,
 				 "channels must find their link in a subscription");
 
-/* Count an allocation that belongs to a subscription in, or out. */
+/*
+ * Add an allocation to the totals of a subscription's table and channel, or if "delta" is -1, take
+ * it out.
+ */
 void
-registry_count_bytes(const Subscription *sub, Size size, int delta)
+subscription_count_bytes(const Subscription *sub, Size size, int delta)
 {
 	int64 bytes = delta * (int64) shmem_footprint(size);
 
+	AssertLockedExclusively();
 	subscription_table(sub)->bytes += bytes;
 	subscription_channel(sub)->weight += bytes;
 }
 
-/* Raise an error unless a subscription that exists may take this much more. */
+/* Raise an error unless an existing subscription may take this much more memory. */
 void
-registry_require_growth(const Subscription *sub, Size size)
+subscription_require_growth(const Subscription *sub, Size size)
 {
 	const Channel *channel = subscription_channel(sub);
 
 	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
 }
 
-/* Local copies of the parameters as they were given. */
+/* Return local copies of the parameters' texts, as the subscriber gave them. */
 List *
 subscription_params(const Subscription *sub)
 {
@@ -41,21 +47,24 @@ subscription_params(const Subscription *sub)
 	return pack_next_strings(&next);
 }
 
+/* Return the text of the subscription's guard, as the subscriptions view shows it. */
 char *
 subscription_guard_text(const Subscription *sub)
 {
 	return label_restore(intern_data(shmem_address(sub->label)), subscription_params(sub));
 }
 
-/* Does it exist, as far as this transaction can tell? */
+/* True if the subscription exists for the current transaction.  A successor never does. */
 bool
 subscription_is_visible(const Subscription *sub)
 {
+	AssertLocked();
 	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
 		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
 		   session_sees(subscription_channel(sub));
 }
 
+/* The list of its channel that a subscription is in. */
 static SharedList *
 channel_list_of(const Subscription *sub)
 {
@@ -66,6 +75,7 @@ channel_list_of(const Subscription *sub)
 	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
 }
 
+/* Keep a channel on the work lists for loads and renewals while it has subscriptions for them. */
 static void
 update_work_lists(Channel *channel)
 {
@@ -73,7 +83,7 @@ update_work_lists(Channel *channel)
 	channel_set_work_list(channel, WORK_STALE, channel->stale.count > 0);
 }
 
-/* Take the subscription out of its channel's list. */
+/* Take a subscription that is being removed out of its channel's list. */
 void
 subscription_unlink(Subscription *sub)
 {
@@ -81,9 +91,11 @@ subscription_unlink(Subscription *sub)
 	update_work_lists(subscription_channel(sub));
 }
 
+/* Move a subscription to another of its channel's lists. */
 void
 subscription_move(Subscription *sub, Place place)
 {
+	AssertLockedExclusively();
 	if (sub->place == place)
 		return;
 	shared_list_delete(channel_list_of(sub), sub->self);

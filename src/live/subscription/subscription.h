@@ -16,23 +16,26 @@ typedef struct LiveTable
 {
 	Oid relid;
 	GuardIndex guards;
-	InternTable templates;
-	InternTable filters; /* their text and their guards', for the view */
-	SharedMap bindings;	 /* by a hash of subscription and key */
-	int64 subscriptions;
-	int64 dependencies; /* among them */
-	int64 size;			/* as guard_stats counts it */
-	int64 scans;		/* subscriptions in the scan set */
-	Size bytes;			/* of subscriptions and bindings */
+	InternTable templates; /* SharedTemplates */
+	InternTable filters;   /* texts of filters and of guards, for the view */
+	SharedMap bindings;	   /* Bindings, by a hash of subscription and key */
+	int64 subscriptions;   /* how many, dependencies included */
+	int64 dependencies;	   /* how many of those are dependencies */
+	int64 size;			   /* as guard_stats counts it */
+	int64 scans;		   /* subscriptions that have no guard */
+	Size bytes;			   /* of subscriptions and bindings */
 
 	struct CompiledTable *compiled; /* in the decoder's memory, and for it alone */
 } LiveTable;
 
-/* Its interned bytes are a Template, then pointers to the shapes of its guards. */
+/*
+ * What the subscriptions of one form share.  Its interned bytes are a Template, followed by
+ * pointers to the shapes of its guards.
+ */
 typedef struct SharedTemplate
 {
 	Interned interned;
-	dsa_pointer table;
+	dsa_pointer table; /* the LiveTable */
 	SharedList subscriptions;
 	struct CompiledTemplate *compiled; /* in the decoder's memory, and for it alone */
 } SharedTemplate;
@@ -40,11 +43,11 @@ typedef struct SharedTemplate
 /* lifecycle.c has the moves between these. */
 typedef enum SubscriptionState
 {
-	SUBSCRIPTION_PENDING,  /* the decoder has not read the commit that made it */
-	SUBSCRIPTION_DORMANT,  /* live, once the decoder reaches its channel's position in the WAL */
-	SUBSCRIPTION_SHELVED,  /* like the last, but it will be loading or stale, as its place says */
+	SUBSCRIPTION_PENDING,  /* the decoder has not applied the command that made it */
+	SUBSCRIPTION_DORMANT,  /* will be LIVE when the decoder takes its channel over */
+	SUBSCRIPTION_SHELVED,  /* likewise, but will be LOADING or STALE, as its place says */
 	SUBSCRIPTION_LOADING,  /* gets no rows until the next cut */
-	SUBSCRIPTION_STALE,	   /* gets no rows until it has been renewed */
+	SUBSCRIPTION_STALE,	   /* gets no rows, and waits for a successor */
 	SUBSCRIPTION_LIVE,	   /* changes are routed to it */
 	SUBSCRIPTION_SKIPPING, /* gets no more rows of the current transaction */
 	SUBSCRIPTION_ENDING	   /* is freed once the current transaction's events are published */
@@ -53,42 +56,43 @@ typedef enum SubscriptionState
 /* Which of its channel's lists a subscription is in. */
 typedef enum Place
 {
-	PLACE_SETTLED,
-	PLACE_DUE,
-	PLACE_STALE
+	PLACE_SETTLED, /* it waits for nothing */
+	PLACE_DUE,	   /* it waits for a load: of all its rows, or if LIVE, of changed bindings */
+	PLACE_STALE	   /* it waits for the renewer */
 } Place;
 
 /* In Subscription.remover: an unsubscribe has committed. */
 #define REMOVED (-1)
 
+/* One subscription or dependency.  It is a single allocation, of variable size. */
 typedef struct Subscription
 {
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
 	dsa_pointer self;
-	dsa_pointer filter;
-	dsa_pointer label;	 /* its guard's text, abridged */
-	dsa_pointer renewal; /* unless its template is fixed */
+	dsa_pointer filter;	 /* its interned text, if it has one */
+	dsa_pointer label;	 /* its guard's interned text, abridged */
+	dsa_pointer renewal; /* a Renewal, unless its template is fixed */
 	TimestampTz expires_at;
-	SharedList bindings; /* those that have changed come first */
+	SharedList bindings; /* Bindings; those that have changed come first */
 	uint64 bound_base;	 /* see Guard */
-	int maker;			 /* PID, until it commits */
+	int maker;			 /* PID of the transaction that made it, until that commits */
 	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVED */
 
-	/* Routing reads only from here on. */
-	int64 id; /* negative for a successor, and zero for a sentinel */
-	dsa_pointer template;
+	/* Routing reads only the fields from here on; see candidate_prefetch(). */
+	int64 id;			  /* negative for a successor, and zero for a dependency */
+	dsa_pointer template; /* the SharedTemplate */
 	dsa_pointer channel;
-	uint32 nmembers;
+	uint32 nmembers; /* zero if it has bind_on */
 	uint32 constants_size;
-	uint32 size;
-	uint8 state;
-	uint8 place;
-	bool scan;
+	uint32 size;	 /* of the whole allocation */
+	uint8 state;	 /* a SubscriptionState */
+	uint8 place;	 /* a Place */
+	bool scan;		 /* it has no guard */
 	bool reset_owed; /* its reset has been decided on, but not published */
-	GuardMember members[FLEXIBLE_ARRAY_MEMBER];
+	GuardMember members[FLEXIBLE_ARRAY_MEMBER]; /* its entries in the guard index */
 
-	/* Then its packed constants, and its parameters' texts. */
+	/* Its packed constants follow, and then its parameters' texts. */
 } Subscription;
 
 static inline const Template *
@@ -97,6 +101,7 @@ shared_template_spec(const SharedTemplate *shared)
 	return intern_data(&shared->interned);
 }
 
+/* Return the pointers to a template's shapes, and set "*count" to their number. */
 static inline const dsa_pointer *
 shared_template_shapes(const SharedTemplate *shared, int *count)
 {
@@ -136,7 +141,10 @@ subscription_is_dormant(const Subscription *sub)
 	return sub->state == SUBSCRIPTION_DORMANT || sub->state == SUBSCRIPTION_SHELVED;
 }
 
-/* True if the decoder has compiled the subscription's template and answers for its state. */
+/*
+ * True if a decoder has taken the subscription over.  A new decoder compiles the templates of all
+ * such subscriptions before it routes anything.
+ */
 static inline bool
 subscription_is_active(const Subscription *sub)
 {
@@ -149,8 +157,8 @@ subscription_constants(const Subscription *sub)
 	return (const char *) &sub->members[sub->nmembers];
 }
 
-extern void registry_require_growth(const Subscription *sub, Size size);
-extern void registry_count_bytes(const Subscription *sub, Size size, int delta);
+extern void subscription_require_growth(const Subscription *sub, Size size);
+extern void subscription_count_bytes(const Subscription *sub, Size size, int delta);
 extern void subscription_move(Subscription *sub, Place place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);

@@ -2,9 +2,9 @@
  * trouble.c
  *	  Telling users that their events are held up, and what to do about it.
  *
- * A worker that is only busy is in no trouble, however far behind it is.  One is in trouble while
- * it cannot be started, fails before it has caught up, waits for another session's lock, or has
- * no pulse.
+ * A worker that is only busy is in no trouble, however far behind it is.  A worker is in trouble
+ * while it cannot be started, fails before it has caught up, waits for another session's lock, or
+ * has no pulse.  This code runs in users' backends.
  */
 #include "postgres.h"
 
@@ -26,6 +26,7 @@
 #include "shmem/job.h"
 #include "shmem/pool.h"
 
+/* How long work may stand still before a reader gets an error.  The short one is for tests. */
 #define PATIENCE_MS 30000
 #define SHORT_PATIENCE_MS 500
 
@@ -38,23 +39,25 @@
 /* How often to look again at a stall that is old, while a worker is trying to end it. */
 #define RECHECK_MS 200
 
-/* The decoder counts as failing while this many in a row have failed soon after catching up. */
+/* The decoder counts as failing once this many in a row have failed soon after catching up. */
 #define MIN_RELAPSES 2
 
 /* A busy machine can keep a worker from a few beats of its pulse. */
 #define SILENCE_MS (5 * PULSE_INTERVAL_MS)
 #define SHORT_SILENCE_MS (2 * PULSE_INTERVAL_MS)
 
+/* What has been found out about one worker. */
 typedef struct Trouble
 {
-	const char *worker;
+	const char *worker; /* its name, as users know it */
 	TimestampTz since;	/* zero unless its work is standing still */
-	const char *reason; /* NULL while it may yet go on by itself; it follows the worker's name */
-	const char *remedy;
-	const char *error; /* its last one, if that explains it and the user may see it */
-	bool lacks_worker;
+	const char *reason; /* follows the name in a message; NULL if it may yet go on */
+	const char *remedy; /* the hint */
+	const char *error;	/* its last error, if that is the reason and the user may see it */
+	bool lacks_worker;	/* the reason is that no background worker is free */
 } Trouble;
 
+/* What to tell the user for each StallCause. */
 static const struct
 {
 	const char *reason;
@@ -81,13 +84,17 @@ patience(void)
 	return fault_is_set("short_stall") ? SHORT_PATIENCE_MS : PATIENCE_MS;
 }
 
+/* True if this time is at least so many milliseconds in the past. */
 static bool
 is_older(TimestampTz time, long milliseconds)
 {
 	return TimestampDifferenceExceeds(time, GetCurrentTimestamp(), (int) milliseconds);
 }
 
-/* An error's text could quote a row, so it is for those whom the workers view shows it to. */
+/*
+ * Add a worker's last error, if the user may see it in the workers view.  Its text could quote a
+ * row.
+ */
 static void
 quote_error(Trouble *trouble, const LastError *error)
 {
@@ -95,19 +102,28 @@ quote_error(Trouble *trouble, const LastError *error)
 		trouble->error = pstrdup(error->message);
 }
 
+/* True if the cause is an error that a worker has raised. */
+static bool
+is_error(StallCause cause)
+{
+	return cause != STALL_STOPPED && cause != STALL_NO_WORKER;
+}
+
+/* Set the reason and the remedy from a cause.  "error" may be NULL unless the cause is an error. */
 static void
 blame(Trouble *trouble, StallCause cause, const LastError *error)
 {
 	trouble->reason = causes[cause].reason;
 	trouble->remedy = causes[cause].remedy;
 	trouble->lacks_worker = cause == STALL_NO_WORKER;
-	if (cause > STALL_NO_WORKER)
+	if (is_error(cause))
 		quote_error(trouble, error);
 }
 
 /*
- * Blame the lock that a worker is waiting for, if it has waited for a while.  Every sleeping reader
- * comes here, so the worker is found by its latch, and looked at without a lock.
+ * If a worker has been waiting for a heavyweight lock for a while, give that as the reason.  Every
+ * sleeping reader comes here, so the worker's PGPROC is found from its latch, and is read without a
+ * lock.
  */
 static void
 examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
@@ -135,7 +151,7 @@ examine_lock_wait(Trouble *trouble, Latch *latch, bool is_making_slot)
 	}
 }
 
-/* Blame a worker that is there, but has shown no sign of running for a while. */
+/* If there is no other reason, blame a worker that has shown no sign of running for a while. */
 static void
 examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
 {
@@ -151,14 +167,17 @@ examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
 							   pid);
 }
 
-/* Is there no worker, or only one that has just taken over from one that failed? */
+/*
+ * True if the work has stalled, and has no worker or only one that has just replaced a failed one.
+ */
 static bool
 is_down(const Stall *stall, bool running)
 {
-	return stall->since != 0 && (!running || (stall->cause > STALL_NO_WORKER &&
-											  !is_older(stall->tried_at, PROBATION_MS)));
+	return stall->since != 0 &&
+		   (!running || (is_error(stall->cause) && !is_older(stall->tried_at, PROBATION_MS)));
 }
 
+/* Find out whether a job that has been requested is held up, and why. */
 static Trouble
 examine_job(Job job)
 {
@@ -178,9 +197,12 @@ examine_job(Job job)
 	return trouble;
 }
 
-/* The decoder routes nothing until durable channels are back in memory. */
+/*
+ * Explain why a starting decoder has stood still since this time.  It routes nothing until the
+ * recovery worker has brought the durable channels back into memory.
+ */
 static Trouble
-examine_restore(TimestampTz since)
+examine_recovery(TimestampTz since)
 {
 	Trouble trouble = examine_job(JOB_RECOVER);
 	WorkerStatus status = job_status(JOB_RECOVER);
@@ -196,6 +218,7 @@ examine_restore(TimestampTz since)
 	return trouble;
 }
 
+/* Find out whether a decoder that is wanted is held up, and why. */
 static Trouble
 examine_decoder(void)
 {
@@ -220,11 +243,14 @@ examine_decoder(void)
 	if (worker_has_started(&status.worker))
 		examine_pulse(&trouble, &database->pulse, status.worker.pid);
 	if (trouble.reason == NULL && status.worker.state == WORKER_STARTING && job_is_due(JOB_RECOVER))
-		return examine_restore(trouble.since);
+		return examine_recovery(trouble.since);
 	return trouble;
 }
 
-/* Sessions ask for these workers themselves, so a lack of them counts only while they ask. */
+/*
+ * Find out whether sessions lack sandbox workers.  They start those workers themselves, so a
+ * shortage counts only while some session keeps trying.
+ */
 static Trouble
 examine_sandbox(void)
 {
@@ -254,7 +280,10 @@ examine_all(Needs needs, Trouble troubles[JOB_RULES + 2])
 	return count;
 }
 
-/* A load ends by itself and then frees its process, so the time spent behind one does not count. */
+/*
+ * True if the trouble has lasted long enough for an error.  A load ends by itself and then frees
+ * its process, so the time that a worker has waited behind a load does not count.
+ */
 static bool
 is_overdue(Trouble trouble)
 {
@@ -262,11 +291,16 @@ is_overdue(Trouble trouble)
 		   (!trouble.lacks_worker || is_older(pool_last_load(), patience()));
 }
 
+/*
+ * Return the workers that a channel is waiting for.  "channel" is NULL for a durable channel that
+ * is not in memory.  The caller holds Database.lock.
+ */
 Needs
 trouble_needs(const Channel *channel)
 {
 	Needs needs = {0};
 
+	AssertLocked();
 	if (channel == NULL)
 	{
 		needs.jobs[JOB_RECOVER] = true;
@@ -280,7 +314,10 @@ trouble_needs(const Channel *channel)
 	return needs;
 }
 
-/* This covers all that a channel can need, since that may change while its reader sleeps. */
+/*
+ * Return how many milliseconds a reader may sleep before trouble_raise() could raise an error.
+ * This covers all the workers that a channel can need, since its needs may change meanwhile.
+ */
 long
 trouble_delay(void)
 {
@@ -299,6 +336,7 @@ trouble_delay(void)
 	return Max(delay, RECHECK_MS);
 }
 
+/* Raise an error if the decoder, or one of these workers, has stood still for too long. */
 void
 trouble_raise(Needs needs)
 {
@@ -314,6 +352,7 @@ trouble_raise(Needs needs)
 					 errhint("%s", trouble->remedy)));
 }
 
+/* Like database_await(), but give up, without an error, once the decoder's trouble is overdue. */
 void
 trouble_await_decoder(uint64 request, TimestampTz deadline)
 {
@@ -321,13 +360,14 @@ trouble_await_decoder(uint64 request, TimestampTz deadline)
 	{
 		TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay());
 
-		/* If it returns early, it has found that the ticket will not be served. */
+		/* If database_await() fails early, it has found that the request will not be completed. */
 		if (database_await(request, Min(until, deadline)) || until >= deadline ||
 			GetCurrentTimestamp() < until || is_overdue(examine_decoder()))
 			return;
 	}
 }
 
+/* Add a row to the result of pushidx_list_trouble(), if the worker is in trouble. */
 static void
 emit_trouble(FunctionCallInfo fcinfo, Trouble trouble)
 {
@@ -344,7 +384,10 @@ emit_trouble(FunctionCallInfo fcinfo, Trouble trouble)
 	result_emit(fcinfo, &row);
 }
 
-/* The rows for check_setup(), which has no patience, and also minds a decoder that comes and goes.
+/*
+ * SQL function for check_setup(): return a row for each worker that is in trouble.  Unlike
+ * trouble_raise(), this does not wait for the trouble to last, and it also reports a decoder that
+ * keeps failing soon after it has caught up.
  */
 Datum
 pushidx_list_trouble(PG_FUNCTION_ARGS)

@@ -14,19 +14,12 @@
 typedef struct Needs
 {
 	bool jobs[JOB_RULES];
-	bool sandbox;
+	bool sandbox; /* a sandbox worker, for a load */
 } Needs;
 
-/* With Database.lock held.  The channel is NULL for a durable one that is not in memory. */
 extern Needs trouble_needs(const Channel *channel);
-
-/* How many milliseconds a reader may sleep before trouble_raise() could have something to say. */
 extern long trouble_delay(void);
-
-/* Raise an error if the decoder, or one of these workers, has stood still for too long. */
 extern void trouble_raise(Needs needs);
-
-/* Like database_await(), but it gives up once the decoder has stood still for too long. */
 extern void trouble_await_decoder(uint64 request, TimestampTz deadline);
 
 #endif /* PUSHIDX_SUBSCRIPTION_TROUBLE_H */

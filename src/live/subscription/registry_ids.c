@@ -1,8 +1,9 @@
 /*
- * ids.c
+ * registry_ids.c
  *	  The ids of subscriptions, durable channels and renames, which are all of one series.
  *
- * They are taken from a sequence a block at a time, and handed out from shared memory.
+ * Ids are taken from a sequence a block at a time, and handed out from the Registry.  The functions
+ * here take Database.lock themselves.
  */
 #include "postgres.h"
 
@@ -35,7 +36,10 @@ id_sequence(void)
 	return RangeVarGetRelid(makeRangeVar(EXTENSION_SCHEMA, "subscription_ids", -1), NoLock, false);
 }
 
-/* Like LISTEN, subscribing is allowed in a read-only transaction. */
+/*
+ * Take a block from the sequence, and return its first id.  This works in a read-only transaction,
+ * where subscribing is allowed as LISTEN is.
+ */
 static int64
 take_id_block(void)
 {
@@ -61,7 +65,7 @@ take_id_block(void)
 	return start;
 }
 
-/* Ids rise for as long as the server runs, even if the sequence is made anew. */
+/* Return a new id.  Ids rise for as long as the server runs, even if the sequence is made anew. */
 int64
 registry_take_id(void)
 {
@@ -91,7 +95,7 @@ registry_take_id(void)
 	}
 }
 
-/* A restore has set the sequence, and may have brought ids that are in the block. */
+/* Give up the rest of the current block, after a restore that may have brought ids from it. */
 void
 registry_drop_id_block(void)
 {
@@ -100,6 +104,7 @@ registry_drop_id_block(void)
 	LWLockRelease(&database->lock);
 }
 
+/* SQL function: return a new id. */
 Datum
 pushidx_take_id(PG_FUNCTION_ARGS)
 {
@@ -119,7 +124,10 @@ next_block(Oid sequence)
 	return call->isnull ? 1 : DatumGetInt64(last) + ID_BLOCK;
 }
 
-/* The lock keeps others from moving it between the look and the change, which would set it back. */
+/*
+ * Advance the sequence so that its next block starts above this id.  The lock keeps others from
+ * taking a block between the test and setval(), which would then set the sequence back.
+ */
 static void
 advance_sequence(Oid sequence, int64 id)
 {
@@ -132,7 +140,7 @@ advance_sequence(Oid sequence, int64 id)
 	UnlockDatabaseObject(SequenceRelationId, sequence, 0, ExclusiveLock);
 }
 
-/* See that neither the sequence nor the block in memory gives this id, or a lower one. */
+/* SQL function for restores: ensure that no id up to this one is handed out again. */
 Datum
 pushidx_reserve_id(PG_FUNCTION_ARGS)
 {
