@@ -2,7 +2,8 @@
  * pushidx.c
  *	  Wires the parts together when the library is loaded.
  *
- * docs/architecture.md says what the parts are.
+ * src/README says what the parts are.  Vector indexes work in any session that loads the library.
+ * Live queries, rules and automatic refits need it in shared_preload_libraries.
  */
 #include "postgres.h"
 
@@ -33,6 +34,7 @@ extern PGDLLEXPORT void _PG_init(void);
 static shmem_request_hook_type next_shmem_request;
 static shmem_startup_hook_type next_shmem_startup;
 
+/* shmem_request_hook: reserve our fixed shared memory. */
 static void
 request_shmem(void)
 {
@@ -44,6 +46,7 @@ request_shmem(void)
 	refit_board_request();
 }
 
+/* shmem_startup_hook: set up that memory.  The heap comes first, as it has the lock tranches. */
 static void
 start_shmem(void)
 {
@@ -57,6 +60,7 @@ start_shmem(void)
 	LWLockRelease(AddinShmemInitLock);
 }
 
+/* Install what needs shared memory or background workers.  This runs in the postmaster. */
 static void
 init_preloaded(void)
 {
@@ -74,6 +78,7 @@ init_preloaded(void)
 		launcher_register();
 }
 
+/* Called when the library is loaded, by the postmaster or by a session. */
 void
 _PG_init(void)
 {
@@ -84,6 +89,9 @@ _PG_init(void)
 	if (process_shared_preload_libraries_in_progress)
 		init_preloaded();
 
-	/* The last callback to be registered runs first, and this one adds to a transaction's batch. */
+	/*
+	 * The transaction callback that is registered last runs first.  This one must, because it adds
+	 * to the transaction's command list.
+	 */
 	ddl_init();
 }

@@ -2,12 +2,13 @@
  * pass.c
  *	  One pass over a rule: from its channel's events to its table, in the caller's transaction.
  *
- * A pass takes all the events that were stored when it began, so it ends at a writer's commit.
- * It consumes them in the transaction that writes the pairs, and a crash undoes both.
+ * A pass runs in a rule worker.  It takes all the events that were stored when it began, so it ends
+ * at a writer's commit.  It consumes them in the transaction that writes the pairs, and a crash
+ * undoes both.
  *
- * Its statements are text, and no lock keeps a schema, function or type from being renamed, or
- * another from taking its name.  So a pass counts, for good or ill, only if its premises still hold
- * at its end.
+ * The rule's statements are text, and no lock keeps a schema, function or type from being renamed,
+ * or another object from taking its name.  So the pass records its premises, which say what the
+ * names led to.  Its result or its error stands only if the premises still hold at its end.
  */
 #include "postgres.h"
 
@@ -38,25 +39,29 @@
 /* Less work than this, in searches, is never worth a rebuild. */
 #define MIN_REBUILD_WORK 2000
 
+/* The state of one pass. */
 typedef struct Pass
 {
 	Rule *rule;
 	DurableChannel *channel;
-	bool rebuild;  /* then events are only consumed */
-	RuleKeys keys; /* of one batch */
-	int64 work;
+	bool rebuild;  /* the table is to be rebuilt, so keys are not needed */
+	RuleKeys keys; /* the changed rows of the current batch of events */
+	int64 work;	   /* estimated searches for all batches so far */
 } Pass;
 
-/* The table that this process may write to. */
+/* The table of the rule whose pass is running, which the trigger lets this process write to. */
 static Oid own_table;
 
-/* Of this transaction's pass, if it has got as far as its statements. */
+/* The premises and the rule's digest at the start of the pass.  "premises" is NULL until then. */
 static char *premises;
-static char *pass_stamp;
+static char *pass_digest;
 
 PG_FUNCTION_INFO_V1(pushidx_refuse_rule_write);
 
-/* A copy of the table, as on a logical subscriber, has the trigger and no rule. */
+/*
+ * Trigger on a rule's table, in any session: refuse writes other than those of the rule's own pass.
+ * A copy of the table, as on a logical subscriber, has the trigger but no rule, and may be written.
+ */
 Datum
 pushidx_refuse_rule_write(PG_FUNCTION_ARGS)
 {
@@ -75,6 +80,10 @@ pushidx_refuse_rule_write(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
+/*
+ * Lock a rule and become its channel's reader, without waiting.  Returns false if either is taken.
+ * Otherwise this reads *rule again, which leaves it NULL if the rule has been dropped meanwhile.
+ */
 bool
 pass_lock(Rule **rule)
 {
@@ -85,7 +94,7 @@ pass_lock(Rule **rule)
 	return true;
 }
 
-/* To wait would tie a worker up. */
+/* Lock a table or raise an error, since waiting would keep the worker from other rules. */
 static void
 lock_table(Oid relid, LOCKMODE mode)
 {
@@ -93,8 +102,9 @@ lock_table(Oid relid, LOCKMODE mode)
 		ereport(ERROR, (errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("a rule's table is locked")));
 }
 
+/* Callback for each event: advance the rule's position, and add the event's key to the batch. */
 static void
-note_event(ResultRow *event, void *arg)
+collect_key(ResultRow *event, void *arg)
 {
 	Pass *pass = arg;
 	Oid relid = DatumGetObjectId(event->values[ROW_TBL - ROW_SEQ]);
@@ -107,7 +117,7 @@ note_event(ResultRow *event, void *arg)
 						? "its subscription has ended"
 						: TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
 
-	/* It is "reset" or "ready", which come after a gap. */
+	/* An event without a key is "reset" or "ready", so changes may have been missed. */
 	pass->rebuild |= event->nulls[ROW_KEY - ROW_SEQ];
 	if (pass->rebuild)
 		return;
@@ -119,7 +129,10 @@ note_event(ResultRow *event, void *arg)
 		pass->keys.dst = lappend(pass->keys.dst, key);
 }
 
-/* A rebuild searches once for each src row, and a dst row is in about top_k lists. */
+/*
+ * Add the current batch to the pass's work, and return whether a rebuild would take less.  A
+ * rebuild searches once for each src row, and a changed dst row is in about top_k lists.
+ */
 static bool
 rebuild_is_cheaper(Pass *pass)
 {
@@ -137,6 +150,7 @@ refresh_batch(void *arg)
 }
 
 /*
+ * Refresh the pairs of the current batch's keys, or decide on a rebuild if a key cannot be read.
  * The text of a key may have lost its meaning since its event was written, as an enum's label does
  * by a rename.  A rebuild needs no such text, and raises the error again if it had another cause.
  */
@@ -156,6 +170,7 @@ refresh_batch_or_rebuild(Pass *pass)
 	pass->rebuild = true;
 }
 
+/* Consume the events up to "tail" in batches, refreshing pairs until a rebuild is decided on. */
 static void
 follow_events(Pass *pass, int64 tail)
 {
@@ -168,7 +183,7 @@ follow_events(Pass *pass, int64 tail)
 	{
 		before = pass->rule->seq;
 		pass->keys = (RuleKeys){0};
-		receive_durable(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, note_event,
+		receive_durable(pass->channel, (int) Min(tail - before, BATCH_EVENTS), 0, NULL, collect_key,
 						pass);
 		if (!pass->rebuild && !(pass->rebuild = rebuild_is_cheaper(pass)))
 			refresh_batch_or_rebuild(pass);
@@ -179,6 +194,7 @@ follow_events(Pass *pass, int64 tail)
 		statements_forget(pass->rule);
 }
 
+/* Switch to the rule's owner and settings.  Returns the level to pass to claims_resign(). */
 static int
 become_owner(const Rule *rule)
 {
@@ -186,20 +202,21 @@ become_owner(const Rule *rule)
 
 	(void) script_pin_settings();
 
-	/* Then a policy that would hide a row is an error. */
+	/* With this off, a policy that would hide a row raises an error. */
 	script_set("row_security", "off");
 	if (!rule->approximate)
 		script_set("pushidx.exact", "on");
 	return level;
 }
 
+/* True if the rule's table has not been computed under this digest. */
 static bool
-has_changed(const Rule *rule, const char *stamp)
+has_changed(const Rule *rule, const char *digest)
 {
-	return rule->stamp == NULL || strcmp(stamp, rule->stamp) != 0;
+	return rule->stamp == NULL || strcmp(digest, rule->stamp) != 0;
 }
 
-/* Returns its stamp. */
+/* Lock the rule's three tables, check that the rule can run, and return its present digest. */
 static char *
 open_rule(const Rule *rule)
 {
@@ -210,7 +227,10 @@ open_rule(const Rule *rule)
 	return health_check(rule);
 }
 
-/* The settings are pinned afresh, since the owner's functions may have changed them. */
+/*
+ * True if the names in the rule's statements still lead where they did at the start of the pass.
+ * The settings are pinned again, since the owner's functions may have changed them.
+ */
 static bool
 premises_hold(const Rule *rule)
 {
@@ -223,45 +243,50 @@ premises_hold(const Rule *rule)
 	return hold;
 }
 
+/* Bring the rule's table up to the channel's tail, as the rule's owner, and save the rule. */
 static void
-update(Pass *pass, const DurableState *state, RuleDesk *desk)
+update_table(Pass *pass, const DurableState *state, RuleDesk *worker)
 {
 	Rule *rule = pass->rule;
 	uint64 epoch = epoch_current();
-	char *stamp;
+	char *digest;
 	int level;
 
 	fault_point("rule_due");
-	stamp = open_rule(rule);
-	if (!function_cache_admit(rule->channel, stamp, has_changed(rule, stamp)))
+	digest = open_rule(rule);
+	if (!function_cache_admit(rule->channel, digest, has_changed(rule, digest)))
 		return;
 
-	/* In the second case it is new, or somebody else has read its events. */
-	pass->rebuild = has_changed(rule, stamp) || state->consumed.seq != rule->seq;
-	rule->stamp = stamp;
+	/* The positions differ if the rule is new, or if somebody else has read its events. */
+	pass->rebuild = has_changed(rule, digest) || state->consumed.seq != rule->seq;
+	rule->stamp = digest;
 
 	level = become_owner(rule);
 	premises = MemoryContextStrdup(TopTransactionContext, statements_premises(rule));
-	pass_stamp = MemoryContextStrdup(TopTransactionContext, stamp);
+	pass_digest = MemoryContextStrdup(TopTransactionContext, digest);
 	own_table = rule->tbl;
 	rule->seq = state->consumed.seq;
 	follow_events(pass, state->tail.seq);
 	if (pass->rebuild)
-		refresh_all(rule, desk);
+		refresh_all(rule, worker);
 	rule_check_size(rule, rule->pairs);
 	fault_point("rule");
 	own_table = InvalidOid;
 	claims_resign(level);
 
-	/* This error stands only if the change is undone with the pass; see pass_reconsider(). */
+	/* If another session made the change, pass_reconsider() turns this error into a retry. */
 	AcceptInvalidationMessages();
 	if (epoch_current() != epoch && !premises_hold(rule))
 		health_fail("one of its own functions or triggers has changed what it uses");
 	rule_save(rule);
 }
 
+/*
+ * Run a pass over a rule that pass_lock() has locked.  On an error the caller rolls back, and
+ * decides whether the rule has failed.  If function_cache_is_stale() afterwards, nothing was done.
+ */
 void
-pass_run(Rule *rule, RuleDesk *desk)
+pass_run(Rule *rule, RuleDesk *worker)
 {
 	Pass pass = {rule};
 	List *channels;
@@ -273,24 +298,29 @@ pass_run(Rule *rule, RuleDesk *desk)
 		health_fail("its channel has been dropped");
 	pass.channel = linitial(channels);
 
-	/* Changes are not followed until its first "ready". */
+	/* Changes are not followed until the channel's first "ready". */
 	if (state.tail.seq == pass.channel->first_seq)
 		return;
 
 	SPI_connect();
 	if (state.tail.seq != rule->seq || state.consumed.seq != rule->seq ||
 		has_changed(rule, health_check(rule)))
-		update(&pass, &state, desk);
+		update_table(&pass, &state, worker);
 	SPI_finish();
 }
 
+/*
+ * Called after a failed pass has been rolled back.  Raises a serialization failure if the rule's
+ * digest or premises have changed since the pass began: concurrent DDL may then have caused the
+ * error, so the pass should be retried.
+ */
 void
 pass_reconsider(const Rule *rule)
 {
 	if (premises == NULL)
 		return;
 	SPI_connect();
-	if (strcmp(open_rule(rule), pass_stamp) != 0 || !premises_hold(rule))
+	if (strcmp(open_rule(rule), pass_digest) != 0 || !premises_hold(rule))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("something that a rule uses has changed during its pass")));
 	SPI_finish();

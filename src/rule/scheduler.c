@@ -1,6 +1,8 @@
 /*
  * scheduler.c
  *	  Which rules are due, and which workers see to them.
+ *
+ * The exported functions take Database.lock themselves.
  */
 #include "postgres.h"
 
@@ -20,20 +22,25 @@
 #include "rule/rule.h"
 #include "rule/scheduler.h"
 
-/* Left for two launchers, the decoder, the applier and one more. */
+/*
+ * Processes that rule workers leave for two launchers, the decoder, the channel writer and one
+ * more.
+ */
 #define OTHER_WORKERS 5
 
-/* Nothing rings when a rule is dropped. */
+/* sync() looks again this often, because nothing wakes it when a rule is dropped. */
 #define WAIT_INTERVAL_MS 100
 
-typedef struct Demand
+/* A request for a pass over one rule.  It names the channel by id, as the channel may be freed. */
+typedef struct PassRequest
 {
 	int64 channel;
-	uint64 demand;
-} Demand;
+	uint64 number;
+} PassRequest;
 
 PG_FUNCTION_INFO_V1(pushidx_rule_activity);
 
+/* True if this is the open channel of a rule, and its creation or recovery is complete. */
 static bool
 serves_rule(const Channel *channel)
 {
@@ -41,32 +48,35 @@ serves_rule(const Channel *channel)
 		   channel->maker == 0;
 }
 
-/* With Database.lock held. */
+/* The slot of the worker that has claimed the rule with this channel, or NULL. */
 static RuleDesk *
-find_desk(int64 channel)
+find_claim(int64 channel)
 {
+	AssertLocked();
 	for (int i = 0; i < MAX_RULE_WORKERS; i++)
 		if (database->desks[i].pid != 0 && database->desks[i].channel == channel)
 			return &database->desks[i];
 	return NULL;
 }
 
+/* True if the channel's rule is due and unclaimed.  The caller holds Database.lock. */
 static bool
 needs_worker(const Channel *channel)
 {
 	return serves_rule(channel) && request_is_pending(&channel->rule_pass) &&
-		   find_desk(channel->options.durable_id) == NULL;
+		   find_claim(channel->options.durable_id) == NULL;
 }
 
-static Demand *
-copy_demand(const Channel *channel)
+static PassRequest *
+latest_request(const Channel *channel)
 {
-	Demand *demand = palloc(sizeof(Demand));
+	PassRequest *request = palloc(sizeof(PassRequest));
 
-	*demand = (Demand){channel->options.durable_id, request_latest(&channel->rule_pass)};
-	return demand;
+	*request = (PassRequest){channel->options.durable_id, request_latest(&channel->rule_pass)};
+	return request;
 }
 
+/* The rules that are due and unclaimed, as pointers to the int64 ids of their channels. */
 List *
 scheduler_list_due(void)
 {
@@ -76,41 +86,46 @@ scheduler_list_due(void)
 	shared_list_foreach(pointer, channel_work_list(WORK_RULES))
 	{
 		if (needs_worker(shmem_address(pointer)))
-			due = lappend(due, &copy_demand(shmem_address(pointer))->channel);
+			due = lappend(due, &latest_request(shmem_address(pointer))->channel);
 	}
 	LWLockRelease(&database->lock);
 	return due;
 }
 
+/* Request a pass over every rule, and return the PassRequests.  This wakes no worker. */
 static List *
-demand_all(void)
+request_all_passes(void)
 {
-	List *demands = NIL;
+	List *requests = NIL;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_work_list(WORK_RULES))
 	{
 		Channel *channel = shmem_address(pointer);
 
-		/* One that our own transaction has dropped is locked until that ends. */
+		/* A rule that this transaction has dropped stays locked until the transaction ends. */
 		if (!serves_rule(channel) || !session_sees(channel))
 			continue;
 		(void) request_raise(&channel->rule_pass);
-		demands = lappend(demands, copy_demand(channel));
+		requests = lappend(requests, latest_request(channel));
 	}
 	LWLockRelease(&database->lock);
-	return demands;
+	return requests;
 }
 
-/* If the whole pool is slow, the first to finish finds what is due. */
+/*
+ * If any rule is due and unclaimed, request a round from the first rule worker that is not in a
+ * slow pass.  If all of them are, the first to finish will find what is due.  The channel writer
+ * calls this after each of its rounds.
+ */
 void
-scheduler_tend(void)
+scheduler_request_worker(void)
 {
-	int pool = Min(Max(max_worker_processes - OTHER_WORKERS, 2), MAX_RULE_WORKERS);
+	int max_workers = Min(Max(max_worker_processes - OTHER_WORKERS, 2), MAX_RULE_WORKERS);
 
 	if (scheduler_list_due() == NIL)
 		return;
-	for (int i = 0; i < pool; i++)
+	for (int i = 0; i < max_workers; i++)
 	{
 		if (database->desks[i].pid != 0 && database->desks[i].slow)
 			continue;
@@ -119,46 +134,53 @@ scheduler_tend(void)
 	}
 }
 
-/* An applier would miss the changes between its turns, and so have to assume some at each start. */
+/*
+ * Request a pass over every rule if the catalogs have changed or channels have been recovered.  The
+ * decoder does this in its housekeeping.  The channel writer would miss the changes made while it
+ * is not running, and so would have to assume some at each start.
+ */
 void
 scheduler_review(void)
 {
 	static uint64 changes_seen;
 	uint64 changes = epoch_current() + pg_atomic_read_u64(&database->arrivals);
 
-	if (changes != changes_seen && demand_all() != NIL)
+	AssertDecoder();
+	if (changes != changes_seen && request_all_passes() != NIL)
 		(void) job_request(JOB_WRITE);
 	changes_seen = changes;
 }
 
+/* True if the pass has been done, or the rule is gone. */
 static bool
-is_met(const Demand *demand)
+is_complete(const PassRequest *request)
 {
 	Channel *channel;
-	bool met;
+	bool complete;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	channel = channel_find_durable(demand->channel);
-	met = !serves_rule(channel) || request_is_complete(&channel->rule_pass, demand->demand);
+	channel = channel_find_durable(request->channel);
+	complete = !serves_rule(channel) || request_is_complete(&channel->rule_pass, request->number);
 	LWLockRelease(&database->lock);
-	return met;
+	return complete;
 }
 
+/* Wait until all these PassRequests are complete.  Returns false at the deadline. */
 static bool
-await_demands(List *demands, TimestampTz deadline)
+await_passes(List *requests, TimestampTz deadline)
 {
 	int next = 0;
 
 	ConditionVariablePrepareToSleep(&database->progress);
-	while (next < list_length(demands))
+	while (next < list_length(requests))
 	{
-		if (is_met(list_nth(demands, next)))
+		if (is_complete(list_nth(requests, next)))
 			next++;
 		else if (!wait_on(&database->progress, deadline, WAIT_INTERVAL_MS, WAIT_SYNC))
 			break;
 	}
 	ConditionVariableCancelSleep();
-	return next == list_length(demands);
+	return next == list_length(requests);
 }
 
 static void
@@ -171,7 +193,11 @@ find_longest_chain(void *arg)
 		*longest = Max(*longest, ((Rule *) lfirst(cell))->depth);
 }
 
-/* The rollback releases the locks on the table of rules, which must not be held during a wait. */
+/*
+ * The length of the longest chain of rules that read one another's tables.  It is read in a
+ * subtransaction whose rollback releases the lock on the table of rules, because the caller must
+ * not hold that lock while it waits.
+ */
 static int
 longest_chain(void)
 {
@@ -184,72 +210,90 @@ longest_chain(void)
 	return longest;
 }
 
-/* Each turn takes the changes one rule further, so writers cannot keep us here. */
+/*
+ * Wait until the rules reflect all events that are stored by now; sync() calls this last.  On
+ * timeout it returns false, and sets *late to the job that it was waiting for.
+ *
+ * Each iteration takes the changes one rule further along a chain.  Their number is fixed at the
+ * start, so concurrent writers cannot prolong the wait.
+ */
 bool
 scheduler_await(TimestampTz deadline, Job *late)
 {
-	List *demands = demand_all();
+	List *requests = request_all_passes();
 
-	for (int turns = demands != NIL ? longest_chain() : 0; turns > 0; turns--)
+	for (int levels = requests != NIL ? longest_chain() : 0; levels > 0; levels--)
 	{
 		*late = JOB_RULES;
-		scheduler_tend();
-		if (!await_demands(demands, deadline) || !database_catch_up(deadline) ||
+		scheduler_request_worker();
+		if (!await_passes(requests, deadline) || !database_catch_up(deadline) ||
 			!await_jobs(deadline, late))
 			return false;
-		if (turns > 1)
-			demands = demand_all();
+		if (levels > 1)
+			requests = request_all_passes();
 	}
 	return true;
 }
 
+/*
+ * Claim the rule with this channel for the calling worker.  Returns the number of the request that
+ * the pass will complete, or zero if the rule is not due or another worker has claimed it.
+ */
 uint64
-scheduler_claim(RuleDesk *desk, int64 id)
+scheduler_claim(RuleDesk *worker, int64 id)
 {
 	Channel *channel;
-	uint64 demand = 0;
+	uint64 request = 0;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (needs_worker(channel = channel_find_durable(id)))
 	{
-		*desk = (RuleDesk){.pid = MyProcPid, .channel = id, .progress = -1};
-		demand = request_latest(&channel->rule_pass);
+		*worker = (RuleDesk){.pid = MyProcPid, .channel = id, .progress = -1};
+		request = request_latest(&channel->rule_pass);
 	}
 	LWLockRelease(&database->lock);
-	return demand;
+	return request;
 }
 
+/* Give up the claim, and complete the requests up to this number; zero if the pass was not done. */
 void
-scheduler_release(RuleDesk *desk, uint64 met)
+scheduler_release(RuleDesk *worker, uint64 completed)
 {
 	Channel *channel;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if ((channel = channel_find_durable(desk->channel)) != NULL)
-		request_complete(&channel->rule_pass, met);
-	desk->pid = 0;
+	if ((channel = channel_find_durable(worker->channel)) != NULL)
+		request_complete(&channel->rule_pass, completed);
+	worker->pid = 0;
 	LWLockRelease(&database->lock);
 	ConditionVariableBroadcast(&database->progress);
 }
 
+/*
+ * Cancel the pass over this channel's rule, if there is one, so that a command can lock the rule.
+ */
 void
 scheduler_call_off(int64 channel)
 {
-	RuleDesk *desk;
+	RuleDesk *worker;
 	int pid;
 
 	if (!shmem_is_preloaded())
 		return;
 	live_enter();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if ((desk = find_desk(channel)) != NULL && (pid = desk->pid) != 0)
+	if ((worker = find_claim(channel)) != NULL && (pid = worker->pid) != 0)
 	{
-		desk->called_off = true;
+		worker->called_off = true;
 		(void) kill(pid, SIGINT);
 	}
 	LWLockRelease(&database->lock);
 }
 
+/*
+ * SQL function behind the rules view.  Given a rule's channel, it returns whether changes are being
+ * routed to the rule, and the progress of its rebuild if one is running.
+ */
 Datum
 pushidx_rule_activity(PG_FUNCTION_ARGS)
 {
@@ -260,15 +304,15 @@ pushidx_rule_activity(PG_FUNCTION_ARGS)
 	if (shmem_is_preloaded() && !RecoveryInProgress())
 	{
 		Channel *channel;
-		RuleDesk *desk;
+		RuleDesk *worker;
 
 		live_enter();
 		LWLockAcquire(&database->lock, LW_SHARED);
 		channel = channel_find_durable(PG_GETARG_INT64(0));
 		attended = channel != NULL && !channel->durable.dormant &&
 				   database_status(database).worker.state == WORKER_RUNNING;
-		if ((desk = find_desk(PG_GETARG_INT64(0))) != NULL)
-			progress = desk->progress;
+		if ((worker = find_claim(PG_GETARG_INT64(0))) != NULL)
+			progress = worker->progress;
 		LWLockRelease(&database->lock);
 	}
 	result_add(&row, BoolGetDatum(attended));

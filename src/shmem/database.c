@@ -17,17 +17,18 @@
 #include "base/settings.h"
 #include "shmem/database.h"
 
-/* How long a transaction with an XID waits for a decoder that may be waiting for it. */
+/* How long a transaction with an XID waits for a starting decoder, which may be waiting for it. */
 #define STARTUP_GRACE_MS 500
 
-/* A session that finds no worker this long after the last one did has met a new shortage. */
+/* A failure to get a sandbox worker counts as a new stall if the last was this long ago. */
 #define SHORTAGE_GAP_MS 60000
 
+/* The entries of all databases; there is room for pushidx.max_databases of them. */
 typedef struct DatabaseArray
 {
-	LWLock lock; /* held to claim an entry */
-	Latch *volatile launcher;
-	volatile int count; /* entries that have ever been used */
+	LWLock lock;			  /* held to claim an entry */
+	Latch *volatile launcher; /* the launcher's latch, or NULL */
+	volatile int count;		  /* entries that have ever been used */
 	Database entries[FLEXIBLE_ARRAY_MEMBER];
 } DatabaseArray;
 
@@ -40,6 +41,7 @@ database_shmem_size(void)
 	return offsetof(DatabaseArray, entries) + setting_max_databases * sizeof(Database);
 }
 
+/* Create or find the array of databases.  The caller holds AddinShmemInitLock. */
 void
 database_shmem_startup(void)
 {
@@ -61,8 +63,8 @@ database_shmem_startup(void)
 		pg_atomic_init_u64(&db->commit_lsn, 0);
 		request_init(&db->round);
 		request_init(&db->status.wanted);
-		for (size_t bell = 0; bell < lengthof(db->reader_cvs); bell++)
-			ConditionVariableInit(&db->reader_cvs[bell]);
+		for (size_t cv = 0; cv < lengthof(db->reader_cvs); cv++)
+			ConditionVariableInit(&db->reader_cvs[cv]);
 		pg_atomic_init_u64(&db->stored_lsn, 0);
 		pg_atomic_init_u64(&db->arrivals, 0);
 		pg_atomic_init_u64(&db->purged, 0);
@@ -76,6 +78,7 @@ database_shmem_startup(void)
 	}
 }
 
+/* The number of entries that database_at() can return.  Some of them may be free. */
 int
 database_count(void)
 {
@@ -88,6 +91,7 @@ database_at(int index)
 	return &databases->entries[index];
 }
 
+/* A database's entry, or NULL; with InvalidOid, a free entry.  This takes no lock. */
 Database *
 database_find(Oid oid)
 {
@@ -97,7 +101,7 @@ database_find(Oid oid)
 	return NULL;
 }
 
-/* Set "database", claiming an entry if this is the first use. */
+/* Map the heap and set "database", claiming an entry if this is the database's first use. */
 void
 database_attach(void)
 {
@@ -137,7 +141,7 @@ database_require_decoding(void)
 						errhint("SELECT * FROM pushidx.check_setup() says what to change.")));
 }
 
-/* Give up the entry of a dropped database, once its heap memory is freed. */
+/* Free the entry of a dropped database.  The launcher calls this after freeing its heap memory. */
 void
 database_free(Database *db)
 {
@@ -164,6 +168,7 @@ database_free(Database *db)
 	LWLockRelease(&databases->lock);
 }
 
+/* A consistent copy of the decoder's status. */
 DecoderStatus
 database_status(Database *db)
 {
@@ -184,22 +189,22 @@ database_has_decoder(void)
 	return worker_has_started(&status.worker);
 }
 
-/* Record why there is no decoder.  A lack of workers is no failure, and delays no further try. */
+/* Record why the decoder has failed, or why the launcher cannot start one. */
 void
-database_set_error(Database *db, StallCause cause, const char *message)
+database_set_error(StallCause cause, const char *message)
 {
 	LastError error = last_error_make(message);
 	TimestampTz now = GetCurrentTimestamp();
-	DecoderStatus *status = &db->status;
+	DecoderStatus *status = &database->status;
 
-	SpinLockAcquire(&db->mutex);
-	if (cause != STALL_NO_WORKER)
+	SpinLockAcquire(&database->mutex);
+	if (stall_is_failure(cause))
 	{
 		status->relapses += status->worker.stall.since == 0;
 		status->relapse_cause = cause;
 	}
 	worker_note_error(&status->worker, cause, &error, now);
-	SpinLockRelease(&db->mutex);
+	SpinLockRelease(&database->mutex);
 }
 
 /* Record that a session has got a sandbox worker, or has waited too long for one. */
@@ -218,6 +223,7 @@ database_note_sandbox(bool started)
 	SpinLockRelease(&database->mutex);
 }
 
+/* Since when this database's sessions have been unable to get sandbox workers, if they are. */
 Stall
 database_sandbox_stall(void)
 {
@@ -229,6 +235,7 @@ database_sandbox_stall(void)
 	return stall;
 }
 
+/* The launcher publishes its latch here when it starts, and NULL when it exits. */
 void
 database_set_launcher(Latch *latch)
 {
@@ -250,6 +257,7 @@ database_wake_launcher(void)
 		SetLatch(latch);
 }
 
+/* Have the launcher start a decoder for this database, unless there is one. */
 void
 database_request_decoder(void)
 {
@@ -265,7 +273,10 @@ database_request_decoder(void)
 		database_wake_launcher();
 }
 
-/* Tell the decoder, if there is one, of a commit that has just become visible. */
+/*
+ * Wake the decoder, if there is one, for a commit that has just become visible.  This is all that a
+ * writer pays for live queries, and it needs no database_attach().
+ */
 void
 database_note_commit(XLogRecPtr end)
 {
@@ -281,7 +292,10 @@ database_note_commit(XLogRecPtr end)
 	SetLatch(latch);
 }
 
-/* Ask for a round of chores.  With no decoder, the launcher does those it can. */
+/*
+ * Ask a database's decoder to catch up and do its housekeeping, and return the request's number.
+ * If there is no decoder, the launcher does what housekeeping it can, but completes no request.
+ */
 uint64
 database_request_round(Database *db)
 {
@@ -295,21 +309,24 @@ database_request_round(Database *db)
 	return request;
 }
 
-/* "arg" points to the time until which a decoder that has not started is waited for. */
+/*
+ * The RequestPatience of database_await().  "arg" points to the deadline that applies while the
+ * decoder has not started.
+ */
 static TimestampTz
 decoder_patience(TimestampTz deadline, void *arg)
 {
 	DecoderStatus status = database_status(database);
 
-	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
+	if (!database_expects_decoder(&status))
 		return DT_NOBEGIN;
 	return worker_has_started(&status.worker) ? deadline : Min(*(TimestampTz *) arg, deadline);
 }
 
 /*
- * Wait for a request for a round to be completed.  Returns false at the deadline, or as soon as it
- * is plain that it will not be: no decoder is coming, or one is making its slot and so waits for
- * our own transaction, where the deadlock detector cannot see it.
+ * Wait for a number from database_request_round() to be completed.  Returns false at the deadline,
+ * or sooner if waiting is futile: no decoder is coming, or one is making its slot and so waits for
+ * the caller's transaction, which the deadlock detector cannot see.
  */
 bool
 database_await(uint64 request, TimestampTz deadline)
@@ -322,7 +339,7 @@ database_await(uint64 request, TimestampTz deadline)
 						&grace);
 }
 
-/* Wait until the decoder has routed all the WAL that is written by now.  Returns as the above. */
+/* Wait until the decoder has routed all WAL written so far.  Returns as database_await() does. */
 bool
 database_catch_up(TimestampTz deadline)
 {

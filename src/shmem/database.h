@@ -2,8 +2,8 @@
  * database.h
  *	  What the processes of one database share, and how they talk to its decoder.
  *
- * A backend that needs a decoder raises DecoderStatus.wanted.  The launcher keeps one running until
- * a decoder finds nothing to watch, and completes that request on its way out.
+ * A backend that needs a decoder raises DecoderStatus.wanted.  The launcher then keeps a decoder
+ * running, until one finds nothing to do and completes that request as it exits.
  *
  * A backend that needs the decoder to catch up raises Database.round.  The decoder then routes all
  * the WAL that had been written, does its housekeeping, and completes the request.  That is how
@@ -23,43 +23,44 @@
 #include "shmem/request.h"
 #include "shmem/worker_status.h"
 
+/* Whether a database has a decoder and should have one.  Database.mutex protects every field. */
 typedef struct DecoderStatus
 {
 	WorkerStatus worker;
-	Request wanted; /* unlike other requests, this one is used only under Database.mutex */
-	int holds;		/* commands that need the database to themselves */
-	bool starved;	/* the last decoder failed for want of memory or disk */
-	bool suspended; /* by drop_slot() */
-	bool dropped;	/* the database is gone; the launcher cleans up */
-	int relapses;	/* those of the failures that came after a decoder had caught up */
-	StallCause relapse_cause;
+	Request wanted;			  /* unlike other requests, used only under the mutex or in a copy */
+	int holds;				  /* commands that need the database to themselves; see worker/hold.h */
+	bool starved;			  /* the last decoder failed for want of memory or disk */
+	bool suspended;			  /* drop_slot() has stopped routing, until the next watch() */
+	bool dropped;			  /* the database is gone; the launcher cleans up */
+	int relapses;			  /* how many of the failures came after a decoder had caught up */
+	StallCause relapse_cause; /* of the last failure */
 } DecoderStatus;
 
-/* See job.h. */
+/* The kinds of work that a decoder leaves to other workers; see job.h. */
 typedef enum Job
 {
-	JOB_RECOVER,
-	JOB_RENEW,
-	JOB_LOAD,
-	JOB_WRITE,
-	JOB_VACUUM,
-	JOB_RULES /* the first of a pool */
+	JOB_RECOVER, /* bring durable channels back into memory */
+	JOB_RENEW,	 /* evaluate the policies and subqueries of stale subscriptions again */
+	JOB_LOAD,	 /* load the rows of durable channels' subscriptions */
+	JOB_WRITE,	 /* store durable channels' events, and send NOTIFY */
+	JOB_VACUUM,	 /* vacuum the table of durable events */
+	JOB_RULES	 /* keep rules current; rule worker i has the job JOB_RULES + i */
 } Job;
 
 #define MAX_RULE_WORKERS 8
 #define NUM_JOBS (JOB_RULES + MAX_RULE_WORKERS)
 
-/* What a rule worker is doing; see rule/scheduler.h. */
+/* Which rule a rule worker is working on; see rule/scheduler.h. */
 typedef struct RuleDesk
 {
-	volatile int pid; /* zero unless it has claimed a rule */
-	int64 channel;	  /* the rule's */
-	volatile bool slow;
-	volatile bool called_off;
-	volatile float progress; /* of a rebuild; else negative */
+	volatile int pid;		  /* zero unless the worker has claimed a rule */
+	int64 channel;			  /* the durable id of the rule's channel */
+	volatile bool slow;		  /* the pass has run long, so other rules go to other workers */
+	volatile bool called_off; /* a command has asked the worker to give the pass up */
+	volatile float progress;  /* of a rebuild, from 0 to 1; otherwise negative */
 } RuleDesk;
 
-/* Where a job is asked for, and where its worker shows itself. */
+/* Where a job is requested, and where its worker publishes its status. */
 typedef struct WorkerSlot
 {
 	Request request;
@@ -68,39 +69,43 @@ typedef struct WorkerSlot
 	WorkerStatus status;   /* under Database.mutex */
 } WorkerSlot;
 
-/* Lock order: Database.lock, then a Queue.lock.  Never two databases at once. */
+/*
+ * The shared state of one database.
+ *
+ * Lock order: Database.lock, then a Queue.lock.  No process locks two databases at once.
+ */
 typedef struct Database
 {
 	Oid oid; /* invalid in a free entry */
 
-	LWLock lock;		  /* protects all that the next two lead to, but for queues */
+	LWLock lock;		  /* protects all that the next two lead to, except queues */
 	dsa_pointer channels; /* ChannelDirectory, made on first use */
-	dsa_pointer registry; /* Registry, likewise */
+	dsa_pointer registry; /* Registry, made on first use */
 
 	slock_t mutex; /* protects the next two */
 	DecoderStatus status;
 	Stall sandbox_stall; /* of sessions that find no worker for a sandbox */
 
 	Latch *volatile latch;		 /* the decoder's, or NULL */
-	pg_atomic_uint64 commit_lsn; /* end of the last commit here */
+	pg_atomic_uint64 commit_lsn; /* end of the last commit in this database */
 	Request round;				 /* for the decoder to catch up and do its housekeeping */
 	ConditionVariable progress;	 /* a request was completed, or the decoder came or went */
 	WorkerSlot jobs[NUM_JOBS];
-	RuleDesk desks[MAX_RULE_WORKERS]; /* claimed under "lock" */
-	int64 renew_first;				  /* a subscription that the last renewer had to leave */
+	RuleDesk desks[MAX_RULE_WORKERS]; /* one for each rule worker; claimed under "lock" */
+	int64 renew_first;				  /* the subscription that the next renewer starts with */
 
 	/* For durable channels. */
-	ConditionVariable reader_cvs[32]; /* each for some of their readers */
-	pg_atomic_uint64 stored_lsn;	  /* what durable_progress says, if that can be resumed from */
-	pg_atomic_uint64 arrivals;		  /* of restored channels */
-	pg_atomic_uint64 purged;		  /* rows, since they were last vacuumed */
-	volatile bool purge_wanted;
-	volatile int restoring_pid; /* of the session that last copied their rows in */
+	ConditionVariable reader_cvs[32]; /* readers sleep on one, chosen by channel id */
+	pg_atomic_uint64 stored_lsn;	  /* the LSN in durable_progress, if it is resumable */
+	pg_atomic_uint64 arrivals;		  /* rises when the set of recovered channels changes */
+	pg_atomic_uint64 purged;		  /* events deleted since their table was vacuumed */
+	volatile bool purge_wanted;		  /* the channel writer should purge at once */
+	volatile int restoring_pid;		  /* the last session to copy in channels from a dump */
 
-	/* For the restorer; see live/durable/recover.c. */
-	volatile uint64 recover_needed; /* the last demand that brought channels; set under "mutex" */
-	volatile TimestampTz catalog_changed_at; /* while any subscription was dormant */
-	volatile bool recover_unfinished;		 /* it has left something that was locked */
+	/* For the recovery worker; see live/durable/recover.c. */
+	volatile uint64 recover_needed; /* the last request that added channels; set under "mutex" */
+	volatile TimestampTz catalog_changed_at; /* kept while any subscription is dormant */
+	volatile bool recover_unfinished;		 /* the last round had to skip something */
 	volatile bool any_dormant;				 /* see live/durable/dormant.h */
 	bool rewind_wanted;						 /* under "lock"; see live/decoder/takeover.c */
 
@@ -112,9 +117,9 @@ typedef struct Database
 	volatile bool needs_reset;
 
 	/* Written by the decoder alone. */
-	Pulse pulse; /* once it is routing */
-	pg_atomic_uint64 routed_lsn;
-	pg_atomic_uint64 changes;
+	Pulse pulse;				 /* valid once the decoder is routing */
+	pg_atomic_uint64 routed_lsn; /* end of the last WAL record that it has read */
+	pg_atomic_uint64 changes;	 /* this and the next two are counters for the workers view */
 	pg_atomic_uint64 candidates;
 	pg_atomic_uint64 events;
 } Database;
@@ -142,7 +147,8 @@ extern Database *database_at(int index);
 extern void database_free(Database *db);
 
 extern DecoderStatus database_status(Database *db);
-extern void database_set_error(Database *db, StallCause cause, const char *message);
+extern bool database_has_decoder(void);
+extern void database_set_error(StallCause cause, const char *message);
 extern void database_note_sandbox(bool started);
 extern Stall database_sandbox_stall(void);
 
@@ -155,12 +161,18 @@ extern uint64 database_request_round(Database *db);
 extern bool database_await(uint64 request, TimestampTz deadline);
 extern bool database_catch_up(TimestampTz deadline);
 
-extern bool database_has_decoder(void);
-
+/* True if a decoder should be running, whether or not one is. */
 static inline bool
 database_wants_decoder(const DecoderStatus *status)
 {
 	return request_is_pending(&status->wanted) && !status->suspended && !status->dropped;
+}
+
+/* True if there is a decoder, or one is going to be started. */
+static inline bool
+database_expects_decoder(const DecoderStatus *status)
+{
+	return status->worker.state != WORKER_ABSENT || database_wants_decoder(status);
 }
 
 /*
@@ -189,7 +201,7 @@ database_give_up_resuming(void)
 	database->needs_reset = true;
 }
 
-/* Add to one of the decoder's counters. */
+/* Add to one of the decoder's counters.  There is one writer, so no atomic addition is needed. */
 static inline void
 database_tally(pg_atomic_uint64 *counter, uint64 amount)
 {

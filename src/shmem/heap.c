@@ -2,11 +2,12 @@
  * heap.c
  *	  The shared heap, and the accounts that hold it to its limit.
  *
- * The heap grows by dynamic segments, and if the system refuses one, DSA raises an error with its
- * locks held, whatever the flags.  So we look at the system's room ahead of time.  While another
- * segment might not fit, or would leave too little for the server's own use, the heap is "sealed":
- * DSA is told not to grow it, and an allocation that finds no place fails cleanly.  That lowers the
- * limit to somewhat below what is in use, until the system has room again.
+ * The heap is a DSA, which grows by dynamic shared memory segments.  If the operating system
+ * refuses a segment, DSA raises an error with its locks held, whatever the flags.  So this file
+ * checks the system's free space ahead of time.  While another segment might not fit, or would
+ * leave too little for the server's own use, the heap is "sealed": DSA is told not to grow it, and
+ * an allocation that finds no place fails cleanly.  Such a failure lowers the limit to somewhat
+ * below what is in use, until the system has room again.
  */
 #include "postgres.h"
 
@@ -34,24 +35,26 @@
 /* The limit is two thirds of the system's room, or half if that is smaller than this. */
 #define SMALL_SYSTEM_SIZE (256 * MB)
 
-/* A process looks at the system again whenever it has allocated this much. */
-#define LOOK_INTERVAL (MB / 4)
+/* A process checks the system's free space again whenever it has allocated this much. */
+#define CHECK_INTERVAL (MB / 4)
 
 /* DSA serves larger requests in whole pages. */
 #define LARGEST_SIZE_CLASS 8192
 #define HEAP_PAGE_SIZE 4096
 
+/* Serial numbers start from the clock, scaled so that no run of the server can overtake it. */
 #define SERIALS_PER_MICROSECOND 16
 
 #define NO_ROOM "out of shared memory for subscriptions and channels"
 
+/* In fixed shared memory, followed by the heap's first segment. */
 typedef struct SharedState
 {
 	int tranches[NUM_TRANCHES];
-	pg_atomic_uint64 usage[NUM_ACCOUNTS];
-	pg_atomic_uint64 ceiling;	/* how much the system has room for */
-	dsa_pointer_atomic reserve; /* invalid while it is given up */
-	pg_atomic_uint64 serial;
+	pg_atomic_uint64 usage[NUM_ACCOUNTS]; /* bytes */
+	pg_atomic_uint64 ceiling;			  /* how much the system has room for */
+	dsa_pointer_atomic reserve;			  /* RESERVE_SIZE bytes, or invalid while given up */
+	pg_atomic_uint64 serial;			  /* the next result of shmem_next_serial() */
 } SharedState;
 
 static const char *const tranche_names[NUM_TRANCHES] = {
@@ -75,6 +78,7 @@ shmem_size(void)
 	return MAXALIGN(sizeof(SharedState)) + FIRST_SEGMENT_SIZE;
 }
 
+/* Create or find the heap, and register the tranches.  The caller holds AddinShmemInitLock. */
 void
 shmem_startup(void)
 {
@@ -102,6 +106,7 @@ shmem_startup(void)
 		LWLockRegisterTranche(shared->tranches[i], tranche_names[i]);
 }
 
+/* True if the library is in shared_preload_libraries.  Otherwise there is no shared memory. */
 bool
 shmem_is_preloaded(void)
 {
@@ -134,7 +139,7 @@ shmem_init_lock(LWLock *lock, Tranche tranche)
 	LWLockInitialize(lock, shared->tranches[tranche]);
 }
 
-/* DSA has about four size classes for each doubling. */
+/* Estimate what an allocation really takes.  DSA has about four size classes for each doubling. */
 Size
 shmem_footprint(Size size)
 {
@@ -154,6 +159,7 @@ heap_usage(void)
 	return shmem_usage(ACCOUNT_SUBSCRIPTIONS) + shmem_usage(ACCOUNT_QUEUES);
 }
 
+/* Lower the ceiling to this many bytes, but not below LOWEST_CEILING. */
 static void
 lower_ceiling(int64 bytes)
 {
@@ -162,8 +168,9 @@ lower_ceiling(int64 bytes)
 }
 
 /*
- * Seal or unseal the heap, with an allocation of this size in view, and return whether it may
- * grow.  DSA's next segment is at most two thirds as large as a heap that is full.
+ * Seal or unseal the heap, according to whether the system has room for the next segment, and
+ * update the ceiling.  "size" is the allocation that is about to be made.  Returns whether the heap
+ * may grow.  DSA's next segment is at most two thirds as large as a heap that is full.
  */
 static bool
 adjust_seal(Size size)
@@ -181,16 +188,19 @@ adjust_seal(Size size)
 	return may_grow;
 }
 
-/* Returns an invalid pointer if the heap has no place for it, and may not grow. */
+/*
+ * Allocate without charging an account.  Returns an invalid pointer, and lowers the ceiling, if the
+ * heap has no place for the allocation and may not grow.
+ */
 static dsa_pointer
 allocate(Size size)
 {
-	static Size since_look;
+	static Size since_check;
 	dsa_pointer pointer;
 
-	if ((since_look += size) >= LOOK_INTERVAL)
+	if ((since_check += size) >= CHECK_INTERVAL)
 	{
-		since_look = 0;
+		since_check = 0;
 		(void) adjust_seal(size);
 	}
 	pointer = dsa_allocate_extended(shmem_heap, size, DSA_ALLOC_HUGE | DSA_ALLOC_NO_OOM);
@@ -203,7 +213,7 @@ allocate(Size size)
 	return pointer;
 }
 
-/* Set the reserve aside, unless it is already.  Returns false if there is no room for it. */
+/* Set the reserve aside, unless that has been done.  Returns false if there is no room for it. */
 static bool
 take_reserve(void)
 {
@@ -219,6 +229,7 @@ take_reserve(void)
 	return true;
 }
 
+/* Return the reserve to the heap, unless another process has done so. */
 static void
 give_up_reserve(void)
 {
@@ -229,7 +240,7 @@ give_up_reserve(void)
 		dsa_free(shmem_heap, pointer);
 }
 
-/* Bring the limit up to date with the system's room, which others take from too. */
+/* Bring the limit up to date with the system's free space, which other programs use too. */
 void
 shmem_look_at_system(void)
 {
@@ -237,7 +248,7 @@ shmem_look_at_system(void)
 	(void) take_reserve();
 }
 
-/* Returns an invalid pointer if the system has no room. */
+/* Allocate and charge an account.  Returns an invalid pointer if the system has no room. */
 dsa_pointer
 shmem_try_alloc(Account account, Size size)
 {
@@ -248,7 +259,10 @@ shmem_try_alloc(Account account, Size size)
 	return pointer;
 }
 
-/* If need be this takes the reserve, and then the room that was left for the server. */
+/*
+ * Allocate and charge an account.  If the heap is full and sealed, this uses the reserve, and then
+ * the space that was left for the server.  It raises an error only if the system refuses that too.
+ */
 dsa_pointer
 shmem_alloc(Account account, Size size)
 {
@@ -278,6 +292,7 @@ shmem_alloc0(Account account, Size size)
 	return pointer;
 }
 
+/* Free an allocation.  The account and the size must be those that it was made with. */
 void
 shmem_free(Account account, dsa_pointer pointer, Size size)
 {
@@ -285,6 +300,7 @@ shmem_free(Account account, dsa_pointer pointer, Size size)
 	shmem_charge(account, -(int64) shmem_footprint(size));
 }
 
+/* Copy bytes into the heap, for another process to read. */
 SharedBytes
 shmem_copy_bytes(const void *data, Size size)
 {
@@ -294,6 +310,7 @@ shmem_copy_bytes(const void *data, Size size)
 	return bytes;
 }
 
+/* Free the bytes, if there are any, and leave *bytes empty. */
 void
 shmem_free_bytes(SharedBytes *bytes)
 {
@@ -302,6 +319,7 @@ shmem_free_bytes(SharedBytes *bytes)
 	*bytes = (SharedBytes){InvalidDsaPointer};
 }
 
+/* Add to an account, or with a negative number subtract from it. */
 void
 shmem_charge(Account account, int64 bytes)
 {
@@ -349,8 +367,9 @@ shmem_refuse_room(void)
 }
 
 /*
- * Raise that error unless the heap can grow by this much, so that the caller does not fail half
- * way.  The reserve vouches for small allocations.  A map that grows needs twice its growth.
+ * Call shmem_refuse_room() unless the heap can grow by this much, so that the caller does not fail
+ * half way through its work.  The reserve is enough for small allocations.  Larger ones are tried
+ * at twice their size, because a map that grows needs its old and its new slots at once.
  */
 void
 shmem_require_heap(Size size)
@@ -366,7 +385,7 @@ shmem_require_heap(Size size)
 	dsa_free(shmem_heap, trial);
 }
 
-/* Is this the message of that error? */
+/* True if this is the message of the error from shmem_refuse_room(). */
 bool
 shmem_refused_room(const char *message)
 {
@@ -374,8 +393,9 @@ shmem_refused_room(const char *message)
 }
 
 /*
- * Is that error likely to pass?  It is if the caller has memory that is about to be freed, or if
- * backlogs have filled the heap, since decoders shed those.
+ * True if the message is that of shmem_refuse_room() and a retry is likely to succeed: either the
+ * caller has memory that is about to be freed, or backlogs have filled the heap, and decoders will
+ * discard those.
  */
 bool
 shmem_may_find_room(const char *message, bool freeing)
@@ -384,6 +404,7 @@ shmem_may_find_room(const char *message, bool freeing)
 		   (freeing || (shmem_excess() > 0 && shmem_usage(ACCOUNT_QUEUES) > shmem_limit() / 4));
 }
 
+/* A number that is greater than all before it, even across restarts of the server. */
 uint64
 shmem_next_serial(void)
 {

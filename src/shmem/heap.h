@@ -2,11 +2,11 @@
  * heap.h
  *	  The shared heap, and the accounts that hold it to its limit.
  *
- * The limit is pushidx.max_memory, or less if the system has no room for that.
- * shmem_alloc() counts but never refuses: what must happen, such as queueing a
- * reset, must not fail for want of room.  Those who can be refused ask first (see
- * live/channel/room.h) or use shmem_try_alloc(); decoders shed backlogs while there is
- * any shmem_excess().
+ * The limit is pushidx.max_memory, or less if the operating system has no room for that much.
+ * shmem_alloc() counts memory but does not enforce the limit, because some things, such as queueing
+ * a reset, must not fail for want of room.  Callers that can be refused check first (see
+ * live/channel/room.h) or use shmem_try_alloc().  Decoders discard backlogs while shmem_excess() is
+ * positive.  Nothing here needs a lock from the caller.
  */
 #ifndef PUSHIDX_SHMEM_HEAP_H
 #define PUSHIDX_SHMEM_HEAP_H
@@ -14,15 +14,17 @@
 #include "storage/lwlock.h"
 #include "utils/dsa.h"
 
+/* What bytes are counted under.  The first two accounts together are held to the heap's limit. */
 typedef enum Account
 {
 	ACCOUNT_SUBSCRIPTIONS, /* subscriptions, guards and channels */
-	ACCOUNT_QUEUES,		   /* what is in transit: events, batches, load orders */
+	ACCOUNT_QUEUES,		   /* what is in transit: events, command lists, load plans */
 	ACCOUNT_SPOOL		   /* files on disk */
 } Account;
 
 #define NUM_ACCOUNTS (ACCOUNT_SPOOL + 1)
 
+/* The tranches of our LWLocks, which name their wait events. */
 typedef enum Tranche
 {
 	TRANCHE_HEAP,
@@ -32,6 +34,7 @@ typedef enum Tranche
 
 #define NUM_TRANCHES (TRANCHE_QUEUE + 1)
 
+/* NULL until this process has called shmem_attach(). */
 extern dsa_area *shmem_heap;
 
 extern Size shmem_size(void);
@@ -61,7 +64,6 @@ typedef struct SharedBytes
 extern SharedBytes shmem_copy_bytes(const void *data, Size size);
 extern void shmem_free_bytes(SharedBytes *bytes);
 
-/* What an allocation of this size really takes. */
 extern Size shmem_footprint(Size size);
 
 extern void shmem_charge(Account account, int64 bytes);
@@ -74,7 +76,6 @@ extern void shmem_refuse_room(void);
 extern bool shmem_refused_room(const char *message);
 extern bool shmem_may_find_room(const char *message, bool freeing);
 
-/* A number that rises, from one start of the server to the next too. */
 extern uint64 shmem_next_serial(void);
 
 #endif /* PUSHIDX_SHMEM_HEAP_H */

@@ -8,9 +8,10 @@
 
 #include "shmem/intern.h"
 
-/* No user's header is larger. */
+/* No caller's header may be larger than this. */
 #define MAX_HEADER_SIZE 128
 
+/* Like intern_find(), for a caller that has the hash already. */
 static dsa_pointer
 find_hashed(const InternTable *table, uint64 hash, const void *data, Size size)
 {
@@ -25,13 +26,14 @@ find_hashed(const InternTable *table, uint64 hash, const void *data, Size size)
 	return InvalidDsaPointer;
 }
 
+/* The object with these bytes, or an invalid pointer.  This takes no reference. */
 dsa_pointer
 intern_find(const InternTable *table, const void *data, Size size)
 {
 	return find_hashed(table, hash_bytes_extended(data, size, 0), data, size);
 }
 
-/* Take a reference to these bytes.  The object is new if its refcount is 1. */
+/* Find or make the object with these bytes, and take a reference.  It is new if refcount is 1. */
 dsa_pointer
 intern_acquire(InternTable *table, Size header_size, const void *data, Size size)
 {
@@ -57,6 +59,7 @@ intern_acquire(InternTable *table, Size header_size, const void *data, Size size
 	return pointer;
 }
 
+/* Drop a reference, and free the object if that was the last. */
 void
 intern_release(InternTable *table, dsa_pointer pointer)
 {
@@ -70,6 +73,7 @@ intern_release(InternTable *table, dsa_pointer pointer)
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, pointer, size);
 }
 
+/* The memory that the table and its objects take. */
 Size
 intern_bytes(const InternTable *table)
 {

@@ -2,27 +2,29 @@
  * intern.h
  *	  Reference-counted byte strings in the shared heap, each stored once.
  *
- * An interned object is a header, which starts with Interned and is zeroed for
- * its user's own fields, followed by the bytes that identify it.  A zeroed
- * InternTable is empty, and the caller locks.
+ * An interned object is a header followed by the bytes that identify it.  The header starts with
+ * Interned, and the rest of it is for the caller's own fields, which start out zero.  A zeroed
+ * InternTable is empty.  The caller does the locking.
  */
 #ifndef PUSHIDX_SHMEM_INTERN_H
 #define PUSHIDX_SHMEM_INTERN_H
 
 #include "shmem/shared_map.h"
 
+/* The start of every interned object. */
 typedef struct Interned
 {
-	uint64 hash;
+	uint64 hash; /* of the bytes */
 	uint32 refcount;
-	uint32 header_size;
+	uint32 header_size; /* the offset of the bytes */
 	Size data_size;
 } Interned;
 
+/* A set of interned objects. */
 typedef struct InternTable
 {
 	SharedMap objects; /* by hash */
-	Size bytes;		   /* of the objects */
+	Size bytes;		   /* memory taken by the objects */
 } InternTable;
 
 static inline void *

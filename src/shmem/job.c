@@ -8,6 +8,7 @@
 
 #include "shmem/job.h"
 
+/* The job's name, as users see it in the workers view and in messages. */
 const char *
 job_name(Job job)
 {
@@ -16,9 +17,13 @@ job_name(Job job)
 		[JOB_WRITE] = "applier",	[JOB_VACUUM] = "vacuumer", [JOB_RULES] = "rule worker",
 	};
 
-	return names[Min(job, JOB_RULES)];
+	return names[job_kind(job)];
 }
 
+/*
+ * Request a round of a job, and return the request's number.  This wakes the job's worker, or else
+ * the decoder, which starts a worker.  If there is no decoder either, the launcher starts one.
+ */
 uint64
 job_request(Job job)
 {
@@ -35,19 +40,21 @@ job_request(Job job)
 	return request;
 }
 
+/* True if a request for the job is pending. */
 bool
 job_is_due(Job job)
 {
 	return request_is_pending(&database->jobs[job].request);
 }
 
-/* After drop_slot() there is no decoder to start a worker. */
+/* The RequestPatience of job_await().  After drop_slot() there is no decoder to start a worker. */
 static TimestampTz
 job_patience(TimestampTz deadline, void *arg)
 {
 	return database_status(database).suspended ? DT_NOBEGIN : deadline;
 }
 
+/* Wait for a request to be completed.  Returns false at the deadline, or if no worker can come. */
 bool
 job_await(Job job, uint64 request, TimestampTz deadline)
 {
@@ -55,6 +62,7 @@ job_await(Job job, uint64 request, TimestampTz deadline)
 						job_patience, NULL);
 }
 
+/* Complete the requests up to this number, end the job's stall, and wake those who wait. */
 void
 job_complete(Job job, uint64 request)
 {
@@ -68,7 +76,7 @@ job_complete(Job job, uint64 request)
 	ConditionVariableBroadcast(&database->progress);
 }
 
-/* Record why the job is not done. */
+/* Record why the job is not done: its worker has failed, or the decoder could not start one. */
 void
 job_set_error(Job job, StallCause cause, const char *message)
 {
@@ -80,7 +88,7 @@ job_set_error(Job job, StallCause cause, const char *message)
 	SpinLockRelease(&database->mutex);
 }
 
-/* It shows as the last error, but is no failure. */
+/* Show a message as the job's last error, without counting a failure.  "" clears it. */
 void
 job_set_note(Job job, const char *message)
 {
@@ -91,6 +99,7 @@ job_set_note(Job job, const char *message)
 	SpinLockRelease(&database->mutex);
 }
 
+/* A consistent copy of the status of the job's worker. */
 WorkerStatus
 job_status(Job job)
 {

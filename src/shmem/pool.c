@@ -2,8 +2,9 @@
  * pool.c
  *	  Sharing max_worker_processes among the workers of all databases.
  *
- * Nothing here needs cleaning up after a process that has gone: a request lapses unless it is
- * repeated, and so does the place of a worker that never starts.
+ * The pool has no queue of waiters, only the oldest for each tenure, so nothing needs cleaning up
+ * after a process that has gone.  A waiter lapses unless it keeps asking, and so does the entry of
+ * a worker that was registered and never starts.
  */
 #include "postgres.h"
 
@@ -17,35 +18,36 @@
 #include "shmem/heap.h"
 #include "shmem/pool.h"
 
-#define REQUEST_LAPSE_MS 250
+#define WAITER_LAPSE_MS 250
 #define START_LAPSE_MS 2000
 
 /* The tenures of the workers that take turns. */
 #define NUM_TURN_TENURES TENURE_RESIDENT
 
-typedef struct Request
+/* A process that has asked for a worker and been refused. */
+typedef struct Waiter
 {
-	TimestampTz since;
-	TimestampTz lapses_at;
-} Request;
+	TimestampTz since;	   /* when it first asked */
+	TimestampTz lapses_at; /* when it is forgotten, unless it asks again */
+} Waiter;
 
 /* A worker that takes turns. */
 typedef struct Member
 {
 	Tenure tenure;
 	int pid;					/* zero until it has joined */
-	TimestampTz expected_until; /* while it has only been registered */
+	TimestampTz expected_until; /* until it has joined: when the entry lapses */
 } Member;
 
-/* Lock order: Pool.lock, then the server's own locks. */
+/* The shared state, all under Pool.lock.  Lock order: Pool.lock, then the server's own locks. */
 typedef struct Pool
 {
 	LWLock lock;
-	ConditionVariable bell;
-	TimestampTz load_left_at; /* when a worker of TENURE_LOAD last left */
+	ConditionVariable wanted_cv; /* broadcast whenever a worker is refused */
+	TimestampTz load_left_at;	 /* when a worker of TENURE_LOAD last left */
 
-	/* For each tenure, who is next.  All must be next for TENURE_BRIEF too, to get a process. */
-	Request oldest[NUM_TURN_TENURES];
+	/* Who is next for each tenure.  To get a process, one must be next for TENURE_BRIEF too. */
+	Waiter oldest[NUM_TURN_TENURES];
 	Member members[FLEXIBLE_ARRAY_MEMBER]; /* max_worker_processes of them */
 } Pool;
 
@@ -53,7 +55,7 @@ typedef struct Pool
 typedef struct Usage
 {
 	int members[NUM_TURN_TENURES];
-	int parallel;
+	int parallel;  /* workers of parallel queries */
 	int residents; /* the rest: launchers, decoders, and the workers of other modules */
 } Usage;
 
@@ -66,6 +68,7 @@ pool_shmem_size(void)
 	return offsetof(Pool, members) + max_worker_processes * sizeof(Member);
 }
 
+/* Create or find the pool.  The caller holds AddinShmemInitLock. */
 void
 pool_shmem_startup(void)
 {
@@ -76,7 +79,7 @@ pool_shmem_startup(void)
 		return;
 	memset(pool, 0, pool_shmem_size());
 	shmem_init_lock(&pool->lock, TRANCHE_DATABASE);
-	ConditionVariableInit(&pool->bell);
+	ConditionVariableInit(&pool->wanted_cv);
 }
 
 static bool
@@ -85,6 +88,7 @@ is_in_use(const Member *member, TimestampTz now)
 	return member->pid != 0 || member->expected_until > now;
 }
 
+/* A free entry of Pool.members, or NULL. */
 static Member *
 find_unused(TimestampTz now)
 {
@@ -103,7 +107,10 @@ is_member(int pid)
 	return false;
 }
 
-/* The server does not show its list of workers, so this estimates it from the processes. */
+/*
+ * Count the worker processes by use.  The server does not expose its list of workers, so this is an
+ * estimate from the PGPROCs.  The caller holds Pool.lock.
+ */
 static Usage
 measure_usage(TimestampTz now)
 {
@@ -127,7 +134,7 @@ measure_usage(TimestampTz now)
 	return usage;
 }
 
-/* The processes that are free, or held for less than this tenure. */
+/* The number of processes that are free, or held for a briefer tenure than this one. */
 static int
 room_for(Tenure tenure, const Usage *usage)
 {
@@ -151,16 +158,21 @@ has_room(Tenure tenure, TimestampTz now)
 	return room_for(tenure, &usage) > Min(usage.members[tenure], (int) tenure);
 }
 
-/* Take the place of the oldest request, unless an older one is still being repeated. */
+/* Become the oldest waiter, and return true, unless an older one is still asking. */
 static bool
-become_next(Request *oldest, TimestampTz since, TimestampTz now)
+become_next(Waiter *oldest, TimestampTz since, TimestampTz now)
 {
 	if (oldest->lapses_at > now && oldest->since < since)
 		return false;
-	*oldest = (Request){since, TimestampTzPlusMilliseconds(now, REQUEST_LAPSE_MS)};
+	*oldest = (Waiter){since, TimestampTzPlusMilliseconds(now, WAITER_LAPSE_MS)};
 	return true;
 }
 
+/*
+ * Register a worker with the postmaster, if it is the caller's turn and a process is free.  The
+ * caller has been asking for this worker since the given time.  Returns NULL if it has to ask
+ * again.
+ */
 BackgroundWorkerHandle *
 pool_register(BackgroundWorker *worker, Tenure tenure, TimestampTz since)
 {
@@ -175,14 +187,14 @@ pool_register(BackgroundWorker *worker, Tenure tenure, TimestampTz since)
 		become_next(&pool->oldest[TENURE_BRIEF], since, now) &&
 		RegisterDynamicBackgroundWorker(worker, &handle))
 	{
-		pool->oldest[queue] = pool->oldest[TENURE_BRIEF] = (Request){0};
+		pool->oldest[queue] = pool->oldest[TENURE_BRIEF] = (Waiter){0};
 		if (tenure != TENURE_RESIDENT && (member = find_unused(now)) != NULL)
 			*member = (Member){tenure, 0, TimestampTzPlusMilliseconds(now, START_LAPSE_MS)};
 	}
 	LWLockRelease(&pool->lock);
 
 	if (handle == NULL)
-		ConditionVariableBroadcast(&pool->bell);
+		ConditionVariableBroadcast(&pool->wanted_cv);
 	return handle;
 }
 
@@ -197,6 +209,7 @@ current_usage(void)
 	return usage;
 }
 
+/* True if parallel queries could take every free process, leaving none of ours that gives way. */
 bool
 pool_needs_reserve(void)
 {
@@ -207,6 +220,7 @@ pool_needs_reserve(void)
 		   room <= max_parallel_workers;
 }
 
+/* True if one more worker of TENURE_LONG would still leave a process for each tenure. */
 bool
 pool_has_plenty(void)
 {
@@ -215,7 +229,11 @@ pool_has_plenty(void)
 	return room_for(TENURE_LONG, &usage) > NUM_TURN_TENURES;
 }
 
-/* The lock's holder may well be waiting for the starved one, unseen by the deadlock detector. */
+/*
+ * True if this worker is waiting for a lock while somebody has waited too long for a process.  The
+ * worker should then give up, since the lock's holder may be waiting for that process, and the
+ * deadlock detector cannot see that.
+ */
 bool
 pool_is_held_up_by(int pid)
 {
@@ -233,6 +251,7 @@ pool_is_held_up_by(int pid)
 	return starved;
 }
 
+/* When a worker of TENURE_LOAD last held a process, which may be now. */
 TimestampTz
 pool_last_load(void)
 {
@@ -247,8 +266,9 @@ pool_last_load(void)
 	return last;
 }
 
+/* Exit callback of a worker that has joined. */
 static void
-leave(int code, Datum arg)
+leave_pool(int code, Datum arg)
 {
 	LWLockAcquire(&pool->lock, LW_EXCLUSIVE);
 	if (my_member->tenure == TENURE_LOAD)
@@ -257,7 +277,10 @@ leave(int code, Datum arg)
 	LWLockRelease(&pool->lock);
 }
 
-/* Take the place that pool_register() has kept, or another if that has lapsed. */
+/*
+ * Count this worker as a member until it exits.  It takes the entry that pool_register() has kept,
+ * or another if that has lapsed.  A second call does nothing.
+ */
 void
 pool_join(Tenure tenure)
 {
@@ -274,10 +297,10 @@ pool_join(Tenure tenure)
 		*my_member = (Member){tenure, MyProcPid};
 	LWLockRelease(&pool->lock);
 	if (my_member != NULL)
-		on_shmem_exit(leave, 0);
+		on_shmem_exit(leave_pool, 0);
 }
 
-/* Is somebody waiting who would gain by this worker's leaving? */
+/* True if somebody is waiting for a process, and would gain by this worker's exit. */
 bool
 pool_is_wanted(void)
 {
@@ -292,8 +315,9 @@ pool_is_wanted(void)
 	return wanted;
 }
 
+/* An idle worker sleeps on this, to be woken when pool_is_wanted() may have become true. */
 ConditionVariable *
 pool_cv(void)
 {
-	return &pool->bell;
+	return &pool->wanted_cv;
 }

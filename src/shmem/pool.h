@@ -2,12 +2,12 @@
  * pool.h
  *	  Sharing max_worker_processes among the workers of all databases.
  *
- * There can be more work than there are processes, so workers take turns.  Whoever finds no
- * process free asks again every POOL_RETRY_MS, and the one that has asked for longest is served
- * first.  Meanwhile the pool is "wanted", and workers leave as soon as they can.
+ * There can be more work than there are processes, so workers take turns.  Whoever cannot start a
+ * worker asks again every POOL_RETRY_MS, and the one that has been asking for longest is served
+ * first.  Meanwhile pool_is_wanted() is true, and running workers exit as soon as they can.
  *
- * A worker cannot leave in the middle of a load or a rebuild.  So those that do such work are kept
- * from the last free processes, which remain for the jobs that every event depends on.
+ * A worker cannot exit in the middle of a load or a rebuild.  So workers that do such work may not
+ * take the last free processes, which remain for the jobs that every event depends on.
  */
 #ifndef PUSHIDX_SHMEM_POOL_H
 #define PUSHIDX_SHMEM_POOL_H
@@ -18,39 +18,33 @@
 
 #define POOL_RETRY_MS 10
 
-/* Taking turns does not explain a longer wait. */
+/* A longer wait than this means that max_worker_processes is too low. */
 #define POOL_STARVED_MS 2000
 
-/* How long a worker may keep its process when it is wanted. */
+/*
+ * How long a worker may keep its process once another needs it.  The order matters: pool.c indexes
+ * arrays by tenure, and sums over all tenures that are longer or briefer than a given one.
+ */
 typedef enum Tenure
 {
 	TENURE_BRIEF,	/* for a moment */
 	TENURE_LOAD,	/* until a query ends */
 	TENURE_LONG,	/* until a table has been worked through */
-	TENURE_RESIDENT /* for good; it takes no turns */
+	TENURE_RESIDENT /* indefinitely; such a worker does not take turns */
 } Tenure;
 
 extern Size pool_shmem_size(void);
 extern void pool_shmem_startup(void);
 
-/* Register a worker that has been asked for since the given time.  NULL if it has to wait. */
+/* For those that start workers, or report on them. */
 extern BackgroundWorkerHandle *pool_register(BackgroundWorker *worker, Tenure tenure,
 											 TimestampTz since);
-
-/* Could parallel queries take every free process, and leave no worker of ours to give way? */
 extern bool pool_needs_reserve(void);
-
-/*
- * For work that can be put off.  Would one more worker of TENURE_LONG leave a process for each
- * tenure?  Is this worker only waiting for a lock, while somebody is starved of a process?
- */
 extern bool pool_has_plenty(void);
 extern bool pool_is_held_up_by(int pid);
-
-/* When a worker of TENURE_LOAD last held a process, which may be now. */
 extern TimestampTz pool_last_load(void);
 
-/* For the worker.  The condition variable is broadcast when the pool becomes wanted. */
+/* For the worker. */
 extern void pool_join(Tenure tenure);
 extern bool pool_is_wanted(void);
 extern ConditionVariable *pool_cv(void);

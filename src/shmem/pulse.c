@@ -29,6 +29,7 @@ read_clock(void)
 	return (uint32) (INSTR_TIME_GET_MICROSEC(now) / 1000);
 }
 
+/* Write the time to this process's pulse, which must have been started. */
 void
 pulse_beat(void)
 {
@@ -42,6 +43,10 @@ beat_unless_stuck(void)
 		pulse_beat();
 }
 
+/*
+ * Beat every PULSE_INTERVAL_MS from now on.  The timer calls "is_stuck" in a signal handler, and
+ * skips the beat if that returns true.
+ */
 void
 pulse_start(Pulse *pulse, bool (*is_stuck)(void))
 {
@@ -59,6 +64,11 @@ handle_cpu_timer(SIGNAL_ARGS)
 	beat_unless_stuck();
 }
 
+/*
+ * Like pulse_start(), but the timer runs only while the process uses the CPU, so the caller must
+ * call pulse_beat() while it is idle.  This is for the decoder: with one of the server's timeouts
+ * active, the end of each decoded transaction would read the clock.
+ */
 void
 pulse_start_on_cpu(Pulse *pulse, bool (*is_stuck)(void))
 {
@@ -72,6 +82,7 @@ pulse_start_on_cpu(Pulse *pulse, bool (*is_stuck)(void))
 		elog(ERROR, "could not start a timer: %m");
 }
 
+/* How many milliseconds ago the last beat was.  Any process may ask. */
 uint32
 pulse_silence(const Pulse *pulse)
 {

@@ -14,6 +14,7 @@
 #include "port/atomics.h"
 #include "storage/condition_variable.h"
 
+/* A pair of counters in shared memory. */
 typedef struct Request
 {
 	pg_atomic_uint64 requested; /* the latest number; zero if none has been raised */
@@ -28,7 +29,7 @@ extern void request_complete(Request *request, uint64 number);
 extern bool request_wait(const Request *request, uint64 number, ConditionVariable *progress,
 						 TimestampTz deadline, RequestPatience patience, void *arg);
 
-/* This is safe in a signal handler. */
+/* Raise the request, and return its number.  This is safe in a signal handler. */
 static inline uint64
 request_raise(Request *request)
 {
@@ -52,12 +53,14 @@ request_latest(const Request *request)
 	return number;
 }
 
+/* True if a round that began after this number was raised has finished. */
 static inline bool
 request_is_complete(const Request *request, uint64 number)
 {
 	return pg_atomic_read_u64(unconstify(pg_atomic_uint64 *, &request->completed)) >= number;
 }
 
+/* True if some number has been raised and not yet completed. */
 static inline bool
 request_is_pending(const Request *request)
 {

@@ -2,20 +2,22 @@
  * shared_list.h
  *	  An intrusive doubly linked list in the shared heap.
  *
- * ilist.h cannot serve, because the heap lies at a different address in each
- * process.  Links point to the start of an element.  The caller locks.
+ * ilist.h cannot be used, because the heap lies at a different address in each process.  Links
+ * point to the start of an element.  The caller does the locking.
  */
 #ifndef PUSHIDX_SHMEM_SHARED_LIST_H
 #define PUSHIDX_SHMEM_SHARED_LIST_H
 
 #include "shmem/heap.h"
 
+/* Embedded in each element.  A pointer is invalid at the end of the list. */
 typedef struct SharedLink
 {
 	dsa_pointer prev;
 	dsa_pointer next;
 } SharedLink;
 
+/* The head of a list, which must be set up with shared_list_init(). */
 typedef struct SharedList
 {
 	dsa_pointer head;
@@ -36,6 +38,7 @@ shared_list_link(const SharedList *list, dsa_pointer element)
 	return (SharedLink *) ((char *) shmem_address(element) + list->link_offset);
 }
 
+/* The element after this one.  Invalid at the end of the list, or if the argument is invalid. */
 static inline dsa_pointer
 shared_list_next(const SharedList *list, dsa_pointer element)
 {
@@ -75,7 +78,7 @@ shared_list_delete(SharedList *list, dsa_pointer element)
 	list->count--;
 }
 
-/* Declares the dsa_pointer "element".  The body may delete that element. */
+/* Loop over a list, declaring the dsa_pointer "element".  The body may delete that element. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define shared_list_foreach(element, list)                                                         \
 	for (dsa_pointer element = (list)->head, element##_next = shared_list_next(list, element);     \

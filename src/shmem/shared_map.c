@@ -1,11 +1,14 @@
 /*
  * shared_map.c
- *	  Open addressing with linear probing.  Deletion closes the gap it leaves,
- *	  so there are no tombstones and churn does not slow the table down.
+ *	  A hash table from 64-bit keys to nonzero 64-bit values, in the shared heap.
+ *
+ * It uses open addressing with linear probing.  A key's "home" is the slot where its probe starts,
+ * and a "run" is a sequence of occupied slots.  Deletion closes the gap that it leaves, so there
+ * are no tombstones and churn does not slow the table down.
  *
  * In a large table each probe misses the CPU's cache and its TLB.  So the slots are followed by
- * summaries, a 32nd of their size, which turn most absent keys away.  Each is a one-word Bloom
- * filter of the keys that have their homes in one group of slots.
+ * summaries, a 32nd of their size, which rule out most absent keys.  Each summary is a one-word
+ * Bloom filter of the keys that have their homes in one group of slots.
  */
 #include "postgres.h"
 
@@ -34,22 +37,26 @@ summary_of(const SharedMap *map, SharedMapEntry *slots, uint32 home)
 	return (Summary *) (slots + map->capacity) + home / GROUP_SLOTS;
 }
 
-/* From bits of the hash that its home does not depend on. */
+/* The three bits that a key sets in a summary.  They come from the hash's top, unlike its home. */
 static inline Summary
-marks_of(uint64 key)
+summary_bits(uint64 key)
 {
 	uint64 hash = hash_mix(key);
 
 	return 1U << (hash >> 59) | 1U << (hash >> 54 & 31) | 1U << (hash >> 49 & 31);
 }
 
+/* False if the summary shows that the key is absent. */
 static inline bool
 may_hold(const SharedMap *map, SharedMapEntry *slots, uint64 key)
 {
-	return (marks_of(key) & ~*summary_of(map, slots, home_slot(map, key))) == 0;
+	return (summary_bits(key) & ~*summary_of(map, slots, home_slot(map, key))) == 0;
 }
 
-/* A group's entries lie in it, or in the run that leads out of it. */
+/*
+ * Recompute the summary of the group that contains this home, after a deletion.  The group's
+ * entries lie in the group itself, or in the run that leads out of it.
+ */
 static void
 summarize(const SharedMap *map, SharedMapEntry *slots, uint32 home)
 {
@@ -63,7 +70,7 @@ summarize(const SharedMap *map, SharedMapEntry *slots, uint32 home)
 		if (entry->value == 0 && slot >= first + GROUP_SLOTS - 1)
 			break;
 		if (entry->value != 0 && home_slot(map, entry->key) - first < GROUP_SLOTS)
-			summary |= marks_of(entry->key);
+			summary |= summary_bits(entry->key);
 	}
 	*summary_of(map, slots, home) = summary;
 }
@@ -81,6 +88,7 @@ capacity_for(uint64 count)
 	return capacity;
 }
 
+/* The first entry with this key from "slot" to the end of its run, or NULL. */
 static SharedMapEntry *
 probe(const SharedMap *map, SharedMapEntry *slots, uint32 slot, uint64 key)
 {
@@ -95,12 +103,13 @@ probe(const SharedMap *map, SharedMapEntry *slots, uint32 slot, uint64 key)
 	}
 }
 
+/* Put an entry in the first free slot from its home on.  The caller updates the count. */
 static void
 place(const SharedMap *map, SharedMapEntry *slots, SharedMapEntry entry)
 {
 	uint32 slot = home_slot(map, entry.key);
 
-	*summary_of(map, slots, slot) |= marks_of(entry.key);
+	*summary_of(map, slots, slot) |= summary_bits(entry.key);
 	while (slots[slot].value != 0)
 		slot = (slot + 1) & (map->capacity - 1);
 	slots[slot] = entry;
@@ -121,7 +130,7 @@ move_entries(SharedMap *map, dsa_pointer pointer, uint32 capacity)
 	*map = moved;
 }
 
-/* Deleting must not fail, so the map stays as it is if the system has no room for a smaller. */
+/* Move to fewer slots.  Deleting must not fail, so this does nothing if the system has no room. */
 static void
 shrink(SharedMap *map)
 {
@@ -132,6 +141,7 @@ shrink(SharedMap *map)
 		move_entries(map, pointer, capacity);
 }
 
+/* Remove all entries, and free the map's memory. */
 void
 shared_map_clear(SharedMap *map)
 {
@@ -140,6 +150,7 @@ shared_map_clear(SharedMap *map)
 	*map = (SharedMap){InvalidDsaPointer};
 }
 
+/* The first entry with this key, or NULL. */
 SharedMapEntry *
 shared_map_find(const SharedMap *map, uint64 key)
 {
@@ -150,6 +161,10 @@ shared_map_find(const SharedMap *map, uint64 key)
 	return probe(map, slots, home_slot(map, key), key);
 }
 
+/*
+ * Start bringing these keys' entries into the CPU's cache, all at once.  Returns how many of the
+ * keys the map may hold, and lists their indexes in "held" unless that is NULL.
+ */
 int
 shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *held)
 {
@@ -175,7 +190,7 @@ shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *h
 	return nheld;
 }
 
-/* The next entry with the same key. */
+/* The next entry with the same key, or NULL. */
 SharedMapEntry *
 shared_map_find_next(const SharedMap *map, SharedMapEntry *entry)
 {
@@ -184,6 +199,7 @@ shared_map_find_next(const SharedMap *map, SharedMapEntry *entry)
 	return probe(map, slots, entry - slots + 1, entry->key);
 }
 
+/* Return each entry in turn, starting from *position = 0, and then NULL. */
 SharedMapEntry *
 shared_map_iterate(const SharedMap *map, uint32 *position)
 {
@@ -199,6 +215,7 @@ shared_map_iterate(const SharedMap *map, uint32 *position)
 	return NULL;
 }
 
+/* Make room, so that this many insertions allocate nothing and cannot fail. */
 void
 shared_map_reserve(SharedMap *map, uint32 more)
 {
@@ -210,6 +227,7 @@ shared_map_reserve(SharedMap *map, uint32 more)
 	move_entries(map, shmem_alloc(ACCOUNT_SUBSCRIPTIONS, bytes_for(capacity)), capacity);
 }
 
+/* Add an entry, even if the key is there already. */
 void
 shared_map_insert(SharedMap *map, uint64 key, uint64 value)
 {
@@ -219,7 +237,7 @@ shared_map_insert(SharedMap *map, uint64 key, uint64 value)
 	map->count++;
 }
 
-/* The entry must exist. */
+/* Remove the entry with this key and value, which must exist.  This cannot fail. */
 void
 shared_map_delete(SharedMap *map, uint64 key, uint64 value)
 {
@@ -251,6 +269,7 @@ shared_map_delete(SharedMap *map, uint64 key, uint64 value)
 		shrink(map);
 }
 
+/* Add to the counter under a key.  The map has an entry only while its counter is positive. */
 void
 shared_map_count(SharedMap *map, uint64 key, int delta)
 {
@@ -273,6 +292,7 @@ shared_map_get(const SharedMap *map, uint64 key)
 	return entry != NULL ? entry->value : 0;
 }
 
+/* The memory that the map takes. */
 Size
 shared_map_bytes(const SharedMap *map)
 {

@@ -2,9 +2,10 @@
  * shared_map.h
  *	  A hash table from 64-bit keys to nonzero 64-bit values, in the shared heap.
  *
- * dshash allocates for each entry and never shrinks.  This table costs 16.5 bytes
- * a slot, and gives all of them back when it empties.  A key may occur more than
- * once.  A zeroed SharedMap is empty, and the caller locks.
+ * dshash allocates for each entry and never shrinks.  This table costs 16.5 bytes a slot, and gives
+ * all of them back when it empties.  A key may occur more than once.  Entries move when the map
+ * changes, so a pointer to an entry is valid only until then.  A zeroed SharedMap is empty.  The
+ * caller does the locking.
  */
 #ifndef PUSHIDX_SHMEM_SHARED_MAP_H
 #define PUSHIDX_SHMEM_SHARED_MAP_H
@@ -19,25 +20,22 @@ typedef struct SharedMapEntry
 
 typedef struct SharedMap
 {
-	dsa_pointer slots;
-	uint32 capacity; /* zero, or a power of two */
-	uint32 count;
+	dsa_pointer slots; /* the entries, followed by their summaries */
+	uint32 capacity;   /* zero, or a power of two */
+	uint32 count;	   /* entries in use */
 } SharedMap;
 
-/* Entries move when the map changes, so a pointer to one lasts until then. */
 extern SharedMapEntry *shared_map_find(const SharedMap *map, uint64 key);
 extern SharedMapEntry *shared_map_find_next(const SharedMap *map, SharedMapEntry *entry);
+extern int shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *held);
 
-/* Each entry in turn, from *position = 0 until the result is NULL. */
 extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position);
 
-/* After reserving, that many insertions allocate nothing and cannot fail. */
 extern void shared_map_reserve(SharedMap *map, uint32 more);
 extern void shared_map_insert(SharedMap *map, uint64 key, uint64 value);
 extern void shared_map_delete(SharedMap *map, uint64 key, uint64 value);
 extern void shared_map_clear(SharedMap *map);
 
-/* The map as a set of counters, each of which is there while it is positive. */
 extern void shared_map_count(SharedMap *map, uint64 key, int delta);
 extern uint64 shared_map_get(const SharedMap *map, uint64 key);
 
@@ -52,11 +50,5 @@ hash_mix(uint64 value)
 	value = (value ^ (value >> 29)) * UINT64CONST(0xBF58476D1CE4E5B9);
 	return value ^ (value >> 32);
 }
-
-/*
- * Start bringing these keys' entries into the CPU's cache, all at once.  Returns how many of the
- * keys the map may hold, and lists their indexes in "held" unless that is NULL.
- */
-extern int shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size count, int *held);
 
 #endif /* PUSHIDX_SHMEM_SHARED_MAP_H */

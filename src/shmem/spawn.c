@@ -1,12 +1,13 @@
 /*
  * spawn.c
- *	  Starting background workers.
+ *	  Starting background workers, and the set-up that they all share.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "postmaster/interrupt.h"
+#include "storage/latch.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -17,7 +18,7 @@
 #define FIRST_DELAY_MS 50
 #define MAX_DOUBLINGS 7
 
-/* A caller that has not asked for this long has lost its place. */
+/* A caller that has not asked for this long loses its place in the pool's order. */
 #define PLACE_KEPT_MS 1000
 
 /* What a worker finds in bgw_extra. */
@@ -45,6 +46,7 @@ static const char *const overridden_settings[][2] = {
 static void (*note_error)(const ErrorData *error);
 static emit_log_hook_type next_emit_log;
 
+/* Describe a worker that can connect to a database once recovery is over, and is not restarted. */
 BackgroundWorker
 spawn_describe(const char *type, const char *function)
 {
@@ -61,6 +63,11 @@ spawn_describe(const char *type, const char *function)
 	return worker;
 }
 
+/*
+ * Start a worker, which gets the database's OID as its argument and "task" from spawn_task().  The
+ * caller's latch is set when the worker stops.  Returns false if the worker has to wait for a
+ * process; the caller then asks again within POOL_RETRY_MS or so, to keep its place.
+ */
 bool
 spawn_worker(Spawn *spawn, Tenure tenure, const char *type, const char *function, Oid database_oid,
 			 int64 task)
@@ -85,12 +92,14 @@ spawn_worker(Spawn *spawn, Tenure tenure, const char *type, const char *function
 	return spawn->handle != NULL;
 }
 
+/* True if the worker has been refused a process for longer than taking turns explains. */
 bool
 spawn_is_starved(const Spawn *spawn)
 {
 	return TimestampDifferenceExceeds(spawn->wanted_since, spawn->refused_at, POOL_STARVED_MS);
 }
 
+/* True if the last worker is starting or running. */
 bool
 spawn_is_running(Spawn *spawn)
 {
@@ -104,6 +113,7 @@ spawn_is_running(Spawn *spawn)
 	return spawn->handle != NULL;
 }
 
+/* How many more milliseconds to wait before starting a worker, after so many failures in a row. */
 long
 spawn_delay(const Spawn *spawn, int failures)
 {
@@ -115,6 +125,15 @@ spawn_delay(const Spawn *spawn, int failures)
 										   TimestampTzPlusMilliseconds(spawn->started_at, delay));
 }
 
+/* Set a worker's signal handlers, and let signals in.  SIGHUP asks for a reload. */
+void
+spawn_unblock_signals(pqsigfunc on_sigterm)
+{
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	pqsignal(SIGTERM, on_sigterm);
+	BackgroundWorkerUnblockSignals();
+}
+
 static Extra
 read_extra(void)
 {
@@ -124,12 +143,17 @@ read_extra(void)
 	return extra;
 }
 
+/*
+ * Join the pool.  spawn_connect() does this too, but a worker that may exit before it connects must
+ * call it first.
+ */
 void
 spawn_join_pool(void)
 {
 	pool_join(read_extra().tenure);
 }
 
+/* The number that was passed to spawn_worker() for this worker. */
 int64
 spawn_task(void)
 {
@@ -145,6 +169,7 @@ emit_log(ErrorData *error)
 		next_emit_log(error);
 }
 
+/* Pass each error that this worker logs to a function, except the one for being told to stop. */
 void
 spawn_watch_errors(void (*note)(const ErrorData *error))
 {
@@ -153,7 +178,7 @@ spawn_watch_errors(void (*note)(const ErrorData *error))
 	emit_log_hook = emit_log;
 }
 
-/* Not every version of the server has every setting. */
+/* Give a setting a value that no reload changes, if this version of the server has the setting. */
 void
 spawn_override(const char *name, const char *value)
 {
@@ -161,6 +186,7 @@ spawn_override(const char *name, const char *value)
 		SetConfigOption(name, value, PGC_SUSET, PGC_S_OVERRIDE);
 }
 
+/* Join the pool, connect as a superuser, and override the settings that were meant for sessions. */
 void
 spawn_connect(Oid database_oid, uint32 flags)
 {
@@ -170,11 +196,33 @@ spawn_connect(Oid database_oid, uint32 flags)
 	for (size_t i = 0; i < lengthof(overridden_settings); i++)
 		spawn_override(overridden_settings[i][0], overridden_settings[i][1]);
 
-	/* A worker starts with no value for this, and so none to go back to after another's. */
+	/* A worker starts with no value for this, and so could not go back after acting as a user. */
 	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
 					PGC_USERSET, PGC_S_SESSION);
 	CommitTransactionCommand();
 
 	/* The server ignores a reload until a worker has set its own handler. */
 	ConfigReloadPending = true;
+}
+
+/*
+ * Begin one iteration of a worker's main loop: switch to a memory context that lasts until the next
+ * call, reset the latch, and act on interrupts and on a pending reload of the configuration.
+ */
+void
+spawn_begin_round(void)
+{
+	static MemoryContext context;
+
+	if (context == NULL)
+		context = AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(context);
+	MemoryContextReset(context);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+	if (ConfigReloadPending)
+	{
+		ConfigReloadPending = false;
+		ProcessConfigFile(PGC_SIGHUP);
+	}
 }

@@ -1,10 +1,10 @@
 /*
  * worker_status.h
- *	  What other processes can see of a worker: who it is, and why its work stands still if it does.
+ *	  What other processes can see of a worker: its process, and why its work has stalled.
  *
- * The decoder, each job and each database's refits have one of these.  It is a plain value, which
- *its owner protects with a spinlock or an LWLock and which readers copy.  The workers view shows
- *it, and live/subscription/trouble.c tells waiting readers of it.
+ * The decoder, each job and each database's refits have a WorkerStatus.  It is a plain value, which
+ * its owner protects with a spinlock or an LWLock, and which readers copy.  The workers view shows
+ * it, and live/subscription/trouble.c reports its stall to readers that are waiting.
  */
 #ifndef PUSHIDX_SHMEM_WORKER_STATUS_H
 #define PUSHIDX_SHMEM_WORKER_STATUS_H
@@ -12,12 +12,13 @@
 #include "datatype/timestamp.h"
 #include "mb/pg_wchar.h"
 
-/* A value, so that it can be made first and then assigned under a spinlock. */
+/* An error's text, as a struct so that it can be built first and assigned under a spinlock. */
 typedef struct LastError
 {
 	char message[256];
 } LastError;
 
+/* Copy a message, cutting it at a character boundary if it is too long. */
 static inline LastError
 last_error_make(const char *message)
 {
@@ -34,24 +35,33 @@ last_error_is_set(const LastError *error)
 	return error->message[0] != '\0';
 }
 
-/* Unlike an error's text, a cause quotes no row, so anybody may hear of it. */
+/* Why work has stalled.  An error's text may quote a row, but a cause may be shown to any role. */
 typedef enum StallCause
 {
-	STALL_STOPPED, /* the worker was told to stop, or has yet to start */
-	STALL_NO_WORKER,
-	STALL_NO_SLOT,
+	STALL_STOPPED,	 /* the worker was told to stop, or has yet to start */
+	STALL_NO_WORKER, /* max_worker_processes is used up */
+	STALL_NO_SLOT,	 /* max_replication_slots is used up */
 	STALL_NO_MEMORY,
 	STALL_NO_DISK,
-	STALL_ERROR
+	STALL_ERROR /* any other error */
 } StallCause;
 
+/* True if a worker ran and failed, as opposed to being stopped or finding no process. */
+static inline bool
+stall_is_failure(StallCause cause)
+{
+	return cause != STALL_STOPPED && cause != STALL_NO_WORKER;
+}
+
+/* A period during which requested work has not been getting done. */
 typedef struct Stall
 {
 	TimestampTz since; /* zero while the work goes on */
 	StallCause cause;
-	TimestampTz tried_at; /* when a worker last started on it */
+	TimestampTz tried_at; /* when a worker last started on the work */
 } Stall;
 
+/* Start a stall, unless one has begun already. */
 static inline void
 stall_begin(Stall *stall, TimestampTz since)
 {
@@ -66,7 +76,9 @@ stall_end(Stall *stall)
 	stall->cause = STALL_STOPPED;
 }
 
-/* The server's SQLSTATEs alone do not tell shared memory from a disk, or slots from other limits.
+/*
+ * Classify an error.  The server's SQLSTATEs do not tell shared memory from a disk, or replication
+ * slots from other limits, so this also looks at the source file that raised the error.
  */
 static inline StallCause
 stall_cause_of(const ErrorData *error)
@@ -82,6 +94,7 @@ stall_cause_of(const ErrorData *error)
 	return STALL_ERROR;
 }
 
+/* The workers view shows these as "waiting", "starting", "running" and "paused". */
 typedef enum WorkerState
 {
 	WORKER_ABSENT,
@@ -92,26 +105,26 @@ typedef enum WorkerState
 
 typedef struct WorkerStatus
 {
-	int pid; /* zero if it is absent, unless the launcher stands in for a decoder */
+	int pid; /* zero if absent, unless the launcher stands in for a decoder */
 	WorkerState state;
 	int failures; /* in a row; the next worker is started later after each */
 	LastError last_error;
 	Stall stall;
 } WorkerStatus;
 
+/* True if the worker is there, and past WORKER_STARTING. */
 static inline bool
 worker_has_started(const WorkerStatus *status)
 {
 	return status->state == WORKER_RUNNING || status->state == WORKER_PAUSED;
 }
 
-/* Record why the work is not done.  A lack of processes is no failure, and delays no further try.
- */
+/* Record why the work is not done.  A lack of processes is no failure, so it delays no retry. */
 static inline void
 worker_note_error(WorkerStatus *status, StallCause cause, const LastError *error, TimestampTz now)
 {
 	status->last_error = *error;
-	status->failures += cause != STALL_NO_WORKER;
+	status->failures += stall_is_failure(cause);
 	stall_begin(&status->stall, now);
 	status->stall.cause = cause;
 }

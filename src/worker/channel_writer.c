@@ -1,12 +1,13 @@
 /*
  * channel_writer.c
- *	  Storing durable channels' events, sending NOTIFY, and sweeping.
+ *	  The channel writer, which stores durable channels' events, sends NOTIFY, and purges.
  *
- * The applier is the reader of durable channels' queues, so what it stores is consumed by the
- * same commit.  With that it records the point of the WAL up to which every channel is stored.
- * The decoder confirms its slot no further, and starts there after a crash.
+ * This is the worker of JOB_WRITE, which users see as "applier".  It is the reader of durable
+ * channels' queues, so the commit that stores events also consumes them from the queue.  The same
+ * commit records the LSN up to which every channel is stored.  The decoder confirms its slot no
+ * further than that, and starts there after a crash.
  *
- * It runs no code of any user's, and locks no table of theirs.
+ * The channel writer runs no user's code, and locks no user's table.
  */
 #include "postgres.h"
 
@@ -25,59 +26,78 @@
 #include "live/store/worker_xact.h"
 #include "rule/scheduler.h"
 #include "worker/channel_writer.h"
+#include "worker/vacuumer.h"
 
-/* For one channel in one transaction, give or take a transaction of the writers'. */
+/*
+ * A round stores this many events of a channel, and goes on to the end of a writer's transaction.
+ */
 #define ENOUGH_EVENTS 20000
 
-#define SWEEP_INTERVAL_MS 500
-#define SWEEP_ROWS 50000
+/* How often consumed events are deleted, and how many at most in one transaction. */
+#define PURGE_INTERVAL_MS 500
+#define PURGE_ROWS 50000
 
-/* Recording progress writes WAL too, which must not call for recording it again. */
+/*
+ * Recording progress writes WAL too, which must not be a reason to record it again.  So when
+ * nothing was stored, progress is recorded only if it has advanced by more than this.
+ */
 #define IDLE_PROGRESS_BYTES 1024
 
 /* What a round does with one channel. */
-typedef struct Visit
+typedef struct Task
 {
 	Channel *channel; /* pinned, until the commit */
-	int64 id;
-	uint64 notify; /* the request that its NOTIFY completes */
+	int64 id;		  /* of a durable channel; zero if the task is only to send NOTIFY */
+	uint64 notify;	  /* the request that its NOTIFY completes */
 	PersistResult stored;
-} Visit;
+} Task;
 
+/* The state of one transaction of storing. */
 typedef struct Round
 {
-	XLogRecPtr published; /* as the round began */
-	XLogRecPtr progress;  /* how far all channels are stored, once it has committed */
-	List *visits;
+	XLogRecPtr published; /* Database.published_lsn as the round began */
+	XLogRecPtr progress;  /* how far all channels are stored, once the round has committed */
+	List *tasks;
 	bool behind; /* is there more to store? */
 } Round;
 
+/* Pin a channel and add it to the round.  The caller holds Database.lock exclusively. */
 static void
-add_visit(Round *round, Channel *channel)
+add_task(Round *round, Channel *channel)
 {
-	Visit *visit = palloc0(sizeof(Visit));
+	Task *task = palloc0(sizeof(Task));
 
-	*visit = (Visit){channel, channel->options.durable_id, request_latest(&channel->notify)};
+	*task = (Task){channel, channel->options.durable_id, request_latest(&channel->notify)};
 	session_pin(channel);
-	round->visits = lappend(round->visits, visit);
+	round->tasks = lappend(round->tasks, task);
 }
 
-/* A load takes events back and forth, so its queue may only seem to be empty. */
+/*
+ * True if a durable channel cannot be stored now: it is dormant, has another reader, or is needed
+ * by the loader.  A load takes events out of the queue and puts them back, so such a channel's
+ * queue may only seem to be empty.
+ */
 static bool
-is_out_of_reach(const Channel *channel, TimestampTz now)
+is_unavailable(const Channel *channel, TimestampTz now)
 {
 	return channel_is_durable(channel) &&
 		   (channel->durable.dormant || channel->reader != 0 || channel->load.state != LOAD_IDLE ||
 			channel->durable.wanted_until > now);
 }
 
+/* True if the channel has events to store or, if it is not durable, a NOTIFY to send. */
 static bool
-has_news(Channel *channel)
+has_work(Channel *channel)
 {
 	return channel_is_durable(channel) ? cursor_has_events(&channel->queue, &(QueueCursor){0})
 									   : request_is_pending(&channel->notify);
 }
 
+/*
+ * Make a task for each channel on the WORK_WRITE list that has work, and take those that have none
+ * off the list.  A channel that is unavailable stays on the list and holds the round's progress
+ * back.
+ */
 static void
 find_work(Round *round)
 {
@@ -85,7 +105,7 @@ find_work(Round *round)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 
-	/* The decoder may have rewound meanwhile, and woken a late channel that is yet to catch up. */
+	/* The decoder may have rewound meanwhile, for a late channel that has yet to catch up. */
 	round->published = Min(round->published, pg_atomic_read_u64(&database->published_lsn));
 	round->progress = round->published;
 	pg_read_barrier();
@@ -93,67 +113,57 @@ find_work(Round *round)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (!channel->closed && is_out_of_reach(channel, now))
+		if (!channel->closed && is_unavailable(channel, now))
 			round->progress = Min(round->progress, channel->durable.stored_lsn);
-		else if (!channel->closed && has_news(channel))
-			add_visit(round, channel);
+		else if (!channel->closed && has_work(channel))
+			add_task(round, channel);
 		else
 			channel_set_work_list(channel, WORK_WRITE, false);
 	}
 	LWLockRelease(&database->lock);
 }
 
+/* Send a channel's NOTIFY, or store its events and limit the round's progress to what is stored. */
 static void
-serve(Round *round, Visit *visit)
+do_task(Round *round, Task *task)
 {
-	Channel *channel = visit->channel;
+	Channel *channel = task->channel;
 
-	if (visit->id == 0)
+	if (task->id == 0)
 	{
 		Async_Notify(NameStr(channel->name), "");
 		return;
 	}
 	if (session_try_read(channel) && channel->load.state == LOAD_IDLE)
-		visit->stored = persist_channel(channel, ENOUGH_EVENTS);
-	if (visit->stored.drained)
-		visit->stored.lsn = Max(visit->stored.lsn, round->published);
-	round->behind |= visit->stored.channel != NULL && !visit->stored.drained;
-	round->progress = Min(round->progress, Max(visit->stored.lsn, channel->durable.stored_lsn));
+		task->stored = persist_channel(channel, ENOUGH_EVENTS);
+	if (task->stored.drained)
+		task->stored.lsn = Max(task->stored.lsn, round->published);
+	round->behind |= task->stored.channel != NULL && !task->stored.drained;
+	round->progress = Min(round->progress, Max(task->stored.lsn, channel->durable.stored_lsn));
 }
 
-/* Returns whether it has. */
+/*
+ * Write the round's progress to durable_progress if it has advanced enough, and return whether it
+ * did.  The first write of a process also deletes the rows of other origins.
+ */
 static bool
 record_progress(const Round *round, bool stored_any)
 {
 	XLogRecPtr recorded = pg_atomic_read_u64(&database->stored_lsn);
 	ResultRow row = {NUM_PROGRESS_COLUMNS,
 					 {Int64GetDatum(durable_origin()), LSNGetDatum(round->progress)}};
-	static bool tidied;
+	static bool cleared;
 
 	if (round->progress <= recorded + (stored_any ? 0 : IDLE_PROGRESS_BYTES))
 		return false;
-	if (!tidied)
+	if (!cleared)
 		(void) stored_delete_all(STORED_PROGRESS, NULL, 0, PG_INT64_MAX);
-	tidied = true;
+	cleared = true;
 	stored_put(STORED_PROGRESS, &row);
 	return true;
 }
 
-static void
-announce(const Round *round)
-{
-	ListCell *cell;
-
-	foreach(cell, round->visits)
-	{
-		const Visit *visit = lfirst(cell);
-
-		if (visit->id != 0)
-			persist_announce(visit->id, &visit->stored);
-	}
-}
-
-/* Returns whether it is still behind. */
+/* Store events and send NOTIFY in one transaction.  Returns true if events are left to store. */
 static bool
 store_all(void)
 {
@@ -165,22 +175,27 @@ store_all(void)
 
 	pg_read_barrier();
 
-	/* A channel that is not in memory yet would be left behind. */
+	/* Progress must not pass a channel that has not been recovered yet. */
 	any_durable = recover_is_done() && channel_count_durable() > 0;
 	if (worker_xact_begin())
 	{
 		find_work(&round);
-		foreach(cell, round.visits)
+		foreach(cell, round.tasks)
 		{
-			serve(&round, lfirst(cell));
-			stored_any |= ((Visit *) lfirst(cell))->id != 0;
+			Task *task = lfirst(cell);
+
+			do_task(&round, task);
+			stored_any |= task->id != 0;
 		}
 		recorded = any_durable && record_progress(&round, stored_any);
 		if (stored_any)
 			fault_point("stored");
-		foreach(cell, round.visits)
-			request_complete(&((Visit *) lfirst(cell))->channel->notify,
-							 ((Visit *) lfirst(cell))->notify);
+		foreach(cell, round.tasks)
+		{
+			const Task *task = lfirst(cell);
+
+			request_complete(&task->channel->notify, task->notify);
+		}
 	}
 	worker_xact_commit();
 
@@ -188,10 +203,17 @@ store_all(void)
 		fault_point("applied");
 	if (recorded)
 		pg_atomic_write_u64(&database->stored_lsn, round.progress);
-	announce(&round);
+	foreach(cell, round.tasks)
+	{
+		const Task *task = lfirst(cell);
+
+		if (task->id != 0)
+			persist_announce(task->id, &task->stored);
+	}
 	return round.behind;
 }
 
+/* Drop the durable channels that have gone unread for too long, in the caller's transaction. */
 static void
 drop_idle_channels(void)
 {
@@ -204,7 +226,7 @@ drop_idle_channels(void)
 		session_pin(lfirst(cell));
 	LWLockRelease(&database->lock);
 
-	/* One that is locked is in use. */
+	/* A channel that cannot be locked is in use, so it stays. */
 	foreach(cell, idle)
 	{
 		Channel *channel = lfirst(cell);
@@ -219,43 +241,48 @@ drop_idle_channels(void)
 	}
 }
 
-/* Returns whether there is more to do. */
+/*
+ * If it is time, delete consumed events and drop idle channels, in a transaction of its own.  That
+ * transaction also checks whether recovery needs another try.  Returns true if more is left to
+ * delete.
+ */
 static bool
-sweep(void)
+purge(void)
 {
-	static TimestampTz swept_at;
+	static TimestampTz purged_at;
 	static bool more;
 	int64 count = 0;
 
 	if (!more && !database->purge_wanted &&
-		!TimestampDifferenceExceeds(swept_at, GetCurrentTimestamp(), SWEEP_INTERVAL_MS))
+		!TimestampDifferenceExceeds(purged_at, GetCurrentTimestamp(), PURGE_INTERVAL_MS))
 		return false;
 	database->purge_wanted = false;
-	swept_at = GetCurrentTimestamp();
+	purged_at = GetCurrentTimestamp();
 	if (worker_xact_begin())
 	{
 		recover_reconsider();
 		drop_idle_channels();
-		count = purge_channels(SWEEP_ROWS);
+		count = purge_channels(PURGE_ROWS);
 	}
 	worker_xact_commit();
-	vacuumer_count_swept(count);
-	return more = count >= SWEEP_ROWS;
+	vacuumer_count_purged(count);
+	return more = count >= PURGE_ROWS;
 }
 
+/* One round of JOB_WRITE.  It requests the next round itself if work is left. */
 Outcome
 channel_writer_round(void)
 {
 	bool behind;
-	bool unswept;
+	bool unpurged;
 
-	/* The decoder need not look at our rows. */
+	/* This origin lets the output plugin skip our rows. */
 	replorigin_session_origin = DoNotReplicateId;
 	fault_point("applier");
 	behind = store_all();
-	scheduler_tend();
-	unswept = sweep();
-	if (behind || unswept)
+	scheduler_request_worker();
+	unpurged = purge();
+	if (behind || unpurged)
 		(void) job_request(JOB_WRITE);
 	return OUTCOME_DONE;
 }

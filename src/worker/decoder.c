@@ -2,27 +2,25 @@
  * decoder.c
  *	  The background worker that decodes one database's WAL and routes its changes.
  *
- * It works in rounds.  A writer's commit wakes it for a round that reads the WAL up to
- * that commit.  A ticket, or once a second the clock, calls for a round that reads all
- * there is and then does the chores.  This file is the process and its rounds; stream.c
- * reads the WAL.
+ * The decoder works in rounds.  A writer's commit wakes it for a round that reads the WAL up to
+ * that commit.  A request on Database.round, or the clock once a second, calls for a round that
+ * reads all the WAL there is and then does the housekeeping: making cuts, expiring rows, and
+ * freeing closed channels.  This file has the process and its rounds; stream.c reads the WAL.
  *
- * No error needs handling here.  The next decoder goes on where this one stopped, if the slot
- * was kept and nothing was left half done, and otherwise resets every subscription.
+ * An error ends the process, and the launcher starts another.  That one goes on where this one
+ * stopped, if the slot was kept and nothing was left half done, and otherwise resets every
+ * subscription.
  */
 #include "postgres.h"
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/backend_status.h"
-#include "utils/guc.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
@@ -38,7 +36,6 @@
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
 #include "shmem/spawn.h"
-#include "worker/decoder.h"
 #include "worker/jobs.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
@@ -49,9 +46,9 @@
 #define IDLE_INTERVAL_MS 50
 
 /*
- * Waking us costs a writer a system call, and each round wakes readers.  So while commits come
- * faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, we nap
- * between rounds where no latch reaches us.
+ * Waking the decoder costs a writer a system call, and each round wakes readers.  So while commits
+ * come faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, the
+ * decoder naps between rounds.  It does not wait on its latch then, so setting the latch is cheap.
  */
 #define BUSY_INTERVAL_US 500
 #define BUSY_LEAD_US 10000
@@ -63,20 +60,25 @@
 /* Having run for this long, a decoder counts as recovered from earlier failures. */
 #define RECOVERY_TIME_MS 10000
 
-/* What was last found out about the list of watched tables, and the demand before that. */
+/*
+ * Whether any table was watched at the last look, and DecoderStatus.wanted just before that look.
+ */
 static bool any_watched;
 static uint64 wanted_seen;
 
-/* Set on the way out, if that is because there is nothing to do. */
+/* Set when the decoder exits for lack of work, with the round request that its exit completes. */
 static bool finished;
 static uint64 last_request;
 
+extern PGDLLEXPORT void pushidx_decoder_main(Datum arg);
+
+/* Record the error that is ending this decoder, for the workers view and for the next decoder. */
 static void
 record_error(const ErrorData *error)
 {
 	StallCause cause = stall_cause_of(error);
 
-	database_set_error(database, cause, error->message);
+	database_set_error(cause, error->message);
 	if (database_status(database).worker.failures >= MAX_RESUMES)
 		database_give_up_resuming();
 	if (cause == STALL_NO_MEMORY || cause == STALL_NO_DISK)
@@ -87,6 +89,7 @@ record_error(const ErrorData *error)
 	}
 }
 
+/* Publish the state of a decoder that has started routing, and so no longer counts as starved. */
 static void
 set_state(WorkerState state)
 {
@@ -97,9 +100,13 @@ set_state(WorkerState state)
 	ConditionVariableBroadcast(&database->progress);
 }
 
-/* Runs after the slot has been dropped, so whoever waits for us finds it gone. */
+/*
+ * Exit callback: mark the decoder absent, and have the launcher start another if one is still
+ * wanted.  This runs after the slot has been released, so whoever waits for our exit finds the slot
+ * dropped, or free to be dropped.
+ */
 static void
-sign_off(int code, Datum arg)
+release_database(int code, Datum arg)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -123,8 +130,9 @@ sign_off(int code, Datum arg)
 	database_wake_launcher();
 }
 
+/* Set "database" and become its decoder.  Returns false if it has one, or should have none now. */
 static bool
-sign_on(Oid oid)
+claim_database(Oid oid)
 {
 	DecoderStatus *status;
 	bool needed;
@@ -144,11 +152,14 @@ sign_on(Oid oid)
 	SpinLockRelease(&database->mutex);
 
 	if (needed)
-		on_shmem_exit(sign_off, 0);
+		on_shmem_exit(release_database, 0);
 	return needed;
 }
 
-/* We wait for locks outside any transaction, so no abort would release one on our way out. */
+/*
+ * Exit callback.  The decoder waits for locks outside any transaction, so no abort would release
+ * them.
+ */
 static void
 release_locks(int code, Datum arg)
 {
@@ -157,6 +168,7 @@ release_locks(int code, Datum arg)
 	LockReleaseAll(DEFAULT_LOCKMETHOD, true);
 }
 
+/* Connect, and set the process up for running subscribers' filters. */
 static void
 connect_to_database(void)
 {
@@ -175,16 +187,18 @@ connect_to_database(void)
 }
 
 /*
- * The one ordinary transaction that a decoder runs.  It sees today's catalog, so the
- * caches must not carry anything into it or out of it.
+ * Find out whether any table is watched, and request the recovery of durable channels if that is
+ * due.  This is the only ordinary transaction that a decoder runs after connecting.  It sees the
+ * present catalog, unlike decoding, so the caches must not carry anything into it or out of it.
  */
 static void
 look_for_watches(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
+	DecoderStatus status = database_status(database);
 
 	command_watches_changed = false;
-	wanted_seen = request_latest(&database->status.wanted);
+	wanted_seen = request_latest(&status.wanted);
 
 	StartTransactionCommand();
 	InvalidateSystemCaches();
@@ -196,17 +210,18 @@ look_for_watches(void)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Exit because there is nothing to do.  release_database() completes the request. */
 static void
-finish(uint64 request)
+exit_finished(uint64 request)
 {
 	finished = true;
 	last_request = request;
 	proc_exit(0);
 }
 
-/* Whoever has waited for the ticket must find the stall over. */
+/* Complete a request for a round.  The stall ends first, so that no waiter still sees it. */
 static void
-serve(uint64 request)
+complete_round(uint64 request)
 {
 	SpinLockAcquire(&database->mutex);
 	stall_end(&database->status.worker.stall);
@@ -215,6 +230,10 @@ serve(uint64 request)
 	ConditionVariableBroadcast(&database->progress);
 }
 
+/*
+ * Route all the WAL that has been written, do the housekeeping, and complete the request.  If
+ * nothing is left to route and no job is due, this exits instead of returning.
+ */
 static void
 do_housekeeping(uint64 request, TimestampTz now)
 {
@@ -227,14 +246,18 @@ do_housekeeping(uint64 request, TimestampTz now)
 
 	stream_do_housekeeping(request, now);
 	scheduler_review();
-	if (!any_watched && dlist_is_empty(&compiled_tables) && !jobs_is_needed())
+	if (!any_watched && dlist_is_empty(&compiled_tables) && !jobs_any_due())
 	{
 		slot_keep(false);
-		finish(request);
+		exit_finished(request);
 	}
-	serve(request);
+	complete_round(request);
 }
 
+/*
+ * What is done once a second: let go of WAL, have the channel writer record its progress and purge,
+ * and forget earlier decoders' failures once this one has run for long enough.
+ */
 static void
 do_timed_housekeeping(TimestampTz now)
 {
@@ -249,15 +272,10 @@ do_timed_housekeeping(TimestampTz now)
 	}
 }
 
+/* The fault point at the start of a round.  A pause there shows in the workers view. */
 static void
-handle_interrupts(void)
+pass_fault_point(void)
 {
-	CHECK_FOR_INTERRUPTS();
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
 	if (fault_is_set("pause_decoder"))
 	{
 		set_state(WORKER_PAUSED);
@@ -268,7 +286,10 @@ handle_interrupts(void)
 		fault_point("decoder");
 }
 
-/* How far a round that a writer has asked for should read. */
+/*
+ * How far a round without housekeeping should read: to the last commit, but only as far as the WAL
+ * is flushed unless pushidx.flush_async_commits is on.
+ */
 static XLogRecPtr
 last_commit(void)
 {
@@ -281,21 +302,21 @@ last_commit(void)
 	return Min(end, flushed);
 }
 
+/* Account for the commits since the last call, and return whether they call for a nap. */
 static bool
 writers_are_busy(TimestampTz now)
 {
-	static TimestampTz paced; /* when the commits so far would have come, at that pace */
+	static TimestampTz paced; /* when the commits so far would have ended, at the busy pace */
 
 	paced = Max(paced, now) + stream_take_commit_count() * BUSY_INTERVAL_US;
 	paced = Min(paced, now + (int64) 2 * BUSY_LEAD_US);
 	return paced > now + BUSY_LEAD_US;
 }
 
+/* The main loop, once routing has begun.  It ends only with the process. */
 static void
 run_rounds(void)
 {
-	MemoryContext context =
-		AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
 	uint32 wait_event = compat_wait_event("PushidxDecoderMain");
 	TimestampTz next_timed = 0;
 
@@ -305,13 +326,11 @@ run_rounds(void)
 		TimestampTz wake_at;
 		uint64 request;
 
-		MemoryContextSwitchTo(context);
-		MemoryContextReset(context);
-		ResetLatch(MyLatch);
-		handle_interrupts();
+		spawn_begin_round();
+		pass_fault_point();
 		pulse_beat();
 
-		/* Both before the end of WAL is looked up, which must not be older than either. */
+		/* Read both before the end of WAL is looked up, which must not be older than either. */
 		now = GetCurrentTimestamp();
 		request = request_latest(&database->round);
 
@@ -328,7 +347,7 @@ run_rounds(void)
 		}
 
 		wake_at = Min(next_timed, expiry_next());
-		if (jobs_tend())
+		if (jobs_start_due())
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have used up a wake-up. */
@@ -350,8 +369,10 @@ run_rounds(void)
 }
 
 /*
- * Returns once there is something to route, and all that a kept slot is for has been restored.
- * Until then we are here only for the other workers.
+ * Wait until routing can begin.  With a slot that an earlier decoder has kept, that is when the
+ * durable channels have been recovered, or must be reset anyway.  Without one, it is when there is
+ * something to route.  Until then the decoder only starts the workers of jobs, and it exits if
+ * there is no slot and no job either.
  */
 static void
 await_work(void)
@@ -369,35 +390,34 @@ await_work(void)
 				 : any_watched || registry_get()->subscriptions.count > 0 ||
 					   command_list_xids() != NIL)
 			return;
-		if (!kept && !jobs_is_needed())
+		if (!kept && !jobs_any_due())
 		{
 			slot_drop(MyDatabaseId);
-			finish(request);
+			exit_finished(request);
 		}
 		if (!kept)
-			serve(request);
+			complete_round(request);
 
-		(void) jobs_tend();
+		(void) jobs_start_due();
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, IDLE_INTERVAL_MS,
 						 compat_wait_event("PushidxDecoderMain"));
 	}
 }
 
+/* Main function of a decoder.  The argument is the database's OID. */
 void
 pushidx_decoder_main(Datum arg)
 {
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
 	pqsignal(SIGINT, SIG_IGN);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
-	if (!sign_on(DatumGetObjectId(arg)))
+	spawn_unblock_signals(die);
+	if (!claim_database(DatumGetObjectId(arg)))
 		return;
 	connect_to_database();
 
 	await_work();
 
 	pgstat_report_activity(STATE_RUNNING, "routing changes");
-	(void) jobs_tend();
+	(void) jobs_start_due();
 	stream_start();
 	pulse_start_on_cpu(&database->pulse, sandbox_has_overrun);
 	set_state(WORKER_RUNNING);

@@ -1,6 +1,8 @@
 /*
  * hold.c
  *	  Keeping the workers out of a database that a command needs to itself.
+ *
+ * All of this runs in the command's backend.
  */
 #include "postgres.h"
 
@@ -14,17 +16,18 @@
 #include "worker/hold.h"
 #include "worker/launcher.h"
 
-/* Either pointer is NULL if there was nothing to hold. */
+/* A hold on one database.  Either pointer is NULL if there was nothing to hold. */
 typedef struct Hold
 {
 	RefitSlot *slot;
 	Database *db;
-	bool to_drop;
+	bool to_drop; /* the command drops the database */
 } Hold;
 
-static List *holds; /* the transaction's; one that swaps two databases' names has several */
+/* This transaction's holds.  There can be several, as when it swaps two databases' names. */
+static List *holds;
 
-/* The command itself waits a little for the worker to be gone. */
+/* Tell the refit worker to stop.  The command itself waits a little for connections to go. */
 static void
 hold_refits(Hold *hold, Oid database_oid)
 {
@@ -38,7 +41,7 @@ hold_refits(Hold *hold, Oid database_oid)
 	refit_slots_unlock();
 }
 
-/* Its crew goes with it. */
+/* Stop the decoder, and with it the workers of its jobs, unless the database is our own. */
 static void
 hold_decoder(Hold *hold, Oid database_oid)
 {
@@ -50,6 +53,7 @@ hold_decoder(Hold *hold, Oid database_oid)
 	launcher_stop_decoder(hold->db);
 }
 
+/* Stop a database's workers, and let none start until this transaction ends. */
 void
 hold_workers(Oid database_oid, bool to_drop)
 {
@@ -64,6 +68,7 @@ hold_workers(Oid database_oid, bool to_drop)
 	hold_decoder(hold, database_oid);
 }
 
+/* Undo a hold.  If the database has been dropped, mark its entries for the launcher to free. */
 static void
 release(const Hold *hold, bool committed)
 {
@@ -83,6 +88,7 @@ release(const Hold *hold, bool committed)
 	}
 }
 
+/* Transaction callback: release the holds at the transaction's end. */
 static void
 release_all(XactEvent event, void *arg)
 {

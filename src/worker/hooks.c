@@ -2,9 +2,10 @@
  * hooks.c
  *	  Taking part in the utility commands that concern the background workers.
  *
- * Dropping, copying, renaming or moving a database needs it to be free of connections, so
- * its workers are held off until the command's transaction ends.  That resets its
- * subscriptions, and so is done only for a role that may run the command.
+ * Dropping, copying, renaming or moving a database needs it to be free of connections, so its
+ * workers are held off until the command's transaction ends.  That resets the database's
+ * subscriptions, and so is done only for a role that may run the command.  All of this runs in the
+ * command's backend.
  */
 #include "postgres.h"
 
@@ -32,6 +33,7 @@
 static ProcessUtility_hook_type next_process_utility;
 static object_access_hook_type next_object_access;
 
+/* The value of the option with this name in a list of DefElems, or NULL. */
 static const char *
 find_option(List *options, const char *name)
 {
@@ -47,6 +49,7 @@ find_option(List *options, const char *name)
 	return NULL;
 }
 
+/* True if the database is a template, and the current role may create databases. */
 static bool
 may_copy_template(Oid oid)
 {
@@ -60,6 +63,7 @@ may_copy_template(Oid oid)
 	return is_template && compat_may_create_databases();
 }
 
+/* Take a hold if the statement copies, renames or moves a database, and the role may do that. */
 static void
 hold_for_statement(Node *statement)
 {
@@ -86,8 +90,9 @@ hold_for_statement(Node *statement)
 }
 
 /*
- * DROP EXTENSION is to wait for our readers before it has locked anything of the users'.  Readers
- * begin with the table of channels, so those that come later wait there and hold nothing.
+ * If the statement drops this extension, lock the extension's tables first.  DROP EXTENSION then
+ * waits for our readers before it has locked anything of the users'.  Readers lock the table of
+ * channels first, so those that come later wait there and hold nothing.
  */
 static void
 lock_for_drop(const DropStmt *drop)
@@ -105,6 +110,7 @@ lock_for_drop(const DropStmt *drop)
 			LockRelationOid(stored_relid(table), AccessExclusiveLock);
 }
 
+/* ProcessUtility_hook.  It also handles COMMIT PREPARED, and DISCARD ALL. */
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
@@ -122,14 +128,14 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
 		plan, text, read_only_tree, context, params, environment, dest, completion);
 
-	/* No transaction callback tells of this commit. */
+	/* No transaction callback is called for a prepared transaction's commit. */
 	if (commits_prepared)
 		database_note_commit(XactLastRecEnd);
 	if (discards_all)
 		session_close_own_channel();
 }
 
-/* For a drop, this comes after the check of privileges. */
+/* object_access_hook.  For DROP DATABASE, the server calls it after checking privileges. */
 static void
 object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)
 {

@@ -2,22 +2,22 @@
  * jobs.c
  *	  The workers that do a decoder's jobs: starting them, and their main loop.
  *
- * An error ends a worker.  Its demand is then unmet, so the decoder starts another, after a
- * pause that grows with each failure in a row.  They all stop when the decoder does.
+ * The first part of this file runs in the decoder, and the second in the workers.  All the workers
+ * of a database stop when its decoder does.
  *
- * While the pool is wanted, a worker leaves after its round if it has no more to do or has had its
- * turn.  What it leaves undone is a demand, for which the decoder starts another.
+ * An error ends a worker.  Its request is then still pending, so the decoder starts another, after
+ * a pause that grows with each failure in a row.
+ *
+ * While somebody waits for a process (see shmem/pool.h), a worker exits after its round if it has
+ * no more to do or has had its turn.  It requests its own job for whatever it leaves undone.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "tcop/tcopprot.h"
-#include "utils/guc.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
@@ -28,28 +28,33 @@
 #include "shmem/spawn.h"
 #include "worker/channel_writer.h"
 #include "worker/jobs.h"
+#include "worker/loader.h"
 #include "worker/rule_worker.h"
 #include "worker/slot.h"
+#include "worker/vacuumer.h"
 
-#define IDLE_MS 5000
-#define RETRY_MS 100
-#define TURN_MS 200
+#define IDLE_MS 5000 /* a worker exits after this long without work */
+#define RETRY_MS 100 /* between rounds that have left work undone */
+#define TURN_MS 200	 /* a busy worker keeps its process for at least this long */
 
-typedef struct Role
+extern PGDLLEXPORT void pushidx_job_main(Datum arg);
+
+/* How the worker of one kind of job runs. */
+typedef struct JobKind
 {
 	Tenure tenure;
 	Outcome (*round)(void);
 	const char *lock_timeout; /* one table's lock must not hold up the work on others */
-} Role;
+} JobKind;
 
 static Outcome
-restorer_round(void)
+recovery_round(void)
 {
 	return recover_round(slot_resumable_from(MyDatabaseId));
 }
 
-static const Role roles[] = {
-	[JOB_RECOVER] = {TENURE_BRIEF, restorer_round, "50ms"},
+static const JobKind job_kinds[] = {
+	[JOB_RECOVER] = {TENURE_BRIEF, recovery_round, "50ms"},
 	[JOB_LOAD] = {TENURE_LOAD, loader_round, "0"},
 	[JOB_WRITE] = {TENURE_BRIEF, channel_writer_round, "0"},
 	[JOB_VACUUM] = {TENURE_LONG, vacuumer_round, "0"},
@@ -57,65 +62,68 @@ static const Role roles[] = {
 	[JOB_RULES] = {TENURE_LONG, rule_worker_round, "1s"},
 };
 
-static const Role *
-role_of(Job job)
-{
-	return &roles[Min(job, JOB_RULES)];
-}
-
-/* The decoder's. */
+/* In the decoder: the last worker that it has started for each job. */
 static Spawn spawns[NUM_JOBS];
 
-/* A worker's. */
+/* In a worker. */
 static Job my_job;
+static WorkerSlot *my_slot;
 static Outcome outcome; /* of its last round */
 
+/* Exit callback of the decoder. */
 static void
-dismiss(int code, Datum arg)
+terminate_workers(int code, Datum arg)
 {
 	for (Job job = 0; job < NUM_JOBS; job++)
 		if (spawns[job].handle != NULL)
 			TerminateBackgroundWorker(spawns[job].handle);
 }
 
+/* Try to start a job's worker, unless the pause after a failure is still running. */
 static void
-start(Job job)
+start_worker(Job job)
 {
-	static bool will_dismiss;
+	static bool registered;
 	WorkerStatus status = job_status(job);
 	char type[BGW_MAXLEN];
 
-	/* That of an earlier decoder may be on its way out. */
+	/* A worker that an earlier decoder started may still be exiting. */
 	if (status.pid != 0 || spawn_delay(&spawns[job], status.failures) > 0)
 		return;
-	if (!will_dismiss)
-		before_shmem_exit(dismiss, 0);
-	will_dismiss = true;
+	if (!registered)
+		before_shmem_exit(terminate_workers, 0);
+	registered = true;
 
 	snprintf(type, sizeof(type), "pushidx %s", job_name(job));
-	if (!spawn_worker(&spawns[job], role_of(job)->tenure, type, "pushidx_job_main", MyDatabaseId,
-					  job) &&
+	if (!spawn_worker(&spawns[job], job_kinds[job_kind(job)].tenure, type, "pushidx_job_main",
+					  MyDatabaseId, job) &&
 		spawn_is_starved(&spawns[job]))
 		job_set_error(job, STALL_NO_WORKER, NO_WORKER_FREE);
 }
 
+/*
+ * Start a worker for each job that is due and has none.  Returns true if one could not be started
+ * yet, so that the decoder should call again soon.
+ */
 bool
-jobs_tend(void)
+jobs_start_due(void)
 {
 	bool waiting = false;
 
+	AssertDecoder();
 	for (Job job = 0; job < NUM_JOBS; job++)
 	{
 		if (!job_is_due(job) || database->jobs[job].latch != NULL || spawn_is_running(&spawns[job]))
 			continue;
-		start(job);
+		start_worker(job);
 		waiting |= spawns[job].handle == NULL;
 	}
 	return waiting;
 }
 
+/* True if any job has a pending request. */
 bool
-jobs_is_needed(void)
+jobs_any_due(void)
 {
 	for (Job job = 0; job < NUM_JOBS; job++)
 		if (job_is_due(job))
@@ -129,34 +137,43 @@ record_error(const ErrorData *error)
 	job_set_error(my_job, stall_cause_of(error), error->message);
 }
 
+/* Exit callback: free the job's slot, and have another worker started if work is left. */
 static void
-sign_off(int code, Datum arg)
+release_slot(int code, Datum arg)
 {
-	database->jobs[my_job].latch = NULL;
+	my_slot->latch = NULL;
 	SpinLockAcquire(&database->mutex);
-	database->jobs[my_job].status.pid = 0;
-	database->jobs[my_job].status.state = WORKER_ABSENT;
+	my_slot->status.pid = 0;
+	my_slot->status.state = WORKER_ABSENT;
 	SpinLockRelease(&database->mutex);
 	if (outcome != OUTCOME_DONE || job_is_due(my_job))
 		(void) job_request(my_job);
 }
 
-/* The heap is unmapped before the server would abort, and an abort gives channels back. */
+/*
+ * Exit callback.  Aborting a transaction releases channels in the shared heap, and the server would
+ * abort only after the heap has been unmapped.
+ */
 static void
 abort_at_exit(int code, Datum arg)
 {
 	AbortOutOfAnyTransaction();
 }
 
+/*
+ * Become the worker of my_job in this database, and connect.  Returns false if the job has a worker
+ * already, or the database's entry is gone.
+ */
 static bool
-sign_on(Oid oid)
+claim_slot(Oid oid)
 {
 	WorkerStatus *status;
 	bool vacant;
 
 	if ((database = database_find(oid)) == NULL)
 		return false;
-	status = &database->jobs[my_job].status;
+	my_slot = &database->jobs[my_job];
+	status = &my_slot->status;
 	SpinLockAcquire(&database->mutex);
 	if ((vacant = status->pid == 0))
 	{
@@ -173,23 +190,26 @@ sign_on(Oid oid)
 	if (!vacant)
 		return false;
 
-	on_shmem_exit(sign_off, 0);
+	on_shmem_exit(release_slot, 0);
 	spawn_watch_errors(record_error);
 	spawn_connect(oid, 0);
 	before_shmem_exit(abort_at_exit, 0);
-	spawn_override("lock_timeout", role_of(my_job)->lock_timeout);
+	spawn_override("lock_timeout", job_kinds[job_kind(my_job)].lock_timeout);
 
-	/* What it writes follows from commits that have passed the gate. */
+	/* Our writes follow from commits that were already visible, so wait for no standby. */
 	spawn_override("synchronous_commit", "local");
 	registry_attach();
-	pulse_start(&database->jobs[my_job].pulse, sandbox_has_overrun);
-	database->jobs[my_job].latch = MyLatch;
+	pulse_start(&my_slot->pulse, sandbox_has_overrun);
+	my_slot->latch = MyLatch;
 	return true;
 }
 
-/* Is it time to leave?  "busy_at" is the end of the last round, or zero before the first. */
+/*
+ * True if the worker should exit.  "busy_at" is the end of its last round, or zero before the
+ * first.  The recovery worker is rarely needed twice, so it does not linger.
+ */
 static bool
-should_leave(TimestampTz busy_at)
+should_exit(TimestampTz busy_at)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -200,9 +220,9 @@ should_leave(TimestampTz busy_at)
 		   pool_is_wanted();
 }
 
-/* Sleep until there is a demand, a retry is due, or the process is wanted. */
+/* Sleep until there is a request, a retry is due, or the process is wanted for other work. */
 static void
-rest(void)
+sleep_until_needed(void)
 {
 	pgstat_report_stat(false);
 	if (outcome == OUTCOME_DONE)
@@ -214,40 +234,27 @@ rest(void)
 	ConditionVariableCancelSleep();
 }
 
+/* Main function of a job's worker.  The argument is the database's OID, and the task is the Job. */
 void
 pushidx_job_main(Datum arg)
 {
-	MemoryContext context;
 	TimestampTz busy_at = 0;
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
+	spawn_unblock_signals(die);
 	spawn_join_pool();
 	my_job = spawn_task();
-	if (!sign_on(DatumGetObjectId(arg)))
+	if (!claim_slot(DatumGetObjectId(arg)))
 		return;
-	context = AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
-
 	for (;;)
 	{
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-		if (ConfigReloadPending)
-		{
-			ConfigReloadPending = false;
-			ProcessConfigFile(PGC_SIGHUP);
-		}
-
-		if (should_leave(busy_at))
+		spawn_begin_round();
+		if (should_exit(busy_at))
 			return;
 		if (job_is_due(my_job) || outcome != OUTCOME_DONE)
 		{
-			uint64 request = request_latest(&database->jobs[my_job].request);
+			uint64 request = request_latest(&my_slot->request);
 
-			MemoryContextSwitchTo(context);
-			MemoryContextReset(context);
-			if ((outcome = role_of(my_job)->round()) == OUTCOME_NEEDS_NEW_PROCESS)
+			if ((outcome = job_kinds[job_kind(my_job)].round()) == OUTCOME_NEEDS_NEW_PROCESS)
 				return;
 			if (outcome_completes(outcome))
 				job_complete(my_job, request);
@@ -256,6 +263,6 @@ pushidx_job_main(Datum arg)
 
 		/* A wait during the round may have used up a wake-up. */
 		if (outcome == OUTCOME_UNMET || (!job_is_due(my_job) && my_job != JOB_RECOVER))
-			rest();
+			sleep_until_needed();
 	}
 }

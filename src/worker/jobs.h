@@ -5,12 +5,7 @@
 #ifndef PUSHIDX_WORKER_JOBS_H
 #define PUSHIDX_WORKER_JOBS_H
 
-#include "shmem/job.h"
-
-/* For the decoder: start those that are due.  True if one is yet to be started. */
-extern bool jobs_tend(void);
-extern bool jobs_is_needed(void);
-
-extern PGDLLEXPORT void pushidx_job_main(Datum arg);
+extern bool jobs_start_due(void);
+extern bool jobs_any_due(void);
 
 #endif /* PUSHIDX_WORKER_JOBS_H */

@@ -1,9 +1,9 @@
 /*
  * loader.c
- *	  Loading the rows of durable channels' subscriptions.
+ *	  The loader, which loads the rows of durable channels' subscriptions.
  *
- * That can take long, so the applier does not do it.  While it loads for a channel, the loader
- * is its reader, and stores its events.
+ * This is the worker of JOB_LOAD.  A load can take long, so the channel writer does not do it.
+ * While the loader works on a channel it is that channel's reader, and so stores its events too.
  */
 #include "postgres.h"
 
@@ -20,11 +20,16 @@
 #include "live/store/persist.h"
 #include "live/store/worker_xact.h"
 #include "live/subscription/enter.h"
-#include "worker/channel_writer.h"
+#include "worker/loader.h"
 
+/* How long the channel writer keeps off a channel that the loader is waiting to read. */
 #define TURN_MS 1000
 
-/* Returns how many of its subscriptions are due.  With "channel", it is pinned if any are. */
+/*
+ * Return how many of a channel's subscriptions are waiting for a load.  If there are any and
+ * "pinned" is not NULL, this also pins the channel, returns it there, and asks the channel writer
+ * to keep off it.
+ */
 static int64
 count_due(int64 id, Channel **pinned)
 {
@@ -43,6 +48,7 @@ count_due(int64 id, Channel **pinned)
 	return count;
 }
 
+/* Wait until the channel's present reader has finished, and take its place. */
 static void
 become_reader(Channel *channel)
 {
@@ -55,7 +61,10 @@ become_reader(Channel *channel)
 	LWLockRelease(&database->lock);
 }
 
-/* A load is never discarded for its own size, but no other follows until it is being read. */
+/*
+ * Record where the stored load ends.  A load is never discarded for its own size, but if it takes
+ * the backlog past pushidx.durable_backlog, no other load follows until the channel is being read.
+ */
 static void
 note_load(int64 id, const PersistResult *stored)
 {
@@ -74,7 +83,7 @@ note_load(int64 id, const PersistResult *stored)
 	LWLockRelease(&database->lock);
 }
 
-/* One cut's worth.  False if nothing could be loaded. */
+/* Load and store the rows of one cut, in one transaction.  Returns false if nothing was loaded. */
 static bool
 load_some(int64 id)
 {
@@ -99,6 +108,7 @@ load_some(int64 id)
 	return loaded;
 }
 
+/* The channels that are waiting for the loader, as pointers to their int64 ids. */
 static List *
 list_channels(void)
 {
@@ -117,6 +127,7 @@ list_channels(void)
 	return ids;
 }
 
+/* One round of JOB_LOAD: load for every channel that is waiting. */
 Outcome
 loader_round(void)
 {
@@ -129,7 +140,7 @@ loader_round(void)
 		int64 id = *(int64 *) lfirst(cell);
 		int64 due = count_due(id, NULL);
 
-		/* For as long as that gets us anywhere. */
+		/* Go on while each load leaves fewer subscriptions waiting. */
 		for (int64 before = PG_INT64_MAX; due > 0 && due < before && load_some(id);
 			 due = count_due(id, NULL))
 			before = due;

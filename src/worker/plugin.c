@@ -1,11 +1,12 @@
 /*
  * plugin.c
- *	  The output plugin: it writes no output, but journals each change.
+ *	  The logical decoding output plugin, which writes no output but journals each change.
  *
- * The server replays a change under the catalog of the time when it was written.  But it takes
- * effect at its commit, and a long transaction may meanwhile have seen a function replaced or an
- * enum's label renamed, with the subscriptions reset and loaded anew.  So the journal is routed
- * under the catalog as of the commit.
+ * The server replays a change under the catalog of the time when the change was written.  But the
+ * change takes effect at its commit, and during a long transaction a function may have been
+ * replaced or an enum's label renamed, with the subscriptions reset and loaded again.  So changes
+ * are collected in a journal (live/route/journal.h), which is routed under the catalog as of the
+ * commit.  The callbacks run only in the decoder.
  */
 #include "postgres.h"
 
@@ -24,15 +25,19 @@
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
 
 static bool permitted;
+
+/* The transaction that is being replayed; see plugin_expect_commit(). */
 static CommitPosition commit;
 static bool commit_ran_ddl;
 
+/* Allow this process to use the plugin.  Only the decoder calls this. */
 void
 plugin_permit(void)
 {
 	permitted = true;
 }
 
+/* Say which commit the next changes belong to.  Until the first call, no change is routed. */
 void
 plugin_expect_commit(CommitPosition commit_pos, bool ran_ddl)
 {
@@ -49,9 +54,10 @@ cause_of(const ReorderBufferChange *change)
 }
 
 /*
- * Does the server keep the change's tuples until on_commit() has routed them?  It frees those of a
- * transaction that it has spilled as it goes, and likewise reassembled values.  It frees the row of
- * an INSERT ... ON CONFLICT at once, and nothing tells that from another insert.
+ * True if the server keeps the change's tuples until on_commit() has routed them, so that they need
+ * no copy.  The server frees the tuples of a spilled transaction as it goes, and likewise
+ * reassembled TOAST values.  It frees the row of an INSERT ...  ON CONFLICT at once, and nothing
+ * tells that from another insert.  A transaction that ran DDL is routed only after on_commit().
  */
 static bool
 stays_in_place(ReorderBufferChange *change, HeapTuple new)
@@ -61,6 +67,7 @@ stays_in_place(ReorderBufferChange *change, HeapTuple new)
 		   (new == NULL || !HeapTupleHasExternal(new));
 }
 
+/* Journal a change to a table that has subscriptions, or note a gap if a row version is missing. */
 static void
 on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		  ReorderBufferChange *change)
@@ -75,7 +82,7 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		return;
 	if ((cause != CAUSE_INSERT && !has_old) || (cause != CAUSE_DELETE && new == NULL))
 	{
-		/* Only the transaction's own DDL can have taken the identity from a routed table. */
+		/* Only the transaction's own DDL can have taken away such a table's replica identity. */
 		leaf->incomplete = commit_ran_ddl;
 		change_leave_gap(leaf, CAUSE_SCHEMA);
 	}
@@ -85,6 +92,7 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		journal_append_copy(leaf, RelationGetDescr(rel), cause, old, new);
 }
 
+/* Note a gap for each truncated table that has subscriptions. */
 static void
 on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int nrelations,
 			Relation relations[], ReorderBufferChange *change)
@@ -99,20 +107,25 @@ on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int nrelati
 	}
 }
 
-/* The applier's rows are of no interest, and there are many. */
+/*
+ * Skip the rows that the channel writer and the loader store.  They are many, and of no interest.
+ */
 static bool
 is_own_work(LogicalDecodingContext *decoding, RepOriginId origin)
 {
 	return origin == DoNotReplicateId;
 }
 
-/* The server demands this callback. */
+/* The server requires this callback. */
 static void
 on_begin(LogicalDecodingContext *decoding, ReorderBufferTXN *txn)
 {
 }
 
-/* Routing here, in the transaction that the server has begun for the replay, spares us another. */
+/*
+ * Route the journal.  Doing that here, in the transaction that the server has begun for the replay,
+ * saves starting another.  After DDL, router_commit() routes the journal instead.
+ */
 static void
 on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr lsn)
 {
@@ -122,10 +135,11 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	net_effect_route(commit);
 }
 
+/* Called by the server when a process starts decoding with this plugin. */
 void
 _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 {
-	/* pg_upgrade makes a migrated slot anew, which decodes nothing, when it is too late to fail. */
+	/* pg_upgrade recreates a migrated slot, which decodes nothing, when it is too late to fail. */
 	if (!permitted && !IsBinaryUpgrade)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("the pushidx output plugin is for its own decoder only"),

@@ -1,6 +1,6 @@
 /*
  * refit_scheduler.c
- *	  Starting refit workers, and making them give way.
+ *	  The launcher's part in refits: starting refit workers, and making them give way.
  */
 #include "postgres.h"
 
@@ -16,17 +16,20 @@
 
 #include "base/settings.h"
 #include "shmem/spawn.h"
-#include "worker/refitter.h"
+#include "vector/am/refit_shmem.h"
+#include "worker/refit_scheduler.h"
 
 /*
- * The server's own way of cancelling autovacuum waits out deadlock_timeout.  By then a writer that
- * the refit is waiting for, and that has gone on to ANALYZE, would be taken for deadlocked.
+ * How often to check whether a refit worker blocks a session.  The server's own way of cancelling
+ * autovacuum waits for deadlock_timeout.  By then a writer that the refit is waiting for, and that
+ * has gone on to ANALYZE, would be taken for deadlocked.
  */
 #define GIVE_WAY_MS 25
 
-/* Between one worker of a database and the next. */
+/* The least time between the starts of two workers for one database. */
 #define MIN_INTERVAL_MS 200
 
+/* True if the process "pid" is among those that keep "waiter" from its lock. */
 static bool
 is_blocked_by(int waiter, int pid)
 {
@@ -39,7 +42,10 @@ is_blocked_by(int waiter, int pid)
 	return false;
 }
 
-/* An unlocked glance picks the sessions that are worth asking the lock manager about. */
+/*
+ * True if a session is waiting for a relation lock because of the slot's worker.  An unlocked look
+ * at the wait events picks the sessions that are worth asking the lock manager about.
+ */
 static bool
 is_in_the_way(const RefitSlot *slot)
 {
@@ -54,6 +60,7 @@ is_in_the_way(const RefitSlot *slot)
 	return false;
 }
 
+/* Try to start a refit worker.  If it has long been refused a process, show that as its error. */
 static void
 start_worker(RefitSlot *slot, Spawn *spawn, Oid database_oid)
 {
@@ -66,9 +73,12 @@ start_worker(RefitSlot *slot, Spawn *spawn, Oid database_oid)
 	refit_slots_unlock();
 }
 
-/* Returns a copy of the post, after giving it up if it has no more use. */
+/*
+ * Free the slot if it has no more use, and return a copy of what it held.  For a dropped database,
+ * this also removes the insert counters.
+ */
 static RefitSlot
-review(RefitSlot *slot, Spawn *spawn)
+review_slot(RefitSlot *slot, Spawn *spawn)
 {
 	bool is_starting = spawn_is_running(spawn);
 	RefitSlot seen;
@@ -85,10 +95,15 @@ review(RefitSlot *slot, Spawn *spawn)
 	return seen;
 }
 
+/*
+ * Cancel the refits that are in somebody's way, and start at most one worker: for the database that
+ * is due and has gone longest without one.  Returns how many milliseconds may pass before the next
+ * call.
+ */
 long
 refit_schedule(void)
 {
-	static Spawn *spawns; /* one for each post */
+	static Spawn *spawns; /* one for each RefitSlot */
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz next = TimestampTzPlusMilliseconds(now, INT_MAX);
 	int longest_waiting = -1;
@@ -104,7 +119,7 @@ refit_schedule(void)
 
 		if (!OidIsValid(refit_slot_at(i)->database))
 			continue;
-		slot = review(refit_slot_at(i), &spawns[i]);
+		slot = review_slot(refit_slot_at(i), &spawns[i]);
 		due_at =
 			Max(slot.due_at, TimestampTzPlusMilliseconds(spawns[i].started_at, MIN_INTERVAL_MS));
 		if (slot.status.pid != 0 || spawns[i].handle != NULL)

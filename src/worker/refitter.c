@@ -1,6 +1,11 @@
 /*
  * refitter.c
  *	  The background worker that refits a database's indexes.
+ *
+ * A worker examines each pushidx index once, refits it if it has drifted too far, drops it if it is
+ * a leftover of an interrupted refit, and exits.  Like autovacuum, it skips what it cannot lock at
+ * once, and gives way to any session that waits for one of its locks; refit_scheduler.c sees to
+ * that.
  */
 #include "postgres.h"
 
@@ -9,7 +14,6 @@
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
@@ -21,23 +25,27 @@
 #include "shmem/spawn.h"
 #include "vector/am/am.h"
 #include "vector/am/drift.h"
+#include "vector/am/refit_shmem.h"
 #include "vector/refit/refit.h"
-#include "worker/refitter.h"
 
 /* Waits double each time: for a table that is busy up to 32 s, after an error up to 17 minutes. */
 #define FIRST_RETRY_MS 250
 #define MAX_BUSY_DOUBLINGS 7
 #define MAX_FAILED_DOUBLINGS 12
 
-/* What is left to later workers. */
+/* What this worker leaves to later ones. */
 typedef struct Undone
 {
-	bool busy; /* something could not be locked, or we were stopped */
-	TimestampTz retry_at;
-	bool failing;
+	bool busy;			  /* something could not be locked, or we were stopped */
+	TimestampTz retry_at; /* when an index whose refit has failed may be tried again */
+	bool failing;		  /* some index has failed, so the last error stays on show */
 } Undone;
 
+extern PGDLLEXPORT void pushidx_refitter_main(Datum arg);
+
 static RefitSlot *slot;
+
+/* If the worker exits before it has listed the indexes, everything is left undone. */
 static Undone undone = {true, DT_NOEND, true};
 
 static TimestampTz
@@ -46,8 +54,9 @@ after_delay(TimestampTz start, int doublings)
 	return TimestampTzPlusMilliseconds(start, (int64) FIRST_RETRY_MS << doublings);
 }
 
+/* Exit callback: leave the slot, and schedule the next worker if anything is left undone. */
 static void
-sign_off(int code, Datum arg)
+release_slot(int code, Datum arg)
 {
 	TimestampTz now = GetCurrentTimestamp();
 
@@ -67,26 +76,30 @@ sign_off(int code, Datum arg)
 	refit_slots_unlock();
 }
 
-/* A demand that comes after this is for the next worker. */
+/*
+ * Become the database's refit worker, or return false if it has one or should have none now.  A
+ * request that comes after this is left for the next worker.
+ */
 static bool
-sign_on(Oid database_oid)
+claim_slot(Oid database_oid)
 {
-	bool welcome;
+	bool claimed;
 
 	refit_slots_lock();
 	slot = refit_slot_find(database_oid, false);
-	if ((welcome = slot != NULL && slot->status.pid == 0 && slot->holds == 0 && !slot->dropped))
+	if ((claimed = slot != NULL && slot->status.pid == 0 && slot->holds == 0 && !slot->dropped))
 	{
 		slot->status.pid = MyProcPid;
 		slot->status.state = WORKER_STARTING;
 		slot->due_at = DT_NOEND;
 	}
 	refit_slots_unlock();
-	return welcome;
+	return claimed;
 }
 
+/* Show what the worker is doing, in the workers view and in pg_stat_activity. */
 static void
-report(bool refitting, const char *activity)
+report_activity(bool refitting, const char *activity)
 {
 	refit_slots_lock();
 	slot->status.state = refitting ? WORKER_RUNNING : WORKER_STARTING;
@@ -95,6 +108,7 @@ report(bool refitting, const char *activity)
 	pgstat_report_activity(STATE_RUNNING, activity);
 }
 
+/* Lock an index and its table without waiting.  On failure, a later worker will try again. */
 static bool
 try_lock(Oid heap, Oid index, LOCKMODE mode)
 {
@@ -104,8 +118,9 @@ try_lock(Oid heap, Oid index, LOCKMODE mode)
 	return locked;
 }
 
+/* True if the index's last refit failed too recently for another try.  This notes when to retry. */
 static bool
-is_resting(Relation index)
+is_backing_off(Relation index)
 {
 	GaugeReading reading = gauge_read(index, 0);
 	TimestampTz until = after_delay(reading.failed_at, Min(reading.failures, MAX_FAILED_DOUBLINGS));
@@ -117,7 +132,7 @@ is_resting(Relation index)
 	return true;
 }
 
-/* If it is due, this returns with the locks that a refit needs. */
+/* True if the index needs a refit.  The locks that a refit needs are then held. */
 static bool
 is_due(Oid heap, Relation index)
 {
@@ -138,8 +153,9 @@ is_due(Oid heap, Relation index)
 	return due;
 }
 
+/* Refit an index if it is due, or drop it if it is a leftover.  Either commits transactions. */
 static void
-tend(Oid oid)
+process_index(Oid oid)
 {
 	Oid heap = IndexGetRelation(oid, true);
 	Relation index;
@@ -154,8 +170,8 @@ tend(Oid oid)
 	is_leftover = refit_is_leftover(oid);
 	if (is_leftover)
 		fault_point("refit_judged");
-	has_work =
-		!is_resting(index) && (is_leftover ? try_lock(heap, oid, REFIT_LOCK) : is_due(heap, index));
+	has_work = !is_backing_off(index) &&
+			   (is_leftover ? try_lock(heap, oid, REFIT_LOCK) : is_due(heap, index));
 
 	/* Before we had the locks, a refit may have ended, or a leftover have been put to use. */
 	has_work = has_work && strcmp(name, RelationGetRelationName(index)) == 0 &&
@@ -164,7 +180,7 @@ tend(Oid oid)
 	if (!has_work)
 		return;
 
-	report(true, psprintf("%s index %s", is_leftover ? "dropping" : "refitting", name));
+	report_activity(true, psprintf("%s index %s", is_leftover ? "dropping" : "refitting", name));
 	if (is_leftover)
 		refit_drop_leftover(heap, oid);
 	else
@@ -174,8 +190,9 @@ tend(Oid oid)
 	}
 }
 
+/* Log the error that is being handled, abort the transaction, and record the index's failure. */
 static void
-recover(Oid index, const char *name)
+handle_error(Oid index, const char *name)
 {
 	ErrorData *error = CopyErrorData();
 	char *message = psprintf("index \"%s\": %s", name, error->message);
@@ -190,7 +207,7 @@ recover(Oid index, const char *name)
 		EmitErrorReport();
 	AbortOutOfAnyTransaction();
 	FlushErrorState();
-	QueryCancelPending = false; /* the launcher goes on asking until the locks are gone */
+	QueryCancelPending = false; /* the launcher keeps cancelling until the locks are gone */
 	RESUME_INTERRUPTS();
 
 	gauge_note_outcome(index, true);
@@ -198,25 +215,28 @@ recover(Oid index, const char *name)
 	slot->status.last_error = last_error_make(message);
 	refit_slots_unlock();
 
-	/* The next worker drops what this has left, and finds when to try again. */
+	/* The next worker drops what this refit has left, and works out when to try again. */
 	undone.busy = undone.failing = true;
 }
 
 static void
-name_index(void *name)
+index_error_context(void *name)
 {
 	errcontext("automatic refit of index \"%s\"", (char *) name);
 }
 
-/* One index's error does not keep the others from their refits. */
+/*
+ * Process an index in a transaction, catching errors so that the other indexes still get their
+ * turn.
+ */
 static void
-tend_safely(Oid index)
+process_index_safely(Oid index)
 {
 	char name[NAMEDATALEN] = "";
 
 	PG_TRY();
 	{
-		ErrorContextCallback context = {error_context_stack, name_index, name};
+		ErrorContextCallback context = {error_context_stack, index_error_context, name};
 		const char *found;
 
 		StartTransactionCommand();
@@ -224,7 +244,7 @@ tend_safely(Oid index)
 		if ((found = get_rel_name(index)) != NULL)
 			strlcpy(name, found, sizeof(name));
 		error_context_stack = &context;
-		tend(index);
+		process_index(index);
 		error_context_stack = context.previous;
 		SPI_finish();
 		CommitTransactionCommand();
@@ -232,26 +252,25 @@ tend_safely(Oid index)
 	PG_CATCH();
 	{
 		MemoryContextSwitchTo(PortalContext);
-		recover(index, name);
+		handle_error(index, name);
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(TopMemoryContext);
 	MemoryContextReset(PortalContext);
-	report(false, "looking at indexes");
+	report_activity(false, "looking at indexes");
 }
 
+/* Main function of a refit worker.  The argument is the database's OID. */
 void
 pushidx_refitter_main(Datum arg)
 {
 	List *indexes;
 	ListCell *cell;
 
-	pqsignal(SIGTERM, die);
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	if (!sign_on(DatumGetObjectId(arg)))
+	if (!claim_slot(DatumGetObjectId(arg)))
 		return;
-	on_shmem_exit(sign_off, 0);
-	BackgroundWorkerUnblockSignals();
+	on_shmem_exit(release_slot, 0);
+	spawn_unblock_signals(die);
 	spawn_connect(DatumGetObjectId(arg), BGWORKER_BYPASS_ALLOWCONN);
 	spawn_override("search_path", "");
 	spawn_override("zero_damaged_pages", "off");
@@ -269,5 +288,5 @@ pushidx_refitter_main(Datum arg)
 
 	undone.busy = undone.failing = false;
 	foreach(cell, indexes)
-		tend_safely(lfirst_oid(cell));
+		process_index_safely(lfirst_oid(cell));
 }

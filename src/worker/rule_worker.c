@@ -2,8 +2,9 @@
  * rule_worker.c
  *	  A rule worker's round: a pass over each rule that is due.
  *
- * Each pass is a transaction.  An error in it fails that rule alone, unless it says only that
- * something was in the way.  A failed rule loses its channel, so nothing piles up for it.
+ * Each pass is a transaction.  An error in a pass fails that rule alone, unless the error is
+ * transient, as a lock conflict is; then the pass is retried.  A failed rule loses its channel, so
+ * that no events pile up for it.  rule/scheduler.h says how workers share the rules.
  */
 #include "postgres.h"
 
@@ -26,32 +27,35 @@
 #include "shmem/spawn.h"
 #include "worker/rule_worker.h"
 
-/* For how long a pass can keep other rules waiting. */
+/* A pass counts as slow after this long, and other rules then go to another worker. */
 #define SLOW_MS 50
 
-/* Whoever has called us off needs a moment to take the lock. */
+/* After a command has cancelled a pass, it needs a moment to take the rule's lock. */
 #define CALLED_OFF_PAUSE_US 50000
 
-static RuleDesk *desk;
+static RuleDesk *me; /* this worker's entry of Database.desks */
 static TimeoutId slow_timer;
 static volatile sig_atomic_t in_pass;
 
-/* The applier hands other rules on.  We are in a signal handler, and cannot call job_request(). */
+/*
+ * Timeout handler: mark the pass slow, and request a round of the channel writer, which hands other
+ * rules to another worker.  job_request() can take a spinlock, so a signal handler cannot call it.
+ */
 static void
 report_slow(void)
 {
-	WorkerSlot *applier = &database->jobs[JOB_WRITE];
-	Latch *latch = applier->latch;
+	WorkerSlot *writer = &database->jobs[JOB_WRITE];
+	Latch *latch = writer->latch;
 
 	if (latch == NULL)
 		latch = database->latch;
-	desk->slow = true;
-	(void) request_raise(&applier->request);
+	me->slow = true;
+	(void) request_raise(&writer->request);
 	if (latch != NULL)
 		SetLatch(latch);
 }
 
-/* It must not end the worker by coming a moment late. */
+/* SIGINT handler.  A cancel that comes just after a pass must not end the worker. */
 static void
 cancel_pass(SIGNAL_ARGS)
 {
@@ -59,17 +63,19 @@ cancel_pass(SIGNAL_ARGS)
 		StatementCancelHandler(postgres_signal_arg);
 }
 
+/* Exit callback: let another worker claim the rule. */
 static void
-leave_desk(int code, Datum arg)
+release_claim(int code, Datum arg)
 {
-	desk->pid = 0;
+	me->pid = 0;
 }
 
+/* Prepare the process, before its first round. */
 static void
 set_up(void)
 {
-	desk = &database->desks[spawn_task() - JOB_RULES];
-	before_shmem_exit(leave_desk, 0);
+	me = &database->desks[spawn_task() - JOB_RULES];
+	before_shmem_exit(release_claim, 0);
 	slow_timer = RegisterTimeout(USER_TIMEOUT, report_slow);
 	pqsignal(SIGINT, cancel_pass);
 
@@ -80,7 +86,7 @@ static void
 run_pass(void *rule)
 {
 	in_pass = true;
-	pass_run(rule, desk);
+	pass_run(rule, me);
 }
 
 static void
@@ -90,35 +96,44 @@ reconsider_pass(void *rule)
 	pass_reconsider(rule);
 }
 
+/*
+ * Run run_pass() or reconsider_pass(), and return its error or NULL.  It gets a copy of the rule,
+ * so that the caller's copy is unchanged after a rollback.
+ */
 static ErrorData *
-try_step(void (*step)(void *rule), Rule rule)
+try_in_subtransaction(void (*body)(void *rule), Rule rule)
 {
-	Attempt attempt = attempt_run(step, &rule);
+	Attempt attempt = attempt_run(body, &rule);
 
 	in_pass = false;
 	QueryCancelPending = false;
 	attempt_finish(&attempt);
 
-	/* The next rule may be another role's. */
+	/* The next rule may be another role's, so clear what this one's functions may have left. */
 	DropAllPreparedStatements();
 	LockReleaseSession(USER_LOCKMETHOD);
 	ResetSequenceCaches();
 	return attempt.error;
 }
 
-/* A procedural language can raise any SQLSTATE, and would raise it on every try. */
+/*
+ * True if the pass should be retried: it was called off, or met a lock conflict or a rollback.
+ * Only the server's own errors count, because a procedural language can raise any SQLSTATE, and
+ * would do so on every try.
+ */
 static bool
-is_passing(const ErrorData *error)
+is_transient(const ErrorData *error)
 {
-	if (desk->called_off)
+	if (me->called_off)
 		return true;
 	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) == 0 &&
 		   (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
 			ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK);
 }
 
+/* Record that a rule has failed, and drop its channel.  It stays failed until it is rebuilt. */
 static void
-fail(Rule *rule, const ErrorData *error)
+fail_rule(Rule *rule, const ErrorData *error)
 {
 	ereport(LOG, (errmsg("pushidx rule \"%s\" has failed: %s", rule->name, error->message),
 				  errhint("Mend the cause, and call pushidx.rebuild_rule().")));
@@ -127,9 +142,12 @@ fail(Rule *rule, const ErrorData *error)
 	rule_drop_channel(rule);
 }
 
-/* False if it is to be tried again. */
+/*
+ * Run a pass over the rule with this channel, in the caller's transaction, and fail the rule if the
+ * pass has a lasting error.  Returns false if the pass is to be tried again.
+ */
 static bool
-visit(int64 channel)
+process_rule(int64 channel)
 {
 	Rule *rule = rule_find(channel);
 	ErrorData *error;
@@ -140,52 +158,53 @@ visit(int64 channel)
 		return true;
 
 	pgstat_report_activity(STATE_RUNNING, psprintf("keeping rule \"%s\" current", rule->name));
-	if ((error = try_step(run_pass, *rule)) == NULL)
+	if ((error = try_in_subtransaction(run_pass, *rule)) == NULL)
 		return !function_cache_is_stale();
 	statements_forget(rule);
-	if (is_passing(error) || (error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
-							  is_passing(try_step(reconsider_pass, *rule))))
+	if (is_transient(error) || (error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
+								is_transient(try_in_subtransaction(reconsider_pass, *rule))))
 		return false;
 
-	/* Dropping its table changes its record too. */
+	/* Dropping the rule's table changes its record too, so keep that out while we do. */
 	if (!ConditionalLockRelationOid(rule->tbl, AccessShareLock))
 		return false;
-	fail(rule, error);
+	fail_rule(rule, error);
 	return true;
 }
 
+/* One round of a rule worker: claim and process each rule that is due. */
 Outcome
 rule_worker_round(void)
 {
 	Outcome outcome = OUTCOME_DONE;
 	ListCell *cell;
 
-	if (desk == NULL)
+	if (me == NULL)
 		set_up();
 	foreach(cell, scheduler_list_due())
 	{
 		int64 channel = *(int64 *) lfirst(cell);
-		uint64 request = scheduler_claim(desk, channel);
+		uint64 request = scheduler_claim(me, channel);
 		bool done;
 
 		if (request == 0)
 			continue;
 		enable_timeout_after(slow_timer, SLOW_MS);
-		done = !worker_xact_begin() || visit(channel);
+		done = !worker_xact_begin() || process_rule(channel);
 		worker_xact_commit();
 		disable_timeout(slow_timer, false);
 		pgstat_report_activity(STATE_IDLE, NULL);
-		scheduler_release(desk, done ? request : 0);
+		scheduler_release(me, done ? request : 0);
 
 		if (function_cache_is_stale())
 			return OUTCOME_NEEDS_NEW_PROCESS;
-		if (desk->called_off)
+		if (me->called_off)
 			pg_usleep(CALLED_OFF_PAUSE_US);
 		if (!done)
 			outcome = OUTCOME_UNMET;
 	}
 
-	/* Nobody is called for a rule while it has a worker. */
+	/* No worker is requested for a claimed rule, so one may have become due again unnoticed. */
 	if (outcome == OUTCOME_DONE && scheduler_list_due() != NIL)
 		(void) job_request((Job) spawn_task());
 	return outcome;

@@ -1,20 +1,22 @@
 /*
  * sandbox_worker.c
- *	  The background worker that runs subscribers' code for a session; see live/sandbox/remote.h.
+ *	  The background worker that runs subscribers' code for a session.
+ *
+ * live/sandbox/remote.h has the protocol.  This file only supplies the function for each kind of
+ * task, since those lie in folders that live/sandbox may not include.
  */
 #include "postgres.h"
 
-#include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "tcop/tcopprot.h"
 
 #include "live/api/probe.h"
 #include "live/load/offload.h"
 #include "live/sandbox/remote.h"
+#include "shmem/spawn.h"
 
 extern PGDLLEXPORT void pushidx_sandbox_main(Datum arg);
 
-/* The argument is the database's OID. */
+/* Main function of a sandbox worker.  The argument is the database's OID. */
 void
 pushidx_sandbox_main(Datum arg)
 {
@@ -23,8 +25,6 @@ pushidx_sandbox_main(Datum arg)
 		[REMOTE_PROBE] = probe_serve,
 	};
 
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	pqsignal(SIGTERM, die);
-	BackgroundWorkerUnblockSignals();
+	spawn_unblock_signals(die);
 	remote_serve(DatumGetObjectId(arg), bodies);
 }

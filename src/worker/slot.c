@@ -18,7 +18,7 @@
 #include "shmem/database.h"
 #include "worker/slot.h"
 
-/* From this share of pushidx.max_lag on, the decoder hurries its slot along. */
+/* Once the slot retains this fraction of pushidx.max_lag, the decoder helps it to advance. */
 #define HURRY_DIVISOR 8
 
 static NameData
@@ -30,7 +30,7 @@ slot_name(Oid database_oid)
 	return name;
 }
 
-/* A copy, with "in_use" false if there is no such slot. */
+/* A copy of a database's slot, with "in_use" false if there is no such slot. */
 static ReplicationSlot
 copy_slot(Oid database_oid)
 {
@@ -49,6 +49,7 @@ copy_slot(Oid database_oid)
 	return copy;
 }
 
+/* Make a decoding context that reads from the start of the WAL that our slot retains. */
 static LogicalDecodingContext *
 start_reading(void)
 {
@@ -60,6 +61,10 @@ start_reading(void)
 	return decoding;
 }
 
+/*
+ * Replace the database's slot with a new, temporary one, and return a context for reading it.  This
+ * waits for every open transaction that has written, in any database.
+ */
 LogicalDecodingContext *
 slot_create(void)
 {
@@ -82,6 +87,7 @@ slot_create(void)
 	return start_reading();
 }
 
+/* Acquire the slot that an earlier decoder has kept, and return a context for reading it. */
 LogicalDecodingContext *
 slot_resume(void)
 {
@@ -98,6 +104,7 @@ is_kept(void)
 	return MyReplicationSlot->data.persistency == RS_PERSISTENT;
 }
 
+/* Make our slot persistent, or temporary again. */
 void
 slot_keep(bool keep)
 {
@@ -110,6 +117,7 @@ slot_keep(bool keep)
 	ReplicationSlotSave();
 }
 
+/* Confirm our slot up to this LSN, or if it is kept, at most as far as all channels are stored. */
 void
 slot_advance(XLogRecPtr routed)
 {
@@ -120,11 +128,12 @@ slot_advance(XLogRecPtr routed)
 	LogicalConfirmReceivedLocation(routed);
 	fault_point("slot");
 
-	/* A slot moves only to a record of running transactions; those come 15 seconds apart. */
+	/* A slot advances only to a record of running transactions, normally 15 seconds apart. */
 	if (slot_retained_bytes(MyDatabaseId) > setting_bytes(setting_max_lag) / HURRY_DIVISOR)
 		(void) LogStandbySnapshot();
 }
 
+/* Where decoding from a database's kept slot can begin.  Invalid if it has no usable one. */
 XLogRecPtr
 slot_resumable_from(Oid database_oid)
 {
@@ -137,6 +146,7 @@ slot_resumable_from(Oid database_oid)
 	return slot.data.confirmed_flush;
 }
 
+/* Drop a database's slot, if it has one that no process is using. */
 void
 slot_drop(Oid database_oid)
 {
@@ -146,10 +156,14 @@ slot_drop(Oid database_oid)
 		ReplicationSlotDrop(NameStr(slot.data.name), true);
 }
 
+/*
+ * Enforce pushidx.max_lag on the slots of databases that have no entry in shared memory, and so get
+ * no decoder.  The launcher calls this.
+ */
 void
 slot_drop_abandoned(void)
 {
-	/* A look without the lock will do: the rest goes by name. */
+	/* An unlocked look is enough, since the functions below find the slot again by name. */
 	for (int i = 0; i < max_replication_slots; i++)
 	{
 		const ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
@@ -161,6 +175,7 @@ slot_drop_abandoned(void)
 	}
 }
 
+/* The bytes of WAL that a database's slot retains, or -1 if it has no slot. */
 int64
 slot_retained_bytes(Oid database_oid)
 {

@@ -1,10 +1,10 @@
 /*
  * stream.c
- *	  The decoder's way through the WAL, commit by commit.
+ *	  The decoder's reading of the WAL, commit by commit.
  *
- * The server's reorder buffer replays a transaction's changes when it is given the commit
- * record.  We look at that record first, to wait until the transaction is visible, and
- * again afterwards, to publish its events.
+ * The server's reorder buffer replays a transaction's changes into plugin.c when it is given the
+ * commit record.  This file acts on that record twice: beforehand, to wait until the transaction is
+ * visible, and afterwards, to have the router publish its events.  All of it runs in the decoder.
  */
 #include "postgres.h"
 
@@ -30,16 +30,19 @@
 #define ADVANCE_INTERVAL (16 * 1024 * 1024)
 
 static LogicalDecodingContext *decoding;
-static MemoryContext commit_context;
-static XLogRecPtr advanced_to;
-static int64 commit_count; /* in this database */
+static MemoryContext commit_context; /* reset after each commit */
+static XLogRecPtr advanced_to;		 /* where the slot was last advanced */
+static int64 commit_count;			 /* see stream_take_commit_count() */
 
-/* Until the router has started, commits only add to the batches that it will adopt. */
+/*
+ * Until "routing" is set, commits are not routed, and their command lists are only collected in
+ * early_lists for router_start() to adopt.  A decoder that is resuming collects none.
+ */
 static bool routing;
-static bool resuming; /* then it has none to adopt */
+static bool resuming;
 static List *early_lists;
 
-/* A transaction's lock on its own XID outlasts the moment when it becomes visible. */
+/* Wait until a transaction has ended.  It holds the lock on its XID until after it is visible. */
 static void
 wait_for_transaction(TransactionId xid)
 {
@@ -52,14 +55,16 @@ wait_for_transaction(TransactionId xid)
 }
 
 /*
- * The visibility gate.  A commit record is written before its transaction is visible, and
- * under synchronous replication long before.  Routing it early would tell of a row that
- * nobody can read yet, and would let a cut pass a commit that its snapshot cannot see.
+ * Wait until a committed transaction is visible to other sessions.  A commit record is written
+ * before that, and under synchronous replication long before.  Routing the commit early would tell
+ * of a row that nobody can read yet, and would let a cut pass a commit that its snapshot cannot
+ * see.
  *
- * One that has changed the catalog is visible a moment before it has told others' caches.
+ * A transaction that has changed the catalog is visible a moment before it has invalidated other
+ * processes' caches, so it is always waited for.  So is a prepared one, which has no backend.
  */
 static void
-pass_gate(TransactionId xid, const xl_xact_parsed_commit *commit)
+await_visibility(TransactionId xid, const xl_xact_parsed_commit *commit)
 {
 	if ((TransactionIdIsValid(commit->twophase_xid) || commit->nmsgs > 0 ||
 		 BackendXidGetPid(xid) != 0) &&
@@ -67,6 +72,7 @@ pass_gate(TransactionId xid, const xl_xact_parsed_commit *commit)
 		wait_for_transaction(xid);
 }
 
+/* Add a command list to early_lists, unless it is NULL or there already. */
 static void
 adopt_later(CommandList *command_list)
 {
@@ -80,6 +86,7 @@ adopt_later(CommandList *command_list)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Keep the slot while there is a durable channel, or while one may yet be recovered. */
 static void
 keep_slot_if_needed(void)
 {
@@ -89,7 +96,7 @@ keep_slot_if_needed(void)
 		slot_keep(false);
 }
 
-/* "later" is an XID that was yet to be assigned after this one. */
+/* Add the epoch to an XID.  "later" is a full XID that was assigned after it, or is yet to be. */
 static FullTransactionId
 widen_xid(TransactionId xid, FullTransactionId later)
 {
@@ -97,7 +104,11 @@ widen_xid(TransactionId xid, FullTransactionId later)
 									(uint32) (XidFromFullTransactionId(later) - xid));
 }
 
-/* "before" is the end of the previous record, which a page header can part from this one. */
+/*
+ * Replay and route the commit record that has just been read, which may be any database's.
+ * "before" is the end of the previous record; a page header can lie between that and the start of
+ * this one.
+ */
 static void
 process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPtr before,
 			   FullTransactionId next_xid)
@@ -109,7 +120,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 
 	if (commit->dbId == MyDatabaseId)
 	{
-		pass_gate(xid, commit);
+		await_visibility(xid, commit);
 		command_list = command_list_find(xid);
 		commit_count++;
 	}
@@ -137,6 +148,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 	MemoryContextReset(commit_context);
 }
 
+/* Read and route every record that begins before this LSN.  The WAL must reach that far. */
 void
 stream_route(XLogRecPtr until)
 {
@@ -170,12 +182,14 @@ stream_route(XLogRecPtr until)
 	MemoryContextSwitchTo(caller);
 }
 
+/* The end of the last record that was read. */
 XLogRecPtr
 stream_position(void)
 {
 	return decoding->reader->EndRecPtr;
 }
 
+/* How many of this database's commits have been read since the last call. */
 int64
 stream_take_commit_count(void)
 {
@@ -185,6 +199,7 @@ stream_take_commit_count(void)
 	return count;
 }
 
+/* Let go of the WAL that has been read, as far as durable channels allow. */
 void
 stream_advance_slot(void)
 {
@@ -192,6 +207,10 @@ stream_advance_slot(void)
 	slot_advance(advanced_to);
 }
 
+/*
+ * Have the router do its housekeeping at the present position.  All the WAL that was written before
+ * this request and this time must have been routed.
+ */
 void
 stream_do_housekeeping(uint64 request, TimestampTz now)
 {
@@ -200,7 +219,12 @@ stream_do_housekeeping(uint64 request, TimestampTz now)
 						   (CommitPosition){.lsn = stream_position(), .time = now});
 }
 
-/* Where the last decoder stopped, or after a restart the applier; if the slot reaches there. */
+/*
+ * Return the LSN from which to route, or an invalid one if every subscription must be reset.  It is
+ * where the last decoder stopped, or after a restart of the server what the channel writer had
+ * stored, provided that the slot reaches back there.  A channel that was recovered late can make it
+ * earlier.
+ */
 static XLogRecPtr
 find_resume_point(void)
 {
@@ -214,6 +238,7 @@ find_resume_point(void)
 	return takeover_rewind(point, earliest);
 }
 
+/* Read the kept slot up to the given point without routing, and start the router there. */
 static void
 resume(XLogRecPtr point)
 {
@@ -225,6 +250,7 @@ resume(XLogRecPtr point)
 				  (CommitPosition){.lsn = stream_position(), .time = GetCurrentTimestamp()});
 }
 
+/* Make a new slot, and start the router at the end of WAL.  Earlier changes are not routed. */
 static void
 start_afresh(void)
 {
@@ -234,8 +260,9 @@ start_afresh(void)
 	decoding = slot_create();
 
 	/*
-	 * We shall never read the commit of some batches that are filed by now.  Those still
-	 * there when their transaction is over have committed, before the present end of WAL.
+	 * Some command lists that are filed by now have their commit before the slot's start, so we
+	 * shall never read it.  A list that is still there when its transaction is over has committed,
+	 * and has done so before the end of WAL that we read next.
 	 */
 	foreach(cell, command_list_xids())
 	{
@@ -252,11 +279,13 @@ start_afresh(void)
 	list_free(early_lists);
 }
 
+/* Start routing, from the slot that was kept if possible, and otherwise from a new one. */
 void
 stream_start(void)
 {
 	XLogRecPtr point = find_resume_point();
 
+	AssertDecoder();
 	MemoryContextSwitchTo(TopMemoryContext);
 	commit_context =
 		AllocSetContextCreate(TopMemoryContext, "pushidx commit", ALLOCSET_DEFAULT_SIZES);

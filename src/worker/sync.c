@@ -1,6 +1,6 @@
 /*
  * sync.c
- *	  sync() and drop_slot(): a session's dealings with its decoder.
+ *	  The SQL functions sync() and drop_slot(), with which a session controls its decoder.
  */
 #include "postgres.h"
 
@@ -20,6 +20,7 @@
 PG_FUNCTION_INFO_V1(pushidx_sync);
 PG_FUNCTION_INFO_V1(pushidx_drop_slot);
 
+/* Raise the error for a job that sync() has waited for in vain. */
 static void
 report_timeout(Job job)
 {
@@ -32,6 +33,11 @@ report_timeout(Job job)
 			 : errhint("See pushidx.workers and pushidx.check_setup().")));
 }
 
+/*
+ * SQL function sync(timeout, rules): wait until all that has committed so far has been routed and
+ * stored.  It waits for recovery, the decoder, the jobs and optionally the rules, in that order.
+ * If the database needs no decoder, it returns at once.
+ */
 Datum
 pushidx_sync(PG_FUNCTION_ARGS)
 {
@@ -55,12 +61,13 @@ pushidx_sync(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 	}
 
+	/* The decoder has not caught up.  Find out why. */
 	status = database_status(database);
 	if (status.suspended && watched)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("routing has been stopped by pushidx.drop_slot()"),
 						errhint("Call pushidx.watch() to resume it.")));
-	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
+	if (!database_expects_decoder(&status))
 		PG_RETURN_VOID();
 	if (GetCurrentTimestamp() < deadline)
 		ereport(ERROR,
@@ -77,6 +84,7 @@ pushidx_sync(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* SQL function drop_slot(): stop the decoder and drop its slot, until watch() is called again. */
 Datum
 pushidx_drop_slot(PG_FUNCTION_ARGS)
 {

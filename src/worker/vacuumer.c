@@ -1,8 +1,8 @@
 /*
  * vacuumer.c
- *	  Vacuuming the table of durable events, sooner than autovacuum would.
+ *	  The vacuumer, which vacuums the table of durable events sooner than autovacuum would.
  *
- * That takes as long as the backlogs are large, so it has a worker that nobody waits for.
+ * A VACUUM takes time in proportion to the backlogs, so it has a worker that nobody waits for.
  */
 #include "postgres.h"
 
@@ -13,13 +13,14 @@
 
 #include "base/fault.h"
 #include "live/store/stored.h"
-#include "worker/channel_writer.h"
+#include "worker/vacuumer.h"
 
 /* Autovacuum comes once a minute, which is a gigabyte of events at full speed. */
 #define VACUUM_AFTER_ROWS 100000
 
+/* The channel writer reports deleted events here, and enough of them request a VACUUM. */
 void
-vacuumer_count_swept(int64 rows)
+vacuumer_count_purged(int64 rows)
 {
 	if (rows > 0 && (pg_atomic_add_fetch_u64(&database->purged, rows) >= VACUUM_AFTER_ROWS ||
 					 fault_is_set("always_vacuum")))
@@ -29,6 +30,7 @@ vacuumer_count_swept(int64 rows)
 	}
 }
 
+/* One round of JOB_VACUUM: vacuum durable_events, unless the table is locked or gone. */
 Outcome
 vacuumer_round(void)
 {
@@ -42,7 +44,7 @@ vacuumer_round(void)
 	statement->rels = list_make1(
 		makeVacuumRelation(makeRangeVar(EXTENSION_SCHEMA, "durable_events", -1), InvalidOid, NIL));
 
-	/* VACUUM commits, and keeps its own state under the portal. */
+	/* VACUUM commits transactions, and keeps its own state under PortalContext. */
 	PortalContext = CurrentMemoryContext;
 	StartTransactionCommand();
 	if (OidIsValid(stored_relid(STORED_EVENTS)))

@@ -1,6 +1,6 @@
 /*
  * view.c
- *	  The rows behind the workers view.
+ *	  The rows of the view pushidx.workers.
  */
 #include "postgres.h"
 
@@ -19,23 +19,24 @@
 #include "vector/am/refit_shmem.h"
 #include "worker/slot.h"
 
+/* How long to wait for a decoder that the view itself has had to request. */
 #define START_PATIENCE_MS 200
 
-/* From lag_bytes to events. */
+/* The view's columns from lag_bytes to events. */
 #define NUM_DECODER_COLUMNS 5
 
 PG_FUNCTION_INFO_V1(pushidx_list_workers);
 
-/* An error's text could quote a row. */
+/* Add the last error.  Its text could quote a row, so only pg_read_all_stats may see it. */
 static void
 add_error(ResultRow *row, const LastError *error)
 {
 	if (!last_error_is_set(error))
 		result_add_string(row, NULL);
+	else if (has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS))
+		result_add_string(row, error->message);
 	else
-		result_add_string(row, has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS)
-								   ? error->message
-								   : "<insufficient privilege>");
+		result_add_string(row, "<insufficient privilege>");
 }
 
 /* Add the columns from lag_bytes to events, which only the decoder has. */
@@ -52,6 +53,7 @@ add_decoder_columns(ResultRow *row, const WorkerStatus *status)
 	result_add(row, Int64GetDatum(pg_atomic_read_u64(&database->events)));
 }
 
+/* Emit the row of one worker. */
 static void
 emit_worker(FunctionCallInfo fcinfo, const char *kind, const WorkerStatus *status, bool is_decoder)
 {
@@ -74,6 +76,7 @@ emit_worker(FunctionCallInfo fcinfo, const char *kind, const WorkerStatus *statu
 	result_emit(fcinfo, &row);
 }
 
+/* Emit a row if this database has a refit worker, is due one, or has an error from one. */
 static void
 describe_refits(FunctionCallInfo fcinfo)
 {
@@ -89,6 +92,7 @@ describe_refits(FunctionCallInfo fcinfo)
 		emit_worker(fcinfo, "refit", &slot.status, false);
 }
 
+/* Emit a row if the job has a worker, or has work waiting. */
 static void
 describe_job(FunctionCallInfo fcinfo, Job job)
 {
@@ -98,6 +102,7 @@ describe_job(FunctionCallInfo fcinfo, Job job)
 		emit_worker(fcinfo, job_name(job), &status, false);
 }
 
+/* SQL function behind the view: a row for each worker that this database has or is waiting for. */
 Datum
 pushidx_list_workers(PG_FUNCTION_ARGS)
 {
@@ -110,16 +115,16 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 	live_enter();
 	live_await_own_work();
 
-	/* With no worker free, not even the launcher's scout has been here. */
-	if (request_latest(&database->status.wanted) == 0 && wal_level >= WAL_LEVEL_LOGICAL &&
-		watch_exists())
+	/* If no process is free, not even the scout has run, so nobody has requested a decoder. */
+	status = database_status(database);
+	if (request_latest(&status.wanted) == 0 && wal_level >= WAL_LEVEL_LOGICAL && watch_exists())
 	{
 		database_request_decoder();
 		(void) database_catch_up(
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), START_PATIENCE_MS));
 	}
 	status = database_status(database);
-	if (status.worker.state == WORKER_ABSENT && !database_wants_decoder(&status))
+	if (!database_expects_decoder(&status))
 		return (Datum) 0;
 
 	emit_worker(fcinfo, "decoder", &status.worker, true);

@@ -4,10 +4,11 @@
  */
 #include "postgres.h"
 
-#include "vector/am/am.h"
 #include "vector/am/drift.h"
+#include "vector/am/options.h"
 #include "vector/am/refit_shmem.h"
 
+/* True if this many inserts, with the removals since the last fit, exceed the index's limit. */
 static bool
 exceeds_limit(const SideIndex *side, int64 inserted)
 {
@@ -16,7 +17,10 @@ exceeds_limit(const SideIndex *side, int64 inserted)
 	return (double) (inserted + meta->removed) > options_drift_limit(side->store.rel, meta->fitted);
 }
 
-/* The index's capacity spares a large one from being counted after every restart. */
+/*
+ * Like exceeds_limit(), by the best upper bound that needs no count.  The index's capacity is such
+ * a bound too, which spares a large index from being counted after every restart.
+ */
 static bool
 may_exceed_limit(const SideIndex *side, GaugeReading reading)
 {
@@ -25,6 +29,10 @@ may_exceed_limit(const SideIndex *side, GaugeReading reading)
 	return exceeds_limit(side, reading.inserted >= 0 ? Min(reading.inserted, most) : most);
 }
 
+/*
+ * Count inserted vectors, and request a refit worker if the index may be due.  Writers call this,
+ * and after removing vectors they pass zero.
+ */
 void
 drift_notice(SideIndex *side, int64 inserted)
 {
@@ -34,18 +42,23 @@ drift_notice(SideIndex *side, int64 inserted)
 		return;
 	reading = gauge_read(side->store.rel, inserted);
 
-	/* After a failure, the next attempt has its time already. */
+	/* After a failure, the next attempt has been scheduled already. */
 	if (reading.failures == 0 && may_exceed_limit(side, reading))
 		refit_demand();
 }
 
+/* The refit worker's cheap test: false if the index is certainly not due. */
 bool
 drift_may_be_due(SideIndex *side)
 {
 	return may_exceed_limit(side, gauge_read(side->store.rel, 0));
 }
 
-/* The caller keeps VACUUM out.  An insert meanwhile may be counted twice, but not missed. */
+/*
+ * The refit worker's exact test, which counts the nodes and sets the insert counter from the
+ * result.  The caller's lock keeps VACUUM out.  A concurrent insert may be counted twice, but is
+ * never missed.  If counting fails, the counter is set from the index's capacity.
+ */
 bool
 drift_is_due(SideIndex *side)
 {

@@ -2,18 +2,16 @@
  * drift.h
  *	  Telling when an index has drifted far enough to be refitted.
  *
- * The exact figure takes a count of the nodes.  Writers go by a bound on it, and ask for a worker
- * once that passes the limit.  Without preloading there is no worker, and nothing to tell.
+ * The exact drift takes a count of the index's nodes.  Writers go by an upper bound, the insert
+ * counter of refit_shmem.h, and request a refit worker once that passes the limit.  If the library
+ * is not preloaded there are no workers, and writers do nothing.
  */
 #ifndef PUSHIDX_AM_DRIFT_H
 #define PUSHIDX_AM_DRIFT_H
 
 #include "vector/index/census.h"
 
-/* After so many vectors were inserted, or any were removed. */
 extern void drift_notice(SideIndex *side, int64 inserted);
-
-/* For a worker: by the bound, and then by a count, which also tightens the bound. */
 extern bool drift_may_be_due(SideIndex *side);
 extern bool drift_is_due(SideIndex *side);
 

@@ -1,6 +1,6 @@
 /*
  * refit_shmem.c
- *	  What backends, the launcher and the refit workers tell each other.
+ *	  The shared memory through which backends, the launcher and refit workers talk.
  */
 #include "postgres.h"
 
@@ -16,231 +16,254 @@
 
 #define TRANCHE_NAME "PushidxRefit"
 
-/* An index that finds no room has its nodes counted more often, and that is all. */
-#define MAX_GAUGES 8192
+/* An index that gets no counter has its nodes counted more often, and suffers nothing else. */
+#define MAX_COUNTERS 8192
 
-typedef struct GaugeKey
+typedef struct CounterKey
 {
 	Oid database;
 	Oid index;
-} GaugeKey;
+} CounterKey;
 
-typedef struct Gauge
+/* An entry of the shared hash table of insert counters. */
+typedef struct InsertCounter
 {
-	GaugeKey key;
-	Oid filenode; /* that "inserted" is about; TRUNCATE and REINDEX make another */
+	CounterKey key;
+	Oid filenode; /* that "inserted" applies to; TRUNCATE and REINDEX change it */
 	pg_atomic_uint64 inserted;
-	int failures;
+	int failures; /* of refits, in a row */
 	TimestampTz failed_at;
-} Gauge;
+} InsertCounter;
 
-/* Nobody holds both locks.  That of the gauges is shared by all but workers. */
-typedef struct Board
+/* No process holds both locks.  Inserters take counters_lock only in shared mode. */
+typedef struct RefitShared
 {
-	LWLock *gauges_lock;
-	LWLock *posts_lock;
-	bool overflowed;
-	RefitSlot posts[FLEXIBLE_ARRAY_MEMBER];
-} Board;
+	LWLock *counters_lock;
+	LWLock *slots_lock;
+	bool overflowed;						/* a request has found no free slot; under slots_lock */
+	RefitSlot slots[FLEXIBLE_ARRAY_MEMBER]; /* pushidx.max_databases of them */
+} RefitShared;
 
-static Board *board;
-static HTAB *gauges;
-static bool demanding;
+static RefitShared *shared; /* NULL unless the library was preloaded */
+static HTAB *counters;
+static bool requested; /* this transaction has called refit_demand() */
 
 static Size
-board_size(void)
+shared_size(void)
 {
-	return offsetof(Board, posts) + setting_max_databases * sizeof(RefitSlot);
+	return offsetof(RefitShared, slots) + setting_max_databases * sizeof(RefitSlot);
 }
 
-/* Only now can a worker see all that the transaction did; and rows it rolled back count too. */
+/*
+ * Transaction callback: make a worker due if this transaction has asked for one.  Only now can a
+ * worker see all that the transaction did.  An abort counts too, since its rows stay in the index.
+ */
 static void
-post_demand(XactEvent event, void *arg)
+request_at_xact_end(XactEvent event, void *arg)
 {
-	RefitSlot *post;
-	bool is_news;
+	RefitSlot *slot;
 
-	if (!demanding ||
+	if (!requested ||
 		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
 		return;
-	demanding = false;
+	requested = false;
 
-	/* While one is due, writers have nothing to queue for. */
-	post = refit_slot_find(MyDatabaseId, false);
+	/* If a worker is due already, writers need not queue for the lock. */
+	slot = refit_slot_find(MyDatabaseId, false);
 	pg_memory_barrier();
-	if (post != NULL && post->due_at == DT_NOBEGIN)
+	if (slot != NULL && slot->due_at == DT_NOBEGIN)
 		return;
 
 	refit_slots_lock();
-	post = refit_slot_find(MyDatabaseId, true);
-	if ((is_news = post != NULL))
-		post->due_at = DT_NOBEGIN;
+	if ((slot = refit_slot_find(MyDatabaseId, true)) != NULL)
+		slot->due_at = DT_NOBEGIN;
 	else
-		board->overflowed = true;
+		shared->overflowed = true;
 	refit_slots_unlock();
-	if (is_news)
+	if (slot != NULL)
 		database_wake_launcher();
 }
 
+/* Have a refit worker examine this database's indexes, once this transaction has ended. */
 void
 refit_demand(void)
 {
 	static bool registered;
 
-	if (board != NULL && !registered)
-		RegisterXactCallback(post_demand, NULL);
-	registered = demanding = true;
+	if (shared != NULL && !registered)
+		RegisterXactCallback(request_at_xact_end, NULL);
+	registered = requested = true;
 }
 
+/* Reserve the shared memory and the two locks. */
 void
 refit_board_request(void)
 {
-	RequestAddinShmemSpace(board_size() + hash_estimate_size(MAX_GAUGES, sizeof(Gauge)));
+	RequestAddinShmemSpace(shared_size() + hash_estimate_size(MAX_COUNTERS, sizeof(InsertCounter)));
 	RequestNamedLWLockTranche(TRANCHE_NAME, 2);
 }
 
+/* Create or find the shared memory.  The caller holds AddinShmemInitLock. */
 void
 refit_board_startup(void)
 {
-	HASHCTL control = {.keysize = sizeof(GaugeKey), .entrysize = sizeof(Gauge)};
+	HASHCTL control = {.keysize = sizeof(CounterKey), .entrysize = sizeof(InsertCounter)};
 	bool found;
 
-	board = ShmemInitStruct("pushidx refits", board_size(), &found);
-	gauges = ShmemInitHash("pushidx gauges", MAX_GAUGES, MAX_GAUGES, &control,
-						   HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
+	shared = ShmemInitStruct("pushidx refits", shared_size(), &found);
+	counters = ShmemInitHash("pushidx gauges", MAX_COUNTERS, MAX_COUNTERS, &control,
+							 HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
 	if (found)
 		return;
-	memset(board, 0, board_size());
-	board->gauges_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[0].lock;
-	board->posts_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[1].lock;
+	memset(shared, 0, shared_size());
+	shared->counters_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[0].lock;
+	shared->slots_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[1].lock;
 }
 
+/* False unless the library was preloaded.  Then only refit_demand() may be called. */
 bool
 refit_board_exists(void)
 {
-	return board != NULL;
+	return shared != NULL;
 }
 
+/* Add to an index's insert counter, if it has a valid one, and return the counter's state. */
 GaugeReading
 gauge_read(Relation index, int64 added)
 {
-	GaugeKey key = {MyDatabaseId, RelationGetRelid(index)};
+	CounterKey key = {MyDatabaseId, RelationGetRelid(index)};
 	GaugeReading reading = {-1};
-	Gauge *gauge;
+	InsertCounter *counter;
 
-	LWLockAcquire(board->gauges_lock, LW_SHARED);
-	if ((gauge = hash_search(gauges, &key, HASH_FIND, NULL)) != NULL)
+	LWLockAcquire(shared->counters_lock, LW_SHARED);
+	if ((counter = hash_search(counters, &key, HASH_FIND, NULL)) != NULL)
 	{
-		reading = (GaugeReading){-1, gauge->failures, gauge->failed_at};
-		if (gauge->filenode == index->rd_rel->relfilenode)
-			reading.inserted = (int64) pg_atomic_add_fetch_u64(&gauge->inserted, added);
+		reading = (GaugeReading){-1, counter->failures, counter->failed_at};
+		if (counter->filenode == index->rd_rel->relfilenode)
+			reading.inserted = (int64) pg_atomic_add_fetch_u64(&counter->inserted, added);
 	}
-	LWLockRelease(board->gauges_lock);
+	LWLockRelease(shared->counters_lock);
 	return reading;
 }
 
-/* Takes the lock, even if there is no room and it returns NULL. */
-static Gauge *
-lock_gauge(Oid index)
+/*
+ * Find or make an index's counter, or return NULL if the table is full.  Either way this returns
+ * with counters_lock held exclusively.
+ */
+static InsertCounter *
+lock_counter(Oid index)
 {
-	GaugeKey key = {MyDatabaseId, index};
-	Gauge *gauge;
+	CounterKey key = {MyDatabaseId, index};
+	InsertCounter *counter;
 	bool found;
 
-	LWLockAcquire(board->gauges_lock, LW_EXCLUSIVE);
-	if ((gauge = hash_search(gauges, &key, HASH_ENTER_NULL, &found)) != NULL && !found)
+	LWLockAcquire(shared->counters_lock, LW_EXCLUSIVE);
+	if ((counter = hash_search(counters, &key, HASH_ENTER_NULL, &found)) != NULL && !found)
 	{
-		*gauge = (Gauge){key};
-		pg_atomic_init_u64(&gauge->inserted, 0);
+		*counter = (InsertCounter){key};
+		pg_atomic_init_u64(&counter->inserted, 0);
 	}
-	return gauge;
+	return counter;
 }
 
+/* Start an index's counter from zero.  The caller then counts the nodes, and adds the result. */
 void
 gauge_reset(Relation index)
 {
-	Gauge *gauge = lock_gauge(RelationGetRelid(index));
+	InsertCounter *counter = lock_counter(RelationGetRelid(index));
 
-	if (gauge != NULL)
+	if (counter != NULL)
 	{
-		gauge->filenode = index->rd_rel->relfilenode;
-		pg_atomic_write_u64(&gauge->inserted, 0);
+		counter->filenode = index->rd_rel->relfilenode;
+		pg_atomic_write_u64(&counter->inserted, 0);
 	}
-	LWLockRelease(board->gauges_lock);
+	LWLockRelease(shared->counters_lock);
 }
 
+/* Count one more failed refit of an index, or clear its count of failures. */
 void
 gauge_note_outcome(Oid index, bool failed)
 {
 	TimestampTz now = GetCurrentTimestamp();
-	Gauge *gauge = lock_gauge(index);
+	InsertCounter *counter = lock_counter(index);
 
-	if (gauge != NULL)
+	if (counter != NULL)
 	{
-		gauge->failures = failed ? gauge->failures + 1 : 0;
-		gauge->failed_at = now;
+		counter->failures = failed ? counter->failures + 1 : 0;
+		counter->failed_at = now;
 	}
-	LWLockRelease(board->gauges_lock);
+	LWLockRelease(shared->counters_lock);
 }
 
+/* Remove a database's counters, except those of the indexes whose OIDs are listed. */
 void
 gauge_forget(Oid database_oid, List *kept)
 {
 	HASH_SEQ_STATUS scan;
-	Gauge *gauge;
+	InsertCounter *counter;
 
-	LWLockAcquire(board->gauges_lock, LW_EXCLUSIVE);
-	hash_seq_init(&scan, gauges);
-	while ((gauge = hash_seq_search(&scan)) != NULL)
-		if (gauge->key.database == database_oid && !list_member_oid(kept, gauge->key.index))
-			(void) hash_search(gauges, &gauge->key, HASH_REMOVE, NULL);
-	LWLockRelease(board->gauges_lock);
+	LWLockAcquire(shared->counters_lock, LW_EXCLUSIVE);
+	hash_seq_init(&scan, counters);
+	while ((counter = hash_seq_search(&scan)) != NULL)
+		if (counter->key.database == database_oid && !list_member_oid(kept, counter->key.index))
+			(void) hash_search(counters, &counter->key, HASH_REMOVE, NULL);
+	LWLockRelease(shared->counters_lock);
 }
 
 void
 refit_slots_lock(void)
 {
-	LWLockAcquire(board->posts_lock, LW_EXCLUSIVE);
+	LWLockAcquire(shared->slots_lock, LW_EXCLUSIVE);
 }
 
 void
 refit_slots_unlock(void)
 {
-	LWLockRelease(board->posts_lock);
+	LWLockRelease(shared->slots_lock);
 }
 
 RefitSlot *
 refit_slot_at(int index)
 {
-	return &board->posts[index];
+	return &shared->slots[index];
 }
 
+/*
+ * Return a database's slot.  If it has none and "claim" is set, this claims a free slot.  Returns
+ * NULL otherwise.  Without the slots' lock, the caller may not claim, and the result is only a
+ * hint.
+ */
 RefitSlot *
 refit_slot_find(Oid database_oid, bool claim)
 {
 	RefitSlot *vacant = NULL;
 
-	for (RefitSlot *post = board->posts; post < board->posts + setting_max_databases; post++)
+	for (RefitSlot *slot = shared->slots; slot < shared->slots + setting_max_databases; slot++)
 	{
-		if (post->database == database_oid)
-			return post;
-		if (vacant == NULL && !OidIsValid(post->database))
-			vacant = post;
+		if (slot->database == database_oid)
+			return slot;
+		if (vacant == NULL && !OidIsValid(slot->database))
+			vacant = slot;
 	}
 	if (!claim || vacant == NULL)
 		return NULL;
+	Assert(LWLockHeldByMe(shared->slots_lock));
 	*vacant = (RefitSlot){.database = database_oid, .due_at = DT_NOEND};
 	return vacant;
 }
 
+/*
+ * True if a request has been lost for want of a slot, and a slot is free now.  The launcher then
+ * has all databases scouted again.  Each overflow is reported once.
+ */
 bool
 refit_slots_overflowed(void)
 {
 	bool overflowed;
 
 	refit_slots_lock();
-	if ((overflowed = board->overflowed && refit_slot_find(InvalidOid, false) != NULL))
-		board->overflowed = false;
+	if ((overflowed = shared->overflowed && refit_slot_find(InvalidOid, false) != NULL))
+		shared->overflowed = false;
 	refit_slots_unlock();
 	return overflowed;
 }

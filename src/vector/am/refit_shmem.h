@@ -1,13 +1,15 @@
 /*
  * refit_shmem.h
- *	  What backends, the launcher and the refit workers tell each other.
+ *	  The shared memory through which backends, the launcher and refit workers talk.
  *
- * A gauge is an upper bound on the inserts that count towards one index's drift.  It only says
- * when a look is worthwhile: a worker sets it from the index's pages, and inserters add to it
- * without waiting.  An index that has none is looked at if it could be due.
+ * An index's insert counter is an upper bound on the inserts that count towards its drift.  It only
+ * says when the index is worth examining: a refit worker sets it from the index's pages, and
+ * inserters add to it under a shared lock.  An index that has no counter is examined if its size
+ * alone could make it due.
  *
- * A post stands for a database that wants a worker, has one, or has an error to show.  Anyone may
- * claim one, and only the launcher gives it up.  Nothing here outlives the server, or needs to.
+ * A RefitSlot stands for a database that wants a refit worker, has one, or has an error to show.
+ * Any process may claim a slot, and only the launcher frees it.  Nothing here survives a restart,
+ * or needs to.
  */
 #ifndef PUSHIDX_AM_REFIT_SHMEM_H
 #define PUSHIDX_AM_REFIT_SHMEM_H
@@ -18,50 +20,39 @@
 
 #include "shmem/worker_status.h"
 
+/* One database's refits.  Read and write it between refit_slots_lock() and refit_slots_unlock(). */
 typedef struct RefitSlot
 {
-	Oid database; /* invalid in a free post */
-	WorkerStatus status;
-	TimestampTz due_at; /* of the next worker, or DT_NOEND */
-	int delays;			/* workers in a row that left something to the next */
-	int holds;			/* commands that need the database to themselves */
-	bool dropped;
+	Oid database;		 /* invalid in a free slot */
+	WorkerStatus status; /* only pid, state and last_error are used */
+	TimestampTz due_at;	 /* when to start the next worker, or DT_NOEND */
+	int delays;			 /* workers in a row that left something to the next */
+	int holds;			 /* commands that need the database to themselves */
+	bool dropped;		 /* the database is gone */
 } RefitSlot;
 
-/* All that can be known of an index without reading it. */
+/* A copy of an index's insert counter, and of the record of its failed refits. */
 typedef struct GaugeReading
 {
-	int64 inserted; /* negative if it is unknown */
-	int failures;	/* of refits, in a row */
-	TimestampTz failed_at;
+	int64 inserted;		   /* negative if it is unknown */
+	int failures;		   /* of refits, in a row */
+	TimestampTz failed_at; /* of the last of those failures */
 } GaugeReading;
 
 extern void refit_board_request(void);
 extern void refit_board_startup(void);
 extern bool refit_board_exists(void);
 
-/* Adds to the gauge, if there is one. */
 extern GaugeReading gauge_read(Relation index, int64 added);
-
-/* Start the gauge from zero; then count, and add what was counted. */
 extern void gauge_reset(Relation index);
 extern void gauge_note_outcome(Oid index, bool failed);
-
-/* Forget a database's gauges, but for those of the listed indexes. */
 extern void gauge_forget(Oid database_oid, List *kept);
 
-/* Have this database's indexes looked at, when this transaction has ended. */
 extern void refit_demand(void);
-
-/* Posts are read and written between these two calls. */
 extern void refit_slots_lock(void);
 extern void refit_slots_unlock(void);
 extern RefitSlot *refit_slot_at(int index);
-
-/* NULL if it has none, and none is free or to be claimed. */
 extern RefitSlot *refit_slot_find(Oid database_oid, bool claim);
-
-/* Has a demand found no post, and is there one now?  It says so once. */
 extern bool refit_slots_overflowed(void);
 
 #endif /* PUSHIDX_AM_REFIT_SHMEM_H */
