@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 
+#include "base/fault.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -63,6 +64,19 @@ is_confirmed(const Subscription *sub, const Subscription *successor)
 	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
 }
 
+/* The successor has been given the old subscription's id.  Start the one, and retire the other. */
+static void
+finish_swap(Subscription *old, Subscription *successor, bool confirmed, CommitPosition commit_pos)
+{
+	if (successor != NULL && successor->state == SUBSCRIPTION_PENDING)
+	{
+		staging_add_digest(subscription_channel(successor), successor->id,
+						   subscription_renewal(successor)->digest, commit_pos);
+		activate(successor, confirmed);
+	}
+	control_retire(old);
+}
+
 /* Put a successor in its stale subscription's place, or free it if it is no longer wanted. */
 static void
 install_successor(Subscription *successor, CommitPosition commit_pos)
@@ -82,11 +96,26 @@ install_successor(Subscription *successor, CommitPosition commit_pos)
 	LWLockRelease(&database->lock);
 	if (!wanted)
 		return;
+	fault_point("swapped");
+	finish_swap(sub, successor, is_confirmed(sub, successor), commit_pos);
+}
 
-	staging_add_digest(subscription_channel(successor), successor->id,
-					   subscription_renewal(successor)->digest, commit_pos);
-	activate(successor, is_confirmed(sub, successor));
-	control_retire(sub);
+/*
+ * Apply a subscribe command to the subscription that now has its id.
+ *
+ * Compiling can be interrupted, and the next decoder then applies the command again.  A
+ * subscription that is no longer pending shows that: the new decoder has taken it over already.  If
+ * its id is negative, it is the old subscription of a swap that remains to be finished.
+ */
+static void
+apply_subscribe(Subscription *sub, CommitPosition commit_pos)
+{
+	if (sub->state == SUBSCRIPTION_PENDING && sub->id > 0)
+		activate(sub, false);
+	else if (sub->state == SUBSCRIPTION_PENDING)
+		install_successor(sub, commit_pos);
+	else if (sub->id < 0)
+		finish_swap(sub, registry_find_locking(-sub->id), false, commit_pos);
 }
 
 /* End a subscription with the error that the renewer has recorded for it, if there is one. */
@@ -187,10 +216,8 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		return;
 	if (subscription_is_dormant(sub))
 		takeover_subscription(sub, false);
-	if (command->kind == COMMAND_SUBSCRIBE && sub->id < 0)
-		install_successor(sub, commit_pos);
-	else if (command->kind == COMMAND_SUBSCRIBE)
-		activate(sub, false);
+	if (command->kind == COMMAND_SUBSCRIBE)
+		apply_subscribe(sub, commit_pos);
 	else if (command->kind == COMMAND_ABANDON)
 		end_unrenewable(sub);
 	else if (command->kind == COMMAND_UNSUBSCRIBE)

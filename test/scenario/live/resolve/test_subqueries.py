@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from client import NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, canonical, fails, until
+from outages import await_pause, worker
 from tenancy import (JOIN, LEAVE, ME, MEMBERSHIP, MINE, create_members, ending, guard,
                      paused_renewer, protect, refusal, reloaded, user)
 
@@ -294,6 +295,20 @@ def test_a_renewer_that_is_stopped_is_replaced(db, ann):
     with paused_renewer(db, JOIN) as pid:
         db.terminate(pid)
     assert ann.news() == reloaded("subquery", 1, 2, 3)
+
+
+def test_a_decoder_that_stops_while_it_installs_a_successor(db, ann):
+    db.configure(faults="pause_swapped")
+    db.sql(JOIN)
+    await_pause(db)
+    db.terminate(worker(db, "decoder"))
+    db.configure(faults=None)
+    assert ann.news().split(", ")[-4:] == ["add 1", "add 2", "add 3", "ready"]
+    db.sql(LEAVE)
+    assert ann.news() == reloaded("subquery", 3)
+    ann.unsubscribe()
+    db.call("sync")
+    assert db.value("SELECT count(*) FROM pushidx.guard_stats WHERE size > 0") == 0
 
 
 def test_a_locked_table_holds_up_only_those_that_read_it(db, ann):
