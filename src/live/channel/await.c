@@ -1,6 +1,8 @@
 /*
  * await.c
- *	  Waiting for the workers to finish what the decoder has handed them.
+ *	  Waiting for the background workers to finish the work that the decoder has left on channels.
+ *
+ * Backends call these functions, as in sync() and receive(), without Database.lock.
  */
 #include "postgres.h"
 
@@ -11,6 +13,7 @@
 
 #define STORE_INTERVAL_MS 10
 
+/* True if the job (renewing, loading or writing) has been requested or may have work to do. */
 static bool
 has_work(Job job)
 {
@@ -28,12 +31,17 @@ has_work(Job job)
 	return found;
 }
 
+/* Request a round of the job, if it has any work, and wait for it.  Returns false on a timeout. */
 bool
 await_job(Job job, TimestampTz deadline)
 {
 	return !has_work(job) || job_await(job, job_request(job), deadline);
 }
 
+/*
+ * True if every durable channel has been stored up to the LSN.  Closed channels do not count, and
+ * neither do those that the decoder has yet to take over.
+ */
 static bool
 is_stored(XLogRecPtr lsn)
 {
@@ -51,9 +59,14 @@ is_stored(XLogRecPtr lsn)
 	return stored;
 }
 
-/* One round may not do: it stores only so much, and passes over a channel that the loader has. */
+/*
+ * Wait until all that has been published so far is stored.  Returns false at the deadline.
+ *
+ * One round of the channel writer may not be enough, since a round stores a limited number of
+ * events and skips a channel that the loader is reading.
+ */
 static bool
-settle_stores(TimestampTz deadline)
+await_stores(TimestampTz deadline)
 {
 	XLogRecPtr published = pg_atomic_read_u64(&database->published_lsn);
 
@@ -70,12 +83,15 @@ settle_stores(TimestampTz deadline)
 	return false;
 }
 
-/* Each makes work for the next. */
+/*
+ * Wait for the renewer, the loader and the channel writer, in that order because each makes work
+ * for the next.  Returns false at the deadline, with "late" set to the job that had not finished.
+ */
 bool
 await_jobs(TimestampTz deadline, Job *late)
 {
 	if (!await_job(*late = JOB_RENEW, deadline) || !await_job(*late = JOB_LOAD, deadline))
 		return false;
 	*late = JOB_WRITE;
-	return settle_stores(deadline);
+	return await_stores(deadline);
 }

@@ -1,6 +1,6 @@
 /*
  * await.h
- *	  Waiting for the workers to finish what the decoder has handed them.
+ *	  Waiting for the background workers to finish the work that the decoder has left on channels.
  */
 #ifndef PUSHIDX_CHANNEL_AWAIT_H
 #define PUSHIDX_CHANNEL_AWAIT_H
@@ -8,7 +8,10 @@
 #include "live/channel/channel.h"
 #include "shmem/job.h"
 
-/* With Database.lock held: is it for the loader to load this channel's rows now? */
+/*
+ * True if the loader should load rows for this durable channel now.  The caller holds
+ * Database.lock, except that the decoder may ask without it to decide whether to call the loader.
+ */
 static inline bool
 channel_awaits_loader(const Channel *channel)
 {
@@ -16,10 +19,7 @@ channel_awaits_loader(const Channel *channel)
 		   !channel->durable.awaits_reader;
 }
 
-/* Have a round of it done, if it has any work.  False if that timed out. */
 extern bool await_job(Job job, TimestampTz deadline);
-
-/* On false, "late" is the job that was not done in time. */
 extern bool await_jobs(TimestampTz deadline, Job *late);
 
 #endif /* PUSHIDX_CHANNEL_AWAIT_H */

@@ -13,20 +13,23 @@
 #include "shmem/job.h"
 
 /*
- * A name's seq must never restart, though nothing of a channel survives the server.
- * So it starts from the clock, running faster than events can be read; this keeps
- * it exact in a double until 2071.
+ * The seq of a channel's name must never start over, though nothing of a channel in memory survives
+ * a restart.  So the first seq comes from the clock, scaled to run faster than events can be read.
+ * With this factor a seq is exact in a double until 2071.
  */
 #define SEQS_PER_MICROSECOND 4
 
-static SharedList none;
+/* Stands in for every list of a database that has no directory yet. */
+static SharedList empty_list;
 
+/* This database's directory, or NULL if it has never had a channel. */
 static ChannelDirectory *
 directory(void)
 {
 	return shmem_address(database->channels);
 }
 
+/* Returns a seq that is higher than any issued so far, on this server or another. */
 int64
 channel_fresh_seq(void)
 {
@@ -49,24 +52,28 @@ make_directory(void)
 						 offsetof(Channel, work_list_links) + work_list * sizeof(SharedLink));
 }
 
-/* Every channel of a database, closed ones too. */
+/* Returns all channels of a database, closed ones too.  The caller holds that database's lock. */
 SharedList *
 channel_list(Database *db)
 {
+	Assert(LWLockHeldByMe(&db->lock));
 	return DsaPointerIsValid(db->channels)
 			   ? &((ChannelDirectory *) shmem_address(db->channels))->channels
-			   : &none;
+			   : &empty_list;
 }
 
 SharedList *
 channel_work_list(WorkList work_list)
 {
-	return directory() != NULL ? &directory()->work_lists[work_list] : &none;
+	AssertLocked();
+	return directory() != NULL ? &directory()->work_lists[work_list] : &empty_list;
 }
 
+/* Put the channel on a work list or take it off, unless it is so already. */
 void
 channel_set_work_list(Channel *channel, WorkList work_list, bool on)
 {
+	AssertLockedExclusively();
 	if (channel->on_work_list[work_list] == on)
 		return;
 	channel->on_work_list[work_list] = on;
@@ -75,18 +82,19 @@ channel_set_work_list(Channel *channel, WorkList work_list, bool on)
 	else
 		shared_list_delete(channel_work_list(work_list), channel->self);
 
-	/* Until now it had nothing to store. */
+	/* A channel that was off this list had nothing to store, so it is stored up to now. */
 	if (on && work_list == WORK_WRITE)
 		channel->durable.stored_lsn =
 			Max(channel->durable.stored_lsn, pg_atomic_read_u64(&database->published_lsn));
 }
 
-/* The open channels of this name, uncommitted ones included. */
+/* Returns the open channels of this name, including those whose creation is uncommitted. */
 List *
 channel_find(const char *name)
 {
 	List *channels = NIL;
 
+	AssertLocked();
 	if (directory() == NULL)
 		return NIL;
 	for (SharedMapEntry *entry = shared_map_find(&directory()->names, channel_name_hash(name));
@@ -100,20 +108,25 @@ channel_find(const char *name)
 	return channels;
 }
 
+/* Returns the open durable channel with this id, or NULL if it is not in memory. */
 Channel *
 channel_find_durable(int64 id)
 {
+	AssertLocked();
 	return directory() != NULL ? shmem_address(shared_map_get(&directory()->durables, id)) : NULL;
 }
 
-/* Those that are open, uncommitted ones included. */
+/* Returns the number of open durable channels, including those whose creation is uncommitted. */
 int
 channel_count_durable(void)
 {
 	return directory() != NULL ? directory()->durables.count : 0;
 }
 
-/* Note the earliest time at which it can turn idle, if it was last in use at "since". */
+/*
+ * Make sure that channel_find_idle() looks again when the channel, last used at "since", would
+ * reach its idle timeout.
+ */
 static void
 expect_idle(const Channel *channel, TimestampTz since)
 {
@@ -125,7 +138,10 @@ expect_idle(const Channel *channel, TimestampTz since)
 		*next = Min(*next, at);
 }
 
-/* The name is NULL for a connection's own channel.  The caller sees to the owner's room. */
+/*
+ * Allocate a channel and enter it in the directory.  The name is NULL for a connection's own
+ * channel.  The caller has checked the owner's share of memory with room_require(), if need be.
+ */
 Channel *
 channel_make(const char *name, Oid owner, const ChannelOptions *options)
 {
@@ -133,6 +149,7 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	dsa_pointer pointer;
 	Channel *channel;
 
+	AssertLockedExclusively();
 	if (directory() == NULL)
 		make_directory();
 	if (name != NULL)
@@ -163,17 +180,20 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	if (channel_is_durable(channel))
 	{
 		shared_map_insert(&directory()->durables, options->durable_id, pointer);
-		channel_set_work_list(
-			channel, WORK_RULES,
-			strncmp(NameStr(channel->name), RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0);
+		channel_set_work_list(channel, WORK_RULES, durable_is_for_rule(NameStr(channel->name)));
 	}
 	expect_idle(channel, now);
 	return channel;
 }
 
+/*
+ * Close the channel, so that it can no longer be found, and wake its readers.  It is freed later.
+ * For a durable channel, this also asks the channel writer to purge its rows.
+ */
 void
 channel_close(Channel *channel)
 {
+	AssertLockedExclusively();
 	if (channel->closed)
 		return;
 	channel->closed = true;
@@ -194,12 +214,16 @@ channel_close(Channel *channel)
 	ConditionVariableBroadcast(&channel->queue.changed);
 }
 
-/* Those of one kind that have been unread for too long.  One that stays gets its time afresh. */
+/*
+ * Returns the channels, either the durable ones or the others, that have gone unread for longer
+ * than their idle timeout.  Their timeouts start again, in case the caller leaves one open.
+ */
 List *
 channel_find_idle(bool durable, TimestampTz now)
 {
 	List *idle = NIL;
 
+	AssertLockedExclusively();
 	if (directory() == NULL || now <= directory()->next_idle[durable])
 		return NIL;
 	directory()->next_idle[durable] = DT_NOEND;
@@ -212,7 +236,7 @@ channel_find_idle(bool durable, TimestampTz now)
 			channel_is_durable(channel) != durable)
 			continue;
 
-		/* The reader of a durable channel's queue is only a worker. */
+		/* A durable channel's queue is read by a worker, which does not count as use. */
 		if (channel->maker != 0 || (channel->reader != 0 && !durable))
 			*last_read = now;
 		else if (now - *last_read > channel->options.idle_timeout)
@@ -225,6 +249,7 @@ channel_find_idle(bool durable, TimestampTz now)
 	return idle;
 }
 
+/* Close the channels that have reached their idle timeout, except for durable ones. */
 void
 channel_close_idle(TimestampTz now)
 {
@@ -238,12 +263,14 @@ channel_close_idle(TimestampTz now)
 void
 channel_clear_load(Channel *channel)
 {
+	AssertLockedExclusively();
 	shmem_free_bytes(&channel->load.order);
 	shmem_free_bytes(&channel->load.failures);
 	spool_delete(&channel->load.spool);
 	channel->load.state = LOAD_IDLE;
 }
 
+/* Free a closed channel that has no subscriptions left, with its queue and its spools. */
 void
 channel_free(Channel *channel)
 {
@@ -257,21 +284,26 @@ channel_free(Channel *channel)
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, channel->self, sizeof(Channel));
 }
 
-/* For a database that has been dropped, after all its channels. */
+/* Free the directory of a database that has been dropped, once all its channels are freed. */
 void
 channel_free_directory(void)
 {
+	AssertLockedExclusively();
 	if (directory() != NULL)
 		shmem_free(ACCOUNT_SUBSCRIPTIONS, database->channels, sizeof(ChannelDirectory));
 	database->channels = InvalidDsaPointer;
 }
 
-/* A commit has consumed a durable channel's events up to this position; see store/unread.h. */
+/*
+ * Note that a committed transaction has consumed a durable channel's events up to this position;
+ * see live/store/unread.h.  This raises no error, since it runs at commit.
+ */
 void
 channel_note_consumed(Channel *channel, int64 position)
 {
 	UnreadNotes *notes = &channel->unread;
 
+	AssertLockedExclusively();
 	notes->consumed = Max(notes->consumed, position);
 	if (notes->consumed >= notes->noted_until)
 		shared_map_clear(&notes->last_events);

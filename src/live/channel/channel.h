@@ -2,12 +2,16 @@
  * channel.h
  *	  Channels in shared memory, and a database's directory of them.
  *
- * Database.lock protects a channel, except for its queue.  A closed channel has no
- * name and takes no readers.  It is freed, by the decoder or failing that the
- * launcher, once its subscriptions are gone and no transaction has it pinned.
+ * A channel is a queue of events together with the subscriptions that send events to it.  It is
+ * either a connection's own, which has no name, or named.  A named channel may be durable, and then
+ * a worker moves its events from the queue to tables; see live/store/persist.h.
  *
- * Most channels have nothing for a worker to do.  So each kind of work has an agenda, a list of
- * the channels that may need it, and no commit or ticket costs a walk over them all.
+ * Database.lock protects a channel, except for its queue.  A closed channel cannot be found by name
+ * or id, and takes no readers.  The decoder frees it, or the launcher if there is no decoder, once
+ * its subscriptions are gone and no transaction has it pinned.
+ *
+ * Most channels have nothing for a worker to do.  So each kind of work has a work list of the
+ * channels that may need it, and neither a commit nor a request has to walk over all channels.
  */
 #ifndef PUSHIDX_CHANNEL_CHANNEL_H
 #define PUSHIDX_CHANNEL_CHANNEL_H
@@ -17,14 +21,17 @@
 #include "shmem/shared_list.h"
 #include "shmem/shared_map.h"
 
-/* One cut serves this many tables. */
+/* The most tables that can be loaded at one cut. */
 #define MAX_CUT_TABLES 32
 
-/* Room for one subscription's part in a reset, a load and a ready, and for a few such events. */
+/*
+ * Queue space that is allowed for control events.  Each subscription gets enough to be named in a
+ * reset, a load and a ready, and each channel gets enough for the fixed parts of a few events.
+ */
 #define CONTROL_BYTES_PER_SUBSCRIPTION 40
 #define CONTROL_BYTES_PER_CHANNEL 4096
 
-/* The reader and the decoder take turns; live/load/load.c tells the story. */
+/* Whose turn it is in a load, the reader's or the decoder's; live/load/load.c has the protocol. */
 typedef enum LoadState
 {
 	LOAD_IDLE,
@@ -33,98 +40,114 @@ typedef enum LoadState
 	LOAD_FAILED		/* the decoder is to clean up */
 } LoadState;
 
+/* The load that is under way on a channel.  A channel has at most one at a time. */
 typedef struct ChannelLoad
 {
 	LoadState state;
-	uint64 request;
+	uint64 request; /* the round of the decoder that is to make the cut */
 	int ntables;
-	Oid tables[MAX_CUT_TABLES]; /* that the reader has locked */
-	CommitPosition cut;
-	SharedBytes order;	  /* what to load */
-	SharedBytes failures; /* events for those that were not loaded; none means all */
-	Spool spool;		  /* the rows of the others */
+	Oid tables[MAX_CUT_TABLES]; /* those that the reader has locked */
+	CommitPosition cut;			/* the rows are loaded as of this position */
+	SharedBytes order;			/* the load plan, which says what to load */
+	SharedBytes failures;		/* events for the subscriptions that failed; empty if all did */
+	Spool spool;				/* after a failure, the rows of the other subscriptions */
 } ChannelLoad;
 
+/* The settings that a channel was created with. */
 typedef struct ChannelOptions
 {
-	int64 durable_id; /* zero unless it is durable */
-	bool notify;
+	int64 durable_id;	/* its key in the tables; zero unless it is durable */
+	bool notify;		/* send NOTIFY on its name when there are events? */
 	int64 idle_timeout; /* in microseconds; zero for none */
 } ChannelOptions;
 
-/* What shared memory knows of a durable channel's tables. */
+/* What shared memory knows about a durable channel's tables. */
 typedef struct DurableNotes
 {
-	bool dormant;		   /* restored, and yet to be woken by the decoder */
-	XLogRecPtr resume_at;  /* where; invalid if it has to be reset */
-	XLogRecPtr stored_lsn; /* how far it is stored, while it is on WORK_WRITE */
-	int64 stored_bytes;	   /* running totals, whose difference is its backlog */
-	int64 released_bytes;
-	int64 loaded_bytes; /* at the end of the last load, which must get its chance to be read */
-	bool awaits_reader; /* it has overflowed, and nothing is loaded until a reader catches up */
-	TimestampTz wanted_until; /* the applier is to give the loader a turn */
-	TimestampTz last_read;	  /* by a user */
-	bool was_discarded;		  /* if so, its backlog is at most the bytes of rows staged since: */
-	int64 fresh_bytes;		  /* the decoder counts these without the lock */
+	/*
+	 * A dormant channel gets no events until the decoder reaches resume_at and takes it over.  If
+	 * resume_at is invalid, the decoder does so at once and resets its subscriptions.  This has
+	 * nothing to do with the dormant subscriptions of a dump, which are in live/durable/dormant.h.
+	 * A rewind makes channels in memory dormant too; see live/decoder/takeover.c.
+	 */
+	bool dormant;
+	XLogRecPtr resume_at;
+
+	XLogRecPtr stored_lsn;	  /* how far it is stored; valid while it is on WORK_WRITE */
+	int64 stored_bytes;		  /* running total of the bytes of its stored events */
+	int64 released_bytes;	  /* how many of those have been consumed or discarded */
+	int64 loaded_bytes;		  /* stored_bytes at the last load's end; backlog counts from here */
+	bool awaits_reader;		  /* it is over its limit, so load nothing until it is read */
+	TimestampTz wanted_until; /* until then, the channel writer leaves it to the loader */
+	TimestampTz last_read;	  /* when a user last read its tables */
+
+	/*
+	 * After a discard, the backlog is at most the bytes of the rows staged since, even if the
+	 * discard has not been stored yet.  The decoder counts those bytes without the lock.
+	 */
+	bool was_discarded;
+	int64 fresh_bytes;
 } DurableNotes;
 
-/* See unread.h. */
+/* Which subscriptions of a durable channel have unread stored events; see live/store/unread.h. */
 typedef struct UnreadNotes
 {
 	SharedMap last_events; /* by subscription, the position of its last stored event */
-	int64 noted_until;
-	int64 consumed;		 /* by transactions that have committed */
-	int64 unknown_until; /* the events up to here are yet to be recalled; zero if none */
-	int64 recalled_seq;	 /* how far that has got */
+	int64 noted_until;	   /* no position in that map is higher */
+	int64 consumed;		   /* position that committed readers have reached */
+	int64 unknown_until;   /* events up to here are not in the map yet; zero if none */
+	int64 recalled_seq;	   /* the last of those events that has been added */
 } UnreadNotes;
 
+/* The lists of channels that may need a kind of work.  A channel can be on several. */
 typedef enum WorkList
 {
-	WORK_CLOSED,
-	WORK_CUT,	/* its load may not be idle */
-	WORK_DUE,	/* it has such subscriptions */
-	WORK_STALE, /* likewise */
-	WORK_WRITE, /* it may have to be rung or stored; if not, it is stored as far as published */
-	WORK_PURGE, /* its stored events were consumed or discarded of late */
-	WORK_RULES, /* it is durable, and named as a rule's */
+	WORK_CLOSED, /* it is waiting to be freed */
+	WORK_CUT,	 /* it may have a load under way */
+	WORK_DUE,	 /* Channel.due is not empty */
+	WORK_STALE,	 /* Channel.stale is not empty */
+	WORK_WRITE,	 /* it may need NOTIFY or storing; if not, it is stored up to published_lsn */
+	WORK_PURGE,	 /* it may have stored events to delete, or to add to its UnreadNotes */
+	WORK_RULES,	 /* it is durable, and has the name of a rule's channel */
 	NUM_WORK_LISTS
 } WorkList;
 
-/* What the names of rules' channels begin with, and no others. */
+/* The names of rules' channels begin with this, and no other name may. */
 #define RULE_CHANNEL_PREFIX "pushidx rule "
 
-/* In Channel.maker. */
+/* Channel.maker while the recovery worker is filling the channel, which hides it from sessions. */
 #define RESTORER (-1)
 
+/* A channel in shared memory. */
 typedef struct Channel
 {
 	dsa_pointer self;
-	SharedLink link;
-	NameData name; /* empty for a connection's own */
+	SharedLink link; /* in ChannelDirectory.channels */
+	NameData name;	 /* empty for a connection's own */
 	Oid owner;
 	ChannelOptions options;
-	int maker; /* PID, until the transaction that made it commits */
+	int maker; /* its creator's PID until the commit, or RESTORER; then zero */
 	bool closed;
-	int pins;
+	int pins; /* transactions that keep it from being freed; see session.h */
 
-	int reader; /* PID of the transaction that is reading */
+	int reader; /* PID of the process that is reading its queue, or zero */
 	TimestampTz last_read;
-	TimestampTz awaited_until; /* nonzero while a commit's work may not have been routed */
+	TimestampTz awaited_until; /* until then, readers wait for a commit's commands to be applied */
 
 	SharedList due;		/* subscriptions that wait for rows to be loaded */
-	SharedList stale;	/* those that wait to be renewed */
-	SharedList settled; /* the others */
+	SharedList stale;	/* subscriptions that wait to be renewed */
+	SharedList settled; /* all its other subscriptions */
 	ChannelLoad load;
-	int64 weight; /* of its subscriptions; see room.h */
+	int64 weight; /* estimated memory of its subscriptions; see room.h */
 	DurableNotes durable;
 	UnreadNotes unread;
 	Request notify;	   /* raised by the decoder, and completed when NOTIFY has been sent */
-	Request rule_pass; /* if it is a rule's; see rule/scheduler.h */
+	Request rule_pass; /* for a rule's channel, asks for a pass; see rule/scheduler.h */
 
 	/* Written by the decoder alone, without the lock. */
-	bool touched;	 /* it is to be published */
+	bool touched;	 /* it is on the decoder's list of channels to publish */
 	bool overflowed; /* its events were discarded, and it takes no rows until published */
-	int64 resets;
+	int64 resets;	 /* how many reset events it has been sent */
 
 	Queue queue;
 
@@ -132,20 +155,21 @@ typedef struct Channel
 	SharedLink work_list_links[NUM_WORK_LISTS];
 } Channel;
 
+/* All the channels of one database. */
 typedef struct ChannelDirectory
 {
-	SharedList channels;
+	SharedList channels; /* closed ones too */
 	SharedList work_lists[NUM_WORK_LISTS];
-	TimestampTz next_idle[2]; /* by "durable": none outlasts its idle_timeout before then */
-	SharedMap names;		  /* by hash; two have one name while it is being replaced */
-	SharedMap durables;		  /* by id */
-	int64 highest_seq;		  /* of closed channels */
+	TimestampTz next_idle[2]; /* earliest idle timeout: [0] in memory, [1] durable */
+	SharedMap names;		  /* open channels by hash of name; a name being replaced has two */
+	SharedMap durables;		  /* open durable channels by id */
+	int64 highest_seq;		  /* the highest that any closed channel has issued */
 } ChannelDirectory;
 
-/* Subscriptions start with their link in a channel's lists. */
+/* Where a Subscription has its link in its channel's lists. */
 #define CHANNEL_LINK_OFFSET 0
 
-/* All of these need Database.lock; exclusively, if they change anything. */
+/* The caller holds Database.lock, and exclusively for the functions that change anything. */
 extern SharedList *channel_list(Database *db);
 extern SharedList *channel_work_list(WorkList work_list);
 extern void channel_set_work_list(Channel *channel, WorkList work_list, bool on);
@@ -160,10 +184,9 @@ extern void channel_note_consumed(Channel *channel, int64 position);
 extern void channel_free(Channel *channel);
 extern void channel_free_directory(void);
 
+/* These need no lock. */
 extern uint64 channel_name_hash(const char *name);
 extern int channel_count_durable(void);
-
-/* Higher than any seq that has been issued so far, on whatever server. */
 extern int64 channel_fresh_seq(void);
 
 static inline bool
@@ -184,7 +207,10 @@ durable_is_for_rule(const char *name)
 	return strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
 }
 
-/* Broadcast when a durable channel's events have been stored, or it is dropped. */
+/*
+ * The condition variable that is broadcast when this durable channel has new stored events or is
+ * dropped.  Several channels share each one.
+ */
 static inline ConditionVariable *
 durable_reader_cv(int64 id)
 {
@@ -197,7 +223,10 @@ channel_subscriptions(const Channel *channel)
 	return (int64) channel->due.count + channel->stale.count + channel->settled.count;
 }
 
-/* By how much its queued notices exceed those that an overflow would put in their place. */
+/*
+ * The bytes by which the queued control events exceed those that an overflow would put in their
+ * place.  The result is negative if a discard would save nothing.
+ */
 static inline int64
 channel_surplus_controls(Channel *channel)
 {

@@ -1,9 +1,9 @@
 /*
  * cursor.c
- *	  Reading a queue, spools included.
+ *	  Reading the events of a queue, including those in its spools.
  *
- * Records are copied out under the queue's lock, a little at a time, so that the
- * decoder never waits for long and may discard the queue between any two copies.
+ * Records are copied out under the queue's lock, a little at a time.  So the decoder never waits
+ * for long, and it may discard the queue between any two copies.
  */
 #include "postgres.h"
 
@@ -13,17 +13,19 @@
 
 #define COPY_SIZE (64 * 1024)
 
+/* The state of one call of advance(). */
 typedef struct Reading
 {
 	Queue *queue;
 	QueueCursor *cursor;
 	int64 left;		  /* events that may still be passed on */
-	bool to_boundary; /* stop after a transaction's last */
-	EventSink sink;	  /* NULL to skip them */
+	bool to_boundary; /* stop after the last event of a transaction? */
+	EventSink sink;	  /* NULL to skip the events */
 	void *arg;
-	StringInfoData buffer;
+	StringInfoData buffer; /* the records that have been copied out */
 } Reading;
 
+/* Give the record its seq, count it against the limit, and pass it to the sink. */
 static void
 deliver(Reading *reading, EventRecord *record)
 {
@@ -37,7 +39,11 @@ deliver(Reading *reading, EventRecord *record)
 	}
 }
 
-/* Called with the lock held, which keeps the file from being deleted; releases it. */
+/*
+ * Deliver events from the spool of a placeholder, and step past the placeholder once the spool is
+ * exhausted.  The caller holds the queue's lock, which keeps the file from being deleted until it
+ * is open.  This function releases the lock.
+ */
 static void
 read_spool(Reading *reading, EventRecord *placeholder)
 {
@@ -64,7 +70,9 @@ read_spool(Reading *reading, EventRecord *placeholder)
 	}
 }
 
-/* Read the next few events.  False if there are none, or the cursor has gone stale. */
+/*
+ * Deliver the next few events.  Returns false if there are none, or the cursor has become invalid.
+ */
 static bool
 read_some(Reading *reading)
 {
@@ -102,7 +110,10 @@ read_some(Reading *reading)
 	return copied > 0;
 }
 
-/* A negative limit stands for the end of a transaction. */
+/*
+ * Move the cursor over at most "limit" events, or to the end of a transaction if the limit is
+ * negative.  Returns how many events it has passed.
+ */
 static int64
 advance(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void *arg)
 {
@@ -116,6 +127,9 @@ advance(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void *ar
 	return cursor->seq - start;
 }
 
+/*
+ * Raise an error unless a client's "after" lies between the last seq consumed and the last issued.
+ */
 void
 cursor_check_after(int64 seq, int64 consumed, int64 issued)
 {
@@ -127,6 +141,10 @@ cursor_check_after(int64 seq, int64 consumed, int64 issued)
 								"call pushidx.resend() and read on without \"after\".")));
 }
 
+/*
+ * Returns the cursor for a client that has seen the events up to this seq, where zero means none.
+ * Raises an error if the seq has not been issued, or if later events have been consumed.
+ */
 QueueCursor
 cursor_after(Queue *queue, int64 seq)
 {
@@ -144,12 +162,18 @@ cursor_after(Queue *queue, int64 seq)
 		seq = queue->first_seq;
 	cursor_check_after(seq, consumed, issued);
 
-	/* If what followed it has been discarded, a reset at the head says so. */
+	/*
+	 * If the next events were discarded, return an invalid cursor.  The queue has a reset for them.
+	 */
 	if (seq >= cursor.seq)
 		(void) advance(queue, &cursor, seq - cursor.seq, NULL, NULL);
 	return cursor.seq == seq ? cursor : (QueueCursor){.seq = seq};
 }
 
+/*
+ * Pass at most "limit" events to the sink, move the cursor past them, and return their number.  The
+ * limit may be CURSOR_TO_BOUNDARY.
+ */
 int64
 cursor_read(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void *arg)
 {
@@ -167,19 +191,14 @@ cursor_read(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
 	queue->issued_seq = Max(queue->issued_seq, cursor->seq);
 
-	/* A discard while we read could not know how far we would count. */
+	/* If the queue was discarded while we read, its next seq must follow those that we gave out. */
 	if (cursor->generation != queue->head.generation)
 		queue->head.seq = queue->issued_seq;
 	LWLockRelease(&queue->lock);
 	return count;
 }
 
-int64
-cursor_read_transaction(Queue *queue, QueueCursor *cursor, EventSink sink, void *arg)
-{
-	return cursor_read(queue, cursor, -1, sink, arg);
-}
-
+/* True if cursor_read() would find a record to read at this cursor. */
 bool
 cursor_has_events(Queue *queue, const QueueCursor *cursor)
 {

@@ -31,6 +31,7 @@ event_op_name(EventOp op)
 	return op_names[op];
 }
 
+/* Returns the size of the event's record, which is MAXALIGNed. */
 Size
 event_size(const Event *event)
 {
@@ -41,7 +42,7 @@ event_size(const Event *event)
 	return MAXALIGN(size);
 }
 
-/* The record has room for event_size() bytes. */
+/* Flatten the event into a record, for which the caller provides event_size() bytes. */
 void
 event_write(const Event *event, EventRecord *record)
 {
@@ -70,6 +71,7 @@ event_write(const Event *event, EventRecord *record)
 	}
 }
 
+/* Append the event's record to a buffer of records. */
 void
 event_append(const Event *event, StringInfo buffer)
 {
@@ -80,7 +82,7 @@ event_append(const Event *event, StringInfo buffer)
 	buffer->len += size;
 }
 
-/* The result points into the record. */
+/* Returns the event of a record.  Its ids and texts point into the record. */
 Event
 event_read(EventRecord *record)
 {
@@ -102,7 +104,7 @@ event_read(EventRecord *record)
 	return event;
 }
 
-/* An event that owns its parts. */
+/* Returns the event of a record as one palloc'd chunk, which includes its ids and texts. */
 Event *
 event_copy(const EventRecord *record)
 {
@@ -112,6 +114,10 @@ event_copy(const EventRecord *record)
 	return event;
 }
 
+/*
+ * Returns the detail for an "end" that is kept through a discard.  An ended subscription gets no
+ * reset, so the detail has to say that earlier events were lost.  The note is added only once.
+ */
 EventText
 event_detail_after_discard(EventText detail)
 {
@@ -125,13 +131,14 @@ event_detail_after_discard(EventText detail)
 	return event_text(psprintf("%.*s; %s", (int) detail.length, detail.data, note));
 }
 
+/* A qsort() comparator for int64 values. */
 int
 event_compare_ids(const void *a, const void *b)
 {
 	return (*(const int64 *) a > *(const int64 *) b) - (*(const int64 *) a < *(const int64 *) b);
 }
 
-/* Add ids to a buffer of them, unless it ends in just those. */
+/* Append ids to a buffer of int64 values, unless the buffer already ends in the same ones. */
 void
 event_add_ids(StringInfo buffer, const int64 *ids, int nids)
 {
@@ -142,7 +149,7 @@ event_add_ids(StringInfo buffer, const int64 *ids, int nids)
 		appendBinaryStringInfo(buffer, (const char *) ids, size);
 }
 
-/* Sort such a buffer and drop its duplicates.  Returns how many ids are left. */
+/* Sort a buffer of ids and drop its duplicates.  Returns how many ids are left. */
 int
 event_sort_ids(StringInfo buffer)
 {
@@ -154,9 +161,13 @@ event_sort_ids(StringInfo buffer)
 	return count;
 }
 
-/* Take subscriptions out of a list of Events, and drop any that is left with none. */
+/*
+ * Take subscriptions out of a list of Events, in place, and return a list of the events that
+ * remain.  An event that is left with no subscription is dropped, and if it ended a transaction,
+ * the event before it does so instead.  Internal records are always kept.
+ */
 List *
-events_remove(List *events, const Removal *strike)
+events_remove(List *events, const Removal *removal)
 {
 	List *kept = NIL;
 	ListCell *cell;
@@ -165,14 +176,14 @@ events_remove(List *events, const Removal *strike)
 	{
 		Event *event = lfirst(cell);
 		bool spared =
-			event->commit_pos.lsn < strike->since ||
-			!(strike->rows_only ? event_op_is_row(event->op) : event_op_is_delivered(event->op));
+			event->commit_pos.lsn < removal->since ||
+			!(removal->rows_only ? event_op_is_row(event->op) : event_op_is_delivered(event->op));
 		int left = 0;
 
 		for (int i = 0; i < event->nids; i++)
 			if (spared ||
-				(strike->ids != NULL && bsearch(&event->ids[i], strike->ids, strike->nids,
-												sizeof(int64), event_compare_ids) == NULL))
+				(removal->ids != NULL && bsearch(&event->ids[i], removal->ids, removal->nids,
+												 sizeof(int64), event_compare_ids) == NULL))
 				event->ids[left++] = event->ids[i];
 		event->nids = left;
 
@@ -192,6 +203,7 @@ add_text(ResultRow *row, EventText text)
 		text.data != NULL ? PointerGetDatum(cstring_to_text_with_len(text.data, text.length)) : 0);
 }
 
+/* Append the columns of the SQL type pushidx.event to the row. */
 void
 event_to_row(int64 seq, const Event *event, ResultRow *row)
 {

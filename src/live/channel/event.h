@@ -1,6 +1,9 @@
 /*
  * event.h
  *	  Events, and the flat records that queues and spools keep them in.
+ *
+ * An event tells one or more subscriptions of a change to a row, or is a control event: "reset",
+ * "ready" or "end".  The same format also carries some internal records, which no client sees.
  */
 #ifndef PUSHIDX_CHANNEL_EVENT_H
 #define PUSHIDX_CHANNEL_EVENT_H
@@ -13,7 +16,7 @@
 
 #include "base/sqlcall.h"
 
-/* Those due to one subscription at one moment are sent in this order. */
+/* The events for one subscription at one commit position are sent in this order. */
 typedef enum EventOp
 {
 	EVENT_REMOVE,
@@ -23,18 +26,19 @@ typedef enum EventOp
 	EVENT_READY,
 	EVENT_END,
 
-	/* The rest are never delivered. */
-	EVENT_LOAD, /* stands in a queue for a Spool, which is the data, and names its subscriptions */
+	/* The rest are internal records, which are never delivered. */
+	EVENT_LOAD, /* placeholder for a Spool, which is its data; it has the ids in the spool */
 
-	/* These tell whoever stores a durable channel what else has happened to it. */
-	EVENT_COMMANDS,	 /* the steps of a transaction, whose XID is the id, have been taken */
-	EVENT_REBINDING, /* the subscriptions are owed rows for their bound values */
+	/* These tell the worker that stores a durable channel how else to change its tables. */
+	EVENT_COMMANDS,	 /* a transaction's commands have been applied; the one id is its XID */
+	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
 	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */
-	EVENT_DISCARD	 /* the unread events are to go */
+	EVENT_DISCARD	 /* the stored events that are still unread are to be discarded */
 } EventOp;
 
 #define NUM_EVENT_OPS (EVENT_DISCARD + 1)
 
+/* Why an event was sent.  Users see these in the column "cause". */
 typedef enum EventCause
 {
 	CAUSE_NONE,
@@ -56,6 +60,7 @@ typedef enum EventCause
 
 #define NUM_EVENT_CAUSES (CAUSE_SUBQUERY + 1)
 
+/* The texts that an event can have.  The first three are JSON. */
 typedef enum EventField
 {
 	FIELD_KEY,
@@ -66,8 +71,7 @@ typedef enum EventField
 
 #define NUM_EVENT_FIELDS (FIELD_DETAIL + 1)
 
-/* A record that is never delivered has no texts, and may carry a C value in the first one's place.
- */
+/* An internal record has no texts, and may carry a C value in place of the first. */
 #define FIELD_DATA FIELD_KEY
 
 /* Where in the history of the database an event belongs. */
@@ -78,13 +82,14 @@ typedef struct CommitPosition
 	TimestampTz time;
 } CommitPosition;
 
+/* A text that need not end in a zero byte. */
 typedef struct EventText
 {
 	const char *data; /* NULL for SQL's NULL */
 	uint32 length;
 } EventText;
 
-/* An event whose parts lie elsewhere. */
+/* An event as C code handles it.  It points to its ids and texts, and does not own them. */
 typedef struct Event
 {
 	EventOp op;
@@ -93,10 +98,11 @@ typedef struct Event
 	Oid relid;
 	CommitPosition commit_pos;
 	int nids;
-	int64 *ids; /* ascending */
+	int64 *ids; /* of the subscriptions that it is for, ascending */
 	EventText texts[NUM_EVENT_FIELDS];
 } Event;
 
+/* An event in one piece, as it lies in a queue or a spool. */
 typedef struct EventRecord
 {
 	uint32 size; /* of the whole record, aligned */
@@ -133,28 +139,22 @@ extern void event_write(const Event *event, EventRecord *record);
 extern void event_append(const Event *event, StringInfo buffer);
 extern Event event_read(EventRecord *record);
 extern Event *event_copy(const EventRecord *record);
-
-/* The detail of an "end" that has outlasted a discard, since no reset can tell of that. */
 extern EventText event_detail_after_discard(EventText detail);
-
 extern int event_compare_ids(const void *a, const void *b);
 extern void event_add_ids(StringInfo buffer, const int64 *ids, int nids);
 extern int event_sort_ids(StringInfo buffer);
 
-/* Whom to take out of which events. */
+/* Says which subscriptions events_remove() is to take out of which events. */
 typedef struct Removal
 {
-	const int64 *ids; /* ascending; NULL for everyone */
+	const int64 *ids; /* ascending; NULL for all subscriptions */
 	int nids;
-	bool rows_only;
-	XLogRecPtr since;
+	bool rows_only;	  /* leave control events alone? */
+	XLogRecPtr since; /* leave events before this LSN alone */
 } Removal;
 
-extern List *events_remove(List *events, const Removal *strike);
-
-/* Add the columns of pushidx.event. */
+extern List *events_remove(List *events, const Removal *removal);
 extern void event_to_row(int64 seq, const Event *event, ResultRow *row);
-
 extern const char *event_op_name(EventOp op);
 
 #endif /* PUSHIDX_CHANNEL_EVENT_H */

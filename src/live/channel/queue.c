@@ -7,12 +7,13 @@
 #include "utils/memutils.h"
 
 #include "live/channel/queue.h"
+#include "shmem/database.h"
 
-/* Blocks double from the first size to the second; a larger record gets its own. */
+/* Blocks double from the first size to the second.  A larger record gets a block of its own. */
 #define MIN_BLOCK_SIZE 512
 #define MAX_BLOCK_SIZE 8192
 
-/* A list of ids is rid of its duplicates whenever it has doubled, and grown by this much. */
+/* queue_list_ids() drops duplicates whenever its buffer has doubled and grown by this much more. */
 #define UNSORTED_ID_BYTES (64 * 1024)
 
 static const QueuePosition nowhere = {InvalidDsaPointer};
@@ -37,7 +38,9 @@ make_block(Size size)
 	return init_block(shmem_alloc(ACCOUNT_QUEUES, size), size);
 }
 
-/* Free the chain from one block up to another, or to its end. */
+/*
+ * Free the blocks from "from" up to but not including "until", which is invalid to free them all.
+ */
 static void
 free_blocks(dsa_pointer from, dsa_pointer until)
 {
@@ -64,20 +67,18 @@ tail_position(const Queue *queue)
 	return (QueuePosition){queue->tail, ((QueueBlock *) shmem_address(queue->tail))->used};
 }
 
-/* How many events it stands for. */
+/* Returns how many events the record stands for. */
 static int64
-record_weight(EventRecord *record)
+count_events(EventRecord *record)
 {
 	return record->op == EVENT_LOAD ? queue_record_spool(record)->nevents : 1;
 }
 
-static pg_atomic_uint64 *
-byte_counter(Queue *queue, EventOp op)
-{
-	return event_op_is_row(op) ? &queue->row_bytes : &queue->control_bytes;
-}
-
-/* Steps to the next block if need be, but only when there is a record to return. */
+/*
+ * Returns the record at the position, or NULL if the position has reached the limit.  A position at
+ * the end of a block is moved on to the next, but only if there is a record to return.  The caller
+ * holds the queue's lock, unless the records are staged or the queue is being destroyed.
+ */
 EventRecord *
 queue_peek(QueuePosition *position, QueuePosition limit)
 {
@@ -98,8 +99,9 @@ queue_peek(QueuePosition *position, QueuePosition limit)
 }
 
 /*
- * Write off the records of a stretch, whose blocks are about to go, and return
- * copies of the events whose op is in the mask.  Other spools are deleted.
+ * Subtract a stretch of records from the queue's byte counts, before their blocks are freed.
+ * Returns copies of the events whose op has its bit set in the mask.  The spools of placeholders
+ * that are not returned are deleted.
  */
 static List *
 release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op_mask)
@@ -124,9 +126,12 @@ release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op
 	return events;
 }
 
-/* Remove all from a position on. */
+/*
+ * Remove all records from a position on, and return those in the mask as release_records() does.
+ * The caller holds the queue's lock exclusively if a reader could reach that position.
+ */
 static List *
-cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
+truncate_queue(Queue *queue, QueuePosition to, uint32 op_mask)
 {
 	List *events = release_records(queue, to, tail_position(queue), op_mask);
 	QueueBlock *block = shmem_address(to.block);
@@ -140,7 +145,10 @@ cut_back(Queue *queue, QueuePosition to, uint32 op_mask)
 	return events;
 }
 
-/* A queue always has a block, which is a cost of its channel and no part of a backlog. */
+/*
+ * Move the cost of one smallest block from the account of queues to that of subscriptions, or back
+ * if the sign is negative.  A queue always has a block, which is no part of any backlog.
+ */
 static void
 charge_last_block(int64 sign)
 {
@@ -148,7 +156,7 @@ charge_last_block(int64 sign)
 	shmem_charge(ACCOUNT_SUBSCRIPTIONS, sign * MIN_BLOCK_SIZE);
 }
 
-/* The queue is zeroed.  Its first event will have the seq after this one. */
+/* Set up a zeroed queue.  Its first event will have the seq after first_seq. */
 void
 queue_init(Queue *queue, int64 first_seq)
 {
@@ -165,14 +173,16 @@ queue_init(Queue *queue, int64 first_seq)
 	queue->first_seq = queue->consumed_seq = queue->issued_seq = first_seq;
 }
 
+/* Free the blocks and delete the spools of a queue that no other process can reach any more. */
 void
 queue_destroy(Queue *queue)
 {
-	(void) cut_back(queue, queue->head.position, 0);
+	(void) truncate_queue(queue, queue->head.position, 0);
 	charge_last_block(-1);
 	free_blocks(queue->tail, InvalidDsaPointer);
 }
 
+/* Returns the queue's backlog.  Any process may ask. */
 QueueUsage
 queue_usage(Queue *queue)
 {
@@ -197,23 +207,28 @@ add_block(Queue *queue, dsa_pointer pointer)
 	queue->tail = pointer;
 }
 
-/* Returns false if the last block has no room for it.  The size is its event_size(). */
+/*
+ * Stage an event if it fits in the last block, and return whether it did.  The size is its
+ * event_size().  All other ways of staging go through this function.
+ */
 bool
 queue_stage_in_place(Queue *queue, const Event *event, Size size)
 {
 	QueueBlock *block = shmem_address(queue->tail);
 	EventRecord *record = (EventRecord *) (block->records + block->used);
 
+	AssertDecoder();
 	if (block->capacity - block->used < size)
 		return false;
 	event_write(event, record);
 	queue->last_staged = (QueuePosition){queue->tail, block->used};
-	queue->staged_events += record_weight(record);
+	queue->staged_events += count_events(record);
 	queue->staged_bytes += size;
 	if (record->op == EVENT_LOAD)
 		pg_atomic_add_fetch_u64(&queue->spool_bytes, queue_record_spool(record)->size);
 	block->used += size;
-	pg_atomic_add_fetch_u64(byte_counter(queue, event->op), size);
+	pg_atomic_add_fetch_u64(event_op_is_row(event->op) ? &queue->row_bytes : &queue->control_bytes,
+							size);
 	return true;
 }
 
@@ -233,19 +248,22 @@ stage(Queue *queue, const Event *event, Size size, dsa_pointer (*allocate)(Accou
 	add_block(queue, init_block(pointer, wanted));
 	(void) queue_stage_in_place(queue, event, size);
 
-	/* The last block stays when all is read, so it must not be a large one. */
+	/* The last block stays after all has been read, so it must not be a large one. */
 	if (wanted > MAX_BLOCK_SIZE)
 		add_block(queue, make_block(MIN_BLOCK_SIZE));
 	return true;
 }
 
+/* Stage an event whatever the limits on memory.  Raises an error if the system has none. */
 void
 queue_stage(Queue *queue, const Event *event)
 {
 	(void) stage(queue, event, event_size(event), shmem_alloc);
 }
 
-/* Returns false if the system has no memory for it.  The size is its event_size(). */
+/*
+ * Stage an event whose event_size() is "size".  Returns false if the system has no memory for it.
+ */
 bool
 queue_try_stage(Queue *queue, const Event *event, Size size)
 {
@@ -262,8 +280,9 @@ queue_stage_all(Queue *queue, List *events)
 }
 
 /*
- * A spool with no file makes an open load, which must be the last thing staged.  The buffer has
- * the ids of all subscriptions that the spool has events for, and gets sorted.
+ * Stage the placeholder of a spool.  A spool with no file makes an open load, which must be the
+ * last record staged before the queue is published.  The buffer has the ids of all subscriptions
+ * that the spool has events for, and this function sorts it.
  */
 void
 queue_stage_load(Queue *queue, CommitPosition commit_pos, const Spool *spool, StringInfo ids)
@@ -277,7 +296,7 @@ queue_stage_load(Queue *queue, CommitPosition commit_pos, const Spool *spool, St
 	queue_stage(queue, &event);
 }
 
-/* End a transaction, without publishing it yet. */
+/* Mark the last staged record as the end of its transaction, without publishing it yet. */
 void
 queue_seal(Queue *queue)
 {
@@ -285,10 +304,14 @@ queue_seal(Queue *queue)
 		record_at(queue->last_staged)->last_in_xact = true;
 }
 
-/* Let the reader see what is staged, and wake it even if that is nothing. */
+/*
+ * End the staged transaction and let the reader see it.  The reader is woken even if nothing was
+ * staged.
+ */
 void
 queue_publish(Queue *queue)
 {
+	AssertDecoder();
 	if (DsaPointerIsValid(queue->last_staged.block))
 	{
 		EventRecord *last = record_at(queue->last_staged);
@@ -306,13 +329,17 @@ queue_publish(Queue *queue)
 	ConditionVariableBroadcast(&queue->changed);
 }
 
+/* Remove the staged records, and return them as Events.  The caller takes over any spools. */
 List *
 queue_take_staged(Queue *queue)
 {
-	return cut_back(queue, queue->published, PG_UINT32_MAX);
+	return truncate_queue(queue, queue->published, PG_UINT32_MAX);
 }
 
-/* Take back the open load and all behind it.  False if it has been discarded. */
+/*
+ * Remove the open load and all records behind it, and set "events" to the latter.  The caller takes
+ * over any spools.  Returns false if there is no open load, because a discard has removed it.
+ */
 bool
 queue_take_from_load(Queue *queue, List **events)
 {
@@ -327,8 +354,8 @@ queue_take_from_load(Queue *queue, List **events)
 		EventRecord *record;
 
 		for (; (record = queue_peek(&at, queue->published)) != NULL; at.offset += record->size)
-			queue->backlog -= record_weight(record);
-		*events = list_delete_first(cut_back(queue, queue->open_load, PG_UINT32_MAX));
+			queue->backlog -= count_events(record);
+		*events = list_delete_first(truncate_queue(queue, queue->open_load, PG_UINT32_MAX));
 		queue->published = queue->open_load;
 		queue->open_load = nowhere;
 	}
@@ -336,7 +363,10 @@ queue_take_from_load(Queue *queue, List **events)
 	return is_open;
 }
 
-/* Add to a buffer the ids of the subscriptions that would lose something by a discard. */
+/*
+ * Append to a buffer the ids of the subscriptions that would lose something by a discard.  Only the
+ * decoder may call this, since it reads the staged records too.
+ */
 void
 queue_list_ids(Queue *queue, StringInfo ids)
 {
@@ -356,13 +386,14 @@ queue_list_ids(Queue *queue, StringInfo ids)
 	LWLockRelease(&queue->lock);
 }
 
-/* Move the head past blocks that have no more records for it. */
+/* Free the leading blocks that have been consumed entirely, and move the head past them. */
 static void
 free_read_blocks(Queue *queue)
 {
 	QueuePosition *head = &queue->head.position;
 	QueueBlock *block;
 
+	Assert(LWLockHeldByMeInMode(&queue->lock, LW_EXCLUSIVE));
 	while (head->block != queue->published.block &&
 		   head->offset == (block = shmem_address(head->block))->used)
 	{
@@ -374,8 +405,9 @@ free_read_blocks(Queue *queue)
 }
 
 /*
- * Throw away all but the "end" events, which nothing could send again.  They are left staged:
- * the reader may hold half a transaction, and must see no boundary before its reset.
+ * Throw away all records but the "end" events, which nothing could send again, and invalidate all
+ * cursors.  The "end" events are left staged, because the reader may hold half a transaction and
+ * must not see the end of one before its reset.
  */
 void
 queue_discard(Queue *queue)
@@ -386,13 +418,13 @@ queue_discard(Queue *queue)
 	ListCell *cell;
 
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
-	ends = cut_back(queue, queue->head.position, 1 << EVENT_END);
+	ends = truncate_queue(queue, queue->head.position, 1 << EVENT_END);
 	queue->published = queue->head.position;
 	queue->open_load = nowhere;
 	queue->backlog = 0;
 	queue->head = (QueueCursor){queue->head.generation + 1, queue->published, 0, queue->issued_seq};
 
-	/* Only now allocate: memory may be what is lacking. */
+	/* Allocate only after freeing, since lack of memory may be the reason for the discard. */
 	add_block(queue, make_block(MIN_BLOCK_SIZE));
 	queue->published = tail_position(queue);
 	free_read_blocks(queue);
@@ -409,7 +441,7 @@ queue_discard(Queue *queue)
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
-/* If all has been consumed, exchange the block that is left for one of the least size. */
+/* If all events have been consumed, replace the remaining block with one of the smallest size. */
 void
 queue_trim(Queue *queue)
 {
@@ -426,7 +458,10 @@ queue_trim(Queue *queue)
 		queue_discard(queue);
 }
 
-/* Hand a spool to the open load.  False if that has been discarded. */
+/*
+ * Hand a spool to the open load, which makes its events and those behind it readable.  Returns
+ * false if a discard has removed the load, and then the spool is still the caller's.
+ */
 bool
 queue_fill_load(Queue *queue, const Spool *spool)
 {
@@ -445,7 +480,7 @@ queue_fill_load(Queue *queue, const Spool *spool)
 	return is_open;
 }
 
-/* Forget all before the cursor.  Never raises an error, as it runs at commit. */
+/* Free all records before the cursor.  This raises no error, since it runs at commit. */
 void
 queue_consume(Queue *queue, const QueueCursor *cursor)
 {

@@ -2,17 +2,19 @@
  * queue.h
  *	  A channel's unread events, in shared memory.
  *
- * There is one writer, the decoder, and one reader at a time.  Records lie in a chain
- * of blocks, in two stretches:
+ * The decoder is the only writer, and there is one reader at a time.  Records lie in a chain of
+ * blocks, in two stretches:
  *
  *	  head ... published	what the reader may read, up to an open load
  *	  published ... tail	staged: the transaction that is being decoded
  *
- * The writer stages without the lock, and publishes whole transactions.  A load is a
- * placeholder that stays open until the reader has filled it with a spool.  Nothing
- * staged or behind an open load has been seen, so the writer may take it back.
+ * The decoder stages without the lock, and publishes whole transactions.  The rows of a load are
+ * represented by a placeholder record, which is "open" until the reader has filled it with a spool.
+ * No client has seen what is staged or what follows an open load, so the decoder may take those
+ * records back.
  *
- * Events get their seq as they are read, by counting from the head.
+ * Events get their seq as they are read, by counting from the head.  The functions take the queue's
+ * lock themselves, unless their comments say otherwise.
  */
 #ifndef PUSHIDX_CHANNEL_QUEUE_H
 #define PUSHIDX_CHANNEL_QUEUE_H
@@ -22,63 +24,68 @@
 #include "live/channel/spool.h"
 #include "shmem/heap.h"
 
+/* One link of the chain.  A record never spans two blocks. */
 typedef struct QueueBlock
 {
 	dsa_pointer next;
-	uint32 capacity;
+	uint32 capacity; /* bytes available in "records" */
 	uint32 used;
 	char records[FLEXIBLE_ARRAY_MEMBER];
 } QueueBlock;
 
+/* The place of a record, or the end of a block's records. */
 typedef struct QueuePosition
 {
 	dsa_pointer block;
 	uint32 offset;
 } QueuePosition;
 
+/* A reader's place among the events; see cursor.h. */
 typedef struct QueueCursor
 {
-	uint64 generation; /* the position is good only while this is the head's */
+	uint64 generation; /* the position is valid only while this equals the head's */
 	QueuePosition position;
-	int64 spool_offset; /* if it is part way through a load */
+	int64 spool_offset; /* bytes read of the spool, if it is at a placeholder */
 	int64 seq;			/* of the event before it */
 } QueueCursor;
 
+/* A channel's queue, which is part of its Channel. */
 typedef struct Queue
 {
-	ConditionVariable changed; /* there is something new for a reader */
-	pg_atomic_uint64 row_bytes;
-	pg_atomic_uint64 control_bytes; /* of every other record */
-	pg_atomic_uint64 spool_bytes;
+	ConditionVariable changed;		/* there is something new for a reader */
+	pg_atomic_uint64 row_bytes;		/* size of the records of row events, staged ones too */
+	pg_atomic_uint64 control_bytes; /* size of all other records */
+	pg_atomic_uint64 spool_bytes;	/* size of the files that its placeholders stand for */
 
-	LWLock lock; /* protects the fields of this group */
-	QueueCursor head;
+	LWLock lock;	  /* protects the fields of this group */
+	QueueCursor head; /* the first unconsumed event; each discard starts a generation */
 	QueuePosition published;
 	QueuePosition open_load; /* its block is invalid if there is none */
 	int64 backlog;			 /* events that are published and not consumed */
-	int64 first_seq;		 /* what "nothing seen yet" stands for */
-	int64 consumed_seq;
-	int64 issued_seq;
+	int64 first_seq;		 /* the seq before its first event, which "after => 0" stands for */
+	int64 consumed_seq;		 /* the highest that a committed reader has consumed */
+	int64 issued_seq;		 /* the highest that any reader has been given */
 
-	/* The writer's own. */
-	dsa_pointer tail;
+	/* Only the decoder uses these, without the lock. */
+	dsa_pointer tail;		   /* the last block */
 	QueuePosition last_staged; /* its block is invalid if nothing is staged */
 	int64 staged_events;
-	int64 staged_bytes; /* in memory */
+	int64 staged_bytes; /* not counting spools */
 } Queue;
 
+/* A channel's backlog, as the view pushidx.channels shows it. */
 typedef struct QueueUsage
 {
 	int64 events;
-	int64 bytes; /* in memory */
-	TimestampTz oldest_at;
+	int64 bytes;		   /* not counting spools */
+	TimestampTz oldest_at; /* zero if there are no events */
 } QueueUsage;
 
 extern QueueUsage queue_usage(Queue *queue);
 extern void queue_init(Queue *queue, int64 first_seq);
 extern void queue_destroy(Queue *queue);
 
-/* For the writer.  What is taken back is a list of Events, with any spools. */
+/* For the decoder. */
 extern void queue_stage(Queue *queue, const Event *event);
 extern bool queue_stage_in_place(Queue *queue, const Event *event, Size size);
 extern bool queue_try_stage(Queue *queue, const Event *event, Size size);
@@ -97,9 +104,10 @@ extern void queue_trim(Queue *queue);
 extern bool queue_fill_load(Queue *queue, const Spool *spool);
 extern void queue_consume(Queue *queue, const QueueCursor *cursor);
 
-/* With the lock held: the record at a position, unless that has reached the limit. */
+/* For cursor.c. */
 extern EventRecord *queue_peek(QueuePosition *position, QueuePosition limit);
 
+/* The spool that a placeholder stands for.  Its id is zero while the load is open. */
 static inline Spool *
 queue_record_spool(EventRecord *record)
 {
@@ -107,9 +115,11 @@ queue_record_spool(EventRecord *record)
 	return (Spool *) &record->ids[record->nids];
 }
 
+/* The position at which the reader has to stop. */
 static inline QueuePosition
-queue_readable_end(const Queue *queue)
+queue_readable_end(Queue *queue)
 {
+	Assert(LWLockHeldByMe(&queue->lock));
 	return DsaPointerIsValid(queue->open_load.block) ? queue->open_load : queue->published;
 }
 

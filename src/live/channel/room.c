@@ -3,19 +3,22 @@
  *	  Sharing the memory for subscriptions among channel owners.
  *
  * New subscriptions may fill three quarters of the memory.  But an owner must leave an eighth of
- * its own weight free below that mark, and at most a twelfth of the memory; so an owner who is
- * alone gets two thirds.  Subscriptions that exist may grow somewhat further, which keeps them
- * out of reach of whoever fills the room for new ones.
+ * its own weight free below that mark, or a twelfth of the memory if that is less, so an owner who
+ * is alone gets two thirds.  Existing subscriptions may grow somewhat past the mark, so that an
+ * owner who fills the room for new ones cannot keep the others' from growing.
  */
 #include "postgres.h"
 
 #include "live/channel/room.h"
 
-/* The shares of the memory by which subscriptions may grow past the mark for new ones. */
+/*
+ * The fractions of the memory by which subscriptions may grow past the mark for new ones: the first
+ * for an owner who has at least half of all that is used, and the second for the others.
+ */
 #define MAJORITY_GROWTH_DIVISOR 24
 #define MINORITY_GROWTH_DIVISOR 8
 
-/* Up to this share, an owner's subscriptions may grow however full the memory is. */
+/* An owner who has at most this fraction of the memory may grow however full the memory is. */
 #define LIGHT_OWNER_DIVISOR 64
 
 /* Returns the weight of an owner's channels, and adds that of everyone's to "all". */
@@ -36,6 +39,7 @@ weigh_owner(Oid owner, int64 *all)
 	return own;
 }
 
+/* True if the owner may take "size" more bytes, by the rules at the top of this file. */
 static bool
 has_room(Oid owner, int64 size, RoomPurpose purpose)
 {
@@ -57,9 +61,11 @@ has_room(Oid owner, int64 size, RoomPurpose purpose)
 	return used + size <= mark || own <= limit / LIGHT_OWNER_DIVISOR;
 }
 
+/* Raise an error unless the owner may take "size" more bytes.  The caller holds Database.lock. */
 void
 room_require(Oid owner, Size size, RoomPurpose purpose)
 {
+	AssertLocked();
 	if (!has_room(owner, size, purpose))
 		shmem_refuse_room();
 	shmem_require_heap(size);

@@ -1,6 +1,7 @@
 /*
  * session.c
- *	  A backend's use of channels: finding them, who may, and what commit does.
+ *	  A transaction's use of channels: finding them, checking privileges, and committing or
+ *	  aborting.
  */
 #include "postgres.h"
 
@@ -16,7 +17,7 @@
 #include "live/channel/room.h"
 #include "live/channel/session.h"
 
-/* A cursor as a subtransaction left it. */
+/* How far a subtransaction has read a queue.  These form a stack, so that an abort can go back. */
 typedef struct SavedCursor
 {
 	SubTransactionId subid;
@@ -25,8 +26,8 @@ typedef struct SavedCursor
 } SavedCursor;
 
 /*
- * What this transaction has done to a channel, and in which subtransaction.  Their
- * ids only rise, so an abort undoes each step whose id is at least its own.
+ * What this transaction has done to a channel that it has pinned, and in which subtransaction.
+ * Subtransaction ids only rise, so an abort undoes each action whose id is at least its own.
  */
 typedef struct ChannelUse
 {
@@ -34,8 +35,8 @@ typedef struct ChannelUse
 	SubTransactionId made_in;
 	SubTransactionId dropped_in;
 	SubTransactionId reading_in;
-	SavedCursor *saved;
-	bool awaited;
+	SavedCursor *saved; /* how far the commit will consume; NULL for nothing */
+	bool awaited;		/* see session_await_commit() */
 } ChannelUse;
 
 /* How far a subtransaction has consumed a durable channel, which needs no pin. */
@@ -46,10 +47,11 @@ typedef struct Consumption
 	int64 position;
 } Consumption;
 
-/* These two last for the transaction. */
+/* These two live in TopTransactionContext. */
 static HTAB *uses;
 static List *consumptions; /* oldest first */
 
+/* The connection's own channel, which is made on first use. */
 static Channel *own_channel;
 static List *own_subscribers; /* roles whose rows may be in the own channel */
 
@@ -59,12 +61,17 @@ find_use(const Channel *channel)
 	return uses != NULL ? hash_search(uses, &channel, HASH_FIND, NULL) : NULL;
 }
 
+/*
+ * Keep the channel allocated until the transaction ends.  The caller holds Database.lock
+ * exclusively.
+ */
 void
 session_pin(Channel *channel)
 {
 	ChannelUse *use;
 	bool found;
 
+	AssertLockedExclusively();
 	if (uses == NULL)
 	{
 		HASHCTL control = {.keysize = sizeof(Channel *),
@@ -81,15 +88,21 @@ session_pin(Channel *channel)
 	}
 }
 
+/*
+ * True if the channel exists for this transaction: it is open, its creation is committed or our
+ * own, and we have not dropped it.  The caller holds Database.lock.
+ */
 bool
 session_sees(const Channel *channel)
 {
 	ChannelUse *use = find_use(channel);
 
+	AssertLocked();
 	return !channel->closed && (channel->maker == 0 || channel->maker == MyProcPid) &&
 		   (use == NULL || use->dropped_in == InvalidSubTransactionId);
 }
 
+/* Returns the channel of this name that the transaction sees, or NULL.  Needs Database.lock. */
 static Channel *
 look_up(const char *name)
 {
@@ -101,6 +114,7 @@ look_up(const char *name)
 	return NULL;
 }
 
+/* Like look_up(), but takes the lock itself and pins the channel. */
 static Channel *
 find_named(const char *name)
 {
@@ -113,6 +127,10 @@ find_named(const char *name)
 	return found;
 }
 
+/*
+ * True if the transaction sees a channel of this name in memory.  Sets durable_id to its id if it
+ * is durable, and otherwise to zero.  This pins nothing and checks no privileges.
+ */
 bool
 session_knows(const char *name, int64 *durable_id)
 {
@@ -125,6 +143,7 @@ session_knows(const char *name, int64 *durable_id)
 	return found != NULL;
 }
 
+/* Close the connection's own channel, if it has one, and ask the decoder to free it. */
 void
 session_close_own_channel(void)
 {
@@ -137,6 +156,7 @@ session_close_own_channel(void)
 	(void) database_request_round(database);
 }
 
+/* A before_shmem_exit callback.  It aborts first, so that the transaction's pins are released. */
 static void
 close_at_exit(int code, Datum arg)
 {
@@ -144,6 +164,7 @@ close_at_exit(int code, Datum arg)
 	session_close_own_channel();
 }
 
+/* Returns the connection's own channel, pinned, and makes it if need be. */
 static Channel *
 open_own(void)
 {
@@ -160,6 +181,8 @@ open_own(void)
 		own_channel = channel_make(NULL, GetSessionUserId(), &(ChannelOptions){0});
 	}
 	session_pin(own_channel);
+
+	/* Once the channel is empty, it no longer matters which roles have subscribed on it. */
 	if (channel_subscriptions(own_channel) == 0 && own_channel->queue.backlog == 0)
 	{
 		list_free(own_subscribers);
@@ -172,14 +195,13 @@ open_own(void)
 void
 session_report_missing(const char *name)
 {
-	ereport(
-		ERROR,
-		(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("channel \"%s\" does not exist", name),
-		 errhint(
-			 "Make it with pushidx.create_channel().  Unless it is durable, a channel also goes when it "
-			 "is left unread, and when the server stops.")));
+	ereport(ERROR,
+			(errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("channel \"%s\" does not exist", name),
+			 errhint("Make it with pushidx.create_channel().  Unless it is durable, a channel "
+					 "also goes when it is left unread, and when the server stops.")));
 }
 
+/* Returns the named channel, or the connection's own if the name is NULL, or raises an error. */
 static Channel *
 open_channel(const char *name)
 {
@@ -199,7 +221,11 @@ session_refuse_access(const char *name)
 					errhint("Use it as a role with the privileges of its owner.")));
 }
 
-/* A connection's own channel is also open to a role that could see all that is in it. */
+/*
+ * True if the current user may read and manage the channel that has this address and owner.  That
+ * takes the owner's privileges.  For the connection's own channel it is enough to have those of all
+ * roles that have subscribed on it, since such a user could see all its rows anyway.
+ */
 bool
 session_may_manage(dsa_pointer channel, Oid owner)
 {
@@ -215,6 +241,10 @@ session_may_manage(dsa_pointer channel, Oid owner)
 	return true;
 }
 
+/*
+ * Open a channel that the current user may read and manage, or raise an error.  A NULL name stands
+ * for the connection's own channel.
+ */
 Channel *
 session_open_to_read(const char *name)
 {
@@ -225,6 +255,11 @@ session_open_to_read(const char *name)
 	return channel;
 }
 
+/*
+ * Open a channel to subscribe on it, or raise an error.  A NULL name stands for the connection's
+ * own channel, where any role may subscribe.  A named channel takes its owner's privileges, which
+ * either the current user or the session user must have.
+ */
 Channel *
 session_open_to_subscribe(const char *name)
 {
@@ -238,13 +273,17 @@ session_open_to_subscribe(const char *name)
 		MemoryContextSwitchTo(caller);
 	}
 
-	/* Code that a session runs on another's behalf, as maintenance does, is not the session's. */
+	/* The session user does not count in code that runs on another's behalf, as in maintenance. */
 	if (channel != own_channel && !has_privs_of_role(GetUserId(), channel->owner) &&
 		(InSecurityRestrictedOperation() || !has_privs_of_role(GetSessionUserId(), channel->owner)))
 		session_refuse_access(name);
 	return channel;
 }
 
+/*
+ * Create a named channel, which other sessions will see once the transaction commits.  If it exists
+ * and if_not_exists is set, checks the user's privileges on it and returns NULL.
+ */
 Channel *
 session_create_channel(const char *name, const ChannelOptions *options, bool if_not_exists)
 {
@@ -272,14 +311,14 @@ session_create_channel(const char *name, const ChannelOptions *options, bool if_
 	return channel;
 }
 
-/* It is pinned. */
+/* Close the channel when the transaction commits.  The transaction stops seeing it at once. */
 void
 session_drop(Channel *channel)
 {
 	find_use(channel)->dropped_in = GetCurrentSubTransactionId();
 }
 
-/* For DROP EXTENSION. */
+/* Drop all named channels, for DROP EXTENSION, including those that are still being recovered. */
 void
 session_drop_named_channels(void)
 {
@@ -296,6 +335,10 @@ session_drop_named_channels(void)
 	LWLockRelease(&database->lock);
 }
 
+/*
+ * Note that the transaction has a command for this channel, such as a subscribe.  After the commit,
+ * readers will wait for the decoder to apply it.
+ */
 void
 session_await_commit(Channel *channel)
 {
@@ -308,6 +351,10 @@ session_awaits_commit(const Channel *channel)
 	return find_use(channel)->awaited;
 }
 
+/*
+ * Become the reader of the channel's queue until the transaction ends, unless another process is.
+ * Returns whether this transaction is the reader.
+ */
 bool
 session_try_read(Channel *channel)
 {
@@ -323,6 +370,7 @@ session_try_read(Channel *channel)
 	return use->reading_in != InvalidSubTransactionId;
 }
 
+/* Returns how far this transaction has read the channel, or an invalid cursor if not at all. */
 QueueCursor
 session_cursor(Channel *channel)
 {
@@ -331,7 +379,7 @@ session_cursor(Channel *channel)
 	return saved != NULL ? saved->cursor : (QueueCursor){0};
 }
 
-/* It only ever moves forward. */
+/* Have the commit consume the channel's queue up to the cursor.  A move backwards is ignored. */
 void
 session_set_cursor(Channel *channel, const QueueCursor *cursor)
 {
@@ -341,7 +389,7 @@ session_set_cursor(Channel *channel, const QueueCursor *cursor)
 	if (cursor->seq <= session_cursor(channel).seq)
 		return;
 
-	/* A higher id is that of a child that has committed, so its entry is ours now. */
+	/* A higher id belongs to a child that has committed, so its entry can be overwritten. */
 	if (use->saved == NULL || use->saved->subid < subid)
 	{
 		SavedCursor *saved = MemoryContextAlloc(TopTransactionContext, sizeof(SavedCursor));
@@ -352,6 +400,10 @@ session_set_cursor(Channel *channel, const QueueCursor *cursor)
 	use->saved->cursor = *cursor;
 }
 
+/*
+ * Note that the transaction, if it commits, has consumed a durable channel's stored events up to
+ * this position; see live/store/unread.h.
+ */
 void
 session_note_consumed(int64 channel_id, int64 position)
 {
@@ -363,6 +415,7 @@ session_note_consumed(int64 channel_id, int64 position)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Tell shared memory what session_note_consumed() has collected. */
 static void
 commit_consumptions(void)
 {
@@ -381,12 +434,14 @@ commit_consumptions(void)
 	consumptions = NIL;
 }
 
+/* True if the transaction has pinned any channel. */
 bool
 session_uses_channels(void)
 {
 	return uses != NULL;
 }
 
+/* Give up being the reader, and wake those who wait to be.  Needs Database.lock exclusively. */
 static void
 stop_reading(ChannelUse *use)
 {
@@ -396,6 +451,7 @@ stop_reading(ChannelUse *use)
 	ConditionVariableBroadcast(&use->channel->queue.changed);
 }
 
+/* Release a pin, and ask the decoder to free a closed channel that has no more. */
 static void
 unpin(Channel *channel)
 {
@@ -403,6 +459,11 @@ unpin(Channel *channel)
 		(void) database_request_round(database);
 }
 
+/*
+ * Carry out what the transaction has done to channels, and release its pins.  This runs after the
+ * commit, and so must raise no error.  Readers of the channels that were passed to
+ * session_await_commit() will wait for the decoder until awaited_until at most.
+ */
 void
 session_commit(TimestampTz awaited_until)
 {
@@ -438,7 +499,10 @@ session_commit(TimestampTz awaited_until)
 	uses = NULL;
 }
 
-/* Undo a subtransaction; TopSubTransactionId stands for the whole transaction. */
+/*
+ * Undo what a subtransaction and its children have done to channels.  TopSubTransactionId stands
+ * for the whole transaction, and only then are the pins released.
+ */
 void
 session_abort(SubTransactionId subid)
 {

@@ -1,6 +1,6 @@
 /*
  * spill.c
- *	  Keeping a durable channel's events on disk while the applier is behind.
+ *	  Moving a durable channel's staged events to disk while the channel writer is behind.
  */
 #include "postgres.h"
 
@@ -14,7 +14,7 @@ spool_of(const Event *event)
 	return (Spool *) event->texts[FIELD_DATA].data;
 }
 
-/* Write the events to a spool, and stage that.  Returns false if the disk refuses. */
+/* Write the events to a spool, and stage its placeholder.  Returns false if the write fails. */
 static bool
 stage_as_spool(Queue *queue, List *events)
 {
@@ -37,6 +37,11 @@ stage_as_spool(Queue *queue, List *events)
 	return true;
 }
 
+/*
+ * Move the events staged since the last placeholder to a spool, followed by "next" unless that is
+ * NULL, and stage the spool's placeholder instead.  If the write fails, returns false and leaves
+ * the queue as it was.
+ */
 bool
 spill_staged(Queue *queue, const Event *next)
 {
@@ -65,9 +70,9 @@ spill_staged(Queue *queue, const Event *next)
 	return stored;
 }
 
-/* Read a spill back, and delete it.  It is of a size that has been in memory before. */
+/* Return a spill's events, and delete its file.  They fit in memory, since they came from there. */
 static List *
-take_back(Spool *spool)
+read_and_delete(Spool *spool)
 {
 	FILE *file = spool_open(spool, 0);
 	List *events = NIL;
@@ -82,16 +87,16 @@ take_back(Spool *spool)
 }
 
 /*
- * Write a placeholder's spool anew, and add the placeholder to a list.  If the disk refuses, the
- * events that are left are added instead.
+ * Apply a removal to the spool of a placeholder, and append the placeholder to "kept" unless no
+ * events remain.  If the new spool cannot be written, the remaining events are appended instead.
  */
 static List *
-append_struck(List *kept, Event *placeholder, const Removal *strike)
+rewrite_spill(List *kept, Event *placeholder, const Removal *removal)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx spill", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
-	List *events = events_remove(take_back(spool_of(placeholder)), strike);
+	List *events = events_remove(read_and_delete(spool_of(placeholder)), removal);
 	bool stored = events != NIL && spool_store(spool_of(placeholder), events);
 
 	MemoryContextSwitchTo(caller);
@@ -101,8 +106,9 @@ append_struck(List *kept, Event *placeholder, const Removal *strike)
 	return stored ? lappend(kept, placeholder) : kept;
 }
 
+/* Like events_remove(), for events taken back from a queue, but also looks inside their spools. */
 List *
-spill_remove(List *events, const Removal *strike)
+spill_remove(List *events, const Removal *removal)
 {
 	List *kept = NIL;
 	ListCell *cell;
@@ -111,11 +117,12 @@ spill_remove(List *events, const Removal *strike)
 	{
 		Event *event = lfirst(cell);
 
-		kept = event->op == EVENT_LOAD ? append_struck(kept, event, strike) : lappend(kept, event);
+		kept = event->op == EVENT_LOAD ? rewrite_spill(kept, event, removal) : lappend(kept, event);
 	}
-	return events_remove(kept, strike);
+	return events_remove(kept, removal);
 }
 
+/* Delete the spools of a list of events that has been taken back from a queue. */
 void
 spill_discard(List *events)
 {

@@ -1,13 +1,14 @@
 /*
  * spool.c
- *	  A file of event records: the rows of a load, or a spill, until they have been read.
+ *	  Files of event records, which hold the rows of a load or a spill until they have been read.
  *
- * A BufFile would not do: it belongs to one backend, or to a set that is attached
- * to a DSM segment, and a spool outlives the backend that writes it.
+ * A BufFile would not do, since it belongs to one backend or to a set that is attached to a DSM
+ * segment, and a spool outlives the backend that writes it.
  *
- * Spools have two limits.  Past the first, decoders discard the heaviest owner's unread loads.  To
- * give them time, writers go on up to the second, the hard limit.  Both stop short of a full disk,
- * which the server needs for its temporary files and often for its WAL.
+ * There are two limits on the total size of all spools.  Past the first, the soft limit, decoders
+ * discard the unread loads of the owner who has the most.  To give them time, loads may go on up to
+ * the hard limit.  Both limits stop short of a full disk, because the server needs that disk for
+ * its temporary files and often for its WAL.
  */
 #include "postgres.h"
 
@@ -27,17 +28,17 @@
 
 #define SPOOL_DIRECTORY "base/" PG_TEMP_FILES_DIR
 
-/* A load of this size is not held to the hard limit, and none begins with less room on disk. */
+/* A load up to this size is exempt from the hard limit.  None begins unless twice this is free. */
 #define SMALL_SPOOL_SIZE (INT64CONST(64) * 1024)
 
-/* A load looks at the disk again whenever it has written this much. */
+/* A load checks the free space on disk again whenever it has written this much. */
 #define LOOK_INTERVAL (INT64CONST(256) * 1024)
 
 /* How long a load waits at the hard limit for decoders to make room, and how often it asks. */
 #define ROOM_PATIENCE_MS 2000
 #define ROOM_INTERVAL_MS 20
 
-/* What spools took and what was free on their disk, when this process last looked. */
+/* The size of all spools plus the free space on their disk, when this process last looked. */
 static int64 disk_room = -1;
 
 /* Bring the limits up to date with the disk, and return whether a load can begin there. */
@@ -50,6 +51,10 @@ spool_look_at_disk(void)
 	return space.free >= 2 * SMALL_SPOOL_SIZE;
 }
 
+/*
+ * Returns the soft limit: pushidx.max_spool, or less if the disk had no room for that much when
+ * this process last looked.
+ */
 int64
 spool_limit(void)
 {
@@ -64,7 +69,10 @@ hard_limit(void)
 	return Min(2 * setting_bytes(setting_max_spool), disk_room / 16 * 15);
 }
 
-/* Past the first limit, a channel may take no more than it leaves to others. */
+/*
+ * True if a channel that has "held" bytes in spools may spill "size" more.  Past the soft limit, a
+ * channel may take no more than it leaves to the others below the hard limit.
+ */
 bool
 spool_has_room(int64 held, int64 size)
 {
@@ -103,7 +111,9 @@ seek(FILE *file, int64 offset)
 		report_failure("seek in");
 }
 
-/* Returns NULL, with errno set, if the file cannot be made. */
+/*
+ * Make the spool a new, empty one, and return its file.  Returns NULL, with errno set, on failure.
+ */
 static FILE *
 create_file(Spool *spool)
 {
@@ -112,7 +122,10 @@ create_file(Spool *spool)
 	return open_file(spool, PG_BINARY_W);
 }
 
-/* Count an event in, whether or not it then gets written, and return its size. */
+/*
+ * Add an event to the spool's counts and to the total of all spools, and return its size.  This
+ * comes before the write, and stands even if the write fails.
+ */
 static int64
 charge(Spool *spool, const Event *event)
 {
@@ -124,7 +137,7 @@ charge(Spool *spool, const Event *event)
 	return size;
 }
 
-/* Returns false, with errno set, if the write fails. */
+/* Append the event's record to the file.  Returns false, with errno set, if the write fails. */
 static bool
 write_record(FILE *file, const Event *event, Size size)
 {
@@ -139,6 +152,10 @@ write_record(FILE *file, const Event *event, Size size)
 	return written;
 }
 
+/*
+ * Write a list of Events to a new spool, whatever the limits.  This is for spills.  On failure it
+ * logs the reason, leaves no file behind, and returns false.
+ */
 bool
 spool_store(Spool *spool, List *events)
 {
@@ -170,6 +187,7 @@ spool_store(Spool *spool, List *events)
 	return written;
 }
 
+/* Begin a new spool for a load, and return its file for spool_write(). */
 FILE *
 spool_create(Spool *spool)
 {
@@ -181,14 +199,17 @@ spool_create(Spool *spool)
 	return file;
 }
 
-/* Do other spools take more than these bytes do? */
+/* True if the rest of all spools is larger than a part that has this many bytes. */
 static bool
 is_outweighed(int64 bytes)
 {
 	return shmem_usage(ACCOUNT_SPOOL) - bytes > bytes;
 }
 
-/* Wait for decoders to bring the spools under the hard limit.  Returns false if they do not. */
+/*
+ * Wait for decoders to bring the spools under the hard limit.  Returns false if they do not in
+ * time, or if this spool is at least half of the total.
+ */
 static bool
 await_room(const Spool *spool)
 {
@@ -202,14 +223,17 @@ await_room(const Spool *spool)
 		if (!is_outweighed(spool->size) || GetCurrentTimestamp() >= deadline)
 			return false;
 
-		/* Another database's decoder may have been asked. */
+		/* Our decoder may have asked another database's to make room, so poll. */
 		ConditionVariablePrepareToSleep(&database->progress);
 		(void) wait_on(&database->progress, deadline, ROOM_INTERVAL_MS, WAIT_SYNC);
 		ConditionVariableCancelSleep();
 	}
 }
 
-/* After an error, rewind or delete the spool. */
+/*
+ * Append an event of a load.  Raises an error if the write fails, or if the event is a row that
+ * exceeds the limits.  After an error, the caller must rewind or delete the spool.
+ */
 void
 spool_write(Spool *spool, FILE *file, const Event *event)
 {
@@ -233,6 +257,7 @@ spool_write(Spool *spool, FILE *file, const Event *event)
 		report_failure("write");
 }
 
+/* Write out what is buffered.  A spool can be rewound only to a point where it was flushed. */
 void
 spool_flush(FILE *file)
 {
@@ -240,6 +265,10 @@ spool_flush(FILE *file)
 		report_failure("write");
 }
 
+/*
+ * True if the rows written since the spool was as in "earlier" failed only because other rows had
+ * taken the room, so that they may fit later.  Call this after the error, and before rewinding.
+ */
 bool
 spool_was_crowded(const Spool *spool, const Spool *earlier, int sqlerrcode)
 {
@@ -252,11 +281,11 @@ spool_was_crowded(const Spool *spool, const Spool *earlier, int sqlerrcode)
 		   (earlier->size > 0 || is_outweighed(bytes));
 }
 
-/* Forget what has been written since the spool was as "earlier" shows it. */
+/* Truncate the spool to the state that "earlier" is a copy of. */
 void
 spool_rewind(Spool *spool, FILE *file, const Spool *earlier)
 {
-	/* What is still in the buffer is not wanted, and may be what could not be written. */
+	/* Ignore a failure here: the buffer is not wanted, and may be what could not be written. */
 	(void) fflush(file);
 	clearerr(file);
 	seek(file, earlier->size);
@@ -273,6 +302,7 @@ spool_close(FILE *file)
 		report_failure("close");
 }
 
+/* Open the spool for spool_read(), at the offset of a record. */
 FILE *
 spool_open(const Spool *spool, int64 offset)
 {
@@ -284,7 +314,7 @@ spool_open(const Spool *spool, int64 offset)
 	return file;
 }
 
-/* Read the next record into the buffer. */
+/* Read the next record into the buffer, check it, and return it.  There must be one. */
 EventRecord *
 spool_read(FILE *file, StringInfo buffer)
 {
@@ -314,7 +344,9 @@ spool_read(FILE *file, StringInfo buffer)
 	return record;
 }
 
-/* Never raises an error, as it runs at commit and abort. */
+/*
+ * Delete the spool's file, if it has one.  This raises no error, since it runs at commit and abort.
+ */
 void
 spool_delete(Spool *spool)
 {

@@ -1,20 +1,26 @@
 /*
  * admit.c
- *	  The restorer's pass over the dormant subscriptions of channels that are in use.
+ *	  The recovery worker's pass over the dormant subscriptions that dumps have brought.
+ *
+ * To admit such a subscription is to add it to its channel, which is already in memory and in use.
+ * dormant.h says what it waits for, and recover_subscriptions.c does the work for each one.
  */
 #include "postgres.h"
 
 #include "commands/async.h"
 #include "utils/memutils.h"
 
+#include "base/lock.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"
-#include "live/durable/dormant.h"
 #include "live/durable/recover_subscriptions.h"
 #include "live/store/persist.h"
 #include "live/store/worker_xact.h"
 
-/* A channel that is in use, kept until the transaction ends; or NULL. */
+/*
+ * Returns the channel, pinned and safe from being dropped until the transaction ends.  Returns NULL
+ * if it has been dropped, is not in memory, or is still hidden.
+ */
 static Channel *
 pin_channel(int64 id)
 {
@@ -31,7 +37,7 @@ pin_channel(int64 id)
 	return channel;
 }
 
-/* One transaction's share of a channel.  Returns whether there is more. */
+/* Do one transaction's share of admitting to a channel.  Returns whether there is more to do. */
 static bool
 admit_some(ChannelRecovery *recovery, int64 id)
 {
@@ -39,7 +45,7 @@ admit_some(ChannelRecovery *recovery, int64 id)
 
 	if ((recovery->channel = pin_channel(id)) == NULL)
 		return false;
-	if (!dormant_try_lock(id))
+	if (!lock_try(LOCK_DORMANT, id))
 	{
 		recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
 		return false;
@@ -51,6 +57,7 @@ admit_some(ChannelRecovery *recovery, int64 id)
 	return more;
 }
 
+/* Go through one channel's dormant subscriptions, in as many transactions as that takes. */
 static Outcome
 admit_to_channel(int64 id, int64 as_of)
 {
@@ -71,16 +78,27 @@ admit_to_channel(int64 id, int64 as_of)
 	return recovery.outcome;
 }
 
+/*
+ * Returns the ids of the channels that have rows in durable_dormant, as pointers to int64, and sets
+ * Database.any_dormant to match.  This runs a transaction of its own.
+ */
 static List *
 list_channels(void)
 {
-	List *channels = worker_xact_begin() ? dormant_list_channels() : NIL;
+	List *channels = NIL;
 
+	if (worker_xact_begin())
+		for (int64 id = 0; (id = stored_next_key(STORED_DORMANT, id)) != 0;)
+			channels = lappend(channels, memcpy(palloc(sizeof(int64)), &id, sizeof(int64)));
 	worker_xact_commit();
 	database->any_dormant = channels != NIL;
 	return channels;
 }
 
+/*
+ * Admit every dormant subscription that need wait no longer, and end those that can never be
+ * admitted.  The caller is not in a transaction.
+ */
 Outcome
 admit_all(void)
 {
@@ -89,11 +107,7 @@ admit_all(void)
 	ListCell *cell;
 
 	foreach(cell, list_channels())
-	{
-		Outcome one = admit_to_channel(*(int64 *) lfirst(cell), as_of);
-
-		outcome = outcome_combine(outcome, one);
-	}
+		outcome = outcome_combine(outcome, admit_to_channel(*(int64 *) lfirst(cell), as_of));
 	if (database->any_dormant)
 		(void) list_channels();
 	return outcome;

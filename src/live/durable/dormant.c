@@ -1,6 +1,8 @@
 /*
  * dormant.c
- *	  Subscriptions that a restore has brought, and that are not in memory yet.
+ *	  Subscriptions that have been restored from a dump, and that wait for the rest of the restore.
+ *
+ * Backends call dormant_take_command().  All else runs in the recovery worker.
  */
 #include "postgres.h"
 
@@ -9,7 +11,6 @@
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -19,22 +20,10 @@
 #include "live/durable/recover.h"
 #include "live/store/persist.h"
 
-static char *
-string_or_null(const ResultRow *row, int column)
-{
-	return row->nulls[column] ? NULL : TextDatumGetCString(row->values[column]);
-}
-
-List *
-dormant_list_channels(void)
-{
-	List *channels = NIL;
-
-	for (int64 id = 0; (id = stored_next_key(STORED_DORMANT, id)) != 0;)
-		channels = lappend(channels, memcpy(palloc(sizeof(int64)), &id, sizeof(int64)));
-	return channels;
-}
-
+/*
+ * Returns a hash table of a channel's Dormants by id, or NULL if it has none.  "as_of" is
+ * Database.catalog_changed_at, which decides whether an earlier failure still counts.
+ */
 HTAB *
 dormant_read(int64 channel, int64 as_of)
 {
@@ -58,19 +47,17 @@ dormant_read(int64 channel, int64 as_of)
 					  DatumGetObjectId(row->values[DORMANT_RESTORED_BY]),
 					  DatumGetChar(row->values[DORMANT_STATE]),
 					  !row->nulls[DORMANT_TRIED_AT] && stored_int(row, DORMANT_TRIED_AT) == as_of,
-					  string_or_null(row, DORMANT_DIGEST),
-					  string_or_null(row, DORMANT_DETAIL)};
+					  stored_string(row, DORMANT_DIGEST),
+					  stored_string(row, DORMANT_DETAIL)};
 	}
 	stored_end(&scan);
 	return found;
 }
 
-bool
-dormant_try_lock(int64 channel)
-{
-	return lock_try(LOCK_DORMANT, channel);
-}
-
+/*
+ * Returns the digest of the table's policies and key and of the subscriber's privileges, as the
+ * catalog has them now.
+ */
 char *
 dormant_digest(int64 channel, Oid relid, Oid subscriber)
 {
@@ -83,6 +70,10 @@ dormant_digest(int64 channel, Oid relid, Oid subscriber)
 	return TextDatumGetCString(digest);
 }
 
+/*
+ * Returns the OIDs of the tables whose policies are not as in the dump that this role has restored.
+ * No subquery of a dormant subscription may read those tables yet.
+ */
 List *
 dormant_tables_lacking_policies(Oid restored_by)
 {
@@ -102,6 +93,10 @@ dormant_tables_lacking_policies(Oid restored_by)
 	return tables;
 }
 
+/*
+ * Returns why the subscription can never be admitted.  The message is NULL if there is no such
+ * reason.
+ */
 Failure
 dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber)
 {
@@ -116,47 +111,56 @@ dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber)
 	return (Failure){0};
 }
 
-/* These tell of a grant, a watch or a key that is missing, and all of those come after the rows. */
+/*
+ * True if the rest of a restore may mend this failure.  These errors tell of a missing grant, watch
+ * or key, and a restore adds all of those after the rows.
+ */
 bool
-dormant_outlasts(Failure failure)
+dormant_may_retry(Failure failure)
 {
 	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ||
 		   failure.sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE ||
 		   failure.sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED;
 }
 
+/*
+ * Record why the subscription failed to resolve, so that it is not tried again until the catalog
+ * has changed from its state at "as_of".
+ */
 void
 dormant_note_failure(const Dormant *dormant, const char *message, int64 as_of)
 {
 	StoredScan scan;
 
-	stored_begin(&scan, STORED_DORMANT, (int64[]){dormant->channel, dormant->id}, 2, false);
-	if (stored_next(&scan))
+	if (stored_find(&scan, STORED_DORMANT, (int64[]){dormant->channel, dormant->id}, 2))
 	{
 		scan.row.values[DORMANT_TRIED_AT] = Int64GetDatum(as_of);
-		scan.row.values[DORMANT_DETAIL] = CStringGetTextDatum(message);
-		scan.row.nulls[DORMANT_TRIED_AT] = scan.row.nulls[DORMANT_DETAIL] = false;
+		scan.row.nulls[DORMANT_TRIED_AT] = false;
+		stored_set_string(&scan.row, DORMANT_DETAIL, message);
 		stored_update(&scan);
 	}
 	stored_end(&scan);
 }
 
+/* Delete the row that makes the subscription dormant, now that it is being admitted. */
 void
 dormant_forget(const Dormant *dormant)
 {
 	(void) stored_delete_all(STORED_DORMANT, (int64[]){dormant->channel, dormant->id}, 2, 1);
 }
 
-/* The channel that has this subscription among its dormant ones, if the current user owns it. */
+/*
+ * Returns the id of the channel that has this subscription among its dormant ones, or zero if none
+ * has.  Dumps can bring the same id to several channels, so only one whose owner's privileges the
+ * current user has will do.  Raises an error if there are only others.
+ */
 static int64
 find_own_channel(int64 id)
 {
 	bool seen = false;
-	ListCell *cell;
 
-	foreach(cell, dormant_list_channels())
+	for (int64 channel = 0; (channel = stored_next_key(STORED_DORMANT, channel)) != 0;)
 	{
-		int64 channel = *(int64 *) lfirst(cell);
 		List *stored;
 
 		if (!stored_exists(STORED_DORMANT, (int64[]){channel, id}, 2) ||
@@ -174,6 +178,11 @@ find_own_channel(int64 id)
 	return 0;
 }
 
+/*
+ * Carry out a user's command, whose kind is a CALL_ code, on a subscription that is dormant since a
+ * restore.  An unsubscribe deletes it, a resend has it admitted without waiting for its digest, and
+ * any other command raises an error.  Returns false if there is no such subscription.
+ */
 bool
 dormant_take_command(int64 id, char kind)
 {
@@ -190,10 +199,9 @@ dormant_take_command(int64 id, char kind)
 				 errhint("Finish the restore, or call pushidx.resend() on it.")));
 	PreventCommandIfReadOnly("a change to a durable channel");
 
-	/* The restorer may have admitted it while we waited. */
+	/* Look again under the lock, since the recovery worker may have admitted it meanwhile. */
 	lock_acquire(LOCK_DORMANT, channel);
-	stored_begin(&scan, STORED_DORMANT, (int64[]){channel, id}, 2, false);
-	found = stored_next(&scan);
+	found = stored_find(&scan, STORED_DORMANT, (int64[]){channel, id}, 2);
 	if (found && kind == CALL_UNSUBSCRIBE)
 		persist_remove_subscription(channel, id);
 	else if (found && DatumGetChar(scan.row.values[DORMANT_STATE]) == DORMANT_WAITING)

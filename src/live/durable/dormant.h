@@ -1,10 +1,18 @@
 /*
  * dormant.h
- *	  Subscriptions that a restore has brought, and that are not in memory yet.
+ *	  Subscriptions that have been restored from a dump, and that wait for the rest of the restore.
  *
- * A restore adds keys, policies and grants after the rows.  So a dump has a digest of those for
- * each subscription, which stays dormant until the catalog gives the same.  Its channel comes to
- * life at once, and the restorer admits each subscription to it when its time has come.
+ * A restore adds keys, policies and grants after the rows.  A subscription that started before then
+ * would fail, or would see rows that a policy hides.  So a dump has a digest of those objects for
+ * each subscription, and the subscription stays dormant until the catalog gives the same digest.
+ * Meanwhile it has a row in durable_dormant, shows in pushidx.dormant_subscriptions, and is not in
+ * shared memory at all.  Its channel is usable at once, and the recovery worker admits each
+ * subscription to it later; see admit.c.  Whoever changes a channel's rows in durable_dormant holds
+ * LOCK_DORMANT for that channel.
+ *
+ * DurableNotes.dormant and SUBSCRIPTION_DORMANT mean something else: a channel, and the
+ * subscriptions in it, that are in shared memory and wait for the decoder to reach their position
+ * in the WAL.
  */
 #ifndef PUSHIDX_DURABLE_DORMANT_H
 #define PUSHIDX_DURABLE_DORMANT_H
@@ -14,47 +22,30 @@
 #include "live/sandbox/sandbox.h"
 
 /* The values of durable_dormant.state. */
-#define DORMANT_WAITING 'w'
-#define DORMANT_RESENT 'r'	 /* its owner does not want to wait */
-#define DORMANT_NO_TABLE 's' /* these two are to be ended, and "detail" says why */
-#define DORMANT_NO_ACCESS 'a'
+#define DORMANT_WAITING 'w'	  /* for its digest to match */
+#define DORMANT_RESENT 'r'	  /* its owner has called resend(), so it does not wait */
+#define DORMANT_NO_TABLE 's'  /* it is to be ended, and "detail" says why */
+#define DORMANT_NO_ACCESS 'a' /* likewise, but for lack of a privilege */
 
+/* A row of pushidx.durable_dormant. */
 typedef struct Dormant
 {
-	int64 id; /* hash key */
+	int64 id; /* of the subscription; hash key */
 	int64 channel;
-	Oid restored_by;
+	Oid restored_by; /* the role that ran the restore */
 	char state;
-	bool tried; /* has it failed to resolve under the catalog as it is? */
-	char *digest;
-	char *detail;
+	bool tried;	  /* has it failed to resolve since the catalog last changed? */
+	char *digest; /* what dormant_digest() gave when it was dumped */
+	char *detail; /* why it last failed, or NULL */
 } Dormant;
 
-/* The ids of the channels that have any, as pointers to int64. */
-extern List *dormant_list_channels(void);
-
-/* A channel's Dormants by id; NULL if it has none.  "as_of" is Database.catalog_changed_at. */
 extern HTAB *dormant_read(int64 channel, int64 as_of);
-
-/* Whoever changes a channel's holds this lock.  False if another does. */
-extern bool dormant_try_lock(int64 channel);
-
-/* These ask the catalog.  The second lists the tables that no subquery may read yet. */
 extern char *dormant_digest(int64 channel, Oid relid, Oid subscriber);
 extern List *dormant_tables_lacking_policies(Oid restored_by);
-
-/* Why it can never be admitted.  The message is NULL if there is no such reason. */
 extern Failure dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber);
-
-/* Is this a failure that the rest of a restore may mend? */
-extern bool dormant_outlasts(Failure failure);
+extern bool dormant_may_retry(Failure failure);
 extern void dormant_note_failure(const Dormant *dormant, const char *message, int64 as_of);
 extern void dormant_forget(const Dormant *dormant);
-
-/*
- * For unsubscribe() and resend(), which pass their step, and others, which get an error.  Returns
- * false if no such subscription is dormant.
- */
 extern bool dormant_take_command(int64 id, char kind);
 
 #endif /* PUSHIDX_DURABLE_DORMANT_H */

@@ -1,15 +1,15 @@
 /*
  * record.c
- *	  A durable subscription's rows: writing them in its maker's transaction, and reading them.
+ *	  Writing the rows of durable subscriptions and their commands, and reading subscriptions back.
  *
- * They are text, so that they mean the same after a dump and restore.  Columns go by the names
- * that they had then; rename.c knows what has become of those.
+ * The rows are written in the transaction that subscribes, binds and so on, and the recovery worker
+ * reads them.  They hold text, so that they mean the same after a dump and restore.  Columns go by
+ * the names that they had at the time, and rename.c knows what has become of those names.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
@@ -19,8 +19,11 @@
 #include "live/durable/rename.h"
 #include "live/filter/objects.h"
 #include "live/store/durable.h"
-#include "live/subscription/command.h"
 
+/*
+ * Prepare for a command on a channel.  If the channel is durable, raise an error unless the
+ * transaction may write and the channel still exists, and keep it from being dropped.
+ */
 void
 record_begin(Channel *channel)
 {
@@ -31,6 +34,10 @@ record_begin(Channel *channel)
 		session_report_missing(NameStr(channel->name));
 }
 
+/*
+ * If the channel is durable, add a command to durable_steps.  It stays there until the decoder has
+ * reached this transaction's commit and the channel has been stored that far.
+ */
 void
 record_command(Channel *channel, CommandKind kind, int64 subscription, const char *value)
 {
@@ -49,23 +56,30 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 	command_list_add_store(channel->options.durable_id, stored_int(&row, CALL_XID));
 }
 
-/* Have the next result_add call on the row fill this column. */
-static ResultRow *
-at(ResultRow *row, int column)
+/*
+ * Set a text[] column to a list of C strings or NULLs.  An empty list makes the column NULL, though
+ * its value is set to an empty array.
+ */
+static void
+set_strings(ResultRow *row, int column, List *strings)
 {
-	row->ncolumns = column;
-	return row;
+	ResultRow array = {0};
+
+	result_add_strings(&array, strings);
+	row->values[column] = array.values[0];
+	row->nulls[column] = strings == NIL;
 }
 
+/* Store a newly resolved subscription of a durable channel, with its subscribe command. */
 void
 record_subscription(const Resolving *resolving)
 {
 	const SubscriptionRequest *request = &resolving->request;
 	const TemplateOptions *options = &resolving->options;
-	const TableInfo *table = resolving->table;
 	const Source *source = &resolving->source;
+	Oid relid = resolving->table->relid;
 	List *names = NIL;
-	ResultRow row = {0};
+	ResultRow row = {NUM_SUB_COLUMNS};
 	ListCell *cell;
 
 	foreach(cell, source->names)
@@ -77,32 +91,33 @@ record_subscription(const Resolving *resolving)
 	row.values[SUB_READY] = BoolGetDatum(!options->initial && resolving->dependencies == NIL);
 	row.values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
 	row.values[SUB_EXPIRES_AT] = TimestampTzGetDatum(request->expires_at);
-	result_add_strings_or_null(at(&row, SUB_PARAMS), source->params);
-	result_add_strings_or_null(at(&row, SUB_FROZEN), source->frozen);
-	row.values[SUB_TBL] = ObjectIdGetDatum(table->relid);
+	set_strings(&row, SUB_PARAMS, source->params);
+	set_strings(&row, SUB_FROZEN, source->frozen);
+	row.values[SUB_TBL] = ObjectIdGetDatum(relid);
 	row.values[SUB_SUBSCRIBER] = ObjectIdGetDatum(request->template->subscriber);
 	row.values[SUB_RENEWABLE] = BoolGetDatum(source->renewable);
 	row.values[SUB_INITIAL] = BoolGetDatum(options->initial);
-	result_add_string(at(&row, SUB_FILTER), source->filter);
-	result_add_strings_or_null(at(&row, SUB_NAMES), names);
-	if (options->all_columns)
-		row.nulls[SUB_COLUMNS] = true;
-	else
-		result_add_strings(at(&row, SUB_COLUMNS),
-						   table_column_names(table->relid, options->payload));
-	result_add_strings_or_null(at(&row, SUB_SPLIT_ON),
-							   table_column_names(table->relid, options->split_on));
-	result_add_string(at(&row, SUB_BIND_ON),
-					  options->bind_on != 0 ? get_attname(table->relid, options->bind_on, false)
-											: NULL);
-	result_add_strings_or_null(at(&row, SUB_CLAIMS),
-							   objects_add_notes(source->claims, resolving->resolution.premises));
-	row.ncolumns = NUM_SUB_COLUMNS;
+	stored_set_string(&row, SUB_FILTER, source->filter);
+	set_strings(&row, SUB_NAMES, names);
+	set_strings(&row, SUB_SPLIT_ON, table_column_names(relid, options->split_on));
+	stored_set_string(&row, SUB_BIND_ON,
+					  options->bind_on != 0 ? get_attname(relid, options->bind_on, false) : NULL);
+	set_strings(&row, SUB_CLAIMS,
+				objects_add_notes(source->claims, resolving->resolution.premises));
+
+	/* Here NULL stands for all columns, so an empty list has to be stored as an empty array. */
+	if (!options->all_columns)
+		set_strings(&row, SUB_COLUMNS, table_column_names(relid, options->payload));
+	row.nulls[SUB_COLUMNS] = options->all_columns;
+
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
 	record_command(request->channel, COMMAND_SUBSCRIBE, request->id, NULL);
 }
 
-/* Values that are stored out of line count as different. */
+/*
+ * True if two rows of durable_subscriptions have the same form.  Values are compared as they are
+ * stored, so equal ones that are out of line count as different, which is harmless.
+ */
 bool
 record_same_form(const ResultRow *a, const ResultRow *b)
 {
@@ -121,12 +136,14 @@ record_same_form(const ResultRow *a, const ResultRow *b)
 	return true;
 }
 
+/* Returns the elements of a text[] column, or NIL if it is NULL. */
 List *
 record_strings(const ResultRow *row, int column)
 {
 	return row->nulls[column] ? NIL : array_strings(row->values[column]);
 }
 
+/* Returns the number of the column that had this name before the renames, or raises an error. */
 static AttrNumber
 find_column(const TableInfo *table, List *renames, const char *name)
 {
@@ -140,6 +157,7 @@ find_column(const TableInfo *table, List *renames, const char *name)
 	return attnum;
 }
 
+/* Like find_column(), for a list of names. */
 static Bitmapset *
 find_columns(const TableInfo *table, List *renames, List *names)
 {
@@ -151,6 +169,10 @@ find_columns(const TableInfo *table, List *renames, List *names)
 	return columns;
 }
 
+/*
+ * Fill in the source and the options of a Resolving from the form of a stored subscription.  The
+ * renames are those since it was made.  The caller adds the id, the expiry and the parameters.
+ */
 void
 record_read_form(const ResultRow *row, const TableInfo *table, List *renames, Resolving *resolving)
 {
@@ -163,11 +185,10 @@ record_read_form(const ResultRow *row, const TableInfo *table, List *renames, Re
 				(errcode(ERRCODE_DATA_CORRUPTED), errmsg("a stored subscription is damaged")));
 	*source = (Source){.saved = true,
 					   .renewable = DatumGetBool(row->values[SUB_RENEWABLE]),
+					   .filter = stored_string(row, SUB_FILTER),
 					   .names = list_make1(linitial(names)),
 					   .claims = record_strings(row, SUB_CLAIMS)};
 	source->former = objects_list_vacated(source->claims);
-	if (!row->nulls[SUB_FILTER])
-		source->filter = TextDatumGetCString(row->values[SUB_FILTER]);
 	for_each_from(cell, names, 1)
 		source_name_column(&source->names, find_column(table, renames, lfirst(cell)), lfirst(cell));
 
@@ -176,6 +197,5 @@ record_read_form(const ResultRow *row, const TableInfo *table, List *renames, Re
 						  find_columns(table, renames, record_strings(row, SUB_COLUMNS)),
 						  find_columns(table, renames, record_strings(row, SUB_SPLIT_ON))};
 	if (!row->nulls[SUB_BIND_ON])
-		resolving->options.bind_on =
-			find_column(table, renames, TextDatumGetCString(row->values[SUB_BIND_ON]));
+		resolving->options.bind_on = find_column(table, renames, stored_string(row, SUB_BIND_ON));
 }

@@ -17,58 +17,72 @@
 #include "live/store/durable.h"
 #include "live/subscription/enter.h"
 
-#define RESTORE_PATIENCE_MS 60000
+/* How long a session waits for a channel that it needs, before it raises an error. */
+#define RECOVER_PATIENCE_MS 60000
 
-/* What this transaction's commit calls for. */
-static bool restorer_wanted;
+/* If this transaction commits, is it to request a round, and does it bring channels to recover? */
+static bool worker_wanted;
 static bool channels_brought;
 
 PG_FUNCTION_INFO_V1(pushidx_notice_restore);
 
+/* False if this server could not run the recovery worker, or must not, as during pg_upgrade. */
 static bool
-can_restore(void)
+can_recover(void)
 {
 	return shmem_is_preloaded() && wal_level >= WAL_LEVEL_LOGICAL && !IsBinaryUpgrade;
 }
 
+/*
+ * True if the recovery worker has finished a round, or none was needed.  Until then, the decoder
+ * must not read from a slot that was kept for durable channels.
+ */
 bool
 recover_has_run(void)
 {
 	return request_is_complete(&database->jobs[JOB_RECOVER].request, 1);
 }
 
-/* The trigger that tells of a dump made by 0.1.0. */
+/*
+ * The trigger on durable_channels, which fires when a dump made by 0.1.0 is restored.  Such a dump
+ * copies rows straight into the tables.
+ */
 Datum
 pushidx_notice_restore(PG_FUNCTION_ARGS)
 {
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not fired by trigger manager");
-	if (can_restore())
+	if (can_recover())
 	{
 		recover_after_commit(true);
 		database->restoring_pid = MyProcPid;
 
-		/* A row that channels long gone have left would say that this is no restore. */
+		/* Progress left by channels that are long gone would suggest that this is no restore. */
 		if (channel_count_durable() == 0)
 			(void) stored_delete_all(STORED_PROGRESS, NULL, 0, PG_INT64_MAX);
 	}
 	return PointerGetDatum(NULL);
 }
 
+/*
+ * Request a round of recovery when this transaction commits.  If the transaction brings channels,
+ * recover_is_done() will be false until that round has finished.
+ */
 void
 recover_after_commit(bool brings_channels)
 {
-	if (!can_restore())
+	if (!can_recover())
 		return;
 	live_enter();
-	restorer_wanted = true;
+	worker_wanted = true;
 	channels_brought |= brings_channels;
 }
 
+/* At the end of a transaction, make the request that recover_after_commit() has put off. */
 void
 recover_end_transaction(bool committed)
 {
-	if (restorer_wanted && committed)
+	if (worker_wanted && committed)
 	{
 		uint64 request = job_request(JOB_RECOVER);
 
@@ -77,9 +91,14 @@ recover_end_transaction(bool committed)
 			database->recover_needed = Max(database->recover_needed, request);
 		SpinLockRelease(&database->mutex);
 	}
-	restorer_wanted = channels_brought = false;
+	worker_wanted = channels_brought = false;
 }
 
+/*
+ * True if the recovery worker has had its round for every stored channel.  It may have had to leave
+ * some for later, and then Database.recover_unfinished is set.  Such a channel stays hidden, and
+ * holds the slot back if it can be resumed.
+ */
 bool
 recover_is_done(void)
 {
@@ -87,6 +106,10 @@ recover_is_done(void)
 							   Max(database->recover_needed, 1));
 }
 
+/*
+ * Request another round if the last one left channels for later, or if the catalog has changed
+ * while a dump's dormant subscriptions may be waiting for that.
+ */
 void
 recover_reconsider(void)
 {
@@ -103,6 +126,10 @@ recover_reconsider(void)
 		(void) job_request(JOB_RECOVER);
 }
 
+/*
+ * True if a round of recovery has been requested and has not finished.  The first call after a
+ * start requests one if there are durable channels, and otherwise marks recovery as done.
+ */
 bool
 recover_is_due(void)
 {
@@ -118,6 +145,7 @@ recover_is_due(void)
 	return job_is_due(JOB_RECOVER);
 }
 
+/* Wait for the recovery worker, if it has anything to do.  Returns false if it did not finish. */
 bool
 recover_await(TimestampTz deadline)
 {
@@ -127,12 +155,13 @@ recover_await(TimestampTz deadline)
 	if (!recover_is_due())
 		return true;
 
-	/* The session that did the restore would not ask before it had finished. */
+	/* A session that has run a restore would not ask for channels before it had finished. */
 	if (database->restoring_pid == MyProcPid)
 		database->restoring_pid = 0;
 	return job_await(JOB_RECOVER, request_latest(&database->jobs[JOB_RECOVER].request), deadline);
 }
 
+/* Wait a little for the recovery worker, for callers that can do with an incomplete picture. */
 void
 recover_await_briefly(void)
 {
@@ -141,29 +170,31 @@ recover_await_briefly(void)
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 }
 
+/* Wait until recover_is_done(), and raise an error if that takes too long. */
 void
 recover_require(void)
 {
 	if (!recover_is_done() &&
-		!recover_await(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESTORE_PATIENCE_MS)))
+		!recover_await(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RECOVER_PATIENCE_MS)))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("durable channels have not been restored to memory yet"),
 						errhint("See pushidx.workers and pushidx.check_setup().")));
 }
 
+/* True if the durable channel is in memory, and no longer hidden by the recovery worker. */
 bool
 recover_has_channel(int64 id)
 {
 	Channel *channel;
-	bool restored;
+	bool recovered;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	restored = (channel = channel_find_durable(id)) != NULL && channel->maker != RESTORER;
+	recovered = (channel = channel_find_durable(id)) != NULL && channel->maker != RESTORER;
 	LWLockRelease(&database->lock);
-	return restored;
+	return recovered;
 }
 
-/* Give the restorer another try at a channel that it has had to leave. */
+/* Raise an error unless the channel is in memory, after letting the recovery worker try again. */
 static void
 require_channel(const DurableChannel *stored)
 {
@@ -171,13 +202,17 @@ require_channel(const DurableChannel *stored)
 
 	if (recover_has_channel(id))
 		return;
-	(void) recover_await(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RESTORE_PATIENCE_MS));
+	(void) recover_await(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RECOVER_PATIENCE_MS));
 	if (!recover_has_channel(id))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("channel \"%s\" has not been restored to memory yet", stored->name),
 						errhint("See pushidx.check_setup().  One of its tables may be locked.")));
 }
 
+/*
+ * If a stored channel has this name, wait until it is in memory, or raise an error.  The name may
+ * be NULL.
+ */
 void
 recover_require_for(const char *name)
 {
@@ -192,6 +227,10 @@ recover_require_for(const char *name)
 		require_channel(linitial(found));
 }
 
+/*
+ * Wait until any stored channel of the current user's that has this subscription is in memory, or
+ * raise an error.  Call this before concluding that the subscription does not exist.
+ */
 void
 recover_require_subscription(int64 id)
 {
@@ -202,7 +241,7 @@ recover_require_subscription(int64 id)
 	{
 		const DurableChannel *stored = lfirst(cell);
 
-		/* Anybody can store any id in a channel whose restore they leave unfinished. */
+		/* Ignore others' channels, since anybody can put any id in a restore and not finish it. */
 		if (has_privs_of_role(GetUserId(), stored->owner) &&
 			stored_exists(STORED_SUBSCRIPTIONS, (int64[]){stored->options.durable_id, id}, 2))
 			require_channel(stored);

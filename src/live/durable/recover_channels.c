@@ -1,21 +1,21 @@
 /*
  * recover_channels.c
- *	  Bringing stored channels back to shared memory, after a start or a restore.
+ *	  The recovery worker's round, which brings stored channels back to shared memory.
  *
- * A channel comes back dormant, as it was at some point of the WAL, and the decoder wakes it on
- * getting there.  If the WAL from there on is not to be had, the decoder resets it instead.
+ * That is needed after a start and after a restore.  A channel comes back as it was at some
+ * position in the WAL, and is marked dormant: it gets no events until the decoder reaches that
+ * position and takes it over.  If the WAL from there on is not available, the decoder resets its
+ * subscriptions instead. (The dormant subscriptions of a dump are another matter; see dormant.h.)
  *
- * It stays out of sight until recover_subscriptions.c has brought back all its subscriptions.  That
- * can take several processes, each of which goes on where the last one stopped.  If a table is
- * locked, the restorer leaves the channel as it is and comes back later.  The decoder goes on
- * without it, and reads the WAL again for its sake; see takeover.c.
+ * The channel stays hidden from sessions and from the decoder until recover_subscriptions.c has
+ * brought back all its subscriptions.  That can take several processes, each of which goes on where
+ * the last one stopped.  If a table is locked, the recovery worker leaves the channel hidden and
+ * comes back later.  The decoder goes on without it, and afterwards reads the WAL again for its
+ * sake; see live/decoder/takeover.c.
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "access/xlog.h"
 #include "commands/async.h"
-#include "live/durable/recover_channels.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/procarray.h"
@@ -27,9 +27,9 @@
 #include "base/fault.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
-#include "live/channel/session.h"
 #include "live/durable/admit.h"
 #include "live/durable/recover.h"
+#include "live/durable/recover_channels.h"
 #include "live/durable/recover_subscriptions.h"
 #include "live/store/owner.h"
 #include "live/store/persist.h"
@@ -39,11 +39,12 @@
 #include "live/subscription/registry.h"
 
 /*
- * The channels to restore, but for those that a dump has brought with their digests, which go to
- * "brought".  "foreign" is set if any of the others was stored by another server or database.
+ * Returns the stored channels that have not been recovered.  Those that came from a dump with
+ * digests go to "dumped" instead, and those that a restore is still writing are left out.
+ * "foreign" is set if any returned channel has another origin than this database's.
  */
 static List *
-list_missing(List **brought, bool *foreign)
+list_missing(List **dumped, bool *foreign)
 {
 	List *missing = NIL;
 	ListCell *cell;
@@ -58,7 +59,7 @@ list_missing(List **brought, bool *foreign)
 			continue;
 		origin = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_ORIGIN) : 0;
 		if (origin == ORIGIN_RESTORED)
-			*brought = lappend(*brought, lfirst(cell));
+			*dumped = lappend(*dumped, lfirst(cell));
 		else if (origin != ORIGIN_RESTORING)
 		{
 			missing = lappend(missing, lfirst(cell));
@@ -68,7 +69,10 @@ list_missing(List **brought, bool *foreign)
 	return missing;
 }
 
-/* Sees the tables as they are now, and the sessions as they are a moment later. */
+/*
+ * True if a restore seems to be running in this database.  This sees the tables as they are now,
+ * and the sessions as they are a moment later.
+ */
 static bool
 restore_is_under_way(void)
 {
@@ -87,8 +91,9 @@ restore_is_under_way(void)
 }
 
 /*
- * This is a guess, for a dump made by 0.1.0.  Until its restore has added the keys, subscriptions
- * would be ended, and until it has added the policies, a load would bring rows that they hide.
+ * Guess whether the restore of a dump made by 0.1.0, which has no digests, is over.  Until it has
+ * added the keys, subscriptions would be ended, and until it has added the policies, a load would
+ * bring rows that the policies hide.
  */
 static bool
 schema_is_complete(void)
@@ -100,7 +105,10 @@ schema_is_complete(void)
 	return !restore_is_under_way();
 }
 
-/* Where all channels had been stored up to, if the slot still has the WAL from there on. */
+/*
+ * Returns the LSN up to which all channels had been stored.  Returns an invalid LSN if there is
+ * none for this origin, or if the slot cannot supply the WAL from there on.
+ */
 static XLogRecPtr
 read_progress(XLogRecPtr slot_position)
 {
@@ -113,7 +121,11 @@ read_progress(XLogRecPtr slot_position)
 	return DatumGetLSN(row.values[PROGRESS_LSN]);
 }
 
-/* Where the decoder is to wake it.  If nowhere, its steps are taken to have been made. */
+/*
+ * Returns the LSN at which the decoder is to take the channel over, or an invalid LSN if the
+ * channel cannot be resumed and must be reset.  In that case the decoder will never see the commits
+ * of its waiting commands, so they are applied to the tables here.
+ */
 static XLogRecPtr
 find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 {
@@ -129,12 +141,12 @@ find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 	if (!XLogRecPtrIsInvalid(progress) && origin == durable_origin())
 		return Max(progress, DatumGetLSN(tail.values[TAIL_LSN]));
 
-	/* The server that it was copied from may have gone on, and its readers with it. */
+	/* Skip the seqs that the channel's former server may have given to readers since the copy. */
 	if (origin != durable_origin() && !durable_is_for_rule(stored->name))
 		tail.values[TAIL_SEQ] =
 			Int64GetDatum(Max(stored_int(&tail, TAIL_SEQ), channel_fresh_seq()));
 
-	/* This stands until its resets have been stored. */
+	/* Until its resets have been stored, the origin must keep a later recovery from resuming it. */
 	if (origin != ORIGIN_RESTORED)
 		tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
 	stored_put(STORED_TAILS, &tail);
@@ -142,6 +154,7 @@ find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 	return InvalidXLogRecPtr;
 }
 
+/* The arguments and the result of place_channel(). */
 typedef struct Placing
 {
 	const DurableChannel *stored;
@@ -150,14 +163,10 @@ typedef struct Placing
 	Channel *channel;
 } Placing;
 
-/* What the channels of one list share. */
-typedef struct Intake
-{
-	XLogRecPtr progress;
-	RoomPurpose purpose;
-	List *refused; /* the owners that have found no room */
-} Intake;
-
+/*
+ * Create the channel in shared memory, unless an earlier round has, and mark it as hidden and
+ * dormant.  Its stored_lsn keeps the slot from moving past the position at which it will resume.
+ */
 static void
 place_channel(void *arg)
 {
@@ -176,7 +185,9 @@ place_channel(void *arg)
 	channel->maker = RESTORER;
 	channel_set_work_list(channel, WORK_WRITE, true);
 
-	/* One that is to be reset needs no WAL while it is out of sight. */
+	/*
+	 * A channel that is to be reset needs no WAL, so it does not hold the slot back while hidden.
+	 */
 	channel->durable =
 		(DurableNotes){.dormant = true,
 					   .resume_at = resume_at,
@@ -185,7 +196,11 @@ place_channel(void *arg)
 	placing->channel = channel;
 }
 
-/* Returns NULL if there is no room for it, unless the slot would then let go of its WAL. */
+/*
+ * Run place_channel(), and return the channel.  If there is no room for a channel that is to be
+ * reset, returns NULL.  For a channel that can be resumed, that is an error, because the slot would
+ * let go of its WAL if the round went on without it.
+ */
 static Channel *
 make_dormant(const DurableChannel *stored, XLogRecPtr resume_at, RoomPurpose purpose)
 {
@@ -204,8 +219,12 @@ make_dormant(const DurableChannel *stored, XLogRecPtr resume_at, RoomPurpose pur
 	return placing.channel;
 }
 
+/*
+ * Let sessions and the decoder see a channel whose subscriptions are all back.  If the decoder may
+ * have gone on without the channel, it is asked to rewind.
+ */
 static void
-reveal(int64 id, const DurableState *state)
+make_visible(int64 id, const DurableState *state)
 {
 	Channel *channel;
 
@@ -226,7 +245,10 @@ reveal(int64 id, const DurableState *state)
 	(void) database_request_round(database);
 }
 
-/* Another channel may have taken its name while the restore that brought it was uncommitted. */
+/*
+ * Lock the channel's name, and return whether no other channel has it.  Another may have taken the
+ * name while the restore that brought this one was uncommitted.
+ */
 static bool
 claim_name(const DurableChannel *stored)
 {
@@ -240,8 +262,13 @@ claim_name(const DurableChannel *stored)
 	return alone;
 }
 
+/*
+ * Recover one channel and its subscriptions, in as many transactions as that takes.  If there is no
+ * room for the channel, its owner is added to "refused".
+ */
 static Outcome
-restore_channel(const DurableChannel *stored, Intake *intake)
+recover_channel(const DurableChannel *stored, XLogRecPtr progress, RoomPurpose purpose,
+				List **refused)
 {
 	int64 id = stored->options.durable_id;
 	ChannelRecovery recovery = {0};
@@ -249,16 +276,16 @@ restore_channel(const DurableChannel *stored, Intake *intake)
 	bool exists = worker_xact_begin() && durable_hold(id);
 
 	if (exists)
-		recovery.channel =
-			make_dormant(stored, find_resume_point(stored, intake->progress), intake->purpose);
-	if (exists && recovery.channel == NULL)
 	{
-		worker_xact_commit();
-		intake->refused = lappend_oid(intake->refused, stored->owner);
-		return OUTCOME_UNMET;
-	}
-	if (exists)
+		recovery.channel = make_dormant(stored, find_resume_point(stored, progress), purpose);
+		if (recovery.channel == NULL)
+		{
+			worker_xact_commit();
+			*refused = lappend_oid(*refused, stored->owner);
+			return OUTCOME_UNMET;
+		}
 		recover_subscriptions_begin(&recovery);
+	}
 	while (exists && recover_subscriptions_next(&recovery))
 	{
 		worker_xact_commit();
@@ -273,17 +300,21 @@ restore_channel(const DurableChannel *stored, Intake *intake)
 	if (!exists || recovery.outcome != OUTCOME_DONE)
 		return recovery.outcome;
 	if (worker_xact_begin() && claim_name(stored))
-		reveal(id, &state);
+		make_visible(id, &state);
 	else
 		recovery.outcome = OUTCOME_UNMET;
 	worker_xact_commit();
 	return recovery.outcome;
 }
 
+/*
+ * Recover a list of DurableChannels.  With ROOM_NEW, once an owner has been refused room, the rest
+ * of that owner's channels are left for later without a try.
+ */
 static Outcome
-restore_channels(List *channels, XLogRecPtr progress, RoomPurpose purpose)
+recover_list(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 {
-	Intake intake = {progress, purpose};
+	List *refused = NIL;
 	Outcome outcome = OUTCOME_DONE;
 	ListCell *cell;
 
@@ -292,16 +323,17 @@ restore_channels(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 		const DurableChannel *stored = lfirst(cell);
 		Outcome one = OUTCOME_UNMET;
 
-		if (purpose != ROOM_NEW || !list_member_oid(intake.refused, stored->owner))
-			one = restore_channel(stored, &intake);
+		if (purpose != ROOM_NEW || !list_member_oid(refused, stored->owner))
+			one = recover_channel(stored, progress, purpose, &refused);
 		outcome = outcome_combine(outcome, one);
 	}
 	return outcome;
 }
 
 /*
- * Steps are about to be filed under old XIDs.  A decoder that has gone on without their channels
- * must be past those, since it uses a batch without the lock.
+ * True once it is safe to file the commands of these channels under their old XIDs again.  A
+ * decoder that has gone on without the channels must be past those commits first, since it uses a
+ * command list without the lock.  So this may wait for the decoder to catch up.
  */
 static bool
 decoder_is_clear(List *missing)
@@ -323,19 +355,25 @@ decoder_is_clear(List *missing)
 			   TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS));
 }
 
+/*
+ * Recover all stored channels that are not in memory yet, and then admit the dormant subscriptions
+ * of dumps.  The slot's position is invalid unless decoding can be resumed from the slot.  The
+ * caller is not in a transaction.
+ */
 Outcome
 recover_round(XLogRecPtr slot_position)
 {
 	Outcome outcome = OUTCOME_DONE;
 	XLogRecPtr progress = InvalidXLogRecPtr;
-	Outcome brought_outcome;
+	Outcome dumped_outcome;
 	List *missing = NIL;
-	List *brought = NIL;
+	List *dumped = NIL;
 	bool foreign = false;
 
+	AssertWorker(JOB_RECOVER);
 	if (worker_xact_begin())
 	{
-		missing = list_missing(&brought, &foreign);
+		missing = list_missing(&dumped, &foreign);
 		progress = read_progress(slot_position);
 	}
 	if (foreign && !schema_is_complete())
@@ -343,7 +381,7 @@ recover_round(XLogRecPtr slot_position)
 		outcome = OUTCOME_UNMET;
 		job_set_note(JOB_RECOVER, "waiting for the restore of this database to finish");
 	}
-	else if (missing != NIL || brought != NIL)
+	else if (missing != NIL || dumped != NIL)
 		owner_record_all();
 	worker_xact_commit();
 	if (outcome != OUTCOME_DONE)
@@ -354,16 +392,16 @@ recover_round(XLogRecPtr slot_position)
 	if (!decoder_is_clear(missing))
 		return OUTCOME_UNMET;
 
-	/* What a user has brought must not take the memory or the ids of what was there before. */
-	outcome = restore_channels(missing, progress, ROOM_ADMITTED);
-	brought_outcome = restore_channels(brought, progress, ROOM_NEW);
+	/* Channels from dumps come last, so that they cannot take the others' memory or ids. */
+	outcome = recover_list(missing, progress, ROOM_ADMITTED);
+	dumped_outcome = recover_list(dumped, progress, ROOM_NEW);
 	if (outcome == OUTCOME_DONE)
 		outcome = admit_all();
-	outcome = outcome_combine(outcome, brought_outcome);
+	outcome = outcome_combine(outcome, dumped_outcome);
 	if (outcome == OUTCOME_NEEDS_NEW_PROCESS)
 		return outcome;
 
-	/* Nobody waits for what had to be left.  recover_reconsider() calls for another try. */
+	/* Count the round as done, so that nobody waits.  recover_reconsider() asks for another try. */
 	database->recover_unfinished = outcome != OUTCOME_DONE;
 	if (outcome == OUTCOME_DONE)
 		job_set_note(JOB_RECOVER, "");

@@ -7,7 +7,6 @@
 
 #include "shmem/job.h"
 
-/* For the restorer.  The slot's position is invalid unless it can be resumed. */
 extern Outcome recover_round(XLogRecPtr slot_position);
 
 #endif /* PUSHIDX_DURABLE_RECOVER_CHANNELS_H */

@@ -2,12 +2,15 @@
  * recover_subscriptions.c
  *	  Bringing a channel's stored subscriptions back to shared memory.
  *
- * Each is resolved as its subscriber, under today's catalog.  If that gives what it gave before,
- * it can go on as if nothing had happened, and otherwise it is reset.  Steps that committed after
- * the channel's tail are filed again under their XIDs, for the decoder to meet in their turn.
+ * The recovery worker resolves each subscription as its subscriber, under today's catalog.  If that
+ * gives the stored digest, the subscription can go on as if nothing had happened.  If it gives
+ * another, the subscription is reset, and if it fails, the subscription is ended.  Commands that
+ * committed after the channel's tail are filed again under their XIDs, so that the decoder applies
+ * each when it reaches that commit.
  *
- * Those that a restore has left dormant are admitted later, to a channel that is in use.  Each is
- * then a subscribe of the restorer's own, which the decoder begins with a reset.
+ * The dormant subscriptions of a dump (see dormant.h) are skipped at first, and admitted later to a
+ * channel that is in use.  Each is then a new subscribe in the recovery worker's own transaction,
+ * which the decoder begins with a reset.
  */
 #include "postgres.h"
 
@@ -16,7 +19,6 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -35,16 +37,17 @@
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
 
-/* Rows of one form share a subtransaction, up to this many. */
+/* Subscriptions of one form (see record.h) share a subtransaction, up to this many. */
 #define GROUP_SIZE 500
 
 /* A transaction holds its tables' locks, so it is kept short. */
 #define TRANSACTION_MS 500
 
-/* How long to wait for the applier or the loader to let go of a channel. */
+/* How long to wait for the channel writer or the loader to stop reading a channel. */
 #define READER_TRIES 1000
 #define READER_PAUSE_US 1000
 
+/* A row of pushidx.durable_steps. */
 typedef struct StoredCommand
 {
 	int64 xid;
@@ -53,25 +56,31 @@ typedef struct StoredCommand
 	char *value;
 } StoredCommand;
 
+/* An entry of ChannelRecovery.commands. */
 typedef struct CommandsEntry
 {
-	int64 subscription;
-	List *commands;
+	int64 subscription; /* hash key */
+	List *commands;		/* StoredCommands, by XID and position */
 } CommandsEntry;
 
+/* The arguments and the results of recover_rows(). */
 typedef struct RowGroup
 {
 	ChannelRecovery *recovery;
-	List *rows;	   /* ResultRows */
-	List *refiled; /* RefiledSteps */
-	List *changed; /* rows whose digest is new */
-	List *unready; /* OIDs of the tables whose policies a restore has yet to add */
+	List *rows;				/* rows of durable_subscriptions, all of one form */
+	List *refiled;			/* result: the RefiledCommands of those subscriptions */
+	List *changed;			/* result: copies of the rows whose digest is new */
+	List *lacking_policies; /* OIDs of the tables whose policies a restore has yet to add */
 } RowGroup;
 
-/* Has this process got anywhere with a subscription, and has it been locked out of one? */
-static bool any_settled;
+/* Has this process finished with any subscription, and has it had to leave one for later? */
+static bool any_decided;
 static bool any_locked_out;
 
+/*
+ * Read which of the channel's subscriptions are dormant since a restore and, unless admitting, its
+ * waiting commands.  They are allocated in the current context, which must last for the pass.
+ */
 void
 recover_subscriptions_begin(ChannelRecovery *recovery)
 {
@@ -84,7 +93,7 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 	if (recovery->admitting)
 		return;
 	recovery->commands =
-		hash_create("pushidx steps", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		hash_create("pushidx commands", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	stored_begin(&scan, STORED_STEPS, &id, 1, false);
 	while (stored_next(&scan))
 	{
@@ -95,9 +104,8 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 
 		*command =
 			(StoredCommand){stored_int(&scan.row, CALL_XID), stored_int(&scan.row, CALL_POSITION),
-							(CommandKind) DatumGetChar(scan.row.values[CALL_KIND])};
-		if (!scan.row.nulls[CALL_VALUE])
-			command->value = TextDatumGetCString(scan.row.values[CALL_VALUE]);
+							(CommandKind) DatumGetChar(scan.row.values[CALL_KIND]),
+							stored_string(&scan.row, CALL_VALUE)};
 		entry->commands = lappend(found ? entry->commands : NIL, command);
 		if (recovery->transactions == NIL ||
 			((StoredCommand *) llast(recovery->transactions))->xid != command->xid)
@@ -106,6 +114,7 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 	stored_end(&scan);
 }
 
+/* Append a RefiledCommand that has the XID and the position of a stored command. */
 static List *
 refile(List *refiled, const StoredCommand *stored, CommandKind kind, int64 subject, uint64 object)
 {
@@ -117,8 +126,9 @@ refile(List *refiled, const StoredCommand *stored, CommandKind kind, int64 subje
 	return lappend(refiled, command);
 }
 
+/* Bind the values that the subscription had at the channel's tail. */
 static void
-revive_bindings(const Resolving *resolving)
+recover_bindings(const Resolving *resolving)
 {
 	const SubscriptionRequest *request = &resolving->request;
 	StoredScan scan;
@@ -126,14 +136,17 @@ revive_bindings(const Resolving *resolving)
 	stored_begin(&scan, STORED_BINDINGS,
 				 (int64[]){request->channel->options.durable_id, request->id}, 2, false);
 	while (stored_next(&scan))
-		(void) bind_stored_value(request, resolving->table,
-								 TextDatumGetCString(scan.row.values[BOUND_VALUE]), 0);
+		(void) bind_stored_value(request, resolving->table, stored_string(&scan.row, BOUND_VALUE),
+								 0);
 	stored_end(&scan);
 }
 
-/* Returns whether one of them is the subscribe itself. */
+/*
+ * Add the subscription's waiting commands to group->refiled.  Returns whether its subscribe is
+ * among them, which means that it did not exist yet at the channel's tail.
+ */
 static bool
-revive_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
+recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 {
 	CommandsEntry *entry = hash_search(group->recovery->commands, &sub->id, HASH_FIND, NULL);
 	bool pending = false;
@@ -158,6 +171,10 @@ revive_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 	return pending;
 }
 
+/*
+ * Returns the Dormant of a row of durable_subscriptions, or NULL if it is not waiting for a
+ * restore.
+ */
 static Dormant *
 find_dormant(const ChannelRecovery *recovery, const ResultRow *row)
 {
@@ -166,9 +183,12 @@ find_dormant(const ChannelRecovery *recovery, const ResultRow *row)
 	return hash_search(recovery->dormant, &(int64){stored_int(row, SUB_ID)}, HASH_FIND, NULL);
 }
 
-/* A subquery that has read a table without its policies may have seen too much. */
+/*
+ * Raise an error if a subquery of the subscription has read a table whose policies have not been
+ * restored yet, since it may have seen too much.
+ */
 static void
-check_reads(const Resolving *resolving, List *unready)
+check_reads(const Resolving *resolving, List *lacking_policies)
 {
 	ListCell *cell;
 
@@ -176,17 +196,20 @@ check_reads(const Resolving *resolving, List *unready)
 	{
 		Oid relid = ((Resolving *) lfirst(cell))->table->relid;
 
-		if (list_member_oid(unready, relid))
+		if (list_member_oid(lacking_policies, relid))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 							errmsg("the policies of table \"%s\" are not as they were dumped",
 								   get_rel_name(relid))));
 	}
 }
 
-/* Renames are followed only if that leads to what the subscription was; see live/filter/objects.h.
+/*
+ * Resolve a stored subscription.  Objects that it names are followed through renames only if that
+ * gives the stored digest, and otherwise the names are taken as they are now; see
+ * live/filter/objects.h.
  */
 static void
-prepare_row(Resolving *resolving, Relation rel, const TableInfo *table, uint64 digest)
+resolve_row(Resolving *resolving, Relation rel, const TableInfo *table, uint64 digest)
 {
 	List *former = resolving->source.former;
 
@@ -198,9 +221,13 @@ prepare_row(Resolving *resolving, Relation rel, const TableInfo *table, uint64 d
 	resolving->source.former = former;
 }
 
+/*
+ * Resolve one row, whose form is already in "resolving", and register the subscription with its
+ * bound values.  Raises an error if it no longer resolves.
+ */
 static void
-revive_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
-		   const TableInfo *table)
+recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
+			const TableInfo *table)
 {
 	uint64 digest = stored_int(row, SUB_DIGEST);
 	bool ready = DatumGetBool(row->values[SUB_READY]);
@@ -211,8 +238,8 @@ revive_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	resolving->source.params = record_strings(row, SUB_PARAMS);
 	resolving->source.frozen = record_strings(row, SUB_FROZEN);
 	if (!resolve_repeat(resolving, digest))
-		prepare_row(resolving, rel, table, digest);
-	check_reads(resolving, group->unready);
+		resolve_row(resolving, rel, table, digest);
+	check_reads(resolving, group->lacking_policies);
 
 	if (resolving->digest != digest)
 	{
@@ -225,7 +252,7 @@ revive_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	}
 	sub = resolve_register(resolving);
 	if (resolving->options.bind_on != 0)
-		revive_bindings(resolving);
+		recover_bindings(resolving);
 
 	if (group->recovery->admitting)
 	{
@@ -233,50 +260,57 @@ revive_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 		return;
 	}
 
-	/* Nobody else looks at it until its channel is revealed, or its steps are filed. */
+	/*
+	 * No lock is needed: nobody looks at it until its channel is visible or its commands are filed.
+	 */
 	sub->maker = 0;
-	if (revive_commands(group, resolving, sub))
+	if (recover_commands(group, resolving, sub))
 		return;
+
+	/* It existed at the tail, so it waits with its channel for the decoder to take it over. */
 	subscription_transition(sub, SUBSCRIPTION_DORMANT);
 	sub->reset_owed = !ready;
 }
 
+/*
+ * Recover all rows of a RowGroup.  resolve_as() runs this as their subscriber, in a subtransaction,
+ * so an error undoes all of them.
+ */
 static void
-revive_rows(void *arg)
+recover_rows(void *arg)
 {
 	RowGroup *group = arg;
+	const ResultRow *first = linitial(group->rows);
 	Resolving resolving = {.request = {.channel = group->recovery->channel, .admitted = true}};
 	int64 until = PG_INT64_MAX;
 	Relation rel;
-	const TableInfo *table = resolve_open_table(
-		DatumGetObjectId(((ResultRow *) linitial(group->rows))->values[SUB_TBL]), &rel);
+	const TableInfo *table = resolve_open_table(DatumGetObjectId(first->values[SUB_TBL]), &rel);
 	ListCell *cell;
 
-	/* Whatever a user has restored counts towards the limits. */
+	/* What anybody but a superuser has restored is held to the limits on new subscriptions. */
 	if (group->recovery->admitting)
 		resolving.request.admitted =
-			superuser_arg(find_dormant(group->recovery, linitial(group->rows))->restored_by);
-	record_read_form(linitial(group->rows), table,
-					 rename_list_since(stored_int(linitial(group->rows), SUB_ID), &until),
+			superuser_arg(find_dormant(group->recovery, first)->restored_by);
+	record_read_form(first, table, rename_list_since(stored_int(first, SUB_ID), &until),
 					 &resolving);
 	foreach(cell, group->rows)
 	{
 		if (registry_find_locking(stored_int(lfirst(cell), SUB_ID)) != NULL)
 			ereport(ERROR,
 					(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("another subscription has its id")));
-		revive_row(group, &resolving, lfirst(cell), rel, table);
+		recover_row(group, &resolving, lfirst(cell), rel, table);
 	}
 	relation_close(rel, NoLock);
 }
 
+/* Store a subscription's new digest, and that it is no longer ready if the row says so. */
 static void
 record_change(const ResultRow *row)
 {
 	StoredScan scan;
 
-	stored_begin(&scan, STORED_SUBSCRIPTIONS,
-				 (int64[]){stored_int(row, SUB_CHANNEL), stored_int(row, SUB_ID)}, 2, false);
-	if (stored_next(&scan))
+	if (stored_find(&scan, STORED_SUBSCRIPTIONS,
+					(int64[]){stored_int(row, SUB_CHANNEL), stored_int(row, SUB_ID)}, 2))
 	{
 		scan.row.values[SUB_DIGEST] = row->values[SUB_DIGEST];
 		if (!DatumGetBool(row->values[SUB_READY]))
@@ -286,6 +320,10 @@ record_change(const ResultRow *row)
 	stored_end(&scan);
 }
 
+/*
+ * Store a reset and an "end" for a subscription that cannot be recovered.  Storing the "end"
+ * deletes the subscription's rows.
+ */
 static void
 record_end(const ResultRow *row, XLogRecPtr lsn, Failure failure)
 {
@@ -303,15 +341,19 @@ record_end(const ResultRow *row, XLogRecPtr lsn, Failure failure)
 	persist_event(stored_int(row, SUB_CHANNEL), &event);
 }
 
-/* Trouble of the server's own is no reason to end a subscription. */
+/*
+ * True if the failure was for want of a lock or of memory, which is no reason to end a
+ * subscription.
+ */
 static bool
-is_passing(Failure failure)
+is_transient(Failure failure)
 {
 	return resolve_was_locked_out(failure) || failure.sqlerrcode == ERRCODE_OUT_OF_MEMORY ||
 		   (failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED &&
 			shmem_refused_room(failure.message));
 }
 
+/* Mark the pass as incomplete, and show the reason in pushidx.workers. */
 static void
 leave_for_later(ChannelRecovery *recovery, const char *reason)
 {
@@ -319,7 +361,10 @@ leave_for_later(ChannelRecovery *recovery, const char *reason)
 	recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
 }
 
-/* Only a channel's reader may add to its stored events. */
+/*
+ * Become the reader of the channel's queue, since only that process may add to its stored events.
+ * Returns false if another is still reading after about a second.
+ */
 static bool
 become_reader(Channel *channel)
 {
@@ -333,6 +378,7 @@ become_reader(Channel *channel)
 	return false;
 }
 
+/* End a stored subscription that is not in memory, unless its channel is too busy for that now. */
 static void
 end_subscription(ChannelRecovery *recovery, const ResultRow *row, Failure failure)
 {
@@ -345,7 +391,10 @@ end_subscription(ChannelRecovery *recovery, const ResultRow *row, Failure failur
 	recovery->any_ended = true;
 }
 
-/* The second step brings a reset, should the server stop before the decoder's is stored. */
+/*
+ * Store that a dormant subscription of a dump has been admitted.  The resend command ensures a
+ * reset even if the server stops before the decoder's own reset has been stored.
+ */
 static void
 record_admission(ChannelRecovery *recovery, const ResultRow *row)
 {
@@ -354,9 +403,13 @@ record_admission(ChannelRecovery *recovery, const ResultRow *row)
 	record_command(recovery->channel, COMMAND_RESEND, stored_int(row, SUB_ID), NULL);
 }
 
-/* Resolve rows of one form together, and if that fails each by itself. */
+/*
+ * Recover rows of one form together, and add their commands to "refiled".  If that fails, each row
+ * is tried by itself.  A row that still fails is ended, unless the cause is transient or the rest
+ * of a restore may mend it.
+ */
 static void
-revive_group(ChannelRecovery *recovery, List *rows, List **refiled)
+recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 {
 	ResultRow *first = linitial(rows);
 	List *claims = record_strings(first, SUB_CLAIMS);
@@ -373,26 +426,30 @@ revive_group(ChannelRecovery *recovery, List *rows, List **refiled)
 		return;
 	}
 
-	/* If all that this process has done is to be locked out, the next would do the same. */
+	/*
+	 * Custom settings cannot be undefined, so these rows may need a new process.  But if this
+	 * process has met only transient failures, a new one would fare no better, so try again later
+	 * instead.
+	 */
 	if (!claims_suit_process(claims))
 	{
-		recovery->outcome = outcome_combine(recovery->outcome, any_locked_out && !any_settled
-																   ? OUTCOME_UNMET
-																   : OUTCOME_NEEDS_NEW_PROCESS);
+		Outcome rest = any_locked_out && !any_decided ? OUTCOME_UNMET : OUTCOME_NEEDS_NEW_PROCESS;
+
+		recovery->outcome = outcome_combine(recovery->outcome, rest);
 		return;
 	}
 	if (waits)
-		group.unready = dormant_tables_lacking_policies(dormant->restored_by);
+		group.lacking_policies = dormant_tables_lacking_policies(dormant->restored_by);
 	failure =
-		resolve_as(DatumGetObjectId(first->values[SUB_SUBSCRIBER]), claims, revive_rows, &group);
+		resolve_as(DatumGetObjectId(first->values[SUB_SUBSCRIBER]), claims, recover_rows, &group);
 
-	if (failure.message != NULL && is_passing(failure))
+	if (failure.message != NULL && is_transient(failure))
 	{
 		any_locked_out = true;
 		leave_for_later(recovery, failure.message);
 		return;
 	}
-	any_settled = true;
+	any_decided = true;
 	if (failure.message == NULL)
 	{
 		foreach(cell, group.changed)
@@ -403,14 +460,17 @@ revive_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	}
 	else if (list_length(rows) > 1)
 		foreach(cell, rows)
-			revive_group(recovery, list_make1(lfirst(cell)), refiled);
-	else if (waits && dormant_outlasts(failure))
+			recover_group(recovery, list_make1(lfirst(cell)), refiled);
+	else if (waits && dormant_may_retry(failure))
 		dormant_note_failure(dormant, failure_clip_detail(failure.message), recovery->as_of);
 	else
 		end_subscription(recovery, first, failure);
 }
 
-/* Admit those of some dormant rows of one form whose time has come, and end those that must. */
+/*
+ * Go through some dormant subscriptions of a dump, all of one form.  End those that can never be
+ * admitted, and admit those whose digest matches or whose owner has called resend().
+ */
 static void
 admit_group(ChannelRecovery *recovery, List *rows)
 {
@@ -430,7 +490,7 @@ admit_group(ChannelRecovery *recovery, List *rows)
 		if (obstacle.message != NULL)
 			end_subscription(recovery, lfirst(cell), obstacle);
 		else if (dormant->state == DORMANT_RESENT)
-			revive_group(recovery, list_make1(lfirst(cell)), &refiled);
+			recover_group(recovery, list_make1(lfirst(cell)), &refiled);
 		else if (!dormant->tried)
 		{
 			if (digest == NULL)
@@ -440,23 +500,26 @@ admit_group(ChannelRecovery *recovery, List *rows)
 		}
 	}
 	if (waiting != NIL)
-		revive_group(recovery, waiting, &refiled);
+		recover_group(recovery, waiting, &refiled);
 }
 
+/* True if an earlier round has already put the subscription in this channel. */
 static bool
-is_revived(const ChannelRecovery *recovery, int64 id)
+is_recovered(const ChannelRecovery *recovery, int64 id)
 {
 	Subscription *sub;
-	bool revived;
+	bool recovered;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	revived = (sub = registry_find(id)) != NULL && sub->channel == recovery->channel->self;
+	recovered = (sub = registry_find(id)) != NULL && sub->channel == recovery->channel->self;
 	LWLockRelease(&database->lock);
-	return revived;
+	return recovered;
 }
 
-/* Copies of the next rows, for as long as they have one form and no rename between.  False at the
- * end. */
+/*
+ * Append copies of the next rows that this pass has to deal with, for as long as they have one form
+ * and no rename lies between them.  Returns false if the channel has no rows after those.
+ */
 static bool
 read_group(ChannelRecovery *recovery, List **rows)
 {
@@ -474,7 +537,7 @@ read_group(ChannelRecovery *recovery, List **rows)
 
 		recovery->last_id = stored_int(&scan.row, SUB_ID);
 		if ((find_dormant(recovery, &scan.row) != NULL) != recovery->admitting ||
-			(!recovery->admitting && is_revived(recovery, recovery->last_id)))
+			(!recovery->admitting && is_recovered(recovery, recovery->last_id)))
 			continue;
 		if (*rows == NIL)
 			(void) rename_list_since(recovery->last_id, &until);
@@ -487,12 +550,16 @@ read_group(ChannelRecovery *recovery, List **rows)
 	return more;
 }
 
+/*
+ * Recover or admit as many subscriptions as fit in one short transaction, which the caller then
+ * commits.  Returns whether there are more.
+ */
 bool
 recover_subscriptions_next(ChannelRecovery *recovery)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext context =
-		AllocSetContextCreate(TopTransactionContext, "pushidx revival", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(TopTransactionContext, "pushidx recovery", ALLOCSET_DEFAULT_SIZES);
 	List *refiled = NIL;
 	bool more = true;
 	ListCell *cell;
@@ -509,10 +576,13 @@ recover_subscriptions_next(ChannelRecovery *recovery)
 		if (rows != NIL && recovery->admitting)
 			admit_group(recovery, rows);
 		else if (rows != NIL)
-			revive_group(recovery, rows, &refiled);
+			recover_group(recovery, rows, &refiled);
 	}
 
-	/* Filing one twice does no harm. */
+	/*
+	 * At the end, file a COMMAND_STORE for each transaction that has waiting commands, so that
+	 * their rows get applied and deleted.  It does no harm if an earlier round has filed the same.
+	 */
 	foreach(cell, more ? NIL : recovery->transactions)
 		refiled =
 			refile(refiled, lfirst(cell), COMMAND_STORE, recovery->channel->options.durable_id,

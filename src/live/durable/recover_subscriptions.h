@@ -1,6 +1,9 @@
 /*
  * recover_subscriptions.h
  *	  Bringing a channel's stored subscriptions back to shared memory.
+ *
+ * The recovery worker sets up a ChannelRecovery and calls recover_subscriptions_begin().  It then
+ * calls recover_subscriptions_next() once in each transaction, until that returns false.
  */
 #ifndef PUSHIDX_DURABLE_RECOVER_SUBSCRIPTIONS_H
 #define PUSHIDX_DURABLE_RECOVER_SUBSCRIPTIONS_H
@@ -10,23 +13,27 @@
 #include "live/channel/channel.h"
 #include "shmem/job.h"
 
+/* The progress of one pass over a channel's stored subscriptions, which goes in order of id. */
 typedef struct ChannelRecovery
 {
 	Channel *channel;
-	Outcome outcome; /* other than done, if some had to be left */
-	int64 last_id;
-	HTAB *dormant; /* see live/durable/dormant.h; NULL if it has none */
+	Outcome outcome; /* not OUTCOME_DONE if any had to be left for later */
+	int64 last_id;	 /* of the last subscription that has been read */
+	HTAB *dormant;	 /* those that are dormant since a restore, or NULL; see dormant.h */
 
-	/* Then the channel is in use, and it is the dormant ones that are brought back. */
+	/*
+	 * When admitting, the channel is in use, and the pass takes only the subscriptions in
+	 * "dormant".  Otherwise the channel is hidden, and the pass takes only the others.
+	 */
 	bool admitting;
-	int64 as_of; /* Database.catalog_changed_at, before the catalog was read */
-	bool any_ended;
+	int64 as_of;	/* Database.catalog_changed_at, before the catalog was read */
+	bool any_ended; /* has an "end" been stored? */
 
-	HTAB *commands;		/* those that the channel's tail has not passed, by subscription */
-	List *transactions; /* the first of those steps in each */
+	/* Unless admitting, the commands in durable_steps, which the channel's tail has yet to pass. */
+	HTAB *commands;		/* by subscription */
+	List *transactions; /* the first command of each transaction */
 } ChannelRecovery;
 
-/* Each needs a transaction.  The second returns whether there are more. */
 extern void recover_subscriptions_begin(ChannelRecovery *recovery);
 extern bool recover_subscriptions_next(ChannelRecovery *recovery);
 

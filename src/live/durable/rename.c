@@ -4,12 +4,11 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
 #include "live/durable/rename.h"
 #include "live/store/durable.h"
 #include "live/subscription/registry.h"
 
+/* A row of pushidx.durable_renames. */
 typedef struct Rename
 {
 	Oid relid;
@@ -17,6 +16,10 @@ typedef struct Rename
 	char *to;
 } Rename;
 
+/*
+ * Returns the renames since the subscription was made, oldest first.  "until" is lowered to the id
+ * of the first, so the same list holds for all later subscriptions with ids below that.
+ */
 List *
 rename_list_since(int64 subscription, int64 *until)
 {
@@ -28,9 +31,9 @@ rename_list_since(int64 subscription, int64 *until)
 	{
 		Rename *rename = palloc(sizeof(Rename));
 
-		*rename = (Rename){DatumGetObjectId(scan.row.values[RENAME_TBL]),
-						   TextDatumGetCString(scan.row.values[RENAME_OLD]),
-						   TextDatumGetCString(scan.row.values[RENAME_NEW])};
+		*rename =
+			(Rename){DatumGetObjectId(scan.row.values[RENAME_TBL]),
+					 stored_string(&scan.row, RENAME_OLD), stored_string(&scan.row, RENAME_NEW)};
 		renames = lappend(renames, rename);
 		*until = Min(*until, stored_int(&scan.row, RENAME_ID));
 	}
@@ -38,6 +41,7 @@ rename_list_since(int64 subscription, int64 *until)
 	return renames;
 }
 
+/* Returns what the table's column of this name is called after the renames in the list. */
 const char *
 rename_follow(List *renames, Oid relid, const char *name)
 {
@@ -53,7 +57,10 @@ rename_follow(List *renames, Oid relid, const char *name)
 	return name;
 }
 
-/* The table's lock keeps subscribers off it. */
+/*
+ * Log that a column of a watched table has been renamed.  The rename's lock on the table keeps
+ * subscribers out, so no subscription to it can take an id meanwhile.
+ */
 void
 rename_record(Oid relid, const char *from, const char *to)
 {

@@ -1,13 +1,12 @@
 /*
  * durable.c
- *	  A durable channel as its tables have it: making, finding, reading and dropping it.
+ *	  A durable channel as its tables have it: creating, finding, reading and dropping it.
  */
 #include "postgres.h"
 
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/builtins.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
@@ -17,6 +16,10 @@
 #include "live/store/durable.h"
 #include "live/store/owner.h"
 
+/*
+ * Returns a number that identifies the WAL of this database on this timeline.  It changes with a
+ * restore, an upgrade or a failover.  A stored LSN means something only under the same origin.
+ */
 int64
 durable_origin(void)
 {
@@ -26,7 +29,10 @@ durable_origin(void)
 							((uint64) MyDatabaseId << 32 | stored_relid(STORED_TAILS)));
 }
 
-/* Or has one left rows to be swept?  Never waits: while the table is locked, the answer is yes. */
+/*
+ * True if the database has a durable channel, or a dropped one whose rows are yet to be purged.
+ * This never waits for a lock: while durable_tails is locked, the answer is true.
+ */
 bool
 durable_any_exist(void)
 {
@@ -39,6 +45,7 @@ durable_any_exist(void)
 	return relid == stored_relid(STORED_TAILS) && stored_exists(STORED_TAILS, NULL, 0);
 }
 
+/* Convert a row of durable_channels.  Raises an error if its format is unknown. */
 static DurableChannel *
 read_channel(const ResultRow *row)
 {
@@ -48,7 +55,7 @@ read_channel(const ResultRow *row)
 		.options = {.durable_id = stored_int(row, CHANNEL_ID),
 					.notify = DatumGetBool(row->values[CHANNEL_NOTIFY]),
 					.idle_timeout = row->nulls[CHANNEL_IDLE] ? 0 : stored_int(row, CHANNEL_IDLE)},
-		.name = TextDatumGetCString(row->values[CHANNEL_NAME]),
+		.name = stored_string(row, CHANNEL_NAME),
 		.owner = DatumGetObjectId(row->values[CHANNEL_OWNER]),
 		.first_seq = stored_int(row, CHANNEL_FIRST_SEQ)};
 	if (DatumGetInt16(row->values[CHANNEL_FORMAT]) != STORED_FORMAT)
@@ -59,6 +66,7 @@ read_channel(const ResultRow *row)
 	return channel;
 }
 
+/* Returns the DurableChannels that have this id and this name.  Zero and NULL match any. */
 List *
 durable_list(int64 id, const char *name)
 {
@@ -67,12 +75,13 @@ durable_list(int64 id, const char *name)
 
 	stored_begin(&scan, STORED_CHANNELS, &id, id != 0 ? 1 : 0, false);
 	while (stored_next(&scan))
-		if (name == NULL || strcmp(TextDatumGetCString(scan.row.values[CHANNEL_NAME]), name) == 0)
+		if (name == NULL || strcmp(stored_string(&scan.row, CHANNEL_NAME), name) == 0)
 			channels = lappend(channels, read_channel(&scan.row));
 	stored_end(&scan);
 	return channels;
 }
 
+/* Insert the rows of a durable channel that this transaction has just created in memory. */
 void
 durable_create(const Channel *channel)
 {
@@ -95,17 +104,19 @@ durable_create(const Channel *channel)
 	owner_add_channel(NameStr(channel->name), channel->owner);
 }
 
-/* The step has the applier sweep the rest away. */
+/*
+ * Delete the channel's row, once no other transaction holds the channel.  The command that is left
+ * in durable_steps tells the channel writer to purge all its other rows.
+ */
 void
 durable_drop(int64 id)
 {
 	StoredScan scan;
 
 	lock_acquire(LOCK_DURABLE_CHANNEL, id);
-	stored_begin(&scan, STORED_CHANNELS, &id, 1, false);
-	if (stored_next(&scan))
+	if (stored_find(&scan, STORED_CHANNELS, &id, 1))
 	{
-		owner_remove_channel(TextDatumGetCString(scan.row.values[CHANNEL_NAME]),
+		owner_remove_channel(stored_string(&scan.row, CHANNEL_NAME),
 							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
 		stored_delete(&scan);
 		stored_insert(STORED_STEPS,
@@ -116,6 +127,10 @@ durable_drop(int64 id)
 	stored_end(&scan);
 }
 
+/*
+ * Keep the channel from being dropped until the transaction ends.  Returns false if it has been
+ * dropped.  If the transaction holds the lock already, the table is not consulted again.
+ */
 bool
 durable_hold(int64 id)
 {
@@ -125,6 +140,7 @@ durable_hold(int64 id)
 		   durable_list(id, NULL) != NIL;
 }
 
+/* Fetch how far the channel has been consumed.  Returns false if it has been dropped and purged. */
 bool
 durable_consumed(int64 id, DurablePosition *position)
 {
@@ -137,6 +153,7 @@ durable_consumed(int64 id, DurablePosition *position)
 	return true;
 }
 
+/* Fetch the channel's cursor and tail.  Returns false if it has been dropped and purged. */
 bool
 durable_state(int64 id, DurableState *state)
 {
@@ -154,6 +171,7 @@ durable_state(int64 id, DurableState *state)
 	return true;
 }
 
+/* Returns the backlog of the channel's stored events, given its state. */
 QueueUsage
 durable_usage(int64 id, const DurableState *state)
 {
@@ -170,12 +188,17 @@ durable_usage(int64 id, const DurableState *state)
 	return usage;
 }
 
+/* Become the only reader of the stored events until the transaction ends, unless there is one. */
 bool
 durable_try_read(int64 id)
 {
 	return lock_try(LOCK_DURABLE_READER, id);
 }
 
+/*
+ * Returns the position for a client that has seen the events up to this seq, where zero means none.
+ * Raises an error if the seq has not been stored, or if later events have been consumed.
+ */
 DurablePosition
 durable_after(const DurableChannel *channel, const DurableState *state, int64 seq)
 {
@@ -183,35 +206,38 @@ durable_after(const DurableChannel *channel, const DurableState *state, int64 se
 	StoredScan scan;
 
 	cursor_check_after(position.seq, state->consumed.seq, state->tail.seq);
-	stored_begin(&scan, STORED_EVENTS, (int64[]){channel->options.durable_id, position.seq}, 2,
-				 false);
-	if (stored_next(&scan))
+	if (stored_find(&scan, STORED_EVENTS, (int64[]){channel->options.durable_id, position.seq}, 2))
 		position.bytes = stored_int(&scan.row, ROW_BYTES);
 	stored_end(&scan);
 	return position;
 }
 
+/* True if this row of durable_events is an "end". */
 bool
 durable_is_end(const ResultRow *event)
 {
-	return strcmp(TextDatumGetCString(event->values[ROW_OP]), event_op_name(EVENT_END)) == 0;
+	return strcmp(stored_string(event, ROW_OP), event_op_name(EVENT_END)) == 0;
 }
 
 /*
- * Alter an "end" that has outlasted a discard.  The reader may hold half a transaction, and must
- * see no boundary before its reset.
+ * Alter the row of an "end" that is delivered though the events around it were discarded.  Its
+ * detail tells of the loss.  It no longer ends a transaction, because the reader may hold half a
+ * transaction and must not see the end of one before its reset.
  */
 static void
-mark_as_outlasting(ResultRow *end)
+mark_kept_end(ResultRow *end)
 {
-	EventText detail = event_detail_after_discard(
-		event_text(end->nulls[ROW_DETAIL] ? NULL : TextDatumGetCString(end->values[ROW_DETAIL])));
+	EventText detail = event_detail_after_discard(event_text(stored_string(end, ROW_DETAIL)));
 
 	end->values[ROW_DETAIL] = PointerGetDatum(cstring_to_text_with_len(detail.data, detail.length));
 	end->nulls[ROW_DETAIL] = false;
 	end->values[ROW_LAST_IN_XACT] = BoolGetDatum(false);
 }
 
+/*
+ * Pass at most "limit" stored events after the position to the sink, move the position past them,
+ * and return their number.  Discarded events are skipped, except for "end".
+ */
 int64
 durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, void *arg)
 {
@@ -220,7 +246,7 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 	ResultRow tail;
 	StoredScan scan;
 
-	/* The scan must not miss events that were swept for a discard that we do not know of. */
+	/* Take the scan's snapshot first, so that we know of every discard whose events it lacks. */
 	stored_begin(&scan, STORED_EVENTS, (int64[]){id, position->seq}, 2, true);
 	discarded = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_DISCARDED_SEQ) : 0;
 	while (count < limit && stored_next(&scan))
@@ -231,7 +257,7 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 		{
 			if (!durable_is_end(&scan.row))
 				continue;
-			mark_as_outlasting(&scan.row);
+			mark_kept_end(&scan.row);
 		}
 		memcpy(event.values, &scan.row.values[ROW_SEQ], event.ncolumns * sizeof(Datum));
 		memcpy(event.nulls, &scan.row.nulls[ROW_SEQ], event.ncolumns * sizeof(bool));
@@ -244,6 +270,7 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 	return count;
 }
 
+/* Move the channel's cursor to this position.  The caller is its reader, by durable_try_read(). */
 void
 durable_consume(int64 id, DurablePosition position)
 {
@@ -254,7 +281,7 @@ durable_consume(int64 id, DurablePosition position)
 											 Int64GetDatum(position.bytes)}});
 	session_note_consumed(id, position.bytes);
 
-	/* Should we roll back, the next sweep puts this right. */
+	/* If the transaction rolls back, a later purge corrects released_bytes. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
 	{

@@ -14,7 +14,6 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/snapmgr.h"
@@ -25,22 +24,23 @@
 #include "live/store/stored.h"
 
 /* A scan of the rows of pg_shdepend that stand for one role's channels in this database. */
-typedef struct DependencyScan
+typedef struct ShdependScan
 {
 	Relation catalog;
 	SysScanDesc scan;
-	Oid channels;
-} DependencyScan;
+	Oid channels; /* the OID of pushidx.durable_channels */
+} ShdependScan;
 
+/* How many channels, other than those of rules, a role owns. */
 typedef struct OwnerCount
 {
 	Oid owner; /* hash key */
 	int64 channels;
 } OwnerCount;
 
-/* Without a snapshot, it sees the catalog as it is now. */
-static DependencyScan
-begin_dependencies(Oid owner, Snapshot snapshot)
+/* Begin a scan of the owner's rows.  With a NULL snapshot, it sees the catalog as it is now. */
+static ShdependScan
+begin_shdepend(Oid owner, Snapshot snapshot)
 {
 	Relation catalog = table_open(SharedDependRelationId, RowExclusiveLock);
 	ScanKeyData keys[2];
@@ -49,13 +49,14 @@ begin_dependencies(Oid owner, Snapshot snapshot)
 				ObjectIdGetDatum(AuthIdRelationId));
 	ScanKeyInit(&keys[1], Anum_pg_shdepend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(owner));
-	return (DependencyScan){
+	return (ShdependScan){
 		catalog, systable_beginscan(catalog, SharedDependReferenceIndexId, true, snapshot, 2, keys),
 		stored_relid(STORED_CHANNELS)};
 }
 
+/* Returns the next row that stands for a channel, or NULL at the end. */
 static HeapTuple
-next_dependency(DependencyScan *scan)
+next_shdepend(ShdependScan *scan)
 {
 	HeapTuple tuple;
 
@@ -71,60 +72,68 @@ next_dependency(DependencyScan *scan)
 }
 
 static void
-end_dependencies(DependencyScan *scan)
+end_shdepend(ShdependScan *scan)
 {
 	systable_endscan(scan->scan);
 	table_close(scan->catalog, RowExclusiveLock);
 }
 
 static void
-add_dependency(Oid owner)
+add_shdepend(Oid owner)
 {
 	recordSharedDependencyOn(&(ObjectAddress){RelationRelationId, stored_relid(STORED_CHANNELS)},
 							 &(ObjectAddress){AuthIdRelationId, owner}, SHARED_DEPENDENCY_ACL);
 }
 
-/* One row is as good as another, so we pass over those that others are deleting. */
+/*
+ * Delete at most "count" of the owner's rows.  They are all alike, so we skip any that another
+ * transaction is deleting, and do not wait for it.
+ */
 static void
-remove_dependencies(Oid owner, int64 count)
+remove_shdepends(Oid owner, int64 count)
 {
-	DependencyScan scan;
+	ShdependScan scan;
 	HeapTuple tuple;
 	TM_FailureData failure;
 
 	CommandCounterIncrement();
-	scan = begin_dependencies(owner, NULL);
-	while (count > 0 && HeapTupleIsValid(tuple = next_dependency(&scan)))
+	scan = begin_shdepend(owner, NULL);
+	while (count > 0 && HeapTupleIsValid(tuple = next_shdepend(&scan)))
 		if (table_tuple_delete(scan.catalog, &tuple->t_self, GetCurrentCommandId(true),
 							   InvalidSnapshot, InvalidSnapshot, false, &failure, false) == TM_Ok)
 			count--;
-	end_dependencies(&scan);
+	end_shdepend(&scan);
 }
 
+/* Record that a channel of this name and owner has been stored. */
 void
 owner_add_channel(const char *name, Oid owner)
 {
 	if (!durable_is_for_rule(name))
-		add_dependency(owner);
+		add_shdepend(owner);
 }
 
+/* Record that a channel of this name and owner has been deleted. */
 void
 owner_remove_channel(const char *name, Oid owner)
 {
 	if (!durable_is_for_rule(name))
-		remove_dependencies(owner, 1);
+		remove_shdepends(owner, 1);
 }
 
-/* The snapshot is the one that the channels were counted under. */
+/*
+ * Add rows until the owner has one for each channel.  The snapshot is the one that the channels
+ * were counted under.
+ */
 static void
 record_owner(const OwnerCount *count, Snapshot snapshot)
 {
-	DependencyScan scan = begin_dependencies(count->owner, snapshot);
+	ShdependScan scan = begin_shdepend(count->owner, snapshot);
 	int64 missing = count->channels;
 
-	while (HeapTupleIsValid(next_dependency(&scan)))
+	while (HeapTupleIsValid(next_shdepend(&scan)))
 		missing--;
-	end_dependencies(&scan);
+	end_shdepend(&scan);
 	if (missing <= 0)
 		return;
 
@@ -132,10 +141,14 @@ record_owner(const OwnerCount *count, Snapshot snapshot)
 	LockSharedObject(AuthIdRelationId, count->owner, 0, AccessShareLock);
 	if (SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(count->owner)))
 		while (missing-- > 0)
-			add_dependency(count->owner);
+			add_shdepend(count->owner);
 	UnlockSharedObject(AuthIdRelationId, count->owner, 0, AccessShareLock);
 }
 
+/*
+ * Add the rows that pg_shdepend lacks, as it does after a restore or an upgrade.  The recovery
+ * worker calls this.
+ */
 void
 owner_record_all(void)
 {
@@ -151,7 +164,7 @@ owner_record_all(void)
 	stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
 	while (stored_next(&scan))
 	{
-		if (durable_is_for_rule(TextDatumGetCString(scan.row.values[CHANNEL_NAME])))
+		if (durable_is_for_rule(stored_string(&scan.row, CHANNEL_NAME)))
 			continue;
 		count = hash_search(counts, &(Oid){DatumGetObjectId(scan.row.values[CHANNEL_OWNER])},
 							HASH_ENTER, &found);
@@ -164,8 +177,11 @@ owner_record_all(void)
 }
 
 /*
- * DROP OWNED would take away the privileges that the role's subscriptions need, and DROP ROLE would
- * then fail all the same, with a message that names no channel.
+ * Prepare for DROP OWNED on a list of RoleSpecs: raise an error if one of the roles owns a channel,
+ * and otherwise delete any rows that the roles still have.
+ *
+ * Without the error, DROP OWNED would take away the privileges that the role's subscriptions need,
+ * and DROP ROLE would then fail all the same, with a message that names no channel.
  */
 void
 owner_before_drop_owned(List *roles)
@@ -177,13 +193,13 @@ owner_before_drop_owned(List *roles)
 	{
 		Oid owner = get_rolespec_oid(lfirst(role), false);
 
-		/* The command will refuse a stranger. */
+		/* DROP OWNED will itself refuse a user who lacks the role's privileges. */
 		if (!has_privs_of_role(GetUserId(), owner))
 			continue;
 		stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
 		while (stored_next(&scan))
 		{
-			char *name = TextDatumGetCString(scan.row.values[CHANNEL_NAME]);
+			char *name = stored_string(&scan.row, CHANNEL_NAME);
 
 			if (DatumGetObjectId(scan.row.values[CHANNEL_OWNER]) == owner &&
 				!durable_is_for_rule(name))
@@ -195,6 +211,6 @@ owner_before_drop_owned(List *roles)
 						 errhint("Read its events, and then call pushidx.drop_channel().")));
 		}
 		stored_end(&scan);
-		remove_dependencies(owner, PG_INT64_MAX);
+		remove_shdepends(owner, PG_INT64_MAX);
 	}
 }

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "commands/async.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
@@ -15,20 +14,21 @@
 #include "live/store/persist.h"
 #include "live/store/unread.h"
 
+/* The state of storing a run of one channel's records. */
 typedef struct Storing
 {
 	int64 id;
-	ResultRow tail;
-	bool dropped; /* then records are only consumed */
-	StoredWriter events;
+	ResultRow tail; /* its row of durable_tails, written back at the end */
+	bool dropped;	/* if so, records are consumed but not stored */
+	RowWriter *events;
 	UnreadTally *unread;
 	TimestampTz now;
 
-	/* An event is written once the next record shows whether it ends its transaction. */
-	ResultRow held;
+	/* An event is held back until the next record shows whether it ends its transaction. */
+	ResultRow held; /* has no columns if no event is held */
 	MemoryContext held_context;
-	MemoryContext scratch;
-	bool at_boundary;
+	MemoryContext scratch; /* reset after each apply_effect() */
+	bool at_boundary;	   /* did the last record end a transaction? */
 	PersistResult result;
 } Storing;
 
@@ -38,16 +38,18 @@ add_to_tail(Storing *storing, int column, int64 amount)
 	storing->tail.values[column] = Int64GetDatum(stored_int(&storing->tail, column) + amount);
 }
 
+/* Insert the event that is held back, if there is one. */
 static void
 write_held(Storing *storing)
 {
 	if (storing->held.ncolumns == 0)
 		return;
-	stored_write(&storing->events, &storing->held);
+	row_writer_write(storing->events, NULL, &storing->held);
 	storing->held.ncolumns = 0;
 	MemoryContextReset(storing->held_context);
 }
 
+/* Give an event the next seq, count it in the tail, and hold it back in place of the last one. */
 static void
 hold_event(Storing *storing, const Event *event)
 {
@@ -70,13 +72,14 @@ hold_event(Storing *storing, const Event *event)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Set a pass-by-value column of a stored subscription, unless the row is gone or has that value. */
 static void
 set_column(int64 id, int64 subscription, int column, Datum value)
 {
 	StoredScan scan;
 
-	stored_begin(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false);
-	if (stored_next(&scan) && scan.row.values[column] != value)
+	if (stored_find(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2) &&
+		scan.row.values[column] != value)
 	{
 		scan.row.values[column] = value;
 		stored_update(&scan);
@@ -84,6 +87,10 @@ set_column(int64 id, int64 subscription, int column, Datum value)
 	stored_end(&scan);
 }
 
+/*
+ * Delete all rows of a subscription of channel "id".  Other modules may do so only for a
+ * subscription that is not in memory, and so has nothing in the queue.
+ */
 void
 persist_remove_subscription(int64 id, int64 subscription)
 {
@@ -92,25 +99,30 @@ persist_remove_subscription(int64 id, int64 subscription)
 	(void) stored_delete_all(STORED_DORMANT, (int64[]){id, subscription}, 2, 1);
 }
 
-/* Equal values have one text, that of the first to be bound. */
+/*
+ * Hash a bound value for the key of durable_bindings.  Hashing the text is enough, because equal
+ * values are all stored with the text of the first to be bound.  The result is stored, so this
+ * function must not change.
+ */
 static int64
 hash_value(const char *value)
 {
 	uint64 hash = 0;
 
-	/* Not the server's hash function, whose results depend on the byte order. */
+	/* The server's hash function would not do, since its results depend on the byte order. */
 	for (const unsigned char *next = (const unsigned char *) value; *next != '\0'; next++)
 		hash = hash_mix(hash + *next);
 	return (int64) hash;
 }
 
+/* Insert the binding that a row of durable_steps asks for, unless its subscription has ended. */
 static void
 apply_bind(int64 id, const ResultRow *command)
 {
 	char *value = TextDatumGetCString(command->values[CALL_VALUE]);
+	int64 subscription = stored_int(command, CALL_SUBSCRIPTION);
 
-	if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){id, stored_int(command, CALL_SUBSCRIPTION)},
-					  2))
+	if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2))
 		stored_insert(STORED_BINDINGS,
 					  &(ResultRow){NUM_BOUND_COLUMNS,
 								   {Int64GetDatum(id), command->values[CALL_SUBSCRIPTION],
@@ -118,6 +130,7 @@ apply_bind(int64 id, const ResultRow *command)
 									command->values[CALL_POSITION], CStringGetTextDatum(value)}});
 }
 
+/* Delete one binding of the value in a row of durable_steps.  A value has a row for each bind. */
 static void
 apply_unbind(int64 id, const ResultRow *command)
 {
@@ -128,7 +141,7 @@ apply_unbind(int64 id, const ResultRow *command)
 	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
 	while (stored_next(&scan))
 	{
-		if (strcmp(TextDatumGetCString(scan.row.values[BOUND_VALUE]), value) != 0)
+		if (strcmp(stored_string(&scan.row, BOUND_VALUE), value) != 0)
 			continue;
 		stored_delete(&scan);
 		break;
@@ -136,32 +149,29 @@ apply_unbind(int64 id, const ResultRow *command)
 	stored_end(&scan);
 }
 
-static void
-apply_command(int64 id, const ResultRow *command)
-{
-	char kind = DatumGetChar(command->values[CALL_KIND]);
-
-	if (kind == CALL_UNSUBSCRIBE)
-		persist_remove_subscription(id, stored_int(command, CALL_SUBSCRIPTION));
-	else if (kind == CALL_BIND)
-		apply_bind(id, command);
-	else if (kind == CALL_UNBIND)
-		apply_unbind(id, command);
-}
-
+/*
+ * Apply the commands that a transaction has left for channel "id" in durable_steps, and delete
+ * them.  A subscribe or a resend needs nothing more than that deletion.
+ */
 static void
 apply_transaction(int64 id, int64 xid)
 {
 	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx step", ALLOCSET_DEFAULT_SIZES);
+		AllocSetContextCreate(CurrentMemoryContext, "pushidx command", ALLOCSET_DEFAULT_SIZES);
 	StoredScan scan;
 
 	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, 2, false);
 	while (stored_next(&scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
+		char kind = DatumGetChar(scan.row.values[CALL_KIND]);
 
-		apply_command(id, &scan.row);
+		if (kind == CALL_UNSUBSCRIBE)
+			persist_remove_subscription(id, stored_int(&scan.row, CALL_SUBSCRIPTION));
+		else if (kind == CALL_BIND)
+			apply_bind(id, &scan.row);
+		else if (kind == CALL_UNBIND)
+			apply_unbind(id, &scan.row);
 		stored_delete(&scan);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
@@ -170,14 +180,18 @@ apply_transaction(int64 id, int64 xid)
 	MemoryContextDelete(scratch);
 }
 
-/* Of a transaction's XID and its last step's position. */
+/* Compare two pairs of an XID and the position of its last command, by position. */
 static int
 compare_transactions(const ListCell *a, const ListCell *b)
 {
 	return event_compare_ids((int64 *) lfirst(a) + 1, (int64 *) lfirst(b) + 1);
 }
 
-/* The order of their commits is lost, and that of their last steps is the nearest thing. */
+/*
+ * Apply all of a channel's commands in durable_steps.  The recovery worker does so when the decoder
+ * will never see their commits.  The order of those commits is lost, so the transactions are taken
+ * in the order of their last commands, which is the nearest thing.
+ */
 void
 persist_commands(int64 id)
 {
@@ -201,6 +215,10 @@ persist_commands(int64 id)
 		apply_transaction(id, *(int64 *) lfirst(cell));
 }
 
+/*
+ * Change the stored subscriptions as a control event or an internal record demands, for the id at
+ * this index.
+ */
 static void
 apply_effect(Storing *storing, const Event *event, int index)
 {
@@ -228,6 +246,7 @@ apply_effect(Storing *storing, const Event *event, int index)
 	}
 }
 
+/* An EventSink that stores one record.  It ignores the queue's seq, since the tail has its own. */
 static void
 store_record(int64 seq, const Event *event, void *arg)
 {
@@ -260,6 +279,7 @@ store_record(int64 seq, const Event *event, void *arg)
 	}
 }
 
+/* Read the channel's tail, and prepare for store_record(). */
 static void
 begin_storing(Storing *storing, int64 id)
 {
@@ -273,21 +293,21 @@ begin_storing(Storing *storing, int64 id)
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx effect", ALLOCSET_DEFAULT_SIZES);
 }
 
+/* Write the last event and the new tail, and note which subscriptions now have unread events. */
 static void
 end_storing(Storing *storing)
 {
 	StoredScan scan;
 
 	write_held(storing);
-	stored_close(&storing->events);
+	stored_close(storing->events);
 	MemoryContextDelete(storing->held_context);
 	MemoryContextDelete(storing->scratch);
 	if (storing->dropped)
 		return;
 
-	/* If it has been dropped and swept meanwhile, our rows must not stay behind. */
-	stored_begin(&scan, STORED_TAILS, &storing->id, 1, false);
-	if (!stored_next(&scan))
+	/* If the channel was dropped and purged meanwhile, fail, or our rows would stay for ever. */
+	if (!stored_find(&scan, STORED_TAILS, &storing->id, 1))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_OBJECT),
 						errmsg("a channel was dropped while its events were stored")));
 	scan.row = storing->tail;
@@ -298,6 +318,11 @@ end_storing(Storing *storing)
 	unread_finish(storing->unread, storing->id, storing->result.tail_bytes);
 }
 
+/*
+ * Store whole transactions from the channel's queue, and stop at the first boundary after "enough"
+ * records.  The caller, the channel writer or the loader, is the queue's reader.  So one commit
+ * both stores the records and consumes them.  After that commit, it calls persist_announce().
+ */
 PersistResult
 persist_channel(Channel *channel, int64 enough)
 {
@@ -310,7 +335,7 @@ persist_channel(Channel *channel, int64 enough)
 	begin_storing(&storing, channel->options.durable_id);
 	(void) cursor_read(&channel->queue, &cursor, enough, store_record, &storing);
 	while (!storing.at_boundary &&
-		   cursor_read_transaction(&channel->queue, &cursor, store_record, &storing) > 0)
+		   cursor_read(&channel->queue, &cursor, CURSOR_TO_BOUNDARY, store_record, &storing) > 0)
 		;
 	session_set_cursor(channel, &cursor);
 
@@ -325,6 +350,10 @@ persist_channel(Channel *channel, int64 enough)
 	return storing.result;
 }
 
+/*
+ * Tell the decoder, the channel's readers and its rule what a committed transaction has stored.
+ * This takes an id because the commit has released the pin, and the channel may be gone.
+ */
 void
 persist_announce(int64 id, const PersistResult *stored)
 {
@@ -347,6 +376,10 @@ persist_announce(int64 id, const PersistResult *stored)
 		ConditionVariableBroadcast(durable_reader_cv(id));
 }
 
+/*
+ * Store an event that did not come through the queue, and leave the tail's LSN alone.  This is for
+ * the recovery worker, while the channel is still hidden or while that worker is its reader.
+ */
 void
 persist_event(int64 id, const Event *event)
 {

@@ -1,9 +1,12 @@
 /*
  * purge.c
- *	  Deleting the stored rows that nobody needs: consumed events, and dropped channels' rows.
+ *	  Deleting the stored rows that nobody needs: consumed or discarded events, and all rows of
+ *	  dropped channels.
  *
- * Readers only move a cursor, so that their transactions stay small, and never have to step
- * over the dead entries at the start of the index.
+ * Readers only move a cursor, so their transactions stay small, and they never have to step over
+ * the dead entries at the start of the index.  The channel writer deletes the rows later, here.
+ *
+ * Each function that has a "limit" visits about that many rows at most, and returns their number.
  */
 #include "postgres.h"
 
@@ -14,36 +17,42 @@
 #include "live/store/purge.h"
 #include "live/store/unread.h"
 
+/* For this long after a read, we assume that the reader's transaction may still commit. */
 #define READER_GRACE_MS 2000
-#define TURNS_PER_SWEEP 16
+/* How many channels purge_in_turn() looks at in one call. */
+#define TURNS_PER_PURGE 16
 
-/* How far this process has got with a channel.  It does not outlive a failed transaction. */
-typedef struct Swept
+/*
+ * How far this process has purged a channel.  The marks are not rolled back, which is safe because
+ * the process does not outlive a failed transaction.
+ */
+typedef struct PurgeMarks
 {
-	int64 id;
-	int64 consumed;
-	int64 discarded;
-} Swept;
+	int64 id;		 /* hash key */
+	int64 consumed;	 /* all events up to this seq are deleted */
+	int64 discarded; /* so are those up to this one, except for "end" */
+} PurgeMarks;
 
-static Swept *
+/* Do a hash_search() for a channel's marks.  New marks start at zero. */
+static PurgeMarks *
 find_marks(int64 id, HASHACTION action)
 {
 	static HTAB *marks;
-	Swept *purged;
+	PurgeMarks *entry;
 	bool found;
 
 	if (marks == NULL)
-		marks = hash_create("pushidx sweeps", 16,
-							&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(Swept)},
+		marks = hash_create("pushidx purge marks", 16,
+							&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(PurgeMarks)},
 							HASH_ELEM | HASH_BLOBS);
-	if ((purged = hash_search(marks, &id, action, &found)) != NULL && !found)
-		*purged = (Swept){id};
-	return purged;
+	if ((entry = hash_search(marks, &id, action, &found)) != NULL && !found)
+		*entry = (PurgeMarks){id};
+	return entry;
 }
 
-/* Delete the events after a mark and up to a seq, and move the mark. */
+/* Delete the channel's events after the mark and up to the seq "until", and move the mark. */
 static int64
-sweep_events(int64 id, int64 *mark, int64 until, bool keep_ends, int64 limit)
+purge_events(int64 id, int64 *mark, int64 until, bool keep_ends, int64 limit)
 {
 	int64 count = 0;
 	StoredScan scan;
@@ -63,26 +72,30 @@ sweep_events(int64 id, int64 *mark, int64 until, bool keep_ends, int64 limit)
 	return count;
 }
 
+/*
+ * Delete a channel's consumed and discarded events, and bring what shared memory knows of its
+ * tables up to date.  If it has just been recovered, also go on with unread_recall().
+ */
 static int64
-sweep_live(int64 id, int64 limit)
+purge_channel(int64 id, int64 limit)
 {
 	DurableState state;
-	Swept *purged;
+	PurgeMarks *entry;
 	Channel *channel;
 	int64 count;
 
 	if (!durable_state(id, &state))
 		return 0;
-	purged = find_marks(id, HASH_ENTER);
-	count = sweep_events(id, &purged->consumed, state.consumed.seq, false, limit);
-	purged->discarded = Max(purged->discarded, state.consumed.seq);
-	count += sweep_events(id, &purged->discarded, state.discarded.seq, true, limit - count);
+	entry = find_marks(id, HASH_ENTER);
+	count = purge_events(id, &entry->consumed, state.consumed.seq, false, limit);
+	entry->discarded = Max(entry->discarded, state.consumed.seq);
+	count += purge_events(id, &entry->discarded, state.discarded.seq, true, limit - count);
 	count += unread_recall(id, limit - count);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((channel = channel_find_durable(id)) != NULL)
 	{
-		/* For a while after a reader has been, it may commit, and its own figure is the better. */
+		/* A recent reader may be about to commit, so keep the released_bytes that it has set. */
 		bool in_use = !TimestampDifferenceExceeds(channel->durable.last_read, GetCurrentTimestamp(),
 												  READER_GRACE_MS);
 
@@ -96,15 +109,19 @@ sweep_live(int64 id, int64 limit)
 	return count;
 }
 
-/* It takes both the step and the tail: a restore may be about to bring the rest. */
+/*
+ * True if the channel has been dropped and can be purged.  That takes its tail as well as the drop
+ * command, since a restore may have loaded the command and be about to load the other tables.
+ */
 static bool
 is_dropped(int64 id)
 {
 	return stored_exists(STORED_STEPS, (int64[]){id, 0}, 2) && stored_exists(STORED_TAILS, &id, 1);
 }
 
+/* Delete the rows of a dropped channel, unless a transaction is still reading it. */
 static int64
-sweep_dropped(int64 id, int64 limit)
+purge_dropped(int64 id, int64 limit)
 {
 	static const StoredTable bulky[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS,
 										STORED_DORMANT};
@@ -116,27 +133,31 @@ sweep_dropped(int64 id, int64 limit)
 	for (size_t i = 0; i < lengthof(bulky); i++)
 		count += stored_delete_all(bulky[i], &id, 1, limit - count);
 
-	/* These are what leads here, so they go last, and together. */
+	/* is_dropped() finds the channel by these rows, so they go last, and all together. */
 	for (size_t i = 0; i < lengthof(rest) && count < limit; i++)
 		(void) stored_delete_all(rest[i], &id, 1, PG_INT64_MAX);
 	(void) find_marks(id, HASH_REMOVE);
 	return count;
 }
 
-/* Few channels have steps at any one time. */
+/*
+ * Purge the dropped channels.  They are cheap to find in durable_steps, since few channels have
+ * commands there at any one time.
+ */
 static int64
-sweep_all_dropped(int64 limit)
+purge_all_dropped(int64 limit)
 {
 	int64 count = 0;
 
 	for (int64 id = 0; count < limit && (id = stored_next_key(STORED_STEPS, id)) != 0;)
 		if (is_dropped(id))
-			count += sweep_dropped(id, limit - count);
+			count += purge_dropped(id, limit - count);
 	return count;
 }
 
+/* Purge the channels that are on WORK_PURGE. */
 static int64
-sweep_work_list(int64 limit)
+purge_work_list(int64 limit)
 {
 	int64 count = 0;
 	int64 *ids;
@@ -149,31 +170,38 @@ sweep_work_list(int64 limit)
 	LWLockRelease(&database->lock);
 
 	for (int i = 0; i < nids && count < limit; i++)
-		count += sweep_live(ids[i], limit - count);
+		count += purge_channel(ids[i], limit - count);
 	return count;
 }
 
-/* Nothing tells of a reader that commits long after it has read, so each channel gets a turn. */
+/*
+ * Purge the next few of all channels, round robin.  A reader that commits long after it has read
+ * leaves events to delete on a channel that is no longer on the work list.
+ */
 static int64
-sweep_in_turn(int64 limit)
+purge_in_turn(int64 limit)
 {
 	static int64 last;
 	int64 count = 0;
 
-	for (int i = 0; i < TURNS_PER_SWEEP && count < limit; i++)
+	for (int i = 0; i < TURNS_PER_PURGE && count < limit; i++)
 	{
 		if ((last = stored_next_key(STORED_TAILS, last)) == 0)
 			break;
-		count += sweep_live(last, limit - count);
+		count += purge_channel(last, limit - count);
 	}
 	return count;
 }
 
+/*
+ * Do one transaction's share of purging.  If the result reaches the limit, there may be more to do.
+ */
 int64
 purge_channels(int64 limit)
 {
-	int64 count = sweep_all_dropped(limit);
+	int64 count = purge_all_dropped(limit);
 
-	count += sweep_work_list(limit - count);
-	return count + sweep_in_turn(limit - count);
+	AssertWorker(JOB_WRITE);
+	count += purge_work_list(limit - count);
+	return count + purge_in_turn(limit - count);
 }

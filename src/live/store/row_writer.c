@@ -14,15 +14,19 @@
 
 #include "live/store/row_writer.h"
 
+/* The executor's state for writing to one table. */
 struct RowWriter
 {
 	EState *estate;
 	ResultRelInfo *target;
-	TupleTableSlot *slot;
-	bool runs_code; /* has a DBA added a trigger, a check or an index with an expression? */
+	TupleTableSlot *slot; /* for the new row */
+	bool runs_code;		  /* has a DBA added a trigger, a check or an index with an expression? */
 };
 
-/* Leave the table only its AFTER ROW triggers.  Returns whether it has any. */
+/*
+ * Switch off the table's BEFORE ROW triggers for this writer.  Returns whether it has AFTER ROW
+ * triggers.
+ */
 static bool
 choose_triggers(ResultRelInfo *target)
 {
@@ -37,6 +41,9 @@ choose_triggers(ResultRelInfo *target)
 		   triggers->trig_delete_after_row;
 }
 
+/*
+ * True if a write evaluates an expression: of an index, an index predicate or a check constraint.
+ */
 static bool
 has_expressions(const ResultRelInfo *target)
 {
@@ -49,6 +56,10 @@ has_expressions(const ResultRelInfo *target)
 	return constraints != NULL && constraints->num_check > 0;
 }
 
+/*
+ * Prepare to write to a table that the caller has open and locked.  The caller must end the writer
+ * in the same subtransaction.
+ */
 RowWriter *
 row_writer_begin(Relation rel)
 {
@@ -67,18 +78,21 @@ row_writer_begin(Relation rel)
 	return writer;
 }
 
-void
+/* Free the writer.  Returns its table, which is still open. */
+Relation
 row_writer_end(RowWriter *writer)
 {
 	EState *estate = writer->estate;
+	Relation rel = writer->target->ri_RelationDesc;
 
 	ExecCloseIndices(writer->target);
 	ExecCloseResultRelations(estate);
 	ExecResetTupleTable(estate->es_tupleTable, false);
 	FreeExecutorState(estate);
+	return rel;
 }
 
-/* Insert the row if there is no old one, delete the old one if there is no row, or update. */
+/* Do the write that row_writer_write() describes, as the current user. */
 static void
 execute(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
 {
@@ -103,11 +117,15 @@ execute(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
 }
 
 /*
- * A DBA's code sees every channel's rows, so it runs as the table's owner, and not as whichever
- * user causes the write, nor with that user's search_path.  An error puts both back.
+ * Insert "row" if "old" is NULL, delete "old" if "row" is NULL, and otherwise update.  "old" is the
+ * slot in which a scan has found the existing row.
+ *
+ * Code that a DBA has attached to the table sees every channel's rows.  So it runs as the table's
+ * owner and with a safe search_path, whichever user causes the write.  After an error, the abort
+ * puts the user and the path back.
  */
-static void
-write_row(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
+void
+row_writer_write(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
 {
 	Oid user;
 	int restrictions;
@@ -131,22 +149,4 @@ write_row(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
 	PopActiveSnapshot();
 	AtEOXact_GUC(false, level);
 	SetUserIdAndSecContext(user, restrictions);
-}
-
-void
-row_writer_insert(RowWriter *writer, const ResultRow *row)
-{
-	write_row(writer, NULL, row);
-}
-
-void
-row_writer_update(RowWriter *writer, TupleTableSlot *old, const ResultRow *row)
-{
-	write_row(writer, old, row);
-}
-
-void
-row_writer_delete(RowWriter *writer, TupleTableSlot *old)
-{
-	write_row(writer, old, NULL);
 }

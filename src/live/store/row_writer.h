@@ -16,13 +16,8 @@
 
 typedef struct RowWriter RowWriter;
 
-/* The caller has the table open and locked, and ends the writer in the same subtransaction. */
 extern RowWriter *row_writer_begin(Relation rel);
-extern void row_writer_end(RowWriter *writer);
-
-/* "old" is the slot that a scan has found the row in. */
-extern void row_writer_insert(RowWriter *writer, const ResultRow *row);
-extern void row_writer_update(RowWriter *writer, TupleTableSlot *old, const ResultRow *row);
-extern void row_writer_delete(RowWriter *writer, TupleTableSlot *old);
+extern void row_writer_write(RowWriter *writer, TupleTableSlot *old, const ResultRow *row);
+extern Relation row_writer_end(RowWriter *writer);
 
 #endif /* PUSHIDX_STORE_ROW_WRITER_H */

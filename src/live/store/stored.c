@@ -1,6 +1,6 @@
 /*
  * stored.c
- *	  The tables that durable channels are kept in.
+ *	  Access to the tables that durable channels and rules are kept in.
  */
 #include "postgres.h"
 
@@ -23,6 +23,7 @@
 
 #define MAX_KEYS 3
 
+/* What a table must look like for the C code to use it. */
 typedef struct TableLayout
 {
 	const char *name;
@@ -33,7 +34,8 @@ typedef struct TableLayout
 /* The enums of stored.h number these columns, so a table is opened only if it has exactly these. */
 /* clang-format off */
 static const TableLayout tables[] = {
-	[STORED_CHANNELS] = {"durable_channels", "id format name owner notify idle_microseconds first_seq ",
+	[STORED_CHANNELS] = {"durable_channels",
+		"id format name owner notify idle_microseconds first_seq ",
 		{INT8OID, INT2OID, TEXTOID, REGROLEOID, BOOLOID, INT8OID, INT8OID}},
 	[STORED_CURSORS] = {"durable_cursors", "channel seq bytes ", {INT8OID, INT8OID, INT8OID}},
 	[STORED_TAILS] = {"durable_tails",
@@ -61,7 +63,8 @@ static const TableLayout tables[] = {
 	[STORED_RULES] = {"rule_records", "channel format name tbl definition src dst top_k "
 		"approximate max_pairs depth subscriptions seq stamp pairs rebuilt_at last_error ",
 		{INT8OID, INT2OID, TEXTOID, REGCLASSOID, REGCLASSOID, REGCLASSOID, REGCLASSOID, INT4OID,
-		 BOOLOID, INT8OID, INT4OID, INT8ARRAYOID, INT8OID, TEXTOID, INT8OID, TIMESTAMPTZOID, TEXTOID}},
+		 BOOLOID, INT8OID, INT4OID, INT8ARRAYOID, INT8OID, TEXTOID, INT8OID, TIMESTAMPTZOID,
+		 TEXTOID}},
 };
 /* clang-format on */
 
@@ -84,6 +87,10 @@ has_layout(TupleDesc desc, const TableLayout *layout)
 	return *next == '\0';
 }
 
+/*
+ * Keep the extension from being dropped until the transaction ends.  Returns false if it has been
+ * dropped.  A worker takes this lock before any other, as DROP EXTENSION does.
+ */
 bool
 stored_lock_extension(void)
 {
@@ -95,13 +102,18 @@ stored_lock_extension(void)
 	return extension == get_extension_oid("pushidx", true);
 }
 
+/* Returns the table's OID, or InvalidOid if it does not exist.  This takes no lock. */
 Oid
 stored_relid(StoredTable table)
 {
 	return get_relname_relid(tables[table].name, get_namespace_oid(EXTENSION_SCHEMA, true));
 }
 
-/* The lock is kept, and so the same for readers and writers: it stops only DDL. */
+/*
+ * Open a table, and raise an error unless it has the expected columns and a primary key.  The lock
+ * is kept until the transaction ends, so readers take the same mode as writers, which blocks only
+ * DDL.
+ */
 static Relation
 open_table(StoredTable table)
 {
@@ -112,6 +124,8 @@ open_table(StoredTable table)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("extension \"pushidx\" has been dropped"),
 						errhint("Its channels and subscriptions have ended with it.")));
+
+	/* This fills in rd_pkindex. */
 	if (rel != NULL)
 		list_free(RelationGetIndexList(rel));
 	if (rel == NULL || !has_layout(RelationGetDescr(rel), &tables[table]) ||
@@ -123,6 +137,10 @@ open_table(StoredTable table)
 	return rel;
 }
 
+/*
+ * Begin a scan of the rows whose leading columns equal the keys.  With "after", the last of those
+ * columns must instead be greater than the last key.
+ */
 void
 stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys, bool after)
 {
@@ -146,6 +164,7 @@ stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys, 
 	scan->row.ncolumns = RelationGetNumberOfAttributes(scan->rel);
 }
 
+/* Fetch the next row into scan->row.  Returns false at the end. */
 bool
 stored_next(StoredScan *scan)
 {
@@ -156,49 +175,66 @@ stored_next(StoredScan *scan)
 	return true;
 }
 
-static RowWriter *
-scan_writer(StoredScan *scan)
+/*
+ * Begin a scan for these keys and fetch its first row.  Returns false if there is none.  Either
+ * way, the caller must end the scan.
+ */
+bool
+stored_find(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys)
+{
+	stored_begin(scan, table, keys, nkeys, false);
+	return stored_next(scan);
+}
+
+/* Call row_writer_write() on the table that is being scanned. */
+static void
+write_row(StoredScan *scan, TupleTableSlot *old, const ResultRow *row)
 {
 	if (scan->writer == NULL)
 		scan->writer = row_writer_begin(scan->rel);
-	return scan->writer;
+	row_writer_write(scan->writer, old, row);
 }
 
+/* Replace the current row with scan->row, which the caller has changed. */
 void
 stored_update(StoredScan *scan)
 {
-	row_writer_update(scan_writer(scan), scan->scan->slot, &scan->row);
+	write_row(scan, scan->scan->slot, &scan->row);
 }
 
+/* Delete the current row. */
 void
 stored_delete(StoredScan *scan)
 {
-	row_writer_delete(scan_writer(scan), scan->scan->slot);
+	write_row(scan, scan->scan->slot, NULL);
 }
 
+/* End a scan.  The table stays locked. */
 void
 stored_end(StoredScan *scan)
 {
 	if (scan->writer != NULL)
-		row_writer_end(scan->writer);
+		(void) row_writer_end(scan->writer);
 	systable_endscan_ordered(scan->scan);
 	UnregisterSnapshot(scan->snapshot);
 	index_close(scan->index, NoLock);
 	table_close(scan->rel, NoLock);
 }
 
+/* True if the table has a row whose leading columns equal the keys. */
 bool
 stored_exists(StoredTable table, const int64 *keys, int nkeys)
 {
 	StoredScan scan;
-	bool found;
+	bool found = stored_find(&scan, table, keys, nkeys);
 
-	stored_begin(&scan, table, keys, nkeys, false);
-	found = stored_next(&scan);
 	stored_end(&scan);
 	return found;
 }
 
+/*
+ * Returns the lowest value of the table's first column that is above the key, or zero if none is.
+ */
 int64
 stored_next_key(StoredTable table, int64 key)
 {
@@ -210,35 +246,34 @@ stored_next_key(StoredTable table, int64 key)
 	return key;
 }
 
+/*
+ * Fetch the row whose key is one number.  Returns false if there is none.  The table must have only
+ * pass-by-value columns, since the tuple is not copied.
+ */
 bool
 stored_get(StoredTable table, int64 key, ResultRow *row)
 {
 	StoredScan scan;
-	bool found;
+	bool found = stored_find(&scan, table, &key, 1);
 
-	stored_begin(&scan, table, &key, 1, false);
-	if ((found = stored_next(&scan)))
+	if (found)
 		*row = scan.row;
 	stored_end(&scan);
 	return found;
 }
 
+/* Insert the row, or replace the one with the same key.  The key is the first column alone. */
 void
 stored_put(StoredTable table, const ResultRow *row)
 {
 	StoredScan scan;
-	bool found;
+	bool found = stored_find(&scan, table, &(int64){stored_int(row, 0)}, 1);
 
-	stored_begin(&scan, table, &(int64){stored_int(row, 0)}, 1, false);
-	found = stored_next(&scan);
-	scan.row = *row;
-	if (found)
-		stored_update(&scan);
-	else
-		row_writer_insert(scan_writer(&scan), row);
+	write_row(&scan, found ? scan.scan->slot : NULL, row);
 	stored_end(&scan);
 }
 
+/* Delete at most "limit" rows whose leading columns equal the keys, and return how many. */
 int64
 stored_delete_all(StoredTable table, const int64 *keys, int nkeys, int64 limit)
 {
@@ -252,32 +287,25 @@ stored_delete_all(StoredTable table, const int64 *keys, int nkeys, int64 limit)
 	return count;
 }
 
-StoredWriter
+/* Open a table for a series of inserts with row_writer_write(), until stored_close(). */
+RowWriter *
 stored_open(StoredTable table)
 {
-	Relation rel = open_table(table);
-
-	return (StoredWriter){rel, row_writer_begin(rel)};
+	return row_writer_begin(open_table(table));
 }
 
 void
-stored_write(StoredWriter *writer, ResultRow *row)
+stored_close(RowWriter *writer)
 {
-	row_writer_insert(writer->writer, row);
+	table_close(row_writer_end(writer), NoLock);
 }
 
-void
-stored_close(StoredWriter *writer)
-{
-	row_writer_end(writer->writer);
-	table_close(writer->rel, NoLock);
-}
-
+/* Insert one row. */
 void
 stored_insert(StoredTable table, ResultRow *row)
 {
-	StoredWriter writer = stored_open(table);
+	RowWriter *writer = stored_open(table);
 
-	stored_write(&writer, row);
-	stored_close(&writer);
+	row_writer_write(writer, NULL, row);
+	stored_close(writer);
 }

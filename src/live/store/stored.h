@@ -1,19 +1,24 @@
 /*
  * stored.h
- *	  The tables that durable channels are kept in.
+ *	  Access to the tables that durable channels and rules are kept in.
  *
- * They are read as of now, whatever the transaction's isolation level, and without privileges or
- * policies: callers check who may do what.  The install script has their columns.
+ * Rows are found by the leading columns of the primary key, which are all int8.  Each scan takes a
+ * new snapshot, whatever the transaction's isolation level, and sees the transaction's own writes.
+ * Privileges and policies do not apply, so callers check who may do what.  The install script
+ * defines the tables and says what each is for.
  */
 #ifndef PUSHIDX_STORE_STORED_H
 #define PUSHIDX_STORE_STORED_H
 
 #include "access/genam.h"
+#include "utils/builtins.h"
 
 #include "live/store/row_writer.h"
 
+/* The value of durable_channels.format that this version writes and can read. */
 #define STORED_FORMAT 1
 
+/* The tables.  stored.c has their names and columns. */
 typedef enum StoredTable
 {
 	STORED_CHANNELS,
@@ -30,6 +35,7 @@ typedef enum StoredTable
 	STORED_RULES
 } StoredTable;
 
+/* The columns of each table in turn.  ROW is for durable_events, and CALL for durable_steps. */
 /* clang-format off */
 enum { CHANNEL_ID, CHANNEL_FORMAT, CHANNEL_NAME, CHANNEL_OWNER, CHANNEL_NOTIFY, CHANNEL_IDLE,
 	   CHANNEL_FIRST_SEQ, NUM_CHANNEL_COLUMNS };
@@ -56,14 +62,15 @@ enum { RULE_CHANNEL, RULE_FORMAT, RULE_NAME, RULE_TBL, RULE_DEFINITION, RULE_SRC
 	   RULE_STAMP, RULE_PAIRS, RULE_REBUILT_AT, RULE_LAST_ERROR, NUM_RULE_COLUMNS };
 /* clang-format on */
 
-/* The values of durable_steps.kind. */
+/* The kinds of command, as durable_steps.kind has them. */
 #define CALL_SUBSCRIBE 's'
 #define CALL_UNSUBSCRIBE 'x'
 #define CALL_RESEND 'r'
 #define CALL_BIND 'b'
 #define CALL_UNBIND 'u'
-#define CALL_DROP 'd' /* of the channel, with an XID of zero */
+#define CALL_DROP 'd' /* drops the channel; its XID is zero */
 
+/* A scan of one table in the order of its primary key. */
 typedef struct StoredScan
 {
 	Relation rel;
@@ -71,49 +78,47 @@ typedef struct StoredScan
 	Snapshot snapshot;
 	SysScanDesc scan;
 	RowWriter *writer; /* made at the first write */
-	HeapTuple tuple;
-	ResultRow row; /* good until the next is fetched */
+	HeapTuple tuple;   /* the current row */
+	ResultRow row;	   /* its columns, which are valid until the next row is fetched */
 } StoredScan;
 
-typedef struct StoredWriter
-{
-	Relation rel;
-	RowWriter *writer;
-} StoredWriter;
-
-/* For a worker, before any other lock: keep DROP EXTENSION off.  False if it came first. */
 extern bool stored_lock_extension(void);
 extern Oid stored_relid(StoredTable table);
-
-/* Rows in key order whose leading columns equal the keys; with "after", exceed the last one. */
 extern void stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys,
 						 bool after);
 extern bool stored_next(StoredScan *scan);
+extern bool stored_find(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys);
 extern void stored_update(StoredScan *scan);
 extern void stored_delete(StoredScan *scan);
 extern void stored_end(StoredScan *scan);
-
 extern bool stored_exists(StoredTable table, const int64 *keys, int nkeys);
-
-/* The lowest value of the table's first column that is above this one, or zero. */
 extern int64 stored_next_key(StoredTable table, int64 key);
-
-/* The row whose key is one number, if it has no columns passed by reference. */
 extern bool stored_get(StoredTable table, int64 key, ResultRow *row);
 extern void stored_put(StoredTable table, const ResultRow *row);
-
-/* Returns how many it has deleted. */
 extern int64 stored_delete_all(StoredTable table, const int64 *keys, int nkeys, int64 limit);
-
-extern StoredWriter stored_open(StoredTable table);
-extern void stored_write(StoredWriter *writer, ResultRow *row);
-extern void stored_close(StoredWriter *writer);
+extern RowWriter *stored_open(StoredTable table);
+extern void stored_close(RowWriter *writer);
 extern void stored_insert(StoredTable table, ResultRow *row);
 
 static inline int64
 stored_int(const ResultRow *row, int column)
 {
 	return DatumGetInt64(row->values[column]);
+}
+
+/* Returns a text column as a palloc'd string, or NULL if it is NULL. */
+static inline char *
+stored_string(const ResultRow *row, int column)
+{
+	return row->nulls[column] ? NULL : TextDatumGetCString(row->values[column]);
+}
+
+/* Set a text column to a copy of the string, which may be NULL. */
+static inline void
+stored_set_string(ResultRow *row, int column, const char *string)
+{
+	row->nulls[column] = string == NULL;
+	row->values[column] = string != NULL ? CStringGetTextDatum(string) : 0;
 }
 
 #endif /* PUSHIDX_STORE_STORED_H */

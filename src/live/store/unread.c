@@ -1,6 +1,6 @@
 /*
  * unread.c
- *	  Which subscriptions of a durable channel have unread events in its tables.
+ *	  Tracking which subscriptions of a durable channel have unread events in its tables.
  */
 #include "postgres.h"
 
@@ -8,14 +8,15 @@
 
 #include "live/store/unread.h"
 
-/* The notes may cover this many subscriptions besides twice those that the channel has. */
+/* The notes are pruned when they have this many entries more than twice the subscriptions. */
 #define SPARE_NOTES 1024
 
+/* An entry of an UnreadTally. */
 typedef struct LastEvent
 {
 	int64 id;
 	int64 position;
-	char status;
+	char status; /* for simplehash */
 } LastEvent;
 
 #define SH_PREFIX positions
@@ -29,12 +30,14 @@ typedef struct LastEvent
 #define SH_DEFINE
 #include "lib/simplehash.h"
 
+/* Returns an empty tally. */
 UnreadTally *
 unread_begin(void)
 {
 	return positions_create(CurrentMemoryContext, 16, NULL);
 }
 
+/* Record that the event, which ends at this position, is now the last for its subscriptions. */
 void
 unread_count(UnreadTally *tally, const Event *event, int64 position)
 {
@@ -44,7 +47,7 @@ unread_count(UnreadTally *tally, const Event *event, int64 position)
 		positions_insert(tally, event->ids[i], &found)->position = position;
 }
 
-/* The stored subscriptions of a channel, as a set. */
+/* Returns the ids of a channel's stored subscriptions, as a tally that serves only as a set. */
 static UnreadTally *
 list_subscriptions(int64 channel_id)
 {
@@ -60,8 +63,8 @@ list_subscriptions(int64 channel_id)
 }
 
 /*
- * Drop the notes on subscriptions that are gone.  Those past the position stay, since they may be
- * of subscriptions that are newer than our look at the table.
+ * Drop the notes on subscriptions that no longer exist.  Notes past the position stay, since they
+ * may be on subscriptions that are newer than our scan of the table.
  */
 static void
 prune(int64 channel_id, int64 position)
@@ -90,6 +93,7 @@ prune(int64 channel_id, int64 position)
 	positions_destroy(subscriptions);
 }
 
+/* Add a tally to a channel's notes, keeping the later position for each subscription. */
 static void
 merge(SharedMap *map, UnreadTally *tally)
 {
@@ -108,6 +112,11 @@ merge(SharedMap *map, UnreadTally *tally)
 	}
 }
 
+/*
+ * Add the tally to the channel's notes, and free it.  No event in it lies past "tail".  This must
+ * precede the commit that takes the events off the queue, so that the decoder always finds them in
+ * one place or the other.
+ */
 void
 unread_finish(UnreadTally *tally, int64 channel_id, int64 tail)
 {
@@ -131,16 +140,22 @@ unread_finish(UnreadTally *tally, int64 channel_id, int64 tail)
 		prune(channel_id, tail);
 }
 
+/*
+ * Set up the notes of a channel that has just been recovered, and whose tables are in this state.
+ * If it has unread events, the channel writer is asked to recall them.  The recovery worker calls
+ * this with Database.lock held exclusively.
+ */
 void
 unread_start_recall(Channel *channel, const DurableState *state)
 {
 	UnreadNotes *notes = &channel->unread;
 	DurablePosition released = durable_released(state);
 
+	AssertLockedExclusively();
 	notes->consumed = state->consumed.bytes;
 	notes->noted_until = state->tail.bytes;
 
-	/* Whoever has lost an event that was discarded has a reset among the later ones. */
+	/* Discarded events need no notes: each of their subscriptions has a reset among later ones. */
 	if (released.bytes >= state->tail.bytes)
 		return;
 	notes->unknown_until = state->tail.bytes;
@@ -149,6 +164,7 @@ unread_start_recall(Channel *channel, const DurableState *state)
 	database->purge_wanted = true;
 }
 
+/* Like unread_count(), for a row of durable_events. */
 static void
 count_stored(UnreadTally *tally, const ResultRow *row)
 {
@@ -156,12 +172,16 @@ count_stored(UnreadTally *tally, const ResultRow *row)
 	Event event = {.nids = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)),
 				   .ids = (int64 *) ARR_DATA_PTR(array)};
 
-	/* A restore may have brought any array, and a position that cannot be noted. */
+	/* A row from a dump may have NULLs in its array, or a position that the map cannot hold. */
 	if (!ARR_HASNULL(array) && stored_int(row, ROW_BYTES) > 0)
 		unread_count(tally, &event, stored_int(row, ROW_BYTES));
 	pfree(array);
 }
 
+/*
+ * Note at most "limit" more of the events that the channel was recovered with, and return how many
+ * were read.  The channel writer calls this while it purges.
+ */
 int64
 unread_recall(int64 channel_id, int64 limit)
 {
@@ -201,6 +221,10 @@ unread_recall(int64 channel_id, int64 limit)
 	return count;
 }
 
+/*
+ * Append to the buffer the ids of the subscriptions that have unread stored events.  Returns false
+ * if recalling has not finished, and then any other subscription may have some too.
+ */
 bool
 unread_list_ids(const Channel *channel, StringInfo ids)
 {

@@ -1,6 +1,8 @@
 /*
  * worker_xact.c
- *	  The transactions of background workers.
+ *	  Beginning and committing the transactions of background workers.
+ *
+ * Neither function changes the current memory context.
  */
 #include "postgres.h"
 
@@ -11,6 +13,10 @@
 #include "live/store/stored.h"
 #include "live/store/worker_xact.h"
 
+/*
+ * Start a transaction with an active snapshot, and lock the extension against being dropped.
+ * Returns false if it has been dropped.  The caller must call worker_xact_commit() even then.
+ */
 bool
 worker_xact_begin(void)
 {
@@ -23,6 +29,7 @@ worker_xact_begin(void)
 	return stored_lock_extension();
 }
 
+/* Commit the transaction that worker_xact_begin() started. */
 void
 worker_xact_commit(void)
 {

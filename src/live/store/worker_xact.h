@@ -1,14 +1,10 @@
 /*
  * worker_xact.h
- *	  The transactions of background workers.
+ *	  Beginning and committing the transactions of background workers.
  */
 #ifndef PUSHIDX_STORE_WORKER_XACT_H
 #define PUSHIDX_STORE_WORKER_XACT_H
 
-/*
- * Neither changes the current memory context.  The first returns false if the extension has been
- * dropped; the transaction must be committed even then.
- */
 extern bool worker_xact_begin(void);
 extern void worker_xact_commit(void);
 
