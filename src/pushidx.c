@@ -43,7 +43,7 @@ request_shmem(void)
 	RequestAddinShmemSpace(shmem_size());
 	RequestAddinShmemSpace(database_shmem_size());
 	RequestAddinShmemSpace(pool_shmem_size());
-	refit_board_request();
+	refit_shmem_request();
 }
 
 /* shmem_startup_hook: set up that memory.  The heap comes first, as it has the lock tranches. */
@@ -56,7 +56,7 @@ start_shmem(void)
 	shmem_startup();
 	database_shmem_startup();
 	pool_shmem_startup();
-	refit_board_startup();
+	refit_shmem_startup();
 	LWLockRelease(AddinShmemInitLock);
 }
 

@@ -255,7 +255,7 @@ start_rule(Rule *rule)
 						errhint("A rule's functions must not have side effects.")));
 	rule->channel = ((DurableChannel *) linitial(channels))->options.durable_id;
 	rule->seq = 0;
-	rule->stamp = rule->last_error = NULL;
+	rule->digest = rule->last_error = NULL;
 	rule_save(rule);
 }
 
@@ -323,7 +323,7 @@ lock_owned_rule(FunctionCallInfo fcinfo)
 	for (int i = 0; i < CALL_OFF_TRIES && !ConditionalLockRelationOid(rule->definition, RULE_LOCK);
 		 i++)
 	{
-		scheduler_call_off(rule->channel);
+		scheduler_cancel_pass(rule->channel);
 		pg_usleep(CALL_OFF_PAUSE_US);
 		CHECK_FOR_INTERRUPTS();
 	}

@@ -53,7 +53,7 @@ typedef struct Indexing
 /* The progress of this process's fill, in src rows.  "worker" is NULL outside a fill. */
 static struct Progress
 {
-	RuleDesk *worker;
+	RuleClaim *worker;
 	int64 total;
 	int64 done;
 } progress;
@@ -224,7 +224,7 @@ update_index(const Rule *rule, Oid oid)
  * rows.  Returns false, having written nothing, if the table needs ordinary INSERTs.
  */
 bool
-fill_table(Rule *rule, RuleDesk *worker, int64 rows)
+fill_table(Rule *rule, RuleClaim *worker, int64 rows)
 {
 	Relation rel = table_open(rule->tbl, NoLock);
 	List *indexes = RelationGetIndexList(rel);

@@ -8,6 +8,6 @@
 #include "rule/rule.h"
 #include "shmem/database.h"
 
-extern bool fill_table(Rule *rule, RuleDesk *worker, int64 rows);
+extern bool fill_table(Rule *rule, RuleClaim *worker, int64 rows);
 
 #endif /* PUSHIDX_RULE_FILL_H */

@@ -213,7 +213,7 @@ become_owner(const Rule *rule)
 static bool
 has_changed(const Rule *rule, const char *digest)
 {
-	return rule->stamp == NULL || strcmp(digest, rule->stamp) != 0;
+	return rule->digest == NULL || strcmp(digest, rule->digest) != 0;
 }
 
 /* Lock the rule's three tables, check that the rule can run, and return its present digest. */
@@ -245,7 +245,7 @@ premises_hold(const Rule *rule)
 
 /* Bring the rule's table up to the channel's tail, as the rule's owner, and save the rule. */
 static void
-update_table(Pass *pass, const DurableState *state, RuleDesk *worker)
+update_table(Pass *pass, const DurableState *state, RuleClaim *worker)
 {
 	Rule *rule = pass->rule;
 	uint64 epoch = epoch_current();
@@ -259,7 +259,7 @@ update_table(Pass *pass, const DurableState *state, RuleDesk *worker)
 
 	/* The positions differ if the rule is new, or if somebody else has read its events. */
 	pass->rebuild = has_changed(rule, digest) || state->consumed.seq != rule->seq;
-	rule->stamp = digest;
+	rule->digest = digest;
 
 	level = become_owner(rule);
 	premises = MemoryContextStrdup(TopTransactionContext, statements_premises(rule));
@@ -286,7 +286,7 @@ update_table(Pass *pass, const DurableState *state, RuleDesk *worker)
  * decides whether the rule has failed.  If function_cache_is_stale() afterwards, nothing was done.
  */
 void
-pass_run(Rule *rule, RuleDesk *worker)
+pass_run(Rule *rule, RuleClaim *worker)
 {
 	Pass pass = {rule};
 	List *channels;

@@ -9,7 +9,7 @@
 #include "shmem/database.h"
 
 extern bool pass_lock(Rule **rule);
-extern void pass_run(Rule *rule, RuleDesk *worker);
+extern void pass_run(Rule *rule, RuleClaim *worker);
 extern void pass_reconsider(const Rule *rule);
 
 #endif /* PUSHIDX_RULE_PASS_H */

@@ -74,7 +74,7 @@ write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
  * "worker" is NULL, progress towards "total" keys is reported there.
  */
 static void
-refresh_from_cursor(Rule *rule, Portal cursor, RuleDesk *worker, int64 total)
+refresh_from_cursor(Rule *rule, Portal cursor, RuleClaim *worker, int64 total)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx chunk", ALLOCSET_DEFAULT_SIZES);
@@ -143,7 +143,7 @@ refresh_keys(Rule *rule, RuleKeys keys)
  * can be.  The caller checks the final size, as for refresh_keys().
  */
 void
-refresh_all(Rule *rule, RuleDesk *worker)
+refresh_all(Rule *rule, RuleClaim *worker)
 {
 	int64 total;
 

@@ -12,7 +12,7 @@
 #include "shmem/database.h"
 
 extern void refresh_keys(Rule *rule, RuleKeys keys);
-extern void refresh_all(Rule *rule, RuleDesk *worker);
+extern void refresh_all(Rule *rule, RuleClaim *worker);
 extern bool refresh_src_exceeds(const Rule *rule, int64 rows);
 
 #endif /* PUSHIDX_RULE_REFRESH_H */

@@ -48,7 +48,7 @@ read_record(const ResultRow *row)
 		.depth = DatumGetInt32(row->values[RULE_DEPTH]),
 		.subscriptions = PointerGetDatum(PG_DETOAST_DATUM_COPY(row->values[RULE_SUBSCRIPTIONS])),
 		.seq = row->nulls[RULE_SEQ] ? 0 : stored_int(row, RULE_SEQ),
-		.stamp = string_or_null(row, RULE_STAMP),
+		.digest = string_or_null(row, RULE_STAMP),
 		.pairs = stored_int(row, RULE_PAIRS),
 		.rebuilt_at = row->nulls[RULE_REBUILT_AT] ? 0 : stored_int(row, RULE_REBUILT_AT),
 		.last_error = string_or_null(row, RULE_LAST_ERROR),
@@ -105,7 +105,7 @@ rule_save(const Rule *rule)
 	result_add(&row, Int32GetDatum(rule->depth));
 	result_add(&row, rule->subscriptions);
 	result_add_if(&row, rule->seq != 0, Int64GetDatum(rule->seq));
-	result_add_string(&row, rule->stamp);
+	result_add_string(&row, rule->digest);
 	result_add(&row, Int64GetDatum(rule->pairs));
 	result_add_if(&row, rule->rebuilt_at != 0, TimestampTzGetDatum(rule->rebuilt_at));
 	result_add_string(&row, rule->last_error);

@@ -30,7 +30,7 @@ typedef struct Rule
 	int depth;				/* one more than that of any rule whose table it reads */
 	Datum subscriptions;	/* their ids, as a bigint[] */
 	int64 seq;				/* of the last event that its table reflects; zero before the first */
-	char *stamp;			/* its digest at the last rebuild, or NULL; see health.c */
+	char *digest;			/* as of the last rebuild, or NULL; see health.c */
 	int64 pairs;			/* the number of rows in its table */
 	TimestampTz rebuilt_at; /* zero before the first build */
 	char *last_error;		/* NULL unless it has failed */

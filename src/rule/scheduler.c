@@ -49,13 +49,13 @@ serves_rule(const Channel *channel)
 }
 
 /* The slot of the worker that has claimed the rule with this channel, or NULL. */
-static RuleDesk *
+static RuleClaim *
 find_claim(int64 channel)
 {
 	AssertLocked();
 	for (int i = 0; i < MAX_RULE_WORKERS; i++)
-		if (database->desks[i].pid != 0 && database->desks[i].channel == channel)
-			return &database->desks[i];
+		if (database->rule_claims[i].pid != 0 && database->rule_claims[i].channel == channel)
+			return &database->rule_claims[i];
 	return NULL;
 }
 
@@ -127,7 +127,7 @@ scheduler_request_worker(void)
 		return;
 	for (int i = 0; i < max_workers; i++)
 	{
-		if (database->desks[i].pid != 0 && database->desks[i].slow)
+		if (database->rule_claims[i].pid != 0 && database->rule_claims[i].slow)
 			continue;
 		(void) job_request(JOB_RULES + i);
 		return;
@@ -240,7 +240,7 @@ scheduler_await(TimestampTz deadline, Job *late)
  * the pass will complete, or zero if the rule is not due or another worker has claimed it.
  */
 uint64
-scheduler_claim(RuleDesk *worker, int64 id)
+scheduler_claim(RuleClaim *worker, int64 id)
 {
 	Channel *channel;
 	uint64 request = 0;
@@ -248,7 +248,7 @@ scheduler_claim(RuleDesk *worker, int64 id)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (needs_worker(channel = channel_find_durable(id)))
 	{
-		*worker = (RuleDesk){.pid = MyProcPid, .channel = id, .progress = -1};
+		*worker = (RuleClaim){.pid = MyProcPid, .channel = id, .progress = -1};
 		request = request_latest(&channel->rule_pass);
 	}
 	LWLockRelease(&database->lock);
@@ -257,7 +257,7 @@ scheduler_claim(RuleDesk *worker, int64 id)
 
 /* Give up the claim, and complete the requests up to this number; zero if the pass was not done. */
 void
-scheduler_release(RuleDesk *worker, uint64 completed)
+scheduler_release(RuleClaim *worker, uint64 completed)
 {
 	Channel *channel;
 
@@ -273,9 +273,9 @@ scheduler_release(RuleDesk *worker, uint64 completed)
  * Cancel the pass over this channel's rule, if there is one, so that a command can lock the rule.
  */
 void
-scheduler_call_off(int64 channel)
+scheduler_cancel_pass(int64 channel)
 {
-	RuleDesk *worker;
+	RuleClaim *worker;
 	int pid;
 
 	if (!shmem_is_preloaded())
@@ -284,7 +284,7 @@ scheduler_call_off(int64 channel)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((worker = find_claim(channel)) != NULL && (pid = worker->pid) != 0)
 	{
-		worker->called_off = true;
+		worker->cancelled = true;
 		(void) kill(pid, SIGINT);
 	}
 	LWLockRelease(&database->lock);
@@ -304,12 +304,12 @@ pushidx_rule_activity(PG_FUNCTION_ARGS)
 	if (shmem_is_preloaded() && !RecoveryInProgress())
 	{
 		Channel *channel;
-		RuleDesk *worker;
+		RuleClaim *worker;
 
 		live_enter();
 		LWLockAcquire(&database->lock, LW_SHARED);
 		channel = channel_find_durable(PG_GETARG_INT64(0));
-		attended = channel != NULL && !channel->durable.dormant &&
+		attended = channel != NULL && !channel->durable.parked &&
 				   database_status(database).worker.state == WORKER_RUNNING;
 		if ((worker = find_claim(PG_GETARG_INT64(0))) != NULL)
 			progress = worker->progress;

@@ -20,11 +20,11 @@
 extern void scheduler_review(void);
 extern void scheduler_request_worker(void);
 extern bool scheduler_await(TimestampTz deadline, Job *late);
-extern void scheduler_call_off(int64 channel);
+extern void scheduler_cancel_pass(int64 channel);
 
 /* For rule workers. */
 extern List *scheduler_list_due(void);
-extern uint64 scheduler_claim(RuleDesk *worker, int64 id);
-extern void scheduler_release(RuleDesk *worker, uint64 completed);
+extern uint64 scheduler_claim(RuleClaim *worker, int64 id);
+extern void scheduler_release(RuleClaim *worker, uint64 completed);
 
 #endif /* PUSHIDX_RULE_SCHEDULER_H */

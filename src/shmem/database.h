@@ -51,14 +51,14 @@ typedef enum Job
 #define NUM_JOBS (JOB_RULES + MAX_RULE_WORKERS)
 
 /* Which rule a rule worker is working on; see rule/scheduler.h. */
-typedef struct RuleDesk
+typedef struct RuleClaim
 {
-	volatile int pid;		  /* zero unless the worker has claimed a rule */
-	int64 channel;			  /* the durable id of the rule's channel */
-	volatile bool slow;		  /* the pass has run long, so other rules go to other workers */
-	volatile bool called_off; /* a command has asked the worker to give the pass up */
-	volatile float progress;  /* of a rebuild, from 0 to 1; otherwise negative */
-} RuleDesk;
+	volatile int pid;		 /* zero unless the worker has claimed a rule */
+	int64 channel;			 /* the durable id of the rule's channel */
+	volatile bool slow;		 /* the pass has run long, so other rules go to other workers */
+	volatile bool cancelled; /* a command has asked the worker to give the pass up */
+	volatile float progress; /* of a rebuild, from 0 to 1; otherwise negative */
+} RuleClaim;
 
 /* Where a job is requested, and where its worker publishes its status. */
 typedef struct WorkerSlot
@@ -91,8 +91,8 @@ typedef struct Database
 	Request round;				 /* for the decoder to catch up and do its housekeeping */
 	ConditionVariable progress;	 /* a request was completed, or the decoder came or went */
 	WorkerSlot jobs[NUM_JOBS];
-	RuleDesk desks[MAX_RULE_WORKERS]; /* one for each rule worker; claimed under "lock" */
-	int64 renew_first;				  /* the subscription that the next renewer starts with */
+	RuleClaim rule_claims[MAX_RULE_WORKERS]; /* one for each rule worker; claimed under "lock" */
+	int64 renew_first; /* the subscription that the next renewer starts with */
 
 	/* For durable channels. */
 	ConditionVariable reader_cvs[32]; /* readers sleep on one, chosen by channel id */
@@ -203,7 +203,7 @@ database_give_up_resuming(void)
 
 /* Add to one of the decoder's counters.  There is one writer, so no atomic addition is needed. */
 static inline void
-database_tally(pg_atomic_uint64 *counter, uint64 amount)
+database_add_to_counter(pg_atomic_uint64 *counter, uint64 amount)
 {
 	pg_atomic_write_u64(counter, pg_atomic_read_u64(counter) + amount);
 }

@@ -130,7 +130,7 @@ shmem_attach(void)
 	shmem_heap = dsa_attach_in_place(first_segment(), NULL);
 	dsa_pin_mapping(shmem_heap);
 	MemoryContextSwitchTo(caller);
-	shmem_look_at_system();
+	shmem_update_limit();
 }
 
 void
@@ -242,7 +242,7 @@ give_up_reserve(void)
 
 /* Bring the limit up to date with the system's free space, which other programs use too. */
 void
-shmem_look_at_system(void)
+shmem_update_limit(void)
 {
 	(void) adjust_seal(0);
 	(void) take_reserve();

@@ -70,7 +70,7 @@ extern void shmem_charge(Account account, int64 bytes);
 extern int64 shmem_usage(Account account);
 extern int64 shmem_limit(void);
 extern int64 shmem_excess(void);
-extern void shmem_look_at_system(void);
+extern void shmem_update_limit(void);
 extern void shmem_require_heap(Size size);
 extern void shmem_refuse_room(void);
 extern bool shmem_refused_room(const char *message);

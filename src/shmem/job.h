@@ -17,7 +17,7 @@ typedef enum Outcome
 {
 	OUTCOME_DONE,
 	OUTCOME_RETRY,			  /* complete the requests, but run another round in a while */
-	OUTCOME_UNMET,			  /* leave the requests pending, and try again in a while */
+	OUTCOME_INCOMPLETE,		  /* leave the requests pending, and try again in a while */
 	OUTCOME_NEEDS_NEW_PROCESS /* leave the requests pending, and exit */
 } Outcome;
 

@@ -73,7 +73,7 @@ add_task(Round *round, Channel *channel)
 }
 
 /*
- * True if a durable channel cannot be stored now: it is dormant, has another reader, or is needed
+ * True if a durable channel cannot be stored now: it is parked, has another reader, or is needed
  * by the loader.  A load takes events out of the queue and puts them back, so such a channel's
  * queue may only seem to be empty.
  */
@@ -81,7 +81,7 @@ static bool
 is_unavailable(const Channel *channel, TimestampTz now)
 {
 	return channel_is_durable(channel) &&
-		   (channel->durable.dormant || channel->reader != 0 || channel->load.state != LOAD_IDLE ||
+		   (channel->durable.parked || channel->reader != 0 || channel->load.state != LOAD_IDLE ||
 			channel->durable.wanted_until > now);
 }
 

@@ -144,7 +144,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 
 	/* The index's limit on drift may have fallen. */
 	if (access == OAT_POST_ALTER && catalog == RelationRelationId && am_owns_index(oid))
-		refit_demand();
+		refit_request();
 	if (access == OAT_DROP && catalog == DatabaseRelationId)
 		hold_workers(oid, true);
 }

@@ -262,7 +262,7 @@ pushidx_job_main(Datum arg)
 		}
 
 		/* A wait during the round may have used up a wake-up. */
-		if (outcome == OUTCOME_UNMET || (!job_is_due(my_job) && my_job != JOB_RECOVER))
+		if (outcome == OUTCOME_INCOMPLETE || (!job_is_due(my_job) && my_job != JOB_RECOVER))
 			sleep_until_needed();
 	}
 }

@@ -91,7 +91,7 @@ review_slot(RefitSlot *slot, Spawn *spawn)
 		slot->database = InvalidOid;
 	refit_slots_unlock();
 	if (OidIsValid(seen.database) && seen.dropped)
-		gauge_forget(seen.database, NIL);
+		insert_counters_forget(seen.database, NIL);
 	return seen;
 }
 

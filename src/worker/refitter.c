@@ -122,7 +122,7 @@ try_lock(Oid heap, Oid index, LOCKMODE mode)
 static bool
 is_backing_off(Relation index)
 {
-	GaugeReading reading = gauge_read(index, 0);
+	InsertCount reading = insert_counter_add(index, 0);
 	TimestampTz until = after_delay(reading.failed_at, Min(reading.failures, MAX_FAILED_DOUBLINGS));
 
 	if (reading.failures == 0 || until <= GetCurrentTimestamp())
@@ -148,8 +148,8 @@ is_due(Oid heap, Relation index)
 			return false;
 		due = drift_is_due(side);
 	}
-	if (!due && gauge_read(index, 0).failures > 0)
-		gauge_note_outcome(RelationGetRelid(index), false);
+	if (!due && insert_counter_add(index, 0).failures > 0)
+		refit_note_outcome(RelationGetRelid(index), false);
 	return due;
 }
 
@@ -210,7 +210,7 @@ handle_error(Oid index, const char *name)
 	QueryCancelPending = false; /* the launcher keeps cancelling until the locks are gone */
 	RESUME_INTERRUPTS();
 
-	gauge_note_outcome(index, true);
+	refit_note_outcome(index, true);
 	refit_slots_lock();
 	slot->status.last_error = last_error_make(message);
 	refit_slots_unlock();
@@ -284,7 +284,7 @@ pushidx_refitter_main(Datum arg)
 	MemoryContextSwitchTo(TopMemoryContext);
 	indexes = am_list_indexes(InvalidOid);
 	CommitTransactionCommand();
-	gauge_forget(MyDatabaseId, indexes);
+	insert_counters_forget(MyDatabaseId, indexes);
 
 	undone.busy = undone.failing = false;
 	foreach(cell, indexes)

@@ -33,7 +33,7 @@
 /* After a command has cancelled a pass, it needs a moment to take the rule's lock. */
 #define CALLED_OFF_PAUSE_US 50000
 
-static RuleDesk *me; /* this worker's entry of Database.desks */
+static RuleClaim *me; /* this worker's entry of Database.desks */
 static TimeoutId slow_timer;
 static volatile sig_atomic_t in_pass;
 
@@ -74,7 +74,7 @@ release_claim(int code, Datum arg)
 static void
 set_up(void)
 {
-	me = &database->desks[spawn_task() - JOB_RULES];
+	me = &database->rule_claims[spawn_task() - JOB_RULES];
 	before_shmem_exit(release_claim, 0);
 	slow_timer = RegisterTimeout(USER_TIMEOUT, report_slow);
 	pqsignal(SIGINT, cancel_pass);
@@ -124,7 +124,7 @@ try_in_subtransaction(void (*body)(void *rule), Rule rule)
 static bool
 is_transient(const ErrorData *error)
 {
-	if (me->called_off)
+	if (me->cancelled)
 		return true;
 	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) == 0 &&
 		   (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
@@ -198,10 +198,10 @@ rule_worker_round(void)
 
 		if (function_cache_is_stale())
 			return OUTCOME_NEEDS_NEW_PROCESS;
-		if (me->called_off)
+		if (me->cancelled)
 			pg_usleep(CALLED_OFF_PAUSE_US);
 		if (!done)
-			outcome = OUTCOME_UNMET;
+			outcome = OUTCOME_INCOMPLETE;
 	}
 
 	/* No worker is requested for a claimed rule, so one may have become due again unnoticed. */

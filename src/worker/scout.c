@@ -103,7 +103,7 @@ pushidx_scout_main(Datum arg)
 
 	StartTransactionCommand();
 	if (am_list_indexes(InvalidOid) != NIL)
-		refit_demand();
+		refit_request();
 	if (version_is_outdated())
 		version_warn_outdated();
 	else if (needs_decoder())

@@ -113,7 +113,7 @@ pushidx_list_workers(PG_FUNCTION_ARGS)
 		return (Datum) 0;
 	describe_refits(fcinfo);
 	live_enter();
-	live_await_own_work();
+	live_await_own_commands();
 
 	/* If no process is free, not even the scout has run, so nobody has requested a decoder. */
 	status = database_status(database);

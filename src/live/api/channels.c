@@ -70,7 +70,7 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("a channel's name must have 1 to %d bytes", NAMEDATALEN - 1),
 						errhint("Choose another name.")));
-	if (durable_is_for_rule(name))
+	if (channel_name_is_for_rule(name))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 						errmsg("channel names that begin with \"%s\" are reserved for rules",
 							   RULE_CHANNEL_PREFIX),

@@ -116,7 +116,7 @@ pushidx_unsubscribe(PG_FUNCTION_ARGS)
 
 	/* Hide the subscription from the rest of this transaction. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if ((sub = registry_find(handle.id)) != NULL && sub->remover != REMOVED)
+	if ((sub = registry_find(handle.id)) != NULL && sub->remover != REMOVER_COMMITTED)
 		sub->remover = MyProcPid;
 	LWLockRelease(&database->lock);
 	PG_RETURN_BOOL(true);

@@ -169,7 +169,7 @@ run_probe(FunctionCallInfo fcinfo, bool exact)
 						errhint("Pass a row of a watched table, or cast to its type.")));
 	watch_require(relid);
 	recover_await_briefly();
-	live_await_own_work();
+	live_await_own_commands();
 
 	probe.tuples[VERSION_NEW] = PG_ARGISNULL(0) ? NULL : PG_GETARG_HEAPTUPLEHEADER(0);
 	probe.tuples[VERSION_OLD] = PG_ARGISNULL(1) ? NULL : PG_GETARG_HEAPTUPLEHEADER(1);

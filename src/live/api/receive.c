@@ -46,7 +46,7 @@ typedef struct ChannelStatus
 	bool any_stale;			   /* do subscriptions wait for the renewer? */
 	bool load_failed;		   /* has the decoder yet to clean up after a load? */
 	TimestampTz awaited_until; /* see Channel */
-	Needs needs;			   /* the workers that the channel waits for */
+	WorkersNeeded needs;	   /* the workers that the channel waits for */
 } ChannelStatus;
 
 PG_FUNCTION_INFO_V1(pushidx_receive);

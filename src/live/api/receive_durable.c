@@ -89,7 +89,7 @@ note_reader(const DurableChannel *stored, DurablePosition position)
 		awaited = channel->durable.awaits_reader;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = channel->awaited_until > channel->durable.last_read || channel->due.count > 0 ||
-				 channel->stale.count > 0 || channel->durable.dormant ||
+				 channel->stale.count > 0 || channel->durable.parked ||
 				 channel->queue.backlog > 0 || channel->reader != 0;
 	}
 	LWLockRelease(&database->lock);
@@ -135,7 +135,7 @@ await_events(int64 id, TimestampTz deadline)
 static void
 report_trouble(int64 id)
 {
-	Needs needs;
+	WorkersNeeded needs;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	needs = trouble_needs(channel_find_durable(id));

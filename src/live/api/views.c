@@ -51,7 +51,7 @@ begin_view(FunctionCallInfo fcinfo)
 {
 	live_enter();
 	recover_await_briefly();
-	live_await_own_work();
+	live_await_own_commands();
 	InitMaterializedSRF(fcinfo, 0);
 }
 
@@ -291,7 +291,7 @@ pushidx_system_memory_limit(PG_FUNCTION_ARGS)
 	if (!shmem_is_preloaded())
 		PG_RETURN_NULL();
 	shmem_attach();
-	shmem_look_at_system();
+	shmem_update_limit();
 	if (shmem_limit() == setting_bytes(setting_max_memory))
 		PG_RETURN_NULL();
 	PG_RETURN_INT64(shmem_limit());

@@ -30,11 +30,11 @@ at_commit(void)
 {
 	if (command_list_commit())
 	{
-		own_work_awaited_until =
+		own_commands_awaited_until =
 			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
 		database_request_decoder();
 	}
-	session_commit(own_work_awaited_until);
+	session_commit(own_commands_awaited_until);
 	recover_end_transaction(true);
 
 	/*

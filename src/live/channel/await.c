@@ -52,7 +52,7 @@ is_stored(XLogRecPtr lsn)
 	{
 		const Channel *channel = shmem_address(pointer);
 
-		if (channel_is_durable(channel) && !channel->closed && !channel->durable.dormant)
+		if (channel_is_durable(channel) && !channel->closed && !channel->durable.parked)
 			stored &= channel->durable.stored_lsn >= lsn;
 	}
 	LWLockRelease(&database->lock);

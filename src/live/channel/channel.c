@@ -180,7 +180,8 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	if (channel_is_durable(channel))
 	{
 		shared_map_insert(&directory()->durables, options->durable_id, pointer);
-		channel_set_work_list(channel, WORK_RULES, durable_is_for_rule(NameStr(channel->name)));
+		channel_set_work_list(channel, WORK_RULES,
+							  channel_name_is_for_rule(NameStr(channel->name)));
 	}
 	expect_idle(channel, now);
 	return channel;
@@ -264,7 +265,7 @@ void
 channel_clear_load(Channel *channel)
 {
 	AssertLockedExclusively();
-	shmem_free_bytes(&channel->load.order);
+	shmem_free_bytes(&channel->load.plan);
 	shmem_free_bytes(&channel->load.failures);
 	spool_delete(&channel->load.spool);
 	channel->load.state = LOAD_IDLE;

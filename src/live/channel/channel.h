@@ -48,7 +48,7 @@ typedef struct ChannelLoad
 	int ntables;
 	Oid tables[MAX_CUT_TABLES]; /* those that the reader has locked */
 	CommitPosition cut;			/* the rows are loaded as of this position */
-	SharedBytes order;			/* the load plan, which says what to load */
+	SharedBytes plan;			/* what to load; see live/load/load_plan.h */
 	SharedBytes failures;		/* events for the subscriptions that failed; empty if all did */
 	Spool spool;				/* after a failure, the rows of the other subscriptions */
 } ChannelLoad;
@@ -65,12 +65,11 @@ typedef struct ChannelOptions
 typedef struct DurableNotes
 {
 	/*
-	 * A dormant channel gets no events until the decoder reaches resume_at and takes it over.  If
-	 * resume_at is invalid, the decoder does so at once and resets its subscriptions.  This has
-	 * nothing to do with the dormant subscriptions of a dump, which are in live/durable/dormant.h.
-	 * A rewind makes channels in memory dormant too; see live/decoder/takeover.c.
+	 * A parked channel gets no events until the decoder reaches resume_at and takes it over.  If
+	 * resume_at is invalid, the decoder does so at once and resets its subscriptions.  Recovery
+	 * parks durable channels, and a rewind parks all; see live/decoder/takeover.c.
 	 */
-	bool dormant;
+	bool parked;
 	XLogRecPtr resume_at;
 
 	XLogRecPtr stored_lsn;	  /* how far it is stored; valid while it is on WORK_WRITE */
@@ -116,7 +115,7 @@ typedef enum WorkList
 #define RULE_CHANNEL_PREFIX "pushidx rule "
 
 /* Channel.maker while the recovery worker is filling the channel, which hides it from sessions. */
-#define RESTORER (-1)
+#define MAKER_RECOVERY (-1)
 
 /* A channel in shared memory. */
 typedef struct Channel
@@ -202,7 +201,7 @@ channel_is_named(const Channel *channel)
 }
 
 static inline bool
-durable_is_for_rule(const char *name)
+channel_name_is_for_rule(const char *name)
 {
 	return strncmp(name, RULE_CHANNEL_PREFIX, strlen(RULE_CHANNEL_PREFIX)) == 0;
 }

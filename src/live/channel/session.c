@@ -327,7 +327,8 @@ session_drop_named_channels(void)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (!channel_is_named(channel) || !(session_sees(channel) || channel->maker == RESTORER))
+		if (!channel_is_named(channel) ||
+			!(session_sees(channel) || channel->maker == MAKER_RECOVERY))
 			continue;
 		session_pin(channel);
 		session_drop(channel);

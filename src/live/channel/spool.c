@@ -43,7 +43,7 @@ static int64 disk_room = -1;
 
 /* Bring the limits up to date with the disk, and return whether a load can begin there. */
 bool
-spool_look_at_disk(void)
+spool_check_disk(void)
 {
 	Space space = space_at(access(SPOOL_DIRECTORY, F_OK) == 0 ? SPOOL_DIRECTORY : "base");
 
@@ -59,7 +59,7 @@ int64
 spool_limit(void)
 {
 	if (disk_room < 0)
-		(void) spool_look_at_disk();
+		(void) spool_check_disk();
 	return Min(setting_bytes(setting_max_spool), disk_room / 4 * 3);
 }
 
@@ -195,7 +195,7 @@ spool_create(Spool *spool)
 
 	if (file == NULL)
 		report_failure("create");
-	(void) spool_look_at_disk();
+	(void) spool_check_disk();
 	return file;
 }
 
@@ -241,7 +241,7 @@ spool_write(Spool *spool, FILE *file, const Event *event)
 	int64 total;
 
 	if (spool->size / LOOK_INTERVAL != (spool->size + size) / LOOK_INTERVAL)
-		(void) spool_look_at_disk();
+		(void) spool_check_disk();
 	total = shmem_usage(ACCOUNT_SPOOL) + size;
 	(void) charge(spool, event);
 	if (event_op_is_row(event->op) &&
@@ -276,7 +276,7 @@ spool_was_crowded(const Spool *spool, const Spool *earlier, int sqlerrcode)
 
 	/* The next load will wait until the disk has room. */
 	if (sqlerrcode == ERRCODE_DISK_FULL)
-		return !spool_look_at_disk() && (bytes <= SMALL_SPOOL_SIZE || is_outweighed(bytes));
+		return !spool_check_disk() && (bytes <= SMALL_SPOOL_SIZE || is_outweighed(bytes));
 	return sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && bytes <= spool_limit() &&
 		   (earlier->size > 0 || is_outweighed(bytes));
 }

@@ -19,7 +19,7 @@ typedef struct Spool
 	int64 size; /* counts towards pushidx.max_spool */
 } Spool;
 
-extern bool spool_look_at_disk(void);
+extern bool spool_check_disk(void);
 extern int64 spool_limit(void);
 extern bool spool_has_room(int64 held, int64 size);
 extern bool spool_store(Spool *spool, List *events);

@@ -24,7 +24,7 @@ static bool spill_failed;
 void
 backlog_shed(void)
 {
-	shmem_look_at_system();
+	shmem_update_limit();
 	shed_memory(NULL, 0);
 	shed_spools(0);
 	spill_failed = false;
@@ -120,7 +120,7 @@ spill(Channel *channel, const Event *next, int64 size)
 {
 	if (spill_failed)
 		return false;
-	(void) spool_look_at_disk();
+	(void) spool_check_disk();
 	if (!has_spill_room(channel, size))
 		return false;
 	spill_failed = !spill_staged(&channel->queue, next);
@@ -206,7 +206,7 @@ backlog_stage_row(Channel *channel, const Event *event)
 	if (!channel->overflowed &&
 		(channel_is_durable(channel) ? stage_durably(channel, event, size)
 									 : stage_in_memory(channel, event, size)))
-		database_tally(&database->events, 1);
+		database_add_to_counter(&database->events, 1);
 	else
 		overflow_refuse(channel, event);
 }

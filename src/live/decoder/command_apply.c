@@ -151,7 +151,7 @@ rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos
 	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
 		subscription_move(sub, PLACE_DUE);
 	else if (changed)
-		binding_settle_all(sub);
+		binding_accept_changes(sub);
 	LWLockRelease(&database->lock);
 
 	if (changed && !loads)
@@ -214,7 +214,7 @@ apply_command(const Command *command, CommitPosition commit_pos)
 
 	if ((sub = registry_find_locking(command->subject)) == NULL)
 		return;
-	if (subscription_is_dormant(sub))
+	if (subscription_is_parked(sub))
 		takeover_subscription(sub, false);
 	if (command->kind == COMMAND_SUBSCRIBE)
 		apply_subscribe(sub, commit_pos);
@@ -229,7 +229,7 @@ apply_command(const Command *command, CommitPosition commit_pos)
 			   commit_pos);
 }
 
-/* True if the command is on a dormant channel for which this commit will be read again. */
+/* True if the command is on a parked channel for which this commit will be read again. */
 static bool
 must_keep(const Command *command)
 {
@@ -242,7 +242,7 @@ must_keep(const Command *command)
 		channel = channel_find_durable(command->subject);
 	else if (command_is_on_subscription(command) && (sub = registry_find(command->subject)) != NULL)
 		channel = subscription_channel(sub);
-	later = channel != NULL && takeover_comes_later(channel);
+	later = channel != NULL && takeover_will_replay(channel);
 	LWLockRelease(&database->lock);
 	return later;
 }

@@ -70,12 +70,12 @@ control_ready(Subscription *sub)
 
 /* Stop routing to a subscription, and move it to the channel's list where it is to wait. */
 static void
-suspend(Subscription *sub, SubscriptionState state, Place place)
+suspend(Subscription *sub, SubscriptionState state, SubscriptionPlace place)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	database_begin_change();
 	subscription_transition(sub, state);
-	binding_settle_all(sub);
+	binding_accept_changes(sub);
 	subscription_move(sub, place);
 	LWLockRelease(&database->lock);
 	staging_touch(subscription_channel(sub));
@@ -88,10 +88,10 @@ suspend(Subscription *sub, SubscriptionState state, Place place)
 void
 control_await_load(Subscription *sub)
 {
-	bool dormant = subscription_is_dormant(sub);
+	bool parked = subscription_is_parked(sub);
 
-	if (dormant ? sub->place != PLACE_STALE : sub->state != SUBSCRIPTION_STALE)
-		suspend(sub, dormant ? SUBSCRIPTION_SHELVED : SUBSCRIPTION_LOADING, PLACE_DUE);
+	if (parked ? sub->place != PLACE_STALE : sub->state != SUBSCRIPTION_STALE)
+		suspend(sub, parked ? SUBSCRIPTION_PARKED_UNREADY : SUBSCRIPTION_LOADING, PLACE_DUE);
 }
 
 /*

@@ -57,7 +57,7 @@ stage_placeholder(Channel *channel, const Spool *spool)
 	ListCell *cell;
 
 	initStringInfo(&ids);
-	foreach(cell, load_plan_read(channel->load.order))
+	foreach(cell, load_plan_read(channel->load.plan))
 		event_add_ids(&ids, ((LoadItem *) lfirst(cell))->ids, ((LoadItem *) lfirst(cell))->nids);
 	queue_stage_load(&channel->queue, channel->load.cut, spool, &ids);
 }
@@ -85,7 +85,7 @@ make_cut(Channel *channel, CommitPosition commit_pos)
 		channel->load.state = LOAD_IDLE;
 		return;
 	}
-	channel->load.order = load_plan_write(subs, template_digest_of);
+	channel->load.plan = load_plan_write(subs, template_digest_of);
 	if (channel_is_durable(channel))
 		channel_set_work_list(channel, WORK_WRITE, true);
 	channel->load.cut = commit_pos;
@@ -98,7 +98,7 @@ make_cut(Channel *channel, CommitPosition commit_pos)
 		Subscription *sub = lfirst(cell);
 
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
-		binding_settle_all(sub);
+		binding_accept_changes(sub);
 		subscription_move(sub, PLACE_SETTLED);
 	}
 }
@@ -124,7 +124,7 @@ read_failures(const ChannelLoad *load)
 	if (events != NIL)
 		return events;
 
-	foreach(cell, load_plan_read(load->order))
+	foreach(cell, load_plan_read(load->plan))
 	{
 		const LoadItem *item = lfirst(cell);
 		Event *event = palloc(sizeof(Event));

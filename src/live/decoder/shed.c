@@ -304,7 +304,7 @@ shed_spools(int64 size)
 {
 	bool discarded = true;
 
-	(void) spool_look_at_disk();
+	(void) spool_check_disk();
 	while (discarded && shmem_usage(ACCOUNT_SPOOL) + size > spool_limit())
 	{
 		List *usages = survey(measure_spools, (Need){NULL});

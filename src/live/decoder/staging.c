@@ -64,7 +64,7 @@ staging_add_control(Channel *channel, const Event *event)
 {
 	staging_touch(channel);
 	queue_stage(&channel->queue, event);
-	database_tally(&database->events, 1);
+	database_add_to_counter(&database->events, 1);
 	channel->resets += event->op == EVENT_RESET;
 }
 

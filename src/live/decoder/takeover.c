@@ -4,7 +4,7 @@
  *
  * A channel that the recovery worker had to leave for later, as when one of its tables was locked,
  * has kept the slot from advancing.  When that channel arrives, the decoder exits, and the next one
- * "rewinds": it makes all other channels dormant at the position that they have reached, and starts
+ * "rewinds": it makes all other channels parked at the position that they have reached, and starts
  * at the late channel's position.  From there on, all goes as after a restart.
  */
 #include "postgres.h"
@@ -28,7 +28,7 @@ static const char interrupted[] = "routing was interrupted, and changes may have
 /* True if this decoder has resumed from a known position, rather than made a new slot. */
 static bool resumed;
 
-/* The earliest position that a dormant channel waits for, as of this many Database.arrivals. */
+/* The earliest position that a parked channel waits for, as of this many Database.arrivals. */
 static XLogRecPtr next_resume_at;
 static uint64 arrivals_seen;
 
@@ -108,7 +108,7 @@ restart_subscription(Subscription *sub)
 	if (was == SUBSCRIPTION_ENDING || was == SUBSCRIPTION_SKIPPING)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	(void) takeover_begin_routing(sub);
-	if (was == SUBSCRIPTION_ENDING && (sub->remover == REMOVED || sub->id < 0))
+	if (was == SUBSCRIPTION_ENDING && (sub->remover == REMOVER_COMMITTED || sub->id < 0))
 		control_retire(sub);
 	else if (was == SUBSCRIPTION_ENDING)
 		control_end(sub, CAUSE_RESTART, "it ended just as the decoder stopped");
@@ -130,7 +130,7 @@ takeover_survivors(bool seamless)
 	AssertDecoder();
 	resumed = seamless;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	registry_forget_routing();
+	registry_forget_compiled();
 	LWLockRelease(&database->lock);
 
 	foreach(channel, list_channels())
@@ -148,23 +148,23 @@ takeover_survivors(bool seamless)
 
 /* Stop routing to a channel until the decoder has reached this position again. */
 static void
-make_dormant(Channel *channel, XLogRecPtr position)
+park_channel(Channel *channel, XLogRecPtr position)
 {
 	List *subs = registry_channel_subscriptions(channel);
 	ListCell *cell;
 	ListCell *dependency;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel->durable.dormant = true;
+	channel->durable.parked = true;
 	channel->durable.resume_at = position;
 	foreach(cell, subs)
 	{
 		Subscription *sub = lfirst(cell);
 
-		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_DORMANT
-																	 : SUBSCRIPTION_SHELVED);
+		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_PARKED
+																	 : SUBSCRIPTION_PARKED_UNREADY);
 		foreach(dependency, renewal_dependencies(sub))
-			subscription_transition(lfirst(dependency), SUBSCRIPTION_DORMANT);
+			subscription_transition(lfirst(dependency), SUBSCRIPTION_PARKED);
 	}
 	LWLockRelease(&database->lock);
 }
@@ -172,8 +172,8 @@ make_dormant(Channel *channel, XLogRecPtr position)
 /*
  * Return the position at which a new decoder is to start.  It could resume from "point", which is
  * invalid if it cannot resume, and its slot reaches back to "earliest".  The result is earlier than
- * "point" if a channel has arrived late, and then all other channels have been made dormant.  A
- * dormant channel whose position is out of reach is marked to be reset.
+ * "point" if a channel has arrived late, and then all other channels have been made parked.  A
+ * parked channel whose position is out of reach is marked to be reset.
  */
 XLogRecPtr
 takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
@@ -190,9 +190,9 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 		Channel *channel = shmem_address(pointer);
 		DurableNotes *notes = &channel->durable;
 
-		if (!notes->dormant)
+		if (!notes->parked)
 			channels = lappend(channels, channel);
-		if (!notes->dormant || channel->maker == RESTORER)
+		if (!notes->parked || channel->maker == MAKER_RECOVERY)
 			continue;
 		if (XLogRecPtrIsInvalid(point) || notes->resume_at < earliest)
 			notes->resume_at = InvalidXLogRecPtr;
@@ -207,7 +207,7 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 	HOLD_INTERRUPTS();
 	database_begin_change();
 	foreach(cell, channels)
-		make_dormant(lfirst(cell), point);
+		park_channel(lfirst(cell), point);
 	pg_atomic_write_u64(&database->published_lsn, start);
 	database_finish_change();
 	RESUME_INTERRUPTS();
@@ -219,25 +219,25 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
  * kept.  The caller holds Database.lock.
  */
 bool
-takeover_comes_later(const Channel *channel)
+takeover_will_replay(const Channel *channel)
 {
 	AssertLocked();
-	return resumed && channel->durable.dormant && !channel->closed &&
+	return resumed && channel->durable.parked && !channel->closed &&
 		   !XLogRecPtrIsInvalid(channel->durable.resume_at);
 }
 
 /*
- * Take over a dormant subscription, or a pending one that the recovery worker has admitted.  It is
+ * Take over a parked subscription, or a pending one that the recovery worker has admitted.  It is
  * reset unless the takeover is seamless and no reset is owed to it.
  */
 void
 takeover_subscription(Subscription *sub, bool seamless)
 {
-	bool shelved = sub->state == SUBSCRIPTION_SHELVED;
+	bool unready = sub->state == SUBSCRIPTION_PARKED_UNREADY;
 
 	seamless &= !sub->reset_owed;
 	sub->reset_owed = false;
-	if (!shelved)
+	if (!unready)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	else
 		subscription_transition(sub, sub->place == PLACE_STALE ? SUBSCRIPTION_STALE
@@ -250,7 +250,7 @@ takeover_subscription(Subscription *sub, bool seamless)
 		control_reset(sub, CAUSE_RESTART, interrupted);
 
 	/* What its subqueries read may have changed unseen, or the renewer may have passed it over. */
-	if (shelved &&
+	if (unready &&
 		(sub->state == SUBSCRIPTION_STALE || (!seamless && renewal_dependencies(sub) != NIL)))
 		control_stale(sub, CAUSE_NONE, NULL);
 }
@@ -281,7 +281,7 @@ reset_before_early_end(Subscription *sub, XLogRecPtr position)
 	staging_add_control(subscription_channel(sub), &event);
 }
 
-/* Take over the dormant subscriptions of a channel, which is then no longer dormant. */
+/* Take over the parked subscriptions of a channel, which is then no longer parked. */
 static void
 take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
@@ -292,7 +292,7 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 	LWLockAcquire(&database->lock, LW_SHARED);
 	for (size_t i = 0; i < lengthof(lists); i++)
 		shared_list_foreach(pointer, lists[i])
-			if (subscription_is_dormant(shmem_address(pointer)))
+			if (subscription_is_parked(shmem_address(pointer)))
 				subs = lappend(subs, shmem_address(pointer));
 	LWLockRelease(&database->lock);
 
@@ -309,16 +309,16 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 		staging_add_record(channel, EVENT_COMMANDS, 0, (CommitPosition){position});
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	channel->durable.dormant = false;
+	channel->durable.parked = false;
 	LWLockRelease(&database->lock);
 }
 
 /*
- * List the dormant channels that the recovery worker has finished with, or that are closed.  If a
+ * List the parked channels that the recovery worker has finished with, or that are closed.  If a
  * channel has arrived late, exit instead, so that the next decoder rewinds.
  */
 static List *
-list_dormant(void)
+list_parked(void)
 {
 	List *channels = NIL;
 	bool rewind;
@@ -329,7 +329,7 @@ list_dormant(void)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (channel->durable.dormant && (channel->maker != RESTORER || channel->closed))
+		if (channel->durable.parked && (channel->maker != MAKER_RECOVERY || channel->closed))
 			channels = lappend(channels, channel);
 	}
 	LWLockRelease(&database->lock);
@@ -338,7 +338,7 @@ list_dormant(void)
 	return channels;
 }
 
-/* Take over the dormant channels that wait for this position or an earlier one, or for none. */
+/* Take over the parked channels that wait for this position or an earlier one, or for none. */
 void
 takeover_channels(XLogRecPtr position)
 {
@@ -347,7 +347,7 @@ takeover_channels(XLogRecPtr position)
 	AssertDecoder();
 	arrivals_seen = pg_atomic_read_u64(&database->arrivals);
 	next_resume_at = PG_UINT64_MAX;
-	foreach(cell, list_dormant())
+	foreach(cell, list_parked())
 	{
 		Channel *channel = lfirst(cell);
 		XLogRecPtr resume_at = resumed ? channel->durable.resume_at : InvalidXLogRecPtr;

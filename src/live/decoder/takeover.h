@@ -13,7 +13,7 @@
 
 extern XLogRecPtr takeover_rewind(XLogRecPtr point, XLogRecPtr earliest);
 extern bool takeover_is_due(XLogRecPtr position);
-extern bool takeover_comes_later(const Channel *channel);
+extern bool takeover_will_replay(const Channel *channel);
 
 /* These need a transaction and the historic snapshot, and are called without Database.lock. */
 extern void takeover_survivors(bool seamless);

@@ -47,7 +47,7 @@ admit_some(ChannelRecovery *recovery, int64 id)
 		return false;
 	if (!lock_try(LOCK_DORMANT, id))
 	{
-		recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
+		recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_INCOMPLETE);
 		return false;
 	}
 	recover_subscriptions_begin(recovery);

@@ -192,7 +192,7 @@ dormant_take_command(int64 id, char kind)
 
 	if (channel == 0 || !durable_hold(channel))
 		return false;
-	if (kind != CALL_UNSUBSCRIBE && kind != CALL_RESEND)
+	if (kind != STEP_UNSUBSCRIBE && kind != STEP_RESEND)
 		ereport(ERROR,
 				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				 errmsg("subscription " INT64_FORMAT " has been dormant since a restore", id),
@@ -202,7 +202,7 @@ dormant_take_command(int64 id, char kind)
 	/* Look again under the lock, since the recovery worker may have admitted it meanwhile. */
 	lock_acquire(LOCK_DORMANT, channel);
 	found = stored_find(&scan, STORED_DORMANT, (int64[]){channel, id}, 2);
-	if (found && kind == CALL_UNSUBSCRIBE)
+	if (found && kind == STEP_UNSUBSCRIBE)
 		persist_remove_subscription(channel, id);
 	else if (found && DatumGetChar(scan.row.values[DORMANT_STATE]) == DORMANT_WAITING)
 	{

@@ -10,7 +10,7 @@
  * subscription to it later; see admit.c.  Whoever changes a channel's rows in durable_dormant holds
  * LOCK_DORMANT for that channel.
  *
- * DurableNotes.dormant and SUBSCRIPTION_DORMANT mean something else: a channel, and the
+ * DurableNotes.dormant and SUBSCRIPTION_PARKED mean something else: a channel, and the
  * subscriptions in it, that are in shared memory and wait for the decoder to reach their position
  * in the WAL.
  */

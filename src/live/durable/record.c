@@ -53,7 +53,7 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 	result_add(&row, CharGetDatum((char) kind));
 	result_add_string(&row, value);
 	stored_insert(STORED_STEPS, &row);
-	command_list_add_store(channel->options.durable_id, stored_int(&row, CALL_XID));
+	command_list_add_store(channel->options.durable_id, stored_int(&row, STEP_XID));
 }
 
 /*

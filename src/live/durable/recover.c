@@ -189,7 +189,7 @@ recover_has_channel(int64 id)
 	bool recovered;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	recovered = (channel = channel_find_durable(id)) != NULL && channel->maker != RESTORER;
+	recovered = (channel = channel_find_durable(id)) != NULL && channel->maker != MAKER_RECOVERY;
 	LWLockRelease(&database->lock);
 	return recovered;
 }

@@ -3,9 +3,9 @@
  *	  The recovery worker's round, which brings stored channels back to shared memory.
  *
  * That is needed after a start and after a restore.  A channel comes back as it was at some
- * position in the WAL, and is marked dormant: it gets no events until the decoder reaches that
+ * position in the WAL, and is parked: it gets no events until the decoder reaches that
  * position and takes it over.  If the WAL from there on is not available, the decoder resets its
- * subscriptions instead. (The dormant subscriptions of a dump are another matter; see dormant.h.)
+ * subscriptions instead.
  *
  * The channel stays hidden from sessions and from the decoder until recover_subscriptions.c has
  * brought back all its subscriptions.  That can take several processes, each of which goes on where
@@ -142,7 +142,7 @@ find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 		return Max(progress, DatumGetLSN(tail.values[TAIL_LSN]));
 
 	/* Skip the seqs that the channel's former server may have given to readers since the copy. */
-	if (origin != durable_origin() && !durable_is_for_rule(stored->name))
+	if (origin != durable_origin() && !channel_name_is_for_rule(stored->name))
 		tail.values[TAIL_SEQ] =
 			Int64GetDatum(Max(stored_int(&tail, TAIL_SEQ), channel_fresh_seq()));
 
@@ -165,7 +165,7 @@ typedef struct Placing
 
 /*
  * Create the channel in shared memory, unless an earlier round has, and mark it as hidden and
- * dormant.  Its stored_lsn keeps the slot from moving past the position at which it will resume.
+ * parked.  Its stored_lsn keeps the slot from moving past the position at which it will resume.
  */
 static void
 place_channel(void *arg)
@@ -182,14 +182,14 @@ place_channel(void *arg)
 			room_require(stored->owner, sizeof(Channel), ROOM_NEW);
 		channel = channel_make(stored->name, stored->owner, &stored->options);
 	}
-	channel->maker = RESTORER;
+	channel->maker = MAKER_RECOVERY;
 	channel_set_work_list(channel, WORK_WRITE, true);
 
 	/*
 	 * A channel that is to be reset needs no WAL, so it does not hold the slot back while hidden.
 	 */
 	channel->durable =
-		(DurableNotes){.dormant = true,
+		(DurableNotes){.parked = true,
 					   .resume_at = resume_at,
 					   .stored_lsn = XLogRecPtrIsInvalid(resume_at) ? PG_UINT64_MAX : resume_at};
 	LWLockRelease(&database->lock);
@@ -202,7 +202,7 @@ place_channel(void *arg)
  * let go of its WAL if the round went on without it.
  */
 static Channel *
-make_dormant(const DurableChannel *stored, XLogRecPtr resume_at, RoomPurpose purpose)
+park_channel(const DurableChannel *stored, XLogRecPtr resume_at, RoomPurpose purpose)
 {
 	Placing placing = {stored, resume_at, purpose};
 	Attempt attempt;
@@ -277,12 +277,12 @@ recover_channel(const DurableChannel *stored, XLogRecPtr progress, RoomPurpose p
 
 	if (exists)
 	{
-		recovery.channel = make_dormant(stored, find_resume_point(stored, progress), purpose);
+		recovery.channel = park_channel(stored, find_resume_point(stored, progress), purpose);
 		if (recovery.channel == NULL)
 		{
 			worker_xact_commit();
 			*refused = lappend_oid(*refused, stored->owner);
-			return OUTCOME_UNMET;
+			return OUTCOME_INCOMPLETE;
 		}
 		recover_subscriptions_begin(&recovery);
 	}
@@ -302,7 +302,7 @@ recover_channel(const DurableChannel *stored, XLogRecPtr progress, RoomPurpose p
 	if (worker_xact_begin() && claim_name(stored))
 		make_visible(id, &state);
 	else
-		recovery.outcome = OUTCOME_UNMET;
+		recovery.outcome = OUTCOME_INCOMPLETE;
 	worker_xact_commit();
 	return recovery.outcome;
 }
@@ -321,7 +321,7 @@ recover_list(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 	foreach(cell, channels)
 	{
 		const DurableChannel *stored = lfirst(cell);
-		Outcome one = OUTCOME_UNMET;
+		Outcome one = OUTCOME_INCOMPLETE;
 
 		if (purpose != ROOM_NEW || !list_member_oid(refused, stored->owner))
 			one = recover_channel(stored, progress, purpose, &refused);
@@ -378,7 +378,7 @@ recover_round(XLogRecPtr slot_position)
 	}
 	if (foreign && !schema_is_complete())
 	{
-		outcome = OUTCOME_UNMET;
+		outcome = OUTCOME_INCOMPLETE;
 		job_set_note(JOB_RECOVER, "waiting for the restore of this database to finish");
 	}
 	else if (missing != NIL || dumped != NIL)
@@ -390,7 +390,7 @@ recover_round(XLogRecPtr slot_position)
 	if (foreign)
 		registry_drop_id_block();
 	if (!decoder_is_clear(missing))
-		return OUTCOME_UNMET;
+		return OUTCOME_INCOMPLETE;
 
 	/* Channels from dumps come last, so that they cannot take the others' memory or ids. */
 	outcome = recover_list(missing, progress, ROOM_ADMITTED);

@@ -98,14 +98,14 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 	while (stored_next(&scan))
 	{
 		StoredCommand *command = palloc(sizeof(StoredCommand));
-		int64 subscription = stored_int(&scan.row, CALL_SUBSCRIPTION);
+		int64 subscription = stored_int(&scan.row, STEP_SUBSCRIPTION);
 		bool found;
 		CommandsEntry *entry = hash_search(recovery->commands, &subscription, HASH_ENTER, &found);
 
 		*command =
-			(StoredCommand){stored_int(&scan.row, CALL_XID), stored_int(&scan.row, CALL_POSITION),
-							(CommandKind) DatumGetChar(scan.row.values[CALL_KIND]),
-							stored_string(&scan.row, CALL_VALUE)};
+			(StoredCommand){stored_int(&scan.row, STEP_XID), stored_int(&scan.row, STEP_POSITION),
+							(CommandKind) DatumGetChar(scan.row.values[STEP_KIND]),
+							stored_string(&scan.row, STEP_VALUE)};
 		entry->commands = lappend(found ? entry->commands : NIL, command);
 		if (recovery->transactions == NIL ||
 			((StoredCommand *) llast(recovery->transactions))->xid != command->xid)
@@ -136,8 +136,8 @@ recover_bindings(const Resolving *resolving)
 	stored_begin(&scan, STORED_BINDINGS,
 				 (int64[]){request->channel->options.durable_id, request->id}, 2, false);
 	while (stored_next(&scan))
-		(void) bind_stored_value(request, resolving->table, stored_string(&scan.row, BOUND_VALUE),
-								 0);
+		(void) bind_value_recover(request, resolving->table, stored_string(&scan.row, BOUND_VALUE),
+								  0);
 	stored_end(&scan);
 }
 
@@ -159,13 +159,13 @@ recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 		CommandKind kind = command->kind;
 
 		if ((kind == COMMAND_BIND || kind == COMMAND_UNBIND) && command->value != NULL)
-			binding = bind_stored_value(&resolving->request, resolving->table, command->value,
-										kind == COMMAND_BIND ? 1 : -1);
+			binding = bind_value_recover(&resolving->request, resolving->table, command->value,
+										 kind == COMMAND_BIND ? 1 : -1);
 		else if (kind != COMMAND_SUBSCRIBE && kind != COMMAND_UNSUBSCRIBE)
 			kind = COMMAND_RESEND; /* which also makes up for a damaged row */
 		pending |= kind == COMMAND_SUBSCRIBE;
 		if (kind == COMMAND_UNSUBSCRIBE)
-			sub->remover = REMOVED;
+			sub->remover = REMOVER_COMMITTED;
 		group->refiled = refile(group->refiled, command, kind, sub->id, binding);
 	}
 	return pending;
@@ -268,7 +268,7 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 		return;
 
 	/* It existed at the tail, so it waits with its channel for the decoder to take it over. */
-	subscription_transition(sub, SUBSCRIPTION_DORMANT);
+	subscription_transition(sub, SUBSCRIPTION_PARKED);
 	sub->reset_owed = !ready;
 }
 
@@ -358,7 +358,7 @@ static void
 leave_for_later(ChannelRecovery *recovery, const char *reason)
 {
 	job_set_note(JOB_RECOVER, reason);
-	recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_UNMET);
+	recovery->outcome = outcome_combine(recovery->outcome, OUTCOME_INCOMPLETE);
 }
 
 /*
@@ -433,7 +433,8 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	 */
 	if (!claims_suit_process(claims))
 	{
-		Outcome rest = any_locked_out && !any_decided ? OUTCOME_UNMET : OUTCOME_NEEDS_NEW_PROCESS;
+		Outcome rest =
+			any_locked_out && !any_decided ? OUTCOME_INCOMPLETE : OUTCOME_NEEDS_NEW_PROCESS;
 
 		recovery->outcome = outcome_combine(recovery->outcome, rest);
 		return;

@@ -316,7 +316,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	if (result.renewable)
 	{
 		resolve_trees(&result, quals, source->claims);
-		result.terms = policy_digest(inputs, result.uses);
+		result.policy_digest = policy_digest(inputs, result.uses);
 	}
 	check_tree(result.policy, true);
 	check_tree(result.filter, false);

@@ -45,8 +45,8 @@ typedef struct Resolution
 	List *reads;		/* a Read for each dependency that is needed */
 	List *frozen;		/* as Consts */
 	bool renewable;
-	int uses;			/* USES_* flags */
-	PolicyDigest terms; /* the policy digest, from before anything was evaluated */
+	int uses;					/* USES_* flags */
+	PolicyDigest policy_digest; /* from before anything was evaluated */
 } Resolution;
 
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);

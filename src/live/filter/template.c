@@ -226,7 +226,7 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.relid = table->relid;
 	head.subscriber = OidIsValid(options->role) ? options->role : GetUserId();
 	head.kind = options->kind;
-	head.policy_digest = options->terms;
+	head.policy_digest = options->policy_digest;
 	head.uses = options->uses;
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;

@@ -85,8 +85,8 @@ typedef struct TemplateOptions
 	TemplateKind kind;
 	Oid role; /* the subscriber; if invalid, the current user */
 	Node *policy;
-	List *order;		/* see policy_order.h */
-	PolicyDigest terms; /* the policy digest */
+	List *order; /* see policy_order.h */
+	PolicyDigest policy_digest;
 	int uses;
 	List *premises;
 } TemplateOptions;

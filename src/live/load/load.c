@@ -276,7 +276,7 @@ run_plan(Channel *channel, Snapshot before)
 	fault_point("load");
 	target.file = spool_create(&spool);
 	level = sandbox_pin_settings();
-	foreach(cell, load_plan_read(channel->load.order))
+	foreach(cell, load_plan_read(channel->load.plan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(item_context);
 		bool ok = load_item(lfirst(cell), &target, failures);
@@ -350,7 +350,7 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 		outcome = LOAD_NO_WORKER;
 
 	/* A full disk puts the load off, as a locked table does. */
-	if (relids != NIL && spool_look_at_disk())
+	if (relids != NIL && spool_check_disk())
 	{
 		Snapshot before = RegisterSnapshot(GetLatestSnapshot());
 

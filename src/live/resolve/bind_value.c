@@ -56,7 +56,8 @@ bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Da
  * command for the Binding.
  */
 dsa_pointer
-bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, char *text, int delta)
+bind_value_recover(const SubscriptionRequest *request, const TableInfo *table, char *text,
+				   int delta)
 {
 	Form_pg_attribute column = TupleDescAttr(table->desc, request->template->bind_on - 1);
 	int level = sandbox_pin_settings();
@@ -78,7 +79,7 @@ bind_stored_value(const SubscriptionRequest *request, const TableInfo *table, ch
 	pointer = binding->self;
 	binding_expect(sub, binding, delta < 0 ? -1 : 1);
 	if (delta == 0 && binding_apply(sub, binding, 1))
-		binding_settle_all(sub);
+		binding_accept_changes(sub);
 	LWLockRelease(&database->lock);
 	return pointer;
 }

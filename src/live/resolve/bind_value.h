@@ -9,7 +9,7 @@
 
 extern StringInfo bind_value_pack(int64 id, const Template *template, Form_pg_attribute column,
 								  Datum value, uint64 key);
-extern dsa_pointer bind_stored_value(const SubscriptionRequest *request, const TableInfo *table,
-									 char *text, int delta);
+extern dsa_pointer bind_value_recover(const SubscriptionRequest *request, const TableInfo *table,
+									  char *text, int delta);
 
 #endif /* PUSHIDX_RESOLVE_BIND_VALUE_H */

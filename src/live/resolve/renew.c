@@ -279,7 +279,7 @@ renew_round(void)
 			return OUTCOME_RETRY;
 		while (pass.next < pass.count)
 			run_transaction(&pass);
-		live_await_own_work();
+		live_await_own_commands();
 		if (pass.needs_new_process)
 			return OUTCOME_NEEDS_NEW_PROCESS;
 	}

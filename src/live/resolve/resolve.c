@@ -196,14 +196,15 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	resolving->source.options = bms_union(options->payload, options->split_on);
 	if (options->bind_on != 0)
 		resolving->source.options = bms_add_member(resolving->source.options, options->bind_on);
-	resolving->source.nameless = durable_is_for_rule(NameStr(resolving->request.channel->name));
+	resolving->source.nameless =
+		channel_name_is_for_rule(NameStr(resolving->request.channel->name));
 
 	*resolution = source_resolve(&resolving->source, rel, table);
 	options->kind = resolution->renewable ? TEMPLATE_RENEWABLE : TEMPLATE_FIXED;
 	options->policy = resolution->policy;
 	options->order = resolution->order;
 	options->premises = resolution->premises;
-	options->terms = resolution->terms;
+	options->policy_digest = resolution->policy_digest;
 	options->uses = resolution->uses;
 	build_template(resolving, table, resolution->filter);
 	resolving->guarded = guarded_condition(resolving);

@@ -226,7 +226,7 @@ change_prefilter(const Leaf *leaf, const Run *run)
 void
 change_count(const Leaf *leaf, int count)
 {
-	database_tally(&database->changes, (uint64) count * list_length(leaf->ancestors));
+	database_add_to_counter(&database->changes, (uint64) count * list_length(leaf->ancestors));
 }
 
 /*

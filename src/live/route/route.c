@@ -280,7 +280,7 @@ route_change(Change *change)
 
 	AssertDecoder();
 	AssertUnlocked();
-	database_tally(&database->candidates, candidates.count);
+	database_add_to_counter(&database->candidates, candidates.count);
 	if (candidates.count == 0)
 		return;
 

@@ -57,7 +57,7 @@ end_expired(TimestampTz time)
 }
 
 /*
- * Do what has been waiting for this position or time: take over dormant channels, follow a reload
+ * Do what has been waiting for this position or time: take over parked channels, follow a reload
  * of the settings, and end the subscriptions that have expired.  This precedes each commit.
  */
 void

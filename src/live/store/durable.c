@@ -120,9 +120,9 @@ durable_drop(int64 id)
 							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
 		stored_delete(&scan);
 		stored_insert(STORED_STEPS,
-					  &(ResultRow){NUM_CALL_COLUMNS,
-								   {Int64GetDatum(id), [CALL_KIND] = CharGetDatum(CALL_DROP)},
-								   {[CALL_VALUE] = true}});
+					  &(ResultRow){NUM_STEP_COLUMNS,
+								   {Int64GetDatum(id), [STEP_KIND] = CharGetDatum(STEP_DROP)},
+								   {[STEP_VALUE] = true}});
 	}
 	stored_end(&scan);
 }

@@ -109,7 +109,7 @@ remove_shdepends(Oid owner, int64 count)
 void
 owner_add_channel(const char *name, Oid owner)
 {
-	if (!durable_is_for_rule(name))
+	if (!channel_name_is_for_rule(name))
 		add_shdepend(owner);
 }
 
@@ -117,7 +117,7 @@ owner_add_channel(const char *name, Oid owner)
 void
 owner_remove_channel(const char *name, Oid owner)
 {
-	if (!durable_is_for_rule(name))
+	if (!channel_name_is_for_rule(name))
 		remove_shdepends(owner, 1);
 }
 
@@ -164,7 +164,7 @@ owner_record_all(void)
 	stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
 	while (stored_next(&scan))
 	{
-		if (durable_is_for_rule(stored_string(&scan.row, CHANNEL_NAME)))
+		if (channel_name_is_for_rule(stored_string(&scan.row, CHANNEL_NAME)))
 			continue;
 		count = hash_search(counts, &(Oid){DatumGetObjectId(scan.row.values[CHANNEL_OWNER])},
 							HASH_ENTER, &found);
@@ -202,7 +202,7 @@ owner_before_drop_owned(List *roles)
 			char *name = stored_string(&scan.row, CHANNEL_NAME);
 
 			if (DatumGetObjectId(scan.row.values[CHANNEL_OWNER]) == owner &&
-				!durable_is_for_rule(name))
+				!channel_name_is_for_rule(name))
 				ereport(ERROR,
 						(errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 						 errmsg("role \"%s\" owns durable channel \"%s\"",

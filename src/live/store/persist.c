@@ -119,23 +119,23 @@ hash_value(const char *value)
 static void
 apply_bind(int64 id, const ResultRow *command)
 {
-	char *value = TextDatumGetCString(command->values[CALL_VALUE]);
-	int64 subscription = stored_int(command, CALL_SUBSCRIPTION);
+	char *value = TextDatumGetCString(command->values[STEP_VALUE]);
+	int64 subscription = stored_int(command, STEP_SUBSCRIPTION);
 
 	if (stored_exists(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2))
 		stored_insert(STORED_BINDINGS,
 					  &(ResultRow){NUM_BOUND_COLUMNS,
-								   {Int64GetDatum(id), command->values[CALL_SUBSCRIPTION],
-									Int64GetDatum(hash_value(value)), command->values[CALL_XID],
-									command->values[CALL_POSITION], CStringGetTextDatum(value)}});
+								   {Int64GetDatum(id), command->values[STEP_SUBSCRIPTION],
+									Int64GetDatum(hash_value(value)), command->values[STEP_XID],
+									command->values[STEP_POSITION], CStringGetTextDatum(value)}});
 }
 
 /* Delete one binding of the value in a row of durable_steps.  A value has a row for each bind. */
 static void
 apply_unbind(int64 id, const ResultRow *command)
 {
-	char *value = TextDatumGetCString(command->values[CALL_VALUE]);
-	int64 keys[] = {id, stored_int(command, CALL_SUBSCRIPTION), hash_value(value)};
+	char *value = TextDatumGetCString(command->values[STEP_VALUE]);
+	int64 keys[] = {id, stored_int(command, STEP_SUBSCRIPTION), hash_value(value)};
 	StoredScan scan;
 
 	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
@@ -164,13 +164,13 @@ apply_transaction(int64 id, int64 xid)
 	while (stored_next(&scan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
-		char kind = DatumGetChar(scan.row.values[CALL_KIND]);
+		char kind = DatumGetChar(scan.row.values[STEP_KIND]);
 
-		if (kind == CALL_UNSUBSCRIBE)
-			persist_remove_subscription(id, stored_int(&scan.row, CALL_SUBSCRIPTION));
-		else if (kind == CALL_BIND)
+		if (kind == STEP_UNSUBSCRIBE)
+			persist_remove_subscription(id, stored_int(&scan.row, STEP_SUBSCRIPTION));
+		else if (kind == STEP_BIND)
 			apply_bind(id, &scan.row);
-		else if (kind == CALL_UNBIND)
+		else if (kind == STEP_UNBIND)
 			apply_unbind(id, &scan.row);
 		stored_delete(&scan);
 		MemoryContextSwitchTo(caller);
@@ -203,10 +203,10 @@ persist_commands(int64 id)
 	stored_begin(&scan, STORED_STEPS, &id, 1, false);
 	while (stored_next(&scan))
 	{
-		if (last == NULL || last[0] != stored_int(&scan.row, CALL_XID))
+		if (last == NULL || last[0] != stored_int(&scan.row, STEP_XID))
 			transactions = lappend(transactions, last = palloc(2 * sizeof(int64)));
-		last[0] = stored_int(&scan.row, CALL_XID);
-		last[1] = stored_int(&scan.row, CALL_POSITION);
+		last[0] = stored_int(&scan.row, STEP_XID);
+		last[1] = stored_int(&scan.row, STEP_POSITION);
 	}
 	stored_end(&scan);
 

@@ -50,8 +50,8 @@ enum { SUB_CHANNEL, SUB_ID, SUB_READY, SUB_DIGEST, SUB_EXPIRES_AT, SUB_PARAMS, S
 	   SUB_COLUMNS, SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS, NUM_SUB_COLUMNS };
 enum { BOUND_CHANNEL, BOUND_SUBSCRIPTION, BOUND_HASH, BOUND_XID, BOUND_POSITION, BOUND_VALUE,
 	   NUM_BOUND_COLUMNS };
-enum { CALL_CHANNEL, CALL_XID, CALL_POSITION, CALL_SUBSCRIPTION, CALL_KIND, CALL_VALUE,
-	   NUM_CALL_COLUMNS };
+enum { STEP_CHANNEL, STEP_XID, STEP_POSITION, STEP_SUBSCRIPTION, STEP_KIND, STEP_VALUE,
+	   NUM_STEP_COLUMNS };
 enum { RENAME_ID, RENAME_TBL, RENAME_OLD, RENAME_NEW, NUM_RENAME_COLUMNS };
 enum { PROGRESS_ORIGIN, PROGRESS_LSN, NUM_PROGRESS_COLUMNS };
 enum { UPDATE_OWN_FUNCTIONS, NUM_UPDATE_COLUMNS };
@@ -63,12 +63,12 @@ enum { RULE_CHANNEL, RULE_FORMAT, RULE_NAME, RULE_TBL, RULE_DEFINITION, RULE_SRC
 /* clang-format on */
 
 /* The kinds of command, as durable_steps.kind has them. */
-#define CALL_SUBSCRIBE 's'
-#define CALL_UNSUBSCRIBE 'x'
-#define CALL_RESEND 'r'
-#define CALL_BIND 'b'
-#define CALL_UNBIND 'u'
-#define CALL_DROP 'd' /* drops the channel; its XID is zero */
+#define STEP_SUBSCRIBE 's'
+#define STEP_UNSUBSCRIBE 'x'
+#define STEP_RESEND 'r'
+#define STEP_BIND 'b'
+#define STEP_UNBIND 'u'
+#define STEP_DROP 'd' /* drops the channel; its XID is zero */
 
 /* A scan of one table in the order of its primary key. */
 typedef struct StoredScan

@@ -163,7 +163,7 @@ binding_cancel(Subscription *sub, Binding *binding, int delta)
 
 /*
  * Count a bind or unbind as decoded.  Returns true if the set of bound values has changed; the
- * filter goes on accepting the old set until binding_settle_all().  If the result is false, the
+ * filter goes on accepting the old set until binding_accept_changes().  If the result is false, the
  * binding may have been freed.
  */
 bool
@@ -185,7 +185,7 @@ binding_apply(Subscription *sub, Binding *binding, int delta)
 
 /* Make the filter accept exactly the values that are bound, and free the bindings left unused. */
 void
-binding_settle_all(Subscription *sub)
+binding_accept_changes(Subscription *sub)
 {
 	AssertLockedExclusively();
 	shared_list_foreach(pointer, &sub->bindings)

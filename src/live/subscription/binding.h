@@ -45,7 +45,7 @@ extern void binding_cancel(Subscription *sub, Binding *binding, int delta);
 
 /* For the decoder, and for the recovery worker before the decoder sees the subscription. */
 extern bool binding_apply(Subscription *sub, Binding *binding, int delta);
-extern void binding_settle_all(Subscription *sub);
+extern void binding_accept_changes(Subscription *sub);
 
 extern void binding_free_all(Subscription *sub);
 

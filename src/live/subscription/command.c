@@ -200,7 +200,7 @@ commit_command(const Command *command, Subscription *sub)
 	if (command->kind == COMMAND_SUBSCRIBE)
 		sub->maker = 0;
 	else if (command->kind == COMMAND_UNSUBSCRIBE)
-		sub->remover = REMOVED;
+		sub->remover = REMOVER_COMMITTED;
 }
 
 /* Undo what the backend did in shared memory when it added the command. */

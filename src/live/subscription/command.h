@@ -20,11 +20,11 @@ typedef enum CommandKind
 
 	/* The subject of the rest is a subscription.  The CALL_ values are stored codes. */
 	COMMAND_ABANDON,					/* it could not be renewed */
-	COMMAND_SUBSCRIBE = CALL_SUBSCRIBE, /* of a successor, if the id is negative */
-	COMMAND_UNSUBSCRIBE = CALL_UNSUBSCRIBE,
-	COMMAND_BIND = CALL_BIND,
-	COMMAND_UNBIND = CALL_UNBIND,
-	COMMAND_RESEND = CALL_RESEND
+	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE, /* of a successor, if the id is negative */
+	COMMAND_UNSUBSCRIBE = STEP_UNSUBSCRIBE,
+	COMMAND_BIND = STEP_BIND,
+	COMMAND_UNBIND = STEP_UNBIND,
+	COMMAND_RESEND = STEP_RESEND
 } CommandKind;
 
 /* One thing that a transaction has done. */

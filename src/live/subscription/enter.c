@@ -9,7 +9,7 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
-TimestampTz own_work_awaited_until;
+TimestampTz own_commands_awaited_until;
 
 /*
  * Attach to the database's shared memory.  Raises an error if the caller is subscriber's code in
@@ -33,11 +33,11 @@ live_enter_decoding(void)
 
 /*
  * Wait until the decoder has applied the commands that this session has committed.  Gives up
- * without an error at own_work_awaited_until.
+ * without an error at own_commands_awaited_until.
  */
 void
-live_await_own_work(void)
+live_await_own_commands(void)
 {
-	if (own_work_awaited_until != 0 && database_catch_up(own_work_awaited_until))
-		own_work_awaited_until = 0;
+	if (own_commands_awaited_until != 0 && database_catch_up(own_commands_awaited_until))
+		own_commands_awaited_until = 0;
 }

@@ -15,9 +15,9 @@
 
 extern void live_enter(void);
 extern void live_enter_decoding(void);
-extern void live_await_own_work(void);
+extern void live_await_own_commands(void);
 
-/* The deadline of live_await_own_work(), or zero.  Each commit that has commands sets it. */
-extern TimestampTz own_work_awaited_until;
+/* The deadline of live_await_own_commands(), or zero.  Each commit that has commands sets it. */
+extern TimestampTz own_commands_awaited_until;
 
 #endif /* PUSHIDX_SUBSCRIPTION_ENTER_H */

@@ -22,16 +22,16 @@
 /* The moves from each state.  Besides these, any state may be kept, or be left for ENDING. */
 static const uint8 moves[] = {
 	/* The decoder applies its subscribe command, or the recovery worker has brought it back. */
-	[SUBSCRIPTION_PENDING] = TO(LOADING) | TO(LIVE) | TO(STALE) | TO(DORMANT),
+	[SUBSCRIPTION_PENDING] = TO(LOADING) | TO(LIVE) | TO(STALE) | TO(PARKED),
 
 	/* The decoder takes its channel over.  If the channel overflows first, it must load. */
-	[SUBSCRIPTION_DORMANT] = TO(LIVE) | TO(SHELVED),
-	[SUBSCRIPTION_SHELVED] = TO(LOADING) | TO(STALE),
+	[SUBSCRIPTION_PARKED] = TO(LIVE) | TO(PARKED_UNREADY),
+	[SUBSCRIPTION_PARKED_UNREADY] = TO(LOADING) | TO(STALE),
 
-	/* Below, the moves to DORMANT and SHELVED are those of a decoder that rewinds. */
-	[SUBSCRIPTION_LOADING] = TO(LIVE) | TO(STALE) | TO(SHELVED),
-	[SUBSCRIPTION_STALE] = TO(SHELVED),
-	[SUBSCRIPTION_LIVE] = TO(LOADING) | TO(SKIPPING) | TO(STALE) | TO(DORMANT),
+	/* Below, the moves to PARKED and PARKED_UNREADY are those of a decoder that rewinds. */
+	[SUBSCRIPTION_LOADING] = TO(LIVE) | TO(STALE) | TO(PARKED_UNREADY),
+	[SUBSCRIPTION_STALE] = TO(PARKED_UNREADY),
+	[SUBSCRIPTION_LIVE] = TO(LOADING) | TO(SKIPPING) | TO(STALE) | TO(PARKED),
 	[SUBSCRIPTION_SKIPPING] = TO(LIVE) | TO(LOADING) | TO(STALE),
 
 	/* The last decoder stopped before it freed the subscription, so the next one ends it again. */
@@ -45,9 +45,9 @@ static const uint8 moves[] = {
  */
 static const uint8 dependency_moves[lengthof(moves)] = {
 	[SUBSCRIPTION_PENDING] = TO(LIVE),
-	[SUBSCRIPTION_DORMANT] = TO(LIVE),
-	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(DORMANT),
-	[SUBSCRIPTION_LIVE] = TO(STALE) | TO(DORMANT),
+	[SUBSCRIPTION_PARKED] = TO(LIVE),
+	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(PARKED),
+	[SUBSCRIPTION_LIVE] = TO(STALE) | TO(PARKED),
 };
 
 #endif
@@ -55,7 +55,7 @@ static const uint8 dependency_moves[lengthof(moves)] = {
 /*
  * Change a subscription's state.  Nothing else assigns it after registry_add().
  *
- * Only the decoder calls this, except for the recovery worker's move from PENDING to DORMANT.  The
+ * Only the decoder calls this, except for the recovery worker's move from PENDING to PARKED.  The
  * caller need not hold Database.lock, since the state is one byte and has one writer.  Other
  * processes may thus read a state that is out of date, even under the lock.  They only show it, or
  * act on it through a command, and the decoder looks again when it applies the command.
@@ -63,7 +63,7 @@ static const uint8 dependency_moves[lengthof(moves)] = {
 void
 subscription_transition(Subscription *sub, SubscriptionState to)
 {
-	if (sub->state == SUBSCRIPTION_PENDING && to == SUBSCRIPTION_DORMANT)
+	if (sub->state == SUBSCRIPTION_PENDING && to == SUBSCRIPTION_PARKED)
 		AssertWorker(JOB_RECOVER);
 	else
 		AssertDecoder();

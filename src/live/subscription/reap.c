@@ -28,7 +28,7 @@ reap_find_orphans(TimestampTz now)
 	{
 		Channel *channel = shmem_address(pointer);
 
-		if (channel->durable.dormant)
+		if (channel->durable.parked)
 			pg_atomic_add_fetch_u64(&database->arrivals, 1);
 		closed = lappend(closed, channel);
 	}

@@ -112,7 +112,7 @@ registry_channel_subscriptions(const Channel *channel)
 
 /* Clear the pointers into the memory of the last decoder.  A new decoder does this first. */
 void
-registry_forget_routing(void)
+registry_forget_compiled(void)
 {
 	SharedMapEntry *entry;
 	uint32 position = 0;

@@ -59,7 +59,7 @@ extern Subscription *registry_find(int64 id);
 extern Size registry_table_bytes(const LiveTable *table);
 
 /* These need it exclusively. */
-extern void registry_forget_routing(void);
+extern void registry_forget_compiled(void);
 extern void registry_free(void);
 extern Subscription *registry_add(const SubscriptionRequest *request);
 extern void registry_remove(Subscription *sub);

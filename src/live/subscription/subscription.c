@@ -35,7 +35,8 @@ subscription_require_growth(const Subscription *sub, Size size)
 {
 	const Channel *channel = subscription_channel(sub);
 
-	room_require(channel->owner, size, channel->maker == RESTORER ? ROOM_ADMITTED : ROOM_GROWTH);
+	room_require(channel->owner, size,
+				 channel->maker == MAKER_RECOVERY ? ROOM_ADMITTED : ROOM_GROWTH);
 }
 
 /* Return local copies of the parameters' texts, as the subscriber gave them. */
@@ -59,9 +60,9 @@ bool
 subscription_is_visible(const Subscription *sub)
 {
 	AssertLocked();
-	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) && sub->remover != REMOVED &&
-		   sub->remover != MyProcPid && sub->state != SUBSCRIPTION_ENDING &&
-		   session_sees(subscription_channel(sub));
+	return sub->id > 0 && (sub->maker == 0 || sub->maker == MyProcPid) &&
+		   sub->remover != REMOVER_COMMITTED && sub->remover != MyProcPid &&
+		   sub->state != SUBSCRIPTION_ENDING && session_sees(subscription_channel(sub));
 }
 
 /* The list of its channel that a subscription is in. */
@@ -93,7 +94,7 @@ subscription_unlink(Subscription *sub)
 
 /* Move a subscription to another of its channel's lists. */
 void
-subscription_move(Subscription *sub, Place place)
+subscription_move(Subscription *sub, SubscriptionPlace place)
 {
 	AssertLockedExclusively();
 	if (sub->place == place)

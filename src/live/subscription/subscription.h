@@ -43,26 +43,26 @@ typedef struct SharedTemplate
 /* lifecycle.c has the moves between these. */
 typedef enum SubscriptionState
 {
-	SUBSCRIPTION_PENDING,  /* the decoder has not applied the command that made it */
-	SUBSCRIPTION_DORMANT,  /* will be LIVE when the decoder takes its channel over */
-	SUBSCRIPTION_SHELVED,  /* likewise, but will be LOADING or STALE, as its place says */
-	SUBSCRIPTION_LOADING,  /* gets no rows until the next cut */
-	SUBSCRIPTION_STALE,	   /* gets no rows, and waits for a successor */
-	SUBSCRIPTION_LIVE,	   /* changes are routed to it */
-	SUBSCRIPTION_SKIPPING, /* gets no more rows of the current transaction */
-	SUBSCRIPTION_ENDING	   /* is freed once the current transaction's events are published */
+	SUBSCRIPTION_PENDING,		 /* the decoder has not applied the command that made it */
+	SUBSCRIPTION_PARKED,		 /* will be LIVE when the decoder takes its channel over */
+	SUBSCRIPTION_PARKED_UNREADY, /* likewise, but will be LOADING or STALE, as its place says */
+	SUBSCRIPTION_LOADING,		 /* gets no rows until the next cut */
+	SUBSCRIPTION_STALE,			 /* gets no rows, and waits for a successor */
+	SUBSCRIPTION_LIVE,			 /* changes are routed to it */
+	SUBSCRIPTION_SKIPPING,		 /* gets no more rows of the current transaction */
+	SUBSCRIPTION_ENDING			 /* is freed once the current transaction's events are published */
 } SubscriptionState;
 
 /* Which of its channel's lists a subscription is in. */
-typedef enum Place
+typedef enum SubscriptionPlace
 {
 	PLACE_SETTLED, /* it waits for nothing */
 	PLACE_DUE,	   /* it waits for a load: of all its rows, or if LIVE, of changed bindings */
 	PLACE_STALE	   /* it waits for the renewer */
-} Place;
+} SubscriptionPlace;
 
 /* In Subscription.remover: an unsubscribe has committed. */
-#define REMOVED (-1)
+#define REMOVER_COMMITTED (-1)
 
 /* One subscription or dependency.  It is a single allocation, of variable size. */
 typedef struct Subscription
@@ -136,9 +136,9 @@ subscription_channel(const Subscription *sub)
 }
 
 static inline bool
-subscription_is_dormant(const Subscription *sub)
+subscription_is_parked(const Subscription *sub)
 {
-	return sub->state == SUBSCRIPTION_DORMANT || sub->state == SUBSCRIPTION_SHELVED;
+	return sub->state == SUBSCRIPTION_PARKED || sub->state == SUBSCRIPTION_PARKED_UNREADY;
 }
 
 /*
@@ -148,7 +148,7 @@ subscription_is_dormant(const Subscription *sub)
 static inline bool
 subscription_is_active(const Subscription *sub)
 {
-	return sub->state != SUBSCRIPTION_PENDING && !subscription_is_dormant(sub);
+	return sub->state != SUBSCRIPTION_PENDING && !subscription_is_parked(sub);
 }
 
 static inline const char *
@@ -159,7 +159,7 @@ subscription_constants(const Subscription *sub)
 
 extern void subscription_require_growth(const Subscription *sub, Size size);
 extern void subscription_count_bytes(const Subscription *sub, Size size, int delta);
-extern void subscription_move(Subscription *sub, Place place);
+extern void subscription_move(Subscription *sub, SubscriptionPlace place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);
 extern char *subscription_guard_text(const Subscription *sub);

@@ -102,13 +102,6 @@ quote_error(Trouble *trouble, const LastError *error)
 		trouble->error = pstrdup(error->message);
 }
 
-/* True if the cause is an error that a worker has raised. */
-static bool
-is_error(StallCause cause)
-{
-	return cause != STALL_STOPPED && cause != STALL_NO_WORKER;
-}
-
 /* Set the reason and the remedy from a cause.  "error" may be NULL unless the cause is an error. */
 static void
 blame(Trouble *trouble, StallCause cause, const LastError *error)
@@ -116,7 +109,7 @@ blame(Trouble *trouble, StallCause cause, const LastError *error)
 	trouble->reason = causes[cause].reason;
 	trouble->remedy = causes[cause].remedy;
 	trouble->lacks_worker = cause == STALL_NO_WORKER;
-	if (is_error(cause))
+	if (stall_is_failure(cause))
 		quote_error(trouble, error);
 }
 
@@ -173,8 +166,8 @@ examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
 static bool
 is_down(const Stall *stall, bool running)
 {
-	return stall->since != 0 &&
-		   (!running || (is_error(stall->cause) && !is_older(stall->tried_at, PROBATION_MS)));
+	return stall->since != 0 && (!running || (stall_is_failure(stall->cause) &&
+											  !is_older(stall->tried_at, PROBATION_MS)));
 }
 
 /* Find out whether a job that has been requested is held up, and why. */
@@ -267,7 +260,7 @@ examine_sandbox(void)
 
 /* Fill the array with the state of the decoder and of these workers, and return their number. */
 static int
-examine_all(Needs needs, Trouble troubles[JOB_RULES + 2])
+examine_all(WorkersNeeded needs, Trouble troubles[JOB_RULES + 2])
 {
 	int count = 0;
 
@@ -295,10 +288,10 @@ is_overdue(Trouble trouble)
  * Return the workers that a channel is waiting for.  "channel" is NULL for a durable channel that
  * is not in memory.  The caller holds Database.lock.
  */
-Needs
+WorkersNeeded
 trouble_needs(const Channel *channel)
 {
-	Needs needs = {0};
+	WorkersNeeded needs = {0};
 
 	AssertLocked();
 	if (channel == NULL)
@@ -306,7 +299,7 @@ trouble_needs(const Channel *channel)
 		needs.jobs[JOB_RECOVER] = true;
 		return needs;
 	}
-	needs.jobs[JOB_RECOVER] = channel->maker == RESTORER;
+	needs.jobs[JOB_RECOVER] = channel->maker == MAKER_RECOVERY;
 	needs.jobs[JOB_RENEW] = channel->stale.count > 0;
 	needs.jobs[JOB_LOAD] = channel_awaits_loader(channel);
 	needs.jobs[JOB_WRITE] = channel_is_durable(channel) || request_is_pending(&channel->notify);
@@ -322,7 +315,7 @@ long
 trouble_delay(void)
 {
 	Trouble troubles[JOB_RULES + 2];
-	Needs all = {.sandbox = true};
+	WorkersNeeded all = {.sandbox = true};
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz earliest = now;
 	long delay;
@@ -338,7 +331,7 @@ trouble_delay(void)
 
 /* Raise an error if the decoder, or one of these workers, has stood still for too long. */
 void
-trouble_raise(Needs needs)
+trouble_raise(WorkersNeeded needs)
 {
 	Trouble troubles[JOB_RULES + 2];
 	int count = examine_all(needs, troubles);

@@ -11,15 +11,15 @@
 #include "live/channel/channel.h"
 
 /* The workers besides the decoder that a channel is waiting for. */
-typedef struct Needs
+typedef struct WorkersNeeded
 {
 	bool jobs[JOB_RULES];
 	bool sandbox; /* a sandbox worker, for a load */
-} Needs;
+} WorkersNeeded;
 
-extern Needs trouble_needs(const Channel *channel);
+extern WorkersNeeded trouble_needs(const Channel *channel);
 extern long trouble_delay(void);
-extern void trouble_raise(Needs needs);
+extern void trouble_raise(WorkersNeeded needs);
 extern void trouble_await_decoder(uint64 request, TimestampTz deadline);
 
 #endif /* PUSHIDX_SUBSCRIPTION_TROUBLE_H */

@@ -116,7 +116,7 @@ finish(Building *building, BuildInput *input)
 			begin_adoption(building, (int) adoption->header.dims);
 		adoption_finish(adoption, input);
 		store_refresh(&building->side->store);
-		drift_notice(building->side, 0);
+		drift_note_change(building->side, 0);
 	}
 	progress_enter_phase(PHASE_WRITING, 0);
 	store_finish_build(&building->side->store);

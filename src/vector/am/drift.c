@@ -22,7 +22,7 @@ exceeds_limit(const SideIndex *side, int64 inserted)
  * a bound too, which spares a large index from being counted after every restart.
  */
 static bool
-may_exceed_limit(const SideIndex *side, GaugeReading reading)
+may_exceed_limit(const SideIndex *side, InsertCount reading)
 {
 	int64 most = side_drifting_inserts(side, side_most_vectors(side));
 
@@ -34,24 +34,24 @@ may_exceed_limit(const SideIndex *side, GaugeReading reading)
  * and after removing vectors they pass zero.
  */
 void
-drift_notice(SideIndex *side, int64 inserted)
+drift_note_change(SideIndex *side, int64 inserted)
 {
-	GaugeReading reading;
+	InsertCount reading;
 
-	if (!refit_board_exists() || RelationUsesLocalBuffers(side->store.rel))
+	if (!refit_shmem_exists() || RelationUsesLocalBuffers(side->store.rel))
 		return;
-	reading = gauge_read(side->store.rel, inserted);
+	reading = insert_counter_add(side->store.rel, inserted);
 
 	/* After a failure, the next attempt has been scheduled already. */
 	if (reading.failures == 0 && may_exceed_limit(side, reading))
-		refit_demand();
+		refit_request();
 }
 
 /* The refit worker's cheap test: false if the index is certainly not due. */
 bool
 drift_may_be_due(SideIndex *side)
 {
-	return may_exceed_limit(side, gauge_read(side->store.rel, 0));
+	return may_exceed_limit(side, insert_counter_add(side->store.rel, 0));
 }
 
 /*
@@ -64,7 +64,7 @@ drift_is_due(SideIndex *side)
 {
 	volatile int64 inserted = side_drifting_inserts(side, side_most_vectors(side));
 
-	gauge_reset(side->store.rel);
+	insert_counter_reset(side->store.rel);
 	PG_TRY();
 	{
 		store_refresh(&side->store);
@@ -73,7 +73,7 @@ drift_is_due(SideIndex *side)
 	}
 	PG_FINALLY();
 	{
-		(void) gauge_read(side->store.rel, inserted);
+		(void) insert_counter_add(side->store.rel, inserted);
 	}
 	PG_END_TRY();
 	return exceeds_limit(side, inserted);

@@ -11,7 +11,7 @@
 
 #include "vector/index/census.h"
 
-extern void drift_notice(SideIndex *side, int64 inserted);
+extern void drift_note_change(SideIndex *side, int64 inserted);
 extern bool drift_may_be_due(SideIndex *side);
 extern bool drift_is_due(SideIndex *side);
 

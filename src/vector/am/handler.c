@@ -60,7 +60,7 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	if (OidIsValid(files->second))
 		(void) side_add_row(index, files->second, tid, values[0], isnull[0]);
 	if (!isnull[0])
-		drift_notice(side, 1);
+		drift_note_change(side, 1);
 
 	/* This must come last; see scan_open_side(). */
 	CheckForSerializableConflictIn(index, NULL, InvalidBlockNumber);
@@ -95,7 +95,7 @@ vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	if (info->analyze_only)
 		return stats;
 	side = side_begin_writing(info->index, relfile_current(info->index));
-	drift_notice(side, 0);
+	drift_note_change(side, 0);
 	side_reclaim(side);
 	side_end_writing(side);
 	if (stats != NULL)

@@ -46,7 +46,7 @@ typedef struct RefitShared
 
 static RefitShared *shared; /* NULL unless the library was preloaded */
 static HTAB *counters;
-static bool requested; /* this transaction has called refit_demand() */
+static bool requested; /* this transaction has called refit_request() */
 
 static Size
 shared_size(void)
@@ -86,7 +86,7 @@ request_at_xact_end(XactEvent event, void *arg)
 
 /* Have a refit worker examine this database's indexes, once this transaction has ended. */
 void
-refit_demand(void)
+refit_request(void)
 {
 	static bool registered;
 
@@ -97,7 +97,7 @@ refit_demand(void)
 
 /* Reserve the shared memory and the two locks. */
 void
-refit_board_request(void)
+refit_shmem_request(void)
 {
 	RequestAddinShmemSpace(shared_size() + hash_estimate_size(MAX_COUNTERS, sizeof(InsertCounter)));
 	RequestNamedLWLockTranche(TRANCHE_NAME, 2);
@@ -105,7 +105,7 @@ refit_board_request(void)
 
 /* Create or find the shared memory.  The caller holds AddinShmemInitLock. */
 void
-refit_board_startup(void)
+refit_shmem_startup(void)
 {
 	HASHCTL control = {.keysize = sizeof(CounterKey), .entrysize = sizeof(InsertCounter)};
 	bool found;
@@ -120,25 +120,25 @@ refit_board_startup(void)
 	shared->slots_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[1].lock;
 }
 
-/* False unless the library was preloaded.  Then only refit_demand() may be called. */
+/* False unless the library was preloaded.  Then only refit_request() may be called. */
 bool
-refit_board_exists(void)
+refit_shmem_exists(void)
 {
 	return shared != NULL;
 }
 
 /* Add to an index's insert counter, if it has a valid one, and return the counter's state. */
-GaugeReading
-gauge_read(Relation index, int64 added)
+InsertCount
+insert_counter_add(Relation index, int64 added)
 {
 	CounterKey key = {MyDatabaseId, RelationGetRelid(index)};
-	GaugeReading reading = {-1};
+	InsertCount reading = {-1};
 	InsertCounter *counter;
 
 	LWLockAcquire(shared->counters_lock, LW_SHARED);
 	if ((counter = hash_search(counters, &key, HASH_FIND, NULL)) != NULL)
 	{
-		reading = (GaugeReading){-1, counter->failures, counter->failed_at};
+		reading = (InsertCount){-1, counter->failures, counter->failed_at};
 		if (counter->filenode == index->rd_rel->relfilenode)
 			reading.inserted = (int64) pg_atomic_add_fetch_u64(&counter->inserted, added);
 	}
@@ -168,7 +168,7 @@ lock_counter(Oid index)
 
 /* Start an index's counter from zero.  The caller then counts the nodes, and adds the result. */
 void
-gauge_reset(Relation index)
+insert_counter_reset(Relation index)
 {
 	InsertCounter *counter = lock_counter(RelationGetRelid(index));
 
@@ -182,7 +182,7 @@ gauge_reset(Relation index)
 
 /* Count one more failed refit of an index, or clear its count of failures. */
 void
-gauge_note_outcome(Oid index, bool failed)
+refit_note_outcome(Oid index, bool failed)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	InsertCounter *counter = lock_counter(index);
@@ -197,7 +197,7 @@ gauge_note_outcome(Oid index, bool failed)
 
 /* Remove a database's counters, except those of the indexes whose OIDs are listed. */
 void
-gauge_forget(Oid database_oid, List *kept)
+insert_counters_forget(Oid database_oid, List *kept)
 {
 	HASH_SEQ_STATUS scan;
 	InsertCounter *counter;

@@ -32,23 +32,23 @@ typedef struct RefitSlot
 } RefitSlot;
 
 /* A copy of an index's insert counter, and of the record of its failed refits. */
-typedef struct GaugeReading
+typedef struct InsertCount
 {
 	int64 inserted;		   /* negative if it is unknown */
 	int failures;		   /* of refits, in a row */
 	TimestampTz failed_at; /* of the last of those failures */
-} GaugeReading;
+} InsertCount;
 
-extern void refit_board_request(void);
-extern void refit_board_startup(void);
-extern bool refit_board_exists(void);
+extern void refit_shmem_request(void);
+extern void refit_shmem_startup(void);
+extern bool refit_shmem_exists(void);
 
-extern GaugeReading gauge_read(Relation index, int64 added);
-extern void gauge_reset(Relation index);
-extern void gauge_note_outcome(Oid index, bool failed);
-extern void gauge_forget(Oid database_oid, List *kept);
+extern InsertCount insert_counter_add(Relation index, int64 added);
+extern void insert_counter_reset(Relation index);
+extern void refit_note_outcome(Oid index, bool failed);
+extern void insert_counters_forget(Oid database_oid, List *kept);
 
-extern void refit_demand(void);
+extern void refit_request(void);
 extern void refit_slots_lock(void);
 extern void refit_slots_unlock(void);
 extern RefitSlot *refit_slot_at(int index);

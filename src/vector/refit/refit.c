@@ -315,8 +315,8 @@ refit_index(Oid heap, Oid index)
 	end_step();
 	fault_point("refit_swapped");
 	mirror_end(index, refit.stand_in);
-	if (refit_board_exists())
-		gauge_note_outcome(index, false);
+	if (refit_shmem_exists())
+		refit_note_outcome(index, false);
 
 	/* Some functions, such as pg_prewarm(), lock an index and not its table. */
 	wait_for_lockers(index, AccessExclusiveLock, PROGRESS_CREATEIDX_PHASE_WAIT_4);

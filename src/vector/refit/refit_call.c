@@ -80,7 +80,7 @@ refit_wanted(Oid index)
 	}
 	PG_CATCH();
 	{
-		refit_demand();
+		refit_request();
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
