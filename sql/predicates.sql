@@ -19,7 +19,7 @@ SELECT pushidx.within(timestamptz '2024-03-01 00:00+00', '2024-03-31 00:00+00', 
        pushidx.within(date '2024-03-01', '2024-02-28', '2 days') AS days,
        pushidx.within(date '2024-03-01', '2024-02-28', '2 days -1 second') AS short,
        pushidx.within(timestamp 'infinity', 'infinity', '1 day') AS infinite;
-SELECT pushidx.within_mixed('a'::text, 1, 1);
+SELECT pushidx_internal.within_mixed('a'::text, 1, 1);
 
 SELECT name, round(pushidx.distance_km(a, b)::numeric, 3) AS km, pushidx.near(a, b, 350)
   FROM (VALUES ('Paris to London', point '(2.3522,48.8566)', point '(-0.1276,51.5072)'),

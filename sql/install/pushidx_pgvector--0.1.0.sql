@@ -1,5 +1,18 @@
 \echo Use "CREATE EXTENSION pushidx_pgvector CASCADE" to load this file. \quit
 
+-- The internal functions below belong in a schema that pushidx 0.1.0 does not have.  If this
+-- extension was created under that version, pushidx's update script moves them there.
+DO $$
+BEGIN
+    IF (SELECT extversion OPERATOR(pg_catalog.=) '0.1.0' FROM pg_catalog.pg_extension
+         WHERE extname OPERATOR(pg_catalog.=) 'pushidx') THEN
+        RAISE EXCEPTION 'extension "pushidx_pgvector" needs a later version of pushidx'
+            USING ERRCODE = 'object_not_in_prerequisite_state',
+                  HINT = 'Run ALTER EXTENSION pushidx UPDATE first.';
+    END IF;
+END
+$$;
+
 -- The classes have pgvector's own names and operators, so only USING changes in CREATE INDEX.
 DO $$
 DECLARE
@@ -18,7 +31,8 @@ BEGIN
     FOREACH type IN ARRAY '{vector,halfvec}'::text[] LOOP
         EXECUTE pg_catalog.format($sql$
             CREATE FUNCTION pushidx.similar(a %1$s.%2$s, b %1$s.%2$s, min float8) RETURNS boolean
-                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 SUPPORT pushidx.similar_support
+                LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100
+                SUPPORT pushidx_internal.similar_support
                 AS 'MODULE_PATHNAME', 'pushidx_similar';
             COMMENT ON FUNCTION pushidx.similar(%1$s.%2$s, %1$s.%2$s, float8)
                 IS 'is the cosine at least min? false for a zero vector';
@@ -35,24 +49,26 @@ BEGIN
             COMMENT ON FUNCTION pushidx.similar(text, %1$s.%2$s, float8)
                 IS 'the same, for an untyped query';
 
-            CREATE FUNCTION pushidx.ball(centre %1$s.%2$s, radius float8) RETURNS bytea
+            CREATE FUNCTION pushidx_internal.ball(centre %1$s.%2$s, radius float8) RETURNS bytea
                 LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_ball';
-            COMMENT ON FUNCTION pushidx.ball(%1$s.%2$s, float8)
+            COMMENT ON FUNCTION pushidx_internal.ball(%1$s.%2$s, float8)
                 IS 'internal: a bound on distance, as one value';
 
-            CREATE FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) RETURNS boolean
+            CREATE FUNCTION pushidx_internal.in_ball(%1$s.%2$s, bytea) RETURNS boolean
                 LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_in_ball';
-            COMMENT ON FUNCTION pushidx.in_ball(%1$s.%2$s, bytea) IS 'internal: always true';
+            COMMENT ON FUNCTION pushidx_internal.in_ball(%1$s.%2$s, bytea) IS
+                'internal: always true';
 
             CREATE OPERATOR pushidx.<@> (LEFTARG = %1$s.%2$s, RIGHTARG = bytea,
-                FUNCTION = pushidx.in_ball);
+                FUNCTION = pushidx_internal.in_ball);
             COMMENT ON OPERATOR pushidx.<@> (%1$s.%2$s, bytea)
                 IS 'internal: the planner''s index condition';
         $sql$, home, type);
 
-        -- Drivers send a list of numbers as an array.  Left alone, the server would cast the column
-        -- to real[] to meet it, and no index would serve; these cast the array instead.
-        -- A vector is implicitly cast to both halfvec and real[], so that too must be settled.
+        -- Drivers send a list of numbers as an array.  By default the server would cast the column
+        -- to real[] to match it, and no index could be used; these overloads cast the array
+        -- instead.  A vector has implicit casts to both halfvec and real[], so a vector beside a
+        -- halfvec needs an overload too.
         own := pg_catalog.format('%s.%s', home, type);
         others := CASE type WHEN 'vector' THEN arrays
                   ELSE pg_catalog.array_append(arrays, pg_catalog.format('%s.vector', home)) END;
@@ -81,7 +97,8 @@ BEGIN
                     IS 'search by %4$s';
             $sql$, home, type, metric.strategy, metric.operator, metric.name);
 
-            -- But a real[] to the left of a vector is likelier to be the column.
+            -- The operators get the same overloads.  The exception is a real[] to the left of a
+            -- vector: the array is probably the column, so both are compared as real[].
             FOR pair IN
                 SELECT a, b, CASE WHEN a = ANY (arrays) THEN '::real[]' END AS a_cast,
                        CASE WHEN b = ANY (arrays) THEN '::real[]' END AS b_cast,
@@ -106,7 +123,7 @@ BEGIN
         END LOOP;
     END LOOP;
 
-    -- An untyped first argument beside an array has just become ambiguous.
+    -- The overloads above make an untyped first argument beside an array ambiguous.
     FOREACH other IN ARRAY arrays LOOP
         EXECUTE pg_catalog.format($sql$
             CREATE FUNCTION pushidx.similar(a text, b %1$s, min float8) RETURNS boolean

@@ -3,8 +3,9 @@
  *	  Restoring the privileges that a dump gives on functions of an earlier version.
  *
  * pg_dump writes a GRANT or REVOKE for each function of ours whose privileges a DBA has changed,
- * and names it with its arguments.  If that signature is gone, the statement would fail: a strict
- * restore would stop, and any other would leave a function open that the DBA had closed.
+ * and names the function with its schema and arguments.  If it has since been dropped or moved, or
+ * has gained an argument, the statement would fail: a strict restore would stop, and any other
+ * would leave a function open that the DBA had closed.
  */
 #include "postgres.h"
 
@@ -14,6 +15,7 @@
 #include "base/retired.h"
 #include "base/sqlcall.h"
 
+/* A signature that an earlier version had in schema pushidx, and that neither schema has now. */
 typedef struct RetiredFunction
 {
 	const char *name;
@@ -21,7 +23,7 @@ typedef struct RetiredFunction
 	bool extended; /* it has gained arguments, and the function of its name takes its privileges */
 } RetiredFunction;
 
-/* test/scenario/upgrade fails if one of the last release is missing here. */
+/* test/scenario/upgrade fails if a signature of the last release is missing here. */
 static const RetiredFunction retired_functions[] = {
 	{"before_drop_extension", ""},
 	{"check_publications", "regclass"},
@@ -38,7 +40,7 @@ static const RetiredFunction retired_functions[] = {
 	{"sync", "pg_catalog.interval", .extended = true},
 };
 
-/* The function that the statement is about, if it has the form that pg_dump gives it. */
+/* Returns the function that a GRANT or REVOKE in pg_dump's form names, and otherwise NULL. */
 static ObjectWithArgs *
 granted_function(const Node *statement)
 {
@@ -50,33 +52,39 @@ granted_function(const Node *statement)
 	return linitial_node(ObjectWithArgs, grant->objects);
 }
 
-static const RetiredFunction *
-find_retired(ObjectWithArgs *function)
+static bool
+function_exists(ObjectWithArgs *function)
 {
-	if (function == NULL || function->args_unspecified || list_length(function->objname) != 2 ||
-		strcmp(strVal(linitial(function->objname)), EXTENSION_SCHEMA) != 0)
-		return NULL;
-	for (size_t i = 0; i < lengthof(retired_functions); i++)
-		if (strcmp(strVal(lsecond(function->objname)), retired_functions[i].name) == 0 &&
-			strcmp(TypeNameListToString(function->objargs), retired_functions[i].arguments) == 0 &&
-			!OidIsValid(LookupFuncWithArgs(OBJECT_FUNCTION, function, true)))
-			return &retired_functions[i];
-	return NULL;
+	return OidIsValid(LookupFuncWithArgs(OBJECT_FUNCTION, function, true));
 }
 
+/*
+ * Returns the utility statement to run in place of the given one, which is usually the same.
+ * Returns NULL for a GRANT or REVOKE on a function that is gone, since that has nothing to do.
+ */
 PlannedStmt *
 retired_adapt_grant(PlannedStmt *plan)
 {
-	const RetiredFunction *retired = find_retired(granted_function(plan->utilityStmt));
-	ObjectWithArgs *function;
+	ObjectWithArgs *function = granted_function(plan->utilityStmt);
+	PlannedStmt *adapted;
 
-	if (retired == NULL)
+	if (function == NULL || function->args_unspecified || list_length(function->objname) != 2 ||
+		strcmp(strVal(linitial(function->objname)), EXTENSION_SCHEMA) != 0 ||
+		function_exists(function))
 		return plan;
-	if (!retired->extended)
-		return NULL;
-	plan = copyObject(plan);
-	function = granted_function(plan->utilityStmt);
-	function->objargs = function->objfuncargs = NIL;
-	function->args_unspecified = true;
-	return plan;
+
+	adapted = copyObject(plan);
+	function = granted_function(adapted->utilityStmt);
+	for (size_t i = 0; i < lengthof(retired_functions); i++)
+		if (strcmp(strVal(lsecond(function->objname)), retired_functions[i].name) == 0 &&
+			strcmp(TypeNameListToString(function->objargs), retired_functions[i].arguments) == 0)
+		{
+			function->objargs = function->objfuncargs = NIL;
+			function->args_unspecified = true;
+			return retired_functions[i].extended ? adapted : NULL;
+		}
+
+	/* Version 0.1.0 had its internal functions in schema pushidx too. */
+	linitial(function->objname) = makeString(INTERNAL_SCHEMA);
+	return function_exists(function) ? adapted : plan;
 }

@@ -84,6 +84,7 @@ array_strings(Datum array)
 	return strings;
 }
 
+/* Is this schema pushidx or pushidx_internal? */
 bool
 sql_schema_is_ours(Oid schema)
 {
@@ -91,10 +92,17 @@ sql_schema_is_ours(Oid schema)
 								  schema == get_namespace_oid(INTERNAL_SCHEMA, true));
 }
 
-/* The parser's lookup would demand that the current user may use the schema. */
+/*
+ * Returns the OID of the install script's function of this name, which must not be overloaded.
+ * Unlike the parser's lookup, this does not demand that the current user may use the schema.
+ *
+ * A function in schema pushidx takes precedence.  Until a database has been updated from 0.1.0, all
+ * of our functions are there, and any user may have made a schema named pushidx_internal.
+ */
 Oid
 sql_function(const char *name)
 {
+	Oid main_schema = get_namespace_oid(EXTENSION_SCHEMA, true);
 	CatCList *namesakes = SearchSysCacheList1(PROCNAMEARGSNSP, CStringGetDatum(name));
 	Oid function = InvalidOid;
 
@@ -102,13 +110,14 @@ sql_function(const char *name)
 	{
 		Form_pg_proc form = (Form_pg_proc) GETSTRUCT(&namesakes->members[i]->tuple);
 
-		if (sql_schema_is_ours(form->pronamespace))
+		if (form->pronamespace == main_schema ||
+			(!OidIsValid(function) && sql_schema_is_ours(form->pronamespace)))
 			function = form->oid;
 	}
 	ReleaseSysCacheList(namesakes);
 	if (!OidIsValid(function))
 		ereport(ERROR, (errcode(ERRCODE_UNDEFINED_FUNCTION),
-						errmsg("function %s.%s does not exist", EXTENSION_SCHEMA, name),
+						errmsg("function %s of extension \"pushidx\" does not exist", name),
 						errhint("Run ALTER EXTENSION pushidx UPDATE.")));
 	return function;
 }

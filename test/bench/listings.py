@@ -63,9 +63,10 @@ _TABLES = """
 _FILL = """
     INSERT INTO s0 SELECT id, city, low, high FROM wanted WHERE form = 0;
     INSERT INTO s1 SELECT id, city, high, tags FROM wanted WHERE form = 1;
-    INSERT INTO s2 SELECT id, low, high, centre, km, pushidx.near_box(centre, km)
+    INSERT INTO s2 SELECT id, low, high, centre, km, pushidx_internal.near_box(centre, km)
       FROM wanted WHERE form = 2;
-    INSERT INTO s3 SELECT id, low, high, centre, km, pushidx.near_box(centre, km), city, tags
+    INSERT INTO s3 SELECT id, low, high, centre, km, pushidx_internal.near_box(centre, km),
+                          city, tags
       FROM wanted WHERE form = 3;
 """
 

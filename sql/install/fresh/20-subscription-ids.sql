@@ -2,7 +2,7 @@
 -- Subscription ids
 --
 
--- The server hands ids out from blocks of this size.
+-- The library reserves ids in blocks of this size, and hands them out from shared memory.
 CREATE SEQUENCE pushidx.subscription_ids INCREMENT 1024;
 COMMENT ON SEQUENCE pushidx.subscription_ids IS 'the first id of each block of subscription ids';
 

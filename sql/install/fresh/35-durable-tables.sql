@@ -1,7 +1,7 @@
 --
 -- Durable channels.  The C code knows these tables' columns by position, and finds rows by the
--- leading columns of their primary keys.  Each table has one kind of writer at a time, so none
--- waits for another.  Only superusers and pg_read_all_data can read them.
+-- leading columns of their primary keys.  Each table has one kind of writer at a time, so writers
+-- do not wait for each other.  Only superusers and pg_read_all_data can read the tables.
 --
 
 CREATE TABLE pushidx.durable_channels (

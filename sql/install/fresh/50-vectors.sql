@@ -2,16 +2,16 @@
 -- Vector search.  Operators and their classes go in the schema that the extension is made in.
 --
 
-CREATE FUNCTION pushidx.handler(internal) RETURNS index_am_handler
+CREATE FUNCTION pushidx_internal.handler(internal) RETURNS index_am_handler
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_handler';
-COMMENT ON FUNCTION pushidx.handler IS 'internal: the access method';
+COMMENT ON FUNCTION pushidx_internal.handler IS 'internal: the access method';
 
-CREATE ACCESS METHOD pushidx TYPE INDEX HANDLER pushidx.handler;
+CREATE ACCESS METHOD pushidx TYPE INDEX HANDLER pushidx_internal.handler;
 COMMENT ON ACCESS METHOD pushidx IS 'vector search by hnsw, ivf or exact side indexes';
 
-CREATE FUNCTION pushidx.similar_support(internal) RETURNS internal
+CREATE FUNCTION pushidx_internal.similar_support(internal) RETURNS internal
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_similar_support';
-COMMENT ON FUNCTION pushidx.similar_support IS 'internal: lets similar() use an index';
+COMMENT ON FUNCTION pushidx_internal.similar_support IS 'internal: lets similar() use an index';
 
 -- The costs allow for a few hundred elements, and for detoasting them.
 CREATE FUNCTION pushidx.l2_distance(real[], real[]) RETURNS float8
@@ -29,19 +29,20 @@ CREATE FUNCTION pushidx.negative_inner_product(real[], real[]) RETURNS float8
 COMMENT ON FUNCTION pushidx.negative_inner_product IS 'orders the greatest product first';
 
 CREATE FUNCTION pushidx.similar(a real[], b real[], min float8) RETURNS boolean
-    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 SUPPORT pushidx.similar_support
+    LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE COST 100 SUPPORT pushidx_internal.similar_support
     AS 'MODULE_PATHNAME', 'pushidx_similar';
 COMMENT ON FUNCTION pushidx.similar IS 'is the cosine at least min? false for a zero vector';
 
-CREATE FUNCTION pushidx.ball(centre real[], radius float8) RETURNS bytea
+CREATE FUNCTION pushidx_internal.ball(centre real[], radius float8) RETURNS bytea
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_ball';
-COMMENT ON FUNCTION pushidx.ball IS 'internal: a bound on distance, as one value';
+COMMENT ON FUNCTION pushidx_internal.ball IS 'internal: a bound on distance, as one value';
 
-CREATE FUNCTION pushidx.in_ball(real[], bytea) RETURNS boolean
+CREATE FUNCTION pushidx_internal.in_ball(real[], bytea) RETURNS boolean
     LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_in_ball';
-COMMENT ON FUNCTION pushidx.in_ball IS 'internal: always true';
+COMMENT ON FUNCTION pushidx_internal.in_ball IS 'internal: always true';
 
-CREATE OPERATOR pushidx.<@> (LEFTARG = real[], RIGHTARG = bytea, FUNCTION = pushidx.in_ball);
+CREATE OPERATOR pushidx.<@> (LEFTARG = real[], RIGHTARG = bytea,
+    FUNCTION = pushidx_internal.in_ball);
 COMMENT ON OPERATOR pushidx.<@> (real[], bytea) IS 'internal: the planner''s index condition';
 
 -- A query vector of another type is cast to real[] by an SQL function, which the planner inlines.
@@ -84,9 +85,10 @@ BEGIN
 END
 $$;
 
--- Likewise for similar().  None of these names real[], so that beside a real[] an untyped parameter
--- is a real[] too, as drivers that ask for its type expect.  The first row catches what no implicit
--- cast takes to real[]; the second settles calls that would then be ambiguous.
+-- similar() gets such overloads too.  None of them takes real[], so that an untyped parameter
+-- beside a real[] still resolves to real[], as drivers that ask for its type expect.  The first
+-- line of the list covers the types that have no implicit cast to real[].  The second line resolves
+-- the calls that the first would make ambiguous.
 DO $$
 DECLARE
     pair text[];

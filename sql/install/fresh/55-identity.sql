@@ -1,5 +1,5 @@
 --
--- A side index's identity: its fingerprint, its refits and its saved states.
+-- Checking and refitting a side index, and saving its state
 --
 
 CREATE FUNCTION pushidx.fingerprint(index regclass) RETURNS text
@@ -32,8 +32,9 @@ CREATE POLICY own_states ON pushidx.index_states USING (pg_catalog.pg_has_role(o
 COMMENT ON POLICY own_states ON pushidx.index_states IS 'a state tells of its table''s vectors';
 GRANT SELECT, DELETE ON pushidx.index_states TO PUBLIC;
 
--- pg_dump refuses a table whose policies would hide rows from it.  So the states travel as the rows
--- of a table that is always empty.  Its owners are text, so that a missing role costs only its own.
+-- pg_dump refuses to dump a table whose policies would hide rows from it.  So saved states are
+-- dumped as the rows of this table, which is always empty.  The owner is text, so that a role that
+-- is missing in a restore loses only its own states.
 CREATE TABLE pushidx.dumped_states (
     name text,
     owner text,
@@ -45,7 +46,7 @@ CREATE TABLE pushidx.dumped_states (
 COMMENT ON TABLE pushidx.dumped_states IS 'internal: stands for index_states in a dump';
 GRANT SELECT, INSERT ON pushidx.dumped_states TO PUBLIC;
 
-CREATE FUNCTION pushidx.states_to_dump() RETURNS SETOF pushidx.dumped_states
+CREATE FUNCTION pushidx_internal.states_to_dump() RETURNS SETOF pushidx.dumped_states
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
 BEGIN
     IF has_table_privilege('pushidx.index_states', 'SELECT') THEN
@@ -57,18 +58,20 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION pushidx.states_to_dump IS 'internal: the states that the caller may see';
+COMMENT ON FUNCTION pushidx_internal.states_to_dump IS
+    'internal: the states that the caller may see';
 
-CREATE FUNCTION pushidx.restore_state() RETURNS trigger
+CREATE FUNCTION pushidx_internal.restore_state() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_restore_state';
-COMMENT ON FUNCTION pushidx.restore_state IS 'internal: moves a dumped part to index_states';
+COMMENT ON FUNCTION pushidx_internal.restore_state IS
+    'internal: moves a dumped part to index_states';
 
 CREATE TRIGGER restore_state BEFORE INSERT ON pushidx.dumped_states
-    FOR EACH ROW EXECUTE FUNCTION pushidx.restore_state();
+    FOR EACH ROW EXECUTE FUNCTION pushidx_internal.restore_state();
 ALTER TABLE pushidx.dumped_states ENABLE ALWAYS TRIGGER restore_state;
 
 SELECT pg_catalog.pg_extension_config_dump('pushidx.dumped_states',
-    'WHERE false UNION ALL SELECT * FROM pushidx.states_to_dump()');
+    'WHERE false UNION ALL SELECT * FROM pushidx_internal.states_to_dump()');
 
 CREATE FUNCTION pushidx.export_state(index regclass, name text) RETURNS void
     LANGUAGE c PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'pushidx_export_state';

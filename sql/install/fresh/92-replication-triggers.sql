@@ -15,7 +15,7 @@ BEGIN
     LOOP
         EXECUTE pg_catalog.format($sql$
             CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON %1$s
-                FOR EACH ROW EXECUTE FUNCTION pushidx.ignore_replicated();
+                FOR EACH ROW EXECUTE FUNCTION pushidx_internal.ignore_replicated();
             ALTER TABLE %1$s ENABLE REPLICA TRIGGER ignore_replicated;
         $sql$, tbl);
     END LOOP;

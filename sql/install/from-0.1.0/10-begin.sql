@@ -1,8 +1,12 @@
 \echo Use "ALTER EXTENSION pushidx UPDATE" to load this file. \quit
 
 --
--- A durable subscription has stored a digest that may cover pushidx's functions, which this script
--- replaces.  It is not to be reset for that.
+-- A durable subscription has stored a digest that may cover pushidx's own functions, which this
+-- script moves and replaces.  Record their share of that digest, so that the update does not reset
+-- the subscription; see src/live/durable/update.h.
+--
+-- This must come before any function changes.  own_functions_digest() sums the functions of the
+-- schema that it is created in.
 --
 
 CREATE TABLE pushidx.durable_updates (

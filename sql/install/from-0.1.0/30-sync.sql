@@ -1,13 +1,12 @@
 --
--- sync() gains an argument.  Its catalog row is changed in place, because dropping it would lose
--- the privileges that a DBA has set, and fail on the views and functions that call it.  Its
--- definition, which follows, supplies the defaults.
+-- sync() gains an argument.  Its catalog row is changed in place, because dropping the function
+-- would lose the privileges that a DBA has set, and would fail if a view or function calls it.  Its
+-- definition in routines/31-live.sql then supplies the defaults.
 --
 
 UPDATE pg_catalog.pg_proc
    SET pronargs = 2,
-       proargtypes = pg_catalog.format('%s %s', 'interval'::pg_catalog.regtype::pg_catalog.oid,
-                                       'boolean'::pg_catalog.regtype::pg_catalog.oid)::pg_catalog.oidvector,
+       proargtypes = format('%s %s', 'interval'::regtype::oid, 'boolean'::regtype::oid)::oidvector,
        proargnames = '{timeout,rules}',
        pronargdefaults = 0,
        proargdefaults = NULL

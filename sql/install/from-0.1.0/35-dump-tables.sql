@@ -1,8 +1,9 @@
 --
--- What dumps and restores of durable channels and rules pass through; see routines/37-dump.sql.
+-- The tables for dumping and restoring durable channels and rules; see routines/37-dump.sql.
 --
 
--- pg_dump finds no rows here, but gets those of dump_rows().  A trigger takes them back.
+-- This table is always empty.  Its dump condition makes pg_dump write the rows of dump_rows()
+-- instead, and in a restore the trigger restore_row takes each of those rows.
 CREATE TABLE pushidx.dumped_channels (
     kind text NOT NULL,
     attributes jsonb NOT NULL,
@@ -15,7 +16,7 @@ COMMENT ON TABLE pushidx.dumped_channels IS
     'internal: always empty; dumps carry durable channels and rules as its rows';
 GRANT SELECT, INSERT ON pushidx.dumped_channels TO PUBLIC;
 SELECT pg_catalog.pg_extension_config_dump(
-    'pushidx.dumped_channels', 'WHERE false UNION ALL SELECT * FROM pushidx.dump_rows()');
+    'pushidx.dumped_channels', 'WHERE false UNION ALL SELECT * FROM pushidx_internal.dump_rows()');
 
 -- The C code knows these columns by position, and live/durable/dormant.h explains them.
 CREATE TABLE pushidx.durable_dormant (
@@ -41,8 +42,9 @@ CREATE TABLE pushidx.durable_policies (
 COMMENT ON TABLE pushidx.durable_policies IS
     'internal: the row-level security that tables had in the dump that a role last restored';
 
--- ALTER EXTENSION could take these off the list only by dropping and adding them, which would
--- make a DBA's grants on them pass for the extension's own.
+-- Stop dumping the rows of the tables that dumped_channels now stands for.  ALTER EXTENSION could
+-- do that only by dropping and adding each table, and a DBA's grants on it would then count as the
+-- extension's own.
 UPDATE pg_catalog.pg_extension
    SET (extconfig, extcondition) = (
            SELECT pg_catalog.array_agg(rel ORDER BY n), pg_catalog.array_agg(condition ORDER BY n)

@@ -1,6 +1,7 @@
 --
--- Each rule is rebuilt.  The stamps of 0.1.0 leave out casts, labels, collations and text search,
--- so a table may be out of date although its stamp is not.
+-- Have each rule rebuilt, by clearing its rule digest (the column "stamp").  The digests of 0.1.0
+-- leave out casts, enum labels, collations and text search, so a rule's table may be out of date
+-- although its digest still matches.
 --
 
 UPDATE pushidx.rule_records SET stamp = NULL;

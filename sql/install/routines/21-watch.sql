@@ -2,8 +2,9 @@
 -- Watching tables
 --
 
--- A trigger with one of these functions records a fact about its table, where pg_dump finds it.
--- See src/live/watch/mark.h.  They are not in C, so that TRUNCATE does not need the library.
+-- A trigger with one of these functions records a fact about its table, so that pg_dump dumps the
+-- fact with the table; see src/live/watch/mark.h.  Dumps name the functions, so they must keep
+-- their names and their schema.  They are not in C, so that TRUNCATE does not need the library.
 CREATE OR REPLACE FUNCTION pushidx.mark_watch() RETURNS trigger
     LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 COMMENT ON FUNCTION pushidx.mark_watch IS 'internal: its trigger says that a table is watched';
@@ -40,9 +41,10 @@ SELECT NULL::text AS tbl, NULL::text AS rel, NULL::"char" AS identity, NULL::nam
  WHERE false;
 COMMENT ON VIEW pushidx.dumped_watches IS 'internal: takes the watches that version 0.1.0 dumped';
 
-CREATE OR REPLACE FUNCTION pushidx.adopt_watches() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx_internal.adopt_watches() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_adopt_watches';
-COMMENT ON FUNCTION pushidx.adopt_watches IS 'internal: restores the watches of version 0.1.0';
+COMMENT ON FUNCTION pushidx_internal.adopt_watches IS
+    'internal: restores the watches of version 0.1.0';
 
 DO $$
 DECLARE
@@ -51,19 +53,20 @@ BEGIN
     FOREACH view IN ARRAY '{watched,saved_identities,dumped_watches}'::text[] LOOP
         EXECUTE pg_catalog.format($sql$
             CREATE OR REPLACE TRIGGER adopt_begin BEFORE INSERT ON pushidx.%1$I
-                EXECUTE FUNCTION pushidx.adopt_watches();
+                EXECUTE FUNCTION pushidx_internal.adopt_watches();
             CREATE OR REPLACE TRIGGER adopt_row INSTEAD OF INSERT ON pushidx.%1$I
-                FOR EACH ROW EXECUTE FUNCTION pushidx.adopt_watches();
+                FOR EACH ROW EXECUTE FUNCTION pushidx_internal.adopt_watches();
             CREATE OR REPLACE TRIGGER adopt_end AFTER INSERT ON pushidx.%1$I
-                EXECUTE FUNCTION pushidx.adopt_watches();
+                EXECUTE FUNCTION pushidx_internal.adopt_watches();
         $sql$, view);
     END LOOP;
 END
 $$;
 
--- Under REPLICA IDENTITY FULL, a logical replica finds rows by their primary key.  What the
--- publisher sends cannot be seen from here, but is likely to be what this table had.
-CREATE OR REPLACE FUNCTION pushidx.check_subscription(rel regclass) RETURNS void
+-- Under REPLICA IDENTITY FULL, a logical replica finds rows by their primary key.  Warn if the
+-- publisher may not send all of that key.  The publisher's replica identity cannot be seen from
+-- here, but it is probably the one that this table had before it was watched.
+CREATE OR REPLACE FUNCTION pushidx_internal.check_subscription(rel regclass) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -78,7 +81,7 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION pushidx.check_subscription IS
+COMMENT ON FUNCTION pushidx_internal.check_subscription IS
     'internal: warns that a change of replica identity may stop replication';
 
 CREATE OR REPLACE FUNCTION pushidx.watch(tbl regclass) RETURNS void
@@ -90,4 +93,6 @@ CREATE OR REPLACE FUNCTION pushidx.unwatch(tbl regclass) RETURNS void
 COMMENT ON FUNCTION pushidx.unwatch IS
     'ends a table''s subscriptions, and puts its replica identity back';
 
-REVOKE EXECUTE ON FUNCTION pushidx.adopt_watches, pushidx.check_subscription FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION
+    pushidx_internal.adopt_watches, pushidx_internal.check_subscription
+    FROM PUBLIC;

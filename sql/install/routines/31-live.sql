@@ -21,11 +21,13 @@ CREATE OR REPLACE FUNCTION pushidx.unsubscribe(subscription bigint) RETURNS bool
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_unsubscribe';
 COMMENT ON FUNCTION pushidx.unsubscribe IS 'removes a subscription; false if there is none';
 
-CREATE OR REPLACE FUNCTION pushidx.bind(subscription bigint, VARIADIC vals anycompatiblearray) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.bind(subscription bigint, VARIADIC vals anycompatiblearray)
+    RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_bind';
 COMMENT ON FUNCTION pushidx.bind IS 'adds values to a subscription''s bind_on column';
 
-CREATE OR REPLACE FUNCTION pushidx.unbind(subscription bigint, VARIADIC vals anycompatiblearray) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx.unbind(subscription bigint, VARIADIC vals anycompatiblearray)
+    RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_unbind';
 COMMENT ON FUNCTION pushidx.unbind IS 'takes back one bind() of each value';
 
@@ -40,7 +42,8 @@ CREATE OR REPLACE FUNCTION pushidx.receive(
     after bigint DEFAULT NULL
 ) RETURNS SETOF pushidx.event
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_receive';
-COMMENT ON FUNCTION pushidx.receive IS 'returns a channel''s next events, waiting for some if asked';
+COMMENT ON FUNCTION pushidx.receive IS
+    'returns a channel''s next events, waiting for some if asked';
 
 CREATE OR REPLACE FUNCTION pushidx.sync(
     timeout interval DEFAULT '30s',
@@ -63,11 +66,13 @@ CREATE OR REPLACE FUNCTION pushidx.drop_channel(name text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_drop_channel';
 COMMENT ON FUNCTION pushidx.drop_channel IS 'drops a channel with its subscriptions and events';
 
-CREATE OR REPLACE FUNCTION pushidx.candidates(new anyelement, old anyelement DEFAULT NULL) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION pushidx.candidates(new anyelement, old anyelement DEFAULT NULL)
+    RETURNS bigint[]
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_candidates';
 COMMENT ON FUNCTION pushidx.candidates IS
     'the subscriptions that the guard index offers for a change';
 
-CREATE OR REPLACE FUNCTION pushidx.matches(new anyelement, old anyelement DEFAULT NULL) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION pushidx.matches(new anyelement, old anyelement DEFAULT NULL)
+    RETURNS bigint[]
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_matches';
 COMMENT ON FUNCTION pushidx.matches IS 'the subscriptions whose filter accepts either version';

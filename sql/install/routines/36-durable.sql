@@ -1,15 +1,16 @@
 --
--- Looking after durable channels' tables
+-- Recovering durable channels after a restore
 --
 
-CREATE OR REPLACE FUNCTION pushidx.notice_restore() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx_internal.notice_restore() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_notice_restore';
-COMMENT ON FUNCTION pushidx.notice_restore IS
+COMMENT ON FUNCTION pushidx_internal.notice_restore IS
     'internal: has the channels of a dump made by 0.1.0 brought to life';
 
 -- A restore adds primary keys and policies after the rows, and a dump made by 0.1.0 does not say
--- which to expect.
-CREATE OR REPLACE FUNCTION pushidx.restore_is_under_way() RETURNS boolean
+-- which of them to expect.  So, as long as no channel has been stored on this server, assume that a
+-- restore is under way if pg_restore is connected or a subscribed table has no primary key.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_is_under_way() RETURNS boolean
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT NOT EXISTS (SELECT FROM pushidx.durable_progress) AND (
@@ -20,7 +21,7 @@ AS $$
                                               WHERE indrelid = s.tbl AND indisprimary AND indisvalid)
                              AND s.tbl IN (SELECT oid FROM pg_class)))
 $$;
-COMMENT ON FUNCTION pushidx.restore_is_under_way IS
+COMMENT ON FUNCTION pushidx_internal.restore_is_under_way IS
     'internal: is the schema of a dump made by 0.1.0 still incomplete?';
 
 CREATE OR REPLACE VIEW pushidx.dormant_subscriptions WITH (security_barrier) AS
@@ -33,4 +34,6 @@ SELECT s.id, c.name AS channel, s.tbl, s.subscriber,
 COMMENT ON VIEW pushidx.dormant_subscriptions IS
     'the restored subscriptions that you may manage, and that deliver nothing yet';
 
-REVOKE EXECUTE ON FUNCTION pushidx.notice_restore, pushidx.restore_is_under_way FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION
+    pushidx_internal.notice_restore, pushidx_internal.restore_is_under_way
+    FROM PUBLIC;

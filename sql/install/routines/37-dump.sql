@@ -1,22 +1,25 @@
 --
 -- Dumping durable channels and rules.
 --
--- A dump has them as rows of dumped_channels, in which tables and roles are only text.  So the lack
--- of one fails no COPY, and each role can be shown just what is its own.  The rows are, in order:
+-- A dump has them as rows of dumped_channels, in which tables and roles are named in text.  So a
+-- missing table or role does not fail the COPY, and each role can be shown only its own channels
+-- and rules.  The rows come in the order below.
 --
---     ids                      how far the series of ids has got
+--     ids                      the last block of subscription ids
 --     policies ...             a digest for each table that has row-level security
 --     rename ...
 --     channel, or rule         for each, followed by its own rows:
---         subscription ..., binding ..., step ..., event ..., end
+--         subscription ..., binding ..., step (a stored command) ..., event ..., end
 --
 -- The functions here read no view, since pg_dump forbids that, and lock no user's table.
 --
 
--- Digests go by names, which mean the same after a restore.  A policy comes whole or not at all,
--- and the text of its expression differs between versions of the server.  Without a role, this
--- covers every policy for reading; with one, those that apply to it.
-CREATE OR REPLACE FUNCTION pushidx.policies_digest(tbl oid, role oid DEFAULT NULL) RETURNS text
+-- Returns a digest of a table's policies for reading: of all of them, or of those that apply to the
+-- given role.  It is empty if row-level security does not apply.  The digest covers the policies'
+-- names, which mean the same after a restore.  It leaves out their expressions, whose text differs
+-- between versions of the server; a policy is restored whole or not at all.
+CREATE OR REPLACE FUNCTION pushidx_internal.policies_digest(tbl oid, role oid DEFAULT NULL)
+    RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -37,12 +40,15 @@ BEGIN
                                    AND pg_has_role(role, c.relowner, 'USAGE')))), '');
 END
 $$;
-COMMENT ON FUNCTION pushidx.policies_digest IS 'internal: a digest of a table''s row-level security';
+COMMENT ON FUNCTION pushidx_internal.policies_digest IS
+    'internal: a digest of a table''s row-level security';
 
--- This covers what a restore adds after the rows.  A rule's subscriptions wait for all of its
--- tables, and for the indexes and the trigger of its own.
-CREATE OR REPLACE FUNCTION pushidx.subscription_digest(channel bigint, tbl oid, subscriber oid)
-    RETURNS text
+-- The digest covers what a restore adds after the rows, so a restored subscription stays dormant
+-- until the digest matches again.  For a rule's subscription it covers all of the rule's tables,
+-- and the indexes and the trigger of the table that the rule fills.
+CREATE OR REPLACE FUNCTION pushidx_internal.subscription_digest(
+    channel bigint, tbl oid, subscriber oid
+) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -50,7 +56,7 @@ DECLARE
 BEGIN
     RETURN encode(sha256(convert_to(ARRAY(
         SELECT ROW(
-                   pushidx.policies_digest(rel, subscriber),
+                   pushidx_internal.policies_digest(rel, subscriber),
                    ARRAY(SELECT attname FROM pg_attribute
                           WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped
                             AND NOT has_column_privilege(subscriber, rel, attnum, 'SELECT')
@@ -69,10 +75,10 @@ BEGIN
          ORDER BY n)::text, 'UTF8')), 'hex');
 END
 $$;
-COMMENT ON FUNCTION pushidx.subscription_digest IS
+COMMENT ON FUNCTION pushidx_internal.subscription_digest IS
     'internal: a digest of the policies, keys and privileges that a subscription rests on';
 
-CREATE OR REPLACE FUNCTION pushidx.may_become(member oid, role oid) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx_internal.may_become(member oid, role oid) RETURNS boolean
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -81,26 +87,30 @@ BEGIN
                                      THEN 'MEMBER' ELSE 'SET' END), false);
 END
 $$;
-COMMENT ON FUNCTION pushidx.may_become IS 'internal: may one role run SET ROLE to another?';
+COMMENT ON FUNCTION pushidx_internal.may_become IS
+    'internal: may one role run SET ROLE to another?';
 
-CREATE OR REPLACE FUNCTION pushidx.setting_is_secret(name text) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx_internal.setting_is_secret(name text) RETURNS boolean
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_setting_is_secret';
-COMMENT ON FUNCTION pushidx.setting_is_secret IS 'internal: does SHOW refuse a setting to users?';
+COMMENT ON FUNCTION pushidx_internal.setting_is_secret IS
+    'internal: does SHOW refuse a setting to users?';
 
--- Claims are pairs of a name and a value; see live/filter/claims.h.  They are those of the session that
--- subscribed, and so are not for others who share its channel, or a role that it has become.
--- Returns what a dump has in their place.
-CREATE OR REPLACE FUNCTION pushidx.dump_claims(claims text[], subscriber oid, dumper oid)
+-- Returns the attributes that a dump has in place of a subscription's claims.  Claims are pairs of
+-- a name and a value; see live/filter/claims.h.  They come from the session that subscribed, so
+-- they are withheld unless the dumping role may become both the subscriber and that session's user.
+-- Sharing the channel is not enough.  The values of secret settings are blanked.
+CREATE OR REPLACE FUNCTION pushidx_internal.dump_claims(claims text[], subscriber oid, dumper oid)
     RETURNS jsonb
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    shown boolean := pushidx.may_become(dumper, subscriber);
+    shown boolean := pushidx_internal.may_become(dumper, subscriber);
 BEGIN
     FOR n IN 1 .. coalesce(cardinality(claims), 0) BY 2 LOOP
         IF claims[n] = 'session_authorization' AND claims[n + 1] <> session_user THEN
-            shown := shown AND pushidx.may_become(dumper, to_regrole(quote_ident(claims[n + 1])));
-        ELSIF pushidx.setting_is_secret(ltrim(claims[n], '~')) THEN
+            shown := shown
+                AND pushidx_internal.may_become(dumper, to_regrole(quote_ident(claims[n + 1])));
+        ELSIF pushidx_internal.setting_is_secret(ltrim(claims[n], '~')) THEN
             claims[n + 1] := '';
         END IF;
     END LOOP;
@@ -108,11 +118,12 @@ BEGIN
                 ELSE '{"claims": null, "frozen": null, "withheld": true}' END;
 END
 $$;
-COMMENT ON FUNCTION pushidx.dump_claims IS 'internal: the claims that a role may see';
+COMMENT ON FUNCTION pushidx_internal.dump_claims IS 'internal: the claims that a role may see';
 
 -- Events of rules are left out, since a restored rule is rebuilt.
-CREATE OR REPLACE FUNCTION pushidx.dump_channel(channel bigint, dumper oid, with_events boolean)
-    RETURNS SETOF pushidx.dumped_channels
+CREATE OR REPLACE FUNCTION pushidx_internal.dump_channel(
+    channel bigint, dumper oid, with_events boolean
+) RETURNS SETOF pushidx.dumped_channels
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 #variable_conflict use_column
@@ -122,15 +133,16 @@ DECLARE
 BEGIN
     RETURN QUERY
         WITH forms AS MATERIALIZED (
-            SELECT tbl, subscriber, pushidx.subscription_digest($1, tbl, subscriber) AS awaits
+            SELECT tbl, subscriber,
+                   pushidx_internal.subscription_digest($1, tbl, subscriber) AS awaits
               FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber)
         SELECT 'subscription',
                jsonb_strip_nulls(
                    to_jsonb(s) - 'channel'
                    || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
-                   || CASE WHEN d.state = 'a' THEN pushidx.dump_claims(NULL, NULL, dumper)
+                   || CASE WHEN d.state = 'a' THEN pushidx_internal.dump_claims(NULL, NULL, dumper)
                            WHEN reads_all THEN '{}'
-                           ELSE pushidx.dump_claims(s.claims, subscriber, dumper) END),
+                           ELSE pushidx_internal.dump_claims(s.claims, subscriber, dumper) END),
                none, none, none
           FROM pushidx.durable_subscriptions s
           JOIN forms f USING (tbl, subscriber)
@@ -140,13 +152,14 @@ BEGIN
         SELECT 'binding', to_jsonb(b) - '{channel, xid, position}'::text[], none, none, none
           FROM pushidx.durable_bindings b WHERE channel = $1;
 
-    -- The order of their commits is lost, and that of their last steps is the nearest thing.
+    -- The order in which the commands' transactions committed is not stored.  The order of each
+    -- transaction's last command is the closest substitute.
     RETURN QUERY
         SELECT 'step', to_jsonb(s) - '{channel, xid, position}'::text[], none, none, none
           FROM pushidx.durable_steps s WHERE channel = $1 AND kind IN ('x', 'b', 'u')
          ORDER BY max(position) OVER (PARTITION BY xid), position;
 
-    -- The rows of users stay json, since jsonb cannot hold all that json can.
+    -- Users' rows stay json, since jsonb cannot hold every value that json can.
     RETURN QUERY
         SELECT 'event',
                jsonb_strip_nulls(jsonb_build_object(
@@ -162,9 +175,11 @@ BEGIN
     RETURN QUERY SELECT 'end', '{}'::jsonb, none, none, none;
 END
 $$;
-COMMENT ON FUNCTION pushidx.dump_channel IS 'internal: the rows that follow a channel''s in a dump';
+COMMENT ON FUNCTION pushidx_internal.dump_channel IS
+    'internal: the rows that follow a channel''s in a dump';
 
-CREATE OR REPLACE FUNCTION pushidx.dump_rows_for(dumper oid) RETURNS SETOF pushidx.dumped_channels
+CREATE OR REPLACE FUNCTION pushidx_internal.dump_rows_for(dumper oid)
+    RETURNS SETOF pushidx.dumped_channels
     LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 DECLARE
@@ -178,7 +193,8 @@ BEGIN
           FROM pushidx.subscription_ids WHERE is_called;
     RETURN QUERY
         SELECT 'policies',
-               jsonb_build_object('tbl', oid::regclass, 'digest', pushidx.policies_digest(oid)),
+               jsonb_build_object('tbl', oid::regclass,
+                                  'digest', pushidx_internal.policies_digest(oid)),
                none, none, none
           FROM pg_class
          WHERE relrowsecurity AND relpersistence <> 't'
@@ -209,7 +225,8 @@ BEGIN
     LOOP
         IF reads_all OR pg_has_role(dumper, item.owner, 'USAGE') THEN
             RETURN QUERY SELECT item.kind, item.attributes, none, none, none;
-            RETURN QUERY SELECT * FROM pushidx.dump_channel(item.id, dumper, item.kind = 'channel');
+            RETURN QUERY
+                SELECT * FROM pushidx_internal.dump_channel(item.id, dumper, item.kind = 'channel');
         ELSE
             left_out := left_out + 1;
         END IF;
@@ -220,13 +237,15 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION pushidx.dump_rows_for IS 'internal: the rows that a role may dump';
+COMMENT ON FUNCTION pushidx_internal.dump_rows_for IS 'internal: the rows that a role may dump';
 
-CREATE OR REPLACE FUNCTION pushidx.dump_rows() RETURNS SETOF pushidx.dumped_channels
+CREATE OR REPLACE FUNCTION pushidx_internal.dump_rows() RETURNS SETOF pushidx.dumped_channels
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_dump_rows';
-COMMENT ON FUNCTION pushidx.dump_rows IS 'internal: the rows that the current user may dump';
+COMMENT ON FUNCTION pushidx_internal.dump_rows IS
+    'internal: the rows that the current user may dump';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.policies_digest, pushidx.subscription_digest, pushidx.may_become,
-    pushidx.setting_is_secret, pushidx.dump_claims, pushidx.dump_channel, pushidx.dump_rows_for
+    pushidx_internal.policies_digest, pushidx_internal.subscription_digest,
+    pushidx_internal.may_become, pushidx_internal.setting_is_secret, pushidx_internal.dump_claims,
+    pushidx_internal.dump_channel, pushidx_internal.dump_rows_for
     FROM PUBLIC;

@@ -1,27 +1,31 @@
 --
 -- Restoring durable channels and rules from the rows that 37-dump.sql describes.
 --
--- Anybody may insert such rows, so they are a user's input: a role can restore only what it could
--- have made itself, and no row can get in the way of another channel's.  What cannot be restored
--- is left out with a warning, or if it is a subscription, ends with a reason.
+-- Anybody may insert such rows, so they are untrusted input: a role can restore only what it could
+-- have made itself, and no row can interfere with another channel.  What cannot be restored is left
+-- out with a warning, except that a subscription ends with a reason.
 --
--- Each row may come in a transaction of its own.  Until its "end" has come, a channel's tail has
--- the origin 1, and the restorer leaves it alone; from then on it has 2, and takes no more rows.
--- live/store/durable.h names these origins.
+-- Each row may come in a transaction of its own.  Until a channel's "end" row has come, its tail
+-- has the origin 1, and the recovery worker leaves the channel alone.  From then on the origin is
+-- 2, and the channel takes no more rows. live/store/durable.h names these origins.
+--
+-- The argument "restorer" is the role that runs the restore.
 --
 
 -- A table or role that had been dropped was dumped as a number, which means nothing here.
-CREATE OR REPLACE FUNCTION pushidx.restored_table(name text) RETURNS oid
+CREATE OR REPLACE FUNCTION pushidx_internal.restored_table(name text) RETURNS oid
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
     AS $$ BEGIN RETURN CASE WHEN name !~ '^([0-9]+|-)$' THEN to_regclass(name)::oid END; END $$;
-COMMENT ON FUNCTION pushidx.restored_table IS 'internal: the table that a dump names, or NULL';
+COMMENT ON FUNCTION pushidx_internal.restored_table IS
+    'internal: the table that a dump names, or NULL';
 
-CREATE OR REPLACE FUNCTION pushidx.restored_role(name text) RETURNS oid
+CREATE OR REPLACE FUNCTION pushidx_internal.restored_role(name text) RETURNS oid
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
     AS $$ BEGIN RETURN CASE WHEN name !~ '^([0-9]+|-)$' THEN to_regrole(name)::oid END; END $$;
-COMMENT ON FUNCTION pushidx.restored_role IS 'internal: the role that a dump names, or NULL';
+COMMENT ON FUNCTION pushidx_internal.restored_role IS
+    'internal: the role that a dump names, or NULL';
 
-CREATE OR REPLACE FUNCTION pushidx.restore_check(condition boolean, what text) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_check(condition boolean, what text) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -32,9 +36,11 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_check IS 'internal: refuses a row that no dump would have';
+COMMENT ON FUNCTION pushidx_internal.restore_check IS
+    'internal: refuses a row that no dump would have';
 
-CREATE OR REPLACE FUNCTION pushidx.restore_require(restorer oid, function name) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_require(restorer oid, function name)
+    RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -47,37 +53,43 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_require IS
+COMMENT ON FUNCTION pushidx_internal.restore_require IS
     'internal: a role may restore only what it may call the function for';
 
-CREATE OR REPLACE FUNCTION pushidx.take_id() RETURNS bigint
+CREATE OR REPLACE FUNCTION pushidx_internal.take_id() RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_take_id';
-COMMENT ON FUNCTION pushidx.take_id IS 'internal: a new id for a channel';
+COMMENT ON FUNCTION pushidx_internal.take_id IS 'internal: a new id for a channel';
 
-CREATE OR REPLACE FUNCTION pushidx.reserve_id(id bigint) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.reserve_id(id bigint) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_reserve_id';
-COMMENT ON FUNCTION pushidx.reserve_id IS 'internal: keeps a restored id from being handed out';
+COMMENT ON FUNCTION pushidx_internal.reserve_id IS
+    'internal: keeps a restored id from being handed out';
 
-CREATE OR REPLACE FUNCTION pushidx.name_is_in_memory(name text) RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx_internal.name_is_in_memory(name text) RETURNS boolean
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_name_is_in_memory';
-COMMENT ON FUNCTION pushidx.name_is_in_memory IS 'internal: has a channel in memory this name?';
+COMMENT ON FUNCTION pushidx_internal.name_is_in_memory IS
+    'internal: has a channel in memory this name?';
 
-CREATE OR REPLACE FUNCTION pushidx.imposed_claims() RETURNS text[]
+CREATE OR REPLACE FUNCTION pushidx_internal.imposed_claims() RETURNS text[]
     LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_imposed_claims';
-COMMENT ON FUNCTION pushidx.imposed_claims IS 'internal: the claims that this session cannot shed';
+COMMENT ON FUNCTION pushidx_internal.imposed_claims IS
+    'internal: the claims that this session cannot shed';
 
--- The most that a counter may be.  A user's stay far enough below it that they cannot grow into
--- something which would fail a superuser's restore.
-CREATE OR REPLACE FUNCTION pushidx.counter_limit(restorer oid) RETURNS bigint
+-- Returns the limit on a restored counter.  An ordinary role's limit is half a superuser's, so that
+-- its counters cannot later grow to a value that would fail a superuser's restore.
+CREATE OR REPLACE FUNCTION pushidx_internal.counter_limit(restorer oid) RETURNS bigint
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT 1::bigint << CASE WHEN rolsuper THEN 62 ELSE 61 END FROM pg_roles WHERE oid = $1
 $$;
-COMMENT ON FUNCTION pushidx.counter_limit IS 'internal: the bound on a role''s restored counters';
+COMMENT ON FUNCTION pushidx_internal.counter_limit IS
+    'internal: the bound on a role''s restored counters';
 
--- Returns its id.  As with a table, it falls to the restorer if it cannot have its old owner.
-CREATE OR REPLACE FUNCTION pushidx.restore_channel(attributes jsonb, restorer oid, id bigint)
-    RETURNS bigint
+-- Returns the channel's id, or NULL if its name is taken.  As with a table, the restoring role
+-- becomes the owner if the channel cannot have its old owner.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_channel(
+    attributes jsonb, restorer oid, id bigint
+) RETURNS bigint
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -88,23 +100,23 @@ DECLARE
                                                      attributes -> 'tail');
 BEGIN
     c := jsonb_populate_record(c, attributes - 'owner');
-    PERFORM pushidx.restore_check(
+    PERFORM pushidx_internal.restore_check(
         c.format = 1 AND octet_length(c.name) BETWEEN 1 AND 63
         AND 0 <= ALL (ARRAY[c.first_seq, k.seq, k.bytes, t.discarded_seq, t.discarded_bytes,
                             t.events, t.resets, c.idle_microseconds - 1]) IS NOT FALSE
         AND t.seq >= greatest(c.first_seq, k.seq, t.discarded_seq)
         AND t.bytes >= greatest(k.bytes, t.discarded_bytes)
-        AND greatest(t.seq, t.bytes, t.events, t.resets) < pushidx.counter_limit(restorer),
+        AND greatest(t.seq, t.bytes, t.events, t.resets) < pushidx_internal.counter_limit(restorer),
         'channel');
-    IF pushidx.name_is_in_memory(c.name)
+    IF pushidx_internal.name_is_in_memory(c.name)
        OR EXISTS (SELECT FROM pushidx.durable_channels WHERE name = c.name)
     THEN
         RAISE WARNING 'channel "%" is not restored, since another has its name', c.name;
         RETURN NULL;
     END IF;
 
-    c.owner := pushidx.restored_role(attributes ->> 'owner');
-    IF NOT pushidx.may_become(restorer, c.owner) THEN
+    c.owner := pushidx_internal.restored_role(attributes ->> 'owner');
+    IF NOT pushidx_internal.may_become(restorer, c.owner) THEN
         c.owner := restorer;
         RAISE WARNING 'channel "%" is restored as that of role %', c.name, c.owner
             USING DETAIL = format('Role %s does not exist, or is not yours to become.',
@@ -117,34 +129,38 @@ BEGIN
     RETURN id;
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_channel IS 'internal: restores a row of the kind "channel"';
+COMMENT ON FUNCTION pushidx_internal.restore_channel IS
+    'internal: restores a row of the kind "channel"';
 
--- Returns the id of its channel, which is new and has had no event, so that no worker touches the
--- rule until a subscription wakes.  A rule that has failed gets none.
-CREATE OR REPLACE FUNCTION pushidx.restore_rule(attributes jsonb, restorer oid) RETURNS bigint
+-- Returns the id of the rule's channel, or NULL if the rule has failed or is not restored.  The
+-- channel is new and has no events, so no worker touches the rule until one of its subscriptions
+-- stops being dormant.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_rule(attributes jsonb, restorer oid)
+    RETURNS bigint
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     r pushidx.rule_records;
 BEGIN
     r := jsonb_populate_record(r, attributes - '{tbl, definition, src, dst, seq, stamp}'::text[]);
-    r.channel := pushidx.take_id();
-    r.tbl := pushidx.restored_table(attributes ->> 'tbl');
-    r.definition := pushidx.restored_table(attributes ->> 'definition');
-    r.src := pushidx.restored_table(attributes ->> 'src');
-    r.dst := pushidx.restored_table(attributes ->> 'dst');
+    r.channel := pushidx_internal.take_id();
+    r.tbl := pushidx_internal.restored_table(attributes ->> 'tbl');
+    r.definition := pushidx_internal.restored_table(attributes ->> 'definition');
+    r.src := pushidx_internal.restored_table(attributes ->> 'src');
+    r.dst := pushidx_internal.restored_table(attributes ->> 'dst');
     r.depth := least(r.depth, (SELECT count(*) + 1 FROM pushidx.rule_records));
-    PERFORM pushidx.restore_check(
+    PERFORM pushidx_internal.restore_check(
         r.format = 1 AND octet_length(r.name) BETWEEN 1 AND 63 AND coalesce(r.top_k, 1) > 0
         AND (r.top_k IS NOT NULL OR NOT r.approximate) AND r.max_pairs > 0 AND r.depth > 0
-        AND r.pairs BETWEEN 0 AND pushidx.counter_limit(restorer), 'rule');
+        AND r.pairs BETWEEN 0 AND pushidx_internal.counter_limit(restorer), 'rule');
 
     IF NOT EXISTS (SELECT FROM pg_class
                     WHERE oid = r.tbl AND relkind = 'r' AND relpersistence <> 't'
-                      AND pushidx.may_become(restorer, relowner))
+                      AND pushidx_internal.may_become(restorer, relowner))
        OR EXISTS (SELECT FROM pg_class
-                   WHERE oid = r.definition AND (relkind <> 'v' OR relpersistence = 't'
-                                                 OR NOT pushidx.may_become(restorer, relowner)))
+                   WHERE oid = r.definition
+                     AND (relkind <> 'v' OR relpersistence = 't'
+                          OR NOT pushidx_internal.may_become(restorer, relowner)))
     THEN
         RAISE WARNING 'rule "%" is not restored, since its table is missing or not yours', r.name;
         RETURN NULL;
@@ -166,7 +182,7 @@ BEGIN
     IF r.last_error IS NOT NULL THEN
         RETURN NULL;
     END IF;
-    RETURN pushidx.restore_channel(
+    RETURN pushidx_internal.restore_channel(
         jsonb_build_object('name', 'pushidx rule ' || r.channel, 'owner', attributes -> 'owner')
         || '{"format": 1, "notify": false, "first_seq": 1, "cursor": {"seq": 1, "bytes": 0},
              "tail": {"seq": 1, "bytes": 0, "discarded_seq": 1, "discarded_bytes": 0,
@@ -174,11 +190,12 @@ BEGIN
         restorer, r.channel);
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_rule IS 'internal: restores a row of the kind "rule"';
+COMMENT ON FUNCTION pushidx_internal.restore_rule IS 'internal: restores a row of the kind "rule"';
 
--- Claims are pairs of a name and a value; see live/filter/claims.h.  A worker gives them to the
--- subscriber as SET would, but for the session user and the notes, which it takes on trust.
-CREATE OR REPLACE FUNCTION pushidx.claims_are_own(claims text[]) RETURNS boolean
+-- Claims are pairs of a name and a value; see live/filter/claims.h.  A worker applies most of them
+-- as SET would for the subscriber, which checks privileges.  It trusts the session user and the
+-- notes, whose names begin with a colon, so those are checked here.
+CREATE OR REPLACE FUNCTION pushidx_internal.claims_are_own(claims text[]) RETURNS boolean
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -189,10 +206,11 @@ BEGIN
                          AND name NOT IN (':inherits', ':schema', ':system_user') END);
 END
 $$;
-COMMENT ON FUNCTION pushidx.claims_are_own IS 'internal: could this session have had these claims?';
+COMMENT ON FUNCTION pushidx_internal.claims_are_own IS
+    'internal: could this session have had these claims?';
 
--- It comes back dormant; live/durable/dormant.h explains the states.
-CREATE OR REPLACE FUNCTION pushidx.restore_subscription(
+-- A restored subscription starts out dormant; live/durable/dormant.h explains the states.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_subscription(
     attributes jsonb, restorer oid, channel bigint
 ) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -207,15 +225,16 @@ BEGIN
     s := jsonb_populate_record(s, attributes - '{tbl, subscriber}'::text[]);
     s.channel := channel;
     s.ready := false;
-    s.tbl := coalesce(pushidx.restored_table(attributes ->> 'tbl'), 0);
-    s.subscriber := coalesce(pushidx.restored_role(attributes ->> 'subscriber'), 0);
-    PERFORM pushidx.restore_check(
+    s.tbl := coalesce(pushidx_internal.restored_table(attributes ->> 'tbl'), 0);
+    s.subscriber := coalesce(pushidx_internal.restored_role(attributes ->> 'subscriber'), 0);
+    PERFORM pushidx_internal.restore_check(
         attributes ->> 'awaits' IS NOT NULL
         AND (s.claims IS NULL OR array_ndims(s.claims) = 1 AND cardinality(s.claims) % 2 = 0
-             AND array_lower(s.claims, 1) = 1 AND num_nulls(VARIADIC s.claims) = 0), 'subscription');
-    PERFORM pushidx.reserve_id(s.id);
+             AND array_lower(s.claims, 1) = 1 AND num_nulls(VARIADIC s.claims) = 0),
+        'subscription');
+    PERFORM pushidx_internal.reserve_id(s.id);
 
-    -- These notes hold OIDs, which mean nothing here.
+    -- The claims named ":object" hold OIDs, which mean nothing in this database.
     s.claims := nullif(ARRAY(
         SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
          WHERE s.claims[n] <> ':object'), '{}');
@@ -227,12 +246,13 @@ BEGIN
         detail := format('role %s was not restored', attributes ->> 'subscriber');
     ELSIF attributes ? 'withheld' THEN
         detail := 'it was dumped or restored by a role that may not act as its subscriber';
-    ELSIF NOT trusted AND NOT (pushidx.may_become(restorer, s.subscriber)
-                               AND pushidx.claims_are_own(s.claims)) THEN
+    ELSIF NOT trusted AND NOT (pushidx_internal.may_become(restorer, s.subscriber)
+                               AND pushidx_internal.claims_are_own(s.claims)) THEN
         detail := format('role %s may not restore a subscription that another has made',
                          restorer::regrole);
     ELSIF NOT trusted AND EXISTS (SELECT FROM pushidx.durable_dormant WHERE id = s.id) THEN
-        -- The restorer sees only the ids that are in memory.
+        -- The recovery worker checks only the ids that are in memory, so check the dormant ones
+        -- here.
         detail := 'another subscription has its id';
     ELSE
         state := 'w';
@@ -240,8 +260,9 @@ BEGIN
 
     -- Without these claims, a worker would read the subscription with its own values.
     IF NOT trusted THEN
-        PERFORM pushidx.restore_require(restorer, 'subscribe');
-        imposed := ARRAY['session_authorization', session_user::text] || pushidx.imposed_claims();
+        PERFORM pushidx_internal.restore_require(restorer, 'subscribe');
+        imposed := ARRAY['session_authorization', session_user::text]
+            || pushidx_internal.imposed_claims();
         s.claims := imposed || ARRAY(
             SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
              WHERE NOT EXISTS (SELECT FROM generate_series(1, cardinality(imposed), 2) i
@@ -252,11 +273,12 @@ BEGIN
         VALUES (channel, s.id, restorer, state, NULL, attributes ->> 'awaits', detail);
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_subscription IS
+COMMENT ON FUNCTION pushidx_internal.restore_subscription IS
     'internal: restores a row of the kind "subscription"';
 
--- Bindings and steps get XIDs that no transaction has, so that they collide with none to come.
-CREATE OR REPLACE FUNCTION pushidx.restore_part(
+-- Bindings and commands get XIDs that no transaction has, so that later rows cannot collide with
+-- them.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_part(
     part pushidx.dumped_channels, restorer oid, id bigint
 ) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -269,12 +291,13 @@ DECLARE
 BEGIN
     SELECT t.* INTO tail
       FROM pushidx.durable_channels JOIN pushidx.durable_tails t ON channel = durable_channels.id
-     WHERE channel = $3 AND origin = 1 AND pushidx.may_become(restorer, owner) FOR SHARE OF t;
-    PERFORM pushidx.restore_check(FOUND, 'order of rows');
+     WHERE channel = $3 AND origin = 1 AND pushidx_internal.may_become(restorer, owner)
+       FOR SHARE OF t;
+    PERFORM pushidx_internal.restore_check(FOUND, 'order of rows');
 
     CASE part.kind
     WHEN 'subscription' THEN
-        PERFORM pushidx.restore_subscription(part.attributes, restorer, id);
+        PERFORM pushidx_internal.restore_subscription(part.attributes, restorer, id);
     WHEN 'binding' THEN
         b := jsonb_populate_record(b, part.attributes);
         INSERT INTO pushidx.durable_bindings
@@ -283,32 +306,34 @@ BEGIN
              WHERE (channel, subscription, hash, xid) = (id, b.subscription, b.hash, 0);
     WHEN 'step' THEN
         s := jsonb_populate_record(s, part.attributes);
-        PERFORM pushidx.restore_check(s.kind = 'x' OR s.kind IN ('b', 'u') AND s.value IS NOT NULL,
-                                      'step');
+        PERFORM pushidx_internal.restore_check(
+            s.kind = 'x' OR s.kind IN ('b', 'u') AND s.value IS NOT NULL, 'step');
         INSERT INTO pushidx.durable_steps
             SELECT id, 1, coalesce(max(position), 0) + 1, s.subscription, s.kind, s.value
               FROM pushidx.durable_steps WHERE (channel, xid) = (id, 1);
     WHEN 'event' THEN
         e := jsonb_populate_record(e, part.attributes - 'tbl');
         e.channel := id;
-        e.tbl := coalesce(pushidx.restored_table(part.attributes ->> 'tbl'), 0);
+        e.tbl := coalesce(pushidx_internal.restored_table(part.attributes ->> 'tbl'), 0);
         e.key := part.key;
         e.new := part.new;
         e.old := part.old;
-        PERFORM pushidx.restore_check(e.seq BETWEEN 2 AND tail.seq
-                                      AND e.bytes BETWEEN 0 AND tail.bytes
-                                      AND e.events BETWEEN 0 AND tail.events, 'event');
+        PERFORM pushidx_internal.restore_check(
+            e.seq BETWEEN 2 AND tail.seq AND e.bytes BETWEEN 0 AND tail.bytes
+            AND e.events BETWEEN 0 AND tail.events, 'event');
         INSERT INTO pushidx.durable_events SELECT e.*;
     WHEN 'end' THEN
         UPDATE pushidx.durable_tails SET origin = 2 WHERE channel = id;
     END CASE;
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_part IS 'internal: restores a row that belongs to a channel';
+COMMENT ON FUNCTION pushidx_internal.restore_part IS
+    'internal: restores a row that belongs to a channel';
 
--- "channel" is the one that the session's earlier rows have begun, or NULL.  Returns the same for
--- the next row.  The plans are made while the tables are empty, and must suit them when full.
-CREATE OR REPLACE FUNCTION pushidx.restore_row_for(
+-- "channel" is the channel that the session's earlier rows have begun, or NULL.  Returns the value
+-- to pass with the next row.  The plans are made while the tables are empty, so the settings force
+-- plans that still suit the tables when they are full.
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_row_for(
     part pushidx.dumped_channels, restorer oid, channel bigint
 ) RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -321,62 +346,67 @@ BEGIN
     CASE part.kind
     WHEN 'subscription', 'binding', 'step', 'event', 'end' THEN
         IF channel IS NOT NULL THEN
-            PERFORM pushidx.restore_part(part, restorer, channel);
+            PERFORM pushidx_internal.restore_part(part, restorer, channel);
         END IF;
         RETURN CASE WHEN part.kind <> 'end' THEN channel END;
     WHEN 'channel' THEN
-        PERFORM pushidx.restore_require(restorer, 'create_channel');
-        PERFORM pushidx.restore_check(NOT starts_with(attributes ->> 'name', 'pushidx rule '),
-                                      'channel');
-        RETURN pushidx.restore_channel(attributes, restorer, pushidx.take_id());
+        PERFORM pushidx_internal.restore_require(restorer, 'create_channel');
+        PERFORM pushidx_internal.restore_check(
+            NOT starts_with(attributes ->> 'name', 'pushidx rule '), 'channel');
+        RETURN pushidx_internal.restore_channel(attributes, restorer, pushidx_internal.take_id());
     WHEN 'rule' THEN
-        PERFORM pushidx.restore_require(restorer, 'create_rule');
-        RETURN pushidx.restore_rule(attributes, restorer);
+        PERFORM pushidx_internal.restore_require(restorer, 'create_rule');
+        RETURN pushidx_internal.restore_rule(attributes, restorer);
     WHEN 'ids' THEN
-        PERFORM pushidx.reserve_id((attributes ->> 'id')::bigint + 1023);
+        PERFORM pushidx_internal.reserve_id((attributes ->> 'id')::bigint + 1023);
         DELETE FROM pushidx.durable_policies
          WHERE restored_by = restorer
            AND NOT EXISTS (SELECT FROM pushidx.durable_dormant WHERE restored_by = restorer);
     WHEN 'policies' THEN
-        rel := pushidx.restored_table(attributes ->> 'tbl');
+        rel := pushidx_internal.restored_table(attributes ->> 'tbl');
         INSERT INTO pushidx.durable_policies
             SELECT restorer, rel, attributes ->> 'digest' WHERE rel IS NOT NULL
                 ON CONFLICT (restored_by, tbl) DO UPDATE SET digest = excluded.digest;
     WHEN 'rename' THEN
-        -- It bears on everybody's subscriptions, so it takes a role that could rename the column.
-        PERFORM pushidx.reserve_id((attributes ->> 'id')::bigint);
+        -- A rename affects everybody's subscriptions, so only a role that could rename the column
+        -- may restore it.
+        PERFORM pushidx_internal.reserve_id((attributes ->> 'id')::bigint);
         INSERT INTO pushidx.durable_renames
             SELECT (attributes ->> 'id')::bigint, oid, attributes ->> 'old_name',
                    attributes ->> 'new_name'
               FROM pg_class
-             WHERE oid = pushidx.restored_table(attributes ->> 'tbl')
+             WHERE oid = pushidx_internal.restored_table(attributes ->> 'tbl')
                AND pg_has_role(restorer, relowner, 'USAGE')
                 ON CONFLICT DO NOTHING;
     ELSE
-        PERFORM pushidx.restore_check(false, 'kind of row');
+        PERFORM pushidx_internal.restore_check(false, 'kind of row');
     END CASE;
     RETURN NULL;
 END
 $$;
-COMMENT ON FUNCTION pushidx.restore_row_for IS 'internal: restores a row on behalf of a role';
+COMMENT ON FUNCTION pushidx_internal.restore_row_for IS
+    'internal: restores a row on behalf of a role';
 
-CREATE OR REPLACE FUNCTION pushidx.restore_row() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_row() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_restore_row';
-COMMENT ON FUNCTION pushidx.restore_row IS 'internal: restores a row on behalf of the current user';
+COMMENT ON FUNCTION pushidx_internal.restore_row IS
+    'internal: restores a row on behalf of the current user';
 
-CREATE OR REPLACE FUNCTION pushidx.tables_lacking_policies(restorer oid) RETURNS oid[]
+CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restorer oid) RETURNS oid[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT ARRAY(SELECT tbl FROM pushidx.durable_policies
-                  WHERE restored_by = restorer AND digest <> pushidx.policies_digest(tbl))
+                  WHERE restored_by = restorer AND digest <> pushidx_internal.policies_digest(tbl))
 $$;
-COMMENT ON FUNCTION pushidx.tables_lacking_policies IS
+COMMENT ON FUNCTION pushidx_internal.tables_lacking_policies IS
     'internal: the tables whose row-level security is not as in the dump that a role restored';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.restored_table, pushidx.restored_role, pushidx.restore_check, pushidx.restore_require,
-    pushidx.take_id, pushidx.reserve_id, pushidx.name_is_in_memory, pushidx.imposed_claims,
-    pushidx.counter_limit, pushidx.restore_channel, pushidx.restore_rule, pushidx.claims_are_own,
-    pushidx.restore_subscription, pushidx.restore_part, pushidx.restore_row_for,
-    pushidx.restore_row, pushidx.tables_lacking_policies
+    pushidx_internal.restored_table, pushidx_internal.restored_role, pushidx_internal.restore_check,
+    pushidx_internal.restore_require, pushidx_internal.take_id, pushidx_internal.reserve_id,
+    pushidx_internal.name_is_in_memory, pushidx_internal.imposed_claims,
+    pushidx_internal.counter_limit, pushidx_internal.restore_channel, pushidx_internal.restore_rule,
+    pushidx_internal.claims_are_own, pushidx_internal.restore_subscription,
+    pushidx_internal.restore_part, pushidx_internal.restore_row_for, pushidx_internal.restore_row,
+    pushidx_internal.tables_lacking_policies
     FROM PUBLIC;

@@ -1,42 +1,43 @@
 --
--- Looking in
+-- Views and functions for monitoring and administration
 --
 
-CREATE OR REPLACE FUNCTION pushidx.list_subscriptions() RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pushidx_internal.list_subscriptions() RETURNS TABLE (
     id bigint, channel text, tbl regclass, filter text, params text[], guard text,
     subscriber regrole, state text
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_list_subscriptions';
-COMMENT ON FUNCTION pushidx.list_subscriptions IS 'internal: the rows of the subscriptions view';
+COMMENT ON FUNCTION pushidx_internal.list_subscriptions IS
+    'internal: the rows of the subscriptions view';
 
-CREATE OR REPLACE FUNCTION pushidx.list_channels() RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pushidx_internal.list_channels() RETURNS TABLE (
     name text, owner regrole, durable boolean, subscriptions bigint, backlog bigint,
     backlog_bytes bigint, oldest_at timestamptz, resets bigint
 ) LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'pushidx_list_channels';
-COMMENT ON FUNCTION pushidx.list_channels IS 'internal: the rows of the channels view';
+COMMENT ON FUNCTION pushidx_internal.list_channels IS 'internal: the rows of the channels view';
 
-CREATE OR REPLACE FUNCTION pushidx.list_guard_stats(tbl regclass) RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pushidx_internal.list_guard_stats(tbl regclass) RETURNS TABLE (
     subscriptions bigint, size bigint, scan bigint, guarded_columns integer, split_keys integer,
     split_columns text[], bytes bigint
 ) LANGUAGE c STRICT ROWS 1 AS 'MODULE_PATHNAME', 'pushidx_list_guard_stats';
-COMMENT ON FUNCTION pushidx.list_guard_stats IS 'internal: a row of the guard_stats view';
+COMMENT ON FUNCTION pushidx_internal.list_guard_stats IS 'internal: a row of the guard_stats view';
 
-CREATE OR REPLACE FUNCTION pushidx.list_workers() RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pushidx_internal.list_workers() RETURNS TABLE (
     kind text, pid integer, state text, lag_bytes bigint, retained_wal_bytes bigint,
     changes bigint, candidates bigint, events bigint, last_error text
 ) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pushidx_list_workers';
-COMMENT ON FUNCTION pushidx.list_workers IS 'internal: the rows of the workers view';
+COMMENT ON FUNCTION pushidx_internal.list_workers IS 'internal: the rows of the workers view';
 
-CREATE OR REPLACE VIEW pushidx.subscriptions AS SELECT * FROM pushidx.list_subscriptions();
+CREATE OR REPLACE VIEW pushidx.subscriptions AS SELECT * FROM pushidx_internal.list_subscriptions();
 COMMENT ON VIEW pushidx.subscriptions IS 'the subscriptions that you may manage';
 
-CREATE OR REPLACE VIEW pushidx.channels AS SELECT * FROM pushidx.list_channels();
+CREATE OR REPLACE VIEW pushidx.channels AS SELECT * FROM pushidx_internal.list_channels();
 COMMENT ON VIEW pushidx.channels IS 'the channels that you may read';
 
 CREATE OR REPLACE VIEW pushidx.guard_stats AS
-    SELECT w.tbl, s.* FROM pushidx.watched w, pushidx.list_guard_stats(w.tbl) s;
+    SELECT w.tbl, s.* FROM pushidx.watched w, pushidx_internal.list_guard_stats(w.tbl) s;
 COMMENT ON VIEW pushidx.guard_stats IS 'the guard index of each watched table';
 
-CREATE OR REPLACE VIEW pushidx.workers AS SELECT * FROM pushidx.list_workers();
+CREATE OR REPLACE VIEW pushidx.workers AS SELECT * FROM pushidx_internal.list_workers();
 COMMENT ON VIEW pushidx.workers IS 'this database''s background workers';
 
 CREATE OR REPLACE FUNCTION pushidx.memory_usage() RETURNS TABLE (

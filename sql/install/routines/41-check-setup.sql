@@ -2,10 +2,11 @@
 -- Checking the server
 --
 
-CREATE OR REPLACE FUNCTION pushidx.list_trouble() RETURNS TABLE (
+CREATE OR REPLACE FUNCTION pushidx_internal.list_trouble() RETURNS TABLE (
     kind text, lacks_worker boolean, advice text
 ) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'pushidx_list_trouble';
-COMMENT ON FUNCTION pushidx.list_trouble IS 'internal: the workers that cannot go on, and why';
+COMMENT ON FUNCTION pushidx_internal.list_trouble IS
+    'internal: the workers that cannot go on, and why';
 
 CREATE OR REPLACE FUNCTION pushidx.check_setup() RETURNS TABLE (item text, ok boolean, advice text)
     LANGUAGE sql SET search_path = pg_catalog, pg_temp
@@ -15,7 +16,7 @@ AS $$
     ), decoder AS (
         SELECT * FROM workers WHERE kind = 'decoder'
     ), trouble AS (
-        SELECT * FROM pushidx.list_trouble()
+        SELECT * FROM pushidx_internal.list_trouble()
     ), slots AS (
         SELECT count(*) AS others
           FROM pg_replication_slots
@@ -60,10 +61,10 @@ AS $$
          format('ALTER SYSTEM SET max_worker_processes = %s; -- then restart the server',
                 current_setting('max_worker_processes')::integer + 4)),
         ('shared memory',
-         pushidx.system_memory_limit() IS NULL,
+         pushidx_internal.system_memory_limit() IS NULL,
          format('/dev/shm has room for only %1$s MB of pushidx.max_memory.  Enlarge it (in Docker, '
                 'with --shm-size), or make do: ALTER SYSTEM SET pushidx.max_memory = ''%1$sMB''; '
-                'SELECT pg_reload_conf();', pushidx.system_memory_limit() / 1048576)),
+                'SELECT pg_reload_conf();', pushidx_internal.system_memory_limit() / 1048576)),
         ('primary',
          NOT pg_is_in_recovery(),
          'This server is a standby; use live queries on its primary.'),
@@ -94,4 +95,5 @@ AS $$
     )
     SELECT item, ok, CASE WHEN NOT ok THEN advice END FROM checks
 $$;
-COMMENT ON FUNCTION pushidx.check_setup IS 'what live queries need of this server, and how to mend it';
+COMMENT ON FUNCTION pushidx.check_setup IS
+    'what live queries need of this server, and how to mend it';

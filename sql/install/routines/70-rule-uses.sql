@@ -2,9 +2,10 @@
 -- What a rule's result depends on, besides the rows of its two tables
 --
 
--- The row types of tables are left out, since they come and go, and have the commonest names.
--- An operator that a key word such as IN or LIKE stands for has the empty name, which all text has.
-CREATE OR REPLACE FUNCTION pushidx.rule_nameable()
+-- The row types of tables are left out, because tables are often created and dropped, and have very
+-- common names.  An operator that a key word such as IN or LIKE can stand for is given the empty
+-- name, which occurs in every text.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_nameable()
     RETURNS TABLE (catalog oid, object oid, name text)
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
@@ -23,20 +24,22 @@ AS $$
            ) objects (catalog, oid, name, schema)
      WHERE schema NOT IN (SELECT oid FROM pg_namespace WHERE nspname ^@ 'pg_temp_')
 $$;
-COMMENT ON FUNCTION pushidx.rule_nameable IS
+COMMENT ON FUNCTION pushidx_internal.rule_nameable IS
     'internal: what the text of a function can name, and a user can change';
 
--- The server records what a view uses, and what a function with an SQL-standard body does.  For a
--- body that is text, this goes by the names in it.  Nothing records a cast, so all those are taken
--- that concern a type in use, or only built-in types.  Nor is the default collation recorded.
--- No table is locked.
-CREATE OR REPLACE FUNCTION pushidx.rule_uses(definition oid) RETURNS TABLE (catalog oid, object oid)
+-- The server records what a view uses, and what a function with an SQL-standard body uses.  For a
+-- body that is text, this function takes every object whose name occurs in it.  The use of a cast
+-- is not recorded, so it takes every cast that involves a type in use, or only built-in types.  The
+-- use of the default collation is not recorded either, so that is always taken.  No table is
+-- locked.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_uses(definition oid)
+    RETURNS TABLE (catalog oid, object oid)
     LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off
     SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
     RETURN QUERY
-    WITH RECURSIVE named AS MATERIALIZED (SELECT * FROM pushidx.rule_nameable()),
+    WITH RECURSIVE named AS MATERIALIZED (SELECT * FROM pushidx_internal.rule_nameable()),
     used (class, id) AS (
         SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = definition
         UNION
@@ -84,11 +87,12 @@ BEGIN
     SELECT class, id FROM used;
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_uses IS
+COMMENT ON FUNCTION pushidx_internal.rule_uses IS
     'internal: the functions, operators, types, casts and collations that a rule uses';
 
--- As a part of pushidx.rule_health, this query's estimated cost would have every reader compile it.
-CREATE OR REPLACE FUNCTION pushidx.rule_versions(definition oid) RETURNS text
+-- This is a function, and not a part of the view pushidx.rule_health, because the query's estimated
+-- cost would make every reader of the view compile it with the JIT.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_versions(definition oid) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
     SET plan_cache_mode = force_generic_plan
 AS $$
@@ -108,7 +112,7 @@ BEGIN
            bool_or(body ~* 'tsvector|tsquery|\mts_|@@' OR p.proargtypes::oid[] && search_types
                    OR coalesce(w.ev_action, p.prosqlbody)::text ~ in_a_tree)
       INTO catalogs, objects, by_name, is_dynamic, searches
-      FROM pushidx.rule_uses(definition) u
+      FROM pushidx_internal.rule_uses(definition) u
       LEFT JOIN LATERAL (SELECT * FROM pg_rewrite
                           WHERE tableoid = u.catalog AND oid = u.object OFFSET 0) w ON true
       LEFT JOIN LATERAL (SELECT *, CASE WHEN probin IS NULL AND prosqlbody IS NULL THEN prosrc END
@@ -117,14 +121,14 @@ BEGIN
                           WHERE tableoid = u.catalog AND oid = u.object OFFSET 0) p ON true
       LEFT JOIN pg_language l ON l.oid = p.prolang;
 
-    -- Code that puts a statement together can reach anything.
+    -- Code that builds a statement at run time can use any object, so it depends on them all.
     RETURN (
         SELECT hashtextextended(string_agg(concat_ws(' ', object, version,
                    CASE WHEN by_name THEN (pg_identify_object(catalog, object, 0)).identity END),
                    ',' ORDER BY catalog, object), 0)
           FROM (SELECT * FROM unnest(catalogs, objects)
                 UNION
-                SELECT n.catalog, n.object FROM pushidx.rule_nameable() n WHERE is_dynamic
+                SELECT n.catalog, n.object FROM pushidx_internal.rule_nameable() n WHERE is_dynamic
                 UNION
                 SELECT tableoid, oid FROM pg_cast WHERE is_dynamic AND oid >= 16384
                 UNION
@@ -155,4 +159,5 @@ BEGIN
                END) v (version));
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_versions IS 'internal: changes with anything that a rule may use';
+COMMENT ON FUNCTION pushidx_internal.rule_versions IS
+    'internal: changes with anything that a rule may use';

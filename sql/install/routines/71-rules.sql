@@ -1,13 +1,14 @@
 --
--- Rules: making, watching over and forgetting them.
+-- Rules: creating, checking and dropping them.
 --
 -- A rule is a table, a durable channel, and a view of all its candidate pairs.  The view is the
 -- only copy of its expressions.  So the server follows renames for us, refuses to drop or retype
 -- what they use, and pg_dump writes them out as text.
 --
 
--- A rule with a problem cannot go on.  Its stamp covers what can change its result without an
--- event; it is rebuilt when that does.  Nothing here locks a user's table.
+-- A rule that has a "problem" cannot go on.  "stamp" is the rule digest, which covers whatever can
+-- change the rule's result without an event; the rule is rebuilt when its digest changes.  This
+-- view locks no user's table.
 CREATE OR REPLACE VIEW pushidx.rule_health AS
 SELECT r.channel,
        CASE WHEN r.format <> 1
@@ -32,7 +33,7 @@ SELECT r.channel,
             WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = t.oid)
                  OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.oid)
             THEN 'its table inherits from another, or another from it'
-            -- Nor would one by logical replication.
+            -- A write by logical replication would not fire it either.
             WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = t.oid)
             THEN 'its table is subscribed to a publication'
             WHEN EXISTS (SELECT attnum, attname, atttypid, atttypmod, attcollation
@@ -45,7 +46,7 @@ SELECT r.channel,
             WHEN g.tgenabled IS DISTINCT FROM 'A'
             THEN 'the trigger that protects its table has been dropped or disabled'
        END AS problem,
-       ARRAY[t.relfilenode::text, g.xmin::text, pushidx.rule_versions(v.oid),
+       ARRAY[t.relfilenode::text, g.xmin::text, pushidx_internal.rule_versions(v.oid),
              fits.files::text]::text AS stamp
   FROM pushidx.rule_records r
   LEFT JOIN pg_class t ON t.oid = r.tbl::oid
@@ -64,10 +65,10 @@ SELECT r.channel,
   ) fits;
 COMMENT ON VIEW pushidx.rule_health IS 'internal: what the catalogs say about each rule';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_activity(
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_activity(
     channel bigint, OUT attended boolean, OUT progress float8
 ) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_activity';
-COMMENT ON FUNCTION pushidx.rule_activity IS
+COMMENT ON FUNCTION pushidx_internal.rule_activity IS
     'internal: are a rule''s changes being routed, and how far has its rebuild got?';
 
 CREATE OR REPLACE VIEW pushidx.rules WITH (security_barrier) AS
@@ -90,7 +91,7 @@ SELECT r.name, r.src, r.dst,
   FROM pushidx.rule_records r
   JOIN pg_class t ON t.oid = r.tbl::oid
   JOIN pushidx.rule_health h USING (channel)
- CROSS JOIN pushidx.rule_activity(r.channel) a
+ CROSS JOIN pushidx_internal.rule_activity(r.channel) a
   LEFT JOIN LATERAL (SELECT lsn FROM pushidx.durable_events
                       WHERE channel = r.channel AND seq > coalesce(r.seq, 0::bigint)
                       ORDER BY seq LIMIT 1) next ON true
@@ -120,13 +121,14 @@ CREATE OR REPLACE FUNCTION pushidx.drop_rule(name text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_drop_rule';
 COMMENT ON FUNCTION pushidx.drop_rule IS 'drops a rule with its table';
 
+-- Dumps name this function in the trigger on a rule's table, so it must keep its name and schema.
 CREATE OR REPLACE FUNCTION pushidx.refuse_rule_write() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_refuse_rule_write';
 COMMENT ON FUNCTION pushidx.refuse_rule_write IS 'internal: lets only a rule write to its table';
 
--- ENABLE TRIGGER ALL, which a restore with --disable-triggers runs, leaves it off for replicas.
--- This runs as the role that has altered the tables.
-CREATE OR REPLACE FUNCTION pushidx.protect_rule_tables(altered oid[]) RETURNS void
+-- A restore with --disable-triggers runs ENABLE TRIGGER ALL, after which a rule's trigger would not
+-- fire under session_replication_role = replica.  This runs as the role that altered the tables.
+CREATE OR REPLACE FUNCTION pushidx_internal.protect_rule_tables(altered oid[]) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -140,39 +142,40 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION pushidx.protect_rule_tables IS
+COMMENT ON FUNCTION pushidx_internal.protect_rule_tables IS
     'internal: has the trigger on a rule''s table fire always, if it fires at all';
 
--- The expressions have been checked and deparsed.
-CREATE OR REPLACE FUNCTION pushidx.rule_ddl(
+-- The caller has checked and deparsed the expressions, so they are safe to include.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_ddl(
     tbl text, definition text, src regclass, dst regclass, predicate text, distance text
 ) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
     IF src = dst THEN
-        predicate := format('(%s) AND NOT (%s)', predicate,
-                            pushidx.rule_spell(src, 'src.{column}{::} {=} dst.{column}{::}',
-                                               ' AND '));
+        predicate := format(
+            '(%s) AND NOT (%s)', predicate,
+            pushidx_internal.rule_spell(src, 'src.{column}{::} {=} dst.{column}{::}', ' AND '));
     END IF;
     RETURN format('CREATE VIEW %s WITH (security_invoker) AS '
                   'SELECT %s, %s, CAST(%s AS float8) AS distance FROM %s src, %s dst WHERE %s;',
-                  definition, pushidx.rule_spell(src, 'src.{column} AS {src_column}'),
-                  pushidx.rule_spell(dst, 'dst.{column} AS {dst_column}'),
+                  definition, pushidx_internal.rule_spell(src, 'src.{column} AS {src_column}'),
+                  pushidx_internal.rule_spell(dst, 'dst.{column} AS {dst_column}'),
                   distance, src, dst, predicate)
         || format('COMMENT ON VIEW %s IS %L;', definition,
                   'the candidate pairs of a rule; see pushidx.rules')
         || format('CREATE TABLE %s AS TABLE %s WITH NO DATA;', tbl, definition)
         || format('ALTER TABLE %s ADD PRIMARY KEY (%s, %s)', tbl,
-                  pushidx.rule_spell(src, '{src_column}'), pushidx.rule_spell(dst, '{dst_column}'));
+                  pushidx_internal.rule_spell(src, '{src_column}'),
+                  pushidx_internal.rule_spell(dst, '{dst_column}'));
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_ddl IS
+COMMENT ON FUNCTION pushidx_internal.rule_ddl IS
     'internal: the statements that make a rule''s view and table';
 
 -- This runs as the rule's owner.  With split_on and no columns, an event is sent when a column in
 -- use changes, and has only a key.
-CREATE OR REPLACE FUNCTION pushidx.rule_subscribe(
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_subscribe(
     tbl regclass, definition regclass, channel text,
     src regclass, src_columns text[], dst regclass, dst_columns text[]
 ) RETURNS bigint[]
@@ -193,7 +196,7 @@ BEGIN
                                         split_on => used);
     END LOOP;
 
-    -- This checks the privileges on its functions.
+    -- Running the view checks that the owner may call the functions in it.
     EXECUTE format('TABLE %s LIMIT 0', definition);
     EXECUTE format('CREATE OR REPLACE TRIGGER pushidx_rule '
                    'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s '
@@ -202,22 +205,24 @@ BEGIN
     RETURN ARRAY(SELECT unnest(ids) ORDER BY 1);
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_subscribe IS
+COMMENT ON FUNCTION pushidx_internal.rule_subscribe IS
     'internal: subscribes a rule''s new channel, and protects its table';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_drop_channel(id bigint, tbl regclass) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_drop_channel(id bigint, tbl regclass) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    PERFORM pushidx.check_snapshot(ARRAY[tbl::oid]);
+    PERFORM pushidx_internal.check_snapshot(ARRAY[tbl::oid]);
     PERFORM pushidx.drop_channel(c.name) FROM pushidx.durable_channels c WHERE c.id = $1;
 EXCEPTION WHEN object_not_in_prerequisite_state OR undefined_object THEN
     -- This server is not set up for live queries, so the channel is not in memory.
     DELETE FROM pushidx.durable_channels c WHERE c.id = $1;
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_drop_channel IS 'internal: drops a rule''s channel, if it has one';
+COMMENT ON FUNCTION pushidx_internal.rule_drop_channel IS
+    'internal: drops a rule''s channel, if it has one';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.protect_rule_tables, pushidx.rule_ddl, pushidx.rule_subscribe, pushidx.rule_drop_channel
+    pushidx_internal.protect_rule_tables, pushidx_internal.rule_ddl,
+    pushidx_internal.rule_subscribe, pushidx_internal.rule_drop_channel
     FROM PUBLIC;

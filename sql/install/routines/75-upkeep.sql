@@ -3,8 +3,8 @@
 -- functions read only the catalogs, and return text.
 --
 
--- What is put in is not searched again, so it may be a user's text.
-CREATE OR REPLACE FUNCTION pushidx.rule_expand(template text, parts jsonb) RETURNS text
+-- A replacement is not searched for further {words}, so it may be a user's text.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_expand(template text, parts jsonb) RETURNS text
     LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -12,21 +12,24 @@ BEGIN
               FROM string_to_table(replace(template, '}', '{'), '{') WITH ORDINALITY p (piece, n));
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_expand IS 'internal: replaces each {word} in a template';
+COMMENT ON FUNCTION pushidx_internal.rule_expand IS 'internal: replaces each {word} in a template';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_key_type(type oid, OUT base oid, OUT equality oid)
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_key_type(type oid, OUT base oid, OUT equality oid)
     LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_key_type';
-COMMENT ON FUNCTION pushidx.rule_key_type IS
+COMMENT ON FUNCTION pushidx_internal.rule_key_type IS
     'internal: the type that a key is read as, and the operator that compares it';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_read_key(key text, sample anyelement) RETURNS anyelement
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_read_key(key text, sample anyelement)
+    RETURNS anyelement
     LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'pushidx_rule_read_key';
-COMMENT ON FUNCTION pushidx.rule_read_key IS 'internal: the value that a key in an event stands for';
+COMMENT ON FUNCTION pushidx_internal.rule_read_key IS
+    'internal: the value that a key in an event stands for';
 
--- A pair's columns are the definition's, after "skip" of them.  The word {::} casts a domain to its
--- base type, whose values no constraint refuses, and regclass and its kin to numbers, whose text no
--- rename changes.
-CREATE OR REPLACE FUNCTION pushidx.rule_spell(
+-- {pair} names the column of the view "definition" that holds a key column; the first "skip"
+-- columns of the view are passed over. {::} casts a domain to its base type, so that no constraint
+-- can refuse a value.  It casts regclass and similar types to oid, whose text a rename does not
+-- change.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_spell(
     tbl regclass, template text, glue text DEFAULT ', ',
     definition regclass DEFAULT NULL, skip integer DEFAULT 0
 ) RETURNS text
@@ -34,14 +37,14 @@ CREATE OR REPLACE FUNCTION pushidx.rule_spell(
 AS $$
 BEGIN
     RETURN (
-        SELECT string_agg(pushidx.rule_expand(template, jsonb_build_object(
+        SELECT string_agg(pushidx_internal.rule_expand(template, jsonb_build_object(
                    'column', quote_ident(a.attname),
                    'src_column', quote_ident(('src_' || a.attname)::name),
                    'dst_column', quote_ident(('dst_' || a.attname)::name),
                    'pair', (SELECT quote_ident(attname) FROM pg_attribute
                              WHERE attrelid = definition AND attnum = skip + k.n),
-                   'from_json', format('pushidx.rule_read_key(key ->> %L, NULL::%s)', a.attname,
-                                       format_type(t.base, -1))
+                   'from_json', format('pushidx_internal.rule_read_key(key ->> %L, NULL::%s)',
+                                       a.attname, format_type(t.base, -1))
                        || coalesce(' COLLATE ' || nullif(a.attcollation, 0)::regcollation, ''),
                    '::', CASE WHEN o.oprleft = 'oid'::regtype THEN '::oid'
                               WHEN t.base <> a.atttypid THEN '::' || format_type(t.base, -1)
@@ -51,16 +54,17 @@ BEGIN
           FROM pg_index i,
                unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, n),
                pg_attribute a,
-               pushidx.rule_key_type(a.atttypid) t,
+               pushidx_internal.rule_key_type(a.atttypid) t,
                pg_operator o
          WHERE i.indrelid = tbl AND i.indisprimary AND k.n <= i.indnkeyatts
            AND a.attrelid = tbl AND a.attnum = k.attnum AND o.oid = t.equality);
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_spell IS
+COMMENT ON FUNCTION pushidx_internal.rule_spell IS
     'internal: expands a template for each column of a table''s key';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_columns(definition regclass, tbl regclass) RETURNS text[]
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_columns(definition regclass, tbl regclass)
+    RETURNS text[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT array_agg(DISTINCT a.attname::text)
@@ -69,11 +73,13 @@ AS $$
       JOIN pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
      WHERE w.ev_class = definition AND d.refclassid = 'pg_class'::regclass AND d.refobjid = tbl
 $$;
-COMMENT ON FUNCTION pushidx.rule_columns IS 'internal: the columns of a table that a rule uses';
+COMMENT ON FUNCTION pushidx_internal.rule_columns IS
+    'internal: the columns of a table that a rule uses';
 
--- For an expression that is compared by an operator, or by one of the match predicates.  Returns
--- NULL if no index could serve that, '' if one does, and otherwise the statement that makes one.
-CREATE OR REPLACE FUNCTION pushidx.rule_index(
+-- "key" is an expression that is compared by an operator, or by one of the match predicates.
+-- Returns NULL if no index could serve the comparison, '' if an index already does, and otherwise
+-- the statement that creates such an index.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_index(
     tbl regclass, key text, type regtype, operator oid, predicate text
 ) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -112,30 +118,33 @@ BEGIN
          LIMIT 1);
 END
 $$;
-COMMENT ON FUNCTION pushidx.rule_index IS 'internal: the index that a rule needs for a comparison';
+COMMENT ON FUNCTION pushidx_internal.rule_index IS
+    'internal: the index that a rule needs for a comparison';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_parts(
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_parts(
     definition regclass, OUT src regclass, OUT dst regclass, OUT predicate text, OUT distance text,
     OUT src_is_indexed boolean, OUT dst_is_indexed boolean,
     OUT src_is_ordered boolean, OUT dst_is_ordered boolean
 ) LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_rule_parts';
-COMMENT ON FUNCTION pushidx.rule_parts IS
+COMMENT ON FUNCTION pushidx_internal.rule_parts IS
     'internal: a rule''s expressions; can an index serve its predicate, or its distance?';
 
-CREATE OR REPLACE FUNCTION pushidx.rule_count_row() RETURNS boolean
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_count_row() RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_rule_count_row';
-COMMENT ON FUNCTION pushidx.rule_count_row IS 'internal: a rule''s fill has reached another row';
+COMMENT ON FUNCTION pushidx_internal.rule_count_row IS
+    'internal: a rule''s fill has reached another row';
 
--- In the order of RuleStatement, which says what each does.  $1 and $2 are the keys of changed src
--- and dst rows, as events have them, and $3 is a limit.  Each works out the present truth, so it
--- does not matter what the change was, nor how often it is told of.
-CREATE OR REPLACE FUNCTION pushidx.rule_statements(
+-- Returns the statements in the order of the C enum RuleStatement, which says what each does.  $1
+-- and $2 are the keys of changed src and dst rows, in the form that events have, and $3 is a limit.
+-- Each statement computes its result from the present rows, so it does not matter what the change
+-- was, or how often it is reported.
+CREATE OR REPLACE FUNCTION pushidx_internal.rule_statements(
     tbl regclass, definition regclass, top_k integer, approximate boolean
 ) RETURNS text[]
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $function$
 DECLARE
-    rule record := pushidx.rule_parts(definition);
+    rule record := pushidx_internal.rule_parts(definition);
     skip integer := indnkeyatts FROM pg_index WHERE indrelid = rule.src AND indisprimary;
     orderings name[] := ARRAY(
         SELECT a.amname
@@ -163,15 +172,15 @@ DECLARE
         'predicate', rule.predicate, 'distance', rule.distance,
         'reach', greatest(200, 30 * top_k::bigint),
         'src_columns', (SELECT string_agg(format('src.%I', name), ', ')
-                          FROM unnest(pushidx.rule_columns(definition, rule.src)) name),
+                          FROM unnest(pushidx_internal.rule_columns(definition, rule.src)) name),
         'dst_columns', (SELECT string_agg(format('dst.%I', name), ', ')
-                          FROM unnest(pushidx.rule_columns(definition, rule.dst)) name));
+                          FROM unnest(pushidx_internal.rule_columns(definition, rule.dst)) name));
     part record;
 BEGIN
     FOR part IN
         SELECT side || '_' || word AS word,
-               pushidx.rule_spell(source, replace(template, '@', side), glue, definition, after)
-                   AS text
+               pushidx_internal.rule_spell(source, replace(template, '@', side), glue, definition,
+                                           after) AS text
           FROM (VALUES ('src', rule.src, 0), ('dst', rule.dst, skip)) s (side, source, after),
                (VALUES ('names', '{pair}', ', '),
                        ('key', '@.{column}{::}', ', '),
@@ -188,7 +197,7 @@ BEGIN
         parts := parts || jsonb_build_object(part.word, part.text);
     END LOOP;
 
-    -- Each may use those before it.
+    -- Each template may use the words that come before it.
     FOR part IN SELECT * FROM (VALUES
         ('src_keys', 'SELECT DISTINCT {src_from_json} FROM unnest($1) key'),
         ('dst_keys', 'SELECT DISTINCT {dst_from_json} FROM unnest($2) key'),
@@ -201,10 +210,11 @@ BEGIN
             THEN '{all_of_dst}' || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END
             WHEN searching
             THEN '{all_of_dst} ORDER BY distance LIMIT {top_k}'
-            -- No index matches this sum.
+            -- Adding zero keeps the planner from using an index that may be approximate.
             WHEN wary
             THEN '{all_of_dst} ORDER BY {distance} + 0, {dst_key} LIMIT {top_k}'
-            -- Before PostgreSQL 17, these are not used if there is a second sort key.
+            -- Before PostgreSQL 17, an index cannot order by distance if there is a second sort
+            -- key.
             WHEN rule.dst_is_ordered AND 'pushidx' <> ALL (orderings)
             THEN 'SELECT *
                     FROM ({all_of_dst} ORDER BY distance FETCH FIRST {top_k} ROWS WITH TIES) d
@@ -221,15 +231,17 @@ BEGIN
                          FROM keys JOIN {dst} dst ON {dst_is_keys}, LATERAL ({in_src}) found'),
         ('names', '{src_names}, {dst_names}, distance'),
 
-        -- Every pair.  Where it can be, src is read just once, so that its count shows progress.
-        ('counted_src', 'SELECT {src_columns} FROM {src} src WHERE pushidx.rule_count_row()'
-                        || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END),
+        -- Every pair.  If possible src is read only once, so that its count shows progress.
+        ('counted_src',
+         'SELECT {src_columns} FROM {src} src WHERE pushidx_internal.rule_count_row()'
+         || CASE WHEN rule.dst_is_indexed THEN ' OFFSET 0' ELSE '' END),
         ('all_pairs', 'SELECT {src_output}, found.* FROM ({counted_src}) src, LATERAL ('
                       || CASE WHEN top_k IS NULL THEN '{all_of_dst}' ELSE '{in_dst}' END
                       || ') found'),
 
-        -- Given what is "fresh" and what is "held", write the difference.  Equal keys can differ,
-        -- as 1.0 and 1.00 do.  If the limit was reached, the rule is about to fail.
+        -- Write the difference between the pairs just computed ("fresh") and those in the table
+        -- ("held").  Equal keys can differ in form, as 1.0 and 1.00 do.  If the limit was reached,
+        -- nothing is added, since the rule is about to fail.
         ('write', $$
             diff AS MATERIALIZED (
                 SELECT keys.*, pair.tid,
@@ -254,7 +266,8 @@ BEGIN
         ('held', 'SELECT pair.ctid AS tid, {src_of_pair}, {dst_of_pair}, pair.distance
                     FROM keys JOIN ONLY {table} pair'),
 
-        -- Would the pair in "keys" be among its src row's first?  Records sort NULLs last too.
+        -- Would the pair in "keys" be among the top_k of its src row?  Like ORDER BY, a comparison
+        -- of records puts NULLs last.
         ('enters', $$
             (SELECT count(*) FROM ONLY {table} pair
               WHERE {src_pair_is_keys}
@@ -275,8 +288,9 @@ BEGIN
                                  ORDER BY distance, {dst_key} LIMIT 1) found
                  WHERE EXISTS (SELECT FROM changed)$$ END),
 
-        -- The src rows whose first pairs the changed dst rows enter.  An approximate rule tries
-        -- those nearest to each, and all of them if it still finds many near the end of its reach.
+        -- The src rows whose top_k pairs a changed dst row now enters.  An approximate rule tries
+        -- only the {reach} src rows nearest to each dst row.  If many of the farther half of those
+        -- qualify, it tries all src rows.
         ('entered', CASE WHEN searching AND rule.src_is_ordered
             THEN $$
                 WITH hits AS MATERIALIZED (
@@ -296,10 +310,11 @@ BEGIN
             ELSE 'SELECT {src_names} FROM ({best} OFFSET 0) keys WHERE {enters}' END)
     ) p (word, template)
     LOOP
-        parts := parts || jsonb_build_object(part.word, pushidx.rule_expand(part.template, parts));
+        parts := parts
+            || jsonb_build_object(part.word, pushidx_internal.rule_expand(part.template, parts));
     END LOOP;
 
-    RETURN ARRAY(SELECT pushidx.rule_expand(template, parts) FROM unnest(ARRAY[
+    RETURN ARRAY(SELECT pushidx_internal.rule_expand(template, parts) FROM unnest(ARRAY[
         $$WITH keys AS MATERIALIZED ({src_keys}), fresh AS MATERIALIZED ({src_pairs} LIMIT $3),
                held AS ({held} ON {src_pair_is_keys}), {write}$$,
         $$WITH keys AS MATERIALIZED ({dst_keys}), fresh AS MATERIALIZED ({dst_pairs} LIMIT $3),
@@ -320,10 +335,12 @@ BEGIN
                              AND indisvalid AND indpred IS NULL)
              THEN 'SELECT' ELSE 'CREATE INDEX ON {table} ({dst_names})' END,
 
-        -- The premises: every name that needs no lock of ours to change, and "wary".  The versions
-        -- tell of a schema that was renamed and then renamed back.
+        -- The premises that the statements were written under: every name that can change while we
+        -- hold our locks, and "wary".  The schemas' versions reveal a schema that was renamed and
+        -- then renamed back.
         '{table} {src} {dst} {predicate} {distance} {src_from_json} {dst_from_json} '
             '{src_is_keys} {dst_is_keys} ' || wary || btrim(schema_versions, '{}')]) template);
 END
 $function$;
-COMMENT ON FUNCTION pushidx.rule_statements IS 'internal: the statements of a rule''s upkeep';
+COMMENT ON FUNCTION pushidx_internal.rule_statements IS
+    'internal: the statements of a rule''s upkeep';

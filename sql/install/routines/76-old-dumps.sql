@@ -1,12 +1,12 @@
 --
 -- Restoring the durable channels and rules that version 0.1.0 dumped.
 --
--- Its dumps copy rows straight into the tables, where the input of a regclass or a regrole would
--- fail all rows for one table or role that is missing.  So src/live/ddl/legacy.c sends a superuser's
--- COPY to a view whose columns are text, and this trigger looks the names up.
+-- Those dumps copy rows straight into the tables, where one missing table or role would make the
+-- input of a regclass or regrole fail the whole COPY.  So src/live/ddl/legacy.c redirects a
+-- superuser's COPY to a view whose columns are text, and this trigger looks the names up.
 --
 
-CREATE OR REPLACE FUNCTION pushidx.adopt_durable_row() RETURNS trigger
+CREATE OR REPLACE FUNCTION pushidx_internal.adopt_durable_row() RETURNS trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -14,12 +14,12 @@ DECLARE
     dumped constant record := NEW;
 BEGIN
     IF TG_ARGV[0] <> 'durable_channels' THEN
-        NEW.tbl := coalesce(pushidx.restored_table(NEW.tbl), 0);
+        NEW.tbl := coalesce(pushidx_internal.restored_table(NEW.tbl), 0);
     END IF;
 
     CASE TG_ARGV[0]
     WHEN 'durable_channels' THEN
-        NEW.owner := pushidx.restored_role(NEW.owner);
+        NEW.owner := pushidx_internal.restored_role(NEW.owner);
         IF NEW.owner IS NULL THEN
             RAISE WARNING 'channel "%" is restored as that of role %', NEW.name, restorer::regrole
                 USING DETAIL = format('Role %s does not exist.', dumped.owner);
@@ -33,11 +33,11 @@ BEGIN
         INSERT INTO pushidx.durable_renames
             SELECT * FROM CAST(NEW::text AS pushidx.durable_renames) WHERE tbl::oid <> 0;
     WHEN 'durable_subscriptions' THEN
-        NEW.subscriber := coalesce(pushidx.restored_role(NEW.subscriber), 0);
+        NEW.subscriber := coalesce(pushidx_internal.restored_role(NEW.subscriber), 0);
         INSERT INTO pushidx.durable_subscriptions
             SELECT * FROM CAST(NEW::text AS pushidx.durable_subscriptions);
 
-        -- The restorer ends these; live/durable/dormant.h explains the states.
+        -- The recovery worker ends these subscriptions; live/durable/dormant.h explains the states.
         IF NEW.tbl = '0' THEN
             INSERT INTO pushidx.durable_dormant
                 VALUES (NEW.channel::bigint, NEW.id::bigint, restorer, 's', NULL, '',
@@ -49,10 +49,10 @@ BEGIN
         END IF;
     WHEN 'rule_records' THEN
         -- A worker fails a rule that lacks any of these, and drops its channel.
-        NEW.src := pushidx.restored_table(NEW.src);
-        NEW.dst := pushidx.restored_table(NEW.dst);
+        NEW.src := pushidx_internal.restored_table(NEW.src);
+        NEW.dst := pushidx_internal.restored_table(NEW.dst);
         NEW.definition := CASE WHEN NEW.src IS NOT NULL AND NEW.dst IS NOT NULL
-                               THEN pushidx.restored_table(NEW.definition) END;
+                               THEN pushidx_internal.restored_table(NEW.definition) END;
         IF NEW.tbl = '0' THEN
             RAISE WARNING 'the table of rule "%" is missing', NEW.name
                 USING HINT = 'Call pushidx.drop_rule() to free its name.';
@@ -62,7 +62,7 @@ BEGIN
     RETURN NEW;
 END
 $$;
-COMMENT ON FUNCTION pushidx.adopt_durable_row IS
+COMMENT ON FUNCTION pushidx_internal.adopt_durable_row IS
     'internal: restores a row of a durable channel or rule that version 0.1.0 dumped';
 
 DO $$
@@ -77,7 +77,7 @@ BEGIN
             COMMENT ON VIEW pushidx.dumped_%1$s IS
                 'internal: takes the rows of %1$s that version 0.1.0 dumped';
             CREATE OR REPLACE TRIGGER adopt_row INSTEAD OF INSERT ON pushidx.dumped_%1$s
-                FOR EACH ROW EXECUTE FUNCTION pushidx.adopt_durable_row(%1$L);
+                FOR EACH ROW EXECUTE FUNCTION pushidx_internal.adopt_durable_row(%1$L);
         $sql$, tbl, (
             SELECT pg_catalog.string_agg(pg_catalog.format('NULL::text AS %I', attname), ', '
                                          ORDER BY attnum)
@@ -89,6 +89,6 @@ END
 $$;
 
 CREATE OR REPLACE TRIGGER notice_restore AFTER INSERT ON pushidx.dumped_durable_channels
-    EXECUTE FUNCTION pushidx.notice_restore();
+    EXECUTE FUNCTION pushidx_internal.notice_restore();
 
-REVOKE EXECUTE ON FUNCTION pushidx.adopt_durable_row FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION pushidx_internal.adopt_durable_row FROM PUBLIC;

@@ -1,12 +1,14 @@
 --
--- Logical replication.  Our tables describe one server's channels and rules, but a
--- publication FOR ALL TABLES takes them in, and nothing can keep a table out of one.  So it is the
--- replica that drops their rows, which would otherwise pass for its own channels' events.
+-- Logical replication.  Our tables describe one server's channels and rules, but a publication FOR
+-- ALL TABLES includes them, and no table can be kept out of such a publication.  So the replica
+-- must discard their rows, which it would otherwise take for its own channels' events.
 --
 
--- Neither the replica's role nor an origin tells: a restore or a CDC tool can have both, and what
--- it asks of pushidx must stand.  So must what a replica's own trigger asks, one level down.
-CREATE OR REPLACE FUNCTION pushidx.ignore_replicated() RETURNS trigger
+-- Only the writes of a subscription's worker are discarded.  session_replication_role and a
+-- replication origin do not identify such a worker: a restore or a CDC tool can set both, and its
+-- calls of pushidx must take effect.  So must the calls made by a trigger on the replica, which run
+-- at a greater trigger depth.
+CREATE OR REPLACE FUNCTION pushidx_internal.ignore_replicated() RETURNS trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -18,6 +20,6 @@ BEGIN
     RETURN CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
 END
 $$;
-COMMENT ON FUNCTION pushidx.ignore_replicated IS
+COMMENT ON FUNCTION pushidx_internal.ignore_replicated IS
     'internal: keeps another server''s rows out of pushidx''s tables';
-REVOKE EXECUTE ON FUNCTION pushidx.ignore_replicated FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION pushidx_internal.ignore_replicated FROM PUBLIC;

@@ -2,12 +2,12 @@
 -- Following DDL.  The hooks of src/live/ddl/ddl.c call these functions.
 --
 
-CREATE OR REPLACE FUNCTION pushidx.load_hooks() RETURNS event_trigger
+CREATE OR REPLACE FUNCTION pushidx_internal.load_hooks() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_load_hooks';
-COMMENT ON FUNCTION pushidx.load_hooks IS
+COMMENT ON FUNCTION pushidx_internal.load_hooks IS
     'internal: has DDL followed on a server that does not preload pushidx';
 
-CREATE OR REPLACE FUNCTION pushidx.bookkeeping(rels oid[]) RETURNS text
+CREATE OR REPLACE FUNCTION pushidx_internal.bookkeeping(rels oid[]) RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 AS $$
 BEGIN
@@ -15,20 +15,21 @@ BEGIN
                   WHERE ARRAY[tbl, definition, src, dst]::oid[] && rels ORDER BY 1)::text;
 END
 $$;
-COMMENT ON FUNCTION pushidx.bookkeeping IS 'internal: the rules that concern some relations';
+COMMENT ON FUNCTION pushidx_internal.bookkeeping IS
+    'internal: the rules that concern some relations';
 
-CREATE OR REPLACE FUNCTION pushidx.check_snapshot(rels oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.check_snapshot(rels oid[]) RETURNS void
     LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'pushidx_check_snapshot';
-COMMENT ON FUNCTION pushidx.check_snapshot IS
+COMMENT ON FUNCTION pushidx_internal.check_snapshot IS
     'internal: fails a transaction that does not see their bookkeeping as it is now';
 
-CREATE OR REPLACE FUNCTION pushidx.protect_definitions(replaced oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.protect_definitions(replaced oid[]) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     rule record;
 BEGIN
-    PERFORM pushidx.check_snapshot(replaced);
+    PERFORM pushidx_internal.check_snapshot(replaced);
     FOR rule IN SELECT * FROM pushidx.rule_records WHERE definition = ANY (replaced) LOOP
         RAISE EXCEPTION 'cannot replace view %, which defines rule "%"',
             rule.definition, rule.name USING ERRCODE = 'feature_not_supported',
@@ -36,12 +37,12 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION pushidx.protect_definitions IS
+COMMENT ON FUNCTION pushidx_internal.protect_definitions IS
     'internal: refuses to change what the view of a rule returns';
 
--- A restore with --disable-triggers needs our triggers all the same, and would leave them enabled
--- for the wrong session_replication_role.
-CREATE OR REPLACE FUNCTION pushidx.protect_tables(altered oid[]) RETURNS void
+-- A restore with --disable-triggers would turn off the triggers that it needs itself, and would
+-- then leave them enabled for the wrong session_replication_role.  So they are set back at once.
+CREATE OR REPLACE FUNCTION pushidx_internal.protect_tables(altered oid[]) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -73,10 +74,10 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION pushidx.protect_tables IS
+COMMENT ON FUNCTION pushidx_internal.protect_tables IS
     'internal: keeps ALTER TABLE from making pushidx''s tables lose rows';
 
-CREATE OR REPLACE FUNCTION pushidx.forget_dropped(dropped oid[]) RETURNS void
+CREATE OR REPLACE FUNCTION pushidx_internal.forget_dropped(dropped oid[]) RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -84,7 +85,7 @@ DECLARE
 BEGIN
     DELETE FROM pushidx.durable_renames WHERE tbl = ANY (dropped);
 
-    PERFORM pushidx.check_snapshot(dropped);
+    PERFORM pushidx_internal.check_snapshot(dropped);
     FOR rule IN
         UPDATE pushidx.rule_records
            SET last_error = 'its definition, or something that it uses, has been dropped',
@@ -94,7 +95,7 @@ BEGIN
          WHERE ARRAY[tbl, definition, src, dst]::oid[] && dropped
         RETURNING *
     LOOP
-        PERFORM pushidx.rule_drop_channel(rule.channel, rule.tbl);
+        PERFORM pushidx_internal.rule_drop_channel(rule.channel, rule.tbl);
         CONTINUE WHEN rule.tbl <> ALL (dropped);
         DELETE FROM pushidx.rule_records WHERE channel = rule.channel;
         IF rule.definition IS NOT NULL THEN
@@ -103,10 +104,11 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION pushidx.forget_dropped IS
+COMMENT ON FUNCTION pushidx_internal.forget_dropped IS
     'internal: a rule goes with its table, and fails without its definition';
 
 REVOKE EXECUTE ON FUNCTION
-    pushidx.load_hooks, pushidx.bookkeeping, pushidx.check_snapshot, pushidx.protect_definitions,
-    pushidx.protect_tables, pushidx.forget_dropped
+    pushidx_internal.load_hooks, pushidx_internal.bookkeeping, pushidx_internal.check_snapshot,
+    pushidx_internal.protect_definitions, pushidx_internal.protect_tables,
+    pushidx_internal.forget_dropped
     FROM PUBLIC;

@@ -57,7 +57,7 @@ def privileges(db, internal=True):
     return set(db.sql("""
         SELECT proname, role, has_function_privilege(role, oid, 'EXECUTE')
           FROM pg_proc, unnest('{alice,bob}'::name[]) role
-         WHERE pronamespace = 'pushidx'::regnamespace
+         WHERE pronamespace::regnamespace::text IN ('pushidx', 'pushidx_internal')
            AND (%s OR NOT obj_description(oid, 'pg_proc') ^@ 'internal:')
         UNION
         SELECT relname, role, has_table_privilege(role, oid, 'SELECT')

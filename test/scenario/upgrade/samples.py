@@ -76,6 +76,8 @@ class Index(Sample):
                    "SET LOCAL pushidx.probes = 1000")
             assert self.index in str(db.column(f"EXPLAIN {query}"))
             found = db.column(query)
+            within = f"SELECT FROM {self.name} WHERE v <-> {MIDDLE}::{self.type} < 0.1"
+            assert "Index Cond" in str(db.column(f"EXPLAIN {within}"))
         assert found == db.column(f"""SELECT id FROM {self.name}
             ORDER BY (SELECT sum((x - 0.5) ^ 2) FROM unnest(v::real[]) x) LIMIT 5""")
         db.call("check_index", self.index)
@@ -115,6 +117,30 @@ class WrittenIndex(Index):
 
     def check(self, db, restored):
         assert self.search(db)[0] == 0
+
+
+class Predicates(Sample):
+    """Searches for which the planner calls internal functions, which the update moves."""
+
+    def create(self, db):
+        db.sql("""CREATE TABLE spots AS
+                SELECT n AS id, point(n, 0) AS place, ARRAY[n] AS tags, ARRAY[n, 1]::real[] AS v
+                  FROM generate_series(1, 9) n;
+            CREATE INDEX ON spots (id); CREATE INDEX ON spots USING gist (place);
+            CREATE INDEX ON spots USING gin (tags);
+            CREATE INDEX ON spots USING pushidx (v real_l2_ops)""")
+
+    def work(self, db):
+        for condition in ("pushidx.within(id, 3, 0)", "pushidx.near(place, '3,0', 1)",
+                          "pushidx.overlap(tags, ARRAY[3], 1)", "v <-> '{3,1}' < 0.5"):
+            query = f"SELECT id FROM spots WHERE {condition}"
+            with db.conn.transaction():
+                db.sql("SET LOCAL enable_seqscan = off")
+                assert "Index Cond" in str(db.column(f"EXPLAIN {query}"))
+                assert db.column(query) == [3]
+
+    def check(self, db, restored):
+        self.work(db)
 
 
 class Watches(Sample):
@@ -419,13 +445,15 @@ class Grants(Sample):
             GRANT SELECT ON granted TO PUBLIC;
             REVOKE EXECUTE ON FUNCTION pushidx.subscribe, pushidx.sync FROM PUBLIC;
             GRANT EXECUTE ON FUNCTION pushidx.subscribe, pushidx.sync TO alice;
+            REVOKE EXECUTE ON FUNCTION pushidx.near_box FROM PUBLIC;
+            GRANT EXECUTE ON FUNCTION pushidx.near_box TO alice;
             REVOKE SELECT ON pushidx.workers, pushidx.guard_stats FROM PUBLIC;
             GRANT SELECT ON pushidx.workers, pushidx.guard_stats TO alice""")
 
     def check(self, db, restored):
         for query in ("SELECT pushidx.subscribe('granted')", "SELECT pushidx.sync()",
                       "SELECT pushidx.sync('30s')", "TABLE pushidx.workers",
-                      "TABLE pushidx.guard_stats"):
+                      "TABLE pushidx.guard_stats", "SELECT pushidx_internal.near_box('0,0', 1)"):
             with db.conn.transaction(force_rollback=True):
                 db.sql(f"SET LOCAL ROLE alice; {query}")
             with fails(NOT_ALLOWED), db.conn.transaction():
@@ -440,6 +468,7 @@ class Grants(Sample):
 SAMPLES = [
     Grants("grants"),
     Watches("watches"),
+    Predicates("predicates"),
     *(Index(method, method) for method in ("hnsw", "ivf", "exact")),
     Index("on_vector", "hnsw", "vector"),
     Index("on_halfvec", "ivf", "halfvec"),
@@ -447,6 +476,8 @@ SAMPLES = [
     Durable("plain", "tenant = $1", [1]),
     Durable("feed", "tenant = 1", initial=False),
     Durable("narrow", "tenant IN (1, 3)", columns=["tenant"], split_on=["at"]),
+    Durable("predicate", "pushidx.within(tenant, 1, 0)"),
+    UnderPolicy("policy_predicate", "pushidx.within(tenant, 1, 0)"),
     Bound("bound"),
     FrozenClock("frozen_clock"),
     Expiring("expiring", "tenant = 1", expires_at="2999-01-01"),
@@ -469,6 +500,7 @@ SAMPLES = [
         CREATE FUNCTION same_parity(a int, b int) RETURNS boolean IMMUTABLE
             RETURN a & 1 = b & 1"""),
     Rule("nearest", top_k=3),
+    Rule("close", "pushidx.within(src.id, dst.id, 2)"),
     # So few rows are all within the search's reach, which makes the result exact.
     Rule("approximate", top_k=3, approximate=True,
          given="CREATE INDEX ON approximate_rows USING pushidx (v real_l2_ops)"),

@@ -8,7 +8,7 @@ from client import NOT_SET_UP, fails, until
 from outages import run
 
 pytest.register_assert_rewrite("samples", "ways")
-from samples import SAMPLES  # noqa: E402
+from samples import SAMPLES, has_pgvector  # noqa: E402
 from ways import UPDATE, WAYS, Release, create_extensions, successor, upgraded  # noqa: E402
 
 pytestmark = pytest.mark.timeout(600)   # the first test builds the release
@@ -141,6 +141,7 @@ PLANTED = {
         """ for left, name, right in [("oid", "=", "regprocedure"), ("name", "!~", "name")]),
     "constant": """CREATE DOMAIN checked AS int CHECK (trap());
                    CREATE VIEW mine AS SELECT '{1}'::checked[] FROM pushidx.watched""",
+    "reader": "CREATE VIEW mine AS SELECT size FROM pushidx.watched, pushidx.list_guard_stats(tbl)",
     "namesake": "CREATE VIEW theirs_of_0_1_0 AS SELECT 2 AS n FROM pushidx.watched",
 }
 
@@ -155,6 +156,26 @@ def test_the_update_lends_its_privileges_to_nobody(paused, planted):
         db.sql(UPDATE)
         assert db.sql(state) == before
         assert db.column("TABLE theirs") == [1]
+
+
+def test_a_users_schema_is_not_taken_for_the_internal_one(paused):
+    with paused.session() as db, db.conn.transaction(force_rollback=True):
+        db.sql("""CREATE SCHEMA pushidx_internal AUTHORIZATION alice;
+            CREATE FUNCTION pushidx_internal.within_mixed() RETURNS bool RETURN false;
+            CREATE FUNCTION pushidx_internal.within_mixed(xml) RETURNS bool RETURN false""")
+        assert db.column("SELECT id FROM spots WHERE pushidx.within(id, 3, 0)") == [3]
+        with fails("42P06", "pushidx_internal"):
+            db.sql(UPDATE)
+
+
+def test_the_companion_is_created_only_after_the_update(paused):
+    with paused.session() as db, db.conn.transaction(force_rollback=True):
+        if not has_pgvector(db):
+            pytest.skip("pgvector is not installed")
+        db.sql("DROP EXTENSION pushidx_pgvector CASCADE")
+        with fails(NOT_SET_UP, UPDATE), db.conn.transaction():
+            db.sql("CREATE EXTENSION pushidx_pgvector")
+        db.sql(f"{UPDATE}; CREATE EXTENSION pushidx_pgvector")
 
 
 def test_the_update_drops_nothing_that_it_cannot_carry_over(paused):

@@ -267,7 +267,8 @@ def test_a_role_dumps_and_restores_its_own_states(vdb):
             vdb.sql(f"INSERT INTO pushidx.dumped_states VALUES ({row})")
     with fails("39P01"), vdb.conn.transaction():
         vdb.sql("""CREATE TRIGGER misplaced BEFORE INSERT ON t FOR EACH ROW
-                       EXECUTE FUNCTION pushidx.restore_state(); INSERT INTO t VALUES (1)""")
+                       EXECUTE FUNCTION pushidx_internal.restore_state();
+                   INSERT INTO t VALUES (1)""")
 
 
 def crc_table():

@@ -116,7 +116,7 @@ class Forger:
         self.session.call("create_channel", "hers", durable=True)
         self.id = self.session.live(tbl, channel="hers").id
         self.rows = {kind: json.loads(text) for kind, text in self.session.sql(
-            "SELECT kind, attributes::text FROM pushidx.dump_rows()")}
+            "SELECT kind, attributes::text FROM pushidx_internal.dump_rows()")}
         self.session.call("drop_channel", "hers")
         db.call("sync")
 
@@ -186,7 +186,7 @@ def test_rows_that_no_dump_has_are_refused(db):
     with fails(NOT_ALLOWED):
         forger.send("channel", name="another")
     with fails(NOT_ALLOWED):
-        forger.session.sql("SELECT pushidx.dump_rows_for(10)")
+        forger.session.sql("SELECT pushidx_internal.dump_rows_for(10)")
 
 
 def test_what_cannot_be_restored_ends_alone(db):

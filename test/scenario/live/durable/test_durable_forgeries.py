@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("durable")
 
 
 def dumped(session):
-    return session.value("SELECT json_agg(attributes)::text FROM pushidx.dump_rows()")
+    return session.value("SELECT json_agg(attributes)::text FROM pushidx_internal.dump_rows()")
 
 
 def secure(db, policy="true"):

@@ -65,7 +65,7 @@ def test_a_restored_subscription_has_its_restorers(db):
     alice = log_in(db, "alice")
     alice.call("create_channel", "c", durable=True)
     alice.live("orders", channel="c")
-    rows = alice.sql("SELECT kind, attributes::text FROM pushidx.dump_rows()")
+    rows = alice.sql("SELECT kind, attributes::text FROM pushidx_internal.dump_rows()")
     alice.call("drop_channel", "c")
     db.call("sync")
     assert "password:alice" in json.dumps(rows)

@@ -21,7 +21,13 @@ def test_it_takes_the_privileges_that_any_grant_does(db):
     assert may_sync(db)
 
 
-@pytest.mark.parametrize("function", ["sync()", "sync(text)", "members(int)"])
+def test_it_follows_a_function_that_has_moved(db):
+    db.sql("REVOKE ALL ON FUNCTION pushidx.near_box(centre point, km float8) FROM PUBLIC")
+    with fails(NOT_ALLOWED):
+        db.connect("alice").sql("SELECT pushidx_internal.near_box('0,0', 1)")
+
+
+@pytest.mark.parametrize("function", ["sync()", "sync(text)", "members(int)", "near_box(int)"])
 def test_a_signature_that_never_existed_is_an_error(db, function):
     with fails(NO_SUCH_FUNCTION):
         db.sql(f"GRANT ALL ON FUNCTION pushidx.{function} TO alice")
