@@ -76,6 +76,13 @@ uninstall: uninstall-bitcode
 
 $(exported): CFLAGS += -fvisibility=default
 
+# The server loads all libraries into one namespace, and before PostgreSQL 16 each exports all its
+# symbols.  Where the linker takes a version script, export only those that are needed.
+ifneq ($(filter linux freebsd netbsd openbsd,$(PORTNAME)),)
+SHLIB_LINK += -Wl,--version-script=$(here)src/exports.map
+$(shlib): $(here)src/exports.map
+endif
+
 # By way of the object, bitcode depends on the same headers.
 $(inlinable:.o=.bc): %.bc: %.c %.o
 	$(COMPILE.c.bc) $(float_flags) -o $@ $<

@@ -3,6 +3,7 @@
 The build for 17 is also the test of building from a clone, which spares a compilation.
 """
 
+import re
 from functools import cache
 
 import pytest
@@ -138,6 +139,22 @@ def test_what_inlined_code_may_call_is_exported(build, seventeen):
     hidden = symbols("--defined-only", "pushidx.so") - symbols("--dynamic", "pushidx.so")
     assert "support_call" in needed and "distance_l2" in hidden
     assert needed & hidden <= {"_GLOBAL_OFFSET_TABLE_"}
+
+
+def test_nothing_else_is_exported():
+    """15 hides no symbol by itself, so this is the work of src/exports.map."""
+    library = mirror(15).directory("pkglibdir") / "pushidx.so"
+
+    def symbols(*options):
+        return set(run("nm", "--format=just-symbols", "--defined-only", *options, library).split())
+
+    entry_point = re.compile(r"(Pg_magic_func|_PG_\w+|(pg_finfo_)?pushidx_\w+)$")
+    exported = symbols("--dynamic")
+    assert {"Pg_magic_func", "_PG_init", "_PG_output_plugin_init", "support_call"} <= exported
+    assert {name.removeprefix("pg_finfo_") for name in symbols()
+            if name.startswith("pg_finfo_")} <= exported
+    assert {name.split("_")[0] for name in exported if not entry_point.match(name)} == {
+        "support", *(module.split("/")[-1] for module in INLINABLE)}
 
 
 @pytest.mark.parametrize("version, options", [(15, []), (17, ["--link"])], ids=["15", "17"])
