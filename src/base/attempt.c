@@ -8,6 +8,11 @@
 
 #include "base/attempt.h"
 
+/*
+ * Run body(arg) in a new subtransaction, and catch its error.  The body allocates in the caller's
+ * memory context, and the error is copied there too.  The subtransaction is still open on return,
+ * so that the caller can stop timers and the like before it ends.
+ */
 Attempt
 attempt_run(void (*body)(void *arg), void *arg)
 {
@@ -32,25 +37,26 @@ attempt_run(void (*body)(void *arg), void *arg)
 }
 
 static void
-return_to_caller(const Attempt *attempt)
+end_subtransaction(const Attempt *attempt, bool keep)
 {
+	if (keep)
+		ReleaseCurrentSubTransaction();
+	else
+		RollbackAndReleaseCurrentSubTransaction();
 	MemoryContextSwitchTo(attempt->context);
 	CurrentResourceOwner = attempt->owner;
 }
 
-void
-attempt_undo(const Attempt *attempt)
-{
-	RollbackAndReleaseCurrentSubTransaction();
-	return_to_caller(attempt);
-}
-
+/* End the subtransaction, and keep its work unless there was an error. */
 void
 attempt_finish(const Attempt *attempt)
 {
-	if (attempt->error != NULL)
-		RollbackAndReleaseCurrentSubTransaction();
-	else
-		ReleaseCurrentSubTransaction();
-	return_to_caller(attempt);
+	end_subtransaction(attempt, attempt->error == NULL);
+}
+
+/* Roll the subtransaction back, whether or not there was an error. */
+void
+attempt_undo(const Attempt *attempt)
+{
+	end_subtransaction(attempt, false);
 }

@@ -7,20 +7,15 @@
 
 #include "utils/resowner.h"
 
+/* A subtransaction whose function has run.  End it with attempt_finish() or attempt_undo(). */
 typedef struct Attempt
 {
-	ErrorData *error; /* NULL if there was none */
-	MemoryContext context;
-	ResourceOwner owner;
+	ErrorData *error;	   /* NULL if there was none */
+	MemoryContext context; /* the caller's, to go back to at the end */
+	ResourceOwner owner;   /* likewise */
 } Attempt;
 
-/*
- * The body allocates in the caller's context, and the error is there too.  The subtransaction is
- * still open afterwards, so that timers and the like can be stopped before it ends.
- */
 extern Attempt attempt_run(void (*body)(void *arg), void *arg);
-
-/* The first rolls back if there was an error, and the second in any case. */
 extern void attempt_finish(const Attempt *attempt);
 extern void attempt_undo(const Attempt *attempt);
 

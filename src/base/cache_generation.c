@@ -1,6 +1,6 @@
 /*
  * cache_generation.c
- *	  Telling that a call meets the same catalog, as the same role, as an earlier one did.
+ *	  A counter that tells whether the result of an earlier catalog lookup can be used again.
  */
 #include "postgres.h"
 
@@ -20,6 +20,10 @@ note_transaction_event(XactEvent event, void *arg)
 	generation++;
 }
 
+/*
+ * Returns this process's current generation, which is never zero.  Call this before the work whose
+ * result is to be cached, so that a change during that work makes the result out of date.
+ */
 uint64
 cache_generation(void)
 {

@@ -1,14 +1,15 @@
 /*
  * cache_generation.h
- *	  Telling that a call meets the same catalog, as the same role, as an earlier one did.
+ *	  A counter that tells whether the result of an earlier catalog lookup can be used again.
  *
- * One statement can subscribe a million times.  An occasion lasts within a statement, until it
- * writes anything, hears of a change to the catalog, or takes another role or search_path.
+ * One statement can call subscribe() a million times, and should not repeat the same lookups for
+ * each call.  A cached result is good while the generation stays the same.  A generation lasts at
+ * most one statement, and ends as soon as the process writes anything, enters or leaves a
+ * subtransaction, receives a catalog invalidation, or changes its role or search_path.
  */
 #ifndef PUSHIDX_BASE_CACHE_GENERATION_H
 #define PUSHIDX_BASE_CACHE_GENERATION_H
 
-/* Never zero.  Take it before the work whose result is to be kept. */
 extern uint64 cache_generation(void);
 
 #endif /* PUSHIDX_BASE_CACHE_GENERATION_H */

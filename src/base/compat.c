@@ -11,14 +11,11 @@
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
-#include "catalog/pg_publication.h"
 #include "commands/dbcommands.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
 #include "rewrite/rewriteHandler.h"
-#include "storage/buf_internals.h"
-#include "storage/bufmgr.h"
 #include "utils/acl.h"
 #include "utils/datetime.h"
 #include "utils/fmgroids.h"
@@ -48,6 +45,7 @@ check_perms(List *rtable, bool report)
 }
 #endif
 
+/* Have the hook called before each statement's privileges are checked.  Call this only once. */
 void
 compat_hook_range_tables(RangeTableHook hook)
 {
@@ -56,6 +54,7 @@ compat_hook_range_tables(RangeTableHook hook)
 	ExecutorCheckPerms_hook = check_perms;
 }
 
+/* Give a query the range table that a ParseState has built, with its required privileges. */
 void
 compat_adopt_range_table(Query *query, ParseState *pstate)
 {
@@ -65,6 +64,7 @@ compat_adopt_range_table(Query *query, ParseState *pstate)
 #endif
 }
 
+/* Run a started query to its end. */
 void
 compat_executor_run(QueryDesc *query)
 {
@@ -75,7 +75,11 @@ compat_executor_run(QueryDesc *query)
 #endif
 }
 
-/* False unless the statement itself names this table or view.  The role may be invalid. */
+/*
+ * Find the role that a range table entry's privileges are checked for, and the columns that are
+ * read.  The role is InvalidOid if it is the current user.  Returns false if the entry demands no
+ * privileges, as when the statement does not itself name that table or view.
+ */
 bool
 compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role, Bitmapset **columns)
 {
@@ -93,7 +97,7 @@ compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role, Bit
 	return true;
 }
 
-/* Every setting, placeholders included. */
+/* Returns every setting, placeholders included. */
 struct config_generic **
 compat_list_settings(int *count)
 {
@@ -105,6 +109,7 @@ compat_list_settings(int *count)
 #endif
 }
 
+/* Is this word a time zone abbreviation, under the current timezone_abbreviations? */
 bool
 compat_is_zone_abbreviation(const char *lower_case)
 {
@@ -121,6 +126,7 @@ compat_is_zone_abbreviation(const char *lower_case)
 #endif
 }
 
+/* Is this the function system_user()?  Always false before 16. */
 bool
 compat_is_system_user(Oid function)
 {
@@ -131,6 +137,7 @@ compat_is_system_user(Oid function)
 #endif
 }
 
+/* Returns the session's system_user, or an empty string where SQL would give NULL. */
 const char *
 compat_get_system_user(void)
 {
@@ -141,7 +148,10 @@ compat_get_system_user(void)
 	return "";
 }
 
-/* The name is the method of authentication, a colon, and the identity that it gave. */
+/*
+ * Set system_user, which can be done only once in a process's life.  The name is the method of
+ * authentication, a colon, and the authenticated identity.
+ */
 void
 compat_set_system_user(const char *name)
 {
@@ -227,7 +237,7 @@ compat_may_execute(Oid function, Oid role)
 #endif
 }
 
-/* The expression behind a virtual generated column; NULL for any other. */
+/* Returns the expression of a virtual generated column, and NULL for any other column. */
 Node *
 compat_virtual_column(Relation rel, AttrNumber attnum)
 {
@@ -240,20 +250,21 @@ compat_virtual_column(Relation rel, AttrNumber attnum)
 	return NULL;
 }
 
-/* Do the table's publications cover its replica identity, as UPDATE demands? */
+/*
+ * Do a table's publications include all the columns of its replica identity, as UPDATE and DELETE
+ * demand?
+ */
 bool
-compat_publications_allow_writes(Relation rel)
+compat_publishes_identity(const PublicationDesc *desc)
 {
-	PublicationDesc desc;
-
-	RelationBuildPublicationDesc(rel, &desc);
 #if PG_VERSION_NUM >= 180000
-	if (!desc.gencols_valid_for_update || !desc.gencols_valid_for_delete)
+	if (!desc->gencols_valid_for_update || !desc->gencols_valid_for_delete)
 		return false;
 #endif
-	return desc.cols_valid_for_update && desc.cols_valid_for_delete;
+	return desc->cols_valid_for_update && desc->cols_valid_for_delete;
 }
 
+/* Create and acquire a logical replication slot that is dropped when this process exits. */
 void
 compat_create_temporary_slot(const char *name)
 {
@@ -264,6 +275,7 @@ compat_create_temporary_slot(const char *name)
 #endif
 }
 
+/* Acquire a replication slot.  Raises an error if another process has it. */
 void
 compat_acquire_slot(const char *name)
 {
@@ -274,6 +286,7 @@ compat_acquire_slot(const char *name)
 #endif
 }
 
+/* Does the slot still hold back WAL, and has it not been invalidated? */
 bool
 compat_slot_is_valid(const ReplicationSlot *slot)
 {
@@ -284,7 +297,7 @@ compat_slot_is_valid(const ReplicationSlot *slot)
 	return !XLogRecPtrIsInvalid(slot->data.restart_lsn);
 }
 
-/* The catalog as of the last commit that was decoded. */
+/* Returns a snapshot of the catalogs as of the last commit that was decoded. */
 Snapshot
 compat_builder_snapshot(SnapBuild *builder)
 {
@@ -301,20 +314,21 @@ compat_builder_snapshot(SnapBuild *builder)
 #define CHANGE_TUPLE(field) ((field) != NULL ? &(field)->tuple : NULL)
 #endif
 
+/* Returns the row before a decoded change, or NULL if the change has none. */
 HeapTuple
 compat_old_tuple(ReorderBufferChange *change)
 {
 	return CHANGE_TUPLE(change->data.tp.oldtuple);
 }
 
+/* Returns the row after a decoded change, or NULL if the change has none. */
 HeapTuple
 compat_new_tuple(ReorderBufferChange *change)
 {
 	return CHANGE_TUPLE(change->data.tp.newtuple);
 }
 
-/* For the relation's first block. */
-/* Keep a column's values from being given short headers. */
+/* Keep a column's values from being given short varlena headers, which are not aligned. */
 void
 compat_store_plainly(TupleDesc desc, AttrNumber attnum)
 {
@@ -324,6 +338,7 @@ compat_store_plainly(TupleDesc desc, AttrNumber attnum)
 #endif
 }
 
+/* Rebuild an index as REINDEX does, and report progress. */
 void
 compat_reindex(Oid index)
 {
@@ -336,7 +351,7 @@ compat_reindex(Oid index)
 #endif
 }
 
-/* As the server does for its own maintenance commands. */
+/* Set a safe search_path, on the servers that do so for their own maintenance commands. */
 void
 compat_restrict_search_path(void)
 {
@@ -345,6 +360,7 @@ compat_restrict_search_path(void)
 #endif
 }
 
+/* Check for interrupts, and sleep if VACUUM's cost limit says so. */
 void
 compat_vacuum_delay(void)
 {
@@ -355,6 +371,7 @@ compat_vacuum_delay(void)
 #endif
 }
 
+/* Count one search for the line "Index Searches" of EXPLAIN ANALYZE, which is new in 18. */
 void
 compat_count_index_search(IndexScanDesc scan)
 {
@@ -384,6 +401,7 @@ compat_setting_was_set(const char *name)
 	return setting != NULL && setting->source != PGC_S_DEFAULT;
 }
 
+/* Returns a wait event for pg_stat_activity.  Before 17 they all show as "Extension". */
 uint32
 compat_wait_event(const char *name)
 {

@@ -6,6 +6,7 @@
 #define PUSHIDX_BASE_COMPAT_H
 
 #include "access/genam.h"
+#include "catalog/pg_publication.h"
 #include "executor/executor.h"
 #include "parser/parse_node.h"
 #include "replication/reorderbuffer.h"
@@ -28,6 +29,7 @@
 /* Called with the range table of each statement that is about to run. */
 typedef void (*RangeTableHook)(List *rtable);
 
+/* Planning and running statements */
 extern void compat_hook_range_tables(RangeTableHook hook);
 extern void compat_adopt_range_table(Query *query, ParseState *pstate);
 extern void compat_executor_run(QueryDesc *query);
@@ -35,23 +37,27 @@ extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oi
 								Bitmapset **columns);
 extern struct config_generic **compat_list_settings(int *count);
 
+/* Expressions */
 extern bool compat_is_json_clause(Node *node);
 extern bool compat_is_json_call(Node *node);
 extern bool compat_is_zone_abbreviation(const char *lower_case);
 
-/* Before 16 there is no such function, and the first of these is false for all. */
+/* system_user, which is new in 16 */
 extern bool compat_is_system_user(Oid function);
-extern const char *compat_get_system_user(void);	  /* empty where SQL gives NULL */
-extern void compat_set_system_user(const char *name); /* once in a process's life */
+extern const char *compat_get_system_user(void);
+extern void compat_set_system_user(const char *name);
 
+/* Privileges */
 extern bool compat_owns(Oid catalog, Oid object);
 extern bool compat_may_create_databases(void);
 extern bool compat_may_use_schema(Oid schema, Oid role);
 extern bool compat_may_execute(Oid function, Oid role);
 
+/* Tables */
 extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
-extern bool compat_publications_allow_writes(Relation rel);
+extern bool compat_publishes_identity(const PublicationDesc *desc);
 
+/* Logical decoding */
 extern void compat_create_temporary_slot(const char *name);
 extern void compat_acquire_slot(const char *name);
 extern bool compat_slot_is_valid(const struct ReplicationSlot *slot);
@@ -59,14 +65,13 @@ extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
 
+/* Indexes, settings and wait events */
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);
 extern void compat_reindex(Oid index);
 extern void compat_restrict_search_path(void);
 extern void compat_vacuum_delay(void);
 extern void compat_count_index_search(IndexScanDesc scan);
 extern bool compat_setting_was_set(const char *name);
-
-/* A wait event for pg_stat_activity; before 17 they all read "Extension". */
 extern uint32 compat_wait_event(const char *name);
 
 #endif /* PUSHIDX_BASE_COMPAT_H */

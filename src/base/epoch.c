@@ -1,6 +1,6 @@
 /*
  * epoch.c
- *	  Telling when the catalogs may have changed.
+ *	  A counter of the catalog changes that this process has heard of.
  */
 #include "postgres.h"
 
@@ -25,8 +25,10 @@ note_catalog_change(Datum arg, int cache, uint32 hash)
 }
 
 /*
- * The server keeps the plans of a function's statements through these changes, although a plan has
- * resolved its names, casts and labels, and has folded its constants.  A rebuild must not use them.
+ * The invalidation callback for changes that can alter what a function computes.  The server keeps
+ * the plans of a function's statements through such a change, although a plan has resolved its
+ * names, casts and enum labels, and has folded its constants.  The rebuild of a rule must not use
+ * such plans, so this discards them.
  */
 static void
 note_change_of_meaning(Datum arg, int cache, uint32 hash)
@@ -35,6 +37,10 @@ note_change_of_meaning(Datum arg, int cache, uint32 hash)
 	ResetPlanCache();
 }
 
+/*
+ * Returns a number that is never zero, and that rises whenever this process learns of a change to a
+ * table, function, type, role or the like.  The first call registers the invalidation callbacks.
+ */
 uint64
 epoch_current(void)
 {

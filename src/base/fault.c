@@ -16,7 +16,9 @@
 
 bool fault_armed;
 static char *fault_list;
-static long visits; /* to points that fail or crash, since the setting changed */
+
+/* How often this process has reached a fail_ or crash_ point since the setting changed. */
+static long visits;
 
 static void
 assign_faults(const char *value, void *extra)
@@ -25,6 +27,7 @@ assign_faults(const char *value, void *extra)
 	visits = 0;
 }
 
+/* Define the setting. */
 void
 fault_init(void)
 {
@@ -33,7 +36,11 @@ fault_init(void)
 							   NULL, assign_faults, NULL);
 }
 
-/* The N of a listed word, which is 1 if it has none; or 0.  May be called in a critical section. */
+/*
+ * Look in the setting for the word made of an action and a point's name.  Returns 0 if it is not
+ * there, and otherwise the N of its ":N", or 1 if it has none.  This allocates nothing, so it may
+ * be called in a critical section.
+ */
 static long
 find_word(const char *action, const char *point)
 {
@@ -55,6 +62,7 @@ fault_is_listed(const char *word)
 	return find_word("", word) > 0;
 }
 
+/* Is the point listed with this action, and has it been reached often enough?  Counts the visit. */
 static bool
 is_due(const char *action, const char *point)
 {
@@ -63,6 +71,7 @@ is_due(const char *action, const char *point)
 	return nth > 0 && ++visits >= nth;
 }
 
+/* Crash, fail or pause, if the setting says so for this point.  Call it through fault_point(). */
 void
 fault_reach(const char *point)
 {

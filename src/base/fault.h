@@ -9,18 +9,21 @@
 #ifndef PUSHIDX_BASE_FAULT_H
 #define PUSHIDX_BASE_FAULT_H
 
+/* True while the setting is not empty.  The inline functions test this, to cost next to nothing. */
 extern bool fault_armed;
 
 extern void fault_init(void);
 extern bool fault_is_listed(const char *word);
 extern void fault_reach(const char *point);
 
+/* Is this word in the setting?  This is for faults that the caller acts out itself. */
 static inline bool
 fault_is_set(const char *word)
 {
 	return unlikely(fault_armed) && fault_is_listed(word);
 }
 
+/* Mark a place in the code where a test can make the process pause, fail or crash. */
 static inline void
 fault_point(const char *point)
 {

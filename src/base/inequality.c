@@ -10,6 +10,10 @@
 
 #include "base/inequality.h"
 
+/*
+ * Describe a clause in *inequality.  Returns false unless the clause is <, <=, > or >=, with a
+ * float8 on one side and a float4 or float8 on the other.
+ */
 bool
 inequality_read(Node *clause, Inequality *inequality)
 {

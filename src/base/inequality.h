@@ -7,6 +7,7 @@
 
 #include "nodes/nodes.h"
 
+/* "lesser < greater" if it is strict, and otherwise "lesser <= greater". */
 typedef struct Inequality
 {
 	Node *lesser;
@@ -14,7 +15,6 @@ typedef struct Inequality
 	bool strict;
 } Inequality;
 
-/* False unless it is <, <=, > or >=, with a float8 on one side and any float on the other. */
 extern bool inequality_read(Node *clause, Inequality *inequality);
 
 #endif /* PUSHIDX_BASE_INEQUALITY_H */

@@ -11,19 +11,20 @@
 #include "storage/lock.h"
 #include "utils/rel.h"
 
+/* The kinds of lock.  Within each kind, a 64-bit key names the object. */
 typedef enum LockSpace
 {
 	LOCK_CHANNEL_NAME = 0x7001, /* to make or drop a channel */
-	LOCK_BOUND_VALUES,			/* to look for a subscription's value, and add it */
-	LOCK_DURABLE_CHANNEL,		/* shared to use one, and exclusive to drop it */
-	LOCK_DURABLE_READER,		/* to read one */
-	LOCK_DORMANT,				/* to change its dormant subscriptions */
+	LOCK_BOUND_VALUES,			/* to look for a subscription's bound value, and add it */
+	LOCK_DURABLE_CHANNEL,		/* shared to use a durable channel, exclusive to drop it */
+	LOCK_DURABLE_READER,		/* to read a durable channel */
+	LOCK_DORMANT,				/* to change a channel's dormant subscriptions */
 	LOCK_RULE_NAME,				/* to make, rebuild or drop a rule */
 	LOCK_STATE_NAME,			/* to save a side index's state */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
-	LOCK_INDEX_LENGTH,			/* shared to write to it, and exclusive to change its length */
-	LOCK_INDEX_STRUCTURE,		/* to fix its dimensions; to insert into its graph */
-	LOCK_INDEX_LIST				/* to change one of its lists */
+	LOCK_INDEX_LENGTH,			/* shared to write to an index, exclusive to restart it */
+	LOCK_INDEX_STRUCTURE,		/* to fix an index's dimensions, or insert into its graph */
+	LOCK_INDEX_LIST				/* to change one list of an ivf index */
 } LockSpace;
 
 static inline LOCKTAG
@@ -35,7 +36,7 @@ lock_tag(LockSpace space, uint64 key)
 	return tag;
 }
 
-/* It is held until the transaction ends, unless released. */
+/* Wait for an exclusive lock.  It is held until the transaction ends, or until lock_release(). */
 static inline void
 lock_acquire(LockSpace space, uint64 key)
 {
@@ -44,6 +45,7 @@ lock_acquire(LockSpace space, uint64 key)
 	(void) LockAcquire(&tag, ExclusiveLock, false, false);
 }
 
+/* Take an exclusive lock if that needs no wait.  Returns whether it was taken. */
 static inline bool
 lock_try(LockSpace space, uint64 key)
 {

@@ -1,6 +1,6 @@
 /*
  * pack.c
- *	  Non-null datums in a flat buffer that needs no type information to read.
+ *	  Packing datums and strings in a flat buffer that can be read without type information.
  */
 #include "postgres.h"
 
@@ -13,7 +13,7 @@
 #define TAG_NULL 'n'
 #define TAG_END '\0'
 
-/* Pad with zeroes, so that equal contents compare equal. */
+/* Pad the buffer to MAXALIGN.  The padding is zeroes, so that equal contents compare equal. */
 void
 pack_align(StringInfo buffer)
 {
@@ -21,6 +21,7 @@ pack_align(StringInfo buffer)
 		appendStringInfoCharMacro(buffer, '\0');
 }
 
+/* Append a datum, detoasted, to a buffer whose length is aligned.  pack_next() reads it. */
 void
 pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval)
 {
@@ -39,6 +40,7 @@ pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval)
 	pack_align(buffer);
 }
 
+/* Append a list of C strings and NULLs.  This neither needs nor keeps alignment. */
 void
 pack_strings(StringInfo buffer, List *strings)
 {
@@ -55,6 +57,7 @@ pack_strings(StringInfo buffer, List *strings)
 	appendStringInfoChar(buffer, TAG_END);
 }
 
+/* Returns a copy of the list that pack_strings() wrote at *cursor, and moves the cursor past it. */
 List *
 pack_next_strings(const char **cursor)
 {

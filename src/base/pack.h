@@ -1,9 +1,9 @@
 /*
  * pack.h
- *	  Non-null datums in a flat buffer that needs no type information to read.
+ *	  Packing datums and strings in a flat buffer that can be read without type information.
  *
- * Unlike datumSerialize(), this keeps values aligned, so they are used where they
- * lie, shared memory included, without a copy.
+ * Unlike datumSerialize(), this keeps values aligned, so that they can be used in place without a
+ * copy, in shared memory too.  A datum must not be null.
  */
 #ifndef PUSHIDX_BASE_PACK_H
 #define PUSHIDX_BASE_PACK_H
@@ -11,17 +11,15 @@
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
-/* Each value follows a word with its padded size, which is zero for a plain Datum. */
+/* The word before each datum: its padded size, or zero if it is passed by value. */
 typedef uint64 PackHeader;
 
 extern void pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval);
 extern void pack_align(StringInfo buffer);
-
-/* A list of C strings and NULLs, unaligned.  Reading makes copies. */
 extern void pack_strings(StringInfo buffer, List *strings);
 extern List *pack_next_strings(const char **cursor);
 
-/* Return the value at *cursor, and step past it. */
+/* Returns the datum at *cursor, without copying it, and moves the cursor past it. */
 static inline Datum
 pack_next(const char **cursor)
 {

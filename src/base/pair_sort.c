@@ -34,6 +34,7 @@ add_to_tuplesort(PairSort *sort, Pair pair)
 	tuplesort_puttupleslot(sort->large, ExecStoreVirtualTuple(slot));
 }
 
+/* Start the tuplesort, move all pairs to it, and free the array. */
 static void
 move_to_tuplesort(PairSort *sort)
 {
@@ -56,6 +57,7 @@ move_to_tuplesort(PairSort *sort)
 	sort->count = sort->capacity = 0;
 }
 
+/* Double the array, or change to a tuplesort if the array would exceed maintenance_work_mem. */
 static void
 make_room(PairSort *sort)
 {
@@ -71,6 +73,7 @@ make_room(PairSort *sort)
 	}
 }
 
+/* Add a pair.  All pairs must be added before pair_sort_perform(). */
 void
 pair_sort_add(PairSort *sort, Pair pair)
 {
@@ -82,6 +85,10 @@ pair_sort_add(PairSort *sort, Pair pair)
 		add_to_tuplesort(sort, pair);
 }
 
+/*
+ * Returns false if it is certain that no two pairs have the same "a", which is quicker to find out
+ * than to sort them.  "a" must be a hash, since its low bits index a hash table.
+ */
 bool
 pair_sort_may_have_ties(const PairSort *sort)
 {
@@ -105,6 +112,7 @@ pair_sort_may_have_ties(const PairSort *sort)
 	return found;
 }
 
+/* Sort the pairs, for pair_sort_next() to return. */
 void
 pair_sort_perform(PairSort *sort)
 {
@@ -114,6 +122,7 @@ pair_sort_perform(PairSort *sort)
 		sort_pairs(sort->pairs, sort->count);
 }
 
+/* Fetch the next pair in order.  After the last pair, this ends the sort and returns false. */
 bool
 pair_sort_next(PairSort *sort, Pair *pair)
 {
@@ -133,6 +142,7 @@ pair_sort_next(PairSort *sort, Pair *pair)
 	return false;
 }
 
+/* Free everything, and leave the sort empty and ready for use again. */
 void
 pair_sort_end(PairSort *sort)
 {

@@ -17,27 +17,23 @@ typedef struct Pair
 	int64 b;
 } Pair;
 
-/* A zeroed one is empty.  It lives in the memory context of its first pair, within a transaction.
+/*
+ * A sort in progress; a zeroed struct is an empty one.  Its memory comes from the context that was
+ * current when the first pair was added.  It must end within its transaction.
  */
 typedef struct PairSort
 {
-	Pair *pairs;
+	Pair *pairs; /* the array; NULL once the pairs have moved to the tuplesort */
 	Size count;
 	Size capacity;
-	Size next;
-	Tuplesortstate *large;
-	TupleTableSlot *slot;
+	Size next;			   /* the index of the next pair to return from the array */
+	Tuplesortstate *large; /* NULL while the array is enough */
+	TupleTableSlot *slot;  /* passes pairs to and from the tuplesort */
 } PairSort;
 
 extern void pair_sort_add(PairSort *sort, Pair pair);
-
-/* For pairs whose "a" is a hash: false if no two agree in it, which is quicker than to sort them.
- */
 extern bool pair_sort_may_have_ties(const PairSort *sort);
-
 extern void pair_sort_perform(PairSort *sort);
-
-/* Fetch the next pair in order.  After the last, this ends the sort and returns false. */
 extern bool pair_sort_next(PairSort *sort, Pair *pair);
 extern void pair_sort_end(PairSort *sort);
 

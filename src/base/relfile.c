@@ -1,6 +1,6 @@
 /*
  * relfile.c
- *	  Reading one file of a relation, whichever file the catalog gives it meanwhile.
+ *	  Reading and extending one particular file of a relation, even if the catalog names another.
  */
 #include "postgres.h"
 
@@ -24,8 +24,10 @@
 #endif
 
 /*
- * Only locks on relations reach a standby.  This one is on a shared catalog that cannot exist, as
- * their OIDs are all lower than the number of any user's file.
+ * Lock a file until the transaction ends, and return whether that succeeded.  Only locks on
+ * relations are replayed on a standby, so this locks a shared catalog whose OID is the file's
+ * number.  No such catalog exists, since their OIDs are all lower than the number of any user's
+ * file.
  */
 static bool
 lock_file(Oid file, LOCKMODE mode, bool wait)
@@ -36,19 +38,25 @@ lock_file(Oid file, LOCKMODE mode, bool wait)
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
+/* On a standby, retain a file.  Returns false if its drop is being replayed. */
 bool
 relfile_try_retain(Oid file)
 {
 	return lock_file(file, AccessShareLock, false);
 }
 
+/* On the primary, announce that the current transaction is about to drop a file. */
 void
 relfile_announce_drop(Oid file)
 {
 	(void) lock_file(file, AccessExclusiveLock, true);
 }
 
-/* The exchange of files is replayed before the drop, so a file that is still current is safe. */
+/*
+ * Returns the file that the relation has now.  On a standby, the file is retained.  The change to a
+ * new file is replayed before the drop of the old one, so a file that is still current after it has
+ * been locked is safe.
+ */
 Oid
 relfile_current(Relation rel)
 {
@@ -64,6 +72,10 @@ relfile_current(Relation rel)
 	return rel->rd_rel->relfilenode;
 }
 
+/*
+ * Returns the file that pg_class gives a relation under a snapshot, or InvalidOid if the snapshot
+ * does not see the relation.  NULL stands for a new snapshot.
+ */
 Oid
 relfile_as_of(Oid relation, Snapshot snapshot)
 {
@@ -85,36 +97,43 @@ relfile_as_of(Oid relation, Snapshot snapshot)
 	return file;
 }
 
-/* A temporary relation has no other file, so any other is in shared buffers. */
+/*
+ * Does the relcache name this file?  It always does for a temporary relation, so any other file is
+ * in shared buffers.
+ */
 static inline bool
-is_own(Relation rel, Oid file)
+is_current(Relation rel, Oid file)
 {
 	return likely(rel->rd_rel->relfilenode == file);
 }
 
+/* Returns the length of the file's main fork. */
 BlockNumber
 relfile_count_blocks(Relation rel, Oid file)
 {
-	if (is_own(rel, file))
+	if (is_current(rel, file))
 		return RelationGetNumberOfBlocks(rel);
 	return smgrnblocks(smgropen(LOCATOR(rel, file), rel->rd_backend), MAIN_FORKNUM);
 }
 
+/* Returns a pinned buffer with a block of the file's main fork. */
 Buffer
 relfile_read(Relation rel, Oid file, BlockNumber block)
 {
-	if (is_own(rel, file))
+	if (is_current(rel, file))
 		return ReadBuffer(rel, block);
 	return ReadBufferWithoutRelcache(LOCATOR(rel, file), MAIN_FORKNUM, block, RBM_NORMAL, NULL,
 									 RelationIsPermanent(rel));
 }
 
+/* Pin the buffer if it still holds this block, and return whether it does. */
 bool
 relfile_pin_recent(Relation rel, Oid file, BlockNumber block, Buffer buffer)
 {
 	return ReadRecentBuffer(LOCATOR(rel, file), MAIN_FORKNUM, block, buffer);
 }
 
+/* Set *tag to the buffer tag of the file's first block. */
 void
 relfile_init_tag(Relation rel, Oid file, BufferTag *tag)
 {
@@ -125,10 +144,14 @@ relfile_init_tag(Relation rel, Oid file, BufferTag *tag)
 #endif
 }
 
+/*
+ * Add a zeroed page to the file, and return its buffer, exclusively locked.  The caller must keep
+ * others from extending the file.
+ */
 Buffer
 relfile_extend(Relation rel, Oid file, ForkNumber fork)
 {
-	if (is_own(rel, file))
+	if (is_current(rel, file))
 		return ReadBufferExtended(rel, fork, P_NEW, RBM_ZERO_AND_LOCK, NULL);
 #if PG_VERSION_NUM >= 160000
 	return ExtendBufferedRel(

@@ -1,10 +1,15 @@
 /*
  * relfile.h
- *	  Reading one file of a relation, whichever file the catalog gives it meanwhile.
+ *	  Reading and extending one particular file of a relation, even if the catalog names another.
  *
- * A refit gives an index another file without locking its users out, so the relcache's idea of the
- * file can change whenever invalidations are accepted.  A user therefore notes the file's number
- * once, and names it in every call.  All such files of a relation are in its tablespace.
+ * A refit gives an index a new file without locking its users out, so the file that the relcache
+ * names can change whenever invalidations are accepted.  A user of the index therefore notes the
+ * file's number once, and passes it to every call.  All files of a relation are in its tablespace.
+ *
+ * The primary waits for its own users of an old file before it drops the file, but cannot wait for
+ * a standby's.  So a user on a standby "retains" the file: it holds a lock on it until its
+ * transaction ends.  The primary announces the drop by taking the conflicting lock, whose replay is
+ * a recovery conflict for those users alone.
  */
 #ifndef PUSHIDX_BASE_RELFILE_H
 #define PUSHIDX_BASE_RELFILE_H
@@ -12,26 +17,14 @@
 #include "storage/buf_internals.h"
 #include "utils/rel.h"
 
-/* The file that the relation has now.  On a standby, it is retained. */
 extern Oid relfile_current(Relation rel);
-
-/* The file that pg_class gives it under a snapshot (NULL takes a new one), or InvalidOid. */
 extern Oid relfile_as_of(Oid relation, Snapshot snapshot);
-
-/*
- * The primary waits for the users of a file before it drops it, but cannot wait for a standby's.
- * Those retain the file until their transaction ends.  The primary announces the drop, in the
- * transaction that does it, and that is a recovery conflict for them alone.
- */
 extern bool relfile_try_retain(Oid file);
 extern void relfile_announce_drop(Oid file);
-
 extern BlockNumber relfile_count_blocks(Relation rel, Oid file);
 extern Buffer relfile_read(Relation rel, Oid file, BlockNumber block);
 extern bool relfile_pin_recent(Relation rel, Oid file, BlockNumber block, Buffer buffer);
 extern void relfile_init_tag(Relation rel, Oid file, BufferTag *tag);
-
-/* Add a zeroed page, and return it locked.  The caller keeps others from extending the file. */
 extern Buffer relfile_extend(Relation rel, Oid file, ForkNumber fork);
 
 #endif /* PUSHIDX_BASE_RELFILE_H */

@@ -1,10 +1,10 @@
 /*
  * run_as.c
- *	  Running a statement of an update script as the role whose text it holds.
+ *	  Running a user's statement, from an update script, with only that user's privileges.
  *
- * SET ROLE would not do, since that role's code could undo it, change the script's settings, or
- * leave a deferred trigger for the superuser to fire.  The script declares this function for
- *itself, and drops it again.
+ * SET ROLE would not be safe, since the user's code could undo it, change the script's settings, or
+ * leave a deferred trigger for the superuser to fire.  The script creates the SQL function just for
+ * its own use, and drops it again.
  */
 #include "postgres.h"
 
@@ -16,7 +16,10 @@
 
 PG_FUNCTION_INFO_V1(pushidx_run_as);
 
-/* After an error, the abort puts back the role and the settings. */
+/*
+ * run_as(role oid, statement text): run the statement as a security-restricted operation of that
+ * role.  After an error, the transaction's abort restores the role and the settings.
+ */
 Datum
 pushidx_run_as(PG_FUNCTION_ARGS)
 {
@@ -33,7 +36,7 @@ pushidx_run_as(PG_FUNCTION_ARGS)
 						   context | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 	level = NewGUCNestLevel();
 
-	/* What the role makes must not become a part of the extension. */
+	/* Objects that the statement creates must not become members of the extension. */
 	creating_extension = false;
 	SPI_connect();
 	if (SPI_execute(statement, false, 0) < 0)

@@ -17,7 +17,7 @@
 #define MB 1024
 #define GB (1024 * MB)
 
-/* Past this many vectors, the default grows as their fourth root, which holds recall level. */
+/* Past this many vectors, the default grows as their fourth root, which keeps recall steady. */
 #define DEFAULT_EF_SEARCH 64
 #define DEFAULT_EF_VECTORS 100000
 
@@ -39,7 +39,7 @@ bool setting_exact = false;
 static int ef_search = 0;
 static int probes = 0;
 
-/* The variable's initial value is the setting's default. */
+/* Define an integer setting with no maximum.  The variable's initial value is its default. */
 static void
 define_limit(const char *name, const char *description, int *variable, int minimum,
 			 GucContext context, int unit)
@@ -48,8 +48,12 @@ define_limit(const char *name, const char *description, int *variable, int minim
 							unit, NULL, NULL, NULL);
 }
 
+/*
+ * Returns "own", the value of a setting of ours, if it is not zero.  Otherwise returns the value of
+ * pgvector's setting of the given name, clamped to our range, or zero if nobody has set that.
+ */
 static int
-own_or_borrowed(int own, const char *name, int maximum)
+own_or_pgvector(int own, const char *name, int maximum)
 {
 	int value;
 
@@ -59,26 +63,32 @@ own_or_borrowed(int own, const char *name, int maximum)
 	return Max(Min(value, maximum), 0);
 }
 
+/*
+ * Returns the ef_search to use: ours, or else pgvector's, or else the default for an index with
+ * this many vectors.
+ */
 int
 setting_effective_ef_search(double vectors)
 {
-	int value = own_or_borrowed(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
+	int value = own_or_pgvector(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
 
 	if (value > 0)
 		return value;
 	return (int) (DEFAULT_EF_SEARCH * sqrt(sqrt(Max(vectors / DEFAULT_EF_VECTORS, 1))));
 }
 
+/* Returns the number of lists to scan: ours, or else pgvector's, or else zero for the default. */
 int
 setting_effective_probes(void)
 {
-	return own_or_borrowed(probes, "ivfflat.probes", MAX_PROBES);
+	return own_or_pgvector(probes, "ivfflat.probes", MAX_PROBES);
 }
 
+/* Define the settings, when the library is loaded. */
 void
 settings_init(void)
 {
-	/* It sizes the fixed shared memory, which only a preloaded library has. */
+	/* This setting sizes the fixed shared memory, which only a preloaded library has. */
 	if (process_shared_preload_libraries_in_progress)
 		DefineCustomIntVariable(
 			"pushidx.max_databases", "Sets the number of databases that can use live queries.",

@@ -5,6 +5,7 @@
 #ifndef PUSHIDX_BASE_SETTINGS_H
 #define PUSHIDX_BASE_SETTINGS_H
 
+/* docs/reference.md says what each setting does. */
 extern int setting_max_databases;
 extern int setting_max_memory;
 extern int setting_max_spool;
@@ -18,7 +19,6 @@ extern int setting_max_refit_workers;
 extern bool setting_flush_async_commits;
 extern bool setting_exact;
 
-/* Ours, or if that is unset pgvector's; or else a default, which for probes is zero. */
 extern int setting_effective_ef_search(double vectors);
 extern int setting_effective_probes(void);
 

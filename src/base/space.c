@@ -14,6 +14,7 @@
 /* Where Linux keeps POSIX shared memory.  Other systems have no such directory. */
 #define POSIX_SEGMENT_DIRECTORY "/dev/shm"
 
+/* Returns the room in the file system that holds this path, or SPACE_UNLIMITED if it is unknown. */
 Space
 space_at(const char *path)
 {
@@ -25,6 +26,7 @@ space_at(const char *path)
 				   (int64) status.f_bavail * status.f_frsize};
 }
 
+/* Returns the room for the server's dynamic shared memory segments. */
 Space
 space_for_segments(void)
 {

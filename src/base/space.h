@@ -5,6 +5,7 @@
 #ifndef PUSHIDX_BASE_SPACE_H
 #define PUSHIDX_BASE_SPACE_H
 
+/* The total size of a file system, and how much of it is still available. */
 typedef struct Space
 {
 	int64 size; /* in bytes */
@@ -14,10 +15,7 @@ typedef struct Space
 /* More than any setting allows, and small enough to compute with. */
 #define SPACE_UNLIMITED ((Space){INT64CONST(1) << 56, INT64CONST(1) << 56})
 
-/* The file system that holds this path counts as unlimited if it does not tell. */
 extern Space space_at(const char *path);
-
-/* The room for the server's dynamic shared memory segments. */
 extern Space space_for_segments(void);
 
 #endif /* PUSHIDX_BASE_SPACE_H */

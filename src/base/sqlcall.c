@@ -1,6 +1,7 @@
 /*
  * sqlcall.c
- *	  Arguments and results of SQL-callable functions.
+ *	  Helpers for SQL-callable functions: reading arguments, building results, finding our
+ *	  functions.
  */
 #include "postgres.h"
 
@@ -22,9 +23,10 @@
 #include "base/compat.h"
 #include "base/sqlcall.h"
 
-/* About 30,000 years: as good as for ever, and safe to add to a timestamp. */
+/* About 30,000 years: as good as forever, and safe to add to a timestamp. */
 #define MAX_MICROSECONDS 1e18
 
+/* Raise an error if argument n is null.  "name" is the argument's name, for the message. */
 void
 arg_require(FunctionCallInfo fcinfo, int n, const char *name)
 {
@@ -34,14 +36,17 @@ arg_require(FunctionCallInfo fcinfo, int n, const char *name)
 						errhint("Give it a value, or leave it out if it has a default.")));
 }
 
-/* A text argument, or NULL. */
+/* Returns a text argument as a C string, or NULL if it is null. */
 char *
 arg_string(FunctionCallInfo fcinfo, int n)
 {
 	return PG_ARGISNULL(n) ? NULL : text_to_cstring(PG_GETARG_TEXT_PP(n));
 }
 
-/* The text form of each element of an array, or NULL for a NULL one. */
+/*
+ * Returns the text form of each element of an array argument, with NULL for a null element.  A null
+ * array gives an empty list.
+ */
 List *
 arg_strings(FunctionCallInfo fcinfo, int n, const char *name)
 {
@@ -69,6 +74,7 @@ arg_strings(FunctionCallInfo fcinfo, int n, const char *name)
 	return strings;
 }
 
+/* Returns the elements of a text[], as C strings or NULLs. */
 List *
 array_strings(Datum array)
 {
@@ -122,7 +128,7 @@ sql_function(const char *name)
 	return function;
 }
 
-/* An interval that is not negative. */
+/* Returns the length of an interval argument, which must be neither null nor negative. */
 int64
 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name)
 {
@@ -140,6 +146,10 @@ arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name)
 	return (int64) Min(length, MAX_MICROSECONDS);
 }
 
+/*
+ * Cast a value that is not null to another type, with no typmod.  Returns NULL if there is no such
+ * cast in the given context.
+ */
 Const *
 arg_cast(Datum value, Oid from, Oid to, CoercionContext context)
 {
@@ -156,12 +166,14 @@ arg_cast(Datum value, Oid from, Oid to, CoercionContext context)
 	return (Const *) evaluate_expr((Expr *) expr, to, -1, InvalidOid);
 }
 
+/* Append a C string as text, or a null if it is NULL. */
 void
 result_add_string(ResultRow *row, const char *string)
 {
 	result_add_if(row, string != NULL, string != NULL ? CStringGetTextDatum(string) : 0);
 }
 
+/* Append a list of C strings and NULLs as a text[]. */
 void
 result_add_strings(ResultRow *row, List *strings)
 {
@@ -175,7 +187,7 @@ result_add_strings(ResultRow *row, List *strings)
 									  CurrentMemoryContext, false));
 }
 
-/* The same, but NULL in place of an empty array. */
+/* Like result_add_strings(), but append a null in place of an empty array. */
 void
 result_add_strings_or_null(ResultRow *row, List *strings)
 {
@@ -185,7 +197,7 @@ result_add_strings_or_null(ResultRow *row, List *strings)
 		result_add_if(row, false, 0);
 }
 
-/* Add the row to the result that InitMaterializedSRF() began. */
+/* Add the row to the result that InitMaterializedSRF() began, and empty it for the next one. */
 void
 result_emit(FunctionCallInfo fcinfo, ResultRow *row)
 {
@@ -197,7 +209,7 @@ result_emit(FunctionCallInfo fcinfo, ResultRow *row)
 	row->ncolumns = 0;
 }
 
-/* The row as the result of a function with OUT arguments. */
+/* Returns the row as the result of a function with OUT arguments. */
 Datum
 result_record(FunctionCallInfo fcinfo, ResultRow *row)
 {
@@ -209,7 +221,7 @@ result_record(FunctionCallInfo fcinfo, ResultRow *row)
 	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(desc), row->values, row->nulls));
 }
 
-/* A bigint[]. */
+/* Returns the ids as a bigint[]. */
 Datum
 result_id_array(const int64 *ids, int nids)
 {

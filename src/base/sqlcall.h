@@ -1,6 +1,7 @@
 /*
  * sqlcall.h
- *	  Arguments and results of SQL-callable functions.
+ *	  Helpers for SQL-callable functions: reading arguments, building results, finding our
+ *	  functions.
  */
 #ifndef PUSHIDX_BASE_SQLCALL_H
 #define PUSHIDX_BASE_SQLCALL_H
@@ -8,7 +9,7 @@
 #include "fmgr.h"
 #include "nodes/primnodes.h"
 
-/* The first schema has the tables and all that is documented, the second the other functions. */
+/* The first schema has the tables and the documented functions, the second all other functions. */
 #define EXTENSION_SCHEMA "pushidx"
 #define INTERNAL_SCHEMA "pushidx_internal"
 
@@ -17,21 +18,16 @@ extern char *arg_string(FunctionCallInfo fcinfo, int n);
 extern List *arg_strings(FunctionCallInfo fcinfo, int n, const char *name);
 extern int64 arg_microseconds(FunctionCallInfo fcinfo, int n, const char *name);
 
-/* The elements of a text[], as C strings or NULLs. */
 extern List *array_strings(Datum array);
 
-/* Is this one of the two schemas above? */
 extern bool sql_schema_is_ours(Oid schema);
-
-/* One of the install script's functions, in either schema, whoever may call it. */
 extern Oid sql_function(const char *name);
 
-/* A value that is not NULL, cast with no typmod; NULL if there is no such cast. */
 extern Const *arg_cast(Datum value, Oid from, Oid to, CoercionContext context);
 
-/* A row of a materialized result, built from left to right. */
 #define MAX_RESULT_COLUMNS 20
 
+/* A row of values, built from left to right: a row of a result, or the arguments of a call. */
 typedef struct ResultRow
 {
 	int ncolumns;
@@ -39,6 +35,7 @@ typedef struct ResultRow
 	bool nulls[MAX_RESULT_COLUMNS];
 } ResultRow;
 
+/* Append the value if it is present, and otherwise NULL. */
 static inline void
 result_add_if(ResultRow *row, bool present, Datum value)
 {

@@ -1,6 +1,6 @@
 /*
  * version.c
- *	  Whether this database's SQL objects are the ones that the library expects.
+ *	  Whether this database's SQL objects are of the version that the library expects.
  */
 #include "postgres.h"
 
@@ -20,6 +20,10 @@
 /* The default_version of pushidx.control. */
 #define LIBRARY_VERSION "0.2.0"
 
+/*
+ * Is the extension installed with another version than the library's?  Returns false if it is not
+ * installed.  Once the versions are known to agree, this process does not look again.
+ */
 bool
 version_is_outdated(void)
 {
@@ -53,6 +57,7 @@ version_is_outdated(void)
 	return outdated;
 }
 
+/* Raise an error if the extension has yet to be updated. */
 void
 version_require_current(void)
 {
@@ -66,6 +71,10 @@ version_require_current(void)
 			 errhint("Run it as a superuser.  Durable channels lose nothing meanwhile.")));
 }
 
+/*
+ * Warn in the server's log that this database has yet to be updated.  This is done when the server
+ * starts, since nothing else would point out a database that nobody uses.
+ */
 void
 version_warn_outdated(void)
 {

@@ -2,9 +2,10 @@
  * wait.c
  *	  Sleeping on a condition variable, with a deadline.
  *
- * A sleeping session keeps its transaction's locks.  DDL that waits for one of them has everyone
- * else queue behind it, the workers that the session waits for included, and the deadlock detector
- * cannot see that.  Nothing tells a session that it is waited for, so it looks from time to time.
+ * A sleeping session keeps its transaction's locks.  If DDL waits for one of those locks, everyone
+ * else queues behind the DDL, including the workers that the session is waiting for.  The deadlock
+ * detector cannot see that cycle.  Nothing tells a session that someone waits for its locks, so it
+ * checks the lock table from time to time, and stops sleeping if it is in the way.
  */
 #include "postgres.h"
 
@@ -19,9 +20,12 @@
 #include "base/wait.h"
 
 /* How long a sleeping session can keep another waiting. */
-#define LOOK_INTERVAL_MS 500
+#define CHECK_INTERVAL_MS 500
 
-/* The lock that follows this one, or the first, among ours in a partition of the lock table. */
+/*
+ * Returns this process's lock after "last" in a partition of the lock table, or its first lock if
+ * "last" is NULL.  Returns NULL at the end.
+ */
 static PROCLOCK *
 next_own_lock(int partition, PROCLOCK *last)
 {
@@ -38,6 +42,7 @@ next_own_lock(int partition, PROCLOCK *last)
 #endif
 }
 
+/* Is any process waiting for this lock in a mode that conflicts with the modes we hold? */
 static bool
 is_waited_for(const PROCLOCK *held)
 {
@@ -51,18 +56,19 @@ is_waited_for(const PROCLOCK *held)
 }
 
 /*
- * The OIDs of the relations for which someone waits on us, and InvalidOid if someone waits for our
- * transaction to end, as CREATE INDEX CONCURRENTLY does.  Before anyone waits, they move our
- * fast-path locks to the lock table, so those need no look.
+ * Returns the OIDs of the relations on which another process waits for our lock.  The list has
+ * InvalidOid if a process waits for our transaction to end, as CREATE INDEX CONCURRENTLY does.  Our
+ * fast-path locks need no check, because a process moves them to the lock table before it waits for
+ * them.
  */
 static List *
-list_wanted_relations(void)
+list_awaited_relations(void)
 {
 	List *relids = NIL;
 
 	for (int partition = 0; partition < NUM_LOCK_PARTITIONS; partition++)
 	{
-		/* Without the partition's lock we can only miss an entry, until the next look. */
+		/* This test takes no lock.  At worst it misses an entry until the next check. */
 		if (next_own_lock(partition, NULL) == NULL)
 			continue;
 		LWLockAcquire(LockHashPartitionLockByIndex(partition), LW_SHARED);
@@ -80,7 +86,9 @@ list_wanted_relations(void)
 	return relids;
 }
 
-/* Whatever statement drops an extension locks it before any of its tables. */
+/*
+ * Is another transaction dropping pushidx?  It would lock the extension before any of its tables.
+ */
 static bool
 extension_is_being_dropped(void)
 {
@@ -94,29 +102,45 @@ extension_is_being_dropped(void)
 	return false;
 }
 
-/* Only an error releases the locks of a transaction that the client keeps open. */
+/*
+ * Should the session stop sleeping, because another waits for its locks?  An idle session, which is
+ * in receive(), gives way to any waiter.  Other sessions give way only for pushidx's own tables.
+ *
+ * For DROP EXTENSION this raises an error, since only an error releases the locks of a transaction
+ * that the client keeps open.
+ */
 static bool
 must_give_way(bool is_idle)
 {
-	List *wanted = list_wanted_relations();
-	bool give_way = is_idle && wanted != NIL;
+	List *awaited = list_awaited_relations();
+	bool give_way = is_idle && awaited != NIL;
 	ListCell *cell;
 
-	if (wanted != NIL && extension_is_being_dropped())
+	if (awaited != NIL && extension_is_being_dropped())
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("extension \"pushidx\" is being dropped"),
 						errhint("Its channels and subscriptions end with it.")));
-	foreach(cell, wanted)
+	foreach(cell, awaited)
 		give_way |=
 			get_rel_namespace(lfirst_oid(cell)) == get_namespace_oid(EXTENSION_SCHEMA, true);
-	list_free(wanted);
+	list_free(awaited);
 	return give_way;
 }
 
+/*
+ * Sleep until the variable is signalled, but for "longest" milliseconds at most, and return true.
+ * Returns false, without sleeping, once the deadline has passed.  Unless the caller has called
+ * ConditionVariablePrepareToSleep(), the first call only prepares, so that the caller tests its
+ * condition again before any real sleep.
+ *
+ * In a client's session this also returns false when another process waits for the session's lock
+ * on one of pushidx's tables, or during WAIT_RECEIVE for its lock on any table or for its snapshot.
+ * If that process is dropping the extension, this raises an error.
+ */
 bool
 wait_on(ConditionVariable *variable, TimestampTz deadline, long longest, const char *event)
 {
-	static TimestampTz next_look;
+	static TimestampTz next_check;
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz until = deadline;
 
@@ -128,13 +152,13 @@ wait_on(ConditionVariable *variable, TimestampTz deadline, long longest, const c
 	for (;;)
 	{
 		long left = TimestampDifferenceMilliseconds(now, until);
-		bool timed_out = ConditionVariableTimedSleep(variable, Min(left, LOOK_INTERVAL_MS),
+		bool timed_out = ConditionVariableTimedSleep(variable, Min(left, CHECK_INTERVAL_MS),
 													 compat_wait_event(event));
 
 		now = GetCurrentTimestamp();
-		if (now >= next_look && MyBackendType == B_BACKEND)
+		if (now >= next_check && MyBackendType == B_BACKEND)
 		{
-			next_look = TimestampTzPlusMilliseconds(now, LOOK_INTERVAL_MS / 2);
+			next_check = TimestampTzPlusMilliseconds(now, CHECK_INTERVAL_MS / 2);
 			if (must_give_way(strcmp(event, WAIT_RECEIVE) == 0))
 				return false;
 		}

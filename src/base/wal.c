@@ -11,8 +11,9 @@
 #include "base/wal.h"
 
 /*
- * The stock page reader sleeps and polls for WAL.  Our callers read only records
- * that they know have been inserted, so what is missing needs no more than a flush.
+ * The XLogReader's callback for reading a page.  The server's own callback sleeps and polls until
+ * the WAL is there.  Our callers read only records that they know have been inserted, so this one
+ * just flushes what is missing.
  */
 static int
 read_page(XLogReaderState *reader, XLogRecPtr page, int needed, XLogRecPtr record, char *buffer)
@@ -42,8 +43,8 @@ XLogReaderRoutine wal_reader_routine = {
 };
 
 /*
- * The end of the last record inserted.  That is where the next one will go, except
- * at the top of a page: there the insert position lies past a header not yet written.
+ * Returns the end of the last record inserted.  That is the insert position, except at the start of
+ * a page, where the insert position lies past a page header that has not been written yet.
  */
 XLogRecPtr
 wal_end(void)
@@ -57,7 +58,7 @@ wal_end(void)
 	return insert;
 }
 
-/* Where the record after this end begins. */
+/* Returns where the next record begins, given the end of a record. */
 XLogRecPtr
 wal_next_record(XLogRecPtr end)
 {
@@ -78,7 +79,10 @@ wal_read(XLogReaderState *reader)
 						problem != NULL ? errdetail_internal("%s", problem) : 0));
 }
 
-/* If the record just read commits a transaction, prepared or not, describe it. */
+/*
+ * If the record just read commits a transaction, prepared or not, set *xid and *commit and return
+ * true.
+ */
 bool
 wal_parse_commit(XLogReaderState *reader, TransactionId *xid, xl_xact_parsed_commit *commit)
 {

@@ -8,7 +8,7 @@
 #include "access/xact.h"
 #include "access/xlogreader.h"
 
-/* Reads pages without ever polling; see wal_read(). */
+/* The callbacks for an XLogReader that never waits for WAL to be written; see wal_read(). */
 extern XLogReaderRoutine wal_reader_routine;
 
 extern XLogRecPtr wal_end(void);

@@ -1,14 +1,15 @@
 /*
  * ddl.c
- *	  Following the DDL that concerns watches, stored subscriptions and rules.
+ *	  The hooks that notice DDL which affects watches, stored subscriptions and rules.
  *
- * The object access hook hears of each change, whatever statement or cascade has made it, and
- * no setting turns it off.  But it is called halfway through a command, so it only takes a note.
- * The utility hook acts on a statement's notes when that statement is done; see follow.c.
+ * These run in the process that does the DDL.  The object access hook is told of each change,
+ * whichever statement or cascade has made it, and no setting turns it off.  But it is called
+ * halfway through a command, so it only takes a note.  When a statement is done, the utility hook
+ * passes its notes to follow.c, which acts on them.
  *
- * Where the library is not preloaded, an event trigger loads it at the start of a session's first
- * DDL.  That is too late for the utility hook, so that statement's notes wait until the next
- * utility statement or the commit.
+ * If the library is not preloaded, an event trigger loads it at the start of a session's first DDL.
+ * That is too late for the utility hook, so that statement's notes wait until the next utility
+ * statement or the commit.
  */
 #include "postgres.h"
 
@@ -45,13 +46,17 @@ static object_access_hook_type next_object_access;
 
 /* The notes that have not been acted on, oldest first, in TopTransactionContext. */
 static List *notes;
-static uint64 notes_taken;
+static uint64 notes_taken; /* the serial number of the latest note */
 
+/* False until a statement has passed through our utility hook. */
 static bool utility_hook_has_run;
 
 PG_FUNCTION_INFO_V1(pushidx_load_hooks);
 
-/* In a read-only transaction, the server is about to refuse the statement. */
+/*
+ * Before a utility statement runs, refuse DROP OWNED if one of its roles owns a durable channel.
+ * In a read-only transaction the server is about to refuse the statement anyway.
+ */
 static void
 begin_statement(const Node *statement)
 {
@@ -60,7 +65,10 @@ begin_statement(const Node *statement)
 		owner_before_drop_owned(((const DropOwnedStmt *) statement)->roles);
 }
 
-/* An event trigger, whose call loads the library.  It then begins the statement for the hook. */
+/*
+ * The event trigger whose call loads the library.  If our utility hook was installed too late for
+ * the current statement, this calls begin_statement() in its place.
+ */
 Datum
 pushidx_load_hooks(PG_FUNCTION_ARGS)
 {
@@ -77,6 +85,7 @@ keep_string(const char *string)
 	return string != NULL ? MemoryContextStrdup(TopTransactionContext, string) : NULL;
 }
 
+/* Add a copy of the note to the transaction's list. */
 static void
 take_note(Note note)
 {
@@ -88,7 +97,7 @@ take_note(Note note)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Act on the notes that were taken after so many, and forget them. */
+/* Act on the notes whose serial numbers are greater than "after", and remove them from the list. */
 static void
 follow_notes(uint64 after)
 {
@@ -105,8 +114,9 @@ follow_notes(uint64 after)
 }
 
 /*
- * The hook comes before the change is visible, so the caches still describe the relation as it was.
- * A relation that has just been made is not in them, and needs no note.
+ * Take a note of a change to a relation or one of its columns.  The hook is called before the
+ * change is visible, so the caches still describe the relation as it was.  A relation that has just
+ * been created is not in them, and needs no note.
  */
 static void
 note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
@@ -132,6 +142,7 @@ note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
 			(Note){NOTE_INDEX_ALTERED, relid, .index_name = keep_string(get_rel_name(relid))});
 }
 
+/* Take a note of a dropped mark or an altered trigger.  A new mark is checked at once. */
 static void
 note_trigger(ObjectAccessType access, Oid trigger)
 {
@@ -149,14 +160,17 @@ note_trigger(ObjectAccessType access, Oid trigger)
 		take_note((Note){NOTE_TRIGGER_ALTERED, trigger});
 }
 
-/* The scripts that make and update the extension leave its objects incomplete while they run. */
+/* Is pushidx's install or update script running?  Our objects are incomplete until it ends. */
 static bool
 is_own_script(void)
 {
 	return creating_extension && CurrentExtensionObject == get_extension_oid("pushidx", true);
 }
 
-/* An internal drop is that of a temporary object, of a rewrite's leftovers, or our own. */
+/*
+ * The object access hook.  It ignores internal drops, which are those of temporary objects, of what
+ * a table's rewrite leaves behind, and of the marks that pushidx removes itself.
+ */
 static void
 object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)
 {
@@ -169,7 +183,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 		is_own_script())
 		return;
 
-	/* The extension outlasts its schema, which in turn outlasts all marks. */
+	/* DROP EXTENSION drops the marks first, then the schema, and the extension last. */
 	if (access == OAT_DROP && catalog == ExtensionRelationId &&
 		oid == get_extension_oid("pushidx", true))
 		watch_forget_all();
@@ -208,8 +222,9 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 }
 
 /*
- * Waiting notes are not acted on before such a statement, which must work in a transaction that has
- * failed.  A savepoint is the exception, since to roll back to it would undo what they led to.
+ * Is this a statement such as COMMIT or ROLLBACK?  Those must work in a failed transaction, so
+ * waiting notes are not acted on before them.  SAVEPOINT does not count: earlier notes must be
+ * acted on first, or a rollback to the savepoint would undo what was done for them.
  */
 static bool
 controls_transaction(const Node *statement)
@@ -218,7 +233,10 @@ controls_transaction(const Node *statement)
 		   ((const TransactionStmt *) statement)->kind != TRANS_STMT_SAVEPOINT;
 }
 
-/* A subcommand's notes are left to the statement that it is a part of. */
+/*
+ * The utility hook: run a statement, and then act on its notes.  A subcommand's notes are left to
+ * the statement that it is a part of.
+ */
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
@@ -236,6 +254,7 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 		follow_notes(before);
 }
 
+/* Before a commit or PREPARE TRANSACTION, act on the remaining notes.  Afterwards, forget all. */
 static void
 on_transaction(XactEvent event, void *arg)
 {
@@ -251,6 +270,7 @@ on_transaction(XactEvent event, void *arg)
 	}
 }
 
+/* When a subtransaction is rolled back, discard the notes that it and its children took. */
 static void
 on_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
 {
@@ -259,6 +279,7 @@ on_subtransaction(SubXactEvent event, SubTransactionId subid, SubTransactionId p
 		notes = list_delete_last(notes);
 }
 
+/* Install the hooks, when the library is loaded.  They need no shared memory. */
 void
 ddl_init(void)
 {

@@ -1,9 +1,10 @@
 /*
  * follow.c
- *	  What a statement's DDL means for watches, stored subscriptions and rules.
+ *	  Acting on a statement's DDL, for the sake of watches, stored subscriptions and rules.
  *
- * The decoder finds out by itself what has become of the subscriptions in memory.  This file does
- * what must be part of the statement's own transaction.
+ * This runs in the process and the transaction that did the DDL, and does only what must be a part
+ * of that transaction.  The decoder finds out by itself what the DDL means for the subscriptions in
+ * memory.
  */
 #include "postgres.h"
 
@@ -30,20 +31,24 @@
 #include "base/version.h"
 #include "live/ddl/follow.h"
 #include "live/durable/rename.h"
+#include "live/watch/coverage.h"
 #include "live/watch/identity.h"
 #include "live/watch/publication.h"
 #include "live/watch/watch.h"
 
-/* What is done once for a statement.  Each list holds the OIDs of relations. */
+/*
+ * The work that is collected from a statement's notes, and done once.  The lists hold relation
+ * OIDs.
+ */
 typedef struct Summary
 {
 	List *dropped;
-	List *own;		 /* altered tables in our schema */
-	List *triggered; /* tables with an altered trigger */
-	List *rewritten; /* views that have been given a rewrite rule */
-	List *altered;	 /* tables that may be published differently, by a change of their own */
-	List *published; /* the same, by a change of a publication */
-	bool publication_changed;
+	List *own;				  /* altered tables in our schema */
+	List *triggered;		  /* tables with an altered trigger */
+	List *rewritten;		  /* views that have been given a rewrite rule */
+	List *altered;			  /* tables whose own change may conflict with a publication */
+	List *published;		  /* tables that have been added to a publication */
+	bool publication_changed; /* in a way that may affect any table */
 } Summary;
 
 static bool
@@ -52,7 +57,10 @@ relation_exists(Oid relid)
 	return SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid));
 }
 
-/* This comes first, because the extension may have gone with the marks. */
+/*
+ * Unwatch the tables whose watch marks have been dropped.  This is separate from the other notes,
+ * because it must be done even if the extension was dropped along with the marks.
+ */
 static void
 follow_dropped_marks(List *notes)
 {
@@ -75,21 +83,25 @@ follow_dropped_marks(List *notes)
 	}
 }
 
+/*
+ * A table has been attached to or detached from a parent.  If a watch covers the parent, set the
+ * table's replica identity or put it back.
+ */
 static void
 follow_parent(Oid relid, Oid parent, Summary *summary)
 {
 	if (!relation_exists(relid) || get_rel_relkind(parent) != RELKIND_PARTITIONED_TABLE)
 		return;
 	summary->altered = lappend_oid(summary->altered, relid);
-	if (!identity_is_covered(parent))
+	if (!coverage_includes(parent))
 		return;
-	if (identity_find_parent(relid) == parent)
+	if (coverage_find_parent(relid) == parent)
 		(void) identity_claim(relid, false);
 	else
 		identity_release(relid, NIL);
 }
 
-/* NULL unless the note is of a column that has been renamed. */
+/* Returns the new name if the note is of a column that has been renamed, and otherwise NULL. */
 static char *
 new_column_name(const Note *note)
 {
@@ -101,6 +113,7 @@ new_column_name(const Note *note)
 	return name != NULL && strcmp(name, note->column.name) != 0 ? name : NULL;
 }
 
+/* An index has been altered.  If it was renamed, a saved replica identity may have to follow. */
 static void
 follow_index(Oid index, const char *old_name)
 {
@@ -110,7 +123,10 @@ follow_index(Oid index, const char *old_name)
 		identity_rename_index(relid, old_name, get_rel_name(index));
 }
 
-/* The relation that a column names in an object's row of a catalog; invalid if the row is gone. */
+/*
+ * Returns the relation OID in a column of an object's catalog row, or InvalidOid if the row is
+ * gone.
+ */
 static Oid
 find_relation(Oid catalog, Oid object, AttrNumber column)
 {
@@ -125,6 +141,7 @@ find_relation(Oid catalog, Oid object, AttrNumber column)
 	return relid;
 }
 
+/* Add the table to the summary if it is in schema pushidx. */
 static void
 follow_own_table(Oid relid, Summary *summary)
 {
@@ -132,6 +149,7 @@ follow_own_table(Oid relid, Summary *summary)
 		summary->own = lappend_oid(summary->own, relid);
 }
 
+/* Act on one note, or add its relation to the summary. */
 static void
 follow_note(const Note *note, Summary *summary)
 {
@@ -152,7 +170,7 @@ follow_note(const Note *note, Summary *summary)
 			summary->altered = lappend_oid(summary->altered, relid);
 			break;
 		case NOTE_COLUMN_ALTERED:
-			if (new_column_name(note) != NULL && watch_has(relid))
+			if (new_column_name(note) != NULL && mark_has_watch(relid))
 				rename_record(relid, note->column.name, new_column_name(note));
 			break;
 		case NOTE_INDEX_ALTERED:
@@ -200,6 +218,10 @@ call_with_relations(const char *function, List *relids)
 								makeArrayResult(array, CurrentMemoryContext));
 }
 
+/*
+ * Act on each note, and then on the summary.  The SQL functions are in routines/90-ddl.sql and
+ * routines/71-rules.sql.
+ */
 static void
 follow_notes(List *notes)
 {
@@ -222,8 +244,9 @@ follow_notes(List *notes)
 }
 
 /*
- * Until the extension is updated, the event triggers of its old version do all but this.  No table
- * has a mark yet, and to record a rename that no subscription needs does no harm.
+ * Until the extension is updated, the event triggers of its old version follow all DDL but for
+ * renamed columns, which this records.  It cannot tell which tables are watched, since none has a
+ * mark yet, but recording a rename that no subscription needs does no harm.
  */
 static void
 follow_while_outdated(List *notes)
@@ -239,7 +262,11 @@ follow_while_outdated(List *notes)
 	}
 }
 
-/* pg_upgrade makes the objects one by one, and brings the contents of our tables itself. */
+/*
+ * Act on the Notes of a statement that is done, or raise an error to refuse the statement.  This
+ * does nothing under pg_upgrade, which creates the objects one by one, and brings the contents of
+ * our tables itself.
+ */
 void
 follow_ddl(List *notes)
 {

@@ -1,6 +1,6 @@
 /*
  * follow.h
- *	  What a statement's DDL means for watches, stored subscriptions and rules.
+ *	  Acting on a statement's DDL, for the sake of watches, stored subscriptions and rules.
  */
 #ifndef PUSHIDX_DDL_FOLLOW_H
 #define PUSHIDX_DDL_FOLLOW_H
@@ -9,7 +9,7 @@
 
 #include "live/watch/mark.h"
 
-/* The object of each is a relation, unless said otherwise. */
+/* What has changed.  A note's object is a relation, unless a comment here names another catalog. */
 typedef enum NoteKind
 {
 	NOTE_RELATION_DROPPED,
@@ -17,7 +17,7 @@ typedef enum NoteKind
 	NOTE_COLUMN_ADDED,
 	NOTE_COLUMN_ALTERED,
 	NOTE_INDEX_ALTERED,
-	NOTE_PARENT_CHANGED, /* it has gained or lost that parent */
+	NOTE_PARENT_CHANGED, /* the table has gained or lost a parent */
 	NOTE_MARK_DROPPED,
 	NOTE_TRIGGER_ALTERED,	/* a row of pg_trigger */
 	NOTE_REWRITE_RULE_MADE, /* a row of pg_rewrite */
@@ -25,32 +25,31 @@ typedef enum NoteKind
 	NOTE_PUBLICATION_CHANGED
 } NoteKind;
 
-/* One change of the catalog, with those facts from before it that are needed to judge it. */
+/* One change to the catalogs, with the facts from before it that are needed to act on it. */
 typedef struct Note
 {
 	NoteKind kind;
 	Oid object;
-	uint64 serial;
-	SubTransactionId subid;
+	uint64 serial;			/* rises with each note of the process */
+	SubTransactionId subid; /* the subtransaction that made the change */
 	union
 	{
 		struct
 		{
 			Oid schema;
 			char persistence;
-		} table;
+		} table; /* NOTE_TABLE_ALTERED */
 		struct
 		{
 			AttrNumber attnum;
 			char *name;
-		} column;
-		char *index_name;
-		Oid parent;
-		Mark mark;
+		} column;		  /* NOTE_COLUMN_ALTERED */
+		char *index_name; /* NOTE_INDEX_ALTERED */
+		Oid parent;		  /* NOTE_PARENT_CHANGED */
+		Mark mark;		  /* NOTE_MARK_DROPPED */
 	};
 } Note;
 
-/* Act on the Notes of a statement that is done, or raise an error to refuse it. */
 extern void follow_ddl(List *notes);
 
 #endif /* PUSHIDX_DDL_FOLLOW_H */

@@ -1,16 +1,17 @@
 /*
  * legacy.c
- *	  Taking over what version 0.1.0 has stored in its dumps and its schema.
+ *	  Accepting the dumps and the schema of version 0.1.0.
  *
- * It kept watches in two tables.  Its dumps and the update script insert those tables' rows into
- * the views of the same names, whose triggers turn them into marks.  The replica identities have
- * been set already.
+ * Version 0.1.0 kept watches in the tables pushidx.watched and pushidx.saved_identities.  Its dumps
+ * and the update script insert those tables' rows into today's views of the same names, whose
+ * triggers turn the rows into marks.  The tables' replica identities have been set already.
  *
- * Restores are often run in the replica's role, and a view's triggers cannot be ENABLE ALWAYS.  So
- * hooks see to it that these fire, and adapt the other statements that do not fit today's schema.
+ * Restores are often run with session_replication_role = replica, and a view's triggers cannot be
+ * ENABLE ALWAYS.  So hooks make these triggers fire, and adapt the other statements of such a dump
+ * that do not fit today's schema.
  *
  * This file also has the functions that 0.1.0's event triggers call, between the restart that loads
- * this library and the update that drops them.
+ * this library and the update that drops those triggers.
  */
 #include "postgres.h"
 
@@ -41,6 +42,7 @@
 #include "live/watch/publication.h"
 #include "live/watch/watch.h"
 
+/* The view that takes the rows of both tables, with the names of tables as text. */
 #define NAMES_VIEW "dumped_watches"
 
 static ProcessUtility_hook_type next_process_utility;
@@ -54,7 +56,7 @@ PG_FUNCTION_INFO_V1(pushidx_check_publications);
 PG_FUNCTION_INFO_V1(pushidx_follow_renames);
 PG_FUNCTION_INFO_V1(pushidx_before_drop_extension);
 
-/* The views do not exist until the extension has been updated. */
+/* Is this one of the two views that were tables in 0.1.0?  False until the extension is updated. */
 static bool
 is_former_table(const char *schema, const char *name)
 {
@@ -65,8 +67,8 @@ is_former_table(const char *schema, const char *name)
 }
 
 /*
- * For a COPY as pg_dump writes it, into a table that has names of tables or roles, the view that
- * takes its rows.  Else NULL.
+ * If this is a superuser's COPY, in pg_dump's form, into a table of 0.1.0 that has names of tables
+ * or roles, returns the name of the view that takes its rows.  Otherwise returns NULL.
  */
 static char *
 find_view_for_copy(const Node *statement)
@@ -89,7 +91,10 @@ find_view_for_copy(const Node *statement)
 	return view;
 }
 
-/* Is this what --disable-triggers puts before or after the rows of one of them? */
+/*
+ * Is this the ALTER TABLE that --disable-triggers puts before or after the rows of one of the two
+ * former tables?  It would fail on a view.
+ */
 static bool
 is_dumped_trigger_switch(const Node *statement)
 {
@@ -104,8 +109,9 @@ is_dumped_trigger_switch(const Node *statement)
 }
 
 /*
- * A COPY is sent to a view that takes names as text, because the input of a regclass would fail all
- * its rows for one table that is missing.  routines/76-old-dumps.sql has those of durable channels.
+ * The utility hook, which adapts the statements of a dump of 0.1.0.  A COPY is redirected to a view
+ * that takes names as text, because one missing table would make the input of a regclass fail the
+ * whole COPY. routines/76-old-dumps.sql has the views for durable channels and rules.
  */
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
@@ -137,7 +143,10 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 		AtEOXact_GUC(true, guc_level);
 }
 
-/* This serves dumps made with --inserts.  The executor has its own copy of a view's triggers. */
+/*
+ * The executor hook, which makes the two views' triggers fire in the replica's role, for dumps made
+ * with --inserts.  It changes only the executor's own copy of the triggers.
+ */
 static void
 executor_start(QueryDesc *query, int flags)
 {
@@ -159,6 +168,7 @@ executor_start(QueryDesc *query, int flags)
 	}
 }
 
+/* Install the hooks, when the library is loaded. */
 void
 legacy_init(void)
 {
@@ -168,6 +178,7 @@ legacy_init(void)
 	ExecutorStart_hook = executor_start;
 }
 
+/* Is this a table that can have marks? */
 static bool
 is_table(Oid relid)
 {
@@ -177,7 +188,7 @@ is_table(Oid relid)
 		   get_rel_persistence(relid) != RELPERSISTENCE_TEMP;
 }
 
-/* A column's text, or NULL if it is null or the view lacks it. */
+/* Returns a column's text, or NULL if it is null or the view has no such column. */
 static char *
 get_column(HeapTuple row, TupleDesc desc, const char *name)
 {
@@ -187,8 +198,9 @@ get_column(HeapTuple row, TupleDesc desc, const char *name)
 }
 
 /*
- * Invalid if there is no such table.  A number stands for one that was dropped while the event
- * triggers of 0.1.0 were off, and is not worth a warning.
+ * Returns the table that a dumped row names, or InvalidOid if there is none.  A number in place of
+ * a name means that the table was dropped while the event triggers of 0.1.0 were off, which is not
+ * worth a warning.
  */
 static Oid
 find_table(const char *name, MarkKind kind)
@@ -207,6 +219,7 @@ find_table(const char *name, MarkKind kind)
 	return InvalidOid;
 }
 
+/* Add the mark that a dumped row asks for to the list "wanted". */
 static void
 remember_row(HeapTuple row, TupleDesc desc)
 {
@@ -233,8 +246,9 @@ remember_row(HeapTuple row, TupleDesc desc)
 }
 
 /*
- * Lock all the tables, but hold none while waiting for another.  A parallel restore adds foreign
- * keys meanwhile, each of which locks two tables, and a deadlock would cost a key or every watch.
+ * Lock the tables of all the wanted marks, but hold no such lock while waiting for another.  A
+ * parallel restore adds foreign keys meanwhile, each of which locks two tables, and a deadlock
+ * would lose either a foreign key or every watch.
  */
 static void
 lock_wanted(void)
@@ -258,6 +272,7 @@ lock_wanted(void)
 	}
 }
 
+/* Add the wanted marks, except where a table has one already or has been dropped. */
 static void
 add_wanted(void)
 {
@@ -280,7 +295,10 @@ add_wanted(void)
 	}
 }
 
-/* The trigger before an insert into one of the views, instead of each row, and after it. */
+/*
+ * The trigger function of the views.  It collects marks in place of each row, and adds them after
+ * the statement.  Before the statement, it discards any that a failed statement has left.
+ */
 Datum
 pushidx_adopt_watches(PG_FUNCTION_ARGS)
 {
@@ -300,14 +318,17 @@ pushidx_adopt_watches(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* An event trigger of 0.1.0, whose work the hooks do before the update too. */
+/*
+ * An event trigger of 0.1.0.  It has nothing to do, since follow.c records renames before the
+ * update too.
+ */
 Datum
 pushidx_follow_renames(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_VOID();
 }
 
-/* The event trigger of 0.1.0 that follows partitions calls this for each new one. */
+/* check_publications(rel) of 0.1.0, whose event trigger calls it for each new partition. */
 Datum
 pushidx_check_publications(PG_FUNCTION_ARGS)
 {
@@ -318,7 +339,10 @@ pushidx_check_publications(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* An event trigger of 0.1.0, which puts replica identities back while its tables still exist. */
+/*
+ * An event trigger of 0.1.0.  Before DROP EXTENSION pushidx it puts the replica identities back,
+ * while the tables that record them still exist.
+ */
 Datum
 pushidx_before_drop_extension(PG_FUNCTION_ARGS)
 {

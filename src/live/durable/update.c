@@ -1,6 +1,6 @@
 /*
  * update.c
- *	  Keeping durable subscriptions through ALTER EXTENSION pushidx UPDATE.
+ *	  Keeping durable subscriptions from being reset by ALTER EXTENSION pushidx UPDATE.
  */
 #include "postgres.h"
 
@@ -21,7 +21,10 @@ function_version(HeapTuple tuple)
 	return catalog_row_version(((Form_pg_proc) GETSTRUCT(tuple))->oid, tuple);
 }
 
-/* The script declares this function only to call it, so it leaves itself out. */
+/*
+ * Returns what the functions in schema pushidx add to a digest of 0.1.0.  The update script creates
+ * this function in that schema just to call it, so it leaves itself out of the sum.
+ */
 Datum
 pushidx_own_functions_digest(PG_FUNCTION_ARGS)
 {
@@ -33,6 +36,10 @@ pushidx_own_functions_digest(PG_FUNCTION_ARGS)
 								function_version));
 }
 
+/*
+ * Resolve a copy of the subscription again, with "shift" added to the digest of all functions, and
+ * return the digest that results.
+ */
 static uint64
 shifted_digest(Resolving trial, Relation rel, uint64 shift)
 {
@@ -49,6 +56,10 @@ shifted_digest(Resolving trial, Relation rel, uint64 shift)
 	return trial.digest;
 }
 
+/*
+ * Is "digest" the one that this resolved subscription would have had before the update?  This runs
+ * in the worker that recovers subscriptions, in its transaction.
+ */
 bool
 update_explains(const Resolving *resolving, Relation rel, uint64 digest)
 {

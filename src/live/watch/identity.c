@@ -1,102 +1,34 @@
 /*
  * identity.c
- *	  Giving watched tables REPLICA IDENTITY FULL, and putting back what they had.
+ *	  Giving watched tables REPLICA IDENTITY FULL, and putting back the identity that they had.
  *
- * Claiming and releasing lock each table before they look at its marks and its partitions.  So of
- * two transactions that meet in one tree, the second sees what the first has done.
+ * This runs in the session that calls watch() or unwatch(), or that runs DDL.  identity_claim() and
+ * identity_release() lock each table before they look at its marks and its partitions.  So if two
+ * transactions work on one partition tree, the second sees what the first has done.
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/table.h"
 #include "access/xact.h"
-#include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "base/sqlcall.h"
+#include "live/watch/coverage.h"
 #include "live/watch/identity.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"
 
-static bool
-is_watched(Oid relid)
-{
-	return mark_find(relid, MARK_WATCH) != NULL;
-}
-
 /*
- * Here a partition counts until its concurrent detach has finished.  Unlike get_partition_parent(),
- * this allows for an ancestor that is detached meanwhile, since those are not locked.
+ * Open and lock a table.  Returns NULL if it has been dropped, or is a foreign table, which has no
+ * replica identity.
  */
-Oid
-identity_find_parent(Oid relid)
-{
-	Oid parent = InvalidOid;
-	Relation catalog;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	if (!get_rel_relispartition(relid))
-		return InvalidOid;
-	catalog = table_open(InheritsRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return parent;
-}
-
-bool
-identity_is_covered(Oid relid)
-{
-	while (OidIsValid(relid) && !is_watched(relid))
-		relid = identity_find_parent(relid);
-	return OidIsValid(relid);
-}
-
-static List *
-list_partitions(Oid relid)
-{
-	check_stack_depth();
-	CHECK_FOR_INTERRUPTS();
-	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
-		return NIL;
-	return find_inheritance_children_extended(relid, false, NoLock, NULL, NULL);
-}
-
-static List *
-add_covered(List *relids, Oid relid, bool covered)
-{
-	ListCell *cell;
-
-	if (covered)
-		relids = lappend_oid(relids, relid);
-	foreach(cell, list_partitions(relid))
-		relids = add_covered(relids, lfirst_oid(cell), covered || is_watched(lfirst_oid(cell)));
-	return relids;
-}
-
-List *
-identity_list_covered(Oid relid)
-{
-	return add_covered(NIL, relid, identity_is_covered(relid));
-}
-
-/* NULL for a table that has been dropped, and for a foreign one, which has no replica identity. */
 static Relation
-open_member(Oid relid, LOCKMODE mode)
+open_for_identity(Oid relid, LOCKMODE mode)
 {
 	Relation rel = try_relation_open(relid, mode);
 
@@ -106,6 +38,7 @@ open_member(Oid relid, LOCKMODE mode)
 	return NULL;
 }
 
+/* Returns the replica identity that a table has now. */
 static ReplicaIdentity
 get_identity(Relation rel)
 {
@@ -119,7 +52,10 @@ get_identity(Relation rel)
 	return (ReplicaIdentity){kind, index};
 }
 
-/* This acts as the table's owner, since a partition need not belong to the owner of its parent. */
+/*
+ * Run ALTER TABLE ...  REPLICA IDENTITY.  This acts as the table's owner, since a partition need
+ * not belong to the owner of its parent.
+ */
 static void
 set_identity(Relation rel, ReplicaIdentity identity)
 {
@@ -128,6 +64,7 @@ set_identity(Relation rel, ReplicaIdentity identity)
 	Oid user;
 	int context;
 
+	Assert(CheckRelationLockedByMe(rel, AccessExclusiveLock, false));
 	definition->identity_type = identity.kind;
 	definition->name = identity.index;
 	command->subtype = AT_ReplicaIdentity;
@@ -143,6 +80,10 @@ set_identity(Relation rel, ReplicaIdentity identity)
 	CommandCounterIncrement();
 }
 
+/*
+ * Record a table's present replica identity in a mark, unless it is the default.  The caller holds
+ * an AccessExclusiveLock on the table.
+ */
 static void
 save_identity(Relation rel)
 {
@@ -156,17 +97,23 @@ save_identity(Relation rel)
 		(void) OidFunctionCall1(sql_function("check_subscription"), ObjectIdGetDatum(relid));
 }
 
-/* A table that is covered and has its identity already is locked no more than by a reader. */
+/*
+ * Give a table and its partitions REPLICA IDENTITY FULL, and save the identities that they had.
+ * Returns whether any identity has changed.
+ *
+ * Each table gets an AccessExclusiveLock, except that one which was covered already and still has
+ * that identity gets only an AccessShareLock.
+ */
 bool
 identity_claim(Oid relid, bool was_covered)
 {
-	Relation rel = open_member(relid, was_covered ? AccessShareLock : AccessExclusiveLock);
+	Relation rel = open_for_identity(relid, was_covered ? AccessShareLock : AccessExclusiveLock);
 	bool changed;
 	ListCell *cell;
 
 	if (rel == NULL)
 		return false;
-	was_covered |= is_watched(relid);
+	was_covered |= mark_has_watch(relid);
 	changed = rel->rd_rel->relreplident != REPLICA_IDENTITY_FULL;
 	if (changed)
 		LockRelationOid(relid, AccessExclusiveLock);
@@ -176,11 +123,12 @@ identity_claim(Oid relid, bool was_covered)
 		set_identity(rel, (ReplicaIdentity){REPLICA_IDENTITY_FULL});
 	relation_close(rel, NoLock);
 
-	foreach(cell, list_partitions(relid))
+	foreach(cell, coverage_list_partitions(relid))
 		changed |= identity_claim(lfirst_oid(cell), was_covered);
 	return changed;
 }
 
+/* One of a table's indexes has been renamed.  If the saved identity names it, update the mark. */
 void
 identity_rename_index(Oid relid, const char *from, char *to)
 {
@@ -218,7 +166,10 @@ index_can_be_identity(Relation rel, const char *name)
 	return fit;
 }
 
-/* The saved index may have been dropped since, and then the default is the nearest thing. */
+/*
+ * Returns the identity to put back on a table.  Its mark may be in the list of dropped marks.  If
+ * the saved index has been dropped or is no longer suitable, the result is the default identity.
+ */
 static ReplicaIdentity
 find_saved(Relation rel, List *dropped)
 {
@@ -240,7 +191,10 @@ find_saved(Relation rel, List *dropped)
 	return (ReplicaIdentity){REPLICA_IDENTITY_DEFAULT};
 }
 
-/* A publication that was made during the watch may have come to rely on the whole old row. */
+/*
+ * Give a table its saved identity, unless that would make its UPDATE and DELETE fail: a publication
+ * that was made during the watch may rely on REPLICA IDENTITY FULL.
+ */
 static void
 put_back(Relation rel, ReplicaIdentity saved)
 {
@@ -256,16 +210,19 @@ put_back(Relation rel, ReplicaIdentity saved)
 					   "it fail.")));
 }
 
-/* A table whose owner has set another identity during the watch keeps that. */
+/*
+ * Put back the identities of a table and its partitions, other than those under a watch of their
+ * own.  A table whose owner has set another identity during the watch keeps that one.
+ */
 static void
 release_tree(Oid relid, List *dropped)
 {
-	Relation rel = open_member(relid, AccessExclusiveLock);
+	Relation rel = open_for_identity(relid, AccessExclusiveLock);
 	ListCell *cell;
 
 	if (rel == NULL)
 		return;
-	if (!is_watched(relid))
+	if (!mark_has_watch(relid))
 	{
 		ReplicaIdentity saved = find_saved(rel, dropped);
 
@@ -273,15 +230,20 @@ release_tree(Oid relid, List *dropped)
 			saved.kind != REPLICA_IDENTITY_FULL)
 			put_back(rel, saved);
 		(void) mark_remove(relid, MARK_IDENTITY);
-		foreach(cell, list_partitions(relid))
+		foreach(cell, coverage_list_partitions(relid))
 			release_tree(lfirst_oid(cell), dropped);
 	}
 	relation_close(rel, NoLock);
 }
 
+/*
+ * A covered table has lost its watch or its parent.  Put the identities back, under an
+ * AccessExclusiveLock, unless another watch still covers the table.  "dropped" lists the Marks that
+ * the same statement has dropped, as DROP EXTENSION does.
+ */
 void
 identity_release(Oid relid, List *dropped)
 {
-	if (!identity_is_covered(relid))
+	if (!coverage_includes(relid))
 		release_tree(relid, dropped);
 }

@@ -27,12 +27,15 @@
 #include "base/sqlcall.h"
 #include "live/watch/mark.h"
 
-/* Such a trigger is not cloned to partitions, and neither COPY nor the executor looks at it. */
+/*
+ * A BEFORE TRUNCATE trigger is not cloned to partitions, and does not affect COPY or the executor.
+ */
 #define MARK_TRIGGER_TYPE (TRIGGER_TYPE_BEFORE | TRIGGER_TYPE_TRUNCATE)
 
 /*
- * pg_restore --clean drops triggers in the reverse order of their names.  It must come to the saved
- * identity first, because dropping the watch removes that too.
+ * The names of each kind's trigger and function.  pg_restore --clean drops triggers in the reverse
+ * order of their names.  It must drop the saved identity first, because dropping the watch removes
+ * that too.
  */
 static const struct
 {
@@ -43,7 +46,10 @@ static const struct
 	[MARK_IDENTITY] = {"pushidx_watch_identity", "mark_identity"},
 };
 
-/* Invalid without the extension, for then anyone could have made a schema of that name. */
+/*
+ * Returns the trigger function of a kind of mark.  Returns InvalidOid if the extension is not
+ * installed, since anyone could then have made a schema and a function of those names.
+ */
 static Oid
 mark_function(MarkKind kind)
 {
@@ -56,7 +62,10 @@ mark_function(MarkKind kind)
 																				  : InvalidOid;
 }
 
-/* The arguments are the identity's letter and the name of its index, each ended by a zero byte. */
+/*
+ * Returns the identity that a row of pg_trigger saves.  The trigger's arguments are the identity's
+ * letter and the name of its index, each ended by a zero byte.
+ */
 static ReplicaIdentity
 read_identity(Relation catalog, HeapTuple tuple)
 {
@@ -71,6 +80,7 @@ read_identity(Relation catalog, HeapTuple tuple)
 	return (ReplicaIdentity){args[0], nargs > 1 ? pstrdup(args + strlen(args) + 1) : NULL};
 }
 
+/* Returns the mark that a row of pg_trigger stands for, or NULL if it is no mark of this kind. */
 static Mark *
 read_mark(Relation catalog, HeapTuple tuple, MarkKind kind)
 {
@@ -80,10 +90,12 @@ read_mark(Relation catalog, HeapTuple tuple, MarkKind kind)
 	if (trigger->tgfoid != mark_function(kind))
 		return NULL;
 	mark = palloc(sizeof(Mark));
-	*mark = (Mark){kind, trigger->oid, trigger->tgrelid, read_identity(catalog, tuple)};
+	*mark = (Mark){kind, trigger->oid, trigger->tgrelid, read_identity(catalog, tuple),
+				   trigger->tgtype};
 	return mark;
 }
 
+/* Returns a table's mark of this kind, or NULL if it has none. */
 Mark *
 mark_find(Oid relid, MarkKind kind)
 {
@@ -104,9 +116,19 @@ mark_find(Oid relid, MarkKind kind)
 	return mark;
 }
 
-/* A trigger's mark and type, as a snapshot shows them.  NULL stands for the catalog's snapshot. */
+/* Is this table itself watched? */
+bool
+mark_has_watch(Oid relid)
+{
+	return mark_find(relid, MARK_WATCH) != NULL;
+}
+
+/*
+ * Returns the mark that a trigger is under a snapshot, or NULL if it is none.  A NULL snapshot
+ * stands for the catalog snapshot.
+ */
 static Mark *
-fetch_mark(Oid trigger, Snapshot snapshot, int16 *type)
+fetch_mark(Oid trigger, Snapshot snapshot)
 {
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	Mark *mark = NULL;
@@ -117,26 +139,25 @@ fetch_mark(Oid trigger, Snapshot snapshot, int16 *type)
 	ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(trigger));
 	scan = systable_beginscan(catalog, TriggerOidIndexId, true, snapshot, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-	{
-		*type = ((Form_pg_trigger) GETSTRUCT(tuple))->tgtype;
-		if ((mark = read_mark(catalog, tuple, MARK_WATCH)) == NULL)
-			mark = read_mark(catalog, tuple, MARK_IDENTITY);
-	}
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)) &&
+		(mark = read_mark(catalog, tuple, MARK_WATCH)) == NULL)
+		mark = read_mark(catalog, tuple, MARK_IDENTITY);
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return mark;
 }
 
+/* Returns the mark that a trigger is, or NULL if it is none. */
 Mark *
 mark_of_trigger(Oid trigger)
 {
-	int16 type;
-
-	return fetch_mark(trigger, NULL, &type);
+	return fetch_mark(trigger, NULL);
 }
 
-/* pg_trigger has no index on the function, but pg_depend has. */
+/*
+ * Returns the OIDs of the watched tables, up to a limit.  The marks are found through pg_depend,
+ * because pg_trigger has no index on the function.
+ */
 List *
 mark_list_watched(int limit)
 {
@@ -176,13 +197,14 @@ add_dependency(Oid trigger, Oid catalog, Oid object, DependencyType type)
 					   &(ObjectAddress){catalog, object}, type);
 }
 
-/* With this dependency, DROP EXTENSION takes the mark along and needs no CASCADE. */
+/* Add the dependency that makes DROP EXTENSION drop the mark, without CASCADE. */
 static void
 tie_to_extension(Oid trigger, MarkKind kind)
 {
 	add_dependency(trigger, ProcedureRelationId, mark_function(kind), DEPENDENCY_AUTO);
 }
 
+/* Insert a mark's row into pg_trigger, and return its OID.  The arguments are C strings. */
 static Oid
 insert_trigger(Oid relid, MarkKind kind, List *arguments)
 {
@@ -218,7 +240,7 @@ insert_trigger(Oid relid, MarkKind kind, List *arguments)
 	return trigger;
 }
 
-/* The update also has every session read the table's triggers again. */
+/* Set pg_class.relhastriggers.  The update also makes every session reread the table's triggers. */
 static void
 set_has_triggers(Oid relid)
 {
@@ -233,9 +255,11 @@ set_has_triggers(Oid relid)
 }
 
 /*
- * CreateTrigger() locks out the table's writers, so that each of them fires the new trigger.  A
- * mark needs no such lock, and the update of the extension, which marks all watched tables in one
- * transaction, would deadlock with the application if it took one.
+ * Add a mark to a table, under a ShareUpdateExclusiveLock, which blocks no reader or writer.
+ *
+ * CreateTrigger() is not used, because it locks out the table's writers so that each of them fires
+ * the new trigger.  A mark does not need that, and with such locks the update of the extension,
+ * which marks all watched tables in one transaction, would deadlock with the application.
  */
 static void
 add_mark(Oid relid, MarkKind kind, List *arguments)
@@ -260,12 +284,14 @@ add_mark(Oid relid, MarkKind kind, List *arguments)
 	CommandCounterIncrement();
 }
 
+/* Record that a table is watched. */
 void
 mark_add_watch(Oid relid)
 {
 	add_mark(relid, MARK_WATCH, NIL);
 }
 
+/* Record the replica identity to put back when the table is no longer covered by a watch. */
 void
 mark_add_identity(Oid relid, ReplicaIdentity identity)
 {
@@ -275,7 +301,10 @@ mark_add_identity(Oid relid, ReplicaIdentity identity)
 			 identity.index != NULL ? lappend(arguments, identity.index) : arguments);
 }
 
-/* An owner may have made several by hand. */
+/*
+ * Remove a table's marks of this kind; its owner may have made several by hand.  Returns whether
+ * there were any.
+ */
 bool
 mark_remove(Oid relid, MarkKind kind)
 {
@@ -291,6 +320,7 @@ mark_remove(Oid relid, MarkKind kind)
 	return found;
 }
 
+/* Raise an error unless the current user may add and remove this table's marks. */
 void
 mark_require_owner(Oid relid)
 {
@@ -301,15 +331,18 @@ mark_require_owner(Oid relid)
 }
 
 /*
- * This does not ask whether the table can be subscribed to, because a restore may not have added
- * its key yet.  Each subscriber finds that out.
+ * Check a trigger that CREATE TRIGGER has just written, as in a restore.  Returns its mark, or NULL
+ * if it is none.  Raises an error if the user may not make this mark, or if the trigger replaces a
+ * mark with something else.
+ *
+ * This does not check that the table can be subscribed to, because a restore may not have added its
+ * primary key yet.  subscribe() checks that.
  */
 Mark *
 mark_admit(Oid trigger)
 {
 	Mark *replaced = mark_of_trigger(trigger);
-	int16 type;
-	Mark *mark = fetch_mark(trigger, SnapshotSelf, &type);
+	Mark *mark = fetch_mark(trigger, SnapshotSelf);
 	char relkind;
 
 	if (replaced != NULL && (mark == NULL || mark->kind != replaced->kind))
@@ -327,7 +360,8 @@ mark_admit(Oid trigger)
 						errhint("That takes the right to execute pushidx.watch().")));
 
 	relkind = get_rel_relkind(mark->relid);
-	if (type != MARK_TRIGGER_TYPE || get_rel_persistence(mark->relid) == RELPERSISTENCE_TEMP ||
+	if (mark->trigger_type != MARK_TRIGGER_TYPE ||
+		get_rel_persistence(mark->relid) == RELPERSISTENCE_TEMP ||
 		(relkind != RELKIND_RELATION && relkind != RELKIND_PARTITIONED_TABLE))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("function %s.%s() is only for BEFORE TRUNCATE triggers on tables "

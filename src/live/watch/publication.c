@@ -1,10 +1,11 @@
 /*
  * publication.c
- *	  Keeping a watch and a publication from making a table's UPDATE and DELETE fail.
+ *	  Keeping a watch and a publication from together making a table's UPDATE and DELETE fail.
  *
- * A transaction that changes a table and one that changes a publication cannot see each other, so
- * each checks again when it is about to commit.  A lock then makes one of them wait for the other's
- * commit.  Nobody waits for a table while holding that lock, so migrations do not deadlock on it.
+ * This runs in the session that does the DDL.  A transaction that changes a table and one that
+ * changes a publication cannot see each other's work, so each checks again just before it commits.
+ * For that check it takes a lock that makes the later of the two wait for the other's commit.  No
+ * process waits for a table while it holds that lock, so migrations do not deadlock on it.
  */
 #include "postgres.h"
 
@@ -17,28 +18,27 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "live/watch/identity.h"
+#include "live/watch/coverage.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"
 
 /* What this transaction must check again.  The list is in TopTransactionContext. */
 static struct
 {
-	List *relids;
-	bool all_watched;
-	bool changed_table;
+	List *relids;		/* these tables and their partitions */
+	bool all_watched;	/* and every watched table */
+	bool changed_table; /* these two decide the mode of the lock */
 	bool changed_publication;
 } pending;
 
-/* This asks what the executor does before each UPDATE and DELETE. */
+/* Do a table's publications allow UPDATE and DELETE?  The executor makes the same test. */
 bool
 publication_allows_writes(Relation rel)
 {
 	PublicationDesc desc;
 
 	RelationBuildPublicationDesc(rel, &desc);
-	if (!desc.rf_valid_for_update || !desc.rf_valid_for_delete ||
-		!compat_publications_allow_writes(rel))
+	if (!desc.rf_valid_for_update || !desc.rf_valid_for_delete || !compat_publishes_identity(&desc))
 		return false;
 	return !(desc.pubactions.pubupdate || desc.pubactions.pubdelete) ||
 		   rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ||
@@ -46,6 +46,7 @@ publication_allows_writes(Relation rel)
 		   OidIsValid(RelationGetReplicaIndex(rel));
 }
 
+/* Raise an error if the table has REPLICA IDENTITY FULL, and its publications make writes fail. */
 void
 publication_check(Relation rel)
 {
@@ -67,7 +68,7 @@ sort_distinct(List *relids)
 	return relids;
 }
 
-/* The covered tables among these and their partitions, each once. */
+/* Returns the covered tables among these and their partitions, without duplicates. */
 static List *
 list_covered(const List *relids)
 {
@@ -75,11 +76,14 @@ list_covered(const List *relids)
 	ListCell *cell;
 
 	foreach(cell, sort_distinct(list_copy(relids)))
-		covered = list_concat(covered, identity_list_covered(lfirst_oid(cell)));
+		covered = list_concat(covered, coverage_list_tables(lfirst_oid(cell)));
 	return sort_distinct(covered);
 }
 
-/* Check the tables that can be opened at once.  Returns one of the others, if there are any. */
+/*
+ * Check each of the tables that can be locked without waiting.  Returns one of the others, or
+ * InvalidOid if all were checked.
+ */
 static Oid
 check_without_waiting(const List *relids)
 {
@@ -107,6 +111,7 @@ check_without_waiting(const List *relids)
 	return locked;
 }
 
+/* Add tables to those that publication_check_again() checks. */
 static void
 remember(const List *relids)
 {
@@ -116,7 +121,10 @@ remember(const List *relids)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Whoever goes on to watch one of the other tables must wait for our lock on it. */
+/*
+ * These tables have been changed or watched.  If none of them or their partitions is covered,
+ * nothing need be remembered: a later watch() must wait for our lock, and then checks for itself.
+ */
 void
 publication_follow_tables(List *relids)
 {
@@ -129,6 +137,7 @@ publication_follow_tables(List *relids)
 	pending.changed_table = true;
 }
 
+/* These tables have been added to a publication. */
 void
 publication_follow_members(List *relids)
 {
@@ -139,6 +148,7 @@ publication_follow_members(List *relids)
 	pending.changed_publication = true;
 }
 
+/* A publication has changed in a way that may affect any table. */
 void
 publication_follow_all(void)
 {
@@ -146,7 +156,11 @@ publication_follow_all(void)
 	pending.all_watched = pending.changed_publication = true;
 }
 
-/* The modes of the two sides conflict with each other, and neither with itself. */
+/*
+ * Returns the lock mode for the check before the commit, or NoLock if there is nothing to check.
+ * The mode for changing tables conflicts with the mode for changing publications, and neither
+ * conflicts with itself.
+ */
 static LOCKMODE
 choose_lock_mode(void)
 {
@@ -155,6 +169,11 @@ choose_lock_mode(void)
 	return pending.changed_table ? ShareRowExclusiveLock : RowExclusiveLock;
 }
 
+/*
+ * Check the remembered tables again, just before a commit or PREPARE TRANSACTION, and keep the lock
+ * until the transaction ends.  If a table is locked, release the lock, wait for the table, and
+ * start over.
+ */
 void
 publication_check_again(void)
 {
@@ -176,6 +195,7 @@ publication_check_again(void)
 	}
 }
 
+/* Forget the remembered tables, when the transaction has ended or has been prepared. */
 void
 publication_forget(void)
 {

@@ -1,9 +1,12 @@
 /*
  * publication.h
- *	  Keeping a watch and a publication from making a table's UPDATE and DELETE fail.
+ *	  Keeping a watch and a publication from together making a table's UPDATE and DELETE fail.
  *
  * The server lets DDL make a table's publications and its replica identity disagree, and complains
- * only at the next write.  Where a watch has set the identity, that DDL is refused instead.
+ * only at the next write.  If a watch has set the identity, pushidx refuses that DDL instead.
+ *
+ * The publication_follow_* functions check the tables that a statement may have affected, and
+ * remember them.  publication_check_again() repeats the check before the commit.
  */
 #ifndef PUSHIDX_WATCH_PUBLICATION_H
 #define PUSHIDX_WATCH_PUBLICATION_H
@@ -12,20 +15,10 @@
 #include "utils/relcache.h"
 
 extern bool publication_allows_writes(Relation rel);
-
-/* Raises an error if REPLICA IDENTITY FULL makes the writes to this table fail. */
 extern void publication_check(Relation rel);
-
-/*
- * Check the covered tables among these and their partitions, now and again before the commit.  The
- * first function is for a change of the tables, and the second for one of their publications.  The
- * third is for a change of a publication that may have any table.
- */
 extern void publication_follow_tables(List *relids);
 extern void publication_follow_members(List *relids);
 extern void publication_follow_all(void);
-
-/* Call the first before a commit or PREPARE TRANSACTION, and the second when either is over. */
 extern void publication_check_again(void);
 extern void publication_forget(void);
 

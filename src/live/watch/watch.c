@@ -1,8 +1,9 @@
 /*
  * watch.c
- *	  watch() and unwatch(): checking a table, and telling the decoder of its watch.
+ *	  watch() and unwatch(): checking a table, recording its watch, and telling the decoder.
  *
- * A watch is a mark on the table; see mark.h.
+ * A watch is recorded as a mark on the table; see mark.h.  Unless its comment says otherwise, a
+ * function here runs in a user's session.
  */
 #include "postgres.h"
 
@@ -20,6 +21,7 @@
 #include "live/channel/session.h"
 #include "live/subscription/command.h"
 #include "live/subscription/enter.h"
+#include "live/watch/coverage.h"
 #include "live/watch/identity.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"
@@ -28,27 +30,24 @@
 /* A column that can hold more than this is likely to be TOASTed. */
 #define WIDE_COLUMN_BYTES 2000
 
+/* In the decoder, the OID of the view pushidx.watched; see watched_view(). */
 static Oid listened_view;
 
 PG_FUNCTION_INFO_V1(pushidx_watch);
 PG_FUNCTION_INFO_V1(pushidx_unwatch);
 
+/* Is any table of this database watched?  Any process may ask. */
 bool
 watch_exists(void)
 {
 	return mark_list_watched(1) != NIL;
 }
 
-bool
-watch_has(Oid relid)
-{
-	return mark_find(relid, MARK_WATCH) != NULL;
-}
-
+/* Raise an error unless this table itself is watched.  Any process may call this. */
 void
 watch_require(Oid relid)
 {
-	if (!watch_has(relid))
+	if (!mark_has_watch(relid))
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("table \"%s\" is not watched", get_rel_name(relid)),
 						errhint("Have its owner run SELECT pushidx.watch(%s).",
@@ -57,8 +56,9 @@ watch_require(Oid relid)
 }
 
 /*
- * An invalidation of this view tells the decoder that a watch has gone.  Unlike a step, it needs no
- * shared memory and outlives PREPARE TRANSACTION, so it cannot make a DROP TABLE fail.
+ * Returns the OID of the view pushidx.watched.  An invalidation of that view tells the decoder that
+ * a watched table has been dropped.  Unlike a command, an invalidation needs no shared memory and
+ * survives PREPARE TRANSACTION, so sending it cannot make a DROP TABLE fail.
  */
 static Oid
 watched_view(void)
@@ -66,6 +66,7 @@ watched_view(void)
 	return get_relname_relid("watched", get_namespace_oid(EXTENSION_SCHEMA, true));
 }
 
+/* The relcache callback that watch_listen() registers. */
 static void
 on_invalidation(Datum flag, Oid relid)
 {
@@ -73,6 +74,10 @@ on_invalidation(Datum flag, Oid relid)
 		*(bool *) DatumGetPointer(flag) = true;
 }
 
+/*
+ * In the decoder: have *flag set whenever this process learns that a watched table has been
+ * dropped.  Every call must pass the same flag.
+ */
 void
 watch_listen(bool *flag)
 {
@@ -84,7 +89,10 @@ watch_listen(bool *flag)
 	listened_view = watched_view();
 }
 
-/* Check before locking, so that strangers cannot hold a table up, and again after. */
+/*
+ * Lock the table that is the call's first argument, and return its OID.  Ownership is checked
+ * before locking, so that other roles cannot block the table, and again once the lock is held.
+ */
 static Oid
 lock_own_table(FunctionCallInfo fcinfo, LOCKMODE mode)
 {
@@ -103,6 +111,7 @@ lock_own_table(FunctionCallInfo fcinfo, LOCKMODE mode)
 	return relid;
 }
 
+/* Tell the user what REPLICA IDENTITY FULL costs, and which columns can make it expensive. */
 static void
 report_cost(const TableInfo *table)
 {
@@ -123,6 +132,10 @@ report_cost(const TableInfo *table)
 					 errdetail("Each UPDATE and DELETE writes the whole old row to WAL.")));
 }
 
+/*
+ * watch(tbl): check that the table can be subscribed to, give it REPLICA IDENTITY FULL, and mark
+ * it.  The command that this adds has the decoder started, even after drop_slot().
+ */
 Datum
 pushidx_watch(PG_FUNCTION_ARGS)
 {
@@ -134,13 +147,13 @@ pushidx_watch(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("pushidx.watch()");
 	arg_require(fcinfo, 0, "tbl");
 
-	/* Setting the identity needs the strongest lock, and to upgrade to that invites deadlock. */
-	mode = watch_has(PG_GETARG_OID(0)) ? ShareUpdateExclusiveLock : AccessExclusiveLock;
+	/* A new watch takes the strongest lock at once, since upgrading to it could deadlock. */
+	mode = mark_has_watch(PG_GETARG_OID(0)) ? ShareUpdateExclusiveLock : AccessExclusiveLock;
 	table = table_describe(lock_own_table(fcinfo, mode));
 	problem_raise(table->problem);
 
-	changed = identity_claim(table->relid, identity_is_covered(table->relid));
-	if (!watch_has(table->relid))
+	changed = identity_claim(table->relid, coverage_includes(table->relid));
+	if (!mark_has_watch(table->relid))
 	{
 		mark_add_watch(table->relid);
 		changed = true;
@@ -158,7 +171,10 @@ pushidx_watch(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A server that cannot start a decoder for this database must restore its watches all the same. */
+/*
+ * A restore has given a table its watch's mark, so have the decoder started.  This does nothing if
+ * the server cannot run a decoder for this database, since the restore must succeed even then.
+ */
 void
 watch_restored(void)
 {
@@ -170,7 +186,10 @@ watch_restored(void)
 	command_list_add(COMMAND_WATCH, InvalidOid, InvalidDsaPointer);
 }
 
-/* Returns false if the database has no subscriptions to end. */
+/*
+ * Add the command that ends a table's subscriptions, or with InvalidOid all subscriptions.  Returns
+ * false, and does nothing, if the database has no state in shared memory.
+ */
 static bool
 end_subscriptions(Oid relid)
 {
@@ -181,7 +200,11 @@ end_subscriptions(Oid relid)
 	return true;
 }
 
-/* The decoder's review ends the subscriptions of a table that has been dropped. */
+/*
+ * A table has lost its watch's mark, or has been dropped with it.  A dropped table needs no
+ * command, because the decoder ends its subscriptions when it notices the drop.  For "dropped", see
+ * identity_release().
+ */
 void
 watch_removed(Oid relid, List *dropped)
 {
@@ -190,14 +213,17 @@ watch_removed(Oid relid, List *dropped)
 		if (OidIsValid(watched_view()))
 			CacheInvalidateRelcacheByRelid(watched_view());
 	}
-	else if (!watch_has(relid))
+	else if (!mark_has_watch(relid))
 	{
 		identity_release(relid, dropped);
 		(void) end_subscriptions(relid);
 	}
 }
 
-/* Works without preloading too, so that a table can always be put back as it was. */
+/*
+ * unwatch(tbl): remove the watch.  This works without preloading too, so that a table can always be
+ * put back as it was.
+ */
 Datum
 pushidx_unwatch(PG_FUNCTION_ARGS)
 {
@@ -207,13 +233,14 @@ pushidx_unwatch(PG_FUNCTION_ARGS)
 	version_require_current();
 	PreventCommandIfReadOnly("pushidx.unwatch()");
 
-	/* The lock waits for subscribers, whose batches must come before ours. */
+	/* The lock waits for transactions that are subscribing, whose commands must precede ours. */
 	relid = lock_own_table(fcinfo, AccessExclusiveLock);
 	if (mark_remove(relid, MARK_WATCH))
 		watch_removed(relid, NIL);
 	PG_RETURN_VOID();
 }
 
+/* The extension is being dropped: end every subscription, and drop the named channels. */
 void
 watch_forget_all(void)
 {

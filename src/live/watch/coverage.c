@@ -1,0 +1,83 @@
+/*
+ * coverage.c
+ *	  Which tables a watch covers: the watched table, and its partitions at any level.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "live/watch/coverage.h"
+#include "live/watch/mark.h"
+
+/*
+ * Returns a partition's parent, and InvalidOid for any other table.  Unlike get_partition_parent(),
+ * this tolerates a table that has just been detached, since callers do not lock the ancestors.
+ */
+Oid
+coverage_find_parent(Oid relid)
+{
+	Oid parent = InvalidOid;
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	if (!get_rel_relispartition(relid))
+		return InvalidOid;
+	catalog = table_open(InheritsRelationId, AccessShareLock);
+	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return parent;
+}
+
+/* Is this table watched, or a partition at any level of a table that is? */
+bool
+coverage_includes(Oid relid)
+{
+	while (OidIsValid(relid) && !mark_has_watch(relid))
+		relid = coverage_find_parent(relid);
+	return OidIsValid(relid);
+}
+
+/* Returns the OIDs of a table's direct partitions. */
+List *
+coverage_list_partitions(Oid relid)
+{
+	check_stack_depth();
+	CHECK_FOR_INTERRUPTS();
+	if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+		return NIL;
+	return find_inheritance_children_extended(relid, false, NoLock, NULL, NULL);
+}
+
+/* Append the covered tables of a partition tree.  "covered" says whether its root is covered. */
+static List *
+add_covered(List *relids, Oid relid, bool covered)
+{
+	ListCell *cell;
+
+	if (covered)
+		relids = lappend_oid(relids, relid);
+	foreach(cell, coverage_list_partitions(relid))
+		relids = add_covered(relids, lfirst_oid(cell), covered || mark_has_watch(lfirst_oid(cell)));
+	return relids;
+}
+
+/* Returns the OIDs of the covered tables among a table and its partitions. */
+List *
+coverage_list_tables(Oid relid)
+{
+	return add_covered(NIL, relid, coverage_includes(relid));
+}
