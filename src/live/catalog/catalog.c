@@ -26,6 +26,7 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 
@@ -218,15 +219,13 @@ catalog_any_function_changed_since(uint64 time)
 bool
 catalog_changed_since(uint64 time, List *relids)
 {
-	ListCell *cell;
-
 	if (time == ticks)
 		return false;
 	if (time < all_changed_at)
 		return true;
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		TrackedRelation *entry = hash_search(tracked, &lfirst_oid(cell), HASH_FIND, NULL);
+		TrackedRelation *entry = hash_search(tracked, &relid, HASH_FIND, NULL);
 
 		if (time < entry->changed_at)
 			return true;
@@ -299,10 +298,8 @@ catalog_types_within(List *types, Oid type)
 bool
 catalog_type_has_fields(Oid type)
 {
-	ListCell *cell;
-
-	foreach(cell, catalog_types_within(NIL, type))
-		if (type_is_rowtype(lfirst_oid(cell)))
+	foreach_oid(part, catalog_types_within(NIL, type))
+		if (type_is_rowtype(part))
 			return true;
 	return false;
 }
@@ -312,11 +309,10 @@ uint64
 catalog_type_layout(Oid type)
 {
 	uint64 digest = type;
-	ListCell *cell;
 
-	foreach(cell, catalog_types_within(NIL, type))
+	foreach_oid(part, catalog_types_within(NIL, type))
 	{
-		Oid relid = get_typ_typrelid(lfirst_oid(cell));
+		Oid relid = get_typ_typrelid(part);
 		TupleDesc fields = OidIsValid(relid) ? copy_fields(relid) : NULL;
 
 		for (int i = 0; fields != NULL && i < fields->natts; i++)
@@ -442,11 +438,9 @@ uint64
 catalog_type_digest(Oid type)
 {
 	uint64 digest = 0;
-	ListCell *cell;
 
-	foreach(cell, catalog_types_within(NIL, type))
+	foreach_oid(part, catalog_types_within(NIL, type))
 	{
-		Oid part = lfirst_oid(cell);
 		Oid relid = get_typ_typrelid(part);
 		Oid cast = catalog_json_cast(part);
 

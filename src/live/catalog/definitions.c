@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
@@ -96,7 +97,6 @@ definitions_code_digest(Oid role)
 	static Memo memo;
 	uint64 start = catalog_clock();
 	uint64 digest;
-	ListCell *cell;
 
 	if (catalog_changed_since(memo.computed_at, NIL) ||
 		catalog_any_function_changed_since(memo.computed_at))
@@ -111,10 +111,10 @@ definitions_code_digest(Oid role)
 	}
 
 	digest = memo.digest;
-	foreach(cell, code_schemas)
-		if (SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(lfirst_oid(cell))) &&
-			compat_may_use_schema(lfirst_oid(cell), role))
-			digest += hash_mix(lfirst_oid(cell));
+	foreach_oid(schema, code_schemas)
+		if (SearchSysCacheExists1(NAMESPACEOID, ObjectIdGetDatum(schema)) &&
+			compat_may_use_schema(schema, role))
+			digest += hash_mix(schema);
 	return digest;
 }
 

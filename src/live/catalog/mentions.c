@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 
@@ -101,14 +102,11 @@ mentions_clock_word(const char *string)
 static bool
 type_has_time(Oid type)
 {
-	ListCell *cell;
-
 	if (type == TEXTOID || type == BOOLOID || type == INT4OID)
 		return false;
-	foreach(cell, catalog_types_within(NIL, type))
+	foreach_oid(part, catalog_types_within(NIL, type))
 		if (list_member_oid(
-				list_make5_oid(DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID),
-				lfirst_oid(cell)))
+				list_make5_oid(DATEOID, TIMEOID, TIMETZOID, TIMESTAMPOID, TIMESTAMPTZOID), part))
 			return true;
 	return false;
 }

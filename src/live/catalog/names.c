@@ -26,6 +26,7 @@
 #include "utils/typcache.h"
 #include "utils/varlena.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
@@ -79,11 +80,9 @@ static const Premise *
 find_vacated(const NameNotes *notes, Question asked)
 {
 	const Premise *found = NULL;
-	ListCell *cell;
 
-	foreach(cell, notes->former)
+	foreach_ptr(const Premise, premise, notes->former)
 	{
-		const Premise *premise = lfirst(cell);
 		Question question = premise_question(premise);
 
 		if (question.kind != asked.kind || strcmp(question.name, asked.name) != 0 ||
@@ -134,14 +133,12 @@ follow_rename(NameNotes *notes, PremiseKind kind, List *name)
 static const char *
 follow_column(NameNotes *notes, Oid relid, AttrNumber attnum)
 {
-	ListCell *cell;
-
-	foreach(cell, notes->former)
+	foreach_ptr(const Premise, premise, notes->former)
 	{
-		Question question = premise_question(lfirst(cell));
+		Question question = premise_question(premise);
 
 		if (question.kind != PREMISE_READ_COLUMN || question.scope != relid ||
-			((Premise *) lfirst(cell))->answer != (uint64) attnum || premise_ask(&question) != 0)
+			premise->answer != (uint64) attnum || premise_ask(&question) != 0)
 			continue;
 		notes->premises = premises_add_known(notes->premises, &question, attnum);
 		return question.name;
@@ -229,7 +226,6 @@ static bool
 read_raw_node(Node *node, void *context)
 {
 	NameNotes *notes = context;
-	ListCell *cell;
 
 	if (node == NULL)
 		return false;
@@ -245,9 +241,8 @@ read_raw_node(Node *node, void *context)
 		read_relation(notes, (RangeVar *) node);
 	else if (IsA(node, SelectStmt) && ((SelectStmt *) node)->withClause != NULL)
 	{
-		foreach(cell, ((SelectStmt *) node)->withClause->ctes)
-			notes->common_tables = lappend(notes->common_tables,
-										   makeString(lfirst_node(CommonTableExpr, cell)->ctename));
+		foreach_node(CommonTableExpr, cte, ((SelectStmt *) node)->withClause->ctes)
+			notes->common_tables = lappend(notes->common_tables, makeString(cte->ctename));
 	}
 	else if (IsA(node, A_Expr))
 		note_token(notes, ((A_Expr *) node)->location, node);
@@ -322,7 +317,6 @@ note_function(NameNotes *notes, const FuncExpr *call)
 	int ndeclared;
 	Question question;
 	bool exact;
-	ListCell *cell;
 
 	if (raw == NULL)
 		return;
@@ -334,12 +328,12 @@ note_function(NameNotes *notes, const FuncExpr *call)
 	question.args = types;
 	for (int i = 0; i < FUNC_MAX_ARGS; i++)
 		types[i] = UNKNOWNOID;
-	foreach(cell, args)
+	foreach_ptr(Node, arg, args)
 	{
-		NamedArgExpr *named = IsA(lfirst(cell), NamedArgExpr) ? lfirst(cell) : NULL;
-		int position = named != NULL ? named->argnumber : foreach_current_index(cell);
+		NamedArgExpr *named = IsA(arg, NamedArgExpr) ? (NamedArgExpr *) arg : NULL;
+		int position = named != NULL ? named->argnumber : foreach_current_index(arg);
 
-		types[position] = written_type(notes, named != NULL ? (Node *) named->arg : lfirst(cell));
+		types[position] = written_type(notes, named != NULL ? (Node *) named->arg : arg);
 		question.nargs = Max(question.nargs, position + 1);
 	}
 
@@ -442,15 +436,13 @@ static void
 note_outer_column(const NameWalk *walk, const Var *column)
 {
 	const ColumnRef *raw = token_at(walk->notes, column->location, T_ColumnRef);
-	ListCell *cell;
 
 	if (raw == NULL || list_length(raw->fields) != 1 || !IsA(linitial(raw->fields), String))
 		return;
 	for (Index level = 0; level < column->varlevelsup; level++)
-		foreach(cell, list_nth_node(Query, walk->queries, level)->rtable)
-			if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION)
-				note_field(walk->notes, lfirst_node(RangeTblEntry, cell)->relid,
-						   strVal(linitial(raw->fields)));
+		foreach_node(RangeTblEntry, entry, list_nth_node(Query, walk->queries, level)->rtable)
+			if (entry->rtekind == RTE_RELATION)
+				note_field(walk->notes, entry->relid, strVal(linitial(raw->fields)));
 }
 
 /* Add a premise for a column that a subquery takes from a relation, unless it has an alias. */
@@ -468,10 +460,10 @@ note_read_column(const NameWalk *walk, const Var *column)
 	if (entry->rtekind == RTE_JOIN)
 	{
 		NameWalk join = {walk->notes, list_copy_tail(walk->queries, column->varlevelsup)};
-		ListCell *cell;
 
-		foreach(cell, pull_vars_of_level(list_nth(entry->joinaliasvars, column->varattno - 1), 0))
-			note_read_column(&join, lfirst_node(Var, cell));
+		foreach_node(Var, merged,
+					 pull_vars_of_level(list_nth(entry->joinaliasvars, column->varattno - 1), 0))
+			note_read_column(&join, merged);
 	}
 	if (entry->rtekind != RTE_RELATION)
 		return;
@@ -568,20 +560,18 @@ static bool
 find_search_calls(Node *node, void *context)
 {
 	List **premises = context;
-	ListCell *cell;
 
 	if (node == NULL)
 		return false;
-	foreach(cell, IsA(node, FuncExpr) ? ((FuncExpr *) node)->args : NIL)
+	foreach_ptr(Node, arg, IsA(node, FuncExpr) ? ((FuncExpr *) node)->args : NIL)
 	{
-		Const *object = lfirst(cell);
-		Oid type = exprType(lfirst(cell));
+		Oid type = exprType(arg);
 		Question question = {PREMISE_SEARCH};
 
 		if (type != REGCONFIGOID && type != REGDICTIONARYOID)
 			continue;
-		if (IsA(object, Const) && !object->constisnull)
-			question.scope = DatumGetObjectId(object->constvalue);
+		if (IsA(arg, Const) && !((Const *) arg)->constisnull)
+			question.scope = DatumGetObjectId(((Const *) arg)->constvalue);
 		if (!contain_vars_of_level(node, 0))
 			question.kind = PREMISE_FOLDED_SEARCH;
 		if (question.kind == PREMISE_SEARCH || OidIsValid(question.scope))

@@ -22,6 +22,7 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
@@ -68,11 +69,10 @@ static Oid
 find_in_schemas(int cache, const Question *question)
 {
 	Datum name = CStringGetDatum(question->name);
-	ListCell *cell;
 
-	foreach(cell, list_schemas(question))
+	foreach_oid(schemaid, list_schemas(question))
 	{
-		Datum schema = ObjectIdGetDatum(lfirst_oid(cell));
+		Datum schema = ObjectIdGetDatum(schemaid);
 		Oid found = GetSysCacheOid2(cache, 1, name, schema);
 
 		/* A template's own table is tracked anyway, and its name is invalidated by each ANALYZE. */
@@ -263,12 +263,9 @@ static Premise *
 append_question(List **premises, const Question *question)
 {
 	Premise *premise = make_premise(question);
-	ListCell *cell;
 
-	foreach(cell, *premises)
+	foreach_ptr(const Premise, known, *premises)
 	{
-		const Premise *known = lfirst(cell);
-
 		if (known->size == premise->size &&
 			memcmp(&known->size, &premise->size, premise->size - offsetof(Premise, size)) == 0)
 		{
@@ -327,14 +324,9 @@ List *
 premises_copy(List *premises)
 {
 	List *copies = NIL;
-	ListCell *cell;
 
-	foreach(cell, premises)
-	{
-		const Premise *premise = lfirst(cell);
-
+	foreach_ptr(const Premise, premise, premises)
 		copies = lappend(copies, memcpy(palloc(premise->size), premise, premise->size));
-	}
 	return copies;
 }
 
@@ -342,10 +334,8 @@ premises_copy(List *premises)
 bool
 premises_include(List *premises, PremiseKind kind)
 {
-	ListCell *cell;
-
-	foreach(cell, premises)
-		if (((const Premise *) lfirst(cell))->kind == kind)
+	foreach_ptr(const Premise, premise, premises)
+		if (premise->kind == kind)
 			return true;
 	return false;
 }
@@ -358,14 +348,13 @@ static void
 recheck_premises(void *arg)
 {
 	Recheck *recheck = arg;
-	ListCell *cell;
 
-	foreach(cell, recheck->premises)
+	foreach_ptr(const Premise, premise, recheck->premises)
 	{
-		const Premise *premise = recheck->current = lfirst(cell);
 		Question question = premise_question(premise);
 		uint64 answer;
 
+		recheck->current = premise;
 		CHECK_FOR_INTERRUPTS();
 		SetUserIdAndSecContext(premise->role, SECURITY_LOCAL_USERID_CHANGE);
 		if (uses_search_path(&question) &&
@@ -434,11 +423,10 @@ uint64
 premises_search_digest(List *premises)
 {
 	uint64 digest = 0;
-	ListCell *cell;
 
-	foreach(cell, premises)
-		if (((const Premise *) lfirst(cell))->kind == PREMISE_SEARCH)
-			digest += definitions_search_digest(((const Premise *) lfirst(cell))->scope);
+	foreach_ptr(const Premise, premise, premises)
+		if (premise->kind == PREMISE_SEARCH)
+			digest += definitions_search_digest(premise->scope);
 	return digest;
 }
 
@@ -484,11 +472,10 @@ uint64
 premises_settings_digest(List *premises)
 {
 	uint64 digest = 0;
-	ListCell *cell;
 
-	foreach(cell, premises)
+	foreach_ptr(const Premise, premise, premises)
 	{
-		Question question = premise_question(lfirst(cell));
+		Question question = premise_question(premise);
 
 		if (question.kind == PREMISE_SETTING)
 			digest += *question.name != '\0' ? setting_digest(question.name)

@@ -21,6 +21,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/filter/calls.h"
@@ -100,12 +101,10 @@ note_implicit_reads(Calls *calls, Form_pg_proc function)
 static void
 note_mentions(Calls *calls, const Mentions *mentions, int signs)
 {
-	ListCell *cell;
-
 	calls->signs |= mentions->signs & signs;
 	calls->uses |= mentions->users_types ? USES_TYPES : 0;
-	foreach(cell, mentions->settings)
-		calls->settings = list_append_unique(calls->settings, makeString(lfirst(cell)));
+	foreach_ptr(char, setting, mentions->settings)
+		calls->settings = list_append_unique(calls->settings, makeString(setting));
 }
 
 /*
@@ -118,11 +117,9 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
 static void
 inspect_mentions(Calls *calls, const Mentions *mentions, bool in_immutable)
 {
-	ListCell *cell;
-
 	note_mentions(calls, mentions, in_immutable ? ~0 : ~SIGN_CLOCK);
-	foreach(cell, mentions->functions)
-		inspect_function(calls, lfirst_oid(cell), in_immutable);
+	foreach_oid(function, mentions->functions)
+		inspect_function(calls, function, in_immutable);
 }
 
 /* Inspect a function and, recursively, all that its body mentions. */
@@ -179,11 +176,9 @@ calls_inspect_tree(Calls *calls, Node *tree)
 static void
 note_calls(Calls *calls, const Mentions *mentions)
 {
-	ListCell *cell;
-
 	note_mentions(calls, mentions, ~0);
-	foreach(cell, mentions->functions)
-		calls_note_function(calls, lfirst_oid(cell));
+	foreach_oid(function, mentions->functions)
+		calls_note_function(calls, function);
 }
 
 /* Note that a function is being run. */
@@ -239,17 +234,14 @@ calls_note_tree(Calls *calls, Node *tree)
 static bool
 setting_has_clock_word(const Calls *calls)
 {
-	ListCell *name;
-	ListCell *cell;
-
-	foreach(name, calls->settings)
+	foreach_node(String, name, calls->settings)
 	{
-		const char *value = GetConfigOption(strVal(lfirst(name)), true, false);
+		const char *value = GetConfigOption(strVal(name), true, false);
 
 		if (value != NULL && mentions_clock_word(value))
 			return true;
-		foreach(cell, *strVal(lfirst(name)) == '\0' ? claims_capture(true) : NIL)
-			if (foreach_current_index(cell) % 2 == 1 && mentions_clock_word(lfirst(cell)))
+		foreach_ptr(char, claim, *strVal(name) == '\0' ? claims_capture(true) : NIL)
+			if (foreach_current_index(claim) % 2 == 1 && mentions_clock_word(claim))
 				return true;
 	}
 	return false;
@@ -262,12 +254,10 @@ setting_has_clock_word(const Calls *calls)
 static bool
 handles_time(const Calls *calls)
 {
-	ListCell *cell;
-
 	if (calls->signs & (SIGN_CAST | SIGN_TIME))
 		return true;
-	foreach(cell, list_concat_copy(calls->inspected[false], calls->inspected[true]))
-		if (mentions_time_in_signature(lfirst_oid(cell)))
+	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+		if (mentions_time_in_signature(function))
 			return true;
 	return false;
 }

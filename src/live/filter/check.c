@@ -16,6 +16,7 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/calls.h"
 #include "live/filter/check.h"
@@ -60,7 +61,6 @@ refuse_tables_in_body(HeapTuple function)
 	char *name = NameStr(((Form_pg_proc) GETSTRUCT(function))->proname);
 	bool isnull;
 	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
-	ListCell *cell;
 
 	if (!isnull)
 	{
@@ -68,9 +68,9 @@ refuse_tables_in_body(HeapTuple function)
 		return;
 	}
 	body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull);
-	foreach(cell, raw_parser(TextDatumGetCString(body), RAW_PARSE_DEFAULT))
-		if (IsA(lfirst_node(RawStmt, cell)->stmt, SelectStmt))
-			(void) refuse_named_table(lfirst_node(RawStmt, cell)->stmt, name);
+	foreach_node(RawStmt, statement, raw_parser(TextDatumGetCString(body), RAW_PARSE_DEFAULT))
+		if (IsA(statement->stmt, SelectStmt))
+			(void) refuse_named_table(statement->stmt, name);
 }
 
 /*
@@ -113,12 +113,11 @@ static void
 check_row_value(Oid type, Node *tree)
 {
 	List *column_types = NIL;
-	ListCell *cell;
 
-	foreach(cell, pull_vars_of_level(tree, 0))
-		column_types = catalog_types_within(column_types, exprType(lfirst(cell)));
-	foreach(cell, catalog_types_within(NIL, type))
-		if (type_is_rowtype(lfirst_oid(cell)) && !list_member_oid(column_types, lfirst_oid(cell)))
+	foreach_ptr(Node, column, pull_vars_of_level(tree, 0))
+		column_types = catalog_types_within(column_types, exprType(column));
+	foreach_oid(part, catalog_types_within(NIL, type))
+		if (type_is_rowtype(part) && !list_member_oid(column_types, part))
 			ereport(ERROR,
 					(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 					 errmsg("a filter cannot hold a value of type %s", format_type_be(type)),

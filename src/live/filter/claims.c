@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
 
@@ -122,11 +123,9 @@ list_settings(void)
 static const struct config_generic *
 find_setting(List *settings, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, settings)
-		if (pg_strcasecmp(((struct config_generic *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
+	foreach_ptr(struct config_generic, setting, settings)
+		if (pg_strcasecmp(setting->name, name) == 0)
+			return setting;
 	return NULL;
 }
 
@@ -192,24 +191,19 @@ List *
 claims_capture(bool all)
 {
 	List *claims = NIL;
-	ListCell *cell;
 
 	if (!all)
 		return append_parsing_settings(NIL, 0);
 
 	claims = append_claim(claims, 0, SESSION_USER, current_value(SESSION_USER));
 	claims = append_claim(claims, 0, "role", current_value("role"));
-	foreach(cell, list_settings())
-	{
-		const struct config_generic *setting = lfirst(cell);
-
+	foreach_ptr(const struct config_generic, setting, list_settings())
 		if (has_servers_value(setting)
 				? is_custom(setting)
 				: setting->source != PGC_S_OVERRIDE && !governs_worker(setting->name) &&
 					  (is_custom(setting) || !is_claimed(claims, setting->name)))
 			claims = append_claim(claims, has_servers_value(setting) ? INHERITED : 0, setting->name,
 								  current_value(setting->name));
-	}
 	claims = claims_add_system_user(claims);
 	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
 }
@@ -269,12 +263,7 @@ is_unclaimed_custom(const struct config_generic *setting, List *claims)
 static void
 refuse_unclaimed_defaults(List *claims, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, list_settings())
-	{
-		const struct config_generic *setting = lfirst(cell);
-
+	foreach_ptr(const struct config_generic, setting, list_settings())
 		if (setting->reset_source > PGC_S_ARGV && is_unclaimed_custom(setting, claims) &&
 			(*name == '\0' || pg_strcasecmp(setting->name, name) == 0))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -282,7 +271,6 @@ refuse_unclaimed_defaults(List *claims, const char *name)
 								   "value for the subscriber",
 								   setting->name),
 							errhint("Give it a value, and subscribe again.")));
-	}
 }
 
 /*
@@ -320,11 +308,9 @@ add_if_inherited(List *premises, List *claims, const char *name)
 List *
 claims_add_premises(List *premises, List *claims, List *settings, bool formats)
 {
-	ListCell *cell;
-
-	foreach(cell, settings)
+	foreach_node(String, written, settings)
 	{
-		const char *name = asc_tolower(strVal(lfirst(cell)), strlen(strVal(lfirst(cell))));
+		const char *name = asc_tolower(strVal(written), strlen(strVal(written)));
 
 		if (!is_repeatable(claims, name))
 			ereport(ERROR,
@@ -351,10 +337,9 @@ list_first_settings(void)
 	static List *names;
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	List *settings = names == NIL ? list_settings() : NIL;
-	ListCell *cell;
 
-	foreach(cell, settings)
-		names = lappend(names, makeString(pstrdup(((struct config_generic *) lfirst(cell))->name)));
+	foreach_ptr(struct config_generic, setting, settings)
+		names = lappend(names, makeString(pstrdup(setting->name)));
 	MemoryContextSwitchTo(caller);
 	return names;
 }
@@ -371,19 +356,14 @@ claims_suit_process(List *claims)
 {
 	List *first = list_first_settings();
 	const char *system_user = claims_find_note(claims, SYSTEM_USER_NOTE);
-	ListCell *cell;
 
 	if (system_user != NULL && adopted_system_user != NULL &&
 		strcmp(system_user, adopted_system_user) != 0)
 		return false;
-	foreach(cell, list_settings())
-	{
-		const struct config_generic *setting = lfirst(cell);
-
+	foreach_ptr(const struct config_generic, setting, list_settings())
 		if (is_unclaimed_custom(setting, claims) && setting->source == PGC_S_DEFAULT &&
 			!list_member(first, makeString(pstrdup(setting->name))))
 			return false;
-	}
 	return true;
 }
 
@@ -445,7 +425,6 @@ claims_assume(List *claims, Oid role)
 	const char *set_role = find_claim(claims, 0, "role");
 	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
 	List *settings = list_settings();
-	ListCell *cell;
 
 	Assert(MyBgworkerEntry != NULL);
 	assumed = claims;
@@ -470,9 +449,9 @@ claims_assume(List *claims, Oid role)
 	}
 
 	/* Blank the defaults that this worker got on connecting, and that the subscriber never had. */
-	foreach(cell, session_user != NULL ? settings : NIL)
-		if (is_unclaimed_custom(lfirst(cell), claims) && !has_servers_value(lfirst(cell)))
-			(void) apply_setting(((struct config_generic *) lfirst(cell))->name, "");
+	foreach_ptr(struct config_generic, setting, session_user != NULL ? settings : NIL)
+		if (is_unclaimed_custom(setting, claims) && !has_servers_value(setting))
+			(void) apply_setting(setting->name, "");
 
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
 	{

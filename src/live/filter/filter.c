@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/filter.h"
@@ -63,10 +64,8 @@ fixes_row_layout(Node *node, void *context)
 static void
 track_functions(Node *expr)
 {
-	ListCell *cell;
-
-	foreach(cell, tree_functions(expr))
-		catalog_track_function(lfirst_oid(cell));
+	foreach_oid(function, tree_functions(expr))
+		catalog_track_function(function);
 }
 
 /*
@@ -95,18 +94,17 @@ order_clauses(List *clauses)
 {
 	List *ordered = NIL;
 	Cost *costs = palloc(list_length(clauses) * sizeof(Cost));
-	ListCell *cell;
 
-	foreach(cell, clauses)
+	foreach_ptr(Node, clause, clauses)
 	{
 		int at = list_length(ordered);
 		QualCost cost;
 
-		cost_qual_eval_node(&cost, lfirst(cell), NULL);
+		cost_qual_eval_node(&cost, clause, NULL);
 		for (; at > 0 && costs[at - 1] > cost.per_tuple; at--)
 			costs[at] = costs[at - 1];
 		costs[at] = cost.per_tuple;
-		ordered = list_insert_nth(ordered, at, lfirst(cell));
+		ordered = list_insert_nth(ordered, at, clause);
 	}
 	return ordered;
 }
@@ -184,13 +182,11 @@ bool
 filter_is_permitted(Filter *filter, Oid role)
 {
 	uint64 now = catalog_clock();
-	ListCell *cell;
 
 	if (!catalog_changed_since(filter->permitted_at, NIL))
 		return true;
-	foreach(cell, filter->functions)
-		if (!compat_may_execute(lfirst_oid(cell), role) ||
-			func_volatile(lfirst_oid(cell)) != PROVOLATILE_IMMUTABLE)
+	foreach_oid(function, filter->functions)
+		if (!compat_may_execute(function, role) || func_volatile(function) != PROVOLATILE_IMMUTABLE)
 			return false;
 	filter->permitted_at = now;
 	return true;

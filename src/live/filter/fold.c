@@ -17,6 +17,7 @@
 #include "utils/regproc.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/fold.h"
 #include "live/filter/portable.h"
@@ -129,11 +130,10 @@ static Node *
 fold_and_or(BoolExpr *junction, Folding *folding)
 {
 	List *args = NIL;
-	ListCell *cell;
 
-	foreach(cell, junction->args)
+	foreach_ptr(Node, arg, junction->args)
 	{
-		args = lappend(args, fold_node(lfirst(cell), folding));
+		args = lappend(args, fold_node(arg, folding));
 		if (is_constant(llast(args), junction->boolop == OR_EXPR))
 			return llast(args);
 	}
@@ -144,14 +144,10 @@ fold_and_or(BoolExpr *junction, Folding *folding)
 static Node *
 fold_case(CaseExpr *choice, Folding *folding)
 {
-	ListCell *cell;
-
 	choice = copyObject(choice);
 	choice->arg = (Expr *) fold_node((Node *) choice->arg, folding);
-	foreach(cell, choice->args)
+	foreach_node(CaseWhen, when, choice->args)
 	{
-		CaseWhen *when = lfirst(cell);
-
 		when->expr = (Expr *) fold_node((Node *) when->expr, folding);
 		if (IsA(when->expr, Const) && !is_constant((Node *) when->expr, true))
 			continue;
@@ -331,10 +327,9 @@ Node *
 fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {
 	Folding folding = {.tree = tree, .recording = recording};
-	ListCell *cell;
 
-	foreach(cell, tree_functions(tree))
-		if (catalog_function_is_user_defined(lfirst_oid(cell)))
+	foreach_oid(function, tree_functions(tree))
+		if (catalog_function_is_user_defined(function))
 			recording->calls.uses |= USES_FUNCTIONS;
 	calls_inspect_tree(&recording->calls, tree);
 	sandbox_run_inline(fold_tree, &folding);

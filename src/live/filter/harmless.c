@@ -6,6 +6,7 @@
 
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/harmless.h"
@@ -29,14 +30,12 @@ is_harmless_function(Oid function)
 bool
 harmless_expressions(List *expressions, Trust trust)
 {
-	ListCell *cell;
-
 	if (trust == TRUST_SAFE)
 		return true;
 	if (trust == TRUST_PROCEDURAL || !sandbox_can_pin_settings())
 		return false;
-	foreach(cell, tree_functions((Node *) expressions))
-		if (!is_harmless_function(lfirst_oid(cell)))
+	foreach_oid(function, tree_functions((Node *) expressions))
+		if (!is_harmless_function(function))
 			return false;
 	return true;
 }

@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
@@ -36,13 +37,11 @@ static const char *const kinds[] = {
 List *
 objects_add_notes(List *claims, List *premises)
 {
-	ListCell *cell;
-
 	claims = list_copy(claims);
-	foreach(cell, premises)
+	foreach_ptr(const Premise, premise, premises)
 	{
-		Question question = premise_question(lfirst(cell));
-		Oid answer = ((Premise *) lfirst(cell))->answer;
+		Question question = premise_question(premise);
+		Oid answer = premise->answer;
 		StringInfoData note;
 
 		if (question.kind >= lengthof(kinds) || kinds[question.kind] == NULL ||
@@ -95,14 +94,13 @@ List *
 objects_list_vacated(List *claims)
 {
 	List *premises = NIL;
-	ListCell *cell;
 
-	foreach(cell, claims_list_notes(claims, OBJECT_NOTE))
+	foreach_ptr(char, note, claims_list_notes(claims, OBJECT_NOTE))
 	{
 		Question question;
 		Oid answer;
 
-		if (read_note(lfirst(cell), &question, &answer) && premise_ask(&question) == 0)
+		if (read_note(note, &question, &answer) && premise_ask(&question) == 0)
 			premises = premises_add_known(premises, &question, answer);
 	}
 	return premises;

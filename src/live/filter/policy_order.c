@@ -14,6 +14,7 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
+#include "base/foreach.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/trust.h"
@@ -75,10 +76,9 @@ static int
 count_conjuncts(Node *tree)
 {
 	int count = 0;
-	ListCell *cell;
 
-	foreach(cell, make_ands_implicit((Expr *) tree_simplify(tree, true)))
-		count += !IsA(lfirst(cell), Const);
+	foreach_ptr(Node, conjunct, make_ands_implicit((Expr *) tree_simplify(tree, true)))
+		count += !IsA(conjunct, Const);
 	return count;
 }
 

@@ -22,6 +22,7 @@
 #include "utils/rls.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/catalog/premise.h"
@@ -72,14 +73,12 @@ find_columns(Read *read, const Bitmapset *selected)
 {
 	Relation rel = table_open(read->relid, AccessShareLock);
 	int member = -1;
-	ListCell *policy;
-	ListCell *cell;
 
 	while ((member = bms_next_member(selected, member)) >= 0)
 		add_column(read, rel, member + FirstLowInvalidHeapAttributeNumber);
-	foreach(policy, rel->rd_rsdesc != NULL ? rel->rd_rsdesc->policies : NIL)
-		foreach(cell, pull_vars_of_level((Node *) ((RowSecurityPolicy *) lfirst(policy))->qual, 0))
-			add_column(read, rel, Max(lfirst_node(Var, cell)->varattno, 0));
+	foreach_ptr(RowSecurityPolicy, policy, rel->rd_rsdesc != NULL ? rel->rd_rsdesc->policies : NIL)
+		foreach_node(Var, column, pull_vars_of_level((Node *) policy->qual, 0))
+			add_column(read, rel, Max(column->varattno, 0));
 
 	for (int i = 0; read->whole_row && i < RelationGetNumberOfAttributes(rel); i++)
 		if (!TupleDescAttr(RelationGetDescr(rel), i)->attisdropped)
@@ -92,11 +91,10 @@ static Read *
 find_read(Recording *recording, const Read *like)
 {
 	Read *read;
-	ListCell *cell;
 
-	foreach(cell, recording->reads)
-		if ((read = lfirst(cell))->relid == like->relid && read->role == like->role)
-			return read;
+	foreach_ptr(Read, known, recording->reads)
+		if (known->relid == like->relid && known->role == like->role)
+			return known;
 	read = palloc(sizeof(Read));
 	*read = (Read){like->relid, like->role};
 	recording->reads = lappend(recording->reads, read);
@@ -182,14 +180,9 @@ hands_text_to_function(const QueryDesc *query)
 	if (query->sourceText != NULL && strcmp(query->sourceText, SUBQUERY_TEXT) == 0)
 		return false;
 	for (int i = 0; query->tupDesc != NULL && i < query->tupDesc->natts; i++)
-	{
-		ListCell *cell;
-
-		foreach(cell, catalog_types_within(NIL, TupleDescAttr(query->tupDesc, i)->atttypid))
-			if (TypeCategory(lfirst_oid(cell)) == TYPCATEGORY_STRING ||
-				lfirst_oid(cell) == JSONOID || lfirst_oid(cell) == JSONBOID)
+		foreach_oid(part, catalog_types_within(NIL, TupleDescAttr(query->tupDesc, i)->atttypid))
+			if (TypeCategory(part) == TYPCATEGORY_STRING || part == JSONOID || part == JSONBOID)
 				return true;
-	}
 	return false;
 }
 
@@ -200,17 +193,15 @@ static void
 note_start(QueryDesc *query)
 {
 	MemoryContext caller = MemoryContextSwitchTo(current->context);
-	ListCell *cell;
 
 	/* A statement that failed, and so never ended, may have had the same address. */
-	foreach(cell, take_uses(query))
-		merge_read(current, &((TableUse *) lfirst(cell))->read);
+	foreach_ptr(TableUse, use, take_uses(query))
+		merge_read(current, &use->read);
 
 	if (query->plannedstmt->invalItems != NIL)
 		current->calls.uses |= USES_FUNCTIONS;
-	foreach(cell, query->plannedstmt->rtable)
+	foreach_node(RangeTblEntry, entry, query->plannedstmt->rtable)
 	{
-		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
 		Bitmapset *selected;
 		Oid role;
 		TableUse *use;
@@ -219,7 +210,7 @@ note_start(QueryDesc *query)
 			continue;
 		use = palloc(sizeof(TableUse));
 		*use = (TableUse){query,
-						  foreach_current_index(cell) + 1,
+						  foreach_current_index(entry) + 1,
 						  GetUserId(),
 						  settings_level(),
 						  {entry->relid, OidIsValid(role) ? role : GetUserId()}};
@@ -291,7 +282,6 @@ note_end(QueryDesc *query)
 	MemoryContext caller = MemoryContextSwitchTo(current->context);
 	List *ended = take_uses(query);
 	int ntables = 0;
-	ListCell *cell;
 
 	/* Text that is cast to a time may be 'now' if it comes from a subplan over a table. */
 	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
@@ -300,12 +290,10 @@ note_end(QueryDesc *query)
 		current->calls.signs |= SIGN_CLOCK;
 	if (ended != NIL && hands_text_to_function(query))
 		current->calls.signs |= SIGN_RESULT;
-	foreach(cell, ended)
-		ntables += get_rel_relkind(((TableUse *) lfirst(cell))->read.relid) != RELKIND_VIEW;
-	foreach(cell, ended)
+	foreach_ptr(TableUse, use, ended)
+		ntables += get_rel_relkind(use->read.relid) != RELKIND_VIEW;
+	foreach_ptr(TableUse, use, ended)
 	{
-		TableUse *use = lfirst(cell);
-
 		use->read.conditions = find_conditions(use, ntables == 1);
 		merge_read(current, &use->read);
 	}
@@ -368,8 +356,6 @@ reads_init(void)
 void
 reads_record(Recording *recording, void (*body)(void *arg), void *arg)
 {
-	ListCell *cell;
-
 	Assert(current == NULL);
 	recording->context = CurrentMemoryContext;
 	uses = NIL;
@@ -383,6 +369,6 @@ reads_record(Recording *recording, void (*body)(void *arg), void *arg)
 		current = NULL;
 	}
 	PG_END_TRY();
-	foreach(cell, uses)
-		merge_read(recording, &((TableUse *) lfirst(cell))->read);
+	foreach_ptr(TableUse, use, uses)
+		merge_read(recording, &use->read);
 }

@@ -6,7 +6,6 @@
 
 #include "access/genam.h"
 #include "access/table.h"
-#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
@@ -16,6 +15,7 @@
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "live/filter/scans.h"
 #include "live/filter/table.h"
 #include "live/filter/tree.h"
@@ -39,17 +39,12 @@ static bool
 collect_plan(PlanState *state, void *context)
 {
 	PlanWalk *walk = context;
-	ListCell *subplan;
-	ListCell *cell;
 
 	walk->plans = lappend(walk->plans, state->plan);
-	foreach(subplan, state->initPlan)
-	{
-		SubPlanState *init = lfirst(subplan);
-
-		foreach(cell, bms_is_empty(init->planstate->plan->extParam) ? init->subplan->setParam : NIL)
-			walk->fixed_params = bms_add_member(walk->fixed_params, lfirst_int(cell));
-	}
+	foreach_ptr(SubPlanState, init, state->initPlan)
+		foreach_int(param,
+					bms_is_empty(init->planstate->plan->extParam) ? init->subplan->setParam : NIL)
+			walk->fixed_params = bms_add_member(walk->fixed_params, param);
 	return planstate_tree_walker(state, collect_plan, context);
 }
 
@@ -105,11 +100,9 @@ List *
 scans_expressions(QueryDesc *query)
 {
 	List *expressions = NIL;
-	ListCell *cell;
 
-	foreach(cell, collect_plans(query).plans)
+	foreach_ptr(Plan, plan, collect_plans(query).plans)
 	{
-		Plan *plan = lfirst(cell);
 		Index rtindex;
 
 		expressions = lappend(lappend(expressions, scan_clauses(plan, &rtindex)), plan->targetlist);
@@ -131,11 +124,9 @@ scans_expressions(QueryDesc *query)
 static bool
 belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 {
-	ListCell *cell;
-
-	foreach(cell, scanned != rtindex ? statement->appendRelations : NIL)
-		if (lfirst_node(AppendRelInfo, cell)->child_relid == scanned)
-			return belongs_to(statement, lfirst_node(AppendRelInfo, cell)->parent_relid, rtindex);
+	foreach_node(AppendRelInfo, append, scanned != rtindex ? statement->appendRelations : NIL)
+		if (append->child_relid == scanned)
+			return belongs_to(statement, append->parent_relid, rtindex);
 	return scanned == rtindex;
 }
 
@@ -217,15 +208,12 @@ make_condition(List *clauses, PlanWalk *walk, bool *complete)
 {
 	PlannerInfo *root = makeNode(PlannerInfo);
 	List *kept = NIL;
-	ListCell *cell;
 
 	root->glob = makeNode(PlannerGlobal);
 	root->glob->boundParams = walk->query->params;
 	root->parse = makeNode(Query);
-	foreach(cell, clauses)
+	foreach_ptr(Node, clause, clauses)
 	{
-		Node *clause = lfirst(cell);
-
 		/* An estimate gives parameters and stable functions the values that they have now. */
 		if (!contain_subplans(clause) &&
 			is_usable(clause = estimate_expression_value(root, translate_clause(clause, walk))))
@@ -271,13 +259,11 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 	PlannedStmt *statement = query->plannedstmt;
 	PlanWalk walk = collect_plans(query);
 	List *conditions = NIL;
-	ListCell *cell;
 
 	*complete = true;
 	walk.table = rt_fetch(rtindex, statement->rtable)->relid;
-	foreach(cell, walk.plans)
+	foreach_ptr(Plan, plan, walk.plans)
 	{
-		Plan *plan = lfirst(cell);
 		Index scanned;
 		List *clauses = scan_clauses(plan, &scanned);
 

@@ -15,6 +15,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
@@ -127,16 +128,11 @@ static void
 mark_vital_premises(const Resolution *resolution)
 {
 	bool any = false;
-	ListCell *cell;
 
-	foreach(cell, resolution->frozen)
-		any |= lfirst(cell) != NULL;
-	foreach(cell, any ? resolution->premises : NIL)
-	{
-		Premise *premise = lfirst(cell);
-
+	foreach_ptr(Node, frozen, resolution->frozen)
+		any |= frozen != NULL;
+	foreach_ptr(Premise, premise, any ? resolution->premises : NIL)
 		premise->vital = premise->kind != PREMISE_RELATION && premise->kind != PREMISE_READ_COLUMN;
-	}
 }
 
 /*
@@ -146,16 +142,10 @@ mark_vital_premises(const Resolution *resolution)
 static bool
 folds_users_definition(List *premises)
 {
-	ListCell *cell;
-
-	foreach(cell, premises)
-	{
-		const Premise *premise = lfirst(cell);
-
+	foreach_ptr(const Premise, premise, premises)
 		if ((premise->kind == PREMISE_FOLDED_SEARCH || premise->kind == PREMISE_DOMAIN) &&
 			premise->scope >= FirstNormalObjectId)
 			return true;
-	}
 	return false;
 }
 
@@ -168,11 +158,9 @@ write_frozen(List *constants)
 {
 	int level = sandbox_pin_settings();
 	List *texts = NIL;
-	ListCell *cell;
 
-	foreach(cell, constants)
+	foreach_ptr(Const, constant, constants)
 	{
-		Const *constant = lfirst(cell);
 		char *type = NULL;
 		char *value = NULL;
 		Oid output;

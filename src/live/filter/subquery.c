@@ -22,6 +22,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/filter/reads.h"
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
@@ -262,7 +263,6 @@ decorrelate(SubLink *link)
 	Correlation correlation = {query, list_length(query->targetList)};
 	bool exists = link->subLinkType == EXISTS_SUBLINK;
 	List *selected = NIL;
-	ListCell *cell;
 
 	if (!contain_vars_of_level((Node *) query, 1))
 		return correlation;
@@ -274,15 +274,15 @@ decorrelate(SubLink *link)
 
 	query->limitCount = NULL;
 	query->sortClause = query->distinctClause = NIL;
-	foreach(cell, exists ? NIL : query->targetList)
-		if (!lfirst_node(TargetEntry, cell)->resjunk)
-			selected = lappend(selected, lfirst(cell));
+	foreach_node(TargetEntry, target, exists ? NIL : query->targetList)
+		if (!target->resjunk)
+			selected = lappend(selected, target);
 	query->targetList = selected;
 	correlation.first_key = list_length(selected);
 
 	query->jointree->quals = decorrelate_clause(&correlation, query->jointree->quals);
-	foreach(cell, query->jointree->fromlist)
-		decorrelate_joins(&correlation, lfirst(cell));
+	foreach_ptr(Node, item, query->jointree->fromlist)
+		decorrelate_joins(&correlation, item);
 	if (contain_vars_of_level((Node *) query, 1))
 		refuse_correlation();
 	return correlation;
@@ -400,16 +400,15 @@ gather_terms(List *terms, bool any)
 	OpExpr *model = NULL;
 	List *others = NIL;
 	Const *value;
-	ListCell *cell;
 
-	foreach(cell, terms)
+	foreach_ptr(Node, term, terms)
 	{
-		if ((value = term_value(lfirst(cell), model)) == NULL)
+		if ((value = term_value(term, model)) == NULL)
 		{
-			others = lappend(others, lfirst(cell));
+			others = lappend(others, term);
 			continue;
 		}
-		model = lfirst(cell);
+		model = (OpExpr *) term;
 		values = accumArrayResult(values, value->constvalue, value->constisnull, value->consttype,
 								  CurrentMemoryContext);
 	}

@@ -27,6 +27,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
 #include "live/filter/table.h"
@@ -99,7 +100,6 @@ describe_member(TableInfo *table, Oid relid)
 	Form_pg_class member;
 	const char *name;
 	List *children;
-	ListCell *cell;
 
 	check_stack_depth();
 	catalog_track(relid);
@@ -136,8 +136,8 @@ describe_member(TableInfo *table, Oid relid)
 		table->identity_is_full = false;
 	heap_freetuple(tuple);
 
-	foreach(cell, children)
-		describe_member(table, lfirst_oid(cell));
+	foreach_oid(child, children)
+		describe_member(table, child);
 }
 
 /*
@@ -150,7 +150,6 @@ check_not_deferrable(TableInfo *table, Oid index)
 {
 	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
 	Form_pg_index form;
-	ListCell *cell;
 
 	check_stack_depth();
 	if (!HeapTupleIsValid(tuple))
@@ -163,8 +162,8 @@ check_not_deferrable(TableInfo *table, Oid index)
 			"Make the primary key NOT DEFERRABLE.");
 	ReleaseSysCache(tuple);
 	if (get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX)
-		foreach(cell, find_children(index, &(uint64){0}))
-			check_not_deferrable(table, lfirst_oid(cell));
+		foreach_oid(child, find_children(index, &(uint64){0}))
+			check_not_deferrable(table, child);
 }
 
 /* Find the primary key, and note a problem if there is no usable one. */
@@ -211,7 +210,6 @@ describe_columns(TableInfo *table, Relation rel)
 	{
 		Oid type = TupleDescAttr(table->desc, i)->atttypid;
 		TableColumn *column = &table->columns[i];
-		ListCell *cell;
 
 		if (!OidIsValid(type))
 			continue;
@@ -224,9 +222,9 @@ describe_columns(TableInfo *table, Relation rel)
 		if (column->virtual_expr != NULL)
 			column->digest = digest_add_string(column->digest, tree_to_text(column->virtual_expr));
 
-		foreach(cell, catalog_types_within(NIL, type))
-			if (OidIsValid(get_typ_typrelid(lfirst_oid(cell))))
-				table->tracked = lappend_oid(table->tracked, get_typ_typrelid(lfirst_oid(cell)));
+		foreach_oid(part, catalog_types_within(NIL, type))
+			if (OidIsValid(get_typ_typrelid(part)))
+				table->tracked = lappend_oid(table->tracked, get_typ_typrelid(part));
 	}
 }
 

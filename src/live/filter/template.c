@@ -19,6 +19,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
@@ -220,7 +221,6 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	StringInfoData buffer;
 	Trust stored_trust;
 	int stored_length;
-	ListCell *cell;
 
 	memset(&head, 0, sizeof(head));
 	head.relid = table->relid;
@@ -267,8 +267,8 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		head.order_offset = append_string(&buffer, nodeToString(options->order));
 	pack_align(&buffer);
 	head.premises_offset = buffer.len;
-	foreach(cell, options->premises)
-		appendBinaryStringInfo(&buffer, lfirst(cell), ((Premise *) lfirst(cell))->size);
+	foreach_ptr(const Premise, premise, options->premises)
+		appendBinaryStringInfo(&buffer, (const char *) premise, premise->size);
 
 	head.size = buffer.len;
 	template = memcpy(buffer.data, &head, offsetof(Template, columns));
@@ -488,13 +488,10 @@ compiled_functions(const Template *template)
 Problem
 template_check_trust(const Template *template)
 {
-	ListCell *cell;
-
-	foreach(cell, compiled_functions(template))
-		if (!catalog_is_builtin(lfirst_oid(cell)) &&
-			catalog_function_is_procedural(lfirst_oid(cell)))
+	foreach_oid(function, compiled_functions(template))
+		if (!catalog_is_builtin(function) && catalog_function_is_procedural(function))
 			return (Problem){psprintf("function \"%s\" has been rewritten in another language",
-									  get_func_name(lfirst_oid(cell))),
+									  get_func_name(function)),
 							 "Subscribe again.", ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE};
 	return (Problem){NULL};
 }
@@ -512,7 +509,6 @@ template_digest(const Template *template, const TableInfo *table)
 	Bitmapset *payload = template_payload(template, table);
 	uint64 digest = table->digest;
 	int attnum = -1;
-	ListCell *cell;
 
 	while ((attnum = bms_next_member(columns, attnum)) >= 0)
 	{
@@ -529,8 +525,8 @@ template_digest(const Template *template, const TableInfo *table)
 		if (table->columns[attnum - 1].names != 0)
 			digest = digest_add(digest_add(digest, table->columns[attnum - 1].names),
 								printed_path_digest(template->subscriber));
-	foreach(cell, compiled_functions(template))
-		digest = digest_add(digest, catalog_compiled_digest(lfirst_oid(cell)));
+	foreach_oid(function, compiled_functions(template))
+		digest = digest_add(digest, catalog_compiled_digest(function));
 	if (template->trust == TRUST_PROCEDURAL)
 		digest = digest_add(digest, definitions_code_digest(template->subscriber) +
 										definitions_types_digest() +

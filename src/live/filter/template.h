@@ -9,7 +9,6 @@
 #ifndef PUSHIDX_FILTER_TEMPLATE_H
 #define PUSHIDX_FILTER_TEMPLATE_H
 
-#include "executor/tuptable.h"
 #include "lib/stringinfo.h"
 
 #include "live/filter/calls.h"

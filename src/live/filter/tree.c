@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
@@ -231,10 +232,9 @@ Bitmapset *
 tree_columns(Node *tree)
 {
 	Bitmapset *columns = NULL;
-	ListCell *cell;
 
-	foreach(cell, pull_vars_of_level(tree, 0))
-		columns = bms_add_member(columns, lfirst_node(Var, cell)->varattno);
+	foreach_node(Var, var, pull_vars_of_level(tree, 0))
+		columns = bms_add_member(columns, var->varattno);
 	return columns;
 }
 

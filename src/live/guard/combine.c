@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
+#include "base/foreach.h"
 #include "live/guard/combine.h"
 #include "live/guard/kinds.h"
 
@@ -84,10 +85,9 @@ static double
 cover_selectivity(const Cover *cover, const TableInfo *table)
 {
 	double selectivity = 0;
-	ListCell *cell;
 
-	foreach(cell, cover->terms)
-		selectivity += term_selectivity(lfirst(cell), table);
+	foreach_ptr(Term, term, cover->terms)
+		selectivity += term_selectivity(term, table);
 	return selectivity;
 }
 
@@ -109,10 +109,8 @@ has_vector(const Term *term)
 static bool
 any_term(const Cover *cover, bool (*test)(const Term *term))
 {
-	ListCell *cell;
-
-	foreach(cell, cover->terms)
-		if (test(lfirst(cell)))
+	foreach_ptr(Term, term, cover->terms)
+		if (test(term))
 			return true;
 	return false;
 }
@@ -213,11 +211,10 @@ cover_and(List *clauses, const CoverOptions *options)
 {
 	Cover *result = NULL;
 	List *factors = NIL;
-	ListCell *cell;
 
-	foreach(cell, clauses)
+	foreach_ptr(Node, clause, clauses)
 	{
-		Cover *cover = combine_clauses(lfirst(cell), options);
+		Cover *cover = combine_clauses(clause, options);
 
 		if (cover != NULL && cover->terms == NIL)
 			return cover;
@@ -235,9 +232,9 @@ cover_and(List *clauses, const CoverOptions *options)
 	}
 	list_sort(factors, compare_factors);
 
-	foreach(cell, list_truncate(factors, options->basic_only ? 1 : MAX_FACTORS))
+	foreach_ptr(Factor, factor, list_truncate(factors, options->basic_only ? 1 : MAX_FACTORS))
 	{
-		Cover *cover = ((Factor *) lfirst(cell))->cover;
+		Cover *cover = factor->cover;
 
 		if (result == NULL)
 			result = cover;
@@ -255,11 +252,10 @@ static Cover *
 cover_or(List *clauses, const CoverOptions *options)
 {
 	Cover *result = cover_never();
-	ListCell *cell;
 
-	foreach(cell, clauses)
+	foreach_ptr(Node, clause, clauses)
 	{
-		Cover *cover = combine_clauses(lfirst(cell), options);
+		Cover *cover = combine_clauses(clause, options);
 
 		if (cover == NULL)
 			return NULL;

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "live/guard/cover.h"
 
 #define MAX_TEXT_LENGTH 500
@@ -51,12 +52,11 @@ Cover *
 cover_checks(List *checks, char *text)
 {
 	List *terms = NIL;
-	ListCell *cell;
 
-	foreach(cell, checks)
+	foreach_ptr(Check, check, checks)
 	{
 		terms = lappend(terms, palloc0(sizeof(Term)));
-		(void) term_add_check(llast(terms), lfirst(cell));
+		(void) term_add_check(llast(terms), check);
 	}
 	return cover_make(terms, text);
 }

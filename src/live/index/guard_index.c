@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 
+#include "base/foreach.h"
 #include "live/index/guard_index.h"
 #include "shmem/database.h"
 
@@ -70,15 +71,14 @@ guard_index_growth(const GuardIndex *index, const Guard *guard)
 	Size bytes = shared_map_growth(&index->buckets, guard->nkeys - nterms) +
 				 shared_map_growth(&index->trees, nterms) +
 				 order_map_growth(&index->order_maps, guard->endpoints);
-	ListCell *cell;
 
 	for (int i = 0; i < guard->nkeys; i++)
 		if (guard->keys[i].term != NULL)
 			bytes += sizeof(KeyedTree) +
 					 bounds_tree_entry_bytes(
 						 &((Shape *) list_nth(guard->shapes, guard->keys[i].shape))->layout);
-	foreach(cell, guard->shapes)
-		bytes += intern_growth(&index->shapes, ((Shape *) lfirst(cell))->size);
+	foreach_ptr(const Shape, shape, guard->shapes)
+		bytes += intern_growth(&index->shapes, shape->size);
 	return bytes;
 }
 
@@ -93,11 +93,9 @@ bool
 guard_index_admits(const GuardIndex *index, const Guard *guard)
 {
 	uint64 added[NUM_SHAPE_QUOTAS] = {0};
-	ListCell *cell;
 
-	foreach(cell, guard->shapes)
+	foreach_ptr(const Shape, shape, guard->shapes)
 	{
-		const Shape *shape = lfirst(cell);
 		uint64 taken = shared_map_get(&index->shape_counts, shape_quota_key(GetUserId(), shape));
 
 		if (!DsaPointerIsValid(intern_find(&index->shapes, shape, shape->size)) &&
@@ -319,28 +317,22 @@ guard_index_search(const GuardIndex *index, const List *questions, MemberList *f
 	BoundsTreeQueue queue = {0};
 	uint64 *hashes;
 	Size count = 0;
-	ListCell *cell;
 
 	AssertLocked();
-	foreach(cell, questions)
-		count += ((BoundsTreeQuestion *) lfirst(cell))->reading->nkeys;
+	foreach_ptr(const BoundsTreeQuestion, question, questions)
+		count += question->reading->nkeys;
 	hashes = palloc_extended(count * sizeof(uint64), MCXT_ALLOC_HUGE);
 	count = 0;
-	foreach(cell, questions)
-	{
-		const BoundsTreeQuestion *question = lfirst(cell);
-
+	foreach_ptr(const BoundsTreeQuestion, question, questions)
 		for (int i = 0; i < question->reading->nkeys; i++)
 			hashes[count++] = tree_hash(question->shape, reading_key(question->reading, i));
-	}
 	(void) shared_map_prefetch(&index->trees, hashes, count, NULL);
 	for (Size i = 0; i < count; i++)
 		__builtin_prefetch(shmem_address(shared_map_get(&index->trees, hashes[i])));
 	pfree(hashes);
 
-	foreach(cell, questions)
+	foreach_ptr(const BoundsTreeQuestion, question, questions)
 	{
-		const BoundsTreeQuestion *question = lfirst(cell);
 		const BoundsTreeLayout *layout = &guard_index_shape(question->shape)->layout;
 
 		for (int i = 0; i < question->reading->nkeys; i++)

@@ -11,6 +11,7 @@
 #include "miscadmin.h"
 #include "utils/typcache.h"
 
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/index/order_map.h"
 #include "shmem/database.h"
@@ -293,13 +294,11 @@ void
 order_map_locate(OrderMapFinder find, Oid relid, List *endpoints)
 {
 	const Endpoint *previous = NULL;
-	ListCell *cell;
 
 	AssertUnlocked();
 	list_sort(endpoints, compare_cells);
-	foreach(cell, endpoints)
+	foreach_ptr(Endpoint, endpoint, endpoints)
 	{
-		Endpoint *endpoint = lfirst(cell);
 		TypeCacheEntry *type = lookup_type_cache(endpoint->part->type, 0);
 
 		endpoint->repeats = previous != NULL && order_map_compare(previous, endpoint) == 0;
@@ -354,11 +353,9 @@ void
 order_map_hold(OrderMaps *order_maps, List *endpoints)
 {
 	const Endpoint *previous = NULL;
-	ListCell *cell;
 
-	foreach(cell, endpoints)
+	foreach_ptr(Endpoint, endpoint, endpoints)
 	{
-		Endpoint *endpoint = lfirst(cell);
 		Span labels;
 
 		if (previous != NULL && order_map_id(previous->part) != order_map_id(endpoint->part))
@@ -377,12 +374,8 @@ order_map_hold(OrderMaps *order_maps, List *endpoints)
 void
 order_map_release(OrderMaps *order_maps, List *endpoints)
 {
-	ListCell *cell;
-
-	foreach(cell, endpoints)
+	foreach_ptr(Endpoint, endpoint, endpoints)
 	{
-		Endpoint *endpoint = lfirst(cell);
-
 		count_endpoint(order_maps, endpoint, -1);
 		endpoint->floor = endpoint->ceiling = 0;
 	}
@@ -424,10 +417,8 @@ Size
 order_map_growth(const OrderMaps *order_maps, List *endpoints)
 {
 	Size bytes = endpoints != NIL ? shared_map_growth(&order_maps->roots, 1) : 0;
-	ListCell *cell;
 
-	foreach(cell, endpoints)
-		bytes += shmem_footprint(
-			entry_size(Min(((Endpoint *) lfirst(cell))->packed.len, MAX_VALUE_BYTES)));
+	foreach_ptr(Endpoint, endpoint, endpoints)
+		bytes += shmem_footprint(entry_size(Min(endpoint->packed.len, MAX_VALUE_BYTES)));
 	return bytes;
 }

@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/tree.h"
 #include "live/index/part.h"
@@ -90,24 +91,21 @@ static bool
 has_support(Oid type, Oid collation, int support)
 {
 	bool hashing = support == TYPECACHE_HASH_EXTENDED_PROC;
-	List *types = catalog_types_within(NIL, type);
-	ListCell *cell;
 
 	if (!OidIsValid(collation) && type_is_collatable(type))
 		return false;
 
 	/* A row's hash and order change when its type gains a field, so stored keys would miss. */
-	foreach(cell, types)
-		if (type_is_rowtype(lfirst_oid(cell)))
-			return false;
+	if (catalog_type_has_fields(type))
+		return false;
 
-	foreach(cell, types)
+	foreach_oid(inner, catalog_types_within(NIL, type))
 	{
-		TypeCacheEntry *entry = lookup_type_cache(lfirst_oid(cell), support | TYPECACHE_RANGE_INFO);
+		TypeCacheEntry *entry = lookup_type_cache(inner, support | TYPECACHE_RANGE_INFO);
 		Oid function = hashing ? entry->hash_extended_proc : entry->cmp_proc;
 
-		if ((cell == list_head(types) && !OidIsValid(function)) || !part_can_call(function) ||
-			!part_can_call(entry->rng_cmp_proc_finfo.fn_oid))
+		if ((foreach_current_index(inner) == 0 && !OidIsValid(function)) ||
+			!part_can_call(function) || !part_can_call(entry->rng_cmp_proc_finfo.fn_oid))
 			return false;
 
 		/* The hash of a name takes no notice of its collation. */

@@ -7,6 +7,7 @@
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 
+#include "base/foreach.h"
 #include "live/filter/tree.h"
 #include "live/index/shape.h"
 
@@ -35,20 +36,19 @@ shape_build(List *keyed, List *tested)
 	List *parts = list_concat_copy(keyed, tested);
 	Shape head;
 	StringInfoData buffer;
-	ListCell *cell;
 
 	memset(&head, 0, sizeof(head));
 	head.nparts = list_length(parts);
 	head.nkeyed = list_length(keyed);
 	head.quota = list_length(tested) > 1 ? SHAPE_QUOTA_COLUMNS : SHAPE_QUOTA_NONE;
-	foreach(cell, tested)
-		add_to_layout(&head.layout, lfirst(cell));
+	foreach_ptr(ShapePart, part, tested)
+		add_to_layout(&head.layout, part);
 
 	initStringInfo(&buffer);
 	appendStringInfoSpaces(&buffer, offsetof(Shape, parts));
-	foreach(cell, parts)
+	foreach_ptr(ShapePart, given, parts)
 	{
-		ShapePart part = *(ShapePart *) lfirst(cell);
+		ShapePart part = *given;
 		Trust trust = part_trust(&part);
 
 		head.trust = Max(head.trust, trust);
@@ -59,9 +59,9 @@ shape_build(List *keyed, List *tested)
 		part.expr = NULL;
 		appendBinaryStringInfo(&buffer, (const char *) &part, sizeof(part));
 	}
-	foreach(cell, parts)
-		if (((ShapePart *) lfirst(cell))->attnum == 0)
-			append_string(&buffer, tree_to_text(((ShapePart *) lfirst(cell))->expr));
+	foreach_ptr(ShapePart, part, parts)
+		if (part->attnum == 0)
+			append_string(&buffer, tree_to_text(part->expr));
 
 	/* A shape of plain columns is shared between roles.  One with expressions is its role's. */
 	head.role = head.quota == SHAPE_QUOTA_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;

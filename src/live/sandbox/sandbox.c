@@ -22,6 +22,7 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/sandbox.h"
 #include "shmem/database.h"
@@ -100,17 +101,11 @@ check_table_touched(void)
 static void
 check_range_table(List *rtable)
 {
-	ListCell *cell;
-
 	if (!tables_forbidden)
 		return;
-	foreach(cell, rtable)
-	{
-		RangeTblEntry *entry = lfirst_node(RangeTblEntry, cell);
-
+	foreach_node(RangeTblEntry, entry, rtable)
 		if (entry->rtekind == RTE_RELATION)
 			table_touched = entry->relid;
-	}
 	check_table_touched();
 }
 

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "live/sandbox/trial.h"
 
@@ -50,11 +51,10 @@ static Budget *
 find_budget(TrialRun *run, Oid owner)
 {
 	Budget *budget;
-	ListCell *cell;
 
-	foreach(cell, run->budgets)
-		if (((Budget *) lfirst(cell))->owner == owner)
-			return lfirst(cell);
+	foreach_ptr(Budget, known, run->budgets)
+		if (known->owner == owner)
+			return known;
 	budget = palloc0(sizeof(Budget));
 	budget->owner = owner;
 	run->budgets = lappend(run->budgets, budget);

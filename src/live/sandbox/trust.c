@@ -12,6 +12,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/trust.h"
 
@@ -238,11 +239,10 @@ Trust
 trust_json_output(Oid type)
 {
 	Trust most = TRUST_SAFE;
-	ListCell *cell;
 
-	foreach(cell, catalog_types_within(NIL, type))
+	foreach_oid(part, catalog_types_within(NIL, type))
 	{
-		Trust trust = trust_one_type(lfirst_oid(cell));
+		Trust trust = trust_one_type(part);
 
 		most = Max(most, trust);
 	}
@@ -328,14 +328,13 @@ Node *
 trust_discreet_part(Node *filter)
 {
 	List *args = NIL;
-	ListCell *cell;
 
 	/* A guard computes a clause's operands, and never calls the clause's own function. */
 	if (!is_andclause(filter) && !is_orclause(filter))
 		return expression_tree_walker(filter, node_may_leak, NULL) ? makeBoolConst(true, false)
 																   : filter;
 
-	foreach(cell, ((BoolExpr *) filter)->args)
-		args = lappend(args, trust_discreet_part(lfirst(cell)));
+	foreach_ptr(Node, arg, ((BoolExpr *) filter)->args)
+		args = lappend(args, trust_discreet_part(arg));
 	return (Node *) makeBoolExpr(((BoolExpr *) filter)->boolop, args, -1);
 }

@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_SANDBOX_TRUST_H
 #define PUSHIDX_SANDBOX_TRUST_H
 
-#include "nodes/pg_list.h"
+#include "nodes/nodes.h"
 
 #include "live/sandbox/sandbox.h"
 
