@@ -21,7 +21,7 @@
 #include "predicate/gist_nan.h"
 #include "shmem/database.h"
 #include "shmem/pool.h"
-#include "vector/am/am.h"
+#include "vector/am/handler.h"
 #include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"

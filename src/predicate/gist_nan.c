@@ -28,6 +28,7 @@
 #include "utils/geo_decls.h"
 #include "utils/rel.h"
 
+#include "base/foreach.h"
 #include "predicate/gist_nan.h"
 
 static ExecutorStart_hook_type next_executor_start;
@@ -126,14 +127,12 @@ correct_node(PlanState *node, void *context)
 static void
 executor_start(QueryDesc *query, int flags)
 {
-	ListCell *cell;
-
 	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
 	if (!correcting && !IsParallelWorker())
 		return;
 	(void) correct_node(query->planstate, NULL);
-	foreach(cell, query->estate->es_subplanstates)
-		(void) correct_node(lfirst(cell), NULL);
+	foreach_ptr(PlanState, subplan, query->estate->es_subplanstates)
+		(void) correct_node(subplan, NULL);
 }
 
 /* Correct the scans of every plan that this session starts from now on. */

@@ -10,6 +10,7 @@
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "predicate/support.h"
 
@@ -22,10 +23,9 @@ support_call(const Match *match, const char *name, Oid type, List *args)
 	Oid collation = type_is_collatable(type) ? match->collation : InvalidOid;
 	Node *call = (Node *) makeFuncExpr(sql_function(name), type, args, collation, match->collation,
 									   COERCE_EXPLICIT_CALL);
-	ListCell *cell;
 
-	foreach(cell, args)
-		if (!IsA(lfirst(cell), Const))
+	foreach_ptr(Node, arg, args)
+		if (!IsA(arg, Const))
 			return call;
 	return eval_const_expressions(NULL, call);
 }
@@ -82,7 +82,6 @@ index_conditions(const Predicate *predicate, SupportRequestIndexCondition *reque
 	FuncExpr *call = (FuncExpr *) request->node;
 	List *conditions;
 	Match match;
-	ListCell *cell;
 
 	if (!IsA(call, FuncExpr) || request->indexarg > 1 ||
 		!collations_agree(call->inputcollid, request->indexcollation))
@@ -94,8 +93,8 @@ index_conditions(const Predicate *predicate, SupportRequestIndexCondition *reque
 		return NIL;
 
 	conditions = predicate->imply(&match);
-	foreach(cell, conditions)
-		if (!op_in_opfamily(lfirst_node(OpExpr, cell)->opno, request->opfamily))
+	foreach_ptr(OpExpr, condition, conditions)
+		if (!op_in_opfamily(condition->opno, request->opfamily))
 			return NIL;
 	request->lossy = true;
 	return conditions;

@@ -18,6 +18,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "rule/advice.h"
 #include "rule/script.h"
 
@@ -113,12 +114,11 @@ static IndexNeed
 need_of_list(const Definition *definition, RuleSide side, List *args, bool all)
 {
 	IndexNeed total = {all};
-	ListCell *cell;
 
 	check_stack_depth();
-	foreach(cell, args)
+	foreach_ptr(Node, arg, args)
 	{
-		IndexNeed need = need_of_predicate(definition, side, lfirst(cell));
+		IndexNeed need = need_of_predicate(definition, side, arg);
 
 		if (all ? cannot_be_indexed(need) : need.served)
 			return need;
@@ -185,16 +185,15 @@ advice_give(const Rule *rule, const Definition *definition)
 	{
 		IndexNeed need = need_of_side(rule, definition, side);
 		const char *table = get_rel_name(definition->tables[side]);
-		ListCell *cell;
 
 		if (cannot_be_indexed(need) && (side == SIDE_SRC || rule->src != rule->dst))
 			ereport(NOTICE, (errmsg("rule \"%s\" may scan table \"%s\" when table \"%s\" changes",
 									rule->name, table, get_rel_name(definition->tables[1 - side])),
 							 errhint("If it is large, add an equality or a match predicate that "
 									 "an index can serve.")));
-		foreach(cell, list_difference(need.statements, given))
+		foreach_ptr(String, statement, list_difference(need.statements, given))
 			ereport(NOTICE, (errmsg("rule \"%s\" needs an index on table \"%s\": %s", rule->name,
-									table, strVal(lfirst(cell)))));
+									table, strVal(statement))));
 		given = need.statements;
 	}
 }

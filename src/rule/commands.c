@@ -21,7 +21,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
-#include "base/compat.h"
+#include "base/foreach.h"
 #include "base/lock.h"
 #include "base/version.h"
 #include "live/api/channels.h"
@@ -65,11 +65,9 @@ refuse_argument(const char *message, const char *hint)
 static Rule *
 find_rule(const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, rule_list())
-		if (strcmp(((Rule *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
+	foreach_ptr(Rule, rule, rule_list())
+		if (strcmp(rule->name, name) == 0)
+			return rule;
 	return NULL;
 }
 
@@ -112,7 +110,6 @@ static void
 check_tables(Rule *rule)
 {
 	Oid tables[] = {rule->src, rule->dst};
-	ListCell *cell;
 
 	for (size_t i = 0; i < lengthof(tables); i++)
 	{
@@ -121,10 +118,8 @@ check_tables(Rule *rule)
 		(void) resolve_open_table(tables[i], &rel);
 		relation_close(rel, NoLock);
 	}
-	foreach(cell, rule_list())
+	foreach_ptr(const Rule, other, rule_list())
 	{
-		const Rule *other = lfirst(cell);
-
 		if (other->tbl == rule->src || other->tbl == rule->dst)
 			rule->depth = Max(rule->depth, other->depth + 1);
 	}

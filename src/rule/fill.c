@@ -14,13 +14,13 @@
 #include "catalog/index.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_trigger.h"
-#include "commands/trigger.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/rls.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "rule/fill.h"
 #include "rule/statements.h"
 
@@ -108,10 +108,9 @@ is_plain_table(Relation rel, List *indexes)
 {
 	TupleDesc desc = RelationGetDescr(rel);
 	Form_pg_attribute last = TupleDescAttr(desc, desc->natts - 1);
-	ListCell *cell;
 
-	foreach(cell, indexes)
-		if (!is_plain_index(lfirst_oid(cell)))
+	foreach_oid(index, indexes)
+		if (!is_plain_index(index))
 			return false;
 	return strcmp(NameStr(last->attname), "distance") == 0 && !last->attnotnull &&
 		   (desc->constr == NULL || desc->constr->num_check == 0) && rel->rd_rules == NULL &&
@@ -228,7 +227,6 @@ fill_table(Rule *rule, RuleClaim *worker, int64 rows)
 {
 	Relation rel = table_open(rule->tbl, NoLock);
 	List *indexes = RelationGetIndexList(rel);
-	ListCell *cell;
 
 	if (!is_plain_table(rel, indexes))
 	{
@@ -249,7 +247,7 @@ fill_table(Rule *rule, RuleClaim *worker, int64 rows)
 
 	/* Create the index on dst first: that blocks no reader, whereas update_index() may. */
 	statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
-	foreach(cell, indexes)
-		update_index(rule, lfirst_oid(cell));
+	foreach_oid(index, indexes)
+		update_index(rule, index);
 	return true;
 }

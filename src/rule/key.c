@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "rule/key.h"
 
@@ -75,11 +76,10 @@ key_columns(Oid relid)
 {
 	Relation rel = relation_open(relid, AccessShareLock);
 	List *columns = NIL;
-	ListCell *cell;
 
-	foreach(cell, RelationGetIndexList(rel))
+	foreach_oid(index_oid, RelationGetIndexList(rel))
 	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index_oid));
 		Form_pg_index index = HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
 
 		for (int i = 0; index != NULL && index->indisprimary && i < index->indnkeyatts; i++)

@@ -14,7 +14,6 @@
 
 #include "commands/trigger.h"
 #include "executor/spi.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -25,6 +24,7 @@
 #include "base/attempt.h"
 #include "base/epoch.h"
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "live/api/receive_durable.h"
 #include "live/filter/claims.h"
 #include "live/store/durable.h"
@@ -66,16 +66,14 @@ Datum
 pushidx_refuse_rule_write(PG_FUNCTION_ARGS)
 {
 	Oid relid;
-	ListCell *cell;
 
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not fired by trigger manager");
 	relid = RelationGetRelid(((TriggerData *) fcinfo->context)->tg_relation);
-	foreach(cell, relid == own_table ? NIL : rule_list())
-		if (((Rule *) lfirst(cell))->tbl == relid)
+	foreach_ptr(const Rule, rule, relid == own_table ? NIL : rule_list())
+		if (rule->tbl == relid)
 			ereport(ERROR, (errcode(ERRCODE_WRONG_OBJECT_TYPE),
-							errmsg("cannot change the table of rule \"%s\"",
-								   ((Rule *) lfirst(cell))->name),
+							errmsg("cannot change the table of rule \"%s\"", rule->name),
 							errhint("Change the tables that it matches, and it will follow.")));
 	return PointerGetDatum(NULL);
 }

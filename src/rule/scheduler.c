@@ -11,10 +11,10 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "utils/timestamp.h"
 
 #include "base/attempt.h"
 #include "base/epoch.h"
+#include "base/foreach.h"
 #include "base/wait.h"
 #include "live/channel/await.h"
 #include "live/channel/session.h"
@@ -187,10 +187,9 @@ static void
 find_longest_chain(void *arg)
 {
 	int *longest = arg;
-	ListCell *cell;
 
-	foreach(cell, rule_list())
-		*longest = Max(*longest, ((Rule *) lfirst(cell))->depth);
+	foreach_ptr(const Rule, rule, rule_list())
+		*longest = Max(*longest, rule->depth);
 }
 
 /*

@@ -5,9 +5,9 @@
  * A rule's channel has a Request, Channel.rule_pass.  It is raised when events are stored, when the
  * catalogs change, and by sync(), and it is completed by a pass that began afterwards.
  *
- * A worker claims a rule by filling in its entry of Database.desks.  Normally the first rule worker
- * does every pass.  When a pass has run for a while, the worker marks its entry slow, and rules
- * that are due go to the next rule worker, which is started for them.
+ * A worker claims a rule by filling in its entry of Database.rule_claims.  Normally the first rule
+ * worker does every pass.  When a pass has run for a while, the worker marks its entry slow, and
+ * rules that are due go to the next rule worker, which is started for them.
  */
 #ifndef PUSHIDX_RULE_SCHEDULER_H
 #define PUSHIDX_RULE_SCHEDULER_H

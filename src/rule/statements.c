@@ -13,6 +13,7 @@
 #include "utils/timestamp.h"
 
 #include "base/epoch.h"
+#include "base/foreach.h"
 #include "rule/script.h"
 #include "rule/statements.h"
 
@@ -42,11 +43,9 @@ static uint64 epoch;
 static Prepared *
 find_prepared(const Rule *rule)
 {
-	ListCell *cell;
-
-	foreach(cell, all_prepared)
-		if (((Prepared *) lfirst(cell))->channel == rule->channel)
-			return lfirst(cell);
+	foreach_ptr(Prepared, prepared, all_prepared)
+		if (prepared->channel == rule->channel)
+			return prepared;
 	return NULL;
 }
 
@@ -157,10 +156,9 @@ static Datum
 key_array(List *keys)
 {
 	Datum *values = palloc(list_length(keys) * sizeof(Datum));
-	ListCell *cell;
 
-	foreach(cell, keys)
-		values[foreach_current_index(cell)] = PointerGetDatum(lfirst(cell));
+	foreach_ptr(text, key, keys)
+		values[foreach_current_index(key)] = PointerGetDatum(key);
 	return PointerGetDatum(
 		construct_array(values, list_length(keys), JSONOID, -1, false, TYPALIGN_INT));
 }

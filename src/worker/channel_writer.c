@@ -17,6 +17,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
@@ -171,7 +172,6 @@ store_all(void)
 	bool any_durable;
 	bool stored_any = false;
 	bool recorded = false;
-	ListCell *cell;
 
 	pg_read_barrier();
 
@@ -180,22 +180,16 @@ store_all(void)
 	if (worker_xact_begin())
 	{
 		find_work(&round);
-		foreach(cell, round.tasks)
+		foreach_ptr(Task, task, round.tasks)
 		{
-			Task *task = lfirst(cell);
-
 			do_task(&round, task);
 			stored_any |= task->id != 0;
 		}
 		recorded = any_durable && record_progress(&round, stored_any);
 		if (stored_any)
 			fault_point("stored");
-		foreach(cell, round.tasks)
-		{
-			const Task *task = lfirst(cell);
-
+		foreach_ptr(const Task, task, round.tasks)
 			request_complete(&task->channel->notify, task->notify);
-		}
 	}
 	worker_xact_commit();
 
@@ -203,10 +197,8 @@ store_all(void)
 		fault_point("applied");
 	if (recorded)
 		pg_atomic_write_u64(&database->stored_lsn, round.progress);
-	foreach(cell, round.tasks)
+	foreach_ptr(const Task, task, round.tasks)
 	{
-		const Task *task = lfirst(cell);
-
 		if (task->id != 0)
 			persist_announce(task->id, &task->stored);
 	}
@@ -218,18 +210,16 @@ static void
 drop_idle_channels(void)
 {
 	List *idle;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	idle = channel_find_idle(true, GetCurrentTimestamp());
-	foreach(cell, idle)
-		session_pin(lfirst(cell));
+	foreach_ptr(Channel, channel, idle)
+		session_pin(channel);
 	LWLockRelease(&database->lock);
 
 	/* A channel that cannot be locked is in use, so it stays. */
-	foreach(cell, idle)
+	foreach_ptr(Channel, channel, idle)
 	{
-		Channel *channel = lfirst(cell);
 		int64 id = channel->options.durable_id;
 
 		if (lock_try(LOCK_CHANNEL_NAME, channel_name_hash(NameStr(channel->name))) &&

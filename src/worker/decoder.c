@@ -32,7 +32,6 @@
 #include "live/decoder/compiled.h"
 #include "live/decoder/expiry.h"
 #include "live/durable/recover.h"
-#include "live/route/router.h"
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
 #include "shmem/spawn.h"

@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/launcher.h"
@@ -92,13 +93,11 @@ release(const Hold *hold, bool committed)
 static void
 release_all(XactEvent event, void *arg)
 {
-	ListCell *cell;
-
 	if (holds == NIL ||
 		(event != XACT_EVENT_COMMIT && event != XACT_EVENT_ABORT && event != XACT_EVENT_PREPARE))
 		return;
-	foreach(cell, holds)
-		release(lfirst(cell), event == XACT_EVENT_COMMIT);
+	foreach_ptr(Hold, hold, holds)
+		release(hold, event == XACT_EVENT_COMMIT);
 	holds = NIL;
 	database_wake_launcher();
 }

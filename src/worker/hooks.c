@@ -17,12 +17,12 @@
 #include "commands/dbcommands.h"
 #include "commands/defrem.h"
 #include "commands/extension.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/store/stored.h"
 #include "vector/am/am.h"
@@ -37,12 +37,8 @@ static object_access_hook_type next_object_access;
 static const char *
 find_option(List *options, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, options)
+	foreach_node(DefElem, option, options)
 	{
-		DefElem *option = lfirst_node(DefElem, cell);
-
 		if (strcmp(option->defname, name) == 0 && option->arg != NULL)
 			return defGetString(option);
 	}

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "base/wait.h"
 #include "live/channel/await.h"
@@ -131,13 +132,11 @@ list_channels(void)
 Outcome
 loader_round(void)
 {
-	ListCell *cell;
-
 	sandbox_isolate_process();
 	replorigin_session_origin = DoNotReplicateId;
-	foreach(cell, list_channels())
+	foreach_ptr(const int64, listed, list_channels())
 	{
-		int64 id = *(int64 *) lfirst(cell);
+		int64 id = *listed;
 		int64 due = count_due(id, NULL);
 
 		/* Go on while each load leaves fewer subscriptions waiting. */

@@ -6,7 +6,6 @@
 
 #include <signal.h>
 
-#include "miscadmin.h"
 #include "storage/proc.h"
 #include "utils/array.h"
 #include "utils/fmgrprotos.h"

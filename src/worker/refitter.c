@@ -22,9 +22,11 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "shmem/spawn.h"
 #include "vector/am/am.h"
 #include "vector/am/drift.h"
+#include "vector/am/refit_names.h"
 #include "vector/am/refit_shmem.h"
 #include "vector/refit/refit.h"
 
@@ -265,7 +267,6 @@ void
 pushidx_refitter_main(Datum arg)
 {
 	List *indexes;
-	ListCell *cell;
 
 	if (!claim_slot(DatumGetObjectId(arg)))
 		return;
@@ -287,6 +288,6 @@ pushidx_refitter_main(Datum arg)
 	insert_counters_forget(MyDatabaseId, indexes);
 
 	undone.busy = undone.failing = false;
-	foreach(cell, indexes)
-		process_index_safely(lfirst_oid(cell));
+	foreach_oid(index, indexes)
+		process_index_safely(index);
 }

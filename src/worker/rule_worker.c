@@ -19,6 +19,7 @@
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
+#include "base/foreach.h"
 #include "live/store/worker_xact.h"
 #include "rule/function_cache.h"
 #include "rule/pass.h"
@@ -33,7 +34,7 @@
 /* After a command has cancelled a pass, it needs a moment to take the rule's lock. */
 #define CALLED_OFF_PAUSE_US 50000
 
-static RuleClaim *me; /* this worker's entry of Database.desks */
+static RuleClaim *me; /* this worker's entry of Database.rule_claims */
 static TimeoutId slow_timer;
 static volatile sig_atomic_t in_pass;
 
@@ -177,13 +178,12 @@ Outcome
 rule_worker_round(void)
 {
 	Outcome outcome = OUTCOME_DONE;
-	ListCell *cell;
 
 	if (me == NULL)
 		set_up();
-	foreach(cell, scheduler_list_due())
+	foreach_ptr(const int64, due, scheduler_list_due())
 	{
-		int64 channel = *(int64 *) lfirst(cell);
+		int64 channel = *due;
 		uint64 request = scheduler_claim(me, channel);
 		bool done;
 

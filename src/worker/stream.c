@@ -8,16 +8,16 @@
  */
 #include "postgres.h"
 
-#include "access/xlog.h"
 #include "miscadmin.h"
 #include "replication/decode.h"
-#include "storage/lmgr.h"
+#include "storage/lock.h"
 #include "storage/procarray.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/wal.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
@@ -254,8 +254,6 @@ resume(XLogRecPtr point)
 static void
 start_afresh(void)
 {
-	ListCell *cell;
-
 	database_give_up_resuming();
 	decoding = slot_create();
 
@@ -264,10 +262,10 @@ start_afresh(void)
 	 * shall never read it.  A list that is still there when its transaction is over has committed,
 	 * and has done so before the end of WAL that we read next.
 	 */
-	foreach(cell, command_list_xids())
+	foreach_oid(xid, command_list_xids())
 	{
-		wait_for_transaction(lfirst_oid(cell));
-		adopt_later(command_list_find(lfirst_oid(cell)));
+		wait_for_transaction(xid);
+		adopt_later(command_list_find(xid));
 	}
 	stream_route(wal_end());
 

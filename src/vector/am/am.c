@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "commands/defrem.h"
 #include "utils/builtins.h"
@@ -14,6 +15,7 @@
 #include "utils/syscache.h"
 
 #include "vector/am/am.h"
+#include "vector/am/options.h"
 
 /* Is this relation a pushidx index, partitioned or not?  False if it does not exist. */
 bool

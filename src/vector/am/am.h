@@ -1,7 +1,7 @@
 /*
  * am.h
  *	  The index access method "pushidx", as the rest of the extension sees it: finding its indexes
- *	  in the catalogs, and their options.
+ *	  in the catalogs.
  *
  * The access method's routines are in handler.c.  Its own scans are exact.  Approximate search
  * needs to know the LIMIT, which no access method is told, so that is a custom scan; see plan.c.
@@ -9,10 +9,8 @@
 #ifndef PUSHIDX_AM_AM_H
 #define PUSHIDX_AM_AM_H
 
-#include "vector/am/options.h"
-
-/* In handler.c. */
-extern void am_init(void);
+#include "access/attnum.h"
+#include "nodes/pg_list.h"
 
 extern bool am_owns_index(Oid relation);
 extern bool am_index_is_live(Oid index);

@@ -7,10 +7,12 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "vector/am/am.h"
 #include "vector/am/build.h"
 #include "vector/am/drift.h"
 #include "vector/am/gather.h"
+#include "vector/am/options.h"
 #include "vector/am/refit_names.h"
 #include "vector/am/states.h"
 #include "vector/index/progress.h"
@@ -32,11 +34,10 @@ static List *
 list_locked(Relation heap, bool valid)
 {
 	List *indexes = NIL;
-	ListCell *cell;
 
-	foreach(cell, am_list_indexes(RelationGetRelid(heap)))
+	foreach_oid(oid, am_list_indexes(RelationGetRelid(heap)))
 	{
-		Relation index = RelationIdGetRelation(lfirst_oid(cell));
+		Relation index = RelationIdGetRelation(oid);
 
 		if (!RelationIsValid(index))
 			continue;

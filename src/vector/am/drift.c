@@ -7,6 +7,7 @@
 #include "vector/am/drift.h"
 #include "vector/am/options.h"
 #include "vector/am/refit_shmem.h"
+#include "vector/index/census.h"
 
 /* True if this many inserts, with the removals since the last fit, exceed the index's limit. */
 static bool

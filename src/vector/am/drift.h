@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_AM_DRIFT_H
 #define PUSHIDX_AM_DRIFT_H
 
-#include "vector/index/census.h"
+#include "vector/index/side_index.h"
 
 extern void drift_note_change(SideIndex *side, int64 inserted);
 extern bool drift_may_be_due(SideIndex *side);

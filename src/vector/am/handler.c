@@ -14,10 +14,11 @@
 
 #include "base/fault.h"
 #include "base/relfile.h"
-#include "vector/am/am.h"
 #include "vector/am/build.h"
 #include "vector/am/cost.h"
 #include "vector/am/drift.h"
+#include "vector/am/handler.h"
+#include "vector/am/options.h"
 #include "vector/am/plan.h"
 #include "vector/am/refit_mirror.h"
 #include "vector/am/scan.h"

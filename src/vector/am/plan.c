@@ -30,6 +30,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/inequality.h"
 #include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"
@@ -177,18 +178,17 @@ add_radius_paths(PlannerInfo *root, IndexOptInfo *index)
 {
 	RelOptInfo *rel = index->rel;
 	List *clauses = NIL;
-	ListCell *cell;
 	Path *path;
 
-	foreach(cell, index->indrestrictinfo)
+	foreach_ptr(RestrictInfo, restriction, index->indrestrictinfo)
 	{
-		Expr *condition = match_radius(root, index, lfirst(cell));
+		Expr *condition = match_radius(root, index, restriction);
 		IndexClause *clause;
 
 		if (condition == NULL)
 			continue;
 		clause = makeNode(IndexClause);
-		clause->rinfo = lfirst(cell);
+		clause->rinfo = restriction;
 		clause->indexquals = list_make1(make_simple_restrictinfo(root, condition));
 		clause->lossy = true;
 		clauses = lappend(clauses, clause);
@@ -256,14 +256,13 @@ static bool
 is_joined_on_key(PlannerInfo *root)
 {
 	EquivalenceClass *class = linitial_node(PathKey, root->sort_pathkeys)->pk_eclass;
-	ListCell *cell;
 
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 	{
-		foreach(cell, root->simple_rel_array[i] != NULL ? root->simple_rel_array[i]->joininfo : NIL)
-		{
-			RestrictInfo *clause = lfirst(cell);
+		const RelOptInfo *rel = root->simple_rel_array[i];
 
+		foreach_ptr(RestrictInfo, clause, rel != NULL ? rel->joininfo : NIL)
+		{
 			if (clause->left_ec == class || clause->right_ec == class)
 				return true;
 		}
@@ -303,12 +302,8 @@ add_custom_path(PlannerInfo *root, IndexOptInfo *index)
 static bool
 has_similar_condition(const IndexOptInfo *index)
 {
-	ListCell *cell;
-
-	foreach(cell, index->rel->pathlist)
+	foreach_ptr(IndexPath, path, index->rel->pathlist)
 	{
-		IndexPath *path = lfirst(cell);
-
 		if (IsA(path, IndexPath) && path->indexinfo == index && path->indexclauses != NIL &&
 			path->path.param_info == NULL)
 			return true;
@@ -320,18 +315,14 @@ has_similar_condition(const IndexOptInfo *index)
 static void
 set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry *entry)
 {
-	ListCell *cell;
-
 	if (next_set_rel_pathlist != NULL)
 		next_set_rel_pathlist(root, rel, relid, entry);
 	if (entry->rtekind != RTE_RELATION || entry->inh || entry->tablesample != NULL ||
 		rel->lateral_relids != NULL || IS_DUMMY_REL(rel))
 		return;
 
-	foreach(cell, rel->indexlist)
+	foreach_ptr(IndexOptInfo, index, rel->indexlist)
 	{
-		IndexOptInfo *index = lfirst(cell);
-
 		if (is_ours(index) && (index->indpred == NIL || index->predOK) &&
 			!add_radius_paths(root, index) && !has_similar_condition(index) && enable_indexscan &&
 			wants_first_rows(root))
@@ -343,12 +334,10 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 static bool
 has_custom_path(PlannerInfo *root)
 {
-	ListCell *cell;
-
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 		if (root->simple_rel_array[i] != NULL)
-			foreach(cell, root->simple_rel_array[i]->indexlist)
-				if (is_ours(lfirst(cell)) && match_sort_key(root, lfirst(cell)) != NULL)
+			foreach_ptr(IndexOptInfo, index, root->simple_rel_array[i]->indexlist)
+				if (is_ours(index) && match_sort_key(root, index) != NULL)
 					return true;
 	return false;
 }
@@ -415,12 +404,10 @@ static void
 create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 				   RelOptInfo *output, void *extra)
 {
-	ListCell *cell;
-
 	if (stage == UPPERREL_FINAL && wants_first_rows(root) && has_custom_path(root))
-		foreach(cell, output->pathlist)
-			if (IsA(lfirst(cell), LimitPath))
-				sort_first_rows(root, lfirst(cell));
+		foreach_ptr(Path, path, output->pathlist)
+			if (IsA(path, LimitPath))
+				sort_first_rows(root, (LimitPath *) path);
 	if (next_create_upper_paths != NULL)
 		next_create_upper_paths(root, stage, input, output, extra);
 }

@@ -8,6 +8,7 @@
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 
+#include "base/foreach.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/refit_mirror.h"
@@ -68,13 +69,9 @@ is_mirrored(Oid index)
 static Oid
 lock_stand_in(Relation index)
 {
-	ListCell *cell;
-
 	AcceptInvalidationMessages();
-	foreach(cell, am_list_indexes(index->rd_index->indrelid))
+	foreach_oid(other, am_list_indexes(index->rd_index->indrelid))
 	{
-		Oid other = lfirst_oid(cell);
-
 		if (other == RelationGetRelid(index) || !is_mirrored(other))
 			continue;
 		LockRelationOid(other, RowExclusiveLock);

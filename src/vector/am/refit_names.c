@@ -13,6 +13,7 @@
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/foreach.h"
 #include "vector/am/am.h"
 #include "vector/am/refit_names.h"
 
@@ -90,16 +91,12 @@ are_alike(Oid a, Oid b)
 bool
 refit_is_leftover(Oid index)
 {
-	ListCell *cell;
-
 	if (!refit_name_is_reserved(index) || get_rel_relispartition(index))
 		return false;
 	if (!get_index_isvalid(index))
 		return true;
-	foreach(cell, am_list_indexes(IndexGetRelation(index, false)))
+	foreach_oid(other, am_list_indexes(IndexGetRelation(index, false)))
 	{
-		Oid other = lfirst_oid(cell);
-
 		if (!refit_name_is_reserved(other) && get_index_isvalid(other) && are_alike(index, other))
 			return true;
 	}
@@ -114,12 +111,12 @@ static void
 drop_copies(XactEvent event, void *arg)
 {
 	List *noted = suspects;
-	ListCell *cell;
 
 	suspects = NIL;
-	foreach(cell, event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? noted : NIL)
+	foreach_oid(suspect,
+				event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE ? noted : NIL)
 	{
-		ObjectAddress copy = {RelationRelationId, lfirst_oid(cell)};
+		ObjectAddress copy = {RelationRelationId, suspect};
 
 		if (!refit_is_leftover(copy.objectId))
 			continue;

@@ -15,6 +15,7 @@
 #include "storage/predicate.h"
 #include "utils/snapmgr.h"
 
+#include "base/foreach.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/scan_open.h"
@@ -92,12 +93,8 @@ scan_open_side(Relation index, Snapshot snapshot)
 static void
 retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach(cell, RecoveryInProgress() ? rel->indexlist : NIL)
+	foreach_ptr(const IndexOptInfo, info, RecoveryInProgress() ? rel->indexlist : NIL)
 	{
-		const IndexOptInfo *info = lfirst(cell);
-
 		if (am_owns_index(info->indexoid))
 		{
 			Relation index = index_open(info->indexoid, AccessShareLock);

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "vector/index/search.h"
 
 /* One pass over the nodes or the odd rows. */
@@ -64,12 +65,8 @@ bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 static bool
 passes_filters(const Search *search, const SideNode *node)
 {
-	ListCell *cell;
-
-	foreach(cell, search->filters)
+	foreach_ptr(const RadiusFilter, filter, search->filters)
 	{
-		const RadiusFilter *filter = lfirst(cell);
-
 		if (bound(search->side, &filter->target, node, filter->radius).lower > filter->radius)
 			return false;
 	}

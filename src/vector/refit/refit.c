@@ -10,7 +10,6 @@
 #include "catalog/index.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_namespace.h"
-#include "commands/defrem.h"
 #include "commands/progress.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -23,10 +22,12 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/opened.h"
 #include "vector/am/refit_mirror.h"
+#include "vector/am/refit_names.h"
 #include "vector/am/refit_shmem.h"
 #include "vector/refit/refit.h"
 
@@ -273,11 +274,9 @@ exchange_files(const Refit *refit)
 static void
 drop_leftovers(Oid heap)
 {
-	ListCell *cell;
-
-	foreach(cell, am_list_indexes(heap))
-		if (refit_is_leftover(lfirst_oid(cell)))
-			refit_drop_leftover(heap, lfirst_oid(cell));
+	foreach_oid(index, am_list_indexes(heap))
+		if (refit_is_leftover(index))
+			refit_drop_leftover(heap, index);
 }
 
 /* Refit an index, by the steps in refit.h. */

@@ -26,8 +26,6 @@
 #ifndef PUSHIDX_REFIT_REFIT_H
 #define PUSHIDX_REFIT_REFIT_H
 
-#include "vector/am/refit_names.h"
-
 /* This keeps out VACUUM, DDL and other refits, but neither queries nor writes. */
 #define REFIT_LOCK ShareUpdateExclusiveLock
 

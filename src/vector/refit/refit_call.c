@@ -11,9 +11,11 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "vector/am/am.h"
 #include "vector/am/opened.h"
+#include "vector/am/refit_names.h"
 #include "vector/am/refit_shmem.h"
 #include "vector/refit/refit.h"
 
@@ -47,15 +49,14 @@ static List *
 list_wanted(Oid index)
 {
 	List *all = NIL;
-	ListCell *cell;
 
 	(void) require_refittable(index, AccessShareLock);
-	foreach(cell, find_all_inheritors(index, NoLock, NULL))
+	foreach_oid(member, find_all_inheritors(index, NoLock, NULL))
 	{
-		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_INDEX)
+		if (get_rel_relkind(member) != RELKIND_INDEX)
 			continue;
-		(void) require_refittable(lfirst_oid(cell), AccessShareLock);
-		all = lappend_oid(all, lfirst_oid(cell));
+		(void) require_refittable(member, AccessShareLock);
+		all = lappend_oid(all, member);
 	}
 	return all;
 }
@@ -92,15 +93,12 @@ pushidx_refit(PG_FUNCTION_ARGS)
 {
 	bool is_atomic = fcinfo->context == NULL || castNode(CallContext, fcinfo->context)->atomic ||
 					 IsSubTransaction();
-	ListCell *cell;
 
 	arg_require(fcinfo, 0, "index");
 	PreventCommandIfReadOnly("pushidx.refit()");
 	SPI_connect_ext(is_atomic ? 0 : SPI_OPT_NONATOMIC);
-	foreach(cell, list_wanted(PG_GETARG_OID(0)))
+	foreach_oid(index, list_wanted(PG_GETARG_OID(0)))
 	{
-		Oid index = lfirst_oid(cell);
-
 		if (get_rel_name(index) != NULL && get_rel_persistence(index) == RELPERSISTENCE_TEMP)
 			refit_temporary(IndexGetRelation(index, false), index);
 		else if (!is_atomic)

@@ -13,7 +13,6 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "base/compat.h"
 #include "vector/type/ball.h"
 #include "vector/type/vector.h"
 
