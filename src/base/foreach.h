@@ -4,7 +4,7 @@
  *
  * PostgreSQL has foreach_ptr() and its kin from version 17 on, and this gives them to 15 and 16.
  * foreach_current_index() works with them, given the variable's name; foreach_delete_current()
- *needs a plain foreach().
+ * needs a plain foreach().
  */
 #ifndef PUSHIDX_BASE_FOREACH_H
 #define PUSHIDX_BASE_FOREACH_H

@@ -7,6 +7,7 @@
 #include "fmgr.h"
 #include "utils/datum.h"
 
+#include "base/foreach.h"
 #include "base/pack.h"
 
 #define TAG_STRING 's'
@@ -44,12 +45,8 @@ pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval)
 void
 pack_strings(StringInfo buffer, List *strings)
 {
-	ListCell *cell;
-
-	foreach(cell, strings)
+	foreach_ptr(const char, string, strings)
 	{
-		const char *string = lfirst(cell);
-
 		appendStringInfoChar(buffer, string != NULL ? TAG_STRING : TAG_NULL);
 		if (string != NULL)
 			appendBinaryStringInfo(buffer, string, strlen(string) + 1);

@@ -20,7 +20,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
-#include "base/compat.h"
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 
 /* About 30,000 years: as good as forever, and safe to add to a timestamp. */
@@ -178,11 +178,10 @@ void
 result_add_strings(ResultRow *row, List *strings)
 {
 	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, false);
-	ListCell *cell;
 
-	foreach(cell, strings)
-		accumArrayResult(array, lfirst(cell) != NULL ? CStringGetTextDatum(lfirst(cell)) : 0,
-						 lfirst(cell) == NULL, TEXTOID, CurrentMemoryContext);
+	foreach_ptr(const char, string, strings)
+		accumArrayResult(array, string != NULL ? CStringGetTextDatum(string) : 0, string == NULL,
+						 TEXTOID, CurrentMemoryContext);
 	result_add(row, makeMdArrayResult(array, strings != NIL ? 1 : 0, &array->nelems, (int[]){1},
 									  CurrentMemoryContext, false));
 }

@@ -16,6 +16,7 @@
 #include "storage/proc.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "base/wait.h"
 
@@ -114,15 +115,13 @@ must_give_way(bool is_idle)
 {
 	List *awaited = list_awaited_relations();
 	bool give_way = is_idle && awaited != NIL;
-	ListCell *cell;
 
 	if (awaited != NIL && extension_is_being_dropped())
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("extension \"pushidx\" is being dropped"),
 						errhint("Its channels and subscriptions end with it.")));
-	foreach(cell, awaited)
-		give_way |=
-			get_rel_namespace(lfirst_oid(cell)) == get_namespace_oid(EXTENSION_SCHEMA, true);
+	foreach_oid(relid, awaited)
+		give_way |= get_rel_namespace(relid) == get_namespace_oid(EXTENSION_SCHEMA, true);
 	list_free(awaited);
 	return give_way;
 }

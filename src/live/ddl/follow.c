@@ -27,6 +27,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "base/version.h"
 #include "live/ddl/follow.h"
@@ -65,19 +66,14 @@ static void
 follow_dropped_marks(List *notes)
 {
 	List *identities = NIL;
-	ListCell *cell;
 
-	foreach(cell, notes)
+	foreach_ptr(Note, note, notes)
 	{
-		Note *note = lfirst(cell);
-
 		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_IDENTITY)
 			identities = lappend(identities, &note->mark);
 	}
-	foreach(cell, notes)
+	foreach_ptr(const Note, note, notes)
 	{
-		const Note *note = lfirst(cell);
-
 		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_WATCH)
 			watch_removed(note->object, identities);
 	}
@@ -208,11 +204,10 @@ static void
 call_with_relations(const char *function, List *relids)
 {
 	ArrayBuildState *array = NULL;
-	ListCell *cell;
 
-	foreach(cell, relids)
-		array = accumArrayResult(array, ObjectIdGetDatum(lfirst_oid(cell)), false, OIDOID,
-								 CurrentMemoryContext);
+	foreach_oid(relid, relids)
+		array =
+			accumArrayResult(array, ObjectIdGetDatum(relid), false, OIDOID, CurrentMemoryContext);
 	if (array != NULL)
 		(void) OidFunctionCall1(sql_function(function),
 								makeArrayResult(array, CurrentMemoryContext));
@@ -226,12 +221,11 @@ static void
 follow_notes(List *notes)
 {
 	Summary summary = {0};
-	ListCell *cell;
 
-	foreach(cell, notes)
+	foreach_ptr(Note, note, notes)
 	{
 		CHECK_FOR_INTERRUPTS();
-		follow_note(lfirst(cell), &summary);
+		follow_note(note, &summary);
 	}
 	publication_follow_tables(summary.altered);
 	publication_follow_members(summary.published);
@@ -251,12 +245,8 @@ follow_notes(List *notes)
 static void
 follow_while_outdated(List *notes)
 {
-	ListCell *cell;
-
-	foreach(cell, notes)
+	foreach_ptr(const Note, note, notes)
 	{
-		const Note *note = lfirst(cell);
-
 		if (new_column_name(note) != NULL)
 			rename_record(note->object, note->column.name, new_column_name(note));
 	}

@@ -35,6 +35,7 @@
 #include "utils/varlena.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/retired.h"
 #include "base/sqlcall.h"
 #include "live/ddl/legacy.h"
@@ -150,15 +151,12 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 static void
 executor_start(QueryDesc *query, int flags)
 {
-	ListCell *cell;
-
 	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
 	if (SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA ||
 		query->operation != CMD_INSERT)
 		return;
-	foreach(cell, query->estate->es_opened_result_relations)
+	foreach_ptr(const ResultRelInfo, target, query->estate->es_opened_result_relations)
 	{
-		const ResultRelInfo *target = lfirst(cell);
 		Form_pg_class view = target->ri_RelationDesc->rd_rel;
 
 		if (view->relkind == RELKIND_VIEW && target->ri_TrigDesc != NULL &&
@@ -276,13 +274,9 @@ lock_wanted(void)
 static void
 add_wanted(void)
 {
-	ListCell *cell;
-
 	lock_wanted();
-	foreach(cell, wanted)
+	foreach_ptr(const Mark, mark, wanted)
 	{
-		const Mark *mark = lfirst(cell);
-
 		if (!is_table(mark->relid) || mark_find(mark->relid, mark->kind) != NULL)
 			continue;
 		if (mark->kind == MARK_IDENTITY)

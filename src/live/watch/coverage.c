@@ -13,6 +13,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "live/watch/coverage.h"
 #include "live/watch/mark.h"
 
@@ -66,12 +67,10 @@ coverage_list_partitions(Oid relid)
 static List *
 add_covered(List *relids, Oid relid, bool covered)
 {
-	ListCell *cell;
-
 	if (covered)
 		relids = lappend_oid(relids, relid);
-	foreach(cell, coverage_list_partitions(relid))
-		relids = add_covered(relids, lfirst_oid(cell), covered || mark_has_watch(lfirst_oid(cell)));
+	foreach_oid(partition, coverage_list_partitions(relid))
+		relids = add_covered(relids, partition, covered || mark_has_watch(partition));
 	return relids;
 }
 

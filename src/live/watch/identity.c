@@ -17,6 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/watch/coverage.h"
 #include "live/watch/identity.h"
@@ -44,11 +45,10 @@ get_identity(Relation rel)
 {
 	char kind = rel->rd_rel->relreplident;
 	char *index = NULL;
-	ListCell *cell;
 
-	foreach(cell, kind == REPLICA_IDENTITY_INDEX ? RelationGetIndexList(rel) : NIL)
-		if (get_index_isreplident(lfirst_oid(cell)))
-			index = get_rel_name(lfirst_oid(cell));
+	foreach_oid(candidate, kind == REPLICA_IDENTITY_INDEX ? RelationGetIndexList(rel) : NIL)
+		if (get_index_isreplident(candidate))
+			index = get_rel_name(candidate);
 	return (ReplicaIdentity){kind, index};
 }
 
@@ -109,7 +109,6 @@ identity_claim(Oid relid, bool was_covered)
 {
 	Relation rel = open_for_identity(relid, was_covered ? AccessShareLock : AccessExclusiveLock);
 	bool changed;
-	ListCell *cell;
 
 	if (rel == NULL)
 		return false;
@@ -123,8 +122,8 @@ identity_claim(Oid relid, bool was_covered)
 		set_identity(rel, (ReplicaIdentity){REPLICA_IDENTITY_FULL});
 	relation_close(rel, NoLock);
 
-	foreach(cell, coverage_list_partitions(relid))
-		changed |= identity_claim(lfirst_oid(cell), was_covered);
+	foreach_oid(partition, coverage_list_partitions(relid))
+		changed |= identity_claim(partition, was_covered);
 	return changed;
 }
 
@@ -174,12 +173,9 @@ static ReplicaIdentity
 find_saved(Relation rel, List *dropped)
 {
 	const Mark *mark = mark_find(RelationGetRelid(rel), MARK_IDENTITY);
-	ListCell *cell;
 
-	foreach(cell, dropped)
+	foreach_ptr(const Mark, other, dropped)
 	{
-		const Mark *other = lfirst(cell);
-
 		if (other->kind == MARK_IDENTITY && other->relid == RelationGetRelid(rel))
 			mark = other;
 	}
@@ -218,7 +214,6 @@ static void
 release_tree(Oid relid, List *dropped)
 {
 	Relation rel = open_for_identity(relid, AccessExclusiveLock);
-	ListCell *cell;
 
 	if (rel == NULL)
 		return;
@@ -230,8 +225,8 @@ release_tree(Oid relid, List *dropped)
 			saved.kind != REPLICA_IDENTITY_FULL)
 			put_back(rel, saved);
 		(void) mark_remove(relid, MARK_IDENTITY);
-		foreach(cell, coverage_list_partitions(relid))
-			release_tree(lfirst_oid(cell), dropped);
+		foreach_oid(partition, coverage_list_partitions(relid))
+			release_tree(partition, dropped);
 	}
 	relation_close(rel, NoLock);
 }

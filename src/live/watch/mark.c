@@ -24,6 +24,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/watch/mark.h"
 
@@ -214,12 +215,11 @@ insert_trigger(Oid relid, MarkKind kind, List *arguments)
 	bool nulls[Natts_pg_trigger] = {0};
 	NameData name;
 	StringInfoData args;
-	ListCell *cell;
 
 	namestrcpy(&name, names[kind].trigger);
 	initStringInfo(&args);
-	foreach(cell, arguments)
-		appendBinaryStringInfo(&args, lfirst(cell), strlen(lfirst(cell)) + 1);
+	foreach_ptr(const char, argument, arguments)
+		appendBinaryStringInfo(&args, argument, strlen(argument) + 1);
 
 	values[Anum_pg_trigger_oid - 1] = ObjectIdGetDatum(trigger);
 	values[Anum_pg_trigger_tgrelid - 1] = ObjectIdGetDatum(relid);

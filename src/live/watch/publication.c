@@ -18,6 +18,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/watch/coverage.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"
@@ -73,10 +74,9 @@ static List *
 list_covered(const List *relids)
 {
 	List *covered = NIL;
-	ListCell *cell;
 
-	foreach(cell, sort_distinct(list_copy(relids)))
-		covered = list_concat(covered, coverage_list_tables(lfirst_oid(cell)));
+	foreach_oid(relid, sort_distinct(list_copy(relids)))
+		covered = list_concat(covered, coverage_list_tables(relid));
 	return sort_distinct(covered);
 }
 
@@ -88,11 +88,9 @@ static Oid
 check_without_waiting(const List *relids)
 {
 	Oid locked = InvalidOid;
-	ListCell *cell;
 
-	foreach(cell, relids)
+	foreach_oid(relid, relids)
 	{
-		Oid relid = lfirst_oid(cell);
 		Relation rel;
 
 		CHECK_FOR_INTERRUPTS();
