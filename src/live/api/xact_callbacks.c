@@ -10,7 +10,6 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "replication/logicalworker.h"
-#include "utils/timestamp.h"
 
 #include "live/api/xact_callbacks.h"
 #include "live/channel/session.h"
@@ -28,13 +27,9 @@
 static void
 at_commit(void)
 {
-	if (command_list_commit())
-	{
-		own_commands_awaited_until =
-			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
-		database_request_decoder();
-	}
-	session_commit(own_commands_awaited_until);
+	bool has_commands = command_list_commit();
+
+	session_commit(live_note_commit(has_commands));
 	recover_end_transaction(true);
 
 	/*

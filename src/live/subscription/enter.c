@@ -4,12 +4,15 @@
  */
 #include "postgres.h"
 
+#include "utils/timestamp.h"
+
 #include "base/version.h"
 #include "live/sandbox/sandbox.h"
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 
-TimestampTz own_commands_awaited_until;
+/* The deadline of live_await_own_commands(), or zero.  Each commit that has commands sets it. */
+static TimestampTz own_commands_awaited_until;
 
 /*
  * Attach to the database's shared memory.  Raises an error if the caller is subscriber's code in
@@ -29,6 +32,22 @@ live_enter_decoding(void)
 {
 	live_enter();
 	database_require_decoding();
+}
+
+/*
+ * Called after each commit.  If the transaction filed commands, ask for a decoder and have this
+ * session wait for them before it next looks.  Returns the deadline of that wait, or zero.
+ */
+TimestampTz
+live_note_commit(bool has_commands)
+{
+	if (has_commands)
+	{
+		own_commands_awaited_until =
+			TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS);
+		database_request_decoder();
+	}
+	return own_commands_awaited_until;
 }
 
 /*

@@ -15,9 +15,7 @@
 
 extern void live_enter(void);
 extern void live_enter_decoding(void);
+extern TimestampTz live_note_commit(bool has_commands);
 extern void live_await_own_commands(void);
-
-/* The deadline of live_await_own_commands(), or zero.  Each commit that has commands sets it. */
-extern TimestampTz own_commands_awaited_until;
 
 #endif /* PUSHIDX_SUBSCRIPTION_ENTER_H */
