@@ -13,7 +13,6 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "base/compat.h"
 #include "base/lock.h"
 #include "base/sqlcall.h"
 #include "live/api/manage.h"

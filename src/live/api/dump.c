@@ -13,7 +13,6 @@
 #include "access/xact.h"
 #include "catalog/objectaddress.h"
 #include "commands/trigger.h"
-#include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/guc_tables.h"

@@ -17,6 +17,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "base/foreach.h"
 #include "live/api/probe_search.h"
 #include "live/channel/session.h"
 #include "live/filter/harmless.h"
@@ -102,15 +103,13 @@ copy_candidates(const Probe *probe, List *shapes, bool scan_set)
 	List *copies = NIL;
 	List *managed = NIL;
 	LiveTable *table;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	table = registry_find_table(probe->table->relid);
 	if (table != NULL && scan_set)
 		candidates_add_bucket(&candidates, table, GUARD_SCAN_KEY);
-	foreach(cell, table != NULL ? shapes : NIL)
+	foreach_ptr(const ProbedShape, probed, table != NULL ? shapes : NIL)
 	{
-		const ProbedShape *probed = lfirst(cell);
 		dsa_pointer shape = intern_find(&table->guards.shapes, probed->shape, probed->shape->size);
 
 		if (probed->no_readings)
@@ -127,15 +126,11 @@ copy_candidates(const Probe *probe, List *shapes, bool scan_set)
 			lappend(copies, copy_candidate(&candidates.items[i], i > 0 ? llast(copies) : NULL));
 	LWLockRelease(&database->lock);
 
-	foreach(cell, copies)
-	{
-		CandidateCopy *copy = lfirst(cell);
-
+	foreach_ptr(CandidateCopy, copy, copies)
 		if (probe->only != NULL ? bsearch(&copy->candidate.sub->id, probe->only, probe->nonly,
 										  sizeof(int64), event_compare_ids) != NULL
 								: session_may_manage(copy->candidate.sub->channel, copy->owner))
 			managed = lappend(managed, copy);
-	}
 	return managed;
 }
 
@@ -143,11 +138,8 @@ copy_candidates(const Probe *probe, List *shapes, bool scan_set)
 static void
 append_ids(StringInfo ids, List *copies)
 {
-	ListCell *cell;
-
-	foreach(cell, copies)
-		appendBinaryStringInfo(ids, (char *) &((CandidateCopy *) lfirst(cell))->candidate.sub->id,
-							   sizeof(int64));
+	foreach_ptr(CandidateCopy, copy, copies)
+		appendBinaryStringInfo(ids, (char *) &copy->candidate.sub->id, sizeof(int64));
 }
 
 /*
@@ -158,12 +150,10 @@ append_ids(StringInfo ids, List *copies)
 static bool
 defer_to_worker(Probe *probe, List *copies)
 {
-	ListCell *cell;
-
 	if (probe->only != NULL)
 		return false;
-	foreach(cell, copies)
-		if (((CandidateCopy *) lfirst(cell))->candidate.sub->maker == MyProcPid)
+	foreach_ptr(CandidateCopy, copy, copies)
+		if (copy->candidate.sub->maker == MyProcPid)
 			return false;
 	append_ids(probe->deferred, copies);
 	return true;
@@ -212,7 +202,6 @@ find_candidates(Probe *probe)
 	List *probed_shapes = NIL;
 	List *trials = NIL;
 	LiveTable *table;
-	ListCell *cell;
 
 	if (probe->rows[VERSION_OLD] == NULL && probe->rows[VERSION_NEW] == NULL)
 		return NIL;
@@ -222,10 +211,9 @@ find_candidates(Probe *probe)
 		shapes = guard_index_copy_shapes(&table->guards);
 	LWLockRelease(&database->lock);
 
-	foreach(cell, shapes)
+	foreach_ptr(Shape, shape, shapes)
 	{
 		ProbedShape *probed = palloc(sizeof(ProbedShape));
-		Shape *shape = lfirst(cell);
 
 		*probed = (ProbedShape){.shape = shape, .no_readings = true};
 		if (!computes_shape_here(probe, probed))
@@ -275,11 +263,9 @@ keep_matches(Probe *probe, List *copies)
 {
 	List *trials = NIL;
 	List *matches = NIL;
-	ListCell *cell;
 
-	foreach(cell, copies)
+	foreach_ptr(CandidateCopy, copy, copies)
 	{
-		CandidateCopy *copy = lfirst(cell);
 		const Binding *binding = copy->candidate.binding;
 
 		if ((binding == NULL || binding->stacked + binding->binds > binding->unbinds) &&
@@ -288,9 +274,9 @@ keep_matches(Probe *probe, List *copies)
 			trials = trial_add(trials, copy, template_persona(copy->template->spec), copy->owner);
 	}
 	trial_run_all(trials, evaluate_candidate, probe);
-	foreach(cell, trials)
+	foreach_ptr(Trial, trial, trials)
 	{
-		CandidateCopy *copy = ((Trial *) lfirst(cell))->subject;
+		CandidateCopy *copy = trial->subject;
 
 		if (copy->candidate.accepts[VERSION_OLD] || copy->candidate.accepts[VERSION_NEW])
 			matches = lappend(matches, copy);

@@ -11,6 +11,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"
@@ -57,10 +58,9 @@ static Bitmapset *
 find_columns(const TableInfo *table, FunctionCallInfo fcinfo, int n, const char *argument)
 {
 	Bitmapset *columns = NULL;
-	ListCell *cell;
 
-	foreach(cell, arg_strings(fcinfo, n, argument))
-		columns = bms_add_member(columns, find_column(table, lfirst(cell), argument));
+	foreach_ptr(char, name, arg_strings(fcinfo, n, argument))
+		columns = bms_add_member(columns, find_column(table, name, argument));
 	return columns;
 }
 

@@ -12,10 +12,10 @@
 #include "access/xlog.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "live/channel/session.h"
@@ -179,11 +179,9 @@ static List *
 summarize_durable_channels(void)
 {
 	List *summaries = NIL;
-	ListCell *cell;
 
-	foreach(cell, RecoveryInProgress() ? NIL : durable_list(0, NULL))
+	foreach_ptr(const DurableChannel, stored, RecoveryInProgress() ? NIL : durable_list(0, NULL))
 	{
-		const DurableChannel *stored = lfirst(cell);
 		int64 id = stored->options.durable_id;
 		ChannelSummary *summary = palloc(sizeof(ChannelSummary));
 		DurableState state;
@@ -207,12 +205,10 @@ summarize_durable_channels(void)
 Datum
 pushidx_list_channels(PG_FUNCTION_ARGS)
 {
-	ListCell *cell;
-
 	begin_view(fcinfo);
-	foreach(cell, list_concat(summarize_channels(), summarize_durable_channels()))
+	foreach_ptr(const ChannelSummary, channel,
+				list_concat(summarize_channels(), summarize_durable_channels()))
 	{
-		const ChannelSummary *channel = lfirst(cell);
 		ResultRow row = {0};
 
 		if (!session_may_manage(channel->pointer, channel->owner))
@@ -242,7 +238,6 @@ pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 	Bitmapset *split_keys = NULL;
 	Bitmapset *guarded = NULL;
 	ResultRow row = {0};
-	ListCell *cell;
 
 	begin_view(fcinfo);
 	LWLockAcquire(&database->lock, LW_SHARED);
@@ -254,8 +249,8 @@ pushidx_list_guard_stats(PG_FUNCTION_ARGS)
 		split_keys = guard_index_split_keys(&table->guards);
 	}
 	LWLockRelease(&database->lock);
-	foreach(cell, shapes)
-		guarded = bms_join(guarded, shape_columns(lfirst(cell)));
+	foreach_ptr(Shape, shape, shapes)
+		guarded = bms_join(guarded, shape_columns(shape));
 
 	result_add(&row, Int64GetDatum(stats.subscriptions - stats.dependencies));
 	result_add(&row, Int64GetDatum(stats.size));

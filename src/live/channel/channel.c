@@ -9,6 +9,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/channel/channel.h"
 #include "shmem/job.h"
 
@@ -254,10 +255,8 @@ channel_find_idle(bool durable, TimestampTz now)
 void
 channel_close_idle(TimestampTz now)
 {
-	ListCell *cell;
-
-	foreach(cell, channel_find_idle(false, now))
-		channel_close(lfirst(cell));
+	foreach_ptr(Channel, channel, channel_find_idle(false, now))
+		channel_close(channel);
 }
 
 /* Free what is left of a load, and let the next one begin. */

@@ -10,6 +10,7 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
+#include "base/foreach.h"
 #include "live/channel/event.h"
 
 static const char *const op_names[] = {
@@ -170,11 +171,9 @@ List *
 events_remove(List *events, const Removal *removal)
 {
 	List *kept = NIL;
-	ListCell *cell;
 
-	foreach(cell, events)
+	foreach_ptr(Event, event, events)
 	{
-		Event *event = lfirst(cell);
 		bool spared =
 			event->commit_pos.lsn < removal->since ||
 			!(removal->rows_only ? event_op_is_row(event->op) : event_op_is_delivered(event->op));

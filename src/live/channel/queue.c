@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/channel/queue.h"
 #include "shmem/database.h"
 
@@ -273,10 +274,8 @@ queue_try_stage(Queue *queue, const Event *event, Size size)
 void
 queue_stage_all(Queue *queue, List *events)
 {
-	ListCell *cell;
-
-	foreach(cell, events)
-		queue_stage(queue, lfirst(cell));
+	foreach_ptr(Event, event, events)
+		queue_stage(queue, event);
 }
 
 /*
@@ -415,7 +414,6 @@ queue_discard(Queue *queue)
 	MemoryContext caller = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx ends", ALLOCSET_DEFAULT_SIZES));
 	List *ends;
-	ListCell *cell;
 
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
 	ends = truncate_queue(queue, queue->head.position, 1 << EVENT_END);
@@ -430,10 +428,8 @@ queue_discard(Queue *queue)
 	free_read_blocks(queue);
 	LWLockRelease(&queue->lock);
 
-	foreach(cell, ends)
+	foreach_ptr(Event, end, ends)
 	{
-		Event *end = lfirst(cell);
-
 		end->last_in_xact = false;
 		end->texts[FIELD_DETAIL] = event_detail_after_discard(end->texts[FIELD_DETAIL]);
 	}

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "live/channel/channel.h"
 #include "live/channel/room.h"
 
 /*

@@ -9,8 +9,6 @@
 #ifndef PUSHIDX_CHANNEL_ROOM_H
 #define PUSHIDX_CHANNEL_ROOM_H
 
-#include "live/channel/channel.h"
-
 /* What the memory is wanted for, which decides how full the memory may get. */
 typedef enum RoomPurpose
 {

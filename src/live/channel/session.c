@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/channel/session.h"
@@ -106,11 +107,9 @@ session_sees(const Channel *channel)
 static Channel *
 look_up(const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, channel_find(name))
-		if (session_sees(lfirst(cell)))
-			return lfirst(cell);
+	foreach_ptr(Channel, channel, channel_find(name))
+		if (session_sees(channel))
+			return channel;
 	return NULL;
 }
 
@@ -229,14 +228,12 @@ session_refuse_access(const char *name)
 bool
 session_may_manage(dsa_pointer channel, Oid owner)
 {
-	ListCell *cell;
-
 	if (has_privs_of_role(GetUserId(), owner))
 		return true;
 	if (own_channel == NULL || channel != own_channel->self)
 		return false;
-	foreach(cell, own_subscribers)
-		if (!has_privs_of_role(GetUserId(), lfirst_oid(cell)))
+	foreach_oid(subscriber, own_subscribers)
+		if (!has_privs_of_role(GetUserId(), subscriber))
 			return false;
 	return true;
 }
@@ -420,11 +417,8 @@ session_note_consumed(int64 channel_id, int64 position)
 static void
 commit_consumptions(void)
 {
-	ListCell *cell;
-
-	foreach(cell, consumptions)
+	foreach_ptr(const Consumption, consumption, consumptions)
 	{
-		const Consumption *consumption = lfirst(cell);
 		Channel *channel;
 
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);

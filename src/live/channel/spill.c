@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/channel/spill.h"
 
 static Spool *
@@ -20,18 +21,13 @@ stage_as_spool(Queue *queue, List *events)
 {
 	StringInfoData ids;
 	Spool spool;
-	ListCell *cell;
 
 	if (!spool_store(&spool, events))
 		return false;
 	initStringInfo(&ids);
-	foreach(cell, events)
-	{
-		const Event *event = lfirst(cell);
-
+	foreach_ptr(const Event, event, events)
 		if (event_op_is_delivered(event->op))
 			event_add_ids(&ids, event->ids, event->nids);
-	}
 	queue_stage_load(queue, ((Event *) linitial(events))->commit_pos, &spool, &ids);
 	pfree(ids.data);
 	return true;
@@ -111,14 +107,9 @@ List *
 spill_remove(List *events, const Removal *removal)
 {
 	List *kept = NIL;
-	ListCell *cell;
 
-	foreach(cell, events)
-	{
-		Event *event = lfirst(cell);
-
+	foreach_ptr(Event, event, events)
 		kept = event->op == EVENT_LOAD ? rewrite_spill(kept, event, removal) : lappend(kept, event);
-	}
 	return events_remove(kept, removal);
 }
 
@@ -126,9 +117,7 @@ spill_remove(List *events, const Removal *removal)
 void
 spill_discard(List *events)
 {
-	ListCell *cell;
-
-	foreach(cell, events)
-		if (((Event *) lfirst(cell))->op == EVENT_LOAD)
-			spool_delete(spool_of(lfirst(cell)));
+	foreach_ptr(Event, event, events)
+		if (event->op == EVENT_LOAD)
+			spool_delete(spool_of(event));
 }

@@ -20,6 +20,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "base/space.h"
 #include "base/wait.h"
@@ -161,12 +162,11 @@ spool_store(Spool *spool, List *events)
 {
 	FILE *file = create_file(spool);
 	bool written = file != NULL;
-	ListCell *cell;
 
 	PG_TRY();
 	{
-		foreach(cell, events)
-			written = written && write_record(file, lfirst(cell), charge(spool, lfirst(cell)));
+		foreach_ptr(Event, event, events)
+			written = written && write_record(file, event, charge(spool, event));
 	}
 	PG_CATCH();
 	{

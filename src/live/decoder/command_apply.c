@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -56,10 +57,9 @@ is_confirmed(const Subscription *sub, const Subscription *successor)
 {
 	const Renewal *old = subscription_renewal(sub);
 	const Renewal *new = subscription_renewal(successor);
-	ListCell *cell;
 
-	foreach(cell, renewal_dependencies(sub))
-		if (((Subscription *) lfirst(cell))->state != SUBSCRIPTION_LIVE)
+	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
+		if (dependency->state != SUBSCRIPTION_LIVE)
 			return false;
 	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
 }

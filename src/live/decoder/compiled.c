@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
@@ -163,14 +164,12 @@ acquire_payload(CompiledTable *table, const Template *template)
 void
 compiled_unprepare_template(CompiledTemplate *template)
 {
-	ListCell *cell;
-
 	if (template->payload != NULL)
 		release_part(&template->payload->part);
-	foreach(cell, template->shapes)
+	foreach_ptr(TableShape, shape, template->shapes)
 	{
-		((TableShape *) lfirst(cell))->each_change -= template_gets_each_change(template->spec);
-		release_part(lfirst(cell));
+		shape->each_change -= template_gets_each_change(template->spec);
+		release_part(&shape->part);
 	}
 	list_free(template->shapes);
 	bms_free(template->filter_columns);
@@ -224,15 +223,14 @@ follow_renames(CompiledTemplate *template, List *premises)
 	List *names = list_copy(template->later_names);
 	bool renamed = false;
 	MemoryContext caller;
-	ListCell *cell;
 
-	foreach(cell, premises)
+	foreach_ptr(Premise, premise, premises)
 	{
 		Question question;
 
-		if (!find_new_name(lfirst(cell), template->table->info, &question))
+		if (!find_new_name(premise, template->table->info, &question))
 			continue;
-		names = premises_add_known(names, &question, ((Premise *) lfirst(cell))->answer);
+		names = premises_add_known(names, &question, premise->answer);
 		renamed = true;
 	}
 	caller = MemoryContextSwitchTo(TopMemoryContext);

@@ -7,6 +7,7 @@
 #include "lib/qunique.h"
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -227,15 +228,9 @@ control_fail(Subscription *sub, Failure failure)
 bool
 control_judge_failures(void)
 {
-	ListCell *cell;
-
-	foreach(cell, failures)
-	{
-		const ControlEvent *control = lfirst(cell);
-
+	foreach_ptr(const ControlEvent, control, failures)
 		if (control->sub->state != SUBSCRIPTION_STALE)
 			control_end(control->sub, control->cause, control->detail);
-	}
 	return pending != NIL;
 }
 
@@ -246,11 +241,8 @@ control_judge_failures(void)
 void
 control_reset_all(List *subs, EventCause cause, const char *detail)
 {
-	ListCell *cell;
-
-	foreach(cell, subs)
+	foreach_ptr(Subscription, sub, subs)
 	{
-		Subscription *sub = lfirst(cell);
 		bool is_told = sub->reset_owed && is_about_ddl(cause);
 
 		if (sub->state == SUBSCRIPTION_LIVE && !is_told)
@@ -262,10 +254,8 @@ control_reset_all(List *subs, EventCause cause, const char *detail)
 void
 control_end_all(List *subs, EventCause cause, const char *detail)
 {
-	ListCell *cell;
-
-	foreach(cell, subs)
-		control_end(lfirst(cell), cause, detail);
+	foreach_ptr(Subscription, sub, subs)
+		control_end(sub, cause, detail);
 }
 
 /* Order control events by channel, and then by op.  Returns zero for two that share an Event. */
@@ -389,20 +379,17 @@ void
 control_finish(void)
 {
 	MemoryContext caller = enter_context();
-	ListCell *cell;
 
-	foreach(cell, pending)
-		((ControlEvent *) lfirst(cell))->sub->reset_owed = false;
-	foreach(cell, retired)
+	foreach_ptr(ControlEvent, control, pending)
+		control->sub->reset_owed = false;
+	foreach_ptr(Subscription, sub, retired)
 	{
-		ListCell *dependency;
-
-		expiry_forget(lfirst(cell));
-		foreach(dependency, renewal_dependencies(lfirst(cell)))
-			compiled_release(lfirst(dependency));
-		compiled_release(lfirst(cell));
+		expiry_forget(sub);
+		foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
+			compiled_release(dependency);
+		compiled_release(sub);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-		registry_remove(lfirst(cell));
+		registry_remove(sub);
 		LWLockRelease(&database->lock);
 	}
 	if (any_stale)

@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 
+#include "base/foreach.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -54,11 +55,10 @@ static void
 stage_placeholder(Channel *channel, const Spool *spool)
 {
 	StringInfoData ids;
-	ListCell *cell;
 
 	initStringInfo(&ids);
-	foreach(cell, load_plan_read(channel->load.plan))
-		event_add_ids(&ids, ((LoadItem *) lfirst(cell))->ids, ((LoadItem *) lfirst(cell))->nids);
+	foreach_ptr(LoadItem, item, load_plan_read(channel->load.plan))
+		event_add_ids(&ids, item->ids, item->nids);
 	queue_stage_load(&channel->queue, channel->load.cut, spool, &ids);
 }
 
@@ -77,7 +77,6 @@ static void
 make_cut(Channel *channel, CommitPosition commit_pos)
 {
 	List *subs = choose_due(channel);
-	ListCell *cell;
 
 	AssertLockedExclusively();
 	if (subs == NIL)
@@ -93,10 +92,8 @@ make_cut(Channel *channel, CommitPosition commit_pos)
 	queue_publish(&channel->queue);
 	channel->load.state = LOAD_CUT;
 
-	foreach(cell, subs)
+	foreach_ptr(Subscription, sub, subs)
 	{
-		Subscription *sub = lfirst(cell);
-
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 		binding_accept_changes(sub);
 		subscription_move(sub, PLACE_SETTLED);
@@ -111,7 +108,6 @@ static List *
 read_failures(const ChannelLoad *load)
 {
 	List *events = NIL;
-	ListCell *cell;
 
 	for (Size offset = 0; offset < load->failures.size;)
 	{
@@ -124,9 +120,8 @@ read_failures(const ChannelLoad *load)
 	if (events != NIL)
 		return events;
 
-	foreach(cell, load_plan_read(load->plan))
+	foreach_ptr(const LoadItem, item, load_plan_read(load->plan))
 	{
-		const LoadItem *item = lfirst(cell);
 		Event *event = palloc(sizeof(Event));
 
 		*event = (Event){EVENT_RESET, CAUSE_ERROR, false,	 item->template->relid,
@@ -146,18 +141,13 @@ static List *
 give_up(List *failures, EventOp op, List *later)
 {
 	StringInfoData buffer;
-	ListCell *cell;
 	int64 *ids;
 	int nids;
 
 	initStringInfo(&buffer);
-	foreach(cell, failures)
-	{
-		const Event *event = lfirst(cell);
-
+	foreach_ptr(const Event, event, failures)
 		if (event->op == op)
 			event_add_ids(&buffer, event->ids, event->nids);
-	}
 	nids = event_sort_ids(&buffer);
 	ids = (int64 *) buffer.data;
 
@@ -183,14 +173,13 @@ clean_up_failed_load(Channel *channel)
 	ChannelLoad *load = &channel->load;
 	List *failures = read_failures(load);
 	List *later;
-	ListCell *cell;
 
 	/* The placeholder is gone if the channel has overflowed, which has reset the subscriptions. */
 	if (queue_take_from_load(&channel->queue, &later))
 	{
 		later = give_up(failures, EVENT_END, give_up(failures, EVENT_RESET, later));
-		foreach(cell, failures)
-			channel->resets += ((Event *) lfirst(cell))->op == EVENT_RESET;
+		foreach_ptr(Event, failure, failures)
+			channel->resets += failure->op == EVENT_RESET;
 
 		queue_stage_all(&channel->queue, failures);
 		if (load->spool.nevents > 0)
@@ -219,7 +208,6 @@ void
 load_cut_serve(uint64 request, CommitPosition commit_pos)
 {
 	List *failed = NIL;
-	ListCell *cell;
 
 	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -236,8 +224,8 @@ load_cut_serve(uint64 request, CommitPosition commit_pos)
 	LWLockRelease(&database->lock);
 
 	HOLD_INTERRUPTS();
-	foreach(cell, failed)
-		clean_up_failed_load(lfirst(cell));
+	foreach_ptr(Channel, channel, failed)
+		clean_up_failed_load(channel);
 	publish_all(commit_pos);
 	RESUME_INTERRUPTS();
 }

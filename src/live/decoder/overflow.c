@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/overflow.h"
 #include "live/decoder/staging.h"
@@ -58,13 +59,11 @@ overflow_refuse(Channel *channel, const Event *event)
 static void
 send_boundary(Channel *channel)
 {
-	ListCell *cell;
-
-	foreach(cell, registry_append_active(NIL, &channel->settled))
+	foreach_ptr(Subscription, sub, registry_append_active(NIL, &channel->settled))
 	{
-		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_LIVE)
+		if (sub->state == SUBSCRIPTION_LIVE)
 		{
-			control_ready(lfirst(cell));
+			control_ready(sub);
 			return;
 		}
 	}
@@ -79,7 +78,6 @@ static void
 reset_unread(Channel *channel)
 {
 	StringInfoData ids;
-	ListCell *cell;
 	int nids;
 
 	staging_touch(channel);
@@ -90,8 +88,8 @@ reset_unread(Channel *channel)
 	initStringInfo(&ids);
 	queue_list_ids(&channel->queue, &ids);
 	if (channel_is_durable(channel) && !unread_list_ids(channel, &ids))
-		foreach(cell, registry_channel_subscriptions(channel))
-			event_add_ids(&ids, &((Subscription *) lfirst(cell))->id, 1);
+		foreach_ptr(Subscription, sub, registry_channel_subscriptions(channel))
+			event_add_ids(&ids, &sub->id, 1);
 
 	nids = event_sort_ids(&ids);
 	if (!reset_subscriptions(channel, (int64 *) ids.data, nids) && nids > 0 &&

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 
+#include "base/foreach.h"
 #include "live/channel/await.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
@@ -21,11 +22,9 @@ publish_channels(CommitPosition commit_pos)
 {
 	bool call_writer = false;
 	bool call_loader = false;
-	ListCell *cell;
 
-	foreach(cell, staging_channels())
+	foreach_ptr(Channel, channel, staging_channels())
 	{
-		Channel *channel = lfirst(cell);
 		bool news = channel->queue.staged_events > 0;
 
 		channel->overflowed = false;
@@ -76,7 +75,6 @@ void
 publish_all(CommitPosition commit_pos)
 {
 	bool any_control;
-	ListCell *cell;
 
 	AssertDecoder();
 	AssertUnlocked();
@@ -88,8 +86,8 @@ publish_all(CommitPosition commit_pos)
 		database_begin_change();
 	if (any_control)
 	{
-		foreach(cell, staging_channels())
-			backlog_limit_controls(lfirst(cell));
+		foreach_ptr(Channel, channel, staging_channels())
+			backlog_limit_controls(channel);
 		control_stage(commit_pos);
 	}
 	publish_channels(commit_pos);

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
@@ -50,13 +51,12 @@ review_settings(void)
 		{
 			CompiledTemplate *template = dlist_container(CompiledTemplate, node, iter.cur);
 			uint64 before = template->settings;
-			ListCell *cell;
 
 			template->settings = premises_settings_digest(template_premises(template->spec));
 			if (template->settings == before)
 				continue;
-			foreach(cell, compiled_template_subscriptions(template))
-				changed |= !admit_settings(lfirst(cell), template);
+			foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+				changed |= !admit_settings(sub, template);
 		}
 	}
 	return changed;
@@ -90,14 +90,13 @@ static void
 review_template(CompiledTemplate *template)
 {
 	uint64 digest = template->digest;
-	ListCell *cell;
 
 	CHECK_FOR_INTERRUPTS();
 	compiled_prepare_template(template);
 	if (template->end_cause != CAUSE_NONE || template->outdated)
 	{
-		foreach(cell, compiled_template_subscriptions(template))
-			(void) review_admit(lfirst(cell));
+		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+			(void) review_admit(sub);
 	}
 	else if (template->digest != digest)
 		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
@@ -131,7 +130,6 @@ review_table(CompiledTable *table, bool code_changed)
 	bool outdated = table_is_outdated(table->info);
 	List *templates = NIL;
 	dlist_iter iter;
-	ListCell *cell;
 
 	if (!outdated && !code_changed)
 		return;
@@ -146,8 +144,8 @@ review_table(CompiledTable *table, bool code_changed)
 	}
 	if (outdated)
 		compiled_describe_table(table);
-	foreach(cell, templates)
-		review_template(lfirst(cell));
+	foreach_ptr(CompiledTemplate, template, templates)
+		review_template(template);
 }
 
 /*

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "live/decoder/overflow.h"
 #include "live/decoder/shed.h"
 
@@ -110,11 +111,10 @@ static int64
 sum_bytes(List *usages, bool only_discardable)
 {
 	int64 sum = 0;
-	ListCell *cell;
 
-	foreach(cell, usages)
-		if (!only_discardable || ((ChannelUsage *) lfirst(cell))->discardable)
-			sum += ((ChannelUsage *) lfirst(cell))->bytes;
+	foreach_ptr(ChannelUsage, usage, usages)
+		if (!only_discardable || usage->discardable)
+			sum += usage->bytes;
 	return sum;
 }
 
@@ -184,12 +184,9 @@ discard_backlogs(List *usages, Need need)
 {
 	OwnerUsage total = find_heaviest(usages);
 	bool any = false;
-	ListCell *cell;
 
-	foreach(cell, total.usages)
+	foreach_ptr(const ChannelUsage, usage, total.usages)
 	{
-		const ChannelUsage *usage = lfirst(cell);
-
 		if (!usage->discardable)
 			continue;
 		if (!discard(usage))
@@ -278,22 +275,16 @@ choose_spool(List *usages, int64 size)
 	OwnerUsage total = find_heaviest(usages);
 	int64 incoming = shmem_usage(ACCOUNT_SPOOL) - sum_bytes(usages, false) + size;
 	const ChannelUsage *stalest = NULL;
-	ListCell *cell;
 
-	foreach(cell, total.usages)
-	{
-		const ChannelUsage *usage = lfirst(cell);
-
+	foreach_ptr(const ChannelUsage, usage, total.usages)
 		if (usage->discardable && (stalest == NULL || usage->last_read < stalest->last_read))
 			stalest = usage;
-	}
 	if (stalest == NULL || incoming > 0)
 		return total.bytes >= incoming / 8 * 7 ? stalest : NULL;
 
 	/* The spool that was read last of all stays, or it would only be loaded again. */
-	foreach(cell, usages)
-		if (lfirst(cell) != stalest &&
-			((ChannelUsage *) lfirst(cell))->last_read >= stalest->last_read)
+	foreach_ptr(ChannelUsage, usage, usages)
+		if (usage != stalest && usage->last_read >= stalest->last_read)
 			return stalest;
 	return NULL;
 }

@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/decoder/staging.h"
 
 /* The channels whose "touched" is set, in TopMemoryContext. */
@@ -80,11 +81,10 @@ void
 staging_forget_published(void)
 {
 	int kept = 0;
-	ListCell *cell;
 
-	foreach(cell, touched)
-		if (((Channel *) lfirst(cell))->touched)
-			list_nth_cell(touched, kept++)->ptr_value = lfirst(cell);
+	foreach_ptr(Channel, channel, touched)
+		if (channel->touched)
+			list_nth_cell(touched, kept++)->ptr_value = channel;
 	if (kept == 0)
 		list_free(touched);
 	touched = kept > 0 ? list_truncate(touched, kept) : NIL;

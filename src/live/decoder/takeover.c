@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 
+#include "base/foreach.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -41,16 +42,15 @@ bool
 takeover_begin_routing(Subscription *sub)
 {
 	bool admitted;
-	ListCell *cell;
 
 	compiled_acquire(sub);
 	expiry_remember(sub);
 	admitted = review_admit(sub);
-	foreach(cell, renewal_dependencies(sub))
+	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
 	{
-		subscription_transition(lfirst(cell), SUBSCRIPTION_LIVE);
-		compiled_acquire(lfirst(cell));
-		admitted &= review_admit(lfirst(cell));
+		subscription_transition(dependency, SUBSCRIPTION_LIVE);
+		compiled_acquire(dependency);
+		admitted &= review_admit(dependency);
 	}
 	return admitted;
 }
@@ -76,7 +76,6 @@ static void
 clean_up_staged(Channel *channel, bool seamless)
 {
 	List *staged = queue_take_staged(&channel->queue);
-	ListCell *cell;
 
 	channel->touched = false;
 	staging_touch(channel);
@@ -87,10 +86,9 @@ clean_up_staged(Channel *channel, bool seamless)
 	}
 
 	/* Requeue "end" and the internal records, since no later decoder would produce them again. */
-	foreach(cell, spill_remove(staged, &(Removal){.rows_only = true}))
-		if (((Event *) lfirst(cell))->op == EVENT_END ||
-			!event_op_is_delivered(((Event *) lfirst(cell))->op))
-			queue_stage(&channel->queue, lfirst(cell));
+	foreach_ptr(Event, event, spill_remove(staged, &(Removal){.rows_only = true}))
+		if (event->op == EVENT_END || !event_op_is_delivered(event->op))
+			queue_stage(&channel->queue, event);
 
 	/* The last decoder ran out of memory or disk.  Discard this backlog, or we would fail too. */
 	if (database_status(database).starved && !channel_is_durable(channel))
@@ -124,24 +122,21 @@ restart_subscription(Subscription *sub)
 void
 takeover_survivors(bool seamless)
 {
-	ListCell *channel;
-	ListCell *cell;
-
 	AssertDecoder();
 	resumed = seamless;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	registry_forget_compiled();
 	LWLockRelease(&database->lock);
 
-	foreach(channel, list_channels())
+	foreach_ptr(Channel, channel, list_channels())
 	{
-		clean_up_staged(lfirst(channel), seamless);
-		foreach(cell, registry_channel_subscriptions(lfirst(channel)))
+		clean_up_staged(channel, seamless);
+		foreach_ptr(Subscription, sub, registry_channel_subscriptions(channel))
 		{
 			if (seamless)
-				(void) takeover_begin_routing(lfirst(cell));
+				(void) takeover_begin_routing(sub);
 			else
-				restart_subscription(lfirst(cell));
+				restart_subscription(sub);
 		}
 	}
 }
@@ -151,20 +146,16 @@ static void
 park_channel(Channel *channel, XLogRecPtr position)
 {
 	List *subs = registry_channel_subscriptions(channel);
-	ListCell *cell;
-	ListCell *dependency;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	channel->durable.parked = true;
 	channel->durable.resume_at = position;
-	foreach(cell, subs)
+	foreach_ptr(Subscription, sub, subs)
 	{
-		Subscription *sub = lfirst(cell);
-
 		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_PARKED
 																	 : SUBSCRIPTION_PARKED_UNREADY);
-		foreach(dependency, renewal_dependencies(sub))
-			subscription_transition(lfirst(dependency), SUBSCRIPTION_PARKED);
+		foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
+			subscription_transition(dependency, SUBSCRIPTION_PARKED);
 	}
 	LWLockRelease(&database->lock);
 }
@@ -180,7 +171,6 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 {
 	XLogRecPtr start = point;
 	List *channels = NIL;
-	ListCell *cell;
 
 	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -206,8 +196,8 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 	/* The next decoder must find either all of this, or none. */
 	HOLD_INTERRUPTS();
 	database_begin_change();
-	foreach(cell, channels)
-		park_channel(lfirst(cell), point);
+	foreach_ptr(Channel, channel, channels)
+		park_channel(channel, point);
 	pg_atomic_write_u64(&database->published_lsn, start);
 	database_finish_change();
 	RESUME_INTERRUPTS();
@@ -287,7 +277,6 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
 	SharedList *lists[] = {&channel->due, &channel->stale, &channel->settled};
 	List *subs = NIL;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	for (size_t i = 0; i < lengthof(lists); i++)
@@ -297,11 +286,11 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 	LWLockRelease(&database->lock);
 
 	database_begin_change();
-	foreach(cell, subs)
+	foreach_ptr(Subscription, sub, subs)
 	{
-		takeover_subscription(lfirst(cell), seamless);
-		if (((Subscription *) lfirst(cell))->state == SUBSCRIPTION_ENDING)
-			reset_before_early_end(lfirst(cell), position);
+		takeover_subscription(sub, seamless);
+		if (sub->state == SUBSCRIPTION_ENDING)
+			reset_before_early_end(sub, position);
 	}
 
 	/* Even with no subscriptions, have a tail stored that is a position of this server. */
@@ -342,14 +331,11 @@ list_parked(void)
 void
 takeover_channels(XLogRecPtr position)
 {
-	ListCell *cell;
-
 	AssertDecoder();
 	arrivals_seen = pg_atomic_read_u64(&database->arrivals);
 	next_resume_at = PG_UINT64_MAX;
-	foreach(cell, list_parked())
+	foreach_ptr(Channel, channel, list_parked())
 	{
-		Channel *channel = lfirst(cell);
 		XLogRecPtr resume_at = resumed ? channel->durable.resume_at : InvalidXLogRecPtr;
 
 		if (resume_at <= position)

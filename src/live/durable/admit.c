@@ -10,6 +10,7 @@
 #include "commands/async.h"
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"
@@ -104,10 +105,9 @@ admit_all(void)
 {
 	int64 as_of = database->catalog_changed_at;
 	Outcome outcome = OUTCOME_DONE;
-	ListCell *cell;
 
-	foreach(cell, list_channels())
-		outcome = outcome_combine(outcome, admit_to_channel(*(int64 *) lfirst(cell), as_of));
+	foreach_ptr(int64, id, list_channels())
+		outcome = outcome_combine(outcome, admit_to_channel(*id, as_of));
 	if (database->any_dormant)
 		(void) list_channels();
 	return outcome;

@@ -14,6 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"
 #include "live/durable/rename.h"
@@ -80,11 +81,10 @@ record_subscription(const Resolving *resolving)
 	Oid relid = resolving->table->relid;
 	List *names = NIL;
 	ResultRow row = {NUM_SUB_COLUMNS};
-	ListCell *cell;
 
-	foreach(cell, source->names)
-		if (lfirst(cell) != NULL)
-			names = lappend(names, lfirst(cell));
+	foreach_ptr(char, name, source->names)
+		if (name != NULL)
+			names = lappend(names, name);
 
 	row.values[SUB_CHANNEL] = Int64GetDatum(request->channel->options.durable_id);
 	row.values[SUB_ID] = Int64GetDatum(request->id);
@@ -162,10 +162,9 @@ static Bitmapset *
 find_columns(const TableInfo *table, List *renames, List *names)
 {
 	Bitmapset *columns = NULL;
-	ListCell *cell;
 
-	foreach(cell, names)
-		columns = bms_add_member(columns, find_column(table, renames, lfirst(cell)));
+	foreach_ptr(char, name, names)
+		columns = bms_add_member(columns, find_column(table, renames, name));
 	return columns;
 }
 

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "access/xlog.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
@@ -12,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "base/epoch.h"
+#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/store/durable.h"
@@ -234,13 +234,10 @@ recover_require_for(const char *name)
 void
 recover_require_subscription(int64 id)
 {
-	ListCell *cell;
-
 	recover_require();
-	foreach(cell, database->recover_unfinished ? durable_list(0, NULL) : NIL)
+	foreach_ptr(const DurableChannel, stored,
+				database->recover_unfinished ? durable_list(0, NULL) : NIL)
 	{
-		const DurableChannel *stored = lfirst(cell);
-
 		/* Ignore others' channels, since anybody can put any id in a restore and not finish it. */
 		if (has_privs_of_role(GetUserId(), stored->owner) &&
 			stored_exists(STORED_SUBSCRIPTIONS, (int64[]){stored->options.durable_id, id}, 2))

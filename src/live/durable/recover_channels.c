@@ -25,6 +25,7 @@
 
 #include "base/attempt.h"
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/durable/admit.h"
@@ -47,11 +48,10 @@ static List *
 list_missing(List **dumped, bool *foreign)
 {
 	List *missing = NIL;
-	ListCell *cell;
 
-	foreach(cell, durable_list(0, NULL))
+	foreach_ptr(DurableChannel, stored, durable_list(0, NULL))
 	{
-		int64 id = ((DurableChannel *) lfirst(cell))->options.durable_id;
+		int64 id = stored->options.durable_id;
 		ResultRow tail;
 		int64 origin;
 
@@ -59,10 +59,10 @@ list_missing(List **dumped, bool *foreign)
 			continue;
 		origin = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_ORIGIN) : 0;
 		if (origin == ORIGIN_RESTORED)
-			*dumped = lappend(*dumped, lfirst(cell));
+			*dumped = lappend(*dumped, stored);
 		else if (origin != ORIGIN_RESTORING)
 		{
-			missing = lappend(missing, lfirst(cell));
+			missing = lappend(missing, stored);
 			*foreign |= origin != durable_origin();
 		}
 	}
@@ -316,11 +316,9 @@ recover_list(List *channels, XLogRecPtr progress, RoomPurpose purpose)
 {
 	List *refused = NIL;
 	Outcome outcome = OUTCOME_DONE;
-	ListCell *cell;
 
-	foreach(cell, channels)
+	foreach_ptr(const DurableChannel, stored, channels)
 	{
-		const DurableChannel *stored = lfirst(cell);
 		Outcome one = OUTCOME_INCOMPLETE;
 
 		if (purpose != ROOM_NEW || !list_member_oid(refused, stored->owner))
@@ -339,13 +337,11 @@ static bool
 decoder_is_clear(List *missing)
 {
 	bool any_left = false;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	foreach(cell, missing)
+	foreach_ptr(DurableChannel, stored, missing)
 	{
-		Channel *channel =
-			channel_find_durable(((DurableChannel *) lfirst(cell))->options.durable_id);
+		Channel *channel = channel_find_durable(stored->options.durable_id);
 
 		any_left |= channel != NULL && !XLogRecPtrIsInvalid(channel->durable.resume_at);
 	}

@@ -24,6 +24,7 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
@@ -150,11 +151,9 @@ recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 {
 	CommandsEntry *entry = hash_search(group->recovery->commands, &sub->id, HASH_FIND, NULL);
 	bool pending = false;
-	ListCell *cell;
 
-	foreach(cell, entry != NULL ? entry->commands : NIL)
+	foreach_ptr(const StoredCommand, command, entry != NULL ? entry->commands : NIL)
 	{
-		const StoredCommand *command = lfirst(cell);
 		dsa_pointer binding = InvalidDsaPointer;
 		CommandKind kind = command->kind;
 
@@ -190,11 +189,9 @@ find_dormant(const ChannelRecovery *recovery, const ResultRow *row)
 static void
 check_reads(const Resolving *resolving, List *lacking_policies)
 {
-	ListCell *cell;
-
-	foreach(cell, resolving->dependencies)
+	foreach_ptr(Resolving, dependency, resolving->dependencies)
 	{
-		Oid relid = ((Resolving *) lfirst(cell))->table->relid;
+		Oid relid = dependency->table->relid;
 
 		if (list_member_oid(lacking_policies, relid))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -285,7 +282,6 @@ recover_rows(void *arg)
 	int64 until = PG_INT64_MAX;
 	Relation rel;
 	const TableInfo *table = resolve_open_table(DatumGetObjectId(first->values[SUB_TBL]), &rel);
-	ListCell *cell;
 
 	/* What anybody but a superuser has restored is held to the limits on new subscriptions. */
 	if (group->recovery->admitting)
@@ -293,12 +289,12 @@ recover_rows(void *arg)
 			superuser_arg(find_dormant(group->recovery, first)->restored_by);
 	record_read_form(first, table, rename_list_since(stored_int(first, SUB_ID), &until),
 					 &resolving);
-	foreach(cell, group->rows)
+	foreach_ptr(ResultRow, row, group->rows)
 	{
-		if (registry_find_locking(stored_int(lfirst(cell), SUB_ID)) != NULL)
+		if (registry_find_locking(stored_int(row, SUB_ID)) != NULL)
 			ereport(ERROR,
 					(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("another subscription has its id")));
-		recover_row(group, &resolving, lfirst(cell), rel, table);
+		recover_row(group, &resolving, row, rel, table);
 	}
 	relation_close(rel, NoLock);
 }
@@ -418,7 +414,6 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	bool waits = dormant != NULL && dormant->state == DORMANT_WAITING;
 	RowGroup group = {recovery, rows};
 	Failure failure;
-	ListCell *cell;
 
 	if (OidIsValid(relid) && !ConditionalLockRelationOid(relid, AccessShareLock))
 	{
@@ -453,15 +448,15 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	any_decided = true;
 	if (failure.message == NULL)
 	{
-		foreach(cell, group.changed)
-			record_change(lfirst(cell));
-		foreach(cell, recovery->admitting ? rows : NIL)
-			record_admission(recovery, lfirst(cell));
+		foreach_ptr(ResultRow, row, group.changed)
+			record_change(row);
+		foreach_ptr(ResultRow, row, recovery->admitting ? rows : NIL)
+			record_admission(recovery, row);
 		*refiled = list_concat(*refiled, group.refiled);
 	}
 	else if (list_length(rows) > 1)
-		foreach(cell, rows)
-			recover_group(recovery, list_make1(lfirst(cell)), refiled);
+		foreach_ptr(ResultRow, row, rows)
+			recover_group(recovery, list_make1(row), refiled);
 	else if (waits && dormant_may_retry(failure))
 		dormant_note_failure(dormant, failure_clip_detail(failure.message), recovery->as_of);
 	else
@@ -481,23 +476,22 @@ admit_group(ChannelRecovery *recovery, List *rows)
 	const char *digest = NULL;
 	List *waiting = NIL;
 	List *refiled = NIL;
-	ListCell *cell;
 
-	foreach(cell, rows)
+	foreach_ptr(ResultRow, row, rows)
 	{
-		const Dormant *dormant = find_dormant(recovery, lfirst(cell));
+		const Dormant *dormant = find_dormant(recovery, row);
 		Failure obstacle = dormant_obstacle(dormant, relid, subscriber);
 
 		if (obstacle.message != NULL)
-			end_subscription(recovery, lfirst(cell), obstacle);
+			end_subscription(recovery, row, obstacle);
 		else if (dormant->state == DORMANT_RESENT)
-			recover_group(recovery, list_make1(lfirst(cell)), &refiled);
+			recover_group(recovery, list_make1(row), &refiled);
 		else if (!dormant->tried)
 		{
 			if (digest == NULL)
 				digest = dormant_digest(dormant->channel, relid, subscriber);
 			if (strcmp(digest, dormant->digest) == 0)
-				waiting = lappend(waiting, lfirst(cell));
+				waiting = lappend(waiting, row);
 		}
 	}
 	if (waiting != NIL)
@@ -563,7 +557,6 @@ recover_subscriptions_next(ChannelRecovery *recovery)
 		AllocSetContextCreate(TopTransactionContext, "pushidx recovery", ALLOCSET_DEFAULT_SIZES);
 	List *refiled = NIL;
 	bool more = true;
-	ListCell *cell;
 
 	MemoryContextSwitchTo(context);
 	while (more && !TimestampDifferenceExceeds(GetCurrentStatementStartTimestamp(),
@@ -584,10 +577,9 @@ recover_subscriptions_next(ChannelRecovery *recovery)
 	 * At the end, file a COMMAND_STORE for each transaction that has waiting commands, so that
 	 * their rows get applied and deleted.  It does no harm if an earlier round has filed the same.
 	 */
-	foreach(cell, more ? NIL : recovery->transactions)
-		refiled =
-			refile(refiled, lfirst(cell), COMMAND_STORE, recovery->channel->options.durable_id,
-				   ((StoredCommand *) lfirst(cell))->xid);
+	foreach_ptr(StoredCommand, command, more ? NIL : recovery->transactions)
+		refiled = refile(refiled, command, COMMAND_STORE, recovery->channel->options.durable_id,
+						 command->xid);
 	if (!recovery->admitting)
 		command_list_refile(refiled);
 	MemoryContextSwitchTo(caller);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "live/durable/rename.h"
 #include "live/store/durable.h"
 #include "live/subscription/registry.h"
@@ -45,15 +46,9 @@ rename_list_since(int64 subscription, int64 *until)
 const char *
 rename_follow(List *renames, Oid relid, const char *name)
 {
-	ListCell *cell;
-
-	foreach(cell, renames)
-	{
-		const Rename *rename = lfirst(cell);
-
+	foreach_ptr(const Rename, rename, renames)
 		if (rename->relid == relid && strcmp(rename->from, name) == 0)
 			name = rename->to;
-	}
 	return name;
 }
 

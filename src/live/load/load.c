@@ -32,6 +32,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "live/load/cut.h"
 #include "live/load/load.h"
 #include "live/load/offload.h"
@@ -92,15 +93,14 @@ try_lock_member(Oid relid, List **locked)
 {
 	List *indexes;
 	Relation rel;
-	ListCell *cell;
 
 	if (CheckRelationOidLockedByMe(relid, AccessExclusiveLock, false) || !try_lock(relid, locked) ||
 		(rel = RelationIdGetRelation(relid)) == NULL)
 		return false;
 	indexes = RelationGetIndexList(rel);
 	RelationClose(rel);
-	foreach(cell, indexes)
-		if (!try_lock(lfirst_oid(cell), locked))
+	foreach_oid(index_oid, indexes)
+		if (!try_lock(index_oid, locked))
 			return false;
 	return true;
 }
@@ -112,12 +112,10 @@ try_lock_member(Oid relid, List **locked)
 static bool
 try_lock_table(Oid relid, List **locked)
 {
-	ListCell *cell;
-
 	if (!try_lock(relid, locked))
 		return false;
-	foreach(cell, table_describe_cached(relid)->members)
-		if (!try_lock_member(lfirst_oid(cell), locked))
+	foreach_oid(member, table_describe_cached(relid)->members)
+		if (!try_lock_member(member, locked))
 			return false;
 	return true;
 }
@@ -130,7 +128,6 @@ static bool
 request_cut(Channel *channel, List *relids, TimestampTz deadline)
 {
 	ChannelLoad *load = &channel->load;
-	ListCell *cell;
 	bool is_cut;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -138,8 +135,8 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	channel_set_work_list(channel, WORK_CUT, true);
 	load->request = database_request_round(database);
 	load->ntables = 0;
-	foreach(cell, relids)
-		load->tables[load->ntables++] = lfirst_oid(cell);
+	foreach_oid(relid, relids)
+		load->tables[load->ntables++] = relid;
 	loading = channel;
 	loading_in = GetCurrentSubTransactionId();
 	LWLockRelease(&database->lock);
@@ -236,20 +233,19 @@ static void
 spool_ready(List *loaded, const FetchTarget *target)
 {
 	StringInfoData ids;
-	ListCell *cell;
 
 	initStringInfo(&ids);
-	foreach(cell, loaded)
+	foreach_ptr(const LoadItem, item, loaded)
 	{
-		const LoadItem *item = lfirst(cell);
-		ListCell *next = lnext(loaded, cell);
+		const LoadItem *next =
+			item != llast(loaded) ? list_nth(loaded, foreach_current_index(item) + 1) : NULL;
 		Event event = {.op = EVENT_READY,
 					   .last_in_xact = next == NULL,
 					   .relid = item->template->relid,
 					   .commit_pos = target->cut};
 
 		appendBinaryStringInfo(&ids, (const char *) item->ids, item->nids * sizeof(int64));
-		if (next != NULL && ((LoadItem *) lfirst(next))->template->relid == event.relid)
+		if (next != NULL && next->template->relid == event.relid)
 			continue;
 		event.ids = (int64 *) ids.data;
 		event.nids = event_sort_ids(&ids);
@@ -270,21 +266,20 @@ run_plan(Channel *channel, Snapshot before)
 	FetchTarget target = {cut_snapshot(before, channel->load.cut.lsn), channel->load.cut, &spool};
 	StringInfo failures = makeStringInfo();
 	List *loaded = NIL;
-	ListCell *cell;
 	int level;
 
 	fault_point("load");
 	target.file = spool_create(&spool);
 	level = sandbox_pin_settings();
-	foreach(cell, load_plan_read(channel->load.plan))
+	foreach_ptr(LoadItem, item, load_plan_read(channel->load.plan))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(item_context);
-		bool ok = load_item(lfirst(cell), &target, failures);
+		bool ok = load_item(item, &target, failures);
 
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(item_context);
 		if (ok)
-			loaded = lappend(loaded, lfirst(cell));
+			loaded = lappend(loaded, item);
 	}
 	AtEOXact_GUC(false, level);
 
@@ -340,12 +335,11 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 	List *relids = NIL;
 	List *locked = NIL;
 	LoadOutcome outcome = LOAD_PUT_OFF;
-	ListCell *cell;
 
 	Assert(channel->reader == MyProcPid);
-	foreach(cell, list_due_tables(channel))
-		if (list_length(relids) < MAX_CUT_TABLES && try_lock_table(lfirst_oid(cell), &locked))
-			relids = lappend_oid(relids, lfirst_oid(cell));
+	foreach_oid(relid, list_due_tables(channel))
+		if (list_length(relids) < MAX_CUT_TABLES && try_lock_table(relid, &locked))
+			relids = lappend_oid(relids, relid);
 	if (relids != NIL && (relids = offload_prepare(channel, relids)) == NIL)
 		outcome = LOAD_NO_WORKER;
 
@@ -365,8 +359,8 @@ load_due_rows(Channel *channel, TimestampTz deadline)
 	}
 
 	remote_release();
-	foreach(cell, locked)
-		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
+	foreach_oid(relid, locked)
+		UnlockRelationOid(relid, AccessShareLock);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 	return outcome;

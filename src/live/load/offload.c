@@ -16,13 +16,13 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/filter/harmless.h"
 #include "live/load/offload.h"
@@ -90,17 +90,12 @@ List *
 offload_prepare(Channel *channel, List *relids)
 {
 	List *remote = NIL;
-	ListCell *cell;
 
 	if (sandbox_is_isolated())
 		return relids;
-	foreach(cell, copy_due_templates(channel, relids))
-	{
-		const Template *template = lfirst(cell);
-
+	foreach_ptr(const Template, template, copy_due_templates(channel, relids))
 		if (needs_worker(template, table_describe_cached(template->relid)))
 			remote = list_append_unique_oid(remote, template->relid);
-	}
 
 	/* Take no worker while there is no decoder, which may be waiting for that very process. */
 	if (remote == NIL || (database_has_decoder() && remote_acquire(0)))

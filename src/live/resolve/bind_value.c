@@ -10,6 +10,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
+#include "base/foreach.h"
 #include "live/filter/tree.h"
 #include "live/guard/equality.h"
 #include "live/resolve/bind_value.h"
@@ -38,11 +39,10 @@ bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Da
 		lfirst(cell) = binding_copy(lfirst(cell));
 	LWLockRelease(&database->lock);
 
-	foreach(cell, copies)
+	foreach_ptr(Binding, known, copies)
 		if (DatumGetBool(OidFunctionCall2Coll(get_opcode(template->bind_operator),
-											  column->attcollation, binding_value(lfirst(cell)),
-											  value)))
-			value = binding_value(lfirst(cell));
+											  column->attcollation, binding_value(known), value)))
+			value = binding_value(known);
 	pack_datum(packed, value, column->attlen, column->attbyval);
 	return packed;
 }

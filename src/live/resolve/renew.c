@@ -28,6 +28,7 @@
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "live/catalog/premise.h"
 #include "live/channel/session.h"
 #include "live/filter/claims.h"
@@ -110,7 +111,6 @@ copy_task(int64 id, Task *task)
 	Resolving *resolving = &task->resolving;
 	Subscription *sub;
 	bool needed;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	sub = registry_find(id);
@@ -124,8 +124,8 @@ copy_task(int64 id, Task *task)
 					   .subscriber = template->subscriber,
 					   .settings = subscription_renewal(sub)->settings,
 					   .tables = hash_mix(template->relid)};
-		foreach(cell, renewal_dependencies(sub))
-			task->tables ^= hash_mix(task->tables ^ subscription_template(lfirst(cell))->relid);
+		foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
+			task->tables ^= hash_mix(task->tables ^ subscription_template(dependency)->relid);
 		resolving->request = (SubscriptionRequest){.id = -id,
 												   .channel = subscription_channel(sub),
 												   .expires_at = sub->expires_at,

@@ -19,6 +19,7 @@
 
 #include "base/attempt.h"
 #include "base/cache_generation.h"
+#include "base/foreach.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
@@ -190,7 +191,6 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 {
 	Resolution *resolution = &resolving->resolution;
 	TemplateOptions *options = &resolving->options;
-	ListCell *cell;
 
 	AssertUnlocked();
 	resolving->source.options = bms_union(options->payload, options->split_on);
@@ -214,9 +214,9 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	if (resolving->request.template->trust != TRUST_SAFE)
 		check_compiles(resolving);
 
-	foreach(cell, resolution->reads)
+	foreach_ptr(Read, table_read, resolution->reads)
 	{
-		Resolving *dependency = resolve_dependency(lfirst(cell), resolving->request.channel);
+		Resolving *dependency = resolve_dependency(table_read, resolving->request.channel);
 
 		resolving->dependencies = lappend(resolving->dependencies, dependency);
 		resolving->dependencies_digest += dependency->digest;
@@ -304,7 +304,6 @@ resolve_register(Resolving *resolving)
 					   .ndependencies = list_length(resolving->dependencies)};
 	StringInfoData source;
 	Subscription *sub;
-	ListCell *cell;
 
 	if (resolving->resolution.renewable)
 	{
@@ -324,10 +323,8 @@ resolve_register(Resolving *resolving)
 		renewal_attach(sub, &renewal, &source);
 	LWLockRelease(&database->lock);
 
-	foreach(cell, resolving->dependencies)
+	foreach_ptr(Resolving, dependency, resolving->dependencies)
 	{
-		Resolving *dependency = lfirst(cell);
-
 		choose_guard_and_lock(dependency);
 		renewal_add_dependency(sub, registry_add(&dependency->request));
 		LWLockRelease(&database->lock);

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/decoder/control_event.h"
 #include "live/route/change.h"
 #include "live/sandbox/trial.h"
@@ -129,18 +130,13 @@ static void
 compute_virtual_columns(Change *change)
 {
 	List *trials = NIL;
-	ListCell *cell;
 
-	foreach(cell, change->table->virtual_columns)
-		trials = trial_add(trials, lfirst(cell), (Persona){SANDBOX_NOBODY}, SANDBOX_NOBODY);
+	foreach_ptr(VirtualColumn, column, change->table->virtual_columns)
+		trials = trial_add(trials, column, (Persona){SANDBOX_NOBODY}, SANDBOX_NOBODY);
 	trial_run_all(trials, compute_virtual_column, change);
-	foreach(cell, trials)
-	{
-		Trial *trial = lfirst(cell);
-
+	foreach_ptr(Trial, trial, trials)
 		if (trial->failure.message != NULL)
 			give_up_column(change, ((VirtualColumn *) trial->subject)->attnum);
-	}
 }
 
 /* Fill in the rows of a change.  Returns false if they cannot be known. */
@@ -181,26 +177,18 @@ leave_gap(CompiledTable *table, EventCause cause)
 void
 change_leave_gap(const Leaf *leaf, EventCause cause)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->ancestors)
-		leave_gap(((Ancestor *) lfirst(cell))->table, cause);
+	foreach_ptr(Ancestor, ancestor, leaf->ancestors)
+		leave_gap(ancestor->table, cause);
 }
 
 /* True if change_prefilter() can be used on a leaf's changes. */
 bool
 change_can_prefilter(const Leaf *leaf)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf->ancestors)
-	{
-		const Ancestor *ancestor = lfirst(cell);
-
+	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
 		if (!ancestor->readable || ancestor->unknown != NULL || ancestor->outdated ||
 			!prefilter_suits(ancestor->table))
 			return false;
-	}
 	return true;
 }
 
@@ -210,14 +198,9 @@ change_prefilter(const Leaf *leaf, const Run *run)
 {
 	MemoryContext caller = MemoryContextSwitchTo(change_context());
 	uint32 wanted = 0;
-	ListCell *cell;
 
-	foreach(cell, leaf->ancestors)
-	{
-		const Ancestor *ancestor = lfirst(cell);
-
+	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
 		wanted |= prefilter_run(ancestor->table, run, leaf->desc, ancestor->leaf_attnums);
-	}
 	MemoryContextReset(MemoryContextSwitchTo(caller));
 	return wanted;
 }
@@ -253,11 +236,9 @@ void
 change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
 {
 	MemoryContext caller = MemoryContextSwitchTo(change_context());
-	ListCell *cell;
 
-	foreach(cell, leaf->ancestors)
+	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
 	{
-		const Ancestor *ancestor = lfirst(cell);
 		Change change = {.table = ancestor->table,
 						 .cause = source->cause,
 						 .recipients = choose_recipients(ancestor, source),

@@ -12,6 +12,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/route/journal.h"
 
 /* The buffer keeps this size from one transaction to the next. */
@@ -166,12 +167,11 @@ journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old,
 	Size size = MAXALIGN(sizeof(JournalEntry));
 	JournalEntry *entry;
 	char *next;
-	ListCell *cell;
 
 	for (int version = 0; version < NUM_VERSIONS; version++)
 		size += tuples[version] != NULL ? MAXALIGN(tuples[version]->t_len) : 0;
-	foreach(cell, pointers)
-		size += value_size(follow_pointer(lfirst(cell)));
+	foreach_ptr(char, pointer, pointers)
+		size += value_size(follow_pointer(pointer));
 
 	entry = add_entry(size, leaf, cause);
 	entry->is_copy = true;
@@ -184,10 +184,10 @@ journal_append_copy(Leaf *leaf, TupleDesc desc, EventCause cause, HeapTuple old,
 		entry->tuples[version].t_len = tuples[version]->t_len;
 		next = copy_padded(next, tuples[version]->t_data, tuples[version]->t_len);
 	}
-	foreach(cell, pointers)
+	foreach_ptr(char, pointer, pointers)
 	{
-		ValueHeader header = {(char *) lfirst(cell) - (char *) new->t_data};
-		struct varlena *value = follow_pointer(lfirst(cell));
+		ValueHeader header = {pointer - (char *) new->t_data};
+		struct varlena *value = follow_pointer(pointer);
 
 		next = copy_padded(copy_padded(next, &header, sizeof(header)), value, VARSIZE_ANY(value));
 	}

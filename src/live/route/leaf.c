@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/route/leaf.h"
 
@@ -139,10 +140,8 @@ find_member(Oid relid)
 static bool
 belongs_to(const Leaf *leaf, const CompiledTable *table)
 {
-	ListCell *cell;
-
-	foreach(cell, leaf != NULL ? leaf->ancestors : NIL)
-		if (((Ancestor *) lfirst(cell))->table == table)
+	foreach_ptr(Ancestor, ancestor, leaf != NULL ? leaf->ancestors : NIL)
+		if (ancestor->table == table)
 			return true;
 	return false;
 }
@@ -154,16 +153,14 @@ find_tables(Relation rel)
 	Oid relid = RelationGetRelid(rel);
 	List *lineage = lcons_oid(relid, get_partition_ancestors(relid));
 	List *tables = NIL;
-	ListCell *parent;
-	ListCell *cell;
 
-	foreach(parent, lineage)
+	foreach_oid(parent, lineage)
 	{
-		const Leaf *member = find_member(lfirst_oid(parent));
+		const Leaf *member = find_member(parent);
 
-		foreach(cell, member != NULL ? member->ancestors : NIL)
-			if (((Ancestor *) lfirst(cell))->table->relid == member->relid)
-				tables = lappend(tables, ((Ancestor *) lfirst(cell))->table);
+		foreach_ptr(Ancestor, ancestor, member != NULL ? member->ancestors : NIL)
+			if (ancestor->table->relid == member->relid)
+				tables = lappend(tables, ancestor->table);
 	}
 	return tables;
 }
@@ -235,10 +232,8 @@ copy_layout(Leaf *leaf, Relation rel)
 static bool
 is_current(const Leaf *leaf, Relation rel, List *tables)
 {
-	ListCell *cell;
-
-	foreach(cell, tables)
-		if (!belongs_to(leaf, lfirst(cell)))
+	foreach_ptr(CompiledTable, table, tables)
+		if (!belongs_to(leaf, table))
 			return false;
 	return leaf->file == rel->rd_rel->relfilenode &&
 		   list_length(leaf->ancestors) == list_length(tables);
@@ -252,7 +247,6 @@ static Leaf *
 follow_ddl(Leaf *leaf, Relation rel)
 {
 	List *tables = find_tables(rel);
-	ListCell *cell;
 
 	if (leaf == NULL || !is_current(leaf, rel, tables))
 	{
@@ -264,13 +258,13 @@ follow_ddl(Leaf *leaf, Relation rel)
 		leaf = add_to_set(&altered, RelationGetRelid(rel));
 		leaf->file = rel->rd_rel->relfilenode;
 		leaf->altered = true;
-		foreach(cell, tables)
-			add_ancestor(leaf, lfirst(cell), !untouched || !belongs_to(member, lfirst(cell)));
+		foreach_ptr(CompiledTable, table, tables)
+			add_ancestor(leaf, table, !untouched || !belongs_to(member, table));
 	}
 	if (leaf->ancestors != NIL)
 		copy_layout(leaf, rel);
-	foreach(cell, leaf->ancestors)
-		map_columns(lfirst(cell), leaf);
+	foreach_ptr(Ancestor, ancestor, leaf->ancestors)
+		map_columns(ancestor, leaf);
 	return leaf;
 }
 
@@ -390,7 +384,6 @@ leaf_prepare(Leaf *leaf)
 {
 	Relation rel;
 	bool has_file;
-	ListCell *cell;
 
 	if (leaf->prepared)
 		return;
@@ -403,9 +396,8 @@ leaf_prepare(Leaf *leaf)
 	if (leaf->desc == NULL)
 		elog(ERROR, "could not open relation with OID %u", leaf->relid);
 
-	foreach(cell, leaf->ancestors)
+	foreach_ptr(Ancestor, ancestor, leaf->ancestors)
 	{
-		Ancestor *ancestor = lfirst(cell);
 		const TableInfo *info = ancestor->table->info;
 		bool is_held = has_file && (!leaf->altered || list_member_oid(info->members, leaf->relid));
 

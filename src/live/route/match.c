@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 #include "utils/datum.h"
 
+#include "base/foreach.h"
 #include "live/decoder/control_event.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
@@ -121,7 +122,6 @@ compute_shapes(Change *change)
 	List *unanswered = NIL;
 	List *trials = NIL;
 	dlist_iter iter;
-	ListCell *cell;
 
 	dlist_foreach(iter, &change->table->shapes)
 	{
@@ -141,10 +141,8 @@ compute_shapes(Change *change)
 
 	/* A shape's error ends no subscription: another clause may keep the filter from reaching it. */
 	trial_run_all(trials, compute_keys, change);
-	foreach(cell, trials)
+	foreach_ptr(Trial, trial, trials)
 	{
-		Trial *trial = lfirst(cell);
-
 		if (trial->failure.timed_out)
 			end_shape(change, trial->subject, trial->failure);
 		if (trial->failure.message != NULL)
@@ -173,7 +171,6 @@ find_candidates(Change *change)
 	List *unanswered = compute_shapes(change);
 	Candidates candidates = {is_routed};
 	dlist_iter iter;
-	ListCell *cell;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if (table->scans > 0)
@@ -185,8 +182,8 @@ find_candidates(Change *change)
 		candidates_add_readings(&candidates, table, shape->pointer, shape->readings);
 	}
 	candidates_add_from_trees(&candidates, table);
-	foreach(cell, unanswered)
-		candidates_add_shape(&candidates, table, ((TableShape *) lfirst(cell))->pointer);
+	foreach_ptr(TableShape, shape, unanswered)
+		candidates_add_shape(&candidates, table, shape->pointer);
 	LWLockRelease(&database->lock);
 
 	if (change->recipients != TO_ALL || change->unknown != NULL)
@@ -239,13 +236,11 @@ has_same_filter(const Candidate *a, const Candidate *b)
 static void
 assert_none_missed(Change *change, const Candidates *candidates)
 {
-	ListCell *cell;
-
 	if (change->table->shared->subscriptions > 200 || change->recipients != TO_ALL)
 		return;
-	foreach(cell, compiled_table_subscriptions(change->table))
+	foreach_ptr(Subscription, sub, compiled_table_subscriptions(change->table))
 	{
-		Candidate skipped = {lfirst(cell)};
+		Candidate skipped = {sub};
 		bool found = false;
 
 		for (int i = 0; i < candidates->count && !found; i++)
@@ -270,7 +265,6 @@ match_change(Change *change)
 	Candidates candidates = find_candidates(change);
 	const Candidate *evaluated = NULL;
 	List *trials = NIL;
-	ListCell *cell;
 
 	for (int i = 0; i < candidates.count; i++)
 	{
@@ -296,13 +290,9 @@ match_change(Change *change)
 	}
 
 	trial_run_all(trials, evaluate, change);
-	foreach(cell, trials)
-	{
-		Trial *trial = lfirst(cell);
-
+	foreach_ptr(Trial, trial, trials)
 		if (trial->failure.message != NULL)
 			control_fail(((Candidate *) trial->subject)->sub, trial->failure);
-	}
 
 #ifdef USE_ASSERT_CHECKING
 	assert_none_missed(change, &candidates);

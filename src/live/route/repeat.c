@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/foreach.h"
 #include "live/route/repeat.h"
 
 /* The touches of one key that have been seen so far. */
@@ -182,34 +183,29 @@ have_same_key(Touch a, Touch b, MemoryContext scratch)
 static List *
 extend_chains(List *chains, Touch touch, PairSort *repeats, MemoryContext scratch)
 {
-	Chain *chain;
-	ListCell *cell;
+	Chain *added;
 
 	CHECK_FOR_INTERRUPTS();
-	foreach(cell, chains)
+	foreach_ptr(Chain, chain, chains)
 	{
-		if (have_same_key((chain = lfirst(cell))->last, touch, scratch))
+		if (have_same_key(chain->last, touch, scratch))
 		{
 			pair_sort_add(repeats, (Pair){chain->last, TOUCH_SUPERSEDED});
 			chain->last = touch;
 			return chains;
 		}
 	}
-	chain = palloc(sizeof(Chain));
-	*chain = (Chain){touch, touch};
-	return lappend(chains, chain);
+	added = palloc(sizeof(Chain));
+	*added = (Chain){touch, touch};
+	return lappend(chains, added);
 }
 
 /* Pair the last touch of each repeated key with its first in "repeats", and free the chains. */
 static void
 finish_chains(List *chains, PairSort *repeats)
 {
-	ListCell *cell;
-
-	foreach(cell, chains)
+	foreach_ptr(const Chain, chain, chains)
 	{
-		const Chain *chain = lfirst(cell);
-
 		if (chain->last != chain->first)
 			pair_sort_add(repeats, (Pair){chain->last, chain->first});
 	}

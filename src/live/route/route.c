@@ -10,6 +10,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
 #include "live/route/route.h"
@@ -221,12 +222,9 @@ static void
 encode_payloads(Change *change, List *payloads)
 {
 	List *trials = NIL;
-	ListCell *cell;
 
-	foreach(cell, payloads)
+	foreach_ptr(CompiledPayload, payload, payloads)
 	{
-		CompiledPayload *payload = lfirst(cell);
-
 		if (payload->trust == TRUST_SAFE && !change->is_large)
 			encode(payload, change);
 		else
@@ -234,9 +232,8 @@ encode_payloads(Change *change, List *payloads)
 							   payload->trust >= TRUST_EXTENSION ? payload->role : InvalidOid);
 	}
 	trial_run_all(trials, encode, change);
-	foreach(cell, trials)
-		((CompiledPayload *) ((Trial *) lfirst(cell))->subject)->failure =
-			((Trial *) lfirst(cell))->failure;
+	foreach_ptr(Trial, trial, trials)
+		((CompiledPayload *) trial->subject)->failure = trial->failure;
 }
 
 /* Stage an audience's event, or fail its subscriptions if the row could not be encoded. */

@@ -8,6 +8,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/fault.h"
+#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"
@@ -139,15 +140,13 @@ compare_lists(const ListCell *a, const ListCell *b)
 void
 router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 {
-	ListCell *cell;
-
 	enter_catalog(catalog);
 	reviewed_at = catalog_clock();
 	takeover_survivors(false);
 	takeover_channels(commit_pos.lsn);
 	list_sort(command_lists, compare_lists);
-	foreach(cell, command_lists)
-		command_apply_list(lfirst(cell), commit_pos);
+	foreach_ptr(CommandList, command_list, command_lists)
+		command_apply_list(command_list, commit_pos);
 	end_expired(commit_pos.time);
 	leave_catalog();
 	publish_all(commit_pos);
@@ -171,11 +170,9 @@ router_resume(Snapshot catalog, CommitPosition commit_pos)
 void
 router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_pos)
 {
-	ListCell *cell;
-
 	router_reach(catalog, commit_pos);
-	foreach(cell, reap_find_orphans(commit_pos.time))
-		control_retire(lfirst(cell));
+	foreach_ptr(Subscription, orphan, reap_find_orphans(commit_pos.time))
+		control_retire(orphan);
 	backlog_shed();
 	publish_all(commit_pos);
 

@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/foreach.h"
 #include "live/channel/channel.h"
 #include "live/store/owner.h"
 #include "live/store/stored.h"
@@ -186,12 +187,11 @@ owner_record_all(void)
 void
 owner_before_drop_owned(List *roles)
 {
-	ListCell *role;
 	StoredScan scan;
 
-	foreach(role, roles)
+	foreach_ptr(RoleSpec, role, roles)
 	{
-		Oid owner = get_rolespec_oid(lfirst(role), false);
+		Oid owner = get_rolespec_oid(role, false);
 
 		/* DROP OWNED will itself refuse a user who lacks the role's privileges. */
 		if (!has_privs_of_role(GetUserId(), owner))

@@ -9,6 +9,7 @@
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
 #include "live/store/persist.h"
@@ -198,7 +199,6 @@ persist_commands(int64 id)
 	List *transactions = NIL;
 	int64 *last = NULL;
 	StoredScan scan;
-	ListCell *cell;
 
 	stored_begin(&scan, STORED_STEPS, &id, 1, false);
 	while (stored_next(&scan))
@@ -211,8 +211,8 @@ persist_commands(int64 id)
 	stored_end(&scan);
 
 	list_sort(transactions, compare_transactions);
-	foreach(cell, transactions)
-		apply_transaction(id, *(int64 *) lfirst(cell));
+	foreach_ptr(int64, xid, transactions)
+		apply_transaction(id, *xid);
 }
 
 /*

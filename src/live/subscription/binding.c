@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "base/foreach.h"
 #include "live/subscription/binding.h"
 
 /* The key in LiveTable.bindings for a subscription's value that has this guard key. */
@@ -84,17 +85,11 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 Binding *
 binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make)
 {
-	ListCell *cell;
-
 	AssertLockedExclusively();
-	foreach(cell, binding_find_all(sub, key))
-	{
-		Binding *known = lfirst(cell);
-
+	foreach_ptr(Binding, known, binding_find_all(sub, key))
 		if (known->value_size == packed->len &&
 			memcmp(known->value, packed->data, packed->len) == 0)
 			return known;
-	}
 	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
 }
 

@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "base/foreach.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
 
@@ -162,11 +163,10 @@ command_list_refile(List *refiled)
 {
 	SharedMap *map = &registry_get()->command_lists;
 	List *command_lists = NIL;
-	ListCell *cell;
 
 	AssertWorker(JOB_RECOVER);
-	foreach(cell, refiled)
-		((RefiledCommand *) lfirst(cell))->index = foreach_current_index(cell);
+	foreach_ptr(RefiledCommand, entry, refiled)
+		entry->index = foreach_current_index(entry);
 	list_sort(refiled, compare_refiled);
 
 	/* Allocate before linking any list, since an error removes the subscriptions they refer to. */
@@ -175,9 +175,8 @@ command_list_refile(List *refiled)
 		command_lists = lappend(command_lists, extend_list(refiled, &next));
 	if (command_lists != NIL)
 		shared_map_reserve(map, list_length(command_lists));
-	foreach(cell, command_lists)
+	foreach_ptr(CommandList, command_list, command_lists)
 	{
-		CommandList *command_list = lfirst(cell);
 		SharedMapEntry *entry = shared_map_find(map, command_list->xid);
 		CommandList *old = entry != NULL ? shmem_address(entry->value) : NULL;
 

@@ -18,7 +18,7 @@ typedef enum CommandKind
 	COMMAND_WATCH,	 /* the subject is a table */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
-	/* The subject of the rest is a subscription.  The CALL_ values are stored codes. */
+	/* The subject of the rest is a subscription.  The STEP_ values are stored codes. */
 	COMMAND_ABANDON,					/* it could not be renewed */
 	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE, /* of a successor, if the id is negative */
 	COMMAND_UNSUBSCRIBE = STEP_UNSUBSCRIBE,

@@ -6,6 +6,7 @@
 
 #include "utils/timestamp.h"
 
+#include "base/foreach.h"
 #include "live/subscription/command.h"
 #include "live/subscription/reap.h"
 
@@ -19,7 +20,6 @@ reap_find_orphans(TimestampTz now)
 {
 	List *closed = NIL;
 	List *orphans = NIL;
-	ListCell *cell;
 
 	AssertDecoder();
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
@@ -34,8 +34,8 @@ reap_find_orphans(TimestampTz now)
 	}
 	LWLockRelease(&database->lock);
 
-	foreach(cell, closed)
-		orphans = list_concat(orphans, registry_channel_subscriptions(lfirst(cell)));
+	foreach_ptr(Channel, channel, closed)
+		orphans = list_concat(orphans, registry_channel_subscriptions(channel));
 	return orphans;
 }
 
@@ -59,12 +59,10 @@ reap_channels(void)
 void
 reap_without_decoder(void)
 {
-	ListCell *cell;
-
-	foreach(cell, reap_find_orphans(GetCurrentTimestamp()))
+	foreach_ptr(Subscription, orphan, reap_find_orphans(GetCurrentTimestamp()))
 	{
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-		registry_remove(lfirst(cell));
+		registry_remove(orphan);
 		LWLockRelease(&database->lock);
 	}
 	reap_channels();
@@ -81,12 +79,10 @@ remove_all(SharedList *subs)
 void
 reap_database(void)
 {
-	ListCell *cell;
-
 	AssertDecoder();
 	if (registry_get() != NULL)
-		foreach(cell, command_list_xids())
-			command_list_free(command_list_find(lfirst_oid(cell)));
+		foreach_oid(xid, command_list_xids())
+			command_list_free(command_list_find(xid));
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_list(database))

@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 
+#include "base/foreach.h"
 #include "base/pack.h"
 #include "base/settings.h"
 #include "live/channel/room.h"
@@ -230,10 +231,9 @@ static int64
 renewed_weight(const Subscription *sub)
 {
 	int64 weight = sub->size + shared_size(sub);
-	ListCell *cell;
 
-	foreach(cell, renewal_dependencies(sub))
-		weight += ((Subscription *) lfirst(cell))->size + shared_size(lfirst(cell));
+	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
+		weight += dependency->size + shared_size(dependency);
 	return weight;
 }
 
@@ -288,13 +288,12 @@ acquire_template(const Template *template, const Guard *guard)
 	StringInfoData bytes;
 	dsa_pointer pointer;
 	SharedTemplate *shared;
-	ListCell *cell;
 
 	initStringInfo(&bytes);
 	appendBinaryStringInfo(&bytes, (const char *) template, template->size);
-	foreach(cell, guard->shapes)
+	foreach_ptr(Shape, shape, guard->shapes)
 	{
-		pointer = guard_index_acquire_shape(&table->guards, lfirst(cell));
+		pointer = guard_index_acquire_shape(&table->guards, shape);
 		appendBinaryStringInfo(&bytes, (const char *) &pointer, sizeof(pointer));
 	}
 
