@@ -8,7 +8,7 @@ import re
 
 from staging import SOURCE
 
-PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").rglob("*.md"))]
+PAGES = [SOURCE / "README.md", SOURCE / "CHANGELOG.md", *sorted((SOURCE / "docs").rglob("*.md"))]
 PIECE = re.compile(r"""
     <!--\ given:(?P<given>.*?)-->
     | (?P<exempt><!--\ not\ run:[^\n]*-->\s*)? ^```sql\n(?P<block>.*?)^```$

@@ -50,15 +50,24 @@ def test_the_links_lead_somewhere():
     assert set(manual.PAGES[1:]) <= {path for page, path, _ in links if path != page}
 
 
-def test_the_reference_names_all_that_a_user_can_reach(db):
+def reference():
+    """The parts of the reference that are set as code."""
+    return re.findall(r"`([^`]*)`", (SOURCE / "docs/reference.md").read_text())
+
+
+def test_the_reference_lists_every_function(db):
+    names = db.column("SELECT proname FROM pg_proc WHERE pronamespace = 'pushidx'::regnamespace")
+    listed = {name for code in reference() for name in re.findall(r"^(?:CALL )?(\w+)\(", code)}
+    assert {"subscribe", "refit"} <= set(names)
+    assert sorted(set(names) - listed) == []
+
+
+def test_the_reference_names_every_view_column_and_setting(db):
     names = db.column("""
-        SELECT proname FROM pg_proc
-        WHERE pronamespace = 'pushidx'::regnamespace AND NOT obj_description(oid) ^@ 'internal:'
-        UNION SELECT unnest(ARRAY[relname, attname])
+        SELECT unnest(ARRAY[relname, attname])
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
         WHERE relnamespace = 'pushidx'::regnamespace AND relkind IN ('v', 'c') AND attnum > 0
           AND obj_description(c.oid, 'pg_class') ^@ 'internal:' IS NOT TRUE
         UNION SELECT substr(name, 9) FROM pg_settings WHERE name ^@ 'pushidx.'""")
-    code = " ".join(re.findall(r"`[^`]*`", (SOURCE / "docs/reference.md").read_text()))
-    assert {"subscribe", "refit", "backlog", "ef_search"} <= set(names)
-    assert sorted(set(names) - set(re.findall(r"\w+", code))) == []
+    assert {"channels", "backlog", "ef_search"} <= set(names)
+    assert sorted(set(names) - set(re.findall(r"\w+", " ".join(reference())))) == []

@@ -1,4 +1,4 @@
-"""What docs/from-pgvector.md and docs/from-notify.md claim, checked on their own SQL."""
+"""What docs/migrating.md claims, checked on its own SQL."""
 
 import json
 import re
@@ -10,8 +10,11 @@ from client import BAD_ARGUMENT, NO_SUCH_OBJECT, describe, fails, until
 from staging import SOURCE
 
 
-def blocks(page):
-    return re.findall(r"^```sql\n(.*?)^```$", (SOURCE / "docs" / page).read_text(), re.M | re.S)
+def blocks(heading):
+    """The SQL blocks of the page's section with that heading."""
+    sections = (SOURCE / "docs/migrating.md").read_text().split("\n## ")
+    section, = (text for text in sections if text.startswith(heading + "\n"))
+    return re.findall(r"^```sql\n(.*?)^```$", section, re.M | re.S)
 
 
 def psql(db, script):
@@ -58,7 +61,7 @@ def test_from_pgvector_and_back(db, pgvector):
         db.sql(f"RESET ALL; {settings}")
         return int(re.search(r"Codes Compared: (\d+)", plan(db, search(), "ANALYZE"))[1])
 
-    given, build, switch, threshold, back = blocks("from-pgvector.md")
+    given, build, switch, threshold, back = blocks("From pgvector")
     psql(db, given)
     db.sql("INSERT INTO items VALUES (-1, 0, NULL), (-2, 0, '[0,0,0]'); ANALYZE items")
     before = contents()
@@ -122,7 +125,7 @@ def test_from_notify_and_back(db):
         db.call("sync")
         return describe(client.peek())
 
-    given, watch, subscribe, drop, ring, back = blocks("from-notify.md")
+    given, watch, subscribe, drop, ring, back = blocks("From NOTIFY")
     db.sql(given + watch)
     old = Listener(db.connect("alice"))    # who may not read the table
     old.session.sql("LISTEN orders_42")
