@@ -504,7 +504,7 @@ SAMPLES = [
     # So few rows are all within the search's reach, which makes the result exact.
     Rule("approximate", top_k=3, approximate=True,
          given="CREATE INDEX ON approximate_rows USING pushidx (v real_l2_ops)"),
-    StaleRule("stale", "src.id * cardinality(ts_lexize('public.words', 'the')) > dst.id",
+    StaleRule("stale", "src.id - cardinality(ts_lexize('public.words', 'the')) > dst.id",
               given="CREATE TEXT SEARCH DICTIONARY words (TEMPLATE = simple)"),
     FailedRule("failed", "100 / src.id > dst.id"),
 ]
