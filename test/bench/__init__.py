@@ -1,1 +1,1 @@
-"""make bench: pushidx beside its peers.  docs/benchmarks.md describes the method."""
+"""make bench: pushidx beside its peers.  docs/performance.md describes the method."""
