@@ -9,7 +9,7 @@
 -- has the origin 1, and the recovery worker leaves the channel alone.  From then on the origin is
 -- 2, and the channel takes no more rows. live/store/durable.h names these origins.
 --
--- The argument "restorer" is the role that runs the restore.
+-- The argument "restoring" is the role that runs the restore.
 --
 
 -- A table or role that had been dropped was dumped as a number, which means nothing here.
@@ -39,14 +39,14 @@ $$;
 COMMENT ON FUNCTION pushidx_internal.restore_check IS
     'internal: refuses a row that no dump would have';
 
-CREATE OR REPLACE FUNCTION pushidx_internal.restore_require(restorer oid, function name)
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_require(restoring oid, function name)
     RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_proc
                     WHERE proname = function AND pronamespace = 'pushidx'::regnamespace
-                      AND has_function_privilege(restorer, oid, 'EXECUTE'))
+                      AND has_function_privilege(restoring, oid, 'EXECUTE'))
     THEN
         RAISE EXCEPTION 'permission denied for function %', function
             USING ERRCODE = 'insufficient_privilege', HINT = 'Restore as a role that may call it.';
@@ -77,7 +77,7 @@ COMMENT ON FUNCTION pushidx_internal.imposed_claims IS
 
 -- Returns the limit on a restored counter.  An ordinary role's limit is half a superuser's, so that
 -- its counters cannot later grow to a value that would fail a superuser's restore.
-CREATE OR REPLACE FUNCTION pushidx_internal.counter_limit(restorer oid) RETURNS bigint
+CREATE OR REPLACE FUNCTION pushidx_internal.counter_limit(restoring oid) RETURNS bigint
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT 1::bigint << CASE WHEN rolsuper THEN 62 ELSE 61 END FROM pg_roles WHERE oid = $1
@@ -88,7 +88,7 @@ COMMENT ON FUNCTION pushidx_internal.counter_limit IS
 -- Returns the channel's id, or NULL if its name is taken.  As with a table, the restoring role
 -- becomes the owner if the channel cannot have its old owner.
 CREATE OR REPLACE FUNCTION pushidx_internal.restore_channel(
-    attributes jsonb, restorer oid, id bigint
+    attributes jsonb, restoring oid, id bigint
 ) RETURNS bigint
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
@@ -106,7 +106,7 @@ BEGIN
                             t.events, t.resets, c.idle_microseconds - 1]) IS NOT FALSE
         AND t.seq >= greatest(c.first_seq, k.seq, t.discarded_seq)
         AND t.bytes >= greatest(k.bytes, t.discarded_bytes)
-        AND greatest(t.seq, t.bytes, t.events, t.resets) < pushidx_internal.counter_limit(restorer),
+        AND greatest(t.seq, t.bytes, t.events, t.resets) < pushidx_internal.counter_limit(restoring),
         'channel');
     IF pushidx_internal.name_is_in_memory(c.name)
        OR EXISTS (SELECT FROM pushidx.durable_channels WHERE name = c.name)
@@ -116,8 +116,8 @@ BEGIN
     END IF;
 
     c.owner := pushidx_internal.restored_role(attributes ->> 'owner');
-    IF NOT pushidx_internal.may_become(restorer, c.owner) THEN
-        c.owner := restorer;
+    IF NOT pushidx_internal.may_become(restoring, c.owner) THEN
+        c.owner := restoring;
         RAISE WARNING 'channel "%" is restored as that of role %', c.name, c.owner
             USING DETAIL = format('Role %s does not exist, or is not yours to become.',
                                   attributes ->> 'owner');
@@ -135,7 +135,7 @@ COMMENT ON FUNCTION pushidx_internal.restore_channel IS
 -- Returns the id of the rule's channel, or NULL if the rule has failed or is not restored.  The
 -- channel is new and has no events, so no worker touches the rule until one of its subscriptions
 -- stops being dormant.
-CREATE OR REPLACE FUNCTION pushidx_internal.restore_rule(attributes jsonb, restorer oid)
+CREATE OR REPLACE FUNCTION pushidx_internal.restore_rule(attributes jsonb, restoring oid)
     RETURNS bigint
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
@@ -152,15 +152,15 @@ BEGIN
     PERFORM pushidx_internal.restore_check(
         r.format = 1 AND octet_length(r.name) BETWEEN 1 AND 63 AND coalesce(r.top_k, 1) > 0
         AND (r.top_k IS NOT NULL OR NOT r.approximate) AND r.max_pairs > 0 AND r.depth > 0
-        AND r.pairs BETWEEN 0 AND pushidx_internal.counter_limit(restorer), 'rule');
+        AND r.pairs BETWEEN 0 AND pushidx_internal.counter_limit(restoring), 'rule');
 
     IF NOT EXISTS (SELECT FROM pg_class
                     WHERE oid = r.tbl AND relkind = 'r' AND relpersistence <> 't'
-                      AND pushidx_internal.may_become(restorer, relowner))
+                      AND pushidx_internal.may_become(restoring, relowner))
        OR EXISTS (SELECT FROM pg_class
                    WHERE oid = r.definition
                      AND (relkind <> 'v' OR relpersistence = 't'
-                          OR NOT pushidx_internal.may_become(restorer, relowner)))
+                          OR NOT pushidx_internal.may_become(restoring, relowner)))
     THEN
         RAISE WARNING 'rule "%" is not restored, since its table is missing or not yours', r.name;
         RETURN NULL;
@@ -187,7 +187,7 @@ BEGIN
         || '{"format": 1, "notify": false, "first_seq": 1, "cursor": {"seq": 1, "bytes": 0},
              "tail": {"seq": 1, "bytes": 0, "discarded_seq": 1, "discarded_bytes": 0,
                       "events": 0, "resets": 0}}',
-        restorer, r.channel);
+        restoring, r.channel);
 END
 $$;
 COMMENT ON FUNCTION pushidx_internal.restore_rule IS 'internal: restores a row of the kind "rule"';
@@ -211,13 +211,13 @@ COMMENT ON FUNCTION pushidx_internal.claims_are_own IS
 
 -- A restored subscription starts out dormant; live/durable/dormant.h explains the states.
 CREATE OR REPLACE FUNCTION pushidx_internal.restore_subscription(
-    attributes jsonb, restorer oid, channel bigint
+    attributes jsonb, restoring oid, channel bigint
 ) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
     s pushidx.durable_subscriptions;
-    trusted constant boolean := rolsuper FROM pg_roles WHERE oid = restorer;
+    trusted constant boolean := rolsuper FROM pg_roles WHERE oid = restoring;
     state "char" := 'a';
     detail text;
     imposed text[];
@@ -246,10 +246,10 @@ BEGIN
         detail := format('role %s was not restored', attributes ->> 'subscriber');
     ELSIF attributes ? 'withheld' THEN
         detail := 'it was dumped or restored by a role that may not act as its subscriber';
-    ELSIF NOT trusted AND NOT (pushidx_internal.may_become(restorer, s.subscriber)
+    ELSIF NOT trusted AND NOT (pushidx_internal.may_become(restoring, s.subscriber)
                                AND pushidx_internal.claims_are_own(s.claims)) THEN
         detail := format('role %s may not restore a subscription that another has made',
-                         restorer::regrole);
+                         restoring::regrole);
     ELSIF NOT trusted AND EXISTS (SELECT FROM pushidx.durable_dormant WHERE id = s.id) THEN
         -- The recovery worker checks only the ids that are in memory, so check the dormant ones
         -- here.
@@ -260,7 +260,7 @@ BEGIN
 
     -- Without these claims, a worker would read the subscription with its own values.
     IF NOT trusted THEN
-        PERFORM pushidx_internal.restore_require(restorer, 'subscribe');
+        PERFORM pushidx_internal.restore_require(restoring, 'subscribe');
         imposed := ARRAY['session_authorization', session_user::text]
             || pushidx_internal.imposed_claims();
         s.claims := imposed || ARRAY(
@@ -270,7 +270,7 @@ BEGIN
     END IF;
     INSERT INTO pushidx.durable_subscriptions SELECT s.*;
     INSERT INTO pushidx.durable_dormant
-        VALUES (channel, s.id, restorer, state, NULL, attributes ->> 'awaits', detail);
+        VALUES (channel, s.id, restoring, state, NULL, attributes ->> 'awaits', detail);
 END
 $$;
 COMMENT ON FUNCTION pushidx_internal.restore_subscription IS
@@ -279,7 +279,7 @@ COMMENT ON FUNCTION pushidx_internal.restore_subscription IS
 -- Bindings and commands get XIDs that no transaction has, so that later rows cannot collide with
 -- them.
 CREATE OR REPLACE FUNCTION pushidx_internal.restore_part(
-    part pushidx.dumped_channels, restorer oid, id bigint
+    part pushidx.dumped_channels, restoring oid, id bigint
 ) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
@@ -291,13 +291,13 @@ DECLARE
 BEGIN
     SELECT t.* INTO tail
       FROM pushidx.durable_channels JOIN pushidx.durable_tails t ON channel = durable_channels.id
-     WHERE channel = $3 AND origin = 1 AND pushidx_internal.may_become(restorer, owner)
+     WHERE channel = $3 AND origin = 1 AND pushidx_internal.may_become(restoring, owner)
        FOR SHARE OF t;
     PERFORM pushidx_internal.restore_check(FOUND, 'order of rows');
 
     CASE part.kind
     WHEN 'subscription' THEN
-        PERFORM pushidx_internal.restore_subscription(part.attributes, restorer, id);
+        PERFORM pushidx_internal.restore_subscription(part.attributes, restoring, id);
     WHEN 'binding' THEN
         b := jsonb_populate_record(b, part.attributes);
         INSERT INTO pushidx.durable_bindings
@@ -334,7 +334,7 @@ COMMENT ON FUNCTION pushidx_internal.restore_part IS
 -- to pass with the next row.  The plans are made while the tables are empty, so the settings force
 -- plans that still suit the tables when they are full.
 CREATE OR REPLACE FUNCTION pushidx_internal.restore_row_for(
-    part pushidx.dumped_channels, restorer oid, channel bigint
+    part pushidx.dumped_channels, restoring oid, channel bigint
 ) RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
     SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
@@ -346,26 +346,26 @@ BEGIN
     CASE part.kind
     WHEN 'subscription', 'binding', 'step', 'event', 'end' THEN
         IF channel IS NOT NULL THEN
-            PERFORM pushidx_internal.restore_part(part, restorer, channel);
+            PERFORM pushidx_internal.restore_part(part, restoring, channel);
         END IF;
         RETURN CASE WHEN part.kind <> 'end' THEN channel END;
     WHEN 'channel' THEN
-        PERFORM pushidx_internal.restore_require(restorer, 'create_channel');
+        PERFORM pushidx_internal.restore_require(restoring, 'create_channel');
         PERFORM pushidx_internal.restore_check(
             NOT starts_with(attributes ->> 'name', 'pushidx rule '), 'channel');
-        RETURN pushidx_internal.restore_channel(attributes, restorer, pushidx_internal.take_id());
+        RETURN pushidx_internal.restore_channel(attributes, restoring, pushidx_internal.take_id());
     WHEN 'rule' THEN
-        PERFORM pushidx_internal.restore_require(restorer, 'create_rule');
-        RETURN pushidx_internal.restore_rule(attributes, restorer);
+        PERFORM pushidx_internal.restore_require(restoring, 'create_rule');
+        RETURN pushidx_internal.restore_rule(attributes, restoring);
     WHEN 'ids' THEN
         PERFORM pushidx_internal.reserve_id((attributes ->> 'id')::bigint + 1023);
         DELETE FROM pushidx.durable_policies
-         WHERE restored_by = restorer
-           AND NOT EXISTS (SELECT FROM pushidx.durable_dormant WHERE restored_by = restorer);
+         WHERE restored_by = restoring
+           AND NOT EXISTS (SELECT FROM pushidx.durable_dormant WHERE restored_by = restoring);
     WHEN 'policies' THEN
         rel := pushidx_internal.restored_table(attributes ->> 'tbl');
         INSERT INTO pushidx.durable_policies
-            SELECT restorer, rel, attributes ->> 'digest' WHERE rel IS NOT NULL
+            SELECT restoring, rel, attributes ->> 'digest' WHERE rel IS NOT NULL
                 ON CONFLICT (restored_by, tbl) DO UPDATE SET digest = excluded.digest;
     WHEN 'rename' THEN
         -- A rename affects everybody's subscriptions, so only a role that could rename the column
@@ -376,7 +376,7 @@ BEGIN
                    attributes ->> 'new_name'
               FROM pg_class
              WHERE oid = pushidx_internal.restored_table(attributes ->> 'tbl')
-               AND pg_has_role(restorer, relowner, 'USAGE')
+               AND pg_has_role(restoring, relowner, 'USAGE')
                 ON CONFLICT DO NOTHING;
     ELSE
         PERFORM pushidx_internal.restore_check(false, 'kind of row');
@@ -392,11 +392,11 @@ CREATE OR REPLACE FUNCTION pushidx_internal.restore_row() RETURNS trigger
 COMMENT ON FUNCTION pushidx_internal.restore_row IS
     'internal: restores a row on behalf of the current user';
 
-CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restorer oid) RETURNS oid[]
+CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restoring oid) RETURNS oid[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT ARRAY(SELECT tbl FROM pushidx.durable_policies
-                  WHERE restored_by = restorer AND digest <> pushidx_internal.policies_digest(tbl))
+                  WHERE restored_by = restoring AND digest <> pushidx_internal.policies_digest(tbl))
 $$;
 COMMENT ON FUNCTION pushidx_internal.tables_lacking_policies IS
     'internal: the tables whose row-level security is not as in the dump that a role restored';

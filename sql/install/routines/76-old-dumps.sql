@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION pushidx_internal.adopt_durable_row() RETURNS trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    restorer constant oid := to_regrole(quote_ident(current_user));
+    restoring constant oid := to_regrole(quote_ident(current_user));
     dumped constant record := NEW;
 BEGIN
     IF TG_ARGV[0] <> 'durable_channels' THEN
@@ -21,9 +21,9 @@ BEGIN
     WHEN 'durable_channels' THEN
         NEW.owner := pushidx_internal.restored_role(NEW.owner);
         IF NEW.owner IS NULL THEN
-            RAISE WARNING 'channel "%" is restored as that of role %', NEW.name, restorer::regrole
+            RAISE WARNING 'channel "%" is restored as that of role %', NEW.name, restoring::regrole
                 USING DETAIL = format('Role %s does not exist.', dumped.owner);
-            NEW.owner := restorer;
+            NEW.owner := restoring;
         END IF;
         INSERT INTO pushidx.durable_channels
             SELECT * FROM CAST(NEW::text AS pushidx.durable_channels);
@@ -40,11 +40,11 @@ BEGIN
         -- The recovery worker ends these subscriptions; live/durable/dormant.h explains the states.
         IF NEW.tbl = '0' THEN
             INSERT INTO pushidx.durable_dormant
-                VALUES (NEW.channel::bigint, NEW.id::bigint, restorer, 's', NULL, '',
+                VALUES (NEW.channel::bigint, NEW.id::bigint, restoring, 's', NULL, '',
                         format('table %s was not restored', dumped.tbl));
         ELSIF NEW.subscriber = '0' THEN
             INSERT INTO pushidx.durable_dormant
-                VALUES (NEW.channel::bigint, NEW.id::bigint, restorer, 'a', NULL, '',
+                VALUES (NEW.channel::bigint, NEW.id::bigint, restoring, 'a', NULL, '',
                         format('role %s was not restored', dumped.subscriber));
         END IF;
     WHEN 'rule_records' THEN

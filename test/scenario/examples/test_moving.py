@@ -152,14 +152,14 @@ def test_from_notify_and_back(db):
     db.sql(drop + large)
     assert (old.ops(), news()) == ([], "add 4")
 
-    rung = Listener(db.connect())
-    *_, loaded = map(rung.session.sql, ring.splitlines())
+    listener = Listener(db.connect())
+    *_, loaded = map(listener.session.sql, ring.splitlines())
     assert [event.op for event in loaded] == ["add", "ready"]
     db.call("sync")
-    rung.hear()
+    listener.hear()
     db.sql("UPDATE orders SET status = 'open'")
-    assert set(until(rung.hear)) == {""}
-    assert describe(rung.session.peek("tenant_42")) == news() == "edit 4"
+    assert set(until(listener.hear)) == {""}
+    assert describe(listener.session.peek("tenant_42")) == news() == "edit 4"
 
     db.sql(back)
     db.sql("DELETE FROM orders")

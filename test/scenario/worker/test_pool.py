@@ -33,10 +33,10 @@ class Application:
         db.sessions += [self.admin, self.carol]
         self.admin.sql(f"CREATE EXTENSION IF NOT EXISTS pushidx; {APPLICATION}")
         self.carol.call("create_channel", "kept", durable=True)
-        self.carol.call("create_channel", "rung", notify=True)
-        self.carol.sql("LISTEN rung")
+        self.carol.call("create_channel", "notifying", notify=True)
+        self.carol.sql("LISTEN notifying")
         self.subs = [self.carol.subscribe("posts", "positive(id)", channel=channel)
-                     for channel in (None, "kept", "rung")]
+                     for channel in (None, "kept", "notifying")]
         for n in range(rules):
             self.admin.call("create_rule", f"r{n}", "members", "members", "src.room < dst.room")
 

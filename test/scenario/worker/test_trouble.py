@@ -72,8 +72,8 @@ def old_transaction(db):
 @pytest.mark.parametrize("outage", [crash_loop, dropped_slot, no_free_slot, old_transaction])
 def test_readers_of_every_kind_hear_why_routing_stands_still(db, durable, outage):
     db.configure(faults="short_stall")
-    db.call("create_channel", "rung", notify=True)
-    subs = [db.connect().live("orders", channel=channel) for channel in (None, "rung", "c")]
+    db.call("create_channel", "notifying", notify=True)
+    subs = [db.connect().live("orders", channel=channel) for channel in (None, "notifying", "c")]
     with outage(db) as reason:
         for sub in subs:
             error = complaint(sub.session, sub.channel)

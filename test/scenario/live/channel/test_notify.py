@@ -11,21 +11,21 @@ kinds = pytest.mark.parametrize("durable", [False, True], ids=["named", "durable
 
 class Listener:
     def __init__(self, db, *names):
-        self.session, self.rung = db.connect(), []
-        self.session.conn.add_notify_handler(self.rung.append)
+        self.session, self.notes = db.connect(), []
+        self.session.conn.add_notify_handler(self.notes.append)
         for name in names:
             self.session.sql(f"LISTEN {quote(name)}")
 
     def poll(self):
-        """The names rung since last time."""
+        """The names notified since last time."""
         self.session.sql("SELECT")
-        assert not [note for note in self.rung if note.payload], "anyone can listen"
-        names = {note.channel for note in self.rung}
-        self.rung.clear()
+        assert not [note for note in self.notes if note.payload], "anyone can listen"
+        names = {note.channel for note in self.notes}
+        self.notes.clear()
         return names
 
     def follow(self, db, sub, news):
-        """Read only when rung, until there have been these news."""
+        """Read only when notified, until there have been these news."""
         def read():
             while self.poll():
                 while db.receive(sub.channel):
