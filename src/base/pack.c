@@ -7,7 +7,7 @@
 #include "fmgr.h"
 #include "utils/datum.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/pack.h"
 
 #define TAG_STRING 's'

@@ -4,18 +4,15 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lock.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 
 #include "base/relfile.h"
+#include "base/sysscan.h"
 
 #if PG_VERSION_NUM >= 160000
 #define LOCATOR(rel, file) ((RelFileLocator){(rel)->rd_locator.spcOid, MyDatabaseId, file})
@@ -79,21 +76,13 @@ relfile_current(Relation rel)
 Oid
 relfile_as_of(Oid relation, Snapshot snapshot)
 {
-	Relation catalog = table_open(RelationRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	Oid file;
+	Oid file = InvalidOid;
 
 	if (snapshot == NULL)
 		InvalidateCatalogSnapshot();
-	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relation));
-	scan = systable_beginscan(catalog, ClassOidIndexId, true, snapshot, 1, &key);
-	tuple = systable_getnext(scan);
-	file = HeapTupleIsValid(tuple) ? ((Form_pg_class) GETSTRUCT(tuple))->relfilenode : InvalidOid;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_by_oid(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+											 relation, snapshot))
+		file = ((Form_pg_class) GETSTRUCT(scan.tuple))->relfilenode;
 	return file;
 }
 

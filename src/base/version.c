@@ -4,17 +4,13 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/rel.h"
 
+#include "base/sysscan.h"
 #include "base/version.h"
 
 /* The default_version of pushidx.control. */
@@ -28,32 +24,26 @@ bool
 version_is_outdated(void)
 {
 	static bool known_current;
-	Relation rel;
 	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 	bool outdated = false;
 
 	if (known_current)
 		return false;
-	rel = table_open(ExtensionRelationId, AccessShareLock);
 	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
 				CStringGetDatum("pushidx"));
-	scan = systable_beginscan(rel, ExtensionNameIndexId, true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	foreach_catalog_row(scan,
+						sysscan_begin(ExtensionRelationId, ExtensionNameIndexId, NULL, 1, &key))
 	{
 		bool isnull;
-		Datum version =
-			heap_getattr(tuple, Anum_pg_extension_extversion, RelationGetDescr(rel), &isnull);
+		Datum version = heap_getattr(scan.tuple, Anum_pg_extension_extversion,
+									 RelationGetDescr(scan.rel), &isnull);
 
 		outdated = strcmp(TextDatumGetCString(version), LIBRARY_VERSION) != 0;
 
 		/* Our own transaction's update may yet be rolled back. */
-		known_current = !outdated &&
-						!TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(tuple->t_data));
+		known_current = !outdated && !TransactionIdIsCurrentTransactionId(
+										 HeapTupleHeaderGetXmin(scan.tuple->t_data));
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
 	return outdated;
 }
 

@@ -13,10 +13,8 @@
 #include "catalog/pg_extension.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
 #include "base/sqlcall.h"
 #include "base/wait.h"
 

@@ -28,7 +28,7 @@
 #include "utils/geo_decls.h"
 #include "utils/rel.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "predicate/gist_nan.h"
 
 static ExecutorStart_hook_type next_executor_start;

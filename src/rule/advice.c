@@ -18,7 +18,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "rule/advice.h"
 #include "rule/script.h"
 

@@ -21,7 +21,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/lock.h"
 #include "base/version.h"
 #include "live/api/channels.h"

@@ -20,7 +20,6 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "rule/fill.h"
 #include "rule/statements.h"
 

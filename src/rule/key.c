@@ -18,7 +18,7 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "rule/key.h"
 

@@ -22,9 +22,9 @@
 #include "utils/rel.h"
 
 #include "base/attempt.h"
+#include "base/compat.h"
 #include "base/epoch.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "live/api/receive_durable.h"
 #include "live/filter/claims.h"
 #include "live/store/durable.h"

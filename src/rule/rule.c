@@ -61,13 +61,10 @@ static List *
 read_records(const int64 *channel)
 {
 	List *rules = NIL;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_RULES, channel, channel != NULL ? 1 : 0, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_RULES, channel, channel != NULL ? 1 : 0, false)
 		if (DatumGetInt16(scan.row.values[RULE_FORMAT]) == RULE_RECORD_FORMAT)
 			rules = lappend(rules, read_record(&scan.row));
-	stored_end(&scan);
 	return rules;
 }
 

@@ -13,8 +13,8 @@
 #include "miscadmin.h"
 
 #include "base/attempt.h"
+#include "base/compat.h"
 #include "base/epoch.h"
-#include "base/foreach.h"
 #include "base/wait.h"
 #include "live/channel/await.h"
 #include "live/channel/session.h"

@@ -12,8 +12,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/epoch.h"
-#include "base/foreach.h"
 #include "rule/script.h"
 #include "rule/statements.h"
 

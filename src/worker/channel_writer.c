@@ -16,8 +16,8 @@
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"

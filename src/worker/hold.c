@@ -12,7 +12,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/launcher.h"

@@ -22,7 +22,6 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/store/stored.h"
 #include "vector/am/am.h"

@@ -10,8 +10,8 @@
 #include "replication/origin.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "base/settings.h"
 #include "base/wait.h"
 #include "live/channel/await.h"

@@ -21,8 +21,8 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "shmem/spawn.h"
 #include "vector/am/am.h"
 #include "vector/am/drift.h"

@@ -19,7 +19,7 @@
 #include "utils/timeout.h"
 
 #include "base/attempt.h"
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/store/worker_xact.h"
 #include "rule/function_cache.h"
 #include "rule/pass.h"

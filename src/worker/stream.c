@@ -17,7 +17,6 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "base/wal.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"

@@ -17,7 +17,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/api/probe_search.h"
 #include "live/channel/session.h"
 #include "live/filter/harmless.h"

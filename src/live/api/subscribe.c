@@ -11,7 +11,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"

@@ -15,7 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "live/channel/session.h"

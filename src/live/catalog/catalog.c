@@ -4,9 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_enum.h"
@@ -18,16 +15,15 @@
 #include "parser/parse_coerce.h"
 #include "postmaster/bgworker.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
-#include "utils/rel.h"
 #include "utils/syscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
+#include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 
 /* A relation whose invalidations advance the catalog clock. */
@@ -374,15 +370,10 @@ catalog_object_contents(int cache, Oid oid)
 static uint64
 sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
 {
-	Relation rel = table_open(catalog, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(rel, index, OidIsValid(index), NULL, key != NULL, key);
 	uint64 sum = 0;
-	HeapTuple tuple;
 
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		sum += row_digest(tuple);
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_begin(catalog, index, NULL, key != NULL, key))
+		sum += row_digest(scan.tuple);
 	return sum;
 }
 

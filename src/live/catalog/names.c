@@ -26,7 +26,7 @@
 #include "utils/typcache.h"
 #include "utils/varlena.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"

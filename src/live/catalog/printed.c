@@ -4,9 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_authid.h"
@@ -21,9 +18,9 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/rel.h"
 
 #include "base/compat.h"
+#include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
 
@@ -86,9 +83,6 @@ source_digest(NameSource *source)
 	uint64 sum = 0;
 	MemoryContext context;
 	MemoryContext caller;
-	Relation rel;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
 	if (source->changed_at == 0)
 	{
@@ -104,12 +98,8 @@ source_digest(NameSource *source)
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx names", ALLOCSET_DEFAULT_SIZES);
 	caller = MemoryContextSwitchTo(context);
-	rel = table_open(source->catalog, AccessShareLock);
-	scan = systable_beginscan(rel, InvalidOid, false, NULL, 0, NULL);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		sum += object_digest(source->catalog, tuple, RelationGetDescr(rel));
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_begin(source->catalog, InvalidOid, NULL, 0, NULL))
+		sum += object_digest(source->catalog, scan.tuple, RelationGetDescr(scan.rel));
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
 

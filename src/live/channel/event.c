@@ -10,7 +10,7 @@
 #include "utils/timestamp.h"
 #include "utils/xid8.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/event.h"
 
 static const char *const op_names[] = {

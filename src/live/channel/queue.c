@@ -6,7 +6,7 @@
 
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/queue.h"
 #include "shmem/database.h"
 

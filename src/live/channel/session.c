@@ -13,7 +13,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/channel/session.h"

@@ -27,7 +27,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "base/version.h"
 #include "live/ddl/follow.h"

@@ -35,7 +35,6 @@
 #include "utils/varlena.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "base/retired.h"
 #include "base/sqlcall.h"
 #include "live/ddl/legacy.h"

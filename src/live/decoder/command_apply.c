@@ -6,8 +6,8 @@
 
 #include "miscadmin.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"

@@ -8,7 +8,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/settings.h"
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"

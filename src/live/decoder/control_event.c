@@ -7,7 +7,7 @@
 #include "lib/qunique.h"
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"

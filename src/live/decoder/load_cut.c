@@ -8,7 +8,7 @@
 
 #include "miscadmin.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"

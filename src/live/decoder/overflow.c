@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/overflow.h"
 #include "live/decoder/staging.h"

@@ -6,7 +6,7 @@
 
 #include "miscadmin.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/await.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"

@@ -7,7 +7,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"

@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/decoder/overflow.h"
 #include "live/decoder/shed.h"
 

@@ -6,7 +6,7 @@
 
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/decoder/staging.h"
 
 /* The channels whose "touched" is set, in TopMemoryContext. */

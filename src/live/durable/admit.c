@@ -10,7 +10,7 @@
 #include "commands/async.h"
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/lock.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"

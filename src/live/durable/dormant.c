@@ -30,10 +30,8 @@ dormant_read(int64 channel, int64 as_of)
 	HASHCTL control = {
 		.keysize = sizeof(int64), .entrysize = sizeof(Dormant), .hcxt = CurrentMemoryContext};
 	HTAB *found = NULL;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_DORMANT, &channel, 1, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_DORMANT, &channel, 1, false)
 	{
 		const ResultRow *row = &scan.row;
 		int64 id = stored_int(row, DORMANT_ID);
@@ -50,7 +48,6 @@ dormant_read(int64 channel, int64 as_of)
 					  stored_string(row, DORMANT_DIGEST),
 					  stored_string(row, DORMANT_DETAIL)};
 	}
-	stored_end(&scan);
 	return found;
 }
 

@@ -14,7 +14,7 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"
 #include "live/durable/rename.h"

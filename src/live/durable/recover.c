@@ -10,8 +10,8 @@
 #include "utils/acl.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/epoch.h"
-#include "base/foreach.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
 #include "live/store/durable.h"

@@ -24,8 +24,8 @@
 #include "utils/timestamp.h"
 
 #include "base/attempt.h"
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/durable/admit.h"

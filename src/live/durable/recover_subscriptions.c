@@ -24,7 +24,7 @@
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/session.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
@@ -88,15 +88,13 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 	int64 id = recovery->channel->options.durable_id;
 	HASHCTL control = {
 		.keysize = sizeof(int64), .entrysize = sizeof(CommandsEntry), .hcxt = CurrentMemoryContext};
-	StoredScan scan;
 
 	recovery->dormant = dormant_read(id, recovery->as_of);
 	if (recovery->admitting)
 		return;
 	recovery->commands =
 		hash_create("pushidx commands", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	stored_begin(&scan, STORED_STEPS, &id, 1, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_STEPS, &id, 1, false)
 	{
 		StoredCommand *command = palloc(sizeof(StoredCommand));
 		int64 subscription = stored_int(&scan.row, STEP_SUBSCRIPTION);
@@ -112,7 +110,6 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 			((StoredCommand *) llast(recovery->transactions))->xid != command->xid)
 			recovery->transactions = lappend(recovery->transactions, command);
 	}
-	stored_end(&scan);
 }
 
 /* Append a RefiledCommand that has the XID and the position of a stored command. */
@@ -132,14 +129,11 @@ static void
 recover_bindings(const Resolving *resolving)
 {
 	const SubscriptionRequest *request = &resolving->request;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_BINDINGS,
-				 (int64[]){request->channel->options.durable_id, request->id}, 2, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_BINDINGS,
+				   (int64[]){request->channel->options.durable_id, request->id}, 2, false)
 		(void) bind_value_recover(request, resolving->table, stored_string(&scan.row, BOUND_VALUE),
 								  0);
-	stored_end(&scan);
 }
 
 /*

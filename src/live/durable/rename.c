@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/durable/rename.h"
 #include "live/store/durable.h"
 #include "live/subscription/registry.h"
@@ -25,10 +25,8 @@ List *
 rename_list_since(int64 subscription, int64 *until)
 {
 	List *renames = NIL;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_RENAMES, &subscription, 1, true);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_RENAMES, &subscription, 1, true)
 	{
 		Rename *rename = palloc(sizeof(Rename));
 
@@ -38,7 +36,6 @@ rename_list_since(int64 subscription, int64 *until)
 		renames = lappend(renames, rename);
 		*until = Min(*until, stored_int(&scan.row, RENAME_ID));
 	}
-	stored_end(&scan);
 	return renames;
 }
 

@@ -21,7 +21,6 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/filter/calls.h"

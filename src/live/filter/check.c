@@ -16,7 +16,7 @@
 #include "utils/regproc.h"
 #include "utils/syscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/calls.h"
 #include "live/filter/check.h"

@@ -13,7 +13,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
 

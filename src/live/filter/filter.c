@@ -14,7 +14,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/filter.h"

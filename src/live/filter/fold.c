@@ -17,7 +17,6 @@
 #include "utils/regproc.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/fold.h"
 #include "live/filter/portable.h"

@@ -6,7 +6,7 @@
 
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/harmless.h"

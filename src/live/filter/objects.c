@@ -8,7 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/varlena.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"

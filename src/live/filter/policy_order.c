@@ -14,7 +14,7 @@
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/trust.h"

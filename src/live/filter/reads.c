@@ -22,7 +22,6 @@
 #include "utils/rls.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/catalog/premise.h"

@@ -15,7 +15,7 @@
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/filter/scans.h"
 #include "live/filter/table.h"
 #include "live/filter/tree.h"

@@ -15,7 +15,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"

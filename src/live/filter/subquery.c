@@ -22,7 +22,6 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/filter/reads.h"
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"

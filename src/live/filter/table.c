@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/relation.h"
-#include "access/table.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_index.h"
@@ -19,7 +17,6 @@
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rowsecurity.h"
-#include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -27,7 +24,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
+#include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
 #include "live/filter/table.h"
@@ -64,28 +61,20 @@ note_problem(TableInfo *table, const char *message, const char *hint)
 static List *
 find_children(Oid parent, uint64 *digest)
 {
-	Relation rel = table_open(InheritsRelationId, AccessShareLock);
 	List *children = NIL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
-	ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(parent));
-	scan = systable_beginscan(rel, InheritsParentIndexId, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	foreach_catalog_row(scan, sysscan_by_oid(InheritsRelationId, InheritsParentIndexId,
+											 Anum_pg_inherits_inhparent, parent, NULL))
 	{
-		Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(tuple);
+		Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(scan.tuple);
 
 		if (link->inhdetachpending)
 			continue;
 		children = lappend_oid(children, link->inhrelid);
 
 		/* A partition that was detached and attached again may have been changed in between. */
-		*digest += catalog_row_version(link->inhrelid, tuple);
+		*digest += catalog_row_version(link->inhrelid, scan.tuple);
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
 	return children;
 }
 
@@ -170,17 +159,10 @@ check_not_deferrable(TableInfo *table, Oid index)
 static void
 describe_key(TableInfo *table)
 {
-	Relation rel = table_open(IndexRelationId, AccessShareLock);
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-
-	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(table->relid));
-	scan = systable_beginscan(rel, IndexIndrelidIndexId, true, NULL, 1, &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	foreach_catalog_row(scan, sysscan_by_oid(IndexRelationId, IndexIndrelidIndexId,
+											 Anum_pg_index_indrelid, table->relid, NULL))
 	{
-		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(scan.tuple);
 
 		if (!index->indisprimary || !index->indisvalid)
 			continue;
@@ -191,8 +173,6 @@ describe_key(TableInfo *table)
 		/* Use the index's OID, not its columns: while a key is dropped, its values can collide. */
 		table->digest = digest_add(table->digest, index->indexrelid);
 	}
-	systable_endscan(scan);
-	table_close(rel, AccessShareLock);
 
 	if (table->key == NULL)
 		note_problem(table, psprintf("table \"%s\" has no primary key", table->name),

@@ -19,7 +19,6 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"

@@ -11,7 +11,6 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "base/pack.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"

@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/guard/combine.h"
 #include "live/guard/kinds.h"
 

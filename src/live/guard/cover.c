@@ -4,7 +4,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/guard/cover.h"
 
 #define MAX_TEXT_LENGTH 500

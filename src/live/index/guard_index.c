@@ -8,7 +8,7 @@
 
 #include "miscadmin.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/index/guard_index.h"
 #include "shmem/database.h"
 

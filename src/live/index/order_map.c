@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "utils/typcache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/pack.h"
 #include "live/index/order_map.h"
 #include "shmem/database.h"

@@ -12,7 +12,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/tree.h"
 #include "live/index/part.h"

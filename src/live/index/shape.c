@@ -7,7 +7,7 @@
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/filter/tree.h"
 #include "live/index/shape.h"
 

@@ -31,8 +31,8 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "live/load/cut.h"
 #include "live/load/load.h"
 #include "live/load/offload.h"

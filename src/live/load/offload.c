@@ -22,7 +22,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/pack.h"
 #include "live/filter/harmless.h"
 #include "live/load/offload.h"

@@ -10,7 +10,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/filter/tree.h"
 #include "live/guard/equality.h"
 #include "live/resolve/bind_value.h"

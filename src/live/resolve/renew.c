@@ -27,8 +27,8 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "live/catalog/premise.h"
 #include "live/channel/session.h"
 #include "live/filter/claims.h"

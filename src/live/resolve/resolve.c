@@ -19,7 +19,7 @@
 
 #include "base/attempt.h"
 #include "base/cache_generation.h"
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"

@@ -8,7 +8,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/decoder/control_event.h"
 #include "live/route/change.h"
 #include "live/sandbox/trial.h"

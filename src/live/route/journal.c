@@ -12,7 +12,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/route/journal.h"
 
 /* The buffer keeps this size from one transaction to the next. */

@@ -9,7 +9,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/route/leaf.h"
 

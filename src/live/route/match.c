@@ -12,7 +12,7 @@
 #include "miscadmin.h"
 #include "utils/datum.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/decoder/control_event.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"

@@ -15,7 +15,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/route/repeat.h"
 
 /* The touches of one key that have been seen so far. */

@@ -10,7 +10,7 @@
 
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
 #include "live/route/route.h"

@@ -7,8 +7,8 @@
 #include "access/xact.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"

@@ -22,7 +22,6 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/sandbox.h"
 #include "shmem/database.h"

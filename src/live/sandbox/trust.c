@@ -12,7 +12,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/trust.h"
 

@@ -71,13 +71,10 @@ List *
 durable_list(int64 id, const char *name)
 {
 	List *channels = NIL;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_CHANNELS, &id, id != 0 ? 1 : 0, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_CHANNELS, &id, id != 0 ? 1 : 0, false)
 		if (name == NULL || strcmp(stored_string(&scan.row, CHANNEL_NAME), name) == 0)
 			channels = lappend(channels, read_channel(&scan.row));
-	stored_end(&scan);
 	return channels;
 }
 

@@ -19,7 +19,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/channel.h"
 #include "live/store/owner.h"
 #include "live/store/stored.h"
@@ -187,8 +187,6 @@ owner_record_all(void)
 void
 owner_before_drop_owned(List *roles)
 {
-	StoredScan scan;
-
 	foreach_ptr(RoleSpec, role, roles)
 	{
 		Oid owner = get_rolespec_oid(role, false);
@@ -196,8 +194,7 @@ owner_before_drop_owned(List *roles)
 		/* DROP OWNED will itself refuse a user who lacks the role's privileges. */
 		if (!has_privs_of_role(GetUserId(), owner))
 			continue;
-		stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
-		while (stored_next(&scan))
+		foreach_stored(scan, STORED_CHANNELS, NULL, 0, false)
 		{
 			char *name = stored_string(&scan.row, CHANNEL_NAME);
 
@@ -210,7 +207,6 @@ owner_before_drop_owned(List *roles)
 						 errdetail("REASSIGN OWNED does not give a channel to another role."),
 						 errhint("Read its events, and then call pushidx.drop_channel().")));
 		}
-		stored_end(&scan);
 		remove_shdepends(owner, PG_INT64_MAX);
 	}
 }

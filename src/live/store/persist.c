@@ -9,7 +9,7 @@
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
 #include "live/store/persist.h"
@@ -137,17 +137,14 @@ apply_unbind(int64 id, const ResultRow *command)
 {
 	char *value = TextDatumGetCString(command->values[STEP_VALUE]);
 	int64 keys[] = {id, stored_int(command, STEP_SUBSCRIPTION), hash_value(value)};
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_BINDINGS, keys, lengthof(keys), false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_BINDINGS, keys, lengthof(keys), false)
 	{
 		if (strcmp(stored_string(&scan.row, BOUND_VALUE), value) != 0)
 			continue;
 		stored_delete(&scan);
 		break;
 	}
-	stored_end(&scan);
 }
 
 /*
@@ -159,10 +156,8 @@ apply_transaction(int64 id, int64 xid)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "pushidx command", ALLOCSET_DEFAULT_SIZES);
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_STEPS, (int64[]){id, xid}, 2, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_STEPS, (int64[]){id, xid}, 2, false)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);
 		char kind = DatumGetChar(scan.row.values[STEP_KIND]);
@@ -177,7 +172,6 @@ apply_transaction(int64 id, int64 xid)
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}
-	stored_end(&scan);
 	MemoryContextDelete(scratch);
 }
 
@@ -198,17 +192,14 @@ persist_commands(int64 id)
 {
 	List *transactions = NIL;
 	int64 *last = NULL;
-	StoredScan scan;
 
-	stored_begin(&scan, STORED_STEPS, &id, 1, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_STEPS, &id, 1, false)
 	{
 		if (last == NULL || last[0] != stored_int(&scan.row, STEP_XID))
 			transactions = lappend(transactions, last = palloc(2 * sizeof(int64)));
 		last[0] = stored_int(&scan.row, STEP_XID);
 		last[1] = stored_int(&scan.row, STEP_POSITION);
 	}
-	stored_end(&scan);
 
 	list_sort(transactions, compare_transactions);
 	foreach_ptr(int64, xid, transactions)

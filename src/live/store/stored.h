@@ -82,6 +82,16 @@ typedef struct StoredScan
 	ResultRow row;	   /* its columns, which are valid until the next row is fetched */
 } StoredScan;
 
+/*
+ * Run the body for each row of a scan, with "var" declared as that scan.  The other arguments are
+ * those of stored_begin().  The outer loop runs once and ends the scan, so the body may "break" but
+ * must not "return".
+ */
+#define foreach_stored(var, ...)                                                                   \
+	for (StoredScan var, *var##__open = (stored_begin(&var, __VA_ARGS__), &var);                   \
+		 var##__open != NULL; stored_end(&var), var##__open = NULL)                                \
+		while (stored_next(&var))
+
 extern bool stored_lock_extension(void);
 extern Oid stored_relid(StoredTable table);
 extern void stored_begin(StoredScan *scan, StoredTable table, const int64 *keys, int nkeys,

@@ -52,13 +52,10 @@ static UnreadTally *
 list_subscriptions(int64 channel_id)
 {
 	UnreadTally *subscriptions = unread_begin();
-	StoredScan scan;
 	bool found;
 
-	stored_begin(&scan, STORED_SUBSCRIPTIONS, &channel_id, 1, false);
-	while (stored_next(&scan))
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, &channel_id, 1, false)
 		(void) positions_insert(subscriptions, stored_int(&scan.row, SUB_ID), &found);
-	stored_end(&scan);
 	return subscriptions;
 }
 

@@ -6,7 +6,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/subscription/binding.h"
 
 /* The key in LiveTable.bindings for a subscription's value that has this guard key. */

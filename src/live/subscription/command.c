@@ -10,7 +10,7 @@
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
 

@@ -6,7 +6,7 @@
 
 #include "utils/timestamp.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "live/subscription/command.h"
 #include "live/subscription/reap.h"
 

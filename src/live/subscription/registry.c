@@ -8,7 +8,7 @@
 
 #include "miscadmin.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/pack.h"
 #include "base/settings.h"
 #include "live/channel/room.h"

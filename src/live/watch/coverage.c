@@ -4,16 +4,13 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "miscadmin.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
+#include "base/sysscan.h"
 #include "live/watch/coverage.h"
 #include "live/watch/mark.h"
 
@@ -25,21 +22,12 @@ Oid
 coverage_find_parent(Oid relid)
 {
 	Oid parent = InvalidOid;
-	Relation catalog;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
 	if (!get_rel_relispartition(relid))
 		return InvalidOid;
-	catalog = table_open(InheritsRelationId, AccessShareLock);
-	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
-		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_by_oid(InheritsRelationId, InheritsRelidSeqnoIndexId,
+											 Anum_pg_inherits_inhrelid, relid, NULL))
+		parent = ((Form_pg_inherits) GETSTRUCT(scan.tuple))->inhparent;
 	return parent;
 }
 

@@ -17,7 +17,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/watch/coverage.h"
 #include "live/watch/identity.h"

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
 #include "catalog/dependency.h"
@@ -18,14 +16,13 @@
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "base/sqlcall.h"
+#include "base/sysscan.h"
 #include "live/watch/mark.h"
 
 /*
@@ -100,20 +97,13 @@ read_mark(Relation catalog, HeapTuple tuple, MarkKind kind)
 Mark *
 mark_find(Oid relid, MarkKind kind)
 {
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	Mark *mark = NULL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
-	ScanKeyInit(&key, Anum_pg_trigger_tgrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, TriggerRelidNameIndexId, true, NULL, 1, &key);
-	while (mark == NULL && HeapTupleIsValid(tuple = systable_getnext(scan)))
-		if (!((Form_pg_trigger) GETSTRUCT(tuple))->tgisinternal)
-			mark = read_mark(catalog, tuple, kind);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_by_oid(TriggerRelationId, TriggerRelidNameIndexId,
+											 Anum_pg_trigger_tgrelid, relid, NULL))
+		if (!((Form_pg_trigger) GETSTRUCT(scan.tuple))->tgisinternal &&
+			(mark = read_mark(scan.rel, scan.tuple, kind)) != NULL)
+			break;
 	return mark;
 }
 
@@ -131,20 +121,12 @@ mark_has_watch(Oid relid)
 static Mark *
 fetch_mark(Oid trigger, Snapshot snapshot)
 {
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
 	Mark *mark = NULL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
 
-	ScanKeyInit(&key, Anum_pg_trigger_oid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(trigger));
-	scan = systable_beginscan(catalog, TriggerOidIndexId, true, snapshot, 1, &key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)) &&
-		(mark = read_mark(catalog, tuple, MARK_WATCH)) == NULL)
-		mark = read_mark(catalog, tuple, MARK_IDENTITY);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_by_oid(TriggerRelationId, TriggerOidIndexId,
+											 Anum_pg_trigger_oid, trigger, snapshot))
+		if ((mark = read_mark(scan.rel, scan.tuple, MARK_WATCH)) == NULL)
+			mark = read_mark(scan.rel, scan.tuple, MARK_IDENTITY);
 	return mark;
 }
 
@@ -164,30 +146,26 @@ mark_list_watched(int limit)
 {
 	Oid function = mark_function(MARK_WATCH);
 	List *relids = NIL;
-	Relation catalog;
 	ScanKeyData keys[2];
-	SysScanDesc scan;
-	HeapTuple tuple;
 
 	if (!OidIsValid(function))
 		return NIL;
-	catalog = table_open(DependRelationId, AccessShareLock);
 	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(ProcedureRelationId));
 	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(function));
-	scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
-	while (list_length(relids) < limit && HeapTupleIsValid(tuple = systable_getnext(scan)))
+	foreach_catalog_row(
+		scan, sysscan_begin(DependRelationId, DependReferenceIndexId, NULL, lengthof(keys), keys))
 	{
-		Form_pg_depend link = (Form_pg_depend) GETSTRUCT(tuple);
+		Form_pg_depend link = (Form_pg_depend) GETSTRUCT(scan.tuple);
 		Mark *mark;
 
+		if (list_length(relids) >= limit)
+			break;
 		if (link->classid == TriggerRelationId && link->deptype == DEPENDENCY_NORMAL &&
 			(mark = mark_of_trigger(link->objid)) != NULL)
 			relids = lappend_oid(relids, mark->relid);
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return relids;
 }
 

@@ -18,7 +18,6 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
-#include "base/foreach.h"
 #include "live/watch/coverage.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"

@@ -4,16 +4,13 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "commands/defrem.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/syscache.h"
 
+#include "base/sysscan.h"
 #include "vector/am/am.h"
 #include "vector/am/options.h"
 
@@ -55,20 +52,16 @@ am_list_indexes(Oid heap)
 {
 	Oid am = get_am_oid(AM_NAME, true);
 	List *indexes = NIL;
-	Relation catalog;
-	SysScanDesc scan;
 	ScanKeyData key;
-	HeapTuple tuple;
 
 	if (!OidIsValid(am))
 		return NIL;
-	catalog = table_open(IndexRelationId, AccessShareLock);
 	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(heap));
-	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, OidIsValid(heap), &key);
-	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	foreach_catalog_row(
+		scan, sysscan_begin(IndexRelationId, IndexIndrelidIndexId, NULL, OidIsValid(heap), &key))
 	{
-		Oid index = ((Form_pg_index) GETSTRUCT(tuple))->indexrelid;
+		Oid index = ((Form_pg_index) GETSTRUCT(scan.tuple))->indexrelid;
 		HeapTuple class = SearchSysCache1(RELOID, ObjectIdGetDatum(index));
 		Form_pg_class form;
 
@@ -80,8 +73,6 @@ am_list_indexes(Oid heap)
 			indexes = lappend_oid(indexes, index);
 		ReleaseSysCache(class);
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	list_sort(indexes, list_oid_cmp);
 	return indexes;
 }

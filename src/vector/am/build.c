@@ -7,7 +7,7 @@
 #include "storage/lmgr.h"
 #include "utils/memutils.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "vector/am/am.h"
 #include "vector/am/build.h"
 #include "vector/am/drift.h"

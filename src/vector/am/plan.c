@@ -30,7 +30,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/inequality.h"
 #include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"

@@ -8,7 +8,7 @@
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/refit_mirror.h"

@@ -13,7 +13,7 @@
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "vector/am/am.h"
 #include "vector/am/refit_names.h"
 

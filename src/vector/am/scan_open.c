@@ -15,7 +15,7 @@
 #include "storage/predicate.h"
 #include "utils/snapmgr.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/scan_open.h"

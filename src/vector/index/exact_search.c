@@ -8,7 +8,7 @@
  */
 #include "postgres.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "vector/index/search.h"
 
 /* One pass over the nodes or the odd rows. */

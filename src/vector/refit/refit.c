@@ -22,7 +22,6 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
-#include "base/foreach.h"
 #include "base/relfile.h"
 #include "vector/am/am.h"
 #include "vector/am/opened.h"

@@ -11,7 +11,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
-#include "base/foreach.h"
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "vector/am/am.h"
 #include "vector/am/opened.h"
