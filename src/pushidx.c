@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "fmgr.h"
-#include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
 #include "utils/guc.h"
@@ -19,7 +18,6 @@
 #include "live/filter/reads.h"
 #include "live/sandbox/sandbox.h"
 #include "predicate/gist_nan.h"
-#include "shmem/database.h"
 #include "shmem/pool.h"
 #include "vector/am/handler.h"
 #include "vector/am/refit_shmem.h"

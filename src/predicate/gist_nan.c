@@ -15,18 +15,15 @@
 
 #include <math.h>
 
-#include "access/genam.h"
 #include "access/gist_private.h"
 #include "access/parallel.h"
 #include "access/relscan.h"
 #include "catalog/pg_am.h"
-#include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/float.h"
 #include "utils/fmgroids.h"
 #include "utils/fmgrprotos.h"
 #include "utils/geo_decls.h"
-#include "utils/rel.h"
 
 #include "base/compat.h"
 #include "predicate/gist_nan.h"

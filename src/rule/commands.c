@@ -13,7 +13,6 @@
 #include "catalog/pg_class.h"
 #include "commands/defrem.h"
 #include "executor/spi.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
@@ -119,10 +118,8 @@ check_tables(Rule *rule)
 		relation_close(rel, NoLock);
 	}
 	foreach_ptr(const Rule, other, rule_list())
-	{
 		if (other->tbl == rule->src || other->tbl == rule->dst)
 			rule->depth = Max(rule->depth, other->depth + 1);
-	}
 }
 
 /* Return the schema for a new rule's table.  Raises an error if the name is taken. */

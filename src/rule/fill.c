@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
@@ -15,11 +14,11 @@
 #include "catalog/pg_am.h"
 #include "catalog/pg_trigger.h"
 #include "storage/lmgr.h"
-#include "utils/memutils.h"
 #include "utils/rls.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "rule/fill.h"
 #include "rule/statements.h"
 
@@ -160,12 +159,11 @@ receive_pair(TupleTableSlot *pair, DestReceiver *self)
 static void
 fill_heap(Rule *rule, Relation rel)
 {
-	Filler filler = {
-		{receive_pair, begin_pairs, flush_pairs, .mydest = DestTransientRel},
-		rule,
-		rel,
-		GetBulkInsertState(),
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx fill", ALLOCSET_DEFAULT_SIZES)};
+	Filler filler = {{receive_pair, begin_pairs, flush_pairs, .mydest = DestTransientRel},
+					 rule,
+					 rel,
+					 GetBulkInsertState(),
+					 CHILD_CONTEXT("pushidx fill")};
 
 	/* A copy is not reference-counted, which for so many slots would be slow. */
 	TupleDesc desc = CreateTupleDescCopy(RelationGetDescr(rel));

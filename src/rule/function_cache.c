@@ -11,10 +11,10 @@
 #include "postgres.h"
 
 #include "common/hashfn.h"
-#include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
 
+#include "base/local.h"
 #include "rule/function_cache.h"
 
 /* A rule that this process has been asked to run, and the digest that it had then. */
@@ -48,9 +48,7 @@ function_cache_admit(int64 channel, const char *digest, bool is_new)
 
 	if (admitted == NULL)
 	{
-		admitted = hash_create("pushidx admitted rules", 16,
-							   &(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(Admitted)},
-							   HASH_ELEM | HASH_BLOBS);
+		admitted = HASH_CREATE("pushidx admitted rules", 16, int64, Admitted, TopMemoryContext);
 		CacheRegisterSyscacheCallback(TYPEOID, note_type_change, 0);
 	}
 	entry = hash_search(admitted, &channel, HASH_ENTER, &found);

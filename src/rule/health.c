@@ -13,10 +13,9 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/array.h"
-#include "utils/hsearch.h"
-#include "utils/memutils.h"
 
 #include "base/epoch.h"
+#include "base/local.h"
 #include "live/store/stored.h"
 #include "rule/health.h"
 
@@ -98,10 +97,7 @@ current_cache(void)
 	if (context == NULL)
 		context = AllocSetContextCreate(TopMemoryContext, "pushidx health", ALLOCSET_SMALL_SIZES);
 	MemoryContextReset(context);
-	cache = hash_create(
-		"pushidx verdicts", 16,
-		&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(CachedHealth), .hcxt = context},
-		HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	cache = HASH_CREATE("pushidx verdicts", 16, int64, CachedHealth, context);
 	epoch = epoch_current();
 	return cache;
 }

@@ -18,16 +18,14 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
-#include "utils/rel.h"
 
 #include "base/attempt.h"
 #include "base/compat.h"
 #include "base/epoch.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "live/api/receive_durable.h"
 #include "live/filter/claims.h"
-#include "live/store/durable.h"
 #include "rule/function_cache.h"
 #include "rule/health.h"
 #include "rule/pass.h"
@@ -172,8 +170,7 @@ refresh_batch_or_rebuild(Pass *pass)
 static void
 follow_events(Pass *pass, int64 tail)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx batch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx batch");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	int64 before = -1;
 

@@ -13,10 +13,10 @@
 #include "postgres.h"
 
 #include "executor/spi.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/fault.h"
+#include "base/local.h"
 #include "rule/fill.h"
 #include "rule/refresh.h"
 
@@ -76,8 +76,7 @@ write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)
 static void
 refresh_from_cursor(Rule *rule, Portal cursor, RuleClaim *worker, int64 total)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx chunk", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx chunk");
 	MemoryContext caller = CurrentMemoryContext;
 	int64 done = 0;
 	int64 pairs = 0;

@@ -6,7 +6,6 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_class.h"
-#include "utils/builtins.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 

@@ -13,7 +13,6 @@
 #include "miscadmin.h"
 
 #include "base/attempt.h"
-#include "base/compat.h"
 #include "base/epoch.h"
 #include "base/wait.h"
 #include "live/channel/await.h"

@@ -13,9 +13,7 @@
 #define PUSHIDX_SHMEM_DATABASE_H
 
 #include "access/xlogdefs.h"
-#include "datatype/timestamp.h"
 #include "miscadmin.h"
-#include "storage/condition_variable.h"
 #include "storage/latch.h"
 
 #include "shmem/heap.h"

@@ -121,10 +121,8 @@ move_entries(SharedMap *map, dsa_pointer pointer, uint32 capacity)
 {
 	SharedMap moved = {pointer, capacity, map->count};
 	SharedMapEntry *slots = memset(shmem_address(pointer), 0, bytes_for(capacity));
-	SharedMapEntry *entry;
-	uint32 position = 0;
 
-	while ((entry = shared_map_iterate(map, &position)) != NULL)
+	shared_map_foreach(entry, map)
 		place(&moved, slots, *entry);
 	shared_map_clear(map);
 	*map = moved;

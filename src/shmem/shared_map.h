@@ -31,6 +31,11 @@ extern int shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size co
 
 extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position);
 
+/* Loop over a map with shared_map_iterate(), declaring "entry".  The outer loop runs once. */
+#define shared_map_foreach(entry, map)                                                             \
+	for (uint32 entry##_position = 0, entry##_done = 0; !entry##_done; entry##_done = 1)           \
+		for (SharedMapEntry * entry; (entry = shared_map_iterate(map, &entry##_position)) != NULL;)
+
 extern void shared_map_reserve(SharedMap *map, uint32 more);
 extern void shared_map_insert(SharedMap *map, uint64 key, uint64 value);
 extern void shared_map_delete(SharedMap *map, uint64 key, uint64 value);

@@ -9,9 +9,9 @@
 #include "postmaster/interrupt.h"
 #include "storage/latch.h"
 #include "utils/guc.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "base/local.h"
 #include "shmem/spawn.h"
 
 /* The wait after a failure doubles each time, from 100 ms to about 6 s. */
@@ -215,7 +215,7 @@ spawn_begin_round(void)
 	static MemoryContext context;
 
 	if (context == NULL)
-		context = AllocSetContextCreate(TopMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
+		context = TOP_CONTEXT("pushidx round");
 	MemoryContextSwitchTo(context);
 	MemoryContextReset(context);
 	ResetLatch(MyLatch);

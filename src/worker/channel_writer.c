@@ -198,10 +198,8 @@ store_all(void)
 	if (recorded)
 		pg_atomic_write_u64(&database->stored_lsn, round.progress);
 	foreach_ptr(const Task, task, round.tasks)
-	{
 		if (task->id != 0)
 			persist_announce(task->id, &task->stored);
-	}
 	return round.behind;
 }
 

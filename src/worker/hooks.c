@@ -37,10 +37,8 @@ static const char *
 find_option(List *options, const char *name)
 {
 	foreach_node(DefElem, option, options)
-	{
 		if (strcmp(option->defname, name) == 0 && option->arg != NULL)
 			return defGetString(option);
-	}
 	return NULL;
 }
 

@@ -8,9 +8,7 @@
 #include "postgres.h"
 
 #include "replication/origin.h"
-#include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/wait.h"

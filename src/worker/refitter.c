@@ -18,11 +18,11 @@
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "shmem/spawn.h"
 #include "vector/am/am.h"
 #include "vector/am/drift.h"
@@ -278,8 +278,7 @@ pushidx_refitter_main(Datum arg)
 	spawn_override("max_parallel_maintenance_workers", "0");
 
 	/* SPI keeps here what must last through commits. */
-	PortalContext =
-		AllocSetContextCreate(TopMemoryContext, "pushidx refit", ALLOCSET_DEFAULT_SIZES);
+	PortalContext = TOP_CONTEXT("pushidx refit");
 
 	StartTransactionCommand();
 	MemoryContextSwitchTo(TopMemoryContext);

@@ -20,7 +20,6 @@
 #include "base/version.h"
 #include "live/store/durable.h"
 #include "live/subscription/command.h"
-#include "live/subscription/registry.h"
 #include "live/watch/watch.h"
 #include "shmem/spawn.h"
 #include "vector/am/am.h"

@@ -6,8 +6,6 @@
 
 #include "access/xlog.h"
 #include "access/xlogutils.h"
-#include "miscadmin.h"
-#include "replication/slot.h"
 #include "storage/standby.h"
 #include "utils/inval.h"
 

@@ -12,11 +12,11 @@
 #include "replication/decode.h"
 #include "storage/lock.h"
 #include "storage/procarray.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "base/wal.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
@@ -284,8 +284,7 @@ stream_start(void)
 
 	AssertDecoder();
 	MemoryContextSwitchTo(TopMemoryContext);
-	commit_context =
-		AllocSetContextCreate(TopMemoryContext, "pushidx commit", ALLOCSET_DEFAULT_SIZES);
+	commit_context = TOP_CONTEXT("pushidx commit");
 	plugin_permit();
 	if (XLogRecPtrIsInvalid(point))
 		start_afresh();

@@ -13,7 +13,6 @@
 #include "live/subscription/enter.h"
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
-#include "shmem/job.h"
 #include "worker/launcher.h"
 #include "worker/slot.h"
 

@@ -11,8 +11,8 @@
 #include "utils/array.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
+#include "base/local.h"
 #include "base/lock.h"
 #include "base/sqlcall.h"
 #include "live/api/manage.h"
@@ -20,7 +20,6 @@
 #include "live/guard/equality.h"
 #include "live/resolve/bind_value.h"
 #include "live/subscription/binding.h"
-#include "live/subscription/command.h"
 
 PG_FUNCTION_INFO_V1(pushidx_bind);
 PG_FUNCTION_INFO_V1(pushidx_unbind);
@@ -119,7 +118,7 @@ change_values(FunctionCallInfo fcinfo, CommandKind kind)
 	part = equality_bound_part(column, handle.template->bind_operator);
 	array = PG_GETARG_ARRAYTYPE_P(1);
 	iterator = array_create_iterator(array, 0, NULL);
-	scratch = AllocSetContextCreate(CurrentMemoryContext, "pushidx bind", ALLOCSET_DEFAULT_SIZES);
+	scratch = CHILD_CONTEXT("pushidx bind");
 
 	/* Without this lock, two sessions could each add the same value in a different form. */
 	lock_acquire(LOCK_BOUND_VALUES, handle.id);

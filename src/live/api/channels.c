@@ -7,15 +7,12 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
 #include "base/lock.h"
 #include "base/sqlcall.h"
 #include "live/api/channels.h"
 #include "live/api/receive_durable.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
-#include "live/store/durable.h"
 #include "live/subscription/enter.h"
 #include "live/subscription/registry.h"
 

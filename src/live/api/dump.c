@@ -16,7 +16,6 @@
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/guc_tables.h"
-#include "utils/rel.h"
 
 #include "base/compat.h"
 #include "live/channel/session.h"

@@ -15,7 +15,6 @@
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
 #include "live/durable/recover.h"
-#include "live/subscription/command.h"
 #include "live/subscription/enter.h"
 
 PG_FUNCTION_INFO_V1(pushidx_unsubscribe);

@@ -9,9 +9,8 @@
 #include "postgres.h"
 
 #include "funcapi.h"
-#include "utils/memutils.h"
-#include "utils/timestamp.h"
 
+#include "base/local.h"
 #include "base/sqlcall.h"
 #include "base/wait.h"
 #include "live/api/receive_durable.h"
@@ -278,8 +277,7 @@ pushidx_receive(PG_FUNCTION_ARGS)
 	deadline = GetCurrentTimestamp() + Min(timeout, MAX_TIMEOUT);
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
-	reply.row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
+	reply.row_context = CHILD_CONTEXT("pushidx event");
 
 	if ((durable = receive_durable_find(arg_string(fcinfo, 0))) != NULL)
 		receive_durable(durable, PG_GETARG_INT32(1), deadline, after, emit_stored_event, &reply);

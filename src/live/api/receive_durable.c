@@ -13,7 +13,6 @@
 
 #include "miscadmin.h"
 #include "utils/acl.h"
-#include "utils/timestamp.h"
 
 #include "base/fault.h"
 #include "base/settings.h"

@@ -16,7 +16,6 @@
 #include "live/channel/session.h"
 #include "live/durable/record.h"
 #include "live/durable/recover.h"
-#include "live/resolve/resolve.h"
 #include "live/subscription/enter.h"
 
 /* The positions of subscribe()'s arguments. */

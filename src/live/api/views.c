@@ -12,10 +12,10 @@
 #include "access/xlog.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "live/channel/session.h"
@@ -98,13 +98,12 @@ static int64 *
 list_ids(int *count)
 {
 	const SharedMap *subscriptions = &registry_get()->subscriptions;
-	SharedMapEntry *entry;
-	uint32 position = 0;
 	int64 *ids;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	ids = palloc_extended(subscriptions->count * sizeof(int64), MCXT_ALLOC_HUGE);
-	for (*count = 0; (entry = shared_map_iterate(subscriptions, &position)) != NULL;)
+	*count = 0;
+	shared_map_foreach(entry, subscriptions)
 		ids[(*count)++] = entry->key;
 	LWLockRelease(&database->lock);
 	qsort(ids, *count, sizeof(int64), event_compare_ids);
@@ -118,8 +117,7 @@ list_ids(int *count)
 Datum
 pushidx_list_subscriptions(PG_FUNCTION_ARGS)
 {
-	MemoryContext row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx view row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext row_context = CHILD_CONTEXT("pushidx view row");
 	MemoryContext caller;
 	int64 *ids;
 	int count;

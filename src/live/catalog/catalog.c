@@ -15,13 +15,13 @@
 #include "parser/parse_coerce.h"
 #include "postmaster/bgworker.h"
 #include "utils/datum.h"
-#include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/plancache.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/sqlcall.h"
 #include "base/sysscan.h"
 #include "live/catalog/catalog.h"
@@ -120,13 +120,8 @@ catalog_clock(void)
 
 	if (tracked == NULL)
 	{
-		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(TrackedRelation)};
-
-		tracked_keys =
-			hash_create("pushidx catalog keys", 64,
-						&(HASHCTL){.keysize = sizeof(uint32), .entrysize = sizeof(uint32)},
-						HASH_ELEM | HASH_BLOBS);
-		tracked = hash_create("pushidx relations", 64, &control, HASH_ELEM | HASH_BLOBS);
+		tracked_keys = HASH_CREATE("pushidx catalog keys", 64, uint32, uint32, TopMemoryContext);
+		tracked = HASH_CREATE("pushidx relations", 64, Oid, TrackedRelation, TopMemoryContext);
 		CacheRegisterRelcacheCallback(note_relation_change, 0);
 		CacheRegisterSyscacheCallback(PROCOID, note_function_change, 0);
 		CacheRegisterSyscacheCallback(TYPEOID, note_type_change, 0);
@@ -366,13 +361,13 @@ catalog_object_contents(int cache, Oid oid)
 	return digest;
 }
 
-/* Sum the digests of the rows that match the key.  The index may be invalid, and the key NULL. */
+/* Sum the digests of the rows of a scan that has just begun, and end the scan. */
 static uint64
-sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
+sum_rows(CatalogScan rows, RowDigest row_digest)
 {
 	uint64 sum = 0;
 
-	foreach_catalog_row(scan, sysscan_begin(catalog, index, NULL, key != NULL, key))
+	foreach_catalog_row(scan, rows)
 		sum += row_digest(scan.tuple);
 	return sum;
 }
@@ -381,10 +376,7 @@ sum_rows(Oid catalog, Oid index, ScanKey key, RowDigest row_digest)
 uint64
 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest)
 {
-	ScanKeyData key;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
-	return sum_rows(catalog, index, &key, row_digest);
+	return sum_rows(sysscan_by_oid(catalog, index, column, oid, NULL), row_digest);
 }
 
 /* Sum the digests of the rows made after initdb, in a catalog whose first column is the OID. */
@@ -395,14 +387,14 @@ catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
 
 	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_OIDGE,
 				ObjectIdGetDatum(FirstNormalObjectId));
-	return sum_rows(catalog, oid_index, &key, row_digest);
+	return sum_rows(sysscan_begin(catalog, oid_index, NULL, 1, &key), row_digest);
 }
 
 /* Sum the digests of all of a catalog's rows. */
 uint64
 catalog_sum_all(Oid catalog, RowDigest row_digest)
 {
-	return sum_rows(catalog, InvalidOid, NULL, row_digest);
+	return sum_rows(sysscan_begin(catalog, InvalidOid, NULL, 0, NULL), row_digest);
 }
 
 static uint64

@@ -17,9 +17,9 @@
 #include "miscadmin.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
@@ -96,7 +96,7 @@ source_digest(NameSource *source)
 		!catalog_changed_since(source->computed_at, NIL))
 		return source->digest;
 
-	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx names", ALLOCSET_DEFAULT_SIZES);
+	context = CHILD_CONTEXT("pushidx names");
 	caller = MemoryContextSwitchTo(context);
 	foreach_catalog_row(scan, sysscan_begin(source->catalog, InvalidOid, NULL, 0, NULL))
 		sum += object_digest(source->catalog, scan.tuple, RelationGetDescr(scan.rel));

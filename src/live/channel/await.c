@@ -6,8 +6,6 @@
  */
 #include "postgres.h"
 
-#include "utils/timestamp.h"
-
 #include "base/wait.h"
 #include "live/channel/await.h"
 

@@ -4,9 +4,8 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/queue.h"
 #include "shmem/database.h"
 
@@ -411,8 +410,7 @@ free_read_blocks(Queue *queue)
 void
 queue_discard(Queue *queue)
 {
-	MemoryContext caller = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx ends", ALLOCSET_DEFAULT_SIZES));
+	MemoryContext caller = MemoryContextSwitchTo(CHILD_CONTEXT("pushidx ends"));
 	List *ends;
 
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);

@@ -6,14 +6,12 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "storage/ipc.h"
 #include "utils/acl.h"
-#include "utils/hsearch.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/lock.h"
 #include "live/channel/room.h"
 #include "live/channel/session.h"
@@ -74,13 +72,7 @@ session_pin(Channel *channel)
 
 	AssertLockedExclusively();
 	if (uses == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(Channel *),
-						   .entrysize = sizeof(ChannelUse),
-						   .hcxt = TopTransactionContext};
-
-		uses = hash_create("pushidx channels", 4, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	}
+		uses = HASH_CREATE("pushidx channels", 4, Channel *, ChannelUse, TopTransactionContext);
 	use = hash_search(uses, &channel, HASH_ENTER, &found);
 	if (!found)
 	{
@@ -462,14 +454,10 @@ unpin(Channel *channel)
 void
 session_commit(TimestampTz awaited_until)
 {
-	HASH_SEQ_STATUS scan;
-	ChannelUse *use;
-
 	commit_consumptions();
 	if (uses == NULL)
 		return;
-	hash_seq_init(&scan, uses);
-	while ((use = hash_seq_search(&scan)) != NULL)
+	foreach_hash_entry(ChannelUse, use, uses)
 	{
 		Channel *channel = use->channel;
 
@@ -501,16 +489,12 @@ session_commit(TimestampTz awaited_until)
 void
 session_abort(SubTransactionId subid)
 {
-	HASH_SEQ_STATUS scan;
-	ChannelUse *use;
-
 	while (consumptions != NIL && ((Consumption *) llast(consumptions))->subid >= subid)
 		consumptions = list_delete_last(consumptions);
 	if (uses == NULL)
 		return;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	hash_seq_init(&scan, uses);
-	while ((use = hash_seq_search(&scan)) != NULL)
+	foreach_hash_entry(ChannelUse, use, uses)
 	{
 		while (use->saved != NULL && use->saved->subid >= subid)
 			use->saved = use->saved->outer;

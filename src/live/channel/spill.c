@@ -4,9 +4,8 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/spill.h"
 
 static Spool *
@@ -89,8 +88,7 @@ read_and_delete(Spool *spool)
 static List *
 rewrite_spill(List *kept, Event *placeholder, const Removal *removal)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx spill", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx spill");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	List *events = events_remove(read_and_delete(spool_of(placeholder)), removal);
 	bool stored = events != NIL && spool_store(spool_of(placeholder), events);

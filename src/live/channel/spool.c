@@ -17,9 +17,7 @@
 #include "common/file_utils.h"
 #include "storage/fd.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
 
-#include "base/compat.h"
 #include "base/fault.h"
 #include "base/settings.h"
 #include "base/space.h"

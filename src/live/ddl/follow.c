@@ -23,7 +23,6 @@
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -68,10 +67,8 @@ follow_dropped_marks(List *notes)
 	List *identities = NIL;
 
 	foreach_ptr(Note, note, notes)
-	{
 		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_IDENTITY)
 			identities = lappend(identities, &note->mark);
-	}
 	foreach_ptr(const Note, note, notes)
 	{
 		if (note->kind == NOTE_MARK_DROPPED && note->mark.kind == MARK_WATCH)
@@ -246,10 +243,8 @@ static void
 follow_while_outdated(List *notes)
 {
 	foreach_ptr(const Note, note, notes)
-	{
 		if (new_column_name(note) != NULL)
 			rename_record(note->object, note->column.name, new_column_name(note));
-	}
 }
 
 /*

@@ -5,9 +5,9 @@
 #include "postgres.h"
 
 #include "lib/qunique.h"
-#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/spill.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -40,8 +40,7 @@ static MemoryContext
 enter_context(void)
 {
 	if (context == NULL)
-		context =
-			AllocSetContextCreate(TopMemoryContext, "pushidx controls", ALLOCSET_DEFAULT_SIZES);
+		context = TOP_CONTEXT("pushidx controls");
 	return MemoryContextSwitchTo(context);
 }
 

@@ -8,9 +8,9 @@
 #include "postgres.h"
 
 #include "commands/async.h"
-#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/lock.h"
 #include "live/channel/session.h"
 #include "live/durable/admit.h"
@@ -62,8 +62,7 @@ admit_some(ChannelRecovery *recovery, int64 id)
 static Outcome
 admit_to_channel(int64 id, int64 as_of)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx admission", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx admission");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	ChannelRecovery recovery = {.admitting = true, .as_of = as_of};
 

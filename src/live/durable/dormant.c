@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/local.h"
 #include "base/lock.h"
 #include "live/durable/dormant.h"
 #include "live/durable/recover.h"
@@ -27,8 +28,6 @@
 HTAB *
 dormant_read(int64 channel, int64 as_of)
 {
-	HASHCTL control = {
-		.keysize = sizeof(int64), .entrysize = sizeof(Dormant), .hcxt = CurrentMemoryContext};
 	HTAB *found = NULL;
 
 	foreach_stored(scan, STORED_DORMANT, &channel, 1, false)
@@ -37,8 +36,7 @@ dormant_read(int64 channel, int64 as_of)
 		int64 id = stored_int(row, DORMANT_ID);
 
 		if (found == NULL)
-			found =
-				hash_create("pushidx dormant", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+			found = HASH_CREATE("pushidx dormant", 16, int64, Dormant, CurrentMemoryContext);
 		*(Dormant *) hash_search(found, &id, HASH_ENTER, NULL) =
 			(Dormant){id,
 					  channel,
@@ -127,16 +125,13 @@ dormant_may_retry(Failure failure)
 void
 dormant_note_failure(const Dormant *dormant, const char *message, int64 as_of)
 {
-	StoredScan scan;
-
-	if (stored_find(&scan, STORED_DORMANT, (int64[]){dormant->channel, dormant->id}, 2))
+	foreach_stored(scan, STORED_DORMANT, (int64[]){dormant->channel, dormant->id}, 2, false)
 	{
 		scan.row.values[DORMANT_TRIED_AT] = Int64GetDatum(as_of);
 		scan.row.nulls[DORMANT_TRIED_AT] = false;
 		stored_set_string(&scan.row, DORMANT_DETAIL, message);
 		stored_update(&scan);
 	}
-	stored_end(&scan);
 }
 
 /* Delete the row that makes the subscription dormant, now that it is being admitted. */

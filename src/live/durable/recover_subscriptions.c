@@ -20,11 +20,10 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/session.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
@@ -34,7 +33,6 @@
 #include "live/filter/claims.h"
 #include "live/resolve/bind_value.h"
 #include "live/store/persist.h"
-#include "live/subscription/command.h"
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
 
@@ -86,14 +84,12 @@ void
 recover_subscriptions_begin(ChannelRecovery *recovery)
 {
 	int64 id = recovery->channel->options.durable_id;
-	HASHCTL control = {
-		.keysize = sizeof(int64), .entrysize = sizeof(CommandsEntry), .hcxt = CurrentMemoryContext};
 
 	recovery->dormant = dormant_read(id, recovery->as_of);
 	if (recovery->admitting)
 		return;
 	recovery->commands =
-		hash_create("pushidx commands", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		HASH_CREATE("pushidx commands", 64, int64, CommandsEntry, CurrentMemoryContext);
 	foreach_stored(scan, STORED_STEPS, &id, 1, false)
 	{
 		StoredCommand *command = palloc(sizeof(StoredCommand));
@@ -297,17 +293,14 @@ recover_rows(void *arg)
 static void
 record_change(const ResultRow *row)
 {
-	StoredScan scan;
-
-	if (stored_find(&scan, STORED_SUBSCRIPTIONS,
-					(int64[]){stored_int(row, SUB_CHANNEL), stored_int(row, SUB_ID)}, 2))
+	foreach_stored(scan, STORED_SUBSCRIPTIONS,
+				   (int64[]){stored_int(row, SUB_CHANNEL), stored_int(row, SUB_ID)}, 2, false)
 	{
 		scan.row.values[SUB_DIGEST] = row->values[SUB_DIGEST];
 		if (!DatumGetBool(row->values[SUB_READY]))
 			scan.row.values[SUB_READY] = BoolGetDatum(false);
 		stored_update(&scan);
 	}
-	stored_end(&scan);
 }
 
 /*

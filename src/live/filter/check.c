@@ -21,7 +21,6 @@
 #include "live/filter/calls.h"
 #include "live/filter/check.h"
 #include "live/filter/tree.h"
-#include "live/sandbox/sandbox.h"
 #include "live/sandbox/trust.h"
 
 /* Walker for a raw parse tree that refuses any table.  The context is the function's name. */

@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "catalog/pg_proc.h"
-#include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_proc.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"

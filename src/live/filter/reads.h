@@ -11,7 +11,6 @@
 #define PUSHIDX_FILTER_READS_H
 
 #include "nodes/bitmapset.h"
-#include "nodes/pg_list.h"
 
 #include "live/filter/calls.h"
 

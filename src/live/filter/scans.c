@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -19,7 +18,6 @@
 #include "live/filter/scans.h"
 #include "live/filter/table.h"
 #include "live/filter/tree.h"
-#include "live/sandbox/trust.h"
 
 /* A statement's plan, and the scan whose clauses are being translated. */
 typedef struct PlanWalk

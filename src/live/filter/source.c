@@ -55,9 +55,8 @@ list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 {
 	List *names = list_make1(pstrdup(table->name));
 	Bitmapset *columns = bms_add_members(tree_columns(tree), options);
-	int attnum = -1;
 
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 		source_name_column(&names, attnum,
 						   pstrdup(NameStr(TupleDescAttr(table->desc, attnum - 1)->attname)));
 	return names;

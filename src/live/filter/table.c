@@ -17,13 +17,12 @@
 #include "miscadmin.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rowsecurity.h"
-#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
@@ -278,9 +277,7 @@ table_describe_cached(Oid relid)
 	TableInfo *table;
 
 	if (cache == NULL)
-		cache = hash_create("pushidx tables", 16,
-							&(HASHCTL){.keysize = sizeof(Oid), .entrysize = sizeof(CachedTable)},
-							HASH_ELEM | HASH_BLOBS);
+		cache = HASH_CREATE("pushidx tables", 16, Oid, CachedTable, TopMemoryContext);
 	entry = hash_search(cache, &relid, HASH_ENTER, &found);
 	if (!found)
 		entry->table = NULL;
@@ -337,9 +334,8 @@ List *
 table_column_names(Oid relid, const Bitmapset *columns)
 {
 	List *names = NIL;
-	int attnum = -1;
 
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 		names = lappend(names, get_attname(relid, attnum, true));
 	return names;
 }

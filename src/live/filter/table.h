@@ -56,6 +56,9 @@ typedef struct TableInfo
 	uint64 described_at;  /* catalog_clock() when it was last known to be current */
 } TableInfo;
 
+/* Run the body for each member of a Bitmapset of attribute numbers, in ascending order. */
+#define foreach_column(var, set) for (int var = -1; (var = bms_next_member(set, var)) >= 0;)
+
 extern TableInfo *table_describe(Oid relid);
 extern const TableInfo *table_describe_cached(Oid relid);
 extern const TableInfo *table_lock(Oid relid, Relation *rel);

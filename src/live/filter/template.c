@@ -407,7 +407,6 @@ check_privileges(const Template *template, const TableInfo *table)
 {
 	Oid role = template->subscriber;
 	Bitmapset *columns;
-	int attnum = -1;
 
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(role)))
 		return (Problem){"the subscriber's role has been dropped", "Subscribe as another role.",
@@ -421,7 +420,7 @@ check_privileges(const Template *template, const TableInfo *table)
 		return (Problem){NULL};
 
 	columns = template_columns_read(template, table);
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 		if (pg_attribute_aclcheck(table->relid, attnum, role, ACL_SELECT) != ACLCHECK_OK)
 			return (Problem){psprintf("permission denied for column \"%s\" of table \"%s\"",
 									  NameStr(TupleDescAttr(table->desc, attnum - 1)->attname),
@@ -507,9 +506,8 @@ template_digest(const Template *template, const TableInfo *table)
 	Bitmapset *secured = template_columns(template, USE_POLICY);
 	Bitmapset *payload = template_payload(template, table);
 	uint64 digest = table->digest;
-	int attnum = -1;
 
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 	{
 		digest = digest_add(digest_add(digest, attnum), table->columns[attnum - 1].digest);
 		digest += premises_search_digest(
@@ -518,9 +516,9 @@ template_digest(const Template *template, const TableInfo *table)
 			digest =
 				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
 	}
-	for (attnum = -1; (attnum = bms_next_member(secured, attnum)) >= 0;)
+	foreach_column(attnum, secured)
 		digest = digest_add(digest, table->columns[attnum - 1].digest);
-	for (attnum = -1; (attnum = bms_next_member(payload, attnum)) >= 0;)
+	foreach_column(attnum, payload)
 		if (table->columns[attnum - 1].names != 0)
 			digest = digest_add(digest_add(digest, table->columns[attnum - 1].names),
 								printed_path_digest(template->subscriber));

@@ -6,8 +6,6 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
-
 #include "base/compat.h"
 #include "live/index/guard_index.h"
 #include "shmem/database.h"
@@ -382,10 +380,8 @@ List *
 guard_index_copy_shapes(const GuardIndex *index)
 {
 	List *shapes = NIL;
-	SharedMapEntry *entry;
-	uint32 position = 0;
 
-	while ((entry = shared_map_iterate(&index->shapes.objects, &position)) != NULL)
+	shared_map_foreach(entry, &index->shapes.objects)
 	{
 		const Shape *shape = guard_index_shape(entry->value);
 
@@ -408,10 +404,8 @@ Bitmapset *
 guard_index_split_keys(const GuardIndex *index)
 {
 	Bitmapset *columns = NULL;
-	SharedMapEntry *entry;
-	uint32 position = 0;
 
-	while ((entry = shared_map_iterate(&index->split_keys, &position)) != NULL)
+	shared_map_foreach(entry, &index->split_keys)
 		columns = bms_add_member(columns, entry->key);
 	return columns;
 }

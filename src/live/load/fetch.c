@@ -17,10 +17,10 @@
 #include "utils/array.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/pack.h"
 #include "base/settings.h"
 #include "live/filter/policy_order.h"
@@ -125,7 +125,6 @@ make_query(const Fetch *fetch, const ValueList *bound)
 		(Node *) list_make2(template_policy(template), template_tree(template)),
 		fetch->item->constants, template->nconstants);
 	Node *filter = lsecond(trees);
-	int attnum = -1;
 
 	from->rtindex =
 		addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL,
@@ -140,7 +139,7 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals =
 		policy_barriers(linitial(trees), template_policy_order(template));
 
-	while ((attnum = bms_next_member(read, attnum)) >= 0)
+	foreach_column(attnum, read)
 	{
 		Var *column = make_column(fetch->table, attnum);
 
@@ -336,7 +335,6 @@ fetch_item(const LoadItem *item, const TableInfo *table, const FetchTarget *targ
 	fetch.time_payload = payload_trust(table, fetch.columns) >= TRUST_EXTENSION;
 	fetch.values = palloc(table->desc->natts * sizeof(Datum));
 	fetch.isnull = palloc(table->desc->natts * sizeof(bool));
-	fetch.row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx load row", ALLOCSET_DEFAULT_SIZES);
+	fetch.row_context = CHILD_CONTEXT("pushidx load row");
 	return sandbox_run(template_persona(item->template), run_queries, &fetch);
 }

@@ -25,14 +25,13 @@
 #include "access/xact.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
-#include "utils/hsearch.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "live/load/cut.h"
 #include "live/load/load.h"
 #include "live/load/offload.h"
@@ -49,10 +48,7 @@ static Spool spool;					/* the rows so far */
 static List *
 list_due_tables(Channel *channel)
 {
-	HASHCTL control = {
-		.keysize = sizeof(Oid), .entrysize = sizeof(Oid), .hcxt = CurrentMemoryContext};
-	HTAB *seen =
-		hash_create("pushidx due tables", 8, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	HTAB *seen = HASH_CREATE("pushidx due tables", 8, Oid, Oid, CurrentMemoryContext);
 	List *relids = NIL;
 	dsa_pointer last_template = InvalidDsaPointer;
 
@@ -261,8 +257,7 @@ spool_ready(List *loaded, const FetchTarget *target)
 static StringInfo
 run_plan(Channel *channel, Snapshot before)
 {
-	MemoryContext item_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx load item", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext item_context = CHILD_CONTEXT("pushidx load item");
 	FetchTarget target = {cut_snapshot(before, channel->load.cut.lsn), channel->load.cut, &spool};
 	StringInfo failures = makeStringInfo();
 	List *loaded = NIL;
@@ -328,8 +323,7 @@ finish_load(Channel *channel, StringInfo failures, TimestampTz deadline)
 LoadOutcome
 load_due_rows(Channel *channel, TimestampTz deadline)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx load", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx load");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	TimestampTz start = GetCurrentTimestamp();
 	List *relids = NIL;

@@ -23,12 +23,12 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "live/catalog/premise.h"
 #include "live/channel/session.h"
 #include "live/filter/claims.h"
@@ -239,8 +239,7 @@ run_transaction(Pass *pass)
 
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
-	context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx renewal", ALLOCSET_DEFAULT_SIZES);
+	context = CHILD_CONTEXT("pushidx renewal");
 	while (pass->next < pass->count &&
 		   !TimestampDifferenceExceeds(GetCurrentStatementStartTimestamp(), GetCurrentTimestamp(),
 									   TRANSACTION_MS))

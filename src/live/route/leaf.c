@@ -5,11 +5,10 @@
 #include "postgres.h"
 
 #include "catalog/partition.h"
-#include "utils/hsearch.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/catalog/catalog.h"
 #include "live/route/leaf.h"
 
@@ -60,12 +59,8 @@ add_to_set(LeafSet *set, Oid relid)
 
 	if (set->leaves == NULL)
 	{
-		HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(LeafEntry)};
-
-		control.hcxt = set->context =
-			AllocSetContextCreate(TopMemoryContext, "pushidx leaves", ALLOCSET_DEFAULT_SIZES);
-		set->leaves =
-			hash_create("pushidx leaves", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		set->context = TOP_CONTEXT("pushidx leaves");
+		set->leaves = HASH_CREATE("pushidx leaves", 16, Oid, LeafEntry, set->context);
 	}
 	leaf = MemoryContextAllocZero(set->context, sizeof(Leaf));
 	leaf->relid = relid;
@@ -283,8 +278,7 @@ find_altered(Relation rel)
 		return NULL;
 	if (leaf == NULL || leaf->seen_at != command || leaf->file != rel->rd_rel->relfilenode)
 	{
-		MemoryContext caller = MemoryContextSwitchTo(
-			AllocSetContextCreate(CurrentMemoryContext, "pushidx leaf", ALLOCSET_DEFAULT_SIZES));
+		MemoryContext caller = MemoryContextSwitchTo(CHILD_CONTEXT("pushidx leaf"));
 
 		leaf = follow_ddl(leaf, rel);
 		leaf->seen_at = command;
@@ -368,7 +362,7 @@ static void
 map_key(Leaf *leaf, const Ancestor *ancestor)
 {
 	leaf->nkeys = 0;
-	for (int attnum = -1; (attnum = bms_next_member(ancestor->table->info->key, attnum)) >= 0;)
+	foreach_column(attnum, ancestor->table->info->key)
 		leaf->key[leaf->nkeys++] = ancestor->leaf_attnums[attnum - 1];
 }
 

@@ -57,9 +57,7 @@ match_column_changed(Change *change, AttrNumber attnum)
 bool
 match_any_changed(Change *change, const Bitmapset *columns)
 {
-	int attnum = -1;
-
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 		if (match_column_changed(change, attnum))
 			return true;
 	return false;

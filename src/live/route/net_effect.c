@@ -11,9 +11,9 @@
 #include "access/htup_details.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/local.h"
 #include "live/route/change.h"
 #include "live/route/net_effect.h"
 #include "live/route/repeat.h"
@@ -177,7 +177,7 @@ net_effect_route(CommitPosition commit)
 
 	Assert(HistoricSnapshotActive());
 	if (unlikely(scratch == NULL))
-		scratch = AllocSetContextCreate(TopMemoryContext, "pushidx entry", ALLOCSET_DEFAULT_SIZES);
+		scratch = TOP_CONTEXT("pushidx entry");
 	while (pass.position < end)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(scratch);

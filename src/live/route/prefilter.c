@@ -58,7 +58,7 @@ add_keys(Keys *keys, const TableShape *shape, TupleTableSlot *row, const Run *ru
 	int columns[MaxHeapAttributeNumber];
 	int ncolumns = 0;
 
-	for (int attnum = -1; (attnum = bms_next_member(shape->columns, attnum)) >= 0;)
+	foreach_column(attnum, shape->columns)
 		columns[ncolumns++] = attnum - 1;
 
 	for (int change = 0; change < run->count; change++)

@@ -204,10 +204,8 @@ static void
 finish_chains(List *chains, PairSort *repeats)
 {
 	foreach_ptr(const Chain, chain, chains)
-	{
 		if (chain->last != chain->first)
 			pair_sort_add(repeats, (Pair){chain->last, chain->first});
-	}
 	list_free_deep(chains);
 }
 

@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/dsm.h"
@@ -18,11 +17,11 @@
 #include "storage/proc.h"
 #include "storage/shm_mq.h"
 #include "utils/guc.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "base/local.h"
 #include "live/sandbox/remote.h"
 #include "live/sandbox/sandbox.h"
 #include "shmem/database.h"
@@ -415,7 +414,7 @@ remote_serve(Oid database_oid, const RemoteBody *bodies)
 		return;
 	spawn_connect(database_oid, BGWORKER_BYPASS_ALLOWCONN);
 	sandbox_isolate_process();
-	context = AllocSetContextCreate(TopMemoryContext, "pushidx task", ALLOCSET_DEFAULT_SIZES);
+	context = TOP_CONTEXT("pushidx task");
 
 	while (await_request(&request))
 	{

@@ -9,8 +9,6 @@
 #include "access/xact.h"
 #include "common/pg_prng.h"
 #include "libpq/be-fsstubs.h"
-#include "miscadmin.h"
-#include "storage/latch.h"
 #include "storage/lock.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"

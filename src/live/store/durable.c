@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
@@ -108,10 +107,8 @@ durable_create(const Channel *channel)
 void
 durable_drop(int64 id)
 {
-	StoredScan scan;
-
 	lock_acquire(LOCK_DURABLE_CHANNEL, id);
-	if (stored_find(&scan, STORED_CHANNELS, &id, 1))
+	foreach_stored(scan, STORED_CHANNELS, &id, 1, false)
 	{
 		owner_remove_channel(stored_string(&scan.row, CHANNEL_NAME),
 							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
@@ -121,7 +118,6 @@ durable_drop(int64 id)
 								   {Int64GetDatum(id), [STEP_KIND] = CharGetDatum(STEP_DROP)},
 								   {[STEP_VALUE] = true}});
 	}
-	stored_end(&scan);
 }
 
 /*
@@ -200,12 +196,11 @@ DurablePosition
 durable_after(const DurableChannel *channel, const DurableState *state, int64 seq)
 {
 	DurablePosition position = {seq != 0 ? seq : channel->first_seq, state->consumed.bytes};
-	StoredScan scan;
 
 	cursor_check_after(position.seq, state->consumed.seq, state->tail.seq);
-	if (stored_find(&scan, STORED_EVENTS, (int64[]){channel->options.durable_id, position.seq}, 2))
+	foreach_stored(scan, STORED_EVENTS, (int64[]){channel->options.durable_id, position.seq}, 2,
+				   false)
 		position.bytes = stored_int(&scan.row, ROW_BYTES);
-	stored_end(&scan);
 	return position;
 }
 

@@ -15,11 +15,11 @@
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/fmgroids.h"
-#include "utils/hsearch.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/channel.h"
 #include "live/store/owner.h"
 #include "live/store/stored.h"
@@ -153,26 +153,22 @@ record_owner(const OwnerCount *count, Snapshot snapshot)
 void
 owner_record_all(void)
 {
-	HASHCTL control = {
-		.keysize = sizeof(Oid), .entrysize = sizeof(OwnerCount), .hcxt = CurrentMemoryContext};
-	HTAB *counts =
-		hash_create("pushidx owners", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	HASH_SEQ_STATUS owners;
-	OwnerCount *count;
+	HTAB *counts = HASH_CREATE("pushidx owners", 16, Oid, OwnerCount, CurrentMemoryContext);
 	StoredScan scan;
-	bool found;
 
 	stored_begin(&scan, STORED_CHANNELS, NULL, 0, false);
 	while (stored_next(&scan))
 	{
+		OwnerCount *count;
+		bool found;
+
 		if (channel_name_is_for_rule(stored_string(&scan.row, CHANNEL_NAME)))
 			continue;
 		count = hash_search(counts, &(Oid){DatumGetObjectId(scan.row.values[CHANNEL_OWNER])},
 							HASH_ENTER, &found);
 		count->channels = found ? count->channels + 1 : 1;
 	}
-	hash_seq_init(&owners, counts);
-	while ((count = hash_seq_search(&owners)) != NULL)
+	foreach_hash_entry(OwnerCount, count, counts)
 		record_owner(count, scan.snapshot);
 	stored_end(&scan);
 }

@@ -5,11 +5,11 @@
 #include "postgres.h"
 
 #include "commands/async.h"
-#include "utils/memutils.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
 #include "live/store/persist.h"
@@ -77,15 +77,12 @@ hold_event(Storing *storing, const Event *event)
 static void
 set_column(int64 id, int64 subscription, int column, Datum value)
 {
-	StoredScan scan;
-
-	if (stored_find(&scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2) &&
-		scan.row.values[column] != value)
-	{
-		scan.row.values[column] = value;
-		stored_update(&scan);
-	}
-	stored_end(&scan);
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
+		if (scan.row.values[column] != value)
+		{
+			scan.row.values[column] = value;
+			stored_update(&scan);
+		}
 }
 
 /*
@@ -154,8 +151,7 @@ apply_unbind(int64 id, const ResultRow *command)
 static void
 apply_transaction(int64 id, int64 xid)
 {
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx command", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = CHILD_CONTEXT("pushidx command");
 
 	foreach_stored(scan, STORED_STEPS, (int64[]){id, xid}, 2, false)
 	{
@@ -278,10 +274,8 @@ begin_storing(Storing *storing, int64 id)
 	storing->dropped = !stored_get(STORED_TAILS, id, &storing->tail);
 	storing->events = stored_open(STORED_EVENTS);
 	storing->unread = unread_begin();
-	storing->held_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx event", ALLOCSET_DEFAULT_SIZES);
-	storing->scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx effect", ALLOCSET_DEFAULT_SIZES);
+	storing->held_context = CHILD_CONTEXT("pushidx event");
+	storing->scratch = CHILD_CONTEXT("pushidx effect");
 }
 
 /* Write the last event and the new tail, and note which subscriptions now have unread events. */

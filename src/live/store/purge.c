@@ -10,10 +10,9 @@
  */
 #include "postgres.h"
 
-#include "utils/hsearch.h"
 #include "utils/timestamp.h"
 
-#include "live/store/durable.h"
+#include "base/local.h"
 #include "live/store/purge.h"
 #include "live/store/unread.h"
 
@@ -42,9 +41,7 @@ find_marks(int64 id, HASHACTION action)
 	bool found;
 
 	if (marks == NULL)
-		marks = hash_create("pushidx purge marks", 16,
-							&(HASHCTL){.keysize = sizeof(int64), .entrysize = sizeof(PurgeMarks)},
-							HASH_ELEM | HASH_BLOBS);
+		marks = HASH_CREATE("pushidx purge marks", 16, int64, PurgeMarks, TopMemoryContext);
 	if ((entry = hash_search(marks, &id, action, &found)) != NULL && !found)
 		*entry = (PurgeMarks){id};
 	return entry;

@@ -226,13 +226,11 @@ bool
 unread_list_ids(const Channel *channel, StringInfo ids)
 {
 	const UnreadNotes *notes = &channel->unread;
-	const SharedMapEntry *entry;
-	uint32 position = 0;
 	bool known;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	known = notes->consumed >= notes->unknown_until;
-	while ((entry = shared_map_iterate(&notes->last_events, &position)) != NULL)
+	shared_map_foreach(entry, &notes->last_events)
 		if ((int64) entry->value > notes->consumed)
 			appendBinaryStringInfo(ids, (const char *) &entry->key, sizeof(int64));
 	LWLockRelease(&database->lock);

@@ -121,10 +121,7 @@ add_template(Candidates *candidates, const SharedTemplate *template)
 void
 candidates_add_shape(Candidates *candidates, const LiveTable *table, dsa_pointer shape)
 {
-	SharedMapEntry *entry;
-	uint32 position = 0;
-
-	while ((entry = shared_map_iterate(&table->templates.objects, &position)) != NULL)
+	shared_map_foreach(entry, &table->templates.objects)
 	{
 		SharedTemplate *template = shmem_address(entry->value);
 		int nshapes;

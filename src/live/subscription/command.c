@@ -279,11 +279,9 @@ List *
 command_list_xids(void)
 {
 	List *xids = NIL;
-	SharedMapEntry *entry;
-	uint32 position = 0;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	while ((entry = shared_map_iterate(&registry_get()->command_lists, &position)) != NULL)
+	shared_map_foreach(entry, &registry_get()->command_lists)
 		xids = lappend_oid(xids, entry->key);
 	LWLockRelease(&database->lock);
 	return xids;

@@ -50,9 +50,8 @@ Trust
 payload_trust(const TableInfo *table, const Bitmapset *columns)
 {
 	Trust trust = TRUST_SAFE;
-	int attnum = -1;
 
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 		trust = Max(trust, table->columns[attnum - 1].json_trust);
 	return trust;
 }
@@ -64,10 +63,9 @@ payload_compile(const TableInfo *table, const Bitmapset *columns)
 	Payload *payload =
 		palloc0(offsetof(Payload, columns) + bms_num_members(columns) * sizeof(PayloadColumn));
 	StringInfoData label;
-	int attnum = -1;
 
 	initStringInfo(&label);
-	while ((attnum = bms_next_member(columns, attnum)) >= 0)
+	foreach_column(attnum, columns)
 	{
 		Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
 		PayloadColumn *column = &payload->columns[payload->ncolumns++];

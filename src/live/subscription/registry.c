@@ -9,7 +9,6 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
-#include "base/pack.h"
 #include "base/settings.h"
 #include "live/channel/room.h"
 #include "live/guard/label.h"
@@ -115,18 +114,14 @@ registry_channel_subscriptions(const Channel *channel)
 void
 registry_forget_compiled(void)
 {
-	SharedMapEntry *entry;
-	uint32 position = 0;
-
 	AssertLockedExclusively();
-	while ((entry = shared_map_iterate(&registry_get()->tables, &position)) != NULL)
+	shared_map_foreach(entry, &registry_get()->tables)
 	{
 		LiveTable *table = shmem_address(entry->value);
-		uint32 next = 0;
 
 		table->compiled = NULL;
-		while ((entry = shared_map_iterate(&table->templates.objects, &next)) != NULL)
-			((SharedTemplate *) shmem_address(entry->value))->compiled = NULL;
+		shared_map_foreach(template, &table->templates.objects)
+			((SharedTemplate *) shmem_address(template->value))->compiled = NULL;
 	}
 }
 

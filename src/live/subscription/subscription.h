@@ -8,7 +8,6 @@
 #define PUSHIDX_SUBSCRIPTION_SUBSCRIPTION_H
 
 #include "live/channel/channel.h"
-#include "live/filter/template.h"
 #include "live/index/guard_index.h"
 
 /* A table that has subscriptions. */

@@ -12,9 +12,7 @@
 #include "catalog/pg_authid.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "utils/acl.h"
-#include "utils/timestamp.h"
 #include "utils/wait_event.h"
 
 #include "base/fault.h"
@@ -23,7 +21,6 @@
 #include "live/channel/await.h"
 #include "live/subscription/enter.h"
 #include "live/subscription/trouble.h"
-#include "shmem/job.h"
 #include "shmem/pool.h"
 
 /* How long work may stand still before a reader gets an error.  The short one is for tests. */

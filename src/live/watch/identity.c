@@ -15,7 +15,6 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 
 #include "base/compat.h"
 #include "base/sqlcall.h"
@@ -175,10 +174,8 @@ find_saved(Relation rel, List *dropped)
 	const Mark *mark = mark_find(RelationGetRelid(rel), MARK_IDENTITY);
 
 	foreach_ptr(const Mark, other, dropped)
-	{
 		if (other->kind == MARK_IDENTITY && other->relid == RelationGetRelid(rel))
 			mark = other;
-	}
 	if (mark != NULL && (mark->identity.kind == REPLICA_IDENTITY_FULL ||
 						 mark->identity.kind == REPLICA_IDENTITY_NOTHING ||
 						 (mark->identity.kind == REPLICA_IDENTITY_INDEX &&

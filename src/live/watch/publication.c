@@ -12,7 +12,6 @@
 #include <limits.h>
 
 #include "access/relation.h"
-#include "catalog/pg_publication.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/memutils.h"

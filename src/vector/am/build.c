@@ -5,9 +5,9 @@
 #include "postgres.h"
 
 #include "storage/lmgr.h"
-#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "vector/am/am.h"
 #include "vector/am/build.h"
 #include "vector/am/drift.h"
@@ -128,8 +128,7 @@ IndexBuildResult *
 build_index(Relation heap, Relation index, IndexInfo *info)
 {
 	IndexBuildResult *result = palloc(sizeof(IndexBuildResult));
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx build", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx build");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	Building building = {.context = context};
 	Gathering gathering;

@@ -6,12 +6,11 @@
 
 #include "access/tableam.h"
 #include "commands/explain.h"
-#include "executor/executor.h"
 #include "pgstat.h"
-#include "utils/memutils.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "base/settings.h"
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
@@ -51,8 +50,7 @@ begin(CustomScanState *node, EState *estate, int eflags)
 	node->ss.ps.qual = ExecInitQual(plan->scan.plan.qual, &node->ss.ps);
 
 	state->exprs = ExecInitExprList(plan->custom_exprs, &node->ss.ps);
-	state->context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx search", ALLOCSET_DEFAULT_SIZES);
+	state->context = CHILD_CONTEXT("pushidx search");
 	if (!(eflags & EXEC_FLAG_EXPLAIN_ONLY))
 		state->index = index_open(private_value(state, CUSTOM_SCAN_INDEX),
 								  exec_rt_fetch(plan->scan.scanrelid, estate)->rellockmode);

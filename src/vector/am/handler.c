@@ -10,9 +10,9 @@
 #include "storage/predicate.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "base/fault.h"
+#include "base/local.h"
 #include "base/relfile.h"
 #include "vector/am/build.h"
 #include "vector/am/cost.h"
@@ -50,8 +50,7 @@ static bool
 insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation heap,
 	   IndexUniqueCheck unique, bool unchanged, IndexInfo *info)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx insert");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	const IndexFiles *files = files_to_write(index, info);
 	SideIndex *side;

@@ -96,10 +96,8 @@ refit_is_leftover(Oid index)
 	if (!get_index_isvalid(index))
 		return true;
 	foreach_oid(other, am_list_indexes(IndexGetRelation(index, false)))
-	{
 		if (!refit_name_is_reserved(other) && get_index_isvalid(other) && are_alike(index, other))
 			return true;
-	}
 	return false;
 }
 

@@ -5,11 +5,11 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "miscadmin.h"
 #include "storage/shmem.h"
 #include "utils/rel.h"
 #include "utils/timestamp.h"
 
+#include "base/local.h"
 #include "base/settings.h"
 #include "shmem/database.h"
 #include "vector/am/refit_shmem.h"
@@ -199,12 +199,8 @@ refit_note_outcome(Oid index, bool failed)
 void
 insert_counters_forget(Oid database_oid, List *kept)
 {
-	HASH_SEQ_STATUS scan;
-	InsertCounter *counter;
-
 	LWLockAcquire(shared->counters_lock, LW_EXCLUSIVE);
-	hash_seq_init(&scan, counters);
-	while ((counter = hash_seq_search(&scan)) != NULL)
+	foreach_hash_entry(InsertCounter, counter, counters)
 		if (counter->key.database == database_oid && !list_member_oid(kept, counter->key.index))
 			(void) hash_search(counters, &counter->key, HASH_REMOVE, NULL);
 	LWLockRelease(shared->counters_lock);

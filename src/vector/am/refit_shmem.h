@@ -14,7 +14,6 @@
 #ifndef PUSHIDX_AM_REFIT_SHMEM_H
 #define PUSHIDX_AM_REFIT_SHMEM_H
 
-#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"
 

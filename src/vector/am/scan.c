@@ -10,9 +10,9 @@
 #include "access/relscan.h"
 #include "access/tableam.h"
 #include "pgstat.h"
-#include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "vector/am/ranking.h"
 #include "vector/am/scan.h"
 #include "vector/am/scan_open.h"
@@ -36,8 +36,7 @@ scan_begin(Relation index, int nkeys, int norderbys)
 	IndexScanDesc scan = RelationGetIndexScan(index, nkeys, norderbys);
 	ExactScan *state = palloc0(sizeof(ExactScan));
 
-	state->context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx scan", ALLOCSET_DEFAULT_SIZES);
+	state->context = CHILD_CONTEXT("pushidx scan");
 	scan->opaque = state;
 	scan->xs_orderbyvals = palloc0(norderbys * sizeof(Datum));
 	scan->xs_orderbynulls = palloc0(norderbys * sizeof(bool));

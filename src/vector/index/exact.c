@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "vector/index/input.h"
 #include "vector/index/progress.h"
 #include "vector/index/state.h"
 #include "vector/index/vacuum.h"

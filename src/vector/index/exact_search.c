@@ -66,10 +66,8 @@ static bool
 passes_filters(const Search *search, const SideNode *node)
 {
 	foreach_ptr(const RadiusFilter, filter, search->filters)
-	{
 		if (bound(search->side, &filter->target, node, filter->radius).lower > filter->radius)
 			return false;
-	}
 	return true;
 }
 

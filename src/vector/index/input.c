@@ -8,10 +8,10 @@
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "vector/index/input.h"
 #include "vector/index/insert.h"
 #include "vector/index/progress.h"
@@ -259,8 +259,7 @@ input_fit(BuildInput *input, SideIndex *side)
 void
 input_insert(BuildInput *input, SideIndex *side)
 {
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx insert", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx insert");
 	Vector vector = {input->counts.dims};
 	ItemPointerData tid;
 

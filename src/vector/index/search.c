@@ -5,8 +5,8 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/memutils.h"
 
+#include "base/local.h"
 #include "vector/index/insert.h"
 #include "vector/index/search.h"
 
@@ -51,8 +51,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	Search *search = palloc0(sizeof(Search));
 
 	search->side = side;
-	search->round_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx round", ALLOCSET_DEFAULT_SIZES);
+	search->round_context = CHILD_CONTEXT("pushidx round");
 	search->wants_zeroes = search->wants_nulls = true;
 	search->wanted = Max(Min(wanted, PG_INT32_MAX), 1);
 	search->last_lower = -INFINITY;

@@ -12,10 +12,10 @@
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/tuplesort.h"
 
+#include "base/local.h"
 #include "vector/am/opened.h"
 #include "vector/am/scan_open.h"
 #include "vector/index/check.h"
@@ -153,8 +153,7 @@ pushidx_check_index(PG_FUNCTION_ARGS)
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	IndexInfo *info;
 
-	state->row_context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx check row", ALLOCSET_DEFAULT_SIZES);
+	state->row_context = CHILD_CONTEXT("pushidx check row");
 	begin_sort(state);
 	state->check = check_structure(scan_open_side(opened.index, snapshot), add_location, state);
 	tuplesort_performsort(state->sort);

@@ -11,9 +11,9 @@
 #include "funcapi.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "base/local.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "vector/am/opened.h"
@@ -168,8 +168,7 @@ pushidx_recall(PG_FUNCTION_ARGS)
 	Reservoir reservoir = {palloc(samples * sizeof(ItemPointerData)), samples};
 	double *truth = palloc(k * sizeof(double));
 	double *found = palloc(k * sizeof(double));
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx recall", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx recall");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	int64 wanted = 0;
 	int64 hits = 0;

@@ -5,8 +5,8 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/memutils.h"
 
+#include "base/local.h"
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
 #include "vector/ivf/ivf.h"
@@ -163,8 +163,7 @@ ivf_fit(SideIndex *side, BuildInput *input, int count)
 	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
 	Sample sample = {side, input, Min(input->counts.live, (int64) count * SAMPLES_PER_LIST)};
 	Centroids centroids = {0, palloc(count * sizeof(Code))};
-	MemoryContext context =
-		AllocSetContextCreate(CurrentMemoryContext, "pushidx fit", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext context = CHILD_CONTEXT("pushidx fit");
 	MemoryContext caller;
 	double *sums;
 	int64 *members;

@@ -18,7 +18,6 @@
 
 #include "storage/buf_internals.h"
 #include "storage/bufmgr.h"
-#include "utils/rel.h"
 
 #include "base/lock.h"
 
