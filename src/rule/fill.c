@@ -242,7 +242,7 @@ fill_table(Rule *rule, RuleClaim *worker, int64 rows)
 	PG_END_TRY();
 	table_close(rel, NoLock);
 
-	/* Create the index on dst first: that blocks no reader, whereas update_index() may. */
+	/* Index the rule table's dst columns first: that blocks no reader, but update_index() may. */
 	statement_run(rule, INDEX_PAIRS, (RuleKeys){0}, 0);
 	foreach_oid(index, indexes)
 		update_index(rule, index);

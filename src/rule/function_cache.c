@@ -57,7 +57,7 @@ function_cache_admit(int64 channel, const char *digest, bool is_new)
 	return !stale;
 }
 
-/* Has a rule been refused?  Then this process should exit, so that a new one is started. */
+/* True if function_cache_admit() has refused a rule.  This process should then exit. */
 bool
 function_cache_is_stale(void)
 {

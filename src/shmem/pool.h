@@ -29,7 +29,7 @@ typedef enum Tenure
 {
 	TENURE_BRIEF,	/* for a moment */
 	TENURE_LOAD,	/* until a query ends */
-	TENURE_LONG,	/* until a table has been worked through */
+	TENURE_LONG,	/* until a refit, a VACUUM or a rule's pass ends */
 	TENURE_RESIDENT /* indefinitely; such a worker does not take turns */
 } Tenure;
 

@@ -125,7 +125,7 @@ typedef struct Channel
 	NameData name;	 /* empty for a connection's own */
 	Oid owner;
 	ChannelOptions options;
-	int maker; /* its creator's PID until the commit, or RESTORER; then zero */
+	int maker; /* its creator's PID until the commit, or MAKER_RECOVERY; then zero */
 	bool closed;
 	int pins; /* transactions that keep it from being freed; see session.h */
 

@@ -133,9 +133,9 @@ is_about_ddl(EventCause cause)
 
 /*
  * Reset a subscription: its reader must forget the rows that it holds.  The subscription then waits
- * for a load, unless it is a live feed, which is sent "ready" and goes on.  A feed whose durable
- * channel has overflowed waits too, until the reader has caught up.  For a dependency, this makes
- * the owner stale.
+ * for a load, unless it is a feed (it has no initial rows) that is LIVE or SKIPPING, which is sent
+ * "ready" and goes on.  A feed whose durable channel has overflowed waits too, until the reader has
+ * caught up.  For a dependency, this makes the owner stale.
  */
 void
 control_reset(Subscription *sub, EventCause cause, const char *detail)
@@ -188,7 +188,9 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 		control_stale(sub, cause == CAUSE_ACCESS ? cause : CAUSE_SUBQUERY, NULL);
 		return;
 	}
-	if (sub->state != SUBSCRIPTION_ENDING)
+
+	/* One that a successor has replaced has a negative id, which no reader knows. */
+	if (sub->state != SUBSCRIPTION_ENDING && sub->id > 0)
 		add_control(sub, EVENT_END, cause, detail);
 	control_retire(sub);
 }

@@ -9,10 +9,6 @@
  * shared memory at all.  Its channel is usable at once, and the recovery worker admits each
  * subscription to it later; see admit.c.  Whoever changes a channel's rows in durable_dormant holds
  * LOCK_DORMANT for that channel.
- *
- * DurableNotes.dormant and SUBSCRIPTION_PARKED mean something else: a channel, and the
- * subscriptions in it, that are in shared memory and wait for the decoder to reach their position
- * in the WAL.
  */
 #ifndef PUSHIDX_DURABLE_DORMANT_H
 #define PUSHIDX_DURABLE_DORMANT_H

@@ -125,7 +125,10 @@ choose_bind_operator(Template *template, Form_pg_attribute column)
 								  column->attcollation);
 }
 
-/* Return the higher trust of the trees and the comparison.  Each has its own limit on nodes. */
+/*
+ * Rate the trees and the comparison, and return whichever needs more care.  They are rated apart so
+ * that the comparison does not count towards the limit on the nodes of safe trees.
+ */
 static Trust
 trust_both(Trust (*rate)(Node *expr), List *trees, Node *comparison)
 {
@@ -479,9 +482,9 @@ compiled_functions(const Template *template)
 }
 
 /*
- * Return a problem if a function that was compiled has been replaced with SQL or procedural code,
- * which the template's trust does not allow for.  A template that was just built needs no such
- * check.
+ * Return a problem if a function that was written in C when the template was built is now in SQL or
+ * a procedural language.  The template's trust does not allow for that.  A template that was just
+ * built needs no such check.
  */
 Problem
 template_check_trust(const Template *template)

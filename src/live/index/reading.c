@@ -31,7 +31,7 @@ typedef struct CompiledPart
 	int16 typlen;		 /* these three are of the part's type */
 	bool typbyval;
 	char typalign;
-	Size offset; /* of a tested part's value, after the probe */
+	Size offset; /* of a tested part's value, in bytes from the end of ShapeReading.probe */
 } CompiledPart;
 
 /* A shape that is ready to compute, in local memory. */

@@ -111,7 +111,7 @@ refit_shmem_startup(void)
 	bool found;
 
 	shared = ShmemInitStruct("pushidx refits", shared_size(), &found);
-	counters = ShmemInitHash("pushidx gauges", MAX_COUNTERS, MAX_COUNTERS, &control,
+	counters = ShmemInitHash("pushidx insert counters", MAX_COUNTERS, MAX_COUNTERS, &control,
 							 HASH_ELEM | HASH_BLOBS | HASH_FIXED_SIZE);
 	if (found)
 		return;

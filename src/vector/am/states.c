@@ -264,8 +264,9 @@ pushidx_restore_state(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_TRIGGER(fcinfo) || !TRIGGER_FIRED_FOR_ROW(trigger->tg_event) ||
 		RelationGetRelid(trigger->tg_relation) != find_table("dumped_states") ||
 		RelationGetNumberOfAttributes(trigger->tg_relation) != NUM_COLUMNS)
-		ereport(ERROR, (errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
-						errmsg("pushidx.restore_state() is only for pushidx.dumped_states")));
+		ereport(ERROR,
+				(errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
+				 errmsg("pushidx_internal.restore_state() is only for pushidx.dumped_states")));
 	heap_deform_tuple(trigger->tg_trigtuple, RelationGetDescr(trigger->tg_relation), values, nulls);
 	if (memchr(nulls, true, sizeof(nulls)) != NULL)
 		ereport(ERROR, (errcode(ERRCODE_NOT_NULL_VIOLATION),

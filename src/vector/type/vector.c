@@ -151,7 +151,7 @@ vector_read_ball(Datum datum)
 		VARSIZE(ball) != sizeof(Ball) + ball->dims * sizeof(float))
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("not the result of pushidx.ball()"),
+				 errmsg("not the result of pushidx_internal.ball()"),
 				 errhint("Write the condition with pushidx.similar(), or as distance < radius.")));
 	vector_require_finite((Vector){ball->dims, ball->centre});
 	return ball;

@@ -37,7 +37,7 @@ class Listener:
 
 
 @kinds
-def test_a_reader_that_reads_only_when_rung_misses_nothing(db, durable):
+def test_a_reader_that_reads_only_when_notified_misses_nothing(db, durable):
     name = 'Odd "name"; é'
     db.call("create_channel", name, durable=durable, notify=True)
     listener = Listener(db, name)
@@ -56,7 +56,7 @@ def test_a_reader_that_reads_only_when_rung_misses_nothing(db, durable):
 
 
 @kinds
-def test_only_channels_that_asked_and_have_events_are_rung(db, durable):
+def test_only_channels_that_asked_and_have_events_are_notified(db, durable):
     for name, notify, filter in [("c", True, None), ("mute", False, None), ("idle", True, "false")]:
         db.call("create_channel", name, durable=durable, notify=notify)
         live(db, filter, channel=name)

@@ -211,7 +211,7 @@ INTERVALS = {
 
 
 @pytest.mark.parametrize("spelling", ["({})::int", "'item ' || to_char({}, 'FM0000')"],
-                         ids=["ordinal", "ladder"])
+                         ids=["ordinal", "order map"])
 def test_intervals_in_any_order_are_found_exactly_and_leave_nothing(db, spelling):
     collation = 'COLLATE "en-x-icu"' if "item" in spelling and db.has_icu() else ""
     db.sql(f"""CREATE TABLE t AS SELECT id, {spelling.format('id')} {collation} AS v
@@ -233,7 +233,7 @@ def test_intervals_in_any_order_are_found_exactly_and_leave_nothing(db, spelling
         assert (db.stats("t"), db.memory().subscription_bytes) == before
 
 
-def test_rungs_come_and_go_while_rows_are_routed(db):
+def test_order_map_entries_come_and_go_while_rows_are_routed(db):
     db.sql("CREATE TABLE t (id serial PRIMARY KEY, v text); SELECT pushidx.watch('t')")
     db.call("sync")
     stop = threading.Event()
@@ -409,7 +409,7 @@ def test_distances_and_cast_arrays_have_guards_under_a_policy(db):
     assert db.value("SELECT pushidx.candidates(t) FROM t WHERE id = 3") == []
 
 
-def test_a_ladder_survives_a_new_enum_label_and_a_new_column_type(db):
+def test_an_order_map_survives_a_new_enum_label_and_a_new_column_type(db):
     db.sql("""CREATE TYPE size AS ENUM ('s', 'l'); CREATE TABLE t (id int PRIMARY KEY, v size);
               SELECT pushidx.watch('t')""")
     sub = db.live("t", "v > 's' AND v < 'l'")
