@@ -60,6 +60,7 @@ typedef struct Connection
 	Header *header;
 	shm_mq_handle *requests;
 	shm_mq_handle *answers;
+	bool has_answered; /* in the session: the worker has started, and has finished a task */
 } Connection;
 
 static Connection connection;
@@ -108,33 +109,33 @@ answer_queue(void)
 }
 
 /*
- * Detach callback in the session.  It terminates an acquired worker; a free worker notices by
- * itself that the session has detached.
+ * Detach callback in the session, which returns only when the worker has exited.  A worker that is
+ * waiting for its next task notices that the queues are detached; any other is terminated.
+ *
+ * The worker must not outlast the connection, for two reasons.  It is in our lock group, so its
+ * locks would not keep this session from truncating or dropping the table that it is reading.  And
+ * on some minor releases of the server, a lock group's last member never gives its PGPROC back if
+ * the leader has exited first, so that in the end no background worker could start.
  */
 static void
 stop_worker(dsm_segment *segment, Datum arg)
 {
-	if (worker.handle != NULL && pg_atomic_read_u32(&connection.header->state) == REMOTE_ACQUIRED)
+	if (worker.handle == NULL)
+		return;
+	if (!connection.has_answered ||
+		pg_atomic_read_u32(&connection.header->state) == REMOTE_ACQUIRED)
 		TerminateBackgroundWorker(worker.handle);
+	HOLD_INTERRUPTS();
+	(void) WaitForBackgroundWorkerShutdown(worker.handle);
+	RESUME_INTERRUPTS();
 }
 
-/*
- * Drop the session's connection, which stops the worker.
- *
- * If the worker may be busy, wait until it has exited.  It is in our lock group, so its locks would
- * not keep this session from truncating or dropping the table that it is reading.
- */
+/* Drop the session's connection, which stops the worker. */
 static void
 disconnect(void)
 {
 	if (connection.segment != NULL)
 		dsm_detach(connection.segment);
-	if (worker.handle != NULL && acquired_in != InvalidSubTransactionId)
-	{
-		HOLD_INTERRUPTS();
-		(void) WaitForBackgroundWorkerShutdown(worker.handle);
-		RESUME_INTERRUPTS();
-	}
 	if (connection.context != NULL)
 		MemoryContextDelete(connection.context);
 	if (worker.handle != NULL)
@@ -281,6 +282,7 @@ exchange_messages(RemoteTask task, StringInfo request, RemoteSink sink, void *ar
 
 	if (shm_mq_receive(connection.answers, &size, &data, false) != SHM_MQ_SUCCESS)
 		return NULL;
+	connection.has_answered = true;
 	result = makeStringInfo();
 	appendBinaryStringInfo(result, data, size);
 	return result;

@@ -66,3 +66,13 @@ def test_a_parallel_worker_starts_no_sandbox_worker(db, sub):
         WHERE name IN ('force_parallel_mode', 'debug_parallel_query')""")
     with fails("25000", "parallel"):
         db.sql("SELECT mislabelled(o) FROM orders o")
+
+
+def test_sessions_that_exit_before_their_workers_use_up_no_process(db, sub):
+    """On some minor releases, a worker that outlived its session kept its PGPROC for good."""
+    for _ in range(int(db.value("SHOW max_worker_processes")) + 1):
+        reader = db.connect()
+        assert reader.live("orders", "positive(id)").rows
+        reader.conn.close()
+    until(lambda: not sandbox_workers(db))
+    assert sub.news() == ROWS
