@@ -199,6 +199,7 @@ def watch_build(db, method, sample):
     return samples
 
 
+@pytest.mark.slow
 @approximate_methods
 def test_a_build_stays_within_its_memory(vdb, method):
     def private_kb(pid):

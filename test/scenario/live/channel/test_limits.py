@@ -208,6 +208,7 @@ def test_subscriptions_are_limited_for_each_owner(db, setting, filter, exempt):
     alice.live("orders", filter)
 
 
+@pytest.mark.slow
 def test_a_filter_may_be_long_but_not_endless(db):
     sub = db.subscribe("orders", f"id IN ({', '.join(map(str, range(3, 100_000)))})")
     sub.filter = "id BETWEEN 3 AND 99999"    # the same, and minutes quicker under assertions

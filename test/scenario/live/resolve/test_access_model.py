@@ -285,6 +285,7 @@ def test_subscribers_get_what_their_own_queries_return(db, seed, faults, restart
     assert run_model(db, f"{seed} {faults} {restarts}", faults, restarts) > 300
 
 
+@pytest.mark.slow
 def test_the_model_notices_a_subscriber_who_gets_another_users_rows(db, monkeypatch):
     def as_ann(session, role, **claims):
         return honest(session, role, **{**claims, "who": "ann"})
