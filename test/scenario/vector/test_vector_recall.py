@@ -168,6 +168,7 @@ def test_a_large_graph_is_searched_more_widely(vdb):
     assert compared(64) < compared(0) < compared(80)
 
 
+@pytest.mark.slow
 @approximate_methods
 def test_recall_holds_and_growth_stops_under_churn(vdb, method):
     rng, rows = np.random.RandomState(0), 3000

@@ -81,6 +81,7 @@ def replicas(db, replica_server, launch):
         yield Replicas(db, servers(), stack)
 
 
+@pytest.mark.slow
 def test_subscriptions_split_over_two_replicas(db, replicas):
     publish, subscribe = blocks("Subscriptions on logical replicas")
     db.sql("DROP EXTENSION pushidx")

@@ -54,6 +54,7 @@ def test_folds_stay_right_through_overflows_rewrites_and_cancelled_loads(db):
     assert run_model(db, 6, "slow_cut", [flood, rewrite], overflow=4, schema=4, error=4) > 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("faults", ["skip_gate", "skip_cut,slow_cut"])
 def test_the_model_notices_a_broken_gate_or_cut(db, faults):
     with pytest.raises(Mismatch, match="differ|not what was held"):

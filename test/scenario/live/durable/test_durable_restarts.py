@@ -284,6 +284,8 @@ def test_a_text_that_has_come_to_mean_something_else_is_reset_or_ended(db, outag
         assert [after_reset(sub) for sub in subs] == ["ready"] * 2
         db.sql("INSERT INTO orders VALUES (4, 1, '', 4, 'calm'), (5, 1, '', 5, 'still')")
         assert [sub.news() for sub in subs] == ["add 4"] * 2
+    elif outage is dump_and_restore:   # where the function's OID means nothing
+        assert [since_reset(sub).split()[0] for sub in subs] == ["end"] * 3
     else:
         assert [since_reset(sub).split()[0] for sub in (subs[0], subs[2])] == ["end"] * 2
         subs[1].filter = "large(amount)"   # a function is followed to its new name

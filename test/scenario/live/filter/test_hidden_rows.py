@@ -71,6 +71,7 @@ def test_a_guard_of_an_exempt_role_is_not_run_for_one_that_is_confined(db):
     assert "SECRET" in ending(his).detail and hers.news() == "add 5"
 
 
+@pytest.mark.slow
 def test_a_guard_that_is_slow_for_a_hidden_row_ends_nothing(db):
     protect(db, CLAIMED)
     sub = user(db, tenant=1).live("orders", "lower(upper(" * 50 + "status" + "))" * 50 + " = 'x'")

@@ -92,7 +92,7 @@ def insert_random_rows(db, filters, ids):
         f"({id}, {db.literals(map(filters.value, VALUES))})" for id in ids))
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3))])
 def test_candidates_cover_and_matches_equal_plain_sql(db, seed):
     create_zoo(db)
     filters = Filters(db, random.Random(seed))

@@ -280,7 +280,8 @@ def run_model(db, seed, faults=None, restarts=0):
 
 @pytest.mark.torture
 @pytest.mark.parametrize("seed", range(30 if os.environ.get("PUSHIDX_TORTURE") else 1))
-@pytest.mark.parametrize("faults, restarts", [(None, 0), ("slow_cut", 0), (None, 3)])
+@pytest.mark.parametrize("faults, restarts", [
+    pytest.param(None, 0, marks=pytest.mark.slow), ("slow_cut", 0), (None, 3)])
 def test_subscribers_get_what_their_own_queries_return(db, seed, faults, restarts):
     assert run_model(db, f"{seed} {faults} {restarts}", faults, restarts) > 300
 
