@@ -96,8 +96,10 @@ typedef struct ElementLoop
 		for (type var = (var##__state.in_body = true, get(var##__state.list, var##__state.i));     \
 			 var##__state.in_body; var##__state.in_body = false)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define foreach_ptr(type, var, list) foreach_as(type *, var, list, list_nth)
 #define foreach_node(type, var, list) foreach_as(type *, var, list, list_nth)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define foreach_int(var, list) foreach_as(int, var, list, list_nth_int)
 #define foreach_oid(var, list) foreach_as(Oid, var, list, list_nth_oid)
 

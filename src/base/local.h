@@ -22,10 +22,12 @@
 				HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)
 
 /* Loop over a hash table, declaring "var".  The body must neither "break" nor "return". */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define foreach_hash_entry(Entry, var, table)                                                      \
 	for (HASH_SEQ_STATUS var##__scan,                                                              \
 		 *var##__open = (hash_seq_init(&var##__scan, table), &var##__scan);                        \
 		 var##__open != NULL; var##__open = NULL)                                                  \
 		for (Entry * var; (var = hash_seq_search(var##__open)) != NULL;)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif /* PUSHIDX_BASE_LOCAL_H */

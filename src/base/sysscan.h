@@ -23,9 +23,11 @@ typedef struct CatalogScan
  * Run the body for each row of the scan that "begin" returns, with "var" declared as that scan.
  * The outer loop runs once and ends the scan, so the body may "break" but must not "return".
  */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define foreach_catalog_row(var, begin)                                                            \
 	for (CatalogScan var = (begin); var.rel != NULL; sysscan_end(&var))                            \
 		while (HeapTupleIsValid(var.tuple = systable_getnext(var.scan)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /*
  * Begin a scan of the rows that match the keys.  With an invalid index, it reads the whole catalog.

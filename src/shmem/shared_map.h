@@ -32,9 +32,11 @@ extern int shared_map_prefetch(const SharedMap *map, const uint64 *keys, Size co
 extern SharedMapEntry *shared_map_iterate(const SharedMap *map, uint32 *position);
 
 /* Loop over a map with shared_map_iterate(), declaring "entry".  The outer loop runs once. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define shared_map_foreach(entry, map)                                                             \
 	for (uint32 entry##_position = 0, entry##_done = 0; !entry##_done; entry##_done = 1)           \
 		for (SharedMapEntry * entry; (entry = shared_map_iterate(map, &entry##_position)) != NULL;)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 extern void shared_map_reserve(SharedMap *map, uint32 more);
 extern void shared_map_insert(SharedMap *map, uint64 key, uint64 value);

@@ -57,7 +57,9 @@ typedef struct TableInfo
 } TableInfo;
 
 /* Run the body for each member of a Bitmapset of attribute numbers, in ascending order. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define foreach_column(var, set) for (int var = -1; (var = bms_next_member(set, var)) >= 0;)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 extern TableInfo *table_describe(Oid relid);
 extern const TableInfo *table_describe_cached(Oid relid);

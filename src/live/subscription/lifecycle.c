@@ -63,10 +63,9 @@ static const uint8 dependency_moves[lengthof(moves)] = {
 void
 subscription_transition(Subscription *sub, SubscriptionState to)
 {
-	if (sub->state == SUBSCRIPTION_PENDING && to == SUBSCRIPTION_PARKED)
-		AssertWorker(JOB_RECOVER);
-	else
-		AssertDecoder();
+	Assert(MyProcPid == (sub->state == SUBSCRIPTION_PENDING && to == SUBSCRIPTION_PARKED
+							 ? database->jobs[JOB_RECOVER].status.pid
+							 : database->status.worker.pid));
 	Assert(to == sub->state || to == SUBSCRIPTION_ENDING ||
 		   ((subscription_is_dependency(sub) ? dependency_moves : moves)[sub->state] & (1 << to)));
 	sub->state = to;
