@@ -3,13 +3,13 @@
  *	  Keeping a stored NaN from hiding other points from a GiST scan.
  *
  * GiST's operator class for points takes NaN for the greatest number when it widens a key, but
- * compares keys with a box by C's rules.  So no box overlaps a key above a NaN, and the valid
- * points under that key are lost.  Such a key can appear at any moment, even during a scan, so no
- * plan can avoid it.
+ * compares keys with a box by C's rules.  So no box overlaps an inner key that has a NaN point
+ * somewhere under it, and the valid points under that key are lost.  Such a key can appear at any
+ * moment, even during a scan, so no plan can avoid it.
  *
- * A session that has planned near() therefore has its scans read that upper bound as infinity.  It
- * changes only its own cached pointer to the class's "consistent" function.  The scan then visits
- * more pages, and tests the points in them as usual.
+ * A session that has planned near() therefore has its scans read a NaN in a key's upper corner as
+ * infinity.  The session changes only its own cached pointer to the class's "consistent" function.
+ * The scan then visits more pages, and tests the points in them as usual.
  */
 #include "postgres.h"
 
@@ -118,8 +118,9 @@ correct_node(PlanState *node, void *context)
 }
 
 /*
- * ExecutorStart_hook.  A parallel worker always corrects, as it runs a plan that it has not made.
- * Some subplans are not yet in the tree, so they are visited separately.
+ * ExecutorStart_hook.  A parallel worker always corrects its scans, as it did not make the plan and
+ * cannot know whether near() was planned.  Some subplans are not yet in the tree, so they are
+ * visited separately.
  */
 static void
 executor_start(QueryDesc *query, int flags)

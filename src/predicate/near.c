@@ -12,7 +12,7 @@
 
 #define EARTH_RADIUS_KM 6371.0088
 
-/* A region's radius is this many radians too large, which is more than rounding takes: 6 cm. */
+/* A region's radius is enlarged by this many radians, about 6 cm, which outweighs any rounding. */
 #define ANGLE_SLACK 1e-8
 
 PG_FUNCTION_INFO_V1(pushidx_distance_km);
@@ -87,9 +87,9 @@ pushidx_distance_km(PG_FUNCTION_ARGS)
 }
 
 /*
- * Is a call's argument on the globe?  An index or a guard passes over a row whose point is not, so
- * near() must not raise an error for such a row.  A finite constant or parameter off the globe is
- * an error, as every plan meets it.
+ * Is a call's argument on the globe?  An index scan, or a live query's guard, silently skips a row
+ * whose point is off the globe, so near() must not raise an error for such a row either.  A finite
+ * constant or parameter off the globe is an error, as every plan evaluates it.
  */
 bool
 near_arg_is_valid(FunctionCallInfo fcinfo, int number)

@@ -2,9 +2,9 @@
  * overlap.c
  *	  Arrays as sets: jaccard() and overlap().
  *
- * The parser gives both arrays one type.  Where they differ only in the width of their
- * integers, or as text and varchar, the planner takes that cast off a column again so that
- * its index can serve.  So the two arrays that arrive here may differ in that way.
+ * The parser casts both arrays to one type.  Where they differed only in the width of their
+ * integers, or as text and varchar, our planner support takes that cast off a column again so that
+ * the column's index can be used.  So the two arrays that arrive here may differ in that way.
  */
 #include "postgres.h"
 

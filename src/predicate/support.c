@@ -64,7 +64,8 @@ simplify(const Predicate *predicate, const FuncExpr *call)
 }
 
 /*
- * Do two collations agree on equality, which is all that is asked of text?  Deterministic ones do.
+ * Do two collations agree on which strings are equal?  All deterministic collations do.  Our
+ * predicates compare text only for equality, so the order does not matter.
  */
 static bool
 collations_agree(Oid a, Oid b)

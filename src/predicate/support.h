@@ -2,7 +2,7 @@
  * support.h
  *	  The planner support that overlap(), within() and near() have in common.
  *
- * Each is a function of two operands, in either order, and a threshold.  Each implies some
+ * Each of these predicates takes two operands, in either order, and a threshold.  Each implies some
  * ordinary conditions on one operand, which an index can use and the planner can estimate.
  */
 #ifndef PUSHIDX_PREDICATE_SUPPORT_H

@@ -2,9 +2,10 @@
  * within.c
  *	  within(): are two numbers, dates or timestamps at most a tolerance apart?
  *
- * The tolerance's type decides the arithmetic: bigint, numeric, float8 or time.  The operands
- * may be of any type that is implicitly cast to it, because the planner takes such a cast off
- * a column so that its index can serve.
+ * The tolerance's type decides the arithmetic: bigint, numeric, float8, or for an interval that of
+ * dates and timestamps.  An operand that is a number may be of any type that is implicitly cast to
+ * the tolerance's, because our planner support takes such a cast off a column so that the column's
+ * index can be used.
  */
 #include "postgres.h"
 
@@ -28,7 +29,10 @@
 #include "predicate/support.h"
 #include "predicate/within.h"
 
-/* More than is lost to rounding, a float8's cast to numeric included. */
+/*
+ * A floating-point limit is widened by this fraction, which is more than rounding can lose, even in
+ * a float8's cast to numeric.
+ */
 #define FLOAT_SLACK 1e-13
 
 PG_FUNCTION_INFO_V1(pushidx_within);

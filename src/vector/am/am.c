@@ -43,9 +43,9 @@ am_index_is_live(Oid index)
 }
 
 /*
- * Return the OIDs, in order, of a table's pushidx indexes, or given InvalidOid of the whole
- * database's.  Invalid and dead indexes are included, but not temporary or partitioned ones.  They
- * are not locked.
+ * Return the sorted OIDs of a table's pushidx indexes, or of all those in the database if "heap" is
+ * InvalidOid.  Invalid and dead indexes are included, but not temporary or partitioned ones.  This
+ * locks none of the indexes.
  */
 List *
 am_list_indexes(Oid heap)

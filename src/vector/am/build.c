@@ -75,8 +75,8 @@ lasting_name(Relation heap, const char *name)
 }
 
 /*
- * Load the state into the index, or give it up if it is for vectors of another length.  Only the
- * table's first vector shows that.
+ * Load the state into the index, or give it up if it is for vectors of another length.  The length
+ * of the table's vectors, "dims", is not known until the first is read.
  */
 static void
 begin_adoption(Building *building, int dims)
@@ -160,7 +160,8 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 }
 
 /*
- * ambuildempty: write what an unlogged index is after a crash, which is empty but keeps its seed.
+ * ambuildempty: write the init fork, to which an unlogged index is reset after a crash.  It is
+ * empty, but keeps the index's seed.
  */
 void
 build_empty_index(Relation index)

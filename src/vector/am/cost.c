@@ -68,7 +68,9 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*startup = cost_sweep(index);
 	*total = *startup + *selectivity * index->rel->tuples *
 							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
-	/* In order, one sweep yields only as many rows as fit in work_mem. */
+	/*
+	 * An ordered scan may need several sweeps, as each yields only the rows that fit in work_mem.
+	 */
 	if (path->indexorderbys != NIL)
 		*total += *startup * *selectivity * index->rel->tuples * 2 * sizeof(Neighbor) /
 				  (work_mem * 1024.0);

@@ -20,7 +20,7 @@ typedef struct CustomSearch
 {
 	CustomScanState scan;
 	Relation index;		   /* NULL under a plain EXPLAIN */
-	List *exprs;		   /* custom_exprs, compiled */
+	List *exprs;		   /* the ExprStates of custom_exprs */
 	MemoryContext context; /* of one search */
 	Ranking *ranking;	   /* NULL until the first row is asked for */
 	RankingCounts counts;  /* of earlier searches */
@@ -41,8 +41,8 @@ begin(CustomScanState *node, EState *estate, int eflags)
 	Relation heap = node->ss.ss_currentRelation;
 
 	/*
-	 * The executor has compiled the quals and the projection for a virtual slot, and ours holds the
-	 * heap's own rows, so compile them again.
+	 * The executor has made ExprStates of the quals and the projection for a virtual slot.  Our
+	 * slot is of the table's own kind, so make them again.
 	 */
 	node->ss.ps.subPlan = NIL;
 	ExecInitScanTupleSlot(estate, &node->ss, RelationGetDescr(heap), table_slot_callbacks(heap));

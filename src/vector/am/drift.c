@@ -19,8 +19,9 @@ exceeds_limit(const SideIndex *side, int64 inserted)
 }
 
 /*
- * Like exceeds_limit(), by the best upper bound that needs no count.  The index's capacity is such
- * a bound too, which spares a large index from being counted after every restart.
+ * Like exceeds_limit(), but using an upper bound on the inserts, so that the nodes need not be
+ * counted.  The insert counter is one bound, and the index's capacity gives another.  The second
+ * spares a large index from being counted after every server restart, when the counters are lost.
  */
 static bool
 may_exceed_limit(const SideIndex *side, InsertCount reading)

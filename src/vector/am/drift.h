@@ -2,9 +2,9 @@
  * drift.h
  *	  Telling when an index has drifted far enough to be refitted.
  *
- * The exact drift takes a count of the index's nodes.  Writers go by an upper bound, the insert
- * counter of refit_shmem.h, and request a refit worker once that passes the limit.  If the library
- * is not preloaded there are no workers, and writers do nothing.
+ * To know the drift exactly, one must count the index's nodes.  Writers use an upper bound instead,
+ * the insert counter of refit_shmem.h, and request a refit worker once that bound passes the limit.
+ * If the library is not preloaded there are no workers, and writers do nothing.
  */
 #ifndef PUSHIDX_AM_DRIFT_H
 #define PUSHIDX_AM_DRIFT_H

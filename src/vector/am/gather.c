@@ -36,7 +36,7 @@ typedef struct Share
 	bool broken_hot_chain;
 } Share;
 
-/* What the leader and its workers share.  Each process writes only its own share. */
+/* What the leader and its workers share.  Each process writes only its own Share. */
 typedef struct SharedGathering
 {
 	Oid heap;
@@ -48,7 +48,7 @@ typedef struct SharedGathering
 
 extern PGDLLEXPORT void pushidx_gather_main(dsm_segment *segment, shm_toc *toc);
 
-/* The callback of the table scan: add a row to the input, unless the claim takes it. */
+/* The callback of the table scan: add a row to the input, unless Gathering.claim takes the row. */
 static void
 add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live, void *arg)
 {

@@ -10,7 +10,10 @@
 
 #include "vector/index/input.h"
 
-/* Is offered each vector first, and returns true to keep it out of the input. */
+/*
+ * A callback that is offered each vector first, and returns true to keep the vector out of the
+ * input.  A build that adopts a saved state uses it.
+ */
 typedef bool (*VectorClaim)(void *arg, ItemPointer tid, Vector vector);
 
 /* One build's scan of its table. */

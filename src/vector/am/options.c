@@ -115,8 +115,8 @@ options_of(Relation index)
 }
 
 /*
- * Return the most drift that brings no refit.  The last factor makes 0.29 times 100 come to 29, and
- * not to a little less.
+ * Return the largest drift at which the index is not yet refitted.  The last factor makes 0.29
+ * times 100 come to 29, and not to a little less.
  */
 double
 options_drift_limit(Relation index, int64 fitted)

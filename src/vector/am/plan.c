@@ -37,16 +37,22 @@
 #include "vector/am/plan.h"
 #include "vector/type/ball.h"
 
-/* A selective filter makes the first round wider, up to this many times. */
+/*
+ * Under a selective filter, a search's first round looks for several rows for each that the LIMIT
+ * needs, but for no more than this many.
+ */
 #define MAX_ROWS_PER_RESULT 1000
 
-/* A round of just the expected width would fall short half the time, so it is this much wider. */
+/*
+ * A round with just the number of rows that the filter is expected to need would fall short half
+ * the time, so that number is multiplied by this.
+ */
 #define WIDTH_MARGIN 1.4
 
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static create_upper_paths_hook_type next_create_upper_paths;
 
-/* Is this a real pushidx index? */
+/* Is this a pushidx index, and not a hypothetical one? */
 static bool
 is_ours(const IndexOptInfo *index)
 {
@@ -375,8 +381,9 @@ make_final(PlannerInfo *root, const CustomPath *scan, const Path *top)
 }
 
 /*
- * Make a LIMIT get its rows in order, wherever the custom scan may lie below it.  Unless the scan
- * can do that itself, put a Sort over a second Limit under it.
+ * Make a LIMIT get its rows in order, wherever the custom scan may lie below it.  If the scan
+ * cannot sort the rows itself, the plan becomes Limit, Sort, Limit, from the top down, so that only
+ * the first rows are sorted.
  */
 static void
 sort_first_rows(PlannerInfo *root, LimitPath *limit)

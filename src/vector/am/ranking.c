@@ -45,8 +45,9 @@ struct Ranking
 };
 
 /*
- * Order candidates for a pairing heap, whose first is its greatest.  Among ties, zero vectors and
- * NULLs go last, and a candidate that needs no more work goes first.
+ * Compare two candidates.  A pairing heap returns its greatest element first, so the nearer
+ * candidate counts as the greater.  Among ties, zero vectors and NULLs go last, and a candidate
+ * that needs no more work goes first.
  */
 static int
 compare_candidates(const pairingheap_node *x, const pairingheap_node *y, void *arg)
@@ -298,7 +299,7 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 	counts->rechecks += ranking->rechecks;
 }
 
-/* Release what is not just memory in the caller's context. */
+/* Release the ranking's resources, except for its memory, which goes with the caller's context. */
 void
 ranking_end(Ranking *ranking)
 {

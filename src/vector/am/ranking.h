@@ -23,7 +23,10 @@ typedef struct RankingSetup
 	Snapshot snapshot;
 	TupleTableSlot *slot; /* of the heap's own kind; gets each row */
 
-	/* A filter, which is called at most once for each row, in the slot.  NULL accepts all rows. */
+	/*
+	 * A filter, which is called at most once for each row, with the row in "slot".  NULL accepts
+	 * all rows.
+	 */
 	bool (*accepts)(void *arg);
 	void *arg;
 

@@ -14,8 +14,9 @@
 #include "vector/am/refit_mirror.h"
 
 /*
- * Return the lock that marks an index as mirrored.  The server takes no object lock on a relation.
- * A session-level advisory lock would not do, as an error does not release it.
+ * Return the tag of an index's "mark", the lock that a refit holds while writers must insert into
+ * both files.  It is an object lock, which is free for this use as the server takes none on a
+ * relation.  A session-level advisory lock would not do, as an error does not release it.
  */
 static LOCKTAG
 mirror_tag(Oid index)
@@ -27,9 +28,9 @@ mirror_tag(Oid index)
 }
 
 /*
- * Make writers use both files, until mirror_end() or an error; commits do not end it.  A statement
- * that is under way may not notice.  The stand-in is marked for as long as the index is, so a
- * writer that sees the index's mark finds the stand-in.
+ * Make writers use both files, until mirror_end() or an error; the marks are held across commits.
+ * A statement that is under way may not notice.  The stand-in is marked for as long as the index
+ * is, so a writer that sees the index's mark finds the stand-in.
  */
 void
 mirror_begin(Oid index, Oid stand_in)
@@ -40,7 +41,7 @@ mirror_begin(Oid index, Oid stand_in)
 		(void) LockAcquire(&tags[i], ExclusiveLock, true, false);
 }
 
-/* Let writers go back to one file.  Again, a statement that is under way may not notice. */
+/* Let writers go back to one file.  A statement that is under way may not notice. */
 void
 mirror_end(Oid index, Oid stand_in)
 {

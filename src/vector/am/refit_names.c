@@ -83,10 +83,10 @@ are_alike(Oid a, Oid b)
 /*
  * Is this index left over from a refit, and so to be dropped?  The caller has locked the table.
  *
- * An invalid index with a reserved name is.  So is the valid copy that ALTER COLUMN ... TYPE makes
- * of a stand-in.  But a dump made by version 0.1.0 can have the user's own index under a reserved
- * name, or attached to a partitioned index.  So a valid index counts only if the table has another
- * that does its work.
+ * An invalid index with a reserved name is a leftover.  So is the valid copy that ALTER COLUMN ...
+ * TYPE makes of a stand-in.  But a dump made by version 0.1.0 can have the user's own index under a
+ * reserved name, or attached to a partitioned index.  So a valid index counts only if the table has
+ * another that does its work.
  */
 bool
 refit_is_leftover(Oid index)
@@ -128,8 +128,8 @@ drop_copies(XactEvent event, void *arg)
  * Every build calls this.  If the index may be the valid copy that ALTER COLUMN ... TYPE makes of a
  * leftover, have it dropped before the commit would let a dump see it.
  *
- * A new table has had no refit.  Under any lock weaker than AccessExclusiveLock, the drop would
- * have to wait for other sessions.
+ * This skips a table that was created in this transaction, which has had no refit.  It also skips a
+ * table on which we lack AccessExclusiveLock, as the drop would have to wait for other sessions.
  */
 void
 refit_note_copy(Relation heap, Relation index)

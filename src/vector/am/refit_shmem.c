@@ -120,7 +120,10 @@ refit_shmem_startup(void)
 	shared->slots_lock = &GetNamedLWLockTranche(TRANCHE_NAME)[1].lock;
 }
 
-/* False unless the library was preloaded.  Then only refit_request() may be called. */
+/*
+ * Was the library preloaded?  If not, there is no shared memory, and of this file's other functions
+ * only refit_request() may be called.
+ */
 bool
 refit_shmem_exists(void)
 {
@@ -250,7 +253,7 @@ refit_slot_find(Oid database_oid, bool claim)
 
 /*
  * True if a request has been lost for want of a slot, and a slot is free now.  The launcher then
- * has all databases scouted again.  Each overflow is reported once.
+ * has every database examined again.  Each overflow is reported once.
  */
 bool
 refit_slots_overflowed(void)

@@ -8,8 +8,8 @@
  * alone could make it due.
  *
  * A RefitSlot stands for a database that wants a refit worker, has one, or has an error to show.
- * Any process may claim a slot, and only the launcher frees it.  Nothing here survives a restart,
- * or needs to.
+ * Any process may claim a slot, and only the launcher frees it.  Nothing here survives a server
+ * restart, or needs to.
  */
 #ifndef PUSHIDX_AM_REFIT_SHMEM_H
 #define PUSHIDX_AM_REFIT_SHMEM_H

@@ -130,8 +130,8 @@ next_tid(IndexScanDesc scan, ItemPointer tid)
 }
 
 /*
- * amgettuple.  The plan keeps the condition that a ball came from as a filter, so nothing is
- * rechecked.
+ * amgettuple.  We may return rows just outside a ball (see type/ball.h), but need ask for no
+ * recheck: the plan keeps the query's own condition as a filter.
  */
 bool
 scan_get_tuple(IndexScanDesc scan, ScanDirection direction)

@@ -2,10 +2,10 @@
  * scan_open.c
  *	  Opening an index for a search, so that the search misses no row that its snapshot sees.
  *
- * That takes care on a standby, whose transactions the primary cannot wait for when it rebuilds an
- * index.  A concurrent build leaves out rows that are dead, and an index that is being dropped
- * stops getting new rows.  A search that would miss rows in either way reads the file that a refit
- * has replaced, if that is still there, and otherwise fails.
+ * This needs care on a standby, because the primary cannot wait for the standby's transactions when
+ * it rebuilds an index.  A concurrent build leaves out rows that are dead, and an index that is
+ * being dropped stops getting new rows.  A search that would miss rows in either way reads the file
+ * that a refit has replaced, if that is still there, and otherwise fails.
  */
 #include "postgres.h"
 
@@ -87,8 +87,8 @@ scan_open_side(Relation index, Snapshot snapshot)
 
 /*
  * get_relation_info_hook: on a standby, keep the files of a table's pushidx indexes from being
- * dropped in this transaction.  The planner measures an index's file, and may do so again without
- * having heard of a refit.
+ * dropped in this transaction.  The planner measures an index's file, and may do so again before it
+ * has received a refit's invalidations.
  */
 static void
 retain_planned_files(PlannerInfo *root, Oid relation, bool inherited, RelOptInfo *rel)

@@ -157,7 +157,7 @@ require_name(const char *name)
 
 /*
  * Open a state for writing, and delete one part of it or EVERY_PART.  LOCK_STATE_NAME is held until
- * the transaction ends, so of two writers the later wins.
+ * the transaction ends, so two writers of one state take turns, and the later one's state is kept.
  */
 static SavedState *
 replace_state(const char *name, Oid owner, int part, TimestampTz saved_at)

@@ -2,13 +2,14 @@
  * build.c
  *	  Building a graph that is the same however many processes work on it.
  *
- * The nodes are stored in the input's random order; each level above is a copy of the first mth of
- * the level below.  The levels are linked from the top down, in batches.  Each batch has three
- * steps:
+ * The nodes are stored in the input's random order; each higher level repeats the first 1/m of the
+ * vectors of the level below.  The levels are linked from the top down, in batches.  Each batch has
+ * three steps:
  *
  * 1.  Each node of the batch finds its route down through the levels above.
  *
- * 2.  Each chooses its links among the nodes of earlier batches, which do not change in this step.
+ * 2.  Each node of the batch chooses its links among the nodes of earlier batches, which do not
+ * change in this step.
  *
  * 3.  The nodes that were chosen get links back.
  *
@@ -32,14 +33,17 @@
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
 
-/* A batch's nodes cannot find each other, so it stays a small share of those before it. */
+/*
+ * The nodes of one batch cannot link to each other, so a batch is kept to a small fraction of the
+ * nodes before it in its level.
+ */
 #define BATCH_DIVISOR 16
 #define MAX_BATCH 16384
 
 /* A process claims up to this many nodes of a batch at a time. */
 #define MAX_CLAIM 16
 
-/* The leader tells the workers each time it has stored this many more. */
+/* The leader tells the workers each time it has stored this many more nodes. */
 #define STORED_INTERVAL 256
 
 #define MIN_PARALLEL_VECTORS 2000
@@ -127,7 +131,10 @@ compare_routes(const Route *a, const Route *b)
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* Store the input's next vector, which must exist.  Returns false if it is a copy of the last. */
+/*
+ * Store the input's next vector, which must exist.  Returns false if it is stored as a copy of the
+ * vector before it.
+ */
 static bool
 store_vector(SideIndex *side, Storing *storing)
 {
@@ -262,7 +269,10 @@ find_route(Linker *linker, uint32 slot)
 	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
 		return (Route){0, slot, NO_SLOT};
 
-	/* The levels above can be used only once every node that they lead down to is linked. */
+	/*
+	 * A route through the levels above is usable only once every node that they lead down to is
+	 * linked.  Until then, start at this level's first node.
+	 */
 	if (slot < level->promoted_end)
 		return (Route){0, slot, level->first};
 	local_code_load(linker->graph->side, &linker->local, slot);
@@ -406,7 +416,8 @@ pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 
 /*
  * Return how many bytes of pages to keep in plain memory.  Only AREA_NODES counts, as linking
- * hardly ever reads the details.  One share of the method's memory is left for the linking itself.
+ * hardly ever reads the details.  A sixteenth of maintenance_work_mem is left for the linking
+ * itself.
  */
 static Size
 choose_image_size(const SideIndex *side)

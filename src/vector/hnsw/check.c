@@ -1,6 +1,6 @@
 /*
  * check.c
- *	  Verifying a graph, and its share of the fingerprint.
+ *	  Verifying a graph, and hashing it for fingerprint().
  *
  * VACUUM frees a node only once no plain node leads to it.  So while we hold a plain node's page,
  * every node that it leads to must exist.  Locking their pages too cannot deadlock: no writer waits
@@ -69,8 +69,8 @@ check_vertex(CheckState *check, Graph *graph, uint32 slot, const SideNode *node)
 }
 
 /*
- * Follow a node's chain of copies, and mark each as placed.  The chain cannot be locked all at
- * once, so a break in it is damage only if no VACUUM can have caused it.
+ * Follow a node's chain of copies, and call check_place() for each copy.  The chain cannot be
+ * locked all at once, so a break in it is damage only if no VACUUM can have caused it.
  */
 static void
 place_copies(CheckState *check, Graph *graph, uint32 original)
@@ -115,7 +115,10 @@ check_entry(SideIndex *side)
 	}
 }
 
-/* hnsw's SideMethod.check.  If a VACUUM may have interfered, all nodes count as placed. */
+/*
+ * hnsw's SideMethod.check.  If a VACUUM may have interfered, no node is reported as one that a
+ * search could not find.
+ */
 void
 hnsw_check(SideIndex *side, CheckState *check)
 {

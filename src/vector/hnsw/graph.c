@@ -87,8 +87,9 @@ graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *ne
 }
 
 /*
- * Change a node's place in a chain of copies, if its next is still "old".  Returns false if it is
- * not, or if the node is free or half-dead: no copy may be added to such a node.
+ * Set the next copy in a node's chain to "new", provided that Links.next is still "old".  Returns
+ * false if Links.next has changed, or if the node is free or half-dead: no copy may be added to
+ * such a node.
  */
 bool
 graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new)
@@ -150,7 +151,10 @@ score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int 
 	return node_score_unpinned(graph->side, local, unpinned, score);
 }
 
-/* Score a plain node of this level against a code, and add it to a list that admits it. */
+/*
+ * If the slot holds a plain node of this level, score the node against a code, and add it to the
+ * shortlist if the score is good enough.
+ */
 void
 graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list)
 {
@@ -344,8 +348,9 @@ is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkep
 
 /*
  * Choose a node's links among candidates that are sorted by score, taking only plain nodes.  Links
- * should point in different directions, or a search could not leave a cluster, so covered
- * candidates are passed over.
+ * should point in different directions, or a search could not leave a cluster.  So a candidate is
+ * passed over if it is "covered", that is, nearer to a node already chosen than to the node being
+ * linked.
  */
 void
 graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
@@ -382,7 +387,7 @@ graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 
 /*
  * Add a link from one node to another.  If "from" has no room, its links are chosen again, and the
- * new one may not be among them.  This retries if another process changes the links meanwhile.
+ * new link might not be kept.  This retries if another process changes the links meanwhile.
  */
 void
 graph_link(Graph *graph, uint32 from, uint32 to, int level)

@@ -2,10 +2,10 @@
  * graph.h
  *	  The hnsw method's graph (Malkov and Yashunin, 2016): walking it, and choosing links.
  *
- * Each level is a graph of its own nodes.  A vector that reaches level 2 has three nodes with the
- * same code, a "tower", of which only the bottom one has its TID.  Searches begin at the "entry", a
- * node of the highest level.  Further rows with the same code are "copies", which are chained to
- * the bottom node and have no links.
+ * Each level is a separate graph with its own nodes.  A vector that reaches level 2 has three nodes
+ * with the same code, a "tower", of which only the bottom one has its TID.  Searches begin at the
+ * "entry", a node of the highest level.  Further rows with the same code are "copies", which are
+ * chained to the bottom node and have no links.
  *
  * A node's links are only ever replaced whole, under its page's lock, and only if they are still as
  * they were read.
@@ -27,7 +27,10 @@ typedef struct Links
 	uint32 slots[MAX_LINKS];
 } Links;
 
-/* One process's workspace, good for any number of operations on one graph. */
+/*
+ * One process's workspace, good for any number of operations on one graph.  The "width" of a search
+ * is how many nodes its beam holds, and to "follow" a node is to visit the nodes that it links to.
+ */
 typedef struct Graph
 {
 	SideIndex *side;

@@ -2,9 +2,9 @@
  * hnsw.c
  *	  The hnsw method: searching the graph, and inserting into it.
  *
- * Inserters share LOCK_INDEX_STRUCTURE, and hold it exclusively if they may replace the entry.
- * VACUUM takes it for a moment, to wait for the inserters that may not have seen its latest
- * changes.
+ * Inserters share LOCK_INDEX_STRUCTURE, and hold it exclusively if they may replace the graph's
+ * entry node.  VACUUM takes the lock for a moment, to wait for the inserters that may not have seen
+ * its latest changes.
  */
 #include "postgres.h"
 
@@ -36,7 +36,7 @@ max_followed(int ef, int count)
 											 : INT_MAX;
 }
 
-/* hnsw's SideMethod.search.  Each node that is found is followed by its copies. */
+/* hnsw's SideMethod.search.  In the result, a node's copies come directly after the node. */
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
 {
@@ -63,7 +63,10 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	return nfound;
 }
 
-/* Return the top level of a vector's tower, by its hash.  Each level has 1 in m of those below. */
+/*
+ * Return the top level of a vector's tower, by its hash.  One in m of the vectors of a level reach
+ * the next.
+ */
 static int
 choose_level(const SideIndex *side, const float *vector)
 {
@@ -77,7 +80,7 @@ choose_level(const SideIndex *side, const float *vector)
 	return level;
 }
 
-/* Return a node in the beam that has the very same code as the entry, or NO_SLOT. */
+/* Return a node in the beam that has the very same code as the new vector, or NO_SLOT. */
 static uint32
 find_original(Graph *graph, const Entry *entry)
 {
@@ -103,8 +106,8 @@ find_original(Graph *graph, const Entry *entry)
 }
 
 /*
- * Store the entry as a copy, chained to "original".  As nodes of their own, equal vectors would all
- * link to each other and trap a search.
+ * Store the new vector as a copy, chained to "original".  As nodes of their own, equal vectors
+ * would all link to each other and trap a search.
  *
  * Returns false if VACUUM makes the original half-dead meanwhile.  The copy's slot is then left to
  * VACUUM, with no TID, and the caller must add a tower after all.
@@ -165,8 +168,8 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 }
 
 /*
- * Store a tower's nodes, link their neighbours back to them, and return the top node.  It goes from
- * the bottom up, so that whoever finds a node can go down from it.
+ * Store a tower's nodes, link their neighbours back to them, and return the top node.  The nodes
+ * are stored from the bottom up, so that whoever finds a node can go down from it.
  */
 static uint32
 add_tower(Graph *graph, Entry *entry, int top, Links *tower)

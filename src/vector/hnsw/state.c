@@ -5,8 +5,8 @@
  * A row's place is the number of its node, or for a copy that of the node that it is chained to.
  * The nodes are numbered level by level from the bottom, each level beginning with the entry's
  * tower, and are adopted into the slots of those numbers.  They start out half-dead, and become
- * plain as rows claim them; VACUUM's repair then takes out the rest.  The entry cannot be taken
- * out, so its code is the only one that is saved.
+ * plain as rows claim them; VACUUM's repair then takes out the rest.  The entry node must stay even
+ * if no row claims it, so its code is saved.  No other node's code is.
  */
 #include "postgres.h"
 
@@ -15,7 +15,7 @@
 #include "vector/hnsw/hnsw.h"
 #include "vector/index/state.h"
 
-/* Stored.  Level n has the nodes from starts[n] to before starts[n + 1]. */
+/* The graph's levels, as stored.  Level n has the nodes from starts[n] to starts[n + 1] - 1. */
 typedef struct Levels
 {
 	uint32 count;
@@ -46,8 +46,8 @@ is_in_level(const Levels *levels, uint32 level, uint32 number)
 }
 
 /*
- * Count a node that is to be saved.  For now, its level is left in its number, and the size of each
- * level in the start of the next.
+ * Count a node that is to be saved.  Until number_nodes() assigns the numbers, numbers[slot] holds
+ * the node's level, and starts[n + 1] holds the size of level n.
  */
 static bool
 count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
@@ -65,8 +65,8 @@ count_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 }
 
 /*
- * Read the slots of the entry's tower and its bottom node, and return the entry.  VACUUM leaves the
- * tower alone until another is the entry, so retry if the entry has changed.
+ * Read the slots of the entry's tower and its bottom node, and return the entry.  VACUUM may remove
+ * the tower once another node has become the entry, so retry if the entry has changed.
  */
 static StartPoint
 read_tower(Graph *graph, uint32 *tower, Entry *bottom)
@@ -243,7 +243,7 @@ verify(const StateHeader *header, StateIO *io)
 	return levels.starts[1];
 }
 
-/* Write the entry into a slot, keeping the links that are there. */
+/* Write an Entry into a slot, keeping the links that are there. */
 static void
 fill_node(Graph *graph, uint32 slot, Entry *entry)
 {

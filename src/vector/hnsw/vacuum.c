@@ -1,13 +1,13 @@
 /*
  * vacuum.c
- *	  Taking nodes that have lost their rows out of the graph, beside readers and inserters.
+ *	  Taking nodes that have lost their rows out of the graph, while readers and inserters run.
  *
  * 1.  Dead copies are unlinked from their chains.  A node with no row and no copy is made
  * half-dead, and so is the rest of its tower.  Searches still pass through such nodes, but no new
  * link is made to them.
  *
  * 2.  Once earlier inserters are done, each node that links to a half-dead node chooses its links
- * again, among its other links and the nodes just behind the half-dead ones.
+ * again, among its other links and the nodes that the half-dead ones link to.
  *
  * 3.  Once inserters that may be passing through the half-dead nodes are done, the slots are freed.
  *
@@ -153,8 +153,8 @@ mark_upper_node(Reclaiming *work, uint32 slot, SideNode node)
 }
 
 /*
- * Collect as candidates the node's links that stay, and the nodes that its half-dead links lead to,
- * breadth first.
+ * Collect candidates for a node's new links: its neighbours that are not to be freed, and the nodes
+ * that can be reached through its half-dead neighbours, breadth first.
  */
 static void
 gather_candidates(Reclaiming *work, uint32 slot, int level)
@@ -251,7 +251,10 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		shortlist_sort(&work->candidates);
 		graph_choose(graph, &work->candidates, &new);
 
-		/* An old link may be the only way to its node, so it stays while there is room. */
+		/*
+		 * An old link may be the only way to reach the node that it leads to, so keep it if there
+		 * is room.
+		 */
 		for (uint32 i = 0; i < old.count && new.count < (uint32) graph->max_links; i++)
 			if (!is_to_free(work, old.slots[i]) && !has_link(&new, old.slots[i]))
 				new.slots[new.count++] = old.slots[i];

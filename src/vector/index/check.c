@@ -6,7 +6,10 @@
 
 #include "vector/index/check.h"
 
-/* Make check_row() report any node for which the method does not call check_place(). */
+/*
+ * Begin to record which nodes are "placed", meaning that the method's searches could find them.
+ * check_row() will then report any node for which the method has not called check_place().
+ */
 void
 check_begin_placing(CheckState *check)
 {

@@ -1,6 +1,6 @@
 /*
  * check.h
- *	  Verifying a side index beside writers and VACUUM, or on a standby.
+ *	  Verifying a side index while writers and VACUUM run, or on a standby.
  *
  * Some invariants hold at every instant, crashes included, and are checked for every slot.  Others
  * hold only once an insert has finished.  Those are checked for the rows that a snapshot sees,
@@ -19,7 +19,10 @@ typedef struct RowLocation
 	uint32 slot;
 } RowLocation;
 
-/* Is told of each row that the index holds, while the row's page is share-locked. */
+/*
+ * A callback that is called for each row that the index holds, while the row's page is
+ * share-locked.
+ */
 typedef void (*RowVisitor)(ItemPointerData tid, RowLocation location, void *arg);
 
 /* One check of one index. */
@@ -33,7 +36,7 @@ struct CheckState
 	Entry *expected; /* workspace: what to compare it with */
 	RowVisitor visit;
 	void *arg;
-	int64 vectors; /* that the index was found to hold */
+	int64 vectors; /* how many vectors the check has found in the index */
 };
 
 extern CheckState *check_structure(SideIndex *side, RowVisitor visit, void *arg);

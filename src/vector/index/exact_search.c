@@ -109,7 +109,10 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* If the round is full, note where the next must go on.  Returns true if it was the last. */
+/*
+ * If the round is full, note where the next round must resume.  Otherwise nothing is left to find,
+ * and this returns true.
+ */
 static bool
 finish_round(Sweep *sweep)
 {

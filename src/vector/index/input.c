@@ -170,7 +170,10 @@ read_tuple(BuildInput *input)
 const float *
 input_next(BuildInput *input, ItemPointer tid)
 {
-	/* The slot frees a tuple that came from a file, perhaps after the caller's context has gone. */
+	/*
+	 * A tuple that is read back from a temporary file is freed later by input->out, perhaps after
+	 * the caller's memory context has gone.  So allocate it in the input's context.
+	 */
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(input));
 	bool found = read_tuple(input);
 

@@ -2,12 +2,12 @@
  * input.h
  *	  A build's vectors, in an order that depends on nothing but the seed and their contents.
  *
- * The order is that of their hashes, so any prefix is a random sample, and equal vectors are
+ * The vectors are sorted by their hashes, so any prefix is a random sample, and equal vectors are
  * neighbours.  The vectors of rows that are dead to new transactions come last.
  *
  * A build adds all rows, and then calls input_fit() or input_insert().  A method's build() reads
- * the vectors with input_rewind() and input_next().  Memory decides how fast a build is, and never
- * what it builds.
+ * the vectors with input_rewind() and input_next().  The amount of memory affects how fast a build
+ * is, but never the index that results.
  */
 #ifndef PUSHIDX_INDEX_INPUT_H
 #define PUSHIDX_INDEX_INPUT_H
@@ -18,8 +18,9 @@
 #include "vector/index/node.h"
 
 /*
- * How a build divides maintenance_work_mem, in sixteenths.  The method has what the sort and the
- * sample leave, for fitting or for its image.  Adopting a state takes no sample.
+ * How a build divides maintenance_work_mem, in sixteenths.  The method gets the rest after the sort
+ * and the sample (BuildInput.sample), and uses it for fitting or for pages that it keeps in memory.
+ * Adopting a state takes no sample.
  */
 #define INPUT_SORT_SHARE 4
 #define INPUT_SAMPLE_SHARE 1

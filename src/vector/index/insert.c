@@ -10,8 +10,8 @@
 #include "vector/index/node.h"
 
 /*
- * Is the index laid out for vectors of this length?  If it is not, but holds vectors, that is an
- * error; so false means that there is nothing to compare with.
+ * Is the index laid out for vectors of this length?  If the index holds vectors of another length,
+ * this raises an error.  So false means that the index has no vector to compare with.
  */
 bool
 side_can_compare(SideIndex *side, int dims)
@@ -33,7 +33,10 @@ require_indexable(Vector vector)
 	vector_require_finite(vector);
 }
 
-/* Read a vector that must fit the index as it is laid out, even if the index holds none. */
+/*
+ * Read a vector.  If the index is laid out for some length, the vector must have that length, even
+ * if the index holds no vector at present.
+ */
 Vector
 side_read_vector(const SideIndex *side, Datum datum)
 {
@@ -45,7 +48,9 @@ side_read_vector(const SideIndex *side, Datum datum)
 	return vector;
 }
 
-/* Read a vector to insert or to search for, which may have any length if the index holds none. */
+/*
+ * Read a vector to insert or to search for.  It may have any length if the index holds no vector.
+ */
 Vector
 side_read_any_length(SideIndex *side, Datum datum)
 {
@@ -141,8 +146,8 @@ change_length(Relation index, Oid file, int dims)
 }
 
 /*
- * Insert a row into one file of the index, changing its length if need be.  Returns that file's
- * side index, with no lock held.
+ * Insert a row into one file of the index, first restarting the store if the index is empty and is
+ * laid out for vectors of another length.  Returns that file's side index, with no lock held.
  */
 SideIndex *
 side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull)

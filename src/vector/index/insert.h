@@ -2,11 +2,11 @@
  * insert.h
  *	  Adding a row to a side index, and the length that its vectors must have.
  *
- * The length is fixed for as long as the index holds any vector.  An index that VACUUM has emptied
- * keeps its layout, centroids and pages, since the next vector usually has the same length.  A
- * vector of another length restarts the store.  Writers share LOCK_INDEX_LENGTH to keep that from
- * happening under them.  Readers need no lock: they go on with the old pages, and no row in the new
- * pages is visible to them.
+ * The length, meaning the number of dimensions, is fixed for as long as the index holds any vector.
+ * An index that VACUUM has emptied keeps its layout, centroids and pages, since the next vector
+ * usually has the same length.  A vector of another length restarts the store.  Writers hold
+ * LOCK_INDEX_LENGTH in shared mode so that no restart happens while they write.  Readers need no
+ * lock: they go on with the old pages, and no row in the new pages is visible to them.
  */
 #ifndef PUSHIDX_INDEX_INSERT_H
 #define PUSHIDX_INDEX_INSERT_H

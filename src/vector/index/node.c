@@ -190,8 +190,8 @@ local_code_complete(SideIndex *side, LocalCode *local)
 }
 
 /*
- * Score two fine codes.  "code" is the coarse code of the node in "slot", or is whole if that is
- * NO_SLOT.
+ * Score two fine codes.  "code" is the coarse code of the node in "slot", whose low bytes are read
+ * here.  If "slot" is NO_SLOT, "code" must have its low bytes already.
  */
 double
 node_fine_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)

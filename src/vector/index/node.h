@@ -59,8 +59,8 @@ node_code(const SideIndex *side, const SideNode *node)
 }
 
 /*
- * Score a node's coarse code against a local one.  If they are too close for the coarse codes to
- * tell, use the fine codes, which locks pages of AREA_DETAILS.
+ * Score a node's coarse code against a LocalCode.  If the two vectors are too close for their
+ * coarse codes to give a meaningful score, use the fine codes, which locks pages of AREA_DETAILS.
  */
 static inline double
 node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
@@ -74,7 +74,10 @@ node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 	return score;
 }
 
-/* Return the node for an unpinned read, or NULL unless it may be read so and seems a plain node. */
+/*
+ * Return the node that an UnpinnedRead points at.  Returns NULL if the slot may not be read without
+ * a pin, or does not seem to hold a plain node.
+ */
 static inline const SideNode *
 node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
 {
@@ -86,8 +89,9 @@ node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
 }
 
 /*
- * Like node_score() for a node_unpinned(), and confirm all that has been read of that node.
- * Returns false if the node must be scored under its lock after all.
+ * Like node_score(), for a node that node_unpinned() returned.  This ends with unpinned_confirm(),
+ * which also covers whatever the caller has read of the node.  Returns false if the node must be
+ * scored under its lock after all.
  */
 static inline bool
 node_score_unpinned(SideIndex *side, const LocalCode *local, UnpinnedRead unpinned, double *score)

@@ -10,7 +10,9 @@
 #include "vector/index/insert.h"
 #include "vector/index/search.h"
 
-/* Each approximate round, and each sweep, looks for this many times the rows of the last. */
+/*
+ * Each approximate round, and each sweep, looks for this many times as many rows as the one before.
+ */
 #define WIDENING 2
 #define SWEEP_WIDENING 3
 
@@ -18,7 +20,10 @@
 #define NODES_PER_FIND 10
 #define MAX_APPROXIMATE 100000
 
-/* To order up to this many rows takes the details of nearly all of them, so prefetch those. */
+/*
+ * If no more than this many rows are wanted, putting them in order needs the details of nearly all
+ * of them, so the details are prefetched.
+ */
 #define MAX_PREFETCHED_DETAILS 32
 
 #define MIN_SWEEP_SIZE 512
@@ -58,7 +63,10 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	search->last_slot = -1;
 	slot_set_init(&search->returned, 0);
 
-	/* From a zero vector, as from NULL, every distance is the same. */
+	/*
+	 * If the query is NULL, or a zero vector under cosine, all distances are the same and the
+	 * search needs no target.
+	 */
 	if (query != NULL && side_can_compare(side, query->dims) && !side_is_odd(side, *query))
 	{
 		search->target = palloc(sizeof(Target));
@@ -189,7 +197,8 @@ run_stage(Search *search, Round *round)
 }
 
 /*
- * Report an impossible TID as damage.  The heap would take InvalidBlockNumber for P_NEW, and grow.
+ * Report an impossible TID as damage.  The heap would mistake InvalidBlockNumber for P_NEW, and
+ * extend the table.
  */
 static void
 require_addresses(SideIndex *side, const Round *round)

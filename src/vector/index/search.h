@@ -37,7 +37,10 @@ typedef struct Round
 	int count;
 	bool exact; /* was it a sweep? */
 
-	/* No row of a later round is nearer than this if the round is exact; otherwise few are. */
+	/*
+	 * A distance.  If the round is exact, no row of a later round is nearer than this.  If the
+	 * round is approximate, a few may be.
+	 */
 	double horizon;
 } Round;
 

@@ -2,8 +2,8 @@
  * shortlist.h
  *	  The nodes with the best scores of all that are offered.
  *
- * It is a binary heap with the worst on top.  The server's binaryheap would compare through a
- * function pointer, which here costs as much as the distances do.
+ * A Shortlist is a binary heap with the worst item on top.  The server's binaryheap would compare
+ * through a function pointer, which here costs as much as the distances do.
  */
 #ifndef PUSHIDX_INDEX_SHORTLIST_H
 #define PUSHIDX_INDEX_SHORTLIST_H

@@ -128,8 +128,9 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 
 /*
  * Call "visit" for each slot of an area that is in use, from "from" on, with the slot's page
- * share-locked.  Returns the slot for which it returned false, or NO_SLOT if it never did.
- * "length" is about how many bytes of each slot it reads, for prefetching.
+ * share-locked.  The walk stops at the first slot for which "visit" returns false, and returns that
+ * slot, or NO_SLOT if there is none.  "length" is roughly how many bytes of each slot "visit"
+ * reads, and is used for prefetching.
  */
 uint32
 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit, void *arg)

@@ -3,8 +3,8 @@
  *	  Side indexes: three ways to find near vectors, behind one interface.
  *
  * Every method keeps each vector as a node, with its row's TID and its code, so any index can be
- * swept, node by node, for an exact answer.  "exact" is no more than that; "hnsw" links the nodes
- * into a graph, and "ivf" groups them in lists under centroids.
+ * swept, node by node, for an exact answer.  The method "exact" has only the nodes; "hnsw" links
+ * the nodes into a graph, and "ivf" groups them in lists under centroids.
  *
  * A reader may follow a stale link to a slot that has been freed and used again.  That is harmless:
  * a node holds its TID and code together, and a row that was indexed after the reader's snapshot
@@ -76,7 +76,10 @@ typedef struct OddRow
 	ItemPointerData tid;
 } OddRow;
 
-/* The contents of a node's two slots, in local memory. */
+/*
+ * The contents of a node's two slots, in local memory.  This is unrelated to Meta.entry, the node
+ * at which a search of a graph begins.
+ */
 typedef struct Entry
 {
 	SideNode *node;
@@ -101,7 +104,7 @@ typedef struct SideMethod
 	/*
 	 * lay_out() sizes the method's own areas, and returns the size of its part of a node.  build()
 	 * fills an empty index from an input that has at least one vector.  insert() adds one node,
-	 * beside other inserters, readers and VACUUM.
+	 * while other inserters, readers and VACUUM may be running.
 	 */
 	Size (*lay_out)(SideIndex *side);
 	void (*build)(SideIndex *side, BuildInput *input);
@@ -127,7 +130,10 @@ typedef struct SideMethod
 	 */
 	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found);
 
-	/* Return its share of the fingerprint, given the digests of the first "count" slots. */
+	/*
+	 * Return a hash of the method's own structure for fingerprint(), given the code_digest() of
+	 * each of the first "count" slots.
+	 */
 	uint64 (*fingerprint)(SideIndex *side, const uint64 *digests, uint32 count);
 
 	/*
@@ -158,7 +164,7 @@ extern SideIndex *side_open_file(Relation index, Oid file, bool building);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
 
-/* Is called by side_walk() with a slot's contents.  Returns false to stop the walk. */
+/* A callback that side_walk() calls with a slot's contents.  It returns false to stop the walk. */
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);
 extern uint32 side_walk(SideIndex *side, Area area, uint32 from, Size length, SlotVisitor visit,
 						void *arg);

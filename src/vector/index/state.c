@@ -71,8 +71,8 @@ state_read_code(StateIO *io, int width, Code *code)
 }
 
 /*
- * Write the index's state to "parts".  Writers may go on meanwhile: any row that they make us miss
- * is inserted when the state is adopted.
+ * Write the index's state to "parts".  Writers may go on meanwhile.  A row that we miss because of
+ * them is simply inserted when the state is adopted.
  */
 void
 state_save(SideIndex *side, StateParts *parts)
@@ -265,7 +265,7 @@ adoption_finish(Adoption *adoption, BuildInput *input)
 	store_refresh(&side->store);
 	input_insert(input, side);
 
-	/* A VACUUM that ran beside the export may have removed rows that the header does not count. */
+	/* A VACUUM that ran during the export may have removed rows that the header does not count. */
 	edit = store_edit_meta(&side->store);
 	edit.meta->fitted = header->fitted;
 	edit.meta->removed = Max(header->removed + gone, header->fitted - vectors);

@@ -55,10 +55,10 @@ typedef struct Adoption
 /* How a method saves and adopts its own structure.  What a "place" is depends on the method. */
 struct StateMethod
 {
-	/* Write its structure, and then call state_write_row() for each row. */
+	/* Write the method's structure, and then call state_write_row() for each row. */
 	void (*save)(SideIndex *side, StateIO *io);
 
-	/* Read its structure, note any problem, and return the number of places. */
+	/* Read the method's structure, note any problem in "io", and return the number of places. */
 	uint32 (*verify)(const StateHeader *header, StateIO *io);
 
 	/*
@@ -70,7 +70,7 @@ struct StateMethod
 	void (*finish)(Adoption *adoption);
 };
 
-/* For an index that has only nodes, and so one place. */
+/* The StateMethod of an index that has nothing but nodes.  All its rows have the same place. */
 extern const StateMethod plain_state_method;
 
 extern void state_save(SideIndex *side, StateParts *parts);

@@ -8,7 +8,7 @@
 
 #include "vector/index/state_io.h"
 
-/* A part ends with the first write that takes it past this. */
+/* A part ends with the first write that brings it to this many bytes or more. */
 #define PART_SIZE (3 * 1024 * 1024)
 
 /* Begin to write or to read, at the first part. */
@@ -66,7 +66,8 @@ has_more(StateIO *io)
 }
 
 /*
- * Read "length" bytes.  What cannot be read, for a problem now or earlier, is filled with zeroes.
+ * Read "length" bytes.  Once a problem has been noted, by this call or an earlier one, the rest of
+ * "data" is filled with zeroes.
  */
 void
 state_io_read(StateIO *io, void *data, Size length)

@@ -9,7 +9,7 @@
 #include "vector/index/node.h"
 #include "vector/index/vacuum.h"
 
-/* Both kinds of slot keep their TID here. */
+/* A node and an odd row both keep their TID at this offset. */
 #define TID_OFFSET offsetof(SideNode, tid)
 StaticAssertDecl(offsetof(OddRow, tid) == TID_OFFSET, "TIDs must lie at one offset");
 

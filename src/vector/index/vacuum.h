@@ -2,8 +2,9 @@
  * vacuum.h
  *	  Taking dead rows out of a side index.
  *
- * First their nodes lose their TIDs, which is all that the heap needs.  Such a node still guides
- * searches in a graph, until the method reclaims its slot at the end of this VACUUM or a later one.
+ * First the dead rows' nodes lose their TIDs, after which the heap may use those TIDs again.  Such
+ * a node still guides searches in a graph, until the method reclaims its slot at the end of this
+ * VACUUM or a later one.
  *
  * The caller has opened the index by side_begin_writing(), and VACUUM's lock on the table keeps
  * other VACUUMs out.

@@ -42,7 +42,10 @@ digest_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	return true;
 }
 
-/* Hash the index's seed, options, centre and rows, and the method's own structure. */
+/*
+ * Hash the index's seed, method, metric, dimensions, centre and rows, and the method's own
+ * structure.
+ */
 static uint64
 side_fingerprint(SideIndex *side)
 {

@@ -75,7 +75,10 @@ indexed_tid(Relation heap, ItemPointerData tid)
 	return tid;
 }
 
-/* With is_other_odd_row(), a visitor that stops at the wanted TID's vector. */
+/*
+ * This SlotVisitor stops the walk at the node that has the wanted TID.  is_other_odd_row() does the
+ * same for zero vectors.
+ */
 static bool
 is_other_node(SideIndex *side, uint32 slot, const void *data, void *wanted)
 {

@@ -1,6 +1,6 @@
 /*
  * check.c
- *	  Verifying an ivf index's lists, and their share of the fingerprint.
+ *	  Verifying an ivf index's lists, and hashing them for fingerprint().
  *
  * Centroids never change and blocks never leave a chain, so none of this needs a list's lock.
  */
@@ -13,8 +13,8 @@
 #include "vector/math/hash.h"
 
 /*
- * Mark as placed each member of the writer's block whose signs are right: encoding it again must
- * change nothing in the block.  "copy" is room for a block.
+ * Call check_place() for each member of writer->block whose signs are right, meaning that encoding
+ * the member again changes nothing in the block.  "copy" is room for a block.
  */
 static void
 place_members(CheckState *check, ListWriter *writer, uint32 number, IvfBlock *copy)
@@ -41,7 +41,7 @@ place_members(CheckState *check, ListWriter *writer, uint32 number, IvfBlock *co
 	}
 }
 
-/* Check a list's centroid and its chain of blocks, and place their members. */
+/* Check a list's centroid and its chain of blocks, and call place_members() for each block. */
 static void
 check_list(CheckState *check, ListWriter *writer, uint32 list, IvfBlock *copy)
 {

@@ -75,9 +75,7 @@ ivf_nearest(const SideIndex *side, const Centroids *centroids, const Code *code)
 	return nearest;
 }
 
-/*
- * Fill in skip_below for each centroid and those after it, which is all that ivf_nearest() reads.
- */
+/* Fill in skip_below for each pair of centroids i < j.  ivf_nearest() reads no other elements. */
 static void
 measure_centroids(const SideIndex *side, Centroids *centroids)
 {
@@ -149,7 +147,7 @@ iterate(Sample *sample, Centroids *centroids, double *sums, int64 *members)
 
 /*
  * Return up to "count" centroids for the input's live vectors.  The result does not depend on
- * maintenance_work_mem, but too little of that is an error.
+ * maintenance_work_mem, but this raises an error if that setting is too low.
  */
 Centroids
 ivf_fit(SideIndex *side, BuildInput *input, int count)

@@ -2,9 +2,10 @@
  * ivf.h
  *	  The ivf method: each vector is in the list of its nearest centroid.
  *
- * A list is a chain of blocks, which are slots of AREA_BLOCKS, and block b holds the signs of nodes
- * 32b to 32b + 31.  A search scans the signs of the nearest lists, and compares only the nodes that
- * look promising.  Until it is fitted, an index has no lists and keeps its nodes as "exact" does.
+ * A list is a chain of "blocks", which here are slots of AREA_BLOCKS and not disk blocks.  Block b
+ * holds the signs of nodes 32b to 32b + 31.  A search scans the signs of the nearest lists, and
+ * compares only the nodes that look promising.  Until it is fitted, an index has no lists and keeps
+ * its nodes as "exact" does.
  *
  * This header is shared by the method's files, and by the functions that inspect an index.
  */

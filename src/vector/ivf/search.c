@@ -11,7 +11,8 @@
 #include "vector/ivf/ivf.h"
 
 /*
- * Whatever the setting, more lists are scanned until this many times the nodes asked for were seen.
+ * A search goes on past pushidx.probes lists until it has scanned this many vectors for each node
+ * that was asked for, or has used up the lists that it ranked.
  */
 #define MIN_SCANNED_FACTOR 4
 
@@ -139,8 +140,8 @@ scan_list(ListScan *scan, uint32 list)
 }
 
 /*
- * Return how many lists to scan.  That grows with the rows wanted, as far neighbours lie in more
- * lists than near ones do.
+ * Return how many lists to scan.  The number grows with the rows wanted, as far neighbours lie in
+ * more lists than near ones do.
  */
 static int
 choose_probes(const SideIndex *side, int64 wanted)

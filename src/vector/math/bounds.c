@@ -125,8 +125,9 @@ least_distance(const Space *space, double a_norm, double b_norm, double product)
 
 /*
  * Like code_bounds(), in a space with no centre, but give up as soon as the lower bound is past
- * "limit".  That bound is then no greater than it would have become.  After a checkpoint, the rest
- * of a product is at most the product of the norms of the two tails.
+ * "limit".  The lower bound that is then returned is no greater than a full comparison would have
+ * given.  After a checkpoint, the rest of a product is at most the product of the norms of the two
+ * tails.
  */
 Bounds
 code_bounds_early(const Space *space, const Target *target, const Code *code,

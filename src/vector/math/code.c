@@ -11,7 +11,7 @@
 /* Adding this to a float and then subtracting it rounds the float to an integer. */
 #define ROUNDER 12582912.0F
 
-/* A float is rounded up by multiplying with this first. */
+/* An error bound is multiplied by this, so that rounding cannot make the bound too small. */
 #define ROUND_UP (1 + 1e-6)
 
 /* Return the number of high bytes, and of low bytes, in a code. */
@@ -133,8 +133,9 @@ code_encode(const Space *space, const float *vector, Code *code)
 }
 
 /*
- * Encode a vector to be searched for.  Moving both sides would change an inner product, so for that
- * metric the target is not moved, and the centre's part goes in its offset.
+ * Encode a vector to be searched for.  Subtracting the centre from both vectors would change their
+ * inner product.  So under METRIC_IP the target is not centred, and its negated product with the
+ * centre goes in Target.offset.
  */
 void
 code_encode_target(const Space *space, const float *vector, Target *target)

@@ -18,7 +18,7 @@
 #define LOW_STEPS 254
 #define NUM_CHECKPOINTS 8
 
-/* More than any vector of floats needs. */
+/* An upper limit on Coarse.scale, larger than any vector of floats needs. */
 #define MAX_SCALE 1e45
 
 /* How the vectors of one index are encoded. */
@@ -42,7 +42,9 @@ typedef struct Coarse
 	float error;	 /* the furthest that the code can be from the vector */
 } Coarse;
 
-/* The same for the high and low bytes together.  This is stored too. */
+/*
+ * The squares and the error, as in Coarse, of the high and low bytes together.  This is stored too.
+ */
 typedef struct Fine
 {
 	double squares;
@@ -59,8 +61,8 @@ typedef struct Code
 } Code;
 
 /*
- * A vector's norm, and as shares of that the norms of its tails, from element i * dims / 8 on.
- * This is stored.
+ * A vector's norm, and the norms of its tails.  This is stored.  shares[i] is the norm of the
+ * elements from i * dims / 8 on, as a fraction of the whole norm.
  */
 typedef struct Checkpoints
 {

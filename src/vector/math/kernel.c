@@ -1,6 +1,6 @@
 /*
  * kernel.c
- *	  The portable kernel, and the choice of one at run time.
+ *	  The portable kernel, and the choice of a kernel at run time.
  */
 #include <string.h>
 

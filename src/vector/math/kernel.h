@@ -21,7 +21,7 @@
 #define GROUP_DIMS 4
 #define GROUP_BYTES 16
 
-/* Sixteen-bit sums of bytes hold this many groups. */
+/* A 16-bit sum can take one byte from each of this many groups without overflowing. */
 #define GROUPS_PER_FLUSH 256
 
 /* The inner loops for one instruction set. */

@@ -2,8 +2,8 @@
  * kernel_x86.c
  *	  The AVX2 and AVX-512 kernels.
  *
- * Both multiply an unsigned byte by a signed one, so the first operand's signs are moved
- * over to the second.  That is why codes never hold -128.
+ * Both instruction sets multiply an unsigned byte by a signed byte, so the first operand's signs
+ * are moved over to the second.  Codes never hold -128, because it could not be negated.
  */
 #include <string.h>
 
@@ -149,7 +149,7 @@ dot_avx512(const int8_t *a, const int8_t *b, int count)
 
 const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2};
 
-/* A scan waits on memory, so wider registers do nothing for it. */
+/* Kernel.scan mostly waits for memory and gains nothing from wider registers, so it stays AVX2. */
 const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx2};
 
 #endif /* KERNEL_X86 */

@@ -8,7 +8,10 @@
 
 #include "vector/math/signs.h"
 
-/* A guess is this many standard errors better than the estimate. */
+/*
+ * signs_guess() lowers each estimated score by this many standard errors, so that a near vector is
+ * seldom passed over.
+ */
 #define CONFIDENCE 2.2
 
 /*
@@ -57,7 +60,10 @@ signs_encode(const Space *space, const Code *code, const Code *centroid, double 
 	weight = magnitude > 0 ? length2 / magnitude : 0;
 	excess = width * weight * weight - length2;
 
-	/* A squared distance counts the product twice, and takes it from the centroid. */
+	/*
+	 * A squared distance has twice the inner product in it.  That product is with the target less
+	 * the centroid, and the centroid's term goes in "bases".
+	 */
 	if (space->metric != METRIC_IP)
 		weight *= 2;
 	block->weights[position] = weight;

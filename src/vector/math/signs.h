@@ -2,9 +2,10 @@
  * signs.h
  *	  One bit for each element: a first guess at which vectors of a list are worth comparing.
  *
- * This is RaBitQ (Gao and Long, 2024).  What is left of a rotated vector after taking its
- * centroid away is kept as its signs.  Scaled, they give an unbiased estimate of any product
- * with it, whose error is small with high probability, though not for certain.
+ * This is RaBitQ (Gao and Long, 2024).  Of the difference between a rotated vector and its
+ * centroid, we keep the sign of each element.  Suitably scaled, the signs give an unbiased estimate
+ * of any inner product with that difference.  The estimate's error is small with high probability,
+ * though not for certain.
  */
 #ifndef PUSHIDX_MATH_SIGNS_H
 #define PUSHIDX_MATH_SIGNS_H
@@ -22,7 +23,10 @@ typedef struct SignBlock
 	uint8_t signs[];
 } SignBlock;
 
-/* For one target, its product with each pattern of signs in each group, rounded to a byte. */
+/*
+ * A target's inner product with each pattern of signs in each group of four dimensions, rounded to
+ * a byte.
+ */
 typedef struct SignTables
 {
 	uint8_t *entries; /* signs_size() bytes, supplied by the caller */
@@ -30,7 +34,7 @@ typedef struct SignTables
 	double origin;
 } SignTables;
 
-/* Return the bytes that a block's signs take, which a target's tables take too. */
+/* Return the size in bytes of a block's signs.  A target's tables have the same size. */
 static inline size_t
 signs_size(int width)
 {

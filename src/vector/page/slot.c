@@ -198,8 +198,8 @@ store_view(Store *store, Area area, uint32 slot)
 }
 
 /*
- * Like store_view(), but for only the part on the slot's first page, which is always locked.  That
- * keeps the slot in use, or keeps it free.
+ * Like store_view(), but for only the part on the slot's first page, which is always locked.  While
+ * the page is locked, a used slot cannot be freed and a free slot cannot be claimed.
  */
 View
 store_view_start(Store *store, Area area, uint32 slot)
@@ -288,8 +288,9 @@ find_free(Store *store, const AreaMap *map, uint32 slot)
 }
 
 /*
- * Find a free slot and begin to edit it.  Returns false if the area has none, as far as we have
- * mapped it.  The hint is moved only now and then, so that inserters do not queue for the metapage.
+ * Find a free slot and begin to edit it.  Returns false if there is no free slot in the extents
+ * that we have mapped.  The hint, Meta.free_from, is moved only now and then, so that inserters do
+ * not queue for the metapage.
  */
 bool
 store_claim(Store *store, Area area, uint32 *slot, PageEdit *edit)

@@ -16,7 +16,10 @@
 
 #include "vector/page/store.h"
 
-/* A slot that cannot change until store_release(), with any that follow it on its page. */
+/*
+ * A slot that is open for reading.  Neither it nor the later slots of its page can change until
+ * store_release().
+ */
 typedef struct View
 {
 	const char *data;
@@ -41,7 +44,10 @@ extern View store_view(Store *store, Area area, uint32 slot);
 extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
 
-/* Start to fetch the slot's first bytes into the CPU's cache.  Any address is harmless for that. */
+/*
+ * Start to fetch the slot's first bytes into the CPU's cache.  A prefetch of a wrong address is
+ * harmless.
+ */
 static inline void
 unpinned_prefetch(UnpinnedRead unpinned, Size length)
 {
@@ -50,8 +56,9 @@ unpinned_prefetch(UnpinnedRead unpinned, Size length)
 }
 
 /*
- * May the slot be read without a pin?  It must have a probable place and lie on one page.  A build
- * reads only its own image that way, since what it builds must not depend on chance.
+ * May the slot be read without a pin?  We must have a guess at its address, and the slot must lie
+ * on one page.  A build reads without a pin only from its image (see store_attach_image()), since
+ * the index that it builds must not depend on chance.
  */
 static inline bool
 unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)

@@ -20,8 +20,8 @@ extern void slot_set_clear(SlotSet *set);
 extern void slot_set_grow(SlotSet *set);
 
 /*
- * Return the slot's cell, or else the free one where it belongs.  The loop tests for both with one
- * comparison, which saves a branch that the CPU could not predict.
+ * Return the cell that holds this slot number, or else the free cell where the number belongs.  The
+ * loop tests for both with one comparison, which saves a branch that the CPU could not predict.
  */
 static inline uint32 *
 slot_set_cell(const SlotSet *set, uint32 slot)

@@ -14,8 +14,8 @@
 #include "vector/page/store.h"
 
 /*
- * An area grows by this share of itself.  So the extents of two areas of 2 TB still fit in the
- * metapage, while no insert has to extend the file by much.
+ * An area grows by its size divided by this.  The steps are large enough for the metapage to list
+ * the extents of two areas of 2 TB, and small enough that no insert has to extend the file by much.
  */
 #define GROWTH_DIVISOR 32
 #define MIN_GROWTH_PAGES 8
@@ -30,7 +30,10 @@ typedef struct Extent
 #define AREA_BITS 3
 #define AREA_MASK ((1 << AREA_BITS) - 1)
 
-/* An extent of this size has no pages.  It retires all earlier extents except AREA_ODD_ROWS's. */
+/*
+ * An entry with this value in Extent.size marks a restart, and has no pages.  It retires all
+ * earlier extents except AREA_ODD_ROWS's.
+ */
 #define RESTART_MARK AREA_MASK
 
 #define MAX_EXTENT_PAGES (PG_UINT32_MAX >> AREA_BITS)

@@ -95,7 +95,7 @@ typedef struct AreaMap
 typedef struct Store
 {
 	Relation rel;
-	Oid file; /* a refit may give the index another; see base/relfile.h */
+	Oid file; /* a refit may give the index another file; see base/relfile.h */
 	MemoryContext context;
 	Meta meta; /* the metapage, as we last read it */
 	AreaMap areas[NUM_AREAS];
@@ -103,7 +103,10 @@ typedef struct Store
 	uint32 guess_salt; /* spreads the files over slot.c's table of buffers */
 	BufferTag tag;	   /* of its pages in shared buffers, except for the block number */
 
-	/* A build keeps as many blocks as it may in plain memory, and works on them without locks. */
+	/*
+	 * A build may keep a range of blocks in plain memory, called its "image", and work on them
+	 * without buffer locks.
+	 */
 	bool building;
 	char *image;
 	BlockNumber image_start;

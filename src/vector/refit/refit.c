@@ -1,6 +1,6 @@
 /*
  * refit.c
- *	  Fitting an index afresh beside its readers and writers, and clearing up after that.
+ *	  Fitting an index afresh while its readers and writers go on, and dropping leftovers.
  */
 #include "postgres.h"
 
@@ -55,8 +55,8 @@ end_step(void)
 }
 
 /*
- * Begin a step whose snapshot, if the index is plain, concurrent builds on other tables need not
- * wait for.
+ * Begin a step that may take long.  If the index has no expression or predicate, set
+ * PROC_IN_SAFE_IC, so that concurrent builds on other tables need not wait for our snapshot.
  */
 static void
 begin_long_step(const Refit *refit)
@@ -183,7 +183,7 @@ build_stand_in(const Refit *refit)
 
 /*
  * Mark the stand-in dead.  A dead index stays behind when its table moves to another schema, so
- * make it go when its own schema is dropped.
+ * record a dependency that drops the stand-in along with its own schema.
  */
 static void
 mark_dead(Oid index, Oid schema)

@@ -1,14 +1,16 @@
 /*
  * refit.h
- *	  Fitting an index afresh beside its readers and writers.
+ *	  Fitting an index afresh while its readers and writers go on.
  *
  * The index stays valid throughout, and keeps its OID and name.  Only its file is replaced:
  *
- * 1.  A second index, the stand-in, is made to own the new file.  It is marked dead from the start,
- * so that no dump, plan, write or command that goes by the table's indexes takes any notice of it.
+ * 1.  A second index, the stand-in, is made to own the new file.  It is marked dead (not indislive)
+ * from the start, so that no dump, plan, write or command that goes by the table's indexes takes
+ * any notice of it.
  *
  * 2.  The stand-in is built under a snapshot.  Then the index's writers add their rows to both
- * files, and the rows in between are added as in CREATE INDEX CONCURRENTLY.
+ * files, and the rows that came between the snapshot and that moment are added as in CREATE INDEX
+ * CONCURRENTLY.
  *
  * 3.  Once no older snapshot is left, the two indexes exchange their files in pg_class.  That needs
  * no exclusive lock, as both files are complete and each user keeps to the file that it began with.

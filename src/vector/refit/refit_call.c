@@ -74,7 +74,7 @@ refit_wanted(Oid index)
 	(void) opened_lock(index, REFIT_LOCK);
 	heap = require_refittable(index, REFIT_LOCK);
 
-	/* If we are stopped, a worker will clear up. */
+	/* If the refit fails or is cancelled, ask for a refit worker, which will drop the stand-in. */
 	PG_TRY();
 	{
 		refit_index(heap, index);

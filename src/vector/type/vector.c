@@ -108,8 +108,8 @@ read_foreign(Datum datum, VectorFormat format)
 }
 
 /*
- * Read a vector.  This checks all but that the elements are finite, which a computed distance often
- * shows for free.
+ * Read a vector.  This checks its form, but not that its elements are finite, since a caller that
+ * computes a distance can often tell that from the result.
  */
 Vector
 vector_read(Datum datum, VectorFormat format)
