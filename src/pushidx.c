@@ -88,8 +88,8 @@ _PG_init(void)
 		init_preloaded();
 
 	/*
-	 * The transaction callback that is registered last runs first.  This one must, because it adds
-	 * to the transaction's command list.
+	 * The transaction callback that is registered last runs first.  The callback of ddl_init() must
+	 * run first, because it adds to the transaction's command list.
 	 */
 	ddl_init();
 }

@@ -1,6 +1,6 @@
 /*
  * attempt.c
- *	  Running a function in a subtransaction that contains its errors.
+ *	  Running a function in a subtransaction and catching its errors.
  */
 #include "postgres.h"
 

@@ -1,6 +1,6 @@
 /*
  * attempt.h
- *	  Running a function in a subtransaction that contains its errors.
+ *	  Running a function in a subtransaction and catching its errors.
  */
 #ifndef PUSHIDX_BASE_ATTEMPT_H
 #define PUSHIDX_BASE_ATTEMPT_H

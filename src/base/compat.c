@@ -176,7 +176,7 @@ compat_is_json_clause(Node *node)
 #endif
 }
 
-/* Is this an SQL/JSON call, which feeds any CaseTestExpr in its coercion itself? */
+/* Is this an SQL/JSON call, which itself supplies the value of any CaseTestExpr in its coercion? */
 bool
 compat_is_json_call(Node *node)
 {

@@ -9,7 +9,7 @@
 #ifndef PUSHIDX_BASE_FAULT_H
 #define PUSHIDX_BASE_FAULT_H
 
-/* True while the setting is not empty.  The inline functions test this, to cost next to nothing. */
+/* True while the setting is not empty.  Testing this first makes an unused fault point cheap. */
 extern bool fault_armed;
 
 extern void fault_init(void);

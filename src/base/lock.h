@@ -22,7 +22,7 @@ typedef enum LockSpace
 	LOCK_RULE_NAME,				/* to make, rebuild or drop a rule */
 	LOCK_STATE_NAME,			/* to save a side index's state */
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
-	LOCK_INDEX_LENGTH,			/* shared to write to an index, exclusive to restart it */
+	LOCK_INDEX_LENGTH,			/* shared by writers, exclusive to change the vector length */
 	LOCK_INDEX_STRUCTURE,		/* to fix an index's dimensions, or insert into its graph */
 	LOCK_INDEX_LIST				/* to change one list of an ivf index */
 } LockSpace;

@@ -87,7 +87,7 @@ pair_sort_add(PairSort *sort, Pair pair)
 
 /*
  * Returns false if it is certain that no two pairs have the same "a", which is quicker to find out
- * than to sort them.  "a" must be a hash, since its low bits index a hash table.
+ * than it is to sort the pairs.  "a" must be a hash, since its low bits index a hash table.
  */
 bool
 pair_sort_may_have_ties(const PairSort *sort)

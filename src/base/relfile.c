@@ -35,7 +35,10 @@ lock_file(Oid file, LOCKMODE mode, bool wait)
 	return LockAcquire(&tag, mode, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* On a standby, retain a file.  Returns false if its drop is being replayed. */
+/*
+ * On a standby, retain a file (see relfile.h) without waiting.  Returns false if its drop is being
+ * replayed.
+ */
 bool
 relfile_try_retain(Oid file)
 {
@@ -87,8 +90,8 @@ relfile_as_of(Oid relation, Snapshot snapshot)
 }
 
 /*
- * Does the relcache name this file?  It always does for a temporary relation, so any other file is
- * in shared buffers.
+ * Does the relcache name this file?  For a temporary relation the answer is always yes, so callers
+ * can assume that any other file uses shared buffers.
  */
 static inline bool
 is_current(Relation rel, Oid file)

@@ -3,9 +3,9 @@
  *	  Restoring the privileges that a dump gives on functions of an earlier version.
  *
  * pg_dump writes a GRANT or REVOKE for each function of ours whose privileges a DBA has changed,
- * and names the function with its schema and arguments.  If it has since been dropped or moved, or
- * has gained an argument, the statement would fail: a strict restore would stop, and any other
- * would leave a function open that the DBA had closed.
+ * and names the function with its schema and arguments.  If the function has since been dropped or
+ * moved, or has gained an argument, the statement would fail: a strict restore would stop, and any
+ * other restore would let users call a function that the DBA had denied them.
  */
 #include "postgres.h"
 
@@ -20,7 +20,7 @@ typedef struct RetiredFunction
 {
 	const char *name;
 	const char *arguments; /* their types, as the parser spells those in a dump */
-	bool extended; /* it has gained arguments, and the function of its name takes its privileges */
+	bool extended;		   /* it has gained arguments, and its privileges go to the new signature */
 } RetiredFunction;
 
 /* test/scenario/upgrade fails if a signature of the last release is missing here. */

@@ -3,8 +3,8 @@
  *	  Running a user's statement, from an update script, with only that user's privileges.
  *
  * SET ROLE would not be safe, since the user's code could undo it, change the script's settings, or
- * leave a deferred trigger for the superuser to fire.  The script creates the SQL function just for
- * its own use, and drops it again.
+ * leave a deferred trigger for the superuser to fire.  The update script creates the SQL function
+ * run_as() just for its own use, and drops it again.
  */
 #include "postgres.h"
 

@@ -17,7 +17,10 @@
 #define MB 1024
 #define GB (1024 * MB)
 
-/* Past this many vectors, the default grows as their fourth root, which keeps recall steady. */
+/*
+ * The default of ef_search.  Past DEFAULT_EF_VECTORS vectors, it grows as the fourth root of their
+ * number, which keeps recall steady.
+ */
 #define DEFAULT_EF_SEARCH 64
 #define DEFAULT_EF_VECTORS 100000
 

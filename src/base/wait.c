@@ -86,7 +86,8 @@ list_awaited_relations(void)
 }
 
 /*
- * Is another transaction dropping pushidx?  It would lock the extension before any of its tables.
+ * Is another transaction dropping pushidx?  Such a transaction locks the extension before any of
+ * the extension's tables, so testing that lock is enough.
  */
 static bool
 extension_is_being_dropped(void)
@@ -102,8 +103,9 @@ extension_is_being_dropped(void)
 }
 
 /*
- * Should the session stop sleeping, because another waits for its locks?  An idle session, which is
- * in receive(), gives way to any waiter.  Other sessions give way only for pushidx's own tables.
+ * Should this session stop sleeping, because another process waits for its locks?  "is_idle" says
+ * that the session is waiting in receive(), and then it gives way to any waiter.  Otherwise it
+ * gives way only to a waiter for one of pushidx's own tables.
  *
  * For DROP EXTENSION this raises an error, since only an error releases the locks of a transaction
  * that the client keeps open.

@@ -45,9 +45,9 @@ reads_only(const Definition *definition, RuleSide side, Node *expr)
 }
 
 /*
- * Return the need of a comparison whose first two arguments read one side each.  "predicate" is the
- * name of a match predicate, or "radius" for a limit on the distance "operator", or NULL for a
- * plain operator.
+ * Return the IndexNeed of a comparison whose first two arguments read one side each.  "predicate"
+ * is the name of a match predicate, which is a function such as similar() or overlap(), or "radius"
+ * for a limit on the distance "operator", or NULL for a plain operator.
  */
 static IndexNeed
 need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid operator,
@@ -81,7 +81,7 @@ need_of_comparison(const Definition *definition, RuleSide side, List *args, Oid 
 	return (IndexNeed){0};
 }
 
-/* Return the need of an expression that is an operator.  No index serves any other. */
+/* Return the IndexNeed of an operator's call.  For any other expression, no index can serve. */
 static IndexNeed
 need_of_operator(const Definition *definition, RuleSide side, Node *expr)
 {
@@ -107,8 +107,8 @@ planned_arguments(FuncExpr *call)
 static IndexNeed need_of_predicate(const Definition *definition, RuleSide side, Node *expr);
 
 /*
- * Return the need of an AND, for which one index is enough; or if "all", of an OR, which needs an
- * index for each branch.
+ * Return the IndexNeed of an AND, for which one index is enough; or if "all", of an OR, which needs
+ * an index for each branch.
  */
 static IndexNeed
 need_of_list(const Definition *definition, RuleSide side, List *args, bool all)
@@ -156,7 +156,8 @@ need_of_predicate(const Definition *definition, RuleSide side, Node *expr)
 }
 
 /*
- * Return the need of one side: that of the predicate, or with top_k perhaps that of the distance.
+ * Return the IndexNeed of one side.  It comes from the rule's predicate, unless the rule has top_k
+ * and an index that orders by the distance is the better choice.
  */
 static IndexNeed
 need_of_side(const Rule *rule, const Definition *definition, RuleSide side)
@@ -173,8 +174,8 @@ need_of_side(const Rule *rule, const Definition *definition, RuleSide side)
 }
 
 /*
- * Raise a NOTICE for each index that the rule lacks, and for each table that no index can keep it
- * from scanning.
+ * Raise a NOTICE for each index that the rule lacks, and for each table that the rule may have to
+ * scan because no index could serve.
  */
 void
 advice_give(const Rule *rule, const Definition *definition)
@@ -200,7 +201,8 @@ advice_give(const Rule *rule, const Definition *definition)
 
 /*
  * pushidx_internal.rule_parts(definition): return a rule's tables and the text of its expressions,
- * and for each side whether an index serves the predicate, and the distance.
+ * and for each side whether an index serves the predicate, and whether an index serves the
+ * distance.
  */
 Datum
 pushidx_rule_parts(PG_FUNCTION_ARGS)

@@ -240,7 +240,9 @@ start_rule(Rule *rule)
 	rule->subscriptions = subscribe_sides(rule, channel);
 	SetUserIdAndSecContext(caller, restrictions);
 
-	/* Planning the expressions has run the owner's functions, which could drop the channel. */
+	/*
+	 * Planning the expressions has run the owner's functions, which may have dropped the channel.
+	 */
 	if ((channels = durable_list(0, channel)) == NIL)
 		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 						errmsg("the channel of rule \"%s\" has been dropped", rule->name),
@@ -296,9 +298,9 @@ find_owned_rule(const char *name)
 }
 
 /*
- * Lock the rule that the first argument names, and return its record as of then.  This takes the
- * lock on its name, and RULE_LOCK if it still has a definition.  A worker's pass over the rule is
- * cancelled rather than waited for, since the caller would discard its work.
+ * Lock the rule that the first argument names, and return its record as read under the locks.  This
+ * takes the lock on its name, and RULE_LOCK if it still has a definition.  A worker's pass over the
+ * rule is cancelled rather than waited for, since the caller would discard its work.
  */
 static Rule *
 lock_owned_rule(FunctionCallInfo fcinfo)

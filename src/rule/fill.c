@@ -116,7 +116,9 @@ is_plain_table(Relation rel, List *indexes)
 		   check_enable_rls(RelationGetRelid(rel), InvalidOid, true) != RLS_ENABLED;
 }
 
-/* The receiver's rStartup: check that the statement's columns are those of the table. */
+/*
+ * The DestReceiver's rStartup callback: check that the statement's columns are those of the table.
+ */
 static void
 begin_pairs(DestReceiver *self, int operation, TupleDesc given)
 {

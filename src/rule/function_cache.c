@@ -2,11 +2,11 @@
  * function_cache.c
  *	  Deciding when a rule needs a new process, because this one may have cached old functions.
  *
- * PL/pgSQL looks up the types of a function's variables once in a process, and nothing makes it do
- * so again when another type takes such a name.  Other languages and C functions cache more.  So a
- * rule whose digest (see health.c) changes is left to a rule worker that has not run it yet.  Rules
- * share functions, so a new rule is also refused if any type has changed since the first rule ran
- * in this process.
+ * PL/pgSQL looks up the types of a function's variables once in a process, and does not look again
+ * when another type takes the name of one of those types.  Other languages and C functions cache
+ * more.  So a rule whose digest (see health.c) changes is left to a rule worker that has not run it
+ * yet.  Rules share functions, so a new rule is also refused if any type has changed since the
+ * first rule ran in this process.
  */
 #include "postgres.h"
 

@@ -5,8 +5,8 @@
  * The view pushidx.rule_health gives a rule's problem, if it has one, and its digest (the column
  * "stamp"): a summary of the functions, indexes and files that can change its result without an
  * event.  Every pass needs both, and sync() asks for a pass over every rule, but the view costs
- * more than applying a change does.  So a good answer is cached until the catalogs or the rule's
- * subscriptions change.
+ * more than applying a change does.  So the digest of a rule that has no problem is cached until
+ * the catalogs or the rule's subscriptions change.
  */
 #include "postgres.h"
 

@@ -42,8 +42,9 @@ btree_equality(Oid type)
 }
 
 /*
- * Raise an error unless a rule can use this key column.  Its JSON in an event must be what its
- * type's input function reads, and its index must be unique under the type's B-tree equality.
+ * Raise an error unless a rule can use this key column.  The column's JSON value in an event must
+ * be text that its type's input function can read, and the key's index must be unique under the
+ * type's B-tree equality.
  */
 static void
 check_column(Relation rel, AttrNumber attnum, Oid opclass)

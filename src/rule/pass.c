@@ -2,9 +2,9 @@
  * pass.c
  *	  One pass over a rule: from its channel's events to its table, in the caller's transaction.
  *
- * A pass runs in a rule worker.  It takes all the events that were stored when it began, so it ends
- * at a writer's commit.  It consumes them in the transaction that writes the pairs, and a crash
- * undoes both.
+ * A pass runs in a rule worker.  It takes all the events that were stored when it began, so it
+ * never stops in the middle of a writer's transaction.  It consumes the events in the transaction
+ * that writes the pairs, and a crash undoes both.
  *
  * The rule's statements are text, and no lock keeps a schema, function or type from being renamed,
  * or another object from taking its name.  So the pass records its premises, which say what the
@@ -34,7 +34,7 @@
 
 #define BATCH_EVENTS 10000
 
-/* Less work than this, in searches, is never worth a rebuild. */
+/* A pass whose events need fewer searches for pairs than this never chooses to rebuild. */
 #define MIN_REBUILD_WORK 2000
 
 /* The state of one pass. */
@@ -127,7 +127,8 @@ collect_key(ResultRow *event, void *arg)
 
 /*
  * Add the current batch to the pass's work, and return whether a rebuild would take less.  A
- * rebuild searches once for each src row, and a changed dst row is in about top_k lists.
+ * rebuild searches once for each src row, whereas a changed dst row costs a search for each of the
+ * roughly top_k src rows that it is paired with.
  */
 static bool
 rebuild_is_cheaper(Pass *pass)
@@ -148,7 +149,8 @@ refresh_batch(void *arg)
 /*
  * Refresh the pairs of the current batch's keys, or decide on a rebuild if a key cannot be read.
  * The text of a key may have lost its meaning since its event was written, as an enum's label does
- * by a rename.  A rebuild needs no such text, and raises the error again if it had another cause.
+ * by a rename.  A rebuild needs no such text, and if the error had another cause, the rebuild
+ * raises it again.
  */
 static void
 refresh_batch_or_rebuild(Pass *pass)
@@ -252,7 +254,10 @@ update_table(Pass *pass, const DurableState *state, RuleClaim *worker)
 	if (!function_cache_admit(rule->channel, digest, has_changed(rule, digest)))
 		return;
 
-	/* The positions differ if the rule is new, or if somebody else has read its events. */
+	/*
+	 * The channel's consumed position differs from the rule's if the rule is new, or if somebody
+	 * else has read the rule's events.
+	 */
 	pass->rebuild = has_changed(rule, digest) || state->consumed.seq != rule->seq;
 	rule->digest = digest;
 

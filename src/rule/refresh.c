@@ -7,8 +7,8 @@
  * the events run out, each pair has been computed after the last change to either of its rows.
  *
  * With top_k, a src row's whole list of pairs is computed at once.  A dst row can change that list
- * only if it is in the list or would now enter it.  That covers both a row that is pushed out and a
- * gap that must be filled.
+ * only if the dst row is in the list or would now enter it.  Recomputing just those lists handles
+ * both a dst row that a nearer row displaces, and a vacancy that a row leaves in a list.
  */
 #include "postgres.h"
 
@@ -21,7 +21,8 @@
 #include "rule/refresh.h"
 
 /*
- * The number of src rows for each statement doubles up to MAX_CHUNK, or until one takes CHUNK_MS.
+ * A chunk is the src rows that one statement refreshes.  The size of a chunk doubles up to
+ * MAX_CHUNK, or until a chunk takes CHUNK_MS.
  */
 #define FIRST_CHUNK 64
 #define MAX_CHUNK 32768
@@ -54,7 +55,7 @@ refresh_src_exceeds(const Rule *rule, int64 rows)
 
 /*
  * Run REFRESH_SRC or REFRESH_DST for these keys, and return how many pairs their rows now have.
- * Raises an error if those alone are more than max_pairs.
+ * Raises an error if those pairs alone are more than max_pairs.
  */
 static int64
 write_pairs(Rule *rule, RuleStatement statement, RuleKeys keys)

@@ -27,7 +27,7 @@ typedef struct Rule
 	int top_k; /* zero for none */
 	bool approximate;
 	int64 max_pairs;
-	int depth;				/* one more than that of any rule whose table it reads */
+	int depth;				/* 1 + the greatest depth of a rule whose table it reads */
 	Datum subscriptions;	/* their ids, as a bigint[] */
 	int64 seq;				/* of the last event that its table reflects; zero before the first */
 	char *digest;			/* as of the last rebuild, or NULL; see health.c */

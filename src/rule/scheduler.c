@@ -22,8 +22,8 @@
 #include "rule/scheduler.h"
 
 /*
- * Processes that rule workers leave for two launchers, the decoder, the channel writer and one
- * more.
+ * How many of max_worker_processes the rule workers leave for others: pushidx's launcher, the
+ * launcher of logical replication, the decoder, the channel writer, and one spare.
  */
 #define OTHER_WORKERS 5
 
@@ -47,7 +47,7 @@ serves_rule(const Channel *channel)
 		   channel->maker == 0;
 }
 
-/* The slot of the worker that has claimed the rule with this channel, or NULL. */
+/* The RuleClaim of the worker that has claimed the rule with this channel, or NULL. */
 static RuleClaim *
 find_claim(int64 channel)
 {
@@ -135,8 +135,9 @@ scheduler_request_worker(void)
 
 /*
  * Request a pass over every rule if the catalogs have changed or channels have been recovered.  The
- * decoder does this in its housekeeping.  The channel writer would miss the changes made while it
- * is not running, and so would have to assume some at each start.
+ * decoder does this in its housekeeping.  The channel writer could not do it as well: it would miss
+ * the catalog changes made while it is not running, and so would have to request all passes at each
+ * start.
  */
 void
 scheduler_review(void)
@@ -212,8 +213,8 @@ longest_chain(void)
  * Wait until the rules reflect all events that are stored by now; sync() calls this last.  On
  * timeout it returns false, and sets *late to the job that it was waiting for.
  *
- * Each iteration takes the changes one rule further along a chain.  Their number is fixed at the
- * start, so concurrent writers cannot prolong the wait.
+ * Each iteration takes the changes one rule further along a chain.  The number of iterations is
+ * fixed at the start, so concurrent writers cannot prolong the wait.
  */
 bool
 scheduler_await(TimestampTz deadline, Job *late)
@@ -253,7 +254,10 @@ scheduler_claim(RuleClaim *worker, int64 id)
 	return request;
 }
 
-/* Give up the claim, and complete the requests up to this number; zero if the pass was not done. */
+/*
+ * Give up the worker's claim, and complete the rule's requests up to the number "completed", which
+ * is zero if the pass was not done.
+ */
 void
 scheduler_release(RuleClaim *worker, uint64 completed)
 {

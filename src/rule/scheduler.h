@@ -16,7 +16,7 @@
 
 #include "shmem/job.h"
 
-/* For the processes that want passes done, or undone. */
+/* For the processes that request, await or cancel passes. */
 extern void scheduler_review(void);
 extern void scheduler_request_worker(void);
 extern bool scheduler_await(TimestampTz deadline, Job *late);

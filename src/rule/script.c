@@ -15,7 +15,7 @@
  * Call one of the install script's functions by name, and return its result, or zero for NULL.
  *
  * A STABLE function sees the catalogs as they are now, at any isolation level.  A VOLATILE one may
- * get the transaction's older snapshot, so it must not read them.
+ * get the transaction's older snapshot, so it must not read the catalogs.
  */
 Datum
 script_call(const char *function, const ResultRow *arguments)

@@ -35,7 +35,8 @@ static List *all_prepared;
 
 /*
  * The catalog epoch at the last statements_expire().  The caller checks the rule's health after
- * that, so statements that are written later are valid for this epoch at most.
+ * that, so statements that are written later are labelled with this epoch, and not with a newer one
+ * for which the health has not been checked.
  */
 static uint64 epoch;
 

@@ -16,10 +16,13 @@
 #include "base/settings.h"
 #include "shmem/database.h"
 
-/* How long a transaction with an XID waits for a starting decoder, which may be waiting for it. */
+/*
+ * How long a transaction with an XID waits for a starting decoder.  The wait is short because the
+ * decoder, to make its slot, may be waiting for that transaction.
+ */
 #define STARTUP_GRACE_MS 500
 
-/* A failure to get a sandbox worker counts as a new stall if the last was this long ago. */
+/* A failure to get a sandbox worker begins a new stall if the previous try was this long ago. */
 #define SHORTAGE_GAP_MS 60000
 
 /* The entries of all databases; there is room for pushidx.max_databases of them. */
@@ -222,7 +225,10 @@ database_note_sandbox(bool started)
 	SpinLockRelease(&database->mutex);
 }
 
-/* Since when this database's sessions have been unable to get sandbox workers, if they are. */
+/*
+ * Returns a Stall that says since when, if at all, this database's sessions have been unable to get
+ * sandbox workers.
+ */
 Stall
 database_sandbox_stall(void)
 {
@@ -324,8 +330,8 @@ decoder_patience(TimestampTz deadline, void *arg)
 
 /*
  * Wait for a number from database_request_round() to be completed.  Returns false at the deadline,
- * or sooner if waiting is futile: no decoder is coming, or one is making its slot and so waits for
- * the caller's transaction, which the deadlock detector cannot see.
+ * or sooner if waiting is futile: no decoder is coming, or a decoder is making its slot and so
+ * waits for the caller's transaction.  The deadlock detector cannot see that cycle.
  */
 bool
 database_await(uint64 request, TimestampTz deadline)

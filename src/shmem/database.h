@@ -3,7 +3,7 @@
  *	  What the processes of one database share, and how they talk to its decoder.
  *
  * A backend that needs a decoder raises DecoderStatus.wanted.  The launcher then keeps a decoder
- * running, until one finds nothing to do and completes that request as it exits.
+ * running, until a decoder finds nothing to do and completes that request as it exits.
  *
  * A backend that needs the decoder to catch up raises Database.round.  The decoder then routes all
  * the WAL that had been written, does its housekeeping, and completes the request.  That is how
@@ -30,7 +30,7 @@ typedef struct DecoderStatus
 	bool starved;			  /* the last decoder failed for want of memory or disk */
 	bool suspended;			  /* drop_slot() has stopped routing, until the next watch() */
 	bool dropped;			  /* the database is gone; the launcher cleans up */
-	int relapses;			  /* how many of the failures came after a decoder had caught up */
+	int relapses;			  /* failures of decoders that had caught up since the failure before */
 	StallCause relapse_cause; /* of the last failure */
 } DecoderStatus;
 
@@ -76,7 +76,7 @@ typedef struct Database
 {
 	Oid oid; /* invalid in a free entry */
 
-	LWLock lock;		  /* protects all that the next two lead to, except queues */
+	LWLock lock;		  /* protects all that "channels" and "registry" lead to, except queues */
 	dsa_pointer channels; /* ChannelDirectory, made on first use */
 	dsa_pointer registry; /* Registry, made on first use */
 
@@ -122,7 +122,7 @@ typedef struct Database
 	pg_atomic_uint64 events;
 } Database;
 
-/* The database this process works on.  Only the launcher ever changes it. */
+/* The database this process works on.  Once set, it stays the same, except in the launcher. */
 extern Database *database;
 
 /* The caller holds Database.lock: in any mode, exclusively, or not at all. */

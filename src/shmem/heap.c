@@ -6,7 +6,8 @@
  * refuses a segment, DSA raises an error with its locks held, whatever the flags.  So this file
  * checks the system's free space ahead of time.  While another segment might not fit, or would
  * leave too little for the server's own use, the heap is "sealed": DSA is told not to grow it, and
- * an allocation that finds no place fails cleanly.  Such a failure lowers the limit to somewhat
+ * an allocation that finds no place fails cleanly.  The "ceiling" is how large a heap the system
+ * has room for, and it caps the heap's limit.  A failed allocation lowers the ceiling to somewhat
  * below what is in use, until the system has room again.
  */
 #include "postgres.h"
@@ -26,13 +27,18 @@
 #define FIRST_SEGMENT_SIZE (8 * MB)
 #define LOWEST_CEILING (FIRST_SEGMENT_SIZE / 2)
 
-/* This much of the heap is set aside, so that work that has begun can finish in a full one. */
+/*
+ * This much of the heap is set aside, so that work that has begun can finish when the heap is full.
+ */
 #define RESERVE_SIZE MB
 
 /* The heap leaves a quarter of the system's room free, but need not leave more than this. */
 #define MAX_SERVER_ROOM (64 * MB)
 
-/* The limit is two thirds of the system's room, or half if that is smaller than this. */
+/*
+ * The ceiling is two thirds of the system's total room for segments, or half if that room is less
+ * than this.
+ */
 #define SMALL_SYSTEM_SIZE (256 * MB)
 
 /* A process checks the system's free space again whenever it has allocated this much. */
@@ -170,7 +176,7 @@ lower_ceiling(int64 bytes)
 /*
  * Seal or unseal the heap, according to whether the system has room for the next segment, and
  * update the ceiling.  "size" is the allocation that is about to be made.  Returns whether the heap
- * may grow.  DSA's next segment is at most two thirds as large as a heap that is full.
+ * may grow.  When the heap is full, DSA's next segment is at most two thirds of the heap's size.
  */
 static bool
 adjust_seal(Size size)
@@ -393,9 +399,9 @@ shmem_refused_room(const char *message)
 }
 
 /*
- * True if the message is that of shmem_refuse_room() and a retry is likely to succeed: either the
- * caller has memory that is about to be freed, or backlogs have filled the heap, and decoders will
- * discard those.
+ * True if the message is that of shmem_refuse_room() and a retry is likely to succeed: either
+ * "freeing" says that the caller has memory that is about to be freed, or unread events have filled
+ * the heap, and decoders will discard those events.
  */
 bool
 shmem_may_find_room(const char *message, bool freeing)

@@ -28,7 +28,7 @@ outcome_completes(Outcome outcome)
 	return outcome == OUTCOME_DONE || outcome == OUTCOME_RETRY;
 }
 
-/* The outcome of a round that had these two parts: the one that leaves more undone. */
+/* Combine the outcomes of two parts of a round, by choosing the outcome that leaves more undone. */
 static inline Outcome
 outcome_combine(Outcome a, Outcome b)
 {

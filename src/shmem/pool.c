@@ -2,9 +2,10 @@
  * pool.c
  *	  Sharing max_worker_processes among the workers of all databases.
  *
- * The pool has no queue of waiters, only the oldest for each tenure, so nothing needs cleaning up
- * after a process that has gone.  A waiter lapses unless it keeps asking, and so does the entry of
- * a worker that was registered and never starts.
+ * A "waiter" is a process that has asked for a worker and been refused.  The pool has no queue of
+ * waiters, and remembers only the oldest waiter for each Tenure (see pool.h), so nothing needs
+ * cleaning up after a process that has gone.  A waiter lapses, or is forgotten, unless it keeps
+ * asking.  So does the entry of a worker that was registered and never starts.
  */
 #include "postgres.h"
 
@@ -46,7 +47,10 @@ typedef struct Pool
 	ConditionVariable wanted_cv; /* broadcast whenever a worker is refused */
 	TimestampTz load_left_at;	 /* when a worker of TENURE_LOAD last left */
 
-	/* Who is next for each tenure.  To get a process, one must be next for TENURE_BRIEF too. */
+	/*
+	 * The waiter that is next for each tenure.  To get a process, a waiter must be next both for
+	 * its own tenure and for TENURE_BRIEF.
+	 */
 	Waiter oldest[NUM_TURN_TENURES];
 	Member members[FLEXIBLE_ARRAY_MEMBER]; /* max_worker_processes of them */
 } Pool;
@@ -146,9 +150,9 @@ room_for(Tenure tenure, const Usage *usage)
 }
 
 /*
- * May one more worker of this tenure start?  The first needs only a process that no longer tenure
- * holds.  Further ones must leave a process to briefer work, and from the third of TENURE_LONG on,
- * one for each briefer tenure.
+ * May one more worker of this tenure start?  The first worker of a tenure needs only a process that
+ * is not held for a longer tenure.  Further workers must leave one process to briefer work.  The
+ * third and later workers of TENURE_LONG must leave two, one for each briefer tenure.
  */
 static bool
 has_room(Tenure tenure, TimestampTz now)
@@ -209,7 +213,10 @@ current_usage(void)
 	return usage;
 }
 
-/* True if parallel queries could take every free process, leaving none of ours that gives way. */
+/*
+ * True if parallel queries could take every free process, and no worker of TENURE_BRIEF holds a
+ * process that it would give up on request.  See worker/reserve.c.
+ */
 bool
 pool_needs_reserve(void)
 {
@@ -230,9 +237,9 @@ pool_has_plenty(void)
 }
 
 /*
- * True if this worker is waiting for a lock while somebody has waited too long for a process.  The
- * worker should then give up, since the lock's holder may be waiting for that process, and the
- * deadlock detector cannot see that.
+ * True if the worker with this PID is waiting for a lock while somebody has waited too long for a
+ * process.  The worker should then give up, since the lock's holder may be waiting for that
+ * process, and the deadlock detector cannot see such a cycle.
  */
 bool
 pool_is_held_up_by(int pid)

@@ -37,7 +37,10 @@ summary_of(const SharedMap *map, SharedMapEntry *slots, uint32 home)
 	return (Summary *) (slots + map->capacity) + home / GROUP_SLOTS;
 }
 
-/* The three bits that a key sets in a summary.  They come from the hash's top, unlike its home. */
+/*
+ * The three bits that a key sets in a summary.  They come from the high bits of the key's hash,
+ * whereas its home comes from the low bits.
+ */
 static inline Summary
 summary_bits(uint64 key)
 {

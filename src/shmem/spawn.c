@@ -39,7 +39,10 @@ static const char *const overridden_settings[][2] = {
 	{"transaction_timeout", "0"},
 	{"output_plugin_libraries", "pushidx"},
 
-	/* Queries run often and would be compiled each time, some within pushidx.filter_timeout. */
+	/*
+	 * Our queries run often and would be JIT-compiled each time, in some cases using up
+	 * pushidx.filter_timeout.
+	 */
 	{"jit", "off"},
 };
 
@@ -169,7 +172,10 @@ emit_log(ErrorData *error)
 		next_emit_log(error);
 }
 
-/* Pass each error that this worker logs to a function, except the one for being told to stop. */
+/*
+ * Pass each error that this worker logs to a function, except the error that an order to shut down
+ * raises.
+ */
 void
 spawn_watch_errors(void (*note)(const ErrorData *error))
 {
@@ -196,12 +202,15 @@ spawn_connect(Oid database_oid, uint32 flags)
 	for (size_t i = 0; i < lengthof(overridden_settings); i++)
 		spawn_override(overridden_settings[i][0], overridden_settings[i][1]);
 
-	/* A worker starts with no value for this, and so could not go back after acting as a user. */
+	/*
+	 * A worker starts with no value for session_authorization, and so would have none to return to
+	 * after acting as a user.
+	 */
 	SetConfigOption("session_authorization", GetUserNameFromId(GetSessionUserId(), false),
 					PGC_USERSET, PGC_S_SESSION);
 	CommitTransactionCommand();
 
-	/* The server ignores a reload until a worker has set its own handler. */
+	/* A worker ignores SIGHUP until it has set its handler, so it may have missed a reload. */
 	ConfigReloadPending = true;
 }
 

@@ -8,7 +8,8 @@
 #include "shmem/pool.h"
 
 /*
- * The last error of a worker that cannot start.  check_setup() looks for the setting's name in it.
+ * The last error of a worker that cannot start.  check_setup() looks for "max_worker_processes" in
+ * this text.
  */
 #define NO_WORKER_FREE "no background worker is free; raise max_worker_processes"
 

@@ -53,7 +53,7 @@ typedef struct Task
 	PersistResult stored;
 } Task;
 
-/* The state of one transaction of storing. */
+/* The state of the transaction in which a round stores events. */
 typedef struct Round
 {
 	XLogRecPtr published; /* Database.published_lsn as the round began */
@@ -74,9 +74,9 @@ add_task(Round *round, Channel *channel)
 }
 
 /*
- * True if a durable channel cannot be stored now: it is parked, has another reader, or is needed
- * by the loader.  A load takes events out of the queue and puts them back, so such a channel's
- * queue may only seem to be empty.
+ * True if a durable channel cannot be stored now: it is parked (waiting for the decoder to take it
+ * over), has another reader, or is needed by the loader.  A load takes events out of the queue and
+ * puts them back, so such a channel's queue may only seem to be empty.
  */
 static bool
 is_unavailable(const Channel *channel, TimestampTz now)
@@ -95,9 +95,9 @@ has_work(Channel *channel)
 }
 
 /*
- * Make a task for each channel on the WORK_WRITE list that has work, and take those that have none
- * off the list.  A channel that is unavailable stays on the list and holds the round's progress
- * back.
+ * Make a task for each channel on the WORK_WRITE list that has work, and take the channels that
+ * have no work off the list.  A channel that is unavailable stays on the list and holds the round's
+ * progress back.
  */
 static void
 find_work(Round *round)
@@ -145,7 +145,8 @@ do_task(Round *round, Task *task)
 
 /*
  * Write the round's progress to durable_progress if it has advanced enough, and return whether it
- * did.  The first write of a process also deletes the rows of other origins.
+ * did.  The first write of a process also deletes the rows that were written under another
+ * durable_origin(), as before a restore or a failover.
  */
 static bool
 record_progress(const Round *round, bool stored_any)
@@ -264,7 +265,7 @@ channel_writer_round(void)
 	bool behind;
 	bool unpurged;
 
-	/* This origin lets the output plugin skip our rows. */
+	/* This replication origin lets the output plugin skip our rows. */
 	replorigin_session_origin = DoNotReplicateId;
 	fault_point("applier");
 	behind = store_all();

@@ -7,8 +7,8 @@
  * reads all the WAL there is and then does the housekeeping: making cuts, expiring rows, and
  * freeing closed channels.  This file has the process and its rounds; stream.c reads the WAL.
  *
- * An error ends the process, and the launcher starts another.  That one goes on where this one
- * stopped, if the slot was kept and nothing was left half done, and otherwise resets every
+ * An error ends the process, and the launcher starts another.  The new decoder goes on where the
+ * old one stopped, if the slot was kept and nothing was left half done, and otherwise resets every
  * subscription.
  */
 #include "postgres.h"
@@ -45,9 +45,10 @@
 #define IDLE_INTERVAL_MS 50
 
 /*
- * Waking the decoder costs a writer a system call, and each round wakes readers.  So while commits
- * come faster than one in BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace, the
- * decoder naps between rounds.  It does not wait on its latch then, so setting the latch is cheap.
+ * Waking the decoder costs a writer a system call, and each round wakes readers.  So the decoder
+ * sleeps for NAP_US between rounds while writers are busy.  They count as busy when commits come
+ * faster than one every BUSY_INTERVAL_US, and have got BUSY_LEAD_US ahead of that pace.  The
+ * decoder does not wait on its latch during such a nap, so setting the latch is cheap.
  */
 #define BUSY_INTERVAL_US 500
 #define BUSY_LEAD_US 10000
@@ -88,7 +89,10 @@ record_error(const ErrorData *error)
 	}
 }
 
-/* Publish the state of a decoder that has started routing, and so no longer counts as starved. */
+/*
+ * Publish the state of a decoder that has started routing, and so is no longer short of memory or
+ * disk.
+ */
 static void
 set_state(WorkerState state)
 {
@@ -178,7 +182,10 @@ connect_to_database(void)
 
 	StartTransactionCommand();
 
-	/* Sorting the keys of a large transaction must not fail, since all would be reset. */
+	/*
+	 * Sorting the keys of a large transaction must not fail, since every subscription would be
+	 * reset.
+	 */
 	spawn_override("temp_file_limit", "-1");
 	sandbox_dedicate_process();
 	registry_attach();
@@ -188,7 +195,8 @@ connect_to_database(void)
 /*
  * Find out whether any table is watched, and request the recovery of durable channels if that is
  * due.  This is the only ordinary transaction that a decoder runs after connecting.  It sees the
- * present catalog, unlike decoding, so the caches must not carry anything into it or out of it.
+ * present catalog, unlike decoding, so the catalog caches are emptied both before and after the
+ * lookups.
  */
 static void
 look_for_watches(void)
@@ -329,7 +337,10 @@ run_rounds(void)
 		pass_fault_point();
 		pulse_beat();
 
-		/* Read both before the end of WAL is looked up, which must not be older than either. */
+		/*
+		 * Read the time and the request before the end of WAL is looked up, so that the round
+		 * covers all the WAL that was written before either.
+		 */
 		now = GetCurrentTimestamp();
 		request = request_latest(&database->round);
 
@@ -349,7 +360,7 @@ run_rounds(void)
 		if (jobs_start_due())
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
-		/* A wait for a lock during the round may have used up a wake-up. */
+		/* A wait for a lock during the round may have reset the latch, so check for work again. */
 		if (command_watches_changed || request != request_latest(&database->round) ||
 			ConfigReloadPending)
 			continue;
@@ -369,9 +380,9 @@ run_rounds(void)
 
 /*
  * Wait until routing can begin.  With a slot that an earlier decoder has kept, that is when the
- * durable channels have been recovered, or must be reset anyway.  Without one, it is when there is
- * something to route.  Until then the decoder only starts the workers of jobs, and it exits if
- * there is no slot and no job either.
+ * durable channels have been recovered, or must be reset anyway.  Without such a slot, it is when
+ * there is something to route.  Until then the decoder only starts the workers of jobs, and it
+ * exits if there is no slot and no job either.
  */
 static void
 await_work(void)

@@ -28,7 +28,10 @@ typedef struct Hold
 /* This transaction's holds.  There can be several, as when it swaps two databases' names. */
 static List *holds;
 
-/* Tell the refit worker to stop.  The command itself waits a little for connections to go. */
+/*
+ * Tell the refit worker to stop.  There is no need to wait, since the server's command itself waits
+ * a little for other connections to end.
+ */
 static void
 hold_refits(Hold *hold, Oid database_oid)
 {

@@ -3,7 +3,7 @@
  *	  Taking part in the utility commands that concern the background workers.
  *
  * Dropping, copying, renaming or moving a database needs it to be free of connections, so its
- * workers are held off until the command's transaction ends.  That resets the database's
+ * workers are held off until the command's transaction ends.  That can reset the database's
  * subscriptions, and so is done only for a role that may run the command.  All of this runs in the
  * command's backend.
  */
@@ -85,7 +85,7 @@ hold_for_statement(Node *statement)
 /*
  * If the statement drops this extension, lock the extension's tables first.  DROP EXTENSION then
  * waits for our readers before it has locked anything of the users'.  Readers lock the table of
- * channels first, so those that come later wait there and hold nothing.
+ * channels first, so later readers wait for that table while they hold no other lock.
  */
 static void
 lock_for_drop(const DropStmt *drop)
@@ -135,7 +135,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	if (next_object_access != NULL)
 		next_object_access(access, catalog, oid, subid, arg);
 
-	/* The index's limit on drift may have fallen. */
+	/* ALTER INDEX may have lowered the index's limit on drift, so a refit may be due now. */
 	if (access == OAT_POST_ALTER && catalog == RelationRelationId && am_owns_index(oid))
 		refit_request();
 	if (access == OAT_DROP && catalog == DatabaseRelationId)

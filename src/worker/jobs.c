@@ -9,7 +9,7 @@
  * a pause that grows with each failure in a row.
  *
  * While somebody waits for a process (see shmem/pool.h), a worker exits after its round if it has
- * no more to do or has had its turn.  It requests its own job for whatever it leaves undone.
+ * no more to do or has run for TURN_MS.  It requests its own job for whatever it leaves undone.
  */
 #include "postgres.h"
 
@@ -137,7 +137,7 @@ record_error(const ErrorData *error)
 	job_set_error(my_job, stall_cause_of(error), error->message);
 }
 
-/* Exit callback: free the job's slot, and have another worker started if work is left. */
+/* Exit callback: free the job's WorkerSlot, and have another worker started if work is left. */
 static void
 release_slot(int code, Datum arg)
 {
@@ -151,8 +151,8 @@ release_slot(int code, Datum arg)
 }
 
 /*
- * Exit callback.  Aborting a transaction releases channels in the shared heap, and the server would
- * abort only after the heap has been unmapped.
+ * Exit callback.  Aborting a transaction releases channels in the shared heap, so abort now: the
+ * server's own abort at exit comes after the heap has been unmapped.
  */
 static void
 abort_at_exit(int code, Datum arg)
@@ -261,7 +261,9 @@ pushidx_job_main(Datum arg)
 			busy_at = GetCurrentTimestamp();
 		}
 
-		/* A wait during the round may have used up a wake-up. */
+		/*
+		 * A wait during the round may have reset the latch, so check for a request before sleeping.
+		 */
 		if (outcome == OUTCOME_INCOMPLETE || (!job_is_due(my_job) && my_job != JOB_RECOVER))
 			sleep_until_needed();
 	}

@@ -84,9 +84,9 @@ enforce_max_lag(const DecoderStatus *status)
 }
 
 /*
- * Free what closed channels have left, or everything if the database has been dropped.  That is the
- * decoder's work, so the launcher puts its own PID in the decoder's status, which keeps a decoder
- * from starting meanwhile.
+ * Free what closed channels have left, or everything if the database has been dropped.  That is
+ * normally the decoder's work, so the launcher puts its own PID in the decoder's status, which
+ * keeps a decoder from starting meanwhile.
  */
 static void
 clean_up_without_decoder(void)

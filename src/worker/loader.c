@@ -61,8 +61,9 @@ become_reader(Channel *channel)
 }
 
 /*
- * Record where the stored load ends.  A load is never discarded for its own size, but if it takes
- * the backlog past pushidx.durable_backlog, no other load follows until the channel is being read.
+ * Record where a load ends among the channel's stored events.  A load is never discarded for its
+ * own size, but if it takes the backlog past pushidx.durable_backlog, no other load follows until
+ * the channel is being read.
  */
 static void
 note_load(int64 id, const PersistResult *stored)

@@ -56,8 +56,9 @@ cause_of(const ReorderBufferChange *change)
 /*
  * True if the server keeps the change's tuples until on_commit() has routed them, so that they need
  * no copy.  The server frees the tuples of a spilled transaction as it goes, and likewise
- * reassembled TOAST values.  It frees the row of an INSERT ...  ON CONFLICT at once, and nothing
- * tells that from another insert.  A transaction that ran DDL is routed only after on_commit().
+ * reassembled TOAST values.  It frees the row of an INSERT ...  ON CONFLICT at once, and the plugin
+ * cannot tell such an insert from any other.  A transaction that ran DDL is routed only after
+ * on_commit().
  */
 static bool
 stays_in_place(ReorderBufferChange *change, HeapTuple new)
@@ -67,7 +68,10 @@ stays_in_place(ReorderBufferChange *change, HeapTuple new)
 		   (new == NULL || !HeapTupleHasExternal(new));
 }
 
-/* Journal a change to a table that has subscriptions, or note a gap if a row version is missing. */
+/*
+ * Journal a change to a table that has subscriptions, or if a version of the row is missing, note a
+ * gap: a change that no row event will report.
+ */
 static void
 on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		  ReorderBufferChange *change)
@@ -139,7 +143,10 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 void
 _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 {
-	/* pg_upgrade recreates a migrated slot, which decodes nothing, when it is too late to fail. */
+	/*
+	 * pg_upgrade is let in.  It only recreates a migrated slot and decodes nothing, and it does so
+	 * at a stage where an error would ruin the upgrade.
+	 */
 	if (!permitted && !IsBinaryUpgrade)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("the pushidx output plugin is for its own decoder only"),

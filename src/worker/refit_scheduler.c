@@ -20,8 +20,9 @@
 
 /*
  * How often to check whether a refit worker blocks a session.  The server's own way of cancelling
- * autovacuum waits for deadlock_timeout.  By then a writer that the refit is waiting for, and that
- * has gone on to ANALYZE, would be taken for deadlocked.
+ * autovacuum waits for deadlock_timeout.  That is too long here: a writer that the refit is waiting
+ * for may go on to run ANALYZE and so wait for the refit, and after deadlock_timeout the writer
+ * would get a deadlock error.
  */
 #define GIVE_WAY_MS 25
 
@@ -73,8 +74,8 @@ start_worker(RefitSlot *slot, Spawn *spawn, Oid database_oid)
 }
 
 /*
- * Free the slot if it has no more use, and return a copy of what it held.  For a dropped database,
- * this also removes the insert counters.
+ * Free a RefitSlot if its database has no worker and needs none, and return a copy of the slot as
+ * it was.  For a dropped database, this also removes the insert counters.
  */
 static RefitSlot
 review_slot(RefitSlot *slot, Spawn *spawn)
@@ -96,8 +97,8 @@ review_slot(RefitSlot *slot, Spawn *spawn)
 
 /*
  * Cancel the refits that are in somebody's way, and start at most one worker: for the database that
- * is due and has gone longest without one.  Returns how many milliseconds may pass before the next
- * call.
+ * is due and has gone longest without a worker.  Returns how many milliseconds may pass before the
+ * next call.
  */
 long
 refit_schedule(void)

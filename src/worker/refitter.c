@@ -4,8 +4,8 @@
  *
  * A worker examines each pushidx index once, refits it if it has drifted too far, drops it if it is
  * a leftover of an interrupted refit, and exits.  Like autovacuum, it skips what it cannot lock at
- * once, and gives way to any session that waits for one of its locks; refit_scheduler.c sees to
- * that.
+ * once, and gives way to any session that waits for one of its locks; refit_scheduler.c cancels the
+ * worker in that case.
  */
 #include "postgres.h"
 
@@ -35,7 +35,7 @@
 #define MAX_BUSY_DOUBLINGS 7
 #define MAX_FAILED_DOUBLINGS 12
 
-/* What this worker leaves to later ones. */
+/* The work that this worker leaves to later refit workers. */
 typedef struct Undone
 {
 	bool busy;			  /* something could not be locked, or we were stopped */
@@ -155,7 +155,9 @@ is_due(Oid heap, Relation index)
 	return due;
 }
 
-/* Refit an index if it is due, or drop it if it is a leftover.  Either commits transactions. */
+/*
+ * Refit an index if it is due, or drop it if it is a leftover.  Both actions commit transactions.
+ */
 static void
 process_index(Oid oid)
 {

@@ -31,7 +31,7 @@
 /* A pass counts as slow after this long, and other rules then go to another worker. */
 #define SLOW_MS 50
 
-/* After a command has cancelled a pass, it needs a moment to take the rule's lock. */
+/* After a command has cancelled a pass, the worker pauses so that the command can lock the rule. */
 #define CALLED_OFF_PAUSE_US 50000
 
 static RuleClaim *me; /* this worker's entry of Database.rule_claims */
@@ -110,7 +110,10 @@ try_in_subtransaction(void (*body)(void *rule), Rule rule)
 	QueryCancelPending = false;
 	attempt_finish(&attempt);
 
-	/* The next rule may be another role's, so clear what this one's functions may have left. */
+	/*
+	 * The next rule may be another role's, so clear the session state that this rule's functions
+	 * may have left.
+	 */
 	DropAllPreparedStatements();
 	LockReleaseSession(USER_LOCKMETHOD);
 	ResetSequenceCaches();
@@ -118,9 +121,9 @@ try_in_subtransaction(void (*body)(void *rule), Rule rule)
 }
 
 /*
- * True if the pass should be retried: it was called off, or met a lock conflict or a rollback.
- * Only the server's own errors count, because a procedural language can raise any SQLSTATE, and
- * would do so on every try.
+ * True if the pass should be retried: a command cancelled it, or it met a lock conflict, a deadlock
+ * or a serialization failure.  Only the server's own errors count, because a procedural language
+ * can raise any SQLSTATE, and would do so on every try.
  */
 static bool
 is_transient(const ErrorData *error)
@@ -166,7 +169,10 @@ process_rule(int64 channel)
 								is_transient(try_in_subtransaction(reconsider_pass, *rule))))
 		return false;
 
-	/* Dropping the rule's table changes its record too, so keep that out while we do. */
+	/*
+	 * A DROP of the rule's table also changes the rule's record, so block such a DROP while
+	 * fail_rule() writes the record.
+	 */
 	if (!ConditionalLockRelationOid(rule->tbl, AccessShareLock))
 		return false;
 	fail_rule(rule, error);
@@ -204,7 +210,10 @@ rule_worker_round(void)
 			outcome = OUTCOME_INCOMPLETE;
 	}
 
-	/* No worker is requested for a claimed rule, so one may have become due again unnoticed. */
+	/*
+	 * No worker is requested for a claimed rule, so a rule may have become due again during its own
+	 * pass without anyone asking for a round.
+	 */
 	if (outcome == OUTCOME_DONE && scheduler_list_due() != NIL)
 		(void) job_request((Job) spawn_task());
 	return outcome;

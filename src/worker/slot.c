@@ -73,7 +73,10 @@ slot_create(void)
 	slot_drop(MyDatabaseId);
 	compat_create_temporary_slot(NameStr(name));
 
-	/* Finding the start waits for WAL that is yet to be written, as only the stock reader can. */
+	/*
+	 * Finding the start point must wait for WAL that is yet to be written.  The server's page
+	 * reader can wait, and wal_reader_routine cannot.
+	 */
 	decoding = CreateInitDecodingContext("pushidx", NIL, false, InvalidXLogRecPtr,
 										 XL_ROUTINE(.page_read = read_local_xlog_page,
 													.segment_open = wal_segment_open,
@@ -126,7 +129,10 @@ slot_advance(XLogRecPtr routed)
 	LogicalConfirmReceivedLocation(routed);
 	fault_point("slot");
 
-	/* A slot advances only to a record of running transactions, normally 15 seconds apart. */
+	/*
+	 * A slot's restart_lsn advances only to a record of running transactions.  The server normally
+	 * writes those 15 seconds apart, so write one now if much WAL is retained.
+	 */
 	if (slot_retained_bytes(MyDatabaseId) > setting_bytes(setting_max_lag) / HURRY_DIVISOR)
 		(void) LogStandbySnapshot();
 }

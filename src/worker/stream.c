@@ -60,7 +60,8 @@ wait_for_transaction(TransactionId xid)
  * see.
  *
  * A transaction that has changed the catalog is visible a moment before it has invalidated other
- * processes' caches, so it is always waited for.  So is a prepared one, which has no backend.
+ * processes' caches, so it is always waited for.  So is a prepared transaction, which has no
+ * backend whose XID could be looked up.
  */
 static void
 await_visibility(TransactionId xid, const xl_xact_parsed_commit *commit)
@@ -95,7 +96,10 @@ keep_slot_if_needed(void)
 		slot_keep(false);
 }
 
-/* Add the epoch to an XID.  "later" is a full XID that was assigned after it, or is yet to be. */
+/*
+ * Convert an XID to a FullTransactionId.  "later" is any full XID that comes after it, whether or
+ * not "later" has been assigned yet.
+ */
 static FullTransactionId
 widen_xid(TransactionId xid, FullTransactionId later)
 {
@@ -166,7 +170,7 @@ stream_route(XLogRecPtr until)
 
 		CHECK_FOR_INTERRUPTS();
 
-		/* Reading and decoding allocate lasting buffers as they go. */
+		/* Reading and decoding allocate buffers that must outlive the caller's context. */
 		MemoryContextSwitchTo(decoding->context);
 		wal_read(reader);
 		if (wal_parse_commit(reader, &xid, &commit))
@@ -258,8 +262,8 @@ start_afresh(void)
 
 	/*
 	 * Some command lists that are filed by now have their commit before the slot's start, so we
-	 * shall never read it.  A list that is still there when its transaction is over has committed,
-	 * and has done so before the end of WAL that we read next.
+	 * shall never read it.  If a list is still filed when its transaction is over, that transaction
+	 * has committed, and its commit lies before the end of WAL that we read next.
 	 */
 	foreach_oid(xid, command_list_xids())
 	{

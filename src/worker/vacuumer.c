@@ -2,7 +2,8 @@
  * vacuumer.c
  *	  The vacuumer, which vacuums the table of durable events sooner than autovacuum would.
  *
- * A VACUUM takes time in proportion to the backlogs, so it has a worker that nobody waits for.
+ * A VACUUM takes time in proportion to the number of stored events, so it has a worker that nobody
+ * waits for.
  */
 #include "postgres.h"
 

@@ -120,7 +120,7 @@ change_values(FunctionCallInfo fcinfo, CommandKind kind)
 	iterator = array_create_iterator(array, 0, NULL);
 	scratch = CHILD_CONTEXT("pushidx bind");
 
-	/* Without this lock, two sessions could each add the same value in a different form. */
+	/* Without this lock, two sessions could each add an equal value, with different bytes. */
 	lock_acquire(LOCK_BOUND_VALUES, handle.id);
 	while (array_iterate(iterator, &value, &isnull))
 	{

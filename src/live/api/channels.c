@@ -90,7 +90,7 @@ pushidx_create_channel(PG_FUNCTION_ARGS)
 
 /*
  * Drop a durable channel from the tables, and from shared memory if it is there.  This does not
- * wait for the recovery worker, since the channel may be the very one that holds the worker up.
+ * wait for the recovery worker, since the channel may be just what that worker is stuck on.
  */
 static void
 drop_durable(int64 id)

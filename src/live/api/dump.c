@@ -57,7 +57,7 @@ pushidx_dump_rows(PG_FUNCTION_ARGS)
 Datum
 pushidx_restore_row(PG_FUNCTION_ARGS)
 {
-	static NullableDatum channel = {.isnull = true}; /* the id of the one being restored */
+	static NullableDatum channel = {.isnull = true}; /* the id of the channel being restored */
 	static FullTransactionId begun_in;				 /* the transaction that created that channel */
 	TriggerData *trigger = (TriggerData *) fcinfo->context;
 	FmgrInfo *function = fcinfo->flinfo->fn_extra;
@@ -75,8 +75,8 @@ pushidx_restore_row(PG_FUNCTION_ARGS)
 
 	/*
 	 * Once the channel has been committed, others can drop it, and the purge of its rows must not
-	 * have to wait for this transaction.  So keep it from being dropped, or if it is gone already,
-	 * skip the rest of its rows.
+	 * have to wait for this transaction.  So keep the channel from being dropped, or if the channel
+	 * is gone already, skip the rest of its rows.
 	 */
 	if (!channel.isnull && !FullTransactionIdEquals(begun_in, GetTopFullTransactionId()))
 		channel.isnull = !durable_hold(DatumGetInt64(channel.value));
@@ -122,8 +122,9 @@ pushidx_setting_is_secret(PG_FUNCTION_ARGS)
  * imposed_claims(): claims, in the form of live/filter/claims.h, for the settings that an
  * administrator has given this session and that an ordinary user's SET cannot change.
  *
- * No worker applies the values of such settings, so the values are left empty.  The names keep a
- * policy that reads one of them from being evaluated with the worker's value.
+ * No worker applies the values of such settings, so the values are left empty.  The names are
+ * listed so that a policy that reads such a setting is not evaluated with the worker's own value of
+ * it.
  */
 Datum
 pushidx_imposed_claims(PG_FUNCTION_ARGS)

@@ -15,7 +15,7 @@ typedef struct SubscriptionHandle
 	int64 id;
 	Channel *channel; /* pinned until the transaction ends */
 	const Template *template;
-	uint64 bound_base; /* see Guard */
+	uint64 bound_base; /* see Guard, in live/index/guard_spec.h */
 } SubscriptionHandle;
 
 extern SubscriptionHandle manage_open(FunctionCallInfo fcinfo);

@@ -26,10 +26,13 @@
 #include "live/subscription/registry.h"
 #include "live/watch/watch.h"
 
-/* A request to the worker begins with this.  The deferred ids and the two tuples follow. */
+/*
+ * The header of a request to the sandbox worker.  After it come the ids of the subscriptions to
+ * search for, and the old and new tuples.
+ */
 typedef struct ProbeRequest
 {
-	uint64 layout; /* the caller's layout_digest() */
+	uint64 layout; /* the backend's layout_digest() */
 	Oid relid;
 	bool exact; /* true for matches() */
 } ProbeRequest;
@@ -66,8 +69,9 @@ layout_digest(const TableInfo *table)
 /*
  * Lock the table, and fill in the probe's table and rows from its tuples.
  *
- * The worker passes the layout that the caller saw.  If the caller's transaction has altered the
- * table, the worker sees another layout and cannot read the tuples, so it gets no rows.
+ * In a backend, "layout" is NULL.  In the sandbox worker, it is the layout_digest() that the
+ * backend saw.  If the backend's transaction has altered the table, the worker sees another layout
+ * and cannot read the tuples, so the probe gets no rows.
  */
 static void
 open_rows(Probe *probe, Oid relid, const uint64 *layout)

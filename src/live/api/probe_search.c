@@ -3,10 +3,11 @@
  *	  Finding the subscriptions that a row would reach, outside the decoder.
  *
  * This serves the SQL functions candidates() and matches() of probe.c, in a backend or in its
- * sandbox worker.  It takes the decoder's steps, from shapes to candidates to exact filters, for
- * the subscriptions that the caller may manage.  Only the decoder may use a subscription without
- * Database.lock, so the work is done on copies.  Nothing here ends a subscription: a filter that
- * raises an error just does not match.
+ * sandbox worker.  For the subscriptions that the caller may manage, it takes the same steps as the
+ * decoder: compute each shape (live/index/shape.h) from the row, look the results up in the guard
+ * index, and run the filters of the candidates found there.  Only the decoder may use a
+ * subscription without Database.lock, so the work is done on copies.  Nothing here ends a
+ * subscription: a filter that raises an error just does not match.
  *
  * A backend defers to the worker each subscription whose code could look at the backend's session.
  * The subscriptions that its own transaction has made are the exception, since their code has just
@@ -32,7 +33,10 @@ typedef struct ProbedShape
 	ShapeReading readings[NUM_VERSIONS];
 } ProbedShape;
 
-/* A template, which is copied, checked and compiled once for all the candidates that share it. */
+/*
+ * A template, which is copied, checked and compiled to a Filter once for all the candidates that
+ * share it.
+ */
 typedef struct TemplateCopy
 {
 	Template *spec;
@@ -50,7 +54,7 @@ typedef struct CandidateCopy
 	Oid owner; /* of the subscription's channel */
 } CandidateCopy;
 
-/* The test for Candidates.wanted. */
+/* The callback for Candidates.wanted, which keeps the subscriptions that this session sees. */
 static bool
 is_visible(const Subscription *sub, const Binding *binding)
 {
@@ -93,8 +97,9 @@ copy_candidate(const Candidate *candidate, const CandidateCopy *previous)
 
 /*
  * Return copies of the candidates that the guard index has under these ProbedShapes and, if asked,
- * in the table's scan set.  A backend gets those that the current user may manage, and the worker
- * those that were deferred to it.  Takes Database.lock.
+ * in the table's scan set.  The scan set has the subscriptions without a guard.  A backend gets the
+ * candidates that the current user may manage, and the worker gets the candidates that were
+ * deferred to it.  Takes Database.lock.
  */
 static List *
 copy_candidates(const Probe *probe, List *shapes, bool scan_set)
@@ -143,9 +148,9 @@ append_ids(StringInfo ids, List *copies)
 }
 
 /*
- * Leave these candidates, which share some code that is not harmless, to the sandbox worker.
- * Returns false if the code is to run here instead: in the worker itself, or if this transaction
- * made one of the subscriptions.
+ * Leave these candidates, which share some code that is not harmless (see live/filter/harmless.h),
+ * to the sandbox worker.  Returns false if the code is to run here instead: in the worker itself,
+ * or if this transaction made one of the subscriptions.
  */
 static bool
 defer_to_worker(Probe *probe, List *copies)
@@ -179,7 +184,9 @@ computes_shape_here(Probe *probe, ProbedShape *probed)
 	return copies != NIL && (harmless || !defer_to_worker(probe, copies));
 }
 
-/* The body of a ProbedShape's trial: compute the shape from each version of the row. */
+/*
+ * Callback for trial_run_all(), with a ProbedShape: compute the shape from each version of the row.
+ */
 static void
 compute_keys(void *subject, void *arg)
 {
@@ -225,7 +232,10 @@ find_candidates(Probe *probe)
 	return copy_candidates(probe, probed_shapes, true);
 }
 
-/* The body of a CandidateCopy's trial: run the exact filter on each version of the row. */
+/*
+ * Callback for trial_run_all(), with a CandidateCopy: run the exact filter on each version of the
+ * row.
+ */
 static void
 evaluate_candidate(void *subject, void *arg)
 {

@@ -31,7 +31,7 @@
 /* How often to try again for rows that could not be loaded. */
 #define LOAD_RETRY_MS 50
 
-/* Where the events go. */
+/* The call of receive() whose result set the events are added to. */
 typedef struct Reply
 {
 	FunctionCallInfo fcinfo;
@@ -44,7 +44,7 @@ typedef struct ChannelStatus
 	bool rows_due;			   /* do subscriptions wait for a load? */
 	bool any_stale;			   /* do subscriptions wait for the renewer? */
 	bool load_failed;		   /* has the decoder yet to clean up after a load? */
-	TimestampTz awaited_until; /* see Channel */
+	TimestampTz awaited_until; /* a copy of Channel.awaited_until */
 	WorkersNeeded needs;	   /* the workers that the channel waits for */
 } ChannelStatus;
 
@@ -118,8 +118,8 @@ become_reader(Channel *channel, TimestampTz deadline)
 
 /*
  * Wait for the decoder to apply the commands that have committed for this channel, so that new
- * subscriptions become due.  "until" is the channel's awaited_until, which is cleared unless a
- * later commit has changed it.
+ * subscriptions become due for a load.  "until" is the channel's awaited_until, which is cleared
+ * unless a later commit has changed it.
  */
 static void
 await_commands(Channel *channel, TimestampTz until)
@@ -151,7 +151,10 @@ queue_pending_events(Channel *channel, const QueueCursor *cursor, TimestampTz de
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
 
-	/* Begin no load while an earlier spool is still being read, so that only one is on disk. */
+	/*
+	 * Begin no load while an earlier load's file of rows, its spool, is still being read.  That way
+	 * a channel has only one spool on disk.
+	 */
 	if (busy && pg_atomic_read_u64(&channel->queue.spool_bytes) > 0)
 		return LOAD_DONE;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
@@ -236,8 +239,8 @@ read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadli
  * receive() for a channel that is not durable.
  *
  * Without "after", reading goes on from the session's cursor, and the commit consumes the events
- * that are returned.  With "after", reading starts behind that seq, and the commit consumes only
- * the events up to it.
+ * that are returned.  With "after", reading starts after the event with that sequence number, and
+ * the commit consumes only the events up to that number.
  */
 static void
 receive_from_memory(Channel *channel, int limit, TimestampTz deadline, const int64 *after,

@@ -24,10 +24,15 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/trouble.h"
 
-/* Nothing signals the commit of the channel's previous reader, so the next one polls. */
+/*
+ * Nothing signals the commit of the channel's previous reader, so the next reader polls this often.
+ */
 #define READER_POLL_MS 10
 
-/* The drop of a channel that is not in memory may not be signalled either. */
+/*
+ * A reader also polls this often for a drop, which may not be signalled if the channel is not in
+ * shared memory.
+ */
 #define DROP_POLL_MS 1000
 
 /*
@@ -147,7 +152,8 @@ report_trouble(int64 id)
  * wait for some until the deadline.
  *
  * If "after" is NULL, reading starts at the stored cursor, and the events that are passed on are
- * consumed.  Otherwise reading starts behind that seq, and only the events up to it are consumed.
+ * consumed.  Otherwise reading starts after the event with that sequence number, and only the
+ * events up to that number are consumed.
  */
 void
 receive_durable(const DurableChannel *channel, int limit, TimestampTz deadline, const int64 *after,

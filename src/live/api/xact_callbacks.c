@@ -2,8 +2,8 @@
  * xact_callbacks.c
  *	  Passing the end of each transaction and subtransaction on to the modules of live queries.
  *
- * This file implements no SQL function.  It completes or undoes what the others have begun.  The
- * callbacks run in every process that has transactions, whether or not it has used pushidx.
+ * This file implements no SQL function.  It completes or undoes what the SQL functions have begun.
+ * The callbacks run in every process that has transactions, whether or not it has used pushidx.
  */
 #include "postgres.h"
 
@@ -21,8 +21,8 @@
 
 /*
  * After a commit, make the transaction's work on channels permanent.  If it filed commands, ask for
- * a decoder, and have this session and the channels' readers wait for those commands before they
- * next look.
+ * a decoder, and have this session and the channels' readers wait for those commands to be applied
+ * before they next read events or subscriptions.
  */
 static void
 at_commit(void)
@@ -41,7 +41,7 @@ at_commit(void)
 		database_note_commit(XactLastCommitEnd);
 }
 
-/* Undo what was begun in this subtransaction or in a later one. */
+/* Undo what was begun in this subtransaction or in its children. */
 static void
 at_abort(SubTransactionId subid)
 {

@@ -115,7 +115,7 @@ follow_notes(uint64 after)
 /*
  * Take a note of a change to a relation or one of its columns.  The hook is called before the
  * change is visible, so the caches still describe the relation as it was.  A relation that has just
- * been created is not in them, and needs no note.
+ * been created is not in the caches, and needs no note.
  */
 static void
 note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
@@ -141,7 +141,10 @@ note_relation(ObjectAccessType access, Oid relid, AttrNumber attnum)
 			(Note){NOTE_INDEX_ALTERED, relid, .index_name = keep_string(get_rel_name(relid))});
 }
 
-/* Take a note of a dropped mark or an altered trigger.  A new mark is checked at once. */
+/*
+ * Take a note of a dropped mark (see live/watch/mark.h) or an altered trigger.  A new mark is
+ * checked at once.
+ */
 static void
 note_trigger(ObjectAccessType access, Oid trigger)
 {
@@ -253,7 +256,10 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 		follow_notes(before);
 }
 
-/* Before a commit or PREPARE TRANSACTION, act on the remaining notes.  Afterwards, forget all. */
+/*
+ * Before a commit or PREPARE TRANSACTION, act on the remaining notes.  When the transaction has
+ * ended, forget its notes and its pending checks of publications.
+ */
 static void
 on_transaction(XactEvent event, void *arg)
 {

@@ -235,9 +235,10 @@ follow_notes(List *notes)
 }
 
 /*
- * Until the extension is updated, the event triggers of its old version follow all DDL but for
- * renamed columns, which this records.  It cannot tell which tables are watched, since none has a
- * mark yet, but recording a rename that no subscription needs does no harm.
+ * Record the renames of columns, in a database whose extension has yet to be updated.  The event
+ * triggers of the old version handle all other DDL.  This function cannot tell which tables are
+ * watched, since none has a mark yet, but recording a rename that no subscription needs does no
+ * harm.
  */
 static void
 follow_while_outdated(List *notes)

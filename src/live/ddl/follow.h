@@ -1,6 +1,9 @@
 /*
  * follow.h
  *	  Acting on a statement's DDL, for the sake of watches, stored subscriptions and rules.
+ *
+ * The hooks in ddl.c record each change to the catalogs as a Note, and pass a statement's Notes to
+ * follow_ddl() when the statement is done.
  */
 #ifndef PUSHIDX_DDL_FOLLOW_H
 #define PUSHIDX_DDL_FOLLOW_H

@@ -4,7 +4,8 @@
  *
  * Version 0.1.0 kept watches in the tables pushidx.watched and pushidx.saved_identities.  Its dumps
  * and the update script insert those tables' rows into today's views of the same names, whose
- * triggers turn the rows into marks.  The tables' replica identities have been set already.
+ * triggers turn the rows into marks (see live/watch/mark.h).  The watched tables' replica
+ * identities have been set already.
  *
  * Restores are often run with session_replication_role = replica, and a view's triggers cannot be
  * ENABLE ALWAYS.  So hooks make these triggers fire, and adapt the other statements of such a dump
@@ -143,8 +144,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 }
 
 /*
- * The executor hook, which makes the two views' triggers fire in the replica's role, for dumps made
- * with --inserts.  It changes only the executor's own copy of the triggers.
+ * The executor hook, which makes the two views' triggers fire under session_replication_role =
+ * replica, for dumps made with --inserts.  It changes only the executor's own copy of the triggers.
  */
 static void
 executor_start(QueryDesc *query, int flags)
@@ -288,8 +289,9 @@ add_wanted(void)
 }
 
 /*
- * The trigger function of the views.  It collects marks in place of each row, and adds them after
- * the statement.  Before the statement, it discards any that a failed statement has left.
+ * The trigger function of the views.  Fired INSTEAD OF each row, it notes the mark that the row
+ * asks for.  Fired AFTER the statement, it adds the noted marks to their tables.  Fired BEFORE the
+ * statement, it discards any marks that a failed statement has noted.
  */
 Datum
 pushidx_adopt_watches(PG_FUNCTION_ARGS)

@@ -100,8 +100,9 @@ save_identity(Relation rel)
  * Give a table and its partitions REPLICA IDENTITY FULL, and save the identities that they had.
  * Returns whether any identity has changed.
  *
- * Each table gets an AccessExclusiveLock, except that one which was covered already and still has
- * that identity gets only an AccessShareLock.
+ * "was_covered" says that a watch covered the table before this call.  Each table gets an
+ * AccessExclusiveLock, or only an AccessShareLock if it was covered already and still has REPLICA
+ * IDENTITY FULL.
  */
 bool
 identity_claim(Oid relid, bool was_covered)
@@ -165,8 +166,9 @@ index_can_be_identity(Relation rel, const char *name)
 }
 
 /*
- * Returns the identity to put back on a table.  Its mark may be in the list of dropped marks.  If
- * the saved index has been dropped or is no longer suitable, the result is the default identity.
+ * Returns the identity to put back on a table.  The mark that saves the identity is either on the
+ * table or in "dropped", the Marks that this statement has dropped.  If the saved index has been
+ * dropped or is no longer suitable, the result is the default identity.
  */
 static ReplicaIdentity
 find_saved(Relation rel, List *dropped)

@@ -32,8 +32,8 @@
 
 /*
  * The names of each kind's trigger and function.  pg_restore --clean drops triggers in the reverse
- * order of their names.  It must drop the saved identity first, because dropping the watch removes
- * that too.
+ * order of their names.  The names must make it drop the identity's mark first, because dropping
+ * the watch's mark removes the identity's mark too.
  */
 static const struct
 {
@@ -115,8 +115,8 @@ mark_has_watch(Oid relid)
 }
 
 /*
- * Returns the mark that a trigger is under a snapshot, or NULL if it is none.  A NULL snapshot
- * stands for the catalog snapshot.
+ * Read a trigger under a snapshot, and return its Mark, or NULL if the trigger is not a mark.  A
+ * NULL snapshot stands for the catalog snapshot.
  */
 static Mark *
 fetch_mark(Oid trigger, Snapshot snapshot)
@@ -130,7 +130,7 @@ fetch_mark(Oid trigger, Snapshot snapshot)
 	return mark;
 }
 
-/* Returns the mark that a trigger is, or NULL if it is none. */
+/* Returns a trigger's Mark, or NULL if the trigger is not a mark. */
 Mark *
 mark_of_trigger(Oid trigger)
 {
@@ -309,9 +309,9 @@ mark_require_owner(Oid relid)
 }
 
 /*
- * Check a trigger that CREATE TRIGGER has just written, as in a restore.  Returns its mark, or NULL
- * if it is none.  Raises an error if the user may not make this mark, or if the trigger replaces a
- * mark with something else.
+ * Check a trigger that CREATE TRIGGER has just written, as in a restore.  Returns its Mark, or NULL
+ * if the trigger is not a mark.  Raises an error if the user may not make this mark, or if the
+ * trigger replaces a mark with something else.
  *
  * This does not check that the table can be subscribed to, because a restore may not have added its
  * primary key yet.  subscribe() checks that.

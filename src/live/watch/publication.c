@@ -118,8 +118,9 @@ remember(const List *relids)
 }
 
 /*
- * These tables have been changed or watched.  If none of them or their partitions is covered,
- * nothing need be remembered: a later watch() must wait for our lock, and then checks for itself.
+ * Check tables that have just been altered or watched, and remember them for the check before the
+ * commit.  If no watch covers any of them or their partitions, nothing need be remembered: a later
+ * watch() must wait for our lock, and then checks for itself.
  */
 void
 publication_follow_tables(List *relids)
@@ -133,7 +134,7 @@ publication_follow_tables(List *relids)
 	pending.changed_table = true;
 }
 
-/* These tables have been added to a publication. */
+/* Check and remember tables that have just been added to a publication. */
 void
 publication_follow_members(List *relids)
 {
@@ -144,7 +145,10 @@ publication_follow_members(List *relids)
 	pending.changed_publication = true;
 }
 
-/* A publication has changed in a way that may affect any table. */
+/*
+ * Check every watched table, now and before the commit, because a publication has changed in a way
+ * that may affect any table.
+ */
 void
 publication_follow_all(void)
 {
@@ -166,9 +170,9 @@ choose_lock_mode(void)
 }
 
 /*
- * Check the remembered tables again, just before a commit or PREPARE TRANSACTION, and keep the lock
- * until the transaction ends.  If a table is locked, release the lock, wait for the table, and
- * start over.
+ * Check the remembered tables again, just before a commit or PREPARE TRANSACTION, under the lock
+ * that this file's top describes.  That lock is kept until the transaction ends.  If another
+ * transaction has locked one of the tables, release our lock, wait for the table, and start over.
  */
 void
 publication_check_again(void)

@@ -134,7 +134,7 @@ report_cost(const TableInfo *table)
 
 /*
  * watch(tbl): check that the table can be subscribed to, give it REPLICA IDENTITY FULL, and mark
- * it.  The command that this adds has the decoder started, even after drop_slot().
+ * it.  The commit then causes a decoder to be started, even after drop_slot().
  */
 Datum
 pushidx_watch(PG_FUNCTION_ARGS)
