@@ -176,8 +176,8 @@ catalog_track_function(Oid function)
 }
 
 /*
- * From now on, have changes to any type advance the clock.  Every new table makes types, so this is
- * off until someone needs it.
+ * From now on, have changes to any type advance the clock.  Every new table makes types, so types
+ * are not tracked until a caller needs that.
  */
 void
 catalog_track_types(void)
@@ -415,7 +415,8 @@ catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid)
 
 /*
  * Return a digest of all that decides how a value of the type looks in JSON: its component types,
- * their casts to json, enum labels and the names of fields.  For a bind_on column it is stored.
+ * their casts to json, enum labels and the names of fields.  This digest is stored for a bind_on
+ * column.
  */
 uint64
 catalog_type_digest(Oid type)
@@ -445,8 +446,8 @@ catalog_type_digest(Oid type)
 }
 
 /*
- * Is the function written in SQL or a procedural language, rather than compiled?  False if it has
- * been dropped.
+ * Is the function written in SQL or a procedural language, rather than in C?  Returns false if the
+ * function has been dropped.
  */
 bool
 catalog_function_is_procedural(Oid function)
@@ -458,7 +459,7 @@ catalog_function_is_procedural(Oid function)
 
 /*
  * Is this a function that its owner may replace at any time?  That is every function except the
- * server's own and the compiled ones that belong to an extension.
+ * server's own and the C functions that belong to an extension.
  */
 bool
 catalog_function_is_user_defined(Oid function)
@@ -469,8 +470,8 @@ catalog_function_is_user_defined(Oid function)
 }
 
 /*
- * Return a digest of what a compiled function runs, as whom and under which settings, or zero if it
- * has been dropped.  The digest does not cover who may call the function.
+ * Return a digest of what a C function runs, as whom and under which settings, or zero if it has
+ * been dropped.  The digest does not cover who may call the function.
  */
 uint64
 catalog_compiled_digest(Oid function)

@@ -6,8 +6,8 @@
  * can call them as well as any backend or worker.
  *
  * A "digest" is a 64-bit hash that changes whenever what it covers does.  Some digests go into
- * Template.stored_digest, which durable subscriptions keep on disk.  Those are marked as stored,
- * and neither what they cover nor their arithmetic may ever change.
+ * Template.stored_digest, which durable subscriptions keep on disk.  Their comments say that they
+ * are "stored", and neither what they cover nor their arithmetic may ever change.
  *
  * The "catalog clock" is a counter, local to the process, that advances when a cache invalidation
  * arrives.  Code that caches something from the catalog notes catalog_clock() first and reads
@@ -46,8 +46,8 @@ extern uint64 catalog_object_contents(int cache, Oid oid);
 extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
 
 /*
- * Computes the digest of one catalog row.  The digests are summed, so the scan's order is
- * irrelevant.
+ * A callback that computes the digest of one catalog row.  The digests are summed, so the scan's
+ * order is irrelevant.
  */
 typedef uint64 (*RowDigest)(HeapTuple tuple);
 

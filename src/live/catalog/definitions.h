@@ -6,9 +6,9 @@
  * configuration, a cast to a domain reads the constraints, and a function's body looks up every
  * name in it.  Without these digests, a filter could change its meaning with no reset.
  *
- * The digests go by what the rows contain, so they tell apart even two versions that one
- * transaction made.  They are never stored.  Computing them locks no user's table, and works under
- * a historic snapshot.
+ * The digests are computed from the contents of catalog rows, so they tell apart even two versions
+ * that one transaction made.  They are never stored.  Computing them locks no user's table, and
+ * works under a historic snapshot.
  */
 #ifndef PUSHIDX_CATALOG_DEFINITIONS_H
 #define PUSHIDX_CATALOG_DEFINITIONS_H

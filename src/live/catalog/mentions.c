@@ -3,8 +3,8 @@
  *	  Finding what an expression or a function's body may read, without running it.
  *
  * A body that is stored as text may be in any language, so it is only split into words, literals
- * and comments.  That can find more than the function does, such as a call in a branch that is
- * never taken.
+ * and comments.  So we may find more than the function really does, such as a call in a branch that
+ * is never taken.
  */
 #include "postgres.h"
 
@@ -134,7 +134,7 @@ note_function(Oid function, void *context)
 
 /*
  * Walker for the operand of a cast to a date or time.  It adds the signs that say where the text
- * comes from.  A column can hold any text, so casting one counts as reading the clock.
+ * comes from.  A column can hold any text, so casting a column counts as reading the clock.
  */
 static bool
 note_text_origin(Node *node, void *context)
@@ -270,7 +270,7 @@ read_literals(Mentions *mentions, char *body)
 	}
 }
 
-/* Has the call only one argument?  The string begins after the opening parenthesis. */
+/* Does the call have only one argument?  The string begins after the opening parenthesis. */
 static bool
 has_one_argument(const char *arguments)
 {
@@ -361,7 +361,7 @@ read_words(Mentions *mentions, const char *body)
 	}
 }
 
-/* Return the mentions of a function that is not compiled, given its pg_proc row. */
+/* Return the mentions of a function in SQL or a procedural language, given its pg_proc row. */
 Mentions
 mentions_in_body(HeapTuple function)
 {

@@ -73,8 +73,8 @@ note_plain_name(NameNotes *notes, PremiseKind kind, List *name)
 }
 
 /*
- * Return the former premise on this name, provided that the name now means nothing.  Returns NULL
- * if there is no such premise, or if the name stood for several objects.
+ * Return the premise that an earlier parse made on this name, provided that the name now means
+ * nothing.  Returns NULL if there is no such premise, or if the name stood for several objects.
  */
 static const Premise *
 find_vacated(const NameNotes *notes, Question asked)
@@ -179,8 +179,8 @@ alias_columns(NameNotes *notes, RangeVar *relation, Oid relid)
 
 /*
  * Follow renames of a relation that a subquery names, and add a premise for the name.  The
- * subscription's dependency on the relation notices what becomes of the relation itself, so the
- * premise is needed only to follow it.
+ * subscription's dependency on the relation notices changes to the relation itself, so the premise
+ * is needed only to follow a rename.
  */
 static void
 read_relation(NameNotes *notes, RangeVar *relation)
@@ -371,7 +371,10 @@ note_operator(NameNotes *notes, Oid opno, List *args, int location, bool of_arra
 		notes->premises = premises_add(notes->premises, &question);
 }
 
-/* Add a premise for a cast, unless it is built in: those can be neither dropped nor replaced. */
+/*
+ * Add a premise for a cast, unless it is built in, since a built-in cast can be neither dropped nor
+ * replaced.
+ */
 static void
 note_cast(NameNotes *notes, Node *cast, Node *arg)
 {
@@ -553,7 +556,7 @@ names_list_premises(NameNotes *notes, Node *tree)
 }
 
 /*
- * Walker for names_add_search_premises().  It skips subqueries, because those are evaluated again
+ * Walker for names_add_search_premises().  It skips subqueries, because they are evaluated again
  * whenever any text search object changes.
  */
 static bool

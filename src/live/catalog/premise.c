@@ -61,8 +61,9 @@ list_schemas(const Question *question)
 }
 
 /*
- * Look the name up in a syscache that is keyed by name and schema, and whose catalog has the OID
- * first.  Each key that is tried is tracked, so that creating an object there advances the clock.
+ * Look the name up in a syscache that is keyed by name and schema, and whose catalog has the OID as
+ * its first column.  Each key that is tried is tracked, so that creating an object with that name
+ * and schema advances the catalog clock.
  */
 static Oid
 find_in_schemas(int cache, const Question *question)
@@ -132,8 +133,9 @@ find_operator(List *name, const Question *question)
 }
 
 /*
- * Look up a collation, function or operator.  Finding these takes more than a name, so the parser's
- * own routines do it.  What would make them raise an error gives InvalidOid instead.
+ * Look up a collation, function or operator.  Finding such an object takes more than a name, so the
+ * parser's own routines are used.  Where they would raise an error, as for a missing schema or
+ * type, this returns InvalidOid instead.
  */
 static Oid
 find_as_parser(const Question *question)
@@ -340,8 +342,8 @@ premises_include(List *premises, PremiseKind kind)
 }
 
 /*
- * Ask each question again, as its role and under its search path.  The caller undoes both by
- * rolling back the subtransaction.
+ * Ask each question again, as its role and under its search path.  The caller restores the role and
+ * the search path by rolling back the subtransaction.
  */
 static void
 recheck_premises(void *arg)

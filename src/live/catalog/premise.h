@@ -8,7 +8,7 @@
  * answer that it got.
  *
  * A premise "fails" when its question gets another answer: the subscriber's text would now mean
- * something else than the template does.  Getting no answer is not a failure.  It means that the
+ * something different from the template.  Getting no answer is not a failure.  It means that the
  * object has been renamed and nothing has taken its name, and subscriptions follow renames.
  */
 #ifndef PUSHIDX_CATALOG_PREMISE_H
@@ -20,12 +20,12 @@
 typedef enum PremiseKind
 {
 	/*
-	 * What a name means.  The first two are the subscribed table, which is the scope, and its
-	 * columns.
+	 * These kinds ask what a name means.  "The scope" is Question.scope.  The first two kinds ask
+	 * about the subscribed table and its columns, and have that table as their scope.
 	 */
 	PREMISE_TABLE,
 	PREMISE_COLUMN,
-	PREMISE_RELATION,	 /* the scope is set if the template is on that very relation */
+	PREMISE_RELATION,	 /* the scope, if set, is the relation that the name meant */
 	PREMISE_READ_COLUMN, /* of the subquery's relation in the scope */
 	PREMISE_FIELD,		 /* a column of the relation or row type in the scope */
 	PREMISE_TYPE,
@@ -41,8 +41,8 @@ typedef enum PremiseKind
 	PREMISE_FOLDED_SEARCH, /* what the text search object in the scope did to a constant */
 
 	/*
-	 * These never fail.  They say what premises_search_digest() and premises_settings_digest()
-	 * cover.
+	 * Premises of these kinds never fail.  They say what premises_search_digest() and
+	 * premises_settings_digest() cover.
 	 */
 	PREMISE_SEARCH, /* a text search object applied to the row; with no scope, any */
 	PREMISE_SETTING /* a server setting; with no name, all that the configuration files set */

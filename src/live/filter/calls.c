@@ -75,7 +75,7 @@ type_uses(Oid type)
 	}
 }
 
-/* Note the catalogs and settings that a compiled function reads although no argument names them. */
+/* Note the catalogs and settings that a C function reads although no argument names them. */
 static void
 note_implicit_reads(Calls *calls, Form_pg_proc function)
 {
@@ -96,7 +96,10 @@ note_implicit_reads(Calls *calls, Form_pg_proc function)
 		calls->formats = true;
 }
 
-/* Add the mentioned settings and types, and those of the signs that are in the mask "signs". */
+/*
+ * Add the mentioned settings and types, and the mentioned SIGN_* flags that are in the mask
+ * "signs".
+ */
 static void
 note_mentions(Calls *calls, const Mentions *mentions, int signs)
 {
@@ -109,9 +112,9 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
 /*
  * Inspect the functions that some code mentions.
  *
- * The planner evaluates an IMMUTABLE function whenever it likes, so within one ("in_immutable") a
- * mention counts as a call.  Elsewhere the mention may be in a branch that is not taken, so clocks
- * and unrepeatable functions are left for the executor to report.
+ * The planner evaluates an IMMUTABLE function whenever it likes, so within such a function
+ * ("in_immutable") a mention counts as a call.  Elsewhere the mention may be in a branch that is
+ * not taken, so clocks and unrepeatable functions are left for the executor to report.
  */
 static void
 inspect_mentions(Calls *calls, const Mentions *mentions, bool in_immutable)
@@ -146,7 +149,8 @@ inspect_function(Calls *calls, Oid function, bool in_immutable)
 		note_implicit_reads(calls, form);
 
 	/*
-	 * A body calls the server's volatile functions for their effects, such as to wait or to time.
+	 * The server's volatile functions are exempt, since a body calls them for their effects, such
+	 * as to sleep or to measure elapsed time.
 	 */
 	if (in_immutable && !has_body(form) &&
 		!(catalog_is_builtin(function) && form->provolatile == PROVOLATILE_VOLATILE))
@@ -171,7 +175,7 @@ calls_inspect_tree(Calls *calls, Node *tree)
 	inspect_mentions(calls, &mentions, false);
 }
 
-/* Note everything that is mentioned as having been run. */
+/* Note the mentions of code that is being run, taking each mentioned function to be called. */
 static void
 note_calls(Calls *calls, const Mentions *mentions)
 {
@@ -247,8 +251,8 @@ setting_has_clock_word(const Calls *calls)
 }
 
 /*
- * Does the code deal in dates or times at all?  An untyped literal becomes one only beside a value
- * of such a type, or as an argument of such a type.
+ * Does the code deal in dates or times at all?  An untyped literal becomes a date or time only
+ * beside a value of such a type, or as an argument of such a type.
  */
 static bool
 handles_time(const Calls *calls)
@@ -262,8 +266,8 @@ handles_time(const Calls *calls)
 }
 
 /*
- * Do the signs add up to reading the clock?  With "strict", it is enough that a literal such as
- * 'today' in a body could be taken for a date.
+ * Do the SIGN_* flags, taken together, show that the code may read the clock?  With "strict", it is
+ * enough that a literal such as 'today' in a body could be taken for a date.
  */
 bool
 calls_read_clock(const Calls *calls, bool strict)

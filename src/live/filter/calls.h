@@ -14,7 +14,7 @@
 
 /*
  * The parts of the catalog that a policy digest covers only if the evaluation has used them.  The
- * first two values go into a stored digest.
+ * first two values go into Template.stored_digest, so they must not change.
  */
 #define USES_FUNCTIONS 0x01 /* users' functions, which may use types and text search too */
 #define USES_ROLES 0x02		/* who is a member of which role */

@@ -126,7 +126,8 @@ check_row_value(Oid type, Node *tree)
 
 /*
  * Walker that applies the checks above.  It also refuses system columns and whole-row references,
- * which the decoder's rows lack.  The parser has refused them in filters already.
+ * which the decoder's rows lack.  Only a policy can have them here, since parse.c refuses them in a
+ * filter.
  */
 static bool
 check_row_node(Node *node, void *tree)

@@ -27,7 +27,8 @@
 #define NOTE ':'
 
 /*
- * This note says that the parsing settings which the list omits are inherited, rather than fixed.
+ * This note says that any of parsing_settings that the claims omit is inherited.  Without the note,
+ * an omitted setting has the value listed in parsing_settings.
  */
 #define INHERITS_NOTE "inherits"
 
@@ -183,8 +184,9 @@ append_parsing_settings(List *claims, char mark)
 }
 
 /*
- * Return this session's claims.  Without "all", they are only the settings that decide what a
- * filter's text means.  With it, they are all that a policy or subquery could read.
+ * Return this session's claims.  If "all" is false, they are only the settings that decide what a
+ * filter's text means.  If it is true, they are all the settings that a policy or subquery could
+ * read.
  */
 List *
 claims_capture(bool all)
@@ -346,9 +348,9 @@ list_first_settings(void)
 /*
  * Can this worker still act for a subscriber with these claims?  If not, a new process must.
  *
- * A custom setting cannot be undefined.  So one that an earlier subscriber brought would read as ''
- * where this subscriber saw NULL, and would give away its name.  Likewise, a system user that was
- * adopted for an earlier subscriber cannot be replaced.
+ * A custom setting cannot be undefined.  So a setting from an earlier subscriber's claims would
+ * read as '' where this subscriber saw NULL, and the setting's name would be revealed.  Likewise, a
+ * system user that was adopted for an earlier subscriber cannot be replaced.
  */
 bool
 claims_suit_process(List *claims)
@@ -369,7 +371,7 @@ claims_suit_process(List *claims)
 /*
  * Make system_user return what it did for the subscriber whose claims are in force.  A process can
  * be given a system user only once, so this is put off until a function asks.  Returns false if no
- * claims say who the user is, or if the process has another.
+ * claims say who the user is, or if the process already has a different system user.
  */
 bool
 claims_adopt_system_user(void)
@@ -388,7 +390,8 @@ claims_adopt_system_user(void)
  * Set a value with an ordinary user's rights, and return whether that worked.
  *
  * A value that is refused, as when a library has since defined the setting, is skipped.  Claims
- * that come from a dump are a user's input, so the worker's own settings are refused here too.
+ * that come from a dump are a user's input, so worker_settings are refused here, as well as in
+ * claims_capture().
  */
 static bool
 apply_setting(const char *name, const char *value)
@@ -399,8 +402,8 @@ apply_setting(const char *name, const char *value)
 
 /*
  * Put an inherited setting in force.  If this process has the server's value, that stays.  If a
- * default hides the server's value, the saved one is used.  If the server no longer has the
- * setting, it reads as '', as it would in the subscriber's session.
+ * default hides the server's value, the value saved in the claims is used.  If the server no longer
+ * has the setting, it reads as '', as it would in the subscriber's session.
  */
 static void
 inherit_setting(List *settings, const char *name, const char *last_value)

@@ -85,7 +85,8 @@ plan_expression(Node *expr)
 }
 
 /*
- * Sort clauses as a scan would: the cheapest first, and those of equal cost as they were written.
+ * Sort clauses as a scan would: the cheapest first, and clauses of equal cost in the order in which
+ * they were written.
  */
 static List *
 order_clauses(List *clauses)
@@ -130,7 +131,7 @@ compile_qual(Node *tree, bool ordered)
 {
 	List *clauses;
 
-	/* A function may have lost its label since the subscription was made. */
+	/* A function may have lost its IMMUTABLE label since the subscription was made. */
 	if (contain_mutable_functions(tree))
 		ereport(ERROR, (errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 						errmsg("a function in the filter is no longer immutable")));
@@ -192,7 +193,8 @@ filter_is_permitted(Filter *filter, Oid role)
 
 /*
  * Evaluate the policy for the context's row.  The row may be one that the policy hides, and an
- * error's message could quote its values, so any error is replaced with a fixed one.
+ * error's message could quote its values, so any error is replaced with an error that has a fixed
+ * message.
  */
 static bool
 policy_accepts(Filter *filter, ExprContext *econtext)

@@ -2,10 +2,11 @@
  * filter.h
  *	  Compiling a template's policy and filter, and evaluating them for a row.
  *
- * One compiled Filter serves all the subscriptions that share the template; each brings its own
- * constants.  Unless the template is TRUST_SAFE, both compiling and evaluating must be done in the
- * sandbox.  Compiling makes the catalog clock track the functions that the trees call, though not
- * the functions that their bodies call.
+ * To "compile" a tree is to turn it into an ExprState.  One compiled Filter serves all the
+ * subscriptions that share the template; each brings its own constants.  Unless the template is
+ * TRUST_SAFE, both compiling and evaluating must be done in the sandbox.  Compiling makes the
+ * catalog clock track the functions that the trees call, though not the functions that their bodies
+ * call.
  */
 #ifndef PUSHIDX_FILTER_FILTER_H
 #define PUSHIDX_FILTER_FILTER_H

@@ -3,7 +3,7 @@
  *	  Evaluating the parts of a filter or policy that do not depend on the row.
  *
  * Freezing does not inline users' SQL functions of the row.  They are inlined when the tree is
- * compiled, so replacing such a function needs no new tree.
+ * compiled into an ExprState, so replacing such a function needs no new tree.
  */
 #include "postgres.h"
 
@@ -53,8 +53,8 @@ refuse_volatile_function(Oid function, void *context)
 
 /*
  * Walker that refuses what could give another result each time: volatile functions, sampling and
- * row locks.  Clocks are let through, since a filter may freeze them; fold_resolve() refuses the
- * rest.
+ * row locks.  Functions that read the clock are let through, since a filter may freeze them;
+ * fold_resolve() refuses any that were not frozen.
  */
 static bool
 refuse_volatile(Node *node, void *context)
@@ -98,8 +98,8 @@ needs_input(Node *node, void *within_subquery)
 }
 
 /*
- * Is the node worth evaluating, and can that be done by itself?  Some nodes are only parts of
- * others.
+ * Is the node worth evaluating, and can that be done by itself?  Some nodes, such as a CaseWhen,
+ * have a value only as part of another node.
  */
 static bool
 stands_alone(Node *node)
@@ -230,8 +230,8 @@ freeze_node(Node *node, Folding *folding)
 }
 
 /*
- * Mutator that freezes the clocks within a subquery.  Settings need no freezing there, because the
- * claims give them the same values each time that the subquery runs.
+ * Mutator that freezes now() and the other readings of the clock within a subquery.  Settings need
+ * no freezing there, because the claims give them the same values each time that the subquery runs.
  */
 static Node *
 freeze_clocks(Node *node, void *context)
@@ -308,7 +308,7 @@ fold_freeze(Node *tree, List **frozen, bool replay)
 
 /*
  * Is there nothing left for fold_resolve() to do in a frozen tree?  Any IMMUTABLE function of
- * constants has been evaluated already, with tables forbidden, and so depends on none.
+ * constants has been evaluated already, with tables forbidden, and so depends on no table.
  */
 bool
 fold_is_resolved(Node *tree)

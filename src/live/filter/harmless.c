@@ -13,8 +13,8 @@
 #include "live/filter/tree.h"
 
 /*
- * Is the function built in, or one of pushidx's compiled functions?  A user cannot forge the
- * latter: only a superuser can declare a compiled function, or put one in pushidx's schemas.
+ * Is the function built in, or one of pushidx's C functions?  A user cannot forge the latter: only
+ * a superuser can declare a C function, or put a function in pushidx's schemas.
  */
 static bool
 is_harmless_function(Oid function)
@@ -25,7 +25,8 @@ is_harmless_function(Oid function)
 
 /*
  * May this session evaluate expressions that have this trust?  The list can be NIL if the trust is
- * not TRUST_EXTENSION.  A session that cannot pin its settings may evaluate only safe ones.
+ * not TRUST_EXTENSION.  Where sandbox_can_pin_settings() is false, only TRUST_SAFE expressions may
+ * be evaluated.
  */
 bool
 harmless_expressions(List *expressions, Trust trust)

@@ -7,8 +7,9 @@
  * follow renames as a renewal does.
  *
  * The notes are never updated, and a name may have passed to another object before it fell out of
- * use.  So the caller accepts what they lead to only if that has the subscription's stored digest.
- * The notes hold OIDs, so a restore from a dump leaves them out.
+ * use.  So the caller accepts a filter that was resolved by means of the notes only if the result
+ * has the subscription's stored digest.  The notes hold OIDs, so a restore from a dump leaves them
+ * out.
  */
 #ifndef PUSHIDX_FILTER_OBJECTS_H
 #define PUSHIDX_FILTER_OBJECTS_H

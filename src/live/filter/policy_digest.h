@@ -2,11 +2,11 @@
  * policy_digest.h
  *	  Noticing catalog changes that could alter the result of a policy or subquery.
  *
- * A renewable template holds such results as constants.  Besides on rows and settings, they depend
- * on the "policy inputs": the table's policies, the subscriber's roles, and perhaps functions,
- * types and text search objects.  The template keeps a "policy digest" of the inputs that it used,
- * and the decoder compares that with the catalog.  Without this, rows would still be sent under a
- * policy that had been replaced, or to a role that had lost a membership.
+ * A renewable template holds such results as constants.  The results depend on rows and settings,
+ * and also on the "policy inputs": the table's policies, the subscriber's roles, and perhaps
+ * functions, types and text search objects.  The template keeps a "policy digest" of the inputs
+ * that it used, and the decoder compares that with the catalog.  Without this, rows would still be
+ * sent under a policy that had been replaced, or to a role that had lost a membership.
  *
  * These functions lock no user's table, and work under a historic snapshot.
  */
@@ -28,7 +28,8 @@ typedef struct PolicyDigest
 } PolicyDigest;
 
 /*
- * A digest for each group of inputs.  Only "own" counts always; the USES_* flags select the others.
+ * A digest for each group of inputs.  The group "own" always goes into the policy digest, and the
+ * USES_* flags select the other groups.
  */
 typedef struct PolicyInputs
 {

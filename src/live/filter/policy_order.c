@@ -22,7 +22,7 @@
 /* A subquery that runs again for each row costs more than any function. */
 #define RESCAN_COST 1e6
 
-/* The planner moves a leakproof clause that costs less than this to the first level. */
+/* The planner moves a leakproof clause that costs less than this to the first security level. */
 #define CHEAP_COST (10 * cpu_operator_cost)
 
 /* The sort key of one conjunct of the resolved policy. */
@@ -147,7 +147,10 @@ policy_resolve(List *quals, Recording *recording, List **order)
 		ordering.ranks[i] = (Rank){i, list_length(quals)};
 	sandbox_run_inline(rank_conjuncts, &ordering);
 
-	/* A conjunct that cannot fail goes first, since all it can do is keep rows from the others. */
+	/*
+	 * A conjunct that cannot fail goes first, since all that it can do is keep rows from reaching
+	 * the other conjuncts.
+	 */
 	for (int i = 0; i < count; i++)
 		if (trust_expression(list_nth(ordering.conjuncts, i)) == TRUST_SAFE)
 			ordering.ranks[i] = (Rank){i, 0, -1};

@@ -1,6 +1,6 @@
 /*
  * portable.c
- *	  Deciding which compiled functions give the same result in a worker as in a session.
+ *	  Deciding which C functions give the same result in a worker as in a session.
  */
 #include "postgres.h"
 
@@ -66,11 +66,11 @@ is_listed(const char *name, const char *const *list, int length)
 }
 
 /*
- * Do the labels of an extension's compiled function say that it works without a client?
+ * Do the labels of an extension's C function say that it works without a client?
  *
- * Only a superuser can label such a function, so we believe them.  PARALLEL SAFE says so, and so
- * does IMMUTABLE unless PARALLEL RESTRICTED denies it. pushidx's own functions check for
- * themselves.
+ * Only a superuser can label such a function, so we believe the labels.  A function needs no client
+ * if it is PARALLEL SAFE, or if it is IMMUTABLE and not PARALLEL RESTRICTED.  The functions of
+ * pushidx pass too, since they make their own checks.
  */
 static bool
 needs_no_client(Form_pg_proc function)
@@ -82,9 +82,9 @@ needs_no_client(Form_pg_proc function)
 }
 
 /*
- * Is this built-in or compiled function known to be repeatable?  That means that it is portable,
- * and that its result depends only on its arguments and on settings, roles and definitions whose
- * changes we notice.
+ * Is this built-in or C function known to be repeatable?  That means that it is portable, and that
+ * its result depends only on its arguments and on settings, roles and definitions whose changes we
+ * notice.
  */
 bool
 portable_is_repeatable(Form_pg_proc function)
@@ -117,8 +117,8 @@ portable_refuse(Oid function)
  * Raise an error if this process is one of our workers, and must not run the function.
  *
  * The executor reports each function before its first call, so this catches calls that were hidden
- * at subscribe time, as in dynamic SQL.  What runs outside the sandbox is rules, whose triggers may
- * call any function that is not declared to need the session.
+ * at subscribe time, as in dynamic SQL.  Outside the sandbox, a worker runs users' code only for
+ * rules, whose triggers may call any function that is not declared to need the session.
  */
 void
 portable_enforce(Oid function)

@@ -1,6 +1,6 @@
 /*
  * portable.h
- *	  Deciding which compiled functions give the same result in a worker as in a session.
+ *	  Deciding which C functions give the same result in a worker as in a session.
  *
  * A function is "portable" if a worker that has assumed the subscriber's claims gets what the
  * subscriber would.  A worker has no client, so a function that describes the client returns NULL

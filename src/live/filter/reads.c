@@ -3,8 +3,8 @@
  *	  Recording which rows of which tables a policy or subquery has read.
  *
  * A statement that starts is taken to read every row of each of its tables.  If it gets to its end,
- * scans.c narrows that down.  The hooks are installed in every process, but they record only within
- * reads_record().
+ * scans.c works out which rows it could really have read.  The hooks are installed in every
+ * process, but they record only within reads_record().
  */
 #include "postgres.h"
 
@@ -159,8 +159,9 @@ take_uses(const QueryDesc *query)
 }
 
 /*
- * Add a premise that the relation's bare name leads to it, if it does.  A function may have found
- * the relation by that name, and would read another that came to shadow it.
+ * Add a premise that the relation's unqualified name means this relation, if that is so now.  A
+ * function may have found the relation by that name, and would read any other relation that came to
+ * shadow the name.
  */
 static void
 note_name(const Read *like)
@@ -231,16 +232,17 @@ note_start(QueryDesc *query)
 /*
  * Would a dependency with the scan's own conditions tell the subscriber about hidden rows?
  *
- * The subscriber gets a reset for every change that meets the conditions.  If they wrote the
- * conditions, they could test a guess at a hidden value that way.  So their conditions may be used
- * only if they include all that hides rows.  "complete" says that no clause of the scan was left
- * out, and "alone" that the statement reads no other table.
+ * The subscriber gets a reset for every change that meets the conditions.  A subscriber who wrote
+ * the conditions could test a guess at a hidden value that way.  So the subscriber's conditions may
+ * be used only together with every clause that hides rows.  "complete" says that no clause of the
+ * scan was left out, and "alone" that the statement reads no other table.
  */
 static bool
 would_reveal(const Read *read, bool complete, bool alone)
 {
 	/*
-	 * The conditions in a policy, or in another role's SECURITY DEFINER function, are not theirs.
+	 * The conditions in a policy, or in another role's SECURITY DEFINER function, were not written
+	 * by the subscriber.
 	 */
 	if (GetUserId() != current->author)
 		return false;
@@ -255,7 +257,8 @@ would_reveal(const Read *read, bool complete, bool alone)
 
 /*
  * Return the conditions for a table of a statement that is ending, or NIL for every row.  Where the
- * scan's conditions would reveal too much, only the subscriber's policies are used, or nothing.
+ * scan's conditions would reveal too much, the conditions come from the subscriber's policies
+ * alone, or there are none.
  */
 static List *
 find_conditions(const TableUse *use, bool alone)
@@ -264,7 +267,10 @@ find_conditions(const TableUse *use, bool alone)
 	List *conditions;
 	bool complete;
 
-	/* Conditions are computed as the present user and settings, which must be those of the run. */
+	/*
+	 * Conditions are computed as the present user and settings, which must be the same as when the
+	 * statement started.
+	 */
 	if (use->user != GetUserId() || use->settings_level != settings_level() ||
 		current->calls.sets_config || is_unconditional(find_read(current, read)))
 		return NIL;
@@ -317,7 +323,8 @@ executor_end(QueryDesc *query)
 }
 
 /*
- * The object access hook.  It records each function that is about to run, and checks it in workers.
+ * The object access hook.  It records each function that is about to run, and in a worker refuses a
+ * function that is not portable (see portable.h).
  */
 static void
 object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *arg)

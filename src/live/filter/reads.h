@@ -2,10 +2,10 @@
  * reads.h
  *	  Recording which rows of which tables a policy or subquery has read.
  *
- * Each table that was read gets a dependency: a hidden subscription that makes the real one stale
- * when such a row changes.  A read that was missed would leave a subscriber with access that they
- * have lost.  So hooks watch the executor, rather than the query's text, and thereby see through
- * views, policies and the bodies of functions in any language.
+ * Each table that was read gets a dependency: a hidden subscription that makes the user's
+ * subscription stale when such a row changes.  A read that was missed would leave a subscriber with
+ * access that they have lost.  So hooks watch the executor, rather than the query's text, and
+ * thereby see through views, policies and the bodies of functions in any language.
  */
 #ifndef PUSHIDX_FILTER_READS_H
 #define PUSHIDX_FILTER_READS_H
@@ -26,8 +26,8 @@ typedef struct Read
 } Read;
 
 /*
- * The source text of the statements that subquery.c runs, which tells them from functions'
- * statements.
+ * The source text of the statements that subquery.c runs, by which the hooks tell them from the
+ * statements that functions run.
  */
 #define SUBQUERY_TEXT "/* pushidx subquery */"
 

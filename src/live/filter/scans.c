@@ -129,7 +129,8 @@ belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 }
 
 /*
- * Return a Param's value as a Const if it had one value throughout the run, and else a copy of it.
+ * Return a Param's value as a Const if it had one value throughout the run, and otherwise return a
+ * copy of the Param.
  */
 static Node *
 read_param(Param *param, const PlanWalk *walk)
@@ -171,7 +172,10 @@ translate_clause(Node *node, void *context)
 
 	node = expression_tree_mutator(node, translate_clause, context);
 
-	/* The executor hashes a list only once, but ours will be a parameter whose value varies. */
+	/*
+	 * The executor builds the hash table for an IN list only once.  In a template this list will be
+	 * a Param whose value varies, so it must not be hashed.
+	 */
 	if (IsA(node, ScalarArrayOpExpr))
 		((ScalarArrayOpExpr *) node)->hashfuncid = ((ScalarArrayOpExpr *) node)->negfuncid =
 			InvalidOid;
@@ -212,7 +216,9 @@ make_condition(List *clauses, PlanWalk *walk, bool *complete)
 	root->parse = makeNode(Query);
 	foreach_ptr(Node, clause, clauses)
 	{
-		/* An estimate gives parameters and stable functions the values that they have now. */
+		/*
+		 * estimate_expression_value() gives parameters and stable functions their present values.
+		 */
 		if (!contain_subplans(clause) &&
 			is_usable(clause = estimate_expression_value(root, translate_clause(clause, walk))))
 			kept = lappend(kept, copyObject(clause));

@@ -2,9 +2,10 @@
  * scans.h
  *	  Finding from the plan of a finished statement which rows it could have read.
  *
- * A row that fails the clauses of its scan has no effect on the result.  So the clauses that are
- * the same for the whole run, unlike a join's, can serve as the filter of a dependency.  Leaving a
- * clause out never loses a change; for what it may reveal, see would_reveal() in reads.c.
+ * A row that fails the clauses of its scan has no effect on the result.  So the clauses whose
+ * values stay the same for the whole run, which a join's do not, can serve as the filter of a
+ * dependency.  Leaving a clause out never loses a change; for what it may reveal, see
+ * would_reveal() in reads.c.
  *
  * These functions are called from the ExecutorEnd hook, while the statement still has its locks and
  * its state.

@@ -82,9 +82,9 @@ written_schema(const Source *source, const TableInfo *table)
 /*
  * Add the premise that a name means the subscription's table, or one of its columns.
  *
- * A saved source with no note of its schema was stored by a version in which a subscription stayed
- * with its object when names were swapped.  If such a swap has happened, the premise takes the
- * object's present name, so that the subscription does not end now.
+ * A saved source with no note of its schema was stored by a version of pushidx in which a
+ * subscription stayed with its object when names were swapped.  If such a swap has happened, the
+ * premise takes the object's present name, so that the subscription does not end now.
  */
 static List *
 add_own_name(List *premises, const Source *source, Question question, uint64 object,
@@ -100,7 +100,10 @@ add_own_name(List *premises, const Source *source, Question question, uint64 obj
 	return premises_add_known(premises, &question, object);
 }
 
-/* Add premises that the original names of the table and its columns do not come to mean others. */
+/*
+ * Add premises that the original names of the table and its columns do not come to mean other
+ * objects.
+ */
 static List *
 add_own_names(List *premises, const Source *source, const char *schema, const TableInfo *table)
 {
@@ -135,8 +138,8 @@ mark_vital_premises(const Resolution *resolution)
 }
 
 /*
- * Has simplifying built in a user's text search object or domain?  Those may well be altered, and a
- * renewal can follow that.
+ * Does the simplified filter depend on the present definition of a user's text search object or
+ * domain?  Such an object may well be altered, and a renewal can follow the change.
  */
 static bool
 folds_users_definition(List *premises)
@@ -149,8 +152,8 @@ folds_users_definition(List *premises)
 }
 
 /*
- * Turn frozen Consts into Source.frozen.  The settings are pinned, so any process can read the
- * text.
+ * Turn frozen Consts into Source.frozen.  The values are printed under sandbox_pin_settings(), so
+ * that any process can read the text back.
  */
 static List *
 write_frozen(List *constants)

@@ -26,7 +26,7 @@ typedef struct Source
 
 	List *former; /* the premises of an earlier parse, to follow renames by */
 
-	/* Unless "saved", source_resolve() and source_save() fill these in. */
+	/* For a new source, "saved" is false, and source_resolve() and source_save() fill these in. */
 	bool saved;
 	bool renewable;
 	List *names;  /* original names: the table's, then by attnum the columns' */

@@ -29,7 +29,7 @@
 /* The most rows that a subquery may return. */
 #define MAX_ROWS 100000
 
-/* The most terms that may be left outside an array, since each of those lengthens the filter. */
+/* The most terms that may be left outside an array, since each such term lengthens the filter. */
 #define MAX_TERMS 1000
 
 /* A DestReceiver that keeps the rows in memory. */
@@ -155,9 +155,10 @@ is_outer(Node *expr)
 }
 
 /*
- * Take over a comparison between the row and the subquery: select its inner side, and keep the
- * comparison for the terms.  It must be a strict equality.  A NULL on the row's side then matches
- * nothing, which an IS NOT NULL among the conditions preserves.
+ * Move a comparison between the row and the subquery into the Correlation: add its inner side to
+ * the subquery's target list, and keep the comparison for the terms.  The comparison must be a
+ * strict equality.  A NULL on the row's side then matches nothing, which an IS NOT NULL among the
+ * conditions preserves.
  */
 static void
 add_equality(Correlation *correlation, OpExpr *clause)
@@ -228,7 +229,10 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 	return makeBoolConst(true, false);
 }
 
-/* Do the same for the ON clauses of inner joins.  Those of outer joins cannot be moved. */
+/*
+ * Apply decorrelate_clause() to the ON clauses of inner joins.  An outer join's clauses cannot be
+ * moved.
+ */
 static void
 decorrelate_joins(Correlation *correlation, Node *node)
 {
@@ -340,7 +344,7 @@ supply_row(Node *node, void *row)
 	return expression_tree_mutator(node, supply_row, row);
 }
 
-/* Has the row a NULL in a column that was added for an equality?  Then it matches nothing. */
+/* Does a result row have a NULL in a column added for an equality?  Then it matches nothing. */
 static bool
 has_null_key(List *row, int first_key)
 {
@@ -440,8 +444,9 @@ join_terms(List *terms, bool any)
 }
 
 /*
- * Make a test count only for the rows that meet all of "ties".  For other rows the result is false
- * under ANY and true under ALL, and so decides nothing.  For EXISTS, the test may be NULL.
+ * Return a condition that applies "test" only to the rows that meet all the conditions in "ties".
+ * For other rows the result is false under ANY and true under ALL, and so decides nothing.  For
+ * EXISTS, the test may be NULL.
  */
 static Node *
 restrict_to(Node *test, List *ties, bool any)

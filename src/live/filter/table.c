@@ -131,7 +131,7 @@ describe_member(TableInfo *table, Oid relid)
 /*
  * Note a problem if the primary key is deferrable.  Two rows could then share a key for a while,
  * and a client that keeps rows by their key would lose one.  A partition's index can be deferrable
- * although its parent index is not, so all are checked.
+ * although its parent index is not, so the partitions' indexes are checked too.
  */
 static void
 check_not_deferrable(TableInfo *table, Oid index)
@@ -169,7 +169,10 @@ describe_key(TableInfo *table)
 		for (int i = 0; i < index->indnkeyatts; i++)
 			table->key = bms_add_member(table->key, index->indkey.values[i]);
 
-		/* Use the index's OID, not its columns: while a key is dropped, its values can collide. */
+		/*
+		 * Use the index's OID, not its columns.  If the key was dropped and added again, two rows
+		 * may have had the same key in between.
+		 */
 		table->digest = digest_add(table->digest, index->indexrelid);
 	}
 
@@ -209,7 +212,8 @@ describe_columns(TableInfo *table, Relation rel)
 
 /*
  * Return a digest of a table's policies and of what exempts its owner from them, or of a view's
- * definition.  It is zero for a table without row-level security.  This digest is stored.
+ * definition.  It is zero for a table without row-level security.  This digest goes into
+ * Template.stored_digest.
  */
 static uint64
 policies_digest(Oid relid)

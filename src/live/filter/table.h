@@ -52,7 +52,7 @@ typedef struct TableInfo
 	uint64 policy_digest; /* of its policies, or of a view's definition; stored */
 	List *tracked;		  /* the relations whose change outdates this struct */
 	bool has_json_cast;	  /* if so, a change to any function outdates it too */
-	bool prints_names;	  /* if so, a change to the printed names does */
+	bool prints_names;	  /* if so, see printed_names_changed_since() too */
 	uint64 described_at;  /* catalog_clock() when it was last known to be current */
 } TableInfo;
 

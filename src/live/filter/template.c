@@ -52,7 +52,8 @@ typedef struct StoredHead
 } StoredHead;
 
 /*
- * Return a digest of which of a dependency's columns its role may read; zero for the whole table.
+ * Return a digest of which of a dependency's columns its role may read, or zero if the role may
+ * read the whole table.
  */
 static uint64
 privileges_digest(const Template *template)
@@ -88,8 +89,9 @@ names_digest(const Template *template, const TableInfo *table)
 }
 
 /*
- * Compute the template's policy digest from the catalog as it is now.  A dependency's also covers
- * privileges and names, so that a change to those renews the subscription that it belongs to.
+ * Compute the template's policy digest from the catalog as it is now.  A dependency's digest also
+ * covers privileges and names, so that a change to either renews the subscription that the
+ * dependency belongs to.
  */
 static PolicyDigest
 current_policy_digest(const Template *template, const TableInfo *table)
@@ -126,7 +128,7 @@ choose_bind_operator(Template *template, Form_pg_attribute column)
 }
 
 /*
- * Rate the trees and the comparison, and return whichever needs more care.  They are rated apart so
+ * Rate the trees and the bind_on comparison, and return the higher trust.  They are rated apart so
  * that the comparison does not count towards the limit on the nodes of safe trees.
  */
 static Trust
@@ -466,7 +468,8 @@ template_check(const Template *template, const TableInfo *table)
 }
 
 /*
- * Return the functions of a TRUST_EXTENSION template, whose rating rests on their being compiled.
+ * Return the functions of a TRUST_EXTENSION template, or NIL for any other template.  That rating
+ * is right only for as long as these functions are written in C.
  */
 static List *
 compiled_functions(const Template *template)

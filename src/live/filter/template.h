@@ -2,9 +2,10 @@
  * template.h
  *	  The template: all that a subscription asks for, except its constants and its channel.
  *
- * Subscriptions that differ only in those share one template, so the decoder compiles and checks
- * each form of filter once.  A template is flat and all its padding is zeroed, so it can be copied
- * and compared by its bytes.  It lives in memory only, but a digest of it is stored.
+ * Subscriptions that differ only in their constants and channels share one template, so the decoder
+ * compiles (into an ExprState) and checks each form of filter once.  A template is flat and all its
+ * padding is zeroed, so it can be copied and compared by its bytes.  It lives in memory only, but a
+ * digest of it is stored.
  */
 #ifndef PUSHIDX_FILTER_TEMPLATE_H
 #define PUSHIDX_FILTER_TEMPLATE_H
@@ -32,7 +33,7 @@ typedef struct TemplateColumn
 	Oid collation;
 } TemplateColumn;
 
-/* These values go into the stored digest. */
+/* These values go into Template.stored_digest, so they must not change. */
 typedef enum TemplateKind
 {
 	TEMPLATE_FIXED,		/* has no policy or subquery, and is never renewed */
@@ -47,7 +48,7 @@ typedef struct Template
 	Oid relid;
 	Oid subscriber;
 	TemplateKind kind;
-	PolicyDigest policy_digest; /* as of its making; unused if it is fixed */
+	PolicyDigest policy_digest; /* from when it was built; unused for TEMPLATE_FIXED */
 
 	/*
 	 * Durable subscriptions store a hash of this digest, and are reset at a restart if it comes out
@@ -64,8 +65,8 @@ typedef struct Template
 	int nconstants;			   /* how many were lifted from the policy and the filter */
 	uint32 tree_offset;		   /* of the filter's tree_to_text(), from the struct's start */
 	uint32 policy_offset;	   /* zero unless row-level security applies */
-	uint32 search_path_offset; /* zero unless the filter is procedural */
-	uint32 order_offset;	   /* zero unless the policy has an order */
+	uint32 search_path_offset; /* zero unless trust is TRUST_PROCEDURAL */
+	uint32 order_offset;	   /* zero if there is no order; see policy_order.h */
 	uint32 premises_offset;	   /* the premises reach to the end */
 	int ncolumns;
 	TemplateColumn columns[FLEXIBLE_ARRAY_MEMBER];

@@ -27,7 +27,8 @@ static needs_fmgr_hook_type next_needs_fmgr_hook;
 
 /*
  * Return the raw parse tree of the text, or NULL unless it is a single expression.  This mode of
- * the grammar also accepts most clauses of a SELECT, so the result is compared with a bare one.
+ * the grammar also accepts most clauses of a SELECT, so the result is compared with a SELECT that
+ * has only a target list.
  */
 Node *
 tree_read_expression(const char *filter)
@@ -76,8 +77,8 @@ tree_read_constant(Oid type, Oid collation, char *text)
 }
 
 /*
- * Make the Const for parameter $number.  Its location, which is of no other use, is set to -1 -
- * number, so that tree_replace_params() can find it.
+ * Make the Const for parameter $number.  Its location, which is of no other use, is set to
+ * (-1 - number), so that tree_replace_params() can find the Const.
  */
 Node *
 tree_read_param(int number, Oid type, Oid collation, List *params)
@@ -214,8 +215,8 @@ tree_lower_constants(Node *tree, const char *values, int count)
 }
 
 /*
- * Is the node a row value, or does it build one, so that ALTER TYPE on the row type would outdate
- * it?
+ * Is the node a row value, or does it build one, so that the node depends on a row type's layout,
+ * which ALTER TYPE can change?
  */
 bool
 tree_node_fixes_row_layout(Node *node)
@@ -269,7 +270,7 @@ tree_functions(Node *tree)
 /*
  * Like nodeToString(), but with every location written as zero, so that the spacing of a filter's
  * text makes no difference. nodeToString() escapes spaces in names, so no name can pass for the
- * label of a location field.  The text goes into the stored digest.
+ * label of a location field.  The text goes into Template.stored_digest.
  */
 char *
 tree_to_text(const void *tree)

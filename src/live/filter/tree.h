@@ -14,7 +14,7 @@
 #include "lib/stringinfo.h"
 #include "utils/rel.h"
 
-/* In bytes. */
+/* The most bytes that a filter's text may have. */
 #define MAX_FILTER_LENGTH (1024 * 1024)
 
 /* Reading text. */

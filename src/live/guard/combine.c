@@ -1,10 +1,11 @@
 /*
  * combine.c
- *	  Finding a cover for a whole filter, from those of its clauses.
+ *	  Finding a cover for a whole filter, from the covers of its clauses.
  *
- * A clause that no kind of guard recognizes counts as true.  OR gathers the terms of its branches.
- * AND multiplies those of its clauses, for as long as that is worth the memory; leaving a clause of
- * an AND out only makes the cover wider.
+ * A clause that no kind of guard recognizes counts as true.  The cover of an OR has the terms of
+ * all its branches.  For an AND, the covers of its clauses are "multiplied", which makes a term for
+ * each pair of their terms.  We multiply for as long as that is worth the memory; leaving a clause
+ * of an AND out only makes the cover wider.
  */
 #include "postgres.h"
 
@@ -15,10 +16,16 @@
 #include "live/guard/combine.h"
 #include "live/guard/kinds.h"
 
-/* AND multiplies lists of terms up to this many.  Past it, the most selective list is used. */
+/*
+ * Two covers of several terms each are multiplied only if that makes at most this many terms.
+ * Otherwise only the more selective cover supplies terms.
+ */
 #define MAX_PRODUCT 64
 
-/* A cover that passes a smaller share of rows does not need a key for each of a list's elements. */
+/*
+ * Once an AND's cover passes a smaller share of rows than this, it is not worth multiplying by a
+ * clause on several array elements.  That clause's fallback is used instead.
+ */
 #define SELECTIVE_ENOUGH 0.02
 
 /* How many of an AND's clauses are considered, besides its simple equalities. */
@@ -48,7 +55,7 @@ operand_text(const Cover *cover)
 
 /*
  * Return the AND of two covers: a term for each pair of their terms that can hold together.  This
- * destroys both, as a term's memory is reused for the last product that it is in.
+ * destroys both covers, as a term's memory is reused for the last product that it is in.
  */
 static Cover *
 multiply(const Cover *left, const Cover *right)
@@ -203,8 +210,8 @@ is_worth_multiplying(const Cover *result, const Cover *cover, const TableInfo *t
  * Return the cover of an AND, or NULL if none of its clauses has one.
  *
  * Simple equalities cost nothing to combine, and go into the key first.  The other clauses follow,
- * the most selective first, so that the best list gets the keys, and the best range or area sorts
- * the bounds tree.
+ * the most selective first, so that the most selective list of values supplies the keys, and the
+ * bounds tree is sorted by the most selective range or area.
  */
 static Cover *
 cover_and(List *clauses, const CoverOptions *options)
@@ -268,7 +275,10 @@ cover_or(List *clauses, const CoverOptions *options)
 	return result;
 }
 
-/* Is one clause's cover on a basic part?  All its terms have the same part, so the first tells. */
+/*
+ * Is one clause's cover on a basic part?  All its terms have the same part, so only the first term
+ * is tested.
+ */
 static bool
 is_on_basic_part(const Cover *cover)
 {

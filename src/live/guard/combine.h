@@ -1,6 +1,6 @@
 /*
  * combine.h
- *	  Finding a cover for a whole filter, from those of its clauses.
+ *	  Finding a cover for a whole filter, from the covers of its clauses.
  */
 #ifndef PUSHIDX_GUARD_COMBINE_H
 #define PUSHIDX_GUARD_COMBINE_H

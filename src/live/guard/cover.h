@@ -10,8 +10,9 @@
 /*
  * A cover.  A NULL pointer stands for "true", and a cover with no terms for "false".
  *
- * If there is a fallback, that one check admits every row that any of the terms does.  An AND uses
- * it when the terms cannot go into its key, or would make too many keys.
+ * If there is a fallback, that one check admits every row that any of the terms does.  The cover of
+ * an enclosing AND uses the fallback when these terms cannot go into its keys, or would make too
+ * many keys.
  */
 typedef struct Cover
 {

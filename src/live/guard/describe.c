@@ -79,7 +79,9 @@ describe_call(const Call *call, const ShapePart *part, const char *constant, con
 	if (OidIsValid(call->operator))
 		return psprintf("%s %s %s", sides[0], get_opname(call->operator), sides[1]);
 
-	/* The planner replaces within() by a function of another name, with this symbol. */
+	/*
+	 * The planner replaces within() by a function that has another SQL name, so test the C symbol.
+	 */
 	name =
 		clause_calls(call, "pushidx", "pushidx_within") ? "within" : get_func_name(call->function);
 	if (call->third == NULL)

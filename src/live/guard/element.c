@@ -3,7 +3,8 @@
  *	  Element guards: an array must hold one, some or all of a set of values.
  *
  * A row has a key for each of its elements.  If a row needs k of n values, then any n - k + 1 of
- * the values include one that it has.  So the guard is indexed under that many of the rarest.
+ * the values include at least one of the row's elements.  So the guard is indexed under only the n
+ * - k + 1 rarest values.
  */
 #include "postgres.h"
 
@@ -150,8 +151,8 @@ from_operator(const Call *call, bool needs_all, const TableInfo *table)
 
 /*
  * Cover overlap(), or a lower limit on jaccard(); "threshold" is NULL for overlap().  The union of
- * the two sets has all the constant's values, so the row must have at least the share "least" of
- * them.
+ * the two sets has all the constant's values, so to reach the similarity "least", the row must have
+ * at least that fraction of the constant's values.
  */
 static Cover *
 from_jaccard(const Call *call, double least, const Threshold *threshold, const TableInfo *table)
@@ -178,8 +179,8 @@ from_jaccard(const Call *call, double least, const Threshold *threshold, const T
 }
 
 /*
- * Is the call to this built-in array function, or to the one that the intarray extension puts in
- * its place for integer[]?
+ * Is the call to this built-in array function, or to the function that the intarray extension puts
+ * in its place for integer[]?
  */
 static bool
 is_operator(const Call *call, Oid function, const char *intarray_symbol)

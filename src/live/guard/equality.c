@@ -136,7 +136,7 @@ equality_bound_part(Form_pg_attribute column, Oid operator)
 	return part_make(var, (ShapePart){PART_NOT_NULL});
 }
 
-/* Return what a bound value adds to Guard.bound_base to make its key. */
+/* Return what a value of the bind_on column adds to Guard.bound_base to make the value's key. */
 uint64
 equality_bound_share(const ShapePart *part, Datum value)
 {

@@ -14,7 +14,10 @@
 #include "live/guard/equality.h"
 #include "live/guard/guard.h"
 
-/* Each shape costs every change a probe, so a cover with more shapes than this is not used. */
+/*
+ * Each shape must be computed and looked up for every change, so a cover with more shapes than this
+ * is not used.
+ */
 #define MAX_SHAPES 32
 
 /* Order GuardKeys so that two compare equal only if they would go into the same bucket. */
@@ -29,7 +32,7 @@ compare_keys(const void *x, const void *y)
 	return (a->key > b->key) - (a->key < b->key);
 }
 
-/* Append those of a term's endpoints that are not listed yet.  Terms share endpoints. */
+/* Append a term's endpoints to the list, except any that another term has added already. */
 static List *
 gather_endpoints(List *endpoints, const Term *term)
 {
@@ -49,7 +52,8 @@ gather_endpoints(List *endpoints, const Term *term)
 }
 
 /*
- * Give the guard a key for each term.  False, with nothing changed, if there are too many shapes.
+ * Give the guard a key for each of the cover's terms.  Returns false, and leaves the guard
+ * unchanged, if there are too many shapes.
  */
 static bool
 index_terms(Guard *guard, const Cover *cover)
@@ -86,9 +90,9 @@ index_terms(Guard *guard, const Cover *cover)
 }
 
 /*
- * Make the guard of a subscription with bind_on.  It has one shape and no keys, since each bound
- * value is indexed by itself.  If the filter's equalities make a single key, the values' keys
- * include it.  "cover" may be NULL.
+ * Make the guard of a subscription with bind_on.  It has one shape and no keys, since each value is
+ * indexed separately when it is bound.  If the filter's equalities make a single key, that key is
+ * included in each value's key.  "cover" may be NULL.
  */
 static void
 index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, Oid operator)
@@ -114,9 +118,10 @@ index_bound_values(Guard *guard, const Cover *cover, Form_pg_attribute column, O
 }
 
 /*
- * Choose the guard for a filter.  "tree" is the template's filter after folding, before its
- * constants were lifted out.  Without "use_quotas", each AND goes by one clause on a plain column,
- * so guard_index_admits() is sure to accept the result.
+ * Choose the guard for a filter.  "tree" is a condition that holds for every row that the template
+ * accepts, after folding and with its constants in place; under a policy, see
+ * trust_discreet_part().  Without "use_quotas", only one clause of each AND is used, and it must be
+ * on a basic part (see part_is_basic()), so guard_index_admits() is sure to accept the result.
  *
  * The caller passes the guard's endpoints to order_map_locate() shortly before it indexes the
  * guard.  Entries that others add to an order map in between can make a range wider than it need
@@ -143,7 +148,7 @@ guard_choose(Node *tree, const Template *template, const TableInfo *table, bool 
 		if (index_terms(guard, cover))
 			return guard;
 
-		/* It has too many shapes.  Its equalities alone may have fewer. */
+		/* The cover has too many shapes.  A cover of the equalities alone may have fewer. */
 		options.only_equalities = true;
 		if ((cover = combine_clauses(tree, &options)) != NULL && index_terms(guard, cover))
 			return guard;

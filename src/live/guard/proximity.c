@@ -12,7 +12,10 @@
 #include "live/guard/kinds.h"
 #include "predicate/near.h"
 
-/* Points have no statistics.  They are taken to be spread over a country of this radius. */
+/*
+ * Points have no statistics.  For estimates, they are taken to be spread over a country of this
+ * radius.
+ */
 #define COUNTRY_KM 300.0
 
 /* The vector distance functions that have guards: ours and pgvector's. */

@@ -77,7 +77,10 @@ check_ordinal(const ShapePart *part, int strategy, Oid type, Datum value)
 	return check_make(part, (Bound){.span = span}, default_share(strategy));
 }
 
-/* Make the check for "part <strategy> value".  It gets its bound when it is indexed. */
+/*
+ * Make the check for "part <strategy> value".  The check's Bound is computed later, when the guard
+ * is indexed and the value gets its place in the order map.
+ */
 static Check *
 check_order_map(const ShapePart *part, int strategy, Datum value)
 {
@@ -107,8 +110,8 @@ make_part(const Call *call, Oid type, Oid other)
 }
 
 /*
- * Cover a comparison with one operand, or if "is_list" an equality with any of them.  Returns NULL
- * unless the operator is in the default B-tree family of the expression's type.
+ * Cover a comparison with a single operand or, if "is_list", an equality with any of the operands.
+ * Returns NULL unless the operator is in the default B-tree family of the expression's type.
  */
 static Cover *
 from_operands(const Call *call, Operands operands, bool is_list, const TableInfo *table)

@@ -19,7 +19,7 @@
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
 
-/* A hash or an ordinal, and the share of rows that have it or a lesser one. */
+/* A hash or an ordinal, and the share of rows whose value is less than or equal to it. */
 typedef struct Sample
 {
 	uint64 value;
@@ -138,7 +138,9 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 	summary->nulls = form->stanullfrac;
 	if (part->kind == PART_ELEMENT)
 	{
-		/* Any other element is rarer than the average of the common ones, by far. */
+		/*
+		 * Assume that an element which is not listed is far rarer than the average listed element.
+		 */
 		summary->common = read_samples(tuple, STATISTIC_KIND_MCELEM, part, 0);
 		summary->known = summary->common.count > 0;
 		summary->each_other = total_share(&summary->common) / Max(summary->common.count, 1) / 100;

@@ -3,8 +3,8 @@
  *	  Estimating what share of a table's rows a guard lets through, from ANALYZE's statistics.
  *
  * The estimates decide which guard is chosen, never which rows match.  The sampled values are
- * turned into hashes or ordinals just as a row's would be, by compiled code alone, and only those
- * numbers are kept.
+ * turned into hashes or ordinals just as a row's would be, by functions written in C alone, and
+ * only those numbers are kept.
  */
 #ifndef PUSHIDX_GUARD_STATISTICS_H
 #define PUSHIDX_GUARD_STATISTICS_H

@@ -18,8 +18,9 @@ check_make(const ShapePart *part, Bound bound, double share)
 }
 
 /*
- * Add "the part gives this hash" to the term's key.  A second element or prefix is left out.
- * Returns false if the key already needs another hash of the same part.
+ * Add "the part gives this hash" to the term's key.  A key has room for only one part that is an
+ * array element or a prefix, so a second such part is left out.  Returns false if the key already
+ * needs another hash of the same part.
  */
 bool
 term_add_hash(Term *term, const ShapePart *part, uint64 hash)
@@ -106,7 +107,7 @@ same_part(const ShapePart *a, const ShapePart *b)
 	return a == b || memcmp(a, b, offsetof(ShapePart, expr)) == 0;
 }
 
-/* Does the term have a range or an area, which sorts its bounds tree? */
+/* Does the term have a range or an area, by which its bounds tree can be sorted? */
 static bool
 has_leading_check(const Term *term)
 {
@@ -157,7 +158,10 @@ term_add_term(Term *term, const Term *other)
 	return other->vector == NULL || term_add_check(term, other->vector);
 }
 
-/* Return the term's key, which reading_take() also computes for each row that has its hashes. */
+/*
+ * Return the term's key, which reading_take() also computes for every row whose parts give the
+ * term's hashes.
+ */
 uint64
 term_key(const Term *term)
 {

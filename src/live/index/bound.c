@@ -11,7 +11,7 @@
 
 #define MASK_BITS (MASK_WORDS * 32)
 
-/* In an area's sort order, the bits that remain below the four that hold its size. */
+/* The top four bits of an area's bound_order() hold its size.  This many bits remain below them. */
 #define CURVE_BITS 60
 
 /* Convert degrees to grid coordinates, whose unit is about a centimetre. */
@@ -162,10 +162,10 @@ curve_position(GridPoint point, int halvings)
  * Return a number by which to sort entries with these bounds, so that neighbours admit much the
  * same rows.  It affects only the speed of a search.
  *
- * The first bound decides.  Spans go by their middles, which sorts half-open spans by their closed
- * end.  Areas go by their size, to within a factor of four, and then along a curve.  Areas that are
- * closer together than their size overlap whatever their order, so the first span, if there is one,
- * sorts those.
+ * The first bound decides.  Spans are sorted by their middles, which sorts half-open spans by their
+ * closed end.  Areas are sorted by their size, to within a factor of four, and then along a Hilbert
+ * curve.  Areas that are closer together than their size overlap whatever their order, so such
+ * entries are sorted by their first span, if they have a span.
  */
 uint64
 bound_order(const BoundKind *kinds, const Bound *bounds, int count)

@@ -38,9 +38,10 @@ typedef struct AreaBound
 } AreaBound;
 
 /*
- * A set of hashes is summarized by a bit for each.  A quorum of up to MAX_LISTED_BITS values lists
- * the numbers of its bits in a fine bitmap of FINE_BITS; a larger one stores a coarse bitmap, the
- * mask.  A row has both bitmaps.
+ * A set of values is summarized as a bitmap, in which each value's hash sets one bit.  A row has
+ * two such bitmaps: a "fine" bitmap of FINE_BITS bits, and a coarse "mask" of MASK_WORDS words.  A
+ * quorum of up to MAX_LISTED_BITS values lists the numbers of its bits in the fine bitmap.  A
+ * larger quorum has no room for such a list, and stores a mask.
  */
 #define FINE_BITS 4096
 #define MAX_LISTED_BITS 6

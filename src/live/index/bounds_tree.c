@@ -3,8 +3,9 @@
  *	  A B+tree of guards' bounds, which is searched like an R-tree.
  *
  * A node is an array of entries.  In a leaf, an array of their sketches' tails follows.  Most trees
- * are small, so a root that is a leaf has room only for the next power of two.  All other nodes
- * have room for NODE_ENTRIES, and those below the root are at least a quarter full.
+ * are small, so a root that is a leaf has room only for its number of entries, rounded up to a
+ * power of two.  All other nodes have room for NODE_ENTRIES, and nodes below the root are at least
+ * a quarter full.
  */
 #include "postgres.h"
 
@@ -177,7 +178,7 @@ count_up_to(const Level *level, const BoundsTreeNode *node, BoundsTreeKey key)
 	return low;
 }
 
-/* Return the position of the child that the key belongs in.  In a leaf, it is the key's entry. */
+/* Return the index of the child that the key belongs in, or in a leaf, of the key's entry. */
 static uint32
 choose_child(const Level *level, const BoundsTreeNode *node, BoundsTreeKey key)
 {
@@ -252,8 +253,9 @@ grow_root(BoundsTree *tree, const BoundsTreeLayout *layout, Size *bytes)
 }
 
 /*
- * Add an entry for "member", and return its order, which is needed to remove it.  "sketch" is NULL
- * if the layout has none.  The memory that is allocated is added to *bytes.
+ * Add an entry for "member", and return the entry's BoundsTreeKey.order, which is needed to remove
+ * the entry.  "sketch" is NULL if the layout has none.  The memory that is allocated is added to
+ * *bytes.
  *
  * Full nodes are split on the way down, so if an allocation fails, the tree is valid and has no new
  * entry.
@@ -401,7 +403,7 @@ select_by_bound(BoundKind kind, const char *bounds, Size stride, const void *val
 	return kept;
 }
 
-/* List the positions of a node's entries whose bounds all admit the row, and return the count. */
+/* List the indexes of a node's entries whose bounds all admit the row, and return the count. */
 static int
 select_entries(const Level *level, const char *entries, int count, const BoundsTreeProbe *probe,
 			   uint32 selected[NODE_ENTRIES])
@@ -426,8 +428,8 @@ select_entries(const Level *level, const char *entries, int count, const BoundsT
 }
 
 /*
- * Queue a tree for bounds_tree_search().  The layout and the probe must last until then.  Waits for
- * memory overlap in that search, so it pays to queue many trees at once.
+ * Queue a tree for bounds_tree_search().  The layout and the probe must last until then.  That
+ * search overlaps the cache misses of different trees, so it pays to queue many trees at once.
  */
 void
 bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree tree, const BoundsTreeLayout *layout,
@@ -501,7 +503,7 @@ bounds_tree_search(BoundsTreeQueue *queue, MemberList *found)
 	*queue = (BoundsTreeQueue){0};
 }
 
-/* Return the memory for each entry of a tree whose leaves are as empty as they may be. */
+/* Return the memory that one entry takes at worst, when the leaves have only MIN_ENTRIES each. */
 Size
 bounds_tree_entry_bytes(const BoundsTreeLayout *layout)
 {

@@ -12,8 +12,8 @@
 
 /*
  * Every shape is computed for every change.  A filter like "price * $1 = 10" makes a new shape for
- * each value, and there is no end to the combinations of columns, collations and vector lengths.
- * So each role may add only this many to a table.
+ * each value, and there is no end to the combinations of columns, collations and vector dimensions.
+ * So each role may add only this many shapes to a table.
  */
 static const uint64 max_shapes[NUM_SHAPE_QUOTAS] = {[SHAPE_QUOTA_NONE] = PG_UINT64_MAX,
 													[SHAPE_QUOTA_COLUMNS] = 1000,
@@ -26,7 +26,10 @@ typedef struct SharedShape
 	Oid charged_role; /* the role that added it, whoever uses it later */
 } SharedShape;
 
-/* Tells a member of a tree from a member of a bucket: no allocation is at an odd address. */
+/*
+ * The value of in_tree.mark, which tells a member of a tree from a member of a bucket.  No link can
+ * have this value, since no allocation is at an odd address.
+ */
 #define IN_TREE_MARK ((dsa_pointer) 1)
 
 /*
@@ -86,7 +89,7 @@ shape_quota_key(Oid role, const Shape *shape)
 	return (uint64) role * NUM_SHAPE_QUOTAS + shape->quota;
 }
 
-/* Do the current user's quotas allow those of the guard's shapes that are new to the table? */
+/* Do the current user's quotas have room for the guard's shapes that are new to the table? */
 bool
 guard_index_admits(const GuardIndex *index, const Guard *guard)
 {
@@ -205,8 +208,9 @@ count_order_map_entries(GuardIndex *index, const Shape *shape, const Bound *boun
 }
 
 /*
- * Initialize the member at "pointer", and add an entry for it to the key's tree.  The caller holds
- * the guard's endpoints.  An error may leave an empty tree behind, for the caller to free.
+ * Initialize the member at "pointer", and add an entry for it to the key's tree.  The caller has
+ * passed the guard's endpoints to order_map_hold().  An error may leave an empty tree behind, for
+ * the caller to free.
  */
 static void
 insert_into_tree(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, dsa_pointer shape,
@@ -307,7 +311,8 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
  * Search the bounds trees for a List of BoundsTreeQuestions, and append the members that admit the
  * rows to "found".  A member may be appended more than once.
  *
- * Each stage of the lookup waits for memory, so it is done for all keys before the next begins.
+ * Each stage of a lookup is likely to miss the CPU's cache.  To overlap those misses, each stage is
+ * done for all keys before the next stage begins.
  */
 void
 guard_index_search(const GuardIndex *index, const List *questions, MemberList *found)
@@ -390,7 +395,7 @@ guard_index_copy_shapes(const GuardIndex *index)
 	return shapes;
 }
 
-/* Count a subscription that comes (1) or goes (-1) for each column that its template splits on. */
+/* Count a subscription that is added (1) or removed (-1), under each of its split_on columns. */
 void
 guard_index_count_split_keys(GuardIndex *index, const Template *template, int delta)
 {
@@ -399,7 +404,7 @@ guard_index_count_split_keys(GuardIndex *index, const Template *template, int de
 			shared_map_count(&index->split_keys, template->columns[i].attnum, delta);
 }
 
-/* Return the attnums of the columns that any subscription splits on. */
+/* Return the attnums of the columns that are in any subscription's split_on option. */
 Bitmapset *
 guard_index_split_keys(const GuardIndex *index)
 {

@@ -2,10 +2,10 @@
  * guard_index.h
  *	  The guard index of one table, which leads from a row's keys to subscriptions.
  *
- * A subscription has one member for each key of its guard, and for each of its bound values.  A
- * member with nothing to test beyond its key is in a bucket, which is a linked list.  Any other
- * member is in a bounds tree.  Subscriptions with no guard are in the bucket GUARD_SCAN_KEY, and a
- * guard that never holds has no members.
+ * A subscription has one member for each key of its guard, and for each value that has been bound
+ * to its bind_on column.  A member with nothing to test beyond its key is in a bucket, which is a
+ * linked list.  Any other member is in a bounds tree.  Subscriptions with no guard are in the
+ * bucket GUARD_SCAN_KEY, and a guard that never holds has no members.
  *
  * Insertion and removal take constant time in a bucket and logarithmic time in a tree.  They are
  * exact inverses: buckets, trees, order map entries, shapes and split keys are freed with their

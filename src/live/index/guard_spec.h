@@ -63,7 +63,7 @@ typedef struct Guard
 	int nkeys;		   /* zero if the filter is never true, or with bind_on */
 	GuardKey *keys;	   /* those without a term are distinct */
 	List *endpoints;   /* the Endpoints of its ranges that need an order map */
-	uint64 bound_base; /* with bind_on, a value's key is this plus the value's share */
+	uint64 bound_base; /* with bind_on, a value's key is this plus its part_share() */
 	char *text;		   /* as pushidx.subscriptions shows it */
 } Guard;
 

@@ -26,7 +26,12 @@ typedef struct Entry
 	uint64 refcount; /* of the spans and the held endpoints that use it */
 	uint32 streak;	 /* this and "turns" are for choose_label() */
 	uint16 size;	 /* of the packed value */
-	bool turns[2];	 /* for it, then for its newer neighbour: did it go upwards? */
+
+	/*
+	 * turns[0] is true if this entry was put above the newer of its two neighbours.  turns[1] is a
+	 * copy of that neighbour's turns[0].
+	 */
+	bool turns[2];
 	PackHeader value[FLEXIBLE_ARRAY_MEMBER];
 } Entry;
 
@@ -315,8 +320,8 @@ order_map_locate(OrderMapFinder find, Oid relid, List *endpoints)
  * cannot have an entry, return the labels around it.
  *
  * No values are compared here.  An entry that somebody else has put in the gap since the search may
- * be on either side of this value, so then none is added.  "previous" is the endpoint before this
- * one in the same map, or NULL; it is known to be less.
+ * be on either side of this value, so in that case we add no entry.  "previous" is the preceding
+ * endpoint in the same map, or NULL; its value is known to be less than this endpoint's.
  */
 static Span
 place_endpoint(OrderMaps *order_maps, const Endpoint *endpoint, const Endpoint *previous)
@@ -395,8 +400,8 @@ order_map_span(const Endpoint *low, bool low_strict, const Endpoint *high, bool 
 }
 
 /*
- * Take (1) or drop (-1) a span's references to the entries at its ends.  An odd end lies just
- * inside the entry that it was made from.
+ * Take (1) or drop (-1) a span's references to the entries at its ends.  Labels are even, so an end
+ * that is odd was made from the label just outside the span.
  */
 void
 order_map_count_span(OrderMaps *order_maps, const ShapePart *part, Span span, int delta)

@@ -9,8 +9,8 @@
  *
  * Comparing can raise an error or read the catalog, so it is never done under Database.lock.  A
  * search copies one entry at a time, and remembers only the two labels that its value lies between.
- * Entries may come and go meanwhile.  Any two that were ever in the map together are in order, so
- * the result is right for every entry that was there throughout the search.
+ * Entries may come and go meanwhile.  Any two entries that were ever in the map together are in
+ * order, so the result is right for every entry that was there throughout the search.
  *
  * A value gets no entry if it is large, or if the gap where it belongs is full or has changed since
  * the search.  Its range then ends at the entries around it, which only widens the range.
@@ -51,14 +51,18 @@ typedef struct Endpoint
 	OrderMapEntryId below; /* the nearest entries that the search saw */
 	OrderMapEntryId above;
 
-	/* Set by order_map_hold(): its label in both, or else the labels around it; 0 for none. */
+	/*
+	 * Set by order_map_hold().  If the value has an entry, both fields hold that entry's label.
+	 * Otherwise they hold the labels of the entries below and above, or 0 where there is none.
+	 */
 	uint64 floor;
 	uint64 ceiling;
 } Endpoint;
 
 /*
- * Returns a table's order maps, or NULL if it has none; called under Database.lock.  They can be
- * freed whenever the lock is released, so a search asks again at each entry.
+ * A callback that returns a table's order maps, or NULL if it has none.  It is called under
+ * Database.lock.  The maps can be freed whenever the lock is released, so a search asks again at
+ * each entry.
  */
 typedef OrderMaps *(*OrderMapFinder)(Oid relid);
 

@@ -51,13 +51,16 @@ part_make(Node *expr, ShapePart how)
 	return part;
 }
 
-/* Return how much care it takes to compute the part for a row. */
+/* Return the trust (see sandbox/trust.h) of computing the part for a row. */
 Trust
 part_trust(const ShapePart *part)
 {
 	Trust trust = trust_expression(part->expr);
 
-	/* A container's hash looks up other functions, and a user's collation can be dropped. */
+	/*
+	 * Hashing an array or a range looks up its elements' functions, which can fail, and a user's
+	 * collation can be dropped.
+	 */
 	if (part->function == F_HASH_ARRAY_EXTENDED || part->function == F_HASH_RANGE_EXTENDED ||
 		part->function == F_HASH_MULTIRANGE_EXTENDED || part->collation >= FirstNormalObjectId ||
 		part->kind == PART_ORDER_MAP || part->kind == PART_VECTOR)
@@ -66,8 +69,8 @@ part_trust(const ShapePart *part)
 }
 
 /*
- * Is the part a plain column in its own collation, and not a vector?  A table can have only a few
- * such parts, so no quota limits them.
+ * Is the part "basic": a plain column in its own collation, and not a vector?  A table can have
+ * only a few such parts, so no quota limits them.
  */
 bool
 part_is_basic(const ShapePart *part)
@@ -76,7 +79,10 @@ part_is_basic(const ShapePart *part)
 		   (!OidIsValid(part->collation) || part->collation == exprCollation(part->expr));
 }
 
-/* May a guard call this function?  Only if it is compiled code, which needs a superuser. */
+/*
+ * May a guard call this function?  It may if the function is built in or written in C, since only a
+ * superuser can declare such a function.
+ */
 bool
 part_can_call(Oid function)
 {
@@ -95,7 +101,10 @@ has_support(Oid type, Oid collation, int support)
 	if (!OidIsValid(collation) && type_is_collatable(type))
 		return false;
 
-	/* A row's hash and order change when its type gains a field, so stored keys would miss. */
+	/*
+	 * A composite value's hash and order change when its type gains a field, so stored keys would
+	 * miss.
+	 */
 	if (catalog_type_has_fields(type))
 		return false;
 

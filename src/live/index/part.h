@@ -2,8 +2,8 @@
  * part.h
  *	  Parts: one column or expression that a guard reads from a row, and how it is read.
  *
- * Reading a part that is a plain column runs only compiled code, which a superuser installed.  The
- * functions in part.c may read the catalog, and are called without Database.lock.
+ * Reading a part that is a plain column runs only functions written in C, which a superuser
+ * installed.  The functions in part.c may read the catalog, and are called without Database.lock.
  */
 #ifndef PUSHIDX_INDEX_PART_H
 #define PUSHIDX_INDEX_PART_H
@@ -61,7 +61,10 @@ extern uint64 part_hash(FmgrInfo *function, Oid collation, Datum value);
 extern int part_hash_prefixes(const char *bytes, int length, uint64 hashes[MAX_PREFIX_BYTES]);
 extern int part_sort_hashes(uint64 *hashes, int count);
 
-/* Return what a part with this hash adds to a key.  A key is the sum of its parts' shares. */
+/*
+ * Return what a part with this hash adds to a key.  This amount is the part's "share", and a key is
+ * the sum of its parts' shares.
+ */
 static inline uint64
 part_share(const ShapePart *part, uint64 hash)
 {

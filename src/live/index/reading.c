@@ -128,8 +128,8 @@ shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_or
 }
 
 /*
- * Get a part's value from a deformed row.  Returns false if the value is NULL, or for PART_IS_NULL
- * if it is not; then no guard on this part can accept the row.
+ * Get a part's value from a deformed row.  Returns false if no guard on this part can accept the
+ * row: that is, if the value is NULL, or for PART_IS_NULL if the value is not NULL.
  */
 static inline bool
 evaluate(CompiledPart *compiled, TupleTableSlot *row, Datum *value)

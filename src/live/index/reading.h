@@ -2,9 +2,10 @@
  * reading.h
  *	  Readings: the result of computing a shape for one row.
  *
- * Every function of a type or of a user that a probe needs is called here, without Database.lock.
- * A reading is plain numbers, which are then looked up under the lock.  Unless the shape is
- * TRUST_SAFE, it must be compiled and read in the sandbox.
+ * Looking a row up in the guard index can need a type's functions or a user's.  All such calls are
+ * made here, without Database.lock.  A reading is plain numbers, which are then looked up under the
+ * lock.  Unless the shape is TRUST_SAFE, shape_compile() and reading_take() must be called in the
+ * sandbox.
  */
 #ifndef PUSHIDX_INDEX_READING_H
 #define PUSHIDX_INDEX_READING_H

@@ -63,7 +63,10 @@ shape_build(List *keyed, List *tested)
 		if (part->attnum == 0)
 			append_string(&buffer, tree_to_text(part->expr));
 
-	/* A shape of plain columns is shared between roles.  One with expressions is its role's. */
+	/*
+	 * A shape of plain columns is shared between roles.  A shape with expressions belongs to the
+	 * role that the expressions run as.
+	 */
 	head.role = head.quota == SHAPE_QUOTA_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
 	if (head.trust == TRUST_PROCEDURAL)
 	{

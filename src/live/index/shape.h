@@ -2,15 +2,16 @@
  * shape.h
  *	  Shapes: guards without their values, which say what to compute from a row.
  *
- * The guards of "tenant = 1 AND open" and "open AND tenant = 2" have one shape and two keys.  A
- * change costs one reading and one probe for each shape of its table, however many subscriptions
- * there are.
+ * The guards of "tenant = 1 AND open" and "open AND tenant = 2" have one shape and two keys.  For a
+ * changed row, each shape of its table is computed once (see reading.h) and looked up once, however
+ * many subscriptions there are.
  *
  * A shape's first parts, the keyed ones, make the key.  The row's value and the filter's constant
  * are each hashed by the extended hash function that their type has in the operator's family, under
  * the operator's collation.  So equal values have equal keys whatever their types.  Unequal values
- * may too, and the exact filter tells them apart.  The other parts are tested in the bounds tree
- * under that key: each has a bound, except for a vector, which comes last.
+ * may too, and the exact filter tells them apart.  The other parts, the tested ones, are tested in
+ * the bounds tree under that key.  Each tested part has a bound, except for a vector, which has a
+ * sketch and comes last.
  */
 #ifndef PUSHIDX_INDEX_SHAPE_H
 #define PUSHIDX_INDEX_SHAPE_H

@@ -13,13 +13,13 @@
 /* The kernels take this many bytes at a time. */
 #define STRIDE 32
 
-/* pgvector adds up floats, and beyond these lengths its distances overflow or underflow. */
+/* pgvector sums in single precision, so its distances overflow or underflow beyond these norms. */
 #define MIN_NORM 1e-12
 #define MAX_NORM 1e12
 
 /*
- * Place the checkpoints for vectors of this length.  The first is at 3/8, where the cosine of two
- * unrelated vectors is already known to be under about 0.75.
+ * Place the checkpoints for vectors with this many dimensions.  The first is 3/8 of the way
+ * through, where the cosine of two unrelated vectors is already known to be under about 0.75.
  */
 SketchForm
 sketch_form(Metric metric, int dims)
@@ -32,7 +32,7 @@ sketch_form(Metric metric, int dims)
 						 TYPEALIGN(STRIDE, width * 5 / 8), width}};
 }
 
-/* Return the length of the part of a vector from dimension "start" on. */
+/* Return the norm of the part of a vector from dimension "start" on. */
 static double
 length_from(Vector vector, int start)
 {
@@ -52,7 +52,10 @@ sketch_build(const SketchForm *form, Vector vector, Sketch *sketch)
 	double most = 0;
 	double squares = 0;
 
-	/* A vector of another length, or one that is not finite, must reach the filter's error. */
+	/*
+	 * The filter raises an error for a vector that has the wrong number of dimensions or is not
+	 * finite, so the guard must let such a vector through.
+	 */
 	if (vector.dims != form->dims)
 		return true;
 	if (!(norm >= MIN_NORM && norm <= MAX_NORM))

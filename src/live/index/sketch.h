@@ -1,12 +1,12 @@
 /*
  * sketch.h
- *	  Sketches: vectors in a byte for each dimension, which can prove that two are far apart.
+ *	  Sketches: vectors reduced to a byte per dimension, which can prove two vectors far apart.
  *
  * No tree separates high-dimensional vectors well, so a row is compared with every sketch under its
- * key.  The comparison is quick because it stops early: at a checkpoint, the rest of the dot
- * product of two unit vectors is at most the product of the lengths of their remaining dimensions.
- * Most comparisons end at the first checkpoint, so the bytes up to there, the head, are stored
- * apart from the tail.
+ * key.  The comparison is quick because it can stop at a "checkpoint", a fixed point part of the
+ * way through the dimensions.  There, the rest of the dot product of two unit vectors is at most
+ * the product of the norms of their remaining dimensions.  Most comparisons end at the first
+ * checkpoint, so the bytes up to there, the head, are stored apart from the tail.
  */
 #ifndef PUSHIDX_INDEX_SKETCH_H
 #define PUSHIDX_INDEX_SKETCH_H
@@ -16,7 +16,10 @@
 
 #define SKETCH_CHECKPOINTS 2
 
-/* How vectors of one length are sketched and compared.  As part of a Shape, it has no padding. */
+/*
+ * How vectors with a given number of dimensions are sketched and compared.  This struct is part of
+ * a Shape, which is compared by its bytes, so it must have no padding.
+ */
 typedef struct SketchForm
 {
 	Metric metric;

@@ -34,8 +34,9 @@
 #define IDLE_MS 1000
 
 /*
- * Whether the session is using its worker.  The session acquires, and the worker leaves, by a
- * compare-and-swap from REMOTE_FREE, so a worker never leaves a session that counts on it.
+ * Whether the session is using its worker.  The session must change the state from REMOTE_FREE by a
+ * compare-and-swap to acquire the worker, and the worker must do the same to exit.  So a worker
+ * never exits while its session counts on it.
  */
 typedef enum RemoteState
 {
@@ -110,7 +111,8 @@ answer_queue(void)
 
 /*
  * Detach callback in the session, which returns only when the worker has exited.  A worker that is
- * waiting for its next task notices that the queues are detached; any other is terminated.
+ * waiting for its next task notices that the queues are detached; a worker that is starting or
+ * acquired is terminated.
  *
  * The worker must not outlast the connection, for two reasons.  It is in our lock group, so its
  * locks would not keep this session from truncating or dropping the table that it is reading.  And
@@ -238,7 +240,7 @@ remote_acquire(TimestampTz deadline)
 	return true;
 }
 
-/* Let the worker leave when it likes.  This does nothing if none is acquired. */
+/* Allow the worker to exit once it is idle.  This does nothing if no worker is acquired. */
 void
 remote_release(void)
 {
@@ -346,7 +348,8 @@ join_session(void)
 
 /*
  * Wait for the next request, whose data lasts until the next call.  Returns false if the worker
- * should exit: the session has gone, or the worker is free and either idle too long or in the way.
+ * should exit: the session has gone, or the worker is not acquired and either has been idle for
+ * IDLE_MS or holds a process slot that other work is waiting for.
  */
 static bool
 await_request(StringInfo request)

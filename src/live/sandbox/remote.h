@@ -4,7 +4,7 @@
  *
  * A session often has to run another role's filter, as when it reads a channel that others have
  * subscribed into.  It cannot hide its settings, cursors, temporary tables and prepared statements
- * from that code.  So it starts a "sandbox worker", which has none of those.  The worker stays for
+ * from that code.  So it starts a "sandbox worker", which has no such state.  The worker stays for
  * a second after its last task, unless something else is waiting for its process slot.
  *
  * The worker is in the session's lock group.  It therefore gets every lock that the session holds,
@@ -24,11 +24,15 @@ typedef enum RemoteTask
 } RemoteTask;
 
 /*
- * Receives a part of a task's output in the session.  The data is aligned, and lasts for the call.
+ * A callback that receives a part of a task's output in the session.  The data is aligned, and is
+ * valid only until the callback returns.
  */
 typedef void (*RemoteSink)(void *data, void *arg);
 
-/* Does a task in the worker, in a transaction.  It reads the request, and appends to the result. */
+/*
+ * A callback that does a task in the worker, in a transaction.  It reads the request, and appends
+ * to the result.
+ */
 typedef void (*RemoteBody)(StringInfo request, StringInfo result);
 
 /* For both processes. */

@@ -49,8 +49,8 @@ static const char *const pinned_settings[][2] = {
 };
 
 /*
- * These decide what an amount of money or a time zone's name means, so they keep the server's
- * values.
+ * These settings decide what an amount of money or a time zone's name means, so sandboxed code gets
+ * the server's values rather than fixed values.
  */
 static const char *const server_settings[] = {"lc_monetary", "timezone_abbreviations"};
 
@@ -93,7 +93,8 @@ check_table_touched(void)
 }
 
 /*
- * Hook for each statement about to run.  While tables are forbidden, it refuses any that has one.
+ * Hook that is called before each statement runs.  While tables are forbidden, it refuses any
+ * statement that has a table in its range table.
  */
 static void
 check_range_table(List *rtable)
@@ -125,9 +126,9 @@ check_function(Oid function)
 }
 
 /*
- * Unless the process is isolated, make the rest of the body fail before it calls a function in SQL
- * or a procedural language, which could look at this session.  The Failure then has needs_isolation
- * set, and the caller can repeat the work in a sandbox worker.
+ * Unless the process is isolated, make the rest of the sandbox body fail before it calls a function
+ * written in SQL or a procedural language, since such a function could look at this session.  The
+ * Failure then has needs_isolation set, and the caller can repeat the work in a sandbox worker.
  */
 void
 sandbox_forbid_procedures(void)
@@ -162,7 +163,10 @@ expire_clock(void)
 	SetLatch(MyLatch);
 }
 
-/* Subtransaction callback.  PL/pgSQL can catch a cancel, so cancel again each time that it does. */
+/*
+ * Subtransaction callback.  PL/pgSQL can catch a cancel, so cancel the code again each time that a
+ * subtransaction aborts after the clock has run out.
+ */
 static void
 repeat_cancel(SubXactEvent event, SubTransactionId subid, SubTransactionId parent, void *arg)
 {
@@ -250,8 +254,9 @@ set_inside(bool value)
 /*
  * Is this error the process's own trouble, to be rethrown, rather than the sandboxed code's?
  *
- * A cancel from outside is.  So is a failure of locks or of the system, unless timed code was
- * running, because that code may raise any SQLSTATE it likes.  In a dedicated process no error is.
+ * A cancel from outside belongs to the process.  So does a failure of locks or of the system,
+ * unless timed code was running, because that code may raise any SQLSTATE it likes.  After
+ * sandbox_dedicate_process(), every error is blamed on the sandboxed code.
  */
 static bool
 is_process_error(const ErrorData *error)
@@ -276,7 +281,7 @@ is_process_error(const ErrorData *error)
 
 /*
  * Stop the clock if it is running, withdraw its cancel, and return whether it had run out.  Unlike
- * sandbox_stop_clock(), this raises no error, and so serves for cleaning up after one.
+ * sandbox_stop_clock(), this raises no error, and so can be used to clean up after an error.
  */
 bool
 sandbox_clear_clock(void)
@@ -324,7 +329,7 @@ run_body(void *arg)
  *
  * The body allocates in the caller's memory context, and starts the clock itself if it needs one.
  * Its subtransaction is always rolled back.  The caller is in a transaction, holds no lightweight
- * lock, and has pinned the settings.
+ * lock, and has called sandbox_pin_settings() or sandbox_isolate_process().
  */
 Failure
 sandbox_run(Persona persona, SandboxBody body, void *arg)
@@ -434,8 +439,8 @@ sandbox_pin_settings(void)
 
 /*
  * Can sandbox_pin_settings() give server_settings the server's values in this process?  It cannot
- * if the role or the client chose others at the start of the session, because RESET brings those
- * back.  The answer never changes, so it is cached.
+ * if the role or the client chose other values at the start of the session, because RESET restores
+ * the values chosen then.  The answer never changes, so it is cached.
  */
 bool
 sandbox_can_pin_settings(void)
@@ -460,7 +465,7 @@ sandbox_can_pin_settings(void)
 void
 sandbox_isolate_process(void)
 {
-	/* A reload does not undo this, but still changes the values that RESET would give. */
+	/* A reload does not undo the pinning, but still changes the values that RESET would give. */
 	if (!isolated)
 		pin_settings(GUC_ACTION_SET);
 	isolated = true;

@@ -13,7 +13,7 @@
  *
  * None of that hides a session's settings or cursors from the code.  Functions that users wrote
  * therefore belong in an "isolated" process: one that has no client, and that clears away what each
- * run leaves behind.  See remote.h for how a session gets one.
+ * run leaves behind.  See remote.h for how a session gets such a process.
  */
 #ifndef PUSHIDX_SANDBOX_SANDBOX_H
 #define PUSHIDX_SANDBOX_SANDBOX_H

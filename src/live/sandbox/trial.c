@@ -101,8 +101,9 @@ run_timed(TrialRun *run, Trial *trial)
 }
 
 /*
- * Could the trial have left something that the next must not find?  A filter that runs users' code
- * has a search path.  A payload's cast to json has none, and shows only by its different role.
+ * Could the trial have left state behind that the next trial must not find?  A filter that runs
+ * users' code can be recognized by its search path.  A user's cast to json, run for a payload, has
+ * no search path, so we also tidy whenever the role changes.
  */
 static bool
 needs_tidying(const Trial *trial, const Trial *next)
@@ -111,8 +112,8 @@ needs_tidying(const Trial *trial, const Trial *next)
 }
 
 /*
- * Sandbox body that runs the remaining trials.  After an error, run->next is the one that raised
- * it.
+ * Sandbox body that runs the remaining trials.  After an error, run->next is the index of the trial
+ * that raised the error.
  */
 static void
 run_until_failure(void *arg)

@@ -16,7 +16,10 @@
 #include "live/catalog/catalog.h"
 #include "live/sandbox/trust.h"
 
-/* A larger tree is never TRUST_SAFE, since it takes long enough to be charged to its owner. */
+/*
+ * A larger tree is never TRUST_SAFE, since evaluating it takes long enough that the time must count
+ * towards its owner's pushidx.filter_timeout.
+ */
 #define MAX_SAFE_NODES 100
 
 /* The context of rate_node(). */
@@ -29,7 +32,7 @@ typedef struct TrustWalk
 	bool collatable;		/* does any argument of that function have a collation? */
 } TrustWalk;
 
-/* The six comparisons whose names begin and end like this. */
+/* Case labels for the six comparison functions whose names have this prefix and suffix. */
 #define COMPARISONS(prefix, suffix)                                                                \
 	case F_##prefix##EQ##suffix:                                                                   \
 	case F_##prefix##NE##suffix:                                                                   \
@@ -110,7 +113,7 @@ is_collatable(Node *node, void *context)
 	return node != NULL && !IsA(node, List) && type_is_collatable(exprType(node));
 }
 
-/* Walker that raises the walk's trust to that of each node and of each function called. */
+/* Walker that leaves in TrustWalk.trust the highest trust of any node or called function. */
 static bool
 rate_node(Node *node, void *context)
 {

@@ -14,13 +14,14 @@
 #include "live/sandbox/sandbox.h"
 
 /*
- * The values rise with the protection needed, so Max() combines two.  They go into a stored digest.
+ * The values rise with the protection needed, so Max() combines two.  The values go into
+ * Template.stored_digest, so they must not change.
  */
 typedef enum Trust
 {
 	TRUST_SAFE,		 /* can neither fail nor take long: needs no sandbox */
 	TRUST_BUILTIN,	 /* can fail, but does the same for every role */
-	TRUST_EXTENSION, /* compiled code that is not the server's: runs as the subscriber */
+	TRUST_EXTENSION, /* C code that is not the server's: runs as the subscriber */
 	TRUST_PROCEDURAL /* users' own code, which may call any function by name */
 } Trust;
 
