@@ -2,7 +2,8 @@
  * await.c
  *	  Waiting for the background workers to finish the work that the decoder has left on channels.
  *
- * Backends call these functions, as in sync() and receive(), without Database.lock.
+ * Backends call these functions from SQL functions such as sync() and receive(), without
+ * Database.lock.
  */
 #include "postgres.h"
 

@@ -14,9 +14,10 @@
 #include "shmem/job.h"
 
 /*
- * The seq of a channel's name must never start over, though nothing of a channel in memory survives
- * a restart.  So the first seq comes from the clock, scaled to run faster than events can be read.
- * With this factor a seq is exact in a double until 2071.
+ * A channel must never issue a seq that an earlier channel of the same name has issued, even though
+ * a channel that is not durable leaves no trace after a restart.  So the first seq comes from the
+ * clock, scaled to run faster than events can be read.  With this factor a seq is exact in a double
+ * until 2071.
  */
 #define SEQS_PER_MICROSECOND 4
 
@@ -70,7 +71,7 @@ channel_work_list(WorkList work_list)
 	return directory() != NULL ? &directory()->work_lists[work_list] : &empty_list;
 }
 
-/* Put the channel on a work list or take it off, unless it is so already. */
+/* Put the channel on a work list or take it off, unless nothing would change. */
 void
 channel_set_work_list(Channel *channel, WorkList work_list, bool on)
 {

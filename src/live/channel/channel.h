@@ -10,6 +10,10 @@
  * or id, and takes no readers.  The decoder frees it, or the launcher if there is no decoder, once
  * its subscriptions are gone and no transaction has it pinned.
  *
+ * A "cut" is the position in the WAL as of which a load reads its rows; see live/README.  A
+ * subscription is "due" while it waits for a load.  An event's "seq" is its serial number in its
+ * channel.
+ *
  * Most channels have nothing for a worker to do.  So each kind of work has a work list of the
  * channels that may need it, and neither a commit nor a request has to walk over all channels.
  */
@@ -35,7 +39,7 @@
 typedef enum LoadState
 {
 	LOAD_IDLE,
-	LOAD_REQUESTED, /* the decoder is to cut */
+	LOAD_REQUESTED, /* the decoder is to make the cut */
 	LOAD_CUT,		/* the reader is to load */
 	LOAD_FAILED		/* the decoder is to clean up */
 } LoadState;
@@ -46,10 +50,10 @@ typedef struct ChannelLoad
 	LoadState state;
 	uint64 request; /* the round of the decoder that is to make the cut */
 	int ntables;
-	Oid tables[MAX_CUT_TABLES]; /* those that the reader has locked */
+	Oid tables[MAX_CUT_TABLES]; /* the tables that the reader has locked */
 	CommitPosition cut;			/* the rows are loaded as of this position */
 	SharedBytes plan;			/* what to load; see live/load/load_plan.h */
-	SharedBytes failures;		/* events for the subscriptions that failed; empty if all did */
+	SharedBytes failures;		/* events for failed subscriptions; empty if the load aborted */
 	Spool spool;				/* after a failure, the rows of the other subscriptions */
 } ChannelLoad;
 
@@ -66,18 +70,19 @@ typedef struct DurableNotes
 {
 	/*
 	 * A parked channel gets no events until the decoder reaches resume_at and takes it over.  If
-	 * resume_at is invalid, the decoder does so at once and resets its subscriptions.  Recovery
-	 * parks durable channels, and a rewind parks all; see live/decoder/takeover.c.
+	 * resume_at is invalid, the decoder does so at once and resets its subscriptions.  The recovery
+	 * worker parks the durable channels that it brings back, and a decoder that rewinds parks all
+	 * channels, durable or not; see live/decoder/takeover.c.
 	 */
 	bool parked;
 	XLogRecPtr resume_at;
 
-	XLogRecPtr stored_lsn;	  /* how far it is stored; valid while it is on WORK_WRITE */
+	XLogRecPtr stored_lsn;	  /* how far the channel is stored; valid while on WORK_WRITE */
 	int64 stored_bytes;		  /* running total of the bytes of its stored events */
-	int64 released_bytes;	  /* how many of those have been consumed or discarded */
+	int64 released_bytes;	  /* how many of those bytes were consumed or discarded */
 	int64 loaded_bytes;		  /* stored_bytes at the last load's end; backlog counts from here */
-	bool awaits_reader;		  /* it is over its limit, so load nothing until it is read */
-	TimestampTz wanted_until; /* until then, the channel writer leaves it to the loader */
+	bool awaits_reader;		  /* the backlog is too large; load nothing until a user reads */
+	TimestampTz wanted_until; /* until then, the queue is reserved for the loader */
 	TimestampTz last_read;	  /* when a user last read its tables */
 
 	/*
@@ -95,7 +100,7 @@ typedef struct UnreadNotes
 	int64 noted_until;	   /* no position in that map is higher */
 	int64 consumed;		   /* position that committed readers have reached */
 	int64 unknown_until;   /* events up to here are not in the map yet; zero if none */
-	int64 recalled_seq;	   /* the last of those events that has been added */
+	int64 recalled_seq;	   /* seq of the last such event that has been added since */
 } UnreadNotes;
 
 /* The lists of channels that may need a kind of work.  A channel can be on several. */
@@ -162,7 +167,7 @@ typedef struct ChannelDirectory
 	TimestampTz next_idle[2]; /* earliest idle timeout: [0] in memory, [1] durable */
 	SharedMap names;		  /* open channels by hash of name; a name being replaced has two */
 	SharedMap durables;		  /* open durable channels by id */
-	int64 highest_seq;		  /* the highest that any closed channel has issued */
+	int64 highest_seq;		  /* the highest seq that any closed channel has issued */
 } ChannelDirectory;
 
 /* Where a Subscription has its link in its channel's lists. */
@@ -223,8 +228,9 @@ channel_subscriptions(const Channel *channel)
 }
 
 /*
- * The bytes by which the queued control events exceed those that an overflow would put in their
- * place.  The result is negative if a discard would save nothing.
+ * Returns by how many bytes the queued control events exceed the space that is allowed for them.
+ * An overflow would queue up to that allowance of new control events in their place.  The result is
+ * negative if a discard would save nothing.
  */
 static inline int64
 channel_surplus_controls(Channel *channel)

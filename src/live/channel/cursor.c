@@ -163,7 +163,8 @@ cursor_after(Queue *queue, int64 seq)
 	cursor_check_after(seq, consumed, issued);
 
 	/*
-	 * If the next events were discarded, return an invalid cursor.  The queue has a reset for them.
+	 * If the next events were discarded, return an invalid cursor.  Reading then starts at the
+	 * queue's head, where a reset tells the client of the loss.
 	 */
 	if (seq >= cursor.seq)
 		(void) advance(queue, &cursor, seq - cursor.seq, NULL, NULL);
@@ -191,7 +192,9 @@ cursor_read(Queue *queue, QueueCursor *cursor, int64 limit, EventSink sink, void
 	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
 	queue->issued_seq = Max(queue->issued_seq, cursor->seq);
 
-	/* If the queue was discarded while we read, its next seq must follow those that we gave out. */
+	/*
+	 * If the queue was discarded while we read, its next seq must follow the seqs that we gave out.
+	 */
 	if (cursor->generation != queue->head.generation)
 		queue->head.seq = queue->issued_seq;
 	LWLockRelease(&queue->lock);

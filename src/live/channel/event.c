@@ -164,8 +164,8 @@ event_sort_ids(StringInfo buffer)
 
 /*
  * Take subscriptions out of a list of Events, in place, and return a list of the events that
- * remain.  An event that is left with no subscription is dropped, and if it ended a transaction,
- * the event before it does so instead.  Internal records are always kept.
+ * remain.  An event that is left with no subscription is dropped, and if it was marked
+ * last_in_xact, that mark moves to the event before it.  Internal records are always kept.
  */
 List *
 events_remove(List *events, const Removal *removal)

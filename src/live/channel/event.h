@@ -27,9 +27,9 @@ typedef enum EventOp
 	EVENT_END,
 
 	/* The rest are internal records, which are never delivered. */
-	EVENT_LOAD, /* placeholder for a Spool, which is its data; it has the ids in the spool */
+	EVENT_LOAD, /* placeholder for a spool; its data is the Spool, its ids the spool's ids */
 
-	/* These tell the worker that stores a durable channel how else to change its tables. */
+	/* These tell the worker that stores a durable channel what to change besides adding events. */
 	EVENT_COMMANDS,	 /* a transaction's commands have been applied; the one id is its XID */
 	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
 	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */

@@ -9,7 +9,10 @@
 #include "live/channel/queue.h"
 #include "shmem/database.h"
 
-/* Blocks double from the first size to the second.  A larger record gets a block of its own. */
+/*
+ * Each new block is twice as large as the last, between these two sizes.  A larger record gets a
+ * block of its own.
+ */
 #define MIN_BLOCK_SIZE 512
 #define MAX_BLOCK_SIZE 8192
 
@@ -127,8 +130,9 @@ release_records(Queue *queue, QueuePosition from, QueuePosition until, uint32 op
 }
 
 /*
- * Remove all records from a position on, and return those in the mask as release_records() does.
- * The caller holds the queue's lock exclusively if a reader could reach that position.
+ * Remove all records from a position on, and return the events that op_mask selects, as
+ * release_records() does.  The caller holds the queue's lock exclusively if a reader could reach
+ * that position.
  */
 static List *
 truncate_queue(Queue *queue, QueuePosition to, uint32 op_mask)
@@ -335,8 +339,9 @@ queue_take_staged(Queue *queue)
 }
 
 /*
- * Remove the open load and all records behind it, and set "events" to the latter.  The caller takes
- * over any spools.  Returns false if there is no open load, because a discard has removed it.
+ * Remove the open load and all records behind it, and set "events" to the records that were behind
+ * it.  The caller takes over any spools.  Returns false if there is no open load, because a discard
+ * has removed it.
  */
 bool
 queue_take_from_load(Queue *queue, List **events)
@@ -404,8 +409,8 @@ free_read_blocks(Queue *queue)
 
 /*
  * Throw away all records but the "end" events, which nothing could send again, and invalidate all
- * cursors.  The "end" events are left staged, because the reader may hold half a transaction and
- * must not see the end of one before its reset.
+ * cursors.  The "end" events are left staged, because the reader may have read only half of a
+ * transaction, and must not see any transaction complete before it gets the reset.
  */
 void
 queue_discard(Queue *queue)

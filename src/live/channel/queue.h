@@ -46,7 +46,7 @@ typedef struct QueueCursor
 	uint64 generation; /* the position is valid only while this equals the head's */
 	QueuePosition position;
 	int64 spool_offset; /* bytes read of the spool, if it is at a placeholder */
-	int64 seq;			/* of the event before it */
+	int64 seq;			/* of the event before the cursor */
 } QueueCursor;
 
 /* A channel's queue, which is part of its Channel. */
@@ -57,14 +57,14 @@ typedef struct Queue
 	pg_atomic_uint64 control_bytes; /* size of all other records */
 	pg_atomic_uint64 spool_bytes;	/* size of the files that its placeholders stand for */
 
-	LWLock lock;	  /* protects the fields of this group */
+	LWLock lock;	  /* protects the fields from here to issued_seq */
 	QueueCursor head; /* the first unconsumed event; each discard starts a generation */
 	QueuePosition published;
 	QueuePosition open_load; /* its block is invalid if there is none */
 	int64 backlog;			 /* events that are published and not consumed */
 	int64 first_seq;		 /* the seq before its first event, which "after => 0" stands for */
-	int64 consumed_seq;		 /* the highest that a committed reader has consumed */
-	int64 issued_seq;		 /* the highest that any reader has been given */
+	int64 consumed_seq;		 /* the highest seq that a committed reader has consumed */
+	int64 issued_seq;		 /* the highest seq that any reader has been given */
 
 	/* Only the decoder uses these, without the lock. */
 	dsa_pointer tail;		   /* the last block */

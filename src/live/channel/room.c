@@ -2,10 +2,11 @@
  * room.c
  *	  Sharing the memory for subscriptions among channel owners.
  *
- * New subscriptions may fill three quarters of the memory.  But an owner must leave an eighth of
- * its own weight free below that mark, or a twelfth of the memory if that is less, so an owner who
- * is alone gets two thirds.  Existing subscriptions may grow somewhat past the mark, so that an
- * owner who fills the room for new ones cannot keep the others' from growing.
+ * New subscriptions may fill three quarters of the memory.  But each owner has a lower mark: it
+ * must leave free, below those three quarters, an eighth of its own weight (see room.h), or a
+ * twelfth of the memory if that is less, so an owner who is alone gets two thirds.  Existing
+ * subscriptions may grow somewhat past the mark, so that an owner who fills the room for new
+ * subscriptions cannot keep other owners' subscriptions from growing.
  */
 #include "postgres.h"
 
@@ -22,7 +23,7 @@
 /* An owner who has at most this fraction of the memory may grow however full the memory is. */
 #define LIGHT_OWNER_DIVISOR 64
 
-/* Returns the weight of an owner's channels, and adds that of everyone's to "all". */
+/* Returns the weight of an owner's channels, and adds the weight of all channels to "all". */
 static int64
 weigh_owner(Oid owner, int64 *all)
 {

@@ -214,8 +214,9 @@ session_refuse_access(const char *name)
 
 /*
  * True if the current user may read and manage the channel that has this address and owner.  That
- * takes the owner's privileges.  For the connection's own channel it is enough to have those of all
- * roles that have subscribed on it, since such a user could see all its rows anyway.
+ * requires the owner's privileges.  For the connection's own channel it is enough to have the
+ * privileges of all roles that have subscribed on it, since such a user could see all its rows
+ * anyway.
  */
 bool
 session_may_manage(dsa_pointer channel, Oid owner)
@@ -246,8 +247,8 @@ session_open_to_read(const char *name)
 
 /*
  * Open a channel to subscribe on it, or raise an error.  A NULL name stands for the connection's
- * own channel, where any role may subscribe.  A named channel takes its owner's privileges, which
- * either the current user or the session user must have.
+ * own channel, where any role may subscribe.  A named channel requires its owner's privileges,
+ * which either the current user or the session user must have.
  */
 Channel *
 session_open_to_subscribe(const char *name)
@@ -428,7 +429,10 @@ session_uses_channels(void)
 	return uses != NULL;
 }
 
-/* Give up being the reader, and wake those who wait to be.  Needs Database.lock exclusively. */
+/*
+ * Give up being the reader, and wake the processes that wait to read.  Needs Database.lock
+ * exclusively.
+ */
 static void
 stop_reading(ChannelUse *use)
 {
@@ -438,7 +442,7 @@ stop_reading(ChannelUse *use)
 	ConditionVariableBroadcast(&use->channel->queue.changed);
 }
 
-/* Release a pin, and ask the decoder to free a closed channel that has no more. */
+/* Release a pin, and if that was a closed channel's last pin, ask the decoder to free it. */
 static void
 unpin(Channel *channel)
 {

@@ -6,9 +6,9 @@
  * segment, and a spool outlives the backend that writes it.
  *
  * There are two limits on the total size of all spools.  Past the first, the soft limit, decoders
- * discard the unread loads of the owner who has the most.  To give them time, loads may go on up to
- * the hard limit.  Both limits stop short of a full disk, because the server needs that disk for
- * its temporary files and often for its WAL.
+ * discard the unread loads of the channel owner who has the most bytes in spools.  To give the
+ * decoders time, loads may go on up to the hard limit.  Both limits stop short of a full disk,
+ * because the server needs that disk for its temporary files and often for its WAL.
  */
 #include "postgres.h"
 
@@ -27,7 +27,10 @@
 
 #define SPOOL_DIRECTORY "base/" PG_TEMP_FILES_DIR
 
-/* A load up to this size is exempt from the hard limit.  None begins unless twice this is free. */
+/*
+ * A load up to this size is exempt from the hard limit.  No load begins unless the disk has twice
+ * this much free.
+ */
 #define SMALL_SPOOL_SIZE (INT64CONST(64) * 1024)
 
 /* A load checks the free space on disk again whenever it has written this much. */
@@ -197,7 +200,7 @@ spool_create(Spool *spool)
 	return file;
 }
 
-/* True if the rest of all spools is larger than a part that has this many bytes. */
+/* True if this many bytes are less than half of the total size of all spools. */
 static bool
 is_outweighed(int64 bytes)
 {
@@ -272,7 +275,7 @@ spool_was_crowded(const Spool *spool, const Spool *earlier, int sqlerrcode)
 {
 	int64 bytes = spool->size - earlier->size;
 
-	/* The next load will wait until the disk has room. */
+	/* Trying again is safe on a full disk, since no load begins until the disk has room. */
 	if (sqlerrcode == ERRCODE_DISK_FULL)
 		return !spool_check_disk() && (bytes <= SMALL_SPOOL_SIZE || is_outweighed(bytes));
 	return sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED && bytes <= spool_limit() &&

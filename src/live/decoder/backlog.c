@@ -1,6 +1,9 @@
 /*
  * backlog.c
  *	  Staging rows within the limits on a channel's unread events.
+ *
+ * A durable channel is "crowded" when the channel writer is so far behind that the channel's events
+ * should be spilled to disk; see is_crowded().
  */
 #include "postgres.h"
 
@@ -17,7 +20,10 @@
 /* A durable channel with no more than this in memory does not spill to make room for others. */
 #define MIN_CROWDED_BYTES 8192
 
-/* Set from a failed spill until the next housekeeping, since each try copies all that is staged. */
+/*
+ * Set when a spill fails.  Each try copies all that is staged, so none is made again until the next
+ * housekeeping, or until a row would otherwise be lost.
+ */
 static bool spill_failed;
 
 /* Housekeeping: discard backlogs as needed to bring memory and disk within their limits. */
@@ -129,8 +135,9 @@ spill(Channel *channel, const Event *next, int64 size)
 
 /*
  * True if a crowded channel that cannot spill may keep one more row in memory.  Beyond its buffer
- * it may do so only while a quarter of the memory stays free, so that no lighter channel pays for
- * it.  A very small backlog may even exceed the limit on memory by a quarter.
+ * it may do so only while a quarter of the memory stays free, so that no channel with a smaller
+ * backlog is discarded to make room.  A very small backlog may even exceed the limit on memory by a
+ * quarter.
  */
 static bool
 may_stay_in_memory(Channel *channel, int64 size)

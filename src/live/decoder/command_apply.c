@@ -29,7 +29,9 @@ activate(Subscription *sub, bool confirmed)
 {
 	sub->maker = 0;
 
-	/* The recovery worker has admitted it after a restore, so it starts with a reset. */
+	/*
+	 * The recovery worker has admitted the subscription after a restore, so it starts with a reset.
+	 */
 	if (sub->reset_owed)
 	{
 		takeover_subscription(sub, false);
@@ -49,8 +51,9 @@ activate(Subscription *sub, bool confirmed)
 }
 
 /*
- * True if the successor has the same dependencies as the old subscription, and none has fired since
- * the renewer read the old one.  See live/resolve/renew.c.
+ * True if the successor has the same dependencies as the old subscription, and none of them has
+ * failed, or has matched a change since the renewer read the old subscription.  See
+ * live/resolve/renew.c.
  */
 static bool
 is_confirmed(const Subscription *sub, const Subscription *successor)
@@ -64,7 +67,10 @@ is_confirmed(const Subscription *sub, const Subscription *successor)
 	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
 }
 
-/* The successor has been given the old subscription's id.  Start the one, and retire the other. */
+/*
+ * Finish replacing a stale subscription, once registry_replace() has given its id to the successor:
+ * start the successor, and retire the old subscription.
+ */
 static void
 finish_swap(Subscription *old, Subscription *successor, bool confirmed, CommitPosition commit_pos)
 {
@@ -103,9 +109,10 @@ install_successor(Subscription *successor, CommitPosition commit_pos)
 /*
  * Apply a subscribe command to the subscription that now has its id.
  *
- * Compiling can be interrupted, and the next decoder then applies the command again.  A
- * subscription that is no longer pending shows that: the new decoder has taken it over already.  If
- * its id is negative, it is the old subscription of a swap that remains to be finished.
+ * A decoder can be stopped while it compiles the subscription's filter, and the next decoder then
+ * applies the command again.  In that case the subscription is no longer pending, and the new
+ * decoder has taken it over already.  If such a subscription has a negative id, it is a stale
+ * subscription that has exchanged ids with its successor, and finish_swap() remains to be done.
  */
 static void
 apply_subscribe(Subscription *sub, CommitPosition commit_pos)
@@ -138,7 +145,7 @@ end_unrenewable(Subscription *sub)
 /*
  * Apply a bind or an unbind.  If that changes the set of bound values, a live subscription with
  * initial rows keeps its old set until the next cut, whose load sends the difference.  Any other
- * takes the new set at once, and a feed is told so by "ready".
+ * subscription takes the new set at once, and a feed is told so by "ready".
  */
 static void
 rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos)

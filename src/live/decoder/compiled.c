@@ -66,7 +66,10 @@ compile_expression(void *arg)
 	job->result = expression_compile(copyObjectImpl(job->source));
 }
 
-/* Run one of the above in the sandbox.  Returns its result, or NULL with "*failure" set. */
+/*
+ * Run one of the compile_*() functions in the sandbox.  Returns its result, or NULL with "*failure"
+ * set.
+ */
 static void *
 compile(SandboxBody body, Persona persona, const void *source, const CompiledTable *table,
 		Failure *failure)
@@ -181,8 +184,8 @@ compiled_unprepare_template(CompiledTemplate *template)
 
 /*
  * True if a template's compiled filter is still good.  This matters because compiling is most of
- * the cost of a review, and even ANALYZE causes one.  A safe filter holds nothing but built-in
- * operators and columns, so it is good for as long as its subscriber may call those.
+ * the cost of a review, and even ANALYZE causes a review.  A TRUST_SAFE filter holds nothing but
+ * built-in operators and columns, so it is good for as long as its subscriber may call those.
  */
 static bool
 can_keep_filter(const CompiledTemplate *template)
@@ -241,8 +244,8 @@ follow_renames(CompiledTemplate *template, List *premises)
 }
 
 /*
- * Look a template's names up again.  If one now leads elsewhere, mark the template outdated if a
- * renewal can follow the change, and otherwise return the problem.
+ * Look a template's names up again.  If a name now means another object, mark the template outdated
+ * if a renewal can follow the change, and otherwise return the problem.
  */
 static Problem
 check_premises(CompiledTemplate *template)
@@ -383,7 +386,7 @@ find_or_make_table(LiveTable *shared)
 	return table;
 }
 
-/* Count a subscription as a user of its template, and compile the template for the first. */
+/* Count a subscription as a user of its template, and compile the template on first use. */
 void
 compiled_acquire(Subscription *sub)
 {

@@ -2,8 +2,11 @@
  * compiled.h
  *	  The decoder's private, executable form of the tables and templates that have subscriptions.
  *
- * These objects are built and reviewed only between decoded transactions.  Building one needs a
- * transaction, and the historic snapshot as of the last commit.  Each lasts for as long as a
+ * "Compiled" here means ready to run in the decoder: expressions have been turned into ExprStates,
+ * and columns have their JSON encoders.
+ *
+ * These objects are built and reviewed only between decoded transactions.  Building an object needs
+ * a transaction, and the historic snapshot as of the last commit.  Each lasts for as long as a
  * subscription needs it.
  */
 #ifndef PUSHIDX_DECODER_COMPILED_H
@@ -38,7 +41,10 @@ typedef struct VirtualColumn
 	ExprState *state; /* NULL if it cannot be computed */
 } VirtualColumn;
 
-/* The start of a shape or a payload, which templates share.  Each has its own memory context. */
+/*
+ * The header of a TableShape or a CompiledPayload.  These "parts" are shared among templates, and
+ * each has its own memory context.
+ */
 typedef struct CompiledPart
 {
 	dlist_node node;
@@ -59,7 +65,10 @@ typedef struct TableShape
 	ShapeReading readings[NUM_VERSIONS];
 } TableShape;
 
-/* An encoder for one set of columns, so that a row is encoded once however many get it. */
+/*
+ * An encoder for one set of columns, so that a row is encoded once however many subscriptions get
+ * it.
+ */
 typedef struct CompiledPayload
 {
 	CompiledPart part;
@@ -82,8 +91,8 @@ typedef struct CompiledTemplate
 	CompiledTable *table;
 	SharedTemplate *shared;
 	const Template *spec;
-	int64 subscriptions;   /* how many have acquired it */
-	uint64 digest;		   /* of what its events depend on; a change is a reset */
+	int64 subscriptions;   /* how many subscriptions have acquired it */
+	uint64 digest;		   /* template_digest(); if it changes, subscriptions are reset */
 	uint64 settings;	   /* a digest of the inherited settings that it reads */
 	List *later_names;	   /* Premises on the names that renames have given */
 	MemoryContext context; /* of all that follows */
@@ -100,7 +109,7 @@ typedef struct CompiledTemplate
 /* All the CompiledTables. */
 extern dlist_head compiled_tables;
 
-/* Rises when a table comes, goes or is described again. */
+/* This rises when a CompiledTable is made or freed, or reads its description again. */
 extern uint64 compiled_generation;
 
 static inline CompiledTemplate *
@@ -114,7 +123,7 @@ extern void compiled_release(Subscription *sub);
 extern List *compiled_template_subscriptions(const CompiledTemplate *template);
 extern List *compiled_table_subscriptions(CompiledTable *table);
 
-/* For review.c, which compiles again what the catalog has outdated. */
+/* For review.c, which rebuilds the objects that changes to the catalog have outdated. */
 extern void compiled_describe_table(CompiledTable *table);
 extern void compiled_prepare_template(CompiledTemplate *template);
 extern void compiled_unprepare_template(CompiledTemplate *template);

@@ -28,7 +28,7 @@ typedef struct ControlEvent
 	const char *detail;
 } ControlEvent;
 
-/* control_finish() empties all of this. */
+/* What has been collected since the last publish_all().  control_finish() resets all of these. */
 static MemoryContext context;
 static List *pending;			/* ControlEvents */
 static List *failures;			/* ControlEvents that control_judge_failures() may send */
@@ -189,7 +189,7 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 		return;
 	}
 
-	/* One that a successor has replaced has a negative id, which no reader knows. */
+	/* A subscription that a successor has replaced has a negative id, which no reader knows. */
 	if (sub->state != SUBSCRIPTION_ENDING && sub->id > 0)
 		add_control(sub, EVENT_END, cause, detail);
 	control_retire(sub);
@@ -223,8 +223,8 @@ control_fail(Subscription *sub, Failure failure)
 
 /*
  * End the subscriptions whose code has failed on a row, and return whether any control event is
- * pending.  One that has gone stale is spared: the transaction may have hidden the row from it, and
- * the error could reveal the row.
+ * pending.  A subscription that has gone stale is spared: the transaction may have hidden the row
+ * from its subscriber, and the error could reveal the row.
  */
 bool
 control_judge_failures(void)
@@ -236,8 +236,9 @@ control_judge_failures(void)
 }
 
 /*
- * Reset the live subscriptions of a list.  The others hold no rows yet, or are being reset or
- * ended.  DDL adds no second reset to one that is pending.
+ * Reset the live subscriptions of a list.  The other subscriptions hold no rows yet, or are being
+ * reset or ended.  If the cause is DDL, a subscription whose reset is already pending gets no
+ * second reset.
  */
 void
 control_reset_all(List *subs, EventCause cause, const char *detail)
@@ -319,7 +320,10 @@ still_applies(const ControlEvent *control)
 	if (control->op == EVENT_READY)
 		return control->sub->state == SUBSCRIPTION_LIVE;
 
-	/* An overflow also takes earlier transactions' events, and maybe the end of one. */
+	/*
+	 * A subscription that ends needs no reset, except after an overflow.  That also discards
+	 * earlier transactions' events, perhaps including the last event of a half-read transaction.
+	 */
 	return control->op == EVENT_END || control->cause == CAUSE_OVERFLOW ||
 		   control->sub->state != SUBSCRIPTION_ENDING;
 }

@@ -20,7 +20,10 @@
 #include "live/subscription/lifecycle.h"
 #include "shmem/job.h"
 
-/* These bound one call of receive(), and what is lost if it is cancelled. */
+/*
+ * The most subscriptions, and bytes of their constants, that one cut serves.  These limits bound
+ * the work of one call of receive(), and the work that is lost if the call is cancelled.
+ */
 #define MAX_CUT_SUBSCRIPTIONS 10000
 #define MAX_CUT_CONSTANTS (16 * 1024 * 1024)
 
@@ -133,9 +136,10 @@ read_failures(const ChannelLoad *load)
 }
 
 /*
- * End the subscriptions that the failures with this op name, or have them loaded again.  Returns
- * "later", the events that were queued behind the load, without the rows of those subscriptions;
- * and if they end, without their other events too.
+ * Act on the events in "failures" that have this op: end their subscriptions for EVENT_END, or have
+ * them loaded again for EVENT_RESET.  "later" has the events that were queued behind the load.
+ * Returns that list without the rows of those subscriptions and, if they end, without their other
+ * events too.
  */
 static List *
 give_up(List *failures, EventOp op, List *later)

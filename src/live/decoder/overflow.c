@@ -2,9 +2,9 @@
  * overflow.c
  *	  Giving up events for want of room, and resetting the subscriptions that lose them.
  *
- * A subscription loses whatever names it and has not been consumed: a row, a reset, a ready, or a
- * load, be that open or half read.  An event that a reader has seen but not consumed counts too,
- * since the reader may ask for it again.
+ * In a discard, a subscription loses every unconsumed record that has its id: a row, a "reset", a
+ * "ready", or a load, whether the load is still open or has been read in part.  An event that a
+ * reader has seen but not consumed counts too, since the reader may ask for it again.
  */
 #include "postgres.h"
 
@@ -53,8 +53,8 @@ overflow_refuse(Channel *channel, const Event *event)
 }
 
 /*
- * Send "ready" to some live subscription, when a discard has reset none.  The reader may hold half
- * a transaction, and needs an event to end it.
+ * Send "ready" to some live subscription, when a discard has reset no subscription.  The reader may
+ * have read only half of a transaction, and needs an event that is marked last_in_xact.
  */
 static void
 send_boundary(Channel *channel)
@@ -71,8 +71,8 @@ send_boundary(Channel *channel)
 
 /*
  * Reset the subscriptions that have anything in the queue, or in a durable channel's tables.  The
- * reader may hold half a transaction, which only a reset may follow, so the channel takes no more
- * rows until it is published.
+ * reader may have read only half of a transaction, and then must get a reset next, so the channel
+ * takes no more rows until it is published.
  */
 static void
 reset_unread(Channel *channel)
@@ -84,7 +84,7 @@ reset_unread(Channel *channel)
 	database_begin_change();
 	channel->overflowed = true;
 
-	/* Events move from the queue to the tables, so in this order none is missed. */
+	/* Events move from the queue to the tables, so looking at the queue first misses no event. */
 	initStringInfo(&ids);
 	queue_list_ids(&channel->queue, &ids);
 	if (channel_is_durable(channel) && !unread_list_ids(channel, &ids))

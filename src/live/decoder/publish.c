@@ -14,8 +14,8 @@
 #include "live/decoder/staging.h"
 
 /*
- * Show readers the staged events of each touched channel, and call the workers that now have work.
- * published_lsn advances only if backlog_release() has held no channel back.
+ * Show readers the staged events of each channel in staging_channels(), and call the workers that
+ * now have work.  published_lsn advances only if backlog_release() has held no channel back.
  */
 static void
 publish_channels(CommitPosition commit_pos)
@@ -56,7 +56,10 @@ publish_channels(CommitPosition commit_pos)
 
 	staging_forget_published();
 
-	/* The channel writer takes a channel that it then finds empty to be stored up to this LSN. */
+	/*
+	 * Advance published_lsn only after the events are visible.  If the channel writer reads that
+	 * LSN and then finds a queue empty, it concludes that the channel is stored up to the LSN.
+	 */
 	pg_write_barrier();
 	if (staging_channels() == NIL)
 		pg_atomic_write_u64(&database->published_lsn, commit_pos.lsn);
@@ -68,8 +71,9 @@ publish_channels(CommitPosition commit_pos)
 
 /*
  * Publish all that the decoder has staged, control events last, and free the subscriptions that
- * have ended.  At a commit, backlog_release() may hold a durable channel's events back; otherwise
- * another decoder could resume from here.  This allocates in the current memory context.
+ * have ended.  At a commit, backlog_release() may hold a durable channel's events back.  Unless it
+ * does, a later decoder can resume from this position.  This allocates in the current memory
+ * context.
  */
 void
 publish_all(CommitPosition commit_pos)

@@ -31,8 +31,8 @@ admit_settings(Subscription *sub, const CompiledTemplate *template)
 }
 
 /*
- * After a reload of the configuration, make the subscriptions stale that read a setting which it
- * has changed.  Returns whether there were any.
+ * After a reload of the configuration, mark as stale the subscriptions that read a setting which
+ * the reload has changed.  Returns whether there were any.
  */
 bool
 review_settings(void)
@@ -149,8 +149,9 @@ review_table(CompiledTable *table, bool code_changed)
 }
 
 /*
- * True if a type's definition has changed since this time.  Every new table brings types with it,
- * so an invalidation alone says little, and a digest of the definitions decides.
+ * True if a type's definition has changed since this value of catalog_clock().  Every new table
+ * brings types with it, so an invalidation alone says little, and a digest of the definitions
+ * decides.
  */
 static bool
 types_changed_since(uint64 since)
@@ -164,8 +165,9 @@ types_changed_since(uint64 since)
 }
 
 /*
- * Reset, renew or end the subscriptions that the catalog's changes since this catalog_clock() have
- * outdated.  This needs a transaction and the historic snapshot.
+ * Reset, renew or end the subscriptions that are affected by changes to the catalog since "since",
+ * which is an earlier value of catalog_clock().  This needs a transaction and the historic
+ * snapshot.
  */
 void
 review_templates(uint64 since)

@@ -1,6 +1,9 @@
 /*
  * shed.c
  *	  The decoder's choice of whose events are discarded when the memory or the disk is full.
+ *
+ * A channel's "backlog" is its unread events.  A "survey" measures the backlog of every channel,
+ * and the "heaviest" owner is the role whose channels' backlogs take the most bytes.
  */
 #include "postgres.h"
 
@@ -12,8 +15,9 @@
 #define BACKLOG_DIVISOR 8
 
 /*
- * A survey visits every channel, so it is made to last: it frees 1/SURVEY_DIVISOR of the memory
- * beyond the need, or if it can free nothing, that much more is tolerated before the next.
+ * A survey visits every channel, so surveys must be rare.  After one, we free 1/SURVEY_DIVISOR of
+ * the memory more than is needed.  If nothing can be freed, we let the usage grow by that much
+ * before the next survey.
  */
 #define SURVEY_DIVISOR 64
 
@@ -55,7 +59,10 @@ measure_memory(ChannelUsage *usage, Need need)
 	usage->discardable =
 		!channel_is_durable(channel) && usage->db->latch != NULL && !channel->overflowed;
 
-	/* What cannot be discarded counts only to keep its owner from displacing others. */
+	/*
+	 * A backlog that cannot be discarded counts only if its owner is asking for room, so that this
+	 * owner cannot push out the events of others.
+	 */
 	if (usage->discardable || (need.channel != NULL && need.channel->owner == channel->owner))
 		usage->bytes = pg_atomic_read_u64(&channel->queue.row_bytes) +
 					   Max(channel_surplus_controls(channel), 0) +
@@ -73,7 +80,10 @@ measure_spools(ChannelUsage *usage, Need need)
 	usage->bytes = pg_atomic_read_u64(&channel->queue.spool_bytes);
 }
 
-/* Append a ChannelUsage for each of a database's channels that counts.  Takes that one's lock. */
+/*
+ * Append a ChannelUsage for each of a database's channels in which "measure" finds any bytes.  This
+ * takes that database's lock.
+ */
 static List *
 survey_database(List *usages, Database *db, Measure measure, Need need)
 {
@@ -265,9 +275,10 @@ shed_for_system(Channel *channel, int64 size)
 }
 
 /*
- * Choose, among the heaviest owner's spools, the one whose reader has been away longest.  Returns
- * NULL if there is none, or if the spools that are being written weigh clearly more, since those
- * have limits of their own.
+ * Choose, among the heaviest owner's spools, those of the channel that has gone unread longest.
+ * Returns NULL if there is no such channel.  Also returns NULL if the spools that are still being
+ * written, plus "size", are clearly larger than that owner's, since their writers have limits of
+ * their own.
  */
 static const ChannelUsage *
 choose_spool(List *usages, int64 size)
@@ -282,7 +293,7 @@ choose_spool(List *usages, int64 size)
 	if (stalest == NULL || incoming > 0)
 		return total.bytes >= incoming / 8 * 7 ? stalest : NULL;
 
-	/* The spool that was read last of all stays, or it would only be loaded again. */
+	/* Spare the most recently read channel, since its reader would only load the rows again. */
 	foreach_ptr(ChannelUsage, usage, usages)
 		if (usage != stalest && usage->last_read >= stalest->last_read)
 			return stalest;

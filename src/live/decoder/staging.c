@@ -59,7 +59,10 @@ staging_add_digest(Channel *channel, int64 subscription, uint64 digest, CommitPo
 	stage_if_durable(channel, &event);
 }
 
-/* Stage a control event.  No limit refuses one, or its reader would silently keep wrong rows. */
+/*
+ * Stage a control event.  No limit applies, since a reader that missed the event would silently
+ * keep wrong rows.
+ */
 void
 staging_add_control(Channel *channel, const Event *event)
 {

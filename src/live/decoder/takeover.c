@@ -3,9 +3,10 @@
  *	  Taking over the subscriptions that an earlier decoder has left, or that have been recovered.
  *
  * A channel that the recovery worker had to leave for later, as when one of its tables was locked,
- * has kept the slot from advancing.  When that channel arrives, the decoder exits, and the next one
- * "rewinds": it makes all other channels parked at the position that they have reached, and starts
- * at the late channel's position.  From there on, all goes as after a restart.
+ * has kept the slot from advancing.  When that channel has at last been recovered, it is said to
+ * "arrive late".  The decoder then exits, and the next decoder "rewinds": it parks all other
+ * channels at the position that they have reached, and starts at the late channel's position.  From
+ * there on, all goes as after a restart.
  */
 #include "postgres.h"
 
@@ -29,7 +30,10 @@ static const char interrupted[] = "routing was interrupted, and changes may have
 /* True if this decoder has resumed from a known position, rather than made a new slot. */
 static bool resumed;
 
-/* The earliest position that a parked channel waits for, as of this many Database.arrivals. */
+/*
+ * The earliest position that a parked channel waits for.  It is valid while Database.arrivals
+ * equals arrivals_seen.
+ */
 static XLogRecPtr next_resume_at;
 static uint64 arrivals_seen;
 
@@ -163,8 +167,8 @@ park_channel(Channel *channel, XLogRecPtr position)
 /*
  * Return the position at which a new decoder is to start.  It could resume from "point", which is
  * invalid if it cannot resume, and its slot reaches back to "earliest".  The result is earlier than
- * "point" if a channel has arrived late, and then all other channels have been made parked.  A
- * parked channel whose position is out of reach is marked to be reset.
+ * "point" if a channel has arrived late, and then all other channels have been parked.  A parked
+ * channel whose position is out of reach is marked to be reset.
  */
 XLogRecPtr
 takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
@@ -239,7 +243,10 @@ takeover_subscription(Subscription *sub, bool seamless)
 	else if (!seamless)
 		control_reset(sub, CAUSE_RESTART, interrupted);
 
-	/* What its subqueries read may have changed unseen, or the renewer may have passed it over. */
+	/*
+	 * What its subqueries read may have changed unseen, or the renewer may have skipped the
+	 * subscription while it was parked.
+	 */
 	if (unready &&
 		(sub->state == SUBSCRIPTION_STALE || (!seamless && renewal_dependencies(sub) != NIL)))
 		control_stale(sub, CAUSE_NONE, NULL);
@@ -293,7 +300,10 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 			reset_before_early_end(sub, position);
 	}
 
-	/* Even with no subscriptions, have a tail stored that is a position of this server. */
+	/*
+	 * Stage a record even if there are no subscriptions, so that the channel writer stores a tail
+	 * whose LSN belongs to this server.
+	 */
 	if (!seamless)
 		staging_add_record(channel, EVENT_COMMANDS, 0, (CommitPosition){position});
 

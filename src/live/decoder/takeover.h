@@ -2,9 +2,10 @@
  * takeover.h
  *	  Taking over the subscriptions that an earlier decoder has left, or that have been recovered.
  *
- * The decoder takes over the first kind at its start, and the second kind when it reaches their
- * channel's position in the WAL.  A takeover is "seamless" if the decoder reads on from where the
- * subscriptions stood, and so has missed nothing.
+ * The decoder takes over an earlier decoder's subscriptions when it starts.  Recovered
+ * subscriptions are "parked", which means that they get no events, until the decoder reaches their
+ * channel's position in the WAL and takes them over.  A takeover is "seamless" if the decoder reads
+ * on from where the subscriptions stood, and so has missed nothing.
  */
 #ifndef PUSHIDX_DECODER_TAKEOVER_H
 #define PUSHIDX_DECODER_TAKEOVER_H

@@ -143,8 +143,8 @@ dormant_forget(const Dormant *dormant)
 
 /*
  * Returns the id of the channel that has this subscription among its dormant ones, or zero if none
- * has.  Dumps can bring the same id to several channels, so only one whose owner's privileges the
- * current user has will do.  Raises an error if there are only others.
+ * has.  Dumps can bring the same id to several channels, so a channel counts only if the current
+ * user has its owner's privileges.  Raises an error if only other channels have the subscription.
  */
 static int64
 find_own_channel(int64 id)
@@ -171,7 +171,7 @@ find_own_channel(int64 id)
 }
 
 /*
- * Carry out a user's command, whose kind is a CALL_ code, on a subscription that is dormant since a
+ * Carry out a user's command, whose kind is a STEP_ code, on a subscription that is dormant since a
  * restore.  An unsubscribe deletes it, a resend has it admitted without waiting for its digest, and
  * any other command raises an error.  Returns false if there is no such subscription.
  */

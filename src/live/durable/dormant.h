@@ -31,7 +31,7 @@ typedef struct Dormant
 	Oid restored_by; /* the role that ran the restore */
 	char state;
 	bool tried;	  /* has it failed to resolve since the catalog last changed? */
-	char *digest; /* what dormant_digest() gave when it was dumped */
+	char *digest; /* the dumped digest, which dormant_digest() must match */
 	char *detail; /* why it last failed, or NULL */
 } Dormant;
 

@@ -116,7 +116,7 @@ record_subscription(const Resolving *resolving)
 
 /*
  * True if two rows of durable_subscriptions have the same form.  Values are compared as they are
- * stored, so equal ones that are out of line count as different, which is harmless.
+ * stored, so equal values that are TOASTed out of line count as different, which is harmless.
  */
 bool
 record_same_form(const ResultRow *a, const ResultRow *b)

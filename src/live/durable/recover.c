@@ -57,7 +57,10 @@ pushidx_notice_restore(PG_FUNCTION_ARGS)
 		recover_after_commit(true);
 		database->restoring_pid = MyProcPid;
 
-		/* Progress left by channels that are long gone would suggest that this is no restore. */
+		/*
+		 * A row of durable_progress that was left by channels dropped long ago would suggest that
+		 * this is no restore.
+		 */
 		if (channel_count_durable() == 0)
 			(void) stored_delete_all(STORED_PROGRESS, NULL, 0, PG_INT64_MAX);
 	}
@@ -97,7 +100,7 @@ recover_end_transaction(bool committed)
 /*
  * True if the recovery worker has had its round for every stored channel.  It may have had to leave
  * some for later, and then Database.recover_unfinished is set.  Such a channel stays hidden, and
- * holds the slot back if it can be resumed.
+ * keeps the replication slot from advancing if the channel can be resumed from the WAL.
  */
 bool
 recover_is_done(void)
@@ -155,7 +158,7 @@ recover_await(TimestampTz deadline)
 	if (!recover_is_due())
 		return true;
 
-	/* A session that has run a restore would not ask for channels before it had finished. */
+	/* If this session was running a restore, its asking for channels shows that it has finished. */
 	if (database->restoring_pid == MyProcPid)
 		database->restoring_pid = 0;
 	return job_await(JOB_RECOVER, request_latest(&database->jobs[JOB_RECOVER].request), deadline);

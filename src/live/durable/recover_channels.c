@@ -40,9 +40,9 @@
 #include "live/subscription/registry.h"
 
 /*
- * Returns the stored channels that have not been recovered.  Those that came from a dump with
- * digests go to "dumped" instead, and those that a restore is still writing are left out.
- * "foreign" is set if any returned channel has another origin than this database's.
+ * Returns the stored channels that have not been recovered.  Channels that came from a dump with
+ * digests (see dormant.h) go to "dumped" instead, and channels that a restore is still writing are
+ * left out.  "foreign" is set if the origin of any returned channel differs from durable_origin().
  */
 static List *
 list_missing(List **dumped, bool *foreign)
@@ -91,9 +91,9 @@ restore_is_under_way(void)
 }
 
 /*
- * Guess whether the restore of a dump made by 0.1.0, which has no digests, is over.  Until it has
- * added the keys, subscriptions would be ended, and until it has added the policies, a load would
- * bring rows that the policies hide.
+ * Guess whether the restore of a dump made by 0.1.0, which has no digests, is over.  Until the
+ * restore has added the primary keys, subscriptions would be ended, and until it has added the
+ * policies, a load would bring rows that the policies hide.
  */
 static bool
 schema_is_complete(void)
@@ -146,7 +146,10 @@ find_resume_point(const DurableChannel *stored, XLogRecPtr progress)
 		tail.values[TAIL_SEQ] =
 			Int64GetDatum(Max(stored_int(&tail, TAIL_SEQ), channel_fresh_seq()));
 
-	/* Until its resets have been stored, the origin must keep a later recovery from resuming it. */
+	/*
+	 * Clear the origin, so that no later recovery resumes the channel before its resets have been
+	 * stored.
+	 */
 	if (origin != ORIGIN_RESTORED)
 		tail.values[TAIL_ORIGIN] = Int64GetDatum(0);
 	stored_put(STORED_TAILS, &tail);
@@ -246,8 +249,8 @@ make_visible(int64 id, const DurableState *state)
 }
 
 /*
- * Lock the channel's name, and return whether no other channel has it.  Another may have taken the
- * name while the restore that brought this one was uncommitted.
+ * Lock the channel's name, and return whether no other channel has it.  Another channel may have
+ * taken the name while the restore that brought this channel was uncommitted.
  */
 static bool
 claim_name(const DurableChannel *stored)

@@ -72,7 +72,10 @@ typedef struct RowGroup
 	List *lacking_policies; /* OIDs of the tables whose policies a restore has yet to add */
 } RowGroup;
 
-/* Has this process finished with any subscription, and has it had to leave one for later? */
+/*
+ * any_decided is set once this process has resolved a subscription, with success or with a lasting
+ * failure.  any_locked_out is set once it has met a failure for which is_transient() holds.
+ */
 static bool any_decided;
 static bool any_locked_out;
 
@@ -161,8 +164,8 @@ recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 }
 
 /*
- * Returns the Dormant of a row of durable_subscriptions, or NULL if it is not waiting for a
- * restore.
+ * Returns the Dormant of a row of durable_subscriptions, or NULL if the subscription is not
+ * dormant.
  */
 static Dormant *
 find_dormant(const ChannelRecovery *recovery, const ResultRow *row)
@@ -248,13 +251,17 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	}
 
 	/*
-	 * No lock is needed: nobody looks at it until its channel is visible or its commands are filed.
+	 * No lock is needed: nobody looks at the subscription until its channel is visible or its
+	 * commands are filed.
 	 */
 	sub->maker = 0;
 	if (recover_commands(group, resolving, sub))
 		return;
 
-	/* It existed at the tail, so it waits with its channel for the decoder to take it over. */
+	/*
+	 * The subscription existed at the channel's tail, so it waits with its channel for the decoder
+	 * to take it over.
+	 */
 	subscription_transition(sub, SUBSCRIPTION_PARKED);
 	sub->reset_owed = !ready;
 }
@@ -273,7 +280,7 @@ recover_rows(void *arg)
 	Relation rel;
 	const TableInfo *table = resolve_open_table(DatumGetObjectId(first->values[SUB_TBL]), &rel);
 
-	/* What anybody but a superuser has restored is held to the limits on new subscriptions. */
+	/* The limits on new subscriptions apply, unless a superuser ran the restore. */
 	if (group->recovery->admitting)
 		resolving.request.admitted =
 			superuser_arg(find_dormant(group->recovery, first)->restored_by);
@@ -410,8 +417,8 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 
 	/*
 	 * Custom settings cannot be undefined, so these rows may need a new process.  But if this
-	 * process has met only transient failures, a new one would fare no better, so try again later
-	 * instead.
+	 * process has met only transient failures, a new process would fare no better, so try again
+	 * later instead.
 	 */
 	if (!claims_suit_process(claims))
 	{

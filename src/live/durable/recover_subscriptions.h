@@ -17,9 +17,9 @@
 typedef struct ChannelRecovery
 {
 	Channel *channel;
-	Outcome outcome; /* not OUTCOME_DONE if any had to be left for later */
+	Outcome outcome; /* not OUTCOME_DONE if a subscription was left for later */
 	int64 last_id;	 /* of the last subscription that has been read */
-	HTAB *dormant;	 /* those that are dormant since a restore, or NULL; see dormant.h */
+	HTAB *dormant;	 /* Dormants by subscription id, or NULL if none; see dormant.h */
 
 	/*
 	 * When admitting, the channel is in use, and the pass takes only the subscriptions in

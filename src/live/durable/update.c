@@ -57,8 +57,8 @@ shifted_digest(Resolving trial, Relation rel, uint64 shift)
 }
 
 /*
- * Is "digest" the one that this resolved subscription would have had before the update?  This runs
- * in the worker that recovers subscriptions, in its transaction.
+ * True if this resolved subscription would have had the given digest before the extension's update.
+ * This runs in the recovery worker, in a transaction.
  */
 bool
 update_explains(const Resolving *resolving, Relation rel, uint64 digest)

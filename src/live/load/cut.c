@@ -2,7 +2,7 @@
  * cut.c
  *	  Making a snapshot that sees exactly the commits up to a position in the WAL.
  *
- * That position is called the cut.  No ordinary snapshot matches one, because transactions do not
+ * That position is called the cut.  No ordinary snapshot matches a cut, because transactions do not
  * become visible in the order of their commit records.
  *
  * But the decoder waits for each transaction to become visible before it routes it, and chooses the

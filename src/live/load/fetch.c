@@ -242,7 +242,10 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 	return true;
 }
 
-/* Make and plan the query.  In an isolated process, planning is timed unless the filter is safe. */
+/*
+ * Make and plan the query.  In a worker (see sandbox_is_isolated()), planning is timed unless the
+ * template is TRUST_SAFE.
+ */
 static PlannedStmt *
 plan_query(const Fetch *fetch, const ValueList *bound)
 {

@@ -207,7 +207,7 @@ load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 	}
 	else if (failure.message != NULL)
 	{
-		/* If only other rows kept these from fitting in the spool, they get another try. */
+		/* If the item failed only because other rows had taken the room, reset to try again. */
 		event.op =
 			spool_was_crowded(target->spool, &before, failure.sqlerrcode) ? EVENT_RESET : EVENT_END;
 		event.cause = failure.sqlerrcode == ERRCODE_CONFIGURATION_LIMIT_EXCEEDED ||

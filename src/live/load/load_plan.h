@@ -17,7 +17,10 @@ typedef struct ValueList
 	int count;
 } ValueList;
 
-/* One query, and the subscriptions that get its rows because they ask for exactly the same. */
+/*
+ * One query, and the subscriptions that get its rows because they have the same template and
+ * constants.
+ */
 typedef struct LoadItem
 {
 	const Template *template;

@@ -5,7 +5,8 @@
  * A backend runs a query itself only if the query is harmless, in the sense of
  * live/filter/harmless.h.  Any other query goes to the backend's sandbox worker, which borrows the
  * backend's snapshot and sends the rows back one by one.  The backend keeps the locks, the cut and
- * the spool in either case.  The loader has no session to hide, and runs every query itself.
+ * the spool in either case.  The worker keeps a subscriber's code from seeing the backend's
+ * session.  The loader has no user's session, and so runs every query itself.
  *
  * The planner also runs code that no template shows: it folds the constants in a table's index
  * expressions, partition keys and statistics.  So a backend's query is stopped before it would call
@@ -29,7 +30,10 @@
 #include "live/sandbox/remote.h"
 #include "live/subscription/enter.h"
 
-/* Checking more templates before a cut would cost more than asking for a worker after it. */
+/*
+ * offload_prepare() checks at most this many templates before a cut.  Checking more would cost more
+ * than asking for a sandbox worker after the cut.
+ */
 #define MAX_TEMPLATES_CHECKED 256
 
 /* One item that the worker is fetching, as the reader sees it. */
@@ -97,7 +101,10 @@ offload_prepare(Channel *channel, List *relids)
 		if (needs_worker(template, table_describe_cached(template->relid)))
 			remote = list_append_unique_oid(remote, template->relid);
 
-	/* Take no worker while there is no decoder, which may be waiting for that very process. */
+	/*
+	 * Take no worker while there is no decoder, since the decoder may need that worker's process
+	 * slot to start.
+	 */
 	if (remote == NIL || (database_has_decoder() && remote_acquire(0)))
 		return relids;
 	return list_difference_oid(relids, remote);

@@ -56,7 +56,7 @@ typedef struct Pass
 	int64 next;				/* an index into ids */
 	List *locked_out;		/* the Task.tables of the tasks that were refused a lock */
 	bool renewed;			/* has a successor been made?  Its predecessor will be freed */
-	bool needs_new_process; /* was one skipped because of this process's settings? */
+	bool needs_new_process; /* was a subscription skipped for this process's settings? */
 } Pass;
 
 /* What the renewer copies from one stale subscription. */
@@ -66,7 +66,7 @@ typedef struct Task
 	Oid relid;
 	Oid subscriber;
 	uint64 settings; /* the digest of settings that the decoder expects */
-	int tables;		 /* a hash of its table's OID and its dependencies' */
+	int tables;		 /* a hash of the OIDs of its table and of its dependencies' tables */
 } Task;
 
 /* Begin a pass over the subscriptions that are stale now. */
@@ -86,9 +86,11 @@ begin_pass(void)
 	LWLockRelease(&database->lock);
 
 	/*
-	 * Begin with the subscription that the last process had to skip.  Otherwise an earlier one that
-	 * stays stale, because its table is locked, could define its custom settings in every new
-	 * process, and so make each unfit for the others.
+	 * Begin with the subscription that the last process had to skip.  A custom setting cannot be
+	 * undefined, so a process that has defined it is unfit for subscribers who lack it.  If the
+	 * order never changed, an earlier subscription that stays stale, because its table is locked,
+	 * could define its custom settings in every new process, and the skipped subscription would
+	 * never be renewed.
 	 */
 	for (int64 i = 1; i < pass.count; i++)
 	{
@@ -146,7 +148,7 @@ copy_task(int64 id, Task *task)
 /*
  * Read the server's configuration again if the settings that the subscription depends on differ
  * from the decoder's, which may have reloaded before the signal reached this process.  Any
- * difference that remains becomes the successor's bias; see Renewal.settings.
+ * difference that remains is kept in Resolving.settings_bias; see Renewal.settings.
  */
 static void
 catch_up_with_settings(Task *task)

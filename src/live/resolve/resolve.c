@@ -104,9 +104,10 @@ build_template(Resolving *resolving, const TableInfo *table, Node *tree)
 /*
  * Prepare the dependency for one table that a subquery read, and lock that table.
  *
- * The dependency accepts the rows that any of the subquery's scans could have returned, and splits
- * on the columns that they read.  A view has no rows of its own to change, so its dependency
- * accepts none and matters only when the decoder reviews the catalog.
+ * The dependency accepts the rows that any of the subquery's scans could have returned, and its
+ * split_on has the columns that the scans read, so that an update matters only if it changes one of
+ * those.  A view has no rows of its own to change, so its dependency accepts none and matters only
+ * when the decoder reviews the catalog.
  */
 static Resolving *
 resolve_dependency(const Read *read, Channel *channel)
@@ -145,9 +146,9 @@ compile_filter(void *arg)
 }
 
 /*
- * Raise now any error that the decoder would meet when it compiles the filter, such as a function
- * that the subscriber may not execute.  A statement that uses one template many times checks it
- * once.
+ * Raise now any error that the decoder would meet when it turns the filter into an ExprState, such
+ * as a function that the subscriber may not execute.  A statement that uses one template many times
+ * checks it once.
  */
 static void
 check_compiles(Resolving *resolving)

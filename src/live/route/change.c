@@ -12,7 +12,10 @@
 #include "live/route/change.h"
 #include "live/sandbox/trial.h"
 
-/* This much memory is kept from one change to the next, so that few changes call malloc(). */
+/*
+ * change_context() keeps this much memory from one change to the next, so that few changes call
+ * malloc().
+ */
 #define CHANGE_MEMORY ((Size) 512 * 1024)
 
 /* True if some CompiledTable has its "gap" set. */
@@ -79,7 +82,7 @@ fill_unchanged_toast(const Ancestor *ancestor, TupleDesc desc, HeapTuple replace
 	return true;
 }
 
-/* Compute a virtual column in each version of the row.  This is the body of a trial. */
+/* Compute a virtual column in each version of the row.  trial_run_all() calls this. */
 static void
 compute_virtual_column(void *subject, void *arg)
 {

@@ -29,7 +29,7 @@ typedef struct LeafSet
 /* A leaf for each compiled table and each of its partitions, as of the last commit. */
 static LeafSet members;
 static uint64 members_generation; /* the compiled_generation that they are for */
-static Leaf *last_member;		  /* the last that find_member() returned */
+static Leaf *last_member;		  /* the leaf that find_member() last returned */
 
 /* The newest leaf of each relation that this transaction has written to, if it has run DDL. */
 static LeafSet altered;
@@ -141,7 +141,7 @@ belongs_to(const Leaf *leaf, const CompiledTable *table)
 	return false;
 }
 
-/* List the compiled tables among a relation and those that it is now a partition of. */
+/* List the CompiledTables of a relation and of the tables that it is now a partition of. */
 static List *
 find_tables(Relation rel)
 {
@@ -179,8 +179,8 @@ find_column_like(TupleDesc desc, Form_pg_attribute wanted)
 }
 
 /*
- * Find each of the table's columns in the leaf.  Their names match only while the leaf's file is
- * part of the table, so the numbers are kept for when it no longer is.
+ * Find each of the table's columns in the leaf.  Columns can be matched by name only while the
+ * leaf's file is part of the table, so their numbers are kept for use after a detach or a rewrite.
  */
 static void
 map_columns(Ancestor *ancestor, const Leaf *leaf)
@@ -342,7 +342,10 @@ find_unknown_columns(Ancestor *ancestor, const Leaf *leaf)
 		ancestor->same_layout &= attnums[i] == i + 1;
 	}
 
-	/* A new expression would give old rows values that they never had. */
+	/*
+	 * A virtual column is unknown too if it may read an unknown column, or if its expression is
+	 * new, since that would give old rows values that they never had.
+	 */
 	if (!bms_is_empty(unknown) ||
 		ancestor->virtuals_before != virtuals_digest(info, ancestor->columns_before))
 		unknown = bms_join(unknown, virtuals);
@@ -371,7 +374,7 @@ map_key(Leaf *leaf, const Ancestor *ancestor)
  * commit.
  *
  * A leaf is prepared only once.  A later change to its layout has its table described again, and
- * then all the members get new leaves.
+ * then list_members() makes all the leaves anew.
  */
 void
 leaf_prepare(Leaf *leaf)

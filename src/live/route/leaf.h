@@ -2,11 +2,15 @@
  * leaf.h
  *	  The tables and partitions that rows are written to, and the compiled tables they belong to.
  *
- * While a transaction is replayed, each change is journaled under its "leaf".  At the commit, the
- * change is read as a row of each table that the leaf belongs to.  The transaction's locks have
- * kept others from altering the leaf in between, but the transaction may have done so itself.  A
- * transaction that has run DDL therefore gets leaves of its own: one for each file that a relation
- * had, and for each place that it had among the partitions, with a copy of that file's layout.
+ * A "leaf" is a table or partition that holds rows itself.  Its "ancestors" are the CompiledTables
+ * that it belongs to, which may include its own relation.
+ *
+ * While a transaction is replayed, each change is added to the journal (journal.h) with its leaf.
+ * At the commit, the change is read as a row of each table that the leaf belongs to.  The
+ * transaction's locks have kept others from altering the leaf in between, but the transaction may
+ * have done so itself.  A transaction that has run DDL therefore gets leaves of its own: one for
+ * each file that a relation had, and for each place that it had among the partitions, with a copy
+ * of that file's layout.
  *
  * Only the decoder uses this module.
  */
@@ -25,15 +29,17 @@ typedef struct Ancestor
 	int columns_before;		/* how many columns the table had then, if any was virtual */
 	uint64 virtuals_before; /* a digest of the virtual ones */
 
-	/* For each column that the table had when it last held the leaf. */
+	/*
+	 * These arrays have an element for each column that the table had when it last held the leaf.
+	 */
 	int ncolumns;
-	AttrNumber *leaf_attnums; /* where the leaf has it */
-	uint64 *layouts;		  /* the layout of its type */
+	AttrNumber *leaf_attnums; /* the column's number in the leaf */
+	uint64 *layouts;		  /* catalog_type_layout() of the column's type */
 
 	/* leaf_prepare() sets the rest, and fits "leaf_attnums" to the table's present columns. */
 	Bitmapset *unknown; /* columns whose values the leaf's tuples do not tell */
-	bool readable;		/* none of those is in the key */
-	bool outdated;		/* the leaf's changes do not tell what the table holds in the end */
+	bool readable;		/* no unknown column is in the primary key */
+	bool outdated;		/* the leaf's changes do not give the table's rows at the commit */
 	bool same_layout;	/* the columns are in the same places */
 } Ancestor;
 

@@ -5,7 +5,8 @@
  * The decoder first computes the row's keys, then collects the candidates from the guard index
  * under Database.lock, and runs their filters after it has released the lock.  So no user's code
  * ever runs under the lock.  Code that is TRUST_SAFE runs directly, and all other code runs in the
- * sandbox, as trials.  route.h declares these functions.
+ * sandbox, as trials (see live/sandbox/trial.h).  A shape's "reading" is what the shape computes
+ * from one version of a row, to probe the guard index with.  route.h declares these functions.
  */
 #include "postgres.h"
 
@@ -137,7 +138,7 @@ compute_shapes(Change *change)
 				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
 	}
 
-	/* A shape's error ends no subscription: another clause may keep the filter from reaching it. */
+	/* A shape's error ends no subscription: the filter may never evaluate that expression. */
 	trial_run_all(trials, compute_keys, change);
 	foreach_ptr(Trial, trial, trials)
 	{
@@ -209,8 +210,9 @@ evaluate(void *subject, void *arg)
 }
 
 /*
- * True if two candidates have the same template and constants, and no bound value.  Subscriptions
- * that follow one thing often do, and they lie side by side in its bucket.
+ * True if two candidates have the same template and constants, and no bound value.  That is common
+ * when many clients subscribe to the same rows, and such subscriptions lie side by side in one
+ * bucket.
  */
 static inline bool
 has_same_filter(const Candidate *a, const Candidate *b)

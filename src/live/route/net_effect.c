@@ -4,7 +4,8 @@
  *
  * Changes are routed in the order in which they were made, and a key's net effect in the place of
  * its last change.  The search for repeated keys waits until some change has a candidate, since a
- * transaction that concerns nobody has no use for it.
+ * transaction that concerns no subscription does not need that search.  repeat.h explains what a
+ * "touch" is.
  */
 #include "postgres.h"
 
@@ -25,7 +26,7 @@ typedef struct Pass
 	int64 position;		/* of the next entry */
 	bool knows_repeats; /* "repeats" has been filled, or need not be */
 	PairSort repeats;	/* from repeat_find() */
-	Pair repeat;		/* the next of those; after the last, a touch beyond the journal */
+	Pair repeat;		/* the next pair of "repeats"; at the end, its "a" is PG_INT64_MAX */
 } Pass;
 
 /* Advance to the next touch of a repeated key. */
@@ -122,8 +123,8 @@ is_small(const JournalEntry *entry)
 
 /*
  * Route the next entry, with as many of those that follow it as can be prefiltered together.
- * Returns false, with nothing done, if one may have candidates while the repeated keys are not yet
- * known.
+ * Returns false, with nothing done, if one of the entries may have candidates while the repeated
+ * keys are not yet known.
  */
 static bool
 route_run(Pass *pass, JournalEntry *entry)

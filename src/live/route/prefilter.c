@@ -49,7 +49,7 @@ prefilter_suits(const CompiledTable *table)
 
 /*
  * Add one shape's keys for each change of a run, with "row" as scratch space.  An update that
- * leaves the shape's columns alone usually adds only one.
+ * leaves the shape's columns alone usually adds only one key.
  */
 static void
 add_keys(Keys *keys, const TableShape *shape, TupleTableSlot *row, const Run *run, TupleDesc desc,

@@ -15,7 +15,10 @@
 /* A run's changes are the bits of a uint32. */
 #define MAX_RUN 32
 
-/* Changes of one relation, under one layout.  No tuple has an external value. */
+/*
+ * A "run" is a series of consecutive changes to one relation, under one layout.  No tuple has an
+ * external value.
+ */
 typedef struct Run
 {
 	int count;

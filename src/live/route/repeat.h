@@ -19,7 +19,7 @@ typedef int64 Touch;
 #define TOUCH_NEW (1 << VERSION_NEW)
 #define TOUCH_BOTH (TOUCH_OLD | TOUCH_NEW)
 
-/* In place of a key's first touch: a later touch of the key follows. */
+/* repeat_find() pairs a touch with this value if a later touch of the same key follows. */
 #define TOUCH_SUPERSEDED (-1)
 
 static inline int64

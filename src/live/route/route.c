@@ -2,9 +2,10 @@
  * route.c
  *	  The hot path: from one change to the events that it makes.
  *
- * Each subscription that the change matters to is due one event, or a "remove" and an "add" if the
- * update is split.  The row is encoded once for each payload.  Subscriptions that agree on channel,
- * op and payload share an event, and are called its "audience".
+ * Each subscription that the change matters to gets one event, except that some updates are sent as
+ * a "remove" and an "add"; see choose_ops().  The row is encoded as JSON once for each payload,
+ * which is a set of columns.  Subscriptions that agree on channel, op and payload share an event,
+ * and are called its "audience".
  */
 #include "postgres.h"
 
@@ -71,7 +72,7 @@ typedef struct AudienceEntry
 #define ST_DEFINE
 #include "lib/sort_template.h"
 
-/* The current change's audiences.  It is empty between changes. */
+/* A hash table of the current change's audiences.  It is empty between changes. */
 static directory_hash *directory;
 
 /* Start an empty audience, and note which versions of the row its payload must encode. */
@@ -130,9 +131,9 @@ check_dependency(Change *change, const Candidate *candidate)
 }
 
 /*
- * Return a bit for each op that a candidate is due.  A row that it accepts in both versions is an
- * "edit", or nothing if the payload's columns are the same.  But a change to the key, to a split
- * column or to the bound column is a "remove" and an "add".
+ * Return a bit for each op that a candidate must be sent.  A row that it accepts in both versions
+ * is an "edit", or nothing if the payload's columns are the same.  But a change to the key, to a
+ * split column or to the bound column is a "remove" and an "add".
  */
 static int
 choose_ops(Change *change, const Candidate *candidate, const CompiledTemplate *template)

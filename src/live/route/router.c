@@ -81,9 +81,9 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 }
 
 /*
- * Finish a transaction that has been replayed, and publish its events.  "command_list" is its own,
- * or NULL.  If it has run DDL, its changes are still in the journal, since they can be routed only
- * after the review.
+ * Finish a transaction that has been replayed, and publish its events.  "command_list" has the
+ * transaction's commands, or is NULL.  If the transaction has run DDL, its changes are still in the
+ * journal, since they can be routed only after the review.
  */
 void
 router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_list, bool ran_ddl)
@@ -95,7 +95,10 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 	{
 		enter_catalog(catalog);
 
-		/* Unwatch first, or the review would end the subscriptions for their replica identity. */
+		/*
+		 * Apply unwatch commands first, or the review would end the table's subscriptions with a
+		 * complaint about its replica identity.
+		 */
 		for (int64 i = 0; command_list != NULL && i < command_list->ncommands; i++)
 			if (command_list->commands[i].kind == COMMAND_UNWATCH)
 				command_apply_unwatch(command_list->commands[i].subject);

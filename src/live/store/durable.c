@@ -181,7 +181,10 @@ durable_usage(int64 id, const DurableState *state)
 	return usage;
 }
 
-/* Become the only reader of the stored events until the transaction ends, unless there is one. */
+/*
+ * Become the only reader of the stored events until the transaction ends, unless another
+ * transaction is reading them.  Returns whether this transaction is the reader.
+ */
 bool
 durable_try_read(int64 id)
 {
@@ -213,8 +216,8 @@ durable_is_end(const ResultRow *event)
 
 /*
  * Alter the row of an "end" that is delivered though the events around it were discarded.  Its
- * detail tells of the loss.  It no longer ends a transaction, because the reader may hold half a
- * transaction and must not see the end of one before its reset.
+ * detail tells of the loss.  It no longer ends a transaction, because the reader may have read only
+ * half of a transaction, and must not see any transaction complete before it gets the reset.
  */
 static void
 mark_kept_end(ResultRow *end)
@@ -238,7 +241,10 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 	ResultRow tail;
 	StoredScan scan;
 
-	/* Take the scan's snapshot first, so that we know of every discard whose events it lacks. */
+	/*
+	 * Take the scan's snapshot first, so that the tail, which is read later, shows every discard
+	 * whose events have been deleted as of that snapshot.
+	 */
 	stored_begin(&scan, STORED_EVENTS, (int64[]){id, position->seq}, 2, true);
 	discarded = stored_get(STORED_TAILS, id, &tail) ? stored_int(&tail, TAIL_DISCARDED_SEQ) : 0;
 	while (count < limit && stored_next(&scan))

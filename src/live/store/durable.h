@@ -36,7 +36,7 @@ typedef struct DurableState
 	DurablePosition consumed;
 	DurablePosition discarded; /* up to here, only "end" events are delivered */
 	DurablePosition tail;	   /* after the last stored event */
-	int64 events;			   /* how many were ever stored; seq can have gaps */
+	int64 events;			   /* number of events ever stored; seqs can have gaps */
 	int64 resets;			   /* how many of those were resets */
 } DurableState;
 

@@ -50,7 +50,10 @@ write_held(Storing *storing)
 	MemoryContextReset(storing->held_context);
 }
 
-/* Give an event the next seq, count it in the tail, and hold it back in place of the last one. */
+/*
+ * Give an event the next seq, count it in the tail, and hold it back.  The event that was held back
+ * until now is inserted first.
+ */
 static void
 hold_event(Storing *storing, const Event *event)
 {
@@ -181,7 +184,7 @@ compare_transactions(const ListCell *a, const ListCell *b)
 /*
  * Apply all of a channel's commands in durable_steps.  The recovery worker does so when the decoder
  * will never see their commits.  The order of those commits is lost, so the transactions are taken
- * in the order of their last commands, which is the nearest thing.
+ * in the order of their last commands, which is the best approximation.
  */
 void
 persist_commands(int64 id)
@@ -203,8 +206,8 @@ persist_commands(int64 id)
 }
 
 /*
- * Change the stored subscriptions as a control event or an internal record demands, for the id at
- * this index.
+ * Change the stored subscriptions as a control event or an internal record demands, for the
+ * subscription id or XID in event->ids[index].
  */
 static void
 apply_effect(Storing *storing, const Event *event, int index)
@@ -304,9 +307,10 @@ end_storing(Storing *storing)
 }
 
 /*
- * Store whole transactions from the channel's queue, and stop at the first boundary after "enough"
- * records.  The caller, the channel writer or the loader, is the queue's reader.  So one commit
- * both stores the records and consumes them.  After that commit, it calls persist_announce().
+ * Store whole transactions from the channel's queue, and stop at the first end of a transaction
+ * once "enough" records have been read.  The caller, the channel writer or the loader, is the
+ * queue's reader.  So one commit both stores the records and consumes them.  After that commit, the
+ * caller calls persist_announce().
  */
 PersistResult
 persist_channel(Channel *channel, int64 enough)

@@ -29,7 +29,7 @@ typedef struct PurgeMarks
 {
 	int64 id;		 /* hash key */
 	int64 consumed;	 /* all events up to this seq are deleted */
-	int64 discarded; /* so are those up to this one, except for "end" */
+	int64 discarded; /* so are all events up to this seq, except for "end" */
 } PurgeMarks;
 
 /* Do a hash_search() for a channel's marks.  New marks start at zero. */
@@ -107,8 +107,9 @@ purge_channel(int64 id, int64 limit)
 }
 
 /*
- * True if the channel has been dropped and can be purged.  That takes its tail as well as the drop
- * command, since a restore may have loaded the command and be about to load the other tables.
+ * True if the channel has been dropped and can be purged.  That requires its row in durable_tails
+ * as well as the drop command, since a restore may have loaded the command and be about to load the
+ * other tables.
  */
 static bool
 is_dropped(int64 id)
@@ -130,7 +131,10 @@ purge_dropped(int64 id, int64 limit)
 	for (size_t i = 0; i < lengthof(bulky); i++)
 		count += stored_delete_all(bulky[i], &id, 1, limit - count);
 
-	/* is_dropped() finds the channel by these rows, so they go last, and all together. */
+	/*
+	 * is_dropped() finds the channel by these rows, so they are deleted last, and in one
+	 * transaction.
+	 */
 	for (size_t i = 0; i < lengthof(rest) && count < limit; i++)
 		(void) stored_delete_all(rest[i], &id, 1, PG_INT64_MAX);
 	(void) find_marks(id, HASH_REMOVE);

@@ -111,8 +111,8 @@ stored_relid(StoredTable table)
 
 /*
  * Open a table, and raise an error unless it has the expected columns and a primary key.  The lock
- * is kept until the transaction ends, so readers take the same mode as writers, which blocks only
- * DDL.
+ * is kept until the transaction ends.  Readers take RowExclusiveLock just as writers do, and that
+ * mode blocks only DDL.
  */
 static Relation
 open_table(StoredTable table)

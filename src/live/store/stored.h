@@ -35,7 +35,10 @@ typedef enum StoredTable
 	STORED_RULES
 } StoredTable;
 
-/* The columns of each table in turn.  ROW is for durable_events, and CALL for durable_steps. */
+/*
+ * The column numbers of each table in turn.  The prefix ROW_ is for durable_events, SUB_ for
+ * durable_subscriptions, and BOUND_ for durable_bindings.
+ */
 /* clang-format off */
 enum { CHANNEL_ID, CHANNEL_FORMAT, CHANNEL_NAME, CHANNEL_OWNER, CHANNEL_NOTIFY, CHANNEL_IDLE,
 	   CHANNEL_FIRST_SEQ, NUM_CHANNEL_COLUMNS };

@@ -8,7 +8,10 @@
 
 #include "live/store/unread.h"
 
-/* The notes are pruned when they have this many entries more than twice the subscriptions. */
+/*
+ * UnreadNotes.last_events is pruned when its size exceeds twice the number of the channel's
+ * subscriptions by more than this.
+ */
 #define SPARE_NOTES 1024
 
 /* An entry of an UnreadTally. */
@@ -111,8 +114,8 @@ merge(SharedMap *map, UnreadTally *tally)
 
 /*
  * Add the tally to the channel's notes, and free it.  No event in it lies past "tail".  This must
- * precede the commit that takes the events off the queue, so that the decoder always finds them in
- * one place or the other.
+ * precede the commit that takes the events off the queue, so that the decoder always finds their
+ * subscriptions either in the queue or in the notes.
  */
 void
 unread_finish(UnreadTally *tally, int64 channel_id, int64 tail)
@@ -152,7 +155,10 @@ unread_start_recall(Channel *channel, const DurableState *state)
 	notes->consumed = state->consumed.bytes;
 	notes->noted_until = state->tail.bytes;
 
-	/* Discarded events need no notes: each of their subscriptions has a reset among later ones. */
+	/*
+	 * Discarded events need no notes: each of their subscriptions has a reset among the later
+	 * events.
+	 */
 	if (released.bytes >= state->tail.bytes)
 		return;
 	notes->unknown_until = state->tail.bytes;

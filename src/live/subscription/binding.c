@@ -23,8 +23,8 @@ binding_size(Size value_size)
 }
 
 /*
- * What a binding adds to the size in guard_stats.  Each stacked bind counts twice: in its bucket,
- * and as a bound value.
+ * Returns what a binding adds to LiveTable.size, which guard_stats shows.  A value can be bound
+ * several times, and each bind counts twice: as an entry in its bucket, and as a bound value.
  */
 static int64
 weight(const Binding *binding)

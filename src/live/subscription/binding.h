@@ -19,7 +19,7 @@ typedef struct Binding
 	GuardMember member; /* its entry in the guard index; must come first */
 	SharedLink link;	/* in Subscription.bindings */
 	dsa_pointer self;
-	int64 stacked; /* binds less unbinds, as far as they have been decoded */
+	int64 stacked; /* decoded binds minus decoded unbinds; bound if positive */
 	int32 binds;   /* binds that have not been decoded */
 	int32 unbinds; /* likewise */
 	uint32 value_size;

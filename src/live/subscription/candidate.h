@@ -41,8 +41,9 @@ typedef struct Candidates
 
 /*
  * Prefetch the subscription that a member of the guard index belongs to, since with many
- * subscriptions it is rarely in the CPU's cache.  Most have one member, with the fields that
- * routing reads just before it and their constants just after.
+ * subscriptions it is rarely in the CPU's cache.  Most subscriptions have only one member.  Then
+ * the fields that routing reads lie just before that member in memory, and the subscription's
+ * constants just after it.
  */
 static pg_attribute_always_inline void
 candidate_prefetch(const GuardMember *member)

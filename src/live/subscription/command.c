@@ -18,7 +18,7 @@
 static Command *commands;
 static int64 ncommands;
 static int64 capacity;
-static CommandList *filed; /* the shared copy; the decoder's after the commit */
+static CommandList *filed; /* their shared copy, which the decoder owns after the commit */
 
 static Size
 list_size(int64 count)
@@ -48,7 +48,7 @@ command_list_reserve(void)
 	capacity = wanted;
 }
 
-/* Add a command to the current subtransaction.  Command says what the arguments are. */
+/* Add a command to the current subtransaction.  See struct Command for the arguments. */
 void
 command_list_add(CommandKind kind, int64 subject, uint64 object)
 {
@@ -58,8 +58,9 @@ command_list_add(CommandKind kind, int64 subject, uint64 object)
 
 /*
  * Note that the transaction has written rows of durable_steps for a channel.  One such command for
- * each channel is enough, so this adds none if the last that it added is for the same channel and
- * has not been rolled back: that command outlasts all that are added after it.
+ * each channel is enough, so this function adds no COMMAND_STORE if its previous one is for the
+ * same channel and has not been rolled back.  No rollback can remove that command and keep later
+ * rows.
  */
 void
 command_list_add_store(int64 channel, int64 xid)
@@ -121,8 +122,8 @@ compare_refiled(const ListCell *x, const ListCell *y)
 
 /*
  * Allocate a command list for the XID of the command at "*next".  It holds the commands that are
- * already filed under that XID, and then those of "refiled" that have it.  Advances "*next" past
- * them.  The caller holds the lock, and links the new list in.
+ * already filed under that XID, and then the commands in "refiled" that have the same XID.
+ * Advances "*next" past those.  The caller holds the lock, and links the new list in.
  */
 static CommandList *
 extend_list(List *refiled, int *next)

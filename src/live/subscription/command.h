@@ -33,7 +33,12 @@ typedef struct Command
 	CommandKind kind;
 	SubTransactionId subid; /* the subtransaction that added it */
 	int64 subject;			/* a subscription's or a durable channel's id, or a table's OID */
-	uint64 object; /* a Binding, valid while the subscription exists; or the XID to store */
+
+	/*
+	 * For a bind or unbind, the Binding, which is valid while the subscription exists; for
+	 * COMMAND_STORE, the XID of the rows in durable_steps.
+	 */
+	uint64 object;
 } Command;
 
 /* True for the kinds that durable_steps has rows for, if the subscription is durable. */
@@ -55,7 +60,7 @@ typedef struct CommandList
 {
 	dsa_pointer self;
 	TransactionId xid;
-	uint64 serial; /* orders lists that depend on each other */
+	uint64 serial; /* rises in the order in which lists are filed */
 	int64 ncommands;
 	int64 applied;			/* how many the decoder has applied; it may be stopped half way */
 	TimestampTz adopted_at; /* start time of the last decoder that adopted the list */
@@ -68,7 +73,7 @@ typedef struct RefiledCommand
 	TransactionId xid;
 	uint64 serial;
 	Command command;
-	int index; /* command_list_refile()'s, to keep its sort stable */
+	int index; /* set by command_list_refile(), to keep its sort stable */
 } RefiledCommand;
 
 /* For the transaction that adds the commands. */

@@ -35,8 +35,9 @@ live_enter_decoding(void)
 }
 
 /*
- * Called after each commit.  If the transaction filed commands, ask for a decoder and have this
- * session wait for them before it next looks.  Returns the deadline of that wait, or zero.
+ * Called after each commit.  If the transaction filed commands, ask for a decoder, and make this
+ * session's next live_await_own_commands() wait until they have been applied.  Returns the deadline
+ * of that wait, or zero if the session has nothing to wait for.
  */
 TimestampTz
 live_note_commit(bool has_commands)

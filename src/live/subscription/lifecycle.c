@@ -2,10 +2,11 @@
  * lifecycle.c
  *	  The states that a subscription goes through, and the moves between them.
  *
- * A subscription starts PENDING, in the transaction that makes it.  One that wants initial rows is
- * then LOADING until a cut makes it LIVE, and returns to LOADING at each reset.  A feed, which
- * wants none, goes straight to LIVE, and at most resets is only SKIPPING for the rest of the
- * transaction.  Either kind is ENDING from its end until that has been published.
+ * A subscription starts PENDING, in the transaction that makes it.  A subscription that wants
+ * initial rows is then LOADING until a cut makes it LIVE, and returns to LOADING at each reset.  A
+ * feed, which wants no initial rows, goes straight to LIVE.  Most resets only make a feed SKIPPING
+ * for the rest of the transaction.  Either kind is ENDING from the moment that it ends until the
+ * transaction's events have been published.
  *
  * A subscription whose policies or subqueries must be resolved again is STALE, and is never routed
  * to again.  The renewer makes a successor, which starts PENDING and takes over the id.
@@ -39,9 +40,10 @@ static const uint8 moves[] = {
 };
 
 /*
- * The moves of a dependency, which is only routed to (LIVE) or not.  It stays PENDING until its
- * owner is first taken over, and is STALE once its filter has failed or cannot be compiled; a new
- * decoder tries it again.  It is freed with its owner, and is never ENDING itself.
+ * The moves of a dependency (see renewal.h), whose state says only whether changes are routed to it
+ * (LIVE) or not.  It stays PENDING until the decoder first starts its owner, and is STALE once its
+ * filter has failed or cannot be compiled; a new decoder tries it again.  It is freed with its
+ * owner, and is never ENDING itself.
  */
 static const uint8 dependency_moves[lengthof(moves)] = {
 	[SUBSCRIPTION_PENDING] = TO(LIVE),
@@ -53,12 +55,13 @@ static const uint8 dependency_moves[lengthof(moves)] = {
 #endif
 
 /*
- * Change a subscription's state.  Nothing else assigns it after registry_add().
+ * Change a subscription's state.  No other code assigns the state after registry_add().
  *
  * Only the decoder calls this, except for the recovery worker's move from PENDING to PARKED.  The
  * caller need not hold Database.lock, since the state is one byte and has one writer.  Other
- * processes may thus read a state that is out of date, even under the lock.  They only show it, or
- * act on it through a command, and the decoder looks again when it applies the command.
+ * processes may thus read a state that is out of date, even under the lock.  They only show the
+ * state to users, or act on it through a command, and the decoder checks the state again when it
+ * applies the command.
  */
 void
 subscription_transition(Subscription *sub, SubscriptionState to)

@@ -162,7 +162,7 @@ any_needs_escape(const char *bytes, int length)
 	return found != 0;
 }
 
-/* The length of the bytes once escape_json() has escaped them, which is up to six times theirs. */
+/* The length of the bytes once escape_json() has escaped them, up to six times "length". */
 static Size
 escaped_length(const char *bytes, int length)
 {

@@ -12,8 +12,9 @@
 
 /*
  * Close the channels that have been idle for too long, and return the active subscriptions of all
- * closed channels, for the caller to remove.  Dormant subscriptions are left out.  Counting their
- * channel as an arrival makes the decoder take them over, so that a later call returns them.
+ * closed channels, for the caller to remove.  Parked subscriptions are not active, and so are left
+ * out.  Raising Database.arrivals makes the decoder take them over, so that a later call returns
+ * them.
  */
 List *
 reap_find_orphans(TimestampTz now)

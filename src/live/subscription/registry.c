@@ -110,7 +110,10 @@ registry_channel_subscriptions(const Channel *channel)
 	return registry_append_active(registry_append_active(subs, &channel->stale), &channel->settled);
 }
 
-/* Clear the pointers into the memory of the last decoder.  A new decoder does this first. */
+/*
+ * Clear the "compiled" pointers, which lead into the previous decoder's private memory.  A new
+ * decoder does this first.
+ */
 void
 registry_forget_compiled(void)
 {
@@ -273,7 +276,8 @@ release_shapes(LiveTable *table, const SharedTemplate *shared)
 
 /*
  * Take a reference to the SharedTemplate for this template and the shapes of this guard, and make
- * it if there is none.  It holds one reference to each shape, however many subscriptions share it.
+ * it if there is none.  A SharedTemplate holds one reference to each shape, however many
+ * subscriptions share the template.
  */
 static dsa_pointer
 acquire_template(const Template *template, const Guard *guard)

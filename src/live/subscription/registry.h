@@ -35,7 +35,7 @@ typedef struct SubscriptionRequest
 	const char *filter;	  /* its text; may be NULL */
 	List *params;		  /* the texts that the subscriber gave */
 	TimestampTz expires_at;
-	bool admitted; /* it is being renewed or recovered, so no quota applies */
+	bool admitted; /* no quota applies, as for a renewal, a recovery or a dependency */
 } SubscriptionRequest;
 
 /* These take Database.lock themselves.  The last two are for the decoder. */
@@ -58,7 +58,7 @@ extern OrderMaps *registry_find_order_maps(Oid relid);
 extern Subscription *registry_find(int64 id);
 extern Size registry_table_bytes(const LiveTable *table);
 
-/* These need it exclusively. */
+/* These need Database.lock exclusively. */
 extern void registry_forget_compiled(void);
 extern void registry_free(void);
 extern Subscription *registry_add(const SubscriptionRequest *request);

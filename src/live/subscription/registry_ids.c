@@ -23,7 +23,10 @@
 /* The increment of pushidx.subscription_ids. */
 #define ID_BLOCK 1024
 
-/* The highest id that a user may restore.  It leaves room for more that are exact in a double. */
+/*
+ * The highest id that a user may restore.  This leaves room for further ids below 2^53, up to which
+ * a client's double holds an id exactly.
+ */
 #define MAX_RESTORED_ID (INT64CONST(1) << 52)
 
 PG_FUNCTION_INFO_V1(pushidx_take_id);

@@ -2,9 +2,10 @@
  * renewal.h
  *	  The extra shared state of a subscription that has a policy or a subquery.
  *
- * The constants of such a subscription hold the outcome of those, and so can go stale.  Two things
- * detect that.  Its "dependencies" are hidden subscriptions that accept the rows which its
- * subqueries could have read.  And the decoder compares its policy digest with the catalog.
+ * The constants of such a subscription hold the results of evaluating its policies and subqueries,
+ * and so can go stale.  Two things detect that.  The subscription's "dependencies" are hidden
+ * subscriptions that accept the rows which its subqueries could have read; it is called their
+ * "owner".  And the decoder compares the digest of the subscription's policies with the catalog.
  * live/resolve/renew.c explains how a stale subscription is replaced.
  *
  * Changing a Renewal needs Database.lock exclusively.  Reading one needs the lock too, except that
@@ -22,13 +23,18 @@ typedef struct Renewal
 	uint64 digest;				/* of all that its source resolved to */
 	uint64 dependencies_digest; /* of its dependencies alone */
 
-	/* Rises whenever the owner is found stale.  A successor starts with what the renewer read. */
+	/*
+	 * This counter rises whenever the owner is found stale.  A successor starts with the value that
+	 * the renewer read from the stale subscription.
+	 */
 	uint64 epoch;
 
 	/*
-	 * The decoder's digest of the inherited settings under which the owner is valid; or once it is
-	 * stale, under which its successor must be.  A setting of the database or of a role can make
-	 * the renewer's digest differ permanently, so the renewer adds that difference to its own.
+	 * A digest of the server's settings that the owner depends on, as the decoder sees them.  The
+	 * owner is valid only under those values.  Once the owner is stale, this is the digest under
+	 * which its successor must be valid.  A setting of the database or of a role can make the
+	 * digest that the renewer computes differ permanently from the decoder's.  So the renewer adds
+	 * that difference, Resolving.settings_bias, to the digest that it computes.
 	 */
 	uint64 settings;
 

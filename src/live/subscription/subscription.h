@@ -71,12 +71,12 @@ typedef struct Subscription
 	dsa_pointer self;
 	dsa_pointer filter;	 /* its interned text, if it has one */
 	dsa_pointer label;	 /* its guard's interned text, abridged */
-	dsa_pointer renewal; /* a Renewal, unless its template is fixed */
+	dsa_pointer renewal; /* a Renewal, unless its template is TEMPLATE_FIXED */
 	TimestampTz expires_at;
 	SharedList bindings; /* Bindings; those that have changed come first */
-	uint64 bound_base;	 /* see Guard */
+	uint64 bound_base;	 /* see Guard.bound_base */
 	int maker;			 /* PID of the transaction that made it, until that commits */
-	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVED */
+	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVER_COMMITTED */
 
 	/* Routing reads only the fields from here on; see candidate_prefetch(). */
 	int64 id;			  /* negative for a successor, and zero for a dependency */
@@ -86,7 +86,7 @@ typedef struct Subscription
 	uint32 constants_size;
 	uint32 size;	 /* of the whole allocation */
 	uint8 state;	 /* a SubscriptionState */
-	uint8 place;	 /* a Place */
+	uint8 place;	 /* a SubscriptionPlace */
 	bool scan;		 /* it has no guard */
 	bool reset_owed; /* its reset has been decided on, but not published */
 	GuardMember members[FLEXIBLE_ARRAY_MEMBER]; /* its entries in the guard index */
@@ -141,8 +141,9 @@ subscription_is_parked(const Subscription *sub)
 }
 
 /*
- * True if a decoder has taken the subscription over.  A new decoder compiles the templates of all
- * such subscriptions before it routes anything.
+ * True if the subscription is "active": a decoder has started it or taken it over, so that it is
+ * neither pending nor parked.  A new decoder compiles the templates of all such subscriptions
+ * before it routes anything.
  */
 static inline bool
 subscription_is_active(const Subscription *sub)

@@ -4,7 +4,8 @@
  *
  * A worker that is only busy is in no trouble, however far behind it is.  A worker is in trouble
  * while it cannot be started, fails before it has caught up, waits for another session's lock, or
- * has no pulse.  This code runs in users' backends.
+ * has stopped updating its Pulse, which shows that its process is running.  This code runs in
+ * users' backends.
  */
 #include "postgres.h"
 
@@ -33,13 +34,16 @@
 /* A shorter wait for a lock is part of ordinary work. */
 #define LOCK_PATIENCE_MS 2000
 
-/* How often to look again at a stall that is old, while a worker is trying to end it. */
+/* How often to check again when work has stood still for PATIENCE_MS, but may yet go on. */
 #define RECHECK_MS 200
 
-/* The decoder counts as failing once this many in a row have failed soon after catching up. */
+/*
+ * The decoder counts as failing once this many decoders in a row have failed soon after catching
+ * up.
+ */
 #define MIN_RELAPSES 2
 
-/* A busy machine can keep a worker from a few beats of its pulse. */
+/* A worker is unresponsive after this long, which lets it miss a few beats on a busy machine. */
 #define SILENCE_MS (5 * PULSE_INTERVAL_MS)
 #define SHORT_SILENCE_MS (2 * PULSE_INTERVAL_MS)
 
@@ -158,7 +162,8 @@ examine_pulse(Trouble *trouble, const Pulse *pulse, int pid)
 }
 
 /*
- * True if the work has stalled, and has no worker or only one that has just replaced a failed one.
+ * True if the work has stalled, and either no worker is running or the running worker has only just
+ * replaced a worker that failed.
  */
 static bool
 is_down(const Stall *stall, bool running)
