@@ -127,8 +127,16 @@ class Cluster:
         # The postmaster signals all its children before it starts another.
         wait_until(lambda: loaded_at() != before, "the server to reload its settings")
 
-    def log(self) -> str:
-        return self._logfile.read_text(errors="replace") if self._logfile.exists() else ""
+    def log(self, start: int = 0) -> str:
+        """The server's log, from a position that log_size() has returned."""
+        if not self._logfile.exists():
+            return ""
+        with self._logfile.open("rb") as file:
+            file.seek(start)
+            return file.read().decode(errors="replace")
+
+    def log_size(self) -> int:
+        return self._logfile.stat().st_size
 
     def bin(self, name: str) -> Path:
         return self.mirror.directory("bindir") / name

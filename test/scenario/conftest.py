@@ -39,11 +39,11 @@ numbers = itertools.count()
 class Database(Session):
     """A superuser's session in a new database, and the means to disturb the server around it."""
 
-    def __init__(self, server, options):
+    def __init__(self, server, options, outside):
         self.server, self.name = server, f"test_{next(numbers)}"
         self.sessions, self.changed, self.tolerated = [], set(), []
         self.threads = ThreadPoolExecutor(16)
-        self.outside(f"CREATE DATABASE {self.name} {options}")
+        outside.sql(f"CREATE DATABASE {self.name} {options}")
         self.reconnect()
         if options != READY_MADE:
             self.sql("CREATE EXTENSION pushidx")
@@ -136,26 +136,30 @@ class Database(Session):
         writer.conn.cancel()
         future.result()
 
-    def drop(self):
+    def drop(self, outside):
         if self.changed:
             self.server.configure(dict.fromkeys(self.changed))
         others = """FROM pg_stat_activity
             WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"""
-        self.outside(f"SELECT pg_terminate_backend(pid) {others}")
+        outside.sql(f"SELECT pg_terminate_backend(pid) {others}")
         self.threads.shutdown()
         self.disconnect()
-        with closing(self.open(dbname="postgres")) as conn:
-            outside = Session(conn)
-            for gid in outside.column("SELECT gid FROM pg_prepared_xacts"):
-                with closing(self.open()) as inside:
-                    inside.execute(f"ROLLBACK PREPARED '{gid}'")
-            until(lambda: not outside.sql(f"SELECT {others}"))
-            outside.sql(f"DROP DATABASE IF EXISTS {self.name}")
+        for gid in outside.column("SELECT gid FROM pg_prepared_xacts"):
+            with closing(self.open()) as inside:
+                inside.execute(f"ROLLBACK PREPARED '{gid}'")
+        until(lambda: not outside.sql(f"SELECT {others}"))
+        outside.sql(f"DROP DATABASE IF EXISTS {self.name}")
 
 
-def accepts_connections(server):
-    with suppress(psycopg.OperationalError), server.connect():
-        return True
+@contextmanager
+def outside_session(server):
+    """A session in the database postgres, once a server that has crashed is back."""
+    def connect():
+        with suppress(psycopg.OperationalError):
+            return server.connect()
+
+    with closing(until(connect)) as conn:
+        yield Session(conn)
 
 
 def assert_no_trouble(log, tolerated=()):
@@ -165,18 +169,24 @@ def assert_no_trouble(log, tolerated=()):
 
 
 @contextmanager
-def database(server, options=""):
-    """A database whose test fails if the server logs trouble meanwhile."""
-    start = len(server.log())
-    db = Database(server, options)
+def database(server, options="", before=lambda outside: None, after=lambda outside: None):
+    """A database whose test fails if the server logs trouble meanwhile.
+
+    Connections are most of a small test's cost, so "before" and "after" share ours.
+    """
+    start = server.log_size()
+    with outside_session(server) as outside:
+        before(outside)
+        db = Database(server, options, outside)
     try:
         yield db
     finally:
         try:
-            until(lambda: accepts_connections(server))    # a crash should fail one test only
-            db.drop()
+            with outside_session(server) as outside:
+                db.drop(outside)
+                after(outside)
         finally:
-            assert_no_trouble(server.log()[start:], db.tolerated)
+            assert_no_trouble(server.log(start), db.tolerated)
 
 
 @pytest.fixture(scope="session")
@@ -196,15 +206,20 @@ def db(server, request):
     Parametrise it indirectly to give options to CREATE DATABASE.
     """
     held = "SELECT *, ARRAY(SELECT slot_name FROM pg_replication_slots) FROM pushidx.memory_usage()"
-    with server.connect() as conn:
-        conn.execute("".join(f"DROP ROLE IF EXISTS {r}; CREATE ROLE {r} LOGIN;" for r in ROLES))
-        before = conn.execute(held).fetchall()
-    with database(server, getattr(request, "param", READY_MADE)) as db:
+    at_first = []
+
+    def before(outside):
+        outside.sql("".join(f"DROP ROLE IF EXISTS {r}; CREATE ROLE {r} LOGIN;" for r in ROLES))
+        at_first.extend(outside.sql(held))
+
+    def after(outside):
+        try:
+            until(lambda: outside.sql(held) == at_first, timeout=10)
+        except TimeoutError:
+            assert outside.sql(held) == at_first
+
+    with database(server, getattr(request, "param", READY_MADE), before, after) as db:
         yield db
-    try:
-        until(lambda: db.outside(held) == before, timeout=10)
-    except TimeoutError:
-        assert db.outside(held) == before
 
 
 @pytest.fixture

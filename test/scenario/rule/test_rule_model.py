@@ -155,8 +155,9 @@ def test_exact_rules_equal_the_join(private_db, seed, indexed):
     assert len(matched) == len(RULES) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("private_db", [{}], indirect=True)
-@pytest.mark.parametrize("dst", ["a", pytest.param("b", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dst", ["a", "b"])
 def test_approximate_rule_keeps_its_recall(private_db, dst):
     db, rng = private_db, np.random.default_rng(3)
     centres = rng.normal(size=(12, 24))

@@ -147,6 +147,7 @@ def standby(cdb):
         assert not TROUBLE.search(server.log())
 
 
+@pytest.mark.slow
 @pytest.mark.torture
 @pytest.mark.timeout(1800)
 def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):

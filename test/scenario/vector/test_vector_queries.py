@@ -269,7 +269,8 @@ def test_query_types(vdb, metric):
     assert vdb.value("SELECT '{0.1}'::real[] <-> '{0.1}'::float8[]") == 0
 
 
-@pytest.mark.parametrize("method", ["hnsw", pytest.param("ivf", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["hnsw", "ivf"])
 def test_a_large_table_under_default_costs(vdb, method):
     vdb.table(ordinary(50_000, 16))
     vdb.index(method)

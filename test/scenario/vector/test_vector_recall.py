@@ -157,6 +157,7 @@ def test_settings_buy_recall(vdb, method, ours, theirs, low):
         assert 0.98 <= vdb.call("recall", "t_v", k=5, samples=20) <= 1
 
 
+@pytest.mark.slow
 def test_a_large_graph_is_searched_more_widely(vdb):
     def compared(ef_search):
         with vdb.settings({"pushidx.ef_search": ef_search}):

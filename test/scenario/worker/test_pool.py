@@ -67,6 +67,7 @@ def hog_workers(db):
     db.await_wait(hog, "PgSleep")
 
 
+@pytest.mark.slow
 @with_processes(8)
 def test_three_databases_use_everything_at_once(private_db):
     db = private_db

@@ -155,6 +155,7 @@ def test_an_unread_load_gives_way_on_the_disk(db):
     assert "reset overflow" in away.news()
 
 
+@pytest.mark.slow
 def test_a_spill_past_the_disk_costs_only_its_channel(db):
     alice, bob = db.connect("alice"), db.connect("bob")
     for session, name in (alice, "a"), (bob, "b"):

@@ -349,6 +349,7 @@ def test_a_lack_of_worker_slots_shows_and_costs_no_durable_event(db, durable, ro
         restart(db, max_worker_processes=None)
 
 
+@pytest.mark.slow
 def test_a_lack_of_replication_slots_shows_and_then_brings_reset(db, durable):
     db.tolerated.append("all replication slots are in use")
     sub, hog = live(db), db.connect()

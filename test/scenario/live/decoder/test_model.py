@@ -41,6 +41,7 @@ def test_folds_equal_their_queries_at_every_commit(db, seed, faults):
     assert run_model(db, seed, faults) > 1000
 
 
+@pytest.mark.slow
 def test_folds_stay_right_through_truncates_and_decoder_restarts(db):
     terminate = "SELECT pg_terminate_backend(pid) FROM pushidx.workers WHERE kind = 'decoder'"
     assert run_model(db, 5, None, ["TRUNCATE items", "TRUNCATE items", terminate],

@@ -402,6 +402,7 @@ def test_drop_database_takes_the_slot_along(db, point):
     assert db.slots() == []
 
 
+@pytest.mark.slow
 def test_a_drop_database_that_fails_costs_no_event(db):
     sub = live(db, initial=False)
     insert(db, 4)

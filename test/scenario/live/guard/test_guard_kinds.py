@@ -168,7 +168,9 @@ def check_against_sql(db, table, subs):
 
 
 @pytest.mark.torture
-@pytest.mark.parametrize("seed", range(60 if os.environ.get("PUSHIDX_TORTURE") else 2))
+@pytest.mark.parametrize("seed", [
+    pytest.param(n, marks=[pytest.mark.slow] if n > 0 else [])
+    for n in range(60 if os.environ.get("PUSHIDX_TORTURE") else 2)])
 def test_random_trees_against_plain_sql(db, seed):
     create_zoo(db)
     filters = Filters(db, seed)
