@@ -102,7 +102,9 @@ def peak_memory(pid):
     pytest.param(r"repeat(repeat(E'\001', 1000), 50000)", 50e6, marks=pytest.mark.slow),
 ])
 def test_a_row_past_the_limit_is_refused_before_it_is_written_out(db, value, size):
-    db.sql("""CREATE TABLE t (id int PRIMARY KEY, body text COMPRESSION lz4);
+    fastest = db.value("""SELECT CASE WHEN 'lz4' = ANY (enumvals) THEN 'lz4' ELSE 'pglz' END
+        FROM pg_settings WHERE name = 'default_toast_compression'""")
+    db.sql(f"""CREATE TABLE t (id int PRIMARY KEY, body text COMPRESSION {fastest});
               SELECT pushidx.watch('t')""")
     sub, narrow = db.live("t"), db.live("t", columns=[])
     db.connect().sql(f"INSERT INTO t VALUES (1, {value})")
