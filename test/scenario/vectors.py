@@ -193,7 +193,7 @@ class Vectors(Session):
 @contextmanager
 def vector_session(server):
     """A session in an empty public schema, whose test fails if the server logs trouble."""
-    start = len(server.log())
+    start = server.log_size()
     session = Vectors(server)
     try:
         session.sql("""DROP SCHEMA IF EXISTS public CASCADE; CREATE SCHEMA public;
@@ -201,7 +201,7 @@ def vector_session(server):
         yield session
     finally:
         session.close()
-        trouble = [line for line in server.log()[start:].splitlines() if TROUBLE.search(line)
+        trouble = [line for line in server.log(start).splitlines() if TROUBLE.search(line)
                    and not any(text in line for text in session.tolerated)]
         if trouble:
             server.restart()  # so that a crash fails one test only

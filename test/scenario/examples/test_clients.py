@@ -175,9 +175,9 @@ def check_searches(db, env, program, plans):
         f"; ALTER ROLE app IN DATABASE {db.name} SET {setting}" for setting in (
             "session_preload_libraries = auto_explain", "auto_explain.log_min_duration = 0",
             f"plan_cache_mode = {plans}")))
-    start = len(db.server.log())
+    start = db.server.log_size()
     lines = feed([*program, "nearest", "en", str(K)], env, QUERIES)
-    log = db.server.log()[start:]
+    log = db.server.log(start)
 
     assert len(lines) == log.count("Custom Scan (PushidxNearest)") == len(QUERIES)
     if plans == "force_generic_plan":

@@ -382,7 +382,7 @@ def test_watch_warns_if_replication_may_not_send_the_key(db, replicas):
     assert [sub.news() for sub in subs] == ["edit 1"] * 2
 
     # What it warns of.
-    start = len(replica.server.log())
+    start = replica.server.log_size()
     db.sql("SELECT pushidx.unwatch('apart')")
     db.sql("UPDATE apart SET n = 3")
-    until(lambda: "did not send replica identity column" in replica.server.log()[start:])
+    until(lambda: "did not send replica identity column" in replica.server.log(start))

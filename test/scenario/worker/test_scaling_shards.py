@@ -19,8 +19,8 @@ ORDER = f"ORDER BY embedding <=> {literal(QUERIES[0])} LIMIT 10"
 
 
 def new_database(stack, server, name):
-    start = len(server.log())
-    stack.callback(lambda: assert_no_trouble(server.log()[start:]))
+    start = server.log_size()
+    stack.callback(lambda: assert_no_trouble(server.log(start)))
     admin = stack.enter_context(server.connect())
     admin.execute(f"CREATE DATABASE {name}")
     stack.callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")

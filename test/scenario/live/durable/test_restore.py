@@ -276,9 +276,9 @@ def test_a_slot_that_the_server_invalidates(db, before):
     db.tolerated.append("already exists")   # the checkpointer may hold the old slot a moment longer
     db.changed.add("max_slot_wal_keep_size")
     db.server.configure({"max_slot_wal_keep_size": "1MB"})
-    start = len(db.server.log())
+    start = db.server.log_size()
     with db.paused_decoder():
-        while "invalidating" not in db.server.log()[start:]:
+        while "invalidating" not in db.server.log(start):
             db.sql("SELECT pg_current_xact_id(), pg_switch_wal()")
             db.sql("CHECKPOINT")
         db.server.configure({"max_slot_wal_keep_size": None})

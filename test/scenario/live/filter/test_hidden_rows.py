@@ -26,12 +26,12 @@ def members(db, orders):
     """Whatever the test does, no spy may have seen a secret."""
     create_members(db)
     db.sql(SPIES)
-    start = len(db.server.log())
+    start = db.server.log_size()
     yield
     told = [notice for session in db.sessions for notice in session.notices]
     told += db.column("SELECT concat(last_error) FROM pushidx.workers")
     assert [line for line in told if "SECRET" in line] == []
-    assert "saw SECRET" not in db.server.log()[start:]
+    assert "saw SECRET" not in db.server.log(start)
 
 
 @pytest.mark.parametrize("using", [
