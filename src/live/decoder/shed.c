@@ -56,8 +56,12 @@ measure_memory(ChannelUsage *usage, Need need)
 {
 	Channel *channel = usage->channel;
 
-	usage->discardable =
-		!channel_is_durable(channel) && usage->db->latch != NULL && !channel->overflowed;
+	/*
+	 * A backlog that another decoder is about to discard still counts.  Otherwise its memory would
+	 * be made up for a second time, at the expense of a lighter owner.
+	 */
+	usage->discardable = !channel_is_durable(channel) && usage->db->latch != NULL &&
+						 (!channel->overflowed || usage->db != database);
 
 	/*
 	 * A backlog that cannot be discarded counts only if its owner is asking for room, so that this
@@ -94,7 +98,10 @@ survey_database(List *usages, Database *db, Measure measure, Need need)
 		ChannelUsage usage = {db, channel, channel->owner, 0,
 							  channel->reader != 0 ? DT_NOEND : channel->last_read};
 
+		/* With this lock, a discard is seen either not at all or with its memory freed. */
+		LWLockAcquire(&channel->queue.lock, LW_SHARED);
 		measure(&usage, need);
+		LWLockRelease(&channel->queue.lock);
 		if (usage.bytes > 0)
 			usages =
 				lappend(usages, memcpy(palloc(sizeof(ChannelUsage)), &usage, sizeof(ChannelUsage)));
@@ -210,11 +217,14 @@ discard_backlogs(List *usages, Need need)
 	return any;
 }
 
-/* Like discard_backlogs(), but only if the backlogs have more than their share of the memory. */
+/*
+ * Like discard_backlogs(), but only if the backlogs have more than their share of the memory, and
+ * no other decoder has made room during the survey.
+ */
 static bool
 discard_beyond_share(List *usages, Need need)
 {
-	if (sum_bytes(usages, true) > shmem_limit() / BACKLOG_DIVISOR)
+	if (shortfall(need) > 0 && sum_bytes(usages, true) > shmem_limit() / BACKLOG_DIVISOR)
 		return discard_backlogs(usages, need);
 	list_free_deep(usages);
 	return false;
@@ -312,7 +322,9 @@ shed_spools(int64 size)
 		List *usages = survey(measure_spools, (Need){NULL});
 		const ChannelUsage *chosen = choose_spool(usages, size);
 
-		discarded = chosen != NULL && discard(chosen);
+		/* Another decoder may have made room during the survey. */
+		discarded =
+			chosen != NULL && shmem_usage(ACCOUNT_SPOOL) + size > spool_limit() && discard(chosen);
 		list_free_deep(usages);
 	}
 }

@@ -140,7 +140,7 @@ def test_the_heaviest_backlog_goes_though_it_is_in_another_database(db, alice, e
     for first in range(100, 700, 100):
         insert(elsewhere, first, 100, width=1000)
         elsewhere.call("sync")
-        until(lambda: db.memory().queue_bytes <= 2 * MB)
+        until(lambda: db.memory().queue_bytes + db.memory().subscription_bytes <= 2 * MB)
     assert (heavy.news(), light.news()) == ("reset overflow, ready", adds(100, 600))
 
 
