@@ -36,6 +36,8 @@ int setting_durable_backlog = 10 * GB;
 int setting_max_subscriptions = 2000000;
 int setting_max_scan_subscriptions = 10000;
 int setting_filter_timeout = 1000;
+int setting_max_query_rows = 100000;
+int setting_query_timeout = 10000;
 int setting_max_refit_workers = 2;
 bool setting_flush_async_commits = true;
 bool setting_exact = false;
@@ -115,6 +117,10 @@ settings_init(void)
 	define_limit("pushidx.filter_timeout",
 				 "Sets the time that one owner's filters may spend on one change.",
 				 &setting_filter_timeout, 1, PGC_SIGHUP, GUC_UNIT_MS);
+	define_limit("pushidx.max_query_rows", "Sets the number of rows in a live query's result.",
+				 &setting_max_query_rows, 1, PGC_SIGHUP, 0);
+	define_limit("pushidx.query_timeout", "Sets the time that one run of a live query may take.",
+				 &setting_query_timeout, 1, PGC_SIGHUP, GUC_UNIT_MS);
 
 	DefineCustomBoolVariable("pushidx.flush_async_commits",
 							 "Makes the decoder flush asynchronous commits itself.",

@@ -15,6 +15,8 @@ extern int setting_durable_backlog;
 extern int setting_max_subscriptions;
 extern int setting_max_scan_subscriptions;
 extern int setting_filter_timeout;
+extern int setting_max_query_rows;
+extern int setting_query_timeout;
 extern int setting_max_refit_workers;
 extern bool setting_flush_async_commits;
 extern bool setting_exact;

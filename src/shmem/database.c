@@ -350,3 +350,13 @@ database_catch_up(TimestampTz deadline)
 {
 	return database_await(database_request_round(database), deadline);
 }
+
+/* Have the decoder, if there is one, do a round without housekeeping. */
+void
+database_wake_decoder(void)
+{
+	Latch *latch = database->latch;
+
+	if (latch != NULL)
+		SetLatch(latch);
+}

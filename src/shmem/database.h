@@ -17,6 +17,7 @@
 #include "storage/latch.h"
 
 #include "shmem/heap.h"
+#include "shmem/intern.h"
 #include "shmem/pulse.h"
 #include "shmem/request.h"
 #include "shmem/worker_status.h"
@@ -42,11 +43,22 @@ typedef enum Job
 	JOB_LOAD,	 /* load the rows of durable channels' subscriptions */
 	JOB_WRITE,	 /* store durable channels' events, and send NOTIFY */
 	JOB_VACUUM,	 /* vacuum the table of durable events */
+	JOB_REFRESH, /* run the queries that are within their channel's boundary */
+	JOB_PACE,	 /* run the paced queries */
 	JOB_RULES	 /* keep rules current; rule worker i has the job JOB_RULES + i */
 } Job;
 
 #define MAX_RULE_WORKERS 8
 #define NUM_JOBS (JOB_RULES + MAX_RULE_WORKERS)
+
+/* Queries are run in two "lanes", by the workers of JOB_REFRESH and JOB_PACE. */
+typedef enum Lane
+{
+	LANE_COMMON,
+	LANE_PACED
+} Lane;
+
+#define NUM_LANES (LANE_PACED + 1)
 
 /* Which rule a rule worker is working on; see rule/scheduler.h. */
 typedef struct RuleClaim
@@ -91,6 +103,12 @@ typedef struct Database
 	WorkerSlot jobs[NUM_JOBS];
 	RuleClaim rule_claims[MAX_RULE_WORKERS]; /* one for each rule worker; claimed under "lock" */
 	int64 renew_first; /* the subscription that the next renewer starts with */
+
+	/* For queries, under "lock"; see live/query/batch.h. */
+	dsa_pointer batches[NUM_LANES]; /* the Batch that each lane is working on, if any */
+	SharedMap queries;				/* LiveQueries, by a hash of their channel and terms */
+	InternTable query_terms;		/* see live/subscription/terms.h */
+	uint64 cuts;					/* how many batches the decoders have made */
 
 	/* For durable channels. */
 	ConditionVariable reader_cvs[32]; /* readers sleep on one, chosen by channel id */
@@ -154,6 +172,7 @@ extern void database_set_launcher(Latch *latch);
 extern bool database_has_launcher(void);
 extern void database_wake_launcher(void);
 extern void database_request_decoder(void);
+extern void database_wake_decoder(void);
 extern void database_note_commit(XLogRecPtr end);
 extern uint64 database_request_round(Database *db);
 extern bool database_await(uint64 request, TimestampTz deadline);

@@ -47,9 +47,10 @@
 /* What a round does with one channel. */
 typedef struct Task
 {
-	Channel *channel; /* pinned, until the commit */
-	int64 id;		  /* of a durable channel; zero if the task is only to send NOTIFY */
-	uint64 notify;	  /* the request that its NOTIFY completes */
+	Channel *channel;	 /* pinned, until the commit */
+	int64 id;			 /* of a durable channel; zero if the task is only to send NOTIFY */
+	uint64 notify;		 /* the request that its NOTIFY completes */
+	XLogRecPtr readable; /* all its events up to here can be read from its queue */
 	PersistResult stored;
 } Task;
 
@@ -62,13 +63,21 @@ typedef struct Round
 	bool behind; /* is there more to store? */
 } Round;
 
+/* The LSN up to which a channel's events can be read: later ones may be behind an open refresh. */
+static XLogRecPtr
+readable_until(const Round *round, const Channel *channel)
+{
+	return channel->refresh.open ? Min(round->published, channel->refresh.cut) : round->published;
+}
+
 /* Pin a channel and add it to the round.  The caller holds Database.lock exclusively. */
 static void
 add_task(Round *round, Channel *channel)
 {
 	Task *task = palloc0(sizeof(Task));
 
-	*task = (Task){channel, channel->options.durable_id, request_latest(&channel->notify)};
+	*task = (Task){channel, channel->options.durable_id, request_latest(&channel->notify),
+				   readable_until(round, channel)};
 	session_pin(channel);
 	round->tasks = lappend(round->tasks, task);
 }
@@ -118,6 +127,12 @@ find_work(Round *round)
 			round->progress = Min(round->progress, channel->durable.stored_lsn);
 		else if (!channel->closed && has_work(channel))
 			add_task(round, channel);
+		else if (!channel->closed && channel_is_durable(channel) && channel->refresh.open)
+		{
+			channel->durable.stored_lsn =
+				Max(channel->durable.stored_lsn, readable_until(round, channel));
+			round->progress = Min(round->progress, channel->durable.stored_lsn);
+		}
 		else
 			channel_set_work_list(channel, WORK_WRITE, false);
 	}
@@ -138,7 +153,7 @@ do_task(Round *round, Task *task)
 	if (session_try_read(channel) && channel->load.state == LOAD_IDLE)
 		task->stored = persist_channel(channel, ENOUGH_EVENTS);
 	if (task->stored.drained)
-		task->stored.lsn = Max(task->stored.lsn, round->published);
+		task->stored.lsn = Max(task->stored.lsn, task->readable);
 	round->behind |= task->stored.channel != NULL && !task->stored.drained;
 	round->progress = Min(round->progress, Max(task->stored.lsn, channel->durable.stored_lsn));
 }

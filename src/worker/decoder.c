@@ -31,6 +31,7 @@
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/expiry.h"
+#include "live/decoder/query_schedule.h"
 #include "live/durable/recover.h"
 #include "live/watch/watch.h"
 #include "rule/scheduler.h"
@@ -252,8 +253,10 @@ do_housekeeping(uint64 request, TimestampTz now)
 	} while (command_watches_changed);
 
 	stream_do_housekeeping(request, now);
+	stream_serve_queries();
 	scheduler_review();
-	if (!any_watched && dlist_is_empty(&compiled_tables) && !jobs_any_due())
+	if (!any_watched && dlist_is_empty(&compiled_tables) && database->queries.count == 0 &&
+		!jobs_any_due())
 	{
 		slot_keep(false);
 		exit_finished(request);
@@ -348,7 +351,10 @@ run_rounds(void)
 			now >= Min(next_timed, expiry_next()))
 			do_housekeeping(request, now);
 		else
+		{
 			stream_route(last_commit());
+			stream_serve_queries();
+		}
 
 		if (now >= next_timed)
 		{
@@ -357,12 +363,14 @@ run_rounds(void)
 		}
 
 		wake_at = Min(next_timed, expiry_next());
+		wake_at = Min(wake_at, query_next_timer());
 		if (jobs_start_due())
 			wake_at = Min(wake_at, TimestampTzPlusMilliseconds(now, POOL_RETRY_MS));
 
 		/* A wait for a lock during the round may have reset the latch, so check for work again. */
 		if (command_watches_changed || request != request_latest(&database->round) ||
-			ConfigReloadPending)
+			ConfigReloadPending || batch_if_done(LANE_COMMON) != NULL ||
+			batch_if_done(LANE_PACED) != NULL)
 			continue;
 		if (writers_are_busy(now))
 		{

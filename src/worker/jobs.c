@@ -29,6 +29,7 @@
 #include "worker/channel_writer.h"
 #include "worker/jobs.h"
 #include "worker/loader.h"
+#include "worker/refresher.h"
 #include "worker/rule_worker.h"
 #include "worker/slot.h"
 #include "worker/vacuumer.h"
@@ -59,6 +60,8 @@ static const JobKind job_kinds[] = {
 	[JOB_WRITE] = {TENURE_BRIEF, channel_writer_round, "0"},
 	[JOB_VACUUM] = {TENURE_LONG, vacuumer_round, "0"},
 	[JOB_RENEW] = {TENURE_BRIEF, renew_round, "50ms"},
+	[JOB_REFRESH] = {TENURE_BRIEF, refresher_common_round, REFRESH_LOCK_TIMEOUT},
+	[JOB_PACE] = {TENURE_LOAD, refresher_paced_round, REFRESH_LOCK_TIMEOUT},
 	[JOB_RULES] = {TENURE_LONG, rule_worker_round, "1s"},
 };
 

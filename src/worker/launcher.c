@@ -18,6 +18,7 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "live/query/batch.h"
 #include "live/subscription/reap.h"
 #include "shmem/spawn.h"
 #include "worker/launcher.h"
@@ -105,6 +106,10 @@ clean_up_without_decoder(void)
 
 	if (dropped)
 	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		for (Lane lane = 0; lane < NUM_LANES; lane++)
+			batch_free(lane);
+		LWLockRelease(&database->lock);
 		reap_database();
 		database_free(database);
 		return;

@@ -13,6 +13,7 @@
 #include "live/load/offload.h"
 #include "live/sandbox/remote.h"
 #include "shmem/spawn.h"
+#include "worker/refresher.h"
 
 extern PGDLLEXPORT void pushidx_sandbox_main(Datum arg);
 
@@ -23,6 +24,7 @@ pushidx_sandbox_main(Datum arg)
 	static const RemoteBody bodies[] = {
 		[REMOTE_FETCH] = offload_serve,
 		[REMOTE_PROBE] = probe_serve,
+		[REMOTE_REFRESH] = refresher_serve,
 	};
 
 	spawn_unblock_signals(die);

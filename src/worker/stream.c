@@ -18,6 +18,9 @@
 #include "base/fault.h"
 #include "base/local.h"
 #include "base/wal.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/query_cut.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
 #include "live/route/router.h"
@@ -32,6 +35,7 @@ static LogicalDecodingContext *decoding;
 static MemoryContext commit_context; /* reset after each commit */
 static XLogRecPtr advanced_to;		 /* where the slot was last advanced */
 static int64 commit_count;			 /* see stream_take_commit_count() */
+static uint64 last_request;			 /* of the last housekeeping */
 
 /*
  * Until "routing" is set, commits are not routed, and their command lists are only collected in
@@ -126,6 +130,7 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 		await_visibility(xid, commit);
 		command_list = command_list_find(xid);
 		commit_count++;
+		compiled_commit_at = database->cuts;
 	}
 	if (!routing)
 	{
@@ -218,8 +223,29 @@ void
 stream_do_housekeeping(uint64 request, TimestampTz now)
 {
 	keep_slot_if_needed();
+	last_request = request;
 	router_do_housekeeping(compat_builder_snapshot(decoding->snapshot_builder), request,
 						   (CommitPosition){.lsn = stream_position(), .time = now});
+}
+
+/* Deliver the queries that have been run, and have those run that are due, if there are any. */
+void
+stream_serve_queries(void)
+{
+	Batch *done[NUM_LANES];
+	TimestampTz now;
+	bool any = false;
+
+	for (Lane lane = 0; lane < NUM_LANES; lane++)
+	{
+		if ((done[lane] = batch_if_done(lane)) != NULL)
+			stream_route(done[lane]->ran_until);
+		any |= done[lane] != NULL || query_cut_is_wanted(lane);
+	}
+	now = GetCurrentTimestamp();
+	if (any || query_next_timer() <= now)
+		router_serve_queries(compat_builder_snapshot(decoding->snapshot_builder), done,
+							 last_request, (CommitPosition){.lsn = stream_position(), .time = now});
 }
 
 /*

@@ -15,6 +15,7 @@ CREATE TYPE pushidx.event AS (
     xid xid8,
     committed_at timestamptz,
     last_in_xact boolean,
-    detail text
+    detail text,
+    rank float8
 );
 COMMENT ON TYPE pushidx.event IS 'what receive() returns';

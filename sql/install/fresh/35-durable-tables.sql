@@ -43,7 +43,7 @@ CREATE TABLE pushidx.durable_events (
     subscriptions bigint[] NOT NULL,
     op text NOT NULL,
     cause text,
-    tbl regclass NOT NULL,
+    tbl regclass,
     key json,
     new json,
     old json,
@@ -55,6 +55,7 @@ CREATE TABLE pushidx.durable_events (
     bytes bigint NOT NULL,
     events bigint NOT NULL,
     stored_at timestamptz NOT NULL,
+    rank float8,
     PRIMARY KEY (channel, seq)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 COMMENT ON TABLE pushidx.durable_events IS

@@ -17,6 +17,38 @@ CREATE OR REPLACE FUNCTION pushidx.subscribe(
 COMMENT ON FUNCTION pushidx.subscribe IS
     'asks for the rows that enter, change in or leave a filter';
 
+CREATE OR REPLACE FUNCTION pushidx.subscribe_query(
+    query text,
+    params anycompatiblearray DEFAULT NULL::text[],
+    key text[] DEFAULT NULL,
+    channel text DEFAULT NULL,
+    pace interval DEFAULT NULL,
+    expires_at timestamptz DEFAULT NULL
+) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_subscribe_query';
+COMMENT ON FUNCTION pushidx.subscribe_query IS
+    'asks for the rows that enter, change in or leave the result of a SELECT';
+
+CREATE OR REPLACE FUNCTION pushidx.alter_subscription(
+    subscription bigint,
+    params anycompatiblearray DEFAULT NULL::text[],
+    expires_at timestamptz DEFAULT NULL,
+    claims boolean DEFAULT false
+) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_alter_subscription';
+COMMENT ON FUNCTION pushidx.alter_subscription IS
+    'changes a subscription''s parameters, expiry or claims, and sends the differences';
+
+CREATE OR REPLACE FUNCTION pushidx.explain_subscription(subscription bigint)
+    RETURNS TABLE (tbl regclass, guard text, columns text[])
+    LANGUAGE c ROWS 3 AS 'MODULE_PATHNAME', 'pushidx_explain_subscription';
+COMMENT ON FUNCTION pushidx.explain_subscription IS 'lists the changes that wake a subscription';
+
+CREATE OR REPLACE FUNCTION pushidx.mark(channel text DEFAULT NULL) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_mark';
+COMMENT ON FUNCTION pushidx.mark IS
+    'returns a number that the channel is sent once its rows include this transaction';
+
 CREATE OR REPLACE FUNCTION pushidx.unsubscribe(subscription bigint) RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_unsubscribe';
 COMMENT ON FUNCTION pushidx.unsubscribe IS 'removes a subscription; false if there is none';

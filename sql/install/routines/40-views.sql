@@ -4,7 +4,8 @@
 
 CREATE OR REPLACE FUNCTION pushidx_internal.list_subscriptions() RETURNS TABLE (
     id bigint, channel text, tbl regclass, filter text, params text[], guard text,
-    subscriber regrole, state text
+    subscriber regrole, state text, query text, pace interval, refreshes bigint,
+    refresh_time interval
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_list_subscriptions';
 COMMENT ON FUNCTION pushidx_internal.list_subscriptions IS
     'internal: the rows of the subscriptions view';

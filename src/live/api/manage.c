@@ -75,7 +75,13 @@ open_subscription(FunctionCallInfo fcinfo, SubscriptionHandle *handle, CommandKi
 			return false;
 	}
 
-	if (!session_may_manage(handle->channel->self, handle->channel->owner))
+	/* Only the subscriber may choose what runs with the subscriber's privileges. */
+	if (kind == COMMAND_ALTER && GetUserId() != handle->template->subscriber)
+		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+						errmsg("permission denied for subscription " INT64_FORMAT, handle->id),
+						errhint("Alter it as the role that subscribed.")));
+	if (kind == COMMAND_ALTER ? !session_may_subscribe(handle->channel)
+							  : !session_may_manage(handle->channel->self, handle->channel->owner))
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				 errmsg("permission denied for subscription " INT64_FORMAT, handle->id),
@@ -95,6 +101,17 @@ manage_open(FunctionCallInfo fcinfo)
 	SubscriptionHandle handle;
 
 	if (!open_subscription(fcinfo, &handle, COMMAND_BIND))
+		manage_report_missing(handle.id);
+	return handle;
+}
+
+/* Likewise for alter_subscription(), which the subscriber calls where it could have subscribed. */
+SubscriptionHandle
+manage_open_as_subscriber(FunctionCallInfo fcinfo)
+{
+	SubscriptionHandle handle;
+
+	if (!open_subscription(fcinfo, &handle, COMMAND_ALTER))
 		manage_report_missing(handle.id);
 	return handle;
 }

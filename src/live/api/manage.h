@@ -19,6 +19,7 @@ typedef struct SubscriptionHandle
 } SubscriptionHandle;
 
 extern SubscriptionHandle manage_open(FunctionCallInfo fcinfo);
+extern SubscriptionHandle manage_open_as_subscriber(FunctionCallInfo fcinfo);
 extern void manage_report_missing(int64 id);
 
 #endif /* PUSHIDX_API_MANAGE_H */

@@ -190,6 +190,20 @@ warn_of_open_transaction(void)
 			 errhint("Commit before calling pushidx.receive(), or turn autocommit on.")));
 }
 
+/* Call await_first_rows(), if the channel has queries that it could concern. */
+static bool
+expects_query_rows(Channel *channel)
+{
+	bool coming;
+
+	if (channel->refresh.unready == 0 && channel->refresh.lists[RUN_PACED].count == 0)
+		return false;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	coming = await_first_rows(channel);
+	LWLockRelease(&database->lock);
+	return coming;
+}
+
 /*
  * Add up to "limit" events to the result, and move the cursor past them.  If there are none, wait
  * for some until the deadline.  Raises an error if a worker that the channel needs has stalled for
@@ -199,20 +213,32 @@ static void
 read_events(Channel *channel, QueueCursor *cursor, int limit, TimestampTz deadline, Reply *reply)
 {
 	TimestampTz worker_deadline = 0;
+	TimestampTz rows_deadline = 0;
 
 	for (bool first = true;; first = false)
 	{
 		LoadOutcome outcome = queue_pending_events(channel, cursor, deadline);
 		TimestampTz until = deadline;
 		long longest = LOAD_RETRY_MS;
+		int64 count = cursor_read(&channel->queue, cursor, limit, emit_event, reply);
+		bool rows_coming =
+			!cursor_has_events(&channel->queue, cursor) && expects_query_rows(channel);
 
-		if (cursor_read(&channel->queue, cursor, limit, emit_event, reply) > 0)
+		if (count > 0)
 			return;
+		if (cursor_has_events(&channel->queue, cursor))
+			continue;
 		if (first && session_awaits_commit(channel) && GetCurrentTimestamp() < deadline)
 			warn_of_open_transaction();
 		trouble_raise(read_status(channel).needs);
 
-		/* Even a call with no timeout waits a while for a sandbox worker. */
+		/* Even a call with no timeout waits a while for a query's first rows. */
+		if (rows_coming && rows_deadline == 0)
+			rows_deadline = await_paced_until() + (int64) DECODER_PATIENCE_MS * 1000;
+		if (rows_coming)
+			until = Max(deadline, rows_deadline);
+
+		/* Likewise for a sandbox worker. */
 		if (outcome == LOAD_NO_WORKER)
 		{
 			if (worker_deadline == 0)

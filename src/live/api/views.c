@@ -22,7 +22,11 @@
 #include "live/durable/recover.h"
 #include "live/store/durable.h"
 #include "live/subscription/enter.h"
+#include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
+
+/* The last columns of the subscriptions view are only for queries. */
+#define QUERY_COLUMNS 4
 
 /* One row of the channels view, before the user's right to see it has been checked. */
 typedef struct ChannelSummary
@@ -61,7 +65,53 @@ state_name(const Subscription *sub)
 {
 	if (sub->state == SUBSCRIPTION_PENDING)
 		return "pending";
-	return sub->place == PLACE_SETTLED ? "live" : "loading";
+	return sub->place == PLACE_SETTLED && sub->state != SUBSCRIPTION_LOADING ? "live" : "loading";
+}
+
+/* Append the view's columns from "tbl" on, for a subscription to a filter. */
+static void
+describe_filter(const Subscription *sub, ResultRow *row)
+{
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
+	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
+														  : NULL);
+	result_add_strings_or_null(row, subscription_params(sub));
+	result_add_string(row, subscription_guard_text(sub));
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
+	result_add_string(row, state_name(sub));
+	for (int i = 0; i < QUERY_COLUMNS; i++)
+		result_add_if(row, false, 0);
+}
+
+static Datum
+interval_datum(int64 microseconds)
+{
+	Interval *interval = palloc0(sizeof(Interval));
+
+	interval->time = microseconds;
+	return IntervalPGetDatum(interval);
+}
+
+/* Likewise for a subscription to a query, which has no table, filter or guard. */
+static void
+describe_query(const Subscription *sub, ResultRow *row)
+{
+	const QueryMember *member = subscription_member(sub);
+	const LiveQuery *query = shmem_address(member->query);
+	SelectSource source = terms_read(&member->terms);
+	int64 pace = query != NULL ? query->pace : source.pace;
+	RunTotals totals = member_totals(member);
+
+	result_add_if(row, false, 0);
+	result_add_string(row, NULL);
+	result_add_strings_or_null(row, source.params);
+	result_add_string(row, NULL);
+	result_add(row, ObjectIdGetDatum(source.role));
+	result_add_string(row, state_name(sub));
+	result_add_string(row, source.text);
+	result_add_if(row, pace > 0, interval_datum(pace));
+	result_add(row, Int64GetDatum(totals.runs));
+	result_add(row, interval_datum(totals.time));
 }
 
 /*
@@ -83,13 +133,10 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 
 	result_add(row, Int64GetDatum(id));
 	result_add_string(row, channel_is_named(channel) ? NameStr(channel->name) : NULL);
-	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
-	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
-														  : NULL);
-	result_add_strings_or_null(row, subscription_params(sub));
-	result_add_string(row, subscription_guard_text(sub));
-	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
-	result_add_string(row, state_name(sub));
+	if (subscription_is_query(sub))
+		describe_query(sub, row);
+	else
+		describe_filter(sub, row);
 	return true;
 }
 

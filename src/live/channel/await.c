@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "base/settings.h"
 #include "base/wait.h"
 #include "live/channel/await.h"
 
@@ -82,15 +83,93 @@ await_stores(TimestampTz deadline)
 	return false;
 }
 
+/* True if some channel still has queries that the lane's cut with this number could have run. */
+static bool
+has_refresh_before(Lane lane, uint64 cut)
+{
+	bool found = false;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_work_list(WORK_REFRESH + lane))
+	{
+		const Channel *channel = shmem_address(pointer);
+
+		if ((found = channel->refresh.pending_since[lane] <= cut && !channel->closed &&
+					 !channel->durable.parked))
+			break;
+	}
+	LWLockRelease(&database->lock);
+	return found;
+}
+
+/* Wait until the queries that are due in a lane have been delivered.  False at the deadline. */
+static bool
+await_lane(Lane lane, TimestampTz deadline)
+{
+	uint64 cut;
+	bool pending;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	cut = database->cuts + 1;
+	LWLockRelease(&database->lock);
+	ConditionVariablePrepareToSleep(&database->progress);
+	while ((pending = has_refresh_before(lane, cut)) && !database_status(database).suspended &&
+		   wait_on(&database->progress, deadline, LONG_MAX, WAIT_SYNC))
+		;
+	ConditionVariableCancelSleep();
+	return !pending;
+}
+
+/* How long a caller that asked for no wait still waits for the paced lane, where runs can be long.
+ */
+TimestampTz
+await_paced_until(void)
+{
+	return TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 2 * (int64) setting_filter_timeout);
+}
+
 /*
- * Wait for the renewer, the loader and the channel writer, in that order because each makes work
- * for the next.  Returns false at the deadline, with "late" set to the job that had not finished.
+ * Note that a reader has reached the end of a channel's events, so that queries which were waiting
+ * for that can be run.  Returns true if a subscription's "ready" is on its way from a refresh.
+ */
+bool
+await_first_rows(Channel *channel)
+{
+	ChannelRefresh *refresh = &channel->refresh;
+	bool coming = false;
+
+	AssertLockedExclusively();
+	for (Lane lane = 0; lane < NUM_LANES; lane++)
+	{
+		if (refresh->lists[lane == LANE_COMMON ? RUN_WAITING : RUN_PACED].count > 0 &&
+			refresh->pending_since[lane] == 0)
+		{
+			channel_set_pending(channel, lane, database->cuts + 1);
+			database_wake_decoder();
+		}
+		coming |= refresh->pending_since[lane] != 0;
+	}
+	refresh->wanted = coming;
+	return coming && refresh->unready > 0;
+}
+
+/*
+ * Wait for the renewer, the loader, the refresher and the channel writer, in that order because
+ * each can make work for the next.  Returns false at the deadline, with "late" set to the job that
+ * had not finished.  Paced queries are waited for only briefly.
  */
 bool
 await_jobs(TimestampTz deadline, Job *late)
 {
+	TimestampTz paced_until;
+
 	if (!await_job(*late = JOB_RENEW, deadline) || !await_job(*late = JOB_LOAD, deadline))
 		return false;
+	*late = JOB_REFRESH;
+	if (!await_lane(LANE_COMMON, deadline))
+		return false;
+	paced_until = await_paced_until();
+	(void) await_lane(LANE_PACED, Min(deadline, paced_until));
 	*late = JOB_WRITE;
 	return await_stores(deadline);
 }

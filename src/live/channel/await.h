@@ -20,6 +20,8 @@ channel_awaits_loader(const Channel *channel)
 }
 
 extern bool await_job(Job job, TimestampTz deadline);
+extern TimestampTz await_paced_until(void);
+extern bool await_first_rows(Channel *channel);
 extern bool await_jobs(TimestampTz deadline, Job *late);
 
 #endif /* PUSHIDX_CHANNEL_AWAIT_H */

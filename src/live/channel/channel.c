@@ -170,6 +170,8 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
+	for (RunList list = 0; list < RUN_NOWHERE; list++)
+		shared_list_init(&channel->refresh.lists[list], CHANNEL_LINK_OFFSET);
 	queue_init(&channel->queue,
 			   name != NULL ? Max(channel_fresh_seq(), directory()->highest_seq + 1) : 0);
 
@@ -269,6 +271,18 @@ channel_clear_load(Channel *channel)
 	shmem_free_bytes(&channel->load.failures);
 	spool_delete(&channel->load.spool);
 	channel->load.state = LOAD_IDLE;
+
+	/* A refresh cannot begin during a load, and may have been waiting for this one. */
+	if (channel->refresh.pending_since[LANE_COMMON] != 0)
+		database_wake_decoder();
+}
+
+/* Set ChannelRefresh.pending_since.  The channel is on the lane's work list unless that is zero. */
+void
+channel_set_pending(Channel *channel, Lane lane, uint64 since)
+{
+	channel->refresh.pending_since[lane] = since;
+	channel_set_work_list(channel, WORK_REFRESH + lane, since != 0);
 }
 
 /* Free a closed channel that has no subscriptions left, with its queue and its spools. */

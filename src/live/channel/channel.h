@@ -48,7 +48,9 @@ typedef enum LoadState
 typedef struct ChannelLoad
 {
 	LoadState state;
-	uint64 request; /* the round of the decoder that is to make the cut */
+	bool deferred;	  /* the cut is put off until a refresh has been delivered */
+	bool is_boundary; /* are the channel's queries current at the cut? */
+	uint64 request;	  /* the round of the decoder that is to make the cut */
 	int ntables;
 	Oid tables[MAX_CUT_TABLES]; /* the tables that the reader has locked */
 	CommitPosition cut;			/* the rows are loaded as of this position */
@@ -56,6 +58,33 @@ typedef struct ChannelLoad
 	SharedBytes failures;		/* events for failed subscriptions; empty if the load aborted */
 	Spool spool;				/* after a failure, the rows of the other subscriptions */
 } ChannelLoad;
+
+/* The lists of a channel's queries that are ready to be run. */
+typedef enum RunList
+{
+	RUN_HOLDING, /* in the common lane; the channel has no boundary until they have run */
+	RUN_WAITING, /* in the common lane, as time permits: for new members, or to catch up */
+	RUN_PACED,	 /* in the paced lane */
+	RUN_NOWHERE
+} RunList;
+
+/*
+ * What a channel's queries are waiting for; see live/query/README.  Only the decoder changes this,
+ * except for "wanted".
+ */
+typedef struct ChannelRefresh
+{
+	SharedList lists[RUN_NOWHERE];	 /* LiveQueries */
+	uint64 pending_since[NUM_LANES]; /* the first cut that could have done what is left to do */
+	int64 holding;		/* how many queries are out of date and hold the boundary back */
+	int64 unready;		/* how many subscriptions wait for a "ready" from a refresh */
+	bool wanted;		/* a reader has read all, so new members may be sent their rows */
+	bool boundary_owed; /* an event has been published that no boundary follows */
+
+	/* A refresh is "open" while its placeholder is in the queue. */
+	bool open;
+	XLogRecPtr cut;
+} ChannelRefresh;
 
 /* The settings that a channel was created with. */
 typedef struct ChannelOptions
@@ -106,13 +135,15 @@ typedef struct UnreadNotes
 /* The lists of channels that may need a kind of work.  A channel can be on several. */
 typedef enum WorkList
 {
-	WORK_CLOSED, /* it is waiting to be freed */
-	WORK_CUT,	 /* it may have a load under way */
-	WORK_DUE,	 /* Channel.due is not empty */
-	WORK_STALE,	 /* Channel.stale is not empty */
-	WORK_WRITE,	 /* it may need NOTIFY or storing; if not, it is stored up to published_lsn */
-	WORK_PURGE,	 /* it may have stored events to delete, or to add to its UnreadNotes */
-	WORK_RULES,	 /* it is durable, and has the name of a rule's channel */
+	WORK_CLOSED,  /* it is waiting to be freed */
+	WORK_CUT,	  /* it may have a load under way */
+	WORK_DUE,	  /* Channel.due is not empty */
+	WORK_STALE,	  /* Channel.stale is not empty */
+	WORK_REFRESH, /* it has queries to be run in the common lane */
+	WORK_PACE,	  /* likewise in the paced lane; must follow WORK_REFRESH */
+	WORK_WRITE,	  /* it may need NOTIFY or storing; if not, it is stored up to published_lsn */
+	WORK_PURGE,	  /* it may have stored events to delete, or to add to its UnreadNotes */
+	WORK_RULES,	  /* it is durable, and has the name of a rule's channel */
 	NUM_WORK_LISTS
 } WorkList;
 
@@ -142,6 +173,7 @@ typedef struct Channel
 	SharedList stale;	/* subscriptions that wait to be renewed */
 	SharedList settled; /* all its other subscriptions */
 	ChannelLoad load;
+	ChannelRefresh refresh;
 	int64 weight; /* estimated memory of its subscriptions; see room.h */
 	DurableNotes durable;
 	UnreadNotes unread;
@@ -170,7 +202,7 @@ typedef struct ChannelDirectory
 	int64 highest_seq;		  /* the highest seq that any closed channel has issued */
 } ChannelDirectory;
 
-/* Where a Subscription has its link in its channel's lists. */
+/* Where a Subscription or a LiveQuery has its link in its channel's lists. */
 #define CHANNEL_LINK_OFFSET 0
 
 /* The caller holds Database.lock, and exclusively for the functions that change anything. */
@@ -184,6 +216,7 @@ extern void channel_close(Channel *channel);
 extern List *channel_find_idle(bool durable, TimestampTz now);
 extern void channel_close_idle(TimestampTz now);
 extern void channel_clear_load(Channel *channel);
+extern void channel_set_pending(Channel *channel, Lane lane, uint64 since);
 extern void channel_note_consumed(Channel *channel, int64 position);
 extern void channel_free(Channel *channel);
 extern void channel_free_directory(void);
@@ -197,6 +230,13 @@ static inline bool
 channel_is_durable(const Channel *channel)
 {
 	return channel->options.durable_id != 0;
+}
+
+/* True if all the channel's queries are current, so that its events may be given a boundary. */
+static inline bool
+channel_is_settled(const Channel *channel)
+{
+	return channel->refresh.holding == 0 && !channel->refresh.open;
 }
 
 static inline bool

@@ -50,6 +50,7 @@ read_spool(Reading *reading, EventRecord *placeholder)
 	QueueCursor *cursor = reading->cursor;
 	Spool spool = *queue_record_spool(placeholder);
 	uint32 placeholder_size = placeholder->size;
+	XLogRecPtr placed_at = placeholder->commit_pos.lsn;
 	FILE *file = spool_open(&spool, cursor->spool_offset);
 
 	LWLockRelease(&reading->queue->lock);
@@ -59,6 +60,9 @@ read_spool(Reading *reading, EventRecord *placeholder)
 
 		CHECK_FOR_INTERRUPTS();
 		cursor->spool_offset += record->size;
+
+		/* A paced query's spool is written before its place in the queue is known. */
+		record->commit_pos.lsn = Max(record->commit_pos.lsn, placed_at);
 		deliver(reading, record);
 	}
 	spool_close(file);

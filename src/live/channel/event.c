@@ -19,11 +19,13 @@ static const char *const op_names[] = {
 };
 
 static const char *const cause_names[] = {
-	[CAUSE_NONE] = NULL,		   [CAUSE_INSERT] = "insert",	[CAUSE_UPDATE] = "update",
-	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		[CAUSE_OVERFLOW] = "overflow",
-	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	[CAUSE_ACCESS] = "access",
-	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch", [CAUSE_EXPIRED] = "expired",
-	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart", [CAUSE_SUBQUERY] = "subquery",
+	[CAUSE_NONE] = NULL,		   [CAUSE_INSERT] = "insert",	  [CAUSE_UPDATE] = "update",
+	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		  [CAUSE_OVERFLOW] = "overflow",
+	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	  [CAUSE_ACCESS] = "access",
+	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch",	  [CAUSE_EXPIRED] = "expired",
+	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart",	  [CAUSE_SUBQUERY] = "subquery",
+	[CAUSE_REFRESH] = "refresh",   [CAUSE_BOUNDARY] = "boundary", [CAUSE_MARK] = "mark",
+	[CAUSE_PACED] = "paced",
 };
 
 const char *
@@ -165,7 +167,8 @@ event_sort_ids(StringInfo buffer)
 /*
  * Take subscriptions out of a list of Events, in place, and return a list of the events that
  * remain.  An event that is left with no subscription is dropped, and if it was marked
- * last_in_xact, that mark moves to the event before it.  Internal records are always kept.
+ * last_in_xact, that mark moves to the event before it.  Internal records are always kept, as are
+ * events for the channel as a whole.
  */
 List *
 events_remove(List *events, const Removal *removal)
@@ -175,7 +178,7 @@ events_remove(List *events, const Removal *removal)
 	foreach_ptr(Event, event, events)
 	{
 		bool spared =
-			event->commit_pos.lsn < removal->since ||
+			event->nids == 0 || event->commit_pos.lsn < removal->since ||
 			!(removal->rows_only ? event_op_is_row(event->op) : event_op_is_delivered(event->op));
 		int left = 0;
 
@@ -207,12 +210,15 @@ void
 event_to_row(int64 seq, const Event *event, ResultRow *row)
 {
 	bool is_commit = FullTransactionIdIsValid(event->commit_pos.xid);
+	bool is_ranked =
+		event_op_is_row(event->op) && event->texts[FIELD_RANK].length == sizeof(float8);
+	float8 rank = 0;
 
 	result_add(row, Int64GetDatum(seq));
 	result_add(row, result_id_array(event->ids, event->nids));
 	result_add_string(row, event_op_name(event->op));
 	result_add_string(row, cause_names[event->cause]);
-	result_add(row, ObjectIdGetDatum(event->relid));
+	result_add_if(row, OidIsValid(event->relid), ObjectIdGetDatum(event->relid));
 	add_text(row, event->texts[FIELD_KEY]);
 	add_text(row, event->texts[FIELD_NEW]);
 	add_text(row, event->texts[FIELD_OLD]);
@@ -220,5 +226,8 @@ event_to_row(int64 seq, const Event *event, ResultRow *row)
 	result_add_if(row, is_commit, FullTransactionIdGetDatum(event->commit_pos.xid));
 	result_add_if(row, is_commit, TimestampTzGetDatum(event->commit_pos.time));
 	result_add(row, BoolGetDatum(event->last_in_xact));
-	add_text(row, event->texts[FIELD_DETAIL]);
+	add_text(row, is_ranked ? (EventText){NULL} : event->texts[FIELD_DETAIL]);
+	if (is_ranked)
+		memcpy(&rank, event->texts[FIELD_RANK].data, sizeof(rank));
+	result_add_if(row, is_ranked, Float8GetDatum(rank));
 }

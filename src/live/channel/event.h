@@ -55,10 +55,14 @@ typedef enum EventCause
 	CAUSE_EXPIRED,
 	CAUSE_RESEND,
 	CAUSE_RESTART,
-	CAUSE_SUBQUERY
+	CAUSE_SUBQUERY,
+	CAUSE_REFRESH,
+	CAUSE_BOUNDARY,
+	CAUSE_MARK,
+	CAUSE_PACED
 } EventCause;
 
-#define NUM_EVENT_CAUSES (CAUSE_SUBQUERY + 1)
+#define NUM_EVENT_CAUSES (CAUSE_PACED + 1)
 
 /* The texts that an event can have.  The first three are JSON. */
 typedef enum EventField
@@ -73,6 +77,9 @@ typedef enum EventField
 
 /* An internal record has no texts, and may carry a C value in place of the first. */
 #define FIELD_DATA FIELD_KEY
+
+/* A row has no detail, and may carry its rank, an unaligned float8, in that place. */
+#define FIELD_RANK FIELD_DETAIL
 
 /* Where in the history of the database an event belongs. */
 typedef struct CommitPosition
@@ -95,7 +102,7 @@ typedef struct Event
 	EventOp op;
 	EventCause cause;
 	bool last_in_xact;
-	Oid relid;
+	Oid relid; /* invalid for a query, or for the channel as a whole */
 	CommitPosition commit_pos;
 	int nids;
 	int64 *ids; /* of the subscriptions that it is for, ascending */

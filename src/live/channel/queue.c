@@ -282,8 +282,7 @@ queue_stage_all(Queue *queue, List *events)
 }
 
 /*
- * Stage the placeholder of a spool.  A spool with no file makes an open load, which must be the
- * last record staged before the queue is published.  The buffer has the ids of all subscriptions
+ * Stage the placeholder of a spool.  The buffer has the ids of all subscriptions
  * that the spool has events for, and this function sorts it.
  */
 void
@@ -298,7 +297,7 @@ queue_stage_load(Queue *queue, CommitPosition commit_pos, const Spool *spool, St
 	queue_stage(queue, &event);
 }
 
-/* Mark the last staged record as the end of its transaction, without publishing it yet. */
+/* Mark the last staged record, if there is one, as a boundary: it gets last_in_xact. */
 void
 queue_seal(Queue *queue)
 {
@@ -306,29 +305,46 @@ queue_seal(Queue *queue)
 		record_at(queue->last_staged)->last_in_xact = true;
 }
 
-/*
- * End the staged transaction and let the reader see it.  The reader is woken even if nothing was
- * staged.
- */
+/* Return the last staged record, or NULL if nothing is staged. */
+const EventRecord *
+queue_last_staged(const Queue *queue)
+{
+	return DsaPointerIsValid(queue->last_staged.block) ? record_at(queue->last_staged) : NULL;
+}
+
+/* Let the reader see the staged records, but do not wake it. */
+static void
+publish_staged(Queue *queue)
+{
+	EventRecord *last = record_at(queue->last_staged);
+
+	AssertDecoder();
+	LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
+	if (last->op == EVENT_LOAD && queue_record_spool(last)->id == 0)
+		queue->open_load = queue->last_staged;
+	queue->published = tail_position(queue);
+	queue->backlog += queue->staged_events;
+	LWLockRelease(&queue->lock);
+	queue->last_staged = nowhere;
+	queue->staged_events = queue->staged_bytes = 0;
+}
+
+/* Let the reader see the staged records.  The reader is woken even if nothing was staged. */
 void
 queue_publish(Queue *queue)
 {
-	AssertDecoder();
 	if (DsaPointerIsValid(queue->last_staged.block))
-	{
-		EventRecord *last = record_at(queue->last_staged);
-
-		last->last_in_xact = true;
-		LWLockAcquire(&queue->lock, LW_EXCLUSIVE);
-		if (last->op == EVENT_LOAD && queue_record_spool(last)->id == 0)
-			queue->open_load = queue->last_staged;
-		queue->published = tail_position(queue);
-		queue->backlog += queue->staged_events;
-		LWLockRelease(&queue->lock);
-		queue->last_staged = nowhere;
-		queue->staged_events = queue->staged_bytes = 0;
-	}
+		publish_staged(queue);
 	ConditionVariableBroadcast(&queue->changed);
+}
+
+/* Publish an open placeholder, at which the reader stops.  "ids" is as for queue_stage_load(). */
+void
+queue_open_load(Queue *queue, CommitPosition commit_pos, StringInfo ids)
+{
+	Assert(!DsaPointerIsValid(queue->open_load.block));
+	queue_stage_load(queue, commit_pos, &(Spool){0}, ids);
+	publish_staged(queue);
 }
 
 /* Remove the staged records, and return them as Events.  The caller takes over any spools. */

@@ -246,10 +246,20 @@ session_open_to_read(const char *name)
 }
 
 /*
- * Open a channel to subscribe on it, or raise an error.  A NULL name stands for the connection's
- * own channel, where any role may subscribe.  A named channel requires its owner's privileges,
- * which either the current user or the session user must have.
+ * True if the current user may subscribe on a channel.  Any role may on the connection's own.  Any
+ * other channel requires its owner's privileges, which either the current user or the session user
+ * must have.  The session user does not count in code that runs on another's behalf, as in
+ * maintenance.
  */
+bool
+session_may_subscribe(const Channel *channel)
+{
+	return channel == own_channel || has_privs_of_role(GetUserId(), channel->owner) ||
+		   (!InSecurityRestrictedOperation() &&
+			has_privs_of_role(GetSessionUserId(), channel->owner));
+}
+
+/* Open a channel to subscribe on it, or raise an error.  NULL stands for the connection's own. */
 Channel *
 session_open_to_subscribe(const char *name)
 {
@@ -263,9 +273,7 @@ session_open_to_subscribe(const char *name)
 		MemoryContextSwitchTo(caller);
 	}
 
-	/* The session user does not count in code that runs on another's behalf, as in maintenance. */
-	if (channel != own_channel && !has_privs_of_role(GetUserId(), channel->owner) &&
-		(InSecurityRestrictedOperation() || !has_privs_of_role(GetSessionUserId(), channel->owner)))
+	if (!session_may_subscribe(channel))
 		session_refuse_access(name);
 	return channel;
 }

@@ -28,6 +28,7 @@ extern bool session_knows(const char *name, int64 *durable_id);
 extern bool session_sees(const Channel *channel);
 extern void session_pin(Channel *channel);
 extern bool session_may_manage(dsa_pointer channel, Oid owner);
+extern bool session_may_subscribe(const Channel *channel);
 extern void session_await_commit(Channel *channel);
 extern bool session_awaits_commit(const Channel *channel);
 extern bool session_try_read(Channel *channel);

@@ -237,9 +237,47 @@ backlog_release(Channel *channel, CommitPosition commit_pos)
 {
 	if (!channel_is_durable(channel) || !is_crowded(channel, 0) || !has_spill_room(channel, 0))
 		return true;
-	queue_seal(&channel->queue);
 	if (FullTransactionIdIsValid(commit_pos.xid) && !is_worth_spilling(channel, 0))
 		return false;
 	(void) spill(channel, NULL, 0);
 	return true;
+}
+
+/*
+ * Apply a channel's limit after a refresh has staged its rows without one.  "loaded" bytes of them
+ * are new members' first rows, which are never discarded for their own size.
+ */
+void
+backlog_limit_rows(Channel *channel, int64 loaded, CommitPosition commit_pos)
+{
+	DurableNotes *notes = &channel->durable;
+
+	if (!channel_is_durable(channel))
+	{
+		if (row_bytes(channel) - loaded > setting_bytes(setting_channel_buffer))
+			overflow_discard(channel);
+		return;
+	}
+	if (loaded > 0)
+		notes->loaded_bytes = notes->stored_bytes + queued_bytes(channel) +
+							  (int64) pg_atomic_read_u64(&channel->queue.spool_bytes);
+	else if (durable_backlog(channel) > setting_bytes(setting_durable_backlog))
+		overflow_discard_stored(channel, commit_pos);
+}
+
+/*
+ * True if a channel's backlog is small enough to take the first rows of new subscriptions to
+ * queries.  Otherwise those wait for a reader, or they could overflow the channel again and again.
+ */
+bool
+backlog_admits_load(Channel *channel)
+{
+	const DurableNotes *notes = &channel->durable;
+	int64 bytes = queued_bytes(channel) + (int64) pg_atomic_read_u64(&channel->queue.spool_bytes);
+
+	if (channel_is_durable(channel))
+		return !notes->awaits_reader && bytes + notes->stored_bytes - notes->released_bytes <=
+											setting_bytes(setting_durable_backlog) / 2;
+	return channel->refresh.wanted ||
+		   bytes <= Min(setting_bytes(setting_channel_buffer) / 4, shmem_limit() / 64);
 }

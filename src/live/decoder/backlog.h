@@ -14,6 +14,8 @@
 extern void backlog_stage_row(Channel *channel, const Event *event);
 extern void backlog_shed(void);
 extern void backlog_limit_controls(Channel *channel);
+extern void backlog_limit_rows(Channel *channel, int64 loaded, CommitPosition commit_pos);
+extern bool backlog_admits_load(Channel *channel);
 extern bool backlog_release(Channel *channel, CommitPosition commit_pos);
 
 #endif /* PUSHIDX_DECODER_BACKLOG_H */

@@ -8,10 +8,12 @@
 
 #include "base/compat.h"
 #include "base/fault.h"
+#include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
 #include "live/subscription/failure.h"
@@ -199,6 +201,34 @@ stage_stored_commands(const Command *command, CommitPosition commit_pos)
 		staging_add_record(channel, EVENT_COMMANDS, command->object, commit_pos);
 }
 
+/* Apply what alter_subscription() has asked for.  "ready" follows, after any differences. */
+static void
+alter(Subscription *sub, const Alteration *alteration)
+{
+	if (sub->state == SUBSCRIPTION_ENDING)
+		return;
+	if (alteration->sets_expiry)
+	{
+		expiry_forget(sub);
+		sub->expires_at = alteration->expires_at;
+		expiry_remember(sub);
+	}
+	if (!query_alter(sub, &alteration->terms) && !subscription_member(sub)->owes_ready)
+		control_ready(sub);
+}
+
+/* Stage the "ready" for a call of mark().  The next boundary follows it. */
+static void
+stage_mark(const Command *command, CommitPosition commit_pos)
+{
+	Channel *channel = shmem_address(command->object);
+	Event event = {EVENT_READY, CAUSE_MARK, .commit_pos = commit_pos};
+
+	event.texts[FIELD_DETAIL] = event_text(psprintf(INT64_FORMAT, command->subject));
+	backlog_limit_controls(channel);
+	staging_add_control(channel, &event);
+}
+
 /* Apply one command.  It does nothing if its subscription has been removed meanwhile. */
 static void
 apply_command(const Command *command, CommitPosition commit_pos)
@@ -213,6 +243,11 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		return;
 	}
 
+	if (command->kind == COMMAND_MARK)
+	{
+		stage_mark(command, commit_pos);
+		return;
+	}
 	if (command->kind == COMMAND_STORE)
 	{
 		stage_stored_commands(command, commit_pos);
@@ -227,6 +262,8 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		apply_subscribe(sub, commit_pos);
 	else if (command->kind == COMMAND_ABANDON)
 		end_unrenewable(sub);
+	else if (command->kind == COMMAND_ALTER)
+		alter(sub, shmem_address(command->object));
 	else if (command->kind == COMMAND_UNSUBSCRIBE)
 		control_retire(sub);
 	else if (command->kind == COMMAND_RESEND)
@@ -247,6 +284,8 @@ must_keep(const Command *command)
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if (command->kind == COMMAND_STORE)
 		channel = channel_find_durable(command->subject);
+	else if (command->kind == COMMAND_MARK)
+		channel = shmem_address(command->object);
 	else if (command_is_on_subscription(command) && (sub = registry_find(command->subject)) != NULL)
 		channel = subscription_channel(sub);
 	later = channel != NULL && takeover_will_replay(channel);
@@ -275,8 +314,7 @@ command_apply_list(CommandList *command_list, CommitPosition commit_pos)
 		{
 			apply_command(command, commit_pos);
 
-			/* Overwrite it with a command that does nothing, since no channel has this id. */
-			*command = (Command){.kind = COMMAND_STORE, .subject = 0};
+			command_release(command);
 		}
 	}
 	if (keep)

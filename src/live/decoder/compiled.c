@@ -17,6 +17,7 @@
 
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
+uint64 compiled_commit_at;
 
 /* The argument and the result of a compile_*() function, which runs in the sandbox. */
 typedef struct Compilation
@@ -328,7 +329,7 @@ compiled_prepare_template(CompiledTemplate *template)
 		/* The calls below leave garbage, and the template's context may outlast many reviews. */
 		MemoryContextSwitchTo(caller);
 		template->digest = template_digest(template->spec, table->info);
-		if (template->spec->kind != TEMPLATE_DEPENDENCY)
+		if (template->spec->kind < TEMPLATE_DEPENDENCY)
 			template->payload = acquire_payload(table, template->spec);
 	}
 	MemoryContextSwitchTo(caller);
@@ -377,6 +378,7 @@ find_or_make_table(LiveTable *shared)
 	shared->compiled = table = MemoryContextAllocZero(TopMemoryContext, sizeof(CompiledTable));
 	table->relid = shared->relid;
 	table->shared = shared;
+	table->changed_at = compiled_commit_at;
 	table->context = make_context();
 	dlist_init(&table->templates);
 	dlist_init(&table->shapes);

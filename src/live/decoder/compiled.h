@@ -27,6 +27,7 @@ typedef struct CompiledTable
 	dlist_head shapes;	   /* TableShapes */
 	dlist_head payloads;   /* CompiledPayloads */
 	int each_change;	   /* how many of the templates get each change of a transaction */
+	uint64 changed_at;	   /* Database.cuts when a row last changed, or may have */
 	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
 	MemoryContext context; /* of all that follows */
 	TableInfo *info;
@@ -111,6 +112,9 @@ extern dlist_head compiled_tables;
 
 /* This rises when a CompiledTable is made or freed, or reads its description again. */
 extern uint64 compiled_generation;
+
+/* Database.cuts at the last commit that the decoder has read in its database. */
+extern uint64 compiled_commit_at;
 
 static inline CompiledTemplate *
 compiled_template(const Subscription *sub)

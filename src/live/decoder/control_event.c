@@ -12,6 +12,7 @@
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/staging.h"
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
@@ -68,6 +69,13 @@ control_ready(Subscription *sub)
 	add_control(sub, EVENT_READY, CAUSE_NONE, NULL);
 }
 
+/* Tell a live subscription to a query that it has left its channel's boundary, and why. */
+void
+control_paced(Subscription *sub, const char *detail)
+{
+	add_control(sub, EVENT_READY, CAUSE_PACED, detail);
+}
+
 /* Stop routing to a subscription, and move it to the channel's list where it is to wait. */
 static void
 suspend(Subscription *sub, SubscriptionState state, SubscriptionPlace place)
@@ -90,8 +98,12 @@ control_await_load(Subscription *sub)
 {
 	bool parked = subscription_is_parked(sub);
 
+	/* A query's rows come from a refresh, and not from the channel's reader. */
 	if (parked ? sub->place != PLACE_STALE : sub->state != SUBSCRIPTION_STALE)
-		suspend(sub, parked ? SUBSCRIPTION_PARKED_UNREADY : SUBSCRIPTION_LOADING, PLACE_DUE);
+		suspend(sub, parked ? SUBSCRIPTION_PARKED_UNREADY : SUBSCRIPTION_LOADING,
+				subscription_is_query(sub) ? PLACE_SETTLED : PLACE_DUE);
+	if (subscription_is_query(sub))
+		query_await_load(sub);
 }
 
 /*
@@ -104,6 +116,11 @@ control_stale(Subscription *sub, EventCause cause, const char *detail)
 {
 	Renewal *renewal = subscription_renewal(sub);
 
+	if (subscription_is_query_dependency(sub))
+	{
+		query_redefine(sub, cause == CAUSE_ERROR);
+		return;
+	}
 	if (subscription_is_dependency(sub))
 	{
 		sub = shmem_address(renewal->owner);
@@ -172,6 +189,8 @@ control_retire(Subscription *sub)
 		return;
 	database_begin_change();
 	subscription_transition(sub, SUBSCRIPTION_ENDING);
+	if (subscription_is_query(sub))
+		query_dismiss(sub);
 	caller = enter_context();
 	retired = lappend(retired, sub);
 	MemoryContextSwitchTo(caller);
@@ -185,7 +204,10 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 	{
 		/* The dependency's filter may be gone, so it must not be run again. */
 		subscription_transition(sub, SUBSCRIPTION_STALE);
-		control_stale(sub, cause == CAUSE_ACCESS ? cause : CAUSE_SUBQUERY, NULL);
+		control_stale(
+			sub,
+			cause == CAUSE_ACCESS || subscription_is_query_dependency(sub) ? cause : CAUSE_SUBQUERY,
+			NULL);
 		return;
 	}
 
@@ -397,6 +419,7 @@ control_finish(void)
 		registry_remove(sub);
 		LWLockRelease(&database->lock);
 	}
+	query_free_abandoned();
 	if (any_stale)
 		(void) job_request(JOB_RENEW);
 

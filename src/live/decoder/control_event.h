@@ -13,6 +13,7 @@
 #include "live/subscription/registry.h"
 
 extern void control_ready(Subscription *sub);
+extern void control_paced(Subscription *sub, const char *detail);
 extern void control_reset(Subscription *sub, EventCause cause, const char *detail);
 extern void control_end(Subscription *sub, EventCause cause, const char *detail);
 extern void control_stale(Subscription *sub, EventCause cause, const char *detail);

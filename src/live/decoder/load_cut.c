@@ -53,16 +53,15 @@ choose_due(Channel *channel)
 	return subs;
 }
 
-/* Stage the placeholder of the channel's load, which names the subscriptions of its load plan. */
-static void
-stage_placeholder(Channel *channel, const Spool *spool)
+/* Return a buffer with the ids of the subscriptions of the channel's load plan. */
+static StringInfo
+list_planned_ids(const Channel *channel)
 {
-	StringInfoData ids;
+	StringInfo ids = makeStringInfo();
 
-	initStringInfo(&ids);
 	foreach_ptr(LoadItem, item, load_plan_read(channel->load.plan))
-		event_add_ids(&ids, item->ids, item->nids);
-	queue_stage_load(&channel->queue, channel->load.cut, spool, &ids);
+		event_add_ids(ids, item->ids, item->nids);
+	return ids;
 }
 
 static uint64
@@ -91,8 +90,9 @@ make_cut(Channel *channel, CommitPosition commit_pos)
 	if (channel_is_durable(channel))
 		channel_set_work_list(channel, WORK_WRITE, true);
 	channel->load.cut = commit_pos;
-	stage_placeholder(channel, &(Spool){0});
-	queue_publish(&channel->queue);
+	channel->load.is_boundary = channel_is_settled(channel);
+	channel->refresh.boundary_owed |= !channel->load.is_boundary;
+	queue_open_load(&channel->queue, commit_pos, list_planned_ids(channel));
 	channel->load.state = LOAD_CUT;
 
 	foreach_ptr(Subscription, sub, subs)
@@ -188,10 +188,11 @@ clean_up_failed_load(Channel *channel)
 		queue_stage_all(&channel->queue, failures);
 		if (load->spool.nevents > 0)
 		{
-			stage_placeholder(channel, &load->spool);
+			queue_stage_load(&channel->queue, load->cut, &load->spool, list_planned_ids(channel));
 			load->spool = (Spool){0};
 		}
-		queue_publish(&channel->queue);
+		if (load->is_boundary)
+			queue_seal(&channel->queue);
 		queue_stage_all(&channel->queue, later);
 		queue_publish(&channel->queue);
 	}
@@ -219,8 +220,15 @@ load_cut_serve(uint64 request, CommitPosition commit_pos)
 	{
 		Channel *channel = shmem_address(pointer);
 
+		/* A queue has only one open placeholder at a time. */
+		channel->load.deferred = channel->load.state == LOAD_REQUESTED && channel->refresh.open;
+		if (channel->load.deferred)
+			continue;
 		if (channel->load.state == LOAD_REQUESTED && channel->load.request <= request)
+		{
 			make_cut(channel, commit_pos);
+			ConditionVariableBroadcast(&channel->queue.changed);
+		}
 		else if (channel->load.state == LOAD_FAILED)
 			failed = lappend(failed, channel);
 		channel_set_work_list(channel, WORK_CUT, channel->load.state != LOAD_IDLE);

@@ -14,6 +14,21 @@
 #include "live/decoder/staging.h"
 
 /*
+ * Give a channel's staged events a boundary, if all its queries are current.  Otherwise the events
+ * go out without one, and a refresh supplies it later.
+ */
+static void
+end_transaction(Channel *channel, CommitPosition commit_pos)
+{
+	const EventRecord *last = queue_last_staged(&channel->queue);
+
+	if (likely(channel_is_settled(channel)))
+		staging_add_boundary(channel, commit_pos);
+	else if (last != NULL && !last->last_in_xact)
+		channel->refresh.boundary_owed = true;
+}
+
+/*
  * Show readers the staged events of each channel in staging_channels(), and call the workers that
  * now have work.  published_lsn advances only if backlog_release() has held no channel back.
  */
@@ -25,8 +40,10 @@ publish_channels(CommitPosition commit_pos)
 
 	foreach_ptr(Channel, channel, staging_channels())
 	{
-		bool news = channel->queue.staged_events > 0;
+		bool news;
 
+		end_transaction(channel, commit_pos);
+		news = channel->queue.staged_events > 0;
 		channel->overflowed = false;
 		if (!backlog_release(channel, commit_pos))
 			continue;

@@ -13,6 +13,7 @@
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/subscription/renewal.h"
 
@@ -45,6 +46,7 @@ review_settings(void)
 	if (likely(followed == PgReloadTime))
 		return false;
 	followed = PgReloadTime;
+	query_catalog_changed_at = database->cuts;
 	dlist_foreach(table, &compiled_tables)
 	{
 		dlist_foreach(iter, &dlist_container(CompiledTable, node, table.cur)->templates)
@@ -56,7 +58,11 @@ review_settings(void)
 			if (template->settings == before)
 				continue;
 			foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+			{
+				if (subscription_is_query_dependency(sub))
+					query_redefine(sub, false);
 				changed |= !admit_settings(sub, template);
+			}
 		}
 	}
 	return changed;

@@ -92,3 +92,22 @@ staging_forget_published(void)
 		list_free(touched);
 	touched = kept > 0 ? list_truncate(touched, kept) : NIL;
 }
+
+/*
+ * Make the last staged record a boundary.  If events have gone out without one, and that record is
+ * not one that a reader gets, add a "ready" to carry the boundary.
+ */
+void
+staging_add_boundary(Channel *channel, CommitPosition commit_pos)
+{
+	if (unlikely(channel->refresh.boundary_owed))
+	{
+		const EventRecord *last = queue_last_staged(&channel->queue);
+
+		if (last == NULL || !event_op_is_delivered(last->op))
+			staging_add_control(channel,
+								&(Event){EVENT_READY, CAUSE_BOUNDARY, .commit_pos = commit_pos});
+		channel->refresh.boundary_owed = false;
+	}
+	queue_seal(&channel->queue);
+}

@@ -15,6 +15,7 @@ extern void staging_add_record(Channel *channel, EventOp op, int64 subject,
 							   CommitPosition commit_pos);
 extern void staging_add_digest(Channel *channel, int64 subscription, uint64 digest,
 							   CommitPosition commit_pos);
+extern void staging_add_boundary(Channel *channel, CommitPosition commit_pos);
 extern void staging_touch(Channel *channel);
 extern List *staging_channels(void);
 extern void staging_forget_published(void);

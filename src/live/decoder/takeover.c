@@ -19,6 +19,7 @@
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
 #include "live/decoder/overflow.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
@@ -49,6 +50,8 @@ takeover_begin_routing(Subscription *sub)
 
 	compiled_acquire(sub);
 	expiry_remember(sub);
+	if (subscription_is_query(sub))
+		query_admit(sub);
 	admitted = review_admit(sub);
 	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
 	{
@@ -131,6 +134,7 @@ takeover_survivors(bool seamless)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	registry_forget_compiled();
 	LWLockRelease(&database->lock);
+	query_start();
 
 	foreach_ptr(Channel, channel, list_channels())
 	{
@@ -231,6 +235,9 @@ takeover_subscription(Subscription *sub, bool seamless)
 
 	seamless &= !sub->reset_owed;
 	sub->reset_owed = false;
+
+	/* The last event that was stored may have been waiting for a refresh to give it a boundary. */
+	subscription_channel(sub)->refresh.boundary_owed |= subscription_is_query(sub);
 	if (!unready)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	else

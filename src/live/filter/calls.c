@@ -14,10 +14,13 @@
 #include "access/htup_details.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_type.h"
+#include "commands/proclang.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/fmgroids.h"
+#include "utils/formatting.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
@@ -290,4 +293,48 @@ calls_refuse_clock(void)
 			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
 					   "date or time counts, if the text could be \"now\" or \"today\"."),
 			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
+}
+
+/* Return a copy to which more can be added.  The settings' names are not copied. */
+Calls
+calls_copy(const Calls *calls)
+{
+	Calls copy = *calls;
+
+	copy.settings = list_copy(calls->settings);
+	copy.seen = list_copy(calls->seen);
+	for (size_t i = 0; i < lengthof(calls->inspected); i++)
+		copy.inspected[i] = list_copy(calls->inspected[i]);
+	return copy;
+}
+
+/* Could a function read settings in a way that neither its body nor the executor shows? */
+static bool
+hides_settings(Oid function)
+{
+	Oid language;
+
+	if (catalog_is_builtin(function))
+		return false;
+	if (!catalog_function_is_procedural(function))
+		return func_volatile(function) != PROVOLATILE_IMMUTABLE;
+	language = GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function));
+	return language != SQLlanguageId && language != get_language_oid("plpgsql", true);
+}
+
+/*
+ * List the settings that the functions may have read, as C strings in lower case.  The empty name
+ * stands for any, and "system_user" for that function.
+ */
+List *
+calls_list_settings(const Calls *calls)
+{
+	List *names = calls->asks_system_user ? list_make1("system_user") : NIL;
+
+	foreach_oid(function, calls->seen)
+		if (hides_settings(function))
+			return list_make1("");
+	foreach_node(String, name, calls->settings)
+		names = lappend(names, asc_tolower(strVal(name), strlen(strVal(name))));
+	return names;
 }

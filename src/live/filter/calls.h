@@ -21,6 +21,7 @@
 #define USES_ROLE_NAMES 0x04
 #define USES_TYPES 0x08
 #define USES_TEXT_SEARCH 0x10
+#define USES_CONSTRAINTS 0x20 /* which columns of a dependency's table are NOT NULL */
 
 /* What the functions seen so far depend on.  Start with a zeroed struct. */
 typedef struct Calls
@@ -37,6 +38,8 @@ typedef struct Calls
 	List *inspected[2]; /* likewise for inspect_function(), by its "in_immutable" */
 } Calls;
 
+extern Calls calls_copy(const Calls *calls);
+extern List *calls_list_settings(const Calls *calls);
 extern void calls_note_function(Calls *calls, Oid function);
 extern void calls_note_tree(Calls *calls, Node *tree);
 extern void calls_inspect_tree(Calls *calls, Node *tree);

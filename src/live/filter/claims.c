@@ -246,6 +246,81 @@ claims_list_notes(List *claims, const char *name)
 	return values;
 }
 
+/* Is the name, or the empty name that stands for any, in a list of settings' names? */
+static bool
+is_named_in(List *names, const char *name)
+{
+	foreach_ptr(const char, listed, names)
+		if (*listed == '\0' || pg_strcasecmp(listed, name) == 0)
+			return true;
+	return false;
+}
+
+/* Does a claim have a qualified name, as custom settings and those of libraries do? */
+static bool
+is_qualified(const char *claimed)
+{
+	return *claimed != NOTE && strchr(claimed, '.') != NULL;
+}
+
+/*
+ * Return the claims that can affect code which reads only the named settings by their names.  That
+ * leaves out the other qualified settings, and those that only describe the client.
+ */
+List *
+claims_restrict(List *claims, List *names)
+{
+	List *kept = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		char *claimed = list_nth(claims, i);
+		const char *name = claimed + (*claimed == INHERITED);
+
+		if (is_named_in(names, name) ||
+			!(is_qualified(claimed) || strcmp(name, "application_name") == 0 ||
+			  strcmp(name, "client_encoding") == 0))
+			kept = lappend(lappend(kept, claimed), list_nth(claims, i + 1));
+	}
+	return kept;
+}
+
+/*
+ * List the claimed settings that libraries read without naming them in any SQL.  pushidx reads
+ * pgvector's even while that library is not loaded.
+ */
+List *
+claims_list_library_settings(List *claims)
+{
+	List *names = NIL;
+
+	for (int i = 0; i < list_length(claims); i += 2)
+	{
+		char *name = list_nth(claims, i);
+
+		if (is_qualified(name) && *name != INHERITED &&
+			((GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) == 0 ||
+			 strcmp(name, "hnsw.ef_search") == 0 || strcmp(name, "ivfflat.probes") == 0))
+			names = lappend(names, name);
+	}
+	return names;
+}
+
+/* Return the claims with their qualified settings replaced by those of "newer". */
+List *
+claims_replace_custom(List *claims, List *newer)
+{
+	List *result = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+		if (!is_qualified(list_nth(claims, i)))
+			result = lappend(lappend(result, list_nth(claims, i)), list_nth(claims, i + 1));
+	for (int i = 0; i + 1 < list_length(newer); i += 2)
+		if (is_qualified(list_nth(newer, i)))
+			result = lappend(lappend(result, list_nth(newer, i)), list_nth(newer, i + 1));
+	return result;
+}
+
 /* Is this a custom setting that this process has, and that the subscriber did not have? */
 static bool
 is_unclaimed_custom(const struct config_generic *setting, List *claims)
@@ -365,6 +440,27 @@ claims_suit_process(List *claims)
 		if (is_unclaimed_custom(setting, claims) && setting->source == PGC_S_DEFAULT &&
 			!list_member(first, makeString(pstrdup(setting->name))))
 			return false;
+	return true;
+}
+
+/*
+ * Like claims_suit_process(), for code that reads only the named settings.  The name "system_user"
+ * stands for that function, and the empty name for anything.
+ */
+bool
+claims_suit_reads(List *claims, List *names)
+{
+	List *first = list_first_settings();
+
+	foreach_ptr(char, name, names)
+	{
+		if (*name == '\0' || strcmp(name, SYSTEM_USER_NOTE) == 0)
+			return claims_suit_process(claims);
+		if (!is_claimed(claims, name) && GetConfigOption(name, true, false) != NULL &&
+			(GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) != 0 &&
+			!list_member(first, makeString(name)))
+			return claims_suit_process(claims);
+	}
 	return true;
 }
 
@@ -494,4 +590,25 @@ claims_resign(int level)
 {
 	SetUserIdAndSecContext(GetOuterUserId(), 0);
 	AtEOXact_GUC(false, level);
+}
+
+/*
+ * In the subscriber's own session, put in force those of the claims that decide what a text means.
+ * Returns the level to pass to AtEOXact_GUC().
+ */
+int
+claims_assume_parsing(List *claims)
+{
+	int level = NewGUCNestLevel();
+
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+	{
+		const char *name = parsing_settings[i][0];
+		const char *value = find_claim(claims, 0, name);
+
+		if (value == NULL)
+			value = find_claim(claims, INHERITED, name);
+		(void) apply_setting(name, value != NULL ? value : parsing_settings[i][1]);
+	}
+	return level;
 }

@@ -24,11 +24,16 @@ extern List *claims_capture(bool all);
 extern List *claims_add_note(List *claims, const char *name, const char *value);
 extern const char *claims_find_note(List *claims, const char *name);
 extern List *claims_list_notes(List *claims, const char *name);
+extern List *claims_restrict(List *claims, List *names);
+extern List *claims_list_library_settings(List *claims);
+extern List *claims_replace_custom(List *claims, List *newer);
+extern int claims_assume_parsing(List *claims);
 extern List *claims_add_system_user(List *claims);
 extern List *claims_add_premises(List *premises, List *claims, List *settings, bool formats);
 
 /* For workers only. */
 extern bool claims_suit_process(List *claims);
+extern bool claims_suit_reads(List *claims, List *names);
 extern bool claims_adopt_system_user(void);
 extern int claims_assume(List *claims, Oid role);
 extern int claims_assume_role(Oid role);

@@ -28,7 +28,7 @@ uint64 policy_functions_shift;
 static uint64
 relation_contents(const TableInfo *table)
 {
-	if (table->is_view)
+	if (table->is_view && OidIsValid(table->relid))
 		return catalog_object_contents(RELOID, table->relid) +
 			   catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId, Anum_pg_rewrite_ev_class,
 						   table->relid, catalog_row_contents);

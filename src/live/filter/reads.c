@@ -58,7 +58,7 @@ add_column(Read *read, Relation rel, int attnum)
 {
 	if (attnum < 0 && attnum != TableOidAttributeNumber)
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("a subquery reads a system column of table \"%s\"",
+						errmsg("cannot follow a system column of table \"%s\"",
 							   RelationGetRelationName(rel)),
 						errhint("Use the table's own columns.")));
 	if (attnum > 0)
@@ -177,7 +177,8 @@ note_name(const Read *like)
 static bool
 hands_text_to_function(const QueryDesc *query)
 {
-	if (query->sourceText != NULL && strcmp(query->sourceText, SUBQUERY_TEXT) == 0)
+	if (query->sourceText != NULL &&
+		(query->sourceText == current->own_text || strcmp(query->sourceText, SUBQUERY_TEXT) == 0))
 		return false;
 	for (int i = 0; query->tupDesc != NULL && i < query->tupDesc->natts; i++)
 		foreach_oid(part, catalog_types_within(NIL, TupleDescAttr(query->tupDesc, i)->atttypid))

@@ -36,7 +36,8 @@ typedef struct Recording
 {
 	Oid author; /* the subscriber while their filter is evaluated; invalid for a policy */
 
-	List *reads; /* a Read for each table and role */
+	List *reads;		  /* a Read for each table and role */
+	const char *own_text; /* the source text of a statement whose rows go to no function, or NULL */
 	Calls calls;
 	MemoryContext context; /* where the hooks allocate */
 } Recording;

@@ -195,6 +195,8 @@ describe_columns(TableInfo *table, Relation rel)
 
 		if (!OidIsValid(type))
 			continue;
+		table->constraints =
+			digest_add(table->constraints, TupleDescAttr(RelationGetDescr(rel), i)->attnotnull);
 		column->digest = catalog_type_digest(type);
 		column->names = printed_names_digest(type);
 		table->prints_names |= column->names != 0;
@@ -240,6 +242,9 @@ policies_digest(Oid relid)
 /*
  * Describe a table in the current memory context, without locking it.  If the table does not exist
  * or cannot be watched, the result has a problem.
+ *
+ * InvalidOid gives a view without columns.  That is the table of a subscription to a query, and of
+ * the dependency by which a query notices changes to the catalog that concern no one table.
  */
 TableInfo *
 table_describe(Oid relid)
@@ -250,6 +255,13 @@ table_describe(Oid relid)
 	table->relid = relid;
 	table->identity_is_full = true;
 	table->described_at = catalog_clock();
+	if (!OidIsValid(relid))
+	{
+		table->name = "";
+		table->is_view = true;
+		table->desc = CreateTemplateTupleDesc(0);
+		return table;
+	}
 	describe_member(table, relid);
 	table->tracked = list_copy(table->members);
 
@@ -285,7 +297,8 @@ table_describe_cached(Oid relid)
 	entry = hash_search(cache, &relid, HASH_ENTER, &found);
 	if (!found)
 		entry->table = NULL;
-	if (entry->table != NULL && entry->table->members != NIL && !table_is_outdated(entry->table))
+	if (entry->table != NULL && (entry->table->members != NIL || !OidIsValid(relid)) &&
+		!table_is_outdated(entry->table))
 		return entry->table;
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "pushidx table", ALLOCSET_SMALL_SIZES);

@@ -99,8 +99,10 @@ current_policy_digest(const Template *template, const TableInfo *table)
 	PolicyDigest digest = policy_digest(
 		policy_read_inputs(table, template->subscriber, template->uses), template->uses);
 
-	if (template->kind != TEMPLATE_DEPENDENCY)
+	if (template->kind != TEMPLATE_DEPENDENCY || !OidIsValid(table->relid))
 		return digest;
+	if (template->uses & USES_CONSTRAINTS)
+		digest.exact += table->constraints;
 	digest.stored =
 		digest_add(digest.stored, compat_may_use_schema(table->schema, template->subscriber));
 	digest.stored = digest_add(digest.stored, privileges_digest(template));
@@ -447,7 +449,7 @@ template_check(const Template *template, const TableInfo *table)
 {
 	Problem problem = table->problem;
 
-	if (template->kind == TEMPLATE_DEPENDENCY && table->is_view)
+	if (template->kind >= TEMPLATE_DEPENDENCY && table->is_view)
 		return (Problem){NULL};
 	if (problem.message == NULL && !table->identity_is_full)
 		problem = (Problem){psprintf("table \"%s\" has lost REPLICA IDENTITY FULL", table->name),
@@ -543,7 +545,7 @@ template_policies_hold(const Template *template, const TableInfo *table)
 {
 	PolicyDigest digest;
 
-	if (template->kind == TEMPLATE_FIXED)
+	if (template->kind == TEMPLATE_FIXED || template->kind == TEMPLATE_QUERY)
 		return true;
 	digest = current_policy_digest(template, table);
 	return template->policy_digest.stored == digest.stored &&

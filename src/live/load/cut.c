@@ -14,13 +14,16 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "storage/proc.h"
 #include "utils/snapmgr.h"
 
 #include "base/fault.h"
 #include "base/wal.h"
 #include "live/load/cut.h"
+#include "live/sandbox/remote.h"
 
 /* Tests set fault points that pause for this long, so that more commits follow the cut. */
 #define SLOW_CUT_MICROSECONDS 20000
@@ -66,10 +69,12 @@ append_commits(StringInfo xids, StringInfo subxids, XLogRecPtr from, XLogRecPtr 
 }
 
 /*
- * Return a registered snapshot that sees the commits up to "cut" and no others.  This runs in the
- * channel's reader, once the decoder has made the cut.
+ * Return a registered snapshot that sees the commits up to "cut" and no others.  The decoder must
+ * have reached the cut.
  *
- * "before" is a snapshot that was registered before the WAL reached the cut, and still is.
+ * "before" is a snapshot that is still registered.  If it was taken before the WAL reached the cut,
+ * this cannot fail.  Otherwise the result is NULL if "before" sees a commit after the cut, since
+ * the rows that such a commit deleted may be gone.
  */
 Snapshot
 cut_snapshot(Snapshot before, XLogRecPtr cut)
@@ -78,6 +83,7 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	SnapshotData snapshot;
 	StringInfoData xids;
 	StringInfoData subxids;
+	Size first_hidden;
 
 	if (fault_is_set("slow_cut") || fault_is_set("skip_cut"))
 		pg_usleep(SLOW_CUT_MICROSECONDS);
@@ -87,8 +93,12 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 	initStringInfo(&subxids);
 	append_xids(&xids, snapshot.xip, snapshot.xcnt);
 	append_xids(&subxids, snapshot.subxip, snapshot.subxcnt);
-	if (!fault_is_set("skip_cut"))
+	first_hidden = xids.len / sizeof(TransactionId);
+	if (!fault_is_set("skip_cut") && wal_end() > cut)
 		append_commits(&xids, &subxids, cut, wal_end());
+	for (Size i = first_hidden; i < xids.len / sizeof(TransactionId); i++)
+		if (!XidInMVCCSnapshot(((TransactionId *) xids.data)[i], before))
+			return NULL;
 
 	/*
 	 * The server leaves the reader's own transaction out of the list.  A sandbox worker that
@@ -113,4 +123,56 @@ cut_snapshot(Snapshot before, XLogRecPtr cut)
 
 	Assert(!snapshot.copied);
 	return RegisterSnapshot(&snapshot);
+}
+
+/*
+ * Make a cut's snapshot the snapshot of this REPEATABLE READ transaction, so that the statements of
+ * VOLATILE functions use it too.  The transaction's own snapshot must have the same xmin, and the
+ * cut's must stay registered for as long as statements run.
+ *
+ * RestoreTransactionSnapshot() cannot do this, since a cut may list more XIDs than it has room for.
+ */
+void
+cut_adopt(Snapshot snapshot)
+{
+	Snapshot own = GetTransactionSnapshot();
+
+	Assert(IsolationUsesXactSnapshot() && own->copied && own->xmin == snapshot->xmin);
+	own->xmax = snapshot->xmax;
+	own->xip = snapshot->xip;
+	own->xcnt = snapshot->xcnt;
+	own->subxip = snapshot->subxip;
+	own->subxcnt = snapshot->subxcnt;
+	own->suboverflowed = snapshot->suboverflowed;
+}
+
+/* Append a snapshot to a request for a sandbox worker. */
+void
+cut_put_snapshot(StringInfo request, Snapshot snapshot)
+{
+	Size size = EstimateSnapshotSpace(snapshot);
+	char *bytes = palloc0(size);
+
+	SerializeSnapshot(snapshot, bytes);
+	remote_put(request, bytes, size);
+}
+
+/*
+ * Read the reader's snapshot from a request, push it as the active snapshot, and return it.
+ *
+ * The worker's transaction snapshot takes over the reader's xmin, which keeps the rows from being
+ * removed.  It gets none of the XIDs, since a cut can list more than a transaction snapshot has
+ * room for.
+ */
+Snapshot
+cut_get_snapshot(StringInfo request)
+{
+	Snapshot snapshot = RestoreSnapshot(remote_get(request, NULL));
+	SnapshotData bounds = *snapshot;
+
+	bounds.xcnt = 0;
+	bounds.subxcnt = 0;
+	RestoreTransactionSnapshot(&bounds, MyProc->lockGroupLeader);
+	PushActiveSnapshot(snapshot);
+	return snapshot;
 }

@@ -32,6 +32,7 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "base/local.h"
+#include "base/wait.h"
 #include "live/load/cut.h"
 #include "live/load/load.h"
 #include "live/load/offload.h"
@@ -116,6 +117,18 @@ try_lock_table(Oid relid, List **locked)
 	return true;
 }
 
+/* True if the decoder has seen the request for a cut, and waits for a refresh to end first. */
+static bool
+is_deferred(const Channel *channel)
+{
+	bool deferred;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	deferred = channel->load.state == LOAD_REQUESTED && channel->load.deferred;
+	LWLockRelease(&database->lock);
+	return deferred;
+}
+
 /*
  * Ask the decoder for a cut that serves these tables, and wait until the deadline.  Returns true if
  * the decoder has made the cut and written a plan.  Otherwise the request has been withdrawn.
@@ -128,6 +141,7 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	load->state = LOAD_REQUESTED;
+	load->deferred = false;
 	channel_set_work_list(channel, WORK_CUT, true);
 	load->request = database_request_round(database);
 	load->ntables = 0;
@@ -138,12 +152,16 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 	LWLockRelease(&database->lock);
 
 	trouble_await_decoder(load->request, deadline);
+	ConditionVariablePrepareToSleep(&channel->queue.changed);
+	while (is_deferred(channel) && wait_on(&channel->queue.changed, deadline, LONG_MAX, WAIT_SYNC))
+		;
+	ConditionVariableCancelSleep();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	is_cut = load->state == LOAD_CUT;
 	if (!is_cut)
 	{
-		load->state = LOAD_IDLE;
+		channel_clear_load(channel);
 		loading = NULL;
 	}
 	LWLockRelease(&database->lock);
@@ -226,7 +244,7 @@ load_item(const LoadItem *item, const FetchTarget *target, StringInfo failures)
 
 /* Spool one "ready" for each table of the loaded items, which are grouped by table. */
 static void
-spool_ready(List *loaded, const FetchTarget *target)
+spool_ready(List *loaded, const FetchTarget *target, bool is_boundary)
 {
 	StringInfoData ids;
 
@@ -236,7 +254,7 @@ spool_ready(List *loaded, const FetchTarget *target)
 		const LoadItem *next =
 			item != llast(loaded) ? list_nth(loaded, foreach_current_index(item) + 1) : NULL;
 		Event event = {.op = EVENT_READY,
-					   .last_in_xact = next == NULL,
+					   .last_in_xact = next == NULL && is_boundary,
 					   .relid = item->template->relid,
 					   .commit_pos = target->cut};
 
@@ -263,6 +281,7 @@ run_plan(Channel *channel, Snapshot before)
 	List *loaded = NIL;
 	int level;
 
+	Assert(target.snapshot != NULL);
 	fault_point("load");
 	target.file = spool_create(&spool);
 	level = sandbox_pin_settings();
@@ -278,7 +297,7 @@ run_plan(Channel *channel, Snapshot before)
 	}
 	AtEOXact_GUC(false, level);
 
-	spool_ready(loaded, &target);
+	spool_ready(loaded, &target, channel->load.is_boundary);
 	spool_close(target.file);
 	UnregisterSnapshot(target.snapshot);
 	return failures;

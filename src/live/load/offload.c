@@ -26,6 +26,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "live/filter/harmless.h"
+#include "live/load/cut.h"
 #include "live/load/offload.h"
 #include "live/sandbox/remote.h"
 #include "live/subscription/enter.h"
@@ -131,37 +132,6 @@ get_values(StringInfo request)
 	return (ValueList){remote_get(request, NULL), count};
 }
 
-/* Append a snapshot to a request. */
-static void
-put_snapshot(StringInfo request, Snapshot snapshot)
-{
-	Size size = EstimateSnapshotSpace(snapshot);
-	char *bytes = palloc0(size);
-
-	SerializeSnapshot(snapshot, bytes);
-	remote_put(request, bytes, size);
-}
-
-/*
- * Read the reader's snapshot from a request, push it as the active snapshot, and return it.
- *
- * The worker's transaction snapshot takes over the reader's xmin, which keeps the rows from being
- * removed.  It gets none of the XIDs, since a cut can list more than a transaction snapshot has
- * room for.
- */
-static Snapshot
-get_snapshot(StringInfo request)
-{
-	Snapshot snapshot = RestoreSnapshot(remote_get(request, NULL));
-	SnapshotData bounds = *snapshot;
-
-	bounds.xcnt = 0;
-	bounds.subxcnt = 0;
-	RestoreTransactionSnapshot(&bounds, MyProc->lockGroupLeader);
-	PushActiveSnapshot(snapshot);
-	return snapshot;
-}
-
 /*
  * Spool one event from the worker, after adding the ids and the position, which the worker lacks.
  */
@@ -185,7 +155,7 @@ transfer_rows(void *arg)
 	const LoadItem *item = transfer->item;
 	StringInfo request = makeStringInfo();
 
-	put_snapshot(request, transfer->target->snapshot);
+	cut_put_snapshot(request, transfer->target->snapshot);
 	remote_put(request, item->template, item->template->size);
 	put_values(request, (ValueList){item->constants, item->template->nconstants});
 	put_values(request, item->entering);
@@ -201,7 +171,7 @@ transfer_rows(void *arg)
 void
 offload_serve(StringInfo request, StringInfo result)
 {
-	FetchTarget target = {.snapshot = get_snapshot(request)};
+	FetchTarget target = {.snapshot = cut_get_snapshot(request)};
 	LoadItem item = {.template = remote_get(request, NULL), .ids = &(int64){0}};
 	const TableInfo *table;
 	Failure failure;

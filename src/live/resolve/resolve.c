@@ -108,15 +108,25 @@ build_template(Resolving *resolving, const TableInfo *table, Node *tree)
  * split_on has the columns that the scans read, so that an update matters only if it changes one of
  * those.  A view has no rows of its own to change, so its dependency accepts none and matters only
  * when the decoder reviews the catalog.
+ *
+ * "uses" has USES_* flags, and is zero for a filter's dependency.  A query prints the columns that
+ * it reads, so they are also the payload of its dependency, and their names are covered by
+ * template_digest().
  */
-static Resolving *
-resolve_dependency(const Read *read, Channel *channel)
+Resolving *
+resolve_dependency(const Read *read, Channel *channel, int uses)
 {
 	Resolving *dependency = palloc0(sizeof(Resolving));
 	Relation rel;
-	const TableInfo *table = table_lock(read->relid, &rel);
+	const TableInfo *table;
 
-	relation_close(rel, NoLock);
+	if (OidIsValid(read->relid))
+	{
+		table = table_lock(read->relid, &rel);
+		relation_close(rel, NoLock);
+	}
+	else
+		table = table_describe_cached(InvalidOid);
 	if (table->is_view)
 		dependency->guarded = makeBoolConst(false, false);
 	else
@@ -128,7 +138,9 @@ resolve_dependency(const Read *read, Channel *channel)
 	dependency->request =
 		(SubscriptionRequest){.channel = channel, .expires_at = DT_NOEND, .admitted = true};
 	dependency->options = (TemplateOptions){.all_columns = read->whole_row,
+											.payload = uses != 0 ? read->columns : NULL,
 											.split_on = read->columns,
+											.uses = uses,
 											.kind = TEMPLATE_DEPENDENCY,
 											.role = read->role,
 											.premises = read->premises};
@@ -217,7 +229,7 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 
 	foreach_ptr(Read, table_read, resolution->reads)
 	{
-		Resolving *dependency = resolve_dependency(table_read, resolving->request.channel);
+		Resolving *dependency = resolve_dependency(table_read, resolving->request.channel, 0);
 
 		resolving->dependencies = lappend(resolving->dependencies, dependency);
 		resolving->dependencies_digest += dependency->digest;
@@ -270,8 +282,8 @@ resolve_repeat(Resolving *resolving, uint64 digest)
  * If the guard's new shapes exceed the subscriber's quotas on the table, a simpler guard is chosen.
  * The lock is kept so that the quotas still hold when the caller adds the subscription.
  */
-static void
-choose_guard_and_lock(Resolving *resolving)
+void
+resolve_guard_and_lock(Resolving *resolving)
 {
 	SubscriptionRequest *request = &resolving->request;
 
@@ -317,7 +329,7 @@ resolve_register(Resolving *resolving)
 	resolving->request.params = resolving->source.params;
 
 	command_list_reserve();
-	choose_guard_and_lock(resolving);
+	resolve_guard_and_lock(resolving);
 	sub = registry_add(&resolving->request);
 	command_list_add(COMMAND_SUBSCRIBE, sub->id, InvalidDsaPointer);
 	if (resolving->resolution.renewable)
@@ -326,7 +338,7 @@ resolve_register(Resolving *resolving)
 
 	foreach_ptr(Resolving, dependency, resolving->dependencies)
 	{
-		choose_guard_and_lock(dependency);
+		resolve_guard_and_lock(dependency);
 		renewal_add_dependency(sub, registry_add(&dependency->request));
 		LWLockRelease(&database->lock);
 	}
@@ -353,8 +365,8 @@ run_as_subscriber(void *arg)
  * raised by the server itself.  Callers retry after such errors, and a function in a procedural
  * language could raise one on every try.
  */
-static bool
-mimics_transient_error(const ErrorData *error)
+bool
+resolve_error_is_mimicked(const ErrorData *error)
 {
 	return error != NULL && strcmp(error->domain, PG_TEXTDOMAIN("postgres")) != 0 &&
 		   (resolve_was_locked_out((Failure){.sqlerrcode = error->sqlerrcode}) ||
@@ -383,7 +395,7 @@ resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg)
 	LockReleaseSession(USER_LOCKMETHOD);
 	timed_out = sandbox_clear_clock();
 	attempt_finish(&attempt);
-	if (mimics_transient_error(attempt.error))
+	if (resolve_error_is_mimicked(attempt.error))
 		attempt.error->sqlerrcode = ERRCODE_RAISE_EXCEPTION;
 	return sandbox_failure(attempt.error, timed_out);
 }

@@ -10,6 +10,7 @@
 #ifndef PUSHIDX_RESOLVE_RESOLVE_H
 #define PUSHIDX_RESOLVE_RESOLVE_H
 
+#include "live/filter/reads.h"
 #include "live/filter/source.h"
 #include "live/subscription/registry.h"
 
@@ -43,7 +44,10 @@ typedef struct Resolving
 extern const TableInfo *resolve_open_table(Oid relid, Relation *rel);
 extern void resolve_source(Resolving *resolving, Relation rel, const TableInfo *table);
 extern bool resolve_repeat(Resolving *resolving, uint64 digest);
+extern Resolving *resolve_dependency(const Read *read, Channel *channel, int uses);
+extern void resolve_guard_and_lock(Resolving *resolving);
 extern Subscription *resolve_register(Resolving *resolving);
+extern bool resolve_error_is_mimicked(const ErrorData *error);
 extern Failure resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg);
 
 /* True if a lock was refused.  That is not the subscription's fault, so the caller tries again. */

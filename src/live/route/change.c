@@ -207,11 +207,13 @@ change_prefilter(const Leaf *leaf, const Run *run)
 	return wanted;
 }
 
-/* Add a leaf's changes to the count that pushidx.workers shows, once for each of its tables. */
+/* Note that a leaf's tables have changed, and add the changes to the count in pushidx.workers. */
 void
 change_count(const Leaf *leaf, int count)
 {
 	database_add_to_counter(&database->changes, (uint64) count * list_length(leaf->ancestors));
+	foreach_ptr(Ancestor, ancestor, leaf->ancestors)
+		ancestor->table->changed_at = database->cuts;
 }
 
 /*

@@ -14,6 +14,7 @@
 #include "base/compat.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/query_schedule.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
@@ -127,7 +128,12 @@ check_dependency(Change *change, const Candidate *candidate)
 	if (candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
 		(candidate->accepts[VERSION_OLD] &&
 		 match_any_changed(change, compiled_template(candidate->sub)->split_columns)))
-		control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
+	{
+		if (subscription_is_query_dependency(candidate->sub))
+			query_invalidate(candidate->sub);
+		else
+			control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
+	}
 }
 
 /*

@@ -16,6 +16,9 @@
 #include "live/decoder/expiry.h"
 #include "live/decoder/load_cut.h"
 #include "live/decoder/publish.h"
+#include "live/decoder/query_cut.h"
+#include "live/decoder/query_deliver.h"
+#include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
@@ -91,6 +94,8 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 	bool published;
 
 	change_report_gaps();
+	if (ran_ddl || reviewed_at != catalog_clock())
+		query_catalog_changed_at = database->cuts;
 	if (ran_ddl || command_list != NULL || reviewed_at != catalog_clock())
 	{
 		enter_catalog(catalog);
@@ -181,4 +186,37 @@ router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_p
 
 	reap_channels();
 	load_cut_serve(request, commit_pos);
+}
+
+/*
+ * Deliver the batches that have been run, make the cuts of loads that had to wait for that, and
+ * make the next batches.  "done" has each lane's batch if it is to be delivered, and otherwise
+ * NULL. "request" is that of the last housekeeping.
+ */
+void
+router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
+					 CommitPosition commit_pos)
+{
+	if (review_settings() || staging_channels() != NIL)
+		publish_all(commit_pos);
+	query_fire_timers(commit_pos.time);
+	for (Lane lane = 0; lane < NUM_LANES; lane++)
+	{
+		if (done[lane] == NULL)
+			continue;
+		enter_catalog(catalog);
+		query_judge(done[lane]);
+		leave_catalog();
+		fault_point("judged");
+
+		HOLD_INTERRUPTS();
+		query_deliver(done[lane], commit_pos);
+		publish_all(commit_pos);
+		RESUME_INTERRUPTS();
+		fault_point("delivered");
+		load_cut_serve(request, commit_pos);
+	}
+	for (Lane lane = 0; lane < NUM_LANES; lane++)
+		if (done[lane] != NULL || query_cut_is_wanted(lane))
+			query_cut(lane, commit_pos);
 }

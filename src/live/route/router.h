@@ -11,6 +11,7 @@
 
 #include "utils/snapshot.h"
 
+#include "live/query/batch.h"
 #include "live/subscription/command.h"
 
 extern void router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists);
@@ -18,6 +19,8 @@ extern void router_resume(Snapshot catalog, CommitPosition commit_pos);
 extern void router_reach(Snapshot catalog, CommitPosition commit_pos);
 extern void router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_list,
 						  bool ran_ddl);
+extern void router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
+								 CommitPosition commit_pos);
 extern void router_do_housekeeping(Snapshot catalog, uint64 request, CommitPosition commit_pos);
 
 #endif /* PUSHIDX_ROUTE_ROUTER_H */

@@ -133,8 +133,8 @@ stop_worker(dsm_segment *segment, Datum arg)
 }
 
 /* Drop the session's connection, which stops the worker. */
-static void
-disconnect(void)
+void
+remote_disconnect(void)
 {
 	if (connection.segment != NULL)
 		dsm_detach(connection.segment);
@@ -155,7 +155,7 @@ prepare_connection(void)
 	shm_mq *requests;
 	shm_mq *answers;
 
-	disconnect();
+	remote_disconnect();
 	connection.context =
 		AllocSetContextCreate(TopMemoryContext, "pushidx sandbox worker", ALLOCSET_SMALL_SIZES);
 	connection.segment =
@@ -309,7 +309,7 @@ remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg)
 	PG_FINALLY();
 	{
 		if (result == NULL)
-			disconnect();
+			remote_disconnect();
 	}
 	PG_END_TRY();
 	return result;

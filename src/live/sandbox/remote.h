@@ -19,8 +19,9 @@
 /* What a sandbox worker can be asked to do. */
 typedef enum RemoteTask
 {
-	REMOTE_FETCH, /* run the query of a load */
-	REMOTE_PROBE  /* test a row against the subscriptions */
+	REMOTE_FETCH,  /* run the query of a load */
+	REMOTE_PROBE,  /* test a row against the subscriptions */
+	REMOTE_REFRESH /* run a live query */
 } RemoteTask;
 
 /*
@@ -42,6 +43,7 @@ extern void *remote_get(StringInfo message, Size *size);
 /* For the session. */
 extern bool remote_acquire(TimestampTz deadline);
 extern void remote_release(void);
+extern void remote_disconnect(void);
 extern void remote_abort(SubTransactionId subid);
 extern StringInfo remote_call(RemoteTask task, StringInfo request, RemoteSink sink, void *arg);
 

@@ -259,6 +259,7 @@ durable_read(int64 id, DurablePosition *position, int64 limit, RowSink sink, voi
 		}
 		memcpy(event.values, &scan.row.values[ROW_SEQ], event.ncolumns * sizeof(Datum));
 		memcpy(event.nulls, &scan.row.nulls[ROW_SEQ], event.ncolumns * sizeof(bool));
+		result_add_if(&event, !scan.row.nulls[ROW_RANK], scan.row.values[ROW_RANK]);
 		sink(&event, arg);
 		*position =
 			(DurablePosition){stored_int(&scan.row, ROW_SEQ), stored_int(&scan.row, ROW_BYTES)};

@@ -70,9 +70,15 @@ hold_event(Storing *storing, const Event *event)
 	caller = MemoryContextSwitchTo(storing->held_context);
 	result_add(&storing->held, Int64GetDatum(storing->id));
 	event_to_row(stored_int(&storing->tail, TAIL_SEQ), event, &storing->held);
+
+	/* The event's last column, its rank, is also the table's last. */
+	storing->held.values[ROW_RANK] = storing->held.values[ROW_BYTES];
+	storing->held.nulls[ROW_RANK] = storing->held.nulls[ROW_BYTES];
+	storing->held.ncolumns = ROW_BYTES;
 	result_add(&storing->held, storing->tail.values[TAIL_BYTES]);
 	result_add(&storing->held, storing->tail.values[TAIL_EVENTS]);
 	result_add(&storing->held, TimestampTzGetDatum(storing->now));
+	storing->held.ncolumns = NUM_ROW_COLUMNS;
 	MemoryContextSwitchTo(caller);
 }
 

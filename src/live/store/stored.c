@@ -42,9 +42,10 @@ static const TableLayout tables[] = {
 		"channel seq bytes discarded_seq discarded_bytes events resets origin lsn ",
 		{INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, PG_LSNOID}},
 	[STORED_EVENTS] = {"durable_events", "channel seq subscriptions op cause tbl key new old lsn "
-		"xid committed_at last_in_xact detail bytes events stored_at ",
+		"xid committed_at last_in_xact detail bytes events stored_at rank ",
 		{INT8OID, INT8OID, INT8ARRAYOID, TEXTOID, TEXTOID, REGCLASSOID, JSONOID, JSONOID, JSONOID,
-		 PG_LSNOID, XID8OID, TIMESTAMPTZOID, BOOLOID, TEXTOID, INT8OID, INT8OID, TIMESTAMPTZOID}},
+		 PG_LSNOID, XID8OID, TIMESTAMPTZOID, BOOLOID, TEXTOID, INT8OID, INT8OID, TIMESTAMPTZOID,
+		 FLOAT8OID}},
 	[STORED_SUBSCRIPTIONS] = {"durable_subscriptions", "channel id ready digest expires_at params "
 		"frozen tbl subscriber renewable initial filter names columns split_on bind_on claims ",
 		{INT8OID, INT8OID, BOOLOID, INT8OID, TIMESTAMPTZOID, TEXTARRAYOID, TEXTARRAYOID,

@@ -13,6 +13,7 @@
 #include "base/compat.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
+#include "live/subscription/terms.h"
 
 /* The current transaction's commands, oldest first. */
 static Command *commands;
@@ -247,13 +248,38 @@ command_list_commit(void)
 	return any;
 }
 
+/*
+ * Let go of what a command owns, and turn it into one that does nothing.  This is done once for
+ * each command: when it is rolled back, or when the decoder has applied it.
+ */
+void
+command_release(Command *command)
+{
+	if (command->kind == COMMAND_ALTER || command->kind == COMMAND_MARK)
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if (command->kind == COMMAND_ALTER)
+			alteration_free(command->object);
+		else
+			((Channel *) shmem_address(command->object))->pins--;
+		LWLockRelease(&database->lock);
+	}
+
+	/* No channel has this id. */
+	*command = (Command){.kind = COMMAND_STORE, .subid = command->subid, .subject = 0};
+}
+
 /* Undo a subtransaction's commands.  TopSubTransactionId stands for the whole transaction. */
 void
 command_list_abort(SubTransactionId subid)
 {
+	int64 count = ncommands;
+
 	if (subid == TopSubTransactionId && filed != NULL)
 		command_list_free(filed);
 	finish_commands(subid, undo_command);
+	for (int64 i = ncommands; i < count; i++)
+		command_release(&commands[i]);
 	if (subid == TopSubTransactionId)
 		forget_commands();
 }

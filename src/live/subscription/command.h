@@ -16,10 +16,12 @@ typedef enum CommandKind
 {
 	COMMAND_STORE,	 /* the subject is a durable channel that has rows in durable_steps */
 	COMMAND_WATCH,	 /* the subject is a table */
+	COMMAND_MARK,	 /* the subject is the mark's number */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
 	/* The subject of the rest is a subscription.  The STEP_ values are stored codes. */
-	COMMAND_ABANDON,					/* it could not be renewed */
+	COMMAND_ABANDON, /* it could not be renewed */
+	COMMAND_ALTER,
 	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE, /* of a successor, if the id is negative */
 	COMMAND_UNSUBSCRIBE = STEP_UNSUBSCRIBE,
 	COMMAND_BIND = STEP_BIND,
@@ -36,7 +38,8 @@ typedef struct Command
 
 	/*
 	 * For a bind or unbind, the Binding, which is valid while the subscription exists; for
-	 * COMMAND_STORE, the XID of the rows in durable_steps.
+	 * COMMAND_STORE, the XID of the rows in durable_steps.  For COMMAND_ALTER it is an Alteration,
+	 * and for COMMAND_MARK a pinned Channel, until command_release() has let go of them.
 	 */
 	uint64 object;
 } Command;
@@ -52,7 +55,8 @@ command_kind_is_stored(CommandKind kind)
 static inline bool
 command_is_on_subscription(const Command *command)
 {
-	return command->kind == COMMAND_ABANDON || command_kind_is_stored(command->kind);
+	return command->kind == COMMAND_ABANDON || command->kind == COMMAND_ALTER ||
+		   command_kind_is_stored(command->kind);
 }
 
 /* The commands of one transaction, in shared memory. */
@@ -91,6 +95,7 @@ extern void command_list_refile(List *refiled);
 /* For the decoder, or for the launcher when it cleans up after a database. */
 extern CommandList *command_list_find(TransactionId xid);
 extern List *command_list_xids(void);
+extern void command_release(Command *command);
 extern void command_list_free(CommandList *command_list);
 
 #endif /* PUSHIDX_SUBSCRIPTION_COMMAND_H */

@@ -308,8 +308,8 @@ payload_encode(Payload *payload, const Datum *values, const bool *isnull, const 
 			write_bytes(&key, row.data + start, column->length);
 		}
 	}
-	write_bytes(&row, "}", 1);
-	write_bytes(&key, "}", 1);
+	write_bytes(&row, row.len > 0 ? "}" : "{}", row.len > 0 ? 1 : 2);
+	write_bytes(&key, key.len > 0 ? "}" : "{}", key.len > 0 ? 1 : 2);
 
 	check_size(row.len);
 	return (RowJson){{key.data, key.len}, {row.data, row.len}};

@@ -76,6 +76,15 @@ remove_all(SharedList *subs)
 		registry_remove(shmem_address(pointer));
 }
 
+/* Free a command list that will never be applied. */
+static void
+discard_commands(CommandList *command_list)
+{
+	for (int64 i = 0; i < command_list->ncommands; i++)
+		command_release(&command_list->commands[i]);
+	command_list_free(command_list);
+}
+
 /* Free all that a dropped database has in the shared heap.  This runs in the launcher. */
 void
 reap_database(void)
@@ -83,7 +92,7 @@ reap_database(void)
 	AssertDecoder();
 	if (registry_get() != NULL)
 		foreach_oid(xid, command_list_xids())
-			command_list_free(command_list_find(xid));
+			discard_commands(command_list_find(xid));
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_list(database))

@@ -13,6 +13,7 @@
 #include "live/channel/room.h"
 #include "live/guard/label.h"
 #include "live/subscription/binding.h"
+#include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
 #include "live/subscription/renewal.h"
 
@@ -392,6 +393,39 @@ remove_dependencies(const Subscription *sub)
 			registry_remove(shmem_address(renewal->dependencies[i]));
 }
 
+/* Remove the dependencies of a query or of a run's outcome, and free the set, if there is one. */
+void
+registry_remove_set(dsa_pointer *pointer)
+{
+	const DependencySet *set = shmem_address(*pointer);
+
+	if (set == NULL)
+		return;
+	for (int i = 0; i < set->count; i++)
+		if (DsaPointerIsValid(set->items[i].sub))
+			registry_remove(shmem_address(set->items[i].sub));
+	shmem_free(ACCOUNT_SUBSCRIPTIONS, *pointer, dependency_set_size(set->count));
+	*pointer = InvalidDsaPointer;
+}
+
+/*
+ * Free the QueryMember of a subscription to a query.  A decoder has taken it out of its LiveQuery
+ * before.  The launcher has not, and frees the LiveQuery here with its last member, unless a batch
+ * still refers to it.
+ */
+static void
+remove_member(Subscription *sub)
+{
+	const QueryMember *member = subscription_member(sub);
+	LiveQuery *query = member != NULL ? shmem_address(member->query) : NULL;
+
+	member_free(sub);
+	if (query == NULL || query->members.count > 0 || query->running)
+		return;
+	registry_remove_set(&query->dependencies);
+	live_query_free(query);
+}
+
 /*
  * Undo registry_add(): unlink and free a subscription, with its bindings and dependencies.  The
  * table's entry goes with its last subscription.
@@ -404,6 +438,8 @@ registry_remove(Subscription *sub)
 	LiveTable *table = shmem_address(table_pointer);
 
 	AssertLockedExclusively();
+	if (subscription_is_query(sub))
+		remove_member(sub);
 	if (!subscription_is_dependency(sub))
 	{
 		remove_dependencies(sub);

@@ -63,6 +63,7 @@ extern void registry_forget_compiled(void);
 extern void registry_free(void);
 extern Subscription *registry_add(const SubscriptionRequest *request);
 extern void registry_remove(Subscription *sub);
+extern void registry_remove_set(dsa_pointer *pointer);
 extern void registry_replace(Subscription *sub, Subscription *successor);
 
 #endif /* PUSHIDX_SUBSCRIPTION_REGISTRY_H */

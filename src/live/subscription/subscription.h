@@ -74,9 +74,14 @@ typedef struct Subscription
 	dsa_pointer renewal; /* a Renewal, unless its template is TEMPLATE_FIXED */
 	TimestampTz expires_at;
 	SharedList bindings; /* Bindings; those that have changed come first */
-	uint64 bound_base;	 /* see Guard.bound_base */
-	int maker;			 /* PID of the transaction that made it, until that commits */
-	int remover;		 /* PID of a transaction that has unsubscribed, or REMOVER_COMMITTED */
+	union
+	{
+		uint64 bound_base;	/* for a filter: see Guard.bound_base */
+		dsa_pointer member; /* for a subscription to a query: its QueryMember */
+		dsa_pointer query;	/* for a query's dependency: the LiveQuery */
+	};
+	int maker;	 /* PID of the transaction that made it, until that commits */
+	int remover; /* PID of a transaction that has unsubscribed, or REMOVER_COMMITTED */
 
 	/* Routing reads only the fields from here on; see candidate_prefetch(). */
 	int64 id;			  /* negative for a successor, and zero for a dependency */
@@ -120,6 +125,13 @@ static inline const Template *
 subscription_template(const Subscription *sub)
 {
 	return shared_template_spec(subscription_shared_template(sub));
+}
+
+/* True for a subscription to a query, as opposed to a filter or a dependency. */
+static inline bool
+subscription_is_query(const Subscription *sub)
+{
+	return subscription_template(sub)->kind == TEMPLATE_QUERY;
 }
 
 static inline LiveTable *

@@ -304,6 +304,8 @@ trouble_needs(const Channel *channel)
 	needs.jobs[JOB_RECOVER] = channel->maker == MAKER_RECOVERY;
 	needs.jobs[JOB_RENEW] = channel->stale.count > 0;
 	needs.jobs[JOB_LOAD] = channel_awaits_loader(channel);
+	needs.jobs[JOB_REFRESH] = channel->refresh.pending_since[LANE_COMMON] != 0;
+	needs.jobs[JOB_PACE] = channel->refresh.pending_since[LANE_PACED] != 0;
 	needs.jobs[JOB_WRITE] = channel_is_durable(channel) || request_is_pending(&channel->notify);
 	needs.sandbox = !channel_is_durable(channel) && channel->due.count > 0;
 	return needs;

@@ -1,0 +1,195 @@
+/*
+ * explain.c
+ *	  The SQL function explain_subscription(), which lists what wakes a subscription.
+ *
+ * It runs in a backend, and copies what it needs under Database.lock.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_class.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/sqlcall.h"
+#include "live/api/manage.h"
+#include "live/channel/await.h"
+#include "live/channel/session.h"
+#include "live/durable/recover.h"
+#include "live/subscription/enter.h"
+#include "live/subscription/live_query.h"
+#include "live/subscription/registry.h"
+#include "live/subscription/renewal.h"
+
+/* A copy of what is shown of a filter or of a dependency. */
+typedef struct Waker
+{
+	Template *template;
+	char *guard;
+} Waker;
+
+/* All that is copied of one subscription. */
+typedef struct Explanation
+{
+	dsa_pointer channel;
+	Oid owner;
+	Oid subscriber;
+	bool is_unready; /* is it a query whose first run is yet to come? */
+	List *wakers;
+} Explanation;
+
+PG_FUNCTION_INFO_V1(pushidx_explain_subscription);
+
+static void
+add_waker(Explanation *explanation, const Subscription *sub)
+{
+	Waker *waker = palloc(sizeof(Waker));
+
+	*waker = (Waker){template_copy(subscription_template(sub)), subscription_guard_text(sub)};
+	explanation->wakers = lappend(explanation->wakers, waker);
+}
+
+/* Copy what wakes a subscription.  Raises an error if this session sees none with this id. */
+static Explanation
+explain(int64 id)
+{
+	Explanation explanation = {0};
+	const Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(id)) != NULL && subscription_is_visible(sub))
+		explanation = (Explanation){sub->channel, subscription_channel(sub)->owner,
+									subscription_template(sub)->subscriber};
+	if (DsaPointerIsValid(explanation.channel) && subscription_is_query(sub))
+	{
+		const LiveQuery *query = shmem_address(subscription_member(sub)->query);
+		const DependencySet *set = query != NULL ? shmem_address(query->dependencies) : NULL;
+
+		explanation.is_unready = set == NULL && sub->maker == 0;
+		for (int i = 0; set != NULL && i < set->count; i++)
+			if (DsaPointerIsValid(set->items[i].sub))
+				add_waker(&explanation, shmem_address(set->items[i].sub));
+	}
+	else if (DsaPointerIsValid(explanation.channel))
+	{
+		add_waker(&explanation, sub);
+		foreach_ptr(const Subscription, dependency, renewal_dependencies(sub))
+			add_waker(&explanation, dependency);
+	}
+	LWLockRelease(&database->lock);
+	if (!DsaPointerIsValid(explanation.channel))
+		manage_report_missing(id);
+	return explanation;
+}
+
+/*
+ * Could a dependency's guard have a value from a row that the subscriber may not read?  It could if
+ * any table was read with another role's privileges, or has a policy.
+ */
+static bool
+may_have_hidden_values(const Explanation *explanation)
+{
+	foreach_ptr(const Waker, waker, explanation->wakers)
+		if (waker->template->subscriber != explanation->subscriber ||
+			check_enable_rls(waker->template->relid, explanation->subscriber, true) == RLS_ENABLED)
+			return true;
+	return false;
+}
+
+/* Return the length of the quoted text at the start of a string.  A doubled quote continues it. */
+static size_t
+quoted_length(const char *text)
+{
+	size_t length = 1;
+
+	while (text[length] != '\0' && (text[length] != *text || text[length + 1] == *text))
+		length += text[length] == *text ? 2 : 1;
+	return length + (text[length] != '\0');
+}
+
+/* Return a guard's text with a question mark in place of each value, or of each list of values. */
+static char *
+conceal_values(const char *text)
+{
+	StringInfoData result;
+
+	initStringInfo(&result);
+	while (*text != '\0')
+	{
+		bool is_word = isalpha((unsigned char) *text) || *text == '_' || IS_HIGHBIT_SET(*text);
+		bool is_value = *text == '\'' || isdigit((unsigned char) *text) ||
+						(*text == '-' && isalnum((unsigned char) text[1]));
+		size_t length = 1;
+
+		if (*text == '\'' || *text == '"')
+			length = quoted_length(text);
+		else if (is_word || is_value)
+			length += strcspn(text + 1, is_word ? " ,()[]'\"" : " ,()[]");
+		is_value |= is_word &&
+					(strncmp(text, "true", length) == 0 || strncmp(text, "false", length) == 0 ||
+					 strncmp(text, "NaN", length) == 0 || strncmp(text, "Infinity", length) == 0) &&
+					length >= 3;
+
+		if (!is_value)
+			appendBinaryStringInfo(&result, text, length);
+		else if (result.len >= 3 && strcmp(result.data + result.len - 3, "?, ") == 0)
+			result.data[result.len -= 2] = '\0';
+		else
+			appendStringInfoChar(&result, '?');
+		text += length;
+	}
+	return result.data;
+}
+
+/* explain_subscription(subscription): a row for the filter, if it is one, and for each dependency.
+ */
+Datum
+pushidx_explain_subscription(PG_FUNCTION_ARGS)
+{
+	Explanation explanation;
+	bool conceal;
+	Job late;
+
+	live_enter();
+	arg_require(fcinfo, 0, "subscription");
+	recover_await_briefly();
+	live_await_own_commands();
+	if ((explanation = explain(PG_GETARG_INT64(0))).is_unready)
+	{
+		(void) await_jobs(TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DECODER_PATIENCE_MS),
+						  &late);
+		explanation = explain(PG_GETARG_INT64(0));
+	}
+	if (!session_may_manage(explanation.channel, explanation.owner))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("permission denied for subscription " INT64_FORMAT, PG_GETARG_INT64(0)),
+				 errhint("Explain it as a role with the privileges of its channel's owner.")));
+
+	InitMaterializedSRF(fcinfo, 0);
+	conceal = may_have_hidden_values(&explanation);
+	foreach_ptr(const Waker, waker, explanation.wakers)
+	{
+		const Template *template = waker->template;
+		char kind = get_rel_relkind(template->relid);
+		ResultRow row = {0};
+
+		if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+			continue;
+		result_add(&row, ObjectIdGetDatum(template->relid));
+		result_add_string(&row, conceal && template->kind == TEMPLATE_DEPENDENCY
+									? conceal_values(waker->guard)
+									: waker->guard);
+		result_add_strings(
+			&row, table_column_names(template->relid,
+									 template->kind == TEMPLATE_DEPENDENCY
+										 ? template_columns(template, USE_ANY)
+										 : template_columns_read(
+											   template, table_describe_cached(template->relid))));
+		result_emit(fcinfo, &row);
+	}
+	return (Datum) 0;
+}

@@ -1,0 +1,168 @@
+/*
+ * subscribe_query.c
+ *	  The SQL functions subscribe_query(), alter_subscription() and mark().
+ *
+ * They run in a backend, and add a command that the decoder applies when it reads the commit.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "base/sqlcall.h"
+#include "live/api/manage.h"
+#include "live/channel/room.h"
+#include "live/channel/session.h"
+#include "live/durable/record.h"
+#include "live/durable/recover.h"
+#include "live/filter/claims.h"
+#include "live/filter/tree.h"
+#include "live/query/register.h"
+#include "live/query/trial_run.h"
+#include "live/subscription/command.h"
+#include "live/subscription/enter.h"
+
+/* The positions of subscribe_query()'s arguments. */
+enum
+{
+	ARG_QUERY,
+	ARG_PARAMS,
+	ARG_KEY,
+	ARG_CHANNEL,
+	ARG_PACE,
+	ARG_EXPIRES_AT
+};
+
+/* Likewise for alter_subscription(), after the subscription. */
+enum
+{
+	ALTER_PARAMS = 1,
+	ALTER_EXPIRES_AT,
+	ALTER_CLAIMS
+};
+
+PG_FUNCTION_INFO_V1(pushidx_subscribe_query);
+PG_FUNCTION_INFO_V1(pushidx_alter_subscription);
+PG_FUNCTION_INFO_V1(pushidx_mark);
+
+/* subscribe_query(query, params, ...): make a subscription to a SELECT, and return its id. */
+Datum
+pushidx_subscribe_query(PG_FUNCTION_ARGS)
+{
+	SelectSource source = {.role = GetUserId(), .has_key = !PG_ARGISNULL(ARG_KEY)};
+	SubscriptionRequest request = {.expires_at = PG_ARGISNULL(ARG_EXPIRES_AT)
+													 ? DT_NOEND
+													 : PG_GETARG_TIMESTAMPTZ(ARG_EXPIRES_AT)};
+
+	live_enter_decoding();
+	arg_require(fcinfo, ARG_QUERY, "query");
+	source.text = arg_string(fcinfo, ARG_QUERY);
+	if (strlen(source.text) > (size_t) MAX_FILTER_LENGTH)
+		ereport(ERROR,
+				(errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED), errmsg("query is longer than 1 MB"),
+				 errhint("Pass a long list as an array parameter.")));
+	source.params = arg_strings(fcinfo, ARG_PARAMS, "params");
+	source.key = arg_strings(fcinfo, ARG_KEY, "key");
+	source.pace = PG_ARGISNULL(ARG_PACE) ? 0 : arg_microseconds(fcinfo, ARG_PACE, "pace");
+
+	recover_require_for(arg_string(fcinfo, ARG_CHANNEL));
+	request.channel = session_open_to_subscribe(arg_string(fcinfo, ARG_CHANNEL));
+	record_begin(request.channel);
+	trial_run_new(&source);
+
+	request.id = registry_take_id();
+	(void) register_query(&request, &source);
+	session_await_commit(request.channel);
+	PG_RETURN_INT64(request.id);
+}
+
+/* Return a copy of the terms of a subscription to a query. */
+static SelectSource
+read_source(int64 id)
+{
+	SelectSource source = {0};
+	const Subscription *sub;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	if ((sub = registry_find(id)) != NULL)
+		source = terms_read(&subscription_member(sub)->terms);
+	LWLockRelease(&database->lock);
+	if (sub == NULL)
+		manage_report_missing(id);
+	return source;
+}
+
+/* Add the command that alters a subscription.  "source" has the new parameters and claims. */
+static void
+add_alteration(const SubscriptionHandle *handle, const SelectSource *source,
+			   FunctionCallInfo fcinfo)
+{
+	dsa_pointer pointer;
+	Alteration *alteration;
+
+	command_list_reserve();
+	pointer = shmem_alloc0(ACCOUNT_QUEUES, sizeof(Alteration));
+	command_list_add(COMMAND_ALTER, handle->id, pointer);
+	alteration = shmem_address(pointer);
+	if ((alteration->sets_expiry = !PG_ARGISNULL(ALTER_EXPIRES_AT)))
+		alteration->expires_at = PG_GETARG_TIMESTAMPTZ(ALTER_EXPIRES_AT);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (!PG_ARGISNULL(ALTER_PARAMS))
+		terms_set(&alteration->terms, TERMS_PARAMS, source);
+	if (PG_GETARG_BOOL(ALTER_CLAIMS))
+		terms_set(&alteration->terms, TERMS_CLAIMS, source);
+	room_require(handle->channel->owner, 0, ROOM_GROWTH);
+	LWLockRelease(&database->lock);
+}
+
+/* alter_subscription(subscription, params, expires_at, claims) */
+Datum
+pushidx_alter_subscription(PG_FUNCTION_ARGS)
+{
+	SubscriptionHandle handle = manage_open_as_subscriber(fcinfo);
+	SelectSource source;
+
+	arg_require(fcinfo, ALTER_CLAIMS, "claims");
+	if (handle.template->kind != TEMPLATE_QUERY)
+		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						errmsg("cannot alter a subscription to a filter"),
+						errhint("Subscribe again, or use pushidx.subscribe_query().")));
+
+	source = read_source(handle.id);
+	if (!PG_ARGISNULL(ALTER_PARAMS))
+	{
+		List *params = arg_strings(fcinfo, ALTER_PARAMS, "params");
+
+		trial_run_params(&source, params);
+		source.params = params;
+	}
+	if (PG_GETARG_BOOL(ALTER_CLAIMS))
+		source.claims = claims_replace_custom(source.claims, claims_capture(true));
+	add_alteration(&handle, &source, fcinfo);
+	PG_RETURN_VOID();
+}
+
+/* mark(channel): return a number that the channel's reader is sent once this commit is in its rows.
+ */
+Datum
+pushidx_mark(PG_FUNCTION_ARGS)
+{
+	Channel *channel;
+	int64 number;
+
+	live_enter_decoding();
+	recover_require_for(arg_string(fcinfo, 0));
+	channel = session_open_to_subscribe(arg_string(fcinfo, 0));
+	record_begin(channel);
+	number = registry_take_id();
+
+	command_list_reserve();
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	channel->pins++;
+	command_list_add(COMMAND_MARK, number, channel->self);
+	LWLockRelease(&database->lock);
+	session_await_commit(channel);
+	PG_RETURN_INT64(number);
+}

@@ -1,0 +1,457 @@
+/*
+ * query_deliver.c
+ *	  Judging the runs of a batch, and putting their events in the channels' queues.
+ *
+ * This runs in the decoder, between transactions and with nothing staged, once it has routed the
+ *WAL up to Batch.ran_until.  So the decoder knows of every change to the catalog that a run can
+ *have seen.  live/query/README explains why the events are right.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "live/channel/spill.h"
+#include "live/decoder/backlog.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/control_event.h"
+#include "live/decoder/query_deliver.h"
+#include "live/decoder/query_schedule.h"
+#include "live/decoder/review.h"
+#include "live/decoder/staging.h"
+#include "live/subscription/lifecycle.h"
+#include "live/subscription/registry.h"
+
+/* A slow query is paced at this many times its run. */
+#define PACE_FACTOR 5
+
+/* A failure that something else may have caused is believed once it has come this often in a row.
+ */
+#define MAX_STRIKES 3
+
+/* How soon a query is tried again that could not be run, before and after it has left the boundary.
+ */
+#define RETRY_MS 10
+#define LAGGING_RETRY_MS 100
+
+static const char too_slow[] =
+	"the query has outlasted pushidx.filter_timeout, and is paced from now on";
+static const char held_up[] =
+	"the query cannot be run in time, and is outside the channel's boundary until its next ready";
+
+/* What has been delivered to one channel. */
+typedef struct Delivery
+{
+	const Batch *batch;
+	Channel *channel;
+	CommitPosition position; /* of the events */
+	TimestampTz now;
+	bool is_boundary; /* will all the channel's queries be current at that position? */
+	bool is_complete; /* has every query been served that was waiting at the cut? */
+	StringInfo ready; /* the ids of the subscriptions that are to get "ready" */
+	int64 loaded;	  /* bytes of the events of tasks that have newcomers */
+} Delivery;
+
+static LiveQuery *
+task_query(const Task *task)
+{
+	return shmem_address(task->query);
+}
+
+/* Take the dependency with this digest out of a set, and return it if there is one. */
+static dsa_pointer
+take_dependency(DependencySet *set, uint64 digest)
+{
+	for (int i = 0; set != NULL && i < set->count; i++)
+	{
+		dsa_pointer sub = set->items[i].sub;
+
+		if (set->items[i].digest != digest)
+			continue;
+		set->items[i].sub = InvalidDsaPointer;
+		return sub;
+	}
+	return InvalidDsaPointer;
+}
+
+/*
+ * Replace a query's dependencies with those of its run.  A new one has not seen the commits since
+ * the cut, so the query is stale again if any of those has changed the dependency's table.
+ */
+static void
+install_dependencies(const Batch *batch, Task *task)
+{
+	LiveQuery *query = task_query(task);
+	dsa_pointer old = query->dependencies;
+	DependencySet *set = shmem_address(task->dependencies);
+	List *added = NIL;
+
+	for (int i = 0; i < set->count; i++)
+		if (DsaPointerIsValid(set->items[i].sub))
+			added = lappend(added, shmem_address(set->items[i].sub));
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	for (int i = 0; i < set->count; i++)
+		if (!DsaPointerIsValid(set->items[i].sub))
+			set->items[i].sub = take_dependency(shmem_address(old), set->items[i].digest);
+	query->dependencies = task->dependencies;
+	task->dependencies = old;
+	LWLockRelease(&database->lock);
+
+	foreach_ptr(Subscription, dependency, added)
+	{
+		dependency->maker = 0;
+		subscription_transition(dependency, SUBSCRIPTION_LIVE);
+		compiled_acquire(dependency);
+		if (review_admit(dependency) && !compiled_template(dependency)->table->info->is_view &&
+			compiled_template(dependency)->table->changed_at >= batch->number)
+			query_invalidate(dependency);
+	}
+	query_release_dependencies(&task->dependencies);
+}
+
+/*
+ * Install the dependencies of the runs that have succeeded, and discard those runs that may have
+ * seen a later catalog than that of the cut.  This needs a transaction and the historic snapshot.
+ *
+ * If the catalog has changed at all, a run is good only if the query had dependencies all along
+ * that would have noticed a change which concerns it.
+ */
+void
+query_judge(Batch *batch)
+{
+	for (Task *task = batch->tasks; task < batch->tasks + batch->ntasks; task++)
+	{
+		const DependencySet *old;
+		bool was_watched;
+
+		CHECK_FOR_INTERRUPTS();
+		if (task->result != RUN_SUCCEEDED)
+			continue;
+		old = shmem_address(task_query(task)->dependencies);
+		was_watched = old != NULL &&
+					  old->inputs == ((DependencySet *) shmem_address(task->dependencies))->inputs;
+		install_dependencies(batch, task);
+		if (task_query(task)->redefined_at >= batch->number ||
+			(query_catalog_changed_at >= batch->number && !was_watched))
+			task->result = RUN_DISCARDED;
+	}
+}
+
+/* List the Subscriptions that are members of a query. */
+static List *
+list_members(const LiveQuery *query)
+{
+	List *subs = NIL;
+
+	shared_list_foreach(pointer, &query->members)
+		subs = lappend(subs, shmem_address(((QueryMember *) shmem_address(pointer))->sub));
+	return subs;
+}
+
+/* Pace a query whose run has been slow, and tell the members that have rows and do not know. */
+static void
+slow_down(LiveQuery *query, int64 duration)
+{
+	query->slow = true;
+	query->pace = Max(terms_pace(&query->terms), PACE_FACTOR * duration);
+	foreach_ptr(Subscription, sub, list_members(query))
+	{
+		QueryMember *member = subscription_member(sub);
+
+		if (member->slow || !member->holds_rows)
+			continue;
+		member->slow = true;
+		control_paced(sub, too_slow);
+	}
+}
+
+/* Take a query out of its channel's boundary until it has caught up, and tell its members. */
+static void
+let_lag(LiveQuery *query)
+{
+	if (query->lagging || query->pace > 0)
+		return;
+	query->lagging = true;
+	foreach_ptr(Subscription, sub, list_members(query))
+	{
+		if (!subscription_member(sub)->holds_rows)
+			continue;
+		control_paced(sub, held_up);
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		member_set_state(subscription_member(sub), true, true);
+		LWLockRelease(&database->lock);
+	}
+}
+
+/* Have a query run again that has been run in vain.  Unless "at_once", it waits a moment first. */
+static void
+try_again(LiveQuery *query, TimestampTz now, bool at_once)
+{
+	if (query->blocked_since == 0)
+		query->blocked_since = now;
+	else
+		at_once = false;
+	if (TimestampDifferenceExceeds(query->blocked_since, now, setting_filter_timeout))
+		let_lag(query);
+	query->not_before = at_once ? 0
+								: TimestampTzPlusMilliseconds(now, query->lagging || query->pace > 0
+																	   ? LAGGING_RETRY_MS
+																	   : RETRY_MS);
+}
+
+/* End a query's members after a failure, unless something else may be the cause. */
+static void
+handle_failure(const Delivery *delivery, const Task *task)
+{
+	LiveQuery *query = task_query(task);
+
+	if ((task->result == RUN_ABORTED || query_catalog_changed_at >= delivery->batch->number) &&
+		++query->strikes < MAX_STRIKES)
+		try_again(query, delivery->now, true);
+	else if (task->result == RUN_ABORTED)
+		control_end_all(list_members(query), CAUSE_ERROR,
+						"the worker has stopped again and again while it ran the query");
+	else
+		control_end_all(list_members(query), task->cause, shmem_address(task->detail.data));
+}
+
+/* Act on a task that has no events to deliver. */
+static void
+handle_unserved(Delivery *delivery, const Task *task)
+{
+	LiveQuery *query = task_query(task);
+
+	query->stale |= task->was_stale || task->result == RUN_DISCARDED;
+	delivery->is_boundary &= !task->holds;
+	delivery->is_complete = false;
+	switch (task->result)
+	{
+		case RUN_BLOCKED:
+		case RUN_DISCARDED:
+			try_again(query, delivery->now, task->result == RUN_DISCARDED);
+			break;
+		case RUN_PUT_OFF:
+			let_lag(query);
+			break;
+		case RUN_TOO_SLOW:
+			slow_down(query, task->duration);
+			break;
+		case RUN_RESHAPED:
+			control_reset_all(list_members(query), CAUSE_SCHEMA,
+							  "the query's columns, key or order have changed");
+			break;
+		case RUN_ABORTED:
+		case RUN_FAILED:
+			handle_failure(delivery, task);
+			break;
+		default:
+			break;
+	}
+}
+
+/*
+ * Note that the members which were there at the cut now hold the run's rows.  Returns a Removal for
+ * the task's other subscriptions, which have left or been reset since.
+ */
+static Removal
+serve_members(Delivery *delivery, const Task *task)
+{
+	const int64 *ids = shmem_address(task->ids.data);
+	StringInfo gone = makeStringInfo();
+	int count;
+
+	for (int i = 0; i < task->nholders + task->nnewcomers; i++)
+	{
+		Subscription *sub = registry_find(ids[i]);
+		QueryMember *member = sub != NULL ? subscription_member(sub) : NULL;
+
+		if (member == NULL || member->query != task->query ||
+			member->joined_at >= delivery->batch->number)
+			event_add_ids(gone, &ids[i], 1);
+		else if (member->owes_ready || !member->holds_rows)
+		{
+			event_add_ids(delivery->ready, &ids[i], 1);
+			subscription_transition(sub, SUBSCRIPTION_LIVE);
+			member_set_state(member, true, false);
+		}
+	}
+	count = event_sort_ids(gone);
+	return (Removal){(int64 *) gone->data, count};
+}
+
+/* Take a task's events out of it, as a list of Events or as the one placeholder of its spool. */
+static List *
+take_events(const Delivery *delivery, Task *task)
+{
+	List *events = NIL;
+
+	for (Size offset = 0; offset < task->records.size;)
+	{
+		EventRecord *record = (EventRecord *) ((char *) shmem_address(task->records.data) + offset);
+		Event *event = palloc(sizeof(Event));
+
+		*event = event_read(record);
+		event->commit_pos = delivery->position;
+		events = lappend(events, event);
+		offset += record->size;
+	}
+	if (task->spool.id != 0)
+	{
+		Event *placeholder = palloc(sizeof(Event));
+
+		*placeholder = (Event){EVENT_LOAD, .commit_pos = delivery->position,
+							   .nids = task->nholders + task->nnewcomers,
+							   .ids = shmem_address(task->ids.data)};
+		placeholder->ids = memcpy(palloc(task->ids.size), placeholder->ids, task->ids.size);
+		qsort(placeholder->ids, placeholder->nids, sizeof(int64), event_compare_ids);
+		placeholder->texts[FIELD_DATA] =
+			(EventText){memcpy(palloc(sizeof(Spool)), &task->spool, sizeof(Spool)), sizeof(Spool)};
+		events = list_make1(placeholder);
+		task->spool = (Spool){0};
+	}
+	return events;
+}
+
+/* Stage the events of a run that is good, and make its result the query's baseline. */
+static void
+accept_run(Delivery *delivery, Task *task)
+{
+	LiveQuery *query = task_query(task);
+	int64 size = (int64) task->records.size + task->spool.size;
+	List *events = take_events(delivery, task);
+	Removal gone;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (DsaPointerIsValid(task->baseline))
+		live_query_set_baseline(query, task->baseline);
+	gone = serve_members(delivery, task);
+	LWLockRelease(&database->lock);
+
+	queue_stage_all(&delivery->channel->queue,
+					gone.nids > 0 ? spill_remove(events, &gone) : events);
+	database_add_to_counter(&database->events, list_length(events));
+	delivery->channel->durable.fresh_bytes += size;
+	delivery->loaded += task->nnewcomers > 0 ? size : 0;
+
+	delivery->is_boundary &= query->disturbed_at < delivery->batch->number;
+	query->lagging = false;
+	query->blocked_since = 0;
+	query->strikes = 0;
+	query->due_at = task->due_at;
+	if (query->slow || task->duration > (int64) setting_filter_timeout * 1000)
+		slow_down(query, task->duration);
+	query->not_before = query->pace > 0 ? task->started_at + query->pace : 0;
+}
+
+/* Stage one "ready" for the subscriptions that have got their rows, and then the boundary. */
+static void
+end_events(Delivery *delivery, bool boundary_owed)
+{
+	Channel *channel = delivery->channel;
+	bool later_owed = channel->refresh.boundary_owed;
+	Event ready = {EVENT_READY, .commit_pos = delivery->position,
+				   .nids = event_sort_ids(delivery->ready), .ids = (int64 *) delivery->ready->data};
+
+	if (ready.nids > 0)
+		staging_add_control(channel, &ready);
+	channel->refresh.boundary_owed = boundary_owed || queue_last_staged(&channel->queue) != NULL;
+	if (delivery->is_boundary)
+		staging_add_boundary(channel, delivery->position);
+	channel->refresh.boundary_owed |= later_owed;
+}
+
+/* Let go of a channel's tasks and of the channel, and schedule the queries again. */
+static void
+finish_tasks(const Delivery *delivery, Task *first, const Task *end)
+{
+	Channel *channel = delivery->channel;
+	Lane lane = delivery->batch->lane;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (delivery->is_complete)
+		channel_set_pending(channel, lane, delivery->batch->number + 1);
+	for (Task *task = first; task < end; task++)
+	{
+		LiveQuery *query = task_query(task);
+
+		if (task->result == RUN_SUCCEEDED || task->result == RUN_READS_MORE)
+			live_query_update_terms(query, &task->changes);
+		query->running = false;
+		task->query = InvalidDsaPointer;
+		query_schedule(query);
+		if (task->result == RUN_READS_MORE)
+			query_regroup(query);
+		else if (task->result == RUN_SUCCEEDED)
+			query_merge(query);
+	}
+	channel->refresh.open &= lane != LANE_COMMON;
+	channel->refresh.wanted &= queue_last_staged(&channel->queue) == NULL;
+	channel->pins--;
+	LWLockRelease(&database->lock);
+}
+
+/*
+ * Deliver the tasks of one channel.  In the common lane, their events take the place of the
+ * channel's placeholder.  In the paced lane they go at the end of the queue, as of the present
+ * position, and get a boundary like any transaction's.
+ */
+static void
+deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition commit_pos)
+{
+	Channel *channel = live_query_channel(task_query(first));
+	bool is_common = batch->lane == LANE_COMMON;
+	Delivery delivery = {batch,
+						 channel,
+						 is_common ? batch->cut : commit_pos,
+						 commit_pos.time,
+						 is_common && !first->lacks_holding,
+						 !first->lacks_holding && !first->lacks_spare,
+						 makeStringInfo()};
+	List *later = NIL;
+
+	/* The placeholder is gone if the channel has overflowed. */
+	bool has_place = !is_common || queue_take_from_load(&channel->queue, &later);
+
+	staging_touch(channel);
+	for (Task *task = first; task < end; task++)
+	{
+		task_query(task)->totals.runs += task->duration > 0 && task->result != RUN_BLOCKED;
+		task_query(task)->totals.time += task->duration;
+		if (task->result == RUN_SUCCEEDED && !has_place)
+			task->result = RUN_DISCARDED;
+		if (task->result == RUN_SUCCEEDED)
+			accept_run(&delivery, task);
+		else
+			handle_unserved(&delivery, task);
+	}
+	delivery.is_boundary &= has_place && !channel->durable.parked;
+	end_events(&delivery, first->boundary_owed);
+	queue_stage_all(&channel->queue, later);
+	finish_tasks(&delivery, first, end);
+	backlog_limit_rows(channel, delivery.loaded, commit_pos);
+}
+
+/*
+ * Stage the events of a batch that query_judge() has been through.  The caller holds interrupts
+ * until it has published them, and then has query_cut() free the batch.
+ */
+void
+query_deliver(Batch *batch, CommitPosition commit_pos)
+{
+	Task *end = batch->tasks;
+
+	database_begin_change();
+	for (Task *first = batch->tasks; first < batch->tasks + batch->ntasks; first = end)
+	{
+		/* An earlier decoder may have finished with the channel. */
+		if (task_query(end++) == NULL)
+			continue;
+		while (end < batch->tasks + batch->ntasks && task_query(end) != NULL &&
+			   task_query(end)->channel == task_query(first)->channel)
+			end++;
+		deliver_channel(batch, first, end, commit_pos);
+	}
+}

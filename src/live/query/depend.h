@@ -1,0 +1,14 @@
+/*
+ * depend.h
+ *	  Turning what a run has read into the dependencies that will tell when to run it again.
+ */
+#ifndef PUSHIDX_QUERY_DEPEND_H
+#define PUSHIDX_QUERY_DEPEND_H
+
+#include "live/query/batch.h"
+#include "live/query/statement.h"
+
+extern void depend_register(Task *task, const SelectSource *source, const Statement *statement,
+							Recording *recording);
+
+#endif /* PUSHIDX_QUERY_DEPEND_H */

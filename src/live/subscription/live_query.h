@@ -1,0 +1,137 @@
+/*
+ * live_query.h
+ *	  A query that is being kept current, and the subscriptions that are its members.
+ *
+ * Subscriptions of one channel that have the same terms and hold the same rows are the "members" of
+ * one LiveQuery, and share its runs, its baseline and its events.  The decoder puts a subscription
+ * into a LiveQuery when it begins to serve it, and alone changes a LiveQuery afterwards.  While a
+ * query is in a batch, its terms, baseline and dependencies stay as they are, so that a refresher
+ * can read them without a lock.  The functions here need Database.lock exclusively.
+ *
+ * A "stamp" is a value of Database.cuts.  Something happened after the cut with the number n if its
+ * stamp is at least n.
+ */
+#ifndef PUSHIDX_SUBSCRIPTION_LIVE_QUERY_H
+#define PUSHIDX_SUBSCRIPTION_LIVE_QUERY_H
+
+#include "lib/pairingheap.h"
+
+#include "live/subscription/baseline.h"
+#include "live/subscription/subscription.h"
+#include "live/subscription/terms.h"
+
+/* One of a query's dependencies, which are hidden subscriptions to the rows that could change it.
+ */
+typedef struct QueryDependency
+{
+	dsa_pointer sub; /* in a run's outcome, invalid if the query has one with this digest */
+	uint64 digest;	 /* of its template and constants; zero once it has stopped working */
+	Oid relid;
+} QueryDependency;
+
+/* All the dependencies that one run has shown. */
+typedef struct DependencySet
+{
+	int count;
+	uint64 inputs; /* a digest of what they watch in the catalog; zero once that has changed */
+	QueryDependency items[FLEXIBLE_ARRAY_MEMBER];
+} DependencySet;
+
+/* How often a query has been run, and for how many microseconds in all. */
+typedef struct RunTotals
+{
+	int64 runs;
+	int64 time;
+} RunTotals;
+
+typedef struct LiveQuery
+{
+	SharedLink in_list; /* must be at CHANNEL_LINK_OFFSET */
+	dsa_pointer self;
+	dsa_pointer channel;
+	QueryTerms terms;	/* with only the claims that it can read */
+	SharedList members; /* QueryMembers */
+	uint32 nholders;	/* how many of them hold the baseline; the others wait for their rows */
+	dsa_pointer baseline;
+	dsa_pointer dependencies; /* a DependencySet, once it has run */
+	RunTotals totals;
+	int64 pace; /* in microseconds: the subscriber's, or more if the query is slow */
+
+	/* The rest is the decoder's; see live/decoder/query_schedule.c. */
+	uint8 list;			 /* the RunList that it is in */
+	bool stale;			 /* its result may have changed since its last cut */
+	bool running;		 /* it is in a batch */
+	bool holds;			 /* it is counted in ChannelRefresh.holding */
+	bool slow;			 /* a run has outlasted pushidx.filter_timeout */
+	bool lagging;		 /* it has left the common boundary until it has caught up */
+	bool coarse;		 /* a dependency's filter has failed, so only safe clauses are used */
+	bool abandoned;		 /* it has lost its last member, and is on the list of those to free */
+	uint8 strikes;		 /* how many runs in a row have failed, but were not believed */
+	uint64 redefined_at; /* stamp of the last change to the catalog that concerned it */
+	uint64 disturbed_at; /* stamp of the last member that was reset, altered or ended */
+	TimestampTz blocked_since; /* when its runs began to be in vain, or zero */
+	TimestampTz not_before;	   /* the earliest time for its next run */
+	TimestampTz due_at;		   /* when the clock may change its result */
+	TimestampTz wake_at;	   /* its place among the timers; DT_NOEND if it has none */
+	pairingheap_node timer;
+} LiveQuery;
+
+/* What a subscription to a query has beyond its Subscription. */
+typedef struct QueryMember
+{
+	SharedLink link; /* in LiveQuery.members */
+	dsa_pointer sub;
+	dsa_pointer query;	  /* invalid until the decoder serves the subscription */
+	dsa_pointer baseline; /* the rows that it holds, if any, while it is in no LiveQuery */
+	QueryTerms terms;	  /* with all its claims */
+	int64 weight;		  /* what it adds to its channel's weight */
+	uint64 joined_at;	  /* stamp of when it joined its LiveQuery, or was last reset */
+	bool holds_rows;	  /* does it hold its LiveQuery's baseline? */
+	bool owes_ready;	  /* is the next refresh to send it "ready"? */
+	bool slow;			  /* has its query been found slow? */
+	RunTotals totals;	  /* while it holds rows, its LiveQuery's are to be added */
+} QueryMember;
+
+static inline QueryMember *
+subscription_member(const Subscription *sub)
+{
+	Assert(subscription_is_query(sub));
+	return shmem_address(sub->member);
+}
+
+/* True for a dependency of a query.  Those of filters have a Renewal instead. */
+static inline bool
+subscription_is_query_dependency(const Subscription *sub)
+{
+	return subscription_template(sub)->kind == TEMPLATE_DEPENDENCY &&
+		   !DsaPointerIsValid(sub->renewal);
+}
+
+static inline Channel *
+live_query_channel(const LiveQuery *query)
+{
+	return shmem_address(query->channel);
+}
+
+static inline Size
+dependency_set_size(int count)
+{
+	return offsetof(DependencySet, items) + count * sizeof(QueryDependency);
+}
+
+extern void member_attach(Subscription *sub, const SelectSource *source);
+extern void member_weigh(QueryMember *member);
+extern void member_set_state(QueryMember *member, bool holds_rows, bool owes_ready);
+extern void member_join(QueryMember *member, LiveQuery *query);
+extern void member_leave(QueryMember *member);
+extern void member_free(Subscription *sub);
+extern RunTotals member_totals(const QueryMember *member);
+
+extern List *live_query_find(dsa_pointer channel, const QueryTerms *terms);
+extern LiveQuery *live_query_make(dsa_pointer channel, const QueryTerms *terms);
+extern void live_query_update_terms(LiveQuery *query, const QueryTerms *changes);
+extern void live_query_set_baseline(LiveQuery *query, dsa_pointer baseline);
+extern void live_query_set_list(LiveQuery *query, RunList list, bool holds);
+extern void live_query_free(LiveQuery *query);
+
+#endif /* PUSHIDX_SUBSCRIPTION_LIVE_QUERY_H */

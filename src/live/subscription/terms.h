@@ -1,0 +1,70 @@
+/*
+ * terms.h
+ *	  All that decides the result of a live query, in local and in shared memory.
+ *
+ * In shared memory the "terms" are kept in several parts, each of which is interned.  So
+ * subscriptions that differ only in their parameters or their claims share all the rest, and two
+ * parts are equal exactly if their pointers are.  A part never changes, and may be read without
+ * Database.lock by whoever holds a reference to it.
+ */
+#ifndef PUSHIDX_SUBSCRIPTION_TERMS_H
+#define PUSHIDX_SUBSCRIPTION_TERMS_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "shmem/heap.h"
+
+/* The terms in local memory.  The lists other than "premises" hold C strings. */
+typedef struct SelectSource
+{
+	char *text;
+	List *params; /* with NULL for SQL's NULL */
+	Oid role;	  /* the subscriber */
+	int64 pace;	  /* in microseconds; zero for none */
+	bool has_key; /* did the subscriber name the key? */
+	List *key;
+	List *premises; /* what the names in the text have meant, to follow renames by */
+	List *settings; /* the names of those that the query reads, sorted; "" stands for any */
+	List *claims;	/* see live/filter/claims.h */
+} SelectSource;
+
+typedef enum TermsPart
+{
+	TERMS_TEXT,
+	TERMS_PARAMS,
+	TERMS_OPTIONS, /* the role, the pace and the key */
+	TERMS_PREMISES,
+	TERMS_SETTINGS,
+	TERMS_CLAIMS
+} TermsPart;
+
+#define NUM_TERMS_PARTS (TERMS_CLAIMS + 1)
+
+/* The terms in shared memory.  A zeroed struct has no parts. */
+typedef struct QueryTerms
+{
+	dsa_pointer parts[NUM_TERMS_PARTS];
+} QueryTerms;
+
+/* A change to a subscription, on its way from alter_subscription() to the decoder. */
+typedef struct Alteration
+{
+	QueryTerms terms; /* only the parts that change */
+	bool sets_expiry;
+	TimestampTz expires_at;
+} Alteration;
+
+/* These need a reference to the parts, or Database.lock. */
+extern SelectSource terms_read(const QueryTerms *terms);
+extern List *terms_read_strings(const QueryTerms *terms, TermsPart part);
+extern int64 terms_pace(const QueryTerms *terms);
+extern Size terms_size(const QueryTerms *terms);
+
+/* These need Database.lock exclusively. */
+extern void terms_set(QueryTerms *terms, TermsPart part, const SelectSource *source);
+extern void terms_update(QueryTerms *terms, const QueryTerms *changes);
+extern void terms_clear(QueryTerms *terms);
+extern void alteration_free(dsa_pointer pointer);
+
+#endif /* PUSHIDX_SUBSCRIPTION_TERMS_H */
