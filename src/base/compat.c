@@ -14,6 +14,7 @@
 #include "commands/dbcommands.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
+#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/acl.h"
 #include "utils/datetime.h"
@@ -60,6 +61,21 @@ compat_adopt_range_table(Query *query, ParseState *pstate)
 	query->rtable = pstate->p_rtable;
 #if PG_VERSION_NUM >= 160000
 	query->rteperminfos = pstate->p_rteperminfos;
+#endif
+}
+
+/* Have a query spell out its GROUP BY expressions wherever it uses them, as it did before 18. */
+void
+compat_flatten_groups(Query *query)
+{
+#if PG_VERSION_NUM >= 180000
+	if (!query->hasGroupRTE)
+		return;
+	query->targetList = (List *) flatten_group_exprs(NULL, query, (Node *) query->targetList);
+	query->havingQual = flatten_group_exprs(NULL, query, query->havingQual);
+	Assert(llast_node(RangeTblEntry, query->rtable)->rtekind == RTE_GROUP);
+	query->rtable = list_delete_last(query->rtable);
+	query->hasGroupRTE = false;
 #endif
 }
 

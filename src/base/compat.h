@@ -32,6 +32,7 @@ typedef void (*RangeTableHook)(List *rtable);
 /* Planning and running statements */
 extern void compat_hook_range_tables(RangeTableHook hook);
 extern void compat_adopt_range_table(Query *query, ParseState *pstate);
+extern void compat_flatten_groups(Query *query);
 extern void compat_executor_run(QueryDesc *query);
 extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role,
 								Bitmapset **columns);

@@ -41,6 +41,18 @@ pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval)
 	pack_align(buffer);
 }
 
+/* Append a row as one datum, with its external values brought inline. */
+void
+pack_row(StringInfo buffer, TupleDesc desc, Datum *values, bool *isnull)
+{
+	HeapTuple tuple = heap_form_tuple(desc, values, isnull);
+	Datum row = heap_copy_tuple_as_datum(tuple, desc);
+
+	pack_datum(buffer, row, -1, false);
+	pfree(DatumGetPointer(row));
+	heap_freetuple(tuple);
+}
+
 /* Append a list of C strings and NULLs.  This neither needs nor keeps alignment. */
 void
 pack_strings(StringInfo buffer, List *strings)

@@ -8,6 +8,7 @@
 #ifndef PUSHIDX_BASE_PACK_H
 #define PUSHIDX_BASE_PACK_H
 
+#include "access/htup_details.h"
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
@@ -15,6 +16,7 @@
 typedef uint64 PackHeader;
 
 extern void pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval);
+extern void pack_row(StringInfo buffer, TupleDesc desc, Datum *values, bool *isnull);
 extern void pack_align(StringInfo buffer);
 extern void pack_strings(StringInfo buffer, List *strings);
 extern List *pack_next_strings(const char **cursor);
@@ -28,6 +30,15 @@ pack_next(const char **cursor)
 
 	*cursor = value + (size > 0 ? size : MAXALIGN(sizeof(Datum)));
 	return size > 0 ? PointerGetDatum(value) : *(const Datum *) value;
+}
+
+/* Likewise for a row that pack_row() has packed. */
+static inline HeapTupleData
+pack_next_row(const char **cursor)
+{
+	HeapTupleHeader header = (HeapTupleHeader) DatumGetPointer(pack_next(cursor));
+
+	return (HeapTupleData){.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
 }
 
 #endif /* PUSHIDX_BASE_PACK_H */

@@ -322,18 +322,12 @@ execute(void *arg)
 	ReleaseCachedPlan(plan, CurrentResourceOwner);
 }
 
-/*
- * Run a statement under the active snapshot, and record what its result depends on.  The caller
- * ends Execution.rows.  "only_start" checks the privileges and finds the tables, but fetches no
- * row.
- */
+/* Give an Execution its empty result, and record what is known before the statement runs. */
 void
-statement_execute(const Statement *statement, List *params, bool only_start, Execution *execution)
+statement_begin(const Statement *statement, List *params, Execution *execution)
 {
-	Running running = {*None_Receiver, statement, params, only_start, execution};
 	Recording *recording = &execution->recording;
 
-	running.receiver.receiveSlot = keep_row;
 	execution->rows = tuplestore_begin_heap(false, false, work_mem);
 	recording->author = GetUserId();
 	recording->own_text = statement->plans->query_string;
@@ -346,8 +340,21 @@ statement_execute(const Statement *statement, List *params, bool only_start, Exe
 				TYPCATEGORY_NUMERIC &&
 			(recording->calls.signs & SIGN_TIME) != 0 && mentions_clock_word(param))
 			recording->calls.signs |= SIGN_CLOCK;
+}
 
+/*
+ * Run a statement under the active snapshot, and record what its result depends on.  The caller
+ * ends Execution.rows.  "only_start" checks the privileges and finds the tables, but fetches no
+ * row.
+ */
+void
+statement_execute(const Statement *statement, List *params, bool only_start, Execution *execution)
+{
+	Running running = {*None_Receiver, statement, params, only_start, execution};
+
+	running.receiver.receiveSlot = keep_row;
+	statement_begin(statement, params, execution);
 	sandbox_allow_tables(true);
-	reads_record(recording, execute, &running);
+	reads_record(&execution->recording, execute, &running);
 	sandbox_allow_tables(false);
 }

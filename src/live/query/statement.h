@@ -31,6 +31,10 @@ typedef struct Statement
 	Bitmapset *key;		   /* numbers of output columns */
 	uint64 shape;		   /* see Baseline.shape */
 
+	/* counter_find() sets these. */
+	bool is_examined;
+	struct Counter *counter;
+
 	/* For the cache. */
 	MemoryContext context;
 	StringInfo identity;
@@ -49,6 +53,7 @@ typedef struct Execution
 
 extern Statement *statement_prepare(const SelectSource *source);
 extern ParamListInfo statement_read_params(const Statement *statement, List *params);
+extern void statement_begin(const Statement *statement, List *params, Execution *execution);
 extern void statement_execute(const Statement *statement, List *params, bool only_start,
 							  Execution *execution);
 extern void statement_forget_all(void);
