@@ -120,11 +120,11 @@ END
 $$;
 COMMENT ON FUNCTION pushidx_internal.dump_claims IS 'internal: the claims that a role may see';
 
--- Events of rules are left out, since a restored rule is rebuilt.
+-- Events of rules are left out, since a restored rule is rebuilt.  Ranks are printed exactly.
 CREATE OR REPLACE FUNCTION pushidx_internal.dump_channel(
     channel bigint, dumper oid, with_events boolean
 ) RETURNS SETOF pushidx.dumped_channels
-    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3
 AS $$
 #variable_conflict use_column
 DECLARE
@@ -166,7 +166,7 @@ BEGIN
                    'seq', seq, 'subscriptions', subscriptions, 'op', op, 'cause', cause, 'tbl', tbl,
                    'lsn', lsn, 'xid', xid, 'committed_at', committed_at,
                    'last_in_xact', last_in_xact, 'detail', detail, 'bytes', bytes,
-                   'events', events, 'stored_at', stored_at)),
+                   'events', events, 'stored_at', stored_at, 'rank', rank::text)),
                e.key, e.new, e.old
           FROM pushidx.durable_events e
          WHERE with_events AND channel = $1

@@ -314,7 +314,9 @@ BEGIN
     WHEN 'event' THEN
         e := jsonb_populate_record(e, part.attributes - 'tbl');
         e.channel := id;
-        e.tbl := coalesce(pushidx_internal.restored_table(part.attributes ->> 'tbl'), 0);
+        IF part.attributes ? 'tbl' THEN
+            e.tbl := coalesce(pushidx_internal.restored_table(part.attributes ->> 'tbl'), 0);
+        END IF;
         e.key := part.key;
         e.new := part.new;
         e.old := part.old;
