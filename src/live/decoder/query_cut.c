@@ -12,8 +12,10 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/query_cut.h"
+#include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "shmem/job.h"
 
@@ -127,9 +129,20 @@ fill_task(Task *task, LiveQuery *query, StringInfo ids)
 	task->was_stale = query->stale;
 	task->holds = query->holds;
 	for (int i = 0; set != NULL && i < set->count; i++)
-		if (!DsaPointerIsValid(set->items[i].sub) ||
-			((Subscription *) shmem_address(set->items[i].sub))->state != SUBSCRIPTION_LIVE)
-			set->items[i].digest = 0;
+	{
+		if (DsaPointerIsValid(set->items[i].sub) &&
+			((Subscription *) shmem_address(set->items[i].sub))->state == SUBSCRIPTION_LIVE)
+			continue;
+		set->items[i].digest = 0;
+		query_log_stop(query);
+	}
+
+	if (!query->logging)
+		live_query_set_tally(query, InvalidDsaPointer);
+	task->may_count = !query->uncountable;
+	task->may_seed = query->slow || query->seed_duration <= (int64) setting_filter_timeout * 1000;
+	task->from_tally = DsaPointerIsValid(query->tally);
+	query_log_hand_over(query, task);
 }
 
 /* Put a channel's queries in a batch, from the task with this index on.  Returns the next index. */

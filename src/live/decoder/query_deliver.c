@@ -2,9 +2,9 @@
  * query_deliver.c
  *	  Judging the runs of a batch, and putting their events in the channels' queues.
  *
- * This runs in the decoder, between transactions and with nothing staged, once it has routed the
- *WAL up to Batch.ran_until.  So the decoder knows of every change to the catalog that a run can
- *have seen.  live/query/README explains why the events are right.
+ * This runs in the decoder, between transactions and with nothing staged, once it has routed
+ * the WAL up to Batch.ran_until.  So the decoder knows of every change to the catalog that a run
+ * can have seen.  live/query/README explains why the events are right.
  */
 #include "postgres.h"
 
@@ -18,6 +18,7 @@
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_deliver.h"
+#include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
@@ -131,9 +132,13 @@ query_judge(Batch *batch)
 		if (task->result != RUN_SUCCEEDED)
 			continue;
 		old = shmem_address(task_query(task)->dependencies);
-		was_watched = old != NULL &&
-					  old->inputs == ((DependencySet *) shmem_address(task->dependencies))->inputs;
-		install_dependencies(batch, task);
+		was_watched =
+			task->from_tally ||
+			(old != NULL &&
+			 old->inputs == ((DependencySet *) shmem_address(task->dependencies))->inputs);
+		if (!task->from_tally)
+			install_dependencies(batch, task);
+		task_query(task)->is_counter = DsaPointerIsValid(task->tally);
 		if (task_query(task)->redefined_at >= batch->number ||
 			(query_catalog_changed_at >= batch->number && !was_watched))
 			task->result = RUN_DISCARDED;
@@ -166,6 +171,28 @@ slow_down(LiveQuery *query, int64 duration)
 		member->slow = true;
 		control_paced(sub, too_slow);
 	}
+}
+
+/*
+ * Stop pacing a slow query, since its next runs should be quick.  It lags until the common lane has
+ * served it, and its members then get "ready".
+ */
+static void
+speed_up(LiveQuery *query)
+{
+	query->slow = false;
+	query->pace = terms_pace(&query->terms);
+	query->lagging = query->pace == 0;
+	query->stale = true;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	foreach_ptr(Subscription, sub, list_members(query))
+	{
+		QueryMember *member = subscription_member(sub);
+
+		member_set_state(member, member->holds_rows, true);
+		member->slow = false;
+	}
+	LWLockRelease(&database->lock);
 }
 
 /* Take a query out of its channel's boundary until it has caught up, and tell its members. */
@@ -227,6 +254,13 @@ handle_unserved(Delivery *delivery, const Task *task)
 	query->stale |= task->was_stale || task->result == RUN_DISCARDED;
 	delivery->is_boundary &= !task->holds;
 	delivery->is_complete = false;
+
+	/* The tally stays as of its old cut, so it needs the task's rows again. */
+	if (task->from_tally && task->result != RUN_UNCOUNTED && task->result != RUN_READS_MORE)
+		query_log_take_back(query, task);
+	else if (DsaPointerIsValid(query->tally))
+		query_log_stop(query);
+
 	switch (task->result)
 	{
 		case RUN_BLOCKED:
@@ -237,7 +271,14 @@ handle_unserved(Delivery *delivery, const Task *task)
 			let_lag(query);
 			break;
 		case RUN_TOO_SLOW:
-			slow_down(query, task->duration);
+			slow_down(query, Max(task->duration, task->from_tally ? 0 : query->seed_duration));
+			if (!task->from_tally && query->seed_duration > 0)
+				query->not_before = query->seeded_at + query->pace;
+			break;
+		case RUN_UNCOUNTED:
+			query->uncountable = !task->from_tally;
+			if (query->uncountable && query->slow)
+				speed_up(query);
 			break;
 		case RUN_RESHAPED:
 			control_reset_all(list_members(query), CAUSE_SCHEMA,
@@ -315,6 +356,31 @@ take_events(const Delivery *delivery, Task *task)
 	return events;
 }
 
+/*
+ * Make a good run's tally, if it has one, the query's.  Returns true if the next run can be
+ * expected to start from it, and to be quick.
+ */
+static bool
+accept_tally(LiveQuery *query, Task *task)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	live_query_set_tally(query, task->tally);
+	task->tally = InvalidDsaPointer;
+	LWLockRelease(&database->lock);
+	if (!task->from_tally)
+	{
+		query->seed_duration = query->is_counter ? task->duration : 0;
+		query->seeded_at = task->started_at;
+	}
+
+	/* If nothing has concerned the query since the cut, an empty log is complete. */
+	query->logging |= !query->stale;
+	if (!query->is_counter)
+		query_log_stop(query);
+	return query->logging && (!task->from_tally || PACE_FACTOR * task->duration <=
+													   (int64) setting_filter_timeout * 1000);
+}
+
 /* Stage the events of a run that is good, and make its result the query's baseline. */
 static void
 accept_run(Delivery *delivery, Task *task)
@@ -343,6 +409,8 @@ accept_run(Delivery *delivery, Task *task)
 	query->due_at = task->due_at;
 	if (query->slow || task->duration > (int64) setting_filter_timeout * 1000)
 		slow_down(query, task->duration);
+	if (accept_tally(query, task) && query->slow)
+		speed_up(query);
 	query->not_before = query->pace > 0 ? task->started_at + query->pace : 0;
 }
 
@@ -363,6 +431,23 @@ end_events(Delivery *delivery, bool boundary_owed)
 	channel->refresh.boundary_owed |= later_owed;
 }
 
+/* Let go of a task, and schedule its query again.  This needs Database.lock exclusively. */
+static void
+finish_task(Task *task)
+{
+	LiveQuery *query = task_query(task);
+
+	if (task->result == RUN_SUCCEEDED || task->result == RUN_READS_MORE)
+		live_query_update_terms(query, &task->changes);
+	query->running = false;
+	task->query = InvalidDsaPointer;
+	query_schedule(query);
+	if (task->result == RUN_READS_MORE)
+		query_regroup(query);
+	else if (task->result == RUN_SUCCEEDED)
+		query_merge(query);
+}
+
 /* Let go of a channel's tasks and of the channel, and schedule the queries again. */
 static void
 finish_tasks(const Delivery *delivery, Task *first, const Task *end)
@@ -373,19 +458,19 @@ finish_tasks(const Delivery *delivery, Task *first, const Task *end)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if (delivery->is_complete)
 		channel_set_pending(channel, lane, delivery->batch->number + 1);
+
+	/* Those that have had their turn go behind the others, which could otherwise wait for ever. */
+	for (Task *task = first; task < end; task++)
+		if (task->result == RUN_SKIPPED)
+			finish_task(task);
 	for (Task *task = first; task < end; task++)
 	{
-		LiveQuery *query = task_query(task);
-
-		if (task->result == RUN_SUCCEEDED || task->result == RUN_READS_MORE)
-			live_query_update_terms(query, &task->changes);
-		query->running = false;
-		task->query = InvalidDsaPointer;
-		query_schedule(query);
-		if (task->result == RUN_READS_MORE)
-			query_regroup(query);
-		else if (task->result == RUN_SUCCEEDED)
-			query_merge(query);
+		if (task->result == RUN_SKIPPED)
+			continue;
+		finish_task(task);
+		channel_set_work_list(channel, WORK_REFRESH + lane, false);
+		channel_set_work_list(channel, WORK_REFRESH + lane,
+							  channel->refresh.pending_since[lane] != 0);
 	}
 	channel->refresh.open &= lane != LANE_COMMON;
 	channel->refresh.wanted &= queue_last_staged(&channel->queue) == NULL;
@@ -418,7 +503,8 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 	staging_touch(channel);
 	for (Task *task = first; task < end; task++)
 	{
-		task_query(task)->totals.runs += task->duration > 0 && task->result != RUN_BLOCKED;
+		task_query(task)->totals.runs +=
+			task->duration > 0 && task->result != RUN_BLOCKED && !task->from_tally;
 		task_query(task)->totals.time += task->duration;
 		if (task->result == RUN_SUCCEEDED && !has_place)
 			task->result = RUN_DISCARDED;

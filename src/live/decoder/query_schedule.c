@@ -11,6 +11,7 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "live/decoder/compiled.h"
+#include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "live/filter/claims.h"
 #include "live/subscription/registry.h"
@@ -275,18 +276,24 @@ query_merge(LiveQuery *query)
 	}
 }
 
-/* Make a query stale, because a change has matched one of its dependencies. */
+/* Make a query stale, because of a change that has been offered to its log. */
 void
-query_invalidate(const Subscription *dependency)
+query_make_stale(LiveQuery *query)
 {
-	LiveQuery *query = shmem_address(dependency->query);
-
 	if (query->stale)
 		return;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	query->stale = true;
 	query_schedule(query);
 	LWLockRelease(&database->lock);
+}
+
+/* Make a query stale, because one of its dependencies may have missed a change. */
+void
+query_invalidate(const Subscription *dependency)
+{
+	query_log_stop(shmem_address(dependency->query));
+	query_make_stale(shmem_address(dependency->query));
 }
 
 /*
@@ -300,6 +307,7 @@ query_redefine(const Subscription *dependency, bool has_failed)
 
 	query->redefined_at = database->cuts;
 	query->coarse |= has_failed;
+	query->uncountable = false;
 	((DependencySet *) shmem_address(query->dependencies))->inputs = 0;
 	query_redefinitions += !has_failed;
 	query_invalidate(dependency);
@@ -330,6 +338,7 @@ query_free_abandoned(void)
 		query->abandoned = false;
 		if (query->members.count > 0 || query->running)
 			continue;
+		query_log_stop(query);
 		query_release_dependencies(&query->dependencies);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		live_query_free(query);
@@ -381,7 +390,8 @@ query_start(void)
 
 		empty_set(shmem_address(query->dependencies));
 		query->stale = true;
-		query->abandoned = false;
+		query->abandoned = query->logging = false;
+		query->log = NULL;
 		query->redefined_at = database->cuts;
 		query->wake_at = DT_NOEND;
 		query_schedule(query);

@@ -2,9 +2,9 @@
  * query_schedule.h
  *	  The decoder's record of which queries share a run, and of when each is to be run.
  *
- * A query that may have changed is "stale".  While a stale query is within its channel's boundary,
- *it "holds" that boundary back: the channel's events go out without last_in_xact.  The decoder
- *calls these functions without Database.lock, except where a comment says otherwise.
+ * A query that may have changed is "stale".  While a stale query is within its channel's
+ * boundary, it "holds" that boundary back: the channel's events go out without last_in_xact.  The
+ * decoder calls these functions without Database.lock, except where a comment says otherwise.
  */
 #ifndef PUSHIDX_DECODER_QUERY_SCHEDULE_H
 #define PUSHIDX_DECODER_QUERY_SCHEDULE_H
@@ -33,6 +33,7 @@ extern void query_redefine(const Subscription *dependency, bool has_failed);
 extern void query_schedule(LiveQuery *query);
 extern void query_regroup(LiveQuery *query);
 extern void query_merge(LiveQuery *query);
+extern void query_make_stale(LiveQuery *query);
 extern void query_release_dependencies(dsa_pointer *set);
 extern void query_free_abandoned(void);
 

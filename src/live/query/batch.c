@@ -62,6 +62,7 @@ batch_clear_outcome(Task *task)
 	terms_clear(&task->changes);
 	registry_remove_set(&task->dependencies);
 	baseline_assign(&task->baseline, InvalidDsaPointer);
+	tally_free(&task->tally);
 	shmem_free_bytes(&task->records);
 	shmem_free_bytes(&task->detail);
 	spool_delete(&task->spool);
@@ -85,6 +86,8 @@ batch_free(Lane lane)
 
 		batch_clear_outcome(task);
 		shmem_free_bytes(&task->ids);
+		for (int version = 0; version < NUM_VERSIONS; version++)
+			shmem_free_bytes(&task->rows[version]);
 		if (query == NULL)
 			continue;
 		query->running = false;

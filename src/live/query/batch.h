@@ -3,15 +3,16 @@
  *	  The queries that are to be run at one cut, and the outcomes of their runs.
  *
  * The decoder makes a batch and a lane's worker runs it, after which the decoder delivers and frees
- * it.  Each lane has one batch at most, in Database.batches.  Whoever's turn it is may use the
- *batch without a lock.  A batch outlasts the processes that work on it, and keeps its channels
- *pinned.
+ * it.  Each lane has one batch at most, in Database.batches.  Whoever's turn it is may use
+ * the batch without a lock.  A batch outlasts the processes that work on it, and keeps its channels
+ * pinned.
  */
 #ifndef PUSHIDX_QUERY_BATCH_H
 #define PUSHIDX_QUERY_BATCH_H
 
 #include "live/channel/event.h"
 #include "live/channel/spool.h"
+#include "live/subscription/candidate.h"
 #include "live/subscription/live_query.h"
 #include "shmem/database.h"
 
@@ -30,7 +31,8 @@ typedef enum RunResult
 	RUN_ABORTED,	/* the worker has stopped during the run */
 	RUN_BLOCKED,	/* it lacked a lock, a process or disk space */
 	RUN_PUT_OFF,	/* its channel's owner has used up its time while others wait */
-	RUN_TOO_SLOW,	/* it has outlasted pushidx.filter_timeout in the common lane */
+	RUN_TOO_SLOW,	/* it has outlasted pushidx.filter_timeout in the common lane, or would have */
+	RUN_UNCOUNTED,	/* it has failed as a counter, which says nothing about the query itself */
 	RUN_READS_MORE, /* it has read settings that it was not given the claims for */
 	RUN_RESHAPED,	/* its rows have other columns, another key or another order than before */
 	RUN_FAILED,
@@ -50,6 +52,12 @@ typedef struct Task
 	int nnewcomers;
 	SharedBytes ids; /* of the members that hold rows, and then of the others, each ascending */
 
+	/* It also sets these, for counters. */
+	bool may_count;	 /* may a tally be made? */
+	bool may_seed;	 /* if not, reading the table has been slow, and must wait for its pace */
+	bool from_tally; /* is the query's tally to be used?  The worker clears this if it cannot be */
+	SharedBytes rows[NUM_VERSIONS]; /* that have left and entered since the tally's cut, packed */
+
 	/* In the first task of each channel, the decoder also notes these about the channel. */
 	bool lacks_holding; /* it has queries that hold its boundary back, and are not in the batch */
 	bool lacks_spare;	/* likewise for other queries that wait for this lane */
@@ -58,12 +66,13 @@ typedef struct Task
 	/* The worker sets the rest.  The decoder frees whatever is there, even after RUN_ABORTED. */
 	RunResult result;
 	TimestampTz started_at;
-	int64 duration;		/* in microseconds */
-	TimestampTz due_at; /* see LiveQuery.due_at */
-	QueryTerms changes; /* the premises or the settings, if the run has found others */
-	dsa_pointer dependencies;
-	dsa_pointer baseline; /* invalid if it is the same as before */
-	SharedBytes records;  /* the events, unless they are in the spool */
+	int64 duration;			  /* in microseconds */
+	TimestampTz due_at;		  /* see LiveQuery.due_at */
+	QueryTerms changes;		  /* the premises or the settings, if the run has found others */
+	dsa_pointer dependencies; /* invalid if the result is from the tally */
+	dsa_pointer tally;		  /* a counter's, as of this cut */
+	dsa_pointer baseline;	  /* invalid if it is the same as before */
+	SharedBytes records;	  /* the events, unless they are in the spool */
 	Spool spool;
 	EventCause cause; /* after RUN_FAILED */
 	SharedBytes detail;

@@ -3,9 +3,9 @@
  *	  Doing one task of a batch: running its query, and working out the events and what follows.
  *
  * This runs in a lane's worker or in that worker's sandbox worker, in a REPEATABLE READ transaction
- * whose snapshot is the cut.  Each task has a subtransaction that is always rolled back, so no
- *lock, setting or cursor of one subscriber's is left for the next.  All that the run yields goes
- *into the Task.  Nothing takes effect until the decoder has judged it.
+ * whose snapshot is the cut.  Each task has a subtransaction that is always rolled back, so
+ * no lock, setting or cursor of one subscriber's is left for the next.  All that the run yields
+ * goes into the Task.  Nothing takes effect until the decoder has judged it.
  */
 #include "postgres.h"
 
@@ -31,6 +31,7 @@
 #include "live/query/diff.h"
 #include "live/query/refresh.h"
 #include "live/query/refuse.h"
+#include "live/query/tally.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/failure.h"
 
@@ -48,6 +49,7 @@ typedef struct Refresh
 	int timeout;	  /* in milliseconds */
 	RunResult result; /* unless an error is raised */
 	EventCause cause; /* of the "end" for an error at this point, if the error does not tell */
+	bool counting;	  /* would an error at this point be the counter's, rather than the query's? */
 	Statement *statement;
 	Execution execution;
 
@@ -126,6 +128,45 @@ lock_known_tables(const LiveQuery *query)
 	return true;
 }
 
+/* Raise an error unless the channel's owner has room for something to grow to this size. */
+static void
+require_growth(const Refresh *refresh, Size before, Size after)
+{
+	if (after <= before)
+		return;
+	LWLockAcquire(&database->lock, LW_SHARED);
+	room_require(refresh->task->owner, after - before, ROOM_GROWTH);
+	LWLockRelease(&database->lock);
+}
+
+/*
+ * Get a counter's result from its tally, or else from its table, and put the new tally in the task.
+ */
+static void
+run_counter(Refresh *refresh)
+{
+	Task *task = refresh->task;
+	const Tally *old = shmem_address(refresh->query->tally);
+	List *params = refresh->source.params;
+	StringInfo tally = NULL;
+
+	if (task->from_tally)
+		tally = tally_advance(refresh->statement, params, old, task->rows, &refresh->execution);
+	task->from_tally = tally != NULL;
+	if (tally == NULL && !task->may_seed)
+	{
+		refresh->result = RUN_TOO_SLOW;
+		return;
+	}
+	if (tally == NULL)
+		tally = tally_seed(refresh->statement, params, &refresh->execution);
+
+	require_growth(refresh, old != NULL ? old->size : 0, tally->len);
+	((Tally *) tally->data)->size = tally->len;
+	task->tally = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, tally->len);
+	memcpy(shmem_address(task->tally), tally->data, tally->len);
+}
+
 /* The sandbox body that runs the query.  It sets the result if that is of no use. */
 static void
 run_query(void *arg)
@@ -142,8 +183,17 @@ run_query(void *arg)
 	if (reads_more(refresh, calls_list_settings(&refresh->statement->calls)))
 		return;
 
-	statement_execute(refresh->statement, refresh->source.params, false, &refresh->execution);
-	if (reads_more(refresh, calls_list_settings(&recording->calls)))
+	refresh->counting = refresh->task->may_count;
+	if (refresh->counting && counter_find(refresh->statement) != NULL)
+		run_counter(refresh);
+	else
+	{
+		refresh->counting = refresh->task->from_tally = false;
+		statement_execute(refresh->statement, refresh->source.params, false, &refresh->execution);
+	}
+	refresh->counting = false;
+	if (refresh->result != RUN_SUCCEEDED ||
+		reads_more(refresh, calls_list_settings(&recording->calls)))
 		return;
 	refuse_unrepeatable_calls(&recording->calls);
 	refresh->cause = CAUSE_UNWATCH;
@@ -208,14 +258,7 @@ add_event(Event *event, void *arg)
 static void
 share_baseline(Refresh *refresh, StringInfo baseline)
 {
-	Size before = refresh->held != NULL ? refresh->held->size : 0;
-
-	if ((Size) baseline->len > before)
-	{
-		LWLockAcquire(&database->lock, LW_SHARED);
-		room_require(refresh->task->owner, baseline->len - before, ROOM_GROWTH);
-		LWLockRelease(&database->lock);
-	}
+	require_growth(refresh, refresh->held != NULL ? refresh->held->size : 0, baseline->len);
 	refresh->task->baseline = baseline_share(baseline);
 }
 
@@ -267,7 +310,9 @@ run_task(void *arg)
 	sandbox_run_inline(run_query, refresh);
 	if (refresh->result == RUN_SUCCEEDED)
 	{
-		depend_register(refresh->task, source, refresh->statement, &refresh->execution.recording);
+		if (!refresh->task->from_tally)
+			depend_register(refresh->task, source, refresh->statement,
+							&refresh->execution.recording);
 		note_premises(refresh);
 
 		/* Rows are printed under the worker's own pinned settings, as those of filters are. */
@@ -326,6 +371,8 @@ judge_error(Refresh *refresh, const ErrorData *error, bool timed_out)
 
 	if (timed_out && refresh->timeout < setting_query_timeout)
 		return RUN_TOO_SLOW;
+	if (refresh->counting && (timed_out || !resolve_was_locked_out(failure)))
+		return RUN_UNCOUNTED;
 	if (timed_out)
 		return fail(task, CAUSE_ERROR, "the query has run for longer than pushidx.query_timeout",
 					"Give it an index or a narrower condition, or raise that setting.");
@@ -376,6 +423,7 @@ refresh_task(const Batch *batch, Task *task)
 	if (batch->lane == LANE_COMMON)
 		refresh.timeout = Min(refresh.timeout, setting_filter_timeout);
 	task->result = RUN_ABORTED;
+	task->due_at = DT_NOEND;
 	task->started_at = GetCurrentTimestamp();
 	fault_point("refresh");
 

@@ -14,6 +14,7 @@
 #include "base/compat.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
@@ -118,6 +119,19 @@ join_audience(Audiences *audiences, const Subscription *sub, CompiledPayload *pa
 	audience->ids[audience->count++] = sub->id;
 }
 
+/* Make a query stale, and log the versions of the row that its dependency accepts. */
+static void
+notify_query(const Change *change, const Candidate *candidate)
+{
+	LiveQuery *query = shmem_address(candidate->sub->query);
+
+	for (int version = 0; query->logging && version < NUM_VERSIONS; version++)
+		if (candidate->accepts[version])
+			query_log_row(query, version, change->rows[version],
+						  compiled_template(candidate->sub)->split_columns);
+	query_make_stale(query);
+}
+
 /*
  * Make a dependency's owner stale, if the change adds or removes a row that the dependency accepts,
  * or changes a column that the subquery read in such a row.
@@ -130,7 +144,7 @@ check_dependency(Change *change, const Candidate *candidate)
 		 match_any_changed(change, compiled_template(candidate->sub)->split_columns)))
 	{
 		if (subscription_is_query_dependency(candidate->sub))
-			query_invalidate(candidate->sub);
+			notify_query(change, candidate);
 		else
 			control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
 	}

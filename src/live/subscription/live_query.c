@@ -206,6 +206,31 @@ live_query_set_baseline(LiveQuery *query, dsa_pointer baseline)
 	baseline_assign(&query->baseline, baseline);
 }
 
+/* The size of a Tally, or zero if the pointer is invalid. */
+static int64
+tally_size(dsa_pointer tally)
+{
+	return DsaPointerIsValid(tally) ? (int64) ((Tally *) shmem_address(tally))->size : 0;
+}
+
+/* Free a Tally, if there is one, and make the pointer invalid. */
+void
+tally_free(dsa_pointer *tally)
+{
+	if (DsaPointerIsValid(*tally))
+		shmem_free(ACCOUNT_SUBSCRIPTIONS, *tally, tally_size(*tally));
+	*tally = InvalidDsaPointer;
+}
+
+/* Replace a query's tally with one that it then owns, or with none. */
+void
+live_query_set_tally(LiveQuery *query, dsa_pointer tally)
+{
+	live_query_channel(query)->weight += tally_size(tally) - tally_size(query->tally);
+	tally_free(&query->tally);
+	query->tally = tally;
+}
+
 /* Move a query to one of its channel's lists, and say whether it holds the boundary back. */
 void
 live_query_set_list(LiveQuery *query, RunList list, bool holds)
@@ -231,6 +256,7 @@ live_query_free(LiveQuery *query)
 	Assert(query->members.count == 0 && !DsaPointerIsValid(query->dependencies));
 	live_query_set_list(query, RUN_NOWHERE, false);
 	live_query_set_baseline(query, InvalidDsaPointer);
+	live_query_set_tally(query, InvalidDsaPointer);
 	shared_map_delete(&database->queries, hash_query(query->channel, &query->terms), query->self);
 	terms_clear(&query->terms);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, query->self, sizeof(LiveQuery));

@@ -5,8 +5,8 @@
  * Subscriptions of one channel that have the same terms and hold the same rows are the "members" of
  * one LiveQuery, and share its runs, its baseline and its events.  The decoder puts a subscription
  * into a LiveQuery when it begins to serve it, and alone changes a LiveQuery afterwards.  While a
- * query is in a batch, its terms, baseline and dependencies stay as they are, so that a refresher
- * can read them without a lock.  The functions here need Database.lock exclusively.
+ * query is in a batch, its terms, baseline, tally and dependencies stay as they are, so that a
+ * refresher can read them without a lock.  The functions here need Database.lock exclusively.
  *
  * A "stamp" is a value of Database.cuts.  Something happened after the cut with the number n if its
  * stamp is at least n.
@@ -37,6 +37,13 @@ typedef struct DependencySet
 	QueryDependency items[FLEXIBLE_ARRAY_MEMBER];
 } DependencySet;
 
+/* What a counter's result follows from, as of one cut; see live/query/counter.h.  Rows follow. */
+typedef struct Tally
+{
+	Size size;		  /* with its rows */
+	uint64 signature; /* see Counter.signature */
+} Tally;
+
 /* How often a query has been run, and for how many microseconds in all. */
 typedef struct RunTotals
 {
@@ -54,6 +61,7 @@ typedef struct LiveQuery
 	uint32 nholders;	/* how many of them hold the baseline; the others wait for their rows */
 	dsa_pointer baseline;
 	dsa_pointer dependencies; /* a DependencySet, once it has run */
+	dsa_pointer tally;		  /* a counter's Tally, as of the last run that was accepted */
 	RunTotals totals;
 	int64 pace; /* in microseconds: the subscriber's, or more if the query is slow */
 
@@ -74,6 +82,14 @@ typedef struct LiveQuery
 	TimestampTz due_at;		   /* when the clock may change its result */
 	TimestampTz wake_at;	   /* its place among the timers; DT_NOEND if it has none */
 	pairingheap_node timer;
+
+	/* For counters. */
+	bool is_counter;	   /* its last run has made a tally */
+	bool uncountable;	   /* seeding a tally has failed, so it is run like any other query */
+	bool logging;		   /* see live/decoder/query_log.h */
+	struct QueryLog *log;  /* in the decoder's memory; NULL if it is empty */
+	int64 seed_duration;   /* of the last run that has made a tally from the table */
+	TimestampTz seeded_at; /* when that run began */
 } LiveQuery;
 
 /* What a subscription to a query has beyond its Subscription. */
@@ -131,6 +147,8 @@ extern List *live_query_find(dsa_pointer channel, const QueryTerms *terms);
 extern LiveQuery *live_query_make(dsa_pointer channel, const QueryTerms *terms);
 extern void live_query_update_terms(LiveQuery *query, const QueryTerms *changes);
 extern void live_query_set_baseline(LiveQuery *query, dsa_pointer baseline);
+extern void live_query_set_tally(LiveQuery *query, dsa_pointer tally);
+extern void tally_free(dsa_pointer *tally);
 extern void live_query_set_list(LiveQuery *query, RunList list, bool holds);
 extern void live_query_free(LiveQuery *query);
 
