@@ -456,7 +456,7 @@ claims_suit_reads(List *claims, List *names)
 	{
 		if (*name == '\0' || strcmp(name, SYSTEM_USER_NOTE) == 0)
 			return claims_suit_process(claims);
-		if (!is_claimed(claims, name) && GetConfigOption(name, true, false) != NULL &&
+		if (!is_claimed(claims, name) &&
 			(GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) != 0 &&
 			!list_member(first, makeString(name)))
 			return claims_suit_process(claims);
