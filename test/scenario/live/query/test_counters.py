@@ -176,7 +176,7 @@ def test_what_makes_a_counter_read_its_table(db):
     assert runs_again(groups, "INSERT INTO t VALUES (6, 0, 'x')")
     assert not runs_again(extreme, "INSERT INTO t VALUES (7, 0, 'x')")
 
-    db.terminate(db.decoder())
+    db.terminate(db.decoder().pid)
     db.sql("INSERT INTO t VALUES (8, 0, 'x')")
     watcher.check()
 
