@@ -63,11 +63,19 @@ typedef struct Round
 	bool behind; /* is there more to store? */
 } Round;
 
-/* The LSN up to which a channel's events can be read: later ones may be behind an open refresh. */
+/* True if a durable channel may have events that a refresh keeps from being read. */
+static bool
+is_behind_refresh(const Channel *channel)
+{
+	return channel_is_durable(channel) && !XLogRecPtrIsInvalid(channel->refresh.cut);
+}
+
+/* The LSN up to which a channel's events can be read. */
 static XLogRecPtr
 readable_until(const Round *round, const Channel *channel)
 {
-	return channel->refresh.open ? Min(round->published, channel->refresh.cut) : round->published;
+	return is_behind_refresh(channel) ? Min(round->published, channel->refresh.cut)
+									  : round->published;
 }
 
 /* Pin a channel and add it to the round.  The caller holds Database.lock exclusively. */
@@ -127,7 +135,7 @@ find_work(Round *round)
 			round->progress = Min(round->progress, channel->durable.stored_lsn);
 		else if (!channel->closed && has_work(channel))
 			add_task(round, channel);
-		else if (!channel->closed && channel_is_durable(channel) && channel->refresh.open)
+		else if (!channel->closed && is_behind_refresh(channel))
 		{
 			channel->durable.stored_lsn =
 				Max(channel->durable.stored_lsn, readable_until(round, channel));

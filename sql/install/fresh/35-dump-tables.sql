@@ -33,11 +33,13 @@ CREATE INDEX durable_dormant_id ON pushidx.durable_dormant (id);
 COMMENT ON TABLE pushidx.durable_dormant IS
     'internal: restored subscriptions that wait for their policies, keys and privileges';
 
+-- A row whose subscriber is zero has a policies_digest(), and any other an access_digest().
 CREATE TABLE pushidx.durable_policies (
     restored_by oid,
+    subscriber oid,
     tbl oid,
     digest text NOT NULL,
-    PRIMARY KEY (restored_by, tbl)
+    PRIMARY KEY (restored_by, subscriber, tbl)
 );
 COMMENT ON TABLE pushidx.durable_policies IS
     'internal: the row-level security that tables had in the dump that a role last restored';

@@ -61,6 +61,9 @@ CREATE TABLE pushidx.durable_events (
 COMMENT ON TABLE pushidx.durable_events IS
     'internal: events, until a moment after they are consumed; "bytes" and "events" are running totals';
 
+-- A subscription to a query has no "tbl".  Its text is in "filter", its key in "columns", and the
+-- notes on what its names mean in "names".  Its "digest" is the shape of the rows that it holds, or
+-- zero until it has been sent them.  It is not "ready" while it is owed that event.
 CREATE TABLE pushidx.durable_subscriptions (
     channel bigint,
     id bigint,
@@ -69,7 +72,7 @@ CREATE TABLE pushidx.durable_subscriptions (
     expires_at timestamptz NOT NULL,
     params text[],
     frozen text[],
-    tbl regclass NOT NULL,
+    tbl regclass,
     subscriber regrole NOT NULL,
     renewable boolean NOT NULL,
     initial boolean NOT NULL,
@@ -79,6 +82,9 @@ CREATE TABLE pushidx.durable_subscriptions (
     split_on text[],
     bind_on text,
     claims text[],
+    pace_microseconds bigint,
+    settings text[],
+    baseline bigint,
     PRIMARY KEY (channel, id)
 );
 COMMENT ON TABLE pushidx.durable_subscriptions IS
@@ -102,6 +108,9 @@ CREATE TABLE pushidx.durable_steps (
     subscription bigint NOT NULL,
     kind "char" NOT NULL,
     value text,
+    params text[],
+    claims text[],
+    expires_at timestamptz,
     PRIMARY KEY (channel, xid, position)
 );
 COMMENT ON TABLE pushidx.durable_steps IS
@@ -123,6 +132,7 @@ CREATE TABLE pushidx.durable_progress (
 COMMENT ON TABLE pushidx.durable_progress IS
     'internal: the point of the WAL that all channels have been stored up to; never dumped';
 
+-- A zero says instead that a dump made by 0.1.0 has been restored; see src/live/durable/update.c.
 CREATE TABLE pushidx.durable_updates (
     own_functions bigint PRIMARY KEY
 );

@@ -32,3 +32,11 @@ ALTER TABLE pushidx.durable_policies ENABLE REPLICA TRIGGER ignore_replicated;
 CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_updates
     FOR EACH ROW EXECUTE FUNCTION pushidx_internal.ignore_replicated();
 ALTER TABLE pushidx.durable_updates ENABLE REPLICA TRIGGER ignore_replicated;
+
+CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_baselines
+    FOR EACH ROW EXECUTE FUNCTION pushidx_internal.ignore_replicated();
+ALTER TABLE pushidx.durable_baselines ENABLE REPLICA TRIGGER ignore_replicated;
+
+CREATE TRIGGER ignore_replicated BEFORE INSERT OR UPDATE OR DELETE ON pushidx.durable_held_rows
+    FOR EACH ROW EXECUTE FUNCTION pushidx_internal.ignore_replicated();
+ALTER TABLE pushidx.durable_held_rows ENABLE REPLICA TRIGGER ignore_replicated;

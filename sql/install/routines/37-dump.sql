@@ -6,7 +6,8 @@
 -- and rules.  The rows come in the order below.
 --
 --     ids                      the last block of subscription ids
---     policies ...             a digest for each table that has row-level security
+--     policies ...             a digest for each table that has row-level security, and one for
+--                              each watched table and role whose queries may read it
 --     rename ...
 --     channel, or rule         for each, followed by its own rows:
 --         subscription ..., binding ..., step (a stored command) ..., event ..., end
@@ -18,6 +19,9 @@
 -- given role.  It is empty if row-level security does not apply.  The digest covers the policies'
 -- names, which mean the same after a restore.  It leaves out their expressions, whose text differs
 -- between versions of the server; a policy is restored whole or not at all.
+--
+-- A view that relies on a primary key is restored as a placeholder first, and gets its query after
+-- the rows.  Its digest tells which of the two it is.
 CREATE OR REPLACE FUNCTION pushidx_internal.policies_digest(tbl oid, role oid DEFAULT NULL)
     RETURNS text
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -37,7 +41,11 @@ BEGIN
            AND NOT EXISTS (SELECT FROM pg_roles r
                             WHERE r.oid = role
                               AND (r.rolsuper OR r.rolbypassrls OR NOT c.relforcerowsecurity
-                                   AND pg_has_role(role, c.relowner, 'USAGE')))), '');
+                                   AND pg_has_role(role, c.relowner, 'USAGE')))), (
+        SELECT 'defined'
+          FROM pg_rewrite w JOIN pg_depend d ON (d.classid, d.objid) = (w.tableoid, w.oid)
+         WHERE w.ev_class = tbl AND w.ev_type = '1' AND d.refclassid = 'pg_constraint'::regclass
+         LIMIT 1), '');
 END
 $$;
 COMMENT ON FUNCTION pushidx_internal.policies_digest IS
@@ -77,6 +85,17 @@ END
 $$;
 COMMENT ON FUNCTION pushidx_internal.subscription_digest IS
     'internal: a digest of the policies, keys and privileges that a subscription rests on';
+
+-- A restored query waits for this digest of each table that it may read.
+CREATE OR REPLACE FUNCTION pushidx_internal.access_digest(tbl oid, subscriber oid) RETURNS text
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+    SELECT CASE WHEN EXISTS (SELECT FROM pg_trigger
+                              WHERE tgrelid = $1 AND tgfoid = 'pushidx.mark_watch()'::regprocedure)
+                THEN pushidx_internal.subscription_digest(0, $1, $2) ELSE '' END
+$$;
+COMMENT ON FUNCTION pushidx_internal.access_digest IS
+    'internal: a digest of a table''s watch, key, policies and privileges for a role';
 
 CREATE OR REPLACE FUNCTION pushidx_internal.may_become(member oid, role oid) RETURNS boolean
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
@@ -131,23 +150,33 @@ DECLARE
     none constant json := NULL;
     reads_all constant boolean := pg_has_role(dumper, 'pg_read_all_data', 'USAGE');
 BEGIN
+    -- Alterations that are still in durable_steps are dumped as part of their subscriptions.
     RETURN QUERY
         WITH forms AS MATERIALIZED (
-            SELECT tbl, subscriber,
-                   pushidx_internal.subscription_digest($1, tbl, subscriber) AS awaits
-              FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber)
+            SELECT coalesce(tbl::oid, 0) AS relid, subscriber,
+                   pushidx_internal.subscription_digest($1, coalesce(tbl::oid, 0), subscriber)
+                       AS awaits
+              FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber
+        ), alterations AS MATERIALIZED (
+            SELECT subscription AS id, jsonb_object_agg(name, setting ORDER BY position) AS changes
+              FROM pushidx.durable_steps a, jsonb_each(to_jsonb(a)) c (name, setting)
+             WHERE channel = $1 AND name IN ('params', 'claims', 'expires_at') AND setting <> 'null'
+             GROUP BY subscription)
         SELECT 'subscription',
                jsonb_strip_nulls(
-                   to_jsonb(s) - 'channel'
+                   to_jsonb(s) - '{channel, baseline, settings}'::text[]
+                   || CASE WHEN s.tbl IS NULL THEN '{"names": [], "digest": 0}'::jsonb ELSE '{}' END
                    || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
                    || CASE WHEN d.state = 'a' THEN pushidx_internal.dump_claims(NULL, NULL, dumper)
                            WHEN reads_all THEN '{}'
-                           ELSE pushidx_internal.dump_claims(s.claims, subscriber, dumper) END),
+                           ELSE pushidx_internal.dump_claims(s.claims, s.subscriber, dumper) END),
                none, none, none
-          FROM pushidx.durable_subscriptions s
-          JOIN forms f USING (tbl, subscriber)
+          FROM pushidx.durable_subscriptions stored
+          LEFT JOIN alterations a USING (id)
           LEFT JOIN pushidx.durable_dormant d USING (channel, id)
-         WHERE s.channel = $1 ORDER BY s.id;
+          JOIN forms f ON (f.relid, f.subscriber) = (coalesce(stored.tbl::oid, 0), stored.subscriber)
+         CROSS JOIN jsonb_populate_record(stored, coalesce(a.changes, '{}')) s
+         WHERE stored.channel = $1 ORDER BY stored.id;
     RETURN QUERY
         SELECT 'binding', to_jsonb(b) - '{channel, xid, position}'::text[], none, none, none
           FROM pushidx.durable_bindings b WHERE channel = $1;
@@ -155,8 +184,10 @@ BEGIN
     -- The order in which the commands' transactions committed is not stored.  The order of each
     -- transaction's last command is the closest substitute.
     RETURN QUERY
-        SELECT 'step', to_jsonb(s) - '{channel, xid, position}'::text[], none, none, none
-          FROM pushidx.durable_steps s WHERE channel = $1 AND kind IN ('x', 'b', 'u')
+        SELECT 'step',
+               jsonb_build_object('subscription', subscription, 'kind', kind, 'value', value),
+               none, none, none
+          FROM pushidx.durable_steps s WHERE channel = $1 AND kind IN ('x', 'b', 'u', 'm')
          ORDER BY max(position) OVER (PARTITION BY xid), position;
 
     -- Users' rows stay json, since jsonb cannot hold every value that json can.
@@ -197,9 +228,25 @@ BEGIN
                                   'digest', pushidx_internal.policies_digest(oid)),
                none, none, none
           FROM pg_class
-         WHERE relrowsecurity AND relpersistence <> 't'
+         WHERE (relrowsecurity OR relkind = 'v' AND pushidx_internal.policies_digest(oid) <> '')
+           AND relpersistence <> 't'
            AND EXISTS (SELECT FROM pushidx.durable_subscriptions WHERE renewable)
          ORDER BY oid;
+    RETURN QUERY
+        SELECT 'policies',
+               jsonb_build_object('tbl', rel::regclass, 'subscriber', subscriber,
+                                  'digest', pushidx_internal.access_digest(rel, subscriber)),
+               none, none, none
+          FROM (SELECT DISTINCT s.subscriber
+                  FROM pushidx.durable_subscriptions s
+                  JOIN pushidx.durable_channels c ON c.id = s.channel
+                  JOIN pg_authid r ON r.oid = s.subscriber
+                 WHERE s.tbl IS NULL AND (reads_all OR pg_has_role(dumper, c.owner::oid, 'USAGE'))
+               ) subscribers,
+               (SELECT DISTINCT tgrelid FROM pg_trigger
+                 WHERE tgfoid = 'pushidx.mark_watch()'::regprocedure) watched (rel)
+         WHERE has_any_column_privilege(subscriber::oid, rel, 'SELECT')
+         ORDER BY subscriber, rel;
     RETURN QUERY
         SELECT 'rename', to_jsonb(r), none, none, none
           FROM pushidx.durable_renames r
@@ -247,5 +294,5 @@ COMMENT ON FUNCTION pushidx_internal.dump_rows IS
 REVOKE EXECUTE ON FUNCTION
     pushidx_internal.policies_digest, pushidx_internal.subscription_digest,
     pushidx_internal.may_become, pushidx_internal.setting_is_secret, pushidx_internal.dump_claims,
-    pushidx_internal.dump_channel, pushidx_internal.dump_rows_for
+    pushidx_internal.access_digest, pushidx_internal.dump_channel, pushidx_internal.dump_rows_for
     FROM PUBLIC;

@@ -222,10 +222,19 @@ DECLARE
     detail text;
     imposed text[];
 BEGIN
-    s := jsonb_populate_record(s, attributes - '{tbl, subscriber}'::text[]);
+    s := jsonb_populate_record(s, attributes - '{tbl, subscriber, settings, baseline}'::text[]);
     s.channel := channel;
     s.ready := false;
-    s.tbl := coalesce(pushidx_internal.restored_table(attributes ->> 'tbl'), 0);
+    IF attributes ? 'tbl' THEN
+        s.tbl := coalesce(pushidx_internal.restored_table(attributes ->> 'tbl'), 0);
+    ELSE
+        -- A query holds no rows here, and the recovery worker finds out what its names mean.
+        SELECT 0, '{}', true INTO s.digest, s.names, s.renewable;
+        PERFORM pushidx_internal.restore_check(
+            s.filter IS NOT NULL AND s.pace_microseconds BETWEEN 0 AND 1::bigint << 62
+            AND NOT EXISTS (SELECT FROM pushidx.rule_records r WHERE r.channel = $3),
+            'subscription');
+    END IF;
     s.subscriber := coalesce(pushidx_internal.restored_role(attributes ->> 'subscriber'), 0);
     PERFORM pushidx_internal.restore_check(
         attributes ->> 'awaits' IS NOT NULL
@@ -260,7 +269,8 @@ BEGIN
 
     -- Without these claims, a worker would read the subscription with its own values.
     IF NOT trusted THEN
-        PERFORM pushidx_internal.restore_require(restoring, 'subscribe');
+        PERFORM pushidx_internal.restore_require(
+            restoring, CASE WHEN s.tbl IS NULL THEN 'subscribe_query' ELSE 'subscribe' END);
         imposed := ARRAY['session_authorization', session_user::text]
             || pushidx_internal.imposed_claims();
         s.claims := imposed || ARRAY(
@@ -307,7 +317,7 @@ BEGIN
     WHEN 'step' THEN
         s := jsonb_populate_record(s, part.attributes);
         PERFORM pushidx_internal.restore_check(
-            s.kind = 'x' OR s.kind IN ('b', 'u') AND s.value IS NOT NULL, 'step');
+            s.kind IN ('x', 'm') OR s.kind IN ('b', 'u') AND s.value IS NOT NULL, 'step');
         INSERT INTO pushidx.durable_steps
             SELECT id, 1, coalesce(max(position), 0) + 1, s.subscription, s.kind, s.value
               FROM pushidx.durable_steps WHERE (channel, xid) = (id, 1);
@@ -344,6 +354,7 @@ AS $$
 DECLARE
     attributes constant jsonb := part.attributes;
     rel oid;
+    role oid := 0;
 BEGIN
     CASE part.kind
     WHEN 'subscription', 'binding', 'step', 'event', 'end' THEN
@@ -366,9 +377,12 @@ BEGIN
            AND NOT EXISTS (SELECT FROM pushidx.durable_dormant WHERE restored_by = restoring);
     WHEN 'policies' THEN
         rel := pushidx_internal.restored_table(attributes ->> 'tbl');
+        IF attributes ? 'subscriber' THEN
+            role := pushidx_internal.restored_role(attributes ->> 'subscriber');
+        END IF;
         INSERT INTO pushidx.durable_policies
-            SELECT restoring, rel, attributes ->> 'digest' WHERE rel IS NOT NULL
-                ON CONFLICT (restored_by, tbl) DO UPDATE SET digest = excluded.digest;
+            SELECT restoring, role, rel, attributes ->> 'digest' WHERE num_nulls(role, rel) = 0
+                ON CONFLICT (restored_by, subscriber, tbl) DO UPDATE SET digest = excluded.digest;
     WHEN 'rename' THEN
         -- A rename affects everybody's subscriptions, so only a role that could rename the column
         -- may restore it.
@@ -394,11 +408,16 @@ CREATE OR REPLACE FUNCTION pushidx_internal.restore_row() RETURNS trigger
 COMMENT ON FUNCTION pushidx_internal.restore_row IS
     'internal: restores a row on behalf of the current user';
 
-CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restoring oid) RETURNS oid[]
+-- For a query, "role" is its subscriber, and watches, keys and that role's privileges count too.
+-- For a filter it is zero.
+CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restoring oid, role oid)
+    RETURNS oid[]
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT ARRAY(SELECT tbl FROM pushidx.durable_policies
-                  WHERE restored_by = restoring AND digest <> pushidx_internal.policies_digest(tbl))
+                  WHERE restored_by = restoring AND subscriber IN (0, role)
+                    AND digest <> CASE WHEN subscriber = 0 THEN pushidx_internal.policies_digest(tbl)
+                                       ELSE pushidx_internal.access_digest(tbl, subscriber) END)
 $$;
 COMMENT ON FUNCTION pushidx_internal.tables_lacking_policies IS
     'internal: the tables whose row-level security is not as in the dump that a role restored';

@@ -31,7 +31,8 @@ AS $$
         UNION ALL
         SELECT format('These restored subscriptions are dormant: %s. Finish the restore, or call '
                       'pushidx.resend() on each; pushidx.dormant_subscriptions has the reasons.',
-                      string_agg(format('%s on %s in channel "%s"', id, tbl, channel), ', '))
+                      string_agg(format('%s on %s in channel "%s"',
+                                        id, coalesce(tbl::text, 'a query'), channel), ', '))
           FROM (TABLE pushidx.dormant_subscriptions ORDER BY id LIMIT 20) listed
         HAVING count(*) > 0
     ), checks (item, ok, advice) AS (VALUES

@@ -73,6 +73,7 @@ pushidx_subscribe_query(PG_FUNCTION_ARGS)
 
 	request.id = registry_take_id();
 	(void) register_query(&request, &source);
+	record_query(&request, &source);
 	session_await_commit(request.channel);
 	PG_RETURN_INT64(request.id);
 }
@@ -98,21 +99,15 @@ static void
 add_alteration(const SubscriptionHandle *handle, const SelectSource *source,
 			   FunctionCallInfo fcinfo)
 {
-	dsa_pointer pointer;
-	Alteration *alteration;
+	bool sets_params = !PG_ARGISNULL(ALTER_PARAMS);
+	bool sets_claims = PG_GETARG_BOOL(ALTER_CLAIMS);
+	TimestampTz moment = PG_GETARG_TIMESTAMPTZ(ALTER_EXPIRES_AT);
+	const TimestampTz *expires_at = PG_ARGISNULL(ALTER_EXPIRES_AT) ? NULL : &moment;
 
-	command_list_reserve();
-	pointer = shmem_alloc0(ACCOUNT_QUEUES, sizeof(Alteration));
-	command_list_add(COMMAND_ALTER, handle->id, pointer);
-	alteration = shmem_address(pointer);
-	if ((alteration->sets_expiry = !PG_ARGISNULL(ALTER_EXPIRES_AT)))
-		alteration->expires_at = PG_GETARG_TIMESTAMPTZ(ALTER_EXPIRES_AT);
+	(void) command_list_add_alteration(handle->id, source, sets_params, sets_claims, expires_at);
+	record_alteration(handle->channel, handle->id, source, sets_params, sets_claims, expires_at);
 
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if (!PG_ARGISNULL(ALTER_PARAMS))
-		terms_set(&alteration->terms, TERMS_PARAMS, source);
-	if (PG_GETARG_BOOL(ALTER_CLAIMS))
-		terms_set(&alteration->terms, TERMS_CLAIMS, source);
+	LWLockAcquire(&database->lock, LW_SHARED);
 	room_require(handle->channel->owner, 0, ROOM_GROWTH);
 	LWLockRelease(&database->lock);
 }
@@ -163,6 +158,7 @@ pushidx_mark(PG_FUNCTION_ARGS)
 	channel->pins++;
 	command_list_add(COMMAND_MARK, number, channel->self);
 	LWLockRelease(&database->lock);
+	record_command(channel, COMMAND_MARK, number, NULL);
 	session_await_commit(channel);
 	PG_RETURN_INT64(number);
 }

@@ -83,6 +83,11 @@ typedef struct ChannelRefresh
 
 	/* A refresh is "open" while its placeholder is in the queue. */
 	bool open;
+
+	/*
+	 * The position of that placeholder.  For a durable channel it stays valid until the events that
+	 * waited behind it have been published again, and is then invalid.
+	 */
 	XLogRecPtr cut;
 } ChannelRefresh;
 

@@ -33,6 +33,8 @@ typedef enum EventOp
 	EVENT_COMMANDS,	 /* a transaction's commands have been applied; the one id is its XID */
 	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
 	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */
+	EVENT_LOADING,	 /* a query's first rows follow; the data is their Baseline.shape */
+	EVENT_RENAMED,	 /* a query's names have new meanings; the data is its packed notes on them */
 	EVENT_DISCARD	 /* the stored events that are still unread are to be discarded */
 } EventOp;
 

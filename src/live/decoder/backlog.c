@@ -258,10 +258,15 @@ backlog_limit_rows(Channel *channel, int64 loaded, CommitPosition commit_pos)
 			overflow_discard(channel);
 		return;
 	}
+
+	/* Only the first rows are excused, or new members would keep an unread channel growing. */
 	if (loaded > 0)
-		notes->loaded_bytes = notes->stored_bytes + queued_bytes(channel) +
-							  (int64) pg_atomic_read_u64(&channel->queue.spool_bytes);
-	else if (durable_backlog(channel) > setting_bytes(setting_durable_backlog))
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		notes->loaded_bytes = Max(notes->loaded_bytes, notes->released_bytes) + loaded;
+		LWLockRelease(&database->lock);
+	}
+	if (durable_backlog(channel) > setting_bytes(setting_durable_backlog))
 		overflow_discard_stored(channel, commit_pos);
 }
 

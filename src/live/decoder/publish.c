@@ -65,6 +65,8 @@ publish_channels(CommitPosition commit_pos)
 		{
 			LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 			channel_set_work_list(channel, WORK_WRITE, true);
+			if (!channel->refresh.open)
+				channel->refresh.cut = InvalidXLogRecPtr;
 			LWLockRelease(&database->lock);
 		}
 		call_writer |= channel_is_durable(channel) && news;

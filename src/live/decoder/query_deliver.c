@@ -19,6 +19,7 @@
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_deliver.h"
 #include "live/decoder/query_log.h"
+#include "live/decoder/query_record.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
@@ -396,6 +397,7 @@ accept_run(Delivery *delivery, Task *task)
 	gone = serve_members(delivery, task);
 	LWLockRelease(&database->lock);
 
+	query_record_loading(task, &gone, delivery->position);
 	queue_stage_all(&delivery->channel->queue,
 					gone.nids > 0 ? spill_remove(events, &gone) : events);
 	database_add_to_counter(&database->events, list_length(events));
@@ -515,6 +517,8 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 	}
 	delivery.is_boundary &= has_place && !channel->durable.parked;
 	end_events(&delivery, first->boundary_owed);
+	for (const Task *task = first; task < end; task++)
+		query_record_names(task, delivery.position);
 	queue_stage_all(&channel->queue, later);
 	finish_tasks(&delivery, first, end);
 	backlog_limit_rows(channel, delivery.loaded, commit_pos);

@@ -249,6 +249,8 @@ takeover_subscription(Subscription *sub, bool seamless)
 		control_stale(sub, CAUSE_RESTART, interrupted);
 	else if (!seamless)
 		control_reset(sub, CAUSE_RESTART, interrupted);
+	else if (subscription_is_query(sub) && !subscription_member(sub)->holds_rows)
+		control_await_load(sub);
 
 	/*
 	 * What its subqueries read may have changed unseen, or the renewer may have skipped the

@@ -67,10 +67,11 @@ dormant_digest(int64 channel, Oid relid, Oid subscriber)
 
 /*
  * Returns the OIDs of the tables whose policies are not as in the dump that this role has restored.
- * No subquery of a dormant subscription may read those tables yet.
+ * No subquery of a dormant subscription may read those tables yet.  For a query, "subscriber" is
+ * valid, and the tables' watches and keys and that role's privileges count too.
  */
 List *
-dormant_tables_lacking_policies(Oid restored_by)
+dormant_tables_lacking_policies(Oid restored_by, Oid subscriber)
 {
 	List *tables = NIL;
 	Datum array;
@@ -78,8 +79,8 @@ dormant_tables_lacking_policies(Oid restored_by)
 	int count;
 
 	PushActiveSnapshot(GetLatestSnapshot());
-	array =
-		OidFunctionCall1(sql_function("tables_lacking_policies"), ObjectIdGetDatum(restored_by));
+	array = OidFunctionCall2(sql_function("tables_lacking_policies"), ObjectIdGetDatum(restored_by),
+							 ObjectIdGetDatum(subscriber));
 	PopActiveSnapshot();
 	deconstruct_array(DatumGetArrayTypeP(array), OIDOID, sizeof(Oid), true, TYPALIGN_INT, &relids,
 					  NULL, &count);
@@ -90,7 +91,7 @@ dormant_tables_lacking_policies(Oid restored_by)
 
 /*
  * Returns why the subscription can never be admitted.  The message is NULL if there is no such
- * reason.
+ * reason.  A query has no table.
  */
 Failure
 dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber)
@@ -99,7 +100,7 @@ dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber)
 		return (Failure){dormant->detail, ERRCODE_UNDEFINED_TABLE};
 	if (dormant->state == DORMANT_NO_ACCESS)
 		return (Failure){dormant->detail, ERRCODE_INSUFFICIENT_PRIVILEGE};
-	if (get_rel_name(relid) == NULL)
+	if (OidIsValid(relid) && get_rel_name(relid) == NULL)
 		return (Failure){"the table has been dropped", ERRCODE_UNDEFINED_TABLE};
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(subscriber)))
 		return (Failure){"the subscriber's role has been dropped", ERRCODE_INSUFFICIENT_PRIVILEGE};
@@ -108,14 +109,15 @@ dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber)
 
 /*
  * True if the rest of a restore may mend this failure.  These errors tell of a missing grant, watch
- * or key, and a restore adds all of those after the rows.
+ * or key, and a restore adds all of those after the rows.  GROUP BY can rely on a key.
  */
 bool
 dormant_may_retry(Failure failure)
 {
 	return failure.sqlerrcode == ERRCODE_INSUFFICIENT_PRIVILEGE ||
 		   failure.sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE ||
-		   failure.sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED;
+		   failure.sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED ||
+		   failure.sqlerrcode == ERRCODE_GROUPING_ERROR;
 }
 
 /*

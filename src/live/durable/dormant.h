@@ -37,7 +37,7 @@ typedef struct Dormant
 
 extern HTAB *dormant_read(int64 channel, int64 as_of);
 extern char *dormant_digest(int64 channel, Oid relid, Oid subscriber);
-extern List *dormant_tables_lacking_policies(Oid restored_by);
+extern List *dormant_tables_lacking_policies(Oid restored_by, Oid subscriber);
 extern Failure dormant_obstacle(const Dormant *dormant, Oid relid, Oid subscriber);
 extern bool dormant_may_retry(Failure failure);
 extern void dormant_note_failure(const Dormant *dormant, const char *message, int64 as_of);

@@ -35,26 +35,21 @@ record_begin(Channel *channel)
 		session_report_missing(NameStr(channel->name));
 }
 
-/*
- * If the channel is durable, add a command to durable_steps.  It stays there until the decoder has
- * reached this transaction's commit and the channel has been stored that far.
- */
-void
-record_command(Channel *channel, CommandKind kind, int64 subscription, const char *value)
+/* Return a row of this many columns, all of them NULL. */
+static ResultRow
+null_row(int ncolumns)
 {
-	ResultRow row = {0};
+	ResultRow row = {ncolumns};
 
-	Assert(command_kind_is_stored(kind));
-	if (!channel_is_durable(channel))
-		return;
-	result_add(&row, Int64GetDatum(channel->options.durable_id));
-	result_add(&row, Int64GetDatum(U64FromFullTransactionId(GetTopFullTransactionId())));
-	result_add(&row, Int64GetDatum(shmem_next_serial()));
-	result_add(&row, Int64GetDatum(subscription));
-	result_add(&row, CharGetDatum((char) kind));
-	result_add_string(&row, value);
-	stored_insert(STORED_STEPS, &row);
-	command_list_add_store(channel->options.durable_id, stored_int(&row, STEP_XID));
+	memset(row.nulls, true, sizeof(row.nulls));
+	return row;
+}
+
+static void
+set_value(ResultRow *row, int column, Datum value)
+{
+	row->values[column] = value;
+	row->nulls[column] = false;
 }
 
 /*
@@ -64,11 +59,94 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 static void
 set_strings(ResultRow *row, int column, List *strings)
 {
-	ResultRow array = {0};
-
-	result_add_strings(&array, strings);
-	row->values[column] = array.values[0];
+	stored_set_strings(row, column, strings);
 	row->nulls[column] = strings == NIL;
+}
+
+/*
+ * Add a command to durable_steps, given a row that has its arguments.  It stays there until the
+ * decoder has reached this transaction's commit and the channel has been stored that far.
+ */
+static void
+insert_step(const Channel *channel, CommandKind kind, int64 subject, ResultRow *row)
+{
+	int64 xid = U64FromFullTransactionId(GetTopFullTransactionId());
+
+	Assert(command_kind_is_stored(kind));
+	set_value(row, STEP_CHANNEL, Int64GetDatum(channel->options.durable_id));
+	set_value(row, STEP_XID, Int64GetDatum(xid));
+	set_value(row, STEP_POSITION, Int64GetDatum(shmem_next_serial()));
+	set_value(row, STEP_SUBSCRIPTION, Int64GetDatum(subject));
+	set_value(row, STEP_KIND, CharGetDatum((char) kind));
+	stored_insert(STORED_STEPS, row);
+	command_list_add_store(channel->options.durable_id, xid);
+}
+
+/* If the channel is durable, store a command.  The value may be NULL. */
+void
+record_command(Channel *channel, CommandKind kind, int64 subscription, const char *value)
+{
+	ResultRow row;
+
+	if (!channel_is_durable(channel))
+		return;
+	row = null_row(NUM_STEP_COLUMNS);
+	stored_set_string(&row, STEP_VALUE, value);
+	insert_step(channel, kind, subscription, &row);
+}
+
+/* Likewise for an alteration.  The arguments are those of command_list_add_alteration(). */
+void
+record_alteration(Channel *channel, int64 subscription, const SelectSource *source,
+				  bool sets_params, bool sets_claims, const TimestampTz *expires_at)
+{
+	ResultRow row = null_row(NUM_STEP_COLUMNS);
+
+	if (!channel_is_durable(channel))
+		return;
+	if (sets_params)
+		stored_set_strings(&row, STEP_PARAMS, source->params);
+	if (sets_claims)
+		stored_set_strings(&row, STEP_CLAIMS, source->claims);
+	if (expires_at != NULL)
+		set_value(&row, STEP_EXPIRES_AT, TimestampTzGetDatum(*expires_at));
+	insert_step(channel, COMMAND_ALTER, subscription, &row);
+}
+
+/* Put what a query's trial has found in its row of durable_subscriptions. */
+void
+record_findings(ResultRow *row, const SelectSource *source)
+{
+	stored_set_strings(row, SUB_NAMES, objects_add_notes(NIL, source->premises));
+	set_strings(row, SUB_SETTINGS, source->settings);
+}
+
+/* If the channel is durable, store a new subscription to a query, with its subscribe command. */
+void
+record_query(const SubscriptionRequest *request, const SelectSource *source)
+{
+	ResultRow row = null_row(NUM_SUB_COLUMNS);
+
+	if (!channel_is_durable(request->channel))
+		return;
+	set_value(&row, SUB_CHANNEL, Int64GetDatum(request->channel->options.durable_id));
+	set_value(&row, SUB_ID, Int64GetDatum(request->id));
+	set_value(&row, SUB_READY, BoolGetDatum(false));
+	set_value(&row, SUB_DIGEST, Int64GetDatum(0));
+	set_value(&row, SUB_EXPIRES_AT, TimestampTzGetDatum(request->expires_at));
+	set_strings(&row, SUB_PARAMS, source->params);
+	set_value(&row, SUB_SUBSCRIBER, ObjectIdGetDatum(source->role));
+	set_value(&row, SUB_RENEWABLE, BoolGetDatum(true));
+	set_value(&row, SUB_INITIAL, BoolGetDatum(true));
+	stored_set_string(&row, SUB_FILTER, source->text);
+	if (source->has_key)
+		stored_set_strings(&row, SUB_COLUMNS, source->key);
+	set_strings(&row, SUB_CLAIMS, source->claims);
+	set_value(&row, SUB_PACE, Int64GetDatum(source->pace));
+	record_findings(&row, source);
+
+	stored_insert(STORED_SUBSCRIPTIONS, &row);
+	record_command(request->channel, COMMAND_SUBSCRIBE, request->id, NULL);
 }
 
 /* Store a newly resolved subscription of a durable channel, with its subscribe command. */
@@ -80,7 +158,8 @@ record_subscription(const Resolving *resolving)
 	const Source *source = &resolving->source;
 	Oid relid = resolving->table->relid;
 	List *names = NIL;
-	ResultRow row = {NUM_SUB_COLUMNS};
+	ResultRow row = {NUM_SUB_COLUMNS,
+					 .nulls = {[SUB_PACE] = true, [SUB_SETTINGS] = true, [SUB_BASELINE] = true}};
 
 	foreach_ptr(char, name, source->names)
 		if (name != NULL)
@@ -125,6 +204,8 @@ record_same_form(const ResultRow *a, const ResultRow *b)
 	static const int texts[] = {SUB_FILTER,	  SUB_NAMES,   SUB_COLUMNS,
 								SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS};
 
+	if (stored_is_query(a) != stored_is_query(b))
+		return false;
 	for (size_t i = 0; i < lengthof(scalars); i++)
 		if (a->values[scalars[i]] != b->values[scalars[i]])
 			return false;

@@ -14,6 +14,7 @@
 #include "base/epoch.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
+#include "live/durable/update.h"
 #include "live/store/durable.h"
 #include "live/subscription/enter.h"
 
@@ -52,6 +53,8 @@ pushidx_notice_restore(PG_FUNCTION_ARGS)
 {
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		elog(ERROR, "not fired by trigger manager");
+	if (OidIsValid(stored_relid(STORED_UPDATES)))
+		update_note_old_dump();
 	if (can_recover())
 	{
 		recover_after_commit(true);

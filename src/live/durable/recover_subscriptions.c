@@ -6,7 +6,7 @@
  * gives the stored digest, the subscription can go on as if nothing had happened.  If it gives
  * another, the subscription is reset, and if it fails, the subscription is ended.  Commands that
  * committed after the channel's tail are filed again under their XIDs, so that the decoder applies
- * each when it reaches that commit.
+ * each when it reaches that commit.  A query is not resolved; see recover_query.c.
  *
  * The dormant subscriptions of a dump (see dormant.h) are skipped at first, and admitted later to a
  * channel that is in use.  Each is then a new subscribe in the recovery worker's own transaction,
@@ -22,11 +22,13 @@
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
+#include "base/attempt.h"
 #include "base/compat.h"
 #include "base/local.h"
 #include "live/channel/session.h"
 #include "live/durable/dormant.h"
 #include "live/durable/record.h"
+#include "live/durable/recover_query.h"
 #include "live/durable/recover_subscriptions.h"
 #include "live/durable/rename.h"
 #include "live/durable/update.h"
@@ -53,6 +55,8 @@ typedef struct StoredCommand
 	int64 position;
 	CommandKind kind;
 	char *value;
+	int64 subject;
+	ResultRow *alteration; /* for COMMAND_ALTER, a copy of the row */
 } StoredCommand;
 
 /* An entry of ChannelRecovery.commands. */
@@ -79,6 +83,18 @@ typedef struct RowGroup
 static bool any_decided;
 static bool any_locked_out;
 
+/* Return a copy of a scan's current row. */
+static ResultRow *
+copy_row(const StoredScan *scan)
+{
+	ResultRow *row = palloc(sizeof(ResultRow));
+
+	row->ncolumns = scan->row.ncolumns;
+	heap_deform_tuple(heap_copytuple(scan->tuple), RelationGetDescr(scan->rel), row->values,
+					  row->nulls);
+	return row;
+}
+
 /*
  * Read which of the channel's subscriptions are dormant since a restore and, unless admitting, its
  * waiting commands.  They are allocated in the current context, which must last for the pass.
@@ -91,6 +107,7 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 	recovery->dormant = dormant_read(id, recovery->as_of);
 	if (recovery->admitting)
 		return;
+	recovery->holders = recover_query_begin();
 	recovery->commands =
 		HASH_CREATE("pushidx commands", 64, int64, CommandsEntry, CurrentMemoryContext);
 	foreach_stored(scan, STORED_STEPS, &id, 1, false)
@@ -103,7 +120,11 @@ recover_subscriptions_begin(ChannelRecovery *recovery)
 		*command =
 			(StoredCommand){stored_int(&scan.row, STEP_XID), stored_int(&scan.row, STEP_POSITION),
 							(CommandKind) DatumGetChar(scan.row.values[STEP_KIND]),
-							stored_string(&scan.row, STEP_VALUE)};
+							stored_string(&scan.row, STEP_VALUE), subscription};
+		if (command->kind == COMMAND_ALTER)
+			command->alteration = copy_row(&scan);
+		if (command->kind == COMMAND_MARK)
+			recovery->marks = lappend(recovery->marks, command);
 		entry->commands = lappend(found ? entry->commands : NIL, command);
 		if (recovery->transactions == NIL ||
 			((StoredCommand *) llast(recovery->transactions))->xid != command->xid)
@@ -137,7 +158,8 @@ recover_bindings(const Resolving *resolving)
 
 /*
  * Add the subscription's waiting commands to group->refiled.  Returns whether its subscribe is
- * among them, which means that it did not exist yet at the channel's tail.
+ * among them, which means that it did not exist yet at the channel's tail.  "resolving" is NULL for
+ * a query.
  */
 static bool
 recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
@@ -147,18 +169,23 @@ recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 
 	foreach_ptr(const StoredCommand, command, entry != NULL ? entry->commands : NIL)
 	{
-		dsa_pointer binding = InvalidDsaPointer;
+		dsa_pointer object = InvalidDsaPointer;
 		CommandKind kind = command->kind;
 
-		if ((kind == COMMAND_BIND || kind == COMMAND_UNBIND) && command->value != NULL)
-			binding = bind_value_recover(&resolving->request, resolving->table, command->value,
-										 kind == COMMAND_BIND ? 1 : -1);
+		if (kind == COMMAND_MARK)
+			continue;
+		if (kind == COMMAND_ALTER && resolving == NULL)
+			object = recover_query_alteration(sub->id, command->alteration);
+		else if ((kind == COMMAND_BIND || kind == COMMAND_UNBIND) && command->value != NULL &&
+				 resolving != NULL)
+			object = bind_value_recover(&resolving->request, resolving->table, command->value,
+										kind == COMMAND_BIND ? 1 : -1);
 		else if (kind != COMMAND_SUBSCRIBE && kind != COMMAND_UNSUBSCRIBE)
 			kind = COMMAND_RESEND; /* which also makes up for a damaged row */
 		pending |= kind == COMMAND_SUBSCRIBE;
 		if (kind == COMMAND_UNSUBSCRIBE)
 			sub->remover = REMOVER_COMMITTED;
-		group->refiled = refile(group->refiled, command, kind, sub->id, binding);
+		group->refiled = refile(group->refiled, command, kind, sub->id, object);
 	}
 	return pending;
 }
@@ -212,6 +239,34 @@ resolve_row(Resolving *resolving, Relation rel, const TableInfo *table, uint64 d
 }
 
 /*
+ * Finish with a subscription that has been registered.  "resolving" is as for recover_commands().
+ */
+static void
+settle(RowGroup *group, const Resolving *resolving, Subscription *sub, bool owes_reset)
+{
+	if (group->recovery->admitting)
+	{
+		sub->reset_owed = true;
+		return;
+	}
+
+	/*
+	 * No lock is needed: nobody looks at the subscription until its channel is visible or its
+	 * commands are filed.
+	 */
+	sub->maker = 0;
+	if (recover_commands(group, resolving, sub))
+		return;
+
+	/*
+	 * The subscription existed at the channel's tail, so it waits with its channel for the decoder
+	 * to take it over.
+	 */
+	subscription_transition(sub, SUBSCRIPTION_PARKED);
+	sub->reset_owed = owes_reset;
+}
+
+/*
  * Resolve one row, whose form is already in "resolving", and register the subscription with its
  * bound values.  Raises an error if it no longer resolves.
  */
@@ -243,60 +298,83 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	sub = resolve_register(resolving);
 	if (resolving->options.bind_on != 0)
 		recover_bindings(resolving);
+	settle(group, resolving, sub, !ready);
+}
 
-	if (group->recovery->admitting)
-	{
-		sub->reset_owed = true;
-		return;
-	}
+static void
+check_id_is_free(const ResultRow *row)
+{
+	if (registry_find_locking(stored_int(row, SUB_ID)) != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("another subscription has its id")));
+}
 
-	/*
-	 * No lock is needed: nobody looks at the subscription until its channel is visible or its
-	 * commands are filed.
-	 */
-	sub->maker = 0;
-	if (recover_commands(group, resolving, sub))
-		return;
-
-	/*
-	 * The subscription existed at the channel's tail, so it waits with its channel for the decoder
-	 * to take it over.
-	 */
-	subscription_transition(sub, SUBSCRIPTION_PARKED);
-	sub->reset_owed = !ready;
+/* The limits on new subscriptions apply to those of a dump, unless a superuser ran the restore. */
+static bool
+is_exempt(const RowGroup *group)
+{
+	return !group->recovery->admitting ||
+		   superuser_arg(find_dormant(group->recovery, linitial(group->rows))->restored_by);
 }
 
 /*
- * Recover all rows of a RowGroup.  resolve_as() runs this as their subscriber, in a subtransaction,
- * so an error undoes all of them.
+ * Recover all rows of a RowGroup of queries, in a subtransaction.  Those of a dump are tried first,
+ * so then resolve_as() runs this as their subscriber.
+ */
+static void
+recover_queries(void *arg)
+{
+	RowGroup *group = arg;
+	ChannelRecovery *recovery = group->recovery;
+
+	foreach_ptr(ResultRow, row, group->rows)
+	{
+		SubscriptionRequest request = {.channel = recovery->channel, .admitted = is_exempt(group)};
+		Subscription *sub;
+
+		check_id_is_free(row);
+		if (recovery->admitting)
+		{
+			ResultRow *changed = memcpy(palloc(sizeof(ResultRow)), row, sizeof(ResultRow));
+
+			sub = recover_query_from_dump(&request, changed, group->lacking_policies);
+			group->changed = lappend(group->changed, changed);
+		}
+		else
+			sub = recover_query(&request, row, recovery->holders);
+		settle(group, NULL, sub, false);
+	}
+}
+
+/*
+ * Recover all rows of a RowGroup of filters.  resolve_as() runs this as their subscriber, in a
+ * subtransaction, so an error undoes all of them.
  */
 static void
 recover_rows(void *arg)
 {
 	RowGroup *group = arg;
 	const ResultRow *first = linitial(group->rows);
-	Resolving resolving = {.request = {.channel = group->recovery->channel, .admitted = true}};
+	Resolving resolving = {
+		.request = {.channel = group->recovery->channel, .admitted = is_exempt(group)}};
 	int64 until = PG_INT64_MAX;
 	Relation rel;
 	const TableInfo *table = resolve_open_table(DatumGetObjectId(first->values[SUB_TBL]), &rel);
 
-	/* The limits on new subscriptions apply, unless a superuser ran the restore. */
-	if (group->recovery->admitting)
-		resolving.request.admitted =
-			superuser_arg(find_dormant(group->recovery, first)->restored_by);
 	record_read_form(first, table, rename_list_since(stored_int(first, SUB_ID), &until),
 					 &resolving);
 	foreach_ptr(ResultRow, row, group->rows)
 	{
-		if (registry_find_locking(stored_int(row, SUB_ID)) != NULL)
-			ereport(ERROR,
-					(errcode(ERRCODE_DUPLICATE_OBJECT), errmsg("another subscription has its id")));
+		check_id_is_free(row);
 		recover_row(group, &resolving, row, rel, table);
 	}
 	relation_close(rel, NoLock);
 }
 
-/* Store a subscription's new digest, and that it is no longer ready if the row says so. */
+/*
+ * Store a subscription's new digest, and that it is no longer ready if the row says so.  For a
+ * query, store what its trial has found.
+ */
 static void
 record_change(const ResultRow *row)
 {
@@ -304,6 +382,12 @@ record_change(const ResultRow *row)
 				   (int64[]){stored_int(row, SUB_CHANNEL), stored_int(row, SUB_ID)}, 2, false)
 	{
 		scan.row.values[SUB_DIGEST] = row->values[SUB_DIGEST];
+		if (stored_is_query(row))
+		{
+			scan.row.values[SUB_NAMES] = row->values[SUB_NAMES];
+			scan.row.values[SUB_SETTINGS] = row->values[SUB_SETTINGS];
+			scan.row.nulls[SUB_SETTINGS] = row->nulls[SUB_SETTINGS];
+		}
 		if (!DatumGetBool(row->values[SUB_READY]))
 			scan.row.values[SUB_READY] = BoolGetDatum(false);
 		stored_update(&scan);
@@ -393,6 +477,16 @@ record_admission(ChannelRecovery *recovery, const ResultRow *row)
 	record_command(recovery->channel, COMMAND_RESEND, stored_int(row, SUB_ID), NULL);
 }
 
+/* Run recover_queries() for a channel that is hidden, which needs no user's role or settings. */
+static Failure
+recover_queries_as_worker(RowGroup *group)
+{
+	Attempt attempt = attempt_run(recover_queries, group);
+
+	attempt_finish(&attempt);
+	return sandbox_failure(attempt.error, false);
+}
+
 /*
  * Recover rows of one form together, and add their commands to "refiled".  If that fails, each row
  * is tried by itself.  A row that still fails is ended, unless the cause is transient or the rest
@@ -406,6 +500,9 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	Oid relid = DatumGetObjectId(first->values[SUB_TBL]);
 	const Dormant *dormant = recovery->admitting ? find_dormant(recovery, first) : NULL;
 	bool waits = dormant != NULL && dormant->state == DORMANT_WAITING;
+	Oid subscriber = DatumGetObjectId(first->values[SUB_SUBSCRIBER]);
+	bool is_query = stored_is_query(first);
+	bool resolves = !is_query || recovery->admitting;
 	RowGroup group = {recovery, rows};
 	Failure failure;
 
@@ -420,7 +517,7 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 	 * process has met only transient failures, a new process would fare no better, so try again
 	 * later instead.
 	 */
-	if (!claims_suit_process(claims))
+	if (resolves && !claims_suit_process(claims))
 	{
 		Outcome rest =
 			any_locked_out && !any_decided ? OUTCOME_INCOMPLETE : OUTCOME_NEEDS_NEW_PROCESS;
@@ -429,9 +526,12 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 		return;
 	}
 	if (waits)
-		group.lacking_policies = dormant_tables_lacking_policies(dormant->restored_by);
-	failure =
-		resolve_as(DatumGetObjectId(first->values[SUB_SUBSCRIBER]), claims, recover_rows, &group);
+		group.lacking_policies = dormant_tables_lacking_policies(
+			dormant->restored_by, is_query ? subscriber : InvalidOid);
+	if (resolves)
+		failure = resolve_as(subscriber, claims, is_query ? recover_queries : recover_rows, &group);
+	else
+		failure = recover_queries_as_worker(&group);
 
 	if (failure.message != NULL && is_transient(failure))
 	{
@@ -439,7 +539,7 @@ recover_group(ChannelRecovery *recovery, List *rows, List **refiled)
 		leave_for_later(recovery, failure.message);
 		return;
 	}
-	any_decided = true;
+	any_decided |= resolves;
 	if (failure.message == NULL)
 	{
 		foreach_ptr(ResultRow, row, group.changed)
@@ -522,18 +622,13 @@ read_group(ChannelRecovery *recovery, List **rows)
 		   (*rows == NIL || (stored_int(&scan.row, SUB_ID) < until &&
 							 record_same_form(linitial(*rows), &scan.row))))
 	{
-		ResultRow *row;
-
 		recovery->last_id = stored_int(&scan.row, SUB_ID);
 		if ((find_dormant(recovery, &scan.row) != NULL) != recovery->admitting ||
 			(!recovery->admitting && is_recovered(recovery, recovery->last_id)))
 			continue;
 		if (*rows == NIL)
 			(void) rename_list_since(recovery->last_id, &until);
-		row = palloc(sizeof(ResultRow));
-		heap_deform_tuple(heap_copytuple(scan.tuple), RelationGetDescr(scan.rel), row->values,
-						  row->nulls);
-		*rows = lappend(*rows, row);
+		*rows = lappend(*rows, copy_row(&scan));
 	}
 	stored_end(&scan);
 	return more;
@@ -568,9 +663,12 @@ recover_subscriptions_next(ChannelRecovery *recovery)
 	}
 
 	/*
-	 * At the end, file a COMMAND_STORE for each transaction that has waiting commands, so that
-	 * their rows get applied and deleted.  It does no harm if an earlier round has filed the same.
+	 * At the end, file the marks, and a COMMAND_STORE for each transaction that has waiting
+	 * commands, so that their rows get applied and deleted.  It does no harm if an earlier round
+	 * has filed the same.
 	 */
+	foreach_ptr(StoredCommand, mark, more ? NIL : recovery->marks)
+		refiled = refile(refiled, mark, COMMAND_MARK, mark->subject, recovery->channel->self);
 	foreach_ptr(StoredCommand, command, more ? NIL : recovery->transactions)
 		refiled = refile(refiled, command, COMMAND_STORE, recovery->channel->options.durable_id,
 						 command->xid);

@@ -32,6 +32,9 @@ typedef struct ChannelRecovery
 	/* Unless admitting, the commands in durable_steps, which the channel's tail has yet to pass. */
 	HTAB *commands;		/* by subscription */
 	List *transactions; /* the first command of each transaction */
+	List *marks;		/* the commands that are marks */
+
+	HTAB *holders; /* unless admitting, for recover_query() */
 } ChannelRecovery;
 
 extern void recover_subscriptions_begin(ChannelRecovery *recovery);

@@ -64,13 +64,30 @@ bool
 update_explains(const Resolving *resolving, Relation rel, uint64 digest)
 {
 	uint64 shift = 0;
-	StoredScan scan;
 
 	if (!resolving->resolution.renewable)
 		return false;
-	stored_begin(&scan, STORED_UPDATES, NULL, 0, false);
-	if (stored_next(&scan))
-		shift = stored_int(&scan.row, UPDATE_OWN_FUNCTIONS);
-	stored_end(&scan);
+	foreach_stored(scan, STORED_UPDATES, NULL, 0, false)
+		shift += stored_int(&scan.row, UPDATE_OWN_FUNCTIONS);
 	return shift != 0 && shifted_digest(*resolving, rel, shift) == digest;
+}
+
+/*
+ * Record that a dump made by 0.1.0 is being restored.  Its grants come later, and perhaps in
+ * another session.  The record is a row of durable_updates with the value zero, which shifts no
+ * digest.
+ */
+void
+update_note_old_dump(void)
+{
+	if (!update_came_from_old_dump())
+		stored_insert(STORED_UPDATES, &(ResultRow){NUM_UPDATE_COLUMNS});
+}
+
+/* True if a dump made by 0.1.0 has been restored into this database. */
+bool
+update_came_from_old_dump(void)
+{
+	return OidIsValid(stored_relid(STORED_UPDATES)) &&
+		   stored_exists(STORED_UPDATES, &(int64){0}, 1);
 }

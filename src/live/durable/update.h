@@ -13,5 +13,7 @@
 #include "live/resolve/resolve.h"
 
 extern bool update_explains(const Resolving *resolving, Relation rel, uint64 digest);
+extern void update_note_old_dump(void);
+extern bool update_came_from_old_dump(void);
 
 #endif /* PUSHIDX_DURABLE_UPDATE_H */

@@ -105,3 +105,25 @@ objects_list_vacated(List *claims)
 	}
 	return premises;
 }
+
+/*
+ * Return all the stored premises, for SelectSource.premises.  If the database may have been through
+ * pg_upgrade, leave out the kinds of object that get new OIDs there.
+ */
+List *
+objects_list_all(List *claims, bool upgraded)
+{
+	List *premises = NIL;
+
+	foreach_ptr(char, note, claims_list_notes(claims, OBJECT_NOTE))
+	{
+		Question question;
+		Oid answer;
+
+		if (read_note(note, &question, &answer) &&
+			!(upgraded &&
+			  (question.kind == PREMISE_FUNCTION || question.kind == PREMISE_COLLATION)))
+			premises = premises_add_known(premises, &question, answer);
+	}
+	return premises;
+}

@@ -10,6 +10,8 @@
  * use.  So the caller accepts a filter that was resolved by means of the notes only if the result
  * has the subscription's stored digest.  The notes hold OIDs, so a restore from a dump leaves them
  * out.
+ *
+ * A query has no such digest.  Its notes are instead stored anew whenever a run changes them.
  */
 #ifndef PUSHIDX_FILTER_OBJECTS_H
 #define PUSHIDX_FILTER_OBJECTS_H
@@ -18,5 +20,6 @@
 
 extern List *objects_add_notes(List *claims, List *premises);
 extern List *objects_list_vacated(List *claims);
+extern List *objects_list_all(List *claims, bool upgraded);
 
 #endif /* PUSHIDX_FILTER_OBJECTS_H */

@@ -96,14 +96,16 @@ run_functions(TrialRun *trial)
 		ReThrowError(attempt.error);
 }
 
-/* Check a new query, and fill in the premises, the settings and the claims of its source. */
-void
-trial_run_new(SelectSource *source)
+/*
+ * Check a query under the claims that are in force, which its source has too.  Fills in the
+ * premises and the settings, and returns what the query was seen to read.
+ */
+const Recording *
+trial_run_source(SelectSource *source)
 {
 	TrialRun trial = {source, source->params};
 	const Recording *recording = &trial.execution.recording;
 
-	source->claims = claims_capture(true);
 	sandbox_run_inline(prepare, &trial);
 	source->premises = premises_copy(trial.statement->premises);
 	sandbox_run_inline(start_only, &trial);
@@ -121,6 +123,15 @@ trial_run_new(SelectSource *source)
 	source->settings =
 		refresh_merge_settings(NIL, list_concat(calls_list_settings(&recording->calls),
 												claims_list_library_settings(source->claims)));
+	return memcpy(palloc(sizeof(Recording)), recording, sizeof(Recording));
+}
+
+/* Check a new query, and fill in the premises, the settings and the claims of its source. */
+void
+trial_run_new(SelectSource *source)
+{
+	source->claims = claims_capture(true);
+	(void) trial_run_source(source);
 }
 
 /* Check new parameters for a query.  The current user is its subscriber. */

@@ -116,7 +116,10 @@ durable_drop(int64 id)
 		stored_insert(STORED_STEPS,
 					  &(ResultRow){NUM_STEP_COLUMNS,
 								   {Int64GetDatum(id), [STEP_KIND] = CharGetDatum(STEP_DROP)},
-								   {[STEP_VALUE] = true}});
+								   {[STEP_VALUE] = true,
+									[STEP_PARAMS] = true,
+									[STEP_CLAIMS] = true,
+									[STEP_EXPIRES_AT] = true}});
 	}
 }
 

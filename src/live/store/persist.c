@@ -5,13 +5,16 @@
 #include "postgres.h"
 
 #include "commands/async.h"
+#include "utils/datum.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/local.h"
+#include "base/pack.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
+#include "live/store/held_rows.h"
 #include "live/store/persist.h"
 #include "live/store/unread.h"
 
@@ -23,12 +26,13 @@ typedef struct Storing
 	bool dropped;	/* if so, records are consumed but not stored */
 	RowWriter *events;
 	UnreadTally *unread;
+	HeldRows *baselines;
 	TimestampTz now;
 
 	/* An event is held back until the next record shows whether it ends its transaction. */
 	ResultRow held; /* has no columns if no event is held */
 	MemoryContext held_context;
-	MemoryContext scratch; /* reset after each apply_effect() */
+	MemoryContext scratch; /* reset after each effect of a record */
 	bool at_boundary;	   /* did the last record end a transaction? */
 	PersistResult result;
 } Storing;
@@ -95,15 +99,59 @@ set_column(int64 id, int64 subscription, int column, Datum value)
 }
 
 /*
- * Delete all rows of a subscription of channel "id".  Other modules may do so only for a
- * subscription that is not in memory, and so has nothing in the queue.
+ * Note that a subscription to a query holds no rows, after a reset or before its first rows.  In
+ * the second case those have this shape, and otherwise it is zero.
  */
+static void
+clear_query(Storing *storing, int64 subscription, int64 shape)
+{
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){storing->id, subscription}, 2, false)
+	{
+		held_rows_release(storing->baselines, &scan.row);
+		scan.row.values[SUB_DIGEST] = Int64GetDatum(shape);
+		scan.row.values[SUB_READY] = BoolGetDatum(false);
+		stored_update(&scan);
+	}
+}
+
+/* Replace the notes on what the names in a query mean, unless they are the same. */
+static void
+set_names(int64 id, int64 subscription, EventText packed)
+{
+	const char *cursor = packed.data;
+	List *notes = pack_next_strings(&cursor);
+
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
+	{
+		Datum before = PointerGetDatum(PG_DETOAST_DATUM(scan.row.values[SUB_NAMES]));
+
+		stored_set_strings(&scan.row, SUB_NAMES, notes);
+		if (!datumIsEqual(before, scan.row.values[SUB_NAMES], false, -1))
+			stored_update(&scan);
+	}
+}
+
+/* Delete all rows of a subscription of channel "id". */
+static void
+remove_subscription(int64 id, int64 subscription, HeldRows *baselines)
+{
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
+	{
+		held_rows_release(baselines, &scan.row);
+		stored_delete(&scan);
+	}
+	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
+	(void) stored_delete_all(STORED_DORMANT, (int64[]){id, subscription}, 2, 1);
+}
+
+/* Likewise for a subscription that is not in memory, and so has nothing in the queue. */
 void
 persist_remove_subscription(int64 id, int64 subscription)
 {
-	(void) stored_delete_all(STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, 1);
-	(void) stored_delete_all(STORED_BINDINGS, (int64[]){id, subscription}, 2, PG_INT64_MAX);
-	(void) stored_delete_all(STORED_DORMANT, (int64[]){id, subscription}, 2, 1);
+	HeldRows *baselines = held_rows_begin(id);
+
+	remove_subscription(id, subscription, baselines);
+	held_rows_end(baselines);
 }
 
 /*
@@ -153,12 +201,34 @@ apply_unbind(int64 id, const ResultRow *command)
 	}
 }
 
+/* Apply the alteration in a row of durable_steps.  The subscription is then owed a "ready". */
+static void
+apply_alter(int64 id, const ResultRow *command)
+{
+	static const int columns[][2] = {
+		{STEP_PARAMS, SUB_PARAMS}, {STEP_CLAIMS, SUB_CLAIMS}, {STEP_EXPIRES_AT, SUB_EXPIRES_AT}};
+	int64 keys[] = {id, stored_int(command, STEP_SUBSCRIPTION)};
+
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, keys, lengthof(keys), false)
+	{
+		for (size_t i = 0; i < lengthof(columns); i++)
+		{
+			if (command->nulls[columns[i][0]])
+				continue;
+			scan.row.values[columns[i][1]] = command->values[columns[i][0]];
+			scan.row.nulls[columns[i][1]] = false;
+		}
+		scan.row.values[SUB_READY] = BoolGetDatum(false);
+		stored_update(&scan);
+	}
+}
+
 /*
  * Apply the commands that a transaction has left for channel "id" in durable_steps, and delete
- * them.  A subscribe or a resend needs nothing more than that deletion.
+ * them.  A subscribe, a resend or a mark needs nothing more than that deletion.
  */
 static void
-apply_transaction(int64 id, int64 xid)
+apply_transaction(int64 id, int64 xid, HeldRows *baselines)
 {
 	MemoryContext scratch = CHILD_CONTEXT("pushidx command");
 
@@ -168,7 +238,9 @@ apply_transaction(int64 id, int64 xid)
 		char kind = DatumGetChar(scan.row.values[STEP_KIND]);
 
 		if (kind == STEP_UNSUBSCRIBE)
-			persist_remove_subscription(id, stored_int(&scan.row, STEP_SUBSCRIPTION));
+			remove_subscription(id, stored_int(&scan.row, STEP_SUBSCRIPTION), baselines);
+		else if (kind == STEP_ALTER)
+			apply_alter(id, &scan.row);
 		else if (kind == STEP_BIND)
 			apply_bind(id, &scan.row);
 		else if (kind == STEP_UNBIND)
@@ -188,6 +260,20 @@ compare_transactions(const ListCell *a, const ListCell *b)
 }
 
 /*
+ * Store the event for a mark whose commit the decoder will never see.  The resets that follow carry
+ * its boundary, unless the channel has no subscription.
+ */
+static void
+store_mark(int64 id, int64 number)
+{
+	Event event = {EVENT_READY, CAUSE_MARK, !stored_exists(STORED_SUBSCRIPTIONS, &id, 1),
+				   .commit_pos = {1}};
+
+	event.texts[FIELD_DETAIL] = event_text(psprintf(INT64_FORMAT, number));
+	persist_event(id, &event);
+}
+
+/*
  * Apply all of a channel's commands in durable_steps.  The recovery worker does so when the decoder
  * will never see their commits.  The order of those commits is lost, so the transactions are taken
  * in the order of their last commands, which is the best approximation.
@@ -196,7 +282,9 @@ void
 persist_commands(int64 id)
 {
 	List *transactions = NIL;
+	List *marks = NIL;
 	int64 *last = NULL;
+	HeldRows *baselines = held_rows_begin(id);
 
 	foreach_stored(scan, STORED_STEPS, &id, 1, false)
 	{
@@ -204,11 +292,19 @@ persist_commands(int64 id)
 			transactions = lappend(transactions, last = palloc(2 * sizeof(int64)));
 		last[0] = stored_int(&scan.row, STEP_XID);
 		last[1] = stored_int(&scan.row, STEP_POSITION);
+		if (DatumGetChar(scan.row.values[STEP_KIND]) == STEP_MARK)
+		{
+			marks = lappend(marks, palloc(sizeof(int64)));
+			*(int64 *) llast(marks) = stored_int(&scan.row, STEP_SUBSCRIPTION);
+		}
 	}
 
 	list_sort(transactions, compare_transactions);
 	foreach_ptr(int64, xid, transactions)
-		apply_transaction(id, *xid);
+		apply_transaction(id, *xid, baselines);
+	held_rows_end(baselines);
+	foreach_ptr(int64, number, marks)
+		store_mark(id, *number);
 }
 
 /*
@@ -219,23 +315,37 @@ static void
 apply_effect(Storing *storing, const Event *event, int index)
 {
 	int64 subject = event->ids[index];
+	const char *data = event->texts[FIELD_DATA].data;
+	bool is_query = !OidIsValid(event->relid);
 
 	switch (event->op)
 	{
 		case EVENT_RESET:
+			if (is_query)
+				clear_query(storing, subject, 0);
+			else
+				set_column(storing->id, subject, SUB_READY, BoolGetDatum(false));
+			break;
 		case EVENT_READY:
 		case EVENT_REBINDING:
-			set_column(storing->id, subject, SUB_READY, BoolGetDatum(event->op == EVENT_READY));
+			/* A query that has left the boundary is back in it after a restart, and is told so. */
+			set_column(storing->id, subject, SUB_READY,
+					   BoolGetDatum(event->op == EVENT_READY && event->cause != CAUSE_PACED));
 			break;
 		case EVENT_END:
-			persist_remove_subscription(storing->id, subject);
+			remove_subscription(storing->id, subject, storing->baselines);
 			break;
 		case EVENT_COMMANDS:
-			apply_transaction(storing->id, subject);
+			apply_transaction(storing->id, subject, storing->baselines);
 			break;
 		case EVENT_RENEWED:
-			set_column(storing->id, subject, SUB_DIGEST,
-					   Int64GetDatum(*(const int64 *) event->texts[FIELD_DATA].data));
+			set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(*(const int64 *) data));
+			break;
+		case EVENT_LOADING:
+			clear_query(storing, subject, *(const int64 *) data);
+			break;
+		case EVENT_RENAMED:
+			set_names(storing->id, subject, event->texts[FIELD_DATA]);
 			break;
 		default:
 			elog(ERROR, "unexpected event op %d", (int) event->op);
@@ -249,12 +359,20 @@ store_record(int64 seq, const Event *event, void *arg)
 	Storing *storing = arg;
 
 	storing->at_boundary = event->last_in_xact;
-	storing->result.lsn = event->commit_pos.lsn;
+	storing->result.lsn = Max(storing->result.lsn, event->commit_pos.lsn);
 	if (storing->dropped)
 		return;
 
 	if (event_op_is_delivered(event->op))
 		hold_event(storing, event);
+	if (event_op_is_row(event->op) && !OidIsValid(event->relid))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(storing->scratch);
+
+		held_rows_apply(storing->baselines, event, stored_int(&storing->tail, TAIL_SEQ));
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(storing->scratch);
+	}
 	if (event->op == EVENT_DISCARD)
 	{
 		storing->tail.values[TAIL_DISCARDED_SEQ] = storing->tail.values[TAIL_SEQ];
@@ -283,6 +401,7 @@ begin_storing(Storing *storing, int64 id)
 	storing->dropped = !stored_get(STORED_TAILS, id, &storing->tail);
 	storing->events = stored_open(STORED_EVENTS);
 	storing->unread = unread_begin();
+	storing->baselines = held_rows_begin(id);
 	storing->held_context = CHILD_CONTEXT("pushidx event");
 	storing->scratch = CHILD_CONTEXT("pushidx effect");
 }
@@ -295,6 +414,7 @@ end_storing(Storing *storing)
 
 	write_held(storing);
 	stored_close(storing->events);
+	held_rows_end(storing->baselines);
 	MemoryContextDelete(storing->held_context);
 	MemoryContextDelete(storing->scratch);
 	if (storing->dropped)
@@ -334,6 +454,9 @@ persist_channel(Channel *channel, int64 enough)
 		;
 	session_set_cursor(channel, &cursor);
 
+	/* A decoder that has rewound can publish a record with an earlier LSN than the channel's. */
+	if (stored_int(&storing.tail, TAIL_ORIGIN) == durable_origin())
+		storing.result.lsn = Max(storing.result.lsn, DatumGetLSN(storing.tail.values[TAIL_LSN]));
 	storing.tail.values[TAIL_ORIGIN] = Int64GetDatum(durable_origin());
 	storing.tail.values[TAIL_LSN] = LSNGetDatum(storing.result.lsn);
 	end_storing(&storing);

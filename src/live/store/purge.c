@@ -121,8 +121,8 @@ is_dropped(int64 id)
 static int64
 purge_dropped(int64 id, int64 limit)
 {
-	static const StoredTable bulky[] = {STORED_EVENTS, STORED_SUBSCRIPTIONS, STORED_BINDINGS,
-										STORED_DORMANT};
+	static const StoredTable bulky[] = {STORED_EVENTS,	STORED_SUBSCRIPTIONS, STORED_BINDINGS,
+										STORED_DORMANT, STORED_BASELINES,	  STORED_HELD_ROWS};
 	static const StoredTable rest[] = {STORED_STEPS, STORED_CURSORS, STORED_TAILS};
 	int64 count = 0;
 

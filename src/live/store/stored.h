@@ -27,6 +27,8 @@ typedef enum StoredTable
 	STORED_EVENTS,
 	STORED_SUBSCRIPTIONS,
 	STORED_BINDINGS,
+	STORED_BASELINES,
+	STORED_HELD_ROWS,
 	STORED_STEPS,
 	STORED_RENAMES,
 	STORED_PROGRESS,
@@ -50,11 +52,16 @@ enum { ROW_CHANNEL, ROW_SEQ, ROW_SUBSCRIPTIONS, ROW_OP, ROW_CAUSE, ROW_TBL, ROW_
 	   ROW_EVENTS, ROW_STORED_AT, ROW_RANK, NUM_ROW_COLUMNS };
 enum { SUB_CHANNEL, SUB_ID, SUB_READY, SUB_DIGEST, SUB_EXPIRES_AT, SUB_PARAMS, SUB_FROZEN, SUB_TBL,
 	   SUB_SUBSCRIBER, SUB_RENEWABLE, SUB_INITIAL, SUB_FILTER, SUB_NAMES,
-	   SUB_COLUMNS, SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS, NUM_SUB_COLUMNS };
+	   SUB_COLUMNS, SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS, SUB_PACE, SUB_SETTINGS, SUB_BASELINE,
+	   NUM_SUB_COLUMNS };
 enum { BOUND_CHANNEL, BOUND_SUBSCRIPTION, BOUND_HASH, BOUND_XID, BOUND_POSITION, BOUND_VALUE,
 	   NUM_BOUND_COLUMNS };
+enum { BASELINE_CHANNEL, BASELINE_ID, BASELINE_HOLDERS, BASELINE_HOLDERS_SUM,
+	   NUM_BASELINE_COLUMNS };
+enum { HELD_CHANNEL, HELD_BASELINE, HELD_HASH, HELD_SEQ, HELD_DIGEST_1, HELD_DIGEST_2, HELD_RANK,
+	   HELD_KEY, NUM_HELD_COLUMNS };
 enum { STEP_CHANNEL, STEP_XID, STEP_POSITION, STEP_SUBSCRIPTION, STEP_KIND, STEP_VALUE,
-	   NUM_STEP_COLUMNS };
+	   STEP_PARAMS, STEP_CLAIMS, STEP_EXPIRES_AT, NUM_STEP_COLUMNS };
 enum { RENAME_ID, RENAME_TBL, RENAME_OLD, RENAME_NEW, NUM_RENAME_COLUMNS };
 enum { PROGRESS_ORIGIN, PROGRESS_LSN, NUM_PROGRESS_COLUMNS };
 enum { UPDATE_OWN_FUNCTIONS, NUM_UPDATE_COLUMNS };
@@ -71,7 +78,9 @@ enum { RULE_CHANNEL, RULE_FORMAT, RULE_NAME, RULE_TBL, RULE_DEFINITION, RULE_SRC
 #define STEP_RESEND 'r'
 #define STEP_BIND 'b'
 #define STEP_UNBIND 'u'
-#define STEP_DROP 'd' /* drops the channel; its XID is zero */
+#define STEP_ALTER 'a' /* what it leaves as it is, is NULL */
+#define STEP_MARK 'm'  /* its number is in place of a subscription */
+#define STEP_DROP 'd'  /* drops the channel; its XID is zero */
 
 /* A scan of one table in the order of its primary key. */
 typedef struct StoredScan
@@ -132,6 +141,24 @@ stored_set_string(ResultRow *row, int column, const char *string)
 {
 	row->nulls[column] = string == NULL;
 	row->values[column] = string != NULL ? CStringGetTextDatum(string) : 0;
+}
+
+/* Set a text[] column to a list of C strings or NULLs.  An empty list makes an empty array. */
+static inline void
+stored_set_strings(ResultRow *row, int column, List *strings)
+{
+	ResultRow array = {0};
+
+	result_add_strings(&array, strings);
+	row->values[column] = array.values[0];
+	row->nulls[column] = false;
+}
+
+/* True if a row of durable_subscriptions is for a query, and not for a filter. */
+static inline bool
+stored_is_query(const ResultRow *subscription)
+{
+	return subscription->nulls[SUB_TBL];
 }
 
 #endif /* PUSHIDX_STORE_STORED_H */

@@ -9,16 +9,6 @@
 #include "live/subscription/baseline.h"
 #include "shmem/database.h"
 
-/* Return the digest of a row's JSON text. */
-RowDigest128
-baseline_digest(const char *json, int length)
-{
-	uint64 first = hash_bytes_extended((const unsigned char *) json, length, 1);
-
-	return (RowDigest128){
-		{first, hash_bytes_extended((const unsigned char *) json, length, ~first)}};
-}
-
 /* Return a buffer that holds a Baseline with no rows. */
 StringInfo
 baseline_begin(uint64 shape)

@@ -10,13 +10,8 @@
 
 #include "lib/stringinfo.h"
 
+#include "live/store/baseline_digest.h"
 #include "shmem/heap.h"
-
-/* A digest of a row's JSON text.  Durable channels store it. */
-typedef struct RowDigest128
-{
-	uint64 halves[2];
-} RowDigest128;
 
 /* One row.  The next one follows, aligned. */
 typedef struct BaselineRow
@@ -50,7 +45,6 @@ baseline_next(const BaselineRow *row)
 }
 
 /* Building a baseline in local memory. */
-extern RowDigest128 baseline_digest(const char *json, int length);
 extern StringInfo baseline_begin(uint64 shape);
 extern void baseline_add(StringInfo local, const char *key, uint32 key_length, RowDigest128 digest,
 						 float8 rank);

@@ -13,7 +13,6 @@
 #include "base/compat.h"
 #include "live/subscription/binding.h"
 #include "live/subscription/command.h"
-#include "live/subscription/terms.h"
 
 /* The current transaction's commands, oldest first. */
 static Command *commands;
@@ -76,6 +75,33 @@ command_list_add_store(int64 channel, int64 xid)
 }
 
 /*
+ * Add the command that alters a subscription, and return its Alteration.  "source" has the new
+ * parameters and claims, and "expires_at" is NULL if the expiry stays.
+ */
+dsa_pointer
+command_list_add_alteration(int64 subscription, const SelectSource *source, bool sets_params,
+							bool sets_claims, const TimestampTz *expires_at)
+{
+	dsa_pointer pointer;
+	Alteration *alteration;
+
+	command_list_reserve();
+	pointer = shmem_alloc0(ACCOUNT_QUEUES, sizeof(Alteration));
+	command_list_add(COMMAND_ALTER, subscription, pointer);
+	alteration = shmem_address(pointer);
+	if ((alteration->sets_expiry = expires_at != NULL))
+		alteration->expires_at = *expires_at;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (sets_params)
+		terms_set(&alteration->terms, TERMS_PARAMS, source);
+	if (sets_claims)
+		terms_set(&alteration->terms, TERMS_CLAIMS, source);
+	LWLockRelease(&database->lock);
+	return pointer;
+}
+
+/*
  * True if the transaction has a command that exists only in memory, which a prepared transaction
  * could not keep.  A watch is in the catalog, and its command only wakes the decoder.
  */
@@ -119,6 +145,22 @@ compare_refiled(const ListCell *x, const ListCell *y)
 	if (a->xid != b->xid)
 		return a->xid < b->xid ? -1 : 1;
 	return a->index - b->index;
+}
+
+/* True for a mark that an earlier round of recovery has filed.  The caller holds the lock. */
+static bool
+is_filed_mark(const RefiledCommand *refiled)
+{
+	const CommandList *old;
+
+	if (refiled->command.kind != COMMAND_MARK)
+		return false;
+	old = shmem_address(shared_map_get(&registry_get()->command_lists, refiled->xid));
+	for (int64 i = 0; old != NULL && i < old->ncommands; i++)
+		if (old->commands[i].kind == COMMAND_MARK &&
+			old->commands[i].subject == refiled->command.subject)
+			return true;
+	return false;
 }
 
 /*
@@ -173,6 +215,9 @@ command_list_refile(List *refiled)
 
 	/* Allocate before linking any list, since an error removes the subscriptions they refer to. */
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	foreach_ptr(RefiledCommand, entry, refiled)
+		if (is_filed_mark(entry))
+			entry->command = (Command){.kind = COMMAND_STORE, .subject = 0};
 	for (int next = 0; next < list_length(refiled);)
 		command_lists = lappend(command_lists, extend_list(refiled, &next));
 	if (command_lists != NIL)
@@ -190,6 +235,9 @@ command_list_refile(List *refiled)
 			shmem_free(ACCOUNT_QUEUES, old->self, list_size(old->ncommands));
 		}
 	}
+	foreach_ptr(const RefiledCommand, entry, refiled)
+		if (entry->command.kind == COMMAND_MARK)
+			((Channel *) shmem_address(entry->command.object))->pins++;
 	ncommands = 0;
 	LWLockRelease(&database->lock);
 }

@@ -11,22 +11,24 @@
 
 #include "live/store/stored.h"
 #include "live/subscription/registry.h"
+#include "live/subscription/terms.h"
 
 typedef enum CommandKind
 {
 	COMMAND_STORE,	 /* the subject is a durable channel that has rows in durable_steps */
 	COMMAND_WATCH,	 /* the subject is a table */
-	COMMAND_MARK,	 /* the subject is the mark's number */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
-	/* The subject of the rest is a subscription.  The STEP_ values are stored codes. */
+	/* The subject of these is a subscription.  The STEP_ values are stored codes. */
 	COMMAND_ABANDON, /* it could not be renewed */
-	COMMAND_ALTER,
+	COMMAND_ALTER = STEP_ALTER,
 	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE, /* of a successor, if the id is negative */
 	COMMAND_UNSUBSCRIBE = STEP_UNSUBSCRIBE,
 	COMMAND_BIND = STEP_BIND,
 	COMMAND_UNBIND = STEP_UNBIND,
-	COMMAND_RESEND = STEP_RESEND
+	COMMAND_RESEND = STEP_RESEND,
+
+	COMMAND_MARK = STEP_MARK /* the subject is the mark's number */
 } CommandKind;
 
 /* One thing that a transaction has done. */
@@ -44,19 +46,20 @@ typedef struct Command
 	uint64 object;
 } Command;
 
-/* True for the kinds that durable_steps has rows for, if the subscription is durable. */
+/* True for the kinds that durable_steps has rows for, if the channel is durable. */
 static inline bool
 command_kind_is_stored(CommandKind kind)
 {
 	return kind == COMMAND_SUBSCRIBE || kind == COMMAND_UNSUBSCRIBE || kind == COMMAND_BIND ||
-		   kind == COMMAND_UNBIND || kind == COMMAND_RESEND;
+		   kind == COMMAND_UNBIND || kind == COMMAND_RESEND || kind == COMMAND_ALTER ||
+		   kind == COMMAND_MARK;
 }
 
 static inline bool
 command_is_on_subscription(const Command *command)
 {
-	return command->kind == COMMAND_ABANDON || command->kind == COMMAND_ALTER ||
-		   command_kind_is_stored(command->kind);
+	return command->kind == COMMAND_ABANDON ||
+		   (command_kind_is_stored(command->kind) && command->kind != COMMAND_MARK);
 }
 
 /* The commands of one transaction, in shared memory. */
@@ -84,6 +87,9 @@ typedef struct RefiledCommand
 extern void command_list_reserve(void);
 extern void command_list_add(CommandKind kind, int64 subject, uint64 object);
 extern void command_list_add_store(int64 channel, int64 xid);
+extern dsa_pointer command_list_add_alteration(int64 subscription, const SelectSource *source,
+											   bool sets_params, bool sets_claims,
+											   const TimestampTz *expires_at);
 extern bool command_list_forbids_prepare(void);
 extern void command_list_file(void);
 extern bool command_list_commit(void);

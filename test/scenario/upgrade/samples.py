@@ -460,12 +460,41 @@ class Grants(Sample):
                 db.sql(f"SET LOCAL ROLE bob; {query}")
         # A new way to subscribe or to sync must not be open to those whom the old one refused.
         assert db.column("""SELECT oid::regprocedure::text FROM pg_proc
-            WHERE pronamespace = 'pushidx'::regnamespace AND proname ~ '^(subscribe|sync)'
+            WHERE pronamespace = 'pushidx'::regnamespace
+              AND proname ~ '^(subscribe|sync|alter_subscription|explain_subscription|mark$)'
               AND (has_function_privilege('bob', oid, 'EXECUTE')
                    OR NOT has_function_privilege('alice', oid, 'EXECUTE'))""") == []
 
 
+class Queries(Sample):
+    """What a user has built on events and the list of subscriptions goes on, and takes queries."""
+
+    def create(self, db):
+        db.sql("""CREATE TABLE ranked (id int PRIMARY KEY); INSERT INTO ranked VALUES (1), (2);
+            SELECT pushidx.watch('ranked');
+            CREATE VIEW listed AS TABLE pushidx.subscriptions;
+            CREATE VIEW received AS SELECT * FROM pushidx.receive('queries');
+            CREATE TABLE kept_events (event pushidx.event)""")
+
+    def store(self, db):
+        db.call("create_channel", self.name, durable=True)
+
+    def check(self, db, restored):
+        text = "SELECT id FROM ranked ORDER BY id DESC"
+        id = db.call("subscribe_query", text, channel=self.name)
+        db.call("sync")
+        assert db.column("SELECT channel FROM listed WHERE id = %s", id) == [self.name]
+        assert db.column("SELECT query FROM pushidx.subscriptions WHERE id = %s", id) == [text]
+        db.sql("INSERT INTO kept_events SELECT e FROM pushidx.receive(%s) e", self.name)
+        assert db.sql("""SELECT (event).new ->> 'id', (event).tbl FROM kept_events
+            WHERE (event).op = 'add' ORDER BY (event).rank""") == [("2", None), ("1", None)]
+        db.sql("DELETE FROM ranked WHERE id = 1")
+        db.call("sync")
+        assert db.column("SELECT op FROM received") == ["remove"]
+
+
 SAMPLES = [
+    Queries("queries"),
     Grants("grants"),
     Watches("watches"),
     Predicates("predicates"),

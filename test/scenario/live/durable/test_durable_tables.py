@@ -4,11 +4,13 @@ import pytest
 
 from client import UNSUPPORTED, fails, until
 from outages import adds, crash, insert, live
+from queries import LiveQuery
 
 pytestmark = pytest.mark.usefixtures("durable")
 
 TABLES = [f"durable_{name}" for name in
-          "channels cursors tails events subscriptions bindings steps".split()] + ["rule_records"]
+          "channels cursors tails events subscriptions bindings steps baselines held_rows".split()]
+TABLES += ["rule_records"]
 
 
 def use_everything(db):
@@ -19,6 +21,7 @@ def use_everything(db):
     bound = live(alice, channel="hers", bind_on="tenant")
     bound.bind(1, 2), bound.unbind(2)
     db.call("create_rule", "r", "orders", "orders", "src.amount = dst.amount")
+    LiveQuery(alice, "SELECT count(*) FROM orders", channel="hers").news()
     insert(db, 4, 3)
     assert bound.news()
     live(db).unsubscribe()
