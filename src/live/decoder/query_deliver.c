@@ -318,6 +318,9 @@ serve_members(Delivery *delivery, const Task *task)
 			event_add_ids(delivery->ready, &ids[i], 1);
 			subscription_transition(sub, SUBSCRIPTION_LIVE);
 			member_set_state(member, true, false);
+
+			/* "ready" revokes "paced", which must be sent again if it still holds. */
+			member->slow = false;
 		}
 	}
 	count = event_sort_ids(gone);

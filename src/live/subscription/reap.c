@@ -8,6 +8,7 @@
 
 #include "base/compat.h"
 #include "live/subscription/command.h"
+#include "live/subscription/live_query.h"
 #include "live/subscription/reap.h"
 
 /*
@@ -56,6 +57,28 @@ reap_channels(void)
 	LWLockRelease(&database->lock);
 }
 
+/* Free the queries that had lost their members when the last decoder stopped. */
+static void
+free_abandoned_queries(void)
+{
+	List *abandoned = NIL;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	shared_map_foreach(entry, &database->queries)
+	{
+		LiveQuery *query = shmem_address(entry->value);
+
+		if (query->members.count == 0 && !query->running)
+			abandoned = lappend(abandoned, query);
+	}
+	foreach_ptr(LiveQuery, query, abandoned)
+	{
+		registry_remove_set(&query->dependencies);
+		live_query_free(query);
+	}
+	LWLockRelease(&database->lock);
+}
+
 /* Free closed channels and their subscriptions.  The launcher does this if there is no decoder. */
 void
 reap_without_decoder(void)
@@ -66,6 +89,7 @@ reap_without_decoder(void)
 		registry_remove(orphan);
 		LWLockRelease(&database->lock);
 	}
+	free_abandoned_queries();
 	reap_channels();
 }
 
@@ -93,6 +117,7 @@ reap_database(void)
 	if (registry_get() != NULL)
 		foreach_oid(xid, command_list_xids())
 			discard_commands(command_list_find(xid));
+	free_abandoned_queries();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	shared_list_foreach(pointer, channel_list(database))

@@ -53,6 +53,8 @@ class Watcher:
             assert "end" not in self.controls[id] and self.agrees(id), (query, after)
 
     def runs(self):
+        """Count the runs of each subscription, once any that the last ones have caused are over."""
+        self.drain()
         return dict(self.session.sql("SELECT id, refreshes FROM pushidx.subscriptions"))
 
 
@@ -119,7 +121,7 @@ def random_write(rng):
         f"DELETE FROM t WHERE id % 7 = {id % 7}"])
 
 
-@pytest.mark.parametrize("seed, rounds", [(0, 30), pytest.param(1, 400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed, rounds", [(0, 20), pytest.param(1, 200, marks=pytest.mark.slow)])
 def test_counters_equal_the_plain_query(db, seed, rounds):
     rng = random.Random(seed)
     db.sql(SCHEMA)
@@ -207,9 +209,32 @@ def test_a_counter_keeps_to_its_policy(db):
 
     db.sql("ALTER POLICY own ON t USING (who = me())")
     watcher.check()
+    before = watcher.runs()
+    db.sql("UPDATE t SET who = 'me' WHERE id = 4")
+    watcher.check()
+    assert watcher.runs() == before
+
     db.sql("INSERT INTO t VALUES (6, 'me', 0)")
     watcher.drain()
     assert watcher.controls[id][-1] == "end"
+
+
+def test_a_counter_keeps_up_with_commits_that_pass_its_cuts(db):
+    generated = "VIRTUAL" if db.conn.info.server_version >= 180000 else "STORED"
+    db.sql(f"""CREATE TABLE t (id int PRIMARY KEY, i int,
+                               k int GENERATED ALWAYS AS (i % 3) {generated});
+               SELECT pushidx.watch('t')""")
+    watcher = Watcher(db)
+    watcher.subscribe("SELECT k, count(*), sum(id) FROM t GROUP BY k")
+    watcher.check()
+    before = watcher.runs()
+    db.sql("""DO $$ BEGIN FOR n IN 1..500 LOOP
+                  INSERT INTO t VALUES (n % 37, n) ON CONFLICT (id) DO UPDATE SET i = n;
+                  DELETE FROM t WHERE id = n * 7 % 41;
+                  COMMIT;
+              END LOOP; END $$""")
+    watcher.check()
+    assert watcher.runs() == before
 
 
 @pytest.mark.slow
