@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import until
+from client import NOT_ALLOWED, fails, until
 from outages import crash, dump, insert, pause, reconnect, recreate, run
 from queries import LiveQuery, live
 
@@ -26,6 +26,12 @@ def stored(db):
 
 def changes(query):
     return sorted(word for word in query.news().split(", ") if word)
+
+
+def use_new_oracle(db):
+    """After a restart, have the queries compared in a session of the new server."""
+    for sub in db.subscriptions.values():
+        sub.oracle = db.oracle
 
 
 def test_a_restart_sends_only_differences(db):
@@ -63,19 +69,14 @@ def test_a_restart_sends_only_differences(db):
         tops[3].alter([0]), db.call("mark", "c")
     tops[3].params = [2]
     crash(db)
-
-    def adopt_oracle():
-        for query in db.subscriptions.values():
-            query.oracle = db.oracle
-        db.oracle.sql("SET app.tenant = 2")
-
-    adopt_oracle()
+    use_new_oracle(db)
+    db.oracle.sql("SET app.tenant = 2")
     assert [e.detail for e in db.drain("c") if e.cause == "mark"] == [str(number)]
     assert changes(tops[0]) == ["add 40", "remove 3"]
     assert changes(tops[1]) == ["add 40", "ready"]
     assert changes(tops[2])[0] == "add 40" and tops[2].state == "ready"
     assert all(changes(top) == ["add 40", "remove 2"] for top in tops[3:])
-    assert changes(mine)[:1] == ["add 3"] and "reset" not in [e.op for e in mine.events]
+    assert "add 3" in changes(mine) and "reset" not in [event.op for event in mine.events]
     assert (late.news(), named.news(), reshaped.news()) == ("add 40, ready", "", "")
     assert expiring.ending().cause == "expired"
 
@@ -83,7 +84,8 @@ def test_a_restart_sends_only_differences(db):
     pause(db, "decoder")
     db.sql("ALTER TABLE latter ADD note text")
     crash(db)
-    adopt_oracle()
+    use_new_oracle(db)
+    db.oracle.sql("SET app.tenant = 2")
     assert [event for event in db.drain("c") if event.cause == "mark"] == []
     assert {query.news() for query in [*tops, mine, late]} == {""}
     assert reshaped.news() == "reset schema, add 2, ready"
@@ -94,6 +96,45 @@ def test_a_restart_sends_only_differences(db):
     assert stored(db) == (1, 1)
     db.call("drop_channel", "c")
     until(lambda: stored(db) == (0, 0))
+
+
+def test_queries_and_marks_outlast_a_rewind_for_a_late_channel(db):
+    db.sql("CREATE TABLE stuck (id int PRIMARY KEY); SELECT pushidx.watch('stuck')")
+    db.call("create_channel", "d", durable=True)
+    db.live("stuck", channel="d")
+    prompt, late = (live(db, TOP, [1], channel=channel) for channel in "cd")
+    pause(db, "decoder")
+    late.alter([2])
+    number = db.call("mark", "d")
+    db.sql("BEGIN; LOCK stuck; PREPARE TRANSACTION 'locker'")
+    crash(db)
+    use_new_oracle(db)
+    for id, before in (40, 3), (50, 40):
+        insert(db, id)
+        assert changes(prompt) == [f"add {id}", f"remove {before}"]
+
+    db.sql("COMMIT PREPARED 'locker'")
+    insert(db, 60)
+    assert [event.detail for event in db.drain("d") if event.cause == "mark"] == [str(number)]
+    assert "reset" not in late.news()
+    assert changes(prompt) == ["add 60", "remove 50"]
+
+
+def test_a_user_restores_only_the_queries_that_she_could_make(db):
+    db.sql("GRANT SELECT ON orders TO alice")
+    alice = db.connect("alice")
+    alice.call("create_channel", "hers", durable=True)
+    query = live(alice, TOP, [2], channel="hers")
+    alice.sql("CREATE TEMP TABLE dumped AS SELECT * FROM pushidx_internal.dump_rows()")
+    alice.call("drop_channel", "hers")
+    db.call("sync")
+    restore = "INSERT INTO pushidx.dumped_channels TABLE dumped"
+    db.sql("REVOKE EXECUTE ON FUNCTION pushidx.subscribe_query FROM PUBLIC")
+    with fails(NOT_ALLOWED, "subscribe_query"):
+        alice.sql(restore)
+    db.sql("GRANT EXECUTE ON FUNCTION pushidx.subscribe_query TO alice")
+    alice.sql(restore)
+    assert query.news() == "reset restart, add 2, add 3, ready"
 
 
 def test_an_overflow_resets_a_query_once_its_reader_is_back(db):

@@ -9,9 +9,9 @@ from collections import defaultdict
 
 import pytest
 
-from client import ROW_OPS, canonical
+from client import ROW_OPS, Fold, canonical
 from outages import TORTURE, reconnect, write_setting
-from queries import LiveQuery
+from queries import LiveQuery, QueryFold
 from test_torture import (CONSUME, SCHEMA, VICTIMS, Clients, Killer, assert_exactly_once,
                           net_effect)
 
@@ -45,6 +45,19 @@ class QueryClients(Clients):
                 top = rng.choice([0, 3, 5, 8])
                 session.sql("UPDATE tenants SET top = %s WHERE id = 0", top)
                 session.sql("SELECT pushidx.alter_subscription(%s, ARRAY[%s])", self.bound, top)
+            if rng.random() < 0.5:
+                self.change_guests(session, rng)
+
+    def change_guests(self, session, rng):
+        """A guest has the query TOP, and in `tenant` its limit, or else is a filter on tenants."""
+        guests = session.column("SELECT id FROM guests JOIN pushidx.subscriptions USING (id)")
+        if len(guests) > 3:
+            session.call("unsubscribe", rng.choice(guests))
+        elif rng.random() < 0.7:
+            session.sql("""INSERT INTO guests
+                SELECT pushidx.subscribe_query(%s, ARRAY[5], channel => 'c'), 5""", TOP)
+        else:
+            session.sql("INSERT INTO guests SELECT pushidx.subscribe('tenants', channel => 'c')")
 
 
 def assert_answers(rows, tenants, top, altered, totals, unkeyed):
@@ -87,17 +100,27 @@ def test_queries_are_right_at_every_boundary(private_db, seed):
         write_setting(db.server, "pushidx.faults", None)
         clients.stop()
 
+    db.server.restart()
     reconnect(db)
     db.call("sync", "60s")
     while db.sql(f"{CONSUME} RETURNING seq", 10_000, "0"):
         pass
     inbox = db.sql("SELECT * FROM inbox ORDER BY arrival")
     assert all(a.seq < b.seq for a, b in zip(inbox, inbox[1:])) and inbox[-1].last_in_xact
-    assert {event.op for event in inbox} <= {*ROW_OPS, "ready"}
+    guests = {id: QueryFold() if top else Fold() for id, top in db.sql("TABLE guests")}
+    staying = guests.keys() & set(db.subscribed())
+    db.subscriptions |= guests
     for event in inbox:
+        # A filter that had not been loaded before a crash begins with a reset.
+        assert event.op in (*ROW_OPS, "ready") or all(
+            type(guests.get(id)) is Fold and guests[id].state == "loading"
+            for id in event.subscriptions)
         db.fold([event])
-        if event.last_in_xact:
-            assert_answers(rows.rows.values(), tenants.rows, *queries)
+        if not event.last_in_xact:
+            continue
+        assert_answers(rows.rows.values(), tenants.rows, *queries)
+        for guest in (guests[id] for id in staying if guests[id].state == "ready"):
+            assert guest.rows == (tenants if type(guest) is Fold else queries[0]).rows
 
     assert_exactly_once([*rows.events, *rows.unread],
                         net_effect(db.sql("SELECT xid, old, new FROM history ORDER BY n")),
@@ -105,6 +128,7 @@ def test_queries_are_right_at_every_boundary(private_db, seed):
     assert sorted(int(event.detail) for event in inbox if event.cause == "mark") == db.column(
         "SELECT number FROM marks ORDER BY 1")
     queries[1].params = [tenants.rows[0,]["top"]]
+    assert {guests[id].state for id in staying} <= {"ready"}
     for query in queries:
         query.oracle = db.oracle
         query.check()
