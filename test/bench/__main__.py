@@ -5,8 +5,9 @@ import os
 import platform
 import sys
 
-from bench import durable, fanout, latency, policies, release, routing, writers
+from bench import durable, fanout, latency, policies, queries, release, routing, writers
 from bench.samples import print_report
+from bench.tasks import Servers
 from cluster import run_program
 from staging import pg_config
 
@@ -29,17 +30,24 @@ def main() -> int:
                         help="how many turns each contender takes (default 9)")
     parser.add_argument("--scale", type=float, default=1,
                         help=f"multiplies every size; 1 is {routing.TENANTS:,} subscriptions")
-    parser.add_argument("--only", choices=PARTS | EXTRA_PARTS, action="append",
-                        help="run just this part")
+    parser.add_argument("--only", choices=[*PARTS, "queries", *queries.PARTS, *EXTRA_PARTS],
+                        action="append", help="run just this part; queries is every query-*")
     args = parser.parse_args()
     if args.rounds < 1 or args.scale <= 0:
         parser.error("--rounds and --scale must be positive")
 
     print(f"{pg_config('--version')}; {platform.machine()}, {os.cpu_count()} cores; "
           f"scale {args.scale:g}; {args.rounds} rounds")
-    for part in args.only or PARTS:
-        print(f"measuring {part}", file=sys.stderr)
-        print_report((PARTS | EXTRA_PARTS)[part](args.scale, args.rounds))
+    chosen = set(args.only or [*PARTS, "queries"])
+    for part, measure in (PARTS | EXTRA_PARTS).items():
+        if part in chosen:
+            print(f"measuring {part}", file=sys.stderr)
+            print_report(measure(args.scale, args.rounds))
+    with Servers(args.scale) as servers:
+        for part, measure_shared in queries.PARTS.items():
+            if chosen & {part, "queries"}:
+                print(f"measuring {part}", file=sys.stderr)
+                print_report(measure_shared(servers, args.rounds))
     return 0
 
 

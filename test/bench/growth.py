@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench import growth_live, growth_vector
+from bench import growth_live, growth_query, growth_vector
 from cluster import run_program
 from staging import pg_config
 
@@ -18,7 +18,8 @@ VECTORS = {"vectors": ((100_000, 128), (1_000_000, 128)),
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench-growth ARGS=")
-    parser.add_argument("--only", choices=["live", *growth_live.CASES, *VECTORS], action="append",
+    parser.add_argument("--only", action="append",
+                        choices=["live", *growth_live.CASES, *growth_query.CASES, *VECTORS],
                         help="just this; live is all but the last two")
     parser.add_argument("--scale", type=float, default=1, help="the share of each size to use")
     args = parser.parse_args()
@@ -33,6 +34,9 @@ def main() -> int:
     start = time.monotonic()
     if cases := [case for name, case in growth_live.CASES.items() if chosen & {name, "live"}]:
         growth_live.compare(cases, args.scale)
+    for name, query_case in growth_query.CASES.items():
+        if chosen & {name, "live"}:
+            growth_query.compare(query_case, args.scale)
     for name, sizes in VECTORS.items():
         if name in chosen:
             growth_vector.compare(*((round(rows * args.scale), dims) for rows, dims in sizes))

@@ -21,28 +21,37 @@ UPDATE orders SET amount = amount + 1, note = extract(epoch FROM clock_timestamp
 
 def measure(scale: float, rounds: int) -> Report:
     tenants, commits = (max(100, int(count * scale)) for count in (readers.TENANTS, COMMITS))
-    samples = Samples()
     with readers.by_notify(tenants) as notify, readers.by_pushidx(tenants) as pushidx:
-        for name, reader in turns([(NOTIFY, notify), (PUSHIDX, pushidx)], rounds):
-            latencies = _latencies(reader, tenants, WARM_UP + commits)[WARM_UP:]
-            percentiles = statistics.quantiles(latencies, n=100)
-            samples.add({f"p{nth}, {name}": percentiles[nth - 1] for nth in (50, 99)})
+        samples = compare({NOTIFY: notify, PUSHIDX: pushidx}, SCRIPT, RATE, tenants, commits,
+                          rounds)
     return Report({f"Commit to client at {RATE} commits/s, ms": samples},
                   [Target(f"p{nth} / {NOTIFY}'s",
                           samples.over(f"p{nth}, {PUSHIDX}", f"p{nth}, {NOTIFY}"), "at most", limit)
                    for nth, limit in ((50, 1.5), (99, 2))])
 
 
-def _latencies(reader: Reader, rows: int, commits: int) -> list[float]:
+def compare(contenders: dict[str, Reader], script: str, rate: int, rows: int, commits: int,
+            rounds: int) -> Samples:
+    """The median and the 99th percentile of each, in milliseconds."""
+    samples = Samples()
+    for name in turns(list(contenders), rounds):
+        taken = latencies(contenders[name], script, rate, rows, WARM_UP + commits)[WARM_UP:]
+        percentiles = statistics.quantiles(taken, n=100)
+        samples.add({f"p{nth}, {name}": percentiles[nth - 1] for nth in (50, 99)})
+    return samples
+
+
+def latencies(reader: Reader, script: str, rate: int, rows: int, commits: int) -> list[float]:
     arrivals: list[tuple[float, bytes]] = []
-    with pgbench(reader.cluster, SCRIPT, f"--rate={RATE}", f"--transactions={commits}",
+    with pgbench(reader.cluster, script, f"--rate={rate}", f"--transactions={commits}",
                  f"--define=rows={rows}") as run:
         while len(arrivals) < commits and ((batch := reader.read()) or run.running()):
             now = time.time()
             arrivals += [(now, row) for row in batch]
         run.transactions()
-    while len(arrivals) < commits and (batch := reader.read()):
-        arrivals += [(time.time(), row) for row in batch]
+    deadline = time.monotonic() + 60
+    while len(arrivals) < commits and time.monotonic() < deadline:
+        arrivals += [(time.time(), row) for row in reader.read()]
     if len(arrivals) != commits:
         raise RuntimeError(f"{commits} commits brought {len(arrivals)} rows")
     return [1000 * (came - float(json.loads(row)["note"])) for came, row in arrivals]

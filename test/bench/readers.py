@@ -31,6 +31,8 @@ CREATE TRIGGER notify_row AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION n
 class Reader(NamedTuple):
     cluster: Cluster
     read: Callable[[], list[bytes]]  # waits up to 0.1 s for rows, and returns each as JSON
+    # Where commits may be merged, rows cannot be counted.  This reads until the client is current.
+    catch_up: Callable[[], None] | None = None
 
 
 @contextlib.contextmanager

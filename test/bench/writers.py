@@ -6,6 +6,7 @@ Each server's pgbench stays connected throughout, and between its turns a lock h
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from bench import footprint, orders, readers
 from bench.readers import NOTIFY, PUSHIDX, Reader
@@ -24,23 +25,30 @@ UPDATE orders SET amount = amount + 1 WHERE id = :id;
 """
 
 
+class Turn(NamedTuple):
+    delivered: float  # commits a second, until the last has reached the client
+    written: float  # commits a second, until the writers were held up
+    cpu: float  # the writers' microseconds for each
+
+
 class Contender:
-    def __init__(self, cluster: Cluster, control: Connection, reader: Reader | None) -> None:
-        self.cluster, self._control, self._reader = cluster, control, reader
+    def __init__(self, cluster: Cluster, control: Connection, reader: Reader | None,
+                 table: str) -> None:
+        self.cluster, self._control, self._reader, self._table = cluster, control, reader, table
         self._pids: list[int] = []
         self._next_xid = self._read_next_xid()
 
     def await_writers(self) -> None:
         def all_write() -> bool:
             self._pids = [pid for pid, in self._control.execute(
-                "SELECT pid FROM pg_stat_activity WHERE query ^@ 'UPDATE orders'")]
+                "SELECT pid FROM pg_stat_activity"
+                " WHERE application_name = 'pgbench' AND query ~ '^(UPDATE|INSERT)'")]
             return len(self._pids) == WRITERS
 
         wait_until(all_write, "the writers to start")
         self._hold_writers()
 
-    def take_turn(self) -> tuple[float, float]:
-        """Commits a second, until the last has reached the client; and microseconds for each."""
+    def take_turn(self) -> Turn:
         cpu = sum(map(footprint.cpu_seconds, self._pids))
         first_xid, rows = self._next_xid, 0
         start = time.perf_counter()
@@ -50,19 +58,29 @@ class Contender:
         while self._reader and time.perf_counter() < start + SECONDS:
             rows += len(self._reader.read())
         self._hold_writers()
+        writing = time.perf_counter() - start
         self._next_xid = self._read_next_xid()
 
         commits = self._next_xid - first_xid
-        while self._reader and rows < commits and time.perf_counter() < start + 30:
-            rows += len(self._reader.read())
+        self._await_rows(commits - rows)
         seconds = time.perf_counter() - start
-        if self._reader and rows != commits:
-            raise RuntimeError(f"{commits} commits brought {rows} rows")
         cpu = sum(map(footprint.cpu_seconds, self._pids)) - cpu
-        return commits / seconds, 1e6 * cpu / commits
+        return Turn(commits / seconds, commits / writing, 1e6 * cpu / commits)
+
+    def _await_rows(self, due: int) -> None:
+        if self._reader is None:
+            return
+        if self._reader.catch_up:
+            self._reader.catch_up()
+            return
+        deadline = time.monotonic() + 30
+        while due > 0 and time.monotonic() < deadline:
+            due -= len(self._reader.read())
+        if due != 0:
+            raise RuntimeError(f"the commits outnumber the rows that came by {due}")
 
     def _hold_writers(self) -> None:
-        self._control.execute("BEGIN; LOCK orders IN SHARE MODE")
+        self._control.execute(f"BEGIN; LOCK {self._table} IN SHARE MODE")
 
     def _read_next_xid(self) -> int:
         """Only the writers take any."""
@@ -70,11 +88,12 @@ class Contender:
 
 
 @contextlib.contextmanager
-def _writing(cluster: Cluster, reader: Reader | None, tenants: int) -> Iterator[Contender]:
+def writing(cluster: Cluster, reader: Reader | None, rows: int, table: str = "orders",
+            script: str = SCRIPT) -> Iterator[Contender]:
     with cluster.connect() as control:
-        contender = Contender(cluster, control, reader)
-        with pgbench(cluster, SCRIPT, f"--client={WRITERS}", "--time=86400",
-                     f"--define=rows={tenants}"):
+        contender = Contender(cluster, control, reader, table)
+        with pgbench(cluster, script, f"--client={WRITERS}", "--time=86400",
+                     f"--define=rows={rows}"):
             contender.await_writers()
             yield contender
 
@@ -85,10 +104,10 @@ def measure(scale: float, rounds: int) -> Report:
     with contextlib.ExitStack() as stack:
         plain, conn = stack.enter_context(orders.server({"wal_level": "logical"}, pushidx=False))
         orders.create_table(conn, tenants)
-        contenders = {PLAIN: stack.enter_context(_writing(plain, None, tenants))}
+        contenders = {PLAIN: stack.enter_context(writing(plain, None, tenants))}
         for name, server in ((NOTIFY, readers.by_notify), (PUSHIDX, readers.by_pushidx)):
             reader = stack.enter_context(server(tenants))
-            contenders[name] = stack.enter_context(_writing(reader.cluster, reader, tenants))
+            contenders[name] = stack.enter_context(writing(reader.cluster, reader, tenants))
 
         for fsync in ("off", "on"):
             for contender in contenders.values():
@@ -96,7 +115,7 @@ def measure(scale: float, rounds: int) -> Report:
                 contender.take_turn()  # to warm up
             mode = f"fsync {fsync}"
             for name in turns(list(contenders), rounds * max(1, round(TURNS * scale))):
-                rate, cost = contenders[name].take_turn()
+                rate, _, cost = contenders[name].take_turn()
                 rates.add({f"{mode}: {name}": rate})
                 costs.add({f"{mode}: {name}": cost})
             targets += [
