@@ -103,7 +103,7 @@ class Follower:
                                 for _, row in sorted(self._held[id].values())]
                        for id, rows in due.items())
 
-        # On a slow machine a query may have been paced, and sync() does not wait for those.
+        # A slow query may have been paced, and sync() does not wait for those.
         wait_until(all_right, "the rows held to equal those of the plain query")
 
     def runs(self) -> tuple[int, float]:

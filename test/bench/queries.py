@@ -108,7 +108,6 @@ def measure_run(servers: Servers, rounds: int) -> Report:
             continue
         runs, seconds = live.runs()
         tasks.add_tasks(live.conn, projects)
-        wait_until(lambda: live.read(), "the first of the new tasks")
         live.catch_up()
         runs_now, seconds_now = live.runs()
         times.add({ours: 1e6 * (seconds_now - seconds) / (runs_now - runs)})
@@ -144,7 +143,7 @@ def measure_writers(servers: Servers, rounds: int) -> Report:
                 for name, reader in _readers(servers).items()}
             for contender in contenders.values():
                 contender.take_turn()  # to warm up, and to deliver what came before the first hold
-            # The parts that follow need it to be left off.
+            # This order leaves fsync off for the parts that follow.
             for fsync in ("on", "off"):
                 mode = f"fsync {fsync}"
                 for contender in contenders.values():

@@ -213,7 +213,10 @@ class Servers(contextlib.ExitStack):
 
     @functools.cached_property
     def ours(self) -> tuple[Cluster, Connection]:
-        return self.enter_context(orders.server(SETTINGS))
+        # A small run only tries the code, and a stall of the machine must not pace its queries.
+        lenient = {"pushidx.filter_timeout": "1min", "pushidx.query_timeout": "1min"}
+        return self.enter_context(orders.server(
+            SETTINGS | {"pushidx.max_memory": "2GB"} | (lenient if self.scale < 0.1 else {})))
 
     @functools.cached_property
     def live(self) -> Live:
