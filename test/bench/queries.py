@@ -144,7 +144,7 @@ def measure_writers(servers: Servers, rounds: int) -> Report:
             for contender in contenders.values():
                 contender.take_turn()  # to warm up, and to deliver what came before the first hold
             # This order leaves fsync off for the parts that follow.
-            for fsync in ("on", "off"):
+            for fsync in ("off",) if servers.brief else ("on", "off"):
                 mode = f"fsync {fsync}"
                 for contender in contenders.values():
                     contender.cluster.configure({"fsync": fsync})
@@ -156,9 +156,11 @@ def measure_writers(servers: Servers, rounds: int) -> Report:
                                    rates.over(f"{mode}: {PUSHIDX}", f"{mode}: {RERUN}"),
                                    "at least", 2)
                             for what, rates in (("written", written), ("delivered", delivered))]
-        # Each writer was waiting with one more task, which it now commits.
-        _await_no_writers(servers.peer.conn)
-        _await_no_writers(servers.live.conn)
+        # Each writer was waiting with one more task, which it now commits.  A statement on the
+        # peer's own connection would swallow the notifications.
+        for contender in contenders.values():
+            with contender.cluster.connect() as conn:
+                _await_no_writers(conn)
     servers.live.check_lists()
     return Report({f"{writers.WRITERS} writers, commits/s written": written,
                    f"{writers.WRITERS} writers, commits/s delivered": delivered}, targets)
@@ -172,7 +174,7 @@ def measure_routing(servers: Servers, rounds: int) -> Report:
     cases = {"other projects": (range(-projects, 0), "project = $1::int"),
              "below the window": (range(1, projects + 1), "project = $1::int AND at >= "
                                   f"timestamptz '2020-01-01' + interval '{projects + 1}s'")}
-    contenders = {}
+    contenders: dict[str, tuple[str, range]] = {}
     for number, (case, (ids, condition)) in enumerate(cases.items()):
         twin = f"twin{number}"
         conn.execute(f"CREATE TABLE {twin} (LIKE tasks INCLUDING INDEXES) WITH (fillfactor = 90);"
@@ -184,9 +186,9 @@ def measure_routing(servers: Servers, rounds: int) -> Report:
         live.load(projects, [])
         contenders |= {f"{case}: queries": ("tasks", ids), f"{case}: filters": (twin, ids)}
 
-    rates = {rows: Samples() for rows in SIZES}
-    for rows, changes in SIZES.items():
-        backlogs = {name: Backlog(table, ids, rows, changes * servers.scale / 2)
+    rates = {rows: Samples() for rows in ([1] if servers.brief else SIZES)}
+    for rows in rates:
+        backlogs = {name: Backlog(table, ids, rows, SIZES[rows] * servers.scale / 2)
                     for name, (table, ids) in contenders.items()}
         for name in turns(list(backlogs), rounds):
             rates[rows].add(
@@ -196,10 +198,10 @@ def measure_routing(servers: Servers, rounds: int) -> Report:
         raise RuntimeError("a write that concerns nobody brought a row")
     live.check_lists()
     return Report({f"Changes/s that concern nobody, {rows}-row transactions": rates[rows]
-                   for rows in SIZES},
+                   for rows in rates},
                   [Target(f"rate / that with filters, {case}, {rows}-row transactions",
                           rates[rows].over(f"{case}: queries", f"{case}: filters"), "at least", 0.7)
-                   for rows in SIZES for case in cases])
+                   for rows in rates for case in cases])
 
 
 # They run in this order: those without the load of tasks first, and those that swell it last.

@@ -32,6 +32,8 @@ SETTINGS = {"shared_buffers": "1GB", "maintenance_work_mem": "256MB", "random_pa
 QUERY = ("SELECT t.id, t.note, t.amount, p.name FROM tasks t JOIN people p ON p.id = t.owner"
          f" WHERE t.project = $1 ORDER BY t.at DESC, t.id DESC LIMIT {WINDOW}")
 MANY_QUERIES = f"SELECT q.* FROM unnest($1::int[]) n, LATERAL ({QUERY.replace('$1', 'n')}) q"
+PREPARE = ("SET plan_cache_mode = force_generic_plan;"
+           f" PREPARE one AS {QUERY}; PREPARE many AS {MANY_QUERIES}")
 
 # A new task enters its list at the top.  So each write moves a window and changes its join values.
 INSERT = "INSERT INTO tasks (project, owner, note)"
@@ -145,9 +147,8 @@ class Peer:
         self._sample = _sample(projects)
         self._held: dict[int, tuple[PGresult, int]] = {}  # a result, and the list's first row in it
         create_tables(conn, projects)
-        for client in (conn, poller):
-            client.execute("SET plan_cache_mode = force_generic_plan;"
-                           f" PREPARE one AS {QUERY}; PREPARE many AS {MANY_QUERIES}")
+        conn.execute(PREPARE)
+        poller.execute(PREPARE)
         # This brings every page into the buffers and into the poller's address space.
         poller.execute(f"SELECT count(*) FROM generate_series(1, {projects}) n,"
                        f" LATERAL ({QUERY.replace('$1', 'n')}) q")
@@ -210,13 +211,14 @@ class Servers(contextlib.ExitStack):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.scale, self.projects = scale, max(200, int(PROJECTS * scale))
+        self.brief = scale < 0.1  # such a run only tries the code, and leaves out variants
 
     @functools.cached_property
     def ours(self) -> tuple[Cluster, Connection]:
-        # A small run only tries the code, and a stall of the machine must not pace its queries.
+        # A stall of the machine must not upset a brief run by pacing its queries.
         lenient = {"pushidx.filter_timeout": "1min", "pushidx.query_timeout": "1min"}
         return self.enter_context(orders.server(
-            SETTINGS | {"pushidx.max_memory": "2GB"} | (lenient if self.scale < 0.1 else {})))
+            SETTINGS | {"pushidx.max_memory": "2GB"} | (lenient if self.brief else {})))
 
     @functools.cached_property
     def live(self) -> Live:
