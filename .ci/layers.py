@@ -19,7 +19,7 @@ VECTOR_INDEX = ["vector/page", "vector/index", "vector/hnsw", "vector/ivf", "vec
                 "vector/inspect", "vector/refit"]
 LIVE = ["live/catalog", "live/sandbox", "live/filter", "live/index", "live/guard", "live/channel",
         "live/store", "live/subscription", "live/watch", "live/resolve", "live/load",
-        "live/query", "live/durable", "live/decoder", "live/route", "live/ddl", "live/api"]
+        "live/narrow", "live/query", "live/durable", "live/decoder", "live/route", "live/ddl", "live/api"]
 
 # A folder may include itself and those before it.  "." is src/pushidx.c.
 ORDER = [*COMMON, *VECTOR_VALUES, *VECTOR_INDEX, "predicate", *LIVE, "rule", "worker", "."]
@@ -27,7 +27,8 @@ ORDER = [*COMMON, *VECTOR_VALUES, *VECTOR_INDEX, "predicate", *LIVE, "rule", "wo
 # Some folders and modules are narrower still: only these folders may include them from outside.
 ONLY_FOR = {
     **{name: [*VECTOR_INDEX, "worker", "."] for name in VECTOR_INDEX},
-    **{name: [*VECTOR_VALUES, *VECTOR_INDEX, "predicate", "live/index", "live/guard", "."]
+    **{name: [*VECTOR_VALUES, *VECTOR_INDEX, "predicate", "live/index", "live/guard",
+              "live/narrow", "."]
        for name in [*VECTOR_VALUES, "predicate"]},
     "live/decoder": ["live/route", "worker"],
     "live/route": ["worker"],

@@ -60,3 +60,21 @@ attempt_undo(const Attempt *attempt)
 {
 	end_subtransaction(attempt, false);
 }
+
+/*
+ * Do work that the caller can do without, and return whether it succeeded.  Any error but a cancel
+ * is discarded.
+ */
+bool
+attempt_quietly(void (*body)(void *arg), void *arg)
+{
+	Attempt attempt;
+
+	if (IsInParallelMode())
+		return false;
+	attempt = attempt_run(body, arg);
+	attempt_finish(&attempt);
+	if (attempt.error != NULL && attempt.error->sqlerrcode == ERRCODE_QUERY_CANCELED)
+		ReThrowError(attempt.error);
+	return attempt.error == NULL;
+}

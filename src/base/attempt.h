@@ -18,5 +18,6 @@ typedef struct Attempt
 extern Attempt attempt_run(void (*body)(void *arg), void *arg);
 extern void attempt_finish(const Attempt *attempt);
 extern void attempt_undo(const Attempt *attempt);
+extern bool attempt_quietly(void (*body)(void *arg), void *arg);
 
 #endif /* PUSHIDX_BASE_ATTEMPT_H */

@@ -11,6 +11,7 @@
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_authid.h"
 #include "commands/dbcommands.h"
 #include "commands/vacuum.h"
 #include "miscadmin.h"
@@ -76,6 +77,42 @@ compat_flatten_groups(Query *query)
 	Assert(llast_node(RangeTblEntry, query->rtable)->rtekind == RTE_GROUP);
 	query->rtable = list_delete_last(query->rtable);
 	query->hasGroupRTE = false;
+#endif
+}
+
+/* Let a query read a table whatever the current user's privileges are. */
+void
+compat_waive_privileges(ParseNamespaceItem *item)
+{
+#if PG_VERSION_NUM >= 160000
+	item->p_perminfo->checkAsUser = BOOTSTRAP_SUPERUSERID;
+#else
+	item->p_rte->checkAsUser = BOOTSTRAP_SUPERUSERID;
+#endif
+}
+
+/* Is this the mirror image of a left, semi or anti join? */
+bool
+compat_join_is_right(JoinType type)
+{
+#if PG_VERSION_NUM >= 180000
+	return type == JOIN_RIGHT || type == JOIN_RIGHT_ANTI || type == JOIN_RIGHT_SEMI;
+#elif PG_VERSION_NUM >= 160000
+	return type == JOIN_RIGHT || type == JOIN_RIGHT_ANTI;
+#else
+	return type == JOIN_RIGHT;
+#endif
+}
+
+/* Is no row NULL in this column?  From 18 on, a NOT NULL constraint may be NOT VALID. */
+bool
+compat_column_is_not_null(Relation rel, AttrNumber attnum)
+{
+#if PG_VERSION_NUM >= 180000
+	return TupleDescCompactAttr(RelationGetDescr(rel), attnum - 1)->attnullability ==
+		   ATTNULLABLE_VALID;
+#else
+	return TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attnotnull;
 #endif
 }
 

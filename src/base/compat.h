@@ -33,6 +33,8 @@ typedef void (*RangeTableHook)(List *rtable);
 extern void compat_hook_range_tables(RangeTableHook hook);
 extern void compat_adopt_range_table(Query *query, ParseState *pstate);
 extern void compat_flatten_groups(Query *query);
+extern void compat_waive_privileges(ParseNamespaceItem *item);
+extern bool compat_join_is_right(JoinType type);
 extern void compat_executor_run(QueryDesc *query);
 extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role,
 								Bitmapset **columns);
@@ -56,6 +58,7 @@ extern bool compat_may_execute(Oid function, Oid role);
 
 /* Tables */
 extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
+extern bool compat_column_is_not_null(Relation rel, AttrNumber attnum);
 extern bool compat_publishes_identity(const PublicationDesc *desc);
 
 /* Logical decoding */

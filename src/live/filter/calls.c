@@ -283,6 +283,44 @@ calls_read_clock(const Calls *calls, bool strict)
 		   ((signs & (SIGN_CAST | SIGN_BORROWED_TYPE)) && setting_has_clock_word(calls));
 }
 
+static bool
+mentions_clock(Mentions mentions)
+{
+	foreach_oid(function, mentions.functions)
+		if (is_clock(function, NULL))
+			return true;
+	return (mentions.signs & SIGN_CLOCK) != 0;
+}
+
+/* Does a tree read the clock, leaving aside the bodies of its functions? */
+bool
+calls_tree_names_clock(Node *tree)
+{
+	return mentions_clock(mentions_in_tree(tree));
+}
+
+/* May the code read the clock where a tree has no node for it: in a body, or by converting text? */
+bool
+calls_hide_clock(const Calls *calls)
+{
+	Calls others = *calls;
+	bool found;
+
+	others.signs &= ~SIGN_CLOCK;
+	found = (others.signs & SIGN_CAST) || calls_read_clock(&others, true);
+	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	{
+		HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+
+		if (!HeapTupleIsValid(tuple))
+			return true;
+		found |=
+			has_body((Form_pg_proc) GETSTRUCT(tuple)) && mentions_clock(mentions_in_body(tuple));
+		ReleaseSysCache(tuple);
+	}
+	return found;
+}
+
 /* Raise the error for code that reads the clock. */
 void
 calls_refuse_clock(void)

@@ -44,6 +44,8 @@ extern void calls_note_function(Calls *calls, Oid function);
 extern void calls_note_tree(Calls *calls, Node *tree);
 extern void calls_inspect_tree(Calls *calls, Node *tree);
 extern bool calls_read_clock(const Calls *calls, bool strict);
+extern bool calls_hide_clock(const Calls *calls);
+extern bool calls_tree_names_clock(Node *tree);
 extern bool calls_node_is_clock(Node *node);
 extern void calls_refuse_clock(void);
 

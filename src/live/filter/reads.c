@@ -32,16 +32,6 @@
 /* Past this many conditions, as from a loop of queries, the whole table counts as read. */
 #define MAX_CONDITIONS 1000
 
-/* One table or view in the range table of a statement that is running. */
-typedef struct TableUse
-{
-	QueryDesc *query;
-	Index rtindex;
-	Oid user;			/* the current user when the statement started */
-	int settings_level; /* settings_level() at that time */
-	Read read;
-} TableUse;
-
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorEnd_hook_type next_executor_end;
 static object_access_hook_type next_object_access;
@@ -257,6 +247,17 @@ would_reveal(const Read *read, bool complete, bool alone)
 }
 
 /*
+ * Is there any use in finding conditions for a table of a statement that is ending?  They are
+ * computed as the present user and settings, which must be the same as when the statement started.
+ */
+static bool
+can_narrow(const TableUse *use)
+{
+	return use->user == GetUserId() && use->settings_level == settings_level() &&
+		   !current->calls.sets_config && !is_unconditional(find_read(current, &use->read));
+}
+
+/*
  * Return the conditions for a table of a statement that is ending, or NIL for every row.  Where the
  * scan's conditions would reveal too much, the conditions come from the subscriber's policies
  * alone, or there are none.
@@ -268,12 +269,7 @@ find_conditions(const TableUse *use, bool alone)
 	List *conditions;
 	bool complete;
 
-	/*
-	 * Conditions are computed as the present user and settings, which must be the same as when the
-	 * statement started.
-	 */
-	if (use->user != GetUserId() || use->settings_level != settings_level() ||
-		current->calls.sets_config || is_unconditional(find_read(current, read)))
+	if (!can_narrow(use))
 		return NIL;
 	conditions = scans_conditions(use->query, use->rtindex, &complete);
 	if (!would_reveal(read, complete, alone))
@@ -296,11 +292,18 @@ note_end(QueryDesc *query)
 		current->calls.signs |= SIGN_CLOCK;
 	if (ended != NIL && hands_text_to_function(query))
 		current->calls.signs |= SIGN_RESULT;
+	if (current->narrower != NULL)
+	{
+		foreach_ptr(TableUse, use, ended)
+			use->can_narrow = can_narrow(use);
+		current->narrower->ending(current, query, ended);
+	}
 	foreach_ptr(TableUse, use, ended)
 		ntables += get_rel_relkind(use->read.relid) != RELKIND_VIEW;
 	foreach_ptr(TableUse, use, ended)
 	{
-		use->read.conditions = find_conditions(use, ntables == 1);
+		if (current->narrower == NULL)
+			use->read.conditions = find_conditions(use, ntables == 1);
 		merge_read(current, &use->read);
 	}
 	list_free_deep(ended);
@@ -313,6 +316,8 @@ executor_start(QueryDesc *query, int flags)
 	if (current != NULL)
 		note_start(query);
 	(next_executor_start != NULL ? next_executor_start : standard_ExecutorStart)(query, flags);
+	if (current != NULL && current->narrower != NULL)
+		current->narrower->started(query, flags);
 }
 
 static void

@@ -10,7 +10,7 @@
 #ifndef PUSHIDX_FILTER_READS_H
 #define PUSHIDX_FILTER_READS_H
 
-#include "nodes/bitmapset.h"
+#include "executor/execdesc.h"
 
 #include "live/filter/calls.h"
 
@@ -31,10 +31,36 @@ typedef struct Read
  */
 #define SUBQUERY_TEXT "/* pushidx subquery */"
 
+/* One table or view in the range table of a statement that is running. */
+typedef struct TableUse
+{
+	QueryDesc *query;
+	Index rtindex;
+	Oid user;			/* the current user when the statement started */
+	int settings_level; /* settings_level() at that time */
+	Read read;
+	bool can_narrow; /* for a Narrower: would conditions be valid, and of any use? */
+} TableUse;
+
+struct Recording;
+
+/*
+ * A closer way than scans_conditions() to find the conditions.  "started" is called after each
+ * statement's ExecutorStart, and "ending" before its ExecutorEnd.  The latter sets the conditions
+ * of the statement's TableUses, or leaves NIL for every row.  A filter's dependencies are part of a
+ * stored digest, so only queries have a Narrower.
+ */
+typedef struct Narrower
+{
+	void (*started)(QueryDesc *query, int flags);
+	void (*ending)(struct Recording *recording, QueryDesc *query, List *uses);
+} Narrower;
+
 /* All that an evaluation depends on.  Start with a zeroed struct. */
 typedef struct Recording
 {
-	Oid author; /* the subscriber while their filter is evaluated; invalid for a policy */
+	Oid author;			/* the subscriber while their filter is evaluated; invalid for a policy */
+	Narrower *narrower; /* or NULL */
 
 	List *reads;		  /* a Read for each table and role */
 	const char *own_text; /* the source text of a statement whose rows go to no function, or NULL */

@@ -59,12 +59,19 @@ collect_plans(QueryDesc *query)
 	return walk;
 }
 
+/* Return the executor's Params that have one value throughout the statement. */
+Bitmapset *
+scans_fixed_params(QueryDesc *query)
+{
+	return collect_plans(query).fixed_params;
+}
+
 /*
  * Return all the clauses that a row must pass in this node. *rtindex is set to the range table
  * entry of the table that the node scans, or to zero if it scans none.
  */
-static List *
-scan_clauses(Plan *plan, Index *rtindex)
+List *
+scans_clauses(Plan *plan, Index *rtindex)
 {
 	List *indexed;
 
@@ -103,7 +110,8 @@ scans_expressions(QueryDesc *query)
 	{
 		Index rtindex;
 
-		expressions = lappend(lappend(expressions, scan_clauses(plan, &rtindex)), plan->targetlist);
+		expressions =
+			lappend(lappend(expressions, scans_clauses(plan, &rtindex)), plan->targetlist);
 		if (IsA(plan, Result))
 			expressions = lappend(expressions, ((Result *) plan)->resconstantqual);
 		else if (IsA(plan, FunctionScan))
@@ -119,12 +127,12 @@ scans_expressions(QueryDesc *query)
 }
 
 /* Is range table entry "scanned" the entry "rtindex", or one of its partitions at any depth? */
-static bool
-belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
+bool
+scans_belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex)
 {
 	foreach_node(AppendRelInfo, append, scanned != rtindex ? statement->appendRelations : NIL)
 		if (append->child_relid == scanned)
-			return belongs_to(statement, append->parent_relid, rtindex);
+			return scans_belongs_to(statement, append->parent_relid, rtindex);
 	return scanned == rtindex;
 }
 
@@ -182,6 +190,28 @@ translate_clause(Node *node, void *context)
 	return node;
 }
 
+/* Prepare a walk for translating the clauses of one scan. */
+static void
+enter_scan(PlanWalk *walk, const Scan *scan)
+{
+	walk->scanned = rt_fetch(scan->scanrelid, walk->query->plannedstmt->rtable)->relid;
+	walk->index_columns = IsA(scan, IndexOnlyScan) ? ((IndexOnlyScan *) scan)->indextlist : NIL;
+}
+
+/*
+ * Restate a clause of a scan of this table, or of one of its partitions, with the table's own
+ * columns.  Returns NULL if the clause has a subquery.
+ */
+Node *
+scans_translate(QueryDesc *query, Bitmapset *fixed_params, const Scan *scan, Oid table,
+				Node *clause)
+{
+	PlanWalk walk = {.query = query, .fixed_params = fixed_params, .table = table};
+
+	enter_scan(&walk, scan);
+	return contain_subplans(clause) ? NULL : translate_clause(clause, &walk);
+}
+
 /* Walker that finds what a template's tree cannot hold. */
 static bool
 is_unusable(Node *node, void *context)
@@ -204,23 +234,35 @@ is_usable(Node *clause)
 		   trust_expression(clause) < TRUST_PROCEDURAL;
 }
 
+/* Simplify an expression, giving parameters and stable functions their present values. */
+Node *
+scans_simplify(QueryDesc *query, Node *expr)
+{
+	PlannerInfo *root = makeNode(PlannerInfo);
+
+	root->glob = makeNode(PlannerGlobal);
+	root->glob->boundParams = query->params;
+	root->parse = makeNode(Query);
+	return estimate_expression_value(root, expr);
+}
+
+/* Likewise, but return NULL unless the result can be part of a dependency's filter. */
+Node *
+scans_fold(QueryDesc *query, Node *expr)
+{
+	return !contain_subplans(expr) && is_usable(expr = scans_simplify(query, expr)) ? expr : NULL;
+}
+
 /* Return the AND of the usable clauses. *complete is cleared if any clause is left out. */
 static Node *
 make_condition(List *clauses, PlanWalk *walk, bool *complete)
 {
-	PlannerInfo *root = makeNode(PlannerInfo);
 	List *kept = NIL;
 
-	root->glob = makeNode(PlannerGlobal);
-	root->glob->boundParams = walk->query->params;
-	root->parse = makeNode(Query);
 	foreach_ptr(Node, clause, clauses)
 	{
-		/*
-		 * estimate_expression_value() gives parameters and stable functions their present values.
-		 */
 		if (!contain_subplans(clause) &&
-			is_usable(clause = estimate_expression_value(root, translate_clause(clause, walk))))
+			(clause = scans_fold(walk->query, translate_clause(clause, walk))) != NULL)
 			kept = lappend(kept, copyObject(clause));
 		else
 			*complete = false;
@@ -269,13 +311,12 @@ scans_conditions(QueryDesc *query, Index rtindex, bool *complete)
 	foreach_ptr(Plan, plan, walk.plans)
 	{
 		Index scanned;
-		List *clauses = scan_clauses(plan, &scanned);
+		List *clauses = scans_clauses(plan, &scanned);
 
 		*complete &= !hides_condition(plan);
-		if (scanned == 0 || !belongs_to(statement, scanned, rtindex))
+		if (scanned == 0 || !scans_belongs_to(statement, scanned, rtindex))
 			continue;
-		walk.scanned = rt_fetch(scanned, statement->rtable)->relid;
-		walk.index_columns = IsA(plan, IndexOnlyScan) ? ((IndexOnlyScan *) plan)->indextlist : NIL;
+		enter_scan(&walk, (Scan *) plan);
 		conditions = list_append_unique(conditions, make_condition(clauses, &walk, complete));
 	}
 	return conditions;

@@ -19,4 +19,13 @@ extern List *scans_conditions(QueryDesc *query, Index rtindex, bool *complete);
 extern List *scans_policy_conditions(QueryDesc *query, Oid relid);
 extern List *scans_expressions(QueryDesc *query);
 
+/* The steps of scans_conditions(), for a Narrower. */
+extern List *scans_clauses(Plan *plan, Index *rtindex);
+extern bool scans_belongs_to(const PlannedStmt *statement, Index scanned, Index rtindex);
+extern Bitmapset *scans_fixed_params(QueryDesc *query);
+extern Node *scans_translate(QueryDesc *query, Bitmapset *fixed_params, const Scan *scan, Oid table,
+							 Node *clause);
+extern Node *scans_simplify(QueryDesc *query, Node *expr);
+extern Node *scans_fold(QueryDesc *query, Node *expr);
+
 #endif /* PUSHIDX_FILTER_SCANS_H */

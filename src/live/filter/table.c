@@ -195,8 +195,7 @@ describe_columns(TableInfo *table, Relation rel)
 
 		if (!OidIsValid(type))
 			continue;
-		table->constraints =
-			digest_add(table->constraints, TupleDescAttr(RelationGetDescr(rel), i)->attnotnull);
+		table->constraints = digest_add(table->constraints, compat_column_is_not_null(rel, i + 1));
 		column->digest = catalog_type_digest(type);
 		column->names = printed_names_digest(type);
 		table->prints_names |= column->names != 0;

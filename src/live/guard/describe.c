@@ -30,6 +30,15 @@ describe_part(const ShapePart *part, const TableInfo *table)
 							  false);
 }
 
+/* Is the text a number?  regclass and its kin count as numeric types, but print as names. */
+static bool
+is_number(const char *text)
+{
+	text += *text == '-';
+	return (isdigit((unsigned char) *text) && text[strspn(text, "0123456789.e+-")] == '\0') ||
+		   strcmp(text, "NaN") == 0 || strcmp(text, "Infinity") == 0;
+}
+
 /* Return a value as a literal, cut short if it is long. */
 const char *
 describe_value(Oid type, Datum value)
@@ -44,8 +53,9 @@ describe_value(Oid type, Datum value)
 	text = OidOutputFunctionCall(output, value);
 	if (strlen(text) > MAX_VALUE_LENGTH)
 		text = psprintf("%.*s...", pg_mbcliplen(text, strlen(text), MAX_VALUE_LENGTH), text);
-	return TypeCategory(type) == TYPCATEGORY_NUMERIC && type != MONEYOID ? text
-																		 : quote_literal_cstr(text);
+	return TypeCategory(type) == TYPCATEGORY_NUMERIC && type != MONEYOID && is_number(text)
+			   ? text
+			   : quote_literal_cstr(text);
 }
 
 /* Return "x = a" or "x IN (a, b, ...)". */

@@ -8,20 +8,16 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
 #include "nodes/makefuncs.h"
-#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/channel/room.h"
 #include "live/filter/claims.h"
+#include "live/narrow/narrow.h"
 #include "live/query/depend.h"
 #include "live/resolve/resolve.h"
-
-/* A query that reads the clock is run this often, so that a row is never a second late. */
-#define TICK_MS 950
 
 /* Drop from a Read's conditions the clauses that could fail or take long in the decoder. */
 static void
@@ -104,9 +100,7 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 	List *reads = lappend(list_copy(recording->reads), &general);
 	DependencySet *set;
 
-	task->due_at = calls_read_clock(calls, true)
-					   ? TimestampTzPlusMilliseconds(GetCurrentTransactionStartTimestamp(), TICK_MS)
-					   : DT_NOEND;
+	task->due_at = narrow_due_at(recording);
 	task->dependencies =
 		shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, dependency_set_size(list_length(reads)));
 	set = shmem_address(task->dependencies);

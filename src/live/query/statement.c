@@ -29,6 +29,7 @@
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
 #include "live/filter/tree.h"
+#include "live/narrow/narrow.h"
 #include "live/query/key.h"
 #include "live/query/statement.h"
 #include "live/sandbox/sandbox.h"
@@ -333,13 +334,13 @@ statement_begin(const Statement *statement, List *params, Execution *execution)
 	recording->own_text = statement->plans->query_string;
 	recording->calls = calls_copy(&statement->calls);
 	if (statement->reads_clock_word)
-		recording->calls.signs |= SIGN_CLOCK;
+		recording->calls.signs |= SIGN_CAST | SIGN_WORD;
 	foreach_ptr(const char, param, params)
 		if (param != NULL &&
 			TypeCategory(statement->plans->param_types[foreach_current_index(param)]) !=
 				TYPCATEGORY_NUMERIC &&
 			(recording->calls.signs & SIGN_TIME) != 0 && mentions_clock_word(param))
-			recording->calls.signs |= SIGN_CLOCK;
+			recording->calls.signs |= SIGN_CAST | SIGN_WORD;
 }
 
 /*
@@ -354,6 +355,8 @@ statement_execute(const Statement *statement, List *params, bool only_start, Exe
 
 	running.receiver.receiveSlot = keep_row;
 	statement_begin(statement, params, execution);
+	if (!only_start)
+		narrow_enable(&execution->recording, statement->query);
 	sandbox_allow_tables(true);
 	reads_record(&execution->recording, execute, &running);
 	sandbox_allow_tables(false);

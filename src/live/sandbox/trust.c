@@ -320,6 +320,27 @@ node_may_leak(Node *node, void *context)
 		   expression_tree_walker(node, node_may_leak, NULL);
 }
 
+/* Like node_may_leak(), but for whole clauses, so it knows the nodes that join and test values. */
+static bool
+clause_may_leak(Node *node, void *context)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, List) || IsA(node, BoolExpr) || IsA(node, BooleanTest) || IsA(node, NullTest) ||
+		IsA(node, CoalesceExpr) || IsA(node, OpExpr) || IsA(node, DistinctExpr) ||
+		IsA(node, ScalarArrayOpExpr) || IsA(node, RowCompareExpr))
+		return check_functions_in_node(node, function_may_leak, NULL) ||
+			   expression_tree_walker(node, clause_may_leak, NULL);
+	return node_may_leak(node, NULL);
+}
+
+/* Is the whole of an expression safe to compute for rows which its author may not see? */
+bool
+trust_is_discreet(Node *expr)
+{
+	return !clause_may_leak(expr, NULL);
+}
+
 /*
  * Return a condition that the filter implies, and that is safe to compute for rows which the
  * filter's author may not see.  Each clause whose operands may leak is replaced with true.

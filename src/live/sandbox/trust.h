@@ -28,6 +28,7 @@ typedef enum Trust
 extern Trust trust_expression(Node *expr);
 extern Trust trust_json_output(Oid type);
 extern Trust trust_with_leakproof(Node *expr);
+extern bool trust_is_discreet(Node *expr);
 extern Node *trust_discreet_part(Node *filter);
 
 #endif /* PUSHIDX_SANDBOX_TRUST_H */

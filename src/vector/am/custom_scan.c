@@ -14,6 +14,7 @@
 #include "base/settings.h"
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
+#include "vector/type/nearest.h"
 
 /* The executor's state for the scan. */
 typedef struct CustomSearch
@@ -170,7 +171,7 @@ explain(CustomScanState *node, List *ancestors, ExplainState *es)
 }
 
 static const CustomExecMethods exec_methods = {
-	.CustomName = "PushidxNearest",
+	.CustomName = NEAREST_SCAN_NAME,
 	.BeginCustomScan = begin,
 	.ExecCustomScan = execute,
 	.EndCustomScan = end,
@@ -188,4 +189,4 @@ create_state(CustomScan *plan)
 	return (Node *) state;
 }
 
-const CustomScanMethods custom_scan_methods = {"PushidxNearest", create_state};
+const CustomScanMethods custom_scan_methods = {NEAREST_SCAN_NAME, create_state};

@@ -10,6 +10,7 @@
 
 /*
  * Positions in custom_exprs: the query vector, and the number of rows that the LIMIT will ask for.
+ * The distance follows; see vector/type/nearest.h.
  */
 #define CUSTOM_SCAN_QUERY 0
 #define CUSTOM_SCAN_COUNT 1

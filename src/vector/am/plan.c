@@ -224,13 +224,21 @@ translate_for(PlannerInfo *root, Index relid, Node *expr)
 	return adjust_appendrel_attrs(root, translate_for(root, child->parent_relid, expr), 1, &child);
 }
 
+/* The first sort key, in terms of the index's table. */
+static Node *
+first_sort_key(PlannerInfo *root, IndexOptInfo *index)
+{
+	Node *key = get_sortgroupclause_expr(linitial(root->parse->sortClause), root->processed_tlist);
+
+	return translate_for(root, index->rel->relid, key);
+}
+
 /* The query vector, if the first sort key is the index's distance from one. */
 static Node *
 match_sort_key(PlannerInfo *root, IndexOptInfo *index)
 {
-	Node *key = get_sortgroupclause_expr(linitial(root->parse->sortClause), root->processed_tlist);
 	Node *column;
-	Node *query = match_distance(index, translate_for(root, index->rel->relid, key), &column);
+	Node *query = match_distance(index, first_sort_key(root, index), &column);
 
 	return query != NULL && !contain_var_clause(query) && can_evaluate_twice(query) ? query : NULL;
 }
@@ -294,8 +302,9 @@ add_custom_path(PlannerInfo *root, IndexOptInfo *index)
 	path->path.pathtarget = rel->reltarget;
 	path->path.pathkeys = list_make1(linitial(root->sort_pathkeys));
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private = list_make2(list_make3_oid(index->indexoid, false, (Oid) rows_per_result),
-									  list_make2(query, rows_needed(root)));
+	path->custom_private =
+		list_make2(list_make3_oid(index->indexoid, false, (Oid) rows_per_result),
+				   list_make3(query, rows_needed(root), first_sort_key(root, index)));
 	path->methods = &custom_path_methods;
 	cost_custom_scan(root, index, &path->path);
 	add_path(rel, &path->path);

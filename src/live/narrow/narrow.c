@@ -1,0 +1,281 @@
+/*
+ * narrow.c
+ *	  Finding the conditions of a live query's dependencies, and the time of its next run.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
+#include "utils/rls.h"
+#include "utils/timestamp.h"
+
+#include "base/compat.h"
+#include "live/catalog/mentions.h"
+#include "live/filter/scans.h"
+#include "live/filter/tree.h"
+#include "live/narrow/demand.h"
+#include "live/narrow/narrow.h"
+#include "live/narrow/timer.h"
+#include "live/narrow/trace.h"
+#include "live/sandbox/trust.h"
+
+/* Where the next moment is not known, a query that reads the clock is run this often. */
+#define TICK_MS 950
+
+/* The state for one run of a live query. */
+typedef struct Narrowing
+{
+	Narrower narrower; /* must come first */
+	Query *parsed;
+	bool may_set_timer; /* does the query read the clock, and so far only in its own tree? */
+	TimestampTz due_at; /* from timer_next_moment() */
+} Narrowing;
+
+/* A statement that is ending. */
+typedef struct Ending
+{
+	const Recording *recording;
+	QueryDesc *query;
+	List *uses;
+	List *scans;			 /* ScanDemands */
+	Bitmapset *fixed_params; /* see scans_fixed_params() */
+	TimestampTz until;		 /* when conditions must hold until, or DT_NOBEGIN for now alone */
+} Ending;
+
+/*
+ * May the table have rows that the subscriber must not learn of by choosing a clause?  The clauses
+ * in another role's SECURITY DEFINER function were not written by the subscriber.
+ */
+static bool
+is_protected(const Recording *recording, const Read *read)
+{
+	return GetUserId() == recording->author &&
+		   (read->role != recording->author ||
+			check_enable_rls(read->relid, InvalidOid, true) == RLS_ENABLED);
+}
+
+/* Mutator that knows IS NULL to be false for a NOT NULL column.  The context is the Relation. */
+static Node *
+drop_null_tests(Node *node, void *context)
+{
+	const NullTest *test = (const NullTest *) node;
+
+	if (node != NULL && IsA(node, NullTest) && test->nulltesttype == IS_NULL && !test->argisrow &&
+		IsA(test->arg, Var) && ((Var *) test->arg)->varattno > 0 &&
+		compat_column_is_not_null(context, ((Var *) test->arg)->varattno))
+		return makeBoolConst(false, false);
+	return expression_tree_mutator(node, drop_null_tests, context);
+}
+
+/* Restate a clause of a scan as a part of a dependency's filter.  NULL if it cannot be one. */
+static Node *
+make_clause(const Ending *ending, const Scan *scan, Relation rel, Node *clause)
+{
+	clause = scans_translate(ending->query, ending->fixed_params, scan, rel->rd_id, clause);
+	if (clause == NULL)
+		return NULL;
+	if (ending->until != DT_NOBEGIN)
+		clause = timer_relax(ending->query, clause, ending->until);
+	return scans_fold(ending->query, drop_null_tests(clause, rel));
+}
+
+/*
+ * May a dependency on a protected table apply this clause to hidden rows?  The subscriber can count
+ * the runs.  That tells no more than EXPLAIN ANALYZE does if the clause is one that the planner too
+ * may apply first, or if it is the policy's own.
+ */
+static bool
+is_discreet(const Ending *ending, const Read *read, Node *clause)
+{
+	return trust_is_discreet(clause) ||
+		   (read->role == GetUserId() &&
+			list_member(
+				make_ands_implicit(linitial(scans_policy_conditions(ending->query, read->relid))),
+				clause));
+}
+
+/*
+ * Should a clause from a window or a join be kept?  *forms has those kept so far, without their
+ * constants.  Several nodes may have a window on one key, and the topmost has read the least.  An
+ * index may have columns that the query does not read, and has no right to.
+ */
+static bool
+is_worth_keeping(Node *clause, const Read *read, List **forms)
+{
+	int count;
+	Node *form = tree_lift_constants(clause, makeStringInfo(), &count);
+
+	if (!bms_is_subset(tree_columns(clause), read->columns) ||
+		(!IsA(clause, ScalarArrayOpExpr) && list_member(*forms, form)))
+		return false;
+	*forms = lappend(*forms, form);
+	return true;
+}
+
+/* Return the condition for the rows of one scan that could matter. */
+static Expr *
+make_condition(const Ending *ending, const Read *read, const ScanDemand *demand)
+{
+	Relation rel = table_open(read->relid, NoLock);
+	bool protected = is_protected(ending->recording, read);
+	List *forms = NIL;
+	List *kept = NIL;
+
+	foreach_ptr(Node, original, list_concat_copy(demand->own, demand->derived))
+	{
+		bool is_own = foreach_current_index(original) < list_length(demand->own);
+		Node *clause = make_clause(ending, demand->scan, rel, original);
+
+		if (clause != NULL && (is_own || is_worth_keeping(clause, read, &forms)) &&
+			(!protected || is_discreet(ending, read, clause)))
+			kept = list_concat_unique(kept, make_ands_implicit((Expr *) clause));
+	}
+	table_close(rel, NoLock);
+	return make_ands_explicit(kept);
+}
+
+/*
+ * Is an entry that has no scan a spare copy of one that has?  The planner leaves such copies behind
+ * when it plans EXISTS in two ways, or turns min() into a subquery.  It also omits a scan that
+ * partitions or a CHECK prove empty, but those can change.
+ */
+static bool
+is_spare_copy(const Ending *ending, const RangeTblEntry *entry)
+{
+	Relation rel = table_open(entry->relid, NoLock);
+	bool is_plain = rel->rd_rel->relkind == RELKIND_RELATION && rel->rd_rel->relchecks == 0;
+
+	table_close(rel, NoLock);
+	foreach_ptr(const ScanDemand, demand, is_plain ? ending->scans : NIL)
+	{
+		const RangeTblEntry *other =
+			rt_fetch(demand->scan->scanrelid, ending->query->plannedstmt->rtable);
+
+		if (demand->in_subplan && other->relid == entry->relid && equal(other->eref, entry->eref))
+			return true;
+	}
+	return false;
+}
+
+/* Return the conditions for one table of the statement, or NIL for every row. */
+static List *
+find_conditions(const Ending *ending, const TableUse *use)
+{
+	PlannedStmt *statement = ending->query->plannedstmt;
+	List *conditions = NIL;
+
+	if (!use->can_narrow)
+		return NIL;
+	foreach_ptr(const ScanDemand, demand, ending->scans)
+	{
+		/* Such a scan stands for a join, and does not say of which tables. */
+		if (demand->scan->scanrelid == 0)
+			return NIL;
+		if (scans_belongs_to(statement, demand->scan->scanrelid, use->rtindex))
+			conditions = list_append_unique(conditions, make_condition(ending, &use->read, demand));
+	}
+	if (conditions == NIL && is_spare_copy(ending, rt_fetch(use->rtindex, statement->rtable)))
+		return list_make1(makeBoolConst(false, false));
+	return conditions;
+}
+
+/* The TimerRows callback. */
+static Expr *
+rows_of_table(Oid relid, void *arg)
+{
+	const Ending *ending = arg;
+	List *all = NIL;
+
+	foreach_ptr(const TableUse, use, ending->uses)
+	{
+		List *conditions = use->read.relid == relid ? find_conditions(ending, use) : NIL;
+
+		if (use->read.relid == relid && conditions == NIL)
+			return (Expr *) makeBoolConst(true, false);
+		all = list_concat(all, conditions);
+	}
+	return all != NIL ? make_orclause(all) : (Expr *) makeBoolConst(true, false);
+}
+
+/* The Narrower's callback for a statement that has been started. */
+static void
+statement_started(QueryDesc *query, int flags)
+{
+	if ((flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_BACKWARD | EXEC_FLAG_REWIND)) == 0)
+		trace_start(query);
+}
+
+/* The Narrower's callback for a statement that is ending. */
+static void
+statement_ending(Recording *recording, QueryDesc *query, List *uses)
+{
+	Narrowing *narrowing = (Narrowing *) recording->narrower;
+	bool is_own = query->sourceText == recording->own_text;
+	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
+	Ending ending = {recording, query, uses, .until = DT_NOBEGIN};
+	bool any_protected = false;
+	bool any_wanted = false;
+
+	foreach_ptr(const TableUse, use, uses)
+	{
+		any_protected |= is_protected(recording, &use->read);
+		any_wanted |= use->can_narrow;
+	}
+	if (any_wanted)
+	{
+		ending.scans = demand_find(query, is_own ? narrowing->parsed : NULL, any_protected);
+		ending.fixed_params = scans_fixed_params(query);
+	}
+
+	if (narrowing->may_set_timer && !is_own)
+		narrowing->may_set_timer = !calls_tree_names_clock((Node *) scans_expressions(query));
+	else if (narrowing->may_set_timer && !calls_hide_clock(&recording->calls))
+	{
+		ending.until = DT_NOEND;
+		narrowing->due_at = timer_next_moment(query, narrowing->parsed, rows_of_table, &ending);
+		ending.until = narrowing->due_at;
+	}
+
+	foreach_ptr(TableUse, use, uses)
+	{
+		List *conditions = find_conditions(&ending, use);
+
+		MemoryContextSwitchTo(caller);
+		use->read.conditions = copyObject(conditions);
+		MemoryContextSwitchTo(query->estate->es_query_cxt);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Have a recording narrow its conditions.  "parsed" is the rewritten form of the statement whose
+ * text is Recording.own_text, and Recording.calls has what that mentions.
+ */
+void
+narrow_enable(Recording *recording, Query *parsed)
+{
+	Narrowing *narrowing = palloc(sizeof(Narrowing));
+
+	*narrowing = (Narrowing){{statement_started, statement_ending},
+							 parsed,
+							 (recording->calls.signs & SIGN_CLOCK) != 0,
+							 DT_NOBEGIN};
+	recording->narrower = &narrowing->narrower;
+}
+
+/* Return when the clock may next change the result of a recorded run. */
+TimestampTz
+narrow_due_at(const Recording *recording)
+{
+	const Narrowing *narrowing = (const Narrowing *) recording->narrower;
+
+	if (narrowing != NULL && narrowing->due_at != DT_NOBEGIN)
+		return narrowing->due_at;
+	return calls_read_clock(&recording->calls, true)
+			   ? TimestampTzPlusMilliseconds(GetCurrentTransactionStartTimestamp(), TICK_MS)
+			   : DT_NOEND;
+}

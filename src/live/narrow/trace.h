@@ -1,0 +1,37 @@
+/*
+ * trace.h
+ *	  Noting, while a statement runs, how far its nodes are read and which rows they return.
+ *
+ * A trace lives in the statement's own memory, and so ends with the statement.
+ */
+#ifndef PUSHIDX_NARROW_TRACE_H
+#define PUSHIDX_NARROW_TRACE_H
+
+#include "executor/execdesc.h"
+
+/* What one node has done, over all its scans. */
+typedef struct NodeTrace
+{
+	ExecProcNodeMtd next; /* the node's own method */
+	bool finished;		  /* has it ever reported the end of its rows? */
+	TupleTableSlot *last; /* what its last call returned, which is still valid; or NULL */
+
+	bool has_rows;			 /* does "rows" have all that it has returned? */
+	List *rows;				 /* MinimalTuples, with NULL in the columns that nothing uses */
+	Bitmapset *columns;		 /* those that are used */
+	TupleTableSlot *scratch; /* for forming the rows */
+
+	List *params;		/* for the top of a correlated subplan, its parParam */
+	List *param_values; /* the Values that each of those has had */
+
+	Expr *distance; /* for a scan in order of distance, that expression of the table's row */
+	ExprState *distance_state;
+	double farthest; /* the greatest distance returned, or NaN after a NULL */
+} NodeTrace;
+
+extern void trace_start(QueryDesc *query);
+extern NodeTrace *trace_find(const PlanState *state);
+extern List *trace_join_clauses(const Join *join);
+extern PlanState *trace_row_source(PlanState *state);
+
+#endif /* PUSHIDX_NARROW_TRACE_H */
