@@ -341,8 +341,9 @@ registry_add(const SubscriptionRequest *request)
 	template = acquire_template(request->template, guard);
 	table = registry_find_table(request->template->relid);
 
-	/* Allocate all that is large before linking anything. */
-	shared_map_reserve(&registry_get()->subscriptions, 1);
+	/* Allocate all that is large before linking anything.  A dependency has no id to enter. */
+	if (request->template->kind != TEMPLATE_DEPENDENCY)
+		shared_map_reserve(&registry_get()->subscriptions, 1);
 	pointer = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, size);
 	sub = shmem_address(pointer);
 	*sub = (Subscription){.id = request->id,
