@@ -3,7 +3,7 @@
  *	  The workers that run live queries.
  *
  * The worker of JOB_REFRESH has the common lane, where no run may outlast pushidx.filter_timeout.
- *The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets a
+ * The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets a
  * snapshot of the batch's cut, does the tasks, and hands the batch back.  See live/query/README.
  */
 #include "postgres.h"
@@ -190,8 +190,7 @@ do_tasks(Batch *batch)
 	}
 }
 
-/* Wait until the decoder has taken a batch back, and return the next one, or NULL if none follows.
- */
+/* Wait until the decoder has taken a batch back.  Returns the next one, if there is one. */
 static Batch *
 await_later_cut(Lane lane)
 {

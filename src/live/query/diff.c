@@ -127,7 +127,18 @@ opaque_key(RowDigest128 digest, int copy)
 							   (unsigned long long) digest.halves[1], copy));
 }
 
-/* Give a row its key, and find the old row with that key.  Raises an error if the key is taken. */
+/*
+ * The key of a row whose derived key is printed like that of "copy" earlier rows.  Values that SQL
+ * tells apart can have one JSON text, as NULL and 'null'::jsonb do.
+ */
+static EventText
+numbered_key(EventText key, int copy)
+{
+	return event_text(psprintf("%.*s%s\"pushidx.copy\":%d}", (int) key.length - 1, key.data,
+							   key.length > strlen("{}") ? "," : "", copy));
+}
+
+/* Give a row its key, and find the old row with that key.  A named key must not be taken. */
 static void
 identify_row(Diff *diff, DiffRow *row, EventText key)
 {
@@ -136,12 +147,13 @@ identify_row(Diff *diff, DiffRow *row, EventText key)
 	row->key = diff->statement->is_keyed ? copy_text(key) : opaque_key(row->digest, 0);
 	if ((entry = enter_key(diff, row->key))->count++ > 0)
 	{
-		if (diff->statement->is_keyed)
+		if (diff->statement->key_is_named)
 			ereport(ERROR, (errcode(ERRCODE_UNIQUE_VIOLATION),
 							errmsg("the key is not unique: two rows have %.*s", (int) key.length,
 								   key.data),
 							errhint("Name more columns in argument \"key\", or leave it out.")));
-		row->key = opaque_key(row->digest, entry->count - 1);
+		row->key = diff->statement->is_keyed ? numbered_key(key, entry->count - 1)
+											 : opaque_key(row->digest, entry->count - 1);
 		entry = enter_key(diff, row->key);
 		entry->count++;
 	}

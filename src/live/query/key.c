@@ -5,7 +5,7 @@
  * A row is identified by the columns of GROUP BY or DISTINCT, or else by the primary key of one of
  * the relations in FROM, if each row of that relation is joined to at most one row of every other.
  * We show the latter by starting with that relation as "known".  Another relation becomes known
- *when equalities tie all the columns of one of its unique keys to values that are known.
+ * when equalities tie all the columns of one of its unique keys to values that are known.
  *
  * The query has been rewritten, so views are subqueries, and its tables are locked.
  */
@@ -228,6 +228,22 @@ tied_columns(const Joins *joins, int rtindex, const Bitmapset *known)
 	return tied;
 }
 
+/* Does a relation in FROM refer laterally to no relations but the known ones? */
+static bool
+has_known_inputs(const Joins *joins, int rtindex, const Bitmapset *known)
+{
+	const RangeTblEntry *entry = rt_fetch(rtindex, linitial_node(Query, joins->queries)->rtable);
+
+	if (entry->rtekind != RTE_SUBQUERY || !entry->lateral)
+		return true;
+
+	/* The walk counts the subquery itself as level zero. */
+	foreach_ptr(Node, used, pull_vars_of_level((Node *) entry->subquery, 1))
+		if (!IsA(used, Var) || !bms_is_member(((Var *) used)->varno, known))
+			return false;
+	return true;
+}
+
 /* Is each row of one relation joined to at most one row of each of the others? */
 static bool
 determines_all(const Joins *joins, int start, const Bitmapset *relations)
@@ -240,10 +256,13 @@ determines_all(const Joins *joins, int start, const Bitmapset *relations)
 
 		before = bms_num_members(known);
 		while ((other = bms_next_member(relations, other)) >= 0)
-			foreach_ptr(Bitmapset, key,
-						bms_is_member(other, known) ? NIL : relation_keys(joins, other, false))
+		{
+			if (bms_is_member(other, known) || !has_known_inputs(joins, other, known))
+				continue;
+			foreach_ptr(Bitmapset, key, relation_keys(joins, other, false))
 				if (bms_is_subset(key, tied_columns(joins, other, known)))
 					known = bms_add_member(known, other);
+		}
 	}
 	return bms_equal(known, relations);
 }
@@ -290,8 +309,7 @@ derive_from_joins(List *queries, Bitmapset **key)
 	return bms_is_empty(relations);
 }
 
-/* Set *key to the columns of a GROUP BY or DISTINCT.  Returns false unless all are in the output.
- */
+/* Set *key to the columns of a GROUP BY or DISTINCT.  False unless all are in the output. */
 static bool
 derive_from_clauses(const Query *query, List *clauses, Bitmapset **key)
 {
@@ -335,6 +353,10 @@ derive(List *queries, Bitmapset **key)
 				*key = bms_add_member(*key, target->resno);
 		return !castNode(SetOperationStmt, query->setOperations)->all;
 	}
+
+	/* A set-returning function in the output may be expanded after DISTINCT ON. */
+	if (query->hasTargetSRFs && query->hasDistinctOn)
+		return false;
 	if (query->hasDistinctOn && derive_from_clauses(query, query->distinctClause, key))
 		return true;
 	if (!query->hasTargetSRFs && query->groupingSets == NIL &&

@@ -97,8 +97,7 @@ refuse_unrepeatable_query(Query *query)
 	(void) check_node((Node *) query, NULL);
 }
 
-/* Refuse a query that calls a function which is random, or describes the connection or the server.
- */
+/* Refuse a call of a function that is random, or describes the connection or the server. */
 void
 refuse_unrepeatable_calls(const Calls *calls)
 {

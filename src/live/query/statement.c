@@ -6,7 +6,6 @@
 
 #include "common/hashfn.h"
 #include "executor/executor.h"
-#include "live/query/refuse.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/analyze.h"
@@ -31,6 +30,7 @@
 #include "live/filter/tree.h"
 #include "live/narrow/narrow.h"
 #include "live/query/key.h"
+#include "live/query/refuse.h"
 #include "live/query/statement.h"
 #include "live/sandbox/sandbox.h"
 
@@ -100,6 +100,7 @@ describe_output(Statement *statement, const SelectSource *source)
 {
 	const Query *query = statement->query;
 
+	statement->key_is_named = source->has_key;
 	statement->is_keyed = source->has_key || key_derive(query, &statement->key);
 	foreach_ptr(const char, name, source->key)
 	{

@@ -28,6 +28,7 @@ typedef struct Statement
 	Calls calls;		   /* what can be told without running it */
 	bool reads_clock_word; /* has a literal such as 'today' been read as a time? */
 	bool is_keyed;		   /* if not, its rows have opaque keys */
+	bool key_is_named;	   /* by the subscriber, rather than derived */
 	Bitmapset *key;		   /* numbers of output columns */
 	uint64 shape;		   /* see Baseline.shape */
 
