@@ -41,6 +41,7 @@ def measure_cpu(servers: Servers, rounds: int) -> Report:
     live, peer, rng = servers.live, servers.peer, random.Random(1)
     writes, polls = (max(100, int(count * servers.scale)) for count in (WRITES, POLLS))
     cores, details = Samples(), Samples()
+    _follow_writes(live, servers.projects, 100)  # an idle refresher has exited; this starts another
     print("  " + "; ".join(f"{kind} is process {pid}" for pid, kind in live.workers().items()),
           file=sys.stderr)
     for name in turns([POLLING, PUSHIDX], rounds):
@@ -185,6 +186,7 @@ def measure_routing(servers: Servers, rounds: int) -> Report:
                      " FROM generate_series(1, %s::int) n", [twin, condition, projects])
         live.load(projects, [])
         contenders |= {f"{case}: queries": ("tasks", ids), f"{case}: filters": (twin, ids)}
+    live.catch_up()  # or the workers view would wait for the paused decoder to confirm them
 
     rates = {rows: Samples() for rows in ([1] if servers.brief else SIZES)}
     for rows in rates:
