@@ -186,7 +186,6 @@ def measure_routing(servers: Servers, rounds: int) -> Report:
                      " FROM generate_series(1, %s::int) n", [twin, condition, projects])
         live.load(projects, [])
         contenders |= {f"{case}: queries": ("tasks", ids), f"{case}: filters": (twin, ids)}
-    live.catch_up()  # or the workers view would wait for the paused decoder to confirm them
 
     rates = {rows: Samples() for rows in ([1] if servers.brief else SIZES)}
     for rows in rates:

@@ -84,6 +84,8 @@ def route(cluster: Cluster, conn: Connection, backlog: Backlog, peers: list[str]
 
 
 def pause_decoder(cluster: Cluster, conn: Connection) -> None:
+    # After subscribing, the first look at this view waits for the decoder, for 5 s if it is paused.
+    conn.execute("SELECT FROM pushidx.workers")
     cluster.configure({"pushidx.faults": "pause_decoder"})
     wait_until(lambda: value(conn, "SELECT state = 'paused' FROM pushidx.workers"
                                    " WHERE kind = 'decoder'"), "the decoder to pause")
