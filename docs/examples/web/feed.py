@@ -13,15 +13,20 @@ from aiohttp import web
 
 from auth import Session
 from database import Connection, Database
-from stream import Query, Stream
+from named_queries import QUERIES
+from stream import Stream, Subscription
 
 MAX_STREAMS = 1000
 MAX_STREAMS_PER_PERSON = 20
+MARK_SECONDS = 60
 
 CREATE = "SELECT pushidx.create_channel(%s, idle_timeout => '2 min', if_not_exists => true)"
-SUBSCRIBE = """SELECT pushidx.subscribe(%s::regclass, %s, %s::text[], columns => %s::text[],
-                                        channel => %s, expires_at => to_timestamp(%s)) AS id"""
-RECEIVE = """SELECT seq, subscriptions, op, cause, key::text, new::text, last_in_xact, detail
+SUBSCRIBE = """SELECT pushidx.subscribe_query(%s, %s::text[], key => %s::text[], channel => %s,
+                                              expires_at => to_timestamp(%s)) AS id"""
+ALTER = "SELECT pushidx.alter_subscription(%s, %s::text[])"
+MARK = "SELECT pushidx.mark(%s)::text AS number"
+RECEIVE = """SELECT seq, subscriptions, op, cause, key::text, rank, new::text, detail,
+                    last_in_xact, lsn::text
              FROM pushidx.receive(%s, timeout => %s::interval, after => %s)"""
 UNSUBSCRIBE = "SELECT pushidx.unsubscribe(id) FROM unnest(%s::bigint[]) id"
 
@@ -29,20 +34,25 @@ log = logging.getLogger("gateway")
 
 
 class Feed:
-    def __init__(self, database: Database, linger: float) -> None:
+    def __init__(self, database: Database, linger: float, backlog: int) -> None:
         self.connected = asyncio.Event()
-        self._database, self._linger = database, linger
+        self._database, self._linger, self._backlog = database, linger, backlog
         self._streams: dict[str, Stream] = {}
-        self._subscribed: dict[int, Stream] = {}
+        self._subscribed: dict[int, tuple[Stream, str]] = {}  # with the query's name
+        self._marks: dict[str, tuple[Stream, str, float]] = {}  # with the edit and its deadline
         self._unwanted: set[int] = set()  # subscriptions to be dropped
-        self._touched: set[Stream] = set()  # by the transaction being read
+        self._touched: set[Stream] = set()  # since the last boundary
         self._start_afresh()
 
-    def resume(self, session: Session, query: Query, last_id: str) -> tuple[Stream, int] | None:
+    def find(self, session: Session, name: str) -> Stream | None:
+        """A stream's name is of no use to another session."""
+        stream = self._streams.get(name)
+        return stream if stream and stream.session == session else None
+
+    def resume(self, session: Session, last_id: str) -> tuple[Stream, int] | None:
         """The stream and position that an event's id names, if all that follows it is at hand."""
         name, _, number = last_id.partition(".")
-        stream = self._streams.get(name)
-        if stream is None or (stream.session, stream.query) != (session, query):
+        if (stream := self.find(session, name)) is None:
             return None
         with suppress(ValueError):
             if stream.continues_from(int(number)):
@@ -50,7 +60,7 @@ class Feed:
         self._discard(stream)
         return None
 
-    def admit(self, session: Session, query: Query) -> Stream:
+    def admit(self, session: Session) -> Stream:
         """A new stream.  At a limit, one whose browser has gone makes room for it."""
         own = [s for s in self._streams.values() if s.session.person == session.person]
         for streams, limit in (own, MAX_STREAMS_PER_PERSON), (self._streams.values(), MAX_STREAMS):
@@ -59,24 +69,35 @@ class Feed:
                 if unused is None:
                     raise web.HTTPTooManyRequests(text="Too many pages are open.")
                 self._discard(unused)
-        stream = Stream(session, query)
+        stream = Stream(session, self._backlog)
         self._streams[stream.name] = stream
         return stream
 
-    async def subscribe(self, stream: Stream) -> None:
-        table, condition, params, columns = stream.query
-        try:
-            async with self._database.transaction(stream.session) as conn:
-                async for row in await conn.execute(SUBSCRIBE, [
-                        table, condition, list(params), list(columns), self._channel,
-                        stream.session.expires]):
-                    # Before the commit, since events can overtake the reply to it.
-                    if stream.name in self._streams:
-                        stream.subscription = row["id"]
-                        self._subscribed[row["id"]] = stream
-        except psycopg.Error:
-            stream.end("error")
-            raise
+    async def follow(self, stream: Stream, wanted: dict[str, list[str | None]]) -> None:
+        """Give a stream these queries, with these parameters, and no others.
+
+        One transaction makes all the changes, so that altered queries change at one boundary.
+        """
+        async with stream.changing:
+            for name in stream.subscriptions.keys() - wanted.keys():
+                self._release(stream, name)
+                stream.tell(query=name, op="reset")
+            try:
+                async with self._database.transaction(stream.session) as conn:
+                    for name, params in wanted.items():
+                        if (held := stream.subscriptions.get(name)) is None:
+                            await self._subscribe(conn, stream, name, params)
+                        elif held.params != params:
+                            await conn.execute(ALTER, [held.id, params])
+                            held.params = params
+            except BaseException:
+                stream.end("error")  # for it may be unknown whether the changes committed
+                raise
+
+    async def mark(self, conn: Connection, stream: Stream, edit: str) -> None:
+        """Have the page told of its edit once its rows include this transaction."""
+        async for row in await conn.execute(MARK, [self._channel]):
+            self._marks[row["number"]] = stream, edit, time.monotonic() + MARK_SECONDS
 
     def sign_out(self, session: Session) -> None:
         for stream in self._streams.values():
@@ -108,9 +129,14 @@ class Feed:
         while True:
             await asyncio.sleep(0.5)
             now = time.monotonic()
+            # A mark is lost if its commit fails or the channel overflows.  Its page starts afresh.
+            for number, (stream, _, deadline) in list(self._marks.items()):
+                if now > deadline:
+                    del self._marks[number]
+                    stream.end("error")
             for stream in list(self._streams.values()):
                 if stream.ended:
-                    self._release(stream)
+                    self._release(stream, *stream.subscriptions)
                 if stream.in_use:
                     stream.used_at = now
                 elif now - stream.used_at > self._linger:
@@ -138,6 +164,17 @@ class Feed:
         self._channel = f"web-{secrets.token_hex(8)}"
         self._seq: int | None = None  # of the last event passed on; None until the channel is made
 
+    async def _subscribe(self, conn: Connection, stream: Stream, name: str,
+                         params: list[str | None]) -> None:
+        query = QUERIES[name]
+        async for row in await conn.execute(SUBSCRIBE, [
+                query.sql, params, query.key, self._channel, stream.session.expires]):
+            # Before the commit, since events can overtake the reply to it.
+            if stream.name in self._streams:
+                stream.subscriptions[name] = Subscription(row["id"], params)
+                stream.loading.add(name)
+                self._subscribed[row["id"]] = stream, name
+
     async def _read_from(self, conn: Connection) -> None:
         if self._seq is None:
             await conn.execute(CREATE, [self._channel])
@@ -152,33 +189,53 @@ class Feed:
             timeout = "20s"
 
     def _dispatch(self, event: dict[str, Any]) -> None:
-        op = event["op"]
-        if op == "end" and event["cause"] != "expired":
+        op, cause = event["op"], event["cause"]
+        if op == "end" and cause != "expired":
             log.warning("subscriptions ended: %s", event["detail"])  # not for browsers to read
-        message = {"op": op, "cause": event["cause"]}
-        for part in "key", "new":
-            if event[part]:
-                # Numbers travel as strings, for JavaScript would round a bigint or a numeric.
-                message[part] = json.loads(event[part], parse_int=str, parse_float=str)
-        encoded = json.dumps(message, separators=(",", ":"))  # in ASCII, on one line
+        if cause == "mark" and event["detail"] in self._marks:
+            stream, edit, _ = self._marks.pop(event["detail"])
+            stream.add(json.dumps({"op": "mark", "edit": edit}))
+            self._touched.add(stream)
 
+        encoded = encode(event)
         for subscription in event["subscriptions"]:
-            if stream := self._subscribed.get(subscription):
-                stream.add(op, encoded)
-                self._touched.add(stream)
-            else:
+            if subscription not in self._subscribed:
                 self._unwanted.add(subscription)
+                continue
+            stream, name = self._subscribed[subscription]
+            if op == "end":
+                stream.end(cause)  # a page with one query frozen would not agree with itself
+                continue
+            stream.add(f'{{"query":"{name}",{encoded[1:]}')
+            self._touched.add(stream)
+            if op == "reset":
+                stream.loading.add(name)
+            elif op == "ready":
+                stream.loading.discard(name)
+
+        # The event that carries a boundary may be another page's, or nobody's.
         if event["last_in_xact"]:
             while self._touched:
-                self._touched.pop().commit()
+                self._touched.pop().commit(event["lsn"])
 
     def _discard(self, stream: Stream) -> None:
         stream.hang_up()
-        self._release(stream)
+        self._release(stream, *stream.subscriptions)
         del self._streams[stream.name]
 
-    def _release(self, stream: Stream) -> None:
-        if stream.subscription is not None:
-            del self._subscribed[stream.subscription]
-            self._unwanted.add(stream.subscription)
-            stream.subscription = None
+    def _release(self, stream: Stream, *names: str) -> None:
+        for name in names:
+            subscription = stream.subscriptions.pop(name)
+            stream.loading.discard(name)
+            del self._subscribed[subscription.id]
+            self._unwanted.add(subscription.id)
+
+
+def encode(event: dict[str, Any]) -> str:
+    """What browsers may read of an event, as a JSON object in ASCII, on one line."""
+    message = {part: event[part] for part in ("op", "cause", "rank") if event[part] is not None}
+    for part in "key", "new":
+        if event[part]:
+            # Numbers travel as strings, for JavaScript would round a bigint or a numeric.
+            message[part] = json.loads(event[part], parse_int=str, parse_float=str)
+    return json.dumps(message, separators=(",", ":"))

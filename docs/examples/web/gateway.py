@@ -1,4 +1,4 @@
-"""A help desk whose ticket list is live: its routes, its SQL, and the checks on each request."""
+"""The gateway of a live help desk: its routes, its writes, and the checks on each request."""
 
 import argparse
 import asyncio
@@ -21,7 +21,7 @@ from aiohttp import web
 import auth
 from database import Database
 from feed import Feed, log
-from stream import Query
+from named_queries import ID, QUERIES, TEXT
 
 STATIC = Path(__file__).parent / "static"
 HEADERS = {
@@ -34,25 +34,13 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# No statement or filter says who may see what: that is left to the policies.
-FILTER = """($1::text IS NULL OR status = $1) AND ($2::text IS NULL OR team = $2)
-            AND ($3::text IS NULL OR strpos(lower(title), lower($3)) > 0)"""
-COLUMNS = ("team", "title", "body", "status", "author", "opened_at")
-TICKET = "SELECT id::text, team, title, body, status, author FROM tickets WHERE id = %s"
-# The cut-off stands outside the LIMIT, where it does not turn the search into an exact one.
-SIMILAR = """
-    SELECT id::text, team, title, status, 1 - distance AS similarity
-    FROM (SELECT *, embedding <=> (SELECT embedding FROM tickets WHERE id = %(id)s) AS distance
-          FROM tickets WHERE id <> %(id)s ORDER BY distance LIMIT 4) nearest
-    WHERE distance < 0.75 ORDER BY distance"""
-
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class Gateway:
     def __init__(self, options: argparse.Namespace, origins: list[str]) -> None:
         self.database = Database(options.dsn)
-        self.feed = Feed(self.database, options.linger)
+        self.feed = Feed(self.database, options.linger, options.backlog << 20)
         self.secret, self.demo = options.secret, options.demo
         self.origins = {urlsplit(origin).netloc: origin for origin in origins}
 
@@ -76,9 +64,9 @@ class Gateway:
             web.get("/api/session", self.show_session),
             web.post("/api/session", self.sign_in),
             web.delete("/api/session", self.sign_out),
-            web.get("/api/tickets", self.stream_tickets, allow_head=False),
+            web.get("/api/stream", self.open_stream, allow_head=False),
+            web.put("/api/stream", self.choose_queries),
             web.post("/api/tickets", self.add_ticket),
-            web.get("/api/tickets/{id}", self.show_ticket),
             web.patch("/api/tickets/{id}", self.move_ticket),
             web.delete("/api/tickets/{id}", self.delete_ticket),
         ])
@@ -101,16 +89,24 @@ class Gateway:
             raise web.HTTPUnauthorized(text="Please sign in.")
         return session
 
-    async def run(self, request: web.Request, statement: str, *params: Any) -> list[dict[str, Any]]:
-        async with self.database.transaction(self.session(request)) as conn:
-            return await (await conn.execute(statement, params)).fetchall()
+    async def write(self, request: web.Request, statement: str, *params: Any) -> dict[str, Any]:
+        """Change one row.  A page that names its stream and an edit is told when it holds that."""
+        session = self.session(request)
+        edit = text(request.query.get("edit", ""), "edit")
+        async with self.database.transaction(session) as conn:
+            row = await (await conn.execute(statement, params)).fetchone()
+            stream = self.feed.find(session, request.query.get("stream", ""))
+            if row and stream and edit:
+                await self.feed.mark(conn, stream, edit)
+        if row is None:  # a ticket that is hidden looks the same as one that does not exist
+            raise web.HTTPNotFound(text="There is no such ticket.")
+        return row
 
     async def show_session(self, request: web.Request) -> web.Response:
         session = auth.identify(request, self.secret)
         if session is None:
             return web.json_response({"demo": auth.DEMO_PEOPLE if self.demo else []})
-        rows = await self.run(request, "SELECT team FROM members ORDER BY team")
-        return web.json_response({"person": session.person, "teams": [r["team"] for r in rows]})
+        return web.json_response({"person": session.person})
 
     async def sign_in(self, request: web.Request) -> web.Response:
         if not self.demo:
@@ -127,46 +123,45 @@ class Gateway:
         response.del_cookie(auth.COOKIE)
         return response
 
-    async def stream_tickets(self, request: web.Request) -> web.StreamResponse:
+    async def open_stream(self, request: web.Request) -> web.StreamResponse:
         session = self.session(request)
-        params = (text(request.query.get(name, ""), name) for name in ("status", "team", "q"))
-        query = Query("public.tickets", FILTER, tuple(p or None for p in params), COLUMNS)
         # A browser does not retry after an error status, so see a short outage out.
         await asyncio.wait_for(self.feed.connected.wait(), 10)
         if request.transport is None:
             raise web.HTTPRequestTimeout()
 
-        resumed = self.feed.resume(session, query, request.headers.get("Last-Event-ID", ""))
-        stream, position = resumed or (self.feed.admit(session, query), 0)
+        resumed = self.feed.resume(session, request.headers.get("Last-Event-ID", ""))
+        stream, position = resumed or (self.feed.admit(session), 0)
         response = web.StreamResponse(
             headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
         with stream.attach(request.transport, position) as browser, suppress(ConnectionError):
-            if not resumed:
-                await self.feed.subscribe(stream)
             await response.prepare(request)
             await stream.send(browser, response)
         return response
 
-    async def show_ticket(self, request: web.Request) -> web.Response:
-        async with self.database.transaction(self.session(request)) as conn:
-            tickets = await (await conn.execute(TICKET, [key(request)])).fetchall()
-            similar = tickets and await (
-                await conn.execute(SIMILAR, {"id": key(request)})).fetchall()
-        return web.json_response(found(tickets) | {"similar": similar})
+    async def choose_queries(self, request: web.Request) -> web.Response:
+        """The body has the name and the parameters of each query that the page now wants."""
+        session = self.session(request)
+        wanted = {name: parameters(name, values) for name, values in (await body(request)).items()}
+        stream = self.feed.find(session, request.query.get("stream", ""))
+        if stream is None or stream.ended:
+            raise web.HTTPNotFound(text="There is no such stream.")
+        await self.feed.follow(stream, wanted)
+        return web.Response(status=204)
 
     async def add_ticket(self, request: web.Request) -> web.Response:
-        return web.json_response(found(await self.run(
+        return web.json_response(await self.write(
             request, "INSERT INTO tickets (team, title) VALUES (%s, %s) RETURNING id::text",
-            *await fields(request, "team", "title"))), status=201)
+            *await fields(request, "team", "title")), status=201)
 
     async def move_ticket(self, request: web.Request) -> web.Response:
-        return web.json_response(found(await self.run(
+        return web.json_response(await self.write(
             request, "UPDATE tickets SET status = %s WHERE id = %s RETURNING id::text",
-            *await fields(request, "status"), key(request))))
+            *await fields(request, "status"), key(request)))
 
     async def delete_ticket(self, request: web.Request) -> web.Response:
-        return web.json_response(found(await self.run(
-            request, "DELETE FROM tickets WHERE id = %s RETURNING id::text", key(request))))
+        return web.json_response(await self.write(
+            request, "DELETE FROM tickets WHERE id = %s RETURNING id::text", key(request)))
 
 
 async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -183,29 +178,38 @@ async def answer(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def text(value: object, name: str) -> str:
-    if not isinstance(value, str) or not re.fullmatch("[^\0\ud800-\udfff]{0,200}", value):
+    if not isinstance(value, str) or not re.fullmatch(TEXT, value):
         raise web.HTTPBadRequest(text=f"{name} must be text of at most 200 characters.")
     return value
 
 
-async def fields(request: web.Request, *names: str) -> list[str]:
+async def body(request: web.Request) -> dict[str, Any]:
     with suppress(ValueError, LookupError, RecursionError):
-        if isinstance(body := await request.json(), dict):
-            return [text(body.get(name), name) for name in names]
+        if isinstance(value := await request.json(), dict):
+            return value
     raise web.HTTPBadRequest(text="The body must be a JSON object.")
 
 
+async def fields(request: web.Request, *names: str) -> list[str]:
+    values = await body(request)
+    return [text(values.get(name), name) for name in names]
+
+
+def parameters(name: str, values: object) -> list[str | None]:
+    if name not in QUERIES:
+        raise web.HTTPBadRequest(text="There is no such query.")
+    patterns = QUERIES[name].params
+    if not (isinstance(values, list) and len(values) == len(patterns) and all(
+            isinstance(value, str) and re.fullmatch(pattern, value)
+            for pattern, value in zip(patterns, values))):
+        raise web.HTTPBadRequest(text=f"These are not the parameters of {name}.")
+    return [value or None for value in values]
+
+
 def key(request: web.Request) -> int:
-    if not re.fullmatch("-?[0-9]{1,19}", request.match_info["id"]):
+    if not re.fullmatch(ID, request.match_info["id"]):
         raise web.HTTPBadRequest(text="A ticket's id is a 64-bit integer.")
     return int(request.match_info["id"])
-
-
-def found(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """A ticket that is hidden looks the same as one that does not exist."""
-    if not rows:
-        raise web.HTTPNotFound(text="There is no such ticket.")
-    return rows[0]
 
 
 def is_loopback(host: str | None) -> bool:
@@ -229,6 +233,8 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
                         help="where browsers find the page, if not on loopback; may be repeated")
     parser.add_argument("--linger", type=float, default=30, metavar="SECONDS",
                         help="how long a stream waits for its browser to come back")
+    parser.add_argument("--backlog", type=int, default=8, metavar="MB",
+                        help="the limit on one message, and on what a browser has yet to read")
     parser.add_argument("--demo", action="store_true", help="let anyone sign in as a sample user")
     options = parser.parse_args(arguments)
 

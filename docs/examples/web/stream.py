@@ -1,8 +1,9 @@
-"""One subscription on its way to one browser, as server-sent events.
+"""All of one page's subscriptions on their way to its browser, as server-sent events.
 
-A message is a JSON array with all the events of one transaction or load.  Browsers drop a message
-that is cut short, so they never see half a commit.  The latest messages are kept in a log, which is
-both the queue for a slow browser and what a returning one is sent again.
+A message holds the page's events up to a boundary of the channel, and that boundary's lsn.
+Browsers drop a message that is cut short, so a page's queries always agree with each other.  The
+latest messages are kept in a log, which is both the queue for a slow browser and what a returning
+one is sent again.
 """
 
 import asyncio
@@ -13,23 +14,19 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from aiohttp import web
 
 from auth import Session
 
-MESSAGE_BYTES = 1 << 20
-LOG_BYTES = 2 * MESSAGE_BYTES
+REPLAY_BYTES = 1 << 20  # of messages that have been sent, and may have been lost on the way
 HEARTBEAT_SECONDS = 15
 
 
-class Query(NamedTuple):
-    """Only the params may come from a browser."""
-    table: str
-    filter: str
-    params: tuple[str | None, ...]
-    columns: tuple[str, ...]
+@dataclass
+class Subscription:
+    id: int
+    params: list[str | None]
 
 
 @dataclass
@@ -40,24 +37,26 @@ class Browser:
 
 
 class Stream:
-    def __init__(self, session: Session, query: Query) -> None:
+    def __init__(self, session: Session, limit: int) -> None:
+        """The limit is on the bytes of one message, and on those that the browser has not read."""
         self.name = secrets.token_hex(12)
-        self.session, self.query = session, query
-        self.subscription: int | None = None
+        self.session, self._limit = session, limit
+        self.subscriptions: dict[str, Subscription] = {}  # by the name of the query
+        self.changing = asyncio.Lock()  # held while they are made or altered
+        self.loading: set[str] = set()  # the queries whose first rows are on their way
         self.ended = False
         self.used_at = time.monotonic()
         self._ended_at = 0.0
         self._browser: Browser | None = None
-        self._loading = True
         self._pending: list[str] = []
         self._pending_bytes = 0
         self._log: deque[bytes] = deque()
         self._log_bytes = 0
         self._forgotten = 0  # how many messages came before the log's first
+        self._sent = 0  # how many have been written to a browser
 
         # The browser may still hold the rows of a stream that it could not resume.
-        self.add("reset", json.dumps({"op": "reset", "cause": "subscribe"}))
-        self.commit()
+        self.tell(op="open", stream=self.name)
 
     @property
     def in_use(self) -> bool:
@@ -66,33 +65,37 @@ class Stream:
         # A browser gets a while to read the end, but one that has stalled keeps nothing.
         return not self.ended or time.monotonic() - self._ended_at < HEARTBEAT_SECONDS
 
-    def add(self, op: str, event: str) -> None:
-        """Hold an event back until its transaction is complete."""
+    def add(self, event: str) -> None:
+        """Hold an event back until the next boundary."""
         if self.ended:
             return
-        if op in ("reset", "end"):
-            self._pending, self._pending_bytes = [], 0
         self._pending.append(event)
         self._pending_bytes += len(event) + 1
-        if op == "end":
-            self.ended, self._ended_at = True, time.monotonic()
+        if self._pending_bytes > self._limit:
+            # After one outsize commit, a new stream will do.  An outsize result would recur.
+            self.end("too_large" if self.loading else "overflow")
+
+    def tell(self, **event: str) -> None:
+        """Send an event of the gateway's own, but not ahead of those that await a boundary."""
+        waiting = bool(self._pending)
+        self.add(json.dumps(event))
+        if not waiting:
             self.commit()
-        elif self._pending_bytes > MESSAGE_BYTES:
-            # After one outsize transaction, a new stream will do.  An outsize result would recur.
-            self.end("too_large" if self._loading else "overflow")
-        elif op in ("reset", "ready"):
-            self._loading = op == "reset"
 
     def end(self, cause: str) -> None:
-        self.add("end", json.dumps({"op": "end", "cause": cause}))
+        if not self.ended:
+            self.ended, self._ended_at = True, time.monotonic()
+            self._pending = [json.dumps({"op": "end", "cause": cause})]
+            self.commit()
 
-    def commit(self) -> None:
+    def commit(self, lsn: str | None = None) -> None:
         if not self._pending:
             return
-        self._log.append(self._message(self._count + 1, self._pending))
+        self._log.append(self._message(self._count + 1, self._pending, lsn))
         self._log_bytes += len(self._log[-1])
         self._pending, self._pending_bytes = [], 0
-        while self._log_bytes > LOG_BYTES:
+        while len(self._log) > 1 and self._log_bytes > (
+                min(REPLAY_BYTES, self._limit) if self._forgotten < self._sent else self._limit):
             self._log_bytes -= len(self._log.popleft())
             self._forgotten += 1
         if self._browser:
@@ -107,6 +110,7 @@ class Stream:
     def attach(self, transport: asyncio.Transport, position: int) -> Iterator[Browser]:
         self.hang_up()  # on a connection that the browser has given up
         self._browser = browser = Browser(transport, position)
+        self._sent = position
         try:
             yield browser
         finally:
@@ -124,7 +128,7 @@ class Stream:
         await response.write(b"retry: 1000\n")
         while self._browser is browser:
             if browser.position < self._count:
-                browser.position += 1
+                self._sent = browser.position = browser.position + 1
                 await response.write(self._log[browser.position - 1 - self._forgotten])
             else:
                 # An empty message tells the page, and any proxy, that the line is alive.
@@ -141,5 +145,6 @@ class Stream:
     def _count(self) -> int:
         return self._forgotten + len(self._log)
 
-    def _message(self, number: int, events: list[str]) -> bytes:
-        return f"id: {self.name}.{number}\ndata: [{','.join(events)}]\n\n".encode()
+    def _message(self, number: int, events: list[str], lsn: str | None = None) -> bytes:
+        data = f'{{"lsn":{json.dumps(lsn)},"events":[{",".join(events)}]}}'
+        return f"id: {self.name}.{number}\ndata: {data}\n\n".encode()

@@ -6,10 +6,11 @@ import os
 import socket
 import sys
 import tempfile
+from collections import Counter
 from contextlib import closing, contextmanager
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
-from client import require
+from client import lsn, require
 from demo import web
 
 sys.path.append(str(web.EXAMPLE))
@@ -17,11 +18,14 @@ import auth  # noqa: E402
 
 SECRET = "not a secret: it signs the tests' sessions"
 FIRST_ID = 2 ** 53 + 1
+LIMITS = 3, 5, 999  # the lengths at which the tests cut lists
 
 
 def install(db):
     db.sql("DROP ROLE IF EXISTS web_gateway, web_user")
     web.install(db.conn)
+    db.sql("INSERT INTO people VALUES ('test', 'A Test')")
+    db.configure(filter_timeout="1min")  # or a busy machine would get a query paced
 
 
 @contextmanager
@@ -63,24 +67,58 @@ class Desk:
             VALUES (coalesce(%s, nextval('tickets_id_seq')), %s, %s, 'test') RETURNING id""",
                                  id, team, title))
 
-    def expected(self, person, status=None, team=None, q=""):
-        """What the plain query shows the person, by id."""
+    def expected(self, person, status="", team="", q="", limit=999):
+        """What the person's list and counts should hold, from a plain query of all tickets."""
         with self.db.conn.transaction():
             self.db.sql("SET LOCAL ROLE web_user; SET LOCAL app.person = %s", person)
             rows = self.db.column("""SELECT to_json(t) FROM (
-                SELECT id::text, team, title, body, status, author, opened_at FROM tickets) t""")
-        return {row["id"]: row for row in rows if status in (None, row["status"])
-                and team in (None, row["team"]) and q.lower() in row["title"].lower()}
+                SELECT id::text, team, title, substr(body, 1, 120) AS body, status, opened_at,
+                       (SELECT name FROM people WHERE login = author) AS author
+                FROM tickets ORDER BY opened_at DESC, tickets.id DESC) t""")
+        rows = [row for row in rows
+                if team in ("", row["team"]) and q.lower() in row["title"].lower()]
+        return ([row for row in rows if status in ("", row["status"])][:limit],
+                Counter(row["status"] for row in rows))
+
+
+def screen(status="", team="", q="", limit=999):
+    """The queries of a list and its counts."""
+    return {"list": [status, team, q, str(limit)], "counts": [status, team, q]}
 
 
 class Reader:
     """Reads server-sent events as a browser does, and folds them strictly."""
 
-    def __init__(self, desk, cookie, **filter):
-        self.desk, self.cookie, self.filter = desk, cookie, filter
-        self.rows, self.state, self.last_id = {}, None, None
+    def __init__(self, desk, cookie):
+        self.desk, self.cookie = desk, cookie
+        self.folds, self.ready, self.name, self.last_id, self.lsn = {}, set(), None, None, 0
         self.teams = set()  # of all the rows that it was ever sent
         self.open()
+
+    def want(self, queries):
+        """Ask for these queries, on a new stream if there is none; return the status."""
+        if self.name is None:
+            self.until("open")
+        return self.desk.request("PUT", f"/api/stream?stream={self.name}", self.cookie,
+                                 queries).status
+
+    def load(self, queries):
+        """Ask for other queries or parameters, and return the events that this brings."""
+        require(self.want(queries) == 204, "refused", queries)
+        events = self.until("ready")
+        while not self.ready >= set(queries):
+            events += self.message()
+        return events
+
+    def rows(self, query):
+        events = self.folds.get(query, {}).values()
+        return [event["new"] for event in sorted(events, key=lambda event: event.get("rank", 0))]
+
+    @property
+    def shown(self):
+        """As Desk.expected() has it."""
+        return self.rows("list"), Counter(
+            {row["status"]: int(row["count"]) for row in self.rows("counts")})
 
     def open(self):
         self.conn = self.desk.connect()
@@ -89,8 +127,7 @@ class Reader:
         self.conn.sock.settimeout(30)
         self.conn.sock.connect(("127.0.0.1", self.desk.port))
         resume = {"Last-Event-ID": self.last_id} if self.last_id else {}
-        self.conn.request("GET", f"/api/tickets?{urlencode(self.filter)}",
-                          headers={"Cookie": self.cookie, **resume})
+        self.conn.request("GET", "/api/stream", headers={"Cookie": self.cookie, **resume})
         self.response = self.conn.getresponse()
         return self
 
@@ -114,25 +151,43 @@ class Reader:
             fields[name] = value
             if line == "\n":
                 self.last_id = fields["id"]
-                if events := json.loads(fields["data"]):
-                    for event in events:
-                        self.apply(event)
-                    return events
+                message = json.loads(fields["data"])
+                if message["lsn"]:
+                    require(lsn(message["lsn"]) >= self.lsn, "back in time", message["lsn"])
+                    self.lsn = lsn(message["lsn"])
+                for event in message["events"]:
+                    require(message["lsn"] or "key" not in event, "a row with no lsn", event)
+                    self.apply(event)
+                if message["events"]:
+                    self.check_agreement()
+                    return message["events"]
 
     def apply(self, event):
-        op = event["op"]
+        op, query = event["op"], event.get("query")
         if op in ("add", "edit", "remove"):
-            id = event["key"]["id"]
-            require((id in self.rows) == (op != "add"), "gap or duplicate", event)
+            fold, key = self.folds.setdefault(query, {}), json.dumps(event["key"])
+            require((key in fold) == (op != "add"), "gap or duplicate", event)
             if op == "remove":
-                del self.rows[id]
+                del fold[key]
             else:
-                self.rows[id] = event["new"]
-                self.teams.add(event["new"]["team"])
-        else:
-            self.state = op
-            if op == "reset":
-                self.rows = {}
+                fold[key] = event
+                self.teams |= {event["new"].get("team")} - {None}
+        elif op == "ready":
+            self.ready.add(query)
+        elif op == "reset":
+            self.folds.pop(query, None)
+            self.ready.discard(query)
+        elif op == "open":
+            self.folds, self.ready, self.name = {}, set(), event["stream"]
+
+    def check_agreement(self):
+        """A list holds no more of a status than is counted, and all unless a limit cuts it."""
+        if {"list", "counts"} <= self.ready:
+            listed = Counter(row["status"] for row in self.rows("list"))
+            counted = Counter({row["status"]: int(row["count"])
+                               for row in self.rows("counts") if row["listed"]})
+            require(listed <= counted and listed.total() in (counted.total(), *LIMITS),
+                    "the list and its counts disagree", listed, counted)
 
     def until(self, op):
         """Read up to the message that has such an event; return all events that were read."""

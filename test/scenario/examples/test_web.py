@@ -1,5 +1,7 @@
 """The web example's gateway, over HTTP."""
 
+import asyncio
+import functools
 import json
 import random
 import resource
@@ -8,12 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from client import NOT_ALLOWED, fails, until
+from client import NOT_ALLOWED, fails, lsn, until
 from demo import web
-from desk import FIRST_ID, SECRET, Reader, cookie, install, ops, running
+from desk import FIRST_ID, SECRET, Reader, cookie, install, ops, running, screen
 
-import gateway  # desk has put these on the path
+import feed  # desk has put these on the path
+import gateway
 import stream
+from named_queries import QUERIES
 
 GATEWAY = "FROM pg_stat_activity WHERE usename = 'web_gateway'"
 
@@ -25,10 +29,14 @@ def desk(db):
         yield desk
 
 
+def changes(events, query="list"):
+    return sorted(event["op"] for event in events if event.get("query") == query)
+
+
 def live(desk, person, **filter):
-    reader = Reader(desk, cookie(person), **filter)
-    reader.until("ready")
-    assert reader.rows == desk.expected(person, **filter)
+    reader = Reader(desk, cookie(person))
+    reader.load(screen(**filter))
+    assert reader.shown == desk.expected(person, **filter)
     return reader
 
 
@@ -41,40 +49,55 @@ def test_requests_are_checked(desk, db):
     page = desk.request("GET", "/")
     assert page.status == 200 and "default-src 'none'" in page.headers["Content-Security-Policy"]
     assert status("GET", "/static/../auth.py") in (403, 404)
-    assert status("GET", ticket, alice) == 200
+    assert status("PATCH", ticket, alice, {"status": "done"}) == 200
 
     mixed = cookie("bob").split(".")[0] + "." + alice.split(".")[1]
     for bad in ("", "session=alice", "session=\xe9.\xe9", mixed, cookie("alice", seconds=-1),
                 cookie("alice", secret=SECRET[::-1])):
-        assert status("GET", ticket, bad) == status("GET", "/api/tickets", bad) == 401
+        assert status("DELETE", ticket, bad) == status("GET", "/api/stream", bad) == 401
+        assert status("PUT", "/api/stream", bad, {}) == 401
     assert status("POST", "/api/session", body={"person": "alice"}) == 403  # no --demo
 
-    assert status("GET", ticket, alice, Host=f"other.test:{desk.port}") == 421
+    assert status("GET", "/api/session", alice, Host=f"other.test:{desk.port}") == 421
     for origin in "http://other.test", "null", None:
         assert status("DELETE", ticket, alice, Origin=origin) == 403
-    assert status("GET", ticket, alice, Origin=None, **{"Sec-Fetch-Site": "same-site"}) == 403
+    assert status("GET", "/api/stream", alice, Origin=None,
+                  **{"Sec-Fetch-Site": "same-site"}) == 403
 
     for body in (b"{", b"\xff", b"[" * 4000, [], {}, {"team": "Billing", "title": 7},
                  *({"team": "Billing", "title": t} for t in ("", "a\0", "\ud800", "x" * 201))):
         assert status("POST", "/api/tickets", alice, body) == 400, body
     assert status("POST", "/api/tickets", alice, b" " * 5000) == 413
     assert status("PATCH", ticket, alice, {"status": "lost"}) == 400
-    for path in "/api/tickets/1e3", "/api/tickets?q=%00", "/api/tickets?team=" + "x" * 201:
-        assert status("GET", path, alice) == 400
-    assert status("GET", "/api/tickets/" + "9" * 19, alice) == 404
+    assert status("DELETE", "/api/tickets/1e3", alice) == 400
+    assert status("DELETE", "/api/tickets/" + "9" * 19, alice) == 404
+
+    # A browser can only name a query, and give it parameters of the right shape.
+    reader = Reader(desk, alice)
+    for queries in ([], {"SELECT 1": []}, {"teams": ["x"]}, {"teams": ""}, {"ticket": [1]},
+                    {"ticket": [""]}, screen(q="\0"), screen(team="x" * 201),
+                    *(screen(limit=limit) for limit in ("", 0, -1, 1000, "ALL"))):
+        assert reader.want(queries) == 400, queries
+    for other in cookie("bob"), cookie("alice"):
+        assert status("PUT", f"/api/stream?stream={reader.name}", other, screen()) == 404
+    assert reader.want(screen() | {"ticket": ["9" * 19]}) == 400
+    assert reader.message() == [{"op": "end", "cause": "error"}] and not db.subscribed()
 
     # The policies decide, and the gateway's own role has no say.
     bob = cookie("bob")
-    assert status("GET", ticket, bob) == status("DELETE", ticket, bob) == 404
+    assert status("DELETE", ticket, bob) == 404
     assert status("PATCH", ticket, bob, {"status": "open"}) == 404
     assert status("POST", "/api/tickets", bob, {"team": "Billing", "title": "Mine"}) == 403
     assert db.value("SELECT count(*) FROM tickets") == 36
     with fails(NOT_ALLOWED):
         db.connect("web_gateway").sql("SELECT FROM tickets")
     for q in "' OR true --", "%", "$1":
-        assert live(desk, "alice", q=q).rows == {}
-    assert live(desk, "alice", team="Mobile").rows == {}
-    assert live(desk, "nobody's friend").rows == {}
+        assert live(desk, "alice", q=q).folds == {}
+    assert live(desk, "alice", team="Mobile").folds == {}
+    assert live(desk, "nobody's friend").folds == {}
+    reader = Reader(desk, bob)
+    reader.load({"ticket": [str(FIRST_ID)], "similar": [str(FIRST_ID)]})
+    assert reader.folds == {}
 
 
 @pytest.mark.parametrize("arguments, complaint", [
@@ -96,26 +119,37 @@ def test_the_address_that_is_printed_is_an_origin():
     assert gateway.local_origins("0.0.0.0", 80) == ["http://localhost", "http://127.0.0.1"]
 
 
-def test_a_reset_or_an_end_takes_back_half_a_transaction():
-    def sent(*events, size=1):
-        fed = stream.Stream(None, None)
-        for op in events:
-            if op == "commit":
-                fed.commit()
-            else:
-                fed.add(op, json.dumps({"op": op, "cause": "x" * size if op == "add" else None}))
-        last = json.loads(fed._log[-1].split(b"data: ")[1])
-        return [event["cause"] if event["op"] == "end" else event["op"] for event in last]
+def test_a_message_ends_at_a_boundary():
+    def sent():
+        return [ops(json.loads(message.split(b"data: ")[1])["events"]) for message in fed._log]
 
-    assert sent("ready", "commit", "add") == ["ready"]
-    assert sent("ready", "commit", "add", "reset", "commit") == ["reset"]
-    assert sent("ready", "commit", "add", "end", "add", "commit") == [None]
-    # Only "ready" takes this load over the limit, and asking again would be no use.
-    assert sent("add", "ready", size=stream.MESSAGE_BYTES - 40) == ["too_large"]
+    fed = stream.Stream(None, 1000)
+    fed.add('{"op": "add"}')
+    fed.tell(op="reset")
+    assert sent() == [["open"]]
+    fed.commit("0/1")
+    fed.add('{"op": "edit"}')
+    fed.end("expired")
+    fed.add('{"op": "remove"}')
+    fed.commit("0/2")
+    assert sent() == [["open"], ["add", "reset"], ["end"]]
+
+
+def test_a_page_whose_mark_is_lost_starts_afresh():
+    async def check():
+        fed = feed.Feed(None, 600, 1000)
+        lost, awaited = (fed.admit(SimpleNamespace(person="alice")) for _ in range(2))
+        fed._marks = {"1": (lost, "1", 0), "2": (awaited, "1", float("inf"))}
+        tidying = asyncio.create_task(fed.tidy())
+        while not lost.ended and not tidying.done():
+            await asyncio.sleep(0.01)
+        assert lost.ended and not awaited.ended and list(fed._marks) == ["2"]
+
+    asyncio.run(asyncio.wait_for(check(), 30))
 
 
 def test_a_browser_gets_time_to_read_the_end(monkeypatch):
-    fed = stream.Stream(None, None)
+    fed = stream.Stream(None, 1000)
     with fed.attach(SimpleNamespace(is_closing=lambda: False), 0):
         fed.end("expired")
         assert fed.in_use
@@ -123,20 +157,71 @@ def test_a_browser_gets_time_to_read_the_end(monkeypatch):
         assert not fed.in_use
 
 
+def test_a_page_follows_its_queries(desk, db):
+    reader, other = live(desk, "alice", limit=3), live(desk, "alice", team="Billing")
+    subscriptions = db.subscribed()
+
+    # Loading more sends only the further rows, and a new filter changes list and counts together.
+    assert ops(reader.load(screen(limit=5))) == ["add", "add", "ready"]
+    assert reader.shown == desk.expected("alice", limit=5)
+    filter = dict(status="open", team="Billing", limit=5)
+    reader.load(screen(**filter))
+    assert reader.shown == desk.expected("alice", **filter) and db.subscribed() == subscriptions
+
+    last = reader.rows("list")[-1]["id"]
+    for change in (f"UPDATE tickets SET opened_at = now() WHERE id = {last}",
+                   "UPDATE people SET name = upper(name)",
+                   f"UPDATE tickets SET status = 'active' WHERE id = {last}"):
+        before = lsn(db.value("SELECT pg_current_wal_insert_lsn()::text"))
+        db.sql(change)
+        reader.message()
+        other.message()
+        assert reader.shown == desk.expected("alice", **filter) and reader.lsn > before
+
+    # A mark comes with the write's rows, or alone if they stay as they are, and only to its page.
+    for edit, sender in ("1", reader.cookie), ("2", other.cookie), ("3", reader.cookie):
+        assert desk.request("PATCH", f"/api/tickets/{last}?stream={reader.name}&edit={edit}",
+                            sender, {"status": "open"}).status == 200
+        if sender == reader.cookie:
+            marks = [event for event in reader.until("mark") if event["op"] == "mark"]
+            assert marks == [{"op": "mark", "edit": edit}]
+            assert reader.shown == desk.expected("alice", **filter)
+    assert "mark" not in ops(other.message())
+
+    # A row of over 1 MB arrives, as it loads and as it changes, and so does what follows it.
+    db.sql("UPDATE tickets SET body = repeat('a. ', 400000) WHERE id = %s", last)
+    reader.load(screen(**filter) | {"ticket": [last]})
+    assert reader.rows("ticket")[0]["body"] == "a. " * 400000
+    db.sql("UPDATE tickets SET body = repeat('é. ', 400000) WHERE id = %s", last)
+    db.sql("UPDATE tickets SET title = 'Long' WHERE id = %s", last)
+    while reader.rows("ticket")[0]["title"] != "Long":
+        assert "end" not in ops(reader.message())
+    assert reader.rows("ticket")[0]["body"] == "é. " * 400000
+
+    assert reader.want(screen(**filter)) == 204
+    assert reader.message() == [{"query": "ticket", "op": "reset"}]
+    until(lambda: db.subscribed() == subscriptions)
+
+
 def test_similar_tickets(desk, db):
     def similar(person, title):
-        id = db.value("SELECT id FROM tickets WHERE title = %s", title)
-        reply = json.loads(desk.request("GET", f"/api/tickets/{id}", cookie(person)).body)
-        return [row["title"] for row in reply["similar"]]
+        reader = Reader(desk, cookie(person))
+        reader.load({"similar": [str(db.value("SELECT id FROM tickets WHERE title = %s", title))]})
+        return reader
+
+    def titles(reader):
+        return [row["title"] for row in reader.rows("similar")]
 
     twice, hidden = "Customer charged twice at checkout", "Card payment is charged twice in the app"
-    assert similar("alice", twice)[0] == "Refund a duplicate card charge"
-    assert hidden not in similar("alice", twice)
-    assert all("assword" in title for title in similar("bob", "Login fails after a password reset"))
+    alice = similar("alice", twice)
+    assert titles(alice)[0] == "Refund a duplicate card charge" and hidden not in titles(alice)
+    passwords = titles(similar("bob", "Login fails after a password reset"))
+    assert passwords and all("assword" in title for title in passwords)
     db.sql("INSERT INTO members VALUES ('alice', 'Mobile')")
-    assert hidden in similar("alice", twice)
+    alice.message()
+    assert hidden in titles(alice)
     desk.add("Billing", "the")  # all stop words, so a zero vector
-    assert similar("alice", "the") == []
+    assert titles(similar("alice", "the")) == []
 
     # The index is used, and a crowd of nearer tickets that are hidden changes nothing.
     db.sql("""INSERT INTO tickets (team, title, author)
@@ -147,90 +232,105 @@ def test_similar_tickets(desk, db):
     with db.conn.transaction():
         id = db.value("SELECT id FROM tickets WHERE title = %s", twice)
         db.sql("SET LOCAL ROLE web_user; SET LOCAL app.person = 'alice'")
-        plan = db.conn.execute("EXPLAIN " + gateway.SIMILAR, {"id": id}).fetchall()
+        plan = db.sql("EXPLAIN " + QUERIES["similar"].sql.replace("$1", str(id)))
         exact = db.column("""SELECT title FROM tickets WHERE id <> %s ORDER BY
             (embedding <=> (SELECT embedding FROM tickets WHERE id = %s)) + 0 LIMIT 4""", id, id)
     assert "tickets_embedding_idx" in str(plan)
-    assert similar("alice", twice) == exact
+    assert titles(similar("alice", twice)) == exact
 
 
 def test_streams_resume(desk, db):
     reader = live(desk, "alice")
-    subscription, = db.subscribed()
+    subscriptions = db.subscribed()
 
-    # What was missed is sent, one message for each transaction, and nothing else.
+    # What was missed is sent, one message for each boundary, and nothing else.
     reader.close()
     db.sql("""INSERT INTO tickets (team, title, author)  -- more than one receive() returns
               SELECT 'Platform', 'Ticket ' || n, 'test' FROM generate_series(1, 1100) n""")
+    db.call("sync")
     db.sql("DELETE FROM tickets WHERE author = 'test'")
     reader.open()
-    assert ops(reader.message()) == ["add"] * 1100
-    assert ops(reader.message()) == ["remove"] * 1100
+    assert changes(reader.message()) == ["add"] * 999 + ["remove"] * 24
+    assert changes(reader.message()) == ["add"] * 24 + ["remove"] * 999
 
     # Another person gains nothing by the id.
     other = Reader(desk, cookie("bob"))
     other.close()
     other.last_id = reader.last_id
-    assert other.open().until("ready")[0]["op"] == "reset" and other.rows == desk.expected("bob")
+    assert ops(other.open().message()) == ["open"] and other.name != reader.name
 
     # The channel outlives the gateway's connections.
     db.sql(f"SELECT pg_terminate_backend(pid, 30000) {GATEWAY}")
     desk.add("Billing", "While the gateway was cut off")
-    assert ops(reader.drain().open().message()) == ["add"]
-    assert reader.rows == desk.expected("alice") and subscription in db.subscribed()
-    assert desk.request("GET", f"/api/tickets/{FIRST_ID}", reader.cookie).status == 200
+    assert changes(reader.drain().open().message()) == ["add"]
+    assert reader.shown == desk.expected("alice") and subscriptions == db.subscribed()
+    assert desk.request("PATCH", f"/api/tickets/{FIRST_ID}", reader.cookie,
+                        {"status": "done"}).status == 200
 
     # It does not outlive the server.
     db.server.restart()
     db.reconnect()
     desk.add("Billing", "After the restart")
-    assert reader.drain().open().until("ready")[0]["op"] == "reset"
+    assert ops(reader.drain().open().message()) == ["open"]
+    reader.load(screen())
     desk.add("Billing", "Live again")
-    assert ops(reader.message()) == ["add"] and reader.rows == desk.expected("alice")
+    assert changes(reader.message()) == ["add"] and reader.shown == desk.expected("alice")
 
 
 def test_streams_end_and_leave_nothing(db):
     install(db)
     with running(db, "--linger", "0.2") as desk:
         staying, leaving, signing_out = (live(desk, "alice") for _ in range(3))
-        expiring = Reader(desk, cookie("bob", seconds=3))
+        # On a busy machine, a short session can expire before it has subscribed.
+        for seconds in 3, 10, 25:
+            expiring = Reader(desk, cookie("bob", seconds=seconds))
+            if expiring.response.status == 200 and expiring.want(screen()) == 204:
+                break
+            expiring.close()
         leaving.close()
         desk.request("DELETE", "/api/session", signing_out.cookie)
         assert signing_out.until("end")[-1]["cause"] == "signed_out"
         assert expiring.until("end")[-1]["cause"] == "expired"
         assert expiring.drain().open().response.status == 401
-        until(lambda: len(db.subscribed()) == 1)
+        until(lambda: len(db.subscribed()) == len(screen()))
 
         db.sql("DELETE FROM members WHERE person = 'alice' AND team = 'Billing'")
-        staying.until("ready")
-        assert {row["team"] for row in staying.rows.values()} == {"Platform"}
+        staying.message()
+        assert {row["team"] for row in staying.rows("list")} == {"Platform"}
         db.sql("REVOKE SELECT ON tickets FROM web_user")
         assert staying.until("end")[-1] == {"op": "end", "cause": "access"}
-        assert staying.drain().open().response.status == 403
+        staying.drain().open().until("open")
+        assert staying.want(screen()) == 403
     assert db.sql("SELECT FROM pushidx.channels") == []
 
 
-def test_limits(desk, db):
-    readers = [live(desk, "bob") for _ in range(20)]
-    assert Reader(desk, cookie("bob")).response.status == 429
-    readers.pop().close()
-    until(lambda: Reader(desk, cookie("bob")).response.status == 200)
+def test_limits(db):
+    install(db)
+    with running(db, "--linger", "600", "--backlog", "1") as desk:
+        readers = [Reader(desk, cookie("bob")) for _ in range(20)]
+        assert Reader(desk, cookie("bob")).response.status == 429
+        readers.pop().close()
+        until(lambda: Reader(desk, cookie("bob")).response.status == 200)
 
-    # A browser that does not read is cut off, and holds up no other.
-    db.sql("""INSERT INTO tickets (team, title, body, author)
-              SELECT 'Billing', 'Long', repeat('. ', 1000), 'test' FROM generate_series(1, 300)""")
-    slow, quick = live(desk, "alice"), live(desk, "alice")
-    for n in range(16):  # 10 MB
-        db.sql("UPDATE tickets SET author = %s WHERE title = 'Long'", str(n))
-        assert ops(quick.message()) == ["edit"] * 300
-    assert slow.drain().rows != quick.rows
-    assert slow.open().until("ready")[0]["op"] == "reset"
-    assert slow.rows == quick.rows == desk.expected("alice")
+        # A browser that does not read is cut off, and holds up no other.
+        queries = {"ticket": [str(FIRST_ID)]}
+        slow, quick = Reader(desk, cookie("alice")), Reader(desk, cookie("alice"))
+        slow.load(queries)
+        quick.load(queries)
+        for n in range(16):  # 10 MB
+            db.sql("UPDATE tickets SET body = repeat(%s, 200000) WHERE id = %s", f"{n:x}. ",
+                   FIRST_ID)
+            assert ops(quick.message()) == ["edit"]
+        assert slow.drain().rows("ticket") != quick.rows("ticket")
+        assert ops(slow.open().message()) == ["open"]
+        slow.load(queries)
+        assert slow.rows("ticket") == quick.rows("ticket")
 
-    db.sql("""INSERT INTO tickets (team, title, body, author)
-              SELECT 'Billing', 'Long', repeat('. ', 1000), 'test' FROM generate_series(1, 600)""")
-    assert quick.message() == [{"op": "end", "cause": "overflow"}]
-    assert Reader(desk, cookie("alice")).until("end")[-1]["cause"] == "too_large"
+        db.sql("UPDATE tickets SET body = body || body WHERE id = %s", FIRST_ID)
+        assert quick.message() == [{"op": "end", "cause": "overflow"}]
+        again = Reader(desk, cookie("alice"))
+        assert again.want(queries) == 204
+        assert again.message() == [{"op": "end", "cause": "too_large"}]
 
 
 def test_500_streams_under_writes(db):
@@ -261,14 +361,16 @@ def test_500_streams_under_writes(db):
         writer = db.spawn(write, db.connect().conn, random.Random(2))
         readers = []
         for n in range(500):
-            filter = rng.choice([{}, {"status": rng.choice(statuses)}, {"q": "E"},
+            filter = rng.choice([{}, {"status": rng.choice(statuses)}, {"q": "E", "limit": 5},
                                  {"team": rng.choice(teams), "status": "open"}])
-            readers.append((people[n % 50], Reader(desk, cookie(people[n % 50]), **filter)))
+            reader = Reader(desk, cookie(people[n % 50]))
+            assert reader.want(screen(**filter)) == 204
+            readers.append((people[n % 50], filter, reader))
             if n % 20 == 0:
                 permits.release()
         permits.release(50)
         writer.result()
-        assert len(db.subscribed()) == 500
+        assert len(db.subscribed()) == 500 * len(screen())
         assert db.value(f"SELECT count(*) {GATEWAY}") <= 5
         assert db.value("SELECT count(*) FROM pushidx.channels") == 1
 
@@ -276,17 +378,18 @@ def test_500_streams_under_writes(db):
         db.sql("""INSERT INTO tickets (team, title, status, author)
                   SELECT team, 'The end', status, 'test'
                   FROM unnest(%s::text[]) team, unnest(%s::text[]) status""", teams, statuses)
-        for person, reader in readers:
-            expected = desk.expected(person, **reader.filter)
-            while reader.state != "ready" or expected and not any(
-                    row["title"] == "The end" for row in reader.rows.values()):
+        plain_query = functools.cache(desk.expected)
+        for person, filter, reader in readers:
+            expected = plain_query(person, **filter)
+            while len(reader.ready) < 2 or expected[0] and not any(
+                    row["title"] == "The end" for row in reader.rows("list")):
                 reader.message()
-            assert reader.rows == expected
+            assert reader.shown == expected
 
         # Nothing else was on its way, and nothing of another team ever came.
         db.call("unwatch", "tickets")
         joined = set(db.sql("SELECT person, team FROM members"))
-        for person, reader in readers:
-            assert set(ops(reader.until("end"))) <= {"reset", "ready", "end"}
+        for person, _, reader in readers:
+            assert ops(reader.message()) == ["end"]
             assert {(person, team) for team in reader.teams} <= joined
             reader.close()

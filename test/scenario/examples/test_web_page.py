@@ -19,7 +19,16 @@ from selenium.webdriver.support.select import Select
 from client import until
 from desk import install, running
 
+PAGE = 8
 MARKUP = '<img src=x onerror="document.title=1"></span><script>1</script> &amp; \' \\ é 🙂'
+SHOWN = """() => {
+    const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+    return [all('#state')[0].textContent,
+            all('#tickets li').map(li => [li.dataset.id,
+                ...all('.status, .title, .author, .team', li).map(e => e.textContent)]),
+            all('#filter b').map(e => Number(e.textContent)),
+            Number(all('#count')[0].textContent.split(' ')[2])];
+}"""
 
 
 class Relay:
@@ -93,21 +102,21 @@ class Page:
         self.find(f"#tickets [data-id='{id}'] button").click()
         until(lambda: self.texts("#ticket .id")[0].endswith(f"#{id}"))
 
-    def settle(self, **filter):
-        """Wait until the page is live, and shows what the plain query does, newest first."""
-        rows = sorted(self.desk.expected(self.person, **filter).values(),
-                      key=lambda row: -int(row["id"]))
-        expected = [[row["id"], row["status"], row["title"], row["team"]] for row in rows]
+    def shown(self):
+        """The state, the list, the counts and the total, all read at one moment."""
+        return self.driver.execute_script(f"return ({SHOWN})()")
 
-        def shown():
-            return self.each("#tickets li", """[e.dataset.id,
-                ...[...e.querySelectorAll('.status, .title, .team')].map(e => e.textContent)]""")
-
-        # Once is enough: a page may load again by itself, as when its person's teams change.
+    def settle(self, limit=PAGE, **filter):
+        """Wait until the page is live, and shows what the plain query does."""
+        rows, counts = self.desk.expected(self.person, **filter)
+        expected = [
+            "Live", [[row[name] for name in ("id", "status", "title", "author", "team")]
+                     for row in rows[:limit]],
+            [counts.total(), counts["open"], counts["active"], counts["done"]], len(rows)]
         try:
-            until(lambda: self.texts("#state") == ["Live"] and shown() == expected)
+            until(lambda: self.shown() == expected)
         except TimeoutError:
-            assert (self.texts("#state"), shown()) == (["Live"], expected)
+            assert self.shown() == expected
 
     def resize(self, width, height):
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", dict(
@@ -148,6 +157,8 @@ def test_two_people(db, driver):
             assert alice.driver.execute_script("return document.cookie") == ""
 
             similar_tickets(db, alice)
+            optimistic_edits(db, alice)
+            loading_more(db, alice)
             markup_stays_text(db, alice, bob)
             big_keys_stay_apart(db, desk, alice, bob)
             filters(db, alice)
@@ -169,8 +180,72 @@ def similar_tickets(db, alice):
     assert len(titles) == 4 and all("card" in title.lower() for title in titles)
     assert "Card payment is charged twice in the app" not in titles  # Bob's
     alice.picture("desk")
+    twin = alice.desk.add("Billing", "Customer charged twice for one card payment at checkout")
+    until(lambda: alice.each("#similar li", "e.dataset.id")[0] == twin)
+    db.sql("DELETE FROM tickets WHERE id = %s", twin)
+    until(lambda: alice.texts("#similar .title") == titles)
     alice.find("#similar button").click()
     until(lambda: alice.texts("#ticket h2") == titles[:1])
+
+
+def optimistic_edits(db, alice):
+    id = id_of(db, "Customer charged twice at checkout")
+    alice.choose(id)
+    alice.settle()
+    before, holder = alice.shown(), db.connect()
+
+    # The edit shows while its write waits for a lock, and outlasts a boundary that lacks it.
+    with holder.conn.transaction():
+        holder.sql("SELECT FROM tickets WHERE id = %s FOR UPDATE", id)
+        alice.find("#move [value=done]").click()
+        db.sql("UPDATE people SET name = name || '!'")
+        until(lambda: alice.texts("#ticket .author")[0].endswith("!"))
+        total, opened, active, done = before[2]
+        assert alice.shown()[2] == [total, opened - 1, active, done + 1]
+        assert alice.texts("#tickets .pending .status") == ["done"]
+    until(lambda: not alice.texts(".pending"))
+    assert db.value("SELECT status FROM tickets WHERE id = %s", id) == "done"
+    alice.settle()
+
+    # One that is refused is taken back.
+    db.sql("ALTER TABLE tickets ADD CONSTRAINT busy CHECK (status <> 'active') NOT VALID")
+    alice.find("#move [value=active]").click()
+    until(lambda: alice.texts("#problem") == ["That value is not allowed."])
+    assert alice.each("#move :checked", "e.value") == ["done"] and not alice.texts(".pending")
+    db.sql("ALTER TABLE tickets DROP CONSTRAINT busy")
+
+    # A message of over 1 MB is like any other.
+    subscriptions = db.subscribed()
+    db.sql("UPDATE tickets SET body = body || repeat(E'\\t', 600000) WHERE id = %s", id)
+    until(lambda: alice.each("#ticket > .body", "e.textContent.length > 600000") == [True])
+    db.sql("UPDATE tickets SET body = rtrim(body, E'\\t'), status = 'open' WHERE id = %s", id)
+    alice.settle()
+    assert db.subscribed() == subscriptions
+
+
+def loading_more(db, alice):
+    subscriptions = db.subscribed()
+    for pages in 2, 3:
+        alice.find("#more").click()
+        alice.settle(pages * PAGE)
+    assert not alice.find("#more").is_displayed() and db.subscribed() == subscriptions
+
+    # Whenever the page changes, the whole list and the counts agree.
+    alice.driver.execute_script(f"""window.seen = [];
+        new MutationObserver(() => seen.push(({SHOWN})()))
+            .observe(document.body, {{childList: true, subtree: true}})""")
+    last = alice.shown()[1][-1][0]
+    for status in ("open", "active") * 5:
+        db.sql("UPDATE tickets SET status = %s WHERE id = %s", status, last)
+    db.sql("UPDATE tickets SET opened_at = now() WHERE id = %s", last)
+    alice.settle(3 * PAGE)
+    seen = alice.driver.execute_script("return seen")
+    assert seen[-1][1][0][0] == last
+    for _, rows, counts, total in seen:
+        statuses = [row[1] for row in rows]
+        assert counts == [total, *map(statuses.count, ("open", "active", "done"))]
+    alice.driver.refresh()
+    alice.settle()
 
 
 def markup_stays_text(db, alice, bob):
@@ -181,6 +256,7 @@ def markup_stays_text(db, alice, bob):
     until(lambda: alice.texts("#ticket h2") == [MARKUP])
     db.sql("UPDATE tickets SET body = %s WHERE title = %s", body := f"\n\ndata: {MARKUP}", MARKUP)
     db.sql("INSERT INTO members VALUES ('bob', %s)", MARKUP)
+    db.sql("UPDATE people SET name = %s WHERE login = 'alice'", MARKUP)
     bob.desk.add(MARKUP, MARKUP + " again")
     until(lambda: MARKUP in bob.texts("#filter option"))
     bob.settle()
@@ -199,8 +275,8 @@ def big_keys_stay_apart(db, desk, alice, bob):
     alice.settle()
     alice.choose(second)
     alice.find("#move [value=done]").click()
-    until(lambda: desk.expected("bob")[second]["status"] == "done")
-    assert desk.expected("bob")[first]["status"] == "open"
+    until(lambda: db.column("SELECT status FROM tickets WHERE title = 'Twin' ORDER BY id")
+          == ["done", "open"])
     bob.settle()
     alice.find("#delete").click()
     until(lambda: db.column("SELECT id::text FROM tickets WHERE title = 'Twin'") == [first])
@@ -213,10 +289,10 @@ def filters(db, alice):
     alice.find("#filter [name=q]").send_keys("CARD")
     filter = dict(status="open", team="Billing", q="card")
     alice.settle(**filter)
-    assert alice.texts("#count") == ["1 ticket"]
+    assert alice.texts("#count") == ["1 of 1 ticket"]
     db.sql("UPDATE tickets SET status = CASE status WHEN 'open' THEN 'done' ELSE 'open' END")
     alice.settle(**filter)
-    assert alice.texts("#count") == ["3 tickets"]
+    assert alice.texts("#count") == ["3 of 3 tickets"]
     alice.driver.refresh()
     alice.settle()
 
@@ -253,7 +329,7 @@ def interruptions(db, desk, relay, alice, bob):
     relay.up.set()
     alice.settle()
     bob.settle()
-    assert max(db.subscribed()) == newest  # so both resumed
+    assert max(db.subscribed()) <= newest  # so both resumed
 
     db.server.restart()
     db.reconnect()
@@ -263,9 +339,11 @@ def interruptions(db, desk, relay, alice, bob):
 
 
 def losing_access(db, alice, bob):
+    alice.find("#more").click()
+    alice.settle(2 * PAGE)
     alice.choose(id_of(db, "Customer charged twice at checkout"))
     db.sql("DELETE FROM members WHERE person = 'alice' AND team = 'Billing'")
-    alice.settle()
+    alice.settle(2 * PAGE)
     until(lambda: "Billing" not in alice.driver.page_source)
     assert "charged" not in alice.driver.page_source
 
@@ -273,4 +351,4 @@ def losing_access(db, alice, bob):
     bob.find("#sign-out").click()
     until(bob.find("#welcome").is_displayed)
     assert bob.texts("#tickets li") == []
-    alice.settle()
+    alice.settle(2 * PAGE)

@@ -3,17 +3,21 @@
 import { live } from "./live.js";
 
 const STATES = { live: "Live", loading: "Loading", reconnecting: "Reconnecting", stopped: "Stopped" };
+const PAGE = 8;
+const MAX_ROWS = 999;  // the most that the gateway lets a page ask for
+const NOTHING = { teams: [], list: [], counts: [] };
 const $ = (selector, within = document) => within.querySelector(selector);
 const filter = $("#filter");
 const add = $("#add");
 
 let person = null;
 let selected = null;       // a ticket's id
-let stop = () => {};       // ends the stream, or the wait for the next one
+let opening = null;        // the same, until the panel has shown it and taken the focus
+let limit = PAGE;
+let stream = null;
 let failures = 0;
-let sessionRequests = 0;   // these two tell the latest reply from one that it overtook
-let panelRequests = 0;
-let panelTimer = null;
+let sessionRequests = 0;   // tells the latest reply from one that it overtook
+let retryTimer = null;
 let typingTimer = null;
 
 async function api(method, path, body) {
@@ -43,61 +47,57 @@ function showState(state) {
 // The session and the stream
 
 async function start() {
-  stop();
+  stream?.stop();
+  clearTimeout(retryTimer);
   const request = ++sessionRequests;
   const session = await api("GET", "session").catch(() => null);
   if (request !== sessionRequests) return;
   if (!session) return retry();
   showSession(session);
-  if (person) subscribe();
+  if (!person) return;
+  stream = live("/api/stream", { onDraw: draw, onState, onEnd });
+  ask();
 }
 
-// Joining or leaving a team reloads the stream by itself, but the menus have to follow.
-async function checkTeams() {
-  const session = await api("GET", "session").catch(() => null);
-  const shown = [...add.team.options].map((option) => option.value);
-  if (!session) return;
-  if (session.person !== person || JSON.stringify(session.teams) !== JSON.stringify(shown)) start();
+// Names all that the page shows.  A new filter or a longer list only alters parameters, so only the
+// rows that differ are sent.
+function ask() {
+  const chosen = [filter.status.value, filter.team.value, filter.q.value];
+  stream.want({
+    teams: [],
+    list: [...chosen, String(limit)],
+    counts: chosen,
+    ...selected && { ticket: [selected], similar: [selected] },
+  });
+}
+
+function onState(state) {
+  if (state === "live") failures = 0;
+  showState(state);
+}
+
+function onEnd(cause) {
+  if (["expired", "signed_out", "access", "too_large"].includes(cause)) {
+    selected = null;
+    draw(NOTHING, []);
+  }
+  if (cause !== "too_large") return retry();
+  showState("stopped");
+  $("#problem").textContent = "That is too much to show. Please reload the page.";
 }
 
 function retry() {
   showState("reconnecting");
-  const timer = setTimeout(start, Math.min(250 * 2 ** failures++, 10000) * (0.5 + Math.random()));
-  stop = () => clearTimeout(timer);
+  retryTimer = setTimeout(start, Math.min(250 * 2 ** failures++, 10000) * (0.5 + Math.random()));
 }
 
-function subscribe() {
-  stop();
-  clearTimeout(typingTimer);
-  let first = true;
-  stop = live(`/api/tickets?${new URLSearchParams(new FormData(filter))}`, {
-    onState: showState,
-    onRows(rows, loaded) {
-      if (first) $("#problem").textContent = "";
-      else if (loaded) checkTeams();
-      showTickets(rows, !first);
-      first = false;
-      failures = 0;
-      panelTimer ??= setTimeout(refreshPanel, 300);
-    },
-    onEnd(cause) {
-      if (["expired", "signed_out", "access", "too_large"].includes(cause)) {
-        showTickets([]);
-        select(null);
-      }
-      if (cause !== "too_large") return retry();
-      showState("stopped");
-      $("#problem").textContent = "Too many tickets match. Please narrow the filter.";
-    },
-  });
-}
-
-function showSession({ person: name = null, teams = [], demo = [] }) {
+function showSession({ person: name = null, demo = [] }) {
   if (name !== person) {
     filter.reset();
     add.reset();
-    showTickets([]);
-    select(null);
+    selected = null;
+    limit = PAGE;
+    draw(NOTHING, []);
   }
   person = name;
   if (!person) showState("");
@@ -112,13 +112,47 @@ function showSession({ person: name = null, teams = [], demo = [] }) {
       await start();
     }),
   })));
+}
+
+// Drawing
+
+// The results are all as of one commit.  The edits are this page's changes of status that they do
+// not include yet, and are laid over the list, the counts and the panel alike.
+function draw({ teams, list, counts, ticket = [], similar = [] }, edits) {
+  const moves = new Map(edits.map(({ id, status }) => [id, status]));
+  const edited = (row) => (moves.has(row.id) ? { ...row, status: moves.get(row.id), pending: true } : row);
+  showTeams(teams.map(({ team }) => team));
+  showTickets(list.map(edited));
+  showCounts(counts, list, moves);
+  showPanel(ticket.map(edited)[0], similar.map(edited));
+}
+
+function showTeams(teams) {
+  if (JSON.stringify(teams) === JSON.stringify([...add.team.options].map(({ value }) => value))) return;
+  const before = filter.team.value;
   for (const [menu, extra] of [[filter.team, [new Option("All teams", "")]], [add.team, []]]) {
     const chosen = menu.value;
     menu.replaceChildren(...extra, ...teams.map((team) => new Option(team, team, false, team === chosen)));
   }
+  if (filter.team.value !== before) ask();  // the person has left the team that was chosen
 }
 
-// Lists
+function showCounts(counts, list, moves) {
+  const tally = { "": 0, open: 0, active: 0, done: 0 };
+  let total = 0;
+  for (const { status, count, listed } of counts) {
+    tally[status] = Number(count);
+    tally[""] += Number(count);
+    if (listed) total += Number(count);
+  }
+  for (const { id, status } of list.filter((row) => moves.has(row.id))) {
+    tally[status]--;
+    tally[moves.get(id)]++;
+  }
+  for (const radio of filter.status) radio.nextElementSibling.textContent = tally[radio.value];
+  $("#count").textContent = `${list.length} of ${total} ${total === 1 ? "ticket" : "tickets"}`;
+  $("#more").hidden = list.length >= Math.min(total, MAX_ROWS);
+}
 
 // Makes a list show these rows.  Items that stay are kept, so that focus stays with them.
 function reconcile(list, template, rows, fill) {
@@ -138,25 +172,26 @@ function reconcile(list, template, rows, fill) {
     item.dataset.id = row.id;
     $(".title", item).textContent = row.title;
     $(".status", item).textContent = $(".status", item).dataset.status = row.status;
+    item.classList.toggle("pending", Boolean(row.pending));
     fill(item, row);
     if (item === next) next = next.nextElementSibling;
     else list.insertBefore(item, next);
   }
 }
 
-function showTickets(rows, highlight = false) {
-  rows.sort((a, b) => (BigInt(a.id) < BigInt(b.id) ? 1 : -1));
+function showTickets(rows) {
+  const highlight = $("#tickets").children.length > 0;
   reconcile($("#tickets"), $("#row"), rows, (item, row) => {
-    const version = JSON.stringify(row);
+    const version = JSON.stringify({ ...row, pending: undefined });
     if (highlight && item.version !== version && !matchMedia("(prefers-reduced-motion)").matches) {
       item.animate({ backgroundColor: ["var(--flash)", "transparent"] }, 1800);
     }
     item.version = version;
-    $(".body", item).textContent = row.body || `Opened by ${row.author}`;
+    $(".body", item).textContent = row.body || "No description";
+    $(".author", item).textContent = row.author;
     $(".team", item).textContent = row.team;
     $("time", item).dateTime = row.opened_at;
   });
-  $("#count").textContent = `${rows.length} ${rows.length === 1 ? "ticket" : "tickets"}`;
   $("#empty").hidden = rows.length > 0;
   showAges();
   markSelected();
@@ -176,29 +211,7 @@ function markSelected() {
   }
 }
 
-// The panel, which is an ordinary query: asked again whenever the list changes
-
-async function select(id) {
-  selected = id;
-  markSelected();
-  await refreshPanel();
-}
-
-async function refreshPanel() {
-  clearTimeout(panelTimer);
-  panelTimer = null;
-  const request = ++panelRequests;
-  let ticket = null;
-  try {
-    if (selected) ticket = await api("GET", `tickets/${selected}`);
-  } catch (error) {
-    const gone = error.status >= 400 && error.status < 500;
-    if (!gone && $("#ticket").dataset.id === selected) return;  // keep it through an outage
-  }
-  if (request === panelRequests) showPanel(ticket);
-}
-
-function showPanel(ticket) {
+function showPanel(ticket, similar) {
   const panel = $("#ticket");
   panel.hidden = !ticket;
   $("#hint").hidden = Boolean(ticket);
@@ -206,13 +219,25 @@ function showPanel(ticket) {
   panel.dataset.id = ticket?.id ?? "";
   $(".id", panel).textContent = ticket && `${ticket.team} · #${ticket.id}`;
   $(".title", panel).textContent = ticket?.title;
-  $(".body", panel).textContent = ticket?.body;
+  $(".author", panel).textContent = ticket && `Opened by ${ticket.author}`;
+  if ($(".body", panel).textContent !== ticket?.body) $(".body", panel).textContent = ticket?.body;
+  $("#move").classList.toggle("pending", Boolean(ticket?.pending));
   for (const radio of $("#move").elements) radio.checked = radio.value === ticket?.status;
-  reconcile($("#similar"), $("#neighbour"), ticket?.similar ?? [], (item, row) => {
+  reconcile($("#similar"), $("#neighbour"), similar, (item, row) => {
     $(".score", item).textContent = $(".bar span", item).style.width =
       `${Math.round(100 * row.similarity)}%`;
   });
-  $("#unique").hidden = ticket?.similar.length > 0;
+  $("#unique").hidden = similar.length > 0;
+  if (ticket && ticket.id === opening) {
+    opening = null;
+    $("#panel").focus({ preventScroll: true });
+  }
+}
+
+function select(id) {
+  selected = opening = id;
+  markSelected();
+  ask();
 }
 
 function closePanel() {
@@ -223,11 +248,9 @@ function closePanel() {
 // Input
 
 for (const list of [$("#tickets"), $("#similar")]) {
-  list.onclick = async ({ target }) => {
+  list.onclick = ({ target }) => {
     const item = target.closest("li");
-    if (!item) return;
-    await select(item.dataset.id);
-    $("#panel").focus({ preventScroll: true });
+    if (item) select(item.dataset.id);
   };
   list.onkeydown = (event) => {
     const step = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
@@ -240,17 +263,26 @@ for (const list of [$("#tickets"), $("#similar")]) {
 filter.onsubmit = (event) => event.preventDefault();
 filter.oninput = ({ target }) => {
   clearTimeout(typingTimer);
-  typingTimer = setTimeout(() => person && subscribe(), target === filter.q ? 200 : 0);
+  typingTimer = setTimeout(() => {
+    limit = PAGE;
+    ask();
+  }, target === filter.q ? 200 : 0);
+};
+$("#more").onclick = () => {
+  limit = Math.min(limit + PAGE, MAX_ROWS);
+  ask();
 };
 
-// These write, and leave the list alone: the change comes back through the stream.
+// A change of status is shown at once.  The other writes wait to come back through the stream.
+$("#move").onchange = action(({ target }) => {
+  const edit = { id: $("#ticket").dataset.id, status: target.value };
+  return stream.edit(edit, (mark) => api("PATCH", `tickets/${edit.id}?${mark}`, { status: edit.status }));
+});
 add.onsubmit = action(async () => {
   const { id } = await api("POST", "tickets", Object.fromEntries(new FormData(add)));
   add.elements.title.value = "";
-  await select(id);
+  select(id);
 });
-$("#move").onchange = action(({ target }) =>
-  api("PATCH", `tickets/${$("#ticket").dataset.id}`, { status: target.value }).finally(refreshPanel));
 $("#delete").onclick = action(async () => {
   await api("DELETE", `tickets/${$("#ticket").dataset.id}`);
   closePanel();
