@@ -10,7 +10,7 @@ import java.sql.DriverManager;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.Collection;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Scanner;
@@ -18,31 +18,43 @@ import java.util.function.Consumer;
 import java.util.stream.Collectors;
 
 public class WithJdbc {
-    /** Shows the matching orders, as JSON, after each commit that changes them. */
-    static void follow(Connection conn, int tenant, String status,
-            Consumer<Collection<String>> show) throws SQLException {
-        try (var subscribe = conn.prepareStatement("SELECT pushidx.subscribe('orders', ?, ?)")) {
-            subscribe.setString(1, "tenant_id = $1 AND status = $2");
+    static final String ORDERS = """
+        SELECT id, status, amount FROM orders WHERE tenant_id = $1 AND status = $2
+        ORDER BY amount DESC, id""";
+
+    record Row(double rank, String json) {}
+
+    /** Shows the orders, as JSON and largest first, at each boundary. */
+    static void follow(Connection conn, int tenant, String status, Consumer<List<String>> show)
+            throws SQLException {
+        try (var subscribe = conn.prepareStatement("SELECT pushidx.subscribe_query(?, ?)")) {
+            subscribe.setString(1, ORDERS);
             subscribe.setObject(2, new String[] {String.valueOf(tenant), status});
             subscribe.execute();
         }
-        var rows = new HashMap<String, String>();
+        var rows = new HashMap<String, Row>();
         var ready = false;
-        try (var receive = conn.prepareStatement(
-                "SELECT * FROM pushidx.receive(timeout => ?::interval)")) {
+        try (var receive = conn.prepareStatement("""
+                SELECT op, cause, key, rank, new, last_in_xact
+                FROM pushidx.receive(timeout => ?::interval)""")) {
             receive.setString(1, Duration.ofSeconds(30).toString());
             while (true) {
                 try (var event = receive.executeQuery()) {
                     while (event.next()) {
                         String key = event.getString("key");
                         switch (event.getString("op")) {
-                            case "add", "edit" -> rows.put(key, event.getString("new"));
+                            case "add", "edit" -> rows.put(key,
+                                new Row(event.getDouble("rank"), event.getString("new")));
                             case "remove" -> rows.remove(key);
-                            case "ready" -> ready = true;
+                            case "ready" -> ready |= event.getString("cause") == null;
                             case "reset" -> { rows.clear(); ready = false; }
                             case "end" -> { return; }
                         }
-                        if (ready && event.getBoolean("last_in_xact")) show.accept(rows.values());
+                        if (ready && event.getBoolean("last_in_xact")) {
+                            show.accept(rows.values().stream()
+                                .sorted(Comparator.comparingDouble(Row::rank))
+                                .map(Row::json).toList());
+                        }
                     }
                 }
             }

@@ -9,33 +9,36 @@ import json
 import sys
 from collections.abc import AsyncIterator
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any
 
 from asyncpg import Connection, connect  # type: ignore
 
+ORDERS = """SELECT id, status, amount FROM orders WHERE tenant_id = $1 AND status = $2
+            ORDER BY amount DESC, id"""
+
 
 async def follow(conn: Connection, tenant: int, status: str) -> AsyncIterator[list[Any]]:
-    """Yield the matching orders after each commit that changes them."""
+    """Yield the orders, largest first, at each boundary."""
     await conn.set_type_codec("json", schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
-    await conn.execute("SELECT pushidx.subscribe('orders', $1, $2)",
-                       "tenant_id = $1 AND status = $2", [str(tenant), status])
+    await conn.execute("SELECT pushidx.subscribe_query($1, $2)", ORDERS, [str(tenant), status])
     rows, ready = {}, False
     while True:
-        events = await conn.fetch("SELECT * FROM pushidx.receive(timeout => $1)",
-                                  timedelta(seconds=30))
+        events = await conn.fetch("""SELECT op, cause, key, rank, new, last_in_xact
+                                     FROM pushidx.receive(timeout => $1)""", timedelta(seconds=30))
         for event in events:
             if event["op"] in ("add", "edit"):
-                rows[event["key"]["id"]] = event["new"]
+                rows[event["key"]["id"]] = event["rank"], event["new"]
             elif event["op"] == "remove":
                 del rows[event["key"]["id"]]
-            elif event["op"] == "ready":
+            elif event["op"] == "ready" and event["cause"] is None:
                 ready = True
             elif event["op"] == "reset":
                 rows, ready = {}, False
             elif event["op"] == "end":
                 return
             if ready and event["last_in_xact"]:
-                yield list(rows.values())
+                yield [row for _, row in sorted(rows.values(), key=itemgetter(0))]
 
 
 async def nearest(conn: Connection, lang: str, vector: list[float], k: int) -> list[int]:

@@ -7,23 +7,28 @@
 const readline = require('readline');
 const { Client } = require('pg');
 
-// Yields the matching orders after each commit that changes them.
+const ORDERS = `SELECT id, status, amount FROM orders WHERE tenant_id = $1 AND status = $2
+                ORDER BY amount DESC, id`;
+
+// Yields the orders, largest first, at each boundary.
 async function* follow(client, tenant, status) {
-  await client.query("SELECT pushidx.subscribe('orders', $1, $2)",
-    ['tenant_id = $1 AND status = $2', [tenant, status]]);
+  await client.query('SELECT pushidx.subscribe_query($1, $2)', [ORDERS, [tenant, status]]);
   const rows = new Map();
   let ready = false;
   for (;;) {
     // JSON.parse would round a key above 2^53, so take it as text.
-    const { rows: events } = await client.query(
-      "SELECT op, key->>'id' AS id, new, last_in_xact FROM pushidx.receive(timeout => '30s')");
-    for (const { op, id, new: row, last_in_xact } of events) {
-      if (op === 'add' || op === 'edit') rows.set(id, { ...row, id });
+    const { rows: events } = await client.query(`
+      SELECT op, cause, key->>'id' AS id, rank, new, last_in_xact
+      FROM pushidx.receive(timeout => '30s')`);
+    for (const { op, cause, id, rank, new: row, last_in_xact } of events) {
+      if (op === 'add' || op === 'edit') rows.set(id, { rank, row: { ...row, id } });
       else if (op === 'remove') rows.delete(id);
-      else if (op === 'ready') ready = true;
+      else if (op === 'ready' && cause === null) ready = true;
       else if (op === 'reset') { rows.clear(); ready = false; }
       else if (op === 'end') return;
-      if (ready && last_in_xact) yield [...rows.values()];
+      if (ready && last_in_xact) {
+        yield [...rows.values()].sort((a, b) => a.rank - b.rank).map((held) => held.row);
+      }
     }
   }
 }

@@ -7,33 +7,38 @@
 import json
 import sys
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import psycopg
 
 Cursor = psycopg.Cursor[Any]
 
+ORDERS = """SELECT id, status, amount FROM orders WHERE tenant_id = $1 AND status = $2
+            ORDER BY amount DESC, id"""
+
 
 def follow(cur: Cursor, tenant: int, status: str) -> Iterator[list[Any]]:
-    """Yield the matching orders after each commit that changes them.  Needs autocommit."""
-    cur.execute("SELECT pushidx.subscribe('orders', %s, ARRAY[%s::text, %s::text])",
-                ["tenant_id = $1 AND status = $2", tenant, status])
+    """Yield the orders, largest first, at each boundary.  Needs autocommit."""
+    cur.execute("SELECT pushidx.subscribe_query(%s, ARRAY[%s::text, %s::text])",
+                [ORDERS, tenant, status])
     rows, ready = {}, False
     while True:
-        cur.execute("SELECT op, key, new, last_in_xact FROM pushidx.receive(timeout => '30s')")
-        for op, key, new, last_in_xact in cur.fetchall():
+        cur.execute("""SELECT op, cause, key, rank, new, last_in_xact
+                       FROM pushidx.receive(timeout => '30s')""")
+        for op, cause, key, rank, new, last_in_xact in cur.fetchall():
             if op in ("add", "edit"):
-                rows[key["id"]] = new
+                rows[key["id"]] = rank, new
             elif op == "remove":
                 del rows[key["id"]]
-            elif op == "ready":
+            elif op == "ready" and cause is None:
                 ready = True
             elif op == "reset":
                 rows, ready = {}, False
             elif op == "end":
                 return
             if ready and last_in_xact:
-                yield list(rows.values())
+                yield [row for _, row in sorted(rows.values(), key=itemgetter(0))]
 
 
 def nearest(cur: Cursor, lang: str, vector: list[float], k: int) -> list[int]:

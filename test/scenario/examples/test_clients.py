@@ -44,7 +44,8 @@ class LoopbackCluster(Cluster):
     def __init__(self):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = str(free.getsockname()[1])
-        super().__init__(SETTINGS | {"listen_addresses": "127.0.0.1", "port": self.port},
+        super().__init__(SETTINGS | {"listen_addresses": "127.0.0.1", "port": self.port,
+                                     "pushidx.filter_timeout": "1min"},
                          initdb_args=["--auth-host=scram-sha-256"])
 
     def dsn(self, *args, **named):
@@ -137,21 +138,23 @@ def feed(command, env, vectors):
     return subprocess.check_output(command, env=env, input=lines, text=True).splitlines()
 
 
-def test_each_line_is_what_the_query_returns(db, env, program):
-    def shown():
-        rows = json.loads(process.stdout.readline())
-        return sorted((dict(row, id=int(row["id"])) for row in rows), key=lambda row: row["id"])
+def next_rows(process):
+    return [dict(row, id=int(row["id"])) for row in json.loads(process.stdout.readline())]
 
+
+def test_each_line_is_what_the_query_returns(db, env, program):
     def expected():
-        return db.column("""SELECT to_json(orders) FROM orders
-                            WHERE tenant_id = 42 AND status = %s ORDER BY id""", STATUS)
+        return db.column("""SELECT to_jsonb(orders) - 'tenant_id' FROM orders
+                            WHERE tenant_id = 42 AND status = %s ORDER BY amount DESC, id""",
+                         STATUS)
 
     status = db.literals([STATUS])
     db.sql(f"""INSERT INTO orders VALUES ({BIG}, 42, {status}, 1), ({BIG + 1}, 42, {status}, 2),
                                          (1, 42, 'closed', 3), (2, 7, {status}, 4)""")
     with running([*program, "follow", "42", STATUS], env) as process:
-        assert shown() == expected() and len(expected()) == 2
+        assert next_rows(process) == expected() and len(expected()) == 2
         for change in (
+            f"UPDATE orders SET amount = 3 WHERE id = {BIG}",
             f"UPDATE orders SET amount = NULL WHERE id = {BIG + 1}",
             f"DELETE FROM orders WHERE id = {BIG}",
             f"UPDATE orders SET status = {status}, tenant_id = 42",
@@ -164,8 +167,29 @@ def test_each_line_is_what_the_query_returns(db, env, program):
             "DELETE FROM orders",
         ):
             db.sql(change)
-            assert shown() == expected(), change
+            assert next_rows(process) == expected(), change
         db.call("unwatch", "orders")
+        assert process.stdout.read() == "" and process.wait() == 0
+
+
+def test_only_a_ready_without_a_cause_completes_the_rows(db, env, program):
+    """A stand-in for receive() gives the events that a program's own channel seldom has."""
+    db.sql("""
+        CREATE TABLE script AS SELECT op, cause, json_build_object('id', id) AS key,
+            CASE op WHEN 'add' THEN -id::float8 END AS rank,
+            CASE op WHEN 'add' THEN json_build_object('id', id) END AS new, last_in_xact
+        FROM (VALUES ('ready', 'mark', NULL, true), ('add', NULL, 1, false),
+                     ('ready', 'boundary', NULL, true), ('ready', 'paced', NULL, true),
+                     ('add', NULL, 2, false), ('ready', NULL, NULL, true),
+                     ('remove', 'refresh', 1, false), ('add', 'refresh', 3, false),
+                     ('ready', 'boundary', NULL, true), ('end', 'unwatch', NULL, true)
+             ) events (op, cause, id, last_in_xact);
+        ALTER FUNCTION pushidx.receive RENAME TO replaced;
+        CREATE FUNCTION pushidx.receive(timeout interval) RETURNS SETOF script
+            LANGUAGE sql SECURITY DEFINER AS 'TABLE script'""")
+    with running([*program, "follow", "42", "open"], env) as process:
+        assert next_rows(process) == [{"id": 2}, {"id": 1}]
+        assert next_rows(process) == [{"id": 3}, {"id": 2}]
         assert process.stdout.read() == "" and process.wait() == 0
 
 
