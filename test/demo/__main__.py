@@ -1,4 +1,4 @@
-"""make demo: follows one live query, then 100,000 of them under pgbench, and checks the results."""
+"""make demo: follows a live top 3, then 100,000 filters under pgbench, and checks the results."""
 
 import gc
 import json
@@ -10,6 +10,7 @@ from typing import Any
 
 from cluster import Cluster, Connection, run_program, value
 from demo.rules import follow_a_rule
+from demo.top import follow_a_top_three
 from demo.vectors import search_vectors
 from pgbench import pgbench
 from staging import pg_config
@@ -48,8 +49,8 @@ def show_events(client: Connection) -> None:
         print(f"        {op:<7}{cause or '':<7}{versions}".rstrip())
 
 
-def follow_one_query(writer: Connection, client: Connection) -> None:
-    print(bold("\n1. One live query\n"))
+def follow_one_filter(writer: Connection, client: Connection) -> None:
+    print(bold("\n2. A filter on one table\n"))
     show("writer", writer, "CREATE TABLE orders (id int PRIMARY KEY, tenant_id int, status text, "
                            "amount int)")
     show("writer", writer, "INSERT INTO orders VALUES (1, 42, 'open', 250), (2, 42, 'open', 30), "
@@ -118,7 +119,8 @@ def subscribe_tenants(writer: Connection, folds: Folds) -> dict[int, int]:
         "SELECT n, pushidx.subscribe('orders', 'tenant_id = $1 AND status = ''open''', ARRAY[n])\n"
         f"FROM generate_series(1, {SUBSCRIPTIONS}) n"))
     subscribed = time.monotonic()
-    size = value(writer, "SELECT bytes / subscriptions FROM pushidx.guard_stats")
+    size = value(writer, "SELECT bytes / subscriptions FROM pushidx.guard_stats "
+                         "WHERE tbl = 'orders'::regclass")
     print(f"\nSubscribed in {subscribed - start:.1f} s; each takes {size} bytes of shared memory.")
 
     while len(folds.ready) < SUBSCRIPTIONS:
@@ -150,8 +152,8 @@ def count_wrong_folds(conn: Connection, folds: Folds, tenants: dict[int, int]) -
                for subscription in tenants.values())
 
 
-def follow_many_queries(cluster: Cluster, writer: Connection, client: Connection) -> bool:
-    print(bold(f"\n2. {SUBSCRIPTIONS:,} live queries\n"))
+def follow_many_filters(cluster: Cluster, writer: Connection, client: Connection) -> bool:
+    print(bold(f"\n3. {SUBSCRIPTIONS:,} filters\n"))
     gc.disable()  # its pauses over so many rows would pass for latency
     folds = Folds(client)
     tenants = subscribe_tenants(writer, folds)
@@ -177,13 +179,16 @@ def main() -> int:
     print(f"Building pushidx and starting a temporary cluster of {pg_config('--version')}.")
     with Cluster() as cluster, cluster.connect() as writer:
         writer.execute("CREATE EXTENSION pushidx")
+        print(bold("\n1. A live top 3, with a join\n"))
         with cluster.connect() as client:
-            follow_one_query(writer, client)
+            correct = follow_a_top_three(writer, client, show)
         with cluster.connect() as client:
-            correct = follow_many_queries(cluster, writer, client)
-        print(bold("\n3. Vector search\n"))
+            follow_one_filter(writer, client)
+        with cluster.connect() as client:
+            correct &= follow_many_filters(cluster, writer, client)
+        print(bold("\n4. Vector search\n"))
         correct &= search_vectors(writer, lambda statement: show("writer", writer, statement))
-        print(bold("\n4. A rule\n"))
+        print(bold("\n5. A rule\n"))
         with cluster.connect() as client:
             correct &= follow_a_rule(writer, client, show, show_events)
     print("\nThe cluster is gone.  \"make shell\" gives you psql on a new one.")
