@@ -176,6 +176,7 @@ visit_child(PlanState *state, void *context)
 
 	if (subplan != NULL)
 	{
+		visit.demand = partners_of_probes(subplan);
 		visit.params = partners_of_subplan(subplan, parent->params);
 		visit.rescanned = !subplan->subplan->useHashTable || !bms_is_empty(state->plan->extParam);
 		visit.in_subplan = true;

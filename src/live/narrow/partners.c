@@ -288,22 +288,62 @@ param_id(Node *expr)
 																		 : -1;
 }
 
+static Node *
+first_column(const PlanState *state)
+{
+	return (Node *) makeVarFromTargetEntry(OUTER_VAR, linitial(state->plan->targetlist));
+}
+
+/* Read the test of a subplan that was run once and hashed, as "x = its only column". */
+static bool
+read_hashed_test(const SubPlan *subplan, const PlanState *source, Equality *equality)
+{
+	const NodeTrace *trace = trace_find(source);
+
+	return subplan->useHashTable && bms_is_empty(source->plan->extParam) && trace != NULL &&
+		   trace->finished && values_read_equality(subplan->testexpr, false, equality) &&
+		   param_id(equality->right) == linitial_int(subplan->paramIds);
+}
+
+/*
+ * Return the demand for a hashed subplan, which has the values that were looked up in it.  Nothing
+ * is looked up in an empty hash table, and under NOT IN a NULL matters too.  A subplan that is a
+ * whole clause of a scan drives that scan instead; see restate_subplan().
+ */
+List *
+partners_of_probes(const SubPlanState *subplan)
+{
+	Node *column;
+	Equality equality;
+	Node *clause;
+
+	if (!subplan->subplan->unknownEqFalse || !subplan->havehashrows ||
+		!read_hashed_test(subplan->subplan, subplan->planstate, &equality) ||
+		!values_read_equality(subplan->subplan->testexpr, true, &equality))
+		return NIL;
+	foreach_ptr(const SubPlan, qual, subplan->parent->plan->qual)
+		if (IsA(qual, SubPlan) && qual->plan_id == subplan->subplan->plan_id)
+			return NIL;
+
+	column = first_column(subplan->planstate);
+	if (exprType(column) != exprType(equality.left))
+		column = (Node *) makeRelabelType((Expr *) column, exprType(equality.left), -1,
+										  exprCollation(column), COERCE_IMPLICIT_CAST);
+	equality.left = column;
+	clause = values_clause(trace_find(subplan->planstate)->probes, &equality);
+	return clause != NULL ? list_make1(clause) : NIL;
+}
+
 /* Restate "x IN (SELECT ...)" with the subquery's values, if it was run once and hashed. */
 static Node *
 restate_subplan(const SubPlan *subplan, const PlanState *scan)
 {
 	PlanState *source = list_nth(scan->state->es_subplanstates, subplan->plan_id - 1);
-	const NodeTrace *trace = trace_find(source);
 	Equality equality;
-	List *found;
+	List *found = read_hashed_test(subplan, source, &equality)
+					  ? find_values(source, NIL, list_make1(first_column(source)))
+					  : NIL;
 
-	if (!subplan->useHashTable || !bms_is_empty(source->plan->extParam) || trace == NULL ||
-		!trace->finished || !values_read_equality(subplan->testexpr, false, &equality) ||
-		param_id(equality.right) != linitial_int(subplan->paramIds))
-		return NULL;
-	found = find_values(
-		source, NIL,
-		list_make1(makeVarFromTargetEntry(OUTER_VAR, linitial(source->plan->targetlist))));
 	return found != NIL ? values_clause(linitial(found), &equality) : NULL;
 }
 

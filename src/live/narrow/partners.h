@@ -32,6 +32,7 @@ typedef struct JoinInputs
 
 extern void partners_of_join(JoinInputs *inputs, List *clauses);
 extern List *partners_of_subplan(const SubPlanState *subplan, List *params);
+extern List *partners_of_probes(const SubPlanState *subplan);
 extern Node *partners_restate(Node *clause, const PlanState *scan, List *params);
 extern Node *partners_as_demand(Node *expr, int varno);
 

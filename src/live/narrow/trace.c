@@ -12,10 +12,10 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "utils/float.h"
+#include "utils/memutils.h"
 
 #include "base/compat.h"
 #include "live/narrow/trace.h"
-#include "live/narrow/values.h"
 #include "vector/type/nearest.h"
 
 /* A statement keeps at most this many bytes of its joins' input rows. */
@@ -30,6 +30,14 @@ typedef struct StatementTrace
 	int64 row_bytes;
 	MemoryContextCallback at_end;
 } StatementTrace;
+
+/* A stand-in for the projection that computes what a hashed subplan is asked for. */
+typedef struct Probing
+{
+	ProjectionInfo projection; /* a copy of the real one, but for its evalfunc */
+	ExprState *real;
+	Values *probes;
+} Probing;
 
 /* The columns of one input that some expressions use. */
 typedef struct ColumnSearch
@@ -233,14 +241,45 @@ attach_join(StatementTrace *statement, PlanState *state)
 		keep_input(statement, (Join *) state->plan, inner, INNER_VAR);
 }
 
+/* The evalfunc of a Probing. */
+static Datum
+note_probe(ExprState *state, ExprContext *econtext, bool *isnull)
+{
+	const Probing *probing = state->evalfunc_private;
+	Datum result = probing->real->evalfunc(probing->real, econtext, isnull);
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(probing->probes));
+
+	values_add(probing->probes, state->resultslot->tts_values[0], state->resultslot->tts_isnull[0]);
+	MemoryContextSwitchTo(caller);
+	return result;
+}
+
+/* Note the values that are looked up in a hashed subplan.  Several nodes may share the subplan. */
+static void
+attach_probes(NodeTrace *trace, SubPlanState *state)
+{
+	Probing *probing = palloc(sizeof(Probing));
+	TupleDesc desc = state->projLeft->pi_state.resultslot->tts_tupleDescriptor;
+
+	if (trace->probes == NULL)
+		trace->probes = values_make(TupleDescAttr(desc, 0)->atttypid);
+	*probing = (Probing){*state->projLeft, &state->projLeft->pi_state, trace->probes};
+	probing->projection.pi_state.evalfunc = note_probe;
+	probing->projection.pi_state.evalfunc_private = probing;
+	state->projLeft = &probing->projection;
+}
+
 /* Trace the parameters of a subplan, or its rows if they go into a hash table. */
 static void
-attach_subplan(StatementTrace *statement, const SubPlanState *state)
+attach_subplan(StatementTrace *statement, SubPlanState *state)
 {
 	NodeTrace *trace = attach(statement, state->planstate);
 
 	if (state->subplan->useHashTable)
+	{
 		keep_rows(statement, state->planstate, bms_make_singleton(1));
+		attach_probes(trace, state);
+	}
 	trace->params = state->subplan->parParam;
 	trace->param_values = NIL;
 	foreach_ptr(Node, arg, state->subplan->args)

@@ -9,6 +9,8 @@
 
 #include "executor/execdesc.h"
 
+#include "live/narrow/values.h"
+
 /* What one node has done, over all its scans. */
 typedef struct NodeTrace
 {
@@ -23,6 +25,8 @@ typedef struct NodeTrace
 
 	List *params;		/* for the top of a correlated subplan, its parParam */
 	List *param_values; /* the Values that each of those has had */
+
+	Values *probes; /* for the top of a hashed subplan, the values looked up in it */
 
 	Expr *distance; /* for a scan in order of distance, that expression of the table's row */
 	ExprState *distance_state;

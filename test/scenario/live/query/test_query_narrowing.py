@@ -57,9 +57,11 @@ SAMPLES = [
     (f"""SELECT t.id, n.id AS note FROM tasks t LEFT JOIN LATERAL (SELECT id FROM notes
          WHERE task = t.id ORDER BY id LIMIT 1) n ON true {NEWEST}""",
      [OLD_TASK, OTHER_NOTE], SHOWN_NOTE),
+    (f"SELECT t.id, EXISTS ({NOTED}) FROM tasks t WHERE id > 390", [OTHER_NOTE], SHOWN_NOTE),
     ("SELECT id FROM tasks ORDER BY score DESC, id LIMIT 3",
      [OLD_TASK, "DELETE FROM tasks WHERE id = 395"], "UPDATE tasks SET score = NULL WHERE id = 1"),
-    ("SELECT id FROM tasks ORDER BY title, id LIMIT 3", [OLD_TASK], "DELETE FROM tasks WHERE id = 1"),
+    ("SELECT id FROM tasks ORDER BY title, id LIMIT 3",
+     [OLD_TASK], "DELETE FROM tasks WHERE id = 1"),
     ("SELECT id FROM logs ORDER BY at DESC LIMIT 3",
      ["DELETE FROM logs WHERE id IN (5, 300)"], "INSERT INTO logs VALUES (1, 1000)"),
     ("SELECT id FROM tasks WHERE score < 3 ORDER BY id DESC LIMIT 3",
@@ -78,13 +80,13 @@ QUERIES = [text for text, _, _ in SAMPLES] + [
        ORDER BY t.at NULLS FIRST, t.id, n.id LIMIT 4""",
     """SELECT l.id, l.at, p.name FROM logs l JOIN tasks t ON t.id = l.task
        JOIN people p ON p.id = t.owner ORDER BY l.at, l.id LIMIT 4""",
-    """SELECT t.id, c.n FROM tasks t LEFT JOIN (SELECT task, count(*) AS n FROM notes GROUP BY task) c
-       ON c.task = t.id ORDER BY t.score NULLS FIRST, t.id LIMIT 4""",
+    """SELECT t.id, c.n FROM tasks t LEFT JOIN (SELECT task, count(*) AS n FROM notes
+       GROUP BY task) c ON c.task = t.id ORDER BY t.score NULLS FIRST, t.id LIMIT 4""",
     """SELECT id, rank() OVER (ORDER BY score) FROM tasks WHERE owner NOT IN
        (SELECT id FROM people WHERE team = 0) ORDER BY id LIMIT 4""",
     """SELECT id FROM tasks WHERE at < 3 OR owner IN (SELECT id FROM people WHERE team = 2)
        ORDER BY at + id, id LIMIT 4""",
-    f"SELECT t.id, EXISTS ({NOTED}) FROM tasks t {NEWEST}",
+    f"SELECT t.id FROM tasks t WHERE t.score = 1 OR NOT EXISTS ({NOTED})",
     "SELECT max(at), min(at) FROM tasks WHERE project = 1 AND at > (SELECT min(task) FROM notes)",
     """SELECT count(*) FROM (SELECT owner FROM tasks ORDER BY score DESC, id LIMIT 7) t
        JOIN people p ON p.id = t.owner WHERE p.team > 0""",
@@ -257,7 +259,8 @@ def test_hidden_rows_meet_only_clauses_that_cannot_leak(db, tracker):
         CREATE POLICY member ON tasks USING (is_member(project));
         CREATE TABLE secrets (id int PRIMARY KEY, tbl regclass);
         CREATE TABLE uses (id int PRIMARY KEY, tbl regclass);
-        INSERT INTO secrets VALUES (1, 'people'); SELECT pushidx.watch('secrets'), pushidx.watch('uses');
+        INSERT INTO secrets VALUES (1, 'people');
+        SELECT pushidx.watch('secrets'), pushidx.watch('uses');
         CREATE VIEW used AS SELECT id FROM uses WHERE tbl = (SELECT tbl FROM secrets);
         GRANT SELECT ON tasks, used TO alice""")
     alice = db.connect("alice")
