@@ -22,7 +22,8 @@ BEGIN
                                THEN 'GRANT ALL ON FUNCTION %s TO %s WITH GRANT OPTION'
                                ELSE 'GRANT ALL ON FUNCTION %s TO %s' END,
                           function::regprocedure,
-                          CASE a.grantee WHEN 0::oid THEN 'PUBLIC' ELSE a.grantee::regrole::text END)
+                          CASE a.grantee WHEN 0::oid THEN 'PUBLIC'
+                                         ELSE a.grantee::regrole::text END)
               FROM pg_proc p, aclexplode(coalesce(p.proacl, acldefault('f', p.proowner))) a
              WHERE p.oid IN (function, model) AND a.grantee <> p.proowner
              ORDER BY p.oid = model

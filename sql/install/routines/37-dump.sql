@@ -174,7 +174,8 @@ BEGIN
           FROM pushidx.durable_subscriptions stored
           LEFT JOIN alterations a USING (id)
           LEFT JOIN pushidx.durable_dormant d USING (channel, id)
-          JOIN forms f ON (f.relid, f.subscriber) = (coalesce(stored.tbl::oid, 0), stored.subscriber)
+          JOIN forms f ON f.relid = coalesce(stored.tbl::oid, 0)
+                      AND f.subscriber = stored.subscriber
          CROSS JOIN jsonb_populate_record(stored, coalesce(a.changes, '{}')) s
          WHERE stored.channel = $1 ORDER BY stored.id;
     RETURN QUERY

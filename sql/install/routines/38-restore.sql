@@ -416,7 +416,8 @@ CREATE OR REPLACE FUNCTION pushidx_internal.tables_lacking_policies(restoring oi
 AS $$
     SELECT ARRAY(SELECT tbl FROM pushidx.durable_policies
                   WHERE restored_by = restoring AND subscriber IN (0, role)
-                    AND digest <> CASE WHEN subscriber = 0 THEN pushidx_internal.policies_digest(tbl)
+                    AND digest <> CASE WHEN subscriber = 0
+                                       THEN pushidx_internal.policies_digest(tbl)
                                        ELSE pushidx_internal.access_digest(tbl, subscriber) END)
 $$;
 COMMENT ON FUNCTION pushidx_internal.tables_lacking_policies IS
