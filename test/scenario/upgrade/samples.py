@@ -244,7 +244,7 @@ class Durable(Sample):
     def check(self, db, restored):
         adopt(db, [self.sub])
         db.call("sync")
-        assert self.peek(db)[:1] == self.unread
+        assert self.peek(db)[:1] == [(*event, None) for event in self.unread]   # with no rank
         news = self.sub.news()
         if restored:
             assert news.startswith("add 2, reset restart, ")
