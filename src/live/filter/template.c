@@ -103,6 +103,11 @@ current_policy_digest(const Template *template, const TableInfo *table)
 		return digest;
 	if (template->uses & USES_CONSTRAINTS)
 		digest.exact += table->constraints;
+
+	/* A statement that names no column, as count(*) does, needs the privilege on any one. */
+	if (privileges_digest(template) != 0)
+		digest.exact +=
+			pg_attribute_aclcheck_all(table->relid, template->subscriber, ACL_SELECT, ACLMASK_ANY);
 	digest.stored =
 		digest_add(digest.stored, compat_may_use_schema(table->schema, template->subscriber));
 	digest.stored = digest_add(digest.stored, privileges_digest(template));
