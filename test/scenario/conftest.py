@@ -11,7 +11,7 @@ import pytest
 from cluster import Cluster
 
 pytest_plugins = ["vectors"]
-pytest.register_assert_rewrite("client", "outages")
+pytest.register_assert_rewrite("client", "outages", "queries")
 from client import Session, until  # noqa: E402
 
 SETTINGS = {

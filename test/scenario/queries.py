@@ -1,5 +1,7 @@
 """A client's side of live SELECT: strict folds of queries' events, and their plain SQL answers."""
 
+import re
+
 from client import ROW_OPS, Fold, canonical, describe, require, texts
 
 
@@ -37,6 +39,13 @@ class QueryFold(Fold):
         return [self.rows[key] for key in sorted(self.rows, key=self.ranks.get)]
 
 
+def is_ordered(text):
+    """Has a query an ORDER BY outside all parentheses?"""
+    while (shorter := re.sub(r"\([^()]*\)", "", text)) != text:
+        text = shorter
+    return "ORDER BY" in text
+
+
 class LiveQuery(QueryFold):
     """A subscription that checks itself against plain SQL. Any ORDER BY must leave no ties."""
 
@@ -63,7 +72,7 @@ class LiveQuery(QueryFold):
     def check(self):
         answer = [row for row, in self.oracle.prepared(
             f"SELECT to_json(r) FROM ({self.text}) r", self.params)]
-        if "ORDER BY" in self.text.rpartition(")")[2]:
+        if is_ordered(self.text):
             assert self.listed(True) == answer
         else:
             assert canonical(self.rows.values()) == canonical(answer)

@@ -66,9 +66,9 @@ SELECT pushidx.watch('{table}');""" for table in TABLES)
 class Watched(QueryFold):
     """The fold of a generated query, and the oracle's last answer to that query."""
 
-    def __init__(self, query, user):
+    def __init__(self, query, user, resets):
         super().__init__()
-        self.query, self.user = query, user
+        self.query, self.user, self.resets = query, user, resets
         self.digest, self.answer = "", None
         self.changed = True         # has the fold or the answer, since they were compared?
         self.dropped_at = None      # how many events had been read when it was unsubscribed
@@ -76,7 +76,7 @@ class Watched(QueryFold):
 
     def apply(self, event):
         require(event.op in (*ROW_OPS, "ready") and event.cause != "paced"
-                or event.cause == "resend", "no reason for this", event)
+                or event.op == "reset" and event.cause in self.resets, "no reason for this", event)
         if event.op in ROW_OPS and event.new is not None and list(event.key) != ["row"]:
             require(event.key.items() <= event.new.items(), "bad key", event)
         if event.cause == "refresh" and not self.query.limit:
@@ -182,7 +182,7 @@ class Round:
             (query.text(), texts(query.params)))
         while cursor.nextset():
             pass
-        self.folds[cursor.fetchone()[0]] = Watched(query, user)
+        self.folds[cursor.fetchone()[0]] = Watched(query, user, self.model.resets)
 
     def read(self, **options):
         events = self.client.peek("page", **options)
@@ -201,7 +201,8 @@ class Round:
             with session.conn.transaction():
                 session.sql(";".join(statements))
                 (number, xid), = session.sql(f"SELECT {mark}, {OWN_XID}")
-        except (errors.LockNotAvailable, errors.UniqueViolation, errors.SerializationFailure):
+        except (errors.LockNotAvailable, errors.UniqueViolation, errors.SerializationFailure,
+                errors.QueryCanceled):
             return
         if marked:
             self.marks[str(number)] = xid
@@ -243,7 +244,7 @@ class Round:
         for table in TABLES:
             self.commit(writers[0], [random_write(rng, table) for _ in range(20)], False)
         self.change_schema(writers[0], f"{random_index(rng)}; {random_index(rng)}", False)
-        writers[0].sql(f"VACUUM {rng.choice(['ANALYZE', 'FULL', ''])} {rng.choice(TABLES)}")
+        self.model.db.sql(f"VACUUM {rng.choice(['ANALYZE', 'FULL', ''])} {rng.choice(TABLES)}")
         for _ in range(count):
             self.subscribe(random_query(rng))
         self.drain()
@@ -256,8 +257,10 @@ class Round:
 
         threads = [self.model.db.spawn(self.write, session, random.Random(rng.random()), steps // 2,
                                        session is writers[0]) for session in writers]
-        for _ in range(steps // 3):
+        for n in range(steps // 3):
             self.act()
+            if n % 4 == 1:
+                self.model.disturb()
             self.read(timeout="5ms")
         for thread in threads:
             thread.result()
@@ -323,7 +326,9 @@ class Round:
 class Model:
     """The sessions that all rounds share."""
 
-    def __init__(self, db):
+    def __init__(self, db, disturbance=None, resets=()):
+        """`resets` are the causes of reset for which the disturbance, a statement, may account."""
+        self.disturbance, self.resets = disturbance, {"resend", *resets}
         # No query may leave the boundary, and writers give way before a deadlock is declared.
         db.configure_server(**{"pushidx.filter_timeout": "5min", "pushidx.query_timeout": "5min",
                                "deadlock_timeout": "5min", "jit": "off"})
@@ -333,6 +338,10 @@ class Model:
         for session in self.writers:
             session.sql("SET lock_timeout = '50ms'")
         self.tally = Counter()
+
+    def disturb(self):
+        if self.disturbance:
+            self.db.sql(self.disturbance)
 
     def run(self, seed, rounds, count=ROUND, steps=24):
         for n in range(rounds):
@@ -349,6 +358,20 @@ class Model:
                                        else 1))
 def test_folds_equal_their_queries_at_every_boundary(db, seed):
     Model(db).run(seed, ROUNDS_PER_SEED if TORTURE else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind, resets", [("refresher", []), ("decoder", ["restart"])])
+def test_query_folds_stay_right_when_workers_stop(db, kind, resets):
+    Model(db, f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                  WHERE backend_type = 'pushidx {kind}'""", resets).run(101, 4, count=40)
+
+
+@pytest.mark.slow
+def test_query_folds_stay_right_when_commits_follow_the_cut(db):
+    model = Model(db)
+    db.configure(faults="slow_cut")
+    model.run(102, 2, count=40)
 
 
 @pytest.mark.slow
