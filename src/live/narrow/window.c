@@ -34,8 +34,8 @@ typedef struct SortKey
 	Oid collation;
 	bool descending;
 	bool nulls_first;
-	Datum value;
 	bool isnull;
+	Datum value;
 } SortKey;
 
 /* Return the last row of a node that was not read to its end, and otherwise NULL. */
