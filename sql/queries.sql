@@ -16,7 +16,7 @@ CREATE MATERIALIZED VIEW stored AS TABLE people;
 CREATE FUNCTION writes() RETURNS int LANGUAGE sql AS 'INSERT INTO people VALUES (9) RETURNING 1';
 CREATE FUNCTION peeks() RETURNS bigint STABLE LANGUAGE plpgsql
     AS 'BEGIN RETURN (SELECT count(*) FROM unwatched); END';
-CREATE FUNCTION rolls() RETURNS float8 LANGUAGE plpgsql AS 'BEGIN RETURN random(); END';
+CREATE FUNCTION rolls() RETURNS uuid LANGUAGE plpgsql AS 'BEGIN RETURN gen_random_uuid(); END';
 INSERT INTO people VALUES (1, 'ann'), (2, 'ben');
 INSERT INTO tasks VALUES (1, 1, 10, 'null'), (2, 1, 20, NULL), (3, 2, 30, '1');
 SELECT pushidx.watch('people'), pushidx.watch('tasks');
