@@ -18,6 +18,7 @@
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
 uint64 compiled_commit_at;
+uint64 compiled_history_cut;
 
 /* The argument and the result of a compile_*() function, which runs in the sandbox. */
 typedef struct Compilation
@@ -345,6 +346,7 @@ compiled_describe_table(CompiledTable *table)
 	MemoryContextReset(table->context);
 	table->info = info = table_describe(table->relid);
 	table->virtual_columns = NIL;
+	table->unkept_at = compiled_commit_at;
 	compiled_generation++;
 
 	for (int version = 0; version < NUM_VERSIONS && info->desc != NULL; version++)
@@ -405,6 +407,7 @@ compiled_acquire(Subscription *sub)
 		template->context = make_context();
 		dlist_push_tail(&template->table->templates, &template->node);
 		template->table->each_change += template_gets_each_change(template->spec);
+		template->table->dependencies += template->spec->kind == TEMPLATE_DEPENDENCY;
 		template->settings = premises_settings_digest(template_premises(template->spec));
 		shared->compiled = template;
 		compiled_prepare_template(template);
@@ -426,6 +429,7 @@ compiled_release(Subscription *sub)
 		return;
 	compiled_unprepare_template(template);
 	table->each_change -= template_gets_each_change(template->spec);
+	table->dependencies -= template->spec->kind == TEMPLATE_DEPENDENCY;
 	template->shared->compiled = NULL;
 	dlist_delete(&template->node);
 	MemoryContextDelete(template->context);

@@ -28,6 +28,8 @@ typedef struct CompiledTable
 	dlist_head payloads;   /* CompiledPayloads */
 	int each_change;	   /* how many of the templates get each change of a transaction */
 	uint64 changed_at;	   /* Database.cuts when a row last changed, or may have */
+	uint64 unkept_at;	   /* likewise for a change that live/route/history.h has not kept */
+	int dependencies;	   /* how many of the templates are those of dependencies */
 	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
 	MemoryContext context; /* of all that follows */
 	TableInfo *info;
@@ -115,6 +117,16 @@ extern uint64 compiled_generation;
 
 /* Database.cuts at the last commit that the decoder has read in its database. */
 extern uint64 compiled_commit_at;
+
+/* The number of the cut since which changes are kept, or zero; see live/route/history.h. */
+extern uint64 compiled_history_cut;
+
+/* True if all the table's changes since that cut have been kept, and so the next one should be. */
+static inline bool
+compiled_keeps_history(const CompiledTable *table)
+{
+	return table->unkept_at < compiled_history_cut && table->dependencies > 0;
+}
 
 static inline CompiledTemplate *
 compiled_template(const Subscription *sub)

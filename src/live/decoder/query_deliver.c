@@ -79,8 +79,21 @@ take_dependency(DependencySet *set, uint64 digest)
 }
 
 /*
+ * True if a table has changed since a task's cut, and the changes will not be replayed against the
+ * task's new dependency.  A counter must log each change once, so nothing is replayed for it.
+ */
+static bool
+may_have_missed(const Batch *batch, const Task *task, const CompiledTable *table)
+{
+	if (table->info->is_view || table->changed_at < batch->number)
+		return false;
+	return batch->lane != LANE_COMMON || DsaPointerIsValid(task->tally) ||
+		   !compiled_keeps_history(table);
+}
+
+/*
  * Replace a query's dependencies with those of its run.  A new one has not seen the commits since
- * the cut, so the query is stale again if any of those has changed the dependency's table.
+ * the cut, so the query is stale again unless those are known to have passed it by.
  */
 static void
 install_dependencies(const Batch *batch, Task *task)
@@ -107,8 +120,8 @@ install_dependencies(const Batch *batch, Task *task)
 		dependency->maker = 0;
 		subscription_transition(dependency, SUBSCRIPTION_LIVE);
 		compiled_acquire(dependency);
-		if (review_admit(dependency) && !compiled_template(dependency)->table->info->is_view &&
-			compiled_template(dependency)->table->changed_at >= batch->number)
+		if (review_admit(dependency) &&
+			may_have_missed(batch, task, compiled_template(dependency)->table))
 			query_invalidate(dependency);
 	}
 	query_release_dependencies(&task->dependencies);

@@ -28,6 +28,10 @@
 #include "live/filter/template.h"
 #include "live/filter/tree.h"
 
+/* write_lifted() starts afresh once it has kept this many trees, or this many bytes. */
+#define MAX_WRITTEN_TREES 32
+#define MAX_WRITTEN_BYTES ((Size) 256 * 1024)
+
 /*
  * The head of a template in the layout that the stored digest hashes.  The columns and the strings
  * follow.  Template may change, but this struct must not.
@@ -189,29 +193,34 @@ append_string(StringInfo buffer, const char *string)
 }
 
 /*
- * Return tree_to_text() of a lifted tree, valid until the next call.  The last result is cached,
- * since comparing a small tree takes a fraction of the time that writing it out does.
+ * Return tree_to_text() of a lifted tree, valid until the next call.  The last few results are
+ * cached, since comparing a small tree takes a fraction of the time that writing it out does.
  */
 static const char *
 write_lifted(Node *tree)
 {
 	static MemoryContext context;
-	static Node *last_tree;
-	static char *last_text;
+	static Node *trees[MAX_WRITTEN_TREES];
+	static char *texts[MAX_WRITTEN_TREES];
+	static int count;
 	MemoryContext caller;
 
-	if (last_text != NULL && equal(tree, last_tree))
-		return last_text;
+	for (int i = count - 1; i >= 0; i--)
+		if (equal(tree, trees[i]))
+			return texts[i];
 	if (context == NULL)
 		context =
-			AllocSetContextCreate(TopMemoryContext, "pushidx last tree", ALLOCSET_SMALL_SIZES);
-	last_text = NULL;
-	MemoryContextReset(context);
+			AllocSetContextCreate(TopMemoryContext, "pushidx last trees", ALLOCSET_SMALL_SIZES);
+	if (count == MAX_WRITTEN_TREES || MemoryContextMemAllocated(context, false) > MAX_WRITTEN_BYTES)
+	{
+		count = 0;
+		MemoryContextReset(context);
+	}
 	caller = MemoryContextSwitchTo(context);
-	last_tree = copyObject(tree);
-	last_text = tree_to_text(tree);
+	trees[count] = copyObject(tree);
+	texts[count] = tree_to_text(tree);
 	MemoryContextSwitchTo(caller);
-	return last_text;
+	return texts[count++];
 }
 
 /*

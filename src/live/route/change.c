@@ -10,6 +10,7 @@
 #include "base/compat.h"
 #include "live/decoder/control_event.h"
 #include "live/route/change.h"
+#include "live/route/history.h"
 #include "live/sandbox/trial.h"
 
 /*
@@ -114,6 +115,7 @@ give_up_column(const Change *change, AttrNumber attnum)
 	for (int version = 0; version < NUM_VERSIONS; version++)
 		if (change->rows[version] != NULL)
 			change->rows[version]->tts_isnull[attnum - 1] = true;
+	change->table->unkept_at = database->cuts;
 
 	dlist_foreach(iter, &change->table->templates)
 	{
@@ -172,6 +174,7 @@ leave_gap(CompiledTable *table, EventCause cause)
 {
 	if (table->gap == CAUSE_NONE)
 		table->gap = cause;
+	table->unkept_at = database->cuts;
 	any_gaps = true;
 }
 
@@ -189,7 +192,7 @@ change_can_prefilter(const Leaf *leaf)
 {
 	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
 		if (!ancestor->readable || ancestor->unknown != NULL || ancestor->outdated ||
-			!prefilter_suits(ancestor->table))
+			compiled_keeps_history(ancestor->table) || !prefilter_suits(ancestor->table))
 			return false;
 	return true;
 }
@@ -213,7 +216,11 @@ change_count(const Leaf *leaf, int count)
 {
 	database_add_to_counter(&database->changes, (uint64) count * list_length(leaf->ancestors));
 	foreach_ptr(Ancestor, ancestor, leaf->ancestors)
+	{
 		ancestor->table->changed_at = database->cuts;
+		if (!compiled_keeps_history(ancestor->table))
+			ancestor->table->unkept_at = database->cuts;
+	}
 }
 
 /*
@@ -253,10 +260,14 @@ change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
 			continue;
 		if (change.unknown != NULL)
 			leave_gap(change.table, CAUSE_SCHEMA);
-		if (read_rows(&change, leaf, ancestor, source))
-			route_change(&change);
-		else
+		if (!read_rows(&change, leaf, ancestor, source))
+		{
 			leave_gap(change.table, CAUSE_SCHEMA);
+			continue;
+		}
+		if (unlikely(compiled_keeps_history(change.table)) && (change.recipients & TO_NET_EFFECT))
+			history_keep(&change);
+		route_change(&change);
 	}
 	MemoryContextReset(MemoryContextSwitchTo(caller));
 }

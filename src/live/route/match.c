@@ -17,6 +17,7 @@
 #include "live/decoder/control_event.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
+#include "live/subscription/live_query.h"
 
 /* With more constants than this, even a safe filter is slow enough to be timed. */
 #define MAX_UNTIMED_CONSTANTS 1024
@@ -65,6 +66,18 @@ match_any_changed(Change *change, const Bitmapset *columns)
 }
 
 /*
+ * True if the change adds or removes a row that a dependency accepts, or changes a column that was
+ * read in such a row.
+ */
+bool
+match_concerns_dependency(Change *change, const Candidate *candidate)
+{
+	return candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
+		   (candidate->accepts[VERSION_OLD] &&
+			match_any_changed(change, compiled_template(candidate->sub)->split_columns));
+}
+
+/*
  * True if the change is an update that leaves these columns alone.  Whatever is computed from them
  * for one version then holds for both.
  */
@@ -79,6 +92,17 @@ static bool
 is_routed(const Subscription *sub, const Binding *binding)
 {
 	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
+}
+
+/* Likewise for a replay, which is only for the queries that it could yet make stale. */
+static bool
+is_replayed(const Subscription *sub, const Binding *binding)
+{
+	const LiveQuery *query =
+		subscription_is_query_dependency(sub) ? shmem_address(sub->query) : NULL;
+
+	return sub->state == SUBSCRIPTION_LIVE && query != NULL && query->running && !query->stale &&
+		   !query->is_counter;
 }
 
 /* Compute a TableShape's readings for a change.  This can be the body of a trial. */
@@ -168,7 +192,7 @@ find_candidates(Change *change)
 {
 	LiveTable *table = change->table->shared;
 	List *unanswered = compute_shapes(change);
-	Candidates candidates = {is_routed};
+	Candidates candidates = {change->is_replay ? is_replayed : is_routed};
 	dlist_iter iter;
 
 	LWLockAcquire(&database->lock, LW_SHARED);

@@ -132,22 +132,16 @@ notify_query(const Change *change, const Candidate *candidate)
 	query_make_stale(query);
 }
 
-/*
- * Make a dependency's owner stale, if the change adds or removes a row that the dependency accepts,
- * or changes a column that the subquery read in such a row.
- */
+/* Make a dependency's owner stale, if the change concerns it. */
 static void
 check_dependency(Change *change, const Candidate *candidate)
 {
-	if (candidate->accepts[VERSION_OLD] != candidate->accepts[VERSION_NEW] ||
-		(candidate->accepts[VERSION_OLD] &&
-		 match_any_changed(change, compiled_template(candidate->sub)->split_columns)))
-	{
-		if (subscription_is_query_dependency(candidate->sub))
-			notify_query(change, candidate);
-		else
-			control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
-	}
+	if (!match_concerns_dependency(change, candidate))
+		return;
+	if (subscription_is_query_dependency(candidate->sub))
+		notify_query(change, candidate);
+	else
+		control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
 }
 
 /*

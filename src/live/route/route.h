@@ -26,6 +26,7 @@ typedef struct Change
 	CommitPosition commit_pos;
 	TupleTableSlot *rows[NUM_VERSIONS]; /* NULL for a version that does not exist */
 	bool is_large;						/* so large that encoding it may fail */
+	bool is_replay;						/* only for the queries that are being run; see history.h */
 	int8 *column_changes;				/* cache of match_column_changed() */
 } Change;
 
@@ -45,6 +46,7 @@ extern void route_change(Change *change);
 
 /* These are in match.c. */
 extern Candidates match_change(Change *change);
+extern bool match_concerns_dependency(Change *change, const Candidate *candidate);
 extern bool match_column_changed(Change *change, AttrNumber attnum);
 extern bool match_any_changed(Change *change, const Bitmapset *columns);
 

@@ -23,6 +23,7 @@
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
 #include "live/route/change.h"
+#include "live/route/history.h"
 #include "live/route/net_effect.h"
 #include "live/route/router.h"
 #include "live/subscription/reap.h"
@@ -206,6 +207,8 @@ router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 			continue;
 		enter_catalog(catalog);
 		query_judge(done[lane]);
+		if (lane == LANE_COMMON)
+			history_replay();
 		leave_catalog();
 		fault_point("judged");
 
@@ -217,6 +220,11 @@ router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 		load_cut_serve(request, commit_pos);
 	}
 	for (Lane lane = 0; lane < NUM_LANES; lane++)
-		if (done[lane] != NULL || query_cut_is_wanted(lane))
-			query_cut(lane, commit_pos);
+	{
+		if (done[lane] == NULL && !query_cut_is_wanted(lane))
+			continue;
+		query_cut(lane, commit_pos);
+		if (lane == LANE_COMMON)
+			history_restart();
+	}
 }
