@@ -62,6 +62,28 @@ has_dependency(const LiveQuery *query, uint64 digest)
 	return false;
 }
 
+/*
+ * List the Reads of tables on which the query has no working dependency.  The other tables are
+ * known to be watched, since the decoder would have stopped those dependencies otherwise.
+ */
+List *
+depend_list_new_reads(const LiveQuery *query, List *reads)
+{
+	const DependencySet *set = shmem_address(query->dependencies);
+	List *unknown = NIL;
+
+	foreach_ptr(Read, table_read, reads)
+	{
+		bool known = false;
+
+		for (int i = 0; set != NULL && i < set->count; i++)
+			known |= set->items[i].relid == table_read->relid && set->items[i].digest != 0;
+		if (!known)
+			unknown = lappend(unknown, table_read);
+	}
+	return unknown;
+}
+
 /* Fill in the item for one Read, and index a new dependency unless the query has just that one. */
 static void
 add_dependency(const LiveQuery *query, const Read *read, int uses, QueryDependency *item)
@@ -98,6 +120,7 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 					.premises = claims_add_premises(list_copy(statement->premises), source->claims,
 													calls->settings, calls->formats)};
 	List *reads = lappend(list_copy(recording->reads), &general);
+	const DependencySet *old = shmem_address(query->dependencies);
 	DependencySet *set;
 
 	task->due_at = narrow_due_at(recording);
@@ -112,6 +135,12 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 		if (query->coarse)
 			keep_safe_clauses(table_read);
 		set->inputs += inputs_digest(table_read, uses);
-		add_dependency(query, table_read, uses, &set->items[foreach_current_index(table_read)]);
+
+		/* The last dependency has no condition, so it is the same as before if the inputs are. */
+		if (table_read == &general && old != NULL && old->inputs == set->inputs &&
+			old->items[old->count - 1].digest != 0)
+			set->items[set->count - 1].digest = old->items[old->count - 1].digest;
+		else
+			add_dependency(query, table_read, uses, &set->items[foreach_current_index(table_read)]);
 	}
 }

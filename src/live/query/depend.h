@@ -8,6 +8,7 @@
 #include "live/query/batch.h"
 #include "live/query/statement.h"
 
+extern List *depend_list_new_reads(const LiveQuery *query, List *reads);
 extern void depend_register(Task *task, const SelectSource *source, const Statement *statement,
 							Recording *recording);
 

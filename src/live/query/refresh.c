@@ -197,7 +197,7 @@ run_query(void *arg)
 		return;
 	refuse_unrepeatable_calls(&recording->calls);
 	refresh->cause = CAUSE_UNWATCH;
-	refuse_unwatched(recording->reads);
+	refuse_unwatched(depend_list_new_reads(refresh->query, recording->reads));
 	refresh->cause = CAUSE_NONE;
 }
 

@@ -132,7 +132,10 @@ resolve_dependency(const Read *read, Channel *channel, int uses)
 	else
 	{
 		problem_raise(table->problem);
-		watch_require(read->relid);
+
+		/* A query has checked all its tables at once, to name all that are not watched. */
+		if (uses == 0)
+			watch_require(read->relid);
 		dependency->guarded = tree_simplify((Node *) make_orclause(read->conditions), false);
 	}
 	dependency->request =
