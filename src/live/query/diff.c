@@ -179,6 +179,25 @@ read_rows(Diff *diff)
 	diff->all_kept = kept <= MAX_KEPT_JSON;
 }
 
+/* Give the rows their ranks.  A row whose rank changes is due an edit. */
+static void
+rank_rows(Diff *diff)
+{
+	int count = diff->execution->nrows;
+	bool *edited = palloc(count * sizeof(bool));
+
+	diff->ranks = palloc_extended(count * sizeof(float8), MCXT_ALLOC_HUGE);
+	for (int i = 0; i < count; i++)
+	{
+		diff->ranks[i] = diff->rows[i].old != NULL ? diff->rows[i].old->rank : NAN;
+		edited[i] = diff->rows[i].op == EVENT_EDIT;
+	}
+	rank_assign(diff->ranks, edited, count);
+	for (int i = 0; i < count; i++)
+		if (diff->rows[i].op == NO_EVENT && diff->ranks[i] != diff->rows[i].old->rank)
+			diff->rows[i].op = EVENT_EDIT;
+}
+
 /* Compare a result with a baseline, which may be NULL.  Both must outlast the Diff. */
 Diff *
 diff_compute(const Statement *statement, const Execution *execution, const Baseline *old)
@@ -199,25 +218,16 @@ diff_compute(const Statement *statement, const Execution *execution, const Basel
 		enter_key(diff, (EventText){held->key, held->key_length})->old = held;
 	read_rows(diff);
 
-	if (statement->query->sortClause != NIL)
+	for (DiffRow *row = diff->rows; row < diff->rows + count; row++)
 	{
-		diff->ranks = palloc_extended(count * sizeof(float8), MCXT_ALLOC_HUGE);
-		for (int i = 0; i < count; i++)
-			diff->ranks[i] = diff->rows[i].old != NULL ? diff->rows[i].old->rank : NAN;
-		rank_assign(diff->ranks, count);
-	}
-	for (int i = 0; i < count; i++)
-	{
-		DiffRow *row = &diff->rows[i];
-
 		if (row->old == NULL)
 			row->op = EVENT_ADD;
-		else if (memcmp(&row->digest, &row->old->digest, sizeof(row->digest)) != 0 ||
-				 (diff->ranks != NULL && diff->ranks[i] != row->old->rank))
-			row->op = EVENT_EDIT;
 		else
-			row->op = NO_EVENT;
+			row->op = memcmp(&row->digest, &row->old->digest, sizeof(row->digest)) != 0 ? EVENT_EDIT
+																						: NO_EVENT;
 	}
+	if (statement->query->sortClause != NIL)
+		rank_rows(diff);
 	return diff;
 }
 

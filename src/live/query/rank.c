@@ -2,10 +2,10 @@
  * rank.c
  *	  Giving the rows of an ordered result their ranks, while changing as few as possible.
  *
- * The longest sequence of rows whose old ranks still rise keeps them.  Every other row gets a rank
- * between those of its neighbours.  Where a gap has become too narrow for that, a stretch of rows
- * around it is spread out evenly.  The stretch is doubled until it has plenty of room, so that many
- * more rows can enter before the next renumbering.
+ * The longest sequence of unchanged rows whose old ranks still rise keeps them.  Every other row
+ *gets a rank between those of its neighbours.  Where a gap has become too narrow for that, a
+ *stretch of rows around it is spread out evenly.  The stretch is doubled until it has plenty of
+ *room, so that many more rows can enter before the next renumbering.
  */
 #include "postgres.h"
 
@@ -94,11 +94,38 @@ next_ranked(const float8 *ranks, int count, int position)
 	return Min(position, count);
 }
 
-/* The array has the rows' old ranks in their new order, with NaN for new rows.  Make it rise. */
-void
-rank_assign(float8 *ranks, int count)
+/*
+ * Set to NaN the ranks that have to change.  A row that is edited costs an event whatever its rank,
+ * so the other rows choose first, and an edited row keeps its rank only where that still fits.
+ */
+static void
+choose_kept(float8 *ranks, const bool *edited, int count)
 {
+	float8 *old = memcpy(palloc_extended(count * sizeof(float8), MCXT_ALLOC_HUGE), ranks,
+						 count * sizeof(float8));
+	float8 last = -INFINITY;
+
+	for (int i = 0; i < count; i++)
+		ranks[i] = edited[i] ? NAN : ranks[i];
 	keep_rising(ranks, count);
+	for (int i = 0, next = -1; i < count; i++)
+	{
+		if (next < i)
+			next = next_ranked(ranks, count, i);
+		if (edited[i] && old[i] > last && (next == count || old[i] < ranks[next]))
+			ranks[i] = old[i];
+		last = isnan(ranks[i]) ? last : ranks[i];
+	}
+}
+
+/*
+ * "ranks" has the rows' old ranks in their new order, with NaN for new rows.  Make it rise.
+ * "edited" says which rows have changed apart from their place.
+ */
+void
+rank_assign(float8 *ranks, const bool *edited, int count)
+{
+	choose_kept(ranks, edited, count);
 	for (int i = 0; i < count; i++)
 	{
 		int low = i - 1;

@@ -5,6 +5,6 @@
 #ifndef PUSHIDX_QUERY_RANK_H
 #define PUSHIDX_QUERY_RANK_H
 
-extern void rank_assign(float8 *ranks, int count);
+extern void rank_assign(float8 *ranks, const bool *edited, int count);
 
 #endif /* PUSHIDX_QUERY_RANK_H */

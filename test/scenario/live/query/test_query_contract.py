@@ -64,6 +64,12 @@ def test_ranks_cost_few_edits_wherever_rows_enter(db, count):
         db.sql("UPDATE t SET mixed = %s WHERE id = 7", place)
         assert queries["anywhere"].news() == "edit 7"
 
+    # Where two neighbours change places, the one that has changed anyway gets the new rank.
+    pair = live(db, "SELECT id, mixed FROM t WHERE id IN (0, 1000) ORDER BY mixed")
+    for id, place in (0, 2), (0, 0), (1000, -1), (1000, 1):
+        db.sql("UPDATE t SET mixed = %s WHERE id = %s", place, id)
+        assert pair.news() == f"edit {id}"
+
 
 def test_keys_tell_rows_apart(db, orders):
     opaque = live(db, "SELECT status FROM orders")
@@ -157,6 +163,33 @@ def test_the_clock_moves_rows_with_no_write(db):
     assert due.await_event(lambda event: event.op == "add").key == {"id": 1}
     ticking.await_event(lambda event: event.op == "edit")
     due.news()
+
+
+def test_a_parameter_that_is_taken_from_the_clock_may_be_an_interval_or_a_time(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, at timestamptz, age interval);
+              INSERT INTO t VALUES (1, now(), '1 day'), (2, now() - interval '2 h', '1000 years');
+              SELECT pushidx.watch('t')""")
+    for text, param in ("at > now() - $1", "1 h"), ("age < now() - $1", "2000-01-01"):
+        db.call("subscribe_query", f"SELECT id FROM t WHERE {text}", [param])
+        db.call("sync")
+        assert [event.key for event in db.peek() if event.op == "add"] == [{"id": 1}]
+
+
+@pytest.mark.parametrize("partner, runs", [(2, 2), (3, 1)])
+def test_a_commit_during_a_run_is_held_against_the_new_dependencies(db, orders, partner, runs):
+    db.sql("""CREATE TABLE tenants (id int PRIMARY KEY, name text);
+              INSERT INTO tenants VALUES (1, 'a'), (2, 'b'), (3, 'c');
+              UPDATE orders SET tenant = 1; SELECT pushidx.watch('tenants')""")
+    last = live(db, """SELECT o.id, name FROM orders o LEFT JOIN tenants t ON t.id = tenant
+                       ORDER BY o.id DESC LIMIT 1""")
+    before = last.view().refreshes
+    db.configure(faults="pause_refresh")
+    db.sql("INSERT INTO orders VALUES (4, 2, 'open', 40)")
+    await_pause(db)
+    db.sql("UPDATE tenants SET name = 'new' WHERE id = %s", partner)
+    db.configure(faults=None)
+    last.news()
+    assert last.view().refreshes - before == runs
 
 
 def test_slow_and_locked_queries_leave_the_boundary(db, orders):
