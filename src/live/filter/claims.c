@@ -497,17 +497,37 @@ apply_setting(const char *name, const char *value)
 }
 
 /*
+ * List the names of the settings to which this worker has given values of its own, or which have
+ * defaults of the database or the role.  Those do not change once it serves subscribers, and
+ * listing all settings anew for each would cost as much as a small query does.
+ */
+static List *
+list_own_settings(void)
+{
+	static List *names;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	List *settings = names == NIL ? list_settings() : NIL;
+
+	foreach_ptr(const struct config_generic, setting, settings)
+		if (!has_servers_value(setting))
+			names = lappend(names, pstrdup(setting->name));
+	list_free(settings);
+	MemoryContextSwitchTo(caller);
+	return names;
+}
+
+/*
  * Put an inherited setting in force.  If this process has the server's value, that stays.  If a
  * default hides the server's value, the value saved in the claims is used.  If the server no longer
  * has the setting, it reads as '', as it would in the subscriber's session.
  */
 static void
-inherit_setting(List *settings, const char *name, const char *last_value)
+inherit_setting(List *own, const char *name, const char *last_value)
 {
-	const struct config_generic *setting = find_setting(settings, name);
-
-	if (setting == NULL || !has_servers_value(setting))
-		(void) apply_setting(name, setting != NULL ? last_value : "");
+	if (is_named_in(own, name))
+		(void) apply_setting(name, last_value);
+	else if (GetConfigOption(name, true, false) == NULL)
+		(void) apply_setting(name, "");
 }
 
 /*
@@ -522,7 +542,7 @@ claims_assume(List *claims, Oid role)
 	const char *session_user = find_claim(claims, 0, SESSION_USER);
 	const char *set_role = find_claim(claims, 0, "role");
 	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
-	List *settings = list_settings();
+	List *own = list_own_settings();
 
 	Assert(MyBgworkerEntry != NULL);
 	assumed = claims;
@@ -541,15 +561,17 @@ claims_assume(List *claims, Oid role)
 		if (is_claimed(claims, name) || strcmp(current_value(name), parsing_settings[i][1]) == 0)
 			continue;
 		if (inherits)
-			inherit_setting(settings, name, parsing_settings[i][1]);
+			inherit_setting(own, name, parsing_settings[i][1]);
 		else
 			(void) apply_setting(name, parsing_settings[i][1]);
 	}
 
 	/* Blank the defaults that this worker got on connecting, and that the subscriber never had. */
-	foreach_ptr(struct config_generic, setting, session_user != NULL ? settings : NIL)
-		if (is_unclaimed_custom(setting, claims) && !has_servers_value(setting))
-			(void) apply_setting(setting->name, "");
+	foreach_ptr(const char, name, session_user != NULL ? own : NIL)
+		if (strchr(name, '.') != NULL &&
+			(GetConfigOptionFlags(name, true) & GUC_CUSTOM_PLACEHOLDER) != 0 &&
+			!is_claimed(claims, name))
+			(void) apply_setting(name, "");
 
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
 	{
@@ -557,7 +579,7 @@ claims_assume(List *claims, Oid role)
 		const char *value = list_nth(claims, i + 1);
 
 		if (*name == INHERITED)
-			inherit_setting(settings, name + 1, value);
+			inherit_setting(own, name + 1, value);
 		else if (*name != NOTE && value != session_user && value != set_role)
 			(void) apply_setting(name, value);
 	}
