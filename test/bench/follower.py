@@ -32,6 +32,7 @@ class Follower:
 
     def __init__(self, conn: Connection) -> None:
         self.conn = conn
+        conn.prepare_threshold = None  # or psycopg deallocates all statements after any DROP
         self._unfolded: list[PGresult] = []
         # For each subscription that is followed, the rank and the row of each key.
         self._held: dict[int, dict[bytes, tuple[float, bytes]]] = {}

@@ -146,6 +146,7 @@ class Peer:
         self.cluster, self.conn, self._poller = cluster, conn, poller
         self._sample = _sample(projects)
         self._held: dict[int, tuple[PGresult, int]] = {}  # a result, and the list's first row in it
+        conn.prepare_threshold = None  # or psycopg deallocates all statements after any DROP
         create_tables(conn, projects)
         conn.execute(PREPARE)
         poller.execute(PREPARE)
