@@ -34,15 +34,23 @@ typedef struct Condition
 	Bitmapset *restricts;
 } Condition;
 
+/* The keys of a subquery in FROM or of a CTE, once relation_keys() has looked for them. */
+typedef struct Derived
+{
+	const Query *query;
+	List *keys;
+} Derived;
+
 /* What the FROM and WHERE of one query say. */
 typedef struct Joins
 {
 	List *queries;		 /* this query and those around it, innermost first */
+	List **derived;		 /* the Deriveds so far, lest nested joins take exponential time */
 	Bitmapset *nullable; /* the relations that an outer join may replace with NULLs */
 	List *conditions;
 } Joins;
 
-static bool derive(List *queries, Bitmapset **key);
+static bool derive(List *queries, List **derived, Bitmapset **key);
 
 static void
 add_conditions(Joins *joins, Node *quals, Bitmapset *restricts)
@@ -164,8 +172,10 @@ relation_keys(const Joins *joins, int rtindex, bool only_primary)
 {
 	const RangeTblEntry *entry = rt_fetch(rtindex, linitial_node(Query, joins->queries)->rtable);
 	List *queries = NIL;
+	Derived *found;
 	Bitmapset *key;
 
+	CHECK_FOR_INTERRUPTS();
 	if (entry->rtekind == RTE_RELATION)
 		return table_keys(entry->relid, only_primary);
 	if (entry->rtekind == RTE_SUBQUERY)
@@ -178,7 +188,16 @@ relation_keys(const Joins *joins, int rtindex, bool only_primary)
 			if (strcmp(cte->ctename, entry->ctename) == 0)
 				queries = lcons(cte->ctequery, outer);
 	}
-	return queries != NIL && derive(queries, &key) ? list_make1(key) : NIL;
+	if (queries == NIL)
+		return NIL;
+	foreach_ptr(const Derived, known, *joins->derived)
+		if (known->query == linitial(queries))
+			return known->keys;
+	found = palloc(sizeof(Derived));
+	found->query = linitial(queries);
+	found->keys = derive(queries, joins->derived, &key) ? list_make1(key) : NIL;
+	*joins->derived = lappend(*joins->derived, found);
+	return found->keys;
 }
 
 /* Does the expression have one value for each combination of the known relations' rows? */
@@ -289,10 +308,10 @@ find_in_output(const Query *query, int rtindex, const Bitmapset *columns, Bitmap
 
 /* Look for a relation in FROM whose key is in the output, and whose rows no join multiplies. */
 static bool
-derive_from_joins(List *queries, Bitmapset **key)
+derive_from_joins(List *queries, List **derived, Bitmapset **key)
 {
 	const Query *query = linitial(queries);
-	Joins joins = {queries};
+	Joins joins = {queries, derived};
 	Bitmapset *relations = read_joins(&joins, (Node *) query->jointree);
 	int rtindex = -1;
 
@@ -337,7 +356,7 @@ has_one_row(const Query *query)
 
 /* Do what key_derive() does, for the first of a list of queries that goes outwards. */
 static bool
-derive(List *queries, Bitmapset **key)
+derive(List *queries, List **derived, Bitmapset **key)
 {
 	const Query *query = linitial(queries);
 	bool grouped = query->hasAggs || query->groupClause != NIL || query->havingQual != NULL;
@@ -361,7 +380,7 @@ derive(List *queries, Bitmapset **key)
 		return true;
 	if (!query->hasTargetSRFs && query->groupingSets == NIL &&
 		(grouped ? derive_from_clauses(query, query->groupClause, key)
-				 : derive_from_joins(queries, key)))
+				 : derive_from_joins(queries, derived, key)))
 		return true;
 	return query->distinctClause != NIL && derive_from_clauses(query, query->distinctClause, key);
 }
@@ -373,5 +392,7 @@ derive(List *queries, Bitmapset **key)
 bool
 key_derive(const Query *query, Bitmapset **key)
 {
-	return derive(list_make1(unconstify(Query *, query)), key);
+	List *derived = NIL;
+
+	return derive(list_make1(unconstify(Query *, query)), &derived, key);
 }
