@@ -17,6 +17,7 @@
 #include "commands/proclang.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/formatting.h"
 #include "utils/guc.h"
@@ -299,7 +300,32 @@ calls_tree_names_clock(Node *tree)
 	return mentions_clock(mentions_in_tree(tree));
 }
 
-/* May the code read the clock where a tree has no node for it: in a body, or by converting text? */
+/*
+ * May a call of this function read the clock?  The planner adds the defaults of its arguments, and
+ * may inline a body that returns a set, with the views and policies that the body does not mention.
+ */
+static bool
+function_hides_clock(HeapTuple tuple)
+{
+	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(tuple);
+	bool isnull;
+	Datum defaults = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &isnull);
+
+	if (!isnull)
+	{
+		Mentions mentions = mentions_in_tree(stringToNode(TextDatumGetCString(defaults)));
+
+		if (mentions.functions != NIL || (mentions.signs & (SIGN_CLOCK | SIGN_CAST)) != 0)
+			return true;
+	}
+	if (!has_body(form))
+		return false;
+	return (form->prolang == SQLlanguageId && form->proretset && !form->prosecdef &&
+			!form->proisstrict && form->provolatile != PROVOLATILE_VOLATILE) ||
+		   mentions_clock(mentions_in_body(tuple));
+}
+
+/* May the code read the clock where a tree has no node for it: in a call, or by converting text? */
 bool
 calls_hide_clock(const Calls *calls)
 {
@@ -314,8 +340,7 @@ calls_hide_clock(const Calls *calls)
 
 		if (!HeapTupleIsValid(tuple))
 			return true;
-		found |=
-			has_body((Form_pg_proc) GETSTRUCT(tuple)) && mentions_clock(mentions_in_body(tuple));
+		found |= function_hides_clock(tuple);
 		ReleaseSysCache(tuple);
 	}
 	return found;

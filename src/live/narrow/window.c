@@ -20,6 +20,7 @@
 #include "base/compat.h"
 #include "live/narrow/trace.h"
 #include "live/narrow/window.h"
+#include "live/sandbox/trust.h"
 
 /* A window ignores the keys after this many, and from the first whose value has more bytes. */
 #define MAX_KEYS 4
@@ -271,6 +272,10 @@ window_of_btree(ScanState *state, Relation index, List *quals, ScanDirection dir
 						 index->rd_indcollation[i],
 						 ((index->rd_indoption[i] & INDOPTION_DESC) != 0) != backward,
 						 ((index->rd_indoption[i] & INDOPTION_NULLS_FIRST) != 0) != backward};
+
+		/* No dependency may call users' code, and the subscriber need have no right to. */
+		if (trust_expression((Node *) key->expr) == TRUST_PROCEDURAL)
+			break;
 
 		/* An index may store a column as another type, as it does for "name". */
 		if (IsA(state, IndexOnlyScanState) &&
