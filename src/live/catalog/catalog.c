@@ -116,7 +116,7 @@ catalog_clock(void)
 	static const int caches[] = {AUTHOID,	  AUTHMEMROLEMEM, CASTSOURCETARGET, COLLOID,
 								 DATABASEOID, ENUMOID,		  NAMESPACEOID,		OPEROID,
 								 TSCONFIGMAP, TSCONFIGOID,	  TSDICTOID};
-	static const int keyed_caches[] = {ATTNAME, RELNAMENSP, TYPENAMENSP};
+	static const int keyed_caches[] = {ATTNAME, ATTNUM, RELNAMENSP, TYPENAMENSP};
 
 	if (tracked == NULL)
 	{
@@ -157,7 +157,8 @@ catalog_track(Oid relid)
 
 /*
  * From now on, have changes to one syscache key advance the clock, whether or not a row has that
- * key yet.  The key is the OID of a function or type, or the name of a relation, column or type.
+ * key yet.  The key is the OID of a function or type, the name of a relation, column or type, or a
+ * column's number.
  */
 void
 catalog_track_key(int cache, Datum first, Datum second)

@@ -173,6 +173,27 @@ describe_cast(Oid source, Oid target)
 	return description;
 }
 
+/* Return a digest of how a type is printed, or zero if it has been dropped, and track its parts. */
+static uint64
+describe_printing(Oid type)
+{
+	if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)))
+		return 0;
+	foreach_oid(part, catalog_types_within(NIL, type))
+	{
+		Oid relid = get_typ_typrelid(part);
+
+		/* A field that is added takes the next number. */
+		for (AttrNumber attnum = 1; OidIsValid(relid); attnum++)
+		{
+			catalog_track_key(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
+			if (!SearchSysCacheExists2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum)))
+				break;
+		}
+	}
+	return catalog_type_digest(type) | 1;
+}
+
 /* Answer a question as the current user, under the current search path.  Zero means no answer. */
 uint64
 premise_ask(const Question *question)
@@ -211,6 +232,8 @@ premise_ask(const Question *question)
 														 : 0;
 		case PREMISE_FOLDED_SEARCH:
 			return definitions_search_digest(question->scope);
+		case PREMISE_PRINTED:
+			return describe_printing(question->scope);
 		case PREMISE_SEARCH:
 		case PREMISE_SETTING:
 			break;
@@ -412,6 +435,8 @@ premise_describe_failure(const Premise *premise)
 		return pstrdup("a cast that the filter uses has been defined anew");
 	if (question.kind == PREMISE_DOMAIN)
 		return pstrdup("a domain that the filter casts to has been given a constraint");
+	if (question.kind == PREMISE_PRINTED)
+		return pstrdup("a type that the query uses has changed");
 	if (question.kind == PREMISE_FOLDED_SEARCH)
 		return pstrdup("a text search configuration or dictionary in the filter has changed");
 	return psprintf("the name \"%s%s%s\" has come to mean another %s",

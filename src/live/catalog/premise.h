@@ -39,6 +39,7 @@ typedef enum PremiseKind
 	PREMISE_CAST,		   /* how the first argument type is cast to the second */
 	PREMISE_DOMAIN,		   /* whether the domain in the scope has constraints */
 	PREMISE_FOLDED_SEARCH, /* what the text search object in the scope did to a constant */
+	PREMISE_PRINTED,	   /* how values of the type in the scope are printed */
 
 	/*
 	 * Premises of these kinds never fail.  They say what premises_search_digest() and

@@ -207,6 +207,7 @@ note_start(QueryDesc *query)
 						  {entry->relid, OidIsValid(role) ? role : GetUserId()}};
 		find_columns(&use->read, selected);
 		note_name(&use->read);
+		current->others_read |= query->sourceText != current->own_text;
 		uses = lappend(uses, use);
 	}
 	MemoryContextSwitchTo(caller);

@@ -64,6 +64,7 @@ typedef struct Recording
 
 	List *reads;		  /* a Read for each table and role */
 	const char *own_text; /* the source text of a statement whose rows go to no function, or NULL */
+	bool others_read;	  /* has any other statement read a table? */
 	Calls calls;
 	MemoryContext context; /* where the hooks allocate */
 } Recording;

@@ -341,12 +341,8 @@ may_have_folded(const Refresh *refresh)
 	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
 		any_labelled |= !catalog_is_builtin(function) && catalog_function_is_procedural(function) &&
 						func_volatile(function) == PROVOLATILE_IMMUTABLE;
-	if (!any_labelled)
-		return false;
-	foreach_ptr(const Read, table_read, recording->reads)
-		if (!list_member_oid(refresh->statement->plans->relationOids, table_read->relid))
-			return true;
-	return calls->settings != NIL || calls->asks_system_user || calls_read_clock(calls, true);
+	return any_labelled && (recording->others_read || calls->settings != NIL ||
+							calls->asks_system_user || calls_read_clock(calls, true));
 }
 
 /* Record that the query has failed, with a reason that says what to do. */
@@ -431,10 +427,14 @@ refresh_task(const Batch *batch, Task *task)
 	timed_out = sandbox_clear_clock();
 	claims_forget();
 	attempt_undo(&attempt);
-	if ((refresh.execution.recording.calls.uses & USES_FUNCTIONS) != 0)
+
+	/* A run that fails may have called users' code before its recording began. */
+	if (attempt.error != NULL || refresh.result != RUN_SUCCEEDED ||
+		(refresh.execution.recording.calls.uses & (USES_FUNCTIONS | USES_TYPES)) != 0)
 	{
 		sandbox_tidy();
 		DropAllPreparedStatements();
+		statement_note_function_plans();
 		if (may_have_folded(&refresh))
 			ResetPlanCache();
 	}

@@ -68,6 +68,9 @@ typedef struct Running
 static dlist_head cache = DLIST_STATIC_INIT(cache);
 static int ncached;
 
+/* May users' functions have kept plans since separate_function_plans() last dropped them? */
+static bool has_function_plans;
+
 /* Is this "f() - $n" or "current_timestamp - $n", with no cast on the parameter? */
 static bool
 is_subtraction_of_param(const A_Expr *expr)
@@ -187,6 +190,48 @@ analyze(RawStmt *raw, const char *text, const RawFacts *facts, Oid **types, int 
 	return parse_analyze_varparams(raw, text, types, ntypes, NULL);
 }
 
+/* Walker that lists the users' types whose values a tree has, in the List at the context. */
+static bool
+find_types(Node *node, void *context)
+{
+	List **types = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, find_types, context, QTW_IGNORE_JOINALIASES);
+	if ((IsA(node, Var) || IsA(node, Const) || IsA(node, Param) || IsA(node, FuncExpr) ||
+		 IsA(node, OpExpr) || IsA(node, Aggref) || IsA(node, RowExpr) || IsA(node, ArrayExpr) ||
+		 IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain)) &&
+		!catalog_is_builtin(exprType(node)))
+		*types = list_append_unique_oid(*types, exprType(node));
+	return expression_tree_walker(node, find_types, context);
+}
+
+/*
+ * Note what decides how a statement's values are printed, since no table need have a column of
+ * their types.  Reading or printing such a value can run a domain's check or a cast to json.
+ */
+static void
+note_types(Statement *statement)
+{
+	List *types = NIL;
+
+	(void) find_types((Node *) statement->query, &types);
+	foreach_oid(type, types)
+	{
+		statement->premises =
+			premises_add(statement->premises, &(Question){PREMISE_PRINTED, .scope = type});
+		foreach_oid(part, catalog_types_within(NIL, type))
+		{
+			if (OidIsValid(catalog_json_cast(part)))
+				statement->calls.uses |= USES_FUNCTIONS;
+			if (get_typtype(part) == TYPTYPE_DOMAIN)
+				statement->calls.uses |= USES_TYPES;
+		}
+	}
+}
+
 /* Fill in a new statement from its source, in the current memory context. */
 static void
 parse(Statement *statement, const SelectSource *source)
@@ -217,22 +262,33 @@ parse(Statement *statement, const SelectSource *source)
 	calls_inspect_tree(&statement->calls, (Node *) statement->query);
 	calls_note_tree(&statement->calls, (Node *) statement->query);
 	refuse_unrepeatable_calls(&statement->calls);
+	note_types(statement);
 	statement->reads_clock_word = facts.has_clock_word && (statement->calls.signs & SIGN_TIME) != 0;
 	CompleteCachedPlan(statement->plans, list_make1(statement->query), NULL, types, ntypes, NULL,
 					   NULL, 0, false);
 }
 
+/* Return the bytes of a source's role, and of the settings that any of its code may rely on. */
+static StringInfo
+make_persona(const SelectSource *source)
+{
+	StringInfo persona = makeStringInfo();
+
+	appendBinaryStringInfo(persona, (const char *) &source->role, sizeof(source->role));
+	pack_strings(persona, claims_restrict(source->claims, NIL));
+	return persona;
+}
+
 /* Return the bytes of all that decides what a source parses to. */
 static StringInfo
-make_identity(const SelectSource *source)
+make_identity(const SelectSource *source, StringInfo persona)
 {
 	StringInfo identity = makeStringInfo();
 
-	appendBinaryStringInfo(identity, (const char *) &source->role, sizeof(source->role));
+	appendBinaryStringInfo(identity, persona->data, persona->len);
 	appendStringInfoChar(identity, source->has_key);
 	pack_strings(identity, list_make1(source->text));
 	pack_strings(identity, source->key);
-	pack_strings(identity, claims_restrict(source->claims, NIL));
 	foreach_ptr(const Premise, premise, source->premises)
 		appendBinaryStringInfo(identity, (const char *) premise, premise->size);
 	return identity;
@@ -253,6 +309,50 @@ statement_forget_all(void)
 {
 	while (ncached > 0)
 		forget(dlist_head_element(Statement, node, &cache));
+}
+
+/* Note that the task of the last statement_prepare() may have run users' functions. */
+void
+statement_note_function_plans(void)
+{
+	has_function_plans = true;
+}
+
+/*
+ * Drop the plans that functions have kept, unless they were made for this persona.  PL/pgSQL checks
+ * the right to call a function only once in a transaction, and its plans hold what functions that
+ * are labelled IMMUTABLE have returned.  The server can only invalidate all plans.  Ours have one
+ * persona each, so those that were valid are marked valid again.
+ */
+static void
+separate_function_plans(StringInfo persona)
+{
+	static StringInfoData last;
+	List *flags = NIL;
+	dlist_iter iter;
+
+	if (last.len == persona->len && memcmp(last.data, persona->data, last.len) == 0)
+		return;
+	if (has_function_plans)
+	{
+		dlist_foreach(iter, &cache)
+		{
+			CachedPlanSource *plans = dlist_container(Statement, node, iter.cur)->plans;
+
+			if (plans->is_valid)
+				flags = lappend(flags, &plans->is_valid);
+			if (plans->gplan != NULL && plans->gplan->is_valid)
+				flags = lappend(flags, &plans->gplan->is_valid);
+		}
+		ResetPlanCache();
+		foreach_ptr(bool, flag, flags)
+			*flag = true;
+		has_function_plans = false;
+	}
+	if (last.data == NULL)
+		last = (StringInfoData){MemoryContextAlloc(TopMemoryContext, 1), .maxlen = 1};
+	resetStringInfo(&last);
+	appendBinaryStringInfo(&last, persona->data, persona->len);
 }
 
 /* Lock a cached statement's relations, and return whether it can be used again. */
@@ -295,11 +395,13 @@ Statement *
 statement_prepare(const SelectSource *source)
 {
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, source->text};
-	StringInfo identity = make_identity(source);
+	StringInfo persona = make_persona(source);
+	StringInfo identity = make_identity(source, persona);
 	uint64 hash = hash_bytes_extended((const unsigned char *) identity->data, identity->len, 0);
 	Statement *statement = look_up(identity, hash);
 	MemoryContext caller;
 
+	separate_function_plans(persona);
 	if (statement != NULL)
 	{
 		dlist_move_head(&cache, &statement->node);
@@ -311,7 +413,7 @@ statement_prepare(const SelectSource *source)
 														 ALLOCSET_START_SMALL_SIZES));
 	statement = palloc0(sizeof(Statement));
 	statement->context = CurrentMemoryContext;
-	statement->identity = make_identity(source);
+	statement->identity = make_identity(source, persona);
 	statement->hash = hash;
 	error_context_stack = &callback;
 	parse(statement, source);
@@ -395,11 +497,14 @@ statement_begin(const Statement *statement, List *params, Execution *execution)
 	if (statement->reads_clock_word)
 		recording->calls.signs |= SIGN_CAST | SIGN_WORD;
 	foreach_ptr(const char, param, params)
-		if (param != NULL &&
-			TypeCategory(statement->plans->param_types[foreach_current_index(param)]) !=
-				TYPCATEGORY_NUMERIC &&
-			(recording->calls.signs & SIGN_TIME) != 0 && mentions_clock_word(param))
+	{
+		char category = TypeCategory(statement->plans->param_types[foreach_current_index(param)]);
+
+		if (param != NULL && category != TYPCATEGORY_NUMERIC &&
+			(category == TYPCATEGORY_DATETIME || (recording->calls.signs & SIGN_TIME) != 0) &&
+			mentions_clock_word(param))
 			recording->calls.signs |= SIGN_CAST | SIGN_WORD;
+	}
 }
 
 /*

@@ -58,5 +58,6 @@ extern void statement_begin(const Statement *statement, List *params, Execution 
 extern void statement_execute(const Statement *statement, List *params, bool only_start,
 							  Execution *execution);
 extern void statement_forget_all(void);
+extern void statement_note_function_plans(void);
 
 #endif /* PUSHIDX_QUERY_STATEMENT_H */
