@@ -8,6 +8,9 @@
 #include "base/local.h"
 #include "live/channel/spill.h"
 
+/* About this much of a query's spool is in memory at a time while it is rewritten. */
+#define MAX_PIECE_BYTES (INT64CONST(8) * 1024 * 1024)
+
 static Spool *
 spool_of(const Event *event)
 {
@@ -65,39 +68,81 @@ spill_staged(Queue *queue, const Event *next)
 	return stored;
 }
 
-/* Return a spill's events, and delete its file.  They fit in memory, since they came from there. */
+/*
+ * Read the next events of a spool, of which "*left" are unread.  A spill fits in memory, since it
+ * came from there.  A query's rows, which name no table, need not, and so are read in pieces.
+ */
 static List *
-read_and_delete(Spool *spool)
+read_piece(FILE *file, int64 *left)
 {
-	FILE *file = spool_open(spool, 0);
 	List *events = NIL;
+	int64 bytes = 0;
 	StringInfoData buffer;
 
 	initStringInfo(&buffer);
-	for (int64 i = 0; i < spool->nevents; i++)
-		events = lappend(events, event_copy(spool_read(file, &buffer)));
-	spool_close(file);
-	spool_delete(spool);
+	for (; *left > 0 && bytes < MAX_PIECE_BYTES; (*left)--)
+	{
+		EventRecord *record = spool_read(file, &buffer);
+
+		bytes += event_op_is_row(record->op) && !OidIsValid(record->relid) ? record->size : 0;
+		events = lappend(events, event_copy(record));
+	}
 	return events;
 }
 
+/* Return a placeholder that is like another, but stands for this spool. */
+static Event *
+copy_placeholder(const Event *placeholder, const Spool *spool)
+{
+	Event *copy = memcpy(palloc(sizeof(Event)), placeholder, sizeof(Event));
+
+	copy->texts[FIELD_DATA].data = memcpy(palloc(sizeof(Spool)), spool, sizeof(Spool));
+	return copy;
+}
+
 /*
- * Apply a removal to the spool of a placeholder, and append the placeholder to "kept" unless no
- * events remain.  If the new spool cannot be written, the remaining events are appended instead.
+ * Apply a removal to the spool of a placeholder, and append to "kept" a placeholder for each piece
+ * in which events remain.  If a new spool cannot be written, its events are appended instead.
  */
 static List *
 rewrite_spill(List *kept, Event *placeholder, const Removal *removal)
 {
-	MemoryContext context = CHILD_CONTEXT("pushidx spill");
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	List *events = events_remove(read_and_delete(spool_of(placeholder)), removal);
-	bool stored = events != NIL && spool_store(spool_of(placeholder), events);
+	FILE *file = spool_open(spool_of(placeholder), 0);
+	int64 left = spool_of(placeholder)->nevents;
 
-	MemoryContextSwitchTo(caller);
-	if (!stored && events != NIL)
-		return list_concat(kept, events);
-	MemoryContextDelete(context);
-	return stored ? lappend(kept, placeholder) : kept;
+	while (left > 0)
+	{
+		MemoryContext context = CHILD_CONTEXT("pushidx spill");
+		MemoryContext caller = MemoryContextSwitchTo(context);
+		List *events = events_remove(read_piece(file, &left), removal);
+		Spool spool;
+		bool stored;
+
+		/* The disk may have no room for both files. */
+		if (left == 0)
+		{
+			spool_close(file);
+			spool_delete(spool_of(placeholder));
+		}
+		stored = events != NIL && spool_store(&spool, events);
+		MemoryContextSwitchTo(caller);
+		kept = stored ? lappend(kept, copy_placeholder(placeholder, &spool))
+					  : list_concat(kept, events);
+		if (stored || events == NIL)
+			MemoryContextDelete(context);
+	}
+	return kept;
+}
+
+/* True if a removal may concern the events in the spool of a placeholder. */
+static bool
+concerns_spool(const Removal *removal, const Event *placeholder)
+{
+	for (int i = 0; removal->ids != NULL && i < placeholder->nids; i++)
+		if (bsearch(&placeholder->ids[i], removal->ids, removal->nids, sizeof(int64),
+					event_compare_ids) != NULL)
+			return true;
+	return removal->ids == NULL;
 }
 
 /* Like events_remove(), for events taken back from a queue, but also looks inside their spools. */
@@ -107,7 +152,9 @@ spill_remove(List *events, const Removal *removal)
 	List *kept = NIL;
 
 	foreach_ptr(Event, event, events)
-		kept = event->op == EVENT_LOAD ? rewrite_spill(kept, event, removal) : lappend(kept, event);
+		kept = event->op == EVENT_LOAD && concerns_spool(removal, event)
+				   ? rewrite_spill(kept, event, removal)
+				   : lappend(kept, event);
 	return events_remove(kept, removal);
 }
 
