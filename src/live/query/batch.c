@@ -6,12 +6,13 @@
 
 #include "miscadmin.h"
 
+#include "base/wal.h"
 #include "live/query/batch.h"
 #include "live/subscription/registry.h"
 
 /*
  * Take the lane's batch, if one is waiting to be run, and otherwise return NULL.  A batch that an
- * earlier worker had begun is handed to the decoder as it is.
+ * earlier worker had begun is handed to the decoder with the runs that it has.
  */
 Batch *
 batch_begin(Lane lane)
@@ -26,7 +27,11 @@ batch_begin(Lane lane)
 		batch->state = BATCH_RUNNING;
 	LWLockRelease(&database->lock);
 	if (found == BATCH_RUNNING)
+	{
+		/* Those runs may have seen any change to the catalog up to now. */
+		batch->ran_until = wal_end();
 		batch_finish(batch);
+	}
 	return found == BATCH_CUT ? batch : NULL;
 }
 
