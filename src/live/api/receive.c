@@ -194,9 +194,11 @@ warn_of_open_transaction(void)
 static bool
 expects_query_rows(Channel *channel)
 {
-	bool coming;
+	bool coming = channel->refresh.unready > 0 || channel->refresh.lists[RUN_PACED].count > 0;
 
-	if (channel->refresh.unready == 0 && channel->refresh.lists[RUN_PACED].count == 0)
+	/* The decoder sets "announcing" before it lowers "unready". */
+	pg_read_barrier();
+	if (!coming && !channel->refresh.announcing)
 		return false;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	coming = await_first_rows(channel);

@@ -120,8 +120,7 @@ await_lane(Lane lane, TimestampTz deadline)
 	return !pending;
 }
 
-/* How long a caller that asked for no wait still waits for the paced lane, where runs can be long.
- */
+/* The time at which to stop waiting for the paced lane, where runs can be long. */
 TimestampTz
 await_paced_until(void)
 {
@@ -141,8 +140,7 @@ await_first_rows(Channel *channel)
 	AssertLockedExclusively();
 	for (Lane lane = 0; lane < NUM_LANES; lane++)
 	{
-		if (refresh->lists[lane == LANE_COMMON ? RUN_WAITING : RUN_PACED].count > 0 &&
-			refresh->pending_since[lane] == 0)
+		if (channel_spare_list(channel, lane)->count > 0 && refresh->pending_since[lane] == 0)
 		{
 			channel_set_pending(channel, lane, database->cuts + 1);
 			database_wake_decoder();
@@ -150,7 +148,7 @@ await_first_rows(Channel *channel)
 		coming |= refresh->pending_since[lane] != 0;
 	}
 	refresh->wanted = coming;
-	return coming && refresh->unready > 0;
+	return coming && (refresh->unready > 0 || refresh->announcing);
 }
 
 /*

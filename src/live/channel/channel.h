@@ -70,7 +70,7 @@ typedef enum RunList
 
 /*
  * What a channel's queries are waiting for; see live/query/README.  Only the decoder changes this,
- * except for "wanted".
+ * except that await_first_rows() sets "wanted", and "pending_since" where it is zero.
  */
 typedef struct ChannelRefresh
 {
@@ -78,6 +78,7 @@ typedef struct ChannelRefresh
 	uint64 pending_since[NUM_LANES]; /* the first cut that could have done what is left to do */
 	int64 holding;		/* how many queries are out of date and hold the boundary back */
 	int64 unready;		/* how many subscriptions wait for a "ready" from a refresh */
+	bool announcing;	/* a delivery may have served some of those, and is not yet published */
 	bool wanted;		/* a reader has read all, so new members may be sent their rows */
 	bool boundary_owed; /* an event has been published that no boundary follows */
 
@@ -242,6 +243,13 @@ static inline bool
 channel_is_settled(const Channel *channel)
 {
 	return channel->refresh.holding == 0 && !channel->refresh.open;
+}
+
+/* A channel's queries that are ready to be run in a lane, and hold no boundary back. */
+static inline const SharedList *
+channel_spare_list(const Channel *channel, Lane lane)
+{
+	return &channel->refresh.lists[lane == LANE_COMMON ? RUN_WAITING : RUN_PACED];
 }
 
 static inline bool

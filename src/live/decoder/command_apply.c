@@ -213,7 +213,8 @@ alter(Subscription *sub, const Alteration *alteration)
 		sub->expires_at = alteration->expires_at;
 		expiry_remember(sub);
 	}
-	if (!query_alter(sub, &alteration->terms) && !subscription_member(sub)->owes_ready)
+	query_alter(sub, &alteration->terms);
+	if (!subscription_member(sub)->owes_ready)
 		control_ready(sub);
 }
 
@@ -313,7 +314,6 @@ command_apply_list(CommandList *command_list, CommitPosition commit_pos)
 		else
 		{
 			apply_command(command, commit_pos);
-
 			command_release(command);
 		}
 	}

@@ -193,6 +193,8 @@ clean_up_failed_load(Channel *channel)
 		}
 		if (load->is_boundary)
 			queue_seal(&channel->queue);
+		else
+			channel->refresh.boundary_owed = true;
 		queue_stage_all(&channel->queue, later);
 		queue_publish(&channel->queue);
 	}

@@ -54,14 +54,17 @@ overflow_refuse(Channel *channel, const Event *event)
 
 /*
  * Send "ready" to some live subscription, when a discard has reset no subscription.  The reader may
- * have read only half of a transaction, and needs an event that is marked last_in_xact.
+ * have read only half of a transaction, and needs an event that is marked last_in_xact.  A query
+ * may not be ready though it is live, so its channel gets a boundary of its own instead.
  */
 static void
 send_boundary(Channel *channel)
 {
 	foreach_ptr(Subscription, sub, registry_append_active(NIL, &channel->settled))
 	{
-		if (sub->state == SUBSCRIPTION_LIVE)
+		if (subscription_is_query(sub))
+			channel->refresh.boundary_owed = true;
+		else if (sub->state == SUBSCRIPTION_LIVE)
 		{
 			control_ready(sub);
 			return;

@@ -33,14 +33,15 @@ typedef struct Choice
 	int nspare;
 } Choice;
 
-/* True if the lane may have queries to run, and no batch but one that has been delivered. */
+/*
+ * True if the lane has no batch, and has channels on its work list.  Their queries may all be gone,
+ * but sync() waits until query_cut() has found that out.
+ */
 bool
 query_cut_is_wanted(Lane lane)
 {
 	bool wanted;
 
-	if (database->queries.count == 0)
-		return false;
 	LWLockAcquire(&database->lock, LW_SHARED);
 	wanted = !DsaPointerIsValid(database->batches[lane]) &&
 			 channel_work_list(WORK_REFRESH + lane)->count > 0;
@@ -48,10 +49,11 @@ query_cut_is_wanted(Lane lane)
 	return wanted;
 }
 
-static const SharedList *
-spare_list(const Channel *channel, Lane lane)
+/* True if a channel has queries for the lane that hold no boundary back, and may be run now. */
+static bool
+has_spare(Channel *channel, Lane lane)
 {
-	return &channel->refresh.lists[lane == LANE_COMMON ? RUN_WAITING : RUN_PACED];
+	return channel_spare_list(channel, lane)->count > 0 && backlog_admits_load(channel);
 }
 
 /* Choose a channel's queries.  Returns false if it has none to wait for. */
@@ -59,7 +61,7 @@ static bool
 choose_from(Choice *choice, Channel *channel)
 {
 	bool is_common = choice->lane == LANE_COMMON;
-	bool any_spare = spare_list(channel, choice->lane)->count > 0 && backlog_admits_load(channel);
+	bool any_spare = has_spare(channel, choice->lane);
 
 	if (channel->closed)
 		return false;
@@ -68,7 +70,7 @@ choose_from(Choice *choice, Channel *channel)
 	if (is_common)
 		shared_list_foreach(pointer, &channel->refresh.lists[RUN_HOLDING])
 			choice->queries = lappend(choice->queries, shmem_address(pointer));
-	shared_list_foreach(pointer, spare_list(channel, choice->lane))
+	shared_list_foreach(pointer, channel_spare_list(channel, choice->lane))
 	{
 		if (!any_spare || choice->nspare == MAX_SPARE_TASKS)
 			break;
@@ -128,12 +130,14 @@ fill_task(Task *task, LiveQuery *query, StringInfo ids)
 	task->owner = live_query_channel(query)->owner;
 	task->was_stale = query->stale;
 	task->holds = query->holds;
+
+	/* A dependency that has stopped working must be replaced, and vouches for no run. */
 	for (int i = 0; set != NULL && i < set->count; i++)
 	{
 		if (DsaPointerIsValid(set->items[i].sub) &&
 			((Subscription *) shmem_address(set->items[i].sub))->state == SUBSCRIPTION_LIVE)
 			continue;
-		set->items[i].digest = 0;
+		set->items[i].digest = set->inputs = 0;
 		query_log_stop(query);
 	}
 
@@ -183,8 +187,10 @@ add_channel(Batch *batch, List *queries, int first)
 		query_schedule(query);
 	}
 	batch->tasks[first].lacks_holding = batch->lane == LANE_COMMON && refresh->holding > 0;
-	batch->tasks[first].lacks_spare = spare_list(channel, batch->lane)->count > 0;
+	batch->tasks[first].lacks_spare = has_spare(channel, batch->lane);
 	channel->pins++;
+
+	/* Channels that have not fitted into this batch come first in the next. */
 	channel_set_work_list(channel, WORK_REFRESH + batch->lane, false);
 	channel_set_work_list(channel, WORK_REFRESH + batch->lane, true);
 	return end;

@@ -17,6 +17,7 @@
 #include "live/decoder/backlog.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/publish.h"
 #include "live/decoder/query_deliver.h"
 #include "live/decoder/query_log.h"
 #include "live/decoder/query_record.h"
@@ -29,12 +30,10 @@
 /* A slow query is paced at this many times its run. */
 #define PACE_FACTOR 5
 
-/* A failure that something else may have caused is believed once it has come this often in a row.
- */
+/* A failure that may have another cause is believed once it has come this often in a row. */
 #define MAX_STRIKES 3
 
-/* How soon a query is tried again that could not be run, before and after it has left the boundary.
- */
+/* How soon a query that could not be run is tried again, within the boundary and outside it. */
 #define RETRY_MS 10
 #define LAGGING_RETRY_MS 100
 
@@ -52,6 +51,7 @@ typedef struct Delivery
 	TimestampTz now;
 	bool is_boundary; /* will all the channel's queries be current at that position? */
 	bool is_complete; /* has every query been served that was waiting at the cut? */
+	bool had_turn;	  /* has a query been tried that holds no boundary back? */
 	StringInfo ready; /* the ids of the subscriptions that are to get "ready" */
 	int64 loaded;	  /* bytes of the events of tasks that have newcomers */
 } Delivery;
@@ -215,7 +215,9 @@ let_lag(LiveQuery *query)
 {
 	if (query->lagging || query->pace > 0)
 		return;
-	query->lagging = true;
+
+	/* Only a run ends the lag, so one must follow even if the newcomers that wanted it leave. */
+	query->lagging = query->stale = true;
 	foreach_ptr(Subscription, sub, list_members(query))
 	{
 		if (!subscription_member(sub)->holds_rows)
@@ -227,20 +229,27 @@ let_lag(LiveQuery *query)
 	}
 }
 
-/* Have a query run again that has been run in vain.  Unless "at_once", it waits a moment first. */
+/*
+ * Have a query run again that has been run in vain.  It waits a moment first, unless this is the
+ * first time and it has not been blocked.  Outside the boundary, a costly run waits longer.
+ */
 static void
-try_again(LiveQuery *query, TimestampTz now, bool at_once)
+try_again(const Task *task, TimestampTz now)
 {
-	if (query->blocked_since == 0)
+	LiveQuery *query = task_query(task);
+	bool is_first = query->blocked_since == 0;
+
+	if (is_first)
 		query->blocked_since = now;
-	else
-		at_once = false;
 	if (TimestampDifferenceExceeds(query->blocked_since, now, setting_filter_timeout))
 		let_lag(query);
-	query->not_before = at_once ? 0
-								: TimestampTzPlusMilliseconds(now, query->lagging || query->pace > 0
-																	   ? LAGGING_RETRY_MS
-																	   : RETRY_MS);
+
+	if (is_first && task->result != RUN_BLOCKED)
+		query->not_before = 0;
+	else if (query->lagging || query->pace > 0)
+		query->not_before = now + Max((int64) LAGGING_RETRY_MS * 1000, task->duration);
+	else
+		query->not_before = TimestampTzPlusMilliseconds(now, RETRY_MS);
 }
 
 /* End a query's members after a failure, unless something else may be the cause. */
@@ -251,7 +260,7 @@ handle_failure(const Delivery *delivery, const Task *task)
 
 	if ((task->result == RUN_ABORTED || query_catalog_changed_at >= delivery->batch->number) &&
 		++query->strikes < MAX_STRIKES)
-		try_again(query, delivery->now, true);
+		try_again(task, delivery->now);
 	else if (task->result == RUN_ABORTED)
 		control_end_all(list_members(query), CAUSE_ERROR,
 						"the worker has stopped again and again while it ran the query");
@@ -279,7 +288,7 @@ handle_unserved(Delivery *delivery, const Task *task)
 	{
 		case RUN_BLOCKED:
 		case RUN_DISCARDED:
-			try_again(query, delivery->now, task->result == RUN_DISCARDED);
+			try_again(task, delivery->now);
 			break;
 		case RUN_PUT_OFF:
 			let_lag(query);
@@ -457,6 +466,9 @@ finish_task(Task *task)
 
 	if (task->result == RUN_SUCCEEDED || task->result == RUN_READS_MORE)
 		live_query_update_terms(query, &task->changes);
+
+	/* The outcome refers to the channel, which the batch is about to stop pinning. */
+	batch_clear_outcome(task);
 	query->running = false;
 	task->query = InvalidDsaPointer;
 	query_schedule(query);
@@ -468,16 +480,12 @@ finish_task(Task *task)
 
 /* Let go of a channel's tasks and of the channel, and schedule the queries again. */
 static void
-finish_tasks(const Delivery *delivery, Task *first, const Task *end)
+finish_tasks(Delivery *delivery, Task *first, const Task *end)
 {
 	Channel *channel = delivery->channel;
-	Lane lane = delivery->batch->lane;
-
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if (delivery->is_complete)
-		channel_set_pending(channel, lane, delivery->batch->number + 1);
 
 	/* Those that have had their turn go behind the others, which could otherwise wait for ever. */
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	for (Task *task = first; task < end; task++)
 		if (task->result == RUN_SKIPPED)
 			finish_task(task);
@@ -486,11 +494,9 @@ finish_tasks(const Delivery *delivery, Task *first, const Task *end)
 		if (task->result == RUN_SKIPPED)
 			continue;
 		finish_task(task);
-		channel_set_work_list(channel, WORK_REFRESH + lane, false);
-		channel_set_work_list(channel, WORK_REFRESH + lane,
-							  channel->refresh.pending_since[lane] != 0);
+		delivery->had_turn |= !task->holds;
 	}
-	channel->refresh.open &= lane != LANE_COMMON;
+	channel->refresh.open &= delivery->batch->lane != LANE_COMMON;
 	channel->refresh.wanted &= queue_last_staged(&channel->queue) == NULL;
 	channel->pins--;
 	LWLockRelease(&database->lock);
@@ -501,7 +507,7 @@ finish_tasks(const Delivery *delivery, Task *first, const Task *end)
  * channel's placeholder.  In the paced lane they go at the end of the queue, as of the present
  * position, and get a boundary like any transaction's.
  */
-static void
+static Delivery
 deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition commit_pos)
 {
 	Channel *channel = live_query_channel(task_query(first));
@@ -512,13 +518,14 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 						 commit_pos.time,
 						 is_common && !first->lacks_holding,
 						 !first->lacks_holding && !first->lacks_spare,
-						 makeStringInfo()};
+						 .ready = makeStringInfo()};
 	List *later = NIL;
 
 	/* The placeholder is gone if the channel has overflowed. */
 	bool has_place = !is_common || queue_take_from_load(&channel->queue, &later);
 
 	staging_touch(channel);
+	channel->refresh.announcing = channel->refresh.unready > 0;
 	for (Task *task = first; task < end; task++)
 	{
 		task_query(task)->totals.runs +=
@@ -538,17 +545,51 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 	queue_stage_all(&channel->queue, later);
 	finish_tasks(&delivery, first, end);
 	backlog_limit_rows(channel, delivery.loaded, commit_pos);
+	return delivery;
 }
 
 /*
- * Stage the events of a batch that query_judge() has been through.  The caller holds interrupts
- * until it has published them, and then has query_cut() free the batch.
+ * Note what a channel still has to run in the lane.  sync() and receive() stop waiting on the
+ * strength of this, so it must follow the publishing of the delivery.
+ */
+static void
+note_progress(const Delivery *delivery)
+{
+	Channel *channel = delivery->channel;
+	ChannelRefresh *refresh = &channel->refresh;
+	Lane lane = delivery->batch->lane;
+	bool is_awaited = refresh->announcing || refresh->unready > 0;
+	uint64 since;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	since = delivery->is_complete ? delivery->batch->number + 1 : refresh->pending_since[lane];
+	if (channel_spare_list(channel, lane)->count == 0 &&
+		(lane != LANE_COMMON || refresh->holding == 0))
+		since = 0;
+
+	/* A batch has time for few spare tasks, so the other channels' come first in the next. */
+	if (delivery->had_turn)
+		channel_set_pending(channel, lane, 0);
+	channel_set_pending(channel, lane, since);
+	refresh->announcing = false;
+	LWLockRelease(&database->lock);
+	if (is_awaited)
+		ConditionVariableBroadcast(&channel->queue.changed);
+}
+
+/*
+ * Publish the events of a batch that query_judge() has been through.  The caller then has
+ * query_cut() free the batch.
  */
 void
 query_deliver(Batch *batch, CommitPosition commit_pos)
 {
+	Delivery *deliveries = palloc(batch->ntasks * sizeof(Delivery));
+	int count = 0;
 	Task *end = batch->tasks;
 
+	/* The events behind a placeholder are in local memory for a moment. */
+	HOLD_INTERRUPTS();
 	database_begin_change();
 	for (Task *first = batch->tasks; first < batch->tasks + batch->ntasks; first = end)
 	{
@@ -558,6 +599,10 @@ query_deliver(Batch *batch, CommitPosition commit_pos)
 		while (end < batch->tasks + batch->ntasks && task_query(end) != NULL &&
 			   task_query(end)->channel == task_query(first)->channel)
 			end++;
-		deliver_channel(batch, first, end, commit_pos);
+		deliveries[count++] = deliver_channel(batch, first, end, commit_pos);
 	}
+	publish_all(commit_pos);
+	for (int i = 0; i < count; i++)
+		note_progress(&deliveries[i]);
+	RESUME_INTERRUPTS();
 }

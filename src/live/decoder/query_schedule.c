@@ -13,6 +13,7 @@
 #include "live/decoder/compiled.h"
 #include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
+#include "live/decoder/staging.h"
 #include "live/filter/claims.h"
 #include "live/subscription/registry.h"
 
@@ -156,6 +157,7 @@ disturb(QueryMember *member)
 	((LiveQuery *) shmem_address(member->query))->disturbed_at = database->cuts;
 }
 
+/* Take a member out of its query.  That may release a boundary which no refresh will now bring. */
 static void
 leave_query(QueryMember *member)
 {
@@ -163,6 +165,8 @@ leave_query(QueryMember *member)
 
 	member_leave(member);
 	query_schedule(query);
+	if (live_query_channel(query)->refresh.boundary_owed)
+		staging_touch(live_query_channel(query));
 }
 
 /* Begin to serve a subscription to a query, unless an earlier decoder has. */
@@ -192,32 +196,36 @@ query_await_load(Subscription *sub)
 	LWLockRelease(&database->lock);
 }
 
-/* Change a subscription's terms.  Returns true if it moves to another query, which sends "ready".
- */
-bool
+/* Change a subscription's terms.  Unless it owes a "ready" afterwards, the caller sends one. */
+void
 query_alter(Subscription *sub, const QueryTerms *changes)
 {
 	QueryMember *member = subscription_member(sub);
-	const LiveQuery *query = shmem_address(member->query);
+	LiveQuery *query = shmem_address(member->query);
 	QueryTerms terms = {0};
-	bool moves;
 
-	if (query == NULL)
-		return true;
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	terms_update(&member->terms, changes);
 	member_weigh(member);
 	set_shared_terms(&terms, member);
-	if ((moves = memcmp(&terms, &query->terms, sizeof(terms)) != 0))
+	if (query == NULL)
+		member_set_state(member, member->holds_rows, true);
+	else if (memcmp(&terms, &query->terms, sizeof(terms)) != 0)
 	{
 		disturb(member);
 		leave_query(member);
 		member_set_state(member, member->holds_rows, true);
 		find_query(member);
 	}
+	else if (member->slow)
+	{
+		/* "ready" revokes "paced", so it must come from a refresh, which says that again. */
+		member_set_state(member, member->holds_rows, true);
+		query->stale = true;
+		query_schedule(query);
+	}
 	terms_clear(&terms);
 	LWLockRelease(&database->lock);
-	return moves;
 }
 
 /* Stop serving a subscription to a query that is ending. */
@@ -362,6 +370,26 @@ empty_set(DependencySet *set)
 }
 
 /*
+ * Have an earlier decoder's batch delivered as if no task had been tried.  If a worker may still be
+ * running it, either that worker or the next has to hand it back.
+ */
+static void
+take_batch_back(Batch *batch)
+{
+	if (batch->state == BATCH_RUNNING)
+	{
+		(void) request_raise(&database->jobs[lane_job(batch->lane)].request);
+		return;
+	}
+	batch->state = BATCH_DONE;
+	for (int i = 0; i < batch->ntasks; i++)
+	{
+		batch_clear_outcome(&batch->tasks[i]);
+		batch->tasks[i].result = RUN_SKIPPED;
+	}
+}
+
+/*
  * Take over the queries of an earlier decoder, before anything is compiled.  Each loses its
  * dependencies and is run once, and no run that began under that decoder is believed.
  */
@@ -376,13 +404,8 @@ query_start(void)
 	{
 		Batch *batch = shmem_address(database->batches[lane]);
 
-		for (int i = 0; batch != NULL && batch->state == BATCH_DONE && i < batch->ntasks; i++)
-		{
-			batch_clear_outcome(&batch->tasks[i]);
-			batch->tasks[i].result = RUN_SKIPPED;
-		}
 		if (batch != NULL)
-			(void) request_raise(&database->jobs[lane_job(lane)].request);
+			take_batch_back(batch);
 	}
 	shared_map_foreach(entry, &database->queries)
 	{

@@ -22,7 +22,7 @@ extern void query_start(void);
 /* For subscriptions to queries. */
 extern void query_admit(Subscription *sub);
 extern void query_await_load(Subscription *sub);
-extern bool query_alter(Subscription *sub, const QueryTerms *changes);
+extern void query_alter(Subscription *sub, const QueryTerms *changes);
 extern void query_dismiss(Subscription *sub);
 
 /* For their dependencies. */

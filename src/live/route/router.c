@@ -211,11 +211,7 @@ router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 			history_replay();
 		leave_catalog();
 		fault_point("judged");
-
-		HOLD_INTERRUPTS();
 		query_deliver(done[lane], commit_pos);
-		publish_all(commit_pos);
-		RESUME_INTERRUPTS();
 		fault_point("delivered");
 		load_cut_serve(request, commit_pos);
 	}

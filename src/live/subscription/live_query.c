@@ -183,6 +183,8 @@ live_query_update_terms(LiveQuery *query, const QueryTerms *changes)
 {
 	uint64 before = hash_query(query->channel, &query->terms);
 
+	if (memcmp(changes, &(QueryTerms){0}, sizeof(QueryTerms)) == 0)
+		return;
 	shared_map_reserve(&database->queries, 1);
 	terms_update(&query->terms, changes);
 	shared_map_insert(&database->queries, hash_query(query->channel, &query->terms), query->self);

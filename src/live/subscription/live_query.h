@@ -20,8 +20,7 @@
 #include "live/subscription/subscription.h"
 #include "live/subscription/terms.h"
 
-/* One of a query's dependencies, which are hidden subscriptions to the rows that could change it.
- */
+/* One of a query's dependencies: a hidden subscription to rows that could change its result. */
 typedef struct QueryDependency
 {
 	dsa_pointer sub; /* in a run's outcome, invalid if the query has one with this digest */
