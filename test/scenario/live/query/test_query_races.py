@@ -47,6 +47,7 @@ def test_commands_of_a_subtransaction_share_its_fate(db, orders):
     assert db.subscribed() == [top.id, statuses.id]
 
 
+@pytest.mark.slow
 def test_an_alteration_does_not_revoke_paced(db, orders):
     db.configure(filter_timeout="1ms")
     slow = LiveQuery(db, "SELECT count(DISTINCT n) FROM orders, generate_series(1, 20000) n")
