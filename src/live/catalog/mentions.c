@@ -352,6 +352,8 @@ read_words(Mentions *mentions, const char *body)
 		/* A variable that has a column's type may be assigned a setting's text too. */
 		if (before == '%' && (strcmp(word, "type") == 0 || strcmp(word, "rowtype") == 0))
 			mentions->signs |= SIGN_BORROWED_TYPE;
+		if (strcmp(word, "show") == 0)
+			mentions->signs |= SIGN_SHOW;
 		if (is_one_of(word, length, clock_keywords))
 			mentions->signs |= SIGN_CLOCK;
 		else if (*next == '(' || strcmp(word, "system_user") == 0)

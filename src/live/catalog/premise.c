@@ -26,6 +26,7 @@
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
+#include "live/catalog/printed.h"
 
 /* The arguments and the result of recheck_premises(). */
 typedef struct Recheck
@@ -191,7 +192,18 @@ describe_printing(Oid type)
 				break;
 		}
 	}
-	return catalog_type_digest(type) | 1;
+	return (catalog_type_digest(type) + printed_names_digest(type)) | 1;
+}
+
+/* Return a digest of the schemas that the current user's search path has. */
+static uint64
+describe_path(const Question *question)
+{
+	uint64 digest = 0;
+
+	foreach_oid(schema, list_schemas(question))
+		digest = digest_add(digest, catalog_object_contents(NAMESPACEOID, schema));
+	return digest | 1;
 }
 
 /* Answer a question as the current user, under the current search path.  Zero means no answer. */
@@ -212,6 +224,8 @@ premise_ask(const Question *question)
 			return find_in_schemas(TSCONFIGNAMENSP, question);
 		case PREMISE_DICTIONARY:
 			return find_in_schemas(TSDICTNAMENSP, question);
+		case PREMISE_SCHEMAS:
+			return describe_path(question);
 		case PREMISE_READ_COLUMN:
 		case PREMISE_FIELD:
 			catalog_track_key(ATTNAME, scope, name);
@@ -426,6 +440,7 @@ premise_describe_failure(const Premise *premise)
 		[PREMISE_COLLATION] = "collation",
 		[PREMISE_CONFIGURATION] = "text search configuration",
 		[PREMISE_DICTIONARY] = "text search dictionary",
+		[PREMISE_SCHEMAS] = "schema",
 		[PREMISE_FUNCTION] = "function",
 		[PREMISE_OPERATOR] = "operator",
 	};

@@ -33,6 +33,7 @@ typedef enum PremiseKind
 	PREMISE_COLLATION,
 	PREMISE_CONFIGURATION,
 	PREMISE_DICTIONARY,
+	PREMISE_SCHEMAS,  /* which ones the search path has; the name is empty */
 	PREMISE_FUNCTION, /* called with the argument types */
 	PREMISE_OPERATOR,
 

@@ -179,6 +179,41 @@ calls_inspect_tree(Calls *calls, Node *tree)
 	inspect_mentions(calls, &mentions, false);
 }
 
+/* Return the mentions of the defaults of a function's arguments. */
+static Mentions
+mentions_in_defaults(Oid function)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	bool isnull = true;
+	Datum defaults = HeapTupleIsValid(tuple)
+						 ? SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &isnull)
+						 : 0;
+
+	return mentions_in_tree(isnull ? NULL : stringToNode(TextDatumGetCString(defaults)));
+}
+
+/*
+ * Take the defaults of the functions that inspected bodies call to be evaluated.  No plan shows
+ * them if the call is in a simple expression of PL/pgSQL, or in an IMMUTABLE function.
+ */
+void
+calls_inspect_defaults(Calls *calls)
+{
+	foreach_oid(caller, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	{
+		HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(caller));
+
+		if (!HeapTupleIsValid(tuple) || !has_body((Form_pg_proc) GETSTRUCT(tuple)))
+			continue;
+		foreach_oid(function, mentions_in_body(tuple).functions)
+		{
+			Mentions mentions = mentions_in_defaults(function);
+
+			inspect_mentions(calls, &mentions, true);
+		}
+	}
+}
+
 /* Note the mentions of code that is being run, taking each mentioned function to be called. */
 static void
 note_calls(Calls *calls, const Mentions *mentions)
@@ -308,16 +343,10 @@ static bool
 function_hides_clock(HeapTuple tuple)
 {
 	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(tuple);
-	bool isnull;
-	Datum defaults = SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_proargdefaults, &isnull);
+	Mentions defaults = form->pronargdefaults > 0 ? mentions_in_defaults(form->oid) : (Mentions){0};
 
-	if (!isnull)
-	{
-		Mentions mentions = mentions_in_tree(stringToNode(TextDatumGetCString(defaults)));
-
-		if (mentions.functions != NIL || (mentions.signs & (SIGN_CLOCK | SIGN_CAST)) != 0)
-			return true;
-	}
+	if (defaults.functions != NIL || (defaults.signs & (SIGN_CLOCK | SIGN_CAST)) != 0)
+		return true;
 	if (!has_body(form))
 		return false;
 	return (form->prolang == SQLlanguageId && form->proretset && !form->prosecdef &&
@@ -394,6 +423,8 @@ calls_list_settings(const Calls *calls)
 {
 	List *names = calls->asks_system_user ? list_make1("system_user") : NIL;
 
+	if (calls->signs & SIGN_SHOW)
+		return list_make1("");
 	foreach_oid(function, calls->seen)
 		if (hides_settings(function))
 			return list_make1("");

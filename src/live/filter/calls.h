@@ -43,6 +43,7 @@ extern List *calls_list_settings(const Calls *calls);
 extern void calls_note_function(Calls *calls, Oid function);
 extern void calls_note_tree(Calls *calls, Node *tree);
 extern void calls_inspect_tree(Calls *calls, Node *tree);
+extern void calls_inspect_defaults(Calls *calls);
 extern bool calls_read_clock(const Calls *calls, bool strict);
 extern bool calls_hide_clock(const Calls *calls);
 extern bool calls_tree_names_clock(Node *tree);

@@ -288,13 +288,16 @@ note_end(QueryDesc *query)
 
 	/* Text that is cast to a time may be 'now' if it comes from a subplan over a table. */
 	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
-	calls_note_tree(&current->calls, (Node *) scans_expressions(query));
+	calls_note_tree(&current->calls,
+					(Node *) (current->narrower != NULL ? scans_all_expressions(query)
+														: scans_expressions(query)));
 	if (ended != NIL && (current->calls.signs & SIGN_SUBPLAN_CAST))
 		current->calls.signs |= SIGN_CLOCK;
 	if (ended != NIL && hands_text_to_function(query))
 		current->calls.signs |= SIGN_RESULT;
 	if (current->narrower != NULL)
 	{
+		current->samples |= scans_any_sample(query);
 		foreach_ptr(TableUse, use, ended)
 			use->can_narrow = can_narrow(use);
 		current->narrower->ending(current, query, ended);

@@ -65,6 +65,7 @@ typedef struct Recording
 	List *reads;		  /* a Read for each table and role */
 	const char *own_text; /* the source text of a statement whose rows go to no function, or NULL */
 	bool others_read;	  /* has any other statement read a table? */
+	bool samples;		  /* with a Narrower: has any had a TABLESAMPLE? */
 	Calls calls;
 	MemoryContext context; /* where the hooks allocate */
 } Recording;

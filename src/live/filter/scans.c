@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/pathnodes.h"
@@ -100,6 +101,26 @@ scans_clauses(Plan *plan, Index *rtindex)
 	return list_concat_copy(indexed, plan->qual);
 }
 
+/* Append a node's clauses and output, and the expressions from which it makes rows. */
+static List *
+add_expressions(List *expressions, Plan *plan)
+{
+	Index rtindex;
+
+	expressions = lappend(lappend(expressions, scans_clauses(plan, &rtindex)), plan->targetlist);
+	if (IsA(plan, Result))
+		expressions = lappend(expressions, ((Result *) plan)->resconstantqual);
+	else if (IsA(plan, FunctionScan))
+		expressions = lappend(expressions, ((FunctionScan *) plan)->functions);
+	else if (IsA(plan, ValuesScan))
+		expressions = lappend(expressions, ((ValuesScan *) plan)->values_lists);
+	else if (IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin))
+		expressions = lappend(expressions, ((Join *) plan)->joinqual);
+	if (IsA(plan, HashJoin))
+		expressions = lappend(expressions, ((HashJoin *) plan)->hashclauses);
+	return expressions;
+}
+
 /* Return a nested List of the expressions that the plan evaluates. */
 List *
 scans_expressions(QueryDesc *query)
@@ -107,23 +128,68 @@ scans_expressions(QueryDesc *query)
 	List *expressions = NIL;
 
 	foreach_ptr(Plan, plan, collect_plans(query).plans)
-	{
-		Index rtindex;
+		expressions = add_expressions(expressions, plan);
+	return expressions;
+}
 
-		expressions =
-			lappend(lappend(expressions, scans_clauses(plan, &rtindex)), plan->targetlist);
-		if (IsA(plan, Result))
-			expressions = lappend(expressions, ((Result *) plan)->resconstantqual);
-		else if (IsA(plan, FunctionScan))
-			expressions = lappend(expressions, ((FunctionScan *) plan)->functions);
-		else if (IsA(plan, ValuesScan))
-			expressions = lappend(expressions, ((ValuesScan *) plan)->values_lists);
-		else if (IsA(plan, NestLoop) || IsA(plan, HashJoin) || IsA(plan, MergeJoin))
-			expressions = lappend(expressions, ((Join *) plan)->joinqual);
-		if (IsA(plan, HashJoin))
-			expressions = lappend(expressions, ((HashJoin *) plan)->hashclauses);
+/* Append all the expressions of these plans and of the nodes below them.  A plan may be NULL. */
+static List *
+add_all_expressions(List *expressions, List *plans)
+{
+	check_stack_depth();
+	foreach_ptr(Plan, plan, plans)
+	{
+		List *more = NIL;
+		List *below;
+
+		if (plan == NULL)
+			continue;
+		below = list_make2(plan->lefttree, plan->righttree);
+		if (IsA(plan, Append))
+			below = ((Append *) plan)->appendplans;
+		else if (IsA(plan, MergeAppend))
+			below = ((MergeAppend *) plan)->mergeplans;
+		else if (IsA(plan, SubqueryScan))
+			below = list_make1(((SubqueryScan *) plan)->subplan);
+		else if (IsA(plan, CustomScan))
+		{
+			below = list_concat(below, ((CustomScan *) plan)->custom_plans);
+			more = ((CustomScan *) plan)->custom_exprs;
+		}
+		else if (IsA(plan, Limit))
+			more = list_make2(((Limit *) plan)->limitOffset, ((Limit *) plan)->limitCount);
+		else if (IsA(plan, MergeJoin))
+			more = ((MergeJoin *) plan)->mergeclauses;
+		else if (IsA(plan, TableFuncScan))
+			more = list_make1(((TableFuncScan *) plan)->tablefunc);
+		else if (IsA(plan, WindowAgg))
+			more = list_make3(((WindowAgg *) plan)->startOffset, ((WindowAgg *) plan)->endOffset,
+							  ((WindowAgg *) plan)->runConditionOrig);
+		expressions = add_all_expressions(lappend(add_expressions(expressions, plan), more), below);
 	}
 	return expressions;
+}
+
+/*
+ * Like scans_expressions(), but with every kind of expression, and with the partitions that were
+ * pruned.  A live query is given only the claims that it is seen to read, and for want of one it
+ * may prune them all.
+ */
+List *
+scans_all_expressions(QueryDesc *query)
+{
+	return add_all_expressions(
+		NIL, lcons(query->plannedstmt->planTree, list_copy(query->plannedstmt->subplans)));
+}
+
+/* Does the statement have a TABLESAMPLE? */
+bool
+scans_any_sample(QueryDesc *query)
+{
+	foreach_ptr(Plan, plan, collect_plans(query).plans)
+		if (IsA(plan, SampleScan))
+			return true;
+	return false;
 }
 
 /* Is range table entry "scanned" the entry "rtindex", or one of its partitions at any depth? */

@@ -18,6 +18,8 @@
 extern List *scans_conditions(QueryDesc *query, Index rtindex, bool *complete);
 extern List *scans_policy_conditions(QueryDesc *query, Oid relid);
 extern List *scans_expressions(QueryDesc *query);
+extern List *scans_all_expressions(QueryDesc *query);
+extern bool scans_any_sample(QueryDesc *query);
 
 /* The steps of scans_conditions(), for a Narrower. */
 extern List *scans_clauses(Plan *plan, Index *rtindex);

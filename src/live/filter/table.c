@@ -258,6 +258,7 @@ table_describe(Oid relid)
 	{
 		table->name = "";
 		table->is_view = true;
+		table->prints_names = true; /* a PREMISE_PRINTED may cover some */
 		table->desc = CreateTemplateTupleDesc(0);
 		return table;
 	}

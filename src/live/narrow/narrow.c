@@ -232,7 +232,7 @@ statement_ending(Recording *recording, QueryDesc *query, List *uses)
 	}
 
 	if (narrowing->may_set_timer && !is_own)
-		narrowing->may_set_timer = !calls_tree_names_clock((Node *) scans_expressions(query));
+		narrowing->may_set_timer = !calls_tree_names_clock((Node *) scans_all_expressions(query));
 	else if (narrowing->may_set_timer && !calls_hide_clock(&recording->calls))
 	{
 		ending.until = DT_NOEND;

@@ -195,7 +195,7 @@ run_query(void *arg)
 	if (refresh->result != RUN_SUCCEEDED ||
 		reads_more(refresh, calls_list_settings(&recording->calls)))
 		return;
-	refuse_unrepeatable_calls(&recording->calls);
+	refuse_unrepeatable_run(recording);
 	refresh->cause = CAUSE_UNWATCH;
 	refuse_unwatched(depend_list_new_reads(refresh->query, recording->reads));
 	refresh->cause = CAUSE_NONE;

@@ -17,7 +17,6 @@
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/portable.h"
-#include "live/filter/reads.h"
 #include "live/filter/table.h"
 #include "live/query/refuse.h"
 #include "live/watch/mark.h"
@@ -103,6 +102,15 @@ refuse_unrepeatable_calls(const Calls *calls)
 {
 	if (OidIsValid(calls->unrepeatable))
 		portable_refuse(calls->unrepeatable);
+}
+
+/* Likewise for all that a run has done, which includes the statements of its functions. */
+void
+refuse_unrepeatable_run(const Recording *recording)
+{
+	if (recording->samples)
+		refuse("sample rows", "Call a function without TABLESAMPLE.");
+	refuse_unrepeatable_calls(&recording->calls);
 }
 
 /* Refuse Reads of tables that cannot be watched.  If any are not watched, list them all. */

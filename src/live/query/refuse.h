@@ -9,11 +9,12 @@
 
 #include "nodes/parsenodes.h"
 
-#include "live/filter/calls.h"
+#include "live/filter/reads.h"
 
 extern RawStmt *refuse_unless_select(List *statements);
 extern void refuse_unrepeatable_query(Query *query);
 extern void refuse_unrepeatable_calls(const Calls *calls);
+extern void refuse_unrepeatable_run(const Recording *recording);
 extern void refuse_unwatched(List *reads);
 
 #endif /* PUSHIDX_QUERY_REFUSE_H */

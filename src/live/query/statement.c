@@ -28,6 +28,7 @@
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
+#include "live/filter/implied.h"
 #include "live/filter/tree.h"
 #include "live/narrow/narrow.h"
 #include "live/query/key.h"
@@ -190,48 +191,6 @@ analyze(RawStmt *raw, const char *text, const RawFacts *facts, Oid **types, int 
 	return parse_analyze_varparams(raw, text, types, ntypes, NULL);
 }
 
-/* Walker that lists the users' types whose values a tree has, in the List at the context. */
-static bool
-find_types(Node *node, void *context)
-{
-	List **types = context;
-
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, find_types, context, QTW_IGNORE_JOINALIASES);
-	if ((IsA(node, Var) || IsA(node, Const) || IsA(node, Param) || IsA(node, FuncExpr) ||
-		 IsA(node, OpExpr) || IsA(node, Aggref) || IsA(node, RowExpr) || IsA(node, ArrayExpr) ||
-		 IsA(node, CoerceViaIO) || IsA(node, CoerceToDomain)) &&
-		!catalog_is_builtin(exprType(node)))
-		*types = list_append_unique_oid(*types, exprType(node));
-	return expression_tree_walker(node, find_types, context);
-}
-
-/*
- * Note what decides how a statement's values are printed, since no table need have a column of
- * their types.  Reading or printing such a value can run a domain's check or a cast to json.
- */
-static void
-note_types(Statement *statement)
-{
-	List *types = NIL;
-
-	(void) find_types((Node *) statement->query, &types);
-	foreach_oid(type, types)
-	{
-		statement->premises =
-			premises_add(statement->premises, &(Question){PREMISE_PRINTED, .scope = type});
-		foreach_oid(part, catalog_types_within(NIL, type))
-		{
-			if (OidIsValid(catalog_json_cast(part)))
-				statement->calls.uses |= USES_FUNCTIONS;
-			if (get_typtype(part) == TYPTYPE_DOMAIN)
-				statement->calls.uses |= USES_TYPES;
-		}
-	}
-}
-
 /* Fill in a new statement from its source, in the current memory context. */
 static void
 parse(Statement *statement, const SelectSource *source)
@@ -260,9 +219,11 @@ parse(Statement *statement, const SelectSource *source)
 	refuse_unrepeatable_query(statement->query);
 	describe_output(statement, source);
 	calls_inspect_tree(&statement->calls, (Node *) statement->query);
+	calls_inspect_defaults(&statement->calls);
 	calls_note_tree(&statement->calls, (Node *) statement->query);
 	refuse_unrepeatable_calls(&statement->calls);
-	note_types(statement);
+	statement->premises =
+		implied_add_premises(statement->premises, &statement->calls, statement->query);
 	statement->reads_clock_word = facts.has_clock_word && (statement->calls.signs & SIGN_TIME) != 0;
 	CompleteCachedPlan(statement->plans, list_make1(statement->query), NULL, types, ntypes, NULL,
 					   NULL, 0, false);

@@ -109,12 +109,12 @@ trial_run_source(SelectSource *source)
 	sandbox_run_inline(prepare, &trial);
 	source->premises = premises_copy(trial.statement->premises);
 	sandbox_run_inline(start_only, &trial);
-	refuse_unrepeatable_calls(&recording->calls);
+	refuse_unrepeatable_run(recording);
 	if (recording->calls.uses & USES_FUNCTIONS)
 	{
 		trial.execution = (Execution){.recording = {.reads = recording->reads}};
 		run_functions(&trial);
-		refuse_unrepeatable_calls(&recording->calls);
+		refuse_unrepeatable_run(recording);
 	}
 	refuse_unwatched(recording->reads);
 

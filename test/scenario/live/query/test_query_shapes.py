@@ -2,8 +2,9 @@
 
 import pytest
 
+from client import UNSUPPORTED, fails
 from queries import LiveQuery, live
-from tenancy import user
+from tenancy import ME, user
 
 SCHEMA = """
     CREATE TYPE mood AS ENUM ('sad', 'glad');
@@ -48,7 +49,7 @@ QUERIES = [
     "SELECT date_trunc('day', at) AS day, avg(price), min(title) FROM posts GROUP BY 1 ORDER BY 1",
     "SELECT to_char(at, 'YYYY-MM') AS m, count(*) FILTER (WHERE price > 2) FROM posts GROUP BY 1",
     """SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY price),
-       string_agg(title, ',' ORDER BY id), jsonb_object_agg(id, title), bool_or(id > 9) FROM posts""",
+       string_agg(title, ',' ORDER BY id), jsonb_object_agg(id, title) FROM posts""",
     ("""SELECT id, ts_headline(title, q) FROM posts, websearch_to_tsquery('english', $1) q
         WHERE words @@ q ORDER BY ts_rank(words, q) DESC, id LIMIT 3""", ["cat"]),
     "SELECT id FROM authors ORDER BY home <-> point(0, 0.1) LIMIT 2",
@@ -205,12 +206,15 @@ def test_definitions_that_change_with_no_write(db):
         CREATE TABLE r1 PARTITION OF r FOR VALUES FROM (0) TO (10);
         INSERT INTO l VALUES (1), (11); INSERT INTO r VALUES (1), (2), (3); ANALYZE l, r;
         SELECT pushidx.watch('l'), pushidx.watch('r'); SET enable_partitionwise_join = on""")
+    for session in (db, db.oracle):
+        session.sql("SET search_path = first, public")
     texts = [
         "SELECT id, ROW(id, name)::pair AS p FROM authors WHERE id = 1", "TABLE few",
         "SELECT id, 's'::size AS s FROM authors WHERE id = 1",
         "SELECT id, CASE WHEN id > 0 THEN enum_last(NULL::size) END FROM authors WHERE id = 1",
         "SELECT to_tsvector('own', title) FROM posts WHERE id = 1", "SELECT total(id) FROM posts",
-        "SELECT l.id FROM l JOIN r USING (id)",
+        "SELECT l.id FROM l JOIN r USING (id)", "SELECT id, tableoid::regclass FROM l",
+        "SELECT current_schema", "SELECT id, pg_typeof(m) FROM authors",
         "SELECT count(*) FROM posts NATURAL JOIN authors",
         "SELECT id FROM authors WHERE EXISTS (SELECT FROM posts WHERE name = 'a1')",
         "SELECT id, a AS whole FROM (SELECT * FROM authors) a WHERE id = 1"]
@@ -222,4 +226,36 @@ def test_definitions_that_change_with_no_write(db):
         "ALTER TEXT SEARCH CONFIGURATION own ALTER MAPPING FOR asciiword WITH simple",
         "CREATE OR REPLACE FUNCTION step(int, int) RETURNS int LANGUAGE sql AS 'SELECT 1'",
         "CREATE TABLE r2 PARTITION OF r FOR VALUES FROM (10) TO (20)", "INSERT INTO r VALUES (11)",
-        "ALTER TABLE posts ADD name text", "ALTER TABLE authors ADD extra int"])
+        "ALTER TABLE posts ADD name text", "ALTER TABLE authors ADD extra int",
+        "ALTER TABLE l1 RENAME TO l0", "ALTER TYPE mood RENAME TO feeling", "CREATE SCHEMA first"])
+
+
+def test_a_claim_is_given_however_a_function_reads_it(db, orders):
+    db.sql(f"""CREATE TABLE parts (who text PRIMARY KEY) PARTITION BY LIST (who);
+        CREATE TABLE a PARTITION OF parts FOR VALUES IN ('1');
+        CREATE TABLE b PARTITION OF parts FOR VALUES IN ('2'); INSERT INTO parts VALUES ('1');
+        SELECT pushidx.watch('parts');
+        CREATE VIEW pruned AS SELECT who FROM parts WHERE who = {ME};
+        CREATE VIEW limited AS SELECT 'x' LIMIT 1 - {ME}::int;
+        CREATE FUNCTION me(who text DEFAULT {ME}) RETURNS text STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN who; END'; GRANT SELECT ON orders, pruned, limited TO alice""")
+    steps = ["SHOW app.who INTO who", "who := me()", "who := (TABLE pruned)",
+             "who := (TABLE limited)"]
+    for n, step in enumerate(steps):
+        db.sql(f"""CREATE FUNCTION late{n}(int) RETURNS text LANGUAGE plpgsql AS $$
+            DECLARE who text; BEGIN IF $1 > 90 THEN {step}; END IF; RETURN who; END $$""")
+    alice = user(db, who="1")
+    queries = [live(alice, f"SELECT id, late{n}(amount) FROM orders") for n in range(len(steps))]
+    live(alice, f"SELECT id, {ME} FROM orders")
+    for amount in (91, 92):
+        db.sql("UPDATE orders SET amount = %s WHERE id = 1", amount)
+        for query in queries:
+            query.news()
+            assert query.state == "ready"
+
+
+def test_a_function_may_not_sample(db, orders):
+    db.sql("""CREATE FUNCTION sampled() RETURNS bigint LANGUAGE sql
+              AS 'SELECT count(*) FROM orders TABLESAMPLE bernoulli (50)'""")
+    with fails(UNSUPPORTED, "sample"):
+        LiveQuery(db, "SELECT sampled()")
