@@ -76,6 +76,9 @@ QUERIES = [
     "SELECT id, key, value FROM posts, jsonb_each(meta) WHERE meta @? '$.k'",
     "SELECT id, k FROM posts, jsonb_to_record(meta) AS m(k int)",
     "SELECT id FROM posts LIMIT 0",
+]
+
+LARGE_QUERIES = [
     "SELECT id, repeat(title, 100000) FROM posts WHERE id = 1",
     f"SELECT {', '.join(f'id + {n} AS c{n}' for n in range(1600))}, name FROM authors WHERE id = 1",
 
@@ -114,9 +117,11 @@ def follow(db, texts, writes):
             query.check()
 
 
-def test_ordinary_queries_are_followed(db):
+@pytest.mark.parametrize("texts", [QUERIES, pytest.param(LARGE_QUERIES, marks=pytest.mark.slow)],
+                         ids=["ordinary", "large"])
+def test_queries_are_followed(db, texts):
     db.sql(SCHEMA)
-    follow(db, QUERIES, WRITES)
+    follow(db, texts, WRITES)
 
 
 def test_extensions_types_and_operators(db):
