@@ -3,8 +3,8 @@
  *	  The workers that run live queries.
  *
  * The worker of JOB_REFRESH has the common lane, where no run may outlast pushidx.filter_timeout.
- * The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets a
- * snapshot of the batch's cut, does the tasks, and hands the batch back.  See live/query/README.
+ * The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets
+ *a snapshot of the batch's cut, does the tasks, and hands the batch back.  See live/query/README.
  */
 #include "postgres.h"
 
@@ -41,11 +41,16 @@
 /* How long a task waits for a sandbox worker. */
 #define SANDBOX_PATIENCE_MS 20
 
+/* An owner who is alone may go on.  We look for others this often in each pushidx.filter_timeout.
+ */
+#define LOOKS_PER_TIMEOUT 20
+
 /* The time that one channel owner's tasks have taken in this batch. */
 typedef struct OwnerTime
 {
 	Oid owner;
 	int64 spent;
+	bool is_used_up; /* are the rest of its tasks put off? */
 } OwnerTime;
 
 /* Bring this process's settings and cached plans up to what the decoder knew at the cut. */
@@ -175,7 +180,12 @@ do_tasks(Batch *batch)
 
 		if (!task->holds)
 			continue;
-		if (time->spent > (int64) setting_filter_timeout * 1000 && others_wait(task->owner))
+		if (!time->is_used_up && time->spent > (int64) setting_filter_timeout * 1000)
+		{
+			time->is_used_up = others_wait(task->owner);
+			time->spent -= (int64) setting_filter_timeout * 1000 / LOOKS_PER_TIMEOUT;
+		}
+		if (time->is_used_up)
 			task->result = RUN_PUT_OFF;
 		else
 			do_task(batch, i, scratch);
