@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/parallel.h"
 #include "access/relscan.h"
+#include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
@@ -462,4 +464,18 @@ compat_wait_event(const char *name)
 #else
 	return PG_WAIT_EXTENSION;
 #endif
+}
+
+/*
+ * Make now() and statement_timestamp() return this time for the rest of the transaction.  The
+ * server has a function for that, but asserts that its caller is a parallel worker.
+ */
+void
+compat_set_transaction_time(TimestampTz time)
+{
+	int number = ParallelWorkerNumber;
+
+	ParallelWorkerNumber = 0;
+	SetParallelStartTimestamps(time, time);
+	ParallelWorkerNumber = number;
 }

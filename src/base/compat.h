@@ -35,6 +35,7 @@ extern void compat_adopt_range_table(Query *query, ParseState *pstate);
 extern void compat_flatten_groups(Query *query);
 extern void compat_waive_privileges(ParseNamespaceItem *item);
 extern bool compat_join_is_right(JoinType type);
+extern void compat_set_transaction_time(TimestampTz time);
 extern void compat_executor_run(QueryDesc *query);
 extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role,
 								Bitmapset **columns);

@@ -35,8 +35,9 @@
 /* Tasks that hold no boundary back are begun for only this long, so that others wait little. */
 #define SPARE_TIME_US 5000
 
-/* How often to look whether the decoder has made a later cut. */
-#define RECUT_POLL_MS 10
+/* How often to look whether the decoder has taken a batch back, and how long a round may go on. */
+#define NEXT_BATCH_POLL_MS 10
+#define ROUND_MS 100
 
 /* How long a task waits for a sandbox worker. */
 #define SANDBOX_PATIENCE_MS 20
@@ -53,12 +54,13 @@ typedef struct OwnerTime
 	bool is_used_up; /* are the rest of its tasks put off? */
 } OwnerTime;
 
-/* Bring this process's settings and cached plans up to what the decoder knew at the cut. */
+/* Bring this process's clock, settings and cached plans up to what the decoder knew at the cut. */
 static void
 catch_up_with(const Batch *batch)
 {
 	static uint64 redefinitions;
 
+	compat_set_transaction_time(batch->cut.time);
 	if (batch->reloaded_at > PgReloadTime)
 		ProcessConfigFile(PGC_SIGHUP);
 	AcceptInvalidationMessages();
@@ -200,25 +202,6 @@ do_tasks(Batch *batch)
 	}
 }
 
-/* Wait until the decoder has taken a batch back.  Returns the next one, if there is one. */
-static Batch *
-await_later_cut(Lane lane)
-{
-	for (;;)
-	{
-		bool is_with_decoder;
-		Batch *batch;
-
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
-		is_with_decoder = batch_if_done(lane) != NULL;
-		if ((batch = batch_begin(lane)) != NULL || !is_with_decoder)
-			return batch;
-		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, RECUT_POLL_MS,
-						 compat_wait_event("PushidxWorkerMain"));
-	}
-}
-
 /* A count that rises whenever a transaction which has written ends, in any database. */
 static uint64
 count_completions(void)
@@ -227,49 +210,84 @@ count_completions(void)
 }
 
 /*
- * One round of a lane's job.  The decoder has chosen the cut before we took a snapshot, and that
- * is good only if no commit lies between the two.  Otherwise we hand the batch back untried, and
- * hold on to the snapshot while the decoder makes a later cut.
+ * Wait for the decoder to take a batch back, and return the next one, or NULL if none follows.
+ * Unless "patient", wait only for a moment.
  */
-static Outcome
-run_lane(Lane lane)
+static Batch *
+await_next_batch(Lane lane, bool patient)
 {
-	MemoryContext caller = CurrentMemoryContext;
-	Batch *batch = batch_begin(lane);
-	Snapshot before;
-	Snapshot snapshot = NULL;
-	uint64 completions = 0;
+	for (bool waited = false;; waited = true)
+	{
+		bool is_with_decoder;
+		Batch *batch;
 
-	if (batch == NULL)
-		return OUTCOME_DONE;
-	SetCurrentStatementStartTimestamp();
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+		is_with_decoder = batch_if_done(lane) != NULL;
+		if ((batch = batch_begin(lane)) != NULL || !is_with_decoder || (waited && !patient))
+			return batch;
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+						 NEXT_BATCH_POLL_MS, compat_wait_event("PushidxWorkerMain"));
+	}
+}
+
+/* Start the transaction for a batch, and take its snapshot. */
+static void
+begin_transaction(void)
+{
 	StartTransactionCommand();
 	sandbox_isolate_process();
 	XactIsoLevel = XACT_REPEATABLE_READ;
-	before = GetTransactionSnapshot();
-	while (batch != NULL)
-	{
-		completions = count_completions();
-		batch->ran_until = wal_end();
-		if ((snapshot = cut_snapshot(before, batch->cut.lsn)) != NULL)
-			break;
-		batch_finish(batch);
-		batch = await_later_cut(lane);
-	}
+	(void) GetTransactionSnapshot();
+}
 
-	if (batch != NULL)
+/*
+ * Run a batch and hand it back, and be left in a new transaction.  Its snapshot is older than the
+ * decoder's next cut.  Returns false if the batch went back untried, because the snapshot of the
+ * present transaction, which is then kept, has seen a commit after the cut.
+ */
+static bool
+run_batch(Batch *batch)
+{
+	uint64 completions = count_completions();
+	Snapshot snapshot;
+
+	batch->ran_until = wal_end();
+	if ((snapshot = cut_snapshot(GetTransactionSnapshot(), batch->cut.lsn)) != NULL)
 	{
 		cut_adopt(snapshot);
 		PushActiveSnapshot(snapshot);
 		catch_up_with(batch);
 		do_tasks(batch);
+		PopActiveSnapshot();
+		UnregisterSnapshot(snapshot);
+		CommitTransactionCommand();
+		begin_transaction();
 
 		/* Reading WAL that holds no commit would cost the decoder a flush. */
 		if (count_completions() != completions)
 			batch->ran_until = wal_end();
-		batch_finish(batch);
-		PopActiveSnapshot();
-		UnregisterSnapshot(snapshot);
+	}
+	batch_finish(batch);
+	return snapshot != NULL;
+}
+
+/* One round of a lane's job: run batches for as long as they follow each other, up to ROUND_MS. */
+static Outcome
+run_lane(Lane lane)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ROUND_MS);
+	Batch *batch = batch_begin(lane);
+
+	if (batch == NULL)
+		return OUTCOME_DONE;
+	begin_transaction();
+	while (batch != NULL)
+	{
+		bool ran = run_batch(batch);
+
+		batch = ran && GetCurrentTimestamp() > until ? NULL : await_next_batch(lane, !ran);
 	}
 	CommitTransactionCommand();
 	MemoryContextSwitchTo(caller);
