@@ -21,7 +21,7 @@
 #define USES_ROLE_NAMES 0x04
 #define USES_TYPES 0x08
 #define USES_TEXT_SEARCH 0x10
-#define USES_CONSTRAINTS 0x20 /* which columns of a dependency's table are NOT NULL */
+#define USES_CONSTRAINTS 0x20 /* TableInfo.constraints, on which plans rely */
 
 /* What the functions seen so far depend on.  Start with a zeroed struct. */
 typedef struct Calls

@@ -163,6 +163,7 @@ describe_key(TableInfo *table)
 	{
 		Form_pg_index index = (Form_pg_index) GETSTRUCT(scan.tuple);
 
+		table->constraints += index->indisunique && index->indisvalid ? index->indexrelid : 0;
 		if (!index->indisprimary || !index->indisvalid)
 			continue;
 		check_not_deferrable(table, index->indexrelid);

@@ -50,7 +50,7 @@ typedef struct TableInfo
 	Bitmapset *key;		  /* attnums of the primary key */
 	uint64 digest;		  /* of the key, the members and their files */
 	uint64 policy_digest; /* of its policies, or of a view's definition; stored */
-	uint64 constraints;	  /* a digest of which columns are NOT NULL */
+	uint64 constraints;	  /* a digest of the NOT NULL columns and the unique indexes */
 	List *tracked;		  /* the relations whose change outdates this struct */
 	bool has_json_cast;	  /* if so, a change to any function outdates it too */
 	bool prints_names;	  /* if so, see printed_names_changed_since() too */
