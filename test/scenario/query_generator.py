@@ -317,8 +317,13 @@ class Generator:
         rest, scope = self.rows(1) if self.maybe(0.6) else self.rows(1, 3, 1)
         groups = self.plain(scope, 2) if self.maybe(0.7) else []
         if groups:
-            rest += self.rng.choices([" GROUP BY {}", " GROUP BY ROLLUP ({})"],
-                                     [9, 1])[0].format(", ".join(groups))
+            clause = self.rng.choices([" GROUP BY {}", " GROUP BY ROLLUP ({})"], [9, 1])[0]
+            if "ROLLUP" in clause:
+                # PostgreSQL 15 does not sort by a column that WHERE equates to a constant, though
+                # ROLLUP makes it NULL in some rows. The plain query would differ from the oracle.
+                groups = [f"coalesce({group})" if f"{group} = " in rest or f" = {group}" in rest
+                          else group for group in groups]
+            rest += clause.format(", ".join(groups))
         if self.maybe(0.15):
             rest += f" HAVING count(*) > {self.rng.randrange(3)}"
         outputs = [self.aggregate(scope) for _ in range(self.rng.randint(1, 3))]
