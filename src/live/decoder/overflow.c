@@ -75,12 +75,14 @@ send_boundary(Channel *channel)
 /*
  * Reset the subscriptions that have anything in the queue, or in a durable channel's tables.  The
  * reader may have read only half of a transaction, and then must get a reset next, so the channel
- * takes no more rows until it is published.
+ * takes no more rows until it is published.  A mark may be awaited for any subscription, so the
+ * loss of one resets them all.
  */
 static void
 reset_unread(Channel *channel)
 {
 	StringInfoData ids;
+	bool reset_all;
 	int nids;
 
 	staging_touch(channel);
@@ -89,8 +91,8 @@ reset_unread(Channel *channel)
 
 	/* Events move from the queue to the tables, so looking at the queue first misses no event. */
 	initStringInfo(&ids);
-	queue_list_ids(&channel->queue, &ids);
-	if (channel_is_durable(channel) && !unread_list_ids(channel, &ids))
+	reset_all = queue_list_ids(&channel->queue, &ids);
+	if (reset_all || (channel_is_durable(channel) && !unread_list_ids(channel, &ids)))
 		foreach_ptr(Subscription, sub, registry_channel_subscriptions(channel))
 			event_add_ids(&ids, &sub->id, 1);
 

@@ -89,6 +89,18 @@ def test_keys_tell_rows_apart(db, orders):
     assert set(ops(derived)) == {"edit"} and single.news() == "edit"
 
 
+def test_the_loss_of_a_mark_resets_subscriptions_that_lost_no_rows(db, page):
+    top = live(db, TOP, channel="page")
+    filter = db.live("orders", "tenant = 1", channel="page")
+    db.configure(channel_buffer="64kB")
+    db.sql("SELECT count(pushidx.mark('page')) FROM generate_series(1, 3000)")
+    events = db.drain("page")
+    assert sum(event.cause == "mark" for event in events) < 3000
+    assert {id for event in events if (event.op, event.cause) == ("reset", "overflow")
+            for id in event.subscriptions} == {top.id, filter.id}
+    assert top.news().endswith("ready") and filter.news().endswith("ready")
+
+
 def test_a_boundary_is_common_to_filters_loads_and_marks(db, page):
     filter = db.live("orders", "tenant = 1", channel="page")
     top = live(db, TOP, channel="page")
