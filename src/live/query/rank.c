@@ -130,15 +130,16 @@ rank_assign(float8 *ranks, const bool *edited, int count)
 	{
 		int low = i - 1;
 		int high = next_ranked(ranks, count, i);
+		float8 gap = MIN_GAP;
 
 		CHECK_FOR_INTERRUPTS();
-		for (float8 gap = MIN_GAP; high > i && !spread(ranks, count, low, high, gap);
-			 gap = MIN_GAP * SPARE_ROOM)
+		while (high > i && !spread(ranks, count, low, high, gap))
 		{
 			int half = (high - low + 1) / 2;
 
 			low = Max(low - half, -1);
 			high = next_ranked(ranks, count, high + half);
+			gap = MIN_GAP * SPARE_ROOM;
 		}
 		i = high;
 	}
