@@ -25,6 +25,8 @@ def add_vectors(db, table, first, last):
 class Sample:
     """The methods are the stages of an upgrade.  Each is called on all samples before the next."""
 
+    caught_up = False       # had the decoder stored every change when the dump was taken?
+
     def __init__(self, name):
         self.name = name
 
@@ -247,7 +249,8 @@ class Durable(Sample):
         assert self.peek(db)[:1] == [(*event, None) for event in self.unread]   # with no rank
         news = self.sub.news()
         if restored:
-            assert news.startswith("add 2, reset restart, ")
+            dumped = "add 2, add 3, add 4" if self.caught_up else "add 2"
+            assert news.startswith(f"{dumped}, reset restart, ")
         else:
             assert news == "add 2, add 3, add 4"
         sequence = [event.seq for event in self.sub.events]

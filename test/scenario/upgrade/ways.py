@@ -164,7 +164,12 @@ def in_place_without_preloading(start):
 
 
 def in_place_and_then_dumped(start):
+    """The dump waits for the decoder, so that it is certain which events it has."""
     origin = in_place(start)
+    with origin.session() as db:
+        db.call("sync")
+    for sample in origin.samples.values():
+        sample.caught_up = True
     run(origin, "pg_dump", "--no-sync", "-f", origin.directory / "dump")
     server = start(in_place=False)
     server.samples = origin.samples
