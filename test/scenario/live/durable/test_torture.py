@@ -201,6 +201,24 @@ class Killer:
         self.until(lambda: self.ask("SHOW pushidx.faults") == [""])
 
 
+def kill_and_catch_up(db, rng, clients, targets):
+    """Kill each target in turn, then restart the server and consume the rest into the inbox."""
+    try:
+        killer = Killer(db, rng, clients)
+        for target in targets:
+            print(target)
+            killer.round(target)
+    finally:
+        write_setting(db.server, "pushidx.faults", None)
+        clients.stop()
+
+    db.server.restart()
+    reconnect(db)
+    db.call("sync", "60s")
+    while db.sql(f"{CONSUME} RETURNING seq", 10_000, "0"):
+        pass
+
+
 def net_effect(history):
     """For each transaction and key, the first version and the last."""
     net = {}
@@ -255,20 +273,7 @@ def test_each_event_arrives_exactly_once(private_db, seed):
     targets += rng.choices(VICTIMS, k=ROUNDS - len(targets))
     rng.shuffle(targets)
     clients = Clients(db, seed, bound)
-    try:
-        killer = Killer(db, rng, clients)
-        for target in targets:
-            print(target)
-            killer.round(target)
-    finally:
-        write_setting(db.server, "pushidx.faults", None)
-        clients.stop()
-
-    db.server.restart()
-    reconnect(db)
-    db.call("sync", "60s")
-    while db.sql(f"{CONSUME} RETURNING seq", 10_000, "0"):
-        pass
+    kill_and_catch_up(db, rng, clients, targets)
     while events := clients.fetch(db):
         clients.followed += events
 

@@ -10,9 +10,9 @@ from collections import defaultdict
 import pytest
 
 from client import ROW_OPS, Fold, canonical
-from outages import TORTURE, reconnect, write_setting
+from outages import TORTURE
 from queries import LiveQuery, QueryFold
-from test_torture import (CONSUME, SCHEMA, VICTIMS, Clients, Killer, assert_exactly_once,
+from test_torture import (SCHEMA, VICTIMS, Clients, assert_exactly_once, kill_and_catch_up,
                           net_effect)
 
 POINTS = ["refresh", "delivered", "stored", "judged", "published", "applied", "restore"]
@@ -91,20 +91,7 @@ def test_queries_are_right_at_every_boundary(private_db, seed):
     targets = POINTS + VICTIMS + rng.choices(VICTIMS, k=9) if TORTURE else POINTS[:3]
     rng.shuffle(targets)
     clients = QueryClients(db, seed, queries[1].id)
-    try:
-        killer = Killer(db, rng, clients)
-        for target in targets:
-            print(target)
-            killer.round(target)
-    finally:
-        write_setting(db.server, "pushidx.faults", None)
-        clients.stop()
-
-    db.server.restart()
-    reconnect(db)
-    db.call("sync", "60s")
-    while db.sql(f"{CONSUME} RETURNING seq", 10_000, "0"):
-        pass
+    kill_and_catch_up(db, rng, clients, targets)
     inbox = db.sql("SELECT * FROM inbox ORDER BY arrival")
     assert all(a.seq < b.seq for a, b in zip(inbox, inbox[1:])) and inbox[-1].last_in_xact
     guests = {id: QueryFold() if top else Fold() for id, top in db.sql("TABLE guests")}
