@@ -3,9 +3,9 @@
  *	  Giving the rows of an ordered result their ranks, while changing as few as possible.
  *
  * The longest sequence of unchanged rows whose old ranks still rise keeps them.  Every other row
- *gets a rank between those of its neighbours.  Where a gap has become too narrow for that, a
- *stretch of rows around it is spread out evenly.  The stretch is doubled until it has plenty of
- *room, so that many more rows can enter before the next renumbering.
+ * gets a rank between those of its neighbours.  Where a gap has become too narrow for that, a
+ * stretch of rows around it is spread out evenly.  The stretch is doubled until it has plenty of
+ * room, so that many more rows can enter before the next renumbering.
  */
 #include "postgres.h"
 
