@@ -4,7 +4,7 @@
  *
  * The worker of JOB_REFRESH has the common lane, where no run may outlast pushidx.filter_timeout.
  * The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets
- *a snapshot of the batch's cut, does the tasks, and hands the batch back.  See live/query/README.
+ * a snapshot of the batch's cut, does the tasks, and hands the batch back.  See live/query/README.
  */
 #include "postgres.h"
 

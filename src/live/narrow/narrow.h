@@ -4,7 +4,7 @@
  *
  * This takes the place of scans_conditions() for all the statements that a live query runs.  To a
  * scan's own clauses it adds windows and join values.  ../query/README argues that no change is
- *missed.
+ * missed.
  */
 #ifndef PUSHIDX_NARROW_NARROW_H
 #define PUSHIDX_NARROW_NARROW_H
