@@ -15,7 +15,6 @@
 #include "base/attempt.h"
 #include "base/epoch.h"
 #include "base/wait.h"
-#include "live/channel/await.h"
 #include "live/channel/session.h"
 #include "live/subscription/enter.h"
 #include "rule/rule.h"
@@ -165,22 +164,45 @@ is_complete(const PassRequest *request)
 	return complete;
 }
 
-/* Wait until all these PassRequests are complete.  Returns false at the deadline. */
-static bool
-await_passes(List *requests, TimestampTz deadline)
+/*
+ * Have a pass run over every rule, so that each reflects the events that are stored by now, and
+ * wait for those passes.  Returns false at the deadline, or once drop_slot() has stopped routing,
+ * since there is then no decoder to start a worker.
+ */
+bool
+scheduler_await_passes(TimestampTz deadline)
 {
+	List *requests = request_all_passes();
 	int next = 0;
 
+	scheduler_request_worker();
 	ConditionVariablePrepareToSleep(&database->progress);
 	while (next < list_length(requests))
 	{
 		if (is_complete(list_nth(requests, next)))
 			next++;
-		else if (!wait_on(&database->progress, deadline, WAIT_INTERVAL_MS, WAIT_SYNC))
+		else if (database_status(database).suspended ||
+				 !wait_on(&database->progress, deadline, WAIT_INTERVAL_MS, WAIT_SYNC))
 			break;
 	}
 	ConditionVariableCancelSleep();
 	return next == list_length(requests);
+}
+
+/* True if this session sees a rule in shared memory. */
+static bool
+any_rule_is_served(void)
+{
+	bool found = false;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_list_foreach(pointer, channel_work_list(WORK_RULES))
+	{
+		if ((found = serves_rule(shmem_address(pointer)) && session_sees(shmem_address(pointer))))
+			break;
+	}
+	LWLockRelease(&database->lock);
+	return found;
 }
 
 static void
@@ -193,45 +215,23 @@ find_longest_chain(void *arg)
 }
 
 /*
- * The length of the longest chain of rules that read one another's tables.  It is read in a
- * subtransaction whose rollback releases the lock on the table of rules, because the caller must
- * not hold that lock while it waits.
+ * The length of the longest chain of rules that read one another's tables, or zero if there is no
+ * rule.  It is read in a subtransaction whose rollback releases the lock on the table of rules,
+ * because the caller must not hold that lock while it waits.
  */
-static int
-longest_chain(void)
+int
+scheduler_longest_chain(void)
 {
 	int longest = 0;
-	Attempt attempt = attempt_run(find_longest_chain, &longest);
+	Attempt attempt;
 
+	if (!any_rule_is_served())
+		return 0;
+	attempt = attempt_run(find_longest_chain, &longest);
 	attempt_undo(&attempt);
 	if (attempt.error != NULL)
 		ReThrowError(attempt.error);
 	return longest;
-}
-
-/*
- * Wait until the rules reflect all events that are stored by now; sync() calls this last.  On
- * timeout it returns false, and sets *late to the job that it was waiting for.
- *
- * Each iteration takes the changes one rule further along a chain.  The number of iterations is
- * fixed at the start, so concurrent writers cannot prolong the wait.
- */
-bool
-scheduler_await(TimestampTz deadline, Job *late)
-{
-	List *requests = request_all_passes();
-
-	for (int levels = requests != NIL ? longest_chain() : 0; levels > 0; levels--)
-	{
-		*late = JOB_RULES;
-		scheduler_request_worker();
-		if (!await_passes(requests, deadline) || !database_catch_up(deadline) ||
-			!await_jobs(deadline, late))
-			return false;
-		if (levels > 1)
-			requests = request_all_passes();
-	}
-	return true;
 }
 
 /*

@@ -19,7 +19,8 @@
 /* For the processes that request, await or cancel passes. */
 extern void scheduler_review(void);
 extern void scheduler_request_worker(void);
-extern bool scheduler_await(TimestampTz deadline, Job *late);
+extern int scheduler_longest_chain(void);
+extern bool scheduler_await_passes(TimestampTz deadline);
 extern void scheduler_cancel_pass(int64 channel);
 
 /* For rule workers. */

@@ -314,41 +314,57 @@ database_request_round(Database *db)
 	return request;
 }
 
-/*
- * The RequestPatience of database_await().  "arg" points to the deadline that applies while the
- * decoder has not started.
- */
+/* The state of a wait in database_await(). */
+typedef struct RoundWait
+{
+	TimestampTz grace; /* the deadline that applies while the decoder has not started */
+	RoundResult cause; /* what to report if the wait ends now with the request still pending */
+} RoundWait;
+
+/* The RequestPatience of database_await().  "arg" points to a RoundWait. */
 static TimestampTz
 decoder_patience(TimestampTz deadline, void *arg)
 {
+	RoundWait *wait = arg;
 	DecoderStatus status = database_status(database);
 
 	if (!database_expects_decoder(&status))
+	{
+		wait->cause = ROUND_NO_DECODER;
 		return DT_NOBEGIN;
-	return worker_has_started(&status.worker) ? deadline : Min(*(TimestampTz *) arg, deadline);
+	}
+	if (!worker_has_started(&status.worker) && wait->grace < deadline)
+	{
+		wait->cause = ROUND_HELD_UP_BY_CALLER;
+		return wait->grace;
+	}
+	wait->cause = ROUND_LATE;
+	return deadline;
 }
 
 /*
- * Wait for a number from database_request_round() to be completed.  Returns false at the deadline,
- * or sooner if waiting is futile: no decoder is coming, or a decoder is making its slot and so
- * waits for the caller's transaction.  The deadlock detector cannot see that cycle.
+ * Wait for a number from database_request_round() to be completed, until the deadline or until
+ * waiting is futile.  Decoders come and go at any time, so a later look at the status cannot tell
+ * why the wait has ended, and the result does.
  */
-bool
+RoundResult
 database_await(uint64 request, TimestampTz deadline)
 {
-	TimestampTz grace = deadline;
+	RoundWait wait = {deadline, ROUND_LATE};
 
 	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
-		grace = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
-	return request_wait(&database->round, request, &database->progress, deadline, decoder_patience,
-						&grace);
+		wait.grace = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STARTUP_GRACE_MS);
+	if (request_wait(&database->round, request, &database->progress, deadline, decoder_patience,
+					 &wait))
+		return ROUND_DONE;
+	return wait.cause;
 }
 
-/* Wait until the decoder has routed all WAL written so far.  Returns as database_await() does. */
+/* Wait for the decoder to route all the WAL written so far, and return whether it has. */
 bool
 database_catch_up(TimestampTz deadline)
 {
-	return database_await(database_request_round(database), deadline);
+	return database_await(database_request_round(database), deadline) == ROUND_DONE;
 }
 
 /* Have the decoder, if there is one, do a round without housekeeping. */

@@ -140,6 +140,15 @@ typedef struct Database
 	pg_atomic_uint64 events;
 } Database;
 
+/* How a wait for a round of the decoder has ended. */
+typedef enum RoundResult
+{
+	ROUND_DONE,
+	ROUND_NO_DECODER,		 /* none is coming: there is nothing to route, or routing is stopped */
+	ROUND_HELD_UP_BY_CALLER, /* to make its slot, the decoder waits for the caller's transaction */
+	ROUND_LATE				 /* the deadline has passed, or the caller has given way to DDL */
+} RoundResult;
+
 /* The database this process works on.  Once set, it stays the same, except in the launcher. */
 extern Database *database;
 
@@ -175,7 +184,7 @@ extern void database_request_decoder(void);
 extern void database_wake_decoder(void);
 extern void database_note_commit(XLogRecPtr end);
 extern uint64 database_request_round(Database *db);
-extern bool database_await(uint64 request, TimestampTz deadline);
+extern RoundResult database_await(uint64 request, TimestampTz deadline);
 extern bool database_catch_up(TimestampTz deadline);
 
 /* True if a decoder should be running, whether or not one is. */

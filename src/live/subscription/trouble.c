@@ -358,7 +358,7 @@ trouble_await_decoder(uint64 request, TimestampTz deadline)
 		TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), trouble_delay());
 
 		/* If database_await() fails early, it has found that the request will not be completed. */
-		if (database_await(request, Min(until, deadline)) || until >= deadline ||
+		if (database_await(request, Min(until, deadline)) == ROUND_DONE || until >= deadline ||
 			GetCurrentTimestamp() < until || is_overdue(examine_decoder()))
 			return;
 	}
