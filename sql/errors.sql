@@ -41,7 +41,7 @@ SELECT outcome(format('pushidx.subscribe(%L, %L)', 't', filter)) FROM (VALUES
     ('true ORDER BY 1'), ('n'), ('nope = 1'), ('count(*) > 0'), ('n = $1'),
     ('n IN (SELECT id FROM unwatched)'), ('n = counted()'), ('listed(n)'),
     ('EXISTS (SELECT FROM t other WHERE other.n < t.n)'),
-    ('ctid IS NULL'), ('t IS NULL'), ('n < random()'), ('at::date = ''2020-01-01''')
+    ('ctid IS NULL'), ('t IS NULL'), ('n < random()')
 ) f (filter);
 SELECT split_part(outcome($$pushidx.subscribe('t', 'true' || repeat(' ', 1024 * 1024))$$), E'\n', 2);
 

@@ -108,3 +108,12 @@ CREATE OR REPLACE FUNCTION pushidx.matches(new anyelement, old anyelement DEFAUL
     RETURNS bigint[]
     LANGUAGE c AS 'MODULE_PATHNAME', 'pushidx_matches';
 COMMENT ON FUNCTION pushidx.matches IS 'the subscriptions whose filter accepts either version';
+
+CREATE OR REPLACE FUNCTION pushidx_internal.call_with_settings(
+    recipe pg_node_tree,
+    model anyelement,
+    VARIADIC operands "any"
+) RETURNS anyelement
+    LANGUAGE c IMMUTABLE PARALLEL SAFE COST 2 AS 'MODULE_PATHNAME', 'pushidx_call_with_settings';
+COMMENT ON FUNCTION pushidx_internal.call_with_settings IS
+    'internal: a STABLE function in a filter, under its subscriber''s settings';

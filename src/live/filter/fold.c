@@ -22,6 +22,7 @@
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
 #include "live/sandbox/sandbox.h"
+#include "live/sandbox/stable.h"
 
 /* The state of one pass over a tree. */
 typedef struct Folding
@@ -316,6 +317,18 @@ fold_is_resolved(Node *tree)
 	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
 }
 
+/* Make the known STABLE functions of the row immutable, and note what that depends on. */
+static Node *
+pin_stable_functions(Node *tree, Calls *calls)
+{
+	Pinned pinned = {0};
+
+	tree = stable_pin(tree, &pinned);
+	calls->formats |= pinned.settings || pinned.configuration;
+	calls->uses |= (pinned.labels ? USES_TYPES : 0) | (pinned.configuration ? USES_TEXT_SEARCH : 0);
+	return tree;
+}
+
 /*
  * Resolve a filter or policy under the active snapshot, and return the new tree.  What the result
  * depends on is added to the recording.  This raises an error if it depends on something whose
@@ -340,5 +353,5 @@ fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 		calls_refuse_clock();
 	if (stages != NULL)
 		*stages = folding.stages;
-	return folding.tree;
+	return pin_stable_functions(folding.tree, &recording->calls);
 }

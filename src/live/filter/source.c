@@ -18,6 +18,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/names.h"
 #include "live/catalog/premise.h"
 #include "live/filter/check.h"
 #include "live/filter/claims.h"
@@ -310,6 +311,9 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	}
 	check_tree(result.policy, true);
 	check_tree(result.filter, false);
+	if (result.renewable)
+		result.premises = names_add_search_premises(
+			result.premises, (Node *) list_make2(result.policy, result.filter));
 
 	result.schema = written_schema(source, table);
 	if (!source->nameless)

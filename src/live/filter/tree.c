@@ -155,6 +155,10 @@ lift_node(Node *node, void *context)
 	/* An SQL/JSON call is immutable only if the planner can see its path and its clauses. */
 	if (compat_is_json_clause(node) || (IsA(node, Const) && constant->consttype == JSONPATHOID))
 		return node;
+
+	/* A call compiles its recipe only once; see sandbox/with_settings.h. */
+	if (IsA(node, Const) && constant->consttype == PG_NODE_TREEOID)
+		return node;
 	if (!IsA(node, Const) || constant->constisnull)
 		return expression_tree_mutator(node, lift_node, context);
 

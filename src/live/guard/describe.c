@@ -15,6 +15,7 @@
 #include "utils/ruleutils.h"
 
 #include "live/guard/describe.h"
+#include "live/sandbox/with_settings.h"
 
 /* How much of a guard its text shows. */
 #define MAX_VALUES_SHOWN 10
@@ -26,8 +27,8 @@ describe_part(const ShapePart *part, const TableInfo *table)
 {
 	if (part->attnum != 0)
 		return quote_identifier(NameStr(TupleDescAttr(table->desc, part->attnum - 1)->attname));
-	return deparse_expression(part->expr, deparse_context_for(table->name, table->relid), false,
-							  false);
+	return deparse_expression(with_settings_unwrap(part->expr),
+							  deparse_context_for(table->name, table->relid), false, false);
 }
 
 /* Is the text a number?  regclass and its kin count as numeric types, but print as names. */
