@@ -9,6 +9,7 @@
 #include "access/xact.h"
 #include "catalog/index.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_constraint.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_namespace.h"
@@ -108,13 +109,16 @@ compat_join_is_right(JoinType type)
 
 /* Is no row NULL in this column?  From 18 on, a NOT NULL constraint may be NOT VALID. */
 bool
-compat_column_is_not_null(Relation rel, AttrNumber attnum)
+compat_column_is_not_null(Oid relid, AttrNumber attnum)
 {
 #if PG_VERSION_NUM >= 180000
-	return TupleDescCompactAttr(RelationGetDescr(rel), attnum - 1)->attnullability ==
-		   ATTNULLABLE_VALID;
+	HeapTuple tuple = findNotNullConstraintAttnum(relid, attnum);
+
+	return HeapTupleIsValid(tuple) && ((Form_pg_constraint) GETSTRUCT(tuple))->convalidated;
 #else
-	return TupleDescAttr(RelationGetDescr(rel), attnum - 1)->attnotnull;
+	HeapTuple tuple = SearchSysCacheCopyAttNum(relid, attnum);
+
+	return HeapTupleIsValid(tuple) && ((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull;
 #endif
 }
 

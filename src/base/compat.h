@@ -59,7 +59,7 @@ extern bool compat_may_execute(Oid function, Oid role);
 
 /* Tables */
 extern Node *compat_virtual_column(Relation rel, AttrNumber attnum);
-extern bool compat_column_is_not_null(Relation rel, AttrNumber attnum);
+extern bool compat_column_is_not_null(Oid relid, AttrNumber attnum);
 extern bool compat_publishes_identity(const PublicationDesc *desc);
 
 /* Logical decoding */

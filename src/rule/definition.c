@@ -120,8 +120,8 @@ definition_parse(Oid src, Oid dst, const char *predicate, const char *distance)
 }
 
 /*
- * Raise an error unless the view's columns, before the last one, are still the primary keys of src
- * and of dst.
+ * Raise an error unless the view's columns, before the last one, are still the keys of src and of
+ * dst.
  */
 static void
 check_keys(const Definition *definition, List *targets)
@@ -142,7 +142,7 @@ check_keys(const Definition *definition, List *targets)
 		}
 		if (columns == NIL || !equal(columns, key_columns(definition->tables[side])))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-							errmsg("the primary key of table \"%s\" has changed",
+							errmsg("the key of table \"%s\" has changed",
 								   get_rel_name(definition->tables[side])),
 							errhint("Drop the rule, and create it again.")));
 	}

@@ -1,6 +1,6 @@
 /*
  * key.c
- *	  The primary keys of a rule's two tables.
+ *	  The keys of a rule's two tables.
  *
  * A key reaches a rule as text, in an event.  The rule reads it with its type's input function, and
  * compares it with its type's B-tree equality, as the primary key of the rule's own table does.
@@ -19,6 +19,7 @@
 
 #include "base/compat.h"
 #include "base/sqlcall.h"
+#include "live/catalog/row_key.h"
 #include "rule/key.h"
 
 /* The input function that rule_read_key() caches in fn_extra. */
@@ -68,29 +69,21 @@ check_column(Relation rel, AttrNumber attnum, Oid opclass)
 }
 
 /*
- * Lock a table, and return the attnums of its primary key in order, or NIL if it has none.  Raises
- * an error if a rule cannot use the key.
+ * Lock a table, and return the attnums of its key in order, or NIL if it has none.  Raises an error
+ * if a rule cannot use the key.
  */
 List *
 key_columns(Oid relid)
 {
 	Relation rel = relation_open(relid, AccessShareLock);
-	List *columns = NIL;
+	RowKey key = row_key_find(relid);
+	HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(key.index));
+	Form_pg_index index = HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
 
-	foreach_oid(index_oid, RelationGetIndexList(rel))
-	{
-		HeapTuple tuple = SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(index_oid));
-		Form_pg_index index = HeapTupleIsValid(tuple) ? (Form_pg_index) GETSTRUCT(tuple) : NULL;
-
-		for (int i = 0; index != NULL && index->indisprimary && i < index->indnkeyatts; i++)
-		{
-			check_column(rel, index->indkey.values[i],
-						 get_index_column_opclass(index->indexrelid, i + 1));
-			columns = lappend_int(columns, index->indkey.values[i]);
-		}
-	}
+	for (int i = 0; index != NULL && i < index->indnkeyatts; i++)
+		check_column(rel, index->indkey.values[i], get_index_column_opclass(key.index, i + 1));
 	relation_close(rel, NoLock);
-	return columns;
+	return key.columns;
 }
 
 /* pushidx_internal.rule_key_type(type): return its base type, and that type's equality. */

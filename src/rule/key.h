@@ -1,6 +1,6 @@
 /*
  * key.h
- *	  The primary keys of a rule's two tables.
+ *	  The keys of a rule's two tables.
  */
 #ifndef PUSHIDX_RULE_KEY_H
 #define PUSHIDX_RULE_KEY_H

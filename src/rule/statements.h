@@ -32,7 +32,7 @@ typedef enum RuleStatement
 
 #define NUM_STATEMENTS (PREMISES + 1)
 
-/* The primary keys of changed rows, as Lists of the json values in their events. */
+/* The keys of changed rows, as Lists of the json values in their events. */
 typedef struct RuleKeys
 {
 	List *src;

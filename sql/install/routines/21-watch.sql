@@ -14,6 +14,11 @@ CREATE OR REPLACE FUNCTION pushidx.mark_identity() RETURNS trigger
 COMMENT ON FUNCTION pushidx.mark_identity IS
     'internal: its trigger''s arguments are the replica identity to put back';
 
+CREATE OR REPLACE FUNCTION pushidx_internal.key_columns(tbl oid) RETURNS smallint[]
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_key_columns';
+COMMENT ON FUNCTION pushidx_internal.key_columns IS
+    'internal: the numbers of the columns by which events name a table''s rows';
+
 CREATE OR REPLACE VIEW pushidx.watched AS
 SELECT DISTINCT tgrelid::regclass AS tbl
   FROM pg_catalog.pg_trigger
@@ -70,10 +75,16 @@ CREATE OR REPLACE FUNCTION pushidx_internal.check_subscription(rel regclass) RET
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid IN (rel, pg_partition_root(rel)))
-       AND EXISTS (SELECT FROM pg_index sent JOIN pg_index pk USING (indrelid)
-                    WHERE indrelid = rel AND sent.indisreplident AND pk.indisprimary
-                      AND NOT sent.indkey[:sent.indnkeyatts - 1] @> pk.indkey[:pk.indnkeyatts - 1])
+    IF NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid IN (rel, pg_partition_root(rel)))
+    THEN
+        RETURN;
+    ELSIF NOT EXISTS (SELECT FROM pg_index WHERE indrelid = rel AND indisprimary) THEN
+        RAISE WARNING 'logical replication will now need whole old rows for table %', rel
+            USING DETAIL = 'Its replica identity was an index, and it has no primary key.',
+                  HINT = 'Give it REPLICA IDENTITY FULL on the publisher, or a primary key here.';
+    ELSIF EXISTS (SELECT FROM pg_index sent JOIN pg_index pk USING (indrelid)
+                   WHERE indrelid = rel AND sent.indisreplident AND pk.indisprimary
+                     AND NOT sent.indkey[:sent.indnkeyatts - 1] @> pk.indkey[:pk.indnkeyatts - 1])
     THEN
         RAISE WARNING 'logical replication will now need the primary key of table %', rel
             USING DETAIL = 'Its replica identity was an index that lacks a column of that key.',

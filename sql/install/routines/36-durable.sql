@@ -9,7 +9,7 @@ COMMENT ON FUNCTION pushidx_internal.notice_restore IS
 
 -- A restore adds primary keys and policies after the rows, and a dump made by 0.1.0 does not say
 -- which of them to expect.  So, as long as no channel has been stored on this server, assume that a
--- restore is under way if pg_restore is connected or a subscribed table has no primary key.
+-- restore is under way if pg_restore is connected or a subscribed table has no key.
 CREATE OR REPLACE FUNCTION pushidx_internal.restore_is_under_way() RETURNS boolean
     LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
@@ -17,8 +17,7 @@ AS $$
                EXISTS (SELECT FROM pg_stat_activity
                         WHERE datname = current_database() AND application_name = 'pg_restore')
                OR EXISTS (SELECT FROM pushidx.durable_subscriptions s
-                           WHERE NOT EXISTS (SELECT FROM pg_index
-                                              WHERE indrelid = s.tbl AND indisprimary AND indisvalid)
+                           WHERE pushidx_internal.key_columns(s.tbl) IS NULL
                              AND s.tbl IN (SELECT oid FROM pg_class)))
 $$;
 COMMENT ON FUNCTION pushidx_internal.restore_is_under_way IS

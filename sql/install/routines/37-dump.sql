@@ -69,10 +69,11 @@ BEGIN
                           WHERE attrelid = rel AND attnum > 0 AND NOT attisdropped
                             AND NOT has_column_privilege(subscriber, rel, attnum, 'SELECT')
                           ORDER BY 1),
-                   ARRAY(SELECT a.attname
-                           FROM pg_index i
-                           JOIN pg_attribute a ON a.attrelid = rel AND a.attnum = ANY (i.indkey)
-                          WHERE i.indrelid = rel AND i.indisvalid AND i.indisprimary
+                   ARRAY(SELECT attname FROM pg_attribute
+                          WHERE attrelid = rel AND attnum = ANY (coalesce(
+                                    (SELECT indkey::smallint[] FROM pg_index
+                                      WHERE indrelid = rel AND indisvalid AND indisprimary),
+                                    pushidx_internal.key_columns(rel)))
                           ORDER BY 1),
                    (SELECT count(*) FROM pg_index
                      WHERE indrelid = rel AND rel = rule.tbl AND indisvalid),

@@ -51,13 +51,11 @@ BEGIN
                               ELSE '' END,
                    '=', format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname))),
                           glue ORDER BY k.n)
-          FROM pg_index i,
-               unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, n),
+          FROM unnest(pushidx_internal.key_columns(tbl)) WITH ORDINALITY k (attnum, n),
                pg_attribute a,
                pushidx_internal.rule_key_type(a.atttypid) t,
                pg_operator o
-         WHERE i.indrelid = tbl AND i.indisprimary AND k.n <= i.indnkeyatts
-           AND a.attrelid = tbl AND a.attnum = k.attnum AND o.oid = t.equality);
+         WHERE a.attrelid = tbl AND a.attnum = k.attnum AND o.oid = t.equality);
 END
 $$;
 COMMENT ON FUNCTION pushidx_internal.rule_spell IS
@@ -145,7 +143,7 @@ CREATE OR REPLACE FUNCTION pushidx_internal.rule_statements(
 AS $function$
 DECLARE
     rule record := pushidx_internal.rule_parts(definition);
-    skip integer := indnkeyatts FROM pg_index WHERE indrelid = rule.src AND indisprimary;
+    skip integer := cardinality(pushidx_internal.key_columns(rule.src));
     orderings name[] := ARRAY(
         SELECT a.amname
           FROM pg_index i

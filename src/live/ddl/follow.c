@@ -163,8 +163,10 @@ follow_note(const Note *note, Summary *summary)
 			summary->altered = lappend_oid(summary->altered, relid);
 			break;
 		case NOTE_COLUMN_ALTERED:
-			if (new_column_name(note) != NULL && mark_has_watch(relid))
-				rename_record(relid, note->column.name, new_column_name(note));
+			if (new_column_name(note) == NULL || !mark_has_watch(relid))
+				break;
+			rename_record(relid, note->column.name, new_column_name(note));
+			mark_rename_column(relid, note->column.name, new_column_name(note));
 			break;
 		case NOTE_INDEX_ALTERED:
 			follow_index(relid, note->index_name);

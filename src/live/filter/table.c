@@ -10,7 +10,6 @@
 #include "access/relation.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
-#include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_policy.h"
 #include "catalog/pg_rewrite.h"
@@ -26,6 +25,7 @@
 #include "base/sysscan.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/printed.h"
+#include "live/catalog/row_key.h"
 #include "live/filter/table.h"
 #include "live/filter/tree.h"
 
@@ -54,7 +54,7 @@ note_problem(TableInfo *table, const char *message, const char *hint)
 }
 
 /*
- * Return the direct children of a table or index, and add their links to *digest.  A partition
+ * Return the direct children of a table, and add their links to *digest.  A partition
  * stops counting as soon as its concurrent detach begins.
  */
 static List *
@@ -128,58 +128,32 @@ describe_member(TableInfo *table, Oid relid)
 		describe_member(table, child);
 }
 
-/*
- * Note a problem if the primary key is deferrable.  Two rows could then share a key for a while,
- * and a client that keeps rows by their key would lose one.  A partition's index can be deferrable
- * although its parent index is not, so the partitions' indexes are checked too.
- */
-static void
-check_not_deferrable(TableInfo *table, Oid index)
-{
-	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index));
-	Form_pg_index form;
-
-	check_stack_depth();
-	if (!HeapTupleIsValid(tuple))
-		return;
-	form = (Form_pg_index) GETSTRUCT(tuple);
-	if (!form->indimmediate)
-		note_problem(
-			table,
-			psprintf("the primary key of table \"%s\" is deferrable", get_rel_name(form->indrelid)),
-			"Make the primary key NOT DEFERRABLE.");
-	ReleaseSysCache(tuple);
-	if (get_rel_relkind(index) == RELKIND_PARTITIONED_INDEX)
-		foreach_oid(child, find_children(index, &(uint64){0}))
-			check_not_deferrable(table, child);
-}
-
-/* Find the primary key, and note a problem if there is no usable one. */
+/* Find the key, and note a problem if there is no usable one. */
 static void
 describe_key(TableInfo *table)
 {
-	foreach_catalog_row(scan, sysscan_by_oid(IndexRelationId, IndexIndrelidIndexId,
-											 Anum_pg_index_indrelid, table->relid, NULL))
-	{
-		Form_pg_index index = (Form_pg_index) GETSTRUCT(scan.tuple);
+	RowKey key = row_key_find(table->relid);
 
-		table->constraints += index->indisunique && index->indisvalid ? index->indexrelid : 0;
-		if (!index->indisprimary || !index->indisvalid)
-			continue;
-		check_not_deferrable(table, index->indexrelid);
-		for (int i = 0; i < index->indnkeyatts; i++)
-			table->key = bms_add_member(table->key, index->indkey.values[i]);
+	foreach_ptr(RowKey, unique, row_key_list_unique(table->relid))
+		table->constraints += unique->index;
+	foreach_int(attnum, key.columns)
+		table->key = bms_add_member(table->key, attnum);
 
-		/*
-		 * Use the index's OID, not its columns.  If the key was dropped and added again, two rows
-		 * may have had the same key in between.
-		 */
-		table->digest = digest_add(table->digest, index->indexrelid);
-	}
+	/*
+	 * Use the index's OID, not its columns.  If the key was dropped and added again, two rows may
+	 * have had the same key in between.
+	 */
+	table->digest = digest_add(table->digest, key.index);
 
 	if (table->key == NULL)
-		note_problem(table, psprintf("table \"%s\" has no primary key", table->name),
-					 "Add a primary key; events name their row by it.");
+		note_problem(table, psprintf("table \"%s\" has no key", table->name),
+					 "Events name their row by a key.  Add a primary key, or a unique index on NOT "
+					 "NULL columns that is not partial, deferrable or on an expression.");
+	else if (OidIsValid(key.deferrable_in))
+		note_problem(table,
+					 psprintf("the primary key of table \"%s\" is deferrable",
+							  get_rel_name(key.deferrable_in)),
+					 "Make the primary key NOT DEFERRABLE.");
 }
 
 /* Fill in the tuple descriptor and the TableColumns, and track the row types within the columns. */
@@ -196,7 +170,8 @@ describe_columns(TableInfo *table, Relation rel)
 
 		if (!OidIsValid(type))
 			continue;
-		table->constraints = digest_add(table->constraints, compat_column_is_not_null(rel, i + 1));
+		table->constraints =
+			digest_add(table->constraints, compat_column_is_not_null(table->relid, i + 1));
 		column->digest = catalog_type_digest(type);
 		column->names = printed_names_digest(type);
 		table->prints_names |= column->names != 0;

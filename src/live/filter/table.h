@@ -47,7 +47,7 @@ typedef struct TableInfo
 	List *files;		   /* the number of each member's file */
 	TupleDesc desc;
 	TableColumn *columns; /* by attnum - 1 */
-	Bitmapset *key;		  /* attnums of the primary key */
+	Bitmapset *key;		  /* attnums of the key; see live/catalog/row_key.h */
 	uint64 digest;		  /* of the key, the members and their files */
 	uint64 policy_digest; /* of its policies, or of a view's definition; stored */
 	uint64 constraints;	  /* a digest of the NOT NULL columns and the unique indexes */

@@ -372,7 +372,7 @@ template_columns(const Template *template, int uses)
 	return columns;
 }
 
-/* Return the attnums that events carry, which always include the primary key. */
+/* Return the attnums that events carry, which always include the key. */
 Bitmapset *
 template_payload(const Template *template, const TableInfo *table)
 {
@@ -446,7 +446,7 @@ check_privileges(const Template *template, const TableInfo *table)
 			return (Problem){psprintf("permission denied for column \"%s\" of table \"%s\"",
 									  NameStr(TupleDescAttr(table->desc, attnum - 1)->attname),
 									  table->name),
-							 "The subscriber needs SELECT on the primary key and on each column "
+							 "The subscriber needs SELECT on the table's key and on each column "
 							 "that is filtered, split on or sent.",
 							 ERRCODE_INSUFFICIENT_PRIVILEGE, true};
 	return (Problem){NULL};

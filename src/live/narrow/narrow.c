@@ -66,7 +66,8 @@ drop_null_tests(Node *node, void *context)
 
 	if (node != NULL && IsA(node, NullTest) && test->nulltesttype == IS_NULL && !test->argisrow &&
 		IsA(test->arg, Var) && ((Var *) test->arg)->varattno > 0 &&
-		compat_column_is_not_null(context, ((Var *) test->arg)->varattno))
+		compat_column_is_not_null(RelationGetRelid((Relation) context),
+								  ((Var *) test->arg)->varattno))
 		return makeBoolConst(false, false);
 	return expression_tree_mutator(node, drop_null_tests, context);
 }

@@ -2,8 +2,8 @@
  * key.c
  *	  Finding the output columns that are proved to identify a row of a query's result.
  *
- * A row is identified by the columns of GROUP BY or DISTINCT, or else by the primary key of one of
- * the relations in FROM, if each row of that relation is joined to at most one row of every other.
+ * A row is identified by the columns of GROUP BY or DISTINCT, or else by the key of one of the
+ * relations in FROM, if each row of that relation is joined to at most one row of every other.
  * We show the latter by starting with that relation as "known".  Another relation becomes known
  * when equalities tie all the columns of one of its unique keys to values that are known.
  *
@@ -25,6 +25,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "live/catalog/row_key.h"
 #include "live/query/key.h"
 
 /* A condition of a join or of WHERE, which holds for every row of the relations in "restricts". */
@@ -146,11 +147,12 @@ unique_columns(Relation table, Relation index)
 	return columns;
 }
 
-/* List a table's unique keys as sets of attnums, or only its primary key. */
+/* List a table's unique keys as sets of attnums, or only the one that names its rows. */
 static List *
 table_keys(Oid relid, bool only_primary)
 {
 	Relation table = table_open(relid, AccessShareLock);
+	Oid own = only_primary ? row_key_find(relid).index : InvalidOid;
 	List *keys = NIL;
 
 	foreach_oid(index_oid, RelationGetIndexList(table))
@@ -158,7 +160,7 @@ table_keys(Oid relid, bool only_primary)
 		Relation index = index_open(index_oid, AccessShareLock);
 		Bitmapset *columns = unique_columns(table, index);
 
-		if (columns != NULL && (index->rd_index->indisprimary || !only_primary))
+		if (columns != NULL && (index_oid == own || !only_primary))
 			keys = lappend(keys, columns);
 		index_close(index, NoLock);
 	}

@@ -225,15 +225,16 @@ change_count(const Leaf *leaf, int count)
 
 /*
  * Choose which of a table's subscriptions a change is for.  A net effect must be between versions
- * that the table really held before and after the transaction.  Where DDL has left that in doubt,
- * no net effect is routed, and the subscriptions are reset.
+ * that the table really held before and after the transaction.  Where DDL or a second key has left
+ * that in doubt, no net effect is routed, and the subscriptions are reset.
  */
 static inline Recipients
 choose_recipients(const Ancestor *ancestor, const LeafChange *source)
 {
 	Recipients recipients = source->recipients;
 
-	if (ancestor->outdated || (ancestor->joined && source->cause != CAUSE_INSERT))
+	if (ancestor->outdated || (ancestor->joined && source->cause != CAUSE_INSERT) ||
+		(ancestor->other_key && recipients == TO_NET_EFFECT))
 	{
 		recipients &= TO_EACH_CHANGE;
 		leave_gap(ancestor->table, CAUSE_SCHEMA);

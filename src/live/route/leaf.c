@@ -358,15 +358,24 @@ find_unknown_columns(Ancestor *ancestor, const Leaf *leaf)
 }
 
 /*
- * Find the primary key's columns in the leaf.  A partition has its parents' primary key, so any
- * ancestor's will do.
+ * Find the key's columns in the leaf, or note that the ancestor's key is another.  A partition has
+ * its parents' primary key, but tables without one may have chosen different unique indexes.
  */
 static void
-map_key(Leaf *leaf, const Ancestor *ancestor)
+map_key(Leaf *leaf, Ancestor *ancestor)
 {
-	leaf->nkeys = 0;
-	foreach_column(attnum, ancestor->table->info->key)
-		leaf->key[leaf->nkeys++] = ancestor->leaf_attnums[attnum - 1];
+	const Bitmapset *key = ancestor->table->info->key;
+	Bitmapset *columns = NULL;
+
+	foreach_column(attnum, key)
+		columns = bms_add_member(columns, ancestor->leaf_attnums[attnum - 1]);
+	if (leaf->nkeys == 0)
+		foreach_column(attnum, columns)
+			leaf->key[leaf->nkeys++] = attnum;
+
+	ancestor->other_key = leaf->nkeys != bms_num_members(columns);
+	for (int i = 0; i < leaf->nkeys; i++)
+		ancestor->other_key |= !bms_is_member(leaf->key[i], columns);
 }
 
 /*

@@ -38,7 +38,8 @@ typedef struct Ancestor
 
 	/* leaf_prepare() sets the rest, and fits "leaf_attnums" to the table's present columns. */
 	Bitmapset *unknown; /* columns whose values the leaf's tuples do not tell */
-	bool readable;		/* no unknown column is in the primary key */
+	bool readable;		/* no unknown column is in the key */
+	bool other_key;		/* its key is not the leaf's, by which net effects are found */
 	bool outdated;		/* the leaf's changes do not give the table's rows at the commit */
 	bool same_layout;	/* the columns are in the same places */
 } Ancestor;
@@ -57,7 +58,7 @@ typedef struct Leaf
 	/* leaf_prepare() sets the rest. */
 	bool prepared;
 	int nkeys;						/* zero if no ancestor is readable */
-	AttrNumber key[INDEX_MAX_KEYS]; /* where the primary key's columns are */
+	AttrNumber key[INDEX_MAX_KEYS]; /* where the key's columns are */
 } Leaf;
 
 extern Leaf *leaf_find(Relation rel, bool ran_ddl);

@@ -46,7 +46,7 @@ key_value(JournalEntry *entry, Version version, AttrNumber attnum, bool *isnull)
 
 /*
  * True if two versions, from entries of one leaf, have the same key.  A column can be NULL if the
- * transaction added the primary key later.
+ * transaction added the key later.
  */
 static bool
 keys_are_equal(JournalEntry *a, Version a_version, JournalEntry *b, Version b_version)

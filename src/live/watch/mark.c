@@ -15,7 +15,10 @@
 #include "commands/extension.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/datum.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -23,6 +26,7 @@
 #include "base/compat.h"
 #include "base/sqlcall.h"
 #include "base/sysscan.h"
+#include "live/catalog/row_key.h"
 #include "live/watch/mark.h"
 
 /*
@@ -40,7 +44,7 @@ static const struct
 	const char *trigger;
 	const char *function;
 } names[] = {
-	[MARK_WATCH] = {"pushidx_watch", "mark_watch"},
+	[MARK_WATCH] = {"pushidx_watch", WATCH_FUNCTION},
 	[MARK_IDENTITY] = {"pushidx_watch_identity", "mark_identity"},
 };
 
@@ -183,6 +187,18 @@ tie_to_extension(Oid trigger, MarkKind kind)
 	add_dependency(trigger, ProcedureRelationId, mark_function(kind), DEPENDENCY_AUTO);
 }
 
+/* Return C strings in the form of pg_trigger.tgargs, where each ends with a zero byte. */
+static Datum
+pack_arguments(List *arguments)
+{
+	StringInfoData args;
+
+	initStringInfo(&args);
+	foreach_ptr(const char, argument, arguments)
+		appendBinaryStringInfo(&args, argument, strlen(argument) + 1);
+	return PointerGetDatum(cstring_to_text_with_len(args.data, args.len));
+}
+
 /* Insert a mark's row into pg_trigger, and return its OID.  The arguments are C strings. */
 static Oid
 insert_trigger(Oid relid, MarkKind kind, List *arguments)
@@ -192,12 +208,8 @@ insert_trigger(Oid relid, MarkKind kind, List *arguments)
 	Datum values[Natts_pg_trigger] = {0};
 	bool nulls[Natts_pg_trigger] = {0};
 	NameData name;
-	StringInfoData args;
 
 	namestrcpy(&name, names[kind].trigger);
-	initStringInfo(&args);
-	foreach_ptr(const char, argument, arguments)
-		appendBinaryStringInfo(&args, argument, strlen(argument) + 1);
 
 	values[Anum_pg_trigger_oid - 1] = ObjectIdGetDatum(trigger);
 	values[Anum_pg_trigger_tgrelid - 1] = ObjectIdGetDatum(relid);
@@ -207,8 +219,7 @@ insert_trigger(Oid relid, MarkKind kind, List *arguments)
 	values[Anum_pg_trigger_tgenabled - 1] = CharGetDatum(TRIGGER_FIRES_ON_ORIGIN);
 	values[Anum_pg_trigger_tgnargs - 1] = Int16GetDatum(list_length(arguments));
 	values[Anum_pg_trigger_tgattr - 1] = PointerGetDatum(buildint2vector(NULL, 0));
-	values[Anum_pg_trigger_tgargs - 1] =
-		PointerGetDatum(cstring_to_text_with_len(args.data, args.len));
+	values[Anum_pg_trigger_tgargs - 1] = pack_arguments(arguments);
 	nulls[Anum_pg_trigger_tgqual - 1] = true;
 	nulls[Anum_pg_trigger_tgoldtable - 1] = true;
 	nulls[Anum_pg_trigger_tgnewtable - 1] = true;
@@ -267,6 +278,41 @@ void
 mark_add_watch(Oid relid)
 {
 	add_mark(relid, MARK_WATCH, NIL);
+}
+
+/*
+ * Record the names of a watched table's key columns in its mark, unless it has those already.  The
+ * caller holds at least a ShareUpdateExclusiveLock on the table.
+ */
+void
+mark_record_key(Oid relid, List *columns)
+{
+	int attnums[] = {Anum_pg_trigger_tgnargs, Anum_pg_trigger_tgargs};
+	Datum values[] = {Int16GetDatum(list_length(columns)), pack_arguments(columns)};
+	bool nulls[] = {false, false};
+
+	if (datumIsEqual(values[1], pack_arguments(row_key_recorded_names(relid)), false, -1))
+		return;
+	LockRelationOid(TriggerRelationId, RowExclusiveLock);
+	foreach_catalog_row(scan,
+						sysscan_by_oid(TriggerRelationId, TriggerOidIndexId, Anum_pg_trigger_oid,
+									   mark_find(relid, MARK_WATCH)->trigger, NULL))
+		CatalogTupleUpdate(scan.rel, &scan.tuple->t_self,
+						   heap_modify_tuple_by_cols(scan.tuple, RelationGetDescr(scan.rel),
+													 lengthof(attnums), attnums, values, nulls));
+	CacheInvalidateRelcacheByRelid(relid);
+	CommandCounterIncrement();
+}
+
+/* A column of a watched table has been renamed.  If its mark names that column, update the mark. */
+void
+mark_rename_column(Oid relid, const char *from, char *to)
+{
+	List *columns = NIL;
+
+	foreach_ptr(char, name, row_key_recorded_names(relid))
+		columns = lappend(columns, strcmp(name, from) == 0 ? to : name);
+	mark_record_key(relid, columns);
 }
 
 /* Record the replica identity to put back when the table is no longer covered by a watch. */

@@ -16,7 +16,7 @@
 
 typedef enum MarkKind
 {
-	MARK_WATCH,	  /* the table is watched */
+	MARK_WATCH,	  /* the table is watched; see live/catalog/row_key.h for its arguments */
 	MARK_IDENTITY /* saves the replica identity that the table had before */
 } MarkKind;
 
@@ -42,6 +42,8 @@ extern bool mark_has_watch(Oid relid);
 extern Mark *mark_of_trigger(Oid trigger);
 extern List *mark_list_watched(int limit);
 extern void mark_add_watch(Oid relid);
+extern void mark_record_key(Oid relid, List *columns);
+extern void mark_rename_column(Oid relid, const char *from, char *to);
 extern void mark_add_identity(Oid relid, ReplicaIdentity identity);
 extern bool mark_remove(Oid relid, MarkKind kind);
 extern Mark *mark_admit(Oid trigger);

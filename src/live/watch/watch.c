@@ -18,6 +18,7 @@
 #include "base/settings.h"
 #include "base/sqlcall.h"
 #include "base/version.h"
+#include "live/catalog/row_key.h"
 #include "live/channel/session.h"
 #include "live/subscription/command.h"
 #include "live/subscription/enter.h"
@@ -132,6 +133,14 @@ report_cost(const TableInfo *table)
 					 errdetail("Each UPDATE and DELETE writes the whole old row to WAL.")));
 }
 
+/* Have a watch keep to the table's present key, if that is not a primary key. */
+static void
+record_key(const TableInfo *table)
+{
+	if (!row_key_find(table->relid).is_primary)
+		mark_record_key(table->relid, table_column_names(table->relid, table->key));
+}
+
 /*
  * watch(tbl): check that the table can be subscribed to, give it REPLICA IDENTITY FULL, and mark
  * it.  The commit then causes a decoder to be started, even after drop_slot().
@@ -158,6 +167,7 @@ pushidx_watch(PG_FUNCTION_ARGS)
 		mark_add_watch(table->relid);
 		changed = true;
 	}
+	record_key(table);
 	if (changed)
 	{
 		publication_follow_tables(list_make1_oid(table->relid));

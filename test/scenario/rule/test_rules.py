@@ -51,7 +51,7 @@ def status(session, rule="r"):
     ("ALTER FUNCTION gap VOLATILE", "immutable", "ALTER FUNCTION gap IMMUTABLE"),
     ("ALTER TABLE b ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", "row-level",
      "ALTER TABLE b NO FORCE ROW LEVEL SECURITY"),
-    ("ALTER TABLE b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (n)", "primary key",
+    ("ALTER TABLE b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (n)", "the key of table",
      "ALTER TABLE b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (id)"),
     ("ALTER TABLE r RENAME distance TO d", "columns", "ALTER TABLE r RENAME d TO distance"),
     ("ALTER TABLE r DISABLE TRIGGER pushidx_rule", "trigger", "SELECT"),
