@@ -19,8 +19,8 @@ VECTOR_INDEX = ["vector/page", "vector/index", "vector/hnsw", "vector/ivf", "vec
                 "vector/inspect", "vector/refit"]
 LIVE = ["live/catalog", "live/sandbox", "live/filter", "live/index", "live/guard", "live/channel",
         "live/store", "live/subscription", "live/watch", "live/resolve", "live/load",
-        "live/narrow", "live/query", "live/durable", "live/decoder", "live/route", "live/ddl",
-        "live/api"]
+        "live/narrow", "live/query", "live/catchup", "live/durable", "live/decoder", "live/route",
+        "live/ddl", "live/api"]
 
 # A folder may include itself and those before it.  "." is src/pushidx.c.
 ORDER = [*COMMON, *VECTOR_VALUES, *VECTOR_INDEX, "predicate", *LIVE, "rule", "worker", "."]
@@ -33,7 +33,6 @@ ONLY_FOR = {
        for name in [*VECTOR_VALUES, "predicate"]},
     "live/decoder": ["live/route", "worker"],
     "live/route": ["worker"],
-    "live/resolve/renew": ["worker"],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)

@@ -39,11 +39,10 @@ typedef struct DecoderStatus
 typedef enum Job
 {
 	JOB_RECOVER, /* bring durable channels back into memory */
-	JOB_RENEW,	 /* evaluate the policies and subqueries of stale subscriptions again */
 	JOB_LOAD,	 /* load the rows of durable channels' subscriptions */
 	JOB_WRITE,	 /* store durable channels' events, and send NOTIFY */
 	JOB_VACUUM,	 /* vacuum the table of durable events */
-	JOB_REFRESH, /* run the queries that are within their channel's boundary */
+	JOB_REFRESH, /* run the queries and filters that are within their channel's boundary */
 	JOB_PACE,	 /* run the paced queries */
 	JOB_RULES	 /* keep rules current; rule worker i has the job JOB_RULES + i */
 } Job;
@@ -102,13 +101,13 @@ typedef struct Database
 	ConditionVariable progress;	 /* a request was completed, or the decoder came or went */
 	WorkerSlot jobs[NUM_JOBS];
 	RuleClaim rule_claims[MAX_RULE_WORKERS]; /* one for each rule worker; claimed under "lock" */
-	int64 renew_first; /* the subscription that the next renewer starts with */
 
 	/* For queries, under "lock"; see live/query/batch.h. */
 	dsa_pointer batches[NUM_LANES]; /* the Batch that each lane is working on, if any */
 	SharedMap queries;				/* LiveQueries, by a hash of their channel and terms */
-	InternTable query_terms;		/* see live/subscription/terms.h */
-	uint64 cuts;					/* how many batches the decoders have made */
+	uint64 histories;		 /* how many decoders have begun a history; only they change this */
+	InternTable query_terms; /* see live/subscription/terms.h */
+	uint64 cuts;			 /* how many batches the decoders have made */
 
 	/* For durable channels. */
 	ConditionVariable reader_cvs[32]; /* readers sleep on one, chosen by channel id */

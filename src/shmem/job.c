@@ -13,9 +13,9 @@ const char *
 job_name(Job job)
 {
 	static const char *const names[] = {
-		[JOB_RECOVER] = "restorer", [JOB_RENEW] = "renewer",	 [JOB_LOAD] = "loader",
-		[JOB_WRITE] = "applier",	[JOB_VACUUM] = "vacuumer",	 [JOB_REFRESH] = "refresher",
-		[JOB_PACE] = "pacer",		[JOB_RULES] = "rule worker",
+		[JOB_RECOVER] = "restorer",	 [JOB_LOAD] = "loader",		  [JOB_WRITE] = "applier",
+		[JOB_VACUUM] = "vacuumer",	 [JOB_REFRESH] = "refresher", [JOB_PACE] = "pacer",
+		[JOB_RULES] = "rule worker",
 	};
 
 	return names[job_kind(job)];

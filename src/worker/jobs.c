@@ -22,7 +22,6 @@
 
 #include "base/compat.h"
 #include "live/durable/recover_channels.h"
-#include "live/resolve/renew.h"
 #include "live/sandbox/sandbox.h"
 #include "live/subscription/registry.h"
 #include "shmem/spawn.h"
@@ -59,7 +58,6 @@ static const JobKind job_kinds[] = {
 	[JOB_LOAD] = {TENURE_LOAD, loader_round, "0"},
 	[JOB_WRITE] = {TENURE_BRIEF, channel_writer_round, "0"},
 	[JOB_VACUUM] = {TENURE_LONG, vacuumer_round, "0"},
-	[JOB_RENEW] = {TENURE_BRIEF, renew_round, "50ms"},
 	[JOB_REFRESH] = {TENURE_BRIEF, refresher_common_round, REFRESH_LOCK_TIMEOUT},
 	[JOB_PACE] = {TENURE_LOAD, refresher_paced_round, REFRESH_LOCK_TIMEOUT},
 	[JOB_RULES] = {TENURE_LONG, rule_worker_round, "1s"},

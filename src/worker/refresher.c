@@ -1,6 +1,6 @@
 /*
  * refresher.c
- *	  The workers that run live queries.
+ *	  The workers that run live queries, and catch filters up.
  *
  * The worker of JOB_REFRESH has the common lane, where no run may outlast pushidx.filter_timeout.
  * The worker of JOB_PACE has the paced lane.  Each takes the batch that the decoder has made, gets
@@ -23,8 +23,10 @@
 #include "base/local.h"
 #include "base/settings.h"
 #include "base/wal.h"
+#include "live/catchup/catchup.h"
 #include "live/load/cut.h"
 #include "live/query/refresh.h"
+#include "live/query/rerun.h"
 #include "live/query/statement.h"
 #include "live/sandbox/remote.h"
 #include "live/sandbox/sandbox.h"
@@ -72,6 +74,15 @@ catch_up_with(const Batch *batch)
 	redefinitions = batch->redefinitions;
 }
 
+/* Do a task in this process. */
+static void
+do_here(const Batch *batch, Task *task)
+{
+	const LiveQuery *query = shmem_address(task->query);
+
+	refresh_task(batch, task, query->is_filter ? catchup_filter : rerun_query);
+}
+
 /*
  * In a sandbox worker, do the task that do_remotely() has sent.  The result is false if this
  * process does not suit the task either.
@@ -91,7 +102,7 @@ refresher_serve(StringInfo request, StringInfo result)
 	batch = shmem_address(database->batches[lane]);
 	catch_up_with(batch);
 	if ((suits = refresh_suits_process(&batch->tasks[index])))
-		refresh_task(batch, &batch->tasks[index]);
+		do_here(batch, &batch->tasks[index]);
 	PopActiveSnapshot();
 	remote_put(result, &suits, sizeof(suits));
 }
@@ -154,7 +165,7 @@ do_task(Batch *batch, int index, MemoryContext scratch)
 
 	CHECK_FOR_INTERRUPTS();
 	if (refresh_suits_process(&batch->tasks[index]))
-		refresh_task(batch, &batch->tasks[index]);
+		do_here(batch, &batch->tasks[index]);
 	else
 		do_remotely(batch, index);
 	MemoryContextSwitchTo(caller);

@@ -22,7 +22,6 @@
 #include "live/subscription/enter.h"
 #include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
-#include "live/subscription/renewal.h"
 
 /* A copy of what is shown of a filter or of a dependency. */
 typedef struct Waker
@@ -37,7 +36,7 @@ typedef struct Explanation
 	dsa_pointer channel;
 	Oid owner;
 	Oid subscriber;
-	bool is_unready; /* is it a query whose first run is yet to come? */
+	bool is_unready; /* is the run yet to come that shows its dependencies? */
 	List *wakers;
 } Explanation;
 
@@ -63,21 +62,20 @@ explain(int64 id)
 	if ((sub = registry_find(id)) != NULL && subscription_is_visible(sub))
 		explanation = (Explanation){sub->channel, subscription_channel(sub)->owner,
 									subscription_template(sub)->subscriber};
-	if (DsaPointerIsValid(explanation.channel) && subscription_is_query(sub))
+	if (DsaPointerIsValid(explanation.channel))
 	{
-		const LiveQuery *query = shmem_address(subscription_member(sub)->query);
+		const LiveQuery *query = subscription_query(sub);
 		const DependencySet *set = query != NULL ? shmem_address(query->dependencies) : NULL;
 
-		explanation.is_unready = set == NULL && sub->maker == 0;
+		if (!subscription_is_query(sub))
+			add_waker(&explanation, sub);
+		explanation.is_unready =
+			sub->maker == 0 &&
+			(subscription_is_query(sub) ? set == NULL
+										: query != NULL && subscription_member(sub)->needs_run);
 		for (int i = 0; set != NULL && i < set->count; i++)
 			if (DsaPointerIsValid(set->items[i].sub))
 				add_waker(&explanation, shmem_address(set->items[i].sub));
-	}
-	else if (DsaPointerIsValid(explanation.channel))
-	{
-		add_waker(&explanation, sub);
-		foreach_ptr(const Subscription, dependency, renewal_dependencies(sub))
-			add_waker(&explanation, dependency);
 	}
 	LWLockRelease(&database->lock);
 	if (!DsaPointerIsValid(explanation.channel))

@@ -42,7 +42,6 @@ typedef struct Reply
 typedef struct ChannelStatus
 {
 	bool rows_due;			   /* do subscriptions wait for a load? */
-	bool any_stale;			   /* do subscriptions wait for the renewer? */
 	bool load_failed;		   /* has the decoder yet to clean up after a load? */
 	TimestampTz awaited_until; /* a copy of Channel.awaited_until */
 	WorkersNeeded needs;	   /* the workers that the channel waits for */
@@ -94,9 +93,8 @@ read_status(Channel *channel)
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	closed = channel->closed;
-	status = (ChannelStatus){channel->due.count > 0, channel->stale.count > 0,
-							 channel->load.state == LOAD_FAILED, channel->awaited_until,
-							 trouble_needs(channel)};
+	status = (ChannelStatus){channel->due.count > 0, channel->load.state == LOAD_FAILED,
+							 channel->awaited_until, trouble_needs(channel)};
 	LWLockRelease(&database->lock);
 	if (closed)
 		session_report_missing(NameStr(channel->name));
@@ -133,7 +131,7 @@ await_commands(Channel *channel, TimestampTz until)
 
 /*
  * Bring into the queue the events that a caller would expect to find there already.  That means
- * waiting for the decoder to apply committed commands, waiting for the renewer, and loading the
+ * waiting for the decoder to apply committed commands, and loading the
  * rows that are due.  If the queue has events to return, this waits only briefly.
  *
  * Returns LOAD_DONE unless a load could not be done, and should be tried again soon.
@@ -143,10 +141,9 @@ queue_pending_events(Channel *channel, const QueueCursor *cursor, TimestampTz de
 {
 	ChannelStatus status = read_status(channel);
 	TimestampTz now;
-	TimestampTz check_at;
 	bool busy;
 
-	if (status.awaited_until == 0 && !status.rows_due && !status.any_stale && !status.load_failed)
+	if (status.awaited_until == 0 && !status.rows_due && !status.load_failed)
 		return LOAD_DONE;
 	now = GetCurrentTimestamp();
 	busy = cursor_has_events(&channel->queue, cursor);
@@ -159,15 +156,11 @@ queue_pending_events(Channel *channel, const QueueCursor *cursor, TimestampTz de
 		return LOAD_DONE;
 	deadline = busy ? TimestampTzPlusMilliseconds(now, BUSY_PATIENCE_MS)
 					: Max(deadline, TimestampTzPlusMilliseconds(now, DECODER_PATIENCE_MS));
-	check_at = TimestampTzPlusMilliseconds(now, trouble_delay());
 
 	if (status.awaited_until != 0 && !busy)
 		await_commands(channel, status.awaited_until);
 	else if (status.load_failed)
 		trouble_await_decoder(database_request_round(database), deadline);
-
-	if (!busy && read_status(channel).any_stale)
-		(void) await_job(JOB_RENEW, Min(deadline, check_at));
 
 	status = read_status(channel);
 	if (status.load_failed)

@@ -93,8 +93,8 @@ note_reader(const DurableChannel *stored, DurablePosition position)
 		awaited = channel->durable.awaits_reader;
 		channel->durable.last_read = GetCurrentTimestamp();
 		coming = await_first_rows(channel) || channel->awaited_until > channel->durable.last_read ||
-				 channel->due.count > 0 || channel->stale.count > 0 || channel->durable.parked ||
-				 channel->queue.backlog > 0 || channel->reader != 0;
+				 channel->due.count > 0 || channel->durable.parked || channel->queue.backlog > 0 ||
+				 channel->reader != 0;
 	}
 	LWLockRelease(&database->lock);
 

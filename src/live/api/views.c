@@ -25,9 +25,6 @@
 #include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
 
-/* The last columns of the subscriptions view are only for queries. */
-#define QUERY_COLUMNS 4
-
 /* One row of the channels view, before the user's right to see it has been checked. */
 typedef struct ChannelSummary
 {
@@ -65,22 +62,9 @@ state_name(const Subscription *sub)
 {
 	if (sub->state == SUBSCRIPTION_PENDING)
 		return "pending";
+	if (sub->state == SUBSCRIPTION_STALE)
+		return subscription_member(sub)->holds_rows ? "live" : "loading";
 	return sub->place == PLACE_SETTLED && sub->state != SUBSCRIPTION_LOADING ? "live" : "loading";
-}
-
-/* Append the view's columns from "tbl" on, for a subscription to a filter. */
-static void
-describe_filter(const Subscription *sub, ResultRow *row)
-{
-	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
-	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
-														  : NULL);
-	result_add_strings_or_null(row, subscription_params(sub));
-	result_add_string(row, subscription_guard_text(sub));
-	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
-	result_add_string(row, state_name(sub));
-	for (int i = 0; i < QUERY_COLUMNS; i++)
-		result_add_if(row, false, 0);
 }
 
 static Datum
@@ -92,15 +76,39 @@ interval_datum(int64 microseconds)
 	return IntervalPGetDatum(interval);
 }
 
+/* Append the view's columns from "pace" on.  They are NULL for a filter that is never run. */
+static void
+describe_runs(const Subscription *sub, ResultRow *row)
+{
+	const QueryMember *member = subscription_member(sub);
+	const LiveQuery *query = subscription_query(sub);
+	int64 pace = query != NULL ? query->pace : member != NULL ? terms_pace(&member->terms) : 0;
+	RunTotals totals = member != NULL ? member_totals(member) : (RunTotals){0};
+
+	result_add_if(row, pace > 0, interval_datum(pace));
+	result_add_if(row, member != NULL, Int64GetDatum(totals.runs));
+	result_add_if(row, member != NULL, interval_datum(totals.time));
+}
+
+/* Append the view's columns from "tbl" to "query", for a subscription to a filter. */
+static void
+describe_filter(const Subscription *sub, ResultRow *row)
+{
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
+	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
+														  : NULL);
+	result_add_strings_or_null(row, subscription_params(sub));
+	result_add_string(row, subscription_guard_text(sub));
+	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
+	result_add_string(row, state_name(sub));
+	result_add_string(row, NULL);
+}
+
 /* Likewise for a subscription to a query, which has no table, filter or guard. */
 static void
 describe_query(const Subscription *sub, ResultRow *row)
 {
-	const QueryMember *member = subscription_member(sub);
-	const LiveQuery *query = shmem_address(member->query);
-	SelectSource source = terms_read(&member->terms);
-	int64 pace = query != NULL ? query->pace : source.pace;
-	RunTotals totals = member_totals(member);
+	SelectSource source = terms_read(&subscription_member(sub)->terms);
 
 	result_add_if(row, false, 0);
 	result_add_string(row, NULL);
@@ -109,9 +117,6 @@ describe_query(const Subscription *sub, ResultRow *row)
 	result_add(row, ObjectIdGetDatum(source.role));
 	result_add_string(row, state_name(sub));
 	result_add_string(row, source.text);
-	result_add_if(row, pace > 0, interval_datum(pace));
-	result_add(row, Int64GetDatum(totals.runs));
-	result_add(row, interval_datum(totals.time));
 }
 
 /*
@@ -137,6 +142,7 @@ describe_subscription(int64 id, ResultRow *row, dsa_pointer *pointer, Oid *owner
 		describe_query(sub, row);
 	else
 		describe_filter(sub, row);
+	describe_runs(sub, row);
 	return true;
 }
 

@@ -13,16 +13,14 @@
 
 #define STORE_INTERVAL_MS 10
 
-/* True if the job (renewing, loading or writing) has been requested or may have work to do. */
+/* True if the job (loading or writing) has been requested or may have work to do. */
 static bool
 has_work(Job job)
 {
 	bool found = job_is_due(job);
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	if (job == JOB_RENEW)
-		found |= channel_work_list(WORK_STALE)->count > 0;
-	else if (job == JOB_LOAD)
+	if (job == JOB_LOAD)
 		shared_list_foreach(pointer, channel_work_list(WORK_DUE))
 			found |= channel_awaits_loader(shmem_address(pointer));
 	else
@@ -152,7 +150,7 @@ await_first_rows(Channel *channel)
 }
 
 /*
- * Wait for the renewer, the loader, the refresher and the channel writer, in that order because
+ * Wait for the loader, the refresher and the channel writer, in that order because
  * each can make work for the next.  Returns false at the deadline, with "late" set to the job that
  * had not finished.  Paced queries are waited for only briefly.
  */
@@ -161,7 +159,7 @@ await_jobs(TimestampTz deadline, Job *late)
 {
 	TimestampTz paced_until;
 
-	if (!await_job(*late = JOB_RENEW, deadline) || !await_job(*late = JOB_LOAD, deadline))
+	if (!await_job(*late = JOB_LOAD, deadline))
 		return false;
 	*late = JOB_REFRESH;
 	if (!await_lane(LANE_COMMON, deadline))

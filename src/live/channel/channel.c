@@ -168,7 +168,6 @@ channel_make(const char *name, Oid owner, const ChannelOptions *options)
 	request_init(&channel->notify);
 	request_init(&channel->rule_pass);
 	shared_list_init(&channel->due, CHANNEL_LINK_OFFSET);
-	shared_list_init(&channel->stale, CHANNEL_LINK_OFFSET);
 	shared_list_init(&channel->settled, CHANNEL_LINK_OFFSET);
 	for (RunList list = 0; list < RUN_NOWHERE; list++)
 		shared_list_init(&channel->refresh.lists[list], CHANNEL_LINK_OFFSET);

@@ -144,7 +144,6 @@ typedef enum WorkList
 	WORK_CLOSED,  /* it is waiting to be freed */
 	WORK_CUT,	  /* it may have a load under way */
 	WORK_DUE,	  /* Channel.due is not empty */
-	WORK_STALE,	  /* Channel.stale is not empty */
 	WORK_REFRESH, /* it has queries to be run in the common lane */
 	WORK_PACE,	  /* likewise in the paced lane; must follow WORK_REFRESH */
 	WORK_WRITE,	  /* it may need NOTIFY or storing; if not, it is stored up to published_lsn */
@@ -176,7 +175,6 @@ typedef struct Channel
 	TimestampTz awaited_until; /* until then, readers wait for a commit's commands to be applied */
 
 	SharedList due;		/* subscriptions that wait for rows to be loaded */
-	SharedList stale;	/* subscriptions that wait to be renewed */
 	SharedList settled; /* all its other subscriptions */
 	ChannelLoad load;
 	ChannelRefresh refresh;
@@ -277,7 +275,7 @@ durable_reader_cv(int64 id)
 static inline int64
 channel_subscriptions(const Channel *channel)
 {
-	return (int64) channel->due.count + channel->stale.count + channel->settled.count;
+	return (int64) channel->due.count + channel->settled.count;
 }
 
 /*

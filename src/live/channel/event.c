@@ -19,13 +19,12 @@ static const char *const op_names[] = {
 };
 
 static const char *const cause_names[] = {
-	[CAUSE_NONE] = NULL,		   [CAUSE_INSERT] = "insert",	  [CAUSE_UPDATE] = "update",
-	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		  [CAUSE_OVERFLOW] = "overflow",
-	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	  [CAUSE_ACCESS] = "access",
-	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch",	  [CAUSE_EXPIRED] = "expired",
-	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart",	  [CAUSE_SUBQUERY] = "subquery",
-	[CAUSE_REFRESH] = "refresh",   [CAUSE_BOUNDARY] = "boundary", [CAUSE_MARK] = "mark",
-	[CAUSE_PACED] = "paced",
+	[CAUSE_NONE] = NULL,		   [CAUSE_INSERT] = "insert",	[CAUSE_UPDATE] = "update",
+	[CAUSE_DELETE] = "delete",	   [CAUSE_LOAD] = "load",		[CAUSE_OVERFLOW] = "overflow",
+	[CAUSE_TRUNCATE] = "truncate", [CAUSE_SCHEMA] = "schema",	[CAUSE_ACCESS] = "access",
+	[CAUSE_ERROR] = "error",	   [CAUSE_UNWATCH] = "unwatch", [CAUSE_EXPIRED] = "expired",
+	[CAUSE_RESEND] = "resend",	   [CAUSE_RESTART] = "restart", [CAUSE_REFRESH] = "refresh",
+	[CAUSE_BOUNDARY] = "boundary", [CAUSE_MARK] = "mark",		[CAUSE_PACED] = "paced",
 };
 
 const char *

@@ -32,7 +32,7 @@ typedef enum EventOp
 	/* These tell the worker that stores a durable channel what to change besides adding events. */
 	EVENT_COMMANDS,	 /* a transaction's commands have been applied; the one id is its XID */
 	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
-	EVENT_RENEWED,	 /* the subscription has a new digest, which is the data */
+	EVENT_RESOLVED,	 /* a filter has a new predicate, whose digest is the data */
 	EVENT_LOADING,	 /* a query's first rows follow; the data is their Baseline.shape */
 	EVENT_RENAMED,	 /* a query's names have new meanings; the data is its packed notes on them */
 	EVENT_DISCARD	 /* the stored events that are still unread are to be discarded */
@@ -57,7 +57,6 @@ typedef enum EventCause
 	CAUSE_EXPIRED,
 	CAUSE_RESEND,
 	CAUSE_RESTART,
-	CAUSE_SUBQUERY,
 	CAUSE_REFRESH,
 	CAUSE_BOUNDARY,
 	CAUSE_MARK,

@@ -7,7 +7,6 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
-#include "base/fault.h"
 #include "live/decoder/backlog.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
@@ -16,18 +15,13 @@
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
-#include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
-#include "live/subscription/renewal.h"
 
 bool command_watches_changed;
 
-/*
- * Start a pending subscription: make it live, or have it wait for a load or a renewal.  "confirmed"
- * says that its subqueries are known to still have the results that it holds.
- */
+/* Start a pending subscription: make it live, or have it wait for its rows. */
 static void
-activate(Subscription *sub, bool confirmed)
+activate(Subscription *sub)
 {
 	sub->maker = 0;
 
@@ -41,9 +35,7 @@ activate(Subscription *sub, bool confirmed)
 	}
 	if (!takeover_begin_routing(sub))
 		return;
-	if (!confirmed && renewal_dependencies(sub) != NIL)
-		control_stale(sub, CAUSE_NONE, NULL);
-	else if (subscription_template(sub)->initial)
+	if (subscription_template(sub)->initial)
 		control_await_load(sub);
 	else
 	{
@@ -53,101 +45,10 @@ activate(Subscription *sub, bool confirmed)
 }
 
 /*
- * True if the successor has the same dependencies as the old subscription, and none of them has
- * failed, or has matched a change since the renewer read the old subscription.  See
- * live/resolve/renew.c.
- */
-static bool
-is_confirmed(const Subscription *sub, const Subscription *successor)
-{
-	const Renewal *old = subscription_renewal(sub);
-	const Renewal *new = subscription_renewal(successor);
-
-	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
-		if (dependency->state != SUBSCRIPTION_LIVE)
-			return false;
-	return old->dependencies_digest == new->dependencies_digest && old->epoch == new->epoch;
-}
-
-/*
- * Finish replacing a stale subscription, once registry_replace() has given its id to the successor:
- * start the successor, and retire the old subscription.
- */
-static void
-finish_swap(Subscription *old, Subscription *successor, bool confirmed, CommitPosition commit_pos)
-{
-	if (successor != NULL && successor->state == SUBSCRIPTION_PENDING)
-	{
-		staging_add_digest(subscription_channel(successor), successor->id,
-						   subscription_renewal(successor)->digest, commit_pos);
-		activate(successor, confirmed);
-	}
-	control_retire(old);
-}
-
-/* Put a successor in its stale subscription's place, or free it if it is no longer wanted. */
-static void
-install_successor(Subscription *successor, CommitPosition commit_pos)
-{
-	Subscription *sub = registry_find_locking(-successor->id);
-
-	/* A decoder that is starting can have a reset for the old subscription that is unpublished. */
-	bool wanted = sub != NULL && sub->state == SUBSCRIPTION_STALE && !sub->reset_owed;
-
-	if (wanted)
-		expiry_forget(sub);
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if (wanted)
-		registry_replace(sub, successor);
-	else
-		registry_remove(successor);
-	LWLockRelease(&database->lock);
-	if (!wanted)
-		return;
-	fault_point("swapped");
-	finish_swap(sub, successor, is_confirmed(sub, successor), commit_pos);
-}
-
-/*
- * Apply a subscribe command to the subscription that now has its id.
- *
- * A decoder can be stopped while it compiles the subscription's filter, and the next decoder then
- * applies the command again.  In that case the subscription is no longer pending, and the new
- * decoder has taken it over already.  If such a subscription has a negative id, it is a stale
- * subscription that has exchanged ids with its successor, and finish_swap() remains to be done.
- */
-static void
-apply_subscribe(Subscription *sub, CommitPosition commit_pos)
-{
-	if (sub->state == SUBSCRIPTION_PENDING && sub->id > 0)
-		activate(sub, false);
-	else if (sub->state == SUBSCRIPTION_PENDING)
-		install_successor(sub, commit_pos);
-	else if (sub->id < 0)
-		finish_swap(sub, registry_find_locking(-sub->id), false, commit_pos);
-}
-
-/* End a subscription with the error that the renewer has recorded for it, if there is one. */
-static void
-end_unrenewable(Subscription *sub)
-{
-	const Renewal *renewal = subscription_renewal(sub);
-	const char *detail = NULL;
-	Failure failure = {0};
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	if (DsaPointerIsValid(renewal->failure.data))
-		detail = pstrdup(shmem_address(renewal->failure.data));
-	failure.sqlerrcode = renewal->sqlerrcode;
-	LWLockRelease(&database->lock);
-	if (detail != NULL)
-		control_end(sub, failure_resolving_cause(failure), detail);
-}
-
-/*
  * Apply a bind or an unbind.  If that changes the set of bound values, a live subscription with
- * initial rows keeps its old set until the next cut, whose load sends the difference.  Any other
- * subscription takes the new set at once, and a feed is told so by "ready".
+ * initial rows keeps its old set until the next cut, whose load sends the difference.  A stale one
+ * keeps its old set until it has caught up.  Any other subscription takes the new set at once, and
+ * a feed is told so by "ready".
  */
 static void
 rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos)
@@ -159,7 +60,7 @@ rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos
 	changed = binding_apply(sub, binding, delta);
 	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
 		subscription_move(sub, PLACE_DUE);
-	else if (changed)
+	else if (changed && sub->state != SUBSCRIPTION_STALE)
 		binding_accept_changes(sub);
 	LWLockRelease(&database->lock);
 
@@ -259,10 +160,13 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		return;
 	if (subscription_is_parked(sub))
 		takeover_subscription(sub, false);
+
+	/* If the last decoder stopped while it applied a subscribe, this one has taken that over. */
 	if (command->kind == COMMAND_SUBSCRIBE)
-		apply_subscribe(sub, commit_pos);
-	else if (command->kind == COMMAND_ABANDON)
-		end_unrenewable(sub);
+	{
+		if (sub->state == SUBSCRIPTION_PENDING)
+			activate(sub);
+	}
 	else if (command->kind == COMMAND_ALTER)
 		alter(sub, shmem_address(command->object));
 	else if (command->kind == COMMAND_UNSUBSCRIBE)

@@ -18,7 +18,7 @@
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
 uint64 compiled_commit_at;
-uint64 compiled_history_cut;
+bool compiled_history_wanted;
 
 /* The argument and the result of a compile_*() function, which runs in the sandbox. */
 typedef struct Compilation
@@ -247,7 +247,7 @@ follow_renames(CompiledTemplate *template, List *premises)
 
 /*
  * Look a template's names up again.  If a name now means another object, mark the template outdated
- * if a renewal can follow the change, and otherwise return the problem.
+ * if resolving again can follow the change, and otherwise return the problem.
  */
 static Problem
 check_premises(CompiledTemplate *template)
@@ -265,8 +265,8 @@ check_premises(CompiledTemplate *template)
 
 /*
  * Check a template against the catalog, and make it executable.  If it cannot be served, set its
- * end_cause instead, or mark it outdated if its subscriptions must be renewed.  The caller acts on
- * either through review_admit().
+ * end_cause instead, or mark it outdated if its subscriptions must be resolved again.  The caller
+ * acts on either through review_admit().
  */
 void
 compiled_prepare_template(CompiledTemplate *template)
@@ -285,6 +285,8 @@ compiled_prepare_template(CompiledTemplate *template)
 		problem = check_premises(template);
 	if (problem.message == NULL && !template->outdated)
 		template->outdated = !template_policies_hold(template->spec, table->info);
+	if (problem.message == NULL)
+		template->digest = template_digest(template->spec, table->info);
 	if (problem.message == NULL && !template->outdated)
 		problem = template_check_trust(template->spec);
 	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
@@ -327,9 +329,8 @@ compiled_prepare_template(CompiledTemplate *template)
 			template->shapes = lappend(template->shapes, shape);
 		}
 
-		/* The calls below leave garbage, and the template's context may outlast many reviews. */
+		/* The call below leaves garbage, and the template's context may outlast many reviews. */
 		MemoryContextSwitchTo(caller);
-		template->digest = template_digest(template->spec, table->info);
 		if (template->spec->kind < TEMPLATE_DEPENDENCY)
 			template->payload = acquire_payload(table, template->spec);
 	}

@@ -29,6 +29,8 @@ typedef struct CompiledTable
 	int each_change;	   /* how many of the templates get each change of a transaction */
 	uint64 changed_at;	   /* Database.cuts when a row last changed, or may have */
 	uint64 unkept_at;	   /* likewise for a change that live/route/history.h has not kept */
+	int64 kept_until;	   /* the position in the history after its last change there */
+	int behind;			   /* how many filters the history is kept for */
 	int dependencies;	   /* how many of the templates are those of dependencies */
 	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
 	MemoryContext context; /* of all that follows */
@@ -101,7 +103,7 @@ typedef struct CompiledTemplate
 	MemoryContext context; /* of all that follows */
 	EventCause end_cause;  /* if it cannot be served */
 	const char *end_detail;
-	bool outdated; /* its subscriptions must be renewed; it is not compiled */
+	bool outdated; /* its subscriptions must be resolved again; it is not compiled */
 	Filter *filter;
 	Bitmapset *filter_columns; /* all that decide whether it accepts a row */
 	Bitmapset *split_columns;  /* a change to these is sent as "remove" and "add" */
@@ -118,14 +120,14 @@ extern uint64 compiled_generation;
 /* Database.cuts at the last commit that the decoder has read in its database. */
 extern uint64 compiled_commit_at;
 
-/* The number of the cut since which changes are kept, or zero; see live/route/history.h. */
-extern uint64 compiled_history_cut;
+/* May a filter be behind, or the common lane have a batch?  See live/route/history.h. */
+extern bool compiled_history_wanted;
 
-/* True if all the table's changes since that cut have been kept, and so the next one should be. */
+/* True if the table's changes are to be kept in the history. */
 static inline bool
 compiled_keeps_history(const CompiledTable *table)
 {
-	return table->unkept_at < compiled_history_cut && table->dependencies > 0;
+	return compiled_history_wanted && (table->behind > 0 || table->dependencies > 0);
 }
 
 static inline CompiledTemplate *

@@ -8,16 +8,17 @@
 
 #include "base/compat.h"
 #include "base/local.h"
+#include "live/catchup/history_file.h"
 #include "live/channel/spill.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
+#include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/staging.h"
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
-#include "live/subscription/renewal.h"
-#include "shmem/job.h"
 
 /* A "reset", "ready" or "end" for one subscription, which is yet to be staged. */
 typedef struct ControlEvent
@@ -35,7 +36,7 @@ static List *pending;			/* ControlEvents */
 static List *failures;			/* ControlEvents that control_judge_failures() may send */
 static List *retired;			/* Subscriptions to free */
 static const char *last_detail; /* shared by consecutive events */
-static bool any_stale;			/* the renewer has work */
+static List *fallen;			/* filters that have become stale, and may have rows staged */
 
 static MemoryContext
 enter_context(void)
@@ -69,7 +70,7 @@ control_ready(Subscription *sub)
 	add_control(sub, EVENT_READY, CAUSE_NONE, NULL);
 }
 
-/* Tell a live subscription to a query that it has left its channel's boundary, and why. */
+/* Tell a subscription that it has left its channel's boundary, and why. */
 void
 control_paced(Subscription *sub, const char *detail)
 {
@@ -83,62 +84,79 @@ suspend(Subscription *sub, SubscriptionState state, SubscriptionPlace place)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	database_begin_change();
 	subscription_transition(sub, state);
-	binding_accept_changes(sub);
+	if (state != SUBSCRIPTION_STALE)
+		binding_accept_changes(sub);
 	subscription_move(sub, place);
 	LWLockRelease(&database->lock);
 	staging_touch(subscription_channel(sub));
 }
 
 /*
- * Make a subscription wait for a load, with no event.  A stale one goes on waiting for its
- * successor, which will be loaded.
+ * Make a subscription wait for all its rows, with no event.  Those of a query or of a stale filter
+ * come from a run, and those of any other filter from the channel's reader.
  */
 void
 control_await_load(Subscription *sub)
 {
-	bool parked = subscription_is_parked(sub);
-
-	/* A query's rows come from a refresh, and not from the channel's reader. */
-	if (parked ? sub->place != PLACE_STALE : sub->state != SUBSCRIPTION_STALE)
-		suspend(sub, parked ? SUBSCRIPTION_PARKED_UNREADY : SUBSCRIPTION_LOADING,
+	if (sub->state != SUBSCRIPTION_STALE)
+		suspend(sub,
+				subscription_is_parked(sub) ? SUBSCRIPTION_PARKED_UNREADY : SUBSCRIPTION_LOADING,
 				subscription_is_query(sub) ? PLACE_SETTLED : PLACE_DUE);
-	if (subscription_is_query(sub))
+	if (subscription_is_query(sub) || sub->state == SUBSCRIPTION_STALE)
 		query_await_load(sub);
 }
 
+/* Stop routing to a filter until it has caught up, or has been loaded if it holds no rows. */
+static void
+fall_behind(Subscription *sub)
+{
+	bool holds_rows = (sub->state == SUBSCRIPTION_LIVE || sub->state == SUBSCRIPTION_SKIPPING) &&
+					  !sub->reset_owed;
+	MemoryContext caller;
+
+	suspend(sub, SUBSCRIPTION_STALE, PLACE_SETTLED);
+	if (!holds_rows)
+		query_await_load(sub);
+	caller = enter_context();
+	fallen = holds_rows ? lappend(fallen, sub) : fallen;
+	MemoryContextSwitchTo(caller);
+}
+
 /*
- * Mark a subscription stale because its constants may no longer hold, and have it renewed.  It is
- * reset with this cause if rows were being routed to it, and no reset is pending.  For a
- * dependency, all this is done to its owner.
+ * Make a query stale, because of a change that has been offered to its log.  For a filter, that
+ * means that its predicate may have changed with the present transaction.
  */
 void
-control_stale(Subscription *sub, EventCause cause, const char *detail)
+control_stale(LiveQuery *query)
 {
-	Renewal *renewal = subscription_renewal(sub);
+	Subscription *sub = query->is_filter ? live_query_filter(query) : NULL;
 
-	if (subscription_is_query_dependency(sub))
-	{
-		query_redefine(sub, cause == CAUSE_ERROR);
+	if (sub != NULL && sub->state != SUBSCRIPTION_STALE)
+		fall_behind(sub);
+	if (sub != NULL)
+		behind_note_outdating(query, history_file_end());
+	query_make_stale(query);
+}
+
+/* Make a query or a filter stale, because one of its dependencies may have missed a change. */
+void
+control_invalidate(LiveQuery *query)
+{
+	query_log_stop(query);
+	control_stale(query);
+}
+
+/* Make stale a filter, or what a dependency belongs to, because the catalog has changed for it. */
+void
+control_redefine(Subscription *sub)
+{
+	LiveQuery *query =
+		subscription_is_dependency(sub) ? shmem_address(sub->query) : subscription_query(sub);
+
+	if (query == NULL)
 		return;
-	}
-	if (subscription_is_dependency(sub))
-	{
-		sub = shmem_address(renewal->owner);
-		detail = "something that its subqueries read has changed";
-	}
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	renewal->epoch++;
-	LWLockRelease(&database->lock);
-
-	if (sub->state == SUBSCRIPTION_LIVE ||
-		(sub->state == SUBSCRIPTION_SKIPPING && !sub->reset_owed))
-	{
-		sub->reset_owed = true;
-		add_control(sub, EVENT_RESET, cause, detail);
-	}
-	if (sub->state != SUBSCRIPTION_ENDING && sub->state != SUBSCRIPTION_STALE)
-		suspend(sub, SUBSCRIPTION_STALE, PLACE_STALE);
-	any_stale = true;
+	query_note_redefinition(query, false);
+	control_invalidate(query);
 }
 
 /* True for the causes of resets that DDL brings. */
@@ -152,14 +170,14 @@ is_about_ddl(EventCause cause)
  * Reset a subscription: its reader must forget the rows that it holds.  The subscription then waits
  * for a load, unless it is a feed (it has no initial rows) that is LIVE or SKIPPING, which is sent
  * "ready" and goes on.  A feed whose durable channel has overflowed waits too, until the reader has
- * caught up.  For a dependency, this makes the owner stale.
+ * caught up.  For a dependency, this makes its query or filter stale.
  */
 void
 control_reset(Subscription *sub, EventCause cause, const char *detail)
 {
 	if (subscription_is_dependency(sub))
 	{
-		control_stale(sub, CAUSE_SUBQUERY, NULL);
+		control_redefine(sub);
 		return;
 	}
 	if (sub->state == SUBSCRIPTION_ENDING)
@@ -189,14 +207,14 @@ control_retire(Subscription *sub)
 		return;
 	database_begin_change();
 	subscription_transition(sub, SUBSCRIPTION_ENDING);
-	if (subscription_is_query(sub))
+	if (subscription_member(sub) != NULL)
 		query_dismiss(sub);
 	caller = enter_context();
 	retired = lappend(retired, sub);
 	MemoryContextSwitchTo(caller);
 }
 
-/* End a subscription, and send "end".  For a dependency, make the owner stale instead. */
+/* End a subscription, and send "end".  For a dependency, make its LiveQuery stale instead. */
 void
 control_end(Subscription *sub, EventCause cause, const char *detail)
 {
@@ -204,15 +222,12 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 	{
 		/* The dependency's filter may be gone, so it must not be run again. */
 		subscription_transition(sub, SUBSCRIPTION_STALE);
-		control_stale(
-			sub,
-			cause == CAUSE_ACCESS || subscription_is_query_dependency(sub) ? cause : CAUSE_SUBQUERY,
-			NULL);
+		query_note_redefinition(shmem_address(sub->query), cause == CAUSE_ERROR);
+		control_invalidate(shmem_address(sub->query));
 		return;
 	}
 
-	/* A subscription that a successor has replaced has a negative id, which no reader knows. */
-	if (sub->state != SUBSCRIPTION_ENDING && sub->id > 0)
+	if (sub->state != SUBSCRIPTION_ENDING)
 		add_control(sub, EVENT_END, cause, detail);
 	control_retire(sub);
 }
@@ -246,7 +261,8 @@ control_fail(Subscription *sub, Failure failure)
 /*
  * End the subscriptions whose code has failed on a row, and return whether any control event is
  * pending.  A subscription that has gone stale is spared: the transaction may have hidden the row
- * from its subscriber, and the error could reveal the row.
+ * from its subscriber, and the error could reveal the row.  It meets the row again as it catches
+ * up.
  */
 bool
 control_judge_failures(void)
@@ -258,9 +274,9 @@ control_judge_failures(void)
 }
 
 /*
- * Reset the live subscriptions of a list.  The other subscriptions hold no rows yet, or are being
- * reset or ended.  If the cause is DDL, a subscription whose reset is already pending gets no
- * second reset.
+ * Reset the subscriptions of a list that hold rows.  The others have none yet, or are being reset
+ * or ended; but a run that is fetching a filter's first rows is of no use any more.  If the cause
+ * is DDL, a subscription whose reset is already pending gets no second reset.
  */
 void
 control_reset_all(List *subs, EventCause cause, const char *detail)
@@ -269,7 +285,14 @@ control_reset_all(List *subs, EventCause cause, const char *detail)
 	{
 		bool is_told = sub->reset_owed && is_about_ddl(cause);
 
-		if (sub->state == SUBSCRIPTION_LIVE && !is_told)
+		if (sub->state == SUBSCRIPTION_STALE && !subscription_is_dependency(sub))
+		{
+			if (subscription_member(sub)->holds_rows)
+				control_reset(sub, cause, detail);
+			else
+				control_await_load(sub);
+		}
+		else if (sub->state == SUBSCRIPTION_LIVE && !is_told)
 			control_reset(sub, cause, detail);
 	}
 }
@@ -314,25 +337,51 @@ pending_at(int index)
 	return list_nth(pending, index);
 }
 
-/*
- * Take this transaction's staged rows away from the subscriptions that a range of "pending" resets
- * or ends.  A feed that has stayed live keeps its rows.  "ids" is scratch space.
- */
+/* Take the rows that this transaction has staged on a channel away from some subscriptions. */
 static void
-withdraw_rows(Channel *channel, int first, int end, int64 *ids, CommitPosition commit_pos)
+withdraw_rows(Channel *channel, int64 *ids, int nids, CommitPosition commit_pos)
 {
-	int nids = 0;
-
-	if (channel->queue.staged_events == 0)
-		return;
-	for (int i = first; i < end; i++)
-		if (pending_at(i)->op != EVENT_READY && pending_at(i)->sub->state != SUBSCRIPTION_LIVE)
-			ids[nids++] = pending_at(i)->sub->id;
-	if (nids == 0)
+	if (nids == 0 || channel->queue.staged_events == 0)
 		return;
 	qsort(ids, nids, sizeof(int64), event_compare_ids);
 	queue_stage_all(&channel->queue, spill_remove(queue_take_staged(&channel->queue),
 												  &(Removal){ids, nids, true, commit_pos.lsn}));
+}
+
+static int
+compare_channels(const ListCell *a, const ListCell *b)
+{
+	dsa_pointer first = ((Subscription *) lfirst(a))->channel;
+	dsa_pointer second = ((Subscription *) lfirst(b))->channel;
+
+	return (first > second) - (first < second);
+}
+
+/*
+ * Withdraw the rows that have been staged for filters which this transaction has made stale.  They
+ * find the whole transaction in the history, so this must be called just before it is kept there.
+ */
+void
+control_withdraw_stale(CommitPosition commit_pos)
+{
+	int64 *ids;
+	int nids = 0;
+
+	if (fallen == NIL)
+		return;
+	ids = palloc(list_length(fallen) * sizeof(int64));
+	list_sort(fallen, compare_channels);
+	foreach_ptr(const Subscription, sub, fallen)
+	{
+		ids[nids++] = sub->id;
+		if (sub != llast(fallen) &&
+			((Subscription *) list_nth(fallen, foreach_current_index(sub) + 1))->channel ==
+				sub->channel)
+			continue;
+		withdraw_rows(subscription_channel(sub), ids, nids, commit_pos);
+		nids = 0;
+	}
+	fallen = NIL;
 }
 
 /* True if a control event is worth sending, after all that the transaction has done. */
@@ -340,7 +389,8 @@ static bool
 still_applies(const ControlEvent *control)
 {
 	if (control->op == EVENT_READY)
-		return control->sub->state == SUBSCRIPTION_LIVE;
+		return control->sub->state == SUBSCRIPTION_LIVE ||
+			   (control->sub->state == SUBSCRIPTION_STALE && control->cause == CAUSE_PACED);
 
 	/*
 	 * A subscription that ends needs no reset, except after an overflow.  That also discards
@@ -356,8 +406,15 @@ stage_channel(int first, int end, CommitPosition commit_pos)
 {
 	Channel *channel = subscription_channel(pending_at(first)->sub);
 	int64 *ids = palloc((end - first) * sizeof(int64));
+	int nids = 0;
 
-	withdraw_rows(channel, first, end, ids, commit_pos);
+	/* Those that are reset or ended lose this transaction's rows, unless they are feeds that go on.
+	 */
+	for (int i = first; i < end; i++)
+		if (pending_at(i)->op != EVENT_READY && pending_at(i)->sub->state != SUBSCRIPTION_LIVE)
+			ids[nids++] = pending_at(i)->sub->id;
+	withdraw_rows(channel, ids, nids, commit_pos);
+
 	for (int next = first; next < end;)
 	{
 		const ControlEvent *control = pending_at(next);
@@ -398,10 +455,7 @@ control_stage(CommitPosition commit_pos)
 	MemoryContextSwitchTo(caller);
 }
 
-/*
- * Clean up once the control events are published: free the subscriptions that have ended, and call
- * the renewer if any has gone stale.
- */
+/* Clean up once the control events are published, and free the subscriptions that have ended. */
 void
 control_finish(void)
 {
@@ -412,20 +466,15 @@ control_finish(void)
 	foreach_ptr(Subscription, sub, retired)
 	{
 		expiry_forget(sub);
-		foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
-			compiled_release(dependency);
 		compiled_release(sub);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 		registry_remove(sub);
 		LWLockRelease(&database->lock);
 	}
 	query_free_abandoned();
-	if (any_stale)
-		(void) job_request(JOB_RENEW);
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(context);
-	pending = failures = retired = NIL;
+	pending = failures = retired = fallen = NIL;
 	last_detail = NULL;
-	any_stale = false;
 }

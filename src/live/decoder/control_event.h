@@ -10,13 +10,13 @@
 #ifndef PUSHIDX_DECODER_CONTROL_EVENT_H
 #define PUSHIDX_DECODER_CONTROL_EVENT_H
 
+#include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
 
 extern void control_ready(Subscription *sub);
 extern void control_paced(Subscription *sub, const char *detail);
 extern void control_reset(Subscription *sub, EventCause cause, const char *detail);
 extern void control_end(Subscription *sub, EventCause cause, const char *detail);
-extern void control_stale(Subscription *sub, EventCause cause, const char *detail);
 extern void control_fail(Subscription *sub, Failure failure);
 extern void control_reset_all(List *subs, EventCause cause, const char *detail);
 extern void control_end_all(List *subs, EventCause cause, const char *detail);
@@ -24,6 +24,10 @@ extern void control_end_all(List *subs, EventCause cause, const char *detail);
 /* These change the state, and send no event. */
 extern void control_await_load(Subscription *sub);
 extern void control_retire(Subscription *sub);
+extern void control_stale(LiveQuery *query);
+extern void control_invalidate(LiveQuery *query);
+extern void control_redefine(Subscription *sub);
+extern void control_withdraw_stale(CommitPosition commit_pos);
 
 /* For publish.c, which calls these in this order. */
 extern bool control_judge_failures(void);

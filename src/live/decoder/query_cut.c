@@ -13,7 +13,9 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "live/catchup/history_file.h"
 #include "live/decoder/backlog.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/query_cut.h"
 #include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
@@ -119,7 +121,7 @@ list_members(const LiveQuery *query, bool holds_rows, StringInfo ids)
 
 /* Fill in the task for a query, and append its members' ids to a buffer. */
 static void
-fill_task(Task *task, LiveQuery *query, StringInfo ids)
+fill_task(const Batch *batch, Task *task, LiveQuery *query, StringInfo ids)
 {
 	DependencySet *set = shmem_address(query->dependencies);
 	int start = ids->len;
@@ -147,6 +149,8 @@ fill_task(Task *task, LiveQuery *query, StringInfo ids)
 	task->may_seed = query->slow || query->seed_duration <= (int64) setting_filter_timeout * 1000;
 	task->from_tally = DsaPointerIsValid(query->tally);
 	query_log_hand_over(query, task);
+	if (query->is_filter)
+		behind_fill_task(task, query, batch);
 }
 
 /* Put a channel's queries in a batch, from the task with this index on.  Returns the next index. */
@@ -159,7 +163,7 @@ add_channel(Batch *batch, List *queries, int first)
 	int end = first;
 
 	for (; end < batch->ntasks && live_query_channel(list_nth(queries, end)) == channel; end++)
-		fill_task(&batch->tasks[end], list_nth(queries, end), ids);
+		fill_task(batch, &batch->tasks[end], list_nth(queries, end), ids);
 
 	/*
 	 * An overflow of a durable channel leaves the placeholder where it is, and will discard the
@@ -197,6 +201,22 @@ add_channel(Batch *batch, List *queries, int first)
 }
 
 /*
+ * Write out the history, if a filter of the batch has to read it.  If that fails, so will the
+ * reading, and the filter is reset.
+ */
+static void
+share_history(const Batch *batch)
+{
+	for (const Task *task = batch->tasks; task < batch->tasks + batch->ntasks; task++)
+	{
+		if (task->filter.plan.size == 0 || task->filter.since == batch->history_position)
+			continue;
+		(void) history_file_flush();
+		break;
+	}
+}
+
+/*
  * Free the lane's batch if it has been delivered, make the next one at this position if there are
  * queries to run, and call the worker.  The two steps are one to a worker that waits for a later
  * cut.
@@ -214,15 +234,13 @@ query_cut(Lane lane, CommitPosition commit_pos)
 	{
 		database->batches[lane] = shmem_alloc0(ACCOUNT_QUEUES, batch_size(list_length(queries)));
 		batch = shmem_address(database->batches[lane]);
-		*batch = (Batch){BATCH_DONE,
-						 lane,
-						 ++database->cuts,
-						 commit_pos,
-						 query_redefinitions,
-						 PgReloadTime,
-						 .ntasks = list_length(queries)};
+		*batch = (Batch){BATCH_DONE,		 lane,
+						 ++database->cuts,	 commit_pos,
+						 history_file_end(), query_redefinitions,
+						 PgReloadTime,		 .ntasks = list_length(queries)};
 		for (int next = 0; next < batch->ntasks;)
 			next = add_channel(batch, queries, next);
+		share_history(batch);
 		batch->state = BATCH_CUT;
 	}
 	LWLockRelease(&database->lock);

@@ -15,8 +15,10 @@
 #include "base/settings.h"
 #include "live/channel/spill.h"
 #include "live/decoder/backlog.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
+#include "live/decoder/filter_deliver.h"
 #include "live/decoder/publish.h"
 #include "live/decoder/query_deliver.h"
 #include "live/decoder/query_log.h"
@@ -42,6 +44,13 @@ static const char too_slow[] =
 static const char held_up[] =
 	"the query cannot be run in time, and is outside the channel's boundary until its next ready";
 
+/* The subscriptions to one table, or to queries, that are to get "ready". */
+typedef struct Ready
+{
+	Oid relid;
+	StringInfo ids;
+} Ready;
+
 /* What has been delivered to one channel. */
 typedef struct Delivery
 {
@@ -52,7 +61,7 @@ typedef struct Delivery
 	bool is_boundary; /* will all the channel's queries be current at that position? */
 	bool is_complete; /* has every query been served that was waiting at the cut? */
 	bool had_turn;	  /* has a query been tried that holds no boundary back? */
-	StringInfo ready; /* the ids of the subscriptions that are to get "ready" */
+	List *readies;	  /* a Ready for each table */
 	int64 loaded;	  /* bytes of the events of tasks that have newcomers */
 } Delivery;
 
@@ -87,8 +96,8 @@ may_have_missed(const Batch *batch, const Task *task, const CompiledTable *table
 {
 	if (table->info->is_view || table->changed_at < batch->number)
 		return false;
-	return batch->lane != LANE_COMMON || DsaPointerIsValid(task->tally) ||
-		   !compiled_keeps_history(table);
+	return (batch->lane != LANE_COMMON && !task_query(task)->is_filter) ||
+		   DsaPointerIsValid(task->tally) || table->unkept_at >= batch->number;
 }
 
 /*
@@ -120,9 +129,12 @@ install_dependencies(const Batch *batch, Task *task)
 		dependency->maker = 0;
 		subscription_transition(dependency, SUBSCRIPTION_LIVE);
 		compiled_acquire(dependency);
-		if (review_admit(dependency) &&
-			may_have_missed(batch, task, compiled_template(dependency)->table))
-			query_invalidate(dependency);
+		if (!review_admit(dependency) ||
+			!may_have_missed(batch, task, compiled_template(dependency)->table))
+			continue;
+		if (query->is_filter)
+			behind_note_outdating(query, batch->history_position);
+		control_invalidate(query);
 	}
 	query_release_dependencies(&task->dependencies);
 }
@@ -147,15 +159,17 @@ query_judge(Batch *batch)
 			continue;
 		old = shmem_address(task_query(task)->dependencies);
 		was_watched =
-			task->from_tally ||
+			!DsaPointerIsValid(task->dependencies) ||
 			(old != NULL &&
 			 old->inputs == ((DependencySet *) shmem_address(task->dependencies))->inputs);
-		if (!task->from_tally)
+		if (DsaPointerIsValid(task->dependencies))
 			install_dependencies(batch, task);
 		task_query(task)->is_counter = DsaPointerIsValid(task->tally);
 		if (task_query(task)->redefined_at >= batch->number ||
 			(query_catalog_changed_at >= batch->number && !was_watched))
 			task->result = RUN_DISCARDED;
+		else if (task_query(task)->is_filter)
+			filter_judge(batch, task);
 	}
 }
 
@@ -284,6 +298,9 @@ handle_unserved(Delivery *delivery, const Task *task)
 	else if (DsaPointerIsValid(query->tally))
 		query_log_stop(query);
 
+	if (query->is_filter)
+		filter_take_back(task);
+
 	switch (task->result)
 	{
 		case RUN_BLOCKED:
@@ -305,7 +322,9 @@ handle_unserved(Delivery *delivery, const Task *task)
 			break;
 		case RUN_RESHAPED:
 			control_reset_all(list_members(query), CAUSE_SCHEMA,
-							  "the query's columns, key or order have changed");
+							  query->is_filter
+								  ? "its rows cannot be compared with those that it held"
+								  : "the query's columns, key or order have changed");
 			break;
 		case RUN_ABORTED:
 		case RUN_FAILED:
@@ -314,6 +333,22 @@ handle_unserved(Delivery *delivery, const Task *task)
 		default:
 			break;
 	}
+}
+
+/* Have end_events() send "ready" to a subscription. */
+static void
+add_ready(Delivery *delivery, const Subscription *sub)
+{
+	Ready *ready = NULL;
+
+	foreach_ptr(Ready, known, delivery->readies)
+		ready = known->relid == subscription_template(sub)->relid ? known : ready;
+	if (ready == NULL)
+	{
+		delivery->readies = lappend(delivery->readies, ready = palloc(sizeof(Ready)));
+		*ready = (Ready){subscription_template(sub)->relid, makeStringInfo()};
+	}
+	event_add_ids(ready->ids, &sub->id, 1);
 }
 
 /*
@@ -337,8 +372,9 @@ serve_members(Delivery *delivery, const Task *task)
 			event_add_ids(gone, &ids[i], 1);
 		else if (member->owes_ready || !member->holds_rows)
 		{
-			event_add_ids(delivery->ready, &ids[i], 1);
-			subscription_transition(sub, SUBSCRIPTION_LIVE);
+			add_ready(delivery, sub);
+			if (subscription_is_query(sub))
+				subscription_transition(sub, SUBSCRIPTION_LIVE);
 			member_set_state(member, true, false);
 
 			/* "ready" revokes "paced", which must be sent again if it still holds. */
@@ -361,7 +397,9 @@ take_events(const Delivery *delivery, Task *task)
 		Event *event = palloc(sizeof(Event));
 
 		*event = event_read(record);
-		event->commit_pos = delivery->position;
+		if (!FullTransactionIdIsValid(event->commit_pos.xid))
+			event->commit_pos = delivery->position;
+		event->commit_pos.lsn = delivery->position.lsn;
 		events = lappend(events, event);
 		offset += record->size;
 	}
@@ -414,15 +452,25 @@ accept_run(Delivery *delivery, Task *task)
 	LiveQuery *query = task_query(task);
 	int64 size = (int64) task->records.size + task->spool.size;
 	List *events = take_events(delivery, task);
+	int64 cost = query->is_filter ? task->filter.resolve_time : task->duration;
 	Removal gone;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+
+	/* A filter's rows are sent once, so it stays paced only if resolving it is slow. */
+	if (query->is_filter && query->slow && cost > 0 && cost <= (int64) setting_filter_timeout * 500)
+	{
+		query->slow = false;
+		query->pace = 0;
+		member_set_state(subscription_member(live_query_filter(query)), query->nholders > 0, true);
+	}
 	if (DsaPointerIsValid(task->baseline))
 		live_query_set_baseline(query, task->baseline);
 	gone = serve_members(delivery, task);
 	LWLockRelease(&database->lock);
 
-	query_record_loading(task, &gone, delivery->position);
+	if (!query->is_filter)
+		query_record_loading(task, &gone, delivery->position);
 	queue_stage_all(&delivery->channel->queue,
 					gone.nids > 0 ? spill_remove(events, &gone) : events);
 	database_add_to_counter(&database->events, list_length(events));
@@ -434,24 +482,27 @@ accept_run(Delivery *delivery, Task *task)
 	query->blocked_since = 0;
 	query->strikes = 0;
 	query->due_at = task->due_at;
-	if (query->slow || task->duration > (int64) setting_filter_timeout * 1000)
-		slow_down(query, task->duration);
+	if (query->is_filter)
+		filter_accept(delivery->batch, task, delivery->position);
+	if (cost > 0 && (query->slow || cost > (int64) setting_filter_timeout * 1000))
+		slow_down(query, cost);
 	if (accept_tally(query, task) && query->slow)
 		speed_up(query);
 	query->not_before = query->pace > 0 ? task->started_at + query->pace : 0;
 }
 
-/* Stage one "ready" for the subscriptions that have got their rows, and then the boundary. */
+/* Stage "ready" for the subscriptions that have got their rows, and then the boundary. */
 static void
 end_events(Delivery *delivery, bool boundary_owed)
 {
 	Channel *channel = delivery->channel;
 	bool later_owed = channel->refresh.boundary_owed;
-	Event ready = {EVENT_READY, .commit_pos = delivery->position,
-				   .nids = event_sort_ids(delivery->ready), .ids = (int64 *) delivery->ready->data};
 
-	if (ready.nids > 0)
-		staging_add_control(channel, &ready);
+	foreach_ptr(const Ready, ready, delivery->readies)
+		staging_add_control(channel, &(Event){EVENT_READY, .relid = ready->relid,
+											  .commit_pos = delivery->position,
+											  .nids = event_sort_ids(ready->ids),
+											  .ids = (int64 *) ready->ids->data});
 	channel->refresh.boundary_owed = boundary_owed || queue_last_staged(&channel->queue) != NULL;
 	if (delivery->is_boundary)
 		staging_add_boundary(channel, delivery->position);
@@ -472,6 +523,8 @@ finish_task(Task *task)
 	query->running = false;
 	task->query = InvalidDsaPointer;
 	query_schedule(query);
+	if (query->is_filter)
+		return;
 	if (task->result == RUN_READS_MORE)
 		query_regroup(query);
 	else if (task->result == RUN_SUCCEEDED)
@@ -517,8 +570,7 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 						 is_common ? batch->cut : commit_pos,
 						 commit_pos.time,
 						 is_common && !first->lacks_holding,
-						 !first->lacks_holding && !first->lacks_spare,
-						 .ready = makeStringInfo()};
+						 !first->lacks_holding && !first->lacks_spare};
 	List *later = NIL;
 
 	/* The placeholder is gone if the channel has overflowed. */

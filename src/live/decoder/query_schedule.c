@@ -10,6 +10,7 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
@@ -19,6 +20,7 @@
 
 uint64 query_redefinitions;
 uint64 query_catalog_changed_at;
+uint64 query_inherited_cuts;
 
 /* The queries that have lost their last member, in TopMemoryContext. */
 static List *abandoned;
@@ -88,6 +90,8 @@ query_schedule(LiveQuery *query)
 		else
 			list = lane == LANE_PACED ? RUN_PACED : holds ? RUN_HOLDING : RUN_WAITING;
 	}
+	if (query->is_filter)
+		behind_update(query);
 	set_timer(query, wake_at);
 	live_query_set_list(query, list, holds);
 	if ((holds || list != RUN_NOWHERE) && channel->refresh.pending_since[lane] == 0)
@@ -125,24 +129,29 @@ set_shared_terms(QueryTerms *terms, const QueryMember *member)
 static void
 find_query(QueryMember *member)
 {
-	dsa_pointer channel = ((Subscription *) shmem_address(member->sub))->channel;
+	const Subscription *sub = shmem_address(member->sub);
+	dsa_pointer channel = sub->channel;
+	bool is_filter = !subscription_is_query(sub);
 	QueryTerms terms = {0};
 	LiveQuery *query = NULL;
 
-	set_shared_terms(&terms, member);
-	foreach_ptr(LiveQuery, known, live_query_find(channel, &terms))
+	if (is_filter)
+		terms_update(&terms, &member->terms);
+	else
+		set_shared_terms(&terms, member);
+	foreach_ptr(LiveQuery, known, is_filter ? NIL : live_query_find(channel, &terms))
 		if (query == NULL && may_join(member, known))
 			query = known;
 	if (query == NULL)
 	{
-		query = live_query_make(channel, &terms);
+		query = live_query_make(channel, &terms, is_filter);
 		query->slow = member->slow;
 		query->pace = Max(query->pace, member->slow ? (int64) setting_filter_timeout * 1000 : 0);
 	}
 	terms_clear(&terms);
 
 	/* The rows that the member brings are those of other terms, or of an earlier time. */
-	query->stale |= member->holds_rows;
+	query->stale |= member->holds_rows && !is_filter;
 	member_join(member, query);
 	query_schedule(query);
 }
@@ -169,7 +178,7 @@ leave_query(QueryMember *member)
 		staging_touch(live_query_channel(query));
 }
 
-/* Begin to serve a subscription to a query, unless an earlier decoder has. */
+/* Begin to serve a subscription, unless an earlier decoder has. */
 void
 query_admit(Subscription *sub)
 {
@@ -228,7 +237,7 @@ query_alter(Subscription *sub, const QueryTerms *changes)
 	LWLockRelease(&database->lock);
 }
 
-/* Stop serving a subscription to a query that is ending. */
+/* Stop serving a subscription that is ending. */
 void
 query_dismiss(Subscription *sub)
 {
@@ -296,29 +305,19 @@ query_make_stale(LiveQuery *query)
 	LWLockRelease(&database->lock);
 }
 
-/* Make a query stale, because one of its dependencies may have missed a change. */
-void
-query_invalidate(const Subscription *dependency)
-{
-	query_log_stop(shmem_address(dependency->query));
-	query_make_stale(shmem_address(dependency->query));
-}
-
 /*
- * Make a query stale, because the catalog has changed for one of its dependencies, or because the
- * filter of that dependency has failed.  A run that is under way is then of no use.
+ * Note that the catalog has changed for a query, or that the filter of one of its dependencies has
+ * failed.  A run that is under way is then of no use.  The caller goes on to make the query stale.
  */
 void
-query_redefine(const Subscription *dependency, bool has_failed)
+query_note_redefinition(LiveQuery *query, bool has_failed)
 {
-	LiveQuery *query = shmem_address(dependency->query);
-
 	query->redefined_at = database->cuts;
 	query->coarse |= has_failed;
 	query->uncountable = false;
-	((DependencySet *) shmem_address(query->dependencies))->inputs = 0;
+	if (DsaPointerIsValid(query->dependencies))
+		((DependencySet *) shmem_address(query->dependencies))->inputs = 0;
 	query_redefinitions += !has_failed;
-	query_invalidate(dependency);
 }
 
 /* Stop routing to the dependencies in a set, if there is one, and free them with the set. */
@@ -389,6 +388,21 @@ take_batch_back(Batch *batch)
 	}
 }
 
+/* Note what a filter is about to lose.  takeover_begin_routing() makes up for it. */
+static void
+take_filter_over(LiveQuery *query)
+{
+	const Subscription *sub = live_query_filter(query);
+	const DependencySet *set = shmem_address(query->dependencies);
+
+	if (sub != NULL)
+		subscription_member(sub)->needs_run |=
+			(set != NULL && set->count > 0) || !TIMESTAMP_IS_NOEND(query->due_at);
+	query->due_at = DT_NOEND;
+	query->behind = (Behind){.is_lost = query->behind.is_lost ||
+										(query->behind.table != NULL && query->nholders > 0)};
+}
+
 /*
  * Take over the queries of an earlier decoder, before anything is compiled.  Each loses its
  * dependencies and is run once, and no run that began under that decoder is believed.
@@ -397,7 +411,7 @@ void
 query_start(void)
 {
 	query_redefinitions = shmem_next_serial() << 32;
-	query_catalog_changed_at = compiled_commit_at = database->cuts;
+	query_inherited_cuts = query_catalog_changed_at = compiled_commit_at = database->cuts;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	for (Lane lane = 0; lane < NUM_LANES; lane++)
@@ -411,8 +425,10 @@ query_start(void)
 	{
 		LiveQuery *query = shmem_address(entry->value);
 
+		if (query->is_filter)
+			take_filter_over(query);
 		empty_set(shmem_address(query->dependencies));
-		query->stale = true;
+		query->stale = !query->is_filter;
 		query->abandoned = query->logging = false;
 		query->log = NULL;
 		query->redefined_at = database->cuts;
@@ -430,19 +446,30 @@ query_next_timer(void)
 										 : timer_query(pairingheap_first(&timers))->wake_at;
 }
 
-/* Make stale the queries whose time has come, and list those that have waited long enough. */
-void
+/*
+ * Make stale the queries whose time has come, and list those that have waited long enough.  Returns
+ * the LiveQueries of the filters whose time has come, which the caller must make stale.
+ */
+List *
 query_fire_timers(TimestampTz now)
 {
+	List *filters = NIL;
+
 	while (query_next_timer() <= now)
 	{
 		LiveQuery *query = timer_query(pairingheap_first(&timers));
 
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		if (query->is_filter && query->due_at <= now)
+		{
+			filters = lappend(filters, query);
+			query->due_at = DT_NOEND;
+		}
 		query->stale |= query->due_at <= now;
 		if (query->not_before <= now)
 			query->not_before = 0;
 		query_schedule(query);
 		LWLockRelease(&database->lock);
 	}
+	return filters;
 }

@@ -17,27 +17,27 @@ extern uint64 query_redefinitions;
 /* The stamp of the last change to the catalog or the configuration, whomever it concerned. */
 extern uint64 query_catalog_changed_at;
 
+/* Database.cuts when this decoder started.  A batch up to that number is an earlier one's. */
+extern uint64 query_inherited_cuts;
+
 extern void query_start(void);
 
-/* For subscriptions to queries. */
+/* For subscriptions that have a QueryMember. */
 extern void query_admit(Subscription *sub);
 extern void query_await_load(Subscription *sub);
 extern void query_alter(Subscription *sub, const QueryTerms *changes);
 extern void query_dismiss(Subscription *sub);
-
-/* For their dependencies. */
-extern void query_invalidate(const Subscription *dependency);
-extern void query_redefine(const Subscription *dependency, bool has_failed);
 
 /* For whole queries.  The first three need Database.lock exclusively. */
 extern void query_schedule(LiveQuery *query);
 extern void query_regroup(LiveQuery *query);
 extern void query_merge(LiveQuery *query);
 extern void query_make_stale(LiveQuery *query);
+extern void query_note_redefinition(LiveQuery *query, bool has_failed);
 extern void query_release_dependencies(dsa_pointer *set);
 extern void query_free_abandoned(void);
 
 extern TimestampTz query_next_timer(void);
-extern void query_fire_timers(TimestampTz now);
+extern List *query_fire_timers(TimestampTz now);
 
 #endif /* PUSHIDX_DECODER_QUERY_SCHEDULE_H */

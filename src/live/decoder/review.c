@@ -15,21 +15,6 @@
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
-#include "live/subscription/renewal.h"
-
-/* Make a subscription stale, and return false, if it was resolved under other settings. */
-static bool
-admit_settings(Subscription *sub, const CompiledTemplate *template)
-{
-	if (template->spec->kind != TEMPLATE_RENEWABLE ||
-		subscription_renewal(sub)->settings == template->settings)
-		return true;
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	subscription_renewal(sub)->settings = template->settings;
-	LWLockRelease(&database->lock);
-	control_stale(sub, CAUSE_ACCESS, "a setting that it depends on has changed");
-	return false;
-}
 
 /*
  * After a reload of the configuration, mark as stale the subscriptions that read a setting which
@@ -58,11 +43,8 @@ review_settings(void)
 			if (template->settings == before)
 				continue;
 			foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
-			{
-				if (subscription_is_query_dependency(sub))
-					query_redefine(sub, false);
-				changed |= !admit_settings(sub, template);
-			}
+				control_redefine(sub);
+			changed = true;
 		}
 	}
 	return changed;
@@ -70,7 +52,7 @@ review_settings(void)
 
 /*
  * Return true if a subscription's template can be served.  Otherwise end the subscription, or make
- * it stale if a renewal can help.
+ * it stale if resolving it again can help.
  */
 bool
 review_admit(Subscription *sub)
@@ -82,10 +64,8 @@ review_admit(Subscription *sub)
 	else if (template->outdated && template->spec->kind == TEMPLATE_DEPENDENCY)
 		control_end(sub, CAUSE_ACCESS, NULL);
 	else if (template->outdated)
-		control_stale(sub, CAUSE_ACCESS,
-					  "a policy, a role or a function that it depends on has changed");
-	return template->end_cause == CAUSE_NONE && !template->outdated &&
-		   admit_settings(sub, template);
+		control_redefine(sub);
+	return template->end_cause == CAUSE_NONE && !template->outdated;
 }
 
 /*
@@ -99,14 +79,12 @@ review_template(CompiledTemplate *template)
 
 	CHECK_FOR_INTERRUPTS();
 	compiled_prepare_template(template);
-	if (template->end_cause != CAUSE_NONE || template->outdated)
-	{
-		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
-			(void) review_admit(sub);
-	}
-	else if (template->digest != digest)
+	if (template->end_cause == CAUSE_NONE && template->digest != digest)
 		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
 						  "the table, or a type or function that is used with it, has changed");
+	if (template->end_cause != CAUSE_NONE || template->outdated)
+		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+			(void) review_admit(sub);
 }
 
 /*
@@ -171,8 +149,8 @@ types_changed_since(uint64 since)
 }
 
 /*
- * Reset, renew or end the subscriptions that are affected by changes to the catalog since "since",
- * which is an earlier value of catalog_clock().  This needs a transaction and the historic
+ * Reset, make stale or end the subscriptions that are affected by changes to the catalog since
+ * "since", which is an earlier value of catalog_clock().  This needs a transaction and the historic
  * snapshot.
  */
 void

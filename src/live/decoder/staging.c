@@ -49,11 +49,12 @@ staging_add_record(Channel *channel, EventOp op, int64 subject, CommitPosition c
 		&(Event){.op = op, .commit_pos = commit_pos, .nids = subject != 0, .ids = &subject});
 }
 
-/* Have the channel writer store a renewed subscription's digest, if the channel is durable. */
+/* Have the channel writer store the digest of a filter's new predicate, if the channel is durable.
+ */
 void
 staging_add_digest(Channel *channel, int64 subscription, uint64 digest, CommitPosition commit_pos)
 {
-	Event event = {.op = EVENT_RENEWED, .commit_pos = commit_pos, .nids = 1, .ids = &subscription};
+	Event event = {.op = EVENT_RESOLVED, .commit_pos = commit_pos, .nids = 1, .ids = &subscription};
 
 	event.texts[FIELD_DATA] = (EventText){(const char *) &digest, sizeof(digest)};
 	stage_if_durable(channel, &event);

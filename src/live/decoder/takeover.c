@@ -24,7 +24,6 @@
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
 #include "live/subscription/lifecycle.h"
-#include "live/subscription/renewal.h"
 
 static const char interrupted[] = "routing was interrupted, and changes may have been missed";
 
@@ -38,28 +37,35 @@ static bool resumed;
 static XLogRecPtr next_resume_at;
 static uint64 arrivals_seen;
 
+/* Have a worker run a filter, if its predicate may have changed while nothing was watching. */
+static void
+admit_filter(Subscription *sub)
+{
+	QueryMember *member = subscription_member(sub);
+	LiveQuery *query = subscription_query(sub);
+
+	if (query->behind.is_lost)
+		control_reset(sub, CAUSE_RESTART, interrupted);
+	query->behind.is_lost = false;
+	if (sub->state == SUBSCRIPTION_STALE || !member->holds_rows || member->needs_run ||
+		member->settings != compiled_template(sub)->settings)
+		control_stale(query);
+}
+
 /*
- * Compile a subscription and its dependencies, note its expiry, and start routing to the
- * dependencies.  Returns false if the subscription has ended or gone stale instead.  A decoder must
- * call this only once for a subscription.
+ * Compile a subscription and note its expiry.  Returns false if the subscription has ended or gone
+ * stale instead.  A decoder must call this only once for a subscription.
  */
 bool
 takeover_begin_routing(Subscription *sub)
 {
-	bool admitted;
-
 	compiled_acquire(sub);
 	expiry_remember(sub);
-	if (subscription_is_query(sub))
+	if (subscription_member(sub) != NULL)
 		query_admit(sub);
-	admitted = review_admit(sub);
-	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
-	{
-		subscription_transition(dependency, SUBSCRIPTION_LIVE);
-		compiled_acquire(dependency);
-		admitted &= review_admit(dependency);
-	}
-	return admitted;
+	if (subscription_member(sub) != NULL && !subscription_is_query(sub))
+		admit_filter(sub);
+	return review_admit(sub) && sub->state != SUBSCRIPTION_STALE;
 }
 
 /* List all the channels of the database. */
@@ -113,16 +119,13 @@ restart_subscription(Subscription *sub)
 	if (was == SUBSCRIPTION_ENDING || was == SUBSCRIPTION_SKIPPING)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 	(void) takeover_begin_routing(sub);
-	if (was == SUBSCRIPTION_ENDING && (sub->remover == REMOVER_COMMITTED || sub->id < 0))
+	if (was == SUBSCRIPTION_ENDING && sub->remover == REMOVER_COMMITTED)
 		control_retire(sub);
 	else if (was == SUBSCRIPTION_ENDING)
 		control_end(sub, CAUSE_RESTART, "it ended just as the decoder stopped");
-	else if (sub->state == SUBSCRIPTION_LIVE || owed)
+	else if (sub->state == SUBSCRIPTION_LIVE || owed ||
+			 (sub->state == SUBSCRIPTION_STALE && subscription_member(sub)->holds_rows))
 		control_reset(sub, CAUSE_RESTART, interrupted);
-
-	/* Changes to the tables that its subqueries read may have been missed too, so mark it stale. */
-	if (sub->state == SUBSCRIPTION_STALE || renewal_dependencies(sub) != NIL)
-		control_stale(sub, CAUSE_NONE, NULL);
 }
 
 /* Take over all the active subscriptions, at the start of a decoder. */
@@ -159,12 +162,8 @@ park_channel(Channel *channel, XLogRecPtr position)
 	channel->durable.parked = true;
 	channel->durable.resume_at = position;
 	foreach_ptr(Subscription, sub, subs)
-	{
 		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_PARKED
 																	 : SUBSCRIPTION_PARKED_UNREADY);
-		foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
-			subscription_transition(dependency, SUBSCRIPTION_PARKED);
-	}
 	LWLockRelease(&database->lock);
 }
 
@@ -238,27 +237,14 @@ takeover_subscription(Subscription *sub, bool seamless)
 
 	/* The last event that was stored may have been waiting for a refresh to give it a boundary. */
 	subscription_channel(sub)->refresh.boundary_owed |= subscription_is_query(sub);
-	if (!unready)
-		subscription_transition(sub, SUBSCRIPTION_LIVE);
-	else
-		subscription_transition(sub, sub->place == PLACE_STALE ? SUBSCRIPTION_STALE
-															   : SUBSCRIPTION_LOADING);
-	if (!takeover_begin_routing(sub))
+	subscription_transition(sub, unready ? SUBSCRIPTION_LOADING : SUBSCRIPTION_LIVE);
+	(void) takeover_begin_routing(sub);
+	if (sub->state == SUBSCRIPTION_ENDING)
 		return;
-	if (!seamless && sub->state == SUBSCRIPTION_LIVE && renewal_dependencies(sub) != NIL)
-		control_stale(sub, CAUSE_RESTART, interrupted);
-	else if (!seamless)
+	if (!seamless)
 		control_reset(sub, CAUSE_RESTART, interrupted);
 	else if (subscription_is_query(sub) && !subscription_member(sub)->holds_rows)
 		control_await_load(sub);
-
-	/*
-	 * What its subqueries read may have changed unseen, or the renewer may have skipped the
-	 * subscription while it was parked.
-	 */
-	if (unready &&
-		(sub->state == SUBSCRIPTION_STALE || (!seamless && renewal_dependencies(sub) != NIL)))
-		control_stale(sub, CAUSE_NONE, NULL);
 }
 
 /* True if takeover_channels() may have something to do at this position. */
@@ -291,7 +277,7 @@ reset_before_early_end(Subscription *sub, XLogRecPtr position)
 static void
 take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 {
-	SharedList *lists[] = {&channel->due, &channel->stale, &channel->settled};
+	SharedList *lists[] = {&channel->due, &channel->settled};
 	List *subs = NIL;
 
 	LWLockAcquire(&database->lock, LW_SHARED);

@@ -167,7 +167,7 @@ record_subscription(const Resolving *resolving)
 
 	row.values[SUB_CHANNEL] = Int64GetDatum(request->channel->options.durable_id);
 	row.values[SUB_ID] = Int64GetDatum(request->id);
-	row.values[SUB_READY] = BoolGetDatum(!options->initial && resolving->dependencies == NIL);
+	row.values[SUB_READY] = BoolGetDatum(!options->initial && !resolving->resolution.can_change);
 	row.values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
 	row.values[SUB_EXPIRES_AT] = TimestampTzGetDatum(request->expires_at);
 	set_strings(&row, SUB_PARAMS, source->params);

@@ -209,9 +209,9 @@ find_dormant(const ChannelRecovery *recovery, const ResultRow *row)
 static void
 check_reads(const Resolving *resolving, List *lacking_policies)
 {
-	foreach_ptr(Resolving, dependency, resolving->dependencies)
+	foreach_ptr(const Read, table_read, resolving->resolution.reads)
 	{
-		Oid relid = dependency->table->relid;
+		Oid relid = table_read->relid;
 
 		if (list_member_oid(lacking_policies, relid))
 			ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -231,7 +231,7 @@ resolve_row(Resolving *resolving, Relation rel, const TableInfo *table, uint64 d
 	List *former = resolving->source.former;
 
 	resolve_source(resolving, rel, table);
-	if (former == NIL || resolving->digest == digest)
+	if (former == NIL || resolve_has_digest(resolving, digest))
 		return;
 	resolving->source.former = NIL;
 	resolve_source(resolving, rel, table);
@@ -290,7 +290,8 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	{
 		ResultRow *changed = memcpy(palloc(sizeof(ResultRow)), row, sizeof(ResultRow));
 
-		ready = ready && update_explains(resolving, rel, digest);
+		ready = ready &&
+				(resolve_has_digest(resolving, digest) || update_explains(resolving, rel, digest));
 		changed->values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
 		changed->values[SUB_READY] = BoolGetDatum(ready);
 		group->changed = lappend(group->changed, changed);

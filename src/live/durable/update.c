@@ -53,7 +53,7 @@ shifted_digest(Resolving trial, Relation rel, uint64 shift)
 		policy_functions_shift = 0;
 	}
 	PG_END_TRY();
-	return trial.digest;
+	return trial.digest + trial.reads_digest;
 }
 
 /*

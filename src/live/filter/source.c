@@ -16,7 +16,6 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
@@ -236,19 +235,22 @@ read_policy_inputs(const TableInfo *table)
 
 /* Resolve the policy and the filter's subqueries, and note in the result what they depend on. */
 static void
-resolve_trees(Resolution *result, List *quals, List *claims)
+resolve_trees(Resolution *result, List *quals, const Source *source)
 {
-	Recording recording = {0};
+	Recording *recording =
+		source->recording != NULL ? source->recording : palloc0(sizeof(Recording));
 
 	if (quals != NIL)
-		result->policy = policy_resolve(quals, &recording, &result->order);
-	recording.author = GetUserId();
+		result->policy = policy_resolve(quals, recording, &result->order);
+	recording->author = GetUserId();
 	if (!fold_is_resolved(result->filter))
-		result->filter = fold_resolve(result->filter, &recording, NULL);
-	result->reads = recording.reads;
-	result->uses = recording.calls.uses;
-	result->premises = claims_add_premises(result->premises, claims, recording.calls.settings,
-										   recording.calls.formats);
+		result->filter = fold_resolve(result->filter, recording, NULL);
+	result->reads = recording->reads;
+	result->can_change = recording->reads != NIL || calls_read_clock(&recording->calls, true);
+	result->settings = calls_list_settings(&recording->calls);
+	result->uses = recording->calls.uses;
+	result->premises = claims_add_premises(result->premises, source->claims,
+										   recording->calls.settings, recording->calls.formats);
 }
 
 /*
@@ -306,7 +308,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 		source->claims = claims_capture(true);
 	if (result.renewable)
 	{
-		resolve_trees(&result, quals, source->claims);
+		resolve_trees(&result, quals, source);
 		result.policy_digest = policy_digest(inputs, result.uses);
 	}
 	check_tree(result.policy, true);
@@ -330,23 +332,4 @@ source_save(Source *source, const Resolution *resolution)
 	source->frozen = resolution->frozen != NIL ? write_frozen(resolution->frozen) : NIL;
 	source->claims = claims_add_note(source->renewable ? source->claims : claims_capture(false),
 									 SCHEMA_NOTE, resolution->schema);
-}
-
-/* Append a saved source to the buffer as flat bytes, all but its filter and parameters. */
-void
-source_pack(const Source *source, StringInfo buffer)
-{
-	pack_strings(buffer, source->names);
-	pack_strings(buffer, source->frozen);
-	pack_strings(buffer, source->claims);
-}
-
-/* The inverse of source_pack().  Only renewable sources are packed. */
-void
-source_unpack(Source *source, const char *bytes)
-{
-	source->saved = source->renewable = true;
-	source->names = pack_next_strings(&bytes);
-	source->frozen = pack_next_strings(&bytes);
-	source->claims = pack_next_strings(&bytes);
 }

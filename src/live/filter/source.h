@@ -5,7 +5,7 @@
  * A "source" is the filter's text and parameters, with all that another process needs to give them
  * the same meaning.  A durable subscription is stored as its source.  A subscription with a policy
  * or a subquery is "renewable": it keeps its source, and a worker resolves that again whenever the
- * result may have changed.
+ * result may have changed; see live/catchup/README.
  *
  * source_resolve() is the way into this folder: it parses, freezes, resolves and checks.
  */
@@ -15,6 +15,7 @@
 #include "lib/stringinfo.h"
 
 #include "live/filter/policy_digest.h"
+#include "live/filter/reads.h"
 
 /* The lists other than "former" hold C strings, or NULLs. */
 typedef struct Source
@@ -24,7 +25,8 @@ typedef struct Source
 	Bitmapset *options; /* the columns that the subscription's options name */
 	bool nameless;		/* skip the premises on the table's and columns' names (for rules) */
 
-	List *former; /* the premises of an earlier parse, to follow renames by */
+	List *former;		  /* the premises of an earlier parse, to follow renames by */
+	Recording *recording; /* in a worker that will watch what is read, its own; otherwise NULL */
 
 	/* For a new source, "saved" is false, and source_resolve() and source_save() fill these in. */
 	bool saved;
@@ -45,6 +47,8 @@ typedef struct Resolution
 	List *reads;		/* a Read for each dependency that is needed */
 	List *frozen;		/* as Consts */
 	bool renewable;
+	bool can_change;			/* through rows or the clock, with no change to the catalog? */
+	List *settings;				/* calls_list_settings() */
 	int uses;					/* USES_* flags */
 	PolicyDigest policy_digest; /* from before anything was evaluated */
 } Resolution;
@@ -52,8 +56,5 @@ typedef struct Resolution
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
 extern void source_name_column(List **names, AttrNumber attnum, char *name);
 extern void source_save(Source *source, const Resolution *resolution);
-
-extern void source_pack(const Source *source, StringInfo buffer);
-extern void source_unpack(Source *source, const char *bytes);
 
 #endif /* PUSHIDX_FILTER_SOURCE_H */

@@ -3,6 +3,7 @@
  *	  Running the query for one item of a load plan, and spooling its rows as events.
  *
  * This runs in the channel's reader or in the reader's sandbox worker; offload.c decides which.
+ * A worker that catches a filter up uses it too.
  * The query goes through the planner, so it can use the table's indexes.  It is built from the
  * template's tree and never from text, so it means what the decoder's filter means, whatever has
  * been renamed since.
@@ -54,10 +55,12 @@ typedef struct Fetch
 	DestReceiver receiver; /* must come first */
 	const LoadItem *item;
 	const TableInfo *table;
-	const FetchTarget *target;
+	const FetchTarget *target; /* NULL if there is a part */
+	const FetchPart *part;
 	EventOp op;			/* of the present query's events: EVENT_ADD or EVENT_REMOVE */
 	Bitmapset *columns; /* those in the payload, which the query returns */
 	Payload *payload;	/* encodes a row as JSON */
+	bool time_filter;	/* can the filter take long, with no clock running? */
 	bool time_payload;	/* can encoding run code that is not the server's? */
 	Datum *values;		/* the present row, by attnum - 1 */
 	bool *isnull;
@@ -149,6 +152,8 @@ make_query(const Fetch *fetch, const ValueList *bound)
 				query->targetList,
 				makeTargetEntry((Expr *) column, list_length(query->targetList) + 1, NULL, false));
 	}
+	if (fetch->part != NULL)
+		filter = make_and_qual(filter, fetch->part->condition);
 	if (bound != NULL)
 		filter = make_and_qual((Node *) make_bound_clause(fetch, *bound), filter);
 
@@ -214,7 +219,6 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 	Event event = {.op = fetch->op,
 				   .cause = CAUSE_LOAD,
 				   .relid = fetch->table->relid,
-				   .commit_pos = fetch->target->cut,
 				   .nids = fetch->item->nids,
 				   .ids = fetch->item->ids};
 	MemoryContext caller;
@@ -235,8 +239,18 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 		sandbox_stop_clock();
 
 	event.texts[FIELD_KEY] = json.key;
-	event.texts[fetch->op == EVENT_ADD ? FIELD_NEW : FIELD_OLD] = json.row;
-	write_event(fetch->target, &event);
+	if (fetch->op == EVENT_ADD || fetch->part == NULL)
+		event.texts[fetch->op == EVENT_ADD ? FIELD_NEW : FIELD_OLD] = json.row;
+	if (fetch->part != NULL)
+	{
+		event.cause = fetch->part->cause;
+		fetch->part->sink(&event, fetch->part->arg);
+	}
+	else
+	{
+		event.commit_pos = fetch->target->cut;
+		write_event(fetch->target, &event);
+	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(fetch->row_context);
 	return true;
@@ -250,7 +264,7 @@ static PlannedStmt *
 plan_query(const Fetch *fetch, const ValueList *bound)
 {
 	Query *query = make_query(fetch, bound);
-	bool timed = sandbox_is_isolated() && fetch->item->template->trust != TRUST_SAFE;
+	bool timed = sandbox_is_isolated() && fetch->time_filter;
 	PlannedStmt *plan;
 
 	if (timed)
@@ -281,12 +295,36 @@ run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 	sandbox_allow_tables(true);
 	ExecutorStart(query, 0);
 	sandbox_allow_tables(false);
-	if (fetch->item->template->trust != TRUST_SAFE)
+	if (fetch->time_filter)
 		(void) time_filters(query->planstate, NULL);
 	compat_executor_run(query);
 	ExecutorFinish(query);
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
+}
+
+static void
+use_scan_settings(void)
+{
+	for (size_t i = 0; i < lengthof(scan_settings); i++)
+		(void) set_config_option(scan_settings[i][0], scan_settings[i][1], PGC_USERSET,
+								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+}
+
+/* Prepare to send these columns of the rows.  "is_timed" is as in FetchPart. */
+static void
+prepare_rows(Fetch *fetch, Bitmapset *columns, bool is_timed)
+{
+	const TableInfo *table = fetch->table;
+
+	fetch->receiver.receiveSlot = spool_row;
+	fetch->columns = columns;
+	fetch->payload = payload_compile(table, columns);
+	fetch->time_filter = !is_timed && fetch->item->template->trust != TRUST_SAFE;
+	fetch->time_payload = !is_timed && payload_trust(table, columns) >= TRUST_EXTENSION;
+	fetch->values = palloc(table->desc->natts * sizeof(Datum));
+	fetch->isnull = palloc(table->desc->natts * sizeof(bool));
+	fetch->row_context = CHILD_CONTEXT("pushidx load row");
 }
 
 /*
@@ -300,9 +338,7 @@ run_queries(void *arg)
 	const LoadItem *item = fetch->item;
 
 	sandbox_forbid_procedures();
-	for (size_t i = 0; i < lengthof(scan_settings); i++)
-		(void) set_config_option(scan_settings[i][0], scan_settings[i][1], PGC_USERSET,
-								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	use_scan_settings();
 	PushActiveSnapshot(fetch->target->snapshot);
 	if (item->template->bind_on == 0)
 		run_query(fetch, EVENT_ADD, NULL);
@@ -332,12 +368,22 @@ fetch_item(const LoadItem *item, const TableInfo *table, const FetchTarget *targ
 	 */
 	if (!item->template->initial)
 		return (Failure){NULL};
-	fetch.receiver.receiveSlot = spool_row;
-	fetch.columns = template_payload(item->template, table);
-	fetch.payload = payload_compile(table, fetch.columns);
-	fetch.time_payload = payload_trust(table, fetch.columns) >= TRUST_EXTENSION;
-	fetch.values = palloc(table->desc->natts * sizeof(Datum));
-	fetch.isnull = palloc(table->desc->natts * sizeof(bool));
-	fetch.row_context = CHILD_CONTEXT("pushidx load row");
+	prepare_rows(&fetch, template_payload(item->template, table), false);
 	return sandbox_run(template_persona(item->template), run_queries, &fetch);
+}
+
+/*
+ * Hand some of an item's rows to a callback.  The caller is within sandbox_run_inline(), acts as
+ * the subscriber, and has made the cut the active snapshot.  Errors are raised.
+ */
+void
+fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part)
+{
+	Fetch fetch = {*None_Receiver, item, table, NULL, part};
+
+	prepare_rows(&fetch,
+				 part->op == EVENT_ADD ? template_payload(item->template, table) : table->key,
+				 part->is_timed);
+	use_scan_settings();
+	run_query(&fetch, part->op, item->template->bind_on != 0 ? &item->entering : NULL);
 }

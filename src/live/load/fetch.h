@@ -20,4 +20,17 @@ typedef struct FetchTarget
 
 extern Failure fetch_item(const LoadItem *item, const TableInfo *table, const FetchTarget *target);
 
+/* What fetch_part() selects, and what becomes of the rows. */
+typedef struct FetchPart
+{
+	Node *condition; /* besides the item's own, or NULL */
+	EventOp op;		 /* a "remove" has only the key */
+	EventCause cause;
+	bool is_timed; /* has the caller started the sandbox's clock? */
+	void (*sink)(Event *event, void *arg);
+	void *arg;
+} FetchPart;
+
+extern void fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part);
+
 #endif /* PUSHIDX_LOAD_FETCH_H */

@@ -57,8 +57,8 @@ compare_subscriptions(const ListCell *x, const ListCell *y)
  * Returns their number.
  *
  * A live subscription has the rows of the values that it accepts, so only its changed bindings
- * count; they come first in its list.  Any other subscription has no rows yet, and needs those of
- * every bound value.
+ * count; they come first in its list.  A stale one catches up with the values that it accepts.  Any
+ * other subscription has no rows yet, and needs those of every bound value.
  */
 static uint32
 write_values(StringInfo out, const Subscription *sub, bool bound)
@@ -69,10 +69,11 @@ write_values(StringInfo out, const Subscription *sub, bool bound)
 	shared_list_foreach(pointer, &sub->bindings)
 	{
 		Binding *binding = shmem_address(pointer);
+		bool wanted = sub->state == SUBSCRIPTION_STALE ? binding->accepted : binding->stacked > 0;
 
 		if (holds_rows && !binding->changed)
 			break;
-		if ((binding->stacked > 0) != bound || (holds_rows && binding->accepted) == bound)
+		if (wanted != bound || (holds_rows && binding->accepted) == bound)
 			continue;
 		appendBinaryStringInfo(out, (const char *) binding->value, binding->value_size);
 		count++;
@@ -160,6 +161,7 @@ load_plan_read(SharedBytes plan)
 			template = (const Template *) cursor;
 		item->template = template;
 		item->constants = cursor + header->template_size;
+		item->constants_size = header->constants_size;
 		cursor = item->constants + header->constants_size;
 		item->entering = read_values(&cursor, header->nentering);
 		item->leaving = read_values(&cursor, header->nleaving);

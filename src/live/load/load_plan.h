@@ -26,6 +26,7 @@ typedef struct LoadItem
 	const Template *template;
 	uint64 digest;		   /* template_digest() at the cut */
 	const char *constants; /* packed */
+	Size constants_size;
 	int nids;
 	int64 *ids;			/* of the subscriptions, ascending */
 	ValueList entering; /* with bind_on: the values whose rows are added */

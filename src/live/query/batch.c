@@ -64,6 +64,9 @@ batch_if_done(Lane lane)
 void
 batch_clear_outcome(Task *task)
 {
+	if (DsaPointerIsValid(task->filter.successor))
+		registry_remove(shmem_address(task->filter.successor));
+	task->filter.successor = InvalidDsaPointer;
 	terms_clear(&task->changes);
 	registry_remove_set(&task->dependencies);
 	baseline_assign(&task->baseline, InvalidDsaPointer);
@@ -91,6 +94,7 @@ batch_free(Lane lane)
 
 		batch_clear_outcome(task);
 		shmem_free_bytes(&task->ids);
+		shmem_free_bytes(&task->filter.plan);
 		for (int version = 0; version < NUM_VERSIONS; version++)
 			shmem_free_bytes(&task->rows[version]);
 		if (query == NULL)

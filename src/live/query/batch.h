@@ -34,13 +34,29 @@ typedef enum RunResult
 	RUN_TOO_SLOW,	/* it has outlasted pushidx.filter_timeout in the common lane, or would have */
 	RUN_UNCOUNTED,	/* it has failed as a counter, which says nothing about the query itself */
 	RUN_READS_MORE, /* it has read settings that it was not given the claims for */
-	RUN_RESHAPED,	/* its rows have other columns, another key or another order than before */
+	RUN_RESHAPED,	/* its result cannot be compared with what its members hold */
 	RUN_FAILED,
 	RUN_SUCCEEDED,
 	RUN_DISCARDED /* it succeeded, but the decoder has found that the catalog changed meanwhile */
 } RunResult;
 
-/* One query of a batch. */
+/* What a task has if it catches a filter up; see live/catchup/README. */
+typedef struct FilterTask
+{
+	/* The decoder sets these. */
+	SharedBytes plan; /* a load plan with the old predicate */
+	int64 since;	  /* the history from here to the cut has yet to be sent */
+	Outdating outdating;
+
+	/* The worker sets these, if it has resolved the filter again. */
+	dsa_pointer successor; /* a pending Subscription, unless nothing about the predicate is new */
+	uint64 digest;		   /* the successor's Resolving.digest */
+	int64 resolve_time;	   /* in microseconds */
+
+	bool is_swapped; /* has the decoder put the successor in place? */
+} FilterTask;
+
+/* One query or filter of a batch. */
 typedef struct Task
 {
 	/* The decoder sets these. */
@@ -58,6 +74,8 @@ typedef struct Task
 	bool from_tally; /* is the query's tally to be used?  The worker clears this if it cannot be */
 	SharedBytes rows[NUM_VERSIONS]; /* that have left and entered since the tally's cut, packed */
 
+	FilterTask filter;
+
 	/* In the first task of each channel, the decoder also notes these about the channel. */
 	bool lacks_holding; /* it has queries that hold its boundary back, and are not in the batch */
 	bool lacks_spare;	/* likewise for other queries that wait for this lane */
@@ -69,7 +87,7 @@ typedef struct Task
 	int64 duration;			  /* in microseconds */
 	TimestampTz due_at;		  /* see LiveQuery.due_at */
 	QueryTerms changes;		  /* the premises or the settings, if the run has found others */
-	dsa_pointer dependencies; /* invalid if the result is from the tally */
+	dsa_pointer dependencies; /* invalid if the query has not been run or resolved */
 	dsa_pointer tally;		  /* a counter's, as of this cut */
 	dsa_pointer baseline;	  /* invalid if it is the same as before */
 	SharedBytes records;	  /* the events, unless they are in the spool */
@@ -85,6 +103,7 @@ typedef struct Batch
 	Lane lane;
 	uint64 number; /* Database.cuts, counting this one */
 	CommitPosition cut;
+	int64 history_position;	 /* of the cut */
 	uint64 redefinitions;	 /* changes whenever cached plans may have come to be wrong */
 	TimestampTz reloaded_at; /* when the decoder last read the configuration */
 	XLogRecPtr ran_until;	 /* set by the worker: no commit after this can have affected a run */

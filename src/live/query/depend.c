@@ -106,6 +106,18 @@ add_dependency(const LiveQuery *query, const Read *read, int uses, QueryDependen
 	LWLockRelease(&database->lock);
 }
 
+/* Give a task a set with this many empty items, and return it. */
+static DependencySet *
+begin_set(Task *task, int count)
+{
+	DependencySet *set;
+
+	task->dependencies = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, dependency_set_size(count));
+	set = shmem_address(task->dependencies);
+	set->count = count;
+	return set;
+}
+
 /*
  * Set Task.dependencies and Task.due_at.  The new dependencies are indexed, and pending until the
  * decoder takes them.
@@ -124,10 +136,7 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 	DependencySet *set;
 
 	task->due_at = narrow_due_at(recording);
-	task->dependencies =
-		shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, dependency_set_size(list_length(reads)));
-	set = shmem_address(task->dependencies);
-	set->count = list_length(reads);
+	set = begin_set(task, list_length(reads));
 	foreach_ptr(Read, table_read, reads)
 	{
 		int uses = USES_CONSTRAINTS | (table_read == &general ? calls->uses : 0);
@@ -142,5 +151,26 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 			set->items[set->count - 1].digest = old->items[old->count - 1].digest;
 		else
 			add_dependency(query, table_read, uses, &set->items[foreach_current_index(table_read)]);
+	}
+}
+
+/*
+ * Set Task.dependencies for a filter.  Its own template watches the names, functions, roles and
+ * settings, and "inputs" is a digest of what it watches.
+ */
+void
+depend_register_filter(Task *task, List *reads, uint64 inputs)
+{
+	const LiveQuery *query = shmem_address(task->query);
+	DependencySet *set = begin_set(task, list_length(reads));
+
+	set->inputs = inputs;
+	foreach_ptr(Read, table_read, reads)
+	{
+		if (query->coarse)
+			keep_safe_clauses(table_read);
+		set->inputs += inputs_digest(table_read, USES_CONSTRAINTS);
+		add_dependency(query, table_read, USES_CONSTRAINTS,
+					   &set->items[foreach_current_index(table_read)]);
 	}
 }

@@ -12,4 +12,6 @@ extern List *depend_list_new_reads(const LiveQuery *query, List *reads);
 extern void depend_register(Task *task, const SelectSource *source, const Statement *statement,
 							Recording *recording);
 
+extern void depend_register_filter(Task *task, List *reads, uint64 inputs);
+
 #endif /* PUSHIDX_QUERY_DEPEND_H */

@@ -1,6 +1,6 @@
 /*
  * refresh.c
- *	  Doing one task of a batch: running its query, and working out the events and what follows.
+ *	  Doing one task of a batch: acting as its subscriber, keeping its events, and judging errors.
  *
  * This runs in a lane's worker or in that worker's sandbox worker, in a REPEATABLE READ transaction
  * whose snapshot is the cut.  Each task has a subtransaction that is always rolled back, so
@@ -24,41 +24,15 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
-#include "live/catalog/premise.h"
-#include "live/channel/room.h"
 #include "live/filter/claims.h"
 #include "live/query/depend.h"
-#include "live/query/diff.h"
 #include "live/query/refresh.h"
 #include "live/query/refuse.h"
-#include "live/query/tally.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/failure.h"
 
 /* A task's events go to a spool once they are larger than this, or than memory allows. */
 #define MAX_RECORD_BYTES (INT64CONST(1024) * 1024)
-
-/* The state of refresh_task(). */
-typedef struct Refresh
-{
-	const Batch *batch;
-	Task *task;
-	const LiveQuery *query;
-	const Baseline *held; /* NULL if no member holds rows */
-	SelectSource source;
-	int timeout;	  /* in milliseconds */
-	RunResult result; /* unless an error is raised */
-	EventCause cause; /* of the "end" for an error at this point, if the error does not tell */
-	bool counting;	  /* would an error at this point be the counter's, rather than the query's? */
-	Statement *statement;
-	Execution execution;
-
-	/* Where the events go, and for whom the next ones are. */
-	StringInfoData records;
-	FILE *file; /* the spool's, once there is one */
-	int64 *ids;
-	int nids;
-} Refresh;
 
 static int
 compare_names(const ListCell *a, const ListCell *b)
@@ -90,8 +64,8 @@ refresh_merge_settings(List *names, List *more)
 }
 
 /* Put one part of the source among the task's changes. */
-static void
-report_change(Refresh *refresh, TermsPart part)
+void
+refresh_report_change(Refresh *refresh, TermsPart part)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	terms_set(&refresh->task->changes, part, &refresh->source);
@@ -102,15 +76,15 @@ report_change(Refresh *refresh, TermsPart part)
  * True if the query reads any of these settings without having been given the claims for it.  Its
  * result is then of no use, and its members may no longer share a run.
  */
-static bool
-reads_more(Refresh *refresh, List *names)
+bool
+refresh_reads_more(Refresh *refresh, List *names)
 {
 	List *merged = refresh_merge_settings(refresh->source.settings, names);
 
 	if (merged == refresh->source.settings)
 		return false;
 	refresh->source.settings = merged;
-	report_change(refresh, TERMS_SETTINGS);
+	refresh_report_change(refresh, TERMS_SETTINGS);
 	refresh->result = RUN_READS_MORE;
 	return true;
 }
@@ -126,97 +100,6 @@ lock_known_tables(const LiveQuery *query)
 			!ConditionalLockRelationOid(set->items[i].relid, AccessShareLock))
 			return false;
 	return true;
-}
-
-/* Raise an error unless the channel's owner has room for something to grow to this size. */
-static void
-require_growth(const Refresh *refresh, Size before, Size after)
-{
-	if (after <= before)
-		return;
-	LWLockAcquire(&database->lock, LW_SHARED);
-	room_require(refresh->task->owner, after - before, ROOM_GROWTH);
-	LWLockRelease(&database->lock);
-}
-
-/*
- * Get a counter's result from its tally, or else from its table, and put the new tally in the task.
- */
-static void
-run_counter(Refresh *refresh)
-{
-	Task *task = refresh->task;
-	const Tally *old = shmem_address(refresh->query->tally);
-	List *params = refresh->source.params;
-	StringInfo tally = NULL;
-
-	if (task->from_tally)
-		tally = tally_advance(refresh->statement, params, old, task->rows, &refresh->execution);
-	task->from_tally = tally != NULL;
-	if (tally == NULL && !task->may_seed)
-	{
-		refresh->result = RUN_TOO_SLOW;
-		return;
-	}
-	if (tally == NULL)
-		tally = tally_seed(refresh->statement, params, &refresh->execution);
-
-	require_growth(refresh, old != NULL ? old->size : 0, tally->len);
-	((Tally *) tally->data)->size = tally->len;
-	task->tally = shmem_alloc(ACCOUNT_SUBSCRIPTIONS, tally->len);
-	memcpy(shmem_address(task->tally), tally->data, tally->len);
-}
-
-/* The sandbox body that runs the query.  It sets the result if that is of no use. */
-static void
-run_query(void *arg)
-{
-	Refresh *refresh = arg;
-	Recording *recording = &refresh->execution.recording;
-
-	refresh->statement = statement_prepare(&refresh->source);
-	if (refresh->held != NULL && refresh->held->shape != refresh->statement->shape)
-	{
-		refresh->result = RUN_RESHAPED;
-		return;
-	}
-	if (reads_more(refresh, calls_list_settings(&refresh->statement->calls)))
-		return;
-
-	refresh->counting = refresh->task->may_count;
-	if (refresh->counting && counter_find(refresh->statement) != NULL)
-		run_counter(refresh);
-	else
-	{
-		refresh->counting = refresh->task->from_tally = false;
-		statement_execute(refresh->statement, refresh->source.params, false, &refresh->execution);
-	}
-	refresh->counting = false;
-	if (refresh->result != RUN_SUCCEEDED ||
-		reads_more(refresh, calls_list_settings(&recording->calls)))
-		return;
-	refuse_unrepeatable_run(recording);
-	refresh->cause = CAUSE_UNWATCH;
-	refuse_unwatched(depend_list_new_reads(refresh->query, recording->reads));
-	refresh->cause = CAUSE_NONE;
-}
-
-/* Report what the names in the text mean now, if that has changed. */
-static void
-note_premises(Refresh *refresh)
-{
-	List *premises = refresh->statement->premises;
-	bool same = list_length(premises) == list_length(refresh->source.premises);
-
-	foreach_ptr(const Premise, premise, same ? premises : NIL)
-	{
-		const Premise *former = list_nth(refresh->source.premises, foreach_current_index(premise));
-
-		same &= premise->size == former->size && memcmp(premise, former, premise->size) == 0;
-	}
-	refresh->source.premises = premises;
-	if (!same)
-		report_change(refresh, TERMS_PREMISES);
 }
 
 /* Move the events so far to a new spool. */
@@ -235,14 +118,17 @@ begin_spool(Refresh *refresh)
 	resetStringInfo(&refresh->records);
 }
 
-/* The DiffSink. */
-static void
-add_event(Event *event, void *arg)
+/* Add an event for Refresh.ids to the task's.  The argument is the Refresh. */
+void
+refresh_add_event(Event *event, void *arg)
 {
 	Refresh *refresh = arg;
 	int64 limit = Min(setting_bytes(setting_channel_buffer) / 16, shmem_limit() / 256);
 
-	event->commit_pos = refresh->batch->cut;
+	/* A change that a filter has missed keeps the XID and the time of its own commit. */
+	if (!FullTransactionIdIsValid(event->commit_pos.xid))
+		event->commit_pos = refresh->batch->cut;
+	event->commit_pos.lsn = refresh->batch->cut.lsn;
 	event->ids = refresh->ids;
 	event->nids = refresh->nids;
 	if (refresh->file == NULL &&
@@ -254,37 +140,41 @@ add_event(Event *event, void *arg)
 		event_append(event, &refresh->records);
 }
 
-/* Put a new baseline in the task, if the channel's owner has room for what it adds. */
-static void
-share_baseline(Refresh *refresh, StringInfo baseline)
+/* Put the events in the task. */
+void
+refresh_end_events(Refresh *refresh)
 {
-	require_growth(refresh, refresh->held != NULL ? refresh->held->size : 0, baseline->len);
-	refresh->task->baseline = baseline_share(baseline);
-}
-
-/* The sandbox body that compares the result with the baseline, and writes the events. */
-static void
-write_events(void *arg)
-{
-	Refresh *refresh = arg;
-	Task *task = refresh->task;
-	Diff *diff = diff_compute(refresh->statement, &refresh->execution, refresh->held);
-	StringInfo baseline = diff_baseline(diff);
-
-	if (baseline != NULL)
-		share_baseline(refresh, baseline);
-	initStringInfo(&refresh->records);
-	refresh->ids = shmem_address(task->ids.data);
-	if ((refresh->nids = task->nholders) > 0 && baseline != NULL)
-		diff_send_changes(diff, add_event, refresh);
-	refresh->ids += task->nholders;
-	if ((refresh->nids = task->nnewcomers) > 0)
-		diff_send_rows(diff, add_event, refresh);
-
 	if (refresh->file != NULL)
 		spool_close(refresh->file);
 	else if (refresh->records.len > 0)
-		task->records = shmem_copy_bytes(refresh->records.data, refresh->records.len);
+		refresh->task->records = shmem_copy_bytes(refresh->records.data, refresh->records.len);
+}
+
+/*
+ * Check what the recording shows, and return whether the run is of use.  Raises an error if it has
+ * done what cannot be followed.
+ */
+bool
+refresh_check_run(Refresh *refresh)
+{
+	const Recording *recording = &refresh->execution.recording;
+
+	if (refresh_reads_more(refresh, calls_list_settings(&recording->calls)))
+		return false;
+	refuse_unrepeatable_run(recording);
+	refresh->cause = CAUSE_UNWATCH;
+	refuse_unwatched(depend_list_new_reads(refresh->query, recording->reads));
+	refresh->cause = CAUSE_NONE;
+	return true;
+}
+
+/* Give up the subscriber's settings, but not the role.  Rows are printed under pinned settings. */
+void
+refresh_resign_claims(const Refresh *refresh)
+{
+	claims_resign(refresh->level);
+	SetUserIdAndSecContext(refresh->source.role,
+						   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
 }
 
 /* The body of the task's subtransaction. */
@@ -293,7 +183,6 @@ run_task(void *arg)
 {
 	Refresh *refresh = arg;
 	const SelectSource *source = &refresh->source;
-	int level;
 
 	if (!SearchSysCacheExists1(AUTHOID, ObjectIdGetDatum(source->role)))
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -304,25 +193,10 @@ run_task(void *arg)
 		return;
 	}
 
-	level = claims_assume(source->claims, source->role);
+	refresh->level = claims_assume(source->claims, source->role);
 	XactReadOnly = true;
 	sandbox_start_clock(refresh->timeout);
-	sandbox_run_inline(run_query, refresh);
-	if (refresh->result == RUN_SUCCEEDED)
-	{
-		if (!refresh->task->from_tally)
-			depend_register(refresh->task, source, refresh->statement,
-							&refresh->execution.recording);
-		note_premises(refresh);
-
-		/* Rows are printed under the worker's own pinned settings, as those of filters are. */
-		claims_resign(level);
-		SetUserIdAndSecContext(source->role,
-							   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
-		sandbox_run_inline(write_events, refresh);
-	}
-	if (refresh->execution.rows != NULL)
-		tuplestore_end(refresh->execution.rows);
+	refresh->body(refresh);
 	sandbox_stop_clock();
 }
 
@@ -365,10 +239,12 @@ judge_error(Refresh *refresh, const ErrorData *error, bool timed_out)
 	Failure failure = {error->message, error->sqlerrcode};
 	EventCause cause = failure_resolving_cause(failure);
 
-	if (timed_out && refresh->timeout < setting_query_timeout)
+	if (timed_out && !refresh->is_per_row && refresh->timeout < setting_query_timeout)
 		return RUN_TOO_SLOW;
 	if (refresh->counting && (timed_out || !resolve_was_locked_out(failure)))
 		return RUN_UNCOUNTED;
+	if (timed_out && refresh->is_per_row)
+		return fail(task, CAUSE_ERROR, "pushidx.filter_timeout has passed", NULL);
 	if (timed_out)
 		return fail(task, CAUSE_ERROR, "the query has run for longer than pushidx.query_timeout",
 					"Give it an index or a narrower condition, or raise that setting.");
@@ -379,9 +255,13 @@ judge_error(Refresh *refresh, const ErrorData *error, bool timed_out)
 		 (task->spool.id != 0 && spool_was_crowded(&task->spool, &(Spool){0}, error->sqlerrcode))))
 		return RUN_BLOCKED;
 
+	/* The message could tell of a row that the subscriber may no longer see. */
+	if (refresh->is_comparing)
+		return RUN_RESHAPED;
+
 	/* A function may have failed for want of a claim. */
 	if ((refresh->execution.recording.calls.uses & USES_FUNCTIONS) != 0 &&
-		reads_more(refresh, list_make1("")))
+		refresh_reads_more(refresh, list_make1("")))
 		return RUN_READS_MORE;
 	if (refresh->cause != CAUSE_NONE &&
 		error->sqlerrcode == ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE)
@@ -403,7 +283,7 @@ refresh_suits_process(const Task *task)
 
 /* Do a task, and leave its outcome in it.  This allocates freely in the current memory context. */
 void
-refresh_task(const Batch *batch, Task *task)
+refresh_task(const Batch *batch, Task *task, RefreshBody body)
 {
 	const LiveQuery *query = shmem_address(task->query);
 	Refresh refresh = {batch,
@@ -412,7 +292,8 @@ refresh_task(const Batch *batch, Task *task)
 					   task->nholders > 0 ? shmem_address(query->baseline) : NULL,
 					   terms_read(&query->terms),
 					   setting_query_timeout,
-					   RUN_SUCCEEDED};
+					   RUN_SUCCEEDED,
+					   .body = body};
 	Attempt attempt;
 	bool timed_out;
 
@@ -421,6 +302,7 @@ refresh_task(const Batch *batch, Task *task)
 	task->result = RUN_ABORTED;
 	task->due_at = DT_NOEND;
 	task->started_at = GetCurrentTimestamp();
+	initStringInfo(&refresh.records);
 	fault_point("refresh");
 
 	attempt = attempt_run(run_task, &refresh);

@@ -316,6 +316,13 @@ separate_function_plans(StringInfo persona)
 	appendBinaryStringInfo(&last, persona->data, persona->len);
 }
 
+/* Do that for code which is run without statement_prepare(). */
+void
+statement_separate_functions(const SelectSource *source)
+{
+	separate_function_plans(make_persona(source));
+}
+
 /* Lock a cached statement's relations, and return whether it can be used again. */
 static bool
 is_current(const Statement *statement)

@@ -1,6 +1,6 @@
 /*
  * resolve.c
- *	  Making a subscription from its source: its template, constants, guard and dependencies.
+ *	  Making a subscription from its source: its template, constants, guard and terms.
  *
  * resolve.h gives the order of the calls, and what they require.
  */
@@ -30,7 +30,7 @@
 #include "live/guard/guard.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/command.h"
-#include "live/subscription/renewal.h"
+#include "live/subscription/live_query.h"
 #include "live/watch/watch.h"
 
 /* The arguments of resolve_as(). */
@@ -109,9 +109,9 @@ build_template(Resolving *resolving, const TableInfo *table, Node *tree)
  * those.  A view has no rows of its own to change, so its dependency accepts none and matters only
  * when the decoder reviews the catalog.
  *
- * "uses" has USES_* flags, and is zero for a filter's dependency.  A query prints the columns that
- * it reads, so they are also the payload of its dependency, and their names are covered by
- * template_digest().
+ * "uses" has USES_* flags, and is zero if the dependency is only being tried.  A query prints the
+ * columns that it reads, so they are also the payload of its dependency, and their names are
+ * covered by template_digest().
  */
 Resolving *
 resolve_dependency(const Read *read, Channel *channel, int uses)
@@ -187,7 +187,7 @@ guarded_condition(const Resolving *resolving)
 {
 	const Resolution *resolution = &resolving->resolution;
 
-	/* Bound values must keep their keys through a renewal, so guard on the values alone. */
+	/* Bound values must keep their keys in a successor, so guard on the values alone. */
 	if (resolution->renewable && resolving->options.bind_on != 0)
 		return makeBoolConst(true, false);
 	if (resolution->policy == NULL)
@@ -224,20 +224,22 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	options->uses = resolution->uses;
 	build_template(resolving, table, resolution->filter);
 	resolving->guarded = guarded_condition(resolving);
-	resolving->dependencies = NIL;
-	resolving->dependencies_digest = 0;
+	resolving->reads_digest = 0;
 
 	if (resolving->request.template->trust != TRUST_SAFE)
 		check_compiles(resolving);
 
-	foreach_ptr(Read, table_read, resolution->reads)
-	{
-		Resolving *dependency = resolve_dependency(table_read, resolving->request.channel, 0);
+	/* This raises the errors that a worker would meet when it makes the dependencies. */
+	foreach_ptr(Read, table_read, resolving->source.recording == NULL ? resolution->reads : NIL)
+		resolving->reads_digest +=
+			resolve_dependency(table_read, resolving->request.channel, 0)->digest;
+}
 
-		resolving->dependencies = lappend(resolving->dependencies, dependency);
-		resolving->dependencies_digest += dependency->digest;
-	}
-	resolving->digest += resolving->dependencies_digest;
+/* Has the source resolved to the same thing as when this digest was stored? */
+bool
+resolve_has_digest(const Resolving *resolving, uint64 digest)
+{
+	return digest == resolving->digest || digest == resolving->digest + resolving->reads_digest;
 }
 
 /* The body that resolve_repeat() runs in the sandbox. */
@@ -306,28 +308,36 @@ resolve_guard_and_lock(Resolving *resolving)
 	}
 }
 
+/* Let a new filter keep its source, so that a worker can resolve it again. */
+static void
+attach_source(Subscription *sub, const Resolving *resolving)
+{
+	const Source *source = &resolving->source;
+	QueryMember *member;
+
+	member_attach(sub,
+				  &(SelectSource){.text = pstrdup(source->filter != NULL ? source->filter : ""),
+								  .params = source->params,
+								  .role = resolving->request.template->subscriber,
+								  .settings = resolving->resolution.settings,
+								  .claims = source->claims,
+								  .names = source->names,
+								  .frozen = source->frozen});
+	member = subscription_member(sub);
+	member_set_state(member, true, false);
+	member->needs_run = resolving->resolution.can_change;
+}
+
 /*
- * Add a resolved subscription and its dependencies to the registry, as pending, and return it.  The
- * command that this adds to the transaction's list activates the subscription at commit, or removes
- * it at abort.
+ * Add a resolved subscription to the registry, as pending, and return it.  The command that this
+ * adds to the transaction's list activates the subscription at commit, or removes it at abort.
  */
 Subscription *
 resolve_register(Resolving *resolving)
 {
-	Renewal renewal = {.digest = resolving->digest,
-					   .dependencies_digest = resolving->dependencies_digest,
-					   .epoch = resolving->epoch,
-					   .ndependencies = list_length(resolving->dependencies)};
-	StringInfoData source;
+	uint64 settings = premises_settings_digest(resolving->resolution.premises);
 	Subscription *sub;
 
-	if (resolving->resolution.renewable)
-	{
-		initStringInfo(&source);
-		source_pack(&resolving->source, &source);
-		renewal.settings =
-			premises_settings_digest(resolving->resolution.premises) + resolving->settings_bias;
-	}
 	resolving->request.filter = resolving->source.filter;
 	resolving->request.params = resolving->source.params;
 
@@ -336,15 +346,11 @@ resolve_register(Resolving *resolving)
 	sub = registry_add(&resolving->request);
 	command_list_add(COMMAND_SUBSCRIBE, sub->id, InvalidDsaPointer);
 	if (resolving->resolution.renewable)
-		renewal_attach(sub, &renewal, &source);
-	LWLockRelease(&database->lock);
-
-	foreach_ptr(Resolving, dependency, resolving->dependencies)
 	{
-		resolve_guard_and_lock(dependency);
-		renewal_add_dependency(sub, registry_add(&dependency->request));
-		LWLockRelease(&database->lock);
+		attach_source(sub, resolving);
+		subscription_member(sub)->settings = settings;
 	}
+	LWLockRelease(&database->lock);
 	return sub;
 }
 

@@ -1,8 +1,8 @@
 /*
  * resolve.h
- *	  Making a subscription from its source: its template, constants, guard and dependencies.
+ *	  Making a subscription from its source: its template, constants, guard and terms.
  *
- * subscribe(), the renewer and the recovery worker all make subscriptions in the same three steps:
+ * subscribe() and the recovery worker make subscriptions in the same three steps:
  * resolve_open_table(), resolve_source() and resolve_register().  The caller is in a transaction,
  * does not hold Database.lock, and has the subscriber as its current user.  A worker becomes the
  * subscriber with resolve_as().
@@ -21,8 +21,6 @@ typedef struct Resolving
 	SubscriptionRequest request;
 	Source source;
 	TemplateOptions options;
-	uint64 epoch;		  /* for a successor: the Renewal.epoch of the stale subscription */
-	uint64 settings_bias; /* for a successor: see Renewal.settings */
 
 	/* resolve_source() sets the rest, and completes the request and the options. */
 	Resolution resolution;
@@ -35,14 +33,14 @@ typedef struct Resolving
 	uint64 digest;
 
 	const TableInfo *table;
-	Node *guarded;				/* the condition that the guard is chosen from */
-	uint64 template_digest;		/* the digest without the constants and dependencies */
-	List *dependencies;			/* a Resolving for each table that its subqueries read */
-	uint64 dependencies_digest; /* the sum of their digests */
+	Node *guarded;			/* the condition that the guard is chosen from */
+	uint64 template_digest; /* the digest without the constants */
+	uint64 reads_digest; /* what version 0.1.0 added to the digest for the tables that were read */
 } Resolving;
 
 extern const TableInfo *resolve_open_table(Oid relid, Relation *rel);
 extern void resolve_source(Resolving *resolving, Relation rel, const TableInfo *table);
+extern bool resolve_has_digest(const Resolving *resolving, uint64 digest);
 extern bool resolve_repeat(Resolving *resolving, uint64 digest);
 extern Resolving *resolve_dependency(const Read *read, Channel *channel, int uses);
 extern void resolve_guard_and_lock(Resolving *resolving);

@@ -10,7 +10,6 @@
 #include "base/compat.h"
 #include "live/decoder/control_event.h"
 #include "live/route/change.h"
-#include "live/route/history.h"
 #include "live/sandbox/trial.h"
 
 /*
@@ -192,7 +191,7 @@ change_can_prefilter(const Leaf *leaf)
 {
 	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
 		if (!ancestor->readable || ancestor->unknown != NULL || ancestor->outdated ||
-			compiled_keeps_history(ancestor->table) || !prefilter_suits(ancestor->table))
+			!prefilter_suits(ancestor->table))
 			return false;
 	return true;
 }
@@ -266,9 +265,29 @@ change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit)
 			leave_gap(change.table, CAUSE_SCHEMA);
 			continue;
 		}
-		if (unlikely(compiled_keeps_history(change.table)) && (change.recipients & TO_NET_EFFECT))
-			history_keep(&change);
 		route_change(&change);
+	}
+	MemoryContextReset(MemoryContextSwitchTo(caller));
+}
+
+/*
+ * Hand a leaf's change to a callback for each table whose changes are kept in the history.  A
+ * change that cannot be read has left a gap when it was routed.
+ */
+void
+change_keep(const Leaf *leaf, const LeafChange *source, ChangeKeeper keep, void *arg)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context());
+
+	foreach_ptr(const Ancestor, ancestor, leaf->ancestors)
+	{
+		Change change = {ancestor->table, source->cause, TO_ALL};
+
+		if (compiled_keeps_history(change.table) && !ancestor->outdated &&
+			ancestor->unknown == NULL && read_rows(&change, leaf, ancestor, source))
+			keep(&change, arg);
+		else
+			change.table->unkept_at = database->cuts;
 	}
 	MemoryContextReset(MemoryContextSwitchTo(caller));
 }

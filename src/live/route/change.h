@@ -21,10 +21,13 @@ typedef struct LeafChange
 	HeapTuple replaced; /* the version just before the new one, for unchanged TOASTed values */
 } LeafChange;
 
+typedef void (*ChangeKeeper)(const Change *change, void *arg);
+
 /* These need a leaf that has been through leaf_prepare(). */
 extern bool change_can_prefilter(const Leaf *leaf);
 extern uint32 change_prefilter(const Leaf *leaf, const Run *run);
 extern void change_route(const Leaf *leaf, const LeafChange *source, CommitPosition commit);
+extern void change_keep(const Leaf *leaf, const LeafChange *source, ChangeKeeper keep, void *arg);
 extern void change_count(const Leaf *leaf, int count);
 
 extern void change_leave_gap(const Leaf *leaf, EventCause cause);

@@ -94,15 +94,18 @@ is_routed(const Subscription *sub, const Binding *binding)
 	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
 }
 
-/* Likewise for a replay, which is only for the queries that it could yet make stale. */
+/* Likewise for a replay, which is only for the queries and filters that it could yet tell more. */
 static bool
 is_replayed(const Subscription *sub, const Binding *binding)
 {
-	const LiveQuery *query =
-		subscription_is_query_dependency(sub) ? shmem_address(sub->query) : NULL;
+	const LiveQuery *query;
 
-	return sub->state == SUBSCRIPTION_LIVE && query != NULL && query->running && !query->stale &&
-		   !query->is_counter;
+	if (subscription_is_dependency(sub))
+		return sub->state == SUBSCRIPTION_LIVE && (query = shmem_address(sub->query))->running &&
+			   (query->is_filter || !query->stale) && !query->is_counter;
+	return sub->state == SUBSCRIPTION_STALE && (binding == NULL || binding->accepted) &&
+		   (query = subscription_query(sub))->running && !query->stale &&
+		   compiled_template(sub)->filter != NULL;
 }
 
 /* Compute a TableShape's readings for a change.  This can be the body of a trial. */
@@ -260,7 +263,8 @@ has_same_filter(const Candidate *a, const Candidate *b)
 static void
 assert_none_missed(Change *change, const Candidates *candidates)
 {
-	if (change->table->shared->subscriptions > 200 || change->recipients != TO_ALL)
+	if (change->table->shared->subscriptions > 200 || change->recipients != TO_ALL ||
+		change->is_replay)
 		return;
 	foreach_ptr(Subscription, sub, compiled_table_subscriptions(change->table))
 	{
@@ -315,8 +319,16 @@ match_change(Change *change)
 
 	trial_run_all(trials, evaluate, change);
 	foreach_ptr(Trial, trial, trials)
-		if (trial->failure.message != NULL)
-			control_fail(((Candidate *) trial->subject)->sub, trial->failure);
+	{
+		Candidate *candidate = trial->subject;
+
+		if (trial->failure.message == NULL)
+			continue;
+		control_fail(candidate->sub, trial->failure);
+
+		/* A stale filter meets the error again as it catches up. */
+		candidate->accepts[VERSION_NEW] |= change->is_replay;
+	}
 
 #ifdef USE_ASSERT_CHECKING
 	assert_none_missed(change, &candidates);

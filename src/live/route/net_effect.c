@@ -16,6 +16,7 @@
 
 #include "base/local.h"
 #include "live/route/change.h"
+#include "live/route/history.h"
 #include "live/route/net_effect.h"
 #include "live/route/repeat.h"
 
@@ -165,9 +166,9 @@ route_run(Pass *pass, JournalEntry *entry)
 }
 
 /*
- * Route the journal, and clear it.  This needs a transaction and the catalog as of the commit, for
- * which the compiled tables must have been reviewed.  It allocates freely in the current memory
- * context.
+ * Route the journal, keep it in the history if need be, and clear it.  This needs a transaction and
+ * the catalog as of the commit, for which the compiled tables must have been reviewed.  It
+ * allocates freely in the current memory context.
  */
 void
 net_effect_route(CommitPosition commit)
@@ -196,6 +197,8 @@ net_effect_route(CommitPosition commit)
 		if (!routed)
 			find_repeats(&pass, scratch);
 	}
+	change_report_gaps();
+	history_keep_journal(commit);
 	journal_clear();
 	leaf_end_transaction();
 }

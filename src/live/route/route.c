@@ -15,7 +15,6 @@
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_log.h"
-#include "live/decoder/query_schedule.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
@@ -119,7 +118,7 @@ join_audience(Audiences *audiences, const Subscription *sub, CompiledPayload *pa
 	audience->ids[audience->count++] = sub->id;
 }
 
-/* Make a query stale, and log the versions of the row that its dependency accepts. */
+/* Make a query or a filter stale, and log the versions of the row that its dependency accepts. */
 static void
 notify_query(const Change *change, const Candidate *candidate)
 {
@@ -129,19 +128,7 @@ notify_query(const Change *change, const Candidate *candidate)
 		if (candidate->accepts[version])
 			query_log_row(query, version, change->rows[version],
 						  compiled_template(candidate->sub)->split_columns);
-	query_make_stale(query);
-}
-
-/* Make a dependency's owner stale, if the change concerns it. */
-static void
-check_dependency(Change *change, const Candidate *candidate)
-{
-	if (!match_concerns_dependency(change, candidate))
-		return;
-	if (subscription_is_query_dependency(candidate->sub))
-		notify_query(change, candidate);
-	else
-		control_stale(candidate->sub, CAUSE_SUBQUERY, NULL);
+	control_stale(query);
 }
 
 /*
@@ -196,7 +183,8 @@ gather_audiences(Change *change, const Candidates *candidates)
 
 			if (template->payload == NULL)
 			{
-				check_dependency(change, candidate);
+				if (match_concerns_dependency(change, candidate))
+					notify_query(change, candidate);
 				continue;
 			}
 			payload = template->payload;

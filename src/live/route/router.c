@@ -61,9 +61,17 @@ end_expired(TimestampTz time)
 	control_end_all(expiry_take(time), CAUSE_EXPIRED, "its expires_at has passed");
 }
 
+static void
+fire_timers(TimestampTz time)
+{
+	foreach_ptr(LiveQuery, filter, query_fire_timers(time))
+		control_stale(filter);
+}
+
 /*
  * Do what has been waiting for this position or time: take over parked channels, follow a reload
- * of the settings, and end the subscriptions that have expired.  This precedes each commit.
+ * of the settings, fire timers, and end the subscriptions that have expired.  This precedes each
+ * commit.
  */
 void
 router_reach(Snapshot catalog, CommitPosition commit_pos)
@@ -77,6 +85,11 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 	}
 	if (review_settings())
 		publish_all(commit_pos);
+	if (unlikely(query_next_timer() <= commit_pos.time))
+	{
+		fire_timers(commit_pos.time);
+		publish_all(commit_pos);
+	}
 	if (expiry_next() > commit_pos.time)
 		return;
 	end_expired(commit_pos.time);
@@ -117,10 +130,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 			review_templates(since);
 		}
 		if (ran_ddl)
-		{
 			net_effect_route(commit_pos);
-			change_report_gaps();
-		}
 		if (command_list != NULL)
 			command_apply_list(command_list, commit_pos);
 		end_expired(commit_pos.time);
@@ -198,17 +208,16 @@ void
 router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 					 CommitPosition commit_pos)
 {
+	fire_timers(commit_pos.time);
 	if (review_settings() || staging_channels() != NIL)
 		publish_all(commit_pos);
-	query_fire_timers(commit_pos.time);
 	for (Lane lane = 0; lane < NUM_LANES; lane++)
 	{
 		if (done[lane] == NULL)
 			continue;
 		enter_catalog(catalog);
 		query_judge(done[lane]);
-		if (lane == LANE_COMMON)
-			history_replay();
+		history_replay(done[lane]);
 		leave_catalog();
 		fault_point("judged");
 		query_deliver(done[lane], commit_pos);
@@ -220,7 +229,6 @@ router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 		if (done[lane] == NULL && !query_cut_is_wanted(lane))
 			continue;
 		query_cut(lane, commit_pos);
-		if (lane == LANE_COMMON)
-			history_restart();
 	}
+	history_trim();
 }

@@ -338,7 +338,7 @@ apply_effect(Storing *storing, const Event *event, int index)
 		case EVENT_COMMANDS:
 			apply_transaction(storing->id, subject, storing->baselines);
 			break;
-		case EVENT_RENEWED:
+		case EVENT_RESOLVED:
 			set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(*(const int64 *) data));
 			break;
 		case EVENT_LOADING:

@@ -20,9 +20,8 @@ typedef enum CommandKind
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
 	/* The subject of these is a subscription.  The STEP_ values are stored codes. */
-	COMMAND_ABANDON, /* it could not be renewed */
 	COMMAND_ALTER = STEP_ALTER,
-	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE, /* of a successor, if the id is negative */
+	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE,
 	COMMAND_UNSUBSCRIBE = STEP_UNSUBSCRIBE,
 	COMMAND_BIND = STEP_BIND,
 	COMMAND_UNBIND = STEP_UNBIND,
@@ -58,8 +57,7 @@ command_kind_is_stored(CommandKind kind)
 static inline bool
 command_is_on_subscription(const Command *command)
 {
-	return command->kind == COMMAND_ABANDON ||
-		   (command_kind_is_stored(command->kind) && command->kind != COMMAND_MARK);
+	return command_kind_is_stored(command->kind) && command->kind != COMMAND_MARK;
 }
 
 /* The commands of one transaction, in shared memory. */

@@ -8,13 +8,12 @@
  * for the rest of the transaction.  Either kind is ENDING from the moment that it ends until the
  * transaction's events have been published.
  *
- * A subscription whose policies or subqueries must be resolved again is STALE, and is never routed
- * to again.  The renewer makes a successor, which starts PENDING and takes over the id.
+ * A filter whose predicate may have changed is STALE until a worker has caught it up.  If the
+ * predicate is new by then, a successor takes over the id, and goes from PENDING to STALE.
  */
 #include "postgres.h"
 
 #include "live/subscription/lifecycle.h"
-#include "live/subscription/renewal.h"
 
 #ifdef USE_ASSERT_CHECKING
 
@@ -27,11 +26,11 @@ static const uint8 moves[] = {
 
 	/* The decoder takes its channel over.  If the channel overflows first, it must load. */
 	[SUBSCRIPTION_PARKED] = TO(LIVE) | TO(PARKED_UNREADY),
-	[SUBSCRIPTION_PARKED_UNREADY] = TO(LOADING) | TO(STALE),
+	[SUBSCRIPTION_PARKED_UNREADY] = TO(LOADING),
 
 	/* Below, the moves to PARKED and PARKED_UNREADY are those of a decoder that rewinds. */
 	[SUBSCRIPTION_LOADING] = TO(LIVE) | TO(STALE) | TO(PARKED_UNREADY),
-	[SUBSCRIPTION_STALE] = TO(PARKED_UNREADY),
+	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(PARKED_UNREADY),
 	[SUBSCRIPTION_LIVE] = TO(LOADING) | TO(SKIPPING) | TO(STALE) | TO(PARKED),
 	[SUBSCRIPTION_SKIPPING] = TO(LIVE) | TO(LOADING) | TO(STALE),
 
@@ -40,16 +39,13 @@ static const uint8 moves[] = {
 };
 
 /*
- * The moves of a dependency (see renewal.h), whose state says only whether changes are routed to it
- * (LIVE) or not.  It stays PENDING until the decoder first starts its owner, and is STALE once its
- * filter has failed or cannot be compiled; a new decoder tries it again.  It is freed with its
- * owner, and is never ENDING itself.
+ * The moves of a dependency, whose state says only whether changes are routed to it (LIVE) or not.
+ * It is PENDING until the decoder has judged the run that made it, and STALE once its filter has
+ * failed or cannot be compiled.  It is freed with its set, and is never ENDING.
  */
 static const uint8 dependency_moves[lengthof(moves)] = {
 	[SUBSCRIPTION_PENDING] = TO(LIVE),
-	[SUBSCRIPTION_PARKED] = TO(LIVE),
-	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(PARKED),
-	[SUBSCRIPTION_LIVE] = TO(STALE) | TO(PARKED),
+	[SUBSCRIPTION_LIVE] = TO(STALE),
 };
 
 #endif

@@ -22,7 +22,7 @@ member_channel(const QueryMember *member)
 }
 
 /*
- * Give a new subscription to a query its QueryMember.  Raises an error if the channel's owner has
+ * Give a new subscription its QueryMember.  Raises an error if the channel's owner has
  * no room for it, and the abort then removes the subscription.
  */
 void
@@ -138,6 +138,14 @@ hash_query(dsa_pointer channel, const QueryTerms *terms)
 	return hash_bytes_extended((const unsigned char *) terms, sizeof(QueryTerms), channel);
 }
 
+/* Likewise for a query that exists.  A filter's is never looked up, and many can have one's terms.
+ */
+static uint64
+key_of(const LiveQuery *query)
+{
+	return query->is_filter ? hash_mix(query->self) : hash_query(query->channel, &query->terms);
+}
+
 /* List a channel's LiveQueries that have these terms.  They differ in their baselines. */
 List *
 live_query_find(dsa_pointer channel, const QueryTerms *terms)
@@ -149,7 +157,8 @@ live_query_find(dsa_pointer channel, const QueryTerms *terms)
 	{
 		LiveQuery *query = shmem_address(entry->value);
 
-		if (query->channel == channel && memcmp(&query->terms, terms, sizeof(QueryTerms)) == 0)
+		if (!query->is_filter && query->channel == channel &&
+			memcmp(&query->terms, terms, sizeof(QueryTerms)) == 0)
 			found = lappend(found, query);
 	}
 	return found;
@@ -157,7 +166,7 @@ live_query_find(dsa_pointer channel, const QueryTerms *terms)
 
 /* Make a query that has no members yet. */
 LiveQuery *
-live_query_make(dsa_pointer channel, const QueryTerms *terms)
+live_query_make(dsa_pointer channel, const QueryTerms *terms, bool is_filter)
 {
 	dsa_pointer pointer;
 	LiveQuery *query;
@@ -167,13 +176,14 @@ live_query_make(dsa_pointer channel, const QueryTerms *terms)
 	query = shmem_address(pointer);
 	*query = (LiveQuery){.self = pointer,
 						 .channel = channel,
+						 .is_filter = is_filter,
 						 .pace = terms_pace(terms),
 						 .list = RUN_NOWHERE,
 						 .due_at = DT_NOEND,
 						 .wake_at = DT_NOEND};
 	shared_list_init(&query->members, offsetof(QueryMember, link));
 	terms_update(&query->terms, terms);
-	shared_map_insert(&database->queries, hash_query(channel, terms), pointer);
+	shared_map_insert(&database->queries, key_of(query), pointer);
 	return query;
 }
 
@@ -181,13 +191,13 @@ live_query_make(dsa_pointer channel, const QueryTerms *terms)
 void
 live_query_update_terms(LiveQuery *query, const QueryTerms *changes)
 {
-	uint64 before = hash_query(query->channel, &query->terms);
+	uint64 before = key_of(query);
 
 	if (memcmp(changes, &(QueryTerms){0}, sizeof(QueryTerms)) == 0)
 		return;
 	shared_map_reserve(&database->queries, 1);
 	terms_update(&query->terms, changes);
-	shared_map_insert(&database->queries, hash_query(query->channel, &query->terms), query->self);
+	shared_map_insert(&database->queries, key_of(query), query->self);
 	shared_map_delete(&database->queries, before, query->self);
 	shared_list_foreach(pointer, &query->members)
 		terms_update(&((QueryMember *) shmem_address(pointer))->terms, changes);
@@ -259,7 +269,7 @@ live_query_free(LiveQuery *query)
 	live_query_set_list(query, RUN_NOWHERE, false);
 	live_query_set_baseline(query, InvalidDsaPointer);
 	live_query_set_tally(query, InvalidDsaPointer);
-	shared_map_delete(&database->queries, hash_query(query->channel, &query->terms), query->self);
+	shared_map_delete(&database->queries, key_of(query), query->self);
 	terms_clear(&query->terms);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, query->self, sizeof(LiveQuery));
 }

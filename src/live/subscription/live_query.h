@@ -8,6 +8,9 @@
  * query is in a batch, its terms, baseline, tally and dependencies stay as they are, so that a
  * refresher can read them without a lock.  The functions here need Database.lock exclusively.
  *
+ * A filter whose predicate can change is a member too, and has a LiveQuery to itself.  That has no
+ * baseline, and is run to catch the filter up; see live/catchup/README.
+ *
  * A "stamp" is a value of Database.cuts.  Something happened after the cut with the number n if its
  * stamp is at least n.
  */
@@ -50,11 +53,33 @@ typedef struct RunTotals
 	int64 time;
 } RunTotals;
 
+/*
+ * Whether and where a filter's predicate may have changed.  The positions are those of the history
+ * (live/catchup/history_file.h) at which the first and the last such transaction begin.
+ */
+typedef struct Outdating
+{
+	bool any;
+	int64 first;
+	int64 last;
+} Outdating;
+
+/* How far a filter is behind.  This is the decoder's; see live/decoder/behind.h. */
+typedef struct Behind
+{
+	struct CompiledTable *table; /* the filter's, while the history is kept for it; else NULL */
+	int64 since;				 /* the position up to which its changes have been sent */
+	pairingheap_node node;		 /* among those that the history is kept for */
+	Outdating outdating;		 /* since its last cut */
+	bool is_lost;				 /* its history has gone with an earlier decoder */
+} Behind;
+
 typedef struct LiveQuery
 {
 	SharedLink in_list; /* must be at CHANNEL_LINK_OFFSET */
 	dsa_pointer self;
 	dsa_pointer channel;
+	bool is_filter;
 	QueryTerms terms;	/* with only the claims that it can read */
 	SharedList members; /* QueryMembers */
 	uint32 nholders;	/* how many of them hold the baseline; the others wait for their rows */
@@ -89,9 +114,11 @@ typedef struct LiveQuery
 	struct QueryLog *log;  /* in the decoder's memory; NULL if it is empty */
 	int64 seed_duration;   /* of the last run that has made a tally from the table */
 	TimestampTz seeded_at; /* when that run began */
+
+	Behind behind; /* for a filter */
 } LiveQuery;
 
-/* What a subscription to a query has beyond its Subscription. */
+/* What a subscription that workers run has beyond its Subscription. */
 typedef struct QueryMember
 {
 	SharedLink link; /* in LiveQuery.members */
@@ -101,25 +128,50 @@ typedef struct QueryMember
 	QueryTerms terms;	  /* with all its claims */
 	int64 weight;		  /* what it adds to its channel's weight */
 	uint64 joined_at;	  /* stamp of when it joined its LiveQuery, or was last reset */
-	bool holds_rows;	  /* does it hold its LiveQuery's baseline? */
+	bool holds_rows;	  /* is it past needing its first rows from a run? */
 	bool owes_ready;	  /* is the next refresh to send it "ready"? */
 	bool slow;			  /* has its query been found slow? */
 	RunTotals totals;	  /* while it holds rows, its LiveQuery's are to be added */
+
+	/* For a filter. */
+	bool needs_run;	 /* does its predicate rest on rows or a clock that nothing is watching? */
+	uint64 settings; /* premises_settings_digest() of those that its predicate holds under */
 } QueryMember;
 
+/* Return a subscription's QueryMember, or NULL if it has none. */
 static inline QueryMember *
 subscription_member(const Subscription *sub)
 {
-	Assert(subscription_is_query(sub));
 	return shmem_address(sub->member);
 }
 
-/* True for a dependency of a query.  Those of filters have a Renewal instead. */
-static inline bool
-subscription_is_query_dependency(const Subscription *sub)
+/* Return the LiveQuery that a subscription is a member of, or NULL. */
+static inline LiveQuery *
+subscription_query(const Subscription *sub)
 {
-	return subscription_template(sub)->kind == TEMPLATE_DEPENDENCY &&
-		   !DsaPointerIsValid(sub->renewal);
+	const QueryMember *member = subscription_member(sub);
+
+	return member != NULL ? shmem_address(member->query) : NULL;
+}
+
+/* Return the one subscription of a filter's LiveQuery, or NULL if that has ended. */
+static inline Subscription *
+live_query_filter(const LiveQuery *query)
+{
+	const QueryMember *member = shmem_address(query->members.head);
+
+	Assert(query->is_filter);
+	return member != NULL ? shmem_address(member->sub) : NULL;
+}
+
+/* Add to one Outdating what another says. */
+static inline void
+outdating_merge(Outdating *into, Outdating more)
+{
+	if (more.any)
+		*into = into->any
+					? (Outdating){true, Min(into->first, more.first), Max(into->last, more.last)}
+					: more;
 }
 
 static inline Channel *
@@ -143,7 +195,7 @@ extern void member_free(Subscription *sub);
 extern RunTotals member_totals(const QueryMember *member);
 
 extern List *live_query_find(dsa_pointer channel, const QueryTerms *terms);
-extern LiveQuery *live_query_make(dsa_pointer channel, const QueryTerms *terms);
+extern LiveQuery *live_query_make(dsa_pointer channel, const QueryTerms *terms, bool is_filter);
 extern void live_query_update_terms(LiveQuery *query, const QueryTerms *changes);
 extern void live_query_set_baseline(LiveQuery *query, dsa_pointer baseline);
 extern void live_query_set_tally(LiveQuery *query, dsa_pointer tally);

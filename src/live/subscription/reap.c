@@ -125,7 +125,6 @@ reap_database(void)
 		Channel *channel = shmem_address(pointer);
 
 		remove_all(&channel->due);
-		remove_all(&channel->stale);
 		remove_all(&channel->settled);
 		channel_close(channel);
 		channel_free(channel);

@@ -15,7 +15,6 @@
 #include "live/subscription/binding.h"
 #include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
-#include "live/subscription/renewal.h"
 
 /* Return the registry, or NULL if no process has called registry_attach() in this database. */
 Registry *
@@ -108,7 +107,7 @@ registry_channel_subscriptions(const Channel *channel)
 {
 	List *subs = registry_append_active(NIL, &channel->due);
 
-	return registry_append_active(registry_append_active(subs, &channel->stale), &channel->settled);
+	return registry_append_active(subs, &channel->settled);
 }
 
 /*
@@ -223,30 +222,6 @@ check_limits(const SubscriptionRequest *request, Size size)
 			intern_growth(&table->templates, request->template->size) +
 			intern_growth(&table->filters, request->filter != NULL ? strlen(request->filter) : 0);
 	room_require(request->channel->owner, size, request->admitted ? ROOM_ADMITTED : ROOM_NEW);
-}
-
-/* The memory of a subscription and its dependencies, which is what a renewal replaces. */
-static int64
-renewed_weight(const Subscription *sub)
-{
-	int64 weight = sub->size + shared_size(sub);
-
-	foreach_ptr(Subscription, dependency, renewal_dependencies(sub))
-		weight += dependency->size + shared_size(dependency);
-	return weight;
-}
-
-/* Raise an error if a successor is larger than what it replaces, and its owner has no room. */
-void
-registry_check_successor(const Subscription *successor)
-{
-	const Subscription *sub;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	if ((sub = registry_find(-successor->id)) != NULL &&
-		renewed_weight(successor) > renewed_weight(sub))
-		subscription_require_growth(successor, 0);
-	LWLockRelease(&database->lock);
 }
 
 /* Return a table's entry, and make it if there is none.  registry_remove() frees the entry. */
@@ -371,27 +346,13 @@ registry_add(const SubscriptionRequest *request)
 
 	shared_list_push_tail(&subscription_shared_template(sub)->subscriptions, pointer);
 
-	/* A dependency is reached only through its owner. */
+	/* A dependency is reached only through its LiveQuery. */
 	if (!subscription_is_dependency(sub))
 	{
 		shared_list_push_tail(&request->channel->settled, pointer);
 		shared_map_insert(&registry_get()->subscriptions, sub->id, pointer);
 	}
 	return sub;
-}
-
-/*
- * Remove the dependencies that a subscription has been given so far.  This runs at abort, so it
- * cannot use renewal_dependencies(), which allocates.
- */
-static void
-remove_dependencies(const Subscription *sub)
-{
-	const Renewal *renewal = subscription_renewal(sub);
-
-	for (int i = 0; renewal != NULL && i < renewal->ndependencies; i++)
-		if (DsaPointerIsValid(renewal->dependencies[i]))
-			registry_remove(shmem_address(renewal->dependencies[i]));
 }
 
 /* Remove the dependencies of a query or of a run's outcome, and free the set, if there is one. */
@@ -410,15 +371,14 @@ registry_remove_set(dsa_pointer *pointer)
 }
 
 /*
- * Free the QueryMember of a subscription to a query.  A decoder has taken it out of its LiveQuery
+ * Free a subscription's QueryMember, if it has one.  A decoder has taken it out of its LiveQuery
  * before.  The launcher has not, and frees the LiveQuery here with its last member, unless a batch
  * still refers to it.
  */
 static void
 remove_member(Subscription *sub)
 {
-	const QueryMember *member = subscription_member(sub);
-	LiveQuery *query = member != NULL ? shmem_address(member->query) : NULL;
+	LiveQuery *query = subscription_query(sub);
 
 	member_free(sub);
 	if (query == NULL || query->members.count > 0 || query->running)
@@ -439,12 +399,9 @@ registry_remove(Subscription *sub)
 	LiveTable *table = shmem_address(table_pointer);
 
 	AssertLockedExclusively();
-	if (subscription_is_query(sub))
-		remove_member(sub);
+	remove_member(sub);
 	if (!subscription_is_dependency(sub))
 	{
-		remove_dependencies(sub);
-		renewal_free(sub);
 		shared_map_delete(&registry_get()->subscriptions, sub->id, sub->self);
 		subscription_unlink(sub);
 	}
@@ -470,8 +427,8 @@ registry_remove(Subscription *sub)
 }
 
 /*
- * Put a successor in the place of a stale subscription: exchange their ids, and hand over the bound
- * values and any unsubscribe.  The decoder must then remove the old subscription.
+ * Put a successor in the place of a stale subscription: exchange their ids, and hand over all that
+ * is not part of the predicate.  The decoder must then remove the old subscription.
  */
 void
 registry_replace(Subscription *sub, Subscription *successor)
@@ -485,6 +442,10 @@ registry_replace(Subscription *sub, Subscription *successor)
 	sub->id = -sub->id;
 	successor->maker = 0;
 	successor->remover = sub->remover;
+	successor->expires_at = sub->expires_at;
+	successor->member = sub->member;
+	sub->member = InvalidDsaPointer;
+	subscription_member(successor)->sub = successor->self;
 
 	successor->bindings = sub->bindings;
 	shared_list_init(&sub->bindings, offsetof(Binding, link));

@@ -35,12 +35,11 @@ typedef struct SubscriptionRequest
 	const char *filter;	  /* its text; may be NULL */
 	List *params;		  /* the texts that the subscriber gave */
 	TimestampTz expires_at;
-	bool admitted; /* no quota applies, as for a renewal, a recovery or a dependency */
+	bool admitted; /* no quota applies, as for a successor, a recovery or a dependency */
 } SubscriptionRequest;
 
 /* These take Database.lock themselves.  The last two are for the decoder. */
 extern void registry_attach(void);
-extern void registry_check_successor(const Subscription *successor);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);

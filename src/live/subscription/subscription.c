@@ -71,17 +71,7 @@ channel_list_of(const Subscription *sub)
 {
 	Channel *channel = subscription_channel(sub);
 
-	if (sub->place == PLACE_STALE)
-		return &channel->stale;
 	return sub->place == PLACE_DUE ? &channel->due : &channel->settled;
-}
-
-/* Keep a channel on the work lists for loads and renewals while it has subscriptions for them. */
-static void
-update_work_lists(Channel *channel)
-{
-	channel_set_work_list(channel, WORK_DUE, channel->due.count > 0);
-	channel_set_work_list(channel, WORK_STALE, channel->stale.count > 0);
 }
 
 /* Take a subscription that is being removed out of its channel's list. */
@@ -89,7 +79,8 @@ void
 subscription_unlink(Subscription *sub)
 {
 	shared_list_delete(channel_list_of(sub), sub->self);
-	update_work_lists(subscription_channel(sub));
+	channel_set_work_list(subscription_channel(sub), WORK_DUE,
+						  subscription_channel(sub)->due.count > 0);
 }
 
 /* Move a subscription to another of its channel's lists. */
@@ -102,5 +93,6 @@ subscription_move(Subscription *sub, SubscriptionPlace place)
 	shared_list_delete(channel_list_of(sub), sub->self);
 	sub->place = place;
 	shared_list_push_tail(channel_list_of(sub), sub->self);
-	update_work_lists(subscription_channel(sub));
+	channel_set_work_list(subscription_channel(sub), WORK_DUE,
+						  subscription_channel(sub)->due.count > 0);
 }

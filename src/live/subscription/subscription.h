@@ -44,9 +44,9 @@ typedef enum SubscriptionState
 {
 	SUBSCRIPTION_PENDING,		 /* the decoder has not applied the command that made it */
 	SUBSCRIPTION_PARKED,		 /* will be LIVE when the decoder takes its channel over */
-	SUBSCRIPTION_PARKED_UNREADY, /* likewise, but will be LOADING or STALE, as its place says */
+	SUBSCRIPTION_PARKED_UNREADY, /* likewise, but will be LOADING */
 	SUBSCRIPTION_LOADING,		 /* gets no rows until the next cut */
-	SUBSCRIPTION_STALE,			 /* gets no rows, and waits for a successor */
+	SUBSCRIPTION_STALE,			 /* gets no rows until it has caught up; see live/catchup/README */
 	SUBSCRIPTION_LIVE,			 /* changes are routed to it */
 	SUBSCRIPTION_SKIPPING,		 /* gets no more rows of the current transaction */
 	SUBSCRIPTION_ENDING			 /* is freed once the current transaction's events are published */
@@ -55,9 +55,8 @@ typedef enum SubscriptionState
 /* Which of its channel's lists a subscription is in. */
 typedef enum SubscriptionPlace
 {
-	PLACE_SETTLED, /* it waits for nothing */
-	PLACE_DUE,	   /* it waits for a load: of all its rows, or if LIVE, of changed bindings */
-	PLACE_STALE	   /* it waits for the renewer */
+	PLACE_SETTLED, /* it waits for no load */
+	PLACE_DUE	   /* it waits for a load: of all its rows, or if LIVE, of changed bindings */
 } SubscriptionPlace;
 
 /* In Subscription.remover: an unsubscribe has committed. */
@@ -69,16 +68,15 @@ typedef struct Subscription
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
 	dsa_pointer self;
-	dsa_pointer filter;	 /* its interned text, if it has one */
-	dsa_pointer label;	 /* its guard's interned text, abridged */
-	dsa_pointer renewal; /* a Renewal, unless its template is TEMPLATE_FIXED */
+	dsa_pointer filter; /* its interned text, if it has one */
+	dsa_pointer label;	/* its guard's interned text, abridged */
+	dsa_pointer member; /* its QueryMember, unless it is a plain filter or a dependency */
 	TimestampTz expires_at;
 	SharedList bindings; /* Bindings; those that have changed come first */
 	union
 	{
-		uint64 bound_base;	/* for a filter: see Guard.bound_base */
-		dsa_pointer member; /* for a subscription to a query: its QueryMember */
-		dsa_pointer query;	/* for a query's dependency: the LiveQuery */
+		uint64 bound_base; /* for a filter: see Guard.bound_base */
+		dsa_pointer query; /* for a dependency: the LiveQuery */
 	};
 	int maker;	 /* PID of the transaction that made it, until that commits */
 	int remover; /* PID of a transaction that has unsubscribed, or REMOVER_COMMITTED */
@@ -132,6 +130,13 @@ static inline bool
 subscription_is_query(const Subscription *sub)
 {
 	return subscription_template(sub)->kind == TEMPLATE_QUERY;
+}
+
+/* True for a hidden subscription, which tells a LiveQuery of changes to what it has read. */
+static inline bool
+subscription_is_dependency(const Subscription *sub)
+{
+	return subscription_template(sub)->kind == TEMPLATE_DEPENDENCY;
 }
 
 static inline LiveTable *

@@ -1,6 +1,6 @@
 /*
  * terms.c
- *	  All that decides the result of a live query, in local and in shared memory.
+ *	  All that decides the result of a live query or of a filter, in local and in shared memory.
  */
 #include "postgres.h"
 
@@ -13,7 +13,7 @@
 #include "shmem/database.h"
 #include "shmem/intern.h"
 
-/* How TERMS_OPTIONS begins.  The key's names follow. */
+/* How TERMS_OPTIONS begins.  The lists of the key, the names and the frozen values follow. */
 typedef struct PackedOptions
 {
 	int64 pace;
@@ -53,6 +53,8 @@ terms_read(const QueryTerms *terms)
 						   .settings = terms_read_strings(terms, TERMS_SETTINGS),
 						   .claims = terms_read_strings(terms, TERMS_CLAIMS)};
 
+	source.names = pack_next_strings(&key);
+	source.frozen = pack_next_strings(&key);
 	for (Size offset = 0; offset < premises->data_size;
 		 offset += ((Premise *) (copy + offset))->size)
 		source.premises = lappend(source.premises, copy + offset);
@@ -95,6 +97,8 @@ pack_part(StringInfo bytes, TermsPart part, const SelectSource *source)
 		case TERMS_OPTIONS:
 			appendBinaryStringInfo(bytes, (const char *) &options, sizeof(options));
 			pack_strings(bytes, source->key);
+			pack_strings(bytes, source->names);
+			pack_strings(bytes, source->frozen);
 			break;
 		case TERMS_PREMISES:
 			foreach_ptr(const Premise, premise, source->premises)

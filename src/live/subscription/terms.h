@@ -1,6 +1,6 @@
 /*
  * terms.h
- *	  All that decides the result of a live query, in local and in shared memory.
+ *	  All that decides the result of a live query or of a filter, in local and in shared memory.
  *
  * In shared memory the "terms" are kept in several parts, each of which is interned.  So
  * subscriptions that differ only in their parameters or their claims share all the rest, and two
@@ -18,7 +18,7 @@
 /* The terms in local memory.  The lists other than "premises" hold C strings. */
 typedef struct SelectSource
 {
-	char *text;
+	char *text;	  /* empty for a filter that accepts every row */
 	List *params; /* with NULL for SQL's NULL */
 	Oid role;	  /* the subscriber */
 	int64 pace;	  /* in microseconds; zero for none */
@@ -27,13 +27,17 @@ typedef struct SelectSource
 	List *premises; /* what the names in the text have meant, to follow renames by */
 	List *settings; /* the names of those that the query reads, sorted; "" stands for any */
 	List *claims;	/* see live/filter/claims.h */
+
+	/* For a filter; see Source. */
+	List *names;
+	List *frozen;
 } SelectSource;
 
 typedef enum TermsPart
 {
 	TERMS_TEXT,
 	TERMS_PARAMS,
-	TERMS_OPTIONS, /* the role, the pace and the key */
+	TERMS_OPTIONS, /* the role, the pace, the key, and a filter's names and frozen values */
 	TERMS_PREMISES,
 	TERMS_SETTINGS,
 	TERMS_CLAIMS

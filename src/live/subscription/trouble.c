@@ -302,7 +302,6 @@ trouble_needs(const Channel *channel)
 		return needs;
 	}
 	needs.jobs[JOB_RECOVER] = channel->maker == MAKER_RECOVERY;
-	needs.jobs[JOB_RENEW] = channel->stale.count > 0;
 	needs.jobs[JOB_LOAD] = channel_awaits_loader(channel);
 	needs.jobs[JOB_REFRESH] = channel->refresh.pending_since[LANE_COMMON] != 0;
 	needs.jobs[JOB_PACE] = channel->refresh.pending_since[LANE_PACED] != 0;

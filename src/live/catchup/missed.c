@@ -1,0 +1,416 @@
+/*
+ * missed.c
+ *	  Sending the changes that a filter has missed while it was behind.
+ *
+ * The changes are read from the history and merged by key, so that the subscriber's code sees only
+ * the first and the last version of a row.  The events are chosen as live/route/route.c does.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/datum.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/local.h"
+#include "base/pack.h"
+#include "base/settings.h"
+#include "live/catchup/history_file.h"
+#include "live/catchup/missed.h"
+#include "live/filter/filter.h"
+#include "live/subscription/payload.h"
+
+/* In place of a position: the key had no row. */
+#define NO_ROW (-1)
+
+/* What some changes have done to one key, as the positions of the records with its versions. */
+typedef struct KeyChange
+{
+	RowDigest128 key; /* hash key */
+	int64 versions[NUM_VERSIONS];
+	bool is_repeated; /* has more than one change touched the key? */
+} KeyChange;
+
+/* A predicate, ready to be evaluated. */
+typedef struct Predicate
+{
+	const LoadItem *item;
+	Filter *filter;
+	int last_column; /* the highest attnum that it or its events need */
+} Predicate;
+
+struct Missed
+{
+	Refresh *refresh;
+	const TableInfo *table;
+	MemoryContext context;
+	MemoryContext group_context; /* reset after the changes that are merged together */
+	MemoryContext row_context;	 /* reset after each record or key */
+	HistoryReader *reader;
+	TupleTableSlot *slots[NUM_VERSIONS];
+	List *predicates;
+	Bitmapset *columns; /* those that events carry; NULL until the first event */
+	Payload *payload;
+	Payload *key_payload;
+	HTAB *settled; /* digests of the keys for missed_has_settled() */
+};
+
+/* The changes that are being merged. */
+typedef struct Merge
+{
+	HTAB *by_key;
+	List *changes; /* the KeyChanges, in the order of their first change */
+} Merge;
+
+/* Prepare to send changes to a table as the events of a task. */
+Missed *
+missed_begin(Refresh *refresh, const TableInfo *table)
+{
+	Missed *missed = palloc(sizeof(Missed));
+
+	*missed = (Missed){refresh,
+					   table,
+					   CurrentMemoryContext,
+					   CHILD_CONTEXT("pushidx missed changes"),
+					   CHILD_CONTEXT("pushidx missed row"),
+					   history_file_open()};
+	for (int version = 0; version < NUM_VERSIONS; version++)
+		missed->slots[version] =
+			ExecStoreAllNullTuple(MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual));
+	missed->settled =
+		HASH_CREATE("pushidx settled keys", 16, RowDigest128, RowDigest128, CurrentMemoryContext);
+	return missed;
+}
+
+/* Return an item's predicate, and compile it on first use. */
+static const Predicate *
+find_predicate(Missed *missed, const LoadItem *item)
+{
+	const Template *template = item->template;
+	MemoryContext caller;
+	Predicate *predicate;
+
+	foreach_ptr(Predicate, known, missed->predicates)
+		if (known->item == item)
+			return known;
+	caller = MemoryContextSwitchTo(missed->context);
+	predicate = palloc(sizeof(Predicate));
+	*predicate =
+		(Predicate){item, filter_compile(template, missed->table),
+					bms_prev_member(bms_join(template_columns_read(template, missed->table),
+											 template_columns(template, USE_POLICY)),
+									-1)};
+	missed->predicates = lappend(missed->predicates, predicate);
+	if (missed->columns == NULL)
+	{
+		missed->columns = template_payload(template, missed->table);
+		missed->payload = payload_compile(missed->table, missed->columns);
+		missed->key_payload = payload_compile(missed->table, missed->table->key);
+	}
+	MemoryContextSwitchTo(caller);
+	return predicate;
+}
+
+/* Does a predicate accept a row, which may be NULL? */
+static bool
+accepts(const Predicate *predicate, TupleTableSlot *row)
+{
+	ValueList bound = predicate->item->entering;
+	bool is_bound = predicate->item->template->bind_on == 0;
+
+	for (int i = 0; row != NULL && i < bound.count && !is_bound; i++)
+		is_bound = filter_value_is_bound(predicate->filter, pack_next(&bound.values), row);
+	return row != NULL && is_bound &&
+		   filter_accepts(predicate->filter, predicate->item->constants, row);
+}
+
+/* Raise the error for changes that were kept before their table was altered. */
+static void
+report_altered(const Missed *missed)
+{
+	missed->refresh->is_comparing = true;
+	ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("table \"%s\" has been altered since some of its rows changed",
+						   missed->table->name)));
+}
+
+/* Return the record at a position, or NULL if it is of another table; see history_file_read(). */
+static HistoryRecord *
+read_record(const Missed *missed, int64 position, int64 *next)
+{
+	bool was_comparing = missed->refresh->is_comparing;
+	HistoryRecord *record;
+
+	/* A history that cannot be read is no fault of the filter, which is reset rather than ended. */
+	CHECK_FOR_INTERRUPTS();
+	missed->refresh->is_comparing = true;
+	record = history_file_read(missed->reader, position, missed->table->relid, next);
+	if (record != NULL && !history_file_fits(record, missed->table->desc))
+		report_altered(missed);
+	missed->refresh->is_comparing = was_comparing;
+	return record;
+}
+
+/* Return a digest of the images of a row's key. */
+static RowDigest128
+digest_key(const Missed *missed, const TupleTableSlot *row)
+{
+	StringInfoData image;
+
+	initStringInfo(&image);
+	foreach_column(attnum, missed->table->key)
+	{
+		Form_pg_attribute column = TupleDescAttr(missed->table->desc, attnum - 1);
+
+		pack_datum(&image, row->tts_values[attnum - 1], column->attlen, column->attbyval);
+	}
+	return baseline_digest(image.data, image.len);
+}
+
+/* Merge a record into a group.  An update that changes the key ends one row and begins another. */
+static void
+merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position)
+{
+	KeyChange *previous = NULL;
+
+	if (group->by_key == NULL)
+		group->by_key =
+			HASH_CREATE("pushidx missed keys", 16, RowDigest128, KeyChange, missed->group_context);
+	for (Version version = 0; version < NUM_VERSIONS; version++)
+	{
+		const TupleTableSlot *row = history_file_row(record, version, missed->slots[version]);
+		MemoryContext caller;
+		RowDigest128 key;
+		KeyChange *change;
+		bool found;
+
+		if (row == NULL)
+			continue;
+		key = digest_key(missed, row);
+		change = hash_search(group->by_key, &key, HASH_ENTER, &found);
+		if (!found)
+		{
+			*change =
+				(KeyChange){key, {[VERSION_OLD] = version == VERSION_OLD ? position : NO_ROW}};
+			caller = MemoryContextSwitchTo(missed->group_context);
+			group->changes = lappend(group->changes, change);
+			MemoryContextSwitchTo(caller);
+		}
+		change->is_repeated |= found && change != previous;
+		change->versions[VERSION_NEW] = version == VERSION_NEW ? position : NO_ROW;
+		previous = change;
+	}
+}
+
+/* Do two rows differ in any of these columns? */
+static bool
+any_changed(TupleTableSlot *const *rows, const Bitmapset *columns)
+{
+	const TupleTableSlot *old = rows[VERSION_OLD];
+	const TupleTableSlot *new = rows[VERSION_NEW];
+
+	foreach_column(attnum, columns)
+	{
+		int i = attnum - 1;
+		Form_pg_attribute column = TupleDescAttr(old->tts_tupleDescriptor, i);
+
+		if (old->tts_isnull[i] != new->tts_isnull[i] ||
+			(!old->tts_isnull[i] && !datum_image_eq(old->tts_values[i], new->tts_values[i],
+													column->attbyval, column->attlen)))
+			return true;
+	}
+	return false;
+}
+
+static RowJson
+encode(Payload *payload, const TupleTableSlot *row)
+{
+	return payload_encode(payload, row->tts_values, row->tts_isnull, NULL);
+}
+
+/* Send one event, which is like "model" but for its op.  A "remove" for a refresh has no row. */
+static void
+send_event(const Missed *missed, Event model, EventOp op, TupleTableSlot *const *rows)
+{
+	RowJson json = {0};
+
+	model.op = op;
+	if (model.cause == CAUSE_REFRESH)
+		model.commit_pos = (CommitPosition){0};
+	if (op != EVENT_ADD)
+		json = encode(model.cause == CAUSE_REFRESH ? missed->key_payload : missed->payload,
+					  rows[VERSION_OLD]);
+	if (op != EVENT_ADD && model.cause != CAUSE_REFRESH)
+		model.texts[FIELD_OLD] = json.row;
+	if (op != EVENT_REMOVE)
+	{
+		json = encode(missed->payload, rows[VERSION_NEW]);
+		model.texts[FIELD_NEW] = json.row;
+	}
+	model.texts[FIELD_KEY] = json.key;
+	refresh_add_event(&model, missed->refresh);
+}
+
+/*
+ * Send the events for one key.  The subscriber holds its old version if "before" accepts that, and
+ * is to hold the new one if "after" does.  "is_exact" says that the predicate changed at this very
+ * commit, rather than at some time between the two versions.
+ *
+ * A row that has crossed only because the predicate has changed gets the cause "refresh", whatever
+ * else has happened to it.  So nothing is told of a change to a row that is now hidden.  A feed
+ * gets no such events, but a row that may have been deleted in its sight is removed by its key.
+ */
+static void
+send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predicate *before,
+		 const Predicate *after, bool is_exact)
+{
+	const Template *template = after->item->template;
+	bool held = accepts(before, rows[VERSION_OLD]);
+	bool wanted = accepts(after, rows[VERSION_NEW]);
+	bool would_stay = before == after ? wanted : accepts(before, rows[VERSION_NEW]);
+	bool has_crossed =
+		before != after && held != wanted && accepts(after, rows[VERSION_OLD]) == wanted;
+
+	if (template->initial && would_stay != wanted)
+	{
+		EventText key = encode(missed->key_payload, rows[VERSION_NEW]).key;
+		RowDigest128 digest = baseline_digest(key.data, (int) key.length);
+
+		(void) hash_search(missed->settled, &digest, HASH_ENTER, NULL);
+	}
+	if (has_crossed && held && !template->initial && (is_exact || would_stay))
+		return;
+	if (has_crossed && (held || template->initial))
+		event.cause = CAUSE_REFRESH;
+
+	if (held && wanted && !any_changed(rows, template_columns(template, USE_SPLIT | USE_BIND)))
+	{
+		if (any_changed(rows, missed->columns))
+			send_event(missed, event, EVENT_EDIT, rows);
+		return;
+	}
+	if (held)
+		send_event(missed, event, EVENT_REMOVE, rows);
+	if (wanted)
+		send_event(missed, event, EVENT_ADD, rows);
+}
+
+/* Read the versions of a key's row, and call send_key(). */
+static void
+send_change(Missed *missed, const KeyChange *change, const Predicate *before,
+			const Predicate *after, bool is_exact)
+{
+	Event event = {.relid = missed->table->relid};
+	TupleTableSlot *rows[NUM_VERSIONS] = {0};
+	int64 next;
+
+	for (Version version = 0; version < NUM_VERSIONS; version++)
+	{
+		HistoryRecord *record;
+
+		if (change->versions[version] == NO_ROW)
+			continue;
+		record = read_record(missed, change->versions[version], &next);
+		if (record->natts < Max(before->last_column, after->last_column))
+			report_altered(missed);
+		rows[version] = history_file_row(record, version, missed->slots[version]);
+		event.cause = record->cause;
+		event.commit_pos = record->commit_pos;
+	}
+	if (change->is_repeated)
+		event.cause = rows[VERSION_OLD] == NULL	  ? CAUSE_INSERT
+					  : rows[VERSION_NEW] == NULL ? CAUSE_DELETE
+												  : CAUSE_UPDATE;
+
+	/* The last change to a deleted row is not among those that were read. */
+	if (change->is_repeated && rows[VERSION_NEW] == NULL)
+		event.commit_pos = (CommitPosition){0};
+	if (missed->refresh->is_per_row)
+		sandbox_start_clock(setting_filter_timeout);
+	send_key(missed, event, rows, before, after, is_exact);
+	if (missed->refresh->is_per_row)
+		sandbox_stop_clock();
+}
+
+/* Send a group's changes, and empty it.  The current memory context is the row's. */
+static void
+send_group(Missed *missed, Merge *group, const LoadItem *before, const LoadItem *after,
+		   bool is_exact)
+{
+	foreach_ptr(const KeyChange, change, group->changes)
+	{
+		send_change(missed, change, find_predicate(missed, before), find_predicate(missed, after),
+					is_exact);
+		MemoryContextReset(missed->row_context);
+	}
+	*group = (Merge){0};
+	MemoryContextReset(missed->group_context);
+}
+
+/* Send the net effect of the history between two positions.  Returns false if the table has none.
+ */
+bool
+missed_send_net_effect(Missed *missed, int64 from, int64 to, const LoadItem *before,
+					   const LoadItem *after)
+{
+	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
+	Merge group = {0};
+	bool any;
+
+	for (int64 next; from < to; from = next)
+	{
+		HistoryRecord *record = read_record(missed, from, &next);
+
+		if (record != NULL)
+			merge_record(missed, &group, record, from);
+		MemoryContextReset(missed->row_context);
+	}
+	any = group.changes != NIL;
+	send_group(missed, &group, before, after, false);
+	MemoryContextSwitchTo(caller);
+	return any;
+}
+
+/*
+ * Send each transaction between two positions by itself, as a feed would have got it.  The
+ * predicate has changed, if at all, with the transaction that begins at "from".
+ */
+void
+missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before,
+					const LoadItem *after)
+{
+	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
+	bool gets_each_change =
+		template_gets_each_change(before->template) && template_gets_each_change(after->template);
+	int64 commit_start = from;
+	Merge group = {0};
+
+	for (int64 position = from, next; position < to; position = next)
+	{
+		HistoryRecord *record = read_record(missed, position, &next);
+
+		if (record != NULL && group.changes != NIL &&
+			(gets_each_change || record->commit_start != commit_start))
+		{
+			send_group(missed, &group, commit_start == from ? before : after, after, true);
+			record = read_record(missed, position, &next);
+		}
+		if (record != NULL)
+		{
+			commit_start = record->commit_start;
+			merge_record(missed, &group, record, position);
+		}
+		MemoryContextReset(missed->row_context);
+	}
+	send_group(missed, &group, commit_start == from ? before : after, after, true);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Has a row on which the two predicates differ had its events already, because it has changed? */
+bool
+missed_has_settled(const Missed *missed, EventText key)
+{
+	RowDigest128 digest = baseline_digest(key.data, (int) key.length);
+
+	return hash_search(missed->settled, &digest, HASH_FIND, NULL) != NULL;
+}

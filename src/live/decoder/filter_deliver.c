@@ -1,0 +1,132 @@
+/*
+ * filter_deliver.c
+ *	  What the decoder does for a filter's task, beyond what it does for a query's.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/compat.h"
+#include "live/decoder/behind.h"
+#include "live/decoder/compiled.h"
+#include "live/decoder/control_event.h"
+#include "live/decoder/expiry.h"
+#include "live/decoder/filter_deliver.h"
+#include "live/decoder/query_schedule.h"
+#include "live/decoder/staging.h"
+#include "live/subscription/binding.h"
+#include "live/subscription/failure.h"
+#include "live/subscription/lifecycle.h"
+
+/* Put a compiled successor in its filter's place, and free the old subscription. */
+static void
+swap(Subscription *sub, Subscription *successor)
+{
+	HOLD_INTERRUPTS();
+	database_begin_change();
+	expiry_forget(sub);
+	compiled_release(sub);
+	subscription_transition(successor, SUBSCRIPTION_STALE);
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	registry_replace(sub, successor);
+	registry_remove(sub);
+	LWLockRelease(&database->lock);
+	expiry_remember(successor);
+	RESUME_INTERRUPTS();
+}
+
+/* Turn a task into a failure, because the decoder cannot serve the predicate that it has made. */
+static void
+refuse_predicate(Task *task, const CompiledTemplate *template)
+{
+	const char *detail = template->outdated ? "a name or a policy that it depends on has changed"
+											: failure_clip_detail(template->end_detail);
+
+	task->result = RUN_FAILED;
+	task->cause = template->outdated ? CAUSE_SCHEMA : template->end_cause;
+	task->detail = shmem_copy_bytes(detail, strlen(detail) + 1);
+}
+
+/*
+ * Give a filter the predicate of a run that is good, so that the changes since the cut can be
+ * replayed against it.  This needs a transaction and the historic snapshot.
+ */
+void
+filter_judge(const Batch *batch, Task *task)
+{
+	LiveQuery *query = shmem_address(task->query);
+	Subscription *sub = live_query_filter(query);
+	Subscription *successor = shmem_address(task->filter.successor);
+	const CompiledTemplate *template;
+
+	if (sub == NULL || subscription_member(sub)->joined_at >= batch->number)
+	{
+		task->result = RUN_DISCARDED;
+		return;
+	}
+	if (successor != NULL)
+		compiled_acquire(successor);
+	template = compiled_template(successor != NULL ? successor : sub);
+	if (template->outdated || template->end_cause != CAUSE_NONE)
+	{
+		refuse_predicate(task, template);
+		if (successor != NULL)
+			compiled_release(successor);
+		return;
+	}
+	if (successor != NULL)
+	{
+		task->filter.successor = InvalidDsaPointer;
+		task->filter.is_swapped = true;
+		swap(sub, successor);
+	}
+
+	/* The table has been described anew, so its changes may not all be replayed. */
+	if (template->table->unkept_at >= batch->number &&
+		template->table->kept_until > batch->history_position)
+		query_make_stale(query);
+}
+
+/* Undo the handing over of a task whose events are not delivered. */
+void
+filter_take_back(const Task *task)
+{
+	LiveQuery *query = shmem_address(task->query);
+
+	outdating_merge(&query->behind.outdating, task->filter.outdating);
+	if (task->filter.is_swapped)
+		control_reset_all(list_make1(live_query_filter(query)), CAUSE_OVERFLOW,
+						  "the channel has overflowed while the subscription caught up");
+}
+
+/*
+ * Note that a filter has been sent all up to the cut, and route to it again unless a later change
+ * concerns it.  Values that were bound or unbound meanwhile take effect then.
+ */
+void
+filter_accept(const Batch *batch, const Task *task, CommitPosition position)
+{
+	LiveQuery *query = shmem_address(task->query);
+	Subscription *sub = live_query_filter(query);
+	QueryMember *member = subscription_member(sub);
+	const Binding *binding = shmem_address(sub->bindings.head);
+
+	if (task->filter.is_swapped)
+		staging_add_digest(subscription_channel(sub), sub->id, task->filter.digest, position);
+	member->needs_run = false;
+	member->settings = compiled_template(sub)->settings;
+	behind_advance(query, batch->history_position);
+	if (query->stale)
+		return;
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	subscription_transition(sub, SUBSCRIPTION_LIVE);
+	if (binding != NULL && binding->changed && subscription_template(sub)->initial)
+		subscription_move(sub, PLACE_DUE);
+	else if (binding != NULL && binding->changed)
+	{
+		binding_accept_changes(sub);
+		control_ready(sub);
+	}
+	LWLockRelease(&database->lock);
+}
