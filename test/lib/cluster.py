@@ -3,6 +3,7 @@
 The demo, the tests and the benchmarks all get their servers here.  PG_CONFIG picks the PostgreSQL.
 """
 
+import fcntl
 import os
 import pwd
 import re
@@ -113,19 +114,22 @@ class Cluster:
 
     def configure(self, settings: dict[str, str | None]) -> None:
         """Set each setting, or reset it if None, and return once the server has reloaded."""
-        def loaded_at() -> Any:
-            with self.connect() as fresh:
-                return value(fresh, "SELECT pg_conf_load_time()")
+        def loaded_at(conn: Connection) -> Any:
+            return value(conn, "SELECT pg_conf_load_time()")
 
-        before = loaded_at()
+        def has_reloaded() -> bool:
+            with self.connect() as fresh:
+                return bool(loaded_at(fresh) != before)
+
         with self.connect() as conn:
+            before = loaded_at(conn)
             conn.execute("LOAD 'pushidx'")  # or its settings are unknown, if it is not preloaded
             for name, setting in settings.items():
                 conn.execute(sql.SQL("ALTER SYSTEM SET {} TO {}").format(
                     sql.Identifier(name), sql.DEFAULT if setting is None else setting))
             conn.execute("SELECT pg_reload_conf()")
         # The postmaster signals all its children before it starts another.
-        wait_until(lambda: loaded_at() != before, "the server to reload its settings")
+        wait_until(has_reloaded, "the server to reload its settings")
 
     def log(self, start: int = 0) -> str:
         """The server's log, from a position that log_size() has returned."""
@@ -166,6 +170,23 @@ class Cluster:
             raise RuntimeError(f"{program} failed:\n{done.stdout[-2000:]}{done.stderr}"
                                f"{self.log()[-4000:]}")
         return done.returncode == 0
+
+
+class Twin(Cluster):
+    """A cluster that copies its files from one run of initdb, which is several times quicker.
+
+    All twins of a mirror have one system identifier, so pushidx takes them for the same server.
+    """
+
+    def _fill_datadir(self) -> None:
+        assert not self._initdb_args
+        original = self._stage / "initdb"
+        with open(self._stage / "initdb.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not original.exists():
+                super()._fill_datadir()
+                self.datadir.rename(original)
+        subprocess.run(["cp", "-a", original, self.datadir], check=True)
 
 
 class Standby(Cluster):

@@ -58,10 +58,13 @@ def quote(name):
     return '"' + name.replace('"', '""') + '"'
 
 
+JSON = json.JSONDecoder(parse_float=lambda text: ("number", text),
+                        parse_int=lambda text: ("number", text) if text == "-0" else int(text))
+
+
 def load_json(data):
     """Keep the spelling of numbers, so that 1.0 differs from 1.00 and -0 from 0."""
-    return json.loads(data, parse_float=lambda text: ("number", text),
-                      parse_int=lambda text: ("number", text) if text == "-0" else int(text))
+    return JSON.decode(data if isinstance(data, str) else data.decode())
 
 
 class Fold:

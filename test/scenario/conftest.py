@@ -1,5 +1,6 @@
 """Fixtures: one server for each pytest process, and a new database for each test."""
 
+import gc
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import psycopg
 import pytest
 
-from cluster import Cluster
+from cluster import Twin
 
 pytest_plugins = ["vectors"]
 pytest.register_assert_rewrite("client", "outages", "queries")
@@ -27,6 +28,8 @@ SETTINGS = {
 }
 # Copying a database that has the extension costs a quarter of creating it in each.
 READY_MADE = "TEMPLATE ready_made STRATEGY file_copy"
+CATALOGS = """SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
+    WHERE relkind = 'r' AND relnamespace = 'pg_catalog'::regnamespace"""
 ROLES = "alice", "bob", "staff"
 TROUBLE = re.compile(r"""
     terminated\ by\ signal | TRAP: | PANIC: | \ XX00\d\ (ERROR|FATAL):
@@ -34,6 +37,10 @@ TROUBLE = re.compile(r"""
     | <pushidx[^>]*>\ (?!57P01)\w+\ (ERROR|FATAL):
 """, re.VERBOSE)
 numbers = itertools.count()
+outside_sessions = {}   # by server
+
+# By default the collector walks the tests' syntax trees and the clients' events again and again.
+gc.set_threshold(50000)
 
 
 class Database(Session):
@@ -151,15 +158,20 @@ class Database(Session):
         outside.sql(f"DROP DATABASE IF EXISTS {self.name}")
 
 
-@contextmanager
 def outside_session(server):
-    """A session in the database postgres, once a server that has crashed is back."""
+    """A session in the database postgres, once a server that has crashed is back.
+
+    Connections are most of a small test's cost, so one serves for as long as it lasts.
+    """
     def connect():
         with suppress(psycopg.OperationalError):
             return server.connect()
 
-    with closing(until(connect)) as conn:
-        yield Session(conn)
+    with suppress(KeyError, psycopg.OperationalError):
+        outside_sessions[server].sql("SELECT")
+        return outside_sessions[server]
+    outside_sessions[server] = Session(until(connect))
+    return outside_sessions[server]
 
 
 def assert_no_trouble(log, tolerated=()):
@@ -170,32 +182,33 @@ def assert_no_trouble(log, tolerated=()):
 
 @contextmanager
 def database(server, options="", before=lambda outside: None, after=lambda outside: None):
-    """A database whose test fails if the server logs trouble meanwhile.
-
-    Connections are most of a small test's cost, so "before" and "after" share ours.
-    """
+    """A database whose test fails if the server logs trouble meanwhile."""
     start = server.log_size()
-    with outside_session(server) as outside:
-        before(outside)
-        db = Database(server, options, outside)
+    outside = outside_session(server)
+    before(outside)
+    db = Database(server, options, outside)
     try:
         yield db
     finally:
         try:
-            with outside_session(server) as outside:
-                db.drop(outside)
-                after(outside)
+            outside = outside_session(server)
+            db.drop(outside)
+            after(outside)
         finally:
             assert_no_trouble(server.log(start), db.tolerated)
 
 
 @pytest.fixture(scope="session")
 def server():
-    with Cluster(SETTINGS) as cluster:
+    with Twin(SETTINGS) as cluster:
         with cluster.connect() as conn:
             conn.execute("CREATE EXTENSION pushidx")
-        with cluster.connect("template1") as conn:
-            conn.execute("CREATE DATABASE ready_made TEMPLATE postgres ALLOW_CONNECTIONS false")
+            # This leaves fewer files to copy, and no hint bits for each copy to set.
+            conn.execute("VACUUM FULL " + Session(conn).value(CATALOGS))
+        # A new session writes the file from which later ones fill their relation caches.
+        with cluster.connect() as conn:
+            conn.execute("CREATE DATABASE ready_made TEMPLATE postgres STRATEGY file_copy "
+                         "ALLOW_CONNECTIONS false")
         yield cluster
 
 
@@ -226,7 +239,7 @@ def db(server, request):
 def private_db(request):
     """A database on a server of its own; the parameter holds the arguments of Cluster."""
     arguments = dict(request.param)
-    with Cluster({**SETTINGS, **arguments.pop("settings", {})}, **arguments) as cluster:
+    with Twin({**SETTINGS, **arguments.pop("settings", {})}, **arguments) as cluster:
         with database(cluster) as db:
             yield db
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from client import Session, until
-from cluster import Cluster
+from cluster import Twin
 from conftest import TROUBLE
 
 METHODS = "hnsw", "ivf", "exact"
@@ -240,7 +240,7 @@ def meanwhile(db, *steps):
 
 @contextmanager
 def vector_cluster(settings):
-    with Cluster(SETTINGS | settings, preload=False) as cluster:
+    with Twin(SETTINGS | settings, preload=False) as cluster:
         with cluster.connect() as conn:
             conn.execute("""CREATE SCHEMA ext; GRANT USAGE ON SCHEMA ext TO PUBLIC;
                             CREATE EXTENSION pushidx SCHEMA ext; CREATE ROLE alice;

@@ -132,7 +132,8 @@ def test_exact_rules_equal_the_join(private_db, seed, indexed):
         if indexed:
             db.sql(f"""CREATE INDEX ON {tbl} USING pushidx (v); CREATE INDEX ON {tbl} (n);
                        CREATE INDEX ON {tbl} USING gin (tags); CREATE INDEX ON {tbl} USING gist (p);
-                       ALTER DATABASE {db.name} SET enable_seqscan = off""")
+                       ALTER DATABASE {db.name} SET enable_seqscan = off;
+                       ALTER DATABASE {db.name} SET jit = off""")
     churn(db, rng, 80, ["insert"])
     for rule in RULES:
         rule.create(db)

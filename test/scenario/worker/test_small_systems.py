@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from client import LIMIT, fails, until
-from cluster import Cluster
+from cluster import Twin
 from conftest import SETTINGS, database
 from outages import adds, insert
 
@@ -16,7 +16,7 @@ MB = 1 << 20
 SPOOLS = "base/pgsql_tmp"
 
 
-class SmallCluster(Cluster):
+class SmallCluster(Twin):
     """Runs in a mount namespace of its own, with Docker's /dev/shm and 8 MB for temporary files."""
 
     def start(self):

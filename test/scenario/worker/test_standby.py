@@ -76,7 +76,7 @@ def test_a_standby_searches_as_its_primary_does_and_refuses_live_queries(db, sta
     db.call("sync")
     standby.catch_up()
     replica = take_over(standby, db)
-    replica.sql("SET enable_seqscan = off")
+    replica.sql("SET enable_seqscan = off; SET jit = off")
     truth = distances("cosine", base, query)
 
     for t in METHODS:
