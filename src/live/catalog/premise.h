@@ -72,7 +72,7 @@ typedef struct Premise
 	Oid role; /* who asks */
 	Oid scope;
 	uint8 kind; /* a PremiseKind */
-	bool vital; /* does its failure end even a subscription that could be renewed? */
+	bool vital; /* does its failure end even a subscription that could be resolved again? */
 	uint16 nargs;
 	Oid args[FLEXIBLE_ARRAY_MEMBER];
 

@@ -378,7 +378,7 @@ add_if_inherited(List *premises, List *claims, const char *name)
 
 /*
  * Add a premise for each inherited setting that an evaluation has read, so that a reload which
- * changes it causes a renewal.  "settings" and "formats" are the fields of Calls.  Raises an error
+ * changes it is noticed.  "settings" and "formats" are the fields of Calls.  Raises an error
  * for a setting that a worker could not reproduce.
  */
 List *

@@ -4,7 +4,7 @@
  *
  * A durable subscription is stored as text, which no longer parses once an object in it is renamed.
  * So its premises on names are stored too, as notes among its claims, and recovery uses them to
- * follow renames as a renewal does.
+ * follow renames as catching up does.
  *
  * The notes are never updated, and a name may have passed to another object before it fell out of
  * use.  So the caller accepts a filter that was resolved by means of the notes only if the result
