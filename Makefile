@@ -60,8 +60,8 @@ in_folders = $(foreach folder,$(1),$(wildcard $(here)sql/install/$(folder)/$(2))
 script_parts = $(foreach name,$(sort $(notdir $(call in_folders,$(1),*.sql))),\
 	$(call in_folders,$(1),$(name)))
 
-pushidx--0.2.0.sql: $(call script_parts,fresh routines)
-pushidx--0.1.0--0.2.0.sql: $(call script_parts,from-0.1.0 routines)
+pushidx--0.2.0.sql: $(call script_parts,fresh both routines)
+pushidx--0.1.0--0.2.0.sql: $(call script_parts,from-0.1.0 both routines)
 $(DATA_built):
 	cat $^ >$@
 

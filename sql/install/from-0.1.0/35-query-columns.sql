@@ -1,0 +1,7 @@
+--
+-- What durable channels store for queries; see src/live/store/held_rows.h.
+--
+
+ALTER TABLE pushidx.durable_subscriptions
+    ALTER tbl DROP NOT NULL, ADD pace_microseconds bigint, ADD settings text[], ADD baseline bigint;
+ALTER TABLE pushidx.durable_steps ADD params text[], ADD claims text[], ADD expires_at timestamptz;
