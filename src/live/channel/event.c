@@ -230,3 +230,13 @@ event_to_row(int64 seq, const Event *event, ResultRow *row)
 		memcpy(&rank, event->texts[FIELD_RANK].data, sizeof(rank));
 	result_add_if(row, is_ranked, Float8GetDatum(rank));
 }
+
+/* Append the ids of those who would lose something if the event were discarded. */
+void
+event_add_losers(StringInfo buffer, const Event *event)
+{
+	if (event->op == EVENT_READY && event->cause == CAUSE_MARK)
+		event_add_ids(buffer, &(int64){MARK_AWAITER}, 1);
+	else if (event_op_is_delivered(event->op) || event->op == EVENT_LOAD)
+		event_add_ids(buffer, event->ids, event->nids);
+}

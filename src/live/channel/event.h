@@ -142,6 +142,9 @@ event_text(const char *string)
 	return (EventText){string, string != NULL ? strlen(string) : 0};
 }
 
+/* In a list of those who would lose an event, this id stands for whoever awaits a mark. */
+#define MARK_AWAITER INT64CONST(0)
+
 extern Size event_size(const Event *event);
 extern void event_write(const Event *event, EventRecord *record);
 extern void event_append(const Event *event, StringInfo buffer);
@@ -150,6 +153,7 @@ extern Event *event_copy(const EventRecord *record);
 extern EventText event_detail_after_discard(EventText detail);
 extern int event_compare_ids(const void *a, const void *b);
 extern void event_add_ids(StringInfo buffer, const int64 *ids, int nids);
+extern void event_add_losers(StringInfo buffer, const Event *event);
 extern int event_sort_ids(StringInfo buffer);
 
 /* Says which subscriptions events_remove() is to take out of which events. */

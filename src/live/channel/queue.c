@@ -383,14 +383,12 @@ queue_take_from_load(Queue *queue, List **events)
 }
 
 /*
- * Append to a buffer the ids of the subscriptions that would lose something by a discard, and
- * return whether a mark would be lost.  Only the decoder may call this, since it reads the staged
- * records too.
+ * Call event_add_losers() for all that a discard would take.  Only the decoder may call this, since
+ * it reads the staged records too.
  */
-bool
+void
 queue_list_ids(Queue *queue, StringInfo ids)
 {
-	bool has_mark = false;
 	int sort_at = UNSORTED_ID_BYTES;
 	QueuePosition at;
 	EventRecord *record;
@@ -399,15 +397,13 @@ queue_list_ids(Queue *queue, StringInfo ids)
 	for (at = queue->head.position; (record = queue_peek(&at, tail_position(queue))) != NULL;
 		 at.offset += record->size)
 	{
-		if (event_op_is_delivered(record->op) || record->op == EVENT_LOAD)
-			event_add_ids(ids, record->ids, record->nids);
-		if (record->op == EVENT_READY && record->cause == CAUSE_MARK)
-			has_mark = true;
+		Event event = event_read(record);
+
+		event_add_losers(ids, &event);
 		if (ids->len > sort_at)
 			sort_at = event_sort_ids(ids) * sizeof(int64) * 2 + UNSORTED_ID_BYTES;
 	}
 	LWLockRelease(&queue->lock);
-	return has_mark;
 }
 
 /* Free the leading blocks that have been consumed entirely, and move the head past them. */

@@ -98,7 +98,7 @@ extern void queue_publish(Queue *queue);
 extern void queue_open_load(Queue *queue, CommitPosition commit_pos, StringInfo ids);
 extern List *queue_take_staged(Queue *queue);
 extern bool queue_take_from_load(Queue *queue, List **events);
-extern bool queue_list_ids(Queue *queue, StringInfo ids);
+extern void queue_list_ids(Queue *queue, StringInfo ids);
 extern void queue_discard(Queue *queue);
 extern void queue_trim(Queue *queue);
 

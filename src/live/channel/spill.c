@@ -8,7 +8,7 @@
 #include "base/local.h"
 #include "live/channel/spill.h"
 
-/* About this much of a query's spool is in memory at a time while it is rewritten. */
+/* About this much of a run's spool is in memory at a time while it is rewritten. */
 #define MAX_PIECE_BYTES (INT64CONST(8) * 1024 * 1024)
 
 static Spool *
@@ -28,8 +28,7 @@ stage_as_spool(Queue *queue, List *events)
 		return false;
 	initStringInfo(&ids);
 	foreach_ptr(const Event, event, events)
-		if (event_op_is_delivered(event->op))
-			event_add_ids(&ids, event->ids, event->nids);
+		event_add_losers(&ids, event);
 	queue_stage_load(queue, ((Event *) linitial(events))->commit_pos, &spool, &ids);
 	pfree(ids.data);
 	return true;
@@ -70,7 +69,7 @@ spill_staged(Queue *queue, const Event *next)
 
 /*
  * Read the next events of a spool, of which "*left" are unread.  A spill fits in memory, since it
- * came from there.  A query's rows, which name no table, need not, and so are read in pieces.
+ * came from there.  The rows of a load or a refresh need not, and so are read in pieces.
  */
 static List *
 read_piece(FILE *file, int64 *left)
@@ -84,7 +83,7 @@ read_piece(FILE *file, int64 *left)
 	{
 		EventRecord *record = spool_read(file, &buffer);
 
-		bytes += event_op_is_row(record->op) && !OidIsValid(record->relid) ? record->size : 0;
+		bytes += record->cause == CAUSE_LOAD || record->cause == CAUSE_REFRESH ? record->size : 0;
 		events = lappend(events, event_copy(record));
 	}
 	return events;

@@ -82,7 +82,7 @@ static void
 reset_unread(Channel *channel)
 {
 	StringInfoData ids;
-	bool reset_all;
+	bool is_known;
 	int nids;
 
 	staging_touch(channel);
@@ -91,8 +91,9 @@ reset_unread(Channel *channel)
 
 	/* Events move from the queue to the tables, so looking at the queue first misses no event. */
 	initStringInfo(&ids);
-	reset_all = queue_list_ids(&channel->queue, &ids);
-	if (reset_all || (channel_is_durable(channel) && !unread_list_ids(channel, &ids)))
+	queue_list_ids(&channel->queue, &ids);
+	is_known = !channel_is_durable(channel) || unread_list_ids(channel, &ids);
+	if (!is_known || (event_sort_ids(&ids) > 0 && *(int64 *) ids.data == MARK_AWAITER))
 		foreach_ptr(Subscription, sub, registry_channel_subscriptions(channel))
 			event_add_ids(&ids, &sub->id, 1);
 

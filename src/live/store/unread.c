@@ -46,6 +46,8 @@ unread_count(UnreadTally *tally, const Event *event, int64 position)
 {
 	bool found;
 
+	if (event->cause == CAUSE_MARK)
+		positions_insert(tally, MARK_AWAITER, &found)->position = position;
 	for (int i = 0; i < event->nids; i++)
 		positions_insert(tally, event->ids[i], &found)->position = position;
 }
@@ -82,7 +84,7 @@ prune(int64 channel_id, int64 position)
 		int count = 0;
 
 		while ((entry = shared_map_iterate(map, &next)) != NULL)
-			if ((int64) entry->value <= position &&
+			if ((int64) entry->value <= position && entry->key != MARK_AWAITER &&
 				positions_lookup(subscriptions, entry->key) == NULL)
 				gone[count++] = *entry;
 		for (int i = 0; i < count; i++)
@@ -174,6 +176,9 @@ count_stored(UnreadTally *tally, const ResultRow *row)
 	ArrayType *array = DatumGetArrayTypePCopy(row->values[ROW_SUBSCRIPTIONS]);
 	Event event = {.nids = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)),
 				   .ids = (int64 *) ARR_DATA_PTR(array)};
+
+	if (!row->nulls[ROW_CAUSE] && strcmp(stored_string(row, ROW_CAUSE), "mark") == 0)
+		event.cause = CAUSE_MARK;
 
 	/* A row from a dump may have NULLs in its array, or a position that the map cannot hold. */
 	if (!ARR_HASNULL(array) && stored_int(row, ROW_BYTES) > 0)

@@ -41,6 +41,17 @@ def test_only_those_with_unread_events_are_reset(db, stored):
 
 
 @either_kind
+def test_an_unread_mark_that_is_lost_resets_every_subscription(db, stored):
+    make_channel(db, stored)
+    flooded, quiet = live(db, "id >= 100"), live(db, "id = 1")
+    db.call("mark", "c")
+    db.call("sync")
+    flood(db)
+    assert flooded.news().startswith("reset overflow")
+    assert quiet.news() == "reset overflow, add 1, ready"
+
+
+@either_kind
 @pytest.mark.parametrize("undo", ["ROLLBACK", "ROLLBACK TO s; COMMIT"])
 def test_an_event_that_was_read_and_rolled_back_is_lost(db, stored, undo):
     make_channel(db, stored)
