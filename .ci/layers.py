@@ -17,10 +17,10 @@ COMMON = ["base", "shmem"]
 VECTOR_VALUES = ["vector/math", "vector/type"]
 VECTOR_INDEX = ["vector/page", "vector/index", "vector/hnsw", "vector/ivf", "vector/am",
                 "vector/inspect", "vector/refit"]
-LIVE = ["live/catalog", "live/sandbox", "live/filter", "live/index", "live/guard", "live/channel",
-        "live/store", "live/subscription", "live/watch", "live/resolve", "live/load",
-        "live/narrow", "live/query", "live/catchup", "live/durable", "live/decoder", "live/route",
-        "live/ddl", "live/api"]
+LIVE = ["live/catalog", "live/sandbox", "live/lookup", "live/filter", "live/index", "live/guard",
+        "live/channel", "live/store", "live/subscription", "live/watch", "live/resolve",
+        "live/load", "live/narrow", "live/query", "live/catchup", "live/durable", "live/decoder",
+        "live/route", "live/ddl", "live/api"]
 
 # A folder may include itself and those before it.  "." is src/pushidx.c.
 ORDER = [*COMMON, *VECTOR_VALUES, *VECTOR_INDEX, "predicate", *LIVE, "rule", "worker", "."]

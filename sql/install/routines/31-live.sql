@@ -117,3 +117,8 @@ CREATE OR REPLACE FUNCTION pushidx_internal.call_with_settings(
     LANGUAGE c IMMUTABLE PARALLEL SAFE COST 2 AS 'MODULE_PATHNAME', 'pushidx_call_with_settings';
 COMMENT ON FUNCTION pushidx_internal.call_with_settings IS
     'internal: a STABLE function in a filter, under its subscriber''s settings';
+
+CREATE OR REPLACE FUNCTION pushidx_internal.row_digest(VARIADIC "any") RETURNS uuid
+    LANGUAGE c IMMUTABLE PARALLEL SAFE COST 20 AS 'MODULE_PATHNAME', 'pushidx_row_digest';
+COMMENT ON FUNCTION pushidx_internal.row_digest IS
+    'internal: tells apart the arguments that a filter''s function has been called with';

@@ -10,6 +10,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
+#include "utils/regproc.h"
 #include "utils/rls.h"
 #include "utils/timestamp.h"
 
@@ -19,6 +20,7 @@
 #include "live/channel/await.h"
 #include "live/channel/session.h"
 #include "live/durable/recover.h"
+#include "live/guard/label.h"
 #include "live/subscription/enter.h"
 #include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
@@ -97,49 +99,33 @@ may_have_hidden_values(const Explanation *explanation)
 	return false;
 }
 
-/* Return the length of the quoted text at the start of a string.  A doubled quote continues it. */
-static size_t
-quoted_length(const char *text)
+/* If a part of a filter or of its policies is a cached function, say what would cost less. */
+static void
+give_advice(CachedPart cached)
 {
-	size_t length = 1;
+	const char *detail = "It is evaluated again for all the values that its columns have in the "
+						 "table, whenever what it read changes or a row has a new value.";
 
-	while (text[length] != '\0' && (text[length] != *text || text[length + 1] == *text))
-		length += text[length] == *text ? 2 : 1;
-	return length + (text[length] != '\0');
-}
-
-/* Return a guard's text with a question mark in place of each value, or of each list of values. */
-static char *
-conceal_values(const char *text)
-{
-	StringInfoData result;
-
-	initStringInfo(&result);
-	while (*text != '\0')
-	{
-		bool is_word = isalpha((unsigned char) *text) || *text == '_' || IS_HIGHBIT_SET(*text);
-		bool is_value = *text == '\'' || isdigit((unsigned char) *text) ||
-						(*text == '-' && isalnum((unsigned char) text[1]));
-		size_t length = 1;
-
-		if (*text == '\'' || *text == '"')
-			length = quoted_length(text);
-		else if (is_word || is_value)
-			length += strcspn(text + 1, is_word ? " ,()[]'\"" : " ,()[]");
-		is_value |= is_word &&
-					(strncmp(text, "true", length) == 0 || strncmp(text, "false", length) == 0 ||
-					 strncmp(text, "NaN", length) == 0 || strncmp(text, "Infinity", length) == 0) &&
-					length >= 3;
-
-		if (!is_value)
-			appendBinaryStringInfo(&result, text, length);
-		else if (result.len >= 3 && strcmp(result.data + result.len - 3, "?, ") == 0)
-			result.data[result.len -= 2] = '\0';
-		else
-			appendStringInfoChar(&result, '?');
-		text += length;
-	}
-	return result.data;
+	if (cached.kind == CACHED_FUNCTION)
+		ereport(
+			NOTICE,
+			(errmsg("function %s is called for each distinct argument",
+					format_procedure(cached.function)),
+			 errdetail("%s", detail),
+			 errhint("Write it in SQL, as SELECT EXISTS (SELECT FROM ... WHERE column = argument "
+					 "AND ...), or write column IN (SELECT ...) in place of the call.")));
+	else if (cached.kind == CACHED_SUBQUERY)
+		ereport(
+			NOTICE,
+			(errmsg("a subquery is run for each distinct value that it takes from the row"),
+			 errdetail("%s", detail),
+			 errhint("Write it as column IN (SELECT ...), or as an EXISTS that is tied to the row "
+					 "by one equality, without grouping or OFFSET.")));
+	else if (cached.kind == CACHED_EXPRESSION)
+		ereport(NOTICE, (errmsg("a condition is not an immutable function of the row's columns"),
+						 errdetail("%s", detail),
+						 errhint("Name the columns rather than the whole row, and apply only "
+								 "IMMUTABLE functions to them.")));
 }
 
 /* explain_subscription(subscription): a row for the filter, if it is one, and for each dependency.
@@ -175,11 +161,12 @@ pushidx_explain_subscription(PG_FUNCTION_ARGS)
 		char kind = get_rel_relkind(template->relid);
 		ResultRow row = {0};
 
+		give_advice(template->cached);
 		if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
 			continue;
 		result_add(&row, ObjectIdGetDatum(template->relid));
 		result_add_string(&row, conceal && template->kind == TEMPLATE_DEPENDENCY
-									? conceal_values(waker->guard)
+									? label_conceal(waker->guard)
 									: waker->guard);
 		result_add_strings(
 			&row, table_column_names(template->relid,

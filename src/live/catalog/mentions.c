@@ -35,6 +35,8 @@ static const char *const clock_words[] = {"now", "today", "tomorrow", "yesterday
 static const char *const clock_keywords[] = {"current_date", "current_time",   "current_timestamp",
 											 "localtime",	 "localtimestamp", NULL};
 
+static const char *const table_keywords[] = {"from", "join", "only", "table", NULL};
+
 /* "date" and "time" are common names of columns too, and count only where a type can stand. */
 static const char *const time_types[] = {"timestamp", "timestamptz", "timetz", "daterange",
 										 "tsrange",	  "tstzrange",	 NULL};
@@ -208,7 +210,11 @@ find_mentions(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (IsA(node, Query))
+	{
+		foreach_node(RangeTblEntry, entry, ((Query *) node)->rtable)
+			mentions->signs |= entry->rtekind == RTE_RELATION ? SIGN_TABLE : 0;
 		return query_tree_walker((Query *) node, find_mentions, context, 0);
+	}
 
 	if (IsA(node, SQLValueFunction) && ((SQLValueFunction *) node)->type != NAMEOID)
 		mentions->signs |= SIGN_CLOCK;
@@ -332,11 +338,26 @@ is_time_type(const char *word, char before, char after, const char *last_word)
 	return is_one_of(word, strlen(word), time_types);
 }
 
-/* Note the type names, keywords and calls in a body that has been through read_literals(). */
+/* Does any schema have a relation with this name? */
+static bool
+names_relation(const char *name)
+{
+	CatCList *namesakes = SearchSysCacheList1(RELNAMENSP, CStringGetDatum(name));
+	bool found = namesakes->n_members > 0;
+
+	ReleaseSysCacheList(namesakes);
+	return found;
+}
+
+/*
+ * Note the type names, keywords, calls and tables in a body that has been through read_literals().
+ * "original" is the same body before it was put in lower case.
+ */
 static void
-read_words(Mentions *mentions, const char *body)
+read_words(Mentions *mentions, const char *body, const char *original)
 {
 	const char *last_word = "";
+	bool expects_table = false;
 
 	for (const char *at = body; *(at += strcspn(at, WORD_LETTERS)) != '\0';)
 	{
@@ -358,6 +379,13 @@ read_words(Mentions *mentions, const char *body)
 			mentions->signs |= SIGN_CLOCK;
 		else if (*next == '(' || strcmp(word, "system_user") == 0)
 			note_name(mentions, word, next + 1);
+
+		if (expects_table && *next != '.' && *next != '(' &&
+			names_relation(before == '"' ? pnstrdup(original + (at - body), strlen(word)) : word))
+			mentions->signs |= SIGN_TABLE;
+		expects_table =
+			(expects_table && *next == '.') ||
+			(is_one_of(word, length, table_keywords) && strcmp(last_word, "distinct") != 0);
 		last_word = word;
 		at += length;
 	}
@@ -370,15 +398,17 @@ mentions_in_body(HeapTuple function)
 	Mentions mentions = {0};
 	bool isnull;
 	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
+	const char *original;
 	char *source;
 
 	if (!isnull)
 		return mentions_in_tree(stringToNode(TextDatumGetCString(body)));
 
-	source = TextDatumGetCString(SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
-	source = asc_tolower(source, strlen(source));
+	original =
+		TextDatumGetCString(SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosrc, &isnull));
+	source = asc_tolower(original, strlen(original));
 	read_literals(&mentions, source);
-	read_words(&mentions, source);
+	read_words(&mentions, source, original);
 
 	/* PL/pgSQL converts what is returned, through text if need be. */
 	if (type_has_time(((Form_pg_proc) GETSTRUCT(function))->prorettype))

@@ -28,6 +28,7 @@
 #define SIGN_TIME 0x80			 /* a date or time is in use, and may give a literal its type */
 #define SIGN_BORROWED_TYPE 0x100 /* %TYPE or %ROWTYPE, which may stand for a date or time */
 #define SIGN_SHOW 0x200			 /* a body may read a setting with SHOW */
+#define SIGN_TABLE 0x400		 /* a table is named where it would be read */
 
 /* What one expression or one body mentions. */
 typedef struct Mentions

@@ -18,6 +18,7 @@
 #include "live/filter/filter.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
+#include "live/lookup/bisect.h"
 
 /* A template's policy, filter and bind_on comparison, ready to be evaluated. */
 struct Filter
@@ -29,6 +30,7 @@ struct Filter
 	uint64 permitted_at;  /* catalog_clock() when the functions were last checked */
 	int nconstants;
 	ParamExecData *constants; /* of the subscription being evaluated */
+	List *searches;			  /* see lookup/bisect.h */
 	AttrNumber bind_on;		  /* zero if there is none */
 	Oid bind_collation;
 	FmgrInfo bind_equal;
@@ -153,6 +155,7 @@ filter_compile(const Template *template, const TableInfo *table)
 
 	filter->permitted_at = catalog_clock();
 	filter->functions = tree_functions((Node *) list_make2(policy, tree));
+	filter->searches = bisect_prepare((Node *) list_make2(policy, tree), template->sorted_arrays);
 	if (policy != NULL)
 	{
 		List *order = template_policy_order(template);
@@ -233,6 +236,8 @@ filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 
 	for (int i = 0; i < filter->nconstants; i++)
 		filter->constants[i].value = pack_next(&constants);
+	if (unlikely(filter->searches != NIL))
+		bisect_shorten(filter->searches, filter->constants, row, econtext->ecxt_per_tuple_memory);
 	econtext->ecxt_param_exec_vals = filter->constants;
 	econtext->ecxt_scantuple = row;
 	accepts = (filter->policy == NULL || policy_accepts(filter, econtext)) &&

@@ -17,12 +17,19 @@
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/mentions.h"
+#include "live/filter/check.h"
 #include "live/filter/fold.h"
 #include "live/filter/portable.h"
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
+#include "live/lookup/helper.h"
+#include "live/lookup/scalar.h"
 #include "live/sandbox/sandbox.h"
 #include "live/sandbox/stable.h"
+
+/* Helpers that call helpers are inlined to this depth, which also stops a recursive one. */
+#define MAX_HELPER_DEPTH 6
 
 /* The state of one pass over a tree. */
 typedef struct Folding
@@ -31,29 +38,39 @@ typedef struct Folding
 	FoldStages stages;
 	bool changed;		  /* has any part been replaced? */
 	Recording *recording; /* NULL while freezing */
+	bool is_qual;		  /* may false stand for NULL in the next node that is folded? */
+	int depth;			  /* how many helpers' bodies surround the tree */
 
-	List *frozen;	  /* a Const for each part, or NULL for one that reads a table */
+	List *frozen;	  /* a Const for each part, or NULL for one that is not frozen */
 	bool replay;	  /* take the values from "frozen", instead of evaluating? */
 	int replayed;	  /* how many have been taken */
 	bool froze_clock; /* has a frozen part read the clock? */
 } Folding;
 
 static Node *fold_node(Node *node, void *context);
+static void fold_tree(void *arg);
 
-/* Raise an error if the function is volatile.  Returns false, for check_functions_in_node(). */
+/*
+ * Callback for check_functions_in_node(), which refuses a volatile function that is written in C.
+ * Any other may be VOLATILE only because that is the default, and is judged by what it does when it
+ * runs.  The context is a flag that is set for such a function.
+ */
 static bool
-refuse_volatile_function(Oid function, void *context)
+check_volatile_function(Oid function, void *context)
 {
-	if (func_volatile(function) == PROVOLATILE_VOLATILE)
+	if (func_volatile(function) != PROVOLATILE_VOLATILE)
+		return false;
+	if (catalog_is_builtin(function) || !catalog_function_is_procedural(function))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a filter or policy cannot call volatile function %s",
 							   format_procedure(function)),
 						errhint("Pass its result as a parameter, or mark it STABLE if it is.")));
+	*(bool *) context = true;
 	return false;
 }
 
 /*
- * Walker that refuses what could give another result each time: volatile functions, sampling and
+ * Walker that refuses what could give another result each time: volatile C functions, sampling and
  * row locks.  Functions that read the clock are let through, since a filter may freeze them;
  * fold_resolve() refuses any that were not frozen.
  */
@@ -67,10 +84,47 @@ refuse_volatile(Node *node, void *context)
 						errmsg("a subquery cannot sample or lock rows"),
 						errhint("Leave out TABLESAMPLE and FOR UPDATE.")));
 	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, refuse_volatile, NULL, 0);
+		return query_tree_walker((Query *) node, refuse_volatile, context, 0);
 	if (!calls_node_is_clock(node))
-		(void) check_functions_in_node(node, refuse_volatile_function, NULL);
-	return expression_tree_walker(node, refuse_volatile, NULL);
+		(void) check_functions_in_node(node, check_volatile_function, context);
+	return expression_tree_walker(node, refuse_volatile, context);
+}
+
+/*
+ * Check a part that is about to be evaluated, and add its functions to the recording.  Returns true
+ * if one of them is labelled VOLATILE.
+ */
+bool
+fold_note(Node *part, Recording *recording)
+{
+	bool is_volatile = false;
+
+	(void) refuse_volatile(part, &is_volatile);
+	calls_note_tree(&recording->calls, part);
+	return is_volatile;
+}
+
+/* Error context callback that makes a refusal of the error which a function gets for writing. */
+static void
+refuse_writing(void *arg)
+{
+	if (geterrcode() != ERRCODE_READ_ONLY_SQL_TRANSACTION)
+		return;
+	errcode(ERRCODE_FEATURE_NOT_SUPPORTED);
+	errhint("A filter or policy can call only functions that do not write.");
+}
+
+/* Run a body that evaluates something.  Tables may be read only here, where that is recorded. */
+void
+fold_record(Recording *recording, SandboxBody body, void *arg)
+{
+	ErrorContextCallback callback = {error_context_stack, refuse_writing};
+
+	error_context_stack = &callback;
+	sandbox_allow_tables(true);
+	reads_record(recording, body, arg);
+	sandbox_allow_tables(false);
+	error_context_stack = callback.previous;
 }
 
 /*
@@ -126,12 +180,13 @@ is_constant(Node *node, bool truth)
  * would never reach the later arguments, so they may be ones that raise an error.
  */
 static Node *
-fold_and_or(BoolExpr *junction, Folding *folding)
+fold_and_or(BoolExpr *junction, Folding *folding, bool is_qual)
 {
 	List *args = NIL;
 
 	foreach_ptr(Node, arg, junction->args)
 	{
+		folding->is_qual = is_qual;
 		args = lappend(args, fold_node(arg, folding));
 		if (is_constant(llast(args), junction->boolop == OR_EXPR))
 			return llast(args);
@@ -159,15 +214,14 @@ fold_case(CaseExpr *choice, Folding *folding)
 }
 
 /*
- * Replace the node that "arg" points to with its value, or a SubLink that needs the row with an
- * equivalent condition.  Tables may be read only here, where reads_record() sees it.
+ * Replace the node that "arg" points to with its value.  A SubLink that needs the row is replaced
+ * with an equivalent condition, or with NULL if there is none.
  */
 static void
 evaluate_node(void *arg)
 {
 	Node **node = arg;
 
-	sandbox_allow_tables(true);
 	if (!stands_alone(*node))
 		*node = subquery_expand(castNode(SubLink, *node));
 	else if (checkExprHasSubLink(*node))
@@ -175,18 +229,19 @@ evaluate_node(void *arg)
 	else
 		*node = (Node *) evaluate_expr((Expr *) *node, exprType(*node), exprTypmod(*node),
 									   exprCollation(*node));
-	sandbox_allow_tables(false);
 }
 
-/* Return the result of evaluate_node(), and add what it depends on to the recording. */
+/*
+ * Return the result of evaluate_node(), and add what it depends on to the recording.  *is_volatile
+ * is set as by fold_note().
+ */
 static Node *
-evaluate_recording(Node *node, Recording *recording)
+evaluate_recording(Node *node, Recording *recording, bool *is_volatile)
 {
 	node = eval_const_expressions(NULL, node);
-	(void) refuse_volatile(node, NULL);
-	calls_note_tree(&recording->calls, node);
+	*is_volatile = fold_note(node, recording);
 	if (!IsA(node, Const))
-		reads_record(recording, evaluate_node, &node);
+		fold_record(recording, evaluate_node, &node);
 	return node;
 }
 
@@ -200,19 +255,20 @@ report_changed(void)
 }
 
 /*
- * Return the value of a part that stands alone, or NULL if the part reads a table.  The outcome is
- * appended to the list of frozen values or, in a replay, taken from that list.
+ * Return the value of a part that stands alone, or NULL if the part reads a table or is labelled
+ * VOLATILE.  The outcome is appended to the list of frozen values or, in a replay, taken from it.
  */
 static Const *
 freeze_node(Node *node, Folding *folding)
 {
 	Recording recording = {0};
 	Const *value;
+	bool is_volatile;
 
 	if (!folding->replay)
 	{
-		value = castNode(Const, evaluate_recording(node, &recording));
-		if (recording.reads != NIL)
+		value = castNode(Const, evaluate_recording(node, &recording, &is_volatile));
+		if (recording.reads != NIL || is_volatile)
 			value = NULL;
 		folding->froze_clock |= value != NULL && calls_read_clock(&recording.calls, false);
 		folding->frozen = lappend(folding->frozen, value);
@@ -246,20 +302,113 @@ freeze_clocks(Node *node, void *context)
 	return expression_tree_mutator(node, freeze_clocks, context);
 }
 
+/* The HelperFold callback.  The argument is the Folding for the helper's body. */
+static Node *
+fold_helper_body(Node *body, void *arg)
+{
+	Folding *folding = arg;
+
+	folding->tree = fold_defer_readers(body);
+	fold_tree(folding);
+	return folding->tree;
+}
+
+/*
+ * Fold a helper's arguments, and inline the call if that can be done.  A call that is closed stays,
+ * unless it is in another helper's body.
+ */
+static Node *
+resolve_helper(Node *call, Folding *folding, bool is_qual)
+{
+	Recording *recording = folding->recording;
+	Folding body = {.recording = recording, .is_qual = is_qual, .depth = folding->depth + 1};
+	HelperCall helper = {(FuncExpr *) expression_tree_mutator(call, fold_node, folding), is_qual,
+						 fold_helper_body, &body};
+
+	if (folding->depth == 0 ? check_is_closed((Node *) helper.call, !OidIsValid(recording->author))
+							: folding->depth == MAX_HELPER_DEPTH)
+		return (Node *) helper.call;
+	calls_note_function(&recording->calls, helper.call->funcid);
+	helper_inline(&helper);
+
+	/* The body may have failed while it was allowed to read tables. */
+	sandbox_allow_tables(false);
+	if (helper.result == NULL)
+		return (Node *) helper.call;
+	recording->hidden_values |= helper.as_other_role;
+	return helper.result;
+}
+
+/* If the node is "x IS TRUE" or "coalesce(x, false)", return x.  Otherwise return NULL. */
+static Node *
+truth_tested(Node *node)
+{
+	const CoalesceExpr *choice = (const CoalesceExpr *) node;
+
+	if (IsA(node, BooleanTest) && ((BooleanTest *) node)->booltesttype == IS_TRUE)
+		return (Node *) ((BooleanTest *) node)->arg;
+	if (IsA(node, CoalesceExpr) && list_length(choice->args) == 2 &&
+		is_constant(lsecond(choice->args), false))
+		return linitial(choice->args);
+	return NULL;
+}
+
+/* Evaluate a part that stands alone, or expand a SubLink.  Returns NULL if that cannot be done. */
+static Node *
+resolve_part(Node *node, Folding *folding, bool is_qual)
+{
+	bool is_volatile;
+
+	if (IsA(node, SubLink) && is_qual && !folding->recording->old_forms)
+		node = (Node *) subquery_absorb_test((SubLink *) node);
+	return fold_node(evaluate_recording(node, folding->recording, &is_volatile), folding);
+}
+
+/*
+ * Return what takes a node's place when a tree is resolved, or NULL if the node stays and its
+ * arguments are to be folded.  A subquery that cannot be expanded is returned as it is.
+ */
+static Node *
+resolve_node(Node *node, Folding *folding, bool is_qual)
+{
+	Node *other;
+
+	if (stands_alone(node))
+		return resolve_part(node, folding, false);
+	if (is_qual && !folding->recording->old_forms && (other = truth_tested(node)) != NULL &&
+		(helper_is_candidate(other) || scalar_is_correlated(other)))
+		return resolve_node(other, folding, true);
+	if (helper_is_candidate(node))
+		return resolve_helper(node, folding, is_qual);
+
+	if ((other = scalar_restate(node, is_qual)) != NULL)
+	{
+		folding->is_qual = is_qual;
+		if (!checkExprHasSubLink(other = fold_node(other, folding)))
+			return other;
+	}
+	if (!IsA(node, SubLink))
+		return NULL;
+	other = resolve_part(node, folding, is_qual);
+	return other != NULL ? other : node;
+}
+
 /* Mutator that replaces the largest parts that the current pass can evaluate. */
 static Node *
 fold_node(Node *node, void *context)
 {
 	Folding *folding = context;
+	bool is_qual = folding->is_qual;
 	Node *value = NULL;
 
+	folding->is_qual = false;
 	if (node == NULL)
 		return NULL;
 	check_stack_depth();
-	if (folding->recording == NULL && stands_alone(node))
+	if (folding->recording != NULL)
+		value = resolve_node(node, folding, is_qual);
+	else if (stands_alone(node))
 		value = (Node *) freeze_node(node, folding);
-	else if (folding->recording != NULL && (stands_alone(node) || IsA(node, SubLink)))
-		value = fold_node(evaluate_recording(node, folding->recording), folding);
 	if (value != NULL)
 	{
 		folding->changed = true;
@@ -267,7 +416,7 @@ fold_node(Node *node, void *context)
 	}
 
 	if (is_andclause(node) || is_orclause(node))
-		return fold_and_or((BoolExpr *) node, folding);
+		return fold_and_or((BoolExpr *) node, folding, is_qual);
 	if (IsA(node, CaseExpr))
 		return fold_case((CaseExpr *) node, folding);
 	if (IsA(node, Query))
@@ -286,6 +435,45 @@ fold_tree(void *arg)
 	folding->tree = folding->stages.folded = fold_node(folding->stages.simplified, folding);
 	if (folding->changed)
 		folding->tree = tree_simplify(folding->tree, resolving);
+}
+
+/* Is the node a call that needs no row, of an IMMUTABLE function whose body names a table? */
+static bool
+is_mislabelled_reader(Node *node)
+{
+	const FuncExpr *call = (const FuncExpr *) node;
+	Calls calls = {0};
+
+	if (!IsA(node, FuncExpr) || catalog_is_builtin(call->funcid) ||
+		func_volatile(call->funcid) != PROVOLATILE_IMMUTABLE || !stands_alone(node))
+		return false;
+	calls_inspect_tree(&calls, node);
+	return (calls.signs & SIGN_TABLE) != 0;
+}
+
+static bool
+has_mislabelled_reader(Node *node, void *context)
+{
+	return node != NULL && (is_mislabelled_reader(node) ||
+							expression_tree_walker(node, has_mislabelled_reader, context));
+}
+
+static Node *
+defer_reader(Node *node, void *context)
+{
+	if (node != NULL && is_mislabelled_reader(node))
+		return subquery_wrap(node);
+	return expression_tree_mutator(node, defer_reader, context);
+}
+
+/*
+ * Turn each call of an IMMUTABLE function that seems to read tables into a subquery, unless it
+ * needs the row.  Simplifying the tree would evaluate the call, where its reads cannot be recorded.
+ */
+Node *
+fold_defer_readers(Node *tree)
+{
+	return has_mislabelled_reader(tree, NULL) ? defer_reader(tree, NULL) : tree;
 }
 
 /*
@@ -307,14 +495,19 @@ fold_freeze(Node *tree, List **frozen, bool replay)
 	return folding.tree;
 }
 
-/*
- * Is there nothing left for fold_resolve() to do in a frozen tree?  Any IMMUTABLE function of
- * constants has been evaluated already, with tables forbidden, and so depends on no table.
- */
-bool
-fold_is_resolved(Node *tree)
+/* Raise an error if what has been evaluated depends on something whose changes go unnoticed. */
+void
+fold_check_calls(const Calls *calls)
 {
-	return !checkExprHasSubLink(tree) && !contain_mutable_functions(tree);
+	bool is_volatile;
+
+	if (OidIsValid(calls->unrepeatable))
+	{
+		(void) check_volatile_function(calls->unrepeatable, &is_volatile);
+		portable_refuse(calls->unrepeatable);
+	}
+	if (calls_read_clock(calls, true))
+		calls_refuse_clock();
 }
 
 /* Make the known STABLE functions of the row immutable, and note what that depends on. */
@@ -332,25 +525,20 @@ pin_stable_functions(Node *tree, Calls *calls)
 /*
  * Resolve a filter or policy under the active snapshot, and return the new tree.  What the result
  * depends on is added to the recording.  This raises an error if it depends on something whose
- * changes cannot be noticed, such as the clock.  "stages" may be NULL.
+ * changes cannot be noticed, such as the clock.  "stages" may be NULL.  The result may still have
+ * open conditions; see cached.h.
  */
 Node *
 fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {
-	Folding folding = {.tree = tree, .recording = recording};
+	Folding folding = {.tree = tree, .recording = recording, .is_qual = true};
 
 	foreach_oid(function, tree_functions(tree))
 		if (catalog_function_is_user_defined(function))
 			recording->calls.uses |= USES_FUNCTIONS;
 	calls_inspect_tree(&recording->calls, tree);
 	sandbox_run_inline(fold_tree, &folding);
-	if (OidIsValid(recording->calls.unrepeatable))
-	{
-		(void) refuse_volatile_function(recording->calls.unrepeatable, NULL);
-		portable_refuse(recording->calls.unrepeatable);
-	}
-	if (calls_read_clock(&recording->calls, true))
-		calls_refuse_clock();
+	fold_check_calls(&recording->calls);
 	if (stages != NULL)
 		*stages = folding.stages;
 	return pin_stable_functions(folding.tree, &recording->calls);

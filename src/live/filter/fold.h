@@ -15,6 +15,7 @@
 #define PUSHIDX_FILTER_FOLD_H
 
 #include "live/filter/reads.h"
+#include "live/sandbox/sandbox.h"
 
 /* A tree before and after its parts were evaluated.  Their conjuncts correspond one to one. */
 typedef struct FoldStages
@@ -23,8 +24,13 @@ typedef struct FoldStages
 	Node *folded;
 } FoldStages;
 
+extern Node *fold_defer_readers(Node *tree);
 extern Node *fold_freeze(Node *tree, List **frozen, bool replay);
-extern bool fold_is_resolved(Node *tree);
 extern Node *fold_resolve(Node *tree, Recording *recording, FoldStages *stages);
+
+/* The steps of fold_resolve(), for the conditions that it leaves open. */
+extern bool fold_note(Node *part, Recording *recording);
+extern void fold_record(Recording *recording, SandboxBody body, void *arg);
+extern void fold_check_calls(const Calls *calls);
 
 #endif /* PUSHIDX_FILTER_FOLD_H */

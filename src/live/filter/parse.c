@@ -46,12 +46,12 @@ static struct
 	List *premises;
 } last;
 
-/* Raise the error for a system column or a reference to the whole row. */
+/* Raise the error for a system column or a bare "*". */
 static void
 refuse_row_reference(const Parsing *parsing, Node *node)
 {
 	ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("a filter cannot use system columns or the whole row"),
+					errmsg("a filter cannot use system columns or \"*\""),
 					errhint("Name the table's own columns."),
 					parser_errposition(parsing->pstate, exprLocation(node))));
 }
@@ -81,7 +81,7 @@ check_raw_node(Node *node, void *context)
 	return false;
 }
 
-/* Mutator that replaces each $n with a constant, and refuses system columns and the whole row. */
+/* Mutator that replaces each $n with a constant, and refuses system columns. */
 static Node *
 supply_params(Node *node, void *context)
 {
@@ -93,7 +93,7 @@ supply_params(Node *node, void *context)
 	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
 		return tree_read_param(param->paramid, param->paramtype, param->paramcollid,
 							   parsing->params);
-	if (IsA(node, Var) && ((Var *) node)->varattno <= 0 &&
+	if (IsA(node, Var) && ((Var *) node)->varattno < 0 &&
 		((Var *) node)->varlevelsup == parsing->depth)
 		refuse_row_reference(parsing, node);
 	if (!IsA(node, Query))

@@ -169,6 +169,32 @@ conjunct_at(Node *policy, List *order, int index)
 	return list_nth(castNode(BoolExpr, policy)->args, list_nth_int(order, index + 1));
 }
 
+/* List the positions of the policy's conjuncts, in the order of evaluation. */
+List *
+policy_positions(List *order)
+{
+	List *positions = NIL;
+
+	for (int i = 0; i < list_length(order); i += 2)
+		positions = lappend_int(positions, list_nth_int(order, i + 1));
+	return positions;
+}
+
+/* Likewise for the conjuncts of a filter, which are all of one level. */
+List *
+policy_positions_by_cost(List *conjuncts)
+{
+	Rank *ranks = palloc(list_length(conjuncts) * sizeof(Rank));
+	List *positions = NIL;
+
+	for (int i = 0; i < list_length(conjuncts); i++)
+		ranks[i] = (Rank){i, 0, clause_cost(list_nth(conjuncts, i))};
+	qsort(ranks, list_length(conjuncts), sizeof(Rank), compare_ranks);
+	for (int i = 0; i < list_length(conjuncts); i++)
+		positions = lappend_int(positions, ranks[i].position);
+	return positions;
+}
+
 /* Return the policy with its conjuncts in the order of evaluation. */
 Node *
 policy_arrange(Node *policy, List *order)

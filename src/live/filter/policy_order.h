@@ -16,6 +16,8 @@
 #include "live/filter/fold.h"
 
 extern Node *policy_resolve(List *quals, Recording *recording, List **order);
+extern List *policy_positions(List *order);
+extern List *policy_positions_by_cost(List *conjuncts);
 extern Node *policy_arrange(Node *policy, List *order);
 extern List *policy_barriers(Node *policy, List *order);
 

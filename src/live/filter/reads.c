@@ -14,6 +14,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "rewrite/rowsecurity.h"
@@ -28,9 +29,13 @@
 #include "live/filter/portable.h"
 #include "live/filter/reads.h"
 #include "live/filter/scans.h"
+#include "live/filter/tree.h"
+#include "live/lookup/rows.h"
+#include "live/sandbox/trust.h"
 
-/* Past this many conditions, as from a loop of queries, the whole table counts as read. */
+/* A Read has at most this many conditions, and fewer in a repetitive recording. */
 #define MAX_CONDITIONS 1000
+#define MAX_REPETITIVE_CONDITIONS 32
 
 static ExecutorStart_hook_type next_executor_start;
 static ExecutorEnd_hook_type next_executor_end;
@@ -99,12 +104,109 @@ is_unconditional(const Read *read)
 	return first != NULL && IsA(first, Const) && DatumGetBool(first->constvalue);
 }
 
+/* Do two conditions test the same columns, clause by clause, as two runs of one statement do? */
+static bool
+have_same_form(List *clauses, List *others)
+{
+	ListCell *a;
+	ListCell *b;
+
+	if (list_length(clauses) != list_length(others))
+		return false;
+	forboth(a, clauses, b, others)
+		if (!bms_equal(tree_columns(lfirst(a)), tree_columns(lfirst(b))))
+			return false;
+	return true;
+}
+
+/*
+ * Replace the conditions of each form with the clauses that they all share.  Returns NIL, for every
+ * row, if those of some form share nothing, or there are more than "limit" forms.
+ *
+ * Without a Narrower, a subscriber's clause may have been kept only because the clauses that hide
+ * rows were kept too; see would_reveal().  So only clauses that can reveal nothing stay then.
+ */
+static List *
+keep_shared_clauses(const Recording *recording, List *conditions, int limit)
+{
+	List *models = NIL; /* the clauses of the first condition of each form */
+	List *shared = NIL;
+	ListCell *cell;
+
+	foreach_ptr(Expr, condition, conditions)
+	{
+		List *clauses = make_ands_implicit(condition);
+		List *kept = NIL;
+		int form = 0;
+
+		while (form < list_length(models) && !have_same_form(clauses, list_nth(models, form)))
+			form++;
+		if (form == list_length(models))
+		{
+			models = lappend(models, clauses);
+			shared = lappend(shared, clauses);
+		}
+		foreach_ptr(Node, clause, list_nth(shared, form))
+			if (list_member(clauses, clause) &&
+				(recording->narrower != NULL || trust_is_discreet(clause)))
+				kept = lappend(kept, clause);
+		if (kept == NIL || form == limit)
+			return NIL;
+		lfirst(list_nth_cell(shared, form)) = kept;
+	}
+	foreach(cell, shared)
+		lfirst(cell) = make_ands_explicit(lfirst(cell));
+	return shared;
+}
+
+/* Does the condition have every clause of one of the others, so that it adds no row to theirs? */
+static bool
+is_covered(Expr *condition, List *others)
+{
+	List *clauses = make_ands_implicit(condition);
+
+	foreach_ptr(Expr, other, others)
+	{
+		bool has_all = is_andclause(other) || list_member(clauses, other);
+
+		foreach_ptr(Node, clause, is_andclause(other) ? ((BoolExpr *) other)->args : NIL)
+			if (!(has_all = list_member(clauses, clause)))
+				break;
+		if (has_all)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Add conditions to a Read's.  A function that is called for many values gives a condition for
+ * each, such as "room = 7 AND who = 1".  Once they are too many, "who = 1" takes their place, and
+ * covers those that follow.  Returns NIL for every row.
+ */
+static List *
+add_conditions(const Recording *recording, List *conditions, List *more)
+{
+	int limit = recording->repetitive ? MAX_REPETITIVE_CONDITIONS : MAX_CONDITIONS;
+
+	/* The conditions of other recordings are in digests that 0.1.0 has stored. */
+	if (recording->narrower == NULL && !recording->repetitive)
+	{
+		conditions = list_concat_unique(conditions, more);
+		return list_length(conditions) <= limit ? conditions : NIL;
+	}
+	foreach_ptr(Expr, condition, more)
+		if (!is_covered(condition, conditions))
+			conditions = lappend(conditions, condition);
+	return list_length(conditions) <= limit ? conditions
+											: keep_shared_clauses(recording, conditions, limit / 2);
+}
+
 /*
  * Add what one statement read of a table to the recording.  If "more" has no conditions, it counts
  * as having read every row.
  */
-static void
-merge_read(Recording *recording, const Read *more)
+void
+reads_add(Recording *recording, const Read *more)
 {
 	Read *read = find_read(recording, more);
 	Node *always = makeBoolConst(true, false);
@@ -113,9 +215,10 @@ merge_read(Recording *recording, const Read *more)
 	read->whole_row |= more->whole_row;
 	if (is_unconditional(read))
 		return;
-	read->conditions = list_concat_unique(read->conditions, more->conditions);
-	if (more->conditions == NIL || list_length(read->conditions) > MAX_CONDITIONS ||
-		list_member(more->conditions, always))
+	read->conditions = more->conditions != NIL && !list_member(more->conditions, always)
+						   ? add_conditions(recording, read->conditions, more->conditions)
+						   : NIL;
+	if (read->conditions == NIL)
 		read->conditions = list_make1(always);
 }
 
@@ -187,7 +290,7 @@ note_start(QueryDesc *query)
 
 	/* A statement that failed, and so never ended, may have had the same address. */
 	foreach_ptr(TableUse, use, take_uses(query))
-		merge_read(current, &use->read);
+		reads_add(current, &use->read);
 
 	if (query->plannedstmt->invalItems != NIL)
 		current->calls.uses |= USES_FUNCTIONS;
@@ -308,7 +411,7 @@ note_end(QueryDesc *query)
 	{
 		if (current->narrower == NULL)
 			use->read.conditions = find_conditions(use, ntables == 1);
-		merge_read(current, &use->read);
+		reads_add(current, &use->read);
 	}
 	list_free_deep(ended);
 	MemoryContextSwitchTo(caller);
@@ -386,5 +489,5 @@ reads_record(Recording *recording, void (*body)(void *arg), void *arg)
 	}
 	PG_END_TRY();
 	foreach_ptr(TableUse, use, uses)
-		merge_read(recording, &use->read);
+		reads_add(recording, &use->read);
 }

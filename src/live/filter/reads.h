@@ -25,12 +25,6 @@ typedef struct Read
 	List *premises;		/* on its unqualified name, if the search path finds it */
 } Read;
 
-/*
- * The source text of the statements that subquery.c runs, by which the hooks tell them from the
- * statements that functions run.
- */
-#define SUBQUERY_TEXT "/* pushidx subquery */"
-
 /* One table or view in the range table of a statement that is running. */
 typedef struct TableUse
 {
@@ -61,16 +55,20 @@ typedef struct Recording
 {
 	Oid author;			/* the subscriber while their filter is evaluated; invalid for a policy */
 	Narrower *narrower; /* or NULL */
+	bool old_forms;		/* must trees be as 0.1.0 made them, since it has stored their digest? */
+	bool repetitive;	/* is a function being called for many values? */
 
 	List *reads;		  /* a Read for each table and role */
 	const char *own_text; /* the source text of a statement whose rows go to no function, or NULL */
 	bool others_read;	  /* has any other statement read a table? */
 	bool samples;		  /* with a Narrower: has any had a TABLESAMPLE? */
+	bool hidden_values;	  /* may the result's constants tell of rows that are hidden? */
 	Calls calls;
 	MemoryContext context; /* where the hooks allocate */
 } Recording;
 
 extern void reads_init(void);
+extern void reads_add(Recording *recording, const Read *more);
 extern void reads_record(Recording *recording, void (*body)(void *arg), void *arg);
 
 #endif /* PUSHIDX_FILTER_READS_H */

@@ -46,6 +46,13 @@ source_name_column(List **names, AttrNumber attnum, char *name)
 	lfirst(list_nth_cell(*names, attnum)) = name;
 }
 
+/* Was the source stored by version 0.1.0?  That version made no note of the schema. */
+static bool
+is_from_first_version(const Source *source)
+{
+	return source->saved && claims_find_note(source->claims, SCHEMA_NOTE) == NULL;
+}
+
 /*
  * Make Source.names: the present names of the table and of the columns that the tree or options
  * use.
@@ -54,7 +61,7 @@ static List *
 list_names(Node *tree, const Bitmapset *options, const TableInfo *table)
 {
 	List *names = list_make1(pstrdup(table->name));
-	Bitmapset *columns = bms_add_members(tree_columns(tree), options);
+	Bitmapset *columns = bms_del_member(bms_add_members(tree_columns(tree), options), 0);
 
 	foreach_column(attnum, columns)
 		source_name_column(&names, attnum,
@@ -82,15 +89,15 @@ written_schema(const Source *source, const TableInfo *table)
 /*
  * Add the premise that a name means the subscription's table, or one of its columns.
  *
- * A saved source with no note of its schema was stored by a version of pushidx in which a
- * subscription stayed with its object when names were swapped.  If such a swap has happened, the
- * premise takes the object's present name, so that the subscription does not end now.
+ * In version 0.1.0, a subscription stayed with its object when names were swapped.  If such a swap
+ * has happened, the premise takes the object's present name, so that the subscription does not end
+ * now.
  */
 static List *
 add_own_name(List *premises, const Source *source, Question question, uint64 object,
 			 const char *present_name)
 {
-	if (source->saved && claims_find_note(source->claims, SCHEMA_NOTE) == NULL)
+	if (is_from_first_version(source))
 	{
 		uint64 answer = premise_ask(&question);
 
@@ -233,18 +240,27 @@ read_policy_inputs(const TableInfo *table)
 	return inputs;
 }
 
-/* Resolve the policy and the filter's subqueries, and note in the result what they depend on. */
+/* Make closed trees of the policy and the filter, and note in the result what they depend on. */
 static void
-resolve_trees(Resolution *result, List *quals, const Source *source)
+resolve_trees(Resolution *result, Relation rel, List *quals, const Source *source)
 {
 	Recording *recording =
 		source->recording != NULL ? source->recording : palloc0(sizeof(Recording));
+	Folded folded = {.filter = result->filter};
 
+	recording->old_forms = is_from_first_version(source);
 	if (quals != NIL)
-		result->policy = policy_resolve(quals, recording, &result->order);
+		folded.policy = policy_resolve(quals, recording, &folded.order);
 	recording->author = GetUserId();
-	if (!fold_is_resolved(result->filter))
-		result->filter = fold_resolve(result->filter, recording, NULL);
+	if (!check_is_closed(folded.filter, false))
+		folded.filter = fold_resolve(folded.filter, recording, NULL);
+	cached_resolve(&folded, rel, recording);
+
+	result->policy = folded.policy;
+	result->order = folded.order;
+	result->filter = folded.filter;
+	result->cached = folded.cached;
+	result->hidden_values = recording->hidden_values;
 	result->reads = recording->reads;
 	result->can_change = recording->reads != NIL || calls_read_clock(&recording->calls, true);
 	result->settings = calls_list_settings(&recording->calls);
@@ -280,12 +296,15 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	sandbox_run_inline(parse_source, &call);
 	if (!source->saved)
 		source->names = list_names(result.filter, source->options, table);
+	if (!is_from_first_version(source))
+		result.filter = fold_defer_readers(result.filter);
 	result.filter = fold_freeze(result.filter, &result.frozen, source->saved);
 	mark_vital_premises(&result);
-	quals = table_security_quals(rel);
+	quals = (List *) fold_defer_readers((Node *) table_security_quals(rel));
 
-	result.renewable |= quals != NIL || !fold_is_resolved(result.filter) ||
-						(!source->saved && folds_users_definition(result.premises));
+	result.renewable |=
+		quals != NIL || (!source->saved && (!check_is_closed(result.filter, false) ||
+											folds_users_definition(result.premises)));
 
 	/* The source was saved without the claims that a policy may read. */
 	if (quals != NIL && source->saved && !source->renewable)
@@ -308,7 +327,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 		source->claims = claims_capture(true);
 	if (result.renewable)
 	{
-		resolve_trees(&result, quals, source);
+		resolve_trees(&result, rel, quals, source);
 		result.policy_digest = policy_digest(inputs, result.uses);
 	}
 	check_tree(result.policy, true);

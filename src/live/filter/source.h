@@ -14,6 +14,7 @@
 
 #include "lib/stringinfo.h"
 
+#include "live/filter/cached.h"
 #include "live/filter/policy_digest.h"
 #include "live/filter/reads.h"
 
@@ -42,6 +43,8 @@ typedef struct Resolution
 	Node *policy; /* NULL unless row-level security applies */
 	List *order;  /* see policy_order.h */
 	Node *filter;
+	CachedPart cached;
+	bool hidden_values; /* must the constants be kept from the subscriber?  See Recording */
 	List *premises;		/* see catalog/premise.h */
 	const char *schema; /* of the table as named; empty if the search path finds it */
 	List *reads;		/* a Read for each dependency that is needed */

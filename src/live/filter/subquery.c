@@ -13,32 +13,19 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "rewrite/rewriteHandler.h"
 #include "rewrite/rewriteManip.h"
-#include "tcop/tcopprot.h"
 #include "utils/array.h"
-#include "utils/datum.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "live/filter/reads.h"
+#include "base/local.h"
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
-
-/* The most rows that a subquery may return. */
-#define MAX_ROWS 100000
+#include "live/lookup/rows.h"
+#include "live/lookup/scalar.h"
 
 /* The most terms that may be left outside an array, since each such term lengthens the filter. */
 #define MAX_TERMS 1000
-
-/* A DestReceiver that keeps the rows in memory. */
-typedef struct Collector
-{
-	DestReceiver receiver; /* must come first */
-	MemoryContext context;
-	List *rows; /* each is a List of Consts */
-} Collector;
 
 /* What ties a subquery to the row.  Columns of the subquery appear as PARAM_SUBLINK. */
 typedef struct Correlation
@@ -47,69 +34,39 @@ typedef struct Correlation
 	int first_key;	  /* the index of the first column that was added for an equality */
 	List *equalities; /* each has the outer side on its left */
 	List *conditions; /* on the row alone; none is ever NULL */
+	bool failed;	  /* does it refer to the row in a way that cannot be moved here? */
 } Correlation;
 
-static void
-report_too_many(int limit)
+/* The terms of a subquery's rows so far. */
+typedef struct Terms
 {
-	ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-					errmsg("a subquery returns more than %d rows", limit),
-					errhint("Narrow it, or compare a single column.")));
+	OpExpr *model;			 /* the first term of the form "expression operator constant" */
+	ArrayBuildState *values; /* the constants of the terms that are like the model */
+	List *others;
+} Terms;
+
+/* Make the query "SELECT expr". */
+static Query *
+select_expression(Node *expr)
+{
+	Query *query = makeNode(Query);
+
+	query->commandType = CMD_SELECT;
+	query->hasSubLinks = checkExprHasSubLink(expr);
+	query->jointree = makeFromExpr(NIL, NULL);
+	query->targetList = list_make1(makeTargetEntry((Expr *) expr, 1, NULL, false));
+	return query;
 }
 
-/* The Collector's receiveSlot callback. */
-static bool
-collect_row(TupleTableSlot *slot, DestReceiver *receiver)
+/* Return "(SELECT expr)", for an expression that does not refer to the row. */
+Node *
+subquery_wrap(Node *expr)
 {
-	Collector *collector = (Collector *) receiver;
-	MemoryContext caller = MemoryContextSwitchTo(collector->context);
-	List *row = NIL;
+	SubLink *link = makeNode(SubLink);
 
-	if (list_length(collector->rows) == MAX_ROWS)
-		report_too_many(MAX_ROWS);
-	slot_getallattrs(slot);
-	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(slot->tts_tupleDescriptor, i);
-		Datum value = slot->tts_values[i];
-
-		if (slot->tts_isnull[i])
-			value = 0;
-		else if (column->attlen == -1)
-			value = PointerGetDatum(PG_DETOAST_DATUM_COPY(value));
-		else
-			value = datumCopy(value, column->attbyval, column->attlen);
-		row = lappend(row, makeConst(column->atttypid, column->atttypmod, column->attcollation,
-									 column->attlen, value, slot->tts_isnull[i], column->attbyval));
-	}
-	collector->rows = lappend(collector->rows, row);
-	MemoryContextSwitchTo(caller);
-	return true;
-}
-
-/* Run a copy of the query, with views expanded and policies applied, and return its rows. */
-static List *
-run_select(Query *query)
-{
-	Collector collector = {*None_Receiver, CurrentMemoryContext};
-	QueryDesc *running;
-
-	query = copyObject(query);
-	query->querySource = QSRC_ORIGINAL;
-	query->canSetTag = true;
-	AcquireRewriteLocks(query, true, false);
-	query = linitial_node(Query, QueryRewrite(query));
-
-	collector.receiver.receiveSlot = collect_row;
-	running =
-		CreateQueryDesc(pg_plan_query(query, SUBQUERY_TEXT, 0, NULL), SUBQUERY_TEXT,
-						GetActiveSnapshot(), InvalidSnapshot, &collector.receiver, NULL, NULL, 0);
-	ExecutorStart(running, 0);
-	compat_executor_run(running);
-	ExecutorFinish(running);
-	ExecutorEnd(running);
-	FreeQueryDesc(running);
-	return collector.rows;
+	link->subLinkType = EXPR_SUBLINK;
+	link->subselect = (Node *) select_expression(expr);
+	return (Node *) link;
 }
 
 /*
@@ -118,24 +75,7 @@ run_select(Query *query)
 Node *
 subquery_evaluate(Node *expr)
 {
-	Query *query = makeNode(Query);
-
-	query->commandType = CMD_SELECT;
-	query->hasSubLinks = true;
-	query->jointree = makeFromExpr(NIL, NULL);
-	query->targetList = list_make1(makeTargetEntry((Expr *) expr, 1, NULL, false));
-	return linitial((List *) linitial(run_select(query)));
-}
-
-/* Raise the error for a subquery that cannot be separated from the row. */
-static void
-refuse_correlation(void)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("a subquery depends on the row in a way that cannot be kept true"),
-			 errdetail("Only EXISTS and IN may refer to the row, by equalities in a plain WHERE."),
-			 errhint("Write it as column IN (SELECT ...).")));
+	return linitial(rows_constants(rows_select(select_expression(expr)), 0));
 }
 
 /* Return a copy of an expression of the subquery, adjusted for use one level further out. */
@@ -174,7 +114,10 @@ add_equality(Correlation *correlation, OpExpr *clause)
 	if (!is_outer(outer) || !OidIsValid(operator) || !op_strict(operator) ||
 		!(op_mergejoinable(operator, exprType(outer)) ||
 		  op_hashjoinable(operator, exprType(outer))))
-		refuse_correlation();
+	{
+		correlation->failed = true;
+		return;
+	}
 
 	*param = (Param){.xpr = param->xpr,
 					 .paramkind = PARAM_SUBLINK,
@@ -213,8 +156,8 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 
 	/* The clause is about to be moved away from a WITH that its subqueries may refer to. */
 	if (correlation->query->cteList != NIL && checkExprHasSubLink(clause))
-		refuse_correlation();
-	if (is_outer(clause))
+		correlation->failed = true;
+	else if (is_outer(clause))
 	{
 		BooleanTest *test = makeNode(BooleanTest);
 
@@ -225,7 +168,7 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 	else if (IsA(clause, OpExpr) && list_length(((OpExpr *) clause)->args) == 2)
 		add_equality(correlation, (OpExpr *) clause);
 	else
-		refuse_correlation();
+		correlation->failed = true;
 	return makeBoolConst(true, false);
 }
 
@@ -246,18 +189,9 @@ decorrelate_joins(Correlation *correlation, Node *node)
 	decorrelate_joins(correlation, join->rarg);
 }
 
-/* Is the query's LIMIT a constant that lets at least one row through? */
-static bool
-limit_allows_one(const Query *query)
-{
-	Const *limit = (Const *) eval_const_expressions(NULL, query->limitCount);
-
-	return IsA(limit, Const) && (limit->constisnull || DatumGetInt64(limit->constvalue) > 0);
-}
-
 /*
- * Make a copy of the subquery that does not refer to the row, or raise an error.  Grouping, limits
- * and the like are refused, since they would apply to the matches of all rows together.
+ * Make a copy of the subquery that does not refer to the row.  That fails for grouping, limits and
+ * the like, since they would apply to the matches of all rows together.
  */
 static Correlation
 decorrelate(SubLink *link)
@@ -272,8 +206,8 @@ decorrelate(SubLink *link)
 	if (query->hasAggs || query->hasWindowFuncs || query->hasTargetSRFs || query->hasDistinctOn ||
 		query->groupClause != NIL || query->groupingSets != NIL || query->havingQual != NULL ||
 		query->setOperations != NULL || query->limitOffset != NULL ||
-		(query->limitCount != NULL && !(exists && limit_allows_one(query))))
-		refuse_correlation();
+		(query->limitCount != NULL && !(exists && scalar_limit_allows_one(query))))
+		return (Correlation){.failed = true};
 
 	query->limitCount = NULL;
 	query->sortClause = query->distinctClause = NIL;
@@ -286,47 +220,8 @@ decorrelate(SubLink *link)
 	query->jointree->quals = decorrelate_clause(&correlation, query->jointree->quals);
 	foreach_ptr(Node, item, query->jointree->fromlist)
 		decorrelate_joins(&correlation, item);
-	if (contain_vars_of_level((Node *) query, 1))
-		refuse_correlation();
+	correlation.failed |= contain_vars_of_level((Node *) query, 1);
 	return correlation;
-}
-
-/* Compare two Consts of one type by their binary images, with NULLs last. */
-static int
-compare_values(const Const *a, const Const *b)
-{
-	Size a_size;
-	Size b_size;
-
-	if (a->constisnull || b->constisnull)
-		return a->constisnull - b->constisnull;
-	if (a->constbyval)
-		return (a->constvalue > b->constvalue) - (a->constvalue < b->constvalue);
-	a_size = datumGetSize(a->constvalue, false, a->constlen);
-	b_size = datumGetSize(b->constvalue, false, b->constlen);
-	if (a_size != b_size)
-		return a_size < b_size ? -1 : 1;
-	return memcmp(DatumGetPointer(a->constvalue), DatumGetPointer(b->constvalue), a_size);
-}
-
-/*
- * list_sort() comparator for rows.  Any order will do, so long as equal results give equal trees,
- * and therefore equal digests.
- */
-static int
-compare_rows(const ListCell *x, const ListCell *y)
-{
-	ListCell *a;
-	ListCell *b;
-
-	forboth(a, (List *) lfirst(x), b, (List *) lfirst(y))
-	{
-		int result = compare_values(lfirst(a), lfirst(b));
-
-		if (result != 0)
-			return result;
-	}
-	return 0;
 }
 
 /* Mutator that replaces each PARAM_SUBLINK with that column of a result row. */
@@ -344,33 +239,44 @@ supply_row(Node *node, void *row)
 	return expression_tree_mutator(node, supply_row, row);
 }
 
-/* Does a result row have a NULL in a column added for an equality?  Then it matches nothing. */
-static bool
-has_null_key(List *row, int first_key)
+/*
+ * Restate a correlated ANY whose test does not need the row, such as "uid() IN (SELECT who ...)",
+ * as an EXISTS with the test in its WHERE.  That reads only the rows that pass the test.  The
+ * result is false where the ANY is NULL.  Any other SubLink is returned as it is.
+ */
+SubLink *
+subquery_absorb_test(SubLink *link)
 {
-	for (int i = first_key; i < list_length(row); i++)
-		if (list_nth_node(Const, row, i)->constisnull)
-			return true;
-	return false;
+	Query *query = castNode(Query, link->subselect);
+	List *columns = NIL;
+	Node *test;
+
+	if (link->subLinkType != ANY_SUBLINK || contain_vars_of_level(link->testexpr, 0) ||
+		!contain_vars_of_level((Node *) query, 1) || query->limitCount != NULL)
+		return link;
+	link = copyObject(link);
+	query = castNode(Query, link->subselect);
+	foreach_node(TargetEntry, target, query->targetList)
+		columns = lappend(columns, target->expr);
+	test = supply_row(link->testexpr, columns);
+
+	/* A query for which this is not valid, such as one with aggregates, fails in decorrelate(). */
+	query->jointree->quals = make_and_qual(query->jointree->quals, test);
+	query->hasSubLinks |= checkExprHasSubLink(test);
+	link->subLinkType = EXISTS_SUBLINK;
+	link->testexpr = NULL;
+	link->operName = NIL;
+	return link;
 }
 
-/* Run the subquery, and return the pattern filled in with each distinct row that can match. */
-static List *
-make_terms(Node *pattern, const Correlation *correlation)
+/* Does a result row have a NULL in a column added for an equality?  Then it matches nothing. */
+static bool
+has_null_key(const Rows *rows, int row, int first_key)
 {
-	List *rows = run_select(correlation->query);
-	List *terms = NIL;
-	ListCell *cell;
-
-	list_sort(rows, compare_rows);
-	foreach(cell, rows)
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (!has_null_key(lfirst(cell), correlation->first_key) &&
-			(cell == list_head(rows) || compare_rows(cell - 1, cell) != 0))
-			terms = lappend(terms, supply_row(pattern, lfirst(cell)));
-	}
-	return (List *) tree_simplify((Node *) terms, false);
+	for (int i = first_key; i < rows->desc->natts; i++)
+		if (rows_is_null(rows, row, i))
+			return true;
+	return false;
 }
 
 /*
@@ -394,32 +300,80 @@ term_value(Node *term, const OpExpr *model)
 	return value;
 }
 
-/* Replace the terms that differ only in a constant with one comparison against an array. */
+/* Add the term for one row of the result.  The work is done in "scratch", which is then reset. */
+static void
+add_term(Terms *terms, Node *pattern, const Rows *rows, int row, MemoryContext scratch)
+{
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	Node *term = tree_simplify(supply_row(pattern, rows_constants(rows, row)), false);
+	const Const *value = term_value(term, terms->model);
+
+	MemoryContextSwitchTo(caller);
+	if (value == NULL)
+		terms->others = lappend(terms->others, copyObject(term));
+	else
+		terms->values = accumArrayResult(terms->values, value->constvalue, value->constisnull,
+										 value->consttype, CurrentMemoryContext);
+	if (value != NULL && terms->model == NULL)
+		terms->model = (OpExpr *) copyObject(term);
+	MemoryContextReset(scratch);
+}
+
+/*
+ * Is each further term just the model with the row's value as its constant?  That is so if the
+ * pattern compares the row with the subquery's only column, and simplifying has left it alone.
+ */
+static bool
+follows_model(Node *pattern, const Rows *rows, const OpExpr *model)
+{
+	const OpExpr *clause = (const OpExpr *) pattern;
+
+	return model != NULL && rows->desc->natts == 1 && IsA(pattern, OpExpr) &&
+		   clause->opno == model->opno && IsA(lsecond(clause->args), Param) &&
+		   exprType(lsecond(clause->args)) == exprType(lsecond(model->args)) &&
+		   equal(linitial(clause->args), linitial(model->args));
+}
+
+/*
+ * Run the subquery, and fill in the pattern with each distinct row that can match.  This stops once
+ * there are more than MAX_TERMS terms that are not like the model.
+ */
+static Terms
+make_terms(Node *pattern, const Correlation *correlation)
+{
+	const Rows *rows = rows_select(correlation->query);
+	MemoryContext scratch = CHILD_CONTEXT("pushidx term");
+	Terms terms = {0};
+	bool is_regular = false;
+
+	for (int row = 0; row < rows->count && list_length(terms.others) <= MAX_TERMS; row++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (has_null_key(rows, row, correlation->first_key))
+			continue;
+		if (is_regular && !rows_is_null(rows, row, 0))
+			(void) accumArrayResult(terms.values, rows_value(rows, row, 0), false,
+									terms.values->element_type, CurrentMemoryContext);
+		else
+		{
+			add_term(&terms, pattern, rows, row, scratch);
+			is_regular = follows_model(pattern, rows, terms.model);
+		}
+	}
+	MemoryContextDelete(scratch);
+	return terms;
+}
+
+/* List the terms, with one comparison against an array for all that are like the model. */
 static List *
-gather_terms(List *terms, bool any)
+gather_terms(const Terms *terms, bool any)
 {
 	ScalarArrayOpExpr *gathered = makeNode(ScalarArrayOpExpr);
-	ArrayBuildState *values = NULL;
-	OpExpr *model = NULL;
-	List *others = NIL;
-	Const *value;
+	const OpExpr *model = terms->model;
+	const Const *value;
 
-	foreach_ptr(Node, term, terms)
-	{
-		if ((value = term_value(term, model)) == NULL)
-		{
-			others = lappend(others, term);
-			continue;
-		}
-		model = (OpExpr *) term;
-		values = accumArrayResult(values, value->constvalue, value->constisnull, value->consttype,
-								  CurrentMemoryContext);
-	}
-	if (list_length(others) > MAX_TERMS)
-		report_too_many(MAX_TERMS);
 	if (model == NULL)
-		return others;
-
+		return terms->others;
 	value = lsecond(model->args);
 	gathered->opno = model->opno;
 	gathered->opfuncid = get_opcode(model->opno);
@@ -428,8 +382,8 @@ gather_terms(List *terms, bool any)
 	gathered->args =
 		list_make2(linitial(model->args),
 				   makeConst(get_array_type(value->consttype), -1, value->constcollid, -1,
-							 makeArrayResult(values, CurrentMemoryContext), false, false));
-	return lcons(gathered, others);
+							 makeArrayResult(terms->values, CurrentMemoryContext), false, false));
+	return lcons(gathered, terms->others);
 }
 
 /*
@@ -460,6 +414,7 @@ restrict_to(Node *test, List *ties, bool any)
 
 /*
  * Return a condition on the row, without the subquery, that is equivalent to an EXISTS, ANY or ALL.
+ * Returns NULL if the subquery cannot be separated from the row, or gives too many terms.
  */
 Node *
 subquery_expand(SubLink *link)
@@ -467,13 +422,15 @@ subquery_expand(SubLink *link)
 	bool any = link->subLinkType != ALL_SUBLINK;
 	Correlation correlation;
 	Node *pattern;
+	Terms terms;
 
 	if (any && link->subLinkType != ANY_SUBLINK && link->subLinkType != EXISTS_SUBLINK)
-		refuse_correlation();
-	correlation = decorrelate(link);
+		return NULL;
+	if ((correlation = decorrelate(link)).failed)
+		return NULL;
 	pattern = restrict_to(link->testexpr, correlation.equalities, any);
-	if (pattern == NULL)
-		pattern = makeBoolConst(true, false);
-	return restrict_to(join_terms(gather_terms(make_terms(pattern, &correlation), any), any),
-					   correlation.conditions, any);
+	terms = make_terms(pattern != NULL ? pattern : makeBoolConst(true, false), &correlation);
+	if (list_length(terms.others) > MAX_TERMS)
+		return NULL;
+	return restrict_to(join_terms(gather_terms(&terms, any), any), correlation.conditions, any);
 }

@@ -10,7 +10,9 @@
 
 #include "nodes/primnodes.h"
 
+extern Node *subquery_wrap(Node *expr);
 extern Node *subquery_evaluate(Node *expr);
+extern SubLink *subquery_absorb_test(SubLink *link);
 extern Node *subquery_expand(SubLink *link);
 
 #endif /* PUSHIDX_FILTER_SUBQUERY_H */

@@ -27,6 +27,7 @@
 #include "live/catalog/printed.h"
 #include "live/filter/template.h"
 #include "live/filter/tree.h"
+#include "live/lookup/bisect.h"
 
 /* write_lifted() starts afresh once it has kept this many trees, or this many bytes. */
 #define MAX_WRITTEN_TREES 32
@@ -251,6 +252,11 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	head.initial = options->initial;
 	head.all_columns = options->all_columns;
 	head.bind_on = options->bind_on;
+	head.cached = options->cached;
+
+	/* A fixed template may be given other constants; see resolve_repeat(). */
+	if (head.kind != TEMPLATE_FIXED)
+		head.sorted_arrays = bisect_find_sorted((Node *) trees);
 	if (head.bind_on != 0)
 		comparison = choose_bind_operator(&head, TupleDescAttr(table->desc, head.bind_on - 1));
 	stored_trust = head.trust = trust_both(trust_expression, trees, comparison);

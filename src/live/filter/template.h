@@ -12,6 +12,7 @@
 
 #include "lib/stringinfo.h"
 
+#include "live/filter/cached.h"
 #include "live/filter/calls.h"
 #include "live/filter/policy_digest.h"
 
@@ -64,6 +65,8 @@ typedef struct Template
 	AttrNumber bind_on;		   /* zero if there is none */
 	Oid bind_operator;		   /* the equality operator for that column */
 	int nconstants;			   /* how many were lifted from the policy and the filter */
+	uint32 sorted_arrays;	   /* among them; see lookup/bisect.h */
+	CachedPart cached;		   /* from the Resolution */
 	uint32 tree_offset;		   /* of the filter's tree_to_text(), from the struct's start */
 	uint32 policy_offset;	   /* zero unless row-level security applies */
 	uint32 search_path_offset; /* zero unless trust is TRUST_PROCEDURAL */
@@ -90,6 +93,7 @@ typedef struct TemplateOptions
 	PolicyDigest policy_digest;
 	int uses;
 	List *premises;
+	CachedPart cached;
 } TemplateOptions;
 
 extern Template *template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,

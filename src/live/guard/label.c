@@ -1,6 +1,6 @@
 /*
  * label.c
- *	  Taking the parameters out of a guard's text, and putting them back.
+ *	  Taking the values out of a guard's text, and putting parameters back.
  *
  * What is left is the same for subscriptions of one form, so shared memory holds it only once.
  */
@@ -69,4 +69,49 @@ label_restore(const char *label, const List *params)
 			appendStringInfoString(&text, list_nth(params, *label - 1));
 	}
 	return text.data;
+}
+
+/* Return the length of the quoted text at the start of a string.  A doubled quote continues it. */
+static size_t
+quoted_length(const char *text)
+{
+	size_t length = 1;
+
+	while (text[length] != '\0' && (text[length] != *text || text[length + 1] == *text))
+		length += text[length] == *text ? 2 : 1;
+	return length + (text[length] != '\0');
+}
+
+/* Return a guard's text with a question mark in place of each value, or of each list of values. */
+char *
+label_conceal(const char *text)
+{
+	StringInfoData result;
+
+	initStringInfo(&result);
+	while (*text != '\0')
+	{
+		bool is_word = isalpha((unsigned char) *text) || *text == '_' || IS_HIGHBIT_SET(*text);
+		bool is_value = *text == '\'' || isdigit((unsigned char) *text) ||
+						(*text == '-' && isalnum((unsigned char) text[1]));
+		size_t length = 1;
+
+		if (*text == '\'' || *text == '"')
+			length = quoted_length(text);
+		else if (is_word || is_value)
+			length += strcspn(text + 1, is_word ? " ,()[]'\"" : " ,()[]");
+		is_value |= is_word &&
+					(strncmp(text, "true", length) == 0 || strncmp(text, "false", length) == 0 ||
+					 strncmp(text, "NaN", length) == 0 || strncmp(text, "Infinity", length) == 0) &&
+					length >= 3;
+
+		if (!is_value)
+			appendBinaryStringInfo(&result, text, length);
+		else if (result.len >= 3 && strcmp(result.data + result.len - 3, "?, ") == 0)
+			result.data[result.len -= 2] = '\0';
+		else
+			appendStringInfoChar(&result, '?');
+		text += length;
+	}
+	return result.data;
 }

@@ -9,5 +9,6 @@
 
 extern char *label_abridge(const char *text, const List *params);
 extern char *label_restore(const char *label, const List *params);
+extern char *label_conceal(const char *text);
 
 #endif /* PUSHIDX_GUARD_LABEL_H */

@@ -16,7 +16,6 @@
 #include "parser/parse_relation.h"
 #include "tcop/tcopprot.h"
 #include "utils/array.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
@@ -27,6 +26,7 @@
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
 #include "live/load/fetch.h"
+#include "live/lookup/rows.h"
 #include "live/sandbox/remote.h"
 #include "live/subscription/payload.h"
 
@@ -37,17 +37,6 @@
  * take longer than pushidx.filter_timeout.
  */
 #define MIN_PLANNING_TIMEOUT_MS 10000
-
-/*
- * The query runs with these settings, since other values could make a scan miss rows.  Constraint
- * exclusion could rely on a constraint that has been validated only since the cut.
- */
-static const char *const scan_settings[][2] = {
-	{"constraint_exclusion", "off"},
-	{"gin_fuzzy_search_limit", "0"},
-	{"pushidx.exact", "on"},
-	{"row_security", "on"},
-};
 
 /* The state of fetch_item(), which is also the receiver of the query's rows. */
 typedef struct Fetch
@@ -303,14 +292,6 @@ run_query(Fetch *fetch, EventOp op, const ValueList *bound)
 	FreeQueryDesc(query);
 }
 
-static void
-use_scan_settings(void)
-{
-	for (size_t i = 0; i < lengthof(scan_settings); i++)
-		(void) set_config_option(scan_settings[i][0], scan_settings[i][1], PGC_USERSET,
-								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-}
-
 /* Prepare to send these columns of the rows.  "is_timed" is as in FetchPart. */
 static void
 prepare_rows(Fetch *fetch, Bitmapset *columns, bool is_timed)
@@ -338,7 +319,7 @@ run_queries(void *arg)
 	const LoadItem *item = fetch->item;
 
 	sandbox_forbid_procedures();
-	use_scan_settings();
+	rows_pin_scan_settings();
 	PushActiveSnapshot(fetch->target->snapshot);
 	if (item->template->bind_on == 0)
 		run_query(fetch, EVENT_ADD, NULL);
@@ -384,6 +365,6 @@ fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part)
 	prepare_rows(&fetch,
 				 part->op == EVENT_ADD ? template_payload(item->template, table) : table->key,
 				 part->is_timed);
-	use_scan_settings();
+	rows_pin_scan_settings();
 	run_query(&fetch, part->op, item->template->bind_on != 0 ? &item->entering : NULL);
 }

@@ -28,6 +28,7 @@
 #include "live/filter/reads.h"
 #include "live/filter/tree.h"
 #include "live/guard/guard.h"
+#include "live/guard/label.h"
 #include "live/resolve/resolve.h"
 #include "live/subscription/command.h"
 #include "live/subscription/live_query.h"
@@ -222,6 +223,7 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	options->premises = resolution->premises;
 	options->policy_digest = resolution->policy_digest;
 	options->uses = resolution->uses;
+	options->cached = resolution->cached;
 	build_template(resolving, table, resolution->filter);
 	resolving->guarded = guarded_condition(resolving);
 	resolving->reads_digest = 0;
@@ -298,6 +300,8 @@ resolve_guard_and_lock(Resolving *resolving)
 
 		request->guard =
 			guard_choose(resolving->guarded, request->template, resolving->table, use_quotas);
+		if (resolving->resolution.hidden_values)
+			request->guard->text = label_conceal(request->guard->text);
 		order_map_locate(registry_find_order_maps, request->template->relid,
 						 request->guard->endpoints);
 		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
