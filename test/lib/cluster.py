@@ -21,7 +21,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from staging import Mirror, default_mirror
+from staging import SHM, Mirror, default_mirror
 
 Connection = psycopg.Connection[Any]
 
@@ -38,7 +38,7 @@ DEFAULTS = {
 PRELOAD = {"shared_preload_libraries": "pushidx", "wal_level": "logical"}
 
 # In a container /dev/shm is often too small for the default, which check_setup() would report.
-if os.path.isdir("/dev/shm") and 0 < (_shm := shutil.disk_usage("/dev/shm").total) < 3 << 29:
+if SHM.is_dir() and 0 < (_shm := shutil.disk_usage(SHM).total) < 3 << 29:
     PRELOAD["pushidx.max_memory"] = f"{_shm >> 21}MB"
 
 # libpq's variables are meant for the user's own servers, and could lead a client to one of them.
@@ -76,7 +76,8 @@ class Cluster:
         try:
             self._run("pg_ctl", "stop", "-D", self.datadir, "-m", "immediate", check=False)
         finally:
-            shutil.rmtree(self.directory, ignore_errors=True)
+            for directory in (self.datadir.resolve(), self.directory):
+                shutil.rmtree(directory, ignore_errors=True)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def start(self) -> None:
@@ -176,7 +177,12 @@ class Twin(Cluster):
     """A cluster that copies its files from one run of initdb, which is several times quicker.
 
     All twins of a mirror have one system identifier, so pushidx takes them for the same server.
+
+    The files are in memory if there is plenty.  Even without fsync, a process that replaces or
+    removes a file on a disk can wait for seconds behind the writes of other clusters.
     """
+
+    may_use_memory = True
 
     def _fill_datadir(self) -> None:
         assert not self._initdb_args
@@ -186,7 +192,9 @@ class Twin(Cluster):
             if not original.exists():
                 super()._fill_datadir()
                 self.datadir.rename(original)
-        subprocess.run(["cp", "-a", original, self.datadir], check=True)
+        if self.may_use_memory and _has_plenty_of_memory():
+            self.datadir.symlink_to(tempfile.mkdtemp(prefix=f"{self._stage.name}-", dir=SHM))
+        subprocess.run(["cp", "-a", f"{original}/.", f"{self.datadir}/"], check=True)
 
 
 class Standby(Cluster):
@@ -216,6 +224,15 @@ class Standby(Cluster):
     def _fill_datadir(self) -> None:
         self._run("pg_basebackup", "-D", self.datadir, "-d", self._primary.dsn(), "--no-sync",
                   "--checkpoint=fast", "--write-recovery-conf", "--no-manifest")
+
+
+def _has_plenty_of_memory() -> bool:
+    """Are 8 GB free, both in /dev/shm and in the machine?  The former may promise too much."""
+    try:
+        available, = re.findall(r"MemAvailable: *(\d+) kB", Path("/proc/meminfo").read_text())
+        return min(shutil.disk_usage(SHM).free, int(available) << 10) >= 8 << 30
+    except (OSError, ValueError):
+        return False
 
 
 def _server_user() -> pwd.struct_passwd | None:

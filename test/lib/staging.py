@@ -24,6 +24,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 
 # Not TMPDIR: the server's user must be able to reach it, and a socket's path must be short.
 TMP = Path("/tmp")
+SHM = Path("/dev/shm")
 
 
 @functools.cache
@@ -120,7 +121,8 @@ def _remove(root: Path) -> None:
             deadline = time.monotonic() + 10
             while pidfile.exists() and time.monotonic() < deadline:
                 time.sleep(0.05)
-    shutil.rmtree(root, ignore_errors=True)
+    for directory in (root, *SHM.glob(f"{root.name}-*")):
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def build_directory(*identity: object) -> Path:

@@ -19,6 +19,8 @@ SPOOLS = "base/pgsql_tmp"
 class SmallCluster(Twin):
     """Runs in a mount namespace of its own, with Docker's /dev/shm and 8 MB for temporary files."""
 
+    may_use_memory = False
+
     def start(self):
         spools = self.datadir / SPOOLS
         spools.mkdir(exist_ok=True)
