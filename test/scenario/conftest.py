@@ -19,6 +19,9 @@ SETTINGS = {
     "autovacuum": "off",
     "log_line_prefix": "%m [%p] <%b> %e ",
     "logical_decoding_work_mem": "1MB",
+    # These count real time, so on a busy machine the defaults could end or pace any subscription.
+    "pushidx.filter_timeout": "1min",
+    "pushidx.query_timeout": "1min",
     "timezone": "UTC",
     "wal_init_zero": "off",
     # A session that turns synchronous_commit on now waits between its commit record and

@@ -38,8 +38,6 @@ def test_the_sql_runs_and_prints_what_the_page_shows(db, page):
     def lines(text):
         return "\n".join(line.rstrip() for line in text.splitlines())
 
-    # On a loaded machine a query could be paced, which would add an event to what is shown.
-    db.configure(filter_timeout="1min", query_timeout="1min")
     printed = lines(run_page(db, page))
     for shown in re.findall(r"^```\n```text\n(.*?)^```$", page.read_text(), re.DOTALL | re.M):
         assert lines(shown) in printed

@@ -25,7 +25,6 @@ def install(db):
     db.sql("DROP ROLE IF EXISTS web_gateway, web_user")
     web.install(db.conn)
     db.sql("INSERT INTO people VALUES ('test', 'A Test')")
-    db.configure(filter_timeout="1min")  # or a busy machine would get a query paced
 
 
 @contextmanager

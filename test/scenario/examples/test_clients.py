@@ -44,8 +44,7 @@ class LoopbackCluster(Cluster):
     def __init__(self):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = str(free.getsockname()[1])
-        super().__init__(SETTINGS | {"listen_addresses": "127.0.0.1", "port": self.port,
-                                     "pushidx.filter_timeout": "1min"},
+        super().__init__(SETTINGS | {"listen_addresses": "127.0.0.1", "port": self.port},
                          initdb_args=["--auth-host=scram-sha-256"])
 
     def dsn(self, *args, **named):

@@ -6,16 +6,10 @@ from client import NOT_ALLOWED, fails, until
 from outages import crash, dump, insert, pause, reconnect, recreate, run
 from queries import LiveQuery, live
 
-pytestmark = pytest.mark.usefixtures("durable", "patient")
+pytestmark = pytest.mark.usefixtures("durable")
 
 TOP = "SELECT id, amount FROM orders ORDER BY amount DESC, id LIMIT $1"
 MINE = "SELECT id FROM orders WHERE tenant = current_setting('app.tenant')::int"
-
-
-@pytest.fixture
-def patient(db):
-    """No query is paced because the machine is busy."""
-    db.configure(filter_timeout="60s")
 
 
 def stored(db):

@@ -16,7 +16,6 @@ from test_torture import (SCHEMA, VICTIMS, Clients, assert_exactly_once, kill_an
                           net_effect)
 
 POINTS = ["refresh", "delivered", "stored", "judged", "published", "applied", "restore"]
-SETTINGS = {"pushidx.filter_timeout": "60s", "pushidx.query_timeout": "60s"}
 
 TENANTS = """
     CREATE TABLE tenants (id int PRIMARY KEY, name text, top int);
@@ -75,7 +74,7 @@ def assert_answers(rows, tenants, top, altered, totals, unkeyed):
 
 
 @pytest.mark.torture
-@pytest.mark.parametrize("private_db", [{"settings": SETTINGS}], indirect=True, ids=["seed"])
+@pytest.mark.parametrize("private_db", [{}], indirect=True, ids=["seed"])
 @pytest.mark.parametrize("seed", range(10 if TORTURE else 1))
 def test_queries_are_right_at_every_boundary(private_db, seed):
     db, rng = private_db, random.Random(seed)

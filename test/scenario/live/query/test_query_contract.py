@@ -16,13 +16,6 @@ STATUSES = "SELECT count(DISTINCT status) FROM orders"
 
 
 @pytest.fixture
-def db(db):
-    """On a loaded machine, no query may be taken for slow unless its test wants that."""
-    db.configure(filter_timeout="1min", query_timeout="1min")
-    return db
-
-
-@pytest.fixture
 def page(db, orders):
     """The named channel "page", into which alice and bob may subscribe."""
     db.sql("GRANT SELECT ON orders TO alice, bob; GRANT staff TO alice, bob")

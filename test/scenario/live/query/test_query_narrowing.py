@@ -127,7 +127,6 @@ def guards(query):
 @pytest.fixture
 def tracker(db):
     db.sql(SCHEMA.format(size=400, half=200))
-    db.configure(filter_timeout="60s")
 
 
 def test_only_writes_that_can_matter_run_a_query(db, tracker):
@@ -196,7 +195,6 @@ def random_write(rng, size):
 def test_no_plan_misses_a_write(db, seed, steps):
     rng = random.Random(seed)
     db.sql(SCHEMA.format(size=24, half=12))
-    db.configure(filter_timeout="60s")
     queries = under_plans(db, QUERIES)
     for _ in range(steps):
         write = random_write(rng, 24)
@@ -219,7 +217,6 @@ def test_a_clock_runs_a_query_only_when_a_comparison_turns(db):
         ALTER TABLE jobs ENABLE ROW LEVEL SECURITY; GRANT SELECT ON jobs TO alice;
         CREATE POLICY released ON jobs USING (due IS NULL OR due <= now());
         SELECT pushidx.watch('jobs')""")
-    db.configure(filter_timeout="60s")
     db.sql("""SELECT set_config('TimeZone',
         (extract(hour FROM now() AT TIME ZONE 'UTC') - 12) * -1 || '', false)""")
     due = live(db, "SELECT id FROM jobs WHERE due <= now()")

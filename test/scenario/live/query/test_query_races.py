@@ -9,13 +9,6 @@ from queries import LiveQuery, live
 TOP = "SELECT id, amount FROM orders ORDER BY amount DESC, id LIMIT 2"
 
 
-@pytest.fixture
-def db(db):
-    """On a loaded machine, no query may be taken for slow unless its test wants that."""
-    db.configure(filter_timeout="1min", query_timeout="1min")
-    return db
-
-
 def marks(events):
     return [int(event.detail) for event in events if event.cause == "mark"]
 
@@ -145,7 +138,6 @@ def test_the_extension_may_be_dropped_with_a_batch_out(db, orders):
 @pytest.mark.parametrize("private_db", [{"settings": {"max_worker_processes": 4}}], indirect=True)
 def test_the_lanes_take_turns_with_other_jobs_for_a_process(private_db):
     db = private_db
-    db.configure(filter_timeout="1min", query_timeout="1min")
     db.sql("CREATE TABLE orders (id int PRIMARY KEY, amount int); SELECT pushidx.watch('orders')")
     db.call("create_channel", "c", durable=True)
     queries = [live(db, TOP, channel="c", pace=pace) for pace in (None, "1ms")]

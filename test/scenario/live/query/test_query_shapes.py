@@ -98,13 +98,6 @@ WRITES = [
 ]
 
 
-@pytest.fixture
-def db(db):
-    """On a loaded machine, no query may be taken for slow."""
-    db.configure(filter_timeout="1min", query_timeout="1min")
-    return db
-
-
 def follow(db, texts, writes):
     queries = [LiveQuery(db, *((text,) if isinstance(text, str) else text)) for text in texts]
     for write in ["SELECT", *writes]:
