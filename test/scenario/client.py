@@ -86,13 +86,15 @@ class Fold:
 
     def apply_row(self, event):
         require(self.state == "ready" or event.cause == "load", "change before ready", event)
-        require((event.old is None, event.new is None) == (event.op == "add", event.op == "remove"),
-                "wrong row versions", event)
+        by_key = (event.op, event.cause) == ("remove", "refresh")
+        require((event.old is None, event.new is None)
+                == (event.op == "add" or by_key, event.op == "remove"), "wrong row versions", event)
         for row in filter(None, (event.old, event.new)):
             require(all(row[name] == value for name, value in event.key.items()), "bad key", event)
         key = tuple(event.key.values())
         held = self.rows.pop(key, None)
-        require(held == event.old or not self.strict, "old is not what was held", held, event)
+        require(not self.strict or (held is not None if by_key else held == event.old),
+                "old is not what was held", held, event)
         if event.new is not None:
             self.rows[key] = event.new
 

@@ -167,7 +167,7 @@ class Run:
                 for step in ["BEGIN", *steps]:
                     session.sql(step)
             except (errors.LockNotAvailable, errors.UniqueViolation, errors.DeadlockDetected,
-                    errors.QueryCanceled):
+                    errors.QueryCanceled, errors.SerializationFailure):
                 session.sql("ROLLBACK")
                 continue
             if prepare:
@@ -211,6 +211,7 @@ class Run:
             self.tally["loads"] += len({e.lsn for e in events if e.op == "ready"})
             self.tally.update({e.cause for e in events if e.op == "reset"})
             self.tally.update(changes=sum(e.op in ROW_OPS and e.cause != "load" for e in events))
+            self.tally.update(refreshes=len({e.lsn for e in events if e.cause == "refresh"}))
 
 
 class Client:
@@ -251,7 +252,7 @@ class Client:
             sub = rng.choice(bindable)
             with self.session.conn.transaction():
                 rng.choice([sub.bind, sub.unbind])(*rng.sample(range(ROOMS), rng.randint(1, 2)))
-                # The message puts this commit in the history: a renewal's may come just before it.
+                # The message puts this commit in the history: a cut may come just before it.
                 xid = self.session.value("""SELECT pg_current_xact_id()::text
                                             FROM pg_logical_emit_message(true, 'bind', '')""")
             self.bindings[sub.id].append((xid, set(sub.bound)))
@@ -284,8 +285,12 @@ class History:
                                  FROM versions ORDER BY n"""):
             versions[version.xid].append(version)
         self.lsns, self.tables, self.records, self.xids = [0], [{}], [[]], {}
-        for end, xid in db.sql("""SELECT lsn, xid::text FROM pg_logical_slot_get_changes(
-                'oracle', NULL, NULL) WHERE data LIKE 'COMMIT%'"""):
+        self.times = [0]
+        for end, xid, time in db.sql("""
+                SELECT lsn, xid::text, substring(data FROM 'at (.*).')::timestamptz
+                FROM pg_logical_slot_get_changes('oracle', NULL, NULL, 'include-timestamp', 'on')
+                WHERE data LIKE 'COMMIT%'"""):
+            self.times.append(time.timestamp())
             table = dict(self.tables[-1])
             self.records.append(versions.pop(xid, []))
             for version in self.records[-1]:

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import psycopg
 
-from client import until
+from client import describe
+from outages import await_pause, paused
 
 ME = "current_setting('app.who', true)"
 MINE = f"SELECT tenant FROM members WHERE who = {ME}"
@@ -72,6 +73,13 @@ def reloaded(cause, *ids):
     return ", ".join([f"reset {cause}", *(f"add {id}" for id in ids), "ready"])
 
 
+def refreshed(sub):
+    """News that must all have the cause "refresh".  They have no order, so they are sorted."""
+    sub.news()
+    assert {event.cause for event in sub.events} <= {"refresh"}, sub.events
+    return describe(sorted(sub.events, key=lambda e: (e.op != "remove", *(e.key or {}).values())))
+
+
 def ending(sub):
     """The end event of a subscription that must be over, with no row since last time."""
     sub.news()
@@ -80,12 +88,8 @@ def ending(sub):
 
 
 @contextmanager
-def paused_renewer(db, statement):
-    """Hold the renewer that a statement calls for, between evaluating and committing."""
-    db.call("sync")
-    db.configure(faults="pause_renew")
-    db.sql(statement)
-    yield until(lambda: db.oracle.column("""
-        SELECT pid FROM pushidx.workers JOIN pg_stat_activity USING (pid)
-        WHERE kind = 'renewer' AND wait_event = 'PgSleep'"""))[0]
-    db.configure(faults=None)
+def paused_refresh(db, statement):
+    """Hold the worker that a statement calls for, between its cut and its run; yield its PID."""
+    with paused(db, "refresh"):
+        db.sql(statement)
+        yield await_pause(db)

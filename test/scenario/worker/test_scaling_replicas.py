@@ -213,7 +213,7 @@ def test_a_replicas_policy_follows_a_replicated_membership(db, replicas):
     assert sub.news() == "add 3"
     db.sql("UPDATE members SET room = 2; INSERT INTO notes VALUES (5, 1)")
     replicas.catch_up(replica)
-    assert sub.news() == "reset subquery, add 2, add 4, ready"
+    assert sorted(sub.news().split(", ")) == ["add 2", "add 4", "remove 1", "remove 3"]
 
 
 def test_a_rule_and_a_vector_index_follow_replicated_rows(db, replicas):

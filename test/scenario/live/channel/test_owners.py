@@ -5,6 +5,7 @@ import pytest
 from client import LIMIT, fails, until
 from conftest import READY_MADE, database
 from outages import adds, crash, insert
+from tenancy import refreshed
 
 KB, MB = 1 << 10, 1 << 20
 
@@ -30,7 +31,7 @@ def test_an_owner_who_fills_the_memory_leaves_room_for_others(db, alice, bob):
     db.configure(max_memory="1MB")
     db.sql("""CREATE TABLE wanted (id int PRIMARY KEY); INSERT INTO wanted VALUES (1);
               GRANT SELECT ON wanted TO PUBLIC; SELECT pushidx.watch('wanted')""")
-    renewed = bob.live("orders", "id IN (SELECT id FROM wanted)")
+    listed = bob.live("orders", "id IN (SELECT id FROM wanted)")
     bound = bob.live("orders", bind_on="id")
     own = alice.live("orders", "id = (SELECT min(id) FROM wanted)")
     fill_with_subscriptions(alice)
@@ -39,19 +40,19 @@ def test_an_owner_who_fills_the_memory_leaves_room_for_others(db, alice, bob):
     fill_with_subscriptions(db.connect("staff"))
     db.sql("INSERT INTO wanted SELECT generate_series(3, 300)")
     bound.bind(*range(3, 100))
-    assert renewed.news().endswith("add 1, add 3, ready") and bound.news() == "add 3, ready"
-    assert own.news().endswith("add 1, ready")
+    assert listed.news() == "add 3" and bound.news() == "add 3, ready"
+    assert (own.news(), own.state) == ("", "ready")
     assert db.memory().subscription_bytes <= MB * 7 / 8
 
 
-def test_a_renewal_that_outgrows_the_memory_ends_alone(db, alice, bob):
+def test_a_subquery_that_outgrows_the_memory_ends_alone(db, alice, bob):
     db.configure(max_memory="1MB")
     db.sql("""CREATE TABLE wanted (word text PRIMARY KEY); GRANT SELECT ON wanted TO PUBLIC;
               SELECT pushidx.watch('wanted')""")
     greedy = alice.live("orders", "status IN (SELECT word FROM wanted)")
     modest = bob.live("orders", "id <= (SELECT count(*) FROM wanted)")
     db.sql("INSERT INTO wanted SELECT lpad(n::text, 1000) FROM generate_series(1, 1000) n")
-    assert greedy.news().endswith("end overflow") and modest.news().endswith("add 3, ready")
+    assert greedy.news() == "end overflow" and refreshed(modest) == "add 1, add 2, add 3"
 
 
 @pytest.mark.slow

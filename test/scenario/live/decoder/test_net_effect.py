@@ -79,7 +79,7 @@ def test_no_filter_runs_on_a_version_that_did_not_survive(db, docs):
     assert (sub.news(), feed.news()) == ("edit 1", "edit 1, edit 1")
 
 
-def test_a_membership_that_comes_and_goes_renews_nothing(db, docs):
+def test_a_membership_that_comes_and_goes_sends_nothing(db, docs):
     db.sql("CREATE TABLE rooms (id int PRIMARY KEY); SELECT pushidx.watch('rooms')")
     sub = db.live("docs", "room IN (SELECT id FROM rooms)")
     db.sql("INSERT INTO rooms VALUES (1); DELETE FROM rooms")

@@ -2,8 +2,9 @@
 
 import pytest
 
+from client import until
 from tenancy import (CLAIMED, JOIN, ME, MEMBERSHIP, MINE, create_members, ending, protect,
-                     reloaded, user)
+                     refreshed, user)
 
 SPIES = """
 CREATE FUNCTION shout(value text) RETURNS text IMMUTABLE COST 0.001 LANGUAGE plpgsql AS $$
@@ -109,7 +110,7 @@ def test_an_error_does_not_quote_a_row_that_its_own_commit_hides(db, change, scr
     db.sql(script.format(change=change, write="INSERT INTO orders VALUES (4, 1, 'SECRET')"))
     news = sub.news()
     assert "SECRET" not in repr(sub.events)
-    assert news in (reloaded("subquery"), reloaded("access")), sub.events[-1].detail
+    assert sorted(news.split(", ")) == ["remove 1", "remove 2"], sub.events[-1].detail
 
 
 def test_a_policys_error_does_not_quote_the_row(db):
@@ -125,7 +126,7 @@ def test_a_policys_error_does_not_quote_the_row(db):
 
 @pytest.mark.parametrize("source", ["members", "barrier"])
 def test_a_subquery_neither_meets_nor_betrays_a_hidden_row(db, source):
-    """A reset would tell the subscriber that a hidden row passed a test of their choosing."""
+    """A run would tell the subscriber that a hidden row passed a test of their choosing."""
     db.sql(f"""CREATE VIEW barrier WITH (security_barrier)
                    AS SELECT * FROM members WHERE who = {ME};
                GRANT SELECT ON barrier TO alice;
@@ -138,8 +139,9 @@ def test_a_subquery_neither_meets_nor_betrays_a_hidden_row(db, source):
     db.sql("UPDATE members SET level = 'SECRET' WHERE who = 'ben'")
     db.sql("INSERT INTO members VALUES ('cat', 2, 'SECRET')")
     assert [sub.filter for sub in subs if sub.news()] == []
+    assert db.value("SELECT sum(refreshes) FROM pushidx.subscriptions") == 0
     db.sql("INSERT INTO members VALUES ('ann', 2, '7')")
-    assert [sub.news() for sub in subs[:4]] == [reloaded("subquery", 1, 2, 3)] * 4
+    assert [refreshed(sub) for sub in subs[:4]] == ["add 3"] * 4
 
 
 def turncoat(db, body):
@@ -166,14 +168,15 @@ def test_a_helper_that_turns_hostile_ends_alone(db, body):
     db.sql("""CREATE TABLE vault (id int PRIMARY KEY); SELECT pushidx.watch('vault');
         CREATE SEQUENCE counter; GRANT ALL ON counter, members TO alice;
         CREATE FUNCTION write() RETURNS void LANGUAGE sql AS 'DELETE FROM members'""")
-    db.configure(filter_timeout="200ms")
+    db.configure(filter_timeout="200ms", query_timeout="500ms")
     before = user(db, "bob", who="ann").live("orders", MEMBERSHIP)
     bad = user(db, who="ann").live("orders", turncoat(db, body))
     after = user(db, who="ann").live("orders", MEMBERSHIP)
     decoder = db.decoder().pid
     db.sql(JOIN)
-    assert ending(bad).detail
-    assert before.news() == after.news() == reloaded("subquery", 1, 2, 3)
+    until(lambda: bad.session.receive(timeout="1s") and bad.state == "end")
+    assert bad.unread[-1].detail and {event.op for event in bad.unread} <= {"ready", "end"}
+    assert refreshed(before) == refreshed(after) == "add 3"
     assert (db.decoder().pid, db.subscribed()) == (decoder, [before.id, after.id])
     assert db.sql("""SELECT (SELECT count(*) FROM members) AS members, is_called,
         (SELECT count(*) FROM pg_largeobject_metadata) FROM counter""") == [(3, False, 0)]
@@ -197,7 +200,7 @@ def test_a_helper_cannot_leave_claims_for_others_or_find_theirs(db):
             bob.live("orders", victim), alice.live("orders", victim)]
     db.sql(JOIN)
     for sub in (subs[0], *subs[2:]):
-        assert sub.news() == reloaded("subquery", 1, 2, 3)
+        assert refreshed(sub) == "add 3"
     subs[1].news()
     assert "found a token" not in repr(subs[1].events)
 

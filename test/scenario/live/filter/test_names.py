@@ -3,7 +3,7 @@
 import pytest
 
 from outages import crash
-from tenancy import create_members, ending, protect, reloaded, user
+from tenancy import create_members, ending, protect, refreshed, user
 
 COPY = "CREATE TABLE {0} (LIKE {1} INCLUDING ALL); SELECT pushidx.watch('{0}')"
 
@@ -104,7 +104,7 @@ def test_each_name_in_a_filter_is_watched(db):
     assert qualified.news().endswith("ready")
 
 
-def test_plain_renames_are_followed_through_renewals(db):
+def test_plain_renames_are_followed_by_workers(db):
     db.sql(OBJECTS)
     text = "{}(amount) AND tenant IN (SELECT members.tenant FROM {} WHERE who::{} = 'ann')"
     sub = user(db, "postgres").live("orders", text.format("big", "members", "code"))
@@ -112,17 +112,17 @@ def test_plain_renames_are_followed_through_renewals(db):
               ALTER TABLE members RENAME TO people""")
     db.sql("INSERT INTO people VALUES ('ann', 2)")
     sub.filter = text.format("large", "people members", "spare.code")
-    assert sub.news().endswith("add 2, add 3, ready")
+    assert refreshed(sub) == "add 3"
     db.sql(COPY.format("members", "people"))
     sub.filter = text.format("large", "members", "spare.code")
-    assert sub.news().endswith("ready") and not sub.rows
+    assert refreshed(sub) == "remove 2, remove 3"
 
 
 def test_a_subquerys_table_that_gains_an_outer_columns_name(db):
     sub = user(db).live(
         "orders", "EXISTS (SELECT FROM members m WHERE m.tenant = orders.tenant AND amount = 10)")
     db.sql("ALTER TABLE members ADD amount int DEFAULT 10")
-    assert sub.news().endswith("add 1, add 2, add 3, ready")
+    assert refreshed(sub) == "add 2, add 3"
 
 
 @pytest.mark.parametrize("rival", [
@@ -141,7 +141,7 @@ def test_a_name_behind_a_policy_is_followed(db, rival):
     sub = user(db).live("orders")
     db.sql(f"{rival}; UPDATE orders SET amount = 0")
     sub.oracle = user(db)   # the subscriber's own session has the function's plan cached
-    assert sub.news() in (reloaded("access", 3), reloaded("subquery", 3))
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
 
 
 def test_a_durable_subscription_remembers_its_names(db):

@@ -3,7 +3,7 @@
 import pytest
 
 from client import UNSUPPORTED
-from tenancy import JOIN, MEMBERSHIP, create_members, ending, protect, refusal, reloaded, user
+from tenancy import JOIN, MEMBERSHIP, create_members, ending, protect, refreshed, refusal, user
 
 TOUCH = "UPDATE orders SET amount = amount + 1"
 
@@ -94,9 +94,9 @@ def test_what_describes_the_client_is_refused_and_crashes_nothing(db):
     assert "ssl_is_used" in ending(of_row).detail and frozen.news() == "add 4"
 
     protect(db, "NOT hidden()")
-    renewed = user(db).live("orders")
+    later = user(db).live("orders")
     db.sql(JOIN)
-    assert "ssl_is_used" in ending(renewed).detail
+    assert "ssl_is_used" in ending(later).detail
 
     for using in ["plain()", "constant()", "of_row(id)", "to_regclass('x') IS NULL"]:
         db.sql(f"ALTER POLICY p ON orders USING ({using})")
@@ -110,7 +110,7 @@ def test_ordinary_extensions_work_in_workers(db):
             digest(current_setting('app.user')::hstore -> 'name', 'sha1'))""")
     sub = user(db, user="name=>ann").live("orders")
     db.sql(JOIN)
-    assert sub.news() == reloaded("subquery", 1, 3)
+    assert refreshed(sub) == "add 3"
     db.sql(TOUCH)
     assert sub.news() == "edit 1, edit 3"
 
@@ -144,10 +144,10 @@ def test_the_servers_value_of_a_setting_is_followed_and_the_subscribers_is_kept(
     assert (follows.news(), keeps.news()) == ("", "")
 
     reload(db, "site.tenant", "2")
-    assert inheriting.receive(timeout="30s")[0].op == "reset"
-    assert (follows.news(), keeps.news()) == (reloaded("access", 3), "")
+    assert inheriting.receive(timeout="30s")[0].cause == "refresh"
+    assert (refreshed(follows), keeps.news()) == ("remove 1, remove 2, add 3", "")
     db.sql(f"ALTER POLICY p ON orders USING ({using} AND id > 0)")
-    assert (follows.news(), keeps.news()) == (reloaded("access", 3), reloaded("access", 1, 2))
+    assert (follows.news(), keeps.news()) == ("", "")
 
 
 def test_a_time_zone_from_the_server_is_followed(db):
@@ -155,29 +155,29 @@ def test_a_time_zone_from_the_server_is_followed(db):
     session = user(db)
     sub = session.live("orders")
     db.configure_server(timezone="Etc/GMT-1")
-    assert sub.news() == reloaded("access", 3)
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
 
 
-def test_a_renewal_has_the_subscribers_settings(db):
+def test_a_worker_has_the_subscribers_settings(db):
     protect(db, "id = 1")
     session = user(db)
     session.sql("SET work_mem = '2MB'; SET bytea_output = escape; SET exit_on_error = on")
     sub = session.live("orders")
     db.sql("""ALTER POLICY p ON orders USING (id = left(current_setting('work_mem'), 1)::int
                                               AND concat('a'::bytea) = 'a')""")
-    assert sub.news() == reloaded("access", 2)
+    assert refreshed(sub) == "remove 1, add 2"
     db.sql("ALTER POLICY p ON orders USING (current_setting('lock_timeout') = '0')")
     assert "lock_timeout" in ending(sub).detail
 
 
-def test_a_setting_that_the_database_hides_from_workers_brings_no_endless_renewals(db):
+def test_a_setting_that_the_database_hides_from_workers_brings_no_endless_runs(db):
     protect(db, CONFIGURED)
     session = user(db)
     reload(db, "site.tenant", "1")
     db.sql(f"ALTER DATABASE {db.name} SET site.tenant = 2")
     sub = session.live("orders")
     db.sql(f"ALTER POLICY p ON orders USING (id > 1 AND {CONFIGURED})")
-    assert sub.news() == reloaded("access", 2)
+    assert refreshed(sub) == "remove 1"
 
 
 PAST = "'2001-01-01'::timestamptz"
@@ -243,17 +243,18 @@ def test_a_domain_that_is_altered(db):
     assert [ending(sub).cause for sub in subs] == ["error"] * 2
 
 
-def test_a_renewal_finds_no_plan_that_another_subscriber_left(db):
+def test_a_worker_finds_no_plan_that_another_subscriber_left(db):
     db.sql(f"""CREATE FUNCTION me() RETURNS text IMMUTABLE RETURN current_setting('app.who');
         {function("mine()", "int",
                   "BEGIN RETURN (SELECT tenant FROM members WHERE who = me()); END")}""")
     protect(db, "tenant = mine()")
     subs = [user(db, who=who).live("orders") for who in ("ann", "ben")]
     db.sql("UPDATE members SET tenant = 3 - tenant")
-    assert [sub.news() for sub in subs] == [reloaded("subquery", 3), reloaded("subquery", 1, 2)]
+    assert [refreshed(sub) for sub in subs] == [
+        "remove 1, remove 2, add 3", "remove 3, add 1, add 2"]
 
 
-def test_a_renewal_finds_no_cursor_or_statement_that_another_subscriber_left(db):
+def test_a_worker_finds_no_cursor_or_statement_that_another_subscriber_left(db):
     db.sql(function("litter()", "bool", """DECLARE c refcursor := 'left'; BEGIN
         IF session_user <> 'postgres' AND (SELECT count(*) FROM members) > 2 THEN
             OPEN c FOR SELECT 1; EXECUTE 'PREPARE left_over AS SELECT 1';

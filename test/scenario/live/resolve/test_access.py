@@ -22,7 +22,7 @@ def bob(db):
 
 
 def assert_lost_access(sub):
-    assert sub.news().removeprefix("reset access, ") == "end access"
+    assert sub.news() == "end access"
 
 
 def test_only_the_owner_watches_and_unwatches(db, alice):

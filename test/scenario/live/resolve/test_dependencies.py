@@ -3,7 +3,7 @@
 import pytest
 
 from client import UNSUPPORTED
-from tenancy import JOIN, MINE, create_members, protect, refusal, reloaded, user
+from tenancy import JOIN, MINE, create_members, protect, refreshed, refusal, user
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def helper(db, name, body, declare="", options=""):
                AS $$ DECLARE {declare} BEGIN {body} END $$""")
 
 
-def test_a_cursor_does_not_outlive_a_renewal(db):
+def test_a_cursor_does_not_outlive_a_run(db):
     helper(db, "first", "OPEN c; FETCH c INTO t; RETURN t;", f"c CURSOR FOR {MINE}; t int;")
     protect(db, "tenant = first()")
     sessions = [user(db, who=who) for who in ("ann", "ben")]
@@ -34,11 +34,11 @@ def test_another_roles_memberships_count_if_they_are_asked_about(db):
     protect(db, "pg_has_role('bob', 'staff', 'member')")
     sub = user(db).live("orders")
     db.sql("REVOKE staff FROM bob; INSERT INTO orders VALUES (4, 1)")
-    assert sub.news() == reloaded("access")
+    assert refreshed(sub) == "remove 1, remove 2, remove 3"
 
 
 @pytest.mark.parametrize("source", ["members", "gated"])
-def test_a_reset_confirms_no_guess_at_a_hidden_row(db, source):
+def test_a_run_confirms_no_guess_at_a_hidden_row(db, source):
     """The partial index and the one-time filter each take the hiding condition out of the scan."""
     db.sql("""CREATE INDEX ON members (tenant) WHERE level = 'open';
               CREATE VIEW gated WITH (security_barrier)
@@ -50,7 +50,8 @@ def test_a_reset_confirms_no_guess_at_a_hidden_row(db, source):
     wrong, right = (alice.live("orders", f"EXISTS (SELECT FROM {source} WHERE tenant = {guess})")
                     for guess in (5, 6))
     db.sql("INSERT INTO members VALUES ('cat', 6, 'hidden')")
-    assert wrong.news() == right.news()
+    assert wrong.news() == right.news() == ""
+    assert db.value("SELECT count(DISTINCT refreshes) FROM pushidx.subscriptions") == 1
 
 
 def test_what_a_parallel_plan_reads_is_recorded(db):
@@ -64,7 +65,7 @@ def test_what_a_parallel_plan_reads_is_recorded(db):
                   AS 'BEGIN RETURN QUERY SELECT tenant FROM members WHERE is_lit(id); END'""")
     sub = db.live("orders", "tenant IN (SELECT lit())")
     db.sql("UPDATE switch SET lit = false")
-    assert sub.news() == reloaded("subquery")
+    assert refreshed(sub) == "remove 1, remove 2, remove 3"
 
 
 def test_a_function_that_is_cut_short_is_judged_by_its_own_settings(db):
@@ -72,7 +73,7 @@ def test_a_function_that_is_cut_short_is_judged_by_its_own_settings(db):
                AS $$ {MINE} $$""")
     sub = user(db, who="ben").live("orders", "tenant = (SELECT anns() LIMIT 1)")
     db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
-    assert sub.news() == reloaded("subquery", 3)
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
 
 
 def test_a_whole_row_includes_columns_that_are_added(db):
@@ -81,7 +82,7 @@ def test_a_whole_row_includes_columns_that_are_added(db):
     db.sql("ALTER TABLE members ADD banned bool")
     sub.news()
     db.sql("UPDATE members SET banned = true WHERE who = 'ann'")
-    assert sub.news() == reloaded("subquery", 3)
+    assert refreshed(sub) == "remove 1, remove 2"
 
 
 @pytest.mark.parametrize("filter", [
@@ -91,7 +92,7 @@ def test_a_whole_row_includes_columns_that_are_added(db):
     "tenant = timed()",
     "EXISTS (WITH m AS (TABLE members) SELECT FROM members WHERE amount IN (SELECT id FROM m))",
 ])
-def test_what_a_renewal_could_not_repeat_is_refused(db, filter):
+def test_what_a_later_run_could_not_repeat_is_refused(db, filter):
     helper(db, "timed", "t := now(); RETURN (SELECT min(id) FROM members);", "t timestamptz;")
     assert refusal(db, "orders", filter) == UNSUPPORTED
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from client import UNSUPPORTED
-from tenancy import JOIN, create_members, ending, protect, refusal, reloaded, user
+from tenancy import JOIN, create_members, ending, protect, refreshed, refusal, user
 
 ANN = "a0000000-0000-0000-0000-000000000001"
 TOKEN = {"sub": ANN, "role": "authenticated", "name": "ann", "email": "now@example.com",
@@ -46,14 +46,14 @@ def signed_in(db, **more):
 
 
 def check_accepted(db, policies):
-    """Each is applied by a renewal, and by subscribe()."""
+    """Each is applied by a worker, and by subscribe()."""
     protect(db, "tenant = 1")
     session = signed_in(db)
-    renewed = session.live("orders")
+    sub = session.live("orders")
     for using in policies:
         db.sql(f"ALTER POLICY p ON orders USING ({using})")
         assert refusal(session, "orders") is None, using
-        assert renewed.news() == reloaded("access", 1, 2), using
+        assert (sub.news(), len(sub.rows)) == ("", 2), using
 
 
 def test_tokens_and_helpers(db):
@@ -107,7 +107,7 @@ def test_migrations_end_nothing(db):
         CREATE OR REPLACE FUNCTION auth.login() RETURNS uuid STABLE
             RETURN (auth.jwt() ->> 'sub')::uuid;
         ALTER TABLE members ADD extra int""")
-    assert [sub.news() for sub in subs] == [reloaded("access", 1, 2)] * 2 + [""]
+    assert [sub.news() for sub in subs] == [""] * 3
 
 
 @pytest.mark.parametrize("owner", ["ROLE postgres IN DATABASE", "DATABASE"])
@@ -118,7 +118,7 @@ def test_a_setting_that_only_workers_have_is_not_taken_for_the_subscribers(db, o
     subs = lacking.live("orders"), having.live("orders")
     db.sql(f"ALTER {owner} {db.name} SET app.staff = 'yes'")
     db.sql("""SELECT pg_terminate_backend(pid, 30000) FROM pushidx.workers
-              WHERE kind = 'renewer'""")
+              WHERE kind = 'refresher'""")
     db.sql(JOIN)
     assert "app.staff" in ending(subs[0]).detail
-    assert subs[1].news() == reloaded("subquery", 1, 2, 3)
+    assert refreshed(subs[1]) == ""

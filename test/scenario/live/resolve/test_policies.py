@@ -4,7 +4,7 @@ import pytest
 
 from client import NO_SUCH_OBJECT, NOT_ALLOWED, UNSUPPORTED, fails
 from tenancy import (CLAIMED, JOIN, LEAVE, ME, MEMBERSHIP, acting_as, claim, create_members, ending,
-                     guard, protect, refusal, reloaded, user)
+                     guard, protect, refreshed, refusal, reloaded, user)
 
 TOUCH = "UPDATE orders SET amount = amount + 1"
 
@@ -134,7 +134,7 @@ def test_claims_and_helpers_become_guards(db, using):
     db.sql(TOUCH)
     assert sub.news() == "edit 3"
     db.sql(f"ALTER POLICY p ON orders USING (({using}) AND id > 0)")
-    assert (sub.news(), guard(db, sub).split(" AND ")[0]) == (reloaded("access", 3), "tenant = 2")
+    assert (sub.news(), guard(db, sub).split(" AND ")[0]) == ("", "tenant = 2")
 
 
 def test_a_policys_guard_joins_the_filters(db):
@@ -163,7 +163,7 @@ def test_claims_are_those_at_subscribe_time(db):
     local.resend()
     assert local.news() == reloaded("resend", 1, 2)
     db.sql(f"ALTER POLICY p ON orders USING ({CLAIMED} AND id <> 1)")
-    assert (local.news(), lasting.news()) == (reloaded("access", 2), reloaded("access", 3))
+    assert (refreshed(local), refreshed(lasting)) == ("remove 1", "")
 
 
 def test_a_new_policy_finds_claims_that_the_old_one_did_not_use(db):
@@ -171,7 +171,7 @@ def test_a_new_policy_finds_claims_that_the_old_one_did_not_use(db):
     db.sql("ALTER ROLE bob SET app.tenant = 2")
     subs = [session.live("orders") for session in (user(db, tenant=1), user(db, "bob"))]
     db.sql(f"ALTER POLICY p ON orders USING ({CLAIMED})")
-    assert [sub.news() for sub in subs] == [reloaded("access", 1, 2), reloaded("access", 3)]
+    assert [refreshed(sub) for sub in subs] == ["remove 3", "remove 1, remove 2"]
 
 
 def test_an_unset_claim_stays_null_and_an_empty_one_empty(db):
@@ -182,7 +182,8 @@ def test_an_unset_claim_stays_null_and_an_empty_one_empty(db):
     subs = [user(db, **some).live("orders") for some in claims]
     for n in range(2):
         db.sql(f"ALTER POLICY p ON orders USING ({using} AND amount > {n})")
-        assert [sub.news() for sub in subs] == [reloaded("access", id) for id in (3, 1, 2, 1, 3, 1)]
+        assert [(sub.news(), *sub.rows) for sub in subs] == [
+            ("", (id,)) for id in (3, 1, 2, 1, 3, 1)]
 
 
 def test_a_subscription_does_not_take_on_the_databases_later_settings(db):
@@ -191,7 +192,7 @@ def test_a_subscription_does_not_take_on_the_databases_later_settings(db):
     db.sql(f"ALTER DATABASE {db.name} SET app.tenant = 2")
     db.sql(f"ALTER POLICY p ON orders USING ({CLAIMED})")
     # No process can be without the setting any more, so it reads as empty, and the cast fails.
-    assert sub.news() == "reset access, end error"
+    assert sub.news() == "end error"
 
 
 def test_a_gateway_keeps_its_users_apart(db):
@@ -212,8 +213,8 @@ def test_a_gateway_keeps_its_users_apart(db):
     db.sql(TOUCH)
     assert [sub.news() for sub in subs] == ["edit 1, edit 2", "edit 3", "edit 3", ""]
     db.sql("UPDATE members SET tenant = 3 - tenant")
-    assert [sub.news() for sub in subs] == [
-        reloaded("subquery", 3), reloaded("subquery", 1, 2), "", ""]
+    assert [refreshed(sub) for sub in subs] == [
+        "remove 1, remove 2, add 3", "remove 3, add 1, add 2", "", ""]
 
 
 def test_a_subscription_outlives_the_session_that_made_its_claims(db):
@@ -225,7 +226,7 @@ def test_a_subscription_outlives_the_session_that_made_its_claims(db):
     sub.session, sub.oracle, reader.subscriptions = reader, user(db, who="ann"), {sub.id: sub}
     assert sub.news() == "add 1, add 2, ready"
     db.sql(JOIN)
-    assert sub.news() == reloaded("subquery", 1, 2, 3)
+    assert refreshed(sub) == "add 3"
 
 
 # Beside a policy that shows tenant 1: (set-up, change, the orders that alice then sees).
@@ -248,6 +249,13 @@ CHANGES = {
 }
 
 
+def assert_crossed(events, ids):
+    """Just the rows that differ have entered or left, and only those of ids are shown."""
+    assert sorted((e.key["id"], e.op, e.cause) for e in events if e.op != "edit") == [
+        (id, "add" if id in ids else "remove", "refresh") for id in sorted({1, 2} ^ {*ids})]
+    assert {e.key["id"] for e in events if e.op == "edit"} <= {*ids}
+
+
 @pytest.mark.parametrize("case", CHANGES)
 @pytest.mark.parametrize("script", ["{change}", "{write}; {change}; {write}"],
                          ids=["alone", "among writes"])
@@ -260,7 +268,8 @@ def test_new_terms_take_effect_at_their_commit(db, case, script):
         db.sql("UPDATE orders SET amount = 0 WHERE id = 1")
         db.sql(script.format(change=change, write=TOUCH))
         db.sql(TOUCH)
-    assert sub.news().removeprefix("edit 1, ") == reloaded("access", *ids)
+    assert sub.news().startswith("edit 1") and sorted(id for id, in sub.rows) == ids
+    assert_crossed(sub.events[1:], ids)
     db.sql(TOUCH)
     sub.news()
     assert sorted((e.op, e.key["id"]) for e in sub.events) == [("edit", id) for id in ids]
@@ -276,7 +285,9 @@ def test_roles_changed_from_another_database(db, case, then):
     writer.sql(f"BEGIN; {TOUCH}")
     db.outside(change)
     writer.sql(then)
-    assert sub.news() == reloaded("access", *ids)
+    sub.news()
+    assert sorted(id for id, in sub.rows) == ids
+    assert_crossed(sub.events, ids)
 
 
 def test_terms_that_are_changed_back_show_nothing_from_between(db):
@@ -287,7 +298,7 @@ def test_terms_that_are_changed_back_show_nothing_from_between(db):
         db.sql("INSERT INTO orders VALUES (4, 1, 'secret')")
         db.sql("DELETE FROM orders WHERE id = 4")
         db.sql("ALTER POLICY p ON orders USING (tenant = 1)")
-    assert sub.news() == reloaded("access", 1, 2)
+    assert refreshed(sub) in ("", "remove 1, remove 2, add 1, add 2")
 
 
 def test_a_policy_changed_before_the_first_load(db):
@@ -295,7 +306,7 @@ def test_a_policy_changed_before_the_first_load(db):
     alice = user(db)
     sub = alice.subscribe("orders")
     db.sql("ALTER POLICY p ON orders USING (tenant = 2)")
-    assert sub.news().removeprefix("reset access, ") == "add 3, ready"
+    assert "reset" not in sub.news() and list(sub.rows) == [(3,)]
 
 
 def test_a_role_lost_before_the_subscription_commits(db):
@@ -306,16 +317,15 @@ def test_a_role_lost_before_the_subscription_commits(db):
         subs = [alice.subscribe("orders", initial=initial) for initial in (True, False)]
         db.outside("REVOKE staff FROM alice")
     db.sql(TOUCH)
-    assert [sub.news().split("reset access, ")[-1] for sub in subs] == ["ready", "ready"]
-    assert {event.op for sub in subs for event in sub.events} <= {"reset", "ready"}
+    assert [sub.news() for sub in subs] == ["ready", "ready"]
 
 
 def test_security_that_is_lifted_and_put_back_applies_again(db):
     protect(db, CLAIMED)
     sub = user(db, tenant=2).live("orders")
-    for word, ids in [("DISABLE", (1, 2, 3)), ("ENABLE", (3,))]:
+    for word, news in [("DISABLE", "add 1, add 2"), ("ENABLE", "remove 1, remove 2")]:
         db.sql(f"ALTER TABLE orders {word} ROW LEVEL SECURITY")
-        assert sub.news() == reloaded("access", *ids)
+        assert refreshed(sub) == news
 
 
 def test_changes_that_leave_the_terms_alone_bring_no_reset(db):
@@ -333,7 +343,7 @@ def test_a_replaced_helper_is_evaluated_again(db):
     sub = user(db, jwt='{"tenant": 1}').live("orders")
     db.sql(f"""CREATE OR REPLACE FUNCTION auth.jwt() RETURNS jsonb STABLE
                RETURN '{{"tenant": 2}}'::jsonb; {TOUCH}""")
-    assert sub.news().partition(", ")[2] == "add 3, ready" and sub.events[0].op == "reset"
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
 
 
 @pytest.mark.parametrize("change", [
@@ -390,7 +400,7 @@ def test_a_clock_in_the_filter_stays_frozen_when_the_policy_changes(db):
     db.sql("UPDATE orders SET due = now() - (id - 1) * interval '1 day'")
     assert sub.news() == "add 2, ready"
     db.sql("ALTER POLICY p ON orders USING (true)")
-    assert sub.news() == reloaded("access", 2, 3)
+    assert refreshed(sub) == "add 3"
 
 
 def test_bound_values_are_held_to_the_policy(db):
@@ -401,23 +411,23 @@ def test_bound_values_are_held_to_the_policy(db):
     db.sql(TOUCH)
     assert sub.news() == "edit 1, edit 2"
     db.sql(f"{JOIN}; {LEAVE}")
-    assert sub.news() == reloaded("subquery", 3)
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
     sub.unbind(1, 2)
     assert sub.news() == "ready"
     sub.unbind(2)
     db.sql("ALTER POLICY p ON orders USING (true)")
     sub.bind(1)
-    assert sub.news().endswith("add 1, add 2, ready")
+    assert "reset" not in sub.news() and sub.events[-1].op == "ready"
 
 
-def test_without_initial_rows_a_reset_only_marks_the_gap(db):
+def test_a_feed_is_told_of_new_terms_and_misses_nothing(db):
     protect(db, MEMBERSHIP)
     sub = user(db, who="ann").subscribe("orders", initial=False)
     assert sub.news() == "ready"
     db.sql(TOUCH)
     assert sub.news() == "edit 1, edit 2"
     db.sql(f"{TOUCH}; {JOIN}; {LEAVE}")
-    assert sub.news() == reloaded("subquery")
+    assert sub.news() == "edit 3, ready" and sub.events[-1].cause == "refresh"
     db.sql(TOUCH)
     assert sub.news() == "edit 3"
 
@@ -434,7 +444,7 @@ def test_options_survive_new_terms(db):
     sub = user(db, who="ann").live("orders", "amount > $1", [15], columns=["status"],
                                    split_on=["status"])
     db.sql(JOIN)
-    assert sub.news() == reloaded("subquery", 2, 3)
+    assert refreshed(sub) == "add 3"
     db.sql(f"{TOUCH}; UPDATE orders SET status = 'x' WHERE id = 3")
     assert sub.news() == "remove 3, add 3"
     assert db.sql("SELECT id, filter, params FROM pushidx.subscriptions") == [
@@ -455,4 +465,4 @@ def test_a_partitioned_table_goes_by_its_own_policies(db):
     db.sql("UPDATE parts SET id = id + 20 WHERE id < 10; UPDATE high SET tenant = 2 WHERE id = 11")
     assert sub.news() == "remove 1, add 21, remove 11"
     db.sql(JOIN)
-    assert sub.news() == reloaded("subquery", 11, 12, 21, 22)
+    assert refreshed(sub) == "add 11, add 12, add 22"

@@ -7,9 +7,9 @@ import psycopg
 import pytest
 
 from client import NOT_ALLOWED, NOT_SET_UP, UNSUPPORTED, canonical, fails, until
-from outages import await_pause, worker
+from outages import await_pause, paused
 from tenancy import (JOIN, LEAVE, ME, MEMBERSHIP, MINE, create_members, ending, guard,
-                     paused_renewer, protect, refusal, reloaded, user)
+                     paused_refresh, protect, refreshed, refusal, user)
 
 TOUCH = "UPDATE orders SET amount = amount + 1"
 SECRET = "INSERT INTO orders VALUES (4, 1, 'secret')"
@@ -83,7 +83,7 @@ def test_a_condition_follows_the_table_it_reads(db, condition):
                    "UPDATE members SET who = 'cat' WHERE who = 'ann'"]:
         db.sql(change)
         for sub in subs:
-            sub.news()
+            refreshed(sub)
         db.sql(TOUCH)
         for sub in subs:
             sub.news()
@@ -115,7 +115,7 @@ def test_a_subquerys_result_is_a_guard(db, ann):
 def test_a_result_may_be_large(db, ann):
     db.configure(filter_timeout="1min")    # a server with assertions is slow to build long lists
     db.sql("INSERT INTO members SELECT 'ann', n FROM generate_series(3, 20000) n")
-    assert ann.news() == reloaded("subquery", 1, 2)
+    assert ann.news() == ""
     db.sql("INSERT INTO orders VALUES (4, 20000), (5, 20001)")
     assert ann.news() == "add 4"
 
@@ -165,7 +165,7 @@ def test_values_are_compared_as_the_query_compares_them(db):
     "tenant IN (SELECT definer(auth.uid()))",
     "EXISTS (SELECT FROM members m WHERE m.tenant = orders.tenant AND who = auth.uid())",
 ])
-def test_what_a_subquery_could_not_have_read_brings_no_reset(db, condition):
+def test_what_a_subquery_could_not_have_read_causes_no_run(db, condition):
     db.sql(HELPERS)
     protect(db, condition)
     sub = user(db, who="ann").live("orders")
@@ -175,6 +175,7 @@ def test_what_a_subquery_could_not_have_read_brings_no_reset(db, condition):
         db.sql(change)
         db.sql(TOUCH)
         assert sub.news() == "edit 1, edit 2", change
+        assert db.value("SELECT refreshes FROM pushidx.subscriptions") == 0, change
 
 
 @pytest.mark.parametrize("script", [f"{LEAVE}; {SECRET}", f"{SECRET}; {LEAVE}"],
@@ -184,7 +185,9 @@ def test_a_membership_ends_at_its_commit(db, ann, script):
         db.sql(TOUCH)
         db.sql(script)
         db.sql(TOUCH)
-    assert ann.news() == "edit 1, edit 2, " + reloaded("subquery")
+    assert ann.news().startswith("edit 1, edit 2, ")
+    assert sorted((e.op, e.cause, e.key["id"]) for e in ann.events[2:]) == [
+        ("remove", "refresh", 1), ("remove", "refresh", 2)]
 
 
 def test_nothing_is_shown_from_between_leaving_and_coming_back(db, ann):
@@ -192,7 +195,7 @@ def test_nothing_is_shown_from_between_leaving_and_coming_back(db, ann):
         for statement in (LEAVE, SECRET, "DELETE FROM orders WHERE id = 4",
                           "INSERT INTO members VALUES ('ann', 1)"):
             db.sql(statement)
-    assert ann.news() == reloaded("subquery", 1, 2)
+    assert refreshed(ann) in ("", "remove 1, remove 2, add 1, add 2")
 
 
 def test_a_writer_that_began_before_the_membership_ended(db, ann):
@@ -200,20 +203,20 @@ def test_a_writer_that_began_before_the_membership_ended(db, ann):
     writer.sql(f"BEGIN; {SECRET}")
     db.sql(LEAVE)
     writer.sql("COMMIT")
-    assert ann.news() == reloaded("subquery")
+    assert refreshed(ann) == "remove 1, remove 2"
 
 
 def test_a_prepared_membership_counts_once_it_is_committed(db, ann):
     db.sql(f"BEGIN; {JOIN}; PREPARE TRANSACTION 'join'")
     assert ann.news() == ""
     db.sql("COMMIT PREPARED 'join'")
-    assert ann.news() == reloaded("subquery", 1, 2, 3)
+    assert refreshed(ann) == "add 3"
 
 
 def test_receive_waits_for_the_new_rows(db, ann):
     db.sql(JOIN)
-    until(lambda: ann.session.receive(timeout="10s") and ann.state == "ready")
-    assert ann.news() == reloaded("subquery", 1, 2, 3)
+    until(lambda: ann.session.receive(timeout="10s") and (3,) in ann.rows)
+    assert refreshed(ann) == "add 3"
 
 
 @pytest.mark.parametrize("moment", ["after the snapshot", "before commit", "before the load"])
@@ -245,16 +248,16 @@ def test_the_subscribing_transactions_own_changes(db):
         session.sql(JOIN)
         sub = session.subscribe("orders", MEMBERSHIP)
         session.sql(LEAVE)
-    assert sub.news().removeprefix("reset subquery, ") == "add 3, ready"
+    assert sub.news() == "add 3, ready"
 
 
 def test_a_membership_that_ends_during_a_load(db):
     protect(db, MEMBERSHIP)
-    sub = user(db, who="ann").subscribe("orders")
-    with db.paused_load(sub.session):
+    with paused(db, "refresh"):
+        sub = user(db, who="ann").subscribe("orders")
+        await_pause(db)
         db.sql(f"{LEAVE}; {SECRET}")
-        db.call("sync")
-    assert sub.news().endswith(reloaded("subquery"))
+    assert sub.news().startswith("add 1, add 2, ready, remove") and not sub.rows
     assert {"id": 4} not in [event.key for event in sub.events]
 
 
@@ -263,7 +266,7 @@ def test_a_membership_that_is_logged_but_not_yet_visible(db):
     alice = user(db, who="ann")
     with db.held_commit(f"{LEAVE}; {SECRET}"):
         sub = alice.subscribe("orders")
-    assert sub.news().removeprefix("reset subquery, ") == "ready"
+    assert sub.news() == "ready"
 
 
 @pytest.mark.parametrize("meanwhile, ids", [
@@ -272,40 +275,38 @@ def test_a_membership_that_is_logged_but_not_yet_visible(db):
     ("ALTER ROLE alice BYPASSRLS; INSERT INTO orders VALUES (4, 9)", [1, 2, 3, 4]),
 ], ids=["membership", "privilege", "role"])
 def test_a_result_that_is_stale_before_it_is_used(db, ann, meanwhile, ids):
-    with paused_renewer(db, JOIN):
+    with paused_refresh(db, JOIN):
         db.sql(meanwhile)
     if ids is None:
         assert ending(ann).cause == "access"
     else:
-        ann.news()
-        assert sorted(event.key["id"] for event in ann.events if event.key) == ids
+        assert "reset" not in ann.news() and sorted(id for id, in ann.rows) == ids
 
 
 def test_others_events_flow_while_a_subquery_is_evaluated(db, ann):
     other = db.live("orders")
-    with paused_renewer(db, JOIN):
+    with paused_refresh(db, JOIN):
         db.sql(TOUCH)
         assert len(db.receive(timeout="30s")) == 3
         with pytest.raises(psycopg.Error, match="time"):
             db.call("sync", "50ms")
-    assert (ann.news(), other.news()) == (reloaded("subquery", 1, 2, 3), "edit 1, edit 2, edit 3")
+    assert (ann.news(), other.news()) == ("add 3, edit 1, edit 2, edit 3", "edit 1, edit 2, edit 3")
 
 
-def test_a_renewer_that_is_stopped_is_replaced(db, ann):
-    with paused_renewer(db, JOIN) as pid:
+def test_a_worker_that_is_stopped_is_replaced(db, ann):
+    with paused_refresh(db, JOIN) as pid:
         db.terminate(pid)
-    assert ann.news() == reloaded("subquery", 1, 2, 3)
+    assert refreshed(ann) == "add 3"
 
 
 def test_a_decoder_that_stops_while_it_installs_a_successor(db, ann):
-    db.configure(faults="pause_swapped")
-    db.sql(JOIN)
-    await_pause(db)
-    db.terminate(worker(db, "decoder"))
-    db.configure(faults=None)
-    assert ann.news().split(", ")[-4:] == ["add 1", "add 2", "add 3", "ready"]
+    with paused(db, "judged"):
+        db.sql(JOIN)
+        db.terminate(await_pause(db))
+    ann.news()
+    assert (ann.state, len(ann.rows)) == ("ready", 3)
     db.sql(LEAVE)
-    assert ann.news() == reloaded("subquery", 3)
+    assert refreshed(ann) == "remove 1, remove 2"
     ann.unsubscribe()
     db.call("sync")
     assert db.value("SELECT count(*) FROM pushidx.guard_stats WHERE size > 0") == 0
@@ -320,7 +321,7 @@ def test_a_locked_table_holds_up_only_those_that_read_it(db, ann):
         locker.sql("BEGIN; LOCK members")
     until(lambda: db.receive(timeout="1s") and other.rows and other.state == "ready", timeout=10)
     locker.sql("COMMIT")
-    assert (ann.news(), other.news()) == (reloaded("subquery", 1, 2, 3), reloaded("subquery", 3))
+    assert ann.news() in ("add 3", "ready, add 3, ready") and refreshed(other) == "add 3"
 
 
 def test_a_membership_that_ends_while_there_is_no_decoder(db, ann):
@@ -330,7 +331,7 @@ def test_a_membership_that_ends_while_there_is_no_decoder(db, ann):
     assert ann.news().split(", ")[-2:] == ["add 3", "ready"]
     assert [event.key for event in ann.events if event.key] == [{"id": 3}]
     db.sql("DELETE FROM members")
-    assert ann.news() == reloaded("subquery")
+    assert refreshed(ann) == "remove 3"
 
 
 def test_a_subquery_on_the_subscribed_table(db):
@@ -338,7 +339,7 @@ def test_a_subquery_on_the_subscribed_table(db):
     db.sql("UPDATE orders SET status = 'x'")
     assert sub.news() == "edit 3"
     db.sql("UPDATE orders SET amount = 99 WHERE id = 1")
-    assert sub.news() == reloaded("subquery", 1)
+    assert sorted(sub.news().split(", ")) == ["add 1", "remove 3"]
 
 
 def test_the_tables_that_are_read_may_differ_from_one_time_to_the_next(db):
@@ -349,9 +350,11 @@ def test_the_tables_that_are_read_may_differ_from_one_time_to_the_next(db):
             RETURN ARRAY(TABLE guests);
         END $$""")
     sub = user(db, "postgres", who="ann").live("orders", "tenant = ANY (tenants())")
-    for change, ids in [(LEAVE, [3]), ("UPDATE guests SET tenant = 1", [1, 2]), (JOIN, [3])]:
+    for change, news in [(LEAVE, "remove 1, remove 2, add 3"),
+                         ("UPDATE guests SET tenant = 1", "remove 3, add 1, add 2"),
+                         (JOIN, "remove 1, remove 2, add 3")]:
         db.sql(change)
-        assert sub.news() == reloaded("subquery", *ids)
+        assert refreshed(sub) == news
 
 
 @pytest.mark.parametrize("subquery", [
@@ -373,7 +376,7 @@ def test_a_subquery_of_two_tables(db, subquery, plan):
                         ("INSERT INTO members VALUES ('ann', 5)", []),
                         ("UPDATE teams SET parent = 5", [3])]:
         db.sql(change)
-        sub.news()
+        refreshed(sub)
         assert (sub.state, list(sub.rows)) == ("ready", [(id,) for id in ids])
 
 
@@ -456,8 +459,7 @@ def test_the_policies_of_the_table_that_is_read_apply(db):
     ]:
         db.sql(change)
         for sub in confined + exempt:
-            sub.news()
-            assert sub.state == "ready"
+            refreshed(sub)
         assert [sorted(id for id, in sub.rows) for sub in confined + exempt] == (
             [ids] * 3 + [[1, 2, 3]] * 2)
 
@@ -474,7 +476,7 @@ def test_a_subquery_needs_the_privileges_that_its_query_needs(db):
         "SELECT tenant FROM members", "TABLE mine", "SELECT definer('ann')"))
     db.sql(f"REVOKE SELECT (tenant) ON members FROM alice; {JOIN}")
     assert ending(own).cause == "access"
-    assert all(sub.news().endswith("add 1, add 2, add 3, ready") for sub in lent)
+    assert [refreshed(sub) for sub in lent] == ["add 3"] * 2
     db.sql(f"REVOKE SELECT ON members FROM staff; {TOUCH}")
     assert [ending(sub).cause for sub in lent] == ["access"] * 2
 
@@ -493,17 +495,16 @@ def test_ddl_that_changes_a_helpers_result(db, change, ids):
     protect(db, "tenant = ANY (procedural())")
     sub = user(db, who="ann").live("orders")
     db.sql(f"{change}; GRANT SELECT ON members TO alice; {SECRET}")
-    assert sub.news().endswith("ready") and sub.events[0].op == "reset"
-    assert [event.key["id"] for event in sub.events if event.key] == ids
+    assert refreshed(sub) == "remove 1, remove 2" + "".join(f", add {id}" for id in ids)
 
 
 def test_a_replaced_view(db):
     db.sql(HELPERS)
     sub = user(db, who="ann").live("orders", "tenant IN (TABLE nested)")
     db.sql(f"CREATE OR REPLACE VIEW mine AS SELECT tenant FROM members WHERE who = 'ben'; {SECRET}")
-    assert sub.news().partition(", ")[2] == "add 3, ready"
+    assert refreshed(sub) == "remove 1, remove 2, add 3"
     db.sql("DELETE FROM members WHERE who = 'ben'")
-    assert sub.news() == reloaded("subquery")
+    assert refreshed(sub) == "remove 3"
 
 
 @pytest.mark.parametrize("change", [
@@ -528,7 +529,7 @@ def test_names_and_literals_keep_their_meaning_when_evaluated_again(db):
             for test, params in [("since = '01/02/2024'", None), ("since = $1", ["01/02/2024"]),
                                  ("since::date = '2024-02-01'", None)]]
     db.sql("INSERT INTO app.members VALUES (2, '2024-02-01 00:00+09')")
-    assert [sub.news() for sub in subs] == [reloaded("subquery", 3)] * 3
+    assert [refreshed(sub) for sub in subs] == ["add 3"] * 3
 
 
 def test_a_clock_in_the_filters_own_subquery_stays_frozen(db):
@@ -539,7 +540,7 @@ def test_a_clock_in_the_filters_own_subquery_stays_frozen(db):
         sub.filter = sub.filter.replace("now()", f"'{db.value('SELECT now()')}'")
     assert (sub.news(), len(db.notices)) == ("ready", 1)
     db.sql("UPDATE members SET until = now() WHERE who = 'ben'")
-    assert sub.news() == reloaded("subquery", 3)
+    assert refreshed(sub) == "add 3"
 
 
 def test_a_partitioned_table_behind_a_subquery(db):
@@ -561,7 +562,7 @@ def test_a_partitioned_table_behind_a_subquery(db):
         ("ALTER TABLE members DETACH PARTITION twos", [1, 2]), ("DROP TABLE ones", []),
     ]:
         db.sql(change)
-        sub.news(), pruned.news()
+        refreshed(sub), refreshed(pruned)
         assert (sub.state, pruned.state) == ("ready", "ready"), change
         assert sorted(id for id, in sub.rows) == ids
 
@@ -612,7 +613,7 @@ def test_subqueries_that_cannot_be_kept_true_are_refused(db):
 
 
 @pytest.mark.parametrize("how", ["unsubscribe", "rollback", "drop_channel", "disconnect", "end",
-                                 "while renewing", "before loading"])
+                                 "while behind", "before loading"])
 def test_nothing_is_left_behind(db, how):
     def footprint():
         return db.stats("orders"), db.stats("members"), db.memory().subscription_bytes
@@ -633,13 +634,13 @@ def test_nothing_is_left_behind(db, how):
     if how not in ("rollback", "before loading"):
         for change in ("", JOIN, "DELETE FROM members WHERE who = 'ann' AND tenant = 2"):
             db.sql(change)
-            assert subs[0].news().endswith("ready")
+            assert subs[0].news() and subs[0].state == "ready"
     if how == "end":
         db.sql("REVOKE SELECT ON members FROM alice")
         assert ending(subs[0])
         db.sql("GRANT SELECT ON members TO alice")
-    elif how == "while renewing":
-        with paused_renewer(db, "UPDATE members SET tenant = tenant + 10"):
+    elif how == "while behind":
+        with paused_refresh(db, "UPDATE members SET tenant = tenant + 10"):
             assert all(sub.unsubscribe() for sub in subs)
     elif how in ("unsubscribe", "before loading"):
         assert all(sub.unsubscribe() for sub in subs)

@@ -6,7 +6,7 @@ import pytest
 
 from client import UNSUPPORTED, Session
 from outages import adopt, crash
-from tenancy import protect, refusal, reloaded
+from tenancy import protect, refusal
 
 BY_LOGIN = "id = CASE {} WHEN 'password:alice' THEN 1 WHEN 'password:bob' THEN 2 ELSE 3 END"
 
@@ -34,7 +34,7 @@ def log_in(db, role):
     return db.sessions[-1]
 
 
-def test_renewals_and_restarts(db):
+def test_new_policies_and_restarts(db):
     protect(db, BY_LOGIN.format("system_user"))
     roles = {"alice": 1, "staff": 3, "bob": 2}
     subs = []
@@ -44,7 +44,7 @@ def test_renewals_and_restarts(db):
         subs.append(session.live("orders", channel=role))
     for asked in "login()", "(SELECT system_user)":
         db.sql(f"ALTER POLICY p ON orders USING ({BY_LOGIN.format(asked)})")
-        assert [sub.news() for sub in subs] == [reloaded("access", id) for id in roles.values()]
+        assert [(sub.news(), *sub.rows) for sub in subs] == [("", (id,)) for id in roles.values()]
 
     crash(db)
     db.sql("UPDATE orders SET amount = 0")
