@@ -185,11 +185,11 @@ flatten(TupleTableSlot *row)
 	{
 		if (row->tts_isnull[i] || TupleDescAttr(desc, i)->attlen != -1)
 			continue;
-		if ((size += toast_datum_size(values[i])) > MaxAllocSize / 4)
-			return NULL;
 		if (VARATT_IS_EXTERNAL(DatumGetPointer(values[i])))
 			values[i] = PointerGetDatum(
 				detoast_external_attr((struct varlena *) DatumGetPointer(values[i])));
+		if ((size += VARSIZE_ANY(DatumGetPointer(values[i]))) > MaxAllocSize / 4)
+			return NULL;
 	}
 	return heap_form_tuple(desc, values, row->tts_isnull);
 }
