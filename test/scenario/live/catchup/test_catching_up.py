@@ -147,9 +147,13 @@ def test_changes_around_a_membership(db, lane, ann):
 def test_only_a_change_that_concerns_it_runs_a_filter(db, lane, ann):
     db.sql("""CREATE TABLE rooms (id int PRIMARY KEY, tenant int); GRANT SELECT ON rooms TO alice;
               INSERT INTO rooms VALUES (10, 1), (30, 2); SELECT pushidx.watch('rooms');
-              INSERT INTO members SELECT 'ann', n FROM generate_series(1001, 2500) n""")
+              INSERT INTO members SELECT 'ann', n FROM generate_series(1001, 2500) n;
+              INSERT INTO rooms SELECT n, n FROM generate_series(100, 5000) n;
+              CREATE INDEX ON rooms (tenant); CREATE INDEX ON members (who, level); ANALYZE;
+              UPDATE members SET level = 'own' WHERE tenant = 1; ANALYZE members""")
     subs = ann.live("orders"), ann.live("orders", f"""amount IN (
-        SELECT r.id FROM rooms r JOIN members USING (tenant) WHERE who = {ME} AND tenant < 9)""")
+        SELECT r.id FROM rooms r JOIN members USING (tenant) WHERE who = {ME}
+        AND level = 'own')""")
 
     def runs():
         return [db.value("SELECT refreshes FROM pushidx.subscriptions WHERE id = %s", sub.id)
@@ -240,10 +244,10 @@ def writing_ann(db, ann):
 
 
 def test_interruptions_leave_nothing_behind(db, lane, writing_ann):
-    writing_ann.live("orders").unsubscribe()
+    interrupt(db, lane, writing_ann, "new column", "before_the_cut")
+    db.sql(START)
     level = footprint(db)
-    for name, moment in zip(["truncate", "resend", "unsubscribe", "decoder", "new column"],
-                            ["after_the_cut", *MOMENTS * 2]):
+    for name, moment in zip(["truncate", "resend", "unsubscribe", "decoder"], MOMENTS * 2):
         interrupt(db, lane, writing_ann, name, moment)
         db.sql(START)
     await_footprint(db, level)

@@ -249,10 +249,10 @@ CHANGES = {
 }
 
 
-def assert_crossed(events, ids):
+def assert_crossed(events, before, ids):
     """Just the rows that differ have entered or left, and only those of ids are shown."""
     assert sorted((e.key["id"], e.op, e.cause) for e in events if e.op != "edit") == [
-        (id, "add" if id in ids else "remove", "refresh") for id in sorted({1, 2} ^ {*ids})]
+        (id, "add" if id in ids else "remove", "refresh") for id in sorted(before ^ {*ids})]
     assert {e.key["id"] for e in events if e.op == "edit"} <= {*ids}
 
 
@@ -264,12 +264,13 @@ def test_new_terms_take_effect_at_their_commit(db, case, script):
     protect(db, "tenant = 1")
     db.sql(setup)
     sub = user(db).live("orders")
+    before = {id for id, in sub.rows}
     with db.paused_decoder():
         db.sql("UPDATE orders SET amount = 0 WHERE id = 1")
         db.sql(script.format(change=change, write=TOUCH))
         db.sql(TOUCH)
     assert sub.news().startswith("edit 1") and sorted(id for id, in sub.rows) == ids
-    assert_crossed(sub.events[1:], ids)
+    assert_crossed(sub.events[1:], before, ids)
     db.sql(TOUCH)
     sub.news()
     assert sorted((e.op, e.key["id"]) for e in sub.events) == [("edit", id) for id in ids]
@@ -282,12 +283,13 @@ def test_roles_changed_from_another_database(db, case, then):
     protect(db, "tenant = 1")
     db.sql(setup)
     sub, writer = user(db).live("orders"), db.connect()
+    before = {id for id, in sub.rows}
     writer.sql(f"BEGIN; {TOUCH}")
     db.outside(change)
     writer.sql(then)
     sub.news()
     assert sorted(id for id, in sub.rows) == ids
-    assert_crossed(sub.events, ids)
+    assert_crossed(sub.events, before, ids)
 
 
 def test_terms_that_are_changed_back_show_nothing_from_between(db):
@@ -427,7 +429,7 @@ def test_a_feed_is_told_of_new_terms_and_misses_nothing(db):
     db.sql(TOUCH)
     assert sub.news() == "edit 1, edit 2"
     db.sql(f"{TOUCH}; {JOIN}; {LEAVE}")
-    assert sub.news() == "edit 3, ready" and sub.events[-1].cause == "refresh"
+    assert sub.news() == "add 3, ready" and sub.events[-1].cause == "refresh"
     db.sql(TOUCH)
     assert sub.news() == "edit 3"
 

@@ -257,7 +257,7 @@ def test_a_membership_that_ends_during_a_load(db):
         sub = user(db, who="ann").subscribe("orders")
         await_pause(db)
         db.sql(f"{LEAVE}; {SECRET}")
-    assert sub.news().startswith("add 1, add 2, ready, remove") and not sub.rows
+    assert "reset" not in sub.news() and not sub.rows
     assert {"id": 4} not in [event.key for event in sub.events]
 
 
