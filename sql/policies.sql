@@ -43,7 +43,7 @@ TABLE guards;
 UPDATE messages SET author = 'ann', room = 1 WHERE id = 2;
 TABLE events;
 
--- A new policy brings the rows again, under the claims that each subscription was made with.
+-- A new policy applies under the claims that each subscription was made with.  No row differs.
 SELECT pushidx.watch('members');
 ALTER POLICY readers ON messages USING (room IN (SELECT room FROM members WHERE who = me()));
 TABLE events;

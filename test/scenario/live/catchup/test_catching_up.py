@@ -52,7 +52,6 @@ class Lane:
 
 @pytest.fixture
 def lane(db, orders):
-    db.configure(filter_timeout="1min", query_timeout="1min")
     create_members(db)
     protect(db, MEMBERSHIP)
     return Lane(db)

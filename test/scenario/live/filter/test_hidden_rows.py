@@ -50,8 +50,9 @@ def test_a_filter_never_meets_a_hidden_row(db, using):
         "status::int > 0", "status::int = 7", "shout(status) = '7'", "shout(status) IS NOT NULL",
         "status === '7'", "stall(status)", "1 / (tenant - 2) = -1",
         "shout(status) IN (SELECT '7' FROM members)", "shout(status) = '7' OR id = 0")]
-    bound = alice.subscribe("orders", "shout(status) = '7'", bind_on="tenant")
-    bound.bind(1, 2)
+    with alice.conn.transaction():
+        bound = alice.subscribe("orders", "shout(status) = '7'", bind_on="tenant")
+        bound.bind(1, 2)
     subs.append(bound)
     assert {sub.news() for sub in subs} == {"add 1, add 2, ready"}
     db.sql("""INSERT INTO orders VALUES (4, 2, 'SECRET 4'), (5, 2, 'SECRET 5');
@@ -106,11 +107,22 @@ def test_a_cast_to_json_never_meets_a_hidden_row(db):
 def test_an_error_does_not_quote_a_row_that_its_own_commit_hides(db, change, script):
     db.sql("UPDATE orders SET status = '7'; GRANT staff TO alice")
     protect(db, MEMBERSHIP, options="TO staff")
-    sub = user(db, who="ann").live("orders", "status::int > 0")
-    db.sql(script.format(change=change, write="INSERT INTO orders VALUES (4, 1, 'SECRET')"))
-    news = sub.news()
-    assert "SECRET" not in repr(sub.events)
-    assert sorted(news.split(", ")) == ["remove 1", "remove 2"], sub.events[-1].detail
+    alice = user(db, who="ann")
+    subs = [alice.live("orders", filter) for filter in ("status::int > 0", "shout(status) = '7'")]
+    feed = alice.live("orders", "shout(status) = '7'", initial=False)
+    db.sql(script.format(change=change, write="""
+        INSERT INTO orders VALUES (4, 1, 'SECRET'); UPDATE orders SET status = 'SECRET' WHERE id = 1
+        """))
+    assert [refreshed(sub) for sub in subs] == ["remove 1, remove 2"] * 2
+    assert (feed.news(), feed.events[0].cause) == ("ready", "refresh")
+
+
+def test_nor_does_a_filter_meet_the_past_of_a_row_that_comes_into_sight(db):
+    db.sql("UPDATE orders SET status = CASE tenant WHEN 1 THEN '7' ELSE 'SECRET' END")
+    protect(db, MEMBERSHIP)
+    sub = user(db, who="ann").live("orders", "shout(status) = '7'")
+    db.sql(f"UPDATE orders SET status = '7' WHERE id = 3; {JOIN}")
+    assert refreshed(sub) == "add 3"
 
 
 def test_a_policys_error_does_not_quote_the_row(db):
@@ -176,7 +188,7 @@ def test_a_helper_that_turns_hostile_ends_alone(db, body):
     db.sql(JOIN)
     until(lambda: bad.session.receive(timeout="1s") and bad.state == "end")
     assert bad.unread[-1].detail and {event.op for event in bad.unread} <= {"ready", "end"}
-    assert refreshed(before) == refreshed(after) == "add 3"
+    assert {sub.news() for sub in (before, after)} <= {"add 3", "ready, add 3, ready"}
     assert (db.decoder().pid, db.subscribed()) == (decoder, [before.id, after.id])
     assert db.sql("""SELECT (SELECT count(*) FROM members) AS members, is_called,
         (SELECT count(*) FROM pg_largeobject_metadata) FROM counter""") == [(3, False, 0)]

@@ -223,6 +223,10 @@ def attempt(session, statement):
 class Gateway(Client):
     """Subscribes for random users, and notes between which LSNs each subscription lived."""
 
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.readings = []      # the LSN of each cut, and a time that is later than its own
+
     def subscribe(self, rng):
         filter = rng.choice([None, None, "kind = 'red'", rng.choice(PRYING),
                              random_condition(rng), random_condition(rng)])
@@ -246,6 +250,7 @@ class Gateway(Client):
 
     def read(self, **options):
         events = super().read(**options)
+        self.readings += [(lsn(e.lsn), time.time()) for e in events if e.committed_at is None]
         for id in {id for event in events if event.op == "end" for id in event.subscriptions}:
             self.session.subscriptions[id].died = self.position()
             self.active = [sub for sub in self.active if sub.id != id]
@@ -274,12 +279,12 @@ def versions_at(history, index):
     return [*history.tables[max(0, index - 1)].values(), *written]
 
 
-def ticks_at(history, events):
+def ticks_at(history, readings):
     """For each commit, the ticks that the clock can have shown until the next one was routed."""
     latest = defaultdict(float)
-    for event in events:
-        index = history.index(lsn(event.lsn))
-        latest[index] = max(latest[index], event.committed_at.timestamp())
+    for position, read_at in readings:
+        index = history.index(position)
+        latest[index] = max(latest[index], read_at)
     ticks, high = [], 0
     for index, low in enumerate(history.times):
         high = max(high, latest[index], *history.times[index:index + 2])
@@ -369,8 +374,6 @@ class Subscriber(Fold):
         return {("reset", "resend"): True,
                 ("reset", "restart"): self.restarts,
                 ("reset", "error"): self.restarts,
-                # An error in comparing old terms with new may be about a hidden row.
-                ("reset", "schema"): prying,
                 ("end", "access"): lost,
                 ("end", "error"): prying and "secret" in (event.detail or ""),
                 ("end", "restart"): self.restarts and (lost or prying),
@@ -485,7 +488,6 @@ def verify(history, client, subscribers):
 def run_model(db, seed, schema=SCHEMA, holds_back=False, restarts=0, commits=200):
     db.sql(schema + TERMS + AUDIT)
     start_history(db)
-    db.configure(filter_timeout="1min", query_timeout="1min")   # so that nothing is paced
 
     quota = {"commits": commits, "changes": 300, "refreshes": 20, "terms": 12, "restart": restarts}
     clients = [Gateway(db.connect(), None), Gateway(db.connect(), "gateway")]
@@ -499,7 +501,7 @@ def run_model(db, seed, schema=SCHEMA, holds_back=False, restarts=0, commits=200
     db.call("drop_channel", "gateway")
     answers = ask_at_every_commit(
         db, history, [sub for client in clients for sub in client.session.subscriptions.values()],
-        ticks_at(history, [event for client in clients for event in client.events]))
+        ticks_at(history, [reading for client in clients for reading in client.readings]))
     for client in clients:
         tally += verify(history, client, {
             id: (Subscriber if sub.strict else Feed)(history, sub, client.bindings[id], answers,
