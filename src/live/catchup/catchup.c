@@ -93,7 +93,7 @@ resolve_again(const Catchup *catchup)
 											  .filter = resolving.source.filter,
 											  .params = terms->params,
 											  .admitted = true};
-	narrow_enable(recording, NULL);
+	narrow_enable_filter(recording);
 	resolve_source(&resolving, rel, catchup->table);
 	relation_close(rel, NoLock);
 	if (!refresh_check_run(refresh))
@@ -102,6 +102,7 @@ resolve_again(const Catchup *catchup)
 	after->constants = resolving.request.constants->data;
 	after->constants_size = resolving.request.constants->len;
 
+	narrow_finish_filter(recording, catchup->table, &resolving.resolution);
 	refresh->task->due_at = narrow_due_at(recording);
 	depend_register_filter(refresh->task, resolving.resolution.reads,
 						   inputs_digest(after->template));

@@ -51,6 +51,20 @@ calls_node_is_clock(Node *node)
 	return check_functions_in_node(node, is_clock, NULL);
 }
 
+static bool
+find_clock(Node *node, void *context)
+{
+	return node != NULL &&
+		   (calls_node_is_clock(node) || expression_tree_walker(node, find_clock, context));
+}
+
+/* Does an expression read the clock, leaving aside subqueries and the bodies of functions? */
+bool
+calls_expression_reads_clock(Node *expr)
+{
+	return find_clock(expr, NULL);
+}
+
 /* Is this a function in SQL or a procedural language, and not built in? */
 static bool
 has_body(Form_pg_proc function)
@@ -373,18 +387,6 @@ calls_hide_clock(const Calls *calls)
 		ReleaseSysCache(tuple);
 	}
 	return found;
-}
-
-/* Raise the error for code that reads the clock. */
-void
-calls_refuse_clock(void)
-{
-	ereport(ERROR,
-			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			 errmsg("a policy, a subquery or a function of the row reads the clock"),
-			 errdetail("Rows would come and go with no commit to tell of it.  Casting text to a "
-					   "date or time counts, if the text could be \"now\" or \"today\"."),
-			 errhint("Store the outcome in a column, or end the subscription with expires_at.")));
 }
 
 /* Return a copy to which more can be added.  The settings' names are not copied. */

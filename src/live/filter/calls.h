@@ -47,7 +47,7 @@ extern void calls_inspect_defaults(Calls *calls);
 extern bool calls_read_clock(const Calls *calls, bool strict);
 extern bool calls_hide_clock(const Calls *calls);
 extern bool calls_tree_names_clock(Node *tree);
+extern bool calls_expression_reads_clock(Node *expr);
 extern bool calls_node_is_clock(Node *node);
-extern void calls_refuse_clock(void);
 
 #endif /* PUSHIDX_FILTER_CALLS_H */

@@ -31,6 +31,14 @@
 /* Helpers that call helpers are inlined to this depth, which also stops a recursive one. */
 #define MAX_HELPER_DEPTH 6
 
+/* What is done with the readings of the clock that are outside subqueries and functions. */
+typedef enum ClockStage
+{
+	CLOCK_FOLD,	 /* they are evaluated like anything else */
+	CLOCK_KEEP,	 /* they stay, for Narrower.timed to see */
+	CLOCK_FINISH /* they have been seen, and only the parts that they held up are evaluated */
+} ClockStage;
+
 /* The state of one pass over a tree. */
 typedef struct Folding
 {
@@ -40,11 +48,11 @@ typedef struct Folding
 	Recording *recording; /* NULL while freezing */
 	bool is_qual;		  /* may false stand for NULL in the next node that is folded? */
 	int depth;			  /* how many helpers' bodies surround the tree */
+	ClockStage clock;
 
-	List *frozen;	  /* a Const for each part, or NULL for one that is not frozen */
-	bool replay;	  /* take the values from "frozen", instead of evaluating? */
-	int replayed;	  /* how many have been taken */
-	bool froze_clock; /* has a frozen part read the clock? */
+	List *frozen; /* a Const for each part, or NULL for one that is not frozen */
+	bool replay;  /* take the values from "frozen", instead of evaluating? */
+	int replayed; /* how many have been taken */
 } Folding;
 
 static Node *fold_node(Node *node, void *context);
@@ -71,8 +79,7 @@ check_volatile_function(Oid function, void *context)
 
 /*
  * Walker that refuses what could give another result each time: volatile C functions, sampling and
- * row locks.  Functions that read the clock are let through, since a filter may freeze them;
- * fold_resolve() refuses any that were not frozen.
+ * row locks.  Functions that read the clock are let through, since a timer follows those.
  */
 static bool
 refuse_volatile(Node *node, void *context)
@@ -240,6 +247,7 @@ evaluate_recording(Node *node, Recording *recording, bool *is_volatile)
 {
 	node = eval_const_expressions(NULL, node);
 	*is_volatile = fold_note(node, recording);
+	recording->clock_folded |= !checkExprHasSubLink(node) && calls_expression_reads_clock(node);
 	if (!IsA(node, Const))
 		fold_record(recording, evaluate_node, &node);
 	return node;
@@ -255,8 +263,9 @@ report_changed(void)
 }
 
 /*
- * Return the value of a part that stands alone, or NULL if the part reads a table or is labelled
- * VOLATILE.  The outcome is appended to the list of frozen values or, in a replay, taken from it.
+ * Return the value of a part that stands alone, or NULL if the part reads a table or the clock, or
+ * is labelled VOLATILE.  The outcome is appended to the list of frozen values or, in a replay,
+ * taken from it.
  */
 static Const *
 freeze_node(Node *node, Folding *folding)
@@ -268,9 +277,8 @@ freeze_node(Node *node, Folding *folding)
 	if (!folding->replay)
 	{
 		value = castNode(Const, evaluate_recording(node, &recording, &is_volatile));
-		if (recording.reads != NIL || is_volatile)
+		if (recording.reads != NIL || is_volatile || calls_read_clock(&recording.calls, true))
 			value = NULL;
-		folding->froze_clock |= value != NULL && calls_read_clock(&recording.calls, false);
 		folding->frozen = lappend(folding->frozen, value);
 		return value;
 	}
@@ -287,8 +295,8 @@ freeze_node(Node *node, Folding *folding)
 }
 
 /*
- * Mutator that freezes now() and the other readings of the clock within a subquery.  Settings need
- * no freezing there, because the claims give them the same values each time that the subquery runs.
+ * Mutator that treats each reading of the clock within a subquery as a part.  None is frozen now,
+ * but version 0.1.0 stored a value for each, which a replay must put back.
  */
 static Node *
 freeze_clocks(Node *node, void *context)
@@ -373,8 +381,10 @@ resolve_node(Node *node, Folding *folding, bool is_qual)
 {
 	Node *other;
 
-	if (stands_alone(node))
+	if (stands_alone(node) && !(folding->clock == CLOCK_KEEP && calls_expression_reads_clock(node)))
 		return resolve_part(node, folding, false);
+	if (folding->clock == CLOCK_FINISH)
+		return IsA(node, SubLink) ? node : NULL;
 	if (is_qual && !folding->recording->old_forms && (other = truth_tested(node)) != NULL &&
 		(helper_is_candidate(other) || scalar_is_correlated(other)))
 		return resolve_node(other, folding, true);
@@ -433,6 +443,17 @@ fold_tree(void *arg)
 
 	folding->stages.simplified = tree_simplify(folding->tree, resolving);
 	folding->tree = folding->stages.folded = fold_node(folding->stages.simplified, folding);
+	if (folding->clock == CLOCK_KEEP)
+	{
+		Node *timed = folding->recording->narrower->timed(folding->recording, folding->tree);
+
+		folding->clock = CLOCK_FINISH;
+		if (calls_expression_reads_clock(folding->tree))
+		{
+			folding->tree = folding->stages.folded = fold_node(timed, folding);
+			folding->changed = true;
+		}
+	}
 	if (folding->changed)
 		folding->tree = tree_simplify(folding->tree, resolving);
 }
@@ -488,9 +509,6 @@ fold_freeze(Node *tree, List **frozen, bool replay)
 	sandbox_run_inline(fold_tree, &folding);
 	if (replay && folding.replayed != list_length(folding.frozen))
 		report_changed();
-	if (folding.froze_clock)
-		ereport(NOTICE, (errmsg("the filter's clock is read once, now, and does not advance"),
-						 errhint("Subscribe again to move the time window.")));
 	*frozen = folding.frozen;
 	return folding.tree;
 }
@@ -506,8 +524,6 @@ fold_check_calls(const Calls *calls)
 		(void) check_volatile_function(calls->unrepeatable, &is_volatile);
 		portable_refuse(calls->unrepeatable);
 	}
-	if (calls_read_clock(calls, true))
-		calls_refuse_clock();
 }
 
 /* Make the known STABLE functions of the row immutable, and note what that depends on. */
@@ -525,14 +541,16 @@ pin_stable_functions(Node *tree, Calls *calls)
 /*
  * Resolve a filter or policy under the active snapshot, and return the new tree.  What the result
  * depends on is added to the recording.  This raises an error if it depends on something whose
- * changes cannot be noticed, such as the clock.  "stages" may be NULL.  The result may still have
- * open conditions; see cached.h.
+ * changes cannot be noticed.  "stages" may be NULL.  The result may still have open conditions; see
+ * cached.h.
  */
 Node *
 fold_resolve(Node *tree, Recording *recording, FoldStages *stages)
 {
 	Folding folding = {.tree = tree, .recording = recording, .is_qual = true};
 
+	if (recording->narrower != NULL && recording->narrower->timed != NULL)
+		folding.clock = CLOCK_KEEP;
 	foreach_oid(function, tree_functions(tree))
 		if (catalog_function_is_user_defined(function))
 			recording->calls.uses |= USES_FUNCTIONS;

@@ -5,9 +5,10 @@
  * To "fold" a tree is to replace each largest such part with its value.  This is done as the
  * subscriber, in their session or in a worker that has assumed their claims.  There are two passes:
  *
- * - To "freeze" is to fold the parts that read no table, such as now() or current_setting('x'),
- *   once and for good.  The values are saved, and reused whenever the text is parsed again.  Only
- *   filters are frozen, because a policy must always mean what it would in a new SELECT.
+ * - To "freeze" is to fold the parts that read neither a table nor the clock, such as
+ *   current_setting('x'), once and for good.  The values are saved, and reused whenever the text is
+ *   parsed again.  Only filters are frozen, because a policy must always mean what it would in a
+ *   new SELECT.
  * - To "resolve" is to fold all that is left, including subqueries, while recording what the values
  *   depend on.  It is repeated whenever they may have changed.
  */

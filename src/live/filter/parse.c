@@ -26,10 +26,20 @@ typedef struct Parsing
 {
 	ParseState *pstate;
 	List *params;	   /* C strings or NULLs */
-	List *names;	   /* see Source.names */
 	int highest_param; /* the highest $n in the text */
 	Index depth;	   /* how many subqueries surround the current node */
 } Parsing;
+
+/* The arguments of analyze(). */
+typedef struct Analysis
+{
+	Relation rel;
+	Node *raw;
+	const char *text;
+	List *names; /* see Source.names */
+	Oid *types;	 /* of the parameters, as far as they are known */
+	int ntypes;
+} Analysis;
 
 /*
  * The last filter that was analyzed, before its parameters were supplied.  One statement may
@@ -128,23 +138,25 @@ make_alias(Relation rel, List *names)
 
 /* Analyze the raw tree as a WHERE clause on the table, and infer the types of its parameters. */
 static Node *
-analyze(Parsing *parsing, Relation rel, Node *raw)
+analyze(Analysis analysis)
 {
-	ParseState *pstate = parsing->pstate;
+	ParseState *pstate = make_parsestate(NULL);
+	Relation rel = analysis.rel;
 	Query *query = makeNode(Query);
-	Oid *types = NULL;
-	int ntypes = 0;
+	Oid *types = analysis.types;
+	int ntypes = analysis.ntypes;
 	ParseNamespaceItem *item;
 	Node *tree;
 
+	pstate->p_sourcetext = analysis.text;
 	setup_parse_variable_parameters(pstate, &types, &ntypes);
 	item = addRangeTableEntryForRelation(pstate, rel, AccessShareLock,
-										 make_alias(rel, parsing->names), true, true);
+										 make_alias(rel, analysis.names), true, true);
 
 	/* With an alias, schema.table.column would no longer be found. */
 	item->p_rte->alias = NULL;
 	addNSItemToQuery(pstate, item, false, true, true);
-	tree = transformWhereClause(pstate, raw, EXPR_KIND_WHERE, "filter");
+	tree = transformWhereClause(pstate, analysis.raw, EXPR_KIND_WHERE, "filter");
 	assign_expr_collations(pstate, tree);
 
 	query->jointree = makeFromExpr(NIL, tree);
@@ -155,6 +167,16 @@ analyze(Parsing *parsing, Relation rel, Node *raw)
 							errmsg("could not determine data type of parameter $%d", i + 1),
 							errhint("Use it in the filter with a cast, as in $%d::text.", i + 1)));
 	return tree;
+}
+
+/* The callback of tree_preset_param_types(). */
+static void
+try_analysis(void *arg)
+{
+	Analysis analysis = *(const Analysis *) arg;
+
+	analysis.raw = copyObject(analysis.raw);
+	(void) analyze(analysis);
 }
 
 /* Walker: may the value of some literal depend on a setting, such as the time zone? */
@@ -207,7 +229,7 @@ cache_last_filter(uint64 generation, Oid relid, const char *filter, int nparams,
 Node *
 parse_filter(Relation rel, const char *filter, List *params, List *names, List **premises)
 {
-	Parsing parsing = {make_parsestate(NULL), params, names};
+	Parsing parsing = {make_parsestate(NULL), params};
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
 	uint64 generation = cache_generation();
 	Node *tree;
@@ -231,6 +253,7 @@ parse_filter(Relation rel, const char *filter, List *params, List *names, List *
 	}
 	else
 	{
+		Analysis analysis = {rel, .text = filter, .names = names};
 		NameNotes notes;
 
 		if ((tree = tree_read_expression(filter)) == NULL)
@@ -245,7 +268,9 @@ parse_filter(Relation rel, const char *filter, List *params, List *names, List *
 									  list_length(params)),
 							errhint("Give one element of params for each $n.")));
 		notes = names_read_raw_tree(tree, filter, *premises);
-		tree = analyze(&parsing, rel, tree);
+		analysis.raw = tree;
+		tree_preset_param_types(tree, try_analysis, &analysis, &analysis.types, &analysis.ntypes);
+		tree = analyze(analysis);
 		*premises = names_list_premises(&notes, tree);
 		if (names == NIL)
 			cache_last_filter(generation, RelationGetRelid(rel), filter, list_length(params), tree,

@@ -48,6 +48,12 @@ typedef struct Narrower
 {
 	void (*started)(QueryDesc *query, int flags);
 	void (*ending)(struct Recording *recording, QueryDesc *query, List *uses);
+
+	/*
+	 * If set, this is shown each policy and filter once all else in it is folded but its own
+	 * readings of the clock.  It returns the tree with the present time in their places.
+	 */
+	Node *(*timed)(struct Recording *recording, Node *tree);
 } Narrower;
 
 /* All that an evaluation depends on.  Start with a zeroed struct. */
@@ -63,6 +69,7 @@ typedef struct Recording
 	bool others_read;	  /* has any other statement read a table? */
 	bool samples;		  /* with a Narrower: has any had a TABLESAMPLE? */
 	bool hidden_values;	  /* may the result's constants tell of rows that are hidden? */
+	bool clock_folded;	  /* has the clock been read unseen by Narrower.timed or a statement? */
 	Calls calls;
 	MemoryContext context; /* where the hooks allocate */
 } Recording;

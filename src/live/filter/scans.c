@@ -300,14 +300,17 @@ is_usable(Node *clause)
 		   trust_expression(clause) < TRUST_PROCEDURAL;
 }
 
-/* Simplify an expression, giving parameters and stable functions their present values. */
+/*
+ * Simplify an expression, giving parameters and stable functions their present values.  "query" may
+ * be NULL if there are no parameters.
+ */
 Node *
 scans_simplify(QueryDesc *query, Node *expr)
 {
 	PlannerInfo *root = makeNode(PlannerInfo);
 
 	root->glob = makeNode(PlannerGlobal);
-	root->glob->boundParams = query->params;
+	root->glob->boundParams = query != NULL ? query->params : NULL;
 	root->parse = makeNode(Query);
 	return estimate_expression_value(root, expr);
 }

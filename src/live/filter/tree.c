@@ -10,6 +10,7 @@
 #include "parser/parser.h"
 #include "utils/lsyscache.h"
 
+#include "base/attempt.h"
 #include "base/compat.h"
 #include "base/pack.h"
 #include "base/sqlcall.h"
@@ -59,6 +60,62 @@ tree_locate_error(void *filter)
 		internalerrposition(position);
 		internalerrquery(filter);
 	}
+}
+
+/* Is the raw node "f() - $n" or "current_timestamp - $n", with no cast on the parameter? */
+static bool
+is_subtraction_of_param(const Node *node)
+{
+	const A_Expr *expr = (const A_Expr *) node;
+
+	return IsA(node, A_Expr) && expr->kind == AEXPR_OP &&
+		   strcmp(strVal(llast(expr->name)), "-") == 0 && expr->lexpr != NULL &&
+		   IsA(expr->rexpr, ParamRef) && ((ParamRef *) expr->rexpr)->number > 0 &&
+		   (IsA(expr->lexpr, SQLValueFunction) ||
+			(IsA(expr->lexpr, FuncCall) && ((FuncCall *) expr->lexpr)->args == NIL));
+}
+
+/* Walker for a raw tree.  The context is a Bitmapset of the numbers of the subtracted parameters.
+ */
+static bool
+find_subtracted_params(Node *node, void *context)
+{
+	Bitmapset **numbers = context;
+
+	if (node == NULL)
+		return false;
+	if (is_subtraction_of_param(node))
+		*numbers = bms_add_member(*numbers, ((ParamRef *) ((A_Expr *) node)->rexpr)->number);
+	return raw_expression_tree_walker(node, find_subtracted_params, context);
+}
+
+/*
+ * In "at > now() - $1" the server takes $1 for a time, and then finds no operator.  So if a raw
+ * tree has such parameters, "try_analysis" is called to analyze a copy of it.  If that fails,
+ * *types and *ntypes are set to make them intervals.  The caller has checked the parameters'
+ * numbers.
+ */
+void
+tree_preset_param_types(Node *raw, void (*try_analysis)(void *arg), void *arg, Oid **types,
+						int *ntypes)
+{
+	Bitmapset *numbers = NULL;
+	Attempt attempt;
+
+	(void) find_subtracted_params(raw, &numbers);
+	if (numbers == NULL)
+		return;
+	attempt = attempt_run(try_analysis, arg);
+	attempt_undo(&attempt);
+	if (attempt.error == NULL)
+		return;
+	if (attempt.error->sqlerrcode != ERRCODE_UNDEFINED_FUNCTION)
+		ReThrowError(attempt.error);
+
+	*ntypes = bms_prev_member(numbers, -1);
+	*types = palloc(*ntypes * sizeof(Oid));
+	for (int i = 0; i < *ntypes; i++)
+		(*types)[i] = bms_is_member(i + 1, numbers) ? INTERVALOID : InvalidOid;
 }
 
 /* Make a Const from the text form of a value.  A NULL pointer gives SQL's NULL. */

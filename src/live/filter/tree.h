@@ -20,6 +20,8 @@
 /* Reading text. */
 extern Node *tree_read_expression(const char *filter);
 extern void tree_locate_error(void *filter);
+extern void tree_preset_param_types(Node *raw, void (*try_analysis)(void *arg), void *arg,
+									Oid **types, int *ntypes);
 extern Const *tree_read_constant(Oid type, Oid collation, char *text);
 extern Node *tree_read_param(int number, Oid type, Oid collation, List *params);
 

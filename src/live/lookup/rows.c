@@ -72,6 +72,9 @@ typedef struct Collector
 	seen_hash *seen;
 } Collector;
 
+/* What rows_select() has last planned.  It is valid only while that statement runs. */
+static Query *last_selected;
+
 static uint32
 hash_row(const Rows *rows, int start)
 {
@@ -269,7 +272,18 @@ rows_select(Query *query)
 	query->canSetTag = true;
 	AcquireRewriteLocks(query, true, false);
 	query = linitial_node(Query, QueryRewrite(query));
+	last_selected = copyObject(query);
 	return run_plan(planner(query, SUBQUERY_TEXT, 0, NULL), true);
+}
+
+/*
+ * Return the rewritten form of the statement that is running with this source text, or NULL unless
+ * rows_select() runs it.
+ */
+Query *
+rows_running_query(const char *source_text)
+{
+	return source_text != NULL && strcmp(source_text, SUBQUERY_TEXT) == 0 ? last_selected : NULL;
 }
 
 /* Put scan_settings in force, until the end of the present nesting level of settings. */
@@ -292,6 +306,7 @@ rows_scan(Query *query)
 	int level = NewGUCNestLevel();
 	Rows *rows;
 
+	last_selected = NULL;
 	rows_pin_scan_settings();
 	query->canSetTag = true;
 	rows = run_plan(planner(query, SUBQUERY_TEXT, 0, NULL), false);

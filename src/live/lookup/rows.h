@@ -29,6 +29,7 @@ typedef struct Rows
 } Rows;
 
 extern Rows *rows_select(Query *query);
+extern Query *rows_running_query(const char *source_text);
 extern Rows *rows_scan(Query *query);
 extern void rows_pin_scan_settings(void);
 extern void rows_check_size(Size bytes);

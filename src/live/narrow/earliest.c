@@ -23,7 +23,7 @@
 
 /* Build "SELECT time FROM table WHERE condition AND time >= from ORDER BY time LIMIT 1". */
 static Query *
-build_query(Oid relid, Expr *condition, Expr *time, Expr *from)
+build_query(Oid relid, Node *barrier, Expr *condition, Expr *time, Expr *from)
 {
 	const TypeCacheEntry *type =
 		lookup_type_cache(exprType((Node *) time), TYPECACHE_EQ_OPR | TYPECACHE_LT_OPR);
@@ -39,6 +39,8 @@ build_query(Oid relid, Expr *condition, Expr *time, Expr *from)
 	compat_waive_privileges(
 		addRangeTableEntryForRelation(pstate, rel, AccessShareLock, NULL, true, true));
 	table_close(rel, NoLock);
+	if (barrier != NULL)
+		linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals = list_make1(barrier);
 	reference->rtindex = 1;
 	order->tleSortGroupRef = target->ressortgroupref = 1;
 	order->eqop = type->eq_opr;
@@ -59,12 +61,15 @@ build_query(Oid relid, Expr *condition, Expr *time, Expr *from)
 /*
  * Return the least value of "time" that is not before "from", among the rows that meet the
  * condition under the active snapshot, or DT_NOEND if there is none.  The table is range table
- * entry 1.  The executor's hooks are bypassed, since this is not a read of the subscriber's.
+ * entry 1.  "barrier" is a further condition or NULL, and is applied as a policy would be.  The
+ * executor's hooks are bypassed, since this is not a read of the subscriber's.
  */
 Timestamp
-earliest_find(Oid relid, Expr *condition, Expr *time, Expr *from, ParamListInfo params)
+earliest_find(Oid relid, Node *barrier, Expr *condition, Expr *time, Expr *from,
+			  ParamListInfo params)
 {
-	PlannedStmt *plan = pg_plan_query(build_query(relid, condition, time, from), "", 0, params);
+	PlannedStmt *plan =
+		pg_plan_query(build_query(relid, barrier, condition, time, from), "", 0, params);
 	QueryDesc *query = CreateQueryDesc(plan, "", GetActiveSnapshot(), InvalidSnapshot,
 									   None_Receiver, params, NULL, 0);
 	Timestamp earliest = DT_NOEND;

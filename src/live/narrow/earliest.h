@@ -9,7 +9,7 @@
 #include "nodes/params.h"
 #include "nodes/primnodes.h"
 
-extern Timestamp earliest_find(Oid relid, Expr *condition, Expr *time, Expr *from,
+extern Timestamp earliest_find(Oid relid, Node *barrier, Expr *condition, Expr *time, Expr *from,
 							   ParamListInfo params);
 
 #endif /* PUSHIDX_NARROW_EARLIEST_H */

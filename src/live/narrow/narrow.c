@@ -1,19 +1,26 @@
 /*
  * narrow.c
- *	  Finding the conditions of a live query's dependencies, and the time of its next run.
+ *	  Finding the conditions of a query's or filter's dependencies, and the time of its next run.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "live/lookup/rows.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 #include "utils/rls.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/filter/scans.h"
 #include "live/filter/tree.h"
@@ -21,18 +28,17 @@
 #include "live/narrow/narrow.h"
 #include "live/narrow/timer.h"
 #include "live/narrow/trace.h"
+#include "live/narrow/verdict.h"
 #include "live/sandbox/trust.h"
 
-/* Where the next moment is not known, a query that reads the clock is run this often. */
-#define TICK_MS 950
-
-/* The state for one run of a live query. */
+/* The state for one run of a live query, or for resolving a filter once. */
 typedef struct Narrowing
 {
-	Narrower narrower; /* must come first */
-	Query *parsed;
+	Narrower narrower;	/* must come first */
+	Query *parsed;		/* NULL for a filter */
 	bool may_set_timer; /* does the query read the clock, and so far only in its own tree? */
-	TimestampTz due_at; /* from timer_next_moment() */
+	TimestampTz due_at; /* or DT_NOBEGIN if it is not known */
+	Verdicts verdicts;	/* for a filter */
 } Narrowing;
 
 /* A statement that is ending. */
@@ -184,11 +190,12 @@ find_conditions(const Ending *ending, const TableUse *use)
 	return conditions;
 }
 
-/* The TimerRows callback. */
+/* The callback of a TimerSearch. */
 static Expr *
-rows_of_table(Oid relid, void *arg)
+rows_of_table(const Crossing *crossing, void *arg)
 {
 	const Ending *ending = arg;
+	Oid relid = crossing->relid;
 	List *all = NIL;
 
 	foreach_ptr(const TableUse, use, ending->uses)
@@ -200,6 +207,86 @@ rows_of_table(Oid relid, void *arg)
 		all = list_concat(all, conditions);
 	}
 	return all != NIL ? make_orclause(all) : (Expr *) makeBoolConst(true, false);
+}
+
+/* Does a table's condition have all the clauses of its scans, and so all those of its policy? */
+static bool
+keeps_all_clauses(const Ending *ending, const TableUse *use)
+{
+	Relation rel = table_open(use->read.relid, NoLock);
+	bool keeps_all = use->can_narrow;
+
+	foreach_ptr(const ScanDemand, demand, ending->scans)
+		if (scans_belongs_to(ending->query->plannedstmt, demand->scan->scanrelid, use->rtindex))
+			foreach_ptr(Node, clause, demand->own)
+				keeps_all &= make_clause(ending, demand->scan, rel, clause) != NULL;
+	table_close(rel, NoLock);
+	return keeps_all;
+}
+
+/*
+ * Like rows_of_table(), but for a subquery of a filter or policy.  It gives up if the timer could
+ * fire at the time of a row that the table's policy hides, or if the subscriber could test a guess.
+ */
+static Expr *
+visible_rows_of_table(const Crossing *crossing, void *arg)
+{
+	const Ending *ending = arg;
+
+	foreach_ptr(const TableUse, use, ending->uses)
+		if (use->read.relid == crossing->relid &&
+			(is_protected(ending->recording, &use->read) ||
+			 (check_enable_rls(use->read.relid, use->read.role, true) == RLS_ENABLED &&
+			  !keeps_all_clauses(ending, use))))
+			return NULL;
+	return rows_of_table(crossing, arg);
+}
+
+/* Return a moment, put off if no timer fires that soon.  DT_NOBEGIN stays as it is. */
+static TimestampTz
+put_off(TimestampTz moment)
+{
+	return moment != DT_NOBEGIN
+			   ? Max(moment, GetCurrentTransactionStartTimestamp() + TIMER_MIN_WAIT)
+			   : moment;
+}
+
+/* Set the timer of a live query, if its own statement is all that reads the clock. */
+static void
+time_query(Narrowing *narrowing, Ending *ending)
+{
+	QueryDesc *query = ending->query;
+
+	if (query->sourceText != ending->recording->own_text)
+		narrowing->may_set_timer = !calls_tree_names_clock((Node *) scans_all_expressions(query));
+	else if (!calls_hide_clock(&ending->recording->calls))
+	{
+		ending->until = DT_NOEND;
+		ending->until = narrowing->due_at = put_off(timer_next_moment(
+			&(TimerSearch){query, narrowing->parsed, rows_of_table, ending, NULL, TIMER_MIN_WAIT}));
+	}
+}
+
+/* If a statement that a filter has run reads the clock, bring the filter's timer forward. */
+static void
+time_subquery(Narrowing *narrowing, Ending *ending)
+{
+	QueryDesc *query = ending->query;
+	Query *parsed = rows_running_query(query->sourceText);
+	TimestampTz moment = DT_NOBEGIN;
+	Calls calls = {0};
+
+	if (!calls_tree_names_clock((Node *) scans_all_expressions(query)))
+		return;
+	if (parsed != NULL)
+		calls_inspect_tree(&calls, (Node *) parsed);
+	if (parsed != NULL && !calls_hide_clock(&calls))
+	{
+		ending->until = DT_NOEND;
+		moment = timer_next_moment(&(TimerSearch){query, parsed, visible_rows_of_table, ending});
+		ending->until = put_off(moment);
+	}
+	narrowing->due_at = Min(narrowing->due_at, moment);
 }
 
 /* The Narrower's callback for a statement that has been started. */
@@ -232,14 +319,10 @@ statement_ending(Recording *recording, QueryDesc *query, List *uses)
 		ending.fixed_params = scans_fixed_params(query);
 	}
 
-	if (narrowing->may_set_timer && !is_own)
-		narrowing->may_set_timer = !calls_tree_names_clock((Node *) scans_all_expressions(query));
-	else if (narrowing->may_set_timer && !calls_hide_clock(&recording->calls))
-	{
-		ending.until = DT_NOEND;
-		narrowing->due_at = timer_next_moment(query, narrowing->parsed, rows_of_table, &ending);
-		ending.until = narrowing->due_at;
-	}
+	if (narrowing->may_set_timer)
+		time_query(narrowing, &ending);
+	else if (narrowing->parsed == NULL && narrowing->due_at != DT_NOBEGIN)
+		time_subquery(narrowing, &ending);
 
 	foreach_ptr(TableUse, use, uses)
 	{
@@ -268,6 +351,80 @@ narrow_enable(Recording *recording, Query *parsed)
 	recording->narrower = &narrowing->narrower;
 }
 
+/* The Narrower's callback for a policy or filter that is folded but for its readings of the clock.
+ */
+static Node *
+note_timed_tree(Recording *recording, Node *tree)
+{
+	Verdicts *verdicts = &((Narrowing *) recording->narrower)->verdicts;
+
+	*(OidIsValid(recording->author) ? &verdicts->filter : &verdicts->policy) =
+		tree_simplify(tree, true);
+	return timer_at(tree, timer_constant(TIMESTAMPTZOID, GetCurrentTransactionStartTimestamp()));
+}
+
+/* Like narrow_enable(), for resolving a filter.  narrow_finish_filter() must follow that. */
+void
+narrow_enable_filter(Recording *recording)
+{
+	Narrowing *narrowing = palloc(sizeof(Narrowing));
+
+	*narrowing =
+		(Narrowing){{statement_started, statement_ending, note_timed_tree}, .due_at = DT_NOEND};
+	recording->narrower = &narrowing->narrower;
+}
+
+/*
+ * May a filter's functions have read the clock where neither its trees nor its statements show it?
+ * What an SQL function does shows there, unless it is taken to be IMMUTABLE, or is inlined into a
+ * function of another language.
+ */
+static bool
+functions_hide_clock(const Calls *calls)
+{
+	Calls others = *calls;
+
+	if (!calls_read_clock(calls, true))
+		return false;
+	others.inspected[false] = NIL;
+	foreach_oid(function, calls->inspected[false])
+	{
+		if (GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function)) ==
+			SQLlanguageId)
+		{
+			if (func_volatile(function) == PROVOLATILE_IMMUTABLE)
+				others.inspected[false] = lappend_oid(others.inspected[false], function);
+		}
+		else if (catalog_function_is_procedural(function))
+			return calls_hide_clock(calls);
+	}
+	return calls_hide_clock(&others);
+}
+
+/*
+ * Work out narrow_due_at() for a filter that has been resolved.  If it reads the clock, this may
+ * add a Read of its own table to the resolution.
+ */
+void
+narrow_finish_filter(Recording *recording, const TableInfo *table, Resolution *resolution)
+{
+	Narrowing *narrowing = (Narrowing *) recording->narrower;
+	Verdicts *verdicts = &narrowing->verdicts;
+	Read *read;
+
+	if (recording->clock_folded || functions_hide_clock(&recording->calls))
+		narrowing->due_at = DT_NOBEGIN;
+	verdicts->table = table;
+	verdicts->resolved_policy = resolution->policy;
+	if (verdicts->filter == NULL)
+		verdicts->filter = resolution->filter;
+	if (narrowing->due_at == DT_NOEND &&
+		!calls_expression_reads_clock((Node *) list_make2(verdicts->policy, verdicts->filter)))
+		return;
+	if ((read = verdict_watch(verdicts, &narrowing->due_at)) != NULL)
+		resolution->reads = lappend(list_copy(resolution->reads), read);
+}
+
 /* Return when the clock may next change the result of a recorded run. */
 TimestampTz
 narrow_due_at(const Recording *recording)
@@ -277,6 +434,6 @@ narrow_due_at(const Recording *recording)
 	if (narrowing != NULL && narrowing->due_at != DT_NOBEGIN)
 		return narrowing->due_at;
 	return calls_read_clock(&recording->calls, true)
-			   ? TimestampTzPlusMilliseconds(GetCurrentTransactionStartTimestamp(), TICK_MS)
+			   ? GetCurrentTransactionStartTimestamp() + TIMER_TICK
 			   : DT_NOEND;
 }

@@ -1,6 +1,6 @@
 /*
  * narrow.h
- *	  Finding the conditions of a live query's dependencies, and the time of its next run.
+ *	  Finding the conditions of a query's or filter's dependencies, and the time of its next run.
  *
  * This takes the place of scans_conditions() for all the statements that a live query runs.  To a
  * scan's own clauses it adds windows and join values.  ../query/README argues that no change is
@@ -12,8 +12,12 @@
 #include "datatype/timestamp.h"
 
 #include "live/filter/reads.h"
+#include "live/filter/source.h"
 
 extern void narrow_enable(Recording *recording, Query *parsed);
+extern void narrow_enable_filter(Recording *recording);
+extern void narrow_finish_filter(Recording *recording, const TableInfo *table,
+								 Resolution *resolution);
 extern TimestampTz narrow_due_at(const Recording *recording);
 
 #endif /* PUSHIDX_NARROW_NARROW_H */

@@ -23,9 +23,6 @@
 #include "live/narrow/earliest.h"
 #include "live/narrow/timer.h"
 
-/* However close together its rows' times are, the clock runs a query at most this often. */
-#define MIN_WAIT (USECS_PER_SEC / 2)
-
 /*
  * An expression that depends on the calendar can jump, as when daylight saving time begins.  It is
  * sampled this often and this far ahead.  No jump is undone within one interval.
@@ -36,10 +33,7 @@
 /* The state of the search through a query. */
 typedef struct Search
 {
-	QueryDesc *query;
-	Query *parsed;
-	TimerRows rows;
-	void *arg;
+	const TimerSearch *asked;
 	List *levels;	  /* the enclosing Queries, the innermost first */
 	TimestampTz next; /* the earliest moment found so far */
 } Search;
@@ -62,10 +56,19 @@ typedef struct Resolver
 } Resolver;
 
 static bool
-reads_clock(Node *node, void *context)
+is_value_function(const Node *node, SQLValueFunctionOp op)
 {
-	return node != NULL &&
-		   (calls_node_is_clock(node) || expression_tree_walker(node, reads_clock, context));
+	return IsA(node, SQLValueFunction) && ((const SQLValueFunction *) node)->op == op;
+}
+
+/* Is the node one of the ways to write the time of the transaction? */
+static bool
+is_now(const Node *node)
+{
+	Oid function = IsA(node, FuncExpr) ? ((const FuncExpr *) node)->funcid : InvalidOid;
+
+	return function == F_NOW || function == F_TRANSACTION_TIMESTAMP ||
+		   is_value_function(node, SVFOP_CURRENT_TIMESTAMP);
 }
 
 /* Return the function that a node calls, and set *args.  Invalid if the node is not a call. */
@@ -84,17 +87,11 @@ read_call(Node *node, List **args)
 	return get_opcode(((OpExpr *) node)->opno);
 }
 
-static bool
-is_value_function(const Node *node, SQLValueFunctionOp op)
-{
-	return IsA(node, SQLValueFunction) && ((const SQLValueFunction *) node)->op == op;
-}
-
 /* Return the value of an expression that needs no row, clock or user's code, or NULL. */
 static const Const *
 read_constant(QueryDesc *query, Node *node)
 {
-	if (contain_var_clause(node) || reads_clock(node, NULL) ||
+	if (contain_var_clause(node) || calls_expression_reads_clock(node) ||
 		(node = scans_fold(query, node)) == NULL || !IsA(node, Const))
 		return NULL;
 	return ((Const *) node)->constisnull ? NULL : (Const *) node;
@@ -121,8 +118,7 @@ is_threshold(QueryDesc *query, Node *node, bool *uses_calendar)
 	Oid function = read_call(node, &args);
 	const Const *operand;
 
-	if (function == F_NOW || function == F_TRANSACTION_TIMESTAMP ||
-		is_value_function(node, SVFOP_CURRENT_TIMESTAMP))
+	if (is_now(node))
 		return true;
 	if (adds_interval(function))
 	{
@@ -171,10 +167,10 @@ read_comparison(QueryDesc *query, Node *node, Comparison *comparison)
 		op->opno, lookup_type_cache(TIMESTAMPTZOID, TYPECACHE_BTREE_OPFAMILY)->btree_opf);
 	if (strategy == InvalidStrategy || strategy == BTEqualStrategyNumber)
 		return false;
-	row_is_left = !reads_clock(linitial(op->args), NULL);
+	row_is_left = !calls_expression_reads_clock(linitial(op->args));
 	*comparison = (Comparison){list_nth(op->args, !row_is_left), list_nth(op->args, row_is_left),
 							   (strategy < BTEqualStrategyNumber) == row_is_left};
-	return !reads_clock(comparison->row, NULL) &&
+	return !calls_expression_reads_clock(comparison->row) &&
 		   is_threshold(query, comparison->threshold, &comparison->uses_calendar);
 }
 
@@ -185,24 +181,37 @@ make_call(Oid function, Node *arg)
 								 InvalidOid, COERCE_EXPLICIT_CAST);
 }
 
-static Node *
-make_time(Oid type, Timestamp time)
+/* Make a constant of type timestamp or timestamptz. */
+Node *
+timer_constant(Oid type, Timestamp time)
 {
 	return (Node *) makeConst(type, -1, InvalidOid, sizeof(Timestamp), TimestampGetDatum(time),
 							  false, FLOAT8PASSBYVAL);
 }
 
-/* Mutator that puts the context, an expression, in the place of the present time. */
+/* Mutator for timer_at(). */
 static Node *
 replace_clock(Node *node, void *context)
 {
-	if (node == NULL || !calls_node_is_clock(node))
-		return expression_tree_mutator(node, replace_clock, context);
+	if (node == NULL || IsA(node, Query))
+		return node;
+	if (is_now(node))
+		return context;
 	if (is_value_function(node, SVFOP_CURRENT_DATE))
 		return make_call(F_DATE_TIMESTAMPTZ, context);
-	return is_value_function(node, SVFOP_LOCALTIMESTAMP)
-			   ? make_call(F_TIMESTAMP_TIMESTAMPTZ, context)
-			   : context;
+	if (is_value_function(node, SVFOP_LOCALTIMESTAMP))
+		return make_call(F_TIMESTAMP_TIMESTAMPTZ, context);
+	return expression_tree_mutator(node, replace_clock, context);
+}
+
+/*
+ * Return a tree that has an expression of type timestamptz in the place of the present time.  Only
+ * the readings of the clock that steps and thresholds can have are replaced.
+ */
+Node *
+timer_at(Node *tree, Node *time)
+{
+	return replace_clock(tree, time);
 }
 
 /* Compile a step or a threshold, for value_at(). */
@@ -278,8 +287,8 @@ resolve_columns(Node *node, void *context)
 
 	if (node == NULL || IsA(node, List) || IsA(node, Const) ||
 		(IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXTERN) ||
-		IsA(node, RelabelType) || adds_interval(read_call(node, &args)) ||
-		is_zone_cast(read_call(node, &args)))
+		IsA(node, RelabelType) || IsA(node, CoalesceExpr) ||
+		adds_interval(read_call(node, &args)) || is_zone_cast(read_call(node, &args)))
 		return expression_tree_mutator(node, resolve_columns, context);
 	if ((resolver->failed |= !IsA(node, Var) || var->varattno <= 0))
 		return node;
@@ -310,12 +319,15 @@ static bool
 find_turn(Search *search, const Comparison *comparison)
 {
 	TimestampTz now = GetCurrentTransactionStartTimestamp();
+	const TimerSearch *asked = search->asked;
+	QueryDesc *query = asked->query;
 	Resolver resolver = {search->levels};
-	const Const *fixed = read_constant(search->query, comparison->row);
+	const Const *fixed = read_constant(query, comparison->row);
 	Node *row = fixed != NULL ? (Node *) fixed : resolve_columns(comparison->row, &resolver);
 	Oid type = exprType(comparison->threshold);
-	ExprState *state = compile(search->query, comparison->threshold);
+	ExprState *state = compile(query, comparison->threshold);
 	Timestamp present = value_at(state, now);
+	Crossing crossing = {.row = row, .type = type, .present = present};
 	Timestamp earliest;
 
 	if (resolver.failed || (resolver.table == NULL && fixed == NULL) ||
@@ -329,14 +341,22 @@ find_turn(Search *search, const Comparison *comparison)
 		return false;
 
 	if (fixed != NULL)
-		earliest =
-			DatumGetTimestamp(castNode(Const, scans_simplify(search->query, row))->constvalue);
+		earliest = DatumGetTimestamp(castNode(Const, scans_simplify(query, row))->constvalue);
 	else
-		earliest =
-			earliest_find(resolver.table->relid, search->rows(resolver.table->relid, search->arg),
-						  (Expr *) row, (Expr *) make_time(type, present), search->query->params);
+	{
+		Expr *condition;
+
+		crossing.relid = resolver.table->relid;
+		crossing.time = row;
+		if ((condition = asked->rows(&crossing, asked->arg)) == NULL)
+			return false;
+		earliest = earliest_find(crossing.relid, asked->barrier, condition, (Expr *) row,
+								 (Expr *) timer_constant(type, present),
+								 query != NULL ? query->params : NULL);
+	}
 	if (earliest >= present && (double) earliest - (double) present < (double) END_TIMESTAMP / 2)
-		search->next = Min(search->next, now + Max(earliest - present + 1, MIN_WAIT));
+		search->next = Min(search->next,
+						   now + Max(earliest - present + 1, fixed != NULL ? 0 : asked->row_wait));
 	if (comparison->uses_calendar)
 		find_jump(search, state, 1);
 	return true;
@@ -352,11 +372,11 @@ search_node(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	if (read_comparison(search->query, node, &comparison))
+	if (read_comparison(search->asked->query, node, &comparison))
 		return !find_turn(search, &comparison);
-	if (is_step(search->query, node))
+	if (is_step(search->asked->query, node))
 	{
-		find_jump(search, compile(search->query, node), 0);
+		find_jump(search, compile(search->asked->query, node), 0);
 		return false;
 	}
 	if (!IsA(node, Query))
@@ -372,7 +392,7 @@ search_query(void *arg)
 {
 	Search *search = arg;
 
-	if (search_node((Node *) search->parsed, search))
+	if (search_node((Node *) search->asked->parsed, search))
 		search->next = DT_NOBEGIN;
 }
 
@@ -382,13 +402,11 @@ search_query(void *arg)
  * or if anything goes wrong.
  */
 TimestampTz
-timer_next_moment(QueryDesc *query, Query *parsed, TimerRows rows, void *arg)
+timer_next_moment(const TimerSearch *asked)
 {
-	Search search = {query, parsed, rows, arg, NIL, DT_NOEND};
+	Search search = {asked, NIL, DT_NOEND};
 
-	if (!attempt_quietly(search_query, &search) || search.next == DT_NOBEGIN)
-		return DT_NOBEGIN;
-	return Max(search.next, GetCurrentTransactionStartTimestamp() + MIN_WAIT);
+	return attempt_quietly(search_query, &search) ? search.next : DT_NOBEGIN;
 }
 
 /* Walker that finds a reading of the clock that is not within a step. */
@@ -422,6 +440,6 @@ timer_relax(QueryDesc *query, Node *clause, TimestampTz until)
 		return makeBoolConst(true, false);
 
 	/* A threshold may jump back at "until" itself. */
-	return comparison.turns_true ? replace_clock(clause, make_time(TIMESTAMPTZOID, until - 1))
+	return comparison.turns_true ? replace_clock(clause, timer_constant(TIMESTAMPTZOID, until - 1))
 								 : clause;
 }

@@ -18,7 +18,6 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "base/attempt.h"
 #include "base/compat.h"
 #include "base/local.h"
 #include "base/pack.h"
@@ -45,7 +44,6 @@ typedef struct RawFacts
 {
 	int highest_param;
 	bool has_clock_word;
-	List *subtracted; /* the numbers of the parameters that are the right operand of a minus */
 } RawFacts;
 
 /* The arguments of try_analysis(). */
@@ -72,17 +70,6 @@ static int ncached;
 /* May users' functions have kept plans since separate_function_plans() last dropped them? */
 static bool has_function_plans;
 
-/* Is this "f() - $n" or "current_timestamp - $n", with no cast on the parameter? */
-static bool
-is_subtraction_of_param(const A_Expr *expr)
-{
-	return expr->kind == AEXPR_OP && strcmp(strVal(llast(expr->name)), "-") == 0 &&
-		   expr->lexpr != NULL && IsA(expr->rexpr, ParamRef) &&
-		   ((ParamRef *) expr->rexpr)->number > 0 &&
-		   (IsA(expr->lexpr, SQLValueFunction) ||
-			(IsA(expr->lexpr, FuncCall) && ((FuncCall *) expr->lexpr)->args == NIL));
-}
-
 static bool
 scan_raw_node(Node *node, void *context)
 {
@@ -90,10 +77,7 @@ scan_raw_node(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	if (IsA(node, A_Expr) && is_subtraction_of_param((A_Expr *) node))
-		facts->subtracted =
-			lappend_int(facts->subtracted, ((ParamRef *) ((A_Expr *) node)->rexpr)->number);
-	else if (IsA(node, ParamRef))
+	if (IsA(node, ParamRef))
 		facts->highest_param = Max(facts->highest_param, ((ParamRef *) node)->number);
 	else if (IsA(node, A_Const) && !((A_Const *) node)->isnull &&
 			 IsA(&((A_Const *) node)->val, String))
@@ -156,7 +140,7 @@ describe_output(Statement *statement, const SelectSource *source)
 	}
 }
 
-/* The body of the subtransaction in which analyze() tries the server's own choice of types. */
+/* The callback of tree_preset_param_types(). */
 static void
 try_analysis(void *arg)
 {
@@ -166,29 +150,6 @@ try_analysis(void *arg)
 
 	(void) parse_analyze_varparams(copyObject(analysis->raw), analysis->text, &types, &ntypes,
 								   NULL);
-}
-
-/*
- * Analyze a statement, and infer the types of its parameters.  In "at > now() - $1" the server
- * takes $1 for a time, and then finds no operator.  So if it fails, such parameters are made
- * intervals.
- */
-static Query *
-analyze(RawStmt *raw, const char *text, const RawFacts *facts, Oid **types, int *ntypes)
-{
-	if (facts->subtracted != NIL)
-	{
-		Attempt attempt = attempt_run(try_analysis, &(Analysis){raw, text});
-
-		attempt_undo(&attempt);
-		if (attempt.error != NULL && attempt.error->sqlerrcode != ERRCODE_UNDEFINED_FUNCTION)
-			ReThrowError(attempt.error);
-		*ntypes = facts->highest_param;
-		*types = palloc0(*ntypes * sizeof(Oid));
-		foreach_int(number, attempt.error != NULL ? facts->subtracted : NIL)
-			(*types)[number - 1] = INTERVALOID;
-	}
-	return parse_analyze_varparams(raw, text, types, ntypes, NULL);
 }
 
 /* Fill in a new statement from its source, in the current memory context. */
@@ -206,7 +167,9 @@ parse(Statement *statement, const SelectSource *source)
 	check_param_count(facts.highest_param, source->params);
 	notes = names_read_raw_tree(raw->stmt, source->text, source->premises);
 	statement->plans = CreateCachedPlan(raw, source->text, CMDTAG_SELECT);
-	query = analyze(raw, source->text, &facts, &types, &ntypes);
+	tree_preset_param_types(raw->stmt, try_analysis, &(Analysis){raw, source->text}, &types,
+							&ntypes);
+	query = parse_analyze_varparams(raw, source->text, &types, &ntypes, NULL);
 	for (int i = 0; i < ntypes; i++)
 		if (!OidIsValid(types[i]) || types[i] == UNKNOWNOID)
 			ereport(ERROR, (errcode(ERRCODE_INDETERMINATE_DATATYPE),

@@ -16,7 +16,7 @@ ROWS = """INSERT INTO t
            n * interval '1 day', n / 3::float8
     FROM unnest(ARRAY['2020-03-08 07:00Z', '2020-11-01 06:00Z']::timestamptz[])
              WITH ORDINALITY AS shift (moment, i),
-         unnest(ARRAY[-1500, -200, -70, -30, 0, 10, 30, 50, 70, 1300]) WITH ORDINALITY AS m (off, j),
+         unnest(ARRAY[-1500, -200, -70, -30, 0, 10, 30, 50, 70, 1300]) WITH ORDINALITY m (off, j),
          LATERAL (SELECT moment + off * interval '1 min', (i * 10 + j)::int) r (at, n)"""
 
 FILTERS = [
@@ -41,7 +41,7 @@ FILTERS = [
 def table(db):
     db.sql(f"""CREATE TYPE stage AS ENUM ('won', 'new');
         CREATE TEXT SEARCH CONFIGURATION words (COPY = english);
-        CREATE FUNCTION today_is(at timestamptz, day date) RETURNS bool STABLE RETURN at::date = day;
+        CREATE FUNCTION today_is(timestamptz, date) RETURNS bool STABLE RETURN $1::date = $2;
         CREATE TABLE t (id int PRIMARY KEY, at timestamptz, local timestamp, day date, stage stage,
                         a text, span interval, x float8);
         {ROWS.format(0)}; SELECT pushidx.watch('t')""")
