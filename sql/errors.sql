@@ -68,7 +68,6 @@ SELECT subscriptions, size FROM pushidx.guard_stats;
 -- A syntax error points into the filter, and a frozen clock is pointed out.
 SELECT pushidx.subscribe('t', 'n = = 1');
 RESET client_min_messages;
-SELECT pushidx.subscribe('t', $$at > now() - interval '1 hour'$$) IS NOT NULL;
 
 DROP PUBLICATION regress_pushidx;
 DROP VIEW v;

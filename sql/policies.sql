@@ -63,7 +63,7 @@ SELECT pushidx.unwatch('members');
 SELECT who, op FROM events WHERE op <> 'reset';
 \set SHOW_CONTEXT never
 CALL subscribe_as('ann');
-ALTER POLICY readers ON messages USING (now() < '2100-01-01');
+ALTER POLICY readers ON messages USING (random() < 2);
 CALL subscribe_as('ann');
 SELECT subscriptions, size FROM pushidx.guard_stats;
 

@@ -60,6 +60,18 @@ def guard(db, sub):
     return db.oracle.value("SELECT guard FROM pushidx.subscriptions WHERE id = %s", sub.id)
 
 
+def ticks(db, session, using):
+    """Put a condition in policy p of orders. Does pushidx then see a clock that it cannot time?
+
+    If so, a subscription depends on its own table, besides having a guard there.
+    """
+    db.sql(f"ALTER POLICY p ON orders USING (({using}) OR id > 0)")
+    sub = session.live("orders")
+    tables = [row.tbl for row in session.rows_from("explain_subscription", sub.id)]
+    sub.unsubscribe()
+    return tables.count("orders") > 1
+
+
 def refusal(session, tbl, filter=None):
     """The SQLSTATE with which subscribing fails, or None."""
     try:

@@ -227,7 +227,7 @@ def test_what_was_frozen_stays_frozen(db, outage):
         now = db.value("SELECT now()::text")
         db.sql("SET LOCAL datestyle = 'ISO, DMY'")
         subs = {
-            f"at > '{now}'": subscribe(db, "at > now()"),
+            f"at > '{now}'": subscribe(db, "at > $1", [now]),
             "tenant = 2": subscribe(db, "tenant = current_setting('app.tenant')::int"),
             "at = '2020-02-01 00:00+09'": subscribe(db, "at = $1", ["01/02/2020"]),
             "at <= '2020-02-01 00:00+09'": subscribe(db, "at <= '01/02/2020'"),

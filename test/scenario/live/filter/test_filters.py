@@ -179,17 +179,6 @@ def test_what_does_not_depend_on_the_row_is_frozen_at_subscribe_time(db):
     assert [sub.news() for sub in subs] == ["reset schema, add 3, ready"] * 2
 
 
-def test_a_frozen_clock_gets_a_notice_and_stays_frozen(db):
-    db.sql("ALTER TABLE orders ADD due timestamptz")
-    db.notices.clear()
-    with db.conn.transaction():
-        sub = db.subscribe("orders", "due < now()")
-        sub.filter = f"due < '{db.value('SELECT now()')}'"
-    assert len(db.notices) == 1
-    db.sql("UPDATE orders SET due = now() - (id - 1) * interval '1 day'")
-    assert sub.news() == "add 2, add 3, ready"
-
-
 def test_names_and_literals_keep_the_meaning_they_had_for_the_subscriber(db):
     db.sql("""ALTER TABLE orders ADD due timestamptz DEFAULT '2024-02-01 00:00+09';
         CREATE SCHEMA mine; CREATE FUNCTION mine.ok(n int) RETURNS boolean IMMUTABLE RETURN n = 1;

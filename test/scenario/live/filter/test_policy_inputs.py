@@ -3,7 +3,8 @@
 import pytest
 
 from client import UNSUPPORTED
-from tenancy import JOIN, MEMBERSHIP, create_members, ending, protect, refreshed, refusal, user
+from tenancy import (JOIN, MEMBERSHIP, create_members, ending, protect, refreshed, refusal, ticks,
+                     user)
 
 TOUCH = "UPDATE orders SET amount = amount + 1"
 
@@ -204,12 +205,10 @@ def test_clocks_are_found_wherever_they_hide(db):
         {function("of_row(int)", "bool", f"BEGIN RETURN now() > {PAST}; END", "IMMUTABLE")}
         {function("steady()", "bool", f'''BEGIN -- not now(), nor 'today'
             RETURN age(current_setting('app.since')::timestamptz, {PAST}) > '1 day'; END''')}""")
-    protect(db, "steady() AND current_setting('app.since')::date > '2001-01-01'")
+    protect(db, "true")
     session = user(db, when="Tomorrow", since="2020-01-01")
-    assert refusal(session, "orders") is None
-    for using in CLOCKS:
-        db.sql(f"ALTER POLICY p ON orders USING ({using})")
-        assert refusal(session, "orders") == UNSUPPORTED, using
+    assert not ticks(db, session, "steady() AND current_setting('app.since')::date > '2001-01-01'")
+    assert [using for using in CLOCKS if not ticks(db, session, using)] == []
 
 
 @pytest.mark.parametrize("change", [

@@ -19,7 +19,6 @@ MEMBER = f"SELECT room FROM members WHERE who = {ME} AND until > now()"
 
 @pytest.fixture(autouse=True)
 def posts(db):
-    db.configure(filter_timeout="60s")
     db.sql(f"""
         CREATE TABLE posts (id int PRIMARY KEY, room int, at timestamptz, local timestamp,
                             body text);
@@ -31,7 +30,10 @@ def posts(db):
             AS $$ SELECT r IN ({MEMBER}) $$;
         CREATE FUNCTION is_due(timestamptz) RETURNS bool STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN $1 <= now(); END';
-        GRANT SELECT ON posts, members TO alice, bob;
+        CREATE VIEW rooms WITH (security_invoker) AS {MEMBER};
+        CREATE FUNCTION list_rooms() RETURNS int[] STABLE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN ARRAY({MEMBER}); END $$;
+        GRANT SELECT ON posts, members, rooms TO alice, bob;
         SELECT pushidx.watch('posts'), pushidx.watch('members')""")
 
 
@@ -70,13 +72,15 @@ def shown(sub, id):
 def test_filters(db):
     ann = subscriber(db)
     due, fresh = follow(ann, "at <= now()"), follow(ann, "at IS NULL OR at > current_timestamp")
-    members = [follow(ann, f"room IN ({MEMBER})"), follow(ann, "is_member(room)")]
+    members = [follow(ann, filter) for filter in
+               (f"room IN ({MEMBER})", "room IN (TABLE rooms)", "is_member(room)")]
     exact = [due, fresh, *members, follow(ann, "at > now() - $1", ["1 hour"]),
              follow(ann, "coalesce(local, 'infinity') < now() - interval '1 day'"),
              follow(ann, "at::date >= current_date"), follow(ann, "now() > '2001-1-1' AND id > 1")]
-    exact[4].filter = "at > now() - $1::interval"
+    exact[5].filter = "at > now() - $1::interval"
     ticking = [follow(ann, "is_due(at)"), follow(ann, "least(at, now()) = at")]
-    settle(*exact, *ticking)
+    members.append(follow(ann, "room = ANY (list_rooms())"))
+    settle(*exact, *ticking, members[-1])
     assert ann.notices == []
 
     # Rows that turn later than the next one, or never, are routed with no run.
@@ -99,8 +103,8 @@ def test_filters(db):
     pass_moment(db, "SELECT until FROM members")
     db.sql("INSERT INTO posts (id, room) VALUES (8, 1)")
     ann.drain()
-    assert [shown(sub, 8) for sub in members] == [[], []]
-    settle(*exact, *ticking)
+    assert [shown(sub, 8) for sub in members] == [[]] * 4
+    settle(*exact, *ticking, members[-1])
     assert (7,) in due.rows and (7,) not in fresh.rows and not members[0].rows
 
 

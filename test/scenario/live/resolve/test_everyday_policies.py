@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from client import UNSUPPORTED
-from tenancy import JOIN, create_members, ending, protect, refreshed, refusal, user
+from tenancy import JOIN, create_members, ending, protect, refreshed, refusal, ticks, user
 
 ANN = "a0000000-0000-0000-0000-000000000001"
 TOKEN = {"sub": ANN, "role": "authenticated", "name": "ann", "email": "now@example.com",
@@ -76,8 +75,7 @@ def test_a_word_for_the_clock_counts_where_it_can_be_read_as_one(db):
         ("", "(SELECT note FROM members WHERE tenant = 1)::date > '2001-01-01'"),
         ("", "due('2001-01-01') = 1"), ("", "joined() = 0"),
     ]:
-        db.sql(f"ALTER POLICY p ON orders USING ({using})")
-        assert refusal(signed_in(db, since=since), "orders") == UNSUPPORTED, using
+        assert ticks(db, signed_in(db, since=since), using), using
 
 
 def test_extensions(db):

@@ -352,7 +352,6 @@ def test_a_replaced_helper_is_evaluated_again(db):
     "REVOKE SELECT ON orders FROM alice", "REVOKE SELECT ON members FROM alice",
     "REVOKE EXECUTE ON FUNCTION auth.uid FROM PUBLIC",
     "ALTER POLICY p ON orders USING (random() < 2)",
-    "ALTER POLICY p ON orders USING (now() IS NOT NULL)",
     "ALTER POLICY p ON orders USING (tenant = current_setting('app.unset')::int)",
     "CREATE TABLE unwatched (id int); ALTER POLICY p ON orders USING (EXISTS (TABLE unwatched))",
 ])
@@ -369,8 +368,9 @@ def test_terms_that_cannot_be_kept_end_only_those_concerned(db, change):
     assert db.subscribed() == [his.id]
 
 
-def test_policies_that_cannot_be_kept_true_are_refused(db):
+def test_a_policy_may_read_the_clock_but_not_be_random(db):
     db.sql("""ALTER TABLE orders ADD due timestamptz;
+        UPDATE orders SET due = now() + (id - 1.5) * interval '10 days';
         CREATE FUNCTION inlined() RETURNS timestamptz STABLE RETURN now();
         CREATE FUNCTION opaque() RETURNS timestamptz STABLE SECURITY DEFINER RETURN now();
         CREATE FUNCTION procedural() RETURNS timestamptz STABLE LANGUAGE plpgsql
@@ -378,31 +378,19 @@ def test_policies_that_cannot_be_kept_true_are_refused(db):
         CREATE FUNCTION owns(t int) RETURNS boolean STABLE LANGUAGE plpgsql
             AS $$ BEGIN RETURN t = current_setting('app.tenant')::int; END $$""")
     protect(db, "true")
-    alice, accepted = user(db, tenant=1), []
+    alice = user(db, tenant=1)
     for using in [
         "due > now()", "due > current_timestamp", "due > current_date::timestamptz",
         "due > statement_timestamp()", "due > clock_timestamp()", "due > (SELECT now())",
-        "localtime < '17:00'", "age('2000-01-01'::timestamp) > '1 day'", "due > inlined()",
-        "due > opaque()", "due > procedural()", "random() < 2", "owns(tenant)",
-        "orders IS NOT NULL",
+        "localtime <= '24:00'", "age('2000-01-01'::timestamp) > '1 day'", "due > inlined()",
+        "due > opaque()", "due > procedural()", "owns(tenant)", "orders IS NOT NULL",
     ]:
         db.sql(f"ALTER POLICY p ON orders USING ({using})")
-        if refusal(alice, "orders") != UNSUPPORTED:
-            accepted.append(using)
-    assert accepted == []
-
-
-def test_a_clock_in_the_filter_stays_frozen_when_the_policy_changes(db):
-    db.sql("ALTER TABLE orders ADD due timestamptz")
-    protect(db, "id < 3")
-    alice = user(db)
-    with alice.conn.transaction():
-        sub = alice.subscribe("orders", "due < now()")
-        sub.filter = f"due < '{alice.value('SELECT now()')}'"
-    db.sql("UPDATE orders SET due = now() - (id - 1) * interval '1 day'")
-    assert sub.news() == "add 2, ready"
-    db.sql("ALTER POLICY p ON orders USING (true)")
-    assert refreshed(sub) == "add 3"
+        sub = alice.live("orders")
+        assert len(sub.rows) >= 2, using
+        sub.unsubscribe()
+    db.sql("ALTER POLICY p ON orders USING (random() < 2)")
+    assert refusal(alice, "orders") == UNSUPPORTED
 
 
 def test_bound_values_are_held_to_the_policy(db):

@@ -532,17 +532,6 @@ def test_names_and_literals_keep_their_meaning_when_evaluated_again(db):
     assert [refreshed(sub) for sub in subs] == ["add 3"] * 3
 
 
-def test_a_clock_in_the_filters_own_subquery_stays_frozen(db):
-    db.sql("ALTER TABLE members ADD until timestamptz")
-    db.notices.clear()
-    with db.conn.transaction():
-        sub = db.subscribe("orders", "tenant IN (SELECT tenant FROM members WHERE until > now())")
-        sub.filter = sub.filter.replace("now()", f"'{db.value('SELECT now()')}'")
-    assert (sub.news(), len(db.notices)) == ("ready", 1)
-    db.sql("UPDATE members SET until = now() WHERE who = 'ben'")
-    assert refreshed(sub) == "add 3"
-
-
 def test_a_partitioned_table_behind_a_subquery(db):
     db.sql("""DROP TABLE members;
         CREATE TABLE members (who text, tenant int, PRIMARY KEY (who, tenant))
@@ -572,13 +561,9 @@ def test_subqueries_that_cannot_be_kept_true_are_refused(db):
         CREATE TEMP TABLE fleeting (tenant int PRIMARY KEY);
         CREATE MATERIALIZED VIEW stored AS SELECT tenant FROM members;
         CREATE SEQUENCE counter;
-        ALTER TABLE members ADD until timestamptz;
         CREATE VIEW behind AS TABLE unwatched;
-        CREATE VIEW current AS SELECT tenant FROM members WHERE until > now();
         CREATE FUNCTION hidden() RETURNS int STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN (SELECT min(tenant) FROM unwatched); END';
-        CREATE FUNCTION unexpired() RETURNS int[] STABLE LANGUAGE plpgsql
-            AS 'BEGIN RETURN ARRAY(SELECT tenant FROM members WHERE until > now()); END';
         CREATE FUNCTION fickle() RETURNS SETOF int LANGUAGE sql AS $$ {MINE} $$;
         CREATE FUNCTION is_member(n int) RETURNS boolean STABLE LANGUAGE plpgsql
             AS $$ BEGIN RETURN n IN ({MINE}); END $$;
@@ -591,8 +576,7 @@ def test_subqueries_that_cannot_be_kept_true_are_refused(db):
                    "status IN (SELECT rolname FROM pg_roles)",
                    "tenant IN (SELECT pid FROM pg_stat_activity)"]
     unsupported = [
-        "tenant IN (TABLE current)",
-        "tenant = ANY (unexpired())", f"tenant IN ({MINE} AND random() < 2)",
+        f"tenant IN ({MINE} AND random() < 2)",
         "tenant IN (SELECT fickle())", "is_member(tenant)", "mislabelled(tenant)",
         "EXISTS (SELECT FROM members m WHERE m.tenant < orders.tenant)",
         "EXISTS (SELECT FROM members m WHERE m.tenant = orders.tenant OR who = status)",
