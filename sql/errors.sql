@@ -65,7 +65,7 @@ SELECT regexp_replace(outcome('pushidx.' || call), 'subscription \d+', 'subscrip
 ) c (call);
 SELECT subscriptions, size FROM pushidx.guard_stats;
 
--- A syntax error points into the filter, and a frozen clock is pointed out.
+-- A syntax error points into the filter.
 SELECT pushidx.subscribe('t', 'n = = 1');
 RESET client_min_messages;
 
