@@ -16,6 +16,7 @@
 #include "base/pack.h"
 #include "base/settings.h"
 #include "live/catchup/history_file.h"
+#include "live/catchup/history_index.h"
 #include "live/catchup/missed.h"
 #include "live/filter/filter.h"
 #include "live/subscription/payload.h"
@@ -347,17 +348,34 @@ send_group(Missed *missed, Merge *group, const LoadItem *before, const LoadItem 
 	MemoryContextReset(missed->group_context);
 }
 
-/* Send the net effect of the history between two positions.  Returns false if the table has none.
+/* Call history_index_select().  As in read_record(), an error is no fault of the filter. */
+static Selection
+select_records(const Missed *missed, int64 from, int64 to, const LoadItem *before,
+			   const LoadItem *after)
+{
+	bool was_comparing = missed->refresh->is_comparing;
+	Selection selection;
+
+	missed->refresh->is_comparing = true;
+	selection = history_index_select(missed->table, before, after, from, to);
+	missed->refresh->is_comparing = was_comparing;
+	return selection;
+}
+
+/*
+ * Send the net effect of the history between two positions.  Returns false if the table is known to
+ * have no changes there.
  */
 bool
 missed_send_net_effect(Missed *missed, int64 from, int64 to, const LoadItem *before,
 					   const LoadItem *after)
 {
+	Selection selection = select_records(missed, from, to, before, after);
 	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
 	Merge group = {0};
 	bool any;
 
-	for (int64 next; from < to; from = next)
+	for (int64 next; (from = history_index_next(&selection, from)) < to; from = next)
 	{
 		HistoryRecord *record = read_record(missed, from, &next);
 
@@ -365,7 +383,7 @@ missed_send_net_effect(Missed *missed, int64 from, int64 to, const LoadItem *bef
 			merge_record(missed, &group, record, from);
 		MemoryContextReset(missed->row_context);
 	}
-	any = group.changes != NIL;
+	any = group.changes != NIL || selection.may_skip_changes;
 	send_group(missed, &group, before, after, false);
 	MemoryContextSwitchTo(caller);
 	return any;
@@ -379,13 +397,15 @@ void
 missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before,
 					const LoadItem *after)
 {
+	Selection selection = select_records(missed, from, to, before, after);
 	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
 	bool gets_each_change =
 		template_gets_each_change(before->template) && template_gets_each_change(after->template);
 	int64 commit_start = from;
 	Merge group = {0};
 
-	for (int64 position = from, next; position < to; position = next)
+	for (int64 position = from, next; (position = history_index_next(&selection, position)) < to;
+		 position = next)
 	{
 		HistoryRecord *record = read_record(missed, position, &next);
 
