@@ -233,7 +233,9 @@ catchup_filter(Refresh *refresh)
 	Relation rel;
 
 	statement_separate_functions(&refresh->source);
-	catchup.table = resolve_open_table(before->template->relid, &rel);
+
+	/* The decoder ends the filter if the table is unwatched, so its watch is not looked up. */
+	catchup.table = table_lock(before->template->relid, &rel);
 	relation_close(rel, NoLock);
 	problem_raise(template_check(before->template, catchup.table));
 	if (task->nholders > 0 && template_digest(before->template, catchup.table) != before->digest)

@@ -234,6 +234,13 @@ parse_filter(Relation rel, const char *filter, List *params, List *names, List *
 	uint64 generation = cache_generation();
 	Node *tree;
 
+	/* Under a policy there is often no filter, and each catching up would parse this word again. */
+	if (filter == NULL && params == NIL)
+	{
+		*premises = NIL;
+		free_parsestate(parsing.pstate);
+		return makeBoolConst(true, false);
+	}
 	if (filter == NULL)
 		filter = "true";
 	if (strlen(filter) > (size_t) MAX_FILTER_LENGTH)
