@@ -5,7 +5,8 @@ import os
 import platform
 import sys
 
-from bench import durable, fanout, latency, policies, queries, release, routing, writers
+from bench import (durable, fanout, latency, memberships, policies, queries, release, routing,
+                   writers)
 from bench.samples import print_report
 from bench.tasks import Servers
 from cluster import run_program
@@ -18,6 +19,8 @@ PARTS = {
     "latency": latency.measure,
     "writers": writers.measure,
     "policies": policies.measure,
+    "memberships": memberships.measure,
+    "plpgsql": memberships.measure_plpgsql,
     "durable": durable.measure,
 }
 # These run only when they are named, since they need more than the working tree.

@@ -5,6 +5,7 @@ import statistics
 import time
 
 from bench import readers
+from bench.orders import Figures
 from bench.readers import NOTIFY, PUSHIDX, Reader
 from bench.samples import Report, Samples, Target, turns
 from pgbench import pgbench
@@ -35,10 +36,15 @@ def compare(contenders: dict[str, Reader], script: str, rate: int, rows: int, co
     """The median and the 99th percentile of each, in milliseconds."""
     samples = Samples()
     for name in turns(list(contenders), rounds):
-        taken = latencies(contenders[name], script, rate, rows, WARM_UP + commits)[WARM_UP:]
-        percentiles = statistics.quantiles(taken, n=100)
-        samples.add({f"p{nth}, {name}": percentiles[nth - 1] for nth in (50, 99)})
+        samples.add(percentiles(name, contenders[name], script, rate, rows, commits))
     return samples
+
+
+def percentiles(name: str, reader: Reader, script: str, rate: int, rows: int,
+                commits: int) -> Figures:
+    taken = latencies(reader, script, rate, rows, WARM_UP + commits)[WARM_UP:]
+    cuts = statistics.quantiles(taken, n=100)
+    return {f"p{nth}, {name}": cuts[nth - 1] for nth in (50, 99)}
 
 
 def latencies(reader: Reader, script: str, rate: int, rows: int, commits: int) -> list[float]:

@@ -86,11 +86,11 @@ def _follow_writes(live: Live, projects: int, writes: int) -> tuple[float, Figur
 
 
 def _settled_cpu(cluster: Cluster, conn: Connection) -> float:
-    _await_no_writers(conn)
+    await_no_writers(conn)
     return growth_meter.server_cpu_seconds(cluster)
 
 
-def _await_no_writers(conn: Connection) -> None:
+def await_no_writers(conn: Connection) -> None:
     wait_until(lambda: not value(conn, "SELECT count(*) FROM pg_stat_activity"
                                        " WHERE application_name = 'pgbench'"), "the writers to go")
 
@@ -161,7 +161,7 @@ def measure_writers(servers: Servers, rounds: int) -> Report:
         # peer's own connection would swallow the notifications.
         for contender in contenders.values():
             with contender.cluster.connect() as conn:
-                _await_no_writers(conn)
+                await_no_writers(conn)
     servers.live.check_lists()
     return Report({f"{writers.WRITERS} writers, commits/s written": written,
                    f"{writers.WRITERS} writers, commits/s delivered": delivered}, targets)
