@@ -16,7 +16,7 @@ from bench.queries import await_no_writers
 from bench.readers import Reader
 from bench.samples import Report, Samples, Target, turns
 from bench.throughput import ROUTED, SIZES, Backlog
-from cluster import value, wait_until
+from cluster import wait_until
 from pgbench import pgbench
 
 # At scale 1.
@@ -244,9 +244,24 @@ def measure_plpgsql(scale: float, rounds: int) -> Report:
                     start = time.perf_counter()
                     chat.add_tenant(1, 1)
                     time_others(f"{form.name}, after a new room")
-                    crowd.check_rows()
+                    _reach_all(crowd, users)
                     times.add({f"{form.name}: a new room, until all have caught up":
                                1000 * (time.perf_counter() - start)})
+                crowd.check_rows()
     return Report(run.tables, [Target(f"another owner's {what} after a new room, ms",
                                       delays[f"{PLPGSQL.name}, after a new room: {what}"],
                                       "at most", 2000) for what in (CHANGE, "joining")])
+
+
+def _reach_all(crowd: Client, users: int) -> None:
+    """Change all their messages, and wait for them.  sync() does not wait for those put off."""
+    due = TEAM * users
+
+    def all_came() -> bool:
+        nonlocal due
+        crowd.read()
+        due -= sum(len(ids) for op, ids in crowd.fold() if op == b"edit")
+        return due <= 0
+
+    crowd.chat.conn.execute(f"UPDATE messages SET amount = amount + 1 WHERE id <= {users + TEAM}")
+    wait_until(all_came, "all to catch up", 600)
