@@ -11,6 +11,7 @@
 
 #include "access/detoast.h"
 #include "access/htup_details.h"
+#include "common/file_utils.h"
 #include "miscadmin.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
