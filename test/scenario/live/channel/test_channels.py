@@ -166,8 +166,9 @@ def test_an_unread_channel_goes_and_one_being_read_stays(db, create):
     create("read", idle_timeout="1s")
     events = db.spawn(reader.peek, "read", timeout="60s")
     db.await_wait(reader, "Extension")
-    create("unread", idle_timeout="1s")
-    db.subscribe("orders", channel="unread")
+    with db.conn.transaction():
+        create("unread", idle_timeout="1s")
+        db.subscribe("orders", channel="unread")
     until(lambda: channels(db) == ["read"] and not db.subscribed())
     with fails(NO_SUCH_OBJECT):
         db.peek("unread")

@@ -350,8 +350,9 @@ def test_expiry_counts_by_the_time_of_the_commit(db):
 
 def test_an_idle_timeout_outlives_a_crash(db):
     sub = live(db)
-    db.call("create_channel", "idle", durable=True, idle_timeout="1s")
-    subscribe(db, channel="idle")
+    with db.conn.transaction():
+        db.call("create_channel", "idle", durable=True, idle_timeout="1s")
+        subscribe(db, channel="idle")
     crash(db)
     until(lambda: db.column("SELECT name FROM pushidx.channels WHERE durable") == ["c"])
     crash(db)
