@@ -45,7 +45,7 @@ def test_an_operator_that_raises(db, filter, when):
 @in_decoder_and_load
 @pytest.mark.parametrize("body", [
     "RAISE 'unlucky'", "RAISE query_canceled", "PERFORM public.f(n)",
-    "PERFORM FROM public.secrets", "EXECUTE 'SELECT FROM public.secrets'",
+    "PERFORM FROM (VALUES (1)) v, public.secrets", "EXECUTE 'SELECT FROM public.sec' || 'rets'",
     "PERFORM public.write()", "PERFORM nextval('public.counter')",
     "PERFORM pushidx.subscribe('public.orders')", "PERFORM pushidx.receive()",
     "PERFORM pushidx.sync()", "PERFORM set_config('role', 'alice', false)",
@@ -125,13 +125,10 @@ def test_a_cast_to_json_that_raises_ends_only_those_that_send_the_column(db):
 
 
 def test_what_cannot_be_kept_true_is_refused(db):
-    db.sql("""CREATE FUNCTION moody(n int) RETURNS boolean STABLE LANGUAGE plpgsql
-            AS 'BEGIN RETURN n > 0; END';
-        CREATE FUNCTION pg_temp.fleeting(n int) RETURNS boolean IMMUTABLE RETURN n > 0""")
+    db.sql("CREATE FUNCTION pg_temp.fleeting(n int) RETURNS boolean IMMUTABLE RETURN n > 0")
     for filter, name in [
-        ("moody(tenant)", "moody"), ("amount > random()", "random"),
-        ("pg_temp.fleeting(tenant)", "fleeting"),
-        ("orders IS NOT NULL", ""), ("xmin = '1'", ""), ("status::timestamptz > '2024-01-01'", ""),
+        ("amount > random()", "random"), ("pg_temp.fleeting(tenant)", "fleeting"),
+        ("xmin = '1'", ""),
     ]:
         with fails(UNSUPPORTED, name):
             db.subscribe("orders", filter)

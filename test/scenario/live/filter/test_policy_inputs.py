@@ -116,10 +116,12 @@ def test_ordinary_extensions_work_in_workers(db):
     assert sub.news() == "edit 1, edit 3"
 
 
-def test_a_policy_that_hides_a_claim_in_a_function_of_the_row_is_refused(db):
+def test_a_policy_that_hides_a_claim_in_a_function_of_the_row(db):
     db.sql(function("mine(int)", "bool", "BEGIN RETURN $1::text = auth.uid(); END", "IMMUTABLE"))
     protect(db, "mine(tenant)")
-    assert refusal(user(db, who=1), "orders") == UNSUPPORTED
+    subs = [user(db, who=who).live("orders") for who in (1, 7)]
+    db.sql("INSERT INTO orders VALUES (4, 1), (5, 7)")
+    assert [sub.news() for sub in subs] == ["add 4", "add 5"]
 
 
 CONFIGURED = "tenant = current_setting('site.tenant')::int"

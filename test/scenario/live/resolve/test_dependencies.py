@@ -89,7 +89,6 @@ def test_a_whole_row_includes_columns_that_are_added(db):
     "tenant IN (SELECT tenant FROM members WHERE id = pg_backend_pid())",
     "tenant IN (SELECT tenant FROM members WHERE inet_client_addr() IS NULL)",
     "tenant IN (SELECT tenant FROM members WHERE xmin::text <> '')",
-    "EXISTS (WITH m AS (TABLE members) SELECT FROM members WHERE amount IN (SELECT id FROM m))",
 ])
 def test_what_a_later_run_could_not_repeat_is_refused(db, filter):
     assert refusal(db, "orders", filter) == UNSUPPORTED

@@ -51,25 +51,27 @@ CREATE FUNCTION climbs(t int) RETURNS bool LANGUAGE sql
 
 INLINED = [
     "by_exists(tenant)", "by_exists(tenant) = true", "by_exists(tenant + 1) IS TRUE",
-    "by_count(tenant)", "by_count(wanted => 'open', t => tenant)", "by_count(tenant, status)",
+    "by_count(tenant)", "by_count(wanted => 'open', t => tenant)",
     "by_in(tenant)", "NOT by_in(tenant)", "by_absence(tenant)", "by_absence(tenant) IS NULL",
     "by_key(tenant)", "nested(tenant)", "for_ben(tenant)", "mislabelled(tenant)", "of_row(orders)",
     "tenant = lowest()", "tenant IN (SELECT fickle())",
     "auth.uid() IN (SELECT who FROM members m WHERE m.tenant = orders.tenant)",
+    "NOT (auth.uid() IN (SELECT who FROM members m WHERE m.tenant = orders.tenant))",
     "(SELECT plan FROM tenants WHERE id = tenant) = 'paid'",
     "coalesce((SELECT open FROM tenants WHERE id = tenant), false)",
     "(SELECT count(*) FROM members m WHERE m.tenant = orders.tenant) = 0",
 ]
 CACHED = [
     "procedural(tenant)", "NOT procedural(tenant)", "belied(tenant)", "has_level(tenant, status)",
+    "by_count(tenant, status)",
     "level_in(tenant) = status", "has_scale(amount)", "climbs(tenant)", "NOT by_key(tenant)",
     "id < 3 OR status = 'open' AND procedural(tenant) OR has_level(id, 'open')",
     "procedural(tenant) AND 1 / procedural(tenant)::int = 1 AND has_level(tenant, 'open')",
     "EXISTS (SELECT FROM members m WHERE m.tenant < orders.tenant)",
     "EXISTS (SELECT FROM members m WHERE m.tenant = orders.tenant OFFSET 1)",
+    "EXISTS (WITH m AS (TABLE members) SELECT FROM members WHERE amount IN (SELECT id FROM m))",
     "tenant > (SELECT count(*) FROM members m WHERE m.tenant = orders.tenant)",
     "(SELECT plan FROM tenants WHERE id = tenant) IS DISTINCT FROM 'paid'",
-    "NOT (auth.uid() IN (SELECT who FROM members m WHERE m.tenant = orders.tenant))",
     "orders IS NOT NULL", "to_jsonb(orders) ->> 'status' IN (SELECT level FROM members)",
 ]
 
@@ -191,17 +193,39 @@ def test_a_helper_that_is_replaced(db):
         assert list(sub.rows) == [(3,)]
 
 
+def test_a_plan_is_shared_only_where_it_means_the_same(db):
+    db.sql(f"""CREATE SCHEMA other; GRANT USAGE ON SCHEMA other TO PUBLIC;
+        CREATE FUNCTION other.shift() RETURNS int STABLE RETURN 1;
+        CREATE FUNCTION shift() RETURNS int STABLE RETURN 0;
+        CREATE FUNCTION shifted(t int) RETURNS int STABLE LANGUAGE sql AS 'SELECT t + shift()';
+        CREATE FUNCTION frozen() RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT {ME} $$""")
+    for path in ("public", "other"):
+        db.sql(f"""CREATE FUNCTION in_{path}(t int) RETURNS bool SET search_path = {path}, public
+                   RETURN t IN (SELECT shifted(tenant) FROM members WHERE who = auth.uid())""")
+    sessions = [user(db, who=who) for who in ("ann", "ben", "ann")]
+    sessions[2].sql("SET search_path = other, public")
+    subs = [session.subscribe("orders", filter) for session in sessions for filter in (
+        "in_public(tenant)", "in_other(tenant)", "tenant IN (SELECT shifted(tenant) FROM members)",
+        "tenant IN (SELECT tenant FROM members WHERE who = frozen())")]
+    for change in ["", "UPDATE members SET tenant = tenant - 1", "UPDATE members SET tenant = 1",
+                   "CREATE OR REPLACE FUNCTION shift() RETURNS int STABLE RETURN 7"]:
+        db.sql(change)
+        for sub in subs:
+            sub.news()
+
+
 def test_what_really_writes_or_is_random(db):
     db.sql("CREATE TABLE log (t int)")
-    for name, action in [("writes", "INSERT INTO log VALUES (1)"), ("rolls", "SELECT ran' || 'dom' || '()"),
+    for name, action in [("writes", "INSERT INTO log VALUES (1)"),
+                         ("rolls", "SELECT ran' || 'dom' || '()"),
                          ("strays", "TABLE log")]:
         db.sql(f"""CREATE FUNCTION {name}(t int) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
                        IF t > 5 THEN EXECUTE '{action}'; END IF; RETURN true; END $$""")
     db.sql("""CREATE TABLE keyed (t int PRIMARY KEY);
               CREATE FUNCTION unwatched(n int) RETURNS bool RETURN n IN (TABLE keyed)""")
     assert [refusal(db, "orders", filter) for filter in (
-        "writes(9)", "writes(id + 5)", "rolls(9)", "rolls(id + 5)", "procedural(random()::int + id)",
-        "unwatched(id)")] == [UNSUPPORTED] * 5 + [NOT_SET_UP]
+        "writes(9)", "writes(id + 5)", "rolls(9)", "rolls(id + 5)",
+        "procedural(id * random()::int)", "unwatched(id)")] == [UNSUPPORTED] * 5 + [NOT_SET_UP]
     subs = [db.live("orders", f"{name}(id)") for name in ("writes", "rolls", "strays")]
     db.sql("INSERT INTO orders VALUES (6)")
     assert all(ending(sub).detail for sub in subs)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from client import UNSUPPORTED, Session
+from client import Session
 from outages import adopt, crash
-from tenancy import protect, refusal
+from tenancy import protect
 
 BY_LOGIN = "id = CASE {} WHEN 'password:alice' THEN 1 WHEN 'password:bob' THEN 2 ELSE 3 END"
 
@@ -53,11 +53,13 @@ def test_new_policies_and_restarts(db):
         assert sub.news() == f"edit {roles[role]}"
 
 
-def test_a_function_of_the_row_cannot_ask(db):
+def test_a_function_of_the_row_may_ask(db):
     db.sql("""CREATE FUNCTION mine(text) RETURNS bool IMMUTABLE LANGUAGE plpgsql
               AS 'BEGIN RETURN $1 = system_user; END'""")
     protect(db, "mine(status)")
-    assert refusal(log_in(db, "alice"), "orders") == UNSUPPORTED
+    sub = log_in(db, "alice").live("orders")
+    db.sql("INSERT INTO orders VALUES (4, 1, 'password:alice'), (5, 1, 'password:bob')")
+    assert sub.news() == "add 4"
 
 
 def test_a_restored_subscription_has_its_restorers(db):
