@@ -232,7 +232,7 @@ catchup_filter(Refresh *refresh)
 	Catchup catchup = {refresh, .before = before, .after = before};
 	Relation rel;
 
-	statement_separate_functions(&refresh->source);
+	refresh->execution.recording.persona = statement_separate_functions(&refresh->source);
 
 	/* The decoder ends the filter if the table is unwatched, so its watch is not looked up. */
 	catchup.table = table_lock(before->template->relid, &rel);

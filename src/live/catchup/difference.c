@@ -79,7 +79,7 @@ static Node *
 subtract_values(const ScalarArrayOpExpr *a, const ScalarArrayOpExpr *b)
 {
 	Const *ours = second_constant(a->args);
-	Const *theirs = second_constant(b->args);
+	ArrayType *others = DatumGetArrayTypeP(second_constant(b->args)->constvalue);
 	Oid type = get_element_type(ours->consttype);
 	ScalarArrayOpExpr *hint = memcpy(palloc(sizeof(*a)), a, sizeof(*a));
 	ArrayBuildState *left = NULL;
@@ -91,8 +91,9 @@ subtract_values(const ScalarArrayOpExpr *a, const ScalarArrayOpExpr *b)
 	bool found;
 
 	get_typlenbyvalalign(type, &element.length, &element.by_value, &element.align);
-	known = elements_create(CurrentMemoryContext, 16, &element);
-	iterator = array_create_iterator(DatumGetArrayTypeP(theirs->constvalue), 0, NULL);
+	known = elements_create(CurrentMemoryContext,
+							ArrayGetNItems(ARR_NDIM(others), ARR_DIMS(others)), &element);
+	iterator = array_create_iterator(others, 0, NULL);
 	while (array_iterate(iterator, &value, &isnull))
 		if (!isnull)
 			(void) elements_insert(known, value, &found);

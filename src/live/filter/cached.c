@@ -239,7 +239,7 @@ evaluate_chunk(void *arg)
 	query->limitOption = LIMIT_OPTION_COUNT;
 	query->limitCount = (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
 										   Int64GetDatum(count), false, FLOAT8PASSBYVAL);
-	lookup->outcomes = rows_select(query);
+	lookup->outcomes = rows_select(query, (PlanTerms){0});
 }
 
 /* Choose the key, evaluate the condition for all the values, and sort their keys into the sets. */

@@ -47,13 +47,21 @@ typedef struct Folding
 	bool changed;		  /* has any part been replaced? */
 	Recording *recording; /* NULL while freezing */
 	bool is_qual;		  /* may false stand for NULL in the next node that is folded? */
-	int depth;			  /* how many helpers' bodies surround the tree */
+	List *helpers;		  /* the functions in whose bodies the tree is */
 	ClockStage clock;
 
 	List *frozen; /* a Const for each part, or NULL for one that is not frozen */
 	bool replay;  /* take the values from "frozen", instead of evaluating? */
 	int replayed; /* how many have been taken */
 } Folding;
+
+/* A part of a tree that is evaluated by itself. */
+typedef struct Part
+{
+	Node *node; /* the input, and then the result */
+	PlanTerms terms;
+	bool is_volatile; /* see fold_note() */
+} Part;
 
 static Node *fold_node(Node *node, void *context);
 static void fold_tree(void *arg);
@@ -221,36 +229,41 @@ fold_case(CaseExpr *choice, Folding *folding)
 }
 
 /*
- * Replace the node that "arg" points to with its value.  A SubLink that needs the row is replaced
- * with an equivalent condition, or with NULL if there is none.
+ * Replace a part with its value.  A SubLink that needs the row is replaced with an equivalent
+ * condition, or with NULL if there is none.
  */
 static void
-evaluate_node(void *arg)
+evaluate_part(void *arg)
 {
-	Node **node = arg;
+	Part *part = arg;
+	Node *node = part->node;
 
-	if (!stands_alone(*node))
-		*node = subquery_expand(castNode(SubLink, *node));
-	else if (checkExprHasSubLink(*node))
-		*node = subquery_evaluate(*node);
+	if (!stands_alone(node))
+		part->node = subquery_expand(castNode(SubLink, node), part->terms);
+	else if (checkExprHasSubLink(node))
+		part->node = subquery_evaluate(node, part->terms);
 	else
-		*node = (Node *) evaluate_expr((Expr *) *node, exprType(*node), exprTypmod(*node),
-									   exprCollation(*node));
+		part->node = (Node *) evaluate_expr((Expr *) node, exprType(node), exprTypmod(node),
+											exprCollation(node));
 }
 
 /*
- * Return the result of evaluate_node(), and add what it depends on to the recording.  *is_volatile
- * is set as by fold_note().
+ * Evaluate a node within these helpers' bodies, and add what it depends on to the recording.  No
+ * plan is kept if a function has a literal such as 'today', whose value the planner may put in it.
  */
-static Node *
-evaluate_recording(Node *node, Recording *recording, bool *is_volatile)
+static Part
+evaluate_recording(Node *node, Recording *recording, List *helpers)
 {
-	node = eval_const_expressions(NULL, node);
-	*is_volatile = fold_note(node, recording);
-	recording->clock_folded |= !checkExprHasSubLink(node) && calls_expression_reads_clock(node);
-	if (!IsA(node, Const))
-		fold_record(recording, evaluate_node, &node);
-	return node;
+	Part part = {eval_const_expressions(NULL, node), {recording->persona, helpers}};
+
+	part.is_volatile = fold_note(part.node, recording);
+	recording->clock_folded |=
+		!checkExprHasSubLink(part.node) && calls_expression_reads_clock(part.node);
+	if (recording->calls.signs & SIGN_WORD)
+		part.terms.persona = NULL;
+	if (!IsA(part.node, Const))
+		fold_record(recording, evaluate_part, &part);
+	return part;
 }
 
 /* Raise the error for saved values that no longer fit the tree. */
@@ -272,12 +285,13 @@ freeze_node(Node *node, Folding *folding)
 {
 	Recording recording = {0};
 	Const *value;
-	bool is_volatile;
 
 	if (!folding->replay)
 	{
-		value = castNode(Const, evaluate_recording(node, &recording, &is_volatile));
-		if (recording.reads != NIL || is_volatile || calls_read_clock(&recording.calls, true))
+		Part part = evaluate_recording(node, &recording, NIL);
+
+		value = castNode(Const, part.node);
+		if (recording.reads != NIL || part.is_volatile || calls_read_clock(&recording.calls, true))
 			value = NULL;
 		folding->frozen = lappend(folding->frozen, value);
 		return value;
@@ -329,12 +343,16 @@ static Node *
 resolve_helper(Node *call, Folding *folding, bool is_qual)
 {
 	Recording *recording = folding->recording;
-	Folding body = {.recording = recording, .is_qual = is_qual, .depth = folding->depth + 1};
+	Folding body = {.recording = recording,
+					.is_qual = is_qual,
+					.helpers =
+						lappend_oid(list_copy(folding->helpers), ((FuncExpr *) call)->funcid)};
 	HelperCall helper = {(FuncExpr *) expression_tree_mutator(call, fold_node, folding), is_qual,
 						 fold_helper_body, &body};
 
-	if (folding->depth == 0 ? check_is_closed((Node *) helper.call, !OidIsValid(recording->author))
-							: folding->depth == MAX_HELPER_DEPTH)
+	if (folding->helpers == NIL
+			? check_is_closed((Node *) helper.call, !OidIsValid(recording->author))
+			: list_length(folding->helpers) == MAX_HELPER_DEPTH)
 		return (Node *) helper.call;
 	calls_note_function(&recording->calls, helper.call->funcid);
 	helper_inline(&helper);
@@ -365,11 +383,9 @@ truth_tested(Node *node)
 static Node *
 resolve_part(Node *node, Folding *folding, bool is_qual)
 {
-	bool is_volatile;
-
 	if (IsA(node, SubLink) && is_qual && !folding->recording->old_forms)
 		node = (Node *) subquery_absorb_test((SubLink *) node);
-	return fold_node(evaluate_recording(node, folding->recording, &is_volatile), folding);
+	return fold_node(evaluate_recording(node, folding->recording, folding->helpers).node, folding);
 }
 
 /*

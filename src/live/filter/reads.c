@@ -453,6 +453,7 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 		calls_note_function(&current->calls, oid);
 		MemoryContextSwitchTo(caller);
 	}
+	plans_note_function(oid);
 	portable_enforce(oid);
 }
 

@@ -61,6 +61,7 @@ typedef struct Recording
 {
 	Oid author;			/* the subscriber while their filter is evaluated; invalid for a policy */
 	Narrower *narrower; /* or NULL */
+	StringInfo persona; /* in a worker, see PlanTerms; otherwise NULL */
 	bool old_forms;		/* must trees be as 0.1.0 made them, since it has stored their digest? */
 	bool repetitive;	/* is a function being called for many values? */
 

@@ -73,9 +73,9 @@ subquery_wrap(Node *expr)
  * Return as a Const the value of an expression that has subqueries and does not refer to the row.
  */
 Node *
-subquery_evaluate(Node *expr)
+subquery_evaluate(Node *expr, PlanTerms plan_terms)
 {
-	return linitial(rows_constants(rows_select(select_expression(expr)), 0));
+	return linitial(rows_constants(rows_select(select_expression(expr), plan_terms), 0));
 }
 
 /* Return a copy of an expression of the subquery, adjusted for use one level further out. */
@@ -335,13 +335,12 @@ follows_model(Node *pattern, const Rows *rows, const OpExpr *model)
 }
 
 /*
- * Run the subquery, and fill in the pattern with each distinct row that can match.  This stops once
+ * Fill in the pattern with each of the subquery's rows that can match.  This stops once
  * there are more than MAX_TERMS terms that are not like the model.
  */
 static Terms
-make_terms(Node *pattern, const Correlation *correlation)
+make_terms(Node *pattern, const Rows *rows, int first_key)
 {
-	const Rows *rows = rows_select(correlation->query);
 	MemoryContext scratch = CHILD_CONTEXT("pushidx term");
 	Terms terms = {0};
 	bool is_regular = false;
@@ -349,7 +348,7 @@ make_terms(Node *pattern, const Correlation *correlation)
 	for (int row = 0; row < rows->count && list_length(terms.others) <= MAX_TERMS; row++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (has_null_key(rows, row, correlation->first_key))
+		if (has_null_key(rows, row, first_key))
 			continue;
 		if (is_regular && !rows_is_null(rows, row, 0))
 			(void) accumArrayResult(terms.values, rows_value(rows, row, 0), false,
@@ -417,7 +416,7 @@ restrict_to(Node *test, List *ties, bool any)
  * Returns NULL if the subquery cannot be separated from the row, or gives too many terms.
  */
 Node *
-subquery_expand(SubLink *link)
+subquery_expand(SubLink *link, PlanTerms plan_terms)
 {
 	bool any = link->subLinkType != ALL_SUBLINK;
 	Correlation correlation;
@@ -429,7 +428,8 @@ subquery_expand(SubLink *link)
 	if ((correlation = decorrelate(link)).failed)
 		return NULL;
 	pattern = restrict_to(link->testexpr, correlation.equalities, any);
-	terms = make_terms(pattern != NULL ? pattern : makeBoolConst(true, false), &correlation);
+	terms = make_terms(pattern != NULL ? pattern : makeBoolConst(true, false),
+					   rows_select(correlation.query, plan_terms), correlation.first_key);
 	if (list_length(terms.others) > MAX_TERMS)
 		return NULL;
 	return restrict_to(join_terms(gather_terms(&terms, any), any), correlation.conditions, any);

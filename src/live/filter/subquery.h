@@ -8,11 +8,11 @@
 #ifndef PUSHIDX_FILTER_SUBQUERY_H
 #define PUSHIDX_FILTER_SUBQUERY_H
 
-#include "nodes/primnodes.h"
+#include "live/lookup/plans.h"
 
 extern Node *subquery_wrap(Node *expr);
-extern Node *subquery_evaluate(Node *expr);
+extern Node *subquery_evaluate(Node *expr, PlanTerms plan_terms);
 extern SubLink *subquery_absorb_test(SubLink *link);
-extern Node *subquery_expand(SubLink *link);
+extern Node *subquery_expand(SubLink *link, PlanTerms plan_terms);
 
 #endif /* PUSHIDX_FILTER_SUBQUERY_H */

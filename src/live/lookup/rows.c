@@ -260,20 +260,16 @@ run_plan(PlannedStmt *plan, bool functions_read)
 	return rows;
 }
 
-/*
- * Run a copy of the query, with views expanded and policies applied.  The caller has allowed
- * tables.  Unlike pg_plan_query(), planner() never prints the plan, which may hold hidden values.
- */
+/* Run a copy of the query, with views expanded and policies applied.  Tables are allowed. */
 Rows *
-rows_select(Query *query)
+rows_select(Query *query, PlanTerms terms)
 {
 	query = copyObject(query);
 	query->querySource = QSRC_ORIGINAL;
 	query->canSetTag = true;
 	AcquireRewriteLocks(query, true, false);
-	query = linitial_node(Query, QueryRewrite(query));
-	last_selected = copyObject(query);
-	return run_plan(planner(query, SUBQUERY_TEXT, 0, NULL), true);
+	last_selected = linitial_node(Query, QueryRewrite(query));
+	return run_plan(plans_get(last_selected, SUBQUERY_TEXT, terms), true);
 }
 
 /*

@@ -10,7 +10,8 @@
 #define PUSHIDX_LOOKUP_ROWS_H
 
 #include "access/tupdesc.h"
-#include "nodes/parsenodes.h"
+
+#include "live/lookup/plans.h"
 
 /*
  * The source text of the statements that this module runs, by which the hooks of filter/reads.c
@@ -28,7 +29,7 @@ typedef struct Rows
 	bool *nulls;
 } Rows;
 
-extern Rows *rows_select(Query *query);
+extern Rows *rows_select(Query *query, PlanTerms terms);
 extern Query *rows_running_query(const char *source_text);
 extern Rows *rows_scan(Query *query);
 extern void rows_pin_scan_settings(void);

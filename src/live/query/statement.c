@@ -279,11 +279,14 @@ separate_function_plans(StringInfo persona)
 	appendBinaryStringInfo(&last, persona->data, persona->len);
 }
 
-/* Do that for code which is run without statement_prepare(). */
-void
+/* Do that for code which is run without statement_prepare(), and return the persona. */
+StringInfo
 statement_separate_functions(const SelectSource *source)
 {
-	separate_function_plans(make_persona(source));
+	StringInfo persona = make_persona(source);
+
+	separate_function_plans(persona);
+	return persona;
 }
 
 /* Lock a cached statement's relations, and return whether it can be used again. */

@@ -52,7 +52,7 @@ typedef struct Execution
 	Recording recording; /* what the result depends on */
 } Execution;
 
-extern void statement_separate_functions(const SelectSource *source);
+extern StringInfo statement_separate_functions(const SelectSource *source);
 extern Statement *statement_prepare(const SelectSource *source);
 extern ParamListInfo statement_read_params(const Statement *statement, List *params);
 extern void statement_begin(const Statement *statement, List *params, Execution *execution);
