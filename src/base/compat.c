@@ -133,6 +133,33 @@ compat_executor_run(QueryDesc *query)
 #endif
 }
 
+/* Return the selectedCols of one of a query's range table entries, or NULL if it has none. */
+Bitmapset *
+compat_entry_columns(Query *query, RangeTblEntry *entry)
+{
+#if PG_VERSION_NUM >= 160000
+	if (entry->perminfoindex == 0)
+		return NULL;
+	return list_nth_node(RTEPermissionInfo, query->rteperminfos, entry->perminfoindex - 1)
+		->selectedCols;
+#else
+	return entry->selectedCols;
+#endif
+}
+
+/* Have a range table entry demand the same privileges in another query, which it has moved to. */
+void
+compat_move_privileges(Query *from, Query *to, RangeTblEntry *entry)
+{
+#if PG_VERSION_NUM >= 160000
+	if (entry->perminfoindex == 0)
+		return;
+	to->rteperminfos = lappend(
+		to->rteperminfos, copyObjectImpl(list_nth(from->rteperminfos, entry->perminfoindex - 1)));
+	entry->perminfoindex = list_length(to->rteperminfos);
+#endif
+}
+
 /*
  * Find the role that a range table entry's privileges are checked for, and the columns that are
  * read.  The role is InvalidOid if it is the current user.  Returns false if the entry demands no

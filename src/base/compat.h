@@ -39,6 +39,8 @@ extern void compat_set_transaction_time(TimestampTz time);
 extern void compat_executor_run(QueryDesc *query);
 extern bool compat_entry_access(PlannedStmt *statement, RangeTblEntry *entry, Oid *role,
 								Bitmapset **columns);
+extern Bitmapset *compat_entry_columns(Query *query, RangeTblEntry *entry);
+extern void compat_move_privileges(Query *from, Query *to, RangeTblEntry *entry);
 extern struct config_generic **compat_list_settings(int *count);
 
 /* Expressions */

@@ -25,7 +25,7 @@ extern Oid sql_function(const char *name);
 
 extern Const *arg_cast(Datum value, Oid from, Oid to, CoercionContext context);
 
-#define MAX_RESULT_COLUMNS 20
+#define MAX_RESULT_COLUMNS 22
 
 /* A row of values, built from left to right: a row of a result, or the arguments of a call. */
 typedef struct ResultRow

@@ -170,21 +170,28 @@ do_task(Round *round, Task *task)
  * Write the round's progress to durable_progress if it has advanced enough, and return whether it
  * did.  The first write of a process also deletes the rows that were written under another
  * durable_origin(), as before a restore or a failover.
+ *
+ * A filter that is stored as behind its channel needs the WAL from there on, so progress stops at
+ * that position.  No such position is below the progress that has been recorded, since a filter
+ * falls behind where the decoder is, and that is stored before the channel counts as stored there.
  */
 static bool
-record_progress(const Round *round, bool stored_any)
+record_progress(Round *round, bool stored_any)
 {
 	XLogRecPtr recorded = pg_atomic_read_u64(&database->stored_lsn);
-	ResultRow row = {NUM_PROGRESS_COLUMNS,
-					 {Int64GetDatum(durable_origin()), LSNGetDatum(round->progress)}};
+	XLogRecPtr enough = recorded + (stored_any ? 0 : IDLE_PROGRESS_BYTES);
 	static bool cleared;
 
-	if (round->progress <= recorded + (stored_any ? 0 : IDLE_PROGRESS_BYTES))
+	if (round->progress > enough)
+		round->progress = stored_least_behind(recorded, round->progress);
+	if (round->progress <= enough)
 		return false;
 	if (!cleared)
 		(void) stored_delete_all(STORED_PROGRESS, NULL, 0, PG_INT64_MAX);
 	cleared = true;
-	stored_put(STORED_PROGRESS, &row);
+	stored_put(STORED_PROGRESS,
+			   &(ResultRow){NUM_PROGRESS_COLUMNS,
+							{Int64GetDatum(durable_origin()), LSNGetDatum(round->progress)}});
 	return true;
 }
 

@@ -64,6 +64,10 @@ COMMENT ON TABLE pushidx.durable_events IS
 -- A subscription to a query has no "tbl".  Its text is in "filter", its key in "columns", and the
 -- notes on what its names mean in "names".  Its "digest" is the shape of the rows that it holds, or
 -- zero until it has been sent them.  It is not "ready" while it is owed that event.
+--
+-- A filter's "digest" is that of its predicate, which was resolved at "resolved_at".  While it is
+-- behind its channel, it has been sent only the changes up to "behind_lsn".  It has a pace, which
+-- is zero, while its client takes it to be outside the channel's boundary.
 CREATE TABLE pushidx.durable_subscriptions (
     channel bigint,
     id bigint,
@@ -85,8 +89,11 @@ CREATE TABLE pushidx.durable_subscriptions (
     pace_microseconds bigint,
     settings text[],
     baseline bigint,
+    resolved_at timestamptz,
+    behind_lsn pg_lsn,
     PRIMARY KEY (channel, id)
 );
+CREATE INDEX durable_subscriptions_behind ON pushidx.durable_subscriptions (behind_lsn);
 COMMENT ON TABLE pushidx.durable_subscriptions IS
     'internal: subscriptions as their text, with the settings that it was read under';
 

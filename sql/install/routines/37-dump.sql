@@ -165,7 +165,7 @@ BEGIN
              GROUP BY subscription)
         SELECT 'subscription',
                jsonb_strip_nulls(
-                   to_jsonb(s) - '{channel, baseline, settings}'::text[]
+                   to_jsonb(s) - '{channel, baseline, settings, resolved_at, behind_lsn}'::text[]
                    || CASE WHEN s.tbl IS NULL THEN '{"names": [], "digest": 0}'::jsonb ELSE '{}' END
                    || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
                    || CASE WHEN d.state = 'a' THEN pushidx_internal.dump_claims(NULL, NULL, dumper)

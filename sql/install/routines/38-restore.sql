@@ -222,7 +222,8 @@ DECLARE
     detail text;
     imposed text[];
 BEGIN
-    s := jsonb_populate_record(s, attributes - '{tbl, subscriber, settings, baseline}'::text[]);
+    s := jsonb_populate_record(
+        s, attributes - '{tbl, subscriber, settings, baseline, resolved_at, behind_lsn}'::text[]);
     s.channel := channel;
     s.ready := false;
     IF attributes ? 'tbl' THEN

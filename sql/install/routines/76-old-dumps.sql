@@ -34,6 +34,7 @@ BEGIN
             SELECT * FROM CAST(NEW::text AS pushidx.durable_renames) WHERE tbl::oid <> 0;
     WHEN 'durable_subscriptions' THEN
         NEW.subscriber := coalesce(pushidx_internal.restored_role(NEW.subscriber), 0);
+        NEW.behind_lsn := NULL;
         INSERT INTO pushidx.durable_subscriptions
             SELECT * FROM CAST(NEW::text AS pushidx.durable_subscriptions);
 

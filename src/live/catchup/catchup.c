@@ -16,6 +16,7 @@
 #include "live/catchup/catchup.h"
 #include "live/catchup/difference.h"
 #include "live/catchup/missed.h"
+#include "live/catchup/past.h"
 #include "live/load/fetch.h"
 #include "live/narrow/narrow.h"
 #include "live/query/depend.h"
@@ -34,6 +35,12 @@ typedef struct Catchup
 	Node *entering;			/* if they do not, difference_condition() each way */
 	Node *leaving;
 	Missed *missed;
+	Resolving model; /* the filter's source, before it is resolved */
+
+	/* For a feed, from list_changes(). */
+	List *changes;		/* PredicateChanges */
+	int64 known_until;	/* the position in the history up to which that list is complete */
+	bool has_one_cause; /* has at most one transaction changed the predicate? */
 } Catchup;
 
 /* Index a new predicate as the filter's successor, which is pending until the decoder takes it. */
@@ -46,7 +53,6 @@ register_successor(Task *task, Resolving *resolving, const LoadItem *before)
 	resolve_guard_and_lock(resolving);
 	successor = registry_add(request);
 	task->filter.successor = successor->self;
-	task->filter.digest = resolving->digest;
 	if (request->template->size + request->constants->len >
 		before->template->size + before->constants_size)
 		subscription_require_growth(successor, 0);
@@ -69,7 +75,7 @@ inputs_digest(const Template *template)
  * task. Returns the new predicate, or NULL if the run is of no use.
  */
 static const LoadItem *
-resolve_again(const Catchup *catchup)
+resolve_again(Catchup *catchup)
 {
 	Refresh *refresh = catchup->refresh;
 	const SelectSource *terms = &refresh->source;
@@ -93,6 +99,8 @@ resolve_again(const Catchup *catchup)
 											  .filter = resolving.source.filter,
 											  .params = terms->params,
 											  .admitted = true};
+	catchup->model = resolving;
+	catchup->model.source.former = premises_copy(resolving.source.former);
 	narrow_enable_filter(recording);
 	resolve_source(&resolving, rel, catchup->table);
 	relation_close(rel, NoLock);
@@ -101,6 +109,7 @@ resolve_again(const Catchup *catchup)
 	after->template = resolving.request.template;
 	after->constants = resolving.request.constants->data;
 	after->constants_size = resolving.request.constants->len;
+	refresh->task->filter.digest = resolving.digest;
 
 	narrow_finish_filter(recording, catchup->table, &resolving.resolution);
 	refresh->task->due_at = narrow_due_at(recording);
@@ -145,30 +154,90 @@ has_new_dependency(const Task *task)
 	return false;
 }
 
+/* Return the position in the history before which a task's old predicate is right. */
+static int64
+first_outdating(const Refresh *refresh)
+{
+	const FilterTask *task = &refresh->task->filter;
+
+	return task->outdating.any ? Max(task->outdating.first, task->since)
+							   : refresh->batch->history_position;
+}
+
 /*
- * Send a feed each commit that it has missed, as far as its predicate at that commit is known. That
- * is so up to the first commit which may have changed the predicate, and beyond if no other may
- * have.
+ * Find out which predicate a feed has had at each commit that it has missed.  If only one of them
+ * can have changed it, that is known already.  Otherwise it is resolved as of each, which is right
+ * unless the catalog or the terms have changed after the first.
+ */
+static void
+list_changes(Catchup *catchup, Past *past)
+{
+	Refresh *refresh = catchup->refresh;
+	const FilterTask *task = &refresh->task->filter;
+
+	catchup->known_until = first_outdating(refresh);
+	catchup->has_one_cause = task->outdating.first == task->outdating.last &&
+							 task->standing == PREDICATE_KNOWN &&
+							 !has_new_dependency(refresh->task);
+	if (!catchup->has_one_cause && task->outdating.redefined <= catchup->known_until)
+		catchup->changes = past_list_changes(past, catchup->known_until, &catchup->known_until);
+}
+
+/*
+ * Send a feed each commit that it has missed, as far as its predicate at that commit is known, and
+ * then the net effect of the rest.  Returns whether there was such a rest.
+ */
+static bool
+send_commits(const Catchup *catchup)
+{
+	const FilterTask *task = &catchup->refresh->task->filter;
+	int64 cut = catchup->refresh->batch->history_position;
+	const LoadItem *previous = catchup->before;
+	const LoadItem *current = catchup->before;
+	int64 from = task->since;
+
+	foreach_ptr(const PredicateChange, change, catchup->changes)
+	{
+		missed_send_commits(catchup->missed, from, change->position, previous, current);
+		from = change->position;
+		previous = current;
+		current = change->item;
+	}
+	missed_send_commits(catchup->missed, from, catchup->known_until, previous, current);
+	if (catchup->has_one_cause)
+	{
+		missed_send_commits(catchup->missed, catchup->known_until, cut, current, catchup->after);
+		return false;
+	}
+
+	/* A new feed's first predicate is only a guess until it has been resolved as of its commit. */
+	if (task->standing == PREDICATE_NEW && catchup->known_until == task->since)
+		current = NULL;
+	return missed_send_net_effect(catchup->missed, catchup->known_until, cut, current,
+								  catchup->after);
+}
+
+/*
+ * Send a feed its changes, and "ready" if its predicate has changed.  A rule may have been worked
+ * out under a predicate that has come and gone, so it gets "ready" whenever there may have been
+ * one.
  */
 static void
 catch_up_feed(const Catchup *catchup)
 {
 	Refresh *refresh = catchup->refresh;
 	const FilterTask *task = &refresh->task->filter;
-	int64 cut = refresh->batch->history_position;
-	int64 change = task->outdating.any ? Max(task->outdating.first, task->since) : cut;
 	Event ready = {EVENT_READY, CAUSE_REFRESH, .relid = catchup->table->relid};
+	bool has_changed = catchup->after != catchup->before || list_length(catchup->changes) > 1;
 
-	if (catchup->missed != NULL)
-	{
-		missed_send_commits(catchup->missed, task->since, change, catchup->before, catchup->before);
-		if (task->outdating.first == task->outdating.last && !has_new_dependency(refresh->task))
-			missed_send_commits(catchup->missed, change, cut, catchup->before, catchup->after);
-		else if (missed_send_net_effect(catchup->missed, change, cut, catchup->before,
-										catchup->after))
-			ready.texts[FIELD_DETAIL] = event_text(merged);
-	}
-	if (catchup->after != catchup->before || ready.texts[FIELD_DETAIL].data != NULL)
+	/* The clock has always moved on since a feed was made, which is no news. */
+	if (task->standing == PREDICATE_NEW && !TIMESTAMP_IS_NOEND(refresh->task->due_at))
+		has_changed = false;
+	if (channel_name_is_for_rule(NameStr(live_query_channel(refresh->query)->name)))
+		has_changed |= task->outdating.any && !catchup->has_one_cause;
+	if (catchup->missed != NULL && send_commits(catchup))
+		ready.texts[FIELD_DETAIL] = event_text(merged);
+	if (has_changed || ready.texts[FIELD_DETAIL].data != NULL)
 		refresh_add_event(&ready, refresh);
 }
 
@@ -204,7 +273,8 @@ write_events(void *arg)
 		return;
 	}
 
-	if (DsaPointerIsValid(refresh->task->filter.successor))
+	if (DsaPointerIsValid(refresh->task->filter.successor) ||
+		refresh->task->filter.standing == PREDICATE_LOST)
 	{
 		refresh->is_comparing = true;
 		catchup->entering = difference_condition(catchup->after, catchup->before);
@@ -221,6 +291,32 @@ write_events(void *arg)
 		catch_up_rows(catchup);
 	else
 		catch_up_feed(catchup);
+}
+
+/*
+ * Find the predicates that the filter has had before the cut, where those are needed and not known.
+ * Returns false if that of its client's rows cannot be found.
+ */
+static bool
+look_back(Catchup *catchup)
+{
+	const FilterTask *task = &catchup->refresh->task->filter;
+	bool is_feed = !catchup->after->template->initial;
+	Past *past;
+
+	if (catchup->refresh->task->nholders == 0 || (!is_feed && task->standing != PREDICATE_LOST))
+		return true;
+	past = past_begin(catchup->refresh, &catchup->model, catchup->table, catchup->after);
+	if (task->standing == PREDICATE_LOST)
+	{
+		Assert(task->outdating.any);
+		catchup->before = task->digest == task->state.digest ? catchup->after : past_recall(past);
+		if (catchup->before == NULL)
+			return false;
+	}
+	if (is_feed)
+		list_changes(catchup, past);
+	return true;
 }
 
 /* The RefreshBody for a filter. */
@@ -250,6 +346,11 @@ catchup_filter(Refresh *refresh)
 		if ((catchup.after = resolve_again(&catchup)) == NULL)
 			return;
 		task->filter.resolve_time = Max(GetCurrentTimestamp() - task->started_at, 1);
+	}
+	if (!look_back(&catchup))
+	{
+		refresh->result = RUN_RESHAPED;
+		return;
 	}
 	if (catchup.after->template->trust == TRUST_PROCEDURAL ||
 		before->template->trust == TRUST_PROCEDURAL)

@@ -15,9 +15,11 @@
 #include "miscadmin.h"
 #include "storage/fd.h"
 #include "storage/ipc.h"
+#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "base/pack.h"
 #include "live/catalog/catalog.h"
 #include "live/catchup/history_file.h"
 
@@ -318,4 +320,40 @@ history_file_row(HistoryRecord *record, Version version, TupleTableSlot *slot)
 						   (version == VERSION_OLD ? 0 : MAXALIGN(record->lengths[VERSION_OLD])));
 	heap_deform_tuple(&tuple, slot->tts_tupleDescriptor, slot->tts_values, slot->tts_isnull);
 	return slot;
+}
+
+/* Return a digest of the images of a row's key. */
+RowDigest128
+history_file_key(const TupleTableSlot *row, const Bitmapset *key)
+{
+	StringInfoData image;
+
+	initStringInfo(&image);
+	foreach_column(attnum, key)
+	{
+		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, attnum - 1);
+
+		pack_datum(&image, row->tts_values[attnum - 1], column->attlen, column->attbyval);
+	}
+	return baseline_digest(image.data, image.len);
+}
+
+/* Do two rows differ in any of these columns? */
+bool
+history_file_any_changed(TupleTableSlot *const *rows, const Bitmapset *columns)
+{
+	const TupleTableSlot *old = rows[VERSION_OLD];
+	const TupleTableSlot *new = rows[VERSION_NEW];
+
+	foreach_column(attnum, columns)
+	{
+		int i = attnum - 1;
+		Form_pg_attribute column = TupleDescAttr(old->tts_tupleDescriptor, i);
+
+		if (old->tts_isnull[i] != new->tts_isnull[i] ||
+			(!old->tts_isnull[i] && !datum_image_eq(old->tts_values[i], new->tts_values[i],
+													column->attbyval, column->attlen)))
+			return true;
+	}
+	return false;
 }

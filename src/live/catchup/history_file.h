@@ -13,9 +13,14 @@
 #include "executor/tuptable.h"
 
 #include "live/channel/event.h"
+#include "live/subscription/baseline.h"
 #include "live/subscription/candidate.h"
 
-/* One insert, update or delete, in the layout of a subscribed table.  Its tuples follow. */
+/*
+ * One insert, update or delete, in the layout of a subscribed table.  Its tuples follow.  A record
+ * with no table stands for a transaction or a moment that has outdated a filter with no such
+ * change.
+ */
 typedef struct HistoryRecord
 {
 	uint32 size; /* with the tuples, aligned */
@@ -43,5 +48,7 @@ extern HistoryRecord *history_file_read(HistoryReader *reader, int64 position, O
 extern bool history_file_fits(const HistoryRecord *record, TupleDesc desc);
 extern TupleTableSlot *history_file_row(HistoryRecord *record, Version version,
 										TupleTableSlot *slot);
+extern RowDigest128 history_file_key(const TupleTableSlot *row, const Bitmapset *key);
+extern bool history_file_any_changed(TupleTableSlot *const *rows, const Bitmapset *columns);
 
 #endif /* PUSHIDX_CATCHUP_HISTORY_FILE_H */

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/datum.h"
 #include "utils/memutils.h"
 
 #include "base/compat.h"
@@ -83,21 +82,32 @@ missed_begin(Refresh *refresh, const TableInfo *table)
 	return missed;
 }
 
-/* Return an item's predicate, and compile it on first use. */
+/* Return an item's predicate, and compile it on first use.  With no item, it accepts no row. */
 static const Predicate *
 find_predicate(Missed *missed, const LoadItem *item)
 {
-	const Template *template = item->template;
+	static const Predicate nothing;
+	const Template *template;
 	MemoryContext caller;
 	Predicate *predicate;
+	Filter *filter = NULL;
 
-	foreach_ptr(Predicate, known, missed->predicates)
-		if (known->item == item)
-			return known;
+	if (item == NULL)
+		return &nothing;
+	template = item->template;
+
+	/* A feed can have many predicates, and is sent its changes under the latest. */
+	for (int i = list_length(missed->predicates) - 1; i >= 0; i--)
+	{
+		if ((predicate = list_nth(missed->predicates, i))->item == item)
+			return predicate;
+		if (predicate->item->template == template)
+			filter = predicate->filter;
+	}
 	caller = MemoryContextSwitchTo(missed->context);
 	predicate = palloc(sizeof(Predicate));
 	*predicate =
-		(Predicate){item, filter_compile(template, missed->table),
+		(Predicate){item, filter != NULL ? filter : filter_compile(template, missed->table),
 					bms_prev_member(bms_join(template_columns_read(template, missed->table),
 											 template_columns(template, USE_POLICY)),
 									-1)};
@@ -116,13 +126,16 @@ find_predicate(Missed *missed, const LoadItem *item)
 static bool
 accepts(const Predicate *predicate, TupleTableSlot *row)
 {
-	ValueList bound = predicate->item->entering;
-	bool is_bound = predicate->item->template->bind_on == 0;
+	ValueList bound;
+	bool is_bound;
 
-	for (int i = 0; row != NULL && i < bound.count && !is_bound; i++)
+	if (row == NULL || predicate->item == NULL)
+		return false;
+	bound = predicate->item->entering;
+	is_bound = predicate->item->template->bind_on == 0;
+	for (int i = 0; i < bound.count && !is_bound; i++)
 		is_bound = filter_value_is_bound(predicate->filter, pack_next(&bound.values), row);
-	return row != NULL && is_bound &&
-		   filter_accepts(predicate->filter, predicate->item->constants, row);
+	return is_bound && filter_accepts(predicate->filter, predicate->item->constants, row);
 }
 
 /* Raise the error for changes that were kept before their table was altered. */
@@ -152,22 +165,6 @@ read_record(const Missed *missed, int64 position, int64 *next)
 	return record;
 }
 
-/* Return a digest of the images of a row's key. */
-static RowDigest128
-digest_key(const Missed *missed, const TupleTableSlot *row)
-{
-	StringInfoData image;
-
-	initStringInfo(&image);
-	foreach_column(attnum, missed->table->key)
-	{
-		Form_pg_attribute column = TupleDescAttr(missed->table->desc, attnum - 1);
-
-		pack_datum(&image, row->tts_values[attnum - 1], column->attlen, column->attbyval);
-	}
-	return baseline_digest(image.data, image.len);
-}
-
 /* Merge a record into a group.  An update that changes the key ends one row and begins another. */
 static void
 merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position)
@@ -187,7 +184,7 @@ merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position
 
 		if (row == NULL)
 			continue;
-		key = digest_key(missed, row);
+		key = history_file_key(row, missed->table->key);
 		change = hash_search(group->by_key, &key, HASH_ENTER, &found);
 		if (!found)
 		{
@@ -201,26 +198,6 @@ merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position
 		change->versions[VERSION_NEW] = version == VERSION_NEW ? position : NO_ROW;
 		previous = change;
 	}
-}
-
-/* Do two rows differ in any of these columns? */
-static bool
-any_changed(TupleTableSlot *const *rows, const Bitmapset *columns)
-{
-	const TupleTableSlot *old = rows[VERSION_OLD];
-	const TupleTableSlot *new = rows[VERSION_NEW];
-
-	foreach_column(attnum, columns)
-	{
-		int i = attnum - 1;
-		Form_pg_attribute column = TupleDescAttr(old->tts_tupleDescriptor, i);
-
-		if (old->tts_isnull[i] != new->tts_isnull[i] ||
-			(!old->tts_isnull[i] && !datum_image_eq(old->tts_values[i], new->tts_values[i],
-													column->attbyval, column->attlen)))
-			return true;
-	}
-	return false;
 }
 
 static RowJson
@@ -284,9 +261,10 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 	if (has_crossed && (held || template->initial))
 		event.cause = CAUSE_REFRESH;
 
-	if (held && wanted && !any_changed(rows, template_columns(template, USE_SPLIT | USE_BIND)))
+	if (held && wanted &&
+		!history_file_any_changed(rows, template_columns(template, USE_SPLIT | USE_BIND)))
 	{
-		if (any_changed(rows, missed->columns))
+		if (history_file_any_changed(rows, missed->columns))
 			send_event(missed, event, EVENT_EDIT, rows);
 		return;
 	}

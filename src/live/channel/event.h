@@ -32,7 +32,7 @@ typedef enum EventOp
 	/* These tell the worker that stores a durable channel what to change besides adding events. */
 	EVENT_COMMANDS,	 /* a transaction's commands have been applied; the one id is its XID */
 	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
-	EVENT_RESOLVED,	 /* a filter has a new predicate, whose digest is the data */
+	EVENT_RESOLVED,	 /* a filter has fallen behind or caught up; the data is its FilterState */
 	EVENT_LOADING,	 /* a query's first rows follow; the data is their Baseline.shape */
 	EVENT_RENAMED,	 /* a query's names have new meanings; the data is its packed notes on them */
 	EVENT_DISCARD	 /* the stored events that are still unread are to be discarded */
@@ -89,6 +89,14 @@ typedef struct CommitPosition
 	FullTransactionId xid; /* invalid unless it is a commit */
 	TimestampTz time;
 } CommitPosition;
+
+/* What is needed to recover a filter that has dependencies, beyond its source. */
+typedef struct FilterState
+{
+	uint64 digest;			 /* Resolving.digest of the predicate that its client's rows are of */
+	TimestampTz resolved_at; /* what the clock showed when that was resolved */
+	XLogRecPtr behind_lsn;	 /* while it is behind, the end of the changes that it has been sent */
+} FilterState;
 
 /* A text that need not end in a zero byte. */
 typedef struct EventText

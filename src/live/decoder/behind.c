@@ -8,8 +8,10 @@
 #include "live/catchup/history_file.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
+#include "live/decoder/staging.h"
 #include "live/load/load_plan.h"
 #include "live/subscription/binding.h"
+#include "live/subscription/lifecycle.h"
 
 static LiveQuery *
 node_query(const pairingheap_node *node)
@@ -27,6 +29,76 @@ compare_filters(const pairingheap_node *a, const pairingheap_node *b, void *arg)
 /* The LiveQueries whose Behind.table is set. */
 static pairingheap filters = {compare_filters};
 
+/* How many of those have Behind.undoes set. */
+static int64 undoing;
+
+/* The latest position in the history at which a filter has been outdated. */
+static int64 last_outdating;
+
+/*
+ * Note that the decoder is between two transactions, and has kept all that precedes this position.
+ * If a filter has been outdated by something that left no record, an empty one is added.  Otherwise
+ * the next transaction would begin at the same position, and be taken for the cause.
+ */
+void
+behind_reach(CommitPosition position)
+{
+	compiled_position = position.lsn;
+	if (unlikely(compiled_history_wanted) && last_outdating == history_file_end())
+		(void) history_file_append(
+			(HistoryRecord){.commit_start = last_outdating, .commit_pos = position},
+			(TupleTableSlot *[NUM_VERSIONS]){0});
+}
+
+/* Note that a filter which holds rows is behind from here on, and have that stored. */
+void
+behind_begin(Subscription *sub)
+{
+	FilterState *state = &subscription_member(sub)->state;
+
+	state->behind_lsn = compiled_position;
+	staging_add_state(subscription_channel(sub), sub->id, state,
+					  (CommitPosition){compiled_position});
+}
+
+/* True for a feed that has begun with the present commit, and is stale until its first run. */
+bool
+behind_is_starting(const Subscription *sub)
+{
+	const QueryMember *member = subscription_member(sub);
+
+	return sub->state == SUBSCRIPTION_STALE && member->standing == PREDICATE_NEW &&
+		   member->state.behind_lsn == compiled_position;
+}
+
+/* Compile a filter's inert dependencies, so that their tables' changes are kept from here on. */
+void
+behind_admit_inert(LiveQuery *query)
+{
+	const DependencySet *set = shmem_address(query->dependencies);
+
+	for (int i = 0; set != NULL && i < set->count; i++)
+	{
+		Subscription *dependency = shmem_address(set->items[i].sub);
+
+		if (dependency == NULL || subscription_is_active(dependency))
+			continue;
+		dependency->maker = 0;
+		dependency->query = query->self;
+		subscription_transition(dependency, SUBSCRIPTION_STALE);
+		compiled_acquire(dependency);
+		if (compiled_template(dependency)->end_cause != CAUSE_NONE)
+			compiled_note_unkept(compiled_template(dependency)->table);
+	}
+}
+
+/* True if some filter that is behind may need to undo the changes to the tables that it reads. */
+bool
+behind_any_undoes(void)
+{
+	return undoing > 0;
+}
+
 /* Begin or stop keeping the history for a filter, as its state requires. */
 void
 behind_update(LiveQuery *query)
@@ -41,6 +113,9 @@ behind_update(LiveQuery *query)
 	if (table != NULL)
 	{
 		table->behind++;
+		query->behind.undoes = !subscription_template(sub)->initial ||
+							   subscription_member(sub)->standing == PREDICATE_LOST;
+		undoing += query->behind.undoes;
 		query->behind.since = history_file_end();
 		pairingheap_add(&filters, &query->behind.node);
 		compiled_history_wanted = true;
@@ -48,6 +123,7 @@ behind_update(LiveQuery *query)
 	else
 	{
 		query->behind.table->behind--;
+		undoing -= query->behind.undoes;
 		pairingheap_remove(&filters, &query->behind.node);
 	}
 	query->behind.table = table;
@@ -59,6 +135,7 @@ void
 behind_note_outdating(LiveQuery *query, int64 position)
 {
 	outdating_merge(&query->behind.outdating, (Outdating){true, position, position});
+	last_outdating = Max(last_outdating, position);
 }
 
 /* Note that a filter has been sent the history up to a position. */
@@ -83,11 +160,29 @@ template_digest_of(const Subscription *sub)
 	return compiled_template(sub)->digest;
 }
 
+/* Return FilterTask.kept. */
+static SharedBytes
+list_kept_tables(const Behind *behind, XLogRecPtr since)
+{
+	StringInfo relids = makeStringInfo();
+	dlist_iter iter;
+
+	dlist_foreach(iter, &compiled_tables)
+	{
+		const CompiledTable *table = dlist_container(CompiledTable, node, iter.cur);
+
+		if ((table == behind->table || table->dependencies > 0) && table->kept_from <= since)
+			appendBinaryStringInfo(relids, (const char *) &table->relid, sizeof(Oid));
+	}
+	return relids->len > 0 ? shmem_copy_bytes(relids->data, relids->len) : (SharedBytes){0};
+}
+
 /* Fill in Task.filter at a cut. */
 void
 behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 {
 	Subscription *sub = live_query_filter(query);
+	const QueryMember *member = subscription_member(sub);
 	Behind *behind = &query->behind;
 
 	Assert(sub->state == SUBSCRIPTION_STALE);
@@ -100,8 +195,15 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 	task->filter.outdating = behind->outdating;
 	behind->outdating = (Outdating){0};
 
+	task->filter.state = member->state;
+	task->filter.standing = member->standing;
+
 	/* Most often the table has not changed, and the history need not be written or read. */
-	task->filter.since = query->nholders > 0 && behind->table->kept_until > behind->since
-							 ? behind->since
-							 : batch->history_position;
+	task->filter.since = batch->history_position;
+	if (query->nholders == 0 ||
+		(behind->table->kept_until <= behind->since && member->standing != PREDICATE_LOST))
+		return;
+	task->filter.since = behind->since;
+	if (behind->undoes)
+		task->filter.kept = list_kept_tables(behind, member->state.behind_lsn);
 }

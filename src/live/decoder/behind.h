@@ -14,6 +14,12 @@
 extern void behind_update(LiveQuery *query);
 extern void behind_fill_task(Task *task, LiveQuery *query, const Batch *batch);
 
+extern void behind_reach(CommitPosition position);
+extern void behind_begin(Subscription *sub);
+extern void behind_admit_inert(LiveQuery *query);
+extern bool behind_is_starting(const Subscription *sub);
+extern bool behind_any_undoes(void);
+
 extern void behind_note_outdating(LiveQuery *query, int64 position);
 extern void behind_advance(LiveQuery *query, int64 position);
 extern LiveQuery *behind_oldest(void);

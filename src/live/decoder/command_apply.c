@@ -8,6 +8,7 @@
 
 #include "base/compat.h"
 #include "live/decoder/backlog.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -33,15 +34,16 @@ activate(Subscription *sub)
 		takeover_subscription(sub, false);
 		return;
 	}
-	if (!takeover_begin_routing(sub))
-		return;
-	if (subscription_template(sub)->initial)
-		control_await_load(sub);
-	else
+
+	/* A feed that becomes stale at once is behind from this commit on, and so misses nothing. */
+	if (!subscription_template(sub)->initial)
 	{
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
+		(void) takeover_begin_routing(sub);
 		control_ready(sub);
 	}
+	else if (takeover_begin_routing(sub))
+		control_await_load(sub);
 }
 
 /*
@@ -60,7 +62,7 @@ rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos
 	changed = binding_apply(sub, binding, delta);
 	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
 		subscription_move(sub, PLACE_DUE);
-	else if (changed && sub->state != SUBSCRIPTION_STALE)
+	else if (changed && (sub->state != SUBSCRIPTION_STALE || behind_is_starting(sub)))
 		binding_accept_changes(sub);
 	LWLockRelease(&database->lock);
 

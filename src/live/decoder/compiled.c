@@ -18,6 +18,7 @@
 dlist_head compiled_tables = DLIST_STATIC_INIT(compiled_tables);
 uint64 compiled_generation;
 uint64 compiled_commit_at;
+XLogRecPtr compiled_position;
 bool compiled_history_wanted;
 
 /* The argument and the result of a compile_*() function, which runs in the sandbox. */
@@ -382,6 +383,7 @@ find_or_make_table(LiveTable *shared)
 	table->relid = shared->relid;
 	table->shared = shared;
 	table->changed_at = compiled_commit_at;
+	table->kept_from = compiled_position;
 	table->context = make_context();
 	dlist_init(&table->templates);
 	dlist_init(&table->shapes);

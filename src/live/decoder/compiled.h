@@ -30,6 +30,7 @@ typedef struct CompiledTable
 	uint64 changed_at;	   /* Database.cuts when a row last changed, or may have */
 	uint64 unkept_at;	   /* likewise for a change that live/route/history.h has not kept */
 	int64 kept_until;	   /* the position in the history after its last change there */
+	XLogRecPtr kept_from;  /* a filter that is behind from here finds all its changes there */
 	int behind;			   /* how many filters the history is kept for */
 	int dependencies;	   /* how many of the templates are those of dependencies */
 	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
@@ -120,6 +121,9 @@ extern uint64 compiled_generation;
 /* Database.cuts at the last commit that the decoder has read in its database. */
 extern uint64 compiled_commit_at;
 
+/* The position in the WAL that the end of the history stands for; see behind_reach(). */
+extern XLogRecPtr compiled_position;
+
 /* May a filter be behind, or the common lane have a batch?  See live/route/history.h. */
 extern bool compiled_history_wanted;
 
@@ -128,6 +132,14 @@ static inline bool
 compiled_keeps_history(const CompiledTable *table)
 {
 	return compiled_history_wanted && (table->behind > 0 || table->dependencies > 0);
+}
+
+/* Note that the history does not tell all that the present transaction has done to a table. */
+static inline void
+compiled_note_unkept(CompiledTable *table)
+{
+	table->unkept_at = database->cuts;
+	table->kept_from = compiled_position + 1;
 }
 
 static inline CompiledTemplate *

@@ -77,12 +77,16 @@ control_paced(Subscription *sub, const char *detail)
 	add_control(sub, EVENT_READY, CAUSE_PACED, detail);
 }
 
-/* Stop routing to a subscription, and move it to the channel's list where it is to wait. */
+/*
+ * Stop routing to a subscription, and move it to the channel's list where it is to wait.  A later
+ * decoder can take a stale filter over, so falling behind does not keep it from resuming.
+ */
 static void
 suspend(Subscription *sub, SubscriptionState state, SubscriptionPlace place)
 {
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	database_begin_change();
+	if (state != SUBSCRIPTION_STALE)
+		database_begin_change();
 	subscription_transition(sub, state);
 	if (state != SUBSCRIPTION_STALE)
 		binding_accept_changes(sub);
@@ -115,7 +119,9 @@ fall_behind(Subscription *sub)
 	MemoryContext caller;
 
 	suspend(sub, SUBSCRIPTION_STALE, PLACE_SETTLED);
-	if (!holds_rows)
+	if (holds_rows)
+		behind_begin(sub);
+	else
 		query_await_load(sub);
 	caller = enter_context();
 	fallen = holds_rows ? lappend(fallen, sub) : fallen;
@@ -220,6 +226,9 @@ control_end(Subscription *sub, EventCause cause, const char *detail)
 {
 	if (subscription_is_dependency(sub))
 	{
+		if (cause != CAUSE_ERROR)
+			compiled_note_unkept(compiled_template(sub)->table);
+
 		/* The dependency's filter may be gone, so it must not be run again. */
 		subscription_transition(sub, SUBSCRIPTION_STALE);
 		query_note_redefinition(shmem_address(sub->query), cause == CAUSE_ERROR);
@@ -285,6 +294,8 @@ control_reset_all(List *subs, EventCause cause, const char *detail)
 	{
 		bool is_told = sub->reset_owed && is_about_ddl(cause);
 
+		if (subscription_is_dependency(sub))
+			compiled_note_unkept(compiled_template(sub)->table);
 		if (sub->state == SUBSCRIPTION_STALE && !subscription_is_dependency(sub))
 		{
 			if (subscription_member(sub)->holds_rows)
@@ -389,7 +400,7 @@ static bool
 still_applies(const ControlEvent *control)
 {
 	if (control->op == EVENT_READY)
-		return control->sub->state == SUBSCRIPTION_LIVE ||
+		return control->sub->state == SUBSCRIPTION_LIVE || behind_is_starting(control->sub) ||
 			   (control->sub->state == SUBSCRIPTION_STALE && control->cause == CAUSE_PACED);
 
 	/*

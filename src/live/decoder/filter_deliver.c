@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
+#include "live/catchup/history_file.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
@@ -18,12 +19,16 @@
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
 
-/* Put a compiled successor in its filter's place, and free the old subscription. */
+/*
+ * Put a compiled successor in its filter's place, and free the old subscription.  If the decoder
+ * stops before the run is delivered, the next one's run has to find the old predicate again.
+ */
 static void
 swap(Subscription *sub, Subscription *successor)
 {
 	HOLD_INTERRUPTS();
-	database_begin_change();
+	if (subscription_member(sub)->standing == PREDICATE_KNOWN)
+		subscription_member(sub)->standing = PREDICATE_LOST;
 	expiry_forget(sub);
 	compiled_release(sub);
 	subscription_transition(successor, SUBSCRIPTION_STALE);
@@ -94,9 +99,32 @@ filter_take_back(const Task *task)
 	LiveQuery *query = shmem_address(task->query);
 
 	outdating_merge(&query->behind.outdating, task->filter.outdating);
-	if (task->filter.is_swapped)
+
+	/* The run's dependencies may be installed, and have not seen the commits before its cut. */
+	if (task->result == RUN_DISCARDED && task->filter.outdating.any)
+		behind_note_outdating(query, history_file_end());
+	if (task->result == RUN_RESHAPED && task->filter.standing == PREDICATE_LOST &&
+		live_query_filter(query) != NULL)
+		control_reset_all(list_make1(live_query_filter(query)), CAUSE_RESTART,
+						  "routing was interrupted, and what it could see until then is not known");
+	else if (task->filter.is_swapped)
 		control_reset_all(list_make1(live_query_filter(query)), CAUSE_OVERFLOW,
 						  "the channel has overflowed while the subscription caught up");
+}
+
+/* Set the state that a filter has after a good run, and have it stored with the run's events. */
+void
+filter_record(const Batch *batch, const Task *task, CommitPosition position)
+{
+	const LiveQuery *query = shmem_address(task->query);
+	const Subscription *sub = live_query_filter(query);
+	QueryMember *member = subscription_member(sub);
+
+	if (task->filter.outdating.any)
+		member->state = (FilterState){task->filter.digest, batch->cut.time};
+	member->state.behind_lsn = query->stale ? batch->cut.lsn : InvalidXLogRecPtr;
+	member->standing = PREDICATE_KNOWN;
+	staging_add_state(subscription_channel(sub), sub->id, &member->state, position);
 }
 
 /*
@@ -104,15 +132,13 @@ filter_take_back(const Task *task)
  * concerns it.  Values that were bound or unbound meanwhile take effect then.
  */
 void
-filter_accept(const Batch *batch, const Task *task, CommitPosition position)
+filter_accept(const Batch *batch, const Task *task)
 {
 	LiveQuery *query = shmem_address(task->query);
 	Subscription *sub = live_query_filter(query);
 	QueryMember *member = subscription_member(sub);
 	const Binding *binding = shmem_address(sub->bindings.head);
 
-	if (task->filter.is_swapped)
-		staging_add_digest(subscription_channel(sub), sub->id, task->filter.digest, position);
 	member->needs_run = false;
 	member->settings = compiled_template(sub)->settings;
 	behind_advance(query, batch->history_position);

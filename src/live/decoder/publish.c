@@ -20,11 +20,9 @@
 static void
 end_transaction(Channel *channel, CommitPosition commit_pos)
 {
-	const EventRecord *last = queue_last_staged(&channel->queue);
-
 	if (likely(channel_is_settled(channel)))
 		staging_add_boundary(channel, commit_pos);
-	else if (last != NULL && !last->last_in_xact)
+	else if (staging_lacks_boundary(channel))
 		channel->refresh.boundary_owed = true;
 }
 

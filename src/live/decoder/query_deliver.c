@@ -26,6 +26,7 @@
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
+#include "live/subscription/binding.h"
 #include "live/subscription/lifecycle.h"
 #include "live/subscription/registry.h"
 
@@ -63,6 +64,7 @@ typedef struct Delivery
 	bool had_turn;	  /* has a query been tried that holds no boundary back? */
 	List *readies;	  /* a Ready for each table */
 	int64 loaded;	  /* bytes of the events of tasks that have newcomers */
+	List *rebinding;  /* filters that get "ready" while they are owed the rows of bound values */
 } Delivery;
 
 static LiveQuery *
@@ -155,6 +157,11 @@ query_judge(Batch *batch)
 		bool was_watched;
 
 		CHECK_FOR_INTERRUPTS();
+
+		/* A filter must keep its inert dependencies until this decoder has run it. */
+		if (task->result == RUN_SUCCEEDED && task_query(task)->is_filter &&
+			batch->number <= query_inherited_cuts)
+			task->result = RUN_DISCARDED;
 		if (task->result != RUN_SUCCEEDED)
 			continue;
 		old = shmem_address(task_query(task)->dependencies);
@@ -337,8 +344,9 @@ handle_unserved(Delivery *delivery, const Task *task)
 
 /* Have end_events() send "ready" to a subscription. */
 static void
-add_ready(Delivery *delivery, const Subscription *sub)
+add_ready(Delivery *delivery, Subscription *sub)
 {
+	const Binding *binding = shmem_address(sub->bindings.head);
 	Ready *ready = NULL;
 
 	foreach_ptr(Ready, known, delivery->readies)
@@ -349,6 +357,8 @@ add_ready(Delivery *delivery, const Subscription *sub)
 		*ready = (Ready){subscription_template(sub)->relid, makeStringInfo()};
 	}
 	event_add_ids(ready->ids, &sub->id, 1);
+	if (binding != NULL && binding->changed && subscription_template(sub)->initial)
+		delivery->rebinding = lappend(delivery->rebinding, sub);
 }
 
 /*
@@ -469,7 +479,9 @@ accept_run(Delivery *delivery, Task *task)
 	gone = serve_members(delivery, task);
 	LWLockRelease(&database->lock);
 
-	if (!query->is_filter)
+	if (query->is_filter)
+		filter_record(delivery->batch, task, delivery->position);
+	else
 		query_record_loading(task, &gone, delivery->position);
 	queue_stage_all(&delivery->channel->queue,
 					gone.nids > 0 ? spill_remove(events, &gone) : events);
@@ -483,7 +495,7 @@ accept_run(Delivery *delivery, Task *task)
 	query->strikes = 0;
 	query->due_at = task->due_at;
 	if (query->is_filter)
-		filter_accept(delivery->batch, task, delivery->position);
+		filter_accept(delivery->batch, task);
 	if (cost > 0 && (query->slow || cost > (int64) setting_filter_timeout * 1000))
 		slow_down(query, cost);
 	if (accept_tally(query, task) && query->slow)
@@ -503,7 +515,9 @@ end_events(Delivery *delivery, bool boundary_owed)
 											  .commit_pos = delivery->position,
 											  .nids = event_sort_ids(ready->ids),
 											  .ids = (int64 *) ready->ids->data});
-	channel->refresh.boundary_owed = boundary_owed || queue_last_staged(&channel->queue) != NULL;
+	foreach_ptr(const Subscription, sub, delivery->rebinding)
+		staging_add_record(channel, EVENT_REBINDING, sub->id, delivery->position);
+	channel->refresh.boundary_owed = boundary_owed || staging_lacks_boundary(channel);
 	if (delivery->is_boundary)
 		staging_add_boundary(channel, delivery->position);
 	channel->refresh.boundary_owed |= later_owed;

@@ -10,12 +10,14 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "live/catchup/history_file.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/query_log.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/staging.h"
 #include "live/filter/claims.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/registry.h"
 
 uint64 query_redefinitions;
@@ -145,6 +147,8 @@ find_query(QueryMember *member)
 	if (query == NULL)
 	{
 		query = live_query_make(channel, &terms, is_filter);
+		query->dependencies = member->inert;
+		member->inert = InvalidDsaPointer;
 		query->slow = member->slow;
 		query->pace = Max(query->pace, member->slow ? (int64) setting_filter_timeout * 1000 : 0);
 	}
@@ -198,6 +202,7 @@ query_await_load(Subscription *sub)
 	if (DsaPointerIsValid(member->query) && member->holds_rows)
 		disturb(member);
 	member_set_state(member, false, true);
+	member->state.behind_lsn = InvalidXLogRecPtr;
 	baseline_assign(&member->baseline, InvalidDsaPointer);
 	member->joined_at = database->cuts;
 	if (DsaPointerIsValid(member->query))
@@ -313,6 +318,11 @@ void
 query_note_redefinition(LiveQuery *query, bool has_failed)
 {
 	query->redefined_at = database->cuts;
+	if (query->is_filter)
+	{
+		behind_note_outdating(query, history_file_end());
+		query->behind.outdating.redefined = history_file_end();
+	}
 	query->coarse |= has_failed;
 	query->uncountable = false;
 	if (DsaPointerIsValid(query->dependencies))
@@ -328,7 +338,8 @@ query_release_dependencies(dsa_pointer *pointer)
 
 	HOLD_INTERRUPTS();
 	for (int i = 0; set != NULL && i < set->count; i++)
-		if (DsaPointerIsValid(set->items[i].sub))
+		if (DsaPointerIsValid(set->items[i].sub) &&
+			subscription_is_active(shmem_address(set->items[i].sub)))
 			compiled_release(shmem_address(set->items[i].sub));
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	registry_remove_set(pointer);
@@ -355,15 +366,24 @@ query_free_abandoned(void)
 	abandoned = NIL;
 }
 
-/* Remove the dependencies in a set, but keep the set, which a worker may be reading. */
+/*
+ * Remove the dependencies in a set, or leave them to be inert; see resolve_add_inert().  The set
+ * stays, since a worker may be reading it.
+ */
 static void
-empty_set(DependencySet *set)
+disable_set(DependencySet *set, bool as_inert)
 {
 	for (int i = 0; set != NULL && i < set->count; i++)
 	{
-		if (DsaPointerIsValid(set->items[i].sub))
-			registry_remove(shmem_address(set->items[i].sub));
-		set->items[i].sub = InvalidDsaPointer;
+		Subscription *dependency = shmem_address(set->items[i].sub);
+
+		if (dependency != NULL && as_inert)
+			subscription_transition(dependency, SUBSCRIPTION_PENDING);
+		else if (dependency != NULL)
+		{
+			registry_remove(dependency);
+			set->items[i].sub = InvalidDsaPointer;
+		}
 		set->items[i].digest = set->inputs = 0;
 	}
 }
@@ -399,8 +419,7 @@ take_filter_over(LiveQuery *query)
 		subscription_member(sub)->needs_run |=
 			(set != NULL && set->count > 0) || !TIMESTAMP_IS_NOEND(query->due_at);
 	query->due_at = DT_NOEND;
-	query->behind = (Behind){.is_lost = query->behind.is_lost ||
-										(query->behind.table != NULL && query->nholders > 0)};
+	query->behind = (Behind){0};
 }
 
 /*
@@ -427,7 +446,7 @@ query_start(void)
 
 		if (query->is_filter)
 			take_filter_over(query);
-		empty_set(shmem_address(query->dependencies));
+		disable_set(shmem_address(query->dependencies), query->is_filter);
 		query->stale = !query->is_filter;
 		query->abandoned = query->logging = false;
 		query->log = NULL;

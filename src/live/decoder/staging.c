@@ -49,14 +49,28 @@ staging_add_record(Channel *channel, EventOp op, int64 subject, CommitPosition c
 		&(Event){.op = op, .commit_pos = commit_pos, .nids = subject != 0, .ids = &subject});
 }
 
-/* Have the channel writer store the digest of a filter's new predicate, if the channel is durable.
+/*
+ * True if something has been staged that a boundary must follow.  A filter's state alone needs
+ * none, so its record has a cause only if it follows something that does.
  */
-void
-staging_add_digest(Channel *channel, int64 subscription, uint64 digest, CommitPosition commit_pos)
+bool
+staging_lacks_boundary(Channel *channel)
 {
-	Event event = {.op = EVENT_RESOLVED, .commit_pos = commit_pos, .nids = 1, .ids = &subscription};
+	const EventRecord *last = queue_last_staged(&channel->queue);
 
-	event.texts[FIELD_DATA] = (EventText){(const char *) &digest, sizeof(digest)};
+	return last != NULL && !last->last_in_xact &&
+		   (last->op != EVENT_RESOLVED || last->cause != CAUSE_NONE);
+}
+
+/* Have the channel writer store a filter's state, if the channel is durable. */
+void
+staging_add_state(Channel *channel, int64 subscription, const FilterState *state,
+				  CommitPosition commit_pos)
+{
+	Event event = {EVENT_RESOLVED, staging_lacks_boundary(channel) ? CAUSE_BOUNDARY : CAUSE_NONE,
+				   .commit_pos = commit_pos, .nids = 1, .ids = &subscription};
+
+	event.texts[FIELD_DATA] = (EventText){(const char *) state, sizeof(FilterState)};
 	stage_if_durable(channel, &event);
 }
 

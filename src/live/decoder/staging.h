@@ -13,8 +13,9 @@
 extern void staging_add_control(Channel *channel, const Event *event);
 extern void staging_add_record(Channel *channel, EventOp op, int64 subject,
 							   CommitPosition commit_pos);
-extern void staging_add_digest(Channel *channel, int64 subscription, uint64 digest,
-							   CommitPosition commit_pos);
+extern void staging_add_state(Channel *channel, int64 subscription, const FilterState *state,
+							  CommitPosition commit_pos);
+extern bool staging_lacks_boundary(Channel *channel);
 extern void staging_add_boundary(Channel *channel, CommitPosition commit_pos);
 extern void staging_touch(Channel *channel);
 extern List *staging_channels(void);

@@ -7,6 +7,10 @@
  * "arrive late".  The decoder then exits, and the next decoder "rewinds": it parks all other
  * channels at the position that they have reached, and starts at the late channel's position.  From
  * there on, all goes as after a restart.
+ *
+ * A filter that was behind its durable channel is taken over "early", at the position that it was
+ * behind from, while the channel is still parked.  It is stale from there, so nothing is routed to
+ * it, and its history is built up again.  A new decoder rewinds for such a filter too.
  */
 #include "postgres.h"
 
@@ -15,6 +19,7 @@
 
 #include "base/compat.h"
 #include "live/channel/spill.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
@@ -37,6 +42,25 @@ static bool resumed;
 static XLogRecPtr next_resume_at;
 static uint64 arrivals_seen;
 
+/* A parked filter that is to be taken over early. */
+typedef struct EarlyFilter
+{
+	int64 id;
+	XLogRecPtr position;
+} EarlyFilter;
+
+/* The EarlyFilters, with the earliest last.  They are in TopMemoryContext, and valid likewise. */
+static List *early_filters;
+
+/* Return the position that a subscription is behind from, which is invalid if it is not behind. */
+static XLogRecPtr
+behind_from(const Subscription *sub)
+{
+	const QueryMember *member = subscription_member(sub);
+
+	return member != NULL ? member->state.behind_lsn : InvalidXLogRecPtr;
+}
+
 /* Have a worker run a filter, if its predicate may have changed while nothing was watching. */
 static void
 admit_filter(Subscription *sub)
@@ -44,10 +68,13 @@ admit_filter(Subscription *sub)
 	QueryMember *member = subscription_member(sub);
 	LiveQuery *query = subscription_query(sub);
 
-	if (query->behind.is_lost)
+	behind_admit_inert(query);
+	if (sub->state == SUBSCRIPTION_STALE && sub->reset_owed)
 		control_reset(sub, CAUSE_RESTART, interrupted);
-	query->behind.is_lost = false;
+	else if (sub->state == SUBSCRIPTION_STALE && member->holds_rows)
+		behind_begin(sub);
 	if (sub->state == SUBSCRIPTION_STALE || !member->holds_rows || member->needs_run ||
+		!XLogRecPtrIsInvalid(behind_from(sub)) ||
 		member->settings != compiled_template(sub)->settings)
 		control_stale(query);
 }
@@ -65,7 +92,11 @@ takeover_begin_routing(Subscription *sub)
 		query_admit(sub);
 	if (subscription_member(sub) != NULL && !subscription_is_query(sub))
 		admit_filter(sub);
-	return review_admit(sub) && sub->state != SUBSCRIPTION_STALE;
+	if (!review_admit(sub) || sub->state == SUBSCRIPTION_STALE)
+		return false;
+	if (subscription_member(sub) != NULL)
+		subscription_member(sub)->standing = PREDICATE_KNOWN;
+	return true;
 }
 
 /* List all the channels of the database. */
@@ -152,25 +183,57 @@ takeover_survivors(bool seamless)
 	}
 }
 
-/* Stop routing to a channel until the decoder has reached this position again. */
+/*
+ * Stop routing to a channel until the decoder has reached this position again.  A channel that is
+ * parked already keeps its own position, but may have filters that were taken over early.
+ */
 static void
 park_channel(Channel *channel, XLogRecPtr position)
 {
 	List *subs = registry_channel_subscriptions(channel);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	if (!channel->durable.parked)
+		channel->durable.resume_at = position;
 	channel->durable.parked = true;
-	channel->durable.resume_at = position;
 	foreach_ptr(Subscription, sub, subs)
-		subscription_transition(sub, sub->state == SUBSCRIPTION_LIVE ? SUBSCRIPTION_PARKED
-																	 : SUBSCRIPTION_PARKED_UNREADY);
+	{
+		bool holds_rows = sub->state == SUBSCRIPTION_LIVE || !XLogRecPtrIsInvalid(behind_from(sub));
+
+		subscription_transition(sub,
+								holds_rows ? SUBSCRIPTION_PARKED : SUBSCRIPTION_PARKED_UNREADY);
+	}
 	LWLockRelease(&database->lock);
+}
+
+/*
+ * Return the earliest position that a filter of the channel is behind from, or "start" if that is
+ * earlier.  A filter whose position is out of reach is marked to be reset.  The slot is held back
+ * only for durable channels.  The caller holds Database.lock.
+ */
+static XLogRecPtr
+rewind_for_filters(Channel *channel, XLogRecPtr point, XLogRecPtr earliest, XLogRecPtr start)
+{
+	/* Nothing that is behind is due. */
+	shared_list_foreach(pointer, &channel->settled)
+	{
+		Subscription *sub = shmem_address(pointer);
+		XLogRecPtr position = behind_from(sub);
+
+		if (XLogRecPtrIsInvalid(position) || position >= point)
+			continue;
+		if (channel_is_durable(channel) && position >= earliest)
+			start = Min(start, position);
+		else
+			sub->reset_owed = true;
+	}
+	return start;
 }
 
 /*
  * Return the position at which a new decoder is to start.  It could resume from "point", which is
  * invalid if it cannot resume, and its slot reaches back to "earliest".  The result is earlier than
- * "point" if a channel has arrived late, and then all other channels have been parked.  A parked
+ * "point" if a channel has arrived late or a filter is behind, and then all channels are parked.  A
  * channel whose position is out of reach is marked to be reset.
  */
 XLogRecPtr
@@ -187,9 +250,11 @@ takeover_rewind(XLogRecPtr point, XLogRecPtr earliest)
 		Channel *channel = shmem_address(pointer);
 		DurableNotes *notes = &channel->durable;
 
+		if (channel->maker == MAKER_RECOVERY)
+			continue;
+		channels = lappend(channels, channel);
+		start = rewind_for_filters(channel, point, earliest, start);
 		if (!notes->parked)
-			channels = lappend(channels, channel);
-		if (!notes->parked || channel->maker == MAKER_RECOVERY)
 			continue;
 		if (XLogRecPtrIsInvalid(point) || notes->resume_at < earliest)
 			notes->resume_at = InvalidXLogRecPtr;
@@ -236,7 +301,8 @@ takeover_subscription(Subscription *sub, bool seamless)
 	sub->reset_owed = false;
 
 	/* The last event that was stored may have been waiting for a refresh to give it a boundary. */
-	subscription_channel(sub)->refresh.boundary_owed |= subscription_is_query(sub);
+	subscription_channel(sub)->refresh.boundary_owed |=
+		subscription_is_query(sub) || !XLogRecPtrIsInvalid(behind_from(sub));
 	subscription_transition(sub, unready ? SUBSCRIPTION_LOADING : SUBSCRIPTION_LIVE);
 	(void) takeover_begin_routing(sub);
 	if (sub->state == SUBSCRIPTION_ENDING)
@@ -273,6 +339,16 @@ reset_before_early_end(Subscription *sub, XLogRecPtr position)
 	staging_add_control(subscription_channel(sub), &event);
 }
 
+/* Take over a parked subscription at this position. */
+static void
+take_over_parked(Subscription *sub, bool seamless, XLogRecPtr position)
+{
+	database_begin_change();
+	takeover_subscription(sub, seamless);
+	if (sub->state == SUBSCRIPTION_ENDING)
+		reset_before_early_end(sub, position);
+}
+
 /* Take over the parked subscriptions of a channel, which is then no longer parked. */
 static void
 take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
@@ -289,11 +365,7 @@ take_over_channel(Channel *channel, bool seamless, XLogRecPtr position)
 
 	database_begin_change();
 	foreach_ptr(Subscription, sub, subs)
-	{
-		takeover_subscription(sub, seamless);
-		if (sub->state == SUBSCRIPTION_ENDING)
-			reset_before_early_end(sub, position);
-	}
+		take_over_parked(sub, seamless, position);
 
 	/*
 	 * Stage a record even if there are no subscriptions, so that the channel writer stores a tail
@@ -332,14 +404,71 @@ list_parked(void)
 	return channels;
 }
 
-/* Take over the parked channels that wait for this position or an earlier one, or for none. */
+static int
+compare_early(const ListCell *a, const ListCell *b)
+{
+	XLogRecPtr first = ((EarlyFilter *) lfirst(a))->position;
+	XLogRecPtr second = ((EarlyFilter *) lfirst(b))->position;
+
+	return (first < second) - (first > second);
+}
+
+/* Make early_filters anew, from a list of parked channels. */
+static void
+list_early_filters(List *channels)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+	list_free_deep(early_filters);
+	early_filters = NIL;
+	LWLockAcquire(&database->lock, LW_SHARED);
+	foreach_ptr(Channel, channel, channels)
+		shared_list_foreach(pointer, &channel->settled)
+		{
+			const Subscription *sub = shmem_address(pointer);
+			EarlyFilter filter = {sub->id, behind_from(sub)};
+
+			if (!XLogRecPtrIsInvalid(filter.position) &&
+				filter.position < channel->durable.resume_at)
+				early_filters =
+					lappend(early_filters, memcpy(palloc(sizeof(filter)), &filter, sizeof(filter)));
+		}
+	LWLockRelease(&database->lock);
+	list_sort(early_filters, compare_early);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Take over the EarlyFilters whose position has come, and return that of the next. */
+static XLogRecPtr
+take_over_early(XLogRecPtr position)
+{
+	for (; early_filters != NIL; early_filters = list_delete_last(early_filters))
+	{
+		EarlyFilter *filter = llast(early_filters);
+		Subscription *sub;
+
+		if (filter->position > position)
+			return filter->position;
+		if ((sub = registry_find_locking(filter->id)) != NULL && subscription_is_parked(sub))
+			take_over_parked(sub, true, position);
+		pfree(filter);
+	}
+	return PG_UINT64_MAX;
+}
+
+/* Take over the parked channels and filters that wait for this position, or for an earlier one. */
 void
 takeover_channels(XLogRecPtr position)
 {
+	uint64 arrivals = pg_atomic_read_u64(&database->arrivals);
+	List *channels = list_parked();
+
 	AssertDecoder();
-	arrivals_seen = pg_atomic_read_u64(&database->arrivals);
-	next_resume_at = PG_UINT64_MAX;
-	foreach_ptr(Channel, channel, list_parked())
+	if (resumed && (arrivals != arrivals_seen || XLogRecPtrIsInvalid(next_resume_at)))
+		list_early_filters(channels);
+	arrivals_seen = arrivals;
+	next_resume_at = take_over_early(position);
+	foreach_ptr(Channel, channel, channels)
 	{
 		XLogRecPtr resume_at = resumed ? channel->durable.resume_at : InvalidXLogRecPtr;
 

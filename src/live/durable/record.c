@@ -158,8 +158,10 @@ record_subscription(const Resolving *resolving)
 	const Source *source = &resolving->source;
 	Oid relid = resolving->table->relid;
 	List *names = NIL;
-	ResultRow row = {NUM_SUB_COLUMNS,
-					 .nulls = {[SUB_PACE] = true, [SUB_SETTINGS] = true, [SUB_BASELINE] = true}};
+	ResultRow row = {NUM_SUB_COLUMNS, .nulls = {[SUB_PACE] = true,
+												[SUB_SETTINGS] = true,
+												[SUB_BASELINE] = true,
+												[SUB_BEHIND_LSN] = true}};
 
 	foreach_ptr(char, name, source->names)
 		if (name != NULL)
@@ -167,8 +169,9 @@ record_subscription(const Resolving *resolving)
 
 	row.values[SUB_CHANNEL] = Int64GetDatum(request->channel->options.durable_id);
 	row.values[SUB_ID] = Int64GetDatum(request->id);
-	row.values[SUB_READY] = BoolGetDatum(!options->initial && !resolving->resolution.can_change);
+	row.values[SUB_READY] = BoolGetDatum(!options->initial);
 	row.values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
+	row.values[SUB_RESOLVED_AT] = TimestampTzGetDatum(GetCurrentTransactionStartTimestamp());
 	row.values[SUB_EXPIRES_AT] = TimestampTzGetDatum(request->expires_at);
 	set_strings(&row, SUB_PARAMS, source->params);
 	set_strings(&row, SUB_FROZEN, source->frozen);

@@ -4,7 +4,8 @@
  *
  * The recovery worker resolves each subscription as its subscriber, under today's catalog.  If that
  * gives the stored digest, the subscription can go on as if nothing had happened.  If it gives
- * another, the subscription is reset, and if it fails, the subscription is ended.  Commands that
+ * another, the subscription is reset, unless rows or the clock may be the cause: then its first run
+ * looks for the stored predicate.  If it fails, the subscription is ended.  Commands that
  * committed after the channel's tail are filed again under their XIDs, so that the decoder applies
  * each when it reaches that commit.  A query is not resolved; see recover_query.c.
  *
@@ -20,6 +21,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
+#include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
 #include "base/attempt.h"
@@ -37,6 +39,7 @@
 #include "live/store/persist.h"
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
+#include "live/subscription/live_query.h"
 
 /* Subscriptions of one form (see record.h) share a subtransaction, up to this many. */
 #define GROUP_SIZE 500
@@ -267,6 +270,35 @@ settle(RowGroup *group, const Resolving *resolving, Subscription *sub, bool owes
 }
 
 /*
+ * Give a filter that was ready at its channel's tail the state that it had there.  "is_lost" says
+ * that it has resolved to another predicate than the stored one.
+ */
+static void
+resume_filter(Subscription *sub, const Resolving *resolving, const ResultRow *row, bool is_lost)
+{
+	QueryMember *member = subscription_member(sub);
+
+	member->standing = is_lost ? PREDICATE_LOST : PREDICATE_KNOWN;
+	if (is_lost)
+		member->state.digest = stored_int(row, SUB_DIGEST);
+	if (is_lost && resolving->options.initial)
+		resolve_add_inert(sub, resolving);
+	if (!row->nulls[SUB_RESOLVED_AT])
+		member->state.resolved_at = DatumGetTimestampTz(row->values[SUB_RESOLVED_AT]);
+	if (!row->nulls[SUB_BEHIND_LSN])
+		member->state.behind_lsn = DatumGetLSN(row->values[SUB_BEHIND_LSN]);
+
+	/* It may have been told that it is paced, or be a feed that waits for a bind's "ready". */
+	if (!row->nulls[SUB_PACE] || (!row->nulls[SUB_BEHIND_LSN] && resolving->options.bind_on != 0))
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		member_set_state(member, true, true);
+		member->needs_run = true;
+		LWLockRelease(&database->lock);
+	}
+}
+
+/*
  * Resolve one row, whose form is already in "resolving", and register the subscription with its
  * bound values.  Raises an error if it no longer resolves.
  */
@@ -276,6 +308,9 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 {
 	uint64 digest = stored_int(row, SUB_DIGEST);
 	bool ready = DatumGetBool(row->values[SUB_READY]);
+	bool resumes = !group->recovery->admitting &&
+				   !XLogRecPtrIsInvalid(group->recovery->channel->durable.resume_at);
+	bool is_lost = false;
 	Subscription *sub;
 
 	resolving->request.id = stored_int(row, SUB_ID);
@@ -286,12 +321,12 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 		resolve_row(resolving, rel, table, digest);
 	check_reads(resolving, group->lacking_policies);
 
-	if (resolving->digest != digest)
+	if (ready && !resolve_has_digest(resolving, digest) && !update_explains(resolving, rel, digest))
+		ready = is_lost = resumes && resolving->resolution.can_change;
+	if (resolving->digest != digest && !is_lost)
 	{
 		ResultRow *changed = memcpy(palloc(sizeof(ResultRow)), row, sizeof(ResultRow));
 
-		ready = ready &&
-				(resolve_has_digest(resolving, digest) || update_explains(resolving, rel, digest));
 		changed->values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
 		changed->values[SUB_READY] = BoolGetDatum(ready);
 		group->changed = lappend(group->changed, changed);
@@ -300,6 +335,8 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	if (resolving->options.bind_on != 0)
 		recover_bindings(resolving);
 	settle(group, resolving, sub, !ready);
+	if (ready && resumes && subscription_is_parked(sub) && subscription_member(sub) != NULL)
+		resume_filter(sub, resolving, row, is_lost);
 }
 
 static void

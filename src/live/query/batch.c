@@ -67,6 +67,7 @@ batch_clear_outcome(Task *task)
 	if (DsaPointerIsValid(task->filter.successor))
 		registry_remove(shmem_address(task->filter.successor));
 	task->filter.successor = InvalidDsaPointer;
+	task->filter.is_swapped = false;
 	terms_clear(&task->changes);
 	registry_remove_set(&task->dependencies);
 	baseline_assign(&task->baseline, InvalidDsaPointer);
@@ -95,6 +96,7 @@ batch_free(Lane lane)
 		batch_clear_outcome(task);
 		shmem_free_bytes(&task->ids);
 		shmem_free_bytes(&task->filter.plan);
+		shmem_free_bytes(&task->filter.kept);
 		for (int version = 0; version < NUM_VERSIONS; version++)
 			shmem_free_bytes(&task->rows[version]);
 		if (query == NULL)

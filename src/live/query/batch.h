@@ -47,10 +47,13 @@ typedef struct FilterTask
 	SharedBytes plan; /* a load plan with the old predicate */
 	int64 since;	  /* the history from here to the cut has yet to be sent */
 	Outdating outdating;
+	FilterState state; /* its member's, as is the next */
+	PredicateStanding standing;
+	SharedBytes kept; /* OIDs of the tables whose changes since then are all in the history */
 
 	/* The worker sets these, if it has resolved the filter again. */
 	dsa_pointer successor; /* a pending Subscription, unless nothing about the predicate is new */
-	uint64 digest;		   /* the successor's Resolving.digest */
+	uint64 digest;		   /* the new predicate's Resolving.digest */
 	int64 resolve_time;	   /* in microseconds */
 
 	bool is_swapped; /* has the decoder put the successor in place? */

@@ -330,6 +330,38 @@ attach_source(Subscription *sub, const Resolving *resolving)
 	member = subscription_member(sub);
 	member_set_state(member, true, false);
 	member->needs_run = resolving->resolution.can_change;
+	member->state = (FilterState){resolving->digest, GetCurrentTransactionStartTimestamp()};
+	if (!resolving->options.initial)
+		member->standing = PREDICATE_NEW;
+}
+
+/*
+ * Give a pending filter an "inert" dependency on each table that it has read.  That accepts no row,
+ * but has the decoder keep the table's changes in the history, so that the filter's first run can
+ * undo them.
+ */
+void
+resolve_add_inert(Subscription *sub, const Resolving *resolving)
+{
+	List *reads = resolving->resolution.reads;
+	QueryMember *member = subscription_member(sub);
+	DependencySet *set;
+
+	member->inert = shmem_alloc0(ACCOUNT_SUBSCRIPTIONS, dependency_set_size(list_length(reads)));
+	set = shmem_address(member->inert);
+	set->count = list_length(reads);
+	foreach_ptr(const Read, table_read, reads)
+	{
+		Read none = *table_read;
+		Resolving *dependency;
+
+		none.conditions = list_make1(makeBoolConst(false, false));
+		dependency = resolve_dependency(&none, subscription_channel(sub), USES_CONSTRAINTS);
+		resolve_guard_and_lock(dependency);
+		set->items[foreach_current_index(table_read)] =
+			(QueryDependency){registry_add(&dependency->request)->self, .relid = none.relid};
+		LWLockRelease(&database->lock);
+	}
 }
 
 /*
@@ -355,6 +387,8 @@ resolve_register(Resolving *resolving)
 		subscription_member(sub)->settings = settings;
 	}
 	LWLockRelease(&database->lock);
+	if (resolving->resolution.can_change && !resolving->options.initial)
+		resolve_add_inert(sub, resolving);
 	return sub;
 }
 

@@ -45,6 +45,7 @@ extern bool resolve_repeat(Resolving *resolving, uint64 digest);
 extern Resolving *resolve_dependency(const Read *read, Channel *channel, int uses);
 extern void resolve_guard_and_lock(Resolving *resolving);
 extern Subscription *resolve_register(Resolving *resolving);
+extern void resolve_add_inert(Subscription *sub, const Resolving *resolving);
 extern bool resolve_error_is_mimicked(const ErrorData *error);
 extern Failure resolve_as(Oid subscriber, List *claims, SandboxBody body, void *arg);
 

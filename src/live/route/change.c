@@ -114,7 +114,7 @@ give_up_column(const Change *change, AttrNumber attnum)
 	for (int version = 0; version < NUM_VERSIONS; version++)
 		if (change->rows[version] != NULL)
 			change->rows[version]->tts_isnull[attnum - 1] = true;
-	change->table->unkept_at = database->cuts;
+	compiled_note_unkept(change->table);
 
 	dlist_foreach(iter, &change->table->templates)
 	{
@@ -173,7 +173,7 @@ leave_gap(CompiledTable *table, EventCause cause)
 {
 	if (table->gap == CAUSE_NONE)
 		table->gap = cause;
-	table->unkept_at = database->cuts;
+	compiled_note_unkept(table);
 	any_gaps = true;
 }
 
@@ -287,7 +287,7 @@ change_keep(const Leaf *leaf, const LeafChange *source, ChangeKeeper keep, void 
 			ancestor->unknown == NULL && read_rows(&change, leaf, ancestor, source))
 			keep(&change, arg);
 		else
-			change.table->unkept_at = database->cuts;
+			compiled_note_unkept(change.table);
 	}
 	MemoryContextReset(MemoryContextSwitchTo(caller));
 }

@@ -59,7 +59,7 @@ keep_change(const Change *change, void *arg)
 		return;
 	keeping->header.relid = table->relid;
 	keeping->header.cause = change->cause;
-	if ((table->behind > 0
+	if ((table->behind > 0 || behind_any_undoes()
 			 ? end - needed_from <= spool_limit()
 			 : !change->is_large && end - keeping->header.commit_start <= MAX_REPLAYED_BYTES) &&
 		history_file_append(keeping->header, change->rows))
@@ -67,7 +67,7 @@ keep_change(const Change *change, void *arg)
 		table->kept_until = history_file_end();
 		return;
 	}
-	table->unkept_at = database->cuts;
+	compiled_note_unkept(table);
 	caller = MemoryContextSwitchTo(keeping->context);
 	keeping->failed = lappend(keeping->failed, table);
 	MemoryContextSwitchTo(caller);
@@ -193,7 +193,7 @@ history_replay(const Batch *batch)
 	for (int64 position = batch->history_position; position < history_file_end();)
 	{
 		HistoryRecord *record = history_file_read(reader, position, InvalidOid, &position);
-		CompiledTable *table = find_table(record);
+		CompiledTable *table = OidIsValid(record->relid) ? find_table(record) : NULL;
 
 		CHECK_FOR_INTERRUPTS();
 		if (table != NULL)

@@ -11,6 +11,7 @@
 #include "base/fault.h"
 #include "live/catalog/catalog.h"
 #include "live/decoder/backlog.h"
+#include "live/decoder/behind.h"
 #include "live/decoder/command_apply.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/expiry.h"
@@ -76,6 +77,7 @@ fire_timers(TimestampTz time)
 void
 router_reach(Snapshot catalog, CommitPosition commit_pos)
 {
+	behind_reach(commit_pos);
 	if (takeover_is_due(commit_pos.lsn))
 	{
 		enter_catalog(catalog);
@@ -90,6 +92,7 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 		fire_timers(commit_pos.time);
 		publish_all(commit_pos);
 	}
+	behind_reach(commit_pos);
 	if (expiry_next() > commit_pos.time)
 		return;
 	end_expired(commit_pos.time);
@@ -108,6 +111,8 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 	bool published;
 
 	change_report_gaps();
+	if (!ran_ddl)
+		behind_reach(commit_pos);
 	if (ran_ddl || reviewed_at != catalog_clock())
 		query_catalog_changed_at = database->cuts;
 	if (ran_ddl || command_list != NULL || reviewed_at != catalog_clock())
@@ -130,7 +135,10 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 			review_templates(since);
 		}
 		if (ran_ddl)
+		{
 			net_effect_route(commit_pos);
+			behind_reach(commit_pos);
+		}
 		if (command_list != NULL)
 			command_apply_list(command_list, commit_pos);
 		end_expired(commit_pos.time);
@@ -159,6 +167,7 @@ compare_lists(const ListCell *a, const ListCell *b)
 void
 router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 {
+	behind_reach(commit_pos);
 	enter_catalog(catalog);
 	reviewed_at = catalog_clock();
 	takeover_survivors(false);
@@ -175,6 +184,7 @@ router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 void
 router_resume(Snapshot catalog, CommitPosition commit_pos)
 {
+	behind_reach(commit_pos);
 	enter_catalog(catalog);
 	reviewed_at = catalog_clock();
 	takeover_survivors(true);
@@ -208,6 +218,7 @@ void
 router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 					 CommitPosition commit_pos)
 {
+	behind_reach(commit_pos);
 	fire_timers(commit_pos.time);
 	if (review_settings() || staging_channels() != NIL)
 		publish_all(commit_pos);

@@ -114,6 +114,43 @@ clear_query(Storing *storing, int64 subscription, int64 shape)
 	}
 }
 
+/* Store how far a filter is behind, and which predicate it has there. */
+static void
+set_filter_state(int64 id, int64 subscription, const FilterState *state)
+{
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
+	{
+		scan.row.values[SUB_DIGEST] = Int64GetDatum(state->digest);
+		scan.row.values[SUB_RESOLVED_AT] = TimestampTzGetDatum(state->resolved_at);
+		scan.row.nulls[SUB_RESOLVED_AT] = false;
+		scan.row.values[SUB_BEHIND_LSN] = LSNGetDatum(state->behind_lsn);
+		scan.row.nulls[SUB_BEHIND_LSN] = XLogRecPtrIsInvalid(state->behind_lsn);
+		stored_update(&scan);
+	}
+}
+
+/*
+ * Note what a "reset" or a "ready" has told a filter's client.  A filter that is paced still holds
+ * its rows, and is only owed another "ready".
+ */
+static void
+note_filter_event(int64 id, int64 subscription, const Event *event)
+{
+	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
+	{
+		ResultRow before = scan.row;
+
+		if (event->cause != CAUSE_PACED)
+			scan.row.values[SUB_READY] = BoolGetDatum(event->op == EVENT_READY);
+		scan.row.values[SUB_PACE] = Int64GetDatum(0);
+		scan.row.nulls[SUB_PACE] = event->cause != CAUSE_PACED;
+		scan.row.nulls[SUB_BEHIND_LSN] |= event->op == EVENT_RESET;
+		if (scan.row.values[SUB_READY] != before.values[SUB_READY] ||
+			memcmp(scan.row.nulls, before.nulls, NUM_SUB_COLUMNS * sizeof(bool)) != 0)
+			stored_update(&scan);
+	}
+}
+
 /* Replace the notes on what the names in a query mean, unless they are the same. */
 static void
 set_names(int64 id, int64 subscription, EventText packed)
@@ -324,13 +361,18 @@ apply_effect(Storing *storing, const Event *event, int index)
 			if (is_query)
 				clear_query(storing, subject, 0);
 			else
-				set_column(storing->id, subject, SUB_READY, BoolGetDatum(false));
+				note_filter_event(storing->id, subject, event);
 			break;
 		case EVENT_READY:
-		case EVENT_REBINDING:
 			/* A query that has left the boundary is back in it after a restart, and is told so. */
-			set_column(storing->id, subject, SUB_READY,
-					   BoolGetDatum(event->op == EVENT_READY && event->cause != CAUSE_PACED));
+			if (is_query)
+				set_column(storing->id, subject, SUB_READY,
+						   BoolGetDatum(event->cause != CAUSE_PACED));
+			else if (event->cause != CAUSE_REFRESH)
+				note_filter_event(storing->id, subject, event);
+			break;
+		case EVENT_REBINDING:
+			set_column(storing->id, subject, SUB_READY, BoolGetDatum(false));
 			break;
 		case EVENT_END:
 			remove_subscription(storing->id, subject, storing->baselines);
@@ -339,7 +381,7 @@ apply_effect(Storing *storing, const Event *event, int index)
 			apply_transaction(storing->id, subject, storing->baselines);
 			break;
 		case EVENT_RESOLVED:
-			set_column(storing->id, subject, SUB_DIGEST, Int64GetDatum(*(const int64 *) data));
+			set_filter_state(storing->id, subject, (const FilterState *) data);
 			break;
 		case EVENT_LOADING:
 			clear_query(storing, subject, *(const int64 *) data);

@@ -16,6 +16,7 @@
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/pg_lsn.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -48,10 +49,11 @@ static const TableLayout tables[] = {
 		 FLOAT8OID}},
 	[STORED_SUBSCRIPTIONS] = {"durable_subscriptions", "channel id ready digest expires_at params "
 		"frozen tbl subscriber renewable initial filter names columns split_on bind_on claims "
-		"pace_microseconds settings baseline ",
+		"pace_microseconds settings baseline resolved_at behind_lsn ",
 		{INT8OID, INT8OID, BOOLOID, INT8OID, TIMESTAMPTZOID, TEXTARRAYOID, TEXTARRAYOID,
 		 REGCLASSOID, REGROLEOID, BOOLOID, BOOLOID, TEXTOID, TEXTARRAYOID, TEXTARRAYOID,
-		 TEXTARRAYOID, TEXTOID, TEXTARRAYOID, INT8OID, TEXTARRAYOID, INT8OID}},
+		 TEXTARRAYOID, TEXTOID, TEXTARRAYOID, INT8OID, TEXTARRAYOID, INT8OID, TIMESTAMPTZOID,
+		 PG_LSNOID}},
 	[STORED_BINDINGS] = {"durable_bindings", "channel subscription hash xid position value ",
 		{INT8OID, INT8OID, INT8OID, INT8OID, INT8OID, TEXTOID}},
 	[STORED_BASELINES] = {"durable_baselines", "channel id holders holders_sum ",
@@ -253,6 +255,44 @@ stored_next_key(StoredTable table, int64 key)
 	key = stored_next(&scan) ? stored_int(&scan.row, 0) : 0;
 	stored_end(&scan);
 	return key;
+}
+
+/*
+ * Return the lowest durable_subscriptions.behind_lsn that is at least "from", or "limit" if there
+ * is none below that.
+ */
+XLogRecPtr
+stored_least_behind(XLogRecPtr from, XLogRecPtr limit)
+{
+	Relation rel = open_table(STORED_SUBSCRIPTIONS);
+	Oid index = get_relname_relid("durable_subscriptions_behind", RelationGetNamespace(rel));
+	ScanKeyData keys[2];
+	Snapshot snapshot;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool isnull;
+
+	ScanKeyInit(&keys[0], SUB_BEHIND_LSN + 1, BTGreaterEqualStrategyNumber, F_PG_LSN_GE,
+				LSNGetDatum(from));
+	ScanKeyInit(&keys[1], SUB_BEHIND_LSN + 1, BTLessStrategyNumber, F_PG_LSN_LT,
+				LSNGetDatum(limit));
+	CommandCounterIncrement();
+	snapshot = RegisterSnapshot(GetLatestSnapshot());
+	scan = systable_beginscan(rel, index, OidIsValid(index), snapshot, lengthof(keys), keys);
+
+	/* With the index, the first row is the answer.  If that has been dropped, all are read. */
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Datum lsn = heap_getattr(tuple, SUB_BEHIND_LSN + 1, RelationGetDescr(rel), &isnull);
+
+		limit = Min(limit, DatumGetLSN(lsn));
+		if (OidIsValid(index))
+			break;
+	}
+	systable_endscan(scan);
+	UnregisterSnapshot(snapshot);
+	table_close(rel, NoLock);
+	return limit;
 }
 
 /*

@@ -53,7 +53,7 @@ enum { ROW_CHANNEL, ROW_SEQ, ROW_SUBSCRIPTIONS, ROW_OP, ROW_CAUSE, ROW_TBL, ROW_
 enum { SUB_CHANNEL, SUB_ID, SUB_READY, SUB_DIGEST, SUB_EXPIRES_AT, SUB_PARAMS, SUB_FROZEN, SUB_TBL,
 	   SUB_SUBSCRIBER, SUB_RENEWABLE, SUB_INITIAL, SUB_FILTER, SUB_NAMES,
 	   SUB_COLUMNS, SUB_SPLIT_ON, SUB_BIND_ON, SUB_CLAIMS, SUB_PACE, SUB_SETTINGS, SUB_BASELINE,
-	   NUM_SUB_COLUMNS };
+	   SUB_RESOLVED_AT, SUB_BEHIND_LSN, NUM_SUB_COLUMNS };
 enum { BOUND_CHANNEL, BOUND_SUBSCRIPTION, BOUND_HASH, BOUND_XID, BOUND_POSITION, BOUND_VALUE,
 	   NUM_BOUND_COLUMNS };
 enum { BASELINE_CHANNEL, BASELINE_ID, BASELINE_HOLDERS, BASELINE_HOLDERS_SUM,
@@ -115,6 +115,7 @@ extern void stored_delete(StoredScan *scan);
 extern void stored_end(StoredScan *scan);
 extern bool stored_exists(StoredTable table, const int64 *keys, int nkeys);
 extern int64 stored_next_key(StoredTable table, int64 key);
+extern XLogRecPtr stored_least_behind(XLogRecPtr from, XLogRecPtr limit);
 extern bool stored_get(StoredTable table, int64 key, ResultRow *row);
 extern void stored_put(StoredTable table, const ResultRow *row);
 extern int64 stored_delete_all(StoredTable table, const int64 *keys, int nkeys, int64 limit);

@@ -30,7 +30,7 @@ static const uint8 moves[] = {
 
 	/* Below, the moves to PARKED and PARKED_UNREADY are those of a decoder that rewinds. */
 	[SUBSCRIPTION_LOADING] = TO(LIVE) | TO(STALE) | TO(PARKED_UNREADY),
-	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(PARKED_UNREADY),
+	[SUBSCRIPTION_STALE] = TO(LIVE) | TO(PARKED) | TO(PARKED_UNREADY),
 	[SUBSCRIPTION_LIVE] = TO(LOADING) | TO(SKIPPING) | TO(STALE) | TO(PARKED),
 	[SUBSCRIPTION_SKIPPING] = TO(LIVE) | TO(LOADING) | TO(STALE),
 
@@ -41,11 +41,13 @@ static const uint8 moves[] = {
 /*
  * The moves of a dependency, whose state says only whether changes are routed to it (LIVE) or not.
  * It is PENDING until the decoder has judged the run that made it, and STALE once its filter has
- * failed or cannot be compiled.  It is freed with its set, and is never ENDING.
+ * failed or cannot be compiled.  It is freed with its set, and is never ENDING.  An inert one is
+ * STALE from the start, and a new decoder makes those of filters PENDING again, to be inert.
  */
 static const uint8 dependency_moves[lengthof(moves)] = {
-	[SUBSCRIPTION_PENDING] = TO(LIVE),
-	[SUBSCRIPTION_LIVE] = TO(STALE),
+	[SUBSCRIPTION_PENDING] = TO(LIVE) | TO(STALE),
+	[SUBSCRIPTION_LIVE] = TO(STALE) | TO(PENDING),
+	[SUBSCRIPTION_STALE] = TO(PENDING),
 };
 
 #endif

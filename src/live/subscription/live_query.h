@@ -62,7 +62,16 @@ typedef struct Outdating
 	bool any;
 	int64 first;
 	int64 last;
+	int64 redefined; /* the last at which the catalog or its terms have changed for it, or zero */
 } Outdating;
+
+/* What is known of the predicate that was in force where a filter fell behind. */
+typedef enum PredicateStanding
+{
+	PREDICATE_KNOWN, /* it is the subscription's */
+	PREDICATE_NEW,	 /* a new feed's is that of its subscriber's snapshot, which may be older */
+	PREDICATE_LOST	 /* it may not be the subscription's, but QueryMember.state has its digest */
+} PredicateStanding;
 
 /* How far a filter is behind.  This is the decoder's; see live/decoder/behind.h. */
 typedef struct Behind
@@ -71,7 +80,7 @@ typedef struct Behind
 	int64 since;				 /* the position up to which its changes have been sent */
 	pairingheap_node node;		 /* among those that the history is kept for */
 	Outdating outdating;		 /* since its last cut */
-	bool is_lost;				 /* its history has gone with an earlier decoder */
+	bool undoes;				 /* may its run resolve it as of earlier commits? */
 } Behind;
 
 typedef struct LiveQuery
@@ -136,6 +145,9 @@ typedef struct QueryMember
 	/* For a filter. */
 	bool needs_run;	 /* does its predicate rest on rows or a clock that nothing is watching? */
 	uint64 settings; /* premises_settings_digest() of those that its predicate holds under */
+	FilterState state;
+	PredicateStanding standing;
+	dsa_pointer inert; /* a DependencySet from resolve_add_inert(), until it has a LiveQuery */
 } QueryMember;
 
 /* Return a subscription's QueryMember, or NULL if it has none. */
@@ -170,7 +182,8 @@ outdating_merge(Outdating *into, Outdating more)
 {
 	if (more.any)
 		*into = into->any
-					? (Outdating){true, Min(into->first, more.first), Max(into->last, more.last)}
+					? (Outdating){true, Min(into->first, more.first), Max(into->last, more.last),
+								  Max(into->redefined, more.redefined)}
 					: more;
 }
 

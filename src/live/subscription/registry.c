@@ -380,6 +380,8 @@ remove_member(Subscription *sub)
 {
 	LiveQuery *query = subscription_query(sub);
 
+	if (subscription_member(sub) != NULL)
+		registry_remove_set(&subscription_member(sub)->inert);
 	member_free(sub);
 	if (query == NULL || query->members.count > 0 || query->running)
 		return;

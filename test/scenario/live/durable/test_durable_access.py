@@ -11,6 +11,7 @@ pytestmark = pytest.mark.usefixtures("durable")
 MINE = "tenant IN (SELECT tenant FROM members WHERE who = {})"
 CLAIM = "current_setting('app.who', true)"
 SECRET = "INSERT INTO orders VALUES (9, {}, 'secret'); DELETE FROM orders WHERE id = 9"
+MOVED = "add 3, remove 1, remove 2"
 points = pytest.mark.parametrize("point", ["decoder", "applier"])
 
 
@@ -33,6 +34,11 @@ def on_behalf_of(db, who, **options):
     return sub
 
 
+def difference(sub):
+    """The news, in an order that does not depend on a plan."""
+    return ", ".join(sorted(sub.news().split(", ")))
+
+
 def assert_no_secret(sub):
     assert "secret" not in str(sub.events)
 
@@ -50,14 +56,15 @@ def test_a_crash_brings_no_reset_if_the_terms_are_the_same(db, point):
     assert [s.news() for s in (ann, ben, filtered)] == [
         "add 4, add 6", "add 5, add 7", "add 4, add 6"]
     db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
-    assert after_reset(ann) == after_reset(filtered) == "add 3, add 5, add 7, ready"
+    assert difference(ann) == difference(filtered) == (
+        "add 3, add 5, add 7, remove 1, remove 2, remove 4, remove 6")
     assert ben.news() == ""
 
 
 def test_renewed_terms_are_the_ones_restored(db):
     ann = on_behalf_of(db, "ann")
     db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
-    assert after_reset(ann) == "add 3, ready"
+    assert difference(ann) == MOVED
     crash(db)
     insert(db, 4), insert(db, 5, tenant=2)
     assert ann.news() == "add 5"
@@ -87,7 +94,9 @@ def test_replay_shows_nothing_written_while_access_was_lost(db, point, loss, reg
     if regained:
         db.sql(LOSSES[loss][1])
     crash(db)
-    assert since_reset(ann).endswith(("ready", "end access"))
+    news = ann.news()
+    assert news.endswith(("ready", "end access"))
+    assert loss != "membership" or news == "add 4, ready"
     assert_no_secret(ann)
     insert(db, 5)
     assert ann.news() == "add 5" * (regained and ann.state == "ready")
@@ -103,20 +112,34 @@ def test_replay_shows_nothing_written_before_access_was_gained(db, point, gain):
     db.sql(gain)
     crash(db)
     ann.filter = None
-    assert after_reset(ann) == "add 1, add 2, add 3, ready"
+    if "members" in gain:
+        assert ann.news() == "add 3"
+    else:
+        assert after_reset(ann) == "add 1, add 2, add 3, ready"
     assert_no_secret(ann)
 
 
-def test_a_crash_in_mid_renewal_leaves_no_old_terms_in_force(db):
+def test_a_crash_in_mid_catch_up_leaves_no_old_terms_in_force(db):
     ann = on_behalf_of(db, "ann")
-    pause(db, "renew")
+    pause(db, "refresh")
     db.sql("UPDATE members SET tenant = 2 WHERE who = 'ann'")
     await_pause(db)
     db.sql("CHECKPOINT")
     crash(db)
     db.sql(SECRET.format(1))
-    assert after_reset(ann) == "add 3, ready"
+    assert difference(ann) == MOVED
     assert_no_secret(ann)
+
+
+def test_a_filter_that_reads_the_clock_is_recovered_without_a_reset(db):
+    db.sql("CREATE TABLE tasks (id int PRIMARY KEY, due timestamptz)")
+    db.call("watch", "tasks")
+    db.sql("INSERT INTO tasks VALUES (1, '2000-01-01'), (2, '3000-01-01')")
+    due = db.live("tasks", "due <= now()", channel="c")
+    pause(db, "decoder")
+    db.sql("INSERT INTO tasks VALUES (3, now())")
+    crash(db)
+    assert due.news() == "add 3"
 
 
 def test_terms_that_changed_while_there_was_no_slot_apply(db):
@@ -138,7 +161,7 @@ def test_owners_subscribers_and_claims_are_kept(db, outage):
         outage(db)
         ann.news(), ben.news()
         db.sql("UPDATE members SET tenant = 3 - tenant")
-        assert (after_reset(ann), after_reset(ben)) == ("add 3, ready", "add 1, add 2, ready")
+        assert (difference(ann), difference(ben)) == (MOVED, "add 1, add 2, remove 3")
         assert db.column("SELECT subscriber::text FROM pushidx.subscriptions") == ["carol"] * 2
     finally:
         db.outside("DROP ROLE alice; ALTER ROLE carol RENAME TO alice")

@@ -20,6 +20,7 @@ from outages import TORTURE, reconnect, signal_postmaster, write_setting
 VICTIMS = ["client backend", "pushidx decoder", "pushidx applier", "postmaster"]
 POINTS = ["decoder", "published", "slot", "applier", "stored", "applied", "load", "restore",
           "consume"]
+STOP_DECODER = "SIGTERM for the decoder"
 SEEDS = range(10 if TORTURE else 1)
 ROUNDS = 20 if TORTURE else len(VICTIMS + POINTS)
 WRITERS = 2
@@ -169,6 +170,17 @@ class Killer:
 
         self.until(strike)
 
+    def stop_decoder(self):
+        """Have the decoder exit while it routes.  Too many exits in a row make the next give up."""
+        self.kill("client backend")
+        self.until(lambda: self.ask("SHOW pushidx.faults"))
+        with closing(self.db.open()) as conn:
+            session = Session(conn)
+            session.call("sync", "120s")
+            self.clients.stopped.wait(self.rng.uniform(0, 0.2))
+            assert session.value("""SELECT pg_terminate_backend(pid, 60000) FROM pushidx.workers
+                                    WHERE kind = 'decoder'""")
+
     def start(self):
         """This fails until the last of the old server's processes has noticed."""
         with suppress(RuntimeError):
@@ -197,7 +209,12 @@ class Killer:
             consumed = self.clients.consumed
             self.until(lambda: self.clients.consumed > consumed)
         self.clients.stopped.wait(self.rng.uniform(0, 0.2))
-        self.kill(target) if target in VICTIMS else self.crash_at(target)
+        if target == STOP_DECODER:
+            self.stop_decoder()
+        elif target in VICTIMS:
+            self.kill(target)
+        else:
+            self.crash_at(target)
         self.until(lambda: self.ask("SHOW pushidx.faults") == [""])
 
 
