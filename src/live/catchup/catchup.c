@@ -125,21 +125,34 @@ resolve_again(Catchup *catchup)
 
 /* The sink of fetch_rows(). */
 static void
-add_unless_settled(Event *event, void *arg)
+add_event(Event *event, void *arg)
+{
+	refresh_add_event(event, ((const Catchup *) arg)->refresh);
+}
+
+/* The screen of fetch_rows(), which passes the rows that have not changed. */
+static bool
+is_unsettled(TupleTableSlot *row, bool check_filter, void *arg)
 {
 	const Catchup *catchup = arg;
 
-	if (catchup->missed == NULL || !missed_has_settled(catchup->missed, event->texts[FIELD_KEY]))
-		refresh_add_event(event, catchup->refresh);
+	return !missed_has_settled(catchup->missed, row) &&
+		   (!check_filter || missed_accepts(catchup->missed, catchup->before, row));
 }
 
 /* Send the rows that a predicate accepts at the cut, and that meet a condition if there is one. */
 static void
 fetch_rows(Catchup *catchup, const LoadItem *item, Node *condition, EventOp op, EventCause cause)
 {
-	fetch_part(item, catchup->table,
-			   &(FetchPart){condition, op, cause, !catchup->refresh->is_per_row, add_unless_settled,
-							catchup});
+	FetchPart part = {condition, op, cause, !catchup->refresh->is_per_row, add_event, catchup};
+
+	/* A row that has changed may be hidden by now, so the old filter must not meet it. */
+	if (catchup->missed != NULL && cause == CAUSE_REFRESH)
+	{
+		part.screen = is_unsettled;
+		part.defers_filter = op == EVENT_REMOVE && item->template->trust != TRUST_SAFE;
+	}
+	fetch_part(item, catchup->table, &part);
 }
 
 /* Does a task have a dependency that its filter lacked, and that has therefore seen no commit? */

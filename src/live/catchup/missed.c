@@ -138,6 +138,25 @@ accepts(const Predicate *predicate, TupleTableSlot *row)
 	return is_bound && filter_accepts(predicate->filter, predicate->item->constants, row);
 }
 
+/* Does a predicate's policy accept a row? */
+static bool
+may_see(const Predicate *predicate, TupleTableSlot *row)
+{
+	return predicate->item != NULL &&
+		   filter_may_see(predicate->filter, predicate->item->constants, row);
+}
+
+/*
+ * Would a predicate accept a version of a row, which has existed under the "actual" one?  The
+ * subscriber's code must not meet a version that was hidden then, so the policy alone judges that.
+ */
+static bool
+would_accept(const Predicate *predicate, const Predicate *actual, TupleTableSlot *row)
+{
+	return row != NULL &&
+		   (may_see(actual, row) ? accepts(predicate, row) : may_see(predicate, row));
+}
+
 /* Raise the error for changes that were kept before their table was altered. */
 static void
 report_altered(const Missed *missed)
@@ -245,18 +264,17 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 	const Template *template = after->item->template;
 	bool held = accepts(before, rows[VERSION_OLD]);
 	bool wanted = accepts(after, rows[VERSION_NEW]);
-	bool would_stay = before == after ? wanted : accepts(before, rows[VERSION_NEW]);
-	bool has_crossed =
-		before != after && held != wanted && accepts(after, rows[VERSION_OLD]) == wanted;
+	bool has_crossed = before != after && held != wanted &&
+					   would_accept(after, before, rows[VERSION_OLD]) == wanted;
 
-	if (template->initial && would_stay != wanted)
+	if (template->initial && before != after && rows[VERSION_NEW] != NULL)
 	{
-		EventText key = encode(missed->key_payload, rows[VERSION_NEW]).key;
-		RowDigest128 digest = baseline_digest(key.data, (int) key.length);
+		RowDigest128 digest = history_file_key(rows[VERSION_NEW], missed->table->key);
 
 		(void) hash_search(missed->settled, &digest, HASH_ENTER, NULL);
 	}
-	if (has_crossed && held && !template->initial && (is_exact || would_stay))
+	if (has_crossed && held && !template->initial &&
+		(is_exact || would_accept(before, after, rows[VERSION_NEW])))
 		return;
 	if (has_crossed && (held || template->initial))
 		event.cause = CAUSE_REFRESH;
@@ -406,9 +424,23 @@ missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before
 
 /* Has a row on which the two predicates differ had its events already, because it has changed? */
 bool
-missed_has_settled(const Missed *missed, EventText key)
+missed_has_settled(const Missed *missed, const TupleTableSlot *row)
 {
-	RowDigest128 digest = baseline_digest(key.data, (int) key.length);
+	RowDigest128 digest = history_file_key(row, missed->table->key);
 
 	return hash_search(missed->settled, &digest, HASH_FIND, NULL) != NULL;
+}
+
+/* Does an item's predicate accept a row? */
+bool
+missed_accepts(Missed *missed, const LoadItem *item, TupleTableSlot *row)
+{
+	bool is_accepted;
+
+	if (missed->refresh->is_per_row)
+		sandbox_start_clock(setting_filter_timeout);
+	is_accepted = accepts(find_predicate(missed, item), row);
+	if (missed->refresh->is_per_row)
+		sandbox_stop_clock();
+	return is_accepted;
 }

@@ -19,6 +19,7 @@ extern bool missed_send_net_effect(Missed *missed, int64 from, int64 to, const L
 								   const LoadItem *after);
 extern void missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before,
 								const LoadItem *after);
-extern bool missed_has_settled(const Missed *missed, EventText key);
+extern bool missed_has_settled(const Missed *missed, const TupleTableSlot *row);
+extern bool missed_accepts(Missed *missed, const LoadItem *item, TupleTableSlot *row);
 
 #endif /* PUSHIDX_CATCHUP_MISSED_H */

@@ -222,6 +222,21 @@ policy_accepts(Filter *filter, ExprContext *econtext)
 	return accepts;
 }
 
+/* Return the context in which to evaluate a row with one subscription's packed constants. */
+static pg_attribute_always_inline ExprContext *
+prepare_context(Filter *filter, const char *constants, TupleTableSlot *row)
+{
+	ExprContext *econtext = shared_context();
+
+	for (int i = 0; i < filter->nconstants; i++)
+		filter->constants[i].value = pack_next(&constants);
+	if (unlikely(filter->searches != NIL))
+		bisect_shorten(filter->searches, filter->constants, row, econtext->ecxt_per_tuple_memory);
+	econtext->ecxt_param_exec_vals = filter->constants;
+	econtext->ecxt_scantuple = row;
+	return econtext;
+}
+
 /*
  * Does the row pass the policy and the filter, with one subscription's packed constants?
  *
@@ -231,17 +246,21 @@ policy_accepts(Filter *filter, ExprContext *econtext)
 bool
 filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row)
 {
-	ExprContext *econtext = shared_context();
-	bool accepts;
+	ExprContext *econtext = prepare_context(filter, constants, row);
+	bool accepts = (filter->policy == NULL || policy_accepts(filter, econtext)) &&
+				   ExecQual(filter->state, econtext);
 
-	for (int i = 0; i < filter->nconstants; i++)
-		filter->constants[i].value = pack_next(&constants);
-	if (unlikely(filter->searches != NIL))
-		bisect_shorten(filter->searches, filter->constants, row, econtext->ecxt_per_tuple_memory);
-	econtext->ecxt_param_exec_vals = filter->constants;
-	econtext->ecxt_scantuple = row;
-	accepts = (filter->policy == NULL || policy_accepts(filter, econtext)) &&
-			  ExecQual(filter->state, econtext);
+	ResetExprContext(econtext);
+	return accepts;
+}
+
+/* Does the row pass the policy?  This runs none of the subscriber's code. */
+bool
+filter_may_see(Filter *filter, const char *constants, TupleTableSlot *row)
+{
+	ExprContext *econtext = prepare_context(filter, constants, row);
+	bool accepts = filter->policy == NULL || policy_accepts(filter, econtext);
+
 	ResetExprContext(econtext);
 	return accepts;
 }

@@ -20,6 +20,7 @@ typedef struct Filter Filter;
 extern Filter *filter_compile(const Template *template, const TableInfo *table);
 extern bool filter_is_permitted(Filter *filter, Oid role);
 extern bool filter_accepts(Filter *filter, const char *constants, TupleTableSlot *row);
+extern bool filter_may_see(Filter *filter, const char *constants, TupleTableSlot *row);
 extern bool filter_value_is_bound(Filter *filter, Datum bound, TupleTableSlot *row);
 
 extern ExprState *expression_compile(Node *expr);

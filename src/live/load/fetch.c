@@ -46,13 +46,12 @@ typedef struct Fetch
 	const TableInfo *table;
 	const FetchTarget *target; /* NULL if there is a part */
 	const FetchPart *part;
-	EventOp op;			/* of the present query's events: EVENT_ADD or EVENT_REMOVE */
-	Bitmapset *columns; /* those in the payload, which the query returns */
-	Payload *payload;	/* encodes a row as JSON */
-	bool time_filter;	/* can the filter take long, with no clock running? */
-	bool time_payload;	/* can encoding run code that is not the server's? */
-	Datum *values;		/* the present row, by attnum - 1 */
-	bool *isnull;
+	EventOp op;			 /* of the present query's events: EVENT_ADD or EVENT_REMOVE */
+	Bitmapset *columns;	 /* those that the query returns */
+	Payload *payload;	 /* encodes a row as JSON */
+	bool time_filter;	 /* can the filter take long, with no clock running? */
+	bool time_payload;	 /* can encoding run code that is not the server's? */
+	TupleTableSlot *row; /* the present one, in the table's layout */
 	MemoryContext row_context;
 } Fetch;
 
@@ -99,6 +98,18 @@ make_bound_clause(const Fetch *fetch, ValueList list)
 	return (Expr *) any;
 }
 
+/* Return the AND of those clauses of a condition that may be applied to any row. */
+static Node *
+keep_safe_clauses(Node *condition)
+{
+	List *kept = NIL;
+
+	foreach_ptr(Node, clause, make_ands_implicit((Expr *) condition))
+		if (trust_expression(clause) == TRUST_SAFE)
+			kept = lappend(kept, clause);
+	return (Node *) make_ands_explicit(kept);
+}
+
 /*
  * Make the SELECT of the payload's columns from the rows that the item's policy and filter accept.
  * Unless "bound" is NULL, it returns only the rows that have one of those values in the bind_on
@@ -132,15 +143,13 @@ make_query(const Fetch *fetch, const ValueList *bound)
 		policy_barriers(linitial(trees), template_policy_order(template));
 
 	foreach_column(attnum, read)
-	{
-		Var *column = make_column(fetch->table, attnum);
-
-		markVarForSelectPriv(pstate, column);
-		if (bms_is_member(attnum, fetch->columns))
-			query->targetList = lappend(
-				query->targetList,
-				makeTargetEntry((Expr *) column, list_length(query->targetList) + 1, NULL, false));
-	}
+		markVarForSelectPriv(pstate, make_column(fetch->table, attnum));
+	foreach_column(attnum, fetch->columns)
+		query->targetList = lappend(
+			query->targetList, makeTargetEntry((Expr *) make_column(fetch->table, attnum),
+											   list_length(query->targetList) + 1, NULL, false));
+	if (fetch->part != NULL && fetch->part->defers_filter)
+		filter = keep_safe_clauses(filter);
 	if (fetch->part != NULL)
 		filter = make_and_qual(filter, fetch->part->condition);
 	if (bound != NULL)
@@ -200,30 +209,20 @@ write_event(const FetchTarget *target, const Event *event)
 	remote_send(record.data, record.len);
 }
 
-/* The DestReceiver's callback: turn one row of the result into an event. */
-static bool
-spool_row(TupleTableSlot *slot, DestReceiver *receiver)
+/* Turn the present row into an event. */
+static void
+send_row(const Fetch *fetch)
 {
-	Fetch *fetch = (Fetch *) receiver;
 	Event event = {.op = fetch->op,
 				   .cause = CAUSE_LOAD,
 				   .relid = fetch->table->relid,
 				   .nids = fetch->item->nids,
 				   .ids = fetch->item->ids};
-	MemoryContext caller;
 	RowJson json;
 
-	slot_getallattrs(slot);
-	for (int i = 0, attnum = -1; (attnum = bms_next_member(fetch->columns, attnum)) >= 0; i++)
-	{
-		fetch->values[attnum - 1] = slot->tts_values[i];
-		fetch->isnull[attnum - 1] = slot->tts_isnull[i];
-	}
-
-	caller = MemoryContextSwitchTo(fetch->row_context);
 	if (fetch->time_payload)
 		sandbox_start_clock(setting_filter_timeout);
-	json = payload_encode(fetch->payload, fetch->values, fetch->isnull, NULL);
+	json = payload_encode(fetch->payload, fetch->row->tts_values, fetch->row->tts_isnull, NULL);
 	if (fetch->time_payload)
 		sandbox_stop_clock();
 
@@ -240,6 +239,27 @@ spool_row(TupleTableSlot *slot, DestReceiver *receiver)
 		event.commit_pos = fetch->target->cut;
 		write_event(fetch->target, &event);
 	}
+}
+
+/* The DestReceiver's callback for each row of the result. */
+static bool
+spool_row(TupleTableSlot *slot, DestReceiver *receiver)
+{
+	Fetch *fetch = (Fetch *) receiver;
+	const FetchPart *part = fetch->part;
+	MemoryContext caller;
+
+	slot_getallattrs(slot);
+	for (int i = 0, attnum = -1; (attnum = bms_next_member(fetch->columns, attnum)) >= 0; i++)
+	{
+		fetch->row->tts_values[attnum - 1] = slot->tts_values[i];
+		fetch->row->tts_isnull[attnum - 1] = slot->tts_isnull[i];
+	}
+
+	caller = MemoryContextSwitchTo(fetch->row_context);
+	if (part == NULL || part->screen == NULL ||
+		part->screen(fetch->row, part->defers_filter, part->arg))
+		send_row(fetch);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(fetch->row_context);
 	return true;
@@ -303,8 +323,7 @@ prepare_rows(Fetch *fetch, Bitmapset *columns, bool is_timed)
 	fetch->payload = payload_compile(table, columns);
 	fetch->time_filter = !is_timed && fetch->item->template->trust != TRUST_SAFE;
 	fetch->time_payload = !is_timed && payload_trust(table, columns) >= TRUST_EXTENSION;
-	fetch->values = palloc(table->desc->natts * sizeof(Datum));
-	fetch->isnull = palloc(table->desc->natts * sizeof(bool));
+	fetch->row = ExecStoreAllNullTuple(MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual));
 	fetch->row_context = CHILD_CONTEXT("pushidx load row");
 }
 
@@ -365,6 +384,9 @@ fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part)
 	prepare_rows(&fetch,
 				 part->op == EVENT_ADD ? template_payload(item->template, table) : table->key,
 				 part->is_timed);
+	if (part->defers_filter)
+		fetch.columns = bms_join(template_columns_read(item->template, table),
+								 template_columns(item->template, USE_POLICY));
 	rows_pin_scan_settings();
 	run_query(&fetch, part->op, item->template->bind_on != 0 ? &item->entering : NULL);
 }

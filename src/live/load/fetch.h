@@ -29,6 +29,14 @@ typedef struct FetchPart
 	bool is_timed; /* has the caller started the sandbox's clock? */
 	void (*sink)(Event *event, void *arg);
 	void *arg;
+
+	/*
+	 * Unless this is NULL, a row is sent only if it returns true.  It gets the row in the table's
+	 * layout, with at least the key.  With "defers_filter", the query applies only those clauses of
+	 * the filter that are TRUST_SAFE, and the row has all the columns that the predicate reads.
+	 */
+	bool (*screen)(TupleTableSlot *row, bool check_filter, void *arg);
+	bool defers_filter;
 } FetchPart;
 
 extern void fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part);

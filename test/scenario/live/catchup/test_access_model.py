@@ -123,6 +123,11 @@ CONDITIONS = [
     f"room IN (SELECT r.room FROM rooms r JOIN members m ON m.room = r.parent WHERE who = {ME})",
     "EXISTS (SELECT FROM rooms r WHERE r.room = items.room)",
     f"amount >= (SELECT 20 * count(*) FROM members WHERE who = {ME}) OR room IN ({MINE})",
+    f"{ME} IN (SELECT who FROM members m WHERE m.room = items.room)",
+    f"EXISTS (SELECT FROM members m WHERE m.room < items.room AND who = {ME})",
+    "is_member(room)",
+    "may_read(room)",
+    "may_read(amount % 6) OR NOT is_member(room)",
 ]
 
 # These accept every row, but for those with a secret, which they quote in an error.
@@ -374,6 +379,10 @@ class Subscriber(Fold):
         return {("reset", "resend"): True,
                 ("reset", "restart"): self.restarts,
                 ("reset", "error"): self.restarts,
+                # An error in comparing two terms is left for a load to raise.
+                ("reset", "schema"): prying and any(
+                    "secret" in str(v.payload["note"]) for at in self.answers
+                    for v in self.visible(at)),
                 ("end", "access"): lost,
                 ("end", "error"): prying and "secret" in (event.detail or ""),
                 ("end", "restart"): self.restarts and (lost or prying),
