@@ -39,6 +39,7 @@ typedef struct Visit
 	List *params;	/* ParamValues, the innermost first */
 	bool rescanned; /* may it have been run more than once, or stepped back? */
 	bool in_subplan;
+	bool is_shut; /* as in ScanDemand */
 
 	/* For its children.  An inner input has its own demand and Params. */
 	List *passed;
@@ -145,7 +146,7 @@ visit_scan(const Visit *visit)
 	if (rtindex == 0 && !IsA(plan, CustomScan) && !IsA(plan, ForeignScan))
 		return;
 	found = palloc(sizeof(ScanDemand));
-	*found = (ScanDemand){(Scan *) plan, visit->in_subplan};
+	*found = (ScanDemand){(Scan *) plan, visit->in_subplan, visit->is_shut};
 	visit->walk->scans = lappend(visit->walk->scans, found);
 	if (rtindex == 0 && !nearest_is_scan(plan))
 		return;
@@ -174,6 +175,10 @@ visit_child(PlanState *state, void *context)
 	const SubPlanState *subplan = find_subplan(parent->state->subPlan, state);
 	Visit visit = {parent->walk, state, NIL, parent->params, parent->rescanned, parent->in_subplan};
 
+	/* A Result that has an input is "done" only if its one-time filter has failed. */
+	visit.is_shut = parent->is_shut ||
+					(IsA(parent->state, ResultState) && state == outerPlanState(parent->state) &&
+					 ((ResultState *) parent->state)->rs_done);
 	if (subplan != NULL)
 	{
 		visit.demand = partners_of_probes(subplan);

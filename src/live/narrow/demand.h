@@ -12,6 +12,7 @@ typedef struct ScanDemand
 {
 	Scan *scan;
 	bool in_subplan;
+	bool is_shut;  /* is it beneath a one-time filter that was false? */
 	List *own;	   /* the scan's own clauses, with known values in place of Params */
 	List *derived; /* from windows, joins and a partial index, in the same terms */
 } ScanDemand;

@@ -137,8 +137,9 @@ make_condition(const Ending *ending, const Read *read, const ScanDemand *demand)
 		bool is_own = foreach_current_index(original) < list_length(demand->own);
 		Node *clause = make_clause(ending, demand->scan, rel, original);
 
+		/* EXPLAIN ANALYZE tells nothing of a scan that has not run. */
 		if (clause != NULL && (is_own || is_worth_keeping(clause, read, &forms)) &&
-			(!protected || is_discreet(ending, read, clause)))
+			(!protected || (!demand->is_shut && is_discreet(ending, read, clause))))
 			kept = list_concat_unique(kept, make_ands_implicit((Expr *) clause));
 	}
 	table_close(rel, NoLock);
