@@ -531,6 +531,45 @@ inherit_setting(List *own, const char *name, const char *last_value)
 }
 
 /*
+ * List those format_settings to which this worker has given values of its own, and for which RESET
+ * would give the server's.
+ */
+static List *
+list_pinned_formats(void)
+{
+	static List *names;
+	static bool is_listed;
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	List *settings = is_listed ? NIL : list_settings();
+
+	for (size_t i = 0; !is_listed && i < lengthof(format_settings); i++)
+	{
+		const struct config_generic *setting = find_setting(settings, format_settings[i]);
+
+		if (!has_servers_value(setting) && setting->reset_source <= PGC_S_ARGV)
+			names = lappend(names, pstrdup(setting->name));
+	}
+	is_listed = true;
+	list_free(settings);
+	MemoryContextSwitchTo(caller);
+	return names;
+}
+
+/* Put the server's present value of a pinned setting in force, unless the subscriber has their own.
+ */
+static void
+unpin_setting(List *claims, const char *name)
+{
+	char *value;
+
+	if (find_claim(claims, 0, name) != NULL)
+		return;
+	value = pstrdup(GetConfigOptionResetString(name));
+	if (strcmp(value, current_value(name)) != 0)
+		(void) apply_setting(name, value);
+}
+
+/*
  * Make this worker act as the role, with these claims in force.  Returns the level to pass to
  * claims_resign(); an abort also puts everything back.  Either way claims_forget() must follow, and
  * the list must stay valid until then.
@@ -543,6 +582,7 @@ claims_assume(List *claims, Oid role)
 	const char *set_role = find_claim(claims, 0, "role");
 	bool inherits = claims_find_note(claims, INHERITS_NOTE) != NULL;
 	List *own = list_own_settings();
+	List *pinned = list_pinned_formats();
 
 	Assert(MyBgworkerEntry != NULL);
 	assumed = claims;
@@ -583,6 +623,8 @@ claims_assume(List *claims, Oid role)
 		else if (*name != NOTE && value != session_user && value != set_role)
 			(void) apply_setting(name, value);
 	}
+	foreach_ptr(const char, name, inherits ? pinned : NIL)
+		unpin_setting(claims, name);
 	return level;
 }
 
