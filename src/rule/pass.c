@@ -113,11 +113,7 @@ collect_key(ResultRow *event, void *arg)
 						? "its subscription has ended"
 						: TextDatumGetCString(event->values[ROW_DETAIL - ROW_SEQ]));
 
-	if (!event->nulls[ROW_CAUSE - ROW_SEQ] &&
-		strcmp(TextDatumGetCString(event->values[ROW_CAUSE - ROW_SEQ]), "boundary") == 0)
-		return;
-
-	/* Any other event without a key is "reset" or "ready", so changes may have been missed. */
+	/* An event without a key is "reset" or "ready", so changes may have been missed. */
 	pass->rebuild |= event->nulls[ROW_KEY - ROW_SEQ];
 	if (pass->rebuild)
 		return;

@@ -230,11 +230,7 @@ send_commits(const Catchup *catchup)
 								  catchup->after);
 }
 
-/*
- * Send a feed its changes, and "ready" if its predicate has changed.  A rule may have been worked
- * out under a predicate that has come and gone, so it gets "ready" whenever there may have been
- * one.
- */
+/* Send a feed its changes, and "ready" if its predicate has changed. */
 static void
 catch_up_feed(const Catchup *catchup)
 {
@@ -246,8 +242,6 @@ catch_up_feed(const Catchup *catchup)
 	/* The clock has always moved on since a feed was made, which is no news. */
 	if (task->standing == PREDICATE_NEW && !TIMESTAMP_IS_NOEND(refresh->task->due_at))
 		has_changed = false;
-	if (channel_name_is_for_rule(NameStr(live_query_channel(refresh->query)->name)))
-		has_changed |= task->outdating.any && !catchup->has_one_cause;
 	if (catchup->missed != NULL && send_commits(catchup))
 		ready.texts[FIELD_DETAIL] = event_text(merged);
 	if (has_changed || ready.texts[FIELD_DETAIL].data != NULL)

@@ -229,6 +229,7 @@ class Members(Clients):
 
 @pytest.mark.slow
 @pytest.mark.torture
+@pytest.mark.timeout(900)
 def test_nothing_is_missed_under_kills(private_db):
     db, rng = private_db, random.Random(2)
     db.tolerated += ["terminated by signal 9", "terminating background worker"]
