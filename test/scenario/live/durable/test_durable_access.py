@@ -2,7 +2,7 @@
 
 import pytest
 
-from client import NOT_ALLOWED, fails
+from client import NOT_ALLOWED, fails, until
 from outages import (TORTURE, after_reset, await_pause, crash, dump_and_restore, insert, live,
                      pause, since_reset, subscribe)
 
@@ -179,3 +179,39 @@ def test_a_new_role_does_not_inherit_from_a_dropped_one_of_its_name(db, outage):
     outage(db)
     assert since_reset(ann) == "end access"
     assert ann.id not in db.subscribed()
+
+
+def test_a_feed_is_told_when_its_earlier_access_cannot_be_worked_out(db):
+    """The history does not say which memberships a TRUNCATE has removed."""
+    feed, rows = on_behalf_of(db, "ann", initial=False), on_behalf_of(db, "ann")
+    with db.paused_decoder():
+        db.sql("INSERT INTO members VALUES ('ann', 3)")
+        db.sql(SECRET.format(2)), insert(db, 4, tenant=2)
+        db.sql("TRUNCATE members; INSERT INTO members VALUES ('ann', 2)")
+    assert feed.news() == "add 4, ready" and "net effect" in feed.events[-1].detail
+    assert difference(rows) == "add 3, add 4, remove 1, remove 2"
+    assert_no_secret(feed)
+
+    pause(db, "decoder")
+    db.sql("TRUNCATE members; INSERT INTO members VALUES ('ann', 1)")
+    crash(db)
+    assert (feed.news(), rows.news()) == (
+        "reset restart, ready", "reset restart, add 1, add 2, ready")
+
+
+def test_a_late_channel_gets_what_its_paced_feed_was_behind_by(db):
+    """The lock outlasts the server, so the channel is recovered only after its release."""
+    ann = on_behalf_of(db, "ann", initial=False)
+    pause(db, "decoder")
+    db.sql("INSERT INTO members VALUES ('ann', 2)"), insert(db, 4, tenant=2)
+    db.sql("DELETE FROM members WHERE tenant = 2"), insert(db, 5, tenant=2), insert(db, 6)
+    db.sql("BEGIN; LOCK members; PREPARE TRANSACTION 'locker'")
+    db.configure(faults=None, filter_timeout="50ms")
+    until(lambda: [event for event in db.receive("c") if event.cause == "paced"])
+    db.configure(filter_timeout=None)
+    crash(db)
+    db.decoder()
+    db.sql("COMMIT PREPARED 'locker'")
+    assert ann.news() == "ready, add 4, add 6, ready, ready"
+    assert [event.cause for event in ann.events if event.op == "ready"] == [
+        "paced", "refresh", None]
