@@ -135,6 +135,32 @@ def test_a_policy_follows_all_that_it_reads(db, condition):
         assert sub.state == "ready"
 
 
+def test_a_cached_function_tells_all_values_apart(db):
+    wide = ", ".join(f"c{n} int" for n in range(110))
+    db.sql(f"""CREATE TYPE mood AS ENUM ('glad', 'sad'); CREATE DOMAIN word AS varchar(9) NOT NULL;
+        CREATE TABLE t (id int PRIMARY KEY, gone int, mood mood, word word, body text, doc json,
+                        ratio float8, {wide}) PARTITION BY LIST (id);
+        CREATE TABLE rest PARTITION OF t DEFAULT; ALTER TABLE t DROP gone;
+        SELECT pushidx.watch('t');
+        CREATE FUNCTION has(value anyelement, part text) RETURNS bool STABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN coalesce(strpos(value::text, part) > 0, true); END'""")
+    subs = [db.live("t", filter) for filter in (
+        "has(mood, 'glad')", "has(word, 'a')", "has(body, 'x')", "has(doc, ' ')", "has(ratio, '-')",
+        "has(t, ',77)')")]
+    long = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 300) n)"
+    for change in [
+        "INSERT INTO t VALUES (1, 'glad', 'a', 'x', '[ ]', '-0'), (2, 'sad', 'b', 'y', '[]', 0)",
+        f"""INSERT INTO t (id, word, body, c109)
+            VALUES (3, 'b', {long} || 'x', 77), (4, 'a', {long}, 7)""",
+        "UPDATE t SET id = id + 10", "ALTER TYPE mood RENAME VALUE 'sad' TO 'not glad'",
+    ]:
+        db.sql(change)
+        for sub in subs:
+            sub.news()
+    assert [sorted(id - 10 for id, in sub.rows) for sub in subs] == [
+        [1, 2, 3, 4], [1, 4], [1, 3], [1, 3, 4], [1, 3, 4], [3]]
+
+
 def test_a_helper_shows_no_more_than_calling_it_would(db):
     db.sql(f"""REVOKE ALL ON members FROM alice; INSERT INTO members VALUES ('ann', 4711, 'hush');
         CREATE FUNCTION fails_elsewhere(t int) RETURNS bool LANGUAGE sql {DEFINER} AS $$
