@@ -152,6 +152,28 @@ fetch_rows(Catchup *catchup, const LoadItem *item, Node *condition, EventOp op, 
 		part.screen = is_unsettled;
 		part.defers_filter = op == EVENT_REMOVE && item->template->trust != TRUST_SAFE;
 	}
+	part.bound = &item->held;
+	fetch_part(item, catchup->table, &part);
+}
+
+/*
+ * Once a filter has reached the cut, send the rows of the values that have been unbound and bound.
+ * Its reader could load them only if it were live, which a busy filter may never be.
+ */
+static void
+rebind(Catchup *catchup)
+{
+	const LoadItem *item = catchup->after;
+	Refresh *refresh = catchup->refresh;
+	FetchPart part = {NULL,	   EVENT_REMOVE,		   CAUSE_LOAD, !refresh->is_per_row, add_event,
+					  catchup, .bound = &item->leaving};
+
+	refresh->task->filter.has_rebound = true;
+	if (!item->template->initial)
+		return;
+	fetch_part(item, catchup->table, &part);
+	part.op = EVENT_ADD;
+	part.bound = &item->entering;
 	fetch_part(item, catchup->table, &part);
 }
 
@@ -298,6 +320,8 @@ write_events(void *arg)
 		catch_up_rows(catchup);
 	else
 		catch_up_feed(catchup);
+	if (refresh->task->filter.must_rebind)
+		rebind(catchup);
 }
 
 /*

@@ -131,7 +131,7 @@ accepts(const Predicate *predicate, TupleTableSlot *row)
 
 	if (row == NULL || predicate->item == NULL)
 		return false;
-	bound = predicate->item->entering;
+	bound = predicate->item->held;
 	is_bound = predicate->item->template->bind_on == 0;
 	for (int i = 0; i < bound.count && !is_bound; i++)
 		is_bound = filter_value_is_bound(predicate->filter, pack_next(&bound.values), row);

@@ -191,6 +191,7 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 	if (query->nholders == 0 || query->due_at <= batch->cut.time)
 		behind_note_outdating(query, batch->history_position);
 
+	task->filter.must_rebind = binding_note_cut(sub);
 	task->filter.plan = load_plan_write(list_make1(sub), template_digest_of);
 	task->filter.outdating = behind->outdating;
 	behind->outdating = (Outdating){0};

@@ -49,7 +49,7 @@ activate(Subscription *sub)
 /*
  * Apply a bind or an unbind.  If that changes the set of bound values, a live subscription with
  * initial rows keeps its old set until the next cut, whose load sends the difference.  A stale one
- * keeps its old set until it has caught up.  Any other subscription takes the new set at once, and
+ * keeps its old set until its next run.  Any other subscription takes the new set at once, and
  * a feed is told so by "ready".
  */
 static void

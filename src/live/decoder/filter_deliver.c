@@ -128,8 +128,22 @@ filter_record(const Batch *batch, const Task *task, CommitPosition position)
 }
 
 /*
+ * Let the values that were bound at the cut take effect.  The changes since then have not been
+ * replayed against the new ones, so the filter stays behind if there are any.
+ */
+static void
+accept_bindings(const Batch *batch, LiveQuery *query)
+{
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	binding_accept_cut(live_query_filter(query));
+	LWLockRelease(&database->lock);
+	if (query->behind.table->kept_until > batch->history_position)
+		query_make_stale(query);
+}
+
+/*
  * Note that a filter has been sent all up to the cut, and route to it again unless a later change
- * concerns it.  Values that were bound or unbound meanwhile take effect then.
+ * concerns it.  Values that were bound or unbound since the cut take effect then.
  */
 void
 filter_accept(const Batch *batch, const Task *task)
@@ -137,16 +151,19 @@ filter_accept(const Batch *batch, const Task *task)
 	LiveQuery *query = shmem_address(task->query);
 	Subscription *sub = live_query_filter(query);
 	QueryMember *member = subscription_member(sub);
-	const Binding *binding = shmem_address(sub->bindings.head);
+	const Binding *binding;
 
 	member->needs_run = false;
 	member->settings = compiled_template(sub)->settings;
 	behind_advance(query, batch->history_position);
+	if (task->filter.has_rebound)
+		accept_bindings(batch, query);
 	if (query->stale)
 		return;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	subscription_transition(sub, SUBSCRIPTION_LIVE);
+	binding = shmem_address(sub->bindings.head);
 	if (binding != NULL && binding->changed && subscription_template(sub)->initial)
 		subscription_move(sub, PLACE_DUE);
 	else if (binding != NULL && binding->changed)

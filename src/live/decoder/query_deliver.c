@@ -380,7 +380,7 @@ serve_members(Delivery *delivery, const Task *task)
 		if (member == NULL || member->query != task->query ||
 			member->joined_at >= delivery->batch->number)
 			event_add_ids(gone, &ids[i], 1);
-		else if (member->owes_ready || !member->holds_rows)
+		else if (member->owes_ready || !member->holds_rows || task->filter.has_rebound)
 		{
 			add_ready(delivery, sub);
 			if (subscription_is_query(sub))

@@ -227,7 +227,7 @@ send_row(const Fetch *fetch)
 		sandbox_stop_clock();
 
 	event.texts[FIELD_KEY] = json.key;
-	if (fetch->op == EVENT_ADD || fetch->part == NULL)
+	if (fetch->op == EVENT_ADD || fetch->part == NULL || fetch->part->cause == CAUSE_LOAD)
 		event.texts[fetch->op == EVENT_ADD ? FIELD_NEW : FIELD_OLD] = json.row;
 	if (fetch->part != NULL)
 	{
@@ -382,11 +382,13 @@ fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part)
 	Fetch fetch = {*None_Receiver, item, table, NULL, part};
 
 	prepare_rows(&fetch,
-				 part->op == EVENT_ADD ? template_payload(item->template, table) : table->key,
+				 part->op == EVENT_ADD || part->cause == CAUSE_LOAD
+					 ? template_payload(item->template, table)
+					 : table->key,
 				 part->is_timed);
 	if (part->defers_filter)
 		fetch.columns = bms_join(template_columns_read(item->template, table),
 								 template_columns(item->template, USE_POLICY));
 	rows_pin_scan_settings();
-	run_query(&fetch, part->op, item->template->bind_on != 0 ? &item->entering : NULL);
+	run_query(&fetch, part->op, item->template->bind_on != 0 ? part->bound : NULL);
 }

@@ -24,7 +24,7 @@ extern Failure fetch_item(const LoadItem *item, const TableInfo *table, const Fe
 typedef struct FetchPart
 {
 	Node *condition; /* besides the item's own, or NULL */
-	EventOp op;		 /* a "remove" has only the key */
+	EventOp op;		 /* a "remove" has only the key, unless its cause is "load" */
 	EventCause cause;
 	bool is_timed; /* has the caller started the sandbox's clock? */
 	void (*sink)(Event *event, void *arg);
@@ -37,6 +37,8 @@ typedef struct FetchPart
 	 */
 	bool (*screen)(TupleTableSlot *row, bool check_filter, void *arg);
 	bool defers_filter;
+
+	const ValueList *bound; /* with bind_on, the values whose rows are wanted */
 } FetchPart;
 
 extern void fetch_part(const LoadItem *item, const TableInfo *table, const FetchPart *part);

@@ -8,8 +8,8 @@
 #include "live/subscription/binding.h"
 
 /*
- * An item begins with this header.  The ids, the template, the constants, the entering values and
- * the leaving values follow.
+ * An item begins with this header.  The ids, the template, the constants, and the entering, the
+ * leaving and the held values follow.
  */
 typedef struct ItemHeader
 {
@@ -19,6 +19,7 @@ typedef struct ItemHeader
 	uint32 constants_size;
 	uint32 nentering;
 	uint32 nleaving;
+	uint32 nheld;
 } ItemHeader;
 
 /*
@@ -56,24 +57,42 @@ compare_subscriptions(const ListCell *x, const ListCell *y)
  * Append the values whose rows must be added, if "bound", or else those whose rows must be removed.
  * Returns their number.
  *
- * A live subscription has the rows of the values that it accepts, so only its changed bindings
- * count; they come first in its list.  A stale one catches up with the values that it accepts.  Any
- * other subscription has no rows yet, and needs those of every bound value.
+ * A live or stale subscription goes by the values that it accepts, so only its changed bindings
+ * count; they come first in its list.  Any other subscription has no rows yet, and needs those of
+ * every bound value.
  */
 static uint32
 write_values(StringInfo out, const Subscription *sub, bool bound)
 {
-	bool holds_rows = sub->state == SUBSCRIPTION_LIVE;
+	bool holds_rows = sub->state == SUBSCRIPTION_LIVE || sub->state == SUBSCRIPTION_STALE;
 	uint32 count = 0;
 
 	shared_list_foreach(pointer, &sub->bindings)
 	{
 		Binding *binding = shmem_address(pointer);
-		bool wanted = sub->state == SUBSCRIPTION_STALE ? binding->accepted : binding->stacked > 0;
+		bool wanted = binding->stacked > 0;
 
 		if (holds_rows && !binding->changed)
 			break;
 		if (wanted != bound || (holds_rows && binding->accepted) == bound)
+			continue;
+		appendBinaryStringInfo(out, (const char *) binding->value, binding->value_size);
+		count++;
+	}
+	return count;
+}
+
+/* Append the values that a subscription accepts, and return their number. */
+static uint32
+write_held_values(StringInfo out, const Subscription *sub)
+{
+	uint32 count = 0;
+
+	shared_list_foreach(pointer, &sub->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+
+		if (!binding->accepted)
 			continue;
 		appendBinaryStringInfo(out, (const char *) binding->value, binding->value_size);
 		count++;
@@ -118,6 +137,7 @@ load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub))
 		appendBinaryStringInfo(&out, subscription_constants(sub), sub->constants_size);
 		header.nentering = write_values(&out, sub, true);
 		header.nleaving = write_values(&out, sub, false);
+		header.nheld = sub->state == SUBSCRIPTION_STALE ? write_held_values(&out, sub) : 0;
 		memcpy(out.data + start, &header, sizeof(header));
 		last_template = sub->template;
 	}
@@ -165,6 +185,7 @@ load_plan_read(SharedBytes plan)
 		cursor = item->constants + header->constants_size;
 		item->entering = read_values(&cursor, header->nentering);
 		item->leaving = read_values(&cursor, header->nleaving);
+		item->held = read_values(&cursor, header->nheld);
 		items = lappend(items, item);
 	}
 	return items;

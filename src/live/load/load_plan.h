@@ -31,6 +31,7 @@ typedef struct LoadItem
 	int64 *ids;			/* of the subscriptions, ascending */
 	ValueList entering; /* with bind_on: the values whose rows are added */
 	ValueList leaving;	/* with bind_on: the values whose rows are removed */
+	ValueList held;		/* with bind_on, for a stale filter: the values that it accepts now */
 } LoadItem;
 
 extern SharedBytes load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub));

@@ -47,6 +47,7 @@ typedef struct FilterTask
 	SharedBytes plan; /* a load plan with the old predicate */
 	int64 since;	  /* the history from here to the cut has yet to be sent */
 	Outdating outdating;
+	bool must_rebind;  /* have values been bound or unbound? */
 	FilterState state; /* its member's, as is the next */
 	PredicateStanding standing;
 	SharedBytes kept; /* OIDs of the tables whose changes since then are all in the history */
@@ -56,7 +57,8 @@ typedef struct FilterTask
 	uint64 digest;		   /* the new predicate's Resolving.digest */
 	int64 resolve_time;	   /* in microseconds */
 
-	bool is_swapped; /* has the decoder put the successor in place? */
+	bool has_rebound; /* has the worker sent the rows of those values? */
+	bool is_swapped;  /* has the decoder put the successor in place? */
 } FilterTask;
 
 /* One query or filter of a batch. */

@@ -172,6 +172,8 @@ binding_apply(Subscription *sub, Binding *binding, int delta)
 		free_if_unused(sub, binding);
 		return false;
 	}
+	if (!binding->changed)
+		binding->was_bound = binding->accepted;
 	binding->changed = true;
 	shared_list_delete(&sub->bindings, binding->self);
 	shared_list_push_head(&sub->bindings, binding->self);
@@ -193,6 +195,48 @@ binding_accept_changes(Subscription *sub)
 		binding->accepted = binding->stacked > 0;
 		free_if_unused(sub, binding);
 	}
+}
+
+/* Note which values are bound at a stale filter's cut.  Returns false if none has changed. */
+bool
+binding_note_cut(Subscription *sub)
+{
+	bool any = false;
+
+	AssertLockedExclusively();
+	shared_list_foreach(pointer, &sub->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+
+		if (!binding->changed)
+			break;
+		binding->was_bound = binding->stacked > 0;
+		any = true;
+	}
+	return any;
+}
+
+/*
+ * Make the filter accept the values that binding_note_cut() found.  If some have been bound or
+ * unbound since, the changes stay marked for the next cut.
+ */
+void
+binding_accept_cut(Subscription *sub)
+{
+	bool is_current = true;
+
+	AssertLockedExclusively();
+	shared_list_foreach(pointer, &sub->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+
+		if (!binding->changed)
+			break;
+		binding->accepted = binding->was_bound;
+		is_current &= binding->accepted == (binding->stacked > 0);
+	}
+	if (is_current)
+		binding_accept_changes(sub);
 }
 
 /* Free all the bindings of a subscription that is being removed. */

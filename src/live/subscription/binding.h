@@ -23,8 +23,9 @@ typedef struct Binding
 	int32 binds;   /* binds that have not been decoded */
 	int32 unbinds; /* likewise */
 	uint32 value_size;
-	bool accepted; /* the filter accepts the value */
-	bool changed;  /* "accepted" is to be recomputed at the next cut */
+	bool accepted;	/* the filter accepts the value */
+	bool changed;	/* "accepted" is to be recomputed at the next cut */
+	bool was_bound; /* if it has changed: was it bound at the last cut of a stale filter? */
 	PackHeader value[FLEXIBLE_ARRAY_MEMBER];
 } Binding;
 
@@ -46,6 +47,8 @@ extern void binding_cancel(Subscription *sub, Binding *binding, int delta);
 /* For the decoder, and for the recovery worker before the decoder sees the subscription. */
 extern bool binding_apply(Subscription *sub, Binding *binding, int delta);
 extern void binding_accept_changes(Subscription *sub);
+extern bool binding_note_cut(Subscription *sub);
+extern void binding_accept_cut(Subscription *sub);
 
 extern void binding_free_all(Subscription *sub);
 
