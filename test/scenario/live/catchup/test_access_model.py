@@ -20,7 +20,7 @@ from contextlib import suppress
 import pytest
 from psycopg import errors
 
-from client import ROW_OPS, Fold, Mismatch, lsn, require
+from client import ROW_OPS, Fold, Mismatch, lsn, require, texts
 from model import (KEYS, KINDS, ROOMS, SCHEMA, Client, History, Run, random_options, random_write,
                    start_history)
 from tenancy import ME, acting_as
@@ -29,6 +29,7 @@ USERS = "ann", "ben", "cat"
 MINE = f"SELECT room FROM members WHERE who = {ME}"
 # Conditions on the clock change only at multiples of this many seconds.
 TICK = 0.25
+ALTERS = os.path.exists("src/live/api/alter.c")
 
 PARTITIONED = SCHEMA.replace("note text);", f"""note text) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO ({KEYS // 2});
@@ -135,7 +136,13 @@ PRYING = ["coalesce(note, '0')::int >= 0", "least(coalesce(note, '0')::int, 0) =
 
 
 def random_condition(rng):
-    return rng.choice(CONDITIONS)
+    soon = (time.time() // TICK + rng.randint(0, 3)) * TICK
+    return rng.choice([
+        *CONDITIONS,
+        f"to_timestamp({soon} + amount / 10 * {TICK}) {rng.choice(['>', '<='])} now()",
+        f"room IN ({MINE} AND to_timestamp({soon} + room * {TICK}) > now())",
+        f"room IN ({MINE}) OR to_timestamp({soon}) <= now()",
+    ])
 
 
 def random_membership_change(rng):
@@ -233,17 +240,26 @@ class Gateway(Client):
         self.readings = []      # the LSN of each cut, and a time that is later than its own
 
     def subscribe(self, rng):
-        filter = rng.choice([None, None, "kind = 'red'", rng.choice(PRYING),
+        filter = rng.choice([None, None, "kind = 'red'", "amount < $1", rng.choice(PRYING),
                              random_condition(rng), random_condition(rng)])
         role = rng.choice(["alice", "alice", "bob", "bob", "staff"])
-        claims = {"who": rng.choice(USERS), "room": rng.randrange(ROOMS)}
+        claims, params = random_terms(rng, filter)
         born = self.position()
         with acting_as(self.session, role, **claims):
-            sub = self.session.subscribe("items", filter, channel=self.channel,
+            sub = self.session.subscribe("items", filter, params, channel=self.channel,
                                          **random_options(rng))
         sub.born, sub.died, sub.read_until = born, float("inf"), float("inf")
-        sub.questions = [(None, question(sub, role, claims))]
+        sub.role, sub.questions = role, [(None, question(sub, role, claims, params))]
         return sub
+
+    def alter(self, rng, sub):
+        claims, params = random_terms(rng, sub.filter)
+        with acting_as(self.session, sub.role, **claims):
+            self.session.sql("SELECT pushidx.alter_subscription(%s, %s::text[], claims => true)",
+                             sub.id, params and texts(params))
+            xid = self.session.value("""SELECT pg_current_xact_id()::text
+                                        FROM pg_logical_emit_message(true, 'alter', '')""")
+        sub.questions.append((xid, question(sub, sub.role, claims, params)))
 
     def unsubscribe(self, sub):
         sub.unsubscribe()
@@ -251,7 +267,10 @@ class Gateway(Client):
 
     def act(self, rng):
         with suppress(errors.InsufficientPrivilege, errors.UndefinedObject):
-            super().act(rng)
+            if ALTERS and self.active and rng.random() < 0.15:
+                self.alter(rng, rng.choice(self.active))
+            else:
+                super().act(rng)
 
     def read(self, **options):
         events = super().read(**options)
@@ -262,9 +281,16 @@ class Gateway(Client):
         return events
 
 
-def question(sub, role, claims):
+def random_terms(rng, filter):
+    """Claims and parameters."""
+    return ({"who": rng.choice(USERS), "room": rng.randrange(ROOMS)},
+            [rng.randrange(100)] if "$1" in (filter or "") else None)
+
+
+def question(sub, role, claims, params):
     """The arguments with which ask() runs a subscription's query."""
     where = "true" if sub.filter in (None, *PRYING) else sub.filter
+    where = where.replace("$1", str(params[0])) if params else where
     return (role, *map(str, claims.values()),
             f"SELECT * FROM items WHERE {where}".replace("now()", "clock()"))
 
@@ -285,7 +311,10 @@ def versions_at(history, index):
 
 
 def ticks_at(history, readings):
-    """For each commit, the ticks that the clock can have shown until the next one was routed."""
+    """For each commit, the ticks that the clock can have shown until the next one was routed.
+
+    A row may enter or leave up to a second after its time.
+    """
     latest = defaultdict(float)
     for position, read_at in readings:
         index = history.index(position)
@@ -293,18 +322,20 @@ def ticks_at(history, readings):
     ticks, high = [], 0
     for index, low in enumerate(history.times):
         high = max(high, latest[index], *history.times[index:index + 2])
-        ticks.append(range(int((low or high) / TICK), int(high / TICK) + 1))
+        ticks.append(range(int(((low or high) - 1) / TICK), int(high / TICK) + 1))
     return ticks
 
 
 def ask_at_every_commit(db, history, subs, ticks):
     """Return {(question, index of a commit): what PostgreSQL answers at each of its ticks}."""
     db.sql(ORACLE)
-    answers, held = defaultdict(list), set()
+    answers, held, clocked = defaultdict(list), set(), False
     for index, records in enumerate(history.records):
         for record in records:
             if record.op == "SQL":
                 db.sql(record.payload.replace("now()", "clock()"))
+                if "POLICY" in record.payload:
+                    clocked = db.value("SELECT bool_or(qual ~ 'clock') FROM pg_policies")
         due = {version.n for version in versions_at(history, index)}
         db.sql("""DELETE FROM items WHERE n = ANY (%s::bigint[]);
                   INSERT INTO items SELECT id, room, kind, amount, note, n FROM versions
@@ -312,7 +343,8 @@ def ask_at_every_commit(db, history, subs, ticks):
         held = due
         questions = {question_at(history, sub, index) for sub in subs
                      if index in lifetime(history, sub)}
-        calls = [(*question, tick) for question in questions for tick in ticks[index]]
+        calls = [(*question, tick) for question in questions
+                 for tick in ticks[index][:None if clocked or "clock()" in question[-1] else 1]]
         rows = db.sql("""SELECT a.* FROM json_array_elements(%s) q,
                          ask(q->>0, q->>1, q->>2, q->>3, q->>4) a""", json.dumps(calls))
         for call, row in zip(calls, rows, strict=True):
@@ -332,7 +364,12 @@ class Subscriber(Fold):
         self.tally = Counter()
 
     def require(self, condition, message, *details):
-        require(condition, message, *details, self.sub.id, self.sub.questions, self.bound)
+        if not condition:
+            for index in [at for at in self.answers if at > (self.at or 0)][:60]:
+                print(f"{self.history.lsns[index]:X}", *(
+                    f"{v.xid} {v.payload if v.op == 'SQL' else v.id or v.old_id}"
+                    for v in self.history.records[index]))
+            raise Mismatch(message, *details, self.sub.id, self.sub.questions, self.bound)
 
     def accepted(self, index):
         """The numbers of the versions that its query accepts at a commit, a set for each tick."""
@@ -455,7 +492,8 @@ class Feed(Subscriber):
         events = [e for e in self.got if e.key["id"] == id and (self.merged or e.xid == xid)]
         if self.merged:
             earlier = [self.shown(t[id]) for t in tables[self.at:at] if id in t]
-            if in_sight(new, range(at, boundary + 1)) and self.shown(new) not in earlier:
+            if (in_sight(new, range(at, boundary + 1)) and tables[boundary].get(id) is new
+                    and self.shown(new) not in earlier):
                 self.require(events and events[-1].new == self.shown(new), "no net effect", new)
                 self.tally["merged"] += 1
         elif in_sight(new, [at]) and (old is None or self.shown(old) != self.shown(new)):

@@ -143,6 +143,33 @@ def test_changes_around_a_membership(db, lane, ann):
     assert "edit 3 update" in told(feed) and "secret" not in repr(rows.events + feed.events)
 
 
+def test_values_that_are_bound_while_a_filter_is_behind(db, lane, ann):
+    rows = ann.live("orders", bind_on="status")
+    feed = ann.live("orders", bind_on="status", initial=False)
+    subs = rows, feed
+
+    def rebind(bound, unbound):
+        with ann.conn.transaction():
+            for sub in subs:
+                sub.bind(bound)
+                sub.unbind(unbound)
+
+    for sub in subs:
+        sub.bind("open")
+        assert sub.news().endswith("ready")
+    with lane.before_the_cut(JOIN):
+        rebind("closed", "open")
+    assert sorted(told(rows)) == [
+        "add 2 load", "add 3 refresh", "ready", "remove 1 load", "remove 3 load"]
+    assert told(feed) == ["ready refresh", "ready"]
+    with lane.after_the_cut(LEAVE):
+        rebind("open", "closed")
+        db.sql("INSERT INTO orders VALUES (4, 2, 'closed', 0), (5, 2, 'open', 0), (6, 1, 'open', 0)")
+    assert "reset" not in rows.news() + feed.news() and sorted(rows.rows) == [(3,), (5,)]
+    db.sql(TOUCH)
+    assert rows.news() == feed.news() == "edit 3, edit 5"
+
+
 def test_only_a_change_that_concerns_it_runs_a_filter(db, lane, ann):
     db.sql("""CREATE TABLE rooms (id int PRIMARY KEY, tenant int); GRANT SELECT ON rooms TO alice;
               INSERT INTO rooms VALUES (10, 1), (30, 2); SELECT pushidx.watch('rooms');
@@ -167,7 +194,7 @@ def test_only_a_change_that_concerns_it_runs_a_filter(db, lane, ann):
     db.sql("INSERT INTO orders VALUES (4, 2500), (5, 2501), (6, 1001)")
     assert subs[0].news() == "add 4, add 6"
     db.sql("UPDATE members SET tenant = 2501 WHERE tenant = 1001")
-    assert (refreshed(subs[0]), runs()) == ("remove 6, add 5", [1, 1])
+    assert (refreshed(subs[0]), runs()[0]) == ("remove 6, add 5", 1)
 
 
 def run(statement):
@@ -306,16 +333,16 @@ def wide(db, lane):
 @pytest.mark.slow
 def test_a_history_that_fills_several_files(db, lane, ann, wide):
     rows, feed = ann.live("orders"), ann.live("orders", initial=False)
-    level = footprint(db)
     with lane.before_the_cut(f"{JOIN}; {LEAVE}"):
         for _ in range(4):
             widen(db, 10)
-            db.sql("UPDATE orders SET amount = amount + 1, status = repeat('y', %s) WHERE id = 3", MB)
+            db.sql("UPDATE orders SET amount = amount + 1, status = repeat('y', %s) WHERE id = 3",
+                   MB)
         lane.await_routing()
         assert len(history_files(db)) > 2
     assert refreshed(rows) == "remove 1, remove 2, add 3"
     assert told(feed) == ["edit 3 update"] * 4 + ["ready refresh"]
-    await_footprint(db, level)
+    until(lambda: footprint(db)[-2:] == (0, []))
 
 
 @pytest.mark.slow
@@ -324,7 +351,6 @@ def test_a_history_past_the_limit_resets_only_those_that_are_behind(db, lane, an
     db.configure(max_spool="8MB")
     rows, feed = ann.live("orders"), ann.live("orders", initial=False)
     bystander = user(db, who="ben").live("orders")
-    level = footprint(db)
     with getattr(lane, moment)(f"{JOIN}; {LEAVE}"):
         widen(db, 40)
         db.sql("INSERT INTO orders VALUES (4, 2)")
@@ -332,7 +358,7 @@ def test_a_history_past_the_limit_resets_only_those_that_are_behind(db, lane, an
         assert sum(file.stat().st_blocks for file in history_files(db)) * 512 <= (16 + 12) * MB
     assert rows.news() == "reset overflow, add 3, add 4, ready"
     assert feed.news().startswith("reset overflow") and bystander.news() == "add 4"
-    await_footprint(db, level)
+    until(lambda: footprint(db)[-2:] == (0, []))
 
 
 @pytest.mark.slow

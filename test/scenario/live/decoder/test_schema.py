@@ -156,7 +156,7 @@ def test_a_compiled_function_is_followed_into_bodies_and_policies(db):
     wrapped, hers = db.live("t", "wrapped(amount)"), db.connect("alice").live("t")
     hers.oracle = db.connect("alice")
     db.sql(f"{RECOMPILED}; INSERT INTO t VALUES (3, 20)")
-    assert (wrapped.news(), hers.news()) == ("reset schema, add 1, ready", "reset access, ready")
+    assert (wrapped.news(), hers.news()) == ("reset schema, add 1, ready", "remove 1, remove 2")
 
 
 def test_a_function_that_no_filter_names_resets_just_those_that_may_reach_it(db):

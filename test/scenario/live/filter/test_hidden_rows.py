@@ -108,8 +108,10 @@ def test_an_error_does_not_quote_a_row_that_its_own_commit_hides(db, change, scr
     db.sql("UPDATE orders SET status = '7'; GRANT staff TO alice")
     protect(db, MEMBERSHIP, options="TO staff")
     alice = user(db, who="ann")
-    subs = [alice.live("orders", filter) for filter in ("status::int > 0", "shout(status) = '7'")]
-    feed = alice.live("orders", "shout(status) = '7'", initial=False)
+    # A row that is written before the change is routed under the old terms, and then withdrawn.
+    spy = "shout(status) = '7'" if script.startswith("{change}") else "status::int = 7"
+    subs = [alice.live("orders", filter) for filter in ("status::int > 0", spy)]
+    feed = alice.live("orders", spy, initial=False)
     db.sql(script.format(change=change, write="""
         INSERT INTO orders VALUES (4, 1, 'SECRET'); UPDATE orders SET status = 'SECRET' WHERE id = 1
         """))
