@@ -114,8 +114,8 @@ uint64
 catalog_clock(void)
 {
 	static const int caches[] = {AUTHOID,	  AUTHMEMROLEMEM, CASTSOURCETARGET, COLLOID,
-								 DATABASEOID, ENUMOID,		  NAMESPACEOID,		OPEROID,
-								 TSCONFIGMAP, TSCONFIGOID,	  TSDICTOID};
+								 DATABASEOID, ENUMOID,		  LANGOID,			NAMESPACEOID,
+								 OPEROID,	  TSCONFIGMAP,	  TSCONFIGOID,		TSDICTOID};
 	static const int keyed_caches[] = {ATTNAME, ATTNUM, RELNAMENSP, TYPENAMENSP};
 
 	if (tracked == NULL)
@@ -348,6 +348,16 @@ catalog_row_contents(HeapTuple tuple)
 							   HeapTupleHeaderGetRawXmin(tuple->t_data));
 }
 
+/*
+ * Return a digest of a row's OID.  That suits a domain's constraint, whose condition never changes,
+ * and whose row can be updated with no invalidation of the domain.
+ */
+uint64
+catalog_row_identity(HeapTuple tuple)
+{
+	return hash_mix(*(Oid *) GETSTRUCT(tuple));
+}
+
 /* Return catalog_row_contents() of the row that a syscache has for the OID, or zero if none. */
 uint64
 catalog_object_contents(int cache, Oid oid)
@@ -380,15 +390,22 @@ catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_di
 	return sum_rows(sysscan_by_oid(catalog, index, column, oid, NULL), row_digest);
 }
 
-/* Sum the digests of the rows made after initdb, in a catalog whose first column is the OID. */
-uint64
-catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
+/* Begin a scan of the rows made after initdb, in a catalog whose first column is the OID. */
+CatalogScan
+catalog_scan_user_rows(Oid catalog, Oid oid_index)
 {
 	ScanKeyData key;
 
 	ScanKeyInit(&key, 1, BTGreaterEqualStrategyNumber, F_OIDGE,
 				ObjectIdGetDatum(FirstNormalObjectId));
-	return sum_rows(sysscan_begin(catalog, oid_index, NULL, 1, &key), row_digest);
+	return sysscan_begin(catalog, oid_index, NULL, 1, &key);
+}
+
+/* Sum the digests of those rows. */
+uint64
+catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest)
+{
+	return sum_rows(catalog_scan_user_rows(catalog, oid_index), row_digest);
 }
 
 /* Sum the digests of all of a catalog's rows. */
@@ -442,6 +459,59 @@ catalog_type_digest(Oid type)
 			for (int i = 0; i < fields->natts; i++)
 				digest = digest_add_string(digest, NameStr(TupleDescAttr(fields, i)->attname));
 		}
+	}
+	return digest;
+}
+
+/* RowDigest for pg_enum. */
+static uint64
+label_digest(HeapTuple tuple)
+{
+	Form_pg_enum label = (Form_pg_enum) GETSTRUCT(tuple);
+
+	return digest_add_string(label->oid, NameStr(label->enumlabel));
+}
+
+/* Likewise, but a row that is no update of another still has the name that its OID always had. */
+static uint64
+renamed_label_digest(HeapTuple tuple)
+{
+	return (tuple->t_data->t_infomask & HEAP_UPDATED) != 0 ? label_digest(tuple) : 0;
+}
+
+/*
+ * Return a digest of an enum's labels, or zero for another type.  Renaming a label changes it.
+ * Adding one, which changes no value, does so only with "counts_new", or when the server has to
+ * renumber the others.
+ */
+uint64
+catalog_labels_digest(Oid type, bool counts_new)
+{
+	if (!type_is_enum(type))
+		return 0;
+	return catalog_sum(EnumRelationId, EnumTypIdLabelIndexId, Anum_pg_enum_enumtypid, type,
+					   counts_new ? label_digest : renamed_label_digest);
+}
+
+/*
+ * Return a digest of how the existing values of a type look in JSON, leaving aside what its casts
+ * to json do.  Unlike catalog_type_digest(), it is never stored.
+ */
+uint64
+catalog_values_digest(Oid type)
+{
+	uint64 digest = 0;
+
+	foreach_oid(part, catalog_types_within(NIL, type))
+	{
+		Oid relid = get_typ_typrelid(part);
+		TupleDesc fields = OidIsValid(relid) ? copy_fields(relid) : NULL;
+
+		digest = digest_add(digest, part == VARCHAROID ? TEXTOID : part);
+		digest = digest_add(digest, catalog_json_cast(part));
+		digest = digest_add(digest, catalog_labels_digest(part, false));
+		for (int i = 0; fields != NULL && i < fields->natts; i++)
+			digest = digest_add_string(digest, NameStr(TupleDescAttr(fields, i)->attname));
 	}
 	return digest;
 }

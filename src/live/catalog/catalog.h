@@ -21,6 +21,7 @@
 #include "access/transam.h"
 #include "nodes/pg_list.h"
 
+#include "base/sysscan.h"
 #include "shmem/shared_map.h"
 
 /* Is the object built into the server? */
@@ -42,6 +43,7 @@ extern uint64 digest_add_string(uint64 digest, const char *string);
 
 extern uint64 catalog_row_version(Oid oid, HeapTuple tuple);
 extern uint64 catalog_row_contents(HeapTuple tuple);
+extern uint64 catalog_row_identity(HeapTuple tuple);
 extern uint64 catalog_object_contents(int cache, Oid oid);
 extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid oid);
 
@@ -52,6 +54,7 @@ extern uint64 catalog_rows_digest(Oid catalog, Oid index, AttrNumber column, Oid
 typedef uint64 (*RowDigest)(HeapTuple tuple);
 
 extern uint64 catalog_sum(Oid catalog, Oid index, AttrNumber column, Oid oid, RowDigest row_digest);
+extern CatalogScan catalog_scan_user_rows(Oid catalog, Oid oid_index);
 extern uint64 catalog_sum_user_rows(Oid catalog, Oid oid_index, RowDigest row_digest);
 extern uint64 catalog_sum_all(Oid catalog, RowDigest row_digest);
 
@@ -60,6 +63,8 @@ extern bool catalog_type_has_fields(Oid type);
 extern uint64 catalog_type_layout(Oid type);
 extern Oid catalog_json_cast(Oid type);
 extern uint64 catalog_type_digest(Oid type);
+extern uint64 catalog_labels_digest(Oid type, bool counts_new);
+extern uint64 catalog_values_digest(Oid type);
 
 extern bool catalog_function_is_procedural(Oid function);
 extern bool catalog_function_is_user_defined(Oid function);

@@ -33,7 +33,7 @@ typedef struct Memo
 	uint64 computed_at; /* catalog_clock() when the computation began */
 } Memo;
 
-/* The schemas in which definitions_code_digest() last found users' functions or operators. */
+/* The schemas in which all_code_digest() last found users' functions or operators. */
 static List *code_schemas;
 
 /*
@@ -90,8 +90,8 @@ collation_digest(HeapTuple tuple)
  * of the schemas with functions or operators the role may use, since a search path skips the
  * others.
  */
-uint64
-definitions_code_digest(Oid role)
+static uint64
+all_code_digest(Oid role)
 {
 	static Memo memo;
 	uint64 start = catalog_clock();
@@ -135,13 +135,13 @@ type_digest(HeapTuple tuple)
 							  type->oid, catalog_row_contents);
 	if (type->typtype == TYPTYPE_DOMAIN)
 		digest += catalog_sum(ConstraintRelationId, ConstraintTypidIndexId,
-							  Anum_pg_constraint_contypid, type->oid, catalog_row_contents);
+							  Anum_pg_constraint_contypid, type->oid, catalog_row_identity);
 	return digest;
 }
 
 /* Return a digest of all users' enums, domains, ranges and base types. */
-uint64
-definitions_types_digest(void)
+static uint64
+all_types_digest(void)
 {
 	static Memo memo;
 	uint64 start = catalog_clock();
@@ -151,6 +151,23 @@ definitions_types_digest(void)
 		catalog_any_type_changed_since(memo.computed_at))
 		memo = (Memo){catalog_sum_user_rows(TypeRelationId, TypeOidIndexId, type_digest), start};
 	return memo.digest;
+}
+
+/* RowDigest for pg_type that covers row types too. */
+static uint64
+any_type_digest(HeapTuple tuple)
+{
+	Form_pg_type type = (Form_pg_type) GETSTRUCT(tuple);
+
+	return type->typtype == TYPTYPE_COMPOSITE ? object_digest(tuple, type->typnamespace)
+											  : type_digest(tuple);
+}
+
+/* Return a digest of all users' types, and so of the names of their tables.  It is not cached. */
+uint64
+definitions_types_digest(void)
+{
+	return catalog_sum_user_rows(TypeRelationId, TypeOidIndexId, any_type_digest);
 }
 
 /* RowDigest for pg_ts_config_map, which includes the dictionary that the row maps to. */
@@ -193,4 +210,19 @@ definitions_search_digest(Oid object)
 	return catalog_object_contents(TSDICTOID, object) +
 		   catalog_sum(TSConfigMapRelationId, TSConfigMapIndexId, Anum_pg_ts_config_map_mapcfg,
 					   object, mapping_digest);
+}
+
+/* Return a digest of all that code which runs as this role could use, other than relations. */
+uint64
+definitions_all_digest(Oid role)
+{
+	return all_code_digest(role) + all_types_digest() + all_search_digest();
+}
+
+/* May a function that takes or returns this type read a text search object? */
+bool
+definitions_type_is_for_search(Oid type)
+{
+	return type == REGCONFIGOID || type == REGDICTIONARYOID || type == TSQUERYOID ||
+		   type == TSVECTOROID;
 }

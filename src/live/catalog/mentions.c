@@ -200,6 +200,31 @@ note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
 	(void) note_text_origin((Node *) cast->arg, &mentions->signs);
 }
 
+/* Return a node's type, or InvalidOid if that can only be an operand's or a built-in one. */
+Oid
+mentions_node_type(Node *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_Aggref:
+		case T_ArrayCoerceExpr:
+		case T_ArrayExpr:
+		case T_CoerceToDomain:
+		case T_CoerceViaIO:
+		case T_Const:
+		case T_ConvertRowtypeExpr:
+		case T_FuncExpr:
+		case T_OpExpr:
+		case T_Param:
+		case T_RelabelType:
+		case T_RowExpr:
+		case T_Var:
+			return exprType(node);
+		default:
+			return compat_is_json_call(node) ? exprType(node) : InvalidOid;
+	}
+}
+
 /* Walker for mentions_in_tree(). */
 static bool
 find_mentions(Node *node, void *context)
@@ -213,7 +238,7 @@ find_mentions(Node *node, void *context)
 	{
 		foreach_node(RangeTblEntry, entry, ((Query *) node)->rtable)
 			mentions->signs |= entry->rtekind == RTE_RELATION ? SIGN_TABLE : 0;
-		return query_tree_walker((Query *) node, find_mentions, context, 0);
+		return query_tree_walker((Query *) node, find_mentions, context, QTW_IGNORE_JOINALIASES);
 	}
 
 	if (IsA(node, SQLValueFunction) && ((SQLValueFunction *) node)->type != NAMEOID)
@@ -228,6 +253,8 @@ find_mentions(Node *node, void *context)
 		mentions->signs |= SIGN_WORD;
 	else if ((IsA(node, Const) || IsA(node, Var)) && type_has_time(exprType(node)))
 		mentions->signs |= SIGN_TIME;
+	if (!catalog_is_builtin(mentions_node_type(node)))
+		mentions->types = list_append_unique_oid(mentions->types, mentions_node_type(node));
 	(void) check_functions_in_node(node, note_function, mentions);
 	return expression_tree_walker(node, find_mentions, context);
 }

@@ -34,6 +34,7 @@
 typedef struct Mentions
 {
 	List *functions;  /* OIDs; a name in a body stands for all its overloads */
+	List *types;	  /* OIDs of those in a tree that are not built in */
 	List *settings;	  /* C strings; an empty one stands for a computed name */
 	int signs;		  /* SIGN_* flags */
 	bool users_types; /* is a value converted to or from a type that is not built in? */
@@ -41,6 +42,7 @@ typedef struct Mentions
 
 extern Mentions mentions_in_tree(Node *tree);
 extern Mentions mentions_in_body(HeapTuple function);
+extern Oid mentions_node_type(Node *node);
 extern bool mentions_time_in_signature(Oid function);
 extern bool mentions_clock_word(const char *string);
 

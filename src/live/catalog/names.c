@@ -214,6 +214,18 @@ read_name(NameNotes *notes, PremiseKind kind, List **name)
 	note_plain_name(notes, kind, *name);
 }
 
+/*
+ * Likewise for a type, with a premise if it has a modifier.  A cast to varchar(10) leaves no trace
+ * in the tree if the column is no wider, and would be missed once the column is widened.
+ */
+static void
+read_type(NameNotes *notes, TypeName *type)
+{
+	read_name(notes, PREMISE_TYPE, &type->names);
+	if (type->typmods != NIL)
+		notes->premises = premises_add(notes->premises, &(Question){PREMISE_MODIFIER});
+}
+
 static void
 note_token(NameNotes *notes, int location, Node *node)
 {
@@ -251,7 +263,7 @@ read_raw_node(Node *node, void *context)
 	else if (IsA(node, TypeCast) && exprLocation(((TypeCast *) node)->arg) >= 0)
 		notes->typed = bms_add_member(notes->typed, exprLocation(((TypeCast *) node)->arg));
 	else if (IsA(node, TypeName) && ((TypeName *) node)->names != NIL)
-		read_name(notes, PREMISE_TYPE, &((TypeName *) node)->names);
+		read_type(notes, (TypeName *) node);
 	else if (IsA(node, CollateClause))
 		read_name(notes, PREMISE_COLLATION, &((CollateClause *) node)->collname);
 	return raw_expression_tree_walker(node, read_raw_node, context);

@@ -24,6 +24,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/closure.h"
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
 #include "live/catalog/printed.h"
@@ -192,7 +193,7 @@ describe_printing(Oid type)
 				break;
 		}
 	}
-	return (catalog_type_digest(type) + printed_names_digest(type)) | 1;
+	return (catalog_values_digest(type) + printed_names_digest(type)) | 1;
 }
 
 /* Return a digest of the schemas that the current user's search path has. */
@@ -226,6 +227,9 @@ premise_ask(const Question *question)
 			return find_in_schemas(TSDICTNAMENSP, question);
 		case PREMISE_SCHEMAS:
 			return describe_path(question);
+		case PREMISE_CODE:
+			return closure_digest((Roots){question->nargs, question->args}, GetUserId(),
+								  namespace_search_path);
 		case PREMISE_READ_COLUMN:
 		case PREMISE_FIELD:
 			catalog_track_key(ATTNAME, scope, name);
@@ -250,6 +254,7 @@ premise_ask(const Question *question)
 			return describe_printing(question->scope);
 		case PREMISE_SEARCH:
 		case PREMISE_SETTING:
+		case PREMISE_MODIFIER:
 			break;
 	}
 	return 0;
@@ -410,7 +415,7 @@ recheck_premises(void *arg)
  * lookup raises an error counts as failed.
  *
  * The result can change only if catalog_changed_since() reports a change, or if the template's own
- * table or any function has changed.
+ * table or any function or type has changed.
  */
 const Premise *
 premises_find_failed(List *premises)
@@ -446,6 +451,8 @@ premise_describe_failure(const Premise *premise)
 	};
 	Question question = premise_question(premise);
 
+	if (question.kind == PREMISE_CODE)
+		return pstrdup("a function or type that the filter uses has changed");
 	if (question.kind == PREMISE_CAST)
 		return pstrdup("a cast that the filter uses has been defined anew");
 	if (question.kind == PREMISE_DOMAIN)

@@ -33,7 +33,8 @@ typedef enum PremiseKind
 	PREMISE_COLLATION,
 	PREMISE_CONFIGURATION,
 	PREMISE_DICTIONARY,
-	PREMISE_SCHEMAS,  /* which ones the search path has; the name is empty */
+	PREMISE_SCHEMAS, /* which ones the search path has; the name is empty */
+	PREMISE_CODE, /* what all the names in some code mean; the arguments are Roots of closure.h */
 	PREMISE_FUNCTION, /* called with the argument types */
 	PREMISE_OPERATOR,
 
@@ -46,8 +47,11 @@ typedef enum PremiseKind
 	 * Premises of these kinds never fail.  They say what premises_search_digest() and
 	 * premises_settings_digest() cover.
 	 */
-	PREMISE_SEARCH, /* a text search object applied to the row; with no scope, any */
-	PREMISE_SETTING /* a server setting; with no name, all that the configuration files set */
+	PREMISE_SEARCH,	 /* a text search object applied to the row; with no scope, any */
+	PREMISE_SETTING, /* a server setting; with no name, all that the configuration files set */
+
+	/* This one never fails either.  It says that the text has a type such as varchar(10). */
+	PREMISE_MODIFIER
 } PremiseKind;
 
 /* A lookup.  Which fields matter depends on the kind. */

@@ -56,8 +56,8 @@ find_deferrable(Oid index)
 }
 
 /* List a RowKey for each valid unique index of a table that has no expression or predicate. */
-List *
-row_key_list_unique(Oid relid)
+static List *
+list_unique(Oid relid)
 {
 	List *keys = NIL;
 
@@ -138,7 +138,7 @@ row_key_find(Oid relid)
 	List *plain = NIL;
 	List *recorded = NIL;
 
-	foreach_ptr(RowKey, key, row_key_list_unique(relid))
+	foreach_ptr(RowKey, key, list_unique(relid))
 	{
 		if (key->is_primary)
 			return *key;

@@ -30,7 +30,6 @@ typedef struct RowKey
 	List *columns;	   /* attnums, in the index's order for a primary key and otherwise ascending */
 } RowKey;
 
-extern List *row_key_list_unique(Oid relid);
 extern RowKey row_key_find(Oid relid);
 extern List *row_key_recorded_names(Oid relid);
 

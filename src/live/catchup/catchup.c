@@ -357,6 +357,7 @@ catchup_filter(Refresh *refresh)
 	Task *task = refresh->task;
 	const LoadItem *before = linitial(load_plan_read(task->filter.plan));
 	Catchup catchup = {refresh, .before = before, .after = before};
+	Problem problem;
 	Relation rel;
 
 	refresh->execution.recording.persona = statement_separate_functions(&refresh->source);
@@ -364,8 +365,11 @@ catchup_filter(Refresh *refresh)
 	/* The decoder ends the filter if the table is unwatched, so its watch is not looked up. */
 	catchup.table = table_lock(before->template->relid, &rel);
 	relation_close(rel, NoLock);
-	problem_raise(template_check(before->template, catchup.table));
-	if (task->nholders > 0 && template_digest(before->template, catchup.table) != before->digest)
+	problem = template_check(before->template, catchup.table);
+	if (!problem.is_renewable)
+		problem_raise(problem);
+	if (task->nholders > 0 && (problem.is_renewable ||
+							   template_digest(before->template, catchup.table) != before->digest))
 	{
 		refresh->result = RUN_RESHAPED;
 		return;

@@ -223,18 +223,19 @@ build_index(ColumnIndex *index, const Stretch *stretch)
 static ColumnIndex *
 find_index(const TableInfo *table, AttrNumber attnum, Oid function, Oid collation)
 {
+	uint64 digest = digest_add(table->storage_digest, table->key_index);
 	MemoryContext caller;
 	ColumnIndex *index;
 
 	foreach_ptr(ColumnIndex, known, indexes)
-		if (known->relid == table->relid && known->table_digest == table->digest &&
+		if (known->relid == table->relid && known->table_digest == digest &&
 			known->attnum == attnum && known->function == function && known->collation == collation)
 			return known;
 	if (context == NULL)
 		context = TOP_CONTEXT("pushidx history indexes");
 	caller = MemoryContextSwitchTo(context);
 	index = palloc(sizeof(ColumnIndex));
-	*index = (ColumnIndex){table->relid, table->digest, attnum, function, collation};
+	*index = (ColumnIndex){table->relid, digest, attnum, function, collation};
 	indexes = lappend(indexes, index);
 	MemoryContextSwitchTo(caller);
 	return index;

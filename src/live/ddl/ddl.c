@@ -5,7 +5,7 @@
  * These run in the process that does the DDL.  The object access hook is told of each change,
  * whichever statement or cascade has made it, and no setting turns it off.  But it is called
  * halfway through a command, so it only takes a note.  When a statement is done, the utility hook
- * passes its notes to follow.c, which acts on them.
+ * passes its notes to follow.c, which acts on them.  Only changes to storage go to vouch.c at once.
  *
  * If the library is not preloaded, an event trigger loads it at the start of a session's first DDL.
  * That is too late for the utility hook, so that statement's notes wait until the next utility
@@ -20,6 +20,7 @@
 #include "catalog/pg_class.h"
 #include "catalog/pg_extension.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
 #include "catalog/pg_publication.h"
 #include "catalog/pg_publication_namespace.h"
 #include "catalog/pg_publication_rel.h"
@@ -28,15 +29,19 @@
 #include "commands/event_trigger.h"
 #include "commands/extension.h"
 #include "tcop/utility.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "base/compat.h"
 #include "base/sqlcall.h"
 #include "base/version.h"
 #include "live/ddl/ddl.h"
 #include "live/ddl/follow.h"
 #include "live/ddl/legacy.h"
+#include "live/ddl/vouch.h"
 #include "live/store/owner.h"
+#include "live/watch/coverage.h"
 #include "live/watch/publication.h"
 #include "live/watch/watch.h"
 
@@ -49,6 +54,9 @@ static uint64 notes_taken; /* the serial number of the latest note */
 
 /* False until a statement has passed through our utility hook. */
 static bool utility_hook_has_run;
+
+/* The innermost utility statement that is running, or NULL. */
+static const Node *running;
 
 PG_FUNCTION_INFO_V1(pushidx_load_hooks);
 
@@ -112,6 +120,30 @@ follow_notes(uint64 after)
 	follow_ddl(due);
 }
 
+/* Return the columns of a table that the statements which are still running have altered. */
+static Bitmapset *
+list_altered_columns(Oid relid)
+{
+	Bitmapset *columns = NULL;
+
+	foreach_ptr(const Note, note, notes)
+		if (note->kind == NOTE_COLUMN_ALTERED && note->object == relid && note->column.attnum > 0)
+			columns = bms_add_member(columns, note->column.attnum);
+	return columns;
+}
+
+/* Report a change to a table's storage, which cannot wait until the statement is done. */
+static void
+follow_storage(ObjectAccessType access, Oid relid)
+{
+	if (get_rel_relkind(relid) != RELKIND_RELATION)
+		return;
+	if (access == OAT_DROP)
+		vouch_for_move(relid, coverage_find_parent(relid));
+	else if (access == OAT_POST_ALTER && vouch_statement_copies(running))
+		vouch_for_copy(relid, list_altered_columns(relid));
+}
+
 /*
  * Take a note of a change to a relation or one of its columns.  The hook is called before the
  * change is visible, so the caches still describe the relation as it was.  A relation that has just
@@ -162,6 +194,14 @@ note_trigger(ObjectAccessType access, Oid trigger)
 		take_note((Note){NOTE_TRIGGER_ALTERED, trigger});
 }
 
+/* Take a note of a table that joins or leaves a parent. */
+static void
+note_parent(Oid relid, Oid parent)
+{
+	take_note((Note){NOTE_PARENT_CHANGED, relid, .parent = parent});
+	vouch_for_move(relid, parent);
+}
+
 /* Is pushidx's install or update script running?  Our objects are incomplete until it ends. */
 static bool
 is_own_script(void)
@@ -196,14 +236,20 @@ object_access(ObjectAccessType access, Oid catalog, Oid oid, int subid, void *ar
 	{
 		case RelationRelationId:
 			note_relation(access, oid, subid);
+			if (subid == 0)
+				follow_storage(access, oid);
 			break;
 		case TriggerRelationId:
 			note_trigger(access, oid);
 			break;
 		case InheritsRelationId:
 			if (access == OAT_POST_ALTER)
-				take_note((Note){NOTE_PARENT_CHANGED, oid,
-								 .parent = ((ObjectAccessPostAlter *) arg)->auxiliary_id});
+				note_parent(oid, ((ObjectAccessPostAlter *) arg)->auxiliary_id);
+			break;
+		case ExtensionRelationId:
+			/* Whether a function is an extension's matters to catalog/closure.c. */
+			if (access == OAT_POST_ALTER)
+				CacheInvalidateCatalog(ProcedureRelationId);
 			break;
 		case RewriteRelationId:
 			if (access == OAT_POST_CREATE)
@@ -245,13 +291,23 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 				DestReceiver *dest, QueryCompletion *completion)
 {
 	uint64 before = notes_taken;
+	const Node *outer = running;
 
 	if (context == PROCESS_UTILITY_TOPLEVEL && !controls_transaction(plan->utilityStmt))
 		follow_notes(0);
 	utility_hook_has_run = true;
 	begin_statement(plan->utilityStmt);
-	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
-		plan, text, read_only_tree, context, params, environment, dest, completion);
+	PG_TRY();
+	{
+		running = plan->utilityStmt;
+		(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(
+			plan, text, read_only_tree, context, params, environment, dest, completion);
+	}
+	PG_FINALLY();
+	{
+		running = outer;
+	}
+	PG_END_TRY();
 	if (context != PROCESS_UTILITY_SUBCOMMAND)
 		follow_notes(before);
 }
@@ -266,6 +322,7 @@ on_transaction(XactEvent event, void *arg)
 	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
 	{
 		follow_notes(0);
+		vouch_for_concurrent_detach(running);
 		publication_check_again();
 	}
 	else

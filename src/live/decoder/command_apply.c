@@ -158,7 +158,7 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		return;
 	}
 
-	if ((sub = registry_find_locking(command->subject)) == NULL)
+	if (command_is_on_storage(command) || (sub = registry_find_locking(command->subject)) == NULL)
 		return;
 	if (subscription_is_parked(sub))
 		takeover_subscription(sub, false);

@@ -287,7 +287,18 @@ compiled_prepare_template(CompiledTemplate *template)
 	if (problem.message == NULL && !template->outdated)
 		template->outdated = !template_policies_hold(template->spec, table->info);
 	if (problem.message == NULL)
+	{
 		template->digest = template_digest(template->spec, table->info);
+		template->stored_inputs = template_stored_inputs(template->spec, table->info);
+	}
+
+	/* The old filter cannot be evaluated any more, and its digest must show that. */
+	if (problem.is_renewable)
+	{
+		problem = (Problem){NULL};
+		template->outdated = true;
+		template->digest = 0;
+	}
 	if (problem.message == NULL && !template->outdated)
 		problem = template_check_trust(template->spec);
 	if (problem.message != NULL || template->outdated || !can_keep_filter(template))
@@ -338,14 +349,19 @@ compiled_prepare_template(CompiledTemplate *template)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Read a table's description from the catalog, and make its row slots and virtual columns. */
+/*
+ * Read a table's description from the catalog, and make its row slots and virtual columns.  The
+ * former description goes to the current memory context.
+ */
 void
 compiled_describe_table(CompiledTable *table)
 {
-	MemoryContext caller = MemoryContextSwitchTo(table->context);
+	MemoryContext caller = CurrentMemoryContext;
 	TableInfo *info;
 
-	MemoryContextReset(table->context);
+	if (table->context != NULL)
+		MemoryContextSetParent(table->context, caller);
+	MemoryContextSwitchTo(table->context = make_context());
 	table->info = info = table_describe(table->relid);
 	table->virtual_columns = NIL;
 	table->unkept_at = compiled_commit_at;
@@ -384,7 +400,6 @@ find_or_make_table(LiveTable *shared)
 	table->shared = shared;
 	table->changed_at = compiled_commit_at;
 	table->kept_from = compiled_position;
-	table->context = make_context();
 	dlist_init(&table->templates);
 	dlist_init(&table->shapes);
 	dlist_init(&table->payloads);

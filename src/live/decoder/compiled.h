@@ -31,6 +31,8 @@ typedef struct CompiledTable
 	uint64 unkept_at;	   /* likewise for a change that live/route/history.h has not kept */
 	int64 kept_until;	   /* the position in the history after its last change there */
 	XLogRecPtr kept_from;  /* a filter that is behind from here finds all its changes there */
+	uint64 altered_at;	   /* Database.cuts when its storage or constraints last changed */
+	bool kept_rows;		   /* did the last change to its storage leave every row as it was? */
 	int behind;			   /* how many filters the history is kept for */
 	int dependencies;	   /* how many of the templates are those of dependencies */
 	EventCause gap;		   /* the cause of the reset that this transaction owes, if any */
@@ -99,6 +101,7 @@ typedef struct CompiledTemplate
 	const Template *spec;
 	int64 subscriptions;   /* how many subscriptions have acquired it */
 	uint64 digest;		   /* template_digest(); if it changes, subscriptions are reset */
+	uint64 stored_inputs;  /* template_stored_inputs() */
 	uint64 settings;	   /* a digest of the inherited settings that it reads */
 	List *later_names;	   /* Premises on the names that renames have given */
 	MemoryContext context; /* of all that follows */

@@ -64,10 +64,13 @@ list_planned_ids(const Channel *channel)
 	return ids;
 }
 
+/* The storage counts too, since the cut's snapshot may not see the rows of a later file. */
 static uint64
 template_digest_of(const Subscription *sub)
 {
-	return compiled_template(sub)->digest;
+	const CompiledTemplate *template = compiled_template(sub);
+
+	return template->digest + template->table->info->storage_digest;
 }
 
 /*

@@ -142,6 +142,24 @@ install_dependencies(const Batch *batch, Task *task)
 }
 
 /*
+ * True if the storage or the constraints of a table that a query reads have changed since a cut.
+ * That need not change the result.  But the cut's snapshot may not see the rows of a new file, and
+ * the rows that it does see may violate a new constraint.
+ */
+static bool
+reads_altered_table(const LiveQuery *query, const Batch *batch)
+{
+	const DependencySet *set = shmem_address(query->dependencies);
+	const Subscription *filter = query->is_filter ? live_query_filter(query) : NULL;
+
+	for (int i = 0; set != NULL && i < set->count; i++)
+		if (DsaPointerIsValid(set->items[i].sub) &&
+			compiled_template(shmem_address(set->items[i].sub))->table->altered_at >= batch->number)
+			return true;
+	return filter != NULL && compiled_template(filter)->table->altered_at >= batch->number;
+}
+
+/*
  * Install the dependencies of the runs that have succeeded, and discard those runs that may have
  * seen a later catalog than that of the cut.  This needs a transaction and the historic snapshot.
  *
@@ -173,7 +191,8 @@ query_judge(Batch *batch)
 			install_dependencies(batch, task);
 		task_query(task)->is_counter = DsaPointerIsValid(task->tally);
 		if (task_query(task)->redefined_at >= batch->number ||
-			(query_catalog_changed_at >= batch->number && !was_watched))
+			(query_catalog_changed_at >= batch->number &&
+			 (!was_watched || reads_altered_table(task_query(task), batch))))
 			task->result = RUN_DISCARDED;
 		else if (task_query(task)->is_filter)
 			filter_judge(batch, task);

@@ -12,6 +12,7 @@
 #include "live/catalog/definitions.h"
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
+#include "live/decoder/continuity.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
@@ -68,39 +69,103 @@ review_admit(Subscription *sub)
 	return template->end_cause == CAUSE_NONE && !template->outdated;
 }
 
+/* May the rows of a template's subscriptions have changed with no row event? */
+static bool
+is_broken_by(const CompiledTemplate *template, const Discontinuity *lost)
+{
+	const Template *spec = template->spec;
+
+	return lost->rows ||
+		   (lost->columns != NULL &&
+			(bms_overlap(lost->columns, template_columns_read(spec, template->table->info)) ||
+			 bms_overlap(lost->columns, template_columns(spec, USE_POLICY))));
+}
+
 /*
- * Prepare a template again.  End its subscriptions or make them stale if it cannot be served, and
- * reset them if its digest has changed.
+ * Have a template's durable subscriptions resolved again, although their results are the same.
+ * Their stored digests are coarser than the review, and a restart would reset them otherwise.
  */
 static void
-review_template(CompiledTemplate *template)
+renew_stored_digests(const CompiledTemplate *template)
+{
+	foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+		if (channel_is_durable(subscription_channel(sub)))
+			control_redefine(sub);
+}
+
+/*
+ * Prepare a template again.  End its subscriptions or make them stale if it cannot be served, and
+ * reset them if its digest or their stored values have changed.
+ */
+static void
+review_template(CompiledTemplate *template, const Discontinuity *lost)
 {
 	uint64 digest = template->digest;
+	uint64 stored_inputs = template->stored_inputs;
 
 	CHECK_FOR_INTERRUPTS();
 	compiled_prepare_template(template);
-	if (template->end_cause == CAUSE_NONE && template->digest != digest)
+	if (template->end_cause == CAUSE_NONE && is_broken_by(template, lost))
+		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
+						  "the table was rewritten, or has gained or lost a partition with rows");
+	else if (template->end_cause == CAUSE_NONE && template->digest != digest)
 		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
 						  "the table, or a type or function that is used with it, has changed");
 	if (template->end_cause != CAUSE_NONE || template->outdated)
 		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
 			(void) review_admit(sub);
+	else if (template->stored_inputs != stored_inputs)
+		renew_stored_digests(template);
 }
 
 /*
  * True if a template can have been outdated by a change to a function or a type that it does not
- * use directly: it runs users' code, whose calls are not recorded, or a function's name now leads
- * elsewhere.
+ * use directly: it applies users' code to rows, its stored digest covers all functions, or a
+ * premise on code fails.
  */
 static bool
 depends_on_other_code(const CompiledTemplate *template)
 {
-	List *premises;
+	List *premises = template_premises(template->spec);
 
-	if (template_depends_on_all_functions(template->spec))
-		return true;
-	premises = template_premises(template->spec);
-	return premises_include(premises, PREMISE_FUNCTION) && premises_find_failed(premises) != NULL;
+	return template->spec->trust == TRUST_PROCEDURAL ||
+		   (template->spec->kind == TEMPLATE_RENEWABLE &&
+			(template->spec->uses & USES_FUNCTIONS)) ||
+		   ((premises_include(premises, PREMISE_FUNCTION) ||
+			 premises_include(premises, PREMISE_CODE)) &&
+			premises_find_failed(premises) != NULL);
+}
+
+/* True if some column has another type than before. */
+static bool
+has_retyped_column(TupleDesc before, TupleDesc after)
+{
+	for (int i = 0; before != NULL && after != NULL && i < Min(before->natts, after->natts); i++)
+		if (TupleDescAttr(before, i)->atttypid != TupleDescAttr(after, i)->atttypid)
+			return true;
+	return false;
+}
+
+/* Describe a table again, and return what the transaction has done to its rows with no events. */
+static Discontinuity
+describe_again(CompiledTable *table, const CommandList *command_list)
+{
+	const TableInfo *before = table->info;
+	Discontinuity lost;
+	dlist_iter iter;
+
+	compiled_describe_table(table);
+	lost = continuity_check(before, table->info, command_list);
+	table->kept_rows = !lost.rows && lost.columns == NULL;
+	if (before->storage_digest != table->info->storage_digest ||
+		before->constraints_digest != table->info->constraints_digest)
+		table->altered_at = database->cuts;
+
+	/* A compiled filter knows the types of its columns. */
+	if (has_retyped_column(before->desc, table->info->desc))
+		dlist_foreach(iter, &table->templates)
+			dlist_container(CompiledTemplate, node, iter.cur)->filter = NULL;
+	return lost;
 }
 
 /*
@@ -109,9 +174,10 @@ depends_on_other_code(const CompiledTemplate *template)
  * shapes and payloads that they share are made anew.
  */
 static void
-review_table(CompiledTable *table, bool code_changed)
+review_table(CompiledTable *table, bool code_changed, const CommandList *command_list)
 {
 	bool outdated = table_is_outdated(table->info);
+	Discontinuity lost = {0};
 	List *templates = NIL;
 	dlist_iter iter;
 
@@ -127,14 +193,14 @@ review_table(CompiledTable *table, bool code_changed)
 		templates = lappend(templates, template);
 	}
 	if (outdated)
-		compiled_describe_table(table);
+		lost = describe_again(table, command_list);
 	foreach_ptr(CompiledTemplate, template, templates)
-		review_template(template);
+		review_template(template, &lost);
 }
 
 /*
- * True if a type's definition has changed since this value of catalog_clock().  Every new table
- * brings types with it, so an invalidation alone says little, and a digest of the definitions
+ * True if a type's definition has changed since this value of catalog_clock().  Every temporary
+ * table brings types with it, so an invalidation alone says little, and a digest of the definitions
  * decides.
  */
 static bool
@@ -150,16 +216,16 @@ types_changed_since(uint64 since)
 
 /*
  * Reset, make stale or end the subscriptions that are affected by changes to the catalog since
- * "since", which is an earlier value of catalog_clock().  This needs a transaction and the historic
- * snapshot.
+ * "since", which is an earlier value of catalog_clock().  "command_list" has the commands of the
+ * commit that has just been read, or is NULL.  This needs a transaction and the historic snapshot.
  */
 void
-review_templates(uint64 since)
+review_templates(uint64 since, const CommandList *command_list)
 {
 	bool code_changed = types_changed_since(since) || catalog_any_function_changed_since(since);
 	dlist_iter iter;
 
 	AssertDecoder();
 	dlist_foreach(iter, &compiled_tables)
-		review_table(dlist_container(CompiledTable, node, iter.cur), code_changed);
+		review_table(dlist_container(CompiledTable, node, iter.cur), code_changed, command_list);
 }

@@ -7,9 +7,10 @@
 #ifndef PUSHIDX_DECODER_REVIEW_H
 #define PUSHIDX_DECODER_REVIEW_H
 
+#include "live/subscription/command.h"
 #include "live/subscription/subscription.h"
 
-extern void review_templates(uint64 since);
+extern void review_templates(uint64 since, const CommandList *command_list);
 extern bool review_settings(void);
 extern bool review_admit(Subscription *sub);
 

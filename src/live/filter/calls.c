@@ -26,6 +26,7 @@
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/definitions.h"
 #include "live/catalog/mentions.h"
 #include "live/filter/calls.h"
 #include "live/filter/claims.h"
@@ -79,18 +80,9 @@ has_body(Form_pg_proc function)
 static int
 type_uses(Oid type)
 {
-	switch (type)
-	{
-		case REGCONFIGOID:
-		case REGDICTIONARYOID:
-		case TSQUERYOID:
-		case TSVECTOROID:
-			return USES_TEXT_SEARCH;
-		case REGROLEOID:
-			return USES_ROLE_NAMES;
-		default:
-			return 0;
-	}
+	if (definitions_type_is_for_search(type))
+		return USES_TEXT_SEARCH;
+	return type == REGROLEOID ? USES_ROLE_NAMES : 0;
 }
 
 /* Note the catalogs and settings that a C function reads although no argument names them. */
@@ -123,6 +115,7 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
 {
 	calls->signs |= mentions->signs & signs;
 	calls->uses |= mentions->users_types ? USES_TYPES : 0;
+	calls->types = list_concat_unique_oid(calls->types, mentions->types);
 	foreach_ptr(char, setting, mentions->settings)
 		calls->settings = list_append_unique(calls->settings, makeString(setting));
 }
@@ -397,6 +390,7 @@ calls_copy(const Calls *calls)
 
 	copy.settings = list_copy(calls->settings);
 	copy.seen = list_copy(calls->seen);
+	copy.types = list_copy(calls->types);
 	for (size_t i = 0; i < lengthof(calls->inspected); i++)
 		copy.inspected[i] = list_copy(calls->inspected[i]);
 	return copy;

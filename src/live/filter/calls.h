@@ -16,12 +16,14 @@
  * The parts of the catalog that a policy digest covers only if the evaluation has used them.  The
  * first two values go into Template.stored_digest, so they must not change.
  */
-#define USES_FUNCTIONS 0x01 /* users' functions, which may use types and text search too */
+#define USES_FUNCTIONS 0x01 /* users' functions, with all that they can reach */
 #define USES_ROLES 0x02		/* who is a member of which role */
 #define USES_ROLE_NAMES 0x04
 #define USES_TYPES 0x08
 #define USES_TEXT_SEARCH 0x10
 #define USES_CONSTRAINTS 0x20 /* TableInfo.constraints, on which plans rely */
+#define USES_NAMES 0x40		  /* of a dependency's table and columns */
+#define USES_LABELS 0x80	  /* which labels the enums have */
 
 /* What the functions seen so far depend on.  Start with a zeroed struct. */
 typedef struct Calls
@@ -34,6 +36,7 @@ typedef struct Calls
 	bool asks_system_user; /* is system_user called? */
 	Oid unrepeatable;	   /* a function that fails portable_is_repeatable(), if any */
 
+	List *types;		/* the OIDs of the users' types that trees mention */
 	List *seen;			/* the functions that calls_note_function() has handled */
 	List *inspected[2]; /* likewise for inspect_function(), by its "in_immutable" */
 } Calls;

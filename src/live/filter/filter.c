@@ -150,8 +150,8 @@ Filter *
 filter_compile(const Template *template, const TableInfo *table)
 {
 	Filter *filter = palloc0(sizeof(Filter));
-	Node *policy = template_policy(template);
-	Node *tree = template_tree(template);
+	Node *policy = table_fit_tree(table, template_policy(template));
+	Node *tree = table_fit_tree(table, template_tree(template));
 
 	filter->permitted_at = catalog_clock();
 	filter->functions = tree_functions((Node *) list_make2(policy, tree));

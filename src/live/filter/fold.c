@@ -550,7 +550,8 @@ pin_stable_functions(Node *tree, Calls *calls)
 
 	tree = stable_pin(tree, &pinned);
 	calls->formats |= pinned.settings || pinned.configuration;
-	calls->uses |= (pinned.labels ? USES_TYPES : 0) | (pinned.configuration ? USES_TEXT_SEARCH : 0);
+	calls->uses |=
+		(pinned.labels ? USES_LABELS : 0) | (pinned.configuration ? USES_TEXT_SEARCH : 0);
 	return tree;
 }
 

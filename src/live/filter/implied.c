@@ -14,6 +14,7 @@
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/mentions.h"
 #include "live/catalog/premise.h"
 #include "live/catalog/printed.h"
 #include "live/filter/implied.h"
@@ -32,32 +33,12 @@ find_implied(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	switch (nodeTag(node))
-	{
-		case T_Query:
-			return query_tree_walker((Query *) node, find_implied, context, QTW_IGNORE_JOINALIASES);
-		case T_SQLValueFunction:
-			implied->reads_path |= ((SQLValueFunction *) node)->op == SVFOP_CURRENT_SCHEMA;
-			break;
-
-		/* Other nodes have the type of an operand, or one that always prints the same. */
-		case T_Aggref:
-		case T_ArrayCoerceExpr:
-		case T_ArrayExpr:
-		case T_CoerceToDomain:
-		case T_CoerceViaIO:
-		case T_Const:
-		case T_FuncExpr:
-		case T_OpExpr:
-		case T_Param:
-		case T_RelabelType:
-		case T_RowExpr:
-		case T_Var:
-			implied->types = list_append_unique_oid(implied->types, exprType(node));
-			break;
-		default:
-			break;
-	}
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, find_implied, context, QTW_IGNORE_JOINALIASES);
+	if (IsA(node, SQLValueFunction))
+		implied->reads_path |= ((SQLValueFunction *) node)->op == SVFOP_CURRENT_SCHEMA;
+	if (OidIsValid(mentions_node_type(node)))
+		implied->types = list_append_unique_oid(implied->types, mentions_node_type(node));
 	return expression_tree_walker(node, find_implied, context);
 }
 

@@ -5,37 +5,48 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/relation.h"
 #include "catalog/pg_auth_members.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
-#include "catalog/pg_policy.h"
-#include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
+#include "rewrite/rewriteHandler.h"
+#include "rewrite/rowsecurity.h"
+#include "utils/acl.h"
 #include "utils/catcache.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
 
+#include "base/compat.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/closure.h"
 #include "live/catalog/definitions.h"
+#include "live/catalog/mentions.h"
+#include "live/catalog/premise.h"
 #include "live/filter/calls.h"
 #include "live/filter/policy_digest.h"
 
 uint64 policy_functions_shift;
 
-/*
- * Return a digest of the contents of a table's policies, or of a view's definition.  Unlike
- * TableInfo.policy_digest, it tells apart two versions that one transaction made.
- */
+/* Return a digest of the policies that decide which of a table's rows a role may select. */
 static uint64
-relation_contents(const TableInfo *table)
+applicable_policies_digest(const TableInfo *table, Oid role)
 {
-	if (table->is_view && OidIsValid(table->relid))
-		return catalog_object_contents(RELOID, table->relid) +
-			   catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId, Anum_pg_rewrite_ev_class,
-						   table->relid, catalog_row_contents);
-	if (table->policy_digest == 0)
+	uint64 digest = 1;
+
+	if (table->is_view || check_enable_rls(table->relid, role, true) != RLS_ENABLED)
 		return 0;
-	return catalog_sum(PolicyRelationId, PolicyPolrelidPolnameIndexId, Anum_pg_policy_polrelid,
-					   table->relid, catalog_row_contents);
+	foreach_ptr(const ReadPolicy, policy, table->policies)
+	{
+		bool applies = policy->roles == NIL;
+
+		foreach_oid(named, policy->roles)
+			applies |= has_privs_of_role(role, named);
+		digest += applies ? policy->digest : 0;
+	}
+	return digest;
 }
 
 /*
@@ -92,6 +103,7 @@ role_digest(Oid role)
 		ReleaseSysCacheList(grants);
 	}
 	digest.stored = digest_add(digest.stored, list_member_oid(roles, database_owner()));
+	digest.exact += digest.stored;
 	list_free(roles);
 	return digest;
 }
@@ -130,7 +142,8 @@ read_all_roles(PolicyInputs *inputs)
 	{
 		known.roles.stored = database_owner() + catalog_sum_all(AuthIdRelationId, role_row_digest) +
 							 catalog_sum_all(AuthMemRelationId, grant_row_digest);
-		known.roles.exact = catalog_sum_all(AuthMemRelationId, catalog_row_contents);
+		known.roles.exact =
+			known.roles.stored + catalog_sum_all(AuthMemRelationId, catalog_row_contents);
 		known.role_names = catalog_sum_all(AuthIdRelationId, role_name_digest);
 		computed_at = start;
 	}
@@ -147,15 +160,15 @@ policy_read_inputs(const TableInfo *table, Oid role, int uses)
 	PolicyInputs inputs = {role_digest(role)};
 
 	inputs.own.stored = digest_add(table->policy_digest, inputs.own.stored);
-	inputs.own.exact += relation_contents(table);
+	inputs.own.exact += table->view_digest + applicable_policies_digest(table, role);
 	if (uses & USES_FUNCTIONS)
-		inputs.functions =
-			(PolicyDigest){catalog_functions_digest(), definitions_code_digest(role)};
+	{
+		inputs.functions = catalog_functions_digest();
+		inputs.definitions = definitions_all_digest(role);
+	}
 	if (uses & (USES_ROLES | USES_ROLE_NAMES))
 		read_all_roles(&inputs);
-	if (uses & (USES_FUNCTIONS | USES_TYPES))
-		inputs.types = definitions_types_digest();
-	if (uses & (USES_FUNCTIONS | USES_TEXT_SEARCH))
+	if (uses & USES_TEXT_SEARCH)
 		inputs.text_search = definitions_search_digest(InvalidOid);
 	return inputs;
 }
@@ -164,15 +177,66 @@ policy_read_inputs(const TableInfo *table, Oid role, int uses)
 PolicyDigest
 policy_digest(PolicyInputs inputs, int uses)
 {
-	PolicyDigest functions = (uses & USES_FUNCTIONS) ? inputs.functions : (PolicyDigest){0};
+	uint64 functions = (uses & USES_FUNCTIONS) ? inputs.functions + policy_functions_shift : 0;
 	PolicyDigest roles = (uses & USES_ROLES) ? inputs.roles : (PolicyDigest){0};
 
-	if (uses & USES_FUNCTIONS)
-		functions.stored += policy_functions_shift;
-	return (PolicyDigest){
-		digest_add(digest_add(inputs.own.stored, functions.stored), roles.stored),
-		inputs.own.exact + functions.exact + hash_mix(roles.exact) +
-			((uses & USES_ROLE_NAMES) ? inputs.role_names : 0) +
-			((uses & (USES_FUNCTIONS | USES_TYPES)) ? inputs.types : 0) +
-			((uses & (USES_FUNCTIONS | USES_TEXT_SEARCH)) ? inputs.text_search : 0)};
+	return (PolicyDigest){digest_add(digest_add(inputs.own.stored, functions), roles.stored),
+						  inputs.own.exact + hash_mix(roles.exact) +
+							  ((uses & USES_ROLE_NAMES) ? inputs.role_names : 0) +
+							  ((uses & USES_TEXT_SEARCH) ? inputs.text_search : 0)};
+}
+
+/*
+ * Add what a relation that was read brings into a statement: the types of its columns, and what its
+ * policies or its query mention.  The planner may have inlined those functions without a trace.
+ */
+static void
+add_relation_mentions(Mentions *all, const Read *read)
+{
+	Relation rel = relation_open(read->relid, AccessShareLock);
+	List *trees = rel->rd_rel->relkind == RELKIND_VIEW ? list_make1(get_view_query(rel)) : NIL;
+	Mentions mentions;
+
+	foreach_ptr(RowSecurityPolicy, policy, table_read_policies(rel))
+		trees = lappend(trees, policy->qual);
+	mentions = mentions_in_tree((Node *) trees);
+	all->functions = list_concat(all->functions, mentions.functions);
+	all->types = list_concat(all->types, mentions.types);
+	foreach_column(attnum, read->columns)
+		all->types = lappend_oid(all->types, get_atttype(read->relid, attnum));
+	relation_close(rel, NoLock);
+}
+
+/*
+ * Add a premise on all the functions and types that an evaluation by the current user can have
+ * used, unless they are all the server's.
+ */
+List *
+policy_add_code_premise(List *premises, const Recording *recording)
+{
+	const Calls *calls = &recording->calls;
+	Mentions all = {.functions = list_concat_copy(calls->inspected[false], calls->inspected[true]),
+					.types = list_copy(calls->types)};
+	Roots roots;
+
+	if (calls->uses & USES_LABELS)
+		all.functions = lappend_oid(all.functions, F_ENUM_RANGE_ANYENUM);
+	foreach_ptr(const Read, table_read, recording->reads)
+		add_relation_mentions(&all, table_read);
+	roots = closure_roots(all.functions, all.types);
+	if (roots.count == 1)
+		return premises;
+	return premises_add(premises,
+						&(Question){PREMISE_CODE, .nargs = roots.count, .args = roots.oids});
+}
+
+/*
+ * Are all functions and types as they were when the current user's inputs were read?  If not, that
+ * premise may describe later ones than the evaluation has used.
+ */
+bool
+policy_code_is_unchanged(const PolicyInputs *inputs)
+{
+	AcceptInvalidationMessages();
+	return inputs->definitions == definitions_all_digest(GetUserId());
 }

@@ -213,6 +213,7 @@ reads_add(Recording *recording, const Read *more)
 
 	read->columns = bms_add_members(read->columns, more->columns);
 	read->whole_row |= more->whole_row;
+	read->by_name |= more->by_name;
 	if (is_unconditional(read))
 		return;
 	read->conditions = more->conditions != NIL && !list_member(more->conditions, always)
@@ -309,7 +310,10 @@ note_start(QueryDesc *query)
 						  settings_level(),
 						  {entry->relid, OidIsValid(role) ? role : GetUserId()}};
 		find_columns(&use->read, selected);
-		note_name(&use->read);
+		use->read.by_name = OidIsValid(current->author) || query->sourceText == NULL ||
+							strcmp(query->sourceText, SUBQUERY_TEXT) != 0;
+		if (use->read.by_name)
+			note_name(&use->read);
 		current->others_read |= query->sourceText != current->own_text;
 		uses = lappend(uses, use);
 	}

@@ -21,6 +21,7 @@ typedef struct Read
 	Oid role;			/* whose privileges it was read with */
 	Bitmapset *columns; /* attnums */
 	bool whole_row;		/* if so, a column that is added later counts too */
+	bool by_name;		/* may it have been found by name, other than by an inlined function? */
 	List *conditions;	/* every row that matters meets at least one of these */
 	List *premises;		/* on its unqualified name, if the search path finds it */
 } Read;

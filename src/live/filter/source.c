@@ -267,6 +267,7 @@ resolve_trees(Resolution *result, Relation rel, List *quals, const Source *sourc
 	result->uses = recording->calls.uses;
 	result->premises = claims_add_premises(result->premises, source->claims,
 										   recording->calls.settings, recording->calls.formats);
+	result->premises = policy_add_code_premise(result->premises, recording);
 }
 
 /*
@@ -329,6 +330,8 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	{
 		resolve_trees(&result, rel, quals, source);
 		result.policy_digest = policy_digest(inputs, result.uses);
+		if (premises_include(result.premises, PREMISE_CODE) && !policy_code_is_unchanged(&inputs))
+			result.policy_digest.exact = 0;
 	}
 	check_tree(result.policy, true);
 	check_tree(result.filter, false);

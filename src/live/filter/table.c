@@ -10,12 +10,17 @@
 #include "access/relation.h"
 #include "catalog/catalog.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_policy.h"
 #include "catalog/pg_rewrite.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rowsecurity.h"
+#include "utils/acl.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/syscache.h"
@@ -54,25 +59,28 @@ note_problem(TableInfo *table, const char *message, const char *hint)
 }
 
 /*
- * Return the direct children of a table, and add their links to *digest.  A partition
+ * List a MemberStorage, so far without a file, for each direct child of a member.  A partition
  * stops counting as soon as its concurrent detach begins.
  */
 static List *
-find_children(Oid parent, uint64 *digest)
+find_children(const MemberStorage *parent)
 {
 	List *children = NIL;
 
 	foreach_catalog_row(scan, sysscan_by_oid(InheritsRelationId, InheritsParentIndexId,
-											 Anum_pg_inherits_inhparent, parent, NULL))
+											 Anum_pg_inherits_inhparent, parent->relid, NULL))
 	{
 		Form_pg_inherits link = (Form_pg_inherits) GETSTRUCT(scan.tuple);
+		MemberStorage *child;
 
 		if (link->inhdetachpending)
 			continue;
-		children = lappend_oid(children, link->inhrelid);
+		child = palloc0(sizeof(MemberStorage));
+		child->relid = link->inhrelid;
 
 		/* A partition that was detached and attached again may have been changed in between. */
-		*digest += catalog_row_version(link->inhrelid, scan.tuple);
+		child->link = digest_add(parent->link, catalog_row_version(link->inhrelid, scan.tuple));
+		children = lappend(children, child);
 	}
 	return children;
 }
@@ -82,8 +90,9 @@ find_children(Oid parent, uint64 *digest)
  * decoded.
  */
 static void
-describe_member(TableInfo *table, Oid relid)
+describe_member(TableInfo *table, MemberStorage *storage)
 {
+	Oid relid = storage->relid;
 	HeapTuple tuple;
 	Form_pg_class member;
 	const char *name;
@@ -96,12 +105,12 @@ describe_member(TableInfo *table, Oid relid)
 		return;
 	member = (Form_pg_class) GETSTRUCT(tuple);
 	name = NameStr(member->relname);
-	children = find_children(relid, &table->digest);
+	children = find_children(storage);
 
-	/* A rewrite changes values with no row events, but it always makes a new file. */
+	storage->file = member->relfilenode;
 	table->members = lappend_oid(table->members, relid);
-	table->files = lappend_oid(table->files, member->relfilenode);
-	table->digest += digest_add(relid, member->relfilenode);
+	table->storage = lappend(table->storage, storage);
+	table->storage_digest += digest_add(storage->link, storage->file);
 
 	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
 		note_problem(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),
@@ -124,7 +133,7 @@ describe_member(TableInfo *table, Oid relid)
 		table->identity_is_full = false;
 	heap_freetuple(tuple);
 
-	foreach_oid(child, children)
+	foreach_ptr(MemberStorage, child, children)
 		describe_member(table, child);
 }
 
@@ -134,16 +143,9 @@ describe_key(TableInfo *table)
 {
 	RowKey key = row_key_find(table->relid);
 
-	foreach_ptr(RowKey, unique, row_key_list_unique(table->relid))
-		table->constraints += unique->index;
+	table->key_index = key.index;
 	foreach_int(attnum, key.columns)
 		table->key = bms_add_member(table->key, attnum);
-
-	/*
-	 * Use the index's OID, not its columns.  If the key was dropped and added again, two rows may
-	 * have had the same key in between.
-	 */
-	table->digest = digest_add(table->digest, key.index);
 
 	if (table->key == NULL)
 		note_problem(table, psprintf("table \"%s\" has no key", table->name),
@@ -154,6 +156,47 @@ describe_key(TableInfo *table)
 					 psprintf("the primary key of table \"%s\" is deferrable",
 							  get_rel_name(key.deferrable_in)),
 					 "Make the primary key NOT DEFERRABLE.");
+}
+
+static void
+add_constraint(TableInfo *table, uint64 digest, Bitmapset *columns)
+{
+	TableConstraint *constraint = palloc(sizeof(TableConstraint));
+
+	*constraint = (TableConstraint){hash_mix(digest), columns};
+	table->constraints = lappend(table->constraints, constraint);
+	table->constraints_digest += constraint->digest;
+}
+
+/* Add the unique indexes to the constraints.  One that is built again has the same digest. */
+static void
+describe_unique_indexes(TableInfo *table)
+{
+	static const AttrNumber parts[] = {Anum_pg_index_indkey, Anum_pg_index_indcollation,
+									   Anum_pg_index_indclass, Anum_pg_index_indexprs,
+									   Anum_pg_index_indpred};
+
+	foreach_catalog_row(scan, sysscan_by_oid(IndexRelationId, IndexIndrelidIndexId,
+											 Anum_pg_index_indrelid, table->relid, NULL))
+	{
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(scan.tuple);
+		uint64 digest = digest_add(index->indnkeyatts, index->indnullsnotdistinct);
+		Bitmapset *columns = NULL;
+
+		if (!index->indisunique || !index->indisvalid || !index->indimmediate)
+			continue;
+		for (size_t i = 0; i < lengthof(parts); i++)
+		{
+			bool isnull;
+			Datum value = heap_getattr(scan.tuple, parts[i], RelationGetDescr(scan.rel), &isnull);
+
+			digest = digest_add(digest, isnull ? 0 : datum_image_hash(value, false, -1));
+		}
+		for (int i = 0; i < index->indnkeyatts; i++)
+			if (index->indkey.values[i] > 0)
+				columns = bms_add_member(columns, index->indkey.values[i]);
+		add_constraint(table, digest, columns);
+	}
 }
 
 /* Fill in the tuple descriptor and the TableColumns, and track the row types within the columns. */
@@ -170,16 +213,22 @@ describe_columns(TableInfo *table, Relation rel)
 
 		if (!OidIsValid(type))
 			continue;
-		table->constraints =
-			digest_add(table->constraints, compat_column_is_not_null(table->relid, i + 1));
-		column->digest = catalog_type_digest(type);
+		if (compat_column_is_not_null(table->relid, i + 1))
+			add_constraint(table, i + 1, bms_make_singleton(i + 1));
+		column->digest = catalog_values_digest(type);
+		column->stored_digest = catalog_type_digest(type);
 		column->names = printed_names_digest(type);
 		table->prints_names |= column->names != 0;
 		column->json_trust = trust_json_output(type);
 		table->has_json_cast |= column->json_trust == TRUST_PROCEDURAL;
 		column->virtual_expr = compat_virtual_column(rel, i + 1);
 		if (column->virtual_expr != NULL)
-			column->digest = digest_add_string(column->digest, tree_to_text(column->virtual_expr));
+		{
+			const char *text = tree_to_text(column->virtual_expr);
+
+			column->digest = digest_add_string(column->digest, text);
+			column->stored_digest = digest_add_string(column->stored_digest, text);
+		}
 
 		foreach_oid(part, catalog_types_within(NIL, type))
 			if (OidIsValid(get_typ_typrelid(part)))
@@ -214,6 +263,29 @@ policies_digest(Oid relid)
 	return digest;
 }
 
+/* Fill in the ReadPolicies of a table, or the digest of a view. */
+static void
+describe_visibility(TableInfo *table, Relation rel)
+{
+	if (table->is_view)
+		table->view_digest =
+			digest_add(digest_add(rel->rd_rel->relowner, RelationIsSecurityView(rel) << 1 |
+															 RelationHasSecurityInvoker(rel)),
+					   catalog_sum(RewriteRelationId, RewriteRelRulenameIndexId,
+								   Anum_pg_rewrite_ev_class, table->relid, catalog_row_contents));
+
+	foreach_ptr(RowSecurityPolicy, policy, table_read_policies(rel))
+	{
+		const Oid *roles = (const Oid *) ARR_DATA_PTR(policy->roles);
+		ReadPolicy *entry = palloc0(sizeof(ReadPolicy));
+
+		entry->digest = digest_add_string(policy->permissive, tree_to_text(policy->qual));
+		for (int i = 0; roles[0] != ACL_ID_PUBLIC && i < ARR_DIMS(policy->roles)[0]; i++)
+			entry->roles = lappend_oid(entry->roles, roles[i]);
+		table->policies = lappend(table->policies, entry);
+	}
+}
+
 /*
  * Describe a table in the current memory context, without locking it.  If the table does not exist
  * or cannot be watched, the result has a problem.
@@ -225,6 +297,7 @@ TableInfo *
 table_describe(Oid relid)
 {
 	TableInfo *table = palloc0(sizeof(TableInfo));
+	MemberStorage *root = palloc0(sizeof(MemberStorage));
 	Relation rel;
 
 	table->relid = relid;
@@ -238,7 +311,8 @@ table_describe(Oid relid)
 		table->desc = CreateTemplateTupleDesc(0);
 		return table;
 	}
-	describe_member(table, relid);
+	root->relid = relid;
+	describe_member(table, root);
 	table->tracked = list_copy(table->members);
 
 	if (table->members == NIL || (rel = RelationIdGetRelation(relid)) == NULL)
@@ -251,7 +325,9 @@ table_describe(Oid relid)
 	table->schema = RelationGetNamespace(rel);
 	table->is_view = rel->rd_rel->relkind == RELKIND_VIEW;
 	table->policy_digest = policies_digest(relid);
+	describe_visibility(table, rel);
 	describe_key(table);
+	describe_unique_indexes(table);
 	describe_columns(table, rel);
 	RelationClose(rel);
 	return table;
@@ -315,7 +391,8 @@ bool
 table_is_outdated(TableInfo *table)
 {
 	if (catalog_changed_since(table->described_at, table->tracked) ||
-		(table->has_json_cast && catalog_any_function_changed_since(table->described_at)) ||
+		(table->has_json_cast && (catalog_any_function_changed_since(table->described_at) ||
+								  catalog_any_type_changed_since(table->described_at))) ||
 		(table->prints_names && printed_names_changed_since(table->described_at)))
 		return true;
 	table->described_at = catalog_clock();
@@ -331,6 +408,58 @@ table_column_names(Oid relid, const Bitmapset *columns)
 	foreach_column(attnum, columns)
 		names = lappend(names, get_attname(relid, attnum, true));
 	return names;
+}
+
+/* Does a column keep its values, and every operator its meaning, from one type to the other? */
+bool
+table_types_agree(Oid a, Oid b)
+{
+	return a == b || (a == VARCHAROID && b == TEXTOID) || (a == TEXTOID && b == VARCHAROID);
+}
+
+/* Mutator for table_fit_tree(). */
+static Node *
+fit_columns(Node *node, void *desc)
+{
+	const Var *old = (const Var *) node;
+	Form_pg_attribute column;
+	Var *new;
+
+	if (node == NULL || !IsA(node, Var) || old->varattno <= 0 ||
+		old->varattno > ((TupleDesc) desc)->natts)
+		return expression_tree_mutator(node, fit_columns, desc);
+	column = TupleDescAttr((TupleDesc) desc, old->varattno - 1);
+	new = copyObject((Var *) node);
+	if (!table_types_agree(old->vartype, column->atttypid))
+		return (Node *) new;
+	new->vartype = column->atttypid;
+	new->vartypmod = column->atttypmod;
+	if (new->vartype == old->vartype)
+		return (Node *) new;
+	return (Node *) makeRelabelType((Expr *) new, old->vartype, -1, old->varcollid,
+									COERCE_IMPLICIT_CAST);
+}
+
+/*
+ * Return a copy of a tree on the table's row that the planner and the executor will accept,
+ * although some columns have been changed to types that agree with those in the tree.
+ */
+Node *
+table_fit_tree(const TableInfo *table, Node *tree)
+{
+	return fit_columns(tree, table->desc);
+}
+
+/* List a table's RowSecurityPolicies that have a condition for SELECT, for whichever role. */
+List *
+table_read_policies(Relation rel)
+{
+	List *policies = NIL;
+
+	foreach_ptr(RowSecurityPolicy, policy, rel->rd_rsdesc != NULL ? rel->rd_rsdesc->policies : NIL)
+		if (policy->qual != NULL && (policy->polcmd == ACL_SELECT_CHR || policy->polcmd == '*'))
+			policies = lappend(policies, policy);
+	return policies;
 }
 
 /*

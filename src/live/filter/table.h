@@ -21,6 +21,7 @@ typedef struct Problem
 	const char *hint;
 	int sqlerrcode;
 	bool about_access; /* is it about privileges or policies, rather than the schema? */
+	bool is_renewable; /* would resolving the template's source again mend it? */
 } Problem;
 
 /*
@@ -28,11 +29,34 @@ typedef struct Problem
  */
 typedef struct TableColumn
 {
-	uint64 digest;		/* of its type, and of its expression if it is virtual */
-	uint64 names;		/* a digest of the names that its values can print as, or zero */
-	Trust json_trust;	/* the trust of printing a value as JSON */
-	Node *virtual_expr; /* NULL for a column that is stored */
+	uint64 digest;		  /* of how its values look, and of its expression if it is virtual */
+	uint64 stored_digest; /* the same for a bind_on column's stored digest */
+	uint64 names;		  /* a digest of the names that its values can print as, or zero */
+	Trust json_trust;	  /* the trust of printing a value as JSON */
+	Node *virtual_expr;	  /* NULL for a column that is stored */
 } TableColumn;
+
+/* Where a table or partition keeps its rows.  They can change unlogged only if this does. */
+typedef struct MemberStorage
+{
+	Oid relid;
+	Oid file;	 /* its relfilenode, which is zero if it is partitioned */
+	uint64 link; /* a digest of how and when it became a part of the table */
+} MemberStorage;
+
+/* A unique index or a NOT NULL, on which a plan may rely. */
+typedef struct TableConstraint
+{
+	uint64 digest;		/* of what it promises */
+	Bitmapset *columns; /* its attnums, other than those within expressions */
+} TableConstraint;
+
+/* A policy that has a say in which rows a SELECT shows. */
+typedef struct ReadPolicy
+{
+	uint64 digest; /* of its condition, and of whether it is permissive */
+	List *roles;   /* the OIDs of those that it applies to, or NIL for all */
+} ReadPolicy;
 
 /* A table or view as the catalog showed it at one time. */
 typedef struct TableInfo
@@ -44,17 +68,21 @@ typedef struct TableInfo
 	bool is_view;
 	bool identity_is_full; /* does every leaf table have REPLICA IDENTITY FULL? */
 	List *members;		   /* OIDs of the table and its partitions at every level */
-	List *files;		   /* the number of each member's file */
+	List *storage;		   /* a MemberStorage for each member */
+	uint64 storage_digest; /* of those */
 	TupleDesc desc;
 	TableColumn *columns; /* by attnum - 1 */
 	Bitmapset *key;		  /* attnums of the key; see live/catalog/row_key.h */
-	uint64 digest;		  /* of the key, the members and their files */
-	uint64 policy_digest; /* of its policies, or of a view's definition; stored */
-	uint64 constraints;	  /* a digest of the NOT NULL columns and the unique indexes */
-	List *tracked;		  /* the relations whose change outdates this struct */
-	bool has_json_cast;	  /* if so, a change to any function outdates it too */
-	bool prints_names;	  /* if so, see printed_names_changed_since() too */
-	uint64 described_at;  /* catalog_clock() when it was last known to be current */
+	Oid key_index;
+	uint64 policy_digest;	   /* of its policies, or of a view's definition; stored */
+	List *policies;			   /* ReadPolicies, if it has row-level security */
+	uint64 view_digest;		   /* of a view's query, and of whose privileges that is run with */
+	List *constraints;		   /* TableConstraints */
+	uint64 constraints_digest; /* of those */
+	List *tracked;			   /* the relations whose change outdates this struct */
+	bool has_json_cast;		   /* if so, a change to any function or type outdates it too */
+	bool prints_names;		   /* if so, see printed_names_changed_since() too */
+	uint64 described_at;	   /* catalog_clock() when it was last known to be current */
 } TableInfo;
 
 /* Run the body for each member of a Bitmapset of attribute numbers, in ascending order. */
@@ -68,6 +96,10 @@ extern const TableInfo *table_lock(Oid relid, Relation *rel);
 extern void table_report_missing(Oid relid);
 extern bool table_is_outdated(TableInfo *table);
 
+extern bool table_types_agree(Oid a, Oid b);
+extern Node *table_fit_tree(const TableInfo *table, Node *tree);
+
+extern List *table_read_policies(Relation rel);
 extern List *table_security_quals(Relation rel);
 extern List *table_column_names(Oid relid, const Bitmapset *columns);
 extern void problem_raise(Problem problem);

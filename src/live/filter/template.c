@@ -21,7 +21,8 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
-#include "live/catalog/definitions.h"
+#include "live/catalog/closure.h"
+#include "live/catalog/mentions.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
 #include "live/catalog/printed.h"
@@ -103,21 +104,52 @@ current_policy_digest(const Template *template, const TableInfo *table)
 {
 	PolicyDigest digest = policy_digest(
 		policy_read_inputs(table, template->subscriber, template->uses), template->uses);
+	uint64 may_use_schema;
+	uint64 privileges;
+	uint64 names;
 
 	if (template->kind != TEMPLATE_DEPENDENCY || !OidIsValid(table->relid))
 		return digest;
-	if (template->uses & USES_CONSTRAINTS)
-		digest.exact += table->constraints;
+	may_use_schema = compat_may_use_schema(table->schema, template->subscriber);
+	privileges = privileges_digest(template);
+	names = names_digest(template, table);
+	digest.stored =
+		digest_add(digest_add(digest_add(digest.stored, may_use_schema), privileges), names);
+	digest.exact = digest_add(digest.exact, privileges);
+	if (template->uses & USES_NAMES)
+		digest.exact = digest_add(digest_add(digest.exact, may_use_schema), names);
 
 	/* A statement that names no column, as count(*) does, needs the privilege on any one. */
-	if (privileges_digest(template) != 0)
+	if (privileges != 0)
 		digest.exact +=
 			pg_attribute_aclcheck_all(table->relid, template->subscriber, ACL_SELECT, ACLMASK_ANY);
-	digest.stored =
-		digest_add(digest.stored, compat_may_use_schema(table->schema, template->subscriber));
-	digest.stored = digest_add(digest.stored, privileges_digest(template));
-	digest.stored = digest_add(digest.stored, names_digest(template, table));
 	return digest;
+}
+
+/* Append the digests of the constraints that a plan which reads these columns can rely on. */
+static void
+append_constraints(StringInfo buffer, const TableInfo *table, const Bitmapset *columns)
+{
+	foreach_ptr(const TableConstraint, constraint, table->constraints)
+		if (bms_is_subset(constraint->columns, columns))
+			appendBinaryStringInfo(buffer, (const char *) &constraint->digest, sizeof(uint64));
+}
+
+/* Does the table still have those constraints?  A new one outdates no plan. */
+static bool
+constraints_hold(const Template *template, const TableInfo *table)
+{
+	for (uint32 at = template->constraints_offset; at < template->premises_offset;
+		 at += sizeof(uint64))
+	{
+		bool found = false;
+
+		foreach_ptr(const TableConstraint, constraint, table->constraints)
+			found |= memcmp(&constraint->digest, (const char *) template + at, sizeof(uint64)) == 0;
+		if (!found)
+			return false;
+	}
+	return true;
 }
 
 /* Set the template's bind_operator, and return a comparison that uses it, for rating its trust. */
@@ -154,7 +186,7 @@ trust_both(Trust (*rate)(Node *expr), List *trees, Node *comparison)
 
 /*
  * Compute Template.stored_digest from the first "length" bytes of the template, which leave out the
- * order and the premises.  "trust" is the rating by trust_with_leakproof().
+ * order and all that follows it.  "trust" is the rating by trust_with_leakproof().
  */
 static uint64
 compute_stored_digest(const Template *template, int length, Trust trust)
@@ -292,6 +324,9 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 	if (options->order != NIL)
 		head.order_offset = append_string(&buffer, nodeToString(options->order));
 	pack_align(&buffer);
+	head.constraints_offset = buffer.len;
+	if (head.uses & USES_CONSTRAINTS)
+		append_constraints(&buffer, table, options->split_on);
 	head.premises_offset = buffer.len;
 	foreach_ptr(const Premise, premise, options->premises)
 		appendBinaryStringInfo(&buffer, (const char *) premise, premise->size);
@@ -400,29 +435,68 @@ template_columns_read(const Template *template, const TableInfo *table)
 	return bms_join(template_payload(template, table), template_columns(template, USE_ANY));
 }
 
-/* Check that the columns which the template uses still exist, with the same types. */
+/*
+ * May a tree have lost a cast to a type with a modifier, because the column was no wider?  Such a
+ * cast can be in the filter's text, in a function that was inlined, or in a scan's clauses.
+ */
+static bool
+relies_on_modifiers(const Template *template)
+{
+	foreach_ptr(const Premise, premise, template_premises(template))
+		if (premise->kind == PREMISE_MODIFIER ||
+			(premise->kind == PREMISE_FUNCTION && template->kind == TEMPLATE_RENEWABLE &&
+			 !catalog_is_builtin(premise->answer)))
+			return true;
+	return template->kind == TEMPLATE_DEPENDENCY;
+}
+
+/*
+ * Does the template mean the same with the column's present type, after table_fit_tree()?  Between
+ * varchar and text, the filter's text might come to mean another overload of a user's function.
+ */
+static bool
+column_fits(const Template *template, const TemplateColumn *was, Form_pg_attribute is)
+{
+	if (template->kind != TEMPLATE_DEPENDENCY && !(was->uses & (USE_FILTER | USE_BIND)))
+		return true;
+	if (is->attcollation != was->collation || !table_types_agree(is->atttypid, was->type))
+		return false;
+	if (is->atttypid != was->type && (template->kind == TEMPLATE_DEPENDENCY ||
+									  trust_expression(template_tree(template)) > TRUST_BUILTIN))
+		return false;
+	return is->atttypmod == was->typmod || !(was->uses & USE_FILTER) ||
+		   !relies_on_modifiers(template);
+}
+
+/* Check that the columns which the template uses still exist, with types that it can serve. */
 static Problem
 check_columns(const Template *template, const TableInfo *table)
 {
+	Problem problem = {NULL};
+
 	for (int i = 0; i < template->ncolumns; i++)
 	{
 		const TemplateColumn *was = &template->columns[i];
 		Form_pg_attribute is;
 
-		/* A policy's column cannot change unless the policy does. */
-		if (was->uses == USE_POLICY)
-			continue;
 		if (was->attnum > table->desc->natts ||
 			(is = TupleDescAttr(table->desc, was->attnum - 1))->attisdropped)
+		{
+			/* A policy's column cannot be dropped unless the policy changes. */
+			if (was->uses == USE_POLICY)
+				continue;
 			return (Problem){"a column that the subscription uses has been dropped",
 							 "Subscribe again.", ERRCODE_UNDEFINED_COLUMN};
-		if (is->atttypid != was->type || is->atttypmod != was->typmod ||
-			is->attcollation != was->collation)
-			return (Problem){
-				psprintf("the type of column \"%s\" has changed", NameStr(is->attname)),
-				"Subscribe again.", ERRCODE_DATATYPE_MISMATCH};
+		}
+		if (column_fits(template, was, is))
+			continue;
+		problem = (Problem){psprintf("the type of column \"%s\" has changed", NameStr(is->attname)),
+							"Subscribe again.", ERRCODE_DATATYPE_MISMATCH};
+		problem.is_renewable = template->kind == TEMPLATE_RENEWABLE && !(was->uses & USE_BIND);
+		if (!problem.is_renewable)
+			break;
 	}
-	return (Problem){NULL};
+	return problem;
 }
 
 /*
@@ -522,52 +596,96 @@ template_check_trust(const Template *template)
 	return (Problem){NULL};
 }
 
+/* Return a digest of all that the code in a TRUST_PROCEDURAL template can reach. */
+static uint64
+code_digest(const Template *template)
+{
+	Mentions mentions =
+		mentions_in_tree((Node *) list_make2(template_policy(template), template_tree(template)));
+
+	if (template->bind_on != 0)
+		mentions.functions = lappend_oid(mentions.functions, get_opcode(template->bind_operator));
+	return closure_digest(closure_roots(mentions.functions, mentions.types), template->subscriber,
+						  template_persona(template).search_path);
+}
+
+/* Return a digest of how a column that is sent is written, besides TableColumn.digest. */
+static uint64
+output_digest(const Template *template, const TableInfo *table, int attnum)
+{
+	Form_pg_attribute attr = TupleDescAttr(table->desc, attnum - 1);
+	const TableColumn *column = &table->columns[attnum - 1];
+	uint64 digest = bms_is_member(attnum, table->key);
+
+	if (template->kind != TEMPLATE_DEPENDENCY || (template->uses & USES_NAMES))
+		digest = digest_add_string(digest, NameStr(attr->attname));
+	if (column->names != 0)
+		digest = digest_add(digest_add(digest, column->names),
+							printed_path_digest(template->subscriber));
+	if (column->json_trust == TRUST_PROCEDURAL)
+		digest =
+			digest_add(digest, closure_digest(closure_roots(NIL, list_make1_oid(attr->atttypid)),
+											  template->subscriber, NULL));
+	return digest;
+}
+
 /*
  * Return a digest that changes whenever the rows sent so far may no longer be right, although no
- * row has changed: after a rewrite of the table, say, or when a function is replaced.  The template
+ * stored value has changed: when a column is added, say, or a function is replaced.  The template
  * must have passed template_check().  Unlike stored_digest, this digest is never stored.
+ *
+ * It does not cover the table's storage.  See live/decoder/continuity.h for that.
  */
 uint64
 template_digest(const Template *template, const TableInfo *table)
 {
-	Bitmapset *columns = template_columns_read(template, table);
-	Bitmapset *secured = template_columns(template, USE_POLICY);
+	Bitmapset *columns =
+		bms_join(template_columns_read(template, table), template_columns(template, USE_POLICY));
 	Bitmapset *payload = template_payload(template, table);
-	uint64 digest = table->digest;
+	uint64 digest = 0;
 
 	foreach_column(attnum, columns)
 	{
 		digest = digest_add(digest_add(digest, attnum), table->columns[attnum - 1].digest);
 		digest += premises_search_digest(
 			names_add_search_premises(NIL, table->columns[attnum - 1].virtual_expr));
-		if (bms_is_member(attnum, payload))
-			digest =
-				digest_add_string(digest, NameStr(TupleDescAttr(table->desc, attnum - 1)->attname));
 	}
-	foreach_column(attnum, secured)
-		digest = digest_add(digest, table->columns[attnum - 1].digest);
 	foreach_column(attnum, payload)
-		if (table->columns[attnum - 1].names != 0)
-			digest = digest_add(digest_add(digest, table->columns[attnum - 1].names),
-								printed_path_digest(template->subscriber));
+		digest = digest_add(digest, output_digest(template, table, attnum));
+
 	foreach_oid(function, compiled_functions(template))
 		digest = digest_add(digest, catalog_compiled_digest(function));
 	if (template->trust == TRUST_PROCEDURAL)
-		digest = digest_add(digest, definitions_code_digest(template->subscriber) +
-										definitions_types_digest() +
-										definitions_search_digest(InvalidOid));
+		digest = digest_add(digest, code_digest(template));
 	return digest_add(digest, premises_search_digest(template_premises(template)));
 }
 
-/* Are the policies, roles and functions that the template was resolved under still the same? */
+/* Are the policies, roles and constraints that the template was resolved under still the same? */
 bool
 template_policies_hold(const Template *template, const TableInfo *table)
 {
-	PolicyDigest digest;
+	return template->kind == TEMPLATE_FIXED || template->kind == TEMPLATE_QUERY ||
+		   (template->policy_digest.exact == current_policy_digest(template, table).exact &&
+			constraints_hold(template, table));
+}
 
-	if (template->kind == TEMPLATE_FIXED || template->kind == TEMPLATE_QUERY)
-		return true;
-	digest = current_policy_digest(template, table);
-	return template->policy_digest.stored == digest.stored &&
-		   template->policy_digest.exact == digest.exact;
+/*
+ * Return a digest of the parts of the catalog that a renewable template's stored_digest would cover
+ * if it were resolved now.  It is zero for any other template.
+ */
+uint64
+template_stored_inputs(const Template *template, const TableInfo *table)
+{
+	uint64 digest;
+
+	if (template->kind != TEMPLATE_RENEWABLE)
+		return 0;
+	digest = current_policy_digest(template, table).stored;
+	for (int i = 0; i < template->ncolumns; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(table->desc, template->columns[i].attnum - 1);
+
+		digest = digest_add(digest_add(digest, column->atttypid), column->atttypmod);
+	}
+	return digest;
 }

@@ -43,7 +43,7 @@ typedef enum TemplateKind
 	TEMPLATE_QUERY		 /* of a subscription to a query; it has no table, and accepts no row */
 } TemplateKind;
 
-/* The columns are followed by the strings that the offsets point to, and then by the premises. */
+/* The columns are followed by the strings, constraints and premises that the offsets point to. */
 typedef struct Template
 {
 	uint32 size; /* in bytes, with all that follows */
@@ -71,6 +71,7 @@ typedef struct Template
 	uint32 policy_offset;	   /* zero unless row-level security applies */
 	uint32 search_path_offset; /* zero unless trust is TRUST_PROCEDURAL */
 	uint32 order_offset;	   /* zero if there is no order; see policy_order.h */
+	uint32 constraints_offset; /* of the digests of the TableConstraints that it relies on */
 	uint32 premises_offset;	   /* the premises reach to the end */
 	int ncolumns;
 	TemplateColumn columns[FLEXIBLE_ARRAY_MEMBER];
@@ -111,17 +112,8 @@ extern Bitmapset *template_columns_read(const Template *template, const TableInf
 extern Problem template_check(const Template *template, const TableInfo *table);
 extern Problem template_check_trust(const Template *template);
 extern uint64 template_digest(const Template *template, const TableInfo *table);
+extern uint64 template_stored_inputs(const Template *template, const TableInfo *table);
 extern bool template_policies_hold(const Template *template, const TableInfo *table);
-
-/*
- * Can a change to any user's function or type alter template_digest() or template_policies_hold()?
- */
-static inline bool
-template_depends_on_all_functions(const Template *template)
-{
-	return template->trust == TRUST_PROCEDURAL ||
-		   (template->uses & (USES_FUNCTIONS | USES_TYPES)) != 0;
-}
 
 /*
  * Is the template sent every change of a transaction?  All other templates get the net effect for

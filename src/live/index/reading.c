@@ -56,7 +56,8 @@ typedef struct Hashes
 static bool
 has_column(TupleDesc desc, int attnum, Oid type)
 {
-	return attnum <= desc->natts && TupleDescAttr(desc, attnum - 1)->atttypid == type;
+	return attnum <= desc->natts &&
+		   table_types_agree(TupleDescAttr(desc, attnum - 1)->atttypid, type);
 }
 
 /* Does the expression use a column that has been dropped, or has another type now? */
@@ -120,7 +121,7 @@ shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_or
 						 : !has_column(table->desc, part->attnum, part->column_type))
 			return NULL;
 		compiled->parts[i] = (CompiledPart){.part = *part, .offset = compiled->size_of_values};
-		compile_part(&compiled->parts[i], expr);
+		compile_part(&compiled->parts[i], table_fit_tree(table, expr));
 		if (i >= shape->nkeyed)
 			compiled->size_of_values += MAXALIGN(value_size(part, &compiled->sketch));
 	}

@@ -139,8 +139,8 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	 * The policy becomes security barrier conditions, as in the subscriber's own queries, so that
 	 * the planner keeps the filter away from hidden rows.
 	 */
-	linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals =
-		policy_barriers(linitial(trees), template_policy_order(template));
+	linitial_node(RangeTblEntry, pstate->p_rtable)->securityQuals = policy_barriers(
+		table_fit_tree(fetch->table, linitial(trees)), template_policy_order(template));
 
 	foreach_column(attnum, read)
 		markVarForSelectPriv(pstate, make_column(fetch->table, attnum));
@@ -155,6 +155,7 @@ make_query(const Fetch *fetch, const ValueList *bound)
 	if (bound != NULL)
 		filter = make_and_qual((Node *) make_bound_clause(fetch, *bound), filter);
 
+	filter = table_fit_tree(fetch->table, filter);
 	query->commandType = CMD_SELECT;
 	query->canSetTag = true;
 	query->jointree = makeFromExpr(list_make1(from), filter);

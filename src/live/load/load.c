@@ -181,7 +181,7 @@ table_if_unchanged(const LoadItem *item)
 	table = table_describe_cached(item->template->relid);
 	if (template_check(item->template, table).message != NULL ||
 		!template_policies_hold(item->template, table) ||
-		template_digest(item->template, table) != item->digest)
+		template_digest(item->template, table) + table->storage_digest != item->digest)
 		return NULL;
 	return table;
 }

@@ -24,7 +24,7 @@ typedef struct ValueList
 typedef struct LoadItem
 {
 	const Template *template;
-	uint64 digest;		   /* template_digest() at the cut */
+	uint64 digest;		   /* template_digest() at the cut; for a load, plus the storage's */
 	const char *constants; /* packed */
 	Size constants_size;
 	int nids;

@@ -76,7 +76,7 @@ find_searches(Node *node, void *context)
 	if (!IsA(node, ScalarArrayOpExpr))
 		return expression_tree_walker(node, find_searches, context);
 	left = linitial(clause->args);
-	if (IsA(left, RelabelType))
+	while (IsA(left, RelabelType))
 		left = (Node *) ((RelabelType *) left)->arg;
 	if (!IsA(left, Var) ||
 		!(IsA(lsecond(clause->args), Const) || IsA(lsecond(clause->args), Param)) ||

@@ -135,6 +135,7 @@ depend_register(Task *task, const SelectSource *source, const Statement *stateme
 	const DependencySet *old = shmem_address(query->dependencies);
 	DependencySet *set;
 
+	general.premises = policy_add_code_premise(general.premises, recording);
 	task->due_at = narrow_due_at(recording);
 	set = begin_set(task, list_length(reads));
 	foreach_ptr(Read, table_read, reads)

@@ -97,7 +97,7 @@ build_template(Resolving *resolving, const TableInfo *table, Node *tree)
 
 	/* Bound values are stored as text, whose meaning can change with the column's type. */
 	if (resolving->options.bind_on != 0)
-		resolving->template_digest += table->columns[resolving->options.bind_on - 1].digest;
+		resolving->template_digest += table->columns[resolving->options.bind_on - 1].stored_digest;
 	resolving->digest = digest_add_bytes(resolving->template_digest, request->constants->data,
 										 request->constants->len);
 }
@@ -141,13 +141,14 @@ resolve_dependency(const Read *read, Channel *channel, int uses)
 	}
 	dependency->request =
 		(SubscriptionRequest){.channel = channel, .expires_at = DT_NOEND, .admitted = true};
-	dependency->options = (TemplateOptions){.all_columns = read->whole_row,
-											.payload = uses != 0 ? read->columns : NULL,
-											.split_on = read->columns,
-											.uses = uses,
-											.kind = TEMPLATE_DEPENDENCY,
-											.role = read->role,
-											.premises = read->premises};
+	dependency->options =
+		(TemplateOptions){.all_columns = read->whole_row,
+						  .payload = uses != 0 ? read->columns : NULL,
+						  .split_on = read->columns,
+						  .uses = uses | (read->by_name || read->whole_row ? USES_NAMES : 0),
+						  .kind = TEMPLATE_DEPENDENCY,
+						  .role = read->role,
+						  .premises = read->premises};
 	build_template(dependency, table, dependency->guarded);
 	return dependency;
 }

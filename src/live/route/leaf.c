@@ -88,7 +88,8 @@ add_ancestor(Leaf *leaf, CompiledTable *table, bool joined)
 	Ancestor *ancestor = palloc(sizeof(Ancestor));
 	int ncolumns = table->virtual_columns != NIL ? table->info->desc->natts : 0;
 
-	*ancestor = (Ancestor){table, joined, ncolumns, virtuals_digest(table->info, ncolumns)};
+	*ancestor = (Ancestor){table, joined, table->info->key_index, ncolumns,
+						   virtuals_digest(table->info, ncolumns)};
 	leaf->ancestors = lappend(leaf->ancestors, ancestor);
 	MemoryContextSwitchTo(caller);
 }
@@ -98,8 +99,6 @@ static void
 list_members(void)
 {
 	dlist_iter iter;
-	ListCell *member;
-	ListCell *file;
 
 	clear_set(&members);
 	last_member = NULL;
@@ -107,13 +106,13 @@ list_members(void)
 	{
 		CompiledTable *table = dlist_container(CompiledTable, node, iter.cur);
 
-		forboth(member, table->info->members, file, table->info->files)
+		foreach_ptr(const MemberStorage, member, table->info->storage)
 		{
-			Leaf *leaf = find_in_set(&members, lfirst_oid(member));
+			Leaf *leaf = find_in_set(&members, member->relid);
 
 			if (leaf == NULL)
-				leaf = add_to_set(&members, lfirst_oid(member));
-			leaf->file = lfirst_oid(file);
+				leaf = add_to_set(&members, member->relid);
+			leaf->file = member->file;
 			add_ancestor(leaf, table, false);
 		}
 	}
@@ -246,13 +245,15 @@ follow_ddl(Leaf *leaf, Relation rel)
 	if (leaf == NULL || !is_current(leaf, rel, tables))
 	{
 		const Leaf *member = find_member(RelationGetRelid(rel));
-		bool untouched = leaf == NULL && member != NULL && member->file == rel->rd_rel->relfilenode;
+		bool is_first = leaf == NULL;
+		bool untouched = is_first && member != NULL && member->file == rel->rd_rel->relfilenode;
 
 		if (leaf != NULL)
 			leaf->incomplete = true;
 		leaf = add_to_set(&altered, RelationGetRelid(rel));
 		leaf->file = rel->rd_rel->relfilenode;
 		leaf->altered = true;
+		leaf->is_first = is_first;
 		foreach_ptr(CompiledTable, table, tables)
 			add_ancestor(leaf, table, !untouched || !belongs_to(member, table));
 	}
@@ -407,7 +408,10 @@ leaf_prepare(Leaf *leaf)
 		const TableInfo *info = ancestor->table->info;
 		bool is_held = has_file && (!leaf->altered || list_member_oid(info->members, leaf->relid));
 
-		ancestor->outdated = !is_held || leaf->incomplete;
+		/* If the key was dropped and added again, two rows may have had the same key in between. */
+		ancestor->outdated =
+			!is_held || leaf->incomplete || ancestor->key_before != info->key_index;
+		ancestor->joined &= !(leaf->is_first && ancestor->table->kept_rows);
 		if (info->problem.message != NULL)
 			continue;
 		if (is_held)

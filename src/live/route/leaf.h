@@ -26,6 +26,7 @@ typedef struct Ancestor
 {
 	CompiledTable *table;
 	bool joined;			/* the table did not hold the leaf's rows when the transaction began */
+	Oid key_before;			/* the index of its key then */
 	int columns_before;		/* how many columns the table had then, if any was virtual */
 	uint64 virtuals_before; /* a digest of the virtual ones */
 
@@ -50,6 +51,7 @@ typedef struct Leaf
 	Oid relid;
 	Oid file;		   /* its relfilenode, as of its changes */
 	bool altered;	   /* it belongs to a transaction that has run DDL */
+	bool is_first;	   /* that transaction has had no earlier leaf for the relation */
 	CommandId seen_at; /* the command of that transaction that it is up to date with */
 	bool incomplete;   /* some changes could not be journaled, or went to a later leaf */
 	List *ancestors;

@@ -132,7 +132,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 			uint64 since = reviewed_at;
 
 			reviewed_at = catalog_clock();
-			review_templates(since);
+			review_templates(since, command_list);
 		}
 		if (ran_ddl)
 		{

@@ -103,13 +103,14 @@ command_list_add_alteration(int64 subscription, const SelectSource *source, bool
 
 /*
  * True if the transaction has a command that exists only in memory, which a prepared transaction
- * could not keep.  A watch is in the catalog, and its command only wakes the decoder.
+ * could not keep.  A watch is in the catalog, and its command only wakes the decoder.  Those on
+ * storage only spare subscriptions a reset.
  */
 bool
 command_list_forbids_prepare(void)
 {
 	for (int64 i = 0; i < ncommands; i++)
-		if (commands[i].kind != COMMAND_WATCH)
+		if (commands[i].kind != COMMAND_WATCH && !command_is_on_storage(&commands[i]))
 			return true;
 	return false;
 }

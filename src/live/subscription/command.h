@@ -19,6 +19,11 @@ typedef enum CommandKind
 	COMMAND_WATCH,	 /* the subject is a table */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */
 
+	/* The subject of these is a table that holds rows; see live/decoder/continuity.h. */
+	COMMAND_COPIED,		/* to a new file; the object is from command_pack_files() */
+	COMMAND_RECOMPUTED, /* the object is a column that may have other values in that file */
+	COMMAND_MOVED, /* to or from a parent; the object is its file if it is empty, or else zero */
+
 	/* The subject of these is a subscription.  The STEP_ values are stored codes. */
 	COMMAND_ALTER = STEP_ALTER,
 	COMMAND_SUBSCRIBE = STEP_SUBSCRIBE,
@@ -52,6 +57,30 @@ command_kind_is_stored(CommandKind kind)
 	return kind == COMMAND_SUBSCRIBE || kind == COMMAND_UNSUBSCRIBE || kind == COMMAND_BIND ||
 		   kind == COMMAND_UNBIND || kind == COMMAND_RESEND || kind == COMMAND_ALTER ||
 		   kind == COMMAND_MARK;
+}
+
+static inline bool
+command_is_on_storage(const Command *command)
+{
+	return command->kind >= COMMAND_COPIED && command->kind <= COMMAND_MOVED;
+}
+
+static inline uint64
+command_pack_files(Oid old_file, Oid new_file)
+{
+	return (uint64) old_file << 32 | new_file;
+}
+
+static inline Oid
+command_old_file(const Command *command)
+{
+	return (Oid) (command->object >> 32);
+}
+
+static inline Oid
+command_new_file(const Command *command)
+{
+	return (Oid) command->object;
 }
 
 static inline bool

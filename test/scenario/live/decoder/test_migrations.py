@@ -1,8 +1,102 @@
-"""Transactions that take a table apart and put it back so that it looks as it did."""
+"""What migrations bring: the ordinary ones, and those that only look harmless."""
+
+import itertools
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("orders")
+from client import ROW_OPS
+from migration_steps import OUTCOMES, PARTITION_STEPS, PARTITIONED, PLAIN, STEPS, SUBSCRIBERS
+from outages import await_pause, crash, paused
+from queries import LiveQuery
+from staging import SOURCE
+
+QUERY = "SELECT m.id, m.{body} AS body, r.name FROM {table} m JOIN rooms r ON r.id = m.room"
+
+
+class Audience:
+    """The four subscribers of docs/schema-changes.md."""
+
+    def __init__(self, db):
+        self.db, self.ids = db, itertools.count(100)
+        self.table = db.value("SELECT 'messages'::regclass::oid")
+        alice, oracle = db.connect("alice"), db.connect("alice")
+        for session in alice, oracle:
+            session.sql("SET app.uid = 1")
+        alice.oracle = oracle
+        self.subs = [alice.live("messages"),
+                     alice.live("messages", "body <> ''", columns=["body", "kind"]),
+                     db.live("messages", "body = $1", ["hello"], columns=["body"]),
+                     LiveQuery(alice, QUERY.format(table="messages", body="body"))]
+        self.subs[-1].news()
+
+    def follow_renames(self):
+        """Restate the plain queries with the present names, and return the table's."""
+        (table, body), = self.db.sql("""SELECT attrelid::regclass::text, attname FROM pg_attribute
+                                        WHERE attrelid = %s AND attnum = 3""", self.table)
+        whole, some, plain, query = self.subs
+        whole.tbl = some.tbl = plain.tbl = table
+        some.filter, some.columns = f"{body} <> ''", [body, "kind"]
+        plain.filter, plain.columns = f"{body} = $1", [body]
+        query.text = QUERY.format(table=table, body=body)
+        return table
+
+    def runs(self):
+        runs = dict(self.db.sql("SELECT id, refreshes FROM pushidx.subscriptions"))
+        return [runs.get(sub.id) for sub in self.subs]
+
+    def outcomes(self, transactions):
+        """Run a step, check each subscriber against plain SQL, and return their letters."""
+        before = self.runs()
+        for transaction in transactions:
+            self.db.sql(transaction)
+        self.follow_renames()
+        for sub in self.subs:
+            sub.news()
+        ops = [{event.op for event in sub.events} for sub in self.subs]
+        return "".join("e" if "end" in seen else "r" if "reset" in seen
+                       else "d" if seen & {*ROW_OPS} else "." if runs == earlier else "c"
+                       for seen, runs, earlier in zip(ops, self.runs(), before))
+
+    def check_routing(self):
+        """Everyone gets a new row, since alice may read one of the two."""
+        self.db.sql(f"INSERT INTO {self.follow_renames()} VALUES (%s, 1, 'hello'), (%s, 2, 'hello')",
+                    next(self.ids), next(self.ids))
+        for sub in self.subs:
+            assert sub.news().startswith("add") and {e.op for e in sub.events} <= {"add", "ready"}
+
+
+@pytest.fixture
+def tablespace(db):
+    db.sql("SET allow_in_place_tablespaces = on")
+    db.sql(f"CREATE TABLESPACE {db.name} LOCATION ''")
+    yield db.name
+    db.sql("DROP TABLE IF EXISTS messages CASCADE")
+    db.sql(f"DROP TABLESPACE {db.name}")
+
+
+@pytest.mark.parametrize("schema, steps", [(PLAIN, STEPS), (PARTITIONED, PARTITION_STEPS)],
+                         ids=["plain", "partitioned"])
+def test_what_each_step_brings(db, tablespace, schema, steps):
+    db.sql(schema)
+    audience, surprises = Audience(db), []
+    for step in steps:
+        outcomes = audience.outcomes(text.format(tablespace=tablespace)
+                                     for text in step.transactions)
+        if outcomes != step.outcomes:
+            surprises.append(f"{step.words}: {outcomes}, not {step.outcomes}")
+        if "e" not in outcomes and any("TABLE" in text for text in step.transactions):
+            audience.check_routing()
+    assert not surprises, "\n".join(surprises)
+
+
+def test_the_manual_has_the_same_tables():
+    lines = (SOURCE / "docs/schema-changes.md").read_text().splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    expected = []
+    for steps in STEPS, PARTITION_STEPS:
+        expected += [["tool", "step", *SUBSCRIBERS], ["---"] * 6]
+        expected += [[step.tool, step.words, *map(OUTCOMES.get, step.outcomes)] for step in steps]
+    assert [row for row in rows if len(row) == 6] == expected
 
 
 @pytest.mark.parametrize("migration", [
@@ -12,7 +106,7 @@ pytestmark = pytest.mark.usefixtures("orders")
     """ALTER TABLE orders DROP CONSTRAINT orders_pkey; UPDATE orders SET id = id + 1;
        ALTER TABLE orders ADD PRIMARY KEY (id)""",
 ], ids=["column", "column by renaming", "key"])
-def test_a_replaced_part_brings_reset(db, migration):
+def test_a_replaced_part_brings_reset(db, orders, migration):
     sub = db.live("orders")
     db.sql(migration)
     assert sub.news().startswith("reset schema")
@@ -31,7 +125,7 @@ def test_a_partition_that_was_away_brings_reset(db):
 
 @pytest.mark.parametrize("revocation", [
     "REVOKE SELECT ON orders FROM alice", "ALTER TABLE orders ENABLE ROW LEVEL SECURITY"])
-def test_an_error_does_not_quote_a_row_of_the_revoking_transaction(db, revocation):
+def test_an_error_does_not_quote_a_row_of_the_revoking_transaction(db, orders, revocation):
     db.sql("TRUNCATE orders; GRANT SELECT ON orders TO alice")
     sub = db.connect("alice").live("orders", "status::int > 0")
     db.sql(f"{revocation}; INSERT INTO orders VALUES (9, 1, 'SECRET', 0)")
@@ -39,7 +133,7 @@ def test_an_error_does_not_quote_a_row_of_the_revoking_transaction(db, revocatio
     assert "SECRET" not in sub.events[0].detail
 
 
-def test_a_row_type_cannot_change_under_a_compiled_filter(db):
+def test_a_row_type_cannot_change_under_a_compiled_filter(db, orders):
     db.sql("""CREATE TYPE box1 AS (f int);
               CREATE FUNCTION long(b box1) RETURNS boolean IMMUTABLE LANGUAGE sql
                   AS 'SELECT length(b.f::text) > 2';
@@ -47,5 +141,140 @@ def test_a_row_type_cannot_change_under_a_compiled_filter(db):
                   AS 'SELECT long(ROW(n)::box1)'""")
     sub = db.live("orders", "wrapped(amount)")
     db.sql("ALTER TYPE box1 ALTER ATTRIBUTE f TYPE text")
+    assert sub.news().startswith("reset schema")
     db.sql("INSERT INTO orders VALUES (9, 1, 'open', 1073741820)")
     assert sub.news() == "add 9"
+
+
+def test_rows_that_change_unlogged_are_never_vouched_for(db):
+    db.sql("""CREATE TABLE whole (id int PRIMARY KEY, n int, other int) PARTITION BY LIST (id);
+              CREATE TABLE one PARTITION OF whole FOR VALUES IN (1);
+              CREATE TABLE two (other int, n int, id int PRIMARY KEY);
+              INSERT INTO whole VALUES (1, 1, 1); SELECT pushidx.watch('whole')""")
+    sub = db.live("whole", "n > 0", columns=["n"])
+    attach = "ALTER TABLE whole ATTACH PARTITION two FOR VALUES IN (2)"
+    detach = "ALTER TABLE whole DETACH PARTITION two"
+    fill = "INSERT INTO two VALUES (2, 2, 2)"
+    for ddl in [
+        "ALTER TABLE one SET UNLOGGED; UPDATE one SET n = 5; ALTER TABLE one SET LOGGED",
+        f"BEGIN; SAVEPOINT s; {attach}; ROLLBACK TO s; {fill}; {attach}; COMMIT",
+        "ALTER TABLE whole ALTER n TYPE int USING n + 1",
+        f"{detach}; DELETE FROM two; {attach}",
+        f"{detach}; {fill}; {attach}",
+        f"ALTER TABLE two SET UNLOGGED; DELETE FROM two; ALTER TABLE two SET LOGGED; {detach}",
+        f"ALTER TABLE two SET UNLOGGED; {attach}; {fill}; ALTER TABLE two SET LOGGED",
+        f"{detach} CONCURRENTLY",
+        f"{attach}; CLUSTER two USING two_pkey",
+        f"""CREATE FUNCTION archive() RETURNS event_trigger LANGUAGE plpgsql
+                AS 'BEGIN DELETE FROM two; END';
+            CREATE EVENT TRIGGER archive ON ddl_command_end WHEN TAG IN ('ALTER TABLE')
+                EXECUTE FUNCTION archive(); {detach}; DROP EVENT TRIGGER archive""",
+    ]:
+        db.sql(ddl)
+        assert sub.news().startswith("reset schema"), ddl
+
+    db.sql("""SET session_replication_role = replica;
+              ALTER TABLE whole ALTER other TYPE bigint; UPDATE whole SET n = 0 WHERE false""")
+    assert sub.news() == ""
+    db.sql("CLUSTER one USING one_pkey; UPDATE whole SET n = 7")
+    assert sub.news() == "edit 1"
+    db.sql("BEGIN; ALTER TABLE whole ALTER n TYPE int USING 8; PREPARE TRANSACTION 'p'")
+    db.sql("COMMIT PREPARED 'p'")
+    assert sub.news() == "reset schema, add 1, ready"
+
+
+def test_a_run_whose_cut_precedes_a_rewrite_is_done_again(db, orders):
+    """The new file looks empty to the cut's snapshot."""
+    db.sql("CREATE TABLE chosen (id int PRIMARY KEY); SELECT pushidx.watch('chosen')")
+    subs = [db.live("orders", "id IN (SELECT id FROM chosen)", columns=["id"]),
+            LiveQuery(db, "SELECT id FROM orders JOIN chosen USING (id)")]
+    subs[1].news()
+    for key, table in (1, "orders"), (2, "chosen"):
+        with paused(db, "refresh"):
+            db.sql("INSERT INTO chosen VALUES (%s)", key)
+            db.receive()
+            await_pause(db)
+            db.sql(f"ALTER TABLE {table} ADD seat serial")
+        assert [sub.news().removesuffix(", ready") for sub in subs] == [f"add {key}"] * 2
+
+
+def test_a_filter_outlasts_a_new_type_or_says_why_not(db):
+    db.sql("""CREATE TYPE stage AS ENUM ('won', 'lost');
+              CREATE TABLE t (id int PRIMARY KEY, code varchar(3), n int, stage stage DEFAULT 'won');
+              INSERT INTO t VALUES (1, 'abc', 1); SELECT pushidx.watch('t')""")
+    filters = ["lower(code) = 'abc'", "code::varchar(3) = 'abc'", "n IN (SELECT 1)", "n = 1",
+               "stage < 'lost'", "stage::text = 'open'"]
+    subs = [db.live("t", filter, columns=["id"]) for filter in filters]
+    bound = db.live("t", bind_on="code", columns=["id"])
+    db.sql("ALTER TABLE t ALTER code TYPE text; ALTER TYPE stage ADD VALUE 'open' AFTER 'won'")
+    assert [sub.news() for sub in subs] == ["", "end schema", "", "", "", ""]
+    db.sql("INSERT INTO t VALUES (2, 'ABC', 2, 'open')")
+    bound.bind("ABC")
+    assert [sub.news() for sub in (*subs, bound)] == [
+        "add 2", "", "", "", "add 2", "add 2", "add 2, ready"]
+    db.sql("ALTER TABLE t ALTER n TYPE bigint")
+    assert [sub.news() for sub in subs] == [
+        "", "", "reset schema, add 1, ready", "end schema", "", ""]
+    subs[0].resend()
+    assert subs[0].news() == "reset resend, add 1, add 2, ready"
+
+
+def test_code_depends_on_what_it_can_reach_and_on_nothing_else(db, orders):
+    """Each filter calls a PL/pgSQL function, and each step concerns only the one with its name."""
+    def function(name, body, arguments="n int"):
+        return f"""CREATE OR REPLACE FUNCTION {name}({arguments}) RETURNS boolean IMMUTABLE
+                   LANGUAGE plpgsql AS $$ BEGIN {body}; END $$;"""
+
+    bodies = {
+        "nested": 'RETURN "Is Big"(n)', "shadowed": "RETURN middle(n)",
+        "operator": "RETURN n ### 1", "cast": "RETURN n::level = 'high'",
+        "domain": "RETURN n::small > 0",
+        "labels": "RETURN n < cardinality(enum_range(NULL::size))",
+        "field": "DECLARE r sample; BEGIN r.x := n / 2.0; RETURN r.x = 1; END",
+        "dynamic": "IF n < 0 THEN EXECUTE 'SELECT'; END IF; RETURN true",
+    }
+    db.sql(f"""CREATE SCHEMA early; SET search_path = early, public; CREATE SCHEMA elsewhere;
+        {function('public."Is Big"', 'RETURN n > 1')} {function('public.middle', 'RETURN n = 2')}
+        {function('beats', 'RETURN a > b', 'a int, b int')}
+        CREATE OPERATOR ### (FUNCTION = beats, LEFTARG = int, RIGHTARG = int);
+        CREATE TYPE level AS ENUM ('low', 'high'); CREATE TYPE size AS ENUM ('s', 'm');
+        CREATE FUNCTION rate(int) RETURNS level IMMUTABLE RETURN 'high'::level;
+        CREATE CAST (int AS level) WITH FUNCTION rate;
+        CREATE DOMAIN small AS int; CREATE TABLE sample (x int);
+        {"".join(function(f"by_{name}", body) for name, body in bodies.items())}""")
+    db.oracle.sql("SET search_path = early, public")
+    subs = {name: db.live("orders", f"by_{name}(id::int)") for name in bodies}
+    for name, ddl in [
+        (None, function("elsewhere.middle", "RETURN false") + "ALTER TYPE level ADD VALUE 'top'"),
+        ("nested", function('public."Is Big"', "RETURN n > 2")),
+        ("shadowed", function("early.middle", "RETURN n = 3")),
+        ("operator", function("beats", "RETURN a = b", "a int, b int")),
+        ("cast", "CREATE OR REPLACE FUNCTION rate(int) RETURNS level IMMUTABLE RETURN 'low'::level"),
+        ("domain", "ALTER DOMAIN small ADD CHECK (VALUE < 100)"),
+        ("labels", "ALTER TYPE size ADD VALUE 'l'"),
+        ("field", "ALTER TABLE sample ALTER x TYPE numeric"),
+    ]:
+        db.sql(ddl)
+        db.oracle.sql("DISCARD PLANS")
+        reset = {name for name, sub in subs.items() if sub.news().startswith("reset schema")}
+        assert reset - {"dynamic"} == {name} - {None}, ddl
+        assert "dynamic" in reset or name == "field"
+
+
+@pytest.mark.slow
+def test_a_restart_after_harmless_steps_resets_no_durable_filter(db):
+    db.sql(PLAIN)
+    db.call("create_channel", "c", durable=True)
+    with db.conn.transaction():
+        db.sql("SET LOCAL ROLE alice; SET LOCAL app.uid = 1")
+        sub = db.subscribe("messages", "body <> ''", channel="c")
+    sub.filter = "room = 1"
+    assert sub.news() == "add 3, add 6, ready"
+    for ddl in ["CREATE FUNCTION report() RETURNS int RETURN 1", "VACUUM FULL messages",
+                "CREATE POLICY authors ON messages FOR INSERT WITH CHECK (true)",
+                "ALTER TABLE messages ALTER body TYPE text"]:
+        db.sql(ddl)
+        assert sub.news() == ""
+    crash(db)
+    db.sql("INSERT INTO messages VALUES (7, 1, 'hello')")
+    assert sub.news() == "add 7"

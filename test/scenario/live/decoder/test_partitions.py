@@ -71,9 +71,9 @@ def test_a_writer_open_across_an_attach(db, sub):
     db.sql("CREATE TABLE parts_new (LIKE parts)")
     writer.sql("BEGIN; INSERT INTO parts VALUES (3, 1)")
     db.sql("ALTER TABLE parts ATTACH PARTITION parts_new FOR VALUES FROM (40) TO (50)")
-    assert sub.news().startswith("reset schema")
+    assert sub.news() == ""
     writer.sql("INSERT INTO parts_new VALUES (41, 1); COMMIT")
-    assert {"add 3", "add 41"} <= set(sub.news().split(", "))
+    assert sub.news() == "add 3, add 41"
 
 
 @pytest.mark.parametrize("ddl, expected", [

@@ -43,6 +43,7 @@ with_and_without_writes = pytest.mark.parametrize("with_writes", [False, True],
     (ALL, "TRUNCATE t", "truncate"),
     (NARROW, "CREATE TABLE x (); TRUNCATE x, t", "truncate"),
     (ALL, "ALTER TABLE t ALTER amount TYPE bigint", "schema"),
+    (NARROW, "ALTER TABLE t ALTER note TYPE name", "schema"),
     (ALL, "ALTER TABLE t ALTER amount TYPE int USING amount + 1", "schema"),
     ({"filter": "amount > 15", **NARROW}, "ALTER TABLE t ALTER amount TYPE int USING 30 - amount",
      "schema"),
@@ -86,7 +87,6 @@ def test_reset(db, query, ddl, cause, with_writes):
     (BIG, "ALTER TABLE t DROP amount, ADD amount int DEFAULT 20", "schema", True),
     ({"filter": "amount = 20"}, "ALTER TABLE t ALTER amount TYPE text", "schema", True),
     (NARROW, "ALTER TABLE t DROP note", "schema", True),
-    (NARROW, "ALTER TABLE t ALTER note TYPE name", "schema", True),
     (SPLIT, "ALTER TABLE t DROP note", "schema", True),
     ({"bind_on": "note"}, "ALTER TABLE t DROP note", "schema", True),
     (MOODY, "DROP TYPE mood CASCADE", "schema", True),
@@ -115,12 +115,12 @@ def test_end(db, query, ddl, cause, spares_others, with_writes):
      "BEGIN; SAVEPOINT s; ALTER TABLE t DROP amount; ROLLBACK TO s; COMMIT"],
     ["VACUUM FULL pg_class", "VACUUM FULL pg_attribute", "VACUUM FULL pg_proc"],
 ], ids=lambda statements: statements[0])
-def test_harmless_ddl_ends_nothing(db, statements):
+def test_harmless_ddl_sends_nothing(db, statements):
     sub = db.live("t", **BIG)
     for statement in statements:
         db.sql(statement)
         db.sql("UPDATE t SET amount = amount + 1 WHERE id = 2")
-        assert sub.news() in ("edit 2", "reset schema, add 2, ready")
+        assert sub.news() == "edit 2"
 
 
 COMPILED = ("CREATE OR REPLACE FUNCTION exceeds(int, int) RETURNS boolean IMMUTABLE"
@@ -196,7 +196,7 @@ def test_a_function_changed_among_very_many_others_is_noticed(db):
 def test_a_column_outside_the_payload_may_come_and_go(db):
     sub = db.live("t", "note = 'n'", columns=["mood"])
     db.sql("ALTER TABLE t DROP amount, ADD extra int DEFAULT 1; UPDATE t SET mood = 'cross'")
-    assert sub.news() in ("edit 1, edit 2", "reset schema, add 1, add 2, ready")
+    assert sub.news() == "edit 1, edit 2"
 
 
 def test_a_subscription_follows_its_table_and_columns_through_renames(db):
