@@ -26,6 +26,9 @@ JOINS = 30  # of one turn
 SLOW_USERS = 200  # who subscribe under the PL/pgSQL helper
 SLOW_ROOMS = 1_000
 
+BRIEF = 0.1  # below this scale, a run only tries the code, and leaves out variants
+BRIEF_USERS = 400
+
 FORMS = SUBQUERY, HELPER, JOIN
 CHURN = 200  # memberships a second
 CHANGE = "a plain change"
@@ -49,10 +52,10 @@ BYTES = "Shared memory in use, bytes a user"
 
 
 class Run:
-    """A server's tables, and the figures so far.  A brief run only tries the code."""
+    """A server's tables, and the figures so far."""
 
     def __init__(self, stack: contextlib.ExitStack, scale: float, rounds: int, users: int) -> None:
-        self.scale, self.rounds, self.brief = scale, rounds, scale < 0.1
+        self.scale, self.rounds, self.brief = scale, rounds, scale < BRIEF
         self.tables: dict[str, Samples] = defaultdict(Samples)
         self.targets: list[Target] = []
         # A stall of the machine must not upset a brief run by pacing its filters.
@@ -80,7 +83,7 @@ class Run:
 
 def measure(scale: float, rounds: int) -> Report:
     with contextlib.ExitStack() as stack:
-        run = Run(stack, scale, rounds, max(200, int(USERS * scale)))
+        run = Run(stack, scale, rounds, BRIEF_USERS if scale < BRIEF else int(USERS * scale))
         chat, held = run.chat, max(1_000, int(HELD * scale))
         guests = {f"{rooms * each:,} rows in {rooms:,} rooms":
                   chat.add_user(chat.add_tenant(rooms, each))
@@ -248,7 +251,7 @@ def measure_plpgsql(scale: float, rounds: int) -> Report:
                     times.add({f"{form.name}: a new room, until all have caught up":
                                1000 * (time.perf_counter() - start)})
                 crowd.check_rows()
-    return Report(run.tables, [Target(f"another owner's {what} after a new room, ms",
+    return Report(run.tables, [Target(f"{what} for another owner after a new room, ms",
                                       delays[f"{PLPGSQL.name}, after a new room: {what}"],
                                       "at most", 2000) for what in (CHANGE, "joining")])
 
