@@ -24,7 +24,8 @@ typedef enum LockSpace
 	LOCK_INDEX_GROWTH,			/* to add pages to a side index */
 	LOCK_INDEX_LENGTH,			/* shared by writers, exclusive to change the vector length */
 	LOCK_INDEX_STRUCTURE,		/* to fix an index's dimensions, or insert into its graph */
-	LOCK_INDEX_LIST				/* to change one list of an ivf index */
+	LOCK_INDEX_LIST,			/* to change one list of an ivf index */
+	LOCK_ALTERATION				/* to read a filter's terms, and add an alteration of them */
 } LockSpace;
 
 static inline LOCKTAG

@@ -118,6 +118,8 @@ CREATE TABLE pushidx.durable_steps (
     params text[],
     claims text[],
     expires_at timestamptz,
+    frozen text[],
+    renewable boolean,
     PRIMARY KEY (channel, xid, position)
 );
 COMMENT ON TABLE pushidx.durable_steps IS

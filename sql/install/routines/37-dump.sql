@@ -161,7 +161,8 @@ BEGIN
         ), alterations AS MATERIALIZED (
             SELECT subscription AS id, jsonb_object_agg(name, setting ORDER BY position) AS changes
               FROM pushidx.durable_steps a, jsonb_each(to_jsonb(a)) c (name, setting)
-             WHERE channel = $1 AND name IN ('params', 'claims', 'expires_at') AND setting <> 'null'
+             WHERE channel = $1 AND setting <> 'null'
+               AND name IN ('params', 'claims', 'expires_at', 'frozen', 'renewable')
              GROUP BY subscription)
         SELECT 'subscription',
                jsonb_strip_nulls(

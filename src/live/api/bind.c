@@ -66,14 +66,14 @@ record_value(const SubscriptionHandle *handle, Form_pg_attribute column, const c
 }
 
 /*
- * Add the command that binds or unbinds one value, whose key in the guard index is "key".
+ * Add the command that binds or unbinds one value, whose equality_bound_share() is given.
  * Unbinding a value that the subscription does not have does nothing.
  */
 static void
-change_value(const SubscriptionHandle *handle, Form_pg_attribute column, Datum value, uint64 key,
+change_value(const SubscriptionHandle *handle, Form_pg_attribute column, Datum value, uint64 share,
 			 CommandKind kind)
 {
-	StringInfo packed = bind_value_pack(handle->id, handle->template, column, value, key);
+	StringInfo packed = bind_value_pack(handle->id, handle->template, column, value, share);
 	Binding *binding;
 	Subscription *sub;
 
@@ -81,7 +81,7 @@ change_value(const SubscriptionHandle *handle, Form_pg_attribute column, Datum v
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	if ((sub = registry_find(handle->id)) == NULL)
 		manage_report_missing(handle->id);
-	if ((binding = binding_find(sub, key, packed, kind == COMMAND_BIND)) != NULL)
+	if ((binding = binding_find(sub, share, packed, kind == COMMAND_BIND)) != NULL)
 	{
 		binding_expect(sub, binding, kind == COMMAND_BIND ? 1 : -1);
 		command_list_add(kind, handle->id, binding->self);
@@ -95,7 +95,7 @@ change_value(const SubscriptionHandle *handle, Form_pg_attribute column, Datum v
 static void
 change_values(FunctionCallInfo fcinfo, CommandKind kind)
 {
-	SubscriptionHandle handle = manage_open(fcinfo);
+	SubscriptionHandle handle = manage_open(fcinfo, COMMAND_BIND);
 	Relation rel;
 	const TableInfo *table;
 	Form_pg_attribute column;
@@ -134,8 +134,7 @@ change_values(FunctionCallInfo fcinfo, CommandKind kind)
 			continue;
 		caller = MemoryContextSwitchTo(scratch);
 		value = coerce_value(value, ARR_ELEMTYPE(array), getBaseType(column->atttypid));
-		change_value(&handle, column, value, handle.bound_base + equality_bound_share(part, value),
-					 kind);
+		change_value(&handle, column, value, equality_bound_share(part, value), kind);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 	}

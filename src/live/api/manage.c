@@ -1,7 +1,7 @@
 /*
  * manage.c
  *	  The SQL functions unsubscribe() and resend(), and the lookup of a subscription that they share
- *	  with bind() and unbind().
+ *	  with bind(), unbind() and alter_subscription().
  *
  * They run in a backend, and add a command that the decoder applies when it reads the commit.
  */
@@ -43,7 +43,6 @@ fill_handle(SubscriptionHandle *handle)
 	if ((sub = registry_find(handle->id)) != NULL && subscription_is_visible(sub))
 	{
 		handle->template = template_copy(subscription_template(sub));
-		handle->bound_base = sub->bound_base;
 		handle->channel = subscription_channel(sub);
 		session_pin(handle->channel);
 	}
@@ -92,26 +91,15 @@ open_subscription(FunctionCallInfo fcinfo, SubscriptionHandle *handle, CommandKi
 }
 
 /*
- * For bind() and unbind(): return the subscription that the first argument names.  Raises an error
- * unless it is in shared memory and the current user may manage it.
+ * For COMMAND_BIND and COMMAND_ALTER: return the subscription that the first argument names.
+ * Raises an error unless it is in shared memory and the current user may give it such a command.
  */
 SubscriptionHandle
-manage_open(FunctionCallInfo fcinfo)
+manage_open(FunctionCallInfo fcinfo, CommandKind kind)
 {
 	SubscriptionHandle handle;
 
-	if (!open_subscription(fcinfo, &handle, COMMAND_BIND))
-		manage_report_missing(handle.id);
-	return handle;
-}
-
-/* Likewise for alter_subscription(), which the subscriber calls where it could have subscribed. */
-SubscriptionHandle
-manage_open_as_subscriber(FunctionCallInfo fcinfo)
-{
-	SubscriptionHandle handle;
-
-	if (!open_subscription(fcinfo, &handle, COMMAND_ALTER))
+	if (!open_subscription(fcinfo, &handle, kind))
 		manage_report_missing(handle.id);
 	return handle;
 }

@@ -105,8 +105,10 @@ pushidx_subscribe(PG_FUNCTION_ARGS)
 	resolve_source(&resolving, rel, table);
 
 	/* A worker will have to resolve the source again, without this session. */
-	if (resolving.resolution.renewable || channel_is_durable(request->channel))
+	if (source_needs_member(&resolving.resolution) || channel_is_durable(request->channel))
 		source_save(&resolving.source, &resolving.resolution);
+	else if (resolving.source.params != NIL)
+		source_save_claims(&resolving.source, &resolving.resolution);
 
 	request->id = registry_take_id();
 	(void) resolve_register(&resolving);

@@ -1,6 +1,6 @@
 /*
  * subscribe_query.c
- *	  The SQL functions subscribe_query(), alter_subscription() and mark().
+ *	  The SQL functions subscribe_query() and mark().
  *
  * They run in a backend, and add a command that the decoder applies when it reads the commit.
  */
@@ -11,12 +11,9 @@
 #include "utils/timestamp.h"
 
 #include "base/sqlcall.h"
-#include "live/api/manage.h"
-#include "live/channel/room.h"
 #include "live/channel/session.h"
 #include "live/durable/record.h"
 #include "live/durable/recover.h"
-#include "live/filter/claims.h"
 #include "live/filter/tree.h"
 #include "live/query/register.h"
 #include "live/query/trial_run.h"
@@ -34,16 +31,7 @@ enum
 	ARG_EXPIRES_AT
 };
 
-/* Likewise for alter_subscription(), after the subscription. */
-enum
-{
-	ALTER_PARAMS = 1,
-	ALTER_EXPIRES_AT,
-	ALTER_CLAIMS
-};
-
 PG_FUNCTION_INFO_V1(pushidx_subscribe_query);
-PG_FUNCTION_INFO_V1(pushidx_alter_subscription);
 PG_FUNCTION_INFO_V1(pushidx_mark);
 
 /* subscribe_query(query, params, ...): make a subscription to a SELECT, and return its id. */
@@ -76,67 +64,6 @@ pushidx_subscribe_query(PG_FUNCTION_ARGS)
 	record_query(&request, &source);
 	session_await_commit(request.channel);
 	PG_RETURN_INT64(request.id);
-}
-
-/* Return a copy of the terms of a subscription to a query. */
-static SelectSource
-read_source(int64 id)
-{
-	SelectSource source = {0};
-	const Subscription *sub;
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	if ((sub = registry_find(id)) != NULL)
-		source = terms_read(&subscription_member(sub)->terms);
-	LWLockRelease(&database->lock);
-	if (sub == NULL)
-		manage_report_missing(id);
-	return source;
-}
-
-/* Add the command that alters a subscription.  "source" has the new parameters and claims. */
-static void
-add_alteration(const SubscriptionHandle *handle, const SelectSource *source,
-			   FunctionCallInfo fcinfo)
-{
-	bool sets_params = !PG_ARGISNULL(ALTER_PARAMS);
-	bool sets_claims = PG_GETARG_BOOL(ALTER_CLAIMS);
-	TimestampTz moment = PG_GETARG_TIMESTAMPTZ(ALTER_EXPIRES_AT);
-	const TimestampTz *expires_at = PG_ARGISNULL(ALTER_EXPIRES_AT) ? NULL : &moment;
-
-	(void) command_list_add_alteration(handle->id, source, sets_params, sets_claims, expires_at);
-	record_alteration(handle->channel, handle->id, source, sets_params, sets_claims, expires_at);
-
-	LWLockAcquire(&database->lock, LW_SHARED);
-	room_require(handle->channel->owner, 0, ROOM_GROWTH);
-	LWLockRelease(&database->lock);
-}
-
-/* alter_subscription(subscription, params, expires_at, claims) */
-Datum
-pushidx_alter_subscription(PG_FUNCTION_ARGS)
-{
-	SubscriptionHandle handle = manage_open_as_subscriber(fcinfo);
-	SelectSource source;
-
-	arg_require(fcinfo, ALTER_CLAIMS, "claims");
-	if (handle.template->kind != TEMPLATE_QUERY)
-		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-						errmsg("cannot alter a subscription to a filter"),
-						errhint("Subscribe again, or use pushidx.subscribe_query().")));
-
-	source = read_source(handle.id);
-	if (!PG_ARGISNULL(ALTER_PARAMS))
-	{
-		List *params = arg_strings(fcinfo, ALTER_PARAMS, "params");
-
-		trial_run_params(&source, params);
-		source.params = params;
-	}
-	if (PG_GETARG_BOOL(ALTER_CLAIMS))
-		source.claims = claims_replace_custom(source.claims, claims_capture(true));
-	add_alteration(&handle, &source, fcinfo);
-	PG_RETURN_VOID();
 }
 
 /* mark(channel): return a number that the channel's reader is sent once this commit is in its rows.

@@ -94,10 +94,14 @@ describe_runs(const Subscription *sub, ResultRow *row)
 static void
 describe_filter(const Subscription *sub, ResultRow *row)
 {
+	const QueryMember *member = subscription_member(sub);
+
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
 	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
 														  : NULL);
-	result_add_strings_or_null(row, subscription_params(sub));
+	result_add_strings_or_null(row, member != NULL
+										? terms_read_strings(&member->terms, TERMS_PARAMS)
+										: subscription_params(sub));
 	result_add_string(row, subscription_guard_text(sub));
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->subscriber));
 	result_add_string(row, state_name(sub));

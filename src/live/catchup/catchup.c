@@ -85,15 +85,8 @@ resolve_again(Catchup *catchup)
 	Relation rel = relation_open(catchup->table->relid, NoLock);
 	Resolving resolving = {.options = template_options(before->template)};
 
-	resolving.source = (Source){.filter = *terms->text != '\0' ? terms->text : NULL,
-								.params = terms->params,
-								.former = premises_copy(template_premises(before->template)),
-								.recording = recording,
-								.saved = true,
-								.renewable = true,
-								.names = terms->names,
-								.frozen = terms->frozen,
-								.claims = terms->claims};
+	resolving.source = terms_filter_source(terms, before->template);
+	resolving.source.recording = recording;
 	resolving.request = (SubscriptionRequest){.id = -before->ids[0],
 											  .channel = live_query_channel(refresh->query),
 											  .filter = resolving.source.filter,
@@ -115,7 +108,9 @@ resolve_again(Catchup *catchup)
 	refresh->task->due_at = narrow_due_at(recording);
 	depend_register_filter(refresh->task, resolving.resolution.reads,
 						   inputs_digest(after->template));
-	if (after->template->size != before->template->size ||
+
+	/* A plain filter keeps its parameters nowhere else, so it needs a successor for those. */
+	if (!resolving.resolution.renewable || after->template->size != before->template->size ||
 		after->constants_size != before->constants_size ||
 		memcmp(after->template, before->template, after->template->size) != 0 ||
 		memcmp(after->constants, before->constants, after->constants_size) != 0)
@@ -264,6 +259,7 @@ catch_up_feed(const Catchup *catchup)
 	/* The clock has always moved on since a feed was made, which is no news. */
 	if (task->standing == PREDICATE_NEW && !TIMESTAMP_IS_NOEND(refresh->task->due_at))
 		has_changed = false;
+	has_changed |= task->is_altered;
 	if (catchup->missed != NULL && send_commits(catchup))
 		ready.texts[FIELD_DETAIL] = event_text(merged);
 	if (has_changed || ready.texts[FIELD_DETAIL].data != NULL)

@@ -61,13 +61,14 @@ behind_begin(Subscription *sub)
 					  (CommitPosition){compiled_position});
 }
 
-/* True for a feed that has begun with the present commit, and is stale until its first run. */
+/* True for a feed that is behind only since the present commit has made or altered it. */
 bool
 behind_is_starting(const Subscription *sub)
 {
 	const QueryMember *member = subscription_member(sub);
 
-	return sub->state == SUBSCRIPTION_STALE && member->standing == PREDICATE_NEW &&
+	return sub->state == SUBSCRIPTION_STALE && !subscription_template(sub)->initial &&
+		   (member->standing == PREDICATE_NEW || member->altered_for != 0) &&
 		   member->state.behind_lsn == compiled_position;
 }
 
@@ -138,6 +139,16 @@ behind_note_outdating(LiveQuery *query, int64 position)
 	last_outdating = Max(last_outdating, position);
 }
 
+/* Likewise, where the cause is a change to the catalog or to its terms at the present commit. */
+void
+behind_note_redefinition(LiveQuery *query)
+{
+	Outdating *outdating = &query->behind.outdating;
+
+	behind_note_outdating(query, history_file_end());
+	outdating->redefined = Max(outdating->redefined, history_file_end());
+}
+
 /* Note that a filter has been sent the history up to a position. */
 void
 behind_advance(LiveQuery *query, int64 position)
@@ -190,6 +201,15 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 		binding_accept_changes(sub);
 	if (query->nholders == 0 || query->due_at <= batch->cut.time)
 		behind_note_outdating(query, batch->history_position);
+
+	/*
+	 * An alteration has left the query's terms alone, since a worker may have been reading them.
+	 * Nothing else can change a plain filter's predicate.
+	 */
+	if ((task->filter.is_altered = member->altered_for != 0))
+		terms_update(&query->terms, &member->terms);
+	else if (subscription_template(sub)->kind == TEMPLATE_FIXED)
+		behind->outdating = (Outdating){0};
 
 	task->filter.must_rebind = binding_note_cut(sub);
 	task->filter.plan = load_plan_write(list_make1(sub), template_digest_of);

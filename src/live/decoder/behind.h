@@ -21,6 +21,7 @@ extern bool behind_is_starting(const Subscription *sub);
 extern bool behind_any_undoes(void);
 
 extern void behind_note_outdating(LiveQuery *query, int64 position);
+extern void behind_note_redefinition(LiveQuery *query);
 extern void behind_advance(LiveQuery *query, int64 position);
 extern LiveQuery *behind_oldest(void);
 

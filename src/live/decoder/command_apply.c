@@ -116,9 +116,16 @@ alter(Subscription *sub, const Alteration *alteration)
 		sub->expires_at = alteration->expires_at;
 		expiry_remember(sub);
 	}
-	query_alter(sub, &alteration->terms);
-	if (!subscription_member(sub)->owes_ready)
-		control_ready(sub);
+	if (subscription_is_query(sub))
+	{
+		query_alter(sub, &alteration->terms);
+		if (!subscription_member(sub)->owes_ready)
+			control_ready(sub);
+	}
+	else if (DsaPointerIsValid(alteration->terms.parts[TERMS_FROZEN]))
+		control_alter(sub, &alteration->terms);
+	else
+		control_confirm(sub);
 }
 
 /* Stage the "ready" for a call of mark().  The next boundary follows it. */

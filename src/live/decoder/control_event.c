@@ -128,6 +128,75 @@ fall_behind(Subscription *sub)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Return a filter's LiveQuery.  A plain filter is lent a member to have one. */
+static LiveQuery *
+acquire_query(Subscription *sub)
+{
+	if (subscription_member(sub) == NULL)
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		database_begin_change();
+		member_lend(sub);
+		LWLockRelease(&database->lock);
+		query_admit(sub);
+	}
+	return subscription_query(sub);
+}
+
+/*
+ * Give a filter new terms from the end of this transaction on, whose rows have been routed.  The
+ * run that sends the differences ends in "ready".
+ */
+void
+control_alter(Subscription *sub, const QueryTerms *changes)
+{
+	LiveQuery *query;
+	QueryMember *member;
+
+	/* It has failed on one of those rows, and is about to end. */
+	if (sub->state == SUBSCRIPTION_SKIPPING && !sub->reset_owed)
+		return;
+
+	query = acquire_query(sub);
+	if (sub->state != SUBSCRIPTION_STALE)
+		fall_behind(sub);
+	behind_note_redefinition(query);
+	query_make_stale(query);
+
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	member = subscription_member(sub);
+	terms_update(&member->terms, changes);
+	member_weigh(member);
+	member->altered_for = database->cuts + 1;
+
+	/* A feed's "ready" comes from the worker, with the cause "refresh". */
+	if (subscription_template(sub)->initial)
+		member_set_state(member, member->holds_rows, true);
+	LWLockRelease(&database->lock);
+}
+
+/*
+ * Send a filter "ready" as soon as it is up to date.  That revokes "paced", so a slow filter gets
+ * it from a run, which says that again.
+ */
+void
+control_confirm(Subscription *sub)
+{
+	QueryMember *member = subscription_member(sub);
+
+	if (sub->state == SUBSCRIPTION_LIVE && member != NULL && member->slow)
+		fall_behind(sub);
+	if (sub->state != SUBSCRIPTION_STALE)
+	{
+		control_ready(sub);
+		return;
+	}
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	member_set_state(member, member->holds_rows, true);
+	LWLockRelease(&database->lock);
+	query_make_stale(subscription_query(sub));
+}
+
 /*
  * Make a query stale, because of a change that has been offered to its log.  For a filter, that
  * means that its predicate may have changed with the present transaction.

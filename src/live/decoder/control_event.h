@@ -25,6 +25,8 @@ extern void control_end_all(List *subs, EventCause cause, const char *detail);
 extern void control_await_load(Subscription *sub);
 extern void control_retire(Subscription *sub);
 extern void control_stale(LiveQuery *query);
+extern void control_alter(Subscription *sub, const QueryTerms *changes);
+extern void control_confirm(Subscription *sub);
 extern void control_invalidate(LiveQuery *query);
 extern void control_redefine(Subscription *sub);
 extern void control_withdraw_stale(CommitPosition commit_pos);

@@ -64,13 +64,18 @@ filter_judge(const Batch *batch, Task *task)
 	Subscription *successor = shmem_address(task->filter.successor);
 	const CompiledTemplate *template;
 
-	if (sub == NULL || subscription_member(sub)->joined_at >= batch->number)
+	/* The paced lane's events would follow an alteration that has come since the cut. */
+	if (sub == NULL || subscription_member(sub)->joined_at >= batch->number ||
+		(batch->lane == LANE_PACED && subscription_member(sub)->altered_for > batch->number))
 	{
 		task->result = RUN_DISCARDED;
 		return;
 	}
 	if (successor != NULL)
+	{
+		binding_reserve_move(sub, successor);
 		compiled_acquire(successor);
+	}
 	template = compiled_template(successor != NULL ? successor : sub);
 	if (template->outdated || template->end_cause != CAUSE_NONE)
 	{
@@ -155,6 +160,8 @@ filter_accept(const Batch *batch, const Task *task)
 
 	member->needs_run = false;
 	member->settings = compiled_template(sub)->settings;
+	if (member->altered_for <= batch->number)
+		member->altered_for = 0;
 	behind_advance(query, batch->history_position);
 	if (task->filter.has_rebound)
 		accept_bindings(batch, query);

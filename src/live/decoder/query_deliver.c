@@ -399,12 +399,17 @@ serve_members(Delivery *delivery, const Task *task)
 		if (member == NULL || member->query != task->query ||
 			member->joined_at >= delivery->batch->number)
 			event_add_ids(gone, &ids[i], 1);
-		else if (member->owes_ready || !member->holds_rows || task->filter.has_rebound)
+		else if (!member->holds_rows || task->filter.has_rebound ||
+				 (member->owes_ready && member->altered_for <= delivery->batch->number))
 		{
 			add_ready(delivery, sub);
 			if (subscription_is_query(sub))
 				subscription_transition(sub, SUBSCRIPTION_LIVE);
-			member_set_state(member, true, false);
+
+			/* A filter that has been altered since the cut is owed another "ready". */
+			member_set_state(member, true,
+							 member->altered_for > delivery->batch->number &&
+								 subscription_template(sub)->initial);
 
 			/* "ready" revokes "paced", which must be sent again if it still holds. */
 			member->slow = false;
@@ -557,8 +562,8 @@ finish_task(Task *task)
 	task->query = InvalidDsaPointer;
 	query_schedule(query);
 	if (query->is_filter)
-		return;
-	if (task->result == RUN_READS_MORE)
+		query_take_member_back(query);
+	else if (task->result == RUN_READS_MORE)
 		query_regroup(query);
 	else if (task->result == RUN_SUCCEEDED)
 		query_merge(query);

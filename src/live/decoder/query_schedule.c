@@ -10,7 +10,6 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
-#include "live/catchup/history_file.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
 #include "live/decoder/query_log.h"
@@ -257,6 +256,19 @@ query_dismiss(Subscription *sub)
 	LWLockRelease(&database->lock);
 }
 
+/* Take the member away from a plain filter that has been lent one, if it is live again. */
+void
+query_take_member_back(LiveQuery *query)
+{
+	Subscription *sub = live_query_filter(query);
+
+	if (sub == NULL || !subscription_member(sub)->is_lent || sub->state != SUBSCRIPTION_LIVE ||
+		subscription_template(sub)->kind != TEMPLATE_FIXED || query->slow)
+		return;
+	leave_query(subscription_member(sub));
+	member_free(sub);
+}
+
 /* Sort a query's members into queries anew, after the list of settings that it reads has grown. */
 void
 query_regroup(LiveQuery *query)
@@ -319,10 +331,7 @@ query_note_redefinition(LiveQuery *query, bool has_failed)
 {
 	query->redefined_at = database->cuts;
 	if (query->is_filter)
-	{
-		behind_note_outdating(query, history_file_end());
-		query->behind.outdating.redefined = history_file_end();
-	}
+		behind_note_redefinition(query);
 	query->coarse |= has_failed;
 	query->uncountable = false;
 	if (DsaPointerIsValid(query->dependencies))
@@ -420,6 +429,10 @@ take_filter_over(LiveQuery *query)
 			(set != NULL && set->count > 0) || !TIMESTAMP_IS_NOEND(query->due_at);
 	query->due_at = DT_NOEND;
 	query->behind = (Behind){0};
+
+	/* The history is built anew, and where an alteration lies in it is not known. */
+	if (sub != NULL && subscription_member(sub)->altered_for != 0)
+		query->behind.outdating = (Outdating){true, PG_INT64_MAX, PG_INT64_MAX, PG_INT64_MAX};
 }
 
 /*

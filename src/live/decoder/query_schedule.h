@@ -28,8 +28,9 @@ extern void query_await_load(Subscription *sub);
 extern void query_alter(Subscription *sub, const QueryTerms *changes);
 extern void query_dismiss(Subscription *sub);
 
-/* For whole queries.  The first three need Database.lock exclusively. */
+/* For whole queries.  The first four need Database.lock exclusively. */
 extern void query_schedule(LiveQuery *query);
+extern void query_take_member_back(LiveQuery *query);
 extern void query_regroup(LiveQuery *query);
 extern void query_merge(LiveQuery *query);
 extern void query_make_stale(LiveQuery *query);

@@ -97,17 +97,22 @@ record_command(Channel *channel, CommandKind kind, int64 subscription, const cha
 
 /* Likewise for an alteration.  The arguments are those of command_list_add_alteration(). */
 void
-record_alteration(Channel *channel, int64 subscription, const SelectSource *source,
-				  bool sets_params, bool sets_claims, const TimestampTz *expires_at)
+record_alteration(Channel *channel, int64 subscription, const SelectSource *source, int parts,
+				  const TimestampTz *expires_at)
 {
 	ResultRow row = null_row(NUM_STEP_COLUMNS);
 
 	if (!channel_is_durable(channel))
 		return;
-	if (sets_params)
+	if (parts & TERMS_BIT(TERMS_PARAMS))
 		stored_set_strings(&row, STEP_PARAMS, source->params);
-	if (sets_claims)
+	if (parts & TERMS_BIT(TERMS_CLAIMS))
 		stored_set_strings(&row, STEP_CLAIMS, source->claims);
+	if (parts & TERMS_BIT(TERMS_FROZEN))
+	{
+		stored_set_strings(&row, STEP_FROZEN, source->frozen);
+		set_value(&row, STEP_RENEWABLE, BoolGetDatum(source->renewable));
+	}
 	if (expires_at != NULL)
 		set_value(&row, STEP_EXPIRES_AT, TimestampTzGetDatum(*expires_at));
 	insert_step(channel, COMMAND_ALTER, subscription, &row);

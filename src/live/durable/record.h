@@ -18,7 +18,7 @@ extern void record_subscription(const Resolving *resolving);
 extern void record_query(const SubscriptionRequest *request, const SelectSource *source);
 extern void record_findings(ResultRow *row, const SelectSource *source);
 extern void record_alteration(Channel *channel, int64 subscription, const SelectSource *source,
-							  bool sets_params, bool sets_claims, const TimestampTz *expires_at);
+							  int parts, const TimestampTz *expires_at);
 extern bool record_same_form(const ResultRow *a, const ResultRow *b);
 extern void record_read_form(const ResultRow *row, const TableInfo *table, List *renames,
 							 Resolving *resolving);

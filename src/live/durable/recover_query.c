@@ -172,17 +172,25 @@ recover_query_from_dump(SubscriptionRequest *request, ResultRow *row, List *unre
 }
 
 /*
- * Return the Alteration for a row of durable_steps.  The transaction's list of commands owns it, so
- * that an abort frees it.
+ * Return the Alteration for a row of durable_steps, which may be a filter's too.  The transaction's
+ * list of commands owns it, so that an abort frees it.
  */
 dsa_pointer
 recover_query_alteration(int64 subscription, const ResultRow *step)
 {
 	SelectSource source = {.params = record_strings(step, STEP_PARAMS),
-						   .claims = record_strings(step, STEP_CLAIMS)};
+						   .claims = record_strings(step, STEP_CLAIMS),
+						   .frozen = record_strings(step, STEP_FROZEN),
+						   .renewable = DatumGetBool(step->values[STEP_RENEWABLE])};
 	TimestampTz expires_at = DatumGetTimestampTz(step->values[STEP_EXPIRES_AT]);
+	int parts = (step->nulls[STEP_PARAMS] ? 0 : TERMS_BIT(TERMS_PARAMS)) |
+				(step->nulls[STEP_CLAIMS] ? 0 : TERMS_BIT(TERMS_CLAIMS)) |
+				(step->nulls[STEP_FROZEN] ? 0 : TERMS_BIT(TERMS_FROZEN));
+	dsa_pointer pointer = command_list_add_alteration(
+		subscription, &source, parts, step->nulls[STEP_EXPIRES_AT] ? NULL : &expires_at);
+	Alteration *alteration = shmem_address(pointer);
 
-	return command_list_add_alteration(subscription, &source, !step->nulls[STEP_PARAMS],
-									   !step->nulls[STEP_CLAIMS],
-									   step->nulls[STEP_EXPIRES_AT] ? NULL : &expires_at);
+	alteration->serial = stored_int(step, STEP_POSITION);
+	alteration->xid = InvalidTransactionId;
+	return pointer;
 }

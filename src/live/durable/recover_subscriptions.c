@@ -177,7 +177,7 @@ recover_commands(RowGroup *group, const Resolving *resolving, Subscription *sub)
 
 		if (kind == COMMAND_MARK)
 			continue;
-		if (kind == COMMAND_ALTER && resolving == NULL)
+		if (kind == COMMAND_ALTER)
 			object = recover_query_alteration(sub->id, command->alteration);
 		else if ((kind == COMMAND_BIND || kind == COMMAND_UNBIND) && command->value != NULL &&
 				 resolving != NULL)
@@ -276,8 +276,19 @@ settle(RowGroup *group, const Resolving *resolving, Subscription *sub, bool owes
 static void
 resume_filter(Subscription *sub, const Resolving *resolving, const ResultRow *row, bool is_lost)
 {
-	QueryMember *member = subscription_member(sub);
+	QueryMember *member;
 
+	/* A plain filter has a state only while it is put off. */
+	if (subscription_member(sub) == NULL)
+	{
+		if (row->nulls[SUB_BEHIND_LSN] && row->nulls[SUB_PACE])
+			return;
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		member_lend(sub);
+		LWLockRelease(&database->lock);
+	}
+
+	member = subscription_member(sub);
 	member->standing = is_lost ? PREDICATE_LOST : PREDICATE_KNOWN;
 	if (is_lost)
 		member->state.digest = stored_int(row, SUB_DIGEST);
@@ -335,7 +346,7 @@ recover_row(RowGroup *group, Resolving *resolving, ResultRow *row, Relation rel,
 	if (resolving->options.bind_on != 0)
 		recover_bindings(resolving);
 	settle(group, resolving, sub, !ready);
-	if (ready && resumes && subscription_is_parked(sub) && subscription_member(sub) != NULL)
+	if (ready && resumes && subscription_is_parked(sub))
 		resume_filter(sub, resolving, row, is_lost);
 }
 

@@ -676,3 +676,79 @@ claims_assume_parsing(List *claims)
 	}
 	return level;
 }
+
+/* Append those of the format_settings that this session has changed, and that are not claimed. */
+List *
+claims_add_formats(List *claims)
+{
+	for (size_t i = 0; i < lengthof(format_settings); i++)
+	{
+		const char *name = format_settings[i];
+		const char *initial = GetConfigOptionResetString(name);
+
+		if (initial != NULL && strcmp(current_value(name), initial) != 0 &&
+			!is_claimed(claims, name))
+			claims = append_claim(claims, 0, name, current_value(name));
+	}
+	return claims;
+}
+
+/* Do the claims come from claims_capture(true)? */
+bool
+claims_are_complete(List *claims)
+{
+	return find_claim(claims, 0, SESSION_USER) != NULL;
+}
+
+/* Return all the settings that are in force, with the notes of claims that were not complete. */
+List *
+claims_complete(List *claims)
+{
+	List *all = claims_capture(true);
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+		if (*(char *) list_nth(claims, i) == NOTE)
+			all = lappend(lappend(all, list_nth(claims, i)), list_nth(claims, i + 1));
+	return all;
+}
+
+/*
+ * Like claims_assume_parsing(), but for all the claims, except those that say who the client is and
+ * how it is spoken to.  Custom settings that the claims lack keep their values, since they cannot
+ * be undefined; see claims_hold_in_session().
+ */
+int
+claims_assume_in_session(List *claims)
+{
+	int level = NewGUCNestLevel();
+
+	for (size_t i = 0; i < lengthof(format_settings); i++)
+		(void) apply_setting(format_settings[i], NULL);
+	(void) claims_assume_parsing(claims);
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		const char *claimed = list_nth(claims, i);
+		const char *name = claimed + (*claimed == INHERITED);
+
+		if (*name != NOTE && strcmp(name, SESSION_USER) != 0 && strcmp(name, "role") != 0 &&
+			strcmp(name, "client_encoding") != 0)
+			(void) apply_setting(name, list_nth(claims, i + 1));
+	}
+	return level;
+}
+
+/*
+ * After claims_assume_in_session(), do the named settings have the subscriber's values?  An empty
+ * value counts as none, as it must on a pooled connection.
+ */
+bool
+claims_hold_in_session(List *claims, List *names)
+{
+	if (!claims_are_complete(claims))
+		return names == NIL;
+	foreach_ptr(const struct config_generic, setting, list_settings())
+		if (is_unclaimed_custom(setting, claims) && is_named_in(names, setting->name) &&
+			*current_value(setting->name) != '\0')
+			return false;
+	return true;
+}

@@ -28,6 +28,11 @@ extern List *claims_restrict(List *claims, List *names);
 extern List *claims_list_library_settings(List *claims);
 extern List *claims_replace_custom(List *claims, List *newer);
 extern int claims_assume_parsing(List *claims);
+extern List *claims_add_formats(List *claims);
+extern bool claims_are_complete(List *claims);
+extern List *claims_complete(List *claims);
+extern int claims_assume_in_session(List *claims);
+extern bool claims_hold_in_session(List *claims, List *names);
 extern List *claims_add_system_user(List *claims);
 extern List *claims_add_premises(List *premises, List *claims, List *settings, bool formats);
 

@@ -53,6 +53,11 @@ typedef struct Folding
 	List *frozen; /* a Const for each part, or NULL for one that is not frozen */
 	bool replay;  /* take the values from "frozen", instead of evaluating? */
 	int replayed; /* how many have been taken */
+
+	/* For fold_refreeze(). */
+	List *parts;				  /* in a replay, the part that each value was taken for */
+	const struct Folding *former; /* a replay whose values are kept for the same parts */
+	List *settings;				  /* those that the other values have read */
 } Folding;
 
 /* A part of a tree that is evaluated by itself. */
@@ -286,6 +291,15 @@ freeze_node(Node *node, Folding *folding)
 	Recording recording = {0};
 	Const *value;
 
+	foreach_ptr(Node, part, folding->former != NULL ? folding->former->parts : NIL)
+	{
+		if (!equal(part, node))
+			continue;
+		value = list_nth(folding->former->frozen, foreach_current_index(part));
+		folding->frozen = lappend(folding->frozen, value);
+		return value;
+	}
+
 	if (!folding->replay)
 	{
 		Part part = evaluate_recording(node, &recording, NIL);
@@ -293,10 +307,14 @@ freeze_node(Node *node, Folding *folding)
 		value = castNode(Const, part.node);
 		if (recording.reads != NIL || part.is_volatile || calls_read_clock(&recording.calls, true))
 			value = NULL;
+		if (value != NULL && folding->former != NULL)
+			folding->settings =
+				list_concat(folding->settings, calls_list_settings(&recording.calls));
 		folding->frozen = lappend(folding->frozen, value);
 		return value;
 	}
 
+	folding->parts = lappend(folding->parts, node);
 	if (folding->replayed == list_length(folding->frozen))
 		report_changed();
 	if ((value = list_nth(folding->frozen, folding->replayed++)) == NULL)
@@ -526,6 +544,24 @@ fold_freeze(Node *tree, List **frozen, bool replay)
 	if (replay && folding.replayed != list_length(folding.frozen))
 		report_changed();
 	*frozen = folding.frozen;
+	return folding.tree;
+}
+
+/*
+ * Freeze a filter that has new parameters, and set *frozen.  A part that the former filter had too
+ * keeps its value.  *settings is set to calls_list_settings() for the parts that were evaluated.
+ */
+Node *
+fold_refreeze(Node *tree, FormerFilter former, List **frozen, List **settings)
+{
+	Folding replay = {.tree = former.tree, .frozen = former.frozen, .replay = true};
+	Folding folding = {.tree = tree, .former = &replay};
+
+	if (former.tree != NULL)
+		sandbox_run_inline(fold_tree, &replay);
+	sandbox_run_inline(fold_tree, &folding);
+	*frozen = folding.frozen;
+	*settings = folding.settings;
 	return folding.tree;
 }
 

@@ -25,8 +25,16 @@ typedef struct FoldStages
 	Node *folded;
 } FoldStages;
 
+/* For fold_refreeze(): a filter with its former parameters, and the values frozen for it. */
+typedef struct FormerFilter
+{
+	Node *tree; /* NULL if no value is to be kept */
+	List *frozen;
+} FormerFilter;
+
 extern Node *fold_defer_readers(Node *tree);
 extern Node *fold_freeze(Node *tree, List **frozen, bool replay);
+extern Node *fold_refreeze(Node *tree, FormerFilter former, List **frozen, List **settings);
 extern Node *fold_resolve(Node *tree, Recording *recording, FoldStages *stages);
 
 /* The steps of fold_resolve(), for the conditions that it leaves open. */

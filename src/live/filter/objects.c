@@ -127,3 +127,11 @@ objects_list_all(List *claims, bool upgraded)
 	}
 	return premises;
 }
+
+/* Like objects_add_notes(), unless the claims have such notes, as they do after a recovery. */
+List *
+objects_ensure_notes(List *claims, List *premises)
+{
+	return claims_find_note(claims, OBJECT_NOTE) != NULL ? claims
+														 : objects_add_notes(claims, premises);
+}

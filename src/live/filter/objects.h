@@ -19,6 +19,7 @@
 #include "nodes/pg_list.h"
 
 extern List *objects_add_notes(List *claims, List *premises);
+extern List *objects_ensure_notes(List *claims, List *premises);
 extern List *objects_list_vacated(List *claims);
 extern List *objects_list_all(List *claims, bool upgraded);
 

@@ -7,13 +7,18 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_type.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
@@ -23,6 +28,7 @@
 #include "live/filter/claims.h"
 #include "live/filter/parse.h"
 #include "live/filter/policy_order.h"
+#include "live/filter/portable.h"
 #include "live/filter/source.h"
 #include "live/filter/tree.h"
 
@@ -214,6 +220,45 @@ read_frozen(List *texts)
 	return constants;
 }
 
+/* Callback for check_functions_in_node() that raises a SessionUse for one function. */
+static bool
+rate_function(Oid function, void *context)
+{
+	SessionUse *use = context;
+	HeapTuple tuple;
+
+	if (func_volatile(function) == PROVOLATILE_IMMUTABLE)
+		return false;
+	tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	*use = Max(*use, catalog_is_builtin(function) && function != F_CURRENT_SETTING_TEXT &&
+							 function != F_CURRENT_SETTING_TEXT_BOOL &&
+							 !compat_is_system_user(function) &&
+							 portable_is_repeatable((Form_pg_proc) GETSTRUCT(tuple))
+						 ? SESSION_FORMATS
+						 : SESSION_ANYTHING);
+	return false;
+}
+
+/*
+ * Walker that raises a SessionUse for a filter that has just been parsed.  It has all its branches
+ * then, and other parameters may reach one that makes the filter renewable.
+ */
+static bool
+rate_session_use(Node *node, void *context)
+{
+	SessionUse *use = context;
+	SessionUse own = SESSION_NOTHING;
+
+	if (node == NULL)
+		return false;
+	(void) check_functions_in_node(node, rate_function, &own);
+	if (IsA(node, SubLink) || IsA(node, SQLValueFunction) ||
+		(own != SESSION_NOTHING && (contain_var_clause(node) || calls_node_is_clock(node))))
+		own = SESSION_ANYTHING;
+	*use = Max(*use, own);
+	return *use == SESSION_ANYTHING || expression_tree_walker(node, rate_session_use, context);
+}
+
 /* Parse the filter and any frozen values.  This is a sandbox body, as a domain's checks may run. */
 static void
 parse_source(void *arg)
@@ -223,6 +268,7 @@ parse_source(void *arg)
 
 	call->result->filter = parse_filter(call->rel, source->filter, source->params, source->names,
 										&call->result->premises);
+	(void) rate_session_use(call->result->filter, &call->result->session_use);
 	if (source->frozen != NIL)
 		call->result->frozen = read_frozen(source->frozen);
 }
@@ -345,6 +391,24 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	return result;
 }
 
+/* Must a filter that is not renewable keep all the claims, to be frozen with other parameters? */
+static bool
+needs_all_claims(const Source *source, SessionUse use)
+{
+	return use == SESSION_ANYTHING && source->params != NIL;
+}
+
+/* Fill in the claims of a new source, from its first resolution. */
+void
+source_save_claims(Source *source, const Resolution *resolution)
+{
+	if (!resolution->renewable)
+		source->claims = claims_capture(needs_all_claims(source, resolution->session_use));
+	if (resolution->session_use != SESSION_NOTHING && !claims_are_complete(source->claims))
+		source->claims = claims_add_formats(source->claims);
+	source->claims = claims_add_note(source->claims, SCHEMA_NOTE, resolution->schema);
+}
+
 /* Complete a new source from its first resolution, so that it can be stored or resolved again. */
 void
 source_save(Source *source, const Resolution *resolution)
@@ -352,6 +416,53 @@ source_save(Source *source, const Resolution *resolution)
 	source->saved = true;
 	source->renewable = resolution->renewable;
 	source->frozen = resolution->frozen != NIL ? write_frozen(resolution->frozen) : NIL;
-	source->claims = claims_add_note(source->renewable ? source->claims : claims_capture(false),
-									 SCHEMA_NOTE, resolution->schema);
+	source_save_claims(source, resolution);
+}
+
+/* Parse a saved source and its frozen values, as source_resolve() does. */
+static Resolution
+parse_saved(const Source *source, Relation rel)
+{
+	Resolution result = {.premises = premises_copy(source->former)};
+
+	sandbox_run_inline(parse_source, &(ParseCall){source, rel, &result});
+	if (!is_from_first_version(source))
+		result.filter = fold_defer_readers(result.filter);
+	return result;
+}
+
+/*
+ * Give a saved source new parameters, and freeze it again, in a session of its subscriber that has
+ * called claims_assume_in_session().  That can make the source renewable.
+ *
+ * With "takes_claims", the custom settings in force are the subscriber's from now on, and no frozen
+ * value is kept.  Otherwise only the parts that the parameters change are evaluated.
+ */
+void
+source_alter(Source *source, Relation rel, List *params, bool takes_claims)
+{
+	Resolution former = {0};
+	Resolution result;
+	List *settings;
+
+	if (!takes_claims && source->frozen != NIL)
+		former = parse_saved(source, rel);
+	source->params = params;
+	source->frozen = NIL;
+	result = parse_saved(source, rel);
+	result.filter = fold_refreeze(result.filter, (FormerFilter){former.filter, former.frozen},
+								  &result.frozen, &settings);
+	source->frozen = result.frozen != NIL ? write_frozen(result.frozen) : NIL;
+	source->renewable |= !check_is_closed(result.filter, false);
+
+	if (takes_claims && !claims_are_complete(source->claims) &&
+		(source->renewable || needs_all_claims(source, result.session_use)))
+		source->claims = claims_complete(source->claims);
+	if (!takes_claims && (!claims_hold_in_session(source->claims, settings) ||
+						  (source->renewable && !claims_are_complete(source->claims))))
+		ereport(ERROR,
+				(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				 errmsg("with these parameters, the filter reads a setting for which the "
+						"subscription has no value"),
+				 errhint("Pass claims => true to take the settings that are now in force.")));
 }

@@ -37,6 +37,14 @@ typedef struct Source
 	List *claims; /* see claims.h */
 } Source;
 
+/* How much of its session it can take to freeze a filter again, with other parameters. */
+typedef enum SessionUse
+{
+	SESSION_NOTHING, /* beyond the settings that decide what its text means */
+	SESSION_FORMATS, /* the time zone and the like */
+	SESSION_ANYTHING
+} SessionUse;
+
 /* What a source means for the current user, under the active snapshot. */
 typedef struct Resolution
 {
@@ -50,14 +58,24 @@ typedef struct Resolution
 	List *reads;		/* a Read for each dependency that is needed */
 	List *frozen;		/* as Consts */
 	bool renewable;
+	SessionUse session_use;
 	bool can_change;			/* through rows or the clock, with no change to the catalog? */
 	List *settings;				/* calls_list_settings() */
 	int uses;					/* USES_* flags */
 	PolicyDigest policy_digest; /* from before anything was evaluated */
 } Resolution;
 
+/* Must a subscription keep the whole of its source, in a QueryMember? */
+static inline bool
+source_needs_member(const Resolution *resolution)
+{
+	return resolution->renewable || resolution->session_use == SESSION_ANYTHING;
+}
+
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
 extern void source_name_column(List **names, AttrNumber attnum, char *name);
+extern void source_alter(Source *source, Relation rel, List *params, bool takes_claims);
+extern void source_save_claims(Source *source, const Resolution *resolution);
 extern void source_save(Source *source, const Resolution *resolution);
 
 #endif /* PUSHIDX_FILTER_SOURCE_H */

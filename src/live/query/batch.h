@@ -51,6 +51,7 @@ typedef struct FilterTask
 	FilterState state; /* its member's, as is the next */
 	PredicateStanding standing;
 	SharedBytes kept; /* OIDs of the tables whose changes since then are all in the history */
+	bool is_altered;  /* has alter_subscription() given it new terms? */
 
 	/* The worker sets these, if it has resolved the filter again. */
 	dsa_pointer successor; /* a pending Subscription, unless nothing about the predicate is new */

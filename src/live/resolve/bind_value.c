@@ -17,7 +17,7 @@
 #include "live/subscription/binding.h"
 
 /*
- * Return the value's packed bytes, for binding_find().  "key" is its key in the guard index.
+ * Return the value's packed bytes, for binding_find().  "share" is its equality_bound_share().
  *
  * Equal values can have different bytes, as 1.0 and 1.00 do.  If the subscription with this id
  * already has a value that is equal, the result is that value's bytes.  The equality operator can
@@ -25,7 +25,7 @@
  */
 StringInfo
 bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Datum value,
-				uint64 key)
+				uint64 share)
 {
 	StringInfo packed = makeStringInfo();
 	List *copies = NIL;
@@ -34,7 +34,7 @@ bind_value_pack(int64 id, const Template *template, Form_pg_attribute column, Da
 
 	LWLockAcquire(&database->lock, LW_SHARED);
 	if ((sub = registry_find(id)) != NULL)
-		copies = binding_find_all(sub, key);
+		copies = binding_find_all(sub, share);
 	foreach(cell, copies)
 		lfirst(cell) = binding_copy(lfirst(cell));
 	LWLockRelease(&database->lock);
@@ -62,8 +62,7 @@ bind_value_recover(const SubscriptionRequest *request, const TableInfo *table, c
 	Form_pg_attribute column = TupleDescAttr(table->desc, request->template->bind_on - 1);
 	int level = sandbox_pin_settings();
 	Datum value = tree_read_constant(getBaseType(column->atttypid), InvalidOid, text)->constvalue;
-	uint64 key =
-		request->guard->bound_base +
+	uint64 share =
 		equality_bound_share(equality_bound_part(column, request->template->bind_operator), value);
 	StringInfo packed;
 	Binding *binding;
@@ -71,11 +70,11 @@ bind_value_recover(const SubscriptionRequest *request, const TableInfo *table, c
 	dsa_pointer pointer;
 
 	AtEOXact_GUC(false, level);
-	packed = bind_value_pack(request->id, request->template, column, value, key);
+	packed = bind_value_pack(request->id, request->template, column, value, share);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	sub = registry_find(request->id);
-	binding = binding_find(sub, key, packed, true);
+	binding = binding_find(sub, share, packed, true);
 	pointer = binding->self;
 	binding_expect(sub, binding, delta < 0 ? -1 : 1);
 	if (delta == 0 && binding_apply(sub, binding, 1))

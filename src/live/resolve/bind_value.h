@@ -8,7 +8,7 @@
 #include "live/subscription/registry.h"
 
 extern StringInfo bind_value_pack(int64 id, const Template *template, Form_pg_attribute column,
-								  Datum value, uint64 key);
+								  Datum value, uint64 share);
 extern dsa_pointer bind_value_recover(const SubscriptionRequest *request, const TableInfo *table,
 									  char *text, int delta);
 

@@ -295,6 +295,13 @@ resolve_guard_and_lock(Resolving *resolving)
 {
 	SubscriptionRequest *request = &resolving->request;
 
+	/* A plain filter has no member to keep what new parameters would be parsed with. */
+	if (resolving->source.params != NIL && !source_needs_member(&resolving->resolution))
+	{
+		request->names = resolving->source.names;
+		request->claims = resolving->source.claims;
+	}
+
 	for (bool use_quotas = true;; use_quotas = false)
 	{
 		LiveTable *table;
@@ -327,7 +334,8 @@ attach_source(Subscription *sub, const Resolving *resolving)
 								  .settings = resolving->resolution.settings,
 								  .claims = source->claims,
 								  .names = source->names,
-								  .frozen = source->frozen});
+								  .frozen = source->frozen,
+								  .renewable = resolving->resolution.renewable});
 	member = subscription_member(sub);
 	member_set_state(member, true, false);
 	member->needs_run = resolving->resolution.can_change;
@@ -382,7 +390,7 @@ resolve_register(Resolving *resolving)
 	resolve_guard_and_lock(resolving);
 	sub = registry_add(&resolving->request);
 	command_list_add(COMMAND_SUBSCRIBE, sub->id, InvalidDsaPointer);
-	if (resolving->resolution.renewable)
+	if (source_needs_member(&resolving->resolution))
 	{
 		attach_source(sub, resolving);
 		subscription_member(sub)->settings = settings;

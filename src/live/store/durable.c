@@ -107,19 +107,17 @@ durable_create(const Channel *channel)
 void
 durable_drop(int64 id)
 {
+	ResultRow step = {NUM_STEP_COLUMNS, {Int64GetDatum(id), [STEP_KIND] = CharGetDatum(STEP_DROP)}};
+
+	for (int column = STEP_VALUE; column < NUM_STEP_COLUMNS; column++)
+		step.nulls[column] = true;
 	lock_acquire(LOCK_DURABLE_CHANNEL, id);
 	foreach_stored(scan, STORED_CHANNELS, &id, 1, false)
 	{
 		owner_remove_channel(stored_string(&scan.row, CHANNEL_NAME),
 							 DatumGetObjectId(scan.row.values[CHANNEL_OWNER]));
 		stored_delete(&scan);
-		stored_insert(STORED_STEPS,
-					  &(ResultRow){NUM_STEP_COLUMNS,
-								   {Int64GetDatum(id), [STEP_KIND] = CharGetDatum(STEP_DROP)},
-								   {[STEP_VALUE] = true,
-									[STEP_PARAMS] = true,
-									[STEP_CLAIMS] = true,
-									[STEP_EXPIRES_AT] = true}});
+		stored_insert(STORED_STEPS, &step);
 	}
 }
 

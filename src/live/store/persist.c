@@ -120,7 +120,9 @@ set_filter_state(int64 id, int64 subscription, const FilterState *state)
 {
 	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
 	{
-		scan.row.values[SUB_DIGEST] = Int64GetDatum(state->digest);
+		/* The decoder does not know a plain filter's digest, which is as it was stored. */
+		if (state->digest != 0)
+			scan.row.values[SUB_DIGEST] = Int64GetDatum(state->digest);
 		scan.row.values[SUB_RESOLVED_AT] = TimestampTzGetDatum(state->resolved_at);
 		scan.row.nulls[SUB_RESOLVED_AT] = false;
 		scan.row.values[SUB_BEHIND_LSN] = LSNGetDatum(state->behind_lsn);
@@ -238,12 +240,18 @@ apply_unbind(int64 id, const ResultRow *command)
 	}
 }
 
-/* Apply the alteration in a row of durable_steps.  The subscription is then owed a "ready". */
+/*
+ * Apply the alteration in a row of durable_steps.  The subscription is then owed a "ready".  That
+ * is not noted if only a filter's expiry has changed, since recovery would reset the filter for it.
+ */
 static void
 apply_alter(int64 id, const ResultRow *command)
 {
-	static const int columns[][2] = {
-		{STEP_PARAMS, SUB_PARAMS}, {STEP_CLAIMS, SUB_CLAIMS}, {STEP_EXPIRES_AT, SUB_EXPIRES_AT}};
+	static const int columns[][2] = {{STEP_PARAMS, SUB_PARAMS},
+									 {STEP_CLAIMS, SUB_CLAIMS},
+									 {STEP_EXPIRES_AT, SUB_EXPIRES_AT},
+									 {STEP_FROZEN, SUB_FROZEN},
+									 {STEP_RENEWABLE, SUB_RENEWABLE}};
 	int64 keys[] = {id, stored_int(command, STEP_SUBSCRIPTION)};
 
 	foreach_stored(scan, STORED_SUBSCRIPTIONS, keys, lengthof(keys), false)
@@ -255,7 +263,8 @@ apply_alter(int64 id, const ResultRow *command)
 			scan.row.values[columns[i][1]] = command->values[columns[i][0]];
 			scan.row.nulls[columns[i][1]] = false;
 		}
-		scan.row.values[SUB_READY] = BoolGetDatum(false);
+		if (stored_is_query(&scan.row) || !command->nulls[STEP_FROZEN])
+			scan.row.values[SUB_READY] = BoolGetDatum(false);
 		stored_update(&scan);
 	}
 }
@@ -365,10 +374,10 @@ apply_effect(Storing *storing, const Event *event, int index)
 			break;
 		case EVENT_READY:
 			/* A query that has left the boundary is back in it after a restart, and is told so. */
-			if (is_query)
+			if (is_query || event->cause == CAUSE_REFRESH)
 				set_column(storing->id, subject, SUB_READY,
 						   BoolGetDatum(event->cause != CAUSE_PACED));
-			else if (event->cause != CAUSE_REFRESH)
+			else
 				note_filter_event(storing->id, subject, event);
 			break;
 		case EVENT_REBINDING:

@@ -3,17 +3,20 @@
  *	  The values that are bound to a subscription's bind_on column.
  *
  * A "delta" is 1 for a bind and -1 for an unbind.  binding.h has the rules for locking.
+ *
+ * A value's "share" is what it adds to Subscription.bound_base to make its key in the guard index.
+ * Values are found by their shares, since an alteration can change the base.
  */
 #include "postgres.h"
 
 #include "base/compat.h"
 #include "live/subscription/binding.h"
 
-/* The key in LiveTable.bindings for a subscription's value that has this guard key. */
+/* The key in LiveTable.bindings for a subscription's value that has this share. */
 static uint64
-map_key(const Subscription *sub, uint64 key)
+map_key(const Subscription *sub, uint64 share)
 {
-	return hash_mix(sub->id) ^ key;
+	return hash_mix(sub->id) ^ share;
 }
 
 static Size
@@ -32,15 +35,15 @@ weight(const Binding *binding)
 	return 2 * Max(binding->stacked + binding->binds, 1);
 }
 
-/* List the subscription's bindings under a guard key: the value's own, and any that collide. */
+/* List the subscription's bindings that have a share: the value's own, and any that collide. */
 List *
-binding_find_all(const Subscription *sub, uint64 key)
+binding_find_all(const Subscription *sub, uint64 share)
 {
 	const SharedMap *map = &subscription_table(sub)->bindings;
 	List *bindings = NIL;
 
 	AssertLocked();
-	for (SharedMapEntry *entry = shared_map_find(map, map_key(sub, key)); entry != NULL;
+	for (SharedMapEntry *entry = shared_map_find(map, map_key(sub, share)); entry != NULL;
 		 entry = shared_map_find_next(map, entry))
 	{
 		Binding *binding = shmem_address(entry->value);
@@ -53,7 +56,7 @@ binding_find_all(const Subscription *sub, uint64 key)
 
 /* Make a binding for a packed value, and index it.  The caller goes on to binding_expect(). */
 static Binding *
-binding_add(Subscription *sub, uint64 key, const char *value, Size size)
+binding_add(Subscription *sub, uint64 share, const char *value, Size size)
 {
 	LiveTable *table = subscription_table(sub);
 	dsa_pointer pointer;
@@ -70,8 +73,8 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
 	binding->value_size = size;
 	memcpy(binding->value, value, size);
 
-	guard_index_insert(&table->guards, pointer, key, sub->self);
-	shared_map_insert(&table->bindings, map_key(sub, key), pointer);
+	guard_index_insert(&table->guards, pointer, sub->bound_base + share, sub->self);
+	shared_map_insert(&table->bindings, map_key(sub, share), pointer);
 	shared_list_push_tail(&sub->bindings, pointer);
 	table->size += weight(binding);
 	subscription_count_bytes(sub, binding_size(size), 1);
@@ -83,14 +86,14 @@ binding_add(Subscription *sub, uint64 key, const char *value, Size size)
  * return NULL.  Making one raises an error if the channel's owner has no room for it.
  */
 Binding *
-binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make)
+binding_find(Subscription *sub, uint64 share, StringInfo packed, bool make)
 {
 	AssertLockedExclusively();
-	foreach_ptr(Binding, known, binding_find_all(sub, key))
+	foreach_ptr(Binding, known, binding_find_all(sub, share))
 		if (known->value_size == packed->len &&
 			memcmp(known->value, packed->data, packed->len) == 0)
 			return known;
-	return make ? binding_add(sub, key, packed->data, packed->len) : NULL;
+	return make ? binding_add(sub, share, packed->data, packed->len) : NULL;
 }
 
 /* Copy a binding to local memory, so that its value can be used without the lock. */
@@ -112,7 +115,8 @@ binding_free(Subscription *sub, Binding *binding)
 	table->size -= weight(binding);
 	subscription_count_bytes(sub, size, -1);
 	shared_list_delete(&sub->bindings, binding->self);
-	shared_map_delete(&table->bindings, map_key(sub, binding->member.key), binding->self);
+	shared_map_delete(&table->bindings, map_key(sub, binding->member.key - sub->bound_base),
+					  binding->self);
 	guard_index_remove(&table->guards, binding->self);
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, binding->self, size);
 }
@@ -245,4 +249,37 @@ binding_free_all(Subscription *sub)
 {
 	shared_list_foreach(pointer, &sub->bindings)
 		binding_free(sub, shmem_address(pointer));
+}
+
+/* Make room in the guard index for binding_move_all().  This takes Database.lock. */
+void
+binding_reserve_move(const Subscription *sub, const Subscription *successor)
+{
+	if (successor->bound_base == sub->bound_base)
+		return;
+	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+	guard_index_reserve(&subscription_table(sub)->guards, (int) sub->bindings.count);
+	LWLockRelease(&database->lock);
+}
+
+/* Hand all the bindings over to a successor, whose guard may give them other keys. */
+void
+binding_move_all(Subscription *sub, Subscription *successor)
+{
+	GuardIndex *index = &subscription_table(sub)->guards;
+	uint64 shift = successor->bound_base - sub->bound_base;
+
+	successor->bindings = sub->bindings;
+	shared_list_init(&sub->bindings, offsetof(Binding, link));
+	shared_list_foreach(pointer, &successor->bindings)
+	{
+		Binding *binding = shmem_address(pointer);
+		uint64 key = binding->member.key + shift;
+
+		binding->member.owner = successor->self;
+		if (shift == 0)
+			continue;
+		guard_index_remove(index, pointer);
+		guard_index_insert(index, pointer, key, successor->self);
+	}
 }

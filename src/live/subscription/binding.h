@@ -38,8 +38,8 @@ binding_value(const Binding *binding)
 }
 
 /* For a backend or the recovery worker. */
-extern List *binding_find_all(const Subscription *sub, uint64 key);
-extern Binding *binding_find(Subscription *sub, uint64 key, StringInfo packed, bool make);
+extern List *binding_find_all(const Subscription *sub, uint64 share);
+extern Binding *binding_find(Subscription *sub, uint64 share, StringInfo packed, bool make);
 extern Binding *binding_copy(const Binding *binding);
 extern void binding_expect(Subscription *sub, Binding *binding, int delta);
 extern void binding_cancel(Subscription *sub, Binding *binding, int delta);
@@ -51,5 +51,7 @@ extern bool binding_note_cut(Subscription *sub);
 extern void binding_accept_cut(Subscription *sub);
 
 extern void binding_free_all(Subscription *sub);
+extern void binding_reserve_move(const Subscription *sub, const Subscription *successor);
+extern void binding_move_all(Subscription *sub, Subscription *successor);
 
 #endif /* PUSHIDX_SUBSCRIPTION_BINDING_H */

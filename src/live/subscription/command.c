@@ -75,13 +75,14 @@ command_list_add_store(int64 channel, int64 xid)
 }
 
 /*
- * Add the command that alters a subscription, and return its Alteration.  "source" has the new
- * parameters and claims, and "expires_at" is NULL if the expiry stays.
+ * Add the command that alters a subscription, and return its Alteration.  "parts" is the set of the
+ * source's parts that change, and "expires_at" is NULL if the expiry stays.
  */
 dsa_pointer
-command_list_add_alteration(int64 subscription, const SelectSource *source, bool sets_params,
-							bool sets_claims, const TimestampTz *expires_at)
+command_list_add_alteration(int64 subscription, const SelectSource *source, int parts,
+							const TimestampTz *expires_at)
 {
+	SharedMap *waiting = &registry_get()->alterations;
 	dsa_pointer pointer;
 	Alteration *alteration;
 
@@ -91,14 +92,53 @@ command_list_add_alteration(int64 subscription, const SelectSource *source, bool
 	alteration = shmem_address(pointer);
 	if ((alteration->sets_expiry = expires_at != NULL))
 		alteration->expires_at = *expires_at;
+	alteration->serial = shmem_next_serial();
+	alteration->xid = GetTopTransactionIdIfAny();
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	if (sets_params)
-		terms_set(&alteration->terms, TERMS_PARAMS, source);
-	if (sets_claims)
-		terms_set(&alteration->terms, TERMS_CLAIMS, source);
+	for (TermsPart part = 0; part < NUM_TERMS_PARTS; part++)
+		if (parts & TERMS_BIT(part))
+			terms_set(&alteration->terms, part, source);
+	if (parts & TERMS_BIT(TERMS_FROZEN))
+	{
+		shared_map_insert(waiting, subscription, pointer);
+		alteration->subscription = subscription;
+	}
 	LWLockRelease(&database->lock);
 	return pointer;
+}
+
+/*
+ * Return the last alteration of a filter's terms that the decoder has yet to apply, or NULL.  Its
+ * transaction may still be running.  The caller holds Database.lock.
+ */
+const Alteration *
+command_find_alteration(int64 subscription)
+{
+	const SharedMap *waiting = &registry_get()->alterations;
+	const Alteration *last = NULL;
+
+	AssertLocked();
+	for (SharedMapEntry *entry = shared_map_find(waiting, subscription); entry != NULL;
+		 entry = shared_map_find_next(waiting, entry))
+	{
+		const Alteration *alteration = shmem_address(entry->value);
+
+		if (last == NULL || alteration->serial > last->serial)
+			last = alteration;
+	}
+	return last;
+}
+
+static void
+alteration_free(dsa_pointer pointer)
+{
+	Alteration *alteration = shmem_address(pointer);
+
+	if (alteration->subscription != 0)
+		shared_map_delete(&registry_get()->alterations, alteration->subscription, pointer);
+	terms_clear(&alteration->terms);
+	shmem_free(ACCOUNT_QUEUES, pointer, sizeof(Alteration));
 }
 
 /*

@@ -115,8 +115,8 @@ extern void command_list_reserve(void);
 extern void command_list_add(CommandKind kind, int64 subject, uint64 object);
 extern void command_list_add_store(int64 channel, int64 xid);
 extern dsa_pointer command_list_add_alteration(int64 subscription, const SelectSource *source,
-											   bool sets_params, bool sets_claims,
-											   const TimestampTz *expires_at);
+											   int parts, const TimestampTz *expires_at);
+extern const Alteration *command_find_alteration(int64 subscription);
 extern bool command_list_forbids_prepare(void);
 extern void command_list_file(void);
 extern bool command_list_commit(void);

@@ -8,6 +8,7 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/pack.h"
 #include "live/channel/room.h"
 #include "live/subscription/live_query.h"
 #include "shmem/database.h"
@@ -21,12 +22,8 @@ member_channel(const QueryMember *member)
 	return subscription_channel(shmem_address(member->sub));
 }
 
-/*
- * Give a new subscription its QueryMember.  Raises an error if the channel's owner has
- * no room for it, and the abort then removes the subscription.
- */
-void
-member_attach(Subscription *sub, const SelectSource *source)
+static QueryMember *
+make_member(Subscription *sub, const SelectSource *source)
 {
 	QueryMember *member;
 
@@ -36,7 +33,55 @@ member_attach(Subscription *sub, const SelectSource *source)
 	for (TermsPart part = 0; part < NUM_TERMS_PARTS; part++)
 		terms_set(&member->terms, part, source);
 	member_weigh(member);
+	return member;
+}
+
+/*
+ * Give a new subscription its QueryMember.  Raises an error if the channel's owner has no room for
+ * it, and the abort then removes the subscription.
+ */
+void
+member_attach(Subscription *sub, const SelectSource *source)
+{
+	(void) make_member(sub, source);
 	subscription_require_growth(sub, sizeof(LiveQuery));
+}
+
+/*
+ * Return a copy of a subscription's terms.  A shared lock is enough.
+ *
+ * A filter without a member has no frozen values here, and only one with parameters has names and
+ * claims.  So it can be resolved again only after an alteration, which supplies the values.
+ */
+SelectSource
+member_read_source(const Subscription *sub)
+{
+	SelectSource source = {.text = "", .role = subscription_template(sub)->subscriber};
+	const char *next;
+
+	if (subscription_member(sub) != NULL)
+		return terms_read(&subscription_member(sub)->terms);
+	if (!DsaPointerIsValid(sub->filter))
+		return source;
+
+	next = intern_data(shmem_address(sub->filter));
+	source.text = pstrdup(next);
+	source.params = subscription_params(sub);
+	next += strlen(next) + 1;
+	source.names = pack_next_strings(&next);
+	source.claims = pack_next_strings(&next);
+	return source;
+}
+
+/* Give a plain filter a QueryMember, which it needs only until a worker has caught it up. */
+void
+member_lend(Subscription *sub)
+{
+	SelectSource source = member_read_source(sub);
+	QueryMember *member = make_member(sub, &source);
+
+	member->is_lent = true;
+	member_set_state(member, true, false);
 }
 
 /* Bring a member's share of its channel's weight up to date with its terms. */
@@ -114,7 +159,7 @@ member_leave(QueryMember *member)
 	count_member(member, 1);
 }
 
-/* Free the QueryMember, if there is one, of a subscription that is being removed. */
+/* Free the QueryMember, if there is one, of a subscription that needs it no more. */
 void
 member_free(Subscription *sub)
 {
@@ -129,6 +174,7 @@ member_free(Subscription *sub)
 	terms_clear(&member->terms);
 	subscription_channel(sub)->weight -= member->weight;
 	shmem_free(ACCOUNT_SUBSCRIPTIONS, sub->member, sizeof(QueryMember));
+	sub->member = InvalidDsaPointer;
 }
 
 /* The key of a query in Database.queries. */

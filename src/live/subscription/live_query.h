@@ -147,7 +147,9 @@ typedef struct QueryMember
 	uint64 settings; /* premises_settings_digest() of those that its predicate holds under */
 	FilterState state;
 	PredicateStanding standing;
-	dsa_pointer inert; /* a DependencySet from resolve_add_inert(), until it has a LiveQuery */
+	dsa_pointer inert;	/* a DependencySet from resolve_add_inert(), until it has a LiveQuery */
+	bool is_lent;		/* is the filter plain, and to give the member up when it is live again? */
+	uint64 altered_for; /* the first cut that has its last alteration, until that is served; or 0 */
 } QueryMember;
 
 /* Return a subscription's QueryMember, or NULL if it has none. */
@@ -200,6 +202,8 @@ dependency_set_size(int count)
 }
 
 extern void member_attach(Subscription *sub, const SelectSource *source);
+extern void member_lend(Subscription *sub);
+extern SelectSource member_read_source(const Subscription *sub);
 extern void member_weigh(QueryMember *member);
 extern void member_set_state(QueryMember *member, bool holds_rows, bool owes_ready);
 extern void member_join(QueryMember *member, LiveQuery *query);

@@ -183,6 +183,20 @@ count_subscription(const Subscription *sub, int delta)
 		shared_map_count(&registry_get()->quotas, quota_key(owner, true), delta);
 }
 
+/* Raise an error if an owner may not have one more subscription without a guard. */
+void
+registry_check_scan_quota(Oid owner)
+{
+	if (shared_map_get(&registry_get()->quotas, quota_key(owner, true)) >=
+		setting_max_scan_subscriptions)
+		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+						errmsg("the channel's owner has too many subscriptions without a guard"),
+						errdetail("Each of them is evaluated for every change to its table."),
+						errhint("Add a condition that has a guard, or raise "
+								"pushidx.max_scan_subscriptions (now %d).",
+								setting_max_scan_subscriptions)));
+}
+
 /* Raise an error if the channel's owner may not have one more subscription of this kind. */
 static void
 check_quotas(const SubscriptionRequest *request)
@@ -195,14 +209,8 @@ check_quotas(const SubscriptionRequest *request)
 						errmsg("the channel's owner has too many subscriptions"),
 						errhint("Remove some, or raise pushidx.max_subscriptions (now %d).",
 								setting_max_subscriptions)));
-	if (guard_is_scan(request->guard) &&
-		shared_map_get(&registry->quotas, quota_key(owner, true)) >= setting_max_scan_subscriptions)
-		ereport(ERROR, (errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-						errmsg("the channel's owner has too many subscriptions without a guard"),
-						errdetail("Each of them is evaluated for every change to its table."),
-						errhint("Add a condition that has a guard, or raise "
-								"pushidx.max_scan_subscriptions (now %d).",
-								setting_max_scan_subscriptions)));
+	if (guard_is_scan(request->guard))
+		registry_check_scan_quota(owner);
 }
 
 /* Raise an error unless the quotas and the memory allow a new subscription of this size. */
@@ -284,6 +292,19 @@ acquire_template(const Template *template, const Guard *guard)
 	return pointer;
 }
 
+/* Take a reference to the bytes for Subscription.filter. */
+static dsa_pointer
+acquire_filter(LiveTable *table, const SubscriptionRequest *request)
+{
+	StringInfoData bytes;
+
+	initStringInfo(&bytes);
+	appendBinaryStringInfo(&bytes, request->filter, strlen(request->filter) + 1);
+	pack_strings(&bytes, request->names);
+	pack_strings(&bytes, request->claims);
+	return intern_acquire(&table->filters, sizeof(Interned), bytes.data, bytes.len);
+}
+
 static dsa_pointer
 member_pointer(const Subscription *sub, uint32 index)
 {
@@ -336,8 +357,7 @@ registry_add(const SubscriptionRequest *request)
 	shared_list_init(&sub->bindings, offsetof(Binding, link));
 	memcpy(&sub->members[guard->nkeys], tail.data, tail.len);
 	if (request->filter != NULL)
-		sub->filter = intern_acquire(&table->filters, sizeof(Interned), request->filter,
-									 strlen(request->filter) + 1);
+		sub->filter = acquire_filter(table, request);
 	sub->label = intern_acquire(&table->filters, sizeof(Interned), label, strlen(label) + 1);
 	guard_index_add(&table->guards, guard,
 					shared_template_shapes(subscription_shared_template(sub), &nshapes),
@@ -449,8 +469,5 @@ registry_replace(Subscription *sub, Subscription *successor)
 	sub->member = InvalidDsaPointer;
 	subscription_member(successor)->sub = successor->self;
 
-	successor->bindings = sub->bindings;
-	shared_list_init(&sub->bindings, offsetof(Binding, link));
-	shared_list_foreach(binding, &successor->bindings)
-		((Binding *) shmem_address(binding))->member.owner = successor->self;
+	binding_move_all(sub, successor);
 }

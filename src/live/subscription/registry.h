@@ -20,6 +20,7 @@ typedef struct Registry
 	SharedMap tables;		 /* LiveTables by OID */
 	SharedMap quotas;		 /* how many subscriptions each owner has */
 	SharedMap command_lists; /* CommandLists by XID */
+	SharedMap alterations;	 /* Alterations of filters' terms that have yet to be applied, by id */
 	int64 next_id;			 /* the next id to hand out */
 	int64 id_limit;			 /* the end of the block taken from the sequence */
 } Registry;
@@ -34,6 +35,8 @@ typedef struct SubscriptionRequest
 	StringInfo constants; /* packed, for the template's parameters */
 	const char *filter;	  /* its text; may be NULL */
 	List *params;		  /* the texts that the subscriber gave */
+	List *names;		  /* of its Source, if it needs them and has no QueryMember */
+	List *claims;		  /* likewise */
 	TimestampTz expires_at;
 	bool admitted; /* no quota applies, as for a successor, a recovery or a dependency */
 } SubscriptionRequest;
@@ -55,6 +58,7 @@ extern Registry *registry_get(void);
 extern LiveTable *registry_find_table(Oid relid);
 extern OrderMaps *registry_find_order_maps(Oid relid);
 extern Subscription *registry_find(int64 id);
+extern void registry_check_scan_quota(Oid owner);
 extern Size registry_table_bytes(const LiveTable *table);
 
 /* These need Database.lock exclusively. */

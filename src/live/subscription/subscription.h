@@ -68,7 +68,7 @@ typedef struct Subscription
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
 	dsa_pointer self;
-	dsa_pointer filter; /* its interned text, if it has one */
+	dsa_pointer filter; /* its interned text, if any, then SubscriptionRequest.names and .claims */
 	dsa_pointer label;	/* its guard's interned text, abridged */
 	dsa_pointer member; /* its QueryMember, unless it is a plain filter or a dependency */
 	TimestampTz expires_at;

@@ -13,7 +13,7 @@
 #include "shmem/database.h"
 #include "shmem/intern.h"
 
-/* How TERMS_OPTIONS begins.  The lists of the key, the names and the frozen values follow. */
+/* How TERMS_OPTIONS begins.  The lists of the key and the names follow. */
 typedef struct PackedOptions
 {
 	int64 pace;
@@ -36,6 +36,18 @@ terms_read_strings(const QueryTerms *terms, TermsPart part)
 	return pack_next_strings(&cursor);
 }
 
+/* Copy the parts that the alteration of a filter replaces to a source. */
+void
+terms_read_alterable(const QueryTerms *terms, SelectSource *source)
+{
+	const char *frozen = intern_data(part_of(terms, TERMS_FROZEN));
+
+	source->params = terms_read_strings(terms, TERMS_PARAMS);
+	source->claims = terms_read_strings(terms, TERMS_CLAIMS);
+	source->frozen = pack_next_strings(&frozen);
+	source->renewable = *frozen != 0;
+}
+
 /* Return a local copy of terms that have all their parts. */
 SelectSource
 terms_read(const QueryTerms *terms)
@@ -45,20 +57,32 @@ terms_read(const QueryTerms *terms)
 	const char *key = (const char *) (options + 1);
 	char *copy = memcpy(palloc(premises->data_size), intern_data(premises), premises->data_size);
 	SelectSource source = {.text = pstrdup(intern_data(part_of(terms, TERMS_TEXT))),
-						   .params = terms_read_strings(terms, TERMS_PARAMS),
 						   .role = options->role,
 						   .pace = options->pace,
 						   .has_key = options->has_key,
 						   .key = pack_next_strings(&key),
-						   .settings = terms_read_strings(terms, TERMS_SETTINGS),
-						   .claims = terms_read_strings(terms, TERMS_CLAIMS)};
+						   .settings = terms_read_strings(terms, TERMS_SETTINGS)};
 
 	source.names = pack_next_strings(&key);
-	source.frozen = pack_next_strings(&key);
+	terms_read_alterable(terms, &source);
 	for (Size offset = 0; offset < premises->data_size;
 		 offset += ((Premise *) (copy + offset))->size)
 		source.premises = lappend(source.premises, copy + offset);
 	return source;
+}
+
+/* Return the Source for a filter's terms.  "template" is the one that it was last resolved to. */
+Source
+terms_filter_source(const SelectSource *terms, const Template *template)
+{
+	return (Source){.filter = *terms->text != '\0' ? terms->text : NULL,
+					.params = terms->params,
+					.former = premises_copy(template_premises(template)),
+					.saved = true,
+					.renewable = terms->renewable,
+					.names = terms->names,
+					.frozen = terms->frozen,
+					.claims = terms->claims};
 }
 
 /* The pace that the subscriber asked for. */
@@ -98,7 +122,10 @@ pack_part(StringInfo bytes, TermsPart part, const SelectSource *source)
 			appendBinaryStringInfo(bytes, (const char *) &options, sizeof(options));
 			pack_strings(bytes, source->key);
 			pack_strings(bytes, source->names);
+			break;
+		case TERMS_FROZEN:
 			pack_strings(bytes, source->frozen);
+			appendStringInfoChar(bytes, (char) source->renewable);
 			break;
 		case TERMS_PREMISES:
 			foreach_ptr(const Premise, premise, source->premises)
@@ -155,11 +182,4 @@ terms_clear(QueryTerms *terms)
 {
 	for (TermsPart part = 0; part < NUM_TERMS_PARTS; part++)
 		replace_part(terms, part, InvalidDsaPointer);
-}
-
-void
-alteration_free(dsa_pointer pointer)
-{
-	terms_clear(&((Alteration *) shmem_address(pointer))->terms);
-	shmem_free(ACCOUNT_QUEUES, pointer, sizeof(Alteration));
 }

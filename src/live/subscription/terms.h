@@ -13,6 +13,8 @@
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
 
+#include "live/filter/source.h"
+#include "live/filter/template.h"
 #include "shmem/heap.h"
 
 /* The terms in local memory.  The lists other than "premises" hold C strings. */
@@ -31,19 +33,24 @@ typedef struct SelectSource
 	/* For a filter; see Source. */
 	List *names;
 	List *frozen;
+	bool renewable;
 } SelectSource;
 
 typedef enum TermsPart
 {
 	TERMS_TEXT,
 	TERMS_PARAMS,
-	TERMS_OPTIONS, /* the role, the pace, the key, and a filter's names and frozen values */
+	TERMS_OPTIONS, /* the role, the pace, the key, and a filter's names */
+	TERMS_FROZEN,  /* a filter's frozen values, and whether it is renewable */
 	TERMS_PREMISES,
 	TERMS_SETTINGS,
 	TERMS_CLAIMS
 } TermsPart;
 
 #define NUM_TERMS_PARTS (TERMS_CLAIMS + 1)
+
+/* A set of parts has this bit for each. */
+#define TERMS_BIT(part) (1 << (part))
 
 /* The terms in shared memory.  A zeroed struct has no parts. */
 typedef struct QueryTerms
@@ -57,10 +64,16 @@ typedef struct Alteration
 	QueryTerms terms; /* only the parts that change */
 	bool sets_expiry;
 	TimestampTz expires_at;
+	int64 subscription; /* its key in Registry.alterations; zero if it is not there */
+	uint64 serial;		/* rises in the order in which a filter's alterations take effect */
+	TransactionId xid;	/* that has made it; invalid if it has been recovered */
 } Alteration;
+
+extern Source terms_filter_source(const SelectSource *terms, const Template *template);
 
 /* These need a reference to the parts, or Database.lock. */
 extern SelectSource terms_read(const QueryTerms *terms);
+extern void terms_read_alterable(const QueryTerms *terms, SelectSource *source);
 extern List *terms_read_strings(const QueryTerms *terms, TermsPart part);
 extern int64 terms_pace(const QueryTerms *terms);
 extern Size terms_size(const QueryTerms *terms);
@@ -69,6 +82,5 @@ extern Size terms_size(const QueryTerms *terms);
 extern void terms_set(QueryTerms *terms, TermsPart part, const SelectSource *source);
 extern void terms_update(QueryTerms *terms, const QueryTerms *changes);
 extern void terms_clear(QueryTerms *terms);
-extern void alteration_free(dsa_pointer pointer);
 
 #endif /* PUSHIDX_SUBSCRIPTION_TERMS_H */

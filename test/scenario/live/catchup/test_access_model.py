@@ -29,7 +29,6 @@ USERS = "ann", "ben", "cat"
 MINE = f"SELECT room FROM members WHERE who = {ME}"
 # Conditions on the clock change only at multiples of this many seconds.
 TICK = 0.25
-ALTERS = os.path.exists("src/live/api/alter.c")
 
 PARTITIONED = SCHEMA.replace("note text);", f"""note text) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO ({KEYS // 2});
@@ -267,7 +266,7 @@ class Gateway(Client):
 
     def act(self, rng):
         with suppress(errors.InsufficientPrivilege, errors.UndefinedObject):
-            if ALTERS and self.active and rng.random() < 0.15:
+            if self.active and rng.random() < 0.15:
                 self.alter(rng, rng.choice(self.active))
             else:
                 super().act(rng)
