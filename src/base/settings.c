@@ -115,7 +115,7 @@ settings_init(void)
 				 "Sets the number of subscriptions without a guard for each owner.",
 				 &setting_max_scan_subscriptions, 0, PGC_SUSET, 0);
 	define_limit("pushidx.filter_timeout",
-				 "Sets the time that one owner's filters may spend on one change.",
+				 "Sets the time for which one owner's filters may hold up routing.",
 				 &setting_filter_timeout, 1, PGC_SIGHUP, GUC_UNIT_MS);
 	define_limit("pushidx.max_query_rows", "Sets the number of rows in a live query's result.",
 				 &setting_max_query_rows, 1, PGC_SIGHUP, 0);

@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/catchup/catchup.h"
@@ -282,6 +283,21 @@ catch_up_rows(Catchup *catchup)
 		fetch_rows(catchup, catchup->after, catchup->entering, EVENT_ADD, CAUSE_REFRESH);
 }
 
+/*
+ * Send a filter that is put off as much of the history as half of pushidx.filter_timeout allows, so
+ * that the paced lane can serve others in between.
+ */
+static void
+catch_up_in_part(const Catchup *catchup)
+{
+	Task *task = catchup->refresh->task;
+	HistoryPoint from = {task->filter.since, task->filter.state.behind_lsn};
+
+	task->filter.until = missed_send_stretch(
+		catchup->missed, from, task->filter.until, catchup->before,
+		TimestampTzPlusMilliseconds(task->started_at, setting_filter_timeout / 2));
+}
+
 /* The sandbox body that writes the events. */
 static void
 write_events(void *arg)
@@ -312,11 +328,15 @@ write_events(void *arg)
 	}
 	if (refresh->task->filter.since < refresh->batch->history_position)
 		catchup->missed = missed_begin(refresh, catchup->table);
-	if (template->initial)
+	if (catchup->missed != NULL && refresh->task->filter.is_put_off &&
+		!refresh->task->filter.outdating.any && refresh->batch->lane == LANE_PACED)
+		catch_up_in_part(catchup);
+	else if (template->initial)
 		catch_up_rows(catchup);
 	else
 		catch_up_feed(catchup);
-	if (refresh->task->filter.must_rebind)
+	if (refresh->task->filter.must_rebind &&
+		refresh->task->filter.until.position == refresh->batch->history_position)
 		rebind(catchup);
 }
 

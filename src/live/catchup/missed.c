@@ -9,6 +9,7 @@
 
 #include "miscadmin.h"
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/local.h"
@@ -22,6 +23,9 @@
 
 /* In place of a position: the key had no row. */
 #define NO_ROW (-1)
+
+/* missed_send_stretch() merges whole transactions until they have changed this many keys. */
+#define STRETCH_KEYS 16
 
 /* What some changes have done to one key, as the positions of the records with its versions. */
 typedef struct KeyChange
@@ -420,6 +424,48 @@ missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before
 	}
 	send_group(missed, &group, commit_start == from ? before : after, after, true);
 	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * Send the history between two points under one predicate, but stop soon after a deadline.  Returns
+ * the point up to which it has been sent.  That lies between two transactions, unless the filter
+ * gets each change and its channel need not store the point.
+ */
+HistoryPoint
+missed_send_stretch(Missed *missed, HistoryPoint from, HistoryPoint to, const LoadItem *item,
+					TimestampTz deadline)
+{
+	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
+	bool is_durable = channel_is_durable(live_query_channel(missed->refresh->query));
+	int enough = item->template->initial ? STRETCH_KEYS : 1;
+	HistoryRecord last = {.commit_start = -1, .commit_pos = {from.lsn}};
+	Merge group = {0};
+
+	for (int64 next; from.position < to.position; MemoryContextReset(missed->row_context))
+	{
+		HistoryRecord *record = read_record(missed, from.position, &next);
+		bool is_between = record != NULL && record->commit_start != last.commit_start;
+
+		if (is_between)
+			from.lsn = last.commit_pos.lsn;
+		if (record != NULL && list_length(group.changes) >= enough &&
+			(is_between || template_gets_each_change(item->template)))
+		{
+			send_group(missed, &group, item, item, true);
+			if ((is_between || !is_durable) && GetCurrentTimestamp() > deadline)
+				break;
+			continue;
+		}
+		if (record != NULL)
+		{
+			last = *record;
+			merge_record(missed, &group, record, from.position);
+		}
+		from.position = next;
+	}
+	send_group(missed, &group, item, item, true);
+	MemoryContextSwitchTo(caller);
+	return from.position < to.position ? from : to;
 }
 
 /* Has a row on which the two predicates differ had its events already, because it has changed? */

@@ -42,8 +42,8 @@ weigh_owner(Oid owner, int64 *all)
 }
 
 /* True if the owner may take "size" more bytes, by the rules at the top of this file. */
-static bool
-has_room(Oid owner, int64 size, RoomPurpose purpose)
+bool
+room_admits(Oid owner, int64 size, RoomPurpose purpose)
 {
 	int64 limit = shmem_limit();
 	int64 used = shmem_usage(ACCOUNT_SUBSCRIPTIONS);
@@ -68,7 +68,7 @@ void
 room_require(Oid owner, Size size, RoomPurpose purpose)
 {
 	AssertLocked();
-	if (!has_room(owner, size, purpose))
+	if (!room_admits(owner, size, purpose))
 		shmem_refuse_room();
 	shmem_require_heap(size);
 }

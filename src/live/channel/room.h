@@ -17,6 +17,8 @@ typedef enum RoomPurpose
 	ROOM_ADMITTED /* something accepted earlier, which only the system can refuse */
 } RoomPurpose;
 
+/* These need Database.lock. */
+extern bool room_admits(Oid owner, int64 size, RoomPurpose purpose);
 extern void room_require(Oid owner, Size size, RoomPurpose purpose);
 
 #endif /* PUSHIDX_CHANNEL_ROOM_H */

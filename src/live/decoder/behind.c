@@ -149,6 +149,15 @@ behind_note_redefinition(LiveQuery *query)
 	outdating->redefined = Max(outdating->redefined, history_file_end());
 }
 
+/* Set Behind.is_put_off.  It must be cleared before the filter's subscription is released. */
+void
+behind_set_put_off(LiveQuery *query, bool is_put_off)
+{
+	if (query->behind.is_put_off != is_put_off)
+		compiled_count_served(live_query_filter(query), is_put_off ? -1 : 1);
+	query->behind.is_put_off = is_put_off;
+}
+
 /* Note that a filter has been sent the history up to a position. */
 void
 behind_advance(LiveQuery *query, int64 position)
@@ -211,6 +220,8 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 	else if (subscription_template(sub)->kind == TEMPLATE_FIXED)
 		behind->outdating = (Outdating){0};
 
+	task->filter.is_put_off = behind->is_put_off;
+	task->filter.until = (HistoryPoint){batch->history_position, batch->cut.lsn};
 	task->filter.must_rebind = binding_note_cut(sub);
 	task->filter.plan = load_plan_write(list_make1(sub), template_digest_of);
 	task->filter.outdating = behind->outdating;

@@ -22,6 +22,7 @@ extern bool behind_any_undoes(void);
 
 extern void behind_note_outdating(LiveQuery *query, int64 position);
 extern void behind_note_redefinition(LiveQuery *query);
+extern void behind_set_put_off(LiveQuery *query, bool is_put_off);
 extern void behind_advance(LiveQuery *query, int64 position);
 extern LiveQuery *behind_oldest(void);
 

@@ -166,6 +166,15 @@ acquire_payload(CompiledTable *table, const Template *template)
 	return payload;
 }
 
+/* Add subscriptions to those that a template or a shape serves.  It runs as this role. */
+static void
+add_served(Served *served, Served more, Oid role)
+{
+	if (more.count > 0)
+		served->payer = served->count == 0 || served->payer == more.payer ? more.payer : role;
+	served->count += more.count;
+}
+
 /* Release a template's shapes and payload.  Its filter stays, for can_keep_filter(). */
 void
 compiled_unprepare_template(CompiledTemplate *template)
@@ -175,6 +184,7 @@ compiled_unprepare_template(CompiledTemplate *template)
 	foreach_ptr(TableShape, shape, template->shapes)
 	{
 		shape->each_change -= template_gets_each_change(template->spec);
+		shape->served.count -= template->served.count;
 		release_part(&shape->part);
 	}
 	list_free(template->shapes);
@@ -338,6 +348,7 @@ compiled_prepare_template(CompiledTemplate *template)
 			TableShape *shape = acquire_shape(table, shapes[i]);
 
 			shape->each_change += template_gets_each_change(template->spec);
+			add_served(&shape->served, template->served, shape->shape->role);
 			template->shapes = lappend(template->shapes, shape);
 		}
 
@@ -408,6 +419,18 @@ find_or_make_table(LiveTable *shared)
 	return table;
 }
 
+/* Add a subscription to those that its template and shapes serve, or take it out with -1. */
+void
+compiled_count_served(const Subscription *sub, int delta)
+{
+	CompiledTemplate *template = compiled_template(sub);
+	Served more = {delta, subscription_channel(sub)->owner};
+
+	add_served(&template->served, more, template->spec->subscriber);
+	foreach_ptr(TableShape, shape, template->shapes)
+		add_served(&shape->served, more, shape->shape->role);
+}
+
 /* Count a subscription as a user of its template, and compile the template on first use. */
 void
 compiled_acquire(Subscription *sub)
@@ -431,6 +454,7 @@ compiled_acquire(Subscription *sub)
 		compiled_prepare_template(template);
 	}
 	template->subscriptions++;
+	compiled_count_served(sub, 1);
 }
 
 /*
@@ -443,6 +467,7 @@ compiled_release(Subscription *sub)
 	CompiledTemplate *template = compiled_template(sub);
 	CompiledTable *table = template->table;
 
+	compiled_count_served(sub, -1);
 	if (--template->subscriptions > 0)
 		return;
 	compiled_unprepare_template(template);

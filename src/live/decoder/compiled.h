@@ -59,6 +59,13 @@ typedef struct CompiledPart
 	int refcount;
 } CompiledPart;
 
+/* The subscriptions that the decoder evaluates a template or a shape for. */
+typedef struct Served
+{
+	int64 count; /* those that have acquired it, less those that are put off */
+	Oid payer;	 /* their channels' owner, or the role that it runs as if they have had several */
+} Served;
+
 /* A shape of the table's guards: what to compute from a row to probe the guard index. */
 typedef struct TableShape
 {
@@ -68,6 +75,7 @@ typedef struct TableShape
 	Bitmapset *columns;		 /* that it reads */
 	CompiledShape *compiled; /* NULL if it cannot be computed */
 	int each_change;		 /* how many of its templates get each change of a transaction */
+	Served served;			 /* by all its templates */
 
 	/* What has been computed from the current change. */
 	ShapeReading readings[NUM_VERSIONS];
@@ -90,6 +98,7 @@ typedef struct CompiledPayload
 	bool needs[NUM_VERSIONS]; /* which versions some event will carry */
 	RowJson json[NUM_VERSIONS];
 	Failure failure; /* if encoding has failed */
+	bool is_put_off; /* see live/route/budget.h */
 } CompiledPayload;
 
 /* A template that has active subscriptions. */
@@ -99,7 +108,8 @@ typedef struct CompiledTemplate
 	CompiledTable *table;
 	SharedTemplate *shared;
 	const Template *spec;
-	int64 subscriptions;   /* how many subscriptions have acquired it */
+	int64 subscriptions; /* how many subscriptions have acquired it */
+	Served served;
 	uint64 digest;		   /* template_digest(); if it changes, subscriptions are reset */
 	uint64 stored_inputs;  /* template_stored_inputs() */
 	uint64 settings;	   /* a digest of the inherited settings that it reads */
@@ -153,6 +163,7 @@ compiled_template(const Subscription *sub)
 
 extern void compiled_acquire(Subscription *sub);
 extern void compiled_release(Subscription *sub);
+extern void compiled_count_served(const Subscription *sub, int delta);
 extern List *compiled_template_subscriptions(const CompiledTemplate *template);
 extern List *compiled_table_subscriptions(CompiledTable *table);
 

@@ -9,6 +9,7 @@
 #include "base/compat.h"
 #include "base/local.h"
 #include "live/catchup/history_file.h"
+#include "live/channel/room.h"
 #include "live/channel/spill.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
@@ -141,6 +142,51 @@ acquire_query(Subscription *sub)
 		query_admit(sub);
 	}
 	return subscription_query(sub);
+}
+
+/* True if a filter has a member, or its channel's owner has room for one. */
+static bool
+has_room_for_member(const Subscription *sub)
+{
+	bool has_room;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	has_room = subscription_member(sub) != NULL ||
+			   room_admits(subscription_channel(sub)->owner,
+						   sizeof(QueryMember) + sizeof(LiveQuery), ROOM_GROWTH);
+	LWLockRelease(&database->lock);
+	return has_room;
+}
+
+/*
+ * Leave a filter to a worker from this transaction on, since its owner has no more of the decoder's
+ * time.  Its predicate stays as it is.  A dependency is replaced with one that has only safe
+ * clauses, as if it had failed.
+ */
+void
+control_put_off(Subscription *sub)
+{
+	LiveQuery *query;
+
+	if (subscription_is_dependency(sub))
+	{
+		control_end(sub, CAUSE_ERROR, NULL);
+		return;
+	}
+	if (sub->state != SUBSCRIPTION_LIVE && sub->state != SUBSCRIPTION_STALE)
+		return;
+	if (!has_room_for_member(sub))
+	{
+		control_reset(sub, CAUSE_OVERFLOW,
+					  "its filter is slow, and pushidx.max_memory has no room to put it off");
+		return;
+	}
+
+	query = acquire_query(sub);
+	if (sub->state == SUBSCRIPTION_LIVE)
+		fall_behind(sub);
+	behind_set_put_off(query, true);
+	query_make_stale(query);
 }
 
 /*
@@ -282,6 +328,8 @@ control_retire(Subscription *sub)
 		return;
 	database_begin_change();
 	subscription_transition(sub, SUBSCRIPTION_ENDING);
+	if (subscription_query(sub) != NULL)
+		behind_set_put_off(subscription_query(sub), false);
 	if (subscription_member(sub) != NULL)
 		query_dismiss(sub);
 	caller = enter_context();

@@ -18,6 +18,7 @@ extern void control_paced(Subscription *sub, const char *detail);
 extern void control_reset(Subscription *sub, EventCause cause, const char *detail);
 extern void control_end(Subscription *sub, EventCause cause, const char *detail);
 extern void control_fail(Subscription *sub, Failure failure);
+extern void control_put_off(Subscription *sub);
 extern void control_reset_all(List *subs, EventCause cause, const char *detail);
 extern void control_end_all(List *subs, EventCause cause, const char *detail);
 

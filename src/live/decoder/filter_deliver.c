@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "live/catchup/history_file.h"
 #include "live/decoder/behind.h"
 #include "live/decoder/compiled.h"
@@ -18,6 +19,9 @@
 #include "live/subscription/binding.h"
 #include "live/subscription/failure.h"
 #include "live/subscription/lifecycle.h"
+
+/* A run is quick if it takes no more than this fraction of pushidx.filter_timeout. */
+#define QUICK_RUN_DIVISOR 10
 
 /*
  * Put a compiled successor in its filter's place, and free the old subscription.  If the decoder
@@ -63,6 +67,7 @@ filter_judge(const Batch *batch, Task *task)
 	Subscription *sub = live_query_filter(query);
 	Subscription *successor = shmem_address(task->filter.successor);
 	const CompiledTemplate *template;
+	bool stays_put_off;
 
 	/* The paced lane's events would follow an alteration that has come since the cut. */
 	if (sub == NULL || subscription_member(sub)->joined_at >= batch->number ||
@@ -84,16 +89,26 @@ filter_judge(const Batch *batch, Task *task)
 			compiled_release(successor);
 		return;
 	}
+
+	/* After a quick run the replay may try a filter that was put off, so a busy table frees it. */
+	stays_put_off = query->behind.is_put_off &&
+					task->duration > (int64) setting_filter_timeout * 1000 / QUICK_RUN_DIVISOR;
+	behind_set_put_off(query, false);
 	if (successor != NULL)
 	{
 		task->filter.successor = InvalidDsaPointer;
 		task->filter.is_swapped = true;
 		swap(sub, successor);
 	}
+	behind_set_put_off(query, stays_put_off);
 
-	/* The table has been described anew, so its changes may not all be replayed. */
-	if (template->table->unkept_at >= batch->number &&
-		template->table->kept_until > batch->history_position)
+	/*
+	 * Changes are not replayed against a filter that is put off.  They may not all be if the table
+	 * has been described anew.
+	 */
+	if (task->filter.until.position < batch->history_position ||
+		((stays_put_off || template->table->unkept_at >= batch->number) &&
+		 template->table->kept_until > batch->history_position))
 		query_make_stale(query);
 }
 
@@ -127,7 +142,7 @@ filter_record(const Batch *batch, const Task *task, CommitPosition position)
 
 	if (task->filter.outdating.any)
 		member->state = (FilterState){task->filter.digest, batch->cut.time};
-	member->state.behind_lsn = query->stale ? batch->cut.lsn : InvalidXLogRecPtr;
+	member->state.behind_lsn = query->stale ? task->filter.until.lsn : InvalidXLogRecPtr;
 	member->standing = PREDICATE_KNOWN;
 	staging_add_state(subscription_channel(sub), sub->id, &member->state, position);
 }
@@ -162,11 +177,19 @@ filter_accept(const Batch *batch, const Task *task)
 	member->settings = compiled_template(sub)->settings;
 	if (member->altered_for <= batch->number)
 		member->altered_for = 0;
-	behind_advance(query, batch->history_position);
+	behind_advance(query, task->filter.until.position);
 	if (task->filter.has_rebound)
 		accept_bindings(batch, query);
+
+	/* Its runs follow one another, so only now can it be kept from filling the history. */
+	if (query->stale && query->behind.is_put_off &&
+		history_file_end() - query->behind.since > spool_limit() / 2)
+		control_reset(sub, CAUSE_OVERFLOW,
+					  "its filter is too slow for its table's changes, which outgrew "
+					  "pushidx.max_spool");
 	if (query->stale)
 		return;
+	behind_set_put_off(query, false);
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	subscription_transition(sub, SUBSCRIPTION_LIVE);

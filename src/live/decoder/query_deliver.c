@@ -42,6 +42,8 @@
 
 static const char too_slow[] =
 	"the query has outlasted pushidx.filter_timeout, and is paced from now on";
+static const char filter_too_slow[] =
+	"the filter has outlasted pushidx.filter_timeout, and is paced until its next ready";
 static const char held_up[] =
 	"the query cannot be run in time, and is outside the channel's boundary until its next ready";
 
@@ -223,7 +225,7 @@ slow_down(LiveQuery *query, int64 duration)
 		if (member->slow || !member->holds_rows)
 			continue;
 		member->slow = true;
-		control_paced(sub, too_slow);
+		control_paced(sub, query->is_filter ? filter_too_slow : too_slow);
 	}
 }
 
@@ -479,6 +481,28 @@ accept_tally(LiveQuery *query, Task *task)
 													   (int64) setting_filter_timeout * 1000);
 }
 
+/*
+ * Return the cost by which a filter is paced, and stop pacing it if it need not be.  Its rows are
+ * sent once, so it stays paced only if resolving it is slow, or while it is put off and behind.
+ * This needs Database.lock exclusively.
+ */
+static int64
+review_filter_pace(LiveQuery *query, const Task *task)
+{
+	Behind *behind = &query->behind;
+
+	if (task->filter.resolve_time > 0)
+		behind->resolve_time = task->filter.resolve_time;
+	if (query->slow && behind->resolve_time <= (int64) setting_filter_timeout * 500 &&
+		!(behind->is_put_off && query->stale))
+	{
+		query->slow = false;
+		query->pace = 0;
+		member_set_state(subscription_member(live_query_filter(query)), query->nholders > 0, true);
+	}
+	return Max(behind->resolve_time, 1);
+}
+
 /* Stage the events of a run that is good, and make its result the query's baseline. */
 static void
 accept_run(Delivery *delivery, Task *task)
@@ -486,18 +510,11 @@ accept_run(Delivery *delivery, Task *task)
 	LiveQuery *query = task_query(task);
 	int64 size = (int64) task->records.size + task->spool.size;
 	List *events = take_events(delivery, task);
-	int64 cost = query->is_filter ? task->filter.resolve_time : task->duration;
+	int64 cost;
 	Removal gone;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-
-	/* A filter's rows are sent once, so it stays paced only if resolving it is slow. */
-	if (query->is_filter && query->slow && cost > 0 && cost <= (int64) setting_filter_timeout * 500)
-	{
-		query->slow = false;
-		query->pace = 0;
-		member_set_state(subscription_member(live_query_filter(query)), query->nholders > 0, true);
-	}
+	cost = query->is_filter ? review_filter_pace(query, task) : task->duration;
 	if (DsaPointerIsValid(task->baseline))
 		live_query_set_baseline(query, task->baseline);
 	gone = serve_members(delivery, task);

@@ -44,14 +44,16 @@ typedef enum RunResult
 typedef struct FilterTask
 {
 	/* The decoder sets these. */
-	SharedBytes plan; /* a load plan with the old predicate */
-	int64 since;	  /* the history from here to the cut has yet to be sent */
+	SharedBytes plan;	/* a load plan with the old predicate */
+	int64 since;		/* the history from here to the cut has yet to be sent */
+	HistoryPoint until; /* the cut, unless the worker has sent only a part */
 	Outdating outdating;
 	bool must_rebind;  /* have values been bound or unbound? */
 	FilterState state; /* its member's, as is the next */
 	PredicateStanding standing;
 	SharedBytes kept; /* OIDs of the tables whose changes since then are all in the history */
 	bool is_altered;  /* has alter_subscription() given it new terms? */
+	bool is_put_off;  /* see Behind */
 
 	/* The worker sets these, if it has resolved the filter again. */
 	dsa_pointer successor; /* a pending Subscription, unless nothing about the predicate is new */

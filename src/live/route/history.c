@@ -156,10 +156,11 @@ replay_record(HistoryRecord *record, CompiledTable *table)
 			if (candidate->accepts[VERSION_OLD] || candidate->accepts[VERSION_NEW])
 				query_make_stale(query);
 		}
-		else if (sub->state != SUBSCRIPTION_LIVE || !match_concerns_dependency(&change, candidate))
+		else if (sub->state == SUBSCRIPTION_LIVE && !match_concerns_dependency(&change, candidate))
 			continue;
 		else if (query->is_filter)
 		{
+			/* A dependency that has just failed or been put off may have missed this record. */
 			behind_note_outdating(query, record->commit_start);
 			query_make_stale(query);
 		}

@@ -15,6 +15,7 @@
 
 #include "base/compat.h"
 #include "live/decoder/control_event.h"
+#include "live/route/budget.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
 #include "live/subscription/live_query.h"
@@ -105,7 +106,7 @@ is_replayed(const Subscription *sub, const Binding *binding)
 			   (query->is_filter || !query->stale) && !query->is_counter;
 	return sub->state == SUBSCRIPTION_STALE && (binding == NULL || binding->accepted) &&
 		   (query = subscription_query(sub))->running && !query->stale &&
-		   compiled_template(sub)->filter != NULL;
+		   !query->behind.is_put_off && compiled_template(sub)->filter != NULL;
 }
 
 /* Compute a TableShape's readings for a change.  This can be the body of a trial. */
@@ -141,7 +142,7 @@ end_shape(const Change *change, TableShape *shape, Failure failure)
 	}
 }
 
-/* Compute the readings of the table's shapes, and return the shapes for which that has failed. */
+/* Compute the readings of the table's shapes, and return the shapes that have none. */
 static List *
 compute_shapes(Change *change)
 {
@@ -160,18 +161,25 @@ compute_shapes(Change *change)
 			unanswered = lappend(unanswered, shape);
 		else if (shape->shape->trust == TRUST_SAFE)
 			compute_keys(shape, change);
-		else
+		else if (shape->served.count > 0)
+		{
 			trials =
-				trial_add(trials, shape, shape_persona(shape->shape), shape_owner(shape->shape));
+				trial_add(trials, shape, shape_persona(shape->shape),
+						  OidIsValid(shape_owner(shape->shape)) ? shape->served.payer : InvalidOid);
+			((Trial *) llast(trials))->serves = shape->served.count;
+		}
 	}
 
-	/* A shape's error ends no subscription: the filter may never evaluate that expression. */
-	trial_run_all(trials, compute_keys, change);
+	/*
+	 * A shape's error ends no subscription: the filter may never evaluate that expression.  If a
+	 * shape is put off, its filters are evaluated, and put off in turn by their owners' budgets.
+	 */
+	budget_run_trials(trials, compute_keys, change);
 	foreach_ptr(Trial, trial, trials)
 	{
 		if (trial->failure.timed_out)
 			end_shape(change, trial->subject, trial->failure);
-		if (trial->failure.message != NULL)
+		if (trial->failure.message != NULL || trial->is_put_off)
 			unanswered = lappend(unanswered, trial->subject);
 	}
 	return unanswered;
@@ -285,7 +293,7 @@ assert_none_missed(Change *change, const Candidates *candidates)
 
 /*
  * Return the candidates for a change, with "accepts" set.  A subscription whose filter fails is
- * handed to control_fail(), and so is no longer live.
+ * handed to control_fail(), and so is no longer live.  Nor is one that is put off.
  */
 Candidates
 match_change(Change *change)
@@ -317,11 +325,13 @@ match_change(Change *change)
 							   subscription_channel(candidate->sub)->owner);
 	}
 
-	trial_run_all(trials, evaluate, change);
+	budget_run_trials(trials, evaluate, change);
 	foreach_ptr(Trial, trial, trials)
 	{
 		Candidate *candidate = trial->subject;
 
+		if (trial->is_put_off)
+			control_put_off(candidate->sub);
 		if (trial->failure.message == NULL)
 			continue;
 		control_fail(candidate->sub, trial->failure);

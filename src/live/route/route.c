@@ -15,10 +15,14 @@
 #include "live/decoder/backlog.h"
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_log.h"
+#include "live/route/budget.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
 
 #define NUM_ROW_OPS (EVENT_ADD + 1)
+
+/* Encoding a row may take as long as this many cheap filters before its role is charged. */
+#define PAYLOAD_WORTH 25
 
 /* What the subscriptions that share an event have in common. */
 typedef struct Address
@@ -88,6 +92,7 @@ make_audience(Audiences *audiences, dsa_pointer channel, CompiledPayload *payloa
 		payload->serial = audiences->serial;
 		payload->needs[VERSION_OLD] = payload->needs[VERSION_NEW] = false;
 		payload->failure.message = NULL;
+		payload->is_put_off = false;
 		audiences->payloads = lappend(audiences->payloads, payload);
 	}
 	payload->needs[VERSION_OLD] |= op != EVENT_ADD;
@@ -231,15 +236,23 @@ encode_payloads(Change *change, List *payloads)
 		if (payload->trust == TRUST_SAFE && !change->is_large)
 			encode(payload, change);
 		else
+		{
 			trials = trial_add(trials, payload, (Persona){payload->role},
 							   payload->trust >= TRUST_EXTENSION ? payload->role : InvalidOid);
+			((Trial *) llast(trials))->serves = PAYLOAD_WORTH;
+		}
 	}
-	trial_run_all(trials, encode, change);
+	budget_run_trials(trials, encode, change);
 	foreach_ptr(Trial, trial, trials)
-		((CompiledPayload *) trial->subject)->failure = trial->failure;
+	{
+		CompiledPayload *payload = trial->subject;
+
+		payload->failure = trial->failure;
+		payload->is_put_off = trial->is_put_off;
+	}
 }
 
-/* Stage an audience's event, or fail its subscriptions if the row could not be encoded. */
+/* Stage an audience's event, or fail or put off its subscriptions if the row is not encoded. */
 static void
 stage_event(const Change *change, const Audience *audience)
 {
@@ -255,6 +268,12 @@ stage_event(const Change *change, const Audience *audience)
 	{
 		for (int i = 0; i < event.nids; i++)
 			control_fail(registry_find_locking(event.ids[i]), payload->failure);
+		return;
+	}
+	if (unlikely(payload->is_put_off))
+	{
+		for (int i = 0; i < event.nids; i++)
+			control_put_off(registry_find_locking(event.ids[i]));
 		return;
 	}
 	if (event.nids > 1)

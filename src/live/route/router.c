@@ -23,6 +23,7 @@
 #include "live/decoder/review.h"
 #include "live/decoder/staging.h"
 #include "live/decoder/takeover.h"
+#include "live/route/budget.h"
 #include "live/route/change.h"
 #include "live/route/history.h"
 #include "live/route/net_effect.h"
@@ -78,6 +79,7 @@ void
 router_reach(Snapshot catalog, CommitPosition commit_pos)
 {
 	behind_reach(commit_pos);
+	budget_advance(commit_pos.time);
 	if (takeover_is_due(commit_pos.lsn))
 	{
 		enter_catalog(catalog);

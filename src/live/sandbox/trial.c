@@ -11,29 +11,15 @@
 #include "base/settings.h"
 #include "live/sandbox/trial.h"
 
-/*
- * Each overrun halves the time that the owner's next trial may take, up to this many times.  A
- * thousand endless loops then cost only seconds, while a cheap filter that comes after them still
- * passes.
- */
-#define MAX_HALVINGS 6
-
-/* The time that one owner's trials have used in this run. */
-typedef struct Budget
-{
-	Oid owner;
-	int64 spent; /* microseconds, by the trials that have not failed */
-	int overruns;
-} Budget;
-
-/* The state of trial_run_all(), which outlasts each sandbox. */
+/* The state of trial_run_metered(), which outlasts each sandbox. */
 typedef struct TrialRun
 {
 	List *trials;
 	int next; /* the index of the trial that is running or due */
-	void (*body)(void *subject, void *arg);
+	TrialBody body;
 	void *arg;
-	List *budgets;
+	const TrialMeter *meter; /* or NULL */
+	TimestampTz started_at;	 /* of the trial that is running, if the meter is to be told; or zero */
 } TrialRun;
 
 /* Append a trial to the list, which is returned. */
@@ -42,62 +28,30 @@ trial_add(List *trials, void *subject, Persona persona, Oid owner)
 {
 	Trial *trial = palloc(sizeof(Trial));
 
-	*trial = (Trial){.subject = subject, .persona = persona, .owner = owner};
+	*trial = (Trial){.subject = subject, .persona = persona, .owner = owner, .serves = 1};
 	return lappend(trials, trial);
 }
 
-/* Return the owner's budget, after adding an unused one if need be. */
-static Budget *
-find_budget(TrialRun *run, Oid owner)
+/* Tell the meter, if there is one, that a trial has ended.  Returns false if it is put off. */
+static bool
+charge(TrialRun *run, const Trial *trial)
 {
-	Budget *budget;
+	TimestampTz start = run->started_at;
 
-	foreach_ptr(Budget, known, run->budgets)
-		if (known->owner == owner)
-			return known;
-	budget = palloc0(sizeof(Budget));
-	budget->owner = owner;
-	run->budgets = lappend(run->budgets, budget);
-	return budget;
+	run->started_at = 0;
+	return start == 0 || run->meter->charge(trial, start, GetCurrentTimestamp());
 }
 
-/*
- * Fail the costliest of the owner's trials so far, counting the current one, and refund its time.
- */
-static void
-fail_costliest(TrialRun *run, Budget *budget)
-{
-	Trial *costliest = list_nth(run->trials, run->next);
-
-	for (int i = 0; i < run->next; i++)
-	{
-		Trial *trial = list_nth(run->trials, i);
-
-		if (trial->owner == budget->owner && trial->cost > costliest->cost)
-			costliest = trial;
-	}
-	costliest->failure = (Failure){"its owner's filters together passed pushidx.filter_timeout",
-								   ERRCODE_QUERY_CANCELED, true};
-	budget->spent -= costliest->cost;
-	budget->overruns++;
-	costliest->cost = 0;
-}
-
-/* Run a trial under the clock, and charge the time to its owner. */
+/* Run a trial under the clock. */
 static void
 run_timed(TrialRun *run, Trial *trial)
 {
-	Budget *budget = find_budget(run, trial->owner);
-	TimestampTz start = GetCurrentTimestamp();
-
-	sandbox_start_clock(Max(setting_filter_timeout >> Min(budget->overruns, MAX_HALVINGS), 1));
+	if (run->meter != NULL)
+		run->started_at = GetCurrentTimestamp();
+	sandbox_start_clock(setting_filter_timeout);
 	run->body(trial->subject, run->arg);
 	sandbox_stop_clock();
-
-	trial->cost = Max(GetCurrentTimestamp() - start, 0);
-	budget->spent += trial->cost;
-	while (budget->spent > (int64) setting_filter_timeout * 1000)
-		fail_costliest(run, budget);
+	trial->is_put_off = !charge(run, trial);
 }
 
 /*
@@ -119,19 +73,26 @@ static void
 run_until_failure(void *arg)
 {
 	TrialRun *run = arg;
+	const Trial *last = NULL;
 
 	for (; run->next < list_length(run->trials); run->next++)
 	{
 		Trial *trial = list_nth(run->trials, run->next);
+
+		if (run->meter != NULL && OidIsValid(trial->owner) && !run->meter->admit(trial))
+		{
+			trial->is_put_off = true;
+			continue;
+		}
+		if (last != NULL && needs_tidying(last, trial))
+			sandbox_tidy();
+		last = trial;
 
 		sandbox_become(trial->persona);
 		if (OidIsValid(trial->owner))
 			run_timed(run, trial);
 		else
 			run->body(trial->subject, run->arg);
-		if (run->next + 1 < list_length(run->trials) &&
-			needs_tidying(trial, list_nth(run->trials, run->next + 1)))
-			sandbox_tidy();
 	}
 }
 
@@ -140,9 +101,16 @@ run_until_failure(void *arg)
  * fails.  The caller must meet the conditions of sandbox_run().
  */
 void
-trial_run_all(List *trials, void (*body)(void *subject, void *arg), void *arg)
+trial_run_all(List *trials, TrialBody body, void *arg)
 {
-	TrialRun run = {.trials = trials, .body = body, .arg = arg};
+	trial_run_metered(trials, body, arg, NULL);
+}
+
+/* Likewise, under a meter. */
+void
+trial_run_metered(List *trials, TrialBody body, void *arg, const TrialMeter *meter)
+{
+	TrialRun run = {.trials = trials, .body = body, .arg = arg, .meter = meter};
 
 	while (run.next < list_length(trials))
 	{
@@ -153,8 +121,8 @@ trial_run_all(List *trials, void (*body)(void *subject, void *arg), void *arg)
 			Trial *trial = list_nth(trials, Min(run.next, list_length(trials) - 1));
 
 			trial->failure = failure;
-			if (failure.timed_out)
-				find_budget(&run, trial->owner)->overruns++;
+			trial->is_put_off = false;
+			(void) charge(&run, trial);
 			run.next++;
 		}
 		CHECK_FOR_INTERRUPTS();

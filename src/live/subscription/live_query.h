@@ -65,6 +65,13 @@ typedef struct Outdating
 	int64 redefined; /* the last at which the catalog or its terms have changed for it, or zero */
 } Outdating;
 
+/* How far a filter has been sent the history. */
+typedef struct HistoryPoint
+{
+	int64 position;
+	XLogRecPtr lsn; /* of the last commit that lies wholly before it */
+} HistoryPoint;
+
 /* What is known of the predicate that was in force where a filter fell behind. */
 typedef enum PredicateStanding
 {
@@ -81,6 +88,8 @@ typedef struct Behind
 	pairingheap_node node;		 /* among those that the history is kept for */
 	Outdating outdating;		 /* since its last cut */
 	bool undoes;				 /* may its run resolve it as of earlier commits? */
+	bool is_put_off;			 /* the decoder does not evaluate it; see live/route/budget.h */
+	int64 resolve_time;			 /* of the last run that has resolved it, in microseconds */
 } Behind;
 
 typedef struct LiveQuery

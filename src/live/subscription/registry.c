@@ -147,6 +147,20 @@ quota_key(Oid owner, bool scan)
 	return (uint64) owner << 1 | scan;
 }
 
+/* Do the subscriptions belong to the channels of more than one owner?  This takes the lock. */
+bool
+registry_has_several_owners(void)
+{
+	int owners = 0;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	shared_map_foreach(entry, &registry_get()->quotas)
+		if (entry->key == quota_key(entry->key >> 1, false) && ++owners > 1)
+			break;
+	LWLockRelease(&database->lock);
+	return owners > 1;
+}
+
 static int64
 interned_size(dsa_pointer pointer)
 {

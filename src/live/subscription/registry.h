@@ -43,6 +43,7 @@ typedef struct SubscriptionRequest
 
 /* These take Database.lock themselves.  The last two are for the decoder. */
 extern void registry_attach(void);
+extern bool registry_has_several_owners(void);
 extern Subscription *registry_find_locking(int64 id);
 extern List *registry_append_active(List *subs, const SharedList *list);
 extern List *registry_channel_subscriptions(const Channel *channel);

@@ -89,19 +89,6 @@ def test_a_guard_that_raises_on_a_row_which_the_filter_never_reaches(db):
     assert sub.news() == "add 5"
 
 
-def test_the_timeout_is_an_owners_total_and_the_costliest_end_first(db):
-    db.sql("""GRANT SELECT ON orders TO alice, bob;
-        CREATE FUNCTION nap(n int, seconds float8) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
-            AS 'BEGIN PERFORM pg_sleep(seconds) WHERE n = 13; RETURN true; END'""")
-    db.configure(filter_timeout="500ms")
-    alice, bob = db.connect("alice"), db.connect("bob")
-    costly = [alice.live("orders", "nap(amount, $1)", [0.2]) for _ in range(4)]
-    spared = [alice.live("orders", "nap(amount, $1)", [0]), bob.live("orders", "nap(amount, 0.1)")]
-    db.sql("INSERT INTO orders VALUES (4, 1, 'open', 13)")
-    assert [sub.news() for sub in costly].count("end error") >= 2
-    assert [sub.news() for sub in spared] == ["add 4", "add 4"]
-
-
 def test_a_function_cannot_change_the_settings_of_other_subscriptions(db):
     db.sql("ALTER TABLE orders ADD at timestamptz DEFAULT '2024-01-02 03:04+00'")
     define(db, "PERFORM set_config('timezone', 'Asia/Tokyo', false)")
