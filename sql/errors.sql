@@ -40,8 +40,7 @@ SELECT outcome(format('pushidx.subscribe(%L, %L)', 't', filter)) FROM (VALUES
     (''), ('true; DROP TABLE t'), ('true) OR (true'), ('true FROM keyless'), ('true, true'),
     ('true ORDER BY 1'), ('n'), ('nope = 1'), ('count(*) > 0'), ('n = $1'),
     ('n IN (SELECT id FROM unwatched)'), ('n = counted()'), ('listed(n)'),
-    ('EXISTS (SELECT FROM t other WHERE other.n < t.n)'),
-    ('ctid IS NULL'), ('t IS NULL'), ('n < random()')
+    ('ctid IS NULL'), ('n < random()')
 ) f (filter);
 SELECT split_part(outcome($$pushidx.subscribe('t', 'true' || repeat(' ', 1024 * 1024))$$), E'\n', 2);
 

@@ -2,8 +2,8 @@
  * catchup.c
  *	  The body of a task for a filter that is behind; see README.
  *
- * The filter is resolved again as of the cut, if its predicate may have changed.  It is then sent
- *the changes that it has missed, and the other rows on which the old and the new predicate differ.
+ * The filter is resolved again as of the cut, if its predicate may have changed.  It is then
+ * sent the changes that it has missed, and the other rows on which the two predicates differ.
  */
 #include "postgres.h"
 

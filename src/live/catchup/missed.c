@@ -253,6 +253,18 @@ send_event(const Missed *missed, Event model, EventOp op, TupleTableSlot *const 
 }
 
 /*
+ * May a template reject a row's old version only because its cached function has not met those
+ * values?  It has met those of the new version.
+ */
+static bool
+may_have_forgotten(const Template *template, TupleTableSlot *const *rows)
+{
+	return template->cached.kind != CACHED_NOTHING &&
+		   (rows[VERSION_NEW] == NULL ||
+			history_file_any_changed(rows, template_columns(template, USE_FILTER | USE_POLICY)));
+}
+
+/*
  * Send the events for one key.  The subscriber holds its old version if "before" accepts that, and
  * is to hold the new one if "after" does.  "is_exact" says that the predicate changed at this very
  * commit, rather than at some time between the two versions.
@@ -278,7 +290,8 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 		(void) hash_search(missed->settled, &digest, HASH_ENTER, NULL);
 	}
 	if (has_crossed && held && !template->initial &&
-		(is_exact || would_accept(before, after, rows[VERSION_NEW])))
+		(is_exact ? !may_have_forgotten(template, rows)
+				  : would_accept(before, after, rows[VERSION_NEW])))
 		return;
 	if (has_crossed && (held || template->initial))
 		event.cause = CAUSE_REFRESH;

@@ -164,7 +164,8 @@ def test_values_that_are_bound_while_a_filter_is_behind(db, lane, ann):
     assert told(feed) == ["ready refresh", "ready"]
     with lane.after_the_cut(LEAVE):
         rebind("open", "closed")
-        db.sql("INSERT INTO orders VALUES (4, 2, 'closed', 0), (5, 2, 'open', 0), (6, 1, 'open', 0)")
+        db.sql("""INSERT INTO orders
+                  VALUES (4, 2, 'closed', 0), (5, 2, 'open', 0), (6, 1, 'open', 0)""")
     assert "reset" not in rows.news() + feed.news() and sorted(rows.rows) == [(3,), (5,)]
     db.sql(TOUCH)
     assert rows.news() == feed.news() == "edit 3, edit 5"

@@ -161,6 +161,17 @@ def test_a_cached_function_tells_all_values_apart(db):
         [1, 2, 3, 4], [1, 4], [1, 3], [1, 3, 4], [1, 3, 4], [3]]
 
 
+def test_a_feed_is_told_of_the_last_row_with_a_cached_value(db):
+    """The function is evaluated again for the new value, and no longer for the old one."""
+    db.sql("INSERT INTO members (who, tenant) VALUES ('ann', 7); UPDATE orders SET tenant = 7"
+           " WHERE id = 1")
+    protect(db, "procedural(tenant)")
+    feed = user(db, who="ann").subscribe("orders", initial=False)
+    assert feed.news() == "ready"
+    db.sql("UPDATE orders SET tenant = 8 WHERE id = 1")
+    assert feed.news().startswith("remove 1")
+
+
 def test_a_helper_shows_no_more_than_calling_it_would(db):
     db.sql(f"""REVOKE ALL ON members FROM alice; INSERT INTO members VALUES ('ann', 4711, 'hush');
         CREATE FUNCTION fails_elsewhere(t int) RETURNS bool LANGUAGE sql {DEFINER} AS $$

@@ -319,7 +319,7 @@ def test_a_role_lost_before_the_subscription_commits(db):
         subs = [alice.subscribe("orders", initial=initial) for initial in (True, False)]
         db.outside("REVOKE staff FROM alice")
     db.sql(TOUCH)
-    assert [sub.news() for sub in subs] == ["ready", "ready"]
+    assert [sub.news() for sub in subs] == ["ready", "ready, ready"]
 
 
 def test_security_that_is_lifted_and_put_back_applies_again(db):
