@@ -169,6 +169,29 @@ catalog_track_key(int cache, Datum first, Datum second)
 	(void) hash_search(tracked_keys, &hash, HASH_ENTER, NULL);
 }
 
+/*
+ * List copies of the Form_pg_attributes of a relation's columns, without those that were dropped.
+ * From now on, have changes to that list advance the clock.
+ */
+List *
+catalog_track_columns(Oid relid)
+{
+	List *columns = NIL;
+
+	/* A column that is added takes the next number, which is tracked too. */
+	for (AttrNumber attnum = 1;; attnum++)
+	{
+		HeapTuple tuple;
+
+		catalog_track_key(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
+		tuple = SearchSysCacheCopy2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
+		if (!HeapTupleIsValid(tuple))
+			return columns;
+		if (!((Form_pg_attribute) GETSTRUCT(tuple))->attisdropped)
+			columns = lappend(columns, GETSTRUCT(tuple));
+	}
+}
+
 /* From now on, have catalog_changed_since() report changes to this function. */
 void
 catalog_track_function(Oid function)

@@ -74,6 +74,7 @@ extern uint64 catalog_functions_digest(void);
 extern uint64 catalog_clock(void);
 extern uint64 catalog_tick(void);
 extern void catalog_track(Oid relid);
+extern List *catalog_track_columns(Oid relid);
 extern void catalog_track_function(Oid function);
 extern void catalog_track_types(void);
 extern void catalog_track_key(int cache, Datum first, Datum second);

@@ -129,9 +129,15 @@ builtin_reads(Oid function)
 	return reads;
 }
 
+static bool
+is_full(const Closure *closure)
+{
+	return list_length(closure->functions) + list_length(closure->types) > MAX_OBJECTS;
+}
+
 /*
- * Add an object's own digest, and its schema.  Returns false, and adds nothing, for an object that
- * is temporary or pushidx's; see definitions.c.
+ * Add an object's own digest, and its schema.  Returns whether to go on to what the object uses.
+ * Nothing is added for an object that is temporary or pushidx's; see definitions.c.
  */
 static bool
 add_object(Closure *closure, Oid oid, Oid schema, uint64 digest)
@@ -144,9 +150,8 @@ add_object(Closure *closure, Oid oid, Oid schema, uint64 digest)
 		return false;
 	closure->digest += hash_mix(digest_add_string(digest_add(digest, oid), name));
 	closure->schemas = list_append_unique_oid(closure->schemas, schema);
-	if (list_length(closure->functions) + list_length(closure->types) > MAX_OBJECTS)
-		closure->reads |= READS_ALL;
-	return (closure->reads & READS_ALL) == 0;
+	closure->reads |= is_full(closure) ? READS_ALL : 0;
+	return !is_full(closure);
 }
 
 /* Add the functions and types of a tree that a catalog row holds, unless that column is null. */
@@ -304,25 +309,20 @@ static uint64
 add_columns(Closure *closure, Oid relid, bool only_named)
 {
 	uint64 digest = 0;
-	HeapTuple tuple;
 
-	/* A column that is added takes the next number, which is tracked too. */
-	for (AttrNumber attnum = 1;; attnum++)
+	foreach_ptr(FormData_pg_attribute, column, catalog_track_columns(relid))
 	{
-		Form_pg_attribute column;
+		uint64 own = digest_add_string(digest_add(relid, column->attnum), NameStr(column->attname));
 
-		catalog_track_key(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
-		tuple = SearchSysCacheCopy2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
-		if (!HeapTupleIsValid(tuple))
-			return digest;
-		column = (Form_pg_attribute) GETSTRUCT(tuple);
-		if (column->attisdropped ||
-			(only_named && !words_have(&closure->words, NameStr(column->attname))))
+		if (only_named && !words_have(&closure->words, NameStr(column->attname)))
 			continue;
-		digest += hash_mix(digest_add_string(
-			digest_add(digest_add(relid, attnum), column->atttypid), NameStr(column->attname)));
+
+		/* A variable of the column's type rounds to its modifier, and compares by its collation. */
+		own = digest_add(digest_add(own, column->atttypid), column->atttypmod);
+		digest += hash_mix(digest_add(own, column->attcollation));
 		add_type(closure, column->atttypid);
 	}
+	return digest;
 }
 
 /* Add a domain's constraints. */
@@ -418,7 +418,7 @@ look_up_words(Closure *closure)
 		(words_have(words, "search_path") ? READS_ANY_SCHEMA : 0) |
 		(words_have(words, "when") && words_have(words, "exception") ? READS_LABELS : 0) |
 		(words_have_symbol(words, "@@") ? READS_SEARCH : 0);
-	while (closure->looked_up < list_length(words->names) && !(closure->reads & READS_ALL))
+	while (closure->looked_up < list_length(words->names) && !is_full(closure))
 	{
 		const char *name = list_nth(words->names, closure->looked_up++);
 
@@ -516,6 +516,14 @@ try_candidate(Closure *closure, const Candidate *candidate)
 	return true;
 }
 
+/* Could the code use a relation's columns without naming them? */
+static bool
+may_list_columns(const Words *words)
+{
+	return words_have_symbol(words, "*") || words_have(words, "natural") ||
+		   words_have(words, "table") || words_have(words, "rowtype");
+}
+
 /* Add candidates until none is left that the code can reach. */
 static void
 add_reachable(Closure *closure)
@@ -536,8 +544,8 @@ add_reachable(Closure *closure)
 				closure->candidates = foreach_delete_current(closure->candidates, cell);
 		columns = 0;
 		foreach_oid(relid, closure->relations)
-			columns += add_columns(closure, relid, true);
-	} while (closure->digest + closure->reads != before && !(closure->reads & READS_ALL));
+			columns += add_columns(closure, relid, !may_list_columns(&closure->words));
+	} while (closure->digest + closure->reads != before && !is_full(closure));
 	closure->digest += columns;
 }
 
@@ -622,16 +630,24 @@ uint64
 closure_digest(Roots roots, Oid role, const char *search_path)
 {
 	const Memo *memo = find_memo(roots, role, search_path);
-	uint64 digest;
+	uint64 digest = memo->digest + privileges_digest(memo, role);
 
-	if (memo->reads & READS_ALL)
-		return definitions_all_digest(role) | 1;
-	digest = memo->digest + privileges_digest(memo, role);
 	foreach_oid(owner, memo->owners)
 		digest += privileges_digest(memo, owner);
-	if (memo->reads & READS_SEARCH)
+
+	/* The digest of all objects leaves out relations and row types, so the closure's own stays. */
+	if (memo->reads & READS_ALL)
+		digest += definitions_all_digest(role);
+	else if (memo->reads & READS_SEARCH)
 		digest += definitions_search_digest(InvalidOid);
 	return digest | 1;
+}
+
+/* Does that digest cover the names of all the relations and columns that the code can read? */
+bool
+closure_covers_relations(Roots roots, Oid role, const char *search_path)
+{
+	return (find_memo(roots, role, search_path)->reads & READS_ALL) == 0;
 }
 
 /* Flatten two lists of OIDs.  The server's own objects are left out where they add nothing. */

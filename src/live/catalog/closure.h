@@ -10,7 +10,8 @@
  * The server does not record what a body that is stored as text uses.  So each word of it is taken
  * for a name, and stands for every object of that name in each schema that the code could search.
  * A new overload, or an object that shadows another, therefore changes the digest too.  Where words
- * cannot tell, as with dynamic SQL and other languages, the closure is all users' objects.
+ * cannot tell, as with dynamic SQL and other languages, the closure has all users' objects
+ * other than relations and row types.
  *
  * The digest is never stored.  It can change only if catalog_changed_since() reports a change, or
  * if a function or the digest of all types has changed; see definitions.h.  Computing it locks no
@@ -30,5 +31,6 @@ typedef struct Roots
 
 extern Roots closure_roots(List *functions, List *types);
 extern uint64 closure_digest(Roots roots, Oid role, const char *search_path);
+extern bool closure_covers_relations(Roots roots, Oid role, const char *search_path);
 
 #endif /* PUSHIDX_CATALOG_CLOSURE_H */

@@ -233,6 +233,19 @@ note_token(NameNotes *notes, int location, Node *node)
 		notes->tokens[location] = node;
 }
 
+/* Does a raw node stand for all of some relation's columns, or find them by their places? */
+static bool
+lists_columns(Node *node)
+{
+	const Alias *alias = IsA(node, RangeVar)   ? ((RangeVar *) node)->alias
+						 : IsA(node, JoinExpr) ? ((JoinExpr *) node)->alias
+											   : NULL;
+
+	return (alias != NULL && alias->colnames != NIL) ||
+		   (IsA(node, JoinExpr) && ((JoinExpr *) node)->isNatural) ||
+		   (IsA(node, ColumnRef) && IsA(llast(((ColumnRef *) node)->fields), A_Star));
+}
+
 /* Walker for names_read_raw_tree(). */
 static bool
 read_raw_node(Node *node, void *context)
@@ -241,6 +254,7 @@ read_raw_node(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
+	notes->lists_columns |= lists_columns(node);
 	if (IsA(node, FuncCall))
 	{
 		FuncCall *call = (FuncCall *) node;
@@ -488,6 +502,16 @@ note_read_column(const NameWalk *walk, const Var *column)
 			walk->notes->premises, &(Question){PREMISE_READ_COLUMN, NULL, name, entry->relid});
 }
 
+/* Add premises on which columns a query's relations have, if the text can depend on that. */
+static void
+note_column_lists(NameNotes *notes, const Query *query)
+{
+	foreach_node(RangeTblEntry, entry, notes->lists_columns ? query->rtable : NIL)
+		if (entry->rtekind == RTE_RELATION)
+			notes->premises = premises_add(notes->premises,
+										   &(Question){PREMISE_COLUMN_LIST, .scope = entry->relid});
+}
+
 /* Add a premise for the name of a field that is selected from a row value. */
 static void
 note_selection(NameNotes *notes, const FieldSelect *selection)
@@ -514,6 +538,7 @@ note_names(Node *node, void *context)
 		{
 			NameWalk inner = {notes, lcons(node, list_copy(walk->queries))};
 
+			note_column_lists(notes, (Query *) node);
 			return query_tree_walker((Query *) node, note_names, &inner, QTW_IGNORE_JOINALIASES);
 		}
 		case T_FuncExpr:

@@ -18,6 +18,7 @@ typedef struct NameNotes
 	Node **tokens;		 /* by location: the raw call, operator, column, literal or parameter */
 	Bitmapset *typed;	 /* the locations of the literals and parameters that have a cast */
 	List *common_tables; /* the names that a WITH defines */
+	bool lists_columns;	 /* may it use columns other than by their names? */
 	List *former;		 /* the premises from an earlier parse of the same text, or NIL */
 	List *premises;		 /* the result */
 } NameNotes;

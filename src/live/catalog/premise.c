@@ -175,6 +175,17 @@ describe_cast(Oid source, Oid target)
 	return description;
 }
 
+/* Return a digest of the numbers and names of a relation's columns, and track them. */
+static uint64
+describe_column_list(Oid relid)
+{
+	uint64 digest = 0;
+
+	foreach_ptr(FormData_pg_attribute, column, catalog_track_columns(relid))
+		digest = digest_add_string(digest_add(digest, column->attnum), NameStr(column->attname));
+	return digest | 1;
+}
+
 /* Return a digest of how a type is printed, or zero if it has been dropped, and track its parts. */
 static uint64
 describe_printing(Oid type)
@@ -182,17 +193,8 @@ describe_printing(Oid type)
 	if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(type)))
 		return 0;
 	foreach_oid(part, catalog_types_within(NIL, type))
-	{
-		Oid relid = get_typ_typrelid(part);
-
-		/* A field that is added takes the next number. */
-		for (AttrNumber attnum = 1; OidIsValid(relid); attnum++)
-		{
-			catalog_track_key(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum));
-			if (!SearchSysCacheExists2(ATTNUM, ObjectIdGetDatum(relid), Int16GetDatum(attnum)))
-				break;
-		}
-	}
+		if (OidIsValid(get_typ_typrelid(part)))
+			(void) catalog_track_columns(get_typ_typrelid(part));
 	return (catalog_values_digest(type) + printed_names_digest(type)) | 1;
 }
 
@@ -242,6 +244,8 @@ premise_ask(const Question *question)
 		case PREMISE_FUNCTION:
 		case PREMISE_OPERATOR:
 			return find_as_parser(question);
+		case PREMISE_COLUMN_LIST:
+			return describe_column_list(question->scope);
 		case PREMISE_CAST:
 			return describe_cast(question->args[0], question->args[1]);
 		case PREMISE_DOMAIN:
@@ -453,6 +457,8 @@ premise_describe_failure(const Premise *premise)
 
 	if (question.kind == PREMISE_CODE)
 		return pstrdup("a function or type that the filter uses has changed");
+	if (question.kind == PREMISE_COLUMN_LIST)
+		return pstrdup("the columns of a relation that the filter reads have changed");
 	if (question.kind == PREMISE_CAST)
 		return pstrdup("a cast that the filter uses has been defined anew");
 	if (question.kind == PREMISE_DOMAIN)

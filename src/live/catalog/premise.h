@@ -38,6 +38,7 @@ typedef enum PremiseKind
 	PREMISE_FUNCTION, /* called with the argument types */
 	PREMISE_OPERATOR,
 
+	PREMISE_COLUMN_LIST,   /* which columns the relation in the scope has, as "*" would list them */
 	PREMISE_CAST,		   /* how the first argument type is cast to the second */
 	PREMISE_DOMAIN,		   /* whether the domain in the scope has constraints */
 	PREMISE_FOLDED_SEARCH, /* what the text search object in the scope did to a constant */

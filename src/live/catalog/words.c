@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/pg_list.h"
 #include "parser/scansup.h"
@@ -14,13 +15,19 @@
 /* Each name costs the caller a few lookups in the catalog. */
 #define MAX_WORDS 10000
 
+static bool
+is_full(const Words *words)
+{
+	return list_length(words->names) == MAX_WORDS;
+}
+
 /* Add a name, shortened as the server would shorten it. */
 static void
 add_name(Words *words, char *name)
 {
 	bool found;
 
-	if (*name == '\0' || (words->is_incomplete |= list_length(words->names) == MAX_WORDS))
+	if (*name == '\0' || is_full(words))
 		return;
 	truncate_identifier(name, strlen(name), false);
 	(void) hash_search(words->set, name, HASH_ENTER, &found);
@@ -33,6 +40,18 @@ static bool
 is_in_identifier(char c)
 {
 	return IS_HIGHBIT_SET(c) || isalnum((unsigned char) c) || c == '_' || c == '$';
+}
+
+/* Return the name that follows an opening quote, or as much of it as the server would keep. */
+static char *
+read_quoted(const char *at)
+{
+	char name[NAMEDATALEN + MAX_MULTIBYTE_CHAR_LEN];
+	size_t length = 0;
+
+	while (length < sizeof(name) && *at != '\0' && (*at != '"' || *++at == '"'))
+		name[length++] = *at++;
+	return pnstrdup(name, length);
 }
 
 /* Add the names in a text, which must last as long as the Words. */
@@ -48,9 +67,8 @@ words_read(Words *words, char *text)
 											.hcxt = CurrentMemoryContext},
 								 HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
 	words->texts = lappend(words->texts, text);
-	words->is_incomplete |= strstr(text, "\"\"") != NULL || strstr(text, "&\"") != NULL;
 
-	for (const char *at = text; *at != '\0' && !words->is_incomplete; at = Max(end, at + 1))
+	for (const char *at = text; *at != '\0' && !is_full(words); at = Max(end, at + 1))
 	{
 		CHECK_FOR_INTERRUPTS();
 		for (end = at; is_in_identifier(*end);)
@@ -60,9 +78,10 @@ words_read(Words *words, char *text)
 	}
 
 	/* A quote in a comment or a literal may have no partner, so any quote may open a name. */
-	for (const char *at = strchr(text, '"'); at != NULL && (end = strchr(at + 1, '"')) != NULL;
-		 at = end)
-		add_name(words, pnstrdup(at + 1, end - at - 1));
+	for (const char *at = text; (at = strchr(at, '"')) != NULL && !is_full(words); at++)
+		add_name(words, read_quoted(at + 1));
+	words->is_incomplete |=
+		is_full(words) || strstr(text, "U&\"") != NULL || strstr(text, "u&\"") != NULL;
 }
 
 /* Is this among the names? */

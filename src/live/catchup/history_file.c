@@ -171,8 +171,24 @@ layout_digest(TupleDesc desc, int natts)
 	uint64 digest = 0;
 
 	for (int i = 0; i < natts; i++)
-		digest = digest_add(digest, TupleDescAttr(desc, i)->atttypid);
+		digest = digest_add(digest_add(digest, TupleDescAttr(desc, i)->attlen),
+							TupleDescAttr(desc, i)->attalign);
 	return digest;
+}
+
+/* Return where in a record its columns' types are. */
+static uint64
+types_offset(const HistoryRecord *header)
+{
+	return MAXALIGN(sizeof(HistoryRecord)) + MAXALIGN64(header->lengths[VERSION_OLD]) +
+		   MAXALIGN64(header->lengths[VERSION_NEW]);
+}
+
+/* Return what HistoryRecord.size must be. */
+static uint64
+record_size(const HistoryRecord *header)
+{
+	return types_offset(header) + MAXALIGN64((uint32) header->natts * (uint64) sizeof(Oid));
 }
 
 /* Return a row as a tuple that has all its values inline, or NULL if it is too large for that. */
@@ -212,25 +228,32 @@ bool
 history_file_append(HistoryRecord header, TupleTableSlot *const *rows)
 {
 	HeapTuple tuples[NUM_VERSIONS] = {0};
+	TupleDesc desc = NULL;
+	Oid types[MaxHeapAttributeNumber];
 
 	if (history_file_end() - written_until >= WRITE_BYTES && !history_file_flush())
 		return false;
-	header.size = MAXALIGN(sizeof(header));
 	for (int version = 0; version < NUM_VERSIONS; version++)
 	{
 		if (rows[version] == NULL)
 			continue;
 		if ((tuples[version] = flatten(rows[version])) == NULL)
 			return false;
-		header.natts = rows[version]->tts_tupleDescriptor->natts;
-		header.layout = layout_digest(rows[version]->tts_tupleDescriptor, header.natts);
+		desc = rows[version]->tts_tupleDescriptor;
 		header.lengths[version] = tuples[version]->t_len;
-		header.size += MAXALIGN(tuples[version]->t_len);
 	}
+	header.natts = desc != NULL ? desc->natts : 0;
+	header.layout = layout_digest(desc, header.natts);
+	header.size = record_size(&header);
+	for (int i = 0; i < header.natts; i++)
+		types[i] = TupleDescAttr(desc, i)->atttypid;
+
 	append_aligned(&header, sizeof(header));
 	for (int version = 0; version < NUM_VERSIONS; version++)
 		if (tuples[version] != NULL)
 			append_aligned(tuples[version]->t_data, (int) tuples[version]->t_len);
+	if (header.natts > 0)
+		append_aligned(types, header.natts * (int) sizeof(Oid));
 	return true;
 }
 
@@ -284,8 +307,7 @@ history_file_read(HistoryReader *reader, int64 position, Oid relid, int64 *next)
 	HistoryRecord *record;
 
 	read_bytes(reader, position, (char *) &header, sizeof(header));
-	if (header.size != MAXALIGN(sizeof(header)) + MAXALIGN64(header.lengths[VERSION_OLD]) +
-						   MAXALIGN64(header.lengths[VERSION_NEW]))
+	if (header.size != record_size(&header))
 		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
 						errmsg("a file of changes in \"%s\" is damaged", DIRECTORY)));
 	*next = position + header.size;
@@ -300,7 +322,15 @@ history_file_read(HistoryReader *reader, int64 position, Oid relid, int64 *next)
 bool
 history_file_fits(const HistoryRecord *record, TupleDesc desc)
 {
-	return record->natts <= desc->natts && record->layout == layout_digest(desc, record->natts);
+	const Oid *types = (const Oid *) ((const char *) record + types_offset(record));
+
+	if (record->natts > desc->natts || record->layout != layout_digest(desc, record->natts))
+		return false;
+	for (int i = 0; i < record->natts; i++)
+		if (!TupleDescAttr(desc, i)->attisdropped &&
+			!table_types_agree(TupleDescAttr(desc, i)->atttypid, types[i]))
+			return false;
+	return true;
 }
 
 /*
@@ -322,7 +352,10 @@ history_file_row(HistoryRecord *record, Version version, TupleTableSlot *slot)
 	return slot;
 }
 
-/* Return a digest of the images of a row's key. */
+/*
+ * Return a digest of the images of a row's key.  A transaction can lift the NOT NULL of a unique
+ * index's column for a while.  It leaves no row with such a key, so those need not be told apart.
+ */
 RowDigest128
 history_file_key(const TupleTableSlot *row, const Bitmapset *key)
 {
@@ -333,6 +366,8 @@ history_file_key(const TupleTableSlot *row, const Bitmapset *key)
 	{
 		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, attnum - 1);
 
+		if (row->tts_isnull[attnum - 1])
+			return baseline_digest("", 0);
 		pack_datum(&image, row->tts_values[attnum - 1], column->attlen, column->attbyval);
 	}
 	return baseline_digest(image.data, image.len);

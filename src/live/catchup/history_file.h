@@ -17,17 +17,17 @@
 #include "live/subscription/candidate.h"
 
 /*
- * One insert, update or delete, in the layout of a subscribed table.  Its tuples follow.  A record
- * with no table stands for a transaction or a moment that has outdated a filter with no such
- * change.
+ * One insert, update or delete, in the layout of a subscribed table.  Its tuples follow, and then
+ * the OID of each column's type.  A record with no table stands for a transaction or a moment that
+ * has outdated a filter with no such change.
  */
 typedef struct HistoryRecord
 {
-	uint32 size; /* with the tuples, aligned */
+	uint32 size; /* with all that follows, aligned */
 	Oid relid;
 	EventCause cause;
 	int natts;
-	uint64 layout;		/* a digest of the types of those columns */
+	uint64 layout;		/* a digest of those columns' lengths and alignments */
 	int64 commit_start; /* the position at which its transaction's records begin */
 	CommitPosition commit_pos;
 	uint32 lengths[NUM_VERSIONS]; /* zero for a version that does not exist */

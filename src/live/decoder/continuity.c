@@ -58,6 +58,21 @@ has_moved_empty(const Trail *trail)
 	return trail->has_moved && !trail->had_rows;
 }
 
+/* List the virtual columns that have been given another expression, which takes no new file. */
+static Bitmapset *
+list_redefined(const TableInfo *before, const TableInfo *after)
+{
+	Bitmapset *columns = NULL;
+
+	if (before->desc == NULL || after->desc == NULL)
+		return NULL;
+	for (int i = 0; i < Min(before->desc->natts, after->desc->natts); i++)
+		if (after->columns[i].virtual_expr != NULL &&
+			after->columns[i].digest != before->columns[i].digest)
+			columns = bms_add_member(columns, i + 1);
+	return columns;
+}
+
 /* List the table's columns that have been computed anew in any of its members. */
 static Bitmapset *
 list_recomputed(HTAB *trails, Oid relid, const CommandList *command_list)
@@ -86,7 +101,7 @@ list_recomputed(HTAB *trails, Oid relid, const CommandList *command_list)
 Discontinuity
 continuity_check(const TableInfo *before, const TableInfo *after, const CommandList *command_list)
 {
-	Discontinuity result = {0};
+	Discontinuity result = {.columns = list_redefined(before, after)};
 	HTAB *trails;
 
 	if (before->storage_digest == after->storage_digest)
@@ -117,6 +132,6 @@ continuity_check(const TableInfo *before, const TableInfo *after, const CommandL
 	foreach_hash_entry(Trail, trail, trails)
 		result.rows |= trail->was_there && !trail->is_there && !has_moved_empty(trail);
 
-	result.columns = list_recomputed(trails, after->relid, command_list);
+	result.columns = bms_join(result.columns, list_recomputed(trails, after->relid, command_list));
 	return result;
 }

@@ -146,6 +146,28 @@ has_retyped_column(TupleDesc before, TupleDesc after)
 	return false;
 }
 
+/*
+ * Give up on the changes that the history has kept of a table, since some of their values are no
+ * longer the table's.  A filter that does not read those columns may have a successor that does.
+ */
+static void
+distrust_history(CompiledTable *table)
+{
+	List *subs = NIL;
+
+	compiled_note_unkept(table);
+	foreach_ptr(Subscription, sub, table->behind > 0 ? compiled_table_subscriptions(table) : NIL)
+	{
+		const LiveQuery *query = subscription_query(sub);
+
+		if (query != NULL && query->behind.table == table &&
+			query->behind.since < table->kept_until)
+			subs = lappend(subs, sub);
+	}
+	control_reset_all(subs, CAUSE_SCHEMA,
+					  "a column was rewritten while the subscription caught up");
+}
+
 /* Describe a table again, and return what the transaction has done to its rows with no events. */
 static Discontinuity
 describe_again(CompiledTable *table, const CommandList *command_list)
@@ -194,6 +216,8 @@ review_table(CompiledTable *table, bool code_changed, const CommandList *command
 	}
 	if (outdated)
 		lost = describe_again(table, command_list);
+	if (lost.columns != NULL)
+		distrust_history(table);
 	foreach_ptr(CompiledTemplate, template, templates)
 		review_template(template, &lost);
 }

@@ -6,6 +6,7 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_auth_members.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
@@ -209,7 +210,7 @@ add_relation_mentions(Mentions *all, const Read *read)
 
 /*
  * Add a premise on all the functions and types that an evaluation by the current user can have
- * used, unless they are all the server's.
+ * used, unless they are all the server's.  This may add premises to the Reads too.
  */
 List *
 policy_add_code_premise(List *premises, const Recording *recording)
@@ -226,6 +227,12 @@ policy_add_code_premise(List *premises, const Recording *recording)
 	roots = closure_roots(all.functions, all.types);
 	if (roots.count == 1)
 		return premises;
+
+	/* A subquery refers to its relations by OID, but a function that is inlined in it does not. */
+	if (!closure_covers_relations(roots, GetUserId(), namespace_search_path))
+		foreach_ptr(Read, table_read, recording->reads)
+			if (!table_read->by_name)
+				reads_note_name(table_read);
 	return premises_add(premises,
 						&(Question){PREMISE_CODE, .nargs = roots.count, .args = roots.oids});
 }

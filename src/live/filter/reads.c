@@ -253,16 +253,15 @@ take_uses(const QueryDesc *query)
 }
 
 /*
- * Add a premise that the relation's unqualified name means this relation, if that is so now.  A
- * function may have found the relation by that name, and would read any other relation that came to
- * shadow the name.
+ * Note that a relation may have been found by its name.  If the search path finds it, add a premise
+ * on that, since the same code would read any other relation that came to shadow the name.
  */
-static void
-note_name(const Read *like)
+void
+reads_note_name(Read *read)
 {
-	Read *read = find_read(current, like);
 	Question question = {PREMISE_RELATION, NULL, get_rel_name(read->relid), read->relid};
 
+	read->by_name = true;
 	if (premise_ask(&question) == read->relid)
 		read->premises = premises_add_known(read->premises, &question, read->relid);
 }
@@ -313,7 +312,7 @@ note_start(QueryDesc *query)
 		use->read.by_name = OidIsValid(current->author) || query->sourceText == NULL ||
 							strcmp(query->sourceText, SUBQUERY_TEXT) != 0;
 		if (use->read.by_name)
-			note_name(&use->read);
+			reads_note_name(find_read(current, &use->read));
 		current->others_read |= query->sourceText != current->own_text;
 		uses = lappend(uses, use);
 	}

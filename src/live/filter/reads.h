@@ -21,7 +21,7 @@ typedef struct Read
 	Oid role;			/* whose privileges it was read with */
 	Bitmapset *columns; /* attnums */
 	bool whole_row;		/* if so, a column that is added later counts too */
-	bool by_name;		/* may it have been found by name, other than by an inlined function? */
+	bool by_name;		/* may it have been found by a name that no closure covers? */
 	List *conditions;	/* every row that matters meets at least one of these */
 	List *premises;		/* on its unqualified name, if the search path finds it */
 } Read;
@@ -78,6 +78,7 @@ typedef struct Recording
 
 extern void reads_init(void);
 extern void reads_add(Recording *recording, const Read *more);
+extern void reads_note_name(Read *read);
 extern void reads_record(Recording *recording, void (*body)(void *arg), void *arg);
 
 #endif /* PUSHIDX_FILTER_READS_H */

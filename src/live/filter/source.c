@@ -147,7 +147,9 @@ mark_vital_premises(const Resolution *resolution)
 	foreach_ptr(Node, frozen, resolution->frozen)
 		any |= frozen != NULL;
 	foreach_ptr(Premise, premise, any ? resolution->premises : NIL)
-		premise->vital = premise->kind != PREMISE_RELATION && premise->kind != PREMISE_READ_COLUMN;
+		premise->vital = premise->kind != PREMISE_RELATION &&
+						 premise->kind != PREMISE_READ_COLUMN &&
+						 premise->kind != PREMISE_COLUMN_LIST;
 }
 
 /*

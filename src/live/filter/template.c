@@ -10,6 +10,7 @@
 #include "catalog/namespace.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -450,10 +451,26 @@ relies_on_modifiers(const Template *template)
 	return template->kind == TEMPLATE_DEPENDENCY;
 }
 
+/* Walker that finds a value of type char(n). */
+static bool
+has_padded_string(Node *node, void *context)
+{
+	return node != NULL && (mentions_node_type(node) == BPCHAROID ||
+							expression_tree_walker(node, has_padded_string, context));
+}
+
 /*
- * Does the template mean the same with the column's present type, after table_fit_tree()?  Between
- * varchar and text, the filter's text might come to mean another overload of a user's function.
+ * Might a filter's text mean another tree if a column went from varchar to text, or back?  It can
+ * come to call another overload of a user's function.  And next to a char(n), a varchar is compared
+ * without its trailing spaces, but a text is not.
  */
+static bool
+tells_string_types_apart(Node *tree)
+{
+	return trust_expression(tree) > TRUST_BUILTIN || has_padded_string(tree, NULL);
+}
+
+/* Does the template mean the same with the column's present type, after table_fit_tree()? */
 static bool
 column_fits(const Template *template, const TemplateColumn *was, Form_pg_attribute is)
 {
@@ -462,7 +479,7 @@ column_fits(const Template *template, const TemplateColumn *was, Form_pg_attribu
 	if (is->attcollation != was->collation || !table_types_agree(is->atttypid, was->type))
 		return false;
 	if (is->atttypid != was->type && (template->kind == TEMPLATE_DEPENDENCY ||
-									  trust_expression(template_tree(template)) > TRUST_BUILTIN))
+									  tells_string_types_apart(template_tree(template))))
 		return false;
 	return is->atttypmod == was->typmod || !(was->uses & USE_FILTER) ||
 		   !relies_on_modifiers(template);

@@ -204,10 +204,12 @@ def test_a_filter_outlasts_a_new_type_or_says_why_not(db):
               INSERT INTO t VALUES (1, 'abc', 1); SELECT pushidx.watch('t')""")
     filters = ["lower(code) = 'abc'", "code::varchar(3) = 'abc'", "n IN (SELECT 1)", "n = 1",
                "stage < 'lost'", "stage::text = 'open'"]
+    padded = db.live("t", "code = 'abc'::bpchar", columns=["id"])
     subs = [db.live("t", filter, columns=["id"]) for filter in filters]
     bound = db.live("t", bind_on="code", columns=["id"])
     db.sql("ALTER TABLE t ALTER code TYPE text; ALTER TYPE stage ADD VALUE 'open' AFTER 'won'")
     assert [sub.news() for sub in subs] == ["", "end schema", "", "", "", ""]
+    assert padded.news() == "end schema"
     db.sql("INSERT INTO t VALUES (2, 'ABC', 2, 'open')")
     bound.bind("ABC")
     assert [sub.news() for sub in (*subs, bound)] == [
@@ -253,12 +255,76 @@ def test_code_depends_on_what_it_can_reach_and_on_nothing_else(db, orders):
         ("domain", "ALTER DOMAIN small ADD CHECK (VALUE < 100)"),
         ("labels", "ALTER TYPE size ADD VALUE 'l'"),
         ("field", "ALTER TABLE sample ALTER x TYPE numeric"),
+        ("field", "ALTER TABLE sample ALTER x TYPE numeric(6, 0)"),
     ]:
         db.sql(ddl)
         db.oracle.sql("DISCARD PLANS")
         reset = {name for name, sub in subs.items() if sub.news().startswith("reset schema")}
         assert reset - {"dynamic"} == {name} - {None}, ddl
         assert "dynamic" in reset or name == "field"
+
+
+def test_a_policy_follows_the_names_in_a_function_that_is_inlined(db):
+    """The second function has dynamic SQL, so the words of their bodies do not tell all."""
+    db.sql(PLAIN)
+    db.sql(r"""CREATE FUNCTION is_member(r int) RETURNS boolean STABLE LANGUAGE sql AS $$
+            SELECT EXISTS (SELECT FROM U&"\006Dembers" WHERE room = r AND who = 1) $$;
+        CREATE FUNCTION is_admin() RETURNS boolean STABLE LANGUAGE plpgsql
+            AS $$ BEGIN EXECUTE 'SELECT'; RETURN false; END $$;
+        ALTER POLICY readers ON messages USING (is_member(room) OR is_admin());
+        CREATE TABLE seats (LIKE members INCLUDING ALL); INSERT INTO seats VALUES (2, 1);
+        GRANT SELECT ON seats TO alice; SELECT pushidx.watch('seats')""")
+    alice = db.connect("alice")
+    alice.oracle = db.connect("alice")
+    sub = alice.live("messages")
+    db.sql("ALTER TABLE members RENAME TO former; ALTER TABLE seats RENAME TO members")
+    assert sub.news() == "remove 3, remove 6, add 1, add 4"
+
+
+def test_a_text_that_lists_columns_follows_the_list(db):
+    db.sql(PLAIN)
+    db.sql("""CREATE FUNCTION width() RETURNS int STABLE LANGUAGE plpgsql AS $$ DECLARE r record;
+              BEGIN SELECT * INTO r FROM rooms WHERE id = 1; RETURN length(r::text); END $$""")
+    subs = [db.live("messages", filter, columns=["id"]) for filter in (
+        "id IN (SELECT length(r::text) - 5 FROM (SELECT * FROM rooms) r)", "id = width() - 5")]
+    subs += [LiveQuery(db, text) for text in (
+        "SELECT count(*) FROM rooms NATURAL JOIN messages", "SELECT d FROM messages m(a, b, c, d)")]
+    for ddl in "SELECT", "ALTER TABLE rooms ADD score int DEFAULT 7", "ALTER TABLE messages DROP body":
+        db.sql(ddl)
+        assert "reset" not in "".join(sub.news() for sub in subs)
+
+
+@pytest.mark.parametrize("steps, news", [
+    (["ALTER TABLE messages DROP price, ALTER note TYPE text", "VACUUM FULL messages"],
+     "add 2, add 5, add 7"),
+    (["ALTER TABLE messages ALTER score TYPE int USING 9",
+      "ALTER POLICY readers ON messages USING (score = 0)"], "ready, reset schema"),
+], ids=["kept", "computed anew"])
+def test_a_filter_that_is_behind_uses_only_values_that_the_table_still_has(db, steps, news):
+    db.sql(PLAIN)
+    alice = db.connect("alice")
+    alice.oracle = db.connect("alice")
+    for session in alice, alice.oracle:
+        session.sql("SET app.uid = 1")
+    sub = alice.live("messages", columns=["body"])
+    with paused(db, "refresh"):
+        db.sql("INSERT INTO members VALUES (3, 1); INSERT INTO messages VALUES (7, 1)")
+        alice.receive()
+        await_pause(db)
+        for step in steps:
+            db.sql(step)
+    assert set(sub.news().split(", ")) | {"ready"} == {*news.split(", "), "ready"}
+
+
+def test_a_key_may_be_null_within_a_transaction(db):
+    db.sql("""CREATE TABLE t (k text NOT NULL UNIQUE, n int); INSERT INTO t VALUES ('a', 1);
+              CREATE TABLE chosen (n int PRIMARY KEY); INSERT INTO chosen VALUES (1);
+              SELECT pushidx.watch('t'), pushidx.watch('chosen')""")
+    sub = db.live("t", "n IN (SELECT n FROM chosen)")
+    db.sql("""INSERT INTO chosen VALUES (2); ALTER TABLE t ALTER k DROP NOT NULL;
+              UPDATE t SET k = NULL; INSERT INTO t VALUES (NULL, 2); UPDATE t SET k = 'k' || n;
+              ALTER TABLE t ALTER k SET NOT NULL""")
+    assert sub.news() == "remove a, add k1, add k2"
 
 
 @pytest.mark.slow
