@@ -169,9 +169,10 @@ make_terms(const AlterCall *call, SelectSource *terms, Relation rel, const Table
 	terms->params = source->params;
 	terms->frozen = source->frozen;
 	terms->renewable = source->renewable;
-	terms->claims = channel_is_durable(call->handle.channel)
-						? objects_ensure_notes(source->claims, resolving.resolution.premises)
-						: source->claims;
+	terms->claims =
+		channel_is_durable(call->handle.channel)
+			? objects_add_notes(objects_remove_notes(source->claims), resolving.resolution.premises)
+			: source->claims;
 }
 
 static void

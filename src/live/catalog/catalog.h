@@ -31,7 +31,12 @@ catalog_is_builtin(Oid object)
 	return object < FirstUnpinnedObjectId;
 }
 
-/* Mix a value into a digest.  The order of the calls matters.  Stored digests use this. */
+/*
+ * Mix a value into a digest.  The order of the calls matters.  Stored digests use this.
+ *
+ * The last value is not mixed yet, so small changes to two results can cancel in their sum.  A term
+ * of a sum must end with a hash, or go through hash_mix().
+ */
 static inline uint64
 digest_add(uint64 digest, uint64 value)
 {

@@ -34,7 +34,7 @@ typedef enum EventOp
 	EVENT_REBINDING, /* the subscription is owed the rows for its bound values */
 	EVENT_RESOLVED,	 /* a filter has fallen behind or caught up; the data is its FilterState */
 	EVENT_LOADING,	 /* a query's first rows follow; the data is their Baseline.shape */
-	EVENT_RENAMED,	 /* a query's names have new meanings; the data is its packed notes on them */
+	EVENT_RENAMED,	 /* a text's names have new meanings; the data is its packed notes on them */
 	EVENT_DISCARD	 /* the stored events that are still unread are to be discarded */
 } EventOp;
 

@@ -33,7 +33,7 @@ query_record_loading(const Task *task, const Removal *gone, CommitPosition commi
 	queue_stage(&live_query_channel(query)->queue, &event);
 }
 
-/* If a run has found that its query's names mean other objects, stage that for all the members. */
+/* If a run may have found that its text's names mean other objects, stage that for the members. */
 void
 query_record_names(const Task *task, CommitPosition commit_pos)
 {
@@ -42,10 +42,17 @@ query_record_names(const Task *task, CommitPosition commit_pos)
 	Event event = {EVENT_RENAMED, .commit_pos = commit_pos};
 	StringInfoData ids;
 	StringInfoData notes;
+	List *premises;
 
 	terms.parts[TERMS_PREMISES] = task->changes.parts[TERMS_PREMISES];
 	if (!channel_is_durable(live_query_channel(query)) || task->result != RUN_SUCCEEDED ||
-		!DsaPointerIsValid(terms.parts[TERMS_PREMISES]))
+		query->members.count == 0)
+		return;
+	if (query->is_filter && task->filter.outdating.redefined != 0)
+		premises = template_premises(subscription_template(live_query_filter(query)));
+	else if (!query->is_filter && DsaPointerIsValid(terms.parts[TERMS_PREMISES]))
+		premises = terms_read(&terms).premises;
+	else
 		return;
 	initStringInfo(&ids);
 	shared_list_foreach(pointer, &query->members)
@@ -58,7 +65,7 @@ query_record_names(const Task *task, CommitPosition commit_pos)
 	event.ids = (int64 *) ids.data;
 
 	initStringInfo(&notes);
-	pack_strings(&notes, objects_add_notes(NIL, terms_read(&terms).premises));
+	pack_strings(&notes, objects_add_notes(NIL, premises));
 	event.texts[FIELD_DATA] = (EventText){notes.data, notes.len};
 	queue_stage(&live_query_channel(query)->queue, &event);
 }

@@ -94,6 +94,17 @@ renew_stored_digests(const CompiledTemplate *template)
 }
 
 /*
+ * Note that a change which outdated a template has been undone.  Its filters that are still behind
+ * have had other predicates in between, and must not take the present one for all of that time.
+ */
+static void
+redefine_again(const CompiledTemplate *template)
+{
+	foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
+		control_redefine(sub);
+}
+
+/*
  * Prepare a template again.  End its subscriptions or make them stale if it cannot be served, and
  * reset them if its digest or their stored values have changed.
  */
@@ -102,6 +113,7 @@ review_template(CompiledTemplate *template, const Discontinuity *lost)
 {
 	uint64 digest = template->digest;
 	uint64 stored_inputs = template->stored_inputs;
+	bool was_served = template->end_cause == CAUSE_NONE && !template->outdated;
 
 	CHECK_FOR_INTERRUPTS();
 	compiled_prepare_template(template);
@@ -114,6 +126,8 @@ review_template(CompiledTemplate *template, const Discontinuity *lost)
 	if (template->end_cause != CAUSE_NONE || template->outdated)
 		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
 			(void) review_admit(sub);
+	else if (!was_served)
+		redefine_again(template);
 	else if (template->stored_inputs != stored_inputs)
 		renew_stored_digests(template);
 }
@@ -121,14 +135,14 @@ review_template(CompiledTemplate *template, const Discontinuity *lost)
 /*
  * True if a template can have been outdated by a change to a function or a type that it does not
  * use directly: it applies users' code to rows, its stored digest covers all functions, or a
- * premise on code fails.
+ * premise on code fails.  One that is outdated may have been put right.
  */
 static bool
 depends_on_other_code(const CompiledTemplate *template)
 {
 	List *premises = template_premises(template->spec);
 
-	return template->spec->trust == TRUST_PROCEDURAL ||
+	return template->outdated || template->spec->trust == TRUST_PROCEDURAL ||
 		   (template->spec->kind == TEMPLATE_RENEWABLE &&
 			(template->spec->uses & USES_FUNCTIONS)) ||
 		   ((premises_include(premises, PREMISE_FUNCTION) ||

@@ -230,6 +230,25 @@ claims_find_note(List *claims, const char *name)
 	return find_claim(claims, NOTE, name);
 }
 
+/* Is this the entry of a note with this name? */
+static bool
+is_note(const char *claimed, const char *name)
+{
+	return *claimed == NOTE && strcmp(claimed + 1, name) == 0;
+}
+
+/* Return a copy of the claims without the notes that have this name. */
+List *
+claims_remove_notes(List *claims, const char *name)
+{
+	List *kept = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+		if (!is_note(list_nth(claims, i), name))
+			kept = lappend(lappend(kept, list_nth(claims, i)), list_nth(claims, i + 1));
+	return kept;
+}
+
 /* Return the values of all the notes with this name. */
 List *
 claims_list_notes(List *claims, const char *name)
@@ -237,12 +256,8 @@ claims_list_notes(List *claims, const char *name)
 	List *values = NIL;
 
 	for (int i = 0; i + 1 < list_length(claims); i += 2)
-	{
-		const char *claimed = list_nth(claims, i);
-
-		if (*claimed == NOTE && strcmp(claimed + 1, name) == 0)
+		if (is_note(list_nth(claims, i), name))
 			values = lappend(values, list_nth(claims, i + 1));
-	}
 	return values;
 }
 

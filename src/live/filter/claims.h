@@ -24,6 +24,7 @@ extern List *claims_capture(bool all);
 extern List *claims_add_note(List *claims, const char *name, const char *value);
 extern const char *claims_find_note(List *claims, const char *name);
 extern List *claims_list_notes(List *claims, const char *name);
+extern List *claims_remove_notes(List *claims, const char *name);
 extern List *claims_restrict(List *claims, List *names);
 extern List *claims_list_library_settings(List *claims);
 extern List *claims_replace_custom(List *claims, List *newer);

@@ -128,10 +128,9 @@ objects_list_all(List *claims, bool upgraded)
 	return premises;
 }
 
-/* Like objects_add_notes(), unless the claims have such notes, as they do after a recovery. */
+/* Return a copy of the claims without the notes on objects. */
 List *
-objects_ensure_notes(List *claims, List *premises)
+objects_remove_notes(List *claims)
 {
-	return claims_find_note(claims, OBJECT_NOTE) != NULL ? claims
-														 : objects_add_notes(claims, premises);
+	return claims_remove_notes(claims, OBJECT_NOTE);
 }

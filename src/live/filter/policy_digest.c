@@ -104,7 +104,7 @@ role_digest(Oid role)
 		ReleaseSysCacheList(grants);
 	}
 	digest.stored = digest_add(digest.stored, list_member_oid(roles, database_owner()));
-	digest.exact += digest.stored;
+	digest.exact += hash_mix(digest.stored);
 	list_free(roles);
 	return digest;
 }

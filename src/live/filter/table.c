@@ -110,7 +110,7 @@ describe_member(TableInfo *table, MemberStorage *storage)
 	storage->file = member->relfilenode;
 	table->members = lappend_oid(table->members, relid);
 	table->storage = lappend(table->storage, storage);
-	table->storage_digest += digest_add(storage->link, storage->file);
+	table->storage_digest += hash_mix(digest_add(storage->link, storage->file));
 
 	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
 		note_problem(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),

@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/cost.h"
 #include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
@@ -123,16 +124,30 @@ is_worth_keeping(Node *clause, const Read *read, List **forms)
 	return true;
 }
 
+/*
+ * May a scan be of a partition that was joined to its counterpart alone?  The planner leaves out
+ * the partitions that have none.  What the other pairs have shown says nothing of those, and they
+ * can be given a counterpart by DDL that runs no query.
+ */
+static bool
+may_be_joined_apart(const Ending *ending, const Read *read, const ScanDemand *demand)
+{
+	return enable_partitionwise_join &&
+		   rt_fetch(demand->scan->scanrelid, ending->query->plannedstmt->rtable)->relid !=
+			   read->relid;
+}
+
 /* Return the condition for the rows of one scan that could matter. */
 static Expr *
 make_condition(const Ending *ending, const Read *read, const ScanDemand *demand)
 {
 	Relation rel = table_open(read->relid, NoLock);
 	bool protected = is_protected(ending->recording, read);
+	List *derived = may_be_joined_apart(ending, read, demand) ? NIL : demand->derived;
 	List *forms = NIL;
 	List *kept = NIL;
 
-	foreach_ptr(Node, original, list_concat_copy(demand->own, demand->derived))
+	foreach_ptr(Node, original, list_concat_copy(demand->own, derived))
 	{
 		bool is_own = foreach_current_index(original) < list_length(demand->own);
 		Node *clause = make_clause(ending, demand->scan, rel, original);

@@ -47,7 +47,7 @@ inputs_digest(const Read *read, int uses)
 		digest = digest_add(digest, attnum);
 	foreach_ptr(const Premise, premise, read->premises)
 		digest = digest_add_bytes(digest, premise, premise->size);
-	return digest;
+	return hash_mix(digest);
 }
 
 /* True if the query has a working dependency with this digest. */

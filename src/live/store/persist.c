@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "commands/async.h"
+#include "utils/array.h"
 #include "utils/datum.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
@@ -14,6 +16,7 @@
 #include "base/pack.h"
 #include "live/channel/cursor.h"
 #include "live/channel/session.h"
+#include "live/filter/objects.h"
 #include "live/store/held_rows.h"
 #include "live/store/persist.h"
 #include "live/store/unread.h"
@@ -153,7 +156,7 @@ note_filter_event(int64 id, int64 subscription, const Event *event)
 	}
 }
 
-/* Replace the notes on what the names in a query mean, unless they are the same. */
+/* Replace the notes on what the names in a query or filter mean, unless they are the same. */
 static void
 set_names(int64 id, int64 subscription, EventText packed)
 {
@@ -162,10 +165,14 @@ set_names(int64 id, int64 subscription, EventText packed)
 
 	foreach_stored(scan, STORED_SUBSCRIPTIONS, (int64[]){id, subscription}, 2, false)
 	{
-		Datum before = PointerGetDatum(PG_DETOAST_DATUM(scan.row.values[SUB_NAMES]));
+		int column = stored_is_query(&scan.row) ? SUB_NAMES : SUB_CLAIMS;
+		Datum before = scan.row.nulls[column]
+						   ? PointerGetDatum(construct_empty_array(TEXTOID))
+						   : PointerGetDatum(PG_DETOAST_DATUM(scan.row.values[column]));
+		List *kept = column == SUB_CLAIMS ? objects_remove_notes(array_strings(before)) : NIL;
 
-		stored_set_strings(&scan.row, SUB_NAMES, notes);
-		if (!datumIsEqual(before, scan.row.values[SUB_NAMES], false, -1))
+		stored_set_strings(&scan.row, column, list_concat(kept, notes));
+		if (!datumIsEqual(before, scan.row.values[column], false, -1))
 			stored_update(&scan);
 	}
 }

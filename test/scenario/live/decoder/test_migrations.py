@@ -13,16 +13,21 @@ from staging import SOURCE
 QUERY = "SELECT m.id, m.{body} AS body, r.name FROM {table} m JOIN rooms r ON r.id = m.room"
 
 
+def sign_in(db):
+    alice = db.connect("alice")
+    alice.oracle = db.connect("alice")
+    for session in alice, alice.oracle:
+        session.sql("SET app.uid = 1")
+    return alice
+
+
 class Audience:
     """The four subscribers of docs/schema-changes.md."""
 
     def __init__(self, db):
         self.db, self.ids = db, itertools.count(100)
         self.table = db.value("SELECT 'messages'::regclass::oid")
-        alice, oracle = db.connect("alice"), db.connect("alice")
-        for session in alice, oracle:
-            session.sql("SET app.uid = 1")
-        alice.oracle = oracle
+        alice = sign_in(db)
         self.subs = [alice.live("messages"),
                      alice.live("messages", "body <> ''", columns=["body", "kind"]),
                      db.live("messages", "body = $1", ["hello"], columns=["body"]),
@@ -59,7 +64,8 @@ class Audience:
 
     def check_routing(self):
         """Everyone gets a new row, since alice may read one of the two."""
-        self.db.sql(f"INSERT INTO {self.follow_renames()} VALUES (%s, 1, 'hello'), (%s, 2, 'hello')",
+        table = self.follow_renames()
+        self.db.sql(f"INSERT INTO {table} VALUES (%s, 1, 'hello'), (%s, 2, 'hello')",
                     next(self.ids), next(self.ids))
         for sub in self.subs:
             assert sub.news().startswith("add") and {e.op for e in sub.events} <= {"add", "ready"}
@@ -200,7 +206,8 @@ def test_a_run_whose_cut_precedes_a_rewrite_is_done_again(db, orders):
 
 def test_a_filter_outlasts_a_new_type_or_says_why_not(db):
     db.sql("""CREATE TYPE stage AS ENUM ('won', 'lost');
-              CREATE TABLE t (id int PRIMARY KEY, code varchar(3), n int, stage stage DEFAULT 'won');
+              CREATE TABLE t (id int PRIMARY KEY, code varchar(3), n int,
+                              stage stage DEFAULT 'won');
               INSERT INTO t VALUES (1, 'abc', 1); SELECT pushidx.watch('t')""")
     filters = ["lower(code) = 'abc'", "code::varchar(3) = 'abc'", "n IN (SELECT 1)", "n = 1",
                "stage < 'lost'", "stage::text = 'open'"]
@@ -251,7 +258,8 @@ def test_code_depends_on_what_it_can_reach_and_on_nothing_else(db, orders):
         ("nested", function('public."Is Big"', "RETURN n > 2")),
         ("shadowed", function("early.middle", "RETURN n = 3")),
         ("operator", function("beats", "RETURN a = b", "a int, b int")),
-        ("cast", "CREATE OR REPLACE FUNCTION rate(int) RETURNS level IMMUTABLE RETURN 'low'::level"),
+        ("cast", """CREATE OR REPLACE FUNCTION rate(int) RETURNS level IMMUTABLE
+                    RETURN 'low'::level"""),
         ("domain", "ALTER DOMAIN small ADD CHECK (VALUE < 100)"),
         ("labels", "ALTER TYPE size ADD VALUE 'l'"),
         ("field", "ALTER TABLE sample ALTER x TYPE numeric"),
@@ -274,9 +282,7 @@ def test_a_policy_follows_the_names_in_a_function_that_is_inlined(db):
         ALTER POLICY readers ON messages USING (is_member(room) OR is_admin());
         CREATE TABLE seats (LIKE members INCLUDING ALL); INSERT INTO seats VALUES (2, 1);
         GRANT SELECT ON seats TO alice; SELECT pushidx.watch('seats')""")
-    alice = db.connect("alice")
-    alice.oracle = db.connect("alice")
-    sub = alice.live("messages")
+    sub = sign_in(db).live("messages")
     db.sql("ALTER TABLE members RENAME TO former; ALTER TABLE seats RENAME TO members")
     assert sub.news() == "remove 3, remove 6, add 1, add 4"
 
@@ -289,7 +295,8 @@ def test_a_text_that_lists_columns_follows_the_list(db):
         "id IN (SELECT length(r::text) - 5 FROM (SELECT * FROM rooms) r)", "id = width() - 5")]
     subs += [LiveQuery(db, text) for text in (
         "SELECT count(*) FROM rooms NATURAL JOIN messages", "SELECT d FROM messages m(a, b, c, d)")]
-    for ddl in "SELECT", "ALTER TABLE rooms ADD score int DEFAULT 7", "ALTER TABLE messages DROP body":
+    for ddl in ("SELECT", "ALTER TABLE rooms ADD score int DEFAULT 7",
+                "ALTER TABLE messages DROP body"):
         db.sql(ddl)
         assert "reset" not in "".join(sub.news() for sub in subs)
 
@@ -302,10 +309,7 @@ def test_a_text_that_lists_columns_follows_the_list(db):
 ], ids=["kept", "computed anew"])
 def test_a_filter_that_is_behind_uses_only_values_that_the_table_still_has(db, steps, news):
     db.sql(PLAIN)
-    alice = db.connect("alice")
-    alice.oracle = db.connect("alice")
-    for session in alice, alice.oracle:
-        session.sql("SET app.uid = 1")
+    alice = sign_in(db)
     sub = alice.live("messages", columns=["body"])
     with paused(db, "refresh"):
         db.sql("INSERT INTO members VALUES (3, 1); INSERT INTO messages VALUES (7, 1)")
@@ -314,6 +318,21 @@ def test_a_filter_that_is_behind_uses_only_values_that_the_table_still_has(db, s
         for step in steps:
             db.sql(step)
     assert set(sub.news().split(", ")) | {"ready"} == {*news.split(", "), "ready"}
+
+
+def test_a_change_that_is_undone_leaves_no_trace_and_shows_no_hidden_row(db):
+    change = "ALTER POLICY readers ON messages USING (room = {})"
+    code = "CREATE OR REPLACE FUNCTION auth.uid() RETURNS int STABLE RETURN {}"
+    db.sql(f"{PLAIN}; {change.format(1)}; {code.format(1)}")
+    feed = sign_in(db).live("messages", initial=False)
+    query = LiveQuery(db, "SELECT name FROM rooms WHERE id = auth.uid()")
+    query.news()
+    with paused(db, "decoder"):
+        for step in (change.format(2), "INSERT INTO messages VALUES (7, 1, 'secret')",
+                     "DELETE FROM messages WHERE id = 7", change.format(1),
+                     "INSERT INTO messages VALUES (8, 1)", code.format(2), code.format(1)):
+            db.sql(step)
+    assert (feed.news().removesuffix(", ready"), query.news()) == ("add 8", "")
 
 
 def test_a_key_may_be_null_within_a_transaction(db):

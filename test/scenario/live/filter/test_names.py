@@ -198,4 +198,4 @@ def test_plain_renames_are_followed_through_a_restart(db, durable):
         assert "restart" not in sub.news() and (4,) in sub.rows
     db.sql("INSERT INTO old VALUES ('ann', 1); INSERT INTO visitors VALUES ('ann', 2)")
     moved_on.filter = "tenant IN (SELECT tenant FROM visitors)"
-    moved_on.news()     # it may end, but must not go back to the first table of that name
+    assert "end" not in moved_on.news()

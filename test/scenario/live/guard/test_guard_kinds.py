@@ -416,7 +416,7 @@ def test_an_order_map_survives_a_new_enum_label_and_a_new_column_type(db):
               SELECT pushidx.watch('t')""")
     sub = db.live("t", "v > 's' AND v < 'l'")
     db.sql("ALTER TYPE size ADD VALUE 'm' AFTER 's'")
-    assert sub.news() == "reset schema, ready"
+    assert sub.news() == ""
     db.sql("INSERT INTO t VALUES (1, 's'), (2, 'm'), (3, 'l')")
     assert sub.news() == "add 2"
     db.sql("ALTER TABLE t ALTER v TYPE text; DROP TYPE size")
