@@ -104,11 +104,10 @@ pushidx_subscribe(PG_FUNCTION_ARGS)
 	resolving.options = read_options(table, fcinfo);
 	resolve_source(&resolving, rel, table);
 
-	/* A worker will have to resolve the source again, without this session. */
-	if (source_needs_member(&resolving.resolution) || channel_is_durable(request->channel))
+	/* A worker may have to resolve the source again, without this session. */
+	if (source_needs_member(&resolving.resolution) || channel_is_durable(request->channel) ||
+		resolving.source.params != NIL || source_awaits_policy(&resolving.source))
 		source_save(&resolving.source, &resolving.resolution);
-	else if (resolving.source.params != NIL)
-		source_save_claims(&resolving.source, &resolving.resolution);
 
 	request->id = registry_take_id();
 	(void) resolve_register(&resolving);

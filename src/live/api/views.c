@@ -95,10 +95,11 @@ static void
 describe_filter(const Subscription *sub, ResultRow *row)
 {
 	const QueryMember *member = subscription_member(sub);
+	const char *text =
+		DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter)) : "";
 
 	result_add(row, ObjectIdGetDatum(subscription_template(sub)->relid));
-	result_add_string(row, DsaPointerIsValid(sub->filter) ? intern_data(shmem_address(sub->filter))
-														  : NULL);
+	result_add_string(row, *text != '\0' ? text : NULL);
 	result_add_strings_or_null(row, member != NULL
 										? terms_read_strings(&member->terms, TERMS_PARAMS)
 										: subscription_params(sub));

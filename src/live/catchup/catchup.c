@@ -318,8 +318,8 @@ write_events(void *arg)
 		refresh->task->filter.standing == PREDICATE_LOST)
 	{
 		refresh->is_comparing = true;
-		catchup->entering = difference_condition(catchup->after, catchup->before);
-		catchup->leaving = difference_condition(catchup->before, catchup->after);
+		catchup->entering = difference_condition(catchup->after, catchup->before, catchup->table);
+		catchup->leaving = difference_condition(catchup->before, catchup->after, catchup->table);
 	}
 	if (catchup->entering == NULL && catchup->leaving == NULL)
 	{

@@ -204,15 +204,16 @@ make_hint(Node *a, Node *b, int *steps)
 
 /* Return an item's policy and its filter as a list of two, with their constants. */
 static List *
-read_predicate(const LoadItem *item)
+read_predicate(const LoadItem *item, const TableInfo *table)
 {
 	const Template *template = item->template;
 	Node *policy = template_policy(template);
 
 	policy = policy != NULL ? policy_arrange(policy, template_policy_order(template))
 							: makeBoolConst(true, false);
-	return (List *) tree_lower_constants((Node *) list_make2(policy, template_tree(template)),
-										 item->constants, template->nconstants);
+	return (List *) tree_lower_constants(
+		table_fit_tree(table, (Node *) list_make2(policy, template_tree(template))),
+		item->constants, template->nconstants);
 }
 
 /*
@@ -220,11 +221,11 @@ read_predicate(const LoadItem *item)
  * does not.  Returns NULL if there can be none.  Bound values are left out of account.
  */
 Node *
-difference_condition(const LoadItem *item, const LoadItem *other)
+difference_condition(const LoadItem *item, const LoadItem *other, const TableInfo *table)
 {
-	List *theirs = read_predicate(other);
+	List *theirs = read_predicate(other, table);
 	int steps = 0;
-	Node *hint = make_hint((Node *) make_andclause(read_predicate(item)),
+	Node *hint = make_hint((Node *) make_andclause(read_predicate(item, table)),
 						   (Node *) make_andclause(theirs), &steps);
 	CaseWhen *when = makeNode(CaseWhen);
 	CaseExpr *accepts = makeNode(CaseExpr);

@@ -9,6 +9,7 @@
 
 #include "live/load/load_plan.h"
 
-extern Node *difference_condition(const LoadItem *item, const LoadItem *other);
+extern Node *difference_condition(const LoadItem *item, const LoadItem *other,
+								  const TableInfo *table);
 
 #endif /* PUSHIDX_CATCHUP_DIFFERENCE_H */

@@ -213,11 +213,12 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 
 	/*
 	 * An alteration has left the query's terms alone, since a worker may have been reading them.
-	 * Nothing else can change a plain filter's predicate.
+	 * Only that and the catalog can change a plain filter's predicate.
 	 */
 	if ((task->filter.is_altered = member->altered_for != 0))
 		terms_update(&query->terms, &member->terms);
-	else if (subscription_template(sub)->kind == TEMPLATE_FIXED)
+	else if (subscription_template(sub)->kind == TEMPLATE_FIXED &&
+			 behind->outdating.redefined == 0 && member->standing != PREDICATE_LOST)
 		behind->outdating = (Outdating){0};
 
 	task->filter.is_put_off = behind->is_put_off;

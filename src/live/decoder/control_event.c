@@ -280,6 +280,20 @@ control_redefine(Subscription *sub)
 	control_invalidate(query);
 }
 
+/*
+ * Like control_redefine(), for a filter that may be plain, and whose source has been saved. Returns
+ * false if there is no room for that.
+ */
+bool
+control_renew(Subscription *sub)
+{
+	if (sub->state == SUBSCRIPTION_ENDING || !has_room_for_member(sub))
+		return false;
+	(void) acquire_query(sub);
+	control_redefine(sub);
+	return true;
+}
+
 /* True for the causes of resets that DDL brings. */
 static bool
 is_about_ddl(EventCause cause)

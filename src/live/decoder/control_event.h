@@ -30,6 +30,7 @@ extern void control_alter(Subscription *sub, const QueryTerms *changes);
 extern void control_confirm(Subscription *sub);
 extern void control_invalidate(LiveQuery *query);
 extern void control_redefine(Subscription *sub);
+extern bool control_renew(Subscription *sub);
 extern void control_withdraw_stale(CommitPosition commit_pos);
 
 /* For publish.c, which calls these in this order. */

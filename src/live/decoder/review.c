@@ -16,6 +16,7 @@
 #include "live/decoder/control_event.h"
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/review.h"
+#include "live/filter/claims.h"
 
 /*
  * After a reload of the configuration, mark as stale the subscriptions that read a setting which
@@ -51,6 +52,21 @@ review_settings(void)
 	return changed;
 }
 
+/* Put a plain filter under the policies that have come to apply to it, or else end it. */
+static void
+apply_policies(Subscription *sub)
+{
+	bool has_claims;
+
+	LWLockAcquire(&database->lock, LW_SHARED);
+	has_claims = claims_are_complete(member_read_source(sub).claims);
+	LWLockRelease(&database->lock);
+	if (!has_claims || !control_renew(sub))
+		control_end(sub, CAUSE_ACCESS,
+					psprintf("row-level security has come to apply to table \"%s\"",
+							 compiled_template(sub)->table->info->name));
+}
+
 /*
  * Return true if a subscription's template can be served.  Otherwise end the subscription, or make
  * it stale if resolving it again can help.
@@ -64,6 +80,8 @@ review_admit(Subscription *sub)
 		control_end(sub, template->end_cause, template->end_detail);
 	else if (template->outdated && template->spec->kind == TEMPLATE_DEPENDENCY)
 		control_end(sub, CAUSE_ACCESS, NULL);
+	else if (template->outdated && template->spec->kind == TEMPLATE_FIXED)
+		apply_policies(sub);
 	else if (template->outdated)
 		control_redefine(sub);
 	return template->end_cause == CAUSE_NONE && !template->outdated;
@@ -90,7 +108,7 @@ renew_stored_digests(const CompiledTemplate *template)
 {
 	foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
 		if (channel_is_durable(subscription_channel(sub)))
-			control_redefine(sub);
+			(void) control_renew(sub);
 }
 
 /*

@@ -183,20 +183,12 @@ append_parsing_settings(List *claims, char mark)
 	return claims;
 }
 
-/*
- * Return this session's claims.  If "all" is false, they are only the settings that decide what a
- * filter's text means.  If it is true, they are all the settings that a policy or subquery could
- * read.
- */
-List *
-claims_capture(bool all)
+/* Return this session's claims, but for the parsing_settings that have the server's values. */
+static List *
+capture_settings(void)
 {
-	List *claims = NIL;
+	List *claims = append_claim(NIL, 0, SESSION_USER, current_value(SESSION_USER));
 
-	if (!all)
-		return append_parsing_settings(NIL, 0);
-
-	claims = append_claim(claims, 0, SESSION_USER, current_value(SESSION_USER));
 	claims = append_claim(claims, 0, "role", current_value("role"));
 	foreach_ptr(const struct config_generic, setting, list_settings())
 		if (has_servers_value(setting)
@@ -205,8 +197,28 @@ claims_capture(bool all)
 					  (is_custom(setting) || !is_claimed(claims, setting->name)))
 			claims = append_claim(claims, has_servers_value(setting) ? INHERITED : 0, setting->name,
 								  current_value(setting->name));
-	claims = claims_add_system_user(claims);
-	return claims_add_note(append_parsing_settings(claims, INHERITED), INHERITS_NOTE, "");
+	return claims_add_system_user(claims);
+}
+
+/*
+ * Return this session's claims.  If "all" is false, they are only the settings that decide what a
+ * filter's text means.  If it is true, they are all the settings that a policy or subquery could
+ * read.
+ */
+List *
+claims_capture(bool all)
+{
+	if (!all)
+		return append_parsing_settings(NIL, 0);
+	return claims_add_note(append_parsing_settings(capture_settings(), INHERITED), INHERITS_NOTE,
+						   "");
+}
+
+/* Like claims_capture(true), but no reload of the configuration changes what a text means. */
+List *
+claims_capture_pinned(void)
+{
+	return append_parsing_settings(capture_settings(), 0);
 }
 
 /* Append a note, and return the list.  Several notes may have the same name. */
@@ -708,7 +720,7 @@ claims_add_formats(List *claims)
 	return claims;
 }
 
-/* Do the claims come from claims_capture(true)? */
+/* Do the claims have all the settings that a policy or subquery could read? */
 bool
 claims_are_complete(List *claims)
 {

@@ -21,6 +21,7 @@
 #include "nodes/pg_list.h"
 
 extern List *claims_capture(bool all);
+extern List *claims_capture_pinned(void);
 extern List *claims_add_note(List *claims, const char *name, const char *value);
 extern const char *claims_find_note(List *claims, const char *name);
 extern List *claims_list_notes(List *claims, const char *name);

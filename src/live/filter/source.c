@@ -330,6 +330,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	PolicyInputs inputs = {0};
 	ParseCall call = {source, rel, &result};
 	uint64 started_at = catalog_clock();
+	bool may_renew = source->renewable || (source->saved && claims_are_complete(source->claims));
 	List *quals;
 
 	Assert(CheckRelationLockedByMe(rel, AccessShareLock, true));
@@ -339,7 +340,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	 * state, and the decoder finds the template outdated.  In the other order, a result from an old
 	 * policy could carry the new policy's digest and never be renewed.
 	 */
-	if (source->renewable)
+	if (may_renew)
 		inputs = read_policy_inputs(table);
 
 	sandbox_run_inline(parse_source, &call);
@@ -356,7 +357,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 											folds_users_definition(result.premises)));
 
 	/* The source was saved without the claims that a policy may read. */
-	if (quals != NIL && source->saved && !source->renewable)
+	if (quals != NIL && source->saved && !may_renew)
 		ereport(ERROR, (errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 						errmsg("row-level security has come to apply to table \"%s\"", table->name),
 						errhint("Subscribe again.")));
@@ -365,7 +366,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	 * Most new subscriptions need no policy inputs, so they were not read above.  If the catalog
 	 * has changed since, it is too late to read the older state: use zeros, which force a renewal.
 	 */
-	if (result.renewable && !source->renewable)
+	if (result.renewable && !may_renew)
 	{
 		inputs = read_policy_inputs(table);
 		if (catalog_changed_since(started_at, NIL) ||
@@ -400,15 +401,14 @@ needs_all_claims(const Source *source, SessionUse use)
 	return use == SESSION_ANYTHING && source->params != NIL;
 }
 
-/* Fill in the claims of a new source, from its first resolution. */
-void
-source_save_claims(Source *source, const Resolution *resolution)
+/*
+ * Must a new source keep all the claims, for a policy that may come to apply to the current user?
+ * None applies to a superuser, and a rule is not run under one.
+ */
+bool
+source_awaits_policy(const Source *source)
 {
-	if (!resolution->renewable)
-		source->claims = claims_capture(needs_all_claims(source, resolution->session_use));
-	if (resolution->session_use != SESSION_NOTHING && !claims_are_complete(source->claims))
-		source->claims = claims_add_formats(source->claims);
-	source->claims = claims_add_note(source->claims, SCHEMA_NOTE, resolution->schema);
+	return !source->nameless && !superuser();
 }
 
 /* Complete a new source from its first resolution, so that it can be stored or resolved again. */
@@ -418,7 +418,16 @@ source_save(Source *source, const Resolution *resolution)
 	source->saved = true;
 	source->renewable = resolution->renewable;
 	source->frozen = resolution->frozen != NIL ? write_frozen(resolution->frozen) : NIL;
-	source_save_claims(source, resolution);
+	if (!source->renewable)
+	{
+		bool needs_all = needs_all_claims(source, resolution->session_use);
+
+		source->claims = source_awaits_policy(source) && !needs_all ? claims_capture_pinned()
+																	: claims_capture(needs_all);
+	}
+	if (resolution->session_use != SESSION_NOTHING && !claims_are_complete(source->claims))
+		source->claims = claims_add_formats(source->claims);
+	source->claims = claims_add_note(source->claims, SCHEMA_NOTE, resolution->schema);
 }
 
 /* Parse a saved source and its frozen values, as source_resolve() does. */

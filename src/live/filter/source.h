@@ -5,7 +5,9 @@
  * A "source" is the filter's text and parameters, with all that another process needs to give them
  * the same meaning.  A durable subscription is stored as its source.  A subscription with a policy
  * or a subquery is "renewable": it keeps its source, and a worker resolves that again whenever the
- * result may have changed; see live/catchup/README.
+ * result may have changed; see live/catchup/README.  A source that was not renewable when it was
+ * saved resolves as such for as long as a policy applies to it, provided that it has all its
+ *claims.
  *
  * source_resolve() is the way into this folder: it parses, freezes, resolves and checks.
  */
@@ -75,7 +77,7 @@ source_needs_member(const Resolution *resolution)
 extern Resolution source_resolve(Source *source, Relation rel, const TableInfo *table);
 extern void source_name_column(List **names, AttrNumber attnum, char *name);
 extern void source_alter(Source *source, Relation rel, List *params, bool takes_claims);
-extern void source_save_claims(Source *source, const Resolution *resolution);
+extern bool source_awaits_policy(const Source *source);
 extern void source_save(Source *source, const Resolution *resolution);
 
 #endif /* PUSHIDX_FILTER_SOURCE_H */

@@ -425,6 +425,14 @@ fit_columns(Node *node, void *desc)
 	Form_pg_attribute column;
 	Var *new;
 
+	/* A column that was cast to the type that it now has needs no cast. */
+	if (node != NULL && IsA(node, RelabelType) && IsA(((RelabelType *) node)->arg, Var))
+	{
+		RelabelType *cast = (RelabelType *) expression_tree_mutator(node, fit_columns, desc);
+
+		return applyRelabelType((Node *) cast->arg, cast->resulttype, cast->resulttypmod,
+								cast->resultcollid, cast->relabelformat, cast->location, true);
+	}
 	if (node == NULL || !IsA(node, Var) || old->varattno <= 0 ||
 		old->varattno > ((TupleDesc) desc)->natts)
 		return expression_tree_mutator(node, fit_columns, desc);

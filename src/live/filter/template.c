@@ -570,13 +570,6 @@ template_check(const Template *template, const TableInfo *table)
 		problem = check_columns(template, table);
 	if (problem.message == NULL && template->kind != TEMPLATE_DEPENDENCY)
 		problem = check_privileges(template, table);
-
-	/* A fixed template has no claims, so it cannot be renewed under a new policy. */
-	if (problem.message == NULL && template->kind == TEMPLATE_FIXED &&
-		check_enable_rls(table->relid, template->subscriber, true) == RLS_ENABLED)
-		problem =
-			(Problem){psprintf("row-level security has come to apply to table \"%s\"", table->name),
-					  "Subscribe again.", ERRCODE_INSUFFICIENT_PRIVILEGE, true};
 	return problem;
 }
 
@@ -681,13 +674,15 @@ template_digest(const Template *template, const TableInfo *table)
 bool
 template_policies_hold(const Template *template, const TableInfo *table)
 {
-	return template->kind == TEMPLATE_FIXED || template->kind == TEMPLATE_QUERY ||
+	if (template->kind == TEMPLATE_FIXED)
+		return check_enable_rls(table->relid, template->subscriber, true) != RLS_ENABLED;
+	return template->kind == TEMPLATE_QUERY ||
 		   (template->policy_digest.exact == current_policy_digest(template, table).exact &&
 			constraints_hold(template, table));
 }
 
 /*
- * Return a digest of the parts of the catalog that a renewable template's stored_digest would cover
+ * Return a digest of the parts of the catalog that a filter's stored_digest would cover
  * if it were resolved now.  It is zero for any other template.
  */
 uint64
@@ -695,9 +690,10 @@ template_stored_inputs(const Template *template, const TableInfo *table)
 {
 	uint64 digest;
 
-	if (template->kind != TEMPLATE_RENEWABLE)
+	if (template->kind >= TEMPLATE_DEPENDENCY)
 		return 0;
-	digest = current_policy_digest(template, table).stored;
+	digest =
+		template->kind == TEMPLATE_RENEWABLE ? current_policy_digest(template, table).stored : 0;
 	for (int i = 0; i < template->ncolumns; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(table->desc, template->columns[i].attnum - 1);

@@ -37,7 +37,7 @@ typedef struct TemplateColumn
 /* These values go into Template.stored_digest, so they must not change. */
 typedef enum TemplateKind
 {
-	TEMPLATE_FIXED,		 /* has no policy or subquery, and is never renewed */
+	TEMPLATE_FIXED,		 /* has no policy or subquery */
 	TEMPLATE_RENEWABLE,	 /* holds the outcome of policies or subqueries */
 	TEMPLATE_DEPENDENCY, /* accepts the rows that a subquery read, and splits on its columns */
 	TEMPLATE_QUERY		 /* of a subscription to a query; it has no table, and accepts no row */

@@ -295,11 +295,12 @@ resolve_guard_and_lock(Resolving *resolving)
 {
 	SubscriptionRequest *request = &resolving->request;
 
-	/* A plain filter has no member to keep what new parameters would be parsed with. */
-	if (resolving->source.params != NIL && !source_needs_member(&resolving->resolution))
+	/* A plain filter has no member to keep its source in. */
+	if (resolving->source.saved && !source_needs_member(&resolving->resolution))
 	{
 		request->names = resolving->source.names;
 		request->claims = resolving->source.claims;
+		request->frozen = resolving->source.frozen;
 	}
 
 	for (bool use_quotas = true;; use_quotas = false)

@@ -50,8 +50,7 @@ member_attach(Subscription *sub, const SelectSource *source)
 /*
  * Return a copy of a subscription's terms.  A shared lock is enough.
  *
- * A filter without a member has no frozen values here, and only one with parameters has names and
- * claims.  So it can be resolved again only after an alteration, which supplies the values.
+ * A filter whose source was not saved has no names, and cannot be resolved again.
  */
 SelectSource
 member_read_source(const Subscription *sub)
@@ -70,6 +69,7 @@ member_read_source(const Subscription *sub)
 	next += strlen(next) + 1;
 	source.names = pack_next_strings(&next);
 	source.claims = pack_next_strings(&next);
+	source.frozen = pack_next_strings(&next);
 	return source;
 }
 

@@ -313,9 +313,11 @@ acquire_filter(LiveTable *table, const SubscriptionRequest *request)
 	StringInfoData bytes;
 
 	initStringInfo(&bytes);
-	appendBinaryStringInfo(&bytes, request->filter, strlen(request->filter) + 1);
+	appendStringInfoString(&bytes, request->filter != NULL ? request->filter : "");
+	appendStringInfoChar(&bytes, '\0');
 	pack_strings(&bytes, request->names);
 	pack_strings(&bytes, request->claims);
+	pack_strings(&bytes, request->frozen);
 	return intern_acquire(&table->filters, sizeof(Interned), bytes.data, bytes.len);
 }
 
@@ -370,7 +372,7 @@ registry_add(const SubscriptionRequest *request)
 						  .scan = guard_is_scan(guard)};
 	shared_list_init(&sub->bindings, offsetof(Binding, link));
 	memcpy(&sub->members[guard->nkeys], tail.data, tail.len);
-	if (request->filter != NULL)
+	if (request->filter != NULL || request->names != NIL)
 		sub->filter = acquire_filter(table, request);
 	sub->label = intern_acquire(&table->filters, sizeof(Interned), label, strlen(label) + 1);
 	guard_index_add(&table->guards, guard,

@@ -37,6 +37,7 @@ typedef struct SubscriptionRequest
 	List *params;		  /* the texts that the subscriber gave */
 	List *names;		  /* of its Source, if it needs them and has no QueryMember */
 	List *claims;		  /* likewise */
+	List *frozen;		  /* likewise */
 	TimestampTz expires_at;
 	bool admitted; /* no quota applies, as for a successor, a recovery or a dependency */
 } SubscriptionRequest;

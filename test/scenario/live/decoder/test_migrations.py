@@ -129,14 +129,48 @@ def test_a_partition_that_was_away_brings_reset(db):
     assert sub.news() == "reset schema, add 1, ready"
 
 
-@pytest.mark.parametrize("revocation", [
-    "REVOKE SELECT ON orders FROM alice", "ALTER TABLE orders ENABLE ROW LEVEL SECURITY"])
-def test_an_error_does_not_quote_a_row_of_the_revoking_transaction(db, orders, revocation):
+@pytest.mark.parametrize("revocation, news", [
+    ("REVOKE SELECT ON orders FROM alice", "end access"),
+    ("ALTER TABLE orders ENABLE ROW LEVEL SECURITY", "")])
+def test_an_error_does_not_quote_a_row_of_the_revoking_transaction(db, orders, revocation, news):
     db.sql("TRUNCATE orders; GRANT SELECT ON orders TO alice")
-    sub = db.connect("alice").live("orders", "status::int > 0")
+    sub = sign_in(db).live("orders", "status::int > 0")
     db.sql(f"{revocation}; INSERT INTO orders VALUES (9, 1, 'SECRET', 0)")
-    assert sub.news() == "end access"
-    assert "SECRET" not in sub.events[0].detail
+    assert sub.news() == news
+    assert "SECRET" not in str(sub.events)
+
+
+@pytest.mark.parametrize("exempt, subject", [
+    ("ALTER TABLE messages DISABLE ROW LEVEL SECURITY",
+     "ALTER TABLE messages ENABLE ROW LEVEL SECURITY"),
+    ("ALTER TABLE messages OWNER TO alice, NO FORCE ROW LEVEL SECURITY",
+     "ALTER TABLE messages FORCE ROW LEVEL SECURITY"),
+    ("ALTER ROLE alice BYPASSRLS", "ALTER ROLE alice NOBYPASSRLS"),
+], ids=["enable", "force", "bypass"])
+def test_a_plain_filter_gets_the_differences_when_a_policy_comes_to_apply(db, exempt, subject):
+    db.sql(f"{PLAIN}; {exempt}")
+    alice = sign_in(db)
+    subs = [alice.live("messages"), alice.live("messages", "room < $1", [3]),
+            alice.live("messages", "length(body) > length(1.5::money::text) - 9"),
+            alice.live("messages", bind_on="room")]
+    feed = alice.live("messages", initial=False)
+    subs[-1].bind(1, 2)
+    subs[-1].news()
+    alice.sql("SET app.uid = 2")
+    db.sql(f"{subject}; INSERT INTO messages VALUES (7, 1, 'hers'), (8, 2, 'secret')")
+    for sub in subs:
+        assert "reset" not in sub.news() and sorted(sub.rows) == [(3,), (6,), (7,)]
+        assert "secret" not in str(sub.events)
+    assert feed.news() == "add 7, ready"
+
+    db.sql("UPDATE members SET room = 3 WHERE who = 1")
+    assert all("remove 7" in sub.news() for sub in subs)
+    db.sql(exempt)
+    assert all("add 8" in sub.news() for sub in subs) and feed.news() == "ready, ready"
+    with paused(db, "decoder"):
+        for step in subject, "INSERT INTO messages VALUES (9, 2)", "DELETE FROM messages", exempt:
+            db.sql(step)
+    assert all("add" not in sub.news() for sub in (*subs, feed))
 
 
 def test_a_row_type_cannot_change_under_a_compiled_filter(db, orders):
@@ -353,13 +387,18 @@ def test_a_restart_after_harmless_steps_resets_no_durable_filter(db):
     with db.conn.transaction():
         db.sql("SET LOCAL ROLE alice; SET LOCAL app.uid = 1")
         sub = db.subscribe("messages", "body <> ''", channel="c")
-    sub.filter = "room = 1"
-    assert sub.news() == "add 3, add 6, ready"
+        secured = db.subscribe("rooms", channel="c")
+    feed = db.live("messages", "body <> ''", channel="c", initial=False)
+    sub.filter, secured.filter = "room = 1", "id = 1"
+    db.drain("c")
+    db.sql("""ALTER TABLE rooms ENABLE ROW LEVEL SECURITY;
+              CREATE POLICY own ON rooms USING (id = auth.uid())""")
+    assert sub.news() == "add 3, add 6, ready" and secured.news().endswith("remove 2, remove 3")
     for ddl in ["CREATE FUNCTION report() RETURNS int RETURN 1", "VACUUM FULL messages",
                 "CREATE POLICY authors ON messages FOR INSERT WITH CHECK (true)",
                 "ALTER TABLE messages ALTER body TYPE text"]:
         db.sql(ddl)
-        assert sub.news() == ""
+        assert sub.news() == feed.news() == secured.news() == ""
     crash(db)
-    db.sql("INSERT INTO messages VALUES (7, 1, 'hello')")
-    assert sub.news() == "add 7"
+    db.sql("INSERT INTO messages VALUES (7, 1, 'hello'); UPDATE rooms SET name = 'new'")
+    assert (sub.news(), feed.news(), secured.news()) == ("add 7", "add 7", "edit 1")

@@ -110,11 +110,9 @@ LOSSES = {
     "schema": ("GRANT SELECT ON orders TO alice", "REVOKE USAGE ON SCHEMA public FROM PUBLIC"),
     "superuser": ("ALTER ROLE alice SUPERUSER", "ALTER ROLE alice NOSUPERUSER"),
     "ownership": ("ALTER TABLE orders OWNER TO alice", "ALTER TABLE orders OWNER TO bob"),
-    "row security": ("GRANT SELECT ON orders TO alice", POLICY),
-    "forced row security": (f"ALTER TABLE orders OWNER TO alice; {POLICY}",
-                            "ALTER TABLE orders FORCE ROW LEVEL SECURITY"),
-    "bypassrls": (f"GRANT SELECT ON orders TO alice; ALTER ROLE alice BYPASSRLS; {POLICY}",
-                  "ALTER ROLE alice NOBYPASSRLS"),
+    "superuser under a policy": (
+        f"GRANT SELECT ON orders TO alice; ALTER ROLE alice SUPERUSER; {POLICY}",
+        "ALTER ROLE alice NOSUPERUSER"),
 }
 
 
@@ -132,7 +130,7 @@ def test_lost_access_ends_a_subscription(db, alice, loss, script):
 
 
 @pytest.mark.parametrize("open_writer", [False, True], ids=["later writer", "open writer"])
-@pytest.mark.parametrize("loss", ["membership", "superuser", "bypassrls", "table", "column"])
+@pytest.mark.parametrize("loss", ["membership", "superuser", "table", "column"])
 def test_no_later_commit_is_delivered_under_the_old_terms(db, alice, loss, open_writer):
     """Roles are changed from another database, whose transactions this decoder skips."""
     grant, revoke = LOSSES[loss]
