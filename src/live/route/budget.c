@@ -2,9 +2,9 @@
  * budget.c
  *	  Limiting the time for which one channel owner's code holds up the decoder.
  *
- * Once an owner has been charged half of pushidx.filter_timeout, each of its trials that proves
- * costly is put off.  Once it has been charged all of it, its trials are put off without being run.
- * The last trial that runs has the timeout to itself, so the total stays below twice the timeout.
+ * Once an owner has been charged half of pushidx.filter_timeout, each trial that adds to the charge
+ * is put off.  Once it has been charged all of it, its trials are put off without being run.  The
+ * last trial that runs has the timeout to itself, so the total stays below twice the timeout.
  *
  * Putting a filter off costs more than evaluating it, and only helps others.  So an owner who is
  * alone in the database may go on, unless its trials for a single row outlast the timeout.
@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/local.h"
@@ -20,8 +21,8 @@
 #include "live/subscription/registry.h"
 
 /*
- * A trial is not charged for this many microseconds per subscription that it serves.  That much is
- * part of routing, so an owner with many cheap filters is never put off.
+ * An owner's first microseconds in each run are free, since keeping the row for a worker would cost
+ * about as much.  A trial that serves several subscriptions gets as many for each.
  */
 #define FREE_MICROSECONDS 20
 #define MAX_FREE_SUBSCRIPTIONS 100
@@ -42,7 +43,7 @@ typedef struct Budget
 } Budget;
 
 static TimestampTz waiting_since; /* no commit that has yet to be routed is older */
-static uint64 runs;				  /* counts the calls of budget_run_trials() */
+static uint64 runs;				  /* counts the runs, each of which is about one row */
 
 /* Note that all that was committed before this time has been routed. */
 void
@@ -101,10 +102,12 @@ static bool
 charge(const Trial *trial, TimestampTz start, TimestampTz end)
 {
 	Budget *budget = find_budget(trial->owner);
-	int64 excess = end - start - FREE_MICROSECONDS * Min(trial->serves, MAX_FREE_SUBSCRIPTIONS);
+	int64 allowance = FREE_MICROSECONDS * Min(trial->serves, MAX_FREE_SUBSCRIPTIONS);
+	int64 excess;
 	bool stands;
 
 	budget->spent_in_run += Max(end - start, 0);
+	excess = Min(end - start, budget->spent_in_run - allowance);
 	if (likely(excess <= 0))
 		return true;
 	stands = !delays_others(budget, (int64) setting_filter_timeout * 1000 / 2);
@@ -125,4 +128,34 @@ budget_run_trials(List *trials, TrialBody body, void *arg)
 		return;
 	runs++;
 	trial_run_metered(trials, body, arg, &meter);
+}
+
+/*
+ * Begin a run of safe code, which needs no sandbox and is timed only once commits have been kept
+ * waiting.  Returns the present time if they have, and otherwise zero.
+ */
+TimestampTz
+budget_begin_safe_run(void)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (!TimestampDifferenceExceeds(waiting_since, now, setting_filter_timeout / 4) ||
+		!registry_has_several_owners())
+		return 0;
+	runs++;
+	return now;
+}
+
+/*
+ * In such a run, charge an owner for the time since *clock, and advance that.  Returns false if the
+ * filter that has just been evaluated is to be put off.
+ */
+bool
+budget_charge_safe(Oid owner, TimestampTz *clock)
+{
+	Trial trial = {.owner = owner, .serves = 1};
+	TimestampTz start = *clock;
+
+	*clock = GetCurrentTimestamp();
+	return charge(&trial, start, *clock) && admit(&trial);
 }

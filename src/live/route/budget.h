@@ -18,5 +18,7 @@
 
 extern void budget_advance(TimestampTz time);
 extern void budget_run_trials(List *trials, TrialBody body, void *arg);
+extern TimestampTz budget_begin_safe_run(void);
+extern bool budget_charge_safe(Oid owner, TimestampTz *clock);
 
 #endif /* PUSHIDX_ROUTE_BUDGET_H */

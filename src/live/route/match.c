@@ -23,6 +23,9 @@
 /* With more constants than this, even a safe filter is slow enough to be timed. */
 #define MAX_UNTIMED_CONSTANTS 1024
 
+/* After this many safe filters for one change, the others are timed if commits are kept waiting. */
+#define MAX_UNTIMED_FILTERS 256
+
 /* Values of Change.column_changes; zero is "not compared yet". */
 #define COLUMN_SAME 1
 #define COLUMN_CHANGED 2
@@ -266,6 +269,20 @@ has_same_filter(const Candidate *a, const Candidate *b)
 	return true;
 }
 
+/*
+ * Charge for the nth safe filter that a change has met, and put it off if need be.  A dependency
+ * stays, since it would only be replaced with another like it.
+ */
+static void
+time_safe_filter(Subscription *sub, int n, TimestampTz *clock)
+{
+	if (n == MAX_UNTIMED_FILTERS)
+		*clock = budget_begin_safe_run();
+	else if (*clock != 0 && !budget_charge_safe(subscription_channel(sub)->owner, clock) &&
+			 !subscription_is_dependency(sub))
+		control_put_off(sub);
+}
+
 #ifdef USE_ASSERT_CHECKING
 /* Check the guard index against brute force, where that is safe and cheap. */
 static void
@@ -301,6 +318,8 @@ match_change(Change *change)
 	Candidates candidates = find_candidates(change);
 	const Candidate *evaluated = NULL;
 	List *trials = NIL;
+	int nsafe = 0;
+	TimestampTz clock = 0;
 
 	for (int i = 0; i < candidates.count; i++)
 	{
@@ -319,6 +338,8 @@ match_change(Change *change)
 		{
 			evaluate(candidate, change);
 			evaluated = candidate;
+			if (unlikely(++nsafe >= MAX_UNTIMED_FILTERS))
+				time_safe_filter(candidate->sub, nsafe, &clock);
 		}
 		else
 			trials = trial_add(trials, candidate, template_persona(template),

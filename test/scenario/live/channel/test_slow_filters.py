@@ -7,7 +7,7 @@ least length, so the budget puts a limit on the number of the decoder's calls.
 import pytest
 
 from client import until
-from outages import adds, crash, insert
+from outages import adds, crash, insert, pause
 
 NAP = 0.05
 MOST_CALLS = 2 / NAP    # in twice pushidx.filter_timeout
@@ -197,3 +197,28 @@ def test_an_owner_who_is_alone_is_put_off_only_for_a_slow_row(db, alice):
     insert(db, 200)
     assert {changes(sub, 200) for sub in many} == {"add 200"}
     assert decoder_calls(db) <= 45 + MOST_CALLS
+
+
+@pytest.mark.slow
+def test_many_cheap_filters_are_put_off_too(db, alice, bob):
+    """No machine does 12 million evaluations in a tenth of a second."""
+    ids = alice.column("""
+        SELECT pushidx.subscribe('orders', 'amount = $1 OR amount < tenant', ARRAY[n])
+        FROM generate_series(100, 4099) n""")
+    alice.call("sync")
+    assert {e.op for e in alice.peek()} == {"ready"}
+    db.configure(filter_timeout="200ms")
+    pause(db, "refresh")
+    insert(db, 100, 3000)
+    until(lambda: db.value("SELECT count(refreshes) > 3000 FROM pushidx.subscriptions"))
+    until(lambda: bob.session.receive() and (3099,) in bob.rows)
+
+    # Any of those that are put off gets its one row, and the rest would only take long.
+    kept = db.column("""SELECT id FROM pushidx.subscriptions WHERE refreshes IS NOT NULL
+                        AND id <= %s ORDER BY id DESC LIMIT 20""", ids[2999])
+    alice.sql("SELECT pushidx.unsubscribe(id) FROM unnest(%s::bigint[]) id", [*{*ids} - {*kept}])
+    db.configure(faults=None, filter_timeout="1min")
+    got = []
+    until(lambda: got.extend((id, e.op, e.key) for e in alice.peek() for id in e.subscriptions
+                             if id in kept and e.op != "ready") or len(got) >= len(kept))
+    assert sorted(got) == [(id, "add", {"id": 100 + ids.index(id)}) for id in sorted(kept)]
