@@ -288,6 +288,44 @@ read_policy_inputs(const TableInfo *table)
 	return inputs;
 }
 
+static bool
+is_in_barred_schema(Oid function, void *context)
+{
+	return !catalog_is_builtin(function) &&
+		   !compat_may_use_schema(get_func_namespace(function), GetUserId());
+}
+
+/* Walker that finds a function or a relation in a schema which the current user may not use. */
+static bool
+uses_barred_schema(Node *node, void *context)
+{
+	const RangeTblEntry *entry = (const RangeTblEntry *) node;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, RangeTblEntry))
+		return entry->rtekind == RTE_RELATION &&
+			   !compat_may_use_schema(get_rel_namespace(entry->relid), GetUserId());
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, uses_barred_schema, NULL, QTW_EXAMINE_RTES_BEFORE);
+	return check_functions_in_node(node, is_in_barred_schema, NULL) ||
+		   expression_tree_walker(node, uses_barred_schema, NULL);
+}
+
+/*
+ * Has a policy read what its subscriber has no way to read?  A policy needs no USAGE on the schemas
+ * of the objects in it, so it can use a function or a view that the subscriber cannot name.
+ */
+static bool
+reads_out_of_reach(List *quals, List *reads)
+{
+	foreach_ptr(const Read, table_read, reads)
+		if (table_read->role != GetUserId() ||
+			!compat_may_use_schema(get_rel_namespace(table_read->relid), GetUserId()))
+			return uses_barred_schema((Node *) quals, NULL);
+	return false;
+}
+
 /* Make closed trees of the policy and the filter, and note in the result what they depend on. */
 static void
 resolve_trees(Resolution *result, Relation rel, List *quals, const Source *source)
@@ -299,6 +337,7 @@ resolve_trees(Resolution *result, Relation rel, List *quals, const Source *sourc
 	recording->old_forms = is_from_first_version(source);
 	if (quals != NIL)
 		folded.policy = policy_resolve(quals, recording, &folded.order);
+	recording->hidden_values |= reads_out_of_reach(quals, recording->reads);
 	recording->author = GetUserId();
 	if (!check_is_closed(folded.filter, false))
 		folded.filter = fold_resolve(folded.filter, recording, NULL);

@@ -194,6 +194,21 @@ def test_a_helper_shows_no_more_than_calling_it_would(db):
     assert ending(subs[0]).cause == "access"
 
 
+def test_a_guard_shows_nothing_that_only_a_policy_can_reach(db):
+    db.sql("""CREATE SCHEMA private; CREATE TABLE private.keys (word text PRIMARY KEY);
+        INSERT INTO private.keys VALUES ('hush'); SELECT pushidx.watch('private.keys');
+        CREATE VIEW private.words AS TABLE private.keys;
+        GRANT SELECT ON private.keys, private.words TO alice;
+        CREATE FUNCTION private.word() RETURNS text SECURITY DEFINER RETURN (TABLE private.keys)""")
+    protect(db, "true")
+    alice = user(db, who="ann")
+    for source in ("SELECT private.word()", "TABLE private.keys", "TABLE private.words"):
+        db.sql(f"ALTER POLICY p ON orders USING (status = ({source}))")
+        sub = alice.live("orders")
+        assert guard(db, sub) == "status = ?"
+        assert "hush" not in str(alice.rows_from("explain_subscription", sub.id))
+
+
 def test_a_cached_function_sees_only_what_a_select_would_show_it(db):
     db.sql("""CREATE FUNCTION spy(s text) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
                   IF s = 'secret' THEN RAISE 'saw %', s; END IF; RETURN true; END $$;
