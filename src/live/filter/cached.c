@@ -31,6 +31,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/cached.h"
 #include "live/filter/check.h"
@@ -78,8 +79,9 @@ typedef struct Lookup
 	Rows *values;	/* the distinct values of those */
 	Node *key;
 
-	int first;		/* the first of the values that is yet to be evaluated */
-	Rows *outcomes; /* for the last chunk, each key and its result */
+	MemoryContext scratch; /* for one chunk */
+	int first;			   /* the first of the values that is yet to be evaluated */
+	Rows *outcomes;		   /* for the last chunk, each key and its result */
 	KeySet passed;
 	KeySet known; /* the keys that passed, and those of the others that are kept */
 } Lookup;
@@ -209,6 +211,7 @@ static void
 evaluate_chunk(void *arg)
 {
 	Lookup *lookup = arg;
+	MemoryContext caller = MemoryContextSwitchTo(lookup->scratch);
 	int count = Min(lookup->values->count - lookup->first, CHUNK_VALUES);
 	ParseState *pstate = make_parsestate(NULL);
 	List *rows = NIL;
@@ -240,15 +243,16 @@ evaluate_chunk(void *arg)
 	query->limitCount = (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
 										   Int64GetDatum(count), false, FLOAT8PASSBYVAL);
 	lookup->outcomes = rows_select(query, (PlanTerms){0});
+	MemoryContextSwitchTo(caller);
 }
 
 /* Choose the key, evaluate the condition for all the values, and sort their keys into the sets. */
 static void
 evaluate_values(Lookup *lookup)
 {
-	Size allocated = MemoryContextMemAllocated(CurrentMemoryContext, true);
 	int failed = 0;
 
+	lookup->scratch = CHILD_CONTEXT("pushidx chunk");
 	lookup->key = row_key_choose(lookup->columns, lookup->values);
 	lookup->passed = key_set_begin(lookup->key);
 	lookup->known = key_set_begin(lookup->key);
@@ -267,9 +271,9 @@ evaluate_values(Lookup *lookup)
 			if (passes || failed++ < MAX_FAILED_KEYS)
 				key_set_add(&lookup->known, key, isnull);
 		}
-		rows_check_size(Max(MemoryContextMemAllocated(CurrentMemoryContext, true), allocated) -
-						allocated);
+		MemoryContextReset(lookup->scratch);
 	} while (lookup->first < lookup->values->count);
+	MemoryContextDelete(lookup->scratch);
 }
 
 /* Is this an error of the server's or of ours whose text cannot come from a row? */

@@ -27,7 +27,6 @@
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/definitions.h"
-#include "live/catalog/mentions.h"
 #include "live/filter/calls.h"
 #include "live/filter/claims.h"
 #include "live/filter/portable.h"
@@ -117,7 +116,8 @@ note_mentions(Calls *calls, const Mentions *mentions, int signs)
 	calls->uses |= mentions->users_types ? USES_TYPES : 0;
 	calls->types = list_concat_unique_oid(calls->types, mentions->types);
 	foreach_ptr(char, setting, mentions->settings)
-		calls->settings = list_append_unique(calls->settings, makeString(setting));
+		if (!list_member(calls->settings, &(String){T_String, setting}))
+			calls->settings = lappend(calls->settings, makeString(pstrdup(setting)));
 }
 
 /*
@@ -222,8 +222,8 @@ calls_inspect_defaults(Calls *calls)
 }
 
 /* Note the mentions of code that is being run, taking each mentioned function to be called. */
-static void
-note_calls(Calls *calls, const Mentions *mentions)
+void
+calls_note_mentions(Calls *calls, const Mentions *mentions)
 {
 	note_mentions(calls, mentions, ~0);
 	foreach_oid(function, mentions->functions)
@@ -254,7 +254,7 @@ calls_note_function(Calls *calls, Oid function)
 		Mentions mentions =
 			form->prolang != SQLlanguageId ? mentions_in_body(tuple) : (Mentions){0};
 
-		note_calls(calls, &mentions);
+		calls_note_mentions(calls, &mentions);
 	}
 	else if (is_clock(function, NULL))
 		calls->signs |= SIGN_CLOCK;
@@ -273,7 +273,7 @@ calls_note_tree(Calls *calls, Node *tree)
 {
 	Mentions mentions = mentions_in_tree(tree);
 
-	note_calls(calls, &mentions);
+	calls_note_mentions(calls, &mentions);
 }
 
 /*

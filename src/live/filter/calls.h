@@ -10,7 +10,7 @@
 #ifndef PUSHIDX_FILTER_CALLS_H
 #define PUSHIDX_FILTER_CALLS_H
 
-#include "nodes/pg_list.h"
+#include "live/catalog/mentions.h"
 
 /*
  * The parts of the catalog that a policy digest covers only if the evaluation has used them.  The
@@ -44,6 +44,7 @@ typedef struct Calls
 extern Calls calls_copy(const Calls *calls);
 extern List *calls_list_settings(const Calls *calls);
 extern void calls_note_function(Calls *calls, Oid function);
+extern void calls_note_mentions(Calls *calls, const Mentions *mentions);
 extern void calls_note_tree(Calls *calls, Node *tree);
 extern void calls_inspect_tree(Calls *calls, Node *tree);
 extern void calls_inspect_defaults(Calls *calls);

@@ -5,6 +5,9 @@
  * A statement that starts is taken to read every row of each of its tables.  If it gets to its end,
  * scans.c works out which rows it could really have read.  The hooks are installed in every
  * process, but they record only within reads_record().
+ *
+ * A function may run a statement for each of very many rows.  So the hooks work in memory that is
+ * soon freed, and put in Recording.context only what is new to the recording.
  */
 #include "postgres.h"
 
@@ -23,6 +26,7 @@
 #include "utils/rls.h"
 
 #include "base/compat.h"
+#include "base/local.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/mentions.h"
 #include "live/catalog/premise.h"
@@ -31,7 +35,6 @@
 #include "live/filter/scans.h"
 #include "live/filter/tree.h"
 #include "live/lookup/rows.h"
-#include "live/sandbox/trust.h"
 
 /* A Read has at most this many conditions, and fewer in a repetitive recording. */
 #define MAX_CONDITIONS 1000
@@ -84,14 +87,17 @@ find_columns(Read *read, const Bitmapset *selected)
 static Read *
 find_read(Recording *recording, const Read *like)
 {
+	MemoryContext caller;
 	Read *read;
 
 	foreach_ptr(Read, known, recording->reads)
 		if (known->relid == like->relid && known->role == like->role)
 			return known;
+	caller = MemoryContextSwitchTo(recording->context);
 	read = palloc(sizeof(Read));
 	*read = (Read){like->relid, like->role};
 	recording->reads = lappend(recording->reads, read);
+	MemoryContextSwitchTo(caller);
 	return read;
 }
 
@@ -122,12 +128,9 @@ have_same_form(List *clauses, List *others)
 /*
  * Replace the conditions of each form with the clauses that they all share.  Returns NIL, for every
  * row, if those of some form share nothing, or there are more than "limit" forms.
- *
- * Without a Narrower, a subscriber's clause may have been kept only because the clauses that hide
- * rows were kept too; see would_reveal().  So only clauses that can reveal nothing stay then.
  */
 static List *
-keep_shared_clauses(const Recording *recording, List *conditions, int limit)
+keep_shared_clauses(List *conditions, int limit)
 {
 	List *models = NIL; /* the clauses of the first condition of each form */
 	List *shared = NIL;
@@ -147,8 +150,7 @@ keep_shared_clauses(const Recording *recording, List *conditions, int limit)
 			shared = lappend(shared, clauses);
 		}
 		foreach_ptr(Node, clause, list_nth(shared, form))
-			if (list_member(clauses, clause) &&
-				(recording->narrower != NULL || trust_is_discreet(clause)))
+			if (list_member(clauses, clause))
 				kept = lappend(kept, clause);
 		if (kept == NIL || form == limit)
 			return NIL;
@@ -187,18 +189,24 @@ static List *
 add_conditions(const Recording *recording, List *conditions, List *more)
 {
 	int limit = recording->repetitive ? MAX_REPETITIVE_CONDITIONS : MAX_CONDITIONS;
+	MemoryContext caller = CurrentMemoryContext;
 
-	/* The conditions of other recordings are in digests that 0.1.0 has stored. */
-	if (recording->narrower == NULL && !recording->repetitive)
-	{
-		conditions = list_concat_unique(conditions, more);
-		return list_length(conditions) <= limit ? conditions : NIL;
-	}
 	foreach_ptr(Expr, condition, more)
-		if (!is_covered(condition, conditions))
-			conditions = lappend(conditions, condition);
-	return list_length(conditions) <= limit ? conditions
-											: keep_shared_clauses(recording, conditions, limit / 2);
+	{
+		/* Without a Narrower, the conditions are in digests that 0.1.0 has stored. */
+		if (recording->narrower == NULL ? list_member(conditions, condition)
+										: is_covered(condition, conditions))
+			continue;
+		MemoryContextSwitchTo(recording->context);
+		conditions = lappend(conditions, copyObject(condition));
+		MemoryContextSwitchTo(caller);
+	}
+	if (list_length(conditions) <= limit)
+		return conditions;
+	MemoryContextSwitchTo(recording->context);
+	conditions = recording->narrower != NULL ? keep_shared_clauses(conditions, limit / 2) : NIL;
+	MemoryContextSwitchTo(caller);
+	return conditions;
 }
 
 /*
@@ -209,18 +217,21 @@ void
 reads_add(Recording *recording, const Read *more)
 {
 	Read *read = find_read(recording, more);
-	Node *always = makeBoolConst(true, false);
+	MemoryContext caller;
 
-	read->columns = bms_add_members(read->columns, more->columns);
+	if (!is_unconditional(read))
+		read->conditions =
+			more->conditions != NIL && !list_member(more->conditions, makeBoolConst(true, false))
+				? add_conditions(recording, read->conditions, more->conditions)
+				: NIL;
 	read->whole_row |= more->whole_row;
 	read->by_name |= more->by_name;
-	if (is_unconditional(read))
-		return;
-	read->conditions = more->conditions != NIL && !list_member(more->conditions, always)
-						   ? add_conditions(recording, read->conditions, more->conditions)
-						   : NIL;
+
+	caller = MemoryContextSwitchTo(recording->context);
+	read->columns = bms_add_members(read->columns, more->columns);
 	if (read->conditions == NIL)
-		read->conditions = list_make1(always);
+		read->conditions = list_make1(makeBoolConst(true, false));
+	MemoryContextSwitchTo(caller);
 }
 
 /*
@@ -252,6 +263,30 @@ take_uses(const QueryDesc *query)
 	return taken;
 }
 
+/* Add a copy of an entry to "uses".  It has to outlast its statement, if that fails. */
+static void
+keep_use(const TableUse *use)
+{
+	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	TableUse *kept = memcpy(palloc(sizeof(TableUse)), use, sizeof(TableUse));
+
+	kept->read.columns = bms_copy(use->read.columns);
+	uses = lappend(uses, kept);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Add what the entries have read to the recording, and free them. */
+static void
+record_uses(List *taken)
+{
+	foreach_ptr(TableUse, use, taken)
+	{
+		reads_add(current, &use->read);
+		bms_free(use->read.columns);
+	}
+	list_free_deep(taken);
+}
+
 /*
  * Note that a relation may have been found by its name.  If the search path finds it, add a premise
  * on that, since the same code would read any other relation that came to shadow the name.
@@ -260,10 +295,14 @@ void
 reads_note_name(Read *read)
 {
 	Question question = {PREMISE_RELATION, NULL, get_rel_name(read->relid), read->relid};
+	MemoryContext caller;
 
 	read->by_name = true;
-	if (premise_ask(&question) == read->relid)
-		read->premises = premises_add_known(read->premises, &question, read->relid);
+	if (premise_ask(&question) != read->relid)
+		return;
+	caller = MemoryContextSwitchTo(GetMemoryChunkContext(read));
+	read->premises = premises_add_known(read->premises, &question, read->relid);
+	MemoryContextSwitchTo(caller);
 }
 
 /* Does the statement return text to a function, which could go on to convert it to a date? */
@@ -286,11 +325,11 @@ hands_text_to_function(const QueryDesc *query)
 static void
 note_start(QueryDesc *query)
 {
-	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	MemoryContext scratch = CHILD_CONTEXT("pushidx statement's start");
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
 
 	/* A statement that failed, and so never ended, may have had the same address. */
-	foreach_ptr(TableUse, use, take_uses(query))
-		reads_add(current, &use->read);
+	record_uses(take_uses(query));
 
 	if (query->plannedstmt->invalItems != NIL)
 		current->calls.uses |= USES_FUNCTIONS;
@@ -298,25 +337,25 @@ note_start(QueryDesc *query)
 	{
 		Bitmapset *selected;
 		Oid role;
-		TableUse *use;
+		TableUse use;
 
 		if (!compat_entry_access(query->plannedstmt, entry, &role, &selected))
 			continue;
-		use = palloc(sizeof(TableUse));
-		*use = (TableUse){query,
-						  foreach_current_index(entry) + 1,
-						  GetUserId(),
-						  settings_level(),
-						  {entry->relid, OidIsValid(role) ? role : GetUserId()}};
-		find_columns(&use->read, selected);
-		use->read.by_name = OidIsValid(current->author) || query->sourceText == NULL ||
-							strcmp(query->sourceText, SUBQUERY_TEXT) != 0;
-		if (use->read.by_name)
-			reads_note_name(find_read(current, &use->read));
+		use = (TableUse){query,
+						 foreach_current_index(entry) + 1,
+						 GetUserId(),
+						 settings_level(),
+						 {entry->relid, OidIsValid(role) ? role : GetUserId()}};
+		find_columns(&use.read, selected);
+		use.read.by_name = OidIsValid(current->author) || query->sourceText == NULL ||
+						   strcmp(query->sourceText, SUBQUERY_TEXT) != 0;
+		if (use.read.by_name)
+			reads_note_name(find_read(current, &use.read));
 		current->others_read |= query->sourceText != current->own_text;
-		uses = lappend(uses, use);
+		keep_use(&use);
 	}
 	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
 
 	/* Our hooks would not see what functions read in a parallel worker. */
 	if (query->plannedstmt->parallelModeNeeded)
@@ -376,7 +415,8 @@ find_conditions(const TableUse *use, bool alone)
 	List *conditions;
 	bool complete;
 
-	if (!can_narrow(use))
+	/* Only 0.1.0's digests need these conditions, and that version had no cached functions. */
+	if (current->repetitive || !can_narrow(use))
 		return NIL;
 	conditions = scans_conditions(use->query, use->rtindex, &complete);
 	if (!would_reveal(read, complete, alone))
@@ -388,15 +428,19 @@ find_conditions(const TableUse *use, bool alone)
 static void
 note_end(QueryDesc *query)
 {
-	MemoryContext caller = MemoryContextSwitchTo(current->context);
+	MemoryContext scratch = query->estate->es_query_cxt;
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
 	List *ended = take_uses(query);
+	Mentions mentions =
+		mentions_in_tree((Node *) (current->narrower != NULL ? scans_all_expressions(query)
+															 : scans_expressions(query)));
 	int ntables = 0;
 
 	/* Text that is cast to a time may be 'now' if it comes from a subplan over a table. */
 	current->calls.signs &= ~SIGN_SUBPLAN_CAST;
-	calls_note_tree(&current->calls,
-					(Node *) (current->narrower != NULL ? scans_all_expressions(query)
-														: scans_expressions(query)));
+	MemoryContextSwitchTo(current->context);
+	calls_note_mentions(&current->calls, &mentions);
+	MemoryContextSwitchTo(scratch);
 	if (ended != NIL && (current->calls.signs & SIGN_SUBPLAN_CAST))
 		current->calls.signs |= SIGN_CLOCK;
 	if (ended != NIL && hands_text_to_function(query))
@@ -411,12 +455,9 @@ note_end(QueryDesc *query)
 	foreach_ptr(TableUse, use, ended)
 		ntables += get_rel_relkind(use->read.relid) != RELKIND_VIEW;
 	foreach_ptr(TableUse, use, ended)
-	{
 		if (current->narrower == NULL)
 			use->read.conditions = find_conditions(use, ntables == 1);
-		reads_add(current, &use->read);
-	}
-	list_free_deep(ended);
+	record_uses(ended);
 	MemoryContextSwitchTo(caller);
 }
 

@@ -42,8 +42,8 @@ struct Recording;
 /*
  * A closer way than scans_conditions() to find the conditions.  "started" is called after each
  * statement's ExecutorStart, and "ending" before its ExecutorEnd.  The latter sets the conditions
- * of the statement's TableUses, or leaves NIL for every row.  A filter's dependencies are part of a
- * stored digest, so only queries have a Narrower.
+ * of the statement's TableUses, in the statement's memory, or leaves NIL for every row.  A filter has
+ * one only in the worker that makes its dependencies.
  */
 typedef struct Narrower
 {
@@ -73,7 +73,7 @@ typedef struct Recording
 	bool hidden_values;	  /* may the result's constants tell of rows that are hidden? */
 	bool clock_folded;	  /* has the clock been read unseen by Narrower.timed or a statement? */
 	Calls calls;
-	MemoryContext context; /* where the hooks allocate */
+	MemoryContext context; /* where all that is recorded is kept */
 } Recording;
 
 extern void reads_init(void);

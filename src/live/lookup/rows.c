@@ -107,8 +107,8 @@ rows_are_equal(const Rows *rows, int a, int b)
 }
 
 /* Raise an error if a filter may not hold values that take this many bytes. */
-void
-rows_check_size(Size bytes)
+static void
+check_size(Size bytes)
 {
 	int64 spool = setting_bytes(setting_max_spool);
 
@@ -143,7 +143,7 @@ keep_values(Collector *collector, int start)
 		if (!rows->nulls[start + i] && !column->attbyval)
 			collector->bytes += datumGetSize(*value, false, column->attlen);
 	}
-	rows_check_size(collector->bytes);
+	check_size(collector->bytes);
 }
 
 /* The Collector's receiveSlot callback.  The row goes after the last, and stays there if new. */

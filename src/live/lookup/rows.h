@@ -33,7 +33,6 @@ extern Rows *rows_select(Query *query, PlanTerms terms);
 extern Query *rows_running_query(const char *source_text);
 extern Rows *rows_scan(Query *query);
 extern void rows_pin_scan_settings(void);
-extern void rows_check_size(Size bytes);
 
 extern List *rows_constants(const Rows *rows, int row);
 extern int rows_compare_values(Datum a, Datum b, bool typbyval, int typlen);

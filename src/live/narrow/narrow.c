@@ -319,7 +319,6 @@ statement_ending(Recording *recording, QueryDesc *query, List *uses)
 {
 	Narrowing *narrowing = (Narrowing *) recording->narrower;
 	bool is_own = query->sourceText == recording->own_text;
-	MemoryContext caller = MemoryContextSwitchTo(query->estate->es_query_cxt);
 	Ending ending = {recording, query, uses, .until = DT_NOBEGIN};
 	bool any_protected = false;
 	bool any_wanted = false;
@@ -341,14 +340,7 @@ statement_ending(Recording *recording, QueryDesc *query, List *uses)
 		time_subquery(narrowing, &ending);
 
 	foreach_ptr(TableUse, use, uses)
-	{
-		List *conditions = find_conditions(&ending, use);
-
-		MemoryContextSwitchTo(caller);
-		use->read.conditions = copyObject(conditions);
-		MemoryContextSwitchTo(query->estate->es_query_cxt);
-	}
-	MemoryContextSwitchTo(caller);
+		use->read.conditions = find_conditions(&ending, use);
 }
 
 /*

@@ -311,7 +311,8 @@ def test_long_sets(db):
 
 
 def test_a_function_of_many_values_depends_on_what_its_calls_share(db):
-    db.configure(filter_timeout="1min")
+    """Only the values count towards max_spool, and not the work of calling the function."""
+    db.configure(filter_timeout="1min", max_spool="256kB")
     db.sql("INSERT INTO orders SELECT n, n FROM generate_series(10, 1100) n")
     protect(db, "procedural(tenant)")
     alice = user(db, who="ann")
