@@ -26,6 +26,9 @@
 #include "commands/explain_state.h"
 #endif
 
+/* May a subtransaction begin in parallel mode, as an EXCEPTION block's does? */
+#define COMPAT_PARALLEL_SUBTRANSACTIONS (PG_VERSION_NUM >= 170000)
+
 /* Called with the range table of each statement that is about to run. */
 typedef void (*RangeTableHook)(List *rtable);
 

@@ -112,8 +112,9 @@ give_advice(CachedPart cached)
 			(errmsg("function %s is called for each distinct argument",
 					format_procedure(cached.function)),
 			 errdetail("%s", detail),
-			 errhint("Write it in SQL, as SELECT EXISTS (SELECT FROM ... WHERE column = argument "
-					 "AND ...), or write column IN (SELECT ...) in place of the call.")));
+			 errhint(
+				 "Give it LANGUAGE sql and a body of the form SELECT EXISTS (SELECT FROM ... WHERE column = argument "
+				 "AND ...).  Or have a function in any language return the allowed values, and write column IN (SELECT function()) in place of the call.")));
 	else if (cached.kind == CACHED_SUBQUERY)
 		ereport(
 			NOTICE,

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -100,8 +101,8 @@ mentions_clock_word(const char *string)
 }
 
 /* Is the type a date or time type, or built from one? */
-static bool
-type_has_time(Oid type)
+bool
+mentions_time_in_type(Oid type)
 {
 	if (type == TEXTOID || type == BOOLOID || type == INT4OID)
 		return false;
@@ -118,10 +119,10 @@ mentions_time_in_signature(Oid function)
 {
 	Oid *types;
 	int count;
-	bool found = type_has_time(get_func_signature(function, &types, &count));
+	bool found = mentions_time_in_type(get_func_signature(function, &types, &count));
 
 	for (int i = 0; i < count && !found; i++)
-		found = type_has_time(types[i]);
+		found = mentions_time_in_type(types[i]);
 	return found;
 }
 
@@ -158,14 +159,20 @@ note_text_origin(Node *node, void *context)
 	return expression_tree_walker(node, note_text_origin, context);
 }
 
-/* Return the string in a text or varchar constant, or NULL for any other node. */
+/*
+ * Return the string in a constant, or NULL for any other node.  Simplifying a conversion through
+ * text leaves a cstring as its operand.
+ */
 static char *
 constant_text(Node *node)
 {
 	const Const *constant = (const Const *) node;
 
-	if (!IsA(node, Const) || constant->constisnull ||
-		(constant->consttype != TEXTOID && constant->consttype != VARCHAROID))
+	if (!IsA(node, Const) || constant->constisnull)
+		return NULL;
+	if (constant->consttype == CSTRINGOID)
+		return DatumGetCString(constant->constvalue);
+	if (constant->consttype != TEXTOID && constant->consttype != VARCHAROID)
 		return NULL;
 	return TextDatumGetCString(constant->constvalue);
 }
@@ -181,7 +188,7 @@ note_call(Mentions *mentions, const FuncExpr *call)
 		mentions->settings = lappend(mentions->settings, name != NULL ? name : "");
 	}
 	else if ((call->funcid == F_JSON_POPULATE_RECORD || call->funcid == F_JSONB_POPULATE_RECORD) &&
-			 type_has_time(call->funcresulttype))
+			 mentions_time_in_type(call->funcresulttype))
 	{
 		mentions->signs |= SIGN_CAST;
 		(void) note_text_origin(lsecond(call->args), &mentions->signs);
@@ -194,7 +201,7 @@ note_text_cast(Mentions *mentions, const CoerceViaIO *cast)
 {
 	mentions->users_types |=
 		!catalog_is_builtin(cast->resulttype) || !catalog_is_builtin(exprType((Node *) cast->arg));
-	if (!type_has_time(cast->resulttype))
+	if (!mentions_time_in_type(cast->resulttype))
 		return;
 	mentions->signs |= SIGN_CAST;
 	(void) note_text_origin((Node *) cast->arg, &mentions->signs);
@@ -251,7 +258,7 @@ find_mentions(Node *node, void *context)
 		mentions->users_types = true;
 	else if ((string = constant_text(node)) != NULL && mentions_clock_word(string))
 		mentions->signs |= SIGN_WORD;
-	else if ((IsA(node, Const) || IsA(node, Var)) && type_has_time(exprType(node)))
+	else if ((IsA(node, Const) || IsA(node, Var)) && mentions_time_in_type(exprType(node)))
 		mentions->signs |= SIGN_TIME;
 	if (!catalog_is_builtin(mentions_node_type(node)))
 		mentions->types = list_append_unique_oid(mentions->types, mentions_node_type(node));
@@ -402,6 +409,10 @@ read_words(Mentions *mentions, const char *body, const char *original)
 			mentions->signs |= SIGN_BORROWED_TYPE;
 		if (strcmp(word, "show") == 0)
 			mentions->signs |= SIGN_SHOW;
+		if (strcmp(last_word, "exception") == 0 && strcmp(word, "when") == 0)
+			mentions->signs |= SIGN_HANDLER;
+		if (strcmp(word, "query_canceled") == 0)
+			mentions->signs |= SIGN_CANCEL;
 		if (is_one_of(word, length, clock_keywords))
 			mentions->signs |= SIGN_CLOCK;
 		else if (*next == '(' || strcmp(word, "system_user") == 0)
@@ -422,6 +433,7 @@ read_words(Mentions *mentions, const char *body, const char *original)
 Mentions
 mentions_in_body(HeapTuple function)
 {
+	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(function);
 	Mentions mentions = {0};
 	bool isnull;
 	Datum body = SysCacheGetAttr(PROCOID, function, Anum_pg_proc_prosqlbody, &isnull);
@@ -437,8 +449,8 @@ mentions_in_body(HeapTuple function)
 	read_literals(&mentions, source);
 	read_words(&mentions, source, original);
 
-	/* PL/pgSQL converts what is returned, through text if need be. */
-	if (type_has_time(((Form_pg_proc) GETSTRUCT(function))->prorettype))
-		mentions.signs |= SIGN_CAST | SIGN_RESULT_CAST;
+	/* PL/pgSQL converts what is returned, through text if need be.  SQL converts only a literal. */
+	if (mentions_time_in_type(form->prorettype))
+		mentions.signs |= SIGN_CAST | (form->prolang != SQLlanguageId ? SIGN_RESULT_CAST : 0);
 	return mentions;
 }

@@ -29,6 +29,8 @@
 #define SIGN_BORROWED_TYPE 0x100 /* %TYPE or %ROWTYPE, which may stand for a date or time */
 #define SIGN_SHOW 0x200			 /* a body may read a setting with SHOW */
 #define SIGN_TABLE 0x400		 /* a table is named where it would be read */
+#define SIGN_HANDLER 0x800		 /* a body has an EXCEPTION block */
+#define SIGN_CANCEL 0x1000		 /* such a block may catch a cancel */
 
 /* What one expression or one body mentions. */
 typedef struct Mentions
@@ -43,6 +45,7 @@ typedef struct Mentions
 extern Mentions mentions_in_tree(Node *tree);
 extern Mentions mentions_in_body(HeapTuple function);
 extern Oid mentions_node_type(Node *node);
+extern bool mentions_time_in_type(Oid type);
 extern bool mentions_time_in_signature(Oid function);
 extern bool mentions_clock_word(const char *string);
 

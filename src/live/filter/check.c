@@ -80,15 +80,26 @@ needs_more_than_columns(Node *node, void *context)
 }
 
 /*
+ * Do these signs show an EXCEPTION block that the sandbox cannot run, and a cached function can?
+ * One that catches a cancel does not count, since no timer would stop it during subscribe().
+ */
+static bool
+needs_subtransaction(int signs)
+{
+	return !COMPAT_PARALLEL_SUBTRANSACTIONS &&
+		   (signs & (SIGN_HANDLER | SIGN_CANCEL)) == SIGN_HANDLER;
+}
+
+/*
  * Does a tree depend on nothing but columns of the row?  The bodies of users' functions are read,
- * since they may show that an IMMUTABLE label is false.  "signs" has the further SIGN_* flags that
- * show so.
+ * since they may show that an IMMUTABLE label is false.  With "can_cache", it is enough that a body
+ * names a table, or cannot run in the sandbox.
  *
  * The decoder has neither the subscriber's session nor their claims.  If a policy's function read a
  * setting there, it could let through other rows than the subscriber's SELECT does.
  */
 static bool
-is_closed(Node *tree, bool is_policy, int signs)
+is_closed(Node *tree, bool is_policy, bool can_cache)
 {
 	Calls calls = {0};
 
@@ -97,7 +108,9 @@ is_closed(Node *tree, bool is_policy, int signs)
 	if (trust_expression(tree) != TRUST_PROCEDURAL)
 		return true;
 	calls_inspect_tree(&calls, tree);
-	return (calls.signs & signs) == 0 && !calls_read_clock(&calls, is_policy) &&
+	if (can_cache && ((calls.signs & SIGN_TABLE) || needs_subtransaction(calls.signs)))
+		return false;
+	return !calls_read_clock(&calls, is_policy) &&
 		   !(is_policy && (calls.settings != NIL || calls.asks_system_user));
 }
 
@@ -105,7 +118,7 @@ is_closed(Node *tree, bool is_policy, int signs)
 bool
 check_is_closed(Node *tree, bool is_policy)
 {
-	return is_closed(tree, is_policy, SIGN_TABLE);
+	return is_closed(tree, is_policy, true);
 }
 
 /*
@@ -121,7 +134,7 @@ check_tree(Node *tree, bool is_policy)
 {
 	check_usable(tree);
 	(void) check_row_values(tree, tree);
-	if (!is_closed(tree, is_policy, 0))
+	if (!is_closed(tree, is_policy, false))
 		ereport(ERROR, (errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						errmsg("a function in the filter is no longer immutable"),
 						errhint("Subscribe again.")));

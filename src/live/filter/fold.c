@@ -348,7 +348,7 @@ fold_helper_body(Node *body, void *arg)
 {
 	Folding *folding = arg;
 
-	folding->tree = fold_defer_readers(body);
+	folding->tree = fold_prepare(body);
 	fold_tree(folding);
 	return folding->tree;
 }
@@ -492,7 +492,8 @@ fold_tree(void *arg)
 		folding->tree = tree_simplify(folding->tree, resolving);
 }
 
-/* Is the node a call that needs no row, of an IMMUTABLE function whose body names a table? */
+/* Is the node a call that needs no row, of an IMMUTABLE function that names a table or the clock?
+ */
 static bool
 is_mislabelled_reader(Node *node)
 {
@@ -503,32 +504,53 @@ is_mislabelled_reader(Node *node)
 		func_volatile(call->funcid) != PROVOLATILE_IMMUTABLE || !stands_alone(node))
 		return false;
 	calls_inspect_tree(&calls, node);
-	return (calls.signs & SIGN_TABLE) != 0;
+	return (calls.signs & (SIGN_TABLE | SIGN_CLOCK)) != 0;
+}
+
+/* If the node is "(SELECT x)", and x needs the row or is a reading of the clock, return x. */
+static Node *
+needlessly_wrapped(Node *node)
+{
+	Node *value = scalar_unwrap(node);
+
+	return value != NULL && (contain_vars_of_level(value, 0) || calls_node_is_clock(value)) ? value
+																							: NULL;
 }
 
 static bool
-has_mislabelled_reader(Node *node, void *context)
+needs_preparing(Node *node, void *context)
 {
-	return node != NULL && (is_mislabelled_reader(node) ||
-							expression_tree_walker(node, has_mislabelled_reader, context));
+	return node != NULL && (is_mislabelled_reader(node) || needlessly_wrapped(node) != NULL ||
+							expression_tree_walker(node, needs_preparing, context));
 }
 
 static Node *
-defer_reader(Node *node, void *context)
+prepare_node(Node *node, void *context)
 {
-	if (node != NULL && is_mislabelled_reader(node))
+	Node *value;
+
+	if (node == NULL)
+		return NULL;
+	if (is_mislabelled_reader(node))
 		return subquery_wrap(node);
-	return expression_tree_mutator(node, defer_reader, context);
+	if ((value = needlessly_wrapped(node)) != NULL)
+		return prepare_node(value, context);
+	return expression_tree_mutator(node, prepare_node, context);
 }
 
 /*
- * Turn each call of an IMMUTABLE function that seems to read tables into a subquery, unless it
- * needs the row.  Simplifying the tree would evaluate the call, where its reads cannot be recorded.
+ * Prepare a tree that has not been simplified for folding.
+ *
+ * A call of an IMMUTABLE function that seems to read tables or the clock becomes a subquery, unless
+ * it needs the row.  Simplifying would evaluate the call, where its reads cannot be recorded.
+ *
+ * A subquery such as "(SELECT is_member(room))" or "(SELECT now())" gives way to its expression,
+ * which could otherwise be neither inlined nor timed.
  */
 Node *
-fold_defer_readers(Node *tree)
+fold_prepare(Node *tree)
 {
-	return has_mislabelled_reader(tree, NULL) ? defer_reader(tree, NULL) : tree;
+	return needs_preparing(tree, NULL) ? prepare_node(tree, NULL) : tree;
 }
 
 /*

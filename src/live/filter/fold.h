@@ -32,7 +32,7 @@ typedef struct FormerFilter
 	List *frozen;
 } FormerFilter;
 
-extern Node *fold_defer_readers(Node *tree);
+extern Node *fold_prepare(Node *tree);
 extern Node *fold_freeze(Node *tree, List **frozen, bool replay);
 extern Node *fold_refreeze(Node *tree, FormerFilter former, List **frozen, List **settings);
 extern Node *fold_resolve(Node *tree, Recording *recording, FoldStages *stages);

@@ -4,18 +4,25 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_collation.h"
 #include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_clause.h"
+#include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_param.h"
 #include "parser/parse_relation.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "base/cache_generation.h"
+#include "base/compat.h"
+#include "live/catalog/mentions.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
 #include "live/filter/parse.h"
@@ -25,9 +32,11 @@
 typedef struct Parsing
 {
 	ParseState *pstate;
-	List *params;	   /* C strings or NULLs */
-	int highest_param; /* the highest $n in the text */
-	Index depth;	   /* how many subqueries surround the current node */
+	List *params;		/* C strings or NULLs */
+	int highest_param;	/* the highest $n in the text */
+	Index depth;		/* how many subqueries surround the current node */
+	bool words_advance; /* see parse_filter() */
+	List *clock_words;	/* the A_Consts that would read the clock if they were taken for times */
 } Parsing;
 
 /* The arguments of analyze(). */
@@ -67,8 +76,8 @@ refuse_row_reference(const Parsing *parsing, Node *node)
 }
 
 /*
- * Walker for the raw tree that finds the highest parameter number.  It also refuses a bare "*"
- * outside a subquery, which parse analysis does not expect.
+ * Walker for the raw tree that finds the highest parameter number and the clock words.  It also
+ * refuses a bare "*" outside a subquery, which parse analysis does not expect.
  */
 static bool
 check_raw_node(Node *node, void *context)
@@ -83,6 +92,10 @@ check_raw_node(Node *node, void *context)
 		refuse_row_reference(parsing, node);
 	if (IsA(node, ParamRef))
 		parsing->highest_param = Max(parsing->highest_param, ((ParamRef *) node)->number);
+	if (IsA(node, A_Const) && !((A_Const *) node)->isnull &&
+		IsA(&((A_Const *) node)->val, String) &&
+		mentions_clock_word(strVal(&((A_Const *) node)->val)))
+		parsing->clock_words = lappend(parsing->clock_words, node);
 
 	is_subquery = IsA(node, SelectStmt);
 	parsing->depth += is_subquery;
@@ -91,7 +104,55 @@ check_raw_node(Node *node, void *context)
 	return false;
 }
 
-/* Mutator that replaces each $n with a constant, and refuses system columns. */
+/* Return an expression of this type for a plain "now", "today" or the like.  Otherwise NULL. */
+static Node *
+express_clock_word(const char *word, Oid type)
+{
+	static const char *const days[] = {"yesterday", "today", "tomorrow"};
+	Node *now = (Node *) makeFuncExpr(F_NOW, TIMESTAMPTZOID, NIL, InvalidOid, InvalidOid,
+									  COERCE_EXPLICIT_CALL);
+	Node *value = pg_strcasecmp(word, "now") == 0 ? now : NULL;
+
+	for (int i = 0; i < (int) lengthof(days); i++)
+		if (pg_strcasecmp(word, days[i]) == 0)
+			value = (Node *) makeFuncExpr(
+				F_DATE_PLI, DATEOID,
+				list_make2(coerce_to_target_type(NULL, now, TIMESTAMPTZOID, DATEOID, -1,
+												 COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1),
+						   makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(i - 1),
+									 false, true)),
+				InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+	if (value == NULL)
+		return NULL;
+	return coerce_to_target_type(NULL, value, exprType(value), type, -1, COERCION_EXPLICIT,
+								 COERCE_EXPLICIT_CAST, -1);
+}
+
+/*
+ * If reading a constant from this text has read the clock, return an expression that does so each
+ * time, as a new SELECT would.  Otherwise return the constant.
+ */
+static Node *
+restore_clock(const Parsing *parsing, Node *constant, const char *text)
+{
+	Oid type = exprType(constant);
+	Node *plain;
+	CoerceViaIO *cast;
+
+	if (!parsing->words_advance || text == NULL || !mentions_time_in_type(type) ||
+		!mentions_clock_word(text))
+		return constant;
+	if ((plain = express_clock_word(text, type)) != NULL)
+		return plain;
+	cast = makeNode(CoerceViaIO);
+	cast->arg = (Expr *) makeConst(TEXTOID, -1, DEFAULT_COLLATION_OID, -1,
+								   CStringGetTextDatum(text), false, false);
+	cast->resulttype = type;
+	cast->coerceformat = COERCE_EXPLICIT_CAST;
+	return (Node *) cast;
+}
+
+/* Mutator that replaces each $n with its value, restores the clock, and refuses system columns. */
 static Node *
 supply_params(Node *node, void *context)
 {
@@ -101,8 +162,13 @@ supply_params(Node *node, void *context)
 	if (node == NULL)
 		return NULL;
 	if (IsA(node, Param) && param->paramkind == PARAM_EXTERN)
-		return tree_read_param(param->paramid, param->paramtype, param->paramcollid,
-							   parsing->params);
+		return restore_clock(
+			parsing,
+			tree_read_param(param->paramid, param->paramtype, param->paramcollid, parsing->params),
+			list_nth(parsing->params, param->paramid - 1));
+	foreach_node(A_Const, literal, IsA(node, Const) ? parsing->clock_words : NIL)
+		if (literal->location == ((Const *) node)->location)
+			return restore_clock(parsing, copyObject(node), strVal(&literal->val));
 	if (IsA(node, Var) && ((Var *) node)->varattno < 0 &&
 		((Var *) node)->varlevelsup == parsing->depth)
 		refuse_row_reference(parsing, node);
@@ -221,15 +287,17 @@ cache_last_filter(uint64 generation, Oid relid, const char *filter, int nparams,
 /*
  * Parse a filter on a table that the caller has locked, and return its tree.  A NULL filter accepts
  * every row.  The parameters, which are C strings or NULLs, become constants.  "names" is
- * Source.names, or NIL for a new filter.
+ * Source.names, or NIL for a new filter.  With "words_advance", a time such as 'today' becomes a
+ * reading of the clock.
  *
  * On entry *premises has the premises of an earlier parse, or NIL; on return it has the new ones.
  * Reading a literal can run a domain's checks, so call this within sandbox_run_inline().
  */
 Node *
-parse_filter(Relation rel, const char *filter, List *params, List *names, List **premises)
+parse_filter(Relation rel, const char *filter, List *params, List *names, bool words_advance,
+			 List **premises)
 {
-	Parsing parsing = {make_parsestate(NULL), params};
+	Parsing parsing = {make_parsestate(NULL), params, .words_advance = words_advance};
 	ErrorContextCallback callback = {error_context_stack, tree_locate_error, NULL};
 	uint64 generation = cache_generation();
 	Node *tree;

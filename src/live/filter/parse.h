@@ -11,6 +11,6 @@
 #include "utils/rel.h"
 
 extern Node *parse_filter(Relation rel, const char *filter, List *params, List *names,
-						  List **premises);
+						  bool words_advance, List **premises);
 
 #endif /* PUSHIDX_FILTER_PARSE_H */

@@ -269,7 +269,7 @@ parse_source(void *arg)
 	const Source *source = call->source;
 
 	call->result->filter = parse_filter(call->rel, source->filter, source->params, source->names,
-										&call->result->premises);
+										!is_from_first_version(source), &call->result->premises);
 	(void) rate_session_use(call->result->filter, &call->result->session_use);
 	if (source->frozen != NIL)
 		call->result->frozen = read_frozen(source->frozen);
@@ -386,10 +386,10 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	if (!source->saved)
 		source->names = list_names(result.filter, source->options, table);
 	if (!is_from_first_version(source))
-		result.filter = fold_defer_readers(result.filter);
+		result.filter = fold_prepare(result.filter);
 	result.filter = fold_freeze(result.filter, &result.frozen, source->saved);
 	mark_vital_premises(&result);
-	quals = (List *) fold_defer_readers((Node *) table_security_quals(rel));
+	quals = (List *) fold_prepare((Node *) table_security_quals(rel));
 
 	result.renewable |=
 		quals != NIL || (!source->saved && (!check_is_closed(result.filter, false) ||
@@ -477,7 +477,7 @@ parse_saved(const Source *source, Relation rel)
 
 	sandbox_run_inline(parse_source, &(ParseCall){source, rel, &result});
 	if (!is_from_first_version(source))
-		result.filter = fold_defer_readers(result.filter);
+		result.filter = fold_prepare(result.filter);
 	return result;
 }
 

@@ -36,6 +36,7 @@
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/lookup/helper.h"
+#include "live/lookup/scalar.h"
 #include "live/sandbox/trust.h"
 
 /* The context of enter_arguments(). */
@@ -90,25 +91,18 @@ parse_body(HeapTuple function, FuncExpr *call)
 static Node *
 body_expression(Query *query)
 {
+	SubLink *link = makeNode(SubLink);
 	Node *value;
-	SubLink *link;
 
 	if (query == NULL || query->commandType != CMD_SELECT || query->hasModifyingCTE ||
 		query->hasTargetSRFs || ExecCleanTargetListLength(query->targetList) != 1)
 		return NULL;
-	value = (Node *) linitial_node(TargetEntry, query->targetList)->expr;
-	if (exprType(value) != BOOLOID)
-		return NULL;
-	if (query->rtable == NIL && query->cteList == NIL && query->jointree->quals == NULL &&
-		!query->hasAggs && !query->hasWindowFuncs && query->groupClause == NIL &&
-		query->groupingSets == NIL && query->havingQual == NULL && query->limitCount == NULL &&
-		query->limitOffset == NULL && list_length(query->targetList) == 1)
-		return value;
-
-	link = makeNode(SubLink);
 	link->subLinkType = EXPR_SUBLINK;
 	link->subselect = (Node *) query;
-	return (Node *) link;
+	if (exprType((Node *) link) != BOOLOID)
+		return NULL;
+	value = scalar_unwrap((Node *) link);
+	return value != NULL ? value : (Node *) link;
 }
 
 /* Mutator that replaces each parameter with its constant, or with a Var that has its number. */

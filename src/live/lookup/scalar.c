@@ -56,6 +56,26 @@ first_target(const Query *query)
 	return (Node *) linitial_node(TargetEntry, query->targetList)->expr;
 }
 
+/* If the node is a subquery that is no more than "(SELECT x)", return a copy of x.  Otherwise NULL.
+ */
+Node *
+scalar_unwrap(Node *node)
+{
+	const Query *query;
+	Node *value;
+
+	if (!IsA(node, SubLink) || ((SubLink *) node)->subLinkType != EXPR_SUBLINK)
+		return NULL;
+	query = castNode(Query, ((SubLink *) node)->subselect);
+	if (query->rtable != NIL || query->cteList != NIL || query->jointree->quals != NULL ||
+		query->hasAggs || query->limitCount != NULL || !is_plain(query) ||
+		list_length(query->targetList) != 1)
+		return NULL;
+	value = copyObject(first_target(query));
+	IncrementVarSublevelsUp(value, -1, 1);
+	return value;
+}
+
 static Node *
 make_sublink(SubLinkType type, Node *test, Query *query)
 {
@@ -183,6 +203,7 @@ restate_lookup(Node *test, int position, const SubLink *link)
 	Query *query = copyObject(castNode(Query, link->subselect));
 	Node *value = first_target(query);
 	Param *param = makeNode(Param);
+	List *args;
 
 	if (query->hasAggs || !is_plain(query) || !returns_one_row(query))
 		return NULL;
@@ -196,20 +217,25 @@ restate_lookup(Node *test, int position, const SubLink *link)
 		return make_sublink(ANY_SUBLINK, (Node *) param, query);
 
 	test = copyObject(test);
-	lfirst(list_nth_cell(((OpExpr *) test)->args, position)) = param;
+	args = IsA(test, OpExpr) ? ((OpExpr *) test)->args : castNode(ScalarArrayOpExpr, test)->args;
+	lfirst(list_nth_cell(args, position)) = param;
 	return make_sublink(ANY_SUBLINK, test, query);
 }
 
 /*
- * If the test is a correlated scalar subquery, or an operator that is applied to one, try to return
- * the same condition without such a subquery.  Otherwise return NULL.  With "is_qual", the result
- * may be false where the test is NULL.
+ * If the test is a correlated scalar subquery, or an operator or IN list that is applied to one,
+ * try to return the same condition without such a subquery.  Otherwise return NULL.  With
+ * "is_qual", the result may be false where the test is NULL.
  */
 Node *
 scalar_restate(Node *test, bool is_qual)
 {
 	const OpExpr *op = (const OpExpr *) test;
+	const ScalarArrayOpExpr *in = (const ScalarArrayOpExpr *) test;
 
+	if (is_qual && IsA(test, ScalarArrayOpExpr) && in->useOr && op_strict(in->opno) &&
+		scalar_is_correlated(linitial(in->args)) && !checkExprHasSubLink(lsecond(in->args)))
+		return restate_lookup(test, 0, linitial(in->args));
 	if (scalar_is_correlated(test))
 	{
 		const Query *query = castNode(Query, ((SubLink *) test)->subselect);

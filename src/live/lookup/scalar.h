@@ -10,6 +10,7 @@
 #include "nodes/parsenodes.h"
 
 extern bool scalar_is_correlated(Node *node);
+extern Node *scalar_unwrap(Node *node);
 extern Node *scalar_restate(Node *test, bool is_qual);
 extern bool scalar_limit_allows_one(const Query *query);
 

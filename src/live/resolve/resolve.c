@@ -8,6 +8,7 @@
 
 #include "access/relation.h"
 #include "access/xact.h"
+#include "catalog/catalog.h"
 #include "commands/prepare.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -121,6 +122,14 @@ resolve_dependency(const Read *read, Channel *channel, int uses)
 	Relation rel;
 	const TableInfo *table;
 
+	if (OidIsValid(read->relid) && IsCatalogRelationOid(read->relid))
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			 errmsg("a filter or policy cannot read system catalog \"%s\"",
+					get_rel_name(read->relid)),
+			 errhint(
+				 "Use pg_has_role() or current_user, or keep the fact in a table or a custom setting.")));
 	if (OidIsValid(read->relid))
 	{
 		table = table_lock(read->relid, &rel);

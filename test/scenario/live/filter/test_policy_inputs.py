@@ -188,7 +188,7 @@ CLOCKS = [
     f"'now'::text::timestamptz > {PAST}",
     f"current_setting('app.when')::date > {PAST}",
     f"EXISTS (SELECT FROM members WHERE note::timestamptz > {PAST})",
-    f"(SELECT age({PAST})) > '1 day'",
+    f"(SELECT age({PAST}) > '1 day')",
     *(f"{name}()" for name in ("literal", "aged", "claimed", "looked_up", "inlined", "constant")),
     "of_row(id)",
 ]

@@ -108,6 +108,31 @@ def test_filters(db):
     assert (7,) in due.rows and (7,) not in fresh.rows and not members[0].rows
 
 
+def test_a_clock_that_is_not_written_as_one(db):
+    db.sql("CREATE FUNCTION mislabelled() RETURNS timestamptz IMMUTABLE RETURN now()")
+    ann = subscriber(db)
+    ann.sql("SET app.since = 'now'")
+    exact = [follow(ann, filter) for filter in (
+        "at < 'now'", "at < (SELECT now())", "id IN (SELECT id FROM posts WHERE at < 'now')",
+        "at > 'yesterday' AND at < 'now' AND local < 'Tomorrow'")]
+    exact.append(follow(ann, "at < $1", ["now"]))
+    ticking = [follow(ann, filter) for filter in (
+        "at <@ '(,now]'::tstzrange", "at < 'now'::text::timestamptz", "at < mislabelled()",
+        "at < current_setting('app.since')::timestamptz")]
+    words = [follow(ann, "body = 'now'"), follow(ann, "body = $1", ["today"])]
+    settle(*exact, *ticking, *words)
+    before = runs(db, *exact)
+    db.sql("INSERT INTO posts VALUES (3, 1, now() + '20 days', NULL, 'now')")
+    settle(*exact, *words)
+    assert runs(db, *exact) == before
+
+    db.sql("INSERT INTO posts VALUES (4, 1, now() + '0.1 s', '2001-1-1', 'today')")
+    pass_moment(db, "SELECT at FROM posts WHERE id = 4")
+    settle(*exact, *ticking, *words)
+    assert all((4,) in sub.rows for sub in exact + ticking)
+    assert runs(db, *words) == [None, None]
+
+
 def test_a_policys_timer_tells_nothing_of_hidden_rows(db):
     protect(db, "room = 1 AND at > now()", "posts", "expiry", "TO alice")
     protect(db, "at <= now()", "posts", "embargo", "TO bob")

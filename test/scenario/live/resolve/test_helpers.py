@@ -60,6 +60,7 @@ INLINED = [
     "(SELECT plan FROM tenants WHERE id = tenant) = 'paid'",
     "coalesce((SELECT open FROM tenants WHERE id = tenant), false)",
     "(SELECT count(*) FROM members m WHERE m.tenant = orders.tenant) = 0",
+    "(SELECT by_count(tenant))", "(SELECT plan FROM tenants WHERE id = tenant) IN ('paid', 'open')",
 ]
 CACHED = [
     "procedural(tenant)", "NOT procedural(tenant)", "belied(tenant)", "has_level(tenant, status)",
@@ -233,6 +234,15 @@ def test_a_cached_function_sees_only_what_a_select_would_show_it(db):
     assert "secret" not in str(caught.value)
 
 
+def test_an_immutable_function_that_catches_errors(db):
+    db.sql("""CREATE FUNCTION try_int(s text) RETURNS int IMMUTABLE LANGUAGE plpgsql
+                  AS 'BEGIN RETURN s::int; EXCEPTION WHEN others THEN RETURN NULL; END'""")
+    protect(db, "try_int(status) < 9")
+    subs = db.live("orders", "try_int(status) = 7"), user(db).live("orders")
+    db.sql("INSERT INTO orders VALUES (4, 1, '7'), (5, 1, 'seven')")
+    assert [sub.news() for sub in subs] == ["add 4"] * 2
+
+
 def test_a_helper_that_is_replaced(db):
     alice = user(db, who="ann")
     subs = [alice.live("orders", f"{name}(tenant)") for name in ("by_exists", "procedural")]
@@ -277,7 +287,8 @@ def test_what_really_writes_or_is_random(db):
               CREATE FUNCTION unwatched(n int) RETURNS bool RETURN n IN (TABLE keyed)""")
     assert [refusal(db, "orders", filter) for filter in (
         "writes(9)", "writes(id + 5)", "rolls(9)", "rolls(id + 5)",
-        "procedural(id * random()::int)", "unwatched(id)")] == [UNSUPPORTED] * 5 + [NOT_SET_UP]
+        "procedural(id * random()::int)", "id::oid IN (SELECT oid FROM pg_roles)", "unwatched(id)")
+    ] == [UNSUPPORTED] * 6 + [NOT_SET_UP]
     subs = [db.live("orders", f"{name}(id)") for name in ("writes", "rolls", "strays")]
     db.sql("INSERT INTO orders VALUES (6)")
     assert all(ending(sub).detail for sub in subs)
