@@ -68,6 +68,7 @@ typedef struct Range
 	const ColumnIndex *index;
 	const Entry *first;
 	int count;
+	int64 to; /* how far the index went then; it may have been built anew since */
 } Range;
 
 /* The Ranges that hold every version which a condition accepts, unless it is not "known". */
@@ -124,7 +125,7 @@ find_range(const ColumnIndex *index, const Entry *entries, uint32 hash)
 	int first = count_below(entries, index->count, hash);
 
 	return (Range){index, entries + first,
-				   count_below(entries, index->count, (uint64) hash + 1) - first};
+				   count_below(entries, index->count, (uint64) hash + 1) - first, index->to};
 }
 
 /* Return the entry for a version of a row.  A NULL gets any hash, since no equality accepts it. */
@@ -420,7 +421,7 @@ history_index_select(const TableInfo *table, const LoadItem *before, const LoadI
 	selection.may_skip_changes = matches.ranges == NIL;
 	foreach_ptr(const Range, range, matches.ranges)
 	{
-		selection.until = Min(selection.until, range->index->to);
+		selection.until = Min(selection.until, range->to);
 		selection.may_skip_changes |= range->index->count > 0;
 		list_positions(range, &stretch, positions);
 		if (positions->len > to - from)

@@ -289,9 +289,10 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 
 		(void) hash_search(missed->settled, &digest, HASH_ENTER, NULL);
 	}
+	if (is_exact && may_have_forgotten(template, rows))
+		has_crossed = false;
 	if (has_crossed && held && !template->initial &&
-		(is_exact ? !may_have_forgotten(template, rows)
-				  : would_accept(before, after, rows[VERSION_NEW])))
+		(is_exact || would_accept(before, after, rows[VERSION_NEW])))
 		return;
 	if (has_crossed && (held || template->initial))
 		event.cause = CAUSE_REFRESH;
