@@ -196,6 +196,17 @@ first_outdating(const Refresh *refresh)
 }
 
 /*
+ * Has a run's predicate been right ever since the last commit that outdated the old one?  That
+ * takes dependencies which have seen all the commits, and no clock that has moved since.
+ */
+static bool
+reaches_back(const Refresh *refresh)
+{
+	return !has_new_dependency(refresh->task) && TIMESTAMP_IS_NOEND(refresh->task->due_at) &&
+		   !calls_read_clock(&refresh->execution.recording.calls, true);
+}
+
+/*
  * Find out which predicate a feed has had at each commit that it has missed.  If only one of them
  * can have changed it, that is known already.  Otherwise it is resolved as of each, which is right
  * unless the catalog or the terms have changed after the first.
@@ -208,8 +219,7 @@ list_changes(Catchup *catchup, Past *past)
 
 	catchup->known_until = first_outdating(refresh);
 	catchup->has_one_cause = task->outdating.first == task->outdating.last &&
-							 task->standing == PREDICATE_KNOWN &&
-							 !has_new_dependency(refresh->task);
+							 task->standing == PREDICATE_KNOWN && reaches_back(refresh);
 	if (!catchup->has_one_cause && task->outdating.redefined <= catchup->known_until)
 		catchup->changes = past_list_changes(past, catchup->known_until, &catchup->known_until);
 }

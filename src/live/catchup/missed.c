@@ -337,8 +337,8 @@ send_change(Missed *missed, const KeyChange *change, const Predicate *before,
 					  : rows[VERSION_NEW] == NULL ? CAUSE_DELETE
 												  : CAUSE_UPDATE;
 
-	/* The last change to a deleted row is not among those that were read. */
-	if (change->is_repeated && rows[VERSION_NEW] == NULL)
+	/* The last change to a deleted row has not been read, and may be that of a later commit. */
+	if (change->is_repeated && rows[VERSION_NEW] == NULL && !is_exact)
 		event.commit_pos = (CommitPosition){0};
 	if (missed->refresh->is_per_row)
 		sandbox_start_clock(setting_filter_timeout);

@@ -211,6 +211,10 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 	if (query->nholders == 0 || query->due_at <= batch->cut.time)
 		behind_note_outdating(query, batch->history_position);
 
+	/* No timer fires for a stale filter, so its time may have come before any missed commit. */
+	if (query->nholders > 0 && query->due_at <= batch->cut.time)
+		behind_note_outdating(query, behind->since);
+
 	/*
 	 * An alteration has left the query's terms alone, since a worker may have been reading them.
 	 * Only that and the catalog can change a plain filter's predicate.

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "base/settings.h"
@@ -103,12 +104,13 @@ filter_judge(const Batch *batch, Task *task)
 	behind_set_put_off(query, stays_put_off);
 
 	/*
-	 * Changes are not replayed against a filter that is put off.  They may not all be if the table
-	 * has been described anew.
+	 * Changes are not replayed against a filter that is put off.  The replay cannot judge them all if
+	 * the table has been described anew, or if they may have come after the new predicate's timer.
 	 */
 	if (task->filter.until.position < batch->history_position ||
-		((stays_put_off || template->table->unkept_at >= batch->number) &&
-		 template->table->kept_until > batch->history_position))
+		(template->table->kept_until > batch->history_position &&
+		 (stays_put_off || template->table->unkept_at >= batch->number ||
+		  task->due_at <= GetCurrentTimestamp())))
 		query_make_stale(query);
 }
 
@@ -178,6 +180,10 @@ filter_accept(const Batch *batch, const Task *task)
 	if (member->altered_for <= batch->number)
 		member->altered_for = 0;
 	behind_advance(query, task->filter.until.position);
+
+	/* A dependency has failed in the replay, and so has not seen all the commits since the cut. */
+	if (query->redefined_at >= batch->number)
+		behind_note_outdating(query, batch->history_position);
 	if (task->filter.has_rebound)
 		accept_bindings(batch, query);
 
