@@ -57,6 +57,7 @@ struct Missed
 	Payload *payload;
 	Payload *key_payload;
 	HTAB *settled; /* digests of the keys for missed_has_settled() */
+	XLogRecPtr commit; /* of the change that is being sent; invalid for a net effect of several */
 };
 
 /* The changes that are being merged. */
@@ -126,9 +127,17 @@ find_predicate(Missed *missed, const LoadItem *item)
 	return predicate;
 }
 
+/* Was a value bound at the change that is being sent?  For a net effect, any time will do. */
+static bool
+is_within(const Missed *missed, BoundSpan span)
+{
+	return XLogRecPtrIsInvalid(missed->commit) ||
+		   (span.after < missed->commit && missed->commit <= span.until);
+}
+
 /* Does a predicate accept a row, which may be NULL? */
 static bool
-accepts(const Predicate *predicate, TupleTableSlot *row)
+accepts(const Missed *missed, const Predicate *predicate, TupleTableSlot *row)
 {
 	ValueList bound;
 	bool is_bound;
@@ -138,7 +147,8 @@ accepts(const Predicate *predicate, TupleTableSlot *row)
 	bound = predicate->item->held;
 	is_bound = predicate->item->template->bind_on == 0;
 	for (int i = 0; i < bound.count && !is_bound; i++)
-		is_bound = filter_value_is_bound(predicate->filter, pack_next(&bound.values), row);
+		is_bound = filter_value_is_bound(predicate->filter, pack_next(&bound.values), row) &&
+				   is_within(missed, predicate->item->spans[i]);
 	return is_bound && filter_accepts(predicate->filter, predicate->item->constants, row);
 }
 
@@ -155,10 +165,10 @@ may_see(const Predicate *predicate, TupleTableSlot *row)
  * subscriber's code must not meet a version that was hidden then, so the policy alone judges that.
  */
 static bool
-would_accept(const Predicate *predicate, const Predicate *actual, TupleTableSlot *row)
+would_accept(const Missed *missed, const Predicate *predicate, const Predicate *actual, TupleTableSlot *row)
 {
 	return row != NULL &&
-		   (may_see(actual, row) ? accepts(predicate, row) : may_see(predicate, row));
+		   (may_see(actual, row) ? accepts(missed, predicate, row) : may_see(predicate, row));
 }
 
 /* Raise the error for changes that were kept before their table was altered. */
@@ -278,10 +288,10 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 		 const Predicate *after, bool is_exact)
 {
 	const Template *template = after->item->template;
-	bool held = accepts(before, rows[VERSION_OLD]);
-	bool wanted = accepts(after, rows[VERSION_NEW]);
+	bool held = accepts(missed, before, rows[VERSION_OLD]);
+	bool wanted = accepts(missed, after, rows[VERSION_NEW]);
 	bool has_crossed = before != after && held != wanted &&
-					   would_accept(after, before, rows[VERSION_OLD]) == wanted;
+					   would_accept(missed, after, before, rows[VERSION_OLD]) == wanted;
 
 	if (template->initial && before != after && rows[VERSION_NEW] != NULL)
 	{
@@ -292,7 +302,7 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 	if (is_exact && may_have_forgotten(template, rows))
 		has_crossed = false;
 	if (has_crossed && held && !template->initial &&
-		(is_exact || would_accept(before, after, rows[VERSION_NEW])))
+		(is_exact || would_accept(missed, before, after, rows[VERSION_NEW])))
 		return;
 	if (has_crossed && (held || template->initial))
 		event.cause = CAUSE_REFRESH;
@@ -332,6 +342,7 @@ send_change(Missed *missed, const KeyChange *change, const Predicate *before,
 		event.cause = record->cause;
 		event.commit_pos = record->commit_pos;
 	}
+	missed->commit = is_exact ? event.commit_pos.lsn : InvalidXLogRecPtr;
 	if (change->is_repeated)
 		event.cause = rows[VERSION_OLD] == NULL	  ? CAUSE_INSERT
 					  : rows[VERSION_NEW] == NULL ? CAUSE_DELETE
@@ -499,7 +510,7 @@ missed_accepts(Missed *missed, const LoadItem *item, TupleTableSlot *row)
 
 	if (missed->refresh->is_per_row)
 		sandbox_start_clock(setting_filter_timeout);
-	is_accepted = accepts(find_predicate(missed, item), row);
+	is_accepted = accepts(missed, find_predicate(missed, item), row);
 	if (missed->refresh->is_per_row)
 		sandbox_stop_clock();
 	return is_accepted;

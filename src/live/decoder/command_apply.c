@@ -49,8 +49,8 @@ activate(Subscription *sub)
 /*
  * Apply a bind or an unbind.  If that changes the set of bound values, a live subscription with
  * initial rows keeps its old set until the next cut, whose load sends the difference.  A stale one
- * keeps its old set until its next run.  Any other subscription takes the new set at once, and
- * a feed is told so by "ready".
+ * keeps its old set until its next run, which sends a feed each commit under the values that were
+ * bound then.  Any other subscription takes the new set at once, and a feed is told so by "ready".
  */
 static void
 rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos)
@@ -59,7 +59,7 @@ rebind(Subscription *sub, Binding *binding, int delta, CommitPosition commit_pos
 	bool changed;
 
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	changed = binding_apply(sub, binding, delta);
+	changed = binding_apply(sub, binding, delta, commit_pos.lsn);
 	if (changed && loads && sub->state == SUBSCRIPTION_LIVE)
 		subscription_move(sub, PLACE_DUE);
 	else if (changed && (sub->state != SUBSCRIPTION_STALE || behind_is_starting(sub)))

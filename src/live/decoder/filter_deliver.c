@@ -150,20 +150,6 @@ filter_record(const Batch *batch, const Task *task, CommitPosition position)
 }
 
 /*
- * Let the values that were bound at the cut take effect.  The changes since then have not been
- * replayed against the new ones, so the filter stays behind if there are any.
- */
-static void
-accept_bindings(const Batch *batch, LiveQuery *query)
-{
-	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
-	binding_accept_cut(live_query_filter(query));
-	LWLockRelease(&database->lock);
-	if (query->behind.table->kept_until > batch->history_position)
-		query_make_stale(query);
-}
-
-/*
  * Note that a filter has been sent all up to the cut, and route to it again unless a later change
  * concerns it.  Values that were bound or unbound since the cut take effect then.
  */
@@ -185,7 +171,11 @@ filter_accept(const Batch *batch, const Task *task)
 	if (query->redefined_at >= batch->number)
 		behind_note_outdating(query, batch->history_position);
 	if (task->filter.has_rebound)
-		accept_bindings(batch, query);
+	{
+		LWLockAcquire(&database->lock, LW_EXCLUSIVE);
+		binding_accept_cut(sub);
+		LWLockRelease(&database->lock);
+	}
 
 	/* Its runs follow one another, so only now can it be kept from filling the history. */
 	if (query->stale && query->behind.is_put_off &&

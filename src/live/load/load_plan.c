@@ -5,11 +5,10 @@
 #include "postgres.h"
 
 #include "live/load/load_plan.h"
-#include "live/subscription/binding.h"
 
 /*
  * An item begins with this header.  The ids, the template, the constants, and the entering, the
- * leaving and the held values follow.
+ * leaving and the held values follow, and then a BoundSpan for each held value.
  */
 typedef struct ItemHeader
 {
@@ -82,22 +81,26 @@ write_values(StringInfo out, const Subscription *sub, bool bound)
 	return count;
 }
 
-/* Append the values that a subscription accepts, and return their number. */
+/* Append LoadItem.held and LoadItem.spans, and return the number of values. */
 static uint32
 write_held_values(StringInfo out, const Subscription *sub)
 {
-	uint32 count = 0;
+	bool is_feed = !subscription_template(sub)->initial;
+	StringInfo spans = makeStringInfo();
 
 	shared_list_foreach(pointer, &sub->bindings)
 	{
 		Binding *binding = shmem_address(pointer);
+		bool has_span = is_feed && binding->changed;
+		BoundSpan span = has_span ? binding->span : ALWAYS_BOUND;
 
-		if (!binding->accepted)
+		if (!binding->accepted && !has_span)
 			continue;
 		appendBinaryStringInfo(out, (const char *) binding->value, binding->value_size);
-		count++;
+		appendBinaryStringInfo(spans, (const char *) &span, sizeof(span));
 	}
-	return count;
+	appendBinaryStringInfo(out, spans->data, spans->len);
+	return spans->len / sizeof(BoundSpan);
 }
 
 /*
@@ -137,7 +140,8 @@ load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub))
 		appendBinaryStringInfo(&out, subscription_constants(sub), sub->constants_size);
 		header.nentering = write_values(&out, sub, true);
 		header.nleaving = write_values(&out, sub, false);
-		header.nheld = sub->state == SUBSCRIPTION_STALE ? write_held_values(&out, sub) : 0;
+		if (sub->state == SUBSCRIPTION_STALE && template->bind_on != 0)
+			header.nheld = write_held_values(&out, sub);
 		memcpy(out.data + start, &header, sizeof(header));
 		last_template = sub->template;
 	}
@@ -186,6 +190,8 @@ load_plan_read(SharedBytes plan)
 		item->entering = read_values(&cursor, header->nentering);
 		item->leaving = read_values(&cursor, header->nleaving);
 		item->held = read_values(&cursor, header->nheld);
+		item->spans = (const BoundSpan *) cursor;
+		cursor += header->nheld * sizeof(BoundSpan);
 		items = lappend(items, item);
 	}
 	return items;

@@ -8,7 +8,7 @@
 #ifndef PUSHIDX_LOAD_LOAD_PLAN_H
 #define PUSHIDX_LOAD_LOAD_PLAN_H
 
-#include "live/subscription/subscription.h"
+#include "live/subscription/binding.h"
 
 /* Packed values of the bind_on column. */
 typedef struct ValueList
@@ -32,6 +32,9 @@ typedef struct LoadItem
 	ValueList entering; /* with bind_on: the values whose rows are added */
 	ValueList leaving;	/* with bind_on: the values whose rows are removed */
 	ValueList held;		/* with bind_on, for a stale filter: the values that it accepts now */
+
+	/* A stale feed's "held" values are all that it has had while behind, with when it had each. */
+	const BoundSpan *spans;
 } LoadItem;
 
 extern SharedBytes load_plan_write(List *subs, uint64 (*digest_of)(const Subscription *sub));

@@ -77,7 +77,7 @@ bind_value_recover(const SubscriptionRequest *request, const TableInfo *table, c
 	binding = binding_find(sub, share, packed, true);
 	pointer = binding->self;
 	binding_expect(sub, binding, delta < 0 ? -1 : 1);
-	if (delta == 0 && binding_apply(sub, binding, 1))
+	if (delta == 0 && binding_apply(sub, binding, 1, InvalidXLogRecPtr))
 		binding_accept_changes(sub);
 	LWLockRelease(&database->lock);
 	return pointer;

@@ -98,7 +98,10 @@ is_routed(const Subscription *sub, const Binding *binding)
 	return sub->state == SUBSCRIPTION_LIVE && (binding == NULL || binding->accepted);
 }
 
-/* Likewise for a replay, which is only for the queries and filters that it could yet tell more. */
+/*
+ * Likewise for a replay, which is only for the queries and filters that it could yet tell more.  A
+ * value counts if the filter may come to accept it.
+ */
 static bool
 is_replayed(const Subscription *sub, const Binding *binding)
 {
@@ -107,7 +110,7 @@ is_replayed(const Subscription *sub, const Binding *binding)
 	if (subscription_is_dependency(sub))
 		return sub->state == SUBSCRIPTION_LIVE && (query = shmem_address(sub->query))->running &&
 			   (query->is_filter || !query->stale) && !query->is_counter;
-	return sub->state == SUBSCRIPTION_STALE && (binding == NULL || binding->accepted) &&
+	return sub->state == SUBSCRIPTION_STALE && (binding == NULL || binding->accepted || binding->changed) &&
 		   (query = subscription_query(sub))->running && !query->stale &&
 		   !query->behind.is_put_off && compiled_template(sub)->filter != NULL;
 }

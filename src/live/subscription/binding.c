@@ -161,12 +161,12 @@ binding_cancel(Subscription *sub, Binding *binding, int delta)
 }
 
 /*
- * Count a bind or unbind as decoded.  Returns true if the set of bound values has changed; the
- * filter goes on accepting the old set until binding_accept_changes().  If the result is false, the
- * binding may have been freed.
+ * Count a bind or unbind that has committed at this LSN.  Returns true if the set of bound values
+ * has changed; the filter goes on accepting the old set until binding_accept_changes().  If the
+ * result is false, the binding may have been freed.
  */
 bool
-binding_apply(Subscription *sub, Binding *binding, int delta)
+binding_apply(Subscription *sub, Binding *binding, int delta, XLogRecPtr lsn)
 {
 	bool was_bound = binding->stacked > 0;
 
@@ -177,7 +177,11 @@ binding_apply(Subscription *sub, Binding *binding, int delta)
 		return false;
 	}
 	if (!binding->changed)
+	{
 		binding->was_bound = binding->accepted;
+		binding->span.after = binding->accepted ? InvalidXLogRecPtr : lsn;
+	}
+	binding->span.until = was_bound ? lsn : PG_UINT64_MAX;
 	binding->changed = true;
 	shared_list_delete(&sub->bindings, binding->self);
 	shared_list_push_head(&sub->bindings, binding->self);

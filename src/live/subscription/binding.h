@@ -13,12 +13,22 @@
 #include "base/pack.h"
 #include "live/subscription/subscription.h"
 
+/* The commits whose LSNs are above "after", up to and including "until". */
+typedef struct BoundSpan
+{
+	XLogRecPtr after;
+	XLogRecPtr until;
+} BoundSpan;
+
+#define ALWAYS_BOUND ((BoundSpan){InvalidXLogRecPtr, PG_UINT64_MAX})
+
 /* One value that is bound to a subscription, or that a pending command refers to. */
 typedef struct Binding
 {
 	GuardMember member; /* its entry in the guard index; must come first */
 	SharedLink link;	/* in Subscription.bindings */
 	dsa_pointer self;
+	BoundSpan span; /* if it has changed: from its first bind to its last unbind */
 	int64 stacked; /* decoded binds minus decoded unbinds; bound if positive */
 	int32 binds;   /* binds that have not been decoded */
 	int32 unbinds; /* likewise */
@@ -45,7 +55,7 @@ extern void binding_expect(Subscription *sub, Binding *binding, int delta);
 extern void binding_cancel(Subscription *sub, Binding *binding, int delta);
 
 /* For the decoder, and for the recovery worker before the decoder sees the subscription. */
-extern bool binding_apply(Subscription *sub, Binding *binding, int delta);
+extern bool binding_apply(Subscription *sub, Binding *binding, int delta, XLogRecPtr lsn);
 extern void binding_accept_changes(Subscription *sub);
 extern bool binding_note_cut(Subscription *sub);
 extern void binding_accept_cut(Subscription *sub);

@@ -483,9 +483,11 @@ class Feed(Subscriber):
     def check_told(self, id, at, boundary):
         """Check that what a commit did to a row has been sent, if it was in plain sight."""
         def in_sight(version, commits):
-            return version is not None and self.is_bound(version) and all(
+            return version and (not self.sub.bind_on or version.payload["room"] in bound) and all(
                 version.n in accepted for index in commits for accepted in self.accepted(index))
 
+        bound = [values for xid, values in self.bindings
+                 if self.history.commits[xid] < self.history.lsns[at] or xid is None][-1]
         tables, xid = self.history.tables, self.history.xids[self.history.lsns[at]]
         old, new = tables[at - 1].get(id), tables[at].get(id)
         events = [e for e in self.got if e.key["id"] == id and (self.merged or e.xid == xid)]
@@ -498,9 +500,10 @@ class Feed(Subscriber):
         elif in_sight(new, [at]) and (old is None or self.shown(old) != self.shown(new)):
             self.require(events and events[-1].new == self.shown(new), "a missed change", xid, new)
             self.tally["changes"] += 1
-        elif in_sight(old, [at - 1, at]) and not (
-                new in self.visible(at) and self.is_bound(new)):
+        elif in_sight(old, [at - 1, at]) and new not in self.visible(at):
             self.require(events and events[-1].op == "remove", "a missed removal", xid, old)
+        elif in_sight(old, [at - 1, at]) and self.shown(old) != self.shown(new):
+            self.require(events, "a missed change of the bound column", xid, old)
 
 
 def verify(history, client, subscribers):
