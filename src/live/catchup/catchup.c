@@ -408,11 +408,13 @@ catchup_filter(Refresh *refresh)
 			return;
 		task->filter.resolve_time = Max(GetCurrentTimestamp() - task->started_at, 1);
 	}
+	refresh->is_comparing = true;
 	if (!look_back(&catchup))
 	{
 		refresh->result = RUN_RESHAPED;
 		return;
 	}
+	refresh->is_comparing = false;
 	if (catchup.after->template->trust == TRUST_PROCEDURAL ||
 		before->template->trust == TRUST_PROCEDURAL)
 		refresh->execution.recording.calls.uses |= USES_FUNCTIONS;

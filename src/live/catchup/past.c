@@ -225,7 +225,6 @@ resolve_moment(Moment *moment)
 		if (attempt.error->sqlerrcode != ERRCODE_QUERY_CANCELED &&
 			!resolve_was_locked_out((Failure){.sqlerrcode = attempt.error->sqlerrcode}))
 			return false;
-		refresh->is_comparing = true;
 		ReThrowError(attempt.error);
 	}
 	return moment->outcome == UNDO_DONE;

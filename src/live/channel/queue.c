@@ -382,6 +382,18 @@ queue_take_from_load(Queue *queue, List **events)
 	return is_open;
 }
 
+/* Would queue_take_from_load() find a placeholder? */
+bool
+queue_has_open_load(Queue *queue)
+{
+	bool is_open;
+
+	LWLockAcquire(&queue->lock, LW_SHARED);
+	is_open = DsaPointerIsValid(queue->open_load.block);
+	LWLockRelease(&queue->lock);
+	return is_open;
+}
+
 /*
  * Call event_add_losers() for all that a discard would take.  Only the decoder may call this, since
  * it reads the staged records too.

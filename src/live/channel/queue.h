@@ -97,6 +97,7 @@ extern const EventRecord *queue_last_staged(const Queue *queue);
 extern void queue_publish(Queue *queue);
 extern void queue_open_load(Queue *queue, CommitPosition commit_pos, StringInfo ids);
 extern List *queue_take_staged(Queue *queue);
+extern bool queue_has_open_load(Queue *queue);
 extern bool queue_take_from_load(Queue *queue, List **events);
 extern void queue_list_ids(Queue *queue, StringInfo ids);
 extern void queue_discard(Queue *queue);

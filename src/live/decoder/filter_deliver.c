@@ -70,9 +70,13 @@ filter_judge(const Batch *batch, Task *task)
 	const CompiledTemplate *template;
 	bool stays_put_off;
 
-	/* The paced lane's events would follow an alteration that has come since the cut. */
+	/*
+	 * The paced lane's events would follow an alteration that has come since the cut.  The common
+	 * lane's need their placeholder, which an overflow takes even if it costs this filter no event.
+	 */
 	if (sub == NULL || subscription_member(sub)->joined_at >= batch->number ||
-		(batch->lane == LANE_PACED && subscription_member(sub)->altered_for > batch->number))
+		(batch->lane == LANE_PACED ? subscription_member(sub)->altered_for > batch->number
+								   : !queue_has_open_load(&live_query_channel(query)->queue)))
 	{
 		task->result = RUN_DISCARDED;
 		return;
@@ -98,7 +102,6 @@ filter_judge(const Batch *batch, Task *task)
 	if (successor != NULL)
 	{
 		task->filter.successor = InvalidDsaPointer;
-		task->filter.is_swapped = true;
 		swap(sub, successor);
 	}
 	behind_set_put_off(query, stays_put_off);
@@ -129,9 +132,6 @@ filter_take_back(const Task *task)
 		live_query_filter(query) != NULL)
 		control_reset_all(list_make1(live_query_filter(query)), CAUSE_RESTART,
 						  "routing was interrupted, and what it could see until then is not known");
-	else if (task->filter.is_swapped)
-		control_reset_all(list_make1(live_query_filter(query)), CAUSE_OVERFLOW,
-						  "the channel has overflowed while the subscription caught up");
 }
 
 /* Set the state that a filter has after a good run, and have it stored with the run's events. */

@@ -178,9 +178,12 @@ query_judge(Batch *batch)
 
 		CHECK_FOR_INTERRUPTS();
 
-		/* A filter must keep its inert dependencies until this decoder has run it. */
-		if (task->result == RUN_SUCCEEDED && task_query(task)->is_filter &&
-			batch->number <= query_inherited_cuts)
+		/*
+		 * An earlier decoder has taken its history with it, so no outcome of a filter's run is
+		 * believed.  The filter must also keep its inert dependencies until this one has run it.
+		 */
+		if (batch->number <= query_inherited_cuts && task_query(task) != NULL &&
+ task_query(task)->is_filter && task->result != RUN_ABORTED)
 			task->result = RUN_DISCARDED;
 		if (task->result != RUN_SUCCEEDED)
 			continue;
@@ -638,7 +641,10 @@ deliver_channel(const Batch *batch, Task *first, const Task *end, CommitPosition
 		task_query(task)->totals.runs +=
 			task->duration > 0 && task->result != RUN_BLOCKED && !task->from_tally;
 		task_query(task)->totals.time += task->duration;
-		if (task->result == RUN_SUCCEEDED && !has_place)
+
+		/* The replay ends a filter whose guard's expression times out. */
+		if (task->result == RUN_SUCCEEDED &&
+			(!has_place || (task_query(task)->is_filter && task_query(task)->members.count == 0)))
 			task->result = RUN_DISCARDED;
 		if (task->result == RUN_SUCCEEDED)
 			accept_run(&delivery, task);

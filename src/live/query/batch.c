@@ -67,7 +67,7 @@ batch_clear_outcome(Task *task)
 	if (DsaPointerIsValid(task->filter.successor))
 		registry_remove(shmem_address(task->filter.successor));
 	task->filter.successor = InvalidDsaPointer;
-	task->filter.is_swapped = task->filter.has_rebound = false;
+	task->filter.has_rebound = false;
 	terms_clear(&task->changes);
 	registry_remove_set(&task->dependencies);
 	baseline_assign(&task->baseline, InvalidDsaPointer);

@@ -61,7 +61,6 @@ typedef struct FilterTask
 	int64 resolve_time;	   /* in microseconds */
 
 	bool has_rebound; /* has the worker sent the rows of those values? */
-	bool is_swapped;  /* has the decoder put the successor in place? */
 } FilterTask;
 
 /* One query or filter of a batch. */
