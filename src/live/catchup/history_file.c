@@ -3,6 +3,10 @@
  *	  The history: changes that the decoder keeps for queries and filters that are behind it.
  *
  * Each file holds FILE_BYTES of positions, and a record may lie in several.  No file is kept open.
+ *
+ * The decoder does not keep records for a run that is of no use any more.  Such a run may find a
+ * file gone, or made anew with a hole where its records were.  It can then get the start of a record
+ * and zeroes for the rest, which is why a record ends in its position.
  */
 #include "postgres.h"
 
@@ -188,7 +192,8 @@ types_offset(const HistoryRecord *header)
 static uint64
 record_size(const HistoryRecord *header)
 {
-	return types_offset(header) + MAXALIGN64((uint32) header->natts * (uint64) sizeof(Oid));
+	return types_offset(header) + MAXALIGN64((uint32) header->natts * (uint64) sizeof(Oid)) +
+		   sizeof(int64);
 }
 
 /* Return a row as a tuple that has all its values inline, or NULL if it is too large for that. */
@@ -230,8 +235,9 @@ history_file_append(HistoryRecord header, TupleTableSlot *const *rows)
 	HeapTuple tuples[NUM_VERSIONS] = {0};
 	TupleDesc desc = NULL;
 	Oid types[MaxHeapAttributeNumber];
+	int64 position = history_file_end();
 
-	if (history_file_end() - written_until >= WRITE_BYTES && !history_file_flush())
+	if (position - written_until >= WRITE_BYTES && !history_file_flush())
 		return false;
 	for (int version = 0; version < NUM_VERSIONS; version++)
 	{
@@ -254,6 +260,7 @@ history_file_append(HistoryRecord header, TupleTableSlot *const *rows)
 			append_aligned(tuples[version]->t_data, (int) tuples[version]->t_len);
 	if (header.natts > 0)
 		append_aligned(types, header.natts * (int) sizeof(Oid));
+	append_aligned(&position, sizeof(position));
 	return true;
 }
 
@@ -296,6 +303,14 @@ read_bytes(HistoryReader *reader, int64 position, char *target, int64 length)
 	}
 }
 
+static void
+require_intact(bool is_intact)
+{
+	if (!is_intact)
+		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
+						errmsg("a file of changes in \"%s\" is damaged", DIRECTORY)));
+}
+
 /*
  * Return a copy of the record at a position, and set *next to the position after it.  If "relid" is
  * valid and the record is of another table, the result is NULL.
@@ -307,14 +322,13 @@ history_file_read(HistoryReader *reader, int64 position, Oid relid, int64 *next)
 	HistoryRecord *record;
 
 	read_bytes(reader, position, (char *) &header, sizeof(header));
-	if (header.size != record_size(&header))
-		ereport(ERROR, (errcode(ERRCODE_DATA_CORRUPTED),
-						errmsg("a file of changes in \"%s\" is damaged", DIRECTORY)));
+	require_intact(header.size == record_size(&header));
 	*next = position + header.size;
 	if (OidIsValid(relid) && header.relid != relid)
 		return NULL;
 	record = palloc(header.size);
 	read_bytes(reader, position, (char *) record, header.size);
+	require_intact(*(int64 *) ((char *) record + header.size - sizeof(int64)) == position);
 	return record;
 }
 

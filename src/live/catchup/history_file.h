@@ -18,8 +18,8 @@
 
 /*
  * One insert, update or delete, in the layout of a subscribed table.  Its tuples follow, and then
- * the OID of each column's type.  A record with no table stands for a transaction or a moment that
- * has outdated a filter with no such change.
+ * the OID of each column's type, and its own position.  A record with no table stands for a
+ * transaction or a moment that has outdated a filter with no such change.
  */
 typedef struct HistoryRecord
 {

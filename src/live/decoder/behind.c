@@ -107,7 +107,9 @@ behind_update(LiveQuery *query)
 	const Subscription *sub = live_query_filter(query);
 	CompiledTable *table = NULL;
 
-	if (sub != NULL && sub->state == SUBSCRIPTION_STALE && (query->nholders > 0 || query->running))
+	if (sub != NULL && sub->state == SUBSCRIPTION_STALE &&
+		(query->nholders > 0 ||
+		 (query->running && subscription_member(sub)->joined_at < query->behind.cut)))
 		table = subscription_table(sub)->compiled;
 	if (table == query->behind.table)
 		return;
@@ -231,6 +233,7 @@ behind_fill_task(Task *task, LiveQuery *query, const Batch *batch)
 	task->filter.plan = load_plan_write(list_make1(sub), template_digest_of);
 	task->filter.outdating = behind->outdating;
 	behind->outdating = (Outdating){0};
+	behind->cut = batch->number;
 
 	task->filter.state = member->state;
 	task->filter.standing = member->standing;

@@ -51,11 +51,25 @@ query_cut_is_wanted(Lane lane)
 	return wanted;
 }
 
-/* True if a channel has queries for the lane that hold no boundary back, and may be run now. */
+/*
+ * May a query that holds no boundary back be run now?  A filter that is behind does not wait for its
+ * reader, since the history and the slot would grow meanwhile.
+ */
+static bool
+may_run(const LiveQuery *query)
+{
+	return (query->is_filter && query->nholders > 0) ||
+		   backlog_admits_load(live_query_channel(query));
+}
+
+/* True if a channel has such queries for the lane. */
 static bool
 has_spare(Channel *channel, Lane lane)
 {
-	return channel_spare_list(channel, lane)->count > 0 && backlog_admits_load(channel);
+	shared_list_foreach(pointer, channel_spare_list(channel, lane))
+		if (may_run(shmem_address(pointer)))
+			return true;
+	return false;
 }
 
 /* Choose a channel's queries.  Returns false if it has none to wait for. */
@@ -76,6 +90,8 @@ choose_from(Choice *choice, Channel *channel)
 	{
 		if (!any_spare || choice->nspare == MAX_SPARE_TASKS)
 			break;
+		if (!may_run(shmem_address(pointer)))
+			continue;
 		choice->queries = lappend(choice->queries, shmem_address(pointer));
 		choice->nspare++;
 	}

@@ -17,6 +17,14 @@
 #include "live/route/history.h"
 #include "live/route/journal.h"
 
+/*
+ * The history may be as large as spool_limit().  A filter is reset once it is behind by half of
+ * that, which leaves the other half for the next transaction.  Changes to tables that have no filter
+ * behind are only replayed or undone, and must not bring that about, so they stop at a quarter.
+ */
+#define RESET_FRACTION 2
+#define OPTIONAL_FRACTION 4
+
 /* Changes that would only be replayed are not kept once a transaction has this many bytes there. */
 #define MAX_REPLAYED_BYTES (INT64CONST(8) * 1024 * 1024)
 
@@ -46,22 +54,31 @@ typedef struct Keeping
 	MemoryContext context;
 } Keeping;
 
+/* Is there room for a change of the transaction whose records begin at a position? */
+static bool
+has_room(const Change *change, int64 commit_start)
+{
+	int64 end = history_file_end();
+
+	if (change->table->behind > 0)
+		return end - needed_from <= spool_limit();
+	return end - needed_from <= spool_limit() / OPTIONAL_FRACTION &&
+		   (behind_any_undoes() || (!change->is_large && end - commit_start <= MAX_REPLAYED_BYTES));
+}
+
 /* The ChangeKeeper. */
 static void
 keep_change(const Change *change, void *arg)
 {
 	Keeping *keeping = arg;
 	CompiledTable *table = change->table;
-	int64 end = history_file_end();
 	MemoryContext caller;
 
 	if (list_member_ptr(keeping->failed, table))
 		return;
 	keeping->header.relid = table->relid;
 	keeping->header.cause = change->cause;
-	if ((table->behind > 0 || behind_any_undoes()
-			 ? end - needed_from <= spool_limit()
-			 : !change->is_large && end - keeping->header.commit_start <= MAX_REPLAYED_BYTES) &&
+	if (has_room(change, keeping->header.commit_start) &&
 		history_file_append(keeping->header, change->rows))
 	{
 		table->kept_until = history_file_end();
@@ -111,11 +128,11 @@ history_keep_journal(CommitPosition commit_pos)
 		if (table->behind > 0)
 			reset_behind(table);
 
-	/* A filter that cannot catch up, as when its table is locked, must not fill the history. */
-	while ((oldest = behind_oldest()) != NULL && !oldest->running &&
+	/* A filter whose table is locked, or whose run takes long, must not fill the history for all. */
+	while ((oldest = behind_oldest()) != NULL &&
 		   oldest->behind.since < keeping.header.commit_start &&
-		   history_file_end() - oldest->behind.since > spool_limit() / 2)
-		control_reset(live_query_filter(oldest), CAUSE_OVERFLOW, lost);
+		   history_file_end() - oldest->behind.since > spool_limit() / RESET_FRACTION)
+		control_reset_all(list_make1(live_query_filter(oldest)), CAUSE_OVERFLOW, lost);
 }
 
 /* Return a record's table, or NULL if the record cannot be replayed. */
