@@ -3,10 +3,10 @@
  *	  A condition for the rows that one predicate accepts and another does not.
  *
  * "a AND b IS NOT TRUE" is exact, but makes the server read all the rows of a.  So a "hint" is
- *added: a condition that every such row meets, and that an index can serve.  Where the two differ
- *only in a list of values, the hint is the values that b lacks.  Where they differ in a bound, it
- *is the range between the bounds.  A hint is TRUST_SAFE, so it may be applied to any row and in any
- *order.
+ * added: a condition that every such row meets, and that an index can serve.  Where the two differ
+ * only in a list of values, the hint is the values that b lacks.  Where they differ in a bound, it
+ * is the range between the bounds.  A hint is TRUST_SAFE, so it may be applied to any row and in
+ * any order.
  */
 #include "postgres.h"
 

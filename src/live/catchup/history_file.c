@@ -5,8 +5,8 @@
  * Each file holds FILE_BYTES of positions, and a record may lie in several.  No file is kept open.
  *
  * The decoder does not keep records for a run that is of no use any more.  Such a run may find a
- * file gone, or made anew with a hole where its records were.  It can then get the start of a record
- * and zeroes for the rest, which is why a record ends in its position.
+ * file gone, or made anew with a hole where its records were.  It can then get the start of a
+ * record and zeroes for the rest, which is why a record ends in its position.
  */
 #include "postgres.h"
 

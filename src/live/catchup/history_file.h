@@ -4,8 +4,8 @@
  *
  * The decoder appends records, and any process may read those that have been flushed.  A record is
  * found by its "position", which is a byte offset that only rises.  The history lies in memory
- *until it is flushed, and then in temporary files.  It does not outlast the decoder, and no two
- *decoders use the same positions.  live/route/history.h decides what is kept.
+ * until it is flushed, and then in temporary files.  It does not outlast the decoder, and no two
+ * decoders use the same positions.  live/route/history.h decides what is kept.
  */
 #ifndef PUSHIDX_CATCHUP_HISTORY_FILE_H
 #define PUSHIDX_CATCHUP_HISTORY_FILE_H

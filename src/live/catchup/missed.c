@@ -56,7 +56,7 @@ struct Missed
 	Bitmapset *columns; /* those that events carry; NULL until the first event */
 	Payload *payload;
 	Payload *key_payload;
-	HTAB *settled; /* digests of the keys for missed_has_settled() */
+	HTAB *settled;	   /* digests of the keys for missed_has_settled() */
 	XLogRecPtr commit; /* of the change that is being sent; invalid for a net effect of several */
 };
 
@@ -165,7 +165,8 @@ may_see(const Predicate *predicate, TupleTableSlot *row)
  * subscriber's code must not meet a version that was hidden then, so the policy alone judges that.
  */
 static bool
-would_accept(const Missed *missed, const Predicate *predicate, const Predicate *actual, TupleTableSlot *row)
+would_accept(const Missed *missed, const Predicate *predicate, const Predicate *actual,
+			 TupleTableSlot *row)
 {
 	return row != NULL &&
 		   (may_see(actual, row) ? accepts(missed, predicate, row) : may_see(predicate, row));
@@ -476,7 +477,7 @@ missed_send_stretch(Missed *missed, HistoryPoint from, HistoryPoint to, const Lo
 		if (record != NULL && list_length(group.changes) >= enough &&
 			(is_between || template_gets_each_change(item->template)))
 		{
-			send_group(missed, &group, item, item, true);
+			send_group(missed, &group, item, item, !item->template->initial);
 			if ((is_between || !is_durable) && GetCurrentTimestamp() > deadline)
 				break;
 			continue;
@@ -488,7 +489,7 @@ missed_send_stretch(Missed *missed, HistoryPoint from, HistoryPoint to, const Lo
 		}
 		from.position = next;
 	}
-	send_group(missed, &group, item, item, true);
+	send_group(missed, &group, item, item, !item->template->initial);
 	MemoryContextSwitchTo(caller);
 	return from.position < to.position ? from : to;
 }

@@ -3,7 +3,7 @@
  *	  Resolving a filter as of the commits that it is behind by.
  *
  * This runs in a lane's worker, as the subscriber and with the subscriber's claims.  The catalog
- *and the filter's terms are those of the cut, so the caller must know that they have not changed.
+ * and the filter's terms are those of the cut, so the caller must know that they have not changed.
  */
 #ifndef PUSHIDX_CATCHUP_PAST_H
 #define PUSHIDX_CATCHUP_PAST_H

@@ -3,8 +3,8 @@
  *	  The decoder's record of the filters that are behind, for which it keeps the history.
  *
  * The history is kept for a stale filter that holds rows, from the transaction in which it became
- * stale.  For one that holds none it is kept from the cut of its run, unless it has been reset since.
- * See live/catchup/README.
+ * stale.  For one that holds none it is kept from the cut of its run, unless it has been reset
+ * since.  See live/catchup/README.
  */
 #ifndef PUSHIDX_DECODER_BEHIND_H
 #define PUSHIDX_DECODER_BEHIND_H

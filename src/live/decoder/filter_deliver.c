@@ -176,13 +176,6 @@ filter_accept(const Batch *batch, const Task *task)
 		binding_accept_cut(sub);
 		LWLockRelease(&database->lock);
 	}
-
-	/* Its runs follow one another, so only now can it be kept from filling the history. */
-	if (query->stale && query->behind.is_put_off &&
-		history_file_end() - query->behind.since > spool_limit() / 2)
-		control_reset(sub, CAUSE_OVERFLOW,
-					  "its filter is too slow for its table's changes, which outgrew "
-					  "pushidx.max_spool");
 	if (query->stale)
 		return;
 	behind_set_put_off(query, false);

@@ -52,8 +52,8 @@ query_cut_is_wanted(Lane lane)
 }
 
 /*
- * May a query that holds no boundary back be run now?  A filter that is behind does not wait for its
- * reader, since the history and the slot would grow meanwhile.
+ * May a query that holds no boundary back be run now?  A filter that is behind does not wait for
+ * its reader, since the history and the slot would grow meanwhile.
  */
 static bool
 may_run(const LiveQuery *query)

@@ -182,8 +182,10 @@ query_judge(Batch *batch)
 		 * An earlier decoder has taken its history with it, so no outcome of a filter's run is
 		 * believed.  The filter must also keep its inert dependencies until this one has run it.
 		 */
-		if (batch->number <= query_inherited_cuts && task_query(task) != NULL &&
- task_query(task)->is_filter && task->result != RUN_ABORTED)
+		if (batch->number <= query_inherited_cuts &&
+			(task->result == RUN_SUCCEEDED || task->result == RUN_RESHAPED ||
+			 task->result == RUN_FAILED) &&
+			task_query(task)->is_filter)
 			task->result = RUN_DISCARDED;
 		if (task->result != RUN_SUCCEEDED)
 			continue;

@@ -19,8 +19,9 @@
 
 /*
  * The history may be as large as spool_limit().  A filter is reset once it is behind by half of
- * that, which leaves the other half for the next transaction.  Changes to tables that have no filter
- * behind are only replayed or undone, and must not bring that about, so they stop at a quarter.
+ * that, which leaves the other half for the next transaction.  Changes to tables that have no
+ * filter behind are only replayed or undone, and must not bring that about, so they stop at a
+ * quarter.
  */
 #define RESET_FRACTION 2
 #define OPTIONAL_FRACTION 4
@@ -128,7 +129,7 @@ history_keep_journal(CommitPosition commit_pos)
 		if (table->behind > 0)
 			reset_behind(table);
 
-	/* A filter whose table is locked, or whose run takes long, must not fill the history for all. */
+	/* A filter whose table is locked, or whose run is long, must not fill the history for all. */
 	while ((oldest = behind_oldest()) != NULL &&
 		   oldest->behind.since < keeping.header.commit_start &&
 		   history_file_end() - oldest->behind.since > spool_limit() / RESET_FRACTION)

@@ -4,8 +4,8 @@
  *
  * A stale filter is sent its table's changes from the history when it catches up.  And a run's new
  * dependencies and predicates have not seen the commits since its cut.  Replaying those changes
- *against them tells whether it must run again, which it otherwise would after any change to their
- *tables.  A change that is not kept sets CompiledTable.unkept_at.
+ * against them tells whether it must run again, which it otherwise would after any change to their
+ * tables.  A change that is not kept sets CompiledTable.unkept_at.
  */
 #ifndef PUSHIDX_ROUTE_HISTORY_H
 #define PUSHIDX_ROUTE_HISTORY_H

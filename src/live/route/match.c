@@ -110,7 +110,8 @@ is_replayed(const Subscription *sub, const Binding *binding)
 	if (subscription_is_dependency(sub))
 		return sub->state == SUBSCRIPTION_LIVE && (query = shmem_address(sub->query))->running &&
 			   (query->is_filter || !query->stale) && !query->is_counter;
-	return sub->state == SUBSCRIPTION_STALE && (binding == NULL || binding->accepted || binding->changed) &&
+	return sub->state == SUBSCRIPTION_STALE &&
+		   (binding == NULL || binding->accepted || binding->changed) &&
 		   (query = subscription_query(sub))->running && !query->stale &&
 		   !query->behind.is_put_off && compiled_template(sub)->filter != NULL;
 }

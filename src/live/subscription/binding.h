@@ -29,9 +29,9 @@ typedef struct Binding
 	SharedLink link;	/* in Subscription.bindings */
 	dsa_pointer self;
 	BoundSpan span; /* if it has changed: from its first bind to its last unbind */
-	int64 stacked; /* decoded binds minus decoded unbinds; bound if positive */
-	int32 binds;   /* binds that have not been decoded */
-	int32 unbinds; /* likewise */
+	int64 stacked;	/* decoded binds minus decoded unbinds; bound if positive */
+	int32 binds;	/* binds that have not been decoded */
+	int32 unbinds;	/* likewise */
 	uint32 value_size;
 	bool accepted;	/* the filter accepts the value */
 	bool changed;	/* "accepted" is to be recomputed at the next cut */

@@ -88,7 +88,6 @@ typedef struct Behind
 	pairingheap_node node;		 /* among those that the history is kept for */
 	Outdating outdating;		 /* since its last cut */
 	uint64 cut;					 /* the number of that cut */
-	int64 resolve_time;			 /* of the last run that has resolved it, in microseconds */
 	bool undoes;				 /* may its run resolve it as of earlier commits? */
 	bool is_put_off;			 /* the decoder does not evaluate it; see live/route/budget.h */
 	int64 resolve_time;			 /* of the last run that has resolved it, in microseconds */

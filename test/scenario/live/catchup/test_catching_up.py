@@ -8,7 +8,7 @@ import pytest
 from client import until
 from outages import await_pause, paused, worker
 from queries import live
-from tenancy import (JOIN, LEAVE, ME, MEMBERSHIP, create_members, paused_refresh, protect,
+from tenancy import (JOIN, LEAVE, ME, MEMBERSHIP, MINE, create_members, paused_refresh, protect,
                      refreshed, user)
 
 TOUCH = "UPDATE orders SET amount = amount + 1"
@@ -142,6 +142,39 @@ def test_changes_around_a_membership(db, lane, ann):
     assert told(rows) == ["edit 4 update", "edit 3 update"]
     assert "edit 3 update" in told(feed) and "secret" not in repr(rows.events + feed.events)
 
+    # A feed's event has its own commit, also for a row that this has changed twice.
+    with lane.before_the_cut("INSERT INTO members VALUES ('ann', 7)"):
+        xids = commit(db, f"{TOUCH}; DELETE FROM orders WHERE id = 3")
+    assert "remove 3 delete" in told(feed) and {e.xid for e in feed.events[:-1]} == set(xids)
+
+
+def test_a_feed_that_is_behind_is_judged_by_the_clock_of_each_commit(db, lane, ann):
+    db.sql(f"""ALTER TABLE members ADD since timestamptz DEFAULT '2000-01-01',
+                                   ADD until timestamptz DEFAULT 'infinity';
+               ALTER POLICY p ON orders USING (tenant IN ({MINE} AND since <= now()))""")
+    feed = ann.live("orders", initial=False)
+
+    def await_clock(moment):
+        until(lambda: db.value(f"SELECT now() > ({moment})"))
+
+    # On a slow machine, the row may come late enough to be seen.
+    with lane.before_the_cut():
+        since = db.value("""INSERT INTO members (who, tenant, since)
+                            VALUES ('ann', 2, now() + '100 ms') RETURNING since""")
+        db.sql("INSERT INTO orders VALUES (4, 2)")
+        await_clock("SELECT max(since) FROM members")
+    told(feed)
+    assert all(e.committed_at >= since for e in feed.events if e.key)
+
+    # Within half a second of a timer, each write would be judged by itself.
+    db.sql(f"ALTER POLICY p ON orders USING (tenant IN ({MINE} AND until > now()))")
+    told(feed)
+    with lane.after_the_cut("UPDATE members SET until = now() + '600 ms' WHERE tenant = 1"):
+        db.sql(f"{TOUCH} WHERE id = 3")
+        await_clock("SELECT min(until) FROM members")
+        db.sql("INSERT INTO orders VALUES (6, 1), (7, 2)")
+    assert [e for e in told(feed) if e != "ready refresh"] == ["edit 3 update", "add 7 insert"]
+
 
 def test_values_that_are_bound_while_a_filter_is_behind(db, lane, ann):
     rows = ann.live("orders", bind_on="status")
@@ -158,15 +191,19 @@ def test_values_that_are_bound_while_a_filter_is_behind(db, lane, ann):
         sub.bind("open")
         assert sub.news().endswith("ready")
     with lane.before_the_cut(JOIN):
+        db.sql(f"{TOUCH} WHERE id < 3")
         rebind("closed", "open")
+        db.sql(f"{TOUCH} WHERE id < 3")
     assert sorted(told(rows)) == [
-        "add 2 load", "add 3 refresh", "ready", "remove 1 load", "remove 3 load"]
-    assert told(feed) == ["ready refresh", "ready"]
+        "add 2 load", "add 3 refresh", "edit 1 update", "ready", "remove 1 load", "remove 3 load"]
+    assert told(feed) == ["edit 1 update", "edit 2 update", "ready refresh", "ready"]
+    assert [e.new["amount"] for e in feed.events[:2]] == [11, 22]
     with lane.after_the_cut(LEAVE):
         rebind("open", "closed")
         db.sql("""INSERT INTO orders
                   VALUES (4, 2, 'closed', 0), (5, 2, 'open', 0), (6, 1, 'open', 0)""")
-    assert "reset" not in rows.news() + feed.news() and sorted(rows.rows) == [(3,), (5,)]
+    assert "reset" not in rows.news() and sorted(rows.rows) == [(3,), (5,)]
+    assert [e for e in told(feed) if not e.startswith("ready")] == ["add 5 insert"]
     db.sql(TOUCH)
     assert rows.news() == feed.news() == "edit 3, edit 5"
 
@@ -289,6 +326,15 @@ def test_each_interruption_at_each_moment(db, lane, writing_ann, name, moment):
     until(lambda: not history_files(db))
 
 
+def test_a_durable_filter_outlasts_a_decoder_that_stops_during_its_run(db, lane):
+    db.call("create_channel", "c", durable=True)
+    sub = db.live("orders", "tenant IN (SELECT tenant FROM members WHERE who = 'ann')", channel="c")
+    with lane.after_the_cut(f"{JOIN}; {TOUCH} WHERE id = 1"):
+        lane.await_routing()
+        db.terminate(worker(db, "decoder"))
+    assert [e for e in told(sub) if not e.startswith("ready")] == ["edit 1 update", "add 3 refresh"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("point", ["judged", "delivered"])
 @pytest.mark.parametrize("stops", [False, True])
@@ -363,6 +409,30 @@ def test_a_history_past_the_limit_resets_only_those_that_are_behind(db, lane, an
 
 
 @pytest.mark.slow
+def test_changes_that_could_only_be_undone_reset_nobody(db, lane, ann):
+    db.configure(max_spool="1MB")
+    rows, feed = ann.live("orders"), ann.live("orders", initial=False)
+    with lane.before_the_cut(JOIN):
+        commit(db, "INSERT INTO members SELECT 'ben', generate_series(1, 10000)", TOUCH)
+    assert "reset" not in rows.news() and "edit 1" in feed.news()
+
+
+@pytest.mark.slow
+def test_a_filter_that_lags_does_not_wait_for_its_reader(db, lane, ann):
+    db.configure(filter_timeout="50ms", channel_buffer="64kB")
+    sub, locker = ann.live("orders"), db.connect()
+    db.sql("INSERT INTO orders VALUES (4, 1, repeat('x', 30000))")
+    with db.paused_decoder():
+        db.sql(f"{JOIN}; {TOUCH} WHERE id = 1")
+        locker.sql("BEGIN; LOCK members")
+    until(lambda: db.sql("SELECT name FROM pushidx.channels WHERE backlog > 1"))
+    locker.sql("COMMIT")
+    until(lambda: db.value("SELECT refreshes FROM pushidx.subscriptions WHERE id = %s", sub.id))
+    db.configure(filter_timeout="1min")
+    assert "reset" not in sub.news()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_a_channel_that_overflows_meanwhile(db, lane, ann, moment):
     db.sql("""CREATE TABLE noise (id int PRIMARY KEY, body text); GRANT SELECT ON noise TO alice;
@@ -372,8 +442,7 @@ def test_a_channel_that_overflows_meanwhile(db, lane, ann, moment):
     with getattr(lane, moment)(f"{JOIN}; {LEAVE}; {TOUCH}"):
         db.sql("INSERT INTO noise SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n")
         db.sql("INSERT INTO orders VALUES (4, 2), (5, 1)")
-    assert "reset overflow" in noise.news()
-    rows.news()
+    assert "reset overflow" in noise.news() and "reset" not in rows.news()
     assert sorted(rows.rows) == [(3,), (4,)]
 
 

@@ -140,7 +140,8 @@ def test_a_filter_that_cannot_keep_up_is_reset(db, alice, bob):
     feed = alice.live("orders", "nap(amount, true) % 2 = id % 2", initial=False)
     db.sql("""INSERT INTO orders SELECT n, 1, repeat('x', 1000), n
               FROM generate_series(100, 799) n""")
-    assert bob.news() == adds(100, 700)
+    insert(db, 800)
+    assert bob.news() == adds(100, 701)
     until(lambda: [e for e in alice.drain() if (e.op, e.cause) == ("reset", "overflow")])
     until(lambda: not has_member(db, feed))
 
