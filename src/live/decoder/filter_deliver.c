@@ -107,8 +107,9 @@ filter_judge(const Batch *batch, Task *task)
 	behind_set_put_off(query, stays_put_off);
 
 	/*
-	 * Changes are not replayed against a filter that is put off.  The replay cannot judge them all if
-	 * the table has been described anew, or if they may have come after the new predicate's timer.
+	 * Changes are not replayed against a filter that is put off.  The replay cannot judge them all
+	 * if the table has been described anew, or if they may have come after the new predicate's
+	 * timer.
 	 */
 	if (task->filter.until.position < batch->history_position ||
 		(template->table->kept_until > batch->history_position &&
