@@ -364,6 +364,11 @@ class Subscriber(Fold):
 
     def require(self, condition, message, *details):
         if not condition:
+            print("bound on", self.sub.bind_on, self.bindings)
+            for index, records in enumerate(self.history.records[:(self.at or 0) + 1]):
+                for v in records:
+                    if v.op == "SQL" and not v.payload.startswith(("INSERT", "DELETE", "UPDATE")):
+                        print(f"{self.history.lsns[index]:X}", v.xid, v.payload)
             for index in [at for at in self.answers if at > (self.at or 0)][:60]:
                 print(f"{self.history.lsns[index]:X}", *(
                     f"{v.xid} {v.payload if v.op == 'SQL' else v.id or v.old_id}"
