@@ -389,12 +389,12 @@ static Bitmapset *
 find_needed(Query *query, RangeTblEntry *entry, int index, const UndoTable *table)
 {
 	Bitmapset *used = bms_copy(compat_entry_columns(query, entry));
+	List *readers = list_make3(entry->securityQuals, query->targetList, query->jointree);
 	Bitmapset *needed = NULL;
 
-	/* An entry that demands no privileges does not list its columns. */
-	foreach_ptr(
-		const Var, column,
-		pull_vars_of_level(used != NULL ? (Node *) entry->securityQuals : (Node *) query, 0))
+	/* An entry lists only the columns for which it demands privileges, which may be none. */
+	foreach_ptr(const Var, column,
+				pull_vars_of_level(used != NULL ? (Node *) readers : (Node *) query, 0))
 		if (column->varno == index)
 			used = bms_add_member(used, column->varattno - FirstLowInvalidHeapAttributeNumber);
 	for (int attnum = FirstLowInvalidHeapAttributeNumber + 1; attnum <= table->desc->natts;

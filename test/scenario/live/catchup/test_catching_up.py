@@ -176,6 +176,16 @@ def test_a_feed_that_is_behind_is_judged_by_the_clock_of_each_commit(db, lane, a
     assert [e for e in told(feed) if e != "ready refresh"] == ["edit 3 update", "add 7 insert"]
 
 
+def test_a_cached_policy_is_undone_with_columns_that_the_filter_lacks(db, lane, ann):
+    db.sql(f"""CREATE FUNCTION may_read(t int) RETURNS bool STABLE LANGUAGE plpgsql
+                   AS $$ BEGIN RETURN t IN ({MINE}); END $$;
+               ALTER POLICY p ON orders USING (may_read(tenant))""")
+    feed = ann.live("orders", "amount > 0", initial=False)
+    with lane.before_the_cut("INSERT INTO orders VALUES (4, 7, 'open', 1)"):
+        commit(db, f"{TOUCH} WHERE id = 1", "INSERT INTO orders VALUES (5, 8, 'open', 1)")
+    assert [e for e in told(feed) if e != "ready refresh"] == ["edit 1 update"]
+
+
 def test_values_that_are_bound_while_a_filter_is_behind(db, lane, ann):
     rows = ann.live("orders", bind_on="status")
     feed = ann.live("orders", bind_on="status", initial=False)
