@@ -191,6 +191,8 @@ STEPS = [
             CREATE POLICY own ON seats FOR SELECT USING (user_id = auth.uid())"""),
     step("Supabase", "`disable row level security`", "dd.d",
          "ALTER TABLE messages DISABLE ROW LEVEL SECURITY"),
+    step("Supabase", "`enable row level security`", "dd.d",
+         "ALTER TABLE messages ENABLE ROW LEVEL SECURITY"),
 
     # The rest.
     step("Django", "`flush`, which is `TRUNCATE`", "rrrd", "TRUNCATE messages"),

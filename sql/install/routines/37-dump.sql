@@ -233,7 +233,9 @@ BEGIN
           FROM pg_class
          WHERE (relrowsecurity OR relkind = 'v' AND pushidx_internal.policies_digest(oid) <> '')
            AND relpersistence <> 't'
-           AND EXISTS (SELECT FROM pushidx.durable_subscriptions WHERE renewable)
+           AND EXISTS (SELECT FROM pushidx.durable_subscriptions s
+                         LEFT JOIN pg_class t ON t.oid = s.tbl
+                        WHERE s.renewable OR t.relrowsecurity)
          ORDER BY oid;
     RETURN QUERY
         SELECT 'policies',

@@ -727,6 +727,16 @@ claims_are_complete(List *claims)
 	return find_claim(claims, 0, SESSION_USER) != NULL;
 }
 
+/*
+ * Can a filter that was not renewable be put under a policy with these claims?  A restore can add a
+ * session user to claims that lack the other settings, but it adds no "role".
+ */
+bool
+claims_can_serve_policy(List *claims)
+{
+	return claims_are_complete(claims) && find_claim(claims, 0, "role") != NULL;
+}
+
 /* Return all the settings that are in force, with the notes of claims that were not complete. */
 List *
 claims_complete(List *claims)
