@@ -300,7 +300,7 @@ send_key(Missed *missed, Event event, TupleTableSlot *const *rows, const Predica
 
 		(void) hash_search(missed->settled, &digest, HASH_ENTER, NULL);
 	}
-	if (is_exact && may_have_forgotten(template, rows))
+	if (is_exact && held && may_have_forgotten(template, rows))
 		has_crossed = false;
 	if (has_crossed && held && !template->initial &&
 		(is_exact || would_accept(missed, before, after, rows[VERSION_NEW])))
