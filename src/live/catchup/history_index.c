@@ -85,6 +85,7 @@ typedef struct Stretch
 	const TableInfo *table;
 	int64 from;
 	int64 to;
+	int64 cut; /* an index reaches here, so that it serves all the parts of a feed */
 } Stretch;
 
 static MemoryContext context;
@@ -168,7 +169,7 @@ read_entries(const ColumnIndex *index, const Stretch *stretch, StringInfo entrie
 
 	fmgr_info(index->function, &function);
 	caller = MemoryContextSwitchTo(scratch);
-	for (int64 position = stretch->from, next; fits && position < stretch->to; position = next)
+	for (int64 position = stretch->from, next; fits && position < stretch->cut; position = next)
 	{
 		HistoryRecord *record = history_file_read(reader, position, table->relid, &next);
 
@@ -214,7 +215,7 @@ build_index(ColumnIndex *index, const Stretch *stretch)
 	qsort(sorted + count, count, sizeof(Entry), compare_entries);
 
 	index->from = stretch->from;
-	index->to = stretch->to;
+	index->to = stretch->cut;
 	index->count = count;
 	index->by_value = sorted;
 	index->by_key = sorted + count;
@@ -252,9 +253,10 @@ covers_start(const ColumnIndex *index, const Stretch *stretch)
 static bool
 prepare_index(ColumnIndex *index, const Stretch *stretch)
 {
-	int64 size = stretch->to - stretch->from;
+	int64 size = stretch->cut - stretch->from;
 
-	index->unindexed += covers_start(index, stretch) ? Max(stretch->to - index->to, 0) : size;
+	index->unindexed +=
+		Max(stretch->to - (covers_start(index, stretch) ? index->to : stretch->from), 0);
 	if (index->unindexed > BUILD_COST * size && size <= MAX_INDEXED_BYTES &&
 		MemoryContextMemAllocated(context, false) < MAX_MEMORY)
 		build_index(index, stretch);
@@ -385,19 +387,20 @@ list_positions(const Range *range, const Stretch *stretch, StringInfo positions)
 
 /*
  * Select among the records between two positions those that can matter to a filter whose predicate
- * is one of two items.  Both positions are at the start of a transaction.
+ * is one of two items.  Both positions are at the start of a transaction, and no later than the
+ * cut.
  */
 Selection
 history_index_select(const TableInfo *table, const LoadItem *before, const LoadItem *after,
-					 int64 from, int64 to)
+					 int64 from, int64 to, int64 cut)
 {
-	Stretch stretch = {table, from, to};
+	Stretch stretch = {table, from, to, cut};
 	Selection selection = {.until = from};
 	StringInfo positions;
 	List *conditions;
 	Matches matches;
 
-	if (indexes != NIL &&
+	if (indexes != NIL && from < to &&
 		(from >= wanted_until || MemoryContextMemAllocated(context, false) >= MAX_MEMORY))
 	{
 		indexes = NIL;
@@ -405,7 +408,7 @@ history_index_select(const TableInfo *table, const LoadItem *before, const LoadI
 	}
 	if (to - from < MIN_INDEXED_BYTES)
 		return selection;
-	wanted_until = indexes != NIL ? Max(wanted_until, to) : to;
+	wanted_until = indexes != NIL ? Max(wanted_until, cut) : cut;
 
 	conditions = list_make1(read_condition(before));
 	if (after != before)

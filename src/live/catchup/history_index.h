@@ -17,7 +17,7 @@ typedef struct Selection
 } Selection;
 
 extern Selection history_index_select(const TableInfo *table, const LoadItem *before,
-									  const LoadItem *after, int64 from, int64 to);
+									  const LoadItem *after, int64 from, int64 to, int64 cut);
 extern int64 history_index_next(Selection *selection, int64 position);
 
 #endif /* PUSHIDX_CATCHUP_HISTORY_INDEX_H */

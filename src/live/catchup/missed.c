@@ -383,7 +383,8 @@ select_records(const Missed *missed, int64 from, int64 to, const LoadItem *befor
 	Selection selection;
 
 	missed->refresh->is_comparing = true;
-	selection = history_index_select(missed->table, before, after, from, to);
+	selection = history_index_select(missed->table, before, after, from, to,
+									 missed->refresh->batch->history_position);
 	missed->refresh->is_comparing = was_comparing;
 	return selection;
 }

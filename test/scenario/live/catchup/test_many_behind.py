@@ -2,7 +2,8 @@
 
 import random
 
-from tenancy import claim, protect, user
+from queries import live
+from tenancy import claim, paused_refresh, protect, user
 
 USERS = range(1, 13)
 ROOMS = "(SELECT room FROM seats WHERE who = current_setting('app.who')::int)"
@@ -11,7 +12,7 @@ ROOMS = "(SELECT room FROM seats WHERE who = current_setting('app.who')::int)"
 def busy_transaction(rng, first_id):
     """It changes each user's rooms.  Rows come, move, change keys and go, often repeatedly."""
     statements = [f"UPDATE seats SET room = (room + {rng.randint(1, 39)}) % 40 WHERE place = 0"]
-    for id in range(first_id, first_id + 60):
+    for id in range(first_id, first_id + 30):
         statements.append(f"INSERT INTO posts VALUES ({id}, {rng.randrange(40)}, 'a', 0)")
         for target in rng.choices([id, id, rng.randrange(300), rng.randrange(300)], k=4):
             change = rng.choice([f"room = {rng.randrange(40)}", "room = NULL", "n = n + 1",
@@ -28,21 +29,27 @@ def test_the_events_are_those_of_reading_all_changes(db):
         FROM generate_series(1, {len(USERS)}) who, generate_series(0, 2) place;
         CREATE TABLE posts (id int PRIMARY KEY, room int, topic varchar(5), n int);
         INSERT INTO posts SELECT id, id % 40, chr(97 + id % 3), 0 FROM generate_series(0, 299) id;
-        SELECT pushidx.watch('seats'), pushidx.watch('posts');
+        CREATE TABLE gate (n int PRIMARY KEY);
+        INSERT INTO gate VALUES (0);
+        SELECT pushidx.watch('seats'), pushidx.watch('posts'), pushidx.watch('gate');
         GRANT SELECT ON seats, posts TO alice, bob""")
     # No index serves Bob's conditions, which mean the same as Alice's.
     protect(db, f"room IN {ROOMS} OR topic = 'c' AND n = 1", "posts", "a", "TO alice")
     protect(db, f"room + 0 IN {ROOMS} OR topic || '' = 'c' AND n + 0 = 1", "posts", "b", "TO bob")
     alice, bob = user(db, "alice"), user(db, "bob")
+    live(db.connect(), "SELECT max(n) FROM gate")
     pairs = {}
     for who in USERS:
         claim(alice, who=who), claim(bob, who=who)
-        pairs[who] = [session.live("posts", filter if who % 3 == 0 else None, initial=who != 11)
+        pairs[who] = [session.live("posts", filter if who % 3 == 0 else None, initial=who % 4 > 0)
                       for session, filter in ((alice, "topic = 'a'"), (bob, "topic || '' = 'a'"))]
 
     rng, causes = random.Random(1), set()
     for round in range(1, 4):
-        db.sql(busy_transaction(rng, 1000 * round))
+        # A feed reads each transaction by itself, and the others read both at once.
+        with paused_refresh(db, "UPDATE gate SET n = n + 1"):
+            db.sql(busy_transaction(rng, 1000 * round))
+            db.sql(busy_transaction(rng, 1000 * round + 500))
         for who, subs in pairs.items():
             claim(alice, who=who), claim(bob, who=who)
             told = []
