@@ -469,7 +469,9 @@ class Feed(Subscriber):
     def compare(self, index):
         commits = range(self.at + 1, index + 1)
         for event in self.got:
+            # A remove by key names no transaction, and only its key must have been in sight.
             self.check_visible(event, [at for at in commits if self.merged
+                                       or (event.op, event.cause) == ("remove", "refresh")
                                        or self.history.xids[self.history.lsns[at]] == event.xid])
         for at in commits:
             for id in {id for v in self.history.records[at] for id in (v.id, v.old_id)} - {None}:
@@ -495,7 +497,8 @@ class Feed(Subscriber):
                  if self.history.commits[xid] < self.history.lsns[at] or xid is None][-1]
         tables, xid = self.history.tables, self.history.xids[self.history.lsns[at]]
         old, new = tables[at - 1].get(id), tables[at].get(id)
-        events = [e for e in self.got if e.key["id"] == id and (self.merged or e.xid == xid)]
+        events = [e for e in self.got if e.key["id"] == id and (
+            self.merged or e.xid == xid or e.cause == "refresh" and new not in self.visible(at))]
         if self.merged:
             earlier = [self.shown(t[id]) for t in tables[self.at:at] if id in t]
             if (in_sight(new, range(at, boundary + 1)) and tables[boundary].get(id) is new
