@@ -119,11 +119,22 @@ resolve_again(Catchup *catchup)
 	return after;
 }
 
-/* The sink of fetch_rows(). */
+/*
+ * The sink of fetch_rows().  The paced lane sets no limit on the rows, so the run stops once the
+ * decoder has given it up.  That is so if it keeps no history for it, which is read without a lock.
+ */
 static void
 add_event(Event *event, void *arg)
 {
-	refresh_add_event(event, ((const Catchup *) arg)->refresh);
+	Refresh *refresh = ((const Catchup *) arg)->refresh;
+
+	if (((const volatile LiveQuery *) refresh->query)->behind.table == NULL)
+	{
+		refresh->is_comparing = true;
+		ereport(ERROR, (errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("the subscription has ended or has been reset")));
+	}
+	refresh_add_event(event, refresh);
 }
 
 /* The screen of fetch_rows(), which passes the rows that have not changed. */

@@ -27,6 +27,13 @@
 /* missed_send_stretch() merges whole transactions until they have changed this many keys. */
 #define STRETCH_KEYS 16
 
+/*
+ * A key takes about 100 bytes while it is being merged.  From the first of these numbers on, keys
+ * that cannot have an event are left out.  The filter is reset if there are more than the second.
+ */
+#define MANY_KEYS 100000
+#define MAX_KEYS 3000000
+
 /* What some changes have done to one key, as the positions of the records with its versions. */
 typedef struct KeyChange
 {
@@ -199,9 +206,40 @@ read_record(const Missed *missed, int64 position, int64 *next)
 	return record;
 }
 
-/* Merge a record into a group.  An update that changes the key ends one row and begins another. */
+/* Raise the error for changes to too many keys. */
 static void
-merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position)
+report_overflow(const Missed *missed)
+{
+	missed->refresh->is_comparing = true;
+	missed->refresh->task->cause = CAUSE_OVERFLOW;
+	ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+					errmsg("too many rows of table \"%s\" have changed", missed->table->name)));
+}
+
+/*
+ * True if an item is known to reject a version from a record.  The version may be one that nobody
+ * could see, so only a predicate that is TRUST_SAFE is tried.
+ */
+static bool
+surely_rejects(Missed *missed, const LoadItem *item, const HistoryRecord *record,
+			   TupleTableSlot *row)
+{
+	const Predicate *predicate = find_predicate(missed, item);
+
+	missed->commit = InvalidXLogRecPtr;
+	return (item == NULL || item->template->trust == TRUST_SAFE) &&
+		   record->natts >= predicate->last_column && !accepts(missed, predicate, row);
+}
+
+/*
+ * Merge a record into a group.  An update that changes the key ends one row and begins another.
+ *
+ * A version that both predicates reject is as good as no row, so a key need not be in the group
+ * until it has another.  That can only turn an event's cause from "insert" to "update" or back.
+ */
+static void
+merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position,
+			 const LoadItem *before, const LoadItem *after)
 {
 	KeyChange *previous = NULL;
 
@@ -210,7 +248,7 @@ merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position
 			HASH_CREATE("pushidx missed keys", 16, RowDigest128, KeyChange, missed->group_context);
 	for (Version version = 0; version < NUM_VERSIONS; version++)
 	{
-		const TupleTableSlot *row = history_file_row(record, version, missed->slots[version]);
+		TupleTableSlot *row = history_file_row(record, version, missed->slots[version]);
 		MemoryContext caller;
 		RowDigest128 key;
 		KeyChange *change;
@@ -219,6 +257,13 @@ merge_record(Missed *missed, Merge *group, HistoryRecord *record, int64 position
 		if (row == NULL)
 			continue;
 		key = history_file_key(row, missed->table->key);
+		if (list_length(group->changes) >= MANY_KEYS &&
+			hash_search(group->by_key, &key, HASH_FIND, NULL) == NULL &&
+			surely_rejects(missed, before, record, row) &&
+			surely_rejects(missed, after, record, row))
+			continue;
+		if (list_length(group->changes) > MAX_KEYS)
+			report_overflow(missed);
 		change = hash_search(group->by_key, &key, HASH_ENTER, &found);
 		if (!found)
 		{
@@ -407,7 +452,7 @@ missed_send_net_effect(Missed *missed, int64 from, int64 to, const LoadItem *bef
 		HistoryRecord *record = read_record(missed, from, &next);
 
 		if (record != NULL)
-			merge_record(missed, &group, record, from);
+			merge_record(missed, &group, record, from, before, after);
 		MemoryContextReset(missed->row_context);
 	}
 	any = group.changes != NIL || selection.may_skip_changes;
@@ -445,7 +490,7 @@ missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before
 		if (record != NULL)
 		{
 			commit_start = record->commit_start;
-			merge_record(missed, &group, record, position);
+			merge_record(missed, &group, record, position, before, after);
 		}
 		MemoryContextReset(missed->row_context);
 	}
@@ -486,7 +531,7 @@ missed_send_stretch(Missed *missed, HistoryPoint from, HistoryPoint to, const Lo
 		if (record != NULL)
 		{
 			last = *record;
-			merge_record(missed, &group, record, from.position);
+			merge_record(missed, &group, record, from.position, item, item);
 		}
 		from.position = next;
 	}

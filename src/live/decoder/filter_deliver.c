@@ -129,8 +129,12 @@ filter_take_back(const Task *task)
 	/* The run's dependencies may be installed, and have not seen the commits before its cut. */
 	if (task->result == RUN_DISCARDED && task->filter.outdating.any)
 		behind_note_outdating(query, history_file_end());
-	if (task->result == RUN_RESHAPED && task->filter.standing == PREDICATE_LOST &&
-		live_query_filter(query) != NULL)
+	if (task->result != RUN_RESHAPED || live_query_filter(query) == NULL)
+		return;
+	if (task->cause == CAUSE_OVERFLOW)
+		control_reset_all(list_make1(live_query_filter(query)), CAUSE_OVERFLOW,
+						  "too many rows have changed while the subscription was catching up");
+	else if (task->filter.standing == PREDICATE_LOST)
 		control_reset_all(list_make1(live_query_filter(query)), CAUSE_RESTART,
 						  "routing was interrupted, and what it could see until then is not known");
 }

@@ -99,7 +99,7 @@ typedef struct Task
 	dsa_pointer baseline;	  /* invalid if it is the same as before */
 	SharedBytes records;	  /* the events, unless they are in the spool */
 	Spool spool;
-	EventCause cause; /* after RUN_FAILED */
+	EventCause cause; /* after RUN_FAILED, or if an overflow has brought RUN_RESHAPED */
 	SharedBytes detail;
 } Task;
 

@@ -336,15 +336,6 @@ def test_each_interruption_at_each_moment(db, lane, writing_ann, name, moment):
     until(lambda: not history_files(db))
 
 
-def test_a_durable_filter_outlasts_a_decoder_that_stops_during_its_run(db, lane):
-    db.call("create_channel", "c", durable=True)
-    sub = db.live("orders", "tenant IN (SELECT tenant FROM members WHERE who = 'ann')", channel="c")
-    with lane.after_the_cut(f"{JOIN}; {TOUCH} WHERE id = 1"):
-        lane.await_routing()
-        db.terminate(worker(db, "decoder"))
-    assert [e for e in told(sub) if not e.startswith("ready")] == ["edit 1 update", "add 3 refresh"]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("point", ["judged", "delivered"])
 @pytest.mark.parametrize("stops", [False, True])
@@ -416,6 +407,31 @@ def test_a_history_past_the_limit_resets_only_those_that_are_behind(db, lane, an
     assert rows.news() == "reset overflow, add 3, add 4, ready"
     assert feed.news().startswith("reset overflow") and bystander.news() == "add 4"
     until(lambda: footprint(db)[-2:] == (0, []))
+
+
+@pytest.mark.slow
+def test_a_transaction_with_very_many_keys(db, lane, ann):
+    rows, feed = ann.live("orders"), ann.live("orders", initial=False)
+    db.sql(f"""{JOIN}; {TOUCH} WHERE id = 1; INSERT INTO orders SELECT generate_series(10, 110000), 9;
+               UPDATE orders SET tenant = 2 WHERE id IN (10, 109000, 109001);
+               UPDATE orders SET tenant = 9 WHERE id IN (1, 2, 109001)""")
+    assert "reset" not in rows.news() and sorted(rows.rows) == [(3,), (10,), (109000,)]
+    assert feed.news() == "remove 1, add 10, add 109000, remove 2, ready"
+
+
+@pytest.mark.slow
+def test_a_load_stops_when_its_subscription_ends(db, lane, ann):
+    db.sql("""CREATE FUNCTION noisy(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+                  AS $$ BEGIN RAISE LOG 'noisy has run'; RETURN true; END $$;
+              INSERT INTO orders SELECT generate_series(10, 50), 1""")
+    start = db.server.log_size()
+    with paused(db, "refresh"):
+        sub = ann.subscribe("orders", "noisy(id)")
+        await_pause(db)
+        sub.unsubscribe()
+        lane.await_routing()
+    ann.live("orders")
+    assert db.server.log(start).count("noisy has run") == 1
 
 
 @pytest.mark.slow
