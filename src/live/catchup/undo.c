@@ -223,7 +223,7 @@ make_columns(const UndoTable *table, const Bitmapset *needed)
 {
 	List *columns = NIL;
 
-	for (AttrNumber attnum = 1; attnum <= table->desc->natts; attnum++)
+	for (int attnum = 1; attnum <= table->desc->natts; attnum++)
 		columns = lappend(columns, bms_is_member(attnum, needed)
 									   ? (Node *) make_column(table, attnum, attnum)
 									   : (Node *) makeNullConst(INT4OID, -1, InvalidOid));

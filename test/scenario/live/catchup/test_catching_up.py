@@ -412,7 +412,8 @@ def test_a_history_past_the_limit_resets_only_those_that_are_behind(db, lane, an
 @pytest.mark.slow
 def test_a_transaction_with_very_many_keys(db, lane, ann):
     rows, feed = ann.live("orders"), ann.live("orders", initial=False)
-    db.sql(f"""{JOIN}; {TOUCH} WHERE id = 1; INSERT INTO orders SELECT generate_series(10, 110000), 9;
+    db.sql(f"""{JOIN}; {TOUCH} WHERE id = 1;
+               INSERT INTO orders SELECT generate_series(10, 110000), 9;
                UPDATE orders SET tenant = 2 WHERE id IN (10, 109000, 109001);
                UPDATE orders SET tenant = 9 WHERE id IN (1, 2, 109001)""")
     assert "reset" not in rows.news() and sorted(rows.rows) == [(3,), (10,), (109000,)]
