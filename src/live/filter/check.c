@@ -139,3 +139,25 @@ check_tree(Node *tree, bool is_policy)
 						errmsg("a function in the filter is no longer immutable"),
 						errhint("Subscribe again.")));
 }
+
+/*
+ * Warn of a new filter's functions of the row that read a setting.  They are labelled IMMUTABLE,
+ * or they would not have been left in the resolved tree, and so they will run without the claims.
+ */
+void
+check_warn_of_settings(Node *filter)
+{
+	foreach_oid(function, tree_functions(filter))
+	{
+		Calls calls = {0};
+
+		if (catalog_is_builtin(function) || !catalog_function_is_procedural(function))
+			continue;
+		calls_note_function(&calls, function);
+		if (calls.settings != NIL)
+			ereport(WARNING, (errmsg("function %s is marked IMMUTABLE, but reads a setting",
+									 format_procedure(function)),
+							  errdetail("In a filter, it will not see this session's value."),
+							  errhint("Mark it STABLE.")));
+	}
+}

@@ -15,5 +15,6 @@
 extern bool check_is_closed(Node *tree, bool is_policy);
 extern void check_usable(Node *tree);
 extern void check_tree(Node *tree, bool is_policy);
+extern void check_warn_of_settings(Node *filter);
 
 #endif /* PUSHIDX_FILTER_CHECK_H */

@@ -31,6 +31,7 @@
 #include "live/filter/portable.h"
 #include "live/filter/source.h"
 #include "live/filter/tree.h"
+#include "live/sandbox/trust.h"
 
 /* A note among the claims; see written_schema(). */
 #define SCHEMA_NOTE "schema"
@@ -424,6 +425,8 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	}
 	check_tree(result.policy, true);
 	check_tree(result.filter, false);
+	if (!source->saved && trust_expression(result.filter) == TRUST_PROCEDURAL)
+		check_warn_of_settings(result.filter);
 	if (result.renewable)
 		result.premises = names_add_search_premises(
 			result.premises, (Node *) list_make2(result.policy, result.filter));

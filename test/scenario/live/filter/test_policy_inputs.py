@@ -123,6 +123,11 @@ def test_a_policy_that_hides_a_claim_in_a_function_of_the_row(db):
     db.sql("INSERT INTO orders VALUES (4, 1), (5, 7)")
     assert [sub.news() for sub in subs] == ["add 4", "add 5"]
 
+    # A filter's function is believed to be IMMUTABLE, so its subscriber is told.
+    assert subs[0].session.notices == []
+    db.subscribe("orders", "mine(tenant)")
+    assert "mine(integer) is marked IMMUTABLE" in db.notices[-1]
+
 
 CONFIGURED = "tenant = current_setting('site.tenant')::int"
 
