@@ -40,8 +40,14 @@
 #include "live/filter/tree.h"
 #include "live/lookup/row_key.h"
 
-/* How many values one statement evaluates.  A Narrower keeps track of no more than this. */
-#define CHUNK_VALUES 1000
+/*
+ * How many values one statement evaluates.  A Narrower keeps track of no more than a small chunk.
+ * But each statement may hash a subquery's whole table again, so where a few small chunks will not
+ * do, they are large.
+ */
+#define SMALL_CHUNK 1000
+#define MAX_SMALL_CHUNKS 4
+#define LARGE_CHUNK 20000
 
 /* How many of the keys that failed are kept.  A change to a row with another key costs a run. */
 #define MAX_FAILED_KEYS 100000
@@ -212,7 +218,8 @@ evaluate_chunk(void *arg)
 {
 	Lookup *lookup = arg;
 	MemoryContext caller = MemoryContextSwitchTo(lookup->scratch);
-	int count = Min(lookup->values->count - lookup->first, CHUNK_VALUES);
+	int size = lookup->values->count <= MAX_SMALL_CHUNKS * SMALL_CHUNK ? SMALL_CHUNK : LARGE_CHUNK;
+	int count = Min(lookup->values->count - lookup->first, size);
 	ParseState *pstate = make_parsestate(NULL);
 	List *rows = NIL;
 	List *padding = NIL;
