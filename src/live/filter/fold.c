@@ -477,7 +477,7 @@ fold_tree(void *arg)
 
 	folding->stages.simplified = tree_simplify(folding->tree, resolving);
 	folding->tree = folding->stages.folded = fold_node(folding->stages.simplified, folding);
-	if (folding->clock == CLOCK_KEEP)
+	if (resolving && folding->clock == CLOCK_KEEP)
 	{
 		Node *timed = folding->recording->narrower->timed(folding->recording, folding->tree);
 
