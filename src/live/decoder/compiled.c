@@ -299,6 +299,7 @@ compiled_prepare_template(CompiledTemplate *template)
 	if (problem.message == NULL)
 	{
 		template->digest = template_digest(template->spec, table->info);
+		template->code_digest = template_code_digest(template->spec);
 		template->stored_inputs = template_stored_inputs(template->spec, table->info);
 	}
 

@@ -111,6 +111,7 @@ typedef struct CompiledTemplate
 	int64 subscriptions; /* how many subscriptions have acquired it */
 	Served served;
 	uint64 digest;		   /* template_digest(); if it changes, subscriptions are reset */
+	uint64 code_digest;	   /* template_code_digest() */
 	uint64 stored_inputs;  /* template_stored_inputs() */
 	uint64 settings;	   /* a digest of the inherited settings that it reads */
 	List *later_names;	   /* Premises on the names that renames have given */

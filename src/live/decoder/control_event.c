@@ -439,6 +439,27 @@ control_reset_all(List *subs, EventCause cause, const char *detail)
 	}
 }
 
+/*
+ * Tell the subscriptions of a list that code which they apply to rows has been replaced.  Which
+ * rows the old code accepted cannot be found out any more, so those that hold rows are reset.  A
+ * live feed holds none, but under a policy it must know which old versions it was able to see.
+ */
+void
+control_replace_code(List *subs, const char *detail)
+{
+	List *others = NIL;
+
+	foreach_ptr(Subscription, sub, subs)
+	{
+		if (sub->state != SUBSCRIPTION_LIVE ||
+			!template_gets_each_change(subscription_template(sub)))
+			others = lappend(others, sub);
+		else if (!sub->reset_owed)
+			add_control(sub, EVENT_READY, CAUSE_REFRESH, NULL);
+	}
+	control_reset_all(others, CAUSE_SCHEMA, detail);
+}
+
 /* Call control_end() for each subscription of a list. */
 void
 control_end_all(List *subs, EventCause cause, const char *detail)

@@ -20,6 +20,7 @@ extern void control_end(Subscription *sub, EventCause cause, const char *detail)
 extern void control_fail(Subscription *sub, Failure failure);
 extern void control_put_off(Subscription *sub);
 extern void control_reset_all(List *subs, EventCause cause, const char *detail);
+extern void control_replace_code(List *subs, const char *detail);
 extern void control_end_all(List *subs, EventCause cause, const char *detail);
 
 /* These change the state, and send no event. */

@@ -129,7 +129,8 @@ redefine_again(const CompiledTemplate *template)
 static void
 review_template(CompiledTemplate *template, const Discontinuity *lost)
 {
-	uint64 digest = template->digest;
+	uint64 code_digest = template->code_digest;
+	uint64 columns_digest = template->digest - code_digest;
 	uint64 stored_inputs = template->stored_inputs;
 	bool was_served = template->end_cause == CAUSE_NONE && !template->outdated;
 
@@ -138,9 +139,13 @@ review_template(CompiledTemplate *template, const Discontinuity *lost)
 	if (template->end_cause == CAUSE_NONE && is_broken_by(template, lost))
 		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
 						  "the table was rewritten, or has gained or lost a partition with rows");
-	else if (template->end_cause == CAUSE_NONE && template->digest != digest)
+	else if (template->end_cause == CAUSE_NONE &&
+			 template->digest - template->code_digest != columns_digest)
 		control_reset_all(compiled_template_subscriptions(template), CAUSE_SCHEMA,
 						  "the table, or a type or function that is used with it, has changed");
+	else if (template->end_cause == CAUSE_NONE && template->code_digest != code_digest)
+		control_replace_code(compiled_template_subscriptions(template),
+							 "a function or other object that is applied to its rows has changed");
 	if (template->end_cause != CAUSE_NONE || template->outdated)
 		foreach_ptr(Subscription, sub, compiled_template_subscriptions(template))
 			(void) review_admit(sub);

@@ -608,7 +608,7 @@ template_check_trust(const Template *template)
 
 /* Return a digest of all that the code in a TRUST_PROCEDURAL template can reach. */
 static uint64
-code_digest(const Template *template)
+reachable_digest(const Template *template)
 {
 	Mentions mentions =
 		mentions_in_tree((Node *) list_make2(template_policy(template), template_tree(template)));
@@ -617,6 +617,22 @@ code_digest(const Template *template)
 		mentions.functions = lappend_oid(mentions.functions, get_opcode(template->bind_operator));
 	return closure_digest(closure_roots(mentions.functions, mentions.types), template->subscriber,
 						  template_persona(template).search_path);
+}
+
+/*
+ * Return a digest of the functions and text search objects that the template applies to a row.  It
+ * is one term of the sum that template_digest() returns.
+ */
+uint64
+template_code_digest(const Template *template)
+{
+	uint64 digest = premises_search_digest(template_premises(template));
+
+	foreach_oid(function, compiled_functions(template))
+		digest = digest_add(digest, catalog_compiled_digest(function));
+	if (template->trust == TRUST_PROCEDURAL)
+		digest = digest_add(digest, reachable_digest(template));
+	return hash_mix(digest);
 }
 
 /* Return a digest of how a column that is sent is written, besides TableColumn.digest. */
@@ -662,12 +678,7 @@ template_digest(const Template *template, const TableInfo *table)
 	}
 	foreach_column(attnum, payload)
 		digest = digest_add(digest, output_digest(template, table, attnum));
-
-	foreach_oid(function, compiled_functions(template))
-		digest = digest_add(digest, catalog_compiled_digest(function));
-	if (template->trust == TRUST_PROCEDURAL)
-		digest = digest_add(digest, code_digest(template));
-	return digest_add(digest, premises_search_digest(template_premises(template)));
+	return hash_mix(digest) + template_code_digest(template);
 }
 
 /* Are the policies, roles and constraints that the template was resolved under still the same? */

@@ -112,6 +112,7 @@ extern Bitmapset *template_columns_read(const Template *template, const TableInf
 extern Problem template_check(const Template *template, const TableInfo *table);
 extern Problem template_check_trust(const Template *template);
 extern uint64 template_digest(const Template *template, const TableInfo *table);
+extern uint64 template_code_digest(const Template *template);
 extern uint64 template_stored_inputs(const Template *template, const TableInfo *table);
 extern bool template_policies_hold(const Template *template, const TableInfo *table);
 

@@ -369,6 +369,19 @@ def test_a_change_that_is_undone_leaves_no_trace_and_shows_no_hidden_row(db):
     assert (feed.news().removesuffix(", ready"), query.news()) == ("add 8", "")
 
 
+def test_a_feed_whose_function_is_replaced_sees_no_version_that_was_hidden(db):
+    code = """CREATE OR REPLACE FUNCTION is_open(room int) RETURNS boolean IMMUTABLE
+              LANGUAGE plpgsql AS 'BEGIN RETURN room <= {}; END'"""
+    db.sql(f"{PLAIN}; {code.format(1)}; ALTER POLICY readers ON messages USING (is_open(room))")
+    secured = sign_in(db).live("messages", initial=False)
+    plain = db.live("messages", "is_open(room)", initial=False)
+    db.sql(f"{code.format(2)}; UPDATE messages SET body = 'censored' WHERE id = 1")
+    assert "hello" not in str(secured.news()) + str(secured.events)
+    assert plain.news() == "edit 1, ready" and plain.events[-1].cause == "refresh"
+    db.sql("INSERT INTO messages VALUES (7, 2)")
+    assert secured.news() == plain.news() == "add 7"
+
+
 def test_a_key_may_be_null_within_a_transaction(db):
     db.sql("""CREATE TABLE t (k text NOT NULL UNIQUE, n int); INSERT INTO t VALUES ('a', 1);
               CREATE TABLE chosen (n int PRIMARY KEY); INSERT INTO chosen VALUES (1);
