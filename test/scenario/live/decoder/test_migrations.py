@@ -173,6 +173,17 @@ def test_a_plain_filter_gets_the_differences_when_a_policy_comes_to_apply(db, ex
     assert all("add" not in sub.news() for sub in (*subs, feed))
 
 
+def test_a_policy_that_comes_to_apply_before_a_plain_filter_is_committed(db):
+    db.sql(f"{PLAIN}; ALTER ROLE alice BYPASSRLS")
+    alice = sign_in(db)
+    with alice.conn.transaction():
+        subs = [alice.subscribe("messages", initial=initial) for initial in (True, False)]
+        db.outside("ALTER ROLE alice NOBYPASSRLS")
+    db.sql("INSERT INTO messages VALUES (7, 2, 'secret'), (8, 1, 'hers')")
+    for sub in subs:
+        assert "add 8" in sub.news() and "secret" not in str(sub.events)
+
+
 def test_a_row_type_cannot_change_under_a_compiled_filter(db, orders):
     db.sql("""CREATE TYPE box1 AS (f int);
               CREATE FUNCTION long(b box1) RETURNS boolean IMMUTABLE LANGUAGE sql
