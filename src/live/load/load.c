@@ -170,7 +170,8 @@ request_cut(Channel *channel, List *relids, TimestampTz deadline)
 
 /*
  * Return the item's table, or NULL if the table or anything else that the item's template depends
- * on has changed since the cut.
+ * on has changed since the cut.  The policies may have: the rows are right for the cut, and the
+ * subscription catches up from the commit that changed them.
  */
 static const TableInfo *
 table_if_unchanged(const LoadItem *item)
@@ -180,7 +181,6 @@ table_if_unchanged(const LoadItem *item)
 	AcceptInvalidationMessages();
 	table = table_describe_cached(item->template->relid);
 	if (template_check(item->template, table).message != NULL ||
-		!template_policies_hold(item->template, table) ||
 		template_digest(item->template, table) + table->storage_digest != item->digest)
 		return NULL;
 	return table;

@@ -311,6 +311,16 @@ def test_a_policy_changed_before_the_first_load(db):
     assert "reset" not in sub.news() and list(sub.rows) == [(3,)]
 
 
+def test_a_role_gained_during_a_load(db):
+    protect(db, "tenant = 2", options="TO staff")
+    alice = db.connect("alice")
+    sub = alice.subscribe("orders")
+    with db.paused_load(alice):
+        db.sql("GRANT staff TO alice")
+    alice.oracle = alice
+    assert "reset" not in sub.news() and list(sub.rows) == [(3,)]
+
+
 def test_a_role_lost_before_the_subscription_commits(db):
     protect(db, "tenant = 1", options="TO staff")
     db.sql("GRANT staff TO alice")
