@@ -12,7 +12,10 @@
 #include "utils/guc_tables.h"
 #include "utils/memutils.h"
 
+#include "base/cache_generation.h"
 #include "base/compat.h"
+#include "base/pack.h"
+#include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
 
@@ -214,11 +217,49 @@ claims_capture(bool all)
 						   "");
 }
 
-/* Like claims_capture(true), but no reload of the configuration changes what a text means. */
+/* Return a digest of the settings that have been given values, and of the present statement. */
+static uint64
+settings_digest(void)
+{
+	Size size = EstimateGUCStateSpace();
+	char *bytes = palloc0(size);
+	uint64 digest = digest_add_string(cache_generation(), current_value("role"));
+
+	SerializeGUCState(size, bytes);
+	digest = digest_add_bytes(digest_add_string(digest, current_value(SESSION_USER)), bytes, size);
+	pfree(bytes);
+	return digest;
+}
+
+/*
+ * Like claims_capture(true), but no reload of the configuration changes what a text means.
+ *
+ * Listing all settings takes several times as long as the rest of subscribing to a plain filter. So
+ * a statement that subscribes many times does that again only when a value has changed.
+ */
 List *
 claims_capture_pinned(void)
 {
-	return append_parsing_settings(capture_settings(), 0);
+	static StringInfoData packed;
+	static uint64 packed_for;
+	uint64 digest = settings_digest();
+	const char *next;
+
+	if (digest != packed_for)
+	{
+		List *claims = append_parsing_settings(capture_settings(), 0);
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+
+		packed_for = 0;
+		if (packed.data == NULL)
+			initStringInfo(&packed);
+		MemoryContextSwitchTo(caller);
+		resetStringInfo(&packed);
+		pack_strings(&packed, claims);
+		packed_for = digest;
+	}
+	next = packed.data;
+	return pack_next_strings(&next);
 }
 
 /* Append a note, and return the list.  Several notes may have the same name. */

@@ -173,6 +173,18 @@ def test_a_plain_filter_gets_the_differences_when_a_policy_comes_to_apply(db, ex
     assert all("add" not in sub.news() for sub in (*subs, feed))
 
 
+def test_each_plain_filter_of_one_statement_keeps_its_own_claims(db):
+    db.sql(f"{PLAIN}; ALTER ROLE alice BYPASSRLS")
+    alice = sign_in(db)
+    ids = alice.column("""SELECT pushidx.subscribe('messages', initial => false) FROM
+        generate_series(1, 2) n WHERE set_config('app.uid', n::text, true) IS NOT NULL""")
+    db.sql("ALTER ROLE alice NOBYPASSRLS")
+    db.sql("INSERT INTO messages VALUES (7, 1), (8, 2)")
+    db.call("sync")
+    added = {e.key["id"]: e.subscriptions for e in alice.peek() if e.op == "add"}
+    assert added == {7: ids[:1], 8: ids[1:]}
+
+
 def test_a_policy_that_comes_to_apply_before_a_plain_filter_is_committed(db):
     db.sql(f"{PLAIN}; ALTER ROLE alice BYPASSRLS")
     alice = sign_in(db)
