@@ -44,7 +44,8 @@
 /* How long a task waits for a sandbox worker. */
 #define SANDBOX_PATIENCE_MS 20
 
-/* An owner who is alone may go on.  We look for others this often in each pushidx.filter_timeout.
+/*
+ * An owner who is alone may go on.  We look for others this often in each pushidx.filter_timeout.
  */
 #define LOOKS_PER_TIMEOUT 20
 

@@ -129,7 +129,8 @@ give_advice(CachedPart cached)
 								 "IMMUTABLE functions to them.")));
 }
 
-/* explain_subscription(subscription): a row for the filter, if it is one, and for each dependency.
+/*
+ * explain_subscription(subscription): a row for the filter, if it is one, and for each dependency.
  */
 Datum
 pushidx_explain_subscription(PG_FUNCTION_ARGS)

@@ -66,7 +66,8 @@ pushidx_subscribe_query(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(request.id);
 }
 
-/* mark(channel): return a number that the channel's reader is sent once this commit is in its rows.
+/*
+ * mark(channel): return a number that the channel's reader is sent once this commit is in its rows.
  */
 Datum
 pushidx_mark(PG_FUNCTION_ARGS)

@@ -159,7 +159,8 @@ row_key_find(Oid relid)
 	return *(RowKey *) linitial(plain);
 }
 
-/* pushidx_internal.key_columns(tbl): return the attnums of a table's key, or NULL if it has none.
+/*
+ * pushidx_internal.key_columns(tbl): return the attnums of a table's key, or NULL if it has none.
  */
 Datum
 pushidx_key_columns(PG_FUNCTION_ARGS)

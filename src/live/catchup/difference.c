@@ -64,7 +64,8 @@ is_constant(Node *node, bool truth)
 		   (!((Const *) node)->constisnull && DatumGetBool(((Const *) node)->constvalue)) == truth;
 }
 
-/* Return the constant that is the second argument of a clause, unless it is NULL or there is none.
+/*
+ * Return the constant that is the second argument of a clause, unless it is NULL or there is none.
  */
 static Const *
 second_constant(List *args)

@@ -132,7 +132,8 @@ behind_update(LiveQuery *query)
 	query->behind.table = table;
 }
 
-/* Note that a filter's predicate may have changed with the transaction that begins at a position.
+/*
+ * Note that a filter's predicate may have changed with the transaction that begins at a position.
  */
 void
 behind_note_outdating(LiveQuery *query, int64 position)

@@ -41,7 +41,8 @@ activate(Subscription *sub)
 		subscription_transition(sub, SUBSCRIPTION_LIVE);
 		(void) takeover_begin_routing(sub);
 
-		/* A plain feed has only now got a member, if a policy has come to apply since it was made.
+		/*
+		 * A plain feed has only now got a member, if a policy has come to apply since it was made.
 		 */
 		if (sub->state == SUBSCRIPTION_STALE)
 			subscription_member(sub)->standing = PREDICATE_NEW;

@@ -571,7 +571,8 @@ stage_channel(int first, int end, CommitPosition commit_pos)
 	int64 *ids = palloc((end - first) * sizeof(int64));
 	int nids = 0;
 
-	/* Those that are reset or ended lose this transaction's rows, unless they are feeds that go on.
+	/*
+	 * Those that are reset or ended lose this transaction's rows, unless they are feeds that go on.
 	 */
 	for (int i = first; i < end; i++)
 		if (pending_at(i)->op != EVENT_READY && pending_at(i)->sub->state != SUBSCRIPTION_LIVE)

@@ -434,7 +434,8 @@ order_arguments(const Folded *folded, const BoolExpr *junction)
 	return positions;
 }
 
-/* Return a closed form of a condition in which NULL counts as false.  This scribbles on the tree.
+/*
+ * Return a closed form of a condition in which NULL counts as false.  This scribbles on the tree.
  */
 static Node *
 replace_open(Caching *caching, Node *condition, Gates gates)

@@ -623,7 +623,8 @@ list_pinned_formats(void)
 	return names;
 }
 
-/* Put the server's present value of a pinned setting in force, unless the subscriber has their own.
+/*
+ * Put the server's present value of a pinned setting in force, unless the subscriber has their own.
  */
 static void
 unpin_setting(List *claims, const char *name)

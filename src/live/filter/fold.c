@@ -492,7 +492,8 @@ fold_tree(void *arg)
 		folding->tree = tree_simplify(folding->tree, resolving);
 }
 
-/* Is the node a call that needs no row, of an IMMUTABLE function that names a table or the clock?
+/*
+ * Is the node a call that needs no row, of an IMMUTABLE function that names a table or the clock?
  */
 static bool
 is_mislabelled_reader(Node *node)

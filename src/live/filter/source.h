@@ -7,7 +7,7 @@
  * or a subquery is "renewable": it keeps its source, and a worker resolves that again whenever the
  * result may have changed; see live/catchup/README.  A source that was not renewable when it was
  * saved resolves as such for as long as a policy applies to it, provided that it has all its
- *claims.
+ * claims.
  *
  * source_resolve() is the way into this folder: it parses, freezes, resolves and checks.
  */

@@ -75,7 +75,8 @@ is_subtraction_of_param(const Node *node)
 			(IsA(expr->lexpr, FuncCall) && ((FuncCall *) expr->lexpr)->args == NIL));
 }
 
-/* Walker for a raw tree.  The context is a Bitmapset of the numbers of the subtracted parameters.
+/*
+ * Walker for a raw tree.  The context is a Bitmapset of the numbers of the subtracted parameters.
  */
 static bool
 find_subtracted_params(Node *node, void *context)

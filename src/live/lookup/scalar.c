@@ -56,7 +56,8 @@ first_target(const Query *query)
 	return (Node *) linitial_node(TargetEntry, query->targetList)->expr;
 }
 
-/* If the node is a subquery that is no more than "(SELECT x)", return a copy of x.  Otherwise NULL.
+/*
+ * If the node is a subquery that is no more than "(SELECT x)", return a copy of x.  Otherwise NULL.
  */
 Node *
 scalar_unwrap(Node *node)

@@ -359,7 +359,8 @@ narrow_enable(Recording *recording, Query *parsed)
 	recording->narrower = &narrowing->narrower;
 }
 
-/* The Narrower's callback for a policy or filter that is folded but for its readings of the clock.
+/*
+ * The Narrower's callback for a policy or filter that is folded but for its readings of the clock.
  */
 static Node *
 note_timed_tree(Recording *recording, Node *tree)

@@ -97,7 +97,8 @@ note_row(StatementTrace *statement, NodeTrace *trace, TupleTableSlot *slot)
 	trace->has_rows = false;
 }
 
-/* Note the distance of a scan's current row.  An approximate scan's last need not be its greatest.
+/*
+ * Note the distance of a scan's current row.  An approximate scan's last need not be its greatest.
  */
 static void
 note_distance(NodeTrace *trace, ScanState *scan)

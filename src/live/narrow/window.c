@@ -80,7 +80,8 @@ test_null(Expr *expr, NullTestType type)
 	return (Expr *) test;
 }
 
-/* Return the clause for the rows that this key puts before the last row, or level if "inclusive".
+/*
+ * Return the clause for the rows that this key puts before the last row, or level if "inclusive".
  */
 static Expr *
 precedes(const SortKey *key, bool inclusive)

@@ -18,8 +18,10 @@
 #include "live/filter/reads.h"
 #include "live/subscription/terms.h"
 
-/* A parsed query.  It is valid until the next call of statement_prepare() or
- * statement_forget_all(). */
+/*
+ * A parsed query.  It is valid until the next call of statement_prepare() or
+ * statement_forget_all().
+ */
 typedef struct Statement
 {
 	CachedPlanSource *plans;

@@ -88,7 +88,8 @@ write_recipe(Node *node)
 					 false);
 }
 
-/* If a node is a call that with_settings_wrap() made, fill in *settings and return the inner node.
+/*
+ * If a node is a call that with_settings_wrap() made, fill in *settings and return the inner node.
  */
 static Node *
 read_recipe(const Node *call, Settings *settings)

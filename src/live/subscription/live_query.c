@@ -184,7 +184,8 @@ hash_query(dsa_pointer channel, const QueryTerms *terms)
 	return hash_bytes_extended((const unsigned char *) terms, sizeof(QueryTerms), channel);
 }
 
-/* Likewise for a query that exists.  A filter's is never looked up, and many can have one's terms.
+/*
+ * Likewise for a query that exists.  A filter's is never looked up, and many can have one's terms.
  */
 static uint64
 key_of(const LiveQuery *query)

@@ -54,8 +54,8 @@ def test_a_copy_that_triggers_keep_misses_no_write(db):
 
 def test_indexes_of_any_kind_are_maintained(db):
     db.sql("""CREATE EXTENSION amcheck;
-        CREATE INDEX by_id ON pushidx.durable_events ((key ->> 'id')) WHERE op = 'add';
-        CREATE INDEX by_rest ON pushidx.durable_cursors ((seq % 7))""")
+        CREATE INDEX by_id ON pushidx.durable_events ((key ->> 'id')) WHERE op = 'add'""")
+    db.sql("CREATE INDEX by_rest ON pushidx.durable_cursors ((seq % 7))")
     use_everything(db)
     for index in "by_id", "by_rest":
         db.sql("SELECT bt_index_check(%s, heapallindexed => true)", f"pushidx.{index}")

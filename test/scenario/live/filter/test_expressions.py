@@ -46,7 +46,7 @@ def test_sql_json(db):
     assert sub.news() == "add 1"
     sub = db.live("docs", "j -> 'n' <@ json_array(SELECT id FROM orders RETURNING jsonb)")
     db.sql("DELETE FROM orders WHERE id = 1")
-    assert sub.news() == "remove 1"
+    assert sub.news() == "remove 1, remove 2"
 
 
 def test_a_row_of_a_type_that_no_column_has_is_refused(db):
