@@ -42,8 +42,8 @@ struct Recording;
 /*
  * A closer way than scans_conditions() to find the conditions.  "started" is called after each
  * statement's ExecutorStart, and "ending" before its ExecutorEnd.  The latter sets the conditions
- * of the statement's TableUses, in the statement's memory, or leaves NIL for every row.  A filter has
- * one only in the worker that makes its dependencies.
+ * of the statement's TableUses, in the statement's memory, or leaves NIL for every row.  A filter
+ * has one only in the worker that makes its dependencies.
  */
 typedef struct Narrower
 {
