@@ -115,12 +115,19 @@ CREATE OR REPLACE FUNCTION pushidx_internal.setting_is_secret(name text) RETURNS
 COMMENT ON FUNCTION pushidx_internal.setting_is_secret IS
     'internal: does SHOW refuse a setting to users?';
 
+CREATE OR REPLACE FUNCTION pushidx_internal.anonymous_claims(claims text[]) RETURNS text[]
+    LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'pushidx_anonymous_claims';
+COMMENT ON FUNCTION pushidx_internal.anonymous_claims IS
+    'internal: the claims that a filter needs while no policy applies to it';
+
 -- Returns the attributes that a dump has in place of a subscription's claims.  Claims are pairs of
 -- a name and a value; see live/filter/claims.h.  They come from the session that subscribed, so
 -- they are withheld unless the dumping role may become both the subscriber and that session's user.
--- Sharing the channel is not enough.  The values of secret settings are blanked.
-CREATE OR REPLACE FUNCTION pushidx_internal.dump_claims(claims text[], subscriber oid, dumper oid)
-    RETURNS jsonb
+-- Sharing the channel is not enough.  The values of secret settings are blanked.  A plain filter,
+-- which has no policy or subquery, can do without the claims that tell of the session's user.
+CREATE OR REPLACE FUNCTION pushidx_internal.dump_claims(
+    claims text[], subscriber oid, dumper oid, is_plain boolean
+) RETURNS jsonb
     LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -135,6 +142,8 @@ BEGIN
         END IF;
     END LOOP;
     RETURN CASE WHEN shown THEN jsonb_build_object('claims', claims)
+                WHEN is_plain AND pushidx_internal.may_become(dumper, subscriber)
+                THEN jsonb_build_object('claims', pushidx_internal.anonymous_claims(claims))
                 ELSE '{"claims": null, "frozen": null, "withheld": true}' END;
 END
 $$;
@@ -156,7 +165,8 @@ BEGIN
         WITH forms AS MATERIALIZED (
             SELECT coalesce(tbl::oid, 0) AS relid, subscriber,
                    pushidx_internal.subscription_digest($1, coalesce(tbl::oid, 0), subscriber)
-                       AS awaits
+                       AS awaits,
+                   pushidx_internal.policies_digest(tbl, subscriber) = '' AS has_no_policy
               FROM pushidx.durable_subscriptions WHERE channel = $1 GROUP BY tbl, subscriber
         ), alterations AS MATERIALIZED (
             SELECT subscription AS id, jsonb_object_agg(name, setting ORDER BY position) AS changes
@@ -169,9 +179,12 @@ BEGIN
                    to_jsonb(s) - '{channel, baseline, settings, resolved_at, behind_lsn}'::text[]
                    || CASE WHEN s.tbl IS NULL THEN '{"names": [], "digest": 0}'::jsonb ELSE '{}' END
                    || jsonb_build_object('awaits', coalesce(d.digest, f.awaits))
-                   || CASE WHEN d.state = 'a' THEN pushidx_internal.dump_claims(NULL, NULL, dumper)
+                   || CASE WHEN d.state = 'a'
+                           THEN pushidx_internal.dump_claims(NULL, NULL, dumper, false)
                            WHEN reads_all THEN '{}'
-                           ELSE pushidx_internal.dump_claims(s.claims, s.subscriber, dumper) END),
+                           ELSE pushidx_internal.dump_claims(s.claims, s.subscriber, dumper,
+                                                             NOT s.renewable AND f.has_no_policy)
+                      END),
                none, none, none
           FROM pushidx.durable_subscriptions stored
           LEFT JOIN alterations a USING (id)
@@ -299,5 +312,6 @@ COMMENT ON FUNCTION pushidx_internal.dump_rows IS
 REVOKE EXECUTE ON FUNCTION
     pushidx_internal.policies_digest, pushidx_internal.subscription_digest,
     pushidx_internal.may_become, pushidx_internal.setting_is_secret, pushidx_internal.dump_claims,
-    pushidx_internal.access_digest, pushidx_internal.dump_channel, pushidx_internal.dump_rows_for
+    pushidx_internal.access_digest, pushidx_internal.dump_channel, pushidx_internal.dump_rows_for,
+    pushidx_internal.anonymous_claims
     FROM PUBLIC;

@@ -249,6 +249,11 @@ BEGIN
         SELECT unnest(s.claims[n:n + 1]) FROM generate_series(1, cardinality(s.claims), 2) n
          WHERE s.claims[n] <> ':object'), '{}');
 
+    -- A plain filter can do without another user's claims, and then no policy can apply to it.
+    IF NOT trusted AND NOT s.renewable AND NOT pushidx_internal.claims_are_own(s.claims) THEN
+        s.claims := pushidx_internal.anonymous_claims(s.claims);
+    END IF;
+
     IF s.tbl::oid = 0 THEN
         state := 's';
         detail := format('table %s was not restored', attributes ->> 'tbl');

@@ -2,7 +2,7 @@
  * dump.c
  *	  The SQL functions through which pg_dump and pg_restore carry durable channels and rules:
  *	  dump_rows(), the trigger function restore_row(), and their helpers name_is_in_memory(),
- *	  setting_is_secret() and imposed_claims().
+ *	  setting_is_secret(), anonymous_claims() and imposed_claims().
  *
  * The real work is done in the install script, by dump_rows_for() and restore_row_for().  Those are
  * SECURITY DEFINER, and so cannot tell who has called them.  Users may not call them directly, but
@@ -28,6 +28,7 @@ PG_FUNCTION_INFO_V1(pushidx_dump_rows);
 PG_FUNCTION_INFO_V1(pushidx_restore_row);
 PG_FUNCTION_INFO_V1(pushidx_name_is_in_memory);
 PG_FUNCTION_INFO_V1(pushidx_setting_is_secret);
+PG_FUNCTION_INFO_V1(pushidx_anonymous_claims);
 PG_FUNCTION_INFO_V1(pushidx_imposed_claims);
 
 /*
@@ -116,6 +117,14 @@ Datum
 pushidx_setting_is_secret(PG_FUNCTION_ARGS)
 {
 	PG_RETURN_BOOL((GetConfigOptionFlags(arg_string(fcinfo, 0), true) & GUC_SUPERUSER_ONLY) != 0);
+}
+
+/* anonymous_claims(claims): those of the claims that a plain filter cannot do without. */
+Datum
+pushidx_anonymous_claims(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_ARRAYTYPE_P(
+		strlist_to_textarray(claims_anonymize(array_strings(PG_GETARG_DATUM(0)))));
 }
 
 /*

@@ -59,7 +59,7 @@ apply_policies(Subscription *sub)
 	bool has_claims;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	has_claims = claims_can_serve_policy(member_read_source(sub).claims);
+	has_claims = claims_are_complete(member_read_source(sub).claims);
 	LWLockRelease(&database->lock);
 	if (!has_claims || !control_renew(sub))
 		control_end(sub, CAUSE_ACCESS,

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "nodes/value.h"
 #include "postmaster/bgworker.h"
@@ -12,7 +13,6 @@
 #include "utils/guc_tables.h"
 #include "utils/memutils.h"
 
-#include "base/cache_generation.h"
 #include "base/compat.h"
 #include "base/pack.h"
 #include "live/catalog/catalog.h"
@@ -223,7 +223,7 @@ settings_digest(void)
 {
 	Size size = EstimateGUCStateSpace();
 	char *bytes = palloc0(size);
-	uint64 digest = digest_add_string(cache_generation(), current_value("role"));
+	uint64 digest = digest_add_string(GetCurrentStatementStartTimestamp(), current_value("role"));
 
 	SerializeGUCState(size, bytes);
 	digest = digest_add_bytes(digest_add_string(digest, current_value(SESSION_USER)), bytes, size);
@@ -762,21 +762,44 @@ claims_add_formats(List *claims)
 	return claims;
 }
 
-/* Do the claims have all the settings that a policy or subquery could read? */
-bool
-claims_are_complete(List *claims)
-{
-	return find_claim(claims, 0, SESSION_USER) != NULL;
-}
-
 /*
- * Can a filter that was not renewable be put under a policy with these claims?  A restore can add a
+ * Do the claims have all the settings that a policy or subquery could read?  A restore can add a
  * session user to claims that lack the other settings, but it adds no "role".
  */
 bool
-claims_can_serve_policy(List *claims)
+claims_are_complete(List *claims)
 {
-	return claims_are_complete(claims) && find_claim(claims, 0, "role") != NULL;
+	return find_claim(claims, 0, SESSION_USER) != NULL && find_claim(claims, 0, "role") != NULL;
+}
+
+/* Is this one of parsing_settings or format_settings? */
+static bool
+is_about_text(const char *name)
+{
+	for (size_t i = 0; i < lengthof(parsing_settings); i++)
+		if (pg_strcasecmp(name, parsing_settings[i][0]) == 0)
+			return true;
+	for (size_t i = 0; i < lengthof(format_settings); i++)
+		if (pg_strcasecmp(name, format_settings[i]) == 0)
+			return true;
+	return false;
+}
+
+/* Return the claims that a plain filter's text needs, which tell nothing of who has subscribed. */
+List *
+claims_anonymize(List *claims)
+{
+	List *kept = NIL;
+
+	for (int i = 0; i + 1 < list_length(claims); i += 2)
+	{
+		char *claimed = list_nth(claims, i);
+
+		if (*claimed == NOTE ? !is_note(claimed, SYSTEM_USER_NOTE)
+							 : is_about_text(claimed + (*claimed == INHERITED)))
+			kept = lappend(lappend(kept, claimed), list_nth(claims, i + 1));
+	}
+	return kept;
 }
 
 /* Return all the settings that are in force, with the notes of claims that were not complete. */

@@ -32,7 +32,7 @@ extern List *claims_replace_custom(List *claims, List *newer);
 extern int claims_assume_parsing(List *claims);
 extern List *claims_add_formats(List *claims);
 extern bool claims_are_complete(List *claims);
-extern bool claims_can_serve_policy(List *claims);
+extern List *claims_anonymize(List *claims);
 extern List *claims_complete(List *claims);
 extern int claims_assume_in_session(List *claims);
 extern bool claims_hold_in_session(List *claims, List *names);

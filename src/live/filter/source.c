@@ -370,8 +370,7 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	PolicyInputs inputs = {0};
 	ParseCall call = {source, rel, &result};
 	uint64 started_at = catalog_clock();
-	bool may_renew =
-		source->renewable || (source->saved && claims_can_serve_policy(source->claims));
+	bool may_renew = source->renewable || (source->saved && claims_are_complete(source->claims));
 	List *quals;
 
 	Assert(CheckRelationLockedByMe(rel, AccessShareLock, true));

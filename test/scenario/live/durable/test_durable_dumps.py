@@ -107,6 +107,30 @@ def test_a_user_dumps_and_restores_what_is_hers(db):
     assert rule_state(db) == "current"
 
 
+@pytest.mark.parametrize("dumper", ["alice", slow("postgres")])
+def test_a_plain_filter_is_restored_without_the_claims_of_another_login(db, dumper):
+    db.sql("GRANT SELECT ON orders TO alice; CREATE SCHEMA s; GRANT USAGE ON SCHEMA s TO alice;"
+           "CREATE FUNCTION s.big(int) RETURNS bool IMMUTABLE RETURN $1 > 2")
+    alice = db.connect("alice")
+    alice.call("create_channel", "hers", durable=True)
+    with db.conn.transaction():
+        db.sql("SET LOCAL ROLE alice; SET LOCAL app.token = 'hush'; SET LOCAL search_path = s")
+        id = db.value("SELECT pushidx.subscribe('public.orders', 'big(id)', channel => 'hers')")
+    rows = db.connect(dumper).sql(
+        "SELECT kind, attributes::text FROM pushidx_internal.dump_rows() WHERE kind <> 'event'")
+    assert ("hush" in str(rows)) == (dumper == "postgres")
+
+    alice.call("drop_channel", "hers")
+    db.call("sync")
+    for kind, attributes in rows[next(n for n, row in enumerate(rows) if "hers" in row[1]):]:
+        alice.sql("INSERT INTO pushidx.dumped_channels VALUES (%s, %s)", kind, attributes)
+        if kind == "end":
+            break
+    assert dormant(db) == [] and db.subscribed() == [id]
+    assert [e.key for e in alice.peek("hers") if e.op == "add"] == [{"id": 3}]
+    assert "hush" not in str(db.sql("SELECT claims FROM pushidx.durable_subscriptions"))
+
+
 class Forger:
     """Rows as a dump has them, from a user who alters them."""
 
@@ -129,7 +153,8 @@ def test_nobody_restores_a_subscription_as_another(db):
     victim, forger = live(db), Forger(db)
     forger.send("channel", owner="postgres")
     forger.send("subscription", id=5000, subscriber="postgres")
-    forger.send("subscription", id=5001, claims=["Session_Authorization", "postgres"])
+    forger.send("subscription", id=5001, renewable=True,
+                claims=["Session_Authorization", "postgres"])
     forger.send("subscription", id=victim.id, claims=["exit_on_error", "on"])
     forger.send("end")
     forger.send("channel", name="c")
