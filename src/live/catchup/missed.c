@@ -14,7 +14,6 @@
 #include "base/compat.h"
 #include "base/local.h"
 #include "base/pack.h"
-#include "base/settings.h"
 #include "live/catchup/history_file.h"
 #include "live/catchup/history_index.h"
 #include "live/catchup/missed.h"
@@ -398,7 +397,7 @@ send_change(Missed *missed, const KeyChange *change, const Predicate *before,
 	if (change->is_repeated && rows[VERSION_NEW] == NULL && !is_exact)
 		event.commit_pos = (CommitPosition){0};
 	if (missed->refresh->is_per_row)
-		sandbox_start_clock(setting_filter_timeout);
+		sandbox_start_filter_clock();
 	send_key(missed, event, rows, before, after, is_exact);
 	if (missed->refresh->is_per_row)
 		sandbox_stop_clock();
@@ -556,7 +555,7 @@ missed_accepts(Missed *missed, const LoadItem *item, TupleTableSlot *row)
 	bool is_accepted;
 
 	if (missed->refresh->is_per_row)
-		sandbox_start_clock(setting_filter_timeout);
+		sandbox_start_filter_clock();
 	is_accepted = accepts(missed, find_predicate(missed, item), row);
 	if (missed->refresh->is_per_row)
 		sandbox_stop_clock();

@@ -9,7 +9,6 @@
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
-#include "base/settings.h"
 #include "live/catalog/premise.h"
 #include "live/decoder/compiled.h"
 #include "live/subscription/failure.h"
@@ -44,7 +43,7 @@ compile_filter(void *arg)
 {
 	Compilation *job = arg;
 
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	job->result = filter_compile(job->source, job->table);
 	sandbox_stop_clock();
 }
@@ -55,7 +54,7 @@ compile_shape(void *arg)
 {
 	Compilation *job = arg;
 
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	job->result = shape_compile(job->source, job->table, registry_find_order_maps);
 	sandbox_stop_clock();
 }
@@ -374,6 +373,7 @@ compiled_describe_table(CompiledTable *table)
 	if (table->context != NULL)
 		MemoryContextSetParent(table->context, caller);
 	MemoryContextSwitchTo(table->context = make_context());
+	table->live_scans = NULL;
 	table->info = info = table_describe(table->relid);
 	table->virtual_columns = NIL;
 	table->unkept_at = compiled_commit_at;

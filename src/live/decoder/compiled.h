@@ -40,6 +40,8 @@ typedef struct CompiledTable
 	TableInfo *info;
 	TupleTableSlot *rows[NUM_VERSIONS]; /* hold the change that is being routed */
 	List *virtual_columns;				/* VirtualColumns */
+	Candidates *live_scans; /* its live subscriptions without a guard, if they have been listed */
+	uint64 live_scans_at;	/* subscription_changes when they were */
 } CompiledTable;
 
 /* A virtual generated column, which the WAL has no value for. */

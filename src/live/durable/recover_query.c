@@ -14,7 +14,6 @@
 
 #include "base/compat.h"
 #include "base/local.h"
-#include "base/settings.h"
 #include "live/durable/record.h"
 #include "live/durable/recover_query.h"
 #include "live/filter/objects.h"
@@ -163,7 +162,7 @@ recover_query_from_dump(SubscriptionRequest *request, ResultRow *row, List *unre
 {
 	SelectSource source = read_source(row);
 
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	check_reads(trial_run_source(&source), unrestored);
 	PopActiveSnapshot();

@@ -169,7 +169,7 @@ evaluate_timed(ExprState *state, ExprContext *econtext, bool *isnull)
 {
 	Datum result;
 
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	result = ExecEvalExpr(state->evalfunc_private, econtext, isnull);
 	sandbox_stop_clock();
 	return result;
@@ -222,7 +222,7 @@ send_row(const Fetch *fetch)
 	RowJson json;
 
 	if (fetch->time_payload)
-		sandbox_start_clock(setting_filter_timeout);
+		sandbox_start_filter_clock();
 	json = payload_encode(fetch->payload, fetch->row->tts_values, fetch->row->tts_isnull, NULL);
 	if (fetch->time_payload)
 		sandbox_stop_clock();

@@ -15,7 +15,6 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
-#include "base/settings.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
 #include "live/query/refresh.h"
@@ -69,7 +68,7 @@ run_whole(void *arg)
 static void
 run_timed(void *arg)
 {
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	sandbox_run_inline(run_whole, arg);
 	sandbox_stop_clock();
 }

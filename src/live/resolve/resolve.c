@@ -21,7 +21,6 @@
 #include "base/attempt.h"
 #include "base/cache_generation.h"
 #include "base/compat.h"
-#include "base/settings.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
@@ -419,7 +418,7 @@ run_as_subscriber(void *arg)
 	int level = claims_assume(call->claims, call->subscriber);
 
 	XactReadOnly = true;
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	call->body(call->arg);
 	PortalHashTableDeleteAll();
 	sandbox_stop_clock();

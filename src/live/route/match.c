@@ -18,6 +18,7 @@
 #include "live/route/budget.h"
 #include "live/route/route.h"
 #include "live/sandbox/trial.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/live_query.h"
 
 /* With more constants than this, even a safe filter is slow enough to be timed. */
@@ -204,6 +205,43 @@ keep_recipients(Candidates *candidates, const Change *change)
 	candidates->count = kept;
 }
 
+/* True for a live subscription without a guard.  Another's key may equal GUARD_SCAN_KEY by chance.
+ */
+static bool
+is_live_scan(const Subscription *sub, const Binding *binding)
+{
+	return sub->scan && sub->state == SUBSCRIPTION_LIVE;
+}
+
+/*
+ * Return the table's live subscriptions that have no guard.  The list is kept from row to row, so
+ * that those which have been put off cost nothing.  The caller holds Database.lock.
+ */
+static Candidates
+copy_live_scans(CompiledTable *table)
+{
+	Candidates *kept = table->live_scans;
+	Candidates copy;
+
+	if (kept == NULL || table->live_scans_at != subscription_changes)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(table->context);
+
+		if (kept == NULL)
+			kept = table->live_scans = palloc0(sizeof(Candidates));
+		*kept = (Candidates){is_live_scan, .items = kept->items, .capacity = kept->capacity};
+		candidates_add_bucket(kept, table->shared, GUARD_SCAN_KEY);
+		table->live_scans_at = subscription_changes;
+		MemoryContextSwitchTo(caller);
+	}
+	copy = (Candidates){is_routed, .count = kept->count, .capacity = kept->count,
+						.sources = kept->sources};
+	if (kept->count > 0)
+		copy.items = memcpy(palloc(kept->count * sizeof(Candidate)), kept->items,
+							kept->count * sizeof(Candidate));
+	return copy;
+}
+
 /* Collect the candidates for a change from the guard index, each of them once. */
 static Candidates
 find_candidates(Change *change)
@@ -214,8 +252,10 @@ find_candidates(Change *change)
 	dlist_iter iter;
 
 	LWLockAcquire(&database->lock, LW_SHARED);
-	if (table->scans > 0)
+	if (table->scans > 0 && change->is_replay)
 		candidates_add_bucket(&candidates, table, GUARD_SCAN_KEY);
+	else if (table->scans > 0)
+		candidates = copy_live_scans(change->table);
 	dlist_foreach(iter, &change->table->shapes)
 	{
 		TableShape *shape = dlist_container(TableShape, part.node, iter.cur);
@@ -333,6 +373,11 @@ match_change(Change *change)
 		if (evaluated != NULL && has_same_filter(candidate, evaluated))
 		{
 			memcpy(candidate->accepts, evaluated->accepts, sizeof(candidate->accepts));
+
+			/* If it accepts the row, a worker would only have to list it in an event of its own. */
+			if (!candidate->accepts[VERSION_OLD] && !candidate->accepts[VERSION_NEW] &&
+				unlikely(++nsafe >= MAX_UNTIMED_FILTERS))
+				time_safe_filter(candidate->sub, nsafe, &clock);
 			continue;
 		}
 		CHECK_FOR_INTERRUPTS();

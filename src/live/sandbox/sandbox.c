@@ -20,6 +20,8 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/fault.h"
+#include "base/settings.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/sandbox.h"
 #include "shmem/database.h"
@@ -192,6 +194,14 @@ sandbox_start_clock(int milliseconds)
 		timer = RegisterTimeout(USER_TIMEOUT, expire_clock);
 	clock_running = true;
 	enable_timeout_after(timer, milliseconds);
+}
+
+/* Likewise, for code that fails for good if it outlasts pushidx.filter_timeout. */
+void
+sandbox_start_filter_clock(void)
+{
+	sandbox_start_clock(fault_is_set("long_timeout") ? setting_query_timeout
+													 : setting_filter_timeout);
 }
 
 /*

@@ -48,6 +48,7 @@ extern void sandbox_run_inline(SandboxBody body, void *arg);
 /* For use inside a body. */
 extern void sandbox_become(Persona persona);
 extern void sandbox_start_clock(int milliseconds);
+extern void sandbox_start_filter_clock(void);
 extern void sandbox_stop_clock(void);
 extern void sandbox_allow_tables(bool allow);
 extern void sandbox_forbid_procedures(void);

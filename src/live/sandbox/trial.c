@@ -8,7 +8,6 @@
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
-#include "base/settings.h"
 #include "live/sandbox/trial.h"
 
 /* The state of trial_run_metered(), which outlasts each sandbox. */
@@ -48,7 +47,7 @@ run_timed(TrialRun *run, Trial *trial)
 {
 	if (run->meter != NULL)
 		run->started_at = GetCurrentTimestamp();
-	sandbox_start_clock(setting_filter_timeout);
+	sandbox_start_filter_clock();
 	run->body(trial->subject, run->arg);
 	sandbox_stop_clock();
 	trial->is_put_off = !charge(run, trial);

@@ -15,6 +15,8 @@
 
 #include "live/subscription/lifecycle.h"
 
+uint64 subscription_changes;
+
 #ifdef USE_ASSERT_CHECKING
 
 #define TO(state) (1 << SUBSCRIPTION_##state)
@@ -70,4 +72,5 @@ subscription_transition(Subscription *sub, SubscriptionState to)
 	Assert(to == sub->state || to == SUBSCRIPTION_ENDING ||
 		   ((subscription_is_dependency(sub) ? dependency_moves : moves)[sub->state] & (1 << to)));
 	sub->state = to;
+	subscription_changes++;
 }

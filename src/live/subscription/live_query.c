@@ -67,9 +67,13 @@ member_read_source(const Subscription *sub)
 	source.text = pstrdup(next);
 	source.params = subscription_params(sub);
 	next += strlen(next) + 1;
+	source.frozen = pack_next_strings(&next);
+	if (!DsaPointerIsValid(subscription_claims(sub)))
+		return source;
+
+	next = intern_data(shmem_address(subscription_claims(sub)));
 	source.names = pack_next_strings(&next);
 	source.claims = pack_next_strings(&next);
-	source.frozen = pack_next_strings(&next);
 	return source;
 }
 

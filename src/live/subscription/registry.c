@@ -13,6 +13,7 @@
 #include "live/channel/room.h"
 #include "live/guard/label.h"
 #include "live/subscription/binding.h"
+#include "live/subscription/lifecycle.h"
 #include "live/subscription/live_query.h"
 #include "live/subscription/registry.h"
 
@@ -171,7 +172,8 @@ interned_size(dsa_pointer pointer)
 static int64
 shared_size(const Subscription *sub)
 {
-	return interned_size(sub->template) + interned_size(sub->filter) + interned_size(sub->label);
+	return interned_size(sub->template) + interned_size(sub->filter) +
+		   interned_size(subscription_claims(sub)) + interned_size(sub->label);
 }
 
 /* Add a subscription to all the totals and quotas if "delta" is 1, or take it out if it is -1. */
@@ -306,18 +308,27 @@ acquire_template(const Template *template, const Guard *guard)
 	return pointer;
 }
 
-/* Take a reference to the bytes for Subscription.filter. */
+/*
+ * Take a reference to the bytes for Subscription.filter.  The names and the claims are interned
+ * apart, since one session may subscribe with many texts.
+ */
 static dsa_pointer
 acquire_filter(LiveTable *table, const SubscriptionRequest *request)
 {
 	StringInfoData bytes;
+	dsa_pointer claims = InvalidDsaPointer;
 
 	initStringInfo(&bytes);
-	appendStringInfoString(&bytes, request->filter != NULL ? request->filter : "");
-	appendStringInfoChar(&bytes, '\0');
 	pack_strings(&bytes, request->names);
 	pack_strings(&bytes, request->claims);
+	if (request->names != NIL)
+		claims = intern_acquire(&table->filters, sizeof(Interned), bytes.data, bytes.len);
+
+	resetStringInfo(&bytes);
+	appendStringInfoString(&bytes, request->filter != NULL ? request->filter : "");
+	appendStringInfoChar(&bytes, '\0');
 	pack_strings(&bytes, request->frozen);
+	appendBinaryStringInfo(&bytes, (const char *) &claims, sizeof(claims));
 	return intern_acquire(&table->filters, sizeof(Interned), bytes.data, bytes.len);
 }
 
@@ -437,6 +448,7 @@ registry_remove(Subscription *sub)
 	LiveTable *table = shmem_address(table_pointer);
 
 	AssertLockedExclusively();
+	subscription_changes++;
 	remove_member(sub);
 	if (!subscription_is_dependency(sub))
 	{
@@ -449,6 +461,8 @@ registry_remove(Subscription *sub)
 	binding_free_all(sub);
 	count_subscription(sub, -1);
 
+	if (DsaPointerIsValid(subscription_claims(sub)))
+		intern_release(&table->filters, subscription_claims(sub));
 	if (DsaPointerIsValid(sub->filter))
 		intern_release(&table->filters, sub->filter);
 	intern_release(&table->filters, sub->label);

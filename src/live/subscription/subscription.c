@@ -48,6 +48,19 @@ subscription_params(const Subscription *sub)
 	return pack_next_strings(&next);
 }
 
+/* Return a plain filter's interned names and claims, or an invalid pointer if it keeps none. */
+dsa_pointer
+subscription_claims(const Subscription *sub)
+{
+	const Interned *filter = shmem_address(sub->filter);
+	dsa_pointer claims = InvalidDsaPointer;
+
+	if (filter != NULL)
+		memcpy(&claims, (char *) intern_data(filter) + filter->data_size - sizeof(claims),
+			   sizeof(claims));
+	return claims;
+}
+
 /* Return the text of the subscription's guard, as the subscriptions view shows it. */
 char *
 subscription_guard_text(const Subscription *sub)

@@ -68,7 +68,7 @@ typedef struct Subscription
 	SharedLink in_channel; /* must be at CHANNEL_LINK_OFFSET */
 	SharedLink in_template;
 	dsa_pointer self;
-	dsa_pointer filter; /* its interned text, if any, then SubscriptionRequest.names and .claims */
+	dsa_pointer filter; /* interned: its text, frozen values and subscription_claims(), if any */
 	dsa_pointer label;	/* its guard's interned text, abridged */
 	dsa_pointer member; /* its QueryMember, unless it is a plain filter or a dependency */
 	TimestampTz expires_at;
@@ -179,6 +179,7 @@ extern void subscription_count_bytes(const Subscription *sub, Size size, int del
 extern void subscription_move(Subscription *sub, SubscriptionPlace place);
 extern bool subscription_is_visible(const Subscription *sub);
 extern List *subscription_params(const Subscription *sub);
+extern dsa_pointer subscription_claims(const Subscription *sub);
 extern char *subscription_guard_text(const Subscription *sub);
 extern void subscription_unlink(Subscription *sub);
 

@@ -1,7 +1,8 @@
 """An owner whose filters use up its share of the decoder's time has them put off to a worker.
 
 No test measures time.  The slow function sleeps, and logs the process that calls it.  A sleep has a
-least length, so the budget puts a limit on the number of the decoder's calls.
+least length, so the budget puts a limit on the number of the decoder's calls.  A fault keeps a
+machine that stalls from ending a filter for its timeout.
 """
 
 import pytest
@@ -14,7 +15,7 @@ MOST_CALLS = 2 / NAP    # in twice pushidx.filter_timeout
 
 
 @pytest.fixture
-def alice(db, orders):
+def alice(db, orders, monkeypatch):
     """Her nap(n) is slow for n from 100 to 999: in the decoder, or everywhere if she says so."""
     db.sql(f"""GRANT SELECT ON orders TO PUBLIC;
         CREATE FUNCTION nap(n int, everywhere boolean = false) RETURNS int
@@ -28,6 +29,9 @@ def alice(db, orders):
             END IF;
             RETURN n;
         END $$""")
+    configure = db.configure
+    monkeypatch.setattr(db, "configure", lambda faults=None, **settings: configure(
+        faults=f"long_timeout {faults or ''}", **settings))
     db.configure(filter_timeout="1s")
     return db.connect("alice")
 
@@ -54,8 +58,6 @@ def changes(sub, last):
         sub.session.drain(sub.channel)
         events.extend(sub.unread)
         sub.unread.clear()
-        if any(e.op == "end" and "filter_timeout" in e.detail for e in events):
-            pytest.skip("the machine has stalled in the middle of a nap")
         assert sub.state == "ready", events
         return (last,) in sub.rows
     until(has_come)
@@ -81,7 +83,7 @@ def test_slow_filters_are_put_off_and_come_back(db, alice, bob):
 
     until(lambda: not any(has_member(db, sub) for sub in (rows, feed, guarded)))
     insert(db, 1002)
-    assert [sub.news().split(", ")[-1] for sub in (rows, feed, guarded)] == ["add 1002"] * 3
+    assert [changes(sub, 1002) for sub in (rows, feed, guarded)] == ["add 1002"] * 3
 
 
 @pytest.mark.slow
@@ -102,7 +104,7 @@ def test_a_filter_that_is_slow_everywhere_is_paced_until_it_has_caught_up(db, al
     assert changes(sub, 1000) == adds(100, 50) + ", add 1000"
     until(lambda: not has_member(db, sub))
     insert(db, 1002)
-    assert sub.news().endswith("add 1002")
+    assert changes(sub, 1002) == "add 1002"
 
 
 @pytest.mark.slow
@@ -212,14 +214,25 @@ def test_many_cheap_filters_are_put_off_too(db, alice, bob):
     pause(db, "refresh")
     insert(db, 100, 3000)
     until(lambda: db.value("SELECT count(refreshes) > 3000 FROM pushidx.subscriptions"))
-    until(lambda: bob.session.receive() and (3099,) in bob.rows)
 
     # Any of those that are put off gets its one row, and the rest would only take long.
     kept = db.column("""SELECT id FROM pushidx.subscriptions WHERE refreshes IS NOT NULL
                         AND id <= %s ORDER BY id DESC LIMIT 20""", ids[2999])
     alice.sql("SELECT pushidx.unsubscribe(id) FROM unnest(%s::bigint[]) id", [*{*ids} - {*kept}])
     db.configure(faults=None, filter_timeout="1min")
+    until(lambda: bob.session.receive() and (3099,) in bob.rows)
     got = []
     until(lambda: got.extend((id, e.op, e.key) for e in alice.peek() for id in e.subscriptions
                              if id in kept and e.op != "ready") or len(got) >= len(kept))
     assert sorted(got) == [(id, "add", {"id": 100 + ids.index(id)}) for id in sorted(kept)]
+
+
+@pytest.mark.slow
+def test_equal_filters_are_charged_for_the_rows_that_they_reject(db, alice, bob):
+    """With a timeout of 1 ms, any machine needs more than the budget for three million checks."""
+    alice.sql("""SELECT pushidx.subscribe('orders', 'amount < tenant', initial => false)
+                 FROM generate_series(1, 10000)""")
+    db.configure(filter_timeout="1ms")
+    pause(db, "refresh")
+    insert(db, 100, 300)
+    until(lambda: db.value("SELECT count(refreshes) > 0 FROM pushidx.subscriptions"))
