@@ -204,23 +204,23 @@ def test_an_owner_who_is_alone_is_put_off_only_for_a_slow_row(db, alice):
 
 @pytest.mark.slow
 def test_many_cheap_filters_are_put_off_too(db, alice, bob):
-    """No machine does 12 million evaluations in a tenth of a second."""
+    """No machine does 400,000 evaluations in the 5 ms that are free or in the budget."""
     ids = alice.column("""
         SELECT pushidx.subscribe('orders', 'amount = $1 OR amount < tenant', ARRAY[n])
-        FROM generate_series(100, 4099) n""")
+        FROM generate_series(100, 2099) n""")
     alice.call("sync")
     assert {e.op for e in alice.peek()} == {"ready"}
-    db.configure(filter_timeout="200ms")
+    db.configure(filter_timeout="1ms")
     pause(db, "refresh")
-    insert(db, 100, 3000)
-    until(lambda: db.value("SELECT count(refreshes) > 3000 FROM pushidx.subscriptions"))
+    insert(db, 100, 200)
+    until(lambda: db.value("SELECT count(refreshes) > 1500 FROM pushidx.subscriptions"))
 
     # Any of those that are put off gets its one row, and the rest would only take long.
     kept = db.column("""SELECT id FROM pushidx.subscriptions WHERE refreshes IS NOT NULL
-                        AND id <= %s ORDER BY id DESC LIMIT 20""", ids[2999])
+                        AND id <= %s ORDER BY id DESC LIMIT 20""", ids[199])
     alice.sql("SELECT pushidx.unsubscribe(id) FROM unnest(%s::bigint[]) id", [*{*ids} - {*kept}])
     db.configure(faults=None, filter_timeout="1min")
-    until(lambda: bob.session.receive() and (3099,) in bob.rows)
+    until(lambda: bob.session.receive() and (299,) in bob.rows)
     got = []
     until(lambda: got.extend((id, e.op, e.key) for e in alice.peek() for id in e.subscriptions
                              if id in kept and e.op != "ready") or len(got) >= len(kept))
