@@ -113,7 +113,7 @@ is_replayed(const Subscription *sub, const Binding *binding)
 			   (query->is_filter || !query->stale) && !query->is_counter;
 	return sub->state == SUBSCRIPTION_STALE &&
 		   (binding == NULL || binding->accepted || binding->changed) &&
-		   (query = subscription_query(sub))->running && !query->stale &&
+		   (query = subscription_query(sub)) != NULL && query->running && !query->stale &&
 		   !query->behind.is_put_off && compiled_template(sub)->filter != NULL;
 }
 
