@@ -204,6 +204,7 @@ flatten(TupleTableSlot *row)
 	Datum *values =
 		memcpy(palloc(desc->natts * sizeof(Datum)), row->tts_values, desc->natts * sizeof(Datum));
 	Size size = 0;
+	HeapTuple tuple;
 
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -215,7 +216,15 @@ flatten(TupleTableSlot *row)
 		if ((size += VARSIZE_ANY(DatumGetPointer(values[i]))) > MaxAllocSize / 4)
 			return NULL;
 	}
-	return heap_form_tuple(desc, values, row->tts_isnull);
+	tuple = heap_form_tuple(desc, values, row->tts_isnull);
+
+	/*
+	 * Recent minor releases put the row type's version in t_ctid, and refuse the tuple once a
+	 * column has been altered.  Like a table's own tuples, ours is good for as long as its layout
+	 * fits.
+	 */
+	ItemPointerSetInvalid(&tuple->t_data->t_ctid);
+	return tuple;
 }
 
 static void
