@@ -108,13 +108,13 @@ relfile_count_blocks(Relation rel, Oid file)
 	return smgrnblocks(smgropen(LOCATOR(rel, file), rel->rd_backend), MAIN_FORKNUM);
 }
 
-/* Returns a pinned buffer with a block of the file's main fork. */
+/* Returns a pinned buffer with a block of the file's main fork.  "strategy" may be NULL. */
 Buffer
-relfile_read(Relation rel, Oid file, BlockNumber block)
+relfile_read(Relation rel, Oid file, BlockNumber block, BufferAccessStrategy strategy)
 {
 	if (is_current(rel, file))
-		return ReadBuffer(rel, block);
-	return ReadBufferWithoutRelcache(LOCATOR(rel, file), MAIN_FORKNUM, block, RBM_NORMAL, NULL,
+		return ReadBufferExtended(rel, MAIN_FORKNUM, block, RBM_NORMAL, strategy);
+	return ReadBufferWithoutRelcache(LOCATOR(rel, file), MAIN_FORKNUM, block, RBM_NORMAL, strategy,
 									 RelationIsPermanent(rel));
 }
 

@@ -22,7 +22,8 @@ extern Oid relfile_as_of(Oid relation, Snapshot snapshot);
 extern bool relfile_try_retain(Oid file);
 extern void relfile_announce_drop(Oid file);
 extern BlockNumber relfile_count_blocks(Relation rel, Oid file);
-extern Buffer relfile_read(Relation rel, Oid file, BlockNumber block);
+extern Buffer relfile_read(Relation rel, Oid file, BlockNumber block,
+						   BufferAccessStrategy strategy);
 extern bool relfile_pin_recent(Relation rel, Oid file, BlockNumber block, Buffer buffer);
 extern void relfile_init_tag(Relation rel, Oid file, BufferTag *tag);
 extern Buffer relfile_extend(Relation rel, Oid file, ForkNumber fork);

@@ -69,12 +69,22 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	return false;
 }
 
+/* Open the index for VACUUM, whose passes must not push other pages out of shared buffers. */
+static SideIndex *
+begin_vacuum(const IndexVacuumInfo *info)
+{
+	SideIndex *side = side_begin_writing(info->index, relfile_current(info->index));
+
+	side->store.strategy = info->strategy;
+	return side;
+}
+
 /* ambulkdelete: take the dead rows' TIDs out of the index. */
 static IndexBulkDeleteResult *
 bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDeleteCallback is_dead,
 			void *arg)
 {
-	SideIndex *side = side_begin_writing(info->index, relfile_current(info->index));
+	SideIndex *side = begin_vacuum(info);
 
 	if (stats == NULL)
 		stats = palloc0(sizeof(IndexBulkDeleteResult));
@@ -94,7 +104,7 @@ vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 
 	if (info->analyze_only)
 		return stats;
-	side = side_begin_writing(info->index, relfile_current(info->index));
+	side = begin_vacuum(info);
 	drift_note_change(side, 0);
 	side_reclaim(side);
 	side_end_writing(side);

@@ -120,6 +120,7 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 	const RankingSetup *setup = &ranking->setup;
 	ItemPointer tid = &candidate->version;
 	bool again = false;
+	bool dead = false;
 
 	if (candidate->accepted)
 	{
@@ -129,8 +130,10 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 		return true;
 	}
 	*tid = candidate->neighbor.tid;
-	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, NULL))
+	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, &dead))
 	{
+		if (dead)
+			search_mark_dead(ranking->search, &candidate->neighbor);
 		ExecClearTuple(setup->slot);
 		return false;
 	}

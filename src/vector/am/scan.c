@@ -119,6 +119,8 @@ next_tid(IndexScanDesc scan, ItemPointer tid)
 	if (state->ranking != NULL)
 		return !state->finished && ranking_next(state->ranking, tid);
 
+	if (scan->kill_prior_tuple && state->next > 0)
+		search_mark_dead(state->search, &state->round.items[state->next - 1]);
 	while (!state->finished && state->next == state->round.count)
 	{
 		state->finished = !search_next(state->search, &state->round);

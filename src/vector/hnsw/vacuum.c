@@ -30,9 +30,10 @@ typedef struct Reclaiming
 	uint32 capacity; /* slots past this are newer than anything we could free */
 	uint8 *to_free;	 /* a bit for each slot that is to be freed */
 	bool any_to_free;
-	uint32 spared;		  /* the bottom of the entry's tower */
-	LocalCode local;	  /* the code of the node being repaired */
-	Shortlist candidates; /* for that node's links */
+	BufferAccessStrategy strategy; /* for the passes over the slots */
+	uint32 spared;				   /* the bottom of the entry's tower */
+	LocalCode local;			   /* the code of the node being repaired */
+	Shortlist candidates;		   /* for that node's links */
 } Reclaiming;
 
 static bool
@@ -52,12 +53,15 @@ mark_to_free(Reclaiming *work, uint32 slot)
 static void
 for_each_slot(Reclaiming *work, uint32 end, void (*visit)(Reclaiming *, uint32, SideNode))
 {
+	SideIndex *side = work->graph->side;
+
 	for (uint32 slot = 0; slot < end; slot++)
 	{
-		SideNode node = node_read(work->graph->side, slot);
+		SideNode node = node_read(side, slot);
 
 		if (node.kind != NODE_FREE)
 			visit(work, slot, node);
+		side->store.strategy = work->strategy;
 		if (slot % 16 == 0)
 			compat_vacuum_delay();
 	}
@@ -244,6 +248,8 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		if (!broken)
 			return;
 
+		/* A repair comes back to the same pages again and again, which a small ring would lose. */
+		graph->side->store.strategy = NULL;
 		local_code_load(graph->side, &work->local, slot);
 		gather_candidates(work, slot, node.level);
 		if (work->candidates.count < graph->max_links / 4)
@@ -278,7 +284,7 @@ void
 hnsw_reclaim(SideIndex *side)
 {
 	Store *store = &side->store;
-	Reclaiming work = {0};
+	Reclaiming work = {.strategy = store->strategy};
 
 	wait_for_inserters(side);
 	if (store->meta.entry == NO_SLOT)

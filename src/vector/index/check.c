@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
 #include "vector/index/check.h"
 
 /*
@@ -55,7 +57,7 @@ list_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 		return true;
 	if (node->level > 0 || node->kind == NODE_HALF_DEAD)
 		side_report_damage(side, AREA_NODES, slot, "Node %u should not have a row.", slot);
-	check->visit(node->tid, (RowLocation){AREA_NODES, slot}, check->arg);
+	check->visit(node_tid(node), (RowLocation){AREA_NODES, slot}, check->arg);
 	check->vectors++;
 	return true;
 }
@@ -138,7 +140,10 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 
 	entry_load(side, check->stored, location.slot);
 	entry_fill(side, check->expected, tid, vector);
+	if (node_is_marked_dead(stored->node) && !TransactionStartedDuringRecovery())
+		report_row(side, location, tid, "is marked as dead");
 	expected->node->kind = stored->node->kind;
+	expected->node->tid = stored->node->tid;
 	if (memcmp(stored->node, expected->node, compared) != 0 ||
 		memcmp(stored->code.high, expected->code.high, side->space.width) != 0)
 		report_row(side, location, tid, "has the code of another vector");

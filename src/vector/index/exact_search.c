@@ -82,9 +82,9 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	Search *search = sweep->search;
 	Round *round = sweep->round;
 	const SideNode *node = data;
-	Neighbor neighbor = {{0, 0}, slot, node->tid, PRECISION_EXACT};
+	Neighbor neighbor = {{0, 0}, slot, node_tid(node), PRECISION_EXACT};
 
-	if (!ItemPointerIsValid(&node->tid) || !passes_filters(search, node))
+	if (!search_may_see(search, node) || !passes_filters(search, node))
 		return true;
 	if (search->target == NULL)
 	{

@@ -108,6 +108,34 @@ node_read(SideIndex *side, uint32 slot)
 	return node;
 }
 
+/*
+ * Mark the row of a node as dead, so that searches need not look for it in the table.  "reclaimed"
+ * is Meta.reclaimed from before the caller read the node.  Unless Meta.removed still equals that,
+ * VACUUM may have given the slot and the TID to a new row, and nothing is marked.
+ *
+ * The mark is logged, as an unlogged one could reach a standby in a page image and never leave it.
+ */
+void
+node_mark_dead(SideIndex *side, uint32 slot, int64 reclaimed)
+{
+	Store *store = &side->store;
+	PageEdit edit;
+	SideNode *node;
+
+	if (store->meta.removed != reclaimed)
+		return;
+	edit = store_edit(store, AREA_NODES, slot);
+	node = (SideNode *) edit.data;
+	store_refresh(store);
+	if (store->meta.removed != reclaimed || !node_has_row(node) || node_is_marked_dead(node))
+	{
+		store_cancel(edit);
+		return;
+	}
+	node->tid.ip_posid |= DEAD_MARK;
+	store_commit(edit);
+}
+
 /* Mark a node's slot free.  Only VACUUM, or a build that adopts a state, does this. */
 void
 node_free(SideIndex *side, uint32 slot)

@@ -14,6 +14,9 @@
 
 #include "vector/index/side_index.h"
 
+/* This bit of a node's TID, which no offset number has, says that the row is dead to everyone. */
+#define DEAD_MARK 0x8000
+
 /* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
 typedef struct LocalCode
 {
@@ -28,6 +31,7 @@ extern void node_reserve(SideIndex *side, uint64 count);
 extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
 extern uint32 node_add(SideIndex *side, const Entry *entry);
 extern SideNode node_read(SideIndex *side, uint32 slot);
+extern void node_mark_dead(SideIndex *side, uint32 slot, int64 reclaimed);
 extern void node_free(SideIndex *side, uint32 slot);
 extern uint64 node_digest(SideIndex *side, uint32 slot, const SideNode *node);
 extern Code code_make(const SideIndex *side);
@@ -42,6 +46,22 @@ static inline bool
 node_has_row(const SideNode *node)
 {
 	return node->kind != NODE_FREE && ItemPointerIsValid(&node->tid);
+}
+
+static inline bool
+node_is_marked_dead(const SideNode *node)
+{
+	return (node->tid.ip_posid & DEAD_MARK) != 0;
+}
+
+/* Return the TID of a node's row, whether or not it is marked dead. */
+static inline ItemPointerData
+node_tid(const SideNode *node)
+{
+	ItemPointerData tid = node->tid;
+
+	tid.ip_posid &= ~DEAD_MARK;
+	return tid;
 }
 
 /* Return the method's part of a node. */

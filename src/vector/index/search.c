@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "miscadmin.h"
 
 #include "base/local.h"
@@ -58,6 +59,8 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	search->side = side;
 	search->round_context = CHILD_CONTEXT("pushidx round");
 	search->wants_zeroes = search->wants_nulls = true;
+	search->trusts_marks = !TransactionStartedDuringRecovery();
+	search->reclaimed = side->store.meta.reclaimed;
 	search->wanted = Max(Min(wanted, PG_INT32_MAX), 1);
 	search->last_lower = -INFINITY;
 	search->last_slot = -1;
@@ -122,8 +125,8 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 
 		if (sets_horizon)
 			round->horizon = Max(round->horizon, bounds.upper);
-		if (slot_set_add(&search->returned, slot))
-			round->items[round->count++] = (Neighbor){bounds, slot, node->tid};
+		if (slot_set_add(&search->returned, slot) && search_may_see(search, node))
+			round->items[round->count++] = (Neighbor){bounds, slot, node_tid(node)};
 	}
 	store_release(view);
 }
@@ -240,6 +243,17 @@ search_next(Search *search, Round *round)
 	MemoryContextSwitchTo(caller);
 	require_addresses(search->side, round);
 	return round->count > 0 || swept;
+}
+
+/*
+ * Note that the table has shown a neighbour's row to be dead to everyone.  A standby's snapshots
+ * may still see rows that are dead on the primary, so a standby neither makes nor trusts marks.
+ */
+void
+search_mark_dead(Search *search, const Neighbor *neighbor)
+{
+	if (search->trusts_marks && !neighbor->odd)
+		node_mark_dead(search->side, neighbor->slot, search->reclaimed);
 }
 
 /* Narrow a neighbour's coarse bounds by its fine code. */

@@ -61,6 +61,8 @@ typedef struct Search
 	bool nothing;				 /* no ordinary vector can pass the filters */
 	bool wants_zeroes;
 	bool wants_nulls;
+	bool trusts_marks; /* are the rows that are marked dead invisible to it? */
+	int64 reclaimed;   /* Meta.reclaimed at the start, for node_mark_dead() */
 
 	int stage;
 	int64 wanted;	   /* rows to look for in the next round */
@@ -78,6 +80,14 @@ extern void search_add_radius(Search *search, const Ball *ball);
 extern bool search_next(Search *search, Round *round);
 
 extern void search_refine(Search *search, Neighbor *neighbor);
+extern void search_mark_dead(Search *search, const Neighbor *neighbor);
+
+/* May the search's snapshot see the row of this node? */
+static inline bool
+search_may_see(const Search *search, const SideNode *node)
+{
+	return node_has_row(node) && !(node_is_marked_dead(node) && search->trusts_marks);
+}
 
 /* In exact_search.c. */
 extern bool exact_search_nodes(Search *search, int size, Round *round);

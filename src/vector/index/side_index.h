@@ -48,7 +48,7 @@ typedef struct SideNode
 {
 	uint8 kind;			 /* a NodeKind */
 	uint8 level;		 /* hnsw: of the graph; otherwise zero */
-	ItemPointerData tid; /* invalid if it stands for no row */
+	ItemPointerData tid; /* invalid if it stands for no row; see node_tid() */
 	Coarse coarse;
 } SideNode;
 

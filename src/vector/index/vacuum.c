@@ -31,7 +31,9 @@ has_row(const char *data)
 static bool
 has_dead_row(const Removal *removal, const char *data)
 {
-	return has_row(data) && removal->is_dead((ItemPointer) (data + TID_OFFSET), removal->arg);
+	ItemPointerData tid = node_tid((const SideNode *) data);
+
+	return has_row(data) && removal->is_dead(&tid, removal->arg);
 }
 
 /*

@@ -82,7 +82,7 @@ indexed_tid(Relation heap, ItemPointerData tid)
 static bool
 is_other_node(SideIndex *side, uint32 slot, const void *data, void *wanted)
 {
-	ItemPointerData tid = ((const SideNode *) data)->tid;
+	ItemPointerData tid = node_tid(data);
 
 	return !ItemPointerIsValid(&tid) || ItemPointerCompare(&tid, wanted) != 0;
 }
@@ -121,7 +121,7 @@ describe_links(SideIndex *side, uint32 slot)
 	{
 		SideNode node = node_read(side, links.slots[i]);
 
-		tids[count] = node.tid;
+		tids[count] = node_tid(&node);
 		elements[count] = PointerGetDatum(&tids[count]);
 		count += node_has_row(&node);
 	}

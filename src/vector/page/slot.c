@@ -5,21 +5,17 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 
 #include "base/relfile.h"
 #include "vector/page/slot.h"
 
 /*
  * Looking a page up in the shared hash table costs more than comparing a vector does.  So each
- * backend remembers the buffer where it last found a page, and the server checks the guess.
+ * backend remembers the buffer where it last found a page, and the server checks the guess.  The
+ * table has at least this many guesses for each shared buffer, so that files seldom overlap in it.
  */
-#define NUM_GUESSES (1 << 18)
-
-/*
- * An unpinned read does not count as a use of the buffer.  One guess in this many is therefore
- * forgotten, so that the page is looked up and stays in shared buffers.
- */
-#define LOOKUP_INTERVAL 128
+#define GUESSES_PER_BUFFER 2
 
 /* The server tells Valgrind that a buffer is out of bounds unless it is pinned. */
 #ifdef USE_VALGRIND
@@ -38,16 +34,32 @@ typedef struct Place
 	uint32 offset;
 } Place;
 
-static Buffer guesses[NUM_GUESSES];
+static Buffer *guesses;
+static uint32 guess_mask;
+
+/* Unlike palloc0(), calloc() leaves the parts of the table that are never used without memory. */
+static pg_noinline void
+allocate_guesses(void)
+{
+	Size count = (Size) pg_nextpower2_32(NBuffers) * GUESSES_PER_BUFFER;
+
+	if ((guesses = calloc(count, sizeof(Buffer))) == NULL)
+		ereport(ERROR, (errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"),
+						errhint("A vector index needs %zu bytes in each session that uses it.",
+								count * sizeof(Buffer))));
+	guess_mask = count - 1;
+}
 
 /* Return where we remember a block's buffer.  A value that is not positive means "look it up". */
 static inline Buffer *
 guess_for(const Store *store, BlockNumber block)
 {
-	static uint32 calls;
-	Buffer *guess = &guesses[(store->guess_salt + block) % NUM_GUESSES];
+	Buffer *guess;
 
-	if (unlikely(++calls % LOOKUP_INTERVAL == 0 || RelationUsesLocalBuffers(store->rel)))
+	if (unlikely(guesses == NULL))
+		allocate_guesses();
+	guess = &guesses[(store->guess_salt + block) & guess_mask];
+	if (unlikely(RelationUsesLocalBuffers(store->rel)))
 		*guess = InvalidBuffer;
 	return guess;
 }
@@ -58,8 +70,10 @@ pin(Store *store, BlockNumber block)
 {
 	Buffer *guess = guess_for(store, block);
 
-	if (*guess <= 0 || !relfile_pin_recent(store->rel, store->file, block, *guess))
-		*guess = relfile_read(store->rel, store->file, block);
+	if (*guess > 0 && relfile_pin_recent(store->rel, store->file, block, *guess))
+		store_count_hit(store, GetBufferDescriptor(*guess - 1));
+	else
+		*guess = relfile_read(store->rel, store->file, block, store->strategy);
 	return *guess;
 }
 

@@ -13,6 +13,7 @@
 #define PUSHIDX_PAGE_SLOT_H
 
 #include "executor/instrument.h"
+#include "pgstat.h"
 
 #include "vector/page/store.h"
 
@@ -68,11 +69,28 @@ unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)
 }
 
 /*
+ * Count a use of a buffer that was found by a guess, as ReadBuffer() would have: in pg_statio, and
+ * in the usage count that keeps a page in shared buffers.  A page in steady use has the highest
+ * count, so its header is only read.  If the header is locked or changes, this use is not counted.
+ */
+static inline void
+store_count_hit(const Store *store, BufferDesc *desc)
+{
+	uint32 state = pg_atomic_read_u32(&desc->state);
+	uint32 most = store->strategy != NULL ? 1 : BM_MAX_USAGE_COUNT;
+
+	if (unlikely(BUF_STATE_GET_USAGECOUNT(state) < most) && !(state & BM_LOCKED))
+		(void) pg_atomic_compare_exchange_u32(&desc->state, &state, state + BUF_USAGECOUNT_ONE);
+	pgstat_count_buffer_read(store->rel);
+	pgstat_count_buffer_hit(store->rel);
+}
+
+/*
  * After an unpinned read, check that the buffer holds the slot's page.
  *
  * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
- * that all searches share.  This check only reads.  It does not notice a slot being rewritten, or a
- * page that came back to its old buffer in mid-read.  So a value that it confirms may guide a
+ * that all searches share.  This check seldom writes.  It does not notice a slot being rewritten,
+ * or a page that came back to its old buffer in mid-read.  So a value that it confirms may guide a
  * search, but must never be used as an address, stored, or returned.
  */
 static inline bool
@@ -90,6 +108,7 @@ unpinned_confirm(const Store *store, UnpinnedRead unpinned)
 		memcmp(&desc->tag, &tag, sizeof(tag)) != 0)
 		return false;
 	pgBufferUsage.shared_blks_hit++;
+	store_count_hit(store, desc);
 	return true;
 }
 

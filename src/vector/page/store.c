@@ -166,7 +166,7 @@ read_meta(Store *store, Buffer *buffer)
 {
 	const Meta *meta;
 
-	*buffer = relfile_read(store->rel, store->file, META_BLOCK);
+	*buffer = relfile_read(store->rel, store->file, META_BLOCK, NULL);
 	LockBuffer(*buffer, BUFFER_LOCK_SHARE);
 	meta = (const Meta *) PageGetContents(BufferGetPage(*buffer));
 	if (meta->magic != STORE_MAGIC)
@@ -263,7 +263,8 @@ store_edit_buffer(Store *store, Buffer buffer)
 PageEdit
 store_edit_meta(Store *store)
 {
-	PageEdit edit = store_edit_buffer(store, relfile_read(store->rel, store->file, META_BLOCK));
+	PageEdit edit =
+		store_edit_buffer(store, relfile_read(store->rel, store->file, META_BLOCK, NULL));
 
 	edit.meta = (Meta *) edit.data;
 	return edit;
@@ -274,7 +275,7 @@ void
 store_include_meta(Store *store, PageEdit *edit)
 {
 	Assert(!store->building);
-	edit->second = relfile_read(store->rel, store->file, META_BLOCK);
+	edit->second = relfile_read(store->rel, store->file, META_BLOCK, NULL);
 	LockBuffer(edit->second, BUFFER_LOCK_EXCLUSIVE);
 	edit->meta = (Meta *) PageGetContents(GenericXLogRegisterBuffer(edit->log, edit->second, 0));
 }
@@ -333,7 +334,8 @@ store_check_pages(Store *store)
 
 			for (uint32 page = 0; page < end - map->runs[i].first_page; page++)
 			{
-				Buffer buffer = relfile_read(store->rel, store->file, map->runs[i].block + page);
+				Buffer buffer =
+					relfile_read(store->rel, store->file, map->runs[i].block + page, NULL);
 
 				LockBuffer(buffer, BUFFER_LOCK_SHARE);
 				store_require_written(store, buffer);
@@ -362,7 +364,7 @@ require_room(const Store *store, uint64 pages)
 static void
 prepare_page(Store *store, BlockNumber block, bool exists)
 {
-	Buffer buffer = exists ? relfile_read(store->rel, store->file, block)
+	Buffer buffer = exists ? relfile_read(store->rel, store->file, block, NULL)
 						   : relfile_extend(store->rel, store->file, MAIN_FORKNUM);
 
 	if (exists)

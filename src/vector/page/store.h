@@ -99,9 +99,10 @@ typedef struct Store
 	MemoryContext context;
 	Meta meta; /* the metapage, as we last read it */
 	AreaMap areas[NUM_AREAS];
-	BlockNumber end;   /* the block after the last extent */
-	uint32 guess_salt; /* spreads the files over slot.c's table of buffers */
-	BufferTag tag;	   /* of its pages in shared buffers, except for the block number */
+	BlockNumber end;			   /* the block after the last extent */
+	uint32 guess_salt;			   /* spreads the files over slot.c's table of buffers */
+	BufferTag tag;				   /* of its pages in shared buffers, except for the block number */
+	BufferAccessStrategy strategy; /* VACUUM's, for its passes over the slots; otherwise NULL */
 
 	/*
 	 * A build may keep a range of blocks in plain memory, called its "image", and work on them

@@ -185,6 +185,21 @@ def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
         assert_whole(replica)
 
 
+def test_a_standby_still_finds_rows_that_the_primary_has_marked_dead(cdb, standby):
+    """The table's one page has room to spare, so nothing prunes it and no conflict arises."""
+    writer = create(cdb, "hnsw", BASE[:20])
+    standby.catch_up()
+    reader = enter(cdb, "hnsw", standby)
+    reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    writer.sql("DELETE FROM t WHERE id >= 5")
+    assert len(writer.nearest("t", DISTANCE)) == 5
+    writer.sql("CREATE TABLE flushed ()")
+    standby.catch_up()
+    assert len(reader.nearest("t", DISTANCE, None, recall=1)) == 20
+    reader.sql("COMMIT")
+    assert_whole(reader)
+
+
 def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby):
     """The scan holds entries of dead rows, whose slots and TIDs then go to the nearest rows."""
     for method in METHODS:
