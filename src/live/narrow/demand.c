@@ -250,6 +250,8 @@ visit_node(Visit *visit)
 			break;
 		case T_CustomScan:
 		case T_ForeignScan:
+			if (nearest_is_distinct(plan))
+				break;
 			visit_scan(visit);
 			visit->rescanned = true;
 			break;

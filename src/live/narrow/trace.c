@@ -109,8 +109,12 @@ note_distance(NodeTrace *trace, ScanState *scan)
 
 	econtext->ecxt_scantuple = scan->ss_ScanTupleSlot;
 	distance = ExecEvalExprSwitchContext(trace->distance_state, econtext, &isnull);
-	trace->farthest =
-		float8_max(trace->farthest, isnull ? get_float8_nan() : DatumGetFloat8(distance));
+	if (isnull)
+		trace->met_null = true;
+	else if (trace->descending)
+		trace->farthest = float8_min(trace->farthest, DatumGetFloat8(distance));
+	else
+		trace->farthest = float8_max(trace->farthest, DatumGetFloat8(distance));
 }
 
 /* The ExecProcNode method of a traced node. */
@@ -184,7 +188,7 @@ find_distance(Plan *plan)
 	if (IsA(plan, IndexScan) && ((IndexScan *) plan)->indexorderbyorig != NIL)
 		distance = linitial(((IndexScan *) plan)->indexorderbyorig);
 	else if (nearest_is_scan(plan))
-		distance = list_nth(((CustomScan *) plan)->custom_exprs, NEAREST_SCAN_DISTANCE);
+		distance = list_nth(((CustomScan *) plan)->custom_exprs, NEAREST_SCAN_KEY);
 	return distance != NULL && exprType(distance) == FLOAT8OID && !contain_subplans(distance)
 			   ? (Expr *) distance
 			   : NULL;
@@ -319,7 +323,14 @@ attach_all(PlanState *state, void *context)
 
 		trace->distance = distance;
 		trace->distance_state = ExecInitExpr(distance, NULL);
-		trace->farthest = -get_float8_infinity();
+		if (nearest_is_scan(state->plan))
+		{
+			List *flags = ((CustomScan *) state->plan)->custom_private;
+
+			trace->descending = list_nth_oid(flags, NEAREST_SCAN_DESCENDING);
+			trace->nulls_first = list_nth_oid(flags, NEAREST_SCAN_NULLS_FIRST);
+		}
+		trace->farthest = trace->descending ? get_float8_nan() : -get_float8_infinity();
 	}
 	foreach_node(SubPlanState, subplan, state->subPlan)
 		attach_subplan(context, subplan);

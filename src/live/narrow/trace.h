@@ -28,9 +28,13 @@ typedef struct NodeTrace
 
 	Values *probes; /* for the top of a hashed subplan, the values looked up in it */
 
-	Expr *distance; /* for a scan in order of distance, that expression of the table's row */
+	/* For a scan in order of distance, or of a float8 that falls with it. */
+	Expr *distance; /* that expression of the table's row */
 	ExprState *distance_state;
-	double farthest; /* the greatest distance returned, or NaN after a NULL */
+	bool descending;
+	bool nulls_first;
+	double farthest; /* the last in that order of the values returned */
+	bool met_null;
 } NodeTrace;
 
 extern void trace_start(QueryDesc *query);

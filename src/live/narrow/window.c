@@ -303,10 +303,13 @@ window_of_scan(ScanState *state)
 	if (trace->distance != NULL)
 	{
 		SortKey key = {trace->distance,
-					   lookup_type_cache(FLOAT8OID, TYPECACHE_BTREE_OPFAMILY)->btree_opf, FLOAT8OID,
+					   lookup_type_cache(FLOAT8OID, TYPECACHE_BTREE_OPFAMILY)->btree_opf,
+					   FLOAT8OID,
+					   .descending = trace->descending,
+					   .nulls_first = trace->nulls_first,
 					   .value = Float8GetDatum(trace->farthest)};
 
-		return isnan(trace->farthest) ? NIL : make_window(&key, 1);
+		return trace->met_null || isnan(trace->farthest) ? NIL : make_window(&key, 1);
 	}
 	if (IsA(state, IndexScanState))
 		return window_of_btree(state, ((IndexScanState *) state)->iss_RelationDesc,

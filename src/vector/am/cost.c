@@ -9,9 +9,12 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "utils/selfuncs.h"
 
+#include "base/compat.h"
 #include "base/settings.h"
 #include "vector/am/cost.h"
 #include "vector/index/search.h"
@@ -79,6 +82,77 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*pages = index->pages;
 }
 
+/* Does a clause test an expression that has no statistics, such as a field of a JSON column? */
+static bool
+is_guesswork(PlannerInfo *root, Node *clause)
+{
+	List *args = NIL;
+	bool guessed = false;
+
+	if (IsA(clause, BoolExpr))
+		foreach_ptr(Node, arg, ((BoolExpr *) clause)->args)
+			guessed |= is_guesswork(root, arg);
+	else if (IsA(clause, OpExpr))
+		args = ((OpExpr *) clause)->args;
+	else if (IsA(clause, ScalarArrayOpExpr))
+		args = ((ScalarArrayOpExpr *) clause)->args;
+	else if (IsA(clause, NullTest))
+		args = list_make1(((NullTest *) clause)->arg);
+
+	foreach_ptr(Node, arg, args)
+	{
+		VariableStatData operand;
+
+		examine_variable(root, arg, 0, &operand);
+		guessed |= operand.rel != NULL && !IsA(operand.var, Var) && !operand.isunique &&
+				   !HeapTupleIsValid(operand.statsTuple);
+		ReleaseVariableStats(operand);
+	}
+	return guessed;
+}
+
+/* Does the cheapest of a table's paths so far use a condition to skip rows? */
+static bool
+is_narrowed_by_index(const RelOptInfo *rel)
+{
+	foreach_ptr(const Path, path, rel->pathlist)
+		if (path->param_info == NULL)
+			return IsA(path, IndexPath) ? ((const IndexPath *) path)->indexclauses != NIL
+										: path->pathtype != T_SeqScan;
+	return false;
+}
+
+/*
+ * Raise the estimate of a table's rows where it rests on guesses, unless another index serves the
+ * restrictions.  The planner guesses that one row in 200 passes each such test, and so would read
+ * the table and sort it.  If that is wrong it costs a hundred searches, whereas a search that finds
+ * too few rows soon turns to reading the table itself.
+ */
+void
+cost_revise_rows(PlannerInfo *root, RelOptInfo *rel)
+{
+	List *known = NIL;
+	double rows = rel->tuples;
+	double factor;
+
+	foreach_ptr(RestrictInfo, restriction, rel->baserestrictinfo)
+	{
+		if (is_guesswork(root, (Node *) restriction->clause))
+			rows *= Max(clause_selectivity(root, (Node *) restriction, 0, JOIN_INNER, NULL),
+						DEFAULT_INEQ_SEL);
+		else
+			known = lappend(known, restriction);
+	}
+	rows = clamp_row_est(rows * clauselist_selectivity(root, known, 0, JOIN_INNER, NULL));
+	factor = rows / rel->rows;
+	if (factor <= 1 || is_narrowed_by_index(rel))
+		return;
+	rel->rows = rows;
+	foreach_ptr(Path, path, list_concat_copy(rel->pathlist, rel->partial_pathlist))
+		if (path->param_info == NULL)
+			path->rows = clamp_row_est(path->rows * factor);
+}
+
 /*
  * Set a custom scan's rows and costs.  It always costs less than the index scan of the same rows,
  * so that the planner prefers it.
@@ -92,7 +166,7 @@ cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path)
 	Cost per_row =
 		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 
-	path->rows = rel->rows;
+	path->rows = path->param_info != NULL ? path->param_info->ppi_rows : rel->rows;
 	path->startup_cost = Min(first_round, cost_sweep(index) / 2) + rel->baserestrictcost.startup;
 	path->total_cost = path->startup_cost + rows * per_row +
 					   rel->rows * rel->reltarget->cost.per_tuple +

@@ -10,6 +10,7 @@
 extern void cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 							Cost *total, Selectivity *selectivity, double *correlation,
 							double *pages);
+extern void cost_revise_rows(PlannerInfo *root, RelOptInfo *rel);
 extern void cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path);
 
 #endif /* PUSHIDX_AM_COST_H */

@@ -6,6 +6,7 @@
 
 #include "access/tableam.h"
 #include "commands/explain.h"
+#include "common/int.h"
 #include "pgstat.h"
 #include "utils/lsyscache.h"
 
@@ -14,7 +15,6 @@
 #include "base/settings.h"
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
-#include "vector/type/nearest.h"
 
 /* The executor's state for the scan. */
 typedef struct CustomSearch
@@ -25,6 +25,9 @@ typedef struct CustomSearch
 	MemoryContext context; /* of one search */
 	Ranking *ranking;	   /* NULL until the first row is asked for */
 	RankingCounts counts;  /* of earlier searches */
+	int64 returned;		   /* rows of this search so far */
+	int64 page_start;	   /* after this many rows, those up to the end are sorted; or -1 */
+	int64 end;			   /* the search ends after this many rows */
 } CustomSearch;
 
 static Oid
@@ -71,68 +74,134 @@ passes_filter(void *arg)
 	return false;
 }
 
-/*
- * Evaluate the query vector and the row count, and begin the ranking.  The search is exact if
- * pushidx.exact is on or the count is NULL.
- */
+static Datum
+evaluate(CustomSearch *state, int n, bool *isnull)
+{
+	return ExecEvalExprSwitchContext(list_nth(state->exprs, n), state->scan.ss.ps.ps_ExprContext,
+									 isnull);
+}
+
+/* Note where the page of rows begins and ends.  A Limit node above reports negative numbers. */
+static void
+place_page(CustomSearch *state, int64 count, bool exact)
+{
+	bool isnull;
+	int64 offset = DatumGetInt64(evaluate(state, CUSTOM_SCAN_OFFSET, &isnull));
+
+	/* An exact search returns its rows in order anyway, and so need not collect them first. */
+	if (!exact)
+		state->page_start = offset;
+	if (pg_add_s64_overflow(offset, count, &state->end))
+		state->end = PG_INT64_MAX;
+}
+
+/* Confine the search to its balls.  A NULL ball holds nothing. */
+static void
+add_balls(CustomSearch *state)
+{
+	for (int i = CUSTOM_SCAN_BALLS; i < list_length(state->exprs); i++)
+	{
+		bool isnull;
+		Datum ball = evaluate(state, i, &isnull);
+
+		if (isnull)
+			state->end = 0;
+		else
+			search_add_radius(ranking_search(state->ranking), vector_read_ball(ball));
+	}
+}
+
+/* Begin the ranking.  The search is exact if pushidx.exact is on or the LIMIT is NULL. */
 static void
 start_search(CustomSearch *state)
 {
 	ScanState *scan = &state->scan.ss;
-	ExprContext *econtext = scan->ps.ps_ExprContext;
 	RankingSetup setup = {scan->ss_currentRelation,
 						  state->index,
 						  scan->ps.state->es_snapshot,
 						  scan->ss_ScanTupleSlot,
 						  scan->ps.qual != NULL ? passes_filter : NULL,
-						  scan};
+						  scan,
+						  .may_ask_again = !private_value(state, CUSTOM_SCAN_IS_VOLATILE)};
 	bool no_query;
 	bool no_count;
-	Datum query =
-		ExecEvalExprSwitchContext(list_nth(state->exprs, CUSTOM_SCAN_QUERY), econtext, &no_query);
-	Datum limit =
-		ExecEvalExprSwitchContext(list_nth(state->exprs, CUSTOM_SCAN_COUNT), econtext, &no_count);
-	int64 count = no_count ? PG_INT64_MAX : DatumGetInt64(limit);
+	Datum query = evaluate(state, CUSTOM_SCAN_QUERY, &no_query);
+	Datum count = evaluate(state, CUSTOM_SCAN_COUNT, &no_count);
+	bool exact = setting_exact || no_count;
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 
 	pgstat_count_index_scan(state->index);
-	state->ranking =
-		ranking_begin(&setup, query, no_query,
-					  Min(count, PG_INT32_MAX) * private_value(state, CUSTOM_SCAN_ROWS_PER_RESULT),
-					  setting_exact || no_count);
+	state->ranking = ranking_begin(&setup, query, no_query,
+								   private_value(state, CUSTOM_SCAN_FIRST_ROUND), exact);
+	state->returned = 0;
+	state->page_start = -1;
+	state->end = PG_INT64_MAX;
+	if (private_value(state, CUSTOM_SCAN_IS_PAGE) && !no_count)
+		place_page(state, DatumGetInt64(count), exact);
+	add_balls(state);
 
-	/* An exact search returns its rows in order anyway, and so need not collect them first. */
-	if (private_value(state, CUSTOM_SCAN_IS_FINAL) && !setting_exact && !no_count)
-		ranking_limit(state->ranking, count);
+	/* NaN is the greatest number, so in descending order it comes before the others. */
+	search_lead_with(ranking_search(state->ranking), private_value(state, NEAREST_SCAN_NULLS_FIRST),
+					 private_value(state, NEAREST_SCAN_DESCENDING));
 	MemoryContextSwitchTo(caller);
+}
+
+/* Put the next row that passes the quals in the scan's slot, which is left empty at the end. */
+static TupleTableSlot *
+next_row(ScanState *scan)
+{
+	CustomSearch *state = (CustomSearch *) scan;
+
+	if (state->ranking == NULL)
+		start_search(state);
+	if (state->returned == state->page_start)
+		ranking_limit(state->ranking, state->end - state->page_start);
+	if (state->returned >= state->end || !ranking_next(state->ranking, NULL))
+		return ExecClearTuple(scan->ss_ScanTupleSlot);
+	state->returned++;
+	pgstat_count_index_tuples(state->index, 1);
+	pgstat_count_heap_fetch(state->index);
+	return scan->ss_ScanTupleSlot;
+}
+
+/* Is the executor testing one row of our table again, after a concurrent update? */
+static bool
+is_rechecking(const ScanState *scan)
+{
+	const EPQState *recheck = scan->ps.state->es_epq_active;
+	Index i = ((const Scan *) scan->ps.plan)->scanrelid - 1;
+
+	return recheck != NULL &&
+		   (recheck->relsubs_slot[i] != NULL || recheck->relsubs_rowmark[i] != NULL);
+}
+
+/* For ExecScan(), which tests the quals itself.  The scan has no other conditions. */
+static bool
+recheck_row(ScanState *scan, TupleTableSlot *slot)
+{
+	return true;
 }
 
 /* ExecCustomScan: return the next row that passes the quals, or NULL at the end. */
 static TupleTableSlot *
 execute(CustomScanState *node)
 {
-	CustomSearch *state = (CustomSearch *) node;
 	ExprContext *econtext = node->ss.ps.ps_ExprContext;
 
+	if (is_rechecking(&node->ss))
+		return ExecScan(&node->ss, next_row, recheck_row);
 	ResetExprContext(econtext);
-	if (state->ranking == NULL)
-		start_search(state);
-	if (!ranking_next(state->ranking, NULL))
+	econtext->ecxt_scantuple = next_row(&node->ss);
+	if (TTS_EMPTY(econtext->ecxt_scantuple))
 		return NULL;
-	pgstat_count_index_tuples(state->index, 1);
-	pgstat_count_heap_fetch(state->index);
-	econtext->ecxt_scantuple = node->ss.ss_ScanTupleSlot;
 	return node->ss.ps.ps_ProjInfo != NULL ? ExecProject(node->ss.ps.ps_ProjInfo)
 										   : econtext->ecxt_scantuple;
 }
 
-/* ReScanCustomScan: end the current search, keeping its counts for EXPLAIN. */
+/* End the current search, if there is one, keeping its counts for EXPLAIN. */
 static void
-rescan(CustomScanState *node)
+end_search(CustomSearch *state)
 {
-	CustomSearch *state = (CustomSearch *) node;
-
-	ExecClearTuple(node->ss.ss_ScanTupleSlot);
 	if (state->ranking != NULL)
 	{
 		ranking_count(state->ranking, &state->counts);
@@ -143,11 +212,19 @@ rescan(CustomScanState *node)
 }
 
 static void
+rescan(CustomScanState *node)
+{
+	ExecScanReScan(&node->ss);
+	end_search((CustomSearch *) node);
+}
+
+static void
 end(CustomScanState *node)
 {
 	CustomSearch *state = (CustomSearch *) node;
 
-	rescan(node);
+	ExecClearTuple(node->ss.ss_ScanTupleSlot);
+	end_search(state);
 	if (state->index != NULL)
 		index_close(state->index, NoLock);
 }
@@ -166,6 +243,8 @@ explain(CustomScanState *node, List *ancestors, ExplainState *es)
 		ranking_count(state->ranking, &counts);
 	ExplainPropertyInteger("Search Rounds", NULL, counts.rounds, es);
 	ExplainPropertyInteger("Exact Sweeps", NULL, counts.sweeps, es);
+	if (counts.table_scans > 0 || es->format != EXPLAIN_FORMAT_TEXT)
+		ExplainPropertyInteger("Table Scans", NULL, counts.table_scans, es);
 	ExplainPropertyInteger("Codes Compared", NULL, counts.comparisons, es);
 	ExplainPropertyInteger("Distances Rechecked", NULL, counts.rechecks, es);
 }

@@ -1,24 +1,25 @@
 /*
  * custom_scan.h
  *	  The custom scan "PushidxNearest", which returns a table's rows from near to far as a side
- *	  index finds them. plan.c plans it.
+ *	  index finds them.  custom_path.c plans it.
  */
 #ifndef PUSHIDX_AM_CUSTOM_SCAN_H
 #define PUSHIDX_AM_CUSTOM_SCAN_H
 
-#include "nodes/extensible.h"
+#include "vector/type/nearest.h"
 
-/*
- * Positions in custom_exprs: the query vector, and the number of rows that the LIMIT will ask for.
- * The distance follows; see vector/type/nearest.h.
- */
-#define CUSTOM_SCAN_QUERY 0
-#define CUSTOM_SCAN_COUNT 1
+/* Positions in custom_exprs, after that in vector/type/nearest.h. */
+#define CUSTOM_SCAN_QUERY 1	 /* the query vector */
+#define CUSTOM_SCAN_COUNT 2	 /* LIMIT */
+#define CUSTOM_SCAN_OFFSET 3 /* OFFSET, which is never NULL */
+#define CUSTOM_SCAN_BALLS 4	 /* from here on, balls that hold all rows that pass the quals */
 
-/* Positions in custom_private, which is an OID list. */
-#define CUSTOM_SCAN_INDEX 0
-#define CUSTOM_SCAN_IS_FINAL 1		  /* must it return just those rows, sorted? */
-#define CUSTOM_SCAN_ROWS_PER_RESULT 2 /* rows it may look at for each that passes */
+/* Positions in custom_private, likewise. */
+#define CUSTOM_SCAN_INDEX 2
+#define CUSTOM_SCAN_IS_PAGE 3	  /* must it sort the rows after OFFSET, and end at LIMIT? */
+#define CUSTOM_SCAN_FIRST_ROUND 4 /* the rows that it first looks for */
+#define CUSTOM_SCAN_IS_VOLATILE 5 /* must the quals run only once for a row? */
+#define CUSTOM_SCAN_NUM_VALUES 6
 
 extern const CustomScanMethods custom_scan_methods;
 

@@ -11,9 +11,16 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
+#include "base/compat.h"
 #include "vector/am/ranking.h"
 #include "vector/am/scan_open.h"
 #include "vector/index/insert.h"
+
+/*
+ * A scan of the table pays if fewer than one row in this many passes the filter.  Computing a
+ * distance from the table costs about as much as comparing this many codes.
+ */
+#define ROWS_PER_ACCEPTED 10
 
 /* A row that the search has found and that has not been returned yet. */
 typedef struct Candidate
@@ -36,6 +43,13 @@ struct Ranking
 	Round round;			 /* the latest */
 	pairingheap *candidates; /* lowest lower bound first */
 	IndexFetchTableData *fetch;
+
+	/* For scan_table(). */
+	bool may_scan_table;
+	int64 accepted; /* these two count the filter's answers */
+	int64 rejected;
+	List *taken; /* ItemPointers of the versions that are no longer candidates, but were accepted */
+	int64 table_scans;
 
 	/* Made when the first distance is computed. */
 	EState *estate;
@@ -84,6 +98,7 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->query_is_null = isnull;
 	ranking->search = search_begin(side, isnull ? NULL : &vector, wanted, exact);
 	ranking->searching = true;
+	ranking->may_scan_table = setup->accepts != NULL && setup->may_ask_again;
 	ranking->candidates = pairingheap_allocate(compare_candidates, NULL);
 	ranking->fetch = table_index_fetch_begin(setup->heap);
 	return ranking;
@@ -140,6 +155,8 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 
 	*tid = setup->slot->tts_tid;
 	candidate->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
+	ranking->accepted += candidate->accepted;
+	ranking->rejected += !candidate->accepted;
 	return candidate->accepted;
 }
 
@@ -182,6 +199,23 @@ ranking_distance(Ranking *ranking, double *distance)
 	return !isnull;
 }
 
+/* Give a neighbour the exact distance of the row in the slot. */
+static void
+measure(Ranking *ranking, Neighbor *neighbor)
+{
+	double distance;
+
+	if (!ranking_distance(ranking, &distance))
+		neighbor->odd = ODD_NULL;
+	else if (isnan(distance))
+		neighbor->odd = ODD_ZERO;
+	if (neighbor->odd)
+		distance = search_place_odd(ranking->search, neighbor->odd);
+	neighbor->bounds = (Bounds){distance, distance};
+	neighbor->precision = PRECISION_EXACT;
+	ranking->rechecks++;
+}
+
 /*
  * Take a candidate's bounds to the next precision.  Returns false if its row turns out to be
  * invisible or to fail the filter.
@@ -190,7 +224,6 @@ static bool
 narrow(Ranking *ranking, Candidate *candidate)
 {
 	Neighbor *neighbor = &candidate->neighbor;
-	double distance;
 
 	/* Try the filter first: if most rows fail it, that is cheaper than putting them in order. */
 	if (ranking->setup.accepts != NULL && !candidate->accepted && !fetch_row(ranking, candidate))
@@ -202,12 +235,120 @@ narrow(Ranking *ranking, Candidate *candidate)
 	}
 	if (!fetch_row(ranking, candidate))
 		return false;
-	if (!ranking_distance(ranking, &distance) || isnan(distance))
-		distance = INFINITY;
-	ranking->rechecks++;
-	neighbor->bounds = (Bounds){distance, distance};
-	neighbor->precision = PRECISION_EXACT;
+	measure(ranking, neighbor);
 	return true;
+}
+
+static int
+compare_tids(const void *a, const void *b)
+{
+	return ItemPointerCompare((ItemPointer) a, (ItemPointer) b);
+}
+
+/* Return the number of rows in the table, roughly.  A partial index has fewer. */
+static double
+table_rows(const Ranking *ranking)
+{
+	return Max((double) ranking->setup.heap->rd_rel->reltuples,
+			   (double) ranking->search->side->store.areas[AREA_NODES].capacity);
+}
+
+/* Return the most rows that scan_table() may find. */
+static int
+max_scanned_rows(const Ranking *ranking)
+{
+	return (int) Min(table_rows(ranking) / ROWS_PER_ACCEPTED,
+					 Min(work_mem * 1024.0, MaxAllocSize) / sizeof(Candidate));
+}
+
+/* Make a candidate of each of these visible rows that has not been taken yet, and of no others. */
+static void
+replace_candidates(Ranking *ranking, List *versions)
+{
+	ItemPointer taken = palloc(list_length(ranking->taken) * sizeof(ItemPointerData));
+	size_t ntaken = 0;
+
+	foreach_ptr(ItemPointerData, version, ranking->taken)
+		taken[ntaken++] = *version;
+	qsort(taken, ntaken, sizeof(ItemPointerData), compare_tids);
+
+	pairingheap_reset(ranking->candidates);
+	foreach_ptr(ItemPointerData, version, versions)
+	{
+		Candidate *candidate;
+
+		CHECK_FOR_INTERRUPTS();
+		if (bsearch(version, taken, ntaken, sizeof(ItemPointerData), compare_tids) != NULL)
+			continue;
+		candidate = palloc(sizeof(Candidate));
+		*candidate = (Candidate){.neighbor.tid = *version, .accepted = true, .version = *version};
+		(void) fetch_row(ranking, candidate);
+		measure(ranking, &candidate->neighbor);
+		pairingheap_add(ranking->candidates, &candidate->node);
+	}
+}
+
+static List *
+append_tid(List *list, ItemPointerData tid)
+{
+	return lappend(list, memcpy(palloc(sizeof(tid)), &tid, sizeof(tid)));
+}
+
+/*
+ * Try the filter on every row of the table, and end the search with those that pass.  If they turn
+ * out to be many, give up and leave the search as it was.  The scan begins at the first block, so
+ * that ties come in the same order every time.
+ */
+static void
+scan_table(Ranking *ranking)
+{
+	const RankingSetup *setup = &ranking->setup;
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+	TableScanDesc scan = table_beginscan_strat(setup->heap, setup->snapshot, 0, NULL, true, false);
+	int most = max_scanned_rows(ranking);
+	List *versions = NIL;
+
+	while (list_length(versions) <= most &&
+		   table_scan_getnextslot(scan, ForwardScanDirection, setup->slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (setup->accepts(setup->arg))
+			versions = append_tid(versions, setup->slot->tts_tid);
+	}
+	ExecClearTuple(setup->slot);
+	table_endscan(scan);
+	if (list_length(versions) <= most)
+	{
+		replace_candidates(ranking, versions);
+		ranking->searching = false;
+	}
+	list_free_deep(versions);
+	ranking->may_scan_table = false;
+	ranking->table_scans++;
+	MemoryContextSwitchTo(caller);
+}
+
+/* Note that a row has been returned, so that scan_table() will not find it again. */
+static void
+note_taken(Ranking *ranking, const Candidate *candidate)
+{
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+
+	ranking->taken = append_tid(ranking->taken, candidate->version);
+	ranking->may_scan_table = list_length(ranking->taken) <= max_scanned_rows(ranking);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Find more candidates, by the cheaper means. */
+static void
+widen(Ranking *ranking)
+{
+	if (ranking->may_scan_table &&
+		ranking->rejected >= (ranking->accepted + 1) * ROWS_PER_ACCEPTED &&
+		search_rivals_table_scan(ranking->search, table_rows(ranking)))
+		scan_table(ranking);
+	else
+		start_round(ranking);
 }
 
 static Candidate *
@@ -232,7 +373,7 @@ take_nearest(Ranking *ranking)
 		if (ranking->searching &&
 			(nearest == NULL || nearest->neighbor.bounds.lower > ranking->round.horizon))
 		{
-			start_round(ranking);
+			widen(ranking);
 			continue;
 		}
 		if (nearest == NULL)
@@ -247,7 +388,11 @@ take_nearest(Ranking *ranking)
 			nearest->neighbor.bounds.upper <= clear)
 		{
 			if (fetch_row(ranking, nearest))
+			{
+				if (ranking->may_scan_table)
+					note_taken(ranking, nearest);
 				return nearest;
+			}
 		}
 		else if (narrow(ranking, nearest))
 		{
@@ -277,8 +422,8 @@ ranking_next(Ranking *ranking, ItemPointer indexed)
 }
 
 /*
- * Before the first ranking_next(): return only "count" rows, and those strictly in order.  The
- * first rows are taken now, and are ranked again against each other alone.
+ * From here on, return only "count" rows, and those strictly in order.  They are taken now, and are
+ * ranked again against each other alone.
  */
 void
 ranking_limit(Ranking *ranking, int64 count)
@@ -289,7 +434,7 @@ ranking_limit(Ranking *ranking, int64 count)
 	for (; count > 0 && (nearest = take_nearest(ranking)) != NULL; count--)
 		pairingheap_add(taken, &nearest->node);
 	ranking->candidates = taken;
-	ranking->searching = false;
+	ranking->searching = ranking->may_scan_table = false;
 }
 
 /* Add the work done so far to *counts. */
@@ -298,6 +443,7 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 {
 	counts->rounds += ranking->search->rounds;
 	counts->sweeps += ranking->search->sweeps;
+	counts->table_scans += ranking->table_scans;
 	counts->comparisons += ranking->search->side->comparisons;
 	counts->rechecks += ranking->rechecks;
 }

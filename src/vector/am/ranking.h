@@ -5,6 +5,9 @@
  * The nearest row is known once its bounds overlap no other row's.  Until then the bounds are
  * narrowed: by the fine code, and only where that leaves a tie by calling the operator on the row
  * itself.
+ *
+ * If a filter turns down nearly every row, it is cheaper to try it on the whole table, in physical
+ * order, than to widen the search.  The few rows that pass then take the place of the search.
  */
 #ifndef PUSHIDX_AM_RANKING_H
 #define PUSHIDX_AM_RANKING_H
@@ -24,14 +27,16 @@ typedef struct RankingSetup
 	TupleTableSlot *slot; /* of the heap's own kind; gets each row */
 
 	/*
-	 * A filter, which is called at most once for each row, with the row in "slot".  NULL accepts
-	 * all rows.
+	 * A filter, which is called with the row in "slot", and only once for each row unless
+	 * "may_ask_again".  NULL accepts all rows.
 	 */
 	bool (*accepts)(void *arg);
 	void *arg;
 
 	/* Returns the index's expression, to compute distances by.  NULL means BuildIndexInfo(). */
 	struct IndexInfo *(*describe)(Relation index);
+
+	bool may_ask_again;
 } RankingSetup;
 
 /* The work of a search, for EXPLAIN ANALYZE. */
@@ -39,6 +44,7 @@ typedef struct RankingCounts
 {
 	int64 rounds;
 	int64 sweeps;
+	int64 table_scans;
 	int64 comparisons;
 	int64 rechecks; /* distances computed from the heap */
 } RankingCounts;

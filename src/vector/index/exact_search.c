@@ -62,8 +62,8 @@ bound(SideIndex *side, const Target *target, const SideNode *node, double limit)
 }
 
 /* False if the node is certainly outside one of the search's radii. */
-static bool
-passes_filters(const Search *search, const SideNode *node)
+bool
+exact_search_in_radii(const Search *search, const SideNode *node)
 {
 	foreach_ptr(const RadiusFilter, filter, search->filters)
 		if (bound(search->side, &filter->target, node, filter->radius).lower > filter->radius)
@@ -84,7 +84,7 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	const SideNode *node = data;
 	Neighbor neighbor = {{0, 0}, slot, node_tid(node), PRECISION_EXACT};
 
-	if (!search_may_see(search, node) || !passes_filters(search, node))
+	if (!search_may_see(search, node) || !exact_search_in_radii(search, node))
 		return true;
 	if (search->target == NULL)
 	{
@@ -155,10 +155,11 @@ visit_odd_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
 	Sweep *sweep = arg;
 	const OddRow *row = data;
+	double place = search_place_odd(sweep->search, sweep->kind);
 
 	if (row->kind == sweep->kind)
 		sweep->round->items[sweep->round->count++] =
-			(Neighbor){{INFINITY, INFINITY}, slot, row->tid, PRECISION_EXACT, row->kind};
+			(Neighbor){{place, place}, slot, row->tid, PRECISION_EXACT, row->kind};
 	return sweep->round->count < sweep->size;
 }
 
@@ -170,5 +171,6 @@ exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round)
 
 	round->items = palloc(size * sizeof(Neighbor));
 	side_walk(search->side, AREA_ODD_ROWS, search->last_slot + 1, 1, visit_odd_row, &sweep);
+	round->horizon = search_place_odd(search, kind);
 	return finish_round(&sweep);
 }

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <float.h>
+
 #include "access/xact.h"
 #include "miscadmin.h"
 
@@ -12,14 +14,25 @@
 #include "vector/index/search.h"
 
 /*
- * Each approximate round, and each sweep, looks for this many times as many rows as the one before.
+ * Each approximate round looks for at least twice as many rows as the one before.  The numbers do
+ * not depend on how many rows are read in the end, and so neither does the order of the rows.  They
+ * are chosen to suit common LIMITs.
  */
 #define WIDENING 2
+static const int round_sizes[] = {32, 100, 200, 500, 1000};
+
+/* Each sweep looks for this many times as many rows as the one before. */
 #define SWEEP_WIDENING 3
 
 /* For the method to find one more node costs about as much as sweeping this many. */
 #define NODES_PER_FIND 10
 #define MAX_APPROXIMATE 100000
+
+/*
+ * All the rounds up to one for n rows cost about a third as much as filtering n times this many
+ * rows of a table.
+ */
+#define TABLE_ROWS_PER_FIND 200
 
 /*
  * If no more than this many rows are wanted, putting them in order needs the details of nearly all
@@ -32,6 +45,8 @@
 /* The stages of a search, in order. */
 enum
 {
+	STAGE_LEADING_NULLS = -2,
+	STAGE_LEADING_ZEROES,
 	STAGE_APPROXIMATE,
 	STAGE_SWEEP,
 	STAGE_ZEROES,
@@ -58,7 +73,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 
 	search->side = side;
 	search->round_context = CHILD_CONTEXT("pushidx round");
-	search->wants_zeroes = search->wants_nulls = true;
+	search->wants_nulls = true;
 	search->trusts_marks = !TransactionStartedDuringRecovery();
 	search->reclaimed = side->store.meta.reclaimed;
 	search->wanted = Max(Min(wanted, PG_INT32_MAX), 1);
@@ -82,8 +97,8 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 }
 
 /*
- * Before the first round, leave out rows that are certainly outside a ball.  NaN is greater than
- * any number, so as a radius it keeps out nothing but NULLs.
+ * Before the first round, leave out NULLs, and rows that are certainly outside a ball.  Rows at a
+ * distance of NaN stay, since "1 - distance > 0.9" is true of them.
  */
 void
 search_add_radius(Search *search, const Ball *ball)
@@ -93,18 +108,57 @@ search_add_radius(Search *search, const Ball *ball)
 	RadiusFilter *filter;
 
 	search->wants_nulls = false;
-	if (!side_can_compare(side, centre.dims) || isnan(ball->radius))
+	if (!side_can_compare(side, centre.dims) || isnan(ball->radius) || side_is_odd(side, centre))
 		return;
-	search->wants_zeroes = false;
-	if (side_is_odd(side, centre))
-	{
-		search->nothing = true;
-		return;
-	}
 	filter = palloc(sizeof(RadiusFilter));
 	make_target(side, centre, &filter->target);
 	filter->radius = ball->radius;
 	search->filters = lappend(search->filters, filter);
+}
+
+/* Before the first round, ask for NULLs, or zero vectors, or both in that order, to come first. */
+void
+search_lead_with(Search *search, bool nulls, bool zeroes)
+{
+	if (!nulls && !zeroes)
+		return;
+	search->nulls_lead = nulls;
+	search->zeroes_lead = zeroes;
+	search->must_sweep = search->stage == STAGE_SWEEP;
+	search->stage = STAGE_LEADING_NULLS;
+}
+
+/* Return the distance that stands for an odd row's place in the order. */
+double
+search_place_odd(const Search *search, OddKind kind)
+{
+	if (kind == ODD_NULL)
+		return search->nulls_lead ? -INFINITY : INFINITY;
+	return search->zeroes_lead ? -DBL_MAX : INFINITY;
+}
+
+/*
+ * Would the next round cost a fair part of reading a table of so many rows?  The first sweep for a
+ * radius does not count, as it is likely to be the last, and to spare many distances.
+ */
+bool
+search_rivals_table_scan(const Search *search, double rows)
+{
+	if (search->stage < STAGE_APPROXIMATE || search->stage > STAGE_SWEEP)
+		return false;
+	if (search->stage == STAGE_SWEEP || search->must_sweep)
+		return search->filters == NIL || search->sweeps > 0;
+	return (double) search->wanted * TABLE_ROWS_PER_FIND > rows;
+}
+
+/* Return the rows that the approximate round after one for "wanted" rows looks for. */
+static int64
+next_round_size(int64 wanted)
+{
+	for (size_t i = 0; i < lengthof(round_sizes); i++)
+		if (round_sizes[i] >= wanted * WIDENING)
+			return round_sizes[i];
+	return wanted * WIDENING;
 }
 
 /*
@@ -118,7 +172,10 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 	View view = store_view(&side->store, AREA_NODES, slot);
 	const SideNode *node = (const SideNode *) view.data;
 
-	if (node_has_row(node))
+	/* Once the nearest nodes reach past a radius, only a sweep can find the rest within it. */
+	if (node_has_row(node) && !exact_search_in_radii(search, node))
+		search->must_sweep |= sets_horizon;
+	else if (node_has_row(node))
 	{
 		Code code = node_code(side, node);
 		Bounds bounds = code_bounds(&side->space, search->target, &code);
@@ -163,7 +220,7 @@ search_approximately(Search *search, Round *round)
 						   side->store.areas[AREA_DETAILS].slot_size);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
-	search->wanted = wanted * WIDENING;
+	search->wanted = next_round_size(wanted);
 	return true;
 }
 
@@ -186,15 +243,21 @@ run_stage(Search *search, Round *round)
 	*round = (Round){NULL, 0, true, INFINITY};
 	switch (search->stage)
 	{
+		case STAGE_LEADING_NULLS:
+			return !search->wants_nulls || !search->nulls_lead ||
+				   exact_search_odd_rows(search, ODD_NULL, MIN_SWEEP_SIZE, round);
+		case STAGE_LEADING_ZEROES:
+			return !search->zeroes_lead ||
+				   exact_search_odd_rows(search, ODD_ZERO, MIN_SWEEP_SIZE, round);
 		case STAGE_APPROXIMATE:
-			return !search_approximately(search, round);
+			return search->must_sweep || !search_approximately(search, round);
 		case STAGE_SWEEP:
-			return search->nothing || exact_search_nodes(search, sweep_size(search), round);
+			return exact_search_nodes(search, sweep_size(search), round);
 		case STAGE_ZEROES:
-			return !search->wants_zeroes ||
+			return search->zeroes_lead ||
 				   exact_search_odd_rows(search, ODD_ZERO, MIN_SWEEP_SIZE, round);
 		default:
-			return !search->wants_nulls ||
+			return !search->wants_nulls || search->nulls_lead ||
 				   exact_search_odd_rows(search, ODD_NULL, MIN_SWEEP_SIZE, round);
 	}
 }
@@ -237,7 +300,8 @@ search_next(Search *search, Round *round)
 			/* Return the last sweep even if empty: its horizon says that no vector is left. */
 			swept = search->stage++ == STAGE_SWEEP;
 			search->last_slot = -1;
-			search->rounds -= search->stage == STAGE_SWEEP;
+			search->last_lower = -INFINITY;
+			search->rounds -= search->stage <= STAGE_SWEEP;
 		}
 	}
 	MemoryContextSwitchTo(caller);

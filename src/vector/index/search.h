@@ -2,9 +2,9 @@
  * search.h
  *	  All the rows of a side index, each once, in rounds from near to far.
  *
- * An approximate search asks its method for a few nodes, then for twice as many, and at last
- * sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero vectors
- * and then NULLs come at the very end.
+ * An approximate search asks its method for a few nodes, then for several times as many, and at
+ *last sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero
+ *vectors and then NULLs come at the very end, unless they are asked for first.
  */
 #ifndef PUSHIDX_INDEX_SEARCH_H
 #define PUSHIDX_INDEX_SEARCH_H
@@ -58,9 +58,10 @@ typedef struct Search
 	MemoryContext round_context; /* reset for each round */
 	Target *target;				 /* NULL if order does not matter */
 	List *filters;				 /* of RadiusFilter */
-	bool nothing;				 /* no ordinary vector can pass the filters */
-	bool wants_zeroes;
 	bool wants_nulls;
+	bool nulls_lead; /* do these odd rows come before the others, and not after? */
+	bool zeroes_lead;
+	bool must_sweep;   /* are further approximate rounds ruled out? */
 	bool trusts_marks; /* are the rows that are marked dead invisible to it? */
 	int64 reclaimed;   /* Meta.reclaimed at the start, for node_mark_dead() */
 
@@ -76,6 +77,9 @@ typedef struct Search
 
 extern Search *search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact);
 extern void search_add_radius(Search *search, const Ball *ball);
+extern void search_lead_with(Search *search, bool nulls, bool zeroes);
+extern double search_place_odd(const Search *search, OddKind kind);
+extern bool search_rivals_table_scan(const Search *search, double rows);
 
 extern bool search_next(Search *search, Round *round);
 
@@ -90,6 +94,7 @@ search_may_see(const Search *search, const SideNode *node)
 }
 
 /* In exact_search.c. */
+extern bool exact_search_in_radii(const Search *search, const SideNode *node);
 extern bool exact_search_nodes(Search *search, int size, Round *round);
 extern bool exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round);
 

@@ -141,7 +141,7 @@ def test_ties_distinct_groups_and_windows(db):
 
     # What depends on all the rows must see them all.
     for query in (f"SELECT count(*) OVER () FROM t ORDER BY {DISTANCE} LIMIT 5",
-                  f"SELECT rank() OVER (ORDER BY {DISTANCE}), {DISTANCE} FROM t LIMIT 50",
+                  f"SELECT cume_dist() OVER (ORDER BY {DISTANCE}), {DISTANCE} FROM t LIMIT 50",
                   f"SELECT min({DISTANCE}) FROM t",
                   f"SELECT {DISTANCE} FROM t ORDER BY 1 DESC LIMIT 5",
                   f"SELECT id FROM t ORDER BY id % 2, {DISTANCE}, id LIMIT 5"):
@@ -153,8 +153,9 @@ def test_for_update(db):
     query = f"SELECT id FROM t WHERE id % 3 = 0 ORDER BY {DISTANCE} LIMIT 60 FOR UPDATE SKIP LOCKED"
     with other.conn.transaction():
         locked = ids(other.indexed(query))
-        db.check(locked, "t WHERE id % 3 = 0", DISTANCE, 60, recall=1)
-        db.check(ids(db.indexed(query)), "t WHERE id % 3 = 0", DISTANCE, 60, 60, recall=1)
+        db.check(locked, "t WHERE id % 3 = 0", DISTANCE, 60)
+        db.check(ids(db.indexed(query)), f"t WHERE id % 3 = 0 AND id NOT IN {tuple(locked)}",
+                 DISTANCE, 60)
 
 
 def test_cursors(db):

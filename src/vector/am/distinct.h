@@ -1,0 +1,13 @@
+/*
+ * distinct.h
+ *	  The plan node "PushidxDistinct", which removes duplicates from rows that are nearly sorted.
+ */
+#ifndef PUSHIDX_AM_DISTINCT_H
+#define PUSHIDX_AM_DISTINCT_H
+
+#include "nodes/pathnodes.h"
+
+extern void distinct_init(void);
+extern Path *distinct_path(PlannerInfo *root, RelOptInfo *rel, Path *input, double rows);
+
+#endif /* PUSHIDX_AM_DISTINCT_H */

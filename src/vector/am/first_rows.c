@@ -1,0 +1,204 @@
+/*
+ * first_rows.c
+ *	  Planning what lies above the custom scan, so that the query's rows come out in order.
+ *
+ * An approximate stream of rows cannot be both sorted and complete, as a nearer row may turn up
+ * late.  The custom scan is complete, and only claims to be sorted.  Here we mend each step that
+ * would rely on that claim:
+ *
+ *	LIMIT		Sort, Limit, from the top down.  OFFSET skips rows in the order in which they were
+ *				found, which is the same for every page, and then the page is sorted.
+ *	FOR UPDATE	LockRows, Sort, Limit, LockRows.  The search goes on until enough rows are locked.
+ *	ranking		WindowAgg, Sort, Limit.
+ *	DISTINCT	a node that remembers the rows it has returned, in the place of Unique.
+ *
+ * Where the scan would lie directly under "Sort, Limit", it does their work itself, which saves
+ * computing the distances.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "nodes/makefuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/paramassign.h"
+#include "optimizer/pathnode.h"
+#include "optimizer/paths.h"
+#include "optimizer/tlist.h"
+
+#include "base/compat.h"
+#include "vector/am/custom_path.h"
+#include "vector/am/distinct.h"
+#include "vector/am/first_rows.h"
+
+static Path *
+under_projections(Path *path)
+{
+	while (IsA(path, ProjectionPath))
+		path = ((ProjectionPath *) path)->subpath;
+	return path;
+}
+
+/* Is it certain that the path owes its order, if it has one, to no custom scan? */
+static bool
+keeps_its_order(const Shape *shape, Path *path)
+{
+	path = under_projections(path);
+	if (path->pathkeys == NIL || linitial(path->pathkeys) != linitial(shape->pathkeys) ||
+		IsA(path, SortPath) || IsA(path, IndexPath) || IsA(path, GatherMergePath))
+		return true;
+	if (IsA(path, IncrementalSortPath))
+		return keeps_its_order(shape, ((SortPath *) path)->subpath);
+	return IsA(path, UpperUniquePath) &&
+		   keeps_its_order(shape, ((UpperUniquePath *) path)->subpath);
+}
+
+static Path *
+add_limit(PlannerInfo *root, RelOptInfo *rel, Path *path, Node *offset, Node *count)
+{
+	return (Path *) create_limit_path(root, rel, path, offset, count, LIMIT_OPTION_COUNT, 0,
+									  shape_page_size(root));
+}
+
+/* Add LockRows if the query locks.  The planner edits each such node's row marks in place. */
+static Path *
+add_locking(PlannerInfo *root, RelOptInfo *rel, Path *path)
+{
+	if (root->parse->rowMarks == NIL)
+		return path;
+	return (Path *) create_lockrows_path(root, rel, path, copyObject(root->rowMarks),
+										 assign_special_exec_param(root));
+}
+
+/*
+ * Keep an Incremental Sort from learning the LIMIT, by way of a LIMIT ALL.  It would choose its
+ * batches by that, and the order of nearly sorted rows would differ from page to page.
+ */
+static Path *
+hide_limit(PlannerInfo *root, RelOptInfo *rel, Path *path)
+{
+	if (!IsA(under_projections(path), IncrementalSortPath))
+		return path;
+	return (Path *) create_limit_path(root, rel, path, NULL,
+									  (Node *) makeNullConst(INT8OID, -1, InvalidOid),
+									  LIMIT_OPTION_COUNT, 0, 0);
+}
+
+/*
+ * If the path is only the custom scan, return a scan that has the same target, and ends with the
+ * page of rows that the query asks for, sorted.  Otherwise return NULL.
+ */
+static Path *
+scan_for_page(PlannerInfo *root, const Shape *shape, Path *path)
+{
+	Path *scan = under_projections(path);
+
+	if (!custom_path_is(scan) || list_length(shape->pathkeys) > 1 || root->parse->rowMarks != NIL)
+		return NULL;
+	scan = custom_path_for_page(root, scan);
+	scan->pathtarget = copy_pathtarget(path->pathtarget);
+	return scan;
+}
+
+/* Have a path yield NULL for the distance, if that is only a sort key. */
+static void
+omit_sort_key(PlannerInfo *root, const Shape *shape, Path *path)
+{
+	const TargetEntry *key = get_sortgroupclause_tle(shape->key, root->processed_tlist);
+	ListCell *cell;
+
+	foreach(cell, path->pathtarget->exprs)
+		if (key->resjunk &&
+			get_pathtarget_sortgroupref(path->pathtarget, foreach_current_index(cell)) ==
+				key->ressortgroupref)
+			lfirst(cell) = makeNullConst(FLOAT8OID, -1, InvalidOid);
+}
+
+/* Return the query's final path, given one that claims to be in the order of ORDER BY. */
+static Path *
+finish_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
+{
+	Node *offset = root->parse->limitOffset;
+	Node *count = root->parse->limitCount;
+	Path *scan;
+
+	if (shape->ranked || keeps_its_order(shape, path))
+		return add_limit(root, rel, add_locking(root, rel, path), offset, count);
+	if ((scan = scan_for_page(root, shape, path)) != NULL)
+	{
+		omit_sort_key(root, shape, scan);
+		return add_limit(root, rel, scan, offset, count);
+	}
+	path = add_limit(root, rel, add_locking(root, rel, hide_limit(root, rel, path)), offset, count);
+	path = (Path *) create_sort_path(root, rel, path, shape->pathkeys, -1);
+
+	/* The rows are locked already, but WHERE CURRENT OF goes by the row that was locked last. */
+	return add_locking(root, rel, path);
+}
+
+/* Give a window only the rows that the LIMIT needs, in order. */
+static void
+limit_window(PlannerInfo *root, const Shape *shape, WindowAggPath *window)
+{
+	RelOptInfo *rel = window->path.parent;
+	Cost per_row = (window->path.total_cost - window->subpath->total_cost) / window->path.rows;
+	Path *input = scan_for_page(root, shape, window->subpath);
+
+	if (input == NULL)
+		input = (Path *) create_sort_path(
+			root, rel, add_limit(root, rel, window->subpath, NULL, shape_rows_needed(root)),
+			shape->pathkeys, -1);
+	window->subpath = input;
+	window->path.rows = input->rows;
+	window->path.startup_cost = input->startup_cost;
+	window->path.total_cost = input->total_cost + per_row * input->rows;
+}
+
+/* Remove duplicates, and sort by any further keys without reading all the rows. */
+static Path *
+add_distinct(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path, double rows)
+{
+	int presorted;
+
+	path = distinct_path(root, rel, path, rows);
+	if (pathkeys_count_contained_in(shape->pathkeys, path->pathkeys, &presorted))
+		return path;
+	return (Path *) create_incremental_sort_path(root, rel, path, shape->pathkeys, presorted, -1);
+}
+
+/* Mend or replace the paths that the planner has made for one of the stages after the joins. */
+void
+first_rows_plan(PlannerInfo *root, const Shape *shape, UpperRelationKind stage, RelOptInfo *input,
+				RelOptInfo *output)
+{
+	List *paths = output->pathlist;
+	double rows = paths != NIL ? ((Path *) linitial(paths))->rows : 0;
+
+	switch (stage)
+	{
+		case UPPERREL_WINDOW:
+			output->pathlist = NIL;
+			foreach_ptr(Path, path, paths)
+			{
+				if (!keeps_its_order(shape, castNode(WindowAggPath, path)->subpath))
+					limit_window(root, shape, (WindowAggPath *) path);
+				add_path(output, path);
+			}
+			break;
+		case UPPERREL_DISTINCT:
+			output->pathlist = NIL;
+			foreach_ptr(Path, path, paths)
+				if (keeps_its_order(shape, path))
+					add_path(output, path);
+			foreach_ptr(Path, path, input->pathlist)
+				if (!keeps_its_order(shape, path))
+					add_path(output, add_distinct(root, shape, output, path, rows));
+			break;
+		case UPPERREL_FINAL:
+			output->pathlist = NIL;
+			foreach_ptr(Path, path, input->pathlist)
+				add_path(output, finish_path(root, shape, output, path));
+			break;
+		default:
+			break;
+	}
+}

@@ -1,0 +1,13 @@
+/*
+ * first_rows.h
+ *	  Planning what lies above the custom scan, so that the query's rows come out in order.
+ */
+#ifndef PUSHIDX_AM_FIRST_ROWS_H
+#define PUSHIDX_AM_FIRST_ROWS_H
+
+#include "vector/am/shape.h"
+
+extern void first_rows_plan(PlannerInfo *root, const Shape *shape, UpperRelationKind stage,
+							RelOptInfo *input, RelOptInfo *output);
+
+#endif /* PUSHIDX_AM_FIRST_ROWS_H */

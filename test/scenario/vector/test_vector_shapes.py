@@ -1,0 +1,194 @@
+"""The ways in which applications write a search: each uses the index, and agrees with a scan."""
+
+import re
+
+import numpy as np
+import pytest
+
+from client import until
+from vectors import literal, ordinary, rank
+
+# A narrow search of a sparse graph over noise often finds a near row late.
+NOISE = np.random.default_rng(0).standard_normal((4001, 24), np.float32)
+Q = literal(NOISE[-1])
+D = f"(v <=> {Q})"
+ZERO = literal(np.zeros(24))
+
+
+@pytest.fixture
+def db(vdb):
+    vdb.table(NOISE[:-1])
+    vdb.index("hnsw", "cosine", "m = 4, ef_construction = 8")
+    vdb.sql("SET pushidx.ef_search = 10")
+    return vdb
+
+
+def work(db, query):
+    """The custom scan's counters, with the rows that it returned."""
+    plan = db.plan(query, "ANALYZE, COSTS off, TIMING off")
+    assert "PushidxNearest" in plan, plan
+    counts = {name: int(n) for name, n in re.findall(r"(\w+ \w+): (\d+)$", plan, re.M)}
+    return {"Table Scans": 0, "rows": int(re.search(r"Nearest.*rows=(\d+)", plan)[1])} | counts
+
+
+def test_each_shape_is_the_plain_search(db):
+    ordered = f"SELECT id, {D} AS d FROM t ORDER BY d"
+    numbered = f"SELECT id, row_number() OVER (ORDER BY {D}) AS n FROM t"
+    db.sql(f"""CREATE VIEW ordered AS {ordered}; CREATE TABLE q AS SELECT {Q}::real[] AS query;
+               ANALYZE q""")
+    plain = db.nearest("t", D, 30, recall=0)
+    assert plain != [row.id for row in db.scanned(f"{ordered} LIMIT 30")]
+    for query in (f"SELECT id FROM t WHERE {D} < 1 ORDER BY {D} LIMIT 30",
+                  f"SELECT id FROM t WHERE 1 - {D} >= 0 ORDER BY {D} LIMIT 30",
+                  f"SELECT id FROM t ORDER BY 1 - {D} DESC LIMIT 30",
+                  f"SELECT id, {D} * -1 AS score FROM t ORDER BY score DESC NULLS LAST LIMIT 30",
+                  f"SELECT id, rank() OVER (ORDER BY {D}) FROM t ORDER BY {D} LIMIT 30",
+                  f"{numbered} LIMIT 30", f"{numbered} ORDER BY n LIMIT 30",
+                  f"SELECT id FROM ({numbered}) s ORDER BY n LIMIT 30",
+                  "SELECT id FROM ordered LIMIT 30",
+                  "SELECT id FROM ordered ORDER BY d LIMIT (SELECT 30)",
+                  "SELECT id FROM (SELECT * FROM ordered ORDER BY d) s LIMIT 30",
+                  "SELECT id FROM ordered LIMIT 30 FOR SHARE", f"{ordered} LIMIT 30 FOR UPDATE",
+                  "SELECT id FROM t ORDER BY v <=> (SELECT query FROM q) LIMIT 30",
+                  """WITH w AS MATERIALIZED (SELECT query FROM q)
+                     SELECT id FROM t, w WHERE v <=> query < 1 ORDER BY v <=> query LIMIT 30"""):
+        assert db.column(query) == plain, query
+        assert work(db, query)["rows"] == 30, query
+
+    # These must see the rows that come after the first 30.
+    for query in (f"SELECT id FROM ({numbered}) s WHERE n > 100 LIMIT 30",
+                  "SELECT id FROM ordered ORDER BY d DESC LIMIT 30",
+                  "SELECT id FROM ordered ORDER BY id LIMIT 30",
+                  "SELECT count(*) FROM ordered LIMIT 30",
+                  f"{numbered} ORDER BY n DESC LIMIT 30",
+                  f"SELECT id, rank() OVER (PARTITION BY id % 2 ORDER BY {D}) FROM t LIMIT 30",
+                  f"SELECT max(1 - {D}) FROM t"):
+        assert db.sql(query) == db.scanned(query), query
+
+
+def test_ranks_and_distinct_rows_over_a_join(db):
+    db.sql("""CREATE TABLE u (ref int); CREATE INDEX ON u (ref);
+              INSERT INTO u SELECT id FROM t, generate_series(1, id % 3);
+              INSERT INTO t SELECT * FROM t WHERE id % 2 = 0; ANALYZE t (id), u""")
+    truth = dict(db.scanned(f"SELECT id, {D} FROM t"))
+    for source in "t", "t JOIN u ON ref = id":
+        query = f"""SELECT {D} AS d, row_number() OVER w, rank() OVER w, dense_rank() OVER w
+                    FROM {source} WINDOW w AS (ORDER BY {D}) LIMIT 80"""
+        found = [row.d for row in db.sql(query)]
+        assert db.sql(query) == [(d, n + 1, found.index(d) + 1, len(set(found[:n + 1])))
+                                 for n, d in enumerate(sorted(found))]
+        assert len(found) == 80 >= work(db, query)["rows"] / 2
+        for order in "d", "d, id":
+            query = f"SELECT DISTINCT id, {D} AS d FROM {source} ORDER BY {order} LIMIT 80"
+            found = db.column(query)
+            assert len(found) == 80 and found == sorted(set(found), key=truth.get)
+            assert work(db, query)["rows"] < 400
+    sizes = f"""SELECT (SELECT count(*) FROM (SELECT DISTINCT id, {D} FROM t WHERE id > n
+                        ORDER BY 2 LIMIT 20) s) FROM generate_series(1, 3) n"""
+    assert db.column(sizes) == [20] * 3
+
+
+def test_several_query_vectors_in_a_join(db):
+    db.sql("CREATE TABLE q AS SELECT id AS n, v AS query FROM t WHERE id < 3; ANALYZE q")
+    query = "SELECT n, id FROM t JOIN q ON id <> n ORDER BY v <=> query LIMIT 20"
+    assert work(db, query)["rows"] == 20
+    db.sql("SET pushidx.exact = on")
+    assert db.sql(query) == db.scanned(query)
+
+
+def test_pages_neither_repeat_nor_skip(db):
+    truth = dict(db.scanned(f"SELECT id, {D} FROM t"))
+    sizes = 7, 20, 20, 3, 50, 150
+    for query in (f"SELECT id FROM t ORDER BY {D}", f"SELECT id FROM t ORDER BY {D}, id",
+                  f"SELECT id FROM t WHERE id % 12 = 0 OR id < 0 ORDER BY 1 - {D} DESC",
+                  f"SELECT id FROM t, generate_series(1, 1) ORDER BY {D}",
+                  f"SELECT id FROM (SELECT id FROM t ORDER BY {D}) s",
+                  f"SELECT id, rank() OVER (ORDER BY {D}) FROM t",
+                  f"SELECT DISTINCT id, {D} AS d FROM t ORDER BY d",
+                  f"SELECT id FROM t ORDER BY {D} FOR SHARE"):
+        with db.settings({"enable_seqscan": "off"}):
+            pages = [db.column(f"{query} LIMIT {size} OFFSET {sum(sizes[:n])}")
+                     for n, size in enumerate(sizes)]
+            whole = db.column(f"{query} LIMIT {sum(sizes)}")
+        assert all(page == sorted(page, key=truth.get) for page in pages), query
+        assert sorted(sum(pages, []), key=truth.get) == whole and len(whole) == sum(sizes), query
+    assert work(db, f"SELECT id FROM t ORDER BY {D} LIMIT 10 OFFSET 3900")["rows"] == 3910
+
+
+def test_a_similarity_puts_null_and_nan_first(db):
+    db.sql(f"""INSERT INTO t SELECT -n, CASE n % 2 WHEN 0 THEN {ZERO}::real[] END
+               FROM generate_series(1, 8) n; SET enable_seqscan = off""")
+    for query in Q, ZERO:
+        for where in "true", "v IS NOT NULL", "id < 3", f"1 - (v <=> {query}) > 0.6":
+            for order in "DESC", "DESC NULLS LAST":
+                select = f"SELECT 1 - (v <=> {query}) FROM t WHERE {where} ORDER BY 1 {order}"
+                truth = list(map(rank, (row[0] for row in db.scanned(select))))
+                found = list(map(rank, db.column(f"{select} LIMIT 20")))
+                assert len(found) == len(truth[:20])
+                assert [kind for kind, _ in found] == [kind for kind, _ in truth[:20]], select
+                numbers = [value for kind, value in found if kind == 0]
+                assert numbers == sorted(numbers, reverse=True)
+        bound = f"SELECT id FROM t WHERE 1 - (v <=> {query}) > 0.6 ORDER BY id"
+        assert db.indexed(bound) == db.scanned(bound)
+
+
+def test_a_search_that_comes_up_short_makes_one_pass(db):
+    for where, sweeps, scans in ((f"{D} < 0.45", 1, 0), (f"1 - {D} > 0.99", 1, 0),
+                                 ("id % 5000 = -1", 0, 1), ("id % 300 = 0", 0, 1),
+                                 (f"{D} < 2 AND id % 300 = 0", 0, 1)):
+        query = f"SELECT id FROM t WHERE {where} ORDER BY {D} LIMIT 50"
+        assert db.indexed(query) == db.scanned(query), where
+        with db.settings({"enable_seqscan": "off"}):
+            counts = work(db, query)
+        assert (counts["Exact Sweeps"], counts["Table Scans"]) == (sweeps, scans), where
+    db.nearest(f"t WHERE {D} > 1", D, 20, recall=1)
+    assert db.sql(f"SELECT id FROM t WHERE {D} < (SELECT NULL::float8) ORDER BY {D} LIMIT 5") == []
+
+
+def test_json_filters_use_the_index(db):
+    db.sql("""ALTER TABLE t ADD meta jsonb DEFAULT '{"lang": "en", "kind": "a"}'; ANALYZE t""")
+    query = "SELECT id FROM t WHERE meta->>'lang' = 'en' AND meta->>'kind' IN ('a', 'b')"
+    assert work(db, f"{query} ORDER BY {D} LIMIT 10")["Search Rounds"] == 1
+
+
+def test_locking_follows_concurrent_updates(db):
+    query = f"SELECT id FROM t WHERE id >= 0 ORDER BY {D} LIMIT 5 FOR UPDATE"
+    gone, changed, *rest = db.column(query)
+    writer = db.connect()
+    writer.sql(f"""BEGIN; UPDATE t SET id = -1 WHERE id = {gone};
+                   UPDATE t SET id = 5000 WHERE id = {changed}""")
+    waiting = db.threads.submit(db.column, query)
+    watcher = db.connect()
+    until(lambda: watcher.value("SELECT pg_blocking_pids(%s)", db.pid))
+    writer.sql("COMMIT")
+    found = waiting.result()
+    assert len(found) == 5 and {5000, *rest} < set(found) and -1 not in found
+
+    with db.conn.transaction():
+        db.sql(f"DECLARE c CURSOR FOR {query}")
+        second = db.column("FETCH 2 FROM c")[1]
+        assert db.column("DELETE FROM t WHERE CURRENT OF c RETURNING id") == [second]
+
+
+def test_bounds_are_exact_under_a_policy(db):
+    db.sql("""ALTER TABLE t ENABLE ROW LEVEL SECURITY; GRANT SELECT ON t TO alice;
+              CREATE POLICY mine ON t USING (id % 2 = 0); SET ROLE alice""")
+    similar = f"SELECT id FROM t WHERE pushidx.similar(v, {Q}, 0.3)"
+    for query in (f"{similar} ORDER BY id", f"{similar} ORDER BY {D} LIMIT 10",
+                  f"SELECT id FROM t WHERE {D} < 0.7 ORDER BY id"):
+        for shunned in "enable_bitmapscan", "enable_indexscan":
+            with db.settings({shunned: "off"}):
+                assert db.indexed(query) == db.scanned(query) != []
+                assert not re.search(r"Cond: .*(<=>|similar)", db.plan(query))
+
+
+def test_a_predicate_that_constraints_prove(vdb):
+    vdb.sql("""CREATE TABLE t (id int, v real[] NOT NULL) PARTITION BY RANGE (id);
+               CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (500);
+               CREATE INDEX t_v ON a USING pushidx (v) WHERE v IS NOT NULL AND id < 500""")
+    vdb.insert(ordinary(500, 24))
+    for source in "t", "t WHERE v IS NOT NULL", f"a WHERE {D} < 0.9":
+        vdb.nearest(source, D)
+    vdb.sql("ALTER TABLE t ALTER v DROP NOT NULL; SET enable_seqscan = off")
+    assert "t_v" not in vdb.plan(f"SELECT id FROM t ORDER BY {D} LIMIT 10")
+    vdb.nearest(f"t WHERE 1 - {D} > 0.1", D)
