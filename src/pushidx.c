@@ -20,6 +20,7 @@
 #include "predicate/gist_nan.h"
 #include "shmem/pool.h"
 #include "vector/am/handler.h"
+#include "vector/plan/plan.h"
 #include "vector/am/refit_shmem.h"
 #include "worker/hold.h"
 #include "worker/hooks.h"
@@ -82,6 +83,7 @@ _PG_init(void)
 {
 	settings_init();
 	am_init();
+	plan_init();
 	gist_nan_init();
 	MarkGUCPrefixReserved("pushidx");
 	if (process_shared_preload_libraries_in_progress)

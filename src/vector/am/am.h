@@ -5,7 +5,7 @@
  *
  * The access method's routines are in handler.c.  Its own scans are exact.  Approximate search
  * needs to know the LIMIT, which no access method is told, so it is done by a custom scan; see
- * plan.c.
+ * ../plan.
  */
 #ifndef PUSHIDX_AM_AM_H
 #define PUSHIDX_AM_AM_H

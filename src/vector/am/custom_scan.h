@@ -1,7 +1,7 @@
 /*
  * custom_scan.h
  *	  The custom scan "PushidxNearest", which returns a table's rows from near to far as a side
- *	  index finds them.  custom_path.c plans it.
+ *	  index finds them.  ../plan plans it.
  */
 #ifndef PUSHIDX_AM_CUSTOM_SCAN_H
 #define PUSHIDX_AM_CUSTOM_SCAN_H

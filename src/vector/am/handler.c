@@ -19,7 +19,6 @@
 #include "vector/am/drift.h"
 #include "vector/am/handler.h"
 #include "vector/am/options.h"
-#include "vector/am/plan.h"
 #include "vector/am/refit_mirror.h"
 #include "vector/am/scan.h"
 #include "vector/am/scan_open.h"
@@ -169,11 +168,7 @@ assign_kernel(const char *name, void *extra)
 	kernel = kernel_find(name);
 }
 
-/*
- * Register the setting, the options and the planner hooks, when the library is loaded.  The planner
- * opens an index, which loads the library, before it makes paths for it; so none of this needs
- * preloading.
- */
+/* Register the setting and the options, when the library is loaded. */
 void
 am_init(void)
 {
@@ -181,6 +176,5 @@ am_init(void)
 							   "All give the same results.", &kernel_name, "auto", PGC_USERSET, 0,
 							   check_kernel, assign_kernel, NULL);
 	options_init();
-	plan_init();
 	scan_open_init();
 }

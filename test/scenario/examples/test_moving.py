@@ -61,7 +61,7 @@ def test_from_pgvector_and_back(db, pgvector):
         db.sql(f"RESET ALL; {settings}")
         return int(re.search(r"Codes Compared: (\d+)", plan(db, search(), "ANALYZE"))[1])
 
-    given, build, switch, threshold, back = blocks("From pgvector")
+    given, build, switch, back = blocks("From pgvector")
     psql(db, given)
     db.sql("INSERT INTO items VALUES (-1, 0, NULL), (-2, 0, '[0,0,0]'); ANALYZE items")
     before = contents()
@@ -77,8 +77,8 @@ def test_from_pgvector_and_back(db, pgvector):
     assert db.column(search("category = 0", 100))[40:] == [-2, -1]
 
     bounded = search("embedding <=> '[1,2,3]' < 0.01")
-    assert "PushidxNearest" not in plan(db, bounded) and "PushidxNearest" in plan(db, threshold)
-    assert db.column(threshold) == db.column(bounded) != []
+    assert "PushidxNearest" in plan(db, bounded)
+    assert db.column(bounded) == scanned(db, bounded) != []
 
     narrow = codes_compared("SET hnsw.ef_search = 10")
     assert narrow < codes_compared("") < codes_compared("SET hnsw.ef_search = 200")

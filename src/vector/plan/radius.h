@@ -2,8 +2,8 @@
  * radius.h
  *	  Matching a query's bounds on distance to a pushidx index.
  */
-#ifndef PUSHIDX_AM_RADIUS_H
-#define PUSHIDX_AM_RADIUS_H
+#ifndef PUSHIDX_PLAN_RADIUS_H
+#define PUSHIDX_PLAN_RADIUS_H
 
 #include "nodes/pathnodes.h"
 
@@ -12,4 +12,4 @@ extern bool radius_has_similar(PlannerInfo *root, IndexOptInfo *index, List *res
 extern List *radius_list_balls(PlannerInfo *root, IndexOptInfo *index, List *restrictions);
 extern Cost radius_add_paths(PlannerInfo *root, IndexOptInfo *index);
 
-#endif /* PUSHIDX_AM_RADIUS_H */
+#endif /* PUSHIDX_PLAN_RADIUS_H */

@@ -23,8 +23,8 @@
 
 #include "base/compat.h"
 #include "base/inequality.h"
-#include "vector/am/radius.h"
-#include "vector/am/shape.h"
+#include "vector/plan/radius.h"
+#include "vector/plan/shape.h"
 #include "vector/type/ball.h"
 
 /* More than the rounding error of "c - distance", as a share of c. */

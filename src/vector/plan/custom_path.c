@@ -14,9 +14,9 @@
 
 #include "base/compat.h"
 #include "vector/am/cost.h"
-#include "vector/am/custom_path.h"
 #include "vector/am/custom_scan.h"
-#include "vector/am/radius.h"
+#include "vector/plan/custom_path.h"
+#include "vector/plan/radius.h"
 
 /*
  * The rows that the first round looks for: with no filter; with one, which is hoped to pass half of

@@ -26,9 +26,9 @@
 #include "optimizer/tlist.h"
 
 #include "base/compat.h"
-#include "vector/am/custom_path.h"
-#include "vector/am/distinct.h"
-#include "vector/am/first_rows.h"
+#include "vector/plan/custom_path.h"
+#include "vector/plan/distinct.h"
+#include "vector/plan/first_rows.h"
 
 static Path *
 under_projections(Path *path)

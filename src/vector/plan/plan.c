@@ -21,12 +21,12 @@
 
 #include "base/compat.h"
 #include "vector/am/cost.h"
-#include "vector/am/custom_path.h"
 #include "vector/am/custom_scan.h"
-#include "vector/am/distinct.h"
-#include "vector/am/first_rows.h"
-#include "vector/am/plan.h"
-#include "vector/am/radius.h"
+#include "vector/plan/custom_path.h"
+#include "vector/plan/distinct.h"
+#include "vector/plan/first_rows.h"
+#include "vector/plan/plan.h"
+#include "vector/plan/radius.h"
 
 static get_relation_info_hook_type next_get_relation_info;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
@@ -233,7 +233,10 @@ create_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input
 		next_create_upper_paths(root, stage, input, output, extra);
 }
 
-/* Register the plan nodes and install the hooks, when the library is loaded. */
+/*
+ * Register the plan nodes and install the hooks, when the library is loaded.  The planner opens an
+ * index, which loads the library, before it calls any of them; so none of this needs preloading.
+ */
 void
 plan_init(void)
 {

@@ -20,7 +20,7 @@
 
 #include "base/compat.h"
 #include "base/local.h"
-#include "vector/am/distinct.h"
+#include "vector/plan/distinct.h"
 #include "vector/type/nearest.h"
 
 /* A row that has been returned. */

@@ -2,10 +2,10 @@
  * custom_path.h
  *	  The planner's path for the custom scan.
  */
-#ifndef PUSHIDX_AM_CUSTOM_PATH_H
-#define PUSHIDX_AM_CUSTOM_PATH_H
+#ifndef PUSHIDX_PLAN_CUSTOM_PATH_H
+#define PUSHIDX_PLAN_CUSTOM_PATH_H
 
-#include "vector/am/shape.h"
+#include "vector/plan/shape.h"
 
 extern Node *custom_path_query(PlannerInfo *root, IndexOptInfo *index, const Shape *shape);
 extern Path *custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape,
@@ -13,4 +13,4 @@ extern Path *custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shap
 extern bool custom_path_is(const Path *path);
 extern Path *custom_path_for_page(PlannerInfo *root, const Path *path);
 
-#endif /* PUSHIDX_AM_CUSTOM_PATH_H */
+#endif /* PUSHIDX_PLAN_CUSTOM_PATH_H */

@@ -2,8 +2,8 @@
  * shape.h
  *	  Recognizing the queries that want only their nearest few rows.
  */
-#ifndef PUSHIDX_AM_SHAPE_H
-#define PUSHIDX_AM_SHAPE_H
+#ifndef PUSHIDX_PLAN_SHAPE_H
+#define PUSHIDX_PLAN_SHAPE_H
 
 #include "nodes/pathnodes.h"
 
@@ -27,4 +27,4 @@ extern int64 shape_page_size(PlannerInfo *root);
 extern Node *shape_subtrahend(Node *expr, double *minuend);
 extern bool shape_can_repeat(Node *expr);
 
-#endif /* PUSHIDX_AM_SHAPE_H */
+#endif /* PUSHIDX_PLAN_SHAPE_H */

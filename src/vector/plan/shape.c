@@ -22,7 +22,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "vector/am/shape.h"
+#include "vector/plan/shape.h"
 
 /* The guess at a LIMIT whose value is not known yet. */
 #define USUAL_PAGE_SIZE 10

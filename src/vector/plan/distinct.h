@@ -2,12 +2,12 @@
  * distinct.h
  *	  The plan node "PushidxDistinct", which removes duplicates from rows that are nearly sorted.
  */
-#ifndef PUSHIDX_AM_DISTINCT_H
-#define PUSHIDX_AM_DISTINCT_H
+#ifndef PUSHIDX_PLAN_DISTINCT_H
+#define PUSHIDX_PLAN_DISTINCT_H
 
 #include "nodes/pathnodes.h"
 
 extern void distinct_init(void);
 extern Path *distinct_path(PlannerInfo *root, RelOptInfo *rel, Path *input, double rows);
 
-#endif /* PUSHIDX_AM_DISTINCT_H */
+#endif /* PUSHIDX_PLAN_DISTINCT_H */
