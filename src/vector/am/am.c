@@ -96,3 +96,12 @@ am_stored_tree(Oid index, AttrNumber column)
 	ReleaseSysCache(tuple);
 	return tree;
 }
+
+/* Cut an index's description down to its first column, so that FormIndexDatum() gives one value. */
+IndexInfo *
+am_vector_only(IndexInfo *info)
+{
+	info->ii_NumIndexAttrs = info->ii_NumIndexKeyAttrs = 1;
+	info->ii_Expressions = list_truncate(info->ii_Expressions, info->ii_IndexAttrNumbers[0] == 0);
+	return info;
+}

@@ -11,7 +11,7 @@
 #define PUSHIDX_AM_AM_H
 
 #include "access/attnum.h"
-#include "nodes/pg_list.h"
+#include "nodes/execnodes.h"
 
 extern bool am_owns_index(Oid relation);
 extern bool am_index_is_live(Oid index);
@@ -19,5 +19,6 @@ extern bool am_index_is_live(Oid index);
 extern List *am_list_indexes(Oid heap);
 
 extern Node *am_stored_tree(Oid index, AttrNumber column);
+extern IndexInfo *am_vector_only(IndexInfo *info);
 
 #endif /* PUSHIDX_AM_AM_H */

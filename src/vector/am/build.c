@@ -94,13 +94,13 @@ begin_adoption(Building *building, int dims)
 
 /* A VectorClaim that stores a row in its place in the state, if it has one. */
 static bool
-claim_vector(void *arg, ItemPointer tid, Vector vector)
+claim_vector(void *arg, ItemPointer tid, Vector vector, const RowKeys *keys)
 {
 	Building *building = arg;
 
 	if (building->adoption != NULL && building->adoption->side == NULL)
 		begin_adoption(building, vector.dims);
-	return building->adoption != NULL && adoption_claim(building->adoption, tid, vector);
+	return building->adoption != NULL && adoption_claim(building->adoption, tid, vector, keys);
 }
 
 /* Fit the index to the input, or finish adopting the state; then write and log the pages. */
@@ -137,6 +137,7 @@ build_index(Relation heap, Relation index, IndexInfo *info)
 	bool is_refit = refit_is_building(index, &seed);
 	Meta meta;
 
+	keys_require_columns(index);
 	if (!is_refit)
 		seed = seed_from_text(info->ii_Concurrent ? lasting_name(heap, name) : name);
 	meta = options_initial_meta(index, seed);

@@ -16,6 +16,7 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "vector/am/conditions.h"
 #include "vector/am/cost.h"
 #include "vector/index/search.h"
 #include "vector/type/ball.h"
@@ -27,11 +28,24 @@
 #define COMPARISONS_PER_EF 15
 #define COMPARISONS_PER_ROW 4
 
-/* The cost of comparing every code once. */
+/* The cost of comparing the codes of a share of the rows once. */
 static Cost
-cost_sweep(const IndexOptInfo *index)
+cost_sweep(const IndexOptInfo *index, Selectivity selected)
 {
-	return (Max(index->tuples, 0) + 100) * cpu_operator_cost;
+	return (selected * Max(index->tuples, 0) + 100) * cpu_operator_cost;
+}
+
+/*
+ * The cost of testing a filter column in every row.  A B-tree that finds a few rows is charged for
+ * their pages, so this is charged for its pages too.
+ */
+static Cost
+cost_selection(const IndexOptInfo *index)
+{
+	double rows = Max(index->tuples, 0);
+
+	return rows * sizeof(uint64) / PAGE_CAPACITY * seq_page_cost +
+		   rows / KEYS_PER_COMPARISON * cpu_operator_cost;
 }
 
 /*
@@ -63,12 +77,23 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 				Selectivity *selectivity, double *correlation, double *pages)
 {
 	IndexOptInfo *index = path->indexinfo;
+	List *conditions = conditions_of_path(path);
+	Selectivity selected =
+		clauselist_selectivity(root, conditions, index->rel->relid, JOIN_INNER, NULL);
+	bool has_ball =
+		path->indexclauses != NIL && linitial_node(IndexClause, path->indexclauses)->indexcol == 0;
 
-	*selectivity =
-		clauselist_selectivity(root, index->indpred, index->rel->relid, JOIN_INNER, NULL);
-	if (path->indexclauses != NIL)
+	*selectivity = selected * clauselist_selectivity(root, index->indpred, index->rel->relid,
+													 JOIN_INNER, NULL);
+	if (has_ball)
 		*selectivity *= BALL_SELECTIVITY;
-	*startup = cost_sweep(index);
+	*startup = cost_sweep(index, selected);
+
+	/* A scan for the sake of the filter columns alone must not displace a B-tree on them. */
+	if (path->indexclauses != NIL && !has_ball && path->indexorderbys == NIL)
+		*startup += 2 * random_page_cost + selected * index->pages * seq_page_cost;
+	if (conditions != NIL)
+		*startup += cost_selection(index);
 	*total = *startup + *selectivity * index->rel->tuples *
 							(cpu_index_tuple_cost + 2 * COMPARISONS_PER_ROW * cpu_operator_cost);
 	/*
@@ -155,20 +180,26 @@ cost_revise_rows(PlannerInfo *root, RelOptInfo *rel)
 
 /*
  * Set a custom scan's rows and costs.  It always costs less than the index scan of the same rows,
- * so that the planner prefers it.
+ * so that the planner prefers it.  "conditions" are the RestrictInfos that it tests in filter
+ * columns.
  */
 void
-cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, Path *path)
+cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, bool exact, Path *path)
 {
 	RelOptInfo *rel = index->rel;
-	double rows = Max(index->tuples, 1);
-	Cost first_round = setting_effective_ef_search(rows) * COMPARISONS_PER_EF * cpu_operator_cost;
+	double all = Max(index->tuples, 1);
+	double rows =
+		clamp_row_est(all * clauselist_selectivity(root, conditions, rel->relid, JOIN_INNER, NULL));
+	double share = rows / all;
+	Cost first_round = setting_effective_ef_search(all) * COMPARISONS_PER_EF * cpu_operator_cost;
+	Cost sweep = cost_sweep(index, share) + (conditions != NIL ? cost_selection(index) : 0);
 	Cost per_row =
 		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 
 	path->rows = path->param_info != NULL ? path->param_info->ppi_rows : rel->rows;
-	path->startup_cost = Min(first_round, cost_sweep(index) / 2) + rel->baserestrictcost.startup;
+	path->startup_cost = exact ? sweep : Min(first_round / share, sweep / 2);
+	path->startup_cost += rel->baserestrictcost.startup;
 	path->total_cost = path->startup_cost + rows * per_row +
-					   rel->rows * rel->reltarget->cost.per_tuple +
+					   path->rows * rel->reltarget->cost.per_tuple +
 					   index_pages_fetched(rows, rel->pages, 0, root) * random_page_cost;
 }

@@ -13,6 +13,7 @@
 #include "base/compat.h"
 #include "base/local.h"
 #include "base/settings.h"
+#include "vector/am/conditions.h"
 #include "vector/am/custom_scan.h"
 #include "vector/am/ranking.h"
 
@@ -34,6 +35,13 @@ static Oid
 private_value(const CustomSearch *state, int n)
 {
 	return list_nth_oid(((CustomScan *) state->scan.ss.ps.plan)->custom_private, n);
+}
+
+static List *
+described_conditions(const CustomSearch *state)
+{
+	return list_copy_tail(((CustomScan *) state->scan.ss.ps.plan)->custom_private,
+						  CUSTOM_SCAN_NUM_VALUES);
 }
 
 /* BeginCustomScan.  The search itself begins with the first row. */
@@ -95,11 +103,15 @@ place_page(CustomSearch *state, int64 count, bool exact)
 		state->end = PG_INT64_MAX;
 }
 
-/* Confine the search to its balls.  A NULL ball holds nothing. */
+/* Confine the search to its conditions and balls.  A NULL ball holds nothing. */
 static void
-add_balls(CustomSearch *state)
+confine_search(CustomSearch *state)
 {
-	for (int i = CUSTOM_SCAN_BALLS; i < list_length(state->exprs); i++)
+	int nconditions = conditions_apply(
+		described_conditions(state), list_copy_tail(state->exprs, CUSTOM_SCAN_CONDITIONS),
+		state->scan.ss.ps.ps_ExprContext, &ranking_search(state->ranking)->selection);
+
+	for (int i = CUSTOM_SCAN_CONDITIONS + nconditions; i < list_length(state->exprs); i++)
 	{
 		bool isnull;
 		Datum ball = evaluate(state, i, &isnull);
@@ -127,7 +139,7 @@ start_search(CustomSearch *state)
 	bool no_count;
 	Datum query = evaluate(state, CUSTOM_SCAN_QUERY, &no_query);
 	Datum count = evaluate(state, CUSTOM_SCAN_COUNT, &no_count);
-	bool exact = setting_exact || no_count;
+	bool exact = setting_exact || no_count || private_value(state, CUSTOM_SCAN_IS_EXACT);
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 
 	pgstat_count_index_scan(state->index);
@@ -138,7 +150,7 @@ start_search(CustomSearch *state)
 	state->end = PG_INT64_MAX;
 	if (private_value(state, CUSTOM_SCAN_IS_PAGE) && !no_count)
 		place_page(state, DatumGetInt64(count), exact);
-	add_balls(state);
+	confine_search(state);
 
 	/* NaN is the greatest number, so in descending order it comes before the others. */
 	search_lead_with(ranking_search(state->ranking), private_value(state, NEAREST_SCAN_NULLS_FIRST),
@@ -237,6 +249,7 @@ explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	RankingCounts counts = state->counts;
 
 	ExplainPropertyText("Index Name", get_rel_name(private_value(state, CUSTOM_SCAN_INDEX)), es);
+	conditions_explain(described_conditions(state), private_value(state, CUSTOM_SCAN_INDEX), es);
 	if (!es->analyze)
 		return;
 	if (state->ranking != NULL)

@@ -60,9 +60,10 @@ add_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool live,
 	else
 	{
 		Vector vector = side_read_vector(gathering->side, values[0]);
+		RowKeys keys = keys_of_row(index, values, isnull);
 
-		if (gathering->claim == NULL || !gathering->claim(gathering->claim_arg, tid, vector))
-			input_add(gathering->input, gathering->side, tid, vector, live);
+		if (gathering->claim == NULL || !gathering->claim(gathering->claim_arg, tid, vector, &keys))
+			input_add(gathering->input, gathering->side, tid, vector, &keys, live);
 	}
 	gathering->result.index_tuples++;
 	MemoryContextSwitchTo(caller);

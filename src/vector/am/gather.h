@@ -14,7 +14,7 @@
  * A callback that is offered each vector first, and returns true to keep the vector out of the
  * input.  A build that adopts a saved state uses it.
  */
-typedef bool (*VectorClaim)(void *arg, ItemPointer tid, Vector vector);
+typedef bool (*VectorClaim)(void *arg, ItemPointer tid, Vector vector, const RowKeys *keys);
 
 /* One build's scan of its table. */
 typedef struct Gathering

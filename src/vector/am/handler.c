@@ -55,9 +55,9 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	SideIndex *side;
 
 	fault_point("insert_begin");
-	side = side_add_row(index, files->own, tid, values[0], isnull[0]);
+	side = side_add_row(index, files->own, tid, values, isnull);
 	if (OidIsValid(files->second))
-		(void) side_add_row(index, files->second, tid, values[0], isnull[0]);
+		(void) side_add_row(index, files->second, tid, values, isnull);
 	if (!isnull[0])
 		drift_note_change(side, 1);
 
@@ -112,7 +112,10 @@ vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 	return stats;
 }
 
-/* amvalidate: an operator class needs exactly one distance operator, and the ball operator. */
+/*
+ * amvalidate: a vector's operator class needs exactly one distance operator, and the ball operator.
+ * A filter column's needs equality.
+ */
 static bool
 validate(Oid opclass)
 {
@@ -120,6 +123,8 @@ validate(Oid opclass)
 	Oid type = get_opclass_input_type(opclass);
 	int orderings = 0;
 
+	if (keys_of_type(type) > 0)
+		return OidIsValid(get_opfamily_member(family, type, type, BTEqualStrategyNumber));
 	for (int metric = METRIC_L2; metric <= METRIC_IP; metric++)
 		orderings += OidIsValid(get_opfamily_member(family, type, type, metric));
 	return orderings == 1 && OidIsValid(get_opfamily_member(family, type, BYTEAOID, BALL_STRATEGY));
@@ -131,7 +136,8 @@ pushidx_handler(PG_FUNCTION_ARGS)
 {
 	IndexAmRoutine *routine = makeNode(IndexAmRoutine);
 
-	routine->amstrategies = BALL_STRATEGY;
+	routine->amstrategies = Max(BALL_STRATEGY, BTMaxStrategyNumber);
+	routine->amcanmulticol = true;
 	routine->amcanorderbyop = true;
 	routine->amoptionalkey = true;
 	routine->ampredlocks = true;

@@ -54,9 +54,10 @@ may_read_columns(Relation index, Oid heap)
 
 	if (pg_class_aclcheck(heap, GetUserId(), ACL_SELECT) == ACLCHECK_OK)
 		return true;
-	if (index->rd_index->indkey.values[0] != 0)
-		columns = bms_make_singleton(index->rd_index->indkey.values[0] -
-									 FirstLowInvalidHeapAttributeNumber);
+	for (int i = 0; i < IndexRelationGetNumberOfAttributes(index); i++)
+		if (index->rd_index->indkey.values[i] != 0)
+			columns = bms_add_member(columns, index->rd_index->indkey.values[i] -
+												  FirstLowInvalidHeapAttributeNumber);
 	pull_varattnos(am_stored_tree(RelationGetRelid(index), Anum_pg_index_indexprs), 1, &columns);
 	pull_varattnos(am_stored_tree(RelationGetRelid(index), Anum_pg_index_indpred), 1, &columns);
 

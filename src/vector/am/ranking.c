@@ -12,6 +12,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "vector/am/am.h"
 #include "vector/am/ranking.h"
 #include "vector/am/scan_open.h"
 #include "vector/index/insert.h"
@@ -169,8 +170,8 @@ prepare_operator(Ranking *ranking)
 	Oid type = index->rd_opcintype[0];
 
 	ranking->estate = CreateExecutorState();
-	ranking->index_info =
-		ranking->setup.describe != NULL ? ranking->setup.describe(index) : BuildIndexInfo(index);
+	ranking->index_info = am_vector_only(
+		ranking->setup.describe != NULL ? ranking->setup.describe(index) : BuildIndexInfo(index));
 	fmgr_info(get_opcode(get_opfamily_member(index->rd_opfamily[0], type, type,
 											 ranking->search->side->space.metric)),
 			  &ranking->operator);

@@ -83,7 +83,7 @@ start_ranking(IndexScanDesc scan)
 	return ranking_search(state->ranking);
 }
 
-/* Begin the search, with a radius for each scan key.  A NULL key matches nothing. */
+/* Begin the search, with a radius or a condition for each scan key.  A NULL key matches nothing. */
 static void
 start_search(IndexScanDesc scan)
 {
@@ -100,10 +100,18 @@ start_search(IndexScanDesc scan)
 
 	for (int i = 0; i < scan->numberOfKeys; i++)
 	{
-		if (scan->keyData[i].sk_flags & SK_ISNULL)
+		const ScanKeyData *key = &scan->keyData[i];
+		Comparison comparison = {key->sk_attno - 1, key->sk_strategy, key->sk_subtype,
+								 key->sk_collation};
+
+		if (!OidIsValid(comparison.type))
+			comparison.type = scan->indexRelation->rd_opcintype[comparison.column];
+		if (key->sk_flags & SK_ISNULL)
 			state->finished = true;
+		else if (comparison.column > 0)
+			selection_compare(&state->search->selection, &comparison, key->sk_argument, false);
 		else
-			search_add_radius(state->search, vector_read_ball(scan->keyData[i].sk_argument));
+			search_add_radius(state->search, vector_read_ball(key->sk_argument));
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -133,13 +141,17 @@ next_tid(IndexScanDesc scan, ItemPointer tid)
 
 /*
  * amgettuple.  We may return rows just outside a ball (see type/ball.h), but need ask for no
- * recheck: the plan keeps the query's own condition as a filter.
+ * recheck: the plan keeps the query's own condition as a filter.  It does not keep those on filter
+ * columns.
  */
 bool
 scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 {
-	scan->xs_recheck = scan->xs_recheckorderby = false;
-	return next_tid(scan, &scan->xs_heaptid);
+	bool found = next_tid(scan, &scan->xs_heaptid);
+
+	scan->xs_recheck = ((ExactScan *) scan->opaque)->search->selection.tests != NIL;
+	scan->xs_recheckorderby = false;
+	return found;
 }
 
 /* amgetbitmap. */

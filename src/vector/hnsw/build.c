@@ -143,7 +143,7 @@ store_vector(SideIndex *side, Storing *storing)
 	ItemPointerData tid;
 	const float *vector = input_next(storing->input, &tid);
 
-	entry_fill(side, entry, &tid, vector);
+	entry_fill(side, entry, &tid, vector, &storing->input->keys);
 	((Links *) node_own_part(entry->node))->next = NO_SLOT;
 	if (slot > 0 && storing->input->hash == storing->last_hash)
 	{

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 
 #include "vector/index/check.h"
+#include "vector/index/columns.h"
 
 /*
  * Begin to record which nodes are "placed", meaning that the method's searches could find them.
@@ -131,7 +132,8 @@ report_row(SideIndex *side, RowLocation location, ItemPointer tid, const char *p
 
 /* Check that a row's node is just what its vector encodes to, and that a search could find it. */
 static void
-check_node(CheckState *check, RowLocation location, ItemPointer tid, const float *vector)
+check_node(CheckState *check, RowLocation location, ItemPointer tid, const float *vector,
+		   const RowKeys *keys)
 {
 	SideIndex *side = check->side;
 	const Entry *stored = check->stored;
@@ -139,7 +141,7 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 	Size compared = side->method->annotate != NULL ? side->code_offset : sizeof(SideNode);
 
 	entry_load(side, check->stored, location.slot);
-	entry_fill(side, check->expected, tid, vector);
+	entry_fill(side, check->expected, tid, vector, keys);
 	if (node_is_marked_dead(stored->node) && !TransactionStartedDuringRecovery())
 		report_row(side, location, tid, "is marked as dead");
 	expected->node->kind = stored->node->kind;
@@ -150,13 +152,19 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 	if (memcmp(stored->details, expected->details, offsetof(Details, low) + side->space.width) != 0)
 		report_row(side, (RowLocation){AREA_DETAILS, location.slot}, tid,
 				   "has the details of another vector");
+	if (!columns_match(side, location.slot, keys))
+		side_report_damage(side, AREA_COLUMNS, location.slot / GROUP_NODES,
+						   "Node %u, for row (%u,%u), has the filter columns of another row.",
+						   location.slot, ItemPointerGetBlockNumber(tid),
+						   ItemPointerGetOffsetNumber(tid));
 	if (!is_placed(check, location.slot))
 		report_row(side, location, tid, "is not filed where a search would find it");
 }
 
 /* Check what the index holds for a visible row.  "vector" is NULL for SQL's NULL. */
 void
-check_row(CheckState *check, RowLocation location, ItemPointer tid, const Vector *vector)
+check_row(CheckState *check, RowLocation location, ItemPointer tid, const Vector *vector,
+		  const RowKeys *keys)
 {
 	SideIndex *side = check->side;
 	OddKind kind = vector == NULL ? ODD_NULL : side_is_odd(side, *vector) ? ODD_ZERO : ODD_FREE;
@@ -167,5 +175,5 @@ check_row(CheckState *check, RowLocation location, ItemPointer tid, const Vector
 	if (row.kind != kind)
 		report_row(side, location, tid, "is wrong about whether it is NULL or zero");
 	if (location.area == AREA_NODES && vector != NULL)
-		check_node(check, location, tid, vector->values);
+		check_node(check, location, tid, vector->values, keys);
 }

@@ -42,7 +42,7 @@ struct CheckState
 extern CheckState *check_structure(SideIndex *side, RowVisitor visit, void *arg);
 
 extern void check_row(CheckState *check, RowLocation location, ItemPointer tid,
-					  const Vector *vector);
+					  const Vector *vector, const RowKeys *keys);
 
 extern void check_begin_placing(CheckState *check);
 extern void check_place(CheckState *check, uint32 slot);

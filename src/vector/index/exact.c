@@ -32,7 +32,7 @@ build(SideIndex *side, BuildInput *input)
 	input_rewind(input, true);
 	for (uint32 slot = 0; (vector = input_next(input, &tid)) != NULL; slot++)
 	{
-		entry_fill(side, entry, &tid, vector);
+		entry_fill(side, entry, &tid, vector, &input->keys);
 		node_write(side, slot, entry);
 		progress_report(slot + 1);
 	}

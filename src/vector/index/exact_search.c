@@ -137,8 +137,8 @@ exact_search_nodes(Search *search, int size, Round *round)
 	int fresh = 0;
 
 	round->items = palloc(2 * (Size) size * sizeof(Neighbor));
-	side_walk(search->side, AREA_NODES, search->target == NULL ? search->last_slot + 1 : 0,
-			  search->side->code_offset + search->side->space.width, visit_node, &sweep);
+	selection_walk(&search->selection, search->target == NULL ? search->last_slot + 1 : 0,
+				   visit_node, &sweep);
 	search->sweeps += search->target != NULL || search->last_slot < 0;
 	keep_nearest(&sweep);
 	is_last = finish_round(&sweep);

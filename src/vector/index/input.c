@@ -8,6 +8,7 @@
 #include "catalog/pg_type.h"
 #include "executor/tuptable.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 #include "utils/typcache.h"
 
 #include "base/compat.h"
@@ -30,7 +31,7 @@ BuildInput *
 input_begin(SortCoordinate coordinate, int sharers)
 {
 	BuildInput *input = palloc0(sizeof(BuildInput));
-	TupleDesc desc = CreateTemplateTupleDesc(3);
+	TupleDesc desc = CreateTemplateTupleDesc(4);
 
 	/* Under cosine, unequal vectors can share a hash, so the vector and TID break ties. */
 	AttrNumber keys[] = {1, 2, 3};
@@ -42,6 +43,7 @@ input_begin(SortCoordinate coordinate, int sharers)
 	TupleDescInitEntry(desc, 1, "hash", INT8OID, -1, 0);
 	TupleDescInitEntry(desc, 2, "vector", BYTEAOID, -1, 0);
 	TupleDescInitEntry(desc, 3, "tid", TIDOID, -1, 0);
+	TupleDescInitEntry(desc, 4, "keys", BYTEAOID, -1, 0);
 
 	/* A short header would leave the floats unaligned. */
 	compat_store_plainly(desc, 2);
@@ -55,9 +57,9 @@ input_begin(SortCoordinate coordinate, int sharers)
 	return input;
 }
 
-/* Add a row to the sort under the given key. */
+/* Add a row to the sort under the given key, with the first "nkeys" of its filter columns' keys. */
 static void
-put(BuildInput *input, int64 key, Vector vector, ItemPointer tid)
+put(BuildInput *input, int64 key, Vector vector, ItemPointer tid, const RowKeys *keys, int nkeys)
 {
 	Size size = VARHDRSZ + vector.dims * sizeof(float);
 	bytea *values = palloc(size);
@@ -70,6 +72,9 @@ put(BuildInput *input, int64 key, Vector vector, ItemPointer tid)
 	input->in->tts_values[1] = PointerGetDatum(values);
 	input->in->tts_values[2] = PointerGetDatum(tid);
 	memset(input->in->tts_isnull, 0, 3 * sizeof(bool));
+	if (!(input->in->tts_isnull[3] = nkeys == 0))
+		input->in->tts_values[3] =
+			PointerGetDatum(cstring_to_text_with_len((const char *) keys, nkeys * sizeof(uint64)));
 	tuplesort_puttupleslot(input->sort, ExecStoreVirtualTuple(input->in));
 }
 
@@ -84,19 +89,20 @@ note_dims(BuildInput *input, int dims)
 
 /* Add a row's vector.  "live" is false if the row is dead to new transactions. */
 void
-input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vector, bool live)
+input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vector,
+		  const RowKeys *keys, bool live)
 {
 	uint64 hash;
 
 	note_dims(input, vector.dims);
 	if (side_is_odd(side, vector))
 	{
-		put(input, ODD_KEY(ODD_ZERO), (Vector){0}, tid);
+		put(input, ODD_KEY(ODD_ZERO), (Vector){0}, tid, NULL, 0);
 		input->counts.zeroes++;
 		return;
 	}
 	hash = distance_hash(side->space.metric, side->space.seed, vector.values, vector.dims);
-	put(input, (int64) (hash >> 2 | (live ? 0 : INPUT_HASH_RANGE)), vector, tid);
+	put(input, (int64) (hash >> 2 | (live ? 0 : INPUT_HASH_RANGE)), vector, tid, keys, side->nkeys);
 	input->counts.vectors++;
 	input->counts.live += live;
 }
@@ -104,7 +110,7 @@ input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vect
 void
 input_add_null(BuildInput *input, ItemPointer tid)
 {
-	put(input, ODD_KEY(ODD_NULL), (Vector){0}, tid);
+	put(input, ODD_KEY(ODD_NULL), (Vector){0}, tid, NULL, 0);
 	input->counts.nulls++;
 }
 
@@ -183,6 +189,12 @@ input_next(BuildInput *input, ItemPointer tid)
 		return NULL;
 	slot_getallattrs(input->out);
 	input->hash = DatumGetInt64(input->out->tts_values[0]);
+	if (!input->out->tts_isnull[3])
+	{
+		const bytea *keys = (const bytea *) DatumGetPointer(input->out->tts_values[3]);
+
+		memcpy(&input->keys, VARDATA_ANY(keys), VARSIZE_ANY_EXHDR(keys));
+	}
 	*tid = *(ItemPointer) DatumGetPointer(input->out->tts_values[2]);
 	return (const float *) VARDATA(DatumGetPointer(input->out->tts_values[1]));
 }
@@ -272,7 +284,7 @@ input_insert(BuildInput *input, SideIndex *side)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(context);
 
-		side_insert(side, &tid, &vector);
+		side_insert(side, &tid, &vector, &input->keys);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(context);
 		progress_report(done);

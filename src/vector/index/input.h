@@ -49,13 +49,14 @@ struct BuildInput
 	TupleTableSlot *in;
 	TupleTableSlot *out;
 	InputCounts counts;
-	uint64 hash; /* of the vector last read */
-	int workers; /* parallel workers that the method may launch */
+	uint64 hash;  /* of the vector last read */
+	RowKeys keys; /* of that vector's row */
+	int workers;  /* parallel workers that the method may launch */
 };
 
 extern BuildInput *input_begin(SortCoordinate coordinate, int sharers);
 extern void input_add(BuildInput *input, const SideIndex *side, ItemPointer tid, Vector vector,
-					  bool live);
+					  const RowKeys *keys, bool live);
 extern void input_add_null(BuildInput *input, ItemPointer tid);
 
 extern InputCounts input_hand_over(BuildInput *part);

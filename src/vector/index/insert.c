@@ -93,7 +93,7 @@ side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind)
  * LOCK_INDEX_LENGTH, or is building the index.
  */
 void
-side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
+side_insert(SideIndex *side, ItemPointer tid, const Vector *vector, const RowKeys *keys)
 {
 	Entry *entry;
 
@@ -105,7 +105,7 @@ side_insert(SideIndex *side, ItemPointer tid, const Vector *vector)
 		return;
 	}
 	entry = entry_make(side);
-	entry_fill(side, entry, tid, vector->values);
+	entry_fill(side, entry, tid, vector->values, keys);
 	side->method->insert(side, entry, vector->values);
 }
 
@@ -150,18 +150,19 @@ change_length(Relation index, Oid file, int dims)
  * laid out for vectors of another length.  Returns that file's side index, with no lock held.
  */
 SideIndex *
-side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull)
+side_add_row(Relation index, Oid file, ItemPointer tid, const Datum *values, const bool *isnull)
 {
+	RowKeys keys = keys_of_row(index, values, isnull);
 	SideIndex *side = side_begin_writing(index, file);
-	Vector vector = isnull ? (Vector){0} : side_read_any_length(side, datum);
+	Vector vector = isnull[0] ? (Vector){0} : side_read_any_length(side, values[0]);
 
-	while (!isnull && side->space.dims > 0 && side->space.dims != vector.dims)
+	while (!isnull[0] && side->space.dims > 0 && side->space.dims != vector.dims)
 	{
 		side_end_writing(side);
 		change_length(index, file, vector.dims);
 		side = side_begin_writing(index, file);
 	}
-	side_insert(side, tid, isnull ? NULL : &vector);
+	side_insert(side, tid, isnull[0] ? NULL : &vector, &keys);
 	side_end_writing(side);
 	return side;
 }

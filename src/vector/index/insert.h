@@ -19,9 +19,11 @@ extern Vector side_read_any_length(SideIndex *side, Datum datum);
 
 extern SideIndex *side_begin_writing(Relation index, Oid file);
 extern void side_end_writing(SideIndex *side);
-extern SideIndex *side_add_row(Relation index, Oid file, ItemPointer tid, Datum datum, bool isnull);
+extern SideIndex *side_add_row(Relation index, Oid file, ItemPointer tid, const Datum *values,
+							   const bool *isnull);
 
 extern void side_add_odd_row(SideIndex *side, ItemPointer tid, OddKind kind);
-extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector);
+extern void side_insert(SideIndex *side, ItemPointer tid, const Vector *vector,
+						const RowKeys *keys);
 
 #endif /* PUSHIDX_INDEX_INSERT_H */

@@ -7,6 +7,7 @@
 #include "common/hashfn.h"
 
 #include "base/fault.h"
+#include "vector/index/columns.h"
 #include "vector/index/node.h"
 
 /* Allocate a zeroed entry of this index's size. */
@@ -27,8 +28,10 @@ entry_make(const SideIndex *side)
  * derives it from the vector.
  */
 void
-entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector)
+entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector,
+		   const RowKeys *keys)
 {
+	entry->keys = *keys;
 	code_encode(&side->space, vector, &entry->code);
 	*entry->node = (SideNode){NODE_PLAIN, 0, *tid, entry->code.coarse};
 	entry->details->fine = entry->code.fine;
@@ -37,7 +40,7 @@ entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *ve
 		side->method->annotate(side, entry->node, vector);
 }
 
-/* Copy a node and its details into an entry. */
+/* Copy a node and its details into an entry.  Its keys are left out. */
 void
 entry_load(SideIndex *side, Entry *entry, uint32 slot)
 {
@@ -60,13 +63,23 @@ node_reserve(SideIndex *side, uint64 count)
 
 	store_reserve(store, AREA_NODES, count);
 	store_reserve(store, AREA_DETAILS, store->areas[AREA_NODES].capacity);
+	columns_reserve(side, store->areas[AREA_NODES].capacity);
+}
+
+/* Write what must be there before the node is. */
+static void
+write_details(SideIndex *side, uint32 slot, const Entry *entry)
+{
+	store_write(&side->store, AREA_DETAILS, slot, entry->details);
+	if (node_has_row(entry->node))
+		columns_write(side, slot, &entry->keys);
 }
 
 /* Write a node into a slot that no other process can be writing. */
 void
 node_write(SideIndex *side, uint32 slot, const Entry *entry)
 {
-	store_write(&side->store, AREA_DETAILS, slot, entry->details);
+	write_details(side, slot, entry);
 	store_write(&side->store, AREA_NODES, slot, entry->node);
 }
 
@@ -86,12 +99,12 @@ node_add(SideIndex *side, const Entry *entry)
 		node_reserve(side, 1);
 		if (!store_claim(store, AREA_NODES, &slot, &edit))
 			node_reserve(side, (uint64) store->areas[AREA_NODES].capacity + 1);
-		else if (slot >= store->areas[AREA_DETAILS].capacity)
+		else if (slot >= store->areas[AREA_DETAILS].capacity || !columns_have_room(side, slot))
 			store_cancel(edit);
 		else
 			break;
 	}
-	store_write(store, AREA_DETAILS, slot, entry->details);
+	write_details(side, slot, entry);
 	fault_point("insert_details");
 	store_commit_slot(store, AREA_NODES, slot, edit, entry->node);
 	fault_point("insert_node");

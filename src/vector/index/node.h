@@ -3,7 +3,8 @@
  *	  Nodes: reading, writing and scoring the vectors of a side index.
  *
  * A node is a slot of AREA_NODES and the slot of AREA_DETAILS that has the same number.  The
- * details are written first, so a reader that finds the node in use also finds them.
+ * details, and the keys of any filter columns (columns.h), are written first, so a reader that
+ *finds the node in use also finds them.
  *
  * A score orders nodes roughly as their distances do, lowest first; see math/code.h.
  */
@@ -25,7 +26,8 @@ typedef struct LocalCode
 } LocalCode;
 
 extern Entry *entry_make(const SideIndex *side);
-extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector);
+extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector,
+					   const RowKeys *keys);
 extern void entry_load(SideIndex *side, Entry *entry, uint32 slot);
 extern void node_reserve(SideIndex *side, uint64 count);
 extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);

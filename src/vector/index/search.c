@@ -42,6 +42,16 @@ static const int round_sizes[] = {32, 100, 200, 500, 1000};
 
 #define MIN_SWEEP_SIZE 512
 
+/* A sweep of few selected nodes may keep fewer: this many, and one in so many of those nodes. */
+#define MIN_SELECTED_SWEEP_SIZE 48
+#define SELECTED_PER_KEPT 32
+
+/* A round finds this many times as many unselected nodes as it expects before its last row. */
+#define SELECTION_MARGIN 1.5
+
+/* Fetching one row by its TID costs about as much as filtering this many in a scan of the table. */
+#define TABLE_ROWS_PER_FETCH 10
+
 /* The stages of a search, in order. */
 enum
 {
@@ -71,7 +81,8 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 {
 	Search *search = palloc0(sizeof(Search));
 
-	search->side = side;
+	search->side = search->selection.side = side;
+	search->scarcity = 1;
 	search->round_context = CHILD_CONTEXT("pushidx round");
 	search->wants_nulls = true;
 	search->trusts_marks = !TransactionStartedDuringRecovery();
@@ -137,6 +148,19 @@ search_place_odd(const Search *search, OddKind kind)
 	return search->zeroes_lead ? -DBL_MAX : INFINITY;
 }
 
+static inline bool
+is_selective(const Search *search)
+{
+	return search->selection.tests != NIL;
+}
+
+/* Return roughly how many nodes a sweep would compare. */
+static double
+count_selected(const Search *search)
+{
+	return search->share * search->side->store.areas[AREA_NODES].capacity;
+}
+
 /*
  * Would the next round cost a fair part of reading a table of so many rows?  The first sweep for a
  * radius does not count, as it is likely to be the last, and to spare many distances.
@@ -145,6 +169,8 @@ bool
 search_rivals_table_scan(const Search *search, double rows)
 {
 	if (search->stage < STAGE_APPROXIMATE || search->stage > STAGE_SWEEP)
+		return false;
+	if (is_selective(search) && count_selected(search) * TABLE_ROWS_PER_FETCH < rows)
 		return false;
 	if (search->stage == STAGE_SWEEP || search->must_sweep)
 		return search->filters == NIL || search->sweeps > 0;
@@ -188,12 +214,62 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 	store_release(view);
 }
 
+/* Return among how many nodes the next round should find the rows that it wants. */
+static int64
+nodes_wanted(const Search *search)
+{
+	double nodes = (double) search->wanted * (1 + SELECTION_MARGIN * (1 / search->share - 1));
+
+	return (int64) Min(nodes * search->scarcity, PG_INT32_MAX);
+}
+
+/* Would it cost less to sweep the selected nodes than to have the method find this many? */
+static bool
+prefers_selected_sweep(const Search *search, int64 count)
+{
+	double keys = search->side->store.areas[AREA_NODES].capacity;
+
+	return is_selective(search) &&
+		   count_selected(search) + keys / KEYS_PER_COMPARISON < (double) count * NODES_PER_FIND;
+}
+
+/*
+ * Keep only the selected nodes among the *count that the method has found, and reduce *wanted to
+ * the number of them that were among the first *wanted.
+ *
+ * A condition may leave out just the nodes that are near the query.  What remains is then the
+ * fringe of the method's search, where it misses the most.  So this returns false, and the round
+ * must be tried again more widely, if the nearer half has less than half its part of the rows.
+ */
+static bool
+keep_selected(Search *search, Scored *found, int *count, int64 *wanted)
+{
+	int64 near = 0;
+	int64 within = 0;
+	int kept = 0;
+
+	for (int i = 0; i < *count; i++)
+	{
+		if (!selection_has(&search->selection, found[i].slot))
+			continue;
+		near += i < (*wanted + 1) / 2;
+		within += i < *wanted;
+		found[kept++] = found[i];
+	}
+	*count = kept;
+	*wanted = within;
+	if (4 * near >= search->wanted)
+		return true;
+	search->scarcity *= near > 0 ? WIDENING : WIDENING * WIDENING;
+	return false;
+}
+
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
 static bool
 search_approximately(Search *search, Round *round)
 {
 	SideIndex *side = search->side;
-	int64 wanted = search->wanted;
+	int64 wanted = nodes_wanted(search);
 	int64 least = side->method->min_width(side);
 	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
@@ -204,11 +280,15 @@ search_approximately(Search *search, Round *round)
 		(count > least && count * NODES_PER_FIND > side->store.areas[AREA_NODES].capacity))
 		return false;
 	count = Max(count, least);
+	if (prefers_selected_sweep(search, count))
+		return false;
 	found = palloc(count * sizeof(Scored));
 	nfound = side->method->search(side, search->target, wanted, count, found);
 
 	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);
+	if (is_selective(search) && !keep_selected(search, found, &passed, &wanted))
+		return true;
 	*round = (Round){palloc(passed * sizeof(Neighbor)), 0, false, -INFINITY};
 	for (int i = 0; i < passed; i++)
 	{
@@ -220,7 +300,7 @@ search_approximately(Search *search, Round *round)
 						   side->store.areas[AREA_DETAILS].slot_size);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
-	search->wanted = next_round_size(wanted);
+	search->wanted = next_round_size(search->wanted);
 	return true;
 }
 
@@ -230,8 +310,13 @@ sweep_size(Search *search)
 {
 	int64 limit =
 		Min((int64) work_mem * 1024, (int64) MaxAllocSize) / (2 * (int64) sizeof(Neighbor));
-	int64 size = Min(Max(2 * search->wanted, MIN_SWEEP_SIZE), limit);
+	int64 least = MIN_SWEEP_SIZE;
+	int64 size;
 
+	if (is_selective(search) && search->target != NULL)
+		least = Min(least,
+					MIN_SELECTED_SWEEP_SIZE + (int64) count_selected(search) / SELECTED_PER_KEPT);
+	size = Min(Max(2 * search->wanted, least), limit);
 	search->wanted = size * SWEEP_WIDENING;
 	return size;
 }
@@ -241,6 +326,8 @@ static bool
 run_stage(Search *search, Round *round)
 {
 	*round = (Round){NULL, 0, true, INFINITY};
+	if (search->selection.nothing)
+		return true;
 	switch (search->stage)
 	{
 		case STAGE_LEADING_NULLS:
@@ -290,6 +377,8 @@ search_next(Search *search, Round *round)
 	MemoryContext caller = MemoryContextSwitchTo(search->round_context);
 	bool swept = false;
 
+	if (search->share == 0)
+		search->share = selection_estimate_share(&search->selection);
 	round->count = 0;
 	while (round->count == 0 && !swept && search->stage != STAGE_DONE)
 	{

@@ -10,6 +10,7 @@
 #define PUSHIDX_INDEX_SEARCH_H
 
 #include "vector/index/node.h"
+#include "vector/index/selection.h"
 #include "vector/page/slot_set.h"
 
 /* What a neighbour's bounds were computed from. */
@@ -58,6 +59,9 @@ typedef struct Search
 	MemoryContext round_context; /* reset for each round */
 	Target *target;				 /* NULL if order does not matter */
 	List *filters;				 /* of RadiusFilter */
+	Selection selection;		 /* takes conditions until the first round */
+	double share;	 /* of the nodes that it seems to hold; zero until the first round */
+	double scarcity; /* how many times rarer those seem to be near the target */
 	bool wants_nulls;
 	bool nulls_lead; /* do these odd rows come before the others, and not after? */
 	bool zeroes_lead;

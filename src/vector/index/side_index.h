@@ -16,6 +16,7 @@
 
 #include "access/genam.h"
 
+#include "vector/index/keys.h"
 #include "vector/index/shortlist.h"
 #include "vector/math/code.h"
 #include "vector/page/slot.h"
@@ -60,6 +61,15 @@ typedef struct Details
 	int8 low[FLEXIBLE_ARRAY_MEMBER];
 } Details;
 
+#define GROUP_NODES 64
+
+/* A slot of AREA_COLUMNS; see columns.h.  A test of one column reads only one run of keys. */
+typedef struct KeyGroup
+{
+	uint64 written;									 /* a bit for each node that has had a row */
+	uint64 keys[FLEXIBLE_ARRAY_MEMBER][GROUP_NODES]; /* by position in RowKeys, and then by node */
+} KeyGroup;
+
 /* An odd row is one that has no distance to anything, and so has no node.  These are stored. */
 typedef enum OddKind
 {
@@ -84,7 +94,8 @@ typedef struct Entry
 {
 	SideNode *node;
 	Details *details;
-	Code code; /* its bytes point into the node and the details */
+	Code code;	  /* its bytes point into the node and the details */
+	RowKeys keys; /* of the row's filter columns */
 } Entry;
 
 typedef struct SideIndex SideIndex;
@@ -150,6 +161,7 @@ struct SideIndex
 	const SideMethod *method;
 	VectorFormat format; /* of the indexed column */
 	Space space;		 /* with no dimensions until the index has had a vector */
+	int nkeys;			 /* of each row's filter columns */
 	Size code_offset;	 /* of the high bytes within a node */
 	int64 comparisons;	 /* of codes so far, for EXPLAIN ANALYZE */
 };

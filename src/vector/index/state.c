@@ -232,14 +232,14 @@ claim_row(Adoption *adoption, uint64 digest)
  * it to the build's input.
  */
 bool
-adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector)
+adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector, const RowKeys *keys)
 {
 	SideIndex *side = adoption->side;
 	const SavedRow *row;
 
 	if (side_is_odd(side, vector))
 		return false;
-	entry_fill(side, adoption->entry, tid, vector.values);
+	entry_fill(side, adoption->entry, tid, vector.values, keys);
 	if ((row = claim_row(adoption, code_digest(side, &adoption->entry->code))) != NULL)
 		side->method->state->place(adoption, adoption->entry, row->place);
 	return row != NULL;

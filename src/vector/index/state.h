@@ -84,7 +84,7 @@ extern Size adoption_memory(const Adoption *adoption);
 
 extern void adoption_begin(Adoption *adoption, SideIndex *side);
 
-extern bool adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector);
+extern bool adoption_claim(Adoption *adoption, ItemPointer tid, Vector vector, const RowKeys *keys);
 extern void adoption_finish(Adoption *adoption, BuildInput *input);
 
 #endif /* PUSHIDX_INDEX_STATE_H */

@@ -121,6 +121,7 @@ compare_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool l
 	const IndexedRow *row = &state->page[offset];
 	MemoryContext caller;
 	Vector vector;
+	RowKeys keys;
 
 	read_through(state, block, InvalidBlockNumber);
 	if (row->block != block || row->count == 0)
@@ -135,7 +136,8 @@ compare_row(Relation index, ItemPointer tid, Datum *values, bool *isnull, bool l
 	caller = MemoryContextSwitchTo(state->row_context);
 	if (!isnull[0])
 		vector = side_read_vector(side, values[0]);
-	check_row(state->check, row->location, tid, isnull[0] ? NULL : &vector);
+	keys = keys_of_row(index, values, isnull);
+	check_row(state->check, row->location, tid, isnull[0] ? NULL : &vector, &keys);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(state->row_context);
 }

@@ -16,6 +16,7 @@
 #include "base/local.h"
 #include "base/settings.h"
 #include "base/sqlcall.h"
+#include "vector/am/am.h"
 #include "vector/am/opened.h"
 #include "vector/am/ranking.h"
 
@@ -128,7 +129,8 @@ fetch_vector(const RankingSetup *setup, ItemPointerData tid, Datum *vector)
 
 	GetPerTupleExprContext(estate)->ecxt_scantuple = setup->slot;
 	if (table_index_fetch_tuple(fetch, &tid, setup->snapshot, setup->slot, &again, NULL))
-		FormIndexDatum(opened_describe(setup->index), setup->slot, estate, vector, &isnull);
+		FormIndexDatum(am_vector_only(opened_describe(setup->index)), setup->slot, estate, vector,
+					   &isnull);
 	if (!isnull)
 		*vector = PointerGetDatum(PG_DETOAST_DATUM_COPY(*vector));
 	FreeExecutorState(estate);

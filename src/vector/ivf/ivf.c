@@ -218,7 +218,7 @@ build(SideIndex *side, BuildInput *input)
 	input_rewind(input, true);
 	for (int64 done = 1; (vector = input_next(input, &tid)) != NULL; done++)
 	{
-		entry_fill(side, entry, &tid, vector);
+		entry_fill(side, entry, &tid, vector, &input->keys);
 		ivf_add_entry(writer, ivf_nearest(side, &centroids, &entry->code), entry);
 		progress_report(done);
 	}

@@ -29,10 +29,14 @@ typedef enum Area
 	AREA_NODES,	   /* coarse codes, and whatever a search needs beside them */
 	AREA_DETAILS,  /* the rest of each node */
 	AREA_ODD_ROWS, /* NULLs, and zero vectors under cosine */
-	AREA_CENTRE	   /* one slot: the point that codes are relative to */
+	AREA_CENTRE,   /* one slot: the point that codes are relative to */
+	AREA_COLUMNS   /* the keys of 64 nodes' filter columns */
 } Area;
 
-#define NUM_AREAS (AREA_CENTRE + 1)
+#define NUM_AREAS (AREA_COLUMNS + 1)
+
+/* The areas in which a free slot can be claimed. */
+#define NUM_HINTED_AREAS (AREA_CENTRE + 1)
 
 #define NO_SLOT PG_UINT32_MAX
 
@@ -62,11 +66,11 @@ typedef struct Meta
 	uint32 entry;		/* hnsw: a node of the highest level, or NO_SLOT */
 	uint32 entry_level;
 	uint32 nextents;
-	int64 fitted;				 /* vectors at the last fit */
-	int64 removed;				 /* vectors that VACUUM has removed since the fit */
-	int64 reclaimed;			 /* removed vectors whose slots have been freed */
-	uint32 free_from[NUM_AREAS]; /* a hint: slots before this are in use */
-	uint32 rewinds;				 /* how often VACUUM has set a hint */
+	int64 fitted;						/* vectors at the last fit */
+	int64 removed;						/* vectors that VACUUM has removed since the fit */
+	int64 reclaimed;					/* removed vectors whose slots have been freed */
+	uint32 free_from[NUM_HINTED_AREAS]; /* a hint: slots before this are in use */
+	uint32 rewinds;						/* how often VACUUM has set a hint */
 	uint32 unused;
 } Meta;
 

@@ -13,6 +13,7 @@
 #include "optimizer/restrictinfo.h"
 
 #include "base/compat.h"
+#include "vector/am/conditions.h"
 #include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"
 #include "vector/plan/custom_path.h"
@@ -88,15 +89,17 @@ admits_nulls(IndexOptInfo *index, List *restrictions)
 	return !predicate_implied_by(list_make1(test), restrictions, false);
 }
 
-/* Return the plan's custom_private.  "nballs" of the restrictions are bounds on the distance. */
+/* Return the start of the plan's custom_private.  The search tests "ntested" of the restrictions.
+ */
 static List *
 describe_scan(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, List *restrictions,
-			  int nballs)
+			  int ntested, bool exact)
 {
 	Oid values[CUSTOM_SCAN_NUM_VALUES] = {
 		[CUSTOM_SCAN_INDEX] = index->indexoid,
 		[CUSTOM_SCAN_FIRST_ROUND] = FIRST_ROUND_PLAIN,
 		[CUSTOM_SCAN_IS_VOLATILE] = contain_volatile_functions((Node *) restrictions),
+		[CUSTOM_SCAN_IS_EXACT] = exact,
 		[NEAREST_SCAN_DESCENDING] = shape->descending,
 		[NEAREST_SCAN_NULLS_FIRST] = shape->key->nulls_first && admits_nulls(index, restrictions),
 	};
@@ -104,7 +107,7 @@ describe_scan(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, List *
 
 	if (list_length(shape->pathkeys) > 1)
 		values[CUSTOM_SCAN_FIRST_ROUND] = FIRST_ROUND_BATCHED;
-	else if (list_length(restrictions) > nballs || root->parse->distinctClause != NIL)
+	else if (list_length(restrictions) > ntested || root->parse->distinctClause != NIL)
 		values[CUSTOM_SCAN_FIRST_ROUND] = FIRST_ROUND_FILTERED;
 	for (int i = 0; i < CUSTOM_SCAN_NUM_VALUES; i++)
 		list = lappend_oid(list, values[i]);
@@ -123,11 +126,16 @@ custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, Rel
 	List *restrictions =
 		list_concat_copy(rel->baserestrictinfo, params != NULL ? params->ppi_clauses : NIL);
 	List *balls = radius_list_balls(root, index, restrictions);
+	Conditions conditions = conditions_match(root, index, restrictions);
+	int ntested = list_length(balls) + list_length(conditions.values);
 	Node *key = get_sortgroupclause_expr(shape->key, root->processed_tlist);
 	List *exprs =
 		list_make4(translate_for(root, rel->relid, key), custom_path_query(root, index, shape),
 				   copyObject(root->parse->limitCount), shape_offset(root));
 	CustomPath *path = makeNode(CustomPath);
+
+	/* Several approximate searches for one vector could not be merged into stable pages. */
+	bool exact = params != NULL && !contain_var_clause(list_nth(exprs, CUSTOM_SCAN_QUERY));
 
 	if (radius_has_similar(root, index, restrictions))
 		return NULL;
@@ -138,10 +146,11 @@ custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, Rel
 	path->path.pathkeys = params == NULL ? list_make1(linitial(shape->pathkeys)) : NIL;
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
 	path->custom_private =
-		list_make2(describe_scan(root, index, shape, restrictions, list_length(balls)),
-				   list_concat(exprs, balls));
+		list_make2(list_concat(describe_scan(root, index, shape, restrictions, ntested, exact),
+							   conditions.described),
+				   list_concat(list_concat(exprs, conditions.values), balls));
 	path->methods = &path_methods;
-	cost_custom_scan(root, index, &path->path);
+	cost_custom_scan(root, index, conditions.restrictions, exact, &path->path);
 	return &path->path;
 }
 

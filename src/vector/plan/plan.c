@@ -20,6 +20,7 @@
 #include "utils/partcache.h"
 
 #include "base/compat.h"
+#include "vector/am/conditions.h"
 #include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"
 #include "vector/plan/custom_path.h"
@@ -163,8 +164,9 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 
 /*
  * For the last join of a query, add a nested loop that searches the index once for each outer row,
- * if that row gives the query vector.  The query's first k rows are among the first k of those
- * searches, provided that nothing removes rows afterwards.  The planner adds the sort.
+ * if that row gives the query vector or a filter column's value.  The query's first k rows are
+ * among the first k of those searches, provided that nothing removes rows afterwards.  The planner
+ * adds the sort.
  */
 static void
 add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *index,
@@ -178,7 +180,9 @@ add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *
 
 	if (!shape_read(root, &shape) || list_length(shape.pathkeys) > 1 ||
 		root->parse->distinctClause != NIL || root->rowMarks != NIL ||
-		(query = custom_path_query(root, index, &shape)) == NULL || !contain_var_clause(query) ||
+		(query = custom_path_query(root, index, &shape)) == NULL ||
+		(!contain_var_clause(query) &&
+		 conditions_match(root, index, extra->restrictlist).values == NIL) ||
 		!bms_is_subset(pull_varnos(root, query), outer->parent->relids) ||
 		!shape_find_limit(root, &shape) ||
 		(search = custom_path_make(root, index, &shape, outer->parent->relids)) == NULL)
@@ -192,7 +196,7 @@ add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *
 		add_path(join, &loop->jpath.path);
 }
 
-/* set_join_pathlist_hook: search by a vector from elsewhere in FROM, if all joins are inner. */
+/* set_join_pathlist_hook: search by a value from elsewhere in FROM, if all joins are inner. */
 static void
 set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptInfo *inner,
 				  JoinType type, JoinPathExtraData *extra)

@@ -23,6 +23,7 @@
 
 #include "base/compat.h"
 #include "base/inequality.h"
+#include "vector/am/conditions.h"
 #include "vector/plan/radius.h"
 #include "vector/plan/shape.h"
 #include "vector/type/ball.h"
@@ -182,6 +183,7 @@ radius_add_paths(PlannerInfo *root, IndexOptInfo *index)
 	}
 	if (clauses == NIL)
 		return INFINITY;
+	clauses = list_concat(clauses, conditions_index_clauses(root, index));
 
 	/* add_path() never frees an index path, as a bitmap path may be using it. */
 	plain = (Path *) create_index_path(root, index, clauses, NIL, NIL, NIL, ForwardScanDirection,

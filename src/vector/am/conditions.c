@@ -1,0 +1,258 @@
+/*
+ * conditions.c
+ *	  A query's conditions on an index's filter columns: finding them, and giving them to a search.
+ *
+ * The planner matches clauses to the columns of an index scan, but not of a custom scan.  It would
+ * also pass over those that are not leakproof under row-level security, which a Selection may test.
+ */
+#include "postgres.h"
+
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/clauses.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/paths.h"
+#include "optimizer/restrictinfo.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "base/compat.h"
+#include "vector/am/conditions.h"
+
+typedef enum ConditionForm
+{
+	FORM_COMPARISON, /* column operator value */
+	FORM_ANY,		 /* column = ANY (value) */
+	FORM_NULL_TEST	 /* the value says whether the column must be NULL, or must not */
+} ConditionForm;
+
+/* The items of Conditions.described for one condition. */
+enum
+{
+	ITEM_FORM,
+	ITEM_COLUMN,
+	ITEM_STRATEGY,
+	ITEM_TYPE,
+	ITEM_COLLATION,
+	NUM_ITEMS
+};
+
+/* What a clause says of one filter column. */
+typedef struct Condition
+{
+	ConditionForm form;
+	Comparison comparison;
+	Node *value;
+} Condition;
+
+/* Match "operand operator value", where the value must stay the same throughout a search. */
+static bool
+match_operator(PlannerInfo *root, IndexOptInfo *index, Node *operand, Oid operator, Oid collation,
+			   Node *value, Condition *condition)
+{
+	Comparison *comparison = &condition->comparison;
+	int column = comparison->column;
+	Oid left;
+
+	if (!match_index_to_operand(operand, column, index) ||
+		bms_is_member((int) index->rel->relid, pull_varnos(root, value)) ||
+		contain_volatile_functions(value) || contain_subplans(value))
+		return false;
+	comparison->strategy = get_op_opfamily_strategy(operator, index->opfamily[column]);
+	if (comparison->strategy == InvalidStrategy)
+		return false;
+	op_input_types(operator, & left, &comparison->type);
+	comparison->collation = collation;
+	condition->value = value;
+	return keys_can_test(comparison, left, index->indexcollations[column]);
+}
+
+/* Match a boolean column that stands alone, under NOT, or before IS TRUE or IS FALSE. */
+static bool
+match_boolean(IndexOptInfo *index, Node *clause, Condition *condition)
+{
+	int column = condition->comparison.column;
+	bool wanted = true;
+
+	if (!match_index_to_operand(clause, column, index))
+	{
+		BooleanTest *test = (BooleanTest *) clause;
+
+		if (is_notclause(clause))
+			clause = (Node *) get_notclausearg(clause);
+		else if (IsA(test, BooleanTest) &&
+				 (test->booltesttype == IS_TRUE || test->booltesttype == IS_FALSE))
+			clause = (Node *) test->arg;
+		wanted = IsA(test, BooleanTest) && test->booltesttype == IS_TRUE;
+	}
+	condition->comparison = (Comparison){column, BTEqualStrategyNumber, BOOLOID};
+	condition->value = makeBoolConst(wanted, false);
+	return match_index_to_operand(clause, column, index);
+}
+
+/* Is a clause a condition on this column?  If so, fill in *condition. */
+static bool
+match_clause(PlannerInfo *root, IndexOptInfo *index, int column, Node *clause, Condition *condition)
+{
+	*condition = (Condition){FORM_COMPARISON, {column}};
+	if (index->opcintype[column] == BOOLOID && match_boolean(index, clause, condition))
+		return true;
+	if (is_opclause(clause) && list_length(((OpExpr *) clause)->args) == 2)
+	{
+		OpExpr *op = (OpExpr *) clause;
+
+		return match_operator(root, index, linitial(op->args), op->opno, op->inputcollid,
+							  lsecond(op->args), condition) ||
+			   match_operator(root, index, lsecond(op->args), get_commutator(op->opno),
+							  op->inputcollid, linitial(op->args), condition);
+	}
+	if (IsA(clause, ScalarArrayOpExpr))
+	{
+		ScalarArrayOpExpr *op = (ScalarArrayOpExpr *) clause;
+
+		condition->form = FORM_ANY;
+		return op->useOr &&
+			   match_operator(root, index, linitial(op->args), op->opno, op->inputcollid,
+							  lsecond(op->args), condition) &&
+			   condition->comparison.strategy == BTEqualStrategyNumber;
+	}
+	if (IsA(clause, NullTest))
+	{
+		NullTest *test = (NullTest *) clause;
+
+		condition->form = FORM_NULL_TEST;
+		condition->value = makeBoolConst(test->nulltesttype == IS_NULL, false);
+		return match_index_to_operand((Node *) test->arg, column, index);
+	}
+	return false;
+}
+
+/* Return the conditions among some RestrictInfos that the index can test. */
+Conditions
+conditions_match(PlannerInfo *root, IndexOptInfo *index, List *restrictions)
+{
+	Conditions conditions = {NIL};
+
+	foreach_ptr(RestrictInfo, restriction, restrictions)
+	{
+		for (int column = 1; column < index->nkeycolumns; column++)
+		{
+			Condition found;
+			const Comparison *comparison = &found.comparison;
+
+			if (!match_clause(root, index, column, (Node *) restriction->clause, &found))
+				continue;
+			conditions.restrictions = lappend(conditions.restrictions, restriction);
+			conditions.values = lappend(conditions.values, found.value);
+			conditions.described = list_concat(
+				conditions.described, list_make5_oid(found.form, column, comparison->strategy,
+													 comparison->type, comparison->collation));
+			break;
+		}
+	}
+	return conditions;
+}
+
+/* Return the IndexClauses for the restrictions "filter column operator value", column by column. */
+List *
+conditions_index_clauses(PlannerInfo *root, IndexOptInfo *index)
+{
+	List *clauses = NIL;
+
+	for (int column = 1; column < index->nkeycolumns; column++)
+	{
+		foreach_ptr(RestrictInfo, restriction, index->indrestrictinfo)
+		{
+			Node *expr = (Node *) restriction->clause;
+			Condition found;
+			IndexClause *clause;
+
+			if (!is_opclause(expr) ||
+				!restriction_is_securely_promotable(restriction, index->rel) ||
+				!match_clause(root, index, column, expr, &found) ||
+				found.value != get_rightop(expr))
+				continue;
+			clause = makeNode(IndexClause);
+			clause->rinfo = restriction;
+			clause->indexquals = list_make1(restriction);
+			clause->indexcol = (AttrNumber) column;
+			clauses = lappend(clauses, clause);
+		}
+	}
+	return clauses;
+}
+
+/* Return the RestrictInfos of those of an index path's clauses that its scan tests by keys. */
+List *
+conditions_of_path(const IndexPath *path)
+{
+	const IndexOptInfo *index = path->indexinfo;
+	List *restrictions = NIL;
+
+	foreach_ptr(IndexClause, clause, path->indexclauses)
+	{
+		int column = clause->indexcol;
+
+		foreach_ptr(RestrictInfo, qual, column > 0 ? clause->indexquals : NIL)
+		{
+			Node *expr = (Node *) qual->clause;
+			Oid operator= is_opclause(expr) ? ((OpExpr *) expr)->opno
+											: castNode(ScalarArrayOpExpr, expr)->opno;
+			Comparison comparison = {column,
+									 get_op_opfamily_strategy(operator, index->opfamily[column]),
+									 InvalidOid, exprInputCollation(expr)};
+
+			if (keys_can_test(&comparison, index->opcintype[column],
+							  index->indexcollations[column]))
+				restrictions = lappend(restrictions, qual);
+		}
+	}
+	return restrictions;
+}
+
+/*
+ * Add the conditions to a selection, in the current memory context, and return their number.
+ * "values" begins with the ExprStates of their values.
+ */
+int
+conditions_apply(List *described, List *values, ExprContext *econtext, Selection *selection)
+{
+	int count = list_length(described) / NUM_ITEMS;
+
+	for (int i = 0; i < count; i++)
+	{
+		const ListCell *items = list_nth_cell(described, i * NUM_ITEMS);
+		ConditionForm form = items[ITEM_FORM].oid_value;
+		Comparison comparison = {items[ITEM_COLUMN].oid_value, items[ITEM_STRATEGY].oid_value,
+								 items[ITEM_TYPE].oid_value, items[ITEM_COLLATION].oid_value};
+		bool isnull;
+		Datum value = ExecEvalExprSwitchContext(list_nth(values, i), econtext, &isnull);
+
+		if (form == FORM_COMPARISON)
+			selection_compare(selection, &comparison, value, isnull);
+		else if (form == FORM_ANY)
+			selection_compare_any(selection, &comparison, value, isnull);
+		else
+			selection_test_null(selection, comparison.column, DatumGetBool(value));
+	}
+	return count;
+}
+
+/* Show in EXPLAIN which of the index's columns have conditions. */
+void
+conditions_explain(List *described, Oid index, ExplainState *es)
+{
+	List *columns = NIL;
+	List *names = NIL;
+
+	for (int i = ITEM_COLUMN; i < list_length(described); i += NUM_ITEMS)
+		columns = list_append_unique_int(columns, (int) list_nth_oid(described, i));
+	foreach_int(column, columns)
+		names = lappend(names, TextDatumGetCString(DirectFunctionCall3(
+								   pg_get_indexdef_ext, ObjectIdGetDatum(index),
+								   Int32GetDatum(column + 1), BoolGetDatum(true))));
+	if (names != NIL)
+		ExplainPropertyList("Filter Columns", names, es);
+}
