@@ -168,6 +168,19 @@ def test_nearest_neighbours_watch_a_ball(db, tracker, method):
     assert all("add 5" in query.news() for query in queries)
 
 
+def test_a_similarity_watches_the_rows_that_sort_first(db, tracker):
+    db.sql("""CREATE INDEX ON tasks USING pushidx (v real_l2_ops) WITH (drift_threshold = -1);
+        SET enable_seqscan = off""")
+    score = "1 - (v <-> '{399, 1}'::real[])"
+    queries = [live(db, text) for text in (
+        f"SELECT id FROM (SELECT id FROM tasks ORDER BY {score} DESC) s LIMIT 3",
+        f"SELECT DISTINCT id, {score} AS s FROM tasks ORDER BY s DESC LIMIT 3")]
+    assert not runs(db, db, "DELETE FROM tasks WHERE id = 7")
+    for id, vector in (5, "'{399, 1}'"), (6, "NULL"):
+        db.sql(f"UPDATE tasks SET v = {vector} WHERE id = {id}")
+        assert all(f"add {id}" in query.news() for query in queries)
+
+
 def random_write(rng, size):
     def number(limit=size):
         return "NULL" if rng.random() < 0.1 else rng.randrange(limit)
