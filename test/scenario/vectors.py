@@ -98,9 +98,9 @@ class Vectors(Session):
                 copy.write(rows[start:start + 100].tobytes())
             copy.write(b"\xff\xff")
 
-    def index(self, method, metric="l2", options="", how=""):
+    def index(self, method, metric="l2", options="", how="", columns=""):
         self.sql("DROP INDEX IF EXISTS t_v; ANALYZE t (id)")
-        self.sql(f"""CREATE INDEX {how} t_v ON t USING pushidx (v real_{metric}_ops)
+        self.sql(f"""CREATE INDEX {how} t_v ON t USING pushidx (v real_{metric}_ops {columns})
                      WITH (method = '{method}' {options and ', ' + options})""")
 
     def info(self):

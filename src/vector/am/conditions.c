@@ -9,22 +9,28 @@
 
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
+#include "executor/nodeSubplan.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/paths.h"
 #include "optimizer/restrictinfo.h"
+#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "vector/am/conditions.h"
 
+/* A subquery with more values than this is tested only on the table's rows. */
+#define MAX_SUBQUERY_VALUES 10000
+
 typedef enum ConditionForm
 {
 	FORM_COMPARISON, /* column operator value */
 	FORM_ANY,		 /* column = ANY (value) */
+	FORM_SUBQUERY,	 /* column IN (SELECT ...), where the value is the SubPlan's plan_id */
 	FORM_NULL_TEST	 /* the value says whether the column must be NULL, or must not */
 } ConditionForm;
 
@@ -49,7 +55,7 @@ typedef struct Condition
 
 /* Match "operand operator value", where the value must stay the same throughout a search. */
 static bool
-match_operator(PlannerInfo *root, IndexOptInfo *index, Node *operand, Oid operator, Oid collation,
+match_operator(PlannerInfo *root, IndexOptInfo *index, Node *operand, Oid opno, Oid collation,
 			   Node *value, Condition *condition)
 {
 	Comparison *comparison = &condition->comparison;
@@ -60,10 +66,10 @@ match_operator(PlannerInfo *root, IndexOptInfo *index, Node *operand, Oid operat
 		bms_is_member((int) index->rel->relid, pull_varnos(root, value)) ||
 		contain_volatile_functions(value) || contain_subplans(value))
 		return false;
-	comparison->strategy = get_op_opfamily_strategy(operator, index->opfamily[column]);
+	comparison->strategy = get_op_opfamily_strategy(opno, index->opfamily[column]);
 	if (comparison->strategy == InvalidStrategy)
 		return false;
-	op_input_types(operator, & left, &comparison->type);
+	op_input_types(opno, &left, &comparison->type);
 	comparison->collation = collation;
 	condition->value = value;
 	return keys_can_test(comparison, left, index->indexcollations[column]);
@@ -92,6 +98,25 @@ match_boolean(IndexOptInfo *index, Node *clause, Condition *condition)
 	return match_index_to_operand(clause, column, index);
 }
 
+/*
+ * Match "column IN (SELECT ...)" where the executor keeps the subquery's values in a hash table. In
+ * a policy that does not become a join.  The column must be a plain one; see apply_subquery().
+ */
+static bool
+match_subquery(PlannerInfo *root, IndexOptInfo *index, const SubPlan *subplan, Condition *condition)
+{
+	OpExpr *op = (OpExpr *) subplan->testexpr;
+
+	if (!subplan->useHashTable || !is_opclause(op) ||
+		index->indexkeys[condition->comparison.column] == 0)
+		return false;
+	condition->form = FORM_SUBQUERY;
+	return match_operator(root, index, linitial(op->args), op->opno, op->inputcollid,
+						  (Node *) makeConst(INT4OID, -1, InvalidOid, sizeof(int32),
+											 Int32GetDatum(subplan->plan_id), false, true),
+						  condition);
+}
+
 /* Is a clause a condition on this column?  If so, fill in *condition. */
 static bool
 match_clause(PlannerInfo *root, IndexOptInfo *index, int column, Node *clause, Condition *condition)
@@ -118,6 +143,10 @@ match_clause(PlannerInfo *root, IndexOptInfo *index, int column, Node *clause, C
 							  lsecond(op->args), condition) &&
 			   condition->comparison.strategy == BTEqualStrategyNumber;
 	}
+	if (IsA(clause, AlternativeSubPlan))
+		clause = llast(((AlternativeSubPlan *) clause)->subplans);
+	if (IsA(clause, SubPlan))
+		return match_subquery(root, index, (SubPlan *) clause, condition);
 	if (IsA(clause, NullTest))
 	{
 		NullTest *test = (NullTest *) clause;
@@ -198,10 +227,10 @@ conditions_of_path(const IndexPath *path)
 		foreach_ptr(RestrictInfo, qual, column > 0 ? clause->indexquals : NIL)
 		{
 			Node *expr = (Node *) qual->clause;
-			Oid operator= is_opclause(expr) ? ((OpExpr *) expr)->opno
-											: castNode(ScalarArrayOpExpr, expr)->opno;
+			Oid opno = is_opclause(expr) ? ((OpExpr *) expr)->opno
+										 : castNode(ScalarArrayOpExpr, expr)->opno;
 			Comparison comparison = {column,
-									 get_op_opfamily_strategy(operator, index->opfamily[column]),
+									 get_op_opfamily_strategy(opno, index->opfamily[column]),
 									 InvalidOid, exprInputCollation(expr)};
 
 			if (keys_can_test(&comparison, index->opcintype[column],
@@ -212,12 +241,71 @@ conditions_of_path(const IndexPath *path)
 	return restrictions;
 }
 
+/* Add the condition "column = ANY (array)". */
+static void
+apply_array(Selection *selection, const Comparison *comparison, Datum datum, bool isnull)
+{
+	ArrayType *array = isnull ? construct_empty_array(BOOLOID) : DatumGetArrayTypeP(datum);
+	Datum *values = palloc(ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) * sizeof(Datum));
+	ArrayIterator iterator = array_create_iterator(array, 0, NULL);
+	int count = 0;
+
+	while (array_iterate(iterator, &datum, &isnull))
+		if (!isnull)
+			values[count++] = datum;
+	selection_compare_any(selection, comparison, values, count);
+}
+
+/*
+ * Add the condition "column IN (SELECT ...)" with the values in the hash table of the scan's own
+ * qual, so that the subquery runs only once.  Trying the qual on a row of NULLs fills that table.
+ */
+static void
+apply_subquery(Selection *selection, const Comparison *comparison, ScanState *scan,
+			   SubPlanState *subplan)
+{
+	ExprContext *econtext = scan->ps.ps_ExprContext;
+	MemoryContext caller = MemoryContextSwitchTo(econtext->ecxt_per_tuple_memory);
+	TupleHashIterator iterator;
+	TupleHashTable table;
+	TupleHashEntry entry;
+	Datum *values;
+	int count = 0;
+	bool isnull;
+
+	econtext->ecxt_scantuple = ExecStoreAllNullTuple(scan->ss_ScanTupleSlot);
+	(void) ExecSubPlan(subplan, econtext, &isnull);
+	ExecClearTuple(scan->ss_ScanTupleSlot);
+	MemoryContextSwitchTo(caller);
+
+	table = subplan->hashtable;
+	if (table->hashtab->members > MAX_SUBQUERY_VALUES)
+		return;
+	values = palloc(table->hashtab->members * sizeof(Datum));
+	InitTupleHashIterator(table, &iterator);
+	while ((entry = ScanTupleHashTable(table, &iterator)) != NULL)
+		values[count++] = slot_getattr(
+			ExecStoreMinimalTuple(entry->firstTuple, table->tableslot, false), 1, &isnull);
+	selection_compare_any(selection, comparison, values, count);
+}
+
+/* Return the state of one of a scan's SubPlans, or NULL if the planner chose an alternative to it.
+ */
+static SubPlanState *
+find_subplan(const ScanState *scan, int plan_id)
+{
+	foreach_ptr(SubPlanState, state, scan->ps.subPlan)
+		if (state->subplan->plan_id == plan_id)
+			return state;
+	return NULL;
+}
+
 /*
  * Add the conditions to a selection, in the current memory context, and return their number.
  * "values" begins with the ExprStates of their values.
  */
 int
-conditions_apply(List *described, List *values, ExprContext *econtext, Selection *selection)
+conditions_apply(List *described, List *values, ScanState *scan, Selection *selection)
 {
 	int count = list_length(described) / NUM_ITEMS;
 
@@ -227,15 +315,19 @@ conditions_apply(List *described, List *values, ExprContext *econtext, Selection
 		ConditionForm form = items[ITEM_FORM].oid_value;
 		Comparison comparison = {items[ITEM_COLUMN].oid_value, items[ITEM_STRATEGY].oid_value,
 								 items[ITEM_TYPE].oid_value, items[ITEM_COLLATION].oid_value};
+		SubPlanState *subplan;
 		bool isnull;
-		Datum value = ExecEvalExprSwitchContext(list_nth(values, i), econtext, &isnull);
+		Datum value =
+			ExecEvalExprSwitchContext(list_nth(values, i), scan->ps.ps_ExprContext, &isnull);
 
 		if (form == FORM_COMPARISON)
 			selection_compare(selection, &comparison, value, isnull);
 		else if (form == FORM_ANY)
-			selection_compare_any(selection, &comparison, value, isnull);
-		else
+			apply_array(selection, &comparison, value, isnull);
+		else if (form == FORM_NULL_TEST)
 			selection_test_null(selection, comparison.column, DatumGetBool(value));
+		else if ((subplan = find_subplan(scan, DatumGetInt32(value))) != NULL)
+			apply_subquery(selection, &comparison, scan, subplan);
 	}
 	return count;
 }

@@ -26,8 +26,7 @@ typedef struct Conditions
 extern Conditions conditions_match(PlannerInfo *root, IndexOptInfo *index, List *restrictions);
 extern List *conditions_index_clauses(PlannerInfo *root, IndexOptInfo *index);
 extern List *conditions_of_path(const IndexPath *path);
-extern int conditions_apply(List *described, List *values, ExprContext *econtext,
-							Selection *selection);
+extern int conditions_apply(List *described, List *values, ScanState *scan, Selection *selection);
 extern void conditions_explain(List *described, Oid index, struct ExplainState *es);
 
 #endif /* PUSHIDX_AM_CONDITIONS_H */

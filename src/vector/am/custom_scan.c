@@ -107,9 +107,9 @@ place_page(CustomSearch *state, int64 count, bool exact)
 static void
 confine_search(CustomSearch *state)
 {
-	int nconditions = conditions_apply(
-		described_conditions(state), list_copy_tail(state->exprs, CUSTOM_SCAN_CONDITIONS),
-		state->scan.ss.ps.ps_ExprContext, &ranking_search(state->ranking)->selection);
+	int nconditions = conditions_apply(described_conditions(state),
+									   list_copy_tail(state->exprs, CUSTOM_SCAN_CONDITIONS),
+									   &state->scan.ss, &ranking_search(state->ranking)->selection);
 
 	for (int i = CUSTOM_SCAN_CONDITIONS + nconditions; i < list_length(state->exprs); i++)
 	{

@@ -6,7 +6,6 @@
 
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
-#include "utils/array.h"
 
 #include "base/compat.h"
 #include "vector/index/columns.h"
@@ -67,36 +66,29 @@ selection_compare(Selection *selection, const Comparison *comparison, Datum valu
 						keys_of_comparison(selection->side->store.rel, comparison, value));
 }
 
-/* Add the condition "column = ANY (array)". */
+/* Add the condition that a column equals one of these values, none of which is NULL. */
 void
-selection_compare_any(Selection *selection, const Comparison *comparison, Datum array, bool isnull)
+selection_compare_any(Selection *selection, const Comparison *comparison, const Datum *values,
+					  int count)
 {
-	ArrayType *elements = isnull ? NULL : DatumGetArrayTypeP(array);
-	int most = isnull ? 0 : ArrayGetNItems(ARR_NDIM(elements), ARR_DIMS(elements));
-	uint64 *members = palloc_extended(most * sizeof(uint64), MCXT_ALLOC_HUGE);
-	ArrayIterator iterator = most > 0 ? array_create_iterator(elements, 0, NULL) : NULL;
+	uint64 *members = palloc_extended(count * sizeof(uint64), MCXT_ALLOC_HUGE);
 	KeyRange all = {0, PG_UINT64_MAX, 0};
 	bool single_keys = true;
-	int count = 0;
 	KeyTest *test;
-	Datum value;
 
-	while (iterator != NULL && array_iterate(iterator, &value, &isnull))
-	{
-		KeyRange range;
-
-		CHECK_FOR_INTERRUPTS();
-		if (isnull)
-			continue;
-		range = keys_of_comparison(selection->side->store.rel, comparison, value);
-		all = (KeyRange){range.position, Min(all.low, range.low), Max(all.high, range.high)};
-		single_keys &= range.low == range.high;
-		members[count++] = range.low;
-	}
 	if (count == 0)
 	{
 		selection->nothing = true;
 		return;
+	}
+	for (int i = 0; i < count; i++)
+	{
+		KeyRange range = keys_of_comparison(selection->side->store.rel, comparison, values[i]);
+
+		all = (KeyRange){range.position, Min(all.low, range.low), Max(all.high, range.high)};
+		single_keys &= range.low == range.high;
+		members[i] = range.low;
+		CHECK_FOR_INTERRUPTS();
 	}
 
 	test = add_test(selection, all);

@@ -23,8 +23,8 @@ typedef struct Selection
 
 extern void selection_compare(Selection *selection, const Comparison *comparison, Datum value,
 							  bool isnull);
-extern void selection_compare_any(Selection *selection, const Comparison *comparison, Datum array,
-								  bool isnull);
+extern void selection_compare_any(Selection *selection, const Comparison *comparison,
+								  const Datum *values, int count);
 extern void selection_test_null(Selection *selection, int column, bool is_null);
 
 extern bool selection_has(const Selection *selection, uint32 slot);

@@ -196,20 +196,28 @@ add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *
 		add_path(join, &loop->jpath.path);
 }
 
-/* set_join_pathlist_hook: search by a value from elsewhere in FROM, if all joins are inner. */
+/*
+ * set_join_pathlist_hook: search by a value from elsewhere in FROM, if all joins are inner.  One
+ * semijoin is allowed too, where the planner makes it an inner join with the distinct outer rows.
+ */
 static void
 set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptInfo *inner,
 				  JoinType type, JoinPathExtraData *extra)
 {
+	bool distinct = type == JOIN_UNIQUE_OUTER;
+	Path *path = outer->cheapest_total_path;
+
 	if (next_set_join_pathlist != NULL)
 		next_set_join_pathlist(root, join, outer, inner, type, extra);
-	if (!enable_indexscan || root->join_info_list != NIL || root->placeholder_list != NIL ||
-		!bms_equal(join->relids, root->all_baserels) ||
-		outer->cheapest_total_path->param_info != NULL)
+	if (!enable_indexscan || list_length(root->join_info_list) != (distinct ? 1 : 0) ||
+		root->placeholder_list != NIL || !bms_equal(join->relids, root->all_baserels) ||
+		path->param_info != NULL)
+		return;
+	if (distinct && (path = (Path *) create_unique_path(root, outer, path, extra->sjinfo)) == NULL)
 		return;
 	foreach_ptr(IndexOptInfo, index, inner->indexlist)
 		if (is_usable(root, index))
-			add_search_loop(root, join, outer->cheapest_total_path, index, extra);
+			add_search_loop(root, join, path, index, extra);
 }
 
 /* Can add_index_paths() have added the custom scan anywhere in this query?  Sets *shape. */

@@ -39,9 +39,8 @@ FAMILIES = [["boolean"], ["smallint", "integer", "bigint"], ["real", "float8"], 
 
 def work(db, query):
     """The counts that EXPLAIN ANALYZE gives for a search."""
-    with db.settings({"enable_seqscan": "off"}):
-        plan = db.plan(query, "ANALYZE, COSTS off")
-    assert "Filter Columns" in plan
+    plan = db.plan(query, "ANALYZE, COSTS off")
+    assert "Filter Columns" in plan, plan
     return {"Rows Removed by Filter": 0} | {
         name: int(count) for name, count in re.findall(r"(\w[\w ]+): (\d+)$", plan, re.MULTILINE)}
 
@@ -156,6 +155,10 @@ def test_conditions_from_a_query_a_policy_and_a_join(vdb):
     for page in "LIMIT 5", "LIMIT 5 OFFSET 5", "LIMIT 99 OFFSET 50":
         assert vdb.indexed(f"{join} {page}") == vdb.scanned(f"{join} {page}")
     assert work(vdb, f"{join} LIMIT 5")["Codes Compared"] == 60
+    vdb.sql("CREATE TABLE members AS SELECT unnest('{6,7,7,NULL}'::int8[]) AS n; ANALYZE members")
+    member = "tenant IN (SELECT n FROM members)"
+    assert vdb.sql(search % member) == vdb.scanned(search % member)
+    assert work(vdb, search % member)["Codes Compared"] == 60
     within = f"SELECT id FROM t WHERE {DISTANCE} < 6 AND tenant = 7 ORDER BY id"
     assert vdb.indexed(within) == vdb.scanned(within) != []
 
@@ -164,6 +167,19 @@ def test_conditions_from_a_query_a_policy_and_a_join(vdb):
                SET my.tenant = 4; SET ROLE alice""")
     assert len(vdb.nearest("t WHERE meta->>'lang' = '1'", DISTANCE, 20, recall=1)) == 10
     assert work(vdb, search % "meta->>'lang' = '1'")["Codes Compared"] == 10
+
+    for policy in member, "EXISTS (SELECT FROM members WHERE n = tenant)":
+        vdb.sql(f"""RESET ROLE; GRANT SELECT ON members TO alice;
+                    ALTER POLICY own ON t USING ({policy}); SET ROLE alice""")
+        assert len(vdb.nearest("t", DISTANCE, 99, recall=1)) == 60
+        assert work(vdb, search % "true")["Codes Compared"] == 60
+
+    # This subquery's values change from one search to the next, and at first there are none.
+    hashed = search % "(tenant IN (SELECT n + k FROM members WHERE k > 0)) = true"
+    lateral = f"SELECT id FROM generate_series(0, 2) k, LATERAL ({hashed}) s"
+    vdb.sql("RESET ROLE")
+    assert vdb.sql(lateral) == vdb.scanned(lateral)
+    assert work(vdb, lateral)["Codes Compared"] == 120
 
 
 @approximate_methods

@@ -62,7 +62,7 @@ def create(db, method, vectors):
     db.sql(f"DROP SCHEMA IF EXISTS {method} CASCADE; CREATE SCHEMA {method}")
     session = enter(db, method)
     session.table(vectors)
-    session.index(method)
+    session.index(method, columns=", (id % 3)")
     return session
 
 
@@ -70,6 +70,7 @@ def assert_whole(session):
     session.verify()
     session.nearest("t", DISTANCE, None, recall=1)
     session.nearest("t", DISTANCE)
+    session.nearest("t WHERE id % 3 = 1", DISTANCE)
 
 
 @pytest.mark.parametrize("point, statement, methods", POINTS, ids=[row[0] for row in POINTS])
