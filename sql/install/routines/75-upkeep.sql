@@ -95,7 +95,8 @@ BEGIN
                    WHEN 'similar' THEN c.opcname ~ 'cosine' AND a.amname = 'pushidx'
                                        AND c.opcintype = type
                    ELSE c.opcfamily IN (SELECT amopfamily FROM pg_amop WHERE amopopr = operator
-                                           AND (a.amname <> 'btree' OR amopstrategy = 3))
+                                           AND (a.amname <> 'btree' OR amopstrategy = 3)
+                                           AND (a.amname <> 'pushidx' OR amoppurpose = 'o'))
                         AND (predicate IS NULL OR a.amname = 'pushidx')
                    END
         )
