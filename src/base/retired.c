@@ -33,6 +33,7 @@ static const RetiredFunction retired_functions[] = {
 	{"follow_rules", ""},
 	{"forget_dropped", ""},
 	{"members", "oid[]"},
+	{"recall", "regclass,pg_catalog.int4,pg_catalog.int4", .extended = true},
 	{"record_unwatch", "regclass"},
 	{"record_watch", "regclass"},
 	{"release_identities", ""},

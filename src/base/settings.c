@@ -18,13 +18,12 @@
 #define GB (1024 * MB)
 
 /*
- * The default of ef_search.  Past DEFAULT_EF_VECTORS vectors, it grows as the fourth root of their
+ * The usual ef_search.  Past DEFAULT_EF_VECTORS vectors, it grows as the fourth root of their
  * number, which keeps recall steady.
  */
 #define DEFAULT_EF_SEARCH 64
 #define DEFAULT_EF_VECTORS 100000
 
-#define MAX_EF_SEARCH 10000
 #define MAX_PROBES 32768
 
 int setting_max_databases = 100;
@@ -41,6 +40,7 @@ int setting_query_timeout = 10000;
 int setting_max_refit_workers = 2;
 bool setting_flush_async_commits = true;
 bool setting_exact = false;
+double setting_target_recall = DEFAULT_TARGET_RECALL;
 static int ef_search = 0;
 static int probes = 0;
 
@@ -68,17 +68,17 @@ own_or_pgvector(int own, const char *name, int maximum)
 	return Max(Min(value, maximum), 0);
 }
 
-/*
- * Returns the ef_search to use: ours, or else pgvector's, or else the default for an index with
- * this many vectors.
- */
+/* Returns the ef_search to use: ours, or else pgvector's, or else zero for the default. */
 int
-setting_effective_ef_search(double vectors)
+setting_effective_ef_search(void)
 {
-	int value = own_or_pgvector(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
+	return own_or_pgvector(ef_search, "hnsw.ef_search", MAX_EF_SEARCH);
+}
 
-	if (value > 0)
-		return value;
+/* Returns the ef_search that ordinary data needs in an index with this many vectors. */
+int
+setting_usual_ef_search(double vectors)
+{
 	return (int) (DEFAULT_EF_SEARCH * sqrt(sqrt(Max(vectors / DEFAULT_EF_VECTORS, 1))));
 }
 
@@ -132,12 +132,17 @@ settings_init(void)
 				 &setting_max_refit_workers, 0, PGC_SIGHUP, 0);
 	DefineCustomIntVariable(
 		"pushidx.ef_search", "Sets how many near vectors an hnsw search keeps in view.",
-		"Zero means hnsw.ef_search if that is set, and otherwise 64, or more in a large index.",
+		"Zero means hnsw.ef_search if that is set, and otherwise what pushidx.target_recall needs.",
 		&ef_search, 0, 0, MAX_EF_SEARCH, PGC_USERSET, 0, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"pushidx.probes", "Sets how many lists an ivf search scans.",
-		"Zero means ivfflat.probes if that is set, and otherwise 3 times their square root.",
+		"Zero means ivfflat.probes if that is set, and otherwise what pushidx.target_recall needs.",
 		&probes, 0, 0, MAX_PROBES, PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomRealVariable("pushidx.target_recall",
+							 "Sets the share of the nearest rows that a vector search should find.",
+							 "It applies where neither ef_search nor probes is set.",
+							 &setting_target_recall, DEFAULT_TARGET_RECALL, 0.5, 1, PGC_USERSET, 0,
+							 NULL, NULL, NULL);
 	DefineCustomBoolVariable("pushidx.exact", "Makes every vector search exact.", NULL,
 							 &setting_exact, false, PGC_USERSET, 0, NULL, NULL, NULL);
 

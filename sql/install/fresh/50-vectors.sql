@@ -131,7 +131,8 @@ CREATE FUNCTION pushidx.centroids(index regclass)
     LANGUAGE c STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'pushidx_centroids';
 COMMENT ON FUNCTION pushidx.centroids IS 'the lists of a fitted ivf index';
 
-CREATE FUNCTION pushidx.recall(index regclass, k integer DEFAULT 10, samples integer DEFAULT 100)
-    RETURNS float8
-    LANGUAGE c STABLE STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'pushidx_recall';
+CREATE FUNCTION pushidx.recall(
+    index regclass, k integer DEFAULT 10, samples integer DEFAULT 100, queries text DEFAULT NULL,
+    filter text DEFAULT NULL
+) RETURNS float8 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pushidx_recall';
 COMMENT ON FUNCTION pushidx.recall IS 'the share of the k nearest rows that searches find';

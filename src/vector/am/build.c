@@ -15,6 +15,7 @@
 #include "vector/am/options.h"
 #include "vector/am/refit_names.h"
 #include "vector/am/states.h"
+#include "vector/index/calibration.h"
 #include "vector/index/progress.h"
 #include "vector/math/hash.h"
 
@@ -119,6 +120,7 @@ finish(Building *building, BuildInput *input)
 		store_refresh(&building->side->store);
 		drift_note_change(building->side, 0);
 	}
+	calibration_measure(building->side);
 	progress_enter_phase(PHASE_WRITING, 0);
 	store_finish_build(&building->side->store);
 }

@@ -191,7 +191,9 @@ cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, bool 
 	double rows =
 		clamp_row_est(all * clauselist_selectivity(root, conditions, rel->relid, JOIN_INNER, NULL));
 	double share = rows / all;
-	Cost first_round = setting_effective_ef_search(all) * COMPARISONS_PER_EF * cpu_operator_cost;
+	int ef = setting_effective_ef_search();
+	Cost first_round =
+		(ef > 0 ? ef : setting_usual_ef_search(all)) * COMPARISONS_PER_EF * cpu_operator_cost;
 	Cost sweep = cost_sweep(index, share) + (conditions != NIL ? cost_selection(index) : 0);
 	Cost per_row =
 		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;

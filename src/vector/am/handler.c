@@ -22,6 +22,7 @@
 #include "vector/am/refit_mirror.h"
 #include "vector/am/scan.h"
 #include "vector/am/scan_open.h"
+#include "vector/index/calibration.h"
 #include "vector/index/insert.h"
 #include "vector/index/progress.h"
 #include "vector/index/vacuum.h"
@@ -59,7 +60,7 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	if (OidIsValid(files->second))
 		(void) side_add_row(index, files->second, tid, values, isnull);
 	if (!isnull[0])
-		drift_note_change(side, 1);
+		drift_note_insert(side, heap, tid, unchanged);
 
 	/* This must come last; see scan_open_side(). */
 	CheckForSerializableConflictIn(index, NULL, InvalidBlockNumber);
@@ -94,18 +95,20 @@ bulk_delete(IndexVacuumInfo *info, IndexBulkDeleteResult *stats, IndexBulkDelete
 
 /*
  * amvacuumcleanup: free the nodes that have lost their rows.  That is done here so that a graph is
- * repaired once, however many passes VACUUM made over the index.
+ * repaired once, however many passes VACUUM made over the index.  ANALYZE calls this too, and
+ * both keep the calibration up to date.
  */
 static IndexBulkDeleteResult *
 vacuum_cleanup(IndexVacuumInfo *info, IndexBulkDeleteResult *stats)
 {
-	SideIndex *side;
+	SideIndex *side = begin_vacuum(info);
 
-	if (info->analyze_only)
-		return stats;
-	side = begin_vacuum(info);
-	drift_note_change(side, 0);
-	side_reclaim(side);
+	if (!info->analyze_only)
+	{
+		drift_note_change(side, 0);
+		side_reclaim(side);
+	}
+	calibration_after_vacuum(side);
 	side_end_writing(side);
 	if (stats != NULL)
 		stats->num_pages = RelationGetNumberOfBlocks(info->index);

@@ -155,15 +155,22 @@ opened_describe(Relation index)
 	return info;
 }
 
+/* Undo opened_become_owner(), if that is in force. */
+void
+opened_become_caller(Opened *opened)
+{
+	if (opened->settings_level == 0)
+		return;
+	AtEOXact_GUC(false, opened->settings_level);
+	SetUserIdAndSecContext(opened->caller, opened->restrictions);
+	opened->settings_level = 0;
+}
+
 /* Restore the caller's role and settings, and close the relations, keeping their locks. */
 void
 opened_end(Opened opened)
 {
-	if (opened.settings_level > 0)
-	{
-		AtEOXact_GUC(false, opened.settings_level);
-		SetUserIdAndSecContext(opened.caller, opened.restrictions);
-	}
+	opened_become_caller(&opened);
 	index_close(opened.index, NoLock);
 	table_close(opened.heap, NoLock);
 }

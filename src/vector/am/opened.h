@@ -34,6 +34,7 @@ extern Opened opened_begin(FunctionCallInfo fcinfo);
 extern void opened_end(Opened opened);
 
 extern void opened_become_owner(Opened *opened);
+extern void opened_become_caller(Opened *opened);
 extern struct IndexInfo *opened_describe(Relation index);
 
 #endif /* PUSHIDX_AM_OPENED_H */

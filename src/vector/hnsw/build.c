@@ -376,6 +376,8 @@ link_levels(SideIndex *side, SharedBuild *shared)
 	int missed = BarrierAttach(&shared->barrier);
 	int64 linked = 0;
 
+	/* The first nodes of a random order are far apart, and so make enough bridges. */
+	linker.graph->keeps_bridges = false;
 	while (next_batch(&linker))
 	{
 		if (linker.level == 0)

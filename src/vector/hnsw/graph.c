@@ -21,6 +21,9 @@
  */
 #define PAIRING_FROM 8
 
+/* A link covers a bridge only if its score with the far end is below this part of the bridge's. */
+#define BRIDGE_COVER 0.85
+
 /* Return the size of the method's part of a node.  This is hnsw's lay_out(). */
 Size
 graph_links_size(SideIndex *side)
@@ -37,6 +40,8 @@ graph_begin(SideIndex *side, int widest_beam)
 	graph->side = side;
 	graph->max_links = 2 * (int) side->store.meta.m;
 	graph->max_followed = INT_MAX;
+	graph->upper_width = 1;
+	graph->keeps_bridges = true;
 	graph->links_size = graph_links_size(side);
 	graph->beam.items = palloc(widest_beam * sizeof(Scored));
 	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
@@ -211,8 +216,10 @@ visit_all(Graph *graph, LocalCode *local, const uint32 *slots, int count, int le
 
 		if (i + PREFETCH_AHEAD < count)
 			unpinned_prefetch(unpinned[i + PREFETCH_AHEAD], length);
-		if (i >= 0 && (score_unpinned(graph, local, unpinned[i], level, &score) ||
-					   score_locked(graph, local, slots[i], level, true, &score)))
+		if (i >= 0 &&
+			(score_unpinned(graph, local, unpinned[i], level, &score) ||
+			 score_locked(graph, local, slots[i], level, true, &score)) &&
+			score != graph->side->trial.hidden)
 			offer_to_beam(graph, slots[i], score);
 	}
 }
@@ -306,13 +313,13 @@ graph_step_down(Graph *graph, StartPoint start)
 	return (StartPoint){slot != NO_SLOT ? slot : fallback, fallback, start.level - 1};
 }
 
-/* Walk greedily through the levels above "level", and return where to start in it. */
+/* Walk through the levels above "level", and return where to start in it. */
 StartPoint
 graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level)
 {
 	while (start.level > level)
 	{
-		graph_search(graph, local, start, 1);
+		graph_search(graph, local, start, graph->upper_width);
 		start = graph_step_down(graph, start);
 	}
 	return start;
@@ -334,14 +341,24 @@ make_room_to_choose(Graph *graph)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Is the candidate nearer to one of the links chosen so far than to the node being linked? */
+/*
+ * Is the candidate nearer to one of the links chosen so far than to the node being linked?
+ * "nearest" is the score of the best candidate.
+ *
+ * A bridge must be clearly nearer.  Any near twin of the node is a little nearer to it half the
+ * time, so the parts of a document that are inserted together would otherwise displace the few
+ * links that lead to other documents.
+ */
 static bool
-is_covered(Graph *graph, const SideNode *node, const Scored *candidate, int nkept)
+is_covered(Graph *graph, const SideNode *node, const Scored *candidate, double nearest, int nkept)
 {
 	Code code = node_code(graph->side, node);
+	double limit = candidate->score;
 
+	if (graph->keeps_bridges && graph_is_bridge(limit, nearest))
+		limit *= BRIDGE_COVER;
 	for (int i = 0; i < nkept; i++)
-		if (node_score(graph->side, &graph->kept[i], &code, candidate->slot) < candidate->score)
+		if (node_score(graph->side, &graph->kept[i], &code, candidate->slot) < limit)
 			return true;
 	return false;
 }
@@ -367,7 +384,8 @@ graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 		View view = store_view(&side->store, AREA_NODES, candidate->slot);
 		const SideNode *node = (const SideNode *) view.data;
 
-		if (node->kind == NODE_PLAIN && !is_covered(graph, node, candidate, count))
+		if (node->kind == NODE_PLAIN &&
+			!is_covered(graph, node, candidate, candidates->items[0].score, count))
 		{
 			local_code_copy(side, &graph->kept[count], node, candidate->slot);
 			links->slots[count++] = candidate->slot;

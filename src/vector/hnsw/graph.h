@@ -36,14 +36,26 @@ typedef struct Graph
 	SideIndex *side;
 	int max_links;
 	Size links_size;
-	int max_followed; /* with its beam full, a search follows no more nodes than this */
-	bool met_copies;  /* has a search seen a node that has copies? */
+	int max_followed;	/* with its beam full, a search follows no more nodes than this */
+	int upper_width;	/* of the searches on the way down to a level; at most the widest beam */
+	bool keeps_bridges; /* should graph_choose() favour them? */
+	bool met_copies;	/* has a search seen a node that has copies? */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
 	Shortlist frontier; /* nodes whose links the search has yet to follow */
 	LocalCode *kept;	/* the codes of the links that graph_choose() has chosen */
 	LocalCode owner;	/* the code of the node whose links graph_link() is changing */
 } Graph;
+
+/*
+ * A "bridge" is a link that leaves a tight cluster: one that is over twice as long as the way to
+ * the nearest node.  Scores are squared lengths.
+ */
+static inline bool
+graph_is_bridge(double score, double nearest)
+{
+	return score > 4 * nearest;
+}
 
 extern Size graph_links_size(SideIndex *side);
 extern Graph *graph_begin(SideIndex *side, int widest_beam);

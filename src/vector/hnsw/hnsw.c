@@ -11,6 +11,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "vector/hnsw/hnsw.h"
+#include "vector/index/calibration.h"
 #include "vector/math/hash.h"
 
 /* A graph that was fitted to fewer vectors than this has a poor centre, and is worth refitting. */
@@ -19,10 +20,32 @@
 /* From this ef_search on, a search follows every node that it keeps. */
 #define FULL_SEARCH_EF 64
 
-static int
-min_width(const SideIndex *side)
+/* A search that was trapped in a cluster is made again, this many times as wide on every level. */
+#define TRAPPED_WIDENING 2
+
+/* The narrowest beam that is calibrated. */
+#define LEAST_EF 16
+
+/* A beam that holds one node in this many is slower than a sweep, unless it is narrow anyway. */
+#define NODES_PER_EF 10
+#define NARROW_EF 256
+
+static Efforts
+efforts(const SideIndex *side, int64 wanted)
 {
-	return setting_effective_ef_search(side->store.areas[AREA_NODES].capacity);
+	uint32 nodes = side->store.areas[AREA_NODES].capacity;
+	int most = (int) Min(Max(nodes / NODES_PER_EF, NARROW_EF), MAX_EF_SEARCH);
+
+	return (Efforts){(int) Min(Max(wanted, LEAST_EF), most), setting_usual_ef_search(nodes), most};
+}
+
+/* Return the ef_search for this many rows, or zero for a sweep. */
+static int
+min_width(const SideIndex *side, int64 wanted)
+{
+	int ef = side->trial.effort > 0 ? side->trial.effort : setting_effective_ef_search();
+
+	return ef > 0 ? ef : calibration_effort(side, wanted);
 }
 
 /*
@@ -36,6 +59,33 @@ max_followed(int ef, int count)
 											 : INT_MAX;
 }
 
+/*
+ * Has the last search filled its beam from one tight cluster that the query is well outside of?  It
+ * then had no room to try the ways out, and a nearer cluster may have gone unseen.
+ */
+static bool
+is_trapped(Graph *graph)
+{
+	SideIndex *side = graph->side;
+	const Shortlist *beam = &graph->beam;
+	Scored middle;
+	Shortlist apart = {&middle, 0, 1};
+	LocalCode best;
+	double outside;
+
+	if (beam->count < 3)
+		return false;
+	best.code = code_make(side);
+	local_code_load(side, &best, beam->items[0].slot);
+	graph_offer(graph, &best, beam->items[beam->count / 2].slot, 0, &apart);
+	outside = beam->items[0].score;
+
+	/* An inner product does not say how far the query is, so take the best inverse's length. */
+	if (side->space.metric == METRIC_IP)
+		outside = 1 / (coarse_squared_length(&best.code.coarse) + TINY_SQUARE) / 2;
+	return apart.count > 0 && 2 * middle.score < outside;
+}
+
 /* hnsw's SideMethod.search.  In the result, a node's copies come directly after the node. */
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
@@ -47,8 +97,15 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	if (side->store.meta.entry == NO_SLOT)
 		return 0;
 	graph = graph_begin(side, count);
-	graph->max_followed = max_followed(min_width(side), count);
+	graph->max_followed = max_followed(min_width(side, wanted), count);
 	graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0), count);
+	if (is_trapped(graph))
+	{
+		graph = graph_begin(side, TRAPPED_WIDENING * count);
+		graph->upper_width = TRAPPED_WIDENING * count;
+		graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0),
+					 graph->upper_width);
+	}
 
 	for (int i = 0; i < graph->beam.count && nfound < count; i++)
 	{
@@ -80,29 +137,22 @@ choose_level(const SideIndex *side, const float *vector)
 	return level;
 }
 
-/* Return a node in the beam that has the very same code as the new vector, or NO_SLOT. */
+/* Return the nearest node in the beam if it has the very same code as the new vector, or NO_SLOT.
+ */
 static uint32
 find_original(Graph *graph, const Entry *entry)
 {
 	SideIndex *side = graph->side;
-	double own_score =
-		code_score(side->space.metric, side->space.width, &entry->code, &entry->code);
 	LocalCode other = {code_make(side)};
 
-	/* Under an inner product, a vector need not be the nearest to itself. */
-	for (int i = 0; i < graph->beam.count && (i == 0 || graph->beam.items[i].score <= own_score);
-		 i++)
-	{
-		if (side->space.metric == METRIC_IP && graph->beam.items[i].score != own_score)
-			continue;
-		local_code_load(side, &other, graph->beam.items[i].slot);
-		if (other.code.coarse.scale != entry->code.coarse.scale)
-			continue;
-		local_code_complete(side, &other);
-		if (code_equal(side->space.width, &other.code, &entry->code))
-			return graph->beam.items[i].slot;
-	}
-	return NO_SLOT;
+	if (graph->beam.count == 0)
+		return NO_SLOT;
+	local_code_load(side, &other, graph->beam.items[0].slot);
+	if (other.code.coarse.scale != entry->code.coarse.scale)
+		return NO_SLOT;
+	local_code_complete(side, &other);
+	return code_equal(side->space.width, &other.code, &entry->code) ? graph->beam.items[0].slot
+																	: NO_SLOT;
 }
 
 /*
@@ -142,28 +192,59 @@ add_copy(Graph *graph, Entry *entry, uint32 original)
 	return true;
 }
 
+/*
+ * Choose a new node's links among the nodes in the beam, and those below "above", which are what
+ * the search of the next level up found.  The beam may hold nothing but the parts of one document.
+ * The level above is sparser, and so offers links to the documents around it.
+ */
+static void
+choose_links(Graph *graph, LocalCode *local, const Shortlist *above, int level, Links *links)
+{
+	const Shortlist *beam = &graph->beam;
+	int room = beam->count + above->count;
+	Shortlist candidates = {palloc(room * sizeof(Scored)), beam->count, room};
+
+	memcpy(candidates.items, beam->items, beam->count * sizeof(Scored));
+	for (int i = 0; i < above->count && beam->count > 0; i++)
+	{
+		Scored item = above->items[i];
+
+		if (item.score > beam->items[beam->count - 1].score &&
+			graph_is_bridge(item.score, beam->items[0].score) &&
+			(item.slot = graph_read_next(graph, item.slot)) != NO_SLOT)
+			candidates.items[candidates.count++] = item;
+	}
+	graph_choose(graph, &candidates, links);
+}
+
 /* Choose the links for each level of a new tower, leaving level 0's search in the beam. */
 static void
 plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 {
 	const Meta *meta = &graph->side->store.meta;
-	LocalCode local = {entry->code, NO_SLOT};
-	StartPoint start = graph_top(graph);
+	int width = (int) meta->ef_construction;
+	LocalCode local = {entry->code, NO_SLOT, true};
+	Shortlist above = {palloc(width * sizeof(Scored)), 0, width};
 
 	if (meta->entry == NO_SLOT)
 		return;
-	for (start = graph_descend(graph, &local, start, top);; start = graph_step_down(graph, start))
+	for (StartPoint start = graph_top(graph);; start = graph_step_down(graph, start))
 	{
-		Links *links = &tower[start.level];
+		graph_search(graph, &local, start, start.level > top ? (width + 1) / 2 : width);
+		if (start.level <= top)
+		{
+			Links *links = &tower[start.level];
 
-		graph_search(graph, &local, start, meta->ef_construction);
-		graph_choose(graph, &graph->beam, links);
+			choose_links(graph, &local, &above, start.level, links);
 
-		/* All the near nodes may be half-dead, but the entry's tower never is. */
-		if (links->count == 0)
-			links->slots[links->count++] = start.fallback;
+			/* All the near nodes may be half-dead, but the entry's tower never is. */
+			if (links->count == 0)
+				links->slots[links->count++] = start.fallback;
+		}
 		if (start.level == 0)
 			break;
+		above.count = graph->beam.count;
+		memcpy(above.items, graph->beam.items, above.count * sizeof(Scored));
 	}
 }
 
@@ -230,6 +311,12 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	store_unlock(store->file, LOCK_INDEX_STRUCTURE, 0, mode);
 }
 
+static bool
+has_twin(SideIndex *side, uint32 slot)
+{
+	return node_read(side, slot).kind == NODE_COPY;
+}
+
 const SideMethod hnsw_method = {
 	.name = "hnsw",
 	.rotates = true,
@@ -239,8 +326,10 @@ const SideMethod hnsw_method = {
 	.build = hnsw_build,
 	.insert = insert,
 	.reclaim = hnsw_reclaim,
+	.efforts = efforts,
 	.min_width = min_width,
 	.search = search,
+	.has_twin = has_twin,
 	.fingerprint = hnsw_fingerprint,
 	.check = hnsw_check,
 };

@@ -5,6 +5,9 @@
  * VACUUM counts a vector as removed in the same WAL record that takes its TID away.  So the inserts
  * since the fit are what the index holds, plus what was removed, less what was fitted.  That holds
  * whichever slots they went into and through any crash, and no inserter has to write a count.
+ *
+ * The exception is a "renewal", a new version of a row that has the same vector.  Its inserter
+ * counts it, and it is set off against one insert and, when that comes, against one removal.
  */
 #include "postgres.h"
 
@@ -83,5 +86,22 @@ side_drifting_inserts(const SideIndex *side, int64 vectors)
 
 	if (meta->fitted >= side->method->stable_from)
 		return 0;
-	return Max(vectors + meta->removed - meta->fitted, 0);
+	return Max(vectors + meta->removed - meta->fitted - side->notes.renewed, 0);
+}
+
+/* Return the removals that count as drift. */
+int64
+side_drifting_removals(const SideIndex *side)
+{
+	return Max(side->store.meta.removed - side->notes.renewed, 0);
+}
+
+/* Count the vector that has just been inserted as a renewal. */
+void
+side_count_renewal(SideIndex *side)
+{
+	PageEdit edit = side_edit_notes(side);
+
+	side->notes.renewed = ++((Notes *) edit.data)->renewed;
+	store_commit(edit);
 }

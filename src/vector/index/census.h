@@ -12,5 +12,7 @@ extern bool side_has_vectors(SideIndex *side);
 extern int64 side_count_vectors(SideIndex *side);
 extern int64 side_most_vectors(const SideIndex *side);
 extern int64 side_drifting_inserts(const SideIndex *side, int64 vectors);
+extern int64 side_drifting_removals(const SideIndex *side);
+extern void side_count_renewal(SideIndex *side);
 
 #endif /* PUSHIDX_INDEX_CENSUS_H */

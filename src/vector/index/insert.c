@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "base/fault.h"
+#include "vector/index/calibration.h"
 #include "vector/index/census.h"
 #include "vector/index/insert.h"
 #include "vector/index/node.h"
@@ -163,6 +164,7 @@ side_add_row(Relation index, Oid file, ItemPointer tid, const Datum *values, con
 		side = side_begin_writing(index, file);
 	}
 	side_insert(side, tid, isnull[0] ? NULL : &vector, &keys);
+	calibration_after_insert(side);
 	side_end_writing(side);
 	return side;
 }

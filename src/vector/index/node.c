@@ -81,6 +81,7 @@ node_write(SideIndex *side, uint32 slot, const Entry *entry)
 {
 	write_details(side, slot, entry);
 	store_write(&side->store, AREA_NODES, slot, entry->node);
+	side->last_written = slot;
 }
 
 /*
@@ -107,6 +108,7 @@ node_add(SideIndex *side, const Entry *entry)
 	write_details(side, slot, entry);
 	fault_point("insert_details");
 	store_commit_slot(store, AREA_NODES, slot, edit, entry->node);
+	side->last_written = slot;
 	fault_point("insert_node");
 	return slot;
 }
@@ -196,13 +198,14 @@ node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 	return digest;
 }
 
-/* Copy the coarse code of a node that the caller is viewing. */
+/* Copy the coarse code of a node that the caller is viewing, in order to choose links. */
 void
 local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node, uint32 slot)
 {
 	local->code.coarse = node->coarse;
 	memcpy(local->code.high, node_code(side, node).high, side->space.width);
 	local->lacks_low = slot;
+	local->for_links = true;
 }
 
 /* Read the coarse code of the node in a slot. */
@@ -248,7 +251,7 @@ node_fine_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot
 		whole.fine = ((const Details *) view.data)->fine;
 		whole.low = ((Details *) view.data)->low;
 	}
-	score = code_fine_score(side->space.metric, side->space.width, &local->code, &whole);
+	score = code_fine_score(local_metric(side, local), side->space.width, &local->code, &whole);
 	store_release(view);
 	return score;
 }

@@ -23,6 +23,7 @@ typedef struct LocalCode
 {
 	Code code;
 	uint32 lacks_low; /* the node's slot, or NO_SLOT once the code is whole */
+	bool for_links;	  /* is it a node that is being linked, and not a query? */
 } LocalCode;
 
 extern Entry *entry_make(const SideIndex *side);
@@ -81,19 +82,41 @@ node_code(const SideIndex *side, const SideNode *node)
 }
 
 /*
+ * Return the metric by which a LocalCode is compared.  An inner product is no distance, and a graph
+ * that is linked by it leads only to a few long vectors.  So links are chosen by the L2 distance
+ * between the vectors' inverses, x / |x|^2 (Zhou and others, 2019).  The long vectors, which are
+ * the answers, are then near each other and to all the rest.
+ */
+static inline Metric
+local_metric(const SideIndex *side, const LocalCode *local)
+{
+	return local->for_links ? METRIC_L2 : side->space.metric;
+}
+
+/* Turn a score by local_metric() into that of the inverses, if it is those that count. */
+static inline double
+local_adjust(const SideIndex *side, const LocalCode *local, const Code *code, double score)
+{
+	if (local->for_links && side->space.metric == METRIC_IP)
+		return code_inverse_score(score, &local->code.coarse, &code->coarse);
+	return score;
+}
+
+/*
  * Score a node's coarse code against a LocalCode.  If the two vectors are too close for their
  * coarse codes to give a meaningful score, use the fine codes, which locks pages of AREA_DETAILS.
  */
 static inline double
 node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 {
-	Metric metric = side->space.metric;
+	Metric metric = local_metric(side, local);
 	double score = code_score(metric, side->space.width, &local->code, code);
 
 	side->comparisons++;
-	if (unlikely(code_score_is_imprecise(metric, score, &local->code.coarse, &code->coarse)))
-		return node_fine_score(side, local, code, slot);
-	return score;
+	if (unlikely(side->scores_finely ||
+				 code_score_is_imprecise(metric, score, &local->code.coarse, &code->coarse)))
+		score = node_fine_score(side, local, code, slot);
+	return local_adjust(side, local, code, score);
 }
 
 /*
@@ -118,13 +141,15 @@ node_unpinned(const SideIndex *side, UnpinnedRead unpinned)
 static inline bool
 node_score_unpinned(SideIndex *side, const LocalCode *local, UnpinnedRead unpinned, double *score)
 {
-	Metric metric = side->space.metric;
+	Metric metric = local_metric(side, local);
 	Code code = node_code(side, (const SideNode *) unpinned.data);
 
 	*score = code_score(metric, side->space.width, &local->code, &code);
-	if (unlikely(code_score_is_imprecise(metric, *score, &local->code.coarse, &code.coarse) ||
+	if (unlikely(side->scores_finely ||
+				 code_score_is_imprecise(metric, *score, &local->code.coarse, &code.coarse) ||
 				 isnan(*score) || !unpinned_confirm(&side->store, unpinned)))
 		return false;
+	*score = local_adjust(side, local, &code, *score);
 	side->comparisons++;
 	return true;
 }

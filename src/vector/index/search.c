@@ -40,6 +40,9 @@ static const int round_sizes[] = {32, 100, 200, 500, 1000};
  */
 #define MAX_PREFETCHED_DETAILS 32
 
+/* Distances that differ by less than this many typical errors may be in any order. */
+#define NOISE_ERRORS 3
+
 #define MIN_SWEEP_SIZE 512
 
 /* A sweep of few selected nodes may keep fewer: this many, and one in so many of those nodes. */
@@ -101,8 +104,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 		search->target = palloc(sizeof(Target));
 		make_target(side, *query, search->target);
 	}
-	if (exact || search->target == NULL || side->method->search == NULL ||
-		side->method->min_width(side) == 0)
+	if (exact || search->target == NULL || side->method->search == NULL)
 		search->stage = STAGE_SWEEP;
 	return search;
 }
@@ -264,19 +266,46 @@ keep_selected(Search *search, Scored *found, int *count, int64 *wanted)
 	return false;
 }
 
+/*
+ * Are the further half of these nodes so nearly tied that the errors of their coarse codes have
+ * decided which were found?  That happens in a tight cluster, if the query is outside it or the
+ * metric is the inner product.  Bounds allow for every element's error pointing the same way, so a
+ * typical error is less by the root of their number.
+ */
+static bool
+is_order_noise(Search *search, const Scored *found, int count)
+{
+	SideIndex *side = search->side;
+	Bounds bounds[2];
+
+	if (count < 2 || found[count / 2].score == found[count - 1].score)
+		return false;
+	for (int i = 0; i < 2; i++)
+	{
+		View view =
+			store_view(&side->store, AREA_NODES, found[i == 0 ? count / 2 : count - 1].slot);
+		Code code = node_code(side, (const SideNode *) view.data);
+
+		bounds[i] = code_bounds(&side->space, search->target, &code);
+		store_release(view);
+	}
+	return bounds[1].upper - bounds[0].upper <
+		   NOISE_ERRORS * (bounds[1].upper - bounds[1].lower) / 2 / sqrt(side->space.width);
+}
+
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
 static bool
 search_approximately(Search *search, Round *round)
 {
 	SideIndex *side = search->side;
 	int64 wanted = nodes_wanted(search);
-	int64 least = side->method->min_width(side);
+	int64 least = side->method->min_width(side, wanted);
 	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
 	int nfound;
 	int passed;
 
-	if (count > MAX_APPROXIMATE ||
+	if (least == 0 || count > MAX_APPROXIMATE ||
 		(count > least && count * NODES_PER_FIND > side->store.areas[AREA_NODES].capacity))
 		return false;
 	count = Max(count, least);
@@ -287,6 +316,12 @@ search_approximately(Search *search, Round *round)
 
 	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);
+	if (!side->scores_finely && is_order_noise(search, found, passed))
+	{
+		side->scores_finely = true;
+		nfound = side->method->search(side, search->target, wanted, count, found);
+		passed = Min(nfound, wanted + wanted / 4 + 12);
+	}
 	if (is_selective(search) && !keep_selected(search, found, &passed, &wanted))
 		return true;
 	*round = (Round){palloc(passed * sizeof(Neighbor)), 0, false, -INFINITY};

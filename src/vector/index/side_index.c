@@ -11,6 +11,11 @@
 #include "base/fault.h"
 #include "base/relfile.h"
 #include "vector/index/side_index.h"
+#include "vector/math/rotation.h"
+
+/* The slot of AREA_CENTRE that holds the Notes. */
+#define NOTES_SLOT 1
+StaticAssertDecl(sizeof(Notes) <= WIDTH_MULTIPLE * sizeof(float), "Notes must fit in any slot");
 
 /* This table is all that this folder knows of hnsw and ivf. */
 const SideMethod *const side_methods[NUM_METHODS] = {
@@ -34,7 +39,7 @@ lay_out(SideIndex *side, int dims)
 	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
 }
 
-/* Lay the index out as its metapage says, and read its centre if the method uses one. */
+/* Lay the index out as its metapage says, and read its notes and any centre. */
 static void
 load_space(SideIndex *side)
 {
@@ -42,6 +47,8 @@ load_space(SideIndex *side)
 	float *centre;
 
 	lay_out(side, side->store.meta.dims);
+	if (side->store.areas[AREA_CENTRE].capacity > NOTES_SLOT)
+		store_read(&side->store, AREA_CENTRE, NOTES_SLOT, 0, &side->notes, sizeof(Notes));
 	if (!side->method->rotates)
 		return;
 	centre = MemoryContextAlloc(side->store.context, space->dims * sizeof(float));
@@ -74,6 +81,8 @@ side_open_file(Relation index, Oid file, bool building)
 		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 
 	side->method = side_methods[meta->method];
+	side->trial = NO_TRIAL;
+	side->last_written = NO_SLOT;
 	side->format = vector_format(index->rd_opcintype[0]);
 	side->space = (Space){
 		.metric = meta->metric, .seed = meta->seed, .float_sums = side->format != FORMAT_ARRAY};
@@ -116,7 +125,7 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 		lay_out(side, dims);
 		memset(side->space.scratch, 0, side->space.width * sizeof(float));
 		memcpy(side->space.scratch, centre, dims * sizeof(float));
-		store_reserve(store, AREA_CENTRE, 1);
+		store_reserve(store, AREA_CENTRE, NOTES_SLOT + 1);
 		store_write(store, AREA_CENTRE, 0, side->space.scratch);
 
 		fault_point("index_centre");
@@ -127,6 +136,18 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 	store_unlock(store->file, LOCK_INDEX_STRUCTURE, 0, ExclusiveLock);
 	load_space(side);
 	vector_require_dims(dims, side->space.dims);
+}
+
+/*
+ * Begin to change the Notes of an index that has dimensions.  The caller holds no page.  It keeps
+ * the store from being restarted: by building it, by LOCK_INDEX_LENGTH, or by having added a
+ * vector.
+ */
+PageEdit
+side_edit_notes(SideIndex *side)
+{
+	store_reserve(&side->store, AREA_CENTRE, NOTES_SLOT + 1);
+	return store_edit(&side->store, AREA_CENTRE, NOTES_SLOT);
 }
 
 /*

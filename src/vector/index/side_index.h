@@ -14,6 +14,8 @@
 #ifndef PUSHIDX_INDEX_SIDE_INDEX_H
 #define PUSHIDX_INDEX_SIDE_INDEX_H
 
+#include <math.h>
+
 #include "access/genam.h"
 
 #include "vector/index/keys.h"
@@ -98,6 +100,51 @@ typedef struct Entry
 	RowKeys keys; /* of the row's filter columns */
 } Entry;
 
+/* The share of the true neighbours that searches with some effort missed, in 65,535ths. */
+typedef struct CurvePoint
+{
+	uint16 effort; /* zero past the end of a curve */
+	uint16 misses;
+} CurvePoint;
+
+#define CURVE_POINTS 12
+
+/* The result of the last calibration, as stored; see calibration.h. */
+typedef struct Calibration
+{
+	int64 removed;	  /* Meta.removed at the time */
+	uint32 capacity;  /* of AREA_NODES at the time */
+	uint32 vectors;	  /* that it counted */
+	uint32 attempted; /* the capacity when one was last begun */
+	uint32 unused;
+	CurvePoint few_rows[CURVE_POINTS];
+	CurvePoint many_rows[CURVE_POINTS];
+} Calibration;
+
+/* The second slot of AREA_CENTRE.  An index that lacks the slot reads as all zeroes. */
+typedef struct Notes
+{
+	Calibration calibration;
+	int64 renewed; /* inserts since the fit that were new versions of rows with the same vector */
+} Notes;
+
+/* The range of a method's effort, for some number of rows. */
+typedef struct Efforts
+{
+	int least; /* that is worth trying */
+	int usual; /* what ordinary data needs for the default recall */
+	int most;  /* beyond this a sweep is better; zero if the index can only be swept */
+} Efforts;
+
+/* What a calibration asks of the searches that it tries. */
+typedef struct Trial
+{
+	int effort;	   /* to use whatever the settings say, or zero */
+	double hidden; /* nodes with this very score are passed over, as being the query itself */
+} Trial;
+
+#define NO_TRIAL ((Trial){0, NAN})
+
 typedef struct SideIndex SideIndex;
 typedef struct BuildInput BuildInput;
 
@@ -132,14 +179,21 @@ typedef struct SideMethod
 	Bounds (*bound)(const SideIndex *side, const Target *target, const SideNode *node,
 					double limit);
 
-	/* The fewest nodes that a search should ask for; zero if the index can only be swept. */
-	int (*min_width)(const SideIndex *side);
+	/*
+	 * For a search that wants this many rows, efforts() gives the range to calibrate, and
+	 * min_width() the fewest nodes to ask for, or zero if the index must be swept.
+	 */
+	Efforts (*efforts)(const SideIndex *side, int64 wanted);
+	int (*min_width)(const SideIndex *side, int64 wanted);
 
 	/*
 	 * Write the slots of up to "count" near nodes to "found", nearest first, and return their
 	 * number.  "wanted" is how many rows the caller needs.
 	 */
 	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found);
+
+	/* Has the node that was just inserted the same vector as another?  This may overlook one. */
+	bool (*has_twin)(SideIndex *side, uint32 slot);
 
 	/*
 	 * Return a hash of the method's own structure for fingerprint(), given the code_digest() of
@@ -164,6 +218,10 @@ struct SideIndex
 	int nkeys;			 /* of each row's filter columns */
 	Size code_offset;	 /* of the high bytes within a node */
 	int64 comparisons;	 /* of codes so far, for EXPLAIN ANALYZE */
+	Notes notes;		 /* as they were when the index was opened */
+	Trial trial;
+	bool scores_finely;	 /* must node_score() always use the fine codes? */
+	uint32 last_written; /* the slot of the node that this handle last stored */
 };
 
 extern const SideMethod *const side_methods[NUM_METHODS];
@@ -175,6 +233,7 @@ extern SideIndex *side_open(Relation index, bool building);
 extern SideIndex *side_open_file(Relation index, Oid file, bool building);
 extern bool side_is_odd(const SideIndex *side, Vector vector);
 extern void side_fix_space(SideIndex *side, int dims, const float *centre);
+extern PageEdit side_edit_notes(SideIndex *side);
 
 /* A callback that side_walk() calls with a slot's contents.  It returns false to stop the walk. */
 typedef bool (*SlotVisitor)(SideIndex *side, uint32 slot, const void *data, void *arg);

@@ -92,7 +92,7 @@ state_save(SideIndex *side, StateParts *parts)
 						  .dims = side->space.dims,
 						  .zeroes = side_count_odd_rows(side, ODD_ZERO),
 						  .fitted = meta->fitted,
-						  .removed = meta->removed};
+						  .removed = side_drifting_removals(side)};
 
 	state_io_write(&io, &header, sizeof(header));
 	if (side->space.centre != NULL)

@@ -47,7 +47,8 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	result_add(&row, Int32GetDatum(meta->lists));
 	result_add(&row, BoolGetDatum(meta->entry != NO_SLOT &&
 								  vectors > side_count_odd_rows(side, ODD_ZERO)));
-	result_add(&row, Int64GetDatum(side_drifting_inserts(side, vectors) + meta->removed));
+	result_add(&row,
+			   Int64GetDatum(side_drifting_inserts(side, vectors) + side_drifting_removals(side)));
 	result_add(&row, Int64GetDatum(meta->seed));
 	result_add(&row, BoolGetDatum(meta->adopted));
 	opened_end(opened);

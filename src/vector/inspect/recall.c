@@ -6,11 +6,18 @@
 
 #include "access/tableam.h"
 #include "catalog/index.h"
+#include "catalog/pg_type.h"
 #include "common/pg_prng.h"
 #include "executor/executor.h"
+#include "executor/spi.h"
 #include "funcapi.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
+#include "utils/fmgrprotos.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/plancache.h"
+#include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
 #include "base/local.h"
@@ -30,6 +37,18 @@ typedef struct Reservoir
 	int64 seen; /* rows that have been offered */
 	pg_prng_state random;
 } Reservoir;
+
+/* One call of recall().  Its caller's SQL never runs as the table's owner. */
+typedef struct Measure
+{
+	Opened opened;
+	RankingSetup setup;
+	int k;
+	SPIPlanPtr filtered;   /* the search under the argument "filter", or NULL */
+	MemoryContext context; /* reset after each query */
+	int64 wanted;		   /* true neighbours so far */
+	int64 hits;
+} Measure;
 
 PG_FUNCTION_INFO_V1(pushidx_vector_candidates);
 PG_FUNCTION_INFO_V1(pushidx_recall);
@@ -52,12 +71,11 @@ make_setup(Opened opened)
 						  table_slot_create(opened.heap, NULL), .describe = opened_describe};
 }
 
-/* Cast the argument, which may be of any type or an untyped literal, to the index's. */
+/* Cast a query, which may be of any type or an untyped literal, to the index's. */
 static Const *
-read_query(FunctionCallInfo fcinfo, Oid wanted)
+cast_query(Datum value, Oid type, Oid wanted)
 {
-	Oid type = get_fn_expr_argtype(fcinfo->flinfo, 1);
-	Const *query = arg_cast(PG_GETARG_DATUM(1), type, wanted, COERCION_EXPLICIT);
+	Const *query = arg_cast(value, type, wanted, COERCION_EXPLICIT);
 
 	if (query == NULL)
 		ereport(ERROR, (errcode(ERRCODE_DATATYPE_MISMATCH),
@@ -76,7 +94,8 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 	int k = count_argument(fcinfo, 2, "k", 0, INT_MAX);
 	Opened opened = opened_begin(fcinfo);
 	RankingSetup setup = make_setup(opened);
-	Const *query = read_query(fcinfo, opened.index->rd_opcintype[0]);
+	Const *query = cast_query(PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1),
+							  opened.index->rd_opcintype[0]);
 	Ranking *ranking;
 	double distance;
 
@@ -138,67 +157,221 @@ fetch_vector(const RankingSetup *setup, ItemPointerData tid, Datum *vector)
 	return !isnull;
 }
 
+/* Prepare a statement that holds the caller's text, which must be one query of so many columns. */
+static SPIPlanPtr
+prepare_select(const char *sql, int nargs, Oid *types, int columns, const char *argument,
+			   const char *hint)
+{
+	SPIPlanPtr plan = SPI_prepare(sql, nargs, types);
+
+	if (plan == NULL || !SPI_is_cursor_plan(plan) ||
+		((CachedPlanSource *) linitial(SPI_plan_get_plan_sources(plan)))->resultDesc->natts !=
+			columns)
+		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+						errmsg("argument \"%s\" is not valid", argument), errhint("%s", hint)));
+	return plan;
+}
+
+/*
+ * Prepare the search for the rows nearest to $1 under a filter.  It is SQL, as the way in which a
+ * filter is applied is up to the planner, and is part of what is to be measured.
+ */
+static SPIPlanPtr
+prepare_filtered(const Measure *measure, const char *filter, int rows)
+{
+	Relation heap = measure->opened.heap;
+	Relation index = measure->opened.index;
+	Oid oid = RelationGetRelid(index);
+	Oid type = index->rd_opcintype[0];
+	Oid operator=
+		get_opfamily_member(index->rd_opfamily[0], type, type, measure->opened.side->space.metric);
+	Node *predicate = am_stored_tree(oid, Anum_pg_index_indpred);
+	List *context = deparse_context_for(RelationGetRelationName(heap), RelationGetRelid(heap));
+	Datum column = DirectFunctionCall3(pg_get_indexdef_ext, ObjectIdGetDatum(oid), Int32GetDatum(1),
+									   BoolGetDatum(false));
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT ctid, ");
+	generate_operator_clause(&sql, TextDatumGetCString(column), type, operator, "$1", type);
+	appendStringInfo(&sql, " FROM ONLY %s WHERE %s AND (%s\n) ORDER BY 2 LIMIT %d",
+					 quote_qualified_identifier(get_namespace_name(RelationGetNamespace(heap)),
+												RelationGetRelationName(heap)),
+					 predicate != NULL ? deparse_expression(predicate, context, false, false)
+									   : "true",
+					 filter, rows);
+	return prepare_select(sql.data, 1, &type, 2, "filter",
+						  "Give a condition on the table's rows, as after WHERE.");
+}
+
+/* Like search_index(), for a call that has a filter. */
+static int
+search_filtered(Measure *measure, Datum query, ItemPointerData own, bool exact, double *distances)
+{
+	int level = NewGUCNestLevel();
+	int count = 0;
+
+	if (exact)
+		(void) set_config_option("pushidx.exact", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
+								 true, 0, false);
+	if (SPI_execute_plan(measure->filtered, &query, NULL, true, measure->k + 1) != SPI_OK_SELECT ||
+		SPI_gettypeid(SPI_tuptable->tupdesc, 1) != TIDOID ||
+		SPI_gettypeid(SPI_tuptable->tupdesc, 2) != FLOAT8OID)
+		elog(ERROR, "the search under a filter has an unexpected result");
+	AtEOXact_GUC(false, level);
+
+	for (uint64 i = 0; i < SPI_processed && count < measure->k; i++)
+	{
+		Datum values[2];
+		bool nulls[2];
+
+		heap_deform_tuple(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, values, nulls);
+		if (!nulls[0] && !nulls[1] &&
+			ItemPointerCompare(&own, (ItemPointer) DatumGetPointer(values[0])) != 0)
+			distances[count++] = DatumGetFloat8(values[1]);
+	}
+	SPI_freetuptable(SPI_tuptable);
+	return count;
+}
+
 /*
  * Write the distances of up to k rows nearest to the query, and return their number.  The row
  * "own", which the query came from, is left out as too easy to find.
  */
 static int
-search_distances(const RankingSetup *setup, Datum query, ItemPointerData own, int k, bool exact,
-				 double *distances)
+search_index(Measure *measure, Datum query, ItemPointerData own, bool exact, double *distances)
 {
-	Ranking *ranking = ranking_begin(setup, query, false, k + 1, exact);
+	int rows = measure->k + ItemPointerIsValid(&own);
 	int count = 0;
+	Ranking *ranking;
 
-	ranking_limit(ranking, k + 1);
-	while (count < k && ranking_next(ranking, NULL) && ranking_distance(ranking, &distances[count]))
-		count += !ItemPointerEquals(&own, &setup->slot->tts_tid);
+	opened_become_owner(&measure->opened);
+	ranking = ranking_begin(&measure->setup, query, false, rows, exact || setting_exact);
+	ranking_limit(ranking, rows);
+	while (count < measure->k && ranking_next(ranking, NULL) &&
+		   ranking_distance(ranking, &distances[count]))
+		count += ItemPointerCompare(&own, &measure->setup.slot->tts_tid) != 0;
 	ranking_end(ranking);
+	opened_become_caller(&measure->opened);
 	return count;
 }
 
+/* Count a query's true neighbours, and those that a search finds.  A tie with the last is a hit. */
+static void
+measure_query(Measure *measure, Datum query, ItemPointerData own)
+{
+	int (*search)(Measure *, Datum, ItemPointerData, bool, double *) =
+		measure->filtered != NULL ? search_filtered : search_index;
+	double *truth = MemoryContextAlloc(measure->context, 2 * sizeof(double) * measure->k);
+	double *found = truth + measure->k;
+	int count = search(measure, query, own, true, truth);
+
+	for (int i = search(measure, query, own, false, found); i-- > 0 && count > 0;)
+		measure->hits += float8_le(found[i], truth[count - 1]);
+	measure->wanted += count;
+}
+
+/* Measure with a sample of the index's own vectors as queries. */
+static void
+measure_own_vectors(Measure *measure, int samples)
+{
+	Reservoir reservoir = {palloc(samples * sizeof(ItemPointerData)), samples};
+
+	pg_prng_seed(&reservoir.random, measure->opened.side->space.seed);
+	side_walk(measure->opened.side, AREA_NODES, 0, 1, sample_node, &reservoir);
+	for (int i = 0; i < Min(reservoir.seen, samples); i++)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(measure->context);
+		Datum query;
+		bool found;
+
+		opened_become_owner(&measure->opened);
+		found = fetch_vector(&measure->setup, reservoir.tids[i], &query);
+		opened_become_caller(&measure->opened);
+		if (found)
+			measure_query(measure, query, measure->setup.slot->tts_tid);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(measure->context);
+	}
+}
+
+/* Measure with the first rows of a SELECT as queries. */
+static void
+measure_given_vectors(Measure *measure, const char *select, int samples)
+{
+	SPIPlanPtr plan = prepare_select(select, 0, NULL, 1, "queries",
+									 "Give one SELECT whose only column is a vector.");
+	Portal portal = SPI_cursor_open(NULL, plan, NULL, NULL, true);
+	ItemPointerData none;
+
+	ItemPointerSetInvalid(&none);
+	for (int i = 0; i < samples; i++)
+	{
+		SPITupleTable *row;
+		MemoryContext caller;
+		Datum value;
+		bool isnull;
+
+		SPI_cursor_fetch(portal, true, 1);
+		if (SPI_processed == 0)
+			break;
+		row = SPI_tuptable;
+		value = SPI_getbinval(row->vals[0], row->tupdesc, 1, &isnull);
+		caller = MemoryContextSwitchTo(measure->context);
+		if (!isnull)
+		{
+			Const *query = cast_query(value, SPI_gettypeid(row->tupdesc, 1),
+									  measure->opened.index->rd_opcintype[0]);
+
+			if (!query->constisnull)
+				measure_query(measure, query->constvalue, none);
+		}
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(measure->context);
+		SPI_freetuptable(row);
+	}
+	SPI_cursor_close(portal);
+}
+
+/* Return a text argument, or NULL.  Until the extension is updated, recall() has only three. */
+static const char *
+optional_text(FunctionCallInfo fcinfo, int n)
+{
+	return n < PG_NARGS() && !PG_ARGISNULL(n) ? text_to_cstring(PG_GETARG_TEXT_PP(n)) : NULL;
+}
+
 /*
- * recall(index, k, samples): the share of the true k nearest rows that searches find, with a sample
- * of the index's own vectors as queries.  NULL if there is nothing to find.
+ * recall(index, k, samples, queries, filter): the share of the true k nearest rows that searches
+ * find.  NULL if there is nothing to find.
  */
 Datum
 pushidx_recall(PG_FUNCTION_ARGS)
 {
-	int k = count_argument(fcinfo, 1, "k", 1, MAX_RECALL_ARGUMENT);
-	int samples = count_argument(fcinfo, 2, "samples", 1, MAX_RECALL_ARGUMENT);
-	Opened opened = opened_begin(fcinfo);
-	RankingSetup setup = make_setup(opened);
-	Reservoir reservoir = {palloc(samples * sizeof(ItemPointerData)), samples};
-	double *truth = palloc(k * sizeof(double));
-	double *found = palloc(k * sizeof(double));
-	MemoryContext context = CHILD_CONTEXT("pushidx recall");
-	MemoryContext caller = MemoryContextSwitchTo(context);
-	int64 wanted = 0;
-	int64 hits = 0;
+	const char *queries = optional_text(fcinfo, 3);
+	const char *filter = optional_text(fcinfo, 4);
+	Measure measure = {0};
+	int samples;
 
-	opened_become_owner(&opened);
-	pg_prng_seed(&reservoir.random, opened.side->space.seed);
-	side_walk(opened.side, AREA_NODES, 0, 1, sample_node, &reservoir);
-	for (int i = 0; i < Min(reservoir.seen, samples); i++)
-	{
-		Datum query;
-
-		if (fetch_vector(&setup, reservoir.tids[i], &query))
-		{
-			ItemPointerData own = setup.slot->tts_tid;
-			int count = search_distances(&setup, query, own, k, true, truth);
-
-			/* A row that ties with the last true neighbour counts as a hit. */
-			for (int j = search_distances(&setup, query, own, k, setting_exact, found);
-				 j-- > 0 && count > 0;)
-				hits += float8_le(found[j], truth[count - 1]);
-			wanted += count;
-		}
-		MemoryContextReset(context);
-	}
-	MemoryContextSwitchTo(caller);
-	ExecDropSingleTupleTableSlot(setup.slot);
-	opened_end(opened);
-	if (wanted == 0)
+	if (PG_ARGISNULL(0) || PG_ARGISNULL(1) || PG_ARGISNULL(2))
 		PG_RETURN_NULL();
-	PG_RETURN_FLOAT8((double) hits / (double) wanted);
+	measure.k = count_argument(fcinfo, 1, "k", 1, MAX_RECALL_ARGUMENT);
+	samples = count_argument(fcinfo, 2, "samples", 1, MAX_RECALL_ARGUMENT);
+	measure.opened = opened_begin(fcinfo);
+	measure.setup = make_setup(measure.opened);
+
+	SPI_connect();
+	measure.context = CHILD_CONTEXT("pushidx recall");
+	if (filter != NULL)
+		measure.filtered = prepare_filtered(&measure, filter, measure.k + (queries == NULL));
+	if (queries != NULL)
+		measure_given_vectors(&measure, queries, samples);
+	else
+		measure_own_vectors(&measure, samples);
+	ExecDropSingleTupleTableSlot(measure.setup.slot);
+	SPI_finish();
+
+	opened_end(measure.opened);
+	if (measure.wanted == 0)
+		PG_RETURN_NULL();
+	PG_RETURN_FLOAT8((double) measure.hits / (double) measure.wanted);
 }

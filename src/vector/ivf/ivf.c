@@ -8,6 +8,8 @@
  */
 #include "postgres.h"
 
+#include <float.h>
+
 #include "port/pg_bitutils.h"
 
 #include "base/compat.h"
@@ -18,9 +20,6 @@
 #include "vector/ivf/ivf.h"
 
 #define ALL_MEMBERS PG_UINT32_MAX
-
-/* A search keeps at least this many nodes. */
-#define MIN_SEARCH_WIDTH 16
 
 /* Size the lists and the blocks. ivf keeps nothing of its own in a node. */
 static Size
@@ -110,6 +109,23 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 	return number;
 }
 
+/* Widen the radius of the list that the writer has read, so that it takes in a new member. */
+static void
+widen_radius(ListWriter *writer, uint32 list, const Code *member)
+{
+	SideIndex *side = writer->side;
+	Code centroid = ivf_centroid(side, writer->list);
+	double score = code_score(METRIC_L2, side->space.width, member, &centroid);
+	float radius = (float) Min(sqrt(Max(score, 0)), FLT_MAX);
+	PageEdit edit;
+
+	if (radius <= writer->list->radius)
+		return;
+	edit = store_edit(&side->store, AREA_LISTS, list);
+	((IvfList *) edit.data)->radius = radius;
+	store_commit(edit);
+}
+
 /*
  * Store a vector in a list.  The caller holds the list's LOCK_INDEX_LIST, or is building the index.
  */
@@ -124,6 +140,8 @@ ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 
 	store_read(store, AREA_LISTS, list, 0, writer->list, store->areas[AREA_LISTS].slot_size);
 	centroid = ivf_centroid(side, writer->list);
+	if (writer->list->has_radius)
+		widen_radius(writer, list, &entry->code);
 	number = find_room(side, list, writer->list->fill);
 	node_reserve(side, ((uint64) number + 1) * BLOCK_VECTORS);
 
@@ -181,7 +199,9 @@ ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid)
 	Code stored = ivf_centroid(side, writer->list);
 	uint32 block = add_block(side, list);
 
-	*writer->list = (IvfList){true, {0}, block, block, centroid->coarse, centroid->fine};
+	*writer->list = (IvfList){
+		true,		   side->space.metric == METRIC_IP, {0}, 0, block, block, centroid->coarse,
+		centroid->fine};
 	memcpy(stored.high, centroid->high, side->space.width);
 	memcpy(stored.low, centroid->low, side->space.width);
 	store_write(&side->store, AREA_LISTS, list, writer->list);
@@ -307,10 +327,46 @@ ivf_list_of(SideIndex *side, uint32 slot)
 	return (int) read_block_head(&side->store, slot / BLOCK_VECTORS).list;
 }
 
-static int
-min_width(const SideIndex *side)
+/*
+ * ivf's SideMethod.has_twin.  Equal vectors go to the same list, and get the same weight beside
+ * their signs, so only the codes of those that have that weight are compared.
+ */
+static bool
+has_twin(SideIndex *side, uint32 slot)
 {
-	return side->store.meta.lists > 0 ? MIN_SEARCH_WIDTH : 0;
+	Store *store = &side->store;
+	int list = ivf_list_of(side, slot);
+	Size offset = sizeof(IvfBlock) + offsetof(SignBlock, weights);
+	Entry *own = entry_make(side);
+	Entry *other = entry_make(side);
+	double weights[BLOCK_VECTORS];
+	double weight;
+	uint32 number;
+
+	if (list < 0)
+		return false;
+	entry_load(side, own, slot);
+	store_read(store, AREA_BLOCKS, slot / BLOCK_VECTORS, offset, weights, sizeof(weights));
+	weight = weights[slot % BLOCK_VECTORS];
+	store_read(store, AREA_LISTS, list, offsetof(IvfList, head), &number, sizeof(number));
+	for (uint32 steps = 0; number != NO_SLOT; steps++)
+	{
+		IvfBlock head = read_block_head(store, number);
+
+		ivf_require_end(side, list, number, steps);
+		store_read(store, AREA_BLOCKS, number, offset, weights, sizeof(weights));
+		for (uint32 i = 0; i < BLOCK_VECTORS; i++)
+		{
+			if (!(head.members & 1U << i) || weights[i] != weight ||
+				number * BLOCK_VECTORS + i == slot)
+				continue;
+			entry_load(side, other, number * BLOCK_VECTORS + i);
+			if (code_equal(side->space.width, &own->code, &other->code))
+				return true;
+		}
+		number = head.next;
+	}
+	return false;
 }
 
 const SideMethod ivf_method = {
@@ -322,8 +378,10 @@ const SideMethod ivf_method = {
 	.build = build,
 	.insert = insert,
 	.reclaim = reclaim,
-	.min_width = min_width,
+	.efforts = ivf_efforts,
+	.min_width = ivf_min_width,
 	.search = ivf_search,
+	.has_twin = has_twin,
 	.fingerprint = ivf_fingerprint,
 	.check = ivf_check,
 };

@@ -19,9 +19,11 @@
 typedef struct IvfList
 {
 	uint8 in_use;
-	uint8 unused[7];
-	uint32 head; /* the first block */
-	uint32 fill; /* the blocks before this one are full */
+	bool has_radius; /* is "radius" kept up?  Only inner products need it, and 0.1.0 had none. */
+	uint8 unused[2];
+	float radius; /* no member has been further from the centroid */
+	uint32 head;  /* the first block */
+	uint32 fill;  /* the blocks before this one are full */
 	Coarse coarse;
 	Fine fine;
 } IvfList;
@@ -100,6 +102,8 @@ extern uint64 ivf_fingerprint(SideIndex *side, const uint64 *digests, uint32 cou
 extern const StateMethod ivf_state_method;
 
 /* In search.c. */
+extern Efforts ivf_efforts(const SideIndex *side, int64 wanted);
+extern int ivf_min_width(const SideIndex *side, int64 wanted);
 extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count,
 					  Scored *found);
 extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);

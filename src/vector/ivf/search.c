@@ -8,6 +8,7 @@
 #include "port/pg_bitutils.h"
 
 #include "base/settings.h"
+#include "vector/index/calibration.h"
 #include "vector/ivf/ivf.h"
 
 /*
@@ -16,9 +17,18 @@
  */
 #define MIN_SCANNED_FACTOR 4
 
-/* With pushidx.probes unset, a search for ten rows scans this many times sqrt(lists) lists. */
-#define DEFAULT_PROBE_FACTOR 3
-#define MIN_DEFAULT_PROBES 16
+/* A search for ten rows usually needs this many times sqrt(lists) lists. */
+#define USUAL_PROBE_FACTOR 3
+#define MIN_USUAL_PROBES 16
+
+/* A search keeps at least this many nodes. */
+#define MIN_SEARCH_WIDTH 16
+
+/*
+ * The greatest inner products belong to long vectors, which lie far from their centroids.  So a
+ * list is ranked as if its furthest member stood out towards the query, at this cosine.
+ */
+#define RADIUS_COSINE 0.25
 
 /* The arguments of ivf_rank_lists(), for its visitor. */
 typedef struct ListChoice
@@ -26,6 +36,7 @@ typedef struct ListChoice
 	const Code *code;
 	Metric metric;
 	Shortlist *lists;
+	double optimism; /* what a list may gain in inner product, for each unit of its radius */
 } ListChoice;
 
 /* One search's progress through its lists. */
@@ -46,7 +57,8 @@ rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 	Code centroid = ivf_centroid(side, data);
 	int width = side->space.width;
 	double score = choice->metric == METRIC_IP
-					   ? code_score(METRIC_IP, width, choice->code, &centroid)
+					   ? code_score(METRIC_IP, width, choice->code, &centroid) -
+							 choice->optimism * ((const IvfList *) data)->radius
 					   : ivf_separation(width, choice->code, &centroid);
 
 	if (shortlist_admits(choice->lists, score))
@@ -58,7 +70,8 @@ rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 void
 ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists)
 {
-	ListChoice choice = {code, metric, lists};
+	ListChoice choice = {code, metric, lists,
+						 RADIUS_COSINE * sqrt(coarse_squared_length(&code->coarse))};
 
 	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &choice);
 	shortlist_sort(lists);
@@ -79,7 +92,7 @@ compare_node(ListScan *scan, uint32 slot)
 		Code code = node_code(scan->side, node);
 		double score = node_score(scan->side, &scan->target, &code, slot);
 
-		if (shortlist_admits(&scan->found, score))
+		if (shortlist_admits(&scan->found, score) && score != scan->side->trial.hidden)
 			shortlist_add(&scan->found, score, slot);
 	}
 	store_release(view);
@@ -139,21 +152,47 @@ scan_list(ListScan *scan, uint32 list)
 	}
 }
 
+/* Scale a number of lists to the rows wanted: far neighbours lie in more lists than near ones. */
+static int
+scale_probes(const SideIndex *side, int64 probes, int64 wanted)
+{
+	for (; wanted > 20; wanted /= 4)
+		probes += (probes + 1) / 2;
+	return Min(probes, side->store.meta.lists);
+}
+
+/* ivf's SideMethod.efforts. */
+Efforts
+ivf_efforts(const SideIndex *side, int64 wanted)
+{
+	int lists = (int) side->store.meta.lists;
+	int usual = Max((int) (USUAL_PROBE_FACTOR * sqrt(lists)), MIN_USUAL_PROBES);
+
+	return (Efforts){scale_probes(side, usual / 4, wanted), scale_probes(side, usual, wanted),
+					 lists};
+}
+
 /*
- * Return how many lists to scan.  The number grows with the rows wanted, as far neighbours lie in
- * more lists than near ones do.
+ * Return how many lists to scan, or zero for a sweep.  The signs can pass over a near vector even
+ * in a list that is scanned, so whoever asks for all the lists gets a sweep.
  */
 static int
 choose_probes(const SideIndex *side, int64 wanted)
 {
-	int64 probes = setting_effective_probes();
+	uint32 probes = setting_effective_probes();
 
-	if (probes == 0)
-		probes =
-			Max((int) (DEFAULT_PROBE_FACTOR * sqrt(side->store.meta.lists)), MIN_DEFAULT_PROBES);
-	for (; wanted > 20; wanted /= 4)
-		probes += (probes + 1) / 2;
-	return Min(probes, side->store.meta.lists);
+	if (side->trial.effort > 0)
+		return side->trial.effort;
+	if (probes >= side->store.meta.lists)
+		return 0;
+	return probes > 0 ? scale_probes(side, probes, wanted) : calibration_effort(side, wanted);
+}
+
+/* ivf's SideMethod.min_width. */
+int
+ivf_min_width(const SideIndex *side, int64 wanted)
+{
+	return choose_probes(side, wanted) > 0 ? MIN_SEARCH_WIDTH : 0;
 }
 
 /* ivf's SideMethod.search. */

@@ -21,6 +21,9 @@
 /* An upper limit on Coarse.scale, larger than any vector of floats needs. */
 #define MAX_SCALE 1e45
 
+/* Far less than the square of any float.  It keeps the inverse of the centre itself finite. */
+#define TINY_SQUARE 1e-120
+
 /* How the vectors of one index are encoded. */
 typedef struct Space
 {
@@ -116,6 +119,20 @@ code_score(Metric metric, int width, const Code *a, const Code *b)
 {
 	return code_score_from_dot(metric, a->coarse.scale, a->coarse.squares, b->coarse.scale,
 							   b->coarse.squares, kernel->dot(a->high, b->high, width));
+}
+
+static inline double
+coarse_squared_length(const Coarse *coarse)
+{
+	return coarse->scale * coarse->scale * coarse->squares;
+}
+
+/* Given the L2 score of two codes, return that of their inverses about the centre. */
+static inline double
+code_inverse_score(double score, const Coarse *a, const Coarse *b)
+{
+	return score / (coarse_squared_length(a) + TINY_SQUARE) /
+		   (coarse_squared_length(b) + TINY_SQUARE);
 }
 
 /* Are two coarse codes so close that their own errors make their score meaningless? */

@@ -29,7 +29,7 @@ typedef enum Area
 	AREA_NODES,	   /* coarse codes, and whatever a search needs beside them */
 	AREA_DETAILS,  /* the rest of each node */
 	AREA_ODD_ROWS, /* NULLs, and zero vectors under cosine */
-	AREA_CENTRE,   /* one slot: the point that codes are relative to */
+	AREA_CENTRE,   /* the point that codes are relative to, and a slot of notes */
 	AREA_COLUMNS   /* the keys of 64 nodes' filter columns */
 } Area;
 

@@ -4,6 +4,7 @@ import math
 import re
 
 import numpy as np
+import psycopg
 import pytest
 
 from vectors import (METHODS, OPERATORS, approximate_methods, distances, every_method, every_metric,
@@ -44,7 +45,7 @@ def test_recall(vdb, kind, metric, method):
         vdb.insert(base[built:], range(built, ROWS))
         recalls[built] = vdb.recall(metric, base, queries)
         vdb.sql("DROP TABLE t")
-    assert min(recalls.values()) >= (1 if method == "exact" else 0.9), recalls
+    assert min(recalls.values()) >= (1 if method == "exact" else 0.93), recalls
 
 
 @every_method
@@ -155,6 +156,79 @@ def test_settings_buy_recall(vdb, method, ours, theirs, low):
         assert 0 < vdb.call("recall", "t_v", 10, 30) < 0.95
     with vdb.settings({ours: 400}):
         assert 0.98 <= vdb.call("recall", "t_v", k=5, samples=20) <= 1
+
+
+@approximate_methods
+def test_the_target_recall_is_met_as_an_index_of_noise_grows(vdb, method):
+    base, queries = np.split(np.random.RandomState(0).randn(1540, 64).astype("f4"), [1500])
+    vdb.table(base[:150], "UNLOGGED")
+    vdb.index(method, options="m = 4, ef_construction = 8" if method == "hnsw" else "lists = 100")
+    vdb.insert(base[150:], range(150, 1500))
+    assert vdb.recall("l2", base, queries) >= 0.95
+
+    vdb.sql("ANALYZE t (id); SET pushidx.target_recall = 0.5")
+    assert 0.5 <= vdb.recall("l2", base, queries) < 0.95
+    search = f"SELECT id FROM t ORDER BY v <-> {literal(queries[0])} LIMIT 10"
+    for settings in [{"pushidx.target_recall": 1}] + [{"pushidx.probes": 100}] * (method == "ivf"):
+        with vdb.settings(settings):
+            assert "Exact Sweeps: 1" in vdb.plan(search, "ANALYZE")
+
+
+@approximate_methods
+def test_inner_products_with_uneven_norms(vdb, method):
+    base, queries = np.split(ordinary(2020), [2000])
+    base *= np.random.RandomState(0).lognormal(0, 1, (2000, 1)).astype("f4")
+    vdb.table(base)
+    vdb.index(method, "ip")
+    with vdb.settings({"pushidx.ef_search": 32, "pushidx.probes": 12}):
+        assert vdb.recall("ip", base, queries) >= 0.95
+
+
+@approximate_methods
+def test_inner_products_that_the_coarse_codes_cannot_tell_apart(vdb, method):
+    rng = np.random.RandomState(0)
+    topics = rng.randn(8, 32).astype("f4")
+    base = np.repeat(topics, 60, 0) + rng.randn(480, 32).astype("f4") / 300
+    vdb.table(base)
+    vdb.index(method, "ip")
+    assert vdb.recall("ip", base, topics) >= 0.95
+
+
+def test_documents_that_are_inserted_in_turn_can_all_be_found(vdb):
+    rng = np.random.RandomState(0)
+    topics = rng.randn(40, 32).astype("f4")
+    base = np.repeat(topics, 40, 0) + rng.randn(1600, 32).astype("f4") / 10
+    vdb.table(base[:160], "UNLOGGED")
+    vdb.index("hnsw", options="m = 8, ef_construction = 24")
+    vdb.insert(base[160:], range(160, 1600))
+    with vdb.settings({"pushidx.ef_search": 24}):
+        assert vdb.recall("l2", base, topics) >= 0.95
+
+
+def test_recall_takes_queries_and_a_filter(vdb):
+    base, queries = np.split(np.random.RandomState(0).randn(1010, 32).astype("f4"), [1000])
+    vdb.table(base)
+    vdb.index("ivf")
+    vdb.sql("CREATE TABLE q (id int, v real[]); SET pushidx.probes = 1; SET enable_seqscan = off")
+    vdb.insert(queries, table="q")
+    given = "SELECT v FROM q UNION ALL SELECT NULL"
+    assert vdb.call("recall", "t_v", queries=given) == vdb.recall("l2", base, queries) < 0.9
+
+    searches = [f"SELECT id FROM t WHERE id >= 300 ORDER BY v <-> {literal(query)} LIMIT 10"
+                for query in queries]
+    hits = sum(len(set(vdb.indexed(search)) & set(vdb.scanned(search))) for search in searches)
+    with vdb.settings({"enable_seqscan": "off"}):
+        assert vdb.call("recall", "t_v", queries=given, filter="id >= 300") == hits / 100 < 1
+    assert vdb.call("recall", "t_v", samples=5, filter="id < 5") == 1
+    assert vdb.call("recall", "t_v", samples=1, filter="id < 0") is None
+
+    for wrong in "SELECT v, v FROM q", "TABLE q; TABLE q", "DELETE FROM q", "":
+        with pytest.raises(psycopg.errors.InvalidParameterValue):
+            vdb.call("recall", "t_v", queries=wrong)
+    vdb.sql("GRANT SELECT ON t TO alice; SET ROLE alice")
+    for hidden in {"queries": given}, {"filter": "id IN (SELECT id FROM q)"}:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            vdb.call("recall", "t_v", **hidden)
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from client import fails, until
-from vectors import (every_method, fault, literal, meanwhile, ordinary, vector_cluster,
-                     vector_session)
+from vectors import (approximate_methods, every_method, fault, literal, meanwhile, ordinary,
+                     vector_cluster, vector_session)
 
 BASE = ordinary(3000)
 DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
@@ -86,6 +86,26 @@ def test_drift_is_counted_exactly(vdb, fitted, method):
         vdb.sql("VACUUM (INDEX_CLEANUP ON) t")
         drift += 66
         assert vdb.info().drift == drift
+
+
+@approximate_methods
+def test_a_new_version_with_the_same_vector_is_no_drift(vdb, method):
+    vdb.table(ordinary(200))
+    vdb.index(method)
+    vdb.sql("CREATE INDEX ON t (id)")
+    for change in "id = id + 1", "id = id + 1, v = v":
+        for statement in f"UPDATE t SET {change}", "VACUUM t":
+            vdb.sql(statement)
+            assert vdb.info().drift == 0
+
+    vdb.sql("""CREATE FUNCTION embed() RETURNS trigger LANGUAGE plpgsql
+                   AS 'BEGIN new.v[1] = new.id; RETURN new; END';
+               CREATE TRIGGER embed BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION embed();
+               UPDATE t SET id = -id WHERE id < 12""")
+    assert vdb.info().drift == 10
+    vdb.sql("VACUUM t")
+    assert vdb.info().drift == 20
+    vdb.verify()
 
 
 @every_method
