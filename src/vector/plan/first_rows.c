@@ -9,7 +9,7 @@
  *	LIMIT		Sort, Limit, from the top down.  OFFSET skips rows in the order in which they were
  *				found, which is the same for every page, and then the page is sorted.
  *	FOR UPDATE	LockRows, Sort, Limit, LockRows.  The search goes on until enough rows are locked.
- *	ranking		WindowAgg, Sort, Limit.
+ *	ranking		WindowAgg, Sort, Limit.  Rows that OFFSET skips are numbered, but not sorted.
  *	DISTINCT	a node that remembers the rows it has returned, in the place of Unique.
  *
  * Where the scan would lie directly under "Sort, Limit", it does their work itself, which saves
@@ -57,6 +57,15 @@ add_limit(PlannerInfo *root, RelOptInfo *rel, Path *path, Node *offset, Node *co
 {
 	return (Path *) create_limit_path(root, rel, path, offset, count, LIMIT_OPTION_COUNT, 0,
 									  shape_page_size(root));
+}
+
+/* Return a slice of the path's rows, sorted. */
+static Path *
+sort_page(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path, Node *offset,
+		  Node *count)
+{
+	return (Path *) create_sort_path(root, rel, add_limit(root, rel, path, offset, count),
+									 shape->pathkeys, -1);
 }
 
 /* Add LockRows if the query locks.  The planner edits each such node's row marks in place. */
@@ -128,11 +137,54 @@ finish_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
 		omit_sort_key(root, shape, scan);
 		return add_limit(root, rel, scan, offset, count);
 	}
-	path = add_limit(root, rel, add_locking(root, rel, hide_limit(root, rel, path)), offset, count);
-	path = (Path *) create_sort_path(root, rel, path, shape->pathkeys, -1);
+	path = add_locking(root, rel, hide_limit(root, rel, path));
+	path = sort_page(root, shape, rel, path, offset, count);
 
 	/* The rows are locked already, but WHERE CURRENT OF goes by the row that was locked last. */
 	return add_locking(root, rel, path);
+}
+
+/*
+ * May the query's joins occur twice in its plan?  They must yield the same rows each time, and the
+ * planner edits a subquery's data in place when it makes a plan of it.
+ */
+static bool
+can_run_twice(PlannerInfo *root)
+{
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+	{
+		const RelOptInfo *rel = root->simple_rel_array[i];
+
+		if (rel != NULL && (rel->rtekind != RTE_RELATION || rel->fdwroutine != NULL))
+			return false;
+	}
+	return !contain_volatile_functions((Node *) root->parse);
+}
+
+/*
+ * Return the rows that OFFSET will skip, as they are found, and then the page, sorted.  That takes
+ * two runs of the path.  Failing that, sort them all.
+ */
+static Path *
+lead_up_to_page(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
+{
+	Query *query = root->parse;
+	List *parts;
+	Path *both;
+
+	path = hide_limit(root, rel, path);
+	if (query->limitOffset == NULL || !can_run_twice(root))
+		return sort_page(root, shape, rel, path, NULL, shape_rows_needed(root));
+	parts = list_make2(add_limit(root, rel, path, NULL, shape_offset(root)),
+					   sort_page(root, shape, rel, path, query->limitOffset, query->limitCount));
+	both = (Path *) create_append_path(root, rel, parts, NIL, NIL, NULL, 0, false, -1);
+	both->pathtarget = path->pathtarget;
+
+	/* The page is costed as if it were the first, so that it gets the same plan. */
+	both->rows = ((Path *) lsecond(parts))->rows;
+	both->startup_cost = ((Path *) lsecond(parts))->startup_cost;
+	both->total_cost = ((Path *) lsecond(parts))->total_cost;
+	return both;
 }
 
 /* Give a window only the rows that the LIMIT needs, in order. */
@@ -144,9 +196,7 @@ limit_window(PlannerInfo *root, const Shape *shape, WindowAggPath *window)
 	Path *input = scan_for_page(root, shape, window->subpath);
 
 	if (input == NULL)
-		input = (Path *) create_sort_path(
-			root, rel, add_limit(root, rel, window->subpath, NULL, shape_rows_needed(root)),
-			shape->pathkeys, -1);
+		input = lead_up_to_page(root, shape, rel, window->subpath);
 	window->subpath = input;
 	window->path.rows = input->rows;
 	window->path.startup_cost = input->startup_cost;

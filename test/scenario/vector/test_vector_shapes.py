@@ -83,6 +83,9 @@ def test_ranks_and_distinct_rows_over_a_join(db):
             found = db.column(query)
             assert len(found) == 80 and found == sorted(set(found), key=truth.get)
             assert work(db, query)["rows"] < 400
+    paged = f"""SELECT row_number() OVER (ORDER BY {D}) FROM t JOIN u ON ref = id
+                LIMIT 5 OFFSET (SELECT 40)"""
+    assert db.column(paged) == [41, 42, 43, 44, 45]
     sizes = f"""SELECT (SELECT count(*) FROM (SELECT DISTINCT id, {D} FROM t WHERE id > n
                         ORDER BY 2 LIMIT 20) s) FROM generate_series(1, 3) n"""
     assert db.column(sizes) == [20] * 3
@@ -104,6 +107,7 @@ def test_pages_neither_repeat_nor_skip(db):
                   f"SELECT id FROM t, generate_series(1, 1) ORDER BY {D}",
                   f"SELECT id FROM (SELECT id FROM t ORDER BY {D}) s",
                   f"SELECT id, rank() OVER (ORDER BY {D}) FROM t",
+                  f"SELECT id, row_number() OVER (ORDER BY {D}, id) FROM t",
                   f"SELECT DISTINCT id, {D} AS d FROM t ORDER BY d",
                   f"SELECT id FROM t ORDER BY {D} FOR SHARE"):
         with db.settings({"enable_seqscan": "off"}):
