@@ -20,8 +20,18 @@
 /* From this ef_search on, a search follows every node that it keeps. */
 #define FULL_SEARCH_EF 64
 
-/* A search that was trapped in a cluster is made again, this many times as wide on every level. */
+/*
+ * A search is made again, twice as wide, if the query's score is twice the scores within a cluster.
+ * At the greater ratio the links into the right cluster can be very few, and it takes a wider beam.
+ */
+#define TRAPPED_RATIO 2
 #define TRAPPED_WIDENING 2
+#define FAR_TRAPPED_RATIO 8
+#define FAR_TRAPPED_WIDTH 512
+
+/* The best node's cluster is measured by the nearest few of a sample of the beam. */
+#define TRAPPED_SAMPLES 12
+#define TRAPPED_TWINS 2
 
 /* The narrowest beam that is calibrated. */
 #define LEAST_EF 16
@@ -60,30 +70,39 @@ max_followed(int ef, int count)
 }
 
 /*
- * Has the last search filled its beam from one tight cluster that the query is well outside of?  It
- * then had no room to try the ways out, and a nearer cluster may have gone unseen.
+ * A search is "trapped" if it has filled its beam from a few tight clusters that the query is well
+ * outside of.  It then had no room to try the ways out, and a nearer cluster may have gone unseen.
+ * Return the width with which to search the upper levels again, or zero if there is no need.
  */
-static bool
-is_trapped(Graph *graph)
+static int
+width_to_escape(Graph *graph)
 {
 	SideIndex *side = graph->side;
 	const Shortlist *beam = &graph->beam;
-	Scored middle;
-	Shortlist apart = {&middle, 0, 1};
+	int wider = TRAPPED_WIDENING * beam->capacity;
+	Scored twins[TRAPPED_TWINS];
+	Shortlist apart = {twins, 0, TRAPPED_TWINS};
 	LocalCode best;
-	double outside;
+	double spread;
 
-	if (beam->count < 3)
-		return false;
+	if (beam->count <= TRAPPED_SAMPLES)
+		return 0;
 	best.code = code_make(side);
 	local_code_load(side, &best, beam->items[0].slot);
-	graph_offer(graph, &best, beam->items[beam->count / 2].slot, 0, &apart);
-	outside = beam->items[0].score;
+	for (int i = 1; i <= TRAPPED_SAMPLES; i++)
+		graph_offer(graph, &best, beam->items[i * (beam->count - 1) / TRAPPED_SAMPLES].slot, 0,
+					&apart);
+	if (apart.count < TRAPPED_TWINS)
+		return 0;
+	spread = apart.items[0].score;
 
-	/* An inner product does not say how far the query is, so take the best inverse's length. */
+	/* An inner product does not say how far the query is, so measure from the centre instead. */
 	if (side->space.metric == METRIC_IP)
-		outside = 1 / (coarse_squared_length(&best.code.coarse) + TINY_SQUARE) / 2;
-	return apart.count > 0 && 2 * middle.score < outside;
+		return 2 * TRAPPED_RATIO * spread * coarse_squared_length(&best.code.coarse) < 1 ? wider
+																						 : 0;
+	if (FAR_TRAPPED_RATIO * spread < beam->items[0].score)
+		return Max(wider, FAR_TRAPPED_WIDTH);
+	return TRAPPED_RATIO * spread < beam->items[0].score ? wider : 0;
 }
 
 /* hnsw's SideMethod.search.  In the result, a node's copies come directly after the node. */
@@ -92,6 +111,7 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 {
 	LocalCode local = {target->code, NO_SLOT};
 	int nfound = 0;
+	int upper_width;
 	Graph *graph;
 
 	if (side->store.meta.entry == NO_SLOT)
@@ -99,12 +119,12 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	graph = graph_begin(side, count);
 	graph->max_followed = max_followed(min_width(side, wanted), count);
 	graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0), count);
-	if (is_trapped(graph))
+	if ((upper_width = width_to_escape(graph)) > 0)
 	{
-		graph = graph_begin(side, TRAPPED_WIDENING * count);
-		graph->upper_width = TRAPPED_WIDENING * count;
+		graph = graph_begin(side, upper_width);
+		graph->upper_width = upper_width;
 		graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0),
-					 graph->upper_width);
+					 TRAPPED_WIDENING * count);
 	}
 
 	for (int i = 0; i < graph->beam.count && nfound < count; i++)

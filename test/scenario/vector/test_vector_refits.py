@@ -483,8 +483,10 @@ def test_a_refit_gives_way_and_leaves_nothing_behind(rdb, step, command):
         make_due(rdb)
         pid = await_pause(rdb)
         assert worker(rdb)[:3] == ("refit", pid, "running")
+        start = rdb.server.log_size()
         rdb.sql(command)
-        until(lambda: "gave way" in (worker(rdb).last_error or ""))
+        # last_error says so too, but only until the next worker has found nothing to do.
+        until(lambda: "gave way" in rdb.server.log(start))
     assert_refitted(rdb)
 
 
