@@ -23,6 +23,9 @@
  */
 #define ROWS_PER_ACCEPTED 10
 
+/* In such a scan, a page costs about as much as this many rows. */
+#define ROWS_PER_PAGE_READ 5
+
 /* A row that the search has found and that has not been returned yet. */
 typedef struct Candidate
 {
@@ -340,16 +343,17 @@ note_taken(Ranking *ranking, const Candidate *candidate)
 	MemoryContextSwitchTo(caller);
 }
 
-/* Find more candidates, by the cheaper means. */
-static void
-widen(Ranking *ranking)
+/* Is scan_table() likely to cost less than the search's next round? */
+static bool
+prefers_table_scan(const Ranking *ranking)
 {
-	if (ranking->may_scan_table &&
-		ranking->rejected >= (ranking->accepted + 1) * ROWS_PER_ACCEPTED &&
-		search_rivals_table_scan(ranking->search, table_rows(ranking)))
-		scan_table(ranking);
-	else
-		start_round(ranking);
+	double rows = table_rows(ranking);
+	double pages = ranking->setup.heap->rd_rel->relpages;
+
+	return ranking->may_scan_table &&
+		   ranking->rejected >= (ranking->accepted + 1) * ROWS_PER_ACCEPTED &&
+		   search_rivals_table_scan(ranking->search, rows + pages * ROWS_PER_PAGE_READ,
+									rows * (double) ranking->accepted / (double) ranking->rejected);
 }
 
 static Candidate *
@@ -374,7 +378,10 @@ take_nearest(Ranking *ranking)
 		if (ranking->searching &&
 			(nearest == NULL || nearest->neighbor.bounds.lower > ranking->round.horizon))
 		{
-			widen(ranking);
+			if (prefers_table_scan(ranking))
+				scan_table(ranking);
+			else
+				start_round(ranking);
 			continue;
 		}
 		if (nearest == NULL)

@@ -29,10 +29,10 @@ static const int round_sizes[] = {32, 100, 200, 500, 1000};
 #define MAX_APPROXIMATE 100000
 
 /*
- * All the rounds up to one for n rows cost about a third as much as filtering n times this many
- * rows of a table.
+ * For the method to find one node costs about a third as much as filtering this many rows in a scan
+ * of the table.  So does computing one distance from the table.
  */
-#define TABLE_ROWS_PER_FIND 200
+#define TABLE_ROWS_PER_FIND(dims) (150 + 0.5 * (dims))
 
 /*
  * If no more than this many rows are wanted, putting them in order needs the details of nearly all
@@ -164,11 +164,12 @@ count_selected(const Search *search)
 }
 
 /*
- * Would the next round cost a fair part of reading a table of so many rows?  The first sweep for a
- * radius does not count, as it is likely to be the last, and to spare many distances.
+ * Would the next round cost a fair part of filtering so many rows of a table, and measuring those
+ * that pass?  The first sweep for a radius does not count, as it is likely to be the last, and to
+ * spare many distances.
  */
 bool
-search_rivals_table_scan(const Search *search, double rows)
+search_rivals_table_scan(const Search *search, double rows, double passing)
 {
 	if (search->stage < STAGE_APPROXIMATE || search->stage > STAGE_SWEEP)
 		return false;
@@ -176,7 +177,7 @@ search_rivals_table_scan(const Search *search, double rows)
 		return false;
 	if (search->stage == STAGE_SWEEP || search->must_sweep)
 		return search->filters == NIL || search->sweeps > 0;
-	return (double) search->wanted * TABLE_ROWS_PER_FIND > rows;
+	return (double) search->wanted > rows / TABLE_ROWS_PER_FIND(search->side->space.dims) + passing;
 }
 
 /* Return the rows that the approximate round after one for "wanted" rows looks for. */
@@ -293,6 +294,25 @@ is_order_noise(Search *search, const Scored *found, int count)
 		   NOISE_ERRORS * (bounds[1].upper - bounds[1].lower) / 2 / sqrt(side->space.width);
 }
 
+/* Run the method's search, unless the last one was wide enough to serve this round too. */
+static int
+find_nodes(Search *search, int64 wanted, int count, Scored *found)
+{
+	SideIndex *side = search->side;
+	Shortlist *last = &search->last_found;
+
+	if (count != last->capacity || !side->method->width_is_effort)
+	{
+		if (last->items != NULL)
+			pfree(last->items);
+		last->items = MemoryContextAlloc(GetMemoryChunkContext(search), count * sizeof(Scored));
+		last->capacity = count;
+		last->count = side->method->search(side, search->target, wanted, count, last->items);
+	}
+	memcpy(found, last->items, last->count * sizeof(Scored));
+	return last->count;
+}
+
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
 static bool
 search_approximately(Search *search, Round *round)
@@ -312,7 +332,7 @@ search_approximately(Search *search, Round *round)
 	if (prefers_selected_sweep(search, count))
 		return false;
 	found = palloc(count * sizeof(Scored));
-	nfound = side->method->search(side, search->target, wanted, count, found);
+	nfound = find_nodes(search, wanted, (int) count, found);
 
 	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);

@@ -70,9 +70,10 @@ typedef struct Search
 	int64 reclaimed;   /* Meta.reclaimed at the start, for node_mark_dead() */
 
 	int stage;
-	int64 wanted;	   /* rows to look for in the next round */
-	SlotSet returned;  /* the slots that approximate rounds have returned */
-	double last_lower; /* a sweep goes on after this bound and slot */
+	int64 wanted;		  /* rows to look for in the next round */
+	Shortlist last_found; /* what the method last found */
+	SlotSet returned;	  /* the slots that approximate rounds have returned */
+	double last_lower;	  /* a sweep goes on after this bound and slot */
 	int64 last_slot;
 
 	int64 rounds; /* these two are for EXPLAIN ANALYZE */
@@ -83,7 +84,7 @@ extern Search *search_begin(SideIndex *side, const Vector *query, int64 wanted, 
 extern void search_add_radius(Search *search, const Ball *ball);
 extern void search_lead_with(Search *search, bool nulls, bool zeroes);
 extern double search_place_odd(const Search *search, OddKind kind);
-extern bool search_rivals_table_scan(const Search *search, double rows);
+extern bool search_rivals_table_scan(const Search *search, double rows, double passing);
 
 extern bool search_next(Search *search, Round *round);
 

@@ -119,6 +119,13 @@ def test_pages_neither_repeat_nor_skip(db):
     assert work(db, f"SELECT id FROM t ORDER BY {D} LIMIT 10 OFFSET 3900")["rows"] == 3910
 
 
+def test_a_wide_search_serves_several_rounds(db):
+    db.sql("SET pushidx.ef_search = 150")
+    few, many = (work(db, f"SELECT id FROM t ORDER BY {D} LIMIT {k}") for k in (10, 100))
+    assert few["Codes Compared"] == many["Codes Compared"]
+    assert few["Search Rounds"] < many["Search Rounds"]
+
+
 def test_a_similarity_puts_null_and_nan_first(db):
     db.sql(f"""INSERT INTO t SELECT -n, CASE n % 2 WHEN 0 THEN {ZERO}::real[] END
                FROM generate_series(1, 8) n; SET enable_seqscan = off""")
