@@ -76,6 +76,7 @@ def test_from_pgvector_and_back(db, pgvector):
     assert "items_pushidx" in plan(db, search("category = 0", 100))
     assert db.column(search("category = 0", 100))[40:] == [-2, -1]
 
+    db.sql("RESET enable_seqscan")
     bounded = search("embedding <=> '[1,2,3]' < 0.01")
     assert "PushidxNearest" in plan(db, bounded)
     assert db.column(bounded) == scanned(db, bounded) != []
