@@ -205,7 +205,8 @@ keep_recipients(Candidates *candidates, const Change *change)
 	candidates->count = kept;
 }
 
-/* True for a live subscription without a guard.  Another's key may equal GUARD_SCAN_KEY by chance.
+/*
+ * True for a live subscription without a guard.  Another's key may equal GUARD_SCAN_KEY by chance.
  */
 static bool
 is_live_scan(const Subscription *sub, const Binding *binding)

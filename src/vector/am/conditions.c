@@ -289,7 +289,8 @@ apply_subquery(Selection *selection, const Comparison *comparison, ScanState *sc
 	selection_compare_any(selection, comparison, values, count);
 }
 
-/* Return the state of one of a scan's SubPlans, or NULL if the planner chose an alternative to it.
+/*
+ * Return the state of one of a scan's SubPlans, or NULL if the planner chose an alternative to it.
  */
 static SubPlanState *
 find_subplan(const ScanState *scan, int plan_id)

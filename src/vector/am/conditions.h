@@ -4,7 +4,7 @@
  *
  * A plan carries them as two lists: an OID list that describes them, and the expressions that they
  * compare with.  The query's own clauses stay among the plan's quals, as the search's test is
- *lossy.
+ * lossy.
  */
 #ifndef PUSHIDX_AM_CONDITIONS_H
 #define PUSHIDX_AM_CONDITIONS_H

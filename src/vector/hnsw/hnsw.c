@@ -157,7 +157,8 @@ choose_level(const SideIndex *side, const float *vector)
 	return level;
 }
 
-/* Return the nearest node in the beam if it has the very same code as the new vector, or NO_SLOT.
+/*
+ * Return the nearest node in the beam if it has the very same code as the new vector, or NO_SLOT.
  */
 static uint32
 find_original(Graph *graph, const Entry *entry)

@@ -121,7 +121,8 @@ prefix_key(const void *bytes, Size length)
 	return Max(key, FIRST_KEY);
 }
 
-/* Return a date or a time as a Timestamp.  Dates beyond all timestamps come just before infinity.
+/*
+ * Return a date or a time as a Timestamp.  Dates beyond all timestamps come just before infinity.
  */
 static Timestamp
 read_time(Oid type, Datum value)

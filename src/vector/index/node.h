@@ -4,7 +4,7 @@
  *
  * A node is a slot of AREA_NODES and the slot of AREA_DETAILS that has the same number.  The
  * details, and the keys of any filter columns (columns.h), are written first, so a reader that
- *finds the node in use also finds them.
+ * finds the node in use also finds them.
  *
  * A score orders nodes roughly as their distances do, lowest first; see math/code.h.
  */

@@ -3,8 +3,8 @@
  *	  All the rows of a side index, each once, in rounds from near to far.
  *
  * An approximate search asks its method for a few nodes, then for several times as many, and at
- *last sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero
- *vectors and then NULLs come at the very end, unless they are asked for first.
+ * last sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero
+ * vectors and then NULLs come at the very end, unless they are asked for first.
  */
 #ifndef PUSHIDX_INDEX_SEARCH_H
 #define PUSHIDX_INDEX_SEARCH_H

@@ -89,7 +89,8 @@ admits_nulls(IndexOptInfo *index, List *restrictions)
 	return !predicate_implied_by(list_make1(test), restrictions, false);
 }
 
-/* Return the start of the plan's custom_private.  The search tests "ntested" of the restrictions.
+/*
+ * Return the start of the plan's custom_private.  The search tests "ntested" of the restrictions.
  */
 static List *
 describe_scan(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, List *restrictions,
