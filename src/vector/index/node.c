@@ -126,12 +126,13 @@ node_read(SideIndex *side, uint32 slot)
 /*
  * Mark the row of a node as dead, so that searches need not look for it in the table.  "reclaimed"
  * is Meta.reclaimed from before the caller read the node.  Unless Meta.removed still equals that,
- * VACUUM may have given the slot and the TID to a new row, and nothing is marked.
+ * VACUUM may have given the slot and the TID to a new row, and nothing is marked.  The TID is
+ * compared too, as ivf uses the slot of an insert that stopped half-way again without a VACUUM.
  *
  * The mark is logged, as an unlogged one could reach a standby in a page image and never leave it.
  */
 void
-node_mark_dead(SideIndex *side, uint32 slot, int64 reclaimed)
+node_mark_dead(SideIndex *side, uint32 slot, ItemPointerData tid, int64 reclaimed)
 {
 	Store *store = &side->store;
 	PageEdit edit;
@@ -142,7 +143,8 @@ node_mark_dead(SideIndex *side, uint32 slot, int64 reclaimed)
 	edit = store_edit(store, AREA_NODES, slot);
 	node = (SideNode *) edit.data;
 	store_refresh(store);
-	if (store->meta.removed != reclaimed || !node_has_row(node) || node_is_marked_dead(node))
+	if (store->meta.removed != reclaimed || !node_has_row(node) ||
+		!ItemPointerEquals(&node->tid, &tid))
 	{
 		store_cancel(edit);
 		return;

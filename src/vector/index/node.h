@@ -34,7 +34,7 @@ extern void node_reserve(SideIndex *side, uint64 count);
 extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
 extern uint32 node_add(SideIndex *side, const Entry *entry);
 extern SideNode node_read(SideIndex *side, uint32 slot);
-extern void node_mark_dead(SideIndex *side, uint32 slot, int64 reclaimed);
+extern void node_mark_dead(SideIndex *side, uint32 slot, ItemPointerData tid, int64 reclaimed);
 extern void node_free(SideIndex *side, uint32 slot);
 extern uint64 node_digest(SideIndex *side, uint32 slot, const SideNode *node);
 extern Code code_make(const SideIndex *side);

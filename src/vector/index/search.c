@@ -461,7 +461,7 @@ void
 search_mark_dead(Search *search, const Neighbor *neighbor)
 {
 	if (search->trusts_marks && !neighbor->odd)
-		node_mark_dead(search->side, neighbor->slot, search->reclaimed);
+		node_mark_dead(search->side, neighbor->slot, neighbor->tid, search->reclaimed);
 }
 
 /* Narrow a neighbour's coarse bounds by its fine code. */

@@ -128,6 +128,11 @@ side_fix_space(SideIndex *side, int dims, const float *centre)
 		store_reserve(store, AREA_CENTRE, NOTES_SLOT + 1);
 		store_write(store, AREA_CENTRE, 0, side->space.scratch);
 
+		/* An attempt that stopped here may have left a longer centre where the notes now lie. */
+		edit = side_edit_notes(side);
+		memset(edit.data, 0, sizeof(Notes));
+		store_commit(edit);
+
 		fault_point("index_centre");
 		edit = store_edit_meta(store);
 		edit.meta->dims = store->meta.dims = dims;

@@ -1,6 +1,9 @@
 """What searches and VACUUM do to shared buffers, and what dead rows cost."""
 
-from vectors import every_method, literal, ordinary
+import psycopg
+import pytest
+
+from vectors import every_method, fault, literal, ordinary
 
 BASE = ordinary(600, 16)
 DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
@@ -47,4 +50,22 @@ def test_only_the_first_search_looks_for_dead_rows(vdb, method):
     assert vdb.info().vectors == 10
     vdb.insert(BASE[10:], range(10, 600))
     vdb.nearest("t", DISTANCE, None, recall=1)
+    vdb.verify()
+
+
+def test_a_row_that_takes_a_failed_inserts_slot_is_not_marked_dead(vdb):
+    """The cursor meets the failed insert's node before the new row has replaced it."""
+    vdb.tolerated.append("fault point")
+    vdb.table(BASE[:50], "TEMP")
+    vdb.index("ivf")
+    far = BASE[:1] + 100
+    with fault(vdb.server, "fail_insert_node"), pytest.raises(psycopg.Error, match="fault point"):
+        vdb.insert(far, [50])
+
+    everything = f"SELECT id FROM t ORDER BY {DISTANCE}"
+    with vdb.settings({"enable_seqscan": "off"}), vdb.conn.transaction():
+        vdb.sql(f"DECLARE c CURSOR FOR {everything}; FETCH 1 FROM c")
+        vdb.insert(far, [50])
+        assert len(vdb.sql("FETCH ALL FROM c")) == 49
+    assert len(vdb.indexed(everything)) == 51
     vdb.verify()
