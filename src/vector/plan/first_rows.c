@@ -94,14 +94,16 @@ hide_limit(PlannerInfo *root, RelOptInfo *rel, Path *path)
 
 /*
  * If the path is only the custom scan, return a scan that has the same target, and ends with the
- * page of rows that the query asks for, sorted.  Otherwise return NULL.
+ * page of rows that the query asks for, sorted.  Otherwise return NULL.  A volatile target stays
+ * where it is: a Result above the scan would take two equal calls for one.
  */
 static Path *
 scan_for_page(PlannerInfo *root, const Shape *shape, Path *path)
 {
 	Path *scan = under_projections(path);
 
-	if (!custom_path_is(scan) || list_length(shape->pathkeys) > 1 || root->parse->rowMarks != NIL)
+	if (!custom_path_is(scan) || list_length(shape->pathkeys) > 1 || root->parse->rowMarks != NIL ||
+		contain_volatile_functions((Node *) path->pathtarget->exprs))
 		return NULL;
 	scan = custom_path_for_page(root, scan);
 	scan->pathtarget = copy_pathtarget(path->pathtarget);

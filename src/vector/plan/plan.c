@@ -209,6 +209,10 @@ set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 
 	if (next_set_join_pathlist != NULL)
 		next_set_join_pathlist(root, join, outer, inner, type, extra);
+
+	/* GEQO frees each trial's memory, but we leave pointers in the query and the inner table. */
+	if (root->join_search_private != NULL)
+		return;
 	if (!enable_indexscan || list_length(root->join_info_list) != (distinct ? 1 : 0) ||
 		root->placeholder_list != NIL || !bms_equal(join->relids, root->all_baserels) ||
 		path->param_info != NULL)

@@ -154,6 +154,10 @@ shape_read(PlannerInfo *root, Shape *shape)
 
 	if (!is_ungrouped(root) || query->hasDistinctOn || !grouping_is_sortable(query->distinctClause))
 		return false;
+
+	/* Our node for DISTINCT would take two equal calls of a volatile function for one. */
+	if (query->distinctClause != NIL && contain_volatile_functions((Node *) root->processed_tlist))
+		return false;
 	shape->ranked = query->hasWindowFuncs;
 	shape->pathkeys = shape->ranked ? root->window_pathkeys : root->sort_pathkeys;
 	keys = shape->ranked ? ranking_keys(root) : query->sortClause;

@@ -98,6 +98,19 @@ def test_several_query_vectors_in_a_join(db):
     db.sql("SET pushidx.exact = on")
     assert db.sql(query) == db.scanned(query)
 
+    db.sql("SET geqo_threshold = 2")
+    for query in ("SELECT * FROM (SELECT id FROM t, q WHERE n = 1 ORDER BY v <=> query) s LIMIT 5",
+                  """SELECT id FROM t, q, generate_series(1, 1) g WHERE g = n AND id <> n
+                     ORDER BY v <=> query LIMIT 5"""):
+        assert db.sql(query) == db.scanned(query), query
+
+
+def test_equal_volatile_calls_stay_apart(db):
+    columns = f"gen_random_uuid() AS a, gen_random_uuid() AS b, {D} AS d"
+    for query in (f"SELECT DISTINCT {columns} FROM t",
+                  f"SELECT {columns} FROM t WHERE now() IS NOT NULL"):
+        assert [row.a != row.b for row in db.sql(f"{query} ORDER BY d LIMIT 3")] == [True] * 3
+
 
 def test_pages_neither_repeat_nor_skip(db):
     truth = dict(db.scanned(f"SELECT id, {D} FROM t"))
