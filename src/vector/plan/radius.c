@@ -171,7 +171,6 @@ radius_add_paths(PlannerInfo *root, IndexOptInfo *index)
 	RelOptInfo *rel = index->rel;
 	List *clauses = NIL;
 	Path *plain;
-	Path *bitmap;
 	Cost cost;
 
 	foreach_ptr(RestrictInfo, restriction, index->indrestrictinfo)
@@ -188,9 +187,19 @@ radius_add_paths(PlannerInfo *root, IndexOptInfo *index)
 	/* add_path() never frees an index path, as a bitmap path may be using it. */
 	plain = (Path *) create_index_path(root, index, clauses, NIL, NIL, NIL, ForwardScanDirection,
 									   false, NULL, 1, false);
-	bitmap = (Path *) create_bitmap_heap_path(root, rel, plain, NULL, 1, 0);
-	cost = Min(plain->total_cost, bitmap->total_cost);
-	add_path(rel, bitmap);
+	cost = plain->total_cost;
+
+	/*
+	 * A lossy bitmap computes the index's expression for all the rows of a page, before any policy.
+	 * That may fail for a row that is not in the index, and the error could show a hidden value.
+	 */
+	if (index->indpred == NIL || root->qual_security_level == 0)
+	{
+		Path *bitmap = (Path *) create_bitmap_heap_path(root, rel, plain, NULL, 1, 0);
+
+		cost = Min(cost, bitmap->total_cost);
+		add_path(rel, bitmap);
+	}
 	add_path(rel, plain);
 	return cost;
 }

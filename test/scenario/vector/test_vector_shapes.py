@@ -206,6 +206,18 @@ def test_bounds_are_exact_under_a_policy(db):
                 assert not re.search(r"Cond: .*(<=>|similar)", db.plan(query))
 
 
+def test_a_hidden_row_outside_a_partial_index_is_not_computed(vdb):
+    vdb.sql("""CREATE TABLE notes (mine bool, v real[], n int);
+               INSERT INTO notes SELECT g % 2 = 0, ARRAY[1, g], g % 2 FROM generate_series(1, 99) g;
+               CREATE INDEX ON notes USING pushidx ((v || (1 / (1 - n))::real)) WHERE n = 0;
+               ALTER TABLE notes ENABLE ROW LEVEL SECURITY; GRANT SELECT ON notes TO alice;
+               CREATE POLICY mine ON notes USING (mine); SET ROLE alice;
+               SET enable_seqscan = off; SET enable_indexscan = off""")
+    query = "SELECT v FROM notes WHERE n = 0 AND (v || (1 / (1 - n))::real) <=> '{1,2,1}' < 0.1"
+    assert not re.search(r"Recheck Cond: .*\|\|", vdb.plan(query))
+    assert vdb.sql(query) != []
+
+
 def test_a_predicate_that_constraints_prove(vdb):
     vdb.sql("""CREATE TABLE t (id int, v real[] NOT NULL) PARTITION BY RANGE (id);
                CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (500);
