@@ -34,10 +34,11 @@ READY_MADE = "TEMPLATE ready_made STRATEGY file_copy"
 CATALOGS = """SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
     WHERE relkind = 'r' AND relnamespace = 'pg_catalog'::regnamespace"""
 ROLES = "alice", "bob", "staff"
+# A worker may be stopped, and may give way to a lock that a test holds while the machine stalls.
 TROUBLE = re.compile(r"""
     terminated\ by\ signal | TRAP: | PANIC: | \ XX00\d\ (ERROR|FATAL):
     | WARNING:.*(leak|not\ closed|still\ |non-empty|in\ alloc|past\ chunk|own\ a\ lock)
-    | <pushidx[^>]*>\ (?!57P01)\w+\ (ERROR|FATAL):
+    | <pushidx[^>]*>\ (?!57P01|55P03)\w+\ (ERROR|FATAL):
 """, re.VERBOSE)
 numbers = itertools.count()
 outside_sessions = {}   # by server
