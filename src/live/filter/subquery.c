@@ -156,8 +156,11 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 
 	/* The clause is about to be moved away from a WITH that its subqueries may refer to. */
 	if (correlation->query->cteList != NIL && checkExprHasSubLink(clause))
+	{
 		correlation->failed = true;
-	else if (is_outer(clause))
+		return makeBoolConst(true, false);
+	}
+	if (is_outer(clause))
 	{
 		BooleanTest *test = makeNode(BooleanTest);
 
