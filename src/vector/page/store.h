@@ -71,7 +71,8 @@ typedef struct Meta
 	int64 reclaimed;					/* removed vectors whose slots have been freed */
 	uint32 free_from[NUM_HINTED_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;						/* how often VACUUM has set a hint */
-	uint32 unused;
+	uint16 profile;						/* a Profile */
+	uint16 sketch_bits;					/* for each element, in AREA_SKETCHES; or zero */
 } Meta;
 
 /* An extent, as a process maps it. */
