@@ -20,7 +20,8 @@
 typedef struct Options
 {
 	int32 header;
-	int method; /* a MethodId, or -1 */
+	int method;	 /* a MethodId, or -1 */
+	int profile; /* a Profile, or -1 */
 	int m;
 	int ef_construction;
 	int lists;
@@ -35,6 +36,9 @@ static relopt_kind kind;
 static relopt_enum_elt_def methods[] = {
 	{"hnsw", METHOD_HNSW}, {"ivf", METHOD_IVF}, {"exact", METHOD_EXACT}, {NULL}};
 
+static relopt_enum_elt_def profiles[] = {
+	{"balanced", PROFILE_BALANCED}, {"fast", PROFILE_FAST}, {"small", PROFILE_SMALL}, {NULL}};
+
 /* Declare the options to the server, when the library is loaded. */
 void
 options_init(void)
@@ -42,6 +46,9 @@ options_init(void)
 	kind = add_reloption_kind();
 	add_enum_reloption(kind, "method", "How near vectors are found", methods, -1,
 					   "Valid values are \"hnsw\", \"ivf\" and \"exact\".", AccessExclusiveLock);
+	add_enum_reloption(kind, "profile", "How size is traded for speed", profiles, -1,
+					   "Valid values are \"balanced\", \"fast\" and \"small\".",
+					   AccessExclusiveLock);
 	add_int_reloption(kind, "m", "Half the number of links that a node can have", 0, 2, MAX_M,
 					  AccessExclusiveLock);
 	add_int_reloption(kind, "ef_construction", "Number of near vectors that links are chosen among",
@@ -67,6 +74,12 @@ method_of(const Options *options)
 	return options->lists > 0 ? METHOD_IVF : METHOD_HNSW;
 }
 
+static Profile
+profile_of(const Options *options)
+{
+	return options->profile >= 0 ? options->profile : PROFILE_BALANCED;
+}
+
 /* Raise an error if an option was given that belongs to another method than the index's. */
 static void
 require_method(const Options *options, int value, const char *name, MethodId method)
@@ -84,6 +97,7 @@ options_parse(Datum reloptions, bool validate)
 {
 	static const relopt_parse_elt table[] = {
 		{"method", RELOPT_TYPE_ENUM, offsetof(Options, method)},
+		{"profile", RELOPT_TYPE_ENUM, offsetof(Options, profile)},
 		{"m", RELOPT_TYPE_INT, offsetof(Options, m)},
 		{"ef_construction", RELOPT_TYPE_INT, offsetof(Options, ef_construction)},
 		{"lists", RELOPT_TYPE_INT, offsetof(Options, lists)},
@@ -100,6 +114,10 @@ options_parse(Datum reloptions, bool validate)
 		require_method(options, options->m, "m", METHOD_HNSW);
 		require_method(options, options->ef_construction, "ef_construction", METHOD_HNSW);
 		require_method(options, options->lists, "lists", METHOD_IVF);
+		if (options->profile >= 0 && method_of(options) == METHOD_EXACT)
+			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+							errmsg("option \"profile\" does not apply to method \"exact\""),
+							errhint("It is for methods \"hnsw\" and \"ivf\".")));
 	}
 	return (bytea *) options;
 }
@@ -108,6 +126,7 @@ static const Options *
 options_of(Relation index)
 {
 	static const Options none = {.method = -1,
+								 .profile = -1,
 								 .drift_threshold = DEFAULT_DRIFT_THRESHOLD,
 								 .drift_scale_factor = DEFAULT_DRIFT_SCALE_FACTOR};
 
@@ -147,7 +166,10 @@ conflicts(int given, uint32 saved)
 	return given > 0 && (uint32) given != saved;
 }
 
-/* Return the name of an option that was given and that the state disagrees with, or NULL. */
+/*
+ * Return the name of an option that the state disagrees with, or NULL.  Only the profile must agree
+ * even if it was not given, since it decides how rows are encoded.
+ */
 const char *
 options_conflict(Relation index, const StateHeader *header)
 {
@@ -155,6 +177,8 @@ options_conflict(Relation index, const StateHeader *header)
 
 	if (options->seed > 0 && seed_from_text(text_of(options, options->seed)) != header->seed)
 		return "seed";
+	if (profile_of(options) != header->profile)
+		return "profile";
 	if (conflicts(options->m, header->m))
 		return "m";
 	if (conflicts(options->ef_construction, header->ef_construction))
@@ -193,5 +217,6 @@ options_initial_meta(Relation index, uint64 default_seed)
 				  .ef_construction = options->ef_construction > 0 ? options->ef_construction
 																  : DEFAULT_EF_CONSTRUCTION,
 				  .lists_asked = options->lists,
-				  .entry = NO_SLOT};
+				  .entry = NO_SLOT,
+				  .profile = profile_of(options)};
 }

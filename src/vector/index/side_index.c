@@ -77,7 +77,8 @@ side_open_file(Relation index, Oid file, bool building)
 	store_open(&side->store, index, file, building);
 	if (meta->method >= NUM_METHODS || meta->metric < METRIC_L2 || meta->metric > METRIC_IP ||
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
-		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION)
+		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION ||
+		meta->profile >= (meta->method == METHOD_EXACT ? 1 : NUM_PROFILES))
 		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 
 	side->method = side_methods[meta->method];

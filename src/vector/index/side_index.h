@@ -33,6 +33,17 @@ typedef enum MethodId
 } MethodId;
 
 #define NUM_METHODS (METHOD_EXACT + 1)
+
+/* How an index trades size for speed.  These numbers are stored too. */
+typedef enum Profile
+{
+	PROFILE_BALANCED,
+	PROFILE_FAST,
+	PROFILE_SMALL
+} Profile;
+
+#define NUM_PROFILES (PROFILE_SMALL + 1)
+
 #define MAX_M 100
 #define MAX_EF_CONSTRUCTION 1000
 #define MAX_LISTS 32768

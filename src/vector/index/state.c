@@ -92,7 +92,8 @@ state_save(SideIndex *side, StateParts *parts)
 						  .dims = side->space.dims,
 						  .zeroes = side_count_odd_rows(side, ODD_ZERO),
 						  .fitted = meta->fitted,
-						  .removed = side_drifting_removals(side)};
+						  .removed = side_drifting_removals(side),
+						  .profile = meta->profile};
 
 	state_io_write(&io, &header, sizeof(header));
 	if (side->space.centre != NULL)
@@ -107,18 +108,25 @@ state_save(SideIndex *side, StateParts *parts)
 static bool
 read_header(StateIO *io, StateHeader *header)
 {
-	state_io_read(io, header, sizeof(*header));
+	Size common = offsetof(StateHeader, profile);
+
+	*header = (StateHeader){0};
+	state_io_read(io, header, common);
 	(void) state_io_expect(io, header->magic == STATE_MAGIC,
 						   "It is not a state, or is from a server of another byte order.");
-	(void) state_io_expect(io, header->version == STATE_VERSION,
-						   "It has another format version than this pushidx reads.");
+	(void) state_io_expect(
+		io, header->version >= OLDEST_STATE_VERSION && header->version <= STATE_VERSION,
+		"It has another format version than this pushidx reads.");
+	if (header->version > OLDEST_STATE_VERSION)
+		state_io_read(io, &header->profile, sizeof(*header) - common);
 	return state_io_expect(
 		io,
-		header->method < NUM_METHODS && header->metric >= METRIC_L2 &&
-			header->metric <= METRIC_IP && header->m >= 2 && header->m <= MAX_M &&
-			header->ef_construction >= 1 && header->ef_construction <= MAX_EF_CONSTRUCTION &&
-			header->lists <= MAX_LISTS && header->dims <= MAX_VECTOR_DIMS &&
-			(uint64) header->fitted <= MAX_COUNT && (uint64) header->removed <= MAX_COUNT,
+		header->method < NUM_METHODS && header->profile < NUM_PROFILES &&
+			header->metric >= METRIC_L2 && header->metric <= METRIC_IP && header->m >= 2 &&
+			header->m <= MAX_M && header->ef_construction >= 1 &&
+			header->ef_construction <= MAX_EF_CONSTRUCTION && header->lists <= MAX_LISTS &&
+			header->dims <= MAX_VECTOR_DIMS && (uint64) header->fitted <= MAX_COUNT &&
+			(uint64) header->removed <= MAX_COUNT,
 		"Its header is impossible.");
 }
 

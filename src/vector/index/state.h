@@ -17,7 +17,10 @@
 #include "vector/index/state_io.h"
 
 #define STATE_MAGIC 0x50585354
-#define STATE_VERSION 1
+#define STATE_VERSION 2
+
+/* The header of this version ends before "profile". */
+#define OLDEST_STATE_VERSION 1
 
 /* The start of a state, as stored.  Fields that Meta has too mean the same here. */
 typedef struct StateHeader
@@ -35,6 +38,8 @@ typedef struct StateHeader
 	uint32 zeroes; /* the number of zero vectors, under cosine */
 	int64 fitted;
 	int64 removed;
+	uint32 profile;
+	uint32 unused;
 } StateHeader;
 
 /* A build's progress in adopting a state. */

@@ -171,15 +171,25 @@ read_meta(Store *store, Buffer *buffer)
 	meta = (const Meta *) PageGetContents(BufferGetPage(*buffer));
 	if (meta->magic != STORE_MAGIC)
 		store_report_damage(store, META_BLOCK, "It is not a metapage.");
-	if (meta->version != STORE_VERSION)
+	if (meta->version < OLDEST_STORE_VERSION || meta->version > STORE_VERSION)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("index \"%s\" has format version %u, and this pushidx reads version %d",
-						RelationGetRelationName(store->rel), meta->version, STORE_VERSION),
+				 errmsg("index \"%s\" has format version %u, and this pushidx reads %d to %d",
+						RelationGetRelationName(store->rel), meta->version, OLDEST_STORE_VERSION,
+						STORE_VERSION),
 				 errhint("REINDEX it.")));
 	if (meta->nextents > MAX_EXTENTS || meta->checksum != meta_checksum(meta))
 		store_report_damage(store, META_BLOCK, "The metapage does not match its checksum.");
 	return meta;
+}
+
+/* Keep a copy of the metapage.  The oldest version has padding where the last fields lie. */
+static void
+copy_meta(Store *store, const Meta *meta)
+{
+	store->meta = *meta;
+	if (meta->version == OLDEST_STORE_VERSION)
+		store->meta.profile = store->meta.sketch_bits = 0;
 }
 
 /*
@@ -194,7 +204,7 @@ store_refresh(Store *store)
 	const Meta *meta = read_meta(store, &buffer);
 
 	if (map_extents(store, meta))
-		store->meta = *meta;
+		copy_meta(store, meta);
 	store->meta.removed = meta->removed;
 	store->meta.reclaimed = meta->reclaimed;
 	UnlockReleaseBuffer(buffer);
@@ -221,7 +231,7 @@ store_open(Store *store, Relation rel, Oid file, bool building)
 		for (int area = 0; area < NUM_AREAS; area++)
 			if (area != AREA_ODD_ROWS)
 				store->areas[area] = (AreaMap){0};
-	store->meta = *meta;
+	copy_meta(store, meta);
 	UnlockReleaseBuffer(buffer);
 }
 

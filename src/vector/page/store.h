@@ -45,7 +45,10 @@ typedef enum Area
 
 #define META_BLOCK 0
 #define STORE_MAGIC 0x50555348
-#define STORE_VERSION 3
+#define STORE_VERSION 4
+
+/* A file of this version has no profile and no sketches.  It keeps its version when written to. */
+#define OLDEST_STORE_VERSION 3
 
 /* The start of the metapage, as stored.  The list of extents follows it. */
 typedef struct Meta

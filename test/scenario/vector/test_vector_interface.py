@@ -66,7 +66,8 @@ def test_options(vdb):
     create = "CREATE INDEX t_v ON t USING pushidx"
     for options in ("method = 'tree'", "m = 0", "m = 100000", "m = 'x'", "ef_construction = 0",
                     "lists = -1", "lists = 2000000000", "colour = 1", "method = 'hnsw', lists = 5",
-                    "method = 'exact', lists = 5", "drift_threshold = -2",
+                    "method = 'exact', lists = 5", "method = 'exact', profile = 'small'",
+                    "profile = 'tiny'", "drift_threshold = -2",
                     "drift_scale_factor = -0.1", "drift_scale_factor = 'NaN'"):
         refused(vdb, f"{create} (v) WITH ({options})", codes="22023")
     for statement in (f"{create} (v, v)", f"{create} (v) INCLUDE (id)", f"{create} (v DESC)",
