@@ -4,15 +4,12 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
 #include "utils/date.h"
 
+#include "base/float_order.h"
 #include "live/index/ordinal.h"
-
-#define SIGN_BIT (UINT64CONST(1) << 63)
 
 /* The ordinal of every date that is later than all finite timestamps. */
 #define LATE_DATE (PG_UINT64_MAX - 1)
@@ -43,24 +40,10 @@ ordinal_scale(Oid type)
 	}
 }
 
-/* Return a float's ordinal.  As in SQL, the two zeroes are equal and NaN is the greatest value. */
-static uint64
-from_real(double value)
-{
-	uint64 bits;
-
-	if (isnan(value))
-		return PG_UINT64_MAX;
-	if (value == 0)
-		return SIGN_BIT;
-	memcpy(&bits, &value, sizeof(bits));
-	return value < 0 ? ~bits : bits | SIGN_BIT;
-}
-
 static uint64
 from_integer(int64 value, Scale scale)
 {
-	return scale == SCALE_REAL ? from_real((double) value) : (uint64) value ^ SIGN_BIT;
+	return scale == SCALE_REAL ? float_order((double) value) : (uint64) value ^ SIGN_BIT;
 }
 
 /* Return the ordinal of the timestamp at which a date begins. */
@@ -85,11 +68,11 @@ ordinal_of(Datum value, Oid type, Scale scale)
 		case INT4OID:
 			return from_integer(DatumGetInt32(value), scale);
 		case FLOAT4OID:
-			return from_real(DatumGetFloat4(value));
+			return float_order(DatumGetFloat4(value));
 		case FLOAT8OID:
-			return from_real(DatumGetFloat8(value));
+			return float_order(DatumGetFloat8(value));
 		case NUMERICOID:
-			return from_real(
+			return float_order(
 				DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, value)));
 		case DATEOID:
 			return from_date(DatumGetDateADT(value));

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include <math.h>
-
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
 #include "utils/builtins.h"
@@ -15,11 +13,11 @@
 #include "utils/uuid.h"
 
 #include "base/compat.h"
+#include "base/float_order.h"
 #include "vector/index/keys.h"
 
 #define FIRST_KEY (NULL_KEY + 1)
 #define LAST_KEY PG_UINT64_MAX
-#define SIGN_BIT (UINT64CONST(1) << 63)
 
 /* The offsets that one time zone has had are less than this far apart. */
 #define ZONE_SLACK (2 * USECS_PER_DAY)
@@ -97,20 +95,6 @@ integer_key(int64 value)
 	return Max((uint64) value ^ SIGN_BIT, FIRST_KEY);
 }
 
-/* As in SQL, both zeroes are equal, and NaN is greater than any number. */
-static uint64
-float_key(double value)
-{
-	uint64 bits;
-
-	if (isnan(value))
-		return LAST_KEY;
-	if (value == 0)
-		return SIGN_BIT;
-	memcpy(&bits, &value, sizeof(bits));
-	return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
-}
-
 static uint64
 prefix_key(const void *bytes, Size length)
 {
@@ -156,11 +140,11 @@ order_key(Oid type, Datum value)
 		case ANYENUMOID:
 			return integer_key(DatumGetObjectId(value));
 		case FLOAT4OID:
-			return float_key(DatumGetFloat4(value));
+			return float_order(DatumGetFloat4(value));
 		case FLOAT8OID:
-			return float_key(DatumGetFloat8(value));
+			return float_order(DatumGetFloat8(value));
 		case NUMERICOID:
-			return float_key(
+			return float_order(
 				DatumGetFloat8(DirectFunctionCall1(numeric_float8_no_overflow, value)));
 		case DATEOID:
 		case TIMESTAMPOID:
