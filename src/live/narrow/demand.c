@@ -175,6 +175,9 @@ visit_child(PlanState *state, void *context)
 	const SubPlanState *subplan = find_subplan(parent->state->subPlan, state);
 	Visit visit = {parent->walk, state, NIL, parent->params, parent->rescanned, parent->in_subplan};
 
+	if (nearest_is_unused(parent->state, state))
+		return false;
+
 	/* A Result that has an input is "done" only if its one-time filter has failed. */
 	visit.is_shut = parent->is_shut ||
 					(IsA(parent->state, ResultState) && state == outerPlanState(parent->state) &&
@@ -250,7 +253,7 @@ visit_node(Visit *visit)
 			break;
 		case T_CustomScan:
 		case T_ForeignScan:
-			if (nearest_is_distinct(plan))
+			if (nearest_is_step(plan))
 				break;
 			visit_scan(visit);
 			visit->rescanned = true;

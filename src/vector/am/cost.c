@@ -184,7 +184,7 @@ cost_revise_rows(PlannerInfo *root, RelOptInfo *rel)
  * columns.
  */
 void
-cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, bool exact, Path *path)
+cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, Path *path)
 {
 	RelOptInfo *rel = index->rel;
 	double all = Max(index->tuples, 1);
@@ -199,7 +199,7 @@ cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, bool 
 		COMPARISONS_PER_ROW * cpu_operator_cost + cpu_tuple_cost + rel->baserestrictcost.per_tuple;
 
 	path->rows = path->param_info != NULL ? path->param_info->ppi_rows : rel->rows;
-	path->startup_cost = exact ? sweep : Min(first_round / share, sweep / 2);
+	path->startup_cost = Min(first_round / share, sweep / 2);
 	path->startup_cost += rel->baserestrictcost.startup;
 	path->total_cost = path->startup_cost + rows * per_row +
 					   path->rows * rel->reltarget->cost.per_tuple +

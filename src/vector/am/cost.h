@@ -11,7 +11,6 @@ extern void cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Co
 							Cost *total, Selectivity *selectivity, double *correlation,
 							double *pages);
 extern void cost_revise_rows(PlannerInfo *root, RelOptInfo *rel);
-extern void cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, bool exact,
-							 Path *path);
+extern void cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, Path *path);
 
 #endif /* PUSHIDX_AM_COST_H */

@@ -29,6 +29,7 @@ typedef struct CustomSearch
 	int64 returned;		   /* rows of this search so far */
 	int64 page_start;	   /* after this many rows, those up to the end are sorted; or -1 */
 	int64 end;			   /* the search ends after this many rows */
+	Allowance *allowance;  /* or NULL */
 } CustomSearch;
 
 static Oid
@@ -97,7 +98,7 @@ place_page(CustomSearch *state, int64 count, bool exact)
 	int64 offset = DatumGetInt64(evaluate(state, CUSTOM_SCAN_OFFSET, &isnull));
 
 	/* An exact search returns its rows in order anyway, and so need not collect them first. */
-	if (!exact)
+	if (!exact && private_value(state, CUSTOM_SCAN_EXTENT) == EXTENT_PAGE)
 		state->page_start = offset;
 	if (pg_add_s64_overflow(offset, count, &state->end))
 		state->end = PG_INT64_MAX;
@@ -139,7 +140,7 @@ start_search(CustomSearch *state)
 	bool no_count;
 	Datum query = evaluate(state, CUSTOM_SCAN_QUERY, &no_query);
 	Datum count = evaluate(state, CUSTOM_SCAN_COUNT, &no_count);
-	bool exact = setting_exact || no_count || private_value(state, CUSTOM_SCAN_IS_EXACT);
+	bool exact = setting_exact || no_count;
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 
 	pgstat_count_index_scan(state->index);
@@ -148,7 +149,7 @@ start_search(CustomSearch *state)
 	state->returned = 0;
 	state->page_start = -1;
 	state->end = PG_INT64_MAX;
-	if (private_value(state, CUSTOM_SCAN_IS_PAGE) && !no_count)
+	if (private_value(state, CUSTOM_SCAN_EXTENT) != EXTENT_ALL && !no_count)
 		place_page(state, DatumGetInt64(count), exact);
 	confine_search(state);
 
@@ -164,6 +165,11 @@ next_row(ScanState *scan)
 {
 	CustomSearch *state = (CustomSearch *) scan;
 
+	if (state->allowance != NULL && state->allowance->rows-- <= 0)
+	{
+		state->allowance->ran_out = true;
+		return ExecClearTuple(scan->ss_ScanTupleSlot);
+	}
 	if (state->ranking == NULL)
 		start_search(state);
 	if (state->returned == state->page_start)
@@ -174,6 +180,22 @@ next_row(ScanState *scan)
 	pgstat_count_index_tuples(state->index, 1);
 	pgstat_count_heap_fetch(state->index);
 	return scan->ss_ScanTupleSlot;
+}
+
+/* From now on, count the scan's rows against an allowance. */
+void
+custom_scan_limit(PlanState *scan, Allowance *allowance)
+{
+	((CustomSearch *) scan)->allowance = allowance;
+}
+
+/* Return how many rows the scan's current search has returned.  A Result may lie above the scan. */
+int64
+custom_scan_returned(const PlanState *scan)
+{
+	while (!nearest_is_scan(scan->plan))
+		scan = outerPlanState(scan);
+	return ((const CustomSearch *) scan)->returned;
 }
 
 /* Is the executor testing one row of our table again, after a concurrent update? */

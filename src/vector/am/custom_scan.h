@@ -18,12 +18,29 @@
 
 /* Positions in custom_private, likewise. */
 #define CUSTOM_SCAN_INDEX 2
-#define CUSTOM_SCAN_IS_PAGE 3	  /* must it sort the rows after OFFSET, and end at LIMIT? */
+#define CUSTOM_SCAN_EXTENT 3	  /* a ScanExtent */
 #define CUSTOM_SCAN_FIRST_ROUND 4 /* the rows that it first looks for */
 #define CUSTOM_SCAN_IS_VOLATILE 5 /* must the quals run only once for a row? */
-#define CUSTOM_SCAN_IS_EXACT 6	  /* whatever the settings say */
-#define CUSTOM_SCAN_NUM_VALUES 7  /* Conditions.described follows */
+#define CUSTOM_SCAN_NUM_VALUES 6  /* Conditions.described follows */
+
+/* Which rows the scan returns. */
+typedef enum ScanExtent
+{
+	EXTENT_ALL,
+	EXTENT_FIRST_ROWS, /* as many as OFFSET and LIMIT need */
+	EXTENT_PAGE		   /* the same, but those after OFFSET are sorted */
+} ScanExtent;
+
+/* How many more rows some scans may return between them.  After that they end early. */
+typedef struct Allowance
+{
+	int64 rows;
+	bool ran_out;
+} Allowance;
 
 extern const CustomScanMethods custom_scan_methods;
+
+extern void custom_scan_limit(PlanState *scan, Allowance *allowance);
+extern int64 custom_scan_returned(const PlanState *scan);
 
 #endif /* PUSHIDX_AM_CUSTOM_SCAN_H */

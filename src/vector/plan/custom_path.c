@@ -15,7 +15,6 @@
 #include "base/compat.h"
 #include "vector/am/conditions.h"
 #include "vector/am/cost.h"
-#include "vector/am/custom_scan.h"
 #include "vector/plan/custom_path.h"
 #include "vector/plan/radius.h"
 
@@ -94,13 +93,12 @@ admits_nulls(IndexOptInfo *index, List *restrictions)
  */
 static List *
 describe_scan(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, List *restrictions,
-			  int ntested, bool exact)
+			  int ntested)
 {
 	Oid values[CUSTOM_SCAN_NUM_VALUES] = {
 		[CUSTOM_SCAN_INDEX] = index->indexoid,
 		[CUSTOM_SCAN_FIRST_ROUND] = FIRST_ROUND_PLAIN,
 		[CUSTOM_SCAN_IS_VOLATILE] = contain_volatile_functions((Node *) restrictions),
-		[CUSTOM_SCAN_IS_EXACT] = exact,
 		[NEAREST_SCAN_DESCENDING] = shape->descending,
 		[NEAREST_SCAN_NULLS_FIRST] = shape->key->nulls_first && admits_nulls(index, restrictions),
 	};
@@ -135,9 +133,6 @@ custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, Rel
 				   copyObject(root->parse->limitCount), shape_offset(root));
 	CustomPath *path = makeNode(CustomPath);
 
-	/* Several approximate searches for one vector could not be merged into stable pages. */
-	bool exact = params != NULL && !contain_var_clause(list_nth(exprs, CUSTOM_SCAN_QUERY));
-
 	if (radius_has_similar(root, index, restrictions))
 		return NULL;
 	path->path.pathtype = T_CustomScan;
@@ -146,26 +141,22 @@ custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, Rel
 	path->path.param_info = params;
 	path->path.pathkeys = params == NULL ? list_make1(linitial(shape->pathkeys)) : NIL;
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
-	path->custom_private =
-		list_make2(list_concat(describe_scan(root, index, shape, restrictions, ntested, exact),
-							   conditions.described),
-				   list_concat(list_concat(exprs, conditions.values), balls));
+	path->custom_private = list_make2(
+		list_concat(describe_scan(root, index, shape, restrictions, ntested), conditions.described),
+		list_concat(list_concat(exprs, conditions.values), balls));
 	path->methods = &path_methods;
-	cost_custom_scan(root, index, conditions.restrictions, exact, &path->path);
+	cost_custom_scan(root, index, conditions.restrictions, &path->path);
 	return &path->path;
 }
 
-/*
- * Return a copy of the path whose scan returns the rows that OFFSET will skip, then those that
- * LIMIT will take, sorted, and no more.
- */
+/* Return a copy of the path whose scan ends with the rows that OFFSET and LIMIT need. */
 Path *
-custom_path_for_page(PlannerInfo *root, const Path *path)
+custom_path_for_page(PlannerInfo *root, const Path *path, ScanExtent extent)
 {
 	CustomPath *page = memcpy(palloc(sizeof(CustomPath)), path, sizeof(CustomPath));
 	List *values = list_copy(linitial(page->custom_private));
 
-	list_nth_cell(values, CUSTOM_SCAN_IS_PAGE)->oid_value = true;
+	list_nth_cell(values, CUSTOM_SCAN_EXTENT)->oid_value = extent;
 	page->custom_private = list_make2(values, lsecond(page->custom_private));
 	adjust_limit_rows_costs(&page->path.rows, &page->path.startup_cost, &page->path.total_cost, 0,
 							shape_page_size(root));

@@ -9,7 +9,7 @@
  *	LIMIT		Sort, Limit, from the top down.  OFFSET skips rows in the order in which they were
  *				found, which is the same for every page, and then the page is sorted.
  *	FOR UPDATE	LockRows, Sort, Limit, LockRows.  The search goes on until enough rows are locked.
- *	ranking		WindowAgg, Sort, Limit.  Rows that OFFSET skips are numbered, but not sorted.
+ *	ranking		WindowAgg, Sort, Limit.  Rows that OFFSET skips are numbered unsorted (skip.c).
  *	DISTINCT	a node that remembers the rows it has returned, in the place of Unique.
  *
  * Where the scan would lie directly under "Sort, Limit", it does their work itself, which saves
@@ -29,6 +29,7 @@
 #include "vector/plan/custom_path.h"
 #include "vector/plan/distinct.h"
 #include "vector/plan/first_rows.h"
+#include "vector/plan/skip.h"
 
 static Path *
 under_projections(Path *path)
@@ -105,7 +106,7 @@ scan_for_page(PlannerInfo *root, const Shape *shape, Path *path)
 	if (!custom_path_is(scan) || list_length(shape->pathkeys) > 1 || root->parse->rowMarks != NIL ||
 		contain_volatile_functions((Node *) path->pathtarget->exprs))
 		return NULL;
-	scan = custom_path_for_page(root, scan);
+	scan = custom_path_for_page(root, scan, EXTENT_PAGE);
 	scan->pathtarget = copy_pathtarget(path->pathtarget);
 	return scan;
 }
@@ -124,6 +125,30 @@ omit_sort_key(PlannerInfo *root, const Shape *shape, Path *path)
 			lfirst(cell) = makeNullConst(FLOAT8OID, -1, InvalidOid);
 }
 
+/*
+ * Cost a sort of all the rows as if for the first page.  The planner has counted the OFFSET too, so
+ * that a later page could get a search where an earlier one got the sort.
+ */
+static void
+discount_offset(PlannerInfo *root, Path *path)
+{
+	Path *sort = under_projections(path);
+	Path *input;
+	const Path *first_page;
+	Cost saved;
+
+	if (IsA(sort, GatherMergePath))
+		sort = under_projections(((GatherMergePath *) sort)->subpath);
+	if (!IsA(sort, SortPath) || root->parse->distinctClause != NIL)
+		return;
+	input = ((SortPath *) sort)->subpath;
+	first_page = (Path *) create_sort_path(root, sort->parent, input, sort->pathkeys,
+										   (double) shape_page_size(root));
+	saved = sort->startup_cost - first_page->startup_cost;
+	path->startup_cost -= saved;
+	path->total_cost -= saved;
+}
+
 /* Return the query's final path, given one that claims to be in the order of ORDER BY. */
 static Path *
 finish_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
@@ -133,7 +158,10 @@ finish_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
 	Path *scan;
 
 	if (shape->ranked || keeps_its_order(shape, path))
+	{
+		discount_offset(root, path);
 		return add_limit(root, rel, add_locking(root, rel, path), offset, count);
+	}
 	if ((scan = scan_for_page(root, shape, path)) != NULL)
 	{
 		omit_sort_key(root, shape, scan);
@@ -146,47 +174,14 @@ finish_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
 	return add_locking(root, rel, path);
 }
 
-/*
- * May the query's joins occur twice in its plan?  They must yield the same rows each time, and the
- * planner edits a subquery's data in place when it makes a plan of it.
- */
-static bool
-can_run_twice(PlannerInfo *root)
-{
-	for (int i = 1; i < root->simple_rel_array_size; i++)
-	{
-		const RelOptInfo *rel = root->simple_rel_array[i];
-
-		if (rel != NULL && (rel->rtekind != RTE_RELATION || rel->fdwroutine != NULL))
-			return false;
-	}
-	return !contain_volatile_functions((Node *) root->parse);
-}
-
-/*
- * Return the rows that OFFSET will skip, as they are found, and then the page, sorted.  That takes
- * two runs of the path.  Failing that, sort them all.
- */
+/* Return the rows that OFFSET will skip, as they are found, and then the page, sorted. */
 static Path *
 lead_up_to_page(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *path)
 {
-	Query *query = root->parse;
-	List *parts;
-	Path *both;
-
 	path = hide_limit(root, rel, path);
-	if (query->limitOffset == NULL || !can_run_twice(root))
-		return sort_page(root, shape, rel, path, NULL, shape_rows_needed(root));
-	parts = list_make2(add_limit(root, rel, path, NULL, shape_offset(root)),
-					   sort_page(root, shape, rel, path, query->limitOffset, query->limitCount));
-	both = (Path *) create_append_path(root, rel, parts, NIL, NIL, NULL, 0, false, -1);
-	both->pathtarget = path->pathtarget;
-
-	/* The page is costed as if it were the first, so that it gets the same plan. */
-	both->rows = ((Path *) lsecond(parts))->rows;
-	both->startup_cost = ((Path *) lsecond(parts))->startup_cost;
-	both->total_cost = ((Path *) lsecond(parts))->total_cost;
-	return both;
+	if (root->parse->limitOffset == NULL)
+		return sort_page(root, shape, rel, path, NULL, root->parse->limitCount);
+	return skip_path(root, shape, rel, add_limit(root, rel, path, NULL, shape_rows_needed(root)));
 }
 
 /* Give a window only the rows that the LIMIT needs, in order. */

@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/cost.h"
+#include "optimizer/geqo.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
@@ -25,13 +26,17 @@
 #include "vector/am/custom_scan.h"
 #include "vector/plan/custom_path.h"
 #include "vector/plan/distinct.h"
+#include "vector/plan/fallback.h"
 #include "vector/plan/first_rows.h"
+#include "vector/plan/merge.h"
 #include "vector/plan/plan.h"
 #include "vector/plan/radius.h"
+#include "vector/plan/skip.h"
 
 static get_relation_info_hook_type next_get_relation_info;
 static set_rel_pathlist_hook_type next_set_rel_pathlist;
 static set_join_pathlist_hook_type next_set_join_pathlist;
+static join_search_hook_type next_join_search;
 static create_upper_paths_hook_type next_create_upper_paths;
 
 /* Is this a pushidx index, and not a hypothetical one? */
@@ -165,8 +170,7 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 /*
  * For the last join of a query, add a nested loop that searches the index once for each outer row,
  * if that row gives the query vector or a filter column's value.  The query's first k rows are
- * among the first k of those searches, provided that nothing removes rows afterwards.  The planner
- * adds the sort.
+ * among the first k of those searches, provided that nothing removes rows afterwards.
  */
 static void
 add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *index,
@@ -187,13 +191,13 @@ add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *
 		!shape_find_limit(root, &shape) ||
 		(search = custom_path_make(root, index, &shape, outer->parent->relids)) == NULL)
 		return;
-	search = custom_path_for_page(root, search);
+	search = custom_path_for_page(root, search, EXTENT_FIRST_ROWS);
 	initial_cost_nestloop(root, &workspace, JOIN_INNER, outer, search, extra);
 	loop = create_nestloop_path(root, join, JOIN_INNER, &workspace, extra, outer, search,
 								extra->restrictlist, NIL, NULL);
 	loop->jpath.path.rows = Min(loop->jpath.path.rows, outer->rows * search->rows);
 	if (loop->jpath.joinrestrictinfo == NIL)
-		add_path(join, &loop->jpath.path);
+		add_path(join, merge_path(root, &shape, loop));
 }
 
 /*
@@ -224,16 +228,38 @@ set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 			add_search_loop(root, join, path, index, extra);
 }
 
-/* Can add_index_paths() have added the custom scan anywhere in this query?  Sets *shape. */
+/* Can the query have a path that owes its order to the custom scan?  Sets *shape. */
 static bool
 has_custom_path(PlannerInfo *root, Shape *shape)
 {
+	/* If there is such a path, the query has been given its LIMIT by now. */
+	if (!enable_indexscan || root->parse->limitCount == NULL)
+		return false;
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 		if (root->simple_rel_array[i] != NULL)
 			foreach_ptr(IndexOptInfo, index, root->simple_rel_array[i]->indexlist)
-				if (is_usable(root, index) && wants_nearest(root, index, shape))
-					return true;
+				if (is_usable(root, index) && shape_read(root, shape) &&
+					custom_path_query(root, index, shape) != NULL)
+					return shape_find_limit(root, shape);
 	return false;
+}
+
+/* join_search_hook: give the searches under the query's last join a plan to fall back on. */
+static RelOptInfo *
+join_search(PlannerInfo *root, int levels, List *rels)
+{
+	RelOptInfo *join;
+	Shape shape;
+
+	if (next_join_search != NULL)
+		join = next_join_search(root, levels, rels);
+	else if (enable_geqo && levels >= geqo_threshold)
+		join = geqo(root, levels, rels);
+	else
+		join = standard_join_search(root, levels, rels);
+	if (bms_is_subset(root->all_baserels, join->relids) && has_custom_path(root, &shape))
+		fallback_add_to_paths(root, join);
+	return join;
 }
 
 /* create_upper_paths_hook: make true the order that the custom scan claims. */
@@ -258,12 +284,17 @@ plan_init(void)
 {
 	RegisterCustomScanMethods(&custom_scan_methods);
 	distinct_init();
+	fallback_init();
+	merge_init();
+	skip_init();
 	next_get_relation_info = get_relation_info_hook;
 	get_relation_info_hook = shorten_predicates;
 	next_set_rel_pathlist = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = set_rel_pathlist;
 	next_set_join_pathlist = set_join_pathlist_hook;
 	set_join_pathlist_hook = set_join_pathlist;
+	next_join_search = join_search_hook;
+	join_search_hook = join_search;
 	next_create_upper_paths = create_upper_paths_hook;
 	create_upper_paths_hook = create_upper_paths;
 }

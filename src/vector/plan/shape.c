@@ -27,9 +27,6 @@
 /* The guess at a LIMIT whose value is not known yet. */
 #define USUAL_PAGE_SIZE 10
 
-/* DISTINCT keeps the rows that it has returned in memory, so its LIMIT may be at most this. */
-#define MAX_DISTINCT_ROWS 10000
-
 /* A constant that a distance is subtracted from may be this large, so that no radius overflows. */
 #define MAX_MINUEND 1e9
 
@@ -168,6 +165,7 @@ shape_read(PlannerInfo *root, Shape *shape)
 		stands_for_aggregate(root))
 		return false;
 
+	shape->keys = keys;
 	shape->key = linitial(keys);
 	shape->distance = get_sortgroupclause_expr(shape->key, root->processed_tlist);
 	shape->descending = get_opcode(shape->key->sortop) == F_FLOAT8GT;
@@ -269,12 +267,11 @@ inherit_limit(PlannerInfo *root, bool ranked)
 	return true;
 }
 
-/* Has a query of this shape a suitable LIMIT?  One that is outside it is moved in. */
+/* Has a query of this shape a LIMIT?  One that is outside it is moved in. */
 bool
 shape_find_limit(PlannerInfo *root, const Shape *shape)
 {
-	return inherit_limit(root, shape->ranked) &&
-		   (root->parse->distinctClause == NIL || shape_page_size(root) <= MAX_DISTINCT_ROWS);
+	return inherit_limit(root, shape->ranked);
 }
 
 static Node *

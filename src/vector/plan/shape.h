@@ -11,7 +11,8 @@
 typedef struct Shape
 {
 	List *pathkeys;		  /* of ORDER BY, or of the window */
-	SortGroupClause *key; /* the first key of that order */
+	List *keys;			  /* the SortGroupClauses of that order */
+	SortGroupClause *key; /* the first of them */
 	Node *distance;		  /* the key rises with this, or falls if the order is descending */
 	bool descending;
 	bool ranked; /* do window functions number the rows in that order? */

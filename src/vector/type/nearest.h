@@ -8,7 +8,7 @@
 #include "nodes/extensible.h"
 
 #define NEAREST_SCAN_NAME "PushidxNearest"
-#define NEAREST_DISTINCT_NAME "PushidxDistinct"
+#define NEAREST_STEP_PREFIX "Pushidx"
 
 /* The position in custom_exprs of the float8 by which the scan orders its table's rows. */
 #define NEAREST_SCAN_KEY 0
@@ -25,12 +25,32 @@ nearest_is_scan(const Plan *plan)
 		   strcmp(((const CustomScan *) plan)->methods->CustomName, NEAREST_SCAN_NAME) == 0;
 }
 
-/* Is this the node that does DISTINCT above that scan?  It reads only its one custom plan. */
-static inline bool
-nearest_is_distinct(const Plan *plan)
+/* The start of the executor's state for each of the nodes that we put above that scan. */
+typedef struct NearestStep
 {
-	return IsA(plan, CustomScan) &&
-		   strcmp(((const CustomScan *) plan)->methods->CustomName, NEAREST_DISTINCT_NAME) == 0;
+	CustomScanState scan;
+	int inputs_used; /* the rest of custom_ps have had no bearing on its rows */
+} NearestStep;
+
+/* Is this such a node?  It reads nothing but its custom plans. */
+static inline bool
+nearest_is_step(const Plan *plan)
+{
+	const CustomScan *step = (const CustomScan *) plan;
+
+	return IsA(plan, CustomScan) && step->custom_plans != NIL &&
+		   strncmp(step->methods->CustomName, NEAREST_STEP_PREFIX, strlen(NEAREST_STEP_PREFIX)) ==
+			   0;
+}
+
+/* Is "child" an input that such a node has had no use for? */
+static inline bool
+nearest_is_unused(const PlanState *parent, const PlanState *child)
+{
+	const NearestStep *step = (const NearestStep *) parent;
+
+	return nearest_is_step(parent->plan) &&
+		   list_member_ptr(list_copy_tail(step->scan.custom_ps, step->inputs_used), child);
 }
 
 #endif /* PUSHIDX_TYPE_NEAREST_H */
