@@ -15,6 +15,8 @@ from cluster import Twin
 from conftest import TROUBLE
 
 METHODS = "hnsw", "ivf", "exact"
+PROFILED = "hnsw_fast", "hnsw_small", "ivf_fast", "ivf_small"  # may stand where a method does
+PACKED_DIMS = 64  # from here on, the profile "small" keeps four bits an element
 OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>"}
 SETTINGS = {
     "autovacuum": "off",
@@ -27,6 +29,14 @@ TORTURE = bool(os.environ.get("PUSHIDX_TORTURE"))
 every_method = pytest.mark.parametrize("method", METHODS)
 every_metric = pytest.mark.parametrize("metric", OPERATORS)
 approximate_methods = pytest.mark.parametrize("method", ["hnsw", "ivf"])
+every_profile = pytest.mark.parametrize("method", [*METHODS, *(
+    pytest.param(kind, marks=[] if kind == "hnsw_small" else [pytest.mark.slow])
+    for kind in PROFILED)])
+
+
+def method_options(method):
+    """The options for one of METHODS or of PROFILED."""
+    return "method = " + method.replace("_", ", profile = ")
 
 
 def ordinary(count, dims=32, seed=0):
@@ -101,7 +111,7 @@ class Vectors(Session):
     def index(self, method, metric="l2", options="", how="", columns=""):
         self.sql("DROP INDEX IF EXISTS t_v; ANALYZE t (id)")
         self.sql(f"""CREATE INDEX {how} t_v ON t USING pushidx (v real_{metric}_ops {columns})
-                     WITH (method = '{method}' {options and ', ' + options})""")
+                     WITH ({method_options(method)} {options and ', ' + options})""")
 
     def info(self):
         return self.rows_from("index_info", "t_v")[0]

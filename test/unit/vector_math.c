@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "vector/math/hash.h"
+#include "vector/math/nibbles.h"
 #include "vector/math/signs.h"
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
@@ -75,6 +76,26 @@ test_dot(const Kernel *tested, int count, bool extreme)
 }
 
 static void
+test_dot_nibbles(const Kernel *tested, int count, bool extreme)
+{
+	int8_t *a = allocate(count);
+	uint8_t *nibbles = allocate(count / 2);
+	int32_t expected = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		int number = extreme ? (draw() % 8 == 0 ? 0 : 15) : (int) (draw() % 16);
+
+		a[i] = draw_byte(extreme);
+		nibbles[i % (count / 2)] |= number << i / (count / 2) * 4;
+		expected += a[i] * nibble_levels[number];
+	}
+	CHECK(tested->dot_nibbles(a, nibbles, count) == expected);
+	free(a);
+	free(nibbles);
+}
+
+static void
 test_scan(const Kernel *tested, int groups, bool extreme)
 {
 	size_t size = (size_t) groups * GROUP_BYTES;
@@ -124,6 +145,33 @@ contains(Bounds bounds, long double distance)
 	return bounds.lower <= distance && distance <= bounds.upper;
 }
 
+/* A reduced code comes back whole from packing, and its bounds hold. */
+static void
+test_nibbles(const Space *space, const Target *target, const Code *whole, long double distance)
+{
+	int width = space->width;
+	uint8_t *nibbles = allocate(width / 2);
+	Code reduced = {.high = allocate(width), .low = allocate(width)};
+	Code packed = {.nibbles = nibbles};
+
+	nibbles_reduce(width, whole, &reduced);
+	nibbles_pack(width, &reduced, nibbles);
+	packed.coarse = reduced.coarse;
+	CHECK(contains(code_bounds(space, target, &packed), distance));
+
+	memset(reduced.high, 0, width);
+	CHECK(!nibbles_are_sound(width, &reduced));
+	nibbles_unpack(width, nibbles, &reduced);
+	CHECK(nibbles_are_sound(width, &reduced));
+	CHECK(contains(code_bounds(space, target, &reduced), distance));
+	for (int i = 0; i < width / 2; i++)
+		digest = seed_draw(digest, nibbles[i]);
+
+	free(nibbles);
+	free(reduced.high);
+	free(reduced.low);
+}
+
 /* Vectors of any size, at any distance from each other and from the centre. */
 static void
 test_bounds(Metric metric, int dims, bool centred)
@@ -170,7 +218,9 @@ test_bounds(Metric metric, int dims, bool centred)
 
 	CHECK(contains(code_bounds(&space, &target, &code), distance));
 	CHECK(contains(code_fine_bounds(&space, &target, &code), distance));
-	if (!centred)
+	if (centred)
+		test_nibbles(&space, &target, &code, distance);
+	else
 	{
 		Bounds whole = code_bounds_early(&space, &target, &code, &checkpoints, INFINITY);
 
@@ -203,6 +253,8 @@ test_kernel(const Kernel *tested)
 		for (int count = 0; count <= 300; count++)
 			test_dot(tested, count, extreme);
 		test_dot(tested, 16000, extreme);
+		for (int count = 32; count <= 16000; count += count < 512 ? 32 : 7744)
+			test_dot_nibbles(tested, count, extreme);
 		for (int groups = 8; groups <= 4000; groups += groups < 300 ? 8 : 616)
 			test_scan(tested, groups, extreme);
 	}

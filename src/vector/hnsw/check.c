@@ -37,7 +37,7 @@ check_rowless_code(CheckState *check, uint32 slot, uint32 below)
 	SideIndex *side = check->side;
 
 	entry_load(side, check->stored, slot);
-	if (!code_is_sound(side->space.width, &check->stored->code))
+	if (!entry_is_sound(side, check->stored))
 		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
 	if (below == NO_SLOT)
 		return;

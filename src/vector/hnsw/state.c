@@ -235,7 +235,7 @@ verify(const StateHeader *header, StateIO *io)
 
 	if (!read_levels(io, &levels) || levels.count == 0)
 		return 0;
-	state_read_code(io, width, &bottom);
+	state_read_code(io, width, profile_packs(header->profile, header->dims), &bottom);
 	for (uint32 level = 0; level < levels.count; level++)
 		for (uint32 number = levels.starts[level]; number < levels.starts[level + 1]; number++)
 			if (!read_links(io, header, &levels, level, number, &links))
@@ -272,7 +272,7 @@ load(Adoption *adoption, StateIO *io)
 	loading->graph = graph_begin(side, 1);
 	if (!read_levels(io, levels) || levels->count == 0)
 		return;
-	state_read_code(io, side->space.width, &bottom->code);
+	state_read_code(io, side->space.width, side->packed, &bottom->code);
 	loading->next_slot = levels->starts[levels->count];
 	node_reserve(side, (uint64) loading->next_slot + Max(adoption->nrows - levels->starts[1], 0));
 

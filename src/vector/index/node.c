@@ -9,6 +9,7 @@
 #include "base/fault.h"
 #include "vector/index/columns.h"
 #include "vector/index/node.h"
+#include "vector/math/nibbles.h"
 
 /* Allocate a zeroed entry of this index's size. */
 Entry *
@@ -17,10 +18,28 @@ entry_make(const SideIndex *side)
 	Entry *entry = palloc0(sizeof(Entry));
 
 	entry->node = palloc0(side->store.areas[AREA_NODES].slot_size);
-	entry->details = palloc0(side->store.areas[AREA_DETAILS].slot_size);
-	entry->code.high = (int8 *) entry->node + side->code_offset;
+	entry->details = palloc0(offsetof(Details, low) + side->space.width);
+	entry->code.high =
+		side->packed ? palloc0(side->space.width) : (int8 *) entry->node + side->code_offset;
 	entry->code.low = entry->details->low;
+	entry->whole = side->packed ? code_make(side) : entry->code;
 	return entry;
+}
+
+/* Return the part of an entry's details that the index stores. */
+static void *
+stored_details(const SideIndex *side, const Entry *entry)
+{
+	return side->packed ? (void *) &entry->details->norm : entry->details;
+}
+
+/* Return an entry's node, ready to be stored. */
+static const SideNode *
+stored_node(const SideIndex *side, const Entry *entry)
+{
+	if (side->packed)
+		nibbles_pack(side->space.width, &entry->code, (uint8 *) entry->node + side->code_offset);
+	return entry->node;
 }
 
 /*
@@ -32,7 +51,11 @@ entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *ve
 		   const RowKeys *keys)
 {
 	entry->keys = *keys;
-	code_encode(&side->space, vector, &entry->code);
+	code_encode(&side->space, vector, &entry->whole);
+	if (side->packed)
+		nibbles_reduce(side->space.width, &entry->whole, &entry->code);
+	else
+		entry->code = entry->whole;
 	*entry->node = (SideNode){NODE_PLAIN, 0, *tid, entry->code.coarse};
 	entry->details->fine = entry->code.fine;
 	entry->details->norm = sqrt(distance_dot(vector, vector, side->space.dims));
@@ -47,9 +70,20 @@ entry_load(SideIndex *side, Entry *entry, uint32 slot)
 	Store *store = &side->store;
 
 	store_read(store, AREA_NODES, slot, 0, entry->node, store->areas[AREA_NODES].slot_size);
-	store_read(store, AREA_DETAILS, slot, 0, entry->details, store->areas[AREA_DETAILS].slot_size);
+	store_read(store, AREA_DETAILS, slot, 0, stored_details(side, entry),
+			   store->areas[AREA_DETAILS].slot_size);
 	entry->code.coarse = entry->node->coarse;
 	entry->code.fine = entry->details->fine;
+	if (side->packed)
+		nibbles_unpack(side->space.width, node_code(side, entry->node).nibbles, &entry->code);
+	entry->details->fine = entry->code.fine;
+}
+
+/* Could some vector have this entry's code? */
+bool
+entry_is_sound(const SideIndex *side, const Entry *entry)
+{
+	return (side->packed ? nibbles_are_sound : code_is_sound)(side->space.width, &entry->code);
 }
 
 /*
@@ -70,7 +104,7 @@ node_reserve(SideIndex *side, uint64 count)
 static void
 write_details(SideIndex *side, uint32 slot, const Entry *entry)
 {
-	store_write(&side->store, AREA_DETAILS, slot, entry->details);
+	store_write(&side->store, AREA_DETAILS, slot, stored_details(side, entry));
 	if (node_has_row(entry->node))
 		columns_write(side, slot, &entry->keys);
 }
@@ -80,7 +114,7 @@ void
 node_write(SideIndex *side, uint32 slot, const Entry *entry)
 {
 	write_details(side, slot, entry);
-	store_write(&side->store, AREA_NODES, slot, entry->node);
+	store_write(&side->store, AREA_NODES, slot, stored_node(side, entry));
 	side->last_written = slot;
 }
 
@@ -107,7 +141,7 @@ node_add(SideIndex *side, const Entry *entry)
 	}
 	write_details(side, slot, entry);
 	fault_point("insert_details");
-	store_commit_slot(store, AREA_NODES, slot, edit, entry->node);
+	store_commit_slot(store, AREA_NODES, slot, edit, stored_node(side, entry));
 	side->last_written = slot;
 	fault_point("insert_node");
 	return slot;
@@ -190,13 +224,13 @@ code_digest(const SideIndex *side, const Code *code)
 uint64
 node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 {
-	View view = store_view(&side->store, AREA_DETAILS, slot);
-	Code code = node_code(side, node);
+	LocalCode local = {code_make(side)};
 	uint64 digest;
 
-	code.low = ((Details *) view.data)->low;
-	digest = code_digest(side, &code);
-	store_release(view);
+	local_code_copy(side, &local, node, slot);
+	local_code_complete(side, &local);
+	digest = code_digest(side, &local.code);
+	pfree(local.code.high);
 	return digest;
 }
 
@@ -204,9 +238,14 @@ node_digest(SideIndex *side, uint32 slot, const SideNode *node)
 void
 local_code_copy(const SideIndex *side, LocalCode *local, const SideNode *node, uint32 slot)
 {
-	local->code.coarse = node->coarse;
-	memcpy(local->code.high, node_code(side, node).high, side->space.width);
-	local->lacks_low = slot;
+	Code code = node_code(side, node);
+
+	local->code.coarse = code.coarse;
+	if (side->packed)
+		nibbles_unpack(side->space.width, code.nibbles, &local->code);
+	else
+		memcpy(local->code.high, code.high, side->space.width);
+	local->lacks_low = side->packed ? NO_SLOT : slot;
 	local->for_links = true;
 }
 

@@ -6,6 +6,9 @@
  * details, and the keys of any filter columns (columns.h), are written first, so a reader that
  * finds the node in use also finds them.
  *
+ * If the index packs its codes, an Entry or a LocalCode holds a reduced code with its bytes spread
+ * out, and so is used like any other.  Only node_code() returns a code that is still packed.
+ *
  * A score orders nodes roughly as their distances do, lowest first; see math/code.h.
  */
 #ifndef PUSHIDX_INDEX_NODE_H
@@ -30,6 +33,7 @@ extern Entry *entry_make(const SideIndex *side);
 extern void entry_fill(const SideIndex *side, Entry *entry, ItemPointer tid, const float *vector,
 					   const RowKeys *keys);
 extern void entry_load(SideIndex *side, Entry *entry, uint32 slot);
+extern bool entry_is_sound(const SideIndex *side, const Entry *entry);
 extern void node_reserve(SideIndex *side, uint64 count);
 extern void node_write(SideIndex *side, uint32 slot, const Entry *entry);
 extern uint32 node_add(SideIndex *side, const Entry *entry);
@@ -78,6 +82,8 @@ node_own_part(const SideNode *node)
 static inline Code
 node_code(const SideIndex *side, const SideNode *node)
 {
+	if (side->packed)
+		return (Code){.coarse = node->coarse, .nibbles = (const uint8 *) node + side->code_offset};
 	return (Code){.coarse = node->coarse, .high = (int8 *) node + side->code_offset};
 }
 
@@ -102,6 +108,15 @@ local_adjust(const SideIndex *side, const LocalCode *local, const Code *code, do
 	return score;
 }
 
+/* Must the score of two coarse codes give way to that of the fine ones?  Packed codes have none. */
+static inline bool
+needs_fine_score(const SideIndex *side, Metric metric, double score, const Code *a, const Code *b)
+{
+	return (side->scores_finely ||
+			code_score_is_imprecise(metric, score, &a->coarse, &b->coarse)) &&
+		   !side->packed;
+}
+
 /*
  * Score a node's coarse code against a LocalCode.  If the two vectors are too close for their
  * coarse codes to give a meaningful score, use the fine codes, which locks pages of AREA_DETAILS.
@@ -113,8 +128,7 @@ node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 	double score = code_score(metric, side->space.width, &local->code, code);
 
 	side->comparisons++;
-	if (unlikely(side->scores_finely ||
-				 code_score_is_imprecise(metric, score, &local->code.coarse, &code->coarse)))
+	if (unlikely(needs_fine_score(side, metric, score, &local->code, code)))
 		score = node_fine_score(side, local, code, slot);
 	return local_adjust(side, local, code, score);
 }
@@ -145,9 +159,8 @@ node_score_unpinned(SideIndex *side, const LocalCode *local, UnpinnedRead unpinn
 	Code code = node_code(side, (const SideNode *) unpinned.data);
 
 	*score = code_score(metric, side->space.width, &local->code, &code);
-	if (unlikely(side->scores_finely ||
-				 code_score_is_imprecise(metric, *score, &local->code.coarse, &code.coarse) ||
-				 isnan(*score) || !unpinned_confirm(&side->store, unpinned)))
+	if (unlikely(needs_fine_score(side, metric, *score, &local->code, &code) || isnan(*score) ||
+				 !unpinned_confirm(&side->store, unpinned)))
 		return false;
 	*score = local_adjust(side, local, &code, *score);
 	side->comparisons++;

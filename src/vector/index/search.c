@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 
 #include "base/local.h"
+#include "vector/index/doubt.h"
 #include "vector/index/insert.h"
 #include "vector/index/search.h"
 
@@ -319,12 +320,16 @@ search_approximately(Search *search, Round *round)
 {
 	SideIndex *side = search->side;
 	int64 wanted = nodes_wanted(search);
-	int64 least = side->method->min_width(side, wanted);
+	int64 sought = Max(wanted, search->crowd);
+	int64 least = side->method->min_width(side, sought);
 	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 	Scored *found;
 	int nfound;
 	int passed;
+	Doubt doubt = {0};
 
+	if (side->packed)
+		count = doubt_usual_width(sought);
 	if (least == 0 || count > MAX_APPROXIMATE ||
 		(count > least && count * NODES_PER_FIND > side->store.areas[AREA_NODES].capacity))
 		return false;
@@ -332,11 +337,21 @@ search_approximately(Search *search, Round *round)
 	if (prefers_selected_sweep(search, count))
 		return false;
 	found = palloc(count * sizeof(Scored));
-	nfound = find_nodes(search, wanted, (int) count, found);
+	nfound = find_nodes(search, sought, (int) count, found);
 
 	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
 	passed = Min(nfound, wanted + wanted / 4 + 12);
-	if (!side->scores_finely && is_order_noise(search, found, passed))
+	if (side->packed)
+	{
+		doubt = doubt_measure(side, search->target, found, nfound, wanted);
+		if (!doubt.is_closed)
+		{
+			search->crowd = count;
+			return true;
+		}
+		passed = doubt.count;
+	}
+	else if (!side->scores_finely && is_order_noise(search, found, passed))
 	{
 		side->scores_finely = true;
 		nfound = side->method->search(side, search->target, wanted, count, found);
@@ -350,11 +365,15 @@ search_approximately(Search *search, Round *round)
 		if (i + 2 < passed)
 			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
 						   side->code_offset + side->space.width);
-		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS)
+		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS && !side->packed)
 			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
 						   side->store.areas[AREA_DETAILS].slot_size);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
+
+	/* The bounds of packed codes are so wide that they would promise too much. */
+	if (side->packed)
+		round->horizon = Min(round->horizon, doubt.horizon);
 	search->wanted = next_round_size(search->wanted);
 	return true;
 }

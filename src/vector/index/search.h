@@ -62,6 +62,7 @@ typedef struct Search
 	Selection selection;		 /* takes conditions until the first round */
 	double share;	 /* of the nodes that it seems to hold; zero until the first round */
 	double scarcity; /* how many times rarer those seem to be near the target */
+	int64 crowd;	 /* how many nodes packed codes have been unable to tell apart there */
 	bool wants_nulls;
 	bool nulls_lead; /* do these odd rows come before the others, and not after? */
 	bool zeroes_lead;

@@ -33,9 +33,12 @@ lay_out(SideIndex *side, int dims)
 	space->dims = dims;
 	space->width = code_width(dims);
 	space->scratch = MemoryContextAlloc(side->store.context, space->width * sizeof(float));
+	side->packed = profile_packs(side->store.meta.profile, dims);
 	side->code_offset = sizeof(SideNode) + side->method->lay_out(side);
-	store_set_slot_size(&side->store, AREA_NODES, side->code_offset + space->width);
-	store_set_slot_size(&side->store, AREA_DETAILS, offsetof(Details, low) + space->width);
+	store_set_slot_size(&side->store, AREA_NODES,
+						side->code_offset + (side->packed ? space->width / 2 : space->width));
+	store_set_slot_size(&side->store, AREA_DETAILS,
+						side->packed ? sizeof(double) : offsetof(Details, low) + space->width);
 	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
 }
 

@@ -44,6 +44,16 @@ typedef enum Profile
 
 #define NUM_PROFILES (PROFILE_SMALL + 1)
 
+/* With fewer dimensions, four bits an element would tell too little, and save little. */
+#define MIN_PACKED_DIMS 64
+
+/* Do the nodes of such an index hold packed codes (math/nibbles.h) in place of high bytes? */
+static inline bool
+profile_packs(Profile profile, uint32 dims)
+{
+	return profile == PROFILE_SMALL && dims >= MIN_PACKED_DIMS;
+}
+
 #define MAX_M 100
 #define MAX_EF_CONSTRUCTION 1000
 #define MAX_LISTS 32768
@@ -66,7 +76,10 @@ typedef struct SideNode
 	Coarse coarse;
 } SideNode;
 
-/* A slot of AREA_DETAILS: the part of the node of the same number that searches seldom need. */
+/*
+ * A slot of AREA_DETAILS: the part of the node of the same number that searches seldom need.  If
+ * the codes are packed, the slot holds only the norm.
+ */
 typedef struct Details
 {
 	Fine fine;
@@ -107,7 +120,8 @@ typedef struct Entry
 {
 	SideNode *node;
 	Details *details;
-	Code code;	  /* its bytes point into the node and the details */
+	Code code;	  /* its bytes point into the node and the details, unless the node packs them */
+	Code whole;	  /* set by entry_fill(): the same, or what it was reduced from */
 	RowKeys keys; /* of the row's filter columns */
 } Entry;
 
@@ -228,7 +242,8 @@ struct SideIndex
 	VectorFormat format; /* of the indexed column */
 	Space space;		 /* with no dimensions until the index has had a vector */
 	int nkeys;			 /* of each row's filter columns */
-	Size code_offset;	 /* of the high bytes within a node */
+	bool packed;		 /* see profile_packs() */
+	Size code_offset;	 /* of the high bytes, or the packed code, within a node */
 	int64 comparisons;	 /* of codes so far, for EXPLAIN ANALYZE */
 	Notes notes;		 /* as they were when the index was opened */
 	Trial trial;

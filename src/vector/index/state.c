@@ -6,6 +6,7 @@
 
 #include "vector/index/census.h"
 #include "vector/index/state.h"
+#include "vector/math/nibbles.h"
 
 /* The largest count that a header may have, which leaves room to go on counting. */
 #define MAX_COUNT (PG_INT64_MAX / 4)
@@ -61,13 +62,14 @@ state_write_code(StateIO *io, int width, const Code *code)
 
 /* Read what state_write_code() wrote, and note a problem if no vector could encode to it. */
 void
-state_read_code(StateIO *io, int width, Code *code)
+state_read_code(StateIO *io, int width, bool reduced, Code *code)
 {
 	state_io_read(io, &code->coarse, sizeof(Coarse));
 	state_io_read(io, &code->fine, sizeof(Fine));
 	state_io_read(io, code->high, width);
 	state_io_read(io, code->low, width);
-	(void) state_io_expect(io, code_is_sound(width, code), "It has an impossible code.");
+	(void) state_io_expect(io, (reduced ? nibbles_are_sound : code_is_sound)(width, code),
+						   "It has an impossible code.");
 }
 
 /*

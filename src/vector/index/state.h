@@ -82,7 +82,7 @@ extern void state_save(SideIndex *side, StateParts *parts);
 
 extern void state_write_row(SideIndex *side, StateIO *io, uint32 slot, uint32 place);
 extern void state_write_code(StateIO *io, int width, const Code *code);
-extern void state_read_code(StateIO *io, int width, Code *code);
+extern void state_read_code(StateIO *io, int width, bool reduced, Code *code);
 
 extern Adoption *adoption_verify(StateParts *parts, const char **problem);
 extern Size adoption_memory(const Adoption *adoption);

@@ -170,7 +170,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 		return;
 	}
 	writer = ivf_make_writer(side);
-	ivf_rank_lists(side, &entry->code, METRIC_L2, &lists);
+	ivf_rank_lists(side, &entry->whole, METRIC_L2, &lists);
 	store_lock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
 	ivf_add_entry(writer, nearest.slot, entry);
 	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
@@ -239,7 +239,7 @@ build(SideIndex *side, BuildInput *input)
 	for (int64 done = 1; (vector = input_next(input, &tid)) != NULL; done++)
 	{
 		entry_fill(side, entry, &tid, vector, &input->keys);
-		ivf_add_entry(writer, ivf_nearest(side, &centroids, &entry->code), entry);
+		ivf_add_entry(writer, ivf_nearest(side, &centroids, &entry->whole), entry);
 		progress_report(done);
 	}
 }

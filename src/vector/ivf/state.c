@@ -50,7 +50,7 @@ verify(const StateHeader *header, StateIO *io)
 	Code centroid = {.high = palloc(width), .low = palloc(width)};
 
 	for (uint32 list = 0; list < header->lists && io->problem == NULL; list++)
-		state_read_code(io, width, &centroid);
+		state_read_code(io, width, false, &centroid);
 	return Max(header->lists, 1);
 }
 
@@ -70,7 +70,7 @@ load(Adoption *adoption, StateIO *io)
 	ivf_reserve(side, adoption->header.lists, adoption->nrows);
 	for (uint32 list = 0; list < adoption->header.lists; list++)
 	{
-		state_read_code(io, side->space.width, &centroid);
+		state_read_code(io, side->space.width, false, &centroid);
 		ivf_add_list(adoption->work, list, &centroid);
 	}
 }

@@ -11,9 +11,6 @@
 /* Adding this to a float and then subtracting it rounds the float to an integer. */
 #define ROUNDER 12582912.0F
 
-/* An error bound is multiplied by this, so that rounding cannot make the bound too small. */
-#define ROUND_UP (1 + 1e-6)
-
 /* Return the number of high bytes, and of low bytes, in a code. */
 int
 code_width(int dims)

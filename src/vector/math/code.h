@@ -12,6 +12,9 @@
 #ifndef PUSHIDX_MATH_CODE_H
 #define PUSHIDX_MATH_CODE_H
 
+#include <math.h>
+#include <stddef.h>
+
 #include "vector/math/distance.h"
 #include "vector/math/kernel.h"
 
@@ -20,6 +23,9 @@
 
 /* An upper limit on Coarse.scale, larger than any vector of floats needs. */
 #define MAX_SCALE 1e45
+
+/* An error bound is multiplied by this, so that rounding cannot make the bound too small. */
+#define ROUND_UP (1 + 1e-6)
 
 /* Far less than the square of any float.  It keeps the inverse of the centre itself finite. */
 #define TINY_SQUARE 1e-120
@@ -54,13 +60,17 @@ typedef struct Fine
 	double error;
 } Fine;
 
-/* A vector's code.  Where only the coarse code is needed, "fine" and "low" may be unset. */
+/*
+ * A vector's code.  Where only the coarse code is needed, "fine" and "low" may be unset.  The
+ * second code of code_score(), and that of code_bounds(), may have "nibbles" in place of "high".
+ */
 typedef struct Code
 {
 	Coarse coarse;
 	Fine fine;
 	int8_t *high;
 	int8_t *low;
+	const uint8_t *nibbles; /* NULL unless the code is packed; see nibbles.h */
 } Code;
 
 /*
@@ -117,8 +127,20 @@ code_score_from_dot(Metric metric, double a_scale, double a_squares, double b_sc
 static inline double
 code_score(Metric metric, int width, const Code *a, const Code *b)
 {
+	int32_t dot = b->nibbles != NULL ? kernel->dot_nibbles(a->high, b->nibbles, width)
+									 : kernel->dot(a->high, b->high, width);
+
 	return code_score_from_dot(metric, a->coarse.scale, a->coarse.squares, b->coarse.scale,
-							   b->coarse.squares, kernel->dot(a->high, b->high, width));
+							   b->coarse.squares, dot);
+}
+
+/* Return the distance that a score with the target stands for. */
+static inline double
+code_distance_of_score(const Space *space, const Target *target, double score)
+{
+	if (space->metric == METRIC_IP)
+		return target->offset + score;
+	return space->metric == METRIC_L2 ? sqrt(fmax(score, 0)) : score / 2;
 }
 
 static inline double

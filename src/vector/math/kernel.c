@@ -37,7 +37,18 @@ scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
 	}
 }
 
-const Kernel kernel_portable = {"portable", always, dot, scan};
+static int32_t
+dot_nibbles(const int8_t *a, const uint8_t *nibbles, int count)
+{
+	const int8_t *rest = a + count / 2;
+	int32_t sum = 0;
+
+	for (int i = 0; i < count / 2; i++)
+		sum += a[i] * nibble_levels[nibbles[i] & 15] + rest[i] * nibble_levels[nibbles[i] >> 4];
+	return sum;
+}
+
+const Kernel kernel_portable = {"portable", always, dot, scan, dot_nibbles};
 
 const Kernel *const kernels[] = {
 #ifdef KERNEL_X86

@@ -24,6 +24,14 @@
 /* A 16-bit sum can take one byte from each of this many groups without overflowing. */
 #define GROUPS_PER_FLUSH 256
 
+/*
+ * What each value of four bits stands for.  These are the levels that round a normal distribution
+ * with the least error (Max, 1960), and a rotation makes the elements of any vector nearly normal.
+ */
+#define NIBBLE_LEVELS 16
+static const int8_t nibble_levels[NIBBLE_LEVELS] = {-127, -96, -75, -58, -44, -31, -18, -6,
+													6,	  18,  31,	44,	 58,  75,  96,	127};
+
 /* The inner loops for one instruction set. */
 typedef struct Kernel
 {
@@ -41,6 +49,10 @@ typedef struct Kernel
 	 * number of groups is a multiple of four.
 	 */
 	void (*scan)(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums);
+
+	/* Like dot(), for a second vector that is packed (nibbles.h).  The count is a multiple of 32.
+	 */
+	int32_t (*dot_nibbles)(const int8_t *a, const uint8_t *nibbles, int count);
 } Kernel;
 
 /* The kernels of this build, the best first and the portable one last, and then NULL. */

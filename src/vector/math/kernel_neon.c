@@ -16,6 +16,13 @@ has_neon(void)
 	return true;
 }
 
+/* Add the products of 16 pairs of bytes to four sums.  Two of at most 127 * 127 fit in 16 bits. */
+static inline int32x4_t
+multiply_add(int32x4_t sums, int8x16_t a, int8x16_t b)
+{
+	return vpadalq_s16(sums, vmlal_high_s8(vmull_s8(vget_low_s8(a), vget_low_s8(b)), a, b));
+}
+
 /* Kernel.dot, 16 elements at a time. */
 static int32_t
 dot(const int8_t *a, const int8_t *b, int count)
@@ -24,14 +31,7 @@ dot(const int8_t *a, const int8_t *b, int count)
 	int i = 0;
 
 	for (; i + 16 <= count; i += 16)
-	{
-		int8x16_t left = vld1q_s8(a + i);
-		int8x16_t right = vld1q_s8(b + i);
-
-		/* Two products of at most 127 * 127 fit in 16 bits. */
-		sums = vpadalq_s16(
-			sums, vmlal_high_s8(vmull_s8(vget_low_s8(left), vget_low_s8(right)), left, right));
-	}
+		sums = multiply_add(sums, vld1q_s8(a + i), vld1q_s8(b + i));
 	return vaddvq_s32(sums) + kernel_portable.dot(a + i, b + i, count - i);
 }
 
@@ -68,6 +68,25 @@ scan(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
 	}
 }
 
-const Kernel kernel_neon = {"neon", has_neon, dot, scan};
+/* Kernel.dot_nibbles, 32 elements at a time. */
+static int32_t
+dot_nibbles(const int8_t *a, const uint8_t *nibbles, int count)
+{
+	int8x16_t levels = vld1q_s8(nibble_levels);
+	int32x4_t sums = vdupq_n_s32(0);
+
+	for (int i = 0; i < count / 2; i += 16)
+	{
+		uint8x16_t bytes = vld1q_u8(nibbles + i);
+
+		sums = multiply_add(sums, vld1q_s8(a + i),
+							vqtbl1q_s8(levels, vandq_u8(bytes, vdupq_n_u8(15))));
+		sums = multiply_add(sums, vld1q_s8(a + count / 2 + i),
+							vqtbl1q_s8(levels, vshrq_n_u8(bytes, 4)));
+	}
+	return vaddvq_s32(sums);
+}
+
+const Kernel kernel_neon = {"neon", has_neon, dot, scan, dot_nibbles};
 
 #endif /* KERNEL_NEON */

@@ -42,13 +42,25 @@ fold_halves(__m256i sums)
 
 /* Multiply 32 pairs of bytes, and add the products up in eight 32-bit lanes. */
 static inline AVX2 __m256i
+multiply(__m256i a, __m256i b)
+{
+	return _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a)),
+							 _mm256_set1_epi16(1));
+}
+
+static inline AVX2 __m256i
 products(const int8_t *a, const int8_t *b)
 {
-	__m256i left = load(a);
+	return multiply(load(a), load(b));
+}
 
-	return _mm256_madd_epi16(
-		_mm256_maddubs_epi16(_mm256_abs_epi8(left), _mm256_sign_epi8(load(b), left)),
-		_mm256_set1_epi16(1));
+static inline AVX2 int32_t
+add_lanes(__m256i sums)
+{
+	__m128i total = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
+
+	total = _mm_add_epi32(total, _mm_unpackhi_epi64(total, total));
+	return _mm_cvtsi128_si32(total) + _mm_extract_epi32(total, 1);
 }
 
 /* Kernel.dot.  The portable kernel takes the last elements, if fewer than 32 are left. */
@@ -56,7 +68,6 @@ static AVX2 int32_t
 dot_avx2(const int8_t *a, const int8_t *b, int count)
 {
 	__m256i sums = _mm256_setzero_si256();
-	__m128i total;
 
 	for (; count >= 128; count -= 128, a += 128, b += 128)
 		sums = _mm256_add_epi32(
@@ -64,10 +75,45 @@ dot_avx2(const int8_t *a, const int8_t *b, int count)
 			_mm256_add_epi32(products(a + 64, b + 64), products(a + 96, b + 96)));
 	for (; count >= 32; count -= 32, a += 32, b += 32)
 		sums = _mm256_add_epi32(sums, products(a, b));
-	total = _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1));
-	total = _mm_add_epi32(total, _mm_unpackhi_epi64(total, total));
-	return _mm_cvtsi128_si32(total) + _mm_extract_epi32(total, 1) +
-		   (count > 0 ? kernel_portable.dot(a, b, count) : 0);
+	return add_lanes(sums) + (count > 0 ? kernel_portable.dot(a, b, count) : 0);
+}
+
+static inline AVX2 __m128i
+load_half(const void *bytes)
+{
+	return _mm_loadu_si128(bytes);
+}
+
+/* Return the levels that the low four bits of 32 bytes stand for. */
+static inline AVX2 __m256i
+levels_avx2(__m256i bytes)
+{
+	return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_half(nibble_levels)),
+							   bytes & _mm256_set1_epi8(15));
+}
+
+/* Kernel.dot_nibbles.  If 16 bytes are left over, their two sets of halves share a register. */
+static AVX2 int32_t
+dot_nibbles_avx2(const int8_t *a, const uint8_t *nibbles, int count)
+{
+	const int8_t *rest = a + count / 2;
+	__m256i sums = _mm256_setzero_si256();
+
+	for (; count >= 64; count -= 64, a += 32, rest += 32, nibbles += 32)
+	{
+		__m256i low = multiply(load(a), levels_avx2(load(nibbles)));
+		__m256i high = multiply(load(rest), levels_avx2(_mm256_srli_epi16(load(nibbles), 4)));
+
+		sums = _mm256_add_epi32(sums, _mm256_add_epi32(low, high));
+	}
+	if (count > 0)
+	{
+		__m256i both = _mm256_set_m128i(_mm_srli_epi16(load_half(nibbles), 4), load_half(nibbles));
+
+		sums = _mm256_add_epi32(
+			sums, multiply(_mm256_set_m128i(load_half(rest), load_half(a)), levels_avx2(both)));
+	}
+	return add_lanes(sums);
 }
 
 /*
@@ -123,6 +169,13 @@ multiply_add(__m512i sums, __m512i a, __m512i b)
 	return _mm512_dpbusd_epi32(sums, _mm512_abs_epi8(a), signed_b);
 }
 
+/* Return a mask of the first "count" of 64 bytes. */
+static inline __mmask64
+first_bytes(int count)
+{
+	return count >= 64 ? ~(__mmask64) 0 : ((__mmask64) 1 << count) - 1;
+}
+
 /* Kernel.dot.  Masked loads take the last elements. */
 static AVX512 int32_t
 dot_avx512(const int8_t *a, const int8_t *b, int count)
@@ -139,7 +192,7 @@ dot_avx512(const int8_t *a, const int8_t *b, int count)
 	}
 	for (; i < count; i += 64)
 	{
-		__mmask64 rest = count - i >= 64 ? ~(__mmask64) 0 : ((__mmask64) 1 << (count - i)) - 1;
+		__mmask64 rest = first_bytes(count - i);
 
 		first = multiply_add(first, _mm512_maskz_loadu_epi8(rest, a + i),
 							 _mm512_maskz_loadu_epi8(rest, b + i));
@@ -147,9 +200,31 @@ dot_avx512(const int8_t *a, const int8_t *b, int count)
 	return _mm512_reduce_add_epi32(_mm512_add_epi32(first, second));
 }
 
-const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2};
+/* Kernel.dot_nibbles. */
+static AVX512 int32_t
+dot_nibbles_avx512(const int8_t *a, const uint8_t *nibbles, int count)
+{
+	const __m512i levels = _mm512_broadcast_i32x4(load_half(nibble_levels));
+	const __m512i nibble = _mm512_set1_epi8(15);
+	__m512i low = _mm512_setzero_si512();
+	__m512i high = _mm512_setzero_si512();
+
+	for (int i = 0; i < count / 2; i += 64)
+	{
+		__mmask64 rest = first_bytes(count / 2 - i);
+		__m512i bytes = _mm512_maskz_loadu_epi8(rest, nibbles + i);
+
+		low = multiply_add(low, _mm512_maskz_loadu_epi8(rest, a + i),
+						   _mm512_shuffle_epi8(levels, bytes & nibble));
+		high = multiply_add(high, _mm512_maskz_loadu_epi8(rest, a + count / 2 + i),
+							_mm512_shuffle_epi8(levels, _mm512_srli_epi16(bytes, 4) & nibble));
+	}
+	return _mm512_reduce_add_epi32(_mm512_add_epi32(low, high));
+}
+
+const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2, dot_nibbles_avx2};
 
 /* Kernel.scan mostly waits for memory and gains nothing from wider registers, so it stays AVX2. */
-const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx2};
+const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx2, dot_nibbles_avx512};
 
 #endif /* KERNEL_X86 */

@@ -14,10 +14,10 @@ import pytest
 from client import fails, until
 from cluster import Standby
 from conftest import TROUBLE
-from vectors import (METHODS, TORTURE, Vectors, fault, literal, meanwhile, ordinary,
-                     vector_cluster, vector_session)
+from vectors import (METHODS, PACKED_DIMS, PROFILED, TORTURE, Vectors, every_profile, fault,
+                     literal, meanwhile, method_options, ordinary, vector_cluster, vector_session)
 
-BASE = ordinary(3000, 16)
+BASE = ordinary(3000, PACKED_DIMS)
 DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
 PAGE, HEADER = 8192, 24
 
@@ -33,6 +33,13 @@ POINTS = [
     ("vacuum_free", VACUUM, METHODS), ("vacuum_finish", VACUUM, METHODS),
     ("build_stored", "REINDEX INDEX t_v", METHODS), ("build_logged", "REINDEX INDEX t_v", METHODS),
 ]
+CRASHES = [pytest.param(*row, id=row[0]) for row in POINTS] + [
+    pytest.param(point, statement, [kind for kind in PROFILED if kind.split("_")[0] in methods],
+                 id=f"{point}-profiles", marks=[] if point == "insert_node" else [pytest.mark.slow])
+    for point, statement, methods in POINTS]
+with_profiles = pytest.mark.parametrize("methods", [
+    pytest.param(METHODS, id="methods"),
+    pytest.param(PROFILED, id="profiles", marks=pytest.mark.slow)])
 
 
 @pytest.fixture(scope="module")
@@ -73,12 +80,13 @@ def assert_whole(session):
     session.nearest("t WHERE id % 3 = 1", DISTANCE)
 
 
-@pytest.mark.parametrize("point, statement, methods", POINTS, ids=[row[0] for row in POINTS])
+@pytest.mark.parametrize("point, statement, methods", CRASHES)
 def test_a_crash_at_each_point(cdb, point, statement, methods):
     sessions = [create(cdb, method, np.vstack([BASE[:200], BASE[:20]])) for method in methods]
     for session, method in zip(sessions, methods):
         session.sql(f"""CREATE TABLE empty (LIKE t); DELETE FROM t WHERE id % 3 = 0;
-                        CREATE INDEX empty_v ON empty USING pushidx (v) WITH (method = {method})""")
+                        CREATE INDEX empty_v ON empty USING pushidx (v)
+                        WITH ({method_options(method)})""")
     with fault(cdb.server, f"pause_{point}"):
         for session in sessions:
             cdb.threads.submit(session.sql, statement)
@@ -111,9 +119,10 @@ def churn(session, committed, numbers):
 
 @pytest.mark.torture
 @pytest.mark.timeout(1800)
-def test_crashes_at_random_moments(cdb):
-    rng, numbers = random.Random(0), {method: itertools.count() for method in METHODS}
-    for method in METHODS:
+@with_profiles
+def test_crashes_at_random_moments(cdb, methods):
+    rng, numbers = random.Random(0), {method: itertools.count() for method in methods}
+    for method in methods:
         create(cdb, method, BASE[:300])
 
     def run(step):
@@ -122,18 +131,18 @@ def test_crashes_at_random_moments(cdb):
                 step(turn)
 
     for _ in range(100 if TORTURE else 2):
-        committed = {method: [] for method in METHODS}
-        writers = [enter(cdb, method) for method in METHODS]
+        committed = {method: [] for method in methods}
+        writers = [enter(cdb, method) for method in methods]
         steps = [churn(writer, committed[method], numbers[method])
-                 for writer, method in zip(writers, METHODS)]
-        steps += [lambda _, cleaner=enter(cdb, method): cleaner.sql(VACUUM) for method in METHODS]
+                 for writer, method in zip(writers, methods)]
+        steps += [lambda _, cleaner=enter(cdb, method): cleaner.sql(VACUUM) for method in methods]
         futures = [cdb.threads.submit(run, step) for step in steps]
         until(lambda: all(committed.values()))
         time.sleep(rng.random() / 3)
         cdb.server.crash(rng.choice(writers).pid)
         for future in futures:
             future.result()
-        for method in METHODS:
+        for method in methods:
             session, last = enter(cdb, method), committed[method][-1]
             assert_whole(session)
             assert {*range(last, last + 10)} <= {
@@ -151,10 +160,11 @@ def standby(cdb):
 @pytest.mark.slow
 @pytest.mark.torture
 @pytest.mark.timeout(1800)
-def test_a_standby_answers_while_it_replays_vacuum(cdb, standby):
+@with_profiles
+def test_a_standby_answers_while_it_replays_vacuum(cdb, standby, methods):
     """Slots and TIDs are used again all the while.  A conflict may cancel a query, no more."""
     enough = 1000 if TORTURE else 10
-    for method in METHODS:
+    for method in methods:
         writer, cleaner = create(cdb, method, BASE[:300]), enter(cdb, method)
         tries, answers, committed = [], [], []
 
@@ -201,11 +211,14 @@ def test_a_standby_still_finds_rows_that_the_primary_has_marked_dead(cdb, standb
     assert_whole(reader)
 
 
-def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby):
+@with_profiles
+def test_a_standbys_open_scan_outlives_the_reuse_of_slots_and_tids(cdb, standby, methods):
     """The scan holds entries of dead rows, whose slots and TIDs then go to the nearest rows."""
-    for method in METHODS:
+    for method in methods:
         writer = create(cdb, method, BASE[:600])
-        writer.sql("DELETE FROM t WHERE id >= 300")  # replay waits for a pin on a page it prunes
+        writer.sql("DELETE FROM t WHERE id >= 300")
+        # Prune before the scan has a pin, which replay would wait for.
+        writer.sql("VACUUM (INDEX_CLEANUP off, TRUNCATE off) t")
         standby.catch_up()
         reader, query = enter(cdb, method, standby), f"SELECT id FROM t ORDER BY {DISTANCE}"
         truth = reader.scanned(query)
@@ -264,7 +277,7 @@ def test_a_standbys_transactions_go_on_through_a_refit(cdb, standby):
 
 @pytest.mark.slow
 @pytest.mark.torture
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS + PROFILED)
 def test_refits_that_are_cancelled_at_random_among_all_kinds_of_users(cdb, standby, method):
     rng, files = random.Random(method), set()
     owner = create(cdb, method, BASE[:200])
@@ -355,16 +368,17 @@ def spoil(rng, kind, data):
 @pytest.mark.torture
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("seed", range(40 if TORTURE else 1))
-def test_damaged_files(cdb, seed):
+@pytest.mark.parametrize("methods", [METHODS, PROFILED], ids=["methods", "profiles"])
+def test_damaged_files(cdb, seed, methods):
     """Each case has a table of its own, so that one restart serves them all."""
     rng, cases = random.Random(seed), []
     cdb.tolerated.append(" ERROR:")
     cdb.table(np.vstack([BASE[:150], BASE[:10]]))
     cdb.sql("INSERT INTO t VALUES (-1, NULL)")
     kinds = "flip", "flip", "flip", "noise", "words", "header", "zero", "cut"
-    for number, (method, kind) in enumerate(itertools.product(METHODS, kinds)):
+    for number, (method, kind) in enumerate(itertools.product(methods, kinds)):
         cdb.sql(f"""CREATE TABLE t{number} AS TABLE t; CREATE INDEX i{number} ON t{number}
-                    USING pushidx (v real_l2_ops) WITH (method = {method})""")
+                    USING pushidx (v real_l2_ops) WITH ({method_options(method)})""")
         cases.append((number, kind, cdb.value(f"SELECT pg_relation_filepath('i{number}')")))
     truth = cdb.scanned(f"SELECT {DISTANCE} FROM t ORDER BY 1")
 
@@ -405,12 +419,12 @@ def test_damaged_files(cdb, seed):
         db.verify(f"i{number}")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@every_profile
 def test_check_index_compares_with_the_table(vdb, method):
     vdb.table(BASE[:100])
     vdb.sql("""CREATE FUNCTION f(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql
                AS 'BEGIN RETURN v; END'""")
-    vdb.sql(f"CREATE INDEX t_v ON t USING pushidx (f(v)) WITH (method = {method})")
+    vdb.sql(f"CREATE INDEX t_v ON t USING pushidx (f(v)) WITH ({method_options(method)})")
     vdb.sql("UPDATE t SET id = -id WHERE id % 10 = 0")
     vdb.tolerated.append("XX002")
     redefine = """CREATE OR REPLACE FUNCTION f(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from client import fails
-from vectors import (TORTURE, approximate_methods, every_method, every_metric, literal, meanwhile,
-                     ordinary)
+from vectors import (PACKED_DIMS, TORTURE, approximate_methods, every_metric, every_profile,
+                     literal, meanwhile, ordinary)
 
-BASE = ordinary(3000)
-QUERIES = ordinary(20, seed=1)
+BASE = ordinary(3000, PACKED_DIMS)
+QUERIES = ordinary(20, PACKED_DIMS, seed=1)
 DISTANCE = f"v <-> {literal(QUERIES[0])}"
 
 
@@ -41,15 +41,17 @@ def shuffle(db):
               DROP TABLE t; ALTER TABLE u RENAME TO t""")
 
 
-@every_method
+@every_profile
 @every_metric
 def test_an_index_comes_back_as_it_was(vdb, metric, method):
     vdb.table(np.vstack([BASE[:600], BASE[:50], BASE[:3] * 0]))
-    vdb.index(method, metric, "seed = 'other'" + {"hnsw": ", m = 5"}.get(method, ""))
+    vdb.index(method, metric, "seed = 'other'" + ", m = 5" * ("hnsw" in method))
     vdb.insert(BASE[500:900], range(1000, 1400))
     vdb.sql("INSERT INTO t VALUES (-1, NULL); DELETE FROM t WHERE id % 4 > 0")
     vdb.sql("VACUUM t")
     vdb.insert(BASE[900:1000], range(2000, 2100))
+    vdb.sql("DELETE FROM t WHERE id = 2000")
+    vdb.sql("VACUUM t")  # adopting, too, would remove a former entry that has lost its row
     before = vdb.info()._replace(adopted=True), vdb.fingerprint()
     export(vdb)
     shuffle(vdb)
@@ -57,7 +59,7 @@ def test_an_index_comes_back_as_it_was(vdb, metric, method):
     assert (vdb.info(), vdb.fingerprint()) == before
 
 
-@every_method
+@every_profile
 @pytest.mark.parametrize("kept", [0, 200, 1000, 1900])
 def test_rows_added_are_inserted_and_rows_gone_are_skipped(vdb, kept, method):
     vdb.table(BASE[:2000])
@@ -68,7 +70,7 @@ def test_rows_added_are_inserted_and_rows_gone_are_skipped(vdb, kept, method):
     vdb.insert(BASE[2000:2100], range(2000, 2100))
     shuffle(vdb)
     assert adopt(vdb, method) == ""
-    assert vdb.info().drift == 2000 - kept + 100 * (method != "hnsw")
+    assert vdb.info().drift == 2000 - kept + 100 * ("hnsw" not in method)
     assert vdb.column("SELECT centroid FROM pushidx.centroids('t_v')") == centroids
     ids = [*range(kept), *range(2000, 2100)]
     assert vdb.recall("l2", BASE[ids], QUERIES, ids) >= 0.95
@@ -80,7 +82,7 @@ def test_rows_added_are_inserted_and_rows_gone_are_skipped(vdb, kept, method):
     assert vdb.fingerprint() == refitted
 
 
-@every_method
+@every_profile
 def test_wide_vectors_an_unfitted_index_and_an_empty_table(vdb, method):
     vdb.table(BASE[:0])
     vdb.index(method)
@@ -161,7 +163,7 @@ def test_a_state_that_will_not_do_gives_a_warning_and_a_fresh_fit(vdb):
     assert adopt(vdb, "ivf", options="lists = 400") == ""
     vdb.sql("DROP INDEX t_v; UPDATE t SET v = v[1:5]")
     vdb.sql("VACUUM t")
-    assert "32 dimensions" in adopt(vdb, "ivf")
+    assert "64 dimensions" in adopt(vdb, "ivf")
     for name in ("", "x" * 1001, None):
         with fails("22023"):
             export(vdb, name)
@@ -303,17 +305,18 @@ def mutate(rng, state):
 
 
 @pytest.mark.torture
-@every_method
+@every_profile
 def test_fuzzed_states(vdb, method):
     rng = random.Random(method)
-    vdb.table(np.vstack([BASE[:50, :4], BASE[:10, :4]]))
-    vdb.index(method, options="m = 2" * (method == "hnsw"))
+    dims = PACKED_DIMS if "small" in method else 4
+    vdb.table(np.vstack([BASE[:50, :dims], BASE[:10, :dims]]))
+    vdb.index(method, options="m = 2" * ("hnsw" in method))
     export(vdb)
     state = vdb.value("SELECT data FROM pushidx.index_states")
     assert sealed(state[:-4]) == state
     vdb.sql("DELETE FROM t WHERE id % 7 = 0; ALTER INDEX t_v SET (state = 'saved')")
     vdb.sql("SET enable_seqscan = off")
-    search = "SELECT v FROM t ORDER BY v <-> '{1,2,3,4}' LIMIT 60"
+    search = f"SELECT v FROM t ORDER BY v <-> {literal(QUERIES[0, :dims])} LIMIT 60"
     truth = vdb.scanned(search)
     outcomes = set()
     for turn in range(10_000 if TORTURE else 200):

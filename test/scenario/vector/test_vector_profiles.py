@@ -1,0 +1,73 @@
+"""What the profile "small" must get right with codes of four bits an element."""
+
+import re
+
+import numpy as np
+import pytest
+
+from vectors import OPERATORS, PACKED_DIMS, distances, every_metric, literal, ordinary
+
+ROWS, QUERIES = 1500, 20
+KINDS = ["ordinary", "uneven norms", "clusters", "near duplicates", "duplicates", "outside"]
+small_methods = pytest.mark.parametrize("method", ["hnsw_small", "ivf_small"])
+
+
+def generate(kind):
+    """The rows and the queries of one kind of data."""
+    rng, count = np.random.RandomState(1), ROWS + QUERIES
+    vectors = ordinary(count, PACKED_DIMS + 1)
+    topics = 3 * rng.randn(25, PACKED_DIMS + 1)[rng.randint(25, size=count)]
+    if kind == "uneven norms":
+        vectors *= rng.lognormal(0, 1, (count, 1))
+    elif kind == "duplicates":
+        vectors[:ROWS] = vectors[rng.zipf(1.2, ROWS) % 300]
+    elif kind != "ordinary":
+        vectors = topics + vectors / (1000 if kind == "near duplicates" else 20)
+    if kind == "outside":
+        vectors[ROWS:] += 2 * rng.randn(QUERIES, PACKED_DIMS + 1)
+    return np.split(vectors.astype("f4"), [ROWS])
+
+
+@pytest.mark.parametrize("kind, metric, method", [
+    pytest.param(kind, metric, method, marks=[pytest.mark.slow] if i != 2 * j + k else [])
+    for i, kind in enumerate(KINDS) for j, metric in enumerate(OPERATORS)
+    for k, method in enumerate(["hnsw_small", "ivf_small"])])
+def test_recall(vdb, kind, metric, method):
+    base, queries = generate(kind)
+    vdb.table(base[:1000])
+    vdb.index(method, metric)
+    vdb.insert(base[1000:], range(1000, ROWS))
+    vdb.verify()
+    assert min(vdb.recall(metric, base, queries, k=k) for k in (1, 10, 20)) >= 0.95
+
+
+@every_metric
+def test_exact_searches_read_only_the_rows_in_doubt(vdb, metric):
+    base, queries = generate("ordinary")
+    vdb.table(base)
+    vdb.index("ivf_small", metric)
+    distance = f"v {OPERATORS[metric]} {literal(queries[0])}"
+    radius = np.sort(distances(metric, base, queries[0]))[29:31].mean()
+    within = f"SELECT id FROM t WHERE {distance} < {radius} ORDER BY id"
+    assert vdb.indexed(within) == vdb.scanned(within)
+    vdb.nearest("t", distance, None, recall=1)
+
+    with vdb.settings({"pushidx.target_recall": 1, "enable_seqscan": "off"}):
+        vdb.nearest("t", distance, recall=1)
+        nearest = vdb.plan(f"SELECT id FROM t ORDER BY {distance} LIMIT 10", "ANALYZE")
+        removed = re.findall(r"Rows Removed by .*: (\d+)", vdb.plan(within, "ANALYZE"))
+    assert int(re.search(r"Distances Rechecked: (\d+)", nearest)[1]) < ROWS / 5
+    assert 0 < sum(map(int, removed)) < ROWS / 5
+
+
+@small_methods
+def test_the_index_is_small_and_stays_so_through_a_refit(vdb, method):
+    base = ordinary(2000, 384)
+    vdb.table(base, "UNLOGGED")
+    vdb.index(method, options="lists = 8" * ("ivf" in method))
+    before = vdb.size(), vdb.fingerprint()
+    assert before[0] < 410 * len(base)
+    norm = vdb.value("SELECT norm FROM t, pushidx.vector_info('t_v', ctid) WHERE id = 7")
+    assert norm == pytest.approx(np.linalg.norm(base[7]))
+    vdb.sql("CALL pushidx.refit('t_v')")
+    assert (vdb.size(), vdb.fingerprint()) == before
