@@ -8,8 +8,10 @@
 #include "utils/builtins.h"
 #include "utils/date.h"
 
-#include "base/float_order.h"
+#include "base/inequality.h"
 #include "live/index/ordinal.h"
+
+#define SIGN_BIT (UINT64CONST(1) << 63)
 
 /* The ordinal of every date that is later than all finite timestamps. */
 #define LATE_DATE (PG_UINT64_MAX - 1)

@@ -13,11 +13,12 @@
 #include "utils/uuid.h"
 
 #include "base/compat.h"
-#include "base/float_order.h"
+#include "base/inequality.h"
 #include "vector/index/keys.h"
 
 #define FIRST_KEY (NULL_KEY + 1)
 #define LAST_KEY PG_UINT64_MAX
+#define SIGN_BIT (UINT64CONST(1) << 63)
 
 /* The offsets that one time zone has had are less than this far apart. */
 #define ZONE_SLACK (2 * USECS_PER_DAY)
@@ -160,17 +161,19 @@ order_key(Oid type, Datum value)
 	}
 }
 
-/* Return the key that stands for a value in a test of equality. */
+/*
+ * Return the key that stands for a value in a test of equality.  A hash has only 32 bits, as a
+ * search must read all of them for each row that passes.
+ */
 static uint64
 equality_key(Oid type, Oid collation, Datum value)
 {
-	uint64 hash;
+	uint32 hash;
 
 	if (type == TEXTOID)
-		hash = DatumGetUInt64(
-			DirectFunctionCall2Coll(hashtextextended, collation, value, UInt64GetDatum(0)));
+		hash = DatumGetUInt32(DirectFunctionCall1Coll(hashtext, collation, value));
 	else if (type == UUIDOID)
-		hash = hash_bytes_extended(DatumGetUUIDP(value)->data, UUID_LEN, 0);
+		hash = hash_bytes(DatumGetUUIDP(value)->data, UUID_LEN);
 	else
 		return order_key(type, value);
 	return Max(hash, FIRST_KEY);
