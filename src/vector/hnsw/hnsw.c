@@ -107,7 +107,8 @@ width_to_escape(Graph *graph)
 
 /* hnsw's SideMethod.search.  In the result, a node's copies come directly after the node. */
 static int
-search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
+search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
+	   void **progress)
 {
 	LocalCode local = {target->code, NO_SLOT};
 	int nfound = 0;

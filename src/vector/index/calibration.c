@@ -23,7 +23,13 @@
 /* One vector in this many is a query, within these limits. */
 #define VECTORS_PER_QUERY 64
 #define MIN_QUERIES 32
-#define MAX_QUERIES 128
+#define MAX_QUERIES 96
+
+/* Curves that are worth fewer queries than this are not used. */
+#define MIN_TRUSTED_QUERIES 20
+
+/* A search for many rows is dear but tells more, so only half of the queries try it, up to this. */
+#define MAX_LONG_QUERIES 16
 
 /* No greater effort is tried once the share of misses is this small. */
 #define NEGLIGIBLE_MISSES 0.004
@@ -31,19 +37,26 @@
 /* Real queries are harder than an index's own vectors, so allow only this part of the misses. */
 #define MARGIN 0.75
 
-/* VACUUM and ANALYZE calibrate again after this much change, and inserters after this much. */
+/* VACUUM and ANALYZE calibrate again after this much change. */
 #define VACUUM_CHANGE 0.25
-#define INSERT_CHANGE 0.5
 
-/* An inserter would be held up for too long by an index with more bytes of nodes than this. */
-#define MAX_INSERTER_BYTES ((uint64) 128 << 20)
+/*
+ * An inserter adds a few queries to the curves: more while they are compared with no more than
+ * STEP_BYTES of nodes in all, and none if the index is so large that reading it would take long.
+ */
+#define MIN_STEP_QUERIES 8
+#define MAX_STEP_QUERIES 32
+#define STEP_BYTES ((uint64) 64 << 20)
+#define MAX_INSERTER_BYTES ((uint64) 96 << 20)
 
 /* One of the index's vectors as a query. */
 typedef struct Sample
 {
 	Target target;
+	LocalCode local;   /* the target's code */
 	double own_score;  /* with the node that it came from */
 	Shortlist nearest; /* its true neighbours */
+	double missed;	   /* the share of them, at the last effort that was tried */
 } Sample;
 
 /* One calibration in progress. */
@@ -53,6 +66,8 @@ typedef struct Sampling
 	uint32 vectors; /* that have been seen */
 	uint32 slots[MAX_QUERIES];
 	int nsamples;
+	int nlong;	   /* the first so many samples are tried with MANY_ROWS too */
+	double weight; /* of these samples in the curves; the rest goes to the earlier curves */
 	Sample samples[MAX_QUERIES];
 } Sampling;
 
@@ -78,11 +93,11 @@ draw_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 static void
 add_sample(SideIndex *side, Sampling *sampling, uint32 slot)
 {
+	int rows = sampling->nsamples < sampling->nlong ? MANY_ROWS : FEW_ROWS;
 	Sample *sample = &sampling->samples[sampling->nsamples];
 	Vector vector = {side->space.dims};
 	float *values = palloc(vector.dims * sizeof(float));
 	Entry *entry = entry_make(side);
-	LocalCode local;
 
 	entry_load(side, entry, slot);
 	code_decode(&side->space, &entry->code, values);
@@ -92,9 +107,9 @@ add_sample(SideIndex *side, Sampling *sampling, uint32 slot)
 
 	sample->target.code = code_make(side);
 	code_encode_target(&side->space, values, &sample->target);
-	local = (LocalCode){sample->target.code, NO_SLOT};
-	sample->own_score = node_score(side, &local, &entry->code, NO_SLOT);
-	sample->nearest = (Shortlist){palloc(MANY_ROWS * sizeof(Scored)), 0, MANY_ROWS};
+	sample->local = (LocalCode){sample->target.code, NO_SLOT};
+	sample->own_score = node_score(side, &sample->local, &entry->code, NO_SLOT);
+	sample->nearest = (Shortlist){palloc(rows * sizeof(Scored)), 0, rows};
 	sampling->nsamples++;
 }
 
@@ -110,8 +125,7 @@ offer_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	for (int i = 0; i < sampling->nsamples; i++)
 	{
 		Sample *sample = &sampling->samples[i];
-		LocalCode local = {sample->target.code, NO_SLOT};
-		double score = node_score(side, &local, &code, slot);
+		double score = node_score(side, &sample->local, &code, slot);
 
 		if (score != sample->own_score && shortlist_admits(&sample->nearest, score))
 			shortlist_add(&sample->nearest, score, slot);
@@ -133,7 +147,7 @@ try_sample(SideIndex *side, const Sample *sample, int rows, int effort)
 	side->trial = (Trial){effort, sample->own_score};
 	count = Max(side->method->min_width(side, rows), rows);
 	found = palloc(count * sizeof(Scored));
-	count = side->method->search(side, &sample->target, rows, count, found);
+	count = side->method->search(side, &sample->target, rows, count, found, &(void *){NULL});
 	side->trial = NO_TRIAL;
 
 	for (int i = 0;
@@ -146,41 +160,63 @@ try_sample(SideIndex *side, const Sample *sample, int rows, int effort)
 	return (double) missed / wanted;
 }
 
-/* Return the mean share of misses at some effort, raised by its standard error. */
+/*
+ * Return the mean share of misses at some effort, raised by its standard error.  A sample that
+ * missed nothing at a lesser effort is not tried again.
+ */
 static double
-try_effort(SideIndex *side, const Sampling *sampling, int rows, int effort)
+try_effort(SideIndex *side, Sampling *sampling, int count, int rows, int effort)
 {
 	MemoryContext context = CHILD_CONTEXT("pushidx trial");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	double mean = 0;
 	double squares = 0;
 
-	for (int i = 0; i < sampling->nsamples; i++)
+	for (Sample *sample = sampling->samples; sample < sampling->samples + count; sample++)
 	{
-		double missed = try_sample(side, &sampling->samples[i], rows, effort);
-
-		mean += missed / sampling->nsamples;
-		squares += missed * missed / sampling->nsamples;
+		if (sample->missed > 0)
+			sample->missed = try_sample(side, sample, rows, effort);
+		mean += sample->missed / count;
+		squares += sample->missed * sample->missed / count;
 		MemoryContextReset(context);
 		compat_vacuum_delay();
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-	return Min(mean + sqrt(Max(squares - mean * mean, 0) / sampling->nsamples), 1);
+	return Min(mean + sqrt(Max(squares - mean * mean, 0) * sampling->weight / count), 1);
 }
 
-/* Fill in a curve, doubling the effort until more would be useless or dearer than a sweep. */
+/* Return a curve's share of misses at its last point that does not exceed an effort. */
+static double
+misses_at(const CurvePoint *curve, int effort)
+{
+	int i = 0;
+
+	while (i + 1 < CURVE_POINTS && curve[i + 1].effort > 0 && curve[i + 1].effort <= effort)
+		i++;
+	return (double) curve[i].misses / PG_UINT16_MAX;
+}
+
+/*
+ * Fill in a curve from the samples and an earlier curve, doubling the effort until more would be
+ * useless or dearer than a sweep.
+ */
 static void
-measure_curve(SideIndex *side, const Sampling *sampling, int rows, CurvePoint *curve)
+measure_curve(SideIndex *side, Sampling *sampling, int rows, const CurvePoint *earlier,
+			  CurvePoint *curve)
 {
 	Efforts efforts = side->method->efforts(side, rows);
+	int count = rows == MANY_ROWS ? Min(sampling->nlong, sampling->nsamples) : sampling->nsamples;
 
+	for (int i = 0; i < count; i++)
+		sampling->samples[i].missed = 1;
 	for (int i = 0; i < CURVE_POINTS; i++)
 	{
 		int effort = Min(efforts.least << i, efforts.most);
-		double missed = try_effort(side, sampling, rows, effort);
+		double missed = sampling->weight * try_effort(side, sampling, count, rows, effort) +
+						(1 - sampling->weight) * misses_at(earlier, effort);
 
-		curve[i] = (CurvePoint){effort, (uint16) ceil(missed * PG_UINT16_MAX)};
+		curve[i] = (CurvePoint){effort, (uint16) rint(missed * PG_UINT16_MAX)};
 		if (missed <= NEGLIGIBLE_MISSES || effort == efforts.most)
 			break;
 	}
@@ -194,43 +230,55 @@ is_approximate(const SideIndex *side)
 		   side->method->efforts(side, FEW_ROWS).most > 0;
 }
 
-/* Calibrate the index, and store the result.  Writers may go on meanwhile. */
-void
-calibration_measure(SideIndex *side)
+/* Return how many queries the curves of an index with this many vectors should rest on. */
+static int
+queries_needed(uint32 vectors)
 {
-	Calibration result = {0};
-	MemoryContext context;
-	MemoryContext caller;
-	Sampling *sampling;
-	PageEdit edit;
+	return Min(Max(vectors / VECTORS_PER_QUERY, MIN_QUERIES), MAX_QUERIES);
+}
 
-	store_refresh(&side->store);
-	if (!is_approximate(side))
-		return;
-	context = CHILD_CONTEXT("pushidx calibration");
-	caller = MemoryContextSwitchTo(context);
-	result.capacity = result.attempted = side->store.areas[AREA_NODES].capacity;
-	result.removed = side->store.meta.removed;
+/* Draw up to this many samples, and find their true neighbours. */
+static Sampling *
+draw_samples(SideIndex *side, int most, uint64 seed)
+{
+	Sampling *sampling = palloc0(sizeof(Sampling));
+	int count;
 
-	sampling = palloc0(sizeof(Sampling));
-	pg_prng_seed(&sampling->random, side->space.seed);
+	pg_prng_seed(&sampling->random, seed);
 	side_walk(side, AREA_NODES, 0, 1, draw_node, sampling);
-	result.vectors = sampling->vectors;
-	if (result.vectors >= MIN_VECTORS)
-		for (uint32 i = 0;
-			 i < Min(Max(result.vectors / VECTORS_PER_QUERY, MIN_QUERIES), MAX_QUERIES); i++)
-			add_sample(side, sampling, sampling->slots[i]);
+	count = sampling->vectors >= MIN_VECTORS ? Min(queries_needed(sampling->vectors), most) : 0;
+	sampling->nlong = Min((count + 1) / 2, MAX_LONG_QUERIES);
+	for (int i = 0; i < count; i++)
+		add_sample(side, sampling, sampling->slots[i]);
+	if (sampling->nsamples > 0)
+		side_walk(side, AREA_NODES, 0, side->store.areas[AREA_NODES].slot_size, offer_node,
+				  sampling);
+	for (int i = 0; i < sampling->nsamples; i++)
+		shortlist_sort(&sampling->samples[i].nearest);
+	return sampling;
+}
+
+/* Try up to this many queries, and store their mean with an earlier calibration. */
+static void
+add_queries(SideIndex *side, const Calibration *earlier, int most)
+{
+	MemoryContext context = CHILD_CONTEXT("pushidx calibration");
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	uint32 capacity = side->store.areas[AREA_NODES].capacity;
+	Sampling *sampling = draw_samples(side, most, side->space.seed + earlier->attempted);
+	Calibration result = {earlier->removed, capacity, sampling->vectors, capacity};
+	PageEdit edit;
 
 	if (sampling->nsamples > 0)
 	{
-		side_walk(side, AREA_NODES, 0, side->code_offset + side->space.width, offer_node, sampling);
-		for (int i = 0; i < sampling->nsamples; i++)
-			shortlist_sort(&sampling->samples[i].nearest);
+		result.queries = earlier->queries + (float) sampling->nsamples;
+		sampling->weight = sampling->nsamples / (double) result.queries;
+		result.capacity -= (uint32) ((1 - sampling->weight) * (capacity - earlier->capacity));
 
 		/* The searches come back to the same pages, which VACUUM's small ring would lose. */
 		side->store.strategy = NULL;
-		measure_curve(side, sampling, FEW_ROWS, result.few_rows);
-		measure_curve(side, sampling, MANY_ROWS, result.many_rows);
+		measure_curve(side, sampling, FEW_ROWS, earlier->few_rows, result.few_rows);
+		measure_curve(side, sampling, MANY_ROWS, earlier->many_rows, result.many_rows);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
@@ -240,32 +288,56 @@ calibration_measure(SideIndex *side)
 	store_commit(edit);
 }
 
+/* Calibrate the index afresh, and store the result.  Writers may go on meanwhile. */
+void
+calibration_measure(SideIndex *side)
+{
+	store_refresh(&side->store);
+	if (is_approximate(side))
+		add_queries(side, &(Calibration){.removed = side->store.meta.removed}, MAX_QUERIES);
+}
+
 /*
- * Calibrate again if the index has grown much, as in a bulk load that autovacuum cannot keep up
- * with.  The attempt is recorded first, so that only one inserter makes it, and so that a statement
- * that is cancelled here does not leave the same wait to the next.
+ * Keep the curves up with a load that autovacuum cannot see yet, without holding one insert up for
+ * long.  Queries lose their worth as the index grows, and whoever finds that it has grown makes up
+ * for the loss with a few new ones.
+ *
+ * The attempt is recorded first, so that only one inserter makes it, and so that a statement that
+ * is cancelled here does not leave the same wait to the next.
  */
 void
 calibration_after_insert(SideIndex *side)
 {
 	const AreaMap *nodes = &side->store.areas[AREA_NODES];
-	uint32 attempted = side->notes.calibration.attempted;
+	Calibration earlier = side->notes.calibration;
+	uint64 bytes = (uint64) nodes->capacity * nodes->slot_size;
+	double kept;
+	double lacking;
 	Calibration *stored;
 	PageEdit edit;
 
-	if (nodes->capacity < Max(attempted * (1 + INSERT_CHANGE), MIN_VECTORS) ||
-		(uint64) nodes->capacity * nodes->slot_size > MAX_INSERTER_BYTES || !is_approximate(side))
+	if (nodes->capacity <= earlier.attempted || nodes->capacity < MIN_VECTORS ||
+		bytes > MAX_INSERTER_BYTES || !is_approximate(side))
 		return;
+	kept = (double) earlier.attempted / nodes->capacity;
+	earlier.queries *= (float) (kept * kept);
+	lacking = (double) queries_needed(nodes->capacity) - earlier.queries;
+	if (lacking < MIN_STEP_QUERIES)
+		return;
+
 	edit = side_edit_notes(side);
 	stored = &((Notes *) edit.data)->calibration;
-	if (stored->attempted != attempted)
+	if (stored->attempted != earlier.attempted)
 	{
 		store_cancel(edit);
 		return;
 	}
-	stored->attempted = nodes->capacity;
+	stored->attempted = earlier.attempted = nodes->capacity;
+	stored->queries = earlier.queries;
 	store_commit(edit);
-	calibration_measure(side);
+	add_queries(
+		side, &earlier,
+		Min((int) lacking, (int) Min(Max(STEP_BYTES / bytes, MIN_STEP_QUERIES), MAX_STEP_QUERIES)));
 }
 
 /*
@@ -280,7 +352,8 @@ calibration_after_vacuum(SideIndex *side)
 
 	if (!is_approximate(side))
 		return;
-	if ((double) side->store.areas[AREA_NODES].capacity - last->capacity > change ||
+	if ((last->vectors >= MIN_VECTORS && last->queries < MIN_TRUSTED_QUERIES) ||
+		(double) side->store.areas[AREA_NODES].capacity - last->capacity > change ||
 		(double) (side->store.meta.removed - last->removed) > change ||
 		(last->capacity / 2 > last->vectors &&
 		 (double) side_count_vectors(side) - last->vectors > change))
@@ -337,7 +410,7 @@ calibration_effort(const SideIndex *side, int64 wanted)
 
 	if (misses <= 0)
 		return 0;
-	if (side->notes.calibration.few_rows[0].effort > 0)
+	if (side->notes.calibration.queries >= MIN_TRUSTED_QUERIES)
 		effort = measured_effort(side, wanted, misses * MARGIN, 2.0 * efforts.most);
 	if (effort > efforts.most)
 		return 0;

@@ -139,6 +139,7 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 	const Entry *stored = check->stored;
 	const Entry *expected = check->expected;
 	Size compared = side->method->annotate != NULL ? side->code_offset : sizeof(SideNode);
+	uint32 page;
 
 	entry_load(side, check->stored, location.slot);
 	entry_fill(side, check->expected, tid, vector, keys);
@@ -152,8 +153,8 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 	if (memcmp(stored->details, expected->details, offsetof(Details, low) + side->space.width) != 0)
 		report_row(side, (RowLocation){AREA_DETAILS, location.slot}, tid,
 				   "has the details of another vector");
-	if (!columns_match(side, location.slot, keys))
-		side_report_damage(side, AREA_COLUMNS, location.slot / GROUP_NODES,
+	if ((page = columns_find_mismatch(side, location.slot, keys)) != NO_SLOT)
+		side_report_damage(side, AREA_COLUMNS, page,
 						   "Node %u, for row (%u,%u), has the filter columns of another row.",
 						   location.slot, ItemPointerGetBlockNumber(tid),
 						   ItemPointerGetOffsetNumber(tid));

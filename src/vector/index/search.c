@@ -20,7 +20,7 @@
  * are chosen to suit common LIMITs.
  */
 #define WIDENING 2
-static const int round_sizes[] = {32, 100, 200, 500, 1000};
+static const int round_sizes[] = {20, 50, 100, 200, 500, 1000};
 
 /* Each sweep looks for this many times as many rows as the one before. */
 #define SWEEP_WIDENING 3
@@ -88,6 +88,7 @@ search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact)
 	search->side = search->selection.side = side;
 	search->scarcity = 1;
 	search->round_context = CHILD_CONTEXT("pushidx round");
+	search->method_context = CHILD_CONTEXT("pushidx method");
 	search->wants_nulls = true;
 	search->trusts_marks = !TransactionStartedDuringRecovery();
 	search->reclaimed = side->store.meta.reclaimed;
@@ -295,23 +296,34 @@ is_order_noise(Search *search, const Scored *found, int count)
 		   NOISE_ERRORS * (bounds[1].upper - bounds[1].lower) / 2 / sqrt(side->space.width);
 }
 
-/* Run the method's search, unless the last one was wide enough to serve this round too. */
+/* Forget the method's search, so that the next one starts afresh. */
+static void
+forget_progress(Search *search)
+{
+	MemoryContextReset(search->method_context);
+	search->progress = NULL;
+	search->last_found = (Shortlist){0};
+}
+
+/* Widen the method's search, unless it was wide enough to serve this round too. */
 static int
 find_nodes(Search *search, int64 wanted, int count, Scored *found)
 {
 	SideIndex *side = search->side;
 	Shortlist *last = &search->last_found;
 
-	if (count != last->capacity || !side->method->width_is_effort)
+	if (count > last->capacity || !side->method->width_is_effort)
 	{
-		if (last->items != NULL)
-			pfree(last->items);
-		last->items = MemoryContextAlloc(GetMemoryChunkContext(search), count * sizeof(Scored));
-		last->capacity = count;
-		last->count = side->method->search(side, search->target, wanted, count, last->items);
+		MemoryContext caller = MemoryContextSwitchTo(search->method_context);
+
+		*last = (Shortlist){palloc(count * sizeof(Scored)), 0, count};
+		last->count = side->method->search(side, search->target, wanted, count, last->items,
+										   &search->progress);
+		MemoryContextSwitchTo(caller);
 	}
-	memcpy(found, last->items, last->count * sizeof(Scored));
-	return last->count;
+	count = Min(count, last->count);
+	memcpy(found, last->items, count * sizeof(Scored));
+	return count;
 }
 
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
@@ -354,7 +366,8 @@ search_approximately(Search *search, Round *round)
 	else if (!side->scores_finely && is_order_noise(search, found, passed))
 	{
 		side->scores_finely = true;
-		nfound = side->method->search(side, search->target, wanted, count, found);
+		forget_progress(search);
+		nfound = find_nodes(search, wanted, (int) count, found);
 		passed = Min(nfound, wanted + wanted / 4 + 12);
 	}
 	if (is_selective(search) && !keep_selected(search, found, &passed, &wanted))

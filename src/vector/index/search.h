@@ -13,6 +13,9 @@
 #include "vector/index/selection.h"
 #include "vector/page/slot_set.h"
 
+/* The rows that the first round of a plain query looks for, whatever its LIMIT. */
+#define FIRST_ROUND_PLAIN 10
+
 /* What a neighbour's bounds were computed from. */
 typedef enum Precision
 {
@@ -56,10 +59,11 @@ typedef struct RadiusFilter
 typedef struct Search
 {
 	SideIndex *side;
-	MemoryContext round_context; /* reset for each round */
-	Target *target;				 /* NULL if order does not matter */
-	List *filters;				 /* of RadiusFilter */
-	Selection selection;		 /* takes conditions until the first round */
+	MemoryContext round_context;  /* reset for each round */
+	MemoryContext method_context; /* of "progress" and "last_found" */
+	Target *target;				  /* NULL if order does not matter */
+	List *filters;				  /* of RadiusFilter */
+	Selection selection;		  /* takes conditions until the first round */
 	double share;	 /* of the nodes that it seems to hold; zero until the first round */
 	double scarcity; /* how many times rarer those seem to be near the target */
 	int64 crowd;	 /* how many nodes packed codes have been unable to tell apart there */
@@ -72,6 +76,7 @@ typedef struct Search
 
 	int stage;
 	int64 wanted;		  /* rows to look for in the next round */
+	void *progress;		  /* of the method's search; see SideMethod.search */
 	Shortlist last_found; /* what the method last found */
 	SlotSet returned;	  /* the slots that approximate rounds have returned */
 	double last_lower;	  /* a sweep goes on after this bound and slot */

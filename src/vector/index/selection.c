@@ -11,10 +11,13 @@
 #include "vector/index/columns.h"
 #include "vector/index/selection.h"
 
-/* The share of selected nodes is estimated from this many groups. */
-#define SAMPLE_GROUPS 64
+/* The share of selected nodes is estimated from this many words. */
+#define SAMPLE_WORDS 64
 
-/* A walk collects at least this many slots at a time, and prefetches their nodes this early. */
+/* A set of up to this many keys is tested one key at a time. */
+#define MAX_SEPARATE_MEMBERS 6
+
+/* A walk collects this many slots at a time, and prefetches their nodes this early. */
 #define BATCH_NODES 512
 #define PREFETCH_AHEAD 4
 #define PREFETCH_BYTES 1024
@@ -107,131 +110,164 @@ selection_test_null(Selection *selection, int column, bool is_null)
 	(void) add_test(selection, keys_of_null_test(selection->side->store.rel, column, is_null));
 }
 
-static inline bool
-is_in_range(KeyRange range, uint64 key)
-{
-	return key - range.low <= range.high - range.low;
-}
-
-static inline bool
-passes(const KeyTest *test, uint64 key)
-{
-	if (test->nmembers == 0)
-		return is_in_range(test->range, key);
-	return test->sieve[sieve_cell(key)] &&
-		   bsearch(&key, test->members, test->nmembers, sizeof(uint64), compare_keys) != NULL;
-}
-
-/* Return a bit for each of a group's keys that is in a range.  This has no branch to mispredict. */
-static inline uint64
-test_range(KeyRange range, const uint64 *keys)
-{
-	uint64 bits = 0;
-
-	for (int i = GROUP_NODES - 4; i >= 0; i -= 4)
-		bits =
-			bits * 16 + (is_in_range(range, keys[i + 3]) * 8 + is_in_range(range, keys[i + 2]) * 4 +
-						 is_in_range(range, keys[i + 1]) * 2 + is_in_range(range, keys[i]));
-	return bits;
-}
-
-/* Return those of the given bits that stand for selected nodes of a group. */
+/* Take the nodes whose keys are not members out of one word of a page. */
 static uint64
-test_group(const Selection *selection, const KeyGroup *group, uint64 bits)
+keep_members(const KeyTest *test, const KeyPage *page, int word, uint64 bits)
 {
-	bits &= group->written;
-	foreach_ptr(const KeyTest, test, selection->tests)
+	uint64 keys[WORD_NODES];
+	uint64 likely = 0;
+
+	columns_read_word(page, word, keys);
+	for (int i = WORD_NODES - 1; i >= 0; i--)
+		likely = likely * 2 + test->sieve[sieve_cell(keys[i])];
+	bits &= likely;
+	for (uint64 left = bits; left != 0; left &= left - 1)
 	{
-		const uint64 *keys = group->keys[test->range.position];
+		int i = pg_rightmost_one_pos64(left);
 
-		if (test->nmembers == 0 && pg_popcount64(bits) > GROUP_NODES / 4)
-		{
-			bits &= test_range(test->range, keys);
-			continue;
-		}
-		for (uint64 left = bits; left != 0; left &= left - 1)
-		{
-			int i = pg_rightmost_one_pos64(left);
-
-			bits ^= (uint64) !passes(test, keys[i]) << i;
-		}
+		if (bsearch(&keys[i], test->members, test->nmembers, sizeof(uint64), compare_keys) == NULL)
+			bits ^= UINT64CONST(1) << i;
 	}
 	return bits;
+}
+
+/* Like columns_keep_range(), for any test. */
+static void
+keep_passing(const KeyTest *test, const KeyPage *page, int first, int count, uint64 *words)
+{
+	uint64 passing[GROUP_WORDS] = {0};
+
+	if (test->nmembers == 0 || test->nmembers > MAX_SEPARATE_MEMBERS)
+	{
+		columns_keep_range(page, test->range, first, count, words);
+		for (int i = 0; i < count && test->nmembers > 0; i++)
+			if (words[i] != 0)
+				words[i] = keep_members(test, page, first + i, words[i]);
+		return;
+	}
+	for (int member = 0; member < test->nmembers; member++)
+	{
+		KeyRange range = {test->range.position, test->members[member], test->members[member]};
+		uint64 equal[GROUP_WORDS];
+
+		columns_keep_range(page, range, first, count, memcpy(equal, words, count * sizeof(uint64)));
+		for (int i = 0; i < count; i++)
+			passing[i] |= equal[i];
+	}
+	memcpy(words, passing, count * sizeof(uint64));
+}
+
+/* Take the nodes that are not selected out of "count" words of one group, from word "first" on. */
+static void
+keep_selected(const Selection *selection, uint32 first, int count, uint64 *words)
+{
+	SideIndex *side = selection->side;
+
+	foreach_ptr(const KeyTest, test, selection->tests)
+	{
+		uint32 number = columns_page(side, first / GROUP_WORDS, test->range.position);
+		View view = store_view(&side->store, AREA_COLUMNS, number);
+
+		if (count == GROUP_WORDS)
+			columns_prefetch(side, number + side->nkeys, (const KeyPage *) view.data);
+		keep_passing(test, (const KeyPage *) view.data, first % GROUP_WORDS, count, words);
+		store_release(view);
+	}
 }
 
 /* Is a node selected?  One that lies past the mapped groups is newer than the search. */
 bool
 selection_has(const Selection *selection, uint32 slot)
 {
-	View view;
-	uint64 bits;
+	uint64 bit = UINT64CONST(1) << slot % WORD_NODES;
 
-	if (selection->tests == NIL)
-		return true;
+	if (selection->words != NULL)
+		return slot / WORD_NODES < selection->nwords && (selection->words[slot / WORD_NODES] & bit);
 	if (!columns_have_room(selection->side, slot))
 		return false;
-	view = store_view(&selection->side->store, AREA_COLUMNS, slot / GROUP_NODES);
-	bits =
-		test_group(selection, (const KeyGroup *) view.data, UINT64CONST(1) << slot % GROUP_NODES);
-	store_release(view);
-	return bits != 0;
+	keep_selected(selection, slot / WORD_NODES, 1, &bit);
+	return bit != 0;
 }
 
-/* Return the number of groups that may have nodes. */
+/* Return the number of words that may have nodes with keys. */
 static uint32
-count_groups(const Store *store)
+count_words(const SideIndex *side)
 {
-	return Min(store->areas[AREA_COLUMNS].capacity,
-			   ((uint64) store->areas[AREA_NODES].capacity + GROUP_NODES - 1) / GROUP_NODES);
-}
+	const AreaMap *areas = side->store.areas;
 
-/* Estimate the share of the nodes that are selected, from evenly spaced groups.  It is never 0. */
-double
-selection_estimate_share(const Selection *selection)
-{
-	Store *store = &selection->side->store;
-	uint32 groups = count_groups(store);
-	uint32 samples = selection->tests != NIL ? Min(groups, SAMPLE_GROUPS) : 0;
-	int selected = 1;
-	int seen = 1;
-
-	for (uint32 i = 0; i < samples; i++)
-	{
-		View view = store_view(store, AREA_COLUMNS, (uint64) groups * i / samples);
-		const KeyGroup *group = (const KeyGroup *) view.data;
-
-		seen += pg_popcount64(group->written);
-		selected += pg_popcount64(test_group(selection, group, PG_UINT64_MAX));
-		store_release(view);
-	}
-	return (double) selected / seen;
+	return Min((uint64) areas[AREA_COLUMNS].capacity / side->nkeys * GROUP_WORDS,
+			   ((uint64) areas[AREA_NODES].capacity + WORD_NODES - 1) / WORD_NODES);
 }
 
 /*
- * Append the selected slots from "from" on, of the groups from *next to the end of its page or
- * until the batch is full.  Returns the new count, and advances *next.
+ * Find all the selected nodes, unless that has been done, and return their number.  There must be
+ * a test.  This takes a bit of memory for each node.
  */
-static int
-collect_page(const Selection *selection, uint32 *next, uint32 from, uint32 *slots, int count)
+int64
+selection_complete(Selection *selection)
 {
-	Store *store = &selection->side->store;
-	const AreaMap *map = &store->areas[AREA_COLUMNS];
-	View view = store_view(store, AREA_COLUMNS, *next);
-	const char *data = view.data;
+	Size size;
 
-	do
+	if (selection->words != NULL)
+		return selection->count;
+	selection->nwords = count_words(selection->side);
+	size = (Size) selection->nwords * sizeof(uint64);
+	selection->words = MemoryContextAlloc(selection->side->store.context, size);
+	memset(selection->words, 0xFF, size);
+	for (uint32 first = 0; first < selection->nwords; first += GROUP_WORDS)
 	{
-		for (uint64 bits = test_group(selection, (const KeyGroup *) data, PG_UINT64_MAX); bits != 0;
-			 bits &= bits - 1)
-		{
-			uint32 slot = *next * GROUP_NODES + pg_rightmost_one_pos64(bits);
+		keep_selected(selection, first, Min(GROUP_WORDS, selection->nwords - first),
+					  selection->words + first);
+		CHECK_FOR_INTERRUPTS();
+	}
+	selection->count = (int64) pg_popcount((const char *) selection->words, (int) size);
+	return selection->count;
+}
 
-			if (slot >= from && slot < store->areas[AREA_NODES].capacity)
-				slots[count++] = slot;
-		}
-		data += map->slot_size;
-	} while (++*next % map->per_page != 0 && count < BATCH_NODES);
-	store_release(view);
+/*
+ * Estimate the share of the slots that have selected nodes, from evenly spaced words.  It is never
+ * zero.
+ */
+double
+selection_estimate_share(const Selection *selection)
+{
+	uint32 words = selection->tests != NIL ? count_words(selection->side) : 0;
+	uint32 samples = Min(words, SAMPLE_WORDS);
+	int selected = 0;
+
+	for (uint32 i = 0; i < samples; i++)
+	{
+		uint64 word = PG_UINT64_MAX;
+
+		keep_selected(selection, (uint64) words * i / samples, 1, &word);
+		selected += pg_popcount64(word);
+	}
+	return (selected + 1.0) / (samples * WORD_NODES + 1.0);
+}
+
+/*
+ * Write up to "room" selected slots, from *next on, and return their number.  This advances *next.
+ * The selection must be complete.
+ */
+int
+selection_list(const Selection *selection, uint32 *next, uint32 *slots, int room)
+{
+	uint64 mask = PG_UINT64_MAX << *next % WORD_NODES;
+	int count = 0;
+
+	for (uint32 word = *next / WORD_NODES; word < selection->nwords && count < room; word++)
+	{
+		for (uint64 bits = selection->words[word] & mask; bits != 0 && count < room;
+			 bits &= bits - 1)
+			slots[count++] = word * WORD_NODES + pg_rightmost_one_pos64(bits);
+		mask = PG_UINT64_MAX;
+	}
+
+	/* The last word may reach past the mapped nodes, to some that are newer than the search. */
+	while (count > 0 && slots[count - 1] >= selection->side->store.areas[AREA_NODES].capacity)
+		count--;
+	if (count > 0)
+		*next = slots[count - 1] + 1;
 	return count;
 }
 
@@ -265,27 +301,20 @@ visit_batch(SideIndex *side, const uint32 *slots, int count, SlotVisitor visit, 
 
 /* Like side_walk() over the nodes, but only for those that are selected. */
 void
-selection_walk(const Selection *selection, uint32 from, SlotVisitor visit, void *arg)
+selection_walk(Selection *selection, uint32 from, SlotVisitor visit, void *arg)
 {
 	SideIndex *side = selection->side;
-	uint32 groups = count_groups(&side->store);
-	uint32 slots[BATCH_NODES + GROUP_NODES];
-	bool more = true;
+	uint32 slots[BATCH_NODES];
+	int count;
 
 	if (selection->tests == NIL)
 	{
-		(void) side_walk(side, AREA_NODES, from, side->code_offset + side->space.width, visit, arg);
+		(void) side_walk(side, AREA_NODES, from, side->store.areas[AREA_NODES].slot_size, visit,
+						 arg);
 		return;
 	}
-	for (uint32 next = from / GROUP_NODES; next < groups && more;)
-	{
-		int count = 0;
-
-		while (next < groups && count < BATCH_NODES)
-		{
-			count = collect_page(selection, &next, from, slots, count);
-			CHECK_FOR_INTERRUPTS();
-		}
-		more = visit_batch(side, slots, count, visit, arg);
-	}
+	(void) selection_complete(selection);
+	while ((count = selection_list(selection, &from, slots, BATCH_NODES)) > 0 &&
+		   visit_batch(side, slots, count, visit, arg))
+		CHECK_FOR_INTERRUPTS();
 }

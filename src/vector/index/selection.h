@@ -19,6 +19,11 @@ typedef struct Selection
 	SideIndex *side;
 	List *tests;  /* NIL if all nodes are selected */
 	bool nothing; /* is there a condition that no row can pass? */
+
+	/* Set by selection_complete(). */
+	uint64 *words; /* a bit for each slot; or NULL */
+	uint32 nwords;
+	int64 count; /* of the bits that are set */
 } Selection;
 
 extern void selection_compare(Selection *selection, const Comparison *comparison, Datum value,
@@ -29,6 +34,8 @@ extern void selection_test_null(Selection *selection, int column, bool is_null);
 
 extern bool selection_has(const Selection *selection, uint32 slot);
 extern double selection_estimate_share(const Selection *selection);
-extern void selection_walk(const Selection *selection, uint32 from, SlotVisitor visit, void *arg);
+extern int64 selection_complete(Selection *selection);
+extern int selection_list(const Selection *selection, uint32 *next, uint32 *slots, int room);
+extern void selection_walk(Selection *selection, uint32 from, SlotVisitor visit, void *arg);
 
 #endif /* PUSHIDX_INDEX_SELECTION_H */

@@ -92,8 +92,7 @@ side_open_file(Relation index, Oid file, bool building)
 		.metric = meta->metric, .seed = meta->seed, .float_sums = side->format != FORMAT_ARRAY};
 	store_set_slot_size(&side->store, AREA_ODD_ROWS, sizeof(OddRow));
 	side->nkeys = keys_count(index);
-	store_set_slot_size(&side->store, AREA_COLUMNS,
-						sizeof(KeyGroup) + sizeof(uint64) * GROUP_NODES * side->nkeys);
+	store_set_slot_size(&side->store, AREA_COLUMNS, PAGE_CAPACITY);
 	if (meta->dims > 0)
 		load_space(side);
 	return side;

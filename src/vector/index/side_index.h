@@ -87,15 +87,6 @@ typedef struct Details
 	int8 low[FLEXIBLE_ARRAY_MEMBER];
 } Details;
 
-#define GROUP_NODES 64
-
-/* A slot of AREA_COLUMNS; see columns.h.  A test of one column reads only one run of keys. */
-typedef struct KeyGroup
-{
-	uint64 written;									 /* a bit for each node that has had a row */
-	uint64 keys[FLEXIBLE_ARRAY_MEMBER][GROUP_NODES]; /* by position in RowKeys, and then by node */
-} KeyGroup;
-
 /* An odd row is one that has no distance to anything, and so has no node.  These are stored. */
 typedef enum OddKind
 {
@@ -134,14 +125,14 @@ typedef struct CurvePoint
 
 #define CURVE_POINTS 12
 
-/* The result of the last calibration, as stored; see calibration.h. */
+/* The result of calibrating, as stored; see calibration.h. */
 typedef struct Calibration
 {
-	int64 removed;	  /* Meta.removed at the time */
-	uint32 capacity;  /* of AREA_NODES at the time */
-	uint32 vectors;	  /* that it counted */
-	uint32 attempted; /* the capacity when one was last begun */
-	uint32 unused;
+	int64 removed;	  /* Meta.removed when the curves were last made afresh */
+	uint32 capacity;  /* of AREA_NODES, on average over the queries */
+	uint32 vectors;	  /* that were counted last */
+	uint32 attempted; /* the capacity when queries were last added, or were about to be */
+	float queries;	  /* how many the curves were worth at that capacity */
 	CurvePoint few_rows[CURVE_POINTS];
 	CurvePoint many_rows[CURVE_POINTS];
 } Calibration;
@@ -214,9 +205,12 @@ typedef struct SideMethod
 
 	/*
 	 * Write the slots of up to "count" near nodes to "found", nearest first, and return their
-	 * number.  "wanted" is how many rows the caller needs.
+	 * number.  "wanted" is how many rows the caller needs.  *progress is NULL at first.  The method
+	 * may leave there, in the current memory context, what lets it widen this search later instead
+	 * of repeating it.
 	 */
-	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found);
+	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
+				  void **progress);
 
 	/* Has the node that was just inserted the same vector as another?  This may overlook one. */
 	bool (*has_twin)(SideIndex *side, uint32 slot);

@@ -101,7 +101,8 @@ pushidx_vector_candidates(PG_FUNCTION_ARGS)
 
 	InitMaterializedSRF(fcinfo, 0);
 	opened_become_owner(&opened);
-	ranking = ranking_begin(&setup, query->constvalue, query->constisnull, k, setting_exact);
+	ranking = ranking_begin(&setup, query->constvalue, query->constisnull, FIRST_ROUND_PLAIN,
+							setting_exact);
 	ranking_limit(ranking, k);
 	while (ranking_next(ranking, NULL) && ranking_distance(ranking, &distance))
 	{
@@ -246,7 +247,9 @@ search_index(Measure *measure, Datum query, ItemPointerData own, bool exact, dou
 	Ranking *ranking;
 
 	opened_become_owner(&measure->opened);
-	ranking = ranking_begin(&measure->setup, query, false, rows, exact || setting_exact);
+	ranking = ranking_begin(&measure->setup, query, false,
+							exact ? rows : FIRST_ROUND_PLAIN + ItemPointerIsValid(&own),
+							exact || setting_exact);
 	ranking_limit(ranking, rows);
 	while (count < measure->k && ranking_next(ranking, NULL) &&
 		   ranking_distance(ranking, &distances[count]))

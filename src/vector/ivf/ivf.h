@@ -104,8 +104,8 @@ extern const StateMethod ivf_state_method;
 /* In search.c. */
 extern Efforts ivf_efforts(const SideIndex *side, int64 wanted);
 extern int ivf_min_width(const SideIndex *side, int64 wanted);
-extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count,
-					  Scored *found);
+extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
+					  void **progress);
 extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);
 
 #endif /* PUSHIDX_IVF_IVF_H */

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
 
@@ -20,6 +21,10 @@
 /* A search for ten rows usually needs this many times sqrt(lists) lists. */
 #define USUAL_PROBE_FACTOR 3
 #define MIN_USUAL_PROBES 16
+
+/* A search ranks this many times as many lists as it means to scan, for wider searches to use. */
+#define RANKED_FACTOR 3
+#define SPARE_LISTS 8
 
 /* A search keeps at least this many nodes. */
 #define MIN_SEARCH_WIDTH 16
@@ -39,6 +44,14 @@ typedef struct ListChoice
 	double optimism; /* what a list may gain in inner product, for each unit of its radius */
 } ListChoice;
 
+/* A block that a search has scanned.  A wider search needs it only if its best guess will do. */
+typedef struct ScannedBlock
+{
+	double best_guess;
+	double centroid_score;
+	uint32 number;
+} ScannedBlock;
+
 /* One search's progress through its lists. */
 typedef struct ListScan
 {
@@ -46,7 +59,10 @@ typedef struct ListScan
 	LocalCode target;
 	SignTables tables;
 	Shortlist found;
-	int64 scanned; /* vectors whose signs have been scanned */
+	Shortlist lists;	   /* that have been ranked, in order */
+	int next_list;		   /* the first of those that has not been scanned */
+	int64 scanned;		   /* vectors whose signs have been scanned */
+	StringInfoData blocks; /* of ScannedBlock */
 } ListScan;
 
 /* Score a list's centroid, and offer the list to the shortlist. */
@@ -103,24 +119,30 @@ compare_node(ListScan *scan, uint32 slot)
  * enter the result.  Returns the next block of the list.
  */
 static uint32
-scan_block(ListScan *scan, uint32 number, double centroid_score)
+scan_block(ListScan *scan, ScannedBlock *scanned, bool is_new)
 {
+	uint32 number = scanned->number;
 	Store *store = &scan->side->store;
 	View view = store_view(store, AREA_BLOCKS, number);
 	IvfBlock block = *(const IvfBlock *) view.data;
 	double guesses[BLOCK_VECTORS];
 	int promising[BLOCK_VECTORS];
+	double best = INFINITY;
 	int count = 0;
 
-	store_prefetch(store, AREA_BLOCKS, block.next, store->areas[AREA_BLOCKS].slot_size);
+	if (is_new)
+		store_prefetch(store, AREA_BLOCKS, block.next, store->areas[AREA_BLOCKS].slot_size);
 	signs_guess(&scan->side->space, (const SignBlock *) (view.data + sizeof(IvfBlock)),
-				&scan->tables, &scan->target.code, centroid_score, guesses);
+				&scan->tables, &scan->target.code, scanned->centroid_score, guesses);
 	store_release(view);
-	scan->scanned += pg_popcount32(block.members);
+	scan->scanned += is_new ? pg_popcount32(block.members) : 0;
 
 	for (int i = 0; i < BLOCK_VECTORS; i++)
 	{
-		if (!(block.members & 1U << i) || !shortlist_admits(&scan->found, guesses[i]))
+		if (!(block.members & 1U << i))
+			continue;
+		best = Min(best, guesses[i]);
+		if (!shortlist_admits(&scan->found, guesses[i]))
 			continue;
 		store_prefetch(store, AREA_NODES, number * BLOCK_VECTORS + i,
 					   Min(store->areas[AREA_NODES].slot_size, 1024));
@@ -129,6 +151,7 @@ scan_block(ListScan *scan, uint32 number, double centroid_score)
 	for (int i = 0; i < count; i++)
 		if (shortlist_admits(&scan->found, guesses[promising[i]]))
 			compare_node(scan, number * BLOCK_VECTORS + promising[i]);
+	scanned->best_guess = best;
 	return block.next;
 }
 
@@ -146,8 +169,11 @@ scan_list(ListScan *scan, uint32 list)
 	store_release(view);
 	for (uint32 steps = 0; block != NO_SLOT; steps++)
 	{
+		ScannedBlock scanned = {0, score, block};
+
 		ivf_require_end(side, list, block, steps);
-		block = scan_block(scan, block, score);
+		block = scan_block(scan, &scanned, true);
+		appendBinaryStringInfoNT(&scan->blocks, (const char *) &scanned, sizeof(scanned));
 		CHECK_FOR_INTERRUPTS();
 	}
 }
@@ -195,22 +221,47 @@ ivf_min_width(const SideIndex *side, int64 wanted)
 	return choose_probes(side, wanted) > 0 ? MIN_SEARCH_WIDTH : 0;
 }
 
-/* ivf's SideMethod.search. */
+/* Begin a search that may scan up to so many lists. */
+static ListScan *
+begin_scan(SideIndex *side, const Target *target, int ranked)
+{
+	ListScan *scan = palloc(sizeof(ListScan));
+
+	*scan = (ListScan){side,
+					   {target->code, NO_SLOT},
+					   {palloc(signs_size(side->space.width))},
+					   .lists = {palloc(ranked * sizeof(Scored)), 0, ranked}};
+	initStringInfo(&scan->blocks);
+	ivf_rank_lists(side, &target->code, side->space.metric, &scan->lists);
+	signs_make_tables(&side->space, &target->code, &scan->tables);
+	return scan;
+}
+
+/* ivf's SideMethod.search.  Its progress is a ListScan. */
 int
-ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found)
+ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
+		   void **progress)
 {
 	int probes = choose_probes(side, wanted);
 	int nlists = side->store.meta.lists;
-	int ranked = Min(nlists, 2 * probes + 8);
-	Shortlist lists = {palloc(ranked * sizeof(Scored)), 0, ranked};
-	ListScan scan = {
-		side, {target->code, NO_SLOT}, {palloc(signs_size(side->space.width))}, {found, 0, count}};
+	ListScan *scan = *progress;
+	ScannedBlock *blocks;
 
-	ivf_rank_lists(side, &target->code, side->space.metric, &lists);
-	signs_make_tables(&side->space, &target->code, &scan.tables);
-	for (int i = 0;
-		 i < lists.count && (i < probes || scan.scanned < (int64) count * MIN_SCANNED_FACTOR); i++)
-		scan_list(&scan, lists.items[i].slot);
-	shortlist_sort(&scan.found);
-	return scan.found.count;
+	if (scan == NULL || scan->lists.capacity < Min(nlists, probes + SPARE_LISTS))
+		*progress = scan =
+			begin_scan(side, target, Min(nlists, RANKED_FACTOR * probes + SPARE_LISTS));
+	scan->found = (Shortlist){found, 0, count};
+
+	blocks = (ScannedBlock *) scan->blocks.data;
+	for (Size i = 0; i < scan->blocks.len / sizeof(ScannedBlock); i++)
+	{
+		if (shortlist_admits(&scan->found, blocks[i].best_guess))
+			(void) scan_block(scan, &blocks[i], false);
+		CHECK_FOR_INTERRUPTS();
+	}
+	while (scan->next_list < scan->lists.count &&
+		   (scan->next_list < probes || scan->scanned < (int64) count * MIN_SCANNED_FACTOR))
+		scan_list(scan, scan->lists.items[scan->next_list++].slot);
+	shortlist_sort(&scan->found);
+	return scan->found.count;
 }

@@ -30,7 +30,7 @@ typedef enum Area
 	AREA_DETAILS,  /* the rest of each node */
 	AREA_ODD_ROWS, /* NULLs, and zero vectors under cosine */
 	AREA_CENTRE,   /* the point that codes are relative to, and a slot of notes */
-	AREA_COLUMNS   /* the keys of 64 nodes' filter columns */
+	AREA_COLUMNS   /* the keys of the nodes' filter columns */
 } Area;
 
 #define NUM_AREAS (AREA_COLUMNS + 1)

@@ -15,15 +15,15 @@
 #include "base/compat.h"
 #include "vector/am/conditions.h"
 #include "vector/am/cost.h"
+#include "vector/index/search.h"
 #include "vector/plan/custom_path.h"
 #include "vector/plan/radius.h"
 
 /*
- * The rows that the first round looks for: with no filter; with one, which is hoped to pass half of
- * them; and under an Incremental Sort, which reads 32 rows and one more.  None of these depends on
- * the LIMIT, so that every page sees the rows in the same order.
+ * The rows that the first round looks for: with a filter, which is hoped to pass half of them; and
+ * under an Incremental Sort, which reads 32 rows and one more.  Like FIRST_ROUND_PLAIN, these do
+ * not depend on the LIMIT, so that every page sees the rows in the same order.
  */
-#define FIRST_ROUND_PLAIN 10
 #define FIRST_ROUND_FILTERED 24
 #define FIRST_ROUND_BATCHED 36
 

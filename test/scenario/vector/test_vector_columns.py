@@ -41,7 +41,8 @@ def work(db, query):
     """The counts that EXPLAIN ANALYZE gives for a search."""
     plan = db.plan(query, "ANALYZE, COSTS off")
     assert "Filter Columns" in plan, plan
-    return {"Rows Removed by Filter": 0} | {
+    rows = int(re.search(r"actual .*?rows=(\d+)", plan)[1])
+    return {"rows": rows, "Rows Removed by Filter": 0} | {
         name: int(count) for name, count in re.findall(r"(\w[\w ]+): (\d+)$", plan, re.MULTILINE)}
 
 
@@ -88,6 +89,27 @@ def test_every_comparison_of_every_type(vdb, family):
                                   FROM unnest(ARRAY[{values}, NULL]::{other}[]) x) s"""
                 assert vdb.indexed(query) == vdb.scanned(query), (column, other)
         vdb.verify()
+
+
+def test_keys_that_differ_in_any_byte_on_several_pages(vdb):
+    """A page skips the bytes that its own keys agree in, so each 500 rows vary in others."""
+    rng = np.random.default_rng(0)
+    masks = np.repeat([0xFF, 0x1FF, 0, 0, 0xFF00FF << 16, 3 << 55, -1, 0x101], 500)
+    keys = rng.integers(-2**63, 2**63 - 1, len(masks)) & masks
+    vdb.sql(f"""CREATE UNLOGGED TABLE t (id int, v real[], c bigint);
+                {INDEX} (v, c) WITH (method = exact);
+                SET enable_seqscan = off; SET enable_sort = off""")
+    vdb.sql("""INSERT INTO t SELECT n - 1, '{1}', c
+               FROM unnest(%s::bigint[]) WITH ORDINALITY AS u (c, n)""", keys.tolist())
+    for _ in range(20):
+        some = rng.choice(keys, 12)
+        low, high = sorted(some[:2])
+        for where, passes in ((f"c > {low} AND c <= {high}", (keys > low) & (keys <= high)),
+                              *((f"c IN ({', '.join(map(str, part))})", np.isin(keys, part))
+                                for part in (some[:1], some[:3], some))):
+            counts = work(vdb, f"SELECT id FROM t WHERE {where} ORDER BY v <=> '{{1}}' LIMIT 9999")
+            assert (counts["rows"], counts["Rows Removed by Filter"]) == (passes.sum(), 0), where
+    vdb.verify()
 
 
 def test_a_collation_that_ignores_case(vdb):

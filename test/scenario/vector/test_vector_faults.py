@@ -107,6 +107,46 @@ def test_a_crash_at_each_point(cdb, point, statement, methods):
         assert session.info().vectors == 146 + 20
 
 
+@pytest.mark.parametrize("type", ["real[]", "vector", "halfvec"])
+def test_filter_columns_of_each_type_of_vector_through_a_crash_and_a_refit(cdb, type):
+    if type != "real[]":
+        if not cdb.sql("SELECT FROM pg_available_extensions WHERE name = 'vector'"):
+            pytest.skip("pgvector is not installed")
+        cdb.sql("CREATE EXTENSION pushidx_pgvector CASCADE")
+    method = {"real[]": "exact", "vector": "hnsw", "halfvec": "ivf"}[type]
+    cdb.table(BASE[:950])
+    cdb.sql(f"""ALTER TABLE t ALTER v TYPE {type};
+                CREATE INDEX t_v ON t USING pushidx (v {type.strip('[]')}_l2_ops, id,
+                                                     ((id % 7)::text)) WITH (method = {method})""")
+    more = "INSERT INTO t SELECT id + 1000 * {}, v FROM t WHERE id < 40"
+
+    def assert_selects(session):
+        session.verify()
+        for where in "(id % 7)::text = '3'", "id >= 900 AND (id % 7)::text IN ('1', '2')":
+            for count in 10, None:
+                session.nearest(f"t WHERE {where}", f"{DISTANCE}::real[]::{type}", count, recall=1)
+
+    cdb.sql(more.format(1))
+    with fault(cdb.server, "pause_insert_node"):
+        writer = cdb.connect()
+        cdb.threads.submit(writer.sql, more.format(2))
+        until(lambda: cdb.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        cdb.sql("CREATE TABLE flushed ()")
+        cdb.server.crash(writer.pid)
+    session = cdb.connect()
+    assert_selects(session)
+    for statement in "DELETE FROM t WHERE id % 5 = 0", VACUUM, more.format(3):
+        session.sql(statement)
+    assert_selects(session)
+
+    with fault(cdb.server, "pause_refit_built"):
+        refit = cdb.threads.submit(cdb.connect().sql, "CALL pushidx.refit('t_v')")
+        until(lambda: session.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        session.sql(more.format(4))
+    refit.result()
+    assert_selects(session)
+
+
 def churn(session, committed, numbers):
     """A step that adds ten rows, some of them copies, and takes out older ones."""
     def step(turn):
