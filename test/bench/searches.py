@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench import footprint, listings, vector_data
+from bench import documents, footprint, listings, vector_data
 from bench.vector_data import Array
 from cluster import Cluster, Connection, run_program, value, wait_until
 from staging import pg_config
@@ -22,6 +22,7 @@ RANGES = 50_000
 CHANGES = 5000
 
 VECTOR_CHANGES = 200
+DOCUMENT_CHANGES = 500
 SCANNED_CHANGES = 10
 SCANNED_SHARE = 10  # a scan is timed on one subscription in so many, and scaled up
 ROUNDS = 3
@@ -47,6 +48,7 @@ class Routing(NamedTuple):
     microseconds: float
     candidates: float
     matches: float
+    cpu_microseconds: float  # of the decoder, which other work on the machine hardly changes
 
 
 def subscribe(conn: Connection, table: str, searches: dict[str, str], scanned: bool) -> float:
@@ -87,12 +89,16 @@ def route(cluster: Cluster, conn: Connection, table: str, changes: int) -> Routi
         before = value(conn, decoder.format("candidates"))
         listings.insert(conn, table, changes)
         conn.execute("ALTER SYSTEM RESET pushidx.faults")
+        pid = value(conn, decoder.format("pid"))
+        cpu_start = footprint.cpu_seconds(pid)
         start = time.perf_counter()
         conn.execute("SELECT pg_reload_conf()")
         conn.execute("SELECT pushidx.sync('10min')")
         seconds = time.perf_counter() - start
+        cpu = footprint.cpu_seconds(pid) - cpu_start
         candidates = value(conn, decoder.format("candidates")) - before
-        rounds.append(Routing(seconds * 1e6 / changes, candidates / changes, drain(conn) / changes))
+        rounds.append(Routing(seconds * 1e6 / changes, candidates / changes, drain(conn) / changes,
+                              cpu * 1e6 / changes))
     return statistics.median_low(rounds)
 
 
@@ -141,6 +147,40 @@ def compare_searches(count: int, changes: int, analyze: bool) -> None:
     show("subscriptions/s", count / subscribing, "at least", 50_000)
     show("rows/s into the trigger's tables", count / peer.insert_seconds)
     show("or else, time to subscribe / to insert", subscribing / peer.insert_seconds, "at most", 5)
+
+
+def compare_documents(workload: documents.Workload, count: int, analyze: bool) -> None:
+    print(f"\n| {count:,} {workload.title} | measured | goal |\n|---|--:|---|")
+    table = workload.table
+    routings = []
+    with Cluster(SETTINGS) as cluster:
+        with cluster.connect() as conn:
+            documents.create(conn, workload, count, DOCUMENT_CHANGES, analyze)
+        for scanned, used, changes in ((False, count, DOCUMENT_CHANGES),
+                                       (True, count // SCANNED_SHARE, SCANNED_CHANGES)):
+            with cluster.connect() as conn:
+                conn.execute("SELECT pushidx.watch(%s)", [table])
+                params = f"SELECT ARRAY[search::text] FROM wanted WHERE n <= {used}"
+                subscribe(conn, table, {workload.filter: params}, scanned)
+                size = value(conn, "SELECT bytes / subscriptions FROM pushidx.guard_stats")
+                routings.append((route(cluster, conn, table, changes), size))
+                checked = routings[-1][0] if scanned else route(cluster, conn, table,
+                                                                SCANNED_CHANGES)
+                require_equal("plain SQL", checked.matches, value(conn, f"""
+                    SELECT count(*) FROM new_{table} d, wanted w
+                     WHERE d.n <= {SCANNED_CHANGES} AND w.n <= {used}
+                       AND {workload.filter.replace('$1', 'search')}""") / SCANNED_CHANGES)
+                conn.execute("SELECT pushidx.unwatch(%s)", [table])
+                conn.execute("SELECT pushidx.sync('10min')")
+
+    (ours, size), (scan, _) = routings
+    show("matches a change", ours.matches)
+    show("candidates a change", ours.candidates, "at most", 3 * ours.matches)
+    show("µs of CPU a change, guards", ours.cpu_microseconds)
+    show("µs of CPU a change, scanned", SCANNED_SHARE * scan.cpu_microseconds)
+    show("scanned / guards", SCANNED_SHARE * scan.cpu_microseconds / ours.cpu_microseconds,
+         "at least", 1000)
+    show("bytes a subscription", size)
 
 
 def random_embeddings(count: int) -> tuple[Array, Array]:
@@ -232,7 +272,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench-guards ARGS=")
     parser.add_argument("--scale", type=float, default=1,
                         help=f"multiplies the subscriptions; 1 is {SEARCHES:,} searches")
-    parser.add_argument("--only", choices=["searches", "vectors", "ranges"])
+    parser.add_argument("--only", choices=["searches", *documents.WORKLOADS, "vectors", "ranges"])
     parser.add_argument("--data", choices=["wordnet", "random"], default="wordnet",
                         help="the vectors; wordnet downloads a model the first time")
     parser.add_argument("--no-statistics", action="store_true",
@@ -246,6 +286,9 @@ def main() -> int:
     if args.only in (None, "searches"):
         compare_searches(int(SEARCHES * args.scale), max(int(CHANGES * args.scale), 500),
                          not args.no_statistics)
+    for name, workload in documents.WORKLOADS.items():
+        if args.only in (None, name):
+            compare_documents(workload, int(SEARCHES * args.scale), not args.no_statistics)
     if args.only in (None, "vectors"):
         compare_vectors(int(EMBEDDINGS * args.scale), args.data)
     if args.only in (None, "ranges"):

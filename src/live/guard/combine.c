@@ -15,6 +15,7 @@
 #include "base/compat.h"
 #include "live/guard/combine.h"
 #include "live/guard/kinds.h"
+#include "live/guard/row_compare.h"
 
 /*
  * Two covers of several terms each are multiplied only if that makes at most this many terms.
@@ -45,7 +46,8 @@ typedef struct Factor
  * only_equalities tries no other.
  */
 static Cover *(*const recognizers[])(Node *clause, const TableInfo *table) = {
-	equality_recognize, proximity_recognize, element_recognize, prefix_recognize, range_recognize};
+	equality_recognize,	   proximity_recognize, element_recognize, prefix_recognize,
+	text_search_recognize, json_recognize,		range_recognize};
 
 static char *
 operand_text(const Cover *cover)
@@ -128,7 +130,7 @@ only_term(const Cover *cover)
 	return list_length(cover->terms) == 1 ? linitial(cover->terms) : NULL;
 }
 
-/* Is the cover a single key, with no checks and no element or prefix? */
+/* Is the cover a single key, with no checks and no part that has many hashes? */
 static bool
 is_simple_equality(const Cover *cover)
 {
@@ -193,7 +195,7 @@ is_worth_multiplying(const Cover *result, const Cover *cover, const TableInfo *t
 	int64 theirs = list_length(cover->terms);
 	bool of_elements = any_term(cover, has_many_hashes);
 
-	/* A key has room for only one element or prefix. */
+	/* A key has room for only one element, prefix or token. */
 	if (of_elements && any_term(result, has_many_hashes))
 		return theirs == 1 && cover->fallback == NULL;
 	if (of_elements && theirs > 1 && cover->fallback != NULL &&
@@ -304,6 +306,8 @@ combine_clauses(Node *clause, const CoverOptions *options)
 		return cover_and(((BoolExpr *) clause)->args, options);
 	if (is_orclause(clause))
 		return cover_or(((BoolExpr *) clause)->args, options);
+	if (IsA(clause, RowCompareExpr))
+		return combine_clauses(row_compare_expand((RowCompareExpr *) clause), options);
 
 	for (size_t i = 0; cover == NULL && i < (options->only_equalities ? 1 : lengthof(recognizers));
 		 i++)

@@ -76,6 +76,7 @@ index_terms(Guard *guard, const Cover *cover)
 		if (shape == nshapes)
 			examples[nshapes++] = term;
 		keys[i] = (GuardKey){term_key(term), term_has_checks(term) ? term : NULL, shape};
+		keys[i].nothers = term_other_keys(term, &keys[i].others);
 		endpoints = gather_endpoints(endpoints, term);
 	}
 

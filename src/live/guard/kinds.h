@@ -16,6 +16,8 @@ extern Cover *equality_recognize(Node *clause, const TableInfo *table);
 extern Cover *range_recognize(Node *clause, const TableInfo *table);
 extern Cover *element_recognize(Node *clause, const TableInfo *table);
 extern Cover *prefix_recognize(Node *clause, const TableInfo *table);
+extern Cover *text_search_recognize(Node *clause, const TableInfo *table);
+extern Cover *json_recognize(Node *clause, const TableInfo *table);
 extern Cover *proximity_recognize(Node *clause, const TableInfo *table);
 
 #endif /* PUSHIDX_GUARD_KINDS_H */

@@ -18,6 +18,10 @@
 
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
+#include "live/index/token.h"
+
+/* The tokens of at most this many documents are counted, from each slot of the statistics. */
+#define MAX_DOCUMENTS 250
 
 /* A hash or an ordinal, and the share of rows whose value is less than or equal to it. */
 typedef struct Sample
@@ -40,7 +44,7 @@ typedef struct Summary
 	bool known;		   /* false if there are no statistics */
 	double nulls;	   /* the share of rows that are NULL */
 	double each_other; /* the share of a value that is not common */
-	Samples common;	   /* the most common values or elements */
+	Samples common;	   /* the most common values, elements or tokens */
 	Samples histogram; /* of the other values; only for ordinals */
 } Summary;
 
@@ -87,6 +91,16 @@ total_share(const Samples *samples)
 	return samples->count > 0 ? samples->items[samples->count - 1].share : 0;
 }
 
+/* Sort samples that each have their own share, and make the shares cumulative. */
+static void
+accumulate(Samples *samples)
+{
+	if (samples->count > 0)
+		qsort(samples->items, samples->count, sizeof(Sample), compare_samples);
+	for (int i = 1; i < samples->count; i++)
+		samples->items[i].share += samples->items[i - 1].share;
+}
+
 /*
  * Read one slot of a pg_statistic row into the cache's memory.  A histogram stores no shares, so
  * "rest", the share of rows that it describes, is divided evenly among its buckets.
@@ -119,11 +133,81 @@ read_samples(HeapTuple tuple, int kind, const ShapePart *part, double rest)
 							: part_hash(&hash, part->collation, slot.values[i]);
 		sample->share = has_shares ? slot.numbers[i] : rest * i / (result.count - 1);
 	}
-	if (has_shares && result.count > 0)
-		qsort(result.items, result.count, sizeof(Sample), compare_samples);
-	for (int i = 1; has_shares && i < result.count; i++)
-		result.items[i].share += result.items[i - 1].share;
+	if (has_shares)
+		accumulate(&result);
 	free_attstatsslot(&slot);
+	return result;
+}
+
+/*
+ * Append to a buffer a Sample for each token of each value in one slot, and return the share of
+ * rows that those values stand for.  "rest" is as for read_samples().
+ */
+static double
+add_token_samples(StringInfo samples, HeapTuple tuple, int kind, TokenKind tokens, double rest)
+{
+	bool has_shares = kind != STATISTIC_KIND_HISTOGRAM;
+	bool is_json = tokens == TOKENS_JSON;
+	double total = 0;
+	AttStatsSlot slot;
+	int count = 0;
+	int step;
+
+	if (!get_attstatsslot(&slot, tuple, kind, InvalidOid,
+						  ATTSTATSSLOT_VALUES | (has_shares ? ATTSTATSSLOT_NUMBERS : 0)))
+		return 0;
+	if (getBaseType(slot.valuetype) == (is_json ? JSONBOID : TEXTOID) &&
+		(!has_shares || slot.nnumbers >= slot.nvalues))
+		count = slot.nvalues;
+	step = is_json ? count / MAX_DOCUMENTS + 1 : 1;
+	for (int i = 0; i < count; i += step)
+	{
+		double share = step * (has_shares ? slot.numbers[i] : rest / count);
+		TokenList list = {0};
+
+		if (is_json)
+			list = token_read(tokens, slot.values[i]);
+		else
+		{
+			const text *lexeme = DatumGetTextPP(slot.values[i]);
+
+			token_add_lexeme(&list, tokens, VARDATA_ANY(lexeme), VARSIZE_ANY_EXHDR(lexeme));
+		}
+		for (int n = 0; n < list.count; n++)
+			appendBinaryStringInfo(samples, (char *) &(Sample){list.tokens[n], share},
+								   sizeof(Sample));
+		if (list.tokens != NULL)
+			pfree(list.tokens);
+		total += share;
+	}
+	free_attstatsslot(&slot);
+	return total;
+}
+
+/*
+ * Read how common a column's tokens are into the cache's memory.  ANALYZE lists a tsvector's common
+ * lexemes.  Of jsonb it keeps only whole values, which serve as a small sample of the rows.
+ */
+static Samples
+read_tokens(HeapTuple tuple, TokenKind tokens, double not_null)
+{
+	StringInfoData buffer;
+	Samples result;
+
+	initStringInfo(&buffer);
+	if (tokens == TOKENS_JSON)
+	{
+		double common = add_token_samples(&buffer, tuple, STATISTIC_KIND_MCV, tokens, 0);
+
+		(void) add_token_samples(&buffer, tuple, STATISTIC_KIND_HISTOGRAM, tokens,
+								 Max(not_null - common, 0));
+	}
+	else
+		(void) add_token_samples(&buffer, tuple, STATISTIC_KIND_MCELEM, tokens, 0);
+	result = (Samples){buffer.len / sizeof(Sample), MemoryContextAlloc(context, buffer.len)};
+	memcpy(result.items, buffer.data, buffer.len);
+	pfree(buffer.data);
+	accumulate(&result);
 	return result;
 }
 
@@ -136,12 +220,14 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 	double rest;
 
 	summary->nulls = form->stanullfrac;
-	if (part->kind == PART_ELEMENT)
+	if (part->kind == PART_ELEMENT || part->kind == PART_TOKENS)
 	{
 		/*
 		 * Assume that an element which is not listed is far rarer than the average listed element.
 		 */
-		summary->common = read_samples(tuple, STATISTIC_KIND_MCELEM, part, 0);
+		summary->common = part->kind == PART_TOKENS
+							  ? read_tokens(tuple, part->variant, 1 - summary->nulls)
+							  : read_samples(tuple, STATISTIC_KIND_MCELEM, part, 0);
 		summary->known = summary->common.count > 0;
 		summary->each_other = total_share(&summary->common) / Max(summary->common.count, 1) / 100;
 		return;

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "base/compat.h"
 #include "live/guard/statistics.h"
 #include "live/guard/term.h"
 
@@ -18,8 +19,8 @@ check_make(const ShapePart *part, Bound bound, double share)
 }
 
 /*
- * Add "the part gives this hash" to the term's key.  A key has room for only one part that is an
- * array element or a prefix, so a second such part is left out.  Returns false if the key already
+ * Add "the part gives this hash" to the term's key.  A key has room for only one part that has
+ * many hashes, so a second such part is left out.  Returns false if the key already
  * needs another hash of the same part.
  */
 bool
@@ -170,6 +171,46 @@ term_key(const Term *term)
 	for (int i = 0; i < term->nparts; i++)
 		key += part_share(term->parts[i], term->hashes[i]);
 	return key;
+}
+
+/*
+ * Find the keys that would serve as well as the term's own, and return how many there are.
+ *
+ * Any token that one of the checks requires can take the place of the token in the key, since every
+ * row that passes the check has it.  Nothing is lost if the checks also test the one that is
+ * replaced, and if the statistics do not say that it is the rarer.
+ */
+int
+term_other_keys(const Term *term, const uint64 **keys)
+{
+	const RequiredToken *own = NULL;
+	const ShapePart *part;
+	List *required = NIL;
+	uint64 *others;
+	uint64 rest;
+	int count = 0;
+	int at = 0;
+
+	while (at < term->nparts && term->parts[at]->kind != PART_TOKENS)
+		at++;
+	if (at == term->nparts)
+		return 0;
+	part = term->parts[at];
+	for (int i = 0; i < term->nchecks; i++)
+		if (same_part(term->checks[i]->part, part))
+			required = list_concat(required, term->checks[i]->required);
+	foreach_ptr(const RequiredToken, token, required)
+		if (token->token == term->hashes[at])
+			own = token;
+	if (own == NULL)
+		return 0;
+
+	*keys = others = palloc(list_length(required) * sizeof(uint64));
+	rest = term_key(term) - part_share(part, own->token);
+	foreach_ptr(const RequiredToken, token, required)
+		if (token != own && token->share <= own->share)
+			others[count++] = rest + part_share(part, token->token);
+	return count;
 }
 
 /* Build the term's shape, for the current user. */

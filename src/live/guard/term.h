@@ -15,6 +15,7 @@ extern bool term_add_hash(Term *term, const ShapePart *part, uint64 hash);
 extern bool term_add_check(Term *term, const Check *check);
 extern bool term_add_term(Term *term, const Term *other);
 extern uint64 term_key(const Term *term);
+extern int term_other_keys(const Term *term, const uint64 **keys);
 extern Shape *term_shape(const Term *term);
 extern bool term_same_shape(const Term *a, const Term *b);
 extern double term_selectivity(const Term *term, const TableInfo *table);

@@ -100,7 +100,37 @@ bound_has_quorum(const Quorum *quorum, const ValueBits *row)
 		   shared * PG_UINT8_MAX >= quorum->jaccard * (quorum->count - shared + row->count);
 }
 
-/* Widen a bound to admit all that "other" does.  A merged quorum admits every row. */
+static uint32
+choose_token_bit(uint64 token)
+{
+	return 1 + choose_bit(token, TOKEN_BITS - 1);
+}
+
+/* Make a checklist also ask for one of these tokens.  False if there are none, or too many. */
+bool
+bound_add_choice(Checklist *checklist, const uint64 *tokens, int count)
+{
+	int used = 0;
+
+	while (used < CHECKLIST_ITEMS && checklist->items[used] != 0)
+		used++;
+	if (count == 0 || used + count > CHECKLIST_ITEMS)
+		return false;
+	for (int i = 0; i < count; i++)
+		checklist->items[used + i] = choose_token_bit(tokens[i]);
+	checklist->items[used + count - 1] |= ENDS_CHOICE;
+	return true;
+}
+
+/* Summarize a row's tokens in a zeroed TokenBits. */
+void
+bound_set_token_bits(TokenBits *row, const uint64 *tokens, int count)
+{
+	for (int i = 0; i < count; i++)
+		set_bit(row->words, choose_token_bit(tokens[i]));
+}
+
+/* Widen a bound to admit all that "other" does.  A merged quorum or checklist admits every row. */
 void
 bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 {
@@ -112,8 +142,10 @@ bound_widen(BoundKind kind, Bound *bound, const Bound *other)
 			{Min(bound->area.low.x, other->area.low.x), Min(bound->area.low.y, other->area.low.y)},
 			{Max(bound->area.high.x, other->area.high.x),
 			 Max(bound->area.high.y, other->area.high.y)}};
-	else
+	else if (kind == BOUND_QUORUM)
 		bound->quorum = (Quorum){0};
+	else
+		bound->checklist = (Checklist){{0}};
 }
 
 static uint64

@@ -421,7 +421,11 @@ select_entries(const Level *level, const char *entries, int count, const BoundsT
 			count = select_by_bound(BOUND_SPAN, bounds, stride, value, selected, count);
 		else if (level->layout->kinds[b] == BOUND_AREA)
 			count = select_by_bound(BOUND_AREA, bounds, stride, value, selected, count);
-		else if (level->height == 0) /* quorums have no useful summary */
+		else if (level->height > 0) /* the other kinds have no useful summary */
+			continue;
+		else if (level->layout->kinds[b] == BOUND_CHECKLIST)
+			count = select_by_bound(BOUND_CHECKLIST, bounds, stride, value, selected, count);
+		else
 			count = select_by_bound(BOUND_QUORUM, bounds, stride, value, selected, count);
 	}
 	return count;
@@ -501,6 +505,17 @@ bounds_tree_search(BoundsTreeQueue *queue, MemberList *found)
 	if (queue->visits != NULL)
 		pfree(queue->visits);
 	*queue = (BoundsTreeQueue){0};
+}
+
+/* Estimate how many entries a tree has, by taking each node below the root to be half full. */
+double
+bounds_tree_estimate_entries(const BoundsTree *tree)
+{
+	double entries = tree->root.count;
+
+	for (uint32 height = tree->height; height > 0; height--)
+		entries *= NODE_ENTRIES / 2.0;
+	return entries;
 }
 
 /* Return the memory that one entry takes at worst, when the leaves have only MIN_ENTRIES each. */

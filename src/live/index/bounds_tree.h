@@ -90,6 +90,7 @@ extern void bounds_tree_remove(BoundsTree *tree, const BoundsTreeLayout *layout,
 extern void bounds_tree_enqueue(BoundsTreeQueue *queue, BoundsTree tree,
 								const BoundsTreeLayout *layout, const BoundsTreeProbe *probe);
 extern void bounds_tree_search(BoundsTreeQueue *queue, MemberList *found);
+extern double bounds_tree_estimate_entries(const BoundsTree *tree);
 extern Size bounds_tree_entry_bytes(const BoundsTreeLayout *layout);
 
 #endif /* PUSHIDX_INDEX_BOUNDS_TREE_H */

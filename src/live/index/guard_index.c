@@ -156,15 +156,21 @@ tree_hash(dsa_pointer shape, uint64 key)
 	return key ^ hash_mix(shape);
 }
 
-/* Return the KeyedTree for a shape and a key, or an invalid pointer. */
+/* Return the KeyedTree for a shape and a result of tree_hash(), or an invalid pointer. */
 static dsa_pointer
-find_tree(const GuardIndex *index, dsa_pointer shape, uint64 key)
+find_tree_by_hash(const GuardIndex *index, dsa_pointer shape, uint64 hash)
 {
-	for (SharedMapEntry *entry = shared_map_find(&index->trees, tree_hash(shape, key));
-		 entry != NULL; entry = shared_map_find_next(&index->trees, entry))
+	for (SharedMapEntry *entry = shared_map_find(&index->trees, hash); entry != NULL;
+		 entry = shared_map_find_next(&index->trees, entry))
 		if (((KeyedTree *) shmem_address(entry->value))->shape == shape)
 			return entry->value;
 	return InvalidDsaPointer;
+}
+
+static dsa_pointer
+find_tree(const GuardIndex *index, dsa_pointer shape, uint64 key)
+{
+	return find_tree_by_hash(index, shape, tree_hash(shape, key));
 }
 
 /* Like find_tree(), but make an empty tree if there is none. */
@@ -181,6 +187,37 @@ find_or_make_tree(GuardIndex *index, dsa_pointer shape, uint64 key)
 	shared_map_insert(&index->trees, tree_hash(shape, key), pointer);
 	index->bounds_tree_bytes += shmem_footprint(sizeof(KeyedTree));
 	return pointer;
+}
+
+static double
+count_entries(const GuardIndex *index, dsa_pointer shape, uint64 key)
+{
+	const KeyedTree *keyed = shmem_address(find_tree(index, shape, key));
+
+	return keyed != NULL ? bounds_tree_estimate_entries(&keyed->tree) : 0;
+}
+
+/*
+ * Of the keys that would do for a term, return the one whose tree is the smallest.  What many
+ * subscriptions ask for, such as {"type": "order"}, is likely to be in many rows too.
+ */
+static uint64
+choose_key(const GuardIndex *index, dsa_pointer shape, const GuardKey *key)
+{
+	uint64 best = key->key;
+	double fewest = key->nothers > 0 ? count_entries(index, shape, best) : 0;
+
+	for (int i = 0; i < key->nothers && fewest > 0; i++)
+	{
+		double entries = count_entries(index, shape, key->others[i]);
+
+		if (entries < fewest)
+		{
+			best = key->others[i];
+			fewest = entries;
+		}
+	}
+	return best;
 }
 
 /* Free a KeyedTree if it has no entries.  The pointer may be invalid. */
@@ -213,11 +250,10 @@ count_order_map_entries(GuardIndex *index, const Shape *shape, const Bound *boun
  * the caller to free.
  */
 static void
-insert_into_tree(GuardIndex *index, dsa_pointer pointer, const GuardKey *key, dsa_pointer shape,
-				 dsa_pointer owner)
+insert_into_tree(GuardIndex *index, dsa_pointer pointer, uint64 key, const Term *term,
+				 dsa_pointer shape, dsa_pointer owner)
 {
-	const Term *term = key->term;
-	dsa_pointer tree = find_or_make_tree(index, shape, key->key);
+	dsa_pointer tree = find_or_make_tree(index, shape, key);
 	Bound bounds[MAX_BOUNDS] = {0};
 	uint64 order;
 
@@ -276,6 +312,7 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 				dsa_pointer members, dsa_pointer owner)
 {
 	volatile int done = 0;
+	volatile uint64 chosen = 0;
 
 	AssertLockedExclusively();
 	guard_index_reserve(index, guard->nkeys - count_tree_keys(guard));
@@ -288,7 +325,10 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 			dsa_pointer member = members + done * sizeof(GuardMember);
 
 			if (key->term != NULL)
-				insert_into_tree(index, member, key, shapes[key->shape], owner);
+			{
+				chosen = choose_key(index, shapes[key->shape], key);
+				insert_into_tree(index, member, chosen, key->term, shapes[key->shape], owner);
+			}
 			else
 				guard_index_insert(index, member, key->key, owner);
 		}
@@ -297,7 +337,7 @@ guard_index_add(GuardIndex *index, const Guard *guard, const dsa_pointer *shapes
 	{
 		const GuardKey *failed = &guard->keys[done];
 
-		free_tree_if_empty(index, find_tree(index, shapes[failed->shape], failed->key));
+		free_tree_if_empty(index, find_tree(index, shapes[failed->shape], chosen));
 		for (int i = 0; i < done; i++)
 			guard_index_remove(index, members + i * sizeof(GuardMember));
 		order_map_release(&index->order_maps, guard->endpoints);
@@ -318,35 +358,45 @@ void
 guard_index_search(const GuardIndex *index, const List *questions, MemberList *found)
 {
 	BoundsTreeQueue queue = {0};
+	const BoundsTreeQuestion **askers;
 	uint64 *hashes;
+	int *held;
+	int nheld;
 	Size count = 0;
 
 	AssertLocked();
 	foreach_ptr(const BoundsTreeQuestion, question, questions)
 		count += question->reading->nkeys;
-	hashes = palloc_extended(count * sizeof(uint64), MCXT_ALLOC_HUGE);
+
+	/* One allocation serves three arrays, which have an item for each key. */
+	hashes =
+		palloc_extended(count * (sizeof(uint64) + sizeof(void *) + sizeof(int)), MCXT_ALLOC_HUGE);
+	askers = (const BoundsTreeQuestion **) (hashes + count);
+	held = (int *) (askers + count);
 	count = 0;
 	foreach_ptr(const BoundsTreeQuestion, question, questions)
-		for (int i = 0; i < question->reading->nkeys; i++)
-			hashes[count++] = tree_hash(question->shape, reading_key(question->reading, i));
-	(void) shared_map_prefetch(&index->trees, hashes, count, NULL);
-	for (Size i = 0; i < count; i++)
-		__builtin_prefetch(shmem_address(shared_map_get(&index->trees, hashes[i])));
-	pfree(hashes);
-
-	foreach_ptr(const BoundsTreeQuestion, question, questions)
 	{
-		const BoundsTreeLayout *layout = &guard_index_shape(question->shape)->layout;
-
 		for (int i = 0; i < question->reading->nkeys; i++)
 		{
-			const KeyedTree *keyed =
-				shmem_address(find_tree(index, question->shape, reading_key(question->reading, i)));
-
-			if (keyed != NULL)
-				bounds_tree_enqueue(&queue, keyed->tree, layout, question->reading->probe);
+			askers[count] = question;
+			hashes[count++] = tree_hash(question->shape, reading_key(question->reading, i));
 		}
 	}
+
+	nheld = shared_map_prefetch(&index->trees, hashes, count, held);
+	for (int i = 0; i < nheld; i++)
+		__builtin_prefetch(shmem_address(shared_map_get(&index->trees, hashes[held[i]])));
+	for (int i = 0; i < nheld; i++)
+	{
+		const BoundsTreeQuestion *question = askers[held[i]];
+		const KeyedTree *keyed =
+			shmem_address(find_tree_by_hash(index, question->shape, hashes[held[i]]));
+
+		if (keyed != NULL)
+			bounds_tree_enqueue(&queue, keyed->tree, &guard_index_shape(question->shape)->layout,
+								question->reading->probe);
+	}
+	pfree(hashes);
 	bounds_tree_search(&queue, found);
 }
 

@@ -15,12 +15,20 @@
 /* More equalities than this in one key would tell no more rows apart. */
 #define MAX_KEYED_PARTS 8
 
+/* A token without which no row passes a check, and the share of rows that have it. */
+typedef struct RequiredToken
+{
+	uint64 token;
+	double share;
+} RequiredToken;
+
 /* A test on one part of a row.  Terms share checks, so a check never changes once it is in use. */
 typedef struct Check
 {
 	const ShapePart *part;
 	Bound bound;
-	double share; /* of rows that pass; used where there are no statistics */
+	double share;	/* of rows that pass; used where there are no statistics */
+	List *required; /* PART_TOKENS: the RequiredTokens that the bound tests */
 
 	/* Two kinds of part have these in place of the bound. */
 	Endpoint *ends[2];	  /* PART_ORDER_MAP: low and high, with NULL for an open end */
@@ -48,12 +56,17 @@ typedef struct Term
 /* The key of the bucket that every change probes, for filters that have no guard. */
 #define GUARD_SCAN_KEY 0
 
-/* One place at which a subscription is indexed. */
+/*
+ * One place at which a subscription is indexed.  A term with checks may have other keys that serve
+ * as well, and then goes under whichever has the fewest entries.
+ */
 typedef struct GuardKey
 {
 	uint64 key;
 	const Term *term; /* if it has checks, which go in a bounds tree; else NULL */
 	int shape;		  /* an index into Guard.shapes */
+	int nothers;
+	const uint64 *others;
 } GuardKey;
 
 /* All that one subscription is indexed under. */

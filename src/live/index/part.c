@@ -59,11 +59,11 @@ part_trust(const ShapePart *part)
 
 	/*
 	 * Hashing an array or a range looks up its elements' functions, which can fail, and a user's
-	 * collation can be dropped.
+	 * collation can be dropped.  A document can be too deep, or have too many tokens.
 	 */
 	if (part->function == F_HASH_ARRAY_EXTENDED || part->function == F_HASH_RANGE_EXTENDED ||
 		part->function == F_HASH_MULTIRANGE_EXTENDED || part->collation >= FirstNormalObjectId ||
-		part->kind == PART_ORDER_MAP || part->kind == PART_VECTOR)
+		part->kind == PART_ORDER_MAP || part->kind == PART_VECTOR || part->kind == PART_TOKENS)
 		return Max(trust, TRUST_BUILTIN);
 	return trust;
 }

@@ -19,12 +19,13 @@
 /* What a part computes from its value.  A NULL value gives nothing, except to PART_IS_NULL. */
 typedef enum PartKind
 {
-	/* These give hashes, which go into keys or are tested against quorums. */
+	/* These give hashes, which go into keys or are tested against quorums or checklists. */
 	PART_EQUAL,	   /* the hash of the value */
 	PART_IS_NULL,  /* zero, but only if the value is NULL */
 	PART_NOT_NULL, /* zero; for a bind_on column that cannot be hashed */
 	PART_ELEMENT,  /* a hash for each element of an array */
 	PART_PREFIX,   /* a hash for each prefix of a string */
+	PART_TOKENS,   /* the tokens of a document; see token.h */
 
 	/* These give a position, which is tested against a span or an area. */
 	PART_ORDINAL,	/* see ordinal.h */
@@ -41,7 +42,7 @@ typedef struct ShapePart
 	Oid function; /* the extended hash function, if the kind needs one */
 	Oid collation;
 	Oid type;	   /* what the value is read as, if the kind has a choice */
-	int32 variant; /* an ordinal's Scale, or a vector's Metric */
+	int32 variant; /* an ordinal's Scale, a vector's Metric, or a TokenKind */
 	int32 dims;	   /* of a vector */
 
 	/* Set by part_make(). */
@@ -78,7 +79,7 @@ part_share(const ShapePart *part, uint64 hash)
 static inline bool
 part_has_many_hashes(const ShapePart *part)
 {
-	return part->kind == PART_ELEMENT || part->kind == PART_PREFIX;
+	return part->kind == PART_ELEMENT || part->kind == PART_PREFIX || part->kind == PART_TOKENS;
 }
 
 static inline bool

@@ -18,6 +18,7 @@
 #include "live/filter/filter.h"
 #include "live/index/ordinal.h"
 #include "live/index/reading.h"
+#include "live/index/token.h"
 #include "predicate/near.h"
 #include "shmem/database.h"
 
@@ -31,7 +32,8 @@ typedef struct CompiledPart
 	int16 typlen;		 /* these three are of the part's type */
 	bool typbyval;
 	char typalign;
-	Size offset; /* of a tested part's value, in bytes from the end of ShapeReading.probe */
+	bool repeats_key; /* is it a tested part whose many hashes also make the keys? */
+	Size offset;	  /* of a tested part's value, in bytes from the end of ShapeReading.probe */
 } CompiledPart;
 
 /* A shape that is ready to compute, in local memory. */
@@ -77,6 +79,8 @@ value_size(const ShapePart *part, const SketchForm *form)
 {
 	if (part->kind == PART_VECTOR)
 		return sketch_head_size(form) + sketch_tail_size(form);
+	if (part->kind == PART_TOKENS)
+		return sizeof(TokenBits);
 	return part_is_position(part) ? sizeof(uint64) : sizeof(ValueBits);
 }
 
@@ -122,8 +126,12 @@ shape_compile(const Shape *shape, const TableInfo *table, OrderMapFinder find_or
 			return NULL;
 		compiled->parts[i] = (CompiledPart){.part = *part, .offset = compiled->size_of_values};
 		compile_part(&compiled->parts[i], table_fit_tree(table, expr));
-		if (i >= shape->nkeyed)
-			compiled->size_of_values += MAXALIGN(value_size(part, &compiled->sketch));
+		if (i < shape->nkeyed)
+			continue;
+		compiled->size_of_values += MAXALIGN(value_size(part, &compiled->sketch));
+		for (int keyed = 0; keyed < shape->nkeyed; keyed++)
+			compiled->parts[i].repeats_key |=
+				part_has_many_hashes(part) && shape->parts[keyed].id == part->id;
 	}
 	return compiled;
 }
@@ -189,7 +197,7 @@ hash_prefixes(const CompiledPart *compiled, Datum value)
 	return hashes;
 }
 
-/* Return the hashes of a value, for a part of kind PART_ELEMENT, PART_PREFIX or PART_EQUAL. */
+/* Return the hashes of a value, for a part that has many or is of kind PART_EQUAL. */
 static Hashes
 hash_all(CompiledPart *compiled, Datum value)
 {
@@ -199,16 +207,38 @@ hash_all(CompiledPart *compiled, Datum value)
 		return hash_elements(compiled, DatumGetArrayTypeP(value));
 	if (compiled->part.kind == PART_PREFIX)
 		return hash_prefixes(compiled, value);
+	if (compiled->part.kind == PART_TOKENS)
+	{
+		TokenList list = token_read(compiled->part.variant, value);
+
+		return (Hashes){list.count, list.tokens};
+	}
 	one.values = palloc(sizeof(uint64));
 	one.values[0] = part_hash(&compiled->function, compiled->part.collation, value);
 	return one;
 }
 
-/* Compute a row's keys from the shape's keyed parts, and return how many there are. */
-static inline int
-read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
+/* Give a reading a key for each of a part's hashes.  Its "key" has the other parts' shares. */
+static void
+spread_keys(ShapeReading *reading, const ShapePart *part, Hashes hashes)
 {
-	Hashes many = {1};
+	uint64 *keys = palloc(hashes.count * sizeof(uint64));
+
+	for (int i = 0; i < hashes.count; i++)
+		keys[i] = reading->key + part_share(part, hashes.values[i]);
+	reading->keys = keys;
+	if (hashes.count == 1)
+		reading->key = keys[0];
+}
+
+/*
+ * Compute a row's keys from the shape's keyed parts, and return how many there are.  If a part has
+ * many hashes, they are left in *many.
+ */
+static inline int
+read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row, Hashes *many)
+{
+	const ShapePart *with_many = NULL;
 	uint64 key = 0;
 
 	for (int i = 0; i < shape->nkeyed; i++)
@@ -225,17 +255,27 @@ read_keys(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 			key += part_share(part, 0);
 		else
 		{
-			many = hash_all(compiled, value);
-			for (int n = 0; n < many.count; n++)
-				many.values[n] = part_share(part, many.values[n]);
+			*many = hash_all(compiled, value);
+			with_many = part;
 		}
 	}
 
-	for (int n = 0; many.values != NULL && n < many.count; n++)
-		many.values[n] += key;
-	reading->keys = many.values;
-	reading->key = many.values != NULL && many.count == 1 ? many.values[0] : key;
-	return many.count;
+	reading->key = key;
+	if (with_many == NULL)
+		return 1;
+	spread_keys(reading, with_many, *many);
+	return many->count;
+}
+
+/* Like read_value() below, for a part that gives hashes. */
+static bool
+summarize_hashes(const ShapePart *part, Hashes hashes, void *value)
+{
+	if (part->kind == PART_TOKENS)
+		bound_set_token_bits(value, hashes.values, hashes.count);
+	else
+		bound_set_bits(value, hashes.values, hashes.count);
+	return hashes.count > 0;
 }
 
 /*
@@ -247,7 +287,6 @@ read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void
 {
 	const ShapePart *part = &compiled->part;
 	const Point *point;
-	Hashes hashes;
 
 	switch (part->kind)
 	{
@@ -268,15 +307,16 @@ read_value(const CompiledShape *shape, CompiledPart *compiled, Datum datum, void
 		case PART_VECTOR:
 			return sketch_build(&shape->sketch, vector_read(datum, compiled->format), value);
 		default:
-			hashes = hash_all(compiled, datum);
-			bound_set_bits(value, hashes.values, hashes.count);
-			return hashes.count > 0;
+			return summarize_hashes(part, hash_all(compiled, datum), value);
 	}
 }
 
-/* Compute the shape's tested parts into a new probe.  False if no guard can accept the row. */
+/*
+ * Compute the shape's tested parts into a new probe.  False if no guard can accept the row.  "many"
+ * is from read_keys(), and saves computing an expression such as to_tsvector() twice.
+ */
 static bool
-read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
+read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row, Hashes many)
 {
 	reading->size_of_values = shape->size_of_values;
 	reading->probe = palloc0(sizeof(BoundsTreeProbe) + shape->size_of_values);
@@ -286,7 +326,9 @@ read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 		void *value = (char *) (reading->probe + 1) + compiled->offset;
 		Datum datum;
 
-		if (!evaluate(compiled, row, &datum) || !read_value(shape, compiled, datum, value))
+		if (compiled->repeats_key)
+			(void) summarize_hashes(&compiled->part, many, value);
+		else if (!evaluate(compiled, row, &datum) || !read_value(shape, compiled, datum, value))
 			return false;
 		if (compiled->part.kind == PART_VECTOR)
 			reading->probe->sketch = value;
@@ -302,14 +344,15 @@ read_probe(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 void
 reading_take(ShapeReading *reading, CompiledShape *shape, TupleTableSlot *row)
 {
+	Hashes many = {0};
 	int nkeys;
 
 	AssertUnlocked();
 	reading->nkeys = 0;
 	reading->probe = NULL;
-	if (row == NULL || (nkeys = read_keys(reading, shape, row)) == 0)
+	if (row == NULL || (nkeys = read_keys(reading, shape, row, &many)) == 0)
 		return;
-	if (shape->nkeyed == shape->nparts || read_probe(reading, shape, row))
+	if (shape->nkeyed == shape->nparts || read_probe(reading, shape, row, many))
 		reading->nkeys = nkeys;
 }
 

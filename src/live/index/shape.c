@@ -19,6 +19,8 @@ add_to_layout(BoundsTreeLayout *layout, const ShapePart *part)
 		layout->sketch = sketch_form(part->variant, part->dims);
 	else if (part->kind == PART_AREA)
 		layout->kinds[layout->nbounds++] = BOUND_AREA;
+	else if (part->kind == PART_TOKENS)
+		layout->kinds[layout->nbounds++] = BOUND_CHECKLIST;
 	else
 		layout->kinds[layout->nbounds++] = part_is_position(part) ? BOUND_SPAN : BOUND_QUORUM;
 }

@@ -30,6 +30,7 @@
 #include "live/narrow/timer.h"
 #include "live/narrow/trace.h"
 #include "live/narrow/verdict.h"
+#include "live/sandbox/stable.h"
 #include "live/sandbox/trust.h"
 
 /* The state for one run of a live query, or for resolving a filter once. */
@@ -88,7 +89,9 @@ make_clause(const Ending *ending, const Scan *scan, Relation rel, Node *clause)
 		return NULL;
 	if (ending->until != DT_NOBEGIN)
 		clause = timer_relax(ending->query, clause, ending->until);
-	return scans_fold(ending->query, drop_null_tests(clause, rel));
+
+	/* The statement runs again under a new text search configuration, as under any setting. */
+	return scans_fold(ending->query, stable_pin_configuration(drop_null_tests(clause, rel)));
 }
 
 /*

@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_func.h"
 #include "tsearch/ts_cache.h"
 #include "utils/array.h"
@@ -259,7 +260,13 @@ pin_configuration(Node *call, Oid function, List *args, Pinned *pinned)
 	if (function != F_TS_MATCH_TT && function != F_TS_MATCH_TQ)
 		return call_with_configuration(function, args, collation);
 	if (function == F_TS_MATCH_TT)
+	{
+		bool is_constant = IsA(query, Const);
+
+		/* A guard needs the query's value. */
 		query = call_with_configuration(F_PLAINTO_TSQUERY_TEXT, list_make1(query), collation);
+		query = is_constant ? eval_const_expressions(NULL, query) : query;
+	}
 	args = list_make2(
 		call_with_configuration(F_TO_TSVECTOR_TEXT, list_make1(linitial(args)), collation), query);
 	return (Node *) makeFuncExpr(F_TS_MATCH_VQ, BOOLOID, args, InvalidOid, InvalidOid,
@@ -416,4 +423,34 @@ Node *
 stable_pin(Node *tree, Pinned *pinned)
 {
 	return pin_node(tree, pinned);
+}
+
+/* Mutator for stable_pin_configuration(). */
+static Node *
+pin_search_node(Node *node, void *context)
+{
+	Oid function;
+	List *args;
+
+	if (node == NULL)
+		return NULL;
+	node = expression_tree_mutator(node, pin_search_node, context);
+	if (!IsA(node, FuncExpr) && !IsA(node, OpExpr))
+		return node;
+	function =
+		IsA(node, OpExpr) ? get_opcode(((OpExpr *) node)->opno) : ((FuncExpr *) node)->funcid;
+	args = IsA(node, OpExpr) ? ((OpExpr *) node)->args : ((FuncExpr *) node)->args;
+	if (function_input(function) != INPUT_CONFIGURATION || !OidIsValid(getTSCurrentConfig(false)))
+		return node;
+	return pin_configuration(node, function, args, context);
+}
+
+/*
+ * Pin only the calls that read default_text_search_config, in a clause without subqueries.  The
+ * caller must notice when that setting changes.
+ */
+Node *
+stable_pin_configuration(Node *tree)
+{
+	return pin_search_node(tree, &(Pinned){0});
 }

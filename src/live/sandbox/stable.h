@@ -22,5 +22,6 @@ typedef struct Pinned
 } Pinned;
 
 extern Node *stable_pin(Node *tree, Pinned *pinned);
+extern Node *stable_pin_configuration(Node *tree);
 
 #endif /* PUSHIDX_SANDBOX_STABLE_H */

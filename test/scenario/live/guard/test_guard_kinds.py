@@ -1,4 +1,4 @@
-"""Range, element, prefix, area and vector guards: they miss nothing, and offer little else."""
+"""The kinds of guard beyond equality: they miss nothing, and offer little else."""
 
 import os
 import random
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from client import BAD_ARGUMENT, fails
+from queries import live
 from vectors import literal, ordinary
 
 INTEGERS = ["0", "1", "2", "-1", "32767", "-32768"]
@@ -34,7 +35,66 @@ ORDERED = {
     "_int8": SETS + ["{1,4294967296}", "{1,2,4294967296}"], "_numeric": SETS + ["{1.0,2.00}"],
     "_citext": ["{}", "{a}", "{A,b}", "{B}"],
 }
+LEXEMES = ["a", "ab", "abc", "b", "B", "é", "éa", "c", "abcdefghijklmn", "abcdefghijklmo"]
+KEYS = ['"a"', '"b"', '""']
+SCALARS = ["1", "1.0", "1e0", "0", "-0.0", "100", "1e2", "-1", '"a"', '"1"', '""', "true", "null"]
+
+
+def random_tsvector(rng):
+    """Some lexemes have no position, as in a stripped vector."""
+    return " ".join(word + rng.choice(["", f":{n}", f":{n}", f":{n}A", f":{n}B,9"])
+                    for n, word in enumerate(rng.sample(LEXEMES, rng.randrange(9)), 1))
+
+
+def random_tsquery(rng, depth=3):
+    if depth == 0 or rng.random() < 0.25:
+        return rng.choice(LEXEMES) + rng.choice(["", "", "", "", ":*", ":A", ":*BD"])
+    shape = rng.choice(["({} & {})", "({} & {})", "({} | {})", "({} | {})", "({} <-> {})",
+                        "({} <0> {})", "({} <2> !{})", "!{}"])
+    return shape.format(random_tsquery(rng, depth - 1), random_tsquery(rng, depth - 1))
+
+
+def random_json(rng, depth):
+    shape = rng.choice(["scalar", "array", "object", "object"]) if depth else "scalar"
+    if shape == "scalar":
+        return rng.choice(SCALARS)
+    keys = rng.sample(KEYS, rng.randrange(depth + 1))
+    if shape == "array":
+        return "[" + ", ".join(random_json(rng, depth - 1) for _ in keys) + "]"
+    return "{" + ", ".join(f"{key}: {random_json(rng, depth - 1)}" for key in keys) + "}"
+
+
+def random_accessors(rng, start, depth, variables):
+    steps = [".a", ".b", '.""'] * 3 + ["[*]", "[*]", "[0]", "[last]", ".*", ".**", ".size()"]
+    return start + "".join(
+        f" ? ({random_predicate(rng, '@', depth - 1, variables)})" if depth and rng.random() < 0.3
+        else rng.choice(steps) for _ in range(rng.randrange(3)))
+
+
+def random_predicate(rng, start, depth, variables):
+    if depth and rng.random() < 0.5:
+        return rng.choice(["({} && {})", "({} || {})", "({} || {})", "!({})", "({}) is unknown"]
+                          ).format(*(random_predicate(rng, start, depth - 1, variables)
+                                     for _ in range(2)))
+    shape = rng.choice(["{0} == {1}"] * 4 + ["{1} == {0}", "{0} != {1}", "exists({0})"])
+    return shape.format(random_accessors(rng, rng.choice([start, start, "$"]), depth, variables),
+                        rng.choice(SCALARS + variables + ['"a".size()', "$.b"]))
+
+
+def random_jsonpath(rng, is_match, variables):
+    predicate = random_predicate(rng, "$" if is_match else "@", 1, variables)
+    if rng.random() < 0.1:
+        path = rng.choice(["{}", "({}) ? (@ == false)", "({}).type() == \"boolean\""]).format(
+            random_predicate(rng, "$", 0, variables))
+    else:
+        path = predicate if is_match else (
+            f"{random_accessors(rng, '$', 1, variables)} ? ({predicate})")
+    return rng.choice(["", "strict "]) + path
+
+
 VALUES = ORDERED | {
+    "tsvector": [random_tsvector(random.Random(n)) for n in range(100)],
+    "document": [random_json(random.Random(n), 3) for n in range(100)],
     "point": ["(0,0)", "(0.1,0)", "(180,0)", "(-180,0)", "(179.9,0.05)", "(0,90)", "(120,89.95)",
               "(-60,-90)", "(10,60)", "(NaN,0)", "(0,Infinity)"],
     "_float4": ["{1,0,0}", "{2,0,0}", "{1,1,0}", "{0,0,0}", "{-1,0,0}", "{1,0.1,0}", "{1e30,0,1}",
@@ -59,6 +119,7 @@ def create_zoo(db):
     db.sql(f"""CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('calm', 'cross');
         CREATE DOMAIN loose AS text COLLATE loose;
         CREATE DOMAIN english AS text COLLATE "{'en-x-icu' if icu else 'POSIX'}";
+        CREATE DOMAIN document AS jsonb;
         CREATE TABLE zoo (id int PRIMARY KEY, {', '.join(f'c_{t} {t}' for t in VALUES)});
         SELECT pushidx.watch('zoo')""")
     db.sql("ALTER TYPE mood ADD VALUE 'bored' BEFORE 'cross'")
@@ -132,20 +193,51 @@ class Filters:
             p=("point", VALUES["point"]), v=("real[]", VALUES["_float4"]),
             t=("float8", THRESHOLDS["float8"]))
 
+    def search(self):
+        return self.fill(["c_tsvector @@ {q}", "{q} @@ c_tsvector", "strip(c_tsvector) @@ {q}",
+                          "c_tsvector @@ {q}", "to_tsvector('simple', c_text) @@ {q}",
+                          "c_text @@ {q}"], q=("tsquery", [random_tsquery(self.rng)]))
+
+    def json(self):
+        def path(is_match, variables):
+            return "jsonpath", [random_jsonpath(self.rng, is_match, variables)]
+
+        keys, variables = ["a", "b", "", "1", "true"], ["$v"] * 9
+        return self.fill(
+            ["{x} @> {j}", "{x} @> {j}", "{j} <@ {x}", "{x} <@ {j}", "{x} ? {k}", "{x} ?| {l}",
+             "{x} ?& {l}", "{x} @? {e}", "{x} @? {e}", "{x} @@ {m}", "{x} @@ {m}",
+             "jsonb_path_exists({x}, {E}, {v}, true)", "jsonb_path_match({x}, {M}, {v}, true)"],
+            x=self.rng.choice(["c_document"] * 3 + ["(c_document -> 'a')"]),
+            j=("jsonb", [random_json(self.rng, self.rng.randrange(4))]), k=("text", keys),
+            l=("text[]", ["{}", "{NULL}", "{a,NULL}", "{a,b}", '{"",1}', "{{a},{a}}"]),
+            v=("jsonb", ['{"v": 1.00}', '{"v": "a"}', '{"v": [1, "a"]}', '{"v": null}']),
+            e=path(False, []), m=path(True, []), E=path(False, variables), M=path(True, variables))
+
+    def rows(self):
+        types = self.rng.choices([t for t in ORDERED if t[0] != "_"], k=self.rng.choice([2, 2, 3]))
+        pairs = [self.pair(type, FAMILIES) for type in types]
+        sides = [[pair["x"] for pair in pairs], [self.fill(["{c}"], **pair) for pair in pairs]]
+        if self.rng.random() < 0.2:
+            sides[0][1], sides[1][1] = sides[1][1], sides[0][1]
+        self.rng.shuffle(sides)
+        return f" {self.rng.choice(['<', '<=', '>', '>='])} ".join(
+            f"({', '.join(side)})" for side in sides)
+
     def expression(self, depth):
         shapes = ["atom"] * 4 + ["AND"] * 3 + ["OR"] * 2 + ["NOT"]
         shape = self.rng.choice(shapes) if depth else "atom"
         if shape == "atom":
             return self.rng.choice([self.comparison] * 4 + [self.element] * 2 + [
-                self.within, self.prefix, self.proximity, self.proximity])()
+                self.within, self.prefix, self.proximity, self.proximity,
+                self.search, self.json, self.rows])()
         if shape == "NOT":
             return f"NOT ({self.expression(depth - 1)})"
         return "(" + f" {shape} ".join(
             self.expression(depth - 1) for _ in range(self.rng.choice([2, 2, 3]))) + ")"
 
-    def next(self):
+    def next(self, make=None):
         self.params = []
-        return self.expression(2), self.params or None
+        return make() if make else self.expression(2), self.params or None
 
     def insert(self, ids):
         self.db.sql("INSERT INTO zoo VALUES " + ", ".join(
@@ -181,6 +273,22 @@ def test_random_trees_against_plain_sql(db, seed):
     for sub in subs[::5]:
         sub.unsubscribe()
     del subs[::5]
+    offered, accepted = check_against_sql(db, "zoo", subs)
+    scans = db.stats("zoo").scan
+    assert scans < len(subs) / 3 and offered < 1.5 * accepted + 60 * scans
+
+
+@pytest.mark.torture
+@pytest.mark.parametrize("seed", range(20 if os.environ.get("PUSHIDX_TORTURE") else 1))
+def test_random_documents_and_row_comparisons_against_plain_sql(db, seed):
+    create_zoo(db)
+    filters = Filters(db, seed)
+    filters.insert(range(60))
+    kinds = [filters.search, filters.json, filters.json, filters.rows,
+             lambda: f"{filters.search()} AND {filters.search()}"]
+    subs = [db.subscribe("zoo", *filters.next(kind), initial=False) for kind in kinds * 30]
+    db.sql("ANALYZE zoo")
+    subs += [db.subscribe("zoo", *filters.next(kind), initial=False) for kind in kinds * 30]
     offered, accepted = check_against_sql(db, "zoo", subs)
     scans = db.stats("zoo").scan
     assert scans < len(subs) / 3 and offered < 1.5 * accepted + 60 * scans
@@ -358,6 +466,53 @@ def test_and_goes_by_the_statistics(db, partitioned):
                                        ARRAY[n, n + 1], initial => false)
               FROM generate_series(1, 500) n""")
     assert db.value("SELECT cardinality(pushidx.candidates(t)) FROM t WHERE id = 77") == 2
+
+
+def test_guards_on_documents_and_keyset_pages_serve_filters_and_queries(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, n int, body text, words tsvector, doc jsonb);
+              CREATE INDEX ON t USING gin (words); CREATE INDEX ON t (n, id);
+              SET default_text_search_config = simple; SELECT pushidx.watch('t')""")
+    guards = {
+        "words @@ 'w7 & w9:*'": "words @@ '''w7'' & ''w9'':*'",
+        "body @@ 'w7'::text": "to_tsvector('simple'::regconfig, body) @@ '''w7'''",
+        """doc @> '{"w7": [7.0]}'""": """doc @> '{"w7": [7.0]}'""",
+        "doc ?& '{w7,w9}'": "doc ?& '{w7,w9}'",
+        "doc @? '$.w7 ? (@ == 7)'": """doc @? '$."w7"?(@ == 7)'""",
+        "(n, id) > (5, 0)": "n > 5 OR n = 5 AND id > 0",
+    }
+    db.oracle = db
+    subs = []
+    for filter, guard in guards.items():
+        for sub in db.live("t", filter), live(db, f"SELECT id, n FROM t WHERE {filter}"):
+            assert db.value("SELECT guard FROM pushidx.explain_subscription(%s)", sub.id) == guard
+            subs.append(sub)
+    for filter in ["words @@ '!a'", "words @@ 'a | !b'", "doc @> '{}'", "doc @@ '$.a > 1'"]:
+        assert guard_of(db, filter)[0] == "scan", filter
+    assert guard_of(db, "words @@ plainto_tsquery('english', 'the')")[0] == "never"
+
+    # The values are toasted, and the update leaves them so.
+    db.sql("""INSERT INTO t SELECT 1, 5, string_agg(w, ' '), to_tsvector(string_agg(w, ' ')),
+                  jsonb_object_agg(w, ARRAY[n])
+              FROM generate_series(1, 2000) n, unnest(ARRAY['w' || n, md5(n::text)]) w""")
+    assert {sub.news() for sub in subs} == {"add 1"}
+    db.sql("UPDATE t SET n = 6")
+    assert {sub.news() for sub in subs} == {"edit 1"}
+    db.sql("UPDATE t SET n = 5, id = 0, body = 'w9', words = 'w7 w8', doc = '{\"w7\": 9}'")
+    assert {sub.news() for sub in subs} == {"remove 1"}
+    assert db.value("SELECT pushidx.candidates(t) FROM t") == []
+
+
+def test_a_guard_follows_the_default_configuration(db):
+    db.sql("""CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
+              SET default_text_search_config = 'public.words';
+              CREATE TABLE t (id int PRIMARY KEY, body text); SELECT pushidx.watch('t');
+              INSERT INTO t VALUES (1, 'cat')""")
+    db.oracle = db
+    subs = live(db, "SELECT id FROM t WHERE body @@ 'cats'::text"), db.live("t", "body @@ 'cats'")
+    db.sql("ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING FOR asciiword WITH english_stem")
+    assert all("add 1" in sub.news() for sub in subs)
+    db.sql("INSERT INTO t VALUES (2, 'a cat')")
+    assert {sub.news() for sub in subs} == {"add 2"}
 
 
 def test_an_operator_class_of_procedural_functions_gives_no_guard(db):
