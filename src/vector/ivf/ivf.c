@@ -21,6 +21,14 @@
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
+/* The nearest list that has been found for a new vector. */
+typedef struct ListChoice
+{
+	const Code *code;
+	double score;
+	uint32 list;
+} ListChoice;
+
 /* Size the lists and the blocks. ivf keeps nothing of its own in a node. */
 static Size
 lay_out(SideIndex *side)
@@ -139,6 +147,8 @@ ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 	Code centroid;
 
 	store_read(store, AREA_LISTS, list, 0, writer->list, store->areas[AREA_LISTS].slot_size);
+	if (!writer->list->in_use)
+		side_report_damage(side, AREA_LISTS, list, "List %u has no centroid.", list);
 	centroid = ivf_centroid(side, writer->list);
 	if (writer->list->has_radius)
 		widen_radius(writer, list, &entry->code);
@@ -156,12 +166,32 @@ ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry)
 	store_write(store, AREA_BLOCKS, number, writer->block);
 }
 
+/* Call "visit" for each list, in order to compare its centroid. */
+void
+ivf_walk_lists(SideIndex *side, SlotVisitor visit, void *arg)
+{
+	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, visit, arg);
+	side->comparisons += side->store.meta.lists;
+}
+
+/* Make a list the choice if its centroid is the nearest so far. */
+static bool
+consider_list(SideIndex *side, uint32 slot, const void *data, void *arg)
+{
+	ListChoice *choice = arg;
+	Code centroid = ivf_centroid(side, data);
+	double score = ivf_separation(side->space.width, choice->code, &centroid);
+
+	if (score < choice->score)
+		*choice = (ListChoice){choice->code, score, slot};
+	return true;
+}
+
 /* ivf's SideMethod.insert.  The nearest centroid is chosen by L2, whatever the index's metric. */
 static void
 insert(SideIndex *side, Entry *entry, const float *vector)
 {
-	Scored nearest;
-	Shortlist lists = {&nearest, 0, 1};
+	ListChoice choice = {&entry->whole, INFINITY};
 	ListWriter *writer;
 
 	if (side->store.meta.lists == 0)
@@ -170,10 +200,10 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 		return;
 	}
 	writer = ivf_make_writer(side);
-	ivf_rank_lists(side, &entry->whole, METRIC_L2, &lists);
-	store_lock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
-	ivf_add_entry(writer, nearest.slot, entry);
-	store_unlock(side->store.file, LOCK_INDEX_LIST, nearest.slot, ExclusiveLock);
+	ivf_walk_lists(side, consider_list, &choice);
+	store_lock(side->store.file, LOCK_INDEX_LIST, choice.list, ExclusiveLock);
+	ivf_add_entry(writer, choice.list, entry);
+	store_unlock(side->store.file, LOCK_INDEX_LIST, choice.list, ExclusiveLock);
 }
 
 /* For a build: make room for this many lists and vectors.  The caller must then add each list. */

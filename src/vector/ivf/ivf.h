@@ -82,6 +82,7 @@ extern void ivf_add_entry(ListWriter *writer, uint32 list, const Entry *entry);
 extern void ivf_reserve(SideIndex *side, uint32 lists, int64 vectors);
 extern void ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid);
 
+extern void ivf_walk_lists(SideIndex *side, SlotVisitor visit, void *arg);
 extern int ivf_list_of(SideIndex *side, uint32 slot);
 
 /* The centroids of a build, in local memory. */
@@ -106,6 +107,5 @@ extern Efforts ivf_efforts(const SideIndex *side, int64 wanted);
 extern int ivf_min_width(const SideIndex *side, int64 wanted);
 extern int ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
 					  void **progress);
-extern void ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists);
 
 #endif /* PUSHIDX_IVF_IVF_H */

@@ -14,17 +14,13 @@
 
 /*
  * A search goes on past pushidx.probes lists until it has scanned this many vectors for each node
- * that was asked for, or has used up the lists that it ranked.
+ * that was asked for.
  */
 #define MIN_SCANNED_FACTOR 4
 
 /* A search for ten rows usually needs this many times sqrt(lists) lists. */
 #define USUAL_PROBE_FACTOR 3
 #define MIN_USUAL_PROBES 16
-
-/* A search ranks this many times as many lists as it means to scan, for wider searches to use. */
-#define RANKED_FACTOR 3
-#define SPARE_LISTS 8
 
 /* A search keeps at least this many nodes. */
 #define MIN_SEARCH_WIDTH 16
@@ -35,21 +31,28 @@
  */
 #define RADIUS_COSINE 0.25
 
-/* The arguments of ivf_rank_lists(), for its visitor. */
-typedef struct ListChoice
+/*
+ * A search mostly waits for memory.  So it takes turns among this many lists, and prefetches each
+ * one's next block.  It also prefetches a node this many comparisons early.
+ */
+#define LISTS_AT_ONCE 4
+#define NODES_AHEAD 4
+#define PREFETCH_BYTES 1024
+
+/* How far the scan of a list has come. */
+typedef struct Cursor
 {
-	const Code *code;
-	Metric metric;
-	Shortlist *lists;
-	double optimism; /* what a list may gain in inner product, for each unit of its radius */
-} ListChoice;
+	double score; /* the target's, with the centroid */
+	uint32 list;
+	uint32 block; /* the next to scan */
+	uint32 steps; /* blocks so far */
+} Cursor;
 
 /* A block that a search has scanned.  A wider search needs it only if its best guess will do. */
 typedef struct ScannedBlock
 {
 	double best_guess;
-	double centroid_score;
-	uint32 number;
+	Cursor cursor;
 } ScannedBlock;
 
 /* One search's progress through its lists. */
@@ -59,121 +62,225 @@ typedef struct ListScan
 	LocalCode target;
 	SignTables tables;
 	Shortlist found;
-	Shortlist lists;	   /* that have been ranked, in order */
-	int next_list;		   /* the first of those that has not been scanned */
+	double optimism;	   /* what a list may gain in inner product, for each unit of its radius */
+	Cursor *starts;		   /* of every list, by its number */
+	Shortlist unscanned;   /* lists, by their negated ranks, so that the "worst" is the nearest */
+	int begun;			   /* how many lists have been taken from there */
 	int64 scanned;		   /* vectors whose signs have been scanned */
 	StringInfoData blocks; /* of ScannedBlock */
+
+	/* A ring of the nodes that are to be compared, each with its guess. */
+	Scored waiting[NODES_AHEAD];
+	uint32 nqueued;
+	uint32 ncompared;
 } ListScan;
 
-/* Score a list's centroid, and offer the list to the shortlist. */
+/* Score a list's centroid, and add the list to those that are yet to be scanned. */
 static bool
 rank_list(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	ListChoice *choice = arg;
-	Code centroid = ivf_centroid(side, data);
-	int width = side->space.width;
-	double score = choice->metric == METRIC_IP
-					   ? code_score(METRIC_IP, width, choice->code, &centroid) -
-							 choice->optimism * ((const IvfList *) data)->radius
-					   : ivf_separation(width, choice->code, &centroid);
+	ListScan *scan = arg;
+	const IvfList *list = data;
+	const Code *target = &scan->target.code;
+	Code centroid = ivf_centroid(side, list);
+	double score;
 
-	if (shortlist_admits(choice->lists, score))
-		shortlist_add(choice->lists, score, slot);
+	if (slot >= (uint32) scan->unscanned.capacity)
+		return false;
+	if (side->scores_finely)
+		score = code_fine_score(side->space.metric, side->space.width, target, &centroid);
+	else if (side->space.metric == METRIC_IP)
+		score = code_score(METRIC_IP, side->space.width, target, &centroid);
+	else
+		score = ivf_separation(side->space.width, target, &centroid);
+	scan->starts[slot] = (Cursor){score, slot, list->head};
+	shortlist_add(&scan->unscanned, scan->optimism * list->radius - score, slot);
 	return true;
 }
 
-/* Fill "lists" with the lists whose centroids are nearest to a code, nearest first. */
-void
-ivf_rank_lists(SideIndex *side, const Code *code, Metric metric, Shortlist *lists)
+/* Begin a search, by ranking the lists. */
+static ListScan *
+begin_scan(SideIndex *side, const Target *target)
 {
-	ListChoice choice = {code, metric, lists,
-						 RADIUS_COSINE * sqrt(coarse_squared_length(&code->coarse))};
+	ListScan *scan = palloc(sizeof(ListScan));
+	int lists = (int) side->store.meta.lists;
 
-	side_walk(side, AREA_LISTS, 0, sizeof(IvfList) + side->space.width, rank_list, &choice);
-	shortlist_sort(lists);
-	side->comparisons += side->store.meta.lists;
-	if (lists->count == 0)
-		side_report_damage(side, AREA_LISTS, 0, "There is no centroid.");
+	*scan = (ListScan){side,
+					   {target->code, NO_SLOT},
+					   {palloc(signs_size(side->space.width))},
+					   .starts = palloc(lists * sizeof(Cursor)),
+					   .unscanned = {palloc(lists * sizeof(Scored)), 0, lists}};
+	initStringInfo(&scan->blocks);
+	signs_make_tables(&side->space, &target->code, &scan->tables);
+	if (side->space.metric == METRIC_IP)
+		scan->optimism = RADIUS_COSINE * sqrt(scan->tables.squares);
+	ivf_walk_lists(side, rank_list, scan);
+	return scan;
 }
 
-/* Score a node by its code, and offer it to the result if it has a row. */
-static void
-compare_node(ListScan *scan, uint32 slot)
+/* Score the node in a slot by its code.  Returns false unless it has a row. */
+static bool
+score_node(ListScan *scan, uint32 slot, double *score)
 {
-	View view = store_view(&scan->side->store, AREA_NODES, slot);
-	const SideNode *node = (const SideNode *) view.data;
+	SideIndex *side = scan->side;
+	UnpinnedRead unpinned = store_locate_unpinned(&side->store, AREA_NODES, slot);
+	const SideNode *node = node_unpinned(side, unpinned);
+	View view;
+	bool has_row;
 
-	if (node->kind == NODE_PLAIN && ItemPointerIsValid(&node->tid))
+	if (node != NULL && node_has_row(node) &&
+		node_score_unpinned(side, &scan->target, unpinned, score))
+		return true;
+	view = store_view(&side->store, AREA_NODES, slot);
+	node = (const SideNode *) view.data;
+	has_row = node->kind == NODE_PLAIN && node_has_row(node);
+	if (has_row)
 	{
-		Code code = node_code(scan->side, node);
-		double score = node_score(scan->side, &scan->target, &code, slot);
+		Code code = node_code(side, node);
 
-		if (shortlist_admits(&scan->found, score) && score != scan->side->trial.hidden)
-			shortlist_add(&scan->found, score, slot);
+		*score = node_score(side, &scan->target, &code, slot);
 	}
 	store_release(view);
+	return has_row;
+}
+
+/* Offer the node that has waited longest to the result, if its guess is still good enough. */
+static void
+compare_next(ListScan *scan)
+{
+	Scored node = scan->waiting[scan->ncompared++ % NODES_AHEAD];
+	double score;
+
+	if (shortlist_admits(&scan->found, node.score) && score_node(scan, node.slot, &score) &&
+		shortlist_admits(&scan->found, score) && score != scan->side->trial.hidden)
+		shortlist_add(&scan->found, score, node.slot);
+}
+
+/* Prefetch a node, and let it wait for its comparison. */
+static void
+queue_node(ListScan *scan, uint32 slot, double guess)
+{
+	Store *store = &scan->side->store;
+
+	store_prefetch(store, AREA_NODES, slot,
+				   Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES));
+	if (scan->nqueued - scan->ncompared == NODES_AHEAD)
+		compare_next(scan);
+	scan->waiting[scan->nqueued++ % NODES_AHEAD] = (Scored){guess, slot};
+}
+
+/* Copy the head of a block, guess its members' scores, and return the best guess. */
+static double
+guess_scores(ListScan *scan, const Cursor *cursor, const char *data, IvfBlock *head,
+			 double *guesses)
+{
+	*head = *(const IvfBlock *) data;
+	return signs_guess(&scan->side->space, (const SignBlock *) (data + sizeof(IvfBlock)),
+					   head->members, &scan->tables, cursor->score, guesses);
 }
 
 /*
- * Guess the scores of a block's members from their signs, and compare the codes of those that could
- * enter the result.  Returns the next block of the list.
+ * May a search go by the head of a block that it has read without a pin?  Only if every slot that
+ * the head can lead to exists.  A wrong head then wastes time or loses recall, and no more.
  */
-static uint32
-scan_block(ListScan *scan, ScannedBlock *scanned, bool is_new)
+static bool
+is_harmless(const Store *store, const Cursor *cursor, const IvfBlock *head)
 {
-	uint32 number = scanned->number;
-	Store *store = &scan->side->store;
-	View view = store_view(store, AREA_BLOCKS, number);
-	IvfBlock block = *(const IvfBlock *) view.data;
-	double guesses[BLOCK_VECTORS];
-	int promising[BLOCK_VECTORS];
-	double best = INFINITY;
-	int count = 0;
-
-	if (is_new)
-		store_prefetch(store, AREA_BLOCKS, block.next, store->areas[AREA_BLOCKS].slot_size);
-	signs_guess(&scan->side->space, (const SignBlock *) (view.data + sizeof(IvfBlock)),
-				&scan->tables, &scan->target.code, scanned->centroid_score, guesses);
-	store_release(view);
-	scan->scanned += is_new ? pg_popcount32(block.members) : 0;
-
-	for (int i = 0; i < BLOCK_VECTORS; i++)
-	{
-		if (!(block.members & 1U << i))
-			continue;
-		best = Min(best, guesses[i]);
-		if (!shortlist_admits(&scan->found, guesses[i]))
-			continue;
-		store_prefetch(store, AREA_NODES, number * BLOCK_VECTORS + i,
-					   Min(store->areas[AREA_NODES].slot_size, 1024));
-		promising[count++] = i;
-	}
-	for (int i = 0; i < count; i++)
-		if (shortlist_admits(&scan->found, guesses[promising[i]]))
-			compare_node(scan, number * BLOCK_VECTORS + promising[i]);
-	scanned->best_guess = best;
-	return block.next;
+	return head->in_use && head->list == cursor->list &&
+		   (head->next == NO_SLOT || head->next < store->areas[AREA_BLOCKS].capacity) &&
+		   cursor->block < store->areas[AREA_NODES].capacity / BLOCK_VECTORS;
 }
 
-/* Scan every block of a list. */
-static void
-scan_list(ListScan *scan, uint32 list)
+/*
+ * Scan the signs of a cursor's block, and queue the members that look promising.  Returns the best
+ * guess, and the block's head in *head.
+ */
+static double
+scan_block(ListScan *scan, const Cursor *cursor, IvfBlock *head)
 {
-	SideIndex *side = scan->side;
-	View view = store_view(&side->store, AREA_LISTS, list);
-	Code centroid = ivf_centroid(side, (const IvfList *) view.data);
-	uint32 block = ((const IvfList *) view.data)->head;
-	double score =
-		code_fine_score(side->space.metric, side->space.width, &scan->target.code, &centroid);
+	Store *store = &scan->side->store;
+	UnpinnedRead unpinned = store_locate_unpinned(store, AREA_BLOCKS, cursor->block);
+	bool is_readable = unpinned_is_readable(store, AREA_BLOCKS, unpinned);
+	double guesses[BLOCK_VECTORS];
+	double best = is_readable ? guess_scores(scan, cursor, unpinned.data, head, guesses) : 0;
 
-	store_release(view);
-	for (uint32 steps = 0; block != NO_SLOT; steps++)
+	if (!is_readable || !is_harmless(store, cursor, head) || !unpinned_confirm(store, unpinned))
 	{
-		ScannedBlock scanned = {0, score, block};
+		View view = store_view(store, AREA_BLOCKS, cursor->block);
 
-		ivf_require_end(side, list, block, steps);
-		block = scan_block(scan, &scanned, true);
-		appendBinaryStringInfoNT(&scan->blocks, (const char *) &scanned, sizeof(scanned));
+		best = guess_scores(scan, cursor, view.data, head, guesses);
+		store_release(view);
+	}
+	if (shortlist_admits(&scan->found, best))
+		for (int i = 0; i < BLOCK_VECTORS; i++)
+			if (shortlist_admits(&scan->found, guesses[i]) && head->members & 1U << i)
+				queue_node(scan, cursor->block * BLOCK_VECTORS + i, guesses[i]);
+	return best;
+}
+
+static void
+prefetch_block(ListScan *scan, uint32 number)
+{
+	Store *store = &scan->side->store;
+
+	store_prefetch(store, AREA_BLOCKS, number, store->areas[AREA_BLOCKS].slot_size);
+}
+
+/* Scan a cursor's block for the first time, and move the cursor to the next. */
+static void
+advance(ListScan *scan, Cursor *cursor)
+{
+	ScannedBlock scanned = {0, *cursor};
+	IvfBlock head;
+
+	ivf_require_end(scan->side, cursor->list, cursor->block, cursor->steps++);
+	scanned.best_guess = scan_block(scan, cursor, &head);
+	appendBinaryStringInfoNT(&scan->blocks, (const char *) &scanned, sizeof(scanned));
+	scan->scanned += pg_popcount32(head.members);
+	cursor->block = head.next;
+}
+
+/* Scan the nearest lists that are left, whole, until "total" have been scanned or none is left. */
+static void
+scan_lists(ListScan *scan, int total)
+{
+	Cursor cursors[LISTS_AT_ONCE];
+	bool any;
+
+	for (int i = 0; i < LISTS_AT_ONCE; i++)
+		cursors[i].block = NO_SLOT;
+	do
+	{
+		any = false;
+		for (Cursor *cursor = cursors; cursor < cursors + LISTS_AT_ONCE; cursor++)
+		{
+			if (cursor->block != NO_SLOT)
+				advance(scan, cursor);
+			for (; cursor->block == NO_SLOT && scan->begun < total && scan->unscanned.count > 0;
+				 scan->begun++)
+				*cursor = scan->starts[shortlist_pop_worst(&scan->unscanned).slot];
+			prefetch_block(scan, cursor->block);
+			any |= cursor->block != NO_SLOT;
+		}
+		CHECK_FOR_INTERRUPTS();
+	} while (any);
+}
+
+/* Scan again those of a narrower search's blocks that could add to the result. */
+static void
+rescan_blocks(ListScan *scan)
+{
+	const ScannedBlock *blocks = (const ScannedBlock *) scan->blocks.data;
+	int count = scan->blocks.len / (int) sizeof(ScannedBlock);
+
+	for (int i = 0; i < count; i++)
+	{
+		IvfBlock head;
+
+		if (i + 2 < count && shortlist_admits(&scan->found, blocks[i + 2].best_guess))
+			prefetch_block(scan, blocks[i + 2].cursor.block);
+		if (shortlist_admits(&scan->found, blocks[i].best_guess))
+			(void) scan_block(scan, &blocks[i].cursor, &head);
 		CHECK_FOR_INTERRUPTS();
 	}
 }
@@ -221,47 +328,21 @@ ivf_min_width(const SideIndex *side, int64 wanted)
 	return choose_probes(side, wanted) > 0 ? MIN_SEARCH_WIDTH : 0;
 }
 
-/* Begin a search that may scan up to so many lists. */
-static ListScan *
-begin_scan(SideIndex *side, const Target *target, int ranked)
-{
-	ListScan *scan = palloc(sizeof(ListScan));
-
-	*scan = (ListScan){side,
-					   {target->code, NO_SLOT},
-					   {palloc(signs_size(side->space.width))},
-					   .lists = {palloc(ranked * sizeof(Scored)), 0, ranked}};
-	initStringInfo(&scan->blocks);
-	ivf_rank_lists(side, &target->code, side->space.metric, &scan->lists);
-	signs_make_tables(&side->space, &target->code, &scan->tables);
-	return scan;
-}
-
 /* ivf's SideMethod.search.  Its progress is a ListScan. */
 int
 ivf_search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
 		   void **progress)
 {
-	int probes = choose_probes(side, wanted);
-	int nlists = side->store.meta.lists;
-	ListScan *scan = *progress;
-	ScannedBlock *blocks;
+	ListScan *scan = *progress != NULL ? *progress : begin_scan(side, target);
 
-	if (scan == NULL || scan->lists.capacity < Min(nlists, probes + SPARE_LISTS))
-		*progress = scan =
-			begin_scan(side, target, Min(nlists, RANKED_FACTOR * probes + SPARE_LISTS));
+	*progress = scan;
 	scan->found = (Shortlist){found, 0, count};
-
-	blocks = (ScannedBlock *) scan->blocks.data;
-	for (Size i = 0; i < scan->blocks.len / sizeof(ScannedBlock); i++)
-	{
-		if (shortlist_admits(&scan->found, blocks[i].best_guess))
-			(void) scan_block(scan, &blocks[i], false);
-		CHECK_FOR_INTERRUPTS();
-	}
-	while (scan->next_list < scan->lists.count &&
-		   (scan->next_list < probes || scan->scanned < (int64) count * MIN_SCANNED_FACTOR))
-		scan_list(scan, scan->lists.items[scan->next_list++].slot);
+	rescan_blocks(scan);
+	scan_lists(scan, choose_probes(side, wanted));
+	while (scan->unscanned.count > 0 && scan->scanned < (int64) count * MIN_SCANNED_FACTOR)
+		scan_lists(scan, scan->begun + 1);
+	while (scan->ncompared != scan->nqueued)
+		compare_next(scan);
 	shortlist_sort(&scan->found);
 	return scan->found.count;
 }

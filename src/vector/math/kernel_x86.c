@@ -200,6 +200,43 @@ dot_avx512(const int8_t *a, const int8_t *b, int count)
 	return _mm512_reduce_add_epi32(_mm512_add_epi32(first, second));
 }
 
+static inline AVX512 __m128i
+fold_quarters(__m512i sums)
+{
+	return fold_halves(
+		_mm256_add_epi16(_mm512_castsi512_si256(sums), _mm512_extracti64x4_epi64(sums, 1)));
+}
+
+/* Kernel.scan, as scan_avx2() does it, but four groups at a time. */
+static AVX512 void
+scan_avx512(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums)
+{
+	const __m512i nibble = _mm512_set1_epi8(15);
+
+	memset(sums, 0, BLOCK_VECTORS * sizeof(uint32_t));
+	for (; groups > 0; groups -= GROUPS_PER_FLUSH)
+	{
+		__m512i words[2] = {{0}};
+		__m512i odd[2] = {{0}};
+
+		for (int group = 0; group < groups && group < GROUPS_PER_FLUSH;
+			 group += 4, signs += 64, tables += 64)
+		{
+			__m512i bytes = _mm512_loadu_si512(signs);
+
+			for (int half = 0; half < 2; half++, bytes = _mm512_srli_epi16(bytes, 4))
+			{
+				__m512i entries = _mm512_shuffle_epi8(_mm512_loadu_si512(tables), bytes & nibble);
+
+				words[half] = _mm512_add_epi16(words[half], entries);
+				odd[half] = _mm512_add_epi16(odd[half], _mm512_srli_epi16(entries, 8));
+			}
+		}
+		add_sixteen(sums, fold_quarters(words[0]), fold_quarters(odd[0]));
+		add_sixteen(sums + GROUP_BYTES, fold_quarters(words[1]), fold_quarters(odd[1]));
+	}
+}
+
 /* Kernel.dot_nibbles. */
 static AVX512 int32_t
 dot_nibbles_avx512(const int8_t *a, const uint8_t *nibbles, int count)
@@ -223,8 +260,6 @@ dot_nibbles_avx512(const int8_t *a, const uint8_t *nibbles, int count)
 }
 
 const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2, dot_nibbles_avx2};
-
-/* Kernel.scan mostly waits for memory and gains nothing from wider registers, so it stays AVX2. */
-const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx2, dot_nibbles_avx512};
+const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx512, dot_nibbles_avx512};
 
 #endif /* KERNEL_X86 */

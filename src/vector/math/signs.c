@@ -108,33 +108,49 @@ signs_make_tables(const Space *space, const Code *target, SignTables *tables)
 			entry[pattern] = (uint8_t) ((sums[pattern] * factor + (1 << 15)) >> 16);
 	}
 	tables->step = 2 * target->coarse.scale * (1 << 16) / factor;
-	tables->origin = -target->coarse.scale * total;
+	tables->squares = coarse_squared_length(&target->coarse);
+
+	/* The target's own bytes, and the entries, are rounded too, so allow for their errors. */
+	tables->origin = -target->coarse.scale * total +
+					 CONFIDENCE * (target->coarse.scale * target->coarse.error +
+								   tables->step * sqrt(space->width / (12.0 * GROUP_DIMS)));
+}
+
+static inline double
+lesser(double a, double b)
+{
+	return a < b ? a : b;
 }
 
 /*
  * Compute for each position of a block a score that its vector is unlikely to beat, given the
- * target's score with the centroid.
+ * target's score with the centroid, and return the least.  A position whose bit is not set in
+ * "members" gets infinity.
  */
-void
-signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
-			const Code *target, double centroid_score, double *restrict guesses)
+double
+signs_guess(const Space *space, const SignBlock *block, uint32_t members, const SignTables *tables,
+			double centroid_score, double *restrict guesses)
 {
-	double squares = space->metric == METRIC_IP
-						 ? target->coarse.scale * target->coarse.scale * target->coarse.squares
-						 : centroid_score;
+	double squares = space->metric == METRIC_IP ? tables->squares : centroid_score;
 	double reach = CONFIDENCE * sqrt(squares > 0 ? squares : 0);
-	int groups = space->width / GROUP_DIMS;
-
-	/* The target's own bytes, and the tables', are rounded too. */
-	double noise = CONFIDENCE * (target->coarse.scale * target->coarse.error +
-								 tables->step * sqrt(groups / 12.0));
-	double origin = tables->origin + noise;
+	double origin = tables->origin;
 	double step = tables->step;
 	uint32_t sums[BLOCK_VECTORS];
+	double least[BLOCK_VECTORS / 4];
 
-	kernel->scan(block->signs, tables->entries, groups, sums);
+	kernel->scan(block->signs, tables->entries, space->width / GROUP_DIMS, sums);
 	for (int i = 0; i < BLOCK_VECTORS; i++)
 		guesses[i] = centroid_score + block->bases[i] -
 					 block->weights[i] * ((int32_t) sums[i] * step + origin) -
 					 block->spreads[i] * reach;
+	for (uint32_t vacant = ~members; vacant != 0; vacant &= vacant - 1)
+		guesses[__builtin_ctz(vacant)] = INFINITY;
+
+	/* A tournament, unlike a running minimum, vectorises. */
+	for (int i = 0; i < 8; i++)
+		least[i] =
+			lesser(lesser(guesses[i], guesses[i + 8]), lesser(guesses[i + 16], guesses[i + 24]));
+	for (int i = 0; i < 2; i++)
+		least[i] = lesser(lesser(least[i], least[i + 2]), lesser(least[i + 4], least[i + 6]));
+	return lesser(least[0], least[1]);
 }

@@ -32,6 +32,7 @@ typedef struct SignTables
 	uint8_t *entries; /* signs_size() bytes, supplied by the caller */
 	double step;	  /* a sum of entries times this, plus the origin, is the product */
 	double origin;
+	double squares; /* the target's squared length */
 } SignTables;
 
 /* Return the size in bytes of a block's signs.  A target's tables have the same size. */
@@ -45,7 +46,7 @@ extern void signs_encode(const Space *space, const Code *code, const Code *centr
 						 SignBlock *block, int position);
 extern void signs_make_tables(const Space *space, const Code *target, SignTables *tables);
 
-extern void signs_guess(const Space *space, const SignBlock *block, const SignTables *tables,
-						const Code *target, double centroid_score, double *guesses);
+extern double signs_guess(const Space *space, const SignBlock *block, uint32_t members,
+						  const SignTables *tables, double centroid_score, double *guesses);
 
 #endif /* PUSHIDX_MATH_SIGNS_H */

@@ -91,7 +91,7 @@ store_count_hit(const Store *store, BufferDesc *desc)
  * Pinning and locking a buffer costs as much as comparing a code does, and writes to cache lines
  * that all searches share.  This check seldom writes.  It does not notice a slot being rewritten,
  * or a page that came back to its old buffer in mid-read.  So a value that it confirms may guide a
- * search, but must never be used as an address, stored, or returned.
+ * search, but must never be stored or returned, nor be used as an address unless it is checked.
  */
 static inline bool
 unpinned_confirm(const Store *store, UnpinnedRead unpinned)
