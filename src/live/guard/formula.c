@@ -65,6 +65,7 @@ join(FormulaKind kind, Formula *a, Formula *b)
 	List *left = a->kind == kind ? a->operands : list_make1(a);
 	List *right = b->kind == kind ? b->operands : list_make1(b);
 
+	CHECK_FOR_INTERRUPTS();
 	return make_formula((Formula){kind, .operands = list_length(left) >= list_length(right)
 														? list_concat(left, right)
 														: list_concat(right, left)});
