@@ -38,7 +38,7 @@
 /* Building an index costs about as much as reading its records this often. */
 #define BUILD_COST 3
 
-/* One version of a row. */
+/* One version of a row.  compare_hashes() needs the hash to come first. */
 typedef struct Entry
 {
 	uint32 hash; /* by which the entries are sorted: of the column's value, or of the key */
@@ -92,11 +92,12 @@ static MemoryContext context;
 static List *indexes;	   /* the ColumnIndexes, in that context */
 static int64 wanted_until; /* none of them goes beyond this position */
 
+/* Compare two hashes, or two Entries by the hash that each begins with. */
 static int
-compare_entries(const void *a, const void *b)
+compare_hashes(const void *a, const void *b)
 {
-	uint32 first = ((const Entry *) a)->hash;
-	uint32 second = ((const Entry *) b)->hash;
+	uint32 first = *(const uint32 *) a;
+	uint32 second = *(const uint32 *) b;
 
 	return (first > second) - (first < second);
 }
@@ -211,8 +212,8 @@ build_index(ColumnIndex *index, const Stretch *stretch)
 	pfree(entries->data);
 	for (int i = 0; i < count; i++)
 		sorted[count + i] = (Entry){sorted[i].key_hash, sorted[i].key_hash, sorted[i].position};
-	qsort(sorted, count, sizeof(Entry), compare_entries);
-	qsort(sorted + count, count, sizeof(Entry), compare_entries);
+	qsort(sorted, count, sizeof(Entry), compare_hashes);
+	qsort(sorted + count, count, sizeof(Entry), compare_hashes);
 
 	index->from = stretch->from;
 	index->to = stretch->cut;
@@ -353,15 +354,6 @@ read_condition(const LoadItem *item)
 	return make_and_qual(linitial(trees), trust_discreet_part(lsecond(trees)));
 }
 
-static int
-compare_key_hashes(const void *a, const void *b)
-{
-	uint32 first = *(const uint32 *) a;
-	uint32 second = *(const uint32 *) b;
-
-	return (first > second) - (first < second);
-}
-
 /* Append the positions of all the records in a stretch whose keys are those of a Range. */
 static void
 list_positions(const Range *range, const Stretch *stretch, StringInfo positions)
@@ -372,8 +364,8 @@ list_positions(const Range *range, const Stretch *stretch, StringInfo positions)
 	for (const Entry *entry = range->first; entry < range->first + range->count; entry++)
 		if (entry->position >= stretch->from && entry->position < stretch->to)
 			keys[count++] = entry->key_hash;
-	qsort(keys, count, sizeof(uint32), compare_key_hashes);
-	count = qunique(keys, count, sizeof(uint32), compare_key_hashes);
+	qsort(keys, count, sizeof(uint32), compare_hashes);
+	count = qunique(keys, count, sizeof(uint32), compare_hashes);
 	for (size_t i = 0; i < count; i++)
 	{
 		Range records = find_range(range->index, range->index->by_key, keys[i]);

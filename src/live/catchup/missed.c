@@ -434,6 +434,46 @@ select_records(const Missed *missed, int64 from, int64 to, const LoadItem *befor
 }
 
 /*
+ * Send the history between two positions, as one net effect or, if "by_commit", one transaction at
+ * a time.  Returns false if the table is known to have no changes there.
+ */
+static bool
+send_selected(Missed *missed, int64 from, int64 to, const LoadItem *before, const LoadItem *after,
+			  bool by_commit)
+{
+	Selection selection = select_records(missed, from, to, before, after);
+	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
+	bool gets_each_change =
+		template_gets_each_change(before->template) && template_gets_each_change(after->template);
+	int64 commit_start = from; /* of the group's transaction; unchanged for a net effect */
+	Merge group = {0};
+	bool any;
+
+	for (int64 position = from, next; (position = history_index_next(&selection, position)) < to;
+		 position = next)
+	{
+		HistoryRecord *record = read_record(missed, position, &next);
+
+		if (by_commit && record != NULL && group.changes != NIL &&
+			(gets_each_change || record->commit_start != commit_start))
+		{
+			send_group(missed, &group, commit_start == from ? before : after, after, true);
+			record = read_record(missed, position, &next);
+		}
+		if (record != NULL)
+		{
+			commit_start = by_commit ? record->commit_start : from;
+			merge_record(missed, &group, record, position, before, after);
+		}
+		MemoryContextReset(missed->row_context);
+	}
+	any = group.changes != NIL || selection.may_skip_changes;
+	send_group(missed, &group, commit_start == from ? before : after, after, by_commit);
+	MemoryContextSwitchTo(caller);
+	return any;
+}
+
+/*
  * Send the net effect of the history between two positions.  Returns false if the table is known to
  * have no changes there.
  */
@@ -441,23 +481,7 @@ bool
 missed_send_net_effect(Missed *missed, int64 from, int64 to, const LoadItem *before,
 					   const LoadItem *after)
 {
-	Selection selection = select_records(missed, from, to, before, after);
-	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
-	Merge group = {0};
-	bool any;
-
-	for (int64 next; (from = history_index_next(&selection, from)) < to; from = next)
-	{
-		HistoryRecord *record = read_record(missed, from, &next);
-
-		if (record != NULL)
-			merge_record(missed, &group, record, from, before, after);
-		MemoryContextReset(missed->row_context);
-	}
-	any = group.changes != NIL || selection.may_skip_changes;
-	send_group(missed, &group, before, after, false);
-	MemoryContextSwitchTo(caller);
-	return any;
+	return send_selected(missed, from, to, before, after, false);
 }
 
 /*
@@ -468,33 +492,7 @@ void
 missed_send_commits(Missed *missed, int64 from, int64 to, const LoadItem *before,
 					const LoadItem *after)
 {
-	Selection selection = select_records(missed, from, to, before, after);
-	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
-	bool gets_each_change =
-		template_gets_each_change(before->template) && template_gets_each_change(after->template);
-	int64 commit_start = from;
-	Merge group = {0};
-
-	for (int64 position = from, next; (position = history_index_next(&selection, position)) < to;
-		 position = next)
-	{
-		HistoryRecord *record = read_record(missed, position, &next);
-
-		if (record != NULL && group.changes != NIL &&
-			(gets_each_change || record->commit_start != commit_start))
-		{
-			send_group(missed, &group, commit_start == from ? before : after, after, true);
-			record = read_record(missed, position, &next);
-		}
-		if (record != NULL)
-		{
-			commit_start = record->commit_start;
-			merge_record(missed, &group, record, position, before, after);
-		}
-		MemoryContextReset(missed->row_context);
-	}
-	send_group(missed, &group, commit_start == from ? before : after, after, true);
-	MemoryContextSwitchTo(caller);
+	(void) send_selected(missed, from, to, before, after, true);
 }
 
 /*
