@@ -25,7 +25,7 @@
 #include "base/fault.h"
 #include "base/local.h"
 #include "live/api/receive_durable.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "rule/function_cache.h"
 #include "rule/health.h"
 #include "rule/pass.h"

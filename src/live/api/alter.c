@@ -23,6 +23,7 @@
 #include "live/channel/room.h"
 #include "live/durable/record.h"
 #include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/filter/objects.h"
 #include "live/query/trial_run.h"
 #include "live/subscription/live_query.h"

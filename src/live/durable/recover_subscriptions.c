@@ -34,7 +34,7 @@
 #include "live/durable/recover_subscriptions.h"
 #include "live/durable/rename.h"
 #include "live/durable/update.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/resolve/bind_value.h"
 #include "live/store/persist.h"
 #include "live/subscription/failure.h"

@@ -1,6 +1,6 @@
 /*
  * claims.h
- *	  Saving a subscriber's settings, and putting them in force in a worker.
+ *	  Saving a subscriber's settings as claims, which claims_assume.h puts in force.
  *
  * "Claims" are the settings that a session had when it subscribed, such as request.jwt.claims, the
  * role and the search path.  Policies read them to decide who the user is.  A worker that resolves
@@ -20,6 +20,27 @@
 
 #include "nodes/pg_list.h"
 
+#define CLAIM_SESSION_USER "session_authorization"
+
+/*
+ * The prefixes of the names of inherited settings and of notes.  An inherited setting is stored
+ * with its value too, for a worker in which a default of the database or of the worker's role hides
+ * the server's value.
+ */
+#define CLAIM_INHERITED '~'
+#define CLAIM_NOTE ':'
+
+/*
+ * This note says that any of parsing_settings that the claims omit is inherited.  Without the note,
+ * an omitted setting has the value listed in parsing_settings.
+ */
+#define INHERITS_NOTE "inherits"
+
+/* This note holds what system_user returned in the subscriber's session. */
+#define SYSTEM_USER_NOTE "system_user"
+
+extern const char *claims_find(List *claims, char mark, const char *name);
+extern bool claims_include(List *claims, const char *name);
 extern List *claims_capture(bool all);
 extern List *claims_capture_pinned(void);
 extern List *claims_add_note(List *claims, const char *name, const char *value);
@@ -29,23 +50,10 @@ extern List *claims_remove_notes(List *claims, const char *name);
 extern List *claims_restrict(List *claims, List *names);
 extern List *claims_list_library_settings(List *claims);
 extern List *claims_replace_custom(List *claims, List *newer);
-extern int claims_assume_parsing(List *claims);
 extern List *claims_add_formats(List *claims);
 extern bool claims_are_complete(List *claims);
 extern List *claims_anonymize(List *claims);
 extern List *claims_complete(List *claims);
-extern int claims_assume_in_session(List *claims);
-extern bool claims_hold_in_session(List *claims, List *names);
 extern List *claims_add_system_user(List *claims);
-extern List *claims_add_premises(List *premises, List *claims, List *settings, bool formats);
-
-/* For workers only. */
-extern bool claims_suit_process(List *claims);
-extern bool claims_suit_reads(List *claims, List *names);
-extern bool claims_adopt_system_user(void);
-extern int claims_assume(List *claims, Oid role);
-extern int claims_assume_role(Oid role);
-extern void claims_resign(int level);
-extern void claims_forget(void);
 
 #endif /* PUSHIDX_FILTER_CLAIMS_H */

@@ -13,7 +13,7 @@
 #include "base/compat.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/filter/portable.h"
 #include "live/sandbox/sandbox.h"
 

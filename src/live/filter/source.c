@@ -26,6 +26,7 @@
 #include "live/catalog/premise.h"
 #include "live/filter/check.h"
 #include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/filter/parse.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/portable.h"

@@ -14,7 +14,7 @@
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
 #include "live/channel/room.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/narrow/narrow.h"
 #include "live/query/depend.h"
 #include "live/resolve/resolve.h"

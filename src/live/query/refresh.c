@@ -24,7 +24,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/query/depend.h"
 #include "live/query/refresh.h"
 #include "live/query/refuse.h"

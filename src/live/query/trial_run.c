@@ -17,6 +17,7 @@
 #include "base/compat.h"
 #include "live/catalog/premise.h"
 #include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/query/refresh.h"
 #include "live/query/refuse.h"
 #include "live/query/statement.h"

@@ -23,7 +23,7 @@
 #include "base/compat.h"
 #include "live/catalog/catalog.h"
 #include "live/catalog/premise.h"
-#include "live/filter/claims.h"
+#include "live/filter/claims_assume.h"
 #include "live/filter/filter.h"
 #include "live/filter/reads.h"
 #include "live/filter/tree.h"

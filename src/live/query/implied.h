@@ -2,8 +2,8 @@
  * implied.h
  *	  Finding the definitions that a query's result depends on although its text does not name them.
  */
-#ifndef PUSHIDX_FILTER_IMPLIED_H
-#define PUSHIDX_FILTER_IMPLIED_H
+#ifndef PUSHIDX_QUERY_IMPLIED_H
+#define PUSHIDX_QUERY_IMPLIED_H
 
 #include "nodes/parsenodes.h"
 
@@ -11,4 +11,4 @@
 
 extern List *implied_add_premises(List *premises, Calls *calls, Query *query);
 
-#endif /* PUSHIDX_FILTER_IMPLIED_H */
+#endif /* PUSHIDX_QUERY_IMPLIED_H */

@@ -17,7 +17,7 @@
 #include "live/catalog/mentions.h"
 #include "live/catalog/premise.h"
 #include "live/catalog/printed.h"
-#include "live/filter/implied.h"
+#include "live/query/implied.h"
 
 /* What find_implied() finds. */
 typedef struct Implied
