@@ -96,6 +96,7 @@ for target; do
         ;;
     bench-vector | bench-rules)
         need python3-numpy "$python" -c 'import numpy'
+        need libopenblas0-serial sh -c '/sbin/ldconfig -p | grep libopenblas'
         need python3-venv "$python" -c 'import ensurepip'
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
         need wordnet-base test -f /usr/share/wordnet/data.noun

@@ -1,6 +1,6 @@
-"""Usage: embed.py TEXTS OUTPUT.npy
+"""Usage: embed.py MODEL TEXTS OUTPUT.npy
 
-Embeds each line of TEXTS with sentence-transformers/all-MiniLM-L6-v2, by way of its ONNX copy.
+Embeds each line of TEXTS as a unit vector, with a model of sentence-transformers in bfloat16.
 vector_data.py runs this in a virtual environment that has the packages.
 """
 
@@ -10,35 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
-BATCH = 64
 
-
-def main() -> None:
-    hub, runtime, tokenizers = map(import_module, ("huggingface_hub", "onnxruntime", "tokenizers"))
-    tokenizer = tokenizers.Tokenizer.from_file(hub.hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    options = runtime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    model = runtime.InferenceSession(hub.hf_hub_download(MODEL, "onnx/model.onnx"), options)
-
-    texts = Path(sys.argv[1]).read_text().splitlines()
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
-    lengths = np.array([len(ids) for ids in tokens])
-    vectors = np.zeros((len(texts), 384), np.float32)
-    # Texts of one length need no padding.
-    for length in np.unique(lengths):
-        rows = np.flatnonzero(lengths == length)
-        for start in range(0, len(rows), BATCH):
-            batch = rows[start:start + BATCH]
-            ids = np.array([tokens[row] for row in batch], np.int64)
-            states = model.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids),
-                                      "token_type_ids": np.zeros_like(ids)})[0]
-            vectors[batch] = states.mean(axis=1)
-        print(f"\r{lengths[lengths <= length].sum() / lengths.sum():.0%}", end="", flush=True)
-    print()
-    np.save(sys.argv[2], vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+def main(name: str, texts: str, output: str) -> None:
+    torch, transformers = map(import_module, ("torch", "sentence_transformers"))
+    model = transformers.SentenceTransformer(name, device="cpu").to(torch.bfloat16)
+    vectors = model.encode(Path(texts).read_text().splitlines(), batch_size=32,
+                           show_progress_bar=True).astype(np.float32)
+    np.save(output, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -12,17 +12,16 @@ import numpy as np
 from bench.growth_meter import MB, cpu_seconds, print_growth, private_bytes
 from bench.libpq import Client
 from bench.orders import Figures
-from bench.vector import SETTINGS
-from bench.vector_data import Array, DataSet, nearest
-from bench.vector_measure import (BUILD, DEFAULT_RATE, DEFAULT_RECALL, HNSW, INSERTS, IVF, SIZE,
-                                  VACUUM, Contender, build, encode, load_table, rate_at, search,
-                                  sweep)
+from bench.vector_data import Array, DataSet
+from bench.vector_measure import RECALL, Build, point_at, sweep, take_turn
+from bench.vector_server import SETTINGS, Index, Kind, Server, encode, load_table, pushidx
 from cluster import Cluster
 
 QUERIES = 200
 CLUSTERS = 1000
 INTRINSIC_DIMS = 24
-BUFFERS = "2GB"  # hold the largest table and its index
+BUFFERS = 2000  # MB, which hold the largest table and its index
+DEFAULT_RATE = "queries/s at default settings"
 
 
 class MeteredClient(Client):
@@ -31,7 +30,6 @@ class MeteredClient(Client):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.dsn())
         self.pid = int(self.execute("SELECT pg_backend_pid()")[0])
-        self.execute("SET enable_seqscan = off")
 
     def repeat(self, prepared: str, values: Sequence[bytes]) -> tuple[float, list[list[bytes]]]:
         start = cpu_seconds([self.pid])
@@ -53,73 +51,71 @@ def make_data(rows: int, dims: int) -> DataSet:
         return vectors
 
     queries, base = draw(QUERIES), draw(rows)
-    return DataSet("synthetic", "l2", base, queries, nearest(base, queries, "l2"))
+    return DataSet("synthetic", "l2", base, queries)
 
 
-def measure_build(client: MeteredClient, data: DataSet, method: Contender) -> Figures:
+class MeteredServer(Server):
+    client: MeteredClient
+
+    def connect(self) -> MeteredClient:
+        return MeteredClient(self.cluster)
+
+
+def measure_build(server: MeteredServer, kind: Kind) -> tuple[Build, float]:
+    """The build, and its peak memory in MB."""
     def watch_memory() -> None:
         while not built.wait(0.05):
-            memory.append(private_bytes(client.pid))
+            memory.append(private_bytes(server.client.pid))
 
-    built, memory = threading.Event(), [private_bytes(client.pid)]
+    built, memory = threading.Event(), [private_bytes(server.client.pid)]
     threading.Thread(target=watch_memory, daemon=True).start()
-    start = cpu_seconds([client.pid])
-    size = build(client, data, method.using, method.options)[SIZE]
+    build = server.build(kind, processes=1)
     built.set()
-    return {BUILD: cpu_seconds([client.pid]) - start,
-            "build's peak memory, MB": max(memory) / MB, SIZE: size}
-
-
-def measure_defaults(client: MeteredClient, data: DataSet) -> tuple[float, float]:
-    search(client, data, data.truth)  # maps the shared buffers into this backend
-    return search(client, data, data.truth)
+    return build, max(memory) / MB
 
 
 def measure_writes(client: MeteredClient, data: DataSet) -> Figures:
-    client.execute("RESET ALL; PREPARE put (vector) AS INSERT INTO items VALUES (-1, -1, $1)")
+    client.execute("PREPARE put (vector) AS INSERT INTO items VALUES (-1, -1, $1)")
     inserts, _ = client.repeat("put", encode(data.queries))
     client.execute("DELETE FROM items WHERE tag IN (-1, 1)")
     start = cpu_seconds([client.pid])
     client.execute("VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) items")
-    return {INSERTS: inserts, VACUUM: cpu_seconds([client.pid]) - start}
+    return {"single-row inserts/s": inserts,
+            "VACUUM after deleting 1%, s": cpu_seconds([client.pid]) - start}
 
 
-def resize_buffers(cluster: Cluster, size: str) -> None:
-    with cluster.connect() as conn:
-        conn.execute(f"ALTER SYSTEM SET shared_buffers = '{size}'")
-    cluster.restart()
+def measure(server: MeteredServer, kind: Kind) -> Figures:
+    data, truth = server.data, server.data.nearest(server.data.queries)
+    server.resize_buffers(BUFFERS)
+    load_table(server.cluster, data)
+    build, memory = measure_build(server, kind)
+    index = Index(server, kind, build)
+    server.prewarm("items", kind.relation)
+    default = take_turn(index.start, data.queries, truth, warming=QUERIES)
+    figures = {"build, s": build.cpu_seconds, "build's peak memory, MB": memory,
+               "size, MB": build.megabytes, "recall at default settings": default.recall,
+               DEFAULT_RATE: default.rate}
+    point = point_at(sweep({kind.options: index}, data.queries, truth)[kind.options], RECALL)
+    if point.recall >= RECALL:
+        figures |= {f"queries/s at recall {RECALL}": point.rate,
+                    f"`{kind.setting}` that reaches it": point.effort}
 
+    server.resize_buffers(build.megabytes / 4)
+    figures[f"{DEFAULT_RATE}, buffers a quarter of the index"] = take_turn(
+        index.start, data.queries, truth, warming=QUERIES).rate
 
-def measure(cluster: Cluster, data: DataSet, method: Contender) -> Figures:
-    resize_buffers(cluster, BUFFERS)
-    load_table(cluster, data)
-    with closing(MeteredClient(cluster)) as client:
-        figures = measure_build(client, data, method)
-        figures[DEFAULT_RECALL], figures[DEFAULT_RATE] = measure_defaults(client, data)
-        curve = list(sweep(client, method, data, data.truth))
-        if rate := rate_at(curve, 0.99):
-            figures["queries/s at recall 0.99"] = rate
-            figures[f"first `{method.setting}` tried that reaches it"] = min(
-                point.setting for point in curve if point.recall >= 0.99)
-
-    resize_buffers(cluster, f"{max(round(figures[SIZE] * MB / 4 / 1024), 1024)}kB")
-    with closing(MeteredClient(cluster)) as client:
-        _, figures[f"{DEFAULT_RATE}, buffers a quarter of the index"] = measure_defaults(
-            client, data)
-
-    resize_buffers(cluster, BUFFERS)
-    with closing(MeteredClient(cluster)) as client:
-        client.execute("SELECT pg_prewarm('items'), pg_prewarm('items_index')")
-        return figures | measure_writes(client, data)
+    server.resize_buffers(BUFFERS)
+    server.prewarm("items", kind.relation)
+    return figures | measure_writes(server.client, data)
 
 
 def compare(usual: tuple[int, int], large: tuple[int, int]) -> None:
     """Each is a number of rows and of dimensions."""
     sets = {f"{rows:,} × {dims:,}": make_data(rows, dims) for rows, dims in (usual, large)}
-    settings = SETTINGS | {"maintenance_work_mem": "1GB", "max_parallel_maintenance_workers": "0"}
-    with Cluster(settings, preload=False) as cluster:
-        with cluster.connect() as conn:
-            conn.execute("CREATE EXTENSION pushidx_pgvector CASCADE; CREATE EXTENSION pg_prewarm")
-        for name, method in (("`ivf`", IVF), ("`hnsw`", HNSW)):
-            print_growth(name, {size: measure(cluster, data, method)
-                                for size, data in sets.items()})
+    with Cluster(SETTINGS | {"maintenance_work_mem": "1GB"}, preload=False) as cluster:
+        for method in ("ivf", "hnsw"):
+            figures = {}
+            for size, data in sets.items():
+                with closing(MeteredServer(cluster, data)) as server:
+                    figures[size] = measure(server, pushidx(method))
+            print_growth(f"`{method}`", figures)

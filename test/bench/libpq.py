@@ -4,7 +4,7 @@ import ctypes.util
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from ctypes import CDLL, c_char_p, c_int, c_void_p
 from typing import Any
 
@@ -27,8 +27,9 @@ for _name, _result, *_arguments in SIGNATURES:
 
 
 class Client:
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, dsn: str, pinned: bool = True) -> None:
         self._conn = _pq.PQconnectdb(dsn.encode())
+        self._pinned = pinned
 
     def close(self) -> None:
         _pq.PQfinish(self._conn)
@@ -41,7 +42,7 @@ class Client:
         """Run a prepared statement on each binary value in turn: the calls/s, and the answers."""
         call, conn, name, binary = _pq.PQexecPrepared, self._conn, prepared.encode(), (c_int * 1)(1)
         encoded = [((c_char_p * 1)(value), (c_int * 1)(len(value))) for value in values]
-        with self._on_one_core():
+        with self._on_one_core() if self._pinned else nullcontext():
             start = time.perf_counter()
             results = [call(conn, name, 1, value, length, binary, 0) for value, length in encoded]
             seconds = time.perf_counter() - start

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import vector_data
-from bench.vector import SETTINGS, number
-from bench.vector_measure import load_table
+from bench.vector_report import number
+from bench.vector_server import SETTINGS, load_table
 from cluster import Cluster, Connection, run_program, value
 from staging import pg_config
 
@@ -167,7 +167,7 @@ def run_approximate(cluster: Cluster, conn: Connection, scale: float) -> list[st
     def recall(tbl: str) -> float:
         return len(truth & set(conn.execute(f"SELECT src_id, dst_id FROM {tbl}"))) / len(truth)
 
-    conn.execute("CREATE EXTENSION pushidx_pgvector CASCADE; DROP TABLE IF EXISTS a, b")
+    conn.execute("DROP TABLE IF EXISTS a, b")
     load_table(cluster, data)
     conn.execute("ALTER TABLE items ADD PRIMARY KEY (id); SELECT pushidx.watch('items')")
     conn.execute("CREATE INDEX peer_index ON items USING hnsw (embedding vector_cosine_ops)")

@@ -7,11 +7,11 @@ from contextlib import closing
 
 from bench.libpq import Client
 from bench.vector_data import DataSet
-from bench.vector_measure import load_table, timed
+from bench.vector_field import METHODS, Field
+from bench.vector_server import SETTINGS, load_table, settings_for, timed
 from cluster import Cluster, value, wait_until
 from pgbench import pgbench
 
-METHODS = ("hnsw", "ivf")
 RUNS = 3
 WRITERS, WRITING_SECONDS, SAMPLE_SECONDS = 8, 8, 0.005
 FEW_DIMS = 16  # makes all else about an insert cheap, so that a queue would show
@@ -45,9 +45,10 @@ def measure_states(cluster: Cluster, data: DataSet, method: str) -> dict[str, fl
                 "CALL refit, s": timed(client, "CALL pushidx.refit('items_index')")}
 
 
-def print_states(cluster: Cluster, data: DataSet) -> None:
-    load_table(cluster, data)
-    results = [measure_states(cluster, data, method) for method in METHODS]
+def print_states(data: DataSet) -> None:
+    with Cluster(settings_for(data), preload=False) as cluster:
+        load_table(cluster, data)
+        results = [measure_states(cluster, data, method) for method in METHODS]
     print(f"\n| {data.name} | {' | '.join(METHODS)} |\n|---|{'--:|' * len(METHODS)}")
     for name in results[0]:
         print(f"| {name} | {' | '.join(f'{result[name]:.3g}' for result in results)} |")
@@ -76,10 +77,10 @@ def sample_waits(cluster: Cluster) -> tuple[float, Counter[str]]:
     return rate, waits
 
 
-def print_waits(settings: dict[str, str]) -> None:
+def print_waits() -> None:
     results = []
     for libraries in ("pushidx", ""):
-        with Cluster(settings | {"shared_preload_libraries": libraries}, preload=False) as cluster:
+        with Cluster(SETTINGS | {"shared_preload_libraries": libraries}, preload=False) as cluster:
             with cluster.connect() as conn:
                 conn.execute("CREATE EXTENSION pushidx")
             results.append(sample_waits(cluster))
@@ -90,3 +91,8 @@ def print_waits(settings: dict[str, str]) -> None:
     seen = sum((waits for _, waits in results), Counter({"LWLock: PushidxRefit": 1}))
     for event, _ in seen.most_common():
         print(f"| {event} | {' | '.join(f'{waits[event]:,}' for _, waits in results)} |")
+
+
+def print_upkeep(field: Field) -> None:
+    print_states(field.data)
+    print_waits()
