@@ -4,10 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/tableam.h"
-#include "utils/snapmgr.h"
-
 #include "vector/am/drift.h"
 #include "vector/am/options.h"
 #include "vector/am/refit_shmem.h"
@@ -52,48 +48,6 @@ drift_note_change(SideIndex *side, int64 inserted)
 	/* After a failure, the next attempt has been scheduled already. */
 	if (reading.failures == 0 && may_exceed_limit(side, reading))
 		refit_request();
-}
-
-/* Was this version of a row made by an UPDATE?  Only a heap can tell. */
-static bool
-is_updated(Relation heap, ItemPointer tid)
-{
-	HeapTupleData tuple = {.t_self = *tid};
-	Buffer buffer;
-	bool updated;
-
-	if (heap->rd_tableam != GetHeapamTableAmRoutine() ||
-		!heap_fetch(heap, SnapshotAny, &tuple, &buffer, false))
-		return false;
-	updated = (tuple.t_data->t_infomask & HEAP_UPDATED) != 0;
-	ReleaseBuffer(buffer);
-	return updated;
-}
-
-/*
- * Is the vector that has just been inserted that of the row's previous version?  "unchanged" is the
- * executor's hint that the UPDATE set none of the index's columns.  That overlooks what triggers
- * do, a row's entry into a partial index, and a column that is set to the value it had.  In those
- * cases, an updated row counts if the index already holds an equal vector.
- */
-static bool
-is_renewal(SideIndex *side, Relation heap, ItemPointer tid, bool unchanged)
-{
-	if (unchanged && (heap->trigdesc == NULL || !heap->trigdesc->trig_update_before_row) &&
-		heap_attisnull(side->store.rel->rd_indextuple, Anum_pg_index_indpred, NULL))
-		return true;
-	return side->method->has_twin != NULL && side->last_written != NO_SLOT &&
-		   is_updated(heap, tid) && side->method->has_twin(side, side->last_written);
-}
-
-/* Count the vector that has just been inserted for a row, as drift or as a renewal. */
-void
-drift_note_insert(SideIndex *side, Relation heap, ItemPointer tid, bool unchanged)
-{
-	if (is_renewal(side, heap, tid, unchanged))
-		side_count_renewal(side);
-	else
-		drift_note_change(side, 1);
 }
 
 /* The refit worker's cheap test: false if the index is certainly not due. */

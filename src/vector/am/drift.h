@@ -12,7 +12,6 @@
 #include "vector/index/side_index.h"
 
 extern void drift_note_change(SideIndex *side, int64 inserted);
-extern void drift_note_insert(SideIndex *side, Relation heap, ItemPointer tid, bool unchanged);
 extern bool drift_may_be_due(SideIndex *side);
 extern bool drift_is_due(SideIndex *side);
 

@@ -20,9 +20,11 @@
 #include "vector/am/handler.h"
 #include "vector/am/options.h"
 #include "vector/am/refit_mirror.h"
+#include "vector/am/renewal.h"
 #include "vector/am/scan.h"
 #include "vector/am/scan_open.h"
 #include "vector/index/calibration.h"
+#include "vector/index/census.h"
 #include "vector/index/insert.h"
 #include "vector/index/progress.h"
 #include "vector/index/vacuum.h"
@@ -53,14 +55,21 @@ insert(Relation index, Datum *values, bool *isnull, ItemPointer tid, Relation he
 	MemoryContext context = CHILD_CONTEXT("pushidx insert");
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	const IndexFiles *files = files_to_write(index, info);
+	SideIndex *second = NULL;
 	SideIndex *side;
 
 	fault_point("insert_begin");
 	side = side_add_row(index, files->own, tid, values, isnull);
 	if (OidIsValid(files->second))
-		(void) side_add_row(index, files->second, tid, values, isnull);
-	if (!isnull[0])
-		drift_note_insert(side, heap, tid, unchanged);
+		second = side_add_row(index, files->second, tid, values, isnull);
+	if (!isnull[0] && renewal_test(side, heap, info, tid, values[0], unchanged))
+	{
+		side_count_renewal(side);
+		if (second != NULL)
+			side_count_renewal(second);
+	}
+	else if (!isnull[0])
+		drift_note_change(side, 1);
 
 	/* This must come last; see scan_open_side(). */
 	CheckForSerializableConflictIn(index, NULL, InvalidBlockNumber);
@@ -185,5 +194,6 @@ am_init(void)
 							   "All give the same results.", &kernel_name, "auto", PGC_USERSET, 0,
 							   check_kernel, assign_kernel, NULL);
 	options_init();
+	renewal_init();
 	scan_open_init();
 }

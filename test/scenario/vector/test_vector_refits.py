@@ -109,6 +109,27 @@ def test_a_new_version_with_the_same_vector_is_no_drift(vdb, method):
 
 
 @every_method
+def test_a_renewal_is_told_by_the_rows_own_previous_version(vdb, method):
+    vdb.sql(f"""CREATE TABLE t (id int PRIMARY KEY, v real[], tag int DEFAULT 0, n int DEFAULT 0)
+                    PARTITION BY RANGE (id);
+                CREATE TABLE part PARTITION OF t DEFAULT; CREATE INDEX ON t (n);
+                INSERT INTO t SELECT n, ARRAY[n % 10, 0] FROM generate_series(0, 39) n;
+                CREATE INDEX t_v ON part USING pushidx ((v[1:2]), tag) WITH (method = {method})
+                    WHERE tag >= 0""")
+    for statement, drift in (
+            ("UPDATE t SET tag = 1", 0), ("UPDATE t SET n = 1, v = v || 1::real", 0),
+            ("INSERT INTO t TABLE t ON CONFLICT (id) DO UPDATE SET v = excluded.v, n = 2", 0),
+            ("MERGE INTO t USING t s ON t.id = s.id WHEN MATCHED THEN UPDATE SET tag = 2", 0),
+            ("WITH u AS (UPDATE t SET v = v, n = 3) SELECT", 0),
+            # These rows get a vector that others have, leave the index, and enter it again.
+            ("UPDATE t SET v = '{9,0}' WHERE id < 5", 10),
+            ("UPDATE t SET tag = -1 WHERE id > 36", 13), ("UPDATE t SET tag = 0", 16)):
+        vdb.sql(statement)
+        vdb.sql("VACUUM t")
+        assert vdb.info().drift == drift, statement
+
+
+@every_method
 def test_a_vacuum_that_fails_loses_no_drift_and_no_slots(vdb, method):
     vdb.tolerated.append("fault point")
     vdb.table(BASE[:2000])
