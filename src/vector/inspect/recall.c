@@ -11,6 +11,7 @@
 #include "executor/executor.h"
 #include "executor/spi.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/float.h"
 #include "utils/fmgrprotos.h"
@@ -28,6 +29,8 @@
 #include "vector/am/ranking.h"
 
 #define MAX_RECALL_ARGUMENT 100000
+#define FETCHED_ROWS 1000
+#define FILTER_HINT "Give a condition on the table's rows, as after WHERE."
 
 /* A uniform sample of the index's rows. */
 typedef struct Reservoir
@@ -38,13 +41,15 @@ typedef struct Reservoir
 	pg_prng_state random;
 } Reservoir;
 
-/* One call of recall().  Its caller's SQL never runs as the table's owner. */
+/* One call of recall().  Neither its caller's SQL nor the owner's code runs as the other role. */
 typedef struct Measure
 {
 	Opened opened;
 	RankingSetup setup;
 	int k;
-	SPIPlanPtr filtered;   /* the search under the argument "filter", or NULL */
+	SPIPlanPtr filtered; /* the search under the argument "filter", or NULL */
+	ItemPointer passing; /* failing that, the rows that pass "filter", in order */
+	Size npassing;
 	MemoryContext context; /* reset after each query */
 	int64 wanted;		   /* true neighbours so far */
 	int64 hits;
@@ -173,6 +178,89 @@ prepare_select(const char *sql, int nargs, Oid *types, int columns, const char *
 	return plan;
 }
 
+static char *
+qualified_name(Relation heap)
+{
+	return quote_qualified_identifier(get_namespace_name(RelationGetNamespace(heap)),
+									  RelationGetRelationName(heap));
+}
+
+/* Would a search in SQL run another role's code, namely the index's expression or predicate? */
+static bool
+has_foreign_code(Opened opened)
+{
+	return GetUserId() != opened.heap->rd_rel->relowner &&
+		   (opened.index->rd_index->indkey.values[0] == 0 ||
+			am_stored_tree(RelationGetRelid(opened.index), Anum_pg_index_indpred) != NULL);
+}
+
+static int
+compare_tids(const void *a, const void *b)
+{
+	return ItemPointerCompare((ItemPointer) a, (ItemPointer) b);
+}
+
+/* RankingSetup.accepts, after list_passing(). */
+static bool
+is_passing(void *arg)
+{
+	const Measure *measure = arg;
+
+	return bsearch(&measure->setup.slot->tts_tid, measure->passing, measure->npassing,
+				   sizeof(ItemPointerData), compare_tids) != NULL;
+}
+
+/* Add a row to those that pass.  *room is how many there is space for. */
+static void
+add_passing(Measure *measure, ItemPointerData tid, Size *room)
+{
+	Size most = (Size) maintenance_work_mem * 1024 / sizeof(tid);
+
+	if (measure->npassing == most)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("more than %zu rows pass argument \"filter\"", most),
+						errhint("Raise \"maintenance_work_mem\", or call as the table's owner.")));
+	if (measure->npassing == *room)
+	{
+		*room = Min(*room * 2, most);
+		measure->passing = repalloc_huge(measure->passing, *room * sizeof(tid));
+	}
+	measure->passing[measure->npassing++] = tid;
+}
+
+/* Run the filter by itself, and confine the searches, which run as the owner, to its rows. */
+static void
+list_passing(Measure *measure, const char *filter)
+{
+	SPIPlanPtr plan = prepare_select(psprintf("SELECT ctid FROM ONLY %s WHERE (%s\n)",
+											  qualified_name(measure->opened.heap), filter),
+									 0, NULL, 1, "filter", FILTER_HINT);
+	Portal portal = SPI_cursor_open(NULL, plan, NULL, NULL, true);
+	Size room = FETCHED_ROWS;
+
+	measure->passing = palloc(room * sizeof(ItemPointerData));
+	for (SPI_cursor_fetch(portal, true, FETCHED_ROWS); SPI_processed > 0;
+		 SPI_cursor_fetch(portal, true, FETCHED_ROWS))
+	{
+		if (SPI_gettypeid(SPI_tuptable->tupdesc, 1) != TIDOID)
+			elog(ERROR, "the search under a filter has an unexpected result");
+		for (uint64 i = 0; i < SPI_processed; i++)
+		{
+			bool isnull;
+			Datum tid = SPI_getbinval(SPI_tuptable->vals[i], SPI_tuptable->tupdesc, 1, &isnull);
+
+			if (!isnull)
+				add_passing(measure, *(ItemPointer) DatumGetPointer(tid), &room);
+		}
+		SPI_freetuptable(SPI_tuptable);
+	}
+	SPI_cursor_close(portal);
+	qsort(measure->passing, measure->npassing, sizeof(ItemPointerData), compare_tids);
+	measure->setup.accepts = is_passing;
+	measure->setup.arg = measure;
+	measure->setup.may_ask_again = true;
+}
+
 /*
  * Prepare the search for the rows nearest to $1 under a filter.  It is SQL, as the way in which a
  * filter is applied is up to the planner, and is part of what is to be measured.
@@ -195,14 +283,11 @@ prepare_filtered(const Measure *measure, const char *filter, int rows)
 	initStringInfo(&sql);
 	appendStringInfoString(&sql, "SELECT ctid, ");
 	generate_operator_clause(&sql, TextDatumGetCString(column), type, operator, "$1", type);
-	appendStringInfo(&sql, " FROM ONLY %s WHERE %s AND (%s\n) ORDER BY 2 LIMIT %d",
-					 quote_qualified_identifier(get_namespace_name(RelationGetNamespace(heap)),
-												RelationGetRelationName(heap)),
-					 predicate != NULL ? deparse_expression(predicate, context, false, false)
-									   : "true",
-					 filter, rows);
-	return prepare_select(sql.data, 1, &type, 2, "filter",
-						  "Give a condition on the table's rows, as after WHERE.");
+	appendStringInfo(
+		&sql, " FROM ONLY %s WHERE %s AND (%s\n) ORDER BY 2 LIMIT %d", qualified_name(heap),
+		predicate != NULL ? deparse_expression(predicate, context, false, false) : "true", filter,
+		rows);
+	return prepare_select(sql.data, 1, &type, 2, "filter", FILTER_HINT);
 }
 
 /* Like search_index(), for a call that has a filter. */
@@ -364,7 +449,9 @@ pushidx_recall(PG_FUNCTION_ARGS)
 
 	SPI_connect();
 	measure.context = CHILD_CONTEXT("pushidx recall");
-	if (filter != NULL)
+	if (filter != NULL && has_foreign_code(measure.opened))
+		list_passing(&measure, filter);
+	else if (filter != NULL)
 		measure.filtered = prepare_filtered(&measure, filter, measure.k + (queries == NULL));
 	if (queries != NULL)
 		measure_given_vectors(&measure, queries, samples);

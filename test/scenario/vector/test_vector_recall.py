@@ -231,6 +231,23 @@ def test_recall_takes_queries_and_a_filter(vdb):
             vdb.call("recall", "t_v", **hidden)
 
 
+@pytest.mark.parametrize("definition", ["(own(v))", "(v) WHERE own(v) IS NOT NULL"])
+def test_recall_runs_the_filter_as_its_caller_and_the_index_as_its_owner(vdb, definition):
+    base, queries = np.split(np.random.RandomState(0).randn(505, 32).astype("f4"), [500])
+    vdb.table(base)
+    vdb.sql(f"""CREATE FUNCTION own(v real[]) RETURNS real[] IMMUTABLE LANGUAGE plpgsql
+                    AS $$ BEGIN ASSERT current_user = 'alice'; RETURN v; END $$;
+                ALTER TABLE t OWNER TO alice; CREATE INDEX t_v ON t USING pushidx {definition};
+                ALTER INDEX t_v SET (lists = 20); REINDEX INDEX t_v; SET pushidx.probes = 1""")
+    given = "VALUES " + ", ".join(f"({literal(query)})" for query in queries)
+
+    def recall(where):
+        return vdb.call("recall", "t_v", queries=given, filter=f"user <> 'alice' AND {where}")
+
+    assert recall("true") == vdb.call("recall", "t_v", queries=given) < 1
+    assert recall("id < 5") == 1 and recall("id < 0") is None
+
+
 @pytest.mark.slow
 def test_a_large_graph_is_searched_more_widely(vdb):
     def compared(ef_search):
