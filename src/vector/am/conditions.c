@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_operator.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "executor/nodeSubplan.h"
@@ -18,6 +19,8 @@
 #include "optimizer/restrictinfo.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/jsonb.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
@@ -31,6 +34,7 @@ typedef enum ConditionForm
 	FORM_COMPARISON, /* column operator value */
 	FORM_ANY,		 /* column = ANY (value) */
 	FORM_SUBQUERY,	 /* column IN (SELECT ...), where the value is the SubPlan's plan_id */
+	FORM_FIELD,		 /* if the value, which is jsonb, is a string, the column must be that */
 	FORM_NULL_TEST	 /* the value says whether the column must be NULL, or must not */
 } ConditionForm;
 
@@ -117,6 +121,56 @@ match_subquery(PlannerInfo *root, IndexOptInfo *index, const SubPlan *subplan, C
 						  condition);
 }
 
+/* Match "document @> value", if the column is a field of the document as text. */
+static bool
+match_containment(PlannerInfo *root, IndexOptInfo *index, const OpExpr *op, Condition *condition)
+{
+	int column = condition->comparison.column;
+	OpExpr *field = (OpExpr *) list_nth_node(TargetEntry, index->indextlist, column)->expr;
+	Node *value = lsecond(op->args);
+
+	if (!is_opclause(field) || get_opcode(field->opno) != F_JSONB_OBJECT_FIELD_TEXT ||
+		!equal(linitial(field->args), linitial(op->args)) || !IsA(lsecond(field->args), Const))
+		return false;
+	value = (Node *) makeFuncExpr(F_JSONB_OBJECT_FIELD, JSONBOID,
+								  list_make2(value, lsecond(field->args)), InvalidOid, InvalidOid,
+								  COERCE_EXPLICIT_CALL);
+	value = eval_const_expressions(root, value);
+	condition->form = FORM_FIELD;
+	return !(IsA(value, Const) && ((Const *) value)->constisnull) &&
+		   match_operator(root, index, (Node *) field, TextEqualOperator,
+						  index->indexcollations[column], value, condition);
+}
+
+/* Match "column = a OR column = b ...", as if it were written with IN. */
+static bool
+match_alternatives(PlannerInfo *root, IndexOptInfo *index, List *clauses, Condition *condition)
+{
+	ArrayExpr *array = makeNode(ArrayExpr);
+
+	foreach_ptr(OpExpr, op, clauses)
+	{
+		Condition one = {FORM_ANY, {condition->comparison.column}};
+
+		if (!is_opclause(op) || list_length(op->args) != 2 ||
+			!match_operator(root, index, linitial(op->args), op->opno, op->inputcollid,
+							lsecond(op->args), &one) ||
+			one.comparison.strategy != BTEqualStrategyNumber ||
+			(array->elements != NIL &&
+			 (exprType(one.value) != array->element_typeid ||
+			  one.comparison.type != condition->comparison.type ||
+			  one.comparison.collation != condition->comparison.collation)))
+			return false;
+		*condition = one;
+		array->element_typeid = exprType(one.value);
+		array->elements = lappend(array->elements, one.value);
+	}
+	array->array_typeid = get_array_type(array->element_typeid);
+	array->location = -1;
+	condition->value = (Node *) array;
+	return OidIsValid(array->array_typeid);
+}
+
 /* Is a clause a condition on this column?  If so, fill in *condition. */
 static bool
 match_clause(PlannerInfo *root, IndexOptInfo *index, int column, Node *clause, Condition *condition)
@@ -128,11 +182,15 @@ match_clause(PlannerInfo *root, IndexOptInfo *index, int column, Node *clause, C
 	{
 		OpExpr *op = (OpExpr *) clause;
 
+		if (get_opcode(op->opno) == F_JSONB_CONTAINS)
+			return match_containment(root, index, op, condition);
 		return match_operator(root, index, linitial(op->args), op->opno, op->inputcollid,
 							  lsecond(op->args), condition) ||
 			   match_operator(root, index, lsecond(op->args), get_commutator(op->opno),
 							  op->inputcollid, linitial(op->args), condition);
 	}
+	if (is_orclause(clause))
+		return match_alternatives(root, index, ((BoolExpr *) clause)->args, condition);
 	if (IsA(clause, ScalarArrayOpExpr))
 	{
 		ScalarArrayOpExpr *op = (ScalarArrayOpExpr *) clause;
@@ -173,12 +231,11 @@ conditions_match(PlannerInfo *root, IndexOptInfo *index, List *restrictions)
 
 			if (!match_clause(root, index, column, (Node *) restriction->clause, &found))
 				continue;
-			conditions.restrictions = lappend(conditions.restrictions, restriction);
+			conditions.restrictions = list_append_unique_ptr(conditions.restrictions, restriction);
 			conditions.values = lappend(conditions.values, found.value);
 			conditions.described = list_concat(
 				conditions.described, list_make5_oid(found.form, column, comparison->strategy,
 													 comparison->type, comparison->collation));
-			break;
 		}
 	}
 	return conditions;
@@ -256,6 +313,20 @@ apply_array(Selection *selection, const Comparison *comparison, Datum datum, boo
 	selection_compare_any(selection, comparison, values, count);
 }
 
+/* Add the condition that a column is a JSON string.  Equal numbers may be spelt in several ways. */
+static void
+apply_field(Selection *selection, const Comparison *comparison, Datum datum, bool isnull)
+{
+	JsonbValue field;
+
+	if (!isnull && JsonbExtractScalar(&DatumGetJsonbP(datum)->root, &field) &&
+		field.type == jbvString)
+		selection_compare(
+			selection, comparison,
+			PointerGetDatum(cstring_to_text_with_len(field.val.string.val, field.val.string.len)),
+			false);
+}
+
 /*
  * Add the condition "column IN (SELECT ...)" with the values in the hash table of the scan's own
  * qual, so that the subquery runs only once.  Trying the qual on a row of NULLs fills that table.
@@ -325,6 +396,8 @@ conditions_apply(List *described, List *values, ScanState *scan, Selection *sele
 			selection_compare(selection, &comparison, value, isnull);
 		else if (form == FORM_ANY)
 			apply_array(selection, &comparison, value, isnull);
+		else if (form == FORM_FIELD)
+			apply_field(selection, &comparison, value, isnull);
 		else if (form == FORM_NULL_TEST)
 			selection_test_null(selection, comparison.column, DatumGetBool(value));
 		else if ((subplan = find_subplan(scan, DatumGetInt32(value))) != NULL)

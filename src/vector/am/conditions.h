@@ -20,7 +20,7 @@ typedef struct Conditions
 {
 	List *restrictions; /* the RestrictInfos that they stand for */
 	List *described;	/* an OID list, with a few items for each */
-	List *values;		/* an expression for each */
+	List *values;		/* an expression for each; a restriction may give several */
 } Conditions;
 
 extern Conditions conditions_match(PlannerInfo *root, IndexOptInfo *index, List *restrictions);

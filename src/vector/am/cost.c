@@ -8,10 +8,14 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 
 #include "base/compat.h"
@@ -27,6 +31,13 @@
  */
 #define COMPARISONS_PER_EF 15
 #define COMPARISONS_PER_ROW 4
+
+/*
+ * Costs in random reads of a page, as a lookup by another index is charged: of finding a row that
+ * is then turned down, and of fetching a vector that is stored out of line.
+ */
+#define READS_PER_REJECTED 2.5
+#define READS_PER_DETOAST 1.5
 
 /* The cost of comparing the codes of a share of the rows once. */
 static Cost
@@ -107,7 +118,10 @@ cost_index_scan(PlannerInfo *root, IndexPath *path, double loops, Cost *startup,
 	*pages = index->pages;
 }
 
-/* Does a clause test an expression that has no statistics, such as a field of a JSON column? */
+/*
+ * Does a clause test an expression that has no statistics, such as a field of a JSON column, or
+ * test for something other than equality with a value that is not known yet?
+ */
 static bool
 is_guesswork(PlannerInfo *root, Node *clause)
 {
@@ -131,6 +145,9 @@ is_guesswork(PlannerInfo *root, Node *clause)
 		examine_variable(root, arg, 0, &operand);
 		guessed |= operand.rel != NULL && !IsA(operand.var, Var) && !operand.isunique &&
 				   !HeapTupleIsValid(operand.statsTuple);
+		guessed |= operand.rel == NULL && IsA(clause, OpExpr) &&
+				   get_oprrest(((OpExpr *) clause)->opno) != F_EQSEL &&
+				   !IsA(estimate_expression_value(root, arg), Const);
 		ReleaseVariableStats(operand);
 	}
 	return guessed;
@@ -147,6 +164,24 @@ is_narrowed_by_index(const RelOptInfo *rel)
 	return false;
 }
 
+/* Return how many times more of a table's rows pass, if each guess lets at least "least" pass. */
+static double
+doubt_guesses(PlannerInfo *root, const RelOptInfo *rel, Selectivity least)
+{
+	List *known = NIL;
+	double rows = rel->tuples;
+
+	foreach_ptr(RestrictInfo, restriction, rel->baserestrictinfo)
+	{
+		if (is_guesswork(root, (Node *) restriction->clause))
+			rows *= Max(clause_selectivity(root, (Node *) restriction, 0, JOIN_INNER, NULL), least);
+		else
+			known = lappend(known, restriction);
+	}
+	rows = clamp_row_est(rows * clauselist_selectivity(root, known, 0, JOIN_INNER, NULL));
+	return Max(rows / Max(rel->rows, 1), 1);
+}
+
 /*
  * Raise the estimate of a table's rows where it rests on guesses, unless another index serves the
  * restrictions.  The planner guesses that one row in 200 passes each such test, and so would read
@@ -156,26 +191,77 @@ is_narrowed_by_index(const RelOptInfo *rel)
 void
 cost_revise_rows(PlannerInfo *root, RelOptInfo *rel)
 {
-	List *known = NIL;
-	double rows = rel->tuples;
-	double factor;
+	double factor = doubt_guesses(root, rel, DEFAULT_INEQ_SEL);
 
-	foreach_ptr(RestrictInfo, restriction, rel->baserestrictinfo)
-	{
-		if (is_guesswork(root, (Node *) restriction->clause))
-			rows *= Max(clause_selectivity(root, (Node *) restriction, 0, JOIN_INNER, NULL),
-						DEFAULT_INEQ_SEL);
-		else
-			known = lappend(known, restriction);
-	}
-	rows = clamp_row_est(rows * clauselist_selectivity(root, known, 0, JOIN_INNER, NULL));
-	factor = rows / rel->rows;
 	if (factor <= 1 || is_narrowed_by_index(rel))
 		return;
-	rel->rows = rows;
+	rel->rows = clamp_row_est(rel->rows * factor);
 	foreach_ptr(Path, path, list_concat_copy(rel->pathlist, rel->partial_pathlist))
 		if (path->param_info == NULL)
 			path->rows = clamp_row_est(path->rows * factor);
+}
+
+/* Return the number of rows that a search may find, given its conditions on filter columns. */
+double
+cost_selected_rows(PlannerInfo *root, const IndexOptInfo *index, List *conditions)
+{
+	return clamp_row_est(index->tuples * clauselist_selectivity(root, conditions,
+																(int) index->rel->relid, JOIN_INNER,
+																NULL));
+}
+
+/* Is a path, or that part of a join which holds this table or its parent, a lookup by an index? */
+static bool
+is_lookup(const Path *path, const RelOptInfo *table)
+{
+	const JoinPath *join = (const JoinPath *) path;
+
+	if (!bms_overlap(path->parent->relids, bms_union(table->relids, table->top_parent_relids)))
+		return false;
+	if (IsA(path, NestPath) || IsA(path, HashPath) || IsA(path, MergePath))
+		return is_lookup(join->outerjoinpath, table) || is_lookup(join->innerjoinpath, table);
+	if (IsA(path, MemoizePath))
+		return is_lookup(((const MemoizePath *) path)->subpath, table);
+	if (IsA(path, MaterialPath))
+		return is_lookup(((const MaterialPath *) path)->subpath, table);
+	if (IsA(path, AppendPath))
+		foreach_ptr(const Path, part, ((const AppendPath *) path)->subpaths)
+			if (is_lookup(part, table))
+				return true;
+	return IsA(path, IndexPath) ? ((const IndexPath *) path)->indexclauses != NIL
+								: IsA(path, BitmapHeapPath);
+}
+
+/*
+ * Is it cheaper to sort all the rows of "other" than to search an index's "searched" rows for a
+ * page of them?
+ *
+ * The planner takes a page to cost its share of the whole search.  That is far too little for the
+ * rows that are turned down, since each of the first rows lies on a page of its own.  The error is
+ * harmless against a plan that reads the whole table, which the search can turn into, and which is
+ * charged too little as well.  So this only ever prefers a plan that looks its rows up.
+ */
+bool
+cost_prefers_lookup(PlannerInfo *root, const IndexOptInfo *index, double searched,
+					const Path *other, int64 page_size)
+{
+	double passing = other->rows;
+	Cost lookup = other->total_cost;
+
+	if (searched <= passing || !is_lookup(other, index->rel))
+		return false;
+	for (int i = 1; i < root->simple_rel_array_size; i++)
+	{
+		const RelOptInfo *rel = root->simple_rel_array[i];
+
+		if (rel != NULL && bms_is_member(i, other->parent->relids))
+			passing *= doubt_guesses(root, rel, 1);
+	}
+	if (get_attavgwidth(planner_rt_fetch(index->rel->relid, root)->relid,
+						(AttrNumber) index->indexkeys[0]) <= (int) TOAST_POINTER_SIZE)
+		lookup += passing * READS_PER_DETOAST * random_page_cost;
+	return lookup <
+		   (double) page_size * (searched / passing - 1) * READS_PER_REJECTED * random_page_cost;
 }
 
 /*
@@ -188,8 +274,7 @@ cost_custom_scan(PlannerInfo *root, IndexOptInfo *index, List *conditions, Path 
 {
 	RelOptInfo *rel = index->rel;
 	double all = Max(index->tuples, 1);
-	double rows =
-		clamp_row_est(all * clauselist_selectivity(root, conditions, rel->relid, JOIN_INNER, NULL));
+	double rows = cost_selected_rows(root, index, conditions);
 	double share = rows / all;
 	int ef = setting_effective_ef_search();
 	Cost first_round =

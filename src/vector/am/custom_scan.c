@@ -189,12 +189,20 @@ custom_scan_limit(PlanState *scan, Allowance *allowance)
 	((CustomSearch *) scan)->allowance = allowance;
 }
 
-/* Return how many rows the scan's current search has returned.  A Result may lie above the scan. */
+/*
+ * Return how many rows the current search has returned.  A Result may lie above the scan, or an
+ * Append that has just returned one of its rows.
+ */
 int64
 custom_scan_returned(const PlanState *scan)
 {
 	while (!nearest_is_scan(scan->plan))
-		scan = outerPlanState(scan);
+	{
+		const AppendState *parts = (const AppendState *) scan;
+
+		scan =
+			IsA(scan, AppendState) ? parts->appendplans[parts->as_whichplan] : outerPlanState(scan);
+	}
 	return ((const CustomSearch *) scan)->returned;
 }
 

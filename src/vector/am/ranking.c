@@ -52,7 +52,8 @@ struct Ranking
 	bool may_scan_table;
 	int64 accepted; /* these two count the filter's answers */
 	int64 rejected;
-	List *taken; /* ItemPointers of the versions that are no longer candidates, but were accepted */
+	List *asked;				/* ItemPointers of the versions that they are for */
+	ItemPointerData scanned_to; /* if valid, the filter has answered for all versions up to this */
 	int64 table_scans;
 
 	/* Made when the first distance is computed. */
@@ -102,7 +103,8 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->query_is_null = isnull;
 	ranking->search = search_begin(side, isnull ? NULL : &vector, wanted, exact);
 	ranking->searching = true;
-	ranking->may_scan_table = setup->accepts != NULL && setup->may_ask_again;
+	ranking->may_scan_table =
+		setup->accepts != NULL && setup->heap->rd_tableam == GetHeapamTableAmRoutine();
 	ranking->candidates = pairingheap_allocate(compare_candidates, NULL);
 	ranking->fetch = table_index_fetch_begin(setup->heap);
 	return ranking;
@@ -132,6 +134,24 @@ start_round(Ranking *ranking)
 	}
 }
 
+static List *
+append_tid(List *list, ItemPointerData tid)
+{
+	return lappend(list, memcpy(palloc(sizeof(tid)), &tid, sizeof(tid)));
+}
+
+/* Note that the filter has answered for a version, so that scan_table() will pass over it. */
+static void
+note_asked(Ranking *ranking, ItemPointerData version)
+{
+	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
+
+	ranking->asked = append_tid(ranking->asked, version);
+	ranking->may_scan_table =
+		list_length(ranking->asked) * sizeof(Candidate) <= (Size) work_mem * 1024;
+	MemoryContextSwitchTo(caller);
+}
+
 /* Put a candidate's row in the slot.  Returns false if it is invisible or fails the filter. */
 static bool
 fetch_row(Ranking *ranking, Candidate *candidate)
@@ -158,6 +178,11 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 	}
 
 	*tid = setup->slot->tts_tid;
+	if (ItemPointerIsValid(&ranking->scanned_to) &&
+		ItemPointerCompare(tid, &ranking->scanned_to) <= 0)
+		return false;
+	if (ranking->may_scan_table)
+		note_asked(ranking, *tid);
 	candidate->accepted = setup->accepts == NULL || setup->accepts(setup->arg);
 	ranking->accepted += candidate->accepted;
 	ranking->rejected += !candidate->accepted;
@@ -244,9 +269,9 @@ narrow(Ranking *ranking, Candidate *candidate)
 }
 
 static int
-compare_tids(const void *a, const void *b)
+compare_tids(const ListCell *a, const ListCell *b)
 {
-	return ItemPointerCompare((ItemPointer) a, (ItemPointer) b);
+	return ItemPointerCompare(lfirst(a), lfirst(b));
 }
 
 /* Return the number of rows in the table, roughly.  A partial index has fewer. */
@@ -265,26 +290,15 @@ max_scanned_rows(const Ranking *ranking)
 					 Min(work_mem * 1024.0, MaxAllocSize) / sizeof(Candidate));
 }
 
-/* Make a candidate of each of these visible rows that has not been taken yet, and of no others. */
+/* Make a candidate of each of these visible rows, which have passed the filter. */
 static void
-replace_candidates(Ranking *ranking, List *versions)
+add_accepted(Ranking *ranking, List *versions)
 {
-	ItemPointer taken = palloc(list_length(ranking->taken) * sizeof(ItemPointerData));
-	size_t ntaken = 0;
-
-	foreach_ptr(ItemPointerData, version, ranking->taken)
-		taken[ntaken++] = *version;
-	qsort(taken, ntaken, sizeof(ItemPointerData), compare_tids);
-
-	pairingheap_reset(ranking->candidates);
 	foreach_ptr(ItemPointerData, version, versions)
 	{
-		Candidate *candidate;
+		Candidate *candidate = palloc(sizeof(Candidate));
 
 		CHECK_FOR_INTERRUPTS();
-		if (bsearch(version, taken, ntaken, sizeof(ItemPointerData), compare_tids) != NULL)
-			continue;
-		candidate = palloc(sizeof(Candidate));
 		*candidate = (Candidate){.neighbor.tid = *version, .accepted = true, .version = *version};
 		(void) fetch_row(ranking, candidate);
 		measure(ranking, &candidate->neighbor);
@@ -292,16 +306,22 @@ replace_candidates(Ranking *ranking, List *versions)
 	}
 }
 
-static List *
-append_tid(List *list, ItemPointerData tid)
+/* Was the filter asked about this version?  Versions come in order, and *next keeps the place. */
+static bool
+was_asked(const Ranking *ranking, ItemPointer version, int *next)
 {
-	return lappend(list, memcpy(palloc(sizeof(tid)), &tid, sizeof(tid)));
+	int order = -1;
+
+	while (*next < list_length(ranking->asked) &&
+		   (order = ItemPointerCompare(list_nth(ranking->asked, *next), version)) < 0)
+		++*next;
+	return order == 0;
 }
 
 /*
- * Try the filter on every row of the table, and end the search with those that pass.  If they turn
- * out to be many, give up and leave the search as it was.  The scan begins at the first block, so
- * that ties come in the same order every time.
+ * Try the filter on the table's other rows, in the order of their TIDs, and end the search with
+ * those that pass.  If they turn out to be many, give up and go on with the search.  The answers so
+ * far are then kept only if they may not be asked for again.
  */
 static void
 scan_table(Ranking *ranking)
@@ -311,35 +331,29 @@ scan_table(Ranking *ranking)
 	TableScanDesc scan = table_beginscan_strat(setup->heap, setup->snapshot, 0, NULL, true, false);
 	int most = max_scanned_rows(ranking);
 	List *versions = NIL;
+	int next = 0;
 
+	list_sort(ranking->asked, compare_tids);
 	while (list_length(versions) <= most &&
 		   table_scan_getnextslot(scan, ForwardScanDirection, setup->slot))
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (setup->accepts(setup->arg))
+		if (!was_asked(ranking, &setup->slot->tts_tid, &next) && setup->accepts(setup->arg))
 			versions = append_tid(versions, setup->slot->tts_tid);
 	}
 	ExecClearTuple(setup->slot);
 	table_endscan(scan);
-	if (list_length(versions) <= most)
-	{
-		replace_candidates(ranking, versions);
-		ranking->searching = false;
-	}
+
+	ranking->searching = list_length(versions) > most;
+	if (!ranking->searching)
+		ItemPointerSet(&ranking->scanned_to, MaxBlockNumber, MaxOffsetNumber);
+	else if (!setup->may_ask_again)
+		ranking->scanned_to = *(ItemPointer) llast(versions);
+	if (ItemPointerIsValid(&ranking->scanned_to))
+		add_accepted(ranking, versions);
 	list_free_deep(versions);
 	ranking->may_scan_table = false;
 	ranking->table_scans++;
-	MemoryContextSwitchTo(caller);
-}
-
-/* Note that a row has been returned, so that scan_table() will not find it again. */
-static void
-note_taken(Ranking *ranking, const Candidate *candidate)
-{
-	MemoryContext caller = MemoryContextSwitchTo(ranking->context);
-
-	ranking->taken = append_tid(ranking->taken, candidate->version);
-	ranking->may_scan_table = list_length(ranking->taken) <= max_scanned_rows(ranking);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -396,11 +410,7 @@ take_nearest(Ranking *ranking)
 			nearest->neighbor.bounds.upper <= clear)
 		{
 			if (fetch_row(ranking, nearest))
-			{
-				if (ranking->may_scan_table)
-					note_taken(ranking, nearest);
 				return nearest;
-			}
 		}
 		else if (narrow(ranking, nearest))
 		{

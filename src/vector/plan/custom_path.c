@@ -77,6 +77,19 @@ custom_path_is(const Path *path)
 	return IsA(path, CustomPath) && ((const CustomPath *) path)->methods == &path_methods;
 }
 
+/* Return the index that a custom path searches. */
+IndexOptInfo *
+custom_path_index(const Path *path)
+{
+	Oid oid =
+		list_nth_oid(linitial(((const CustomPath *) path)->custom_private), CUSTOM_SCAN_INDEX);
+
+	foreach_ptr(IndexOptInfo, index, path->parent->indexlist)
+		if (index->indexoid == oid)
+			return index;
+	elog(ERROR, "the index of a search has vanished");
+}
+
 /* Can a row whose vector is NULL pass these restrictions? */
 static bool
 admits_nulls(IndexOptInfo *index, List *restrictions)
@@ -126,7 +139,7 @@ custom_path_make(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, Rel
 		list_concat_copy(rel->baserestrictinfo, params != NULL ? params->ppi_clauses : NIL);
 	List *balls = radius_list_balls(root, index, restrictions);
 	Conditions conditions = conditions_match(root, index, restrictions);
-	int ntested = list_length(balls) + list_length(conditions.values);
+	int ntested = list_length(balls) + list_length(conditions.restrictions);
 	Node *key = get_sortgroupclause_expr(shape->key, root->processed_tlist);
 	List *exprs =
 		list_make4(translate_for(root, rel->relid, key), custom_path_query(root, index, shape),

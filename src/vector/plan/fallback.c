@@ -21,13 +21,14 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "vector/am/cost.h"
 #include "vector/am/custom_scan.h"
 #include "vector/plan/custom_path.h"
 #include "vector/plan/fallback.h"
 #include "vector/plan/step.h"
 
 /* The share of the other plan's estimated cost that may be spent before the first row. */
-#define SEARCH_SHARE 0.05
+#define SEARCH_SHARE 0.015
 
 /* The search may find at least this many rows for each that comes out. */
 #define MIN_ALLOWANCE 20
@@ -195,27 +196,37 @@ can_run_twice(PlannerInfo *root)
 	return !contain_volatile_functions((Node *) root->parse);
 }
 
-/* Return how many rows the custom scans have that give a path its order; zero if there are none. */
-static double
-count_searched_rows(const Path *path)
+/* Return the custom scans that give a path its order. */
+static List *
+list_searches(Path *path)
 {
-	double rows = custom_path_is(path) ? path->rows : 0;
+	List *searches = custom_path_is(path) ? list_make1(path) : NIL;
 
 	if (IsA(path, NestPath))
-		return count_searched_rows(((const JoinPath *) path)->outerjoinpath);
+		searches = list_searches(((JoinPath *) path)->outerjoinpath);
 	if (IsA(path, MergeAppendPath) || IsA(path, AppendPath))
-		foreach_ptr(const Path, part,
-					IsA(path, AppendPath) ? ((const AppendPath *) path)->subpaths
-										  : ((const MergeAppendPath *) path)->subpaths)
-			rows += count_searched_rows(part);
-	return path->pathkeys != NIL ? rows : 0;
+		foreach_ptr(Path, part,
+					IsA(path, AppendPath) ? ((AppendPath *) path)->subpaths
+										  : ((MergeAppendPath *) path)->subpaths)
+			searches = list_concat(searches, list_searches(part));
+	return path->pathkeys != NIL ? searches : NIL;
+}
+
+static double
+count_rows(List *paths)
+{
+	double rows = 0;
+
+	foreach_ptr(const Path, path, paths)
+		rows += path->rows;
+	return rows;
 }
 
 /* Return a path that runs a search, and may turn to another path for the same rows. */
 static Path *
 fallback_path(PlannerInfo *root, Path *search, Path *other)
 {
-	Cost per_row = (search->total_cost - search->startup_cost) / count_searched_rows(search);
+	Cost per_row = (search->total_cost - search->startup_cost) / count_rows(list_searches(search));
 	double rows = Max(SEARCH_SHARE * other->total_cost / per_row, MIN_ALLOWANCE);
 	Const *allowance =
 		makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
@@ -225,23 +236,34 @@ fallback_path(PlannerInfo *root, Path *search, Path *other)
 	return step_path(&kind, search->parent, list_make2(search, sort), NIL, list_make1(allowance));
 }
 
-/* Put the node above each path of the query's last join that is led by a search. */
+/*
+ * Put the node above each path of the query's last join that is led by a search.  Drop such a path
+ * if the other plan is expected to be cheaper anyway.
+ */
 void
 fallback_add_to_paths(PlannerInfo *root, RelOptInfo *join)
 {
 	Path *other = NULL;
-	ListCell *cell;
+	List *paths = NIL;
 
 	/* The paths are in the order of their total costs. */
 	foreach_ptr(Path, path, join->pathlist)
 		if (other == NULL && path->param_info == NULL && path->pathtype != T_CustomScan &&
-			count_searched_rows(path) == 0)
+			list_searches(path) == NIL)
 			other = path;
-	if (other == NULL || !can_run_twice(root))
+	if (other == NULL)
 		return;
-	foreach(cell, join->pathlist)
-		if (count_searched_rows(lfirst(cell)) > 0)
-			lfirst(cell) = fallback_path(root, lfirst(cell), other);
+	foreach_ptr(Path, path, join->pathlist)
+	{
+		List *searches = list_searches(path);
+
+		if (searches == NIL)
+			paths = lappend(paths, path);
+		else if (!cost_prefers_lookup(root, custom_path_index(linitial(searches)),
+									  count_rows(searches), other, shape_page_size(root)))
+			paths = lappend(paths, can_run_twice(root) ? fallback_path(root, path, other) : path);
+	}
+	join->pathlist = paths;
 	set_cheapest(join);
 }
 

@@ -4,6 +4,7 @@
  *
  * radius.c makes exact scans for bounds on distance.  For a query that wants only its nearest rows
  * (shape.c), custom_path.c makes an approximate scan, and first_rows.c what must lie above that.
+ * Among joins, merge.c and fallback.c do so.
  */
 #include "postgres.h"
 
@@ -136,12 +137,39 @@ wants_nearest(PlannerInfo *root, IndexOptInfo *index, Shape *shape)
 		   shape_find_limit(root, shape);
 }
 
+/* Withdraw the index's ordered scans, and return true, if another index is the better way. */
+static bool
+yields_to_lookup(PlannerInfo *root, IndexOptInfo *index)
+{
+	RelOptInfo *rel = index->rel;
+	List *tested = conditions_match(root, index, rel->baserestrictinfo).restrictions;
+	Path *other = NULL;
+	List *kept = NIL;
+
+	/* The paths are in the order of their total costs. */
+	foreach_ptr(Path, path, rel->pathlist)
+	{
+		if (IsA(path, IndexPath) && ((IndexPath *) path)->indexinfo == index &&
+			path->pathkeys != NIL)
+			continue;
+		kept = lappend(kept, path);
+		if (other == NULL && path->param_info == NULL)
+			other = path;
+	}
+	if (other == NULL || !cost_prefers_lookup(root, index, cost_selected_rows(root, index, tested),
+											  other, shape_page_size(root)))
+		return false;
+	rel->pathlist = kept;
+	return true;
+}
+
 /* Add the paths of one index. */
 static void
 add_index_paths(PlannerInfo *root, IndexOptInfo *index)
 {
 	Shape shape;
-	bool nearest = wants_nearest(root, index, &shape) && !is_joined_on_key(root, &shape);
+	bool nearest = wants_nearest(root, index, &shape) && !is_joined_on_key(root, &shape) &&
+				   !yields_to_lookup(root, index);
 	Cost within_radius;
 	Path *path;
 
@@ -167,31 +195,74 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 			add_index_paths(root, index);
 }
 
+/* Return the cheapest search of a table that takes its vector or a condition from "outer", or NULL.
+ */
+static Path *
+make_inner_search(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Relids outer)
+{
+	Path *best = NULL;
+
+	foreach_ptr(IndexOptInfo, index, rel->indexlist)
+	{
+		Node *query = is_usable(root, index) ? custom_path_query(root, index, shape) : NULL;
+		Path *search;
+
+		if (query == NULL || !bms_is_subset(pull_varnos(root, query), outer) ||
+			(!contain_var_clause(query) &&
+			 conditions_match(root, index, get_baserel_parampathinfo(root, rel, outer)->ppi_clauses)
+					 .values == NIL) ||
+			!shape_find_limit(root, shape) ||
+			(search = custom_path_make(root, index, shape, outer)) == NULL)
+			continue;
+		search = custom_path_for_page(root, search, EXTENT_FIRST_ROWS);
+		if (best == NULL || search->total_cost < best->total_cost)
+			best = search;
+	}
+	return best;
+}
+
+/* Append such a search of a table, or of each of its partitions.  Returns false if one has none. */
+static bool
+list_inner_searches(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Relids outer,
+					List **searches)
+{
+	if (IS_DUMMY_REL(rel))
+		return true;
+	if (!IS_PARTITIONED_REL(rel))
+	{
+		*searches = lappend(*searches, make_inner_search(root, shape, rel, outer));
+		return llast(*searches) != NULL;
+	}
+	for (int i = 0; i < rel->nparts; i++)
+		if (rel->part_rels[i] != NULL &&
+			!list_inner_searches(root, shape, rel->part_rels[i], outer, searches))
+			return false;
+	return true;
+}
+
 /*
  * For the last join of a query, add a nested loop that searches the index once for each outer row,
  * if that row gives the query vector or a filter column's value.  The query's first k rows are
  * among the first k of those searches, provided that nothing removes rows afterwards.
  */
 static void
-add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, IndexOptInfo *index,
+add_search_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, RelOptInfo *inner,
 				JoinPathExtraData *extra)
 {
+	Relids relids = outer->parent->relids;
 	JoinCostWorkspace workspace;
+	List *searches = NIL;
 	NestPath *loop;
 	Shape shape;
-	Node *query;
 	Path *search;
 
 	if (!shape_read(root, &shape) || list_length(shape.pathkeys) > 1 ||
 		root->parse->distinctClause != NIL || root->rowMarks != NIL ||
-		(query = custom_path_query(root, index, &shape)) == NULL ||
-		(!contain_var_clause(query) &&
-		 conditions_match(root, index, extra->restrictlist).values == NIL) ||
-		!bms_is_subset(pull_varnos(root, query), outer->parent->relids) ||
-		!shape_find_limit(root, &shape) ||
-		(search = custom_path_make(root, index, &shape, outer->parent->relids)) == NULL)
+		!list_inner_searches(root, &shape, inner, relids, &searches) || searches == NIL)
 		return;
-	search = custom_path_for_page(root, search, EXTENT_FIRST_ROWS);
+	search = IS_PARTITIONED_REL(inner) ? (Path *) create_append_path(root, inner, searches, NIL,
+																	 NIL, relids, 0, false, -1)
+									   : linitial(searches);
 	initial_cost_nestloop(root, &workspace, JOIN_INNER, outer, search, extra);
 	loop = create_nestloop_path(root, join, JOIN_INNER, &workspace, extra, outer, search,
 								extra->restrictlist, NIL, NULL);
@@ -219,13 +290,11 @@ set_join_pathlist(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 		return;
 	if (!enable_indexscan || list_length(root->join_info_list) != (distinct ? 1 : 0) ||
 		root->placeholder_list != NIL || !bms_equal(join->relids, root->all_baserels) ||
-		path->param_info != NULL)
+		path->param_info != NULL || inner->reloptkind != RELOPT_BASEREL)
 		return;
 	if (distinct && (path = (Path *) create_unique_path(root, outer, path, extra->sjinfo)) == NULL)
 		return;
-	foreach_ptr(IndexOptInfo, index, inner->indexlist)
-		if (is_usable(root, index))
-			add_search_loop(root, join, path, index, extra);
+	add_search_loop(root, join, path, inner, extra);
 }
 
 /* Can the query have a path that owes its order to the custom scan?  Sets *shape. */

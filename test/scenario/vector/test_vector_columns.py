@@ -46,6 +46,11 @@ def work(db, query):
         name: int(count) for name, count in re.findall(r"(\w[\w ]+): (\d+)$", plan, re.MULTILINE)}
 
 
+def compared(db, query):
+    """The codes that all the searches of a query compare."""
+    return sum(map(int, re.findall(r"Codes Compared: (\d+)", db.plan(query, "ANALYZE"))))
+
+
 def tenants(db, method, rows=600, options=""):
     db.sql("""CREATE TABLE t (id int, v real[], tenant int GENERATED ALWAYS AS (id % 20) STORED,
                               meta jsonb DEFAULT '{"lang": "en"}')""")
@@ -202,6 +207,53 @@ def test_conditions_from_a_query_a_policy_and_a_join(vdb):
     vdb.sql("RESET ROLE")
     assert vdb.sql(lateral) == vdb.scanned(lateral)
     assert work(vdb, lateral)["Codes Compared"] == 120
+
+
+def test_a_join_reaches_each_partition(vdb):
+    vdb.sql("""CREATE TABLE t (id int, v real[], tenant int) PARTITION BY RANGE (id);
+               CREATE TABLE a (tenant int, v real[], id int);
+               ALTER TABLE t ATTACH PARTITION a FOR VALUES FROM (0) TO (300);
+               CREATE TABLE b PARTITION OF t DEFAULT PARTITION BY LIST (tenant);
+               CREATE TABLE b7 PARTITION OF b FOR VALUES IN (7);
+               CREATE TABLE b0 PARTITION OF b DEFAULT;
+               CREATE TABLE members AS SELECT unnest('{6,7,7,NULL}'::int[]) AS n""")
+    vdb.insert(BASE[:900])
+    vdb.sql(f"""UPDATE t SET tenant = id % 60; {INDEX} (v real_l2_ops, tenant);
+                SET random_page_cost = 0.01; ANALYZE members; ANALYZE t (id, tenant)""")
+    vdb.sql("VACUUM t")
+    for source, selected in (("t JOIN members ON n = tenant", 45),
+                             ("t WHERE tenant IN (SELECT n FROM members)", 30),
+                             ("t JOIN members ON n = tenant AND id BETWEEN 0 AND 299", 15)):
+        for page in "LIMIT 7", "LIMIT 7 OFFSET 7":
+            query = f"SELECT id FROM {source} ORDER BY {DISTANCE} {page}"
+            assert vdb.sql(query) == vdb.scanned(query), query
+        assert compared(vdb, query) == selected, source
+
+
+def test_alternatives_containment_and_outer_joins(vdb):
+    tenants(vdb, "hnsw")
+    vdb.sql("""SET random_page_cost = 0.01; UPDATE t SET meta = '{"lang": "x"}' WHERE id < 8;
+               UPDATE t SET meta = '{"lang": ["x"]}' WHERE id = 8;
+               CREATE TABLE names AS SELECT n, n::text AS name FROM generate_series(5, 9) n;
+               ALTER TABLE names ADD PRIMARY KEY (n); ANALYZE names""")
+    vdb.sql("VACUUM t")
+    left = "t LEFT JOIN names ON n = tenant WHERE"
+    for source, selected in (("t WHERE tenant = 7 OR tenant = (SELECT 8) OR tenant = 7", 60),
+                             ("""t WHERE meta @> '{"lang": "x"}'""", 8),
+                             ("""t WHERE meta @> (SELECT '{"lang": "x"}'::jsonb)""", 8),
+                             (f"{left} tenant = 7 AND (name IS NULL OR name > '')", 30)):
+        vdb.nearest(source, DISTANCE, recall=1)
+        query = f"SELECT id FROM {source} ORDER BY {DISTANCE} LIMIT 5"
+        assert compared(vdb, query) == selected, source
+    for source in ("t WHERE tenant = 7 OR tenant = 8::int8", "t WHERE tenant = 7 OR id = 8",
+                   "t WHERE tenant = 7 OR tenant > 18", "t WHERE tenant <> 7",
+                   f"{left} name IS NULL", f"{left} name IS NULL AND tenant = 7",
+                   "names LEFT JOIN t ON n = tenant AND id > 100 WHERE id IS NOT NULL",
+                   *(f"t WHERE meta @> (SELECT '{value}'::jsonb)"
+                     for value in ("{}", "[]", '"x"', '{"lang": 1.0}', '{"lang": null}',
+                                   '{"lang": ["x"]}'))):
+        query = f"SELECT id FROM {source} ORDER BY {DISTANCE} LIMIT 10"
+        vdb.check(vdb.column(query), source, DISTANCE, 10)
 
 
 @approximate_methods

@@ -114,6 +114,8 @@ def test_equal_volatile_calls_stay_apart(db):
 
 def test_pages_neither_repeat_nor_skip(db):
     truth = dict(db.scanned(f"SELECT id, {D} FROM t"))
+    db.sql(f"""CREATE TABLE q AS SELECT {Q}::real[] AS query, n FROM generate_series(0, 1) n;
+               ANALYZE q""")
     sizes = 7, 20, 20, 3, 50, 150
     for query in (f"SELECT id FROM t ORDER BY {D}", f"SELECT id FROM t ORDER BY {D}, id",
                   f"SELECT id FROM t WHERE id % 12 = 0 OR id < 0 ORDER BY 1 - {D} DESC",
@@ -121,6 +123,11 @@ def test_pages_neither_repeat_nor_skip(db):
                   f"SELECT id FROM (SELECT id FROM t ORDER BY {D}) s",
                   f"SELECT id, rank() OVER (ORDER BY {D}) FROM t",
                   f"SELECT id, row_number() OVER (ORDER BY {D}, id) FROM t",
+                  f"SELECT id, rank() OVER (ORDER BY {D}) FROM t, generate_series(1, 1)",
+                  f"SELECT id, rank() OVER (ORDER BY {D}, id) FROM t WHERE random() < 2",
+                  "SELECT id FROM t, q WHERE n = 0 ORDER BY v <=> query",
+                  "SELECT id FROM t, q WHERE id % 2 = n ORDER BY 1 - (v <=> query) DESC",
+                  "SELECT id, rank() OVER (ORDER BY v <=> query) FROM t, q WHERE id % 2 = n",
                   f"SELECT DISTINCT id, {D} AS d FROM t ORDER BY d",
                   f"SELECT id FROM t ORDER BY {D} FOR SHARE"):
         with db.settings({"enable_seqscan": "off"}):
@@ -130,6 +137,21 @@ def test_pages_neither_repeat_nor_skip(db):
         assert all(page == sorted(page, key=truth.get) for page in pages), query
         assert sorted(sum(pages, []), key=truth.get) == whole and len(whole) == sum(sizes), query
     assert work(db, f"SELECT id FROM t ORDER BY {D} LIMIT 10 OFFSET 3900")["rows"] == 3910
+
+
+def test_distinct_keeps_to_work_mem(db):
+    truth = dict(db.scanned(f"SELECT id, {D} FROM t"))
+    db.sql("INSERT INTO t TABLE t; SET work_mem = '64kB'; SET enable_seqscan = off")
+    query = f"SELECT DISTINCT id, {D} AS d, repeat(id::text, 50) FROM t ORDER BY d"
+    assert "PushidxDistinct" in db.plan(f"{query} LIMIT 10 OFFSET 3000")
+    with db.conn.transaction():
+        db.sql(f"DECLARE c CURSOR FOR {query} LIMIT 10 OFFSET 3000; MOVE 1 IN c")
+        assert 0 < db.value("""SELECT sum(total_bytes) FROM pg_backend_memory_contexts
+                               WHERE name = 'pushidx step'""") < 200_000
+    pages = [db.column(f"{query} LIMIT {size} OFFSET {offset}")
+             for offset, size in ((0, 100), (100, 900), (1000, 9000))]
+    assert all(page == sorted(page, key=truth.get) for page in pages)
+    assert sorted(sum(pages, [])) == sorted(truth)
 
 
 def test_a_wide_search_serves_several_rounds(db):
@@ -159,7 +181,8 @@ def test_a_similarity_puts_null_and_nan_first(db):
 def test_a_search_that_comes_up_short_makes_one_pass(db):
     for where, sweeps, scans in ((f"{D} < 0.45", 1, 0), (f"1 - {D} > 0.99", 1, 0),
                                  ("id % 5000 = -1", 0, 1), ("id % 300 = 0", 0, 1),
-                                 (f"{D} < 2 AND id % 300 = 0", 0, 1)):
+                                 (f"{D} < 2 AND id % 300 = 0", 0, 1),
+                                 ("id % 300 = (random() > 1)::int", 0, 1)):
         query = f"SELECT id FROM t WHERE {where} ORDER BY {D} LIMIT 50"
         assert db.indexed(query) == db.scanned(query), where
         with db.settings({"enable_seqscan": "off"}):
@@ -167,6 +190,63 @@ def test_a_search_that_comes_up_short_makes_one_pass(db):
         assert (counts["Exact Sweeps"], counts["Table Scans"]) == (sweeps, scans), where
     db.nearest(f"t WHERE {D} > 1", D, 20, recall=1)
     assert db.sql(f"SELECT id FROM t WHERE {D} < (SELECT NULL::float8) ORDER BY {D} LIMIT 5") == []
+
+
+def test_a_volatile_filter_is_asked_once_for_each_row(db):
+    far = db.scanned(f"SELECT {D} AS d FROM t ORDER BY 1 OFFSET 500 LIMIT 1")[0].d
+    db.sql("CREATE SEQUENCE calls; SET enable_seqscan = off")
+    for where in "id % 500 = 0", f"{D} > {far}":  # the second makes the scan of the table give up
+        query = f"""SELECT id FROM t WHERE CASE WHEN nextval('calls') > 0 THEN {where} END
+                    ORDER BY {D} LIMIT 4000"""
+        db.sql("ALTER SEQUENCE calls RESTART; SET enable_sort = off")
+        assert work(db, query)["Table Scans"] == 1 and db.value("SELECT currval('calls')") == 4000
+        assert db.sql(query) == db.scanned(query)
+
+
+@pytest.mark.parametrize("table", ["t", "parted"])
+def test_a_search_gives_way_if_a_join_turns_its_rows_down(db, table):
+    db.sql("""CREATE TABLE u AS SELECT id AS ref FROM t; CREATE INDEX ON u (ref); ANALYZE u;
+               CREATE TABLE parted (LIKE t) PARTITION BY HASH (id);
+               CREATE TABLE p0 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+               CREATE TABLE p1 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+               INSERT INTO parted TABLE t; ANALYZE parted (id);
+               CREATE INDEX ON parted USING pushidx (v) WITH (m = 4, ef_construction = 8)""")
+    join = f"SELECT id, {D} FROM {table} JOIN u ON ref = id ORDER BY 2"
+    assert "never executed" in db.plan(f"{join} LIMIT 10", "ANALYZE")
+
+    # The planner does not know that few rows are left.  The nearest of them are there twice.
+    db.sql(f"""DELETE FROM u WHERE ref % 400 > 0;
+               INSERT INTO u SELECT id FROM (SELECT id FROM t ORDER BY {D} LIMIT 3) s,
+                                            generate_series(1, 2)""")
+    truth = db.scanned(join)
+    for locking in "", "FOR UPDATE":
+        assert db.sql(f"{join} LIMIT 20 {locking}") == truth
+        assert work(db, f"{join} LIMIT 20 {locking}")["rows"] < 400
+    assert [row for n in range(0, 20, 5) for row in db.sql(f"{join} LIMIT 5 OFFSET {n}")] == truth
+    again = f"""SELECT ARRAY(SELECT id FROM {table} JOIN u ON ref = id AND ref + id <> n
+                             ORDER BY {D} LIMIT 20) FROM generate_series(0, 1600, 800) n"""
+    assert "PushidxFallback" in db.plan(again) and db.sql(again) == db.scanned(again)
+
+
+def test_a_few_rows_are_looked_up_in_their_b_tree(db):
+    db.sql("""CREATE INDEX ON t (id); CREATE TABLE owners AS SELECT id, id % 400 AS who FROM t;
+              CREATE INDEX ON owners (id); CREATE INDEX ON owners (who); ANALYZE owners""")
+    join = "t JOIN owners USING (id) WHERE"
+    for source, searches in (("t WHERE id < 40", False), ("t WHERE id < 2000", True),
+                             (f"{join} who = 7", False), (f"{join} who < 200", True)):
+        plan = db.plan(f"SELECT id FROM {source} ORDER BY {D} LIMIT 10")
+        assert ("t_v" in plan) == searches, plan
+
+
+def test_the_offset_does_not_change_the_plan(db):
+    def cost(offset):
+        plan = db.plan(f"SELECT id FROM t WHERE id < 9 ORDER BY {D} LIMIT 2 OFFSET {offset}",
+                       "COSTS")
+        assert "Sort" in plan
+        return re.search(r"cost=(\S+)", plan)[1]
+
+    db.sql("SET cpu_operator_cost = 1; CREATE INDEX ON t (id)")
+    assert cost(0) == cost(6)
 
 
 def test_json_filters_use_the_index(db):

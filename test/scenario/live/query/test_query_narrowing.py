@@ -168,6 +168,20 @@ def test_nearest_neighbours_watch_a_ball(db, tracker, method):
     assert all("add 5" in query.news() for query in queries)
 
 
+def test_a_search_that_gives_way_watches_the_other_plans_rows(db, tracker):
+    db.sql("""CREATE INDEX ON tasks USING pushidx (v real_l2_ops) WITH (drift_threshold = -1);
+        DELETE FROM notes WHERE task BETWEEN 4 AND 396""")
+    text = """SELECT t.id FROM tasks t WHERE t.id IN (SELECT task FROM notes)
+              ORDER BY t.v <-> '{399, 1}'::real[] LIMIT 2"""
+    plan = "\n".join(db.column(f"EXPLAIN ANALYZE {text}"))
+    assert "PushidxFallback" in plan and "never executed" not in plan, plan
+    query = live(db, text)
+    db.sql("INSERT INTO notes VALUES (1000, 50)")
+    assert sorted(query.news().split(", ")) == ["add 50", "remove 2"]
+    db.sql("UPDATE tasks SET v = '{100, 0}' WHERE id = 0")
+    assert sorted(query.news().split(", ")) == ["add 0", "remove 50"]
+
+
 def test_a_similarity_watches_the_rows_that_sort_first(db, tracker):
     db.sql("""CREATE INDEX ON tasks USING pushidx (v real_l2_ops) WITH (drift_threshold = -1);
         SET enable_seqscan = off""")
