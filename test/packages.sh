@@ -101,7 +101,7 @@ for target; do
         need dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist
         need wordnet-base test -f /usr/share/wordnet/data.noun
         ;;
-    bench-guards)
+    bench-guards | bench-frameworks)
         need python3-numpy "$python" -c 'import numpy'
         need python3-venv "$python" -c 'import ensurepip'
         need wordnet-base test -f /usr/share/wordnet/data.noun

@@ -2,7 +2,8 @@
 # Each installs the Debian packages it lacks.  ARGS is passed on to the program.
 
 STANDALONE = demo shell web test test-all test-assert test-examples test-packages test-upgrade \
-	torture bench bench-vector bench-guards bench-rules bench-growth soak lint format dist deb
+	torture bench bench-vector bench-guards bench-rules bench-growth bench-frameworks \
+	soak lint format dist deb
 .PHONY: $(STANDALONE)
 
 # Debian's Python packages belong to this interpreter, which need not be the first on PATH.
@@ -22,7 +23,7 @@ bench:
 	@$(run) $@ $(ARGS)
 	@$(if $(ARGS),,$(MAKE) -s -f $(here)Makefile bench-vector)
 
-bench-vector bench-rules bench-growth:
+bench-vector bench-rules bench-growth bench-frameworks:
 	@PG_CONFIG=$${PG_CONFIG:-$$($(here)test/server.sh 18)} && export PG_CONFIG && \
 		$(run) $(subst -,.,$@) $(ARGS)
 
