@@ -51,7 +51,7 @@ vpath %.control $(srcdir)
 # PGXS's own dependency tracking confuses files of one name in different folders.
 $(OBJS): %.o: %.c $(here)Makefile
 	@$(MKDIR_P) $(@D)
-	$(CC) $(CFLAGS) $(CPPFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 $(filter src/vector/math/%,$(OBJS)): CFLAGS += -O3
 

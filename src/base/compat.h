@@ -26,6 +26,15 @@
 #include "commands/explain_state.h"
 #endif
 
+/* Add to the blocks that a relation's PgStat_TableStatus counts as fetched and as hit. */
+#if PG_VERSION_NUM >= 160000
+#define compat_count_buffer_hits(status, hits)                                                     \
+	((status)->counts.blocks_fetched += (hits), (status)->counts.blocks_hit += (hits))
+#else
+#define compat_count_buffer_hits(status, hits)                                                     \
+	((status)->t_counts.t_blocks_fetched += (hits), (status)->t_counts.t_blocks_hit += (hits))
+#endif
+
 /* May a subtransaction begin in parallel mode, as an EXCEPTION block's does? */
 #define COMPAT_PARALLEL_SUBTRANSACTIONS (PG_VERSION_NUM >= 170000)
 

@@ -4,7 +4,7 @@
  *
  * A recognizer of a clause on a document translates the clause's constant into a formula that holds
  * wherever the clause is true, and formula_cover() does the rest.  A NULL pointer stands for
- *"true". Functions that take formulas consume them.
+ * "true". Functions that take formulas consume them.
  */
 #ifndef PUSHIDX_GUARD_FORMULA_H
 #define PUSHIDX_GUARD_FORMULA_H

@@ -289,6 +289,8 @@ explain(CustomScanState *node, List *ancestors, ExplainState *es)
 	if (counts.table_scans > 0 || es->format != EXPLAIN_FORMAT_TEXT)
 		ExplainPropertyInteger("Table Scans", NULL, counts.table_scans, es);
 	ExplainPropertyInteger("Codes Compared", NULL, counts.comparisons, es);
+	if (counts.guesses > 0 || es->format != EXPLAIN_FORMAT_TEXT)
+		ExplainPropertyInteger("Sketches Compared", NULL, counts.guesses, es);
 	ExplainPropertyInteger("Distances Rechecked", NULL, counts.rechecks, es);
 }
 

@@ -10,8 +10,6 @@
 #include "vector/am/options.h"
 #include "vector/math/hash.h"
 
-#define DEFAULT_M 16
-#define DEFAULT_EF_CONSTRUCTION 64
 #define DEFAULT_DRIFT_THRESHOLD 256
 #define DEFAULT_DRIFT_SCALE_FACTOR 0.5
 #define MAX_DRIFT_SCALE_FACTOR 1e6
@@ -30,6 +28,20 @@ typedef struct Options
 	int drift_threshold;
 	double drift_scale_factor;
 } Options;
+
+/* The graph that a profile makes, where the options leave that open. */
+typedef struct GraphDefaults
+{
+	int m;
+	int ef_construction;
+	bool sketched;
+} GraphDefaults;
+
+static const GraphDefaults graph_defaults[NUM_PROFILES] = {
+	[PROFILE_BALANCED] = {24, 48, true},
+	[PROFILE_FAST] = {32, 160, true},
+	[PROFILE_SMALL] = {16, 64, false},
+};
 
 static relopt_kind kind;
 
@@ -206,6 +218,7 @@ Meta
 options_initial_meta(Relation index, uint64 default_seed)
 {
 	const Options *options = options_of(index);
+	const GraphDefaults *graph = &graph_defaults[profile_of(options)];
 	const char *seed = text_of(options, options->seed);
 
 	return (Meta){.magic = STORE_MAGIC,
@@ -213,10 +226,11 @@ options_initial_meta(Relation index, uint64 default_seed)
 				  .seed = seed != NULL ? seed_from_text(seed) : default_seed,
 				  .method = method_of(options),
 				  .metric = metric_of(index),
-				  .m = options->m > 0 ? options->m : DEFAULT_M,
+				  .m = options->m > 0 ? options->m : graph->m,
 				  .ef_construction = options->ef_construction > 0 ? options->ef_construction
-																  : DEFAULT_EF_CONSTRUCTION,
+																  : graph->ef_construction,
 				  .lists_asked = options->lists,
 				  .entry = NO_SLOT,
-				  .profile = profile_of(options)};
+				  .profile = profile_of(options),
+				  .sketched = method_of(options) == METHOD_HNSW && graph->sketched};
 }

@@ -463,6 +463,7 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 	counts->sweeps += ranking->search->sweeps;
 	counts->table_scans += ranking->table_scans;
 	counts->comparisons += ranking->search->side->comparisons;
+	counts->guesses += ranking->search->side->guesses;
 	counts->rechecks += ranking->rechecks;
 }
 

@@ -46,6 +46,7 @@ typedef struct RankingCounts
 	int64 sweeps;
 	int64 table_scans;
 	int64 comparisons;
+	int64 guesses;
 	int64 rechecks; /* distances computed from the heap */
 } RankingCounts;
 

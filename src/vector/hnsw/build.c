@@ -32,6 +32,7 @@
 #include "vector/hnsw/hnsw.h"
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
+#include "vector/index/sketches.h"
 
 /*
  * The nodes of one batch cannot link to each other, so a batch is kept to a small fraction of the
@@ -297,7 +298,7 @@ choose_links(Linker *linker, Route route)
 	local_code_load(graph->side, &linker->local, route.slot);
 	graph_search(graph, &linker->local, graph_entry(route.start, linker->level),
 				 graph->side->store.meta.ef_construction);
-	graph_choose(graph, &graph->beam, &links);
+	(void) graph_choose(graph, &graph->beam, &links);
 	none.count = 0;
 	(void) graph_replace_links(graph, route.slot, &none, &links);
 }
@@ -417,16 +418,17 @@ pushidx_build_main(dsm_segment *segment, shm_toc *toc)
 }
 
 /*
- * Return how many bytes of pages to keep in plain memory.  Only AREA_NODES counts, as linking
- * hardly ever reads the details.  A sixteenth of maintenance_work_mem is left for the linking
- * itself.
+ * Return how many bytes of pages to keep in plain memory.  Only the sketches and the nodes count,
+ * as linking hardly ever reads the details.  A sixteenth of maintenance_work_mem is left for the
+ * linking itself.
  */
 static Size
 choose_image_size(const SideIndex *side)
 {
+	const AreaMap *areas = side->store.areas;
 	Size allowed = (Size) maintenance_work_mem * 1024 / 16 * (METHOD_SHARE - 1) / BLCKSZ;
 
-	return Min(allowed, side->store.areas[AREA_NODES].pages) * BLCKSZ;
+	return Min(allowed, areas[AREA_SKETCHES].pages + areas[AREA_NODES].pages) * BLCKSZ;
 }
 
 /* hnsw's SideMethod.build, which runs in the leader. */
@@ -439,11 +441,14 @@ hnsw_build(SideIndex *side, BuildInput *input)
 	ParallelContext *parallel = NULL;
 	Storing storing = {input, graph_begin(side, 1), entry_make(side)};
 	uint32 largest_batch = batch_size(input->counts.vectors);
+	uint64 nodes = input->counts.vectors + input->counts.vectors / (side->store.meta.m - 1);
 	SharedBuild *shared;
 	Size image_size;
 	Size size;
 
-	node_reserve(side, input->counts.vectors + input->counts.vectors / (side->store.meta.m - 1));
+	/* The image holds the earliest pages, and the sketches are read the most. */
+	sketches_reserve(side, nodes + side->store.areas[AREA_NODES].per_page);
+	node_reserve(side, nodes);
 	image_size = choose_image_size(side);
 	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)

@@ -8,6 +8,7 @@
 #include "utils/memutils.h"
 
 #include "vector/hnsw/graph.h"
+#include "vector/hnsw/steer.h"
 
 /* A search visits about this many nodes for each that it keeps. */
 #define VISITS_PER_WIDTH 12
@@ -45,7 +46,8 @@ graph_begin(SideIndex *side, int widest_beam)
 	graph->links_size = graph_links_size(side);
 	graph->beam.items = palloc(widest_beam * sizeof(Scored));
 	graph->frontier = (Shortlist){palloc(2 * sizeof(Scored) * widest_beam), 0, 2 * widest_beam};
-	slot_set_init(&graph->visited, widest_beam * VISITS_PER_WIDTH);
+	graph->steering = steer_begin(side, widest_beam);
+	slot_set_init(&graph->visited, graph->steering != NULL ? 0 : widest_beam * VISITS_PER_WIDTH);
 	return graph;
 }
 
@@ -157,6 +159,44 @@ score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int 
 }
 
 /*
+ * Copy the links of a node that is read without a pin.  Returns false unless they all lead to slots
+ * that we know to exist, as they need not if the bytes are another page's.
+ */
+static inline bool
+copy_unpinned_links(const Graph *graph, const SideNode *node, Links *links)
+{
+	const AreaMap *areas = graph->side->store.areas;
+	const volatile Links *stored = node_own_part(node);
+	uint32 count = stored->count;
+	uint32 highest = 0;
+
+	if (count > (uint32) graph->max_links)
+		return false;
+	memcpy(links->slots, unvolatize(const uint32 *, &stored->slots[0]), count * sizeof(uint32));
+	links->count = count;
+	for (uint32 i = 0; i < count; i++)
+		highest = Max(highest, links->slots[i]);
+	return highest < Min(areas[AREA_NODES].capacity, areas[AREA_SKETCHES].capacity);
+}
+
+/*
+ * Score a node, and copy the slots that it links to, which may only steer a search.  Returns false
+ * unless it is a plain or half-dead node of this level.
+ */
+bool
+graph_visit(Graph *graph, LocalCode *local, uint32 slot, int level, double *score, Links *links)
+{
+	UnpinnedRead unpinned = store_locate_unpinned(&graph->side->store, AREA_NODES, slot);
+	const SideNode *node = node_unpinned(graph->side, unpinned);
+
+	if (node != NULL && copy_unpinned_links(graph, node, links) &&
+		score_unpinned(graph, local, unpinned, level, score))
+		return true;
+	return score_locked(graph, local, slot, level, true, score) &&
+		   graph_read_links(graph, slot, links) != NODE_FREE;
+}
+
+/*
  * If the slot holds a plain node of this level, score the node against a code, and add it to the
  * shortlist if the score is good enough.
  */
@@ -255,6 +295,9 @@ follow_nearest(Graph *graph, uint32 *fresh)
 /*
  * Search one level from a start point, leaving up to "width" near nodes in the beam, nearest first.
  * The search passes through half-dead nodes, and may return them.
+ *
+ * Where there are sketches they steer it.  If they prove too crude, it goes on from the best node
+ * that they found, and scores every node that it meets.
  */
 void
 graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
@@ -266,6 +309,14 @@ graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 	/* A reader may have begun at a former entry, whose tower VACUUM has since removed. */
 	if (start.slot == NO_SLOT)
 		return;
+	if (graph->steering != NULL && !graph->side->scores_finely)
+	{
+		if (steer_search(graph, local, start.slot, start.level))
+			return;
+		if (beam->count > 0)
+			start.slot = beam->items[0].slot;
+		beam->count = 0;
+	}
 	if (graph->visited.count > 0)
 		slot_set_clear(&graph->visited);
 	visit_start(graph, local, start.slot, start.level);
@@ -368,13 +419,17 @@ is_covered(Graph *graph, const SideNode *node, const Scored *candidate, double n
  * should point in different directions, or a search could not leave a cluster.  So a candidate is
  * passed over if it is "covered", that is, nearer to a node already chosen than to the node being
  * linked.
+ *
+ * Returns how many of the links, from the first, an inserter should answer with a link back.
  */
-void
+int
 graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 {
 	SideIndex *side = graph->side;
 	uint32 covered[MAX_LINKS];
+	int least = graph->max_links / (sketches_exist(side) ? 2 : 4);
 	int ncovered = 0;
+	int answered;
 	int count = 0;
 
 	make_room_to_choose(graph);
@@ -397,10 +452,14 @@ graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 
 	/*
 	 * One near or long vector can cover all the others, so fill up to a minimum with covered links.
+	 * Where there are sketches, a link costs a search so little that more of them pay.  But each
+	 * link back costs an inserter a WAL record.
 	 */
-	for (int i = 0; i < ncovered && count < graph->max_links / 4; i++)
+	answered = Max(count, graph->max_links / 4);
+	for (int i = 0; i < ncovered && count < least; i++)
 		links->slots[count++] = covered[i];
 	links->count = count;
+	return Min(answered, count);
 }
 
 /*
@@ -438,7 +497,7 @@ graph_link(Graph *graph, uint32 from, uint32 to, int level)
 			graph_offer(graph, &graph->owner, i < old.count ? old.slots[i] : to, level,
 						&candidates);
 		shortlist_sort(&candidates);
-		graph_choose(graph, &candidates, &new);
+		(void) graph_choose(graph, &candidates, &new);
 	} while (!graph_replace_links(graph, from, &old, &new));
 }
 

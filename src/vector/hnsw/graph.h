@@ -27,6 +27,8 @@ typedef struct Links
 	uint32 slots[MAX_LINKS];
 } Links;
 
+typedef struct Steering Steering;
+
 /*
  * One process's workspace, good for any number of operations on one graph.  The "width" of a search
  * is how many nodes its beam holds, and to "follow" a node is to visit the nodes that it links to.
@@ -40,6 +42,7 @@ typedef struct Graph
 	int upper_width;	/* of the searches on the way down to a level; at most the widest beam */
 	bool keeps_bridges; /* should graph_choose() favour them? */
 	bool met_copies;	/* has a search seen a node that has copies? */
+	Steering *steering; /* NULL if searches cannot use sketches; see steer.c */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
 	Shortlist frontier; /* nodes whose links the search has yet to follow */
@@ -90,11 +93,13 @@ graph_top(const Graph *graph)
 	return graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
 }
 
+extern bool graph_visit(Graph *graph, LocalCode *local, uint32 slot, int level, double *score,
+						Links *links);
 extern void graph_search(Graph *graph, LocalCode *local, StartPoint start, int width);
 extern StartPoint graph_step_down(Graph *graph, StartPoint start);
 extern StartPoint graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level);
 
-extern void graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
+extern int graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
 
 extern void graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list);
 

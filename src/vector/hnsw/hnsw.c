@@ -40,6 +40,13 @@
 #define NODES_PER_EF 10
 #define NARROW_EF 256
 
+/* One level of a new tower: its links, and how many of them are to be answered. */
+typedef struct Storey
+{
+	Links links;
+	int answered;
+} Storey;
+
 static Efforts
 efforts(const SideIndex *side, int64 wanted)
 {
@@ -220,7 +227,7 @@ add_copy(Graph *graph, Entry *entry, uint32 original)
  * The level above is sparser, and so offers links to the documents around it.
  */
 static void
-choose_links(Graph *graph, LocalCode *local, const Shortlist *above, int level, Links *links)
+choose_links(Graph *graph, LocalCode *local, const Shortlist *above, Storey *storey)
 {
 	const Shortlist *beam = &graph->beam;
 	int room = beam->count + above->count;
@@ -236,12 +243,12 @@ choose_links(Graph *graph, LocalCode *local, const Shortlist *above, int level, 
 			(item.slot = graph_read_next(graph, item.slot)) != NO_SLOT)
 			candidates.items[candidates.count++] = item;
 	}
-	graph_choose(graph, &candidates, links);
+	storey->answered = graph_choose(graph, &candidates, &storey->links);
 }
 
 /* Choose the links for each level of a new tower, leaving level 0's search in the beam. */
 static void
-plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
+plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 {
 	const Meta *meta = &graph->side->store.meta;
 	int width = (int) meta->ef_construction;
@@ -255,13 +262,13 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
 		graph_search(graph, &local, start, start.level > top ? (width + 1) / 2 : width);
 		if (start.level <= top)
 		{
-			Links *links = &tower[start.level];
+			Storey *storey = &tower[start.level];
 
-			choose_links(graph, &local, &above, start.level, links);
+			choose_links(graph, &local, &above, storey);
 
 			/* All the near nodes may be half-dead, but the entry's tower never is. */
-			if (links->count == 0)
-				links->slots[links->count++] = start.fallback;
+			if (storey->links.count == 0)
+				*storey = (Storey){{.count = 1, .slots = {start.fallback}}, 1};
 		}
 		if (start.level == 0)
 			break;
@@ -275,21 +282,21 @@ plan_tower(Graph *graph, const Entry *entry, int top, Links *tower)
  * are stored from the bottom up, so that whoever finds a node can go down from it.
  */
 static uint32
-add_tower(Graph *graph, Entry *entry, int top, Links *tower)
+add_tower(Graph *graph, Entry *entry, int top, Storey *tower)
 {
 	uint32 slot = NO_SLOT;
 
 	for (int level = 0; level <= top; level++)
 	{
-		tower[level].next = slot;
-		memcpy(node_own_part(entry->node), &tower[level], graph->links_size);
+		tower[level].links.next = slot;
+		memcpy(node_own_part(entry->node), &tower[level].links, graph->links_size);
 		entry->node->level = level;
 		if (level > 0)
 			ItemPointerSetInvalid(&entry->node->tid);
 		slot = node_add(graph->side, entry);
-		for (uint32 i = 0; i < tower[level].count; i++)
+		for (int i = 0; i < tower[level].answered; i++)
 		{
-			graph_link(graph, tower[level].slots[i], slot, level);
+			graph_link(graph, tower[level].links.slots[i], slot, level);
 			fault_point("insert_link");
 		}
 	}
@@ -311,7 +318,7 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	int top = choose_level(side, vector);
 	LOCKMODE mode = raises_entry(&store->meta, top) ? ExclusiveLock : ShareLock;
 	Graph *graph = graph_begin(side, store->meta.ef_construction);
-	Links *tower = palloc0((top + 1) * sizeof(Links));
+	Storey *tower = palloc0((top + 1) * sizeof(Storey));
 	uint32 original;
 
 	/* The entry's level only ever rises, so a shared lock cannot turn out to be too weak. */

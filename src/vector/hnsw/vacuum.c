@@ -255,7 +255,7 @@ repair(Reclaiming *work, uint32 slot, SideNode node)
 		if (work->candidates.count < graph->max_links / 4)
 			search_candidates(work, slot, node.level);
 		shortlist_sort(&work->candidates);
-		graph_choose(graph, &work->candidates, &new);
+		(void) graph_choose(graph, &work->candidates, &new);
 
 		/*
 		 * An old link may be the only way to reach the node that it leads to, so keep it if there

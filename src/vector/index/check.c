@@ -8,6 +8,7 @@
 
 #include "vector/index/check.h"
 #include "vector/index/columns.h"
+#include "vector/index/sketches.h"
 
 /*
  * Begin to record which nodes are "placed", meaning that the method's searches could find them.
@@ -153,6 +154,9 @@ check_node(CheckState *check, RowLocation location, ItemPointer tid, const float
 	if (memcmp(stored->details, expected->details, offsetof(Details, low) + side->space.width) != 0)
 		report_row(side, (RowLocation){AREA_DETAILS, location.slot}, tid,
 				   "has the details of another vector");
+	if (!sketches_match(side, location.slot, &expected->code))
+		report_row(side, (RowLocation){AREA_SKETCHES, location.slot}, tid,
+				   "has the sketch of another vector");
 	if ((page = columns_find_mismatch(side, location.slot, keys)) != NO_SLOT)
 		side_report_damage(side, AREA_COLUMNS, page,
 						   "Node %u, for row (%u,%u), has the filter columns of another row.",

@@ -25,18 +25,13 @@ varies(const KeyPage *page, int plane)
 	return byte_of(page->ones & page->zeroes, plane) != 0;
 }
 
-/*
- * Make room for the keys of this many nodes.  The area is small, so it grows by a quarter at a
- * time, which leaves the metapage's list of extents to the large areas.
- */
+/* Make room for the keys of this many nodes. */
 void
 columns_reserve(SideIndex *side, uint32 nodes)
 {
-	uint64 pages = side->store.areas[AREA_COLUMNS].capacity;
-
 	if (nodes > 0 && !columns_have_room(side, nodes - 1))
 		store_reserve(&side->store, AREA_COLUMNS,
-					  Max(columns_page(side, (nodes - 1) / GROUP_NODES + 1, 0), pages + pages / 4));
+					  columns_page(side, (nodes - 1) / GROUP_NODES + 1, 0));
 }
 
 /* Write the keys of a node that no other process can be writing. */

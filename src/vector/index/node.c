@@ -9,6 +9,7 @@
 #include "base/fault.h"
 #include "vector/index/columns.h"
 #include "vector/index/node.h"
+#include "vector/index/sketches.h"
 #include "vector/math/nibbles.h"
 
 /* Allocate a zeroed entry of this index's size. */
@@ -98,6 +99,7 @@ node_reserve(SideIndex *side, uint64 count)
 	store_reserve(store, AREA_NODES, count);
 	store_reserve(store, AREA_DETAILS, store->areas[AREA_NODES].capacity);
 	columns_reserve(side, store->areas[AREA_NODES].capacity);
+	sketches_reserve(side, store->areas[AREA_NODES].capacity);
 }
 
 /* Write what must be there before the node is. */
@@ -107,6 +109,7 @@ write_details(SideIndex *side, uint32 slot, const Entry *entry)
 	store_write(&side->store, AREA_DETAILS, slot, stored_details(side, entry));
 	if (node_has_row(entry->node))
 		columns_write(side, slot, &entry->keys);
+	sketches_write(side, slot, &entry->code);
 }
 
 /* Write a node into a slot that no other process can be writing. */
@@ -134,7 +137,8 @@ node_add(SideIndex *side, const Entry *entry)
 		node_reserve(side, 1);
 		if (!store_claim(store, AREA_NODES, &slot, &edit))
 			node_reserve(side, (uint64) store->areas[AREA_NODES].capacity + 1);
-		else if (slot >= store->areas[AREA_DETAILS].capacity || !columns_have_room(side, slot))
+		else if (slot >= store->areas[AREA_DETAILS].capacity || !columns_have_room(side, slot) ||
+				 !sketches_have_room(side, slot))
 			store_cancel(edit);
 		else
 			break;

@@ -104,7 +104,8 @@ static inline double
 local_adjust(const SideIndex *side, const LocalCode *local, const Code *code, double score)
 {
 	if (local->for_links && side->space.metric == METRIC_IP)
-		return code_inverse_score(score, &local->code.coarse, &code->coarse);
+		return code_inverse_score(score, coarse_squared_length(&local->code.coarse),
+								  coarse_squared_length(&code->coarse));
 	return score;
 }
 

@@ -11,6 +11,7 @@
 #include "base/fault.h"
 #include "base/relfile.h"
 #include "vector/index/side_index.h"
+#include "vector/index/sketches.h"
 #include "vector/math/rotation.h"
 
 /* The slot of AREA_CENTRE that holds the Notes. */
@@ -40,6 +41,7 @@ lay_out(SideIndex *side, int dims)
 	store_set_slot_size(&side->store, AREA_DETAILS,
 						side->packed ? sizeof(double) : offsetof(Details, low) + space->width);
 	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
+	sketches_lay_out(side);
 }
 
 /* Lay the index out as its metapage says, and read its notes and any centre. */
@@ -81,7 +83,8 @@ side_open_file(Relation index, Oid file, bool building)
 	if (meta->method >= NUM_METHODS || meta->metric < METRIC_L2 || meta->metric > METRIC_IP ||
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
 		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION ||
-		meta->profile >= (meta->method == METHOD_EXACT ? 1 : NUM_PROFILES))
+		meta->profile >= (meta->method == METHOD_EXACT ? 1 : NUM_PROFILES) ||
+		meta->sketched > (meta->method == METHOD_HNSW && meta->profile != PROFILE_SMALL))
 		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 
 	side->method = side_methods[meta->method];

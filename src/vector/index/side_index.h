@@ -237,8 +237,10 @@ struct SideIndex
 	Space space;		 /* with no dimensions until the index has had a vector */
 	int nkeys;			 /* of each row's filter columns */
 	bool packed;		 /* see profile_packs() */
+	int sketch_bits;	 /* for each element, or zero if there are no sketches */
 	Size code_offset;	 /* of the high bytes, or the packed code, within a node */
 	int64 comparisons;	 /* of codes so far, for EXPLAIN ANALYZE */
+	int64 guesses;		 /* from sketches, likewise */
 	Notes notes;		 /* as they were when the index was opened */
 	Trial trial;
 	bool scores_finely;	 /* must node_score() always use the fine codes? */

@@ -149,12 +149,14 @@ coarse_squared_length(const Coarse *coarse)
 	return coarse->scale * coarse->scale * coarse->squares;
 }
 
-/* Given the L2 score of two codes, return that of their inverses about the centre. */
+/*
+ * Given the L2 score of two codes and their squared lengths, return the score of their inverses
+ * about the centre.
+ */
 static inline double
-code_inverse_score(double score, const Coarse *a, const Coarse *b)
+code_inverse_score(double score, double a_squares, double b_squares)
 {
-	return score / (coarse_squared_length(a) + TINY_SQUARE) /
-		   (coarse_squared_length(b) + TINY_SQUARE);
+	return score / (a_squares + TINY_SQUARE) / (b_squares + TINY_SQUARE);
 }
 
 /* Are two coarse codes so close that their own errors make their score meaningless? */

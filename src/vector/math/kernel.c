@@ -48,7 +48,24 @@ dot_nibbles(const int8_t *a, const uint8_t *nibbles, int count)
 	return sum;
 }
 
-const Kernel kernel_portable = {"portable", always, dot, scan, dot_nibbles};
+/* Kernel.dot_sketches, in plain C. */
+static void
+dot_sketches(const uint8_t *const *sketches, int count, int bytes, int bits, const int8_t *b,
+			 int32_t *dots)
+{
+	for (int n = 0; n < count; n++)
+	{
+		const int8_t *part = b;
+		int32_t sum = 0;
+
+		for (int shift = 0; shift < 8; shift += bits, part += bytes)
+			for (int i = 0; i < bytes; i++)
+				sum += (sketches[n][i] >> shift & ((1 << bits) - 1)) * part[i];
+		dots[n] = sum;
+	}
+}
+
+const Kernel kernel_portable = {"portable", always, dot, scan, dot_nibbles, dot_sketches};
 
 const Kernel *const kernels[] = {
 #ifdef KERNEL_X86

@@ -32,6 +32,9 @@
 static const int8_t nibble_levels[NIBBLE_LEVELS] = {-127, -96, -75, -58, -44, -31, -18, -6,
 													6,	  18,  31,	44,	 58,  75,  96,	127};
 
+/* The bytes that Kernel.dot_sketches takes are a multiple of this. */
+#define SKETCH_MULTIPLE 32
+
 /* The inner loops for one instruction set. */
 typedef struct Kernel
 {
@@ -50,9 +53,18 @@ typedef struct Kernel
 	 */
 	void (*scan)(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sums);
 
-	/* Like dot(), for a second vector that is packed (nibbles.h).  The count is a multiple of 32.
+	/*
+	 * Like dot(), for a second vector that is packed (nibbles.h).  The count is a multiple of 32.
 	 */
 	int32_t (*dot_nibbles)(const int8_t *a, const uint8_t *nibbles, int count);
+
+	/*
+	 * Compute the inner product of "b" with each of "count" vectors of unsigned elements, which
+	 * have 1 or 2 bits.  From its lowest bits up, byte i of such a vector holds the elements i, i +
+	 * bytes, i + 2 * bytes and so on.
+	 */
+	void (*dot_sketches)(const uint8_t *const *sketches, int count, int bytes, int bits,
+						 const int8_t *b, int32_t *dots);
 } Kernel;
 
 /* The kernels of this build, the best first and the portable one last, and then NULL. */

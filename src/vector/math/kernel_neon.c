@@ -87,6 +87,38 @@ dot_nibbles(const int8_t *a, const uint8_t *nibbles, int count)
 	return vaddvq_s32(sums);
 }
 
-const Kernel kernel_neon = {"neon", has_neon, dot, scan, dot_nibbles};
+/* Kernel.dot_sketches, 16 bytes at a time.  The products of one such load fit in 16 bits. */
+static void
+dot_sketches(const uint8_t *const *sketches, int count, int bytes, int bits, const int8_t *b,
+			 int32_t *dots)
+{
+	uint8x16_t mask = vdupq_n_u8((1 << bits) - 1);
+	int8x16_t shift = vdupq_n_s8((int8_t) -bits);
+
+	for (int n = 0; n < count; n++)
+	{
+		int32x4_t sums = vdupq_n_s32(0);
+
+		for (int i = 0; i < bytes; i += 16)
+		{
+			uint8x16_t rest = vld1q_u8(sketches[n] + i);
+			const int8_t *part = b + i;
+			int16x8_t words = vdupq_n_s16(0);
+
+			for (int done = 0; done < 8; done += bits, part += bytes, rest = vshlq_u8(rest, shift))
+			{
+				int8x16_t left = vreinterpretq_s8_u8(vandq_u8(rest, mask));
+				int8x16_t right = vld1q_s8(part);
+
+				words = vmlal_high_s8(vmlal_s8(words, vget_low_s8(left), vget_low_s8(right)), left,
+									  right);
+			}
+			sums = vpadalq_s16(sums, words);
+		}
+		dots[n] = vaddvq_s32(sums);
+	}
+}
+
+const Kernel kernel_neon = {"neon", has_neon, dot, scan, dot_nibbles, dot_sketches};
 
 #endif /* KERNEL_NEON */

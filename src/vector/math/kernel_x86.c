@@ -13,6 +13,7 @@
 
 #include <immintrin.h>
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define AVX2 __attribute__((target("avx2")))
 #define AVX512 __attribute__((target("avx512f,avx512bw,avx512vnni")))
 
@@ -161,6 +162,63 @@ scan_avx2(const uint8_t *signs, const uint8_t *tables, int groups, uint32_t *sum
 	}
 }
 
+/* Add up each of four registers of sums, and store the first "count" totals. */
+static inline AVX2 void
+store_totals(const __m256i *sums, int count, int32_t *totals)
+{
+	__m256i all =
+		_mm256_hadd_epi32(_mm256_hadd_epi32(sums[0], sums[1]), _mm256_hadd_epi32(sums[2], sums[3]));
+
+	_mm_maskstore_epi32(
+		totals, _mm_cmpgt_epi32(_mm_set1_epi32(count), _mm_setr_epi32(0, 1, 2, 3)),
+		_mm_add_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
+}
+
+/*
+ * Kernel.dot_sketches for up to four vectors, which share the loads of "b".  If there are fewer,
+ * the first stands in for the rest.  The products of 32 bytes fit in 16 bits.
+ */
+static ALWAYS_INLINE AVX2 void
+dot_four_avx2(const uint8_t *const *sketches, int count, int bytes, int bits, const int8_t *b,
+			  int32_t *dots)
+{
+	const __m256i mask = _mm256_set1_epi8((char) ((1 << bits) - 1));
+	__m256i sums[4] = {{0}};
+
+	for (int i = 0; i < bytes; i += 32)
+	{
+		for (int n = 0; n < 4; n++)
+		{
+			__m256i levels = load(sketches[n < count ? n : 0] + i);
+			__m256i words = _mm256_setzero_si256();
+			const int8_t *part = b + i;
+
+			for (int shift = 0; shift < 8; shift += bits, part += bytes)
+				words = _mm256_add_epi16(
+					words,
+					_mm256_maddubs_epi16(_mm256_srli_epi16(levels, shift) & mask, load(part)));
+			sums[n] = _mm256_add_epi32(sums[n], _mm256_madd_epi16(words, _mm256_set1_epi16(1)));
+		}
+	}
+	store_totals(sums, count, dots);
+}
+
+/* Define a Kernel.dot_sketches in which the number of bits is a constant, so that loops unroll. */
+#define DEFINE_DOT_SKETCHES(name, target, dot_four)                                                \
+	static target void name(const uint8_t *const *sketches, int count, int bytes, int bits,        \
+							const int8_t *b, int32_t *dots)                                        \
+	{                                                                                              \
+		for (; count > 0; count -= 4, sketches += 4, dots += 4)                                    \
+		{                                                                                          \
+			if (bits == 1)                                                                         \
+				dot_four(sketches, count, bytes, 1, b, dots);                                      \
+			else                                                                                   \
+				dot_four(sketches, count, bytes, 2, b, dots);                                      \
+		}                                                                                          \
+	}
+
+DEFINE_DOT_SKETCHES(dot_sketches_avx2, AVX2, dot_four_avx2)
+
 static inline AVX512 __m512i
 multiply_add(__m512i sums, __m512i a, __m512i b)
 {
@@ -259,7 +317,55 @@ dot_nibbles_avx512(const int8_t *a, const uint8_t *nibbles, int count)
 	return _mm512_reduce_add_epi32(_mm512_add_epi32(low, high));
 }
 
-const Kernel kernel_avx2 = {"avx2", has_avx2, dot_avx2, scan_avx2, dot_nibbles_avx2};
-const Kernel kernel_avx512 = {"avx512", has_avx512, dot_avx512, scan_avx512, dot_nibbles_avx512};
+/* Load 64 bytes, or 32 and zeroes.  A masked load would wait for the cache line that follows. */
+static ALWAYS_INLINE AVX512 __m512i
+load_wide(const void *bytes, bool half)
+{
+	return half ? _mm512_zextsi256_si512(load(bytes)) : _mm512_loadu_si512(bytes);
+}
+
+/* Add the products of 64 bytes, or of half as many, from "i" on to the sums of four vectors. */
+static ALWAYS_INLINE AVX512 void
+add_four_avx512(const uint8_t *const *sketches, int count, int bytes, int bits, const int8_t *b,
+				int i, bool half, __m512i *sums)
+{
+	const __m512i mask = _mm512_set1_epi8((char) ((1 << bits) - 1));
+
+	for (int n = 0; n < 4; n++)
+	{
+		__m512i levels = load_wide(sketches[n < count ? n : 0] + i, half);
+		const int8_t *part = b + i;
+
+		for (int shift = 0; shift < 8; shift += bits, part += bytes)
+			sums[n] = _mm512_dpbusd_epi32(sums[n], _mm512_srli_epi16(levels, shift) & mask,
+										  load_wide(part, half));
+	}
+}
+
+/* Like dot_four_avx2(). */
+static ALWAYS_INLINE AVX512 void
+dot_four_avx512(const uint8_t *const *sketches, int count, int bytes, int bits, const int8_t *b,
+				int32_t *dots)
+{
+	__m512i sums[4] = {{0}};
+	__m256i halves[4];
+	int i = 0;
+
+	for (; i + 64 <= bytes; i += 64)
+		add_four_avx512(sketches, count, bytes, bits, b, i, false, sums);
+	if (i < bytes)
+		add_four_avx512(sketches, count, bytes, bits, b, i, true, sums);
+	for (int n = 0; n < 4; n++)
+		halves[n] = _mm256_add_epi32(_mm512_castsi512_si256(sums[n]),
+									 _mm512_extracti64x4_epi64(sums[n], 1));
+	store_totals(halves, count, dots);
+}
+
+DEFINE_DOT_SKETCHES(dot_sketches_avx512, AVX512, dot_four_avx512)
+
+const Kernel kernel_avx2 = {"avx2",	   has_avx2,		 dot_avx2,
+							scan_avx2, dot_nibbles_avx2, dot_sketches_avx2};
+const Kernel kernel_avx512 = {"avx512",	   has_avx512,		   dot_avx512,
+							  scan_avx512, dot_nibbles_avx512, dot_sketches_avx512};
 
 #endif /* KERNEL_X86 */

@@ -71,7 +71,10 @@ pin(Store *store, BlockNumber block)
 	Buffer *guess = guess_for(store, block);
 
 	if (*guess > 0 && relfile_pin_recent(store->rel, store->file, block, *guess))
-		store_count_hit(store, GetBufferDescriptor(*guess - 1));
+	{
+		store_note_use(store, GetBufferDescriptor(*guess - 1));
+		store_count_hits(store, 1);
+	}
 	else
 		*guess = relfile_read(store->rel, store->file, block, store->strategy);
 	return *guess;
@@ -176,6 +179,69 @@ store_locate_unpinned(Store *store, Area area, uint32 slot)
 	__builtin_prefetch(GetBufferDescriptor(buffer - 1));
 	return (UnpinnedRead){PageGetContents(BufferGetPage(buffer)) + place.offset, buffer,
 						  place.block};
+}
+
+/*
+ * Locate some slots of an area whose slots do not span pages, and start to fetch them whole.  The
+ * data pointer is NULL for those that may not be read without a pin.
+ */
+void
+store_prefetch_all(Store *store, Area area, const uint32 *slots, int count, UnpinnedRead *places)
+{
+	const AreaMap map = store->areas[area];
+	bool guessing =
+		UNPINNED_READS_ALLOWED && !store->building && !RelationUsesLocalBuffers(store->rel);
+	const Buffer *table = guesses;
+	uint32 salt = store->guess_salt;
+	uint32 mask = guess_mask;
+
+	for (int i = 0; i < count; i++)
+	{
+		Place place = place_of(&map, slots[i], 0);
+		Buffer buffer = guessing && table != NULL ? table[(salt + place.block) & mask] : 0;
+		const char *data = NULL;
+
+		if (unlikely(slots[i] >= map.capacity))
+			buffer = InvalidBuffer;
+		else if (buffer > 0)
+		{
+			data = PageGetContents((Page) (BufferBlocks + (Size) (buffer - 1) * BLCKSZ));
+			__builtin_prefetch(GetBufferDescriptor(buffer - 1));
+		}
+		else
+			data = image_page(store, place.block);
+		if (likely(data != NULL))
+		{
+			data += place.offset;
+			for (uint32 offset = 0; offset < map.slot_size; offset += 64)
+				__builtin_prefetch(data + offset);
+			__builtin_prefetch(data + map.slot_size - 1);
+		}
+		places[i] = (UnpinnedRead){data, buffer, place.block};
+	}
+}
+
+/*
+ * Like unpinned_confirm(), for up to 256 places from store_prefetch_all().  Write the positions of
+ * those that must be read under a lock after all to "doubtful", and return their number.
+ */
+int
+store_confirm_all(const Store *store, const UnpinnedRead *places, int count, uint8 *doubtful)
+{
+	int ndoubtful = 0;
+	int hits = 0;
+
+	pg_read_barrier();
+	for (int i = 0; i < count; i++)
+	{
+		if (likely(places[i].buffer > 0 && unpinned_is_in_place(store, places[i])))
+			hits++;
+		else if (places[i].buffer > 0 || places[i].data == NULL)
+			doubtful[ndoubtful++] = i;
+	}
+	pgBufferUsage.shared_blks_hit += hits;
+	store_count_hits(store, hits);
+	return ndoubtful;
 }
 
 /* Copy "length" bytes from "offset" in a slot, locking one page at a time. */

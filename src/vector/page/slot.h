@@ -15,6 +15,7 @@
 #include "executor/instrument.h"
 #include "pgstat.h"
 
+#include "base/compat.h"
 #include "vector/page/store.h"
 
 /*
@@ -41,6 +42,10 @@ typedef struct UnpinnedRead
 extern BlockNumber store_block_of(Store *store, Area area, uint32 slot);
 extern bool store_has_slot(Store *store, Area area, uint32 slot);
 extern UnpinnedRead store_locate_unpinned(Store *store, Area area, uint32 slot);
+extern void store_prefetch_all(Store *store, Area area, const uint32 *slots, int count,
+							   UnpinnedRead *places);
+extern int store_confirm_all(const Store *store, const UnpinnedRead *places, int count,
+							 uint8 *doubtful);
 extern View store_view(Store *store, Area area, uint32 slot);
 extern View store_view_start(Store *store, Area area, uint32 slot);
 extern void store_read(Store *store, Area area, uint32 slot, Size offset, void *data, Size length);
@@ -69,20 +74,39 @@ unpinned_is_readable(const Store *store, Area area, UnpinnedRead unpinned)
 }
 
 /*
- * Count a use of a buffer that was found by a guess, as ReadBuffer() would have: in pg_statio, and
- * in the usage count that keeps a page in shared buffers.  A page in steady use has the highest
- * count, so its header is only read.  If the header is locked or changes, this use is not counted.
+ * Raise the usage count of a buffer that was found by a guess, as ReadBuffer() would have, to keep
+ * its page in shared buffers.  A page in steady use has the highest count, so its header is only
+ * read.  If the header is locked or changes, this use is not counted.
  */
 static inline void
-store_count_hit(const Store *store, BufferDesc *desc)
+store_note_use(const Store *store, BufferDesc *desc)
 {
 	uint32 state = pg_atomic_read_u32(&desc->state);
-	uint32 most = store->strategy != NULL ? 1 : BM_MAX_USAGE_COUNT;
 
-	if (unlikely(BUF_STATE_GET_USAGECOUNT(state) < most) && !(state & BM_LOCKED))
+	if (unlikely(BUF_STATE_GET_USAGECOUNT(state) < BM_MAX_USAGE_COUNT) && !(state & BM_LOCKED) &&
+		(store->strategy == NULL || BUF_STATE_GET_USAGECOUNT(state) == 0))
 		(void) pg_atomic_compare_exchange_u32(&desc->state, &state, state + BUF_USAGECOUNT_ONE);
-	pgstat_count_buffer_read(store->rel);
-	pgstat_count_buffer_hit(store->rel);
+}
+
+/* Count pages that were found by a guess in pg_statio. */
+static inline void
+store_count_hits(const Store *store, int hits)
+{
+	if (pgstat_should_count_relation(store->rel))
+		compat_count_buffer_hits(store->rel->pgstat_info, hits);
+}
+
+/* Does the buffer of an unpinned read hold the page?  If so, this counts as a use of it. */
+static inline bool
+unpinned_is_in_place(const Store *store, UnpinnedRead unpinned)
+{
+	BufferDesc *desc = GetBufferDescriptor(unpinned.buffer - 1);
+
+	if (!(pg_atomic_read_u32(&desc->state) & BM_VALID) || desc->tag.blockNum != unpinned.block ||
+		memcmp(&desc->tag, &store->tag, offsetof(BufferTag, blockNum)) != 0)
+		return false;
+	store_note_use(store, desc);
+	return true;
 }
 
 /*
@@ -96,19 +120,13 @@ store_count_hit(const Store *store, BufferDesc *desc)
 static inline bool
 unpinned_confirm(const Store *store, UnpinnedRead unpinned)
 {
-	BufferTag tag = store->tag;
-	BufferDesc *desc;
-
 	if (unpinned.buffer == InvalidBuffer)
 		return true;
-	desc = GetBufferDescriptor(unpinned.buffer - 1);
-	tag.blockNum = unpinned.block;
 	pg_read_barrier();
-	if (!(pg_atomic_read_u32(&desc->state) & BM_VALID) ||
-		memcmp(&desc->tag, &tag, sizeof(tag)) != 0)
+	if (!unpinned_is_in_place(store, unpinned))
 		return false;
 	pgBufferUsage.shared_blks_hit++;
-	store_count_hit(store, desc);
+	store_count_hits(store, 1);
 	return true;
 }
 

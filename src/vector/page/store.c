@@ -20,6 +20,9 @@
 #define GROWTH_DIVISOR 32
 #define MIN_GROWTH_PAGES 8
 
+/* The areas from AREA_COLUMNS on are small beside those two, and grow in larger steps. */
+#define SMALL_GROWTH_DIVISOR 4
+
 /* An entry in the metapage's list, as stored. */
 typedef struct Extent
 {
@@ -29,6 +32,7 @@ typedef struct Extent
 
 #define AREA_BITS 3
 #define AREA_MASK ((1 << AREA_BITS) - 1)
+StaticAssertDecl(NUM_AREAS == 1 << AREA_BITS, "any extent must belong to an area");
 
 /*
  * An entry with this value in Extent.size marks a restart, and has no pages.  It retires all
@@ -127,10 +131,9 @@ compute_capacity(AreaMap *map)
 static void
 map_extent(Store *store, Extent extent)
 {
-	uint32 area = extent.size & AREA_MASK;
-	AreaMap *map = &store->areas[Min(area, NUM_AREAS - 1)];
+	AreaMap *map = &store->areas[extent.size & AREA_MASK];
 
-	if (area >= NUM_AREAS || extent.block == META_BLOCK)
+	if (extent.block == META_BLOCK)
 		store_report_damage(store, META_BLOCK, "The extent at block %u is impossible.",
 							extent.block);
 	if (map->nruns % 8 == 0)
@@ -189,7 +192,7 @@ copy_meta(Store *store, const Meta *meta)
 {
 	store->meta = *meta;
 	if (meta->version == OLDEST_STORE_VERSION)
-		store->meta.profile = store->meta.sketch_bits = 0;
+		store->meta.profile = store->meta.sketched = 0;
 }
 
 /*
@@ -457,9 +460,10 @@ store_reserve(Store *store, Area area, uint64 slots)
 	if (slots > map->capacity)
 	{
 		uint64 pages = (slots + map->per_page - 1) / map->per_page * map->span - map->pages;
+		uint32 divisor = area >= AREA_COLUMNS ? SMALL_GROWTH_DIVISOR : GROWTH_DIVISOR;
 
 		if (map->pages > 0)
-			pages = Max(pages, Max(map->pages / GROWTH_DIVISOR, MIN_GROWTH_PAGES));
+			pages = Max(pages, Max(map->pages / divisor, MIN_GROWTH_PAGES));
 		add_extent(store, area, pages);
 	}
 	store_unlock(store->file, LOCK_INDEX_GROWTH, 0, ExclusiveLock);

@@ -30,10 +30,11 @@ typedef enum Area
 	AREA_DETAILS,  /* the rest of each node */
 	AREA_ODD_ROWS, /* NULLs, and zero vectors under cosine */
 	AREA_CENTRE,   /* the point that codes are relative to, and a slot of notes */
-	AREA_COLUMNS   /* the keys of the nodes' filter columns */
+	AREA_COLUMNS,  /* the keys of the nodes' filter columns */
+	AREA_SKETCHES  /* hnsw: a bit or two for each element of a node's code */
 } Area;
 
-#define NUM_AREAS (AREA_COLUMNS + 1)
+#define NUM_AREAS (AREA_SKETCHES + 1)
 
 /* The areas in which a free slot can be claimed. */
 #define NUM_HINTED_AREAS (AREA_CENTRE + 1)
@@ -75,7 +76,7 @@ typedef struct Meta
 	uint32 free_from[NUM_HINTED_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;						/* how often VACUUM has set a hint */
 	uint16 profile;						/* a Profile */
-	uint16 sketch_bits;					/* for each element, in AREA_SKETCHES; or zero */
+	uint16 sketched;					/* 1 if long vectors have sketches, else 0 */
 } Meta;
 
 /* An extent, as a process maps it. */

@@ -123,8 +123,10 @@ rows_are_identical(TupleDesc desc, HeapTuple a, HeapTuple b)
 	return true;
 }
 
-/* Strike a row off those that were returned, if it is one.  Identical rows may stand for each
- * other. */
+/*
+ * Strike a row off those that were returned, if it is one.  Identical rows may stand for each
+ * other.
+ */
 static bool
 strike_off(FallbackState *state, TupleTableSlot *slot)
 {
