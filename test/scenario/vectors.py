@@ -16,7 +16,7 @@ from conftest import TROUBLE
 
 METHODS = "hnsw", "ivf", "exact"
 PROFILED = "hnsw_fast", "hnsw_small", "ivf_fast", "ivf_small"  # may stand where a method does
-PACKED_DIMS = 64  # from here on, the profile "small" keeps four bits an element
+PROFILE_DIMS = 128  # enough for sketches, and for the profile "small" to keep four bits an element
 OPERATORS = {"l2": "<->", "cosine": "<=>", "ip": "<#>"}
 SETTINGS = {
     "autovacuum": "off",

@@ -13,6 +13,7 @@
 #include "vector/math/hash.h"
 #include "vector/math/nibbles.h"
 #include "vector/math/signs.h"
+#include "vector/math/sketch.h"
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
 
@@ -96,6 +97,40 @@ test_dot_nibbles(const Kernel *tested, int count, bool extreme)
 }
 
 static void
+test_dot_sketches(const Kernel *tested, int count, int bytes, int bits, bool extreme)
+{
+	int elements = bytes * 8 / bits;
+	int8_t *b = allocate(elements);
+	uint8_t **sketches = allocate(count * sizeof(uint8_t *));
+	int32_t *expected = allocate(count * sizeof(int32_t));
+	int32_t *dots = allocate(count * sizeof(int32_t));
+
+	for (int i = 0; i < elements; i++)
+		b[i] = (int8_t) (extreme ? -127 : draw_byte(false));
+	for (int n = 0; n < count; n++)
+	{
+		sketches[n] = allocate(bytes);
+		for (int i = 0; i < elements; i++)
+		{
+			int level = (int) (extreme ? ~0U : draw()) & ((1 << bits) - 1);
+
+			sketches[n][i % bytes] |= level << i / bytes * bits;
+			expected[n] += level * b[i];
+		}
+	}
+	tested->dot_sketches((const uint8_t *const *) sketches, count, bytes, bits, b, dots);
+	for (int n = 0; n < count; n++)
+	{
+		CHECK(dots[n] == expected[n]);
+		free(sketches[n]);
+	}
+	free(b);
+	free(sketches);
+	free(expected);
+	free(dots);
+}
+
+static void
 test_scan(const Kernel *tested, int groups, bool extreme)
 {
 	size_t size = (size_t) groups * GROUP_BYTES;
@@ -172,6 +207,26 @@ test_nibbles(const Space *space, const Target *target, const Code *whole, long d
 	free(reduced.low);
 }
 
+/* A sketch's guess at the product with its own code is that code's squared length. */
+static void
+test_sketch(int width, int bits, const Code *code)
+{
+	Sketch *sketch = allocate(sizeof(Sketch) + sketch_bytes(width, bits));
+	SketchTarget target = {.high = allocate(sketch_elements(width, bits))};
+	const uint8_t *levels = sketch->levels;
+	int32_t dot;
+
+	sketch_encode(width, bits, code, sketch);
+	sketch_aim(width, bits, METRIC_IP, code, &target);
+	kernel->dot_sketches(&levels, 1, target.bytes, bits, target.high, &dot);
+	CHECK(fabs(sketch_score(METRIC_IP, &target, sketch, dot) + target.squares) <=
+		  target.squares * 1e-3 + 1e-70);
+	for (int i = 0; i < target.bytes; i++)
+		digest = seed_draw(digest, levels[i]);
+	free(sketch);
+	free(target.high);
+}
+
 /* Vectors of any size, at any distance from each other and from the centre. */
 static void
 test_bounds(Metric metric, int dims, bool centred)
@@ -218,6 +273,7 @@ test_bounds(Metric metric, int dims, bool centred)
 
 	CHECK(contains(code_bounds(&space, &target, &code), distance));
 	CHECK(contains(code_fine_bounds(&space, &target, &code), distance));
+	test_sketch(width, 1 + (int) (draw() % 2), &code);
 	if (centred)
 		test_nibbles(&space, &target, &code, distance);
 	else
@@ -255,6 +311,9 @@ test_kernel(const Kernel *tested)
 		test_dot(tested, 16000, extreme);
 		for (int count = 32; count <= 16000; count += count < 512 ? 32 : 7744)
 			test_dot_nibbles(tested, count, extreme);
+		for (int bytes = 32; bytes <= 2016; bytes += bytes < 288 ? 32 : 864)
+			for (int count = 0; count < 20; count++)
+				test_dot_sketches(tested, count / 2, bytes, 1 + count % 2, extreme);
 		for (int groups = 8; groups <= 4000; groups += groups < 300 ? 8 : 616)
 			test_scan(tested, groups, extreme);
 	}

@@ -14,10 +14,10 @@ import pytest
 from client import fails, until
 from cluster import Standby
 from conftest import TROUBLE
-from vectors import (METHODS, PACKED_DIMS, PROFILED, TORTURE, Vectors, every_profile, fault,
+from vectors import (METHODS, PROFILE_DIMS, PROFILED, TORTURE, Vectors, every_profile, fault,
                      literal, meanwhile, method_options, ordinary, vector_cluster, vector_session)
 
-BASE = ordinary(3000, PACKED_DIMS)
+BASE = ordinary(3000, PROFILE_DIMS)
 DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
 PAGE, HEADER = 8192, 24
 

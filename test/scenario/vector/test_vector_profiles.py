@@ -1,11 +1,11 @@
-"""What the profile "small" must get right with codes of four bits an element."""
+"""What must be right where codes have four bits an element, and where sketches steer searches."""
 
 import re
 
 import numpy as np
 import pytest
 
-from vectors import OPERATORS, PACKED_DIMS, distances, every_metric, literal, ordinary
+from vectors import OPERATORS, PROFILE_DIMS, distances, every_metric, literal, ordinary
 
 ROWS, QUERIES = 1500, 20
 KINDS = ["ordinary", "uneven norms", "clusters", "near duplicates", "duplicates", "outside"]
@@ -15,8 +15,8 @@ small_methods = pytest.mark.parametrize("method", ["hnsw_small", "ivf_small"])
 def generate(kind):
     """The rows and the queries of one kind of data."""
     rng, count = np.random.RandomState(1), ROWS + QUERIES
-    vectors = ordinary(count, PACKED_DIMS + 1)
-    topics = 3 * rng.randn(25, PACKED_DIMS + 1)[rng.randint(25, size=count)]
+    vectors = ordinary(count, PROFILE_DIMS + 1)
+    topics = 3 * rng.randn(25, PROFILE_DIMS + 1)[rng.randint(25, size=count)]
     if kind == "uneven norms":
         vectors *= rng.lognormal(0, 1, (count, 1))
     elif kind == "duplicates":
@@ -24,14 +24,14 @@ def generate(kind):
     elif kind != "ordinary":
         vectors = topics + vectors / (1000 if kind == "near duplicates" else 20)
     if kind == "outside":
-        vectors[ROWS:] += 2 * rng.randn(QUERIES, PACKED_DIMS + 1)
+        vectors[ROWS:] += 2 * rng.randn(QUERIES, PROFILE_DIMS + 1)
     return np.split(vectors.astype("f4"), [ROWS])
 
 
 @pytest.mark.parametrize("kind, metric, method", [
-    pytest.param(kind, metric, method, marks=[pytest.mark.slow] if i != 2 * j + k else [])
+    pytest.param(kind, metric, method, marks=[pytest.mark.slow] if i != (2 * j + k) % 6 else [])
     for i, kind in enumerate(KINDS) for j, metric in enumerate(OPERATORS)
-    for k, method in enumerate(["hnsw_small", "ivf_small"])])
+    for k, method in enumerate(["hnsw_small", "ivf_small", "hnsw"])])
 def test_recall(vdb, kind, metric, method):
     base, queries = generate(kind)
     vdb.table(base[:1000])
@@ -71,3 +71,30 @@ def test_the_index_is_small_and_stays_so_through_a_refit(vdb, method):
     assert norm == pytest.approx(np.linalg.norm(base[7]))
     vdb.sql("CALL pushidx.refit('t_v')")
     assert (vdb.size(), vdb.fingerprint()) == before
+
+
+def counted(plan, what):
+    return sum(map(int, re.findall(rf"{what} Compared: (\d+)", plan)))
+
+
+@pytest.mark.parametrize("dims, size, metric", [
+    (PROFILE_DIMS, 1, "cosine"), (PROFILE_DIMS + 33, 1e-30, "l2"), (1030, 1e30, "ip")])
+def test_sketches_spare_most_codes(vdb, dims, size, metric):
+    base, queries = np.split(size * ordinary(ROWS + QUERIES, dims), [ROWS])
+    vdb.table(base, "UNLOGGED")
+    vdb.index("hnsw", metric)
+    with vdb.settings({"pushidx.ef_search": 40, "enable_seqscan": "off"}):
+        assert vdb.recall(metric, base, queries) >= 0.95
+        plan = vdb.plan(f"""SELECT id FROM t ORDER BY v {OPERATORS[metric]} {literal(queries[0])}
+                            LIMIT 10""", "ANALYZE")
+    assert 0 < 2 * counted(plan, "Codes") < counted(plan, "Sketches")
+
+
+def test_a_cluster_that_is_too_tight_for_sketches_is_searched_by_codes(vdb):
+    vectors = ordinary(ROWS + QUERIES, PROFILE_DIMS)
+    vectors[::2] += 100
+    base, queries = np.split(vectors, [ROWS])
+    vdb.table(base, "UNLOGGED")
+    vdb.index("hnsw")
+    with vdb.settings({"pushidx.ef_search": 40}):
+        assert vdb.recall("l2", base, queries) >= 0.95

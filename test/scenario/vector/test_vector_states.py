@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from client import fails
-from vectors import (PACKED_DIMS, TORTURE, approximate_methods, every_metric, every_profile,
+from vectors import (PROFILE_DIMS, TORTURE, approximate_methods, every_metric, every_profile,
                      literal, meanwhile, ordinary)
 
-BASE = ordinary(3000, PACKED_DIMS)
-QUERIES = ordinary(20, PACKED_DIMS, seed=1)
+BASE = ordinary(3000, PROFILE_DIMS)
+QUERIES = ordinary(20, PROFILE_DIMS, seed=1)
 DISTANCE = f"v <-> {literal(QUERIES[0])}"
 
 
@@ -308,7 +308,7 @@ def mutate(rng, state):
 @every_profile
 def test_fuzzed_states(vdb, method):
     rng = random.Random(method)
-    dims = PACKED_DIMS if "small" in method else 4
+    dims = PROFILE_DIMS if "small" in method else 4
     vdb.table(np.vstack([BASE[:50, :dims], BASE[:10, :dims]]))
     vdb.index(method, options="m = 2" * ("hnsw" in method))
     export(vdb)
