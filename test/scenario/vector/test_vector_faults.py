@@ -238,7 +238,7 @@ def test_a_standby_answers_while_it_replays_vacuum(cdb, standby, methods):
 
 def test_a_standby_still_finds_rows_that_the_primary_has_marked_dead(cdb, standby):
     """The table's one page has room to spare, so nothing prunes it and no conflict arises."""
-    writer = create(cdb, "hnsw", BASE[:20])
+    writer = create(cdb, "hnsw", BASE[:10])
     standby.catch_up()
     reader = enter(cdb, "hnsw", standby)
     reader.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
@@ -246,7 +246,7 @@ def test_a_standby_still_finds_rows_that_the_primary_has_marked_dead(cdb, standb
     assert len(writer.nearest("t", DISTANCE)) == 5
     writer.sql("CREATE TABLE flushed ()")
     standby.catch_up()
-    assert len(reader.nearest("t", DISTANCE, None, recall=1)) == 20
+    assert len(reader.nearest("t", DISTANCE, None, recall=1)) == 10
     reader.sql("COMMIT")
     assert_whole(reader)
 

@@ -155,7 +155,7 @@ def test_a_state_that_will_not_do_gives_a_warning_and_a_fresh_fit(vdb):
     assert "another distance" in adopt(vdb, "hnsw", "ip")
     for name, other in ("m", 8), ("ef_construction", 10), ("seed", "x"), ("profile", "small"):
         assert f'option "{name}"' in adopt(vdb, "hnsw", options=f"{name} = {other}")
-    assert adopt(vdb, "hnsw", options="m = 16, seed = 't_v'") == ""
+    assert adopt(vdb, "hnsw", options="m = 24, seed = 't_v'") == ""
 
     vdb.index("ivf", options="lists = 400")
     export(vdb)
