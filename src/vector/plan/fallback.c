@@ -186,6 +186,11 @@ static StepKind kind = {"PushidxFallback", sizeof(FallbackState), next_row};
 static bool
 can_run_twice(PlannerInfo *root)
 {
+	/* For locking, a semijoin yields the TID of a matching row, and two plans may pick different
+	 * ones. */
+	foreach_node(SpecialJoinInfo, join, root->rowMarks != NIL ? root->join_info_list : NIL)
+		if (join->jointype == JOIN_SEMI)
+			return false;
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 	{
 		const RelOptInfo *rel = root->simple_rel_array[i];

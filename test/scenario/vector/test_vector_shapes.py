@@ -223,6 +223,9 @@ def test_a_search_gives_way_if_a_join_turns_its_rows_down(db, table):
         assert db.sql(f"{join} LIMIT 20 {locking}") == truth
         assert work(db, f"{join} LIMIT 20 {locking}")["rows"] < 400
     assert [row for n in range(0, 20, 5) for row in db.sql(f"{join} LIMIT 5 OFFSET {n}")] == truth
+    semijoin = f"SELECT id FROM {table} WHERE id IN (SELECT ref FROM u) ORDER BY {D} LIMIT 13"
+    for locking in "", "FOR UPDATE":
+        assert len(set(db.column(f"{semijoin} {locking}"))) == 13
     again = f"""SELECT ARRAY(SELECT id FROM {table} JOIN u ON ref = id AND ref + id <> n
                              ORDER BY {D} LIMIT 20) FROM generate_series(0, 1600, 800) n"""
     assert "PushidxFallback" in db.plan(again) and db.sql(again) == db.scanned(again)
