@@ -126,9 +126,8 @@ def prepare(cluster: Cluster, conn: Connection, kind: type[Client]) -> dict[str,
 def measure(stats: Connection, clients: dict[str, Client], data: DataSet,
             where: Filter) -> dict[str, Tally]:
     """Search for each query once in each database, after a few searches to warm up."""
-    passing = np.array([row for row in range(len(data.base))
-                        if where.items() <= metadata(row).items()])
-    truth = passing[vector_data.nearest(data.base[passing], data.queries, data.metric)]
+    passes = np.array([where.items() <= metadata(row).items() for row in range(len(data.base))])
+    truth = data.nearest(data.queries, K, passes)
     tallies = {name: Tally() for name in clients}
     for turn, name in enumerate(turns(list(clients), ROUNDS + 1)):
         part = range(turn // len(clients) - 1, QUERIES, ROUNDS)
@@ -145,9 +144,8 @@ def measure(stats: Connection, clients: dict[str, Client], data: DataSet,
         for n, found in zip(part, answers):
             tallies[name].hits += len({*found} & {*truth[n]})
             if name == OURS:
-                vectors_found = data.base[found]
-                scores = vectors_found @ data.queries[n] / np.linalg.norm(vectors_found, axis=1)
-                require(len({*found} & {*passing}) == K and (np.diff(scores) < 1e-5).all(),
+                scores = vector_data.unit(data.base[found]) @ data.queries[n]
+                require(len({*found}) == K and passes[found].all() and max(np.diff(scores)) < 1e-5,
                         f"{found} are not {K} rows that pass {where}, in order")
     return tallies
 
