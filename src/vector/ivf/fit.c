@@ -14,6 +14,9 @@
 #define SAMPLES_PER_LIST 32
 #define ITERATIONS 6
 
+/* The profile "fast" takes this many times as many samples. */
+#define FAST_SAMPLES_FACTOR 3
+
 /*
  * The vectors that k-means runs over.  The codes that fit in memory are kept, and the others are
  * encoded again in each pass.
@@ -159,7 +162,10 @@ ivf_fit(SideIndex *side, BuildInput *input, int count)
 	int64 table_size = 2 * (int64) count <= width ? (int64) sizeof(double) * count * count : 0;
 	int64 needed = count * (code_size + width * (int64) sizeof(double)) + table_size;
 	int64 spare = (int64) maintenance_work_mem * 1024 / 16 * METHOD_SHARE - needed;
-	Sample sample = {side, input, Min(input->counts.live, (int64) count * SAMPLES_PER_LIST)};
+	int64 per_list = side->store.meta.profile == PROFILE_FAST
+						 ? FAST_SAMPLES_FACTOR * SAMPLES_PER_LIST
+						 : SAMPLES_PER_LIST;
+	Sample sample = {side, input, Min(input->counts.live, count * per_list)};
 	Centroids centroids = {0, palloc(count * sizeof(Code))};
 	MemoryContext context = CHILD_CONTEXT("pushidx fit");
 	MemoryContext caller;

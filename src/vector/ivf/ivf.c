@@ -21,6 +21,13 @@
 
 #define ALL_MEMBERS PG_UINT32_MAX
 
+/*
+ * The profile "fast" makes up to this many times as many lists.  But a list's last block costs as
+ * much to scan as a full one, so it adds lists only while they average this many vectors.
+ */
+#define FAST_LISTS_FACTOR 3
+#define FAST_LIST_SIZE (4 * BLOCK_VECTORS)
+
 /* The nearest list that has been found for a new vector. */
 typedef struct ListChoice
 {
@@ -237,14 +244,26 @@ ivf_add_list(ListWriter *writer, uint32 list, const Code *centroid)
 	store_write(&side->store, AREA_LISTS, list, writer->list);
 }
 
+/* Return how many lists to fit to so many vectors: by default, their square root. */
+static int
+choose_lists(const Meta *meta, int64 vectors)
+{
+	int64 lists = (int64) (sqrt((double) vectors) + 0.5);
+
+	if (meta->lists_asked > 0)
+		return (int) Min(meta->lists_asked, vectors);
+	if (meta->profile == PROFILE_FAST)
+		lists = Max(lists, Min(FAST_LISTS_FACTOR * lists, vectors / (int64) FAST_LIST_SIZE));
+	return (int) Min(lists, MAX_LISTS);
+}
+
 /*
- * Fit centroids, by default the square root of the number of live vectors, and store each vector in
- * the list of the nearest.  With no live vector, the index stays unfitted.
+ * Fit centroids, and store each vector in the list of the nearest.  With no live vector, the index
+ * stays unfitted.
  */
 static void
 build(SideIndex *side, BuildInput *input)
 {
-	int lists = (int) side->store.meta.lists_asked;
 	ListWriter *writer = ivf_make_writer(side);
 	Entry *entry = entry_make(side);
 	Centroids centroids;
@@ -256,9 +275,7 @@ build(SideIndex *side, BuildInput *input)
 		exact_method.build(side, input);
 		return;
 	}
-	lists = lists > 0 ? Min(lists, input->counts.live)
-					  : Min((int) (sqrt((double) input->counts.live) + 0.5), MAX_LISTS);
-	centroids = ivf_fit(side, input, lists);
+	centroids = ivf_fit(side, input, choose_lists(&side->store.meta, input->counts.live));
 
 	ivf_reserve(side, centroids.count, input->counts.vectors);
 	for (int list = 0; list < centroids.count; list++)

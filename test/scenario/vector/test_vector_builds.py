@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from client import fails, until
-from vectors import (METHODS, Vectors, approximate_methods, every_method, literal, ordinary,
-                     repeat_until, vector_cluster, vector_session)
+from vectors import (METHODS, PROFILED, Vectors, approximate_methods, every_method, literal,
+                     ordinary, repeat_until, vector_cluster, vector_session)
 
 BASE = ordinary(2000)
 QUERIES = ordinary(20, seed=1)
@@ -116,7 +116,8 @@ def test_vacuum_of_half_and_then_all(vdb, method):
     assert vdb.size() <= 1.25 * size
 
 
-@approximate_methods
+@pytest.mark.parametrize("method", [
+    "hnsw", "ivf", *(pytest.param(kind, marks=pytest.mark.slow) for kind in PROFILED)])
 def test_builds_are_deterministic(vdb, method):
     base = ordinary(3000, 400)  # its codes alone outgrow the least memory
 

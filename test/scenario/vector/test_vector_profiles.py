@@ -1,4 +1,4 @@
-"""What must be right where codes have four bits an element, and where sketches steer searches."""
+"""What profiles change: codes of four bits an element, sketches, and the number of lists."""
 
 import re
 
@@ -39,6 +39,18 @@ def test_recall(vdb, kind, metric, method):
     vdb.insert(base[1000:], range(1000, ROWS))
     vdb.verify()
     assert min(vdb.recall(metric, base, queries, k=k) for k in (1, 10, 20)) >= 0.95
+
+
+@small_methods
+def test_filter_columns_and_pages(vdb, method):
+    base, queries = generate("clusters")
+    vdb.table(base)
+    vdb.index(method, columns=", (id % 2)")
+    distance = f"v <-> {literal(queries[0])}"
+    vdb.nearest("t WHERE id % 2 = 1", distance, recall=0.9)
+    pages = [row.id for offset in range(0, 100, 20) for row in vdb.indexed(
+        f"SELECT id FROM t ORDER BY {distance} LIMIT 20 OFFSET {offset}")]
+    assert sorted(pages) == sorted(vdb.nearest("t", distance, 100, recall=0.9))
 
 
 @every_metric
@@ -98,3 +110,11 @@ def test_a_cluster_that_is_too_tight_for_sketches_is_searched_by_codes(vdb):
     vdb.index("hnsw")
     with vdb.settings({"pushidx.ef_search": 40}):
         assert vdb.recall("l2", base, queries) >= 0.95
+
+
+def test_a_fast_ivf_index_has_more_lists(vdb):
+    base, queries = np.split(ordinary(24020, 8), [24000])
+    vdb.table(base, "UNLOGGED")
+    vdb.index("ivf_fast")
+    assert vdb.info().lists == len(base) // 128 > len(base) ** 0.5
+    assert vdb.recall("l2", base, queries) >= 0.95
