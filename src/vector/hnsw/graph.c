@@ -226,6 +226,15 @@ offer_to_beam(Graph *graph, uint32 slot, double score)
 	shortlist_add(frontier, -score, slot);
 }
 
+/* Offer a node that the search has just scored to the beam, and note it in any trail. */
+static inline void
+meet(Graph *graph, uint32 slot, double score)
+{
+	if (graph->trail != NULL)
+		*trail_extend(&graph->trail->met, 1) = (Scored){score, slot};
+	offer_to_beam(graph, slot, score);
+}
+
 /* Put a search's first node in the beam, unless it is no longer a plain node of this level. */
 static void
 visit_start(Graph *graph, LocalCode *local, uint32 slot, int level)
@@ -234,7 +243,7 @@ visit_start(Graph *graph, LocalCode *local, uint32 slot, int level)
 
 	if (slot != NO_SLOT && slot_set_add(&graph->visited, slot) &&
 		score_locked(graph, local, slot, level, false, &score))
-		offer_to_beam(graph, slot, score);
+		meet(graph, slot, score);
 }
 
 /* Score these nodes and offer them to the beam, prefetching ahead. */
@@ -260,7 +269,7 @@ visit_all(Graph *graph, LocalCode *local, const uint32 *slots, int count, int le
 			(score_unpinned(graph, local, unpinned[i], level, &score) ||
 			 score_locked(graph, local, slots[i], level, true, &score)) &&
 			score != graph->side->trial.hidden)
-			offer_to_beam(graph, slots[i], score);
+			meet(graph, slots[i], score);
 	}
 }
 
@@ -280,16 +289,68 @@ may_go_on(const Graph *graph)
 static int
 follow_nearest(Graph *graph, uint32 *fresh)
 {
+	Scored nearest = shortlist_pop_worst(&graph->frontier);
 	int count = 0;
 	Links links;
 
-	(void) graph_read_links(graph, shortlist_pop_worst(&graph->frontier).slot, &links);
+	if (graph->trail != NULL)
+		*trail_extend(&graph->trail->followed, 1) = (Scored){-nearest.score, nearest.slot};
+	(void) graph_read_links(graph, nearest.slot, &links);
 	for (uint32 i = 0; i < links.count; i++)
 	{
 		fresh[count] = links.slots[i];
 		count += slot_set_add(&graph->visited, links.slots[i]);
 	}
 	return count;
+}
+
+/* Follow the frontier until nothing on it can improve the beam, and sort the beam. */
+static void
+follow_frontier(Graph *graph, LocalCode *local, int level)
+{
+	Shortlist *beam = &graph->beam;
+
+	for (int followed = 0;
+		 may_go_on(graph) && (beam->count < beam->capacity || followed < graph->max_followed);)
+	{
+		uint32 fresh[2 * MAX_LINKS];
+		int count = follow_nearest(graph, fresh);
+
+		if (++followed >= PAIRING_FROM && may_go_on(graph))
+		{
+			count += follow_nearest(graph, fresh + count);
+			followed++;
+		}
+		visit_all(graph, local, fresh, count, level);
+		CHECK_FOR_INTERRUPTS();
+	}
+	shortlist_sort(beam);
+}
+
+static void
+restart_trail(Graph *graph, bool is_steered)
+{
+	if (graph->trail == NULL)
+		return;
+	graph->trail->is_steered = is_steered;
+	resetStringInfo(&graph->trail->met);
+	resetStringInfo(&graph->trail->followed);
+}
+
+/* Search by the codes alone.  If steering has left something in the beam, start from there. */
+static void
+search_by_codes(Graph *graph, LocalCode *local, StartPoint start)
+{
+	if (graph->beam.count > 0)
+		start.slot = graph->beam.items[0].slot;
+	graph->beam.count = graph->frontier.count = 0;
+	restart_trail(graph, false);
+	if (graph->visited.count > 0)
+		slot_set_clear(&graph->visited);
+	visit_start(graph, local, start.slot, start.level);
+	if (graph->beam.count == 0)
+		visit_start(graph, local, start.fallback, start.level);
+	follow_frontier(graph, local, start.level);
 }
 
 /*
@@ -302,42 +363,56 @@ follow_nearest(Graph *graph, uint32 *fresh)
 void
 graph_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 {
-	Shortlist *beam = &graph->beam;
-
-	beam->count = graph->frontier.count = 0;
-	beam->capacity = width;
+	graph->beam.count = 0;
+	graph->beam.capacity = width;
 	/* A reader may have begun at a former entry, whose tower VACUUM has since removed. */
 	if (start.slot == NO_SLOT)
 		return;
-	if (graph->steering != NULL && !graph->side->scores_finely)
-	{
-		if (steer_search(graph, local, start.slot, start.level))
-			return;
-		if (beam->count > 0)
-			start.slot = beam->items[0].slot;
-		beam->count = 0;
-	}
-	if (graph->visited.count > 0)
-		slot_set_clear(&graph->visited);
-	visit_start(graph, local, start.slot, start.level);
-	if (beam->count == 0)
-		visit_start(graph, local, start.fallback, start.level);
+	restart_trail(graph, true);
+	if (graph->steering == NULL || graph->side->scores_finely ||
+		!steer_search(graph, local, start.slot, start.level))
+		search_by_codes(graph, local, start);
+}
 
-	for (int followed = 0;
-		 may_go_on(graph) && (beam->count < width || followed < graph->max_followed);)
-	{
-		uint32 fresh[2 * MAX_LINKS];
-		int count = follow_nearest(graph, fresh);
+/* Let graph_widen() go on from the searches that follow. */
+void
+graph_keep_trail(Graph *graph)
+{
+	graph->trail = palloc0(sizeof(Trail));
+	initStringInfo(&graph->trail->met);
+	initStringInfo(&graph->trail->followed);
+}
 
-		if (++followed >= PAIRING_FROM && may_go_on(graph))
-		{
-			count += follow_nearest(graph, fresh + count);
-			followed++;
-		}
-		visit_all(graph, local, fresh, count, start.level);
-		CHECK_FOR_INTERRUPTS();
+/* Go on with the last search, which was of level 0 and left a trail, with a wider beam. */
+void
+graph_widen(Graph *graph, LocalCode *local, int width)
+{
+	Shortlist met = trail_items(&graph->trail->met);
+	Shortlist done = trail_items(&graph->trail->followed);
+	Shortlist *beam = &graph->beam;
+	SlotSet followed;
+
+	beam->items = repalloc(beam->items, width * sizeof(Scored));
+	beam->capacity = width;
+	beam->count = 0;
+	slot_set_init(&followed, done.count);
+	for (int i = 0; i < done.count; i++)
+		if (slot_set_add(&followed, done.items[i].slot) &&
+			shortlist_admits(beam, done.items[i].score))
+			shortlist_add(beam, done.items[i].score, done.items[i].slot);
+	if (graph->trail->is_steered)
+	{
+		if (!steer_widen(graph, local, &followed))
+			search_by_codes(graph, local, graph_entry(NO_SLOT, 0));
+		return;
 	}
-	shortlist_sort(beam);
+
+	graph->frontier.count = 0;
+	for (int i = 0; i < met.count; i++)
+		if (shortlist_admits(beam, met.items[i].score) &&
+			!slot_set_contains(&followed, met.items[i].slot))
+			offer_to_beam(graph, met.items[i].slot, met.items[i].score);
+	follow_frontier(graph, local, 0);
 }
 
 /* Return a node's Links.next: its next copy at level 0, and otherwise the node below it. */

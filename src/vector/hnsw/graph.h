@@ -13,6 +13,8 @@
 #ifndef PUSHIDX_HNSW_GRAPH_H
 #define PUSHIDX_HNSW_GRAPH_H
 
+#include "lib/stringinfo.h"
+
 #include "vector/index/node.h"
 #include "vector/page/slot_set.h"
 
@@ -29,6 +31,14 @@ typedef struct Links
 
 typedef struct Steering Steering;
 
+/* What a search has done, so that it can be widened later.  The arrays are of Scored. */
+typedef struct Trail
+{
+	bool is_steered;		 /* are the scores in "met" only guesses? */
+	StringInfoData met;		 /* every node that it has looked at */
+	StringInfoData followed; /* those whose links it has followed, with their true scores */
+} Trail;
+
 /*
  * One process's workspace, good for any number of operations on one graph.  The "width" of a search
  * is how many nodes its beam holds, and to "follow" a node is to visit the nodes that it links to.
@@ -42,6 +52,7 @@ typedef struct Graph
 	int upper_width;	/* of the searches on the way down to a level; at most the widest beam */
 	bool keeps_bridges; /* should graph_choose() favour them? */
 	bool met_copies;	/* has a search seen a node that has copies? */
+	Trail *trail;		/* of the last search, if graph_keep_trail() was called */
 	Steering *steering; /* NULL if searches cannot use sketches; see steer.c */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
@@ -58,6 +69,25 @@ static inline bool
 graph_is_bridge(double score, double nearest)
 {
 	return score > 4 * nearest;
+}
+
+/* Make room for more items at the end of one of a trail's arrays, and return the first. */
+static inline Scored *
+trail_extend(StringInfo array, int count)
+{
+	int size = count * (int) sizeof(Scored);
+
+	if (unlikely(array->len + size >= array->maxlen))
+		enlargeStringInfo(array, size);
+	array->len += size;
+	return (Scored *) (array->data + array->len - size);
+}
+
+/* Return one of a trail's arrays, in the order of arrival. */
+static inline Shortlist
+trail_items(const StringInfoData *array)
+{
+	return (Shortlist){(Scored *) array->data, array->len / (int) sizeof(Scored)};
 }
 
 extern Size graph_links_size(SideIndex *side);
@@ -96,6 +126,8 @@ graph_top(const Graph *graph)
 extern bool graph_visit(Graph *graph, LocalCode *local, uint32 slot, int level, double *score,
 						Links *links);
 extern void graph_search(Graph *graph, LocalCode *local, StartPoint start, int width);
+extern void graph_keep_trail(Graph *graph);
+extern void graph_widen(Graph *graph, LocalCode *local, int width);
 extern StartPoint graph_step_down(Graph *graph, StartPoint start);
 extern StartPoint graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level);
 

@@ -11,6 +11,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/sift.h"
 #include "vector/index/calibration.h"
 #include "vector/math/hash.h"
 
@@ -112,28 +113,49 @@ width_to_escape(Graph *graph)
 	return TRAPPED_RATIO * spread < beam->items[0].score ? wider : 0;
 }
 
-/* hnsw's SideMethod.search.  In the result, a node's copies come directly after the node. */
+/* Search from the entry, with these widths for the upper levels and for level 0. */
+static Graph *
+search_from_top(SideIndex *side, LocalCode *local, int upper_width, int width, int most_followed)
+{
+	Graph *graph = graph_begin(side, Max(upper_width, width));
+	StartPoint start;
+
+	graph->upper_width = upper_width;
+	graph->max_followed = most_followed;
+	start = graph_descend(graph, local, graph_top(graph), 0);
+	graph_keep_trail(graph);
+	graph_search(graph, local, start, width);
+	return graph;
+}
+
+/*
+ * hnsw's SideMethod.search, whose progress is a Graph.  In the result, a node's copies come
+ * directly after the node.
+ */
 static int
 search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
 	   void **progress)
 {
 	LocalCode local = {target->code, NO_SLOT};
+	int most_followed = max_followed(min_width(side, wanted), count);
+	Graph *graph = *progress;
 	int nfound = 0;
 	int upper_width;
-	Graph *graph;
 
 	if (side->store.meta.entry == NO_SLOT)
 		return 0;
-	graph = graph_begin(side, count);
-	graph->max_followed = max_followed(min_width(side, wanted), count);
-	graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0), count);
-	if ((upper_width = width_to_escape(graph)) > 0)
+	if (graph == NULL)
+		graph = search_from_top(side, &local, 1, count, most_followed);
+	else if (graph->upper_width > 1)
+		graph_widen(graph, &local, TRAPPED_WIDENING * count);
+	else
 	{
-		graph = graph_begin(side, upper_width);
-		graph->upper_width = upper_width;
-		graph_search(graph, &local, graph_descend(graph, &local, graph_top(graph), 0),
-					 TRAPPED_WIDENING * count);
+		graph->max_followed = most_followed;
+		graph_widen(graph, &local, count);
 	}
+	if (graph->upper_width == 1 && (upper_width = width_to_escape(graph)) > 0)
+		graph = search_from_top(side, &local, upper_width, TRAPPED_WIDENING * count, INT_MAX);
+	*progress = graph;
 
 	for (int i = 0; i < graph->beam.count && nfound < count; i++)
 	{
@@ -359,6 +381,7 @@ const SideMethod hnsw_method = {
 	.efforts = efforts,
 	.min_width = min_width,
 	.search = search,
+	.sift = hnsw_sift,
 	.has_twin = has_twin,
 	.fingerprint = hnsw_fingerprint,
 	.check = hnsw_check,

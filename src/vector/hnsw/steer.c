@@ -147,6 +147,13 @@ take_batch(Graph *graph, const LocalCode *local, SketchBatch *batch)
 	}
 	for (int i = 0; i < count; i++)
 		add_lead(steering, good[i]);
+	if (graph->trail != NULL)
+	{
+		Scored *met = trail_extend(&graph->trail->met, batch->count);
+
+		for (int i = 0; i < batch->count; i++)
+			met[i] = (Scored){batch->guesses[i], batch->slots[i]};
+	}
 	batch->count = 0;
 }
 
@@ -159,18 +166,24 @@ find_unfollowed(const Steering *steering, int from)
 	return from;
 }
 
+static inline uint32 *
+seen_cell(uint32 *seen, int bits, uint32 slot)
+{
+	return &seen[slot * 0x9E3779B1 >> (32 - bits)];
+}
+
 /* Put those of a node's links that have not been seen in a batch, and start to fetch it. */
 static void
 fetch_links(Graph *graph, const Links *links, SketchBatch *batch)
 {
 	uint32 *seen = graph->steering->seen;
-	int shift = 32 - graph->steering->seen_bits;
+	int bits = graph->steering->seen_bits;
 	int count = 0;
 
 	for (uint32 i = 0; i < links->count; i++)
 	{
 		uint32 slot = links->slots[i];
-		uint32 *cell = &seen[slot * 0x9E3779B1 >> shift];
+		uint32 *cell = seen_cell(seen, bits, slot);
 
 		batch->slots[count] = slot;
 		count += *cell != slot;
@@ -207,6 +220,8 @@ follow_next(Graph *graph, LocalCode *local, int level, bool onward, SketchBatch 
 		return true;
 	if (onward)
 		fetch_links(graph, &links, batch);
+	if (onward && graph->trail != NULL)
+		*trail_extend(&graph->trail->followed, 1) = (Scored){score, lead_slot(lead)};
 	if (shortlist_admits(&graph->beam, score))
 	{
 		double error = lead_guess(lead) - score;
@@ -217,33 +232,28 @@ follow_next(Graph *graph, LocalCode *local, int level, bool onward, SketchBatch 
 	return true;
 }
 
-/*
- * Search a level from a node, and leave what was found in the graph's beam, nearest first.  The
- * beam is empty, and its capacity is the width of the search.
- *
- * Returns false if the errors of the guesses were as large as the differences within the beam, as
- * they are in a tight cluster.  It is then mere chance which nodes were found.
- */
-bool
-steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
+/* Empty the leads and the seen slots, for a search as wide as the beam. */
+static void
+clear_leads(Graph *graph)
+{
+	Steering *steering = graph->steering;
+
+	steering->width = graph->beam.capacity;
+	steering->count = steering->next = 0;
+	steering->batches[0].count = steering->batches[1].count = 0;
+	steering->seen_bits = choose_seen_bits(steering->width);
+	memset(steering->seen, 0xFF, sizeof(uint32) << steering->seen_bits);
+}
+
+/* Follow all the leads, and those of the first batch.  The result is as for steer_search(). */
+static bool
+follow_leads(Graph *graph, LocalCode *local, int level)
 {
 	Steering *steering = graph->steering;
 	Shortlist *beam = &graph->beam;
 	SketchBatch *ready = &steering->batches[0];
 	SketchBatch *coming = &steering->batches[1];
-	Links first;
 	double spread;
-
-	steering->width = beam->capacity;
-	steering->count = steering->next = 0;
-	steering->errors = 0;
-	steering->seen_bits = choose_seen_bits(steering->width);
-	memset(steering->seen, 0xFF, sizeof(uint32) << steering->seen_bits);
-	sketches_aim(graph->side, local, &steering->target);
-	first.count = 1;
-	first.slots[0] = start;
-	fetch_links(graph, &first, ready);
-	coming->count = 0;
 
 	for (int followed = 0;; followed++)
 	{
@@ -265,4 +275,61 @@ steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
 		return beam->count > 0;
 	spread = beam->items[beam->count * 3 / 4].score - beam->items[beam->count / 4].score;
 	return spread * spread * beam->count > steering->errors;
+}
+
+/*
+ * Search a level from a node, and leave what was found in the graph's beam, nearest first.  The
+ * beam is empty, and its capacity is the width of the search.
+ *
+ * Returns false if the errors of the guesses were as large as the differences within the beam, as
+ * they are in a tight cluster.  It is then mere chance which nodes were found.
+ */
+bool
+steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
+{
+	Steering *steering = graph->steering;
+	Links first;
+
+	clear_leads(graph);
+	steering->errors = 0;
+	sketches_aim(graph->side, local, &steering->target);
+	first.count = 1;
+	first.slots[0] = start;
+	fetch_links(graph, &first, &steering->batches[0]);
+	return follow_leads(graph, local, level);
+}
+
+/*
+ * Like steer_search(), but go on from the graph's trail, which has followed these nodes.  The beam
+ * has been widened, and holds the best of them.  This returns false too if it is now too wide.
+ */
+bool
+steer_widen(Graph *graph, LocalCode *local, const SlotSet *followed)
+{
+	Steering *steering = graph->steering;
+	Shortlist *beam = &graph->beam;
+	Shortlist met = trail_items(&graph->trail->met);
+
+	if (beam->capacity > MAX_STEERED_WIDTH)
+	{
+		shortlist_sort(beam);
+		return false;
+	}
+	steering->leads = repalloc(steering->leads, (beam->capacity + 1) * sizeof(Lead));
+	steering->seen = repalloc(steering->seen, sizeof(uint32) << choose_seen_bits(beam->capacity));
+	clear_leads(graph);
+
+	/* The later leads tend to be the better ones. */
+	for (int i = met.count - 1; i >= 0; i--)
+	{
+		Lead lead = make_lead(met.items[i].score, met.items[i].slot);
+
+		*seen_cell(steering->seen, steering->seen_bits, met.items[i].slot) = met.items[i].slot;
+		if (steering->count < steering->width || lead < steering->leads[steering->count - 1])
+			add_lead(steering, lead);
+	}
+	for (int i = 0; i < steering->count; i++)
+		if (slot_set_contains(followed, lead_slot(steering->leads[i])))
+			steering->leads[i] |= FOLLOWED;
+	return follow_leads(graph, local, 0);
 }

@@ -13,5 +13,6 @@
 
 extern Steering *steer_begin(SideIndex *side, int widest_beam);
 extern bool steer_search(Graph *graph, LocalCode *local, uint32 start, int level);
+extern bool steer_widen(Graph *graph, LocalCode *local, const SlotSet *followed);
 
 #endif /* PUSHIDX_HNSW_STEER_H */

@@ -37,6 +37,13 @@
 /* Real queries are harder than an index's own vectors, so allow only this part of the misses. */
 #define MARGIN 0.75
 
+/*
+ * If vectors come in small families, such as the parts of a document, each finds its first few
+ * neighbours far more easily than a real query would.  The search for many rows is not so misled,
+ * and is taken to need at most this many times the effort.
+ */
+#define MAX_MANY_TO_FEW 4
+
 /* VACUUM and ANALYZE calibrate again after this much change. */
 #define VACUUM_CHANGE 0.25
 
@@ -390,6 +397,8 @@ measured_effort(const SideIndex *side, int64 wanted, double misses, double never
 	double decades = log10((double) Max(wanted, FEW_ROWS) / FEW_ROWS);
 	double growth = (double) side->store.areas[AREA_NODES].capacity / Max(last->capacity, 1);
 
+	if (many < never)
+		few = Max(few, many / MAX_MANY_TO_FEW);
 	return few * pow(many / few, decades) * sqrt(Max(growth, 1));
 }
 

@@ -99,6 +99,7 @@ keep_bounded(const KeyPage *page, uint64 bound, bool below, bool above, int firs
 {
 	uint64 tied[GROUP_WORDS]; /* the nodes whose keys equal the bound in the planes so far */
 	uint64 any_tied = 1;
+	int planes_read = 0;
 
 	memcpy(tied, words, count * sizeof(uint64));
 	for (int plane = KEY_BYTES - 1; plane >= 0 && any_tied != 0; plane--)
@@ -116,9 +117,11 @@ keep_bounded(const KeyPage *page, uint64 bound, bool below, bool above, int firs
 			return;
 		}
 		any_tied = 0;
+		planes_read++;
 		for (int i = 0; i < count; i++, bytes += WORD_NODES)
 		{
-			if (tied[i] == 0)
+			/* In a plane that is at hand, a comparison costs less than a mispredicted branch. */
+			if (planes_read > PREFETCHED_PLANES && tied[i] == 0)
 				continue;
 			words[i] &= ~tied[i] | bytes_between(bytes, below ? 0 : byte, above ? 0xFF : byte);
 			tied[i] &= bytes_between(bytes, byte, byte);

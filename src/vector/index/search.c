@@ -10,9 +10,12 @@
 #include "miscadmin.h"
 
 #include "base/local.h"
+#include "base/settings.h"
+#include "vector/index/calibration.h"
 #include "vector/index/doubt.h"
 #include "vector/index/insert.h"
 #include "vector/index/search.h"
+#include "vector/index/sketches.h"
 
 /*
  * Each approximate round looks for at least twice as many rows as the one before.  The numbers do
@@ -52,6 +55,24 @@ static const int round_sizes[] = {20, 50, 100, 200, 500, 1000};
 
 /* A round finds this many times as many unselected nodes as it expects before its last row. */
 #define SELECTION_MARGIN 1.5
+
+/*
+ * Costs, in comparisons of scattered codes: for the method to find one more node, to pass over
+ * one in a list, to guess at one sketch, and to sift out one node after those guesses.
+ */
+#define FIND_COST 20
+#define SCAN_COST 0.08
+#define GUESS_COST 0.2
+#define SIFTED_COST 16
+
+/* A round sifts out a few more nodes than it wants, as coarse codes may swap near ones. */
+#define SPARE_SIFTED 4
+
+/* Sifting misses too many nodes for a higher target than this. */
+#define MAX_SIFTED_RECALL 0.995
+
+/* The method's first look is wide enough to meet about this many selected nodes. */
+#define SELECTED_PER_PROBE 5
 
 /* Fetching one row by its TID costs about as much as filtering this many in a scan of the table. */
 #define TABLE_ROWS_PER_FETCH 10
@@ -228,14 +249,52 @@ nodes_wanted(const Search *search)
 	return (int64) Min(nodes * search->scarcity, PG_INT32_MAX);
 }
 
-/* Would it cost less to sweep the selected nodes than to have the method find this many? */
+/* Could the selected nodes be sifted for this round, at less cost than sweeping them? */
 static bool
-prefers_selected_sweep(const Search *search, int64 count)
+can_sift(const Search *search)
 {
-	double keys = search->side->store.areas[AREA_NODES].capacity;
+	const SideIndex *side = search->side;
 
-	return is_selective(search) &&
-		   count_selected(search) + keys / KEYS_PER_COMPARISON < (double) count * NODES_PER_FIND;
+	return side->method->sift != NULL && sketches_exist(side) && !side->packed &&
+		   setting_target_recall <= MAX_SIFTED_RECALL && search->wanted < MAX_APPROXIMATE &&
+		   (double) search->wanted * SIFTED_COST < count_selected(search) * (1 - GUESS_COST);
+}
+
+/* Return the cost of having the method find "count" nodes, for a round that wants so many. */
+static double
+cost_method(const SideIndex *side, int64 wanted, int64 count)
+{
+	double cost = (double) count * FIND_COST;
+
+	/* Otherwise the effort says what part of the index is scanned. */
+	if (!side->method->width_is_effort)
+		cost += SCAN_COST * side->store.areas[AREA_NODES].capacity *
+				calibration_effort(side, wanted) / side->method->efforts(side, wanted).most;
+	return cost;
+}
+
+/*
+ * Would it cost less to look at every selected node than to have the method search?  If the
+ * method has fallen short already, it may well do so again, and must then be much the cheaper.
+ */
+static bool
+is_selection_cheaper(const Search *search, double method_cost)
+{
+	double keys =
+		search->selection.words == NULL ? search->side->store.areas[AREA_NODES].capacity : 0;
+	double risk = search->scarcity > 1 ? 2 * WIDENING : 1;
+
+	return count_selected(search) * (can_sift(search) ? GUESS_COST : 1) +
+			   keys / KEYS_PER_COMPARISON <
+		   method_cost * risk;
+}
+
+/* Replace the estimate of the selected share with the true one. */
+static void
+complete_selection(Search *search)
+{
+	search->share = (double) (selection_complete(&search->selection) + 1) /
+					(search->side->store.areas[AREA_NODES].capacity + 1.0);
 }
 
 /*
@@ -312,7 +371,7 @@ find_nodes(Search *search, int64 wanted, int count, Scored *found)
 	SideIndex *side = search->side;
 	Shortlist *last = &search->last_found;
 
-	if (count > last->capacity || !side->method->width_is_effort)
+	if (last->items == NULL || count > last->capacity || !side->method->width_is_effort)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(search->method_context);
 
@@ -324,6 +383,101 @@ find_nodes(Search *search, int64 wanted, int count, Scored *found)
 	count = Min(count, last->count);
 	memcpy(found, last->items, count * sizeof(Scored));
 	return count;
+}
+
+/*
+ * If the search must be much wider than one without a filter, take a narrower look first, and
+ * return false if that meets no selected node.  The wide search goes on from there, so this costs
+ * little.
+ */
+static bool
+probe_for_selected(Search *search, int64 count, Scored *found)
+{
+	SideIndex *side = search->side;
+	int width = (int) Min(ceil(SELECTED_PER_PROBE / search->share), count);
+	int nfound;
+
+	if (search->last_found.capacity > 0 || !side->method->width_is_effort)
+		return true;
+	width = Max(width, side->method->min_width(side, search->wanted));
+	if (width > count / WIDENING)
+		return true;
+	nfound = find_nodes(search, search->wanted, width, found);
+	for (int i = 0; i < nfound; i++)
+		if (selection_has(&search->selection, found[i].slot))
+			return true;
+	search->scarcity *= WIDENING;
+	return false;
+}
+
+/* Make a round of the nodes that were found, of which the first "wanted" set its horizon. */
+static void
+fill_round(Search *search, const Scored *found, int count, int64 wanted, Round *round)
+{
+	SideIndex *side = search->side;
+
+	*round = (Round){palloc(count * sizeof(Neighbor)), 0, false, -INFINITY};
+	for (int i = 0; i < count; i++)
+	{
+		if (i + 2 < count)
+			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
+						   side->code_offset + side->space.width);
+		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS && !side->packed)
+			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
+						   side->store.areas[AREA_DETAILS].slot_size);
+		add_found(search, found[i].slot, round, i < wanted);
+	}
+	search->wanted = next_round_size(search->wanted);
+}
+
+/* Sift out this many selected nodes.  Returns false if the method fails to. */
+static bool
+sift_nodes(Search *search, int count, Scored *found)
+{
+	MemoryContext caller = MemoryContextSwitchTo(search->method_context);
+	int nfound = search->side->method->sift(search->side, search->target, &search->selection, count,
+											found, &search->progress);
+
+	MemoryContextSwitchTo(caller);
+	return nfound == count;
+}
+
+/* Fill a round by sifting the selected nodes.  Returns false instead if they must be swept. */
+static bool
+sift_selected(Search *search, Round *round)
+{
+	int count = (int) Min(search->wanted + search->wanted / 8 + SPARE_SIFTED, MAX_APPROXIMATE);
+	Scored *found;
+
+	complete_selection(search);
+	if (!can_sift(search))
+		return false;
+	if (!search->sifts)
+		forget_progress(search);
+	search->sifts = true;
+	found = palloc(count * sizeof(Scored));
+	if (!sift_nodes(search, count, found))
+		return false;
+	if (!search->side->scores_finely && is_order_noise(search, found, count))
+	{
+		search->side->scores_finely = true;
+		if (!sift_nodes(search, count, found))
+			return false;
+	}
+	fill_round(search, found, count, search->wanted, round);
+	return true;
+}
+
+/* Should the round look at every selected node, instead of having the method search? */
+static bool
+prefers_selected(Search *search, double method_cost)
+{
+	if (!is_selection_cheaper(search, method_cost))
+		return false;
+
+	/* The estimate may have overlooked nodes that were inserted together. */
+	complete_selection(search);
+	return is_selection_cheaper(search, method_cost);
 }
 
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
@@ -344,11 +498,14 @@ search_approximately(Search *search, Round *round)
 		count = doubt_usual_width(sought);
 	if (least == 0 || count > MAX_APPROXIMATE ||
 		(count > least && count * NODES_PER_FIND > side->store.areas[AREA_NODES].capacity))
-		return false;
+		return is_selective(search) && sift_selected(search, round);
 	count = Max(count, least);
-	if (prefers_selected_sweep(search, count))
-		return false;
+	if (is_selective(search) &&
+		(search->sifts || prefers_selected(search, cost_method(side, sought, count))))
+		return sift_selected(search, round);
 	found = palloc(count * sizeof(Scored));
+	if (is_selective(search) && !probe_for_selected(search, count, found))
+		return true;
 	nfound = find_nodes(search, sought, (int) count, found);
 
 	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
@@ -372,22 +529,11 @@ search_approximately(Search *search, Round *round)
 	}
 	if (is_selective(search) && !keep_selected(search, found, &passed, &wanted))
 		return true;
-	*round = (Round){palloc(passed * sizeof(Neighbor)), 0, false, -INFINITY};
-	for (int i = 0; i < passed; i++)
-	{
-		if (i + 2 < passed)
-			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
-						   side->code_offset + side->space.width);
-		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS && !side->packed)
-			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
-						   side->store.areas[AREA_DETAILS].slot_size);
-		add_found(search, found[i].slot, round, i < wanted);
-	}
+	fill_round(search, found, passed, wanted, round);
 
 	/* The bounds of packed codes are so wide that they would promise too much. */
 	if (side->packed)
 		round->horizon = Min(round->horizon, doubt.horizon);
-	search->wanted = next_round_size(search->wanted);
 	return true;
 }
 

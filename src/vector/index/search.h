@@ -71,6 +71,7 @@ typedef struct Search
 	bool nulls_lead; /* do these odd rows come before the others, and not after? */
 	bool zeroes_lead;
 	bool must_sweep;   /* are further approximate rounds ruled out? */
+	bool sifts;		   /* do the approximate rounds look at every selected node? */
 	bool trusts_marks; /* are the rows that are marked dead invisible to it? */
 	int64 reclaimed;   /* Meta.reclaimed at the start, for node_mark_dead() */
 

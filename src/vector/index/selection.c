@@ -182,7 +182,7 @@ selection_has(const Selection *selection, uint32 slot)
 	uint64 bit = UINT64CONST(1) << slot % WORD_NODES;
 
 	if (selection->words != NULL)
-		return slot / WORD_NODES < selection->nwords && (selection->words[slot / WORD_NODES] & bit);
+		return selection_holds(selection, slot);
 	if (!columns_have_room(selection->side, slot))
 		return false;
 	keep_selected(selection, slot / WORD_NODES, 1, &bit);
@@ -206,6 +206,7 @@ count_words(const SideIndex *side)
 int64
 selection_complete(Selection *selection)
 {
+	uint32 nodes = selection->side->store.areas[AREA_NODES].capacity;
 	Size size;
 
 	if (selection->words != NULL)
@@ -214,6 +215,10 @@ selection_complete(Selection *selection)
 	size = (Size) selection->nwords * sizeof(uint64);
 	selection->words = MemoryContextAlloc(selection->side->store.context, size);
 	memset(selection->words, 0xFF, size);
+
+	/* Any nodes past those that are mapped are newer than the search. */
+	if (nodes / WORD_NODES < selection->nwords)
+		selection->words[nodes / WORD_NODES] = (UINT64CONST(1) << nodes % WORD_NODES) - 1;
 	for (uint32 first = 0; first < selection->nwords; first += GROUP_WORDS)
 	{
 		keep_selected(selection, first, Min(GROUP_WORDS, selection->nwords - first),
@@ -262,10 +267,6 @@ selection_list(const Selection *selection, uint32 *next, uint32 *slots, int room
 			slots[count++] = word * WORD_NODES + pg_rightmost_one_pos64(bits);
 		mask = PG_UINT64_MAX;
 	}
-
-	/* The last word may reach past the mapped nodes, to some that are newer than the search. */
-	while (count > 0 && slots[count - 1] >= selection->side->store.areas[AREA_NODES].capacity)
-		count--;
 	if (count > 0)
 		*next = slots[count - 1] + 1;
 	return count;

@@ -8,13 +8,13 @@
 #ifndef PUSHIDX_INDEX_SELECTION_H
 #define PUSHIDX_INDEX_SELECTION_H
 
-#include "vector/index/side_index.h"
+#include "vector/index/columns.h"
 
 /* Testing this many nodes' keys costs about as much as comparing one code. */
-#define KEYS_PER_COMPARISON 64
+#define KEYS_PER_COMPARISON 256
 
 /* The conditions of one search, all of which a node must pass. */
-typedef struct Selection
+struct Selection
 {
 	SideIndex *side;
 	List *tests;  /* NIL if all nodes are selected */
@@ -24,7 +24,7 @@ typedef struct Selection
 	uint64 *words; /* a bit for each slot; or NULL */
 	uint32 nwords;
 	int64 count; /* of the bits that are set */
-} Selection;
+};
 
 extern void selection_compare(Selection *selection, const Comparison *comparison, Datum value,
 							  bool isnull);
@@ -37,5 +37,13 @@ extern double selection_estimate_share(const Selection *selection);
 extern int64 selection_complete(Selection *selection);
 extern int selection_list(const Selection *selection, uint32 *next, uint32 *slots, int room);
 extern void selection_walk(Selection *selection, uint32 from, SlotVisitor visit, void *arg);
+
+/* Like selection_has(), for a complete selection. */
+static inline bool
+selection_holds(const Selection *selection, uint32 slot)
+{
+	return slot / WORD_NODES < selection->nwords &&
+		   (selection->words[slot / WORD_NODES] >> slot % WORD_NODES & 1);
+}
 
 #endif /* PUSHIDX_INDEX_SELECTION_H */

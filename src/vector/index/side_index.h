@@ -163,6 +163,7 @@ typedef struct Trial
 
 typedef struct SideIndex SideIndex;
 typedef struct BuildInput BuildInput;
+typedef struct Selection Selection;
 
 typedef struct CheckState CheckState;
 typedef struct StateMethod StateMethod;
@@ -211,6 +212,13 @@ typedef struct SideMethod
 	 */
 	int (*search)(SideIndex *side, const Target *target, int64 wanted, int count, Scored *found,
 				  void **progress);
+
+	/*
+	 * Like search(), among the nodes of a complete selection, in an index that has sketches.  This
+	 * looks at all of them, and hardly ever misses one.  If it finds too few, a sweep must be made.
+	 */
+	int (*sift)(SideIndex *side, const Target *target, const Selection *selection, int count,
+				Scored *found, void **progress);
 
 	/* Has the node that was just inserted the same vector as another?  This may overlook one. */
 	bool (*has_twin)(SideIndex *side, uint32 slot);

@@ -8,6 +8,9 @@
 
 #include "vector/math/sketch.h"
 
+/* The length of what the weighted levels get wrong in a vector of length 1, by their bits. */
+static const double losses[] = {[1] = 0.756, [2] = 0.367};
+
 /* The rounding is done in integers, with this many bits after the point. */
 #define FRACTION_BITS 16
 
@@ -64,4 +67,13 @@ sketch_aim(int width, int bits, Metric metric, const Code *code, SketchTarget *t
 	target->middle = sum * ((1 << bits) - 1) / 2.0;
 	target->factor = (metric == METRIC_IP ? 1 : 2) * code->coarse.scale;
 	target->squares = coarse_squared_length(&code->coarse);
+	target->hope = 0;
+}
+
+/* Make a target's guesses lower by this many standard errors. */
+void
+sketch_hope(int width, Metric metric, double errors, SketchTarget *target)
+{
+	target->hope = errors * (metric == METRIC_IP ? 1 : 2) * losses[target->bits] *
+				   sqrt(target->squares / width);
 }

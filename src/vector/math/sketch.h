@@ -5,7 +5,7 @@
  * Each element of the rotated vector is rounded to one of 2 or 4 evenly spaced levels.  As in
  * RaBitQ (Gao and Long, 2024), the levels are then weighted so that their product with the vector
  * itself comes out right.  A guess thus has no bias, and its error shrinks as the target nears the
- * vector.  Nothing bounds that error for certain, so a guess may only steer a search.
+ * vector.  Nothing bounds that error for certain, so a guess is of no use to an exact search.
  */
 #ifndef PUSHIDX_MATH_SKETCH_H
 #define PUSHIDX_MATH_SKETCH_H
@@ -31,6 +31,7 @@ typedef struct SketchTarget
 	double middle;	/* the product of those bytes with the middle level */
 	double factor;	/* of the product in a score */
 	double squares; /* the code's squared length */
+	double hope;	/* what a guess is lowered by, for each unit of the vector's length */
 } SketchTarget;
 
 /* Return the size of a sketch's levels. */
@@ -49,12 +50,14 @@ sketch_elements(int width, int bits)
 
 extern void sketch_encode(int width, int bits, const Code *code, Sketch *sketch);
 extern void sketch_aim(int width, int bits, Metric metric, const Code *code, SketchTarget *target);
+extern void sketch_hope(int width, Metric metric, double errors, SketchTarget *target);
 
 /* Guess what code_score() would be, given the product of the target's bytes with the levels. */
 static inline double
 sketch_score(Metric metric, const SketchTarget *target, const Sketch *sketch, int32_t dot)
 {
-	double product = target->factor * sketch->weight * (dot - target->middle);
+	double product =
+		target->factor * sketch->weight * (dot - target->middle) + target->hope * sketch->length;
 
 	if (metric == METRIC_IP)
 		return -product;

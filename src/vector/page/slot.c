@@ -89,15 +89,19 @@ image_page(const Store *store, BlockNumber block)
 	return index < store->image_pages ? store->image + (Size) index * BLCKSZ : NULL;
 }
 
+/* Return exactly slot / per_page.  A division would take a quarter as long as comparing two codes.
+ */
+static inline uint32
+group_of(const AreaMap *map, uint32 slot)
+{
+	return (uint32) ((slot + 0.5) * map->per_page_inverse);
+}
+
 /* Return the place of the given page ("part") of a slot, which must be within the capacity. */
 static inline Place
 place_of(const AreaMap *map, uint32 slot, uint32 part)
 {
-	/*
-	 * This is exactly slot / per_page.  A division would take a quarter as long as comparing two
-	 * codes.
-	 */
-	uint32 group = (uint32) ((slot + 0.5) * map->per_page_inverse);
+	uint32 group = group_of(map, slot);
 	uint32 page = group * map->span + part;
 	int low = 0;
 
@@ -181,6 +185,14 @@ store_locate_unpinned(Store *store, Area area, uint32 slot)
 						  place.block};
 }
 
+static inline void
+prefetch_whole(const char *data, uint32 size)
+{
+	for (uint32 offset = 0; offset < size; offset += 64)
+		__builtin_prefetch(data + offset);
+	__builtin_prefetch(data + size - 1);
+}
+
 /*
  * Locate some slots of an area whose slots do not span pages, and start to fetch them whole.  The
  * data pointer is NULL for those that may not be read without a pin.
@@ -199,6 +211,7 @@ store_prefetch_all(Store *store, Area area, const uint32 *slots, int count, Unpi
 	{
 		Place place = place_of(&map, slots[i], 0);
 		Buffer buffer = guessing && table != NULL ? table[(salt + place.block) & mask] : 0;
+		uint32 first = group_of(&map, slots[i]) * map.per_page;
 		const char *data = NULL;
 
 		if (unlikely(slots[i] >= map.capacity))
@@ -213,11 +226,17 @@ store_prefetch_all(Store *store, Area area, const uint32 *slots, int count, Unpi
 		if (likely(data != NULL))
 		{
 			data += place.offset;
-			for (uint32 offset = 0; offset < map.slot_size; offset += 64)
-				__builtin_prefetch(data + offset);
-			__builtin_prefetch(data + map.slot_size - 1);
+			prefetch_whole(data, map.slot_size);
 		}
 		places[i] = (UnpinnedRead){data, buffer, place.block};
+
+		/* Slots that come in order often share a page. */
+		while (i + 1 < count && slots[i + 1] - first < map.per_page && data != NULL)
+		{
+			data += ((int64) slots[i + 1] - slots[i]) * map.slot_size;
+			prefetch_whole(data, map.slot_size);
+			places[++i] = (UnpinnedRead){data, buffer, place.block};
+		}
 	}
 }
 
@@ -228,14 +247,20 @@ store_prefetch_all(Store *store, Area area, const uint32 *slots, int count, Unpi
 int
 store_confirm_all(const Store *store, const UnpinnedRead *places, int count, uint8 *doubtful)
 {
+	UnpinnedRead confirmed = {NULL, InvalidBuffer, InvalidBlockNumber};
 	int ndoubtful = 0;
 	int hits = 0;
 
 	pg_read_barrier();
 	for (int i = 0; i < count; i++)
 	{
+		if (places[i].block == confirmed.block && places[i].buffer == confirmed.buffer)
+			continue;
 		if (likely(places[i].buffer > 0 && unpinned_is_in_place(store, places[i])))
+		{
+			confirmed = places[i];
 			hits++;
+		}
 		else if (places[i].buffer > 0 || places[i].data == NULL)
 			doubtful[ndoubtful++] = i;
 	}

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from client import fails
-from vectors import approximate_methods, every_method, literal, ordinary
+from vectors import (OPERATORS, PROFILE_DIMS, approximate_methods, distances, every_method, literal,
+                     ordinary)
 
 BASE = ordinary(3000, 8)
 DISTANCE = f"v <-> {literal(BASE[0] + 0.5)}"
@@ -271,6 +272,30 @@ def test_recall_when_many_pass_and_when_the_nearest_do_not(vdb, method):
             hits += len({*vdb.column(search)} & {*np.argsort(far)[:10]})
         assert hits >= 0.95 * 10 * len(queries)
         assert work(vdb, search)["Rows Removed by Filter"] == 0
+
+
+@pytest.mark.parametrize("metric, size", [("l2", 1), ("ip", 1), ("cosine", 1), ("l2", 1e-43)])
+def test_selected_nodes_are_sifted_by_their_sketches(vdb, metric, size):
+    """The tiny vectors are too short for sketches, and must be found in some other way."""
+    base, queries = np.split(size * ordinary(1510, PROFILE_DIMS), [1500])
+    base *= np.random.RandomState(0).lognormal(0, 0.3, (len(base), 1)).astype("f4")
+    vdb.table(base, "UNLOGGED")
+    vdb.index("hnsw", metric, "m = 4, ef_construction = 8", columns=", (v[1] > 0)")
+    vdb.sql("DELETE FROM t WHERE id < 100; SET enable_seqscan = off; SET enable_sort = off")
+    vdb.sql("VACUUM t")
+    passes = (base[:, 0] > 0) & (np.arange(len(base)) >= 100)
+    hits = 0
+    for query in queries:
+        search = f"SELECT id FROM t WHERE v[1] > 0 ORDER BY v {OPERATORS[metric]} {literal(query)}"
+        ids = [id for offset in (0, 10, 20)
+               for id in vdb.column(f"{search} LIMIT 10 OFFSET {offset}")]
+        assert len({*ids}) == 30
+        hits += len({*ids} & {*np.argsort(np.where(passes, distances(metric, base, query),
+                                                   np.inf))[:30]})
+    assert hits >= 0.98 * 30 * len(queries)
+    assert sorted(vdb.column(f"{search} LIMIT 9999")) == [*np.flatnonzero(passes)]
+    counts = work(vdb, f"{search} LIMIT 10")
+    assert size < 1 or counts["Codes Compared"] < passes.sum() / 2 < counts["Sketches Compared"]
 
 
 def test_what_is_refused(vdb):

@@ -174,6 +174,24 @@ def test_the_target_recall_is_met_as_an_index_of_noise_grows(vdb, method):
             assert "Exact Sweeps: 1" in vdb.plan(search, "ANALYZE")
 
 
+@pytest.mark.parametrize("dims", [32, 128])
+def test_later_rounds_go_on_from_the_first(vdb, dims):
+    """Whether or not sketches steer it, four rounds cost about as much as one that is as wide."""
+    def compared(ef_search, count):
+        with vdb.settings({"pushidx.ef_search": ef_search}):
+            plan = vdb.plan(f"SELECT id FROM t ORDER BY v <-> {literal(queries[0])} LIMIT {count}",
+                            "ANALYZE")
+        assert "Exact Sweeps: 0" in plan
+        return sum(map(int, re.findall(r"Compared: (\d+)", plan)))
+
+    base, queries = np.split(ordinary(2005, dims), [2000])
+    vdb.table(base, "UNLOGGED")
+    vdb.index("hnsw", options="m = 8")
+    vdb.sql("SET enable_seqscan = off; SET pushidx.ef_search = 32")
+    assert vdb.recall("l2", base, queries, k=100) >= 0.95
+    assert compared(32, 100) < 1.3 * compared(112, 10)
+
+
 @approximate_methods
 def test_inner_products_with_uneven_norms(vdb, method):
     base, queries = np.split(ordinary(2020), [2000])
