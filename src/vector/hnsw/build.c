@@ -30,6 +30,7 @@
 
 #include "base/compat.h"
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/walk.h"
 #include "vector/index/input.h"
 #include "vector/index/progress.h"
 #include "vector/index/sketches.h"
@@ -279,7 +280,7 @@ find_route(Linker *linker, uint32 slot)
 	local_code_load(linker->graph->side, &linker->local, slot);
 	while (start.level > linker->level)
 	{
-		start = graph_descend(linker->graph, &linker->local, start, start.level - 1);
+		start = walk_descend(linker->graph, &linker->local, start, start.level - 1);
 		way = way << 12 | (start.slot & 0xFFF);
 	}
 	return (Route){way, slot, start.slot};
@@ -296,8 +297,8 @@ choose_links(Linker *linker, Route route)
 	if (route.start == NO_SLOT)
 		return;
 	local_code_load(graph->side, &linker->local, route.slot);
-	graph_search(graph, &linker->local, graph_entry(route.start, linker->level),
-				 graph->side->store.meta.ef_construction);
+	walk_search(graph, &linker->local, graph_entry(route.start, linker->level),
+				graph->side->store.meta.ef_construction);
 	(void) graph_choose(graph, &graph->beam, &links);
 	none.count = 0;
 	(void) graph_replace_links(graph, route.slot, &none, &links);

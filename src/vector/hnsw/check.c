@@ -12,6 +12,7 @@
 #include "miscadmin.h"
 
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/walk.h"
 #include "vector/index/check.h"
 #include "vector/math/hash.h"
 

@@ -1,6 +1,6 @@
 /*
  * graph.h
- *	  The hnsw method's graph (Malkov and Yashunin, 2016): walking it, and choosing links.
+ *	  The hnsw method's graph (Malkov and Yashunin, 2016): reading its nodes, and choosing links.
  *
  * Each level is a separate graph with its own nodes.  A vector that reaches level 2 has three nodes
  * with the same code, a "tower", of which only the bottom one has its TID.  Searches begin at the
@@ -48,12 +48,13 @@ typedef struct Graph
 	SideIndex *side;
 	int max_links;
 	Size links_size;
+	int widest_beam;
 	int max_followed;	/* with its beam full, a search follows no more nodes than this */
 	int upper_width;	/* of the searches on the way down to a level; at most the widest beam */
 	bool keeps_bridges; /* should graph_choose() favour them? */
 	bool met_copies;	/* has a search seen a node that has copies? */
-	Trail *trail;		/* of the last search, if graph_keep_trail() was called */
-	Steering *steering; /* NULL if searches cannot use sketches; see steer.c */
+	Trail *trail;		/* of the last search, if walk_keep_trail() was called */
+	Steering *steering; /* NULL until a search uses sketches; see steer.c */
 	SlotSet visited;
 	Shortlist beam;		/* the nearest nodes that the last search found, in order */
 	Shortlist frontier; /* nodes whose links the search has yet to follow */
@@ -99,37 +100,29 @@ extern void graph_set_entry(Store *store, uint32 slot, int level);
 extern bool graph_replace_links(Graph *graph, uint32 slot, const Links *old, const Links *new);
 extern bool graph_replace_next(Graph *graph, uint32 slot, uint32 old, uint32 new);
 
-/* Where a search of some level starts. */
-typedef struct StartPoint
+static inline void
+graph_note_copies(Graph *graph, const SideNode *node)
 {
-	uint32 slot;
-	uint32 fallback; /* the node of the entry's tower, which VACUUM never removes */
-	int level;
-} StartPoint;
-
-/* Return a start point that has no other node to fall back on. */
-static inline StartPoint
-graph_entry(uint32 slot, int level)
-{
-	return (StartPoint){slot, slot, level};
+	graph->met_copies |= node->level == 0 && ((Links *) node_own_part(node))->next != NO_SLOT;
 }
 
-/* Return the entry that the metapage named when we last read it. */
-static inline StartPoint
-graph_top(const Graph *graph)
+/* Try to score a node without a pin.  Returns false if graph_score_locked() must do it. */
+static inline bool
+graph_score_unpinned(Graph *graph, const LocalCode *local, UnpinnedRead unpinned, int level,
+					 double *score)
 {
-	const Meta *meta = &graph->side->store.meta;
+	const SideNode *node = node_unpinned(graph->side, unpinned);
 
-	return graph_entry(meta->entry, Min(meta->entry_level, MAX_LEVEL));
+	if (node == NULL || node->level != level)
+		return false;
+	graph_note_copies(graph, node);
+	return node_score_unpinned(graph->side, local, unpinned, score);
 }
 
+extern bool graph_score_locked(Graph *graph, LocalCode *local, uint32 slot, int level,
+							   bool even_half_dead, double *score);
 extern bool graph_visit(Graph *graph, LocalCode *local, uint32 slot, int level, double *score,
 						Links *links);
-extern void graph_search(Graph *graph, LocalCode *local, StartPoint start, int width);
-extern void graph_keep_trail(Graph *graph);
-extern void graph_widen(Graph *graph, LocalCode *local, int width);
-extern StartPoint graph_step_down(Graph *graph, StartPoint start);
-extern StartPoint graph_descend(Graph *graph, LocalCode *local, StartPoint start, int level);
 
 extern int graph_choose(Graph *graph, const Shortlist *candidates, Links *links);
 

@@ -11,6 +11,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/walk.h"
 #include "vector/hnsw/sift.h"
 #include "vector/index/calibration.h"
 #include "vector/math/hash.h"
@@ -122,9 +123,9 @@ search_from_top(SideIndex *side, LocalCode *local, int upper_width, int width, i
 
 	graph->upper_width = upper_width;
 	graph->max_followed = most_followed;
-	start = graph_descend(graph, local, graph_top(graph), 0);
-	graph_keep_trail(graph);
-	graph_search(graph, local, start, width);
+	start = walk_descend(graph, local, graph_top(graph), 0);
+	walk_keep_trail(graph);
+	walk_search(graph, local, start, width);
 	return graph;
 }
 
@@ -147,11 +148,11 @@ search(SideIndex *side, const Target *target, int64 wanted, int count, Scored *f
 	if (graph == NULL)
 		graph = search_from_top(side, &local, 1, count, most_followed);
 	else if (graph->upper_width > 1)
-		graph_widen(graph, &local, TRAPPED_WIDENING * count);
+		walk_widen(graph, &local, TRAPPED_WIDENING * count);
 	else
 	{
 		graph->max_followed = most_followed;
-		graph_widen(graph, &local, count);
+		walk_widen(graph, &local, count);
 	}
 	if (graph->upper_width == 1 && (upper_width = width_to_escape(graph)) > 0)
 		graph = search_from_top(side, &local, upper_width, TRAPPED_WIDENING * count, INT_MAX);
@@ -279,9 +280,9 @@ plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 
 	if (meta->entry == NO_SLOT)
 		return;
-	for (StartPoint start = graph_top(graph);; start = graph_step_down(graph, start))
+	for (StartPoint start = graph_top(graph);; start = walk_step_down(graph, start))
 	{
-		graph_search(graph, &local, start, start.level > top ? (width + 1) / 2 : width);
+		walk_search(graph, &local, start, start.level > top ? (width + 1) / 2 : width);
 		if (start.level <= top)
 		{
 			Storey *storey = &tower[start.level];

@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 
 #include "vector/hnsw/sift.h"
+#include "vector/index/node.h"
 #include "vector/index/sketches.h"
 
 #define RUN_NODES 16
@@ -66,7 +67,7 @@ fetch_batch(Sifting *sifting, uint32 *next, SketchBatch *batch)
 static void
 add_runs(Sifting *sifting, SketchBatch *batch)
 {
-	sketches_guess(sifting->side, &sifting->local, &sifting->target, batch);
+	sketches_guess(sifting->side, &sifting->target, batch);
 	for (int first = 0; first < batch->count; first += RUN_NODES)
 	{
 		double lowest = batch->guesses[first];
@@ -95,7 +96,7 @@ begin_sifting(SideIndex *side, const Target *target, const Selection *selection)
 	sifting->target = sketches_make_target(side);
 	sifting->runs =
 		palloc_extended((selection->count / RUN_NODES + 1) * sizeof(SiftRun), MCXT_ALLOC_HUGE);
-	sketches_aim(side, &sifting->local, &sifting->target);
+	sketches_aim(side, side->space.metric, &target->code, &sifting->target);
 	sketch_hope(side->space.width, side->space.metric, HOPE, &sifting->target);
 
 	fetch_batch(sifting, &next, &sifting->batches[0]);
@@ -166,7 +167,7 @@ sift_batch(Sifting *sifting, SketchBatch *batch, double limit, Shortlist *neares
 	int count = 0;
 
 	sketches_fetch(sifting->side, batch);
-	sketches_guess(sifting->side, &sifting->local, &sifting->target, batch);
+	sketches_guess(sifting->side, &sifting->target, batch);
 	for (int i = 0; i < batch->count; i++)
 	{
 		hopeful[count] = (Scored){batch->guesses[i], batch->slots[i]};

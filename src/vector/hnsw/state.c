@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/walk.h"
 #include "vector/index/state.h"
 
 /* The graph's levels, as stored.  Level n has the nodes from starts[n] to starts[n + 1] - 1. */

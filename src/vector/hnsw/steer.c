@@ -131,7 +131,7 @@ add_lead(Steering *steering, Lead lead)
 
 /* Guess at the nodes of a batch that has been fetched, and keep the good ones as leads. */
 static void
-take_batch(Graph *graph, const LocalCode *local, SketchBatch *batch)
+take_batch(Graph *graph, SketchBatch *batch)
 {
 	Steering *steering = graph->steering;
 	Lead limit =
@@ -139,7 +139,7 @@ take_batch(Graph *graph, const LocalCode *local, SketchBatch *batch)
 	Lead good[MAX_SKETCH_BATCH];
 	int count = 0;
 
-	sketches_guess(graph->side, local, &steering->target, batch);
+	sketches_guess(graph->side, &steering->target, batch);
 	for (int i = 0; i < batch->count; i++)
 	{
 		good[count] = make_lead(batch->guesses[i], batch->slots[i]);
@@ -261,10 +261,10 @@ follow_leads(Graph *graph, LocalCode *local, int level)
 		SketchBatch *emptied = ready;
 
 		if (followed < OVERLAP_FROM || steering->width < MIN_JUDGED_WIDTH)
-			take_batch(graph, local, ready);
+			take_batch(graph, ready);
 		if (!follow_next(graph, local, level, onward, coming) && ready->count == 0)
 			break;
-		take_batch(graph, local, ready);
+		take_batch(graph, ready);
 		ready = coming;
 		coming = emptied;
 		CHECK_FOR_INTERRUPTS();
@@ -292,7 +292,7 @@ steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
 
 	clear_leads(graph);
 	steering->errors = 0;
-	sketches_aim(graph->side, local, &steering->target);
+	sketches_aim(graph->side, local_metric(graph->side, local), &local->code, &steering->target);
 	first.count = 1;
 	first.slots[0] = start;
 	fetch_links(graph, &first, &steering->batches[0]);

@@ -19,6 +19,7 @@
 #include "base/compat.h"
 #include "base/fault.h"
 #include "vector/hnsw/hnsw.h"
+#include "vector/hnsw/walk.h"
 
 /* How many candidates, and how many half-dead nodes, one repair looks at; in units of 2 * m. */
 #define CANDIDATE_FACTOR 4
@@ -201,9 +202,9 @@ search_candidates(Reclaiming *work, uint32 slot, int level)
 {
 	Graph *graph = work->graph;
 	const Meta *meta = &graph->side->store.meta;
-	StartPoint start = graph_descend(graph, &work->local, graph_top(graph), level);
+	StartPoint start = walk_descend(graph, &work->local, graph_top(graph), level);
 
-	graph_search(graph, &work->local, start, meta->ef_construction);
+	walk_search(graph, &work->local, start, meta->ef_construction);
 	slot_set_clear(&graph->visited);
 	(void) slot_set_add(&graph->visited, slot);
 	for (int i = 0; i < work->candidates.count; i++)

@@ -11,12 +11,21 @@
 #include "base/fault.h"
 #include "base/relfile.h"
 #include "vector/index/side_index.h"
-#include "vector/index/sketches.h"
 #include "vector/math/rotation.h"
+#include "vector/math/sketch.h"
 
 /* The slot of AREA_CENTRE that holds the Notes. */
 #define NOTES_SLOT 1
 StaticAssertDecl(sizeof(Notes) <= WIDTH_MULTIPLE * sizeof(float), "Notes must fit in any slot");
+
+/* A code of fewer bytes than this is as quick to fetch as a sketch would be. */
+#define MIN_SKETCHED_WIDTH 128
+
+/* A guess improves with the number of elements.  From this many on, one bit of each is enough. */
+#define MIN_ONE_BIT_WIDTH 1024
+
+StaticAssertDecl(sizeof(Sketch) + MAX_VECTOR_DIMS / 8 + SKETCH_MULTIPLE <= PAGE_CAPACITY,
+				 "a sketch must lie on one page");
 
 /* This table is all that this folder knows of hnsw and ivf. */
 const SideMethod *const side_methods[NUM_METHODS] = {
@@ -24,6 +33,20 @@ const SideMethod *const side_methods[NUM_METHODS] = {
 	[METHOD_IVF] = &ivf_method,
 	[METHOD_EXACT] = &exact_method,
 };
+
+/* Size AREA_SKETCHES, if an index of these options and dimensions has it. */
+static void
+lay_out_sketches(SideIndex *side)
+{
+	int width = side->space.width;
+
+	side->sketch_bits = !side->store.meta.sketched || width < MIN_SKETCHED_WIDTH ? 0
+						: width < MIN_ONE_BIT_WIDTH								 ? 2
+																				 : 1;
+	if (side->sketch_bits > 0)
+		store_set_slot_size(&side->store, AREA_SKETCHES,
+							sizeof(Sketch) + sketch_bytes(width, side->sketch_bits));
+}
 
 /* Work out the slot sizes of every area, for vectors of this many dimensions. */
 static void
@@ -41,7 +64,7 @@ lay_out(SideIndex *side, int dims)
 	store_set_slot_size(&side->store, AREA_DETAILS,
 						side->packed ? sizeof(double) : offsetof(Details, low) + space->width);
 	store_set_slot_size(&side->store, AREA_CENTRE, space->width * sizeof(float));
-	sketches_lay_out(side);
+	lay_out_sketches(side);
 }
 
 /* Lay the index out as its metapage says, and read its notes and any centre. */

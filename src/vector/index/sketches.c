@@ -6,29 +6,6 @@
 
 #include "vector/index/sketches.h"
 
-/* A code of fewer bytes than this is as quick to fetch as a sketch would be. */
-#define MIN_SKETCHED_WIDTH 128
-
-/* A guess improves with the number of elements.  From this many on, one bit of each is enough. */
-#define MIN_ONE_BIT_WIDTH 1024
-
-StaticAssertDecl(sizeof(Sketch) + MAX_VECTOR_DIMS / 8 + SKETCH_MULTIPLE <= PAGE_CAPACITY,
-				 "a sketch must lie on one page");
-
-/* Size the area, if an index of these options and dimensions has it. */
-void
-sketches_lay_out(SideIndex *side)
-{
-	int width = side->space.width;
-
-	side->sketch_bits = !side->store.meta.sketched || width < MIN_SKETCHED_WIDTH ? 0
-						: width < MIN_ONE_BIT_WIDTH								 ? 2
-																				 : 1;
-	if (sketches_exist(side))
-		store_set_slot_size(&side->store, AREA_SKETCHES,
-							sizeof(Sketch) + sketch_bytes(width, side->sketch_bits));
-}
-
 /* Make room for the sketches of this many nodes. */
 void
 sketches_reserve(SideIndex *side, uint64 nodes)
@@ -83,11 +60,11 @@ sketches_make_target(const SideIndex *side)
 	return (SketchTarget){.high = palloc(sketch_elements(side->space.width, side->sketch_bits))};
 }
 
+/* Aim a target at a code, whose local_metric() is given. */
 void
-sketches_aim(const SideIndex *side, const LocalCode *local, SketchTarget *target)
+sketches_aim(const SideIndex *side, Metric metric, const Code *code, SketchTarget *target)
 {
-	sketch_aim(side->space.width, side->sketch_bits, local_metric(side, local), &local->code,
-			   target);
+	sketch_aim(side->space.width, side->sketch_bits, metric, code, target);
 }
 
 /* Start to fetch a batch's sketches into the CPU's cache. */
@@ -99,18 +76,17 @@ sketches_fetch(SideIndex *side, SketchBatch *batch)
 
 /* Guess what node_score() would be, given a sketch's product with the target. */
 static inline double
-guess(const SideIndex *side, const LocalCode *local, const SketchTarget *target,
-	  const Sketch *sketch, int32 dot)
+guess(const SideIndex *side, const SketchTarget *target, const Sketch *sketch, int32 dot)
 {
-	double score = sketch_score(local_metric(side, local), target, sketch, dot);
+	double score = sketch_score(target->metric, target, sketch, dot);
 
-	if (unlikely(local->for_links && side->space.metric == METRIC_IP))
+	if (unlikely(side->space.metric == METRIC_IP && target->metric != METRIC_IP))
 		return code_inverse_score(score, target->squares, (double) sketch->length * sketch->length);
 	return score;
 }
 
 static pg_noinline double
-guess_locked(SideIndex *side, const LocalCode *local, const SketchTarget *target, uint32 slot)
+guess_locked(SideIndex *side, const SketchTarget *target, uint32 slot)
 {
 	View view = store_view(&side->store, AREA_SKETCHES, slot);
 	const Sketch *sketch = (const Sketch *) view.data;
@@ -119,15 +95,14 @@ guess_locked(SideIndex *side, const LocalCode *local, const SketchTarget *target
 	int32 dot;
 
 	kernel->dot_sketches(&levels, 1, target->bytes, target->bits, target->high, &dot);
-	score = guess(side, local, target, sketch, dot);
+	score = guess(side, target, sketch, dot);
 	store_release(view);
 	return score;
 }
 
-/* Fill in the guesses of a batch that has been fetched.  The target is aimed at "local". */
+/* Fill in the guesses of a batch that has been fetched. */
 void
-sketches_guess(SideIndex *side, const LocalCode *local, const SketchTarget *target,
-			   SketchBatch *batch)
+sketches_guess(SideIndex *side, const SketchTarget *target, SketchBatch *batch)
 {
 	const uint8 *levels[MAX_SKETCH_BATCH];
 	int32 dots[MAX_SKETCH_BATCH];
@@ -142,10 +117,10 @@ sketches_guess(SideIndex *side, const LocalCode *local, const SketchTarget *targ
 	for (int i = 0; i < batch->count; i++)
 		if (batch->places[i].data != NULL)
 			batch->guesses[i] =
-				guess(side, local, target, (const Sketch *) batch->places[i].data, dots[i]);
+				guess(side, target, (const Sketch *) batch->places[i].data, dots[i]);
 
 	ndoubtful = store_confirm_all(&side->store, batch->places, batch->count, doubtful);
 	for (int i = 0; i < ndoubtful; i++)
-		batch->guesses[doubtful[i]] = guess_locked(side, local, target, batch->slots[doubtful[i]]);
+		batch->guesses[doubtful[i]] = guess_locked(side, target, batch->slots[doubtful[i]]);
 	side->guesses += batch->count;
 }

@@ -10,7 +10,7 @@
 #ifndef PUSHIDX_INDEX_SKETCHES_H
 #define PUSHIDX_INDEX_SKETCHES_H
 
-#include "vector/index/node.h"
+#include "vector/index/side_index.h"
 #include "vector/math/sketch.h"
 
 #define MAX_SKETCH_BATCH 256
@@ -33,16 +33,15 @@ sketches_exist(const SideIndex *side)
 	return side->sketch_bits > 0;
 }
 
-extern void sketches_lay_out(SideIndex *side);
 extern void sketches_reserve(SideIndex *side, uint64 nodes);
 extern bool sketches_have_room(const SideIndex *side, uint32 slot);
 extern void sketches_write(SideIndex *side, uint32 slot, const Code *code);
 extern bool sketches_match(SideIndex *side, uint32 slot, const Code *code);
 
 extern SketchTarget sketches_make_target(const SideIndex *side);
-extern void sketches_aim(const SideIndex *side, const LocalCode *local, SketchTarget *target);
+extern void sketches_aim(const SideIndex *side, Metric metric, const Code *code,
+						 SketchTarget *target);
 extern void sketches_fetch(SideIndex *side, SketchBatch *batch);
-extern void sketches_guess(SideIndex *side, const LocalCode *local, const SketchTarget *target,
-						   SketchBatch *batch);
+extern void sketches_guess(SideIndex *side, const SketchTarget *target, SketchBatch *batch);
 
 #endif /* PUSHIDX_INDEX_SKETCHES_H */

@@ -62,6 +62,7 @@ sketch_aim(int width, int bits, Metric metric, const Code *code, SketchTarget *t
 		sum += code->high[i];
 	memcpy(target->high, code->high, width);
 	memset(target->high + width, 0, sketch_elements(width, bits) - width);
+	target->metric = metric;
 	target->bits = bits;
 	target->bytes = sketch_bytes(width, bits);
 	target->middle = sum * ((1 << bits) - 1) / 2.0;

@@ -25,6 +25,7 @@ typedef struct Sketch
 /* A code, made ready to be compared with sketches. */
 typedef struct SketchTarget
 {
+	Metric metric;
 	int bits;
 	int bytes;		/* of a sketch's levels */
 	int8_t *high;	/* sketch_elements() of them, supplied by the caller */
