@@ -274,6 +274,17 @@ compat_is_json_clause(Node *node)
 #endif
 }
 
+/* Is this a call of JSON_EXISTS, JSON_QUERY or JSON_VALUE? */
+bool
+compat_is_json_query(Node *node)
+{
+#if PG_VERSION_NUM >= 170000
+	return IsA(node, JsonExpr);
+#else
+	return false;
+#endif
+}
+
 /* Is this an SQL/JSON call, which itself supplies the value of any CaseTestExpr in its coercion? */
 bool
 compat_is_json_call(Node *node)

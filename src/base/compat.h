@@ -57,6 +57,7 @@ extern struct config_generic **compat_list_settings(int *count);
 
 /* Expressions */
 extern bool compat_is_json_clause(Node *node);
+extern bool compat_is_json_query(Node *node);
 extern bool compat_is_json_call(Node *node);
 extern bool compat_collation_is_c(Oid collation);
 extern bool compat_is_zone_abbreviation(const char *lower_case);

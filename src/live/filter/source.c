@@ -336,7 +336,7 @@ resolve_trees(Resolution *result, Relation rel, List *quals, const Source *sourc
 		source->recording != NULL ? source->recording : palloc0(sizeof(Recording));
 	Folded folded = {.filter = result->filter};
 
-	recording->old_forms = is_from_first_version(source);
+	recording->old_forms = result->old_forms;
 	if (quals != NIL)
 		folded.policy = policy_resolve(quals, recording, &folded.order);
 	recording->hidden_values |= reads_out_of_reach(quals, recording->reads);
@@ -384,10 +384,11 @@ source_resolve(Source *source, Relation rel, const TableInfo *table)
 	if (may_renew)
 		inputs = read_policy_inputs(table);
 
+	result.old_forms = is_from_first_version(source);
 	sandbox_run_inline(parse_source, &call);
 	if (!source->saved)
 		source->names = list_names(result.filter, source->options, table);
-	if (!is_from_first_version(source))
+	if (!result.old_forms)
 		result.filter = fold_prepare(result.filter);
 	result.filter = fold_freeze(result.filter, &result.frozen, source->saved);
 	mark_vital_premises(&result);

@@ -65,6 +65,7 @@ typedef struct Resolution
 	List *settings;				/* calls_list_settings() */
 	int uses;					/* USES_* flags */
 	PolicyDigest policy_digest; /* from before anything was evaluated */
+	bool old_forms;				/* as in Recording */
 } Resolution;
 
 /* Must a subscription keep the whole of its source, in a QueryMember? */

@@ -314,7 +314,8 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 		head.ncolumns++;
 	}
 
-	trees = (List *) tree_lift_constants((Node *) trees, constants, &head.nconstants);
+	trees = (List *) tree_lift_constants((Node *) trees, options->old_forms, constants,
+										 &head.nconstants);
 	head.tree_offset = append_string(&buffer, write_lifted(lsecond(trees)));
 	if (options->policy != NULL)
 		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));

@@ -95,6 +95,7 @@ typedef struct TemplateOptions
 	int uses;
 	List *premises;
 	CachedPart cached;
+	bool old_forms;
 } TemplateOptions;
 
 extern Template *template_build(const TableInfo *table, Node *tree, const TemplateOptions *options,

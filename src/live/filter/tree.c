@@ -22,6 +22,7 @@ typedef struct Lifting
 {
 	StringInfo values; /* the constants so far, packed */
 	int count;
+	bool keeps_paths; /* do constants of type jsonpath stay in the tree? */
 } Lifting;
 
 static needs_fmgr_hook_type next_needs_fmgr_hook;
@@ -210,8 +211,17 @@ lift_node(Node *node, void *context)
 
 	if (node == NULL)
 		return NULL;
+
 	/* An SQL/JSON call is immutable only if the planner can see its path and its clauses. */
-	if (compat_is_json_clause(node) || (IsA(node, Const) && constant->consttype == JSONPATHOID))
+	if (compat_is_json_query(node) && !lifting->keeps_paths)
+	{
+		lifting->keeps_paths = true;
+		node = expression_tree_mutator(node, lift_node, context);
+		lifting->keeps_paths = false;
+		return node;
+	}
+	if (compat_is_json_clause(node) ||
+		(lifting->keeps_paths && IsA(node, Const) && constant->consttype == JSONPATHOID))
 		return node;
 
 	/* A call compiles its recipe only once; see sandbox/with_settings.h. */
@@ -236,11 +246,12 @@ lift_node(Node *node, void *context)
 
 /*
  * Return the tree with its constants lifted.  Their values are appended to "values", and counted.
+ * With "old_forms" all paths stay, as they did in the trees whose digests 0.1.0 has stored.
  */
 Node *
-tree_lift_constants(Node *tree, StringInfo values, int *count)
+tree_lift_constants(Node *tree, bool old_forms, StringInfo values, int *count)
 {
-	Lifting lifting = {values, 0};
+	Lifting lifting = {values, 0, old_forms};
 
 	tree = lift_node(tree, &lifting);
 	*count = lifting.count;
@@ -287,6 +298,43 @@ tree_node_fixes_row_layout(Node *node)
 		return exprType(node) != RECORDOID;
 	return IsA(node, Const) && !((Const *) node)->constisnull &&
 		   catalog_type_has_fields(exprType(node));
+}
+
+/*
+ * Return the AND of a List of conditions and a clause, in a form that evaluates each only if those
+ * before it are true.  It is a CASE, since an AND may be reordered or lose some of its arguments.
+ */
+Node *
+tree_make_sequence(List *conditions, Node *clause)
+{
+	CaseExpr *sequence = makeNode(CaseExpr);
+
+	sequence->casetype = BOOLOID;
+	sequence->defresult = (Expr *) clause;
+	foreach_ptr(Expr, condition, conditions)
+	{
+		BooleanTest *test = makeNode(BooleanTest);
+		CaseWhen *arm = makeNode(CaseWhen);
+
+		test->arg = condition;
+		test->booltesttype = IS_NOT_TRUE;
+		arm->expr = (Expr *) test;
+		arm->result = (Expr *) makeBoolConst(false, false);
+		sequence->args = lappend(sequence->args, arm);
+	}
+	return conditions != NIL ? (Node *) sequence : clause;
+}
+
+/* If a node is a CASE that can be true only by its ELSE, as above, return that; otherwise NULL. */
+Node *
+tree_end_of_sequence(Node *node)
+{
+	if (!IsA(node, CaseExpr))
+		return NULL;
+	foreach_node(CaseWhen, arm, ((CaseExpr *) node)->args)
+		if (!equal(arm->result, makeBoolConst(false, false)))
+			return NULL;
+	return (Node *) ((CaseExpr *) node)->defresult;
 }
 
 /* Return the attnums of the table's columns that the tree reads. */

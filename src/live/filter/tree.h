@@ -28,11 +28,13 @@ extern Node *tree_read_param(int number, Oid type, Oid collation, List *params);
 /* Rewriting a tree. */
 extern Node *tree_replace_params(Node *tree, List *params);
 extern Node *tree_simplify(Node *tree, bool inline_all);
-extern Node *tree_lift_constants(Node *tree, StringInfo values, int *count);
+extern Node *tree_lift_constants(Node *tree, bool old_forms, StringInfo values, int *count);
 extern Node *tree_lower_constants(Node *tree, const char *values, int count);
 
 /* Examining a tree. */
 extern bool tree_node_fixes_row_layout(Node *node);
+extern Node *tree_make_sequence(List *conditions, Node *clause);
+extern Node *tree_end_of_sequence(Node *node);
 extern Bitmapset *tree_columns(Node *tree);
 extern List *tree_functions(Node *tree);
 extern char *tree_to_text(const void *tree);

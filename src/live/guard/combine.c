@@ -13,9 +13,11 @@
 #include "nodes/nodeFuncs.h"
 
 #include "base/compat.h"
+#include "live/filter/tree.h"
 #include "live/guard/combine.h"
 #include "live/guard/kinds.h"
 #include "live/guard/row_compare.h"
+#include "live/sandbox/trust.h"
 
 /*
  * Two covers of several terms each are multiplied only if that makes at most this many terms.
@@ -297,6 +299,7 @@ combine_clauses(Node *clause, const CoverOptions *options)
 {
 	Const *constant = (Const *) clause;
 	Cover *cover = NULL;
+	Node *last;
 
 	check_stack_depth();
 	CHECK_FOR_INTERRUPTS();
@@ -308,6 +311,10 @@ combine_clauses(Node *clause, const CoverOptions *options)
 		return cover_or(((BoolExpr *) clause)->args, options);
 	if (IsA(clause, RowCompareExpr))
 		return combine_clauses(row_compare_expand((RowCompareExpr *) clause), options);
+
+	/* A guard is computed for the rows that a CASE keeps from its last clause too. */
+	if ((last = tree_end_of_sequence(clause)) != NULL)
+		return combine_clauses(trust_discreet_part(last), options);
 
 	for (size_t i = 0; cover == NULL && i < (options->only_equalities ? 1 : lengthof(recognizers));
 		 i++)

@@ -17,6 +17,9 @@
 #include "live/guard/kinds.h"
 #include "live/index/token.h"
 
+/* No more of a contained value's tokens than this are considered for its guard. */
+#define MAX_CONTAINED 1000
+
 /* What the names in a part of a path stand for. */
 typedef struct PathScope
 {
@@ -36,7 +39,7 @@ from_contained(Datum constant)
 	/* The keys above a scalar would add nothing, but a constant such as {"a": []} has no other. */
 	if (list.count == 0)
 		list = token_read(TOKENS_JSON, constant);
-	for (int i = 0; i < list.count; i++)
+	for (int i = 0; i < Min(list.count, MAX_CONTAINED); i++)
 		formula = formula_and(formula, formula_token(list.tokens[i]));
 	return formula;
 }

@@ -6,22 +6,38 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_index.h"
 #include "catalog/pg_statistic.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/acl.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rls.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
+#include "base/compat.h"
+#include "live/filter/tree.h"
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
 #include "live/index/token.h"
 
 /* The tokens of at most this many documents are counted, from each slot of the statistics. */
 #define MAX_DOCUMENTS 250
+
+/* There is no end to the expressions that filters can have, so the cache is emptied at this size.
+ */
+#define MAX_SUMMARIES 1000
 
 /* A hash or an ordinal, and the share of rows whose value is less than or equal to it. */
 typedef struct Sample
@@ -37,11 +53,12 @@ typedef struct Samples
 	Sample *items; /* in order of value */
 } Samples;
 
-/* The statistics of one column, as one part reads it. */
+/* The statistics of one column or expression, as one part reads it. */
 typedef struct Summary
 {
 	uint64 key;		   /* a hash of the table and the part */
 	bool known;		   /* false if there are no statistics */
+	bool is_private;   /* is it only for those who may read all the rows? */
 	double nulls;	   /* the share of rows that are NULL */
 	double each_other; /* the share of a value that is not common */
 	Samples common;	   /* the most common values, elements or tokens */
@@ -101,6 +118,16 @@ accumulate(Samples *samples)
 		samples->items[i].share += samples->items[i - 1].share;
 }
 
+/* Return the type of the values that a part's statistics list. */
+static Oid
+sample_type(const ShapePart *part)
+{
+	if (part->kind == PART_TOKENS)
+		return part->variant == TOKENS_JSON ? JSONBOID : TEXTOID;
+	return part->kind == PART_ELEMENT ? get_base_element_type(exprType(part->expr))
+									  : exprType(part->expr);
+}
+
 /*
  * Read one slot of a pg_statistic row into the cache's memory.  A histogram stores no shares, so
  * "rest", the share of rows that it describes, is divided evenly among its buckets.
@@ -109,8 +136,7 @@ static Samples
 read_samples(HeapTuple tuple, int kind, const ShapePart *part, double rest)
 {
 	bool has_shares = kind != STATISTIC_KIND_HISTOGRAM;
-	Oid type =
-		part->kind == PART_ELEMENT ? get_base_element_type(part->column_type) : part->column_type;
+	Oid type = sample_type(part);
 	Samples result = {0};
 	AttStatsSlot slot;
 	FmgrInfo hash;
@@ -211,7 +237,39 @@ read_tokens(HeapTuple tuple, TokenKind tokens, double not_null)
 	return result;
 }
 
-/* Fill in a summary from the column's pg_statistic row.  The table has about "rows" rows. */
+/*
+ * Must a part's statistics be kept from those who may not read all the rows?  The choice of a guard
+ * shows whether a guess is among the sampled values.  So does EXPLAIN, but only for lexemes and for
+ * types whose comparison is leakproof.
+ */
+static bool
+is_private(const ShapePart *part)
+{
+	Oid compare = lookup_type_cache(getBaseType(sample_type(part)), TYPECACHE_CMP_PROC)->cmp_proc;
+
+	return part->kind != PART_IS_NULL && !(OidIsValid(compare) && get_func_leakproof(compare));
+}
+
+/* May the current user read a part's columns in every row of the table? */
+static bool
+may_read_all(Oid relid, const ShapePart *part)
+{
+	Bitmapset *columns;
+	bool missing = false;
+
+	if (check_enable_rls(relid, InvalidOid, true) == RLS_ENABLED)
+		return false;
+	if (pg_class_aclcheck_ext(relid, GetUserId(), ACL_SELECT, &missing) == ACLCHECK_OK)
+		return true;
+	columns = tree_columns(part->expr);
+	foreach_column(attnum, columns)
+		if (pg_attribute_aclcheck_ext(relid, attnum, GetUserId(), ACL_SELECT, &missing) !=
+			ACLCHECK_OK)
+			return false;
+	return true;
+}
+
+/* Fill in a summary from a pg_statistic row.  The table has about "rows" rows. */
 static void
 read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double rows)
 {
@@ -219,6 +277,7 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 	double distinct = form->stadistinct < 0 ? -form->stadistinct * rows : form->stadistinct;
 	double rest;
 
+	summary->is_private = is_private(part);
 	summary->nulls = form->stanullfrac;
 	if (part->kind == PART_ELEMENT || part->kind == PART_TOKENS)
 	{
@@ -242,7 +301,50 @@ read_summary(Summary *summary, HeapTuple tuple, const ShapePart *part, double ro
 		summary->histogram = read_samples(tuple, STATISTIC_KIND_HISTOGRAM, part, rest);
 }
 
-/* Look up a column's statistics.  For a partitioned table, they are those of the whole tree. */
+/* Given a pg_index row, return the statistics of the index's column for an expression, or NULL. */
+static HeapTuple
+search_index(HeapTuple row, TupleDesc desc, const Node *expr)
+{
+	Form_pg_index index = (Form_pg_index) GETSTRUCT(row);
+	bool isnull;
+	Datum stored = heap_getattr(row, Anum_pg_index_indexprs, desc, &isnull);
+	List *expressions;
+
+	if (isnull || !heap_attisnull(row, Anum_pg_index_indpred, desc))
+		return NULL;
+	expressions = stringToNode(TextDatumGetCString(stored));
+	for (int column = 0, next = 0; column < index->indnatts; column++)
+		if (index->indkey.values[column] == 0 && equal(list_nth(expressions, next++), expr))
+			return SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(index->indexrelid),
+								   Int16GetDatum(column + 1), BoolGetDatum(false));
+	return NULL;
+}
+
+/*
+ * Return the statistics that an index on an expression has, or NULL.  This reads the catalog alone,
+ * since opening an index could wait for a lock, and simplifying its expressions could run users'
+ * code.
+ */
+static HeapTuple
+search_indexes(Oid relid, const Node *expr)
+{
+	Relation catalog = table_open(IndexRelationId, AccessShareLock);
+	HeapTuple found = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple row;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while (found == NULL && HeapTupleIsValid(row = systable_getnext(scan)))
+		found = search_index(row, RelationGetDescr(catalog), expr);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/* Look up a part's statistics.  For a partitioned table, they are those of the whole tree. */
 static Summary
 summarize(Oid relid, const ShapePart *part, uint64 key)
 {
@@ -254,8 +356,11 @@ summarize(Oid relid, const ShapePart *part, uint64 key)
 	if (!HeapTupleIsValid(table))
 		return summary;
 	form = (Form_pg_class) GETSTRUCT(table);
-	tuple = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(relid), Int16GetDatum(part->attnum),
-							BoolGetDatum(form->relkind == RELKIND_PARTITIONED_TABLE));
+	if (part->attnum == 0)
+		tuple = search_indexes(relid, part->expr);
+	else
+		tuple = SearchSysCache3(STATRELATTINH, ObjectIdGetDatum(relid), Int16GetDatum(part->attnum),
+								BoolGetDatum(form->relkind == RELKIND_PARTITIONED_TABLE));
 	if (HeapTupleIsValid(tuple))
 	{
 		read_summary(&summary, tuple, part, form->reltuples);
@@ -265,16 +370,16 @@ summarize(Oid relid, const ShapePart *part, uint64 key)
 	return summary;
 }
 
-/* Return the cached summary for a part, or NULL if nothing is known.  Valid until the next call. */
+/* Return a part's cached summary, or NULL if the user may know nothing.  The next call frees it. */
 static const Summary *
 find_summary(const TableInfo *table, const ShapePart *part)
 {
 	uint64 key = part_share(part, table->relid);
 	Summary *summary;
 
-	if (part->attnum == 0 || part->kind == PART_PREFIX || part->kind == PART_NOT_NULL)
+	if (part->kind == PART_PREFIX || part->kind == PART_NOT_NULL)
 		return NULL;
-	if (summaries == NULL || outdated)
+	if (summaries == NULL || outdated || hash_get_num_entries(summaries) > MAX_SUMMARIES)
 		reset_cache();
 	if ((summary = hash_search(summaries, &key, HASH_FIND, NULL)) == NULL)
 	{
@@ -283,7 +388,9 @@ find_summary(const TableInfo *table, const ShapePart *part)
 		summary = hash_search(summaries, &key, HASH_ENTER, NULL);
 		*summary = fresh;
 	}
-	return summary->known ? summary : NULL;
+	if (!summary->known || (summary->is_private && !may_read_all(table->relid, part)))
+		return NULL;
+	return summary;
 }
 
 /*

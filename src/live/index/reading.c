@@ -211,6 +211,10 @@ hash_all(CompiledPart *compiled, Datum value)
 	{
 		TokenList list = token_read(compiled->part.variant, value);
 
+		if (list.is_partial)
+			ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+							errmsg("document has more than %d values", MAX_TOKENS),
+							errhint("Split the document.")));
 		return (Hashes){list.count, list.tokens};
 	}
 	one.values = palloc(sizeof(uint64));

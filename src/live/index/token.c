@@ -19,6 +19,8 @@
 static void
 add_token(TokenList *list, uint64 token)
 {
+	if ((list->is_partial = list->count == MAX_TOKENS))
+		return;
 	if (list->count == list->capacity)
 	{
 		Size size = (list->capacity = Max(list->capacity * 2, 128)) * sizeof(uint64);
@@ -98,7 +100,7 @@ add_container(TokenList *list, JsonbContainer *container, uint64 place, bool wit
 	uint64 inner = place;
 
 	check_stack_depth();
-	while ((step = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
+	while (!list->is_partial && (step = JsonbIteratorNext(&iterator, &value, true)) != WJB_DONE)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (step == WJB_KEY)
@@ -157,7 +159,7 @@ token_read_scalars(Datum json)
 	return make_distinct(list);
 }
 
-/* Return all the distinct tokens of a value, which may be toasted. */
+/* Return the distinct tokens of a value, which may be toasted. */
 TokenList
 token_read(TokenKind kind, Datum value)
 {

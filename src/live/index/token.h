@@ -19,12 +19,16 @@ typedef enum TokenKind
 	TOKENS_JSON		 /* a jsonb value: one for each scalar, and for each key at the top */
 } TokenKind;
 
+/* Reading a jsonb value stops at this many tokens.  No tsvector is large enough to have them. */
+#define MAX_TOKENS (4 * 1024 * 1024)
+
 /* A growing array in local memory.  It is empty when zeroed. */
 typedef struct TokenList
 {
 	uint64 *tokens;
 	int count;
 	int capacity;
+	bool is_partial; /* have some been left out? */
 } TokenList;
 
 /*

@@ -153,6 +153,7 @@ visit_scan(const Visit *visit)
 
 	foreach_ptr(Node, clause, clauses)
 		found->own = lappend(found->own, partners_restate(clause, visit->state, visit->params));
+	found->is_in_order = rtindex != 0 && index_predicate(visit->state) == NIL;
 	found->derived = list_concat(expand_demand(visit), index_predicate(visit->state));
 	if (!visit->rescanned)
 		found->derived = list_concat(found->derived, window_of_scan((ScanState *) visit->state));
@@ -167,6 +168,15 @@ find_subplan(List *subplans, const PlanState *state)
 	return NULL;
 }
 
+/* Has a node with an input a one-time filter that has failed, or that has not been tested? */
+static bool
+is_shut(const PlanState *state)
+{
+	const ResultState *result = (const ResultState *) state;
+
+	return IsA(state, ResultState) && (result->rs_done || result->rs_checkqual);
+}
+
 /* Callback for planstate_tree_walker().  The context is the parent's Visit. */
 static bool
 visit_child(PlanState *state, void *context)
@@ -178,10 +188,8 @@ visit_child(PlanState *state, void *context)
 	if (nearest_is_unused(parent->state, state))
 		return false;
 
-	/* A Result that has an input is "done" only if its one-time filter has failed. */
-	visit.is_shut = parent->is_shut ||
-					(IsA(parent->state, ResultState) && state == outerPlanState(parent->state) &&
-					 ((ResultState *) parent->state)->rs_done);
+	visit.is_shut =
+		parent->is_shut || (state == outerPlanState(parent->state) && is_shut(parent->state));
 	if (subplan != NULL)
 	{
 		visit.demand = partners_of_probes(subplan);

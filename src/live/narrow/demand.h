@@ -12,9 +12,10 @@ typedef struct ScanDemand
 {
 	Scan *scan;
 	bool in_subplan;
-	bool is_shut;  /* is it beneath a one-time filter that was false? */
-	List *own;	   /* the scan's own clauses, with known values in place of Params */
-	List *derived; /* from windows, joins and a partial index, in the same terms */
+	bool is_shut;	  /* is it beneath a one-time filter that was not found true? */
+	bool is_in_order; /* is a row tested by "own" alone, and in that order? */
+	List *own;		  /* the scan's own clauses, with known values in place of Params */
+	List *derived;	  /* from windows, joins and a partial index, in the same terms */
 } ScanDemand;
 
 extern List *demand_find(QueryDesc *query, const Query *parsed, bool hides_rows);

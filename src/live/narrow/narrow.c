@@ -33,6 +33,9 @@
 #include "live/sandbox/stable.h"
 #include "live/sandbox/trust.h"
 
+/* Only this many of a scan's first clauses can go into sequences, whose total size is quadratic. */
+#define MAX_SEQUENCE 12
+
 /* The state for one run of a live query, or for resolving a filter once. */
 typedef struct Narrowing
 {
@@ -110,6 +113,33 @@ is_discreet(const Ending *ending, const Read *read, Node *clause)
 }
 
 /*
+ * Return the nth own clause of a scan, in a sequence after all those that the scan tests first.  It
+ * then meets only the rows that the scan would show it, so it may be one that leaks.  Returns NULL
+ * if an earlier clause, which may be a policy's, cannot be restated exactly.
+ */
+static Node *
+make_sequence(const Ending *ending, const ScanDemand *demand, Relation rel, int n, Node *clause)
+{
+	List *earlier = NIL;
+
+	if (!demand->is_in_order || n >= Min(list_length(demand->own), MAX_SEQUENCE))
+		return NULL;
+	for (int i = 0; i < n; i++)
+	{
+		Ending now = *ending;
+		Node *exact;
+
+		now.until = DT_NOBEGIN;
+		exact = make_clause(&now, demand->scan, rel, list_nth(demand->own, i));
+		if (exact == NULL ||
+			!equal(exact, make_clause(ending, demand->scan, rel, list_nth(demand->own, i))))
+			return NULL;
+		earlier = lappend(earlier, exact);
+	}
+	return tree_make_sequence(earlier, clause);
+}
+
+/*
  * Should a clause from a window or a join be kept?  *forms has those kept so far, without their
  * constants.  Several nodes may have a window on one key, and the topmost has read the least.  An
  * index may have columns that the query does not read, and has no right to.
@@ -118,7 +148,7 @@ static bool
 is_worth_keeping(Node *clause, const Read *read, List **forms)
 {
 	int count;
-	Node *form = tree_lift_constants(clause, makeStringInfo(), &count);
+	Node *form = tree_lift_constants(clause, false, makeStringInfo(), &count);
 
 	if (!bms_is_subset(tree_columns(clause), read->columns) ||
 		(!IsA(clause, ScalarArrayOpExpr) && list_member(*forms, form)))
@@ -156,8 +186,12 @@ make_condition(const Ending *ending, const Read *read, const ScanDemand *demand)
 		Node *clause = make_clause(ending, demand->scan, rel, original);
 
 		/* EXPLAIN ANALYZE tells nothing of a scan that has not run. */
-		if (clause != NULL && (is_own || is_worth_keeping(clause, read, &forms)) &&
-			(!protected || (!demand->is_shut && is_discreet(ending, read, clause))))
+		if (clause == NULL || (protected && demand->is_shut) ||
+			(!is_own && !is_worth_keeping(clause, read, &forms)))
+			continue;
+		if (protected && !is_discreet(ending, read, clause))
+			clause = make_sequence(ending, demand, rel, foreach_current_index(original), clause);
+		if (clause != NULL)
 			kept = list_concat_unique(kept, make_ands_implicit((Expr *) clause));
 	}
 	table_close(rel, NoLock);

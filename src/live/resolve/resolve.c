@@ -156,7 +156,8 @@ resolve_dependency(const Read *read, Channel *channel, int uses)
 						  .uses = uses | (read->by_name || read->whole_row ? USES_NAMES : 0),
 						  .kind = TEMPLATE_DEPENDENCY,
 						  .role = read->role,
-						  .premises = read->premises};
+						  .premises = read->premises,
+						  .old_forms = uses == 0};
 	build_template(dependency, table, dependency->guarded);
 	return dependency;
 }
@@ -233,6 +234,7 @@ resolve_source(Resolving *resolving, Relation rel, const TableInfo *table)
 	options->policy_digest = resolution->policy_digest;
 	options->uses = resolution->uses;
 	options->cached = resolution->cached;
+	options->old_forms = resolution->old_forms;
 	build_template(resolving, table, resolution->filter);
 	resolving->guarded = guarded_condition(resolving);
 	resolving->reads_digest = 0;
@@ -286,7 +288,7 @@ resolve_repeat(Resolving *resolving, uint64 digest)
 		return false;
 	sandbox_run_inline(replace_params, resolving);
 	resetStringInfo(constants);
-	(void) tree_lift_constants(resolving->guarded, constants, &count);
+	(void) tree_lift_constants(resolving->guarded, resolving->options.old_forms, constants, &count);
 	resolving->digest =
 		digest_add_bytes(resolving->template_digest, constants->data, constants->len);
 	return resolving->digest == digest;

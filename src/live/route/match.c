@@ -132,7 +132,8 @@ compute_keys(void *subject, void *arg)
 /*
  * End the subscriptions that use a shape which has timed out.  Its expression is part of their
  * filters, and would hold up every later change as well.  But a policy may hide this row, so
- * subscriptions under a policy are left to their filters, which check the policy first.
+ * subscriptions under a policy are left to their filters, which check the policy first.  So are all
+ * those of a shape without an expression, since a filter need not read the whole of a document.
  */
 static void
 end_shape(const Change *change, TableShape *shape, Failure failure)
@@ -185,7 +186,8 @@ compute_shapes(Change *change)
 	budget_run_trials(trials, compute_keys, change);
 	foreach_ptr(Trial, trial, trials)
 	{
-		if (trial->failure.timed_out)
+		if (trial->failure.timed_out &&
+			OidIsValid(shape_owner(((TableShape *) trial->subject)->shape)))
 			end_shape(change, trial->subject, trial->failure);
 		if (trial->failure.message != NULL || trial->is_put_off)
 			unanswered = lappend(unanswered, trial->subject);

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "catalog/pg_collation.h"
 #include "catalog/pg_type.h"
 #include "fmgr.h"
@@ -21,6 +22,9 @@
  * towards its owner's pushidx.filter_timeout.
  */
 #define MAX_SAFE_NODES 100
+
+/* A longer constant in a document could make its parsing as slow as its author wished. */
+#define MAX_SEPARATOR_BYTES 64
 
 /* The context of rate_node(). */
 typedef struct TrustWalk
@@ -320,6 +324,46 @@ node_may_leak(Node *node, void *context)
 		   expression_tree_walker(node, node_may_leak, NULL);
 }
 
+/* Callback for check_functions_in_node() that finds any but those which put a document together. */
+static bool
+does_more_than_assemble(Oid function, void *context)
+{
+	return function != F_TO_TSVECTOR_REGCONFIG_TEXT && function != F_TO_TSVECTOR_REGCONFIG_JSONB &&
+		   function != F_SETWEIGHT_TSVECTOR_CHAR && function != F_TSVECTOR_CONCAT &&
+		   function != F_TEXTCAT;
+}
+
+/* Like node_may_leak(), but it also knows the ways in which a tsvector is made from columns. */
+static bool
+document_may_leak(Node *node, void *context)
+{
+	const Const *constant = (const Const *) node;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Const))
+		return constant->constlen == -1 && !constant->constisnull &&
+			   toast_raw_datum_size(constant->constvalue) > VARHDRSZ + MAX_SEPARATOR_BYTES;
+	if (IsA(node, List) || IsA(node, RelabelType) || IsA(node, CoalesceExpr) ||
+		((IsA(node, OpExpr) || IsA(node, FuncExpr)) &&
+		 !check_functions_in_node(node, does_more_than_assemble, NULL)))
+		return expression_tree_walker(node, document_may_leak, NULL);
+	return node_may_leak(node, NULL);
+}
+
+/*
+ * Like node_may_leak(), but for what only a guard computes.  That may be a tsvector: making one can
+ * fail for a large value, but a guard's error just leaves the row to the filter.
+ */
+static bool
+operand_may_leak(Node *node, void *context)
+{
+	if (node != NULL && IsA(node, List))
+		return expression_tree_walker(node, operand_may_leak, NULL);
+	return node_may_leak(node, NULL) &&
+		   (exprType(node) != TSVECTOROID || document_may_leak(node, NULL));
+}
+
 /* Like node_may_leak(), but for whole clauses, so it knows the nodes that join and test values. */
 static bool
 clause_may_leak(Node *node, void *context)
@@ -355,8 +399,8 @@ trust_discreet_part(Node *filter)
 
 	/* A guard computes a clause's operands, and never calls the clause's own function. */
 	if (!is_andclause(filter) && !is_orclause(filter))
-		return expression_tree_walker(filter, node_may_leak, NULL) ? makeBoolConst(true, false)
-																   : filter;
+		return expression_tree_walker(filter, operand_may_leak, NULL) ? makeBoolConst(true, false)
+																	  : filter;
 
 	foreach_ptr(Node, arg, ((BoolExpr *) filter)->args)
 		args = lappend(args, trust_discreet_part(arg));

@@ -508,6 +508,7 @@ SAMPLES = [
     Durable("plain", "tenant = $1", [1]),
     Durable("feed", "tenant = 1", initial=False),
     Durable("narrow", "tenant IN (1, 3)", columns=["tenant"], split_on=["at"]),
+    Durable("json_path", "tenant::text::jsonb @@ $1", ["$ == 1"]),
     Durable("predicate", "pushidx.within(tenant, 1, 0)"),
     UnderPolicy("policy_predicate", "pushidx.within(tenant, 1, 0)"),
     Bound("bound"),

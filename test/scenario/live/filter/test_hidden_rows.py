@@ -3,6 +3,7 @@
 import pytest
 
 from client import until
+from queries import live
 from tenancy import (CLAIMED, JOIN, ME, MEMBERSHIP, MINE, create_members, ending, protect,
                      refreshed, user)
 
@@ -82,6 +83,53 @@ def test_a_guard_that_is_slow_for_a_hidden_row_ends_nothing(db):
     assert sub.news() == "add 5"
     db.sql("UPDATE orders SET tenant = 1 WHERE id = 4")
     assert sub.news() == "end error"
+
+
+@pytest.mark.parametrize("using, is_restated", [
+    (CLAIMED, True), (MEMBERSHIP, True), ("tenant = (SELECT 1)", True),
+    ("tenant NOT IN (SELECT tenant FROM members WHERE who = 'ben')", False),
+    ("tenant < 2", False),
+])
+def test_a_search_is_indexed_and_confirms_no_guess(db, using, is_restated):
+    """The partial index takes the last policy out of the scan."""
+    db.sql("CREATE INDEX ON orders (id) WHERE tenant < 2")
+    if using == "tenant < 2":
+        db.sql(f"""ALTER DATABASE {db.name} SET enable_seqscan = off;
+                   ALTER DATABASE {db.name} SET enable_bitmapscan = off""")
+    protect(db, using)
+    alice = user(db, tenant=1, who="ann")
+    document = "setweight(to_tsvector('english', coalesce(status, '') || ' x'), 'A')"
+    filters = [alice.live("orders", f"{document} @@ $1", [word]) for word in ("secret", "cat")]
+    queries = [live(alice, f"SELECT id FROM orders WHERE {document} @@ $1", [word])
+               for word in ("secret", "cat")]
+    guards = [db.value("SELECT guard FROM pushidx.explain_subscription(%s) "
+                       "WHERE tbl = 'orders'::regclass", sub.id) for sub in filters + queries]
+    assert ["@@" in guard for guard in guards] == [True, True, is_restated, is_restated]
+
+    def runs(write):
+        count = "SELECT refreshes FROM pushidx.subscriptions WHERE id = %s"
+        before = [db.value(count, query.id) for query in queries]
+        db.sql(write)
+        news = [sub.news() for sub in filters + queries]
+        return news, [db.value(count, query.id) > n for query, n in zip(queries, before)]
+
+    news, ran = runs("INSERT INTO orders VALUES (4, 2, 'SECRET'), (5, NULL, 'SECRET')")
+    assert news == [""] * 4 and ran[0] == ran[1]
+    news, ran = runs("INSERT INTO orders VALUES (6, 1, 'cats')")
+    assert news == ["", "add 6"] * 2 and ran == [not is_restated, True]
+
+
+def test_a_one_time_filter_that_was_never_tested_hides_its_rows(db):
+    db.sql("""CREATE VIEW gated WITH (security_barrier)
+                  AS SELECT * FROM orders WHERE current_user = 'boss';
+              GRANT SELECT ON gated TO alice""")
+    alice = user(db)
+    queries = [live(alice, """SELECT id FROM members WHERE who = 'nobody'
+                              AND tenant + 1 > (SELECT count(*) FROM gated WHERE status = $1)""",
+                    [guess]) for guess in ("SECRET", "other")]
+    db.sql("INSERT INTO orders VALUES (4, 2, 'SECRET')")
+    assert [query.news() for query in queries] == ["", ""]
+    assert db.value("SELECT count(DISTINCT refreshes) FROM pushidx.subscriptions") == 1
 
 
 def test_a_cast_to_json_never_meets_a_hidden_row(db):

@@ -502,6 +502,51 @@ def test_guards_on_documents_and_keyset_pages_serve_filters_and_queries(db):
     assert db.value("SELECT pushidx.candidates(t) FROM t") == []
 
 
+def test_paths_share_a_template(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, doc jsonb); SELECT pushidx.watch('t')")
+    subs = [db.live("t", "doc @? $1", [f"$.a ? (@ == {n})"]) for n in range(3)]
+    db.sql("""INSERT INTO t VALUES (1, '{"a": [0, 2.0]}')""")
+    assert [sub.news() for sub in subs] == ["add 1", "", "add 1"]
+
+    # Distinct paths take no more memory than as many equal ones.
+    sizes = [db.stats("t").bytes]
+    for step in 0, 1:
+        db.sql("""SELECT pushidx.subscribe('t', 'doc @? $1 AND id = 0', initial => false,
+                      params => ARRAY[format('$.a ? (@ > %%s)', 100 + n * %s)])
+                  FROM generate_series(1, 100) n""", step)
+        sizes.append(db.stats("t").bytes)
+    assert sizes[2] - sizes[1] < 1.5 * (sizes[1] - sizes[0])
+
+
+def test_a_document_with_too_many_values_is_left_to_the_filters(db):
+    db.configure(filter_timeout="1min")
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, doc jsonb); SELECT pushidx.watch('t')")
+    last, absent = (db.live("t", "doc ? $1", [key], columns=["id"]) for key in ("z", "y"))
+    db.sql("""INSERT INTO t SELECT 1, jsonb_build_object('a', jsonb_agg(nulls), 'z', 1)
+              FROM to_jsonb(array_fill(NULL::int, '{2050}')) nulls, generate_series(1, 2050)""")
+    assert (last.news(), absent.news()) == ("add 1", "")
+
+
+def test_statistics_of_expressions_are_used_and_those_of_hidden_documents_are_not(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY, body text, doc jsonb); SELECT pushidx.watch('t');
+        INSERT INTO t SELECT n, 'cat w' || n, jsonb_build_object('pay', 7, 'n', n)
+        FROM generate_series(1, 100) n;
+        CREATE INDEX ON t (id, lower(body), to_tsvector('simple', body)); ANALYZE t;
+        GRANT SELECT ON t TO alice""")
+    alice = db.connect("alice")
+
+    def goes_by_rarity(clause, common, rare):
+        sub = alice.subscribe("t", f"{clause.format(common)} AND {clause.format(rare)}")
+        guard = db.value("SELECT guard FROM pushidx.subscriptions WHERE id = %s", sub.id)
+        return guard.index(rare) < guard.index(common)
+
+    words = "to_tsvector('simple', body) @@ '{}'", "cat", "dog"
+    pay = """doc @> '{{"pay": {}}}'""", "7", "8"
+    assert goes_by_rarity(*words) and goes_by_rarity(*pay)
+    db.sql("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (id < 0)")
+    assert goes_by_rarity(*words) and not goes_by_rarity(*pay)
+
+
 def test_a_guard_follows_the_default_configuration(db):
     db.sql("""CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
               SET default_text_search_config = 'public.words';
