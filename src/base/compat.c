@@ -28,6 +28,11 @@
 #include "utils/pg_locale.h"
 #include "utils/syscache.h"
 #include "utils/wait_event.h"
+#if PG_VERSION_NUM >= 160000
+#include "utils/relfilenumbermap.h"
+#else
+#include "utils/relfilenodemap.h"
+#endif
 
 #include "base/compat.h"
 
@@ -434,6 +439,29 @@ HeapTuple
 compat_new_tuple(ReorderBufferChange *change)
 {
 	return CHANGE_TUPLE(change->data.tp.newtuple);
+}
+
+/* True if two decoded changes of rows are in the same file. */
+bool
+compat_same_file(const ReorderBufferChange *a, const ReorderBufferChange *b)
+{
+#if PG_VERSION_NUM >= 160000
+	return RelFileLocatorEquals(a->data.tp.rlocator, b->data.tp.rlocator);
+#else
+	return RelFileNodeEquals(a->data.tp.relnode, b->data.tp.relnode);
+#endif
+}
+
+/* Returns the relation that has the file of a decoded change of a row, or InvalidOid. */
+Oid
+compat_changed_relid(const ReorderBufferChange *change)
+{
+#if PG_VERSION_NUM >= 160000
+	return RelidByRelfilenumber(change->data.tp.rlocator.spcOid,
+								change->data.tp.rlocator.relNumber);
+#else
+	return RelidByRelfilenode(change->data.tp.relnode.spcNode, change->data.tp.relnode.relNode);
+#endif
 }
 
 /* Keep a column's values from being given short varlena headers, which are not aligned. */

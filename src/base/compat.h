@@ -85,6 +85,8 @@ extern bool compat_slot_is_valid(const struct ReplicationSlot *slot);
 extern Snapshot compat_builder_snapshot(SnapBuild *builder);
 extern HeapTuple compat_old_tuple(ReorderBufferChange *change);
 extern HeapTuple compat_new_tuple(ReorderBufferChange *change);
+extern bool compat_same_file(const ReorderBufferChange *a, const ReorderBufferChange *b);
+extern Oid compat_changed_relid(const ReorderBufferChange *change);
 
 /* Indexes, settings and wait events */
 extern void compat_store_plainly(TupleDesc desc, AttrNumber attnum);

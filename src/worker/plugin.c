@@ -61,8 +61,10 @@ cause_of(const ReorderBufferChange *change)
  * on_commit().
  */
 static bool
-stays_in_place(ReorderBufferChange *change, HeapTuple new)
+stays_in_place(ReorderBufferChange *change)
 {
+	HeapTuple new = compat_new_tuple(change);
+
 	return !commit_ran_ddl && !rbtxn_is_serialized(change->txn) &&
 		   change->action != REORDER_BUFFER_CHANGE_INSERT &&
 		   (new == NULL || !HeapTupleHasExternal(new));
@@ -70,11 +72,10 @@ stays_in_place(ReorderBufferChange *change, HeapTuple new)
 
 /*
  * Journal a change to a table that has subscriptions, or if a version of the row is missing, note a
- * gap: a change that no row event will report.
+ * gap: a change that no row event will report.  The tuples are copied unless they stay in place.
  */
-static void
-on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
-		  ReorderBufferChange *change)
+void
+plugin_journal(Relation rel, ReorderBufferChange *change, bool in_place)
 {
 	Leaf *leaf = leaf_find(rel, commit_ran_ddl);
 	EventCause cause = cause_of(change);
@@ -90,10 +91,17 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
 		leaf->incomplete = commit_ran_ddl;
 		change_leave_gap(leaf, CAUSE_SCHEMA);
 	}
-	else if (stays_in_place(change, new))
+	else if (in_place)
 		journal_append(leaf, cause, old, new);
 	else
 		journal_append_copy(leaf, RelationGetDescr(rel), cause, old, new);
+}
+
+static void
+on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation rel,
+		  ReorderBufferChange *change)
+{
+	plugin_journal(rel, change, stays_in_place(change));
 }
 
 /* Note a gap for each truncated table that has subscriptions. */

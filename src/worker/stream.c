@@ -5,9 +5,14 @@
  * The server's reorder buffer replays a transaction's changes into plugin.c when it is given the
  * commit record.  This file acts on that record twice: beforehand, to wait until the transaction is
  * visible, and afterwards, to have the router publish its events.  All of it runs in the decoder.
+ *
+ * Plain transactions are replayed by replay.c instead.  The transaction in which they are routed
+ * stays open from one to the next, but ends before any wait, and before any record for which the
+ * server may use or replace a snapshot.
  */
 #include "postgres.h"
 
+#include "access/xlog_internal.h"
 #include "miscadmin.h"
 #include "replication/decode.h"
 #include "storage/lock.h"
@@ -23,8 +28,11 @@
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
+#include "live/route/journal.h"
+#include "live/route/net_effect.h"
 #include "live/route/router.h"
 #include "worker/plugin.h"
+#include "worker/replay.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
 
@@ -50,6 +58,8 @@ static void
 wait_for_transaction(TransactionId xid)
 {
 	LOCKTAG tag;
+
+	router_leave_catalog();
 
 	/* Not XactLockTableWait(): it can consult pg_subtrans, which a slot does not retain. */
 	SET_LOCKTAG_TRANSACTION(tag, xid);
@@ -111,6 +121,30 @@ widen_xid(TransactionId xid, FullTransactionId later)
 									(uint32) (XidFromFullTransactionId(later) - xid));
 }
 
+/* Replay the transaction whose commit record has just been read, and route it unless it ran DDL. */
+static void
+replay_commit(TransactionId xid, const xl_xact_parsed_commit *commit, CommitPosition commit_pos,
+			  bool ran_ddl)
+{
+	ReorderBufferTXN *txn = replay_find_plain(decoding, xid, commit);
+
+	plugin_expect_commit(commit_pos, ran_ddl);
+	if (txn != NULL)
+	{
+		router_enter_catalog(compat_builder_snapshot(decoding->snapshot_builder));
+		replay_plain(txn);
+		if (journal_end() > 0)
+			net_effect_route(commit_pos);
+		ReorderBufferForget(decoding->reorder, xid, decoding->reader->ReadRecPtr);
+	}
+	else
+		router_leave_catalog();
+
+	MemoryContextSwitchTo(decoding->context);
+	LogicalDecodingProcessRecord(decoding, decoding->reader);
+	MemoryContextSwitchTo(commit_context);
+}
+
 /*
  * Replay and route the commit record that has just been read, which may be any database's.
  * "before" is the end of the previous record; a page header can lie between that and the start of
@@ -144,16 +178,23 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 		keep_slot_if_needed();
 	router_reach(compat_builder_snapshot(decoding->snapshot_builder),
 				 (CommitPosition){.lsn = before, .time = commit_pos.time});
-
-	MemoryContextSwitchTo(decoding->context);
-	plugin_expect_commit(commit_pos, ran_ddl);
-	LogicalDecodingProcessRecord(decoding, reader);
-	MemoryContextSwitchTo(commit_context);
+	replay_commit(xid, commit, commit_pos, ran_ddl);
 
 	/* Another database's commit can matter too: it may have changed a role. */
 	router_commit(compat_builder_snapshot(decoding->snapshot_builder), commit_pos, command_list,
 				  ran_ddl);
 	MemoryContextReset(commit_context);
+}
+
+/* Decode the record that has just been read, which is no commit. */
+static void
+process_record(void)
+{
+	RmgrId rmid = XLogRecGetRmid(decoding->reader);
+
+	if (rmid != RM_HEAP_ID && rmid != RM_HEAP2_ID && GetRmgr(rmid).rm_decode != NULL)
+		router_leave_catalog();
+	LogicalDecodingProcessRecord(decoding, decoding->reader);
 }
 
 /* Read and route every record that begins before this LSN.  The WAL must reach that far. */
@@ -181,12 +222,13 @@ stream_route(XLogRecPtr until)
 		if (wal_parse_commit(reader, &xid, &commit))
 			process_commit(xid, &commit, before, next_xid);
 		else
-			LogicalDecodingProcessRecord(decoding, reader);
+			process_record();
 
 		pg_atomic_write_u64(&database->routed_lsn, reader->EndRecPtr);
 		if (routing && reader->EndRecPtr - advanced_to >= (XLogRecPtr) ADVANCE_INTERVAL)
 			stream_advance_slot();
 	}
+	router_leave_catalog();
 	MemoryContextSwitchTo(caller);
 }
 
@@ -211,6 +253,7 @@ stream_take_commit_count(void)
 void
 stream_advance_slot(void)
 {
+	router_leave_catalog();
 	advanced_to = stream_position();
 	slot_advance(advanced_to);
 }

@@ -31,26 +31,37 @@
 #include "live/subscription/reap.h"
 
 static uint64 reviewed_at; /* the catalog_clock() of the last review */
+static Snapshot entered;   /* the argument of router_enter_catalog(), until that is undone */
 
-/* Start a transaction that reads the catalog under a historic snapshot, as a replay does. */
-static void
-enter_catalog(Snapshot catalog)
+/*
+ * Start a transaction that reads the catalog under a historic snapshot, as a replay does, unless
+ * the last call's is still open.
+ */
+void
+router_enter_catalog(Snapshot catalog)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
 	AssertDecoder();
+	Assert(entered == NULL || entered == catalog);
+	if (entered != NULL)
+		return;
+	entered = catalog;
 	SetupHistoricSnapshot(catalog, NULL);
 	StartTransactionCommand();
 	PushActiveSnapshot(catalog);
 	MemoryContextSwitchTo(caller);
 }
 
-/* Undo enter_catalog().  The transaction has written nothing, and is aborted. */
-static void
-leave_catalog(void)
+/* Undo router_enter_catalog(), if need be.  The transaction has written nothing, and is aborted. */
+void
+router_leave_catalog(void)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	if (entered == NULL)
+		return;
+	entered = NULL;
 	PopActiveSnapshot();
 	TeardownHistoricSnapshot(false);
 	AbortCurrentTransaction();
@@ -82,9 +93,9 @@ router_reach(Snapshot catalog, CommitPosition commit_pos)
 	budget_advance(commit_pos.time);
 	if (takeover_is_due(commit_pos.lsn))
 	{
-		enter_catalog(catalog);
+		router_enter_catalog(catalog);
 		takeover_channels(commit_pos.lsn);
-		leave_catalog();
+		router_leave_catalog();
 		publish_all(commit_pos);
 	}
 	if (review_settings())
@@ -119,7 +130,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 		query_catalog_changed_at = database->cuts;
 	if (ran_ddl || command_list != NULL || reviewed_at != catalog_clock())
 	{
-		enter_catalog(catalog);
+		router_enter_catalog(catalog);
 
 		/*
 		 * Apply unwatch commands first, or the review would end the table's subscriptions with a
@@ -144,7 +155,7 @@ router_commit(Snapshot catalog, CommitPosition commit_pos, CommandList *command_
 		if (command_list != NULL)
 			command_apply_list(command_list, commit_pos);
 		end_expired(commit_pos.time);
-		leave_catalog();
+		router_leave_catalog();
 	}
 	published = staging_channels() != NIL;
 	publish_all(commit_pos);
@@ -170,7 +181,7 @@ void
 router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 {
 	behind_reach(commit_pos);
-	enter_catalog(catalog);
+	router_enter_catalog(catalog);
 	reviewed_at = catalog_clock();
 	takeover_survivors(false);
 	takeover_channels(commit_pos.lsn);
@@ -178,7 +189,7 @@ router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists)
 	foreach_ptr(CommandList, command_list, command_lists)
 		command_apply_list(command_list, commit_pos);
 	end_expired(commit_pos.time);
-	leave_catalog();
+	router_leave_catalog();
 	publish_all(commit_pos);
 }
 
@@ -187,10 +198,10 @@ void
 router_resume(Snapshot catalog, CommitPosition commit_pos)
 {
 	behind_reach(commit_pos);
-	enter_catalog(catalog);
+	router_enter_catalog(catalog);
 	reviewed_at = catalog_clock();
 	takeover_survivors(true);
-	leave_catalog();
+	router_leave_catalog();
 	publish_all(commit_pos);
 }
 
@@ -228,10 +239,10 @@ router_serve_queries(Snapshot catalog, Batch *done[NUM_LANES], uint64 request,
 	{
 		if (done[lane] == NULL)
 			continue;
-		enter_catalog(catalog);
+		router_enter_catalog(catalog);
 		query_judge(done[lane]);
 		history_replay(done[lane]);
-		leave_catalog();
+		router_leave_catalog();
 		fault_point("judged");
 		query_deliver(done[lane], commit_pos);
 		fault_point("delivered");

@@ -3,8 +3,9 @@
  *	  What the decoder does between changes: at its start, at each commit, and for housekeeping.
  *
  * "catalog" is a historic snapshot as of the last commit that was decoded.  These functions are
- * called outside any transaction and without Database.lock.  They allocate freely in the current
- * memory context, and publish what they stage; see publish_all().
+ * called without Database.lock, and outside any transaction but that of router_enter_catalog(),
+ * which they may end.  They allocate freely in the current memory context, and publish what they
+ * stage; see publish_all().
  */
 #ifndef PUSHIDX_ROUTE_ROUTER_H
 #define PUSHIDX_ROUTE_ROUTER_H
@@ -14,6 +15,8 @@
 #include "live/query/batch.h"
 #include "live/subscription/command.h"
 
+extern void router_enter_catalog(Snapshot catalog);
+extern void router_leave_catalog(void);
 extern void router_start(Snapshot catalog, CommitPosition commit_pos, List *command_lists);
 extern void router_resume(Snapshot catalog, CommitPosition commit_pos);
 extern void router_reach(Snapshot catalog, CommitPosition commit_pos);
