@@ -106,7 +106,9 @@ prefilter_run(CompiledTable *table, const Run *run, TupleDesc desc, const AttrNu
 	dlist_iter iter;
 	Keys keys;
 	int held[lengthof(keys.values)];
+	const GuardMember *members[lengthof(keys.values)];
 	int nheld;
+	int nmembers = 0;
 
 	keys.count = 0;
 	dlist_foreach(iter, &table->shapes)
@@ -123,9 +125,15 @@ prefilter_run(CompiledTable *table, const Run *run, TupleDesc desc, const AttrNu
 
 		if (member == NULL)
 			continue;
-		candidate_prefetch(member);
+		members[nmembers++] = member;
 		found |= (uint32) 1 << keys.changes[held[i]];
 	}
 	LWLockRelease(&database->lock);
+
+	/* A prefetch waits for its TLB miss, and those overlap only if little lies between them. */
+	for (int i = 0; i < nmembers; i++)
+		__builtin_prefetch(members[i]);
+	for (int i = 0; i < nmembers; i++)
+		candidate_prefetch(members[i]);
 	return found;
 }
