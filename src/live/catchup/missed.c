@@ -435,7 +435,8 @@ select_records(const Missed *missed, int64 from, int64 to, const LoadItem *befor
 
 /*
  * Send the history between two positions, as one net effect or, if "by_commit", one transaction at
- * a time.  Returns false if the table is known to have no changes there.
+ * a time.  "before" may be NULL for a net effect.  Returns false if the table is known to have no
+ * changes there.
  */
 static bool
 send_selected(Missed *missed, int64 from, int64 to, const LoadItem *before, const LoadItem *after,
@@ -443,8 +444,8 @@ send_selected(Missed *missed, int64 from, int64 to, const LoadItem *before, cons
 {
 	Selection selection = select_records(missed, from, to, before, after);
 	MemoryContext caller = MemoryContextSwitchTo(missed->row_context);
-	bool gets_each_change =
-		template_gets_each_change(before->template) && template_gets_each_change(after->template);
+	bool gets_each_change = by_commit && template_gets_each_change(before->template) &&
+							template_gets_each_change(after->template);
 	int64 commit_start = from; /* of the group's transaction; unchanged for a net effect */
 	Merge group = {0};
 	bool any;
