@@ -28,7 +28,7 @@ def measure(scale: float, rounds: int) -> Report:
     return Report({f"Commit to client at {RATE} commits/s, ms": samples},
                   [Target(f"p{nth} / {NOTIFY}'s",
                           samples.over(f"p{nth}, {PUSHIDX}", f"p{nth}, {NOTIFY}"), "at most", limit)
-                   for nth, limit in ((50, 1.5), (99, 2))])
+                   for nth, limit in ((50, 1.1), (99, 2))])
 
 
 def compare(contenders: dict[str, Reader], script: str, rate: int, rows: int, commits: int,

@@ -51,17 +51,18 @@ def measure(scale: float, rounds: int) -> Report:
          "Subscriptions/s": Samples().add({"subscribe()": subscribing}),
          "Bytes a subscription": memory},
         [*(target for rows in SIZES for target in _targets(rates[rows], rows)),
-         *(Target(f"bytes a subscription, {account}", memory[account], "at most", 400)
-           for account in ("guard_stats.bytes", "shared memory touched")),
+         *(Target(f"bytes a subscription, {account}", memory[account], "at most", limit)
+           for account, limit in (("guard_stats.bytes", 300), ("shared memory touched", 400))),
          Target("idle decoder, % of a core", [idle], "at most", 0.1)])
 
 
 def _targets(rates: Samples, rows: int) -> list[Target]:
     ours = f"{MANY}: {ROUTED}"
-    ratios = [("rate / pgoutput's", rates.over(ours, f"{MANY}: pgoutput"), 0.7),
+    ratios = [("rate / pgoutput's", rates.over(ours, f"{MANY}: pgoutput"),
+               1.0 if rows == 1 else 1.1),
               ("rate / rate with one subscription", rates.over(ours, f"{ONE}: {ROUTED}"), 0.8),
               ("rate with no match / decoding alone",
-               rates.over(f"{NONE}: {ROUTED}", f"{NONE}: {DECODING}"), 0.8)]
+               rates.over(f"{NONE}: {ROUTED}", f"{NONE}: {DECODING}"), 0.85)]
     if formats := [rates.over(ours, name) for name in rates if "wal2json" in name]:
         ratios.append(("rate / wal2json's better format", list(map(min, *formats)), 1))
     return [Target(f"{what}, {rows}-row transactions", figures, "at least", limit)

@@ -116,3 +116,27 @@ def test_text_is_escaped_wherever_the_character_stands(db, orders):
                       unnest(ARRAY[0, 20]) m""")
     db.sql("UPDATE orders SET tenant = NULL, amount = 1000000 WHERE id >= 10")
     assert sub.news().count("edit") == 34 * 4 * 2
+
+
+def test_a_backlog_keeps_its_order_whoever_replays_each_transaction(db):
+    """The decoder replays plain transactions in one of its own, which the others interrupt."""
+    db.sql("""CREATE TYPE mood AS ENUM ('calm');
+              CREATE TABLE notes (id int PRIMARY KEY, mood mood DEFAULT 'calm', body text);
+              ALTER TABLE notes ALTER body SET STORAGE EXTERNAL;
+              SELECT pushidx.watch('notes')""")
+    feed = db.live("notes", initial=False)
+    interruptions = [
+        "INSERT INTO notes VALUES (101, 'calm', repeat('x', 5000))",
+        "INSERT INTO notes VALUES (102) ON CONFLICT DO NOTHING",
+        "BEGIN; SAVEPOINT s; INSERT INTO notes VALUES (103); COMMIT",
+        "BEGIN; INSERT INTO notes VALUES (0); ROLLBACK",
+        "SELECT pg_logical_emit_message(false, 'test', '')",
+        "CHECKPOINT",
+        "ALTER TYPE mood ADD VALUE 'glad'"]
+    with db.paused_decoder():
+        for number, statement in enumerate(interruptions, 1):
+            db.sql(f"INSERT INTO notes VALUES ({number})")
+            db.sql(statement)
+        db.sql("INSERT INTO notes VALUES (8, 'glad')")
+    assert feed.news() == ", ".join(f"add {id}" for id in (1, 101, 2, 102, 3, 103, 4, 5, 6, 7, 8))
+    assert feed.events[-1].new["mood"] == "glad"
