@@ -1,6 +1,11 @@
-"""make soak: everything at once at a fixed rate, failing unless what it uses levels off."""
+"""make soak: everything at once at a fixed rate, failing unless what it uses levels off.
+
+Workers are killed and the server crashes only in the first third.  A process that starts afresh
+has lost what it had leaked, so the two thirds that are compared need the same processes.
+"""
 
 import argparse
+import contextlib
 import os
 import re
 import statistics
@@ -8,10 +13,13 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
+import psycopg
+
 from bench.growth_meter import MB, number, private_bytes, reserved_shared_bytes, server_cpu_seconds
-from bench.soak_actors import CHECKS, SCHEMA, Actor, Reader, make_actors
+from bench.soak_actors import CHECKS, SCHEMA, Actor, Killer, Reader, make_actors
 from cluster import Cluster, Connection, run_program, value
 from staging import pg_config
 
@@ -24,6 +32,11 @@ SETTINGS = {
     "pushidx.durable_backlog": "1MB",
 }
 SAMPLE_SECONDS = 2
+CHECK_SECONDS = 20
+
+# As shares of the run.
+CRASHES = (0.1, 0.2)
+KILLS_UNTIL = 0.3
 
 # By how much the last third's median may exceed the middle third's peak.
 SLACK_SHARE, SLACK_BYTES = 0.02, 128 * 1024
@@ -40,12 +53,12 @@ UNION ALL SELECT 'tables and indexes: ' || CASE
     FROM pg_class WHERE relkind = 'r'
         AND (relnamespace = 'pushidx'::regnamespace OR relname IN ('priced', 'related')) GROUP BY 1
 UNION ALL SELECT 'index ' || relname, pg_relation_size(oid) FROM pg_class
-    WHERE relname IN ('docs_hnsw', 'clips_ivf', 'clips_hnsw')
+    WHERE relam = (SELECT oid FROM pg_am WHERE amname = 'pushidx') AND relname !~ 'ccnew|ccold'
 """
 WORKERS = """SELECT backend_type, pid FROM pg_stat_activity WHERE backend_type ~ '^pushidx'
              AND backend_type !~ 'refit|scout|restorer|vacuumer'"""
-TROUBLE = re.compile(r"terminated by signal|TRAP:|PANIC:|WARNING:|pushidx [a-z ]+: (ERROR|FATAL):"
-                     r"(?!  (terminating|canceling))")
+TROUBLE = re.compile(r"terminated by signal (?!9)|TRAP:|PANIC:|WARNING:|"
+                     r"pushidx [a-z ]+: (ERROR|FATAL):(?!  (terminating|canceling))")
 
 Samples = dict[str, list[tuple[float, float]]]  # by measure: the share of the run gone, and bytes
 
@@ -72,29 +85,67 @@ def file_size(path: str) -> int:
         return 0
 
 
-def act(actor: Actor, stop: threading.Event) -> None:
-    """One that has fallen behind catches up by a second at most."""
+def act(actor: Actor, stop: threading.Event, crashing: threading.Event) -> None:
+    """One that has fallen behind catches up by a second at most, and leaves others a moment."""
     due = time.monotonic()
-    while not stop.wait(due - time.monotonic()):
-        actor.step()
-        actor.steps += 1
+    while not stop.wait(max(due - time.monotonic(), 0.001)):
+        with actor.turn:
+            try:
+                actor.step()
+            except psycopg.OperationalError:
+                if not crashing.is_set():
+                    raise
+            actor.steps += 1
         due = max(due + 1 / actor.rate, time.monotonic() - 1)
 
 
-def soak(cluster: Cluster, conn: Connection, actors: list[Actor], seconds: float) -> Samples:
+@contextlib.contextmanager
+def holding(actors: Iterable[Actor]) -> Iterator[None]:
+    """Keep them between two steps."""
+    with contextlib.ExitStack() as turns:
+        for actor in actors:
+            turns.enter_context(actor.turn)
+        yield
+
+
+def crash(cluster: Cluster, monitor: Actor, actors: list[Actor], crashing: threading.Event) -> None:
+    with holding(actor for actor in actors if actor.KEEPS_TRACK):
+        crashing.set()
+        cluster.crash(monitor.conn.info.backend_pid)
+        with holding(actor for actor in actors if not actor.KEEPS_TRACK):
+            for actor in [monitor, *actors]:
+                actor.conn.close()
+                actor.connect()
+            crashing.clear()
+
+
+def soak(cluster: Cluster, monitor: Actor, actors: list[Actor], seconds: float) -> Samples:
     samples: Samples = defaultdict(list)
-    stop, start = threading.Event(), time.monotonic()
+    killer, = (actor for actor in actors if isinstance(actor, Killer))
+    stop, crashing, crashes = threading.Event(), threading.Event(), list(CRASHES)
+    start = checked = time.monotonic()
     with ThreadPoolExecutor(len(actors)) as threads:
-        running = [threads.submit(act, actor, stop) for actor in actors]
+        running = [threads.submit(act, actor, stop, crashing) for actor in actors]
         try:
             while (not wait(running, SAMPLE_SECONDS, FIRST_EXCEPTION).done
                    and (gone := (time.monotonic() - start) / seconds) < 1):
-                for name, size in sample(cluster, conn, actors).items():
+                for name, size in sample(cluster, monitor.conn, actors).items():
                     samples[name].append((gone, size))
+                killer.armed = gone < KILLS_UNTIL
+                if crashes and gone > crashes[0]:
+                    del crashes[0]
+                    crash(cluster, monitor, actors, crashing)
+                elif time.monotonic() > checked + CHECK_SECONDS:
+                    with holding(actors):
+                        for actor in actors:
+                            actor.check()
+                    checked = time.monotonic()
         finally:
             stop.set()
     for future in running:
         future.result()
+    print(f"Workers were killed {killer.kills} times, and the server crashed "
+          f"{len(CRASHES) - len(crashes)} times.")
     return samples
 
 
@@ -117,32 +168,35 @@ def judge(samples: Samples) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make soak ARGS=")
-    parser.add_argument("--minutes", type=float, default=20,
-                        help="how long (default: 20); a few are too few for all to level off")
+    parser.add_argument("--minutes", type=float, default=30,
+                        help="how long (default: 30); a few are too few for all to level off")
     seconds = 60 * parser.parse_args().minutes
     if not seconds >= 6 * SAMPLE_SECONDS:
         parser.error("--minutes must be at least 0.2")
 
-    with Cluster(SETTINGS) as cluster, cluster.connect() as conn:
-        conn.execute(SCHEMA)
-        conn.execute("SELECT pushidx.sync('5min')")
-        actors = make_actors(cluster)
+    with Cluster(SETTINGS) as cluster:
+        monitor, actors = Actor(cluster, "monitor", 1 / SAMPLE_SECONDS), make_actors(cluster)
+        monitor.connect()
+        monitor.conn.execute(SCHEMA)
+        monitor.conn.execute("SELECT pushidx.sync('5min')")
+        for actor in actors:
+            actor.connect()
         print(f"{pg_config('--version')}; soaking for {seconds / 60:g} minutes.")
         try:
-            failures = judge(soak(cluster, conn, actors, seconds))
+            failures = judge(soak(cluster, monitor, actors, seconds))
             for actor in actors:
                 actor.finish()
         except Exception:
             print(cluster.log()[-4000:], file=sys.stderr)
             raise
-        conn.execute("SELECT pushidx.sync('5min')")
+        monitor.conn.execute("SELECT pushidx.sync('5min')")
         failures += [f"{count} {what}" for what, query in CHECKS.items()
-                     if (count := value(conn, query))]
+                     if (count := value(monitor.conn, query))]
         failures += filter(TROUBLE.search, cluster.log().splitlines())
 
         readers = [actor for actor in actors if isinstance(actor, Reader)]
         print("\nSteps: " + ", ".join(f"{actor.name} {actor.steps:,}" for actor in actors))
-        print(f"{sum(len(reader.folds) for reader in readers)} folds equal their queries, after "
+        print(f"{sum(reader.checked for reader in readers):,} folds equalled their queries, over "
               f"{sum(reader.events for reader in readers):,} events.  The server used "
               f"{server_cpu_seconds(cluster) / seconds:.2f} of a core, and the clients "
               f"{time.process_time() / seconds:.2f}.")
