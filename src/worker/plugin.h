@@ -5,12 +5,15 @@
 #ifndef PUSHIDX_WORKER_PLUGIN_H
 #define PUSHIDX_WORKER_PLUGIN_H
 
-#include "replication/reorderbuffer.h"
+#include "access/xact.h"
+#include "replication/logical.h"
 
 #include "live/channel/event.h"
 
 extern void plugin_permit(void);
 extern void plugin_expect_commit(CommitPosition commit_pos, bool ran_ddl);
-extern void plugin_journal(Relation rel, ReorderBufferChange *change, bool in_place);
+extern ReorderBufferTXN *plugin_find_plain(LogicalDecodingContext *decoding, TransactionId xid,
+										   const xl_xact_parsed_commit *record);
+extern void plugin_replay_plain(ReorderBufferTXN *txn);
 
 #endif /* PUSHIDX_WORKER_PLUGIN_H */

@@ -6,7 +6,7 @@
  * commit record.  This file acts on that record twice: beforehand, to wait until the transaction is
  * visible, and afterwards, to have the router publish its events.  All of it runs in the decoder.
  *
- * Plain transactions are replayed by replay.c instead.  The transaction in which they are routed
+ * Plain transactions are replayed by plugin.c itself.  The transaction in which they are routed
  * stays open from one to the next, but ends before any wait, and before any record for which the
  * server may use or replace a snapshot.
  */
@@ -28,11 +28,8 @@
 #include "live/decoder/query_schedule.h"
 #include "live/decoder/takeover.h"
 #include "live/durable/recover.h"
-#include "live/route/journal.h"
-#include "live/route/net_effect.h"
 #include "live/route/router.h"
 #include "worker/plugin.h"
-#include "worker/replay.h"
 #include "worker/slot.h"
 #include "worker/stream.h"
 
@@ -126,15 +123,13 @@ static void
 replay_commit(TransactionId xid, const xl_xact_parsed_commit *commit, CommitPosition commit_pos,
 			  bool ran_ddl)
 {
-	ReorderBufferTXN *txn = replay_find_plain(decoding, xid, commit);
+	ReorderBufferTXN *txn = plugin_find_plain(decoding, xid, commit);
 
 	plugin_expect_commit(commit_pos, ran_ddl);
 	if (txn != NULL)
 	{
 		router_enter_catalog(compat_builder_snapshot(decoding->snapshot_builder));
-		replay_plain(txn);
-		if (journal_end() > 0)
-			net_effect_route(commit_pos);
+		plugin_replay_plain(txn);
 		ReorderBufferForget(decoding->reorder, xid, decoding->reader->ReadRecPtr);
 	}
 	else
