@@ -168,6 +168,8 @@ fetch_row(Ranking *ranking, Candidate *candidate)
 			elog(ERROR, "a visible row has vanished");
 		return true;
 	}
+	if (candidate->neighbor.is_dead)
+		return false;
 	*tid = candidate->neighbor.tid;
 	if (!table_index_fetch_tuple(ranking->fetch, tid, setup->snapshot, setup->slot, &again, &dead))
 	{

@@ -129,14 +129,20 @@ next_tid(IndexScanDesc scan, ItemPointer tid)
 
 	if (scan->kill_prior_tuple && state->next > 0)
 		search_mark_dead(state->search, &state->round.items[state->next - 1]);
-	while (!state->finished && state->next == state->round.count)
+	while (!state->finished)
 	{
-		state->finished = !search_next(state->search, &state->round);
-		state->next = 0;
+		if (state->next == state->round.count)
+		{
+			state->finished = !search_next(state->search, &state->round);
+			state->next = 0;
+		}
+		else if (!state->round.items[state->next++].is_dead)
+		{
+			*tid = state->round.items[state->next - 1].tid;
+			return true;
+		}
 	}
-	if (!state->finished)
-		*tid = state->round.items[state->next++].tid;
-	return !state->finished;
+	return false;
 }
 
 /*

@@ -82,28 +82,29 @@ visit_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	Search *search = sweep->search;
 	Round *round = sweep->round;
 	const SideNode *node = data;
-	Neighbor neighbor = {{0, 0}, slot, node_tid(node), PRECISION_EXACT};
+	Bounds bounds = {0, 0};
 
-	if (!search_may_see(search, node) || !exact_search_in_radii(search, node))
+	if (!node_has_row(node) || !exact_search_in_radii(search, node))
 		return true;
 	if (search->target == NULL)
 	{
-		round->items[round->count++] = neighbor;
+		round->items[round->count++] =
+			search_make_neighbor(search, node, slot, bounds, PRECISION_EXACT);
 		return round->count < sweep->size;
 	}
 
-	neighbor.bounds = bound(side, search->target, node, sweep->limit);
-	neighbor.precision = PRECISION_COARSE;
+	bounds = bound(side, search->target, node, sweep->limit);
 
 	/* Such a node would have no place in the order, and would come again in every sweep. */
-	if (unlikely(!isfinite(neighbor.bounds.lower)))
+	if (unlikely(!isfinite(bounds.lower)))
 		side_report_damage(side, AREA_NODES, slot, "Node %u has an impossible code.", slot);
 
 	/* Slots come in order, so a node that only ties with the limit sorts after it. */
-	if (neighbor.bounds.lower >= sweep->limit || neighbor.bounds.lower < search->last_lower ||
-		(neighbor.bounds.lower == search->last_lower && slot <= search->last_slot))
+	if (bounds.lower >= sweep->limit || bounds.lower < search->last_lower ||
+		(bounds.lower == search->last_lower && slot <= search->last_slot))
 		return true;
-	round->items[round->count++] = neighbor;
+	round->items[round->count++] =
+		search_make_neighbor(search, node, slot, bounds, PRECISION_COARSE);
 	if (round->count == 2 * sweep->size)
 		keep_nearest(sweep);
 	return true;

@@ -234,8 +234,9 @@ add_found(Search *search, uint32 slot, Round *round, bool sets_horizon)
 
 		if (sets_horizon)
 			round->horizon = Max(round->horizon, bounds.upper);
-		if (slot_set_add(&search->returned, slot) && search_may_see(search, node))
-			round->items[round->count++] = (Neighbor){bounds, slot, node_tid(node)};
+		if (slot_set_add(&search->returned, slot))
+			round->items[round->count++] =
+				search_make_neighbor(search, node, slot, bounds, PRECISION_COARSE);
 	}
 	store_release(view);
 }

@@ -32,6 +32,7 @@ typedef struct Neighbor
 	ItemPointerData tid;
 	uint8 precision; /* a Precision */
 	uint8 odd;		 /* an OddKind, or zero */
+	bool is_dead;	 /* is the row known to be invisible, without a visit to the table? */
 } Neighbor;
 
 /* The rows that one step of a search has found. */
@@ -98,11 +99,16 @@ extern bool search_next(Search *search, Round *round);
 extern void search_refine(Search *search, Neighbor *neighbor);
 extern void search_mark_dead(Search *search, const Neighbor *neighbor);
 
-/* May the search's snapshot see the row of this node? */
-static inline bool
-search_may_see(const Search *search, const SideNode *node)
+/*
+ * Make a neighbour of a node that has a row.  A row that is marked dead is not left out, since the
+ * order of the others would then change when a search sets a mark.
+ */
+static inline Neighbor
+search_make_neighbor(const Search *search, const SideNode *node, uint32 slot, Bounds bounds,
+					 Precision precision)
 {
-	return node_has_row(node) && !(node_is_marked_dead(node) && search->trusts_marks);
+	return (Neighbor){bounds, slot, node_tid(node), precision,
+					  .is_dead = node_is_marked_dead(node) && search->trusts_marks};
 }
 
 /* In exact_search.c. */

@@ -53,6 +53,15 @@ def test_only_the_first_search_looks_for_dead_rows(vdb, method):
     vdb.verify()
 
 
+@every_method
+def test_the_marks_that_one_page_sets_do_not_reorder_the_next(vdb, method):
+    vdb.table(BASE[:10].repeat(30, axis=0), "TEMP")
+    vdb.index(method)
+    vdb.sql("DELETE FROM t WHERE id % 3 = 0")
+    pages = [row.id for at in range(0, 100, 10) for row in vdb.indexed(f"{SEARCH} OFFSET {at}")]
+    assert len(set(pages)) == 100
+
+
 def test_a_row_that_takes_a_failed_inserts_slot_is_not_marked_dead(vdb):
     """The cursor meets the failed insert's node before the new row has replaced it."""
     vdb.tolerated.append("fault point")
