@@ -32,7 +32,6 @@
 #define NODES_PER_SURPRISE 32
 
 #define PREFETCH_AHEAD 4
-#define PREFETCH_BYTES 1024
 
 typedef struct SiftRun
 {
@@ -114,7 +113,6 @@ static void
 compare_nodes(Sifting *sifting, const Scored *guessed, int count, Shortlist *nearest)
 {
 	SideIndex *side = sifting->side;
-	Size length = Min(side->store.areas[AREA_NODES].slot_size, PREFETCH_BYTES);
 
 	for (int i = -PREFETCH_AHEAD; i < count; i++)
 	{
@@ -122,7 +120,7 @@ compare_nodes(Sifting *sifting, const Scored *guessed, int count, Shortlist *nea
 		View view;
 
 		if (i + PREFETCH_AHEAD < count)
-			store_prefetch(&side->store, AREA_NODES, guessed[i + PREFETCH_AHEAD].slot, length);
+			node_prefetch(side, guessed[i + PREFETCH_AHEAD].slot);
 		if (i < 0 || !shortlist_admits(nearest, guessed[i].score))
 			continue;
 		view = store_view(&side->store, AREA_NODES, guessed[i].slot);

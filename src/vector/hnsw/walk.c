@@ -10,8 +10,7 @@
 #include "vector/hnsw/steer.h"
 #include "vector/hnsw/walk.h"
 
-/* A search mostly waits for memory.  It prefetches this much of a node, this many nodes early. */
-#define PREFETCH_BYTES 1024
+/* A search mostly waits for memory.  It prefetches a node this many nodes early. */
 #define PREFETCH_AHEAD 2
 
 /*
@@ -61,7 +60,7 @@ static void
 visit_all(Graph *graph, LocalCode *local, const uint32 *slots, int count, int level)
 {
 	Store *store = &graph->side->store;
-	Size length = Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES);
+	Size length = node_prefetch_size(graph->side);
 	UnpinnedRead unpinned[2 * MAX_LINKS];
 
 	for (int i = 0; i < count; i++)

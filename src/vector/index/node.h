@@ -3,8 +3,8 @@
  *	  Nodes: reading, writing and scoring the vectors of a side index.
  *
  * A node is a slot of AREA_NODES and the slot of AREA_DETAILS that has the same number.  The
- * details, and the keys of any filter columns (columns.h), are written first, so a reader that
- * finds the node in use also finds them.
+ * details, the keys of any filter columns (columns.h) and any sketch (sketches.h) are written
+ * first, so a reader that finds the node in use also finds them.
  *
  * If the index packs its codes, an Entry or a LocalCode holds a reduced code with its bytes spread
  * out, and so is used like any other.  Only node_code() returns a code that is still packed.
@@ -20,6 +20,9 @@
 
 /* This bit of a node's TID, which no offset number has, says that the row is dead to everyone. */
 #define DEAD_MARK 0x8000
+
+/* The CPU fetches the rest of a longer node by itself, once this much has been asked for. */
+#define NODE_PREFETCH_BYTES 1024
 
 /* A node's code in local memory.  Its low bytes are fetched when they are first needed. */
 typedef struct LocalCode
@@ -69,6 +72,19 @@ node_tid(const SideNode *node)
 
 	tid.ip_posid &= ~DEAD_MARK;
 	return tid;
+}
+
+/* Return how much to prefetch of a node that is to be scored. */
+static inline Size
+node_prefetch_size(const SideIndex *side)
+{
+	return Min(side->store.areas[AREA_NODES].slot_size, NODE_PREFETCH_BYTES);
+}
+
+static inline void
+node_prefetch(SideIndex *side, uint32 slot)
+{
+	store_prefetch(&side->store, AREA_NODES, slot, node_prefetch_size(side));
 }
 
 /* Return the method's part of a node. */

@@ -422,7 +422,7 @@ fill_round(Search *search, const Scored *found, int count, int64 wanted, Round *
 	{
 		if (i + 2 < count)
 			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
-						   side->code_offset + side->space.width);
+						   side->store.areas[AREA_NODES].slot_size);
 		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS && !side->packed)
 			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
 						   side->store.areas[AREA_DETAILS].slot_size);

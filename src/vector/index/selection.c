@@ -9,6 +9,7 @@
 
 #include "base/compat.h"
 #include "vector/index/columns.h"
+#include "vector/index/node.h"
 #include "vector/index/selection.h"
 
 /* The share of selected nodes is estimated from this many words. */
@@ -20,7 +21,6 @@
 /* A walk collects this many slots at a time, and prefetches their nodes this early. */
 #define BATCH_NODES 512
 #define PREFETCH_AHEAD 4
-#define PREFETCH_BYTES 1024
 
 #define SIEVE_BITS 12
 
@@ -278,7 +278,6 @@ visit_batch(SideIndex *side, const uint32 *slots, int count, SlotVisitor visit, 
 {
 	Store *store = &side->store;
 	const AreaMap *map = &store->areas[AREA_NODES];
-	Size length = Min(map->slot_size, PREFETCH_BYTES);
 	bool more = true;
 
 	for (int i = 0; i < count && more;)
@@ -292,7 +291,7 @@ visit_batch(SideIndex *side, const uint32 *slots, int count, SlotVisitor visit, 
 			const char *data = view.data + (Size) (slots[i] - first) * map->slot_size;
 
 			if (i + PREFETCH_AHEAD < count)
-				store_prefetch(store, AREA_NODES, slots[i + PREFETCH_AHEAD], length);
+				node_prefetch(side, slots[i + PREFETCH_AHEAD]);
 			more = *data == 0 || visit(side, slots[i], data, arg);
 		}
 		store_release(view);

@@ -37,7 +37,6 @@
  */
 #define LISTS_AT_ONCE 4
 #define NODES_AHEAD 4
-#define PREFETCH_BYTES 1024
 
 /* How far the scan of a list has come. */
 typedef struct Cursor
@@ -160,10 +159,7 @@ compare_next(ListScan *scan)
 static void
 queue_node(ListScan *scan, uint32 slot, double guess)
 {
-	Store *store = &scan->side->store;
-
-	store_prefetch(store, AREA_NODES, slot,
-				   Min(store->areas[AREA_NODES].slot_size, PREFETCH_BYTES));
+	node_prefetch(scan->side, slot);
 	if (scan->nqueued - scan->ncompared == NODES_AHEAD)
 		compare_next(scan);
 	scan->waiting[scan->nqueued++ % NODES_AHEAD] = (Scored){guess, slot};

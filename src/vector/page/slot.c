@@ -89,8 +89,7 @@ image_page(const Store *store, BlockNumber block)
 	return index < store->image_pages ? store->image + (Size) index * BLCKSZ : NULL;
 }
 
-/* Return exactly slot / per_page.  A division would take a quarter as long as comparing two codes.
- */
+/* Return exactly slot / per_page.  To divide takes a quarter as long as to compare two codes. */
 static inline uint32
 group_of(const AreaMap *map, uint32 slot)
 {

@@ -15,12 +15,14 @@
 
 /*
  * An area grows by its size divided by this.  The steps are large enough for the metapage to list
- * the extents of two areas of 2 TB, and small enough that no insert has to extend the file by much.
+ * the extents of an index that grows from nothing to 1 TB, and small enough that no insert has to
+ * extend the file by much.
  */
 #define GROWTH_DIVISOR 32
 #define MIN_GROWTH_PAGES 8
 
-/* The areas from AREA_COLUMNS on are small beside those two, and grow in larger steps. */
+/* The areas from AREA_COLUMNS on are small beside the nodes and details, and grow in larger steps.
+ */
 #define SMALL_GROWTH_DIVISOR 4
 
 /* An entry in the metapage's list, as stored. */
@@ -36,7 +38,8 @@ StaticAssertDecl(NUM_AREAS == 1 << AREA_BITS, "any extent must belong to an area
 
 /*
  * An entry with this value in Extent.size marks a restart, and has no pages.  It retires all
- * earlier extents except AREA_ODD_ROWS's.
+ * earlier extents except AREA_ODD_ROWS's.  No extent of the last area looks like it, as none is
+ * empty.
  */
 #define RESTART_MARK AREA_MASK
 
