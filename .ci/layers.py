@@ -15,8 +15,8 @@ MAX_MODULES = 20
 
 COMMON = ["base", "shmem"]
 VECTOR_VALUES = ["vector/math", "vector/type"]
-VECTOR_INDEX = ["vector/page", "vector/index", "vector/hnsw", "vector/ivf", "vector/am",
-                "vector/plan", "vector/inspect", "vector/refit"]
+VECTOR_INDEX = ["vector/page", "vector/index", "vector/hnsw", "vector/ivf", "vector/search",
+                "vector/am", "vector/plan", "vector/inspect", "vector/refit"]
 LIVE = ["live/catalog", "live/sandbox", "live/lookup", "live/filter", "live/index", "live/guard",
         "live/channel", "live/store", "live/subscription", "live/watch", "live/resolve",
         "live/load", "live/narrow", "live/query", "live/catchup", "live/durable", "live/decoder",

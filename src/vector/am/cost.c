@@ -22,7 +22,7 @@
 #include "base/settings.h"
 #include "vector/am/conditions.h"
 #include "vector/am/cost.h"
-#include "vector/index/search.h"
+#include "vector/search/search.h"
 #include "vector/type/ball.h"
 
 /*

@@ -14,7 +14,7 @@
 
 #include "executor/tuptable.h"
 
-#include "vector/index/search.h"
+#include "vector/search/search.h"
 
 typedef struct Ranking Ranking;
 

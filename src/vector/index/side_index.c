@@ -107,6 +107,7 @@ side_open_file(Relation index, Oid file, bool building)
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
 		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION ||
 		meta->profile >= (meta->method == METHOD_EXACT ? 1 : NUM_PROFILES) ||
+		(meta->version == OLDEST_STORE_VERSION && keys_count(index) > 0) ||
 		meta->sketched > (meta->method == METHOD_HNSW && meta->profile != PROFILE_SMALL))
 		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 

@@ -15,9 +15,9 @@
 #include "base/compat.h"
 #include "vector/am/conditions.h"
 #include "vector/am/cost.h"
-#include "vector/index/search.h"
 #include "vector/plan/custom_path.h"
 #include "vector/plan/radius.h"
+#include "vector/search/search.h"
 
 /*
  * The rows that the first round looks for: with a filter, which is hoped to pass half of them; and

@@ -6,8 +6,8 @@
  * last sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero
  * vectors and then NULLs come at the very end, unless they are asked for first.
  */
-#ifndef PUSHIDX_INDEX_SEARCH_H
-#define PUSHIDX_INDEX_SEARCH_H
+#ifndef PUSHIDX_SEARCH_SEARCH_H
+#define PUSHIDX_SEARCH_SEARCH_H
 
 #include "vector/index/node.h"
 #include "vector/index/selection.h"
@@ -111,9 +111,25 @@ search_make_neighbor(const Search *search, const SideNode *node, uint32 slot, Bo
 					  .is_dead = node_is_marked_dead(node) && search->trusts_marks};
 }
 
+static inline bool
+search_is_selective(const Search *search)
+{
+	return search->selection.tests != NIL;
+}
+
+/* Return roughly how many nodes a sweep would compare. */
+static inline double
+search_count_selected(const Search *search)
+{
+	return search->share * search->side->store.areas[AREA_NODES].capacity;
+}
+
+/* In approximate.c. */
+extern bool search_approximately(Search *search, Round *round);
+
 /* In exact_search.c. */
 extern bool exact_search_in_radii(const Search *search, const SideNode *node);
 extern bool exact_search_nodes(Search *search, int size, Round *round);
 extern bool exact_search_odd_rows(Search *search, OddKind kind, int size, Round *round);
 
-#endif /* PUSHIDX_INDEX_SEARCH_H */
+#endif /* PUSHIDX_SEARCH_SEARCH_H */

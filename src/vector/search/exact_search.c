@@ -9,7 +9,7 @@
 #include "postgres.h"
 
 #include "base/compat.h"
-#include "vector/index/search.h"
+#include "vector/search/search.h"
 
 /* One pass over the nodes or the odd rows. */
 typedef struct Sweep

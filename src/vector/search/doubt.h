@@ -10,8 +10,8 @@
  * A calibration sees only what a method misses by the codes' own order.  This rule, which each
  * search applies afresh, keeps what that order loses to a small part of the allowed misses.
  */
-#ifndef PUSHIDX_INDEX_DOUBT_H
-#define PUSHIDX_INDEX_DOUBT_H
+#ifndef PUSHIDX_SEARCH_DOUBT_H
+#define PUSHIDX_SEARCH_DOUBT_H
 
 #include "vector/index/node.h"
 
@@ -33,4 +33,4 @@ doubt_usual_width(int64 wanted)
 extern Doubt doubt_measure(SideIndex *side, const Target *target, const Scored *found, int count,
 						   int64 wanted);
 
-#endif /* PUSHIDX_INDEX_DOUBT_H */
+#endif /* PUSHIDX_SEARCH_DOUBT_H */

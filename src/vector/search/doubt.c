@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "base/settings.h"
-#include "vector/index/doubt.h"
+#include "vector/search/doubt.h"
 #include "vector/math/nibbles.h"
 
 /* The horizon lies this many standard errors short of the nodes that are left out. */
