@@ -89,6 +89,8 @@ is_indexed_with(IndexInfo *info, TupleTableSlot *row, Datum vector)
 	bool isnull;
 	Datum own;
 
+	/* What an expression caches must last as long as its state does. */
+	econtext->ecxt_per_query_memory = info->ii_Context;
 	econtext->ecxt_scantuple = row;
 	if (!ExecQual(info->ii_PredicateState, econtext))
 		return false;
@@ -132,7 +134,9 @@ renewal_test(SideIndex *side, Relation heap, IndexInfo *info, ItemPointer tid, D
 		return true;
 	if (!is_updated(heap, tid))
 		return false;
-	previous = find_previous(info);
+
+	/* An index that is not valid may never have seen that version, and its expression may fail. */
+	previous = side->store.rel->rd_index->indisvalid ? find_previous(info) : NULL;
 	if (!TupIsNull(previous))
 		return is_indexed_with(info, previous, vector);
 	return side->method->has_twin != NULL && side->last_written != NO_SLOT &&

@@ -50,6 +50,8 @@ typedef struct Measure
 	SPIPlanPtr filtered; /* the search under the argument "filter", or NULL */
 	ItemPointer passing; /* failing that, the rows that pass "filter", in order */
 	Size npassing;
+	ExprState *predicate; /* then also the index's predicate, and where to test it */
+	ExprContext *econtext;
 	MemoryContext context; /* reset after each query */
 	int64 wanted;		   /* true neighbours so far */
 	int64 hits;
@@ -200,14 +202,16 @@ compare_tids(const void *a, const void *b)
 	return ItemPointerCompare((ItemPointer) a, (ItemPointer) b);
 }
 
-/* RankingSetup.accepts, after list_passing(). */
+/* RankingSetup.accepts, after list_passing().  A search may try rows that are not in the index. */
 static bool
 is_passing(void *arg)
 {
 	const Measure *measure = arg;
 
+	measure->econtext->ecxt_scantuple = measure->setup.slot;
 	return bsearch(&measure->setup.slot->tts_tid, measure->passing, measure->npassing,
-				   sizeof(ItemPointerData), compare_tids) != NULL;
+				   sizeof(ItemPointerData), compare_tids) != NULL &&
+		   ExecQualAndReset(measure->predicate, measure->econtext);
 }
 
 /* Add a row to those that pass.  *room is how many there is space for. */
@@ -236,6 +240,7 @@ list_passing(Measure *measure, const char *filter)
 											  qualified_name(measure->opened.heap), filter),
 									 0, NULL, 1, "filter", FILTER_HINT);
 	Portal portal = SPI_cursor_open(NULL, plan, NULL, NULL, true);
+	EState *estate = CreateExecutorState();
 	Size room = FETCHED_ROWS;
 
 	measure->passing = palloc(room * sizeof(ItemPointerData));
@@ -256,6 +261,12 @@ list_passing(Measure *measure, const char *filter)
 	}
 	SPI_cursor_close(portal);
 	qsort(measure->passing, measure->npassing, sizeof(ItemPointerData), compare_tids);
+
+	opened_become_owner(&measure->opened);
+	measure->predicate =
+		ExecPrepareQual(opened_describe(measure->opened.index)->ii_Predicate, estate);
+	opened_become_caller(&measure->opened);
+	measure->econtext = GetPerTupleExprContext(estate);
 	measure->setup.accepts = is_passing;
 	measure->setup.arg = measure;
 	measure->setup.may_ask_again = true;
@@ -457,6 +468,8 @@ pushidx_recall(PG_FUNCTION_ARGS)
 		measure_given_vectors(&measure, queries, samples);
 	else
 		measure_own_vectors(&measure, samples);
+	if (measure.econtext != NULL)
+		FreeExecutorState(measure.econtext->ecxt_estate);
 	ExecDropSingleTupleTableSlot(measure.setup.slot);
 	SPI_finish();
 

@@ -111,7 +111,8 @@ describe_scan(PlannerInfo *root, IndexOptInfo *index, const Shape *shape, List *
 	Oid values[CUSTOM_SCAN_NUM_VALUES] = {
 		[CUSTOM_SCAN_INDEX] = index->indexoid,
 		[CUSTOM_SCAN_FIRST_ROUND] = FIRST_ROUND_PLAIN,
-		[CUSTOM_SCAN_IS_VOLATILE] = contain_volatile_functions((Node *) restrictions),
+		[CUSTOM_SCAN_IS_VOLATILE] =
+			shape_is_volatile(root, (Node *) extract_actual_clauses(restrictions, false)),
 		[NEAREST_SCAN_DESCENDING] = shape->descending,
 		[NEAREST_SCAN_NULLS_FIRST] = shape->key->nulls_first && admits_nulls(index, restrictions),
 	};

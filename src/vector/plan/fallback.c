@@ -186,10 +186,14 @@ static StepKind kind = {"PushidxFallback", sizeof(FallbackState), next_row};
 static bool
 can_run_twice(PlannerInfo *root)
 {
-	/* For locking, a semijoin yields the TID of a matching row, and two plans may pick different
-	 * ones. */
+	/* For locking, a semijoin yields the TID of a match, and two plans may pick different ones. */
 	foreach_node(SpecialJoinInfo, join, root->rowMarks != NIL ? root->join_info_list : NIL)
 		if (join->jointype == JOIN_SEMI)
+			return false;
+
+	/* A join by partitions prunes none, but PostgreSQL 18 cannot scan one that the other pruned. */
+	foreach_ptr(RelOptInfo, join, root->join_rel_list)
+		if (IS_PARTITIONED_REL(join))
 			return false;
 	for (int i = 1; i < root->simple_rel_array_size; i++)
 	{
@@ -200,7 +204,7 @@ can_run_twice(PlannerInfo *root)
 							planner_rt_fetch(i, root)->tablesample != NULL))
 			return false;
 	}
-	return !contain_volatile_functions((Node *) root->parse);
+	return !shape_is_volatile(root, (Node *) root->parse);
 }
 
 /* Return the custom scans that give a path its order. */

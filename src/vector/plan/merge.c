@@ -35,7 +35,8 @@ read_searches(Step *step)
 	PlanState *loop = linitial(step->common.scan.custom_ps);
 	SortSupport order = linitial(step_keys(step));
 	int end = step_columns(step)->natts;
-	NullableDatum furthest = {0};
+	float8 furthest = 0;
+	bool furthest_is_null = false;
 	TupleTableSlot *slot;
 
 	while (!IsA(loop, NestLoopState))
@@ -46,11 +47,15 @@ read_searches(Step *step)
 		NullableDatum key = {row->tts_values[end - COLUMN_KEY], row->tts_isnull[end - COLUMN_KEY]};
 
 		if (custom_scan_returned(innerPlanState(loop)) == 1 ||
-			ApplySortComparator(key.value, key.isnull, furthest.value, furthest.isnull, order) > 0)
-			furthest = key;
-		row->tts_values[end - COLUMN_FURTHEST] = furthest.value;
-		row->tts_isnull[end - COLUMN_FURTHEST] = furthest.isnull;
-		row->tts_values[end - COLUMN_POSITION] = Int64GetDatum(position);
+			ApplySortComparator(key.value, key.isnull, Float8GetDatumFast(furthest),
+								furthest_is_null, order) > 0)
+		{
+			furthest = key.isnull ? 0 : DatumGetFloat8(key.value);
+			furthest_is_null = key.isnull;
+		}
+		row->tts_values[end - COLUMN_FURTHEST] = Float8GetDatumFast(furthest);
+		row->tts_isnull[end - COLUMN_FURTHEST] = furthest_is_null;
+		row->tts_values[end - COLUMN_POSITION] = Int64GetDatumFast(position);
 		row->tts_isnull[end - COLUMN_POSITION] = false;
 		step_sort(step, row);
 	}

@@ -37,6 +37,33 @@ shape_can_repeat(Node *expr)
 	return !contain_volatile_functions(expr) && !contain_subplans(expr);
 }
 
+static bool
+has_volatile_subplan(Node *node, PlannerInfo *root)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, has_volatile_subplan, root, 0);
+	if (IsA(node, SubPlan))
+	{
+		PlannerInfo *subroot = list_nth(root->glob->subroots, ((SubPlan *) node)->plan_id - 1);
+
+		if (shape_is_volatile(root, (Node *) list_make2(subroot->parse, subroot->init_plans)))
+			return true;
+	}
+	return expression_tree_walker(node, has_volatile_subplan, root);
+}
+
+/*
+ * Does an expression or a query call a volatile function?  The server's test does not look into a
+ * subquery that has been planned.
+ */
+bool
+shape_is_volatile(PlannerInfo *root, Node *node)
+{
+	return contain_volatile_functions(node) || has_volatile_subplan(node, root);
+}
+
 /* Return the value of a float8 constant, and NaN for anything else. */
 static double
 float8_constant(const Node *expr)

@@ -27,5 +27,6 @@ extern int64 shape_page_size(PlannerInfo *root);
 
 extern Node *shape_subtrahend(Node *expr, double *minuend);
 extern bool shape_can_repeat(Node *expr);
+extern bool shape_is_volatile(PlannerInfo *root, Node *node);
 
 #endif /* PUSHIDX_PLAN_SHAPE_H */

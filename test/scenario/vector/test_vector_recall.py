@@ -266,6 +266,16 @@ def test_recall_runs_the_filter_as_its_caller_and_the_index_as_its_owner(vdb, de
     assert recall("id < 5") == 1 and recall("id < 0") is None
 
 
+def test_recall_keeps_to_the_rows_of_a_partial_index(vdb):
+    vdb.table(ordinary(2000, 8))
+    vdb.sql("""UPDATE t SET v = v[1:4] WHERE id % 500 = 0; ALTER TABLE t OWNER TO alice;
+               CREATE INDEX t_v ON t USING pushidx (v) WITH (m = 4, ef_construction = 8)
+                   WHERE cardinality(v) = 8;
+               ANALYZE t; SET pushidx.ef_search = 10""")
+    assert vdb.call("recall", "t_v", samples=3, filter="id % 500 = 0") is None
+    assert vdb.call("recall", "t_v", samples=3, filter="id % 250 = 0") == 1
+
+
 @pytest.mark.slow
 def test_a_large_graph_is_searched_more_widely(vdb):
     def compared(ef_search):
