@@ -206,7 +206,8 @@ def test_a_volatile_filter_is_asked_once_for_each_row(db):
 def test_a_volatile_subquery_runs_once_for_each_row(db):
     far = db.scanned(f"SELECT {D} AS d FROM t ORDER BY 1 OFFSET 500 LIMIT 1")[0].d
     db.sql("""CREATE SEQUENCE calls; CREATE TABLE u AS SELECT id AS ref FROM t;
-              CREATE INDEX ON u (ref); ANALYZE u; SET enable_seqscan = off; SET enable_sort = off""")
+              CREATE INDEX ON u (ref); ANALYZE u;
+              SET enable_seqscan = off; SET enable_sort = off""")
     for source in (f"t WHERE (SELECT nextval('calls') > 0 AND {D} > {far})",
                    "t JOIN u ON ref = id WHERE (SELECT nextval('calls') < -id - ref)",
                    "t JOIN u ON ref = id WHERE (SELECT (SELECT nextval('calls') + id) < -ref)"):
