@@ -10,10 +10,10 @@
  *
  * For each transaction that it replays, the server starts and aborts one of its own, which costs
  * more than routing a row.  It must be ready for subtransactions, TOASTed values, speculative
- * inserts, changes on disk and a catalog that changes on the way.  A "plain" transaction has none
- *of those: it is a list of rows in memory, and the catalog is the same for all of them as at its
+ * inserts, changes on disk and a catalog that changes on the way.  A "plain" transaction needs none
+ * of that: it is a list of rows in memory, and the catalog is the same for all of them as at its
  * commit.  So the decoder walks that list itself, and one transaction serves a whole series of
- *plain ones.  They do not count in pg_stat_replication_slots.
+ * plain ones.  They do not count in pg_stat_replication_slots.
  */
 #include "postgres.h"
 
@@ -221,7 +221,8 @@ open_changed(const ReorderBufferChange *change)
 
 /*
  * Journal and route a plain transaction, as the callbacks would.  This needs a transaction, and the
- * catalog as of the commit.
+ * catalog as of the commit.  The server would skip the rows of TOAST tables and the like; here they
+ * are dropped for having no leaf.
  */
 void
 plugin_replay_plain(ReorderBufferTXN *txn)

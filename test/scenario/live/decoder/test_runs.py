@@ -140,3 +140,33 @@ def test_a_backlog_keeps_its_order_whoever_replays_each_transaction(db):
         db.sql("INSERT INTO notes VALUES (8, 'glad')")
     assert feed.news() == ", ".join(f"add {id}" for id in (1, 101, 2, 102, 3, 103, 4, 5, 6, 7, 8))
     assert feed.events[-1].new["mood"] == "glad"
+
+
+def test_a_series_of_plain_transactions_outlasts_an_error_and_follows_the_catalog(db):
+    """The writer that is open across the renaming has no DDL of its own, yet is not plain."""
+    db.sql("""CREATE TYPE mood AS ENUM ('calm');
+              CREATE TABLE notes (id int PRIMARY KEY, mood mood DEFAULT 'calm', body text);
+              CREATE TABLE ballast (body text);
+              ALTER TABLE notes ALTER body SET STORAGE EXTERNAL;
+              INSERT INTO notes VALUES (0, 'calm', repeat('x', 5000));
+              SELECT pushidx.watch('notes')""")
+    feed = db.live("notes", initial=False, columns=["id"])
+    failing = db.live("notes", "100 / (id - 2) > 0", columns=["id"])
+    writer, spiller = db.connect(), db.connect()
+    with db.paused_decoder():
+        db.sql("DELETE FROM notes")
+        spiller.sql("""BEGIN; INSERT INTO notes VALUES (9);
+                       INSERT INTO ballast SELECT repeat('x', 1500) FROM generate_series(1, 800)""")
+        for number in 1, 2, 3:
+            db.sql("INSERT INTO notes VALUES (%s)", number)
+        spiller.sql("COMMIT")
+        moods = db.subscribe("notes", initial=False)
+        writer.sql("BEGIN; INSERT INTO notes VALUES (5)")
+        db.sql("INSERT INTO notes VALUES (4)")
+        db.sql("ALTER TYPE mood RENAME VALUE 'calm' TO 'still'")
+        writer.sql("COMMIT")
+        db.sql("INSERT INTO notes VALUES (6)")
+    assert feed.news() == "remove 0, " + ", ".join(f"add {id}" for id in (1, 2, 3, 9, 4, 5, 6))
+    assert failing.news() == "end error"
+    moods.news()
+    assert [e.new["mood"] for e in moods.events if e.op == "add"] == ["calm", "still", "still"]
