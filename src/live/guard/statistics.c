@@ -35,7 +35,8 @@
 /* The tokens of at most this many documents are counted, from each slot of the statistics. */
 #define MAX_DOCUMENTS 250
 
-/* There is no end to the expressions that filters can have, so the cache is emptied at this size.
+/*
+ * There is no end to the expressions that filters can have, so the cache is emptied at this size.
  */
 #define MAX_SUMMARIES 1000
 

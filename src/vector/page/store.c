@@ -21,7 +21,8 @@
 #define GROWTH_DIVISOR 32
 #define MIN_GROWTH_PAGES 8
 
-/* The areas from AREA_COLUMNS on are small beside the nodes and details, and grow in larger steps.
+/*
+ * The areas from AREA_COLUMNS on are small beside the nodes and details, and grow in larger steps.
  */
 #define SMALL_GROWTH_DIVISOR 4
 

@@ -195,7 +195,8 @@ set_rel_pathlist(PlannerInfo *root, RelOptInfo *rel, Index relid, RangeTblEntry 
 			add_index_paths(root, index);
 }
 
-/* Return the cheapest search of a table that takes its vector or a condition from "outer", or NULL.
+/*
+ * Return the cheapest search of a table that takes its vector or a condition from "outer", or NULL.
  */
 static Path *
 make_inner_search(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Relids outer)

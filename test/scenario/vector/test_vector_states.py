@@ -163,7 +163,7 @@ def test_a_state_that_will_not_do_gives_a_warning_and_a_fresh_fit(vdb):
     assert adopt(vdb, "ivf", options="lists = 400") == ""
     vdb.sql("DROP INDEX t_v; UPDATE t SET v = v[1:5]")
     vdb.sql("VACUUM t")
-    assert "64 dimensions" in adopt(vdb, "ivf")
+    assert f"{PROFILE_DIMS} dimensions" in adopt(vdb, "ivf")
     for name in ("", "x" * 1001, None):
         with fails("22023"):
             export(vdb, name)
