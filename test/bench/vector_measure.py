@@ -91,6 +91,7 @@ def sweep(contenders: Mapping[str, Contender], queries: Array,
     """Each contender's curve, at growing efforts until it is past RECALL."""
     def points(name: str, contender: Contender) -> Iterator[Point]:
         with attempt(name):
+            take_turn(partial(contender.start, contender.efforts[0]), queries, truth)  # warms up
             for effort in contender.efforts:
                 point = take_turn(partial(contender.start, effort), queries, truth)
                 yield point._replace(effort=effort)

@@ -35,6 +35,9 @@
 #define TRAPPED_SAMPLES 12
 #define TRAPPED_TWINS 2
 
+/* A tight cluster that inserts have made gets a node at level 1 once it has this many. */
+#define REPRESENTED_FROM 8
+
 /* The narrowest beam that is calibrated. */
 #define LEAST_EF 16
 
@@ -269,8 +272,14 @@ choose_links(Graph *graph, LocalCode *local, const Shortlist *above, Storey *sto
 	storey->answered = graph_choose(graph, &candidates, &storey->links);
 }
 
-/* Choose the links for each level of a new tower, leaving level 0's search in the beam. */
-static void
+/*
+ * Choose the links for each level of a new tower, leaving level 0's search in the beam.
+ *
+ * Returns false if the tower is too low: if it joins a tight cluster, such as the parts of one
+ * document, that has no node at level 1.  A search that is trapped in another cluster looks for the
+ * way out at that level, and would never find this one.
+ */
+static bool
 plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 {
 	const Meta *meta = &graph->side->store.meta;
@@ -279,7 +288,7 @@ plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 	Shortlist above = {palloc(width * sizeof(Scored)), 0, width};
 
 	if (meta->entry == NO_SLOT)
-		return;
+		return true;
 	for (StartPoint start = graph_top(graph);; start = walk_step_down(graph, start))
 	{
 		walk_search(graph, &local, start, start.level > top ? (width + 1) / 2 : width);
@@ -298,6 +307,8 @@ plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 		above.count = graph->beam.count;
 		memcpy(above.items, graph->beam.items, above.count * sizeof(Scored));
 	}
+	return top > 0 || above.count == 0 || graph->beam.count < REPRESENTED_FROM ||
+		   !graph_is_bridge(above.items[0].score, graph->beam.items[REPRESENTED_FROM - 1].score);
 }
 
 /*
@@ -341,13 +352,14 @@ insert(SideIndex *side, Entry *entry, const float *vector)
 	int top = choose_level(side, vector);
 	LOCKMODE mode = raises_entry(&store->meta, top) ? ExclusiveLock : ShareLock;
 	Graph *graph = graph_begin(side, store->meta.ef_construction);
-	Storey *tower = palloc0((top + 1) * sizeof(Storey));
+	Storey *tower = palloc0((top + 2) * sizeof(Storey));
 	uint32 original;
 
 	/* The entry's level only ever rises, so a shared lock cannot turn out to be too weak. */
 	store_lock(store->file, LOCK_INDEX_STRUCTURE, 0, mode);
 	store_refresh(store);
-	plan_tower(graph, entry, top, tower);
+	while (!plan_tower(graph, entry, top, tower))
+		top++;
 	original = find_original(graph, entry);
 
 	if (original == NO_SLOT || !add_copy(graph, entry, original))

@@ -223,6 +223,19 @@ def test_documents_that_are_inserted_in_turn_can_all_be_found(vdb):
         assert vdb.recall("l2", base, topics) >= 0.95
 
 
+@pytest.mark.slow
+def test_no_document_of_many_is_out_of_reach_by_default(vdb):
+    rng = np.random.default_rng(0)
+    topics = rng.normal(size=(150, 128))
+    base = (np.repeat(topics, 100, 0) + 0.1 * rng.normal(size=(15000, 128))).astype("f4")
+    vdb.table(base[:1200], "UNLOGGED")
+    vdb.index("hnsw", options="seed = '0'")
+    vdb.insert(base[1200:], range(1200, 15000))
+    found = [vdb.indexed(f"SELECT id / 100 FROM t ORDER BY v <-> {literal(query)} LIMIT 1")[0][0]
+             for query in topics + 0.1 * rng.normal(size=topics.shape)]
+    assert found == list(range(150))
+
+
 def test_recall_takes_queries_and_a_filter(vdb):
     base, queries = np.split(np.random.RandomState(0).randn(1010, 32).astype("f4"), [1000])
     vdb.table(base)
