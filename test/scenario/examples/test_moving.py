@@ -11,10 +11,10 @@ from staging import SOURCE
 
 
 def blocks(heading):
-    """The SQL blocks of the page's section with that heading."""
+    """The SQL blocks of the page's section with that heading, except those marked as not run."""
     sections = (SOURCE / "docs/migrating.md").read_text().split("\n## ")
     section, = (text for text in sections if text.startswith(heading + "\n"))
-    return re.findall(r"^```sql\n(.*?)^```$", section, re.M | re.S)
+    return re.findall(r"(?<!-->\n)^```sql\n(.*?)^```$", section, re.M | re.S)
 
 
 def psql(db, script):
