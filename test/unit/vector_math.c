@@ -219,7 +219,7 @@ test_sketch(int width, int bits, const Code *code)
 	sketch_encode(width, bits, code, sketch);
 	sketch_aim(width, bits, METRIC_IP, code, &target);
 	kernel->dot_sketches(&levels, 1, target.bytes, bits, target.high, &dot);
-	CHECK(fabs(sketch_score(METRIC_IP, &target, sketch, dot) + target.squares) <=
+	CHECK(fabs(sketch_score(&target, sketch, dot) + target.squares) <=
 		  target.squares * 1e-3 + 1e-70);
 	for (int i = 0; i < target.bytes; i++)
 		digest = seed_draw(digest, levels[i]);

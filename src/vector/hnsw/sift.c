@@ -96,7 +96,7 @@ begin_sifting(SideIndex *side, const Target *target, const Selection *selection)
 	sifting->runs =
 		palloc_extended((selection->count / RUN_NODES + 1) * sizeof(SiftRun), MCXT_ALLOC_HUGE);
 	sketches_aim(side, side->space.metric, &target->code, &sifting->target);
-	sketch_hope(side->space.width, side->space.metric, HOPE, &sifting->target);
+	sketch_hope(side->space.width, HOPE, &sifting->target);
 
 	fetch_batch(sifting, &next, &sifting->batches[0]);
 	for (int turn = 0; sifting->batches[turn].count > 0; turn ^= 1)

@@ -78,7 +78,7 @@ sketches_fetch(SideIndex *side, SketchBatch *batch)
 static inline double
 guess(const SideIndex *side, const SketchTarget *target, const Sketch *sketch, int32 dot)
 {
-	double score = sketch_score(target->metric, target, sketch, dot);
+	double score = sketch_score(target, sketch, dot);
 
 	if (unlikely(side->space.metric == METRIC_IP && target->metric != METRIC_IP))
 		return code_inverse_score(score, target->squares, (double) sketch->length * sketch->length);

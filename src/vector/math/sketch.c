@@ -73,8 +73,8 @@ sketch_aim(int width, int bits, Metric metric, const Code *code, SketchTarget *t
 
 /* Make a target's guesses lower by this many standard errors. */
 void
-sketch_hope(int width, Metric metric, double errors, SketchTarget *target)
+sketch_hope(int width, double errors, SketchTarget *target)
 {
-	target->hope = errors * (metric == METRIC_IP ? 1 : 2) * losses[target->bits] *
+	target->hope = errors * (target->metric == METRIC_IP ? 1 : 2) * losses[target->bits] *
 				   sqrt(target->squares / width);
 }

@@ -51,16 +51,16 @@ sketch_elements(int width, int bits)
 
 extern void sketch_encode(int width, int bits, const Code *code, Sketch *sketch);
 extern void sketch_aim(int width, int bits, Metric metric, const Code *code, SketchTarget *target);
-extern void sketch_hope(int width, Metric metric, double errors, SketchTarget *target);
+extern void sketch_hope(int width, double errors, SketchTarget *target);
 
 /* Guess what code_score() would be, given the product of the target's bytes with the levels. */
 static inline double
-sketch_score(Metric metric, const SketchTarget *target, const Sketch *sketch, int32_t dot)
+sketch_score(const SketchTarget *target, const Sketch *sketch, int32_t dot)
 {
 	double product =
 		target->factor * sketch->weight * (dot - target->middle) + target->hope * sketch->length;
 
-	if (metric == METRIC_IP)
+	if (target->metric == METRIC_IP)
 		return -product;
 	return target->squares + (double) sketch->length * sketch->length - product;
 }
