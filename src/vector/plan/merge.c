@@ -91,7 +91,6 @@ merge_path(PlannerInfo *root, const Shape *shape, NestPath *loop)
 {
 	RelOptInfo *rel = loop->jpath.path.parent;
 	PathTarget *target = copy_pathtarget(rel->reltarget);
-	Path *sort = (Path *) create_sort_path(root, rel, &loop->jpath.path, shape->pathkeys, -1);
 	SortGroupClause *furthest;
 	SortGroupClause *position;
 	Path *path;
@@ -104,9 +103,7 @@ merge_path(PlannerInfo *root, const Shape *shape, NestPath *loop)
 					 list_make1(create_projection_path(root, rel, &loop->jpath.path, target)),
 					 list_make2(furthest, position), NIL);
 	path->pathtarget = rel->reltarget;
-	path->pathkeys = sort->pathkeys;
-	path->startup_cost = sort->startup_cost;
-	path->total_cost = sort->total_cost;
+	step_cost_as_sort(root, path, &loop->jpath.path, shape->pathkeys);
 	return path;
 }
 

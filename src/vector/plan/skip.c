@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "optimizer/pathnode.h"
-
 #include "vector/plan/skip.h"
 #include "vector/plan/step.h"
 
@@ -40,13 +38,10 @@ static StepKind kind = {"PushidxSkip", sizeof(SkipState), next_row};
 Path *
 skip_path(PlannerInfo *root, const Shape *shape, RelOptInfo *rel, Path *input)
 {
-	Path *sort = (Path *) create_sort_path(root, rel, input, shape->pathkeys, -1);
 	Path *path =
 		step_path(&kind, rel, list_make1(input), shape->keys, list_make1(shape_offset(root)));
 
-	path->pathkeys = sort->pathkeys;
-	path->startup_cost = sort->startup_cost;
-	path->total_cost = sort->total_cost;
+	step_cost_as_sort(root, path, input, shape->pathkeys);
 	return path;
 }
 

@@ -10,6 +10,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/pathnode.h"
 
 #include "base/compat.h"
 #include "base/local.h"
@@ -246,6 +247,17 @@ step_path(const StepKind *kind, RelOptInfo *rel, List *inputs, List *keys, List 
 	path->custom_private = list_make2(keys, arguments);
 	path->methods = &kind->path_methods;
 	return &path->path;
+}
+
+/* Give a step's path the order and the costs that a sort of this input would have. */
+void
+step_cost_as_sort(PlannerInfo *root, Path *path, Path *input, List *pathkeys)
+{
+	const Path *sort = (Path *) create_sort_path(root, path->parent, input, pathkeys, -1);
+
+	path->pathkeys = sort->pathkeys;
+	path->startup_cost = sort->startup_cost;
+	path->total_cost = sort->total_cost;
 }
 
 /* Make a kind of step known to the server, when the library is loaded. */

@@ -40,6 +40,7 @@ typedef struct StepKind
 extern void step_register(StepKind *kind);
 extern Path *step_path(const StepKind *kind, RelOptInfo *rel, List *inputs, List *keys,
 					   List *arguments);
+extern void step_cost_as_sort(PlannerInfo *root, Path *path, Path *input, List *pathkeys);
 
 extern TupleTableSlot *step_read(Step *step, int input);
 extern TupleTableSlot *step_hold(Step *step, TupleTableSlot *row);
