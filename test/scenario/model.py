@@ -374,10 +374,10 @@ class Replay(Fold):
                 self.rows = self.expected(index)
             self.compare(index, index)
 
-    def end_transaction(self, event):
-        if self.open == event.lsn:
+    def end_transaction(self, position):
+        if position and self.open == position:
             self.open = None
-            self.compare(*[self.history.index(lsn(event.lsn))] * 2)
+            self.compare(*[self.history.index(lsn(position))] * 2)
 
 
 def check_succession(previous, event):
@@ -396,9 +396,14 @@ def verify(history, client, replays, resets):
                 check_succession(client.events[n - 1], event)
             for id in event.subscriptions:
                 replays[id].apply(event)
-            if event.last_in_xact and event.xid:
+            # An overflow can discard the end of a transaction that the client has half read. Those
+            # whom it does not reset have all their rows of it, and the next boundary is theirs too.
+            if event.last_in_xact and event.op not in ROW_OPS and "overflow" in resets:
                 for replay in replays.values():
-                    replay.end_transaction(event)
+                    replay.end_transaction(replay.open)
+            elif event.last_in_xact and event.xid:
+                for replay in replays.values():
+                    replay.end_transaction(event.lsn)
         except Mismatch:
             for e in client.events[max(0, n - 30):n + 10]:
                 print(">" if e is event else " ", *e[:4], e.key, e.lsn, e.xid, e.last_in_xact)

@@ -25,7 +25,10 @@ def run_model(db, seed, faults=None, disturbances=("VACUUM (TRUNCATE off) items"
     quota = {"commits": 600, "loads": 80, "held": 15, "prepared": 30, "nested": 30, **resets}
     clients = [Client(db.connect(), None), Client(db.connect(), "gateway")]
     Run(db, seed, quota).perform(clients, disturbances)
+    return verify_clients(db, clients, resets)
 
+
+def verify_clients(db, clients, resets):
     history, comparisons = History(db), 0
     for client in clients:
         replays = {id: replay(db, history, sub, client.bindings[id])
@@ -53,6 +56,33 @@ def test_folds_stay_right_through_overflows_rewrites_and_cancelled_loads(db):
     flood = "UPDATE items SET note = repeat('x', 500); UPDATE items SET note = NULL"
     rewrite = "ALTER TABLE items ALTER note TYPE text USING note || ''"
     assert run_model(db, 6, "slow_cut", [flood, rewrite], overflow=4, schema=4, error=4) > 500
+
+
+def test_an_overflow_in_a_half_read_transaction_spares_whoever_has_all_its_rows(db):
+    db.configure(channel_buffer="64kB")
+    db.sql(SCHEMA)
+    start_history(db)
+    client = Client(db.connect(), None)
+    spared = client.session.subscribe("items", "id = 1", columns=["amount"])
+    client.active = [spared, client.session.subscribe("items", "id > 1")]
+
+    def catch_up():
+        db.call("sync")
+        while client.read():
+            db.call("sync")
+
+    catch_up()
+    db.sql("UPDATE items SET amount = 0 WHERE id = 1; UPDATE items SET amount = 0 WHERE id = 2")
+    db.call("sync")
+    assert not client.read(max_events=1)[0].last_in_xact
+    for letter in "xy":
+        db.sql("UPDATE items SET note = repeat(%s, 1000)", letter)
+    db.sql("UPDATE items SET amount = 1 WHERE id = 1")
+    catch_up()
+    assert [e.op for e in client.events if spared.id in e.subscriptions] == [
+        "add", "ready", "edit", "edit"]
+    assert "overflow" in {e.cause for e in client.events}
+    assert verify_clients(db, [client], ["overflow"]) > 0
 
 
 @pytest.mark.slow
