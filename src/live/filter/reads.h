@@ -40,10 +40,12 @@ typedef struct TableUse
 struct Recording;
 
 /*
- * A closer way than scans_conditions() to find the conditions.  "started" is called after each
- * statement's ExecutorStart, and "ending" before its ExecutorEnd.  The latter sets the conditions
- * of the statement's TableUses, in the statement's memory, or leaves NIL for every row.  A filter
- * has one only in the worker that makes its dependencies.
+ * What finds the conditions of dependencies.  "started" is called after each statement's
+ * ExecutorStart, and "ending" before its ExecutorEnd.  The latter sets the conditions of the
+ * statement's TableUses, in the statement's memory, or leaves NIL for every row.
+ *
+ * Without a Narrower, the conditions are those whose digests version 0.1.0 has stored.  No
+ * dependency may be given those, since they could apply the subscriber's clauses to hidden rows.
  */
 typedef struct Narrower
 {

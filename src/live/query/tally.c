@@ -15,6 +15,7 @@
 #include "base/compat.h"
 #include "base/pack.h"
 #include "base/settings.h"
+#include "live/narrow/narrow.h"
 #include "live/query/tally.h"
 #include "live/sandbox/sandbox.h"
 
@@ -371,6 +372,7 @@ tally_seed(const Statement *statement, List *params, Execution *execution)
 	Tallying tallying = {statement, statement->counter, params, execution};
 
 	statement_begin(statement, params, execution);
+	narrow_enable(&execution->recording, statement->counter->lower);
 	sandbox_allow_tables(true);
 	reads_record(&execution->recording, seed, &tallying);
 	sandbox_allow_tables(false);

@@ -219,6 +219,27 @@ def test_a_counter_keeps_to_its_policy(db):
     assert watcher.controls[id][-1] == "end"
 
 
+@pytest.mark.parametrize("source", ["t", "shown"])
+def test_a_counters_own_clauses_meet_no_hidden_row(db, source):
+    visible = "who = 'me' OR who = 'us' OR who = 'all'"
+    db.sql(f"""
+        CREATE TABLE t (id int PRIMARY KEY, who text, i int);
+        CREATE POLICY own ON t USING ({visible});
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+        CREATE VIEW shown WITH (security_barrier) AS SELECT * FROM t WHERE {visible};
+        GRANT SELECT ON t, shown TO alice;
+        SELECT pushidx.watch('t')""")
+    watcher = Watcher(db.connect("alice"))
+    # This clause is cheaper than the one that hides rows.  A run would tell that it had failed.
+    watcher.subscribe(f"SELECT count(*) FROM {source} WHERE 10 / i > 0")
+    watcher.check()
+    before = watcher.runs()
+    for write in "INSERT INTO t VALUES (1, 'you', 0)", "INSERT INTO t VALUES (2, 'me', 1)":
+        db.sql(write)
+        watcher.check(write)
+    assert watcher.runs() == before
+
+
 def test_a_counter_keeps_up_with_commits_that_pass_its_cuts(db):
     generated = "VIRTUAL" if db.conn.info.server_version >= 180000 else "STORED"
     db.sql(f"""CREATE TABLE t (id int PRIMARY KEY, i int,
