@@ -448,12 +448,12 @@ ranking_next(Ranking *ranking, ItemPointer indexed)
 void
 ranking_limit(Ranking *ranking, int64 count)
 {
-	pairingheap *taken = pairingheap_allocate(compare_candidates, NULL);
+	pairingheap taken = {.ph_compare = compare_candidates};
 	Candidate *nearest;
 
 	for (; count > 0 && (nearest = take_nearest(ranking)) != NULL; count--)
-		pairingheap_add(taken, &nearest->node);
-	ranking->candidates = taken;
+		pairingheap_add(&taken, &nearest->node);
+	*ranking->candidates = taken;
 	ranking->searching = ranking->may_scan_table = false;
 }
 

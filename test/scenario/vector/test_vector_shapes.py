@@ -154,6 +154,21 @@ def test_distinct_keeps_to_work_mem(db):
     assert sorted(sum(pages, [])) == sorted(truth)
 
 
+@pytest.mark.parametrize("search", [
+    "SELECT id FROM t ORDER BY v <=> o.v LIMIT 1 OFFSET 1",
+    "SELECT DISTINCT id, v <=> o.v FROM t ORDER BY 2 LIMIT 1",
+    "SELECT rank() OVER (ORDER BY v <=> o.v) FROM t WHERE random() < 2 LIMIT 1 OFFSET 1"])
+def test_a_search_for_each_row_leaves_no_memory_behind(db, search):
+    query = f"SELECT s.* FROM t o, LATERAL ({search}) s"
+    used = "SELECT sum(used_bytes) FROM pg_backend_memory_contexts WHERE name = 'ExecutorState'"
+    assert "PushidxNearest" in db.plan(query)
+    with db.conn.transaction():
+        db.sql(f"DECLARE c CURSOR FOR {query}; MOVE 20 IN c")
+        before = db.value(used)
+        db.sql("MOVE 300 IN c")
+        assert db.value(used) - before < 300 * 8
+
+
 def test_a_wide_search_serves_several_rounds(db):
     db.sql("SET pushidx.ef_search = 150")
     few, many = (work(db, f"SELECT id FROM t ORDER BY {D} LIMIT {k}") for k in (10, 100))
