@@ -34,13 +34,12 @@ typedef struct GraphDefaults
 {
 	int m;
 	int ef_construction;
-	bool sketched;
 } GraphDefaults;
 
 static const GraphDefaults graph_defaults[NUM_PROFILES] = {
-	[PROFILE_BALANCED] = {24, 48, true},
-	[PROFILE_FAST] = {32, 160, true},
-	[PROFILE_SMALL] = {16, 64, false},
+	[PROFILE_BALANCED] = {24, 48},
+	[PROFILE_FAST] = {32, 160},
+	[PROFILE_SMALL] = {16, 64},
 };
 
 static relopt_kind kind;
@@ -231,6 +230,5 @@ options_initial_meta(Relation index, uint64 default_seed)
 																  : graph->ef_construction,
 				  .lists_asked = options->lists,
 				  .entry = NO_SLOT,
-				  .profile = profile_of(options),
-				  .sketched = method_of(options) == METHOD_HNSW && graph->sketched};
+				  .profile = profile_of(options)};
 }

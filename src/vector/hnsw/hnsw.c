@@ -384,6 +384,7 @@ has_twin(SideIndex *side, uint32 slot)
 const SideMethod hnsw_method = {
 	.name = "hnsw",
 	.rotates = true,
+	.uses_sketches = true,
 	.width_is_effort = true,
 	.stable_from = STABLE_GRAPH_SIZE,
 	.state = &hnsw_state_method,

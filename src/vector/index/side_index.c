@@ -38,14 +38,16 @@ const SideMethod *const side_methods[NUM_METHODS] = {
 static void
 lay_out_sketches(SideIndex *side)
 {
+	const Meta *meta = &side->store.meta;
 	int width = side->space.width;
 
-	side->sketch_bits = !side->store.meta.sketched || width < MIN_SKETCHED_WIDTH ? 0
-						: width < MIN_ONE_BIT_WIDTH								 ? 2
-																				 : 1;
-	if (side->sketch_bits > 0)
-		store_set_slot_size(&side->store, AREA_SKETCHES,
-							sizeof(Sketch) + sketch_bytes(width, side->sketch_bits));
+	side->sketch_bits = 0;
+	if (!side->method->uses_sketches || meta->version == OLDEST_STORE_VERSION ||
+		meta->profile == PROFILE_SMALL || width < MIN_SKETCHED_WIDTH)
+		return;
+	side->sketch_bits = width < MIN_ONE_BIT_WIDTH ? 2 : 1;
+	store_set_slot_size(&side->store, AREA_SKETCHES,
+						sizeof(Sketch) + sketch_bytes(width, side->sketch_bits));
 }
 
 /* Work out the slot sizes of every area, for vectors of this many dimensions. */
@@ -107,8 +109,7 @@ side_open_file(Relation index, Oid file, bool building)
 		meta->dims > MAX_VECTOR_DIMS || meta->m < 2 || meta->m > MAX_M || meta->lists > MAX_LISTS ||
 		meta->ef_construction < 1 || meta->ef_construction > MAX_EF_CONSTRUCTION ||
 		meta->profile >= (meta->method == METHOD_EXACT ? 1 : NUM_PROFILES) ||
-		(meta->version == OLDEST_STORE_VERSION && keys_count(index) > 0) ||
-		meta->sketched > (meta->method == METHOD_HNSW && meta->profile != PROFILE_SMALL))
+		(meta->version == OLDEST_STORE_VERSION && keys_count(index) > 0))
 		store_report_damage(&side->store, META_BLOCK, "The metapage has an impossible option.");
 
 	side->method = side_methods[meta->method];

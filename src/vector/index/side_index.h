@@ -173,6 +173,7 @@ typedef struct SideMethod
 {
 	const char *name;
 	bool rotates;			  /* are its codes centred and rotated? */
+	bool uses_sketches;		  /* does it want them, where the profile and the dimensions allow? */
 	bool width_is_effort;	  /* does search() find the same nodes however many rows are wanted? */
 	int64 stable_from;		  /* inserts count as drift if the fit saw fewer vectors than this */
 	const StateMethod *state; /* how it saves and adopts its fit */

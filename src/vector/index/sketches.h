@@ -2,8 +2,8 @@
  * sketches.h
  *	  Storing the nodes' sketches, and guessing scores from them.
  *
- * An index with Meta.sketched keeps each node's sketch (math/sketch.h) in AREA_SKETCHES, under
- * the node's number.  That area is a tenth of the index, so it stays in the CPU's cache and in
+ * If an index has sketches (math/sketch.h), it keeps each node's in AREA_SKETCHES, under the
+ * node's number.  That area is a tenth of the index, so it stays in the CPU's cache and in
  * shared buffers when the rest does not.  A sketch is written before its node, and stays after the
  * node is freed.
  */

@@ -190,13 +190,13 @@ read_meta(Store *store, Buffer *buffer)
 	return meta;
 }
 
-/* Keep a copy of the metapage.  The oldest version has padding where the last fields lie. */
+/* Keep a copy of the metapage.  The oldest version has padding where the profile lies. */
 static void
 copy_meta(Store *store, const Meta *meta)
 {
 	store->meta = *meta;
 	if (meta->version == OLDEST_STORE_VERSION)
-		store->meta.profile = store->meta.sketched = 0;
+		store->meta.profile = 0;
 }
 
 /*

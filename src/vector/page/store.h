@@ -76,7 +76,7 @@ typedef struct Meta
 	uint32 free_from[NUM_HINTED_AREAS]; /* a hint: slots before this are in use */
 	uint32 rewinds;						/* how often VACUUM has set a hint */
 	uint16 profile;						/* a Profile */
-	uint16 sketched;					/* 1 if long vectors have sketches, else 0 */
+	uint16 unused;
 } Meta;
 
 /* An extent, as a process maps it. */
