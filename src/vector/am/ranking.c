@@ -259,7 +259,7 @@ narrow(Ranking *ranking, Candidate *candidate)
 	/* Try the filter first: if most rows fail it, that is cheaper than putting them in order. */
 	if (ranking->setup.accepts != NULL && !candidate->accepted && !fetch_row(ranking, candidate))
 		return false;
-	if (neighbor->precision == PRECISION_COARSE && !ranking->search->side->packed)
+	if (search_can_refine(ranking->search, neighbor))
 	{
 		search_refine(ranking->search, neighbor);
 		return true;

@@ -155,7 +155,7 @@ scan_get_tuple(IndexScanDesc scan, ScanDirection direction)
 {
 	bool found = next_tid(scan, &scan->xs_heaptid);
 
-	scan->xs_recheck = ((ExactScan *) scan->opaque)->search->selection.tests != NIL;
+	scan->xs_recheck = search_is_selective(((ExactScan *) scan->opaque)->search);
 	scan->xs_recheckorderby = false;
 	return found;
 }

@@ -12,7 +12,6 @@
 #include "base/settings.h"
 #include "vector/hnsw/hnsw.h"
 #include "vector/hnsw/walk.h"
-#include "vector/hnsw/sift.h"
 #include "vector/index/calibration.h"
 #include "vector/math/hash.h"
 

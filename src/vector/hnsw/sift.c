@@ -12,8 +12,8 @@
 
 #include "miscadmin.h"
 
-#include "vector/hnsw/sift.h"
-#include "vector/index/node.h"
+#include "vector/hnsw/hnsw.h"
+#include "vector/index/selection.h"
 #include "vector/index/sketches.h"
 
 #define RUN_NODES 16
@@ -116,25 +116,19 @@ compare_nodes(Sifting *sifting, const Scored *guessed, int count, Shortlist *nea
 
 	for (int i = -PREFETCH_AHEAD; i < count; i++)
 	{
-		const SideNode *node;
-		View view;
+		double score;
 
 		if (i + PREFETCH_AHEAD < count)
 			node_prefetch(side, guessed[i + PREFETCH_AHEAD].slot);
 		if (i < 0 || !shortlist_admits(nearest, guessed[i].score))
 			continue;
-		view = store_view(&side->store, AREA_NODES, guessed[i].slot);
-		if (node_has_row(node = (const SideNode *) view.data))
+		if (node_score_row(side, &sifting->local, guessed[i].slot, &score))
 		{
-			Code code = node_code(side, node);
-			double score = node_score(side, &sifting->local, &code, guessed[i].slot);
-
 			sifting->compared++;
 			sifting->surprises += score < guessed[i].score;
 			if (shortlist_admits(nearest, score))
 				shortlist_add(nearest, score, guessed[i].slot);
 		}
-		store_release(view);
 		CHECK_FOR_INTERRUPTS();
 	}
 }

@@ -14,8 +14,13 @@
 
 #include "miscadmin.h"
 #include "port/pg_bitutils.h"
+#include "utils/memutils.h"
 
 #include "vector/hnsw/steer.h"
+#include "vector/index/sketches.h"
+
+/* The time to keep a search's leads in order grows as the square of its width. */
+#define MAX_STEERED_WIDTH 4096
 
 /* A search guesses at about this many nodes for each that it keeps. */
 #define GUESSES_PER_WIDTH 16
@@ -91,18 +96,17 @@ choose_seen_bits(int width)
 	return (int) pg_ceil_log2_32(Max(width * GUESSES_PER_WIDTH, MIN_SEEN));
 }
 
-/* Make the workspace for searches of up to this width.  Returns NULL if they cannot be steered. */
-Steering *
-steer_begin(SideIndex *side, int widest_beam)
+/* Make the graph's workspace for steering, which lasts as long as the graph does. */
+static Steering *
+make_steering(Graph *graph)
 {
-	Steering *steering;
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(graph));
+	Steering *steering = palloc(sizeof(Steering));
 
-	if (!sketches_exist(side) || widest_beam > MAX_STEERED_WIDTH)
-		return NULL;
-	steering = palloc(sizeof(Steering));
-	steering->target = sketches_make_target(side);
-	steering->leads = palloc((widest_beam + 1) * sizeof(Lead));
-	steering->seen = palloc(sizeof(uint32) << choose_seen_bits(widest_beam));
+	steering->target = sketches_make_target(graph->side);
+	steering->leads = palloc((graph->widest_beam + 1) * sizeof(Lead));
+	steering->seen = palloc(sizeof(uint32) << choose_seen_bits(graph->widest_beam));
+	MemoryContextSwitchTo(caller);
 	return steering;
 }
 
@@ -201,7 +205,6 @@ static bool
 follow_next(Graph *graph, LocalCode *local, int level, bool onward, SketchBatch *batch)
 {
 	Steering *steering = graph->steering;
-	Store *store = &graph->side->store;
 	Links links;
 	double score;
 	Lead lead;
@@ -212,8 +215,7 @@ follow_next(Graph *graph, LocalCode *local, int level, bool onward, SketchBatch 
 	lead = steering->leads[steering->next];
 	steering->leads[steering->next++] |= FOLLOWED;
 	if ((ahead = find_unfollowed(steering, steering->next)) < steering->count)
-		store_prefetch(store, AREA_NODES, lead_slot(steering->leads[ahead]),
-					   store->areas[AREA_NODES].slot_size);
+		store_prefetch_whole(&graph->side->store, AREA_NODES, lead_slot(steering->leads[ahead]));
 
 	if (!graph_visit(graph, local, lead_slot(lead), level, &score, &links) ||
 		score == graph->side->trial.hidden)
@@ -282,7 +284,8 @@ follow_leads(Graph *graph, LocalCode *local, int level)
  * beam is empty, and its capacity is the width of the search.
  *
  * Returns false if the errors of the guesses were as large as the differences within the beam, as
- * they are in a tight cluster.  It is then mere chance which nodes were found.
+ * they are in a tight cluster.  It is then mere chance which nodes were found.  Returns false too,
+ * with the beam still empty, if the graph's searches are too wide to be steered.
  */
 bool
 steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
@@ -290,6 +293,10 @@ steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
 	Steering *steering = graph->steering;
 	Links first;
 
+	if (graph->widest_beam > MAX_STEERED_WIDTH)
+		return false;
+	if (steering == NULL)
+		steering = graph->steering = make_steering(graph);
 	clear_leads(graph);
 	steering->errors = 0;
 	sketches_aim(graph->side, local_metric(graph->side, local), &local->code, &steering->target);
@@ -301,7 +308,7 @@ steer_search(Graph *graph, LocalCode *local, uint32 start, int level)
 
 /*
  * Like steer_search(), but go on from the graph's trail, which has followed these nodes.  The beam
- * has been widened, and holds the best of them.  This returns false too if it is now too wide.
+ * has been widened, and holds the best of them.
  */
 bool
 steer_widen(Graph *graph, LocalCode *local, const SlotSet *followed)

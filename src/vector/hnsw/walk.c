@@ -5,10 +5,10 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/memutils.h"
 
 #include "vector/hnsw/steer.h"
 #include "vector/hnsw/walk.h"
+#include "vector/index/sketches.h"
 
 /* A search mostly waits for memory.  It prefetches a node this many nodes early. */
 #define PREFETCH_AHEAD 2
@@ -178,14 +178,7 @@ walk_search(Graph *graph, LocalCode *local, StartPoint start, int width)
 	if (start.slot == NO_SLOT)
 		return;
 	restart_trail(graph, true);
-	if (graph->steering == NULL && sketches_exist(graph->side))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(graph));
-
-		graph->steering = steer_begin(graph->side, graph->widest_beam);
-		MemoryContextSwitchTo(caller);
-	}
-	if (graph->steering == NULL || graph->side->scores_finely ||
+	if (!sketches_exist(graph->side) || graph->side->scores_finely ||
 		!steer_search(graph, local, start.slot, start.level))
 		search_by_codes(graph, local, start);
 }

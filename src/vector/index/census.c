@@ -12,6 +12,7 @@
 #include "postgres.h"
 
 #include "vector/index/census.h"
+#include "vector/index/node.h"
 
 /* A count of the odd rows of one kind. */
 typedef struct Tally
@@ -23,7 +24,7 @@ typedef struct Tally
 static bool
 count_node(SideIndex *side, uint32 slot, const void *data, void *count)
 {
-	*(int64 *) count += ItemPointerIsValid(&((const SideNode *) data)->tid);
+	*(int64 *) count += node_has_row(data);
 	return true;
 }
 
@@ -49,7 +50,7 @@ side_count_odd_rows(SideIndex *side, OddKind kind)
 static bool
 lacks_row(SideIndex *side, uint32 slot, const void *data, void *arg)
 {
-	return !ItemPointerIsValid(&((const SideNode *) data)->tid);
+	return !node_has_row(data);
 }
 
 /* Does the index hold any vector?  Dead rows count until VACUUM has removed them. */

@@ -55,7 +55,7 @@ list_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 
 	if (node->kind > NODE_HALF_DEAD)
 		side_report_damage(side, AREA_NODES, slot, "Node %u is of no known kind.", slot);
-	if (!ItemPointerIsValid(&node->tid))
+	if (!node_has_row(node))
 		return true;
 	if (node->level > 0 || node->kind == NODE_HALF_DEAD)
 		side_report_damage(side, AREA_NODES, slot, "Node %u should not have a row.", slot);

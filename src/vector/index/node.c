@@ -74,10 +74,13 @@ entry_load(SideIndex *side, Entry *entry, uint32 slot)
 	store_read(store, AREA_DETAILS, slot, 0, stored_details(side, entry),
 			   store->areas[AREA_DETAILS].slot_size);
 	entry->code.coarse = entry->node->coarse;
-	entry->code.fine = entry->details->fine;
 	if (side->packed)
+	{
 		nibbles_unpack(side->space.width, node_code(side, entry->node).nibbles, &entry->code);
-	entry->details->fine = entry->code.fine;
+		entry->details->fine = entry->code.fine;
+	}
+	else
+		entry->code.fine = entry->details->fine;
 }
 
 /* Could some vector have this entry's code? */

@@ -150,6 +150,24 @@ node_score(SideIndex *side, LocalCode *local, const Code *code, uint32 slot)
 	return local_adjust(side, local, code, score);
 }
 
+/* Score the node in a slot, under its page's lock.  Returns false unless it has a row. */
+static inline bool
+node_score_row(SideIndex *side, LocalCode *local, uint32 slot, double *score)
+{
+	View view = store_view(&side->store, AREA_NODES, slot);
+	const SideNode *node = (const SideNode *) view.data;
+	bool has_row = node_has_row(node);
+
+	if (has_row)
+	{
+		Code code = node_code(side, node);
+
+		*score = node_score(side, local, &code, slot);
+	}
+	store_release(view);
+	return has_row;
+}
+
 /*
  * Return the node that an UnpinnedRead points at.  Returns NULL if the slot may not be read without
  * a pin, or does not seem to hold a plain node.

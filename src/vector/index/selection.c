@@ -182,7 +182,8 @@ selection_has(const Selection *selection, uint32 slot)
 	uint64 bit = UINT64CONST(1) << slot % WORD_NODES;
 
 	if (selection->words != NULL)
-		return selection_holds(selection, slot);
+		return slot / WORD_NODES < selection->nwords &&
+			   (selection->words[slot / WORD_NODES] & bit) != 0;
 	if (!columns_have_room(selection->side, slot))
 		return false;
 	keep_selected(selection, slot / WORD_NODES, 1, &bit);

@@ -38,12 +38,4 @@ extern int64 selection_complete(Selection *selection);
 extern int selection_list(const Selection *selection, uint32 *next, uint32 *slots, int room);
 extern void selection_walk(Selection *selection, uint32 from, SlotVisitor visit, void *arg);
 
-/* Like selection_has(), for a complete selection. */
-static inline bool
-selection_holds(const Selection *selection, uint32 slot)
-{
-	return slot / WORD_NODES < selection->nwords &&
-		   (selection->words[slot / WORD_NODES] >> slot % WORD_NODES & 1);
-}
-
 #endif /* PUSHIDX_INDEX_SELECTION_H */

@@ -221,7 +221,10 @@ typedef struct SideMethod
 	int (*sift)(SideIndex *side, const Target *target, const Selection *selection, int count,
 				Scored *found, void **progress);
 
-	/* Has the node that was just inserted the same vector as another?  This may overlook one. */
+	/*
+	 * Has the node that was just inserted the same vector as another?  This may overlook one.  It
+	 * stands in for a look at the row's previous version, where there is no way to that.
+	 */
 	bool (*has_twin)(SideIndex *side, uint32 slot);
 
 	/*

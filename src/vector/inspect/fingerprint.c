@@ -37,7 +37,7 @@ digest_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 		return false;
 	if (node->kind != NODE_HALF_DEAD)
 		nodes->digests[slot] = node_digest(side, slot, node);
-	if (ItemPointerIsValid(&node->tid))
+	if (node_has_row(node))
 		nodes->rows += nodes->digests[slot];
 	return true;
 }

@@ -133,12 +133,12 @@ sample_node(SideIndex *side, uint32 slot, const void *data, void *arg)
 	const SideNode *node = data;
 	int64 place = reservoir->seen;
 
-	if (!ItemPointerIsValid(&node->tid))
+	if (!node_has_row(node))
 		return true;
 	if (reservoir->seen++ >= reservoir->size)
 		place = (int64) pg_prng_uint64_range(&reservoir->random, 0, place);
 	if (place < reservoir->size)
-		reservoir->tids[place] = node->tid;
+		reservoir->tids[place] = node_tid(node);
 	return true;
 }
 

@@ -59,15 +59,6 @@ ivf_make_writer(SideIndex *side)
 	return writer;
 }
 
-static IvfBlock
-read_block_head(Store *store, uint32 number)
-{
-	IvfBlock head;
-
-	store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
-	return head;
-}
-
 /* Make an empty block for a list, not yet in its chain, and return its number. */
 static uint32
 add_block(SideIndex *side, uint32 list)
@@ -104,7 +95,7 @@ find_room(SideIndex *side, uint32 list, uint32 fill)
 	uint32 number = fill;
 	IvfBlock head;
 
-	for (uint32 steps = 0; (head = read_block_head(store, number)).members == ALL_MEMBERS; steps++)
+	for (uint32 steps = 0; (head = ivf_read_head(store, number)).members == ALL_MEMBERS; steps++)
 	{
 		ivf_require_end(side, list, number, steps);
 		if (head.next == NO_SLOT)
@@ -344,7 +335,7 @@ reclaim_list(SideIndex *side, uint32 list)
 		compat_vacuum_delay();
 
 		store_lock(store->file, LOCK_INDEX_LIST, list, ExclusiveLock);
-		head = read_block_head(store, number);
+		head = ivf_read_head(store, number);
 		if (reclaim_block(side, number, head.members) && !found_room)
 		{
 			found_room = true;
@@ -371,7 +362,7 @@ ivf_list_of(SideIndex *side, uint32 slot)
 {
 	if (side->method != &ivf_method || side->store.meta.lists == 0)
 		return -1;
-	return (int) read_block_head(&side->store, slot / BLOCK_VECTORS).list;
+	return (int) ivf_read_head(&side->store, slot / BLOCK_VECTORS).list;
 }
 
 /*
@@ -398,7 +389,7 @@ has_twin(SideIndex *side, uint32 slot)
 	store_read(store, AREA_LISTS, list, offsetof(IvfList, head), &number, sizeof(number));
 	for (uint32 steps = 0; number != NO_SLOT; steps++)
 	{
-		IvfBlock head = read_block_head(store, number);
+		IvfBlock head = ivf_read_head(store, number);
 
 		ivf_require_end(side, list, number, steps);
 		store_read(store, AREA_BLOCKS, number, offset, weights, sizeof(weights));

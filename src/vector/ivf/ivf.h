@@ -47,6 +47,16 @@ ivf_centroid(const SideIndex *side, const IvfList *list)
 	return (Code){list->coarse, list->fine, high, high + side->space.width};
 }
 
+/* Return a copy of a block, without its signs. */
+static inline IvfBlock
+ivf_read_head(Store *store, uint32 number)
+{
+	IvfBlock head;
+
+	store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
+	return head;
+}
+
 /* Return the L2 score of two whole codes, using the low bytes only if they are very close. */
 static inline double
 ivf_separation(int width, const Code *a, const Code *b)

@@ -124,23 +124,11 @@ score_node(ListScan *scan, uint32 slot, double *score)
 	SideIndex *side = scan->side;
 	UnpinnedRead unpinned = store_locate_unpinned(&side->store, AREA_NODES, slot);
 	const SideNode *node = node_unpinned(side, unpinned);
-	View view;
-	bool has_row;
 
 	if (node != NULL && node_has_row(node) &&
 		node_score_unpinned(side, &scan->target, unpinned, score))
 		return true;
-	view = store_view(&side->store, AREA_NODES, slot);
-	node = (const SideNode *) view.data;
-	has_row = node->kind == NODE_PLAIN && node_has_row(node);
-	if (has_row)
-	{
-		Code code = node_code(side, node);
-
-		*score = node_score(side, &scan->target, &code, slot);
-	}
-	store_release(view);
-	return has_row;
+	return node_score_row(side, &scan->target, slot, score);
 }
 
 /* Offer the node that has waited longest to the result, if its guess is still good enough. */
@@ -214,14 +202,6 @@ scan_block(ListScan *scan, const Cursor *cursor, IvfBlock *head)
 	return best;
 }
 
-static void
-prefetch_block(ListScan *scan, uint32 number)
-{
-	Store *store = &scan->side->store;
-
-	store_prefetch(store, AREA_BLOCKS, number, store->areas[AREA_BLOCKS].slot_size);
-}
-
 /* Scan a cursor's block for the first time, and move the cursor to the next. */
 static void
 advance(ListScan *scan, Cursor *cursor)
@@ -255,7 +235,7 @@ scan_lists(ListScan *scan, int total)
 			for (; cursor->block == NO_SLOT && scan->begun < total && scan->unscanned.count > 0;
 				 scan->begun++)
 				*cursor = scan->starts[shortlist_pop_worst(&scan->unscanned).slot];
-			prefetch_block(scan, cursor->block);
+			store_prefetch_whole(&scan->side->store, AREA_BLOCKS, cursor->block);
 			any |= cursor->block != NO_SLOT;
 		}
 		CHECK_FOR_INTERRUPTS();
@@ -274,7 +254,7 @@ rescan_blocks(ListScan *scan)
 		IvfBlock head;
 
 		if (i + 2 < count && shortlist_admits(&scan->found, blocks[i + 2].best_guess))
-			prefetch_block(scan, blocks[i + 2].cursor.block);
+			store_prefetch_whole(&scan->side->store, AREA_BLOCKS, blocks[i + 2].cursor.block);
 		if (shortlist_admits(&scan->found, blocks[i].best_guess))
 			(void) scan_block(scan, &blocks[i].cursor, &head);
 		CHECK_FOR_INTERRUPTS();

@@ -33,9 +33,8 @@ save(SideIndex *side, StateIO *io)
 	}
 	for (uint32 number = 0; number < blocks; number++)
 	{
-		IvfBlock head;
+		IvfBlock head = ivf_read_head(store, number);
 
-		store_read(store, AREA_BLOCKS, number, 0, &head, sizeof(head));
 		for (int i = 0; i < BLOCK_VECTORS; i++)
 			if (head.members & 1U << i)
 				state_write_row(side, io, number * BLOCK_VECTORS + i, head.list);

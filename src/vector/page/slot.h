@@ -137,6 +137,12 @@ store_prefetch(Store *store, Area area, uint32 slot, Size length)
 }
 
 static inline void
+store_prefetch_whole(Store *store, Area area, uint32 slot)
+{
+	store_prefetch(store, area, slot, store->areas[area].slot_size);
+}
+
+static inline void
 store_release(View view)
 {
 	if (BufferIsValid(view.buffer))

@@ -87,21 +87,21 @@ begin_sort(Step *step)
 {
 	CustomScan *plan = (CustomScan *) step->common.scan.ss.ps.plan;
 	MemoryContext caller = MemoryContextSwitchTo(step->context);
-	int count = list_length(plan->custom_private);
+	List *keys = step_keys(step);
+	int count = list_length(keys);
 	AttrNumber *columns = palloc(count * sizeof(AttrNumber));
 	Oid *operators = palloc(count * sizeof(Oid));
 	Oid *collations = palloc(count * sizeof(Oid));
 	bool *nulls_first = palloc(count * sizeof(bool));
 
-	foreach_node(SortGroupClause, clause, plan->custom_private)
+	foreach_ptr(SortSupportData, key, keys)
 	{
-		TargetEntry *column = get_sortgroupclause_tle(clause, plan->custom_scan_tlist);
-		int i = foreach_current_index(clause);
+		int i = foreach_current_index(key);
 
-		columns[i] = column->resno;
-		operators[i] = clause->sortop;
-		collations[i] = exprCollation((Node *) column->expr);
-		nulls_first[i] = clause->nulls_first;
+		columns[i] = key->ssup_attno;
+		operators[i] = list_nth_node(SortGroupClause, plan->custom_private, i)->sortop;
+		collations[i] = key->ssup_collation;
+		nulls_first[i] = key->ssup_nulls_first;
 	}
 	step->sorter = tuplesort_begin_heap(step_columns(step), count, columns, operators, collations,
 										nulls_first, work_mem, NULL, TUPLESORT_NONE);

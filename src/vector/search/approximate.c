@@ -111,7 +111,7 @@ can_sift(const Search *search)
 {
 	const SideIndex *side = search->side;
 
-	return side->method->sift != NULL && sketches_exist(side) && !side->packed &&
+	return side->method->sift != NULL && sketches_exist(side) &&
 		   setting_target_recall <= MAX_SIFTED_RECALL && search->wanted < MAX_APPROXIMATE &&
 		   (double) search->wanted * SIFTED_COST < search_count_selected(search) * (1 - GUESS_COST);
 }
@@ -276,11 +276,9 @@ fill_round(Search *search, const Scored *found, int count, int64 wanted, Round *
 	for (int i = 0; i < count; i++)
 	{
 		if (i + 2 < count)
-			store_prefetch(&side->store, AREA_NODES, found[i + 2].slot,
-						   side->store.areas[AREA_NODES].slot_size);
+			store_prefetch_whole(&side->store, AREA_NODES, found[i + 2].slot);
 		if (i < wanted && wanted <= MAX_PREFETCHED_DETAILS && !side->packed)
-			store_prefetch(&side->store, AREA_DETAILS, found[i].slot,
-						   side->store.areas[AREA_DETAILS].slot_size);
+			store_prefetch_whole(&side->store, AREA_DETAILS, found[i].slot);
 		add_found(search, found[i].slot, round, i < wanted);
 	}
 	search->wanted = next_round_size(search->wanted);
@@ -336,6 +334,22 @@ prefers_selected(Search *search, double method_cost)
 	return is_selection_cheaper(search, method_cost);
 }
 
+/* Return how many nodes to ask the method for, in order to find the nearest "wanted". */
+static int64
+nodes_to_find(const Search *search, int64 wanted)
+{
+	if (search->side->packed)
+		return doubt_usual_width(wanted);
+	return wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
+}
+
+/* The furthest nodes found are the least reliable, so they are left to a wider search. */
+static int
+nodes_to_pass(int nfound, int64 wanted)
+{
+	return (int) Min(nfound, wanted + wanted / 4 + 12);
+}
+
 /* Fill a round from the method's search.  Returns false instead if a sweep would be no slower. */
 bool
 search_approximately(Search *search, Round *round)
@@ -344,14 +358,12 @@ search_approximately(Search *search, Round *round)
 	int64 wanted = nodes_wanted(search);
 	int64 sought = Max(wanted, search->crowd);
 	int64 least = side->method->min_width(side, sought);
-	int64 count = wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
+	int64 count = nodes_to_find(search, sought);
 	Scored *found;
 	int nfound;
 	int passed;
-	Doubt doubt = {0};
+	double horizon = INFINITY;
 
-	if (side->packed)
-		count = doubt_usual_width(sought);
 	if (least == 0 || count > MAX_APPROXIMATE ||
 		(count > least && count * NODES_PER_FIND > side->store.areas[AREA_NODES].capacity))
 		return search_is_selective(search) && sift_selected(search, round);
@@ -364,31 +376,30 @@ search_approximately(Search *search, Round *round)
 		return true;
 	nfound = find_nodes(search, sought, (int) count, found);
 
-	/* The furthest nodes found are the least reliable, so leave them to a wider search. */
-	passed = Min(nfound, wanted + wanted / 4 + 12);
+	passed = nodes_to_pass(nfound, wanted);
 	if (side->packed)
 	{
-		doubt = doubt_measure(side, search->target, found, nfound, wanted);
+		Doubt doubt = doubt_measure(side, search->target, found, nfound, wanted);
+
 		if (!doubt.is_closed)
 		{
 			search->crowd = count;
 			return true;
 		}
 		passed = doubt.count;
+
+		/* The bounds of packed codes are so wide that they would promise too much. */
+		horizon = doubt.horizon;
 	}
 	else if (!side->scores_finely && is_order_noise(search, found, passed))
 	{
 		side->scores_finely = true;
 		forget_progress(search);
-		nfound = find_nodes(search, wanted, (int) count, found);
-		passed = Min(nfound, wanted + wanted / 4 + 12);
+		passed = nodes_to_pass(find_nodes(search, sought, (int) count, found), wanted);
 	}
 	if (search_is_selective(search) && !keep_selected(search, found, &passed, &wanted))
 		return true;
 	fill_round(search, found, passed, wanted, round);
-
-	/* The bounds of packed codes are so wide that they would promise too much. */
-	if (side->packed)
-		round->horizon = Min(round->horizon, doubt.horizon);
+	round->horizon = Min(round->horizon, horizon);
 	return true;
 }

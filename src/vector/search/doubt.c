@@ -5,8 +5,8 @@
 #include "postgres.h"
 
 #include "base/settings.h"
-#include "vector/search/doubt.h"
 #include "vector/math/nibbles.h"
+#include "vector/search/doubt.h"
 
 /* The horizon lies this many standard errors short of the nodes that are left out. */
 #define HORIZON_ERRORS 1.5

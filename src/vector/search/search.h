@@ -2,7 +2,7 @@
  * search.h
  *	  All the rows of a side index, each once, in rounds from near to far.
  *
- * An approximate search asks its method for a few nodes, then for several times as many, and at
+ * An approximate search asks its method for a few nodes, then for at least twice as many, and at
  * last sweeps every code; so it never runs out of rows early.  An exact one only sweeps.  Zero
  * vectors and then NULLs come at the very end, unless they are asked for first.
  */
@@ -84,8 +84,8 @@ typedef struct Search
 	double last_lower;	  /* a sweep goes on after this bound and slot */
 	int64 last_slot;
 
-	int64 rounds; /* these two are for EXPLAIN ANALYZE */
-	int64 sweeps;
+	int64 rounds; /* so far, including the current one */
+	int64 sweeps; /* so far */
 } Search;
 
 extern Search *search_begin(SideIndex *side, const Vector *query, int64 wanted, bool exact);
@@ -109,6 +109,13 @@ search_make_neighbor(const Search *search, const SideNode *node, uint32 slot, Bo
 {
 	return (Neighbor){bounds, slot, node_tid(node), precision,
 					  .is_dead = node_is_marked_dead(node) && search->trusts_marks};
+}
+
+/* Has the index a finer code than the one that a neighbour's bounds come from? */
+static inline bool
+search_can_refine(const Search *search, const Neighbor *neighbor)
+{
+	return neighbor->precision == PRECISION_COARSE && !search->side->packed;
 }
 
 static inline bool
