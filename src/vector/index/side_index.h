@@ -223,7 +223,7 @@ typedef struct SideMethod
 
 	/*
 	 * Has the node that was just inserted the same vector as another?  This may overlook one.  It
-	 * stands in for a look at the row's previous version, where there is no way to that.
+	 * serves to count renewals when the row's previous version is not at hand.
 	 */
 	bool (*has_twin)(SideIndex *side, uint32 slot);
 

@@ -343,7 +343,7 @@ nodes_to_find(const Search *search, int64 wanted)
 	return wanted + (search->rounds == 1 && wanted <= 16 ? 0 : wanted / 8);
 }
 
-/* The furthest nodes found are the least reliable, so they are left to a wider search. */
+/* Return how many of the nodes found to hand on.  The furthest are the least reliable. */
 static int
 nodes_to_pass(int nfound, int64 wanted)
 {

@@ -249,7 +249,7 @@ search_mark_dead(Search *search, const Neighbor *neighbor)
 		node_mark_dead(search->side, neighbor->slot, neighbor->tid, search->reclaimed);
 }
 
-/* Narrow the bounds of a neighbour that search_can_refine(), by its fine code. */
+/* Narrow a neighbour's coarse bounds by its fine code.  search_can_refine() must be true. */
 void
 search_refine(Search *search, Neighbor *neighbor)
 {
