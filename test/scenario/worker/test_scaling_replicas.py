@@ -252,6 +252,12 @@ def test_a_rule_and_a_vector_index_follow_replicated_rows(db, replicas):
     assert (info().lists, info().drift, info().vectors) == (20, 0, 400)
     assert replica.call("fingerprint", "t_v") == db.call("fingerprint", "t_v")
 
+    # No statement makes these updates there, and they still do not count as drift.
+    replica.sql("CREATE INDEX t_graph ON t USING pushidx (v real_l2_ops)")
+    db.sql("UPDATE t SET id = id + 1000 WHERE id >= 395")
+    replicas.catch_up(replica)
+    assert info().drift == replica.rows_from("index_info", "t_graph")[0].drift == 0
+
     base[7] = -base[7]
     db.sql(f"DELETE FROM t WHERE id >= 390; UPDATE t SET v = {literal(base[7])} WHERE id = 7")
     check(390)
