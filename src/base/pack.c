@@ -53,6 +53,16 @@ pack_row(StringInfo buffer, TupleDesc desc, Datum *values, bool *isnull)
 	heap_freetuple(tuple);
 }
 
+/* Append a C string with its terminator, and return its offset.  This does not keep alignment. */
+uint32
+pack_string(StringInfo buffer, const char *string)
+{
+	uint32 offset = buffer->len;
+
+	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+	return offset;
+}
+
 /* Append a list of C strings and NULLs.  This neither needs nor keeps alignment. */
 void
 pack_strings(StringInfo buffer, List *strings)
@@ -61,7 +71,7 @@ pack_strings(StringInfo buffer, List *strings)
 	{
 		appendStringInfoChar(buffer, string != NULL ? TAG_STRING : TAG_NULL);
 		if (string != NULL)
-			appendBinaryStringInfo(buffer, string, strlen(string) + 1);
+			(void) pack_string(buffer, string);
 	}
 	appendStringInfoChar(buffer, TAG_END);
 }

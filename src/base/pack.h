@@ -18,6 +18,7 @@ typedef uint64 PackHeader;
 extern void pack_datum(StringInfo buffer, Datum value, int typlen, bool typbyval);
 extern void pack_row(StringInfo buffer, TupleDesc desc, Datum *values, bool *isnull);
 extern void pack_align(StringInfo buffer);
+extern uint32 pack_string(StringInfo buffer, const char *string);
 extern void pack_strings(StringInfo buffer, List *strings);
 extern List *pack_next_strings(const char **cursor);
 

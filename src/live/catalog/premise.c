@@ -292,10 +292,7 @@ make_premise(const Question *question)
 	for (int i = 0; i < question->nargs; i++)
 		appendBinaryStringInfo(&buffer, (const char *) &question->args[i], sizeof(Oid));
 	for (size_t i = 0; i < lengthof(strings); i++)
-	{
-		appendStringInfoString(&buffer, strings[i] != NULL ? strings[i] : "");
-		appendStringInfoChar(&buffer, '\0');
-	}
+		(void) pack_string(&buffer, strings[i] != NULL ? strings[i] : "");
 	pack_align(&buffer);
 	premise = memcpy(palloc(buffer.len), buffer.data, buffer.len);
 	premise->size = buffer.len;

@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/catchup/difference.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
@@ -230,7 +231,6 @@ difference_condition(const LoadItem *item, const LoadItem *other, const TableInf
 						   (Node *) make_andclause(theirs), &steps);
 	CaseWhen *when = makeNode(CaseWhen);
 	CaseExpr *accepts = makeNode(CaseExpr);
-	BooleanTest *test = makeNode(BooleanTest);
 
 	if (is_constant(hint, false))
 		return NULL;
@@ -241,7 +241,5 @@ difference_condition(const LoadItem *item, const LoadItem *other, const TableInf
 	accepts->casetype = BOOLOID;
 	accepts->args = list_make1(when);
 	accepts->defresult = (Expr *) makeBoolConst(false, false);
-	test->arg = (Expr *) accepts;
-	test->booltesttype = IS_NOT_TRUE;
-	return make_and_qual(hint, (Node *) test);
+	return make_and_qual(hint, (Node *) expr_boolean_test((Expr *) accepts, IS_NOT_TRUE));
 }

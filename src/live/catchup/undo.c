@@ -31,6 +31,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/local.h"
 #include "live/catchup/history_file.h"
 #include "live/catchup/undo.h"
@@ -48,7 +49,7 @@
 typedef struct Touch
 {
 	int64 position; /* of its record */
-	int64 previous; /* of the last record before that which has the key, or zero */
+	int64 previous; /* of the last record before that which has the key, or -1 */
 	bool existed; /* did the key have a row before?  If not, the values are those of the new row */
 	Datum *values;
 	bool *isnull;
@@ -111,7 +112,7 @@ add_touches(UndoTable *table, HTAB *seen, HistoryRecord *record, int64 position,
 			continue;
 		touch = palloc(sizeof(Touch));
 		*touch =
-			(Touch){position, found ? last->position : 0, version == VERSION_OLD,
+			(Touch){position, found ? last->position : -1, version == VERSION_OLD,
 					memcpy(palloc(natts * sizeof(Datum)), slot->tts_values, natts * sizeof(Datum)),
 					memcpy(palloc(natts * sizeof(bool)), slot->tts_isnull, natts * sizeof(bool))};
 		table->touches = lappend(table->touches, touch);
@@ -361,16 +362,10 @@ make_untouched(const UndoTable *table, List *rows)
 	{
 		Var *column = make_column(table, attnum, attnum);
 		Oid equality = lookup_type_cache(column->vartype, TYPECACHE_EQ_OPR)->eq_opr;
-		Param *param = makeNode(Param);
+		Param *param = expr_param(PARAM_SUBLINK, list_length(columns) + 1, (Node *) column);
 
 		if (!OidIsValid(equality))
 			current->outcome = UNDO_IMPOSSIBLE;
-		*param = (Param){.xpr = param->xpr,
-						 .paramkind = PARAM_SUBLINK,
-						 .paramid = list_length(columns) + 1,
-						 .paramtype = column->vartype,
-						 .paramtypmod = column->vartypmod,
-						 .paramcollid = column->varcollid};
 		columns = lappend(columns, make_column(table, attnum, (AttrNumber) param->paramid));
 		tests = lappend(tests, make_opclause(equality, BOOLOID, false, (Expr *) column,
 											 (Expr *) param, InvalidOid, column->varcollid));

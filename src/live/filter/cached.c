@@ -10,7 +10,7 @@
  * 1. The distinct values of its columns are found among the rows that pass its gates.  So it is
  *	  never applied to a row that a SELECT would keep from it, and a filter sees no hidden row.
  * 2. It is evaluated for each of those under the recording, which notes what could change that.
- * 3. It is replaced with "key = ANY (the keys that passed)"; see lookup/row_key.h.
+ * 3. It is replaced with "key = ANY (the keys that passed)"; see lookup/key_set.h.
  * 4. The scan of step 1 is not recorded.  Instead the table gets a Read of the rows that pass the
  *	  gates and have some other key.
  *
@@ -31,6 +31,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/local.h"
 #include "live/catalog/catalog.h"
 #include "live/filter/cached.h"
@@ -38,7 +39,7 @@
 #include "live/filter/fold.h"
 #include "live/filter/policy_order.h"
 #include "live/filter/tree.h"
-#include "live/lookup/row_key.h"
+#include "live/lookup/key_set.h"
 
 /*
  * How many values one statement evaluates.  A Narrower keeps track of no more than a small chunk.
@@ -116,11 +117,7 @@ add_gate(const Caching *caching, Gates gates, Node *gate)
 static Node *
 is_not_true(Node *condition)
 {
-	BooleanTest *test = makeNode(BooleanTest);
-
-	test->arg = (Expr *) condition;
-	test->booltesttype = IS_NOT_TRUE;
-	return (Node *) test;
+	return (Node *) expr_boolean_test((Expr *) condition, IS_NOT_TRUE);
 }
 
 /* List a Var for each of these columns, or for all of them if the set has zero. */
@@ -260,7 +257,7 @@ evaluate_values(Lookup *lookup)
 	int failed = 0;
 
 	lookup->scratch = CHILD_CONTEXT("pushidx chunk");
-	lookup->key = row_key_choose(lookup->columns, lookup->values);
+	lookup->key = key_set_choose_key(lookup->columns, lookup->values);
 	lookup->passed = key_set_begin(lookup->key);
 	lookup->known = key_set_begin(lookup->key);
 	do

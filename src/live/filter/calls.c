@@ -186,6 +186,13 @@ calls_inspect_tree(Calls *calls, Node *tree)
 	inspect_mentions(calls, &mentions, false);
 }
 
+/* List the functions that have been inspected.  Some may be listed twice. */
+List *
+calls_list_inspected(const Calls *calls)
+{
+	return list_concat_copy(calls->inspected[false], calls->inspected[true]);
+}
+
 /* Return the mentions of the defaults of a function's arguments. */
 static Mentions
 mentions_in_defaults(Oid function)
@@ -206,7 +213,7 @@ mentions_in_defaults(Oid function)
 void
 calls_inspect_defaults(Calls *calls)
 {
-	foreach_oid(caller, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	foreach_oid(caller, calls_list_inspected(calls))
 	{
 		HeapTuple tuple = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(caller));
 
@@ -305,7 +312,7 @@ handles_time(const Calls *calls)
 {
 	if (calls->signs & (SIGN_CAST | SIGN_TIME))
 		return true;
-	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	foreach_oid(function, calls_list_inspected(calls))
 		if (mentions_time_in_signature(function))
 			return true;
 	return false;
@@ -370,7 +377,7 @@ calls_hide_clock(const Calls *calls)
 
 	others.signs &= ~SIGN_CLOCK;
 	found = (others.signs & SIGN_CAST) || calls_read_clock(&others, true);
-	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	foreach_oid(function, calls_list_inspected(calls))
 	{
 		HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
 

@@ -42,6 +42,7 @@ typedef struct Calls
 } Calls;
 
 extern Calls calls_copy(const Calls *calls);
+extern List *calls_list_inspected(const Calls *calls);
 extern List *calls_list_settings(const Calls *calls);
 extern void calls_note_function(Calls *calls, Oid function);
 extern void calls_note_mentions(Calls *calls, const Mentions *mentions);

@@ -7,7 +7,6 @@
 #include "catalog/pg_proc.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -86,30 +85,6 @@ plan_expression(Node *expr)
 	return (Expr *) expr;
 }
 
-/*
- * Sort clauses as a scan would: the cheapest first, and clauses of equal cost in the order in which
- * they were written.
- */
-static List *
-order_clauses(List *clauses)
-{
-	List *ordered = NIL;
-	Cost *costs = palloc(list_length(clauses) * sizeof(Cost));
-
-	foreach_ptr(Node, clause, clauses)
-	{
-		int at = list_length(ordered);
-		QualCost cost;
-
-		cost_qual_eval_node(&cost, clause, NULL);
-		for (; at > 0 && costs[at - 1] > cost.per_tuple; at--)
-			costs[at] = costs[at - 1];
-		costs[at] = cost.per_tuple;
-		ordered = list_insert_nth(ordered, at, clause);
-	}
-	return ordered;
-}
-
 /* Compile an expression that has no parameters, such as a guard's or a virtual column's. */
 ExprState *
 expression_compile(Node *expr)
@@ -127,11 +102,12 @@ expression_evaluate(ExprState *state, TupleTableSlot *row, bool *isnull)
 	return ExecEvalExpr(state, econtext, isnull);
 }
 
-/* Compile a condition.  With "ordered", its conjuncts are evaluated in the order given. */
+/* Compile a condition.  Unless it is "ordered", its conjuncts are sorted as a scan's would be. */
 static ExprState *
 compile_qual(Node *tree, bool ordered)
 {
 	List *clauses;
+	List *by_cost = NIL;
 
 	/* A function may have lost its IMMUTABLE label since the subscription was made. */
 	if (contain_mutable_functions(tree))
@@ -139,7 +115,11 @@ compile_qual(Node *tree, bool ordered)
 						errmsg("a function in the filter is no longer immutable")));
 
 	clauses = make_ands_implicit(plan_expression(tree));
-	return ExecInitQual(ordered ? clauses : order_clauses(clauses), NULL);
+	if (ordered)
+		return ExecInitQual(clauses, NULL);
+	foreach_int(position, policy_positions_by_cost(clauses))
+		by_cost = lappend(by_cost, list_nth(clauses, position));
+	return ExecInitQual(by_cost, NULL);
 }
 
 /*

@@ -22,6 +22,7 @@
 
 #include "base/cache_generation.h"
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/catalog/mentions.h"
 #include "live/catalog/names.h"
 #include "live/catalog/premise.h"
@@ -109,19 +110,17 @@ static Node *
 express_clock_word(const char *word, Oid type)
 {
 	static const char *const days[] = {"yesterday", "today", "tomorrow"};
-	Node *now = (Node *) makeFuncExpr(F_NOW, TIMESTAMPTZOID, NIL, InvalidOid, InvalidOid,
-									  COERCE_EXPLICIT_CALL);
+	Node *now = (Node *) expr_call(F_NOW, NIL);
 	Node *value = pg_strcasecmp(word, "now") == 0 ? now : NULL;
 
 	for (int i = 0; i < (int) lengthof(days); i++)
 		if (pg_strcasecmp(word, days[i]) == 0)
-			value = (Node *) makeFuncExpr(
-				F_DATE_PLI, DATEOID,
+			value = (Node *) expr_call(
+				F_DATE_PLI,
 				list_make2(coerce_to_target_type(NULL, now, TIMESTAMPTZOID, DATEOID, -1,
 												 COERCION_EXPLICIT, COERCE_EXPLICIT_CAST, -1),
 						   makeConst(INT4OID, -1, InvalidOid, sizeof(int32), Int32GetDatum(i - 1),
-									 false, true)),
-				InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
+									 false, true)));
 	if (value == NULL)
 		return NULL;
 	return coerce_to_target_type(NULL, value, exprType(value), type, -1, COERCION_EXPLICIT,

@@ -216,8 +216,7 @@ List *
 policy_add_code_premise(List *premises, const Recording *recording)
 {
 	const Calls *calls = &recording->calls;
-	Mentions all = {.functions = list_concat_copy(calls->inspected[false], calls->inspected[true]),
-					.types = list_copy(calls->types)};
+	Mentions all = {.functions = calls_list_inspected(calls), .types = list_copy(calls->types)};
 	Roots roots;
 
 	if (calls->uses & USES_LABELS)

@@ -4,8 +4,8 @@
  *
  * A row that fails the clauses of its scan has no effect on the result.  So the clauses whose
  * values stay the same for the whole run, which a join's do not, can serve as the filter of a
- * dependency.  Leaving a clause out never loses a change; for what it may reveal, see
- * would_reveal() in reads.c.
+ * dependency.  Leaving a clause out never loses a change.  narrow/narrow.c chooses among the
+ * clauses; scans_conditions() gives them as version 0.1.0 did, for the digests that it has stored.
  *
  * These functions are called from the ExecutorEnd hook, while the statement still has its locks and
  * its state.

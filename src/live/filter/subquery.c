@@ -18,6 +18,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/local.h"
 #include "live/filter/subquery.h"
 #include "live/filter/tree.h"
@@ -108,8 +109,7 @@ add_equality(Correlation *correlation, OpExpr *clause)
 	Node *outer = list_nth(clause->args, commute);
 	Node *inner = list_nth(clause->args, !commute);
 	Oid operator= commute ? get_commutator(clause->opno) : clause->opno;
-	Param *param = makeNode(Param);
-	NullTest *present = makeNode(NullTest);
+	Param *param;
 
 	if (!is_outer(outer) || !OidIsValid(operator) || !op_strict(operator) ||
 		!(op_mergejoinable(operator, exprType(outer)) ||
@@ -119,20 +119,15 @@ add_equality(Correlation *correlation, OpExpr *clause)
 		return;
 	}
 
-	*param = (Param){.xpr = param->xpr,
-					 .paramkind = PARAM_SUBLINK,
-					 .paramid = list_length(query->targetList) + 1,
-					 .paramtype = exprType(inner),
-					 .paramtypmod = exprTypmod(inner),
-					 .paramcollid = exprCollation(inner)};
+	param = expr_param(PARAM_SUBLINK, list_length(query->targetList) + 1, inner);
 	query->targetList =
 		lappend(query->targetList, makeTargetEntry((Expr *) inner, param->paramid, NULL, false));
 
-	present->arg = (Expr *) move_outward(outer);
-	present->nulltesttype = IS_NOT_NULL;
-	correlation->conditions = lappend(correlation->conditions, present);
+	outer = move_outward(outer);
+	correlation->conditions =
+		lappend(correlation->conditions, expr_null_test((Expr *) outer, IS_NOT_NULL));
 	correlation->equalities = lappend(
-		correlation->equalities, make_opclause(operator, BOOLOID, false, present->arg,
+		correlation->equalities, make_opclause(operator, BOOLOID, false, (Expr *) outer,
 											   (Expr *) param, InvalidOid, clause->inputcollid));
 }
 
@@ -161,13 +156,8 @@ decorrelate_clause(Correlation *correlation, Node *clause)
 		return makeBoolConst(true, false);
 	}
 	if (is_outer(clause))
-	{
-		BooleanTest *test = makeNode(BooleanTest);
-
-		test->arg = (Expr *) move_outward(clause);
-		test->booltesttype = IS_TRUE;
-		correlation->conditions = lappend(correlation->conditions, test);
-	}
+		correlation->conditions = lappend(
+			correlation->conditions, expr_boolean_test((Expr *) move_outward(clause), IS_TRUE));
 	else if (IsA(clause, OpExpr) && list_length(((OpExpr *) clause)->args) == 2)
 		add_equality(correlation, (OpExpr *) clause);
 	else
@@ -370,21 +360,18 @@ make_terms(Node *pattern, const Rows *rows, int first_key)
 static List *
 gather_terms(const Terms *terms, bool any)
 {
-	ScalarArrayOpExpr *gathered = makeNode(ScalarArrayOpExpr);
+	ScalarArrayOpExpr *gathered;
 	const OpExpr *model = terms->model;
 	const Const *value;
 
 	if (model == NULL)
 		return terms->others;
 	value = lsecond(model->args);
-	gathered->opno = model->opno;
-	gathered->opfuncid = get_opcode(model->opno);
+	gathered =
+		expr_any(model->opno, model->inputcollid, linitial(model->args),
+				 makeConst(get_array_type(value->consttype), -1, value->constcollid, -1,
+						   makeArrayResult(terms->values, CurrentMemoryContext), false, false));
 	gathered->useOr = any;
-	gathered->inputcollid = model->inputcollid;
-	gathered->args =
-		list_make2(linitial(model->args),
-				   makeConst(get_array_type(value->consttype), -1, value->constcollid, -1,
-							 makeArrayResult(terms->values, CurrentMemoryContext), false, false));
 	return lcons(gathered, terms->others);
 }
 

@@ -216,16 +216,6 @@ compute_stored_digest(const Template *template, int length, Trust trust)
 	return digest_add_bytes(0, head, head->size);
 }
 
-/* Append a string with its terminator, and return its offset. */
-static uint32
-append_string(StringInfo buffer, const char *string)
-{
-	uint32 offset = buffer->len;
-
-	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
-	return offset;
-}
-
 /*
  * Return tree_to_text() of a lifted tree, valid until the next call.  The last few results are
  * cached, since comparing a small tree takes a fraction of the time that writing it out does.
@@ -316,15 +306,15 @@ template_build(const TableInfo *table, Node *tree, const TemplateOptions *option
 
 	trees = (List *) tree_lift_constants((Node *) trees, options->old_forms, constants,
 										 &head.nconstants);
-	head.tree_offset = append_string(&buffer, write_lifted(lsecond(trees)));
+	head.tree_offset = pack_string(&buffer, write_lifted(lsecond(trees)));
 	if (options->policy != NULL)
-		head.policy_offset = append_string(&buffer, tree_to_text(linitial(trees)));
+		head.policy_offset = pack_string(&buffer, tree_to_text(linitial(trees)));
 	if (head.trust == TRUST_PROCEDURAL)
-		head.search_path_offset = append_string(&buffer, namespace_search_path);
+		head.search_path_offset = pack_string(&buffer, namespace_search_path);
 	stored_length = buffer.len;
 
 	if (options->order != NIL)
-		head.order_offset = append_string(&buffer, nodeToString(options->order));
+		head.order_offset = pack_string(&buffer, nodeToString(options->order));
 	pack_align(&buffer);
 	head.constraints_offset = buffer.len;
 	if (head.uses & USES_CONSTRAINTS)

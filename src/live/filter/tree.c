@@ -12,6 +12,7 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/pack.h"
 #include "base/sqlcall.h"
 #include "live/catalog/catalog.h"
@@ -207,7 +208,6 @@ lift_node(Node *node, void *context)
 {
 	Lifting *lifting = context;
 	Const *constant = (Const *) node;
-	Param *param;
 
 	if (node == NULL)
 		return NULL;
@@ -234,14 +234,8 @@ lift_node(Node *node, void *context)
 	 * Do not use PARAM_EXTERN.  A function may take such an argument to be the same in every call,
 	 * and cache what it derives from one subscription's value for the next.
 	 */
-	param = makeNode(Param);
-	param->paramkind = PARAM_EXEC;
-	param->paramid = lifting->count++;
-	param->paramtype = constant->consttype;
-	param->paramtypmod = constant->consttypmod;
-	param->paramcollid = constant->constcollid;
 	pack_datum(lifting->values, constant->constvalue, constant->constlen, constant->constbyval);
-	return (Node *) param;
+	return (Node *) expr_param(PARAM_EXEC, lifting->count++, node);
 }
 
 /*
@@ -313,12 +307,9 @@ tree_make_sequence(List *conditions, Node *clause)
 	sequence->defresult = (Expr *) clause;
 	foreach_ptr(Expr, condition, conditions)
 	{
-		BooleanTest *test = makeNode(BooleanTest);
 		CaseWhen *arm = makeNode(CaseWhen);
 
-		test->arg = condition;
-		test->booltesttype = IS_NOT_TRUE;
-		arm->expr = (Expr *) test;
+		arm->expr = expr_boolean_test(condition, IS_NOT_TRUE);
 		arm->result = (Expr *) makeBoolConst(false, false);
 		sequence->args = lappend(sequence->args, arm);
 	}

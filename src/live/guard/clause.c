@@ -12,7 +12,7 @@
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 
-#include "base/inequality.h"
+#include "base/expr.h"
 #include "live/catalog/catalog.h"
 #include "live/guard/clause.h"
 
@@ -80,7 +80,7 @@ clause_read_threshold(Node *clause, Call *call, Threshold *threshold)
 	Call comparison;
 	Datum value;
 
-	if (!inequality_read(clause, &inequality) || !clause_read_call(clause, &comparison) ||
+	if (!expr_read_inequality(clause, &inequality) || !clause_read_call(clause, &comparison) ||
 		!catalog_is_builtin(comparison.operator) || !clause_read_call(comparison.expr, call))
 		return false;
 

@@ -6,9 +6,7 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_index.h"
 #include "catalog/pg_statistic.h"
@@ -17,7 +15,6 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -27,6 +24,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/sysscan.h"
 #include "live/filter/tree.h"
 #include "live/guard/statistics.h"
 #include "live/index/ordinal.h"
@@ -329,19 +327,12 @@ search_index(HeapTuple row, TupleDesc desc, const Node *expr)
 static HeapTuple
 search_indexes(Oid relid, const Node *expr)
 {
-	Relation catalog = table_open(IndexRelationId, AccessShareLock);
 	HeapTuple found = NULL;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple row;
 
-	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(relid));
-	scan = systable_beginscan(catalog, IndexIndrelidIndexId, true, NULL, 1, &key);
-	while (found == NULL && HeapTupleIsValid(row = systable_getnext(scan)))
-		found = search_index(row, RelationGetDescr(catalog), expr);
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
+	foreach_catalog_row(scan, sysscan_by_oid(IndexRelationId, IndexIndrelidIndexId,
+											 Anum_pg_index_indrelid, relid, NULL))
+		if ((found = search_index(scan.tuple, RelationGetDescr(scan.rel), expr)) != NULL)
+			break;
 	return found;
 }
 

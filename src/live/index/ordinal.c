@@ -8,8 +8,8 @@
 #include "utils/builtins.h"
 #include "utils/date.h"
 
-#include "base/inequality.h"
 #include "live/index/ordinal.h"
+#include "vector/math/float_order.h"
 
 #define SIGN_BIT (UINT64CONST(1) << 63)
 

@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 
 #include "base/compat.h"
+#include "base/pack.h"
 #include "live/filter/tree.h"
 #include "live/index/shape.h"
 
@@ -23,12 +24,6 @@ add_to_layout(BoundsTreeLayout *layout, const ShapePart *part)
 		layout->kinds[layout->nbounds++] = BOUND_CHECKLIST;
 	else
 		layout->kinds[layout->nbounds++] = part_is_position(part) ? BOUND_SPAN : BOUND_QUORUM;
-}
-
-static void
-append_string(StringInfo buffer, const char *string)
-{
-	appendBinaryStringInfo(buffer, string, strlen(string) + 1);
 }
 
 /* Make a shape from two Lists of ShapeParts.  Its expressions will run as the current user. */
@@ -63,7 +58,7 @@ shape_build(List *keyed, List *tested)
 	}
 	foreach_ptr(ShapePart, part, parts)
 		if (part->attnum == 0)
-			append_string(&buffer, tree_to_text(part->expr));
+			(void) pack_string(&buffer, tree_to_text(part->expr));
 
 	/*
 	 * A shape of plain columns is shared between roles.  A shape with expressions belongs to the
@@ -71,10 +66,7 @@ shape_build(List *keyed, List *tested)
 	 */
 	head.role = head.quota == SHAPE_QUOTA_EXPRESSIONS ? GetUserId() : SANDBOX_NOBODY;
 	if (head.trust == TRUST_PROCEDURAL)
-	{
-		head.search_path_offset = buffer.len;
-		append_string(&buffer, namespace_search_path);
-	}
+		head.search_path_offset = pack_string(&buffer, namespace_search_path);
 	head.size = buffer.len;
 	memcpy(buffer.data, &head, offsetof(Shape, parts));
 	return (Shape *) buffer.data;

@@ -34,6 +34,7 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/catalog/catalog.h"
 #include "live/lookup/helper.h"
 #include "live/lookup/scalar.h"
@@ -163,13 +164,7 @@ make_strict(Node *body, List *args, bool is_qual)
 	Expr *called;
 
 	foreach_ptr(Expr, arg, args)
-	{
-		NullTest *test = makeNode(NullTest);
-
-		test->arg = arg;
-		test->nulltesttype = IS_NOT_NULL;
-		tests = lappend(tests, test);
-	}
+		tests = lappend(tests, expr_null_test(arg, IS_NOT_NULL));
 	present = make_ands_explicit(tests);
 	called = make_andclause(list_make2(present, body));
 	if (is_qual)

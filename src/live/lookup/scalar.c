@@ -20,6 +20,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/lookup/scalar.h"
 
 /* Is the node a scalar subquery that refers to the row? */
@@ -124,11 +125,10 @@ restate_count(Node *comparison, Node *value, const Query *original)
 	query->targetList = query->sortClause = query->distinctClause = NIL;
 	if (count->args != NIL)
 	{
-		NullTest *present = makeNode(NullTest);
+		Expr *counted = copyObject(linitial_node(TargetEntry, count->args)->expr);
 
-		present->arg = copyObject(linitial_node(TargetEntry, count->args)->expr);
-		present->nulltesttype = IS_NOT_NULL;
-		query->jointree->quals = make_and_qual(query->jointree->quals, (Node *) present);
+		query->jointree->quals =
+			make_and_qual(query->jointree->quals, (Node *) expr_null_test(counted, IS_NOT_NULL));
 	}
 	exists = make_sublink(EXISTS_SUBLINK, NULL, query);
 	return negated ? (Node *) make_notclause((Expr *) exists) : exists;
@@ -202,18 +202,13 @@ static Node *
 restate_lookup(Node *test, int position, const SubLink *link)
 {
 	Query *query = copyObject(castNode(Query, link->subselect));
-	Node *value = first_target(query);
-	Param *param = makeNode(Param);
+	Param *param;
 	List *args;
 
 	if (query->hasAggs || !is_plain(query) || !returns_one_row(query))
 		return NULL;
 	query->limitCount = NULL;
-	param->paramkind = PARAM_SUBLINK;
-	param->paramid = 1;
-	param->paramtype = exprType(value);
-	param->paramtypmod = exprTypmod(value);
-	param->paramcollid = exprCollation(value);
+	param = expr_param(PARAM_SUBLINK, 1, first_target(query));
 	if (position < 0)
 		return make_sublink(ANY_SUBLINK, (Node *) param, query);
 

@@ -2,9 +2,8 @@
  * narrow.h
  *	  Finding the conditions of a query's or filter's dependencies, and the time of its next run.
  *
- * This takes the place of scans_conditions() for all the statements that a live query runs.  To a
- * scan's own clauses it adds windows and join values.  ../query/README argues that no change is
- * missed.
+ * This is the Narrower of filter/reads.h.  To a scan's own clauses it adds windows and join values.
+ * ../query/README argues that no change is missed, and that no hidden row is revealed.
  */
 #ifndef PUSHIDX_NARROW_NARROW_H
 #define PUSHIDX_NARROW_NARROW_H

@@ -18,6 +18,7 @@
 
 #include "base/attempt.h"
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/filter/calls.h"
 #include "live/filter/scans.h"
 #include "live/narrow/earliest.h"
@@ -71,22 +72,6 @@ is_now(const Node *node)
 		   is_value_function(node, SVFOP_CURRENT_TIMESTAMP);
 }
 
-/* Return the function that a node calls, and set *args.  Invalid if the node is not a call. */
-static Oid
-read_call(Node *node, List **args)
-{
-	*args = NIL;
-	if (IsA(node, FuncExpr))
-	{
-		*args = ((FuncExpr *) node)->args;
-		return ((FuncExpr *) node)->funcid;
-	}
-	if (!IsA(node, OpExpr))
-		return InvalidOid;
-	*args = ((OpExpr *) node)->args;
-	return get_opcode(((OpExpr *) node)->opno);
-}
-
 /* Return the value of an expression that needs no row, clock or user's code, or NULL. */
 static const Const *
 read_constant(QueryDesc *query, Node *node)
@@ -115,7 +100,7 @@ static bool
 is_threshold(QueryDesc *query, Node *node, bool *uses_calendar)
 {
 	List *args;
-	Oid function = read_call(node, &args);
+	Oid function = expr_read_call(node, &args);
 	const Const *operand;
 
 	if (is_now(node))
@@ -142,7 +127,7 @@ static bool
 is_step(QueryDesc *query, Node *node)
 {
 	List *args;
-	Oid function = read_call(node, &args);
+	Oid function = expr_read_call(node, &args);
 	bool ignored = false;
 
 	if (function == F_DATE_TRUNC_TEXT_TIMESTAMPTZ || function == F_DATE_TRUNC_TEXT_TIMESTAMP)
@@ -218,11 +203,8 @@ timer_at(Node *tree, Node *time)
 static ExprState *
 compile(QueryDesc *query, Node *expr)
 {
-	Param *time = makeNode(Param);
+	Param *time = expr_param(PARAM_EXEC, 0, timer_constant(TIMESTAMPTZOID, 0));
 
-	time->paramkind = PARAM_EXEC;
-	time->paramtype = TIMESTAMPTZOID;
-	time->paramtypmod = -1;
 	expr = scans_simplify(query, replace_clock(expr, time));
 	fix_opfuncids(expr);
 	return ExecInitExpr((Expr *) expr, NULL);
@@ -288,7 +270,7 @@ resolve_columns(Node *node, void *context)
 	if (node == NULL || IsA(node, List) || IsA(node, Const) ||
 		(IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXTERN) ||
 		IsA(node, RelabelType) || IsA(node, CoalesceExpr) ||
-		adds_interval(read_call(node, &args)) || is_zone_cast(read_call(node, &args)))
+		adds_interval(expr_read_call(node, &args)) || is_zone_cast(expr_read_call(node, &args)))
 		return expression_tree_mutator(node, resolve_columns, context);
 	if ((resolver->failed |= !IsA(node, Var) || var->varattno <= 0))
 		return node;

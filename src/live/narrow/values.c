@@ -15,6 +15,8 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
+#include "live/lookup/rows.h"
 #include "live/narrow/values.h"
 
 /* A set overflows past this many distinct values, or with a value of more bytes than this. */
@@ -37,16 +39,8 @@ compare_datums(const void *x, const void *y, void *context)
 	const Values *values = context;
 	Datum a = PointerGetDatum(lfirst((const ListCell *) x));
 	Datum b = PointerGetDatum(lfirst((const ListCell *) y));
-	Size size;
-	Size other_size;
 
-	if (values->typbyval)
-		return (a > b) - (a < b);
-	size = datumGetSize(a, false, values->typlen);
-	other_size = datumGetSize(b, false, values->typlen);
-	if (size != other_size)
-		return size < other_size ? -1 : 1;
-	return memcmp(DatumGetPointer(a), DatumGetPointer(b), size);
+	return rows_compare_values(a, b, values->typbyval, values->typlen);
 }
 
 /* Sort the values, drop the duplicates, and see whether too many are left. */
@@ -115,7 +109,6 @@ values_clause(Values *values, const Equality *equality)
 {
 	Oid type = getBaseType(exprType(equality->right));
 	Oid array_type = get_array_type(type);
-	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
 	Datum *datums;
 	ArrayType *array;
 
@@ -128,12 +121,7 @@ values_clause(Values *values, const Equality *equality)
 	array = construct_array(datums, list_length(values->datums), type, values->typlen,
 							values->typbyval, values->typalign);
 
-	any->opno = equality->operator;
-	any->opfuncid = get_opcode(any->opno);
-	any->useOr = true;
-	any->inputcollid = equality->collation;
-	any->args = list_make2(equality->left, makeConst(array_type, -1, get_typcollation(type), -1,
-													 PointerGetDatum(array), false, false));
-	any->location = -1;
-	return (Node *) any;
+	return (Node *) expr_any(equality->operator, equality->collation, equality->left,
+							 makeConst(array_type, -1, get_typcollation(type), -1,
+									   PointerGetDatum(array), false, false));
 }

@@ -24,6 +24,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/filter/scans.h"
 #include "live/filter/tree.h"
 #include "live/narrow/timer.h"
@@ -45,23 +46,6 @@ static Node *
 make_and(Node *a, Node *b)
 {
 	return (Node *) make_andclause(list_make2(a, b));
-}
-
-static Node *
-make_test(Node *condition, BoolTestType type)
-{
-	BooleanTest *test = makeNode(BooleanTest);
-
-	test->arg = (Expr *) condition;
-	test->booltesttype = type;
-	return (Node *) test;
-}
-
-static Node *
-make_call(Oid function, Node *left, Node *right)
-{
-	return (Node *) makeFuncExpr(function, get_func_rettype(function), list_make2(left, right),
-								 InvalidOid, InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
 /* Return a condition as of now, in a form that a dependency can have, or NULL if there is none. */
@@ -98,21 +82,21 @@ widen(Node *tree, bool any_time, bool discreet)
 }
 
 /* Return the verdict on a row this many microseconds after the threshold has reached the row. */
-static Node *
+static Expr *
 verdict_near(const RowGroup *group, const Crossing *crossing, int64 offset)
 {
 	Interval *lag = palloc0(sizeof(Interval));
 	Expr *time = (Expr *) makeRelabelType((Expr *) crossing->time, TIMESTAMPTZOID, -1, InvalidOid,
 										  COERCE_IMPLICIT_CAST);
-	Node *moment;
+	Expr *moment;
 
 	if (pg_sub_s64_overflow(GetCurrentTransactionStartTimestamp() + offset, crossing->present,
 							&lag->time))
 		elog(ERROR, "a threshold is too far from the present");
-	moment = make_call(F_TIMESTAMPTZ_PL_INTERVAL, (Node *) time,
-					   (Node *) makeConst(INTERVALOID, -1, InvalidOid, sizeof(Interval),
-										  IntervalPGetDatum(lag), false, false));
-	return make_test(timer_at(group->verdict, moment), IS_TRUE);
+	moment = expr_call(F_TIMESTAMPTZ_PL_INTERVAL,
+					   list_make2(time, makeConst(INTERVALOID, -1, InvalidOid, sizeof(Interval),
+												  IntervalPGetDatum(lag), false, false)));
+	return expr_boolean_test((Expr *) timer_at(group->verdict, (Node *) moment), IS_TRUE);
 }
 
 /* The callback of a TimerSearch.  It asks for the rows whose verdicts turn at the crossing. */
@@ -125,8 +109,9 @@ rows_that_turn(const Crossing *crossing, void *arg)
 		lappend(group->crossings, memcpy(palloc(sizeof(Crossing)), crossing, sizeof(Crossing)));
 	if (!group->is_plain)
 		return (Expr *) group->rows;
-	return (Expr *) make_and(group->rows, make_call(F_BOOLNE, verdict_near(group, crossing, -1),
-													verdict_near(group, crossing, 1)));
+	return make_andclause(
+		list_make2(group->rows, expr_call(F_BOOLNE, list_make2(verdict_near(group, crossing, -1),
+															   verdict_near(group, crossing, 1)))));
 }
 
 /* Mutator that empties the subqueries.  Their own statements account for the clocks in them. */
@@ -224,7 +209,7 @@ static Node *
 watch_hidden(const Verdicts *verdicts, Node *shown, TimestampTz *moment)
 {
 	Node *rows = make_and(widen(timer_relax(NULL, verdicts->policy, DT_NOEND), false, false),
-						  make_test(shown, IS_NOT_TRUE));
+						  (Node *) expr_boolean_test((Expr *) shown, IS_NOT_TRUE));
 	RowGroup group = {NULL, make_and(rows, widen(verdicts->filter, true, true)), verdicts->policy};
 	TimestampTz first = find_moment(&group, verdicts->table->relid);
 

@@ -18,6 +18,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/narrow/trace.h"
 #include "live/narrow/window.h"
 #include "live/sandbox/trust.h"
@@ -69,17 +70,6 @@ is_comparable(const SortKey *key)
 			toast_raw_datum_size(key->value) <= MAX_KEY_SIZE);
 }
 
-static Expr *
-test_null(Expr *expr, NullTestType type)
-{
-	NullTest *test = makeNode(NullTest);
-
-	test->arg = expr;
-	test->nulltesttype = type;
-	test->location = -1;
-	return (Expr *) test;
-}
-
 /*
  * Return the clause for the rows that this key puts before the last row, or level if "inclusive".
  */
@@ -97,7 +87,7 @@ precedes(const SortKey *key, bool inclusive)
 	if (key->isnull && inclusive != key->nulls_first)
 		return (Expr *) makeBoolConst(inclusive, false);
 	if (key->isnull)
-		return test_null(expr, inclusive ? IS_NULL : IS_NOT_NULL);
+		return expr_null_test(expr, inclusive ? IS_NULL : IS_NOT_NULL);
 
 	if (exprType((Node *) expr) != type)
 		expr = (Expr *) makeRelabelType(expr, type, -1, exprCollation((Node *) expr),
@@ -110,8 +100,9 @@ precedes(const SortKey *key, bool inclusive)
 					  (Expr *) makeConst(type, -1, collation, typlen, value, false, typbyval),
 					  InvalidOid, key->collation);
 	set_opfuncid((OpExpr *) comparison);
-	return key->nulls_first ? make_orclause(list_make2(comparison, test_null(key->expr, IS_NULL)))
-							: comparison;
+	return key->nulls_first
+			   ? make_orclause(list_make2(comparison, expr_null_test(key->expr, IS_NULL)))
+			   : comparison;
 }
 
 /*

@@ -25,6 +25,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/local.h"
 #include "live/catalog/catalog.h"
 #include "live/query/counter.h"
@@ -158,13 +159,6 @@ partial_var(const Counter *counter, int index)
 	return (Expr *) makeVar(1, index + 1, exprType(expr), exprTypmod(expr), exprCollation(expr), 0);
 }
 
-static Expr *
-make_call(Oid function, List *args)
-{
-	return (Expr *) makeFuncExpr(function, get_func_rettype(function), args, InvalidOid, InvalidOid,
-								 COERCE_EXPLICIT_CALL);
-}
-
 /* Return another aggregate, of a type without collations, over the same values as this one. */
 static Expr *
 make_aggregate(const Aggref *like, Oid function)
@@ -184,7 +178,7 @@ make_aggregate(const Aggref *like, Oid function)
 static void
 divide_by_scale(Counter *counter, Expr *value, Expr *filter)
 {
-	Partial partial = {PARTIAL_SCALE, make_call(F_SCALE, list_make1(value))};
+	Partial partial = {PARTIAL_SCALE, expr_call(F_SCALE, list_make1(value))};
 
 	if (filter != NULL)
 	{
@@ -236,11 +230,11 @@ static Expr *
 make_average(const SumRule *rule, Expr *sum, Expr *count)
 {
 	if (rule->type == INTERVALOID)
-		return make_call(F_INTERVAL_DIV,
-						 list_make2(sum, make_call(F_FLOAT8_INT8, list_make1(count))));
+		return expr_call(F_INTERVAL_DIV,
+						 list_make2(sum, expr_call(F_FLOAT8_INT8, list_make1(count))));
 	if (rule->type == INT8OID)
-		sum = make_call(F_NUMERIC_INT8, list_make1(sum));
-	return make_call(F_NUMERIC_DIV, list_make2(sum, make_call(F_NUMERIC_INT8, list_make1(count))));
+		sum = expr_call(F_NUMERIC_INT8, list_make1(sum));
+	return expr_call(F_NUMERIC_DIV, list_make2(sum, expr_call(F_NUMERIC_INT8, list_make1(count))));
 }
 
 /* Add the partials that an aggregate needs, and return the expression that gives its value. */

@@ -52,7 +52,7 @@ implied_add_premises(List *premises, Calls *calls, Query *query)
 	Implied implied = {0};
 
 	(void) find_implied((Node *) query, &implied);
-	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	foreach_oid(function, calls_list_inspected(calls))
 		implied.reads_path |= function == F_CURRENT_SCHEMA || function == F_CURRENT_SCHEMAS;
 	if (implied.reads_path)
 		premises = premises_add(premises, &(Question){PREMISE_SCHEMAS, .name = ""});

@@ -24,6 +24,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
+#include "live/catalog/gucs.h"
 #include "live/filter/claims_assume.h"
 #include "live/query/depend.h"
 #include "live/query/refresh.h"
@@ -40,22 +41,13 @@ compare_names(const ListCell *a, const ListCell *b)
 	return strcmp(lfirst(a), lfirst(b));
 }
 
-static bool
-has_name(List *names, const char *name)
-{
-	foreach_ptr(const char, listed, names)
-		if (*listed == '\0' || strcmp(listed, name) == 0)
-			return true;
-	return false;
-}
-
 /* Add names to a SelectSource.settings.  The same list is returned if it covers them already. */
 List *
 refresh_merge_settings(List *names, List *more)
 {
 	foreach_ptr(char, name, more)
 	{
-		if (has_name(names, name))
+		if (gucs_is_named_in(names, name))
 			continue;
 		names = lappend(*name != '\0' ? list_copy(names) : NIL, name);
 		list_sort(names, compare_names);
@@ -212,7 +204,7 @@ may_have_folded(const Refresh *refresh)
 	const Calls *calls = &recording->calls;
 	bool any_labelled = false;
 
-	foreach_oid(function, list_concat_copy(calls->inspected[false], calls->inspected[true]))
+	foreach_oid(function, calls_list_inspected(calls))
 		any_labelled |= !catalog_is_builtin(function) && catalog_function_is_procedural(function) &&
 						func_volatile(function) == PROVOLATILE_IMMUTABLE;
 	return any_labelled && (recording->others_read || calls->settings != NIL ||

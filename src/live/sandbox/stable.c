@@ -34,6 +34,7 @@
 #include "utils/typcache.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "live/catalog/catalog.h"
 #include "live/sandbox/stable.h"
 #include "live/sandbox/with_settings.h"
@@ -269,8 +270,7 @@ pin_configuration(Node *call, Oid function, List *args, Pinned *pinned)
 	}
 	args = list_make2(
 		call_with_configuration(F_TO_TSVECTOR_TEXT, list_make1(linitial(args)), collation), query);
-	return (Node *) makeFuncExpr(F_TS_MATCH_VQ, BOOLOID, args, InvalidOid, InvalidOid,
-								 COERCE_EXPLICIT_CALL);
+	return (Node *) expr_call(F_TS_MATCH_VQ, args);
 }
 
 /*
@@ -395,14 +395,14 @@ reads_more_than_zone(Oid function, void *context)
 static Node *
 pin_node(Node *node, void *context)
 {
+	Oid function;
+	List *args;
+
 	if (node == NULL || IsA(node, SubLink))
 		return node;
 	node = expression_tree_mutator(node, pin_node, context);
-	if (IsA(node, FuncExpr))
-		return pin_call(node, ((FuncExpr *) node)->funcid, ((FuncExpr *) node)->args, context);
-	if (IsA(node, OpExpr))
-		return pin_call(node, get_opcode(((OpExpr *) node)->opno), ((OpExpr *) node)->args,
-						context);
+	if (OidIsValid(function = expr_read_call(node, &args)))
+		return pin_call(node, function, args, context);
 	if (IsA(node, CoerceViaIO))
 		return pin_conversion((CoerceViaIO *) node, context);
 
@@ -435,12 +435,8 @@ pin_search_node(Node *node, void *context)
 	if (node == NULL)
 		return NULL;
 	node = expression_tree_mutator(node, pin_search_node, context);
-	if (!IsA(node, FuncExpr) && !IsA(node, OpExpr))
-		return node;
-	function =
-		IsA(node, OpExpr) ? get_opcode(((OpExpr *) node)->opno) : ((FuncExpr *) node)->funcid;
-	args = IsA(node, OpExpr) ? ((OpExpr *) node)->args : ((FuncExpr *) node)->args;
-	if (function_input(function) != INPUT_CONFIGURATION || !OidIsValid(getTSCurrentConfig(false)))
+	if (!OidIsValid(function = expr_read_call(node, &args)) ||
+		function_input(function) != INPUT_CONFIGURATION || !OidIsValid(getTSCurrentConfig(false)))
 		return node;
 	return pin_configuration(node, function, args, context);
 }

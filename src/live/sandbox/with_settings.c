@@ -23,6 +23,7 @@
 #include "utils/float.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/sqlcall.h"
 #include "live/sandbox/with_settings.h"
 
@@ -123,18 +124,11 @@ static Node *
 take_operand(Node *node, void *context)
 {
 	List **operands = context;
-	Param *param;
 
 	if (node == NULL || IsA(node, List))
 		return expression_tree_mutator(node, take_operand, context);
-	param = makeNode(Param);
-	param->paramkind = PARAM_EXEC;
-	param->paramid = list_length(*operands);
-	param->paramtype = exprType(node);
-	param->paramtypmod = exprTypmod(node);
-	param->paramcollid = exprCollation(node);
 	*operands = lappend(*operands, node);
-	return (Node *) param;
+	return (Node *) expr_param(PARAM_EXEC, list_length(*operands) - 1, node);
 }
 
 /*

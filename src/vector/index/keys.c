@@ -13,8 +13,8 @@
 #include "utils/uuid.h"
 
 #include "base/compat.h"
-#include "base/inequality.h"
 #include "vector/index/keys.h"
+#include "vector/math/float_order.h"
 
 #define FIRST_KEY (NULL_KEY + 1)
 #define LAST_KEY PG_UINT64_MAX

@@ -22,7 +22,7 @@
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
-#include "base/inequality.h"
+#include "base/expr.h"
 #include "vector/am/conditions.h"
 #include "vector/plan/radius.h"
 #include "vector/plan/shape.h"
@@ -72,7 +72,7 @@ match_bound(PlannerInfo *root, IndexOptInfo *index, Expr *clause)
 	Node *centre;
 	Const *most;
 
-	if (!inequality_read((Node *) clause, &inequality))
+	if (!expr_read_inequality((Node *) clause, &inequality))
 		return NULL;
 	centre = radius_match_distance(index, inequality.lesser, &column);
 	if (centre != NULL)

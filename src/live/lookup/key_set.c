@@ -1,5 +1,5 @@
 /*
- * row_key.c
+ * key_set.c
  *	  Telling apart the values of some columns with a single expression.
  *
  * Where it can, the key is the column itself, so that the table's index and a plain guard apply.
@@ -18,8 +18,9 @@
 #include "utils/uuid.h"
 
 #include "base/compat.h"
+#include "base/expr.h"
 #include "base/sqlcall.h"
-#include "live/lookup/row_key.h"
+#include "live/lookup/key_set.h"
 
 /* A column with a value of more bytes than this is kept as digests, which take less room. */
 #define MAX_PLAIN_BYTES 256
@@ -163,7 +164,7 @@ make_digest(List *columns)
 
 /* Return the key for a List of columns, given the values that they have at present. */
 Node *
-row_key_choose(List *columns, const Rows *values)
+key_set_choose_key(List *columns, const Rows *values)
 {
 	Node *column = linitial(columns);
 	Oid type = list_length(columns) == 1 ? plain_type(column) : InvalidOid;
@@ -207,20 +208,14 @@ Node *
 key_set_test(KeySet *set, Node *key)
 {
 	ArrayBuildState *values = set->values;
-	ScalarArrayOpExpr *any = makeNode(ScalarArrayOpExpr);
-	NullTest *absent = makeNode(NullTest);
+	Oid equality = lookup_type_cache(exprType(key), TYPECACHE_EQ_OPR)->eq_opr;
+	ScalarArrayOpExpr *any;
 
 	qsort_interruptible(values->dvalues, values->nelems, sizeof(Datum), compare_keys, values);
-	any->opno = lookup_type_cache(exprType(key), TYPECACHE_EQ_OPR)->eq_opr;
-	any->opfuncid = get_opcode(any->opno);
-	any->useOr = true;
-	any->inputcollid = exprCollation(key);
-	any->args =
-		list_make2(key, makeConst(get_array_type(exprType(key)), -1, exprCollation(key), -1,
-								  makeArrayResult(values, CurrentMemoryContext), false, false));
+	any = expr_any(equality, exprCollation(key), key,
+				   makeConst(get_array_type(exprType(key)), -1, exprCollation(key), -1,
+							 makeArrayResult(values, CurrentMemoryContext), false, false));
 	if (!set->has_null)
 		return (Node *) any;
-	absent->arg = (Expr *) key;
-	absent->nulltesttype = IS_NULL;
-	return (Node *) make_orclause(list_make2(any, absent));
+	return (Node *) make_orclause(list_make2(any, expr_null_test((Expr *) key, IS_NULL)));
 }
