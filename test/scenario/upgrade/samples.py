@@ -121,6 +121,31 @@ class WrittenIndex(Index):
         assert self.search(db)[0] == 0
 
 
+class LongVectors(Sample):
+    """A graph that would have sketches if it were built now, and must do without them."""
+
+    def add(self, db, first, last):
+        db.sql(f"""INSERT INTO {self.name}
+            SELECT n, ARRAY(SELECT sin(n * n + n * i * i) FROM generate_series(1, 128) i)
+              FROM generate_series({first}, {last}) n""")
+
+    def create(self, db):
+        db.sql(f"CREATE TABLE {self.name} (id int, v real[])")
+        self.add(db, 1, 100)
+        db.sql(f"""CREATE INDEX {self.name}_idx ON {self.name} USING pushidx (v real_l2_ops)
+                   WITH (drift_threshold = -1)""")
+
+    def check(self, db, restored):
+        self.add(db, 101, 110)
+        db.call("check_index", f"{self.name}_idx")
+        query = f"""SELECT id FROM {self.name}
+                    ORDER BY v <-> (SELECT v FROM {self.name} WHERE id = 105) LIMIT 1"""
+        with db.conn.transaction():
+            db.sql("SET LOCAL enable_seqscan = off")
+            assert db.column(query) == [105]
+            assert ("Sketches" in str(db.column(f"EXPLAIN ANALYZE {query}"))) == restored
+
+
 class Predicates(Sample):
     """Searches for which the planner calls internal functions, which the update moves."""
 
@@ -505,6 +530,7 @@ SAMPLES = [
     Index("on_vector", "hnsw", "vector"),
     Index("on_halfvec", "ivf", "halfvec"),
     *(WrittenIndex(f"written_{method}", method) for method in ("hnsw", "ivf", "exact")),
+    LongVectors("long_vectors"),
     Durable("plain", "tenant = $1", [1]),
     Durable("feed", "tenant = 1", initial=False),
     Durable("narrow", "tenant IN (1, 3)", columns=["tenant"], split_on=["at"]),
