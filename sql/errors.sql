@@ -28,6 +28,7 @@ CREATE PUBLICATION regress_pushidx FOR TABLE published (id);
 
 SELECT outcome(format('pushidx.watch(%L)', name))
   FROM unnest('{keyless,deferred,unlogged,parent,v,pg_class,published,0,NULL}'::text[]) name;
+SELECT outcome($$pushidx.subscribe('v')$$);
 SELECT outcome($$pushidx.subscribe('t')$$);
 SELECT pushidx.watch('t');
 

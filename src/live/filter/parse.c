@@ -331,16 +331,21 @@ parse_filter(Relation rel, const char *filter, List *params, List *names, bool w
 		NameNotes notes;
 
 		if ((tree = tree_read_expression(filter)) == NULL)
-			ereport(ERROR,
-					(errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
-					 errhint("Write what would follow WHERE, and nothing more.")));
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_SYNTAX_ERROR), errmsg("a filter must be one expression"),
+				 errhint(
+					 "Write what would follow WHERE, and nothing more.  For a whole SELECT, use pushidx.subscribe_query().")));
 		(void) check_raw_node(tree, &parsing);
 		if (parsing.highest_param != list_length(params))
-			ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-							errmsg("wrong number of parameters for the filter"),
-							errdetail("It uses %d, and params has %d.", parsing.highest_param,
-									  list_length(params)),
-							errhint("Give one element of params for each $n.")));
+			ereport(
+				ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("wrong number of parameters for the filter"),
+				 errdetail("It uses %d, and params has %d.", parsing.highest_param,
+						   list_length(params)),
+				 errhint(
+					 "Give one element of params for each $n.  A list is one element, as in ARRAY['{1,2}'].")));
 		notes = names_read_raw_tree(tree, filter, *premises);
 		analysis.raw = tree;
 		tree_preset_param_types(tree, try_analysis, &analysis, &analysis.types, &analysis.ntypes);

@@ -112,7 +112,11 @@ describe_member(TableInfo *table, MemberStorage *storage)
 	table->storage = lappend(table->storage, storage);
 	table->storage_digest += hash_mix(digest_add(storage->link, storage->file));
 
-	if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
+	if (member->relkind == RELKIND_VIEW)
+		note_problem(
+			table, psprintf("\"%s\" is a view", name),
+			"Watch the tables that it reads.  pushidx.subscribe_query() can then follow a SELECT from the view.");
+	else if (member->relkind != RELKIND_RELATION && member->relkind != RELKIND_PARTITIONED_TABLE)
 		note_problem(table, psprintf("\"%s\" is not an ordinary or partitioned table", name),
 					 "Only tables whose rows are stored in this database can be watched.");
 	else if (IsSystemClass(relid, member))

@@ -89,10 +89,13 @@ static void
 check_param_count(int wanted, List *params)
 {
 	if (wanted != list_length(params))
-		ereport(ERROR, (errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-						errmsg("wrong number of parameters for the query"),
-						errdetail("It uses %d, and params has %d.", wanted, list_length(params)),
-						errhint("Give one element of params for each $n.")));
+		ereport(
+			ERROR,
+			(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			 errmsg("wrong number of parameters for the query"),
+			 errdetail("It uses %d, and params has %d.", wanted, list_length(params)),
+			 errhint(
+				 "Give one element of params for each $n.  A list is one element, as in ARRAY['{1,2}'].")));
 }
 
 /* Return the number of the output column with this name, or zero if there is none. */

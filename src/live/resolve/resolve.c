@@ -68,6 +68,10 @@ resolve_open_table(Oid relid, Relation *rel)
 
 	table = table_lock(relid, rel);
 
+	/* Do not advise watching what cannot be watched. */
+	if (table->is_view)
+		problem_raise(table->problem);
+
 	/*
 	 * With the table locked, only this transaction can unwatch it.  So a statement that subscribes
 	 * many times need not look for the watch each time.
