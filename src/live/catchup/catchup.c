@@ -214,7 +214,7 @@ static bool
 reaches_back(const Refresh *refresh)
 {
 	return !has_new_dependency(refresh->task) && TIMESTAMP_IS_NOEND(refresh->task->due_at) &&
-		   !calls_read_clock(&refresh->execution.recording.calls, true);
+		   !narrow_filter_reads_clock(&refresh->execution.recording);
 }
 
 /*

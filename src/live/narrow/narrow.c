@@ -447,6 +447,27 @@ functions_hide_clock(const Calls *calls)
 	return calls_hide_clock(&others);
 }
 
+/* Has note_timed_tree() replaced a reading of the clock?  Recording.calls does not show those. */
+static bool
+has_timed_tree(const Narrowing *narrowing)
+{
+	return calls_expression_reads_clock(
+		(Node *) list_make2(narrowing->verdicts.policy, narrowing->verdicts.filter));
+}
+
+/*
+ * May a filter's predicate have been another at an earlier time?  That can be so though it will
+ * never change again, and has no timer.
+ */
+bool
+narrow_filter_reads_clock(const Recording *recording)
+{
+	const Narrowing *narrowing = (const Narrowing *) recording->narrower;
+
+	return calls_read_clock(&recording->calls, true) ||
+		   (narrowing != NULL && has_timed_tree(narrowing));
+}
+
 /*
  * Work out narrow_due_at() for a filter that has been resolved.  If it reads the clock, this may
  * add a Read of its own table to the resolution.
@@ -464,8 +485,7 @@ narrow_finish_filter(Recording *recording, const TableInfo *table, Resolution *r
 	verdicts->resolved_policy = resolution->policy;
 	if (verdicts->filter == NULL)
 		verdicts->filter = resolution->filter;
-	if (narrowing->due_at == DT_NOEND &&
-		!calls_expression_reads_clock((Node *) list_make2(verdicts->policy, verdicts->filter)))
+	if (narrowing->due_at == DT_NOEND && !has_timed_tree(narrowing))
 		return;
 	if ((read = verdict_watch(verdicts, &narrowing->due_at)) != NULL)
 		resolution->reads = lappend(list_copy(resolution->reads), read);

@@ -17,6 +17,7 @@ extern void narrow_enable(Recording *recording, Query *parsed);
 extern void narrow_enable_filter(Recording *recording);
 extern void narrow_finish_filter(Recording *recording, const TableInfo *table,
 								 Resolution *resolution);
+extern bool narrow_filter_reads_clock(const Recording *recording);
 extern TimestampTz narrow_due_at(const Recording *recording);
 
 #endif /* PUSHIDX_NARROW_NARROW_H */

@@ -213,9 +213,10 @@ watch_hidden(const Verdicts *verdicts, Node *shown, TimestampTz *moment)
 	RowGroup group = {NULL, make_and(rows, widen(verdicts->filter, true, true)), verdicts->policy};
 	TimestampTz first = find_moment(&group, verdicts->table->relid);
 
+	/* As above, a turn that comes sooner than any timer may concern a row outside the band. */
 	if (first == DT_NOBEGIN)
 		first = GetCurrentTransactionStartTimestamp() + TIMER_TICK;
-	else
+	else if (first >= GetCurrentTransactionStartTimestamp() + TIMER_MIN_WAIT)
 		rows = make_and(rows, widen(make_band(&group, DT_NOEND), false, false));
 	*moment = Min(*moment, first);
 	return rows;

@@ -176,6 +176,23 @@ def test_a_feed_that_is_behind_is_judged_by_the_clock_of_each_commit(db, lane, a
     assert [e for e in told(feed) if e != "ready refresh"] == ["edit 3 update", "add 7 insert"]
 
 
+@pytest.mark.parametrize("condition", ["'{}' <= now()", "'{}' > now()"])
+def test_a_new_policy_whose_time_has_passed_is_judged_by_each_commit(db, lane, ann, condition):
+    feed = ann.live("orders", initial=False)
+    with lane.before_the_cut():
+        moment = db.value("SELECT now() + '300 ms'")
+        db.sql(f"""{TOUCH};
+            ALTER POLICY p ON orders USING (tenant IN ({MINE}) OR {condition.format(moment)})""")
+        until(lambda: db.value("SELECT now() > %s", moment))
+        db.sql(f"{TOUCH} WHERE id = 3")
+    told(feed)
+
+    # On a slow machine, the first commit comes after the moment too.
+    opens, is_late = "<=" in condition, feed.events[0].committed_at >= moment
+    shown = [e.new["amount"] for e in feed.events if e.new and e.new["id"] == 3]
+    assert shown == [31] * (opens == is_late) + [32] * opens
+
+
 def test_a_cached_policy_is_undone_with_columns_that_the_filter_lacks(db, lane, ann):
     db.sql(f"""CREATE FUNCTION may_read(t int) RETURNS bool STABLE LANGUAGE plpgsql
                    AS $$ BEGIN RETURN t IN ({MINE}); END $$;
