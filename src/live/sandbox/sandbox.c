@@ -23,6 +23,7 @@
 #include "base/fault.h"
 #include "base/settings.h"
 #include "live/catalog/catalog.h"
+#include "live/sandbox/rights.h"
 #include "live/sandbox/sandbox.h"
 #include "shmem/database.h"
 
@@ -184,6 +185,7 @@ sandbox_init(void)
 	next_needs_fmgr_hook = needs_fmgr_hook;
 	needs_fmgr_hook = check_function;
 	RegisterSubXactCallback(repeat_cancel, NULL);
+	rights_init();
 }
 
 /* Cancel the code that follows unless sandbox_stop_clock() is called within this time. */
@@ -243,6 +245,7 @@ sandbox_become(Persona persona)
 
 	SetUserIdAndSecContext(persona.role,
 						   SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION);
+	rights_assume(isolated && persona.role != SANDBOX_NOBODY ? persona.role : InvalidOid);
 	if (path != current_path)
 	{
 		(void) set_config_option("search_path", path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
@@ -259,6 +262,7 @@ set_inside(bool value)
 	table_touched = InvalidOid;
 	procedures_forbidden = procedure_touched = false;
 	current_path = default_path;
+	rights_assume(InvalidOid);
 }
 
 /*

@@ -63,6 +63,31 @@ def test_a_function_needs_execute(db, alice):
         alice.subscribe("orders", "f(tenant)")
 
 
+@pytest.mark.parametrize("call, privilege", [
+    ("private.called($1)", "EXECUTE ON FUNCTION private.called"),
+    ("private.called(1)", "EXECUTE ON FUNCTION private.called"),
+    ("private.inlined($1)", "EXECUTE ON FUNCTION private.inlined"),
+    ("private.called($1)", "USAGE ON SCHEMA private"),
+], ids=["called", "folded", "inlined", "schema"])
+def test_a_check_that_plpgsql_made_for_one_role_does_not_serve_another(db, bob, call, privilege):
+    db.sql(f"""GRANT SELECT ON orders TO alice, bob;
+        CREATE SCHEMA private; GRANT USAGE ON SCHEMA private TO PUBLIC;
+        CREATE FUNCTION private.inlined(int) RETURNS bool IMMUTABLE RETURN $1 = 1;
+        CREATE FUNCTION private.called(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1 = 1; END';
+        CREATE FUNCTION wrapper(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN {call}; END';
+        GRANT {privilege} TO alice""")
+    first, his, last = [role.live("orders", "wrapper(tenant)", initial=False)
+                        for role in (db.connect("alice"), bob, db.connect("alice"))]
+    db.sql(f"REVOKE {privilege} FROM PUBLIC")
+    db.sql(SECRET)
+    with fails(NOT_ALLOWED):
+        bob.sql("SELECT FROM orders WHERE wrapper(tenant)")
+    assert his.news() == "ready, end access"
+    assert first.news().endswith("add 4") and last.news().endswith("add 4")
+
+
 @pytest.mark.parametrize("grant, revoke", [
     ("", "REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC"),
     ("REVOKE EXECUTE ON FUNCTION int4ge FROM PUBLIC; GRANT EXECUTE ON FUNCTION int4ge TO staff",
