@@ -22,12 +22,6 @@ value_or_zero(const ResultRow *row, int column)
 	return row->nulls[column] ? 0 : row->values[column];
 }
 
-static char *
-string_or_null(const ResultRow *row, int column)
-{
-	return row->nulls[column] ? NULL : TextDatumGetCString(row->values[column]);
-}
-
 /* Copy a stored row into a new Rule. */
 static Rule *
 read_record(const ResultRow *row)
@@ -36,7 +30,7 @@ read_record(const ResultRow *row)
 
 	*rule = (Rule){
 		.channel = stored_int(row, RULE_CHANNEL),
-		.name = string_or_null(row, RULE_NAME),
+		.name = stored_string(row, RULE_NAME),
 		.tbl = DatumGetObjectId(row->values[RULE_TBL]),
 		.definition = DatumGetObjectId(value_or_zero(row, RULE_DEFINITION)),
 		.src = DatumGetObjectId(value_or_zero(row, RULE_SRC)),
@@ -47,10 +41,10 @@ read_record(const ResultRow *row)
 		.depth = DatumGetInt32(row->values[RULE_DEPTH]),
 		.subscriptions = PointerGetDatum(PG_DETOAST_DATUM_COPY(row->values[RULE_SUBSCRIPTIONS])),
 		.seq = row->nulls[RULE_SEQ] ? 0 : stored_int(row, RULE_SEQ),
-		.digest = string_or_null(row, RULE_STAMP),
+		.digest = stored_string(row, RULE_STAMP),
 		.pairs = stored_int(row, RULE_PAIRS),
 		.rebuilt_at = row->nulls[RULE_REBUILT_AT] ? 0 : stored_int(row, RULE_REBUILT_AT),
-		.last_error = string_or_null(row, RULE_LAST_ERROR),
+		.last_error = stored_string(row, RULE_LAST_ERROR),
 	};
 	return rule;
 }

@@ -398,18 +398,6 @@ shmem_refused_room(const char *message)
 	return strcmp(message, NO_ROOM) == 0;
 }
 
-/*
- * True if the message is that of shmem_refuse_room() and a retry is likely to succeed: either
- * "freeing" says that the caller has memory that is about to be freed, or unread events have filled
- * the heap, and decoders will discard those events.
- */
-bool
-shmem_may_find_room(const char *message, bool freeing)
-{
-	return shmem_refused_room(message) &&
-		   (freeing || (shmem_excess() > 0 && shmem_usage(ACCOUNT_QUEUES) > shmem_limit() / 4));
-}
-
 /* A number that is greater than all before it, even across restarts of the server. */
 uint64
 shmem_next_serial(void)

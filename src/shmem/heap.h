@@ -74,7 +74,6 @@ extern void shmem_update_limit(void);
 extern void shmem_require_heap(Size size);
 extern void shmem_refuse_room(void);
 extern bool shmem_refused_room(const char *message);
-extern bool shmem_may_find_room(const char *message, bool freeing);
 
 extern uint64 shmem_next_serial(void);
 

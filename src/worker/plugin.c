@@ -13,7 +13,9 @@
  * inserts, changes on disk and a catalog that changes on the way.  A "plain" transaction needs none
  * of that: it is a list of rows in memory, and the catalog is the same for all of them as at its
  * commit.  So the decoder walks that list itself, and one transaction serves a whole series of
- * plain ones.  They do not count in pg_stat_replication_slots.
+ * plain ones.  Any other commit ends the series, so nothing that is cached for the length of a
+ * transaction outlasts a change to the catalog.  Plain transactions do not count in
+ * pg_stat_replication_slots.
  */
 #include "postgres.h"
 

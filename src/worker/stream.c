@@ -50,6 +50,20 @@ static bool routing;
 static bool resuming;
 static List *early_lists;
 
+/* A snapshot of the catalog as of the last commit that was decoded. */
+static Snapshot
+catalog_snapshot(void)
+{
+	return compat_builder_snapshot(decoding->snapshot_builder);
+}
+
+/* The position after the last record that was read, for work that is done at this time. */
+static CommitPosition
+position_at(TimestampTz time)
+{
+	return (CommitPosition){.lsn = stream_position(), .time = time};
+}
+
 /* Wait until a transaction has ended.  It holds the lock on its XID until after it is visible. */
 static void
 wait_for_transaction(TransactionId xid)
@@ -128,7 +142,7 @@ replay_commit(TransactionId xid, const xl_xact_parsed_commit *commit, CommitPosi
 	plugin_expect_commit(commit_pos, ran_ddl);
 	if (txn != NULL)
 	{
-		router_enter_catalog(compat_builder_snapshot(decoding->snapshot_builder));
+		router_enter_catalog(catalog_snapshot());
 		plugin_replay_plain(txn);
 		ReorderBufferForget(decoding->reorder, xid, decoding->reader->ReadRecPtr);
 	}
@@ -171,13 +185,11 @@ process_commit(TransactionId xid, const xl_xact_parsed_commit *commit, XLogRecPt
 	MemoryContextSwitchTo(commit_context);
 	if (command_list != NULL)
 		keep_slot_if_needed();
-	router_reach(compat_builder_snapshot(decoding->snapshot_builder),
-				 (CommitPosition){.lsn = before, .time = commit_pos.time});
+	router_reach(catalog_snapshot(), (CommitPosition){.lsn = before, .time = commit_pos.time});
 	replay_commit(xid, commit, commit_pos, ran_ddl);
 
 	/* Another database's commit can matter too: it may have changed a role. */
-	router_commit(compat_builder_snapshot(decoding->snapshot_builder), commit_pos, command_list,
-				  ran_ddl);
+	router_commit(catalog_snapshot(), commit_pos, command_list, ran_ddl);
 	MemoryContextReset(commit_context);
 }
 
@@ -262,8 +274,7 @@ stream_do_housekeeping(uint64 request, TimestampTz now)
 {
 	keep_slot_if_needed();
 	last_request = request;
-	router_do_housekeeping(compat_builder_snapshot(decoding->snapshot_builder), request,
-						   (CommitPosition){.lsn = stream_position(), .time = now});
+	router_do_housekeeping(catalog_snapshot(), request, position_at(now));
 }
 
 /* Deliver the queries that have been run, and have those run that are due, if there are any. */
@@ -282,8 +293,7 @@ stream_serve_queries(void)
 	}
 	now = GetCurrentTimestamp();
 	if (any || query_next_timer() <= now)
-		router_serve_queries(compat_builder_snapshot(decoding->snapshot_builder), done,
-							 last_request, (CommitPosition){.lsn = stream_position(), .time = now});
+		router_serve_queries(catalog_snapshot(), done, last_request, position_at(now));
 }
 
 /*
@@ -313,8 +323,7 @@ resume(XLogRecPtr point)
 	decoding = slot_resume();
 	stream_route(point);
 	MemoryContextSwitchTo(commit_context);
-	router_resume(compat_builder_snapshot(decoding->snapshot_builder),
-				  (CommitPosition){.lsn = stream_position(), .time = GetCurrentTimestamp()});
+	router_resume(catalog_snapshot(), position_at(GetCurrentTimestamp()));
 }
 
 /* Make a new slot, and start the router at the end of WAL.  Earlier changes are not routed. */
@@ -338,9 +347,7 @@ start_afresh(void)
 
 	MemoryContextSwitchTo(commit_context);
 	keep_slot_if_needed();
-	router_start(compat_builder_snapshot(decoding->snapshot_builder),
-				 (CommitPosition){.lsn = stream_position(), .time = GetCurrentTimestamp()},
-				 early_lists);
+	router_start(catalog_snapshot(), position_at(GetCurrentTimestamp()), early_lists);
 	list_free(early_lists);
 }
 

@@ -30,7 +30,7 @@ has_work(Job job)
 }
 
 /* Request a round of the job, if it has any work, and wait for it.  Returns false on a timeout. */
-bool
+static bool
 await_job(Job job, TimestampTz deadline)
 {
 	return !has_work(job) || job_await(job, job_request(job), deadline);

@@ -19,7 +19,6 @@ channel_awaits_loader(const Channel *channel)
 		   !channel->durable.awaits_reader;
 }
 
-extern bool await_job(Job job, TimestampTz deadline);
 extern TimestampTz await_paced_until(void);
 extern bool await_first_rows(Channel *channel);
 extern bool await_jobs(TimestampTz deadline, Job *late);

@@ -9,7 +9,7 @@
  *
  * Restores are often run with session_replication_role = replica, and a view's triggers cannot be
  * ENABLE ALWAYS.  So hooks make these triggers fire, and adapt the other statements of such a dump
- * that do not fit today's schema.
+ * that do not fit today's schema.  retired.c does that for its grants.
  *
  * This file also has the functions that 0.1.0's event triggers call, between the restart that loads
  * this library and the update that drops those triggers.
@@ -35,10 +35,9 @@
 #include "utils/varlena.h"
 
 #include "base/compat.h"
-#include "base/retired.h"
 #include "base/sqlcall.h"
 #include "live/ddl/legacy.h"
-#include "live/durable/update.h"
+#include "live/ddl/retired.h"
 #include "live/watch/mark.h"
 #include "live/watch/publication.h"
 #include "live/watch/watch.h"
@@ -110,46 +109,9 @@ is_dumped_trigger_switch(const Node *statement)
 }
 
 /*
- * Is this a GRANT or REVOKE on subscribe() from a dump of 0.1.0?  pg_dump empties the search path,
- * and spells out the names of the arguments.
- */
-static bool
-is_dumped_subscribe_grant(const Node *statement)
-{
-	const GrantStmt *grant = (const GrantStmt *) statement;
-	const ObjectWithArgs *function;
-
-	if (!IsA(statement, GrantStmt) || grant->targtype != ACL_TARGET_OBJECT ||
-		grant->objtype != OBJECT_FUNCTION || list_length(grant->objects) != 1)
-		return false;
-	function = linitial_node(ObjectWithArgs, grant->objects);
-	return strcmp(NameListToString(function->objname), EXTENSION_SCHEMA ".subscribe") == 0 &&
-		   function->objfuncargs != NIL &&
-		   linitial_node(FunctionParameter, function->objfuncargs)->name != NULL &&
-		   *namespace_search_path == '\0' && update_came_from_old_dump();
-}
-
-/* Make a GRANT or REVOKE cover the functions for queries too, which 0.1.0 did not have. */
-static void
-add_query_functions(GrantStmt *grant)
-{
-	static char *const names[] = {"subscribe_query", "alter_subscription", "explain_subscription",
-								  "mark"};
-
-	for (size_t i = 0; i < lengthof(names); i++)
-	{
-		ObjectWithArgs *function = makeNode(ObjectWithArgs);
-
-		function->objname = list_make2(makeString(EXTENSION_SCHEMA), makeString(names[i]));
-		function->args_unspecified = true;
-		grant->objects = lappend(grant->objects, function);
-	}
-}
-
-/*
  * The utility hook, which adapts the statements of a dump of 0.1.0.  A COPY is redirected to a view
  * that takes names as text, because one missing table would make the input of a regclass fail the
- * whole COPY. routines/76-old-dumps.sql has the views for durable channels and rules.
+ * whole COPY.  routines/76-old-dumps.sql has the views for durable channels and rules.
  */
 static void
 process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
@@ -173,11 +135,6 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only_tree,
 	{
 		plan = copyObject(plan);
 		castNode(AlterTableStmt, plan->utilityStmt)->cmds = NIL;
-	}
-	else if (is_dumped_subscribe_grant(plan->utilityStmt))
-	{
-		plan = copyObject(plan);
-		add_query_functions(castNode(GrantStmt, plan->utilityStmt));
 	}
 
 	(next_process_utility != NULL ? next_process_utility : standard_ProcessUtility)(

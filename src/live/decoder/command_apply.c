@@ -171,7 +171,8 @@ apply_command(const Command *command, CommitPosition commit_pos)
 		return;
 	}
 
-	if (command_is_on_storage(command) || (sub = registry_find_locking(command->subject)) == NULL)
+	if (!command_is_on_subscription(command) ||
+		(sub = registry_find_locking(command->subject)) == NULL)
 		return;
 	if (subscription_is_parked(sub))
 		takeover_subscription(sub, false);

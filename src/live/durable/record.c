@@ -52,10 +52,7 @@ set_value(ResultRow *row, int column, Datum value)
 	row->nulls[column] = false;
 }
 
-/*
- * Set a text[] column to a list of C strings or NULLs.  An empty list makes the column NULL, though
- * its value is set to an empty array.
- */
+/* Like stored_set_strings(), but an empty list makes the column NULL. */
 static void
 set_strings(ResultRow *row, int column, List *strings)
 {
@@ -118,6 +115,18 @@ record_alteration(Channel *channel, int64 subscription, const SelectSource *sour
 	insert_step(channel, COMMAND_ALTER, subscription, &row);
 }
 
+/* Begin a row of durable_subscriptions, with the columns that filters and queries fill alike. */
+static ResultRow
+new_subscription_row(const SubscriptionRequest *request)
+{
+	ResultRow row = null_row(NUM_SUB_COLUMNS);
+
+	set_value(&row, SUB_CHANNEL, Int64GetDatum(request->channel->options.durable_id));
+	set_value(&row, SUB_ID, Int64GetDatum(request->id));
+	set_value(&row, SUB_EXPIRES_AT, TimestampTzGetDatum(request->expires_at));
+	return row;
+}
+
 /* Put what a query's trial has found in its row of durable_subscriptions. */
 void
 record_findings(ResultRow *row, const SelectSource *source)
@@ -130,15 +139,12 @@ record_findings(ResultRow *row, const SelectSource *source)
 void
 record_query(const SubscriptionRequest *request, const SelectSource *source)
 {
-	ResultRow row = null_row(NUM_SUB_COLUMNS);
+	ResultRow row = new_subscription_row(request);
 
 	if (!channel_is_durable(request->channel))
 		return;
-	set_value(&row, SUB_CHANNEL, Int64GetDatum(request->channel->options.durable_id));
-	set_value(&row, SUB_ID, Int64GetDatum(request->id));
 	set_value(&row, SUB_READY, BoolGetDatum(false));
 	set_value(&row, SUB_DIGEST, Int64GetDatum(0));
-	set_value(&row, SUB_EXPIRES_AT, TimestampTzGetDatum(request->expires_at));
 	set_strings(&row, SUB_PARAMS, source->params);
 	set_value(&row, SUB_SUBSCRIBER, ObjectIdGetDatum(source->role));
 	set_value(&row, SUB_RENEWABLE, BoolGetDatum(true));
@@ -163,27 +169,21 @@ record_subscription(const Resolving *resolving)
 	const Source *source = &resolving->source;
 	Oid relid = resolving->table->relid;
 	List *names = NIL;
-	ResultRow row = {NUM_SUB_COLUMNS, .nulls = {[SUB_PACE] = true,
-												[SUB_SETTINGS] = true,
-												[SUB_BASELINE] = true,
-												[SUB_BEHIND_LSN] = true}};
+	ResultRow row = new_subscription_row(request);
 
 	foreach_ptr(char, name, source->names)
 		if (name != NULL)
 			names = lappend(names, name);
 
-	row.values[SUB_CHANNEL] = Int64GetDatum(request->channel->options.durable_id);
-	row.values[SUB_ID] = Int64GetDatum(request->id);
-	row.values[SUB_READY] = BoolGetDatum(!options->initial);
-	row.values[SUB_DIGEST] = Int64GetDatum(resolving->digest);
-	row.values[SUB_RESOLVED_AT] = TimestampTzGetDatum(GetCurrentTransactionStartTimestamp());
-	row.values[SUB_EXPIRES_AT] = TimestampTzGetDatum(request->expires_at);
+	set_value(&row, SUB_READY, BoolGetDatum(!options->initial));
+	set_value(&row, SUB_DIGEST, Int64GetDatum(resolving->digest));
+	set_value(&row, SUB_RESOLVED_AT, TimestampTzGetDatum(GetCurrentTransactionStartTimestamp()));
 	set_strings(&row, SUB_PARAMS, source->params);
 	set_strings(&row, SUB_FROZEN, source->frozen);
-	row.values[SUB_TBL] = ObjectIdGetDatum(relid);
-	row.values[SUB_SUBSCRIBER] = ObjectIdGetDatum(request->template->subscriber);
-	row.values[SUB_RENEWABLE] = BoolGetDatum(source->renewable);
-	row.values[SUB_INITIAL] = BoolGetDatum(options->initial);
+	set_value(&row, SUB_TBL, ObjectIdGetDatum(relid));
+	set_value(&row, SUB_SUBSCRIBER, ObjectIdGetDatum(request->template->subscriber));
+	set_value(&row, SUB_RENEWABLE, BoolGetDatum(source->renewable));
+	set_value(&row, SUB_INITIAL, BoolGetDatum(options->initial));
 	stored_set_string(&row, SUB_FILTER, source->filter);
 	set_strings(&row, SUB_NAMES, names);
 	set_strings(&row, SUB_SPLIT_ON, table_column_names(relid, options->split_on));
@@ -194,8 +194,7 @@ record_subscription(const Resolving *resolving)
 
 	/* Here NULL stands for all columns, so an empty list has to be stored as an empty array. */
 	if (!options->all_columns)
-		set_strings(&row, SUB_COLUMNS, table_column_names(relid, options->payload));
-	row.nulls[SUB_COLUMNS] = options->all_columns;
+		stored_set_strings(&row, SUB_COLUMNS, table_column_names(relid, options->payload));
 
 	stored_insert(STORED_SUBSCRIPTIONS, &row);
 	record_command(request->channel, COMMAND_SUBSCRIBE, request->id, NULL);

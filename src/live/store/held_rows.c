@@ -240,15 +240,11 @@ write_baseline(const HeldRows *held, const BaselineEntry *entry)
 void
 held_rows_end(HeldRows *held)
 {
-	HASH_SEQ_STATUS status;
-	const BaselineEntry *entry;
-
 	if (held->rows != NULL)
 		stored_close(held->rows);
 	if (held->baselines != NULL)
 	{
-		hash_seq_init(&status, held->baselines);
-		while ((entry = hash_seq_search(&status)) != NULL)
+		foreach_hash_entry(BaselineEntry, entry, held->baselines)
 			if (entry->changed)
 				write_baseline(held, entry);
 		hash_destroy(held->baselines);

@@ -79,11 +79,9 @@ prune(int64 channel_id, int64 position)
 	{
 		SharedMap *map = &channel->unread.last_events;
 		SharedMapEntry *gone = palloc(map->count * sizeof(SharedMapEntry));
-		SharedMapEntry *entry;
-		uint32 next = 0;
 		int count = 0;
 
-		while ((entry = shared_map_iterate(map, &next)) != NULL)
+		shared_map_foreach(entry, map)
 			if ((int64) entry->value <= position && entry->key != MARK_AWAITER &&
 				positions_lookup(subscriptions, entry->key) == NULL)
 				gone[count++] = *entry;

@@ -258,7 +258,7 @@ command_list_refile(List *refiled)
 	LWLockAcquire(&database->lock, LW_EXCLUSIVE);
 	foreach_ptr(RefiledCommand, entry, refiled)
 		if (is_filed_mark(entry))
-			entry->command = (Command){.kind = COMMAND_STORE, .subject = 0};
+			entry->command = (Command){COMMAND_NONE};
 	for (int next = 0; next < list_length(refiled);)
 		command_lists = lappend(command_lists, extend_list(refiled, &next));
 	if (command_lists != NIL)
@@ -353,9 +353,7 @@ command_release(Command *command)
 			((Channel *) shmem_address(command->object))->pins--;
 		LWLockRelease(&database->lock);
 	}
-
-	/* No channel has this id. */
-	*command = (Command){.kind = COMMAND_STORE, .subid = command->subid, .subject = 0};
+	*command = (Command){COMMAND_NONE, command->subid};
 }
 
 /* Undo a subtransaction's commands.  TopSubTransactionId stands for the whole transaction. */

@@ -15,6 +15,7 @@
 
 typedef enum CommandKind
 {
+	COMMAND_NONE,	 /* in place of one that has been released, or was filed twice */
 	COMMAND_STORE,	 /* the subject is a durable channel that has rows in durable_steps */
 	COMMAND_WATCH,	 /* the subject is a table */
 	COMMAND_UNWATCH, /* of every table, if the OID is invalid */

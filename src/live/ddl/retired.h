@@ -2,11 +2,11 @@
  * retired.h
  *	  Restoring the privileges that a dump gives on functions of an earlier version.
  */
-#ifndef PUSHIDX_BASE_RETIRED_H
-#define PUSHIDX_BASE_RETIRED_H
+#ifndef PUSHIDX_DDL_RETIRED_H
+#define PUSHIDX_DDL_RETIRED_H
 
 #include "nodes/plannodes.h"
 
 extern PlannedStmt *retired_adapt_grant(PlannedStmt *plan);
 
-#endif /* PUSHIDX_BASE_RETIRED_H */
+#endif /* PUSHIDX_DDL_RETIRED_H */
