@@ -26,6 +26,7 @@
 #include "base/local.h"
 #include "live/api/receive_durable.h"
 #include "live/filter/claims_assume.h"
+#include "live/sandbox/rights.h"
 #include "rule/function_cache.h"
 #include "rule/health.h"
 #include "rule/pass.h"
@@ -197,6 +198,7 @@ become_owner(const Rule *rule)
 {
 	int level = claims_assume_role(rule_owner(rule));
 
+	rights_assume(rule_owner(rule));
 	(void) script_pin_settings();
 
 	/* With this off, a policy that would hide a row raises an error. */

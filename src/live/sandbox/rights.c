@@ -7,8 +7,9 @@
  * whoever runs the same code next is not checked at all.
  *
  * The decoder can change roles several times for one row, which is too often to drop all plans each
- * time.  So we note the objects that sandboxed code has used and that are not open to PUBLIC, and
- * drop the plans only for a role that may not use one of those.
+ * time.  So we note the objects that subscribers' code has used and that are not open to PUBLIC,
+ * and drop the plans only for a role that may not use one of those.  Rules' owners count as
+ * subscribers here.
  */
 #include "postgres.h"
 

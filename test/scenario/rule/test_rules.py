@@ -186,6 +186,20 @@ def test_a_function_that_misbehaves_fails_its_rule(alice, body, reason):
     assert pairs(alice) == PAIRS and reason in status(alice).last_error
 
 
+def test_one_owners_right_to_execute_does_not_pass_to_another(db, alice):
+    alice.sql("""GRANT SELECT ON a, b TO bob; REVOKE ALL ON FUNCTION inner_gap FROM PUBLIC;
+        CREATE OR REPLACE FUNCTION gap(int, int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS
+            'BEGIN IF $1 > 90 THEN RETURN public.inner_gap($1, $2); END IF; RETURN $1 - $2; END'""")
+    bob = db.connect("bob")
+    bob.call("create_rule", "s", "b", "a", "gap(src.n, dst.n) = 0")
+    assert pairs(bob, "s") == PAIRS
+    alice.sql("INSERT INTO a VALUES (4, 99)")
+    assert pairs(alice) == PAIRS
+    alice.sql("INSERT INTO b VALUES (4, 99)")
+    assert pairs(bob, "s") == PAIRS and "inner_gap" in status(bob, "s").last_error
+    assert pairs(alice) == [*PAIRS, (4, 4)]
+
+
 def test_a_pass_leaves_no_lock_in_its_worker(alice):
     on_insert(alice, "PERFORM pg_advisory_lock(7)")
     assert len(pairs(alice)) == 4 and alice.value("SELECT pg_try_advisory_lock(7)")
