@@ -31,3 +31,13 @@ def test_it_follows_a_function_that_has_moved(db):
 def test_a_signature_that_never_existed_is_an_error(db, function):
     with fails(NO_SUCH_FUNCTION):
         db.sql(f"GRANT ALL ON FUNCTION pushidx.{function} TO alice")
+
+
+def test_an_old_dumps_grant_on_subscribe_covers_queries(db):
+    arguments = db.value("SELECT pg_get_function_identity_arguments('pushidx.subscribe'::regproc)")
+    revoke = f"REVOKE ALL ON FUNCTION pushidx.subscribe({arguments}) FROM PUBLIC"
+    may = "SELECT has_function_privilege('bob', 'pushidx.subscribe_query'::regproc, 'EXECUTE')"
+    db.sql(f"SELECT set_config('search_path', '', false); {revoke}")
+    assert db.value(may)
+    db.sql(f"INSERT INTO pushidx.durable_updates VALUES (0); {revoke}; RESET search_path")
+    assert not db.value(may)
