@@ -19,12 +19,16 @@
  *
  * Workers begin as soon as the upper levels are stored.  The leader joins them when it has stored
  * all the nodes.
+ *
+ * The second step also nominates a node of each tight cluster that seems to have none at level 1.
+ * At the end the leader takes the nominees in order, and raises those that are still needed.
  */
 #include "postgres.h"
 
 #include "access/parallel.h"
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/barrier.h"
 #include "storage/condition_variable.h"
 
@@ -47,6 +51,9 @@
 
 /* The leader tells the workers each time it has stored this many more nodes. */
 #define STORED_INTERVAL 256
+
+/* Room is left to raise one node in this many, so that the file seldom has to grow for them. */
+#define NODES_PER_SPARE 1024
 
 #define MIN_PARALLEL_VECTORS 2000
 #define SHARED_KEY 1
@@ -75,7 +82,10 @@ typedef struct Route
 	uint32 start; /* NO_SLOT for a copy, which needs no links */
 } Route;
 
-/* What the processes of a build share.  The image of the nodes' pages follows the routes. */
+/*
+ * What the processes of a build share.  After the routes come a bitmap of the nominees, and then
+ * the image of the nodes' pages.
+ */
 typedef struct SharedBuild
 {
 	Oid index;
@@ -84,6 +94,7 @@ typedef struct SharedBuild
 	Level levels[MAX_LEVEL + 1];
 	uint32 processes; /* at most */
 	uint32 largest_batch;
+	uint32 nominee_words; /* the length of the bitmap */
 	BlockNumber image_start;
 	Size image_size;
 
@@ -259,13 +270,25 @@ next_batch(Linker *linker)
 	return true;
 }
 
+static pg_atomic_uint32 *
+nominees(SharedBuild *shared)
+{
+	return (pg_atomic_uint32 *) (shared->routes + shared->largest_batch);
+}
+
+static StartPoint
+top_start(const SharedBuild *shared)
+{
+	return graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
+}
+
 /* Step 1: find where the search for a node's links should start. */
 static Route
 find_route(Linker *linker, uint32 slot)
 {
 	const SharedBuild *shared = linker->shared;
 	const Level *level = &shared->levels[linker->level];
-	StartPoint start = graph_entry(shared->levels[shared->nlevels - 1].first, shared->nlevels - 1);
+	StartPoint start = top_start(shared);
 	uint64 way = 0;
 
 	if (node_read(linker->graph->side, slot).kind == NODE_COPY)
@@ -286,6 +309,27 @@ find_route(Linker *linker, uint32 slot)
 	return (Route){way, slot, start.slot};
 }
 
+/*
+ * If the last search ended in a tight cluster that seems to have no node at level 1, nominate the
+ * cluster's first node, on which most of its members will agree.  The search began at "start".
+ */
+static void
+nominate(Linker *linker, uint32 start)
+{
+	Graph *graph = linker->graph;
+	const Shortlist *beam = &graph->beam;
+	double cluster = graph_cluster_score(graph);
+	uint32 first = NO_SLOT;
+	double above;
+
+	for (int i = 0; i < beam->count && !graph_is_bridge(beam->items[i].score, cluster); i++)
+		first = Min(first, beam->items[i].slot);
+	if (first != NO_SLOT && first >= linker->shared->levels[0].promoted_end &&
+		graph_score_locked(graph, &linker->local, start, 0, false, &above) &&
+		graph_is_bridge(above, cluster))
+		(void) pg_atomic_fetch_or_u32(&nominees(linker->shared)[first / 32], 1U << first % 32);
+}
+
 /* Step 2: search the earlier nodes of the level, and give the node its links. */
 static void
 choose_links(Linker *linker, Route route)
@@ -302,6 +346,8 @@ choose_links(Linker *linker, Route route)
 	(void) graph_choose(graph, &graph->beam, &links);
 	none.count = 0;
 	(void) graph_replace_links(graph, route.slot, &none, &links);
+	if (linker->level == 0)
+		nominate(linker, route.start);
 }
 
 /*
@@ -397,11 +443,40 @@ link_levels(SideIndex *side, SharedBuild *shared)
 	(void) BarrierDetach(&shared->barrier);
 }
 
+/* Add a node above the one in this slot, if its cluster needs one as an inserter would judge. */
+static void
+raise_nominee(Graph *graph, StartPoint top, Entry *entry, uint32 slot)
+{
+	Links links = {.next = slot};
+	LocalCode local;
+	double cluster;
+
+	entry_load(graph->side, entry, slot);
+	local = (LocalCode){entry->code, NO_SLOT, true};
+	walk_search(graph, &local, graph_entry(slot, 0), REPRESENTED_FROM);
+	cluster = graph_cluster_score(graph);
+	walk_search(graph, &local, walk_descend(graph, &local, top, 1), graph->widest_beam);
+	if (graph->beam.count > 0 && graph_is_bridge(graph->beam.items[0].score, cluster))
+		(void) graph_add_node(graph, entry, 1, &links, graph_choose(graph, &graph->beam, &links));
+}
+
+static void
+raise_nominees(SideIndex *side, SharedBuild *shared)
+{
+	Graph *graph = graph_begin(side, Max(side->store.meta.ef_construction, REPRESENTED_FROM));
+	Entry *entry = entry_make(side);
+
+	for (uint32 word = 0; word < shared->nominee_words; word++)
+		for (uint32 bits = pg_atomic_read_u32(&nominees(shared)[word]); bits != 0; bits &= bits - 1)
+			raise_nominee(graph, top_start(shared), entry,
+						  word * 32 + pg_rightmost_one_pos32(bits));
+}
+
 static void
 attach_image(SideIndex *side, SharedBuild *shared)
 {
 	store_attach_image(&side->store, shared->image_start,
-					   (char *) CACHELINEALIGN(shared->routes + shared->largest_batch),
+					   (char *) CACHELINEALIGN(nominees(shared) + shared->nominee_words),
 					   shared->image_size);
 }
 
@@ -442,7 +517,9 @@ hnsw_build(SideIndex *side, BuildInput *input)
 	ParallelContext *parallel = NULL;
 	Storing storing = {input, graph_begin(side, 1), entry_make(side)};
 	uint32 largest_batch = batch_size(input->counts.vectors);
-	uint64 nodes = input->counts.vectors + input->counts.vectors / (side->store.meta.m - 1);
+	uint32 nominee_words = input->counts.vectors / 32 + 1;
+	uint64 nodes = input->counts.vectors + input->counts.vectors / (side->store.meta.m - 1) +
+				   input->counts.vectors / NODES_PER_SPARE;
 	SharedBuild *shared;
 	Size image_size;
 	Size size;
@@ -451,7 +528,8 @@ hnsw_build(SideIndex *side, BuildInput *input)
 	sketches_reserve(side, nodes + side->store.areas[AREA_NODES].per_page);
 	node_reserve(side, nodes);
 	image_size = choose_image_size(side);
-	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) + PG_CACHE_LINE_SIZE + image_size;
+	size = sizeof(SharedBuild) + largest_batch * sizeof(Route) +
+		   nominee_words * sizeof(pg_atomic_uint32) + PG_CACHE_LINE_SIZE + image_size;
 	if (workers > 0)
 	{
 		EnterParallelMode();
@@ -468,11 +546,14 @@ hnsw_build(SideIndex *side, BuildInput *input)
 	*shared = (SharedBuild){.index = RelationGetRelid(index),
 							.processes = workers + 1,
 							.largest_batch = largest_batch,
+							.nominee_words = nominee_words,
 							.image_start = start,
 							.image_size = image_size};
 	BarrierInit(&shared->barrier, 0);
 	for (size_t i = 0; i < lengthof(shared->claimed); i++)
 		pg_atomic_init_u32(&shared->claimed[i], 0);
+	for (uint32 i = 0; i < nominee_words; i++)
+		pg_atomic_init_u32(&nominees(shared)[i], 0);
 	pg_atomic_init_u32(&shared->stored, 0);
 	ConditionVariableInit(&shared->stored_more);
 	attach_image(side, shared);
@@ -486,10 +567,12 @@ hnsw_build(SideIndex *side, BuildInput *input)
 
 	progress_enter_phase(PHASE_LINKING, shared->levels[shared->nlevels - 1].end - shared->nlevels);
 	link_levels(side, shared);
+	if (parallel != NULL)
+		WaitForParallelWorkersToFinish(parallel);
+	raise_nominees(side, shared);
 
 	if (parallel != NULL)
 	{
-		WaitForParallelWorkersToFinish(parallel);
 		store_write_image(&side->store);
 		DestroyParallelContext(parallel);
 		ExitParallelMode();

@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "base/fault.h"
 #include "vector/hnsw/graph.h"
 #include "vector/index/sketches.h"
 
@@ -315,6 +316,25 @@ graph_link(Graph *graph, uint32 from, uint32 to, int level)
 		shortlist_sort(&candidates);
 		(void) graph_choose(graph, &candidates, &new);
 	} while (!graph_replace_links(graph, from, &old, &new));
+}
+
+/* Store a node with these links, link the first "answered" of them back, and return its slot. */
+uint32
+graph_add_node(Graph *graph, Entry *entry, int level, const Links *links, int answered)
+{
+	uint32 slot;
+
+	memcpy(node_own_part(entry->node), links, graph->links_size);
+	entry->node->level = level;
+	if (level > 0)
+		ItemPointerSetInvalid(&entry->node->tid);
+	slot = node_add(graph->side, entry);
+	for (int i = 0; i < answered; i++)
+	{
+		graph_link(graph, links->slots[i], slot, level);
+		fault_point("insert_link");
+	}
+	return slot;
 }
 
 /* Make a node the entry.  The caller is building, or holds LOCK_INDEX_STRUCTURE exclusively. */

@@ -21,6 +21,9 @@
 #define MAX_LINKS (2 * MAX_M)
 #define MAX_LEVEL 31
 
+/* A tight cluster gets a node at level 1 once it has this many. */
+#define REPRESENTED_FROM 8
+
 /* The method's part of a node, which has room for 2 * m links. */
 typedef struct Links
 {
@@ -70,6 +73,20 @@ static inline bool
 graph_is_bridge(double score, double nearest)
 {
 	return score > 4 * nearest;
+}
+
+/*
+ * Return the size of the cluster that a search of level 0 has ended in, as the score of the last of
+ * its nearest few.  If the way to the nearest node of level 1 is a bridge by that measure, the
+ * cluster is tight and needs a node there.  A search that is trapped in another cluster looks for
+ * the way out at that level, and so do the inserters that make bridges.
+ */
+static inline double
+graph_cluster_score(const Graph *graph)
+{
+	const Shortlist *beam = &graph->beam;
+
+	return beam->count >= REPRESENTED_FROM ? beam->items[REPRESENTED_FROM - 1].score : INFINITY;
 }
 
 /* Make room for more items at the end of one of a trail's arrays, and return the first. */
@@ -129,5 +146,7 @@ extern int graph_choose(Graph *graph, const Shortlist *candidates, Links *links)
 extern void graph_offer(Graph *graph, LocalCode *local, uint32 slot, int level, Shortlist *list);
 
 extern void graph_link(Graph *graph, uint32 from, uint32 to, int level);
+extern uint32 graph_add_node(Graph *graph, Entry *entry, int level, const Links *links,
+							 int answered);
 
 #endif /* PUSHIDX_HNSW_GRAPH_H */

@@ -34,9 +34,6 @@
 #define TRAPPED_SAMPLES 12
 #define TRAPPED_TWINS 2
 
-/* A tight cluster that inserts have made gets a node at level 1 once it has this many. */
-#define REPRESENTED_FROM 8
-
 /* The narrowest beam that is calibrated. */
 #define LEAST_EF 16
 
@@ -275,8 +272,7 @@ choose_links(Graph *graph, LocalCode *local, const Shortlist *above, Storey *sto
  * Choose the links for each level of a new tower, leaving level 0's search in the beam.
  *
  * Returns false if the tower is too low: if it joins a tight cluster, such as the parts of one
- * document, that has no node at level 1.  A search that is trapped in another cluster looks for the
- * way out at that level, and would never find this one.
+ * document, that has no node at level 1.
  */
 static bool
 plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
@@ -306,8 +302,8 @@ plan_tower(Graph *graph, const Entry *entry, int top, Storey *tower)
 		above.count = graph->beam.count;
 		memcpy(above.items, graph->beam.items, above.count * sizeof(Scored));
 	}
-	return top > 0 || above.count == 0 || graph->beam.count < REPRESENTED_FROM ||
-		   !graph_is_bridge(above.items[0].score, graph->beam.items[REPRESENTED_FROM - 1].score);
+	return top > 0 || above.count == 0 ||
+		   !graph_is_bridge(above.items[0].score, graph_cluster_score(graph));
 }
 
 /*
@@ -322,16 +318,7 @@ add_tower(Graph *graph, Entry *entry, int top, Storey *tower)
 	for (int level = 0; level <= top; level++)
 	{
 		tower[level].links.next = slot;
-		memcpy(node_own_part(entry->node), &tower[level].links, graph->links_size);
-		entry->node->level = level;
-		if (level > 0)
-			ItemPointerSetInvalid(&entry->node->tid);
-		slot = node_add(graph->side, entry);
-		for (int i = 0; i < tower[level].answered; i++)
-		{
-			graph_link(graph, tower[level].links.slots[i], slot, level);
-			fault_point("insert_link");
-		}
+		slot = graph_add_node(graph, entry, level, &tower[level].links, tower[level].answered);
 	}
 	return slot;
 }

@@ -120,6 +120,7 @@ def test_vacuum_of_half_and_then_all(vdb, method):
     "hnsw", "ivf", *(pytest.param(kind, marks=pytest.mark.slow) for kind in PROFILED)])
 def test_builds_are_deterministic(vdb, method):
     base = ordinary(3000, 400)  # its codes alone outgrow the least memory
+    base[:1000] = base[:1000] / 20 + np.repeat(base[-50:], 20, 0)  # clusters that need raising
 
     def build(order=range(3000), seed="one", workers=0, **settings):
         vdb.sql("DROP TABLE IF EXISTS t")

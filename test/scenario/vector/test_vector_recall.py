@@ -236,6 +236,21 @@ def test_no_document_of_many_is_out_of_reach_by_default(vdb):
     assert found == list(range(150))
 
 
+@pytest.mark.parametrize("seed, size, count, options", [(3, 40, 80, ""), (0, 60, 60, ", m = 48")])
+def test_documents_of_a_build_stay_in_reach_as_others_are_inserted(vdb, seed, size, count, options):
+    """With these seeds, the hashes leave some of the first documents with no node at level 1."""
+    rng, built = np.random.default_rng(seed), 12 * size
+    topics = rng.normal(size=(count, 32))
+    base = np.repeat(topics, size, 0) + 0.1 * rng.normal(size=(count * size, 32))
+    vdb.table(base[:built], "UNLOGGED")
+    vdb.index("hnsw", options=f"seed = '{seed}' {options}")
+    vdb.verify()
+    vdb.insert(base[built:], range(built, len(base)))
+    found = [vdb.indexed(f"SELECT id FROM t ORDER BY v <-> {literal(query)} LIMIT 10")[0].id // size
+             for query in (topics + 0.1 * rng.normal(size=topics.shape))[:12]]
+    assert found == list(range(12))
+
+
 def test_recall_takes_queries_and_a_filter(vdb):
     base, queries = np.split(np.random.RandomState(0).randn(1010, 32).astype("f4"), [1000])
     vdb.table(base)
