@@ -7,12 +7,12 @@
 #include "access/tableam.h"
 #include "catalog/index.h"
 #include "executor/executor.h"
-#include "lib/pairingheap.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
 #include "base/compat.h"
 #include "vector/am/am.h"
+#include "vector/am/candidates.h"
 #include "vector/am/ranking.h"
 #include "vector/am/scan_open.h"
 #include "vector/index/insert.h"
@@ -26,15 +26,6 @@
 /* In such a scan, a page costs about as much as this many rows. */
 #define ROWS_PER_PAGE_READ 5
 
-/* A row that the search has found and that has not been returned yet. */
-typedef struct Candidate
-{
-	pairingheap_node node;
-	Neighbor neighbor;
-	bool accepted;			 /* is it known to be visible and to pass the filter? */
-	ItemPointerData version; /* of the row that is visible, once it is accepted */
-} Candidate;
-
 /* One ordered scan. */
 struct Ranking
 {
@@ -43,9 +34,9 @@ struct Ranking
 	Datum query;
 	bool query_is_null;
 	Search *search;
-	bool searching;			 /* may the search have more rounds? */
-	Round round;			 /* the latest */
-	pairingheap *candidates; /* lowest lower bound first */
+	bool searching; /* may the search have more rounds? */
+	Round round;	/* the latest */
+	Candidates *candidates;
 	IndexFetchTableData *fetch;
 
 	/* For scan_table(). */
@@ -62,24 +53,6 @@ struct Ranking
 	FmgrInfo operator;
 	int64 rechecks;
 };
-
-/*
- * Compare two candidates.  A pairing heap returns its greatest element first, so the nearer
- * candidate counts as the greater.  Among ties, zero vectors and NULLs go last, and a candidate
- * that needs no more work goes first.
- */
-static int
-compare_candidates(const pairingheap_node *x, const pairingheap_node *y, void *arg)
-{
-	const Neighbor *a = &((const Candidate *) x)->neighbor;
-	const Neighbor *b = &((const Candidate *) y)->neighbor;
-
-	if (a->bounds.lower != b->bounds.lower)
-		return a->bounds.lower < b->bounds.lower ? 1 : -1;
-	if (a->odd != b->odd)
-		return (int) b->odd - (int) a->odd;
-	return (int) a->precision - (int) b->precision;
-}
 
 /*
  * Open the index and begin a search, in the current memory context.  "wanted" is a guess at how
@@ -105,7 +78,7 @@ ranking_begin(const RankingSetup *setup, Datum query, bool isnull, int64 wanted,
 	ranking->searching = true;
 	ranking->may_scan_table =
 		setup->accepts != NULL && setup->heap->rd_tableam == GetHeapamTableAmRoutine();
-	ranking->candidates = pairingheap_allocate(compare_candidates, NULL);
+	ranking->candidates = candidates_begin(ranking->context);
 	ranking->fetch = table_index_fetch_begin(setup->heap);
 	return ranking;
 }
@@ -130,7 +103,7 @@ start_round(Ranking *ranking)
 
 		candidate->neighbor = round->items[i];
 		candidate->accepted = false;
-		pairingheap_add(ranking->candidates, &candidate->node);
+		candidates_add(ranking->candidates, candidate);
 	}
 }
 
@@ -304,7 +277,7 @@ add_accepted(Ranking *ranking, List *versions)
 		*candidate = (Candidate){.neighbor.tid = *version, .accepted = true, .version = *version};
 		(void) fetch_row(ranking, candidate);
 		measure(ranking, &candidate->neighbor);
-		pairingheap_add(ranking->candidates, &candidate->node);
+		candidates_add(ranking->candidates, candidate);
 	}
 }
 
@@ -372,27 +345,20 @@ prefers_table_scan(const Ranking *ranking)
 									rows * (double) ranking->accepted / (double) ranking->rejected);
 }
 
-static Candidate *
-first_candidate(Ranking *ranking)
-{
-	return pairingheap_is_empty(ranking->candidates)
-			   ? NULL
-			   : (Candidate *) pairingheap_first(ranking->candidates);
-}
-
 /* Remove and return the nearest candidate, with its row in the slot; or return NULL at the end. */
 static Candidate *
 take_nearest(Ranking *ranking)
 {
 	for (;;)
 	{
-		Candidate *nearest = first_candidate(ranking);
+		const Candidate *first = candidates_first(ranking->candidates);
 		const Candidate *second;
+		Candidate *nearest;
 		double clear; /* nothing else is nearer than this */
 
 		CHECK_FOR_INTERRUPTS();
 		if (ranking->searching &&
-			(nearest == NULL || nearest->neighbor.bounds.lower > ranking->round.horizon))
+			(first == NULL || first->neighbor.bounds.lower > ranking->round.horizon))
 		{
 			if (prefers_table_scan(ranking))
 				scan_table(ranking);
@@ -400,12 +366,12 @@ take_nearest(Ranking *ranking)
 				start_round(ranking);
 			continue;
 		}
-		if (nearest == NULL)
+		if (first == NULL)
 			return NULL;
 
-		(void) pairingheap_remove_first(ranking->candidates);
+		nearest = candidates_take(ranking->candidates);
 		clear = ranking->searching && ranking->round.exact ? ranking->round.horizon : INFINITY;
-		if ((second = first_candidate(ranking)) != NULL)
+		if ((second = candidates_first(ranking->candidates)) != NULL)
 			clear = Min(clear, second->neighbor.bounds.lower);
 
 		if (nearest->neighbor.precision == PRECISION_EXACT ||
@@ -416,7 +382,7 @@ take_nearest(Ranking *ranking)
 		}
 		else if (narrow(ranking, nearest))
 		{
-			pairingheap_add(ranking->candidates, &nearest->node);
+			candidates_add(ranking->candidates, nearest);
 			continue;
 		}
 		pfree(nearest);
@@ -448,12 +414,13 @@ ranking_next(Ranking *ranking, ItemPointer indexed)
 void
 ranking_limit(Ranking *ranking, int64 count)
 {
-	pairingheap taken = {.ph_compare = compare_candidates};
+	Candidates *taken = candidates_begin(ranking->context);
 	Candidate *nearest;
 
 	for (; count > 0 && (nearest = take_nearest(ranking)) != NULL; count--)
-		pairingheap_add(&taken, &nearest->node);
-	*ranking->candidates = taken;
+		candidates_add(taken, nearest);
+	candidates_end(ranking->candidates);
+	ranking->candidates = taken;
 	ranking->searching = ranking->may_scan_table = false;
 }
 
@@ -473,6 +440,7 @@ ranking_count(const Ranking *ranking, RankingCounts *counts)
 void
 ranking_end(Ranking *ranking)
 {
+	candidates_end(ranking->candidates);
 	table_index_fetch_end(ranking->fetch);
 	if (ranking->estate != NULL)
 		FreeExecutorState(ranking->estate);
