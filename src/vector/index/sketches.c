@@ -115,9 +115,15 @@ sketches_guess(SideIndex *side, const SketchTarget *target, SketchBatch *batch)
 												  : (const uint8 *) target->high;
 	kernel->dot_sketches(levels, batch->count, target->bytes, target->bits, target->high, dots);
 	for (int i = 0; i < batch->count; i++)
-		if (batch->places[i].data != NULL)
-			batch->guesses[i] =
-				guess(side, target, (const Sketch *) batch->places[i].data, dots[i]);
+	{
+		const Sketch *sketch = (const Sketch *) batch->places[i].data;
+
+		/* A sketch of no length may lie on a zeroed page, which a read under the lock reports. */
+		if (sketch != NULL)
+			batch->guesses[i] = likely(sketch->length != 0)
+									? guess(side, target, sketch, dots[i])
+									: guess_locked(side, target, batch->slots[i]);
+	}
 
 	ndoubtful = store_confirm_all(&side->store, batch->places, batch->count, doubtful);
 	for (int i = 0; i < ndoubtful; i++)

@@ -459,6 +459,27 @@ def test_damaged_files(cdb, seed, methods):
         db.verify(f"i{number}")
 
 
+def test_every_search_reports_a_zeroed_page_of_sketches(cdb):
+    """Only the first reads the page under its lock; the others know which buffer has it."""
+    block = 2  # after the metapage and the centre
+    cdb.tolerated.append("XX002")
+    cdb.table(BASE[:150])
+    cdb.index("hnsw")
+    path = cdb.server.datadir / cdb.value("SELECT pg_relation_filepath('t_v')")
+    cdb.server.stop()
+    with path.open("r+b") as file:
+        file.seek(block * PAGE)
+        file.write(bytes(PAGE))
+    cdb.server.start()
+
+    db = cdb.connect()
+    db.nearest("t", DISTANCE, None, recall=1)  # a sweep reads no sketches
+    db.sql("SET enable_seqscan = off; SET pushidx.ef_search = 16")
+    for _ in range(3):
+        with fails("XX002", f"damaged in block {block}"):
+            db.sql(f"SELECT id FROM t ORDER BY {DISTANCE} LIMIT 5")
+
+
 @every_profile
 def test_check_index_compares_with_the_table(vdb, method):
     vdb.table(BASE[:100])
