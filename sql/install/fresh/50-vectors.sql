@@ -116,7 +116,7 @@ COMMENT ON FUNCTION pushidx.vector_candidates IS 'the index''s own k nearest vis
 
 CREATE FUNCTION pushidx.index_info(
     index regclass, OUT method text, OUT dims integer, OUT vectors bigint, OUT lists integer,
-    OUT has_graph boolean, OUT drift bigint, OUT seed bigint, OUT adopted boolean
+    OUT has_graph boolean, OUT drift bigint, OUT seed bigint, OUT adopted boolean, OUT profile text
 ) LANGUAGE c STRICT PARALLEL RESTRICTED AS 'MODULE_PATHNAME', 'pushidx_index_info';
 COMMENT ON FUNCTION pushidx.index_info IS 'a summary of a pushidx index';
 

@@ -85,6 +85,14 @@ method_of(const Options *options)
 	return options->lists > 0 ? METHOD_IVF : METHOD_HNSW;
 }
 
+/* Return a profile's name, as the option spells it. */
+const char *
+options_profile_name(Profile profile)
+{
+	Assert(profiles[profile].symbol_val == (int) profile);
+	return profiles[profile].string_val;
+}
+
 static Profile
 profile_of(const Options *options)
 {

@@ -11,6 +11,7 @@
 #include "vector/index/state.h"
 
 extern void options_init(void);
+extern const char *options_profile_name(Profile profile);
 extern bytea *options_parse(Datum reloptions, bool validate);
 extern Meta options_initial_meta(Relation index, uint64 default_seed);
 extern double options_drift_limit(Relation index, int64 fitted);

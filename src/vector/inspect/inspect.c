@@ -12,6 +12,7 @@
 
 #include "base/sqlcall.h"
 #include "vector/am/opened.h"
+#include "vector/am/options.h"
 #include "vector/hnsw/graph.h"
 #include "vector/index/census.h"
 #include "vector/ivf/ivf.h"
@@ -39,6 +40,7 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 	SideIndex *side = opened.side;
 	const Meta *meta = &side->store.meta;
 	int64 vectors = side_count_vectors(side);
+	TupleDesc declared;
 	ResultRow row = {0};
 
 	result_add_string(&row, side->method->name);
@@ -51,6 +53,12 @@ pushidx_index_info(PG_FUNCTION_ARGS)
 			   Int64GetDatum(side_drifting_inserts(side, vectors) + side_drifting_removals(side)));
 	result_add(&row, Int64GetDatum(meta->seed));
 	result_add(&row, BoolGetDatum(meta->adopted));
+
+	/* Until the extension is updated, the function is declared as in 0.1.0, without a profile. */
+	if (get_call_result_type(fcinfo, NULL, &declared) == TYPEFUNC_COMPOSITE &&
+		declared->natts > row.ncolumns)
+		result_add_string(&row, side->method != &exact_method ? options_profile_name(meta->profile)
+															  : NULL);
 	opened_end(opened);
 	return result_record(fcinfo, &row);
 }

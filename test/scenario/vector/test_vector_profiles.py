@@ -72,6 +72,33 @@ def test_exact_searches_read_only_the_rows_in_doubt(vdb, metric):
     assert 0 < sum(map(int, removed)) < ROWS / 5
 
 
+def test_an_exact_search_of_equidistant_rows_keeps_to_work_mem(vdb):
+    base = np.random.RandomState(0).randn(12000, 64)
+    vdb.table(base / np.linalg.norm(base, axis=1)[:, None], "UNLOGGED")
+    vdb.index("ivf_small", options="lists = 2")
+    distance = f"v <-> {literal(base[0] / 10000)}"
+    memory = "SELECT sum(total_bytes) FROM pg_backend_memory_contexts"
+    with vdb.settings({"work_mem": "64kB", "pushidx.exact": "on"}):
+        vdb.nearest("t", distance, None, recall=1)
+        vdb.nearest("t WHERE id % 3 > 0", distance, 2000, recall=1)
+        with vdb.settings({"enable_seqscan": "off"}), vdb.conn.transaction():
+            before = vdb.value(memory)
+            vdb.sql(f"DECLARE c CURSOR FOR SELECT id FROM t ORDER BY {distance}; FETCH c")
+            assert vdb.value(memory) - before < 40 * len(base)  # a row in memory takes 64 or more
+
+
+def test_index_info_has_the_profile_of_the_last_build(vdb):
+    vdb.table(ordinary(50))
+    for method, profile in (("exact", None), ("hnsw", "balanced"), ("hnsw_fast", "fast"),
+                            ("ivf_small", "small")):
+        vdb.index(method)
+        assert vdb.info().profile == profile
+    vdb.sql("ALTER INDEX t_v SET (profile = fast)")
+    assert vdb.info().profile == "small"
+    vdb.sql("REINDEX INDEX t_v")
+    assert vdb.info().profile == "fast"
+
+
 @small_methods
 def test_the_index_is_small_and_stays_so_through_a_refit(vdb, method):
     base = ordinary(2000, 384)

@@ -206,7 +206,8 @@ def test_dump_and_restore(vdb, runs, tmp_path):
         assert (done.returncode, done.stderr) == (0, b"")
 
     def describe(db):
-        return [(db.fingerprint(name), *db.rows_from("index_info", name)[0][:-1]) for name in names]
+        return [(db.fingerprint(name), *db.rows_from("index_info", name)[0]._replace(adopted=None))
+                for name in names]
 
     names = "hnsw", "ivf", "exact"
     vdb.table(BASE[:300])
