@@ -337,6 +337,35 @@ table_describe(Oid relid)
 	return table;
 }
 
+/* Have a cached description freed when the transaction ends, since a caller may still use it. */
+static void
+retire_description(TableInfo *table)
+{
+	if (table != NULL)
+		MemoryContextSetParent(GetMemoryChunkContext(table), TopTransactionContext);
+}
+
+/* Nobody asks for a dropped table again, so remove what is outdated whenever the cache doubles. */
+static void
+sweep_cache(HTAB *cache)
+{
+	static int64 sweep_at;
+	HASH_SEQ_STATUS status;
+	CachedTable *entry;
+
+	if (hash_get_num_entries(cache) <= sweep_at)
+		return;
+	hash_seq_init(&status, cache);
+	while ((entry = hash_seq_search(&status)) != NULL)
+	{
+		if (entry->table != NULL && !table_is_outdated(entry->table))
+			continue;
+		retire_description(entry->table);
+		(void) hash_search(cache, &entry->relid, HASH_REMOVE, NULL);
+	}
+	sweep_at = 2 * hash_get_num_entries(cache);
+}
+
 /* Like table_describe(), but cached.  The result stays valid until the transaction ends. */
 const TableInfo *
 table_describe_cached(Oid relid)
@@ -350,6 +379,7 @@ table_describe_cached(Oid relid)
 
 	if (cache == NULL)
 		cache = HASH_CREATE("pushidx tables", 16, Oid, CachedTable, TopMemoryContext);
+	sweep_cache(cache);
 	entry = hash_search(cache, &relid, HASH_ENTER, &found);
 	if (!found)
 		entry->table = NULL;
@@ -362,9 +392,7 @@ table_describe_cached(Oid relid)
 	table = table_describe(relid);
 	MemoryContextSwitchTo(caller);
 
-	/* The caller may still be using the outdated description. */
-	if (entry->table != NULL)
-		MemoryContextSetParent(GetMemoryChunkContext(entry->table), TopTransactionContext);
+	retire_description(entry->table);
 	MemoryContextSetParent(context, CacheMemoryContext);
 	entry->table = table;
 	return table;

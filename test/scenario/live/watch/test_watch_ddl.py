@@ -255,3 +255,12 @@ def test_unwatch_keeps_the_identity_that_a_publication_has_come_to_need(db, iden
     db.call("unwatch", "t")
     db.sql("UPDATE t SET a = 'x'")
     assert "keeps REPLICA IDENTITY FULL" in db.notices[-1]
+
+
+def test_a_session_forgets_the_tables_that_have_been_dropped(db):
+    for _ in range(30):
+        db.sql("CREATE TABLE passing (id int PRIMARY KEY); SELECT pushidx.watch('passing')")
+        db.subscribe("passing")
+        db.sql("DROP TABLE passing")
+    described = "SELECT count(*) FROM pg_backend_memory_contexts WHERE name = 'pushidx table'"
+    assert 0 < db.value(described) < 10
