@@ -53,7 +53,7 @@ UNION ALL SELECT 'tables and indexes: ' || CASE
     FROM pg_class WHERE relkind = 'r'
         AND (relnamespace = 'pushidx'::regnamespace OR relname IN ('priced', 'related')) GROUP BY 1
 UNION ALL SELECT 'index ' || relname, pg_relation_size(oid) FROM pg_class
-    WHERE relam = (SELECT oid FROM pg_am WHERE amname = 'pushidx') AND relname !~ 'ccnew|ccold'
+    WHERE relam = (SELECT oid FROM pg_am WHERE amname = 'pushidx') AND relname !~ '^pushidx_refit_'
 """
 WORKERS = """SELECT backend_type, pid FROM pg_stat_activity WHERE backend_type ~ '^pushidx'
              AND backend_type !~ 'refit|scout|restorer|vacuumer'"""

@@ -370,7 +370,9 @@ class Reader(Actor):
     def is_current(self, fold: Fold) -> bool:
         self.read()
         self.become(fold.who)
-        return fold.ready and fold.equals([row for row, in self.conn.execute(fold.query())])
+        # The driver would come to prepare a hundred of these, which would look like a leak.
+        rows = self.conn.execute(fold.query(), prepare=False)
+        return fold.ready and fold.equals([row for row, in rows])
 
     def check(self) -> None:
         """sync() does not wait long for a query that is paced, so a fold gets some more time."""
