@@ -433,6 +433,7 @@ def test_a_transaction_with_very_many_keys(db, lane, ann):
                INSERT INTO orders SELECT generate_series(10, 110000), 9;
                UPDATE orders SET tenant = 2 WHERE id IN (10, 109000, 109001);
                UPDATE orders SET tenant = 9 WHERE id IN (1, 2, 109001)""")
+    db.call("sync", "2min")
     assert "reset" not in rows.news() and sorted(rows.rows) == [(3,), (10,), (109000,)]
     assert feed.news() == "remove 1, add 10, add 109000, remove 2, ready"
 
