@@ -73,8 +73,7 @@ expr_any(Oid opno, Oid collation, Node *left, Const *array)
 	return any;
 }
 
-/* Return the function of a plain call or an operator, and set *args.  Invalid for any other node.
- */
+/* Return the function of a plain call or an operator, and set *args.  Otherwise it is invalid. */
 Oid
 expr_read_call(const Node *node, List **args)
 {
