@@ -7,7 +7,8 @@
  * last trial that runs has the timeout to itself, so the total stays below twice the timeout.
  *
  * Putting a filter off costs more than evaluating it, and only helps others.  So an owner who is
- * alone in the database may go on, unless its trials for a single row outlast the timeout.
+ * alone in the database may go on, unless its trials for a single row outlast the timeout, or its
+ * roles keep each other from caching plans (live/sandbox/rights.c).
  */
 #include "postgres.h"
 
@@ -18,6 +19,7 @@
 #include "base/local.h"
 #include "base/settings.h"
 #include "live/route/budget.h"
+#include "live/sandbox/rights.h"
 #include "live/subscription/registry.h"
 
 /*
@@ -94,7 +96,8 @@ admit(const Trial *trial)
 	const Budget *budget = find_budget(trial->owner);
 	int64 timeout = (int64) setting_filter_timeout * 1000;
 
-	return budget->spent_in_run <= timeout && !delays_others(budget, timeout);
+	return budget->spent_in_run <= timeout && !delays_others(budget, timeout) &&
+		   !rights_are_too_costly(trial->persona.role);
 }
 
 /* The callback for TrialMeter.charge. */

@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/objectaccess.h"
 #include "fmgr.h"
 #include "miscadmin.h"
@@ -28,10 +29,14 @@
 /* With more objects than this, dropping the plans costs less than checking each for every role. */
 #define MAX_CHECKED_OBJECTS 32
 
+/* Each time, PL/pgSQL leaves some kilobytes behind that are freed only with the transaction. */
+#define MAX_DROPS 1000
+
 static object_access_hook_type next_object_access;
 static needs_fmgr_hook_type next_needs_fmgr_hook;
 
-static Oid acting; /* the argument of rights_assume() */
+static Oid acting;	/* the argument of rights_assume() */
+static int64 drops; /* how often the plans have been dropped in this transaction */
 
 /* The OIDs that have been noted since the plans were last dropped, in TopMemoryContext. */
 static List *functions;
@@ -75,6 +80,12 @@ note_inlining(Oid function)
 	return next_needs_fmgr_hook != NULL && next_needs_fmgr_hook(function);
 }
 
+static void
+end_transaction(XactEvent event, void *arg)
+{
+	drops = 0;
+}
+
 /* Install the hooks, when the library is loaded. */
 void
 rights_init(void)
@@ -83,6 +94,7 @@ rights_init(void)
 	object_access_hook = object_access;
 	next_needs_fmgr_hook = needs_fmgr_hook;
 	needs_fmgr_hook = note_inlining;
+	RegisterXactCallback(end_transaction, NULL);
 }
 
 /* Is it certain that the role may use all that has been noted? */
@@ -102,6 +114,13 @@ may_use_all(Oid role)
 	return true;
 }
 
+/* Would this role's code have the plans dropped, when that has been done too often already? */
+bool
+rights_are_too_costly(Oid role)
+{
+	return unlikely(drops >= MAX_DROPS) && OidIsValid(role) && !may_use_all(role);
+}
+
 /* Say whose code runs from now on.  The role is invalid if no subscriber's does. */
 void
 rights_assume(Oid role)
@@ -117,6 +136,7 @@ rights_assume(Oid role)
 	if (!may_use_all(role))
 	{
 		ResetPlanCache();
+		drops++;
 		list_free(functions);
 		list_free(schemas);
 		functions = schemas = NIL;

@@ -6,6 +6,7 @@
 #define PUSHIDX_SANDBOX_RIGHTS_H
 
 extern void rights_init(void);
+extern bool rights_are_too_costly(Oid role);
 extern void rights_assume(Oid role);
 
 #endif /* PUSHIDX_SANDBOX_RIGHTS_H */

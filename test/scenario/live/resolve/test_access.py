@@ -1,8 +1,13 @@
 """Nobody receives a row, or touches a channel, without the privilege to."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from client import NOT_ALLOWED, fails
+from outages import worker
+from tenancy import acting_as
 
 pytestmark = pytest.mark.usefixtures("orders")
 
@@ -86,6 +91,32 @@ def test_a_check_that_plpgsql_made_for_one_role_does_not_serve_another(db, bob, 
         bob.sql("SELECT FROM orders WHERE wrapper(tenant)")
     assert his.news() == "ready, end access"
     assert first.news().endswith("add 4") and last.news().endswith("add 4")
+
+
+def test_roles_that_cannot_share_plans_do_not_fill_the_decoders_memory(db):
+    db.sql("""GRANT SELECT ON orders TO alice, bob;
+        CREATE FUNCTION rare(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1 % 10000 = 0; END';
+        CREATE FUNCTION wrapper(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN rare($1); END';
+        CREATE FUNCTION common(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1 % 10000 = 5000; END';
+        REVOKE EXECUTE ON FUNCTION rare FROM PUBLIC; GRANT EXECUTE ON FUNCTION rare TO alice""")
+    gateway, subs = db.connect(), []
+    for role, function in ("alice", "wrapper"), ("bob", "common"):
+        with acting_as(gateway, role):
+            subs.append(gateway.subscribe("orders", f"{function}(id) OR {function}(tenant)"))
+    gateway.drain()
+    status = Path(f"/proc/{worker(db, 'decoder')}/status")
+
+    def peak_kb():
+        return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1])
+
+    before = peak_kb()
+    db.sql("INSERT INTO orders (id, tenant) SELECT generate_series(100, 20000), 1")
+    gateway.drain()
+    assert [sorted(sub.rows) for sub in subs] == [[(10000,), (20000,)], [(5000,), (15000,)]]
+    assert peak_kb() - before < 40_000     # planning anew for each row would take twice that
 
 
 @pytest.mark.parametrize("grant, revoke", [
