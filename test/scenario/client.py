@@ -245,6 +245,9 @@ class Session:
                 self.subscriptions[id].apply(event)
         return events
 
+    def has_icu(self):
+        return self.value("SELECT count(*) > 0 FROM pg_collation WHERE collname = 'und-x-icu'")
+
     def drain(self, channel=None):
         """Fold all that is due from the commits so far."""
         self.call("sync")

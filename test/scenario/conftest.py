@@ -106,9 +106,6 @@ class Database(Session):
         return self.outside("SELECT * FROM pg_replication_slots WHERE slot_name = %s",
                             f"pushidx_{self.oid}")
 
-    def has_icu(self):
-        return self.value("SELECT count(*) > 0 FROM pg_collation WHERE collname = 'und-x-icu'")
-
     def memory(self):
         return self.oracle.rows_from("memory_usage")[0]
 

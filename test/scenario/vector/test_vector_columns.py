@@ -119,7 +119,7 @@ def test_keys_that_differ_in_any_byte_on_several_pages(vdb):
 
 
 def test_a_collation_that_ignores_case(vdb):
-    if not vdb.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not vdb.has_icu():
         pytest.skip("needs ICU")
     vdb.sql(f"""CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2',
                                         deterministic = false);
