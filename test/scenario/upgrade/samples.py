@@ -366,6 +366,8 @@ class WithSubquery(Durable):
 class Steps(Durable):
     """Calls that committed, and that the release did not get to decode."""
 
+    crashed_in_load = False     # may the server have crashed while the late one was loading?
+
     def store(self, db):
         self.bound = db.live(self.name, channel=self.name, initial=False, bind_on="tenant")
         self.gone = db.live(self.name, "tenant = 1", channel=self.name, initial=False)
@@ -380,7 +382,10 @@ class Steps(Durable):
 
     def check(self, db, restored):
         adopt(db, [self.bound, self.gone, self.late])
-        news = self.bound.news(), self.late.news(), describe(self.gone.unread)
+        bound, late = self.bound.news(), self.late.news()
+        if self.crashed_in_load:
+            late = late.removeprefix("reset restart, ")
+        news = bound, late, describe(self.gone.unread)
         if not restored:
             assert news == ("ready, add 2, add 3, add 4", "add 1, add 2, add 3, add 4, ready",
                             "add 1, add 2")

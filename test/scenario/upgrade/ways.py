@@ -146,6 +146,7 @@ def in_place_with_mishaps(start):
     server.stop("immediate")
     server.start()
     server.update()
+    server.samples["steps"].crashed_in_load = True
     server.stop("immediate")
     server.start()
     return server
